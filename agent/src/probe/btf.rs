@@ -8,7 +8,7 @@ use std::{
     iter,
     os::fd::{AsRawFd, FromRawFd, OwnedFd},
     ptr::{self, NonNull},
-    sync::Arc,
+    sync::{Arc, LazyLock},
 };
 
 use hashbrown::HashMap;
@@ -22,6 +22,18 @@ pub struct BtfFunction {
     /// The module's BTF, or nothing for the kernel's own.
     pub object: Option<Arc<OwnedFd>>,
     pub type_id: u32,
+}
+
+impl BtfFunction {
+    /// The id of the BTF that `type_id` belongs to, by which a link names its target.
+    pub fn object_id(&self) -> Option<u32> {
+        static VMLINUX: LazyLock<Option<u32>> =
+            LazyLock::new(|| Some(describe(&open_module("vmlinux")?, &mut [0; NAME_SIZE])?.id));
+        match &self.object {
+            Some(module) => Some(describe(module, &mut [0; NAME_SIZE])?.id),
+            None => *VMLINUX,
+        }
+    }
 }
 
 pub struct KernelBtf {
@@ -111,7 +123,12 @@ fn open(id: u32) -> Option<OwnedFd> {
 }
 
 fn is_of_module(object: &OwnedFd, module: &str) -> bool {
-    let mut name = [0u8; NAME_SIZE];
+    let mut name = [0; NAME_SIZE];
+    describe(object, &mut name).is_some_and(|info| info.kernel_btf != 0)
+        && CStr::from_bytes_until_nul(&name).is_ok_and(|name| name.to_bytes() == module.as_bytes())
+}
+
+fn describe(object: &OwnedFd, name: &mut [u8; NAME_SIZE]) -> Option<bpf_btf_info> {
     let mut info = bpf_btf_info {
         name: name.as_mut_ptr() as u64,
         name_len: NAME_SIZE as u32,
@@ -122,7 +139,5 @@ fn is_of_module(object: &OwnedFd, module: &str) -> bool {
     let result = unsafe {
         libbpf_sys::bpf_btf_get_info_by_fd(object.as_raw_fd(), &raw mut info, &raw mut size)
     };
-    result == 0
-        && info.kernel_btf != 0
-        && CStr::from_bytes_until_nul(&name).is_ok_and(|name| name.to_bytes() == module.as_bytes())
+    (result == 0).then_some(info)
 }

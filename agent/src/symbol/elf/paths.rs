@@ -41,8 +41,11 @@ pub fn without_deleted_mark(path: &Path) -> &Path {
     Path::new(OsStr::from_bytes(bytes.strip_suffix(b" (deleted)").unwrap_or(bytes)))
 }
 
+/// It leads other processes to the file too, which is how they can tell where a uprobe is.
 pub fn of_descriptor(file: &File) -> PathBuf {
-    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+    // Our own id would be wrong in the `/proc` of another PID namespace.
+    let process = fs::read_link("/proc/self").unwrap_or_else(|_| "self".into());
+    format!("/proc/{}/fd/{}", process.display(), file.as_raw_fd()).into()
 }
 
 #[cfg(test)]

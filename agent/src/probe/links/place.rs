@@ -1,0 +1,168 @@
+//! Tells whether a link is on a target's code.
+
+use std::{
+    ffi::OsStr,
+    fs,
+    ops::Range,
+    path::{Path, PathBuf},
+};
+
+use libbpf_rs::query::{LinkTypeInfo, PerfEventLinkInfo, PerfEventType};
+
+use crate::{
+    spe::Address,
+    symbol::{FileId, without_deleted_mark},
+    target::{Code, KernelFunction, Program, UserFunction},
+};
+
+/// A target's code, in the terms in which the kernel describes links.
+#[derive(PartialEq, Eq)]
+pub enum Place {
+    Program(Option<Typed>),
+    Kernel {
+        typed: Option<Typed>,
+        /// Empty if the kernel hides addresses.
+        code: Vec<Range<Address>>,
+        name: String,
+    },
+    User {
+        file: FileId,
+        path: PathBuf,
+        offsets: Vec<Range<u64>>,
+    },
+}
+
+/// A function as a trampoline knows it.
+#[derive(PartialEq, Eq)]
+pub struct Typed {
+    /// The id of its program, or of the kernel's or a module's BTF.
+    object: u32,
+    type_id: u32,
+}
+
+impl Place {
+    pub fn of(code: &Code) -> Self {
+        match code {
+            Code::Program(program) => Self::Program(Typed::in_program(program)),
+            Code::Kernel(function) => Self::Kernel {
+                typed: Typed::in_kernel(function),
+                code: code.own(),
+                name: function.name.clone(),
+            },
+            Code::User(function) => Self::in_file(function),
+        }
+    }
+
+    fn in_file(UserFunction { binary, start, own_code, .. }: &UserFunction) -> Self {
+        // All that is known of a function without bounds is where it starts.
+        let first = own_code.is_empty().then_some(*start..Address(start.0 + 1));
+        let offsets = own_code.iter().chain(&first).filter_map(|code| {
+            let offset = binary.offset_of(code.start)?;
+            Some(offset..offset + (code.end.0 - code.start.0))
+        });
+        Self::User {
+            file: binary.identity(),
+            path: binary.path().into(),
+            offsets: offsets.collect(),
+        }
+    }
+
+    /// Before Linux 6.6, only a trampoline's link says where it is.
+    pub fn has(&self, link: &LinkTypeInfo) -> bool {
+        match link {
+            LinkTypeInfo::Tracing(link) => {
+                let target =
+                    Some(Typed { object: link.target_obj_id, type_id: link.target_btf_id });
+                matches!(self, Self::Program(typed) | Self::Kernel { typed, .. } if *typed == target)
+            }
+            LinkTypeInfo::KprobeMulti(set) => {
+                set.addrs.iter().any(|&address| self.has_kprobe(Address(address), None))
+            }
+            LinkTypeInfo::UprobeMulti(set) => self.has_uprobe(set.path.as_deref(), &set.offsets),
+            LinkTypeInfo::PerfEvent(PerfEventLinkInfo { event_type, .. }) => match event_type {
+                PerfEventType::Kprobe { addr, func_name, .. } => {
+                    self.has_kprobe(Address(*addr), func_name.as_deref().and_then(OsStr::to_str))
+                }
+                PerfEventType::Uprobe { file_name, offset, .. } => {
+                    self.has_uprobe(file_name.as_deref().map(Path::new), &[u64::from(*offset)])
+                }
+                _ => false,
+            },
+            _ => false,
+        }
+    }
+
+    /// `symbol` is `NAME` or `MODULE:NAME`, and decides only where addresses are hidden.
+    fn has_kprobe(&self, address: Address, symbol: Option<&str>) -> bool {
+        let Self::Kernel { code, name, .. } = self else { return false };
+        if code.is_empty() || address == Address(0) {
+            symbol.and_then(|symbol| symbol.rsplit(':').next()) == Some(name)
+        } else {
+            code.iter().any(|code| code.contains(&address))
+        }
+    }
+
+    fn has_uprobe(&self, probed_path: Option<&Path>, probed: &[u64]) -> bool {
+        let (Self::User { file, path, offsets }, Some(probed_path)) = (self, probed_path) else {
+            return false;
+        };
+        // An event keeps the path as its owner gave it, and these mean another file to us.
+        let is_owners_own = probed_path.is_relative() || probed_path.starts_with("/proc/self");
+        // A file that is deleted or in another mount namespace can be told only by its path.
+        let is_same_file = || {
+            without_deleted_mark(probed_path) == path
+                || fs::metadata(probed_path).is_ok_and(|found| FileId::of(&found) == *file)
+        };
+        let is_inside = |offset| offsets.iter().any(|code| code.contains(offset));
+        !is_owners_own && probed.iter().any(is_inside) && is_same_file()
+    }
+}
+
+impl Typed {
+    fn in_program(program: &Program) -> Option<Self> {
+        Some(Self { object: program.info.id.0, type_id: program.function()?.type_id })
+    }
+
+    fn in_kernel(function: &KernelFunction) -> Option<Self> {
+        let btf = function.btf.as_ref()?;
+        Some(Self { object: btf.object_id()?, type_id: btf.type_id })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kprobe_is_told_by_its_address_or_else_by_its_name() {
+        let place = |code: Option<_>| Place::Kernel {
+            typed: None,
+            code: Vec::from_iter(code),
+            name: "show".into(),
+        };
+        let (shown, hidden) = (place(Some(Address(0x100)..Address(0x140))), place(None));
+        assert!(shown.has_kprobe(Address(0x104), Some("alias")));
+        assert!(!shown.has_kprobe(Address(0x140), Some("show")));
+        assert!(hidden.has_kprobe(Address(0), Some("veth:show")));
+        assert!(!hidden.has_kprobe(Address(0), Some("show_all")));
+        assert!(!hidden.has_kprobe(Address(0), None));
+    }
+
+    #[test]
+    fn a_uprobe_is_told_by_its_offset_and_any_name_of_its_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let [path, alias, other] = ["a", "b", "c"].map(|name| folder.path().join(name));
+        fs::write(&path, "").and(fs::write(&other, "")).and(fs::hard_link(&path, &alias)).unwrap();
+        let file = FileId::of(&fs::metadata(&path).unwrap());
+        let offsets = Vec::from_iter(Some(0x10..0x20));
+        let place = Place::User { file, path: path.clone(), offsets };
+        assert!(place.has_uprobe(Some(&alias), &[0x8, 0x1c]));
+        assert!(place.has_uprobe(Some(&folder.path().join("a (deleted)")), &[0x10]));
+        assert!(!place.has_uprobe(Some(&path), &[0x20]));
+        assert!(!place.has_uprobe(Some(&other), &[0x10]));
+        assert!(!place.has_uprobe(
+            Some(&Path::new("/proc/self/root").join(path.strip_prefix("/").unwrap())),
+            &[0x10]
+        ));
+    }
+}
