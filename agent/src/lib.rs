@@ -17,3 +17,17 @@ mod session;
 pub mod spe;
 mod symbol;
 mod target;
+
+/// What the benchmark of SPE records drives.
+#[doc(hidden)]
+pub mod attribution {
+    pub use crate::{
+        event::Cpu,
+        profile::{
+            ClockMap, ClockPair, Followed, Follower, Joiner, Memory, Monotonic, Sample, Scope,
+            WindowsFor,
+        },
+        symbol::Location,
+        target::Slot,
+    };
+}

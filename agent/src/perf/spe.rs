@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     event::{Config, Cpu, CpuSet, Pmu, Pmus},
-    spe::{Midr, Record, Records, SourceTable},
+    spe::{Decoder, Midr, Record, SourceTable},
 };
 
 /// The hardware drops a period's low eight bits.
@@ -106,6 +106,7 @@ pub struct SpeRing {
     pub health: RingHealth,
     event: Descriptor,
     ring: Ring,
+    decoder: Decoder,
 }
 
 pub struct SpeRings(pub Vec<SpeRing>);
@@ -162,15 +163,14 @@ impl SpeRing {
             health: RingHealth::default(),
             event,
             ring,
+            decoder: Decoder::default(),
         })
     }
 
     /// Decodes what is visible, and restarts SPE if the kernel has stopped it.
     pub fn drain(&mut self, mut take: impl FnMut(&Record)) -> Result<()> {
         let trouble = self.ring.drain(|bytes| {
-            let mut records = Records::new(bytes);
-            records.by_ref().for_each(|record| take(&record));
-            self.health.damaged_records += records.dropped;
+            self.health.damaged_records += self.decoder.decode(bytes, &mut take);
         });
         self.health.collisions += u64::from(trouble.collided);
         if trouble.truncated {

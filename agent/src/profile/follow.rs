@@ -9,7 +9,10 @@ use std::ops::Range;
 use agent_common::threads::{Edge, EdgeKind, Task};
 use hashbrown::HashMap;
 
-use super::{Callee, ClockMap, Found, Joiner, Monotonic, Sample, WindowsFor};
+use super::{
+    Callee, ClockMap, Found, Joiner, Monotonic, Sample, WindowsFor,
+    join::{Owners, Waiting},
+};
 use crate::{
     event::Cpu,
     spe::{Address, Thread, Ticks},
@@ -32,6 +35,10 @@ pub struct Follower {
     /// Each thread's calls that have a window, outermost first.
     calls: HashMap<Task, Vec<Call>>,
     running: HashMap<Cpu, Stretch>,
+    /// The targets that have had the current stretch's samples.
+    served: Vec<Slot>,
+    /// Left empty by a call that has returned, and reused because it is large.
+    spare: Option<Box<Found>>,
 }
 
 struct Call {
@@ -43,7 +50,7 @@ struct Call {
     displacement: u64,
     /// How many calls it stands for. Nothing for a hole in an outer call's window.
     weight: Option<f64>,
-    found: Found,
+    found: Box<Found>,
 }
 
 /// A thread with a window has been on a CPU since some time.
@@ -65,6 +72,13 @@ impl Follower {
         self.waiting.push((clock.ticks(Monotonic(edge.time)), edge));
     }
 
+    /// Drops the calls in flight, whose ends will not be logged once the probes are detached.
+    pub fn forget_calls(&mut self) {
+        self.waiting.clear();
+        self.calls.clear();
+        self.running.clear();
+    }
+
     /// Joins all that happened before `cut`. To be called just before the joiner does the same.
     pub fn join(
         &mut self,
@@ -72,9 +86,7 @@ impl Follower {
         cut: Ticks,
         mut locate: impl FnMut(Process, Address, Ticks) -> Location,
     ) {
-        for waiting in joiner.waiting.values_mut() {
-            waiting.samples.sort_by_key(|sample| sample.time);
-        }
+        joiner.waiting.values_mut().for_each(Waiting::sort);
         self.waiting.sort_by_key(|(_, edge)| edge.time);
         let ready = self.waiting.partition_point(|(time, _)| *time < cut);
         for (time, edge) in self.waiting.drain(..ready).collect::<Vec<_>>() {
@@ -103,11 +115,12 @@ impl Follower {
                     cpu,
                     displacement: entry.map_or(0, |entry| edge.entry.wrapping_sub(entry.0)),
                     weight: (edge.kind == EdgeKind::OPEN).then(|| 1.0 / edge.odds.probability()),
-                    found: Found::default(),
+                    found: self.spare.take().unwrap_or_default(),
                 });
             }
-            (EdgeKind::CLOSE, Some(Call { slot, cpu, weight: Some(weight), found, .. })) => {
-                joiner.found.entry((slot, cpu)).or_default().add_window(found, weight);
+            (EdgeKind::CLOSE, Some(Call { slot, cpu, weight: Some(weight), mut found, .. })) => {
+                joiner.found.entry((slot, cpu)).or_default().add_window(&mut found, weight);
+                self.spare = Some(found);
             }
             _ => {}
         }
@@ -125,7 +138,7 @@ impl Follower {
     /// Gives a CPU's samples up to `until` to the calls of the thread that runs there.
     fn share_out(
         &mut self,
-        joiner: &Joiner,
+        joiner: &mut Joiner,
         cpu: Cpu,
         until: Ticks,
         locate: &mut impl FnMut(Process, Address, Ticks) -> Location,
@@ -133,26 +146,25 @@ impl Follower {
         let Some(stretch) = self.running.get_mut(&cpu) else { return };
         let since = std::mem::replace(&mut stretch.since, until);
         let (Some(waiting), Some(calls)) =
-            (joiner.waiting.get(&cpu), self.calls.get_mut(&stretch.task))
+            (joiner.waiting.get_mut(&cpu), self.calls.get_mut(&stretch.task))
         else {
             return;
         };
-        let before = |time| waiting.samples.partition_point(|sample| sample.time < time);
-        let samples = &waiting.samples[before(since.min(until))..before(until)];
+        let samples = waiting.between(since, until);
         if samples.is_empty() {
             return;
         }
-        let mut served = Vec::new();
+        self.served.clear();
         // Of a target's recursive calls, the innermost alone has the samples.
         for call in calls.iter_mut().rev() {
-            if served.contains(&call.slot) {
+            if self.served.contains(&call.slot) {
                 continue;
             }
-            served.push(call.slot);
+            self.served.push(call.slot);
             let Some(target) = self.targets.get(&call.slot) else { continue };
             for sample in samples {
                 if sample.thread.is_none_or(|thread| thread == stretch.thread) {
-                    call.take(sample, target, joiner, || {
+                    call.take(sample, target, &joiner.owners, || {
                         locate(stretch.process, sample.pc, sample.time)
                     });
                 }
@@ -166,7 +178,7 @@ impl Call {
         &mut self,
         sample: &Sample,
         target: &Followed,
-        joiner: &Joiner,
+        owners: &Owners,
         locate: impl FnOnce() -> Location,
     ) {
         let (Some(weight), found, pc) = (self.weight, &mut self.found, sample.pc) else { return };
@@ -174,11 +186,12 @@ impl Call {
         let linked = Address(pc.0.wrapping_sub(self.displacement));
         if target.own_code.iter().any(|code| code.contains(&linked)) {
             found.own_in_windows.count(sample, weight);
-        } else if joiner.hook.holds(pc) && !joiner.targets.holds(pc) {
+        } else if owners.is_hook(pc) {
             found.hook_records += 1;
+        } else if target.windows.callees && pc.is_kernel() {
+            found.count_kernel_callee(sample, weight);
         } else if target.windows.callees {
-            let callee = if pc.is_kernel() { Callee::Kernel(pc) } else { Callee::User(locate()) };
-            found.count_callee(sample, callee, weight);
+            found.count_callee(sample, weight, || Callee::User(locate()));
         }
     }
 }

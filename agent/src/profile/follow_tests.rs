@@ -89,3 +89,22 @@ fn a_recursive_call_that_was_not_chosen_is_a_hole() {
     ];
     assert_eq!(join(&edges, &[(150, 0, OWN), (250, 0, OWN), (350, 0, CALLEE)], &[999]), [1, 2, 1]);
 }
+
+#[test]
+fn a_forgotten_call_gives_nothing_even_if_its_end_comes() {
+    let clock = |at| ClockMap::new(ClockPair { time: Monotonic(at), ticks: Ticks(at) });
+    let (mut joiner, mut follower) = (Joiner::new([], []), Follower::default());
+    let mut windows_after = |time, kind, forget| {
+        let key = CallKey { task: Task(1), depth: 1 };
+        follower.add_edge(Edge { time, key, kind, ..Edge::default() }, &clock(time));
+        follower.join(&mut joiner, Ticks(time + 1), |_, _, _| unreachable!());
+        if forget {
+            follower.forget_calls();
+        }
+        joiner.take().values().map(|found| found.windows).sum::<u64>()
+    };
+    for (start, forget, windows) in [(100, true, 0), (300, false, 1)] {
+        windows_after(start, EdgeKind::OPEN, forget);
+        assert_eq!(windows_after(start + 100, EdgeKind::CLOSE, false), windows);
+    }
+}

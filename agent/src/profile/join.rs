@@ -16,7 +16,7 @@ use std::{mem, ops::Range};
 use agent_common::Window;
 use hashbrown::HashMap;
 
-use super::{ClockMap, Loads, Memory, Mix, Monotonic, WindowsFor, share};
+use super::{ClockMap, Loads, Memory, Mix, Monotonic, WindowsFor, code_map::CodeMap, share};
 use crate::{
     event::Cpu,
     spe::{Address, Events, Level, Operation, Record, SourceTable, Thread, Ticks},
@@ -45,6 +45,8 @@ pub(super) enum Kind {
 
 impl Sample {
     /// Gives nothing for a record that cannot be placed in code and in time.
+    #[expect(clippy::inline_always, reason = "the decoder then skips the fields not used here")]
+    #[inline(always)]
     pub fn of(record: &Record, table: Option<SourceTable>) -> Option<Self> {
         let kind = match record.operation {
             Some(Operation::Load(_)) => Kind::Load(Level::of_load(record, table)),
@@ -74,27 +76,26 @@ struct Span {
     weight: f64,
 }
 
-/// Ranges of code, each with a value. Any two are disjoint or the same.
-pub(super) struct CodeMap<T>(Vec<(Range<Address>, T)>);
+/// Which code is whose.
+pub(super) struct Owners {
+    targets: CodeMap<Slot>,
+    hook: CodeMap<()>,
+}
 
-impl<T> CodeMap<T> {
-    fn new(ranges: impl IntoIterator<Item = (Range<Address>, T)>) -> Self {
-        let mut ranges: Vec<_> = ranges.into_iter().collect();
-        ranges.sort_by_key(|(range, _)| range.start);
-        Self(ranges)
+impl Owners {
+    /// `own` has a mix for each slot.
+    fn count_own(&self, samples: &[Sample], own: &mut [Mix]) {
+        for sample in samples {
+            for slot in self.targets.get(sample.pc) {
+                own[slot.index()].count(sample, 1.0);
+            }
+        }
     }
 
-    pub(super) fn get(&self, pc: Address) -> impl Iterator<Item = &T> {
-        let before = &self.0[..self.0.partition_point(|(range, _)| range.start <= pc)];
-        before
-            .iter()
-            .rev()
-            .take_while(move |(range, _)| range.contains(&pc))
-            .map(|(_, value)| value)
-    }
-
-    pub(super) fn holds(&self, pc: Address) -> bool {
-        self.get(pc).next().is_some()
+    /// A target that the hook runs is still a callee.
+    #[inline]
+    pub(super) fn is_hook(&self, pc: Address) -> bool {
+        self.hook.holds(pc) && !self.targets.holds(pc)
     }
 }
 
@@ -107,13 +108,43 @@ pub enum Callee {
 
 #[derive(Default)]
 pub(super) struct Waiting {
-    pub(super) samples: Vec<Sample>,
+    samples: Vec<Sample>,
+    /// How many there were when they were last sorted.
+    sorted: usize,
+    /// Where the last search ended, which is near where the next one will.
+    last_seen: usize,
     spans: Vec<Span>,
 }
 
+impl Waiting {
+    pub(super) fn sort(&mut self) {
+        if mem::replace(&mut self.sorted, self.samples.len()) != self.samples.len() {
+            self.samples.sort_by_key(|sample| sample.time);
+        }
+    }
+
+    /// The samples must be sorted.
+    pub(super) fn between(&mut self, since: Ticks, until: Ticks) -> &[Sample] {
+        let start = seek(&self.samples, self.last_seen, since);
+        self.last_seen = start + seek(&self.samples[start..], 0, until);
+        &self.samples[start..self.last_seen]
+    }
+}
+
+/// How many samples come before `time`. It looks forward from `hint` in growing steps, because a
+/// search of them all would miss the cache at most of its own.
+fn seek(samples: &[Sample], hint: usize, time: Ticks) -> usize {
+    let is_before = |index: usize| samples.get(index).is_some_and(|sample| sample.time < time);
+    let (mut start, mut step) = (if hint > 0 && is_before(hint - 1) { hint } else { 0 }, 16);
+    while is_before(start + step) {
+        (start, step) = (start + step, 2 * step);
+    }
+    let near = &samples[start..samples.len().min(start + step)];
+    start + near.partition_point(|sample| sample.time < time)
+}
+
 pub struct Joiner {
-    pub(super) targets: CodeMap<Slot>,
-    pub(super) hook: CodeMap<()>,
+    pub(super) owners: Owners,
     pub(super) waiting: HashMap<Cpu, Waiting>,
     pub(super) found: HashMap<(Slot, Cpu), Found>,
 }
@@ -125,8 +156,10 @@ pub struct Found {
     /// Its own records, where only a window can tell that they are.
     pub(super) own_in_windows: Mix,
     callees: Mix,
-    /// For each PC in a callee, its records and its loads that missed L1.
-    by_pc: HashMap<Callee, (u64, Loads)>,
+    /// The number of records at each PC in a callee in the kernel.
+    kernel_pcs: HashMap<Address, u64>,
+    /// The callees' loads that missed L1.
+    slow_loads: HashMap<Callee, Loads>,
     pub(super) records_in_windows: u64,
     pub(super) hook_records: u64,
     pub(super) windows: u64,
@@ -139,8 +172,10 @@ impl Joiner {
         hook: impl IntoIterator<Item = Range<Address>>,
     ) -> Self {
         Self {
-            targets: CodeMap::new(targets),
-            hook: CodeMap::new(hook.into_iter().map(|range| (range, ()))),
+            owners: Owners {
+                targets: CodeMap::new(targets),
+                hook: CodeMap::new(hook.into_iter().map(|range| (range, ()))),
+            },
             waiting: HashMap::new(),
             found: HashMap::new(),
         }
@@ -148,11 +183,12 @@ impl Joiner {
 
     /// Gives a target other code, when its program is replaced.
     pub fn set_code(&mut self, slot: Slot, code: Vec<Range<Address>>) {
-        let others = mem::take(&mut self.targets.0).into_iter().filter(|(_, owner)| *owner != slot);
-        self.targets = CodeMap::new(others.chain(code.into_iter().map(|range| (range, slot))));
+        let others = self.owners.targets.iter().filter(|(_, owner)| *owner != slot).cloned();
+        self.owners.targets =
+            CodeMap::new(others.chain(code.into_iter().map(|range| (range, slot))));
     }
 
-    /// Where a CPU's samples wait to be joined.
+    /// Where a CPU's samples wait to be joined. Callers only append.
     pub fn samples(&mut self, cpu: Cpu) -> &mut Vec<Sample> {
         &mut self.waiting.entry(cpu).or_default().samples
     }
@@ -169,31 +205,34 @@ impl Joiner {
 
     /// Joins all that happened before `cut`, which must have been added by now. The rest waits.
     pub fn join(&mut self, cut: Ticks) {
-        for (&cpu, Waiting { samples, spans }) in &mut self.waiting {
-            samples.sort_by_key(|sample| sample.time);
-            let before = |time| samples.partition_point(|sample| sample.time < time);
-            let ready = before(cut);
-            for sample in &samples[..ready] {
-                for &slot in self.targets.get(sample.pc) {
-                    self.found.entry((slot, cpu)).or_default().own.count(sample, 1.0);
-                }
+        let slots = self.owners.targets.iter().map(|(_, slot)| slot.index() + 1).max();
+        let mut own = vec![Mix::default(); slots.unwrap_or(0)];
+        for (&cpu, waiting) in &mut self.waiting {
+            waiting.sort();
+            let Waiting { samples, sorted, spans, .. } = waiting;
+            let ready = samples.partition_point(|sample| sample.time < cut);
+            self.owners.count_own(&samples[..ready], &mut own);
+            for (slot, own) in Slot::each(&mut own).filter(|(_, own)| own.all.records > 0) {
+                self.found.entry((slot, cpu)).or_default().own.take_in(own);
             }
+            let mut first = 0;
             for span in &*spans {
+                first = seek(&samples[..ready], first, span.ticks.start);
                 let found = self.found.entry((span.slot, cpu)).or_default();
-                let inside = samples[before(span.ticks.start).min(ready)..ready]
+                let inside = samples[first..ready]
                     .iter()
                     .take_while(|sample| sample.time < span.ticks.end)
                     // A task that preempted the call is no callee.
                     .filter(|sample| sample.thread.is_none_or(|thread| thread == span.thread));
                 for sample in inside {
                     found.records_in_windows += 1;
-                    if self.targets.get(sample.pc).any(|&slot| slot == span.slot) {
+                    if self.owners.targets.get(sample.pc).any(|&slot| slot == span.slot) {
                         continue;
                     }
-                    if self.hook.holds(sample.pc) && !self.targets.holds(sample.pc) {
+                    if self.owners.is_hook(sample.pc) {
                         found.hook_records += 1;
                     } else {
-                        found.count_callee(sample, Callee::Kernel(sample.pc), span.weight);
+                        found.count_kernel_callee(sample, span.weight);
                     }
                 }
                 if span.ticks.end <= cut {
@@ -202,6 +241,7 @@ impl Joiner {
                 }
             }
             samples.drain(..ready);
+            *sorted = samples.len();
             spans.retain(|span| span.ticks.end > cut);
         }
     }
@@ -213,36 +253,43 @@ impl Joiner {
 }
 
 impl Found {
-    pub(super) fn count_callee(&mut self, sample: &Sample, callee: Callee, weight: f64) {
+    pub(super) fn count_kernel_callee(&mut self, sample: &Sample, weight: f64) {
+        *self.kernel_pcs.entry(sample.pc).or_default() += 1;
+        self.count_callee(sample, weight, || Callee::Kernel(sample.pc));
+    }
+
+    /// Only a slow load is reported by its callee, so no other needs to be located.
+    pub(super) fn count_callee(
+        &mut self,
+        sample: &Sample,
+        weight: f64,
+        locate: impl FnOnce() -> Callee,
+    ) {
         self.callees.count(sample, weight);
-        let (records, slow_loads) = self.by_pc.entry(callee).or_default();
-        *records += 1;
         if matches!(sample.kind, Kind::Load(level) if level.missed_l1()) {
-            slow_loads.count(sample.latency, weight);
+            self.slow_loads.entry(locate()).or_default().count(sample.latency, weight);
         }
     }
 
-    /// Takes in what one call's window held.
-    pub(super) fn add_window(&mut self, call: Self, weight: f64) {
-        self.own_in_windows += call.own_in_windows;
-        self.callees += call.callees;
-        for (callee, (records, loads)) in call.by_pc {
-            let sums = self.by_pc.entry(callee).or_default();
-            sums.0 += records;
-            sums.1 += loads;
+    /// Takes in what one call's window held, and leaves `call` empty.
+    pub(super) fn add_window(&mut self, call: &mut Self, weight: f64) {
+        self.own_in_windows.take_in(&mut call.own_in_windows);
+        self.callees.take_in(&mut call.callees);
+        for (pc, records) in call.kernel_pcs.drain() {
+            *self.kernel_pcs.entry(pc).or_default() += records;
         }
-        self.records_in_windows += call.records_in_windows;
-        self.hook_records += call.hook_records;
+        for (callee, loads) in call.slow_loads.drain() {
+            *self.slow_loads.entry(callee).or_default() += loads;
+        }
+        self.records_in_windows += mem::take(&mut call.records_in_windows);
+        self.hook_records += mem::take(&mut call.hook_records);
         self.windows += 1;
         self.window_weight += weight;
     }
 
     /// The PCs in the kernel's callees, each with its number of records.
     pub fn callee_pcs(&self) -> impl Iterator<Item = (Address, u64)> {
-        self.by_pc.iter().filter_map(|(callee, &(records, _))| match *callee {
-            Callee::Kernel(pc) => Some((pc, records)),
-            Callee::User(_) => None,
-        })
+        self.kernel_pcs.iter().map(|(&pc, &records)| (pc, records))
     }
 
     /// Turns records into operations. Each stands for `interval` of them, and the windows
@@ -276,11 +323,9 @@ impl Found {
             ..Memory::default()
         };
         memory.total += self.callees;
-        for (pc, (_, mut loads)) in
-            self.by_pc.into_iter().filter(|(_, (_, loads))| loads.all.records > 0)
-        {
+        for (callee, mut loads) in self.slow_loads {
             loads.scale(factor);
-            *memory.slow_loads.entry(name_of(pc)).or_default() += loads;
+            *memory.slow_loads.entry(name_of(callee)).or_default() += loads;
         }
         memory
     }

@@ -1,6 +1,6 @@
 //! Sampled operations by kind and memory level, with the uncertainty that sampling leaves.
 
-use std::{collections::BTreeMap, ops::AddAssign};
+use std::{collections::BTreeMap, mem, ops::AddAssign};
 
 use super::{Sample, Status, join::Kind, share};
 use crate::spe::Level;
@@ -107,6 +107,7 @@ pub struct Mix {
 }
 
 impl Mix {
+    #[inline]
     pub(super) fn count(&mut self, sample: &Sample, weight: f64) {
         self.all.count(weight);
         match sample.kind {
@@ -123,6 +124,18 @@ impl Mix {
     pub(super) fn scale(&mut self, factor: f64) {
         self.levels.iter_mut().for_each(|loads| loads.scale(factor));
         self.others().into_iter().for_each(|tally| tally.scale(factor));
+    }
+
+    /// Moves the records of `other` here. Most levels have none, and are passed over.
+    pub(super) fn take_in(&mut self, other: &mut Self) {
+        for (loads, more) in self.levels.iter_mut().zip(&mut other.levels) {
+            if more.all.records > 0 {
+                *loads += mem::take(more);
+            }
+        }
+        for (tally, more) in self.others().into_iter().zip(other.others()) {
+            *tally += mem::take(more);
+        }
     }
 
     /// Makes the estimates whole numbers, so that intervals add up.

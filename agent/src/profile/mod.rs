@@ -2,6 +2,7 @@
 
 mod bias;
 mod clock;
+mod code_map;
 mod count;
 mod follow;
 #[cfg(test)]

@@ -46,6 +46,7 @@ impl Level {
     }
 
     /// The data source decides if there is one and its table is known. Otherwise the event bits do.
+    #[inline]
     pub fn of_load(record: &Record, table: Option<SourceTable>) -> Self {
         let by_source = table.zip(record.source).and_then(|(table, source)| table.level(source));
         by_source.unwrap_or_else(|| Self::proved_by(record.events))
@@ -111,31 +112,39 @@ impl SourceTable {
         }
     }
 
+    #[inline]
     fn level(self, source: u64) -> Option<Level> {
         use Level::{Dram, Io, L1, L2, Llc, Peer, Remote};
 
-        let codes: &[(Level, &[u64])] = match self {
-            Self::Common => &[
-                (L1, &[0]),
-                (L2, &[8]),
-                (Llc, &[11]),
-                (Peer, &[9, 10, 12]),
-                (Dram, &[14]),
-                (Remote, &[13]),
-            ],
-            Self::AmpereOne => {
-                &[(L1, &[8]), (L2, &[9]), (Llc, &[3]), (Peer, &[0]), (Dram, &[7]), (Remote, &[5])]
-            }
-            Self::HiSiliconHip12 => &[
-                (L1, &[18]),
-                (L2, &[16, 17]),
-                (Llc, &[2, 3]),
-                (Peer, &[0, 1, 4, 5]),
-                (Dram, &[8]),
-                (Remote, &[6, 7, 9]),
-                (Io, &[13]),
-            ],
-        };
-        codes.iter().find(|(_, sources)| sources.contains(&source)).map(|&(level, _)| level)
+        Some(match self {
+            Self::Common => match source {
+                0 => L1,
+                8 => L2,
+                11 => Llc,
+                9 | 10 | 12 => Peer,
+                14 => Dram,
+                13 => Remote,
+                _ => return None,
+            },
+            Self::AmpereOne => match source {
+                8 => L1,
+                9 => L2,
+                3 => Llc,
+                0 => Peer,
+                7 => Dram,
+                5 => Remote,
+                _ => return None,
+            },
+            Self::HiSiliconHip12 => match source {
+                18 => L1,
+                16 | 17 => L2,
+                2 | 3 => Llc,
+                0 | 1 | 4 | 5 => Peer,
+                8 => Dram,
+                6 | 7 | 9 => Remote,
+                13 => Io,
+                _ => return None,
+            },
+        })
     }
 }

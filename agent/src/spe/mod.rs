@@ -1,5 +1,7 @@
 //! Decodes Arm's Statistical Profiling Extension: packets, records and memory levels. Pure.
 
+mod decoder;
+mod layout;
 mod level;
 mod operation;
 mod packet;
@@ -7,6 +9,7 @@ mod record;
 #[cfg(test)]
 mod tests;
 
+pub use decoder::Decoder;
 pub use level::{Level, Midr, SourceTable};
 pub use operation::{Access, BranchRole, Operation, Unit, Vector};
 pub use packet::{AddressKind, Events, LatencyKind, Packet, Packets, RawAddress};

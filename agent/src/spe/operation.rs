@@ -92,6 +92,7 @@ impl Operation {
     }
 }
 
+#[inline]
 fn unit(payload: u8) -> Unit {
     match payload & 0x89 {
         _ if payload < 8 => Unit::General { conditional: bit(payload, 0), simd: bit(payload, 2) },
@@ -101,6 +102,7 @@ fn unit(payload: u8) -> Unit {
     }
 }
 
+#[inline]
 fn access(payload: u8) -> Access {
     match payload & !1 {
         0x00 => Access::GeneralRegisters,
@@ -123,10 +125,12 @@ fn access(payload: u8) -> Access {
     }
 }
 
+#[inline]
 fn vector(payload: u8) -> Vector {
     Vector { bits: 32 << (payload >> 4 & 7), predicated: bit(payload, 2) }
 }
 
+#[inline]
 fn bit(payload: u8, index: u8) -> bool {
     payload >> index & 1 == 1
 }

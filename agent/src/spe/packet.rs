@@ -28,6 +28,12 @@ pub enum Packet {
     Bad,
 }
 
+impl Packet {
+    pub(super) fn ends_record(self) -> bool {
+        matches!(self, Self::End | Self::Timestamp(_))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LatencyKind {
     /// From dispatch to completion, which includes the wait for operands.
@@ -54,10 +60,12 @@ pub struct RawAddress(pub u64);
 
 impl RawAddress {
     /// Bit 55 tells kernel from user addresses. This also strips a pointer's tag.
+    #[inline]
     pub fn canonical(self) -> Address {
         Address(((self.0 << 8).cast_signed() >> 8).cast_unsigned())
     }
 
+    #[inline]
     pub fn physical(self) -> u64 {
         self.0 << 8 >> 8
     }
@@ -99,7 +107,7 @@ bitflags::bitflags! {
 /// Yields each packet with its bytes. The buffer must start where the ring is aligned.
 pub struct Packets<'a> {
     buffer: &'a [u8],
-    offset: usize,
+    pub(super) offset: usize,
 }
 
 impl<'a> Packets<'a> {
@@ -136,7 +144,7 @@ impl<'a> Iterator for Packets<'a> {
 /// The packet that `header` starts, and its length. `high_index` comes from an extended header.
 #[inline]
 fn with_payload(header: u8, high_index: u8, following: &[u8]) -> (Packet, usize) {
-    let size = 1 << (header >> 4 & 3);
+    let size = size_after(header);
     let value = match following.first_chunk() {
         Some(bytes) => u64::from_le_bytes(*bytes) & u64::MAX >> (64 - 8 * size),
         None => following.iter().take(size).rfold(0, |value, &byte| value << 8 | u64::from(byte)),
@@ -153,6 +161,18 @@ fn with_payload(header: u8, high_index: u8, following: &[u8]) -> (Packet, usize)
         _ => return (Packet::Bad, 1),
     };
     if following.len() < size { (Packet::Bad, 1 + following.len()) } else { (packet, 1 + size) }
+}
+
+/// For the bytes of a whole packet that has a payload.
+pub(super) fn payload_size(packet: &[u8]) -> usize {
+    match *packet {
+        [0x20..=0x23, header, ..] | [header, ..] => size_after(header),
+        [] => 0,
+    }
+}
+
+fn size_after(header: u8) -> usize {
+    1 << (header >> 4 & 3)
 }
 
 fn latency_kind(index: u8) -> LatencyKind {

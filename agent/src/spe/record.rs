@@ -36,6 +36,17 @@ impl<'a> Records<'a> {
     pub fn new(buffer: &'a [u8]) -> Self {
         Self { packets: Packets::new(buffer), bad_bytes: 0, dropped: 0 }
     }
+
+    /// `offset` lies between two records.
+    pub(super) fn resume(buffer: &'a [u8], offset: usize) -> Self {
+        let mut records = Self::new(buffer);
+        records.packets.offset = offset;
+        records
+    }
+
+    pub(super) fn offset(&self) -> usize {
+        self.packets.offset
+    }
 }
 
 impl Iterator for Records<'_> {
@@ -55,7 +66,7 @@ impl Iterator for Records<'_> {
                 _ => record.take(packet),
             }
             started = true;
-            if matches!(packet, Packet::End | Packet::Timestamp(_)) {
+            if packet.ends_record() {
                 if !damaged {
                     return Some(record);
                 }

@@ -152,3 +152,52 @@ proptest! {
         prop_assert_eq!(lengths.iter().sum::<usize>(), buffer.len());
     }
 }
+
+/// Well-formed packets of every kind, padding, an alignment packet and a bad byte.
+const HEADERS: [&str; 26] = [
+    "b0", "b1", "b2", "b3", "b4", "b5", "20 b0", "21 b0", "98", "99", "9a", "9c", "20 98", "42",
+    "52", "72", "43", "53", "48", "49", "4a", "64", "66", "00", "21 00", "ff",
+];
+
+/// Repeats each of `shapes` at random, with payloads of its own each time.
+fn stream(shapes: &[(Vec<&str>, &str)], seed: u64) -> Vec<u8> {
+    let (mut random, mut buffer) = (fastrand::Rng::with_seed(seed), Vec::new());
+    for _ in 0..100 {
+        let (headers, end) = &shapes[random.usize(..shapes.len())];
+        for header in headers.iter().chain([end]).map(|header| bytes(header)) {
+            let has_payload = !matches!(header[..], [0x00 | 0x01 | 0xff] | [_, 0x00]);
+            let size = if has_payload { packet::payload_size(&header) } else { 0 };
+            buffer.extend(header.into_iter().chain((0..size).map(|_| random.u8(..))));
+        }
+    }
+    buffer
+}
+
+proptest! {
+    #[test]
+    fn learnt_layouts_give_what_packets_do(
+        shapes in prop::collection::vec(
+            (
+                prop::collection::vec(prop::sample::select(&HEADERS[..]), 0..14),
+                prop::sample::select(&["01", "71"][..]),
+            ),
+            1..24,
+        ),
+        seed: u64,
+        damage in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 0..4),
+        cut: prop::sample::Index,
+    ) {
+        let mut buffer = stream(&shapes, seed);
+        for (at, byte) in damage {
+            *at.get_mut(&mut buffer) = byte;
+        }
+        let mut decoder = Decoder::default();
+        let pieces: [_; 2] = buffer.split_at(cut.index(buffer.len())).into();
+        for piece in pieces {
+            let (mut plain, mut records) = (Records::new(piece), Vec::new());
+            let dropped = decoder.decode(piece, |record| records.push(*record));
+            prop_assert_eq!(records, plain.by_ref().collect::<Vec<_>>());
+            prop_assert_eq!(dropped, plain.dropped);
+        }
+    }
+}
