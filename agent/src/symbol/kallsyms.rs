@@ -4,6 +4,7 @@ use crate::spe::Address;
 
 /// kallsyms gives no sizes. Where the next symbol belongs to another owner, assume at most this.
 pub const LAST_SYMBOL_SIZE: u64 = 4096;
+const ADDRESS_DIGITS: usize = 16;
 
 pub struct Line<'a> {
     /// Nothing if the kernel hides it.
@@ -15,16 +16,19 @@ pub struct Line<'a> {
 }
 
 impl<'a> Line<'a> {
-    /// Reads `ADDRESS TYPE NAME [OWNER]`.
+    /// Reads `ADDRESS TYPE NAME [OWNER]`, by position, since there are hundreds of thousands.
     pub fn parse(line: &'a str) -> Option<Self> {
-        let mut fields = line.split_ascii_whitespace();
-        let address = u64::from_str_radix(fields.next()?, 16).ok()?;
+        let (address, rest) = line.split_at_checked(ADDRESS_DIGITS)?;
+        let &[b' ', kind, b' ', first, ..] = rest.as_bytes() else { return None };
+        // `$x` and `.L1` are marks within functions.
+        let rest = rest.get(3..).filter(|_| !matches!(first, b'$' | b'.'))?;
+        let owned = rest.strip_suffix(']').and_then(|rest| rest.rsplit_once('['));
+        let address = u64::from_str_radix(address, 16).ok()?;
         Some(Self {
             address: (address != 0).then_some(Address(address)),
-            is_code: matches!(fields.next()?, "t" | "T" | "w" | "W"),
-            // `$x` and `.L1` are marks within functions.
-            name: fields.next().filter(|name| !name.starts_with(['$', '.']))?,
-            owner: fields.next().map(|owner| owner.trim_matches(['[', ']'])),
+            is_code: matches!(kind, b't' | b'T' | b'w' | b'W'),
+            name: owned.map_or(rest, |(name, _)| name.trim_ascii_end()),
+            owner: owned.map(|(_, owner)| owner),
         })
     }
 }

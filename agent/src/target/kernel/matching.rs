@@ -63,7 +63,8 @@ pub fn select<'a>(table: &'a Table, spec: &KernelSpec) -> Result<Vec<&'a Entry>>
 /// A name also stands for the copies that have further suffixes.
 pub fn is_named(entry: &Entry, pattern: &Pattern) -> bool {
     let name = &entry.name;
-    pattern.matches(name) || name.match_indices('.').any(|(dot, _)| pattern.matches(&name[..dot]))
+    let mut dots = (entry.stem().len()..name.len()).filter(|&at| name.as_bytes()[at] == b'.');
+    pattern.matches(name) || dots.any(|dot| pattern.matches(&name[..dot]))
 }
 
 fn refuse_namesakes(found: &[&Entry], spec: &KernelSpec) -> Result<()> {

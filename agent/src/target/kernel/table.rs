@@ -35,6 +35,7 @@ pub struct Entry {
     pub name: Box<str>,
     pub module: Option<Box<str>>,
     pub role: Role,
+    stem_length: u16,
     /// Its memory was given back after boot.
     pub is_freed: bool,
 }
@@ -42,18 +43,21 @@ pub struct Entry {
 impl Entry {
     fn parse(line: &str) -> Option<Self> {
         let Line { address, is_code, name, owner } = Line::parse(line)?;
+        let stem_length = name.bytes().position(|byte| byte == b'.').unwrap_or(name.len());
+        let has_suffix = stem_length < name.len();
         Some(Self {
             address,
+            stem_length: stem_length.try_into().ok()?,
             name: name.into(),
             module: owner.map(Box::from),
-            role: if is_code { role_of_code(name) } else { Role::Data },
+            role: if is_code { role_of_code(name, has_suffix) } else { Role::Data },
             is_freed: false,
         })
     }
 
     /// The name in the source, without a compiler's suffixes.
     pub fn stem(&self) -> &str {
-        self.name.split_once('.').map_or(&self.name, |(stem, _)| stem)
+        &self.name[..self.stem_length.into()]
     }
 
     pub fn owner(&self) -> &str {
@@ -74,11 +78,11 @@ impl Entry {
     }
 }
 
-fn role_of_code(name: &str) -> Role {
+fn role_of_code(name: &str, has_suffix: bool) -> Role {
     if name.starts_with("__pfx_") || name.starts_with("__cfi_") || name.ends_with(".cfi_jt") {
         return Role::Padding;
     }
-    match LinkerName::parse(name).piece {
+    match if has_suffix { LinkerName::parse(name).piece } else { Piece::Whole } {
         Piece::Whole => Role::Function,
         Piece::Remainder => Role::Part,
         Piece::Cold => Role::Cold,
@@ -139,7 +143,10 @@ impl Table {
     pub fn families<'a>(&'a self, entries: &[&'a Entry]) -> Families<'a> {
         let aliases = entries.iter().flat_map(|entry| self.aliases(entry));
         let mut families: HashMap<_, _> = aliases.map(|alias| (alias.stem(), Vec::new())).collect();
-        for entry in &self.0 {
+        // A stem's length rules most symbols out for less than its hash costs.
+        let bit = |stem: &str| 1u64 << (stem.len() % 64);
+        let lengths = families.keys().fold(0, |lengths, stem| lengths | bit(stem));
+        for entry in self.0.iter().filter(|entry| lengths & bit(entry.stem()) != 0) {
             if let Some(family) = families.get_mut(entry.stem()) {
                 family.push(entry);
             }
