@@ -8,6 +8,7 @@ use std::{
         unix::ffi::OsStrExt,
     },
     path::Path,
+    sync::OnceLock,
 };
 
 use anyhow::{Context, Result, anyhow};
@@ -121,6 +122,16 @@ impl AsFd for Breakpoint {
 }
 
 impl Kind {
+    fn pmu(self) -> Option<u32> {
+        static TYPES: [OnceLock<u32>; 2] = [const { OnceLock::new() }; 2];
+        let known = &TYPES[self as usize];
+        known.get().copied().or_else(|| {
+            let text = fs::read_to_string(format!("/sys/bus/event_source/devices/{self}/type"));
+            let pmu = text.ok()?.trim().parse().ok()?;
+            Some(*known.get_or_init(|| pmu))
+        })
+    }
+
     /// The result points at `base`, which the kernel reads when the event is opened.
     fn attributes(
         self,
@@ -128,8 +139,7 @@ impl Kind {
         base: Option<&CString>,
         offset: u64,
     ) -> Result<perf_event_attr> {
-        let pmu = fs::read_to_string(format!("/sys/bus/event_source/devices/{self}/type"));
-        let pmu = pmu.ok().and_then(|pmu| pmu.trim().parse().ok()).with_context(|| {
+        let pmu = self.pmu().with_context(|| {
             let option = self.to_string().to_uppercase();
             format!("this kernel has no {self} PMU; use one built with CONFIG_{option}_EVENTS")
         })?;

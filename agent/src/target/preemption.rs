@@ -1,6 +1,6 @@
 //! Whether another task can run in the middle of a BPF program.
 
-use std::fs;
+use std::{fs, sync::LazyLock};
 
 use libbpf_rs::ProgramType as Kind;
 use nix::sys::utsname::uname;
@@ -14,7 +14,13 @@ pub enum Preemption {
 }
 
 impl Preemption {
+    /// As it was when it was first asked for.
     pub fn of_host() -> Self {
+        static HOST: LazyLock<Preemption> = LazyLock::new(Preemption::read);
+        *HOST
+    }
+
+    fn read() -> Self {
         let modes = fs::read_to_string("/sys/kernel/debug/sched/preempt").unwrap_or_default();
         uname().map_or(Self::Softirqs, |host| Self::of(&host.version().to_string_lossy(), &modes))
     }
