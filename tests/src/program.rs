@@ -101,8 +101,13 @@ impl Program {
         Ok(libbpf_rs::Program::id_from_fd(self.as_fd())?)
     }
 
-    /// Calls an XDP program exactly `calls` times on this CPU.
+    /// Calls an XDP or tc program exactly `calls` times on this CPU. For XDP, it may then sleep.
     pub fn run(&self, calls: u32) -> Result<()> {
+        self.nanoseconds_per_call(calls).map(drop)
+    }
+
+    /// Like `run`, and returns the kernel's timing of its loop, rounded down.
+    pub fn nanoseconds_per_call(&self, calls: u32) -> Result<u32> {
         let packet = [0u8; 64];
         self.test_run(libbpf_sys::bpf_test_run_opts {
             data_in: packet.as_ptr().cast(),
@@ -119,15 +124,16 @@ impl Program {
             ctx_size_in: size_of::<u64>() as u32,
             ..Default::default()
         })
+        .map(drop)
     }
 
-    fn test_run(&self, mut options: libbpf_sys::bpf_test_run_opts) -> Result<()> {
+    fn test_run(&self, mut options: libbpf_sys::bpf_test_run_opts) -> Result<u32> {
         options.sz = size_of_val(&options) as u64;
         // SAFETY: both callers keep the buffers in `options` alive until this returns.
         let error =
             unsafe { libbpf_sys::bpf_prog_test_run_opts(self.0.as_raw_fd(), &raw mut options) };
         ensure!(error == 0, io::Error::from_raw_os_error(-error));
-        Ok(())
+        Ok(options.duration)
     }
 }
 

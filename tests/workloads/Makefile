@@ -10,7 +10,7 @@ LINK := -L$(LIB) -Wl,-rpath,/usr/local/lib -Wl,--as-needed -lwork
 C = $(TRIPLET)-gcc $(FLAGS) $< -o $@ $(LINK)
 OBJCOPY := $(TRIPLET)-objcopy
 
-PROGRAMS := escapes loads loops many requests shapes stacks threads throws \
+PROGRAMS := escapes loads loops many requests shapes stacks threads throws timed \
 	requests-fixed requests-bare requests-by-id requests-by-link
 
 all: $(addprefix $(BIN)/,$(PROGRAMS))

@@ -2,6 +2,7 @@
  * Two functions of 10,000,000 instructions, called 5 times each beside a busy process. One of them
  * sleeps for 20 ms in its middle.
  *
+ *	loops alone	15 calls of the one that does not sleep, and no busy process
  *	loops nested	10 calls of `caller`, each with 100 calls of `callee`, which is 1,000 instructions
  */
 
@@ -39,6 +40,12 @@ static void keep_busy(void)
 
 int main(int argc, char **argv)
 {
+	if (is_mode(argc, argv, "alone")) {
+		REPEAT(15)
+			known_loop();
+		puts("done");
+		return 0;
+	}
 	if (is_mode(argc, argv, "nested")) {
 		REPEAT(10)
 			caller();

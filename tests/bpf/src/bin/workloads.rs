@@ -16,12 +16,16 @@ use aya_ebpf::{
     },
     btf_maps::ProgramArray,
     helpers::generated::{bpf_copy_from_user, bpf_get_prandom_u32},
-    macros::{btf_map, fentry, xdp},
-    programs::{FEntryContext, XdpContext},
+    macros::{btf_map, classifier, fentry, xdp},
+    programs::{FEntryContext, TcContext, XdpContext},
 };
 
 #[btf_map]
 static JUMPS: ProgramArray<1> = ProgramArray::new();
+
+/// Each load has a count of its own.
+#[unsafe(no_mangle)]
+static mut CALLS: u64 = 0;
 
 /// Returns `XDP_PASS` after exactly `N` more instructions, in BPF and in the JIT's output.
 #[inline]
@@ -35,6 +39,20 @@ fn pass_after<const N: u32>() -> u32 {
         );
     }
     verdict as u32
+}
+
+/// The last of every `PERIOD` calls takes exactly 2,000 instructions more than the others.
+#[inline]
+fn slow_once_in<const PERIOD: u64>() -> u32 {
+    // SAFETY: calls that race can only upset the count, and the assembly touches only its operand.
+    unsafe {
+        CALLS += 1;
+        core::arch::asm!(
+            "if {turn} != 0 goto 2f", ".rept 2000", "{turn} += 1", ".endr", "2:",
+            turn = inout(reg) CALLS % PERIOD => _,
+        );
+    }
+    XDP_PASS
 }
 
 fn draw_numbers(count: u32) {
@@ -52,6 +70,27 @@ fn short(_: XdpContext) -> u32 {
 #[xdp]
 fn short_plus_100(_: XdpContext) -> u32 {
     pass_after::<100>()
+}
+
+#[xdp]
+fn short_plus_1000(_: XdpContext) -> u32 {
+    pass_after::<1000>()
+}
+
+/// A test run of it never sleeps, so a test can pace its calls.
+#[classifier]
+fn short_tc(_: TcContext) -> i32 {
+    0
+}
+
+#[xdp]
+fn slow_1_in_50(_: XdpContext) -> u32 {
+    slow_once_in::<50>()
+}
+
+#[xdp]
+fn slow_1_in_64(_: XdpContext) -> u32 {
+    slow_once_in::<64>()
 }
 
 /// Has no callees, and a name longer than the 15 characters that the kernel keeps.
