@@ -10,20 +10,25 @@ pub struct Programs {
     pub agent: PathBuf,
     pub workload: PathBuf,
     pub panics: PathBuf,
+    pub bench: PathBuf,
     pub guest_tests: PathBuf,
 }
 
-pub fn build(arch: Arch) -> Result<Programs> {
+/// Installs a C compiler for `arch`, and returns a tree that has its libelf and zlib.
+pub fn c_libraries(arch: Arch) -> Result<PathBuf> {
     host::install(&host::BUILD_PACKAGES)?;
-    let triplet = arch.gnu_triplet();
     if arch != Arch::HOST {
-        let compiler = format!("gcc-{}", triplet.replace('_', "-"));
+        let compiler = format!("gcc-{}", arch.gnu_triplet().replace('_', "-"));
         host::install(&[&compiler, &format!("libc6-dev-{arch}-cross")])?;
     }
-    let libraries = cache::entry(&format!("libraries-{arch}"), |directory| {
+    cache::entry(&format!("libraries-{arch}"), |directory| {
         debian::unpack(arch, &["libelf-dev/bookworm", "zlib1g-dev/bookworm"], directory)
-    })?;
+    })
+}
 
+pub fn build(arch: Arch) -> Result<Programs> {
+    let libraries = c_libraries(arch)?;
+    let triplet = arch.gnu_triplet();
     let toolchain = Toolchain::CURRENT;
     let target = arch.rust_target();
     let archives = libraries.join("usr/lib").join(&triplet);
@@ -61,6 +66,7 @@ pub fn build(arch: Arch) -> Result<Programs> {
         agent: executable("spe-agent")?,
         workload: executable("spe-workload")?,
         panics: executable("spe-panics")?,
+        bench: executable("spe-bench")?,
         guest_tests: executable("guest")?,
     })
 }

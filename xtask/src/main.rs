@@ -1,6 +1,7 @@
 //! Project chores: `cargo xtask --help`. Each installs what it needs.
 
 mod arch;
+mod bench;
 mod boots;
 mod bpf;
 mod cache;
@@ -26,6 +27,8 @@ enum Task {
     Demo,
     /// Run the host tests, then the guest tests on every kernel
     Test(test::Args),
+    /// Measure the probes' error and cost in guests, beside bpftool and perf
+    Bench(bench::Args),
     /// Run rustfmt and clippy on all crates and tests
     Lint,
     /// Rebuild the committed BPF objects
@@ -56,6 +59,7 @@ fn dispatch(task: Task) -> Result<ExitCode> {
     match task {
         Task::Demo => demo::run()?,
         Task::Test(args) => test::run(&args)?,
+        Task::Bench(args) => bench::run(&args)?,
         Task::Lint => lint::run()?,
         Task::Bpf { check } => bpf::run(check)?,
         Task::Vm(VmTask::Sh(args)) => return vm::sh(&args).map(ExitCode::from),

@@ -15,6 +15,7 @@ use std::{
 use anyhow::{Result, ensure};
 pub use extras::Extra;
 pub use kernel::Kernel;
+pub use standin::headers;
 
 use crate::{
     arch::Arch,

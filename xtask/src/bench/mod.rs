@@ -1,0 +1,55 @@
+//! Measures the probes' error and cost in exact guests, beside baselines and other tools.
+
+#[path = "../../../tests/bench/case.rs"]
+mod case;
+mod check;
+mod lab;
+mod page;
+mod plan;
+mod table;
+mod tables;
+mod targets;
+mod tools;
+
+use anyhow::{Result, ensure};
+
+use crate::run::{Run, cargo};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Put the new tables into docs/performance.md
+    #[arg(long)]
+    write: bool,
+    /// Measure only our own cost, in one guest, and fail if docs/performance.md shows better
+    #[arg(long, conflicts_with = "write")]
+    check: bool,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    if args.check {
+        return check();
+    }
+    let tables = tables::all(&lab::measure(&plan::full())?);
+    let markdown = table::to_markdown(&tables);
+    println!("{markdown}");
+    if args.write {
+        page::replace_tables(&markdown)?;
+    }
+    cargo().args(["bench", "--locked", "--package=spe-agent"]).run()
+}
+
+fn check() -> Result<()> {
+    let recorded = table::Recorded::parse(&page::tables()?);
+    let outcome = check::compare(&tables::all(&lab::measure(&plan::guarded())?), &recorded);
+    for improvement in &outcome.improvements {
+        println!("better: {improvement}");
+    }
+    ensure!(
+        outcome.regressions.is_empty(),
+        "worse than {}:\n  {}\nIf that is intended, run `cargo xtask bench --write` and commit it.",
+        page::PATH,
+        outcome.regressions.join("\n  ")
+    );
+    println!("All {} figures and targets of {} hold (emulated).", outcome.compared, page::PATH);
+    Ok(())
+}
