@@ -19,10 +19,11 @@ const HARDWARE: [Event; 4] = [
     hardware("cycles:k", perf::PERF_COUNT_HW_CPU_CYCLES, true),
 ];
 
+/// perf skips its sums while a counter is zero, so these are events that soon happen.
 const SOFTWARE: [Event; 4] = [
+    software("cpu-clock", perf::PERF_COUNT_SW_CPU_CLOCK),
     software("page-faults", perf::PERF_COUNT_SW_PAGE_FAULTS),
     software("context-switches", perf::PERF_COUNT_SW_CONTEXT_SWITCHES),
-    software("cpu-migrations", perf::PERF_COUNT_SW_CPU_MIGRATIONS),
     software("minor-faults", perf::PERF_COUNT_SW_PAGE_FAULTS_MIN),
 ];
 

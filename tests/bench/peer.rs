@@ -16,7 +16,7 @@ use crate::{
 pub struct Bpftool(Process);
 
 #[derive(Deserialize)]
-struct Metric {
+struct Reading {
     metric: String,
     run_cnt: u64,
     value: f64,
@@ -38,9 +38,9 @@ impl Bpftool {
 impl Attached for Bpftool {
     fn finish(self: Box<Self>) -> Result<Report> {
         self.0.interrupt()?;
-        let metrics: Vec<Metric> = serde_json::from_slice(&self.0.finish()?)?;
-        let found = metrics.iter().find(|metric| metric.metric == "instructions");
-        let Metric { run_cnt, value, .. } = *found.context("bpftool counted no instructions")?;
+        let readings: Vec<Reading> = serde_json::from_slice(&self.0.finish()?)?;
+        let found = readings.iter().find(|reading| reading.metric == "instructions");
+        let Reading { run_cnt, value, .. } = *found.context("bpftool counted no instructions")?;
         Ok(Report { calls: Some(run_cnt), total: Some(value) })
     }
 }
