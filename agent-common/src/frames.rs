@@ -1,4 +1,4 @@
-//! Pairs each exit with its own entry.
+//! The accounting by CPU, which pairs each exit with its own entry.
 //!
 //! A call is known by an address on its stack, so calls may overlap and end in any order, and a
 //! skipped probe does not shift the pairing as it would with a depth counter.
@@ -8,13 +8,40 @@
 //! But A's exit was skipped because another call, at another address, was in its exit probe. So
 //! when the previous exit had this exit's address, the pair is *certain*. Other pairs are summed
 //! apart as *doubtful*, and the agent, which can read the kernel's count of skips, decides.
+//!
+//! Counters are read last at entry and first at exit, so that a call reads the same whichever path
+//! the probes took.
 
-use core::sync::atomic::{Ordering, compiler_fence};
+use core::{
+    cell::Cell,
+    mem::{MaybeUninit, offset_of},
+    sync::atomic::{Ordering, compiler_fence},
+};
 
-use crate::{MAX_EVENTS, Odds, Reading, Totals};
+use crate::{MAX_EVENTS, Odds, Sum, Totals, Tuning, is_count, sampling::counts_down, square};
 
-/// How many calls one owner can have in flight. A call beyond that evicts another.
+/// How many calls a CPU can have in flight. A call beyond that evicts another.
 const CAPACITY: usize = 8;
+
+/// What the accounting by CPU needs from the kernel. The tests supply a model.
+pub trait Core {
+    fn events(&self) -> usize;
+    fn is_sampled(&self) -> bool;
+    /// Whether a call is measured: see [`crate::draws`].
+    fn draws(&self, countdown: &Cell<u64>) -> bool;
+    fn has_windows(&self) -> bool;
+    fn is_rotating(&self) -> bool;
+    /// A bit for each counter whose turn it is.
+    fn turn(&self) -> u32;
+    /// This CPU's counter for an event, if it [`is_count`].
+    fn read(&self, event: usize) -> u64;
+    /// Decides whether a call logs its window, and gives its start and the odds that it had.
+    fn open_window(&self) -> Option<(u64, Odds)>;
+    fn close_window(&self, start: u64, odds: Odds);
+    /// Nothing if there is no histogram.
+    fn histogram(&self) -> Option<&Tuning>;
+    fn record(&self, value: u64);
+}
 
 /// An address on a call's stack that is the same at entry and at exit.
 #[repr(transparent)]
@@ -25,103 +52,260 @@ impl FrameId {
     const FREE: Self = Self(0);
 }
 
-/// What a call's entry leaves for its exit.
-#[repr(C)]
-#[derive(Clone, Copy, Default)]
-pub struct Frame {
-    /// When the call's window opened, or 0 if it was not chosen to log one.
-    pub window_start: u64,
-    pub window_odds: Odds,
-    /// Non-zero if `start` could not be read.
-    pub unreadable: u32,
-    exits_at_entry: u64,
-    pub start: [Reading; MAX_EVENTS],
+/// What a call's entry has read: the counters of some turn, or one of the constants.
+#[repr(transparent)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct Start(u64);
+
+impl Start {
+    const PASSED_OVER: Self = Self(1 << MAX_EVENTS);
+    const UNREADABLE: Self = Self(2 << MAX_EVENTS);
 }
 
-/// The calls in flight of one target and one owner.
+/// All that the probes know of one target on one CPU, so that each needs one look-up.
 ///
-/// A BPF program cannot migrate, so its owner is a CPU. Nothing here knows that: results go to
-/// whichever [`Totals`] the caller passes, so a task can own frames and carry them between CPUs.
+/// A frame is the same index in each array. Only the other probe of the pair can interrupt one.
 #[repr(C)]
 #[derive(Default)]
-pub struct Frames {
+pub struct Calls {
     last_exit: FrameId,
+    /// Non-zero if any frame but the first may be open. Only the entry probe writes it.
+    crowded: u64,
+    countdown: Cell<u64>,
     exits: u64,
     ids: [FrameId; CAPACITY],
-    slots: [Frame; CAPACITY],
+    starts: [Start; CAPACITY],
+    windows: [OpenWindow; CAPACITY],
+    pub totals: Totals,
+    /// A map's value has only the columns in use.
+    pub columns: [Column; MAX_EVENTS],
 }
 
-impl Frames {
-    /// Opens the frame of a call, for the caller to fill in.
-    #[inline]
-    pub fn enter(&mut self, id: FrameId, totals: &mut Totals) -> &mut Frame {
-        totals.entries += 1;
-        let slot = if let Some(stale) = self.find(id) {
-            totals.abandoned += 1;
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+struct OpenWindow {
+    /// 0 if the call was not chosen to log one.
+    start: u64,
+    odds: Odds,
+    exits_at_entry: u32,
+}
+
+shared! {
+    /// One event.
+    pub struct Column {
+        pub certain: Sum,
+        pub doubtful: Sum,
+        at_entry: [u64; CAPACITY],
+    }
+}
+
+/// Runs a block for each event whose turn it is. It is unrolled, so that every offset is a constant.
+macro_rules! each_event {
+    ($core:ident, $turn:ident, |$event:ident| $body:block) => {
+        each_event!($core, $turn, $event, $body, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)
+    };
+    ($core:ident, $turn:ident, $event:ident, $body:block, $($index:literal)*) => {
+        'events: {$(
+            let $event: usize = $index;
+            if $event >= $core.events() {
+                break 'events;
+            }
+            if !$core.is_rotating() || $turn & (1 << $event) != 0 $body
+        )*}
+    };
+}
+
+impl Calls {
+    /// Where `totals` is, in bytes. The columns follow it.
+    pub const TOTALS_AT: usize = offset_of!(Self, totals);
+
+    pub fn size(events: usize) -> usize {
+        offset_of!(Self, columns) + events * size_of::<Column>()
+    }
+
+    /// A shortcut through [`Self::enter`] for a call that is alone and is not drawn, if N is fixed.
+    /// Returns whether this was one.
+    #[inline(always)]
+    pub fn pass_entry(&mut self, id: FrameId) -> bool {
+        let passes = self.is_empty() && counts_down(&self.countdown);
+        if passes {
+            self.totals.entries += 1;
+            (self.ids[0], self.starts[0]) = (id, Start::PASSED_OVER);
+        }
+        passes
+    }
+
+    /// The same through [`Self::exit`], if there are no windows.
+    #[inline(always)]
+    pub fn pass_exit(&mut self, id: FrameId) -> bool {
+        let passes = self.starts[0] == Start::PASSED_OVER && self.ids[0] == id;
+        if passes {
+            self.last_exit = id;
+            self.totals.passed_over += 1;
+            compiler_fence(Ordering::SeqCst);
+            self.ids[0] = FrameId::FREE;
+        }
+        passes
+    }
+
+    #[inline(always)]
+    fn is_empty(&self) -> bool {
+        self.ids[0].0 | self.crowded == 0
+    }
+
+    #[inline(always)]
+    pub fn enter(&mut self, core: &impl Core, id: FrameId) {
+        self.totals.entries += 1;
+        // The usual case gets code of its own, in which the frame's place is a constant.
+        if self.is_empty() {
+            self.open(core, 0, id);
+        } else {
+            let frame = self.make_room(id);
+            self.open(core, frame, id);
+        }
+    }
+
+    #[inline(always)]
+    fn open(&mut self, core: &impl Core, frame: usize, id: FrameId) {
+        self.ids[frame] = id;
+        if core.is_sampled() && !core.draws(&self.countdown) {
+            self.starts[frame] = Start::PASSED_OVER;
+            return;
+        }
+        if core.has_windows() {
+            let (start, odds) = core.open_window().unwrap_or_default();
+            self.windows[frame] = OpenWindow { start, odds, exits_at_entry: self.exits as u32 };
+        }
+        let turn = if core.is_rotating() { core.turn().into() } else { 0 };
+        self.starts[frame] = Start(turn);
+        each_event!(core, turn, |event| {
+            let count = core.read(event);
+            if !is_count(count) {
+                self.starts[frame] = Start::UNREADABLE;
+                return;
+            }
+            self.columns[event].at_entry[frame] = count;
+        });
+    }
+
+    #[inline(always)]
+    pub fn exit(&mut self, core: &impl Core, id: FrameId) {
+        if core.is_sampled() && self.pass_exit(id) {
+            self.exits += 1;
+            return;
+        }
+        let turn = if core.is_rotating() { core.turn().into() } else { 0 };
+        // Zeroing this would be charged to the target.
+        let mut end = [const { MaybeUninit::uninit() }; MAX_EVENTS];
+        let end = read_all(core, turn, &mut end);
+        if self.last_exit == id && self.ids[0] == id {
+            self.note_exit(core, id);
+            self.close(core, 0, true, turn, end);
+            return;
+        }
+        let is_certain = self.last_exit == id;
+        self.note_exit(core, id);
+        match self.find(id) {
+            Some(frame) => self.close(core, frame, is_certain, turn, end),
+            None => self.totals.unmatched += 1,
+        }
+    }
+
+    #[inline(always)]
+    fn close(
+        &mut self,
+        core: &impl Core,
+        frame: usize,
+        is_certain: bool,
+        turn: u64,
+        end: Option<&End>,
+    ) {
+        let start = self.starts[frame];
+        if let Some(end) = end.filter(|_| start == Start(turn)) {
+            self.charge(core, frame, is_certain, turn, end);
+        } else if start == Start::UNREADABLE || start == Start(turn) {
+            self.totals.read_errors += 1;
+        } else {
+            self.totals.passed_over += 1;
+        }
+        if core.has_windows() && start != Start::PASSED_OVER {
+            let OpenWindow { start, odds, exits_at_entry } = self.windows[frame];
+            // A window around another call would claim that call's samples.
+            if start != 0 && exits_at_entry.wrapping_add(1) == self.exits as u32 {
+                core.close_window(start, odds);
+            }
+        }
+        // An entry may take the frame as soon as it is free.
+        compiler_fence(Ordering::SeqCst);
+        self.ids[frame] = FrameId::FREE;
+    }
+
+    #[inline(always)]
+    fn note_exit(&mut self, core: &impl Core, id: FrameId) {
+        self.last_exit = id;
+        if core.has_windows() {
+            self.exits += 1;
+        }
+        // From here on, an entry that interrupts us spares this call's frame.
+        compiler_fence(Ordering::SeqCst);
+    }
+
+    #[inline(always)]
+    fn charge(&mut self, core: &impl Core, frame: usize, certain: bool, turn: u64, end: &End) {
+        *if certain { &mut self.totals.certain } else { &mut self.totals.doubtful } += 1;
+        let (histogram, mut value) = (core.histogram(), 0u64);
+        each_event!(core, turn, |event| {
+            let column = &mut self.columns[event];
+            #[expect(unsafe_code, reason = "the buffer is not zeroed")]
+            // SAFETY: `read_all` has succeeded for the same events.
+            let spent = unsafe { end[event].assume_init() }.wrapping_sub(column.at_entry[frame]);
+            let sum = if certain { &mut column.certain } else { &mut column.doubtful };
+            sum.count = sum.count.wrapping_add(spent);
+            if core.is_sampled() {
+                let [low, high] = square(spent);
+                sum.squares = [sum.squares[0].wrapping_add(low), sum.squares[1].wrapping_add(high)];
+            }
+            if histogram.is_some_and(|tuning| tuning.histogram & (1 << event) != 0) {
+                value = value.wrapping_add(spent);
+            }
+        });
+        if let Some(tuning) = histogram.filter(|tuning| tuning.histogram != 0) {
+            core.record(Tuning::correct(value, tuning.costs[crate::threads::inside_lane(0)]));
+        }
+    }
+
+    #[inline(always)]
+    fn make_room(&mut self, id: FrameId) -> usize {
+        let frame = if let Some(stale) = self.find(id) {
+            self.totals.abandoned += 1;
             stale
         } else if let Some(free) = self.find(FrameId::FREE) {
             free
         } else {
-            totals.evicted += 1;
-            self.victim(totals.evicted)
+            self.totals.evicted += 1;
+            // The frames take turns, so that stale ones cannot stay for ever.
+            let victim = self.totals.evicted as usize % CAPACITY;
+            if self.ids[victim] == self.last_exit { (victim + 1) % CAPACITY } else { victim }
         };
-        self.ids[slot] = id;
-        let frame = &mut self.slots[slot];
-        frame.exits_at_entry = self.exits;
+        // Or the compiler would use `id` for one of these, and the verifier knows that as a pointer.
+        compiler_fence(Ordering::SeqCst);
+        self.crowded = self.ids[1..].iter().fold(frame as u64, |any, id| any | id.0);
         frame
     }
 
-    /// Closes the frame of a call, and charges it the counts up to `end`.
-    ///
-    /// Returns the start and odds of the call's window, if it has one and no other call ended
-    /// inside it. A window around another call would claim that call's samples.
-    #[inline]
-    pub fn exit(
-        &mut self,
-        id: FrameId,
-        end: Option<&[Reading]>,
-        totals: &mut Totals,
-    ) -> Option<(u64, Odds)> {
-        let certain = self.last_exit == id;
-        let earlier_exits = self.exits;
-        self.last_exit = id;
-        self.exits += 1;
-        // From here on, an entry that interrupts us spares this frame.
-        compiler_fence(Ordering::SeqCst);
-
-        let Some(slot) = self.find(id) else {
-            totals.unmatched += 1;
-            return None;
-        };
-        let frame = &self.slots[slot];
-        match end {
-            Some(end) if frame.unreadable == 0 => {
-                let sums = if certain { &mut totals.certain } else { &mut totals.doubtful };
-                sums.calls += 1;
-                for ((sum, start), end) in sums.events.iter_mut().zip(&frame.start).zip(end) {
-                    *sum += end.since(*start);
-                }
-            }
-            _ => totals.read_errors += 1,
-        }
-        let window = (frame.window_start != 0 && frame.exits_at_entry == earlier_exits)
-            .then_some((frame.window_start, frame.window_odds));
-
-        // An entry may take the slot as soon as it is free.
-        compiler_fence(Ordering::SeqCst);
-        self.ids[slot] = FrameId::FREE;
-        window
-    }
-
-    #[inline]
+    #[inline(always)]
     fn find(&self, id: FrameId) -> Option<usize> {
         self.ids.iter().position(|&open| open == id)
     }
+}
 
-    /// Takes the slots in turn, so that stale frames cannot stay for ever.
-    #[inline]
-    fn victim(&self, evictions: u64) -> usize {
-        let slot = evictions as usize % CAPACITY;
-        if self.ids[slot] == self.last_exit { (slot + 1) % CAPACITY } else { slot }
-    }
+type End = [MaybeUninit<u64>; MAX_EVENTS];
+
+/// Gives nothing if a read fails.
+#[inline(always)]
+fn read_all<'a>(core: &impl Core, turn: u64, end: &'a mut End) -> Option<&'a End> {
+    each_event!(core, turn, |event| {
+        is_count(*end[event].write(core.read(event))).then_some(())?;
+    });
+    Some(end)
 }

@@ -1,4 +1,6 @@
-//! What the probes and the agent exchange through maps.
+//! What the probes of both accountings exchange with the agent.
+
+use crate::threads::MAX_PROBE_LANES;
 
 /// How many events one probe pair reads. The exit probe holds them all on its 512-byte stack.
 pub const MAX_EVENTS: usize = 16;
@@ -9,17 +11,50 @@ pub const NESTED_CALLS: u32 = 16;
 /// The size of the ring of windows, which holds a quarter of a second of their budget.
 pub const WINDOW_RING_BYTES: u32 = 1 << 20;
 
+/// A probe gets a setting from an instruction that sets a register to this plus the setting's
+/// offset. The agent puts the value there before it loads the probe, and so the verifier removes
+/// the paths that it rules out.
+pub const SETTING_PLACEHOLDER: u32 = 0x5e77_1000;
+
 shared! {
-    /// Fixed before a probe pair is loaded, so the verifier removes the paths it rules out.
-    pub struct Settings {
-        /// The target's index in the shared maps.
-        pub slot: u32,
+    /// What a run's probes do. Each field but the first is a flag.
+    pub struct Features {
         /// How many counters each CPU has.
         pub events: u32,
-        /// Non-zero to read enabled and running times along with the counts.
-        pub timed: u32,
-        /// Non-zero to log call windows.
+        /// Some calls log a window.
         pub windows: u32,
+        /// Counters are read on only some calls.
+        pub sampled: u32,
+        /// How many that is changes in mid-run.
+        pub steered: u32,
+        pub histogram: u32,
+    }
+
+    /// The settings of a probe pair that accounts by CPU.
+    pub struct Settings {
+        /// At the start of both accountings' settings.
+        pub features: Features,
+        /// The target's index in the shared maps.
+        pub slot: u32,
+        /// Non-zero if counters take turns.
+        pub rotating: u32,
+        /// Non-zero if they do not, and all flags of the features are zero.
+        pub lean: u32,
+        /// Non-zero if calls are sampled, with a fixed N and no windows.
+        pub quick: u32,
+        /// The target's map has a row for each CPU number below this.
+        pub cpus: u32,
+        pub row_bytes: u32,
+    }
+
+    /// What differs between CPUs, and changes in mid-run.
+    pub struct Tuning {
+        /// A bit for each counter whose turn it is.
+        pub turn: u32,
+        /// A bit for each counter that goes into the histogram.
+        pub histogram: u32,
+        /// What each kind of probe adds to those, in units of [`Tuning::COST_UNIT`].
+        pub costs: [i64; MAX_PROBE_LANES],
     }
 
     /// A counter's value, laid out as `struct bpf_perf_event_value`. Times are in nanoseconds.
@@ -27,33 +62,6 @@ shared! {
         pub count: u64,
         pub enabled: u64,
         pub running: u64,
-    }
-
-    /// Exit minus entry for each event, summed over some calls.
-    pub struct Sums {
-        pub calls: u64,
-        pub events: [Reading; MAX_EVENTS],
-    }
-
-    /// What happened to one target on one CPU. Every field only grows.
-    ///
-    /// Each field is written by one of the two probes only, and the kernel never lets a probe
-    /// interrupt itself, so no update needs to be atomic.
-    pub struct Totals {
-        /// Runs of the entry probe.
-        pub entries: u64,
-        /// Frames found still open by a later call at the same address: their exit was skipped.
-        pub abandoned: u64,
-        /// Open frames given up to make room.
-        pub evicted: u64,
-        /// Exits that found no frame.
-        pub unmatched: u64,
-        /// Calls for which a counter could not be read.
-        pub read_errors: u64,
-        /// Calls whose entry and exit provably belong together.
-        pub certain: Sums,
-        /// Calls that are paired rightly unless the kernel skipped probes: see [`crate::Vetting`].
-        pub doubtful: Sums,
     }
 
     /// The chance that a call logs its window.
@@ -74,6 +82,25 @@ shared! {
     }
 }
 
+impl Tuning {
+    /// How many units make one event.
+    pub const COST_UNIT: i64 = 256;
+
+    /// What is left of a call's `reading` without a `cost` in those units.
+    #[inline]
+    pub fn correct(reading: u64, cost: i64) -> u64 {
+        let rounded = cost.wrapping_add(Self::COST_UNIT / 2) >> Self::COST_UNIT.ilog2();
+        reading.cast_signed().wrapping_sub(rounded).max(0).cast_unsigned()
+    }
+}
+
+/// A read gives an error in place of the count, as when a pinned group has lost its counters. An
+/// `Option` would leave a register undefined, which the verifier does not let a probe copy.
+#[inline(always)]
+pub fn is_count(read: u64) -> bool {
+    read.cast_signed() >= 0
+}
+
 impl Reading {
     #[must_use]
     pub fn since(self, earlier: Self) -> Self {
@@ -90,37 +117,6 @@ impl core::ops::AddAssign for Reading {
         self.count = self.count.wrapping_add(other.count);
         self.enabled = self.enabled.wrapping_add(other.enabled);
         self.running = self.running.wrapping_add(other.running);
-    }
-}
-
-impl Sums {
-    fn since(&self, earlier: &Self) -> Self {
-        Self {
-            calls: self.calls - earlier.calls,
-            events: core::array::from_fn(|i| self.events[i].since(earlier.events[i])),
-        }
-    }
-
-    pub(crate) fn add(&mut self, other: &Self) {
-        self.calls += other.calls;
-        for (sum, reading) in self.events.iter_mut().zip(other.events) {
-            *sum += reading;
-        }
-    }
-}
-
-impl Totals {
-    #[must_use]
-    pub fn since(&self, earlier: &Self) -> Self {
-        Self {
-            entries: self.entries - earlier.entries,
-            abandoned: self.abandoned - earlier.abandoned,
-            evicted: self.evicted - earlier.evicted,
-            unmatched: self.unmatched - earlier.unmatched,
-            read_errors: self.read_errors - earlier.read_errors,
-            certain: self.certain.since(&earlier.certain),
-            doubtful: self.doubtful.since(&earlier.doubtful),
-        }
     }
 }
 

@@ -4,6 +4,7 @@
 //! Internal to spe-agent: nothing here is a stable interface.
 
 #![cfg_attr(not(test), no_std)]
+#![expect(clippy::inline_always, reason = "a BPF function takes five arguments and returns one")]
 
 /// Declares types that cross the kernel boundary as plain bytes.
 macro_rules! shared {
@@ -21,13 +22,18 @@ macro_rules! shared {
     )*};
 }
 
+mod buckets;
 mod frames;
 mod layout;
+mod sampling;
 mod settle;
 pub mod threads;
 
-pub use frames::{Frame, FrameId, Frames};
+pub use buckets::{BUCKETS, Buckets, bucket_of, values_of};
+pub use frames::{Calls, Column, Core, FrameId};
 pub use layout::{
-    MAX_EVENTS, NESTED_CALLS, Odds, Reading, Settings, Sums, Totals, WINDOW_RING_BYTES, Window,
+    Features, MAX_EVENTS, NESTED_CALLS, Odds, Reading, SETTING_PLACEHOLDER, Settings, Tuning,
+    WINDOW_RING_BYTES, Window, is_count,
 };
-pub use settle::{Settled, Skips, Vetting};
+pub use sampling::{Dice, draws, square, sum_of_squares};
+pub use settle::{Settled, Skips, Sum, Totals, Vetting};

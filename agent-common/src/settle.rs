@@ -1,6 +1,36 @@
 //! From what the probes saw and what the kernel skipped, to calls measured and calls lost.
 
-use crate::{Sums, Totals};
+shared! {
+    /// What happened to one target on one CPU. Every field only grows.
+    ///
+    /// Each field is written by one of the two probes only, and the kernel never lets a probe
+    /// interrupt itself, so no update needs to be atomic.
+    pub struct Totals {
+        /// Runs of the entry probe.
+        pub entries: u64,
+        /// Frames found still open by a later call at the same address: their exit was skipped.
+        pub abandoned: u64,
+        /// Open frames given up to make room.
+        pub evicted: u64,
+        /// Exits that found no frame.
+        pub unmatched: u64,
+        /// Calls for which a counter could not be read.
+        pub read_errors: u64,
+        /// Calls that were not drawn, or during which other counters took their turn.
+        pub passed_over: u64,
+        /// Measured calls whose entry and exit provably belong together.
+        pub certain: u64,
+        /// Measured calls that are paired rightly unless the kernel skipped probes: see [`Vetting`].
+        pub doubtful: u64,
+    }
+
+    /// One event's exit minus entry, summed over some calls.
+    pub struct Sum {
+        pub count: u64,
+        /// Of [`crate::square`], if calls are sampled.
+        pub squares: [u64; 2],
+    }
+}
 
 /// Runs of a target's probes that the kernel skipped: their `recursion_misses`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -13,13 +43,6 @@ impl core::ops::AddAssign for Skips {
     fn add_assign(&mut self, other: Self) {
         self.entries += other.entries;
         self.exits += other.exits;
-    }
-}
-
-impl Skips {
-    #[must_use]
-    pub fn since(self, earlier: Self) -> Self {
-        Self { entries: self.entries - earlier.entries, exits: self.exits - earlier.exits }
     }
 }
 
@@ -51,7 +74,7 @@ pub struct Settled {
     pub entries: u64,
     /// Calls that the exit probe saw and could not measure.
     pub unmeasured: u64,
-    pub measured: Sums,
+    pub measured: u64,
     /// The skips that left a trace on this CPU. The kernel's own count is complete, but it is
     /// one figure for all CPUs.
     pub witnessed: Skips,
@@ -66,9 +89,9 @@ impl Totals {
             witnessed: Skips { entries: self.exits_without_entry(), exits: self.abandoned },
         };
         if trust_doubtful {
-            settled.measured.add(&self.doubtful);
+            settled.measured += self.doubtful;
         } else {
-            settled.unmeasured += self.doubtful.calls;
+            settled.unmeasured += self.doubtful;
         }
         settled
     }

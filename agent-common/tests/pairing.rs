@@ -1,7 +1,56 @@
 //! Runs the probes' accounting under a model of the kernel's trampoline, with any interleaving.
 
-use agent_common::{FrameId, Frames, Reading, Skips, Totals, Vetting};
+use std::cell::{Cell, RefCell};
+
+use agent_common::{Calls, Core, FrameId, Odds, Skips, Totals, Tuning, Vetting};
 use proptest::prelude::*;
+
+/// What a probe finds in the kernel. There are two events, which read the same.
+#[derive(Default)]
+struct Kernel {
+    counter: Cell<u64>,
+    /// If calls are sampled, the gap that every draw gives.
+    gap: Option<u64>,
+    turn: Cell<Option<u32>>,
+    clock: Option<Cell<u64>>,
+    windows: RefCell<Vec<u64>>,
+}
+
+impl Core for Kernel {
+    fn events(&self) -> usize {
+        2
+    }
+    fn is_sampled(&self) -> bool {
+        self.gap.is_some()
+    }
+    fn draws(&self, countdown: &Cell<u64>) -> bool {
+        let left = countdown.get();
+        countdown.set(if left > 1 { left - 1 } else { self.gap.unwrap() });
+        left <= 1
+    }
+    fn has_windows(&self) -> bool {
+        self.clock.is_some()
+    }
+    fn is_rotating(&self) -> bool {
+        self.turn.get().is_some()
+    }
+    fn turn(&self) -> u32 {
+        self.turn.get().unwrap()
+    }
+    fn read(&self, _: usize) -> u64 {
+        self.counter.get()
+    }
+    fn open_window(&self) -> Option<(u64, Odds)> {
+        self.clock.as_ref().map(|clock| (clock.replace(clock.get() + 10), Odds::ALWAYS))
+    }
+    fn close_window(&self, start: u64, _: Odds) {
+        self.windows.borrow_mut().push(start);
+    }
+    fn histogram(&self) -> Option<&Tuning> {
+        None
+    }
+    fn record(&self, _: u64) {}
+}
 
 /// A call passes through these in order, and can be preempted between any two.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -26,8 +75,8 @@ struct Task {
 /// adds exactly 1 and a wrong pair adds noise.
 #[derive(Default)]
 struct Cpu {
-    frames: Frames,
-    totals: Totals,
+    kernel: Kernel,
+    probes: Calls,
     skips: Skips,
     in_entry: bool,
     in_exit: bool,
@@ -35,18 +84,32 @@ struct Cpu {
     tasks: [Task; 12],
 }
 
-fn counter(count: u64) -> Reading {
-    Reading { count, ..Reading::default() }
-}
-
 impl Cpu {
+    fn enter(&mut self, id: u64, counter: u64) {
+        self.kernel.counter.set(counter);
+        if self.kernel.gap.is_none() || !self.probes.pass_entry(FrameId(id)) {
+            self.probes.enter(&self.kernel, FrameId(id));
+        }
+    }
+
+    fn exit(&mut self, id: u64, counter: u64) {
+        self.kernel.counter.set(counter);
+        self.probes.exit(&self.kernel, FrameId(id));
+    }
+
+    /// One event's sum over the calls that are measured.
+    fn sum(&self, event: usize) -> u64 {
+        let column = self.probes.columns[event];
+        column.certain.count.wrapping_add(if self.trusted() { column.doubtful.count } else { 0 })
+    }
+
     fn step(&mut self, index: usize) {
-        let id = FrameId(0x1000 * (index as u64 + 1));
-        let task = &mut self.tasks[index];
+        let (id, mut task) = (0x1000 * (index as u64 + 1), self.tasks[index]);
         task.step = match task.step {
             Step::GuardEntry => {
                 self.calls += 1;
-                task.token = self.calls.pow(3).wrapping_mul(0x9e37_79b9_7f4a_7c15).swap_bytes();
+                task.token =
+                    self.calls.pow(3).wrapping_mul(0x9e37_79b9_7f4a_7c15).swap_bytes() >> 2;
                 if std::mem::replace(&mut self.in_entry, true) {
                     self.skips.entries += 1;
                     Step::GuardExit
@@ -55,7 +118,7 @@ impl Cpu {
                 }
             }
             Step::Entry => {
-                self.frames.enter(id, &mut self.totals).start[0] = counter(task.token);
+                self.enter(id, task.token);
                 Step::ReleaseEntry
             }
             Step::ReleaseEntry => {
@@ -71,8 +134,7 @@ impl Cpu {
                 }
             }
             Step::Exit => {
-                let end = [counter(task.token.wrapping_add(1))];
-                self.frames.exit(id, Some(&end), &mut self.totals);
+                self.exit(id, task.token + 1);
                 Step::ReleaseExit
             }
             Step::ReleaseExit => {
@@ -80,6 +142,7 @@ impl Cpu {
                 Step::GuardEntry
             }
         };
+        self.tasks[index] = task;
     }
 
     fn run_to(&mut self, index: usize, step: Step) {
@@ -98,7 +161,7 @@ impl Cpu {
     }
 
     fn trusted(&self) -> bool {
-        Vetting::default().trusts(self.totals.exits_without_entry(), self.skips)
+        Vetting::default().trusts(self.probes.totals.exits_without_entry(), self.skips)
     }
 }
 
@@ -110,17 +173,18 @@ proptest! {
     #![proptest_config(ProptestConfig::with_cases(3000))]
 
     #[test]
-    fn no_interleaving_pairs_wrongly_or_drops_a_call(schedule in schedules()) {
-        let mut cpu = Cpu::default();
+    fn no_interleaving_pairs_wrongly_or_drops_a_call(schedule in schedules(), gap in prop::option::of(1..4u64)) {
+        let mut cpu = Cpu { kernel: Kernel { gap, ..Kernel::default() }, ..Cpu::default() };
         for task in schedule {
             cpu.step(task);
         }
         cpu.finish();
 
-        let settled = cpu.totals.settle(cpu.trusted());
-        prop_assert_eq!(settled.measured.events[0].count, settled.measured.calls);
+        let settled = cpu.probes.totals.settle(cpu.trusted());
+        prop_assert_eq!(cpu.sum(0), settled.measured);
         prop_assert_eq!(settled.entries + cpu.skips.entries, cpu.calls);
-        prop_assert_eq!(settled.measured.calls + settled.unmeasured + cpu.skips.exits, cpu.calls);
+        let passed_over = cpu.probes.totals.passed_over;
+        prop_assert_eq!(settled.measured + passed_over + settled.unmeasured + cpu.skips.exits, cpu.calls);
     }
 }
 
@@ -134,8 +198,10 @@ fn a_stale_frame_met_by_a_skipped_entry_is_thrown_out() {
     cpu.finish();
 
     assert_eq!(cpu.skips, Skips { entries: 1, exits: 1 });
-    let doubtful = cpu.totals.doubtful;
-    assert_ne!(doubtful.events[0].count, doubtful.calls, "the trap did not spring");
+    assert_ne!(
+        cpu.probes.columns[0].doubtful.count, cpu.probes.totals.doubtful,
+        "the trap did not spring"
+    );
     assert!(!cpu.trusted());
 }
 
@@ -148,8 +214,8 @@ fn overlapping_calls_are_all_measured_in_any_order() {
     for task in [3, 0, 7, 1, 6, 2, 5, 4] {
         cpu.run_to(task, Step::GuardEntry);
     }
-    let settled = cpu.totals.settle(cpu.trusted());
-    assert_eq!((settled.measured.calls, settled.measured.events[0].count), (8, 8));
+    let settled = cpu.probes.totals.settle(cpu.trusted());
+    assert_eq!((settled.measured, cpu.sum(0)), (8, 8));
 }
 
 #[test]
@@ -159,8 +225,8 @@ fn a_ninth_call_in_flight_costs_one_measurement() {
         cpu.run_to(task, Step::GuardExit);
     }
     cpu.finish();
-    let settled = cpu.totals.settle(cpu.trusted());
-    assert_eq!((settled.entries, settled.measured.calls, settled.unmeasured), (9, 8, 1));
+    let settled = cpu.probes.totals.settle(cpu.trusted());
+    assert_eq!((settled.entries, settled.measured, settled.unmeasured), (9, 8, 1));
     assert_eq!(settled.witnessed, Skips::default());
 }
 
@@ -175,30 +241,36 @@ fn a_late_unmatched_exit_does_not_excuse_the_next_skip() {
 }
 
 #[test]
-fn frames_owned_by_a_task_follow_it_to_another_cpu() {
-    let (mut frames, mut first, mut second) = <(Frames, Totals, Totals)>::default();
-    frames.enter(FrameId(8), &mut first).start[0] = counter(100);
-    frames.exit(FrameId(8), Some(&[counter(130)]), &mut second);
-    assert_eq!(first.entries, 1);
-    assert_eq!(second.settle(true).measured.events[0].count, 30);
+fn a_failed_read_at_either_end_is_a_lost_call() {
+    const BUSY: u64 = -16i64 as u64;
+    let mut cpu = Cpu::default();
+    for [start, end] in [[BUSY, 5], [5, BUSY]] {
+        cpu.enter(8, start);
+        cpu.exit(8, end);
+    }
+    let settled = cpu.probes.totals.settle(true);
+    assert_eq!((settled.measured, settled.unmeasured), (0, 2));
 }
 
 #[test]
-fn a_failed_read_at_either_end_is_a_lost_call() {
-    let (mut frames, mut totals) = <(Frames, Totals)>::default();
-    frames.enter(FrameId(8), &mut totals).unreadable = 1;
-    frames.exit(FrameId(8), Some(&[counter(5)]), &mut totals);
-    frames.enter(FrameId(8), &mut totals).unreadable = 0;
-    frames.exit(FrameId(8), None, &mut totals);
-    let settled = totals.settle(true);
-    assert_eq!((settled.measured.calls, settled.unmeasured), (0, 2));
+fn a_call_is_measured_for_the_counters_whose_turn_lasts_through_it() {
+    let mut cpu = Cpu::default();
+    for ([first, second], cost) in [([1, 1], 3), ([1, 2], 50), ([2, 2], 700)] {
+        cpu.kernel.turn.set(Some(first));
+        cpu.enter(8, 1000);
+        cpu.kernel.turn.set(Some(second));
+        cpu.exit(8, 1000 + cost);
+    }
+    assert_eq!([cpu.sum(0), cpu.sum(1), cpu.probes.totals.passed_over], [3, 700, 1]);
 }
 
 #[test]
 fn only_the_inner_of_two_nested_calls_logs_a_window() {
-    let (mut frames, mut totals) = <(Frames, Totals)>::default();
-    frames.enter(FrameId(8), &mut totals).window_start = 10;
-    frames.enter(FrameId(16), &mut totals).window_start = 20;
-    let mut exit = |id| frames.exit(FrameId(id), Some(&[]), &mut totals).map(|(start, _)| start);
-    assert_eq!((exit(16), exit(8)), (Some(20), None));
+    let mut cpu = Cpu::default();
+    cpu.kernel.clock = Some(Cell::new(10));
+    cpu.enter(8, 0);
+    cpu.enter(16, 0);
+    cpu.exit(16, 0);
+    cpu.exit(8, 0);
+    assert_eq!(*cpu.kernel.windows.borrow(), [20]);
 }

@@ -7,19 +7,22 @@ use std::{
 };
 
 use agent_common::{
-    Odds, Reading,
+    Odds, Reading, Tuning,
     threads::{
         self, CallKey, EdgeKind, Host, MAX_DEPTH, Mark, Role, Shape, Site, Sweep, Task, Thread,
-        ThreadFrame, ThreadTotals,
+        ThreadCalls, ThreadFrame, ThreadTotals, inside_lane, outside_lane,
     },
 };
 use proptest::prelude::*;
 
 const CPUS: usize = 2;
 const SLOTS: usize = 3;
-const SHAPE: Shape = Shape { events: 2, timed: 0, wall: 0b10, hooks: 1 };
+const SHAPE: Shape = Shape { events: 2, is_timed: false, is_sampled: true, wall: 0b10, hooks: 1 };
+/// Lanes.
 const WORK: usize = 0;
-const WALL: usize = 1;
+const PAUSED: usize = 1;
+const WALL: usize = 2;
+const PROBES: usize = 4;
 
 #[derive(Default)]
 struct Machine {
@@ -32,7 +35,13 @@ struct Machine {
     /// Leaked, since the accounting holds references across changes to the maps.
     threads: RefCell<HashMap<Task, &'static Thread>>,
     frames: RefCell<HashMap<(Task, u64), &'static ThreadFrame>>,
-    totals: [ThreadTotals<Cell<u64>>; SLOTS],
+    totals: [ThreadTotals; SLOTS],
+    /// Whether the next calls are not to be drawn.
+    passes_over: Cell<bool>,
+    /// What a probe spends on each frame that it adds or removes.
+    probe_work: u64,
+    tuning: Option<Tuning>,
+    recorded: RefCell<Vec<u64>>,
 }
 
 impl Host for Machine {
@@ -42,8 +51,8 @@ impl Host for Machine {
     fn cpu(&self) -> u32 {
         self.cpu.get() as u32
     }
-    fn read(&self, _: usize) -> Option<Reading> {
-        Some(Reading { count: self.counters[self.cpu.get()].get(), ..Reading::default() })
+    fn read(&self, _: usize) -> Reading {
+        Reading { count: self.counters[self.cpu.get()].get(), ..Reading::default() }
     }
     fn now(&self) -> u64 {
         self.clock.get()
@@ -66,13 +75,27 @@ impl Host for Machine {
     }
     fn add_frame(&self, key: CallKey) -> Option<&ThreadFrame> {
         (self.frames.borrow().len() < self.room_for_frames).then_some(())?;
+        self.work(self.probe_work);
         self.frames.borrow_mut().insert((key.task, key.depth), Box::leak(Box::default()));
         self.frame(key)
     }
     fn remove_frame(&self, key: CallKey) {
+        self.work(self.probe_work);
         self.frames.borrow_mut().remove(&(key.task, key.depth));
     }
-    fn totals(&self, slot: u32, _: u32) -> Option<&ThreadTotals<Cell<u64>>> {
+    fn admits(&self, _: u32) -> bool {
+        true
+    }
+    fn draws(&self, _: u32, _: &Cell<u64>) -> bool {
+        !self.passes_over.get()
+    }
+    fn histogram(&self) -> Option<&Tuning> {
+        self.tuning.as_ref()
+    }
+    fn record(&self, _: u32, _: u32, value: u64) {
+        self.recorded.borrow_mut().push(value);
+    }
+    fn totals(&self, slot: u32, _: u32) -> Option<&ThreadTotals> {
         self.totals.get(slot as usize)
     }
     fn add(&self, total: &Cell<u64>, amount: u64) {
@@ -107,8 +130,9 @@ impl Machine {
 
     /// Entries, lost calls, calls that the sums cover, and one lane's total and self.
     fn figures(&self, slot: usize, lane: usize) -> [u64; 5] {
-        let ThreadTotals { entries, lost, observed, total, own, .. } = &self.totals[slot];
-        [entries, lost, observed, &total[lane], &own[lane]].map(Cell::get)
+        let ThreadCalls { entries, lost, observed, .. } = &self.totals[slot].calls;
+        let [total, own] = &self.totals[slot].sums[lane];
+        [entries, lost, observed, total, own].map(Cell::get)
     }
 
     fn is_clean(&self) -> bool {
@@ -202,7 +226,7 @@ proptest! {
             let lost = made().filter(|call| !call.returned).count() as u64;
             let [entries, lost_calls, covered, charged, charged_own] = machine.figures(slot, WORK);
             prop_assert_eq!([entries, lost_calls, charged, charged_own], [made().count() as u64, lost, total, own]);
-            prop_assert_eq!(covered + machine.totals[slot].unobserved.get(), entries);
+            prop_assert_eq!(covered + machine.totals[slot].calls.unobserved.get(), entries);
         }
     }
 }
@@ -230,8 +254,8 @@ fn recursion_beyond_the_frames_is_measured_by_its_outer_calls() {
     }
     marks().rev().for_each(|mark| _ = machine.exit(0, Role::empty(), mark));
     assert_eq!(machine.figures(0, WORK), [1000, 0, 1000, 3000, 3000]);
-    assert_eq!(machine.figures(0, SHAPE.inside(0))[3], 1000);
-    assert_eq!(machine.figures(0, SHAPE.outside(0))[3], 999);
+    assert_eq!(machine.figures(0, PROBES + inside_lane(0))[3], 1000);
+    assert_eq!(machine.figures(0, PROBES + outside_lane(0))[3], 999);
     assert!(machine.is_clean());
 }
 
@@ -240,7 +264,7 @@ fn a_call_without_room_is_lost_and_leaves_nothing_behind() {
     let machine = Machine::new(0);
     machine.enter(0, Role::empty(), Mark::user(0x8000, 1));
     assert_eq!(
-        (machine.figures(0, WORK), machine.totals[0].crowded_out.get()),
+        (machine.figures(0, WORK), machine.totals[0].calls.crowded_out.get()),
         ([1, 1, 0, 0, 0], 1)
     );
     assert!(machine.is_clean());
@@ -291,4 +315,53 @@ fn a_frame_whose_exit_was_skipped_does_not_pass_for_an_outer_call() {
     // This call's entry is skipped.
     assert!(!machine.exit(0, Role::SEALED, first));
     assert_eq!(machine.figures(0, WORK)[..3], [2, 1, 1]);
+}
+
+/// Target 0 works for 100 around two calls of target 1, which work for 7 each.
+fn nest(machine: &Machine, outer_is_drawn: bool, inner_are_drawn: [bool; 2]) {
+    let (outer, inner) = (Mark::user(0x8000, 1), Mark::user(0x7000, 1));
+    machine.passes_over.set(!outer_is_drawn);
+    machine.enter(0, Role::empty(), outer);
+    machine.work(100);
+    for is_drawn in inner_are_drawn {
+        machine.passes_over.set(!is_drawn);
+        machine.enter(1, Role::empty(), inner);
+        machine.work(7);
+        machine.exit(1, Role::empty(), inner);
+    }
+    machine.exit(0, Role::empty(), outer);
+    assert!(machine.is_clean());
+}
+
+#[test]
+fn inner_probes_measure_their_own_work() {
+    let mut tuning = Tuning { histogram: 1, ..Tuning::default() };
+    tuning.costs[outside_lane(0)] = 2 * Tuning::COST_UNIT;
+    let machine = Machine { probe_work: 1000, tuning: Some(tuning), ..Machine::new(9) };
+    nest(&machine, true, [true; 2]);
+    assert_eq!([WORK, PAUSED].map(|lane| machine.figures(0, lane)[3]), [4114, 4000]);
+    assert_eq!([WORK, PAUSED].map(|lane| machine.figures(1, lane)[3]), [14, 0]);
+    assert_eq!(*machine.recorded.borrow(), [7, 7, 110]);
+}
+
+#[test]
+fn a_call_is_charged_only_if_it_was_drawn_itself() {
+    let machine = Machine::new(9);
+    nest(&machine, true, [false, true]);
+    nest(&machine, false, [true, false]);
+    assert_eq!(
+        [0, 1].map(|slot| machine.figures(slot, WORK)),
+        [[2, 0, 1, 114, 100], [4, 0, 2, 14, 14]]
+    );
+    let ThreadCalls { passed_over, unframed, .. } = &machine.totals[1].calls;
+    assert_eq!([passed_over, unframed].map(Cell::get), [1, 1]);
+}
+
+#[test]
+fn a_loop_head_begins_no_call_in_one_that_was_not_drawn() {
+    let (machine, mark) = (Machine::new(9), Mark::user(0x8000, 1));
+    machine.passes_over.set(true);
+    (0..7).for_each(|_| machine.enter(0, Role::REPEATS, mark));
+    machine.exit(0, Role::empty(), mark);
+    assert_eq!(machine.figures(0, WORK), [1, 0, 0, 0, 0]);
 }

@@ -1,48 +1,47 @@
-//! Reads one of this CPU's perf counters.
+//! Reads this CPU's perf counters.
 
-use core::{mem::MaybeUninit, ptr};
+use core::mem::transmute;
 
-use agent_common::Reading;
+use agent_common::{Features, Tuning};
 use aya_ebpf::{
-    btf_maps::PerfEventArray,
-    helpers::generated::{
-        bpf_get_smp_processor_id, bpf_perf_event_read, bpf_perf_event_read_value,
-    },
+    bindings::bpf_func_id::BPF_FUNC_get_smp_processor_id,
+    btf_maps::{PerCpuArray, PerfEventArray},
+    helpers::generated::bpf_perf_event_read,
     macros::btf_map,
 };
 
-const MAX_ERRNO: i64 = 4095;
-
-/// Indexed by `cpu * events + event`.
 #[btf_map]
-static COUNTERS: PerfEventArray = PerfEventArray::new();
+pub static COUNTERS: PerfEventArray = PerfEventArray::new();
+#[btf_map]
+static TUNING: PerCpuArray<Tuning, 1> = PerCpuArray::new();
 
-#[inline]
+#[inline(always)]
 pub fn cpu() -> u32 {
-    // SAFETY: the helper has no preconditions.
-    unsafe { bpf_get_smp_processor_id() }
+    wide_cpu() as u32
 }
 
-#[inline]
-pub fn counter(index: u64, timed: bool, into: &mut MaybeUninit<Reading>) -> Option<()> {
-    let map = ptr::from_ref(&COUNTERS).cast_mut().cast();
-    if timed {
-        let size = size_of::<Reading>() as u32;
-        // SAFETY: `Reading` has the layout that the helper fills in.
-        let error =
-            unsafe { bpf_perf_event_read_value(map, index, into.as_mut_ptr().cast(), size) };
-        (error == 0).then_some(())
-    } else {
-        // SAFETY: the map is a perf event array, and the helper checks the index.
-        let count = unsafe { bpf_perf_event_read(map, index) };
-        let into = into.as_mut_ptr();
-        // SAFETY: these are the fields of `into`. Plain stores would become a byte-wise `memset`.
-        unsafe {
-            (&raw mut (*into).count).write_volatile(count);
-            (&raw mut (*into).enabled).write_volatile(0);
-            (&raw mut (*into).running).write_volatile(0);
-        }
-        // This helper returns an error in place of the count.
-        (!(-MAX_ERRNO..0).contains(&(count as i64))).then_some(())
-    }
+/// aya's form of the helper costs two instructions to widen.
+#[inline(always)]
+pub fn wide_cpu() -> u64 {
+    // SAFETY: a helper is called by its number, and this one sets all of its result's register.
+    unsafe { transmute::<usize, extern "C" fn() -> u64>(BPF_FUNC_get_smp_processor_id as usize)() }
+}
+
+/// Where this CPU's counter for an event is in [`COUNTERS`].
+#[inline(always)]
+pub fn index_of(event: usize) -> u64 {
+    wide_cpu() * setting!(Features, events) + event as u64
+}
+
+/// See [`agent_common::is_count`].
+#[inline(always)]
+pub fn count(event: usize) -> u64 {
+    let map = core::ptr::from_ref(&COUNTERS).cast_mut().cast();
+    // SAFETY: the map is a perf event array, and the helper checks the index.
+    unsafe { bpf_perf_event_read(map, index_of(event)) }
+}
+
+#[inline(always)]
+pub fn tuning() -> Option<&'static Tuning> {
+    TUNING.get(0)
 }

@@ -18,7 +18,7 @@ static WINDOWS: RingBuf<(), 4096> = RingBuf::new();
 /// If the call is chosen, gives the odds that it had.
 #[inline]
 pub fn draw(slot: u32) -> Option<Odds> {
-    let &odds = ODDS.get(slot)?;
+    let &odds = ODDS.get(slot).filter(|&&odds| odds != Odds::NEVER)?;
     // SAFETY: the helper has no preconditions.
     (unsafe { bpf_get_prandom_u32() } <= odds.threshold && has_room()).then_some(odds)
 }

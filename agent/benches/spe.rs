@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, time::Duration};
 use nix::time::{ClockId, clock_gettime};
 use planted::{Capture, Counts, Expected, Poll};
 use spe_agent::{
-    attribution::{Followed, Follower, Joiner, Location, Memory, Sample, Scope, Slot, WindowsFor},
+    internals::{Followed, Follower, Joiner, Location, Memory, Sample, Scope, Slot, WindowsFor},
     spe::{Decoder, Level, SourceTable},
 };
 

@@ -18,15 +18,12 @@ pub mod spe;
 mod symbol;
 mod target;
 
-/// What the benchmark of SPE records drives.
+/// What the benchmarks drive.
 #[doc(hidden)]
-pub mod attribution {
+pub mod internals {
     pub use crate::{
-        event::Cpu,
-        profile::{
-            ClockMap, ClockPair, Followed, Follower, Joiner, Memory, Monotonic, Sample, Scope,
-            WindowsFor,
-        },
+        event::{Cpu, CpuSet, Event, EventId, Modifiers, Unit},
+        profile::*,
         symbol::Location,
         target::Slot,
     };

@@ -2,45 +2,70 @@
 
 use core::sync::atomic::{Ordering, compiler_fence};
 
-use super::{CallKey, EdgeKind, Host, Task, Thread, add, layout::ThreadLane};
-use crate::Reading;
+use super::{CallKey, EdgeKind, Host, SWITCH_LANE, Task, Thread, add, layout::ThreadLane};
+use crate::{Reading, is_count};
 
 /// A thread that was just preempted has a fresh time slice.
 const ATTEMPTS: u64 = 3;
 
+/// Returns whether the thread is inside a target.
+///
+/// This and [`switch_in`] may run while one of the thread's probes is preempted, so they leave the
+/// frames alone. They log their edges while the thread's counters stand still.
 #[inline(always)]
-pub fn switch_out(host: &impl Host, task: Task) {
-    switch(host, task, EdgeKind::LEAVE, u64::wrapping_add);
+pub fn switch_out(host: &impl Host, task: Task) -> bool {
+    let Some(thread) = host.thread(task) else { return false };
+    read(host, thread, false, |lane, value| add(&lane.offset, value), |_, _, _| {});
+    count_probe(host, thread, SWITCH_LANE, true);
+    note_switch(host, task, thread, EdgeKind::LEAVE);
+    true
 }
 
 #[inline(always)]
 pub fn switch_in(host: &impl Host, task: Task) {
-    switch(host, task, EdgeKind::RESUME, u64::wrapping_sub);
+    let Some(thread) = host.thread(task) else { return };
+    note_switch(host, task, thread, EdgeKind::RESUME);
+    read(host, thread, false, |lane, value| add(&lane.offset, value.wrapping_neg()), |_, _, _| {});
 }
 
-/// May run while one of the thread's probes is preempted, so it leaves the frames alone.
 #[inline(always)]
-fn switch(host: &impl Host, task: Task, edge: EdgeKind, apply: impl Fn(u64, u64) -> u64) {
-    let Some(thread) = host.thread(task) else { return };
+fn note_switch(host: &impl Host, task: Task, thread: &Thread, edge: EdgeKind) {
     add(&thread.switches, 1);
-    read(host, thread, false, |lane, value| lane.offset.set(apply(lane.offset.get(), value)));
     if thread.windows.get() != 0 {
         host.log(edge, CallKey { task, depth: thread.depth.get() }, thread, None);
     }
 }
 
-/// Reads the thread's counters into its lanes' `now`.
+/// A probe's work begins. Reads the thread's counters into its lanes' `now`.
 #[inline(always)]
-pub(super) fn sample(host: &impl Host, thread: &Thread) {
+pub(super) fn pause(host: &impl Host, thread: &Thread) {
+    sample(host, thread, |_, _, _| {});
+    thread.switches_at_pause.set(thread.switches.get());
+}
+
+/// A probe's work ends. Reads them again, and notes what the work has added.
+#[inline(always)]
+pub(super) fn resume(host: &impl Host, thread: &Thread) {
+    sample(host, thread, |event, [count, paused], value| {
+        // The time for which the probe was preempted is wall time of the outer calls.
+        let was_preempted = thread.switches.get() != thread.switches_at_pause.get();
+        if !(host.shape().is_wall(event) && was_preempted) {
+            add(&paused.now, value.wrapping_add(count.offset.get()).wrapping_sub(count.now.get()));
+        }
+    });
+}
+
+#[inline(always)]
+fn sample(host: &impl Host, thread: &Thread, first: impl Fn(usize, [&ThreadLane; 2], u64) + Copy) {
     let set = |lane: &ThreadLane, value: u64| lane.now.set(value.wrapping_add(lane.offset.get()));
-    for lane in host.shape().of_hooks().filter_map(|index| thread.lanes.get(index)) {
+    for lane in host.shape().of_probes().filter_map(|index| thread.lanes.get(index)) {
         set(lane, 0);
     }
     // Across a switch, a counter may have met the offset of another CPU. The loop is not unrolled.
     for _ in 0..core::hint::black_box(ATTEMPTS) {
         let switches = thread.switches.get();
         compiler_fence(Ordering::SeqCst);
-        read(host, thread, true, set);
+        read(host, thread, true, set, first);
         compiler_fence(Ordering::SeqCst);
         if thread.switches.get() == switches {
             return;
@@ -49,39 +74,48 @@ pub(super) fn sample(host: &impl Host, thread: &Thread) {
     add(&thread.faults, 1);
 }
 
-/// Notes that the two parts of a hook's probes have run so many times.
+/// Notes a run of the kind of probe that has this one of [`super::Shape::of_probes`], if it `ran`.
 #[inline(always)]
-pub(super) fn count_hook(host: &impl Host, thread: &Thread, used: u8, outside: u64, inside: u64) {
-    let shape = host.shape();
-    // A loop and no index, because the verifier must see that these lanes exist.
-    for (hook, index) in shape.of_hooks().step_by(2).enumerate() {
-        let is_used = u64::from(core::hint::black_box(hook) == used.into());
-        if let Some([first, second]) = thread.lanes.get(index..index + 2) {
-            add(&first.offset, inside * is_used);
-            add(&second.offset, outside * is_used);
-        }
+pub(super) fn count_probe(host: &impl Host, thread: &Thread, which: usize, ran: bool) {
+    let lanes = host.shape().of_probes();
+    // Opaque, so that the very register which is compared is the index, as the verifier needs.
+    let index = core::hint::black_box(lanes.start + which);
+    if index < lanes.end
+        && let Some(lane) = thread.lanes.get(index)
+    {
+        add(&lane.offset, ran.into());
     }
 }
 
-/// Hands `take` each lane of the events, with this CPU's value for it.
+/// Hands `take` each lane that has a counter, with this CPU's value for it. Before that, `first`
+/// gets each event, its lanes of count and paused, and the value of the count.
 #[inline(always)]
-fn read(host: &impl Host, thread: &Thread, with_wall: bool, take: impl Fn(&ThreadLane, u64)) {
+fn read(
+    host: &impl Host,
+    thread: &Thread,
+    with_wall: bool,
+    take: impl Fn(&ThreadLane, u64),
+    first: impl Fn(usize, [&ThreadLane; 2], u64),
+) {
     let shape = host.shape();
     for event in shape.events() {
         let reading = match shape.is_wall(event) {
             true if !with_wall => continue,
-            true => Some(host.now()).map(|now| Reading { count: now, enabled: now, running: now }),
+            true => {
+                let now = host.now();
+                Reading { count: now, enabled: now, running: now }
+            }
             false => host.read(event),
         };
-        let first = shape.of_event(event);
-        let (Some(reading), Some([count, enabled, running])) =
-            (reading, thread.lanes.get(first..first + 3))
-        else {
+        let lane = shape.of_event(event);
+        let lanes = thread.lanes.get(lane..lane + 4).filter(|_| is_count(reading.count));
+        let Some([count, paused, enabled, running]) = lanes else {
             add(&thread.faults, 1);
             continue;
         };
+        first(event, [count, paused], reading.count);
         take(count, reading.count);
-        if shape.timed != 0 {
+        if shape.is_timed {
             take(enabled, reading.enabled);
             take(running, reading.running);
         }

@@ -2,8 +2,8 @@
 
 use core::cell::Cell;
 
-use super::{Lanes, Mark, Shape};
-use crate::Odds;
+use super::{Mark, Shape, shape::Lanes};
+use crate::{Features, Odds};
 
 /// How many threads can be inside targets at once, and with how many calls together.
 pub const MAX_THREADS: u32 = 4096;
@@ -19,23 +19,44 @@ pub const MAX_CGROUPS: u32 = 16;
 #[cfg_attr(feature = "user", derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct Task(pub u64);
 
+impl Task {
+    /// How many counters the probes keep of the threads that have a record.
+    pub const BINS: u32 = 1 << 14;
+
+    /// Which of those counts it. Most are 0, which saves a look-up in the hash table.
+    #[inline]
+    pub fn bin(self) -> u32 {
+        ((self.0 >> 7) as u32).wrapping_mul(0x61c8_8647) >> (u32::BITS - Self::BINS.ilog2())
+    }
+}
+
 shared! {
-    /// Fixed before the probes are loaded, so the verifier removes the paths it rules out.
+    /// The settings of the probes that account by thread.
     pub struct ThreadSettings {
-        pub shape: Shape,
-        /// Non-zero to log call windows.
-        pub windows: u64,
+        /// At the start of both accountings' settings.
+        pub features: Features,
+        /// These are those of the [`Shape`].
+        pub timed: u32,
+        pub wall: u32,
+        pub hooks: u32,
         /// Entries and exits are logged for the slots below this.
-        pub log: u64,
+        pub log: u32,
         /// Non-zero if the probes may read the kernel's memory.
-        pub peek: u64,
+        pub peek: u32,
         /// Always zero, which the compiler does not know.
-        pub never: u64,
+        pub never: u32,
         /// The filter: non-zero to admit only listed ids, or only the descendants of a launcher.
-        pub by_id: u64,
-        pub by_descent: u64,
+        pub by_id: u32,
+        pub by_descent: u32,
         /// If not zero, a thread must also be in one of this many cgroups.
-        pub cgroups: u64,
+        pub cgroups: u32,
+    }
+
+    /// The runs of the probe on the context switch, on one CPU.
+    pub struct Switches {
+        pub all: u64,
+        /// How often a thread that is inside a target left the CPU.
+        pub accounted: u64,
     }
 
     /// A place on a thread's stack of frames. The outermost has depth 1.
@@ -129,6 +150,8 @@ pub struct Thread {
     pub(super) free: Cell<u64>,
     pub(super) depth: Cell<u64>,
     pub(super) switches: Cell<u64>,
+    /// That, when the running probe first read the counters.
+    pub(super) switches_at_pause: Cell<u64>,
     /// Readings that failed. One spoils every frame that is open.
     pub(super) faults: Cell<u64>,
     /// How many of its frames log edges.
@@ -176,6 +199,8 @@ pub struct ThreadFrame {
     pub(super) first_at_mark: Cell<u64>,
     /// This call, and the recursive calls in it that could not be charged by themselves.
     pub(super) calls: Cell<u64>,
+    /// Zero for a call that was not drawn, and has a frame only for the sake of outer calls.
+    pub(super) is_drawn: Cell<u64>,
     /// The thread's, at the entry.
     pub(super) switches: Cell<u64>,
     pub(super) faults: Cell<u64>,
@@ -210,54 +235,60 @@ impl ThreadFrame {
     }
 }
 
-/// What happened to the calls of one target that began on one CPU. Every field only grows.
+/// The calls of one target that began on one CPU. Every field only grows.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
-pub struct ThreadTotals<Word = u64> {
+pub struct ThreadCalls<Word = u64> {
     pub entries: Word,
-    /// Calls that returned and were measured, and calls that were abandoned, could not be read, or
-    /// got no frame. The other entries are in flight.
+    /// Calls that returned, calls that were abandoned, could not be read or had no room, and calls
+    /// that were not drawn and needed no frame. The other entries are in flight.
     pub exits: Word,
     pub lost: Word,
-    /// Calls whose events are in the sums, and calls that have ended whose events are not.
+    pub unframed: Word,
+    /// Calls whose events are in the sums, calls that were not drawn, and other calls that have ended.
     pub observed: Word,
+    pub passed_over: Word,
     pub unobserved: Word,
     /// Recursive calls that got no frame, and are measured as a part of their outer call.
     pub folded: Word,
     /// Calls for which the lack of a frame has made some figure wrong or unknown.
     pub crowded_out: Word,
-    /// Calls that began inside another target.
+    /// Calls that began inside any call that has a frame, and inside one of another target.
+    pub inner: Word,
     pub nested: Word,
     /// Calls in the kernel during which the thread left the CPU. Only then can it have met a
     /// skipped exit and a skipped entry in turn: see [`crate::Vetting`].
     pub switched: Word,
-    /// Exits in the kernel that found no frame.
+    /// Exits in the kernel that found no frame, unless calls are sampled.
     pub unmatched: Word,
-    /// Runs of a probe that began or ended no call. They took time all the same.
+    /// Runs of a probe that began or ended no frame, but for unframed entries.
     pub idle_probes: Word,
-    pub total: Lanes<Word>,
-    pub own: Lanes<Word>,
+}
+
+/// All that the probes keep of one target on one CPU.
+#[repr(C)]
+#[derive(Default)]
+pub struct ThreadTotals {
+    pub(super) countdown: Cell<u64>,
+    pub calls: ThreadCalls<Cell<u64>>,
+    /// For each of [`Shape::summed_lanes`], the sums of `total` and of `self`.
+    pub sums: Lanes<[Cell<u64>; 2]>,
+}
+
+impl ThreadTotals {
+    /// Where `calls` is, in bytes. The sums follow it.
+    pub const CALLS_AT: usize = core::mem::offset_of!(Self, calls);
+
+    pub fn size(shape: Shape) -> usize {
+        core::mem::offset_of!(Self, sums) + shape.summed_lanes() * size_of::<[u64; 2]>()
+    }
 }
 
 #[cfg(feature = "user")]
 #[expect(unsafe_code, reason = "bytemuck derives nothing for a generic type")]
 mod user {
-    use super::ThreadTotals;
-
     // SAFETY: it is `repr(C)`, and all `u64`.
-    unsafe impl bytemuck::Zeroable for ThreadTotals {}
+    unsafe impl bytemuck::Zeroable for super::ThreadCalls {}
     // SAFETY: as above.
-    unsafe impl bytemuck::Pod for ThreadTotals {}
-    // SAFETY: as above.
-    unsafe impl aya::Pod for ThreadTotals {}
-
-    impl ThreadTotals {
-        #[must_use]
-        pub fn since(mut self, earlier: &Self) -> Self {
-            let words: &mut [u64] = bytemuck::cast_slice_mut(core::slice::from_mut(&mut self));
-            let earlier: &[u64] = bytemuck::cast_slice(core::slice::from_ref(earlier));
-            words.iter_mut().zip(earlier).for_each(|(now, then)| *now = now.wrapping_sub(*then));
-            self
-        }
-    }
+    unsafe impl bytemuck::Pod for super::ThreadCalls {}
 }

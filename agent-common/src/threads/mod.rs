@@ -12,11 +12,15 @@
 //!
 //! So recursion is counted once, and yet no call depends on an outer one. That matters because a
 //! frame which `longjmp` has left behind looks like an outer call until the stack rises above it.
+//!
+//! A probe that runs inside another call reads the counters as it starts and as it ends, and the
+//! difference goes to a lane of its own. Whatever path it took, what is left for calibration to take
+//! out of the outer call is the hook's constant cost.
 
-#![expect(clippy::inline_always, reason = "a BPF function takes five arguments and returns one")]
-
+mod charge;
 mod counters;
 mod layout;
+mod probe;
 mod shape;
 mod site;
 mod stack;
@@ -26,22 +30,23 @@ use core::cell::Cell;
 
 pub use counters::{switch_in, switch_out};
 pub use layout::{
-    CallKey, Edge, EdgeKind, Gate, Kinship, MAX_CALLS, MAX_CGROUPS, MAX_SLOTS, MAX_THREADS, Task,
-    TaskId, Thread, ThreadFrame, ThreadSettings, ThreadTotals,
+    CallKey, Edge, EdgeKind, Gate, Kinship, MAX_CALLS, MAX_CGROUPS, MAX_SLOTS, MAX_THREADS,
+    Switches, Task, TaskId, Thread, ThreadCalls, ThreadFrame, ThreadSettings, ThreadTotals,
 };
-pub use shape::{Lanes, MAX_HOOKS, Shape};
+pub use probe::{bury, enter, exit};
+pub use shape::{MAX_HOOKS, MAX_PROBE_LANES, SWITCH_LANE, Shape, inside_lane, outside_lane};
 pub use site::{Mark, Role, Site};
-pub use stack::{MAX_DEPTH, bury, enter, exit};
+pub use stack::MAX_DEPTH;
 pub use sweep::Sweep;
 
-use crate::{Odds, Reading};
+use crate::{Odds, Reading, Tuning};
 
 /// What the accounting needs from the kernel. The tests supply a model.
 pub trait Host {
     fn shape(&self) -> Shape;
     fn cpu(&self) -> u32;
-    /// This CPU's counter for an event.
-    fn read(&self, event: usize) -> Option<Reading>;
+    /// This CPU's counter for an event, if its count [`crate::is_count`].
+    fn read(&self, event: usize) -> Reading;
     /// A clock that all CPUs share.
     fn now(&self) -> u64;
 
@@ -57,9 +62,18 @@ pub trait Host {
     fn add_frame(&self, key: CallKey) -> Option<&ThreadFrame>;
     fn remove_frame(&self, key: CallKey);
 
-    fn totals(&self, slot: u32, cpu: u32) -> Option<&ThreadTotals<Cell<u64>>>;
+    /// Whether the running thread's calls of a target are counted.
+    fn admits(&self, slot: u32) -> bool;
+    /// Whether a call is measured: see [`crate::draws`].
+    fn draws(&self, slot: u32, countdown: &Cell<u64>) -> bool;
+
+    fn totals(&self, slot: u32, cpu: u32) -> Option<&ThreadTotals>;
     /// Adds to a total atomically: any probe on any CPU may be doing the same.
     fn add(&self, total: &Cell<u64>, amount: u64);
+
+    /// Nothing if there is no histogram.
+    fn histogram(&self) -> Option<&Tuning>;
+    fn record(&self, slot: u32, cpu: u32, value: u64);
 
     /// Decides whether a call logs its window, and gives the odds that it had.
     fn draw_window(&self, slot: u32) -> Option<Odds>;

@@ -1,73 +1,82 @@
 //! Everything that a call is charged with is a lane of one vector, whose length is fixed at load.
 
-use core::ops::{Deref, DerefMut, Range};
+use core::ops::{Deref, Range};
 
-use crate::{MAX_EVENTS, Reading};
+use crate::MAX_EVENTS;
 
 /// How many kinds of hook, each with its own cost, one run can use.
 pub const MAX_HOOKS: usize = 7;
-const MAX_LANES: usize = 3 * MAX_EVENTS + 2 * MAX_HOOKS;
+pub const MAX_PROBE_LANES: usize = 1 + 2 * MAX_HOOKS;
+const MAX_LANES: usize = 6 * MAX_EVENTS + MAX_PROBE_LANES;
 
-shared! {
-    /// The lanes in use: each event's count, with its two times if they are read, and then two for
-    /// each kind of hook. Those count probes, so that their cost can be taken out of any figure.
-    pub struct Shape {
-        pub events: u64,
-        /// Non-zero to read enabled and running times along with the counts.
-        pub timed: u64,
-        /// A bit for each event that is wall time.
-        pub wall: u64,
-        pub hooks: u64,
-    }
+/// Among the lanes of the probes, the one that counts context switches.
+pub const SWITCH_LANE: usize = 0;
+
+/// The one that counts the part of a hook which lies between a call's two readings.
+pub const fn inside_lane(hook: usize) -> usize {
+    1 + 2 * hook
+}
+
+/// The one that counts the part before and after its probes' work, which only an outer call sees.
+pub const fn outside_lane(hook: usize) -> usize {
+    inside_lane(hook) + 1
+}
+
+/// The lanes in use, in order:
+///
+/// - for each event, its count, the part of that which inner probes saw themselves add, and its
+///   enabled and running times if they are read;
+/// - the runs of each part of each kind of probe, so that their cost can be taken out of any figure;
+/// - in the totals alone, and if calls are sampled, two for the squares of each event.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Shape {
+    pub events: usize,
+    pub is_timed: bool,
+    pub is_sampled: bool,
+    /// A bit for each event that is wall time.
+    pub wall: u32,
+    pub hooks: usize,
 }
 
 /// Only the lanes in use exist in a map's value, so this comes last in it.
 #[repr(transparent)]
-#[derive(Clone, Copy, Debug)]
 pub struct Lanes<T>([T; MAX_LANES]);
 
 impl Shape {
-    #[inline]
+    #[inline(always)]
     pub fn lanes(self) -> usize {
-        (self.of_hooks().end).min(MAX_LANES)
+        (self.of_probes().end).min(MAX_LANES)
     }
 
-    #[inline]
+    pub fn summed_lanes(self) -> usize {
+        self.of_squares(if self.is_sampled { self.events } else { 0 })
+    }
+
+    #[inline(always)]
     pub fn events(self) -> Range<usize> {
-        0..(self.events as usize).min(MAX_EVENTS)
+        0..self.events.min(MAX_EVENTS)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_wall(self, event: usize) -> bool {
         self.wall >> event & 1 != 0
     }
 
-    /// The lane of an event's count. Its times follow.
-    #[inline]
+    /// The first lane of an event.
+    #[inline(always)]
     pub fn of_event(self, event: usize) -> usize {
-        event * (1 + 2 * (self.timed & 1) as usize)
+        event << (1 + usize::from(self.is_timed))
     }
 
-    #[inline]
-    pub(super) fn of_hooks(self) -> Range<usize> {
+    #[inline(always)]
+    pub fn of_probes(self) -> Range<usize> {
         let first = self.of_event(self.events().end);
-        first..first + 2 * (self.hooks as usize).min(MAX_HOOKS)
+        first..first + inside_lane(self.hooks.min(MAX_HOOKS))
     }
 
-    /// The lane that counts the part of a hook's probes which lies between their two readings.
-    pub fn inside(self, hook: usize) -> usize {
-        self.of_hooks().start + 2 * hook
-    }
-
-    /// The lane that counts the rest, which only an outer call sees.
-    pub fn outside(self, hook: usize) -> usize {
-        self.inside(hook) + 1
-    }
-
-    pub fn reading(self, lanes: &Lanes<u64>, event: usize) -> Reading {
-        let first = self.of_event(event);
-        let time = |offset: usize| if self.timed == 0 { 0 } else { lanes[first + offset] };
-        Reading { count: lanes[first], enabled: time(1), running: time(2) }
+    #[inline(always)]
+    pub fn of_squares(self, event: usize) -> usize {
+        self.lanes() + 2 * event
     }
 
     /// The size of a `T` that ends in `Lanes<Lane>`, without the lanes that are not in use.
@@ -87,11 +96,5 @@ impl<T> Deref for Lanes<T> {
 
     fn deref(&self) -> &Self::Target {
         &self.0
-    }
-}
-
-impl<T> DerefMut for Lanes<T> {
-    fn deref_mut(&mut self) -> &mut Self::Target {
-        &mut self.0
     }
 }

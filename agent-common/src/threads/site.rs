@@ -69,7 +69,7 @@ impl Mark {
     }
 
     #[inline]
-    pub(super) fn is_user(self) -> bool {
+    pub fn is_user(self) -> bool {
         self.return_address != 0
     }
 

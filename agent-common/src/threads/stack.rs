@@ -1,4 +1,4 @@
-//! What each probe does to a thread's stack of frames.
+//! A thread's stack of frames.
 
 use core::{
     cell::Cell,
@@ -6,68 +6,14 @@ use core::{
 };
 
 use super::{
-    CallKey, EdgeKind, Host, MAX_SLOTS, Mark, Role, Site, Task, Thread, ThreadFrame, ThreadTotals,
-    add, counters,
+    CallKey, EdgeKind, Host, MAX_SLOTS, Mark, Role, Site, Task, Thread, ThreadCalls, ThreadFrame,
+    add,
+    charge::charge,
     sweep::{AtMark, Sweep},
 };
 
 /// A recursive call that is deeper is measured as a part of its outer call.
 pub const MAX_DEPTH: u32 = u8::MAX as u32;
-
-#[inline(always)]
-pub fn enter(host: &impl Host, task: Task, site: Site, mark: Mark) {
-    let stack = match host.thread(task) {
-        Some(thread) => Stack::claim(host, task, thread).ok_or(Refusal::Interrupted),
-        None => {
-            host.add_thread(task).map(|thread| Stack { host, task, thread }).ok_or(Refusal::Full)
-        }
-    };
-    let outcome = stack.and_then(|stack| {
-        let outcome = stack.push(site, mark);
-        stack.release();
-        outcome
-    });
-    if let Err(refusal) = outcome
-        && let Some(totals) = host.totals(site.slot, host.cpu())
-    {
-        host.add(&totals.entries, 1);
-        host.add(&totals.lost, 1);
-        host.add(&totals.unobserved, 1);
-        host.add(&totals.crowded_out, u64::from(refusal == Refusal::Full));
-    }
-}
-
-/// Returns whether it found its frame.
-#[inline(always)]
-pub fn exit(host: &impl Host, task: Task, site: Site, mark: Mark) -> bool {
-    let Some(stack) = host.thread(task).and_then(|thread| Stack::claim(host, task, thread)) else {
-        return false;
-    };
-    counters::sample(host, stack.thread);
-    let found = stack.pop(site, mark);
-    // A function that a target tail-calls has probes on its returns, whoever calls it.
-    counters::count_hook(host, stack.thread, site.stray_hook, u64::from(!found), 0);
-    stack.release();
-    found
-}
-
-/// The thread has ended, and so its calls never will.
-#[inline(always)]
-pub fn bury(host: &impl Host, task: Task) {
-    if let Some(thread) = host.thread(task) {
-        let mut sweep = Sweep::new(task, thread, Site::default(), Mark::default());
-        sweep.floor = 0;
-        host.repeat(&sweep);
-        host.remove_thread(task);
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Refusal {
-    /// The probe is in an interrupt, on top of another probe of the same thread.
-    Interrupted,
-    Full,
-}
 
 pub(super) struct Stack<'a, H> {
     pub host: &'a H,
@@ -75,9 +21,19 @@ pub(super) struct Stack<'a, H> {
     pub thread: &'a Thread,
 }
 
+/// Counts a call that can get no frame, for lack of room or because it has interrupted a probe.
+#[inline(always)]
+pub(super) fn refuse(host: &impl Host, calls: &ThreadCalls<Cell<u64>>, is_full: bool) {
+    host.add(&calls.entries, 1);
+    host.add(&calls.lost, 1);
+    host.add(&calls.unobserved, 1);
+    host.add(&calls.crowded_out, is_full.into());
+}
+
 impl<'a, H: Host> Stack<'a, H> {
+    /// Gives nothing to a probe in an interrupt, on top of another probe of the same thread.
     #[inline(always)]
-    fn claim(host: &'a H, task: Task, thread: &'a Thread) -> Option<Self> {
+    pub fn claim(host: &'a H, task: Task, thread: &'a Thread) -> Option<Self> {
         if thread.free.get() == 0 {
             return None;
         }
@@ -86,17 +42,17 @@ impl<'a, H: Host> Stack<'a, H> {
         Some(Self { host, task, thread })
     }
 
+    /// Gives the call's frame, whose lanes are yet to be set, if a call begins here and gets one.
     #[inline(always)]
-    fn release(&self) {
-        compiler_fence(Ordering::SeqCst);
-        if self.depth() == 0 { self.host.remove_thread(self.task) } else { self.thread.release() }
-    }
-
-    #[inline(always)]
-    fn push(&self, site: Site, mark: Mark) -> Result<(), Refusal> {
+    pub fn push(
+        &self,
+        site: Site,
+        mark: Mark,
+        calls: &ThreadCalls<Cell<u64>>,
+        is_drawn: bool,
+    ) -> Option<&'a ThreadFrame> {
         let (host, thread, cpu) = (self.host, self.thread, self.host.cpu());
         let innermost = self.innermost(site.slot);
-        let totals = host.totals(site.slot, cpu).ok_or(Refusal::Full)?;
         let repeats = site.role.contains(Role::REPEATS);
         if self.depth() != 0 {
             let mut sweep = Sweep::new(self.task, thread, site, mark);
@@ -105,32 +61,36 @@ impl<'a, H: Host> Stack<'a, H> {
         }
 
         let (top, depth) = (self.top(), self.depth() + 1);
+        if top.is_some() {
+            host.add(&calls.inner, 1);
+        }
         if repeats && top.is_some_and(|top| self.is_at(top, site.slot, mark)) {
-            counters::count_hook(host, thread, site.hook, 0, 1);
-            return Ok(());
+            return None;
         }
         let outer = self.frame(innermost.get().into());
         let has_room = depth <= MAX_DEPTH.into();
         let Some(frame) = has_room.then(|| host.add_frame(self.key(depth))).flatten() else {
-            add(&outer.ok_or(Refusal::Full)?.calls, 1);
-            // Its exit will count the other part, as any exit does that finds no frame.
-            counters::count_hook(host, thread, site.hook, 0, 1);
-            host.add(&totals.entries, 1);
-            host.add(&totals.exits, 1);
-            host.add(&totals.folded, 1);
+            let Some(outer) = outer else {
+                refuse(host, calls, true);
+                return None;
+            };
+            add(&outer.calls, 1);
+            host.add(&calls.entries, 1);
+            host.add(&calls.exits, 1);
+            host.add(&calls.folded, 1);
             // Its `self` goes to the target on top.
             let other = top.map(|top| top.slot.get()).filter(|&slot| slot != site.slot);
-            host.add(&totals.crowded_out, u64::from(has_room || other.is_some()));
+            host.add(&calls.crowded_out, u64::from(has_room || other.is_some()));
             if let Some(totals) = other.and_then(|slot| host.totals(slot, cpu)) {
-                host.add(&totals.crowded_out, 1);
+                host.add(&totals.calls.crowded_out, 1);
             }
-            return Ok(());
+            return None;
         };
 
-        host.add(&totals.entries, 1);
+        host.add(&calls.entries, 1);
         frame.first_at_mark.set(depth);
         if let Some(top) = top {
-            host.add(&totals.nested, u64::from(top.slot.get() != site.slot));
+            host.add(&calls.nested, u64::from(top.slot.get() != site.slot));
             if top.mark.get() == mark {
                 frame.first_at_mark.set(top.first_at_mark.get());
             }
@@ -142,24 +102,18 @@ impl<'a, H: Host> Stack<'a, H> {
             frame.seal.set(host.peek(mark));
         }
         frame.calls.set(1);
+        frame.is_drawn.set(is_drawn.into());
         frame.outer.set(innermost.replace(depth as u8).into());
         thread.depth.set(depth);
         self.open_window(frame, outer);
-
         frame.switches.set(thread.switches.get());
         frame.faults.set(thread.faults.get());
-        counters::count_hook(host, thread, site.hook, 1, 0);
-        counters::sample(host, thread);
-        for (lane, from) in frame.lanes.iter().zip(&*thread.lanes).take(host.shape().lanes()) {
-            lane.start.set(from.now.get());
-            lane.charged.set(from.charged.get());
-        }
-        counters::count_hook(host, thread, site.hook, 0, 1);
-        Ok(())
+        Some(frame)
     }
 
+    /// Returns whether it found the call's frame.
     #[inline(always)]
-    fn pop(&self, site: Site, mark: Mark) -> bool {
+    pub fn pop(&self, site: Site, mark: Mark) -> bool {
         let mut sweep = Sweep::new(self.task, self.thread, site, mark);
         if site.role.contains(Role::SHARED) {
             sweep.at_mark = AtMark::CloseAll;
@@ -183,34 +137,17 @@ impl<'a, H: Host> Stack<'a, H> {
         top.mark.get() == mark && u64::from(depth) >= top.first_at_mark.get()
     }
 
-    #[inline(always)]
-    fn charge(&self, frame: &ThreadFrame, totals: &ThreadTotals<Cell<u64>>) {
-        let host = self.host;
-        let switched = frame.switches.get() != self.thread.switches.get();
-        host.add(&totals.switched, u64::from(switched && !frame.mark.get().is_user()));
-        host.add(&totals.exits, 1);
-        host.add(&totals.observed, frame.calls.replace(0));
-        for index in 0..host.shape().lanes() {
-            let (lane, thread) = (&frame.lanes[index], &self.thread.lanes[index]);
-            let elapsed = thread.now.get().wrapping_sub(lane.start.get());
-            let own = elapsed.wrapping_sub(thread.charged.get().wrapping_sub(lane.charged.get()));
-            add(&thread.charged, own);
-            host.add(&totals.own[index], own);
-            host.add(&totals.total[index], elapsed.wrapping_sub(lane.recursed.replace(elapsed)));
-        }
-    }
-
     /// Takes the top frame off, as a call that is measured or one that is lost.
     #[inline(always)]
     pub fn remove(&self, frame: &ThreadFrame, is_measured: bool) {
         if let Some(totals) = self.host.totals(frame.slot.get(), frame.cpu.get()) {
             if is_measured {
-                self.charge(frame, totals);
+                charge(self.host, self.thread, frame, totals);
             } else {
-                self.host.add(&totals.lost, 1);
+                self.host.add(&totals.calls.lost, 1);
             }
             if frame.outer.get() == 0 && frame.calls.get() != 0 {
-                self.host.add(&totals.unobserved, frame.calls.get());
+                self.host.add(&totals.calls.unobserved, frame.calls.get());
             }
         }
         // The target's next frame learns what has been charged, and stands in for what has not.
@@ -234,7 +171,9 @@ impl<'a, H: Host> Stack<'a, H> {
 
     #[inline(always)]
     fn open_window(&self, frame: &ThreadFrame, outer: Option<&ThreadFrame>) {
-        if let Some(odds) = self.host.draw_window(frame.slot.get()) {
+        if frame.is_drawn.get() != 0
+            && let Some(odds) = self.host.draw_window(frame.slot.get())
+        {
             frame.odds.set(odds);
             frame.window.set(EdgeKind::OPEN);
         } else if outer.is_some_and(|outer| outer.window.get() == EdgeKind::OPEN) {

@@ -16,7 +16,7 @@ use fastrand::Rng;
 use record::Operation;
 pub use record::{Counts, MIDR};
 use spe_agent::{
-    attribution::{ClockMap, ClockPair, Cpu, Monotonic, Slot},
+    internals::{ClockMap, ClockPair, Cpu, Monotonic, Slot},
     spe::{Address, Thread, Ticks},
 };
 

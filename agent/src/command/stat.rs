@@ -14,7 +14,8 @@ use crate::{
     output::{Format, Layout, Notes, Printer},
     perf::SpeOptions,
     probe,
-    session::{Accounting, MemoryPlan, Plan, Schedule, Signals, View},
+    profile::{Method, View},
+    session::{Accounting, MemoryPlan, Plan, Schedule, Signals, Thrift},
     target::{Filter, Request},
 };
 
@@ -22,9 +23,11 @@ const DEFAULT_EVENTS: &str = "cycles,instructions";
 const EVENTS_WITHOUT_PMU: &str = "cpu-clock";
 /// A year, in milliseconds.
 const LONGEST_TIME: u64 = 365 * 24 * 3600 * 1000;
+const LARGEST_EVERY: i64 = 1 << 24;
 const LARGEST_BUFFER: u64 = 1 << 30;
 
 #[derive(clap::Args)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub struct Args {
     /// Events in perf's syntax [default: cycles,instructions, or cpu-clock without a PMU]
     #[arg(short, long = "event", value_name = "EVENTS")]
@@ -38,6 +41,12 @@ pub struct Args {
     /// Do not scale counts up for multiplexing and lost calls
     #[arg(long)]
     no_scale: bool,
+    /// Leave the probes' own cost in the counts
+    #[arg(long)]
+    raw: bool,
+    /// Show how one event is distributed over the calls: percentiles and a bar chart
+    #[arg(long, value_name = "EVENT")]
+    hist: Option<String>,
     /// Show the calibration and the verifier's log
     #[arg(short, long, action = clap::ArgAction::Count)]
     verbose: u8,
@@ -49,6 +58,8 @@ pub struct Args {
     targets: TargetArgs,
     #[command(flatten)]
     filter: FilterArgs,
+    #[command(flatten)]
+    cost: CostArgs,
     #[command(flatten)]
     time: TimeArgs,
     #[command(flatten)]
@@ -91,6 +102,23 @@ struct FilterArgs {
     /// Count the calls made in these cgroups and below them
     #[arg(short = 'G', long, value_name = "NAMES")]
     cgroup: Vec<String>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cost")]
+struct CostArgs {
+    /// Read counters on one call in N, chosen at random; all calls are still counted
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=LARGEST_EVERY))]
+    every: u32,
+    /// Keep the probes under this share of all CPU time, by raising N and then by detaching
+    #[arg(long, value_name = "PERCENT", value_parser = share_in_percent)]
+    max_overhead: Option<f64>,
+}
+
+fn share_in_percent(text: &str) -> Result<f64, &'static str> {
+    let percent = text.trim().trim_end_matches('%').trim_end().parse::<f64>().ok();
+    let percent = percent.filter(|percent| (0.001..=100.0).contains(percent));
+    percent.map(|percent| percent / 100.0).ok_or("give a percentage from 0.001 to 100, such as 0.5")
 }
 
 #[derive(clap::Args)]
@@ -227,13 +255,18 @@ impl Args {
         let select = |cpus| {
             let resolver =
                 Resolver { pmus: &pmus, cpus, tracefs: Path::new("/sys/kernel/tracing") };
-            anyhow::Ok(if self.events.is_empty() {
-                (
-                    resolver.resolve(&[DEFAULT_EVENTS])?,
-                    Some(resolver.resolve(&[EVENTS_WITHOUT_PMU])?),
-                )
+            let resolve = |lists: &[&str]| {
+                let mut selection = resolver.resolve(lists)?;
+                self.hist
+                    .iter()
+                    .try_for_each(|event| resolver.add_histogram(&mut selection, event))?;
+                anyhow::Ok(selection)
+            };
+            let named: Vec<_> = self.events.iter().map(String::as_str).collect();
+            anyhow::Ok(if named.is_empty() {
+                (resolve(&[DEFAULT_EVENTS])?, Some(resolve(&[EVENTS_WITHOUT_PMU])?))
             } else {
-                (resolver.resolve(&self.events)?, None)
+                (resolve(&named)?, None)
             })
         };
         // Finding the targets is slow and needs privileges, so a mistake in -e is told first.
@@ -243,12 +276,7 @@ impl Args {
         // A thread's call can move to any CPU.
         let counted = if accounting == Accounting::ByCpu { cpus.clone() } else { online.clone() };
         let (selection, fallback) = select(&counted)?;
-        let view = View {
-            whole_host: cpus == *online,
-            cpus,
-            per_cpu: self.output.no_aggr,
-            scale: !self.no_scale,
-        };
+        let view = View { whole_host: cpus == *online, cpus, per_cpu: self.output.no_aggr };
         Ok(Plan {
             targets,
             filter,
@@ -259,6 +287,12 @@ impl Args {
             pmus,
             topology,
             view,
+            method: Method { scale: !self.no_scale, raw: self.raw },
+            thrift: Thrift {
+                every: self.cost.every,
+                budget: self.cost.max_overhead,
+                interval: self.time.interval_print.map(Duration::from_millis),
+            },
             memory: self.memory.plan(format),
         })
     }

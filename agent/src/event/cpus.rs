@@ -24,6 +24,11 @@ impl CpuSet {
         self.0.iter().copied()
     }
 
+    /// One more than the highest number in it.
+    pub fn end(&self) -> u32 {
+        self.iter().last().map_or(0, |last| last.0 + 1)
+    }
+
     pub fn len(&self) -> usize {
         self.0.len()
     }

@@ -63,6 +63,12 @@ pub enum Unit {
     Scaled { name: String, scale: f64 },
 }
 
+impl Unit {
+    pub fn scale(&self) -> f64 {
+        if let Self::Scaled { scale, .. } = self { *scale } else { 1.0 }
+    }
+}
+
 /// An index into [`Selection::events`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct EventId(pub usize);
@@ -81,4 +87,6 @@ pub enum Selected {
 pub struct Selection {
     pub events: Vec<Event>,
     pub order: Vec<Selected>,
+    /// The event of `--hist`, which on a hybrid CPU is one for each kind of core.
+    pub histogram: Vec<EventId>,
 }

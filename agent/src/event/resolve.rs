@@ -63,6 +63,40 @@ impl<'a> Resolver<'a> {
         Ok(selection)
     }
 
+    /// Chooses the event of `--hist`, and adds it unless it is there already.
+    pub fn add_histogram(&self, selection: &mut Selection, text: &str) -> Result<()> {
+        let (text, all) = (text.trim(), &selection.events);
+        let labelled =
+            (0..).map(EventId).zip(all).filter(|(_, event)| event.label.eq_ignore_ascii_case(text));
+        selection.histogram = labelled.map(|(id, _)| id).take(1).collect();
+        if selection.histogram.is_empty() {
+            let Selection { events, .. } = self.resolve(&[text]).context("bad --hist")?;
+            let members = syntax::items(text)?.iter().map(|item| item.members.len()).sum::<usize>();
+            ensure!(
+                members == 1 && !events.is_empty(),
+                "--hist takes one event that has a counter, such as cycles"
+            );
+            for event in events {
+                let unnamed =
+                    |event: &Event| Event { label: String::new(), group: None, ..event.clone() };
+                let known =
+                    selection.events.iter().position(|known| unnamed(known) == unnamed(&event));
+                let id = EventId(known.unwrap_or(selection.events.len()));
+                selection.histogram.push(id);
+                if known.is_none() {
+                    selection.order.push(Selected::Event(id));
+                    selection.events.push(Event { group: None, ..event });
+                }
+            }
+        }
+        // A call's value cannot be scaled up afterwards, so the event must never wait for its turn.
+        for id in &selection.histogram {
+            let event = &mut selection.events[id.0];
+            event.modifiers.set(Modifiers::PINNED, event.can_be_multiplexed());
+        }
+        self.check_room(selection, text)
+    }
+
     fn add(
         &self,
         selection: &mut Selection,
@@ -86,6 +120,10 @@ impl<'a> Resolver<'a> {
                 });
             }
         }
+        self.check_room(selection, text)
+    }
+
+    fn check_room(&self, selection: &Selection, text: &str) -> Result<()> {
         let on = |cpu| selection.events.iter().filter(|event| event.cpus.contains(cpu)).count();
         ensure!(
             self.cpus.iter().all(|cpu| on(cpu) <= MAX_EVENTS),

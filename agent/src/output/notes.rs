@@ -60,7 +60,9 @@ impl Notes {
             let (took, limit) = (text::overhead(report), 100.0 * OVERHEAD_LIMIT);
             self.say(
                 "warning: ",
-                format_args!("{took}, above {limit}%; count fewer events or targets"),
+                format_args!(
+                    "{took}, above {limit}%; use --every or --max-overhead, or count less"
+                ),
             );
         }
     }
@@ -79,6 +81,19 @@ impl Notes {
             self.note(format_args!(
                 "{in_flight} calls had not ended, and their events are not counted"
             ));
+        }
+        if let Some(coverage) = totals
+            .blocks
+            .values()
+            .find(|block| block.was_detached())
+            .and_then(|block| block.coverage)
+        {
+            let share = text::percent(coverage.share());
+            self.note(format_args!(
+                "the probes were attached for {share} of the time, so all counts are estimates"
+            ));
+        } else if let Some(share) = totals.measured() {
+            self.note(format_args!("counters were read on {} of the calls", text::percent(share)));
         }
         totals.sampling.iter().filter_map(text::sampling_trouble).for_each(|line| self.note(line));
         self.note(text::overhead(totals));

@@ -92,6 +92,8 @@ fn lines(layout: &Layout, report: &Report) -> Vec<Line> {
                 .map(|&row| rows::selected(&layout.selection, &block, row));
             let own = rows::events(&layout.selection, &block, Scope::Own);
             let more = own.into_iter().filter(|_| layout.per_target).chain(rows::memory(&block));
+            // Last, since each CPU has buckets of its own.
+            let more = more.chain(rows::histogram(&layout.selection, &block));
             let rows = selected.chain(more.map(Some)).enumerate();
             numbered.extend(rows.filter_map(|(number, row)| {
                 Some((number, Line { target: target.clone(), cpu, row: row? }))
@@ -121,6 +123,9 @@ impl Line {
 
     fn event(&self) -> String {
         match self.row.scope {
+            _ if let Some(values) = &self.row.bucket => {
+                format!("{}:{}-{}", self.row.event, values.start, values.end)
+            }
             Scope::Own => format!("{}:self", self.row.event),
             Scope::Total => self.row.event.clone(),
         }

@@ -1,8 +1,11 @@
 //! A block's figures as rows, which is all that the formats need to know of them.
 
+use std::ops::Range;
+
+use super::histogram::HistogramView;
 use crate::{
     event::{EventId, Selected, Selection, Unit},
-    profile::{Block, Memory, Ratio, Scope, Status, Tally, ratio, share},
+    profile::{Bias, Block, Memory, Ratio, Scope, Status, Tally, ratio, share},
     spe::Level,
 };
 
@@ -23,11 +26,15 @@ pub struct Row {
     pub observed: Option<f64>,
     pub margin: Option<f64>,
     pub ratio: Option<Ratio>,
+    /// What was taken out of each call.
+    pub removed: Option<Bias>,
+    /// The values that a histogram's bucket holds.
+    pub bucket: Option<Range<f64>>,
     pub status: Status,
 }
 
 impl Row {
-    fn unknown(event: impl Into<String>, scope: Scope, status: Status) -> Self {
+    pub fn unknown(event: impl Into<String>, scope: Scope, status: Status) -> Self {
         Self {
             event: event.into(),
             scope,
@@ -40,6 +47,8 @@ impl Row {
             observed: None,
             margin: None,
             ratio: None,
+            removed: None,
+            bucket: None,
             status,
         }
     }
@@ -56,7 +65,7 @@ impl Row {
 /// Gives nothing for an event that does not exist on the block's CPU.
 pub fn selected(selection: &Selection, block: &Block, selected: Selected) -> Option<Row> {
     let calls = |name, count: u64| {
-        let raw = Some(count).filter(|_| !block.is_unseen());
+        let raw = Some(count).filter(|_| !block.is_unseen() && block.stretch().is_some());
         Row {
             count: raw.map(|count| count as f64),
             raw,
@@ -64,7 +73,11 @@ pub fn selected(selection: &Selection, block: &Block, selected: Selected) -> Opt
         }
     };
     match selected {
-        Selected::Calls => Some(calls("calls", block.calls)),
+        Selected::Calls => {
+            let row = calls("calls", block.calls);
+            let count = row.count.and(block.all_calls()).map(|calls| calls as f64);
+            Some(Row { count, observed: block.coverage.map(|coverage| coverage.share()), ..row })
+        }
         Selected::LostCalls => Some(calls("lost-calls", block.lost)),
         Selected::CallsInFlight => Some(match block.in_flight {
             Some(count) => calls(IN_FLIGHT, count),
@@ -90,9 +103,14 @@ fn event(selection: &Selection, block: &Block, id: EventId, scope: Scope) -> Opt
         (row.running_ns, row.running) = (count.raw.running, Some(count.running()));
         row.observed = count.observed();
     }
-    if let Some(value) = count.value().filter(|_| !block.is_unseen() && !is_pending) {
-        let scale = if let Unit::Scaled { scale, .. } = event.unit { scale } else { 1.0 };
-        row.count = Some(value * scale);
+    let value = count.value().filter(|_| !block.is_unseen() && !is_pending);
+    if let Some((value, stretch)) = value.zip(block.stretch()) {
+        let scale = event.unit.scale();
+        row.count = Some((value * stretch).round() * scale);
+        // It would say nothing of the time in which the probes were detached.
+        row.margin =
+            count.margin().filter(|_| !block.was_detached()).map(|margin| margin.round() * scale);
+        row.removed = count.removed().map(|removed| removed.times(scale));
         row.per_call = count.per_call().map(|per_call| per_call * scale);
         row.raw = Some(count.raw.count);
         let others = counts.iter().map(|(id, count)| (&selection.events[id.0], count));
@@ -187,6 +205,10 @@ impl<'a> MemoryView<'a> {
         }
         row
     }
+}
+
+pub fn histogram(selection: &Selection, block: &Block) -> Vec<Row> {
+    HistogramView::of(selection, block).map(|view| view.rows()).unwrap_or_default()
 }
 
 pub fn memory(block: &Block) -> Vec<Row> {

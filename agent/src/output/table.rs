@@ -12,7 +12,8 @@ use crate::{
 
 /// The fields of [`Record`]. Columns are only ever added, at the end.
 pub const CSV_HEADER: &str = "timestamp,time,target,cpu,event,scope,count,unit,per_call,\
-                              raw_count,running_pct,observed_pct,error,status\r\n";
+                              raw_count,running_pct,observed_pct,error,status,\
+                              probe_cost,probe_noise,low,high\r\n";
 
 #[derive(Serialize)]
 struct Record {
@@ -30,6 +31,10 @@ struct Record {
     observed_pct: Option<Figure>,
     error: Option<Figure>,
     status: String,
+    probe_cost: Option<Figure>,
+    probe_noise: Option<Figure>,
+    low: Option<Figure>,
+    high: Option<Figure>,
 }
 
 /// Written as an integer if it is one, and otherwise without floating-point dust.
@@ -39,7 +44,7 @@ impl Serialize for Figure {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let rounded = if self.0.fract() == 0.0 { self.0 } else { (self.0 * 1e9).round() / 1e9 };
         if rounded.fract() == 0.0 {
-            serializer.serialize_u64(rounded as u64)
+            serializer.serialize_i128(rounded as i128)
         } else {
             serializer.serialize_f64(rounded)
         }
@@ -75,6 +80,7 @@ fn records(
             .filter_map(|row| rows::selected(&layout.selection, block, row))
             .chain(rows::events(&layout.selection, block, Scope::Total))
             .chain(rows::events(&layout.selection, block, Scope::Own))
+            .chain(rows::histogram(&layout.selection, block))
             .chain(rows::memory(block));
         rows.map(move |row| Record {
             timestamp: format!("{now:.6}"),
@@ -90,6 +96,10 @@ fn records(
             observed_pct: row.observed.map(percent),
             error: row.margin.map(Figure),
             status: row.status.to_string(),
+            probe_cost: row.removed.map(|removed| Figure(removed.per_call)),
+            probe_noise: row.removed.map(|removed| Figure(removed.noise)),
+            low: row.bucket.as_ref().map(|values| Figure(values.start)),
+            high: row.bucket.as_ref().map(|values| Figure(values.end)),
             event: row.event,
         })
     })

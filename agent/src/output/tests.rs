@@ -6,14 +6,15 @@ use super::*;
 use crate::{
     event::{Code, Cpu, CpuSet, Event, EventId, Modifiers, Selected, Unit},
     profile::{
-        Bias, Block, ClockMap, ClockPair, Count, Joiner, Memory, Monotonic, Sample, Sampling,
-        Status, WindowsFor,
+        Bias, Block, ClockMap, ClockPair, Count, Coverage, Gathered, Joiner, Measured, Memory,
+        Method, Monotonic, Sample, Sampling, Status, WindowsFor,
     },
     spe::{Access, Address, Operation, Record, SourceTable, Ticks},
     target::{BlindSpot, Home, ProgramId, Slot},
 };
 
 const CALLS: u64 = 1000;
+const METHOD: Method = Method { scale: true, raw: false };
 
 fn layout(format: Format) -> Layout {
     let event = |label: &str, code: Code| Event {
@@ -40,7 +41,7 @@ fn layout(format: Format) -> Layout {
         format,
         per_target: false,
         targets: targets.into(),
-        selection: Selection { events, order },
+        selection: Selection { events, order, histogram: vec![EventId(0)] },
     }
 }
 
@@ -82,8 +83,12 @@ fn memory() -> Memory {
 /// probes' 100 of each.
 fn report(memory: Option<Memory>) -> Report {
     let measured = |count, running| {
-        let bias = Some(Bias { per_call: 100.0, noise: 1.0 });
-        Count::measured(Reading { count, enabled: 350_000, running }, CALLS, CALLS, bias, true)
+        let bias = Some(Bias { per_call: 100.0, noise: 1.0 }.times(CALLS as f64));
+        let raw = Reading { count, enabled: 350_000, running };
+        Count::measured(
+            Measured { raw, observed: CALLS, due: CALLS, bias, ..Measured::default() },
+            METHOD,
+        )
     };
     let counts = [
         measured(900_000, 350_000),
@@ -104,6 +109,7 @@ fn report(memory: Option<Memory>) -> Report {
         ..Block::default()
     };
     probed.finish(0.0, true);
+    probed.memory.iter_mut().for_each(Memory::round);
     let counts = [(EventId(0), Count::default())].into();
     let unseen = Block { blind_spot: Some(BlindSpot::NoBtf), counts, ..Block::default() };
     Report {
@@ -151,4 +157,45 @@ fn perf_csv() {
 #[test]
 fn perf_json() {
     insta::assert_snapshot!(print(&layout(Format::PerfJson), &report(None)));
+}
+
+/// One call in 10 is measured. One in 50 of those takes 5,000 cycles, and the others 800.
+fn sampled(coverage: Option<Coverage>) -> Report {
+    let values = [vec![800; 98], vec![5000; 2]].concat();
+    let measured = Measured {
+        raw: Reading { count: values.iter().sum(), enabled: 1000, running: 1000 },
+        observed: 100,
+        passed_over: CALLS - 100,
+        due: CALLS,
+        bias: Some(Bias::default()),
+        squares: Some(values.iter().map(|value| value.pow(2) as f64).sum()),
+        ..Measured::default()
+    };
+    let block = Block {
+        calls: CALLS,
+        coverage,
+        counts: [(EventId(0), Count::measured(measured, METHOD).finish(0.0, true))].into(),
+        histogram: Some(Gathered::of_values(&values).since(None, 10.0)),
+        ..Block::default()
+    };
+    Report { blocks: [((Slot(0), None), block)].into(), ..report(None) }
+}
+
+#[test]
+fn estimates_and_histograms() {
+    let now = "2026-01-02T03:04:05.678Z".parse().unwrap();
+    let second = Duration::from_secs(1);
+    let unseen =
+        Block { coverage: Some(Coverage::new(Duration::ZERO, second)), ..Block::default() };
+    let unseen = Report { blocks: [((Slot(0), None), unseen)].into(), ..report(None) };
+    let mut half_seen = sampled(Some(Coverage::new(second, Duration::ZERO)));
+    half_seen += unseen.clone();
+    let separator = ";".to_owned();
+    let formats = [Format::Text, Format::Csv, Format::PerfCsv { separator }].map(|format| {
+        let reports = [sampled(None), unseen.clone(), half_seen.clone()];
+        reports
+            .map(|report| layout(format.clone()).render(&report, Period::Run, now).unwrap())
+            .concat()
+    });
+    insta::assert_snapshot!(formats.concat());
 }

@@ -5,11 +5,13 @@ use std::fmt::{self, Write};
 use thousands::Separable;
 
 use super::{
-    Layout, Period, printable,
+    Layout, Period,
+    histogram::HistogramView,
+    printable,
     rows::{self, Row},
     text_memory,
 };
-use crate::profile::{Block, Place, Report, Sampling, Scope, Status};
+use crate::profile::{Bias, Block, Place, Report, Sampling, Scope, Status, share};
 
 /// The width of the time column and the gap after it.
 pub const INDENT: &str = "           ";
@@ -37,6 +39,9 @@ pub fn render(layout: &Layout, report: &Report, period: Period) -> Result<String
                 }
             }
         }
+        if let Some(histogram) = HistogramView::of(&layout.selection, block) {
+            histogram.render(&mut out, block.status())?;
+        }
         if let Some(memory) = &block.memory {
             text_memory::render(&mut out, block, memory)?;
         }
@@ -62,9 +67,18 @@ fn heading(layout: &Layout, (slot, cpu): Place, block: &Block) -> String {
     if block.is_unseen() {
         return format!("{target}{cpu}    calls unknown");
     }
-    let [calls, lost] = [block.calls, block.lost].map(|count| count.separate_with_commas());
+    let Some(calls) = block.all_calls() else {
+        return format!("{target}{cpu}    calls unknown    (detached)");
+    };
+    let [calls, lost] = [calls, block.lost].map(|count| count.separate_with_commas());
+    let about = if block.was_detached() { "about " } else { "" };
     let mut parts =
-        vec![format!("{target}{cpu}"), format!("{calls} calls"), format!("{lost} lost")];
+        vec![format!("{target}{cpu}"), format!("{about}{calls} calls"), format!("{lost} lost")];
+    parts.extend(block.measured().map(|share| format!("{} measured", percent(share))));
+    let coverage = block.coverage.filter(|_| block.was_detached());
+    parts.extend(
+        coverage.map(|coverage| format!("attached for {} of the time", percent(coverage.share()))),
+    );
     let in_flight = block.in_flight.filter(|&calls| calls > 0);
     parts.extend(in_flight.map(|calls| format!("{} in flight", calls.separate_with_commas())));
     parts.extend((!block.caveats.is_empty()).then(|| format!("({})", block.caveats)));
@@ -79,9 +93,16 @@ fn figures(row: &Row, block: &Block) -> String {
         return format!("{:>15}", if supported { reason } else { "<not supported>" });
     };
     let decimals = if count.fract() == 0.0 { 0 } else { 2 };
-    let count = format!("{count:.decimals$}").separate_with_commas();
-    let mut parts = vec![format!("{count:>15} {:<2}", row.unit_name())];
+    let digits = format!("{count:.decimals$}").separate_with_commas();
+    let mut parts = vec![format!("{digits:>15} {:<2}", row.unit_name())];
     parts.extend(row.per_call.map(|per_call| format!("{:>9} /call", small_number(per_call))));
+    let margin = row.margin.and_then(|margin| share(margin, count));
+    parts.extend(margin.map(|margin| format!("+-{}", percent(margin))));
+    parts.extend(row.removed.filter(|removed| removed.per_call > 0.0).map(
+        |Bias { per_call, noise }| {
+            format!("[probes {:>5} +-{}]", small_number(per_call), small_number(noise))
+        },
+    ));
     parts.extend(row.ratio.as_ref().map(|ratio| {
         format!(" {:.2}{} {}", ratio.value, if ratio.is_percentage { "%" } else { "" }, ratio.name)
     }));

@@ -7,12 +7,17 @@ use std::{
 };
 
 use agent_common::Skips;
-use anyhow::Result;
+use anyhow::{Context, Result};
+use nix::errno::Errno;
 
-use super::{ProgramInfo, info::recursion_misses};
+use super::{
+    BtfFunction, ProgramInfo, Refusal,
+    info::Runs,
+    sys::{self, Purpose, Traced},
+};
 use crate::{
     spe::Address,
-    target::{Code, Exits, UserFunction},
+    target::{Code, Exits, Program, UserFunction},
 };
 
 /// A way to get probes around a call. Each has its own cost.
@@ -39,6 +44,14 @@ impl Hook {
     /// The hooks that may turn out to suit some targets, each once.
     pub fn for_all<'a>(targets: impl Iterator<Item = &'a Code>) -> Vec<Self> {
         targets.flat_map(Self::candidates).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    pub(super) fn index_in(self, planned: &[Self]) -> usize {
+        planned.iter().position(|&hook| hook == self).expect("all hooks are planned")
+    }
+
+    pub fn is_uprobe(self) -> bool {
+        self >= Self::SteppedUprobe
     }
 
     fn candidates(code: &Code) -> Vec<Self> {
@@ -69,12 +82,36 @@ pub struct Probes {
     pub(super) programs: Option<[OwnedFd; 2]>,
     /// Links and their events, dropped last to first.
     held: Vec<Box<dyn Send>>,
-    skips: Skips,
+    runs: [Runs; 2],
 }
 
 impl Probes {
     pub(super) fn new(hook: Hook) -> Self {
-        Self { hook, is_limited: false, programs: None, held: Vec::new(), skips: Skips::default() }
+        Self { hook, is_limited: false, programs: None, held: Vec::new(), runs: Default::default() }
+    }
+
+    /// Attaches the `spe_entry` and `spe_exit` that `load` gives.
+    pub(super) fn on_trampoline<'a>(
+        hook: Hook,
+        traced: Traced<'a>,
+        target: Option<&Program>,
+        cookie: u64,
+        load: impl Fn(&'static str, Purpose<'a>) -> Result<OwnedFd, Errno>,
+    ) -> Result<Self> {
+        let mut probes = Self::new(hook);
+        let (entry, exit) = (Purpose::Fentry(traced), Purpose::Fexit(traced));
+        let load = |name, purpose| Refusal::of("load", load(name, purpose), target);
+        let programs = [load("spe_entry", entry)?, load("spe_exit", exit)?];
+        // With the exit in place first, no entry is left without one.
+        for (program, purpose) in programs.iter().zip([entry, exit]).rev() {
+            probes.hold(Refusal::of(
+                "attach",
+                sys::link_traced(program.as_fd(), purpose, cookie),
+                target,
+            )?);
+        }
+        probes.programs = Some(programs);
+        Ok(probes)
     }
 
     pub(super) fn hold(&mut self, link: impl Send + 'static) {
@@ -86,12 +123,29 @@ impl Probes {
         code_of(self.programs.iter().flatten())
     }
 
-    /// How often the kernel has skipped these probes since the last call.
-    pub fn take_skips(&mut self) -> Result<Skips> {
-        let Some([entry, exit]) = &self.programs else { return Ok(Skips::default()) };
-        let (entries, exits) = (recursion_misses(entry.as_fd())?, recursion_misses(exit.as_fd())?);
-        let now = Skips { entries, exits };
-        Ok(now.since(std::mem::replace(&mut self.skips, now)))
+    /// Since the last call: how often the kernel has skipped these probes, and for how many calls it
+    /// has timed them.
+    pub fn take_runs(&mut self) -> Result<(Skips, u64)> {
+        let Some([entry, exit]) = &self.programs else { return Ok(Default::default()) };
+        let now = [Runs::of(entry.as_fd())?, Runs::of(exit.as_fd())?];
+        let last = std::mem::replace(&mut self.runs, now);
+        let [entries, exits] = [0, 1].map(|probe| now[probe].skipped - last[probe].skipped);
+        Ok((Skips { entries, exits }, now[0].timed - last[0].timed))
+    }
+}
+
+impl<'a> Traced<'a> {
+    pub(super) fn of_program(program: &'a Program) -> Result<Self> {
+        let type_id = program.function().context("it has no BTF")?.type_id;
+        Ok(Self { type_id, program: Some(program.as_fd()), module: None })
+    }
+
+    pub(super) fn of_kernel(function: &'a BtfFunction) -> Self {
+        Self {
+            type_id: function.type_id,
+            program: None,
+            module: function.object.as_deref().map(AsFd::as_fd),
+        }
     }
 }
 

@@ -1,30 +1,30 @@
 //! Measures the probes on targets of our own.
 
-use std::{
-    panic, thread,
-    time::{Duration, Instant},
-};
+use std::{panic, thread};
 
-use agent_common::{NESTED_CALLS, Odds, Reading, Skips};
+use agent_common::{
+    Odds,
+    threads::{Gate, Role, inside_lane, outside_lane},
+};
 use anyhow::{Context, Result};
 use nix::{sched, sys::signal::SigSet, unistd::Pid};
 
-use super::{Hook, Meter, Programs, Subject, WindowLog};
+use super::{
+    Hook, Meter, Programs, Subject, WindowLog,
+    bench::{Bench, Spreads, less, nanoseconds},
+};
 use crate::{
     event::{Cpu, CpuSet},
-    profile::{Bias, Calibration, HookBias, Ledger, ProbeCost, Spread},
+    profile::{Bias, Calibration, ProbeCost, Spread},
     target::{KernelFunction, Slot},
 };
 
 /// A batch is short, so that most meet no interrupt and their median is clean.
 const BATCH_CALLS: u32 = 32;
-const BATCHES: usize = 15;
-/// How long to wait for multiplexed events to take their turns.
-const PATIENCE: Duration = Duration::from_millis(500);
 
 pub struct Calibrator {
     pub programs: Programs,
-    pub slot: Slot,
+    slot: Slot,
     kernel_function: Option<KernelFunction>,
 }
 
@@ -36,9 +36,14 @@ impl Calibrator {
         Ok(Self { programs: Programs::load()?, slot, kernel_function })
     }
 
-    pub fn subject(&self, hook: Hook, meter: &Meter) -> Result<Subject<'_>> {
+    /// That of the calls which it puts around others.
+    pub fn outer_slot(&self) -> Slot {
+        Slot(self.slot.0 + 1)
+    }
+
+    pub fn subject(&self, hook: Hook, meter: &Meter) -> Result<Subject> {
         match hook {
-            Hook::Program => Ok(self.programs.subject(&self.programs.empty, self.slot)),
+            Hook::Program => Ok(Subject::of_program(&self.programs.empty, self.slot)),
             Hook::Fentry | Hook::Kprobe => {
                 let function = self.kernel_function.as_ref();
                 let function = function.context("the kernel lacks BPF's test functions")?;
@@ -48,118 +53,108 @@ impl Calibrator {
         }
     }
 
-    /// Measures on `cpu`, to which the calling thread is bound. The thread is then to end.
+    /// Measures what one kind of hook adds. With a `log`, that includes the time of a window.
     pub fn measure(
         &self,
-        subject: &Subject<'_>,
-        cpu: Cpu,
-        meter: &Meter,
+        subject: &Subject,
+        bench: Bench<'_>,
         log: Option<&mut WindowLog>,
-    ) -> Result<Calibration> {
-        let bench = Bench { subject, cpu, meter };
-        // Only the accounting by thread sees one target's probes from inside another.
-        let whole = || meter.threads().map(|_| bench.sample(Bench::around)).transpose();
-        let (bare_time, bare) = (bench.nanoseconds_per_call()?, whole()?);
-        let probes = subject.attach(meter, log.is_some())?;
-        let inside = match subject.hook {
+        into: &mut Calibration,
+    ) -> Result<()> {
+        let (meter, hook) = (bench.meter, bench.meter.index_of(subject.hook));
+        let (bare_time, bare) = (time(subject)?, self.seen_from_outside(subject, bench)?);
+        let probes = subject.attach(meter)?;
+        let mut inside = match subject.hook {
             Hook::StrayUprobe => vec![Some(Spread::default()); meter.counters.width()],
-            _ => bench.sample(Bench::between_probes)?,
+            _ => between_probes(subject, bench)?,
         };
-        let probed_time = bench.nanoseconds_per_call()?;
-        let mut cost = ProbeCost { per_call: (probed_time - bare_time).max(0.0), per_window: 0.0 };
-        if let Some(log) = log {
-            log.set_odds(subject.slot, Odds::ALWAYS)?;
-            cost.per_window = (bench.nanoseconds_per_call()? - probed_time).max(0.0);
-            log.set_odds(subject.slot, Odds::NEVER)?;
-            log.clear();
-        }
-        meter.threads().map(|threads| threads.enclose(Slot(self.slot.0 + 1))).transpose()?;
-        let with_probes = whole()?;
+        let probed = self.seen_from_outside(subject, bench)?;
+        into.costs.insert(hook, self.cost(subject, meter, bare_time, log)?);
         drop(probes);
 
-        let mut nested = None;
+        // A target keeps what the subject itself has run: a prologue and an epilogue.
         if subject.hook == Hook::Program {
-            let subject = &self.programs.subject(&self.programs.nested, self.slot);
-            let _probes = subject.attach(meter, false)?;
-            nested = Some(Bench { subject, ..bench }.sample(Bench::between_probes)?);
+            let nested = Subject::of_program(&self.programs.nested, self.slot);
+            let _probes = nested.attach(meter)?;
+            let calls = less(&between_probes(&nested, bench)?, &inside);
+            inside = less(&inside, &part_of(&calls, self.programs.empty_for_nested()));
+        } else if let Some((longer, share)) = subject.longer()
+            && let Some((longer, bare)) = self.seen_from_outside(&longer, bench)?.zip(bare.as_ref())
+        {
+            inside = less(&inside, &part_of(&less(&longer, bare), share));
         }
-        let biases = inside.iter().enumerate().map(|(counter, inside)| {
-            let inside = (*inside)?;
-            let median = |spreads: &Option<Vec<Option<Spread>>>, otherwise| match spreads {
-                Some(spreads) => spreads[counter].map(|spread| spread.median),
-                None => Some(otherwise),
-            };
-            let empty_function =
-                (median(&nested, inside.median)? - inside.median) / f64::from(NESTED_CALLS);
-            let inside = Bias::new(inside, empty_function);
-            let whole = median(&with_probes, 0.0)? - median(&bare, 0.0)?;
-            Some(HookBias { inside, outside: (whole - inside.per_call).max(0.0) })
-        });
-        Ok(Calibration { biases: biases.collect(), cost })
+        let outside = probed.zip(bare).map(|(probed, bare)| less(&less(&probed, &bare), &inside));
+        for (lane, spreads) in [(inside_lane(hook), Some(inside)), (outside_lane(hook), outside)] {
+            let places = spreads.into_iter().flatten().enumerate();
+            into.biases.extend(
+                places.filter_map(|(place, added)| Some(((lane, place), Bias::from(added?)))),
+            );
+        }
+        Ok(())
+    }
+
+    /// What an outer call is charged for each of the subject's, if the accounting knows of nesting.
+    fn seen_from_outside(&self, subject: &Subject, bench: Bench<'_>) -> Result<Option<Spreads>> {
+        let Some(threads) = bench.meter.threads() else { return Ok(None) };
+        let slot = self.outer_slot();
+        let batch = || {
+            threads.enclose(slot, Role::ENTRY)?;
+            subject.run(BATCH_CALLS)?;
+            threads.enclose(slot, Role::EXIT)
+        };
+        bench.sample(BATCH_CALLS, || bench.charged(slot, 1, batch)).map(Some)
+    }
+
+    /// Times each path through the subject's probes, which are attached.
+    fn cost(
+        &self,
+        subject: &Subject,
+        meter: &Meter,
+        bare: f64,
+        log: Option<&mut WindowLog>,
+    ) -> Result<ProbeCost> {
+        let (slot, probed) = (subject.slot, time(subject)?);
+        let more_than = |base: f64| anyhow::Ok((time(subject)? - base).max(0.0));
+        let mut cost = ProbeCost { measured: (probed - bare).max(0.0), ..ProbeCost::default() };
+        if let Some(log) = log {
+            log.set_odds(slot, Odds::ALWAYS)?;
+            cost.window = more_than(probed)?;
+            log.set_odds(slot, Odds::NEVER)?;
+            log.clear();
+        }
+        if let Some(threads) = meter.threads() {
+            threads.enclose(self.outer_slot(), Role::ENTRY)?;
+            cost.inner = more_than(probed)?;
+            threads.enclose(self.outer_slot(), Role::EXIT)?;
+        }
+        if meter.layout.shape.is_sampled {
+            meter.maps.set_every(slot, u32::MAX)?;
+            cost.passed_over = more_than(bare)?;
+            meter.maps.set_every(slot, 1)?;
+            meter.maps.clear_totals(slot)?;
+        } else if let Some(threads) = meter.threads() {
+            threads.gates.set(slot, Gate::CLOSED)?;
+            cost.passed_over = more_than(bare)?;
+        }
+        Ok(cost)
     }
 }
 
-/// What each counter read, and for how many calls.
-type Batch = (Vec<Reading>, u64);
-
-#[derive(Clone, Copy)]
-struct Bench<'a> {
-    subject: &'a Subject<'a>,
-    cpu: Cpu,
-    meter: &'a Meter,
+fn part_of(spreads: &Spreads, share: f64) -> Spreads {
+    let part = |whole: Spread| Spread {
+        median: whole.median.max(0.0) * share,
+        width: whole.width * share,
+    };
+    spreads.iter().map(|whole| whole.map(part)).collect()
 }
 
-impl Bench<'_> {
-    /// For each counter, the spread of what `batch` gives per call, if it ever ran for a whole one.
-    fn sample(&self, batch: fn(&Self) -> Result<Batch>) -> Result<Vec<Option<Spread>>> {
-        let layout = self.meter.counters.layout(self.cpu);
-        let mut samples = vec![Vec::new(); layout.len()];
-        let deadline = Instant::now() + PATIENCE;
-        for round in 0.. {
-            let enough = samples.iter().all(|values| values.len() >= BATCHES);
-            if enough || round >= BATCHES && Instant::now() > deadline {
-                break;
-            }
-            let (readings, calls) = batch(self)?;
-            for (values, reading) in samples.iter_mut().zip(readings) {
-                let ran = calls > 0 && reading.running == reading.enabled;
-                values.extend(ran.then(|| reading.count as f64 / calls as f64));
-            }
-        }
-        Ok(samples.into_iter().map(Spread::of).collect())
-    }
+fn between_probes(subject: &Subject, bench: Bench<'_>) -> Result<Spreads> {
+    let batch = || subject.run(BATCH_CALLS).map(drop);
+    bench.sample(BATCH_CALLS, || bench.charged(subject.slot, BATCH_CALLS, batch))
+}
 
-    /// What the probes read in a batch.
-    fn between_probes(&self) -> Result<Batch> {
-        let Self { subject, cpu, meter } = *self;
-        let mut ledger = Ledger::new(meter.snapshot(subject.slot)?, false);
-        let times_before = meter.times([cpu].into_iter())?;
-        subject.run(BATCH_CALLS)?;
-        let times_after = meter.times([cpu].into_iter())?;
-        let change = ledger.advance(meter.snapshot(subject.slot)?, Skips::default());
-        let mut seen = *change.cpus.get(&cpu).context("a CPU has no totals")?;
-        Meter::fill_times(&mut seen.total.events, cpu, &times_before, &times_after);
-        Ok((seen.total.events.into(), seen.observed))
-    }
-
-    /// What the counters read around a whole batch.
-    fn around(&self) -> Result<Batch> {
-        let before = self.meter.counters.read(self.cpu)?;
-        self.subject.run(BATCH_CALLS)?;
-        let after = self.meter.counters.read(self.cpu)?;
-        let off_the_pmu = Reading { enabled: 1, ..Reading::default() };
-        let readings = after.into_iter().zip(before).map(|pair| match pair {
-            (Some(after), Some(before)) => after.since(before),
-            _ => off_the_pmu,
-        });
-        Ok((readings.collect(), BATCH_CALLS.into()))
-    }
-
-    fn nanoseconds_per_call(&self) -> Result<f64> {
-        let batch = |_| Ok(self.subject.run(BATCH_CALLS)?.as_nanos() as f64);
-        let batches = (0..BATCHES).map(batch).collect::<Result<_>>()?;
-        Ok(Spread::of(batches).context("no batch was timed")?.median)
-    }
+fn time(subject: &Subject) -> Result<f64> {
+    nanoseconds(|| subject.run(BATCH_CALLS))
 }
 
 /// Runs `work` on one of `cpus`, or gives nothing if this process may use none of them.

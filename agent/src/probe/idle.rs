@@ -35,6 +35,24 @@ extern "C" fn emulated() {
     naked_asm!("push rbp", "pop rbp", "ret");
 }
 
+const PADDING: u32 = 256;
+
+// SAFETY: as for `stepped`.
+#[unsafe(naked)]
+extern "C" fn padded() {
+    #[cfg(target_arch = "aarch64")]
+    naked_asm!(".rept {}", "mov x9, x10", ".endr", "mov x9, x10", "ret", const PADDING);
+    #[cfg(target_arch = "x86_64")]
+    naked_asm!(".rept {}", "mov eax, ecx", ".endr", "mov eax, ecx", "ret", const PADDING);
+}
+
+/// See [`super::Subject::longer`].
+pub fn longer(hook: Hook) -> Option<(extern "C" fn(), f64)> {
+    let own = if hook == Hook::EmulatedUprobe && cfg!(target_arch = "x86_64") { 3 } else { 2 };
+    let is_measured = hook.is_uprobe() && hook != Hook::StrayUprobe;
+    is_measured.then_some((padded, f64::from(own) / f64::from(PADDING + 2 - own)))
+}
+
 /// The function that suits `hook`: as a target, and to call.
 pub fn function(hook: Hook) -> Result<(UserFunction, extern "C" fn())> {
     let is_emulated = hook == Hook::EmulatedUprobe;

@@ -122,9 +122,19 @@ pub fn program_ids_after(ProgramId(mut id): ProgramId) -> impl Iterator<Item = P
     })
 }
 
-/// How often the kernel has skipped this program because it was already running on the CPU.
-pub fn recursion_misses(program: BorrowedFd<'_>) -> Result<u64, Errno> {
-    Ok(counts(program)?.recursion_misses)
+/// What the kernel has counted of a program's runs.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Runs {
+    /// Because it was already running on the CPU.
+    pub skipped: u64,
+    /// Those while BPF's run-time statistics were on.
+    pub timed: u64,
+}
+
+impl Runs {
+    pub fn of(program: BorrowedFd<'_>) -> Result<Self, Errno> {
+        counts(program).map(|info| Self { skipped: info.recursion_misses, timed: info.run_cnt })
+    }
 }
 
 fn counts(program: BorrowedFd<'_>) -> Result<bpf_prog_info, Errno> {
@@ -144,5 +154,5 @@ unsafe fn query(
     let result = unsafe {
         libbpf_sys::bpf_prog_get_info_by_fd(program.as_raw_fd(), &raw mut request, &raw mut size)
     };
-    if result < 0 { Err(Errno::from_raw(-result)) } else { Ok(request) }
+    super::sys::checked(result).map(|_| request)
 }

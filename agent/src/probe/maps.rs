@@ -1,24 +1,43 @@
-//! The maps that the probes of either accounting have: counters, and call windows.
+//! The maps that the probes of both accountings have.
 
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::{
+    os::fd::{AsFd, AsRawFd, OwnedFd},
+    sync::Mutex,
+};
 
-use agent_common::{Odds, WINDOW_RING_BYTES};
-use anyhow::{Context, Result};
+use agent_common::{Buckets, Features, Odds, Tuning, WINDOW_RING_BYTES};
+use anyhow::{Context, Result, ensure};
 use aya::maps::{Array, MapData, RingBuf};
 use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType, libbpf_sys::bpf_map_create_opts};
 
-use super::object::Unlinked;
+use super::{object::Unlinked, rows::Rows, words::PerCpuWords};
 use crate::{
-    event::CpuSet,
+    event::{Cpu, CpuSet},
     perf::{Counters, page_size},
+    profile::{MapLayout, Owner},
     target::Slot,
 };
 
+/// Of the kernel's memory, which cannot be swapped out.
+const HISTOGRAM_BYTES: usize = 256 << 20;
+
 pub struct Sizes {
     pub slots: u32,
-    /// Whether any target may log call windows.
-    pub windows: bool,
+    pub features: Features,
     pub possible: CpuSet,
+}
+
+pub struct Maps {
+    pub(super) totals: Totals,
+    histograms: PerCpuWords,
+    tuning: PerCpuWords,
+    every: Mutex<Array<MapData, u32>>,
+    possible: CpuSet,
+}
+
+pub(super) enum Totals {
+    ByCpu(Rows),
+    ByThread(PerCpuWords),
 }
 
 /// The agent's end of the call windows.
@@ -27,24 +46,90 @@ pub struct WindowLog {
     ring: RingBuf<MapData>,
 }
 
-pub fn common_maps(object: &mut Unlinked, counters: &Counters, sizes: &Sizes) -> Result<WindowLog> {
-    object.provide("COUNTERS", counter_array(counters, &sizes.possible)?)?;
-    let ring_bytes = if sizes.windows { WINDOW_RING_BYTES } else { page_size() as u32 };
-    Ok(WindowLog {
-        odds: object.create("ODDS", sizes.slots)?.try_into()?,
-        ring: object.create("WINDOWS", ring_bytes)?.try_into()?,
-    })
+impl Maps {
+    pub(super) fn create(
+        object: &mut Unlinked,
+        counters: &Counters,
+        Sizes { slots, features, possible }: &Sizes,
+        layout: MapLayout,
+    ) -> Result<(Self, WindowLog)> {
+        object.provide("COUNTERS", counter_array(counters, possible)?)?;
+        let histograms = if features.histogram == 0 { 1 } else { *slots };
+        let histogram_bytes =
+            if features.histogram == 0 { size_of::<u64>() } else { size_of::<Buckets>() };
+        let maps = Self {
+            totals: match layout.owner {
+                Owner::Cpu => Totals::ByCpu(Rows::create(*slots, possible, layout.size())?),
+                Owner::Thread => {
+                    Totals::ByThread(PerCpuWords::create(object, "TOTALS", *slots, layout.size())?)
+                }
+            },
+            histograms: PerCpuWords::create(object, "HISTOGRAMS", histograms, histogram_bytes)?,
+            tuning: PerCpuWords::create(object, "TUNING", 1, size_of::<Tuning>())?,
+            every: Array::try_from(object.create("EVERY", *slots)?)?.into(),
+            possible: possible.clone(),
+        };
+        let ring_bytes = if features.windows == 0 { page_size() as u32 } else { WINDOW_RING_BYTES };
+        let log = WindowLog {
+            odds: object.create("ODDS", *slots)?.try_into()?,
+            ring: object.create("WINDOWS", ring_bytes)?.try_into()?,
+        };
+        Ok((maps, log))
+    }
+
+    /// Where a CPU's value is among those of a key.
+    pub fn position_of(&self, cpu: Cpu) -> Option<usize> {
+        self.possible.iter().position(|possible| possible == cpu)
+    }
+
+    pub fn read_totals(&self, slot: Slot, into: &mut Vec<u64>) -> Result<()> {
+        match &self.totals {
+            Totals::ByCpu(rows) => rows.read(slot, into),
+            Totals::ByThread(words) => words.read(slot.0, into),
+        }
+    }
+
+    /// By CPU, this also closes the frames. None of the slot's probes may be running.
+    pub fn clear_totals(&self, slot: Slot) -> Result<()> {
+        match &self.totals {
+            Totals::ByCpu(rows) => rows.clear(slot),
+            Totals::ByThread(words) => words.write(slot.0, &[]),
+        }
+    }
+
+    pub fn read_histogram(&self, slot: Slot, into: &mut Vec<u64>) -> Result<()> {
+        self.histograms.read(slot.0, into)
+    }
+
+    pub fn set_every(&self, slot: Slot, every: u32) -> Result<()> {
+        let mut map = self.every.lock().expect("nothing panics under this lock");
+        map.set(slot.0, every, 0).context("cannot steer the probes")
+    }
+
+    pub fn tune(&self, tuning: impl Fn(Cpu) -> Tuning) -> Result<()> {
+        let cpus: Vec<_> = self.possible.iter().map(tuning).collect();
+        self.tuning.write(0, bytemuck::cast_slice(&cpus))
+    }
+}
+
+impl Sizes {
+    pub fn check(&self) -> Result<()> {
+        let room = HISTOGRAM_BYTES / (size_of::<Buckets>() * self.possible.len());
+        ensure!(
+            self.features.histogram == 0 || self.slots as usize <= room,
+            "--hist may take {} MiB of the kernel's memory, which on {} possible CPUs holds {} targets; name fewer",
+            HISTOGRAM_BYTES >> 20,
+            self.possible.len(),
+            room.saturating_sub(super::Calibrator::SLOTS as usize)
+        );
+        Ok(())
+    }
 }
 
 /// Made with libbpf, because aya caps a perf event array at one entry for each CPU.
 fn counter_array(counters: &Counters, possible: &CpuSet) -> Result<OwnedFd> {
     let width = counters.width() as u32;
-    let cpus = possible.iter().last().map_or(0, |last| last.0 + 1);
-    let options =
-        bpf_map_create_opts { sz: size_of::<bpf_map_create_opts>() as u64, ..Default::default() };
-    let entries = (cpus * width).max(1);
-    let map =
-        MapHandle::create(MapType::PerfEventArray, Some("COUNTERS"), 4, 4, entries, &options)?;
+    let map = create_map(MapType::PerfEventArray, "COUNTERS", 4, (possible.end() * width).max(1))?;
     // Places go by CPU number, not by position, so an offline CPU leaves a hole.
     for cpu in counters.cpus() {
         for (index, counter) in (cpu.0 * width..).zip(counters.descriptors(cpu)) {
@@ -52,6 +137,25 @@ fn counter_array(counters: &Counters, possible: &CpuSet) -> Result<OwnedFd> {
         }
     }
     Ok(map.as_fd().try_clone_to_owned()?)
+}
+
+/// One that an index picks from.
+pub(super) fn create_map(
+    kind: MapType,
+    name: &str,
+    value_bytes: u32,
+    entries: u32,
+) -> Result<MapHandle> {
+    let options =
+        bpf_map_create_opts { sz: size_of::<bpf_map_create_opts>() as u64, ..Default::default() };
+    Ok(MapHandle::create(
+        kind,
+        Some(name),
+        size_of::<u32>() as u32,
+        value_bytes,
+        entries,
+        &options,
+    )?)
 }
 
 impl WindowLog {

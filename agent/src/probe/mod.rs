@@ -1,11 +1,11 @@
 //! Loads, attaches and calibrates the probes, and reads their maps.
 //!
 //! There are two accountings. That by CPU is the cheaper, and suits a program that nothing can
-//! preempt; libbpf loads its probes. That by thread suits any target; aya links its probes. All of
-//! it is held by descriptors and nothing is pinned, so the kernel detaches the probes however the
-//! agent ends.
+//! preempt. That by thread suits any target. All of it is held by descriptors and nothing is pinned,
+//! so the kernel detaches the probes however the agent ends.
 
 mod attached;
+mod bench;
 mod btf;
 mod calibrate;
 mod idle;
@@ -16,22 +16,28 @@ mod meter;
 mod object;
 mod pair;
 mod refusal;
+mod rows;
 mod subject;
+mod switch;
 mod sys;
 mod threads;
+mod words;
 
 pub use attached::{Hook, Probes};
+pub use bench::Bench;
 pub use btf::{BtfFunction, KernelBtf};
 pub use calibrate::{Calibrator, on_one_of};
 pub use info::{ProgramInfo, program_ids_after};
 use libbpf_rs::{PrintCallback, PrintLevel};
 pub use links::OtherProbes;
 pub use maps::{Sizes, WindowLog};
-pub use meter::{Meter, Times};
+pub use meter::Meter;
 use nix::errno::Errno;
 use refusal::Refusal;
 use subject::Programs;
 pub use subject::Subject;
+pub use switch::BareSwitch;
+pub use sys::hold_statistics_on;
 pub use threads::{ThreadPlan, UserSites};
 
 /// One of the objects that `cargo xtask bpf` builds.

@@ -4,14 +4,19 @@
 //! entry for each CPU, and give a kprobe or fentry no cookie.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashSet,
     os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
 };
 
+use agent_common::SETTING_PLACEHOLDER;
 use anyhow::{Context, Result};
 use aya::maps::{Map, MapData};
 use aya_obj::{EbpfSectionKind, btf::BtfFeatures};
-use libbpf_rs::{MapCore, MapFlags, MapHandle};
+use libbpf_rs::{
+    MapCore, MapFlags, MapHandle,
+    libbpf_sys::{BPF_ALU64, BPF_DW, BPF_IMM, BPF_K, BPF_LD, BPF_MOV, BPF_PSEUDO_MAP_VALUE},
+};
+use nix::errno::Errno;
 
 use super::{
     Refusal,
@@ -34,10 +39,6 @@ pub struct Linked {
 impl Unlinked {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         Ok(Self { object: aya_obj::Object::parse(bytes)?, made: Vec::new() })
-    }
-
-    pub fn set_global(&mut self, name: &str, value: &[u8]) -> Result<()> {
-        Ok(self.object.patch_map_data(HashMap::from([(name, (value, true))]))?)
     }
 
     pub fn create(&mut self, name: &str, entries: u32) -> Result<Map> {
@@ -64,10 +65,6 @@ impl Unlinked {
         let map = self.take(name)?;
         self.made.push((name.to_owned(), fd, map));
         Ok(())
-    }
-
-    pub fn descriptor(&self, name: &str) -> Option<BorrowedFd<'_>> {
-        self.made.iter().find(|(known, ..)| known == name).map(|(_, fd, _)| fd.as_fd())
     }
 
     /// Makes the remaining maps as the object declares them.
@@ -99,13 +96,32 @@ impl Unlinked {
 }
 
 impl Linked {
+    /// `settings` are all of type `u32`. `variables` takes the place of the object's global variables.
     /// The verifier's log is shown if libbpf's is.
-    pub fn load(&self, name: &str, purpose: Purpose<'_>) -> Result<OwnedFd, nix::errno::Errno> {
+    pub fn load(
+        &self,
+        name: &str,
+        purpose: Purpose<'_>,
+        settings: &impl bytemuck::Pod,
+        variables: Option<BorrowedFd<'_>>,
+    ) -> Result<OwnedFd, Errno> {
+        const SETS_REGISTER: u32 = BPF_ALU64 | BPF_MOV | BPF_K;
+        const LOADS_ADDRESS: u32 = BPF_LD | BPF_DW | BPF_IMM;
         let program = &self.object.programs[name];
-        let function = &self.object.functions[&program.function_key()];
+        let mut function = self.object.functions[&program.function_key()].clone();
+        for instruction in &mut function.instructions {
+            let offset = instruction.imm.cast_unsigned().wrapping_sub(SETTING_PLACEHOLDER) as usize;
+            let setting = bytemuck::bytes_of(settings).get(offset..).and_then(<[u8]>::first_chunk);
+            let replacement = match (instruction.code.into(), instruction.src_reg().into()) {
+                (SETS_REGISTER, _) => setting.copied().map(i32::from_ne_bytes),
+                (LOADS_ADDRESS, BPF_PSEUDO_MAP_VALUE) => variables.map(|map| map.as_raw_fd()),
+                _ => None,
+            };
+            instruction.imm = replacement.unwrap_or(instruction.imm);
+        }
         let mut log = libbpf_rs::get_print().map(|_| String::new());
         let result =
-            sys::load_program(function, &program.license, self.btf.as_fd(), purpose, log.as_mut());
+            sys::load_program(&function, &program.license, self.btf.as_fd(), purpose, log.as_mut());
         log.as_deref().map(crate::output::log);
         result
     }

@@ -5,33 +5,39 @@ use std::{
     time::{Duration, Instant},
 };
 
-use agent_common::threads::Gate;
+use agent_common::{NESTED_CALLS, threads::Gate};
 use anyhow::{Context, Result};
-use libbpf_rs::{Object, ObjectBuilder, ProgramInput};
 
-use super::{CALIBRATION, Hook, Meter, Probes, Refusal, UserSites, checked, idle, pair::find, sys};
+use super::{
+    CALIBRATION, Hook, Meter, Probes, Refusal, UserSites, idle,
+    info::Runs,
+    object::Unlinked,
+    sys::{self, Purpose},
+};
 use crate::{
+    profile::Statistics,
     spe::Thread,
     target::{Code, KernelFunction, Program, Slot},
 };
 
+const FAILED: &str = "cannot run the calibration target";
+
 /// The BPF programs to calibrate on.
 pub struct Programs {
-    object: Object,
     pub empty: Program,
     /// Calls [`agent_common::NESTED_CALLS`] empty functions.
     pub nested: Program,
 }
 
-pub struct Subject<'a> {
+pub struct Subject {
     pub hook: Hook,
     pub slot: Slot,
     pub code: Code,
-    caller: Caller<'a>,
+    caller: Caller,
 }
 
-enum Caller<'a> {
-    Program(&'a Object),
+enum Caller {
+    Program(Program),
     /// The program whose test calls the kernel's function.
     Kernel(OwnedFd),
     User(extern "C" fn()),
@@ -39,19 +45,49 @@ enum Caller<'a> {
 
 impl Programs {
     pub fn load() -> Result<Self> {
-        let open = ObjectBuilder::default().open_memory(CALIBRATION)?;
-        let object = Refusal::of("load", checked(open.load()), None)?;
-        let program = |name| Program::from_fd(find(&object, name)?.as_fd().try_clone_to_owned()?);
-        Ok(Self { empty: program("spe_empty")?, nested: program("spe_nested")?, object })
+        let object = Unlinked::parse(CALIBRATION)?.link()?;
+        let load = |name| {
+            Program::from_fd(Refusal::of(
+                "load",
+                object.load(name, Purpose::Filter, &(), None),
+                None,
+            )?)
+        };
+        Ok(Self { empty: load("spe_empty")?, nested: load("spe_nested")? })
     }
 
-    pub fn subject(&self, program: &Program, slot: Slot) -> Subject<'_> {
-        let (code, caller) = (Code::Program(program.clone()), Caller::Program(&self.object));
-        Subject { hook: Hook::Program, slot, code, caller }
+    /// The empty program's cost, for each unit of that of `nested`'s calls. Each of those also takes
+    /// the instructions that make it, and has another prologue. The lengths of the code tell how much.
+    pub fn empty_for_nested(&self) -> f64 {
+        let lengths = |program: &Program| -> Vec<_> {
+            program.info.code.iter().map(|code| (code.end.0 - code.start.0) as f64).collect()
+        };
+        let calls = f64::from(NESTED_CALLS);
+        match (&lengths(&self.empty)[..], &lengths(&self.nested)[..]) {
+            ([empty], [caller, callee]) => empty / (caller - empty + calls * callee),
+            // The kernel hides them.
+            _ => 1.0 / calls,
+        }
+    }
+
+    /// Tells by whether a run is counted, since the sysctl is only one way to switch them on.
+    pub fn statistics(&self) -> Result<Statistics> {
+        let before = Runs::of(self.empty.as_fd())?;
+        sys::test_filter(self.empty.as_fd(), 1).context(FAILED)?;
+        Ok(if Runs::of(self.empty.as_fd())?.timed > before.timed {
+            Statistics::On
+        } else {
+            Statistics::Off
+        })
     }
 }
 
-impl Subject<'_> {
+impl Subject {
+    pub fn of_program(program: &Program, slot: Slot) -> Self {
+        let (code, caller) = (Code::Program(program.clone()), Caller::Program(program.clone()));
+        Self { hook: Hook::Program, slot, code, caller }
+    }
+
     pub fn in_kernel(
         hook: Hook,
         slot: Slot,
@@ -69,11 +105,18 @@ impl Subject<'_> {
         Ok(Self { hook, slot, code: Code::User(function), caller: Caller::User(call) })
     }
 
+    /// For a function in the agent: one that is longer and has no probes, and the share of the
+    /// difference that this one's own instructions make.
+    pub fn longer(&self) -> Option<(Self, f64)> {
+        let (call, share) = idle::longer(self.hook)?;
+        Some((Self { code: self.code.clone(), caller: Caller::User(call), ..*self }, share))
+    }
+
     /// The probes count the calling thread's calls, and no other's.
-    pub fn attach(&self, meter: &Meter, windows: bool) -> Result<Probes> {
+    pub fn attach(&self, meter: &Meter) -> Result<Probes> {
         let slot = self.slot;
         let Some(threads) = meter.threads() else {
-            return meter.attach(&self.code, slot, windows, &UserSites::default());
+            return meter.attach(&self.code, slot, &UserSites::default());
         };
         threads.introduce()?;
         threads.gates.set(slot, Gate::AGENT)?;
@@ -86,20 +129,16 @@ impl Subject<'_> {
             Code::User(function) => {
                 threads.on_user(function, slot, &UserSites::of([(slot, function)], agent))
             }
-            code => meter.attach(code, slot, windows, &UserSites::default()),
+            code => meter.attach(code, slot, &UserSites::default()),
         }
     }
 
     /// Calls it, and returns the mean time of a call.
     pub fn run(&self, calls: u32) -> Result<Duration> {
-        const FAILED: &str = "cannot run the calibration target";
         let start = Instant::now();
         match &self.caller {
-            Caller::Program(object) => {
-                let name = &self.code.program().context(FAILED)?.label.name;
-                let input =
-                    ProgramInput { data_in: Some(&[0; 64]), repeat: calls, ..Default::default() };
-                return Ok(find(object, name)?.test_run(input).context(FAILED)?.duration);
+            Caller::Program(program) => {
+                return sys::test_filter(program.as_fd(), calls).context(FAILED);
             }
             Caller::Kernel(tester) => {
                 (0..calls).try_for_each(|_| sys::test_run(tester.as_fd(), &[])).context(FAILED)?;

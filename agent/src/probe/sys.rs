@@ -1,4 +1,4 @@
-//! The `bpf` system calls for which aya and libbpf-rs have no safe form that takes all we need.
+//! The system calls for which aya, libbpf-rs and nix have no safe form that takes all we need.
 
 #![expect(unsafe_code, reason = "system calls")]
 
@@ -6,11 +6,12 @@ use std::{
     ffi::{CStr, CString, c_int},
     os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
     ptr,
+    time::Duration,
 };
 
 use aya_obj::Function;
 use libbpf_rs::libbpf_sys::{self as sys, bpf_attach_type};
-use nix::errno::Errno;
+use nix::{errno::Errno, libc};
 
 /// The kernel keeps the end of a longer log, which is where the verdict is.
 const LOG_BYTES: usize = 1 << 20;
@@ -21,6 +22,7 @@ pub enum Purpose<'a> {
     Breakpoint,
     UprobeSet,
     Tracepoint,
+    Filter,
     Fentry(Traced<'a>),
     Fexit(Traced<'a>),
 }
@@ -36,7 +38,7 @@ pub struct Traced<'a> {
 impl Purpose<'_> {
     fn attach_type(self) -> bpf_attach_type {
         match self {
-            Self::Breakpoint | Self::Tracepoint => 0,
+            Self::Breakpoint | Self::Tracepoint | Self::Filter => 0,
             Self::UprobeSet => sys::BPF_TRACE_UPROBE_MULTI,
             Self::Fentry(_) => sys::BPF_TRACE_FENTRY,
             Self::Fexit(_) => sys::BPF_TRACE_FEXIT,
@@ -77,6 +79,7 @@ pub fn load_program(
     let kind = match purpose {
         Purpose::Breakpoint | Purpose::UprobeSet => sys::BPF_PROG_TYPE_KPROBE,
         Purpose::Tracepoint => sys::BPF_PROG_TYPE_RAW_TRACEPOINT,
+        Purpose::Filter => sys::BPF_PROG_TYPE_SOCKET_FILTER,
         Purpose::Fentry(traced) | Purpose::Fexit(traced) => {
             let number = |fd: Option<BorrowedFd<'_>>| fd.map_or(0, |fd| fd.as_raw_fd() as u32);
             options.attach_btf_id = traced.type_id;
@@ -161,6 +164,35 @@ pub fn test_run(program: BorrowedFd<'_>, arguments: &[u64]) -> Result<(), Errno>
     checked(unsafe { sys::bpf_prog_test_run_opts(program.as_raw_fd(), &raw mut options) }).map(drop)
 }
 
+/// Has the kernel run a socket filter, and returns the mean time of a run.
+pub fn test_filter(program: BorrowedFd<'_>, runs: u32) -> Result<Duration, Errno> {
+    let packet = [0u8; 64];
+    let mut options = sys::bpf_test_run_opts {
+        sz: size_of::<sys::bpf_test_run_opts>() as _,
+        data_in: packet.as_ptr().cast(),
+        data_size_in: packet.len() as u32,
+        repeat: runs.cast_signed(),
+        ..Default::default()
+    };
+    // SAFETY: the one buffer has its stated length.
+    checked(unsafe { sys::bpf_prog_test_run_opts(program.as_raw_fd(), &raw mut options) })?;
+    Ok(Duration::from_nanos(options.duration.into()))
+}
+
+/// Has the kernel time every BPF program for as long as the result is open.
+pub fn hold_statistics_on() -> Result<OwnedFd, Errno> {
+    // SAFETY: the argument is no pointer.
+    owned(unsafe { sys::bpf_enable_stats(sys::BPF_STATS_RUN_TIME) })
+}
+
+/// Puts the calling thread in `SCHED_BATCH`, in which waking up preempts no other thread.
+pub fn forgo_preempting() -> Result<(), Errno> {
+    let parameters = libc::sched_param { sched_priority: 0 };
+    // SAFETY: the parameters are valid for the call.
+    Errno::result(unsafe { libc::sched_setscheduler(0, libc::SCHED_BATCH, &raw const parameters) })
+        .map(drop)
+}
+
 /// Makes a map constant, so that the verifier can rely on its values.
 pub fn freeze(map: BorrowedFd<'_>) -> Result<(), Errno> {
     // SAFETY: the descriptor is open.
@@ -183,7 +215,7 @@ fn link(
     owned(unsafe { sys::bpf_link_create(program.as_raw_fd(), target, kind, options) })
 }
 
-fn checked(result: c_int) -> Result<c_int, Errno> {
+pub fn checked(result: c_int) -> Result<c_int, Errno> {
     if result < 0 { Err(Errno::from_raw(-result)) } else { Ok(result) }
 }
 

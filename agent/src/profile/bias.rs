@@ -1,6 +1,10 @@
 //! What calibration learns about the probes.
 
-use super::Charge;
+use std::collections::BTreeMap;
+
+use agent_common::threads::SWITCH_LANE;
+
+use super::Effort;
 
 /// The middle and the width of some measurements, which outliers do not move.
 #[derive(Clone, Copy, Debug, Default)]
@@ -16,64 +20,110 @@ impl Spread {
         let quartile = |index: usize| values.get(values.len() * index / 4).copied();
         Some(Self { median: quartile(2)?, width: quartile(3)? - quartile(1)? })
     }
+
+    #[must_use]
+    pub fn less(self, other: Self) -> Self {
+        Self { median: self.median - other.median, width: self.width.max(other.width) }
+    }
 }
 
-/// What the probes add to one event's reading of each call.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// Whether the kernel times each run of a BPF program, which makes every probe dearer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Statistics {
+    Off,
+    On,
+}
+
+impl Statistics {
+    #[must_use]
+    pub fn other(self) -> Self {
+        if self == Self::On { Self::Off } else { Self::On }
+    }
+}
+
+/// What some probes add to one event.
+#[derive(Clone, Copy, Debug, Default, PartialEq, derive_more::AddAssign)]
 pub struct Bias {
+    /// Negative where a probe runs an instruction of the target's in the kernel, and `:u` misses it.
     pub per_call: f64,
     /// A result smaller than this may be all probe.
     pub noise: f64,
 }
 
 impl Bias {
-    /// `reading` was taken around an empty function, which itself costs `empty_function`.
-    pub fn new(reading: Spread, empty_function: f64) -> Self {
-        let per_call = reading.median - empty_function.clamp(0.0, reading.median);
-        Self { per_call, noise: reading.width }
+    #[must_use]
+    pub fn times(self, factor: f64) -> Self {
+        Self { per_call: self.per_call * factor, noise: self.noise * factor }
     }
 }
 
-/// What one kind of hook adds to one event.
-#[derive(Clone, Copy, Debug)]
-pub struct HookBias {
-    /// Between the probes' two readings.
-    pub inside: Bias,
-    /// Before and after, which only an outer call reads.
-    pub outside: f64,
+impl From<Spread> for Bias {
+    fn from(added: Spread) -> Self {
+        Self { per_call: added.median, noise: added.width }
+    }
 }
 
-/// What one kind of hook adds on one kind of CPU.
-#[derive(Clone, Debug)]
+/// What the probes add on one kind of CPU, while one turn's counters run.
+#[derive(Clone, Debug, Default)]
 pub struct Calibration {
-    /// For each counter, or nothing if it never ran for a whole batch.
-    pub biases: Vec<Option<HookBias>>,
-    pub cost: ProbeCost,
+    /// By the lane that counts the probe, and the counter's place.
+    pub biases: BTreeMap<(usize, usize), Bias>,
+    /// For each hook that could be measured.
+    pub costs: BTreeMap<usize, ProbeCost>,
+    pub switch: Option<SwitchCost>,
 }
 
-impl Charge {
-    /// What the probes added to a counter, for each of `calls`. `hooks` are in the probes' order.
-    pub fn bias(&self, counter: usize, calls: u64, hooks: &[Option<Calibration>]) -> Option<Bias> {
-        let mut sum = Bias { per_call: 0.0, noise: 0.0 };
-        for (hook, runs) in
-            self.probes.iter().enumerate().filter(|(_, runs)| runs.inside + runs.outside > 0)
-        {
-            let HookBias { inside, outside } = hooks.get(hook)?.as_ref()?.biases[counter]?;
-            let [inside_runs, outside_runs] =
-                [runs.inside, runs.outside].map(|runs| runs as f64 / calls as f64);
-            sum.per_call += inside.per_call * inside_runs + outside * outside_runs;
-            sum.noise += inside.noise * (inside_runs + outside_runs);
+impl Calibration {
+    /// Nothing if the probe could not be measured, or the counter never ran for a whole batch.
+    pub fn bias(&self, lane: usize, place: usize) -> Option<Bias> {
+        self.biases.get(&(lane, place)).copied()
+    }
+
+    /// Counts the drift since an `earlier` one under the same conditions as noise.
+    pub fn compare_with(&mut self, earlier: &Self) {
+        for (key, new) in &mut self.biases {
+            let drift =
+                earlier.biases.get(key).map_or(0.0, |old| (new.per_call - old.per_call).abs());
+            new.noise = new.noise.max(drift);
         }
-        Some(sum)
+    }
+
+    /// Takes over what can be measured only before counting starts: context switches and windows.
+    pub fn complete_from(&mut self, earlier: &Self) {
+        for (&key, &old) in earlier.biases.iter().filter(|((lane, _), _)| *lane == SWITCH_LANE) {
+            self.biases.insert(key, old);
+        }
+        for (hook, cost) in &mut self.costs {
+            cost.window = earlier.costs.get(hook).map_or(0.0, |old| old.window);
+        }
+        self.switch = earlier.switch;
     }
 }
 
-/// The nanoseconds by which probes slow a target down.
-#[derive(Clone, Copy, Debug, Default)]
+/// The nanoseconds by which one kind of hook slows a call down.
+#[derive(Clone, Copy, Debug, Default, derive_more::AddAssign, derive_more::Div)]
 pub struct ProbeCost {
-    pub per_call: f64,
-    /// In addition, for a call that logs its window.
-    pub per_window: f64,
+    pub measured: f64,
+    /// For a call that is not drawn, or that a filter leaves out.
+    pub passed_over: f64,
+    /// In addition, for a call inside another, and for one that logs its window.
+    pub inner: f64,
+    pub window: f64,
+}
+
+impl ProbeCost {
+    pub fn of(self, effort: Effort) -> f64 {
+        self.measured * effort.measured as f64
+            + self.passed_over * effort.passed_over as f64
+            + self.inner * effort.inner as f64
+    }
+}
+
+/// The same for a context switch, and in addition for a thread that is inside a target.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SwitchCost {
+    pub any: f64,
+    pub accounted: f64,
 }
 
 #[cfg(test)]
@@ -83,8 +133,19 @@ mod tests {
     #[test]
     fn an_interrupt_in_one_batch_moves_nothing() {
         let reading = Spread::of(vec![500.0, 9000.0, 500.0, 500.0, 500.0]).unwrap();
-        assert_eq!(Bias::new(reading, 13.0), Bias { per_call: 487.0, noise: 0.0 });
-        assert_eq!(Bias::new(reading, -4.0), Bias { per_call: 500.0, noise: 0.0 });
+        let without = |median| Bias::from(reading.less(Spread { median, width: 0.0 }));
+        assert_eq!(without(13.0), Bias { per_call: 487.0, noise: 0.0 });
         assert!(Spread::of(Vec::new()).is_none());
+    }
+
+    #[test]
+    fn drift_between_two_calibrations_is_noise() {
+        let of = |per_call| {
+            let biases = [((1, 0), Bias { per_call, noise: 2.0 })].into();
+            Calibration { biases, ..Calibration::default() }
+        };
+        let mut later = of(530.0);
+        later.compare_with(&of(500.0));
+        assert_eq!(later.bias(1, 0), Some(Bias { per_call: 530.0, noise: 30.0 }));
     }
 }

@@ -2,12 +2,37 @@
 
 use agent_common::Reading;
 
-use super::{Bias, Status, share};
+use super::{Bias, CONFIDENCE, ENOUGH_FOR_A_MEAN, Status, share};
+
+/// What one counter read in the calls of a stratum, all of which had the same chance to be measured.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Measured {
+    pub raw: Reading,
+    /// The calls that `raw` covers, those that were not drawn, and all that ended.
+    pub observed: u64,
+    pub passed_over: u64,
+    pub due: u64,
+    /// The part of `raw` that inner probes saw themselves add.
+    pub paused: u64,
+    /// What else all the probes added, while the counter ran throughout.
+    pub bias: Option<Bias>,
+    /// If calls are sampled, the sum of the squares of their readings without `paused`.
+    pub squares: Option<f64>,
+}
+
+/// What is to be made of readings.
+#[derive(Clone, Copy, Debug)]
+pub struct Method {
+    /// Whether to scale up for what was not measured.
+    pub scale: bool,
+    /// Whether to leave the probes' cost in.
+    pub raw: bool,
+}
 
 /// One event, for some CPUs and intervals.
 ///
-/// Each CPU's figure is made with [`Self::measured`] or [`Self::missed`]. Those are added up, and
-/// [`Self::finish`] is called once. Finished counts add up to totals.
+/// Each stratum's figure is made with [`Self::measured`], [`Self::missed`] or [`Self::out_of_turn`].
+/// Those are added up, and [`Self::finish`] is called once. Finished counts add up to totals.
 #[derive(Clone, Copy, Debug, Default, PartialEq, derive_more::AddAssign)]
 pub struct Count {
     value: f64,
@@ -16,45 +41,90 @@ pub struct Count {
     /// How many calls ended, and how many of those were measured.
     due: f64,
     observed: f64,
-    /// The part of `value` that calibration cannot vouch for.
-    noise: f64,
+    /// Calls that were not drawn, and calls that ended while other counters had their turn.
+    passed_over: f64,
+    out_of_turn: f64,
+    /// Calls of intervals in which none happened to be measured, for which the other intervals stand.
+    undrawn: f64,
+    /// What was taken out of `value`, and the part of `value` that calibration cannot vouch for.
+    removed: Bias,
+    /// How far below zero a value came out.
+    deficit: f64,
+    /// That of `value`, from sampling.
+    variance: f64,
     /// As read, with the probes' cost in it.
     pub raw: Reading,
     status: Status,
 }
 
 impl Count {
-    /// `raw` is the sum over `observed` calls, out of `due` that ended.
-    pub fn measured(
-        raw: Reading,
-        observed: u64,
-        due: u64,
-        bias: Option<Bias>,
-        scale: bool,
-    ) -> Self {
+    pub fn measured(measured: Measured, method: Method) -> Self {
+        let Measured { raw, observed, passed_over, due, paused, bias, squares } = measured;
+        let passed_over = passed_over as f64;
         // The counters of a CPU that has been offline stand still, and so do their times.
         let running = share(raw.running as f64, raw.enabled as f64).unwrap_or(0.0);
         if observed == 0 || running <= 0.0 {
-            return Self { raw, ..Self::missed(due, Status::empty()) };
+            return Self { raw, passed_over, ..Self::missed(due, Status::empty()) };
         }
         let observed = observed as f64;
         // The probes, too, were counted only while the event ran.
-        let counted_calls = observed * running;
-        let own = raw.count as f64 - bias.map_or(0.0, |bias| bias.per_call * counted_calls);
-        let factor = if scale { 1.0 / running } else { 1.0 };
+        let mut removed = bias.unwrap_or_default().times(running);
+        removed.per_call += paused as f64;
+        if method.raw {
+            removed = Bias::default();
+        }
+        let weight = if method.scale { 1.0 + passed_over / observed } else { 1.0 };
+        let factor = if method.scale { weight / running } else { 1.0 };
+        let variance_of_a_call = squares.map_or(0.0, |squares| {
+            let mean = raw.count.wrapping_sub(paused) as f64 / observed;
+            if observed > 1.0 {
+                (squares - observed * mean * mean) / (observed - 1.0)
+            } else {
+                squares
+            }
+        });
         Self {
-            value: own * factor,
-            calls: observed,
-            due: due as f64,
+            value: (raw.count as f64 - removed.per_call) * factor,
+            calls: observed * weight,
             observed,
-            noise: bias.map_or(0.0, |bias| bias.noise * counted_calls * factor),
+            passed_over,
+            removed: removed.times(factor),
+            variance: variance_of_a_call.max(0.0)
+                * observed
+                * (1.0 - 1.0 / weight)
+                * factor
+                * factor,
             raw,
-            status: Status::UNCALIBRATED.when(bias.is_none()),
+            ..Self::missed(due, Status::UNCALIBRATED.when(method.raw || bias.is_none()))
         }
     }
 
     pub fn missed(due: u64, status: Status) -> Self {
         Self { due: due as f64, status, ..Self::default() }
+    }
+
+    pub fn out_of_turn(due: u64) -> Self {
+        Self { out_of_turn: due as f64, ..Self::missed(due, Status::empty()) }
+    }
+
+    /// Makes it stand for `factor` times as many calls.
+    #[must_use]
+    pub fn stretched(self, factor: f64) -> Self {
+        Self {
+            due: self.due * factor,
+            out_of_turn: self.out_of_turn * factor,
+            ..self.times(factor)
+        }
+    }
+
+    fn times(self, factor: f64) -> Self {
+        Self {
+            value: self.value * factor,
+            calls: self.calls * factor,
+            removed: self.removed.times(factor),
+            variance: self.variance * factor * factor,
+            ..self
+        }
     }
 
     /// Scales up to the calls that were not measured, and rounds, so that intervals add up.
@@ -64,23 +134,53 @@ impl Count {
     #[must_use]
     pub fn finish(mut self, unplaced: f64, scale: bool) -> Self {
         self.due = (self.due * (1.0 + unplaced)).max(self.observed);
-        self.status += Status::NOT_COUNTED.when(
-            self.due > 0.0 && self.observed <= 0.0 && !self.status.contains(Status::NOT_SUPPORTED),
-        );
-        if let Some(factor) = share(self.due, self.observed).filter(|_| scale) {
-            (self.value, self.noise, self.calls) =
-                (self.value * factor, self.noise * factor, self.due);
+        if self.due > 0.0 && self.observed <= 0.0 && !self.status.contains(Status::NOT_SUPPORTED) {
+            if self.passed_over + self.out_of_turn > 0.0 && scale {
+                self.undrawn = self.due;
+            } else {
+                self.status += Status::NOT_COUNTED;
+            }
+        }
+        if !scale {
+            self.calls += self.out_of_turn;
+        } else if let Some(factor) = share(self.due, self.calls) {
+            self = self.times(factor);
         }
         let value = self.value.round();
         // A count is never negative. That it came out so shows how far off calibration is.
-        self.noise += (-value).max(0.0);
+        self.deficit = (-value).max(0.0);
         self.value = if value > 0.0 { value } else { 0.0 };
         self
     }
 
     pub fn value(&self) -> Option<f64> {
         let missing = Status::NOT_SUPPORTED | Status::NOT_COUNTED;
-        (self.observed > 0.0 || !self.status.intersects(missing)).then_some(self.value)
+        (self.observed > 0.0 || !self.status().intersects(missing))
+            .then(|| (self.value * self.stand_in()).round())
+    }
+
+    /// The 95% margin of the value, if calls were sampled.
+    pub fn margin(&self) -> Option<f64> {
+        (self.is_sampled() && self.observed > 0.0)
+            .then(|| CONFIDENCE * self.variance.sqrt() * self.stand_in())
+    }
+
+    pub fn is_sampled(&self) -> bool {
+        self.passed_over > 0.0
+    }
+
+    fn stand_in(&self) -> f64 {
+        1.0 + share(self.undrawn, self.calls).unwrap_or(0.0)
+    }
+
+    /// What was taken out of each call.
+    pub fn removed(&self) -> Option<Bias> {
+        share(1.0, self.calls).map(|each| self.removed.times(each))
+    }
+
+    /// How many calls have ended.
+    pub fn due(&self) -> f64 {
+        self.due
     }
 
     pub fn has_calls(&self) -> bool {
@@ -93,7 +193,8 @@ impl Count {
 
     /// The share of the time in which the event had a hardware counter.
     pub fn running(&self) -> f64 {
-        share(self.raw.running as f64, self.raw.enabled as f64).unwrap_or(1.0)
+        let in_turn = 1.0 - share(self.out_of_turn, self.due).unwrap_or(0.0);
+        in_turn * share(self.raw.running as f64, self.raw.enabled as f64).unwrap_or(1.0)
     }
 
     /// The share of the calls that were measured.
@@ -102,65 +203,10 @@ impl Count {
     }
 
     pub fn status(&self) -> Status {
-        self.status | Status::BELOW_NOISE.when(self.noise > 0.0 && self.value <= self.noise)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const BIAS: Option<Bias> = Some(Bias { per_call: 500.0, noise: 4.0 });
-
-    fn reading(count: u64, running: u64) -> Reading {
-        Reading { count, enabled: 100, running }
-    }
-
-    fn summary(count: Count) -> String {
-        format!("{:?} {:?} {}", count.value(), count.per_call(), count.status())
-    }
-
-    #[test]
-    fn a_target_of_100_a_call_reads_so_however_it_was_observed() {
-        let whole = Count::measured(reading(60_000, 100), 100, 100, BIAS, true);
-        let multiplexed = Count::measured(reading(15_000, 25), 100, 100, BIAS, true);
-        let half_lost = Count::measured(reading(30_000, 100), 50, 100, BIAS, true);
-        let mut one_cpu_never_ran = Count::measured(reading(30_000, 100), 50, 50, BIAS, true);
-        one_cpu_never_ran += Count::measured(reading(0, 0), 50, 50, BIAS, true);
-        for count in [whole, multiplexed, half_lost, one_cpu_never_ran] {
-            assert_eq!(summary(count.finish(0.0, true)), "Some(10000.0) Some(100.0) ok");
-        }
-        assert_eq!(summary(whole.finish(0.5, true)), "Some(15000.0) Some(100.0) ok");
-        assert_eq!(half_lost.finish(0.0, true).observed(), Some(0.5));
-    }
-
-    #[test]
-    fn without_scaling_only_the_probes_cost_is_taken_out() {
-        let count = Count::measured(reading(15_000, 25), 100, 200, BIAS, false);
-        assert_eq!(count.finish(0.0, false).value(), Some(2500.0));
-    }
-
-    #[test]
-    fn only_an_idle_or_free_target_reads_zero() {
-        for (count, expected) in [
-            (Count::measured(reading(0, 100), 0, 0, BIAS, true), "Some(0.0) None ok"),
-            (Count::measured(reading(0, 0), 10, 10, BIAS, true), "None None not-counted"),
-            (Count::measured(reading(0, 100), 0, 10, BIAS, true), "None None not-counted"),
-            (Count::missed(0, Status::NOT_SUPPORTED), "None None not-supported"),
-            (
-                Count::measured(reading(4000, 100), 10, 10, BIAS, true),
-                "Some(0.0) Some(0.0) below-noise",
-            ),
-            (
-                Count::measured(reading(5030, 100), 10, 10, BIAS, true),
-                "Some(30.0) Some(3.0) below-noise",
-            ),
-            (
-                Count::measured(reading(5000, 100), 10, 10, None, true),
-                "Some(5000.0) Some(500.0) uncalibrated",
-            ),
-        ] {
-            assert_eq!(summary(count.finish(0.0, true)), expected);
-        }
+        let noise = self.removed.noise + self.deficit;
+        self.status
+            | Status::BELOW_NOISE.when(noise > 0.0 && self.value <= noise)
+            | Status::NOT_COUNTED.when(self.undrawn > 0.0 && self.observed <= 0.0)
+            | Status::FEW_SAMPLES.when(self.is_sampled() && self.observed < ENOUGH_FOR_A_MEAN)
     }
 }

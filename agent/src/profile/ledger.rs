@@ -1,74 +1,50 @@
-//! From the totals that the probes keep, of either accounting, to what happened in an interval.
-
-use std::{collections::BTreeMap, mem};
+//! From the totals that the probes keep, which only grow, to what has happened since the last look.
 
 use agent_common::{
-    MAX_EVENTS, Reading, Skips, Totals, Vetting,
-    threads::{Lanes, MAX_HOOKS, Shape, ThreadTotals},
+    Calls, Column, Skips, Totals, Vetting,
+    threads::{Shape, ThreadCalls, ThreadTotals, inside_lane},
 };
+use bytemuck::{Pod, cast_slice};
 
-use crate::event::Cpu;
+use super::{Change, Effort, Seen};
 
-/// A target's totals at one moment.
-pub enum Snapshot {
-    ByCpu(Vec<(Cpu, Totals)>),
-    ByThread(Vec<(Cpu, ThreadTotals)>, Shape),
+/// Who owns the calls in flight.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Owner {
+    Cpu,
+    Thread,
 }
 
-/// What a target's probes saw in one interval.
-#[derive(Default)]
-pub struct Change {
-    pub cpus: BTreeMap<Cpu, Seen>,
-    /// What the kernel's count of skips adds to the calls and the lost calls. It is one figure
-    /// for all CPUs.
-    pub unplaced_calls: i64,
-    pub unplaced_lost: i64,
-    /// Whether skips that left no trace may have hidden calls from a filter, or joined two calls
-    /// into one. To drop every call that could be such a pair would drop all that sleep.
-    pub is_doubtful: bool,
+/// How the probes' map of totals is laid out.
+#[derive(Clone, Copy, Debug)]
+pub struct MapLayout {
+    pub owner: Owner,
+    pub shape: Shape,
 }
 
-/// The calls that began on one CPU.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Seen {
-    pub calls: u64,
-    pub lost: u64,
-    /// For how many calls the probes ran, those that a filter passed over among them.
-    pub probed: u64,
-    /// The calls that have ended: those that `total` covers, and the rest.
-    pub observed: u64,
-    pub unobserved: u64,
-    pub total: Charge,
-    pub by_thread: Option<ThreadSeen>,
+impl MapLayout {
+    /// The bytes of one target on one CPU.
+    pub fn size(self) -> usize {
+        match self.owner {
+            Owner::Cpu => Calls::size(self.shape.events),
+            Owner::Thread => ThreadTotals::size(self.shape),
+        }
+    }
+
+    /// The part of each CPU's value that has totals.
+    fn totals(self, snapshot: &[u64]) -> impl ExactSizeIterator<Item = &[u64]> {
+        let start =
+            if self.owner == Owner::Cpu { Calls::TOTALS_AT } else { ThreadTotals::CALLS_AT };
+        snapshot.chunks_exact(self.size() / WORD).map(move |value| &value[start / WORD..])
+    }
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct ThreadSeen {
-    /// Without the targets that it called.
-    pub own: Charge,
-    pub in_flight: u64,
-    /// Recursive calls that had no frame, and so could have no window.
-    pub folded: u64,
-    pub was_nested: bool,
-    pub was_crowded_out: bool,
-}
-
-/// What some calls read, and how many probes ran within those readings.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Charge {
-    pub events: [Reading; MAX_EVENTS],
-    pub probes: [ProbeRuns; MAX_HOOKS],
-}
-
-/// How often each part of a hook's probes ran: that between their two readings, and the rest.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct ProbeRuns {
-    pub inside: u64,
-    pub outside: u64,
-}
+const WORD: usize = size_of::<u64>();
 
 pub struct Ledger {
-    last: Snapshot,
+    layout: MapLayout,
+    /// Each CPU's totals at the last look, or nothing if all were zero.
+    last: Vec<u64>,
     vetting: Vetting,
     /// Whether the kernel's count of skips includes calls that are not to be counted.
     is_filtered: bool,
@@ -77,83 +53,115 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(first: Snapshot, is_filtered: bool) -> Self {
-        Self { last: first, vetting: Vetting::default(), is_filtered, awaited: 0 }
+    /// For totals that are all zero.
+    pub fn new(layout: MapLayout, is_filtered: bool) -> Self {
+        Self { layout, last: Vec::new(), vetting: Vetting::default(), is_filtered, awaited: 0 }
     }
 
-    /// `skips` are those since the last snapshot.
-    pub fn advance(&mut self, now: Snapshot, skips: Skips) -> Change {
-        let last = mem::replace(&mut self.last, Snapshot::ByCpu(Vec::new()));
-        let change = match (&now, &last) {
-            (Snapshot::ByCpu(now), Snapshot::ByCpu(last)) => self.by_cpu(now, last, skips),
-            (Snapshot::ByThread(now, shape), Snapshot::ByThread(last, _)) => {
-                self.by_thread(now, last, *shape, skips)
-            }
-            _ => unreachable!("a run has one accounting"),
-        };
-        self.last = now;
-        change
+    /// Takes a target's value for every possible CPU, and the skips since the last look.
+    pub fn advance(&mut self, snapshot: &[u64], skips: Skips, change: &mut Change) {
+        let layout = self.layout;
+        let (cpus, width) =
+            (layout.totals(snapshot).len(), layout.totals(snapshot).next().map_or(1, <[_]>::len));
+        self.last.resize(cpus * width, 0);
+        // For a moment, `last` holds the differences.
+        for (last, now) in self.last.chunks_exact_mut(width).zip(layout.totals(snapshot)) {
+            last.iter_mut().zip(now).for_each(|(last, now)| *last = now.wrapping_sub(*last));
+        }
+        change.clear(cpus, layout.shape);
+        match layout.owner {
+            Owner::Cpu => self.by_cpu(width, skips, change),
+            Owner::Thread => self.by_thread(width, skips, change),
+        }
+        for (last, now) in self.last.chunks_exact_mut(width).zip(layout.totals(snapshot)) {
+            last.copy_from_slice(now);
+        }
     }
 
-    fn by_cpu(&mut self, now: &[(Cpu, Totals)], earlier: &[(Cpu, Totals)], skips: Skips) -> Change {
-        let cpus: Vec<_> =
-            now.iter().zip(earlier).map(|(now, earlier)| now.1.since(&earlier.1)).collect();
-        let trusted =
-            self.vetting.trusts(cpus.iter().map(Totals::exits_without_entry).sum(), skips);
-        let mut change = Change {
-            unplaced_calls: skips.entries as i64,
-            unplaced_lost: skips.exits as i64,
-            ..Change::default()
-        };
-        for ((cpu, _), totals) in now.iter().zip(cpus) {
+    /// On each CPU, at the last look. Nothing if the probes do not follow every call.
+    pub fn in_flight(&self) -> Option<impl Iterator<Item = u64>> {
+        let MapLayout { owner, shape } = self.layout;
+        let width = (self.layout.size() - ThreadTotals::CALLS_AT) / WORD;
+        (owner == Owner::Thread && !shape.is_sampled)
+            .then(|| self.last.chunks_exact(width).map(|totals| in_flight(split(totals).0)))
+    }
+
+    /// Whether any call has a frame.
+    pub fn has_open_calls(&self, snapshot: &[u64]) -> bool {
+        self.layout.owner == Owner::Thread
+            && self.layout.totals(snapshot).any(|totals| in_flight(split(totals).0) > 0)
+    }
+
+    fn by_cpu(&mut self, width: usize, skips: Skips, change: &mut Change) {
+        let cpus = || self.last.chunks_exact(width).map(split::<Totals>);
+        let explained = cpus().map(|(totals, _)| totals.exits_without_entry()).sum();
+        let (trusted, shape) = (self.vetting.trusts(explained, skips), self.layout.shape);
+        (change.unplaced_calls, change.unplaced_lost) = (skips.entries as i64, skips.exits as i64);
+        let rows = change.cpus.iter_mut().zip(change.sums.chunks_exact_mut(shape.summed_lanes()));
+        for ((totals, columns), (seen, lanes)) in cpus().zip(rows) {
             let settled = totals.settle(trusted);
             change.unplaced_calls -= settled.witnessed.entries as i64;
             change.unplaced_lost -= settled.witnessed.exits as i64;
-            let (observed, lost) =
-                (settled.measured.calls, settled.unmeasured + settled.witnessed.exits);
-            let mut total = Charge { events: settled.measured.events, ..Charge::default() };
-            total.probes[0].inside = observed;
-            let (calls, probed) = (settled.entries + settled.witnessed.entries, settled.entries);
-            let seen =
-                Seen { calls, lost, probed, observed, unobserved: lost, total, by_thread: None };
-            change.cpus.insert(*cpu, seen);
+            change.has_dropped_pairs |= !trusted && totals.doubtful > 0;
+            let (lost, passed_over) =
+                (settled.unmeasured + settled.witnessed.exits, totals.passed_over);
+            // An exit alone, as while the pair is attached, is half a call.
+            let measured = (totals.entries + totals.unmatched / 2).saturating_sub(passed_over);
+            let calls = settled.entries + settled.witnessed.entries;
+            *seen = Seen {
+                calls,
+                windowed: calls,
+                lost,
+                observed: settled.measured,
+                passed_over,
+                unobserved: lost,
+                effort: Effort { measured, passed_over, inner: 0 },
+                ..Seen::default()
+            };
+            lanes[shape.of_probes().start + inside_lane(0)] = [settled.measured; 2];
+            for (event, column) in cast_slice::<_, Column>(columns).iter().enumerate() {
+                let (certain, doubtful) = (column.certain, column.doubtful);
+                let sum = |certain: u64, doubtful| {
+                    [certain.wrapping_add(if trusted { doubtful } else { 0 }); 2]
+                };
+                lanes[shape.of_event(event)] = sum(certain.count, doubtful.count);
+                for word in (0..2).filter(|_| shape.is_sampled) {
+                    lanes[shape.of_squares(event) + word] =
+                        sum(certain.squares[word], doubtful.squares[word]);
+                }
+            }
         }
-        change
     }
 
-    fn by_thread(
-        &mut self,
-        now: &[(Cpu, ThreadTotals)],
-        earlier: &[(Cpu, ThreadTotals)],
-        shape: Shape,
-        skips: Skips,
-    ) -> Change {
-        let cpus: Vec<_> =
-            now.iter().zip(earlier).map(|(now, earlier)| now.1.since(&earlier.1)).collect();
-        let trusted = self.vetting.trusts(cpus.iter().map(|totals| totals.unmatched).sum(), skips);
+    fn by_thread(&mut self, width: usize, skips: Skips, change: &mut Change) {
+        let cpus = || self.last.chunks_exact(width).map(split::<ThreadCalls>);
+        let trusted = self.vetting.trusts(cpus().map(|(calls, _)| calls.unmatched).sum(), skips);
         let mut unplaced = skips.entries + self.awaited;
-        let mut change = Change::default();
-        for ((cpu, ever), totals) in now.iter().zip(cpus) {
+        let lanes = change.sums.chunks_exact_mut(self.layout.shape.summed_lanes());
+        for ((calls, sums), (seen, lanes)) in cpus().zip(change.cpus.iter_mut().zip(lanes)) {
             // Exits are also unmatched when their call began before the run.
-            let skipped = totals.unmatched.min(unplaced);
+            let skipped = calls.unmatched.min(unplaced);
             unplaced -= skipped;
-            change.is_doubtful |= !trusted && totals.switched > 0;
-            let seen = Seen {
-                calls: totals.entries + skipped,
-                lost: totals.lost + skipped,
-                probed: totals.entries + totals.idle_probes.div_ceil(2),
-                observed: totals.observed,
-                unobserved: totals.unobserved + skipped,
-                total: Charge::of(&totals.total, shape),
-                by_thread: Some(ThreadSeen {
-                    own: Charge::of(&totals.own, shape),
-                    in_flight: in_flight(ever),
-                    folded: totals.folded,
-                    was_nested: totals.nested > 0,
-                    was_crowded_out: totals.crowded_out > 0,
-                }),
+            change.is_doubtful |= !trusted && calls.switched > 0;
+            let passed_over = calls.passed_over + calls.unframed;
+            *seen = Seen {
+                calls: calls.entries + skipped,
+                lost: calls.lost + skipped,
+                observed: calls.observed,
+                passed_over,
+                unobserved: calls.unobserved + skipped,
+                // A thread's window is complete only when its call is, and a folded call has none.
+                windowed: (calls.observed + passed_over + calls.unobserved + skipped)
+                    .saturating_sub(calls.folded),
+                nested: calls.nested,
+                crowded_out: calls.crowded_out,
+                effort: Effort {
+                    measured: calls.entries.saturating_sub(calls.unframed),
+                    passed_over: (calls.unframed + calls.idle_probes).div_ceil(2),
+                    inner: calls.inner,
+                },
             };
-            change.cpus.insert(*cpu, seen);
+            lanes.copy_from_slice(cast_slice(sums));
         }
         if self.is_filtered {
             change.is_doubtful |= unplaced > 0;
@@ -161,72 +169,45 @@ impl Ledger {
         } else {
             (change.unplaced_calls, change.unplaced_lost) = (unplaced as i64, unplaced as i64);
         }
-        change
     }
 }
 
-impl Snapshot {
-    pub fn has_calls_in_flight(&self) -> bool {
-        matches!(self, Self::ByThread(cpus, _) if cpus.iter().any(|(_, totals)| in_flight(totals) > 0))
-    }
+/// A header, and the words after it.
+fn split<Header: Pod>(words: &[u64]) -> (&Header, &[u64]) {
+    let (header, rest) = words.split_at(size_of::<Header>() / WORD);
+    (&cast_slice(header)[0], rest)
 }
 
-fn in_flight(totals: &ThreadTotals) -> u64 {
-    totals.entries.saturating_sub(totals.exits + totals.lost)
-}
-
-impl Change {
-    /// Whether the target was called inside another.
-    pub fn was_nested(&self) -> bool {
-        self.cpus.values().any(|seen| seen.by_thread.is_some_and(|thread| thread.was_nested))
-    }
-}
-
-impl Seen {
-    pub fn ended(&self) -> u64 {
-        self.observed + self.unobserved
-    }
-}
-
-impl Charge {
-    fn of(lanes: &Lanes<u64>, shape: Shape) -> Self {
-        let mut charge = Self::default();
-        for event in shape.events() {
-            charge.events[event] = shape.reading(lanes, event);
-        }
-        for (hook, runs) in charge.probes.iter_mut().enumerate().take(shape.hooks as usize) {
-            (runs.inside, runs.outside) = (lanes[shape.inside(hook)], lanes[shape.outside(hook)]);
-        }
-        charge
-    }
+fn in_flight(calls: &ThreadCalls) -> u64 {
+    calls.entries.saturating_sub(calls.exits + calls.lost + calls.unframed)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn snapshot([entries, exits, lost, unmatched, switched]: [u64; 5]) -> Snapshot {
-        let totals =
-            ThreadTotals { entries, exits, lost, unmatched, switched, ..Default::default() };
-        Snapshot::ByThread(vec![(Cpu(0), totals)], Shape::default())
+    fn ledger(is_filtered: bool) -> Ledger {
+        Ledger::new(MapLayout { owner: Owner::Thread, shape: Shape::default() }, is_filtered)
     }
 
     /// The calls, lost calls and calls in flight of the whole host, and whether they are doubtful.
     fn advance(
         ledger: &mut Ledger,
-        totals: [u64; 5],
-        [entries, exits]: [u64; 2],
+        [entries, exits, lost, unmatched, switched]: [u64; 5],
+        skips: [u64; 2],
     ) -> ([u64; 3], bool) {
-        let change = ledger.advance(snapshot(totals), Skips { entries, exits });
-        let seen = change.cpus[&Cpu(0)];
-        let calls = seen.calls + change.unplaced_calls as u64;
-        let lost = seen.lost + change.unplaced_lost as u64;
-        ([calls, lost, seen.by_thread.unwrap().in_flight], change.is_doubtful)
+        let calls = ThreadCalls { entries, exits, lost, unmatched, switched, ..Default::default() };
+        let snapshot = [&[0], cast_slice(&[calls]), &[0, 0]].concat();
+        let mut change = Change::default();
+        ledger.advance(&snapshot, Skips { entries: skips[0], exits: skips[1] }, &mut change);
+        let calls = change.cpus[0].calls + change.unplaced_calls as u64;
+        let lost = change.cpus[0].lost + change.unplaced_lost as u64;
+        ([calls, lost, ledger.in_flight().unwrap().sum()], change.is_doubtful)
     }
 
     #[test]
     fn a_skipped_entry_is_one_lost_call_whenever_its_exit_comes() {
-        let mut ledger = Ledger::new(snapshot([0; 5]), false);
+        let mut ledger = ledger(false);
         assert_eq!(advance(&mut ledger, [10, 6, 1, 0, 6], [1, 0]), ([11, 2, 3], false));
         assert_eq!(advance(&mut ledger, [10, 9, 1, 1, 9], [0, 0]), ([0, 0, 0], false));
         assert_eq!(advance(&mut ledger, [12, 11, 1, 1, 11], [1, 1]), ([3, 1, 0], true));
@@ -234,7 +215,7 @@ mod tests {
 
     #[test]
     fn a_filter_takes_only_the_skips_that_its_own_threads_witness() {
-        let mut ledger = Ledger::new(snapshot([0; 5]), true);
+        let mut ledger = ledger(true);
         assert_eq!(advance(&mut ledger, [5, 5, 0, 2, 0], [0, 0]), ([5, 0, 0], false));
         assert_eq!(advance(&mut ledger, [5, 5, 0, 3, 0], [40, 0]), ([1, 1, 0], true));
     }

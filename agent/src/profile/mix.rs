@@ -2,16 +2,13 @@
 
 use std::{collections::BTreeMap, mem, ops::AddAssign};
 
-use super::{Sample, Status, join::Kind, share};
+use super::{CONFIDENCE, ENOUGH_FOR_A_MEAN, Sample, Status, join::Kind, share};
 use crate::spe::Level;
 
-/// Standard deviations to a 95% margin.
-const CONFIDENCE: f64 = 1.96;
 /// An outcome that was never sampled can still be this many samples' worth, at 95%.
 const UNSEEN: f64 = 3.0;
 /// With fewer samples, a share can be off by more than ten points.
 const ENOUGH_FOR_SHARES: f64 = 100.0;
-const ENOUGH_FOR_A_MEAN: f64 = 30.0;
 /// The share of calls that may lack any window before `total` is in doubt.
 const UNSEEN_CALLS_TOLERATED: f64 = 0.05;
 
@@ -239,7 +236,7 @@ impl Memory {
         }
     }
 
-    pub(super) fn round(&mut self) {
+    pub fn round(&mut self) {
         self.own.round();
         self.total.round();
     }

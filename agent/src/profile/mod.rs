@@ -1,33 +1,53 @@
 //! Joins and aggregates what was read into the figures that are printed. Pure.
 
 mod bias;
+mod change;
 mod clock;
 mod code_map;
+mod cores;
 mod count;
+#[cfg(test)]
+mod count_tests;
 mod follow;
 #[cfg(test)]
 mod follow_tests;
+mod governor;
+mod histogram;
 mod join;
 #[cfg(test)]
 mod join_tests;
 mod ledger;
+mod merge;
 mod mix;
 mod pace;
+mod pools;
 mod ratio;
 mod report;
 mod status;
+mod strata;
 
-pub use bias::{Bias, Calibration, HookBias, ProbeCost, Spread};
+pub use bias::{Bias, Calibration, ProbeCost, Spread, Statistics, SwitchCost};
+pub use change::{Change, Effort, Seen, Sums};
 pub use clock::{ClockMap, ClockPair, Monotonic};
-pub use count::Count;
+pub use cores::{Class, Cores, Places, Turn};
+pub use count::{Count, Measured, Method};
 pub use follow::{Followed, Follower};
+pub use governor::{Governor, Load, Order};
+pub use histogram::{Bucket, Gathered, Histogram};
 pub use join::{Callee, Found, Joiner, Sample};
-pub use ledger::{Change, Charge, Ledger, Seen, Snapshot};
+pub use ledger::{Ledger, MapLayout, Owner};
+pub use merge::Merge;
 pub use mix::{Loads, Memory, Mix, Scope, Tally, WindowsFor};
 pub use pace::Pace;
+pub use pools::{Pooled, Pools, Times, View};
 pub use ratio::{Ratio, ratio};
-pub use report::{Block, Place, Report, Sampling};
+pub use report::{Block, Coverage, Place, Report, Sampling};
 pub use status::Status;
+pub use strata::{Strata, Stratum};
+
+/// Standard deviations to a 95% margin.
+const CONFIDENCE: f64 = 1.96;
+const ENOUGH_FOR_A_MEAN: f64 = 30.0;
 
 /// `part / whole`, or nothing if there is no whole.
 pub fn share(part: f64, whole: f64) -> Option<f64> {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, ops::AddAssign, time::Duration};
 
-use super::{Count, Memory, Status, share};
+use super::{Count, Histogram, Memory, Status, share};
 use crate::{
     event::{Cpu, EventId},
     target::{BlindSpot, Slot},
@@ -23,7 +23,11 @@ pub struct Report {
 #[derive(Clone, Debug, Default)]
 pub struct Block {
     pub calls: u64,
+    /// An estimate of the calls that were made while the probes were detached.
+    pub unseen_calls: u64,
     pub lost: u64,
+    /// Only under a budget.
+    pub coverage: Option<Coverage>,
     pub blind_spot: Option<BlindSpot>,
     /// At the end. Only the accounting by thread knows.
     pub in_flight: Option<u64>,
@@ -35,7 +39,28 @@ pub struct Block {
     pub own_counts: BTreeMap<EventId, Count>,
     /// Whether any target has run inside another, so that `own_counts` are worth showing.
     pub shows_own: bool,
+    pub histogram: Option<Histogram>,
     pub memory: Option<Memory>,
+}
+
+/// How much of some time the probes saw.
+#[derive(Clone, Copy, Debug, Default, derive_more::AddAssign)]
+pub struct Coverage {
+    attached: Duration,
+    /// All of the intervals in which they were attached at all, and all of every interval.
+    estimated: Duration,
+    whole: Duration,
+}
+
+impl Coverage {
+    pub fn new(attached: Duration, detached: Duration) -> Self {
+        let whole = attached + detached;
+        Self { attached, estimated: if attached.is_zero() { attached } else { whole }, whole }
+    }
+
+    pub fn share(self) -> f64 {
+        share(self.attached.as_secs_f64(), self.whole.as_secs_f64()).unwrap_or(1.0)
+    }
 }
 
 /// How SPE fared, on all CPUs together.
@@ -56,6 +81,16 @@ impl Report {
         share(self.probe_time.values().sum(), available).unwrap_or(0.0)
     }
 
+    /// The share of all calls that were measured, if some were not drawn.
+    pub fn measured(&self) -> Option<f64> {
+        let (mut observed, mut due) = (0.0, 0.0);
+        for block in self.blocks.values() {
+            observed += block.measured().unwrap_or(1.0) * block.calls as f64;
+            due += block.calls as f64;
+        }
+        share(observed, due).filter(|&share| share < 1.0)
+    }
+
     /// The CPU on which probes took the most, and their share of its time.
     pub fn worst_overhead(&self) -> Option<(Cpu, f64)> {
         let (&cpu, &time) = self.probe_time.iter().max_by(|a, b| a.1.total_cmp(b.1))?;
@@ -68,7 +103,6 @@ impl Block {
     pub fn finish(&mut self, unplaced: f64, scale: bool) {
         let counts = self.counts.values_mut().chain(self.own_counts.values_mut());
         counts.for_each(|count| *count = count.finish(unplaced, scale));
-        self.memory.iter_mut().for_each(Memory::round);
     }
 
     /// Whether the target may have run although the probes saw nothing.
@@ -76,22 +110,59 @@ impl Block {
         self.blind_spot.is_some() && self.calls == 0
     }
 
+    /// The share of the calls that were measured, if some were not drawn.
+    pub fn measured(&self) -> Option<f64> {
+        let sampled = self.counts.values().filter(|count| count.is_sampled());
+        sampled.filter_map(Count::observed).reduce(f64::max)
+    }
+
+    pub fn was_detached(&self) -> bool {
+        self.coverage.is_some_and(|coverage| coverage.attached < coverage.whole)
+    }
+
+    /// What makes up for the intervals that the probes did not see at all. Nothing if that was all.
+    pub fn stretch(&self) -> Option<f64> {
+        let Some(Coverage { estimated, whole, .. }) = self.coverage.filter(|_| self.was_detached())
+        else {
+            return Some(1.0);
+        };
+        share(whole.as_secs_f64(), estimated.as_secs_f64())
+    }
+
+    /// Of one interval. Nothing if the probes were detached for all of it.
+    pub fn calls_for_each_seen(&self) -> Option<f64> {
+        self.stretch()
+            .map(|_| 1.0 + share(self.unseen_calls as f64, self.calls as f64).unwrap_or(0.0))
+    }
+
+    /// The best estimate, which is exact unless the probes were detached.
+    pub fn all_calls(&self) -> Option<u64> {
+        Some(((self.calls + self.unseen_calls) as f64 * self.stretch()?).round() as u64)
+    }
+
     /// The status of anything that the probes measure.
     pub fn status(&self) -> Status {
-        Status::from(self.blind_spot) | self.caveats | Status::NOT_SUPPORTED.when(self.is_unseen())
+        Status::from(self.blind_spot)
+            | self.caveats
+            | Status::NOT_SUPPORTED.when(self.is_unseen())
+            | Status::DETACHED.when(self.was_detached())
+            | Status::NOT_COUNTED.when(self.stretch().is_none())
     }
 }
 
 impl AddAssign for Block {
     fn add_assign(&mut self, other: Self) {
         self.calls += other.calls;
+        self.unseen_calls += other.unseen_calls;
         self.lost += other.lost;
+        merge_option(&mut self.coverage, other.coverage);
         self.blind_spot = self.blind_spot.or(other.blind_spot);
         merge_option(&mut self.in_flight, other.in_flight);
         self.caveats += other.caveats;
         merge(&mut self.counts, other.counts);
         merge(&mut self.own_counts, other.own_counts);
         self.shows_own |= other.shows_own;
+        merge_option(&mut self.histogram, other.histogram);
         merge_option(&mut self.memory, other.memory);
     }
 }

@@ -38,6 +38,14 @@ bitflags::bitflags! {
         const SKIPPED_PROBES = 1 << 17;
         /// Calls are running and none has ended, so there is nothing to charge yet.
         const IN_FLIGHT = 1 << 18;
+        /// Another tracer is on the target, and some of its cost may be in the count.
+        const OTHER_PROBES = 1 << 19;
+        /// The probes' cost has changed, and what was taken out does not suit all calls.
+        const STALE_CALIBRATION = 1 << 20;
+        /// The probes were off for a part of the time, so even the number of calls is an estimate.
+        const DETACHED = 1 << 21;
+        /// No call has ended, so there is no percentile.
+        const NO_CALLS = 1 << 22;
     }
 }
 

@@ -1,117 +1,257 @@
-//! Calibrates each kind of hook on each kind of CPU.
+//! Calibrates each kind of hook on each kind of CPU, at the start and as the run goes on.
 
-use std::collections::BTreeMap;
-
-use anyhow::{Context, Result, ensure};
-
-use crate::{
-    event::{Cpu, CpuSet, Pmus, Selection},
-    output::Notes,
-    probe::{Calibrator, Hook, Meter, WindowLog, on_one_of},
-    profile::{Bias, Calibration, ProbeCost},
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
 };
 
-#[derive(Default)]
-pub struct Calibrations(Vec<Class>);
+use agent_common::threads::{SWITCH_LANE, inside_lane};
+use anyhow::{Context, Result, ensure};
+
+use super::counting::Counting;
+use crate::{
+    event::{Cpu, CpuSet, Pmus},
+    output::Notes,
+    probe::{
+        BareSwitch, Bench, Calibrator, Hook, Meter, Subject, WindowLog, hold_statistics_on,
+        on_one_of,
+    },
+    profile::{Bias, Calibration, Class, ProbeCost, Statistics, Turn},
+};
+
+const RECHECK_EVERY: Duration = Duration::from_secs(10);
+/// A slow calibration is repeated less often, so that it takes at most 1% of the time.
+const RECHECK_PAUSE: u32 = 100;
+
+pub struct Calibrating {
+    pub calibrator: Calibrator,
+    /// One for each hook that is in use.
+    subjects: Vec<Subject>,
+    next_recheck: Instant,
+    /// A state of the statistics that is not to be tried again before that.
+    failed: Option<Statistics>,
+}
 
 /// CPUs that have the same core and the same counters.
-struct Class {
-    cpus: CpuSet,
-    /// In the meter's order. Nothing for a hook that is not in use, or could not be calibrated.
-    hooks: Vec<Option<Calibration>>,
-}
-
-pub struct Calibrating<'a> {
-    pub meter: &'a Meter,
-    pub calibrator: &'a Calibrator,
-    pub selection: &'a Selection,
-    /// Given if the probes log windows.
-    pub log: Option<&'a mut WindowLog>,
-    pub notes: &'a mut Notes,
-}
-
-impl Calibrating<'_> {
-    pub fn run(mut self, in_use: &[Hook], pmus: &Pmus) -> Result<Calibrations> {
-        let meter = self.meter;
-        let mut alike = BTreeMap::<_, Vec<Cpu>>::new();
-        for cpu in meter.counters.cpus().filter(|_| !in_use.is_empty()) {
-            let core = pmus
-                .cores()
-                .position(|pmu| pmu.cpus.as_ref().is_some_and(|cpus| cpus.contains(cpu)));
-            alike.entry((core, meter.counters.layout(cpu))).or_default().push(cpu);
-        }
-        let (mut classes, mut left_out) = (Vec::new(), Vec::new());
-        for cpus in alike.into_values().map(CpuSet::from_iter) {
-            let measure = |hook| match hook {
-                hook if in_use.contains(&hook) => {
-                    on_one_of(&cpus, |cpu| self.measure(hook, cpu, &cpus))
-                }
-                _ => Ok(Some(None)),
-            };
-            let hooks: Result<Option<_>> = meter.hooks.iter().copied().map(measure).collect();
-            match hooks.context("cannot start the probes")? {
-                Some(hooks) => classes.push(Class { cpus, hooks }),
-                None => left_out.extend(cpus.iter()),
-            }
-        }
-        if !left_out.is_empty() {
-            ensure!(
-                !classes.is_empty(),
-                "the agent may run on none of the counted CPUs, where it must calibrate; widen its cpuset or -C"
-            );
-            self.notes.note(format_args!(
-                "counts on CPUs {} include the probes' cost; widen the agent's cpuset to calibrate there",
-                CpuSet::from_iter(left_out)
-            ));
-        }
-        Ok(Calibrations(classes))
+pub fn classes(meter: &Meter, pmus: &Pmus) -> Vec<Class> {
+    let mut alike = BTreeMap::<_, Vec<Cpu>>::new();
+    for cpu in meter.counters.cpus() {
+        let core =
+            pmus.cores().position(|pmu| pmu.cpus.as_ref().is_some_and(|cpus| cpus.contains(cpu)));
+        alike.entry((core, meter.counters.places(cpu))).or_default().push(cpu);
     }
+    alike
+        .into_iter()
+        .map(|((_, places), cpus)| Class::new(CpuSet::from_iter(cpus), places))
+        .collect()
+}
 
-    fn measure(&mut self, hook: Hook, cpu: Cpu, cpus: &CpuSet) -> Result<Option<Calibration>> {
-        let Self { meter, calibrator, selection, log, notes } = self;
-        let subject = match calibrator.subject(hook, meter) {
-            Ok(subject) => subject,
-            Err(error) => {
+impl Calibrating {
+    pub fn new(
+        calibrator: Calibrator,
+        hooks: impl Iterator<Item = Hook>,
+        meter: &Meter,
+        notes: &mut Notes,
+    ) -> Self {
+        let subject = |hook| {
+            let subject = calibrator.subject(hook, meter).inspect_err(|error| {
                 notes.note(format_args!(
                     "the cost of {hook} is unknown, and stays in the counts: {error:#}"
                 ));
-                return Ok(None);
-            }
+            });
+            subject.ok()
         };
-        let mut calibration = calibrator.measure(&subject, cpu, meter, log.as_deref_mut())?;
-        let ProbeCost { per_call, per_window } = calibration.cost;
-        notes.detail(format_args!(
-            "CPUs {cpus}: probes take {per_call:.0} ns a call, and {per_window:.0} ns more for a window ({hook})"
-        ));
-        for (id, bias) in meter.counters.layout(cpu).into_iter().zip(&mut calibration.biases) {
-            let Some(event) = id.map(|id| &selection.events[id.0]) else { continue };
-            let label = &event.label;
-            // SPE was off during calibration.
-            *bias = bias.filter(|_| !event.counts_spe());
-            match bias.map(|bias| bias.inside) {
-                Some(Bias { per_call, noise }) => notes.detail(format_args!(
-                    "  {label}: {per_call:.1} a call is taken out, noise {noise:.1}"
-                )),
-                None => notes.note(format_args!(
-                    "{label} did not run during calibration, so it includes the probes' cost"
-                )),
+        let subjects = hooks.filter_map(subject).collect();
+        Self { calibrator, subjects, next_recheck: Instant::now(), failed: None }
+    }
+
+    pub fn subjects(&self) -> &[Subject] {
+        &self.subjects
+    }
+
+    /// The first calibration, which also attaches the probe on the context switch. `log` is given if
+    /// the probes log windows.
+    pub fn start(
+        &mut self,
+        counting: &mut Counting,
+        log: Option<&mut WindowLog>,
+        notes: &mut Notes,
+    ) -> Result<()> {
+        let mut bare = Vec::new();
+        counting.take_turn(Turn(0))?;
+        if let Some(threads) = counting.meter.threads() {
+            for class in &counting.cores.classes {
+                let (meter, turn) = (&counting.meter, class.places.running_in(Turn(0)));
+                let slot = self.calibrator.outer_slot();
+                bare.push(on_one_of(&class.cpus, |cpu| {
+                    BareSwitch::measure(Bench { cpu, meter, turn }, threads, slot)
+                })?);
             }
         }
-        Ok(Some(calibration))
+        counting.meter.threads_mut().map(|threads| threads.follow_switches()).transpose()?;
+        self.run(counting, &bare, log).context("cannot start the probes")?;
+
+        let is_calibrated =
+            |class: &&Class| class.calibration(counting.statistics, Turn(0)).is_some();
+        let (done, left_out): (Vec<_>, Vec<_>) =
+            counting.cores.classes.iter().partition(is_calibrated);
+        if !left_out.is_empty() && !self.subjects.is_empty() {
+            ensure!(
+                !done.is_empty(),
+                "the agent may run on none of the counted CPUs, where it must calibrate; widen its cpuset or -C"
+            );
+            notes.note(format_args!(
+                "counts on CPUs {} include the probes' cost; widen the agent's cpuset to calibrate there",
+                left_out.iter().flat_map(|class| class.cpus.iter()).collect::<CpuSet>()
+            ));
+        }
+        for class in done {
+            self.tell(counting, class).into_iter().for_each(|label| {
+                notes.note(format_args!(
+                    "{label} did not run during calibration, so it includes the probes' cost"
+                ));
+            });
+            self.show(counting, class, notes);
+        }
+        Ok(())
+    }
+
+    /// Whether to calibrate again, now that some probes have run, and some `were_timed`.
+    pub fn is_due(
+        &self,
+        counting: &Counting,
+        now: Statistics,
+        were_timed: bool,
+    ) -> Option<Statistics> {
+        let is_late = Instant::now() >= self.next_recheck;
+        let lacks = |state: Statistics| {
+            let classes = &counting.cores.classes;
+            (is_late || self.failed != Some(state))
+                && classes.iter().any(|class| class.knows(state.other()) && !class.knows(state))
+        };
+        if were_timed && lacks(Statistics::On) {
+            Some(Statistics::On)
+        } else {
+            (is_late || lacks(now)).then_some(now)
+        }
+    }
+
+    /// A failure leaves the last calibration in place, and the run goes on.
+    pub fn repeat(&mut self, counting: &mut Counting, state: Statistics, notes: &mut Notes) {
+        // They have been on in this interval, and may be off again.
+        let held = (state == Statistics::On).then(hold_statistics_on).transpose();
+        let result = held.map_err(Into::into).and_then(|_held| self.run(counting, &[], None));
+        self.failed = Some(state);
+        match result {
+            Ok(()) => {
+                counting.cores.classes.iter().for_each(|class| self.show(counting, class, notes))
+            }
+            Err(error) => notes.note(format_args!("the last calibration stays in use: {error:#}")),
+        }
+    }
+
+    fn run(
+        &mut self,
+        counting: &mut Counting,
+        bare: &[Option<BareSwitch>],
+        mut log: Option<&mut WindowLog>,
+    ) -> Result<()> {
+        let started = Instant::now();
+        self.next_recheck = started + RECHECK_EVERY;
+        counting.statistics = self.calibrator.programs.statistics()?;
+        for index in 0..counting.cores.classes.len() {
+            let (class, mut turns) = (&counting.cores.classes[index], Vec::new());
+            for turn in (0..class.places.turns.len()).map(Turn) {
+                counting.start_counters(turn)?;
+                let bare = bare.get(index).and_then(Option::as_ref);
+                let measure = |cpu| {
+                    let bench =
+                        Bench { cpu, meter: &counting.meter, turn: class.places.running_in(turn) };
+                    self.measure(bench, bare, log.as_deref_mut())
+                };
+                turns.extend(on_one_of(&class.cpus, measure)?);
+            }
+            // SPE was off during the first calibration, and these move only while it is on.
+            let unsteady = class.places.mask(|id| counting.selection.events[id.0].counts_spe());
+            for calibration in &mut turns {
+                calibration.biases.retain(|&(_, place), _| unsteady >> place & 1 == 0);
+            }
+            // Switched in the middle of the first, they spoil only a few batches of it.
+            let is_steady = self.calibrator.programs.statistics()? == counting.statistics;
+            let class = &mut counting.cores.classes[index];
+            let is_first = class.calibration(counting.statistics, Turn(0)).is_none();
+            if turns.len() == class.places.turns.len() && (is_steady || is_first) {
+                class.learn(counting.statistics, turns);
+            }
+        }
+        self.next_recheck = self.next_recheck.max(started + RECHECK_PAUSE * started.elapsed());
+        Ok(())
+    }
+
+    fn measure(
+        &self,
+        bench: Bench<'_>,
+        bare: Option<&BareSwitch>,
+        mut log: Option<&mut WindowLog>,
+    ) -> Result<Calibration> {
+        let mut calibration = Calibration::default();
+        for subject in &self.subjects {
+            self.calibrator.measure(subject, bench, log.as_deref_mut(), &mut calibration)?;
+        }
+        if let Some((bare, threads)) = bare.zip(bench.meter.threads()) {
+            bare.calibrate(bench, threads, self.calibrator.outer_slot(), &mut calibration)?;
+        }
+        Ok(calibration)
+    }
+
+    /// The labels of the events that could not be calibrated.
+    fn tell<'a>(&self, counting: &'a Counting, class: &Class) -> Vec<&'a str> {
+        let lanes =
+            self.subjects.iter().map(|subject| inside_lane(counting.meter.index_of(subject.hook)));
+        let mut labels: Vec<_> = lanes.flat_map(|lane| biases(counting, class, lane)).collect();
+        labels.retain(|(_, bias)| bias.is_none());
+        labels.dedup_by_key(|(label, _)| *label);
+        labels.into_iter().map(|(label, _)| label).collect()
+    }
+
+    /// For `-v`.
+    fn show(&self, counting: &Counting, class: &Class, notes: &Notes) {
+        let Some(calibration) = class.calibration(counting.statistics, Turn(0)) else { return };
+        let show_biases = |lane, each| {
+            for (label, bias) in biases(counting, class, lane) {
+                if let Some(Bias { per_call, noise }) = bias {
+                    notes.detail(format_args!(
+                        "  {label}: {per_call:.1} a {each} is taken out, noise {noise:.1}"
+                    ));
+                }
+            }
+        };
+        let cpus = &class.cpus;
+        for (&hook, ProbeCost { measured, passed_over, window, .. }) in &calibration.costs {
+            let mut line = format!("CPUs {cpus}: probes take {measured:.0} ns a call");
+            line.extend(
+                (*passed_over > 0.0).then(|| format!(", {passed_over:.0} ns if it is passed over")),
+            );
+            line.extend((*window > 0.0).then(|| format!(", and {window:.0} ns more for a window")));
+            notes.detail(format_args!("{line} ({})", counting.meter.hooks[hook]));
+            show_biases(inside_lane(hook), "call");
+        }
+        if let Some(cost) = calibration.switch {
+            notes.detail(format_args!(
+                "CPUs {cpus}: a context switch takes {:.0} ns longer, and {:.0} ns more inside a target",
+                cost.any, cost.accounted
+            ));
+            show_biases(SWITCH_LANE, "switch");
+        }
     }
 }
 
-impl Calibrations {
-    /// In the meter's order of hooks. Empty for a CPU that was not calibrated.
-    pub fn on(&self, cpu: Cpu) -> &[Option<Calibration>] {
-        self.0.iter().find(|class| class.cpus.contains(cpu)).map_or(&[], |class| &class.hooks)
-    }
-
-    /// Probes also run on CPUs that are not counted. Another CPU's cost stands in there.
-    pub fn cost(&self, cpu: Cpu, hook: usize) -> ProbeCost {
-        let mut classes =
-            [self.on(cpu)].into_iter().chain(self.0.iter().map(|class| &*class.hooks));
-        let found = classes.find_map(|hooks| hooks.get(hook)?.as_ref());
-        found.map(|calibration| calibration.cost).unwrap_or_default()
-    }
+/// Each event's label, and what one kind of probe adds to it in its first turn.
+fn biases<'a>(counting: &'a Counting, class: &Class, lane: usize) -> Vec<(&'a str, Option<Bias>)> {
+    let of = |(place, id): (usize, &Option<crate::event::EventId>)| {
+        let turn = class.places.turns.iter().position(|turn| turn >> place & 1 != 0)?;
+        let calibration = class.calibration(counting.statistics, Turn(turn))?;
+        Some((&*counting.selection.events[(*id)?.0].label, calibration.bias(lane, place)))
+    };
+    class.places.events.iter().enumerate().filter_map(of).collect()
 }

@@ -1,136 +1,117 @@
-//! Turns what each CPU saw of a target into the blocks of a report.
+//! The counters of a run, and what is known of them.
 
-use std::{collections::BTreeMap, mem};
+use std::{mem, time::Duration};
 
+use agent_common::{Reading, threads::Switches};
 use anyhow::Result;
 
-use super::{View, calibration::Calibrations, sampler::Sampled, watch::Watch};
 use crate::{
-    event::{Cpu, CpuSet, EventId, Selection},
-    probe::{Meter, Times},
-    profile::{Block, Change, Charge, Count, Report, Seen, Status, share},
+    event::{Cpu, Selection},
+    probe::{Hook, Meter},
+    profile::{Change, Cores, Merge, Method, Pools, ProbeCost, Statistics, Times, Turn, View},
 };
 
 pub struct Counting {
     pub meter: Meter,
     pub selection: Selection,
-    view: View,
-    calibrations: Calibrations,
-    /// At the start and at the end of the latest interval.
-    times: (Times, Times),
+    pub view: View,
+    pub method: Method,
+    pub cores: Cores,
+    /// The state for which the probes are tuned.
+    pub statistics: Statistics,
+    pub turn: Turn,
+    /// Where a target's map is read to, and what that shows. All targets use them in turn.
+    pub snapshot: Vec<u64>,
+    pub change: Change,
+    times: Times,
+    switches: Vec<Switches>,
 }
 
 impl Counting {
-    pub fn new(meter: Meter, selection: Selection, view: View, calibrations: Calibrations) -> Self {
-        Self { meter, selection, view, calibrations, times: Default::default() }
-    }
-
-    pub fn read_times(&mut self) -> Result<()> {
-        let times = self.meter.times(self.meter.counters.cpus())?;
-        self.times.0 = mem::replace(&mut self.times.1, times);
-        Ok(())
-    }
-
-    /// Adds a target's blocks, and the time that its probes took.
-    pub fn add_to(
-        &self,
-        report: &mut Report,
-        watch: &Watch,
-        (change, caveats): &(Change, Status),
-        mut sampled: Option<&mut Sampled<'_>>,
-    ) {
-        let View { cpus, whole_host, per_cpu, scale } = &self.view;
-        let mut blocks = BTreeMap::<Option<Cpu>, Block>::new();
-        let mut ran_without_spe = false;
-        let active = change.cpus.iter().filter(|(_, seen)| seen.probed + seen.ended() > 0);
-        for cpu in cpus.iter().chain(active.map(|(cpu, _)| *cpu)).collect::<CpuSet>().iter() {
-            let seen = change.cpus.get(&cpu).copied().unwrap_or_default();
-            let mut windows = 0;
-            if *whole_host || cpus.contains(cpu) {
-                let mut block = self.block(cpu, &seen);
-                block.blind_spot = watch.blind_spot;
-                block.caveats += *caveats | Status::SKIPPED_PROBES.when(change.is_doubtful);
-                // A thread's window is complete only when its call is.
-                let calls = seen
-                    .by_thread
-                    .map_or(seen.calls, |thread| seen.ended().saturating_sub(thread.folded));
-                block.memory =
-                    sampled.as_mut().and_then(|sampled| sampled.memory(watch, cpu, calls));
-                windows = block.memory.as_ref().map_or(0, |memory| memory.windows);
-                ran_without_spe |= block.memory.is_none() && block.calls > 0;
-                *blocks.entry(per_cpu.then_some(cpu)).or_default() += block;
-            }
-            *report.probe_time.entry(cpu).or_default() +=
-                self.probe_time(watch, cpu, seen.probed, windows);
-        }
-
-        for (cpu, mut block) in blocks {
-            if let Some(memory) = block.memory.as_mut().filter(|_| cpu.is_none()) {
-                memory.status += Status::PARTLY_SAMPLED.when(ran_without_spe);
-            }
-            let unplaced =
-                if cpu.is_none() && *whole_host { add_unplaced(&mut block, change) } else { 0.0 };
-            block.finish(unplaced, *scale);
-            report.blocks.insert((watch.slot, cpu), block);
+    pub fn new(
+        meter: Meter,
+        selection: Selection,
+        view: View,
+        method: Method,
+        cores: Cores,
+    ) -> Self {
+        let (turn, snapshot, change, times, switches) = Default::default();
+        let statistics = Statistics::Off;
+        Self {
+            meter,
+            selection,
+            view,
+            method,
+            cores,
+            statistics,
+            turn,
+            snapshot,
+            change,
+            times,
+            switches,
         }
     }
 
-    fn block(&self, cpu: Cpu, seen: &Seen) -> Block {
-        let mut block = Block {
-            calls: seen.calls,
-            lost: seen.lost,
-            counts: self.counts(cpu, seen, &seen.total),
-            ..Block::default()
+    pub fn take_turn(&mut self, turn: Turn) -> Result<()> {
+        self.turn = turn;
+        self.start_counters(turn)
+    }
+
+    /// Also gives the probes the latest calibration.
+    pub fn start_counters(&self, turn: Turn) -> Result<()> {
+        self.meter.take_turn(turn, |cpu| {
+            let class = self.cores.classes.iter().find(|class| class.cpus.contains(cpu));
+            let tuning = class.map(|class| {
+                let calibration =
+                    class.calibration(self.statistics, turn).filter(|_| !self.method.raw);
+                class.tuning(calibration, turn, &self.selection.histogram)
+            });
+            tuning.unwrap_or_default()
+        })
+    }
+
+    /// Groups the CPUs by how their counters have run since the last call.
+    pub fn pools(&mut self) -> Result<Pools> {
+        let (counters, shape) = (&self.meter.counters, self.meter.layout.shape);
+        let cpus = counters.cpus().filter(|_| !shape.is_timed);
+        let now: Times = cpus.map(|cpu| Ok((cpu, counters.read(cpu)?))).collect::<Result<_>>()?;
+        let since =
+            |(now, last): (&Option<Reading>, Option<Reading>)| Some(now.as_ref()?.since(last?));
+        let last = mem::replace(&mut self.times, now).into_iter();
+        let times =
+            last.map(|(cpu, last)| (cpu, self.times[&cpu].iter().zip(last).map(since).collect()));
+        let pools = Pools::new(&self.cores, &self.view, shape, &times.collect());
+        // A pinned group that has lost its counters stays off until it is asked to try again.
+        if self.times.values().flatten().any(Option::is_none) {
+            counters.take_turn(self.turn)?;
+            for (&cpu, times) in &mut self.times {
+                *times = counters.read(cpu)?;
+            }
+        }
+        Ok(pools)
+    }
+
+    pub fn merge<'a>(&'a self, pools: &'a Pools, detached: Option<Duration>) -> Merge<'a> {
+        let Self { cores, view, method, .. } = self;
+        let (events, owner) = (&self.selection.events, self.meter.layout.owner);
+        Merge { cores, pools, events, view, method: *method, owner, detached }
+    }
+
+    /// On a class of CPUs.
+    pub fn cost(&self, hook: Option<Hook>, class: Option<usize>) -> ProbeCost {
+        let cost = |hook| self.cores.cost(class, self.statistics, self.meter.index_of(hook));
+        hook.map(cost).unwrap_or_default()
+    }
+
+    /// The nanoseconds that the probe on the context switch has taken on each CPU since the last call.
+    pub fn take_switch_time(&mut self) -> Result<Vec<(Cpu, f64)>> {
+        let Some(threads) = self.meter.threads() else { return Ok(Vec::new()) };
+        let last = mem::replace(&mut self.switches, threads.switches()?);
+        let time = |((now, last), &(cpu, class)): ((&Switches, Switches), _)| {
+            let cost = self.cores.switch_cost(class, self.statistics)?;
+            let [all, accounted] = [now.all - last.all, now.accounted - last.accounted];
+            (all > 0).then_some((cpu, cost.any * all as f64 + cost.accounted * accounted as f64))
         };
-        if let Some(thread) = &seen.by_thread {
-            block.in_flight = Some(thread.in_flight);
-            block.caveats = Status::MAP_FULL.when(thread.was_crowded_out);
-            block.own_counts = self.counts(cpu, seen, &thread.own);
-        }
-        block
+        Ok(self.switches.iter().zip(last).zip(&self.cores.cpus).filter_map(time).collect())
     }
-
-    fn counts(&self, cpu: Cpu, seen: &Seen, charge: &Charge) -> BTreeMap<EventId, Count> {
-        let (observed, due) = (seen.observed, seen.ended());
-        let events = (0..).map(EventId).zip(&self.selection.events);
-        if !self.meter.counters.has(cpu) {
-            // It came online after the counters were opened.
-            return events.map(|(id, _)| (id, Count::missed(due, Status::empty()))).collect();
-        }
-        let here = events.filter(|(_, event)| event.cpus.contains(cpu));
-        let mut counts: BTreeMap<_, _> =
-            here.map(|(id, _)| (id, Count::missed(due, Status::NOT_SUPPORTED))).collect();
-
-        let mut readings = charge.events;
-        Meter::fill_times(&mut readings, cpu, &self.times.0, &self.times.1);
-        for (counter, id) in self.meter.counters.layout(cpu).into_iter().enumerate() {
-            let bias = charge.bias(counter, observed, self.calibrations.on(cpu));
-            let count = Count::measured(readings[counter], observed, due, bias, self.view.scale);
-            counts.extend(id.map(|id| (id, count)));
-        }
-        counts
-    }
-
-    /// In nanoseconds.
-    fn probe_time(&self, watch: &Watch, cpu: Cpu, calls: u64, windows: u64) -> f64 {
-        let hook = self.meter.hooks.iter().position(|&hook| Some(hook) == watch.hook());
-        let cost = hook.map(|hook| self.calibrations.cost(cpu, hook)).unwrap_or_default();
-        cost.per_call * calls as f64 + cost.per_window * windows as f64
-    }
-}
-
-/// Adds the skips that no CPU witnessed, and returns what [`Block::finish`] needs to know of them.
-fn add_unplaced(block: &mut Block, change: &Change) -> f64 {
-    block.calls = block.calls.saturating_add_signed(change.unplaced_calls);
-    block.lost = block.lost.saturating_add_signed(change.unplaced_lost);
-    let ended: u64 = change.cpus.values().map(Seen::ended).sum();
-    share(change.unplaced_lost as f64, ended as f64).unwrap_or_else(|| {
-        let missed = Count::missed(change.unplaced_lost.max(0) as u64, Status::empty());
-        block
-            .counts
-            .values_mut()
-            .chain(block.own_counts.values_mut())
-            .for_each(|count| *count += missed);
-        0.0
-    })
 }

@@ -16,7 +16,7 @@ pub fn probes(watches: &[Watch], filter: &Filter, notes: &mut Notes) {
         if let Some(obstacle) = code.obstacle() {
             notes.note(format_args!("probes cannot see {label}: {obstacle}"));
         }
-        if let Some(hook) = watch.hook() {
+        if let Some(hook) = watch.hook {
             notes.detail(format_args!("{label}: {hook}"));
         }
         if code.user().is_some_and(|function| function.entry.repeats) {

@@ -13,14 +13,15 @@ use agent_common::{Odds, Window, threads::Edge};
 use anyhow::{Context, Result};
 use hashbrown::HashMap;
 
-use super::watch::Watch;
+use super::{calibration::Calibrating, watch::Watch};
 use crate::{
     event::Cpu,
     perf::{SpeCpus, SpeOptions, SpeRings, pair_clocks},
-    probe::{Calibrator, Hook, Meter, Subject, WindowLog, on_one_of},
+    probe::{Hook, Meter, Subject, WindowLog, on_one_of},
     profile::{ClockMap, Followed, Follower, Found, Joiner, Sample, WindowsFor},
     spe::Address,
     symbol::{AddressSpaces, KernelSymbols, Symbol},
+    target::OWN_PREFIX,
 };
 
 const RECORDS_WANTED: u64 = 4000;
@@ -45,26 +46,27 @@ const KNOWN_PREFIXES: [&str; 3] = ["__bpf_tramp_", "__bpf_prog_enter", "__bpf_pr
 
 /// The number of records at each PC inside the empty targets' windows.
 #[derive(Default)]
-pub struct HookCode(HashMap<Address, u64>);
+pub struct HookCode {
+    records: HashMap<Address, u64>,
+    /// Whether probes and trampolines get new addresses in mid-run.
+    moves: bool,
+}
 
 pub fn learn(
     cpus: &SpeCpus,
     watches: &[Watch],
-    calibrator: &Calibrator,
+    calibrating: &Calibrating,
     meter: &Meter,
     log: &mut WindowLog,
 ) -> Result<HookCode> {
     let mut code = HookCode::default();
-    for &hook in &meter.hooks {
-        let is_needed =
-            watches.iter().any(|watch| watch.logs_windows() && watch.hook() == Some(hook));
-        // Calibration has already told of a hook that has no subject.
-        let Some(Ok(subject)) = is_needed.then(|| calibrator.subject(hook, meter)) else {
-            continue;
-        };
-        log.set_odds(subject.slot, Odds::ALWAYS)?;
-        on_one_of(&cpus.cpus(), |cpu| code.sample(&subject, cpus, cpu, meter, log))?
-            .context("the agent may not run on any CPU that has SPE; widen its cpuset")?;
+    for subject in calibrating.subjects() {
+        if watches.iter().any(|watch| watch.logs_windows() && watch.hook == Some(subject.hook)) {
+            log.set_odds(subject.slot, Odds::ALWAYS)?;
+            on_one_of(&cpus.cpus(), |cpu| code.sample(subject, cpus, cpu, meter, log))?
+                .context("the agent may not run on any CPU that has SPE; widen its cpuset")?;
+            log.set_odds(subject.slot, Odds::NEVER)?;
+        }
     }
     Ok(code)
 }
@@ -73,13 +75,13 @@ impl HookCode {
     /// Runs on `cpu`, to which the calling thread is bound.
     fn sample(
         &mut self,
-        subject: &Subject<'_>,
+        subject: &Subject,
         cpus: &SpeCpus,
         cpu: Cpu,
         meter: &Meter,
         log: &mut WindowLog,
     ) -> Result<()> {
-        let _probes = subject.attach(meter, true)?;
+        let _probes = subject.attach(meter)?;
         let mut rings = SpeRings::open(&cpus.only(cpu), SAMPLING)?;
         let (slot, own_code) = (subject.slot, subject.code.own());
         let mut joiner = Joiner::new(own_code.iter().map(|code| (code.clone(), slot)), []);
@@ -104,20 +106,25 @@ impl HookCode {
                 .join(&mut joiner, now.ticks, |process, pc, time| spaces.locate(process, pc, time));
             joiner.join(now.ticks);
             for (pc, records) in joiner.take().values().flat_map(Found::callee_pcs) {
-                *self.0.entry(pc).or_default() += records;
+                *self.records.entry(pc).or_default() += records;
             }
         }
         Ok(())
     }
 
+    #[must_use]
+    pub fn moving(self, moves: bool) -> Self {
+        Self { moves, ..self }
+    }
+
     pub fn records(&self) -> u64 {
-        self.0.values().sum()
+        self.records.values().sum()
     }
 
     /// Why some of the hook may pass for callees, if it may.
     pub fn gap(&self, symbols: &KernelSymbols, watches: &[Watch]) -> Option<&'static str> {
         let has_trampoline =
-            |watch: &Watch| matches!(watch.hook(), Some(Hook::Program | Hook::Fentry));
+            |watch: &Watch| matches!(watch.hook, Some(Hook::Program | Hook::Fentry));
         if self.records() < RECORDS_NEEDED {
             Some("SPE gave few samples of it")
         } else if watches.iter().any(has_trampoline) && !symbols.iter().any(Symbol::is_trampoline) {
@@ -128,9 +135,14 @@ impl HookCode {
     }
 
     /// The hook's code. `symbols` must date from after the probes were attached.
-    pub fn code(&self, symbols: &KernelSymbols, watches: &[Watch]) -> Result<Vec<Range<Address>>> {
+    pub fn code(
+        &self,
+        symbols: &KernelSymbols,
+        watches: &[Watch],
+        meter: &Meter,
+    ) -> Result<Vec<Range<Address>>> {
         let mut functions = HashMap::<Address, u64>::new();
-        for (&pc, records) in &self.0 {
+        for (&pc, records) in &self.records {
             // The calibration's own probes are gone by now, and others may have their addresses.
             if let Some(symbol) = symbols.find(pc).filter(|symbol| symbol.bpf_function().is_none())
             {
@@ -143,11 +155,28 @@ impl HookCode {
                 || symbol.is_trampoline()
                 || KNOWN_PREFIXES.iter().any(|prefix| symbol.name.starts_with(prefix))
         };
-        let mut code: Vec<_> =
-            symbols.iter().filter(is_hook).map(|symbol| symbol.range.clone()).collect();
+        if self.moves {
+            let is_probe = |symbol: &Symbol| {
+                symbol.bpf_function().is_some_and(|name| name.starts_with(OWN_PREFIX))
+            };
+            return Ok(all_but(
+                symbols.iter().filter(|symbol| !is_hook(symbol) && !is_probe(symbol)),
+            ));
+        }
+        let mut code = meter.shared_code()?;
+        code.extend(symbols.iter().filter(is_hook).map(|symbol| symbol.range.clone()));
         for probes in watches.iter().filter_map(Watch::probes) {
             code.extend(probes.code()?);
         }
         Ok(code)
     }
+}
+
+/// The kernel's addresses between these symbols, which are in order.
+fn all_but<'a>(symbols: impl Iterator<Item = &'a Symbol>) -> Vec<Range<Address>> {
+    let mut start = Address(1 << 63);
+    let taken =
+        symbols.map(|symbol| symbol.range.clone()).chain([Address(u64::MAX)..Address(u64::MAX)]);
+    let gaps = taken.map(|taken| std::mem::replace(&mut start, taken.end)..taken.start);
+    gaps.filter(|gap| !gap.is_empty()).collect()
 }

@@ -1,54 +1,79 @@
 //! A live run: sets the probes and SPE up, and turns what they gather into reports.
 
+mod alarm;
 mod calibration;
 mod child;
 mod counting;
+mod distribution;
 mod explain;
 mod hook;
+mod interval;
 mod names;
 mod plan;
 mod sampler;
 mod schedule;
 mod setup;
+mod steering;
 mod watch;
 
 use std::{
+    collections::BTreeMap,
     mem, thread,
     time::{Duration, Instant},
 };
 
 use anyhow::Result;
+use calibration::Calibrating;
 pub use child::NotStarted;
 use counting::Counting;
-pub use plan::{Accounting, MemoryPlan, Plan, View};
+pub use plan::{Accounting, MemoryPlan, Plan, Thrift};
 use sampler::Sampler;
 pub use schedule::{Schedule, Signals};
-use watch::Watch;
+use steering::Budget;
+use watch::{Stretch, Watch};
 
 use crate::{
-    event::{CpuSet, Selection},
+    event::{Cpu, CpuSet, Selection},
     output::Notes,
-    probe::UserSites,
-    profile::{Report, Status},
+    probe::{OtherProbes, UserSites},
     target::{self, BlindSpot, Code, Filter, Label},
 };
 
-/// How often to look again for tail-call maps while a target has yet to be called.
-const TAIL_CALL_SEARCH_EVERY: Duration = Duration::from_secs(10);
 const LAST_SWITCH_WITHIN: Duration = Duration::from_millis(100);
 
 pub struct Session {
     watches: Vec<Watch>,
     counting: Counting,
+    calibrating: Calibrating,
     sampler: Option<Sampler>,
+    budget: Option<Budget>,
+    other_probes: OtherProbes,
     filter: Filter,
     sites: UserSites,
     online: CpuSet,
+    phase: Phase,
     /// Whether any target has run inside another.
     shows_own: bool,
     map_was_full: bool,
+    start: Instant,
     interval_start: Instant,
+    last_look: Instant,
     last_tail_call_search: Instant,
+    /// In this interval so far.
+    detached: Duration,
+    switch_time: BTreeMap<Cpu, f64>,
+    /// At the start of this interval.
+    timed_uprobes: u64,
+}
+
+/// What becomes of the calls that the probes see.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    Measuring,
+    /// They are counted, but counters are stopping and starting.
+    BetweenTurns,
+    /// Only their cost counts. This includes attaching and detaching.
+    Detached,
 }
 
 impl Session {
@@ -68,10 +93,38 @@ impl Session {
             threads.introduce()?;
         }
         self.sampler.iter_mut().try_for_each(Sampler::begin)?;
-        self.interval_start = Instant::now();
-        self.watches.iter_mut().try_for_each(|watch| watch.begin(meter))?;
-        self.counting.read_times()?;
-        Ok(self.interval_start)
+        self.take_timed_uprobes()?;
+        self.counting.take_switch_time()?;
+        self.counting.pools()?;
+        self.start = Instant::now();
+        (self.interval_start, self.last_look) = (self.start, self.start);
+        self.watches.iter_mut().try_for_each(|watch| watch.begin(&mut self.counting))?;
+        Ok(self.start)
+    }
+
+    /// Books all that has happened in the current phase, and enters the next.
+    fn enter(&mut self, next: Phase) -> Result<()> {
+        let stretch = self.end_stretch()?;
+        for (index, watch) in self.watches.iter_mut().enumerate() {
+            let effort = watch.end_stretch(stretch, &mut self.counting)?;
+            self.budget.iter_mut().for_each(|budget| budget.efforts[index] += effort);
+        }
+        self.phase = next;
+        Ok(())
+    }
+
+    /// The time since the last look at the maps. Each target's map is to be read next.
+    fn end_stretch(&mut self) -> Result<Stretch> {
+        for (cpu, time) in self.counting.take_switch_time()? {
+            *self.switch_time.entry(cpu).or_default() += time;
+            self.budget.iter_mut().for_each(|budget| budget.switch_time += time);
+        }
+        let now = Instant::now();
+        let duration = now - mem::replace(&mut self.last_look, now);
+        if self.phase == Phase::Detached {
+            self.detached += duration;
+        }
+        Ok(Stretch { phase: self.phase, duration })
     }
 
     /// Whether [`Self::tend`] has anything to do.
@@ -83,7 +136,10 @@ impl Session {
 
     /// Shows the probes' log, and keeps the probes where their targets are.
     fn tend(&mut self, notes: &mut Notes) {
-        self.counting.meter.flush_log();
+        self.counting.meter.threads_mut().into_iter().for_each(|threads| threads.flush_log());
+        if self.phase == Phase::Detached {
+            return;
+        }
         let anchors = self.filter.anchors();
         if anchors.iter().any(|anchor| !self.sites.anchors.contains(anchor)) {
             self.sites.anchors = anchors;
@@ -109,69 +165,36 @@ impl Session {
 
     /// A process is known to have ended before its threads have left their CPUs for the last time,
     /// which is when the calls that they abandoned become lost.
-    fn await_last_switches(&self) -> Result<()> {
+    fn await_last_switches(&mut self) -> Result<()> {
         let deadline = Instant::now() + LAST_SWITCH_WITHIN;
         for watch in self.watches.iter().filter(|watch| watch.is_filtered) {
-            while self.counting.meter.snapshot(watch.slot)?.has_calls_in_flight()
-                && Instant::now() < deadline
-            {
+            while watch.has_open_calls(&mut self.counting)? && Instant::now() < deadline {
                 thread::sleep(Duration::from_millis(1));
             }
         }
         Ok(())
     }
 
-    /// Ends an interval and starts the next, with nothing lost between them.
-    fn interval(&mut self, is_last: bool, notes: &mut Notes) -> Result<Report> {
-        let now = Instant::now();
-        let duration = now - mem::replace(&mut self.interval_start, now);
-        let changes = self.watches.iter_mut().map(|watch| watch.read(&self.counting.meter));
-        let mut changes = changes.collect::<Result<Vec<_>>>()?;
-        self.counting.meter.flush_log();
-        let threads = self.counting.meter.threads();
-        let kin_is_unknown =
-            threads.map(|threads| threads.gates.has_overflowed()).transpose()? == Some(true);
-
-        let search_is_due = is_last || now - self.last_tail_call_search >= TAIL_CALL_SEARCH_EVERY;
-        if search_is_due && self.watches.iter().any(Watch::looks_idle) {
-            self.mark_tail_called(notes);
-            self.last_tail_call_search = now;
+    fn find_other_probes(&mut self, notes: &mut Notes) -> Result<()> {
+        let targets = self.watches.iter().map(|watch| (watch.slot, &watch.target.code));
+        let mut found = self.other_probes.scan(targets)?;
+        for watch in &mut self.watches {
+            let others = found.remove(&watch.slot);
+            if !mem::replace(&mut watch.has_company, others.is_some())
+                && let Some(others) = others
+            {
+                notes.note(format_args!(
+                    "another tracer is on {}, and some of its cost may be in the counts: {}",
+                    watch.target.label,
+                    others.join(", ")
+                ));
+            }
         }
-        let mut sampled = self.sampler.as_mut().map(Sampler::interval).transpose()?;
-        self.counting.read_times()?;
-        let mut report = Report {
-            duration,
-            probe_time: self.online.iter().map(|cpu| (cpu, 0.0)).collect(),
-            sampling: sampled.as_ref().map(|sampled| sampled.sampling),
-            ..Report::default()
-        };
-        for (watch, change) in self.watches.iter().zip(&mut changes) {
-            change.1 += Status::MAP_FULL.when(kin_is_unknown && watch.is_filtered);
-            self.shows_own |= change.0.was_nested();
-            self.counting.add_to(&mut report, watch, change, sampled.as_mut());
-        }
-        report.blocks.values_mut().for_each(|block| block.shows_own = self.shows_own);
-        let is_full = report.blocks.values().any(|block| block.caveats.contains(Status::MAP_FULL));
-        if is_full && !mem::replace(&mut self.map_was_full, true) {
-            notes.note("a map of the probes is full, so some calls are not measured; narrow the targets or the filter");
-        }
-        if is_last {
-            explain::silence(&self.watches, notes);
-        }
-        Ok(report)
-    }
-
-    /// The kernel waits for a grace period or more at each probe, so they all go at once.
-    fn detach(self) {
-        let probes = self.watches.into_iter().flat_map(Watch::into_probes);
-        thread::scope(|scope| {
-            // A thread that cannot start drops its probes here.
-            probes
-                .for_each(|probes| _ = thread::Builder::new().spawn_scoped(scope, || drop(probes)));
-        });
+        Ok(())
     }
 
     fn mark_tail_called(&mut self, notes: &mut Notes) {
+        self.last_tail_call_search = Instant::now();
         let tail_called = std::cell::LazyCell::new(target::tail_called_programs);
         for watch in self.watches.iter_mut().filter(|watch| watch.blind_spot.is_none()) {
             let program = watch.target.code.program().filter(|program| !program.is_subprogram());

@@ -1,11 +1,14 @@
 //! What a run is to measure, and how.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 
 use crate::{
     event::{CpuSet, Pmus, Selection, Topology},
     output::Notes,
     perf::SpeOptions,
+    profile::{Method, View},
     target::{Filter, Target, Targets},
 };
 
@@ -22,6 +25,8 @@ pub struct Plan {
     pub pmus: Pmus,
     pub topology: Topology,
     pub view: View,
+    pub method: Method,
+    pub thrift: Thrift,
     pub memory: Option<MemoryPlan>,
 }
 
@@ -35,13 +40,15 @@ pub enum Accounting {
     },
 }
 
-/// Which CPUs are reported, and how.
-pub struct View {
-    pub cpus: CpuSet,
-    /// Whether `cpus` stands for all, so that calls on any other CPU belong in the report too.
-    pub whole_host: bool,
-    pub per_cpu: bool,
-    pub scale: bool,
+/// How the probes' cost is kept down.
+#[derive(Clone, Copy)]
+pub struct Thrift {
+    /// At most one call in this many is measured.
+    pub every: u32,
+    /// The share of all CPU time that the probes may take.
+    pub budget: Option<f64>,
+    /// For each of these, if there are any.
+    pub interval: Option<Duration>,
 }
 
 #[derive(Clone, Copy)]

@@ -74,8 +74,7 @@ impl Sampler {
         if options.user_code {
             names.follow_mappings(&meter.counters.cpus().collect())?;
         }
-        let mut hook_code = hook.code(&names.kernel, watches)?;
-        hook_code.extend(meter.shared_code()?);
+        let hook_code = hook.code(&names.kernel, watches, meter)?;
         notes.detail(format_args!(
             "the hook is {} functions, learnt from {} records",
             hook_code.len(),
@@ -139,6 +138,13 @@ impl Sampler {
         self.clock.push(pair_clocks()?);
         self.steer(&HashMap::new())?;
         self.rings.flush()
+    }
+
+    /// The probes have been detached, so the windows that are open will never close.
+    pub fn forget_calls(&mut self) -> Result<()> {
+        self.join()?;
+        self.follower.iter_mut().for_each(Follower::forget_calls);
+        Ok(())
     }
 
     /// To be called every [`POLL_EVERY`].

@@ -1,16 +1,21 @@
 //! Decides when an interval ends and when the run does.
 
-use std::{ffi::OsString, future, time::Duration};
+use std::{
+    ffi::OsString,
+    future,
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
 use nix::sys::signal::Signal;
 use tokio::{
     signal::unix::{self, SignalKind},
-    time::{self, Instant, Interval, MissedTickBehavior},
+    time,
 };
 
 use super::{
     Session,
+    alarm::Alarm,
     child::{Child, killed_by},
     sampler::POLL_EVERY,
 };
@@ -70,7 +75,7 @@ impl Schedule {
         notes: &mut Notes,
     ) -> Result<u8> {
         notes.release();
-        let start = session.begin()?.into();
+        let start = session.begin()?;
         let mut child = Child::start(&self.command)?;
         let ending = self
             .count(&mut session, start, &mut printer, &mut signals, child.as_mut(), notes)
@@ -84,6 +89,7 @@ impl Schedule {
         }
         // The targets are let go at once, however long the command takes to end.
         session.detach();
+        drop(session);
 
         if let Ok(Ending::CommandExited(status)) = ending {
             return Ok(status);
@@ -108,9 +114,12 @@ impl Schedule {
         mut child: Option<&mut Child>,
         notes: &mut Notes,
     ) -> Result<Ending> {
-        let mut intervals = self.interval.map(|every| ticker(start, every));
-        let mut polls = session.sampler.is_some().then(|| ticker(start, POLL_EVERY));
-        let mut chores = session.needs_tending().then(|| ticker(start, TEND_EVERY));
+        let alarm =
+            |every: Option<Duration>| every.map(|every| Alarm::every(start, every)).transpose();
+        let (timeout, intervals) = (alarm(self.timeout)?, alarm(self.interval)?);
+        let polls = alarm(session.sampler.is_some().then_some(POLL_EVERY))?;
+        let chores = alarm(session.needs_tending().then_some(TEND_EVERY))?;
+        let mut steering = session.first_steering();
         let mut totals = Report::default();
         let mut ticks = 0;
         let ending = loop {
@@ -118,19 +127,26 @@ impl Schedule {
                 biased;
                 signal = signals.next() => Some(Ending::Signalled(signal)),
                 status = or_never(child.as_mut().map(|child| child.wait())) => Some(Ending::CommandExited(status?)),
-                () = or_never(self.timeout.map(|timeout| time::sleep_until(start + timeout))) => Some(Ending::Planned),
-                _ = or_never(intervals.as_mut().map(Interval::tick)) => {
+                rung = or_never(timeout.as_ref().map(Alarm::ring)) => Some(rung.map(|()| Ending::Planned)?),
+                rung = or_never(intervals.as_ref().map(Alarm::ring)) => {
+                    rung?;
                     ticks += 1;
                     (Some(ticks) == self.interval_count).then_some(Ending::Planned)
                 }
-                _ = or_never(chores.as_mut().map(Interval::tick)) => {
+                () = or_never(steering.map(|due| time::sleep_until(due.into()))) => {
+                    steering = Some(session.steer(notes)?);
+                    continue;
+                }
+                rung = or_never(chores.as_ref().map(Alarm::ring)) => {
+                    rung?;
                     session.tend(notes);
                     if child.is_some() || !session.filter.has_ended() {
                         continue;
                     }
                     Some(Ending::Planned)
                 }
-                _ = or_never(polls.as_mut().map(Interval::tick)) => {
+                rung = or_never(polls.as_ref().map(Alarm::ring)) => {
+                    rung?;
                     session.sampler.iter_mut().try_for_each(super::Sampler::poll)?;
                     continue;
                 }
@@ -162,13 +178,6 @@ impl Schedule {
         notes.conclude(&totals);
         Ok(ending)
     }
-}
-
-/// Ticks at multiples of `every` from `start`, so that delays do not add up.
-fn ticker(start: Instant, every: Duration) -> Interval {
-    let mut ticker = time::interval_at(start + every, every);
-    ticker.set_missed_tick_behavior(MissedTickBehavior::Skip);
-    ticker
 }
 
 async fn or_never<F: Future>(future: Option<F>) -> F::Output {

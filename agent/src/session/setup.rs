@@ -1,19 +1,28 @@
 //! From a plan to a session whose probes are attached and calibrated.
 
-use std::time::Instant;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::{Duration, Instant},
+};
 
+use agent_common::Features;
 use anyhow::{Result, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use super::{
-    Accounting, MemoryPlan, Plan, Session, calibration::Calibrating, counting::Counting, explain,
-    hook, sampler::Sampler, watch::Watch,
+    Accounting, Budget, MemoryPlan, Phase, Plan, Session, Thrift,
+    calibration::{self, Calibrating},
+    counting::Counting,
+    explain, hook,
+    sampler::Sampler,
+    watch::{Watch, windows_for},
 };
 use crate::{
-    event::Event,
+    event::Selection,
     output::{self, Notes},
-    perf::{Counters, SpeCpus},
-    probe::{Calibrator, Hook, Meter, Sizes, ThreadPlan, UserSites, WindowLog},
+    perf::{Counters, Sharing, SpeCpus},
+    probe::{Calibrator, Hook, Meter, OtherProbes, Sizes, ThreadPlan, UserSites, WindowLog},
+    profile::{Cores, Governor},
     symbol::HIDDEN_ADDRESSES,
     target::{Exits, Slot, Target},
 };
@@ -25,11 +34,9 @@ impl Plan {
         self.allow_descriptors()?;
         let counters = self.open_counters(notes)?;
         let spe = self.find_spe(notes)?;
-        let own_slot = Slot(self.targets.list.len() as u32);
-        let calibrator = Calibrator::load(own_slot, self.targets.idle_kernel_function.take())?;
-        let (meter, mut log) = self.meter(counters, &calibrator, spe.is_some(), notes)?;
+        let (meter, mut log) = self.meter(counters, spe.is_some(), notes)?;
 
-        let Self { targets, filter, selection, pmus, topology, view, .. } = self;
+        let Self { targets, filter, selection, pmus, topology, view, method, thrift, .. } = self;
         let functions = Slot::each(&targets.list)
             .filter_map(|(slot, target)| Some((slot, target.code.user()?)));
         let anchors = filter.anchors();
@@ -39,55 +46,87 @@ impl Plan {
         );
         let sites = UserSites::of(functions, anchors);
         let watches = Slot::each(targets.list)
-            .map(|target| Watch::attach(target, &meter, &sites, &filter, spe.is_some()));
-        let watches = watches.collect::<Result<Vec<_>>>()?;
+            .map(|target| Watch::new(target, &meter, &filter, thrift.every));
+        let mut watches = watches.collect::<Result<Vec<_>>>()?;
+        watches.iter_mut().try_for_each(|watch| watch.attach(&meter, &sites))?;
 
-        let mut in_use: Vec<_> = watches.iter().filter_map(Watch::hook).collect();
-        in_use.extend(meter.hooks.iter().filter(|&&hook| hook == Hook::StrayUprobe));
-        let calibrating = Calibrating {
-            meter: &meter,
-            calibrator: &calibrator,
-            selection: &selection,
-            log: spe.is_some().then_some(&mut log),
-            notes,
-        };
-        let calibrations = calibrating.run(&in_use, &pmus)?;
+        let calibrator =
+            Calibrator::load(Slot(watches.len() as u32), targets.idle_kernel_function)?;
+        let strays = meter.hooks.iter().copied().filter(|&hook| hook == Hook::StrayUprobe);
+        let in_use: BTreeSet<_> =
+            watches.iter().filter_map(|watch| watch.hook).chain(strays).collect();
+        let mut calibrating = Calibrating::new(calibrator, in_use.into_iter(), &meter, notes);
+        let cores = Cores::new(&topology.possible, calibration::classes(&meter, &pmus));
+        let mut counting = Counting::new(meter, selection, view, method, cores);
+        calibrating.start(&mut counting, spe.is_some().then_some(&mut log), notes)?;
+        counting.take_turn(counting.turn)?;
         let mut sampler = None;
         if let Some((plan, cpus)) = spe {
+            let meter = &counting.meter;
             let opened =
-                hook::learn(&cpus, &watches, &calibrator, &meter, &mut log).and_then(|hook| {
-                    Sampler::open(&cpus, plan.options, &watches, (&hook, &meter), log, notes)
+                hook::learn(&cpus, &watches, &calibrating, meter, &mut log).and_then(|hook| {
+                    let hook = hook.moving(thrift.budget.is_some());
+                    Sampler::open(&cpus, plan.options, &watches, (&hook, meter), log, notes)
                 });
             sampler = plan.tolerate(opened, notes)?;
         }
 
+        let cpus = topology.online.len() as f64;
+        let governor =
+            thrift.budget.map(|share| Governor::new(share * cpus, thrift.interval, thrift.every));
         let now = Instant::now();
         let mut session = Session {
+            budget: governor.map(|governor| Budget::new(governor, watches.len())),
             watches,
-            counting: Counting::new(meter, selection, view, calibrations),
+            counting,
+            calibrating,
             sampler,
+            other_probes: OtherProbes::default(),
             filter,
             sites,
             online: topology.online,
+            phase: Phase::Measuring,
             shows_own: false,
             map_was_full: false,
+            start: now,
             interval_start: now,
+            last_look: now,
             last_tail_call_search: now,
+            detached: Duration::ZERO,
+            switch_time: BTreeMap::new(),
+            timed_uprobes: 0,
         };
         session.mark_tail_called(notes);
+        session.find_other_probes(notes)?;
         explain::probes(&session.watches, &session.filter, notes);
         Ok(session)
     }
 
-    fn open_counters(&mut self, notes: &Notes) -> Result<Counters> {
-        let mut counters = Counters::open(&self.selection.events, &self.counted)?;
-        if let Some(fallback) = self.fallback.take().filter(|_| counters.width() == 0) {
+    fn open_counters(&mut self, notes: &mut Notes) -> Result<Counters> {
+        let open = |Selection { events, .. }: &Selection| match self.accounting {
+            Accounting::ByCpu => Counters::taking_turns(events, &self.counted),
+            Accounting::ByThread { .. } => Counters::aligned(events, &self.counted),
+        };
+        let mut counters = open(&self.selection)?;
+        let mut opened = counters.cpus().flat_map(|cpu| counters.places(cpu).events).flatten();
+        let has_pmu = opened.any(|id| self.selection.events[id.0].can_be_multiplexed());
+        drop(opened);
+        if let Some(fallback) = self.fallback.take().filter(|_| !has_pmu) {
             notes.detail("this host has no usable PMU, so the default event is cpu-clock");
+            counters = open(&fallback)?;
             self.selection = fallback;
-            counters = Counters::open(&self.selection.events, &self.counted)?;
         }
-        if self.accounting != Accounting::ByCpu {
-            counters.align(&self.selection.events)?;
+        for id in counters.starved() {
+            let label = &self.selection.events[id.0].label;
+            notes.note(format_args!(
+                "pinned events leave no counter for {label}; stop another profiler, or pin fewer"
+            ));
+        }
+        if counters.turns() > 1 {
+            notes.detail(format_args!(
+                "the events do not fit on the counters, and take {} turns",
+                counters.turns()
+            ));
         }
         Ok(counters)
     }
@@ -106,40 +145,49 @@ impl Plan {
     fn meter(
         &self,
         counters: Counters,
-        calibrator: &Calibrator,
-        windows: bool,
+        has_spe: bool,
         notes: &Notes,
     ) -> Result<(Meter, WindowLog)> {
-        let events = &self.selection.events;
         let sizes = Sizes {
-            slots: calibrator.slot.0 + Calibrator::SLOTS,
-            windows,
+            slots: self.targets.list.len() as u32 + Calibrator::SLOTS,
+            features: self.features(&counters, has_spe)?,
             possible: self.topology.possible.clone(),
         };
-        let wants_times = events.iter().any(Event::can_be_multiplexed);
-        let (meter, log) = match self.accounting {
-            Accounting::ByCpu => Meter::by_cpu(
-                counters,
-                sizes,
-                wants_times,
-                (&calibrator.programs.empty, calibrator.slot),
-            )?,
-            Accounting::ByThread { debug } => {
-                let hooks = Hook::for_all(self.targets.list.iter().map(|target| &target.code));
-                let wall = counters.mask(|id| events[id.0].is_wall_time());
-                let plan = ThreadPlan { hooks: &hooks, wall, filter: &self.filter, debug };
-                for (slot, target) in Slot::each(&self.targets.list).filter(|_| debug) {
-                    output::log(&format!("probe: target {} is {}\n", slot.0, target.label));
-                }
-                Meter::by_thread(counters, sizes, wants_times, &plan)?
-            }
+        sizes.check()?;
+        let Accounting::ByThread { debug } = self.accounting else {
+            return Meter::by_cpu(counters, &sizes);
         };
-        if wants_times && !meter.timed {
+        let hooks = Hook::for_all(self.targets.list.iter().map(|target| &target.code));
+        let is_wall = |id: crate::event::EventId| self.selection.events[id.0].is_wall_time();
+        let wall = counters.cpus().fold(0, |wall, cpu| wall | counters.places(cpu).mask(is_wall));
+        for (slot, target) in Slot::each(&self.targets.list).filter(|_| debug) {
+            output::log(&format!("probe: target {} is {}\n", slot.0, target.label));
+        }
+        let plan = ThreadPlan { hooks: &hooks, wall, filter: &self.filter, debug };
+        let (meter, log) = Meter::by_thread(counters, &sizes, &plan)?;
+        if meter.counters.sharing == Sharing::Multiplexed && !meter.layout.shape.is_timed {
             notes.detail(
                 "bpf_perf_event_read_value was refused; running times come from user space",
             );
         }
         Ok((meter, log))
+    }
+
+    /// All targets' probes have the same, so that they take the paths that were calibrated.
+    fn features(&self, counters: &Counters, has_spe: bool) -> Result<Features> {
+        let Thrift { every, budget, .. } = self.thrift;
+        let mut windows = false;
+        for target in self.targets.list.iter().filter(|_| has_spe) {
+            // The program that replaces a leaf may have callees.
+            windows |= target.follower.is_some() || windows_for(&target.code, &self.filter)?.any();
+        }
+        Ok(Features {
+            events: counters.width() as u32,
+            windows: windows.into(),
+            sampled: (every > 1 || budget.is_some()).into(),
+            steered: budget.is_some().into(),
+            histogram: (!self.selection.histogram.is_empty()).into(),
+        })
     }
 
     /// Raises the soft limit on open files only as far as needed, because the command inherits it.

@@ -1,14 +1,15 @@
 //! One target, for as long as the run lasts.
 
-use std::{mem, ops::Range};
+use std::{mem, ops::Range, time::Duration};
 
 use agent_common::{Skips, threads::Gate};
 use anyhow::{Context, Result, anyhow, ensure};
 
+use super::{Phase, counting::Counting, distribution::Distribution};
 use crate::{
     output::Notes,
     probe::{Hook, Meter, Probes, UserSites},
-    profile::{Change, Ledger, Status, WindowsFor},
+    profile::{Effort, Ledger, Pooled, Pools, Status, Strata, Stratum, WindowsFor},
     spe::Address,
     target::{BlindSpot, Code, Filter, Program, ProgramId, Slot, Target},
 };
@@ -23,60 +24,97 @@ pub struct Watch {
     pub blind_spot: Option<BlindSpot>,
     pub windows: WindowsFor,
     pub is_filtered: bool,
-    is_sampled: bool,
-    probes: Option<Probes>,
+    /// Nothing if it cannot be probed.
+    pub hook: Option<Hook>,
+    /// Whether another tracer was on it at the last look.
+    pub has_company: bool,
+    pub distribution: Distribution,
     /// The programs that it has replaced, which are counted along with it.
-    predecessors: Vec<(Code, Probes)>,
+    predecessors: Vec<Code>,
+    /// Those of the predecessors, and then its own. Empty while they are detached.
+    probes: Vec<Probes>,
+    /// One call in this many is measured.
+    every: u32,
     ledger: Ledger,
     was_called: bool,
-    /// What is to be said of the current interval.
+    /// These are of the current interval.
+    strata: Strata,
+    timed: u64,
     news: Status,
 }
 
+/// The time between two looks at the maps.
+#[derive(Clone, Copy)]
+pub(super) struct Stretch {
+    pub phase: Phase,
+    pub duration: Duration,
+}
+
+/// What the probes saw in an interval.
+pub struct Reading {
+    pub pooled: Pooled,
+    /// For how many calls the kernel kept statistics, if the target has probes of its own.
+    pub timed: u64,
+    pub caveats: Status,
+}
+
 impl Watch {
-    /// Leaves a program that cannot be probed unprobed: SPE can still see it.
-    pub fn attach(
+    pub fn new(
         (slot, target): (Slot, Target),
         meter: &Meter,
-        sites: &UserSites,
         filter: &Filter,
-        is_sampled: bool,
+        every: u32,
     ) -> Result<Self> {
         let code = &target.code;
         let (blind_spot, is_filtered) = (code.obstacle(), filter.applies_to(code));
-        let windows =
-            WindowsFor { own: is_filtered || code.user().is_some(), callees: code.has_callees()? };
-        let attach = || meter.attach(code, slot, is_sampled && windows.any(), sites);
-        let probes = blind_spot.is_none().then(attach).transpose();
+        meter.maps.set_every(slot, every)?;
         Ok(Self {
-            probes: probes.with_context(|| format!("cannot probe {}", target.label))?,
-            ledger: Ledger::new(meter.snapshot(slot)?, is_filtered),
+            windows: windows_for(code, filter)?,
             target,
             slot,
             blind_spot,
-            windows,
             is_filtered,
-            is_sampled,
+            hook: None,
+            has_company: false,
+            distribution: Distribution::default(),
             predecessors: Vec::new(),
+            probes: Vec::new(),
+            every,
+            ledger: Ledger::new(meter.layout, is_filtered),
             was_called: false,
+            strata: Strata::default(),
+            timed: 0,
             news: Status::empty(),
         })
     }
 
+    /// Leaves a program that cannot be probed unprobed: SPE can still see it.
+    pub fn attach(&mut self, meter: &Meter, sites: &UserSites) -> Result<()> {
+        let codes = self.predecessors.iter().chain([&self.target.code]);
+        let probes = codes
+            .filter(|code| code.obstacle().is_none())
+            .map(|code| meter.attach(code, self.slot, sites));
+        self.probes = probes
+            .collect::<Result<_>>()
+            .with_context(|| format!("cannot probe {}", self.target.label))?;
+        self.hook = self.probes.last().map(|probes| probes.hook);
+        Ok(())
+    }
+
+    pub fn take_probes(&mut self) -> Vec<Probes> {
+        mem::take(&mut self.probes)
+    }
+
     pub fn logs_windows(&self) -> bool {
-        self.probes.is_some() && self.windows.any()
+        self.hook.is_some() && self.windows.any()
     }
 
     pub fn probes(&self) -> Option<&Probes> {
-        self.probes.as_ref()
-    }
-
-    pub fn hook(&self) -> Option<Hook> {
-        self.probes().map(|probes| probes.hook)
+        self.probes.last()
     }
 
     pub fn own_code(&self) -> Vec<Range<Address>> {
-        let predecessors = self.predecessors.iter().flat_map(|(code, _)| code.own());
+        let predecessors = self.predecessors.iter().flat_map(Code::own);
         self.target.code.own().into_iter().chain(predecessors).collect()
     }
 
@@ -90,23 +128,62 @@ impl Watch {
     }
 
     /// Forgets what has happened so far, and lets the probes count.
-    pub fn begin(&mut self, meter: &Meter) -> Result<()> {
-        self.read(meter)?;
-        let gate = if self.is_filtered { Gate::FILTERED } else { Gate::ALL };
+    pub fn begin(&mut self, counting: &mut Counting) -> Result<()> {
+        self.distribution.gather(self.slot, self.every, counting)?;
+        self.distribution.discard();
+        self.look(Phase::Measuring, counting)?;
+        (self.timed, self.was_called) = (0, false);
+        self.open_gate(&counting.meter)
+    }
+
+    pub fn open_gate(&self, meter: &Meter) -> Result<()> {
+        self.set_gate(meter, if self.is_filtered { Gate::FILTERED } else { Gate::ALL })
+    }
+
+    pub fn set_gate(&self, meter: &Meter, gate: Gate) -> Result<()> {
         meter.threads().map_or(Ok(()), |threads| threads.gates.set(self.slot, gate))
     }
 
-    /// What has happened since the last call, and what else there is to say of it.
-    pub fn read(&mut self, meter: &Meter) -> Result<(Change, Status)> {
-        let snapshot = meter.snapshot(self.slot)?;
-        let mut skips = Skips::default();
-        for probes in
-            self.probes.iter_mut().chain(self.predecessors.iter_mut().map(|old| &mut old.1))
-        {
-            skips += probes.take_skips()?;
+    /// Follows [`Self::end_stretch`], so that the calls so far keep the N that they had.
+    pub fn set_every(&mut self, every: u32, counting: &mut Counting) -> Result<()> {
+        if every != self.every {
+            counting.meter.maps.set_every(self.slot, every)?;
+            self.distribution.gather(self.slot, mem::replace(&mut self.every, every), counting)?;
         }
-        let change = self.ledger.advance(snapshot, skips);
-        self.was_called |= change.cpus.values().any(|seen| seen.calls > 0);
+        Ok(())
+    }
+
+    /// Drops the calls that were in flight when the probes were detached.
+    pub fn start_afresh(&mut self, meter: &Meter) -> Result<()> {
+        self.ledger = Ledger::new(meter.layout, self.is_filtered);
+        meter.maps.clear_totals(self.slot)
+    }
+
+    pub fn has_open_calls(&self, counting: &mut Counting) -> Result<bool> {
+        counting.meter.maps.read_totals(self.slot, &mut counting.snapshot)?;
+        Ok(self.ledger.has_open_calls(&counting.snapshot))
+    }
+
+    pub(super) fn end_stretch(
+        &mut self,
+        stretch: Stretch,
+        counting: &mut Counting,
+    ) -> Result<Effort> {
+        let stratum = self.look(stretch.phase, counting)?;
+        self.strata.add(stratum, &counting.change, stretch.duration);
+        Ok(counting.change.effort())
+    }
+
+    /// Also gives the effort of the last stretch.
+    pub(super) fn end_interval(
+        &mut self,
+        stretch: Stretch,
+        pools: &Pools,
+        counting: &mut Counting,
+    ) -> Result<(Reading, Effort)> {
+        self.distribution.gather(self.slot, self.every, counting)?;
+        let last = (self.look(stretch.phase, counting)?, &counting.change, stretch.duration);
+        let pooled = pools.pool(&mem::take(&mut self.strata), last, self.ledger.in_flight());
         let caveats = match &self.target.code {
             Code::Program(_) => Status::empty(),
             Code::Kernel(function) => Status::INLINED.when(function.inlined),
@@ -115,7 +192,28 @@ impl Watch {
                     | Status::JUMPS_AWAY.when(function.jumps_away)
             }
         };
-        Ok((change, caveats | mem::take(&mut self.news)))
+        let (timed, caveats) = (mem::take(&mut self.timed), caveats | mem::take(&mut self.news));
+        Ok((Reading { pooled, timed, caveats }, counting.change.effort()))
+    }
+
+    /// Puts what has happened since the last look in `counting.change`, and says where that belongs.
+    fn look(&mut self, phase: Phase, counting: &mut Counting) -> Result<Stratum> {
+        counting.meter.maps.read_totals(self.slot, &mut counting.snapshot)?;
+        let mut skips = Skips::default();
+        for probes in &mut self.probes {
+            let (skipped, timed) = probes.take_runs()?;
+            skips += skipped;
+            self.timed += timed;
+        }
+        self.ledger.advance(&counting.snapshot, skips, &mut counting.change);
+        if phase == Phase::BetweenTurns {
+            counting.change.forgive_losses();
+        }
+        self.was_called |= counting.change.cpus.iter().any(|seen| seen.calls > 0);
+        Ok(Stratum {
+            every: (phase != Phase::Detached).then_some(self.every),
+            turn: (phase == Phase::Measuring).then_some(counting.turn),
+        })
     }
 
     /// Moves on to the program that has replaced the target, unless that is `taken` by another
@@ -141,8 +239,9 @@ impl Watch {
             }
         }
         if self.predecessors.len() > PREDECESSORS_KEPT
-            && let (Code::Program(oldest), _) = self.predecessors.remove(0)
+            && let Code::Program(oldest) = self.predecessors.remove(0)
         {
+            self.probes.remove(0);
             notes.note(format_args!("{label} no longer includes prog {}", oldest.info.id));
         }
         true
@@ -152,15 +251,11 @@ impl Watch {
     pub fn reattach(&mut self, meter: &Meter, sites: &UserSites) -> Result<()> {
         if self.target.code.user().is_some() {
             // Two sets at once would count each call twice.
-            self.probes = None;
+            self.probes.clear();
             self.news += Status::REATTACHED;
-            self.probes = Some(meter.attach(&self.target.code, self.slot, true, sites)?);
+            self.attach(meter, sites)?;
         }
         Ok(())
-    }
-
-    pub fn into_probes(self) -> impl Iterator<Item = Probes> {
-        self.probes.into_iter().chain(self.predecessors.into_iter().map(|(_, probes)| probes))
     }
 
     fn move_to(
@@ -171,28 +266,31 @@ impl Watch {
     ) -> Result<ProgramId> {
         let (id, code) = (program.info.id, Code::Program(program));
         // A pin can go back to a program that still has its probes.
-        let known = self.predecessors.iter().position(|(old, _)| old.is_same(&code));
+        let known = self.predecessors.iter().position(|old| old.is_same(&code));
         let probes = if let Some(index) = known {
-            self.predecessors.remove(index).1
+            self.predecessors.remove(index);
+            self.probes.remove(index)
         } else {
             ensure!(!taken(&code), "prog {id} is another target already");
-            ensure!(self.probes.is_some(), "the first program could not be probed; start again");
+            ensure!(self.hook.is_some(), "the first program could not be probed; start again");
             code.obstacle().map_or(Ok(()), |obstacle| Err(anyhow!("{obstacle}")))?;
             ensure!(
                 meter.threads().is_some() || code.keeps_its_cpu(),
                 "it is of another type; start again"
             );
             self.windows.callees |= code.has_callees()?;
-            meter.attach(
-                &code,
-                self.slot,
-                self.is_sampled && self.windows.any(),
-                &UserSites::default(),
-            )?
+            meter.attach(&code, self.slot, &UserSites::default())?
         };
-        let old = mem::replace(&mut self.target.code, code);
-        self.predecessors.extend(self.probes.replace(probes).map(|probes| (old, probes)));
+        self.predecessors.push(mem::replace(&mut self.target.code, code));
+        self.probes.push(probes);
         (self.blind_spot, self.was_called) = (None, false);
         Ok(id)
     }
+}
+
+pub fn windows_for(code: &Code, filter: &Filter) -> Result<WindowsFor> {
+    Ok(WindowsFor {
+        own: filter.applies_to(code) || code.user().is_some(),
+        callees: code.has_callees()?,
+    })
 }

@@ -26,7 +26,7 @@ pub use kernel::{Kernel, KernelFunction, KernelSpec, Probeable};
 pub use label::{Home, Label};
 pub use pattern::Pattern;
 use preemption::Preemption;
-pub use program::{Program, ProgramId, loaded_programs};
+pub use program::{OWN_PREFIX, Program, ProgramId, loaded_programs};
 pub use resolve::{Request, Targets};
 pub use spec::Spec;
 pub use tail_calls::tail_called_programs;

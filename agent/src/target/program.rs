@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// How the probes of this and every other agent are named.
-const OWN_PREFIX: &str = "spe_";
+pub const OWN_PREFIX: &str = "spe_";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
 pub struct ProgramId(pub u32);

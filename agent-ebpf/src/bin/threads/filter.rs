@@ -1,6 +1,6 @@
 //! Decides whose calls are counted, and follows a command's descendants.
 
-use agent_common::threads::{Gate, Kinship, MAX_CGROUPS, Task, TaskId};
+use agent_common::threads::{Gate, Kinship, MAX_CGROUPS, Task, TaskId, ThreadSettings};
 use aya_ebpf::{
     btf_maps::{Array, CgroupArray, HashMap},
     helpers::bpf_get_current_pid_tgid,
@@ -8,7 +8,7 @@ use aya_ebpf::{
     programs::RawTracePointContext,
 };
 
-use crate::{SETTINGS, current, setting::setting};
+use crate::current;
 
 /// The agent sizes these maps.
 #[btf_map]
@@ -35,7 +35,7 @@ pub fn admits(slot: u32) -> bool {
 
 #[inline(always)]
 fn is_listed() -> bool {
-    setting(&SETTINGS.by_id) == 0 || {
+    setting!(ThreadSettings, by_id) == 0 || {
         let ids = bpf_get_current_pid_tgid();
         IDS.get_ptr(TaskId::process((ids >> 32) as u32)).is_some()
             || IDS.get_ptr(TaskId::thread(ids as u32)).is_some()
@@ -44,12 +44,12 @@ fn is_listed() -> bool {
 
 #[inline(always)]
 fn is_descendant() -> bool {
-    setting(&SETTINGS.by_descent) == 0 || kinship(current()) == Some(Kinship::COMMAND)
+    setting!(ThreadSettings, by_descent) == 0 || kinship(current()) == Some(Kinship::COMMAND)
 }
 
 #[inline(always)]
 fn is_in_cgroup() -> bool {
-    let cgroups = setting(&SETTINGS.cgroups);
+    let cgroups = setting!(ThreadSettings, cgroups);
     cgroups == 0
         || (0..cgroups).any(|index| CGROUPS.current_task_under_cgroup(index as u32) == Ok(true))
 }
@@ -86,9 +86,12 @@ fn spe_introduce(_: RawTracePointContext) -> u32 {
 /// kernel would skip it for other forks meanwhile.
 #[raw_tracepoint(tracepoint = "sched_wakeup_new")]
 fn spe_fork(ctx: RawTracePointContext) -> u32 {
-    if let Some(parent) = kinship(current()) {
-        let is_agent = parent == Kinship::AGENT;
-        adopt(Task(ctx.arg(0)), if is_agent { Kinship::FORKED } else { parent });
+    let child = Task(ctx.arg(0));
+    match kinship(current()) {
+        Some(Kinship::AGENT) => adopt(child, Kinship::FORKED),
+        Some(parent) => adopt(child, parent),
+        // The last thread at this address may have ended while the probes were detached.
+        None => forget(child),
     }
     0
 }

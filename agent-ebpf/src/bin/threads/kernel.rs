@@ -3,22 +3,24 @@
 use core::{cell::Cell, ffi::c_void, mem::MaybeUninit, ptr};
 
 use agent_common::{
-    Odds, Reading,
+    Features, Odds, Reading, Tuning,
     threads::{
         CallKey, Edge, EdgeKind, Host, MAX_CALLS, MAX_DEPTH, MAX_THREADS, Mark, Shape, Sweep, Task,
-        Thread, ThreadFrame, ThreadTotals,
+        Thread, ThreadFrame, ThreadSettings, ThreadTotals,
     },
 };
 use aya_ebpf::{
-    btf_maps::{HashMap, PerCpuArray},
+    btf_maps::{Array, HashMap, PerCpuArray},
     helpers::{
         bpf_get_current_pid_tgid, bpf_probe_read_kernel,
-        generated::{bpf_loop, bpf_map_lookup_percpu_elem, bpf_map_update_elem},
+        generated::{
+            bpf_loop, bpf_map_lookup_percpu_elem, bpf_map_update_elem, bpf_perf_event_read_value,
+        },
     },
     macros::btf_map,
 };
 
-use crate::{SETTINGS, read, setting::setting, windows};
+use crate::{filter, histogram, read, sampling::Target, windows};
 
 /// The agent cuts these values short to the lanes in use, and the verifier holds us to that.
 #[btf_map]
@@ -27,6 +29,9 @@ static THREADS: HashMap<Task, Thread, { MAX_THREADS as usize }> = HashMap::new()
 static CALLS: HashMap<CallKey, ThreadFrame, { MAX_CALLS as usize }> = HashMap::new();
 #[btf_map]
 static TOTALS: PerCpuArray<ThreadTotals, 1> = PerCpuArray::new();
+/// How many of the threads in `THREADS` have each [`Task::bin`].
+#[btf_map]
+static BINS: Array<u64, { Task::BINS as usize }> = Array::new();
 
 /// The value of a new thread or frame.
 #[unsafe(no_mangle)]
@@ -42,12 +47,12 @@ pub struct Kernel {
 impl Host for Kernel {
     #[inline(always)]
     fn shape(&self) -> Shape {
-        let Shape { events, timed, wall, hooks } = &SETTINGS.shape;
         Shape {
-            events: setting(events),
-            timed: setting(timed),
-            wall: setting(wall),
-            hooks: setting(hooks),
+            events: setting!(Features, events) as usize,
+            is_timed: setting!(ThreadSettings, timed) != 0,
+            is_sampled: setting!(Features, sampled) != 0,
+            wall: setting!(ThreadSettings, wall) as u32,
+            hooks: setting!(ThreadSettings, hooks) as usize,
         }
     }
 
@@ -57,12 +62,18 @@ impl Host for Kernel {
     }
 
     #[inline(always)]
-    fn read(&self, event: usize) -> Option<Reading> {
-        let index = u64::from(self.cpu()) * setting(&SETTINGS.shape.events) + event as u64;
-        let mut reading = MaybeUninit::uninit();
-        read::counter(index, setting(&SETTINGS.shape.timed) != 0, &mut reading)?;
-        // SAFETY: a successful read has filled it in.
-        Some(unsafe { reading.assume_init() })
+    fn read(&self, event: usize) -> Reading {
+        if setting!(ThreadSettings, timed) == 0 {
+            return Reading { count: read::count(event), enabled: 0, running: 0 };
+        }
+        let (mut reading, size) = (MaybeUninit::<Reading>::uninit(), size_of::<Reading>() as u32);
+        let (map, index) = (erased(&read::COUNTERS), read::index_of(event));
+        // SAFETY: `Reading` has the layout that the helper fills in, which it does even if it fails.
+        unsafe {
+            let error = bpf_perf_event_read_value(map, index, reading.as_mut_ptr().cast(), size);
+            let reading = reading.assume_init();
+            Reading { count: reading.count | error.cast_unsigned(), ..reading }
+        }
     }
 
     #[inline(always)]
@@ -74,18 +85,25 @@ impl Host for Kernel {
     fn peek(&self, mark: Mark) -> u64 {
         // SAFETY: the helper checks the address.
         let read = || unsafe { bpf_probe_read_kernel(mark.stack as *const u64) }.unwrap_or(0);
-        if setting(&SETTINGS.peek) == 0 { 0 } else { read() }
+        if setting!(ThreadSettings, peek) == 0 { 0 } else { read() }
     }
 
     #[inline(always)]
     fn thread(&self, task: Task) -> Option<&Thread> {
+        bin(task).filter(|threads| threads.get() != 0)?;
         // SAFETY: only the thread's own probes use its record, and none after it is removed.
         unsafe { THREADS.get(task) }
     }
 
     #[inline(always)]
     fn add_thread(&self, task: Task) -> Option<&Thread> {
-        add_blank(&THREADS, &task)?;
+        // First, so that a probe which interrupts this one finds the record as soon as it is there.
+        let threads = bin(task)?;
+        self.add(threads, 1);
+        if add_blank(&THREADS, &task).is_none() {
+            self.add(threads, u64::MAX);
+            return None;
+        }
         self.thread(task).inspect(|thread| thread.ids.set(bpf_get_current_pid_tgid()))
     }
 
@@ -93,6 +111,8 @@ impl Host for Kernel {
     fn remove_thread(&self, task: Task) {
         if THREADS.remove(task).is_err() {
             self.thread(task).inspect(|thread| thread.release());
+        } else if let Some(threads) = bin(task) {
+            self.add(threads, u64::MAX);
         }
     }
 
@@ -115,11 +135,31 @@ impl Host for Kernel {
     }
 
     #[inline(always)]
-    fn totals(&self, slot: u32, cpu: u32) -> Option<&ThreadTotals<Cell<u64>>> {
-        // SAFETY: the key is the map's, and a `Cell` has the layout of what it holds.
+    fn admits(&self, slot: u32) -> bool {
+        filter::admits(slot)
+    }
+
+    #[inline(always)]
+    fn draws(&self, slot: u32, countdown: &Cell<u64>) -> bool {
+        setting!(Features, sampled) == 0 || agent_common::draws(countdown, &Target(|| slot))
+    }
+
+    #[inline(always)]
+    fn histogram(&self) -> Option<&Tuning> {
+        histogram::tuning()
+    }
+
+    #[inline(always)]
+    fn record(&self, slot: u32, cpu: u32, value: u64) {
+        histogram::record(slot, cpu, value, |sum, amount| self.add(sum, amount));
+    }
+
+    #[inline(always)]
+    fn totals(&self, slot: u32, cpu: u32) -> Option<&ThreadTotals> {
+        // SAFETY: the key and the value are the map's.
         unsafe {
             let value = bpf_map_lookup_percpu_elem(erased(&TOTALS), erased(&slot), cpu);
-            value.cast::<ThreadTotals<_>>().as_ref()
+            value.cast::<ThreadTotals>().as_ref()
         }
     }
 
@@ -133,12 +173,12 @@ impl Host for Kernel {
 
     #[inline(always)]
     fn draw_window(&self, slot: u32) -> Option<Odds> {
-        if setting(&SETTINGS.windows) == 0 { None } else { windows::draw(slot) }
+        if setting!(Features, windows) == 0 { None } else { windows::draw(slot) }
     }
 
     #[inline(always)]
     fn log(&self, kind: EdgeKind, key: CallKey, thread: &Thread, frame: Option<&ThreadFrame>) {
-        if setting(&SETTINGS.windows) != 0 {
+        if setting!(Features, windows) != 0 {
             windows::log(Edge {
                 time: self.now(),
                 key,
@@ -165,6 +205,12 @@ impl Host for Kernel {
 #[unsafe(no_mangle)]
 extern "C" fn spe_sweep(_round: u64, sweep: &Sweep<'_>) -> u64 {
     u64::from(!sweep.step(&Kernel { entry: 0 }))
+}
+
+#[inline(always)]
+fn bin(task: Task) -> Option<&'static Cell<u64>> {
+    // SAFETY: a `Cell` has the layout of what it holds.
+    BINS.get_ptr_mut(task.bin()).map(|threads| unsafe { &*threads.cast() })
 }
 
 #[inline(always)]

@@ -1,10 +1,8 @@
 //! What `--debug-probes` shows.
 
-use agent_common::threads::{Mark, Site};
+use agent_common::threads::{Mark, Site, ThreadSettings};
 use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use aya_log_ebpf::debug;
-
-use crate::{SETTINGS, setting::setting};
 
 #[derive(Clone, Copy)]
 #[repr(u64)]
@@ -15,10 +13,13 @@ pub enum Step {
 }
 
 #[inline(always)]
+pub fn is_on(site: Site) -> bool {
+    u64::from(site.slot) < setting!(ThreadSettings, log)
+}
+
+#[inline(always)]
 pub fn log(step: Step, site: Site, mark: Mark) {
-    if u64::from(site.slot) < setting(&SETTINGS.log) {
-        spe_log(step, site.slot, mark.stack);
-    }
+    spe_log(step, site.slot, mark.stack);
 }
 
 /// A mangled name would hold a hash of where the standard library was built.

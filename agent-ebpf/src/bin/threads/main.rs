@@ -9,7 +9,13 @@
 #![expect(clippy::inline_always, reason = "a BPF function takes five arguments and returns one")]
 #![expect(unsafe_code, reason = "probes work through the kernel's helpers and pointers")]
 
+#[macro_use]
+#[path = "../../setting.rs"]
+mod setting;
+
 mod filter;
+#[path = "../../histogram.rs"]
+mod histogram;
 mod kernel;
 mod log;
 #[path = "../../prelude.rs"]
@@ -17,20 +23,17 @@ mod prelude;
 #[path = "../../read.rs"]
 mod read;
 mod registers;
-#[path = "../../setting.rs"]
-mod setting;
+#[path = "../../sampling.rs"]
+mod sampling;
 #[path = "../../windows.rs"]
 mod windows;
 
-use core::cell::Cell;
-
-use agent_common::threads::{
-    self, Host as _, Mark, Role, Shape, Site, Task, ThreadSettings, ThreadTotals,
-};
+use agent_common::threads::{self, Mark, Role, Site, Switches, Task, ThreadSettings};
 use aya_ebpf::{
     EbpfContext,
+    btf_maps::PerCpuArray,
     helpers::generated::{bpf_get_attach_cookie, bpf_get_current_task, bpf_tail_call},
-    macros::{fentry, fexit, kprobe, raw_tracepoint, uprobe},
+    macros::{btf_map, fentry, fexit, kprobe, raw_tracepoint, uprobe},
     programs::{FEntryContext, FExitContext, ProbeContext, RawTracePointContext},
 };
 use kernel::Kernel;
@@ -40,18 +43,8 @@ use registers::Registers;
 /// The state in which a thread leaves the CPU for the last time.
 const TASK_DEAD: u32 = 0x80;
 
-#[unsafe(no_mangle)]
-#[unsafe(link_section = ".rodata.settings")]
-static SETTINGS: ThreadSettings = ThreadSettings {
-    shape: Shape { events: 0, timed: 0, wall: 0, hooks: 0 },
-    windows: 0,
-    log: 0,
-    peek: 0,
-    never: 0,
-    by_id: 0,
-    by_descent: 0,
-    cgroups: 0,
-};
+#[btf_map]
+static SWITCHES: PerCpuArray<Switches, 1> = PerCpuArray::new();
 
 #[fentry]
 fn spe_entry(ctx: FEntryContext) -> u32 {
@@ -61,7 +54,7 @@ fn spe_entry(ctx: FEntryContext) -> u32 {
 
 #[fexit]
 fn spe_exit(ctx: FExitContext) -> u32 {
-    exit_kernel(site(&ctx), Mark::kernel(address_of(&ctx)));
+    exit(site(&ctx), Mark::kernel(address_of(&ctx)));
     0
 }
 
@@ -73,7 +66,7 @@ fn spe_kprobe(ctx: ProbeContext) -> u32 {
 
 #[kprobe]
 fn spe_kretprobe(ctx: ProbeContext) -> u32 {
-    exit_kernel(site(&ctx), Mark::kernel(Registers::of(&ctx).stack(true)));
+    exit(site(&ctx), Mark::kernel(Registers::of(&ctx).stack(true)));
     0
 }
 
@@ -96,60 +89,54 @@ fn spe_uprobe(ctx: ProbeContext) -> u32 {
 fn spe_switch(ctx: RawTracePointContext) -> u32 {
     let (previous, next) = (Task(ctx.arg(1)), Task(ctx.arg(2)));
     let kernel = Kernel { entry: 0 };
+    let mut was_inside = false;
     if ctx.arg::<u32>(3) & TASK_DEAD == 0 {
-        threads::switch_out(&kernel, previous);
+        was_inside = threads::switch_out(&kernel, previous);
     } else {
         threads::bury(&kernel, previous);
         filter::forget(previous);
+    }
+    // SAFETY: the value belongs to this CPU, and interrupts are off.
+    if let Some(switches) = SWITCHES.get_ptr_mut(0).map(|switches| unsafe { &mut *switches }) {
+        switches.all += 1;
+        switches.accounted += u64::from(was_inside);
     }
     threads::switch_in(&kernel, next);
     0
 }
 
-/// Never attached. It puts the thread that runs it inside the target `arg(0)` until it ends, so that
-/// calibration can measure nested calls.
+/// Never attached. With the cookie of an entry or an exit as `arg(0)`, it begins or ends a call
+/// around all that the thread does meanwhile, in which calibration sees what an outer call would.
 #[raw_tracepoint]
 fn spe_enclose(ctx: RawTracePointContext) -> u32 {
-    let site = Site { slot: ctx.arg(0), ..Site::default() };
-    threads::enter(&Kernel { entry: 0 }, current(), site, Mark::user(i64::MAX as u64, 0));
+    let (site, mark) = (Site::from_cookie(ctx.arg(0)), Mark::user(i64::MAX as u64, 0));
+    if site.role.contains(Role::ENTRY) {
+        enter(site, mark, 0)
+    } else {
+        exit(site, mark)
+    }
+    0
+}
+
+/// Never attached. Testing it calls the kernel's own test functions.
+#[fentry]
+fn spe_tester(_: FEntryContext) -> u32 {
     0
 }
 
 #[inline(always)]
 fn enter(site: Site, mark: Mark, entry: u64) {
-    if filter::admits(site.slot) {
+    if log::is_on(site) && filter::admits(site.slot) {
         log(Step::Enter, site, mark);
-        threads::enter(&Kernel { entry }, current(), site, mark);
-    } else {
-        count(site, |totals| &totals.idle_probes);
     }
+    threads::enter(&Kernel { entry }, current(), site, mark);
 }
 
 #[inline(always)]
-fn exit(site: Site, mark: Mark) -> bool {
+fn exit(site: Site, mark: Mark) {
     let found = threads::exit(&Kernel { entry: 0 }, current(), site, mark);
-    if found {
-        log(Step::Exit, site, mark);
-    } else {
-        count(site, |totals| &totals.idle_probes);
-    }
-    found
-}
-
-/// Only in the kernel can an entry have been skipped, of which this may be the one trace.
-#[inline(always)]
-fn exit_kernel(site: Site, mark: Mark) {
-    if !exit(site, mark) && filter::admits(site.slot) {
-        log(Step::Unmatched, site, mark);
-        count(site, |totals| &totals.unmatched);
-    }
-}
-
-#[inline(always)]
-fn count(site: Site, total: impl Fn(&ThreadTotals<Cell<u64>>) -> &Cell<u64>) {
-    let kernel = Kernel { entry: 0 };
-    if let Some(totals) = kernel.totals(site.slot, kernel.cpu()) {
-        kernel.add(total(totals), 1);
+    if log::is_on(site) && filter::admits(site.slot) && (found || !mark.is_user()) {
+        log(if found { Step::Exit } else { Step::Unmatched }, site, mark);
     }
 }
 
@@ -158,7 +145,7 @@ fn count(site: Site, total: impl Fn(&ThreadTotals<Cell<u64>>) -> &Cell<u64>) {
 /// crash the kernel. A program with a tail call gets no such stack, even if that is dead code.
 #[inline(always)]
 fn stay_on_the_threads_stack(ctx: &ProbeContext) {
-    if setting::setting(&SETTINGS.never) != 0 {
+    if setting!(ThreadSettings, never) != 0 {
         // SAFETY: it does not run, which the verifier sees too.
         unsafe { bpf_tail_call(ctx.as_ptr(), core::ptr::null_mut(), 0) };
     }

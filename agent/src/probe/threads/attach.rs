@@ -18,9 +18,7 @@ use crate::{
 
 impl Threads {
     pub fn on_program(&self, program: &Program, slot: Slot) -> Result<Probes> {
-        let type_id = program.function().context("it has no BTF")?.type_id;
-        let traced = Traced { type_id, program: Some(program.as_fd()), module: None };
-        self.trampoline(traced, slot, Hook::Program, Some(program))
+        self.trampoline(Traced::of_program(program)?, slot, Hook::Program, Some(program))
     }
 
     /// Only trying tells whether fentry works: it depends on the kernel and on the arguments.
@@ -28,7 +26,7 @@ impl Threads {
         let fentry = function
             .btf
             .as_ref()
-            .and_then(|btf| self.trampoline(traced(btf), slot, Hook::Fentry, None).ok());
+            .and_then(|btf| self.trampoline(Traced::of_kernel(btf), slot, Hook::Fentry, None).ok());
         fentry.map_or_else(|| self.kprobes(function, slot), Ok)
     }
 
@@ -36,7 +34,7 @@ impl Threads {
         let mut probes = Probes::new(Hook::Kprobe);
         let site = self.site(slot, Hook::Kprobe, Role::empty());
         // Copies of its own, so that the kernel counts this target's skips apart.
-        let load = |name| Refusal::of("load", self.object.load(name, Purpose::Breakpoint), None);
+        let load = |name| Refusal::of("load", self.load(name, Purpose::Breakpoint), None);
         let (entry, exit) = (load("spe_kprobe")?, load("spe_kretprobe")?);
         link(&mut probes, &entry, Breakpoint::kprobe(function)?, site)?;
         let on_return = Breakpoint::kretprobe(function)?;
@@ -96,7 +94,7 @@ impl Threads {
 
     /// A tracing program that is never attached. Testing it calls the kernel's own test functions.
     pub fn tester(&self, function: &BtfFunction) -> Result<OwnedFd> {
-        let program = self.object.load("spe_entry", Purpose::Fentry(traced(function)));
+        let program = self.load("spe_tester", Purpose::Fentry(Traced::of_kernel(function)));
         Ok(Refusal::of("load", program, None)?)
     }
 
@@ -107,30 +105,17 @@ impl Threads {
         hook: Hook,
         target: Option<&Program>,
     ) -> Result<Probes> {
-        let mut probes = Probes::new(hook);
         // The mark is where the trampoline keeps its copy of the first argument.
         let cookie = self.site(slot, hook, Role::SEALED).cookie();
-        // With the exit in place first, no entry is left without one.
-        let mut attach = |name, purpose| {
-            let program = Refusal::of("load", self.object.load(name, purpose), target)?;
-            let link = sys::link_traced(program.as_fd(), purpose, cookie);
-            probes.hold(Refusal::of("attach", link, target)?);
-            anyhow::Ok(program)
-        };
-        let exit = attach("spe_exit", Purpose::Fexit(traced))?;
-        probes.programs = Some([attach("spe_entry", Purpose::Fentry(traced))?, exit]);
-        Ok(probes)
+        Probes::on_trampoline(hook, traced, target, cookie, |name, purpose| {
+            self.load(name, purpose)
+        })
     }
 
     fn site(&self, slot: Slot, hook: Hook, role: Role) -> Site {
         let hook = self.index_of(hook);
         Site { slot: slot.0, hook, stray_hook: hook, role }
     }
-}
-
-fn traced(function: &BtfFunction) -> Traced<'_> {
-    let module = function.object.as_deref().map(AsFd::as_fd);
-    Traced { type_id: function.type_id, program: None, module }
 }
 
 pub(super) fn link(

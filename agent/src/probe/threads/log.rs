@@ -1,21 +1,20 @@
 //! `--debug-probes`: the probes' own log.
 
-use std::os::fd::AsFd;
+use std::os::fd::BorrowedFd;
 
 use anyhow::{Context, Result};
 use aya_log::EbpfLogger;
 
-use crate::probe::{ProgramInfo, Refusal, object::Linked, sys::Purpose};
+use crate::probe::ProgramInfo;
 
 pub struct ProbeLog(EbpfLogger<Lines>);
 
 struct Lines;
 
 impl ProbeLog {
-    pub(super) fn open(object: &Linked) -> Result<Self> {
-        // aya-log finds its ring through a program that uses it.
-        let program = Refusal::of("load", object.load("spe_kprobe", Purpose::Breakpoint), None)?;
-        let id = ProgramInfo::of(program.as_fd())?.id;
+    /// aya-log finds its ring through a program that uses it.
+    pub(super) fn open(program: BorrowedFd<'_>) -> Result<Self> {
+        let id = ProgramInfo::of(program)?.id;
         let logger = EbpfLogger::init_from_id_with_logger(id.0, Lines);
         logger.map(Self).context("cannot read the probes' log")
     }

@@ -4,6 +4,7 @@ mod attach;
 mod filter;
 mod log;
 mod sites;
+mod stacks;
 mod uprobes;
 
 use std::{
@@ -11,25 +12,28 @@ use std::{
     fs,
     ops::Range,
     os::fd::{AsFd, OwnedFd},
+    sync::OnceLock,
 };
 
-use agent_common::threads::{Shape, Thread, ThreadFrame, ThreadSettings, ThreadTotals};
-use anyhow::{Context, Result};
-use aya::maps::{MapData, PerCpuArray};
+use agent_common::threads::{Gate, Role, Shape, Site, Switches, ThreadSettings};
+use anyhow::Result;
 pub use filter::Gates;
 use log::ProbeLog;
+use nix::errno::Errno;
 pub use sites::UserSites;
+use stacks::Stacks;
 use uprobes::Uprobes;
 
 use super::{
-    Calibrator, Hook, Refusal, THREADS, WindowLog,
+    Calibrator, Hook, Refusal,
     attached::code_of,
-    maps::{Sizes, common_maps},
+    info::Runs,
+    maps::Sizes,
     object::{Linked, Unlinked},
     sys::{self, Purpose},
+    words::PerCpuWords,
 };
 use crate::{
-    perf::Counters,
     spe::Address,
     target::{Filter, Slot},
 };
@@ -38,114 +42,155 @@ pub struct ThreadPlan<'a> {
     /// The kinds of hook that the targets may need. A hook's index here is that of its lanes.
     pub hooks: &'a [Hook],
     /// A bit for each counter that stands for wall time.
-    pub wall: u64,
+    pub wall: u32,
     pub filter: &'a Filter,
     pub debug: bool,
 }
 
 pub struct Threads {
-    pub shape: Shape,
     pub gates: Gates,
     pub log: Option<ProbeLog>,
     object: Linked,
+    settings: ThreadSettings,
     hooks: Vec<Hook>,
-    totals: PerCpuArray<MapData, ThreadTotals>,
+    stacks: Stacks,
+    switches: PerCpuWords,
     uprobes: Option<Uprobes>,
-    /// Each program that follows the scheduler, and its link.
-    tracepoints: Vec<(OwnedFd, OwnedFd)>,
+    /// The program on the context switch, and its link while it is attached.
+    switch: (OwnedFd, Option<OwnedFd>),
+    /// Each program that follows a command's descendants, and its link.
+    kin: Vec<(OwnedFd, OwnedFd)>,
+    /// Loaded when it is first needed, which is after the targets have their probes.
+    encloser: OnceLock<Result<OwnedFd, Errno>>,
 }
 
 impl Threads {
-    pub fn new(
+    /// Calls are right only after [`Self::follow_switches`].
+    pub(super) fn new(
+        mut object: Unlinked,
         plan: &ThreadPlan<'_>,
-        counters: &Counters,
-        timed: bool,
+        shape: Shape,
         sizes: &Sizes,
-    ) -> Result<(Self, WindowLog)> {
+    ) -> Result<Self> {
         let ThreadPlan { hooks, wall, filter, debug } = *plan;
-        let (events, timed) = (counters.width() as u64, timed.into());
-        let shape = Shape { events, timed, wall, hooks: hooks.len() as u64 };
+        let targets = sizes.slots - Calibrator::SLOTS;
         let settings = ThreadSettings {
-            shape,
-            windows: sizes.windows.into(),
-            log: if debug { (sizes.slots - Calibrator::SLOTS).into() } else { 0 },
+            features: sizes.features,
+            timed: shape.is_timed.into(),
+            wall,
+            hooks: hooks.len() as u32,
+            log: if debug { targets } else { 0 },
             peek: (!is_memory_locked_down()).into(),
             never: 0,
             by_id: (filter.ids().count() > 0).into(),
             by_descent: filter.command.into(),
-            cgroups: filter.cgroups.len() as u64,
+            cgroups: filter.cgroups.len() as u32,
         };
-        let mut object = Unlinked::parse(THREADS)?;
-        object.set_global("SETTINGS", bytemuck::bytes_of(&settings))?;
-        let windows = common_maps(&mut object, counters, sizes)?;
-        object.create_with("THREADS", |map| map.set_value_size(Thread::size(shape) as u32))?;
-        object.create_with("CALLS", |map| map.set_value_size(ThreadFrame::size(shape) as u32))?;
-        let totals = object.create("TOTALS", sizes.slots)?.try_into()?;
+        let stacks = Stacks::create(&mut object, shape)?;
+        let switches = PerCpuWords::create(&mut object, "SWITCHES", 1, size_of::<Switches>())?;
         let gates = Gates::new(&mut object, filter, sizes.slots)?;
+        gates.set(Slot(sizes.slots - 1), Gate::ALL)?;
         let object = object.link()?;
 
-        let mut tracepoints = vec![follow(&object, "spe_switch", c"sched_switch")?];
-        if filter.command {
-            tracepoints.push(follow(&object, "spe_fork", c"sched_wakeup_new")?);
-            tracepoints.push(follow(&object, "spe_exec", c"sched_process_exec")?);
-        }
-        let has_uprobes = hooks.iter().any(|&hook| hook >= Hook::SteppedUprobe);
-        let threads = Self {
-            shape,
-            gates,
-            log: debug.then(|| ProbeLog::open(&object)).transpose()?,
-            uprobes: has_uprobes.then(|| Uprobes::load(&object)).transpose()?,
-            object,
-            hooks: hooks.to_vec(),
-            totals,
-            tracepoints,
+        let load = |name| {
+            Refusal::of("load", object.load(name, Purpose::Tracepoint, &settings, None), None)
         };
-        Ok((threads, windows))
+        let switch = (load("spe_switch")?, None);
+        let mut kin = Vec::new();
+        if filter.command {
+            for (name, tracepoint) in
+                [("spe_fork", c"sched_wakeup_new"), ("spe_exec", c"sched_process_exec")]
+            {
+                let program = load(name)?;
+                let link = follow(&program, tracepoint)?;
+                kin.push((program, link));
+            }
+        }
+        let (hooks, encloser) = (hooks.to_vec(), OnceLock::new());
+        let mut threads = Self {
+            gates,
+            log: None,
+            object,
+            settings,
+            hooks,
+            stacks,
+            switches,
+            uprobes: None,
+            switch,
+            kin,
+            encloser,
+        };
+        if debug {
+            threads.log = Some(ProbeLog::open(threads.encloser()?.as_fd())?);
+        }
+        if threads.hooks.iter().any(|hook| hook.is_uprobe()) {
+            threads.uprobes = Some(Uprobes::load(&threads)?);
+        }
+        Ok(threads)
+    }
+
+    pub fn follow_switches(&mut self) -> Result<()> {
+        self.switch.1 = Some(follow(&self.switch.0, c"sched_switch")?);
+        Ok(())
+    }
+
+    /// Also forgets the calls in flight, so no target may have probes.
+    pub fn ignore_switches(&mut self) -> Result<()> {
+        self.switch.1 = None;
+        self.stacks.clear()
+    }
+
+    /// Each possible CPU's, since the start.
+    pub fn switches(&self) -> Result<Vec<Switches>> {
+        let mut words = Vec::new();
+        self.switches.read(0, &mut words)?;
+        Ok(bytemuck::cast_slice(&words).to_vec())
+    }
+
+    /// How many uprobes have run while the kernel kept statistics, since the start.
+    pub fn timed_uprobes(&self) -> Result<u64> {
+        let programs = self.uprobes.iter().flat_map(Uprobes::programs);
+        programs.map(|program| Ok(Runs::of(program.as_fd())?.timed)).sum()
     }
 
     /// Makes the calling thread known to the probes as one of the agent's.
     pub fn introduce(&self) -> Result<()> {
-        self.run("spe_introduce", &[])
+        let program = Refusal::of("load", self.load("spe_introduce", Purpose::Tracepoint), None)?;
+        Ok(Refusal::of("run", sys::test_run(program.as_fd(), &[]), None)?)
     }
 
-    /// Puts the calling thread inside a call of `slot`, for the rest of its life.
-    pub fn enclose(&self, slot: Slot) -> Result<()> {
-        self.run("spe_enclose", &[slot.0.into()])
+    /// Has the calling thread begin or end a call of calibration's last slot.
+    pub fn enclose(&self, slot: Slot, role: Role) -> Result<()> {
+        let cookie = Site { slot: slot.0, role, ..Site::default() }.cookie();
+        Ok(Refusal::of("run", sys::test_run(self.encloser()?.as_fd(), &[cookie]), None)?)
     }
 
-    fn run(&self, name: &str, arguments: &[u64]) -> Result<()> {
-        let program = Refusal::of("load", self.object.load(name, Purpose::Tracepoint), None)?;
-        Ok(Refusal::of("run", sys::test_run(program.as_fd(), arguments), None)?)
+    fn encloser(&self) -> Result<&OwnedFd> {
+        let program = self.encloser.get_or_init(|| self.load("spe_enclose", Purpose::Tracepoint));
+        Ok(Refusal::of("load", program.as_ref().map_err(|errno| *errno), None)?)
+    }
+
+    fn load(&self, name: &str, purpose: Purpose<'_>) -> Result<OwnedFd, Errno> {
+        self.object.load(name, purpose, &self.settings, None)
     }
 
     pub fn flush_log(&mut self) {
         self.log.iter_mut().for_each(ProbeLog::flush);
     }
 
-    /// A target's totals on every possible CPU.
-    pub fn totals(&self, slot: Slot) -> Result<Vec<ThreadTotals>> {
-        Ok(self.totals.get(&slot.0, 0).context("cannot read the probes' totals")?.to_vec())
-    }
-
     /// Where the code of the shared programs is.
     pub fn code(&self) -> Result<Vec<Range<Address>>> {
-        code_of(
-            self.uprobes
-                .iter()
-                .flat_map(Uprobes::programs)
-                .chain(self.tracepoints.iter().map(|(program, _)| program)),
-        )
+        let followers = self.kin.iter().map(|(program, _)| program).chain([&self.switch.0]);
+        code_of(self.uprobes.iter().flat_map(Uprobes::programs).chain(followers))
     }
 
     fn index_of(&self, hook: Hook) -> u8 {
-        self.hooks.iter().position(|&planned| planned == hook).expect("all hooks are planned") as u8
+        hook.index_in(&self.hooks) as u8
     }
 }
 
-fn follow(object: &Linked, program: &str, tracepoint: &CStr) -> Result<(OwnedFd, OwnedFd)> {
-    let program = Refusal::of("load", object.load(program, Purpose::Tracepoint), None)?;
-    let link = Refusal::of("attach", sys::link_tracepoint(program.as_fd(), tracepoint), None)?;
-    Ok((program, link))
+fn follow(program: &OwnedFd, tracepoint: &CStr) -> Result<OwnedFd> {
+    Ok(Refusal::of("attach", sys::link_tracepoint(program.as_fd(), tracepoint), None)?)
 }
 
 fn is_memory_locked_down() -> bool {

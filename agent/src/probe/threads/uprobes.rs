@@ -16,12 +16,11 @@ use agent_common::threads::{Role, Site};
 use anyhow::Result;
 use nix::errno::Errno;
 
-use super::attach::link;
+use super::{Threads, attach::link};
 use crate::{
     perf::Breakpoint,
     probe::{
         Probes, Refusal,
-        object::Linked,
         sys::{Purpose, UprobeSet},
     },
     spe::Thread,
@@ -35,9 +34,10 @@ pub struct Uprobes {
 }
 
 impl Uprobes {
-    pub fn load(object: &Linked) -> Result<Self> {
-        let for_events = Refusal::of("load", object.load("spe_uprobe", Purpose::Breakpoint), None)?;
-        let for_sets = object.load("spe_uprobe", Purpose::UprobeSet).ok().filter(sets_work);
+    pub fn load(threads: &Threads) -> Result<Self> {
+        let for_events =
+            Refusal::of("load", threads.load("spe_uprobe", Purpose::Breakpoint), None)?;
+        let for_sets = threads.load("spe_uprobe", Purpose::UprobeSet).ok().filter(sets_work);
         Ok(Self { for_events, for_sets })
     }
 

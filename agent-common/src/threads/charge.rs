@@ -1,0 +1,83 @@
+//! Charges a call that has returned.
+
+use super::{Host, Thread, ThreadFrame, ThreadTotals, add};
+use crate::{Tuning, square};
+
+#[inline(always)]
+pub(super) fn charge(
+    host: &impl Host,
+    thread: &Thread,
+    frame: &ThreadFrame,
+    totals: &ThreadTotals,
+) {
+    let (shape, calls) = (host.shape(), &totals.calls);
+    if frame.switches.get() != thread.switches.get() && !frame.mark.get().is_user() {
+        host.add(&calls.switched, 1);
+    }
+    host.add(&calls.exits, 1);
+    let is_drawn = !shape.is_sampled || frame.is_drawn.get() != 0;
+    host.add(if is_drawn { &calls.observed } else { &calls.passed_over }, frame.calls.replace(0));
+    if is_drawn && shape.is_sampled {
+        add_squares(host, thread, frame, totals);
+    }
+    if is_drawn && let Some(tuning) = host.histogram() {
+        record(host, thread, frame, tuning);
+    }
+    for lane in 0..shape.lanes() {
+        let [total, own] = spent(thread, frame, lane);
+        add(&thread.lanes[lane].charged, own);
+        add(&frame.lanes[lane].recursed, total);
+        if is_drawn {
+            host.add(&totals.sums[lane][0], total);
+            host.add(&totals.sums[lane][1], own);
+        }
+    }
+}
+
+/// A call's `total` and `self` in one lane.
+#[inline(always)]
+fn spent(thread: &Thread, frame: &ThreadFrame, lane: usize) -> [u64; 2] {
+    let (Some(thread), Some(frame)) = (thread.lanes.get(lane), frame.lanes.get(lane)) else {
+        return [0; 2];
+    };
+    let elapsed = thread.now.get().wrapping_sub(frame.start.get());
+    let in_targets = thread.charged.get().wrapping_sub(frame.charged.get());
+    [elapsed.wrapping_sub(frame.recursed.get()), elapsed.wrapping_sub(in_targets)]
+}
+
+/// The same for an event, without what inner probes saw themselves add.
+#[inline(always)]
+fn net(host: &impl Host, thread: &Thread, frame: &ThreadFrame, event: usize) -> [u64; 2] {
+    let lane = host.shape().of_event(event);
+    let (count, paused) = (spent(thread, frame, lane), spent(thread, frame, lane + 1));
+    [count[0].wrapping_sub(paused[0]), count[1].wrapping_sub(paused[1])]
+}
+
+#[inline(always)]
+fn add_squares(host: &impl Host, thread: &Thread, frame: &ThreadFrame, totals: &ThreadTotals) {
+    for event in host.shape().events() {
+        let [total, own] = net(host, thread, frame, event);
+        let (total, own, first) = (square(total), square(own), host.shape().of_squares(event));
+        if let Some([low, high]) = totals.sums.get(first..first + 2) {
+            host.add(&low[0], total[0]);
+            host.add(&low[1], own[0]);
+            host.add(&high[0], total[1]);
+            host.add(&high[1], own[1]);
+        }
+    }
+}
+
+#[inline(always)]
+fn record(host: &impl Host, thread: &Thread, frame: &ThreadFrame, tuning: &Tuning) {
+    let (mut reading, mut cost) = (0u64, 0i64);
+    for event in host.shape().events() {
+        let is_wanted = u64::from(tuning.histogram >> event & 1);
+        reading = reading.wrapping_add(net(host, thread, frame, event)[0].wrapping_mul(is_wanted));
+    }
+    for (lane, each) in host.shape().of_probes().zip(&tuning.costs) {
+        cost = cost.wrapping_add(spent(thread, frame, lane)[0].cast_signed().wrapping_mul(*each));
+    }
+    if tuning.histogram != 0 {
+        host.record(frame.slot.get(), frame.cpu.get(), Tuning::correct(reading, cost));
+    }
+}

@@ -1,0 +1,165 @@
+//! The probes for calls that stay on their CPU: `agent_common::Calls` has the accounting.
+//!
+//! One pair is loaded for each target, and all pairs share the other maps.
+
+#![no_std]
+#![no_main]
+#![feature(asm_experimental_arch)]
+#![expect(clippy::needless_pass_by_value, reason = "aya hands a program its context by value")]
+#![expect(clippy::inline_always, reason = "a call would cost more than most of these functions")]
+#![expect(unsafe_code, reason = "probes work through the kernel's helpers and pointers")]
+
+#[macro_use]
+#[path = "../setting.rs"]
+mod setting;
+
+#[path = "../histogram.rs"]
+mod histogram;
+#[path = "../prelude.rs"]
+mod prelude;
+#[path = "../read.rs"]
+mod read;
+#[path = "../sampling.rs"]
+mod sampling;
+#[path = "../windows.rs"]
+mod windows;
+
+use core::cell::Cell;
+
+use agent_common::{Calls, Core, Features, FrameId, Odds, Settings, Tuning, Window};
+use aya_ebpf::{
+    EbpfContext as _,
+    helpers::bpf_get_current_pid_tgid,
+    macros::{fentry, fexit},
+    programs::{FEntryContext, FExitContext},
+};
+use sampling::Target;
+
+/// Each target has a map of its own here, with a [`Calls`] for each CPU that is cut short to the events
+/// in use. To reach that takes half as long as a look-up in a per-CPU array.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = ".bss")]
+static mut ROWS: u64 = 0;
+
+#[fentry]
+fn spe_entry(ctx: FEntryContext) -> u32 {
+    let (Some(calls), id) = (this_cpu(), FrameId(ctx.as_ptr() as u64)) else { return 0 };
+    if setting!(Settings, lean) != 0 {
+        calls.enter(&Kernel::<true>, id);
+    } else if setting!(Settings, quick) == 0 || !calls.pass_entry(id) {
+        spe_full_entry(calls, id);
+    }
+    0
+}
+
+#[fexit]
+fn spe_exit(ctx: FExitContext) -> u32 {
+    let (Some(calls), id) = (this_cpu(), FrameId(ctx.as_ptr() as u64)) else { return 0 };
+    if setting!(Settings, lean) != 0 {
+        calls.exit(&Kernel::<true>, id);
+    } else if setting!(Settings, quick) == 0 || !calls.pass_exit(id) {
+        spe_full_exit(calls, id);
+    }
+    0
+}
+
+/// Functions of their own, so that a call which is passed over saves no registers for them. A mangled
+/// name would hold a hash of where the standard library was built.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn spe_full_entry(calls: &mut Calls, id: FrameId) -> u64 {
+    calls.enter(&Kernel::<false>, id);
+    // The verifier wants a result.
+    setting!(Settings, lean)
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn spe_full_exit(calls: &mut Calls, id: FrameId) -> u64 {
+    calls.exit(&Kernel::<false>, id);
+    setting!(Settings, lean)
+}
+
+/// The verifier removes a feature that is off, but not the moves and spills that made room for it. So
+/// the accounting is compiled a second time, `LEAN`, with none.
+struct Kernel<const LEAN: bool>;
+
+#[inline(always)]
+fn slot() -> u32 {
+    setting!(Settings, slot) as u32
+}
+
+#[inline(always)]
+fn this_cpu() -> Option<&'static mut Calls> {
+    let cpu = read::wide_cpu();
+    if cpu >= setting!(Settings, cpus) {
+        return None;
+    }
+    let mut row = cpu * setting!(Settings, row_bytes);
+    // SAFETY: the map is as long as the settings say, which the verifier checks and the compiler is
+    // not told. The row belongs to this CPU, which a probe cannot leave. Only the other probe of the
+    // pair can interrupt us here, and `Calls` is written to allow for that.
+    unsafe {
+        core::arch::asm!("{0} += {1}", inout(reg) row, in(reg) &raw mut ROWS, options(nostack));
+        Some(&mut *(row as *mut Calls))
+    }
+}
+
+impl<const LEAN: bool> Core for Kernel<LEAN> {
+    #[inline(always)]
+    fn events(&self) -> usize {
+        setting!(Features, events) as usize
+    }
+
+    #[inline(always)]
+    fn is_sampled(&self) -> bool {
+        !LEAN && setting!(Features, sampled) != 0
+    }
+
+    #[inline(always)]
+    fn draws(&self, countdown: &Cell<u64>) -> bool {
+        agent_common::draws(countdown, &Target(slot))
+    }
+
+    #[inline(always)]
+    fn has_windows(&self) -> bool {
+        !LEAN && setting!(Features, windows) != 0
+    }
+
+    #[inline(always)]
+    fn is_rotating(&self) -> bool {
+        !LEAN && setting!(Settings, rotating) != 0
+    }
+
+    #[inline(always)]
+    fn turn(&self) -> u32 {
+        read::tuning().map_or(0, |tuning| tuning.turn)
+    }
+
+    #[inline(always)]
+    fn read(&self, event: usize) -> u64 {
+        read::count(event)
+    }
+
+    #[inline(always)]
+    fn open_window(&self) -> Option<(u64, Odds)> {
+        windows::draw(slot()).map(|odds| (windows::now(), odds))
+    }
+
+    #[inline(always)]
+    fn close_window(&self, start: u64, odds: Odds) {
+        let (end, thread) = (windows::now(), bpf_get_current_pid_tgid() as u32);
+        windows::log(Window { start, end, slot: slot(), cpu: read::cpu(), thread, odds });
+    }
+
+    #[inline(always)]
+    fn histogram(&self) -> Option<&Tuning> {
+        if LEAN { None } else { histogram::tuning() }
+    }
+
+    #[inline(always)]
+    fn record(&self, value: u64) {
+        let add = |sum: &Cell<u64>, amount| sum.set(sum.get().wrapping_add(amount));
+        histogram::record(slot(), read::cpu(), value, add);
+    }
+}

@@ -1,0 +1,142 @@
+//! Opens events, alone and in groups.
+
+use anyhow::Result;
+use nix::errno::Errno;
+use perf_event_open_sys::bindings::perf_event_attr;
+
+use super::descriptor::{Descriptor, attributes, explain};
+use crate::event::{Code, Cpu, Event, EventId, Modifiers, generic};
+
+/// These mean that the host lacks an event, which is no reason to stop.
+const UNSUPPORTED: [Errno; 5] =
+    [Errno::ENOENT, Errno::EINVAL, Errno::EOPNOTSUPP, Errno::ENOSYS, Errno::ENXIO];
+
+/// Events that the user wants scheduled together, or one event.
+pub type Unit<'a> = [(EventId, &'a Event)];
+
+pub struct Counter {
+    /// Nothing for a filler: the probes read the same number of counters on every CPU.
+    pub event: Option<EventId>,
+    pub descriptor: Descriptor,
+    /// Nothing if it is always on.
+    pub turn: Option<usize>,
+    pub leads: bool,
+}
+
+impl Counter {
+    pub fn filler(cpu: Cpu, event: Option<EventId>) -> Result<Self> {
+        let attr = attributes(Code::DUMMY.kind, [Code::DUMMY.config, 0, 0, 0]);
+        let descriptor = Descriptor::open(attr, Some(cpu), None);
+        let descriptor = descriptor.map_err(|errno| explain(errno, "the dummy event", cpu))?;
+        Ok(Self { event, descriptor, turn: None, leads: true })
+    }
+}
+
+/// Counters that the kernel schedules together. The first leads.
+pub struct Group {
+    pub counters: Vec<Counter>,
+    cpu: Cpu,
+    is_pinned: bool,
+}
+
+impl Group {
+    pub fn new(cpu: Cpu, is_pinned: bool) -> Self {
+        Self { counters: Vec::new(), cpu, is_pinned }
+    }
+
+    /// Adds those of a unit's events that the CPU supports, and leaves the group running. Adds none,
+    /// and returns false, if they do not fit beside the others.
+    pub fn add(&mut self, unit: &Unit<'_>) -> Result<bool> {
+        let before = self.counters.len();
+        self.stop()?;
+        let fits = self.open(unit)? && self.start()?;
+        if !fits {
+            self.counters.truncate(before);
+            self.start()?;
+        }
+        Ok(fits)
+    }
+
+    pub fn stop(&self) -> Result<()> {
+        Ok(self.leader().map_or(Ok(()), Descriptor::disable)?)
+    }
+
+    fn open(&mut self, unit: &Unit<'_>) -> Result<bool> {
+        for &(id, event) in unit {
+            let leads = self.counters.is_empty();
+            match self.open_event(event, self.leader())? {
+                Some(descriptor) => {
+                    self.counters.push(Counter { event: Some(id), descriptor, turn: None, leads });
+                }
+                None if !leads && self.open_event(event, None)?.is_some() => return Ok(false),
+                None => {}
+            }
+        }
+        Ok(true)
+    }
+
+    /// A group opens if it would fit on an idle PMU. Only running a pinned one shows whether it fits
+    /// beside what others have pinned, such as the NMI watchdog.
+    fn start(&self) -> Result<bool> {
+        let Some(leader) = self.leader() else { return Ok(true) };
+        leader.enable()?;
+        Ok(!self.is_pinned || leader.read()?.is_some())
+    }
+
+    fn leader(&self) -> Option<&Descriptor> {
+        self.counters.first().map(|leader| &leader.descriptor)
+    }
+
+    fn open_event(&self, event: &Event, leader: Option<&Descriptor>) -> Result<Option<Descriptor>> {
+        let (cpu, mut attr) = (self.cpu, event_attributes(event));
+        if leader.is_none() {
+            attr.set_disabled(1);
+            attr.set_pinned(self.is_pinned.into());
+            attr.set_exclusive(event.modifiers.contains(Modifiers::EXCLUSIVE).into());
+        }
+        let mut result = Descriptor::open(attr, Some(cpu), leader);
+        let names_pmu =
+            [generic::HARDWARE, generic::CACHE].contains(&event.kind) && attr.config >> 32 != 0;
+        if names_pmu && matches!(result, Err(Errno::ENOENT)) {
+            // Before Linux 6.6, Arm's PMUs are chosen by the CPU alone.
+            attr.config &= u64::from(u32::MAX);
+            result = Descriptor::open(attr, Some(cpu), leader);
+        }
+        let guests_excluded_by_default =
+            !event.modifiers.intersects(Modifiers::GUEST | Modifiers::HOST);
+        if guests_excluded_by_default && matches!(result, Err(Errno::EINVAL | Errno::EOPNOTSUPP)) {
+            // Some PMUs can exclude nothing.
+            attr.set_exclude_guest(0);
+            result = Descriptor::open(attr, Some(cpu), leader);
+        }
+        match result {
+            Ok(descriptor) => Ok(Some(descriptor)),
+            Err(errno) if UNSUPPORTED.contains(&errno) => Ok(None),
+            Err(errno) => Err(explain(errno, &event.label, cpu)),
+        }
+    }
+}
+
+/// Whether this thread could count a generic event, or nothing if it may not try.
+pub fn is_supported(kind: u32, config: u64) -> Option<bool> {
+    let mut attr = attributes(kind, [config, 0, 0, 0]);
+    attr.set_disabled(1);
+    attr.set_exclude_kernel(1);
+    match Descriptor::open(attr, None, None) {
+        Ok(_) => Some(true),
+        Err(errno) => UNSUPPORTED.contains(&errno).then_some(false),
+    }
+}
+
+fn event_attributes(event: &Event) -> perf_event_attr {
+    let modifiers = event.modifiers;
+    let has = |modifier| modifiers.contains(modifier);
+    let mut attr = attributes(event.kind, event.config);
+    attr.set_exclude_user(modifiers.excludes(Modifiers::USER).into());
+    attr.set_exclude_kernel(modifiers.excludes(Modifiers::KERNEL).into());
+    attr.set_exclude_hv(modifiers.excludes(Modifiers::HYPERVISOR).into());
+    attr.set_exclude_guest((!has(Modifiers::GUEST)).into());
+    attr.set_exclude_host((has(Modifiers::GUEST) && !has(Modifiers::HOST)).into());
+    attr.set_exclude_idle(has(Modifiers::NOT_IDLE).into());
+    attr
+}

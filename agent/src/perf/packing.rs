@@ -1,0 +1,108 @@
+//! Fits events on one CPU's counters.
+
+use anyhow::{Result, bail};
+
+use super::group::{Counter, Group, Unit};
+use crate::event::{Cpu, Event, EventId, Modifiers};
+
+/// How events that need a hardware counter get one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sharing {
+    /// In as few pinned groups as hold them, which take turns. The kernel never multiplexes those.
+    Pinned,
+    /// The kernel multiplexes them as it sees fit.
+    Multiplexed,
+}
+
+pub struct Packer {
+    cpu: Cpu,
+    sharing: Sharing,
+    always_on: Vec<Counter>,
+    /// Only the last is running.
+    turns: Vec<Group>,
+    /// Whether the last turn wants the PMU to itself.
+    is_exclusive: bool,
+    /// Events for which others have left no counter.
+    starved: Vec<EventId>,
+}
+
+/// One CPU's counters, all of whose turns are stopped.
+pub struct Packed {
+    pub counters: Vec<Counter>,
+    pub turns: usize,
+    pub starved: Vec<EventId>,
+}
+
+impl Packer {
+    /// Leaves out the events that the CPU does not support.
+    pub fn pack(cpu: Cpu, events: &[Event], sharing: Sharing) -> Result<Packed> {
+        let (always_on, turns, starved) = Default::default();
+        let mut packer = Self { cpu, sharing, always_on, turns, is_exclusive: false, starved };
+        let events = (0..).map(EventId).zip(events);
+        let here: Vec<_> = events.filter(|(_, event)| event.cpus.contains(cpu)).collect();
+        let mut units: Vec<_> =
+            here.chunk_by(|(_, a), (_, b)| a.group.is_some() && a.group == b.group).collect();
+        // The turns must fit beside what is always on.
+        units.sort_by_key(|unit| !has(unit, Modifiers::PINNED));
+        units.into_iter().try_for_each(|unit| packer.place(unit))?;
+
+        let Self { always_on: mut counters, turns, starved, .. } = packer;
+        turns.last().map(Group::stop).transpose()?;
+        let count = turns.len();
+        for (turn, group) in turns.into_iter().enumerate() {
+            counters
+                .extend(group.counters.into_iter().map(|one| Counter { turn: Some(turn), ..one }));
+        }
+        Ok(Packed { counters, turns: count, starved })
+    }
+
+    fn place(&mut self, unit: &Unit<'_>) -> Result<()> {
+        let takes_turns = self.sharing == Sharing::Pinned
+            && !has(unit, Modifiers::PINNED)
+            && unit.iter().any(|(_, event)| event.can_be_multiplexed());
+        if if takes_turns { self.place_in_turn(unit)? } else { self.place_alone(unit)? } {
+            return Ok(());
+        }
+        match unit {
+            [(id, _)] => self.starved.push(*id),
+            _ if has(unit, Modifiers::WEAK) => {
+                unit.chunks(1).try_for_each(|one| self.place(one))?
+            }
+            _ => bail!(
+                "the group that starts with {} does not fit on the free counters of CPU {}: \
+                 split it, or add :W to let it be multiplexed",
+                unit[0].1.label,
+                self.cpu
+            ),
+        }
+        Ok(())
+    }
+
+    fn place_alone(&mut self, unit: &Unit<'_>) -> Result<bool> {
+        let mut group = Group::new(self.cpu, has(unit, Modifiers::PINNED));
+        let fits = group.add(unit)?;
+        self.always_on.extend(group.counters);
+        Ok(fits)
+    }
+
+    fn place_in_turn(&mut self, unit: &Unit<'_>) -> Result<bool> {
+        let is_exclusive = has(unit, Modifiers::EXCLUSIVE);
+        if let Some(last) = self.turns.last_mut() {
+            if !is_exclusive && !self.is_exclusive && last.add(unit)? {
+                return Ok(true);
+            }
+            last.stop()?;
+        }
+        let mut group = Group::new(self.cpu, true);
+        let fits = group.add(unit)?;
+        if !group.counters.is_empty() {
+            self.turns.push(group);
+            self.is_exclusive = is_exclusive;
+        }
+        Ok(fits)
+    }
+}
+
+fn has(unit: &Unit<'_>, modifier: Modifiers) -> bool {
+    unit.iter().any(|(_, event)| event.modifiers.contains(modifier))
+}

@@ -1,0 +1,118 @@
+//! Measures some work in batches, on the CPU to which the calling thread is bound.
+
+use std::time::{Duration, Instant};
+
+use agent_common::{Reading, Skips};
+use anyhow::{Context, Result};
+
+use super::Meter;
+use crate::{
+    event::Cpu,
+    profile::{Change, Ledger, Scope, Spread, Sums},
+    target::Slot,
+};
+
+const BATCHES: usize = 15;
+/// How long to wait for multiplexed events to take their turns.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+/// For each counter, or nothing if it never ran for a whole batch.
+pub type Spreads = Vec<Option<Spread>>;
+
+/// What each counter read in one batch, or nothing if it did not run throughout.
+pub type Batch = Vec<Option<f64>>;
+
+#[derive(Clone, Copy)]
+pub struct Bench<'a> {
+    pub cpu: Cpu,
+    pub meter: &'a Meter,
+    /// A bit for each counter whose turn it is.
+    pub turn: u32,
+}
+
+impl Bench<'_> {
+    /// The spread of what `batch` gives, divided by the number of things that it does.
+    pub fn sample(&self, things: u32, mut batch: impl FnMut() -> Result<Batch>) -> Result<Spreads> {
+        let mut samples = vec![Vec::new(); self.meter.counters.width()];
+        let deadline = Instant::now() + PATIENCE;
+        for round in 0.. {
+            let has_enough = |(place, values): (usize, &Vec<_>)| {
+                values.len() >= BATCHES || self.turn >> place & 1 == 0
+            };
+            if samples.iter().enumerate().all(has_enough)
+                || round >= BATCHES && Instant::now() > deadline
+            {
+                break;
+            }
+            for (values, value) in samples.iter_mut().zip(batch()?) {
+                values.extend(value.map(|value| value / f64::from(things)));
+            }
+        }
+        Ok(samples.into_iter().map(Spread::of).collect())
+    }
+
+    /// What the probes charge to `slot` while `work` makes this many calls of it, without what
+    /// inner probes saw themselves add.
+    pub fn charged(
+        &self,
+        slot: Slot,
+        calls: u32,
+        work: impl FnOnce() -> Result<()>,
+    ) -> Result<Batch> {
+        let (layout, maps) = (self.meter.layout, &self.meter.maps);
+        let (mut ledger, mut change, mut snapshot) =
+            (Ledger::new(layout, false), Change::default(), Vec::new());
+        let mut look = || {
+            maps.read_totals(slot, &mut snapshot)?;
+            ledger.advance(&snapshot, Skips::default(), &mut change);
+            anyhow::Ok(())
+        };
+        look()?;
+        let around = self.moved(work)?;
+        look()?;
+        let position = maps.position_of(self.cpu).context("a CPU has no totals")?;
+        let lanes = change.lanes_of(position, layout.shape);
+        let sums = Sums { lanes, shape: layout.shape, scope: Scope::Total };
+        let is_whole = change.cpus[position].observed == u64::from(calls);
+        let charged = around.into_iter().enumerate().map(|(place, around)| {
+            let reading = sums.reading(place);
+            let times = if layout.shape.is_timed { reading } else { around? };
+            let ran = is_whole && times.running == times.enabled && self.turn >> place & 1 != 0;
+            ran.then(|| reading.count.wrapping_sub(sums.paused(place)) as f64)
+        });
+        Ok(charged.collect())
+    }
+
+    /// What the CPU's counters read around `work`.
+    pub fn around(&self, work: impl FnOnce() -> Result<()>) -> Result<Batch> {
+        let whole =
+            |reading: Reading| (reading.running == reading.enabled).then_some(reading.count as f64);
+        Ok(self.moved(work)?.into_iter().map(|reading| reading.and_then(whole)).collect())
+    }
+
+    fn moved(&self, work: impl FnOnce() -> Result<()>) -> Result<Vec<Option<Reading>>> {
+        let before = self.meter.counters.read(self.cpu)?;
+        work()?;
+        let after = self.meter.counters.read(self.cpu)?;
+        Ok(after
+            .into_iter()
+            .zip(before)
+            .map(|(after, before)| Some(after?.since(before?)))
+            .collect())
+    }
+}
+
+/// The median of the times that `batch` gives, in nanoseconds.
+pub fn nanoseconds(mut batch: impl FnMut() -> Result<Duration>) -> Result<f64> {
+    let batches = (0..BATCHES).map(|_| Ok(batch()?.as_nanos() as f64)).collect::<Result<_>>()?;
+    Ok(Spread::of(batches).context("no batch was timed")?.median)
+}
+
+/// For each counter, one spread without another.
+pub fn less(spreads: &Spreads, others: &Spreads) -> Spreads {
+    spreads
+        .iter()
+        .zip(others)
+        .map(|(spread, other)| Some(spread.as_ref()?.less((*other)?)))
+        .collect()
+}

@@ -1,0 +1,142 @@
+//! Measures the probe on the context switch, with two threads that take turns on one CPU.
+
+use std::{
+    io::{self, PipeReader, PipeWriter, Read, Write},
+    thread,
+    time::Instant,
+};
+
+use agent_common::threads::{Role, SWITCH_LANE};
+use anyhow::{Context, Result};
+
+use super::{
+    bench::{Batch, Bench, Spreads, less, nanoseconds},
+    sys,
+    threads::Threads,
+};
+use crate::{
+    profile::{Bias, Calibration, Spread, SwitchCost},
+    target::Slot,
+};
+
+/// Many, because the kernel does some work only once in so many system calls.
+const ROUNDS: u32 = 48;
+const SWITCHES: u32 = 2 * ROUNDS;
+const TIMED_ROUNDS: u32 = 4;
+
+/// What a context switch costs without the probe, which can be measured only before that is attached.
+pub struct BareSwitch {
+    counts: Spreads,
+    nanoseconds: f64,
+}
+
+/// What the partner does before it answers.
+#[derive(Clone, Copy)]
+enum Request {
+    Nothing,
+    Enter,
+    Leave,
+}
+
+struct Partner {
+    requests: PipeWriter,
+    answers: PipeReader,
+}
+
+impl BareSwitch {
+    pub fn measure(bench: Bench<'_>, threads: &Threads, slot: Slot) -> Result<Self> {
+        with_partner(threads, slot, |partner| {
+            let counts = per_switch(bench, |rounds| bench.around(|| partner.play(rounds)))?;
+            Ok(Self { counts, nanoseconds: partner.time()? })
+        })
+    }
+
+    /// What both threads are charged, less what the CPU would have done anyway, is the probe's.
+    pub fn calibrate(
+        &self,
+        bench: Bench<'_>,
+        threads: &Threads,
+        slot: Slot,
+        into: &mut Calibration,
+    ) -> Result<()> {
+        with_partner(threads, slot, |partner| {
+            let inside =
+                |partner: &mut Partner, work: &mut dyn FnMut(&mut Partner) -> Result<()>| {
+                    threads.enclose(slot, Role::ENTRY)?;
+                    partner.ask(Request::Enter)?;
+                    work(partner)?;
+                    partner.ask(Request::Leave)?;
+                    threads.enclose(slot, Role::EXIT)
+                };
+            let charged = per_switch(bench, |rounds| {
+                bench.charged(slot, 2, || inside(partner, &mut |partner| partner.play(rounds)))
+            })?;
+            for (place, added) in less(&charged, &self.counts).into_iter().enumerate() {
+                // Wall time runs on through a switch, and so through its probe too.
+                let is_wall = bench.meter.layout.shape.is_wall(place);
+                let added = added.map(|added| Spread { median: added.median.max(0.0), ..added });
+                let bias = if is_wall { Some(Bias::default()) } else { added.map(Bias::from) };
+                into.biases.extend(bias.map(|bias| ((SWITCH_LANE, place), bias)));
+            }
+            let (outside, mut within) = (partner.time()?, 0.0);
+            inside(partner, &mut |partner| partner.time().map(|time| within = time))?;
+            into.switch = Some(SwitchCost {
+                any: (outside - self.nanoseconds).max(0.0),
+                accounted: (within - outside).max(0.0),
+            });
+            Ok(())
+        })
+    }
+}
+
+/// A batch of no rounds shows what is spent around them.
+fn per_switch(bench: Bench<'_>, mut batch: impl FnMut(u32) -> Result<Batch>) -> Result<Spreads> {
+    let fixed = bench.sample(SWITCHES, || batch(0))?;
+    Ok(less(&bench.sample(SWITCHES, || batch(ROUNDS))?, &fixed))
+}
+
+/// The partner inherits the calling thread's CPU, and its policy.
+fn with_partner<T>(
+    threads: &Threads,
+    slot: Slot,
+    work: impl FnOnce(&mut Partner) -> Result<T>,
+) -> Result<T> {
+    // A wake-up that sometimes preempts and sometimes does not would swamp the probe's cost.
+    sys::forgo_preempting().context("cannot set a thread's scheduling policy")?;
+    let ((mut inbox, requests), (answers, mut outbox)) = (io::pipe()?, io::pipe()?);
+    thread::scope(|scope| {
+        let serve = move || {
+            let mut request = [0];
+            while inbox.read(&mut request)? == 1 {
+                if request[0] != Request::Nothing as u8 {
+                    let enters = request[0] == Request::Enter as u8;
+                    threads.enclose(slot, if enters { Role::ENTRY } else { Role::EXIT })?;
+                }
+                outbox.write_all(&request)?;
+            }
+            anyhow::Ok(())
+        };
+        thread::Builder::new().spawn_scoped(scope, serve)?;
+        work(&mut Partner { requests, answers }).context("cannot measure a context switch")
+    })
+}
+
+impl Partner {
+    fn ask(&mut self, request: Request) -> Result<()> {
+        self.requests.write_all(&[request as u8])?;
+        Ok(self.answers.read_exact(&mut [0])?)
+    }
+
+    fn play(&mut self, rounds: u32) -> Result<()> {
+        (0..rounds).try_for_each(|_| self.ask(Request::Nothing))
+    }
+
+    /// Of one switch, in nanoseconds.
+    fn time(&mut self) -> Result<f64> {
+        nanoseconds(|| {
+            let start = Instant::now();
+            self.play(TIMED_ROUNDS)?;
+            Ok(start.elapsed() / (2 * TIMED_ROUNDS))
+        })
+    }
+}

@@ -1,0 +1,189 @@
+//! Turns a target's pooled readings into the blocks of a report.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use agent_common::Reading;
+
+use super::{
+    Bias, Block, Change, Class, Cores, Count, Coverage, Measured, Method, Pooled, Pools, Scope,
+    Statistics, Status, Sums, Turn, View, ledger::Owner, pools::Pool, share,
+};
+use crate::event::{Cpu, Event, EventId};
+
+/// What all targets have in common in one interval.
+pub struct Merge<'a> {
+    pub cores: &'a Cores,
+    pub pools: &'a Pools,
+    pub events: &'a [Event],
+    pub view: &'a View,
+    pub method: Method,
+    pub owner: Owner,
+    /// For how long the probes were detached, if a budget allows for that.
+    pub detached: Option<Duration>,
+}
+
+/// One stratum of one target.
+struct Part<'a> {
+    change: &'a Change,
+    turn: Option<Turn>,
+    /// Above 1 if it also stands for the time in which the probes were detached.
+    stretch: f64,
+}
+
+impl Merge<'_> {
+    /// `timed` is the share of the probes' runs for which the kernel kept statistics.
+    pub fn blocks(&self, pooled: &Pooled, timed: f64) -> BTreeMap<Option<Cpu>, Block> {
+        let parts = self.parts(pooled);
+        let mut blocks = BTreeMap::<Option<Cpu>, Block>::new();
+        for (index, pool) in self.pools.list.iter().enumerate() {
+            let in_flight = pooled.in_flight.as_ref().map(|pools| pools[index]);
+            if pool.is_named || parts.iter().any(|part| !part.change.cpus[index].is_idle()) {
+                *blocks.entry(pool.place).or_default() +=
+                    Block { in_flight, ..self.block(index, &parts, timed) };
+            }
+        }
+        let attached = pooled.strata.0.values().map(|(_, time)| *time).sum();
+        let is_doubtful = parts.iter().any(|part| part.change.is_doubtful);
+        for (cpu, block) in &mut blocks {
+            block.caveats += Status::SKIPPED_PROBES.when(is_doubtful);
+            let is_all = cpu.is_none() && self.view.whole_host;
+            let unplaced = if is_all { add_unplaced(block, &parts) } else { 0.0 };
+            block.finish(unplaced, self.method.scale);
+            block.coverage = self.detached.map(|detached| Coverage::new(attached, detached));
+        }
+        blocks
+    }
+
+    /// The probes detach under the load that has made N largest, so that load stands for the gap.
+    fn parts<'a>(&self, pooled: &'a Pooled) -> Vec<Part<'a>> {
+        let strata = &pooled.strata.0;
+        let largest = strata.keys().map(|stratum| stratum.every).max().flatten();
+        let under_load = strata.iter().filter(|(stratum, _)| stratum.every == largest);
+        let under_load: Duration = under_load.map(|(_, (_, time))| *time).sum();
+        let detached = self.detached.filter(|_| self.method.scale).unwrap_or_default();
+        let more = share(detached.as_secs_f64(), under_load.as_secs_f64()).unwrap_or(0.0);
+        let part = |(stratum, (change, _)): (&super::Stratum, &'a (Change, _))| {
+            let stretch = if stratum.every == largest { 1.0 + more } else { 1.0 };
+            Part { change, turn: stratum.turn, stretch }
+        };
+        strata.iter().map(part).collect()
+    }
+
+    fn block(&self, index: usize, parts: &[Part<'_>], timed: f64) -> Block {
+        let mut block = Block::default();
+        for Part { change, stretch, .. } in parts {
+            let seen = &change.cpus[index];
+            block.calls += seen.calls;
+            block.unseen_calls += (seen.calls as f64 * (stretch - 1.0)).round() as u64;
+            block.lost += seen.lost;
+            block.shows_own |= seen.nested > 0;
+            block.caveats += Status::MAP_FULL.when(seen.crowded_out > 0);
+        }
+        block.counts = self.counts(index, parts, Scope::Total, timed);
+        if self.owner == Owner::Thread {
+            block.own_counts = self.counts(index, parts, Scope::Own, timed);
+        }
+        block
+    }
+
+    fn counts(
+        &self,
+        index: usize,
+        parts: &[Part<'_>],
+        scope: Scope,
+        timed: f64,
+    ) -> BTreeMap<EventId, Count> {
+        let (pool, shape) = (&self.pools.list[index], self.pools.shape);
+        let due = parts.iter().map(|part| part.change.cpus[index].ended()).sum();
+        let events = (0..).map(EventId).zip(self.events);
+        let Some(class) = pool.class.map(|class| &self.cores.classes[class]) else {
+            // It came online after the counters were opened.
+            return events.map(|(id, _)| (id, Count::missed(due, Status::empty()))).collect();
+        };
+        let missed = |id| {
+            Count::missed(due, Status::NOT_SUPPORTED.when(!class.places.starved.contains(&id)))
+        };
+        let here = events.filter(|(_, event)| event.cpus.contains(pool.cpu));
+        let mut counts: BTreeMap<_, _> = here.map(|(id, _)| (id, missed(id))).collect();
+        for (place, id) in class.places.events.iter().enumerate() {
+            let mut count = Count::default();
+            for part in parts {
+                let sums = Sums { lanes: part.change.lanes_of(index, shape), shape, scope };
+                let counter = Counter { pool, class, place, timed };
+                count += counter.count(part, index, sums, self.method).stretched(part.stretch);
+            }
+            if !shape.is_timed {
+                count.raw = Reading { count: count.raw.count, ..pool.times[place] };
+            }
+            counts.extend(id.map(|id| (id, count)));
+        }
+        counts
+    }
+}
+
+/// One place on the CPUs of one pool.
+struct Counter<'a> {
+    pool: &'a Pool,
+    class: &'a Class,
+    place: usize,
+    timed: f64,
+}
+
+impl Counter<'_> {
+    fn count(&self, part: &Part<'_>, index: usize, sums: Sums<'_>, method: Method) -> Count {
+        let Self { pool, class, place, timed } = *self;
+        let seen = &part.change.cpus[index];
+        let runs = |&turn: &Turn| class.places.running_in(turn) >> place & 1 != 0;
+        let Some(turn) = part.turn.filter(runs) else { return Count::out_of_turn(seen.ended()) };
+        let mut raw = sums.reading(place);
+        if !sums.shape.is_timed {
+            raw = Reading { count: raw.count, ..pool.times[place] };
+        }
+        let states = [(Statistics::Off, 1.0 - timed), (Statistics::On, timed)];
+        let states = states.into_iter().filter(|&(_, share)| share > 0.0);
+        let bias = states.clone().try_fold(Bias::default(), |mut bias, (statistics, share)| {
+            for (lane, runs) in sums.probes() {
+                bias += class
+                    .calibration(statistics, turn)?
+                    .bias(lane, place)?
+                    .times(runs as f64 * share);
+            }
+            Some(bias)
+        });
+        let measured = Measured {
+            raw,
+            observed: seen.observed,
+            passed_over: if sums.shape.is_sampled { seen.passed_over } else { 0 },
+            due: seen.ended(),
+            paused: sums.paused(place),
+            bias,
+            squares: sums.squares(place),
+        };
+        let is_stale = states.clone().any(|(statistics, _)| !class.knows(statistics));
+        let mut count = Count::measured(measured, method);
+        count += Count::missed(
+            0,
+            Status::STALE_CALIBRATION.when(is_stale && bias.is_some() && seen.observed > 0),
+        );
+        count
+    }
+}
+
+/// Adds the skips that no CPU witnessed, and returns what [`Block::finish`] needs to know of them.
+fn add_unplaced(block: &mut Block, parts: &[Part<'_>]) -> f64 {
+    let changes = || parts.iter().map(|part| part.change);
+    let lost: i64 = changes().map(|change| change.unplaced_lost).sum();
+    block.calls =
+        block.calls.saturating_add_signed(changes().map(|change| change.unplaced_calls).sum());
+    block.lost = block.lost.saturating_add_signed(lost);
+    let ended: u64 = changes().flat_map(|change| &change.cpus).map(super::Seen::ended).sum();
+    share(lost as f64, ended as f64).unwrap_or_else(|| {
+        let missed = Count::missed(lost.max(0) as u64, Status::empty());
+        block
+            .counts
+            .values_mut()
+            .chain(block.own_counts.values_mut())
+            .for_each(|count| *count += missed);
+        0.0
+    })
+}

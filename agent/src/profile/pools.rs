@@ -1,0 +1,145 @@
+//! Adds up the CPUs whose readings are to be corrected and scaled alike, which is usually all.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use agent_common::{Reading, threads::Shape};
+
+use super::{Change, Cores, Effort, ProbeCost, Strata, Stratum, change::add_lanes};
+use crate::event::{Cpu, CpuSet};
+
+/// Which CPUs are reported, and how.
+pub struct View {
+    pub cpus: CpuSet,
+    /// Whether `cpus` stands for all, so that calls on any other CPU belong in the report too.
+    pub whole_host: bool,
+    pub per_cpu: bool,
+}
+
+/// By how much each CPU's counters have moved, as user space reads them. Nothing for one that cannot
+/// be read.
+pub type Times = BTreeMap<Cpu, Vec<Option<Reading>>>;
+
+pub struct Pools {
+    pub(super) list: Vec<Pool>,
+    /// For every possible CPU, in the order of the maps. Nothing if it is not reported.
+    of_cpus: Vec<Option<usize>>,
+    pub(super) shape: Shape,
+}
+
+pub(super) struct Pool {
+    /// The first of its CPUs.
+    pub cpu: Cpu,
+    pub place: Option<Cpu>,
+    pub class: Option<usize>,
+    /// Whether it is reported even without calls.
+    pub is_named: bool,
+    /// For each counter, unless the probes read the times themselves.
+    pub times: Vec<Reading>,
+}
+
+/// One target's interval.
+#[derive(Default)]
+pub struct Pooled {
+    /// These have a pool where a [`Change`] otherwise has a CPU.
+    pub(super) strata: Strata,
+    pub(super) in_flight: Option<Vec<u64>>,
+    /// For every possible CPU.
+    pub cpus: Vec<Activity>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Activity {
+    pub effort: Effort,
+    /// The calls that SPE's windows stand for.
+    pub windowed: u64,
+}
+
+impl Pooled {
+    pub fn effort(&self) -> Effort {
+        let mut sum = Effort::default();
+        self.cpus.iter().for_each(|cpu| sum += cpu.effort);
+        sum
+    }
+
+    /// Adds to each CPU's nanoseconds. `costs` are those of each class.
+    pub fn add_probe_time(&self, cores: &Cores, costs: &[ProbeCost], times: &mut [f64]) {
+        for ((time, activity), (_, class)) in times.iter_mut().zip(&self.cpus).zip(&cores.cpus) {
+            *time += costs.get(class.unwrap_or(0)).map_or(0.0, |cost| cost.of(activity.effort));
+        }
+    }
+
+    pub fn has_dropped_pairs(&self) -> bool {
+        self.strata.0.values().any(|(change, _)| change.has_dropped_pairs)
+    }
+}
+
+impl View {
+    /// The block that a CPU's calls belong in, if they are reported.
+    #[expect(clippy::option_option, reason = "the inner one is a part of `Place`")]
+    pub fn place_of(&self, cpu: Cpu) -> Option<Option<Cpu>> {
+        (self.whole_host || self.cpus.contains(cpu)).then_some(self.per_cpu.then_some(cpu))
+    }
+}
+
+impl Pools {
+    pub fn new(cores: &Cores, view: &View, shape: Shape, times: &Times) -> Self {
+        let (mut list, mut indices) = (Vec::<Pool>::new(), BTreeMap::new());
+        let mut pool_of = |&(cpu, class): &(Cpu, Option<usize>)| {
+            let (place, is_named) = (view.place_of(cpu)?, view.cpus.contains(cpu));
+            let times =
+                times.get(&cpu).into_iter().flatten().map(|times| times.unwrap_or_default());
+            // Each CPU that is multiplexed is scaled by itself.
+            let is_apart =
+                shape.is_timed || times.clone().any(|times| times.running != times.enabled);
+            let ran: Vec<_> = times.clone().map(|times| times.running > 0).collect();
+            let key = (place, class, is_named, is_apart.then_some(cpu), ran);
+            let index = *indices.entry(key).or_insert_with(|| {
+                let times = vec![Reading::default(); shape.events];
+                list.push(Pool { cpu, place, class, is_named, times });
+                list.len() - 1
+            });
+            list[index].times.iter_mut().zip(times).for_each(|(sum, times)| *sum += times);
+            Some(index)
+        };
+        let of_cpus = cores.cpus.iter().map(&mut pool_of).collect();
+        Self { list, of_cpus, shape }
+    }
+
+    /// Takes the strata that are over, the one that is ending, and each CPU's calls in flight.
+    pub fn pool(
+        &self,
+        earlier: &Strata,
+        last: (Stratum, &Change, Duration),
+        in_flight: Option<impl Iterator<Item = u64>>,
+    ) -> Pooled {
+        let cpus = vec![Activity::default(); self.of_cpus.len()];
+        let mut pooled = Pooled { cpus, ..Pooled::default() };
+        let width = self.shape.summed_lanes();
+        let earlier = earlier.0.iter().map(|(&stratum, (change, time))| (stratum, change, *time));
+        for (stratum, change, duration) in earlier.chain([last]) {
+            let mut sum = change.emptied(self.list.len(), self.shape);
+            for (position, seen) in
+                change.cpus.iter().enumerate().filter(|(_, seen)| !seen.is_idle())
+            {
+                pooled.cpus[position].effort += seen.effort;
+                pooled.cpus[position].windowed +=
+                    if stratum.every.is_some() { seen.windowed } else { 0 };
+                if let Some(pool) = self.of_cpus[position] {
+                    sum.cpus[pool] += *seen;
+                    add_lanes(&mut sum.sums[pool * width..], change.lanes_of(position, self.shape));
+                }
+            }
+            if stratum.every.is_some() {
+                pooled.strata.add(stratum, &sum, duration);
+            }
+        }
+        pooled.in_flight = in_flight.map(|cpus| {
+            let mut pools = vec![0; self.list.len()];
+            for (calls, pool) in cpus.zip(&self.of_cpus) {
+                pool.iter().for_each(|&pool| pools[pool] += calls);
+            }
+            pools
+        });
+        pooled
+    }
+}

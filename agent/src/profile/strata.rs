@@ -1,0 +1,26 @@
+//! The parts of an interval in which calls were measured in different ways.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use super::{Change, Turn};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Stratum {
+    /// One call in this many is measured. Nothing while the probes are being attached or detached,
+    /// when only their cost counts.
+    pub every: Option<u32>,
+    /// Nothing between two turns.
+    pub turn: Option<Turn>,
+}
+
+/// What happened in each, and for how long it lasted.
+#[derive(Default)]
+pub struct Strata(pub(super) BTreeMap<Stratum, (Change, Duration)>);
+
+impl Strata {
+    pub fn add(&mut self, stratum: Stratum, change: &Change, duration: Duration) {
+        let (sum, time) = self.0.entry(stratum).or_default();
+        *sum += change;
+        *time += duration;
+    }
+}

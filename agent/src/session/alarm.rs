@@ -1,0 +1,43 @@
+//! A timer that wakes the agent when it is due, and never before.
+//!
+//! tokio's own timers wake it on the way too, as they move down their wheel.
+
+use std::{
+    io,
+    os::fd::AsFd,
+    time::{Duration, Instant},
+};
+
+use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
+use tokio::net::unix::pipe::Receiver;
+
+/// A timerfd, which reads like a pipe.
+pub struct Alarm(Receiver);
+
+impl Alarm {
+    /// Rings at multiples of `every` from `start`, so that delays do not add up. Those that are
+    /// missed ring as one.
+    pub fn every(start: Instant, every: Duration) -> io::Result<Self> {
+        let timer = TimerFd::new(
+            ClockId::CLOCK_MONOTONIC,
+            TimerFlags::TFD_NONBLOCK | TimerFlags::TFD_CLOEXEC,
+        )?;
+        // Zero would switch it off.
+        let first = every.saturating_sub(start.elapsed()).max(Duration::from_nanos(1));
+        timer.set(
+            Expiration::IntervalDelayed(first.into(), every.into()),
+            TimerSetTimeFlags::empty(),
+        )?;
+        Receiver::from_owned_fd_unchecked(timer.as_fd().try_clone_to_owned()?).map(Self)
+    }
+
+    pub async fn ring(&self) -> io::Result<()> {
+        loop {
+            self.0.readable().await?;
+            match self.0.try_read(&mut [0; size_of::<u64>()]) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                result => return result.map(drop),
+            }
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! One target's histogram, from the probes' map to the blocks of a report.
+
+use std::{collections::BTreeMap, mem};
+
+use agent_common::threads::inside_lane;
+use anyhow::Result;
+
+use super::counting::Counting;
+use crate::{
+    event::Cpu,
+    probe::Hook,
+    profile::{Block, Gathered, Histogram, Statistics, Status},
+    target::Slot,
+};
+
+/// The share of an interval's calls that may have had the wrong cost taken out, without moving p99.
+const STALE_TOLERATED: f64 = 0.005;
+
+#[derive(Default)]
+pub struct Distribution {
+    last: BTreeMap<Option<Cpu>, Gathered>,
+    interval: BTreeMap<Option<Cpu>, Histogram>,
+}
+
+impl Distribution {
+    /// Takes in the calls since the last time, which were measured one in `every`.
+    pub fn gather(&mut self, slot: Slot, every: u32, counting: &mut Counting) -> Result<()> {
+        if counting.selection.histogram.is_empty() {
+            return Ok(());
+        }
+        counting.meter.maps.read_histogram(slot, &mut counting.snapshot)?;
+        let mut places = BTreeMap::<_, Vec<_>>::new();
+        for (&(cpu, _), words) in
+            counting.cores.cpus.iter().zip(counting.snapshot.chunks(Gathered::WORDS))
+        {
+            counting
+                .view
+                .place_of(cpu)
+                .into_iter()
+                .for_each(|place| places.entry(place).or_default().push(words));
+        }
+        let weight = if counting.method.scale { every.into() } else { 1.0 };
+        for (place, cpus) in places {
+            let now = Gathered::of(cpus.into_iter());
+            *self.interval.entry(place).or_default() += now.since(self.last.get(&place), weight);
+            self.last.insert(place, now);
+        }
+        Ok(())
+    }
+
+    pub fn discard(&mut self) {
+        self.interval.clear();
+    }
+
+    /// Ends an interval, in which the probes were `tuned` for one state of the statistics, and the
+    /// kernel kept them for the share `timed` of the calls.
+    pub fn add_to(
+        &mut self,
+        blocks: &mut BTreeMap<Option<Cpu>, Block>,
+        hook: Option<Hook>,
+        (tuned, timed): (Statistics, f64),
+        counting: &Counting,
+    ) {
+        let stale = if tuned == Statistics::On { 1.0 - timed } else { timed };
+        let stale = if counting.method.raw { 0.0 } else { stale };
+        for (place, mut histogram) in mem::take(&mut self.interval) {
+            let Some(block) = blocks.get_mut(&place) else { continue };
+            // Calls cannot be told apart afterwards, so the cost is made to suit most of them.
+            if let Some(hook) = hook.filter(|_| stale > 0.5) {
+                histogram.shift(cost(hook, tuned, counting) - cost(hook, tuned.other(), counting));
+            }
+            histogram.status =
+                Status::STALE_CALIBRATION.when(stale.min(1.0 - stale) > STALE_TOLERATED);
+            if counting.method.scale {
+                let counts =
+                    counting.selection.histogram.iter().filter_map(|id| block.counts.get(id));
+                histogram.scale_to(counts.map(|count| count.due()).fold(0.0, f64::max));
+            }
+            block.histogram = Some(histogram);
+        }
+    }
+}
+
+/// What a hook adds to the histogram's event.
+fn cost(hook: Hook, state: Statistics, counting: &Counting) -> f64 {
+    let (lane, turn) = (inside_lane(counting.meter.index_of(hook)), counting.turn);
+    let mut classes = counting.cores.classes.iter();
+    let bias = classes.find_map(|class| {
+        let place =
+            class.places.mask(|id| counting.selection.histogram.contains(&id)).trailing_zeros();
+        class.calibration(state, turn)?.bias(lane, place as usize)
+    });
+    bias.unwrap_or_default().per_call
+}
