@@ -1,82 +1,133 @@
 //! Decodes a stream fast, by learning the few layouts that its hardware repeats.
 
-use std::cmp::Reverse;
+use std::{array, hint::black_box};
 
 use super::{
     Record, Records,
-    layout::{Frame, Layout},
+    layout::{Frame, Layout, Telltales},
 };
 
 /// A core has one for each class of operation, and for each packet that it can leave out.
 const MOST_LAYOUTS: usize = 16;
+/// Records are matched to layouts this many at a time, and then read. Two short loops let the CPU
+/// work on more records at once than a long one does.
+const BATCH: usize = 16;
 
 /// Gives exactly what [`Records`] does.
-#[derive(Default)]
 pub struct Decoder {
-    /// The most used first.
-    known: Vec<Known>,
+    known: [Known; MOST_LAYOUTS],
+    /// For the layouts in use.
+    telltales: Telltales,
+    /// By signature, the layout that last fitted. Kinds of record come in no order, so trying the
+    /// layouts in turn would mispredict a branch for most records.
+    guesses: [u8; 256],
+}
+
+impl Default for Decoder {
+    fn default() -> Self {
+        let known = array::from_fn(|_| Known { layout: Layout::none(), uses: 0 });
+        Self { known, telltales: Telltales::default(), guesses: [0; _] }
+    }
 }
 
 struct Known {
     layout: Layout,
-    /// Halved with each buffer, so that the order follows the workload.
+    /// Halved with each buffer, so that it follows the workload.
     uses: u64,
 }
 
-/// How far a buffer has been decoded.
-#[derive(Clone, Copy, Default)]
-struct Progress {
-    offset: usize,
-    dropped: u64,
-}
+/// A record, and the index of its layout.
+type Matched<'a> = (&'a Frame, usize);
 
 impl Decoder {
     /// Shows `take` each whole record, and returns how many were damaged or unfinished.
     #[inline]
     pub fn decode(&mut self, buffer: &[u8], mut take: impl FnMut(&Record)) -> u64 {
-        self.known.sort_by_key(|known| Reverse(known.uses));
         self.known.iter_mut().for_each(|known| known.uses /= 2);
-        let mut progress = Progress::default();
+        self.find_telltales();
+        let (mut offset, mut dropped, mut batch) = (0, 0, [(&[0; _], 0); BATCH]);
+        let mut matched = [].iter();
+        // With only one call of `take`, it is inlined.
         loop {
-            while buffer.get(progress.offset) == Some(&0) {
-                progress.offset += 1;
-            }
-            let record = if let Some(frame) = buffer[progress.offset..].first_chunk()
-                && let Some(layout) = self.layout_of(frame)
-            {
-                progress.offset += layout.length;
-                layout.read(frame)
+            let record = if let Some::<&Matched>(&(frame, index)) = matched.next() {
+                self.known[index % MOST_LAYOUTS].layout.read(frame)
+            } else if let count @ 1.. = self.match_some(buffer, &mut offset, &mut batch) {
+                matched = batch[..count].iter();
+                continue;
             } else {
-                let record;
-                (record, progress) = by_packets(buffer, progress);
-                let Some(record) = record else { return progress.dropped };
+                matched = [].iter();
+                let Some(record) = by_packets(buffer, &mut offset, &mut dropped) else {
+                    return dropped;
+                };
                 record
             };
             take(&record);
         }
     }
 
-    #[inline]
-    fn layout_of(&mut self, frame: &Frame) -> Option<&Layout> {
+    /// Fills the start of `batch` with the next records that have a layout, and tells how many.
+    fn match_some<'a>(
+        &mut self,
+        buffer: &'a [u8],
+        offset: &mut usize,
+        batch: &mut [Matched<'a>; BATCH],
+    ) -> usize {
+        let (mut rest, mut stride, mut matched) = (&buffer[*offset..], 0, 0);
+        while matched < BATCH
+            && let Some::<&Frame>(frame) = rest.first_chunk()
+        {
+            if frame[0] == 0 {
+                rest = &rest[1..];
+                continue;
+            }
+            let signature = usize::from(self.telltales.signature(frame));
+            let mut index = usize::from(self.guesses[signature]) % MOST_LAYOUTS;
+            if !self.known[index].layout.fits(frame) {
+                // Learning may replace a layout that the batch refers to.
+                let Some(found) = self.search(frame, matched == 0) else { break };
+                index = found % MOST_LAYOUTS;
+                self.guesses[signature] = index as u8;
+            }
+            let known = &mut self.known[index];
+            known.uses += 1;
+            // Most cores write records of one length. Kept as a branch, this lets the CPU start on
+            // the next record before it has found this one's layout.
+            if known.layout.length != stride {
+                stride = black_box(known.layout.length);
+            }
+            rest = &rest[stride..];
+            batch[matched] = (frame, index);
+            matched += 1;
+        }
+        *offset = buffer.len() - rest.len();
+        matched
+    }
+
+    #[cold]
+    fn search(&mut self, frame: &Frame, may_learn: bool) -> Option<usize> {
         let index = self.known.iter().position(|known| known.layout.fits(frame));
-        let index = index.or_else(|| self.learn(frame))?;
-        let known = &mut self.known[index];
-        known.uses += 1;
-        Some(&known.layout)
+        index.or_else(|| may_learn.then(|| self.learn(frame))?)
     }
 
     #[cold]
     fn learn(&mut self, frame: &Frame) -> Option<usize> {
         let layout = Layout::of(frame)?;
-        self.known.truncate(MOST_LAYOUTS - 1);
-        self.known.push(Known { layout, uses: 0 });
-        Some(self.known.len() - 1)
+        let least_used = (0..MOST_LAYOUTS).min_by_key(|&index| self.known[index].uses)?;
+        self.known[least_used] = Known { layout, uses: 1 };
+        Some(least_used)
+    }
+
+    fn find_telltales(&mut self) {
+        let in_use = self.known.iter().filter(|known| known.uses > 0);
+        self.telltales = Telltales::of(&in_use.map(|known| &known.layout).collect::<Vec<_>>());
     }
 }
 
 #[cold]
-fn by_packets(buffer: &[u8], from: Progress) -> (Option<Record>, Progress) {
-    let mut records = Records::resume(buffer, from.offset);
+fn by_packets(buffer: &[u8], offset: &mut usize, dropped: &mut u64) -> Option<Record> {
+    let mut records = Records::resume(buffer, *offset);
     let record = records.next();
-    (record, Progress { offset: records.offset(), dropped: from.dropped + records.dropped })
+    *offset = records.offset();
+    *dropped += records.dropped;
+    record
 }

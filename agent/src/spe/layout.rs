@@ -3,6 +3,8 @@
 //! The headers alone decide how bytes split into packets. So any record that has the same headers
 //! and padding at the same offsets can be read without splitting it.
 
+use std::mem;
+
 use super::{
     AddressKind, Events, LatencyKind, Operation, Packet, Packets, RawAddress, Record, Thread,
     Ticks, packet::payload_size,
@@ -11,48 +13,67 @@ use super::{
 /// No longer record gets a layout.
 const WIDTH: usize = 64;
 
-/// The bytes from a record's start on, with room to read a whole word at any offset in it.
-pub type Frame = [u8; WIDTH + size_of::<u64>()];
+/// The bytes from a record's start on. A word at any `u8` offset is in bounds, and needs no check.
+pub type Frame = [u8; u8::MAX as usize + size_of::<u64>()];
 
+/// Aligned, and with its arrays first, for vector instructions.
+#[repr(C, align(16))]
 pub struct Layout {
     /// All ones at each byte that is no payload.
     mask: [u8; WIDTH],
     headers: [u8; WIDTH],
     pub length: usize,
     payloads: Payloads,
+    /// By payload, for the class that the operation's header gives.
+    operations: &'static [Option<Operation>; 256],
 }
+
+/// The offsets of a few header bytes that tell some layouts apart.
+#[derive(Clone, Copy, Default)]
+pub struct Telltales([u8; 3]);
 
 /// One for each field of a [`Record`].
 #[derive(Default)]
 struct Payloads {
-    pc: Option<Payload>,
-    /// With the class that its header gives.
-    operation: Option<(u8, Payload)>,
-    events: Option<Payload>,
-    source: Option<Payload>,
-    total_latency: Option<Payload>,
-    issue_latency: Option<Payload>,
-    translation_latency: Option<Payload>,
-    data_address: Option<Payload>,
-    physical_address: Option<Payload>,
-    branch_target: Option<Payload>,
-    previous_branch_target: Option<Payload>,
-    thread: Option<Payload>,
-    time: Option<Payload>,
+    pc: Payload,
+    operation: Payload,
+    events: Payload,
+    source: Payload,
+    total_latency: Payload,
+    issue_latency: Payload,
+    translation_latency: Payload,
+    data_address: Payload,
+    physical_address: Payload,
+    branch_target: Payload,
+    previous_branch_target: Payload,
+    thread: Payload,
+    time: Payload,
 }
 
-#[derive(Clone, Copy)]
+/// That of an absent packet reads as zero, which takes no branch.
+#[derive(Clone, Copy, Default)]
 struct Payload {
+    is_present: bool,
     offset: u8,
     mask: u64,
 }
 
 impl Layout {
+    /// Fits no frame.
+    pub fn none() -> Self {
+        Self {
+            mask: [0; WIDTH],
+            headers: [1; WIDTH],
+            length: 0,
+            payloads: Payloads::default(),
+            operations: &[None; _],
+        }
+    }
+
     /// Gives nothing for a record that is too long or damaged, or that has an alignment packet,
     /// whose length depends on where it is.
     pub fn of(frame: &Frame) -> Option<Self> {
-        let (mask, headers, payloads) = ([0; WIDTH], [0; WIDTH], Payloads::default());
-        let mut layout = Self { mask, headers, length: 0, payloads };
+        let mut layout = Self { headers: [0; WIDTH], ..Self::none() };
         for (packet, bytes) in Packets::new(&frame[..WIDTH]) {
             let size = match packet {
                 Packet::Padding if bytes[0] == 0 => 0,
@@ -65,9 +86,12 @@ impl Layout {
             layout.headers[header.clone()].copy_from_slice(&frame[header.clone()]);
             layout.length += bytes.len();
             if size > 0 {
-                let payload =
-                    Payload { offset: header.end as u8, mask: u64::MAX >> (64 - 8 * size) };
-                layout.payloads.place(packet, bytes[0], payload);
+                let mask = u64::MAX >> (64 - 8 * size);
+                let payload = Payload { is_present: true, offset: header.end as u8, mask };
+                layout.payloads.place(packet, payload);
+            }
+            if let Packet::Operation(_) = packet {
+                layout.operations = Operation::table(bytes[0] & 3);
             }
             if packet.ends_record() {
                 return Some(layout);
@@ -86,14 +110,13 @@ impl Layout {
     #[inline(always)]
     pub fn read(&self, frame: &Frame) -> Record {
         let payloads = &self.payloads;
-        let value = |payload: Option<Payload>| Some(payload?.read(frame));
-        let address = |payload| Some(RawAddress(value(payload)?).canonical());
-        let cycles = |payload| Some(value(payload)? as u16);
+        let value = |payload: Payload| payload.is_present.then_some(payload.read(frame));
+        let address = |payload| value(payload).map(|it| RawAddress(it).canonical());
+        let cycles = |payload| value(payload).map(|it| it as u16);
         Record {
             pc: address(payloads.pc),
-            operation: (payloads.operation)
-                .map(|(class, payload)| Operation::decode(class, payload.read(frame) as u8)),
-            events: Events::from_bits_retain(value(payloads.events).unwrap_or(0)),
+            operation: self.operations[usize::from(frame[usize::from(payloads.operation.offset)])],
+            events: Events::from_bits_retain(payloads.events.read(frame)),
             source: value(payloads.source),
             total_latency: cycles(payloads.total_latency),
             issue_latency: cycles(payloads.issue_latency),
@@ -108,10 +131,41 @@ impl Layout {
     }
 }
 
+impl Telltales {
+    pub fn of(layouts: &[&Layout]) -> Self {
+        let told_apart = |telltales: Self| {
+            let mut seen = [false; 256];
+            let signatures = layouts.iter().map(|layout| telltales.signature(&layout.headers));
+            signatures.filter(|&it| !mem::replace(&mut seen[usize::from(it)], true)).count()
+        };
+        let is_header = |at: &u8| layouts.iter().all(|layout| layout.mask[usize::from(*at)] != 0);
+        // Every record starts with a header, so offset 0 does no harm.
+        let mut best = Self::default();
+        for nth in 0..best.0.len() {
+            if told_apart(best) == layouts.len() {
+                break;
+            }
+            let tries = (0..WIDTH as u8).filter(is_header).map(|at| {
+                let mut tried = best;
+                tried.0[nth] = at;
+                tried
+            });
+            best = tries.max_by_key(|&tried| told_apart(tried)).unwrap_or(best);
+        }
+        best
+    }
+
+    /// The same for all records of one of the layouts, and most likely another for the others.
+    #[inline]
+    pub fn signature(self, record: &[u8]) -> u8 {
+        self.0.iter().fold(0, |sum, &at| sum.wrapping_mul(5).wrapping_add(record[usize::from(at)]))
+    }
+}
+
 impl Payloads {
-    fn place(&mut self, packet: Packet, header: u8, payload: Payload) {
+    fn place(&mut self, packet: Packet, payload: Payload) {
         let field = match packet {
-            Packet::Operation(_) => return self.operation = Some((header & 3, payload)),
+            Packet::Operation(_) => &mut self.operation,
             Packet::Timestamp(_) => &mut self.time,
             Packet::Events(_) => &mut self.events,
             Packet::DataSource(_) => &mut self.source,
@@ -132,15 +186,14 @@ impl Payloads {
             },
             Packet::Context { .. } | Packet::Padding | Packet::End | Packet::Bad => return,
         };
-        *field = Some(payload);
+        *field = payload;
     }
 }
 
 impl Payload {
     #[inline]
     fn read(self, frame: &Frame) -> u64 {
-        // The remainder changes nothing, but proves to the compiler that the word is in bounds.
-        let word = frame[usize::from(self.offset) % WIDTH..].first_chunk();
+        let word = frame[usize::from(self.offset)..].first_chunk();
         word.map_or(0, |&word| u64::from_le_bytes(word)) & self.mask
     }
 }

@@ -48,11 +48,18 @@ impl Level {
     /// The data source decides if there is one and its table is known. Otherwise the event bits do.
     #[inline]
     pub fn of_load(record: &Record, table: Option<SourceTable>) -> Self {
-        let by_source = table.zip(record.source).and_then(|(table, source)| table.level(source));
-        by_source.unwrap_or_else(|| Self::proved_by(record.events))
+        Self::by_source(record, table).unwrap_or_else(|| Self::proved_by(record.events))
     }
 
-    pub fn missed_l1(self) -> bool {
+    /// Has no branch that depends on the record, so it is cheap to ask of any operation.
+    #[inline]
+    pub fn by_source(record: &Record, table: Option<SourceTable>) -> Option<Self> {
+        let code = record.source.unwrap_or(u64::MAX).min(CODES as u64 - 1);
+        LEVELS[table? as usize][code as usize]
+    }
+
+    #[inline]
+    pub const fn missed_l1(self) -> bool {
         !matches!(self, Self::L1 | Self::Unknown)
     }
 
@@ -90,6 +97,15 @@ pub enum SourceTable {
     HiSiliconHip12,
 }
 
+/// No table lists the last of these codes, or any higher one.
+const CODES: usize = 32;
+/// By table and code.
+static LEVELS: [[Option<Level>; CODES]; 3] = [
+    SourceTable::Common.levels(),
+    SourceTable::AmpereOne.levels(),
+    SourceTable::HiSiliconHip12.levels(),
+];
+
 impl SourceTable {
     /// Only for models whose table is published. A relative's is never assumed.
     pub fn of(midr: Midr) -> Option<Self> {
@@ -112,8 +128,16 @@ impl SourceTable {
         }
     }
 
-    #[inline]
-    fn level(self, source: u64) -> Option<Level> {
+    const fn levels(self) -> [Option<Level>; CODES] {
+        let (mut levels, mut code) = ([None; CODES], 0);
+        while code < CODES {
+            levels[code] = self.level(code as u64);
+            code += 1;
+        }
+        levels
+    }
+
+    pub(super) const fn level(self, source: u64) -> Option<Level> {
         use Level::{Dram, Io, L1, L2, Llc, Peer, Remote};
 
         Some(match self {

@@ -70,8 +70,21 @@ pub enum BranchRole {
 }
 
 impl Operation {
-    #[inline]
-    pub(super) fn decode(class: u8, payload: u8) -> Self {
+    /// By payload, what [`Self::decode`] gives. A look-up has no branch to mispredict.
+    pub(super) fn table(class: u8) -> &'static [Option<Self>; 256] {
+        static ALL: [[Option<Operation>; 256]; 4] = {
+            let (mut all, mut code) = ([[None; _]; _], 0);
+            while code < 4 * 256 {
+                all[code / 256][code % 256] =
+                    Some(Operation::decode((code / 256) as u8, code as u8));
+                code += 1;
+            }
+            all
+        };
+        &ALL[usize::from(class)]
+    }
+
+    pub(super) const fn decode(class: u8, payload: u8) -> Self {
         match class {
             0 => Self::Other { unit: unit(payload), floating_point: bit(payload, 1) },
             1 if bit(payload, 0) => Self::Store(access(payload)),
@@ -92,8 +105,7 @@ impl Operation {
     }
 }
 
-#[inline]
-fn unit(payload: u8) -> Unit {
+const fn unit(payload: u8) -> Unit {
     match payload & 0x89 {
         _ if payload < 8 => Unit::General { conditional: bit(payload, 0), simd: bit(payload, 2) },
         0x08 => Unit::Sve(vector(payload)),
@@ -102,8 +114,7 @@ fn unit(payload: u8) -> Unit {
     }
 }
 
-#[inline]
-fn access(payload: u8) -> Access {
+const fn access(payload: u8) -> Access {
     match payload & !1 {
         0x00 => Access::GeneralRegisters,
         0x04 => Access::SimdRegisters,
@@ -125,12 +136,10 @@ fn access(payload: u8) -> Access {
     }
 }
 
-#[inline]
-fn vector(payload: u8) -> Vector {
+const fn vector(payload: u8) -> Vector {
     Vector { bits: 32 << (payload >> 4 & 7), predicated: bit(payload, 2) }
 }
 
-#[inline]
-fn bit(payload: u8, index: u8) -> bool {
+const fn bit(payload: u8, index: u8) -> bool {
     payload >> index & 1 == 1
 }

@@ -103,6 +103,22 @@ fn level(midr: u64, source: Option<u64>, events: u64) -> &'static str {
     Level::of_load(&record, SourceTable::of(Midr(midr))).name()
 }
 
+#[test]
+fn the_tables_hold_what_the_matches_give() {
+    for (class, payload) in (0..4).flat_map(|class| (0..=255).map(move |it| (class, it))) {
+        assert_eq!(
+            Operation::table(class)[usize::from(payload)],
+            Some(Operation::decode(class, payload))
+        );
+    }
+    for table in [SourceTable::Common, SourceTable::AmpereOne, SourceTable::HiSiliconHip12] {
+        for source in (0..300).chain([u64::MAX]).map(Some).chain([None]) {
+            let found = Level::by_source(&Record { source, ..Record::default() }, Some(table));
+            assert_eq!(found, source.and_then(|source| table.level(source)));
+        }
+    }
+}
+
 const NEOVERSE_N1: u64 = 0x413f_d0c1;
 const NEOVERSE_N3: u64 = 0x410f_d8e0;
 
