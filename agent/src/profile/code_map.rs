@@ -15,28 +15,22 @@ pub struct CodeMap<T> {
     blocks: Box<[Touching; BLOCKS]>,
 }
 
-/// The ranges that reach into a block.
-#[derive(Clone, Copy)]
-enum Touching {
-    None,
-    One(u16),
-    Several,
-}
+/// The index of the one range that reaches into a block, or one of two other values.
+type Touching = u16;
+const NONE: Touching = 1 << 15;
+const SEVERAL: Touching = NONE - 1;
 
 impl<T> CodeMap<T> {
     pub fn new(ranges: impl IntoIterator<Item = (Range<Address>, T)>) -> Self {
         let mut ranges: Vec<_> = ranges.into_iter().collect();
         ranges.sort_by_key(|(range, _)| range.start);
-        #[expect(clippy::large_stack_arrays, reason = "32 KiB, and a fixed size needs no checks")]
-        let mut blocks = Box::new([Touching::None; BLOCKS]);
+        let mut blocks = Box::new([NONE; BLOCKS]);
         for (index, (range, _)) in ranges.iter().enumerate() {
             let touched = range.start.0 / BLOCK_BYTES..range.end.0.div_ceil(BLOCK_BYTES);
             for block in touched.take(BLOCKS) {
                 let block = &mut blocks[block as usize % BLOCKS];
-                *block = match (*block, index.try_into()) {
-                    (Touching::None, Ok(index)) => Touching::One(index),
-                    _ => Touching::Several,
-                };
+                *block =
+                    if *block == NONE { index.min(SEVERAL.into()) as Touching } else { SEVERAL };
             }
         }
         Self { ranges, blocks }
@@ -46,21 +40,60 @@ impl<T> CodeMap<T> {
         self.ranges.iter()
     }
 
+    /// Never wrong when it says no.
     #[inline]
-    pub fn get(&self, pc: Address) -> impl Iterator<Item = &T> {
-        let end = match self.blocks[(pc.0 / BLOCK_BYTES) as usize % BLOCKS] {
-            Touching::None => 0,
-            Touching::One(index) => usize::from(index) + 1,
-            Touching::Several => self.ranges.partition_point(|(range, _)| range.start <= pc),
-        };
-        let nearest_first = self.ranges[..end].iter().rev();
-        nearest_first.take_while(move |(range, _)| range.contains(&pc)).map(|(_, value)| value)
+    pub fn may_hold(&self, pc: Address) -> bool {
+        self.touching(pc) != NONE
     }
 
     #[inline]
     pub fn holds(&self, pc: Address) -> bool {
-        self.get(pc).next().is_some()
+        self.any(pc, |_| true)
     }
+
+    /// Whether a range with a `wanted` value holds `pc`. Seldom takes a branch that depends on it.
+    #[inline]
+    pub fn any(&self, pc: Address, wanted: impl Fn(&T) -> bool) -> bool {
+        let touching = self.touching(pc);
+        if touching == SEVERAL {
+            return self.search(pc).iter().any(|(_, value)| wanted(value));
+        }
+        // Where no range reaches, the first will do to say no.
+        let only = self.ranges.get(usize::from(touching & !NONE));
+        only.is_some_and(|(range, value)| spans(range, pc) & wanted(value))
+    }
+
+    /// Visits the value of each range that holds `pc`.
+    #[inline]
+    pub fn for_each(&self, pc: Address, mut visit: impl FnMut(&T)) {
+        match self.touching(pc) {
+            SEVERAL => self.search(pc).iter().for_each(|(_, value)| visit(value)),
+            index => {
+                let only = self.ranges.get(usize::from(index));
+                if let Some((_, value)) = only.filter(|(range, _)| spans(range, pc)) {
+                    visit(value);
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn touching(&self, pc: Address) -> Touching {
+        self.blocks[(pc.0 / BLOCK_BYTES) as usize % BLOCKS]
+    }
+
+    #[inline(never)]
+    fn search(&self, pc: Address) -> &[(Range<Address>, T)] {
+        let begun = &self.ranges[..self.ranges.partition_point(|(range, _)| range.start <= pc)];
+        let holding = begun.iter().rev().take_while(|(range, _)| range.contains(&pc)).count();
+        &begun[begun.len() - holding..]
+    }
+}
+
+/// `contains` without its branch.
+#[inline]
+pub fn spans(range: &Range<Address>, pc: Address) -> bool {
+    pc.0.wrapping_sub(range.start.0) < range.end.0.saturating_sub(range.start.0)
 }
 
 #[cfg(test)]
@@ -79,7 +112,12 @@ mod tests {
             let map = CodeMap::new(ranges.iter().cloned().zip(0..));
             for pc in bounds.iter().flat_map(|bound| [Address(bound.0 - 1), *bound]) {
                 let expected = ranges.iter().position(|range| range.contains(&pc));
-                prop_assert_eq!(map.get(pc).next().copied(), expected);
+                let mut visited = Vec::new();
+                map.for_each(pc, |&value| visited.push(value));
+                prop_assert_eq!(visited, expected.as_slice());
+                prop_assert_eq!(map.holds(pc), expected.is_some());
+                prop_assert_eq!(map.any(pc, |&value| value == 1), expected == Some(1));
+                prop_assert!(map.may_hold(pc) || expected.is_none());
             }
         }
     }

@@ -4,14 +4,13 @@
 //! each edge as it happens, since a call may outlast any buffer of records. What a window holds is
 //! kept apart until its call returns, and dropped if the call is lost.
 
-use std::ops::Range;
+use std::{mem, ops::Range};
 
 use agent_common::threads::{Edge, EdgeKind, Task};
 use hashbrown::HashMap;
 
 use super::{
-    Callee, ClockMap, Found, Joiner, Monotonic, Sample, WindowsFor,
-    join::{Owners, Waiting},
+    ClockMap, Found, Joiner, Monotonic, Sample, WindowsFor, code_map::spans, join::Inside,
 };
 use crate::{
     event::Cpu,
@@ -86,15 +85,16 @@ impl Follower {
         cut: Ticks,
         mut locate: impl FnMut(Process, Address, Ticks) -> Location,
     ) {
-        joiner.waiting.values_mut().for_each(Waiting::sort);
         self.waiting.sort_by_key(|(_, edge)| edge.time);
         let ready = self.waiting.partition_point(|(time, _)| *time < cut);
-        for (time, edge) in self.waiting.drain(..ready).collect::<Vec<_>>() {
-            self.share_out(joiner, Cpu(edge.cpu), time, &mut locate);
+        let mut waiting = mem::take(&mut self.waiting);
+        for (time, edge) in waiting.drain(..ready) {
+            self.share_out(joiner, Cpu(edge.cpu), (time, cut), &mut locate);
             self.apply(joiner, time, &edge);
         }
+        self.waiting = waiting;
         for cpu in self.running.keys().copied().collect::<Vec<_>>() {
-            self.share_out(joiner, cpu, cut, &mut locate);
+            self.share_out(joiner, cpu, (cut, cut), &mut locate);
         }
     }
 
@@ -140,17 +140,17 @@ impl Follower {
         &mut self,
         joiner: &mut Joiner,
         cpu: Cpu,
-        until: Ticks,
+        (until, cut): (Ticks, Ticks),
         locate: &mut impl FnMut(Process, Address, Ticks) -> Location,
     ) {
         let Some(stretch) = self.running.get_mut(&cpu) else { return };
-        let since = std::mem::replace(&mut stretch.since, until);
+        let since = mem::replace(&mut stretch.since, until);
         let (Some(waiting), Some(calls)) =
             (joiner.waiting.get_mut(&cpu), self.calls.get_mut(&stretch.task))
         else {
             return;
         };
-        let samples = waiting.between(since, until);
+        let samples = waiting.during(since..until, cut, &joiner.owners);
         if samples.is_empty() {
             return;
         }
@@ -161,37 +161,16 @@ impl Follower {
                 continue;
             }
             self.served.push(call.slot);
-            let Some(target) = self.targets.get(&call.slot) else { continue };
-            for sample in samples {
-                if sample.thread.is_none_or(|thread| thread == stretch.thread) {
-                    call.take(sample, target, &joiner.owners, || {
-                        locate(stretch.process, sample.pc, sample.time)
-                    });
-                }
-            }
-        }
-    }
-}
-
-impl Call {
-    fn take(
-        &mut self,
-        sample: &Sample,
-        target: &Followed,
-        owners: &Owners,
-        locate: impl FnOnce() -> Location,
-    ) {
-        let (Some(weight), found, pc) = (self.weight, &mut self.found, sample.pc) else { return };
-        found.records_in_windows += 1;
-        let linked = Address(pc.0.wrapping_sub(self.displacement));
-        if target.own_code.iter().any(|code| code.contains(&linked)) {
-            found.own_in_windows.count(sample, weight);
-        } else if owners.is_hook(pc) {
-            found.hook_records += 1;
-        } else if target.windows.callees && pc.is_kernel() {
-            found.count_kernel_callee(sample, weight);
-        } else if target.windows.callees {
-            found.count_callee(sample, weight, || Callee::User(locate()));
+            let (Some(target), Some(weight)) = (self.targets.get(&call.slot), call.weight) else {
+                continue;
+            };
+            let inside = Inside { samples, thread: stretch.thread, weight, wanted: target.windows };
+            let is_own = |pc: Address| {
+                let linked = Address(pc.0.wrapping_sub(call.displacement));
+                target.own_code.iter().fold(false, |is_own, code| is_own | spans(code, linked))
+            };
+            let mut locate = |sample: &Sample| locate(stretch.process, sample.pc, sample.time);
+            call.found.count(&inside, &joiner.owners, is_own, Some(&mut locate));
         }
     }
 }

@@ -37,8 +37,8 @@ fn join(
         follower.add_edge(edge, &clock);
     }
     for &(time, cpu, pc) in samples {
-        let (time, kind) = (Ticks(time), Kind::Load(Level::L1));
-        let sample = Sample { pc, time, thread: None, kind, latency: None, tlb_miss: false };
+        let (time, kind) = (Ticks(time), Kind::load(Level::L1));
+        let sample = Sample::new(pc, time, kind, None, false);
         joiner.samples(Cpu(cpu)).push(sample);
     }
     let mut spaces = AddressSpaces::default();

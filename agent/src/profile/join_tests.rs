@@ -40,14 +40,13 @@ impl Code {
             Self::Hook => (Level::Peer, 140),
             Self::Caller => (Level::Remote, 600),
         };
-        Sample {
-            pc: self.range().start,
-            time: Ticks(at / TICK_NS),
-            thread: None,
-            kind: Kind::Load(level),
-            latency: Some(latency),
-            tlb_miss: false,
-        }
+        Sample::new(
+            self.range().start,
+            Ticks(at / TICK_NS),
+            Kind::load(level),
+            Some(latency),
+            false,
+        )
     }
 }
 
@@ -209,7 +208,7 @@ fn a_window_takes_another_targets_code_but_not_another_threads() {
         &clock,
     );
     for (code, thread) in [(Code::Callee, 7), (Code::Caller, 8)] {
-        joiner.samples(CPU).push(Sample { thread: Some(Thread(thread)), ..code.sample(1500) });
+        joiner.samples(CPU).push(code.sample(1500).on(Thread(thread)));
     }
     joiner.join(Ticks(u64::MAX));
 

@@ -2,7 +2,11 @@
 
 use std::{collections::BTreeMap, mem, ops::AddAssign};
 
-use super::{CONFIDENCE, ENOUGH_FOR_A_MEAN, Sample, Status, join::Kind, share};
+use super::{
+    CONFIDENCE, ENOUGH_FOR_A_MEAN, Status,
+    join::{Census, Kind},
+    share,
+};
 use crate::spe::Level;
 
 /// An outcome that was never sampled can still be this many samples' worth, at 95%.
@@ -31,8 +35,9 @@ pub struct Tally {
 }
 
 impl Tally {
-    fn count(&mut self, weight: f64) {
-        *self += Self { records: 1, operations: weight, squared_weights: weight * weight };
+    fn add(&mut self, records: u64, weight: f64) {
+        let operations = records as f64 * weight;
+        *self += Self { records, operations, squared_weights: operations * weight };
     }
 
     fn scale(&mut self, factor: f64) {
@@ -59,9 +64,9 @@ pub struct Loads {
 
 impl Loads {
     pub(super) fn count(&mut self, latency: Option<u16>, weight: f64) {
-        self.all.count(weight);
+        self.all.add(1, weight);
         if let Some(cycles) = latency.map(f64::from) {
-            self.timed.count(weight);
+            self.timed.add(1, weight);
             self.cycles += weight * cycles;
             self.squared_cycles += weight * cycles * cycles;
         }
@@ -104,18 +109,20 @@ pub struct Mix {
 }
 
 impl Mix {
-    #[inline]
-    pub(super) fn count(&mut self, sample: &Sample, weight: f64) {
-        self.all.count(weight);
-        match sample.kind {
-            Kind::Load(level) => self.levels[level as usize].count(sample.latency, weight),
-            Kind::Store => self.stores.count(weight),
-            Kind::MissedBranch => self.branch_misses.count(weight),
-            Kind::Other => {}
+    pub(super) fn add_census(&mut self, census: &Census, weight: f64) {
+        for (loads, level) in self.levels.iter_mut().zip(Level::ALL) {
+            let bin = census.of(Kind::load(level));
+            if bin.records > 0 {
+                loads.all.add(bin.records, weight);
+                loads.timed.add(bin.timed, weight);
+                loads.cycles += weight * bin.cycles as f64;
+                loads.squared_cycles += weight * bin.squared_cycles as f64;
+            }
         }
-        if sample.tlb_miss {
-            self.tlb_misses.count(weight);
-        }
+        self.stores.add(census.of(Kind::STORE).records, weight);
+        self.branch_misses.add(census.of(Kind::MISSED_BRANCH).records, weight);
+        self.tlb_misses.add(census.tlb_misses, weight);
+        self.all.add(census.records(), weight);
     }
 
     pub(super) fn scale(&mut self, factor: f64) {

@@ -1,0 +1,144 @@
+//! What the join has found for a target.
+
+use std::mem;
+
+use hashbrown::HashMap;
+
+use super::{Census, Owners, Sample, Subset, pcs::PcCounts};
+use crate::{
+    profile::{Loads, Memory, Mix, WindowsFor, share},
+    spe::{Address, Thread},
+    symbol::Location,
+};
+
+/// A place in code that a target has called.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Callee {
+    Kernel(Address),
+    User(Location),
+}
+
+/// One target's records on one CPU, weighted in records.
+#[derive(Default)]
+pub struct Found {
+    pub(in crate::profile) own: Mix,
+    /// Its own records, where only a window can tell that they are.
+    own_in_windows: Mix,
+    callees: Mix,
+    /// The number of records at each PC in a callee in the kernel.
+    pub(in crate::profile) kernel_pcs: PcCounts,
+    /// The callees' loads that missed L1.
+    slow_loads: HashMap<Callee, Loads>,
+    records_in_windows: u64,
+    hook_records: u64,
+    pub(in crate::profile) windows: u64,
+    pub(in crate::profile) window_weight: f64,
+}
+
+/// Samples from a time in which a call had its window open.
+pub(in crate::profile) struct Inside<'a> {
+    pub samples: &'a [Sample],
+    pub thread: Thread,
+    /// How many calls it stands for.
+    pub weight: f64,
+    /// Which of the samples to count.
+    pub wanted: WindowsFor,
+}
+
+impl Found {
+    /// Only a slow load is reported by its callee, so no other is given to `locate`. Without it,
+    /// all code counts as the kernel's.
+    #[inline]
+    pub(in crate::profile) fn count(
+        &mut self,
+        &Inside { samples, thread, weight, wanted }: &Inside,
+        owners: &Owners,
+        is_own: impl Fn(Address) -> bool,
+        mut locate: Option<&mut dyn FnMut(&Sample) -> Location>,
+    ) {
+        let (mut own, mut callees) = (Census::default(), Census::default());
+        for mut all in Subset::covering(samples) {
+            // A task that preempted the call is no callee.
+            let mut rest = all.take(|sample| sample.may_be_on(thread));
+            self.records_in_windows += rest.count();
+            let in_target = rest.take(|sample| is_own(sample.pc));
+            self.hook_records += rest.take(|sample| owners.is_hook(sample.pc)).count();
+            if wanted.own {
+                in_target.members().for_each(|sample| own.count(sample));
+            }
+            for sample in rest.members().take_while(|_| wanted.callees) {
+                callees.count(sample);
+                let in_user_code = locate.as_mut().filter(|_| !sample.pc.is_kernel());
+                if in_user_code.is_none() {
+                    self.kernel_pcs.count(sample.pc);
+                }
+                if sample.is_slow_load() {
+                    let callee = in_user_code
+                        .map_or(Callee::Kernel(sample.pc), |locate| Callee::User(locate(sample)));
+                    self.slow_loads.entry(callee).or_default().count(sample.latency(), weight);
+                }
+            }
+        }
+        if wanted.own {
+            self.own_in_windows.add_census(&own, weight);
+        }
+        self.callees.add_census(&callees, weight);
+    }
+
+    /// Takes in what one call's window held, and leaves `call` empty.
+    pub(in crate::profile) fn add_window(&mut self, call: &mut Self, weight: f64) {
+        self.own_in_windows.take_in(&mut call.own_in_windows);
+        self.callees.take_in(&mut call.callees);
+        self.kernel_pcs.take_in(&mut call.kernel_pcs);
+        for (callee, loads) in call.slow_loads.drain() {
+            *self.slow_loads.entry(callee).or_default() += loads;
+        }
+        self.records_in_windows += mem::take(&mut call.records_in_windows);
+        self.hook_records += mem::take(&mut call.hook_records);
+        self.windows += 1;
+        self.window_weight += weight;
+    }
+
+    /// The PCs in the kernel's callees, each with its number of records.
+    pub fn callee_pcs(&self) -> impl Iterator<Item = (Address, u64)> {
+        self.kernel_pcs.iter()
+    }
+
+    /// Turns records into operations. Each stands for `interval` of them, and the windows
+    /// together stand for `calls`, which also makes up for any that a full ring dropped.
+    pub fn estimate(
+        mut self,
+        interval: f64,
+        calls: u64,
+        windows: WindowsFor,
+        mut name_of: impl FnMut(Callee) -> String,
+    ) -> Memory {
+        let factor = interval * share(calls as f64, self.window_weight).unwrap_or(1.0);
+        self.own.scale(interval);
+        self.own.grain = interval;
+        self.callees.scale(factor);
+        self.callees.grain = interval * share(calls as f64, self.windows as f64).unwrap_or(0.0);
+        if windows.own {
+            self.own = self.own_in_windows;
+            self.own.scale(factor);
+            self.own.grain = self.callees.grain;
+        }
+        let mut memory = Memory {
+            own: self.own,
+            total: self.own,
+            needs: windows,
+            records_in_windows: self.records_in_windows,
+            hook_records: self.hook_records,
+            windows: self.windows,
+            calls,
+            unseen_calls: if windows.any() && self.windows == 0 { calls } else { 0 },
+            ..Memory::default()
+        };
+        memory.total += self.callees;
+        for (callee, mut loads) in self.slow_loads {
+            loads.scale(factor);
+            *memory.slow_loads.entry(name_of(callee)).or_default() += loads;
+        }
+        memory
+    }
+}

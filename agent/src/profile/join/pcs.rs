@@ -1,0 +1,49 @@
+//! Counts records by PC.
+
+use hashbrown::HashMap;
+
+use crate::spe::Address;
+
+/// There is a table for each target and CPU, and they do not fit in a cache together. So each is
+/// brought in for this many records at once.
+const BATCH: usize = 2048;
+
+#[derive(Default)]
+pub struct PcCounts {
+    table: HashMap<Address, u64>,
+    batch: Vec<Address>,
+}
+
+impl PcCounts {
+    #[inline]
+    pub fn count(&mut self, pc: Address) {
+        self.batch.push(pc);
+        if self.batch.len() >= BATCH {
+            self.settle();
+        }
+    }
+
+    /// Leaves `other` empty.
+    pub fn take_in(&mut self, other: &mut Self) {
+        for (pc, records) in other.table.drain() {
+            *self.table.entry(pc).or_default() += records;
+        }
+        other.batch.drain(..).for_each(|pc| self.count(pc));
+    }
+
+    pub fn settle(&mut self) {
+        if self.table.is_empty() {
+            // Spares the table most of its doublings.
+            self.table.reserve(self.batch.len() / 2);
+        }
+        for pc in self.batch.drain(..) {
+            *self.table.entry(pc).or_default() += 1;
+        }
+    }
+
+    /// A PC comes only once if the counts are settled.
+    pub fn iter(&self) -> impl Iterator<Item = (Address, u64)> {
+        let settled = self.table.iter().map(|(&pc, &records)| (pc, records));
+        settled.chain(self.batch.iter().map(|&pc| (pc, 1)))
+    }
+}

@@ -1,0 +1,91 @@
+//! One CPU's samples, as they wait to be joined.
+
+use std::mem;
+
+use super::Sample;
+use crate::spe::Ticks;
+
+/// A search steps over this many samples at a time, at most this many times.
+const STRIDE: usize = 16;
+const MOST_STRIDES: usize = 64;
+/// This many for each CPU stay in a cache together.
+const READ_AHEAD: usize = 512;
+
+#[derive(Default)]
+pub struct Queue {
+    samples: Vec<Sample>,
+    /// Noted as they come, since a pass of its own would fetch them all from memory again.
+    is_out_of_order: bool,
+    /// Where the last search ended, which is near where the next one will.
+    last_seen: usize,
+    /// How many [`Self::read_on`] has shown.
+    read: usize,
+}
+
+impl Queue {
+    #[inline]
+    pub fn push(&mut self, sample: Sample) {
+        if self.samples.last().is_some_and(|last| sample.time < last.time) {
+            self.is_out_of_order = true;
+        }
+        self.samples.push(sample);
+    }
+
+    #[inline]
+    pub fn extend(&mut self, samples: impl IntoIterator<Item = Sample>) {
+        for sample in samples {
+            self.push(sample);
+        }
+    }
+
+    /// Shows `visit` the samples that it has not yet seen, up to `until` at least and `cut` at most.
+    /// None may be pushed between this and [`Self::forget_read`].
+    #[inline]
+    pub(super) fn read_on(&mut self, until: Ticks, cut: Ticks, mut visit: impl FnMut(&[Sample])) {
+        self.sort();
+        for mut next in self.samples[self.read..].chunks(READ_AHEAD) {
+            if next[0].time >= until.min(cut) {
+                break;
+            }
+            let reaches_cut = next[next.len() - 1].time >= cut;
+            if reaches_cut {
+                next = &next[..next.partition_point(|sample| sample.time < cut)];
+            }
+            visit(next);
+            self.read += next.len();
+        }
+    }
+
+    pub(super) fn between(&mut self, since: Ticks, until: Ticks) -> &[Sample] {
+        self.sort();
+        let (start, end) = (self.seek(since), self.seek(until));
+        &self.samples[start.min(end)..end]
+    }
+
+    pub(super) fn forget_read(&mut self) {
+        self.samples.drain(..mem::take(&mut self.read));
+        self.last_seen = 0;
+    }
+
+    fn sort(&mut self) {
+        if mem::take(&mut self.is_out_of_order) {
+            self.samples.sort_by_key(|sample| sample.time);
+        }
+    }
+
+    /// How many samples come before `time`. It walks in even strides, whose loads overlap, where
+    /// those of a binary search would each wait for the last.
+    fn seek(&mut self, time: Ticks) -> usize {
+        let is_before = |sample: &Sample| sample.time < time;
+        let (behind, ahead) = self.samples.split_at(self.last_seen);
+        let strides = ahead.as_chunks::<STRIDE>().0.iter().take(MOST_STRIDES);
+        let passed = strides.take_while(|[.., last]| is_before(last)).count();
+        self.last_seen = if passed < MOST_STRIDES && behind.last().is_none_or(is_before) {
+            let near = ahead[passed * STRIDE..].iter().take(STRIDE);
+            behind.len() + passed * STRIDE + near.filter(|sample| is_before(sample)).count()
+        } else {
+            self.samples.partition_point(is_before)
+        };
+        self.last_seen
+    }
+}

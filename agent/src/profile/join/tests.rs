@@ -1,0 +1,133 @@
+//! Each fast path against the plain way to the same answer.
+
+use std::collections::BTreeMap;
+
+use proptest::{collection::vec, option, prelude::*, sample::select};
+
+use super::{pcs::PcCounts, *};
+use crate::{
+    profile::{Loads, Mix},
+    spe::{Access, Events, Level, Operation, Record, SourceTable, Unit},
+};
+
+prop_compose! {
+    fn records()(
+        pc in 0..100u64,
+        time in 0..500u64,
+        operation in option::of(select(&[
+            Operation::Load(Access::GeneralRegisters),
+            Operation::Store(Access::GeneralRegisters),
+            Operation::Other { unit: Unit::Reserved(0), floating_point: false },
+        ][..])),
+        events in any::<u64>().prop_map(Events::from_bits_retain),
+        source in option::of(0..40u64),
+        total_latency: Option<u16>,
+    ) -> Record {
+        let (pc, time) = (Some(Address(pc)), Some(Ticks(time)));
+        Record { pc, operation, events, source, total_latency, time, ..Record::default() }
+    }
+}
+
+fn samples(most: usize) -> impl Strategy<Value = Vec<Sample>> {
+    vec(
+        records().prop_map(|record| Sample::of(&record, Some(SourceTable::Common)).unwrap()),
+        0..most,
+    )
+}
+
+proptest! {
+    #[test]
+    fn a_sample_has_the_kind_that_a_match_gives(
+        record in records(),
+        table in option::of(Just(SourceTable::Common)),
+    ) {
+        let tlb_miss = record.events.contains(Events::TLB_MISS);
+        let (kind, tlb_miss) = match record.operation {
+            Some(Operation::Load(_)) => (Kind::load(Level::of_load(&record, table)), tlb_miss),
+            Some(Operation::Store(_)) => (Kind::STORE, tlb_miss),
+            _ if record.events.contains(Events::MISPREDICTED) => (Kind::MISSED_BRANCH, false),
+            _ => (Kind::OTHER, false),
+        };
+        let sample = Sample::of(&record, table).unwrap();
+        prop_assert_eq!(sample.latency(), record.total_latency);
+        prop_assert_eq!((sample.kind, sample.missed_tlb()), (kind, tlb_miss));
+        prop_assert_eq!(sample.is_slow_load(), Level::ALL.iter().any(|&level| level.missed_l1() && kind == Kind::load(level)));
+    }
+
+    #[test]
+    fn a_census_gives_what_counting_each_sample_does(samples in samples(100), weight in 1..20u8) {
+        let (mut census, mut mix, weight) = (Census::default(), Mix::default(), f64::from(weight));
+        for sample in &samples {
+            census.count(sample);
+        }
+        mix.add_census(&census, weight);
+        let plainly = |wanted: &dyn Fn(&Sample) -> bool| {
+            let mut loads = Loads::default();
+            for sample in samples.iter().filter(|sample| wanted(sample)) {
+                loads.count(sample.latency(), weight);
+            }
+            loads
+        };
+        for level in Level::ALL {
+            prop_assert_eq!(*mix.at(level), plainly(&|it| it.kind == Kind::load(level)));
+        }
+        prop_assert_eq!(mix.stores, plainly(&|it| it.kind == Kind::STORE).all);
+        prop_assert_eq!(mix.branch_misses, plainly(&|it| it.kind == Kind::MISSED_BRANCH).all);
+        prop_assert_eq!(mix.tlb_misses, plainly(&|it| it.missed_tlb()).all);
+        prop_assert_eq!(mix.all, plainly(&|_| true).all);
+    }
+
+    #[test]
+    fn subsets_part_samples_as_a_filter_does(samples in samples(200)) {
+        let (mut taken, mut left) = <(Vec<&Sample>, Vec<&Sample>)>::default();
+        for mut subset in Subset::covering(&samples) {
+            taken.extend(subset.take(Sample::missed_tlb).members());
+            left.extend(subset.members());
+        }
+        prop_assert_eq!((taken, left), samples.iter().partition(|sample| sample.missed_tlb()));
+    }
+
+    #[test]
+    fn pcs_are_counted_across_batches(pcs in vec(0..50u64, 0..6000), calls in 1..4000usize) {
+        let (mut all, mut call, mut plain) = <(PcCounts, PcCounts, BTreeMap<_, u64>)>::default();
+        for pcs in pcs.chunks(calls) {
+            for &pc in pcs {
+                call.count(Address(pc));
+                *plain.entry(Address(pc)).or_default() += 1;
+            }
+            all.take_in(&mut call);
+        }
+        all.settle();
+        prop_assert_eq!(all.iter().collect::<BTreeMap<_, _>>(), plain);
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(32))]
+
+    #[test]
+    fn a_queue_finds_what_a_filter_does(
+        rounds in vec((samples(2000), any::<bool>(), vec([0..520u64, 0..520], 0..20), 0..520u64), 1..4),
+    ) {
+        let (mut queue, mut plain) = (Queue::default(), Vec::new());
+        for (mut samples, in_order, searches, cut) in rounds {
+            if in_order {
+                samples.sort_by_key(|sample| sample.time);
+            }
+            queue.extend(samples.iter().copied());
+            plain.extend(samples);
+            plain.sort_by_key(|sample| sample.time);
+            for [since, until] in searches {
+                let inside = plain.iter().filter(|sample| (since..until).contains(&sample.time.0));
+                prop_assert!(queue.between(Ticks(since), Ticks(until)).iter().eq(inside));
+            }
+            let mut read = Vec::new();
+            for until in [cut / 2, u64::MAX] {
+                queue.read_on(Ticks(until), Ticks(cut), |samples| read.extend_from_slice(samples));
+            }
+            prop_assert!(read.iter().eq(plain.iter().filter(|sample| sample.time.0 < cut)));
+            queue.forget_read();
+            plain.retain(|sample| sample.time.0 >= cut);
+        }
+    }
+}
