@@ -10,7 +10,7 @@ use agent_common::threads::{Edge, EdgeKind, Task};
 use hashbrown::HashMap;
 
 use super::{
-    ClockMap, Found, Joiner, Monotonic, Sample, WindowsFor, code_map::spans, join::Inside,
+    ClockMap, Found, Joiner, Monotonic, Sample, WindowsFor, join::Inside,
 };
 use crate::{
     event::Cpu,
@@ -36,8 +36,9 @@ pub struct Follower {
     running: HashMap<Cpu, Stretch>,
     /// The targets that have had the current stretch's samples.
     served: Vec<Slot>,
-    /// Left empty by a call that has returned, and reused because it is large.
-    spare: Option<Box<Found>>,
+    /// Left empty by calls that have returned, and reused because they are large.
+    #[expect(clippy::vec_box, reason = "calls take them without a copy")]
+    spares: Vec<Box<Found>>,
 }
 
 struct Call {
@@ -115,12 +116,13 @@ impl Follower {
                     cpu,
                     displacement: entry.map_or(0, |entry| edge.entry.wrapping_sub(entry.0)),
                     weight: (edge.kind == EdgeKind::OPEN).then(|| 1.0 / edge.odds.probability()),
-                    found: self.spare.take().unwrap_or_default(),
+                    found: self.spares.pop().unwrap_or_default(),
                 });
             }
             (EdgeKind::CLOSE, Some(Call { slot, cpu, weight: Some(weight), mut found, .. })) => {
                 joiner.found.entry((slot, cpu)).or_default().add_window(&mut found, weight);
-                self.spare = Some(found);
+                joiner.kernel_pcs.entry(slot).or_default().take_in(&mut found.kernel_pcs);
+                self.spares.push(found);
             }
             _ => {}
         }
@@ -165,12 +167,8 @@ impl Follower {
                 continue;
             };
             let inside = Inside { samples, thread: stretch.thread, weight, wanted: target.windows };
-            let is_own = |pc: Address| {
-                let linked = Address(pc.0.wrapping_sub(call.displacement));
-                target.own_code.iter().fold(false, |is_own, code| is_own | spans(code, linked))
-            };
             let mut locate = |sample: &Sample| locate(stretch.process, sample.pc, sample.time);
-            call.found.count(&inside, &joiner.owners, is_own, Some(&mut locate));
+            call.found.count(&inside, &joiner.owners, |samples| samples.take_within(&target.own_code, call.displacement), Some(&mut locate));
         }
     }
 }

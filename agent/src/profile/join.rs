@@ -30,7 +30,7 @@ pub use self::{
     found::{Callee, Found},
     sample::Sample,
 };
-use self::{queue::Queue, subset::Subset};
+use self::{pcs::PcCounts, queue::Queue, subset::Subset};
 use super::{ClockMap, Monotonic, WindowsFor, code_map::CodeMap};
 use crate::{
     event::Cpu,
@@ -68,8 +68,16 @@ impl Owners {
 
     /// A target that the hook runs is still a callee.
     #[inline]
-    fn is_hook(&self, pc: Address) -> bool {
-        self.hook.holds(pc) && !self.targets.holds(pc)
+    fn take_hook<'a>(&self, samples: &mut Subset<'a>) -> Subset<'a> {
+        samples.take_few(
+            |sample| self.hook.may_hold(sample.pc),
+            |sample| self.hook.holds(sample.pc) && !self.targets.holds(sample.pc),
+        )
+    }
+
+    #[inline]
+    fn take_own<'a>(&self, samples: &mut Subset<'a>, slot: Slot) -> Subset<'a> {
+        samples.take(|sample| self.targets.any(sample.pc, |&owner| owner == slot))
     }
 }
 
@@ -93,6 +101,8 @@ pub struct Joiner {
     pub(super) owners: Owners,
     pub(super) waiting: HashMap<Cpu, Waiting>,
     pub(super) found: HashMap<(Slot, Cpu), Found>,
+    /// Not by CPU, since each would fill a table with the same PCs.
+    pub(super) kernel_pcs: HashMap<Slot, PcCounts>,
 }
 
 impl Joiner {
@@ -109,6 +119,7 @@ impl Joiner {
             },
             waiting: HashMap::new(),
             found: HashMap::new(),
+            kernel_pcs: HashMap::new(),
         }
     }
 
@@ -145,9 +156,9 @@ impl Joiner {
             for span in &spans {
                 let samples = waiting.during(span.ticks.clone(), cut, owners);
                 let inside = Inside { samples, thread: span.thread, weight: span.weight, wanted };
-                let is_own = |pc| owners.targets.any(pc, |&slot| slot == span.slot);
                 let found = self.found.entry((span.slot, cpu)).or_default();
-                found.count(&inside, owners, is_own, None);
+                found.count(&inside, owners, |samples| owners.take_own(samples, span.slot), None);
+                self.kernel_pcs.entry(span.slot).or_default().take_in(&mut found.kernel_pcs);
                 if span.ticks.end <= cut {
                     found.windows += 1;
                     found.window_weight += span.weight;
@@ -166,7 +177,10 @@ impl Joiner {
 
     /// All that was joined since the last call.
     pub fn take(&mut self) -> HashMap<(Slot, Cpu), Found> {
-        self.found.values_mut().for_each(|found| found.kernel_pcs.settle());
+        for ((slot, _), found) in &mut self.found {
+            found.kernel_pcs = self.kernel_pcs.remove(slot).unwrap_or_default();
+            found.kernel_pcs.settle();
+        }
         mem::take(&mut self.found)
     }
 }

@@ -53,7 +53,7 @@ impl Found {
         &mut self,
         &Inside { samples, thread, weight, wanted }: &Inside,
         owners: &Owners,
-        is_own: impl Fn(Address) -> bool,
+        take_own: impl for<'a> Fn(&mut Subset<'a>) -> Subset<'a>,
         mut locate: Option<&mut dyn FnMut(&Sample) -> Location>,
     ) {
         let (mut own, mut callees) = (Census::default(), Census::default());
@@ -61,8 +61,8 @@ impl Found {
             // A task that preempted the call is no callee.
             let mut rest = all.take(|sample| sample.may_be_on(thread));
             self.records_in_windows += rest.count();
-            let in_target = rest.take(|sample| is_own(sample.pc));
-            self.hook_records += rest.take(|sample| owners.is_hook(sample.pc)).count();
+            let in_target = take_own(&mut rest);
+            self.hook_records += owners.take_hook(&mut rest).count();
             if wanted.own {
                 in_target.members().for_each(|sample| own.count(sample));
             }
@@ -85,11 +85,10 @@ impl Found {
         self.callees.add_census(&callees, weight);
     }
 
-    /// Takes in what one call's window held, and leaves `call` empty.
+    /// Takes in what one call's window held, and leaves `call` with only its PCs.
     pub(in crate::profile) fn add_window(&mut self, call: &mut Self, weight: f64) {
         self.own_in_windows.take_in(&mut call.own_in_windows);
         self.callees.take_in(&mut call.callees);
-        self.kernel_pcs.take_in(&mut call.kernel_pcs);
         for (callee, loads) in call.slow_loads.drain() {
             *self.slow_loads.entry(callee).or_default() += loads;
         }
@@ -99,7 +98,8 @@ impl Found {
         self.window_weight += weight;
     }
 
-    /// The PCs in the kernel's callees, each with its number of records.
+    /// The PCs in the kernel's callees, each with its number of records. They are not kept by CPU:
+    /// one of a target's `Found`s has those of all.
     pub fn callee_pcs(&self) -> impl Iterator<Item = (Address, u64)> {
         self.kernel_pcs.iter()
     }

@@ -4,8 +4,7 @@ use hashbrown::HashMap;
 
 use crate::spe::Address;
 
-/// There is a table for each target and CPU, and they do not fit in a cache together. So each is
-/// brought in for this many records at once.
+/// The tables do not stay in a cache, so each is brought in for this many records at once.
 const BATCH: usize = 2048;
 
 #[derive(Default)]
@@ -28,14 +27,13 @@ impl PcCounts {
         for (pc, records) in other.table.drain() {
             *self.table.entry(pc).or_default() += records;
         }
-        other.batch.drain(..).for_each(|pc| self.count(pc));
+        if self.batch.len() + other.batch.len() >= BATCH {
+            self.settle();
+        }
+        self.batch.append(&mut other.batch);
     }
 
     pub fn settle(&mut self) {
-        if self.table.is_empty() {
-            // Spares the table most of its doublings.
-            self.table.reserve(self.batch.len() / 2);
-        }
         for pc in self.batch.drain(..) {
             *self.table.entry(pc).or_default() += 1;
         }

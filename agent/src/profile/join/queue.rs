@@ -9,7 +9,7 @@ use crate::spe::Ticks;
 const STRIDE: usize = 16;
 const MOST_STRIDES: usize = 64;
 /// This many for each CPU stay in a cache together.
-const READ_AHEAD: usize = 512;
+const READ_AHEAD: usize = 1024;
 
 #[derive(Default)]
 pub struct Queue {

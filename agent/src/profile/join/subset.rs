@@ -1,11 +1,12 @@
 //! Sorts samples out without a branch for each, which would often be mispredicted.
 
-use std::iter;
+use std::{iter, ops::Range};
 
 use super::Sample;
+use crate::{profile::code_map::spans, spe::Address};
 
 /// Some of a few neighbouring samples.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Subset<'a> {
     samples: &'a [Sample],
     /// A bit for each sample.
@@ -31,17 +32,41 @@ impl<'a> Subset<'a> {
         Self { members, ..*self }
     }
 
+    /// As [`Self::take`], for a dear test. Only the members that pass `likely` are put to it.
+    #[inline]
+    pub fn take_few(&mut self, likely: impl Fn(&Sample) -> bool, wanted: impl Fn(&Sample) -> bool) -> Self {
+        let bit = |index| u64::from(wanted(&self.samples[index])) << index;
+        let members: u64 = { *self }.take(likely).indices().map(bit).sum();
+        self.members &= !members;
+        Self { members, ..*self }
+    }
+
+    /// Moves out the members whose PCs, less `displacement`, are in `code`.
+    #[inline]
+    pub fn take_within(&mut self, code: &[Range<Address>], displacement: u64) -> Self {
+        let before = self.members;
+        for range in code {
+            self.take(|sample| spans(range, Address(sample.pc.0.wrapping_sub(displacement))));
+        }
+        Self { members: before & !self.members, ..*self }
+    }
+
     pub fn count(self) -> u64 {
         self.members.count_ones().into()
     }
 
     #[inline]
     pub fn members(self) -> impl Iterator<Item = &'a Sample> {
+        self.indices().map(move |index| &self.samples[index])
+    }
+
+    #[inline]
+    fn indices(self) -> impl Iterator<Item = usize> {
         let mut left = self.members;
         iter::from_fn(move || {
-            let sample = self.samples.get(left.trailing_zeros() as usize)?;
-            left &= left - 1;
-            Some(sample)
+            let index = left.trailing_zeros() as usize;
+            left &= left.checked_sub(1)?;
+            Some(index)
         })
     }
 }

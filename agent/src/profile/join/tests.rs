@@ -88,6 +88,22 @@ proptest! {
     }
 
     #[test]
+    fn the_quicker_ways_to_take_agree_with_the_plain_one(samples in samples(200), displacement in 0..20u64) {
+        let code = [Address(10)..Address(30), Address(50)..Address(51), Address(70)..Address(60)];
+        let wanted = |sample: &Sample| {
+            let linked = Address(sample.pc.0.wrapping_sub(displacement));
+            code.iter().any(|range| range.contains(&linked))
+        };
+        for mut all in Subset::covering(&samples) {
+            all.take(Sample::missed_tlb);
+            let [mut plain, mut few, mut within] = [all; 3];
+            let expected = (plain.take(wanted), plain);
+            prop_assert_eq!((few.take_few(|sample| sample.pc.0 < 80, wanted), few), expected);
+            prop_assert_eq!((within.take_within(&code, displacement), within), expected);
+        }
+    }
+
+    #[test]
     fn pcs_are_counted_across_batches(pcs in vec(0..50u64, 0..6000), calls in 1..4000usize) {
         let (mut all, mut call, mut plain) = <(PcCounts, PcCounts, BTreeMap<_, u64>)>::default();
         for pcs in pcs.chunks(calls) {
