@@ -9,9 +9,7 @@ use std::{mem, ops::Range};
 use agent_common::threads::{Edge, EdgeKind, Task};
 use hashbrown::HashMap;
 
-use super::{
-    ClockMap, Found, Joiner, Monotonic, Sample, WindowsFor, join::Inside,
-};
+use super::{ClockMap, Found, Joiner, Monotonic, Sample, WindowsFor, join::Inside};
 use crate::{
     event::Cpu,
     spe::{Address, Thread, Ticks},
@@ -168,7 +166,12 @@ impl Follower {
             };
             let inside = Inside { samples, thread: stretch.thread, weight, wanted: target.windows };
             let mut locate = |sample: &Sample| locate(stretch.process, sample.pc, sample.time);
-            call.found.count(&inside, &joiner.owners, |samples| samples.take_within(&target.own_code, call.displacement), Some(&mut locate));
+            call.found.count(
+                &inside,
+                &joiner.owners,
+                |samples| samples.take_within(&target.own_code, call.displacement),
+                Some(&mut locate),
+            );
         }
     }
 }

@@ -34,7 +34,11 @@ impl<'a> Subset<'a> {
 
     /// As [`Self::take`], for a dear test. Only the members that pass `likely` are put to it.
     #[inline]
-    pub fn take_few(&mut self, likely: impl Fn(&Sample) -> bool, wanted: impl Fn(&Sample) -> bool) -> Self {
+    pub fn take_few(
+        &mut self,
+        likely: impl Fn(&Sample) -> bool,
+        wanted: impl Fn(&Sample) -> bool,
+    ) -> Self {
         let bit = |index| u64::from(wanted(&self.samples[index])) << index;
         let members: u64 = { *self }.take(likely).indices().map(bit).sum();
         self.members &= !members;
