@@ -83,6 +83,9 @@ impl Host for Machine {
         self.work(self.probe_work);
         self.frames.borrow_mut().remove(&(key.task, key.depth));
     }
+    fn is_target(&self, _: u32) -> bool {
+        true
+    }
     fn admits(&self, _: u32) -> bool {
         true
     }

@@ -56,13 +56,14 @@ fn net(host: &impl Host, thread: &Thread, frame: &ThreadFrame, event: usize) -> 
 #[inline(always)]
 fn add_squares(host: &impl Host, thread: &Thread, frame: &ThreadFrame, totals: &ThreadTotals) {
     for event in host.shape().events() {
-        let [total, own] = net(host, thread, frame, event);
-        let (total, own, first) = (square(total), square(own), host.shape().of_squares(event));
-        if let Some([low, high]) = totals.sums.get(first..first + 2) {
-            host.add(&low[0], total[0]);
-            host.add(&low[1], own[0]);
-            host.add(&high[0], total[1]);
-            host.add(&high[1], own[1]);
+        let ([total, own], first) =
+            (net(host, thread, frame, event), host.shape().of_squares(event));
+        let ([total_low, total_high], [own_low, own_high]) = (square(total), square(own));
+        if let Some([[low, own_lows], [high, own_highs]]) = totals.sums.get(first..first + 2) {
+            host.add(low, total_low);
+            host.add(high, total_high);
+            host.add(own_lows, own_low);
+            host.add(own_highs, own_high);
         }
     }
 }

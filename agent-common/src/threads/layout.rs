@@ -39,6 +39,8 @@ shared! {
         pub timed: u32,
         pub wall: u32,
         pub hooks: u32,
+        /// How many slots are not calibration's.
+        pub targets: u32,
         /// Entries and exits are logged for the slots below this.
         pub log: u32,
         /// Non-zero if the probes may read the kernel's memory.

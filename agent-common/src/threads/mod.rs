@@ -62,6 +62,8 @@ pub trait Host {
     fn add_frame(&self, key: CallKey) -> Option<&ThreadFrame>;
     fn remove_frame(&self, key: CallKey);
 
+    /// The other slots are calibration's.
+    fn is_target(&self, slot: u32) -> bool;
     /// Whether the running thread's calls of a target are counted.
     fn admits(&self, slot: u32) -> bool;
     /// Whether a call is measured: see [`crate::draws`].

@@ -90,7 +90,8 @@ impl<'a, H: Host> Stack<'a, H> {
         host.add(&calls.entries, 1);
         frame.first_at_mark.set(depth);
         if let Some(top) = top {
-            host.add(&calls.nested, u64::from(top.slot.get() != site.slot));
+            let outer = top.slot.get();
+            host.add(&calls.nested, u64::from(outer != site.slot && host.is_target(outer)));
             if top.mark.get() == mark {
                 frame.first_at_mark.set(top.first_at_mark.get());
             }

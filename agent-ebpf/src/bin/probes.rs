@@ -95,12 +95,20 @@ fn this_cpu() -> Option<&'static mut Calls> {
     if cpu >= setting!(Settings, cpus) {
         return None;
     }
-    let mut row = cpu * setting!(Settings, row_bytes);
+    let mut row = cpu;
     // SAFETY: the map is as long as the settings say, which the verifier checks and the compiler is
     // not told. The row belongs to this CPU, which a probe cannot leave. Only the other probe of the
     // pair can interrupt us here, and `Calls` is written to allow for that.
     unsafe {
-        core::arch::asm!("{0} += {1}", inout(reg) row, in(reg) &raw mut ROWS, options(nostack));
+        core::arch::asm!(
+            // Linux 6.1 keeps a product's bounds only if the constant is on the right.
+            "{row} *= {bytes}",
+            "{row} += {rows}",
+            row = inout(reg) row,
+            bytes = in(reg) setting!(Settings, row_bytes),
+            rows = in(reg) &raw mut ROWS,
+            options(nostack),
+        );
         Some(&mut *(row as *mut Calls))
     }
 }

@@ -1,6 +1,9 @@
 //! The rows of `--hist`, and its bar chart.
 
-use std::fmt::{self, Write};
+use std::{
+    fmt::{self, Write},
+    ops::Range,
+};
 
 use thousands::Separable;
 
@@ -10,7 +13,7 @@ use super::{
 };
 use crate::{
     event::{Selection, Unit},
-    profile::{Block, Histogram, Scope, Status},
+    profile::{Block, Bucket, Count, Histogram, Scope, Status},
 };
 
 const PERCENTILES: [(&str, f64); 3] = [("p50", 0.5), ("p90", 0.9), ("p99", 0.99)];
@@ -37,7 +40,7 @@ impl<'a> HistogramView<'a> {
         let counts = || selection.histogram.iter().filter_map(|id| block.counts.get(id));
         let is_partial = counts().any(|count| count.observed().is_some_and(|share| share < 1.0));
         // These two are about the mean.
-        let mut status = counts().map(|count| count.status()).collect::<Status>()
+        let mut status = counts().map(Count::status).collect::<Status>()
             - (Status::BELOW_NOISE | Status::FEW_SAMPLES);
         status += block.status() | histogram.status;
         status +=
@@ -51,7 +54,7 @@ impl<'a> HistogramView<'a> {
             },
             label: events.map(|event| &*event.label).collect::<Vec<_>>().join("+"),
             status,
-            observed: counts().find_map(|count| count.observed()),
+            observed: counts().find_map(Count::observed),
             stretch: block.stretch().unwrap_or(1.0),
         })
     }
@@ -115,7 +118,7 @@ impl<'a> HistogramView<'a> {
         let joined = |shift: u32| {
             let key = |start| agent_common::bucket_of(start) >> shift;
             let groups = buckets.chunk_by(|(a, _), (b, _)| key(a.start) == key(b.start));
-            let bar = |group: &[(std::ops::Range<u64>, crate::profile::Bucket)]| {
+            let bar = |group: &[(Range<u64>, Bucket)]| {
                 let calls = group.iter().map(|(_, bucket)| bucket.calls).sum();
                 (group[0].0.start, group[group.len() - 1].0.end, calls)
             };

@@ -104,6 +104,8 @@ pub struct Closed;
 pub struct Printer {
     pub layout: Layout,
     stream: Box<dyn Write>,
+    /// Those of a CSV file that is being continued, which an earlier release may have begun.
+    columns: Option<usize>,
 }
 
 impl Printer {
@@ -126,11 +128,16 @@ impl Printer {
             None => Box::new(io::stderr()),
         };
         write_whole(&mut stream, &layout.header(file.is_some(), continues_file))?;
-        Ok(Self { layout, stream })
+        let continued = file.filter(|_| continues_file && layout.format == Format::Csv);
+        Ok(Self { columns: continued.and_then(table::columns_of), layout, stream })
     }
 
     pub fn print(&mut self, report: &Report, period: Period) -> Result<()> {
-        write_whole(&mut self.stream, &self.layout.render(report, period, jiff::Timestamp::now())?)
+        let mut text = self.layout.render(report, period, jiff::Timestamp::now())?;
+        if let Some(columns) = self.columns {
+            text = table::narrowed(&text, columns)?;
+        }
+        write_whole(&mut self.stream, &text)
     }
 }
 

@@ -132,7 +132,8 @@ impl Line {
     }
 
     fn running_percent(&self) -> String {
-        format!("{:.2}", 100.0 * self.row.running.unwrap_or(1.0))
+        let share = if self.row.is_thinned { self.row.observed } else { self.row.running };
+        format!("{:.2}", 100.0 * share.unwrap_or(1.0))
     }
 
     /// perf's ratio where it has one, and otherwise the count for each call.

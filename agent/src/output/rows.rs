@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::histogram::HistogramView;
 use crate::{
     event::{EventId, Selected, Selection, Unit},
-    profile::{Bias, Block, Memory, Ratio, Scope, Status, Tally, ratio, share},
+    profile::{Bias, Block, Coverage, Memory, Ratio, Scope, Status, Tally, ratio, share},
     spe::Level,
 };
 
@@ -24,6 +24,8 @@ pub struct Row {
     pub running: Option<f64>,
     /// The share of the calls that were measured.
     pub observed: Option<f64>,
+    /// Whether the others were left out to save time.
+    pub is_thinned: bool,
     pub margin: Option<f64>,
     pub ratio: Option<Ratio>,
     /// What was taken out of each call.
@@ -45,6 +47,7 @@ impl Row {
             running_ns: 0,
             running: None,
             observed: None,
+            is_thinned: false,
             margin: None,
             ratio: None,
             removed: None,
@@ -76,7 +79,8 @@ pub fn selected(selection: &Selection, block: &Block, selected: Selected) -> Opt
         Selected::Calls => {
             let row = calls("calls", block.calls);
             let count = row.count.and(block.all_calls()).map(|calls| calls as f64);
-            Some(Row { count, observed: block.coverage.map(|coverage| coverage.share()), ..row })
+            let observed = block.coverage.map(Coverage::share);
+            Some(Row { count, observed, is_thinned: block.was_detached(), ..row })
         }
         Selected::LostCalls => Some(calls("lost-calls", block.lost)),
         Selected::CallsInFlight => Some(match block.in_flight {
@@ -96,12 +100,13 @@ pub fn events(selection: &Selection, block: &Block, scope: Scope) -> Vec<Row> {
 fn event(selection: &Selection, block: &Block, id: EventId, scope: Scope) -> Option<Row> {
     let counts = if scope == Scope::Own { &block.own_counts } else { &block.counts };
     let (event, count) = (&selection.events[id.0], counts.get(&id)?);
-    let is_pending = block.in_flight > Some(0) && !count.has_calls();
+    let is_pending = block.is_running && !count.has_calls();
     let status = block.status() | count.status() | Status::IN_FLIGHT.when(is_pending);
     let mut row = Row { unit: event.unit.clone(), ..Row::unknown(&event.label, scope, status) };
     if !status.contains(Status::NOT_SUPPORTED) || count.per_call().is_some() {
         (row.running_ns, row.running) = (count.raw.running, Some(count.running()));
-        row.observed = count.observed();
+        row.observed = count.observed().map(|share| share / block.stretch().unwrap_or(1.0));
+        row.is_thinned = count.is_sampled() || block.was_detached();
     }
     let value = count.value().filter(|_| !block.is_unseen() && !is_pending);
     if let Some((value, stretch)) = value.zip(block.stretch()) {

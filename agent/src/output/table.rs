@@ -1,5 +1,7 @@
 //! `--format csv` and `--format json`: the same records, with the same names.
 
+use std::path::Path;
+
 use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
@@ -52,12 +54,32 @@ impl Serialize for Figure {
 }
 
 pub fn csv(layout: &Layout, report: &Report, period: Period, now: Timestamp) -> Result<String> {
-    let mut writer = csv::WriterBuilder::new()
-        .has_headers(false)
-        .terminator(csv::Terminator::CRLF)
-        .from_writer(Vec::new());
+    let mut writer = writer();
     records(layout, report, period, now).try_for_each(|record| writer.serialize(record))?;
     Ok(String::from_utf8(writer.into_inner()?)?)
+}
+
+/// How many columns a file has, if its header is the start of ours.
+pub fn columns_of(file: &Path) -> Option<usize> {
+    let header = csv::Reader::from_path(file).ok()?.headers().ok()?.clone();
+    let ours = CSV_HEADER.trim_end().split(',');
+    ours.take(header.len()).eq(&header).then_some(header.len())
+}
+
+/// Rows of CSV with only their first columns.
+pub fn narrowed(rows: &str, columns: usize) -> Result<String> {
+    let mut writer = writer();
+    for row in csv::ReaderBuilder::new().has_headers(false).from_reader(rows.as_bytes()).records() {
+        writer.write_record(row?.iter().take(columns))?;
+    }
+    Ok(String::from_utf8(writer.into_inner()?)?)
+}
+
+fn writer() -> csv::Writer<Vec<u8>> {
+    csv::WriterBuilder::new()
+        .has_headers(false)
+        .terminator(csv::Terminator::CRLF)
+        .from_writer(Vec::new())
 }
 
 pub fn json(layout: &Layout, report: &Report, period: Period, now: Timestamp) -> Result<String> {

@@ -199,3 +199,15 @@ fn estimates_and_histograms() {
     });
     insta::assert_snapshot!(formats.concat());
 }
+
+#[test]
+fn appending_keeps_to_the_columns_that_the_file_has() {
+    const FIRST_HEADER: &str = "timestamp,time,target,cpu,event,scope,count,unit,per_call,\
+                                raw_count,running_pct,observed_pct,error,status\r\n";
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, FIRST_HEADER).unwrap();
+    let mut printer = Printer::open(layout(Format::Csv), Some(file.path()), true).unwrap();
+    printer.print(&report(None), Period::Run).unwrap();
+    let rows = csv::Reader::from_path(&file).unwrap().into_records();
+    assert_eq!(rows.map(|row| row.unwrap().len()).collect::<Vec<_>>(), [14; 9]);
+}

@@ -66,7 +66,7 @@ impl Packer {
         match unit {
             [(id, _)] => self.starved.push(*id),
             _ if has(unit, Modifiers::WEAK) => {
-                unit.chunks(1).try_for_each(|one| self.place(one))?
+                unit.chunks(1).try_for_each(|one| self.place(one))?;
             }
             _ => bail!(
                 "the group that starts with {} does not fit on the free counters of CPU {}: \

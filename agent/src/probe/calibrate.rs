@@ -68,7 +68,7 @@ impl Calibrator {
             Hook::StrayUprobe => vec![Some(Spread::default()); meter.counters.width()],
             _ => between_probes(subject, bench)?,
         };
-        let probed = self.seen_from_outside(subject, bench)?;
+        let whole = self.seen_from_outside(subject, bench)?;
         into.costs.insert(hook, self.cost(subject, meter, bare_time, log)?);
         drop(probes);
 
@@ -83,7 +83,7 @@ impl Calibrator {
         {
             inside = less(&inside, &part_of(&less(&longer, bare), share));
         }
-        let outside = probed.zip(bare).map(|(probed, bare)| less(&less(&probed, &bare), &inside));
+        let outside = whole.zip(bare).map(|(whole, bare)| less(&less(&whole, &bare), &inside));
         for (lane, spreads) in [(inside_lane(hook), Some(inside)), (outside_lane(hook), outside)] {
             let places = spreads.into_iter().flatten().enumerate();
             into.biases.extend(

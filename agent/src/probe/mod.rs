@@ -38,7 +38,7 @@ use subject::Programs;
 pub use subject::Subject;
 pub use switch::BareSwitch;
 pub use sys::hold_statistics_on;
-pub use threads::{ThreadPlan, UserSites};
+pub use threads::{ThreadPlan, Threads, UserSites};
 
 /// One of the objects that `cargo xtask bpf` builds.
 macro_rules! object {

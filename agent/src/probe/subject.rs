@@ -64,7 +64,7 @@ impl Programs {
         };
         let calls = f64::from(NESTED_CALLS);
         match (&lengths(&self.empty)[..], &lengths(&self.nested)[..]) {
-            ([empty], [caller, callee]) => empty / (caller - empty + calls * callee),
+            ([empty], [main, callee]) => empty / (main - empty + calls * callee),
             // The kernel hides them.
             _ => 1.0 / calls,
         }

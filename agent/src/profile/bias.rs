@@ -79,13 +79,16 @@ impl Calibration {
         self.biases.get(&(lane, place)).copied()
     }
 
-    /// Counts the drift since an `earlier` one under the same conditions as noise.
+    /// Counts the drift since an `earlier` one under the same conditions as noise, and keeps what
+    /// only that one could measure.
     pub fn compare_with(&mut self, earlier: &Self) {
         for (key, new) in &mut self.biases {
             let drift =
                 earlier.biases.get(key).map_or(0.0, |old| (new.per_call - old.per_call).abs());
             new.noise = new.noise.max(drift);
         }
+        // A counter may have been off the PMU this time.
+        earlier.biases.iter().for_each(|(&key, &old)| _ = self.biases.entry(key).or_insert(old));
     }
 
     /// Takes over what can be measured only before counting starts: context switches and windows.
@@ -114,7 +117,7 @@ pub struct ProbeCost {
 impl ProbeCost {
     pub fn of(self, effort: Effort) -> f64 {
         self.measured * effort.measured as f64
-            + self.passed_over * effort.passed_over as f64
+            + self.passed_over * (effort.passed_over + effort.left_out) as f64
             + self.inner * effort.inner as f64
     }
 }

@@ -21,6 +21,8 @@ pub struct Change {
     pub is_doubtful: bool,
     /// Whether pairs that may be wrong were dropped, which a histogram cannot do.
     pub has_dropped_pairs: bool,
+    /// Room for a ledger to work in, which stays in the cache as targets take their turns with it.
+    pub(super) spare: Vec<u64>,
 }
 
 /// The calls that began on some CPUs.
@@ -28,6 +30,8 @@ pub struct Change {
 pub struct Seen {
     pub calls: u64,
     pub lost: u64,
+    /// Those of the lost ones for which a counter could not be read, by CPU.
+    pub unreadable: u64,
     /// The calls that have ended: those that the sums cover, those not drawn, and the rest.
     pub observed: u64,
     pub passed_over: u64,
@@ -43,8 +47,9 @@ pub struct Seen {
 #[derive(Clone, Copy, Debug, Default, derive_more::AddAssign)]
 pub struct Effort {
     pub measured: u64,
-    /// Those that a filter left out are among them.
     pub passed_over: u64,
+    /// By a filter.
+    pub left_out: u64,
     /// Measured calls that began inside another.
     pub inner: u64,
 }
@@ -58,21 +63,20 @@ pub struct Sums<'a> {
 }
 
 impl Change {
-    /// Makes it that of a stretch in which nothing happened.
-    pub fn clear(&mut self, cpus: usize, shape: Shape) {
-        let Self { cpus: mut seen, mut sums, .. } = std::mem::take(self);
-        seen.clear();
+    /// Readies it for a ledger, which always sets the same figures by CPU, and hands over `spare`.
+    pub(super) fn reuse(&mut self, cpus: usize, shape: Shape) -> Vec<u64> {
+        let Self { cpus: mut seen, mut sums, spare, .. } = std::mem::take(self);
         seen.resize(cpus, Seen::default());
-        sums.clear();
         sums.resize(cpus * shape.summed_lanes(), [0; 2]);
         *self = Self { cpus: seen, sums, ..Self::default() };
+        spare
     }
 
     /// The same but for its figures by CPU, of which it has this many that are all zero.
     #[must_use]
     pub fn emptied(&self, cpus: usize, shape: Shape) -> Self {
         let sums = vec![[0; 2]; cpus * shape.summed_lanes()];
-        Self { cpus: vec![Seen::default(); cpus], sums, ..*self }
+        Self { cpus: vec![Seen::default(); cpus], sums, spare: Vec::new(), ..*self }
     }
 
     pub fn effort(&self) -> Effort {
@@ -86,9 +90,8 @@ impl Change {
     }
 
     /// For a stretch in which counters were changing turns, so that failed reads lose nothing.
-    pub fn forgive_losses(&mut self) {
-        self.cpus.iter_mut().for_each(|seen| seen.lost = 0);
-        self.unplaced_lost = 0;
+    pub fn forgive_failed_reads(&mut self) {
+        self.cpus.iter_mut().for_each(|seen| seen.lost -= seen.unreadable);
     }
 }
 
@@ -105,6 +108,7 @@ impl AddAssign<&Self> for Change {
     }
 }
 
+#[inline]
 pub fn add_lanes(sums: &mut [[u64; 2]], more: &[[u64; 2]]) {
     let words = sums.as_flattened_mut().iter_mut().zip(more.as_flattened());
     words.for_each(|(sum, more)| *sum = sum.wrapping_add(*more));
@@ -122,7 +126,7 @@ impl Seen {
 
 impl Effort {
     pub fn calls(self) -> u64 {
-        self.measured + self.passed_over
+        self.measured + self.passed_over + self.left_out
     }
 }
 

@@ -64,7 +64,7 @@ impl Count {
         // The counters of a CPU that has been offline stand still, and so do their times.
         let running = share(raw.running as f64, raw.enabled as f64).unwrap_or(0.0);
         if observed == 0 || running <= 0.0 {
-            return Self { raw, passed_over, ..Self::missed(due, Status::empty()) };
+            return Self { passed_over, raw, ..Self::missed(due, Status::empty()) };
         }
         let observed = observed as f64;
         // The probes, too, were counted only while the event ran.
@@ -105,6 +105,11 @@ impl Count {
 
     pub fn out_of_turn(due: u64) -> Self {
         Self { out_of_turn: due as f64, ..Self::missed(due, Status::empty()) }
+    }
+
+    #[must_use]
+    pub fn doubted(self, status: Status) -> Self {
+        Self { status: self.status | status, ..self }
     }
 
     /// Makes it stand for `factor` times as many calls.

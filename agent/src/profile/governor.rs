@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::ProbeCost;
 
 /// Beyond this, nearly all that is left is the cost of the hook itself.
-const LARGEST_EVERY: u32 = 256;
+const LAST_USEFUL_EVERY: u32 = 256;
 /// The share of the allowance that is planned with. The rest is for a burst between two looks.
 const PLANNED: f64 = 0.8;
 /// Attaching and detaching take time, and patch the kernel's code.
@@ -28,7 +28,8 @@ pub enum Order {
     /// Be attached, with this N for each target.
     Measure(Vec<u32>),
     Attach,
-    Detach,
+    /// And come back with this N for each target.
+    Detach(Vec<u32>),
     StayDetached,
 }
 
@@ -117,7 +118,7 @@ impl Governor {
         // The next look may come late, and detaching takes time too.
         if rate > steady * PLANNED && rate * left.as_secs_f64().min(3.0 * elapsed) > self.credit {
             self.pause = Some(Pause { rate, until: None, earliest: self.period_end });
-            return Order::Detach;
+            return Order::Detach(every);
         }
         Order::Measure(every)
     }
@@ -129,8 +130,8 @@ impl Governor {
         let mut every = vec![self.least; loads.len()];
         for (served, (index, load)) in order.into_iter().enumerate() {
             let share = (affordable / (loads.len() - served) as f64).max(0.0);
-            while load.cost_with(every[index]) > share && every[index] < LARGEST_EVERY {
-                every[index] = (2 * every[index]).min(LARGEST_EVERY);
+            while load.cost_with(every[index]) > share && every[index] < LAST_USEFUL_EVERY {
+                every[index] = (2 * every[index]).min(LAST_USEFUL_EVERY);
             }
             affordable -= load.cost_with(every[index]);
         }
@@ -169,6 +170,7 @@ mod tests {
                     (time + spent, attached + f64::from(u8::from(is_attached)), now + LOOK);
                 match governor.look(now, (spent, 0.0), &loads, random.f64()) {
                     Order::Measure(new) => every = new,
+                    Order::Detach(new) => (every, is_attached) = (new, false),
                     order => is_attached = order == Order::Attach,
                 }
             }
@@ -204,6 +206,7 @@ mod tests {
     fn what_one_look_overspends_is_paid_back() {
         let seconds = simulate(&[[10_000_000, 0]; 20]);
         assert!(seconds[0].0 > 0.09 && seconds[1].1 <= 0.0);
+        assert!(seconds[1..].iter().all(|&(share, ..)| share <= 0.021), "{seconds:?}");
         assert!(seconds.iter().map(|(share, ..)| share).sum::<f64>() <= 20.0 * 0.02);
     }
 }

@@ -151,27 +151,27 @@ mod tests {
 
     use super::*;
 
-    fn figures(histogram: &Histogram) -> [f64; 4] {
+    fn figures(histogram: &Histogram) -> [u64; 4] {
         let [p50, p90, p99] = [0.5, 0.9, 0.99].map(|share| histogram.percentile(share).unwrap());
-        [p50, p90, p99, histogram.largest().unwrap()]
+        [p50, p90, p99, histogram.largest().unwrap()].map(|value| value.round() as u64)
     }
 
     #[test]
     fn one_slow_call_in_50_shows_at_p99_alone() {
         let values = [vec![1013; 980], vec![50_000; 19], vec![50_020]].concat();
         let mut histogram = Gathered::of_values(&values).since(None, 1.0);
-        assert_eq!(figures(&histogram), [1013.0, 1013.0, 50_001.0, 50_020.0]);
+        assert_eq!(figures(&histogram), [1013, 1013, 50_001, 50_020]);
         histogram.shift(-1000.0);
-        assert_eq!(figures(&histogram), [13.0, 13.0, 49_001.0, 49_020.0]);
+        assert_eq!(figures(&histogram), [13, 13, 49_001, 49_020]);
     }
 
     #[test]
     fn an_interval_does_not_inherit_an_earlier_maximum() {
         let earlier = Gathered::of_values(&[9000]);
         let mut histogram = Gathered::of_values(&[9000, 40]).since(Some(&earlier), 200.0);
-        assert_eq!(figures(&histogram), [40.0; 4]);
+        assert_eq!(figures(&histogram), [40; 4]);
         histogram += earlier.since(None, 1.0);
-        assert_eq!(figures(&histogram), [40.0, 40.0, 40.0, 9000.0]);
+        assert_eq!(figures(&histogram), [40, 40, 40, 9000]);
         assert_eq!(earlier.since(Some(&earlier), 1.0).percentile(0.5), None);
     }
 

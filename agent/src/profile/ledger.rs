@@ -1,5 +1,7 @@
 //! From the totals that the probes keep, which only grow, to what has happened since the last look.
 
+use std::{mem, slice::ChunksExact};
+
 use agent_common::{
     Calls, Column, Skips, Totals, Vetting,
     threads::{Shape, ThreadCalls, ThreadTotals, inside_lane},
@@ -64,26 +66,33 @@ impl Ledger {
         let (cpus, width) =
             (layout.totals(snapshot).len(), layout.totals(snapshot).next().map_or(1, <[_]>::len));
         self.last.resize(cpus * width, 0);
-        // For a moment, `last` holds the differences.
-        for (last, now) in self.last.chunks_exact_mut(width).zip(layout.totals(snapshot)) {
-            last.iter_mut().zip(now).for_each(|(last, now)| *last = now.wrapping_sub(*last));
+        let mut words = change.reuse(cpus, layout.shape);
+        words.resize(cpus * width, 0);
+        let rows = words.chunks_exact_mut(width).zip(self.last.chunks_exact_mut(width));
+        for ((differences, last), now) in rows.zip(layout.totals(snapshot)) {
+            for ((difference, last), &now) in differences.iter_mut().zip(last).zip(now) {
+                *difference = now.wrapping_sub(mem::replace(last, now));
+            }
         }
-        change.clear(cpus, layout.shape);
         match layout.owner {
-            Owner::Cpu => self.by_cpu(width, skips, change),
-            Owner::Thread => self.by_thread(width, skips, change),
+            Owner::Cpu => self.by_cpu(&words.chunks_exact(width), skips, change),
+            Owner::Thread => self.by_thread(&words.chunks_exact(width), skips, change),
         }
-        for (last, now) in self.last.chunks_exact_mut(width).zip(layout.totals(snapshot)) {
-            last.copy_from_slice(now);
-        }
+        change.spare = words;
     }
 
-    /// On each CPU, at the last look. Nothing if the probes do not follow every call.
+    /// The calls that had a frame on each CPU at the last look. Only the accounting by thread knows.
     pub fn in_flight(&self) -> Option<impl Iterator<Item = u64>> {
-        let MapLayout { owner, shape } = self.layout;
         let width = (self.layout.size() - ThreadTotals::CALLS_AT) / WORD;
-        (owner == Owner::Thread && !shape.is_sampled)
+        (self.layout.owner == Owner::Thread)
             .then(|| self.last.chunks_exact(width).map(|totals| in_flight(split(totals).0)))
+    }
+
+    /// Adds those to the `change` of the last look as lost, because the probes are about to go.
+    pub fn abandon(&self, change: &mut Change) {
+        for (seen, calls) in change.cpus.iter_mut().zip(self.in_flight().into_iter().flatten()) {
+            (seen.lost, seen.unobserved) = (seen.lost + calls, seen.unobserved + calls);
+        }
     }
 
     /// Whether any call has a frame.
@@ -92,13 +101,14 @@ impl Ledger {
             && self.layout.totals(snapshot).any(|totals| in_flight(split(totals).0) > 0)
     }
 
-    fn by_cpu(&mut self, width: usize, skips: Skips, change: &mut Change) {
-        let cpus = || self.last.chunks_exact(width).map(split::<Totals>);
+    fn by_cpu(&mut self, rows: &ChunksExact<'_, u64>, skips: Skips, change: &mut Change) {
+        let cpus = || rows.clone().map(split::<Totals>);
         let explained = cpus().map(|(totals, _)| totals.exits_without_entry()).sum();
         let (trusted, shape) = (self.vetting.trusts(explained, skips), self.layout.shape);
         (change.unplaced_calls, change.unplaced_lost) = (skips.entries as i64, skips.exits as i64);
-        let rows = change.cpus.iter_mut().zip(change.sums.chunks_exact_mut(shape.summed_lanes()));
-        for ((totals, columns), (seen, lanes)) in cpus().zip(rows) {
+        let inside = shape.of_probes().start + inside_lane(0);
+        let lanes = change.sums.chunks_exact_mut(shape.summed_lanes());
+        for ((totals, columns), (seen, lanes)) in cpus().zip(change.cpus.iter_mut().zip(lanes)) {
             let settled = totals.settle(trusted);
             change.unplaced_calls -= settled.witnessed.entries as i64;
             change.unplaced_lost -= settled.witnessed.exits as i64;
@@ -115,10 +125,11 @@ impl Ledger {
                 observed: settled.measured,
                 passed_over,
                 unobserved: lost,
-                effort: Effort { measured, passed_over, inner: 0 },
+                effort: Effort { measured, passed_over, ..Effort::default() },
+                unreadable: totals.read_errors,
                 ..Seen::default()
             };
-            lanes[shape.of_probes().start + inside_lane(0)] = [settled.measured; 2];
+            lanes[inside] = [settled.measured; 2];
             for (event, column) in cast_slice::<_, Column>(columns).iter().enumerate() {
                 let (certain, doubtful) = (column.certain, column.doubtful);
                 let sum = |certain: u64, doubtful| {
@@ -133,8 +144,8 @@ impl Ledger {
         }
     }
 
-    fn by_thread(&mut self, width: usize, skips: Skips, change: &mut Change) {
-        let cpus = || self.last.chunks_exact(width).map(split::<ThreadCalls>);
+    fn by_thread(&mut self, rows: &ChunksExact<'_, u64>, skips: Skips, change: &mut Change) {
+        let cpus = || rows.clone().map(split::<ThreadCalls>);
         let trusted = self.vetting.trusts(cpus().map(|(calls, _)| calls.unmatched).sum(), skips);
         let mut unplaced = skips.entries + self.awaited;
         let lanes = change.sums.chunks_exact_mut(self.layout.shape.summed_lanes());
@@ -147,6 +158,7 @@ impl Ledger {
             *seen = Seen {
                 calls: calls.entries + skipped,
                 lost: calls.lost + skipped,
+                unreadable: 0,
                 observed: calls.observed,
                 passed_over,
                 unobserved: calls.unobserved + skipped,
@@ -157,7 +169,8 @@ impl Ledger {
                 crowded_out: calls.crowded_out,
                 effort: Effort {
                     measured: calls.entries.saturating_sub(calls.unframed),
-                    passed_over: (calls.unframed + calls.idle_probes).div_ceil(2),
+                    passed_over: calls.unframed,
+                    left_out: calls.idle_probes.saturating_sub(calls.unframed).div_ceil(2),
                     inner: calls.inner,
                 },
             };

@@ -36,10 +36,12 @@ impl Merge<'_> {
         let parts = self.parts(pooled);
         let mut blocks = BTreeMap::<Option<Cpu>, Block>::new();
         for (index, pool) in self.pools.list.iter().enumerate() {
-            let in_flight = pooled.in_flight.as_ref().map(|pools| pools[index]);
+            let framed = pooled.in_flight.as_ref().map(|pools| pools[index]);
+            let (in_flight, is_running) =
+                (framed.filter(|_| !self.pools.shape.is_sampled), framed > Some(0));
             if pool.is_named || parts.iter().any(|part| !part.change.cpus[index].is_idle()) {
                 *blocks.entry(pool.place).or_default() +=
-                    Block { in_flight, ..self.block(index, &parts, timed) };
+                    Block { in_flight, is_running, ..self.block(index, &parts, timed) };
             }
         }
         let attached = pooled.strata.0.values().map(|(_, time)| *time).sum();
@@ -134,7 +136,15 @@ impl Counter<'_> {
         let Self { pool, class, place, timed } = *self;
         let seen = &part.change.cpus[index];
         let runs = |&turn: &Turn| class.places.running_in(turn) >> place & 1 != 0;
-        let Some(turn) = part.turn.filter(runs) else { return Count::out_of_turn(seen.ended()) };
+        let Some(turn) = part.turn.filter(runs) else {
+            let is_always_on = (0..class.places.turns.len()).map(Turn).all(|turn| runs(&turn));
+            let due = seen.ended();
+            return if is_always_on {
+                Count::missed(due, Status::empty())
+            } else {
+                Count::out_of_turn(due)
+            };
+        };
         let mut raw = sums.reading(place);
         if !sums.shape.is_timed {
             raw = Reading { count: raw.count, ..pool.times[place] };
@@ -160,12 +170,9 @@ impl Counter<'_> {
             squares: sums.squares(place),
         };
         let is_stale = states.clone().any(|(statistics, _)| !class.knows(statistics));
-        let mut count = Count::measured(measured, method);
-        count += Count::missed(
-            0,
-            Status::STALE_CALIBRATION.when(is_stale && bias.is_some() && seen.observed > 0),
-        );
-        count
+        let is_corrected = bias.is_some() && seen.observed > 0 && !method.raw;
+        Count::measured(measured, method)
+            .doubted(Status::STALE_CALIBRATION.when(is_stale && is_corrected))
     }
 }
 

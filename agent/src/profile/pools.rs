@@ -75,7 +75,6 @@ impl Pooled {
 
 impl View {
     /// The block that a CPU's calls belong in, if they are reported.
-    #[expect(clippy::option_option, reason = "the inner one is a part of `Place`")]
     pub fn place_of(&self, cpu: Cpu) -> Option<Option<Cpu>> {
         (self.whole_host || self.cpus.contains(cpu)).then_some(self.per_cpu.then_some(cpu))
     }
@@ -118,15 +117,15 @@ impl Pools {
         let earlier = earlier.0.iter().map(|(&stratum, (change, time))| (stratum, change, *time));
         for (stratum, change, duration) in earlier.chain([last]) {
             let mut sum = change.emptied(self.list.len(), self.shape);
-            for (position, seen) in
-                change.cpus.iter().enumerate().filter(|(_, seen)| !seen.is_idle())
+            let rows = change.cpus.iter().zip(change.sums.chunks_exact(width));
+            for ((seen, lanes), (activity, &pool)) in
+                rows.zip(pooled.cpus.iter_mut().zip(&self.of_cpus))
             {
-                pooled.cpus[position].effort += seen.effort;
-                pooled.cpus[position].windowed +=
-                    if stratum.every.is_some() { seen.windowed } else { 0 };
-                if let Some(pool) = self.of_cpus[position] {
+                activity.effort += seen.effort;
+                activity.windowed += if stratum.every.is_some() { seen.windowed } else { 0 };
+                if let Some(pool) = pool.filter(|_| !seen.is_idle()) {
                     sum.cpus[pool] += *seen;
-                    add_lanes(&mut sum.sums[pool * width..], change.lanes_of(position, self.shape));
+                    add_lanes(&mut sum.sums[pool * width..], lanes);
                 }
             }
             if stratum.every.is_some() {
@@ -135,8 +134,10 @@ impl Pools {
         }
         pooled.in_flight = in_flight.map(|cpus| {
             let mut pools = vec![0; self.list.len()];
-            for (calls, pool) in cpus.zip(&self.of_cpus) {
-                pool.iter().for_each(|&pool| pools[pool] += calls);
+            for (calls, pool) in
+                cpus.zip(&self.of_cpus).filter_map(|(calls, &pool)| Some((calls, pool?)))
+            {
+                pools[pool] += calls;
             }
             pools
         });

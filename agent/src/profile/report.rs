@@ -31,6 +31,8 @@ pub struct Block {
     pub blind_spot: Option<BlindSpot>,
     /// At the end. Only the accounting by thread knows.
     pub in_flight: Option<u64>,
+    /// Whether any call that is being measured had not ended by then.
+    pub is_running: bool,
     /// What else there is to say of all that the probes measure.
     pub caveats: Status,
     /// The events that exist on this block's CPUs.
@@ -158,6 +160,7 @@ impl AddAssign for Block {
         merge_option(&mut self.coverage, other.coverage);
         self.blind_spot = self.blind_spot.or(other.blind_spot);
         merge_option(&mut self.in_flight, other.in_flight);
+        self.is_running |= other.is_running;
         self.caveats += other.caveats;
         merge(&mut self.counts, other.counts);
         merge(&mut self.own_counts, other.own_counts);
@@ -181,7 +184,9 @@ impl AddAssign for Report {
     fn add_assign(&mut self, other: Self) {
         self.duration += other.duration;
         // Calls in flight do not add up over time.
-        self.blocks.values_mut().for_each(|block| block.in_flight = block.in_flight.and(Some(0)));
+        for block in self.blocks.values_mut() {
+            (block.in_flight, block.is_running) = (block.in_flight.and(Some(0)), false);
+        }
         merge(&mut self.blocks, other.blocks);
         merge(&mut self.probe_time, other.probe_time);
         merge_option(&mut self.sampling, other.sampling);

@@ -1,7 +1,7 @@
 //! Calibrates each kind of hook on each kind of CPU, at the start and as the run goes on.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     time::{Duration, Instant},
 };
 
@@ -10,11 +10,11 @@ use anyhow::{Context, Result, ensure};
 
 use super::counting::Counting;
 use crate::{
-    event::{Cpu, CpuSet, Pmus},
+    event::{Cpu, CpuSet, EventId, Pmus},
     output::Notes,
     probe::{
-        BareSwitch, Bench, Calibrator, Hook, Meter, Subject, WindowLog, hold_statistics_on,
-        on_one_of,
+        BareSwitch, Bench, Calibrator, Hook, Meter, Subject, Threads, WindowLog,
+        hold_statistics_on, on_one_of,
     },
     profile::{Bias, Calibration, Class, ProbeCost, Statistics, Turn},
 };
@@ -29,7 +29,7 @@ pub struct Calibrating {
     subjects: Vec<Subject>,
     next_recheck: Instant,
     /// A state of the statistics that is not to be tried again before that.
-    failed: Option<Statistics>,
+    last_tried: Option<Statistics>,
 }
 
 /// CPUs that have the same core and the same counters.
@@ -62,7 +62,7 @@ impl Calibrating {
             subject.ok()
         };
         let subjects = hooks.filter_map(subject).collect();
-        Self { calibrator, subjects, next_recheck: Instant::now(), failed: None }
+        Self { calibrator, subjects, next_recheck: Instant::now(), last_tried: None }
     }
 
     pub fn subjects(&self) -> &[Subject] {
@@ -88,7 +88,7 @@ impl Calibrating {
                 })?);
             }
         }
-        counting.meter.threads_mut().map(|threads| threads.follow_switches()).transpose()?;
+        counting.meter.threads_mut().map(Threads::follow_switches).transpose()?;
         self.run(counting, &bare, log).context("cannot start the probes")?;
 
         let is_calibrated =
@@ -106,12 +106,12 @@ impl Calibrating {
             ));
         }
         for class in done {
-            self.tell(counting, class).into_iter().for_each(|label| {
+            for label in self.uncalibrated(counting, class) {
                 notes.note(format_args!(
-                    "{label} did not run during calibration, so it includes the probes' cost"
+                    "{label} could not be calibrated, so it includes the probes' cost"
                 ));
-            });
-            self.show(counting, class, notes);
+            }
+            show(counting, class, notes);
         }
         Ok(())
     }
@@ -126,7 +126,7 @@ impl Calibrating {
         let is_late = Instant::now() >= self.next_recheck;
         let lacks = |state: Statistics| {
             let classes = &counting.cores.classes;
-            (is_late || self.failed != Some(state))
+            (is_late || self.last_tried != Some(state))
                 && classes.iter().any(|class| class.knows(state.other()) && !class.knows(state))
         };
         if were_timed && lacks(Statistics::On) {
@@ -141,10 +141,10 @@ impl Calibrating {
         // They have been on in this interval, and may be off again.
         let held = (state == Statistics::On).then(hold_statistics_on).transpose();
         let result = held.map_err(Into::into).and_then(|_held| self.run(counting, &[], None));
-        self.failed = Some(state);
+        self.last_tried = Some(state);
         match result {
             Ok(()) => {
-                counting.cores.classes.iter().for_each(|class| self.show(counting, class, notes))
+                counting.cores.classes.iter().for_each(|class| show(counting, class, notes));
             }
             Err(error) => notes.note(format_args!("the last calibration stays in use: {error:#}")),
         }
@@ -205,53 +205,51 @@ impl Calibrating {
     }
 
     /// The labels of the events that could not be calibrated.
-    fn tell<'a>(&self, counting: &'a Counting, class: &Class) -> Vec<&'a str> {
+    fn uncalibrated<'a>(&self, counting: &'a Counting, class: &Class) -> BTreeSet<&'a str> {
         let lanes =
             self.subjects.iter().map(|subject| inside_lane(counting.meter.index_of(subject.hook)));
-        let mut labels: Vec<_> = lanes.flat_map(|lane| biases(counting, class, lane)).collect();
-        labels.retain(|(_, bias)| bias.is_none());
-        labels.dedup_by_key(|(label, _)| *label);
-        labels.into_iter().map(|(label, _)| label).collect()
-    }
-
-    /// For `-v`.
-    fn show(&self, counting: &Counting, class: &Class, notes: &Notes) {
-        let Some(calibration) = class.calibration(counting.statistics, Turn(0)) else { return };
-        let show_biases = |lane, each| {
-            for (label, bias) in biases(counting, class, lane) {
-                if let Some(Bias { per_call, noise }) = bias {
-                    notes.detail(format_args!(
-                        "  {label}: {per_call:.1} a {each} is taken out, noise {noise:.1}"
-                    ));
-                }
-            }
-        };
-        let cpus = &class.cpus;
-        for (&hook, ProbeCost { measured, passed_over, window, .. }) in &calibration.costs {
-            let mut line = format!("CPUs {cpus}: probes take {measured:.0} ns a call");
-            line.extend(
-                (*passed_over > 0.0).then(|| format!(", {passed_over:.0} ns if it is passed over")),
-            );
-            line.extend((*window > 0.0).then(|| format!(", and {window:.0} ns more for a window")));
-            notes.detail(format_args!("{line} ({})", counting.meter.hooks[hook]));
-            show_biases(inside_lane(hook), "call");
-        }
-        if let Some(cost) = calibration.switch {
-            notes.detail(format_args!(
-                "CPUs {cpus}: a context switch takes {:.0} ns longer, and {:.0} ns more inside a target",
-                cost.any, cost.accounted
-            ));
-            show_biases(SWITCH_LANE, "switch");
-        }
+        let biases = lanes.flat_map(|lane| biases(counting, class, lane));
+        biases.filter(|(_, bias)| bias.is_none()).map(|(label, _)| label).collect()
     }
 }
 
 /// Each event's label, and what one kind of probe adds to it in its first turn.
 fn biases<'a>(counting: &'a Counting, class: &Class, lane: usize) -> Vec<(&'a str, Option<Bias>)> {
-    let of = |(place, id): (usize, &Option<crate::event::EventId>)| {
+    let of = |(place, id): (usize, &Option<EventId>)| {
         let turn = class.places.turns.iter().position(|turn| turn >> place & 1 != 0)?;
         let calibration = class.calibration(counting.statistics, Turn(turn))?;
         Some((&*counting.selection.events[(*id)?.0].label, calibration.bias(lane, place)))
     };
     class.places.events.iter().enumerate().filter_map(of).collect()
+}
+
+/// For `-v`.
+fn show(counting: &Counting, class: &Class, notes: &Notes) {
+    let Some(calibration) = class.calibration(counting.statistics, Turn(0)) else { return };
+    let show_biases = |lane, each| {
+        for (label, bias) in biases(counting, class, lane) {
+            if let Some(Bias { per_call, noise }) = bias {
+                notes.detail(format_args!(
+                    "  {label}: {per_call:.1} a {each} is taken out, noise {noise:.1}"
+                ));
+            }
+        }
+    };
+    let cpus = &class.cpus;
+    for (&hook, ProbeCost { measured, passed_over, window, .. }) in &calibration.costs {
+        let mut line = format!("CPUs {cpus}: probes take {measured:.0} ns a call");
+        line.extend(
+            (*passed_over > 0.0).then(|| format!(", {passed_over:.0} ns if it is passed over")),
+        );
+        line.extend((*window > 0.0).then(|| format!(", and {window:.0} ns more for a window")));
+        notes.detail(format_args!("{line} ({})", counting.meter.hooks[hook]));
+        show_biases(inside_lane(hook), "call");
+    }
+    if let Some(cost) = calibration.switch {
+        notes.detail(format_args!(
+                "CPUs {cpus}: a context switch takes {:.0} ns longer, and {:.0} ns more inside a target",
+                cost.any, cost.accounted
+            ));
+        show_biases(SWITCH_LANE, "switch");
+    }
 }

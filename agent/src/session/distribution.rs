@@ -9,7 +9,7 @@ use super::counting::Counting;
 use crate::{
     event::Cpu,
     probe::Hook,
-    profile::{Block, Gathered, Histogram, Statistics, Status},
+    profile::{Block, Count, Gathered, Histogram, Statistics, Status},
     target::Slot,
 };
 
@@ -74,7 +74,7 @@ impl Distribution {
             if counting.method.scale {
                 let counts =
                     counting.selection.histogram.iter().filter_map(|id| block.counts.get(id));
-                histogram.scale_to(counts.map(|count| count.due()).fold(0.0, f64::max));
+                histogram.scale_to(counts.map(Count::due).fold(0.0, f64::max));
             }
             block.histogram = Some(histogram);
         }

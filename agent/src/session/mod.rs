@@ -10,6 +10,7 @@ mod hook;
 mod interval;
 mod names;
 mod plan;
+mod recheck;
 mod sampler;
 mod schedule;
 mod setup;
@@ -30,12 +31,12 @@ pub use plan::{Accounting, MemoryPlan, Plan, Thrift};
 use sampler::Sampler;
 pub use schedule::{Schedule, Signals};
 use steering::Budget;
-use watch::{Stretch, Watch};
+use watch::{Spell, Watch};
 
 use crate::{
     event::{Cpu, CpuSet, Selection},
     output::Notes,
-    probe::{OtherProbes, UserSites},
+    probe::{OtherProbes, Threads, UserSites},
     target::{self, BlindSpot, Code, Filter, Label},
 };
 
@@ -104,9 +105,10 @@ impl Session {
 
     /// Books all that has happened in the current phase, and enters the next.
     fn enter(&mut self, next: Phase) -> Result<()> {
-        let stretch = self.end_stretch()?;
+        let is_last = next == Phase::Detached && self.phase != next;
+        let spell = Spell { is_last, ..self.end_spell()? };
         for (index, watch) in self.watches.iter_mut().enumerate() {
-            let effort = watch.end_stretch(stretch, &mut self.counting)?;
+            let effort = watch.end_spell(spell, &mut self.counting)?;
             self.budget.iter_mut().for_each(|budget| budget.efforts[index] += effort);
         }
         self.phase = next;
@@ -114,7 +116,7 @@ impl Session {
     }
 
     /// The time since the last look at the maps. Each target's map is to be read next.
-    fn end_stretch(&mut self) -> Result<Stretch> {
+    fn end_spell(&mut self) -> Result<Spell> {
         for (cpu, time) in self.counting.take_switch_time()? {
             *self.switch_time.entry(cpu).or_default() += time;
             self.budget.iter_mut().for_each(|budget| budget.switch_time += time);
@@ -124,7 +126,7 @@ impl Session {
         if self.phase == Phase::Detached {
             self.detached += duration;
         }
-        Ok(Stretch { phase: self.phase, duration })
+        Ok(Spell { phase: self.phase, duration, is_last: false })
     }
 
     /// Whether [`Self::tend`] has anything to do.
@@ -136,7 +138,7 @@ impl Session {
 
     /// Shows the probes' log, and keeps the probes where their targets are.
     fn tend(&mut self, notes: &mut Notes) {
-        self.counting.meter.threads_mut().into_iter().for_each(|threads| threads.flush_log());
+        self.counting.meter.threads_mut().into_iter().for_each(Threads::flush_log);
         if self.phase == Phase::Detached {
             return;
         }

@@ -48,12 +48,11 @@ pub struct Sampler {
 }
 
 /// What SPE gave in one interval.
-pub struct Sampled<'a> {
+pub struct Sampled {
     pub sampling: Sampling,
     found: HashMap<(Slot, Cpu), Found>,
     /// Each CPU's mean sampling interval, and what went wrong on it.
     cpus: HashMap<Cpu, (f64, Status)>,
-    names: &'a mut Names,
 }
 
 impl Sampler {
@@ -152,7 +151,7 @@ impl Sampler {
         if self.last_join.elapsed() >= JOIN_EVERY { self.join() } else { self.drain() }
     }
 
-    pub fn interval(&mut self) -> Result<Sampled<'_>> {
+    pub fn interval(&mut self) -> Result<Sampled> {
         self.join()?;
         let found = self.joiner.take();
         self.names.refresh_kernel(found.values().flat_map(Found::callee_pcs).map(|(pc, _)| pc))?;
@@ -173,7 +172,7 @@ impl Sampler {
                 | Status::FILTERED.when(self.filtered);
             cpus.insert(ring.cpu, (ring.mean_interval, status));
         }
-        Ok(Sampled { sampling, found, cpus, names: &mut self.names })
+        Ok(Sampled { sampling, found, cpus })
     }
 
     /// The cut is taken first, so that the flush and the drain bring in all that came before it.
@@ -236,14 +235,18 @@ impl Sampler {
         }
         Ok(())
     }
-}
 
-impl Sampled<'_> {
     /// Gives nothing where SPE has nothing to say: the code has no address, or the CPU no SPE.
-    pub fn memory(&mut self, watch: &Watch, cpu: Cpu, calls: u64) -> Option<Memory> {
+    pub fn memory(
+        &mut self,
+        sampled: &mut Sampled,
+        watch: &Watch,
+        cpu: Cpu,
+        calls: u64,
+    ) -> Option<Memory> {
         let has_address = watch.target.code.obstacle() != Some(BlindSpot::NotJitted);
-        let &(interval, status) = self.cpus.get(&cpu).filter(|_| has_address)?;
-        let found = self.found.remove(&(watch.slot, cpu)).unwrap_or_default();
+        let &(interval, status) = sampled.cpus.get(&cpu).filter(|_| has_address)?;
+        let found = sampled.found.remove(&(watch.slot, cpu)).unwrap_or_default();
         let mut memory =
             found.estimate(interval, calls, watch.windows, |callee| self.names.of(callee));
         memory.status = status;

@@ -128,14 +128,14 @@ impl Schedule {
                 signal = signals.next() => Some(Ending::Signalled(signal)),
                 status = or_never(child.as_mut().map(|child| child.wait())) => Some(Ending::CommandExited(status?)),
                 rung = or_never(timeout.as_ref().map(Alarm::ring)) => Some(rung.map(|()| Ending::Planned)?),
+                () = or_never(steering.map(|due| time::sleep_until(due.into()))) => {
+                    steering = Some(session.steer(notes)?);
+                    continue;
+                }
                 rung = or_never(intervals.as_ref().map(Alarm::ring)) => {
                     rung?;
                     ticks += 1;
                     (Some(ticks) == self.interval_count).then_some(Ending::Planned)
-                }
-                () = or_never(steering.map(|due| time::sleep_until(due.into()))) => {
-                    steering = Some(session.steer(notes)?);
-                    continue;
                 }
                 rung = or_never(chores.as_ref().map(Alarm::ring)) => {
                     rung?;

@@ -18,7 +18,7 @@ use super::{
     watch::{Watch, windows_for},
 };
 use crate::{
-    event::Selection,
+    event::{EventId, Selection},
     output::{self, Notes},
     perf::{Counters, Sharing, SpeCpus},
     probe::{Calibrator, Hook, Meter, OtherProbes, Sizes, ThreadPlan, UserSites, WindowLog},
@@ -55,7 +55,13 @@ impl Plan {
         let strays = meter.hooks.iter().copied().filter(|&hook| hook == Hook::StrayUprobe);
         let in_use: BTreeSet<_> =
             watches.iter().filter_map(|watch| watch.hook).chain(strays).collect();
+        let hooks = in_use.len();
         let mut calibrating = Calibrating::new(calibrator, in_use.into_iter(), &meter, notes);
+        ensure!(
+            thrift.budget.is_none() || calibrating.subjects().len() == hooks,
+            "the cost of probes on kernel functions is unknown without the kernel's BTF and test functions, \
+             so no budget can be held; use --every in place of --max-overhead"
+        );
         let cores = Cores::new(&topology.possible, calibration::classes(&meter, &pmus));
         let mut counting = Counting::new(meter, selection, view, method, cores);
         calibrating.start(&mut counting, spe.is_some().then_some(&mut log), notes)?;
@@ -111,6 +117,7 @@ impl Plan {
         let mut opened = counters.cpus().flat_map(|cpu| counters.places(cpu).events).flatten();
         let has_pmu = opened.any(|id| self.selection.events[id.0].can_be_multiplexed());
         drop(opened);
+        let has_pmu = has_pmu || !counters.starved().is_empty();
         if let Some(fallback) = self.fallback.take().filter(|_| !has_pmu) {
             notes.detail("this host has no usable PMU, so the default event is cpu-clock");
             counters = open(&fallback)?;
@@ -158,7 +165,7 @@ impl Plan {
             return Meter::by_cpu(counters, &sizes);
         };
         let hooks = Hook::for_all(self.targets.list.iter().map(|target| &target.code));
-        let is_wall = |id: crate::event::EventId| self.selection.events[id.0].is_wall_time();
+        let is_wall = |id: EventId| self.selection.events[id.0].is_wall_time();
         let wall = counters.cpus().fold(0, |wall, cpu| wall | counters.places(cpu).mask(is_wall));
         for (slot, target) in Slot::each(&self.targets.list).filter(|_| debug) {
             output::log(&format!("probe: target {} is {}\n", slot.0, target.label));

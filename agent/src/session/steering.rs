@@ -11,7 +11,7 @@ use anyhow::{Result, ensure};
 use super::{Phase, Session};
 use crate::{
     output::Notes,
-    probe::Probes,
+    probe::{Probes, Threads},
     profile::{Effort, Governor, Load, Order, Turn},
 };
 
@@ -63,20 +63,26 @@ impl Session {
         let pause = pause.max(LOOK_PAUSE * started.elapsed());
         match order {
             Some(Order::Measure(every)) if self.phase == Phase::Measuring => {
-                for (watch, every) in self.watches.iter_mut().zip(every) {
-                    watch.set_every(every, &mut self.counting)?;
-                }
+                self.set_every(every)?;
             }
             Some(Order::Measure(_) | Order::Attach) => self.resume(notes)?,
-            Some(Order::Detach) => self.suspend()?,
+            Some(Order::Detach(every)) => {
+                self.suspend()?;
+                self.set_every(every)?;
+            }
             Some(Order::StayDetached) | None => {}
         }
         Ok(Instant::now() + pause)
     }
 
+    fn set_every(&mut self, every: Vec<u32>) -> Result<()> {
+        let mut targets = self.watches.iter_mut().zip(every);
+        targets.try_for_each(|(watch, every)| watch.set_every(every, &mut self.counting))
+    }
+
     fn consult(&mut self) -> Option<Order> {
         let Budget { governor, efforts, switch_time, .. } = self.budget.as_mut()?;
-        let fixed = std::mem::take(switch_time);
+        let mut fixed = std::mem::take(switch_time);
         let (mut spent, mut loads) = (fixed, Vec::new());
         for (watch, effort) in self.watches.iter().zip(efforts.iter_mut().map(std::mem::take)) {
             let mut cost = self.counting.cost(watch.hook, None);
@@ -85,8 +91,9 @@ impl Session {
                 cost.measured += cost.window;
             }
             spent += cost.of(effort);
+            fixed += cost.passed_over * effort.left_out as f64;
             cost.measured += cost.inner * effort.inner as f64 / effort.measured.max(1) as f64;
-            loads.push(Load { calls: effort.calls(), cost });
+            loads.push(Load { calls: effort.measured + effort.passed_over, cost });
         }
         Some(governor.look(self.start.elapsed(), (spent, fixed), &loads, fastrand::f64()))
     }
@@ -97,7 +104,7 @@ impl Session {
             watch.set_gate(&self.counting.meter, Gate::CLOSED)?;
         }
         self.detach();
-        self.counting.meter.threads_mut().map(|threads| threads.ignore_switches()).transpose()?;
+        self.counting.meter.threads_mut().map(Threads::ignore_switches).transpose()?;
         self.enter(Phase::Detached)?;
         self.sampler.iter_mut().try_for_each(super::Sampler::forget_calls)?;
         self.watches.iter_mut().try_for_each(|watch| watch.start_afresh(&self.counting.meter))
@@ -128,7 +135,7 @@ impl Session {
             self.filter.address_spaces.is_empty() || !self.sites.anchors.is_empty(),
             "the process has ended"
         );
-        self.counting.meter.threads_mut().map(|threads| threads.follow_switches()).transpose()?;
+        self.counting.meter.threads_mut().map(Threads::follow_switches).transpose()?;
         self.watches
             .iter_mut()
             .try_for_each(|watch| watch.attach(&self.counting.meter, &self.sites))

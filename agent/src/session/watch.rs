@@ -45,13 +45,15 @@ pub struct Watch {
 
 /// The time between two looks at the maps.
 #[derive(Clone, Copy)]
-pub(super) struct Stretch {
+pub(super) struct Spell {
     pub phase: Phase,
     pub duration: Duration,
+    /// Whether the probes are detached next.
+    pub is_last: bool,
 }
 
 /// What the probes saw in an interval.
-pub struct Reading {
+pub struct Findings {
     pub pooled: Pooled,
     /// For how many calls the kernel kept statistics, if the target has probes of its own.
     pub timed: u64,
@@ -144,7 +146,7 @@ impl Watch {
         meter.threads().map_or(Ok(()), |threads| threads.gates.set(self.slot, gate))
     }
 
-    /// Follows [`Self::end_stretch`], so that the calls so far keep the N that they had.
+    /// The calls since the last look are booked under the new N, so that must be recent.
     pub fn set_every(&mut self, every: u32, counting: &mut Counting) -> Result<()> {
         if every != self.every {
             counting.meter.maps.set_every(self.slot, every)?;
@@ -164,25 +166,24 @@ impl Watch {
         Ok(self.ledger.has_open_calls(&counting.snapshot))
     }
 
-    pub(super) fn end_stretch(
-        &mut self,
-        stretch: Stretch,
-        counting: &mut Counting,
-    ) -> Result<Effort> {
-        let stratum = self.look(stretch.phase, counting)?;
-        self.strata.add(stratum, &counting.change, stretch.duration);
+    pub(super) fn end_spell(&mut self, spell: Spell, counting: &mut Counting) -> Result<Effort> {
+        let stratum = self.look(spell.phase, counting)?;
+        if spell.is_last {
+            self.ledger.abandon(&mut counting.change);
+        }
+        self.strata.add(stratum, &counting.change, spell.duration);
         Ok(counting.change.effort())
     }
 
-    /// Also gives the effort of the last stretch.
+    /// Also gives the effort of the last spell.
     pub(super) fn end_interval(
         &mut self,
-        stretch: Stretch,
+        spell: Spell,
         pools: &Pools,
         counting: &mut Counting,
-    ) -> Result<(Reading, Effort)> {
+    ) -> Result<(Findings, Effort)> {
         self.distribution.gather(self.slot, self.every, counting)?;
-        let last = (self.look(stretch.phase, counting)?, &counting.change, stretch.duration);
+        let last = (self.look(spell.phase, counting)?, &counting.change, spell.duration);
         let pooled = pools.pool(&mem::take(&mut self.strata), last, self.ledger.in_flight());
         let caveats = match &self.target.code {
             Code::Program(_) => Status::empty(),
@@ -193,7 +194,7 @@ impl Watch {
             }
         };
         let (timed, caveats) = (mem::take(&mut self.timed), caveats | mem::take(&mut self.news));
-        Ok((Reading { pooled, timed, caveats }, counting.change.effort()))
+        Ok((Findings { pooled, timed, caveats }, counting.change.effort()))
     }
 
     /// Puts what has happened since the last look in `counting.change`, and says where that belongs.
@@ -207,7 +208,7 @@ impl Watch {
         }
         self.ledger.advance(&counting.snapshot, skips, &mut counting.change);
         if phase == Phase::BetweenTurns {
-            counting.change.forgive_losses();
+            counting.change.forgive_failed_reads();
         }
         self.was_called |= counting.change.cpus.iter().any(|seen| seen.calls > 0);
         Ok(Stratum {

@@ -135,6 +135,11 @@ impl Host for Kernel {
     }
 
     #[inline(always)]
+    fn is_target(&self, slot: u32) -> bool {
+        u64::from(slot) < setting!(ThreadSettings, targets)
+    }
+
+    #[inline(always)]
     fn admits(&self, slot: u32) -> bool {
         filter::admits(slot)
     }

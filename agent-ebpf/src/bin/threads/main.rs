@@ -111,9 +111,9 @@ fn spe_switch(ctx: RawTracePointContext) -> u32 {
 fn spe_enclose(ctx: RawTracePointContext) -> u32 {
     let (site, mark) = (Site::from_cookie(ctx.arg(0)), Mark::user(i64::MAX as u64, 0));
     if site.role.contains(Role::ENTRY) {
-        enter(site, mark, 0)
+        enter(site, mark, 0);
     } else {
-        exit(site, mark)
+        exit(site, mark);
     }
     0
 }

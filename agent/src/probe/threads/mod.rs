@@ -79,6 +79,7 @@ impl Threads {
             timed: shape.is_timed.into(),
             wall,
             hooks: hooks.len() as u32,
+            targets,
             log: if debug { targets } else { 0 },
             peek: (!is_memory_locked_down()).into(),
             never: 0,

@@ -1,0 +1,91 @@
+//! Keeps the calibration current.
+
+use std::mem;
+
+use anyhow::Result;
+
+use super::{
+    Phase, Session,
+    watch::{Findings, Watch},
+};
+use crate::{
+    output::Notes,
+    probe::{Hook, Threads},
+    profile::{Statistics, share},
+};
+
+impl Session {
+    /// Calibrates again if that is due. Returns for each target the share of its probes' runs for
+    /// which the kernel kept statistics.
+    pub(super) fn keep_calibrated(
+        &mut self,
+        findings: &[Findings],
+        notes: &mut Notes,
+    ) -> Result<Vec<f64>> {
+        let (tuned, now) =
+            (self.counting.statistics, self.calibrating.calibrator.programs.statistics()?);
+        let shares = self.shares_with_statistics(findings)?;
+        let has_run = shares.iter().any(Option::is_some);
+        let due = self.calibrating.is_due(
+            &self.counting,
+            now,
+            shares.iter().any(|&share| share > Some(0.0)),
+        );
+        let due = due.filter(|_| has_run || now != tuned);
+        if let Some(state) = due {
+            self.recalibrate(state, notes)?;
+        }
+        if due.is_some() || now != tuned {
+            self.counting.statistics = now;
+            self.counting.take_turn(self.counting.turn)?;
+        }
+        if self.phase == Phase::BetweenTurns {
+            self.enter(Phase::Measuring)?;
+        }
+        let settled = |share: Option<f64>| match (tuned, now, share) {
+            // The kernel's count and ours are not read at the same moment.
+            (Statistics::On, Statistics::On, Some(0.5..)) | (Statistics::On, _, None) => 1.0,
+            _ => share.unwrap_or(0.0),
+        };
+        Ok(shares.into_iter().map(settled).collect())
+    }
+
+    fn recalibrate(&mut self, state: Statistics, notes: &mut Notes) -> Result<()> {
+        let is_detached = self.phase == Phase::Detached;
+        if is_detached {
+            self.counting.meter.threads_mut().map(Threads::follow_switches).transpose()?;
+        } else if self.is_rotating() {
+            self.enter(Phase::BetweenTurns)?;
+        }
+        self.calibrating.repeat(&mut self.counting, state, notes);
+        if is_detached {
+            self.counting.meter.threads_mut().map(Threads::ignore_switches).transpose()?;
+        }
+        self.take_timed_uprobes().map(drop)
+    }
+
+    /// Nothing for a target at which no call began.
+    fn shares_with_statistics(&mut self, findings: &[Findings]) -> Result<Vec<Option<f64>>> {
+        let timed_uprobes = self.take_timed_uprobes()?;
+        let calls: Vec<_> = findings.iter().map(|found| found.pooled.effort().calls()).collect();
+        // All uprobes share their programs, which run at least twice in a call.
+        let is_uprobe = |watch: &Watch| watch.hook.is_some_and(Hook::is_uprobe);
+        let of_uprobes = self.watches.iter().zip(&calls).filter(|(watch, _)| is_uprobe(watch));
+        let uprobe_runs = 2 * of_uprobes.map(|(_, calls)| calls).sum::<u64>();
+        let shares =
+            self.watches.iter().zip(findings).zip(&calls).map(|((watch, found), &calls)| {
+                let (timed, runs) = if is_uprobe(watch) {
+                    (timed_uprobes, uprobe_runs)
+                } else {
+                    (found.timed, calls)
+                };
+                share(timed as f64, runs as f64).map(|share| share.min(1.0))
+            });
+        Ok(shares.collect())
+    }
+
+    pub(super) fn take_timed_uprobes(&mut self) -> Result<u64> {
+        let now = self.counting.meter.threads().map_or(Ok(0), Threads::timed_uprobes)?;
+        Ok(now - mem::replace(&mut self.timed_uprobes, now))
+    }
+}
