@@ -25,6 +25,16 @@ pub struct Row {
     pub observed_pct: Option<f64>,
     pub error: Option<f64>,
     pub status: String,
+    pub probe_cost: Option<f64>,
+    pub probe_noise: Option<f64>,
+    pub low: Option<f64>,
+    pub high: Option<f64>,
+}
+
+impl Row {
+    pub fn has_status(&self, word: &str) -> bool {
+        self.status.split('+').any(|status| status == word)
+    }
 }
 
 pub struct Results {
@@ -57,12 +67,12 @@ impl Results {
         Self { rows, notes }
     }
 
-    pub fn rows(
+    pub fn rows<T: Target>(
         &self,
-        target: impl Target,
+        target: T,
         event: &str,
         scope: &str,
-    ) -> impl Iterator<Item = &Row> {
+    ) -> impl Iterator<Item = &Row> + use<'_, T> {
         let (event, scope) = (event.to_owned(), scope.to_owned());
         self.rows.iter().filter(move |row| {
             target.has_label(&row.target) && row.event == event && row.scope == scope
@@ -99,7 +109,31 @@ impl Results {
     /// Whether any of the target's rows has this status word.
     pub fn has_status(&self, target: impl Target, word: &str) -> bool {
         let mut rows = self.rows.iter().filter(|row| target.has_label(&row.target));
-        rows.any(|row| row.status.split('+').any(|status| status == word))
+        rows.any(|row| row.has_status(word))
+    }
+
+    /// The rows of the intervals in which the target was called, in order.
+    pub fn busy_intervals(&self, target: impl Target, event: &str) -> Vec<&Row> {
+        let calls = self.rows(target, "calls", "total").filter(|row| row.count > Some(0.0));
+        let ends: Vec<_> = calls.filter_map(|row| row.time).collect();
+        let is_busy = |row: &&Row| row.time.is_some_and(|end| ends.contains(&end));
+        self.rows(target, event, "total").filter(is_busy).collect()
+    }
+
+    /// The calls in the bucket that holds `value`, in the interval that ends at `time` or in all.
+    pub fn calls_in_bucket(
+        &self,
+        target: impl Target,
+        event: &str,
+        time: Option<f64>,
+        value: f64,
+    ) -> f64 {
+        let buckets = self.rows(target, &format!("hist-{event}"), "total");
+        let holds_value = |row: &&Row| (row.low.unwrap()..row.high.unwrap()).contains(&value);
+        buckets
+            .filter(|row| row.time == time)
+            .find(holds_value)
+            .map_or(0.0, |row| row.count.unwrap())
     }
 
     /// The counts of the intervals, in order.

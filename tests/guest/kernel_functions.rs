@@ -13,11 +13,8 @@ use nix::{
 use crate::{
     agent::{assert_near, on_cpu, stat_during, tell},
     running::wait_until,
-    workload::{MARKS, Workload, system_call, total_and_self},
+    workload::{MARKS, SIGNALS, Workload, system_call, total_and_self},
 };
-
-/// The kernel counts this one in `send_signal_locked`, which the system call calls.
-const SIGNALS: &str = "signal:signal_generate";
 
 /// The kernel skips fentry probes on a CPU while a task is preempted in one.
 fn can_skip_probes() -> bool {

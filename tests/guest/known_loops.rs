@@ -32,7 +32,7 @@ fn a_known_loop_reads_its_length_also_when_it_sleeps_beside_a_busy_process() {
 }
 
 #[test]
-fn the_probes_of_an_inner_function_are_taken_out_of_the_outer() {
+fn the_probes_of_a_tail_called_function_are_taken_out_of_its_callers_time() {
     const IN_CALLEES: f64 = 100_000.0;
     // Alone, `caller` still has a probe on the return of `callee`, which it tail-calls.
     for names in [&["caller", "callee"][..], &["caller"]] {

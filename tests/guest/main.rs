@@ -2,6 +2,9 @@
 //! picks for each the modules that suit it.
 
 mod agent;
+mod budget;
+mod bursts;
+mod calibration;
 mod capacity;
 mod counting;
 mod cpus;
@@ -9,18 +12,28 @@ mod escapes;
 mod exact;
 mod filters;
 mod formats;
+mod function_accuracy;
 mod function_levels;
+mod histograms;
+mod idle;
 mod kernel_functions;
 mod kernel_names;
 mod known_loops;
 mod levels;
 mod lifetime;
+mod marked_calls;
+mod nesting;
+mod program_accuracy;
 mod programs;
 mod refusals;
 mod rings;
+mod rotation;
 mod running;
+mod sampling;
 mod server;
+mod spe_accuracy;
 mod targets;
+mod truth;
 mod user_files;
 mod user_functions;
 mod userfault;

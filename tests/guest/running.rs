@@ -62,6 +62,15 @@ impl Running {
         Self { child, stdout, stderr }
     }
 
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Grows with each interval, and is far cheaper to ask for than the rows.
+    pub fn bytes_printed(&self) -> u64 {
+        fs::metadata(&self.stdout).unwrap().len()
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill(Pid::from_raw(self.child.id().cast_signed()), signal).unwrap();
     }
@@ -88,6 +97,14 @@ impl Running {
         };
         let wanted = intervals() + more;
         self.wait_for("an interval", || intervals() >= wanted);
+    }
+
+    /// Returns within 5 ms of an interval's end, so that what follows falls into a single one.
+    #[track_caller]
+    pub fn wait_for_fresh_interval(&self) {
+        let before = self.bytes_printed();
+        let pause = || thread::sleep(Duration::from_millis(5));
+        repeat_until("an interval", pause, || self.bytes_printed() > before);
     }
 
     /// Fails at once if the agent ends first.

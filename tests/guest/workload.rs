@@ -12,6 +12,9 @@ pub const BIN: &str = "/usr/local/bin";
 /// The workloads make this system call a known number of times, in and between their functions.
 pub const MARKS: &str = "syscalls:sys_enter_getppid";
 
+/// The kernel counts this one in `send_signal_locked`, which `kill` calls.
+pub const SIGNALS: &str = "signal:signal_generate";
+
 /// The flags that name these functions of a workload.
 pub fn functions(program: &str, names: &[&str]) -> String {
     names.iter().map(|name| format!("-u '{BIN}/{program}:{name}'")).collect::<Vec<_>>().join(" ")
@@ -50,6 +53,13 @@ impl Workload {
         workload
     }
 
+    /// Starts `timed` on a CPU, and waits until both of its threads run.
+    pub fn timed(cpu: usize) -> Self {
+        let mut workload = Self::start(&format!("exec taskset -c {cpu} timed"));
+        workload.time("ping", 1);
+        workload
+    }
+
     pub fn pid(&self) -> u32 {
         self.child.id()
     }
@@ -60,9 +70,19 @@ impl Workload {
 
     #[track_caller]
     pub fn expect(&mut self, expected: &str) {
+        assert_eq!(self.read_line(), expected);
+    }
+
+    fn read_line(&mut self) -> String {
         let mut line = String::new();
         self.output.read_line(&mut line).unwrap();
-        assert_eq!(line.trim_end(), expected);
+        line.trim_end().to_owned()
+    }
+
+    /// Has `timed` do a job, and returns the nanoseconds that it took.
+    pub fn time(&mut self, job: &str, times: u32) -> f64 {
+        self.send(&format!("{job} {times}"));
+        self.read_line().parse().unwrap()
     }
 
     #[track_caller]

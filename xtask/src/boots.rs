@@ -10,8 +10,21 @@ const TIMEOUT_SECONDS: u64 = 1200;
 
 /// What differs between kernels in counting functions.
 const CORE_FUNCTIONS: [&str; 2] = ["kernel_functions", "user_functions"];
-const MORE_FUNCTIONS: [&str; 6] =
-    ["escapes", "filters", "kernel_names", "programs", "server", "user_files"];
+const MORE_FUNCTIONS: [&str; 7] =
+    ["escapes", "filters", "kernel_names", "marked_calls", "programs", "server", "user_files"];
+
+/// What differs between kernels in the probes' cost.
+const CORE_EXACT: [&str; 3] = ["exact", "function_accuracy", "program_accuracy"];
+const MORE_EXACT: [&str; 8] = [
+    "budget",
+    "calibration",
+    "histograms",
+    "idle",
+    "known_loops",
+    "nesting",
+    "rotation",
+    "sampling",
+];
 
 /// One guest, and the modules of tests/guest that suit it.
 pub struct Boot {
@@ -79,20 +92,18 @@ fn functions(arch: Arch) -> Boot {
 
 fn exact(kernel: &str) -> Boot {
     let spe = has_standin(kernel);
-    let mut guest = Guest { exact: true, spe, ..Guest::new(Arch::Arm64, kernel) };
-    let mut modules = vec!["exact"];
+    let extras = vec![Extra::Workloads];
+    let guest = Guest { exact: true, spe, extras, ..Guest::new(Arch::Arm64, kernel) };
+    let mut modules = Vec::from(CORE_EXACT);
     if spe {
-        modules.push("levels");
+        modules.extend(["levels", "spe_accuracy"]);
     }
-    // The stand-in does not build for the default kernel, so its twin takes the memory levels.
-    let functions = match kernel {
-        Kernel::DEFAULT => Some("known_loops"),
-        "no-read-value" => Some("function_levels"),
-        _ => None,
-    };
-    if let Some(module) = functions {
-        guest.extras.push(Extra::Workloads);
-        modules.push(module);
+    match kernel {
+        Kernel::DEFAULT => modules.extend(MORE_EXACT),
+        // The stand-in does not build for the default kernel, so its twin takes the memory levels.
+        // Its probes cannot read running times, which rotation must do without.
+        "no-read-value" => modules.extend(["function_levels", "rotation"]),
+        _ => {}
     }
     Boot::new(format!("arm64 {kernel} exact"), guest, modules)
 }

@@ -1,0 +1,167 @@
+//! `--max-overhead` while the call rate jumps 100-fold, in a guest of one CPU with an exact clock.
+//!
+//! The probes' share is the time by which the workload's own clock says that it was slowed.
+
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+use crate::{
+    agent::{Results, Row, Running, Target, assert_near, load, stat_during, tell},
+    workload::{Workload, functions, system_call},
+};
+
+/// The time from one burst of calls to the next. It does not keep step with the tick or the agent.
+const STEP: Duration = Duration::from_micros(1730);
+const INTERVAL: Duration = Duration::from_millis(400);
+/// The load rises in the middle of the first of these intervals, and falls in that of the last.
+const BUSY: [usize; 2] = [1, 4];
+const INTERVALS: usize = 8;
+
+/// Calls a target, and says how many nanoseconds of its own time that took.
+type Burst<'a> = &'a mut dyn FnMut(u32) -> f64;
+
+struct Load<'a, T> {
+    target: T,
+    flags: String,
+    /// The calls of a burst while the load is low.
+    few: u32,
+    burst: Burst<'a>,
+}
+
+/// What the workload saw of one interval.
+struct Seen {
+    calls: u32,
+    probes_pct: f64,
+}
+
+impl<T: Target> Load<'_, T> {
+    fn mean_time(&mut self, calls: u32) -> f64 {
+        // The first burst may fault pages in.
+        (self.burst)(calls);
+        (0..40).map(|_| (self.burst)(calls)).sum::<f64>() / 40.0
+    }
+
+    /// The probes' share under the high load, when they measure all calls and when the fewest.
+    fn full_and_least_pct(&mut self) -> [f64; 2] {
+        let many = 100 * self.few;
+        let bare = self.mean_time(many);
+        ["", "--every 256"].map(|every| {
+            let _agent = Running::start(&format!("{} {every}", self.flags));
+            100.0 * (self.mean_time(many) - bare) / STEP.as_nanos() as f64
+        })
+    }
+
+    /// Runs until the agent prints an interval. Each rate is a burst's calls and its unprobed time.
+    fn run_interval(&mut self, agent: &Running, rates: [(u32, f64); 2]) -> Seen {
+        let (start, printed) = (Instant::now(), agent.bytes_printed());
+        let (mut all_calls, mut added, mut next) = (0, 0.0, start);
+        while agent.bytes_printed() == printed {
+            assert!(start.elapsed() < 10 * INTERVAL, "the agent prints no interval");
+            let (calls, bare) = rates[usize::from(start.elapsed() > INTERVAL / 2)];
+            added += (self.burst)(calls) - bare;
+            all_calls += calls;
+            next += STEP;
+            thread::sleep(next.saturating_duration_since(Instant::now()));
+        }
+        Seen { calls: all_calls, probes_pct: 100.0 * added / start.elapsed().as_nanos() as f64 }
+    }
+
+    /// Checks that the budget holds in each interval, and that only the high load is sampled.
+    fn jump(&mut self, budget: f64) -> (Results, Vec<Seen>) {
+        let [low, high] = [self.few, 100 * self.few].map(|calls| (calls, self.mean_time(calls)));
+        let rate = |is_high| if is_high { high } else { low };
+        let (flags, interval) = (&self.flags, INTERVAL.as_millis());
+        let arguments = format!("{flags} --max-overhead {budget:.2} -I {interval} --summary");
+        let mut seen = Vec::new();
+        let results = stat_during(&arguments, |agent| {
+            agent.wait_for_fresh_interval();
+            for index in 0..INTERVALS {
+                let halves =
+                    [index > BUSY[0] && index <= BUSY[1], index >= BUSY[0] && index < BUSY[1]];
+                seen.push(self.run_interval(agent, halves.map(rate)));
+            }
+        });
+        let shares: Vec<_> = seen.iter().map(|interval| interval.probes_pct).collect();
+        tell(&format!("\n    budget {budget:.2}%, taken {shares:.2?} "));
+        assert!(shares.iter().all(|share| *share <= budget), "over budget");
+
+        let events = self.intervals(&results, "instructions");
+        for quiet in [events[0], events[INTERVALS - 1]] {
+            assert!(
+                quiet.observed_pct == Some(100.0) && !quiet.has_status("detached"),
+                "{quiet:?}"
+            );
+        }
+        for busy in &events[BUSY[0] + 1..BUSY[1]] {
+            assert!(busy.per_call.is_some() && busy.observed_pct.unwrap() < 100.0, "{busy:?}");
+        }
+        (results, seen)
+    }
+
+    fn intervals<'r>(&self, results: &'r Results, event: &str) -> Vec<&'r Row> {
+        let rows = results.busy_intervals(self.target, event);
+        assert!(rows.len() >= INTERVALS, "{rows:#?}");
+        rows
+    }
+
+    fn check_sampling_is_enough(&mut self, budget: f64) {
+        let (results, seen) = self.jump(budget);
+        let calls: u32 = seen.iter().map(|interval| interval.calls).sum();
+        assert_eq!(results.calls(self.target), (calls.into(), 0));
+        assert!(!results.has_status(self.target, "detached"));
+    }
+
+    fn check_detaching(&mut self, budget: f64) {
+        let (results, seen) = self.jump(budget);
+        let rows = self.intervals(&results, "calls");
+        for index in BUSY[0] + 1..BUSY[1] {
+            let (row, truth) = (rows[index], f64::from(seen[index].calls));
+            let (estimate, attached) = (row.count.unwrap(), row.observed_pct.unwrap());
+            tell(&format!("(calls {truth}, read {estimate} in {attached}%) "));
+            assert!(row.has_status("detached"), "{row:?}");
+            // The probes are on for some tens of bursts, and can catch a few more or fewer.
+            assert_near(estimate, truth, 0.15 * truth);
+            assert_near(row.raw_count.unwrap() as f64, truth * attached / 100.0, 0.05 * truth);
+            assert!(seen[index].probes_pct > budget / 4.0, "most of the budget is unused");
+        }
+    }
+
+    fn check_both_budgets(&mut self) {
+        let [full, least] = self.full_and_least_pct();
+        tell(&format!("(all calls {full:.1}%, fewest {least:.1}%) "));
+        self.check_sampling_is_enough(f64::midpoint(full, least));
+        self.check_detaching(least / 2.0);
+    }
+}
+
+const EVENTS: &str = "--no-mem -e instructions,cycles";
+
+#[test]
+fn a_program_is_held_to_its_budget() {
+    let (program, id) = load("short_tc");
+    let burst = &mut |calls| {
+        let before = vm_tests::thread_time().unwrap();
+        program.run(calls).unwrap();
+        (vm_tests::thread_time().unwrap().saturating_sub(before)).as_nanos() as f64
+    };
+    Load { target: id, flags: format!("{EVENTS} -b {id}"), few: 2, burst }.check_both_budgets();
+}
+
+#[test]
+fn a_kernel_function_is_held_to_its_budget() {
+    let (mut timed, function) = (Workload::timed(0), system_call("getppid"));
+    let flags = format!("{EVENTS} -k {function} -p {}", timed.pid());
+    let burst = &mut |calls| timed.time("get_parent", calls);
+    Load { target: &*function, flags, few: 1, burst }.check_both_budgets();
+}
+
+#[test]
+fn a_user_function_is_detached_to_hold_its_budget() {
+    let (mut timed, target) = (Workload::timed(0), "add_first_13");
+    let flags = format!("{EVENTS} {} -p {}", functions("timed", &[target]), timed.pid());
+    let burst = &mut |calls| timed.time(target, calls);
+    // The traps alone take over 15%.
+    Load { target, flags, few: 1, burst }.check_detaching(5.0);
+}
