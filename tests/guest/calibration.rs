@@ -42,7 +42,7 @@ fn a_tracer_that_was_there_first_is_flagged_on_its_targets_alone() {
     assert_eq!([shared, private].map(|id| second.has_status(id, OTHER_PROBES)), [true, false]);
     let functions = [&*shared_function, &*private_function];
     assert_eq!(functions.map(|name| second.has_status(name, OTHER_PROBES)), [true, false]);
-    assert_contains(&second.notes, "other");
+    assert_contains(&second.notes, "another tracer is on");
 }
 
 #[test]
@@ -60,5 +60,5 @@ fn a_tracer_that_comes_in_mid_run_is_flagged_from_then_on() {
     let intervals = results.busy_intervals(id, "instructions");
     let flagged: Vec<_> = intervals.iter().map(|row| row.has_status(OTHER_PROBES)).collect();
     assert_eq!(flagged, [false, true]);
-    assert_contains(&results.notes, "other");
+    assert_contains(&results.notes, "another tracer is on");
 }

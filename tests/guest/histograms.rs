@@ -115,5 +115,5 @@ fn every_format_has_the_percentiles_of_an_interval() {
     });
     let text = print("");
     check(&|rank| number_after(&text, &format!("{rank} ")));
-    assert_contains(&text, "████");
+    assert_contains(&text, "####");
 }
