@@ -49,7 +49,7 @@ fn a_short_function_reads_its_length_around_20_probed_calls() {
     let results = count_bursts(&arguments, || _ = timed.time(outer, 1));
     assert_eq!(results.calls("add_first_13"), (u64::from(20 * BURSTS), 0));
     // In user mode a probe leaves one instruction at most, so its cost is known exactly.
-    for (event, tolerance) in [("instructions:u", 5.0), ("instructions", 21.0 * ERROR_PER_PAIR)] {
+    for (event, tolerance) in [("instructions", 21.0 * ERROR_PER_PAIR), ("instructions:u", 5.0)] {
         let [read, read_own] =
             ["total", "self"].map(|scope| typical_in_scope(&results, outer, event, scope));
         tell(&format!("({event}: truth {total}, read {read}; self {own}, read {read_own}) "));

@@ -1,8 +1,10 @@
 //! More events than the PMU's six general counters, in an arm64 guest where counts repeat exactly.
 
+use std::{thread, time::Duration};
+
 use crate::{
     agent::{Results, Row, Target, assert_near, load, stat_command, stat_during, tell},
-    truth::{assert_mean, jitted_instructions},
+    truth::jitted_instructions,
     workload::functions,
 };
 
@@ -32,13 +34,29 @@ fn count_program(name: &str, flags: &str) -> (Results, u32, f64) {
 }
 
 #[test]
-fn a_programs_events_take_two_turns_and_stay_exact() {
+fn a_programs_figures_stay_exact() {
     for name in ["short", "short_plus_1000"] {
         let (results, id, truth) = count_program(name, "");
         for row in rows(&results, id, "instructions") {
-            assert_near(row.running_pct.unwrap(), 50.0, 10.0);
-            assert_mean(row.per_call.unwrap(), truth);
+            // Interrupts take under 0.2% of the time, and six readings give them long to land in.
+            let interrupts = 0.002 * row.probe_cost.unwrap();
+            assert_near(row.per_call.unwrap(), truth, 0.01 * truth + 5.0 + interrupts);
         }
+    }
+}
+
+#[test]
+fn each_of_two_turns_sees_half_of_a_steady_load() {
+    let (program, id) = load("short_tc");
+    let results = stat_during(&format!("-b {id} {}", repeated("instructions")), |_| {
+        // Calls made back to back would favour the turn whose probes are cheaper.
+        for _ in 0..400 {
+            program.run(10).unwrap();
+            thread::sleep(Duration::from_millis(1));
+        }
+    });
+    for row in rows(&results, id, "instructions") {
+        assert_near(row.running_pct.unwrap(), 50.0, 5.0);
     }
 }
 
