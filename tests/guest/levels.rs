@@ -186,8 +186,11 @@ fn programs_that_probes_cannot_see_still_get_their_own_loads() {
     standin::plant("1", &[("caller", "2"), ("bare", "d")]).unwrap();
 
     let results = stat_during(&format!("-b {first_id},{next_id},{bare_id} {PERIOD}"), |_| {
-        first.run(10_000).unwrap();
-        bare.run(10_000).unwrap();
+        // In one long run, a call that takes a whole part of the period keeps step with the samples.
+        for _ in 0..50 {
+            first.run(200).unwrap();
+            bare.run(200).unwrap();
+        }
     });
     let operations = 2000.0 * 10_000.0;
     assert_near(estimate(&results, next_id, "mem-l2", "self"), operations, 0.2 * operations);

@@ -9,8 +9,8 @@ use crate::{
 
 /// The errors of the probes in a call add up. Each pair may be off by as much as around a lone call.
 const ERROR_PER_PAIR: f64 = 5.0;
-/// As for a kernel function.
-const ERROR_PER_SWITCH: f64 = 20.0;
+/// A tenth of what is taken out. Calibration sees that through the scheduler's varying work.
+const ERROR_PER_SWITCH: f64 = 60.0;
 
 /// `draws_thrice` must read its true length while `draw_one` is a target too.
 pub fn check_program_with_subprogram(flags: &str) -> Results {
@@ -60,7 +60,9 @@ fn a_short_function_reads_its_length_around_20_probed_calls() {
 
 #[test]
 fn two_calls_that_switch_to_each_other_add_up_to_an_unprobed_round() {
-    const ROUNDS: u32 = 20;
+    // Once in 48 system calls, the kernel spends thousands of instructions on random numbers for its
+    // stack. Each burst makes that many, so that all have the same share of it.
+    const ROUNDS: u32 = 12;
     let mut timed = Workload::timed(0);
     let truth = undisturbed(ROUNDS, |rounds| timed.time("ping", rounds));
     let targets = functions("timed", &["ping", "pong"]);
@@ -68,8 +70,16 @@ fn two_calls_that_switch_to_each_other_add_up_to_an_unprobed_round() {
     let results = count_bursts(&arguments, || _ = timed.time("ping", ROUNDS));
     assert_eq!(results.calls("ping"), (u64::from(BURSTS * ROUNDS), 0));
 
-    let read: f64 =
-        ["ping", "pong"].map(|name| typical(&results, name, "instructions")).iter().sum();
+    // Like the truth, this is the least disturbed burst, since an interruption hits one call or the other.
+    let [ping, pong] = ["ping", "pong"].map(|name| {
+        let intervals =
+            results.rows(name, "instructions", "total").filter(|row| row.time.is_some());
+        intervals.map(|row| row.count.unwrap_or(f64::INFINITY))
+    });
+    let bursts = results.intervals("ping", "calls").into_iter().zip(ping.zip(pong));
+    let whole = bursts.filter(|&(calls, _)| calls == u64::from(ROUNDS));
+    let read = whole.map(|(_, (ping, pong))| ping + pong).fold(f64::INFINITY, f64::min)
+        / f64::from(ROUNDS);
     tell(&format!("(truth {truth:.0}, read {read:.0}) "));
     // The 1% is for the loops around the calls, and for the scheduler's work, which varies with time.
     assert_near(read, truth, 2.0 * (ERROR_PER_PAIR + ERROR_PER_SWITCH) + 0.01 * truth);

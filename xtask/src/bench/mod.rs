@@ -35,7 +35,7 @@ pub fn run(args: &Args) -> Result<()> {
     if args.write {
         page::replace_tables(&markdown)?;
     }
-    cargo().args(["bench", "--locked", "--package=spe-agent"]).run()
+    cargo().args(["bench", "--locked", "--package=spe-agent", "--bench=*"]).run()
 }
 
 fn check() -> Result<()> {
