@@ -71,14 +71,14 @@ fn two_calls_that_switch_to_each_other_add_up_to_an_unprobed_round() {
     assert_eq!(results.calls("ping"), (u64::from(BURSTS * ROUNDS), 0));
 
     // Like the truth, this is the least disturbed burst, since an interruption hits one call or the other.
-    let [ping, pong] = ["ping", "pong"].map(|name| {
+    let [serves, returns] = ["ping", "pong"].map(|name| {
         let intervals =
             results.rows(name, "instructions", "total").filter(|row| row.time.is_some());
         intervals.map(|row| row.count.unwrap_or(f64::INFINITY))
     });
-    let bursts = results.intervals("ping", "calls").into_iter().zip(ping.zip(pong));
+    let bursts = results.intervals("ping", "calls").into_iter().zip(serves.zip(returns));
     let whole = bursts.filter(|&(calls, _)| calls == u64::from(ROUNDS));
-    let read = whole.map(|(_, (ping, pong))| ping + pong).fold(f64::INFINITY, f64::min)
+    let read = whole.map(|(_, (serve, back))| serve + back).fold(f64::INFINITY, f64::min)
         / f64::from(ROUNDS);
     tell(&format!("(truth {truth:.0}, read {read:.0}) "));
     // The 1% is for the loops around the calls, and for the scheduler's work, which varies with time.
