@@ -126,3 +126,15 @@ impl Counters {
         self.cpus[&cpu].counters.iter().map(|counter| Ok(counter.descriptor.read()?)).collect()
     }
 }
+
+/// The probes' map keeps the events open until the kernel frees it, some time later. Until then they
+/// would keep their counters from the next run.
+impl Drop for Counters {
+    fn drop(&mut self) {
+        let counters = self.cpus.values().flat_map(|packed| &packed.counters);
+        for leader in counters.filter(|counter| counter.leads) {
+            // One that cannot be stopped goes with the map.
+            let _ = leader.descriptor.disable();
+        }
+    }
+}
