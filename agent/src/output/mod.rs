@@ -1,6 +1,7 @@
 //! Prints reports: as text, in perf's CSV and JSON, and in our own CSV and JSON Lines.
 
 mod histogram;
+pub mod inert;
 mod listing;
 mod notes;
 mod perf;
