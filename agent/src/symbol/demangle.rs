@@ -80,6 +80,12 @@ pub fn demangle(symbol: &str) -> String {
     name.demangled_stem() + suffix
 }
 
+/// The name to show for a symbol of any language, which may end in `@VERSION` or `@plt`.
+pub fn demangle_tagged(symbol: &str) -> String {
+    let (name, tag) = symbol.split_at(symbol.find('@').unwrap_or(symbol.len()));
+    ocaml(name).unwrap_or_else(|| demangle(name)) + tag
+}
+
 pub fn is_mangled(symbol: &str) -> bool {
     symbol.starts_with("_Z") || symbol.starts_with("_R")
 }
@@ -93,6 +99,31 @@ fn cpp(symbol: &str, options: DemangleOptions) -> Option<String> {
     // The parser would also read a C function named `f` as the type `float`.
     let symbol = symbol.starts_with("_Z").then(|| cpp_demangle::Symbol::new(symbol))?.ok()?;
     symbol.demangle_with_options(&options.no_return_type()).ok()
+}
+
+/// Modules end in `__` before OCaml 5.1, and since then in `.` or `$`. The final number stays, as
+/// it alone tells anonymous functions apart.
+fn ocaml(symbol: &str) -> Option<String> {
+    let mut rest = symbol.strip_prefix("caml")?;
+    rest.chars().next().filter(char::is_ascii_uppercase)?;
+    let mut name = String::new();
+    while let Some(first) = rest.chars().next() {
+        let (shown, length) = match rest.as_bytes() {
+            [b'_', b'_', ..] => ('.', 2),
+            [b'$', b'$', ..] if let Some(sign) = ocaml_operator(&rest[2..]) => (sign, 4),
+            [b'$', ..] => ocaml_operator(&rest[1..]).map_or(('.', 1), |sign| (sign, 3)),
+            _ => (first, first.len_utf8()),
+        };
+        name.push(shown);
+        rest = &rest[length..];
+    }
+    Some(name)
+}
+
+/// Its code starts with a digit, which a name such as the `add` of `$add` cannot.
+fn ocaml_operator(digits: &str) -> Option<char> {
+    let code = u8::from_str_radix(digits.get(..2)?, 16).ok()?;
+    (b' '..=b'~').contains(&code).then_some(code.into())
 }
 
 #[cfg(test)]
@@ -111,6 +142,23 @@ mod tests {
             ("_Znonsense", "_Znonsense"),
         ] {
             assert_eq!(demangle(symbol), expected);
+        }
+    }
+
+    #[test]
+    fn ocaml_names_and_tags_are_read() {
+        for (symbol, expected) in [
+            ("camlStdlib__array__map_154", "Stdlib.array.map_154"),
+            ("camlStdlib__bytes__$2b$2b_2205", "Stdlib.bytes.++_2205"),
+            ("camlFoo__anon_fn$5bfoo$2eml$3a3$2c0$5d_14", "Foo.anon_fn[foo.ml:3,0]_14"),
+            ("camlStdlib__List.map_462", "Stdlib.List.map_462"),
+            ("camlFoo$add_12", "Foo.add_12"),
+            ("camlFoo$$$3e$$3d_7", "Foo.>=_7"),
+            ("caml_alloc__small", "caml_alloc__small"),
+            ("_Z3fooi@plt", "foo(int)@plt"),
+            ("memcpy@@GLIBC_2.14", "memcpy@@GLIBC_2.14"),
+        ] {
+            assert_eq!(demangle_tagged(symbol), expected);
         }
     }
 

@@ -1,13 +1,17 @@
 //! Names addresses: in the kernel, in ELF files, and in the processes that map those.
 
+#![allow(dead_code, unused_imports, reason = "no command reads recordings yet")]
+
 pub mod demangle;
 mod elf;
 pub mod kallsyms;
 mod kernel;
 mod maps;
+mod recorded;
 mod spaces;
 
 pub use elf::{Binary, ElfSymbol, FileId, resolve_in_root, without_deleted_mark};
 pub use kernel::{HIDDEN_ADDRESSES, KernelSymbols, Symbol};
 pub use maps::{Maps, MapsLine};
+pub use recorded::{BuildId, Catalog, FunctionIndex, Functions, Host, Origin, Search, Unknown};
 pub use spaces::{AddressSpaces, Backing, Change, Inode, Location, Mapping};

@@ -11,7 +11,7 @@ use super::{file::ElfFile, resolve_in_root};
 const DEBUG_DIRECTORY: &str = "/usr/lib/debug";
 
 pub fn find(file: &ElfFile, root: &Path) -> Option<ElfFile> {
-    let candidates = candidates(file);
+    let candidates = candidates(file, &file.path);
     [root, Path::new("/")]
         .into_iter()
         .flat_map(|root| candidates.iter().map(|path| root.join(resolve_in_root(root, path))))
@@ -19,26 +19,36 @@ pub fn find(file: &ElfFile, root: &Path) -> Option<ElfFile> {
         .find(|debug_file| debug_file.identity != file.identity && describes(debug_file, file))
 }
 
-fn candidates(file: &ElfFile) -> Vec<PathBuf> {
-    let mut paths = Vec::new();
-    if let Some([first, rest @ ..]) = file.build_id.as_deref() {
-        let mut path = format!("{DEBUG_DIRECTORY}/.build-id/{first:02x}/");
-        for byte in rest {
-            _ = write!(path, "{byte:02x}");
-        }
-        paths.push((path + ".debug").into());
+pub fn path_by_id(build_id: &[u8]) -> PathBuf {
+    Path::new(DEBUG_DIRECTORY).join(id_link(build_id)).with_extension("debug")
+}
+
+/// `.build-id/ab/cdef`, as both debug directories and perf's cache have it.
+pub fn id_link(build_id: &[u8]) -> PathBuf {
+    let mut path = String::from(".build-id/");
+    for (index, byte) in build_id.iter().enumerate() {
+        _ = write!(path, "{byte:02x}{}", if index == 0 { "/" } else { "" });
     }
-    if let (Some(link), Some(directory)) = (&file.debug_link, file.path.parent()) {
-        let mirror =
-            Path::new(DEBUG_DIRECTORY).join(directory.strip_prefix("/").unwrap_or(directory));
-        let directories = [directory.into(), directory.join(".debug"), mirror];
+    path.into()
+}
+
+/// For a file that is installed at `path`.
+pub fn candidates(file: &ElfFile, path: &Path) -> Vec<PathBuf> {
+    let mut paths = Vec::from_iter(file.build_id.as_deref().map(path_by_id));
+    if let (Some(link), Some(directory)) = (&file.debug_link, path.parent()) {
+        let directories = [directory.into(), directory.join(".debug"), mirror(directory)];
         paths.extend(directories.map(|directory| directory.join(&link.name)));
     }
     paths
 }
 
+/// The same path within the debug directory.
+pub fn mirror(path: &Path) -> PathBuf {
+    Path::new(DEBUG_DIRECTORY).join(path.strip_prefix("/").unwrap_or(path))
+}
+
 /// The symbols of another build would put probes in the middle of instructions.
-fn describes(debug_file: &ElfFile, file: &ElfFile) -> bool {
+pub fn describes(debug_file: &ElfFile, file: &ElfFile) -> bool {
     match (&debug_file.build_id, &file.build_id) {
         (Some(theirs), Some(ours)) => theirs == ours,
         _ => file.debug_link.as_ref().is_some_and(|link| crc(debug_file) == Some(link.crc)),

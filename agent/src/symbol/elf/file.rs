@@ -10,11 +10,14 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use object::{
-    CompressedFileRange, LittleEndian, Object, ObjectSection, ReadCache, elf,
-    read::elf::{ElfFile64, FileHeader, ProgramHeader, SectionHeader},
+    CompressedFileRange, LittleEndian, ReadCache, elf,
+    read::elf::{FileHeader, ProgramHeader, SectionHeader},
 };
 
-use super::{paths, range_of};
+use super::{
+    paths,
+    sections::{self, DebugLink, Section, Sections, build_id},
+};
 use crate::{disassembly::Machine, spe::Address};
 
 pub const HOST: Machine =
@@ -45,19 +48,8 @@ pub struct ElfFile {
     pub is_debug_file: bool,
     pub debug_link: Option<DebugLink>,
     pub loads: Vec<elf::ProgramHeader64<LittleEndian>>,
-    sections: Vec<Section>,
-}
-
-pub struct DebugLink {
-    pub name: PathBuf,
-    pub crc: u32,
-}
-
-struct Section {
-    name: String,
-    range: Range<Address>,
-    is_code: bool,
-    stored: CompressedFileRange,
+    pub header: Header,
+    pub sections: Sections,
 }
 
 impl ElfFile {
@@ -69,69 +61,51 @@ impl ElfFile {
         Self::parse(file, path).with_context(|| damaged(path))
     }
 
-    fn parse(file: File, path: &Path) -> Result<Self> {
+    /// Reads the headers of a 64-bit little-endian file for any machine.
+    pub fn parse(file: File, path: &Path) -> Result<Self> {
         let metadata = file.metadata()?;
-        let cache = ReadCache::new(&file);
-        let elf = ElfFile64::<LittleEndian, _>::parse(&cache)?;
-        let sections = elf
-            .sections()
-            .filter(|section| section.elf_section_header().sh_type(LittleEndian) != elf::SHT_NOBITS)
-            .filter_map(|section| {
-                let flags = section.elf_section_header().sh_flags(LittleEndian);
-                Some(Section {
-                    is_code: flags & u64::from(elf::SHF_EXECINSTR) != 0,
-                    name: section.name().ok()?.to_owned(),
-                    range: range_of(section.address(), section.size()),
-                    stored: section.compressed_file_range().ok()?,
-                })
-            })
-            .collect();
-        let is_debug_file =
-            elf.section_by_name(".text").is_some_and(|text| text.file_range().is_none());
-        let mut loads = elf.elf_program_headers().to_vec();
-        loads.retain(|header| header.p_type(LittleEndian) == elf::PT_LOAD);
-        let build_id = elf.build_id().ok().flatten().map(Box::from);
-        let debug_link = elf.gnu_debuglink().ok().flatten().map(|(name, crc)| DebugLink {
-            name: String::from_utf8_lossy(name).into_owned().into(),
-            crc,
-        });
-        let (size, identity) = (metadata.len(), FileId::of(&metadata));
+        let data = &ReadCache::new(&file);
+        let header = *Header::parse(data)?;
+        header.endian()?;
+        let segments = header.program_headers(LittleEndian, data)?;
+        let sections = Sections::read(&header, data)?;
+        let is_load =
+            |segment: &&elf::ProgramHeader64<_>| segment.p_type(LittleEndian) == elf::PT_LOAD;
+        let is_left_out = |text: &Section| text.sh_type(LittleEndian) == elf::SHT_NOBITS;
         Ok(Self {
-            file,
             path: path.into(),
-            size,
-            identity,
-            build_id,
-            is_debug_file,
-            debug_link,
-            loads,
+            size: metadata.len(),
+            identity: FileId::of(&metadata),
+            build_id: build_id(&sections, segments, data).map(Box::from),
+            is_debug_file: sections.named(".text").is_some_and(is_left_out),
+            debug_link: DebugLink::read(&sections, data),
+            loads: segments.iter().filter(is_load).copied().collect(),
+            header,
             sections,
+            file,
         })
     }
 
     pub fn section_range(&self, name: &str) -> Option<Range<Address>> {
-        Some(self.section(name)?.range.clone())
+        self.sections.stored(name).map(sections::range)
     }
 
     /// Whether a section of instructions holds `address`, or there are no sections to tell.
     pub fn may_be_code(&self, address: Address) -> bool {
-        self.sections.is_empty()
-            || self
-                .sections
-                .iter()
-                .any(|section| section.is_code && section.range.contains(&address))
+        let holds =
+            |section| sections::is_code(section) && sections::range(section).contains(&address);
+        self.sections.all.is_empty() || self.sections.all.iter().any(holds)
     }
 
     /// After decompression.
     pub fn section_size(&self, name: &str) -> Option<u64> {
-        Some(self.section(name)?.stored.uncompressed_size)
+        Some(sections::storage(self.sections.stored(name)?, &self.file)?.uncompressed_size)
     }
 
     /// Decompressed. Nothing if the section is absent or damaged.
     pub fn section_data(&self, name: &str) -> Option<Vec<u8>> {
-        let stored = self.section(name)?.stored;
-        stored.offset.checked_add(stored.compressed_size).filter(|&end| end <= self.size)?;
-        let bytes = read_at(&self.file, stored.offset, stored.compressed_size).ok()?;
+        let stored = sections::storage(self.sections.stored(name)?, &self.file)?;
+        let bytes = self.bytes(stored.offset, stored.compressed_size)?;
         if stored.format == object::CompressionFormat::None {
             return Some(bytes);
         }
@@ -139,8 +113,15 @@ impl ElfFile {
         Some(stored.data(&*bytes).ok()?.decompress().ok()?.into_owned())
     }
 
-    fn section(&self, name: &str) -> Option<&Section> {
-        self.sections.iter().find(|section| section.name == name)
+    /// As it is stored, so never larger than the file.
+    pub fn raw_data(&self, section: &Section) -> Option<Vec<u8>> {
+        let (offset, size) = section.file_range(LittleEndian)?;
+        self.bytes(offset, size)
+    }
+
+    fn bytes(&self, offset: u64, size: u64) -> Option<Vec<u8>> {
+        offset.checked_add(size).filter(|&end| end <= self.size)?;
+        read_at(&self.file, offset, size).ok()
     }
 }
 

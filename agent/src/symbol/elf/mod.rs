@@ -2,12 +2,13 @@
 //!
 //! Files are read and never mapped, so one that shrinks meanwhile cannot raise SIGBUS.
 
-mod debug_file;
-mod file;
+pub(super) mod debug_file;
+pub(super) mod file;
 mod go;
 mod inlining;
 mod paths;
 mod relocations;
+pub(super) mod sections;
 mod segment;
 mod symbols;
 mod unwind;
@@ -24,7 +25,7 @@ use file::ElfFile;
 pub use file::FileId;
 use go::GoCode;
 pub use inlining::Inlining;
-pub use paths::{of_descriptor, resolve_in_root, without_deleted_mark};
+pub use paths::{confined_to, of_descriptor, resolve_in_root, without_deleted_mark};
 use segment::Segment;
 pub use symbols::ElfSymbol;
 use symbols::Symbols;
@@ -35,7 +36,7 @@ use crate::{
     spe::Address,
 };
 
-const PLT_SECTIONS: [&str; 4] = [".plt", ".plt.got", ".plt.sec", ".iplt"];
+pub const PLT_SECTIONS: [&str; 4] = [".plt", ".plt.got", ".plt.sec", ".iplt"];
 
 /// An ELF file, held open so that it outlives its name.
 pub struct Binary {

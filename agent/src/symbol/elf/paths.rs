@@ -18,6 +18,13 @@ pub fn resolve_in_root(root: &Path, path: &Path) -> PathBuf {
     resolved
 }
 
+/// The path below `root`. Nothing if links form a loop, which the kernel might follow out of it.
+pub fn confined_to(root: &Path, path: &Path) -> Option<PathBuf> {
+    let (mut resolved, mut links_left) = (PathBuf::new(), MAX_SYMLINKS);
+    walk(root, path, &mut resolved, &mut links_left);
+    (links_left > 0).then(|| root.join(resolved))
+}
+
 fn walk(root: &Path, path: &Path, resolved: &mut PathBuf, links_left: &mut u32) {
     for component in path.components() {
         match component {

@@ -1,0 +1,64 @@
+//! Finds the functions of any origin.
+
+use std::{path::Path, sync::OnceLock};
+
+use anyhow::Result;
+use nix::sys::utsname::uname;
+
+use super::{
+    BuildId, Functions, Host, Origin, Search, Unknown,
+    functions::Span,
+    jit, kallsyms,
+    open::Wanted,
+    table::{Function, Names, Table},
+};
+
+pub struct Catalog {
+    pub(super) search: Search,
+    pub(super) kallsyms: kallsyms::Files,
+    pub(super) kernel: OnceLock<BuildId>,
+    own_name: Option<String>,
+}
+
+impl Catalog {
+    pub fn open(search: &Search) -> Result<Self> {
+        Ok(Self {
+            search: search.completed()?,
+            kallsyms: kallsyms::Files::default(),
+            kernel: OnceLock::new(),
+            own_name: uname().ok().map(|own| own.nodename().to_string_lossy().into_owned()),
+        })
+    }
+
+    /// Lets the modules that are loaded afterwards take names from this kernel's cached kallsyms.
+    pub fn note_kernel(&self, build_id: &BuildId) {
+        self.kernel.get_or_init(|| build_id.clone());
+    }
+
+    /// Holds no descriptor afterwards.
+    pub fn load(&self, origin: &Origin, host: &Host) -> Functions {
+        let wanted = |build_id| Wanted { build_id: Option::as_ref(build_id), host };
+        match origin {
+            Origin::File { path, build_id } => self.file(path, wanted(build_id)),
+            Origin::Vdso { build_id } => self.vdso(wanted(build_id)),
+            Origin::Kernel { build_id, anchor } => self.kernel(anchor.as_ref(), wanted(build_id)),
+            Origin::Module { path, build_id, start } => self.module(path, *start, wanted(build_id)),
+            Origin::Jit(process) => {
+                let path = self.search.local(Path::new(&format!("/tmp/perf-{process}.map")));
+                let functions = path.ok_or(Unknown::NoJitMap).and_then(|path| jit::read(&path));
+                functions.map(|functions| functions.unverified_if(self.is_elsewhere(host)))
+            }
+            Origin::Ksymbol { name, start } => {
+                let mut names = Names::default();
+                let function = Function::new(start.0, u64::MAX, names.add(name.as_bytes()));
+                Ok(Functions::new(Table::sorted(vec![function], names), vec![Span::ALL]))
+            }
+        }
+        .unwrap_or_else(Functions::none)
+    }
+
+    /// Whether paths lead to this host's files, though another host made the recording.
+    pub(super) fn is_elsewhere(&self, host: &Host) -> bool {
+        self.search.symfs.is_none() && host.name.is_some() && host.name != self.own_name
+    }
+}

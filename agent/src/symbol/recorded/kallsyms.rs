@@ -1,0 +1,111 @@
+//! A copy of `/proc/kallsyms`, or a `System.map`.
+
+use std::{
+    ops::Range,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use hashbrown::HashMap;
+
+use super::{
+    Unknown, open,
+    table::{Function, Name, Names, Table},
+};
+use crate::symbol::kallsyms::{LAST_SYMBOL_SIZE, Line};
+
+/// The symbols by which perf notes where the kernel was.
+const ANCHORS: [&str; 2] = ["_text", "_stext"];
+/// The linker's marks at the edges of sections, which share an address with a function.
+const MARK_ENDINGS: [&str; 5] =
+    ["_text_start", "_text_end", "_stext", "_sinittext", "__exittext_begin"];
+/// A `System.map` can start with many lines that are no symbols of the running kernel.
+const SAMPLE_BYTES: u64 = 16 << 10;
+
+/// Each is read once, for the kernel and all of its modules.
+#[derive(Default)]
+pub struct Files(Mutex<HashMap<PathBuf, Result<Arc<Kallsyms>, Unknown>>>);
+
+impl Files {
+    pub fn get(&self, path: &Path) -> Result<Arc<Kallsyms>, Unknown> {
+        let mut files = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let read = || Kallsyms::parse(&open::text(path, open::MOST_BYTES)?).map(Arc::new);
+        files.entry(path.into()).or_insert_with(read).clone()
+    }
+}
+
+pub fn is_at(path: &Path) -> bool {
+    open::text(path, SAMPLE_BYTES).is_ok_and(|text| lines(&text).next().is_some())
+}
+
+pub struct Kallsyms {
+    pub table: Arc<Table>,
+    /// The code of the kernel itself.
+    pub kernel: Range<u64>,
+    /// That of each module, and of `bpf`.
+    pub modules: HashMap<Box<str>, Range<u64>>,
+    pub anchors: HashMap<Box<str>, u64>,
+}
+
+struct Symbol<'a> {
+    start: u64,
+    name: Name,
+    is_mark: bool,
+    owner: Option<&'a str>,
+}
+
+impl Kallsyms {
+    fn parse(text: &str) -> Result<Self, Unknown> {
+        let (mut symbols, mut names, mut anchors) = (Vec::new(), Names::default(), HashMap::new());
+        for Line { address, is_code, name, owner } in lines(text) {
+            let Some(start) = address.map(|address| address.0) else { continue };
+            if ANCHORS.contains(&name) && owner.is_none() {
+                anchors.insert(name.into(), start);
+            }
+            if is_code {
+                let is_mark = MARK_ENDINGS.iter().any(|ending| name.ends_with(ending));
+                symbols.push(Symbol { start, name: names.add(name.as_bytes()), is_mark, owner });
+            }
+        }
+        if symbols.is_empty() {
+            let is_hidden = lines(text).any(|line| line.is_code);
+            return Err(if is_hidden { Unknown::KptrRestrict } else { Unknown::Damaged });
+        }
+        symbols.sort_by_key(|symbol| symbol.start);
+        let (functions, mut extents) = measure(&symbols);
+        Ok(Self {
+            table: Table::sorted(functions, names).into(),
+            kernel: extents.remove(&None).unwrap_or_default(),
+            modules: extents
+                .into_iter()
+                .filter_map(|(name, at)| Some((name?.into(), at)))
+                .collect(),
+            anchors,
+        })
+    }
+}
+
+type Extents<'a> = HashMap<Option<&'a str>, Range<u64>>;
+
+/// Gives each address one name and a size, and each owner the range of its code.
+fn measure<'a>(symbols: &[Symbol<'a>]) -> (Vec<Function>, Extents<'a>) {
+    let (mut functions, mut extents) = (Vec::with_capacity(symbols.len()), Extents::new());
+    let mut groups = symbols.chunk_by(|a, b| a.start == b.start).peekable();
+    while let Some(aliases) = groups.next() {
+        // perf takes the last.
+        let symbol = aliases.iter().rfind(|symbol| !symbol.is_mark).unwrap_or(&aliases[0]);
+        let size = groups.peek().map_or(LAST_SYMBOL_SIZE, |next| {
+            let gap = next[0].start - symbol.start;
+            let is_adjacent = next[0].owner == symbol.owner && symbol.owner != Some("bpf");
+            if is_adjacent { gap } else { gap.min(LAST_SYMBOL_SIZE) }
+        });
+        let function = Function::new(symbol.start, size, symbol.name);
+        extents.entry(symbol.owner).or_insert(function.start..function.start).end = function.end();
+        functions.push(function);
+    }
+    (functions, extents)
+}
+
+fn lines(text: &str) -> impl Iterator<Item = Line<'_>> {
+    text.lines().filter_map(|line| Line::parse(line.trim_ascii()))
+}

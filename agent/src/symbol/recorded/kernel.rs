@@ -1,0 +1,101 @@
+//! Finds the symbols of the recorded kernel, and moves them to where it ran.
+
+use std::path::{Path, PathBuf};
+
+use super::{
+    BuildId, Catalog, Functions, Unknown,
+    elf::{self, Symbols},
+    functions::Span,
+    open::Wanted,
+    unknown::first_found,
+};
+use crate::spe::Address;
+
+const CACHED_AS: &str = "[kernel.kallsyms]";
+/// The kernel and its modules move by whole pages, of at least this size.
+pub const PAGE_SIZE: u64 = 4096;
+
+type Anchor = (String, Address);
+
+impl Catalog {
+    pub(super) fn kernel(
+        &self,
+        anchor: Option<&Anchor>,
+        wanted: Wanted,
+    ) -> Result<Functions, Unknown> {
+        let search = &self.search;
+        let named = search.kallsyms.iter().map(|path| self.named_kallsyms(path, anchor));
+        let named_image = search.vmlinux.iter().map(|path| vmlinux(path, anchor, wanted));
+        let cached = self.cached_kallsyms(wanted.build_id).map(|path| {
+            let kallsyms = self.kallsyms.get(&path)?;
+            let shift = shift(anchor, |name| kallsyms.anchors.get(name).copied())?;
+            // The cache keeps a kernel's first list, whose modules and programs may be long gone.
+            Ok(Functions::new(kallsyms.table.clone(), vec![Span::shifted(&kallsyms.kernel, shift)]))
+        });
+        let images = self.images(wanted).map(|path| {
+            vmlinux(&path, anchor, wanted).map_err(|reason| match reason {
+                Unknown::OtherBoot | Unknown::KptrRestrict | Unknown::Stripped => reason,
+                // This is some other kernel, or the list that an old cache has in an image's place.
+                _ => Unknown::NoKernelSymbols,
+            })
+        });
+        let is_hidden = matches!(anchor, Some((_, Address(0))));
+        let absent = if is_hidden { Unknown::KptrRestrict } else { Unknown::NoKernelSymbols };
+        first_found(named.chain(named_image).chain(cached).chain(images), absent)
+    }
+
+    pub(super) fn cached_kallsyms(&self, id: Option<&BuildId>) -> impl Iterator<Item = PathBuf> {
+        self.search.cached(Path::new(CACHED_AS), id, &["kallsyms"])
+    }
+
+    fn named_kallsyms(&self, path: &Path, anchor: Option<&Anchor>) -> Result<Functions, Unknown> {
+        let kallsyms = self.kallsyms.get(path)?;
+        let table = kallsyms.table.clone();
+        // Without an anchor there is only the user's word that this is the recorded boot.
+        let shift = match anchor {
+            None | Some((_, Address(0))) => 0,
+            _ => shift(anchor, |name| kallsyms.anchors.get(name).copied())?,
+        };
+        let functions = if shift == 0 {
+            Functions::new(table, vec![Span::ALL])
+        } else {
+            Functions::new(table, vec![Span::shifted(&kallsyms.kernel, shift)])
+                .with_gap(Unknown::OtherBoot)
+        };
+        Ok(functions.unverified_if(true))
+    }
+
+    /// Where packages put a `vmlinux`. This host's own can count only by its build id.
+    fn images(&self, wanted: Wanted) -> impl Iterator<Item = PathBuf> {
+        let may_look = wanted.build_id.is_some() || self.search.symfs.is_some();
+        let installed = wanted.host.release.iter().flat_map(|release| {
+            [
+                format!("/usr/lib/debug/boot/vmlinux-{release}"),
+                format!("/usr/lib/debug/lib/modules/{release}/vmlinux"),
+                format!("/boot/vmlinux-{release}"),
+                format!("/lib/modules/{release}/build/vmlinux"),
+            ]
+        });
+        let installed = installed.chain(["/vmlinux".into()]).filter(move |_| may_look);
+        (self.search.by_id(Path::new(CACHED_AS), wanted.build_id))
+            .chain(installed.filter_map(|path| self.search.local(Path::new(&path))))
+    }
+}
+
+fn vmlinux(path: &Path, anchor: Option<&Anchor>, wanted: Wanted) -> Result<Functions, Unknown> {
+    let file = wanted.open(path)?;
+    let symbols = Symbols::complete(&file, &elf::linked_addresses(&file))?;
+    let shift = shift(anchor, |name| elf::address_of(&file, name))?;
+    let spans = vec![Span::shifted(&(0..u64::MAX), shift)];
+    Ok(Functions::new(symbols.into_table(), spans).unverified_if(wanted.build_id.is_none()))
+}
+
+/// How far above the addresses of `listed` the kernel ran. Each boot puts it somewhere else.
+fn shift(anchor: Option<&Anchor>, listed: impl Fn(&str) -> Option<u64>) -> Result<u64, Unknown> {
+    match anchor.ok_or(Unknown::OtherBoot)? {
+        (_, Address(0)) => Err(Unknown::KptrRestrict),
+        (name, Address(ran_at)) => (listed(name).map(|listed| ran_at.wrapping_sub(listed)))
+            .filter(|shift| shift.is_multiple_of(PAGE_SIZE))
+            .ok_or(Unknown::OtherBuild),
+    }
+}

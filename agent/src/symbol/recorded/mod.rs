@@ -1,0 +1,27 @@
+//! Names the addresses of a recording, which may come from another host and another time.
+//!
+//! Such a name is only as good as the file that gives it. So each kind of [`Origin`] has a list of
+//! places, and a file in one of them counts only if it is the recorded build.
+
+mod build_id;
+mod catalog;
+mod elf;
+mod functions;
+mod jit;
+mod kallsyms;
+mod kernel;
+mod module;
+mod open;
+mod origin;
+mod search;
+mod table;
+mod unknown;
+mod user;
+
+pub use build_id::BuildId;
+pub use catalog::Catalog;
+pub use functions::Functions;
+pub use origin::{Host, Origin};
+pub use search::Search;
+pub use table::FunctionIndex;
+pub use unknown::Unknown;

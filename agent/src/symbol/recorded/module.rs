@@ -1,0 +1,57 @@
+//! Finds the symbols of a recorded kernel module.
+
+use std::path::Path;
+
+use super::{
+    Catalog, Functions, Unknown,
+    elf::{self, Symbols},
+    functions::Span,
+    kernel::PAGE_SIZE,
+    open::{self, Wanted},
+    origin::module_name,
+    unknown::first_found,
+};
+use crate::{spe::Address, symbol::elf::debug_file};
+
+impl Catalog {
+    pub(super) fn module(
+        &self,
+        path: &Path,
+        start: Address,
+        wanted: Wanted,
+    ) -> Result<Functions, Unknown> {
+        if start == Address(0) {
+            return Err(Unknown::KptrRestrict);
+        }
+        let search = &self.search;
+        let listed = |list: &Path| self.listed_module(list, &module_name(path), start);
+        // This host's own modules can count only by their build id.
+        let may_look = path.is_absolute() && (wanted.build_id.is_some() || search.symfs.is_some());
+        let unpacked = path.with_extension("").with_extension("ko");
+        let installed = [path.into(), debug_file::mirror(&unpacked), unpacked];
+        let installed = installed.iter().filter(|_| may_look).filter_map(|path| search.local(path));
+        let files = search.by_id(path, wanted.build_id).chain(installed);
+        let attempts = (search.kallsyms.as_deref().map(listed).into_iter())
+            .chain(files.map(|path| module_file(&path, start, wanted)))
+            // Last, since a module can be built again and loaded at the same address.
+            .chain(self.cached_kallsyms(self.kernel.get()).map(|list| listed(&list)));
+        first_found(attempts, Unknown::NoKernelSymbols)
+    }
+
+    /// A list counts only if it has the module where the recording does.
+    fn listed_module(&self, list: &Path, name: &str, start: Address) -> Result<Functions, Unknown> {
+        let kallsyms = self.kallsyms.get(list)?;
+        let code = kallsyms.modules.get(name).ok_or(Unknown::NoKernelSymbols)?;
+        if code.start / PAGE_SIZE != start.0 / PAGE_SIZE {
+            return Err(Unknown::OtherBoot);
+        }
+        Ok(Functions::new(kallsyms.table.clone(), vec![Span::shifted(code, 0)]).unverified_if(true))
+    }
+}
+
+fn module_file(path: &Path, start: Address, wanted: Wanted) -> Result<Functions, Unknown> {
+    let file = wanted.check(open::elf(path)?)?;
+    let symbols = Symbols::complete(&file, &elf::module_addresses(&file))?;
+    let spans = vec![Span::shifted(&(0..u32::MAX.into()), start.0)];
+    Ok(Functions::new(symbols.into_table(), spans).unverified_if(wanted.build_id.is_none()))
+}

@@ -1,0 +1,109 @@
+//! Why an address has no name. Pure.
+
+/// Where several places fail, the reason that comes last here says the most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Unknown {
+    Unmapped,
+    FileMissing,
+    NoKernelSymbols,
+    NoVdso,
+    NoJitMap,
+    OtherHost,
+    Unreadable,
+    Damaged,
+    Unsupported,
+    OtherArchitecture,
+    OtherBuild,
+    OtherBoot,
+    KptrRestrict,
+    OnlyDebugFile,
+    Stripped,
+    NoSymbol,
+}
+
+impl Unknown {
+    /// Stable, for CSV and JSON.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Unmapped => "unmapped",
+            Self::FileMissing => "file-missing",
+            Self::NoKernelSymbols => "no-kernel-symbols",
+            Self::NoVdso => "no-vdso",
+            Self::NoJitMap => "no-jit-map",
+            Self::OtherHost => "other-host",
+            Self::Unreadable => "unreadable",
+            Self::Damaged => "damaged",
+            Self::Unsupported => "unsupported",
+            Self::OtherArchitecture => "other-architecture",
+            Self::OtherBuild => "other-build",
+            Self::OtherBoot => "other-boot",
+            Self::KptrRestrict => "kptr-restrict",
+            Self::OnlyDebugFile => "only-debug-file",
+            Self::Stripped => "stripped",
+            Self::NoSymbol => "no-symbol",
+        }
+    }
+
+    /// The cause and the remedy.
+    pub fn explanation(self) -> &'static str {
+        match self {
+            Self::Unmapped => {
+                "no recorded mapping holds the address; record as root, so that perf sees every process"
+            }
+            Self::FileMissing => {
+                "the file is not here; copy it under --symfs, or unpack `perf archive` into ~/.debug"
+            }
+            Self::NoKernelSymbols => {
+                "the recorded kernel's symbols are not here; give its /proc/kallsyms with --kallsyms"
+            }
+            Self::NoVdso => {
+                "the recorded kernel's vDSO is not here; unpack `perf archive` into ~/.debug"
+            }
+            Self::NoJitMap => {
+                "the code is in no file; have its runtime write /tmp/perf-PID.map, and copy that here"
+            }
+            Self::OtherHost => {
+                "it is another host's system file, with no recorded build id; copy it under --symfs"
+            }
+            Self::Unreadable => "the file cannot be read; check its permissions",
+            Self::Damaged => "the file is damaged or of another kind; copy it again",
+            Self::Unsupported => {
+                "the file is 32-bit or big-endian; only 64-bit little-endian code is named"
+            }
+            Self::OtherArchitecture => {
+                "the file here is for another architecture; copy the recorded one under --symfs"
+            }
+            Self::OtherBuild => {
+                "the file here is another build; give the recorded one with --symfs, --buildid-dir or -k"
+            }
+            Self::OtherBoot => {
+                "the symbols may be from another boot; give the recorded boot's /proc/kallsyms with --kallsyms"
+            }
+            Self::KptrRestrict => {
+                "kernel.kptr_restrict hid the addresses; copy /proc/kallsyms as root in the recorded boot, and give it with --kallsyms"
+            }
+            Self::OnlyDebugFile => {
+                "the debug file does not tell where the code lay; copy the file itself under --symfs"
+            }
+            Self::Stripped => {
+                "the file is stripped; install its debug file, or copy that under --symfs"
+            }
+            Self::NoSymbol => "no symbol covers the address; `--sort pc` shows where it is",
+        }
+    }
+}
+
+/// The first success, without trying the rest. Otherwise the most telling reason, or `absent`.
+pub fn first_found<T>(
+    attempts: impl IntoIterator<Item = Result<T, Unknown>>,
+    absent: Unknown,
+) -> Result<T, Unknown> {
+    let mut reason = absent;
+    for attempt in attempts {
+        match attempt {
+            Ok(found) => return Ok(found),
+            Err(failure) => reason = reason.max(failure),
+        }
+    }
+    Err(reason)
+}
