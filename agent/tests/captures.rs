@@ -45,7 +45,7 @@ fn aux_payloads(file: &[u8]) -> Vec<&[u8]> {
 /// The whole records, the bad bytes and the dropped records.
 fn decode(bytes: &[u8]) -> (Vec<Record>, u64, u64) {
     let mut records = Records::new(bytes);
-    (records.by_ref().collect(), records.bad_bytes, records.dropped)
+    (records.by_ref().collect(), records.damage.bytes, records.damage.records)
 }
 
 #[test]

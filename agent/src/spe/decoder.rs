@@ -3,7 +3,7 @@
 use std::{array, hint::black_box};
 
 use super::{
-    Record, Records,
+    Damage, Record, Records,
     layout::{Frame, Layout, Telltales},
 };
 
@@ -40,12 +40,12 @@ struct Known {
 type Matched<'a> = (&'a Frame, usize);
 
 impl Decoder {
-    /// Shows `take` each whole record, and returns how many were damaged or unfinished.
+    /// Shows `take` each whole record, and returns what else there was.
     #[inline]
-    pub fn decode(&mut self, buffer: &[u8], mut take: impl FnMut(&Record)) -> u64 {
+    pub fn decode(&mut self, buffer: &[u8], mut take: impl FnMut(&Record)) -> Damage {
         self.known.iter_mut().for_each(|known| known.uses /= 2);
         self.find_telltales();
-        let (mut offset, mut dropped, mut batch) = (0, 0, [(&[0; _], 0); BATCH]);
+        let (mut offset, mut damage, mut batch) = (0, Damage::default(), [(&[0; _], 0); BATCH]);
         let mut matched = [].iter();
         // With only one call of `take`, it is inlined.
         loop {
@@ -56,8 +56,8 @@ impl Decoder {
                 continue;
             } else {
                 matched = [].iter();
-                let Some(record) = by_packets(buffer, &mut offset, &mut dropped) else {
-                    return dropped;
+                let Some(record) = by_packets(buffer, &mut offset, &mut damage) else {
+                    return damage;
                 };
                 record
             };
@@ -124,10 +124,10 @@ impl Decoder {
 }
 
 #[cold]
-fn by_packets(buffer: &[u8], offset: &mut usize, dropped: &mut u64) -> Option<Record> {
+fn by_packets(buffer: &[u8], offset: &mut usize, damage: &mut Damage) -> Option<Record> {
     let mut records = Records::resume(buffer, *offset);
     let record = records.next();
     *offset = records.offset();
-    *dropped += records.dropped;
+    *damage += records.damage;
     record
 }

@@ -79,6 +79,7 @@ impl Layout {
                 Packet::Padding if bytes[0] == 0 => 0,
                 Packet::Padding | Packet::Bad => return None,
                 Packet::End => 0,
+                _ if packet.is_pc() && layout.payloads.pc.is_present => return None,
                 _ => payload_size(bytes),
             };
             let header = layout.length..layout.length + bytes.len() - size;

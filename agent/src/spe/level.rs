@@ -1,5 +1,7 @@
 //! Where a load's data came from.
 
+use std::str::FromStr;
+
 use super::{Events, Record};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -86,8 +88,34 @@ impl Level {
 }
 
 /// A CPU's model: the value of `MIDR_EL1`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+#[display("{_0:#x}")]
 pub struct Midr(pub u64);
+
+impl Midr {
+    /// The implementer and the part, without the revision.
+    fn core(self) -> (u64, u64) {
+        (self.0 >> 24 & 0xff, self.0 >> 4 & 0xfff)
+    }
+
+    pub fn is_same_core(self, other: Self) -> bool {
+        self.core() == other.core()
+    }
+}
+
+/// In hexadecimal, as sysfs and perf write it.
+impl FromStr for Midr {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let text = text.trim().to_ascii_lowercase();
+        let value = u32::from_str_radix(text.trim_start_matches("0x"), 16).map(u64::from);
+        value.ok().map(Self).filter(|midr| midr.core().0 != 0).ok_or(
+            "write all of MIDR_EL1 in hexadecimal, such as 0x413fd0c1; the recording host has it in \
+             /sys/devices/system/cpu/cpu0/regs/identification/midr_el1",
+        )
+    }
+}
 
 /// What a CPU means by its data source codes. The same code differs between tables.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -117,7 +145,7 @@ impl SourceTable {
         const CORTEX_A: [u64; 5] = [0xd4b, 0xd4d, 0xd81, 0xd87, 0xd89];
         const CORTEX_X: [u64; 5] = [0xd44, 0xd4c, 0xd4e, 0xd82, 0xd85];
 
-        match (midr.0 >> 24 & 0xff, midr.0 >> 4 & 0xfff) {
+        match midr.core() {
             (ARM, part) if [NEOVERSE, CORTEX_A, CORTEX_X].as_flattened().contains(&part) => {
                 Some(Self::Common)
             }

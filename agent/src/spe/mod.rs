@@ -13,7 +13,7 @@ pub use decoder::Decoder;
 pub use level::{Level, Midr, SourceTable};
 pub use operation::{Access, BranchRole, Operation, Unit, Vector};
 pub use packet::{AddressKind, Events, LatencyKind, Packet, Packets, RawAddress};
-pub use record::{Record, Records};
+pub use record::{Damage, Record, Records, boundary};
 
 /// A virtual address in its canonical form.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -30,5 +30,5 @@ impl Address {
 pub struct Ticks(pub u64);
 
 /// A thread, as numbered in the initial PID namespace.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Thread(pub u32);

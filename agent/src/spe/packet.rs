@@ -32,6 +32,10 @@ impl Packet {
     pub(super) fn ends_record(self) -> bool {
         matches!(self, Self::End | Self::Timestamp(_))
     }
+
+    pub(super) fn is_pc(self) -> bool {
+        matches!(self, Self::Address { kind: AddressKind::Instruction, .. })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

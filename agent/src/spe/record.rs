@@ -20,21 +20,28 @@ pub struct Record {
     pub time: Option<Ticks>,
 }
 
+/// What a buffer held besides whole records.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, derive_more::AddAssign)]
+pub struct Damage {
+    /// Those that started no packet.
+    pub bytes: u64,
+    /// Those that were damaged or unfinished.
+    pub records: u64,
+}
+
 /// Yields the whole records of a buffer.
 ///
 /// A record with a bad byte is dropped up to its end, since what follows the damage may be payload
-/// read as headers. So is one that the buffer cuts off.
+/// read as headers. So may that end, and only a record that looks complete shows that the damage is
+/// over. A record that is cut off, by the buffer's end or by the next record's PC, is dropped too.
 pub struct Records<'a> {
     packets: Packets<'a>,
-    /// Bytes that started no packet.
-    pub bad_bytes: u64,
-    /// Records that were damaged or unfinished.
-    pub dropped: u64,
+    pub damage: Damage,
 }
 
 impl<'a> Records<'a> {
     pub fn new(buffer: &'a [u8]) -> Self {
-        Self { packets: Packets::new(buffer), bad_bytes: 0, dropped: 0 }
+        Self { packets: Packets::new(buffer), damage: Damage::default() }
     }
 
     /// `offset` lies between two records.
@@ -55,31 +62,62 @@ impl Iterator for Records<'_> {
     #[inline]
     fn next(&mut self) -> Option<Record> {
         let mut record = Record::default();
-        let (mut started, mut damaged) = (false, false);
+        let (mut started, mut damaged, mut follows_damage) = (false, false, false);
         for (packet, bytes) in &mut self.packets {
             match packet {
                 Packet::Padding => continue,
                 Packet::Bad => {
-                    self.bad_bytes += bytes.len() as u64;
+                    self.damage.bytes += bytes.len() as u64;
                     damaged = true;
+                }
+                _ if packet.is_pc() && record.pc.is_some() && !damaged => {
+                    self.damage.records += 1;
+                    (record, follows_damage) = (Record::default(), true);
+                    record.take(packet);
                 }
                 _ => record.take(packet),
             }
             started = true;
             if packet.ends_record() {
-                if !damaged {
+                if !damaged && (!follows_damage || record.looks_complete()) {
                     return Some(record);
                 }
-                self.dropped += 1;
-                (record, started, damaged) = Default::default();
+                self.damage.records += u64::from(!follows_damage || record.pc.is_some());
+                (record, started, damaged, follows_damage) =
+                    (Record::default(), false, false, true);
             }
         }
-        self.dropped += u64::from(started);
+        self.damage.records += u64::from(started && (!follows_damage || record.pc.is_some()));
         None
     }
 }
 
+/// An offset between two records, in a buffer that may start anywhere.
+///
+/// The stream has no marker, but payload that is read as headers soon falls into step with the real
+/// ones. The offset is aligned, because the length of an alignment packet depends on that.
+pub fn boundary(buffer: &[u8]) -> Option<usize> {
+    const RECORDS_IN_STEP: usize = 8;
+    const ALIGNMENT: usize = 16;
+
+    let (mut records, mut in_step) = (Records::new(buffer), 0);
+    loop {
+        let before = records.damage;
+        let is_sound = records.next()?.pc.is_some() && records.damage == before;
+        in_step = if is_sound { in_step + 1 } else { 0 };
+        let aligned = records.offset().next_multiple_of(ALIGNMENT);
+        let is_padding = |bytes: &[u8]| bytes.iter().all(|&byte| byte == 0);
+        if in_step >= RECORDS_IN_STEP && is_padding(buffer.get(records.offset()..aligned)?) {
+            return Some(aligned);
+        }
+    }
+}
+
 impl Record {
+    fn looks_complete(&self) -> bool {
+        self.pc.is_some() && self.operation.is_some()
+    }
+
     #[inline]
     fn take(&mut self, packet: Packet) {
         match packet {

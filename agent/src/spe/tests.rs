@@ -95,7 +95,7 @@ fn damage_costs_one_record_and_is_counted() {
     let mut records = Records::new(&buffer);
     let operations: Vec<_> = records.by_ref().map(|record| record.operation).collect();
     assert_eq!(operations, [Some(Operation::Store(Access::GeneralRegisters))]);
-    assert_eq!((records.bad_bytes, records.dropped), (4, 2));
+    assert_eq!((records.damage.bytes, records.damage.records), (4, 2));
 }
 
 fn level(midr: u64, source: Option<u64>, events: u64) -> &'static str {
@@ -211,9 +211,9 @@ proptest! {
         let pieces: [_; 2] = buffer.split_at(cut.index(buffer.len())).into();
         for piece in pieces {
             let (mut plain, mut records) = (Records::new(piece), Vec::new());
-            let dropped = decoder.decode(piece, |record| records.push(*record));
+            let damage = decoder.decode(piece, |record| records.push(*record));
             prop_assert_eq!(records, plain.by_ref().collect::<Vec<_>>());
-            prop_assert_eq!(dropped, plain.dropped);
+            prop_assert_eq!(damage, plain.damage);
         }
     }
 }
