@@ -1,17 +1,19 @@
 //! The inside of the `spe-agent` command. This library is internal: the command line and its
 //! outputs are the stable interface, and anything here may change in any release.
 //!
-//! Data flows one way: from `probe` and `perf`, through `spe`, `symbol` and `profile`, to
-//! `output`. `session` drives that flow for a live run.
+//! Data flows one way: from `probe`, `perf` or `datafile`, through `spe`, `symbol` and `profile`,
+//! to `output`. `session` drives that flow for a live run, and `replay` for a recording.
 
 #[doc(hidden)]
 pub mod command;
+mod datafile;
 mod disassembly;
 mod event;
 mod output;
 mod perf;
 mod probe;
 mod profile;
+mod replay;
 mod session;
 #[doc(hidden)]
 pub mod spe;

@@ -2,6 +2,8 @@
 
 mod list;
 mod list_functions;
+mod recording;
+mod report;
 mod stat;
 
 use std::process::ExitCode;
@@ -21,12 +23,15 @@ enum Command {
     Stat(Box<stat::Args>),
     /// Show events, PMUs, loaded BPF programs, and functions that can be probed
     List(list::Args),
+    /// Show where the loads of a recording came from, by function or by other keys
+    Report(Box<report::Args>),
 }
 
 pub fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Stat(args) => stat::run(*args),
         Command::List(args) => list::run(&args).map(|()| 0),
+        Command::Report(args) => report::run(*args).map(|()| 0),
     };
     ExitCode::from(result.unwrap_or_else(|error| {
         if error.is::<Closed>() {

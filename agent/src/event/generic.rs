@@ -116,6 +116,12 @@ pub fn caches() -> impl Iterator<Item = (Code, String)> {
     })
 }
 
+/// The usual name of a generic event.
+pub fn name_of(wanted: Code) -> Option<String> {
+    let named = named().map(|(code, names)| (code, names[0].to_owned()));
+    named.chain(caches()).find(|&(code, _)| code == wanted).map(|(_, name)| name)
+}
+
 /// The spellings of each part of a cache event's name.
 pub fn cache_parts() -> impl Iterator<Item = Names> {
     CACHES.iter().map(|(names, _)| *names).chain(OPERATIONS).chain(RESULTS)

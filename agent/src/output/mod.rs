@@ -5,6 +5,8 @@ pub mod inert;
 mod listing;
 mod notes;
 mod perf;
+mod progress;
+pub mod report;
 mod rows;
 mod table;
 #[cfg(test)]
@@ -23,6 +25,7 @@ use anyhow::{Context, Result};
 pub use listing::Listing;
 use notes::printable;
 pub use notes::{Notes, log};
+pub use progress::Progress;
 
 use crate::{event::Selection, profile::Report, target::Label};
 

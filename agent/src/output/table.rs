@@ -75,7 +75,7 @@ pub fn narrowed(rows: &str, columns: usize) -> Result<String> {
     Ok(String::from_utf8(writer.into_inner()?)?)
 }
 
-fn writer() -> csv::Writer<Vec<u8>> {
+pub fn writer() -> csv::Writer<Vec<u8>> {
     csv::WriterBuilder::new()
         .has_headers(false)
         .terminator(csv::Terminator::CRLF)

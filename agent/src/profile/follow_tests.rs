@@ -5,7 +5,7 @@ use agent_common::{
     threads::{CallKey, Edge, EdgeKind, Task},
 };
 
-use super::{join::Kind, *};
+use super::*;
 use crate::{
     event::Cpu,
     spe::{Address, Level, Ticks},
@@ -38,7 +38,7 @@ fn join(
     }
     for &(time, cpu, pc) in samples {
         let (time, kind) = (Ticks(time), Kind::load(Level::L1));
-        let sample = Sample::new(pc, time, kind, None, false);
+        let sample = Sample::new(pc, time, kind, None, crate::spe::Events::empty());
         joiner.samples(Cpu(cpu)).push(sample);
     }
     let mut spaces = AddressSpaces::default();

@@ -25,7 +25,7 @@ use std::{mem, ops::Range};
 use agent_common::Window;
 use hashbrown::HashMap;
 
-pub(super) use self::{census::Census, found::Inside, sample::Kind};
+pub(super) use self::{census::Census, found::Inside};
 pub use self::{
     found::{Callee, Found},
     sample::Sample,

@@ -4,7 +4,7 @@
 
 use agent_common::{Odds, Window};
 
-use super::{join::Kind, *};
+use super::*;
 use crate::{
     event::Cpu,
     spe::{Address, Level, Thread, Ticks},
@@ -45,7 +45,7 @@ impl Code {
             Ticks(at / TICK_NS),
             Kind::load(level),
             Some(latency),
-            false,
+            crate::spe::Events::empty(),
         )
     }
 }

@@ -2,11 +2,7 @@
 
 use std::{collections::BTreeMap, mem, ops::AddAssign};
 
-use super::{
-    CONFIDENCE, ENOUGH_FOR_A_MEAN, Status,
-    join::{Census, Kind},
-    share,
-};
+use super::{CONFIDENCE, ENOUGH_FOR_A_MEAN, Kind, Status, join::Census, share};
 use crate::spe::Level;
 
 /// An outcome that was never sampled can still be this many samples' worth, at 95%.
@@ -120,7 +116,7 @@ impl Mix {
             }
         }
         self.stores.add(census.of(Kind::STORE).records, weight);
-        self.branch_misses.add(census.of(Kind::MISSED_BRANCH).records, weight);
+        self.branch_misses.add(census.branch_misses, weight);
         self.tlb_misses.add(census.tlb_misses, weight);
         self.all.add(census.records(), weight);
     }

@@ -1,6 +1,7 @@
 //! Joins and aggregates what was read into the figures that are printed. Pure.
 
 mod bias;
+mod category;
 mod change;
 mod clock;
 mod code_map;
@@ -16,6 +17,7 @@ mod histogram;
 mod join;
 #[cfg(test)]
 mod join_tests;
+mod kind;
 mod ledger;
 mod merge;
 mod mix;
@@ -27,6 +29,7 @@ mod status;
 mod strata;
 
 pub use bias::{Bias, Calibration, ProbeCost, Spread, Statistics, SwitchCost};
+pub use category::{Amount, Category, Counts, SpeEvent, Tlb};
 pub use change::{Change, Effort, Seen, Sums};
 pub use clock::{ClockMap, ClockPair, Monotonic};
 pub use cores::{Class, Cores, Places, Turn};
@@ -35,6 +38,7 @@ pub use follow::{Followed, Follower};
 pub use governor::{Governor, Load, Order};
 pub use histogram::{Bucket, Gathered, Histogram};
 pub use join::{Callee, Found, Joiner, Sample};
+pub use kind::Kind;
 pub use ledger::{Ledger, MapLayout, Owner};
 pub use merge::Merge;
 pub use mix::{Loads, Memory, Mix, Scope, Tally, WindowsFor};

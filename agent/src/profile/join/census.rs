@@ -1,11 +1,13 @@
 //! Counts samples of equal weight, in whole numbers and without a branch.
 
-use super::{Kind, Sample};
+use super::Sample;
+use crate::profile::Kind;
 
 #[derive(Clone, Default)]
 pub struct Census {
     kinds: [Bin; Kind::COUNT],
     pub tlb_misses: u64,
+    pub branch_misses: u64,
 }
 
 /// The samples of one kind.
@@ -28,6 +30,7 @@ impl Census {
         bin.cycles += cycles;
         bin.squared_cycles += cycles * cycles;
         self.tlb_misses += u64::from(sample.missed_tlb());
+        self.branch_misses += u64::from(sample.was_mispredicted());
     }
 
     pub(in crate::profile) fn of(&self, kind: Kind) -> &Bin {

@@ -1,5 +1,6 @@
 //! Each fast path against the plain way to the same answer.
 
+use crate::profile::Kind;
 use std::collections::BTreeMap;
 
 use proptest::{collection::vec, option, prelude::*, sample::select};
@@ -45,12 +46,14 @@ proptest! {
         let (kind, tlb_miss) = match record.operation {
             Some(Operation::Load(_)) => (Kind::load(Level::of_load(&record, table)), tlb_miss),
             Some(Operation::Store(_)) => (Kind::STORE, tlb_miss),
-            _ if record.events.contains(Events::MISPREDICTED) => (Kind::MISSED_BRANCH, false),
+            Some(Operation::Branch { .. }) => (Kind::BRANCH, false),
             _ => (Kind::OTHER, false),
         };
         let sample = Sample::of(&record, table).unwrap();
         prop_assert_eq!(sample.latency(), record.total_latency);
         prop_assert_eq!((sample.kind, sample.missed_tlb()), (kind, tlb_miss));
+        let may_branch = matches!(kind, Kind::BRANCH | Kind::OTHER);
+        prop_assert_eq!(sample.was_mispredicted(), may_branch && record.events.contains(Events::MISPREDICTED));
         prop_assert_eq!(sample.is_slow_load(), Level::ALL.iter().any(|&level| level.missed_l1() && kind == Kind::load(level)));
     }
 
@@ -72,7 +75,7 @@ proptest! {
             prop_assert_eq!(*mix.at(level), plainly(&|it| it.kind == Kind::load(level)));
         }
         prop_assert_eq!(mix.stores, plainly(&|it| it.kind == Kind::STORE).all);
-        prop_assert_eq!(mix.branch_misses, plainly(&|it| it.kind == Kind::MISSED_BRANCH).all);
+        prop_assert_eq!(mix.branch_misses, plainly(&|it| it.was_mispredicted()).all);
         prop_assert_eq!(mix.tlb_misses, plainly(&|it| it.missed_tlb()).all);
         prop_assert_eq!(mix.all, plainly(&|_| true).all);
     }

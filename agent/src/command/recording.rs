@@ -1,0 +1,115 @@
+//! The flags that the commands on recordings share.
+
+use std::{ops::RangeInclusive, path::PathBuf};
+
+use anyhow::{Context, Result};
+
+use crate::{
+    datafile::{Input, Reader, Time},
+    event::CpuSet,
+    replay::{self, Filter, Names, Periods, Recording},
+    spe::{Midr, Thread},
+    symbol::Catalog,
+    target::Process,
+};
+
+#[derive(clap::Args)]
+pub struct InputArgs {
+    /// A perf.data file, or - for the standard input
+    #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
+    pub input: PathBuf,
+    /// The input is a raw SPE buffer
+    #[arg(long)]
+    raw: bool,
+    /// The CPU's model, such as 0x413fd0c1, which tells what data sources mean
+    #[arg(long, value_name = "HEX")]
+    midr: Option<Midr>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Filters")]
+pub struct FilterArgs {
+    /// Only these thread names; * and ? are wildcards here, in --dso and in --symbol
+    #[arg(short, long, alias = "comms", value_name = "NAMES", allow_hyphen_values = true)]
+    comm: Vec<Names>,
+    /// Only these processes
+    #[arg(long, value_name = "IDS", value_delimiter = ',', value_parser = id)]
+    pid: Vec<u32>,
+    /// Only these threads
+    #[arg(long, value_name = "IDS", value_delimiter = ',', value_parser = id)]
+    tid: Vec<u32>,
+    /// Only these CPUs, such as 0,4-7
+    #[arg(short = 'C', long, value_name = "LIST")]
+    cpu: Option<CpuSet>,
+    /// Only these files, by name or by path
+    #[arg(short, long, alias = "dsos", value_name = "NAMES")]
+    dso: Vec<Names>,
+    /// Only these functions
+    #[arg(short = 'S', long, alias = "symbols", value_name = "NAMES")]
+    symbol: Vec<Names>,
+    /// Only these times: START,END in seconds, or slices such as 0%-10% and 10%/2
+    #[arg(long, value_name = "PERIODS")]
+    time: Option<Periods>,
+}
+
+fn id(text: &str) -> Result<u32, &'static str> {
+    text.trim().parse().map_err(|_| "write numbers, joined by commas; --comm takes names")
+}
+
+/// A recording that has been opened, and not yet read.
+pub struct Source<'a> {
+    args: &'a InputArgs,
+    input: Input,
+    extent: Option<RangeInclusive<Time>>,
+}
+
+impl InputArgs {
+    pub fn open(&self) -> Result<Source<'_>> {
+        Ok(Source { args: self, input: Input::open(&self.input)?, extent: None })
+    }
+
+    fn reader(&self, input: Input) -> Result<Reader> {
+        Reader::open(input, self.raw, self.midr)
+    }
+}
+
+impl Source<'_> {
+    pub fn name(&self) -> String {
+        self.input.name.clone()
+    }
+
+    pub fn into_reader(self) -> Result<Reader> {
+        self.args.reader(self.input)
+    }
+
+    /// From the first sample to the last. It takes a pass of its own, for which `flag` is the reason.
+    pub fn extent(&mut self, flag: &str, catalog: &Catalog) -> Result<RangeInclusive<Time>> {
+        if self.extent.is_none() {
+            let reader = self.args.reader(self.input.duplicate()?)?;
+            self.extent = replay::survey(Recording { reader, catalog })?;
+        }
+        self.extent.clone().with_context(|| {
+            format!(
+                "{flag} needs times, and no sample in {} has one; record with ts_enable=1 and -T",
+                self.input.name
+            )
+        })
+    }
+
+    pub fn filter(&mut self, args: FilterArgs, catalog: &Catalog) -> Result<Filter> {
+        let times = match args.time {
+            Some(Periods::Absolute(periods)) => periods,
+            Some(relative) => relative.within(&self.extent("--time", catalog)?),
+            None => Vec::new(),
+        };
+        Ok(Filter {
+            comms: args.comm.into_iter().collect(),
+            processes: args.pid.into_iter().map(Process).collect(),
+            threads: args.tid.into_iter().map(Thread).collect(),
+            cpus: args.cpu,
+            files: args.dso.into_iter().collect(),
+            functions: args.symbol.into_iter().collect(),
+            times,
+        })
+    }
+}

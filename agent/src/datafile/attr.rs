@@ -1,0 +1,123 @@
+//! What a recorded event's `perf_event_attr` says about its records.
+
+use perf_event_open_sys::bindings::{
+    PERF_ATTR_SIZE_VER0, PERF_SAMPLE_ADDR, PERF_SAMPLE_CPU, PERF_SAMPLE_ID, PERF_SAMPLE_IDENTIFIER,
+    PERF_SAMPLE_IP, PERF_SAMPLE_STREAM_ID, PERF_SAMPLE_TID, PERF_SAMPLE_TIME,
+};
+
+use super::{
+    Time,
+    fields::{Fields, Stamp, known},
+};
+use crate::{event::Cpu, spe::Thread, target::Process};
+
+const FREQUENCY: u64 = 1 << 10;
+const SAMPLE_ID_ALL: u64 = 1 << 18;
+const USE_CLOCKID: u64 = 1 << 25;
+
+/// The fields that end a record which is no sample.
+const TRAILER: u32 = PERF_SAMPLE_TID
+    | PERF_SAMPLE_TIME
+    | PERF_SAMPLE_ID
+    | PERF_SAMPLE_STREAM_ID
+    | PERF_SAMPLE_CPU
+    | PERF_SAMPLE_IDENTIFIER;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Attr {
+    pub kind: u32,
+    pub config: u64,
+    /// Nothing if the kernel varies it to reach a frequency.
+    pub period: Option<u64>,
+    pub sample_type: u32,
+    pub read_format: u32,
+    pub branch_sample_type: u32,
+    pub user_registers: u32,
+    pub interrupt_registers: u32,
+    pub has_trailers: bool,
+    pub has_own_clock: bool,
+}
+
+impl Attr {
+    /// Of any size: what an older one lacks is zero, and what a newer one adds is passed over.
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        let word = |index| Fields(bytes).all_words().nth(index).unwrap_or(0);
+        (bytes.len() >= PERF_ATTR_SIZE_VER0 as usize).then(|| Self {
+            kind: word(0) as u32,
+            config: word(1),
+            period: (word(5) & FREQUENCY == 0).then_some(word(2)),
+            sample_type: word(3) as u32,
+            read_format: word(4) as u32,
+            branch_sample_type: word(9) as u32,
+            user_registers: word(10).count_ones(),
+            interrupt_registers: word(12).count_ones(),
+            has_trailers: word(5) & SAMPLE_ID_ALL != 0,
+            has_own_clock: word(5) & USE_CLOCKID != 0,
+        })
+    }
+
+    /// How long the one at the start of `bytes` says that it is.
+    pub fn size_of(bytes: &[u8]) -> Option<u64> {
+        let size = Fields(bytes.get(4..)?).u32()?;
+        Some(if size == 0 { PERF_ATTR_SIZE_VER0 } else { size }.into())
+    }
+
+    pub fn has(&self, fields: u32) -> bool {
+        self.sample_type & fields != 0
+    }
+
+    fn words_of(&self, fields: u32) -> usize {
+        (self.sample_type & fields).count_ones() as usize
+    }
+
+    /// All events of a recording keep their ids in the same place.
+    pub fn id_of_sample(&self, body: &[u8]) -> Option<u64> {
+        let before = if self.has(PERF_SAMPLE_IDENTIFIER) {
+            0
+        } else {
+            self.has(PERF_SAMPLE_ID).then_some(())?;
+            self.words_of(PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ADDR)
+        };
+        Fields(body.get(8 * before..)?).u64()
+    }
+
+    pub fn id_in_trailer(&self, rest: &[u8]) -> Option<u64> {
+        let after = if self.has(PERF_SAMPLE_IDENTIFIER) {
+            0
+        } else {
+            self.has(PERF_SAMPLE_ID).then_some(())?;
+            self.words_of(PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU)
+        };
+        Fields(&rest[rest.len().checked_sub(8 * (after + 1))?..]).u64()
+    }
+
+    /// `rest` is what follows a record's own fields.
+    pub fn stamp(&self, rest: &[u8]) -> Option<Stamp> {
+        let start = rest.len().checked_sub(8 * self.words_of(TRAILER));
+        let mut fields = Fields(&rest[start.filter(|_| self.has_trailers)?..]);
+        let mut stamp = Stamp::default();
+        self.read_task_and_time(&mut fields, &mut stamp)?;
+        self.read_cpu(&mut fields, &mut stamp)?;
+        Some(stamp)
+    }
+
+    pub fn read_task_and_time(&self, fields: &mut Fields<'_>, stamp: &mut Stamp) -> Option<()> {
+        if self.has(PERF_SAMPLE_TID) {
+            stamp.process = known(fields.u32()?).map(Process);
+            stamp.thread = known(fields.u32()?).map(Thread);
+        }
+        if self.has(PERF_SAMPLE_TIME) {
+            stamp.time = Some(Time(fields.u64()?)).filter(|&time| time != Time::MAX);
+        }
+        Some(())
+    }
+
+    /// With the ids before it.
+    pub fn read_cpu(&self, fields: &mut Fields<'_>, stamp: &mut Stamp) -> Option<()> {
+        fields.words(self.words_of(PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID) as u64)?;
+        if self.has(PERF_SAMPLE_CPU) {
+            stamp.cpu = known(fields.u64()? as u32).map(Cpu);
+        }
+        Some(())
+    }
+}

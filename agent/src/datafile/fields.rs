@@ -1,0 +1,88 @@
+//! Takes little-endian fields off the front of some bytes. Each gives nothing if they run out.
+
+use super::Time;
+use crate::{event::Cpu, spe::Thread, target::Process};
+
+#[derive(Clone, Copy)]
+pub struct Fields<'a>(pub &'a [u8]);
+
+/// What starts every record.
+#[derive(Clone, Copy)]
+pub struct RecordHeader {
+    pub kind: u32,
+    pub misc: u32,
+    pub size: usize,
+}
+
+impl RecordHeader {
+    pub const SIZE: usize = 8;
+}
+
+impl<'a> Fields<'a> {
+    pub fn bytes(&mut self, count: u64) -> Option<&'a [u8]> {
+        self.0.split_off(..usize::try_from(count).ok()?)
+    }
+
+    pub fn words(&mut self, count: u64) -> Option<Self> {
+        self.bytes(count.checked_mul(8)?).map(Self)
+    }
+
+    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
+        self.bytes(N as u64)?.try_into().ok()
+    }
+
+    pub fn u8(&mut self) -> Option<u8> {
+        self.array().map(u8::from_le_bytes)
+    }
+
+    pub fn u16(&mut self) -> Option<u16> {
+        self.array().map(u16::from_le_bytes)
+    }
+
+    pub fn u32(&mut self) -> Option<u32> {
+        self.array().map(u32::from_le_bytes)
+    }
+
+    pub fn u64(&mut self) -> Option<u64> {
+        self.array().map(u64::from_le_bytes)
+    }
+
+    pub fn all_words(mut self) -> impl Iterator<Item = u64> + use<'a> {
+        std::iter::from_fn(move || self.u64())
+    }
+
+    pub fn record_header(&mut self) -> Option<RecordHeader> {
+        Some(RecordHeader { kind: self.u32()?, misc: self.u16()?.into(), size: self.u16()?.into() })
+    }
+
+    /// Ends at a NUL, and is padded to whole words.
+    pub fn name(&mut self) -> &'a [u8] {
+        let name = until_nul(self.0);
+        self.0 = self.0.get((name.len() + 1).next_multiple_of(8)..).unwrap_or_default();
+        name
+    }
+
+    /// Its length comes first.
+    pub fn text(&mut self) -> Option<String> {
+        let length = self.u32()?;
+        Some(String::from_utf8_lossy(until_nul(self.bytes(length.into())?)).into_owned())
+    }
+}
+
+fn until_nul(bytes: &[u8]) -> &[u8] {
+    bytes.split(|&byte| byte == 0).next().unwrap_or_default()
+}
+
+/// Where, when and in whom something happened, as far as its record says.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Stamp {
+    pub process: Option<Process>,
+    pub thread: Option<Thread>,
+    pub time: Option<Time>,
+    pub cpu: Option<Cpu>,
+}
+
+/// The kernel writes -1 for a task that is gone, and perf for any task or any CPU.
+pub fn known(id: u32) -> Option<u32> {
+    (id != u32::MAX).then_some(id)
+}

@@ -1,0 +1,251 @@
+//! The bytes of a recording: a mapped file, or a stream that is read once.
+
+use std::{
+    env,
+    fs::File,
+    io::{self, IsTerminal, Read, Seek, Write},
+    ops::{Deref, Range},
+    os::fd::AsFd,
+    path::Path,
+    sync::Arc,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use memmap2::{Mmap, UncheckedAdvice};
+
+/// A pipe gives no more than 64 KiB at a time.
+const READ_SIZE: usize = 64 << 10;
+
+pub struct Input {
+    /// For messages.
+    pub name: String,
+    source: Source,
+    offset: u64,
+    end: u64,
+}
+
+enum Source {
+    Mapped(Arc<Mmap>),
+    Stream(Buffered<Box<dyn Read + Send>>),
+}
+
+impl Input {
+    /// `-` is the standard input.
+    pub fn open(path: &Path) -> Result<Self> {
+        let (name, mut file) = if path == Path::new("-") {
+            ensure!(
+                !io::stdin().is_terminal(),
+                "the standard input is a terminal; pipe a recording in, or name one with -i"
+            );
+            ("the standard input".into(), File::from(io::stdin().as_fd().try_clone_to_owned()?))
+        } else {
+            let name = path.display().to_string();
+            let file = File::open(path).map_err(|error| {
+                let remedy = match error.kind() {
+                    io::ErrorKind::PermissionDenied => "run as its owner, or chown it",
+                    _ => "name a recording with -i",
+                };
+                anyhow::anyhow!("cannot open {name}: {error}; {remedy}")
+            })?;
+            (name, file)
+        };
+        let metadata = file.metadata()?;
+        if metadata.is_dir() {
+            bail!(
+                "{name} is a directory; name a file, and if `perf record --threads` made this one, \
+                 join it with `perf inject -i {name} -o FILE`"
+            );
+        }
+        let is_whole_file =
+            metadata.is_file() && metadata.len() > 0 && file.stream_position()? == 0;
+        Ok(match is_whole_file.then(|| map(&file)) {
+            Some(Ok(map)) => Self::new(name, Source::Mapped(map)),
+            _ => Self::stream(name, file),
+        })
+    }
+
+    pub fn stream(name: String, reader: impl Read + Send + 'static) -> Self {
+        Self::new(name, Source::Stream(Buffered::new(Box::new(reader))))
+    }
+
+    fn new(name: String, source: Source) -> Self {
+        Self { name, source, offset: 0, end: u64::MAX }
+    }
+
+    /// Another input with the same bytes. A stream, which must be unread, goes to a temporary file.
+    pub fn duplicate(&mut self) -> Result<Self> {
+        let map = self.map()?;
+        Ok(Self::new(self.name.clone(), Source::Mapped(map)))
+    }
+
+    pub(super) fn map(&mut self) -> Result<Arc<Mmap>> {
+        let map = match &mut self.source {
+            Source::Mapped(map) => Arc::clone(map),
+            Source::Stream(stream) => spool(|file| {
+                file.write_all(stream.peek(0)?)?;
+                io::copy(&mut stream.reader, file).map(drop)
+            })?,
+        };
+        self.source = Source::Mapped(Arc::clone(&map));
+        Ok(map)
+    }
+
+    pub fn size(&self) -> Option<u64> {
+        match &self.source {
+            Source::Mapped(map) => Some(map.len() as u64),
+            Source::Stream(_) => None,
+        }
+    }
+
+    pub(super) fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    /// Only for a mapped input.
+    pub(super) fn narrow_to(&mut self, part: Range<u64>) {
+        (self.offset, self.end) = (part.start, part.end);
+    }
+
+    /// The next bytes: at least `count`, unless the input ends first.
+    pub(super) fn peek(&mut self, count: usize) -> Result<&[u8]> {
+        match &mut self.source {
+            Source::Mapped(map) => {
+                let end = self.end.min(map.len() as u64);
+                Ok(map.get(self.offset as usize..end as usize).unwrap_or_default())
+            }
+            Source::Stream(stream) => {
+                stream.peek(count).with_context(|| format!("cannot read {}", self.name))
+            }
+        }
+    }
+
+    /// `count` bytes have been peeked at.
+    pub(super) fn skip(&mut self, count: usize) {
+        self.offset += count as u64;
+        if let Source::Stream(stream) = &mut self.source {
+            stream.skip(count);
+        }
+    }
+
+    /// `count` bytes have been peeked at.
+    pub(super) fn take(&mut self, count: usize) -> Chunk {
+        let start = self.offset as usize;
+        let chunk = match &self.source {
+            Source::Mapped(map) => Chunk(Place::Mapped(Arc::clone(map), start..start + count)),
+            Source::Stream(stream) => stream.buffer[stream.start..][..count].to_vec().into(),
+        };
+        self.skip(count);
+        chunk
+    }
+}
+
+/// Unlike `BufReader`, it can look any distance ahead.
+pub(super) struct Buffered<R> {
+    pub reader: R,
+    buffer: Vec<u8>,
+    start: usize,
+    end: usize,
+}
+
+impl<R: Read> Buffered<R> {
+    pub fn new(reader: R) -> Self {
+        Self { reader, buffer: Vec::new(), start: 0, end: 0 }
+    }
+
+    pub fn peek(&mut self, count: usize) -> io::Result<&[u8]> {
+        if self.end - self.start < count {
+            self.buffer.copy_within(self.start..self.end, 0);
+            (self.start, self.end) = (0, self.end - self.start);
+            self.buffer.resize(self.buffer.len().max(count + READ_SIZE), 0);
+        }
+        while self.end - self.start < count {
+            match self.reader.read(&mut self.buffer[self.end..])? {
+                0 => break,
+                read => self.end += read,
+            }
+        }
+        Ok(&self.buffer[self.start..self.end])
+    }
+
+    pub fn skip(&mut self, count: usize) {
+        self.start += count;
+    }
+}
+
+/// Bytes that outlive the reader's position.
+pub struct Chunk(Place);
+
+enum Place {
+    Mapped(Arc<Mmap>, Range<usize>),
+    Heap(Vec<u8>),
+}
+
+impl Chunk {
+    pub fn heap_size(&self) -> usize {
+        match &self.0 {
+            Place::Mapped(..) => 0,
+            Place::Heap(bytes) => bytes.capacity(),
+        }
+    }
+
+    /// Moves chunks from the heap to a temporary file.
+    pub fn spill(chunks: &mut [&mut Self]) -> Result<()> {
+        let map = spool(|file| chunks.iter().try_for_each(|chunk| file.write_all(chunk)))?;
+        let mut start = 0;
+        for chunk in chunks {
+            let range = start..start + chunk.len();
+            start = range.end;
+            **chunk = Self(Place::Mapped(Arc::clone(&map), range));
+        }
+        Ok(())
+    }
+}
+
+impl From<Vec<u8>> for Chunk {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self(Place::Heap(bytes))
+    }
+}
+
+impl Deref for Chunk {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match &self.0 {
+            Place::Mapped(map, range) => &map[range.clone()],
+            Place::Heap(bytes) => bytes,
+        }
+    }
+}
+
+/// Gives the pages back, so that the resident size does not grow with the file.
+impl Drop for Chunk {
+    fn drop(&mut self) {
+        if let Place::Mapped(map, range) = &self.0 {
+            #[expect(unsafe_code, reason = "the advice loses what a private mapping has written")]
+            // SAFETY: the mapping is read-only, so a page that is touched again has the same bytes.
+            let _ = unsafe {
+                map.unchecked_advise_range(UncheckedAdvice::DontNeed, range.start, range.len())
+            };
+        }
+    }
+}
+
+fn spool(fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<Arc<Mmap>> {
+    let mapped =
+        tempfile::tempfile().and_then(|mut file| fill(&mut file).and_then(|()| map(&file)));
+    mapped.map_err(|error| {
+        anyhow::anyhow!(
+            "cannot keep the input in {}: {error}; set TMPDIR to a directory with room, or save \
+             the recording and name it with -i",
+            env::temp_dir().display()
+        )
+    })
+}
+
+#[expect(unsafe_code, reason = "a mapping is as stable as its file")]
+fn map(file: &File) -> io::Result<Arc<Mmap>> {
+    // SAFETY: recorders only append. Every read is checked against the length that was mapped, so a
+    // file that is rewritten meanwhile gives wrong figures, and one that shrinks gives SIGBUS.
+    unsafe { Mmap::map(file) }.map(Arc::new)
+}

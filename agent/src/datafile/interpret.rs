@@ -1,0 +1,205 @@
+//! Does with each record what its kind calls for.
+
+use std::ops::Range;
+
+use anyhow::Result;
+use hashbrown::HashMap;
+use perf_event_open_sys::bindings as abi;
+
+use super::{
+    Entry, Header, Sample, Sampled, Sideband, Trouble,
+    attr::Attr,
+    aux::{Announcement, Cutter},
+    fields::{Fields, RecordHeader},
+    reader::Take,
+    spe_setup::{self, Conversion},
+};
+
+/// The kinds of record that perf adds to the kernel's.
+mod kind {
+    pub const ATTR: u32 = 64;
+    pub const TRACING_DATA: u32 = 66;
+    pub const BUILD_ID: u32 = 67;
+    pub const FINISHED_ROUND: u32 = 68;
+    pub const AUXTRACE_INFO: u32 = 70;
+    pub const AUXTRACE: u32 = 71;
+    pub const EVENT_UPDATE: u32 = 78;
+    pub const TIME_CONV: u32 = 79;
+    pub const FEATURE: u32 = 80;
+    pub const COMPRESSED: u32 = 81;
+    pub const COMPRESSED2: u32 = 83;
+}
+
+const UPDATE_OF_NAME: u64 = 2;
+/// By the number in `AUXTRACE_INFO`.
+const AUX_KINDS: [&str; 8] = [
+    "unknown",
+    "Intel PT",
+    "Intel BTS",
+    "CoreSight",
+    "Arm SPE",
+    "s390",
+    "HiSilicon PTT",
+    "PowerPC",
+];
+const AUX_OF_SPE: u32 = 4;
+
+/// What the reader has to do after a record.
+pub enum Sequel {
+    Nothing,
+    /// It follows the record, outside its size.
+    Data {
+        announcement: Announcement,
+        is_spe: bool,
+    },
+    /// Where in the record.
+    Compressed(Range<usize>),
+}
+
+pub struct Interpreter {
+    pub header: Header,
+    pub cutter: Cutter,
+    pub wants_sideband: bool,
+    trouble: Trouble,
+    aux_kind: u32,
+    skipped_aux_bytes: u64,
+    /// The last value of each counter that samples have read, by its id.
+    readings: HashMap<u64, u64>,
+}
+
+impl Interpreter {
+    pub fn new(header: Header, trouble: Trouble) -> Self {
+        Self {
+            header,
+            cutter: Cutter::default(),
+            wants_sideband: true,
+            trouble,
+            aux_kind: 0,
+            skipped_aux_bytes: 0,
+            readings: HashMap::new(),
+        }
+    }
+
+    pub fn finish(mut self) -> (Header, Trouble) {
+        if self.skipped_aux_bytes > 0 {
+            let kind = AUX_KINDS.get(self.aux_kind as usize).unwrap_or(&AUX_KINDS[0]);
+            let bytes = self.skipped_aux_bytes;
+            self.trouble
+                .notes
+                .push(format!("skipped {bytes} bytes of {kind} AUX data, which is not SPE"));
+        }
+        self.trouble.conclude();
+        (self.header, self.trouble)
+    }
+
+    pub fn interpret(
+        &mut self,
+        header: RecordHeader,
+        record: &[u8],
+        offset: u64,
+        take: &mut impl Take,
+    ) -> Result<Sequel> {
+        let body = Fields(&record[RecordHeader::SIZE..]);
+        let is_readable = match header.kind {
+            abi::PERF_RECORD_SAMPLE => self.sample(record, offset, take)?,
+            kind::FINISHED_ROUND => take(Entry::Round, &self.header, offset).map(|()| true)?,
+            kind if Sideband::is_one(kind) && self.wants_sideband => {
+                let parsed = Sideband::parse(header, body, &self.header.events);
+                let is_readable = parsed.is_some();
+                if let Some((time, sideband)) = parsed.flatten() {
+                    take(Entry::Sideband(time, sideband), &self.header, offset)?;
+                }
+                is_readable
+            }
+            _ => match self.note(header, body) {
+                Some(sequel) => return Ok(sequel),
+                None => false,
+            },
+        };
+        if !is_readable {
+            self.trouble.count_unreadable(offset);
+        }
+        Ok(Sequel::Nothing)
+    }
+
+    /// Tells whether it was readable.
+    fn sample(&mut self, record: &[u8], offset: u64, take: &mut impl Take) -> Result<bool> {
+        let events = &self.header.events;
+        let Some(event) = events.of_sample(&record[RecordHeader::SIZE..]) else { return Ok(false) };
+        let Some(sample) = Sample::parse(events.attr(event), record) else { return Ok(false) };
+        let mut give = |member, period| {
+            let sampled = Sampled { event, member, period, time: sample.stamp.time, record };
+            take(Entry::Sample(sampled), &self.header, offset)
+        };
+        if !sample.has_counters() {
+            give(event, sample.period)?;
+        }
+        for (id, value) in sample.counters() {
+            let Some(member) = events.with_id(id) else { continue };
+            let last = self.readings.insert(id, value).unwrap_or(0);
+            // A value that falls is that of another thread, which has inherited the event.
+            if value != last {
+                give(member, value.checked_sub(last))?;
+            }
+        }
+        Ok(true)
+    }
+
+    /// For the records that concern no one but the reader. Gives nothing for a damaged one.
+    fn note(&mut self, header: RecordHeader, mut fields: Fields<'_>) -> Option<Sequel> {
+        let add = |sum: &mut u64, more| *sum = sum.saturating_add(more);
+        match header.kind {
+            abi::PERF_RECORD_LOST => add(&mut self.trouble.lost, fields.all_words().nth(1)?),
+            abi::PERF_RECORD_LOST_SAMPLES => add(&mut self.trouble.lost_samples, fields.u64()?),
+            abi::PERF_RECORD_AUX if self.header.has_spe => self.note_aux(fields)?,
+            kind::ATTR => {
+                let attr = Attr::parse(fields.bytes(Attr::size_of(fields.0)?)?)?;
+                self.header.events.add(attr, fields)?;
+            }
+            kind::BUILD_ID => self.header.read_build_id(header, fields)?,
+            kind::FEATURE => self.header.read_feature(fields.u64()?, fields)?,
+            kind::TIME_CONV => self.header.conversion = Conversion::parse(fields),
+            kind::EVENT_UPDATE => {
+                let (what, event) = (fields.u64()?, self.header.events.with_id(fields.u64()?));
+                if let (UPDATE_OF_NAME, Some(event)) = (what, event) {
+                    self.header.events.rename(event, String::from_utf8_lossy(fields.name()).into());
+                }
+            }
+            kind::AUXTRACE_INFO => {
+                self.aux_kind = fields.u64()? as u32;
+                self.header.has_spe = self.aux_kind == AUX_OF_SPE;
+                if self.header.has_spe {
+                    self.header.models = spe_setup::models(fields)?;
+                }
+            }
+            kind::AUXTRACE => {
+                let (announcement, is_spe) = (Announcement::parse(fields)?, self.header.has_spe);
+                add(&mut self.skipped_aux_bytes, if is_spe { 0 } else { announcement.size? });
+                return Some(Sequel::Data { announcement, is_spe });
+            }
+            kind::TRACING_DATA => {
+                let announcement = Announcement::of_size(Some(fields.u32()?.into()));
+                return Some(Sequel::Data { announcement, is_spe: false });
+            }
+            kind::COMPRESSED | kind::COMPRESSED2 => {
+                self.header.is_compressed = true;
+                let is_padded = header.kind == kind::COMPRESSED2;
+                let size = if is_padded { fields.u64()? } else { fields.0.len() as u64 };
+                let start = header.size - fields.0.len();
+                return Some(Sequel::Compressed(start..start + fields.bytes(size)?.len()));
+            }
+            _ => {}
+        }
+        Some(Sequel::Nothing)
+    }
+
+    fn note_aux(&mut self, mut fields: Fields<'_>) -> Option<()> {
+        let (position, size, flags) = (fields.u64()?, fields.u64()?, fields.u64()? as u32);
+        self.trouble.truncated += u64::from(flags & abi::PERF_AUX_FLAG_TRUNCATED != 0);
+        self.trouble.collisions += u64::from(flags & abi::PERF_AUX_FLAG_COLLISION != 0);
+        if flags & abi::PERF_AUX_FLAG_PARTIAL != 0 {
+            self.cutter.note_break(self.header.events.stamp(fields.0), position.wrapping_add(size));
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,52 @@
+//! Reads recordings: `perf.data` in file and pipe mode, and raw SPE buffers.
+//!
+//! No size in a recording is trusted. What cannot be read becomes [`Trouble`], and only input that
+//! is no recording at all is an error.
+
+mod attr;
+mod aux;
+mod container;
+mod data_source;
+mod events;
+mod fields;
+mod header;
+mod inflate;
+mod input;
+mod interpret;
+mod reader;
+mod sample;
+mod sideband;
+mod sniff;
+mod spe_setup;
+mod trouble;
+
+use std::fmt;
+
+pub use aux::{Payload, Ring};
+pub use events::EventIndex;
+pub use header::{Container, Header};
+pub use input::{Chunk, Input};
+pub use reader::{Entry, Reader, Sampled};
+pub use sample::{Mode, Sample};
+pub use sideband::{Mapped, Sideband, Switch, Task};
+pub use trouble::Trouble;
+
+/// Nanoseconds of the recording's clock.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Time(pub u64);
+
+impl Time {
+    pub const MAX: Self = Self(u64::MAX);
+    pub const PER_SECOND: u64 = 1_000_000_000;
+
+    pub fn seconds(self) -> f64 {
+        self.0 as f64 / Self::PER_SECOND as f64
+    }
+}
+
+/// In seconds, to the nanosecond.
+impl fmt::Display for Time {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{:09}", self.0 / Self::PER_SECOND, self.0 % Self::PER_SECOND)
+    }
+}

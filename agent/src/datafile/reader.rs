@@ -1,0 +1,178 @@
+//! Walks through a recording's records, in the order of the file.
+
+use anyhow::{Result, bail};
+
+use super::{
+    EventIndex, Header, Input, Payload, Sideband, Time, Trouble,
+    aux::Announcement,
+    container,
+    fields::{Fields, RecordHeader},
+    header::Container,
+    inflate::Inflater,
+    input::Buffered,
+    interpret::{Interpreter, Sequel},
+    sniff::{self, SAMPLE_SIZE},
+};
+use crate::spe::Midr;
+
+/// The kernel's kinds of record and perf's own all lie far below this.
+const LAST_KIND: u32 = 255;
+
+pub enum Entry<'a> {
+    Spe(Payload),
+    Sample(Sampled<'a>),
+    Sideband(Option<Time>, Sideband),
+    /// The recorder has emptied each of its rings once more.
+    Round,
+}
+
+/// A sample that read its group's counters comes once for each `member` that has moved.
+pub struct Sampled<'a> {
+    pub event: EventIndex,
+    pub member: EventIndex,
+    pub period: Option<u64>,
+    pub time: Option<Time>,
+    pub record: &'a [u8],
+}
+
+/// Is given each entry, the header so far, and how far into the input the reader is.
+pub trait Take: FnMut(Entry<'_>, &Header, u64) -> Result<()> {}
+impl<F: FnMut(Entry<'_>, &Header, u64) -> Result<()>> Take for F {}
+
+pub struct Reader {
+    input: Input,
+    /// Where the header says that the records end.
+    end: Option<u64>,
+    inflated: Option<Buffered<Inflater>>,
+    interpreter: Interpreter,
+}
+
+impl Reader {
+    /// `model` goes before any that the recording names.
+    pub fn open(mut input: Input, is_raw: bool, model: Option<Midr>) -> Result<Self> {
+        let mut trouble = Trouble::default();
+        let (mut header, end) = if is_raw {
+            if let Some(other) = sniff::other_than_spe(input.peek(SAMPLE_SIZE)?) {
+                bail!("{} {other}", input.name);
+            }
+            (Header { container: Container::Raw, has_spe: true, ..Header::default() }, None)
+        } else {
+            container::open(&mut input, &mut trouble)?
+        };
+        header.given_model = model;
+        Ok(Self { input, end, inflated: None, interpreter: Interpreter::new(header, trouble) })
+    }
+
+    /// Saves the work of parsing what a caller would ignore.
+    #[must_use]
+    pub fn without_sideband(mut self) -> Self {
+        self.interpreter.wants_sideband = false;
+        self
+    }
+
+    pub fn size(&self) -> Option<u64> {
+        self.input.size()
+    }
+
+    pub fn read(mut self, mut take: impl Take) -> Result<(Header, Trouble)> {
+        let stop = if self.interpreter.header.container == Container::Raw {
+            self.read_data(Announcement::of_size(self.input.size()), true, &mut take)?;
+            None
+        } else {
+            self.read_records(&mut take)?
+        };
+        let (header, mut trouble) = self.interpreter.finish();
+        if let Some(why) = stop {
+            trouble.stop(self.input.offset(), &why);
+        }
+        Ok((header, trouble))
+    }
+
+    /// Says why it stopped, if that was before the end.
+    fn read_records(&mut self, take: &mut impl Take) -> Result<Option<String>> {
+        let cut = Ok(Some("the recording is cut short".to_owned()));
+        loop {
+            let offset = self.input.offset();
+            let start = self.input.peek(RecordHeader::SIZE)?;
+            if start.is_empty() {
+                let has_half_a_record = self
+                    .inflated
+                    .as_mut()
+                    .is_some_and(|it| it.peek(0).is_ok_and(|it| !it.is_empty()));
+                let is_early = has_half_a_record || self.end.is_some_and(|end| offset < end);
+                return if is_early { cut } else { Ok(None) };
+            }
+            let Some(header) = Fields(start).record_header() else { return cut };
+            if !is_plausible(header) {
+                return Ok(Some(if sniff::is_text(&start[..RecordHeader::SIZE]) {
+                    "text, such as the recorder's own messages, interrupts the recording".into()
+                } else {
+                    "the recording is damaged".into()
+                }));
+            }
+            let Some(record) = self.input.peek(header.size)?.get(..header.size) else { return cut };
+            let sequel = self.interpreter.interpret(header, record, offset, take)?;
+            if let Sequel::Compressed(part) = &sequel {
+                let inflated = match &mut self.inflated {
+                    Some(inflated) => inflated,
+                    none => none.insert(Buffered::new(Inflater::new()?)),
+                };
+                inflated.reader.feed(&record[part.clone()]);
+                if let Some(why) = read_inflated(inflated, &mut self.interpreter, offset, take)? {
+                    return Ok(Some(format!("a compressed record is unreadable ({why})")));
+                }
+            }
+            self.input.skip(header.size);
+            if let Sequel::Data { announcement, is_spe } = sequel
+                && !self.read_data(announcement, is_spe, take)?
+            {
+                return cut;
+            }
+        }
+    }
+
+    /// Tells whether the input had all of it.
+    fn read_data(
+        &mut self,
+        what: Announcement,
+        is_spe: bool,
+        take: &mut impl Take,
+    ) -> Result<bool> {
+        let Interpreter { header, cutter, .. } = &mut self.interpreter;
+        cutter.cut(&mut self.input, what, |payload, offset| {
+            if is_spe { take(Entry::Spe(payload), header, offset) } else { Ok(()) }
+        })
+    }
+}
+
+/// Reads the whole records that have come out. Says why it cannot go on, if it cannot.
+fn read_inflated(
+    inflated: &mut Buffered<Inflater>,
+    interpreter: &mut Interpreter,
+    offset: u64,
+    take: &mut impl Take,
+) -> Result<Option<String>> {
+    let mut wanted = RecordHeader::SIZE;
+    loop {
+        let bytes = match inflated.peek(wanted) {
+            Ok(bytes) if bytes.len() < wanted => return Ok(None),
+            Ok(bytes) => bytes,
+            Err(error) => return Ok(Some(error.to_string())),
+        };
+        let Some(header) = Fields(bytes).record_header().filter(|&it| is_plausible(it)) else {
+            return Ok(Some("it holds no records".into()));
+        };
+        wanted = header.size;
+        if let Some(record) = bytes.get(..header.size) {
+            if !matches!(interpreter.interpret(header, record, offset, take)?, Sequel::Nothing) {
+                return Ok(Some("it holds a record that is never compressed".into()));
+            }
+            inflated.skip(header.size);
+            wanted = RecordHeader::SIZE;
+        }
+    }
+}
+
+fn is_plausible(header: RecordHeader) -> bool {
+    header.size >= RecordHeader::SIZE && (1..=LAST_KIND).contains(&header.kind)
+}

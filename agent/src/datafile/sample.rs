@@ -1,0 +1,150 @@
+//! An ordinary sample: one that the kernel wrote when a counter overflowed.
+
+use perf_event_open_sys::bindings as abi;
+
+use super::{
+    attr::Attr,
+    data_source::DataSource,
+    fields::{Fields, RecordHeader, Stamp},
+};
+use crate::spe::Address;
+
+/// Whose address space an address is in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Kernel,
+    User,
+    /// A guest's or the hypervisor's, of which the host's mappings say nothing.
+    Foreign,
+}
+
+impl Mode {
+    #[inline]
+    pub fn of_address(address: Address) -> Self {
+        if address.is_kernel() { Self::Kernel } else { Self::User }
+    }
+
+    /// Nothing if the record does not say.
+    pub(super) fn of_misc(misc: u32) -> Option<Self> {
+        match misc & abi::PERF_RECORD_MISC_CPUMODE_MASK {
+            abi::PERF_RECORD_MISC_CPUMODE_UNKNOWN => None,
+            abi::PERF_RECORD_MISC_KERNEL => Some(Self::Kernel),
+            abi::PERF_RECORD_MISC_USER => Some(Self::User),
+            _ => Some(Self::Foreign),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sample<'a> {
+    pub stamp: Stamp,
+    pub pc: Option<Address>,
+    is_foreign: bool,
+    /// How many events it stands for.
+    pub period: Option<u64>,
+    /// In cycles, for a load.
+    pub weight: Option<u64>,
+    pub data_address: Option<Address>,
+    pub physical_address: Option<u64>,
+    pub data_source: Option<DataSource>,
+    /// For each counter that was read with it: a value, an id, and perhaps more.
+    counters: &'a [u8],
+    counter_words: usize,
+    id_word: usize,
+    chain: &'a [u8],
+}
+
+impl<'a> Sample<'a> {
+    /// `record` starts with its header.
+    pub fn parse(attr: &Attr, record: &'a [u8]) -> Option<Self> {
+        let fields = &mut Fields(record);
+        let RecordHeader { misc, .. } = fields.record_header()?;
+        let word = |fields: &mut Fields<'_>, field| {
+            if attr.has(field) { fields.u64().map(Some) } else { Some(None) }
+        };
+        // The kernel writes zero for an address or a weight that it does not have.
+        let given = |value: Option<u64>| value.filter(|&value| value != 0);
+
+        let mut sample =
+            Self { is_foreign: Mode::of_misc(misc) == Some(Mode::Foreign), ..Self::default() };
+        word(fields, abi::PERF_SAMPLE_IDENTIFIER)?;
+        sample.pc = word(fields, abi::PERF_SAMPLE_IP)?.map(Address);
+        attr.read_task_and_time(fields, &mut sample.stamp)?;
+        sample.data_address = given(word(fields, abi::PERF_SAMPLE_ADDR)?).map(Address);
+        attr.read_cpu(fields, &mut sample.stamp)?;
+        sample.period = word(fields, abi::PERF_SAMPLE_PERIOD)?.or(attr.period);
+        if attr.has(abi::PERF_SAMPLE_READ) {
+            sample.read_counters(attr.read_format, fields)?;
+        }
+        if let Some(length) = word(fields, abi::PERF_SAMPLE_CALLCHAIN)? {
+            sample.chain = fields.words(length)?.0;
+        }
+        if attr.has(abi::PERF_SAMPLE_RAW) {
+            let size = fields.u32()?;
+            fields.bytes(size.into())?;
+        }
+        if let Some(branches) = word(fields, abi::PERF_SAMPLE_BRANCH_STACK)? {
+            let has = |field| u64::from(attr.branch_sample_type & field != 0);
+            fields.words(has(abi::PERF_SAMPLE_BRANCH_HW_INDEX))?;
+            fields.words(branches.checked_mul(3 + has(abi::PERF_SAMPLE_BRANCH_COUNTERS))?)?;
+        }
+        if given(word(fields, abi::PERF_SAMPLE_REGS_USER)?).is_some() {
+            fields.words(attr.user_registers.into())?;
+        }
+        if let Some(size) = given(word(fields, abi::PERF_SAMPLE_STACK_USER)?) {
+            fields.bytes(size.checked_add(8)?)?;
+        }
+        let weight = word(fields, abi::PERF_SAMPLE_WEIGHT | abi::PERF_SAMPLE_WEIGHT_STRUCT)?;
+        let bits = if attr.has(abi::PERF_SAMPLE_WEIGHT) { u64::MAX } else { u32::MAX.into() };
+        sample.weight = given(weight.map(|weight| weight & bits));
+        sample.data_source = word(fields, abi::PERF_SAMPLE_DATA_SRC)?.map(DataSource);
+        word(fields, abi::PERF_SAMPLE_TRANSACTION)?;
+        if given(word(fields, abi::PERF_SAMPLE_REGS_INTR)?).is_some() {
+            fields.words(attr.interrupt_registers.into())?;
+        }
+        sample.physical_address = given(word(fields, abi::PERF_SAMPLE_PHYS_ADDR)?);
+        Some(sample)
+    }
+
+    fn read_counters(&mut self, format: u32, fields: &mut Fields<'a>) -> Option<()> {
+        let words = |wanted: u32| (format & wanted).count_ones() as usize;
+        let times =
+            words(abi::PERF_FORMAT_TOTAL_TIME_ENABLED | abi::PERF_FORMAT_TOTAL_TIME_RUNNING);
+        // A group has its times once, at the start. A lone counter has them after its value.
+        let (count, own_times) = if format & abi::PERF_FORMAT_GROUP == 0 {
+            (1, times)
+        } else {
+            (fields.words(1 + times as u64)?.u64()?, 0)
+        };
+        self.id_word = 1 + own_times;
+        self.counter_words = self.id_word + words(abi::PERF_FORMAT_ID | abi::PERF_FORMAT_LOST);
+        let counters = fields.words(count.checked_mul(self.counter_words as u64)?)?.0;
+        self.counters = if format & abi::PERF_FORMAT_ID == 0 { &[] } else { counters };
+        Some(())
+    }
+
+    pub(super) fn has_counters(&self) -> bool {
+        !self.counters.is_empty()
+    }
+
+    /// The id and the value of each counter that was read with it.
+    pub(super) fn counters(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.counters.chunks(8 * self.counter_words.max(1)).filter_map(|counter| {
+            let word = |index| Fields(counter).all_words().nth(index);
+            word(self.id_word).zip(word(0))
+        })
+    }
+
+    /// By the address, since an interrupt can come after the CPU has changed its mode.
+    pub fn mode_of(&self, address: Address) -> Mode {
+        if self.is_foreign { Mode::Foreign } else { Mode::of_address(address) }
+    }
+
+    /// The return addresses, innermost first.
+    pub fn callers(&self) -> impl Iterator<Item = Address> {
+        let frames = Fields(self.chain).all_words().filter(|&word| word < abi::PERF_CONTEXT_MAX);
+        let mut frames = frames.map(Address).peekable();
+        frames.next_if(|&first| Some(first) == self.pc);
+        frames
+    }
+}

@@ -1,0 +1,177 @@
+//! The records that tell who ran, and what was mapped where.
+
+use std::ops::Range;
+
+use perf_event_open_sys::bindings as abi;
+
+use super::{
+    Mode, Time,
+    events::Events,
+    fields::{Fields, RecordHeader, Stamp, known},
+};
+use crate::{
+    event::Cpu,
+    spe::{Address, Thread},
+    symbol::BuildId,
+    target::Process,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Task {
+    pub process: Process,
+    pub thread: Thread,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Sideband {
+    Named {
+        task: Task,
+        name: Box<[u8]>,
+        by_exec: bool,
+    },
+    /// perf also describes the tasks that were there before it as forks, but those inherit nothing.
+    Forked {
+        parent: Task,
+        child: Task,
+        inherits: bool,
+    },
+    Exited(Task),
+    Mapped(Task, Box<Mapped>),
+    MappedInKernel(Box<Mapped>),
+    /// Code that the kernel has made, such as a BPF program.
+    Registered {
+        range: Range<Address>,
+        name: Box<[u8]>,
+    },
+    Unregistered(Range<Address>),
+    Switched(Option<Cpu>, Switch),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mapped {
+    pub range: Range<Address>,
+    /// For the kernel itself, the address of the symbol that ends its name.
+    pub file_offset: u64,
+    pub name: Box<[u8]>,
+    pub build_id: Option<BuildId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Switch {
+    /// The recording sees all that runs on the CPU.
+    Between {
+        from: Option<Task>,
+        to: Option<Task>,
+    },
+    /// It sees only its own tasks.
+    In(Task),
+    Out(Task),
+    /// SPE was started for this task.
+    Started(Task),
+}
+
+impl Sideband {
+    pub(super) fn is_one(kind: u32) -> bool {
+        matches!(
+            kind,
+            abi::PERF_RECORD_MMAP
+                | abi::PERF_RECORD_MMAP2
+                | abi::PERF_RECORD_COMM
+                | abi::PERF_RECORD_FORK
+                | abi::PERF_RECORD_EXIT
+                | abi::PERF_RECORD_KSYMBOL
+                | abi::PERF_RECORD_SWITCH
+                | abi::PERF_RECORD_SWITCH_CPU_WIDE
+                | abi::PERF_RECORD_ITRACE_START
+        )
+    }
+
+    /// Gives nothing for a damaged record, and `Some(None)` for one that concerns no known task.
+    #[expect(clippy::option_option, reason = "`?` handles the outer one throughout")]
+    pub(super) fn parse(
+        RecordHeader { kind, misc, .. }: RecordHeader,
+        mut fields: Fields<'_>,
+        events: &Events,
+    ) -> Option<Option<(Option<Time>, Self)>> {
+        let fields = &mut fields;
+        let sideband = match kind {
+            abi::PERF_RECORD_MMAP | abi::PERF_RECORD_MMAP2 => {
+                let task = task(fields.u32()?, fields.u32()?);
+                let mapped = Box::new(mapped(kind, misc, fields)?);
+                match (Mode::of_misc(misc), task) {
+                    (Some(Mode::Foreign), _) => None,
+                    (Some(Mode::Kernel), _) | (_, None) => Some(Self::MappedInKernel(mapped)),
+                    (_, Some(task)) => Some(Self::Mapped(task, mapped)),
+                }
+            }
+            abi::PERF_RECORD_COMM => {
+                let (task, name) = (task(fields.u32()?, fields.u32()?), fields.name().into());
+                let by_exec = misc & abi::PERF_RECORD_MISC_COMM_EXEC != 0;
+                task.map(|task| Self::Named { task, name, by_exec })
+            }
+            abi::PERF_RECORD_FORK | abi::PERF_RECORD_EXIT => {
+                let (process, parent_process) = (fields.u32()?, fields.u32()?);
+                let child = task(process, fields.u32()?);
+                let parent =
+                    Task { process: Process(parent_process), thread: Thread(fields.u32()?) };
+                fields.words(1)?;
+                let inherits = misc & abi::PERF_RECORD_MISC_FORK_EXEC == 0;
+                child.map(|child| match kind {
+                    abi::PERF_RECORD_FORK => Self::Forked { parent, child, inherits },
+                    _ => Self::Exited(child),
+                })
+            }
+            abi::PERF_RECORD_KSYMBOL => {
+                let range = range(fields.u64()?, fields.u32()?.into());
+                let (_kind, flags, name) = (fields.u16()?, fields.u16()?, fields.name().into());
+                Some(match u32::from(flags) & abi::PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER {
+                    0 => Self::Registered { range, name },
+                    _ => Self::Unregistered(range),
+                })
+            }
+            _ => {
+                let other = match kind {
+                    abi::PERF_RECORD_SWITCH => None,
+                    _ => task(fields.u32()?, fields.u32()?),
+                };
+                let stamp = events.stamp(fields.0);
+                let switch = switch(kind, misc, stamp, other);
+                return Some(switch.map(|switch| (stamp.time, Self::Switched(stamp.cpu, switch))));
+            }
+        };
+        Some(sideband.map(|sideband| (events.stamp(fields.0).time, sideband)))
+    }
+}
+
+fn task(process: u32, thread: u32) -> Option<Task> {
+    Some(Task { process: Process(known(process)?), thread: Thread(known(thread)?) })
+}
+
+fn range(start: u64, length: u64) -> Range<Address> {
+    Address(start)..Address(start.saturating_add(length))
+}
+
+fn mapped(kind: u32, misc: u32, fields: &mut Fields<'_>) -> Option<Mapped> {
+    let (range, file_offset) = (range(fields.u64()?, fields.u64()?), fields.u64()?);
+    let mut build_id = None;
+    if kind == abi::PERF_RECORD_MMAP2 {
+        let mut identity = fields.words(4)?;
+        if misc & abi::PERF_RECORD_MISC_MMAP_BUILD_ID != 0 {
+            let length = identity.bytes(4)?[0].min(20);
+            build_id = BuildId::new(identity.bytes(length.into())?);
+        }
+    }
+    Some(Mapped { range, file_offset, name: fields.name().into(), build_id })
+}
+
+/// `other` is the task that the record's own fields name.
+fn switch(kind: u32, misc: u32, stamp: Stamp, other: Option<Task>) -> Option<Switch> {
+    let own = stamp.process.zip(stamp.thread).map(|(process, thread)| Task { process, thread });
+    Some(match (kind, misc & abi::PERF_RECORD_MISC_SWITCH_OUT != 0) {
+        (abi::PERF_RECORD_ITRACE_START, _) => Switch::Started(other?),
+        (abi::PERF_RECORD_SWITCH, true) => Switch::Out(own?),
+        (abi::PERF_RECORD_SWITCH, false) => Switch::In(own?),
+        (_, true) => Switch::Between { from: own, to: other },
+        (_, false) => Switch::Between { from: other, to: Some(own?) },
+    })
+}

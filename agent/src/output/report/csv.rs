@@ -1,0 +1,86 @@
+//! The report's rows as CSV.
+
+use std::{borrow::Cow, io::Write};
+
+use anyhow::Result;
+
+use super::{Parts, Report, header, json::latency, print_lines};
+use crate::{
+    output::{inert, log, table::writer, write_whole},
+    profile::{Kind, SpeEvent},
+    replay::{Line, SortKey, Value},
+    spe::Level,
+};
+
+pub fn print(report: &Report<'_>, out: &mut impl Write) -> Result<()> {
+    match report.parts {
+        Parts::Rows => {}
+        Parts::HeaderAndRows => log(&header::text(report)),
+        Parts::Header => {
+            let facts = header::facts(report).into_iter();
+            let rows = facts.map(|(name, value)| {
+                vec![name.into(), inert::cell(&header::plain(&value)).into_owned().into()]
+            });
+            return write_whole(
+                out,
+                &render([vec!["name".into(), "value".into()]].into_iter().chain(rows))?,
+            );
+        }
+    }
+    write_whole(out, &render([titles(report)].into_iter())?)?;
+    print_lines(out, &report.lines(), |lines, _| {
+        render(lines.iter().map(|&line| cells(report, line)))
+    })
+}
+
+fn render<'a>(rows: impl Iterator<Item = Vec<Cow<'a, str>>>) -> Result<String> {
+    let mut writer = writer();
+    for row in rows {
+        writer.write_record(row.iter().map(|cell| cell.as_bytes()))?;
+    }
+    Ok(String::from_utf8(writer.into_inner()?)?)
+}
+
+fn titles<'a>(report: &Report<'a>) -> Vec<Cow<'a, str>> {
+    let table = report.table;
+    let fixed = (report.has_intervals.then_some("time").into_iter())
+        .chain(table.keys.iter().map(|key| key.name()))
+        .chain(["records", "samples", "loads", "stores", "branches"])
+        .chain(Level::ALL.map(Level::name))
+        .chain(["mean_latency"])
+        .chain(SpeEvent::ALL.map(|event| event.name))
+        .chain(table.keys.contains(&SortKey::Sym).then_some("sym_unknown"));
+    let sampled = table.total.sampled.keys().flat_map(|&event| {
+        let name = inert::cell(report.outcome.header.events.name(event));
+        ["samples", "period"].map(|what| format!("{name} {what}").into())
+    });
+    fixed.map(Cow::from).chain(sampled).collect()
+}
+
+fn cells<'a>(report: &Report<'_>, line: Line<'a>) -> Vec<Cow<'a, str>> {
+    fn cell<'a>(value: Option<impl ToString>) -> Cow<'a, str> {
+        value.map(|value| value.to_string()).unwrap_or_default().into()
+    }
+    let (table, counts) = (report.table, line.counts());
+    let keys = table.keys.iter().map(|&key| match line.value(key) {
+        Value::Text(text) => inert::cell(text),
+        Value::Number(number) => cell(number),
+        Value::Address(address) => cell(address.map(|address| format!("{address:#x}"))),
+    });
+    let number = |count| cell(Some(count));
+    let kinds = [Kind::STORE, Kind::BRANCH].map(|kind| counts.of_kind(kind));
+    let sampled = table.total.sampled.keys().flat_map(|event| {
+        counts.sampled.get(event).map_or([0, 0], |amount| [amount.count, amount.period])
+    });
+    (report.has_intervals.then(|| cell(line.interval())).into_iter())
+        .chain(keys)
+        .chain(
+            [counts.records, counts.samples(), counts.loads()].into_iter().chain(kinds).map(number),
+        )
+        .chain(Level::ALL.map(|level| number(counts.at(level))))
+        .chain([cell(latency(counts.mean_latency(|_| true)))])
+        .chain(counts.events().map(|(_, count)| number(count)))
+        .chain(table.keys.contains(&SortKey::Sym).then(|| cell(line.unknown().map(|it| it.word()))))
+        .chain(sampled.map(number))
+        .collect()
+}

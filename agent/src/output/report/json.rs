@@ -1,0 +1,137 @@
+//! The report as one JSON object, with a line for each row. Keys are only ever added.
+
+use std::{collections::BTreeMap, io::Write};
+
+use anyhow::Result;
+use serde::{Serialize, Serializer, ser::SerializeMap};
+use serde_json::json;
+
+use super::{Parts, Report, header, print_lines};
+use crate::{
+    datafile::{Header, Time},
+    output::write_whole,
+    profile::{Amount, Counts, Kind},
+    replay::{Line, Value},
+    spe::Level,
+};
+
+pub fn print(report: &Report<'_>, out: &mut impl Write) -> Result<()> {
+    let summary = to_string(&Summary(report))?;
+    write_whole(out, &format!("{},\"rows\":[", &summary[..summary.len() - 1]))?;
+    let lines = if report.parts == Parts::Header { Vec::new() } else { report.lines() };
+    print_lines(out, &lines, |lines, are_first| {
+        let rows = lines.iter().map(|&line| to_string(&Row(report, line)));
+        let rows = rows.collect::<Result<Vec<_>>>()?.join(",\n");
+        Ok(format!("{}\n{rows}", if are_first { "" } else { "," }))
+    })?;
+    write_whole(out, "\n]}\n")
+}
+
+fn to_string(value: &impl Serialize) -> Result<String> {
+    Ok(serde_json::to_string(value)?)
+}
+
+/// To a hundredth of a cycle.
+pub fn latency(mean: Option<f64>) -> Option<f64> {
+    mean.map(|cycles| (100.0 * cycles).round() / 100.0)
+}
+
+struct Summary<'a>(&'a Report<'a>);
+
+impl Serialize for Summary<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Report { table, outcome, remarks, parts, .. } = self.0;
+        let (trouble, findings) = (&outcome.trouble, &outcome.findings);
+        let mut map = serializer.serialize_map(None)?;
+        add_counts(&mut map, &table.total, &outcome.header)?;
+        for (name, count) in [
+            ("lost", trouble.lost),
+            ("lost_samples", trouble.lost_samples),
+            ("truncated", trouble.truncated),
+            ("collisions", trouble.collisions),
+            ("bad_bytes", findings.damage.bytes),
+            ("damaged_records", findings.damage.records),
+            ("filtered_out", findings.filtered_out),
+        ] {
+            map.serialize_entry(name, &count)?;
+        }
+        let unnamed = table.unnamed.iter().map(
+            |((reason, file), count)| json!({"dso": file, "reason": reason.word(), "count": count}),
+        );
+        map.serialize_entry("unknown_symbols", &unnamed.collect::<Vec<_>>())?;
+        map.serialize_entry("warnings", &remarks.warnings)?;
+        map.serialize_entry("notes", &remarks.notes)?;
+        if *parts != Parts::Rows {
+            map.serialize_entry("header", &Object(header::facts(self.0).into_iter()))?;
+        }
+        map.end()
+    }
+}
+
+struct Row<'a>(&'a Report<'a>, Line<'a>);
+
+impl Serialize for Row<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self(report, line) = *self;
+        let mut map = serializer.serialize_map(None)?;
+        if report.has_intervals {
+            map.serialize_entry("time", &line.interval().map(Time::seconds))?;
+        }
+        for &key in &report.table.keys {
+            match line.value(key) {
+                Value::Text(text) => map.serialize_entry(key.name(), text),
+                Value::Number(number) => map.serialize_entry(key.name(), &number),
+                Value::Address(at) => {
+                    map.serialize_entry(key.name(), &at.map(|at| format!("{at:#x}")))
+                }
+            }?;
+        }
+        if let Some(reason) = line.unknown() {
+            map.serialize_entry("sym_unknown", reason.word())?;
+        }
+        add_counts(&mut map, &line.counts(), &report.outcome.header)?;
+        map.end()
+    }
+}
+
+fn add_counts<M: SerializeMap>(
+    map: &mut M,
+    counts: &Counts,
+    header: &Header,
+) -> Result<(), M::Error> {
+    for (name, count) in [
+        ("records", counts.records),
+        ("samples", counts.samples()),
+        ("loads", counts.loads()),
+        ("stores", counts.of_kind(Kind::STORE)),
+        ("branches", counts.of_kind(Kind::BRANCH)),
+    ] {
+        map.serialize_entry(name, &count)?;
+    }
+    let events: Vec<_> = counts.events().map(|(event, count)| (event.name, count)).collect();
+    map.serialize_entry("events", &Object(events.iter().copied()))?;
+    let levels = Level::ALL.into_iter();
+    map.serialize_entry("levels", &Object(levels.clone().map(|it| (it.name(), counts.at(it)))))?;
+    map.serialize_entry("mean_latency", &latency(counts.mean_latency(|_| true)))?;
+    let latencies = levels
+        .filter_map(|level| Some((level.name(), latency(counts.mean_latency(|it| it == level))?)));
+    map.serialize_entry("latency", &Object(latencies))?;
+    // An object cannot have two events of one name.
+    let mut sampled = BTreeMap::<_, Amount>::new();
+    for (&event, &amount) in &counts.sampled {
+        *sampled.entry(header.events.name(event)).or_default() += amount;
+    }
+    let sampled = sampled.iter().map(|(name, it)| {
+        (name, Object([("samples", it.count), ("period", it.period)].into_iter()))
+    });
+    map.serialize_entry("sampled", &Object(sampled))
+}
+
+/// Keeps the order of its keys.
+struct Object<I>(I);
+
+impl<I: Clone + Iterator<Item = (K, V)>, K: Serialize, V: Serialize> Serialize for Object<I> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.clone())
+    }
+}

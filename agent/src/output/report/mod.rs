@@ -1,0 +1,82 @@
+//! Prints the report of a recording: as text, CSV or JSON.
+
+mod csv;
+mod header;
+mod json;
+mod number;
+mod remarks;
+mod text;
+
+use std::{io::Write, ops::RangeInclusive};
+
+use anyhow::Result;
+use rayon::prelude::*;
+pub use remarks::Remarks;
+
+use super::write_whole;
+use crate::{
+    datafile::Time,
+    replay::{Line, Outcome, Table},
+};
+
+/// Rows are formatted on all cores, this many to a task.
+const ROWS_AT_ONCE: usize = 512;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    /// RFC 4180, with a header
+    Csv,
+    /// One object
+    Json,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Parts {
+    Rows,
+    HeaderAndRows,
+    Header,
+}
+
+pub struct Report<'a> {
+    pub name: &'a str,
+    pub table: &'a Table,
+    pub outcome: &'a Outcome,
+    pub remarks: &'a Remarks,
+    /// From the first sample to the last.
+    pub extent: Option<RangeInclusive<Time>>,
+    pub parts: Parts,
+    pub has_intervals: bool,
+    /// Of rows, in each interval.
+    pub limit: usize,
+}
+
+impl Report<'_> {
+    pub fn print(&self, format: Format, out: &mut impl Write) -> Result<()> {
+        match format {
+            Format::Text => text::print(self, out),
+            Format::Csv => csv::print(self, out),
+            Format::Json => json::print(self, out),
+        }
+    }
+
+    fn lines(&self) -> Vec<Line<'_>> {
+        self.table.intervals().flat_map(|lines| lines.into_iter().take(self.limit)).collect()
+    }
+}
+
+/// `render` also learns whether its lines are the first.
+fn print_lines(
+    out: &mut impl Write,
+    lines: &[Line<'_>],
+    render: impl Fn(&[Line<'_>], bool) -> Result<String> + Sync,
+) -> Result<()> {
+    let batches = lines.chunks(ROWS_AT_ONCE * 4 * rayon::current_num_threads());
+    for (nth, batch) in batches.enumerate() {
+        let parts = batch.par_chunks(ROWS_AT_ONCE).enumerate();
+        let parts = parts.map(|(part, lines)| render(lines, nth == 0 && part == 0));
+        parts.collect::<Result<Vec<_>>>()?.iter().try_for_each(|text| write_whole(out, text))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,240 @@
+//! The report for people.
+
+use std::{fmt::Write as _, io::Write};
+
+use anyhow::Result;
+
+use super::{
+    Parts, Report, header,
+    number::{Number, pad},
+    print_lines, remarks,
+};
+use crate::{
+    datafile::{EventIndex, Header},
+    output::{inert, write_whole},
+    profile::{Counts, Kind, SpeEvent},
+    replay::{Line, Rank, SortKey, Table, Value},
+    spe::Level,
+};
+
+const GAP: usize = 2;
+/// A longer name pushes the rest of its own row to the right.
+const WIDEST_KEY: usize = 40;
+
+pub fn print(report: &Report<'_>, out: &mut impl Write) -> Result<()> {
+    if report.parts != Parts::Rows {
+        write_whole(out, &(header::text(report) + "\n"))?;
+    }
+    write_whole(out, &summary(report))?;
+    if report.parts == Parts::Header {
+        return Ok(());
+    }
+    let (table, header) = (report.table, &report.outcome.header);
+    let columns = columns(table, header);
+    for mut lines in table.intervals() {
+        let mut title = String::from("\n");
+        let total = if report.has_intervals {
+            let mut total = Counts::default();
+            lines.iter().for_each(|line| line.add_to(&mut total));
+            let start =
+                lines[0].interval().map_or("no time".into(), |start| format!("from {start}"));
+            writeln!(title, "{start}: {}", hits(&total))?;
+            total
+        } else {
+            table.total.clone()
+        };
+        lines.retain(|line| line.weight() > 0 || !matches!(table.rank, Rank::Event(_)));
+        let hidden = lines.len().saturating_sub(report.limit);
+        lines.truncate(report.limit);
+        let layout = Layout::new(&columns, &table.keys, &lines, &total);
+        write_whole(out, &(title + &layout.heading()))?;
+        print_lines(out, &lines, |lines, _| Ok(layout.rows(lines)))?;
+        if hidden > 0 {
+            write_whole(
+                out,
+                &format!("  and {} more; --limit 0 shows all\n", Number::Count(hidden as u64)),
+            )?;
+        }
+    }
+    Ok(())
+}
+
+fn summary(report: &Report<'_>) -> String {
+    let total = &report.table.total;
+    let list = |title: &str, counts: &mut dyn Iterator<Item = (&str, u64)>| {
+        let items: Vec<_> = counts
+            .map(|(name, count)| format!("{} {}", inert::line(name), Number::Count(count)))
+            .collect();
+        if items.is_empty() { String::new() } else { format!("  {title:<8}{}\n", items.join(", ")) }
+    };
+    let name_of = |event| report.outcome.header.events.name(event);
+    let kinds = [
+        ("loads", total.loads()),
+        ("stores", total.of_kind(Kind::STORE)),
+        ("branches", total.of_kind(Kind::BRANCH)),
+    ];
+    let levels = Level::ALL.map(|level| (level.name(), total.at(level)));
+    let latency = Level::ALL.into_iter().filter_map(|level| {
+        Some((level.name(), total.mean_latency(|it| it == level)?.round() as u64))
+    });
+    let events =
+        total.events().filter(|_| total.records > 0).map(|(event, count)| (event.name, count));
+    [
+        format!("{}: {}\n", inert::line(report.name), hits(total)),
+        list("samples", &mut total.sampled.iter().map(|(&event, it)| (name_of(event), it.count))),
+        list("kinds", &mut kinds.into_iter().filter(|&(_, count)| count > 0)),
+        list("levels", &mut levels.into_iter().filter(|&(_, count)| count > 0)),
+        list("latency", &mut { latency }),
+        list("events", &mut { events }),
+        format!("  {:<8}{}\n", "losses", remarks::losses(report.outcome)),
+    ]
+    .concat()
+}
+
+fn hits(counts: &Counts) -> String {
+    let records = remarks::counted(counts.records, "SPE record");
+    let samples = remarks::counted(counts.samples(), "sample");
+    match (counts.records, counts.samples()) {
+        (1.., 0) => records,
+        (0, 1..) => samples,
+        _ => format!("{records} and {samples}"),
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Column {
+    Share(Rank),
+    Records,
+    Samples(EventIndex),
+    Event(SpeEvent),
+    Loads,
+    Level(Level),
+    Latency,
+}
+
+/// Those that the recording has something for, with their titles.
+fn columns(table: &Table, header: &Header) -> Vec<(Column, String)> {
+    let total = &table.total;
+    let mut columns = Vec::new();
+    let mut add = |column, title: &str| columns.push((column, inert::line(title).into_owned()));
+    let ranked_by = if let Rank::Event(event) = table.rank { Some(event) } else { None };
+    if let Some(event) = ranked_by {
+        add(Column::Share(table.rank), "share");
+        add(Column::Event(event), event.name);
+    } else if total.records > 0 {
+        add(Column::Share(Rank::Records), "share");
+    }
+    if total.records > 0 {
+        add(Column::Records, "records");
+    }
+    for &event in total.sampled.keys() {
+        add(Column::Share(Rank::Sampled(event)), header.events.name(event));
+        add(Column::Samples(event), "samples");
+    }
+    if total.loads() > 0 {
+        add(Column::Loads, "loads");
+        let levels = Level::ALL.into_iter().filter(|&level| total.at(level) > 0);
+        levels.for_each(|level| add(Column::Level(level), level.name()));
+        add(Column::Latency, "latency");
+    }
+    for event in [SpeEvent::TLB_MISS, SpeEvent::BRANCH_MISS] {
+        if (total.records > 0 || total.of_event(event) > 0) && ranked_by != Some(event) {
+            add(Column::Event(event), event.name);
+        }
+    }
+    columns
+}
+
+impl Column {
+    fn of(self, counts: &Counts, total: &Counts) -> Number {
+        match self {
+            Self::Share(rank) => Number::Share(rank.of(counts), rank.of(total)),
+            Self::Records => Number::unless_zero(counts.records),
+            Self::Samples(event) => {
+                counts.sampled.get(&event).map_or(Number::None, |it| Number::Count(it.count))
+            }
+            Self::Event(event) => Number::unless_zero(counts.of_event(event)),
+            Self::Loads => Number::unless_zero(counts.loads()),
+            Self::Level(level) => Number::Share(counts.at(level), counts.loads()),
+            Self::Latency => counts
+                .mean_latency(|_| true)
+                .map_or(Number::None, |mean| Number::Count((mean + 0.5) as u64)),
+        }
+    }
+}
+
+/// Columns and keys, each with its width.
+struct Layout<'a> {
+    columns: Vec<(Column, &'a str, usize)>,
+    keys: Vec<(SortKey, usize)>,
+    total: &'a Counts,
+}
+
+impl<'a> Layout<'a> {
+    fn new(
+        columns: &'a [(Column, String)],
+        keys: &[SortKey],
+        lines: &[Line<'_>],
+        total: &'a Counts,
+    ) -> Self {
+        let column = |(column, title): &'a (Column, String)| {
+            let widest = match column {
+                Column::Share(_) | Column::Level(_) => Number::Share(1, 1),
+                _ => column.of(total, total),
+            };
+            (*column, &**title, title.chars().count().max(widest.to_string().len()))
+        };
+        let key = |(index, &key): (usize, &SortKey)| {
+            let mut text = String::new();
+            let width = |line: &Line<'_>| {
+                text.clear();
+                write_value(&mut text, &line.value(key))
+            };
+            let padded = if index + 1 < keys.len() { lines } else { &[] };
+            (key, padded.iter().map(width).fold(key.name().len(), usize::max).min(WIDEST_KEY))
+        };
+        Self {
+            columns: columns.iter().map(column).collect(),
+            keys: keys.iter().enumerate().map(key).collect(),
+            total,
+        }
+    }
+
+    fn heading(&self) -> String {
+        let columns = self.columns.iter().map(|(_, title, width)| format!("  {title:>width$}"));
+        let keys = self.keys.iter().map(|(key, width)| format!("  {:width$}", key.name()));
+        columns.chain(keys).collect::<String>().trim_end().to_owned() + "\n"
+    }
+
+    fn rows(&self, lines: &[Line<'_>]) -> String {
+        let mut out = String::with_capacity(200 * lines.len());
+        for line in lines {
+            let counts = line.counts();
+            for &(column, _, width) in &self.columns {
+                column.of(&counts, self.total).write(&mut out, GAP + width);
+            }
+            let mut blanks = 0;
+            for &(key, width) in &self.keys {
+                pad(&mut out, GAP + blanks);
+                blanks = width.saturating_sub(write_value(&mut out, &line.value(key)));
+            }
+            if let Some(reason) = line.unknown() {
+                out.extend(["  (", reason.word(), ")"]);
+            }
+            out.push('\n');
+        }
+        out
+    }
+}
+
+/// Tells how wide it was.
+fn write_value(out: &mut String, value: &Value<'_>) -> usize {
+    let start = out.len();
+    match *value {
+        Value::Text(text) => out.push_str(&inert::line(text)),
+        Value::Number(Some(number)) => out.push_str(itoa::Buffer::new().format(number)),
+        Value::Address(Some(address)) => _ = write!(out, "{address:#x}"),
+        Value::Number(None) | Value::Address(None) => out.push('-'),
+    }
+    out[start..].chars().count()
+}

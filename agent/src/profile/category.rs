@@ -1,0 +1,189 @@
+//! Counts of a recording's SPE records and ordinary samples, by all that tells them apart.
+
+use std::{collections::BTreeMap, ops::AddAssign};
+
+use super::{Kind, share};
+use crate::{
+    datafile::EventIndex,
+    spe::{Events, Level},
+};
+
+/// The events that perf makes out of SPE records. One record can be several.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SpeEvent {
+    pub name: &'static str,
+    /// Nothing for any load or store.
+    bit: Option<Events>,
+}
+
+impl SpeEvent {
+    pub const TLB_MISS: Self = Self::new("tlb-miss", Events::TLB_MISS);
+    pub const BRANCH_MISS: Self = Self::new("branch-miss", Events::MISPREDICTED);
+    pub const ALL: [Self; 9] = [
+        Self::new("l1d-miss", Events::L1_MISS),
+        Self::new("l1d-access", Events::L1_ACCESS),
+        Self::new("llc-miss", Events::LLC_MISS),
+        Self::new("llc-access", Events::LLC_ACCESS),
+        Self::TLB_MISS,
+        Self::new("tlb-access", Events::TLB_ACCESS),
+        Self::BRANCH_MISS,
+        Self::new("remote-access", Events::REMOTE),
+        Self { name: "memory", bit: None },
+    ];
+
+    const fn new(name: &'static str, bit: Events) -> Self {
+        Self { name, bit: Some(bit) }
+    }
+}
+
+/// Packs a kind, the bits behind [`SpeEvent`], whether there is a latency, and for an ordinary sample
+/// its event. A record then costs one addition, however many counts it belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Category(u32);
+
+impl Category {
+    /// The events keep their own places, in bits 2 to 10.
+    const EVENTS: u32 = 0b111_1011_1100;
+    const TIMED: u32 = 1;
+    const KIND_SHIFT: u32 = 11;
+    const SAMPLED_SHIFT: u32 = 15;
+    /// How many there are for SPE records.
+    pub const OF_SPE: usize = 1 << Self::SAMPLED_SHIFT;
+
+    #[inline]
+    pub fn new(kind: Kind, events: Events, is_timed: bool) -> Self {
+        let events = events.bits() as u32 & Self::EVENTS;
+        Self((kind.index() as u32) << Self::KIND_SHIFT | events | u32::from(is_timed))
+    }
+
+    #[must_use]
+    pub fn sampled_by(self, event: EventIndex) -> Self {
+        Self(self.0 | (u32::from(event.0) + 1) << Self::SAMPLED_SHIFT)
+    }
+
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+
+    pub fn kind(self) -> Kind {
+        Kind::from_index((self.index() % Self::OF_SPE) >> Self::KIND_SHIFT)
+    }
+
+    /// Nothing for an SPE record.
+    pub fn event(self) -> Option<EventIndex> {
+        (self.0 >> Self::SAMPLED_SHIFT).checked_sub(1).map(|index| EventIndex(index as u16))
+    }
+
+    pub fn is(self, event: SpeEvent) -> bool {
+        // Some cores leave memory bits on other operations.
+        let may_be = self.kind().touches_memory() || event == SpeEvent::BRANCH_MISS;
+        may_be && event.bit.is_none_or(|bit| self.has(bit))
+    }
+
+    pub fn tlb(self) -> Tlb {
+        match self.kind().touches_memory() {
+            true if self.has(Events::TLB_MISS) => Tlb::Miss,
+            true if self.has(Events::TLB_ACCESS) => Tlb::Hit,
+            _ => Tlb::None,
+        }
+    }
+
+    fn has(self, bit: Events) -> bool {
+        u64::from(self.0) & bit.bits() != 0
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Tlb {
+    Hit,
+    Miss,
+    None,
+}
+
+impl Tlb {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Hit => "hit",
+            Self::Miss => "miss",
+            Self::None => "none",
+        }
+    }
+}
+
+/// Some records or samples of one category.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Amount {
+    pub count: u64,
+    pub cycles: u64,
+    /// How many events the samples stand for.
+    pub period: u64,
+}
+
+/// A file can claim any weight and any period.
+impl AddAssign for Amount {
+    #[inline]
+    fn add_assign(&mut self, other: Self) {
+        self.count += other.count;
+        self.cycles = self.cycles.saturating_add(other.cycles);
+        self.period = self.period.saturating_add(other.period);
+    }
+}
+
+/// What is printed of a row, or of a whole recording.
+#[derive(Clone, Debug, Default)]
+pub struct Counts {
+    pub records: u64,
+    pub sampled: BTreeMap<EventIndex, Amount>,
+    kinds: [u64; Kind::COUNT],
+    events: [u64; SpeEvent::ALL.len()],
+    timed_loads: [Amount; Level::ALL.len()],
+}
+
+impl Counts {
+    pub fn add(&mut self, category: Category, amount: Amount) {
+        match category.event() {
+            Some(event) => *self.sampled.entry(event).or_default() += amount,
+            None => self.records += amount.count,
+        }
+        self.kinds[category.kind().index()] += amount.count;
+        for (count, event) in self.events.iter_mut().zip(SpeEvent::ALL) {
+            *count += if category.is(event) { amount.count } else { 0 };
+        }
+        if let Some(level) = category.kind().level().filter(|_| category.0 & Category::TIMED != 0) {
+            self.timed_loads[level as usize] += amount;
+        }
+    }
+
+    pub fn samples(&self) -> u64 {
+        self.sampled.values().map(|amount| amount.count).sum()
+    }
+
+    pub fn of_kind(&self, kind: Kind) -> u64 {
+        self.kinds[kind.index()]
+    }
+
+    pub fn at(&self, level: Level) -> u64 {
+        self.of_kind(Kind::load(level))
+    }
+
+    pub fn loads(&self) -> u64 {
+        Level::ALL.into_iter().map(|level| self.at(level)).sum()
+    }
+
+    pub fn events(&self) -> impl Iterator<Item = (SpeEvent, u64)> {
+        SpeEvent::ALL.into_iter().zip(self.events)
+    }
+
+    pub fn of_event(&self, wanted: SpeEvent) -> u64 {
+        self.events().find(|&(event, _)| event.bit == wanted.bit).map_or(0, |(_, count)| count)
+    }
+
+    /// In cycles, of the loads at the levels that are `wanted`.
+    pub fn mean_latency(&self, wanted: impl Fn(Level) -> bool) -> Option<f64> {
+        let mut sum = Amount::default();
+        let levels = Level::ALL.into_iter().filter(|&level| wanted(level));
+        levels.for_each(|level| sum += self.timed_loads[level as usize]);
+        share(sum.cycles as f64, sum.count as f64)
+    }
+}

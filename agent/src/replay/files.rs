@@ -1,0 +1,111 @@
+//! The files and other homes of code that a recording mentions. Each loads its functions when first asked.
+
+use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::PathBuf, sync::OnceLock};
+
+use hashbrown::DefaultHashBuilder;
+use indexmap::IndexMap;
+
+use super::{Stage, spaces::Mapping};
+use crate::{
+    datafile::{Header, Mapped},
+    spe::Address,
+    symbol::{Functions, Origin, without_deleted_mark},
+    target::Process,
+};
+
+const KERNEL_NAME: &[u8] = b"[kernel.kallsyms]";
+/// Names that look like paths, for memory that no file is behind.
+const ANONYMOUS: [&[u8]; 5] = [b"//", b"/dev/zero", b"/anon_hugepage", b"/SYSV", b"/memfd:"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FileIndex(u32);
+
+#[derive(Default)]
+pub struct Files(IndexMap<Origin, File, DefaultHashBuilder>);
+
+struct File {
+    name: String,
+    functions: OnceLock<Box<Functions>>,
+}
+
+impl Files {
+    pub fn add(&mut self, origin: Origin) -> FileIndex {
+        let entry = self.0.entry(origin);
+        let index = FileIndex(entry.index() as u32);
+        entry.or_insert_with_key(|origin| File { name: origin.name(), functions: OnceLock::new() });
+        index
+    }
+
+    /// For a mapping whose places are its addresses.
+    pub fn in_place(&mut self, origin: Origin) -> Mapping {
+        Mapping { file: self.add(origin), bias: 0 }
+    }
+
+    pub fn of_process(&mut self, process: Process, mapped: &Mapped, header: &Header) -> Mapping {
+        let name = &*mapped.name;
+        let build_id = mapped.build_id.as_ref().or_else(|| header.build_id_of(name)).cloned();
+        let (origin, file_offset) = if name == b"[vdso]" {
+            (Origin::Vdso { build_id }, 0)
+        } else if name.starts_with(b"[") && !is_process_memory(name) {
+            (Origin::File { path: path(name), build_id: None }, 0)
+        } else if name.is_empty()
+            || name[0] == b'['
+            || ANONYMOUS.iter().any(|it| name.starts_with(it))
+        {
+            return self.in_place(Origin::Jit(process));
+        } else {
+            (Origin::File { path: path(name), build_id }, mapped.file_offset)
+        };
+        Mapping { file: self.add(origin), bias: file_offset.wrapping_sub(mapped.range.start.0) }
+    }
+
+    pub fn origin(&self, file: FileIndex) -> &Origin {
+        self.entry(file).0
+    }
+
+    pub fn name(&self, file: FileIndex) -> &str {
+        &self.entry(file).1.name
+    }
+
+    fn entry(&self, file: FileIndex) -> (&Origin, &File) {
+        self.0.get_index(file.0 as usize).expect("no file is ever removed")
+    }
+
+    /// The names of those that were used without a build id to vouch for them.
+    pub fn unverified(&self) -> impl Iterator<Item = &str> {
+        let is_unverified =
+            |file: &&File| file.functions.get().is_some_and(|it| it.is_unverified());
+        self.0.values().filter(is_unverified).map(|file| &*file.name)
+    }
+}
+
+impl<'a> Stage<'a> {
+    pub fn functions(self, file: FileIndex) -> &'a Functions {
+        let (origin, file) = self.scene.files.entry(file);
+        file.functions.get_or_init(|| Box::new(self.catalog.load(origin, &self.header.host)))
+    }
+}
+
+/// The kernel itself or a module. Nothing for the other things that perf lists with them.
+pub fn kernel_origin(mapped: &Mapped, header: &Header) -> Option<Origin> {
+    let recorded = mapped.build_id.as_ref();
+    if let Some(symbol) = mapped.name.strip_prefix(KERNEL_NAME) {
+        let anchor = (String::from_utf8_lossy(symbol).into_owned(), Address(mapped.file_offset));
+        let build_id = recorded.or(header.kernel_build_id.as_ref()).cloned();
+        return Some(Origin::Kernel { build_id, anchor: Some(anchor) });
+    }
+    matches!(mapped.name.first(), Some(b'/' | b'[')).then(|| Origin::Module {
+        path: path(&mapped.name),
+        build_id: recorded.or_else(|| header.build_id_of(&mapped.name)).cloned(),
+        start: mapped.range.start,
+    })
+}
+
+/// Where a JIT compiler may put code.
+fn is_process_memory(name: &[u8]) -> bool {
+    [&b"[heap]"[..], b"[stack", b"[anon"].iter().any(|start| name.starts_with(start))
+}
+
+fn path(name: &[u8]) -> PathBuf {
+    without_deleted_mark(OsStr::from_bytes(name).as_ref()).into()
+}

@@ -1,0 +1,116 @@
+//! Which hits are wanted.
+
+use std::{convert::Infallible, ops::RangeInclusive, str::FromStr};
+
+use wildmatch::WildMatch;
+
+use super::{
+    Stage,
+    locator::{Depth, Site, Who},
+    table::UNKNOWN,
+};
+use crate::{datafile::Time, event::CpuSet, spe::Thread, symbol::Origin, target::Process};
+
+/// An empty list takes everything.
+#[derive(Default)]
+pub struct Filter {
+    pub comms: Names,
+    pub processes: Vec<Process>,
+    pub threads: Vec<Thread>,
+    pub cpus: Option<CpuSet>,
+    pub files: Names,
+    pub functions: Names,
+    pub times: Vec<RangeInclusive<Time>>,
+}
+
+impl Filter {
+    pub(super) fn depth(&self) -> Depth {
+        if !self.functions.0.is_empty() {
+            Depth::Function
+        } else if !self.files.0.is_empty() {
+            Depth::File
+        } else if self.comms.0.len() + self.processes.len() + self.threads.len() > 0 {
+            Depth::Task
+        } else {
+            Depth::Hit
+        }
+    }
+
+    pub fn takes_all(&self) -> bool {
+        self.depth() == Depth::Hit && self.cpus.is_none() && self.times.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn takes_time(&self, time: Option<Time>) -> bool {
+        self.times.is_empty()
+            || time.is_some_and(|time| self.times.iter().any(|it| it.contains(&time)))
+    }
+
+    pub(super) fn takes_task(&self, stage: Stage<'_>, who: Who) -> bool {
+        fn is_in<T: PartialEq>(list: &[T], value: Option<T>) -> bool {
+            list.is_empty() || value.is_some_and(|value| list.contains(&value))
+        }
+        let comm = || who.comm.map_or(UNKNOWN, |comm| stage.scene.tasks.name(comm));
+        is_in(&self.processes, who.process)
+            && is_in(&self.threads, who.thread)
+            && self.cpus.as_ref().is_none_or(|cpus| who.cpu.is_some_and(|cpu| cpus.contains(cpu)))
+            && (self.comms.0.is_empty() || self.comms.has(comm()))
+    }
+
+    #[inline]
+    pub(super) fn takes_site(&self, stage: Stage<'_>, site: Site) -> bool {
+        (self.files.0.is_empty() || self.has_file(stage, site))
+            && (self.functions.0.is_empty() || self.has_function(stage, site))
+    }
+
+    fn has_file(&self, stage: Stage<'_>, site: Site) -> bool {
+        let Some(file) = site.file else { return self.files.has(UNKNOWN) };
+        self.files.has(stage.scene.files.name(file))
+            || matches!(stage.scene.files.origin(file),
+                Origin::File { path, .. } if self.files.has(&path.to_string_lossy()))
+    }
+
+    fn has_function(&self, stage: Stage<'_>, site: Site) -> bool {
+        let (Some(file), Ok(function)) = (site.file, site.function) else {
+            return self.functions.has(UNKNOWN);
+        };
+        let name = stage.functions(file).name(function);
+        // Nobody types a C++ function's parameters.
+        self.functions.has(&name)
+            || name.rmatch_indices('(').any(|(at, _)| self.functions.has(&name[..at]))
+    }
+}
+
+/// Names, in which `*` and `?` are wildcards.
+#[derive(Clone, Default)]
+pub struct Names(Vec<WildMatch>);
+
+impl Names {
+    fn has(&self, name: &str) -> bool {
+        self.0.iter().any(|pattern| pattern.matches(name))
+    }
+}
+
+/// Commas within brackets belong to a name, as in `map<int, int>::at`.
+impl FromStr for Names {
+    type Err = Infallible;
+
+    fn from_str(list: &str) -> Result<Self, Infallible> {
+        let mut depth = 0_u32;
+        let names = list.split(|character| {
+            match character {
+                '(' | '<' | '[' => depth += 1,
+                ')' | '>' | ']' => depth = depth.saturating_sub(1),
+                _ => {}
+            }
+            character == ',' && depth == 0
+        });
+        Ok(Self(names.map(str::trim).filter(|name| !name.is_empty()).map(WildMatch::new).collect()))
+    }
+}
+
+impl FromIterator<Self> for Names {
+    fn from_iter<I: IntoIterator<Item = Self>>(lists: I) -> Self {
+        Self(lists.into_iter().flat_map(|names| names.0).collect())
+    }
+}

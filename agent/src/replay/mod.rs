@@ -1,0 +1,121 @@
+//! Plays a recording back: finds each record's task and function, on all cores.
+//!
+//! The reader's thread keeps a [`Scene`] of who ran and what was mapped at any time. Records and samples
+//! wait in a backlog until the scene is complete for their time, and are then walked in batches.
+
+mod backlog;
+mod count;
+mod export;
+mod files;
+mod filter;
+mod locator;
+mod periods;
+mod query;
+mod rank;
+mod running;
+mod scene;
+mod spaces;
+mod survey;
+mod table;
+mod tasks;
+mod versions;
+mod walker;
+
+use std::sync::Mutex;
+
+use anyhow::Result;
+use backlog::{Backlog, Piece};
+pub use count::count;
+pub use export::{Code, Exporter, Row, What, export};
+pub use filter::{Filter, Names};
+pub use periods::Periods;
+pub use query::{Intervals, Query, SortKey};
+pub use rank::Rank;
+use rayon::prelude::*;
+use scene::Scene;
+pub use survey::survey;
+pub use table::{Line, Table, Value};
+pub use walker::Findings;
+
+use crate::{
+    datafile::{Header, Reader, Trouble},
+    output::Progress,
+    symbol::Catalog,
+};
+
+/// A recording, ready to be read once.
+pub struct Recording<'a> {
+    pub reader: Reader,
+    pub catalog: &'a Catalog,
+}
+
+/// All that is known of a recording after it has been read, besides its samples.
+pub struct Outcome {
+    pub header: Header,
+    pub trouble: Trouble,
+    pub findings: Findings,
+}
+
+/// What a batch is walked with.
+#[derive(Clone, Copy)]
+struct Stage<'a> {
+    header: &'a Header,
+    scene: &'a Scene,
+    catalog: &'a Catalog,
+}
+
+/// Gives `walk` every piece, in batches. It returns how far each ring has come.
+fn replay(
+    Recording { reader, catalog }: Recording<'_>,
+    needs_scene: bool,
+    mut walk: impl FnMut(Stage<'_>, Vec<Piece>) -> Result<Vec<walker::Reached>>,
+) -> Result<(Header, Trouble, Scene)> {
+    let mut progress = Progress::new(reader.size());
+    let (mut backlog, mut scene) = (Backlog::new(needs_scene), Scene::default());
+    let mut play = |backlog: &mut Backlog, scene: &mut Scene, header: &Header| {
+        for (time, sideband) in backlog.take_ripe_sideband() {
+            scene.apply(time, sideband, header);
+        }
+        scene.assume_kernel(header);
+        while let Some((batch, offset)) = backlog.take_batch() {
+            let reached = walk(Stage { header, scene, catalog }, batch)?;
+            scene.running.forget(reached.into_iter().flatten());
+            progress.show(offset);
+        }
+        anyhow::Ok(())
+    };
+    let reader = if needs_scene { reader } else { reader.without_sideband() };
+    let (header, trouble) = reader.read(|entry, header, offset| {
+        backlog.add(entry, header, offset, &mut scene)?;
+        if backlog.is_due() { play(&mut backlog, &mut scene, header) } else { Ok(()) }
+    })?;
+    backlog.close();
+    play(&mut backlog, &mut scene, &header)?;
+    Ok((header, trouble, scene))
+}
+
+/// The state of each thread that walks pieces. It is made when the thread first needs it.
+struct Crew<W>(Vec<Mutex<Option<W>>>);
+
+impl<W: Default + Send> Crew<W> {
+    fn new() -> Self {
+        Self((0..rayon::current_num_threads()).map(|_| Mutex::default()).collect())
+    }
+
+    /// The results are in the order of the pieces.
+    fn map<T: Send>(
+        &self,
+        pieces: Vec<Piece>,
+        work: impl Fn(&mut W, &Piece) -> T + Sync,
+    ) -> Vec<T> {
+        let work = |piece: Piece| {
+            let own = &self.0[rayon::current_thread_index().unwrap_or(0)];
+            work(own.lock().expect("no thread has panicked").get_or_insert_default(), &piece)
+        };
+        pieces.into_par_iter().with_max_len(1).map(work).collect()
+    }
+
+    fn disband(self) -> impl Iterator<Item = W> {
+        self.0.into_iter().filter_map(|worker| worker.into_inner().ok()?)
+    }
+}

@@ -1,0 +1,142 @@
+//! What a report is asked for.
+
+use std::{num::NonZeroU64, ops::Range};
+
+use super::{
+    Filter,
+    locator::{Depth, Who},
+    walker::Hit,
+};
+use crate::{datafile::Time, spe::Address};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum SortKey {
+    Comm,
+    Pid,
+    Tid,
+    Cpu,
+    Dso,
+    #[value(alias = "symbol")]
+    Sym,
+    Pc,
+    Mem,
+    Tlb,
+    Daddr,
+    Paddr,
+}
+
+impl SortKey {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Comm => "comm",
+            Self::Pid => "pid",
+            Self::Tid => "tid",
+            Self::Cpu => "cpu",
+            Self::Dso => "dso",
+            Self::Sym => "sym",
+            Self::Pc => "pc",
+            Self::Mem => "mem",
+            Self::Tlb => "tlb",
+            Self::Daddr => "daddr",
+            Self::Paddr => "paddr",
+        }
+    }
+
+    fn depth(self) -> Depth {
+        match self {
+            Self::Comm | Self::Pid | Self::Tid => Depth::Task,
+            Self::Dso => Depth::File,
+            Self::Sym => Depth::Function,
+            Self::Cpu | Self::Pc | Self::Mem | Self::Tlb | Self::Daddr | Self::Paddr => Depth::Hit,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Query {
+    pub keys: Vec<SortKey>,
+    pub filter: Filter,
+    /// The event to rank by, as it was typed.
+    pub event: Option<String>,
+    pub intervals: Option<Intervals>,
+    /// Whether the times of the first and the last sample are wanted.
+    pub wants_extent: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Intervals {
+    pub start: Time,
+    pub nanoseconds: NonZeroU64,
+}
+
+impl Intervals {
+    pub(super) fn around(self, time: Time) -> Range<Time> {
+        let start = time.0 - time.0.saturating_sub(self.start.0) % self.nanoseconds;
+        Time(start)..Time(start.saturating_add(self.nanoseconds.get()))
+    }
+}
+
+/// The part of a row's key that changes seldom. What is not sorted by is left out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Group {
+    pub interval: Option<Time>,
+    pub who: Who,
+}
+
+/// Likewise for the part that changes with every hit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Addresses {
+    pub pc: Option<Address>,
+    pub data: Option<Address>,
+    pub physical: Option<u64>,
+}
+
+impl From<()> for Addresses {
+    fn from((): ()) -> Self {
+        Self::default()
+    }
+}
+
+impl Query {
+    pub fn has(&self, key: SortKey) -> bool {
+        self.keys.contains(&key)
+    }
+
+    pub(super) fn depth(&self) -> Depth {
+        self.keys.iter().map(|key| key.depth()).fold(self.filter.depth(), Depth::max)
+    }
+
+    pub(super) fn needs_scene(&self) -> bool {
+        self.depth() > Depth::Hit
+    }
+
+    pub(super) fn is_by_category_alone(&self) -> bool {
+        self.keys.iter().all(|key| matches!(key, SortKey::Mem | SortKey::Tlb))
+            && self.filter.takes_all()
+            && self.intervals.is_none()
+            && !self.wants_extent
+    }
+
+    pub(super) fn has_addresses(&self) -> bool {
+        [SortKey::Pc, SortKey::Daddr, SortKey::Paddr].into_iter().any(|key| self.has(key))
+    }
+
+    pub(super) fn group_of(&self, who: Who, interval: Option<Time>) -> Group {
+        let who = Who {
+            comm: who.comm.filter(|_| self.has(SortKey::Comm)),
+            process: who.process.filter(|_| self.has(SortKey::Pid)),
+            thread: who.thread.filter(|_| self.has(SortKey::Tid)),
+            cpu: who.cpu.filter(|_| self.has(SortKey::Cpu)),
+        };
+        Group { interval, who }
+    }
+
+    #[inline]
+    pub(super) fn addresses_of(&self, hit: &Hit<'_>) -> Addresses {
+        Addresses {
+            pc: hit.pc.filter(|_| self.has(SortKey::Pc)),
+            data: hit.data_address.filter(|_| self.has(SortKey::Daddr)),
+            physical: hit.physical_address.filter(|_| self.has(SortKey::Paddr)),
+        }
+    }
+}

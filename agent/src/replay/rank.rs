@@ -1,0 +1,67 @@
+//! What puts one row before another.
+
+use anyhow::{Result, bail};
+
+use crate::{
+    datafile::{EventIndex, Header},
+    profile::{Amount, Category, Counts, SpeEvent},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rank {
+    Records,
+    Event(SpeEvent),
+    /// By the sum of its samples' periods.
+    Sampled(EventIndex),
+}
+
+impl Rank {
+    /// Without a name, it is SPE records if there are any, and else the first event that has samples.
+    pub(super) fn choose(name: Option<&str>, total: &Counts, header: &Header) -> Result<Self> {
+        let mut sampled = total.sampled.keys().copied();
+        let Some(name) = name.map(str::trim) else {
+            return Ok(sampled
+                .next()
+                .filter(|_| total.records == 0)
+                .map_or(Self::Records, Self::Sampled));
+        };
+        let is_exactly = |&event: &EventIndex| header.events.name(event) == name;
+        // `cycles` is to find `cycles:Pu` and `cpu_core/cycles/`.
+        let is_part = |&event: &EventIndex| {
+            header.events.name(event).split([':', '/', ',']).any(|it| it == name)
+        };
+        let recorded = || (0..header.events.names().len()).map(|index| EventIndex(index as u16));
+        let of_spe = SpeEvent::ALL.into_iter().find(|event| event.name.eq_ignore_ascii_case(name));
+        let rank = (sampled.clone().find(is_exactly).map(Self::Sampled))
+            .or(of_spe.map(Self::Event))
+            .or_else(|| sampled.clone().find(is_part).map(Self::Sampled))
+            .or_else(|| (header.has_spe && name.starts_with("arm_spe")).then_some(Self::Records))
+            .or_else(|| {
+                recorded().find(|event| is_exactly(event) || is_part(event)).map(Self::Sampled)
+            });
+        let Some(rank) = rank else {
+            let names = SpeEvent::ALL.iter().map(|event| event.name);
+            let names: Vec<_> =
+                names.chain(sampled.map(|event| header.events.name(event))).collect();
+            bail!("the recording has no event {name}; choose among {}", names.join(", "));
+        };
+        Ok(rank)
+    }
+
+    pub(super) fn weight(self, category: Category, amount: Amount) -> u64 {
+        match self {
+            Self::Records if category.event().is_none() => amount.count,
+            Self::Event(event) if category.is(event) => amount.count,
+            Self::Sampled(event) if category.event() == Some(event) => amount.period,
+            _ => 0,
+        }
+    }
+
+    pub fn of(self, counts: &Counts) -> u64 {
+        match self {
+            Self::Records => counts.records,
+            Self::Event(event) => counts.of_event(event),
+            Self::Sampled(event) => counts.sampled.get(&event).map_or(0, |amount| amount.period),
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Who ran, and what was mapped, at any time so far.
+
+use super::{
+    files::{Files, kernel_origin},
+    running::Running,
+    spaces::{Mapping, SpaceIndex, Spaces},
+    tasks::Tasks,
+};
+use crate::{
+    datafile::{Header, Mapped, Sideband, Switch, Time},
+    symbol::Origin,
+};
+
+#[derive(Default)]
+pub struct Scene {
+    pub tasks: Tasks,
+    pub running: Running,
+    pub spaces: Spaces,
+    pub files: Files,
+    /// For kernel addresses that no mapping holds, unless the recording says where the kernel ends.
+    pub unbounded_kernel: Option<Mapping>,
+    has_kernel_record: bool,
+    /// Changes with everything but a switch, so that what was looked up can be kept until then.
+    pub edition: u64,
+}
+
+impl Scene {
+    /// Except for switches, they must come in order of time.
+    pub fn apply(&mut self, time: Time, sideband: Sideband, header: &Header) {
+        let Self { tasks, spaces, files, .. } = self;
+        match sideband {
+            Sideband::Switched(cpu, switch) => {
+                match switch {
+                    Switch::Between { from, to } => {
+                        from.into_iter().chain(to).for_each(|it| tasks.notice(it))
+                    }
+                    Switch::In(task) | Switch::Out(task) | Switch::Started(task) => {
+                        tasks.notice(task)
+                    }
+                }
+                if let Some(cpu) = cpu {
+                    self.running.apply(time, cpu, switch);
+                }
+                return;
+            }
+            Sideband::Named { task, name, by_exec } => {
+                tasks.act(time, task, spaces);
+                tasks.rename(time, task, &name);
+                if by_exec {
+                    tasks.exec(time, task.process, spaces);
+                }
+            }
+            Sideband::Forked { parent, child, inherits } => {
+                tasks.fork(time, parent, child, inherits, spaces)
+            }
+            Sideband::Exited(task) => {
+                tasks.notice(task);
+                tasks.exit(task);
+            }
+            Sideband::Mapped(task, mapped) => {
+                let space = tasks.act(time, task, spaces);
+                let mapping = files.of_process(task.process, &mapped, header);
+                spaces.map(space, time, mapped.range, Some(mapping));
+            }
+            Sideband::MappedInKernel(mapped) => self.map_in_kernel(time, *mapped, header),
+            Sideband::Registered { range, name } => {
+                let name = String::from_utf8_lossy(&name).into_owned();
+                let mapping = files.in_place(Origin::Ksymbol { name, start: range.start });
+                spaces.map(SpaceIndex::KERNEL, time, range, Some(mapping));
+            }
+            Sideband::Unregistered(range) => spaces.map(SpaceIndex::KERNEL, time, range, None),
+        }
+        self.edition += 1;
+    }
+
+    fn map_in_kernel(&mut self, time: Time, mapped: Mapped, header: &Header) {
+        let Some(origin) = kernel_origin(&mapped, header) else { return };
+        let is_kernel = matches!(origin, Origin::Kernel { .. });
+        let mapping = self.files.in_place(origin);
+        // `kptr_restrict` leaves zeros.
+        let is_placed = mapped.range.start.0 != 0 && !mapped.range.is_empty();
+        if is_placed {
+            self.spaces.map(SpaceIndex::KERNEL, time, mapped.range, Some(mapping));
+        }
+        if is_kernel {
+            self.unbounded_kernel = (!is_placed).then_some(mapping);
+            self.has_kernel_record = true;
+            self.edition += 1;
+        }
+    }
+
+    /// Gives kernel addresses a home in a recording that does not mention the kernel.
+    pub fn assume_kernel(&mut self, header: &Header) {
+        if !self.has_kernel_record && self.unbounded_kernel.is_none() {
+            let origin = Origin::Kernel { build_id: header.kernel_build_id.clone(), anchor: None };
+            self.unbounded_kernel = Some(self.files.in_place(origin));
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! Finds the times of a recording's first and last sample.
+
+use std::ops::RangeInclusive;
+
+use anyhow::Result;
+
+use super::{
+    Crew, Recording, replay,
+    walker::{Hit, Visitor, Walker},
+};
+use crate::datafile::Time;
+
+/// From the earliest time that it has been shown to the latest.
+#[derive(Clone, Copy, Debug)]
+pub struct Extent {
+    first: Time,
+    last: Time,
+}
+
+impl Default for Extent {
+    fn default() -> Self {
+        Self { first: Time::MAX, last: Time(0) }
+    }
+}
+
+impl Extent {
+    #[inline]
+    pub fn include(&mut self, time: Option<Time>) {
+        self.first = self.first.min(time.unwrap_or(Time::MAX));
+        self.last = self.last.max(time.unwrap_or_default());
+    }
+
+    pub fn of_all(extents: impl Iterator<Item = Self>) -> Option<RangeInclusive<Time>> {
+        let whole = extents
+            .reduce(|a, b| Self { first: a.first.min(b.first), last: a.last.max(b.last) })?;
+        (whole.first <= whole.last).then_some(whole.first..=whole.last)
+    }
+}
+
+impl Visitor for Extent {
+    #[expect(clippy::inline_always, reason = "see `Visitor`")]
+    #[inline(always)]
+    fn visit(&mut self, hit: &Hit<'_>) {
+        self.include(hit.time);
+    }
+}
+
+/// Gives nothing if no sample has a time.
+pub fn survey(recording: Recording<'_>) -> Result<Option<RangeInclusive<Time>>> {
+    let crew = Crew::<(Walker, Extent)>::new();
+    replay(recording, false, |stage, batch| {
+        Ok(crew.map(batch, |(walker, extent), piece| {
+            walker.walk(stage.header, piece, extent);
+            None
+        }))
+    })?;
+    Ok(Extent::of_all(crew.disband().map(|(_, extent)| extent)))
+}

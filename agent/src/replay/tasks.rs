@@ -1,0 +1,146 @@
+//! Each thread's process and name, and each process's address space, through time. Pure.
+//!
+//! An exit ends nothing: a task is sampled for a while after its record, which may also never come.
+//! It only tells that the next mention of the process id is of another process.
+
+use std::ops::Range;
+
+use hashbrown::{DefaultHashBuilder, HashMap};
+use indexmap::IndexSet;
+
+use super::{
+    spaces::{SpaceIndex, Spaces},
+    versions::{ALWAYS, Versions},
+};
+use crate::{
+    datafile::{Task, Time},
+    spe::Thread,
+    target::Process,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Comm(u32);
+
+#[derive(Clone, Copy)]
+pub struct Identity {
+    pub process: Process,
+    pub comm: Option<Comm>,
+}
+
+pub struct Tasks {
+    threads: HashMap<Thread, ThreadHistory>,
+    processes: HashMap<Process, ProcessHistory>,
+    comms: IndexSet<String, DefaultHashBuilder>,
+}
+
+#[derive(Default)]
+struct ThreadHistory {
+    identities: Versions<Identity>,
+    is_alive: bool,
+}
+
+#[derive(Default)]
+struct ProcessHistory {
+    spaces: Versions<SpaceIndex>,
+    live_threads: u32,
+}
+
+impl Default for Tasks {
+    fn default() -> Self {
+        let mut tasks =
+            Self { threads: HashMap::new(), processes: HashMap::new(), comms: IndexSet::default() };
+        // No record names the idle task.
+        tasks.rename(ALWAYS.start, Task { process: Process(0), thread: Thread(0) }, b"swapper");
+        tasks
+    }
+}
+
+impl Tasks {
+    /// For a thread that nothing else may tell of.
+    pub fn notice(&mut self, Task { process, thread }: Task) {
+        let history = self.threads.entry(thread).or_default();
+        if history.identities.len() == 0 {
+            history.identities.set(ALWAYS.start, Identity { process, comm: None });
+        }
+    }
+
+    pub fn rename(&mut self, time: Time, task: Task, name: &[u8]) {
+        let comm =
+            Comm(self.comms.insert_full(String::from_utf8_lossy(name).into_owned()).0 as u32);
+        self.identify(time, task, Some(comm));
+    }
+
+    pub fn fork(
+        &mut self,
+        time: Time,
+        parent: Task,
+        child: Task,
+        inherits: bool,
+        spaces: &mut Spaces,
+    ) {
+        self.exit(child);
+        self.identify(time, child, self.identity(parent.thread, time).0.and_then(|it| it.comm));
+        if child.process.0 == child.thread.0 && child.process != parent.process {
+            let origin = self.space(parent.process, time).0.filter(|_| inherits);
+            let history = self.processes.entry(child.process).or_default();
+            // What perf says of a task that was there before it may follow that task's mappings.
+            if inherits || history.spaces.len() == 0 {
+                history.spaces.set(time, spaces.create(origin.map(|space| (space, time))));
+            }
+        }
+        self.enliven(child);
+    }
+
+    pub fn exec(&mut self, time: Time, process: Process, spaces: &mut Spaces) {
+        self.processes.entry(process).or_default().spaces.set(time, spaces.create(None));
+    }
+
+    pub fn exit(&mut self, Task { thread, .. }: Task) {
+        if let Some(history) = self.threads.get_mut(&thread).filter(|history| history.is_alive)
+            && let Some((_, identity)) = history.identities.last()
+        {
+            history.is_alive = false;
+            let process = self.processes.entry(identity.process).or_default();
+            process.live_threads = process.live_threads.saturating_sub(1);
+        }
+    }
+
+    /// Notes that a task has done something, and gives its address space.
+    pub fn act(&mut self, time: Time, task: Task, spaces: &mut Spaces) -> SpaceIndex {
+        self.notice(task);
+        let history = self.processes.entry(task.process).or_default();
+        let is_reborn = history.live_threads == 0 && task.process.0 == task.thread.0;
+        let space = history.spaces.at(time).0.filter(|_| !is_reborn).unwrap_or_else(|| {
+            let space = spaces.create(None);
+            history.spaces.set(time, space);
+            space
+        });
+        self.enliven(task);
+        space
+    }
+
+    fn identify(&mut self, time: Time, task: Task, comm: Option<Comm>) {
+        let identity = Identity { process: task.process, comm };
+        self.threads.entry(task.thread).or_default().identities.set(time, identity);
+    }
+
+    fn enliven(&mut self, task: Task) {
+        if !std::mem::replace(&mut self.threads.entry(task.thread).or_default().is_alive, true) {
+            self.processes.entry(task.process).or_default().live_threads += 1;
+        }
+    }
+
+    /// Also gives the times for which the answer is the same.
+    pub fn identity(&self, thread: Thread, time: Time) -> (Option<Identity>, Range<Time>) {
+        self.threads.get(&thread).map_or((None, ALWAYS), |history| history.identities.at(time))
+    }
+
+    /// Likewise.
+    pub fn space(&self, process: Process, time: Time) -> (Option<SpaceIndex>, Range<Time>) {
+        self.processes.get(&process).map_or((None, ALWAYS), |history| history.spaces.at(time))
+    }
+
+    pub fn name(&self, comm: Comm) -> &str {
+        &self.comms[comm.0 as usize]
+    }
+}

@@ -1,0 +1,186 @@
+//! Turns a piece into hits: SPE records and ordinary samples, in one shape.
+
+use std::ops::AddAssign;
+
+use super::backlog::{Content, Piece};
+use crate::{
+    datafile::{EventIndex, Header, Mode, Ring, Sample, Sampled, Time},
+    event::Cpu,
+    profile::{Amount, Category, Kind},
+    spe::{Address, Damage, Decoder, Events, Record, SourceTable, Thread},
+    target::Process,
+};
+
+/// The last time in a piece of a CPU's ring.
+pub type Reached = Option<(Cpu, Time)>;
+
+pub struct Hit<'a> {
+    pub time: Option<Time>,
+    /// When to look at the scene: at its time, or else at its place in the file.
+    pub moment: Time,
+    pub ring: Ring,
+    /// These two are what the hit itself says.
+    pub thread: Option<Thread>,
+    pub process: Option<Process>,
+    pub pc: Option<Address>,
+    pub mode: Mode,
+    pub data_address: Option<Address>,
+    pub physical_address: Option<u64>,
+    pub category: Category,
+    pub amount: Amount,
+    pub source: Source<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Source<'a> {
+    Spe(&'a Record),
+    Sample(&'a Sample<'a>),
+}
+
+/// Its method is to be inlined, so that no field is decoded that it does not use.
+pub trait Visitor {
+    fn visit(&mut self, hit: &Hit<'_>);
+}
+
+/// What walking has found besides counts.
+#[derive(Clone, Debug, Default)]
+pub struct Findings {
+    pub damage: Damage,
+    pub filtered_out: u64,
+    /// Those of `filtered_out` that had no time for `--time` to judge.
+    pub untimed: u64,
+    /// Whether some SPE data came from a CPU whose data sources are not known.
+    pub lacks_table: bool,
+    /// Whether some had to do without its timestamps, although the other records have times.
+    pub lacks_conversion: bool,
+}
+
+impl AddAssign for Findings {
+    fn add_assign(&mut self, other: Self) {
+        self.damage += other.damage;
+        self.filtered_out += other.filtered_out;
+        self.untimed += other.untimed;
+        self.lacks_table |= other.lacks_table;
+        self.lacks_conversion |= other.lacks_conversion;
+    }
+}
+
+#[derive(Default)]
+pub struct Walker {
+    decoder: Decoder,
+    pub findings: Findings,
+}
+
+impl Walker {
+    pub fn walk(&mut self, header: &Header, piece: &Piece, visitor: &mut impl Visitor) {
+        match piece.content {
+            Content::Spe { ring, written } => {
+                self.records(header, &piece.bytes, ring, written, visitor)
+            }
+            Content::Samples => samples(header, &piece.bytes, visitor),
+        }
+    }
+
+    fn records(
+        &mut self,
+        header: &Header,
+        bytes: &[u8],
+        ring: Ring,
+        written: Time,
+        visitor: &mut impl Visitor,
+    ) {
+        let table = header.model_of(ring.cpu).and_then(SourceTable::of);
+        let (conversion, is_timed) = (header.conversion(), header.is_timed());
+        let mut without_pc = 0;
+        self.findings.lacks_table |= table.is_none();
+        self.findings.lacks_conversion |= is_timed && conversion.is_none();
+        self.findings.damage += self.decoder.decode(
+            bytes,
+            #[inline(always)]
+            |record| {
+                // Hardware gives every record a PC, so this is the tail of one that was overwritten.
+                let Some(pc) = record.pc else { return without_pc += 1 };
+                let time = conversion.zip(record.time).map(|(it, ticks)| it.time(ticks));
+                let latency = record.total_latency;
+                visitor.visit(&Hit {
+                    time,
+                    moment: time.filter(|_| is_timed).unwrap_or(written),
+                    ring,
+                    thread: record.thread,
+                    process: None,
+                    pc: Some(pc),
+                    mode: Mode::of_address(pc),
+                    data_address: record.data_address,
+                    physical_address: record.physical_address,
+                    category: Category::new(
+                        Kind::of(record, table),
+                        record.events,
+                        latency.is_some(),
+                    ),
+                    amount: Amount { count: 1, cycles: latency.unwrap_or(0).into(), period: 0 },
+                    source: Source::Spe(record),
+                });
+            },
+        );
+        self.findings.damage.records += without_pc;
+    }
+}
+
+/// What the reader knew of a sample. In a piece, the sample's record follows it.
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+struct Prefix {
+    written: u64,
+    period: u64,
+    has_period: u16,
+    event: u16,
+    member: u16,
+    size: u16,
+}
+
+pub fn pack_sample(piece: &mut Vec<u8>, sampled: &Sampled<'_>, written: Time) {
+    let Sampled { event, member, period, record, .. } = *sampled;
+    piece.extend_from_slice(bytemuck::bytes_of(&Prefix {
+        written: written.0,
+        period: period.unwrap_or(0),
+        has_period: period.is_some().into(),
+        event: event.0,
+        member: member.0,
+        size: record.len() as u16,
+    }));
+    piece.extend_from_slice(record);
+}
+
+fn samples(header: &Header, mut piece: &[u8], visitor: &mut impl Visitor) {
+    while let Some(prefix) = piece.split_off(..size_of::<Prefix>()) {
+        let prefix: Prefix = bytemuck::pod_read_unaligned(prefix);
+        let record = piece.split_off(..usize::from(prefix.size)).unwrap_or_default();
+        let attr = header.events.attr(EventIndex(prefix.event));
+        let Some(mut sample) = Sample::parse(attr, record) else { continue };
+        sample.period = (prefix.has_period != 0).then_some(prefix.period);
+        // The access is the leader's, and would otherwise be counted for each member of a group.
+        sample.data_source = sample.data_source.filter(|_| prefix.member == prefix.event);
+        let (kind, events) = sample
+            .data_source
+            .map_or((Kind::OTHER, Events::empty()), |it| (it.kind(), it.events()));
+        visitor.visit(&Hit {
+            time: sample.stamp.time,
+            moment: sample.stamp.time.unwrap_or(Time(prefix.written)),
+            ring: Ring { cpu: sample.stamp.cpu, thread: None },
+            thread: sample.stamp.thread,
+            process: sample.stamp.process,
+            pc: sample.pc,
+            mode: sample.mode_of(sample.pc.unwrap_or_default()),
+            data_address: sample.data_address,
+            physical_address: sample.physical_address,
+            category: Category::new(kind, events, sample.weight.is_some())
+                .sampled_by(EventIndex(prefix.member)),
+            amount: Amount {
+                count: 1,
+                cycles: sample.weight.unwrap_or(0),
+                period: sample.period.unwrap_or(1),
+            },
+            source: Source::Sample(&sample),
+        });
+    }
+}
