@@ -7,7 +7,9 @@ use std::{collections::BTreeMap, time::Duration};
 use nix::time::{ClockId, clock_gettime};
 use planted::{Capture, Counts, Expected, Poll};
 use spe_agent::{
-    internals::{Followed, Follower, Joiner, Location, Memory, Sample, Scope, Slot, WindowsFor},
+    internals::{
+        Followed, Follower, Joiner, Kinds, Location, Memory, Sample, Scope, Slot, WindowsFor,
+    },
     spe::{Decoder, Level, SourceTable},
 };
 
@@ -78,10 +80,15 @@ impl Pipeline {
         let (mut records, table) = (0, SourceTable::of(std::hint::black_box(planted::MIDR)));
         for ((cpu, bytes), decoder) in planted::cpus().zip(&poll.aux).zip(&mut self.decoders) {
             let samples = self.joiner.samples(cpu);
-            decoder.decode(bytes, |record| {
-                records += 1;
-                samples.extend(Sample::of(record, table));
-            });
+            let kinds = Kinds::new(table);
+            decoder.decode(
+                bytes,
+                #[inline(always)]
+                |record| {
+                    records += 1;
+                    samples.extend(Sample::of(record, &kinds));
+                },
+            );
         }
         match &mut self.follower {
             Some(follower) => {

@@ -68,9 +68,14 @@ fn memory() -> Memory {
             total_latency: Some(latency),
             ..Record::default()
         };
-        joiner
-            .samples(Cpu(0))
-            .extend(vec![Sample::of(&record, Some(SourceTable::Common)).unwrap(); records]);
+        joiner.samples(Cpu(0)).extend(vec![
+            Sample::of(
+                &record,
+                &crate::profile::Kinds::new(Some(SourceTable::Common))
+            )
+            .unwrap();
+            records
+        ]);
     }
     joiner.join(Ticks(u64::MAX));
     let found = joiner.take().into_values().next().unwrap();

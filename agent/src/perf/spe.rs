@@ -170,7 +170,12 @@ impl SpeRing {
     /// Decodes what is visible, and restarts SPE if the kernel has stopped it.
     pub fn drain(&mut self, mut take: impl FnMut(&Record)) -> Result<()> {
         let trouble = self.ring.drain(|bytes| {
-            self.health.damaged_records += self.decoder.decode(bytes, &mut take).records;
+            let damage = self.decoder.decode(
+                bytes,
+                #[inline(always)]
+                |record| take(record),
+            );
+            self.health.damaged_records += damage.records;
         });
         self.health.collisions += u64::from(trouble.collided);
         if trouble.truncated {

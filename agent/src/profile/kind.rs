@@ -1,5 +1,7 @@
 //! What a sampled operation was, as far as counts tell operations apart.
 
+use std::array;
+
 use crate::spe::{Level, Operation, Record, SourceTable};
 
 /// A load's level, or another class of operation. A plain number, because a `match` on an enum
@@ -13,23 +15,6 @@ impl Kind {
     pub const BRANCH: Self = Self(Self::LEVELS + 1);
     pub const OTHER: Self = Self(Self::LEVELS + 2);
     pub const COUNT: usize = Self::OTHER.index() + 1;
-    /// No sample keeps this kind.
-    const UNSOURCED_LOAD: Self = Self(Self::COUNT as u8);
-
-    #[expect(clippy::inline_always, reason = "the decoder then skips the fields not used here")]
-    #[inline(always)]
-    pub fn of(record: &Record, table: Option<SourceTable>) -> Self {
-        // Kinds come in no order, so all are worked out and one is picked without a branch.
-        let is_load = matches!(record.operation, Some(Operation::Load(_)));
-        let is_store = matches!(record.operation, Some(Operation::Store(_)));
-        let is_branch = matches!(record.operation, Some(Operation::Branch { .. }));
-        let no_load = Self(Self::OTHER.0 - 2 * u8::from(is_store) - u8::from(is_branch));
-        let load = Level::by_source(record, table).map_or(Self::UNSOURCED_LOAD, Self::load);
-        match std::hint::select_unpredictable(is_load, load, no_load) {
-            Self::UNSOURCED_LOAD => Self::load(Level::of_load(record, table)),
-            kind => kind,
-        }
-    }
 
     #[inline]
     pub const fn load(level: Level) -> Self {
@@ -60,6 +45,72 @@ impl Kind {
             Self::STORE => "store",
             Self::BRANCH => "branch",
             _ => self.level().map_or("other", Level::name),
+        }
+    }
+}
+
+/// Finds the kinds of one CPU's records. They come in no order, so that is a look-up and no branch.
+#[derive(Clone, Copy)]
+pub struct Kinds([[Kind; SourceTable::CODES]; CLASSES]);
+
+const CLASSES: usize = 6;
+/// No sample keeps this kind.
+const UNSOURCED_LOAD: Kind = Kind(u8::MAX);
+
+impl Kinds {
+    pub fn new(table: Option<SourceTable>) -> Self {
+        let all = |kind| [kind; _];
+        let loads = array::from_fn(|code| {
+            table.and_then(|it| it.level(code as u64)).map_or(UNSOURCED_LOAD, Kind::load)
+        });
+        Self([
+            all(Kind::OTHER),
+            loads,
+            all(Kind::STORE),
+            all(Kind::BRANCH),
+            all(Kind::OTHER),
+            all(Kind::OTHER),
+        ])
+    }
+
+    #[expect(clippy::inline_always, reason = "the decoder then skips the fields not used here")]
+    #[inline(always)]
+    pub fn of(&self, record: &Record) -> Kind {
+        // In the order of the variants, so that this takes no instruction.
+        let class = match record.operation {
+            Some(Operation::Other { .. }) => 0,
+            Some(Operation::Load(_)) => 1,
+            Some(Operation::Store(_)) => 2,
+            Some(Operation::Branch { .. }) => 3,
+            Some(Operation::Reserved { .. }) => 4,
+            None => 5,
+        };
+        let code = record.source.unwrap_or(u64::MAX).min(SourceTable::CODES as u64 - 1);
+        match self.0[class][code as usize] {
+            UNSOURCED_LOAD => Kind::load(Level::proved_by(record.events)),
+            kind => kind,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::spe::{Access, Events};
+
+    #[test]
+    fn the_look_up_gives_each_source_its_level() {
+        let (operation, events) =
+            (Some(Operation::Load(Access::GeneralRegisters)), Events::L1_MISS);
+        let tables = [SourceTable::Common, SourceTable::AmpereOne, SourceTable::HiSiliconHip12];
+        for table in tables.map(Some).into_iter().chain([None]) {
+            for source in (0..300).chain([u64::MAX]).map(Some).chain([None]) {
+                let record = Record { operation, events, source, ..Record::default() };
+                assert_eq!(
+                    Kinds::new(table).of(&record).level(),
+                    Some(Level::of_load(&record, table))
+                );
+            }
         }
     }
 }

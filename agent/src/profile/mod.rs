@@ -38,7 +38,7 @@ pub use follow::{Followed, Follower};
 pub use governor::{Governor, Load, Order};
 pub use histogram::{Bucket, Gathered, Histogram};
 pub use join::{Callee, Found, Joiner, Sample};
-pub use kind::Kind;
+pub use kind::{Kind, Kinds};
 pub use ledger::{Ledger, MapLayout, Owner};
 pub use merge::Merge;
 pub use mix::{Loads, Memory, Mix, Scope, Tally, WindowsFor};

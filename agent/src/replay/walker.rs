@@ -6,7 +6,7 @@ use super::backlog::{Content, Piece};
 use crate::{
     datafile::{EventIndex, Header, Mode, Ring, Sample, Sampled, Time},
     event::Cpu,
-    profile::{Amount, Category, Kind},
+    profile::{Amount, Category, Kind, Kinds},
     spe::{Address, Damage, Decoder, Events, Record, SourceTable, Thread},
     target::Process,
 };
@@ -91,7 +91,7 @@ impl Walker {
     ) {
         let table = header.model_of(ring.cpu).and_then(SourceTable::of);
         let (conversion, is_timed) = (header.conversion(), header.is_timed());
-        let mut without_pc = 0;
+        let (kinds, mut without_pc) = (Kinds::new(table), 0);
         self.findings.lacks_table |= table.is_none();
         self.findings.lacks_conversion |= is_timed && conversion.is_none();
         self.findings.damage += self.decoder.decode(
@@ -112,11 +112,7 @@ impl Walker {
                     mode: Mode::of_address(pc),
                     data_address: record.data_address,
                     physical_address: record.physical_address,
-                    category: Category::new(
-                        Kind::of(record, table),
-                        record.events,
-                        latency.is_some(),
-                    ),
+                    category: Category::new(kinds.of(record), record.events, latency.is_some()),
                     amount: Amount { count: 1, cycles: latency.unwrap_or(0).into(), period: 0 },
                     source: Source::Spe(record),
                 });

@@ -18,7 +18,7 @@ use crate::{
     event::Cpu,
     perf::{SpeCpus, SpeOptions, SpeRings, pair_clocks},
     probe::{Hook, Meter, Subject, WindowLog, on_one_of},
-    profile::{ClockMap, Followed, Follower, Found, Joiner, Sample, WindowsFor},
+    profile::{ClockMap, Followed, Follower, Found, Joiner, Kinds, Sample, WindowsFor},
     spe::Address,
     symbol::{AddressSpaces, KernelSymbols, Symbol},
     target::OWN_PREFIX,
@@ -96,7 +96,8 @@ impl HookCode {
             let now = pair_clocks()?;
             clock.push(now);
             rings.flush()?;
-            rings.0[0].drain(|record| joiner.samples(cpu).extend(Sample::of(record, None)))?;
+            let kinds = Kinds::new(None);
+            rings.0[0].drain(|record| joiner.samples(cpu).extend(Sample::of(record, &kinds)))?;
             if meter.threads().is_some() {
                 log.drain::<Edge>().into_iter().for_each(|edge| follower.add_edge(edge, &clock));
             } else {

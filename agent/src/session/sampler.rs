@@ -20,7 +20,7 @@ use crate::{
     perf::{RingHealth, SpeCpus, SpeOptions, SpeRings, pair_clocks},
     probe::{Meter, WindowLog},
     profile::{
-        ClockMap, Followed, Follower, Found, Joiner, Memory, Pace, Sample, Sampling, Status,
+        ClockMap, Followed, Follower, Found, Joiner, Kinds, Memory, Pace, Sample, Sampling, Status,
     },
     target::{BlindSpot, Slot},
 };
@@ -193,11 +193,14 @@ impl Sampler {
 
     fn drain(&mut self) -> Result<()> {
         for ring in &mut self.rings.0 {
-            let (samples, table) = (self.joiner.samples(ring.cpu), ring.table);
-            ring.drain(|record| {
-                self.records += 1;
-                samples.extend(Sample::of(record, table));
-            })?;
+            let (samples, kinds) = (self.joiner.samples(ring.cpu), Kinds::new(ring.table));
+            ring.drain(
+                #[inline(always)]
+                |record| {
+                    self.records += 1;
+                    samples.extend(Sample::of(record, &kinds));
+                },
+            )?;
         }
         let (windows, edges): (Vec<Window>, Vec<Edge>) = match self.follower {
             Some(_) => (Vec::new(), self.log.drain()),

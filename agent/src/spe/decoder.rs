@@ -11,115 +11,125 @@ use super::{
 const MOST_LAYOUTS: usize = 16;
 /// Records are matched to layouts this many at a time, and then read. Two short loops let the CPU
 /// work on more records at once than a long one does.
-const BATCH: usize = 16;
+const BATCH: usize = 64;
+/// New telltales are chosen after so many wrong guesses: soon at first, and then ever more seldom.
+const PATIENCE: std::ops::RangeInclusive<u32> = 8..=8192;
 
 /// Gives exactly what [`Records`] does.
 pub struct Decoder {
-    known: [Known; MOST_LAYOUTS],
+    layouts: [Layout; MOST_LAYOUTS],
+    /// By a sample of the records. They decay, so that they follow the workload.
+    uses: [u32; MOST_LAYOUTS],
     /// For the layouts in use.
     telltales: Telltales,
     /// By signature, the layout that last fitted. Kinds of record come in no order, so trying the
     /// layouts in turn would mispredict a branch for most records.
     guesses: [u8; 256],
+    wrong_guesses: u32,
+    patience: u32,
 }
 
 impl Default for Decoder {
     fn default() -> Self {
-        let known = array::from_fn(|_| Known { layout: Layout::none(), uses: 0 });
-        Self { known, telltales: Telltales::default(), guesses: [0; _] }
+        Self {
+            layouts: array::from_fn(|_| Layout::none()),
+            uses: [0; _],
+            telltales: Telltales::default(),
+            guesses: [0; _],
+            wrong_guesses: 0,
+            patience: *PATIENCE.start(),
+        }
     }
 }
 
-struct Known {
-    layout: Layout,
-    /// Halved with each buffer, so that it follows the workload.
-    uses: u64,
+/// Records, and the indexes of their layouts.
+struct Batch<'a> {
+    frames: [&'a Frame; BATCH],
+    layouts: [u8; BATCH],
 }
 
-/// A record, and the index of its layout.
-type Matched<'a> = (&'a Frame, usize);
-
 impl Decoder {
-    /// Shows `take` each whole record, and returns what else there was.
+    /// Shows `take` each whole record, and returns what else there was. If `take` is inlined, the
+    /// fields that it ignores are not read.
     #[inline]
     pub fn decode(&mut self, buffer: &[u8], mut take: impl FnMut(&Record)) -> Damage {
-        self.known.iter_mut().for_each(|known| known.uses /= 2);
-        self.find_telltales();
-        let (mut offset, mut damage, mut batch) = (0, Damage::default(), [(&[0; _], 0); BATCH]);
-        let mut matched = [].iter();
-        // With only one call of `take`, it is inlined.
+        let (mut offset, mut damage) = (0, Damage::default());
+        let mut batch = Batch { frames: [&[0; _]; _], layouts: [0; _] };
         loop {
-            let record = if let Some::<&Matched>(&(frame, index)) = matched.next() {
-                self.known[index % MOST_LAYOUTS].layout.read(frame)
-            } else if let count @ 1.. = self.match_some(buffer, &mut offset, &mut batch) {
-                matched = batch[..count].iter();
-                continue;
-            } else {
-                matched = [].iter();
-                let Some(record) = by_packets(buffer, &mut offset, &mut damage) else {
-                    return damage;
-                };
-                record
-            };
-            take(&record);
+            let count = self.match_some(buffer, &mut offset, &mut batch);
+            for (frame, &index) in batch.frames[..count].iter().zip(&batch.layouts[..count]) {
+                take(&self.layouts[usize::from(index) % MOST_LAYOUTS].read(frame));
+            }
+            if count == BATCH {
+                let uses = &mut self.uses[usize::from(batch.layouts[0])];
+                *uses = uses.saturating_add(1);
+            } else if !self.correct_guess(&buffer[offset..]) {
+                match by_packets(buffer, &mut offset, &mut damage) {
+                    Some(record) => take(&record),
+                    None => return damage,
+                }
+            }
         }
     }
 
-    /// Fills the start of `batch` with the next records that have a layout, and tells how many.
-    fn match_some<'a>(
-        &mut self,
-        buffer: &'a [u8],
-        offset: &mut usize,
-        batch: &mut [Matched<'a>; BATCH],
-    ) -> usize {
+    /// Fills the start of `batch` with the next records whose layout is guessed, and tells how many.
+    #[inline(never)]
+    fn match_some<'a>(&self, buffer: &'a [u8], offset: &mut usize, batch: &mut Batch<'a>) -> usize {
         let (mut rest, mut stride, mut matched) = (&buffer[*offset..], 0, 0);
         while matched < BATCH
             && let Some::<&Frame>(frame) = rest.first_chunk()
         {
-            if frame[0] == 0 {
-                rest = &rest[1..];
+            let index = self.guesses[usize::from(self.telltales.signature(frame))];
+            let layout = &self.layouts[usize::from(index) % MOST_LAYOUTS];
+            if !layout.fits(frame) {
+                let padding = frame.iter().take_while(|&&byte| byte == 0).count();
+                if padding == 0 {
+                    break;
+                }
+                rest = &rest[padding..];
                 continue;
             }
-            let signature = usize::from(self.telltales.signature(frame));
-            let mut index = usize::from(self.guesses[signature]) % MOST_LAYOUTS;
-            if !self.known[index].layout.fits(frame) {
-                // Learning may replace a layout that the batch refers to.
-                let Some(found) = self.search(frame, matched == 0) else { break };
-                index = found % MOST_LAYOUTS;
-                self.guesses[signature] = index as u8;
-            }
-            let known = &mut self.known[index];
-            known.uses += 1;
             // Most cores write records of one length. Kept as a branch, this lets the CPU start on
             // the next record before it has found this one's layout.
-            if known.layout.length != stride {
-                stride = black_box(known.layout.length);
+            if layout.length != stride {
+                std::hint::cold_path();
+                stride = black_box(layout.length);
             }
-            rest = &rest[stride..];
-            batch[matched] = (frame, index);
+            rest = &rest[usize::from(stride)..];
+            (batch.frames[matched], batch.layouts[matched]) = (frame, index);
             matched += 1;
         }
         *offset = buffer.len() - rest.len();
         matched
     }
 
+    /// Tells whether the record that starts `rest` will now be matched.
     #[cold]
-    fn search(&mut self, frame: &Frame, may_learn: bool) -> Option<usize> {
-        let index = self.known.iter().position(|known| known.layout.fits(frame));
-        index.or_else(|| may_learn.then(|| self.learn(frame))?)
+    fn correct_guess(&mut self, rest: &[u8]) -> bool {
+        let Some::<&Frame>(frame) = rest.first_chunk() else { return false };
+        let known = self.layouts.iter().position(|layout| layout.fits(frame));
+        let Some(index) = known.or_else(|| self.learn(frame)) else { return false };
+        self.uses[index] = self.uses[index].saturating_add(1);
+        self.wrong_guesses += 1;
+        if self.wrong_guesses == self.patience {
+            self.choose_telltales();
+        }
+        self.guesses[usize::from(self.telltales.signature(frame))] = index as u8;
+        true
     }
 
-    #[cold]
     fn learn(&mut self, frame: &Frame) -> Option<usize> {
         let layout = Layout::of(frame)?;
-        let least_used = (0..MOST_LAYOUTS).min_by_key(|&index| self.known[index].uses)?;
-        self.known[least_used] = Known { layout, uses: 1 };
+        let least_used = (0..MOST_LAYOUTS).min_by_key(|&index| self.uses[index])?;
+        (self.layouts[least_used], self.uses[least_used]) = (layout, 0);
         Some(least_used)
     }
 
-    fn find_telltales(&mut self) {
-        let in_use = self.known.iter().filter(|known| known.uses > 0);
-        self.telltales = Telltales::of(&in_use.map(|known| &known.layout).collect::<Vec<_>>());
+    fn choose_telltales(&mut self) {
+        let in_use = self.layouts.iter().zip(self.uses).filter(|&(_, uses)| uses > 0);
+        self.telltales = Telltales::of(&in_use.map(|(layout, _)| layout).collect::<Vec<_>>());
+        self.uses = self.uses.map(|uses| uses / 2);
+        (self.wrong_guesses, self.patience) = (0, (2 * self.patience).min(*PATIENCE.end()));
     }
 }
 

@@ -16,13 +16,13 @@ const WIDTH: usize = 64;
 /// The bytes from a record's start on. A word at any `u8` offset is in bounds, and needs no check.
 pub type Frame = [u8; u8::MAX as usize + size_of::<u64>()];
 
-/// Aligned, and with its arrays first, for vector instructions.
-#[repr(C, align(16))]
+/// Aligned, and with its arrays first, for vector instructions. Its size is then a power of two.
+#[repr(C, align(256))]
 pub struct Layout {
     /// All ones at each byte that is no payload.
     mask: [u8; WIDTH],
     headers: [u8; WIDTH],
-    pub length: usize,
+    pub length: u8,
     payloads: Payloads,
     /// By payload, for the class that the operation's header gives.
     operations: &'static [Option<Operation>; 256],
@@ -82,10 +82,11 @@ impl Layout {
                 _ if packet.is_pc() && layout.payloads.pc.is_present => return None,
                 _ => payload_size(bytes),
             };
-            let header = layout.length..layout.length + bytes.len() - size;
+            let start = usize::from(layout.length);
+            let header = start..start + bytes.len() - size;
             layout.mask[header.clone()].fill(u8::MAX);
             layout.headers[header.clone()].copy_from_slice(&frame[header.clone()]);
-            layout.length += bytes.len();
+            layout.length += bytes.len() as u8;
             if size > 0 {
                 let mask = u64::MAX >> (64 - 8 * size);
                 let payload = Payload { is_present: true, offset: header.end as u8, mask };

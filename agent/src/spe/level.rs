@@ -48,16 +48,9 @@ impl Level {
     }
 
     /// The data source decides if there is one and its table is known. Otherwise the event bits do.
-    #[inline]
     pub fn of_load(record: &Record, table: Option<SourceTable>) -> Self {
-        Self::by_source(record, table).unwrap_or_else(|| Self::proved_by(record.events))
-    }
-
-    /// Has no branch that depends on the record, so it is cheap to ask of any operation.
-    #[inline]
-    pub fn by_source(record: &Record, table: Option<SourceTable>) -> Option<Self> {
-        let code = record.source.unwrap_or(u64::MAX).min(CODES as u64 - 1);
-        LEVELS[table? as usize][code as usize]
+        let by_source = table.zip(record.source).and_then(|(table, code)| table.level(code));
+        by_source.unwrap_or_else(|| Self::proved_by(record.events))
     }
 
     #[inline]
@@ -66,7 +59,7 @@ impl Level {
     }
 
     /// No bit proves DRAM: Neoverse N1 reports a last-level miss for system-cache hits too.
-    fn proved_by(events: Events) -> Self {
+    pub fn proved_by(events: Events) -> Self {
         let hit = |access, miss| events.contains(access) && !events.intersects(miss);
         let past_l1 = Events::L1_MISS | Events::L2_MISS | Events::LLC_MISS;
         if events.contains(Events::REMOTE) {
@@ -125,16 +118,10 @@ pub enum SourceTable {
     HiSiliconHip12,
 }
 
-/// No table lists the last of these codes, or any higher one.
-const CODES: usize = 32;
-/// By table and code.
-static LEVELS: [[Option<Level>; CODES]; 3] = [
-    SourceTable::Common.levels(),
-    SourceTable::AmpereOne.levels(),
-    SourceTable::HiSiliconHip12.levels(),
-];
-
 impl SourceTable {
+    /// No table lists the last of these codes, or any higher one.
+    pub const CODES: usize = 32;
+
     /// Only for models whose table is published. A relative's is never assumed.
     pub fn of(midr: Midr) -> Option<Self> {
         const ARM: u64 = 0x41;
@@ -156,16 +143,7 @@ impl SourceTable {
         }
     }
 
-    const fn levels(self) -> [Option<Level>; CODES] {
-        let (mut levels, mut code) = ([None; CODES], 0);
-        while code < CODES {
-            levels[code] = self.level(code as u64);
-            code += 1;
-        }
-        levels
-    }
-
-    pub(super) const fn level(self, source: u64) -> Option<Level> {
+    pub const fn level(self, source: u64) -> Option<Level> {
         use Level::{Dram, Io, L1, L2, Llc, Peer, Remote};
 
         Some(match self {

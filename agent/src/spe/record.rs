@@ -1,5 +1,7 @@
 //! Gathers packets into records.
 
+use std::iter;
+
 use super::{Address, AddressKind, Events, LatencyKind, Operation, Packet, Packets, Thread, Ticks};
 
 /// One sampled operation. Any packet may be absent.
@@ -82,12 +84,12 @@ impl Iterator for Records<'_> {
                 if !damaged && (!follows_damage || record.looks_complete()) {
                     return Some(record);
                 }
-                self.damage.records += u64::from(!follows_damage || record.pc.is_some());
+                self.damage.records += u64::from(!follows_damage || record.looks_complete());
                 (record, started, damaged, follows_damage) =
                     (Record::default(), false, false, true);
             }
         }
-        self.damage.records += u64::from(started && (!follows_damage || record.pc.is_some()));
+        self.damage.records += u64::from(started && (!follows_damage || record.looks_complete()));
         None
     }
 }
@@ -95,22 +97,24 @@ impl Iterator for Records<'_> {
 /// An offset between two records, in a buffer that may start anywhere.
 ///
 /// The stream has no marker, but payload that is read as headers soon falls into step with the real
-/// ones. The offset is aligned, because the length of an alignment packet depends on that.
+/// ones. An aligned offset is preferred, because the length of an alignment packet depends on that.
 pub fn boundary(buffer: &[u8]) -> Option<usize> {
     const RECORDS_IN_STEP: usize = 8;
     const ALIGNMENT: usize = 16;
 
     let (mut records, mut in_step) = (Records::new(buffer), 0);
-    loop {
+    while in_step < RECORDS_IN_STEP {
         let before = records.damage;
         let is_sound = records.next()?.pc.is_some() && records.damage == before;
         in_step = if is_sound { in_step + 1 } else { 0 };
-        let aligned = records.offset().next_multiple_of(ALIGNMENT);
-        let is_padding = |bytes: &[u8]| bytes.iter().all(|&byte| byte == 0);
-        if in_step >= RECORDS_IN_STEP && is_padding(buffer.get(records.offset()..aligned)?) {
-            return Some(aligned);
-        }
     }
+    let first = records.offset();
+    let ends = iter::successors(Some(first), |_| records.next().map(|_| records.offset()));
+    let aligned = ends.take(2 * ALIGNMENT).find_map(|end| {
+        let aligned = end.next_multiple_of(ALIGNMENT);
+        buffer.get(end..aligned)?.iter().all(|&byte| byte == 0).then_some(aligned)
+    });
+    aligned.or(Some(first))
 }
 
 impl Record {

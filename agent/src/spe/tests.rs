@@ -91,11 +91,27 @@ fn every_operation_subclass_is_told_apart() {
 
 #[test]
 fn damage_costs_one_record_and_is_counted() {
-    let buffer = bytes("49 00 ff 43 08 01 49 01 01 49 00 b0 11 22");
+    const PC: &str = "b0 10 22 33 44 55 66 00 80";
+    for (case, damaged, bad_bytes) in [
+        ("a bad byte", "49 00 ff 43 08 01", 1),
+        ("payload that reads as an end", "49 00 ff 01 43 08 01", 1),
+        ("payload that reads as a PC", &format!("49 00 ff 01 {PC} 01"), 1),
+        ("no end", &format!("{PC} 49 00 43 0e 00 00"), 0),
+    ] {
+        let buffer = bytes(&format!("{damaged} {PC} 49 01 01"));
+        let mut records = Records::new(&buffer);
+        let found: Vec<_> = records.by_ref().map(|it| (it.operation, it.source)).collect();
+        assert_eq!(found, [(Some(Operation::Store(Access::GeneralRegisters)), None)], "{case}");
+        assert_eq!(records.damage, Damage { bytes: bad_bytes, records: 1 }, "{case}");
+    }
+}
+
+#[test]
+fn a_record_that_the_buffer_cuts_off_is_counted() {
+    let buffer = bytes("49 00 b0 11 22");
     let mut records = Records::new(&buffer);
-    let operations: Vec<_> = records.by_ref().map(|record| record.operation).collect();
-    assert_eq!(operations, [Some(Operation::Store(Access::GeneralRegisters))]);
-    assert_eq!((records.damage.bytes, records.damage.records), (4, 2));
+    assert_eq!(records.next(), None);
+    assert_eq!(records.damage, Damage { bytes: 3, records: 1 });
 }
 
 fn level(midr: u64, source: Option<u64>, events: u64) -> &'static str {
@@ -110,12 +126,6 @@ fn the_tables_hold_what_the_matches_give() {
             Operation::table(class)[usize::from(payload)],
             Some(Operation::decode(class, payload))
         );
-    }
-    for table in [SourceTable::Common, SourceTable::AmpereOne, SourceTable::HiSiliconHip12] {
-        for source in (0..300).chain([u64::MAX]).map(Some).chain([None]) {
-            let found = Level::by_source(&Record { source, ..Record::default() }, Some(table));
-            assert_eq!(found, source.and_then(|source| table.level(source)));
-        }
     }
 }
 
@@ -215,5 +225,16 @@ proptest! {
             prop_assert_eq!(records, plain.by_ref().collect::<Vec<_>>());
             prop_assert_eq!(damage, plain.damage);
         }
+    }
+}
+
+proptest! {
+    #[test]
+    fn a_boundary_is_found_from_anywhere(seed: u64, start in 0..200usize, is_padded: bool) {
+        let headers = ["b0", "49", "52", "99", "98", "b2", "00"];
+        let buffer = stream(&[(headers[..6 + usize::from(is_padded)].to_vec(), "71")], seed);
+        let length = buffer.len() / 100;
+        let found = boundary(&buffer[start..]).map(|at| (start + at) % length);
+        prop_assert_eq!(found, Some(0));
     }
 }

@@ -1,8 +1,8 @@
 //! What is kept of a record.
 
 use crate::{
-    profile::Kind,
-    spe::{Address, Events, Level, Record, SourceTable, Thread, Ticks},
+    profile::{Kind, Kinds},
+    spe::{Address, Events, Level, Record, Thread, Ticks},
 };
 
 /// The part of a record that the join needs.
@@ -27,8 +27,8 @@ impl Sample {
     /// Gives nothing for a record that cannot be placed in code and in time.
     #[expect(clippy::inline_always, reason = "the decoder then skips the fields not used here")]
     #[inline(always)]
-    pub fn of(record: &Record, table: Option<SourceTable>) -> Option<Self> {
-        let kind = Kind::of(record, table);
+    pub fn of(record: &Record, kinds: &Kinds) -> Option<Self> {
+        let kind = kinds.of(record);
         let sample = Self::new(record.pc?, record.time?, kind, record.total_latency, record.events);
         Some(sample.on(record.thread.unwrap_or(UNKNOWN)))
     }

@@ -1,6 +1,6 @@
 //! Each fast path against the plain way to the same answer.
 
-use crate::profile::Kind;
+use crate::profile::{Kind, Kinds};
 use std::collections::BTreeMap;
 
 use proptest::{collection::vec, option, prelude::*, sample::select};
@@ -31,7 +31,9 @@ prop_compose! {
 
 fn samples(most: usize) -> impl Strategy<Value = Vec<Sample>> {
     vec(
-        records().prop_map(|record| Sample::of(&record, Some(SourceTable::Common)).unwrap()),
+        records().prop_map(|record| {
+            Sample::of(&record, &Kinds::new(Some(SourceTable::Common))).unwrap()
+        }),
         0..most,
     )
 }
@@ -49,7 +51,7 @@ proptest! {
             Some(Operation::Branch { .. }) => (Kind::BRANCH, false),
             _ => (Kind::OTHER, false),
         };
-        let sample = Sample::of(&record, table).unwrap();
+        let sample = Sample::of(&record, &Kinds::new(table)).unwrap();
         prop_assert_eq!(sample.latency(), record.total_latency);
         prop_assert_eq!((sample.kind, sample.missed_tlb()), (kind, tlb_miss));
         let may_branch = matches!(kind, Kind::BRANCH | Kind::OTHER);
