@@ -15,6 +15,8 @@ mod open;
 mod origin;
 mod search;
 mod table;
+#[cfg(test)]
+mod tests;
 mod unknown;
 mod user;
 

@@ -1,6 +1,11 @@
 //! Finds the symbols of a recorded kernel module.
 
-use std::path::Path;
+use std::{
+    fs::File,
+    io::{self, Read},
+    os::unix::fs::FileExt,
+    path::Path,
+};
 
 use super::{
     Catalog, Functions, Unknown,
@@ -27,8 +32,8 @@ impl Catalog {
         let listed = |list: &Path| self.listed_module(list, &module_name(path), start);
         // This host's own modules can count only by their build id.
         let may_look = path.is_absolute() && (wanted.build_id.is_some() || search.symfs.is_some());
-        let unpacked = path.with_extension("").with_extension("ko");
-        let installed = [path.into(), debug_file::mirror(&unpacked), unpacked];
+        let plain = path.with_extension("").with_extension("ko");
+        let installed = [path.into(), debug_file::mirror(&plain), plain];
         let installed = installed.iter().filter(|_| may_look).filter_map(|path| search.local(path));
         let files = search.by_id(path, wanted.build_id).chain(installed);
         let attempts = (search.kallsyms.as_deref().map(listed).into_iter())
@@ -50,8 +55,25 @@ impl Catalog {
 }
 
 fn module_file(path: &Path, start: Address, wanted: Wanted) -> Result<Functions, Unknown> {
-    let file = wanted.check(open::elf(path)?)?;
+    let file = wanted.check(open::parse(unpacked(open::filled(path)?)?, path)?)?;
     let symbols = Symbols::complete(&file, &elf::module_addresses(&file))?;
     let spans = vec![Span::shifted(&(0..u32::MAX.into()), start.0)];
     Ok(Functions::new(symbols.into_table(), spans).unverified_if(wanted.build_id.is_none()))
+}
+
+/// perf's cache keeps a module as it was installed, under a name that does not tell how that was.
+fn unpacked(file: File) -> Result<File, Unknown> {
+    let mut magic = [0; 4];
+    file.read_exact_at(&mut magic, 0).or(Err(Unknown::Damaged))?;
+    match magic {
+        [0x28, 0xb5, 0x2f, 0xfd] => {
+            let mut plain = tempfile::tempfile().or(Err(Unknown::Unreadable))?;
+            zstd::Decoder::new(file)
+                .and_then(|packed| io::copy(&mut packed.take(open::MOST_BYTES), &mut plain))
+                .or(Err(Unknown::Damaged))?;
+            Ok(plain)
+        }
+        [0xfd, b'7', b'z', b'X'] | [0x1f, 0x8b, ..] => Err(Unknown::Compressed),
+        _ => Ok(file),
+    }
 }
