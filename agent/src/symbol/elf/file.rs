@@ -6,6 +6,7 @@ use std::{
     ops::Range,
     os::unix::fs::{FileExt, MetadataExt},
     path::{Path, PathBuf},
+    time::SystemTime,
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -43,6 +44,7 @@ pub struct ElfFile {
     pub path: PathBuf,
     pub size: u64,
     pub identity: FileId,
+    pub modified: Option<SystemTime>,
     pub build_id: Option<Box<[u8]>>,
     /// Whether its code was left out.
     pub is_debug_file: bool,
@@ -76,6 +78,7 @@ impl ElfFile {
             path: path.into(),
             size: metadata.len(),
             identity: FileId::of(&metadata),
+            modified: metadata.modified().ok(),
             build_id: build_id(&sections, segments, data).map(Box::from),
             is_debug_file: sections.named(".text").is_some_and(is_left_out),
             debug_link: DebugLink::read(&sections, data),

@@ -1,6 +1,9 @@
 //! Finds the functions of any origin.
 
-use std::{path::Path, sync::OnceLock};
+use std::{
+    path::Path,
+    sync::{OnceLock, atomic::AtomicUsize},
+};
 
 use anyhow::Result;
 use nix::sys::utsname::uname;
@@ -9,14 +12,17 @@ use super::{
     BuildId, Functions, Host, Origin, Search, Unknown,
     functions::Span,
     jit, kallsyms,
+    names::{MOST_HELD_BYTES, Names},
     open::Wanted,
-    table::{Function, Names, Table},
+    table::{Function, Table},
 };
 
 pub struct Catalog {
     pub(super) search: Search,
     pub(super) kallsyms: kallsyms::Files,
     pub(super) kernel: OnceLock<BuildId>,
+    /// How many more bytes of names may stay in memory.
+    pub(super) room: AtomicUsize,
     own_name: Option<String>,
 }
 
@@ -26,6 +32,7 @@ impl Catalog {
             search: search.completed()?,
             kallsyms: kallsyms::Files::default(),
             kernel: OnceLock::new(),
+            room: MOST_HELD_BYTES.into(),
             own_name: uname().ok().map(|own| own.nodename().to_string_lossy().into_owned()),
         })
     }

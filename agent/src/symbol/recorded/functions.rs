@@ -1,4 +1,4 @@
-//! The functions of one origin. Pure.
+//! The functions of one origin.
 
 use std::{ops::Range, sync::Arc};
 

@@ -5,8 +5,9 @@ use std::path::Path;
 use super::{
     Functions, Unknown,
     functions::Span,
+    names::Names,
     open,
-    table::{Function, Names, Table},
+    table::{Function, Table},
 };
 
 pub fn read(path: &Path) -> Result<Functions, Unknown> {

@@ -9,8 +9,10 @@ use std::{
 use hashbrown::HashMap;
 
 use super::{
-    Unknown, open,
-    table::{Function, Name, Names, Table},
+    Unknown,
+    names::{Name, Names},
+    open,
+    table::{Function, Table},
 };
 use crate::symbol::kallsyms::{LAST_SYMBOL_SIZE, Line};
 
@@ -91,6 +93,7 @@ type Extents<'a> = HashMap<Option<&'a str>, Range<u64>>;
 fn measure<'a>(symbols: &[Symbol<'a>]) -> (Vec<Function>, Extents<'a>) {
     let (mut functions, mut extents) = (Vec::with_capacity(symbols.len()), Extents::new());
     let mut groups = symbols.chunk_by(|a, b| a.start == b.start).peekable();
+    let mut run_start = None;
     while let Some(aliases) = groups.next() {
         // perf takes the last.
         let symbol = aliases.iter().rfind(|symbol| !symbol.is_mark).unwrap_or(&aliases[0]);
@@ -100,7 +103,11 @@ fn measure<'a>(symbols: &[Symbol<'a>]) -> (Vec<Function>, Extents<'a>) {
             if is_adjacent { gap } else { gap.min(LAST_SYMBOL_SIZE) }
         });
         let function = Function::new(symbol.start, size, symbol.name);
-        extents.entry(symbol.owner).or_insert(function.start..function.start).end = function.end();
+        let first = *run_start.get_or_insert(function.start);
+        if groups.peek().is_none_or(|next| next[0].owner != symbol.owner) {
+            extents.entry(symbol.owner).or_insert(first..first).end = function.end();
+            run_start = None;
+        }
         functions.push(function);
     }
     (functions, extents)

@@ -11,6 +11,7 @@ mod jit;
 mod kallsyms;
 mod kernel;
 mod module;
+mod names;
 mod open;
 mod origin;
 mod search;

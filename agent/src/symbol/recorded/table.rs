@@ -1,56 +1,16 @@
-//! Functions by address, at 16 bytes each beside their names. Pure.
+//! Functions by address, at 16 bytes each beside their names.
 
-use std::{borrow::Cow, ffi::CStr};
+use std::sync::atomic::AtomicUsize;
 
 use rangemap::RangeMap;
+
+use super::names::{Name, Names};
 
 /// How many functions back to look for one that has other entry points inside it.
 const NESTED_FUNCTIONS: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FunctionIndex(pub u32);
-
-/// Where a name starts in [`Names`].
-#[derive(Clone, Copy)]
-pub struct Name(pub u32);
-
-/// Strings that end in a zero, so that an ELF string table serves as it is.
-#[derive(Default)]
-pub struct Names(Vec<u8>);
-
-impl Names {
-    pub fn add(&mut self, name: &[u8]) -> Name {
-        let start = self.end();
-        self.0.extend_from_slice(name);
-        self.0.push(0);
-        start
-    }
-
-    /// Returns where the first of them starts.
-    pub fn add_all(&mut self, strings: Vec<u8>) -> Name {
-        let start = self.end();
-        if self.0.is_empty() {
-            self.0 = strings;
-        } else {
-            self.0.extend(strings);
-        }
-        start
-    }
-
-    pub fn get(&self, name: Name) -> &[u8] {
-        string_at(&self.0, name.0)
-    }
-
-    fn end(&self) -> Name {
-        Name(saturated(self.0.len() as u64))
-    }
-}
-
-/// Empty if there is none.
-pub fn string_at(strings: &[u8], offset: u32) -> &[u8] {
-    let rest = strings.get(offset as usize..).unwrap_or_default();
-    CStr::from_bytes_until_nul(rest).map(CStr::to_bytes).unwrap_or_default()
-}
 
 #[derive(Clone, Copy)]
 pub struct Function {
@@ -61,7 +21,7 @@ pub struct Function {
 
 impl Function {
     pub fn new(start: u64, size: u64, name: Name) -> Self {
-        Self { start, size: saturated(size), name }
+        Self { start, size: size.try_into().unwrap_or(u32::MAX), name }
     }
 
     pub fn end(&self) -> u64 {
@@ -80,7 +40,7 @@ pub struct Table {
 impl Table {
     /// `functions` are in the order of their addresses.
     pub fn sorted(functions: Vec<Function>, mut names: Names) -> Self {
-        names.0.shrink_to_fit();
+        names.shrink();
         Self { functions: functions.into(), names, remains: None }
     }
 
@@ -105,11 +65,16 @@ impl Table {
         self.functions[function.0 as usize].start
     }
 
-    pub fn name(&self, function: FunctionIndex) -> Cow<'_, str> {
-        String::from_utf8_lossy(self.names.get(self.functions[function.0 as usize].name))
+    /// Its address, if the name was left in a file that has changed since.
+    pub fn name(&self, function: FunctionIndex) -> String {
+        let Function { start, name, .. } = self.functions[function.0 as usize];
+        let name = self.names.get(name);
+        name.map_or_else(|| format!("{start:#x}"), |name| String::from_utf8_lossy(&name).into())
     }
-}
 
-fn saturated(number: u64) -> u32 {
-    number.try_into().unwrap_or(u32::MAX)
+    /// See [`Names::fit`].
+    pub fn fitted(mut self, room: &AtomicUsize) -> Self {
+        self.names.fit(room);
+        self
+    }
 }

@@ -1,6 +1,9 @@
 //! Finds the symbols of a recorded executable, library or vDSO.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    sync::atomic::AtomicUsize,
+};
 
 use super::{
     Catalog, Functions, Unknown,
@@ -70,7 +73,7 @@ impl Catalog {
                 .filter(|file| debug_file::describes(file, code))
                 .find_map(|file| Symbols::complete(&file, &elf::linked_addresses(&file)).ok());
         }
-        parts.into_functions()
+        parts.into_functions(&self.room)
     }
 }
 
@@ -93,7 +96,7 @@ impl Parts {
         if file.is_debug_file { &mut self.debug_file } else { &mut self.code }.get_or_insert(file);
     }
 
-    fn into_functions(self) -> Result<Functions, Unknown> {
+    fn into_functions(self, room: &AtomicUsize) -> Result<Functions, Unknown> {
         let gap = if self.symbols.is_some() { Unknown::NoSymbol } else { self.reason };
         let (spans, symbols) = match (self.code, self.debug_file, self.symbols) {
             (Some(code), _, symbols) => {
@@ -106,6 +109,6 @@ impl Parts {
             }
             _ => return Err(self.reason),
         };
-        Ok(Functions::new(symbols.into_table(), spans).with_gap(gap))
+        Ok(Functions::new(symbols.into_table().fitted(room), spans).with_gap(gap))
     }
 }

@@ -1,10 +1,13 @@
 //! A symbol table as the file has it.
 
-use object::{LittleEndian, elf, pod, read::elf::Sym};
+use object::{
+    LittleEndian, elf, pod,
+    read::elf::{SectionHeader, Sym},
+};
 
 use crate::symbol::{
     elf::{file::ElfFile, sections::Section},
-    recorded::table::string_at,
+    recorded::names::{Source, string_at},
 };
 
 pub type RawSymbol = elf::Sym64<LittleEndian>;
@@ -12,15 +15,18 @@ pub type RawSymbol = elf::Sym64<LittleEndian>;
 pub struct RawTable {
     symbols: Vec<u8>,
     pub strings: Vec<u8>,
+    pub source: Source,
 }
 
 impl RawTable {
     /// Nothing if it is damaged.
     pub fn read(file: &ElfFile, section: &Section) -> Option<Self> {
-        let strings = file.raw_data(file.sections.linked_to(section)?)?;
+        let strings = file.sections.linked_to(section)?;
+        let source = Source::of(file, strings.sh_offset(LittleEndian));
+        let strings = file.raw_data(strings)?;
         let symbols = file.raw_data(section)?;
         pod::slice_from_all_bytes::<RawSymbol>(&symbols).ok()?;
-        Some(Self { symbols, strings })
+        Some(Self { symbols, strings, source })
     }
 
     pub fn symbols(&self) -> &[RawSymbol] {
@@ -28,7 +34,7 @@ impl RawTable {
     }
 
     pub fn name(&self, symbol: &RawSymbol) -> &[u8] {
-        string_at(&self.strings, symbol.st_name(LittleEndian))
+        string_at(&self.strings, symbol.st_name(LittleEndian) as usize)
     }
 }
 

@@ -16,7 +16,8 @@ use crate::symbol::{
     elf::{PLT_SECTIONS, file::ElfFile, sections::Section},
     recorded::{
         Unknown,
-        table::{Function, Name, Names, Table},
+        names::{Name, Names},
+        table::{Function, Table},
     },
 };
 
@@ -109,7 +110,7 @@ impl Symbols {
     /// Chooses as perf does, so that the two can be compared.
     fn best<'a>(&self, aliases: &'a [Candidate]) -> &'a Candidate {
         let merit = |alias: &&Candidate| {
-            let name = self.names.get(alias.function.name);
+            let name = self.names.get(alias.function.name).unwrap_or_default();
             let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
             (alias.binding, Reverse(underscores), name.len(), Reverse(alias.position))
         };
@@ -143,7 +144,7 @@ impl Symbols {
                 }
             }
         }
-        let Name(first_name) = self.names.add_all(table.strings);
+        let Name(first_name) = self.names.add_table(table.strings, table.source);
         for Candidate { function, .. } in &mut self.candidates[first_new..] {
             function.name.0 = function.name.0.saturating_add(first_name);
         }

@@ -18,12 +18,12 @@ use tempfile::TempDir;
 
 use super::{BuildId, Catalog, Functions, Host, Origin, Search, Unknown};
 
-const PROGRAM: &str = r#"
+const PROGRAM: &str = r"
     #include <stdio.h>
     __attribute__((noipa)) static int hidden(int x) { return x * 7 + 1; }
     __attribute__((noipa)) int work(int x) { return hidden(x) + 2; }
     int main(int n, char **v) { puts(v[0]); return work(getchar()); }
-"#;
+";
 const ID: &str = "0102030405060708090a0b0c0d0e0f1011121314";
 const OTHER_ID: &str = "ff02030405060708090a0b0c0d0e0f1011121314";
 const ARM64: &str = "aarch64-linux-gnu-";

@@ -80,6 +80,23 @@ fn assembly_needs_no_sizes_and_aliases_get_one_name() {
 }
 
 #[test]
+fn names_that_do_not_fit_in_memory_are_read_when_wanted() {
+    let scene = Scene::new();
+    scene.sh("gcc -shared -fPIC p.c -o p; cp p whole; strip p -o bare");
+    let [work, stub] = ["work", "puts@plt"].map(|label| scene.offset("", "p", label));
+    let mut catalog = Catalog::open(&scene.search()).unwrap();
+    catalog.room = 0.into();
+    for name in ["whole", "bare"] {
+        let origin = Origin::File { path: scene.at(name), build_id: None };
+        let (held, left) = (scene.functions(name), catalog.load(&origin, &Host::default()));
+        assert_eq!([work, stub].map(|place| describe(&left, place)), ["work+0", "puts@plt+0"]);
+        scene.sh(&format!("sed -i s/work/rest/g {name}"));
+        assert_eq!(describe(&held, work), "work+0");
+        assert!(describe(&left, work).starts_with("0x"));
+    }
+}
+
+#[test]
 fn origins_are_named_as_in_perf() {
     use crate::{spe::Address, target::Process};
     let start = Address(0xffff_8000_8200_0100);
