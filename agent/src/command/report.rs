@@ -12,7 +12,7 @@ use super::recording::{FilterArgs, InputArgs};
 use crate::{
     datafile::Time,
     output::report::{Format, Parts, Remarks, Report},
-    replay::{self, Intervals, Query, Recording, SortKey},
+    replay::{self, Counted, Intervals, Query, Recording, SortKey},
     symbol::{Catalog, Search},
 };
 
@@ -90,7 +90,7 @@ pub fn run(args: Args) -> Result<()> {
 
     let name = &source.name();
     let recording = Recording { reader: source.into_reader()?, catalog };
-    let (table, outcome, extent) = &replay::count(recording, &query)?;
+    let Counted { table, outcome, extent } = &replay::count(recording, &query)?;
     let remarks = &Remarks::of(outcome).with_rows(table, outcome);
     let limit = match args.limit {
         None if args.format == Format::Text && io::stdout().is_terminal() => ROWS_ON_A_TERMINAL,

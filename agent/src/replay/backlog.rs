@@ -11,8 +11,6 @@
 
 use std::{collections::VecDeque, mem};
 
-use anyhow::Result;
-
 use super::{Scene, walker::pack_sample};
 use crate::datafile::{Chunk, Entry, Header, Ring, Sideband, Time};
 
@@ -20,12 +18,21 @@ use crate::datafile::{Chunk, Entry, Header, Ring, Sideband, Time};
 const BATCH_BYTES: usize = 4 << 20;
 const SAMPLES_PIECE_BYTES: usize = 128 << 10;
 /// More than this waits in a temporary file.
-const MOST_HEAP_BYTES: usize = 24 << 20;
+const MOST_HEAP_BYTES: usize = 12 << 20;
 const MOST_SIDEBAND: usize = 16_384;
 
 pub struct Piece {
     pub bytes: Chunk,
     pub content: Content,
+}
+
+impl Piece {
+    pub fn ring(&self) -> Option<Ring> {
+        match self.content {
+            Content::Spe { ring, .. } => Some(ring),
+            Content::Samples => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -53,9 +60,10 @@ pub struct Backlog {
     ripe: usize,
     ripe_bytes: usize,
     heap_bytes: usize,
+    cannot_spill: bool,
     samples: Vec<u8>,
     sideband: Vec<(Time, Sideband)>,
-    /// How much of it was there when a round last ended, and not yet when some was last taken.
+    /// How much of it there was when the last round ended, unless some has been taken since.
     fresh_sideband: usize,
     round: u64,
     offset: u64,
@@ -70,13 +78,7 @@ impl Backlog {
         Self { waits, ..Self::default() }
     }
 
-    pub fn add(
-        &mut self,
-        entry: Entry<'_>,
-        header: &Header,
-        offset: u64,
-        scene: &mut Scene,
-    ) -> Result<()> {
+    pub fn add(&mut self, entry: Entry<'_>, header: &Header, offset: u64, scene: &mut Scene) {
         self.offset = offset;
         match entry {
             Entry::Spe(payload) => {
@@ -102,7 +104,9 @@ impl Backlog {
             }
             Entry::Round => self.end_round(),
         }
-        if self.heap_bytes > MOST_HEAP_BYTES && !self.is_due() { self.spill() } else { Ok(()) }
+        if self.heap_bytes > MOST_HEAP_BYTES && !self.is_due() && !self.cannot_spill {
+            self.spill();
+        }
     }
 
     fn push(&mut self, bytes: Chunk, content: Content) {
@@ -143,10 +147,13 @@ impl Backlog {
         self.complete_until = Time::MAX;
     }
 
-    fn spill(&mut self) -> Result<()> {
+    /// Without room for a temporary file, the pieces stay where they are.
+    fn spill(&mut self) {
         let chunks = self.pieces.iter_mut().map(|waiting| &mut waiting.piece.bytes);
-        self.heap_bytes = 0;
-        Chunk::spill(&mut chunks.filter(|chunk| chunk.heap_size() > 0).collect::<Vec<_>>())
+        match Chunk::spill(&mut chunks.filter(|chunk| chunk.heap_size() > 0).collect::<Vec<_>>()) {
+            Ok(()) => self.heap_bytes = 0,
+            Err(_) => self.cannot_spill = true,
+        }
     }
 
     pub fn is_due(&self) -> bool {

@@ -1,24 +1,23 @@
 //! Counts a recording's hits under the keys that a query sorts by.
 
-use std::{
-    hash::Hash,
-    ops::{Range, RangeInclusive},
-    sync::Mutex,
-};
+use std::ops::{Range, RangeInclusive};
 
 use anyhow::Result;
-use hashbrown::{DefaultHashBuilder, HashMap};
-use indexmap::IndexSet;
+use hashbrown::HashMap;
+use rayon::prelude::*;
 
 use super::{
     Crew, Findings, Outcome, Recording, Stage,
-    locator::{Locator, Site},
+    backlog::Piece,
+    census::Census,
+    locator::{Depth, Locator},
     query::{Addresses, Group, Query},
     replay,
+    sites::{Site, Sites, Spot},
+    store::{Extra, GroupIndex, Key, Store},
     survey::Extent,
     table::Table,
-    versions::ALWAYS,
-    walker::{Hit, Visitor, Walker},
+    walker::{Hit, Reached, Visitor, Walker},
 };
 use crate::{
     datafile::Time,
@@ -26,40 +25,18 @@ use crate::{
 };
 
 /// A thread hands its amounts on when it has this many, so that threads do not multiply the heap.
-const MOST_OWN_KEYS: usize = 7 << 13;
+const MOST_OWN_KEYS: usize = 7 << 12;
+/// The look-ups of this many hits are made in a row, so that their cache misses overlap.
+const QUEUE_LENGTH: usize = 256;
 
-/// `A` is [`Addresses`] or, to keep the usual key small, nothing.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Key<A> {
-    pub group: u32,
-    pub site: Site,
-    pub category: Category,
-    pub addresses: A,
+pub struct Counted {
+    pub table: Table,
+    pub outcome: Outcome,
+    /// From the first sample to the last, if the query asks for that.
+    pub extent: Option<RangeInclusive<Time>>,
 }
 
-pub trait Extra: Copy + Default + Ord + Hash + Send + Sync + Into<Addresses> {
-    fn of(hit: &Hit<'_>, query: &Query) -> Self;
-}
-
-impl Extra for () {
-    #[inline]
-    fn of(_: &Hit<'_>, _: &Query) {}
-}
-
-impl Extra for Addresses {
-    #[inline]
-    fn of(hit: &Hit<'_>, query: &Query) -> Self {
-        query.addresses_of(hit)
-    }
-}
-
-pub type Groups = IndexSet<Group, DefaultHashBuilder>;
-
-/// Also gives the times of the first and the last sample, if the query asks for them.
-pub fn count(
-    recording: Recording<'_>,
-    query: &Query,
-) -> Result<(Table, Outcome, Option<RangeInclusive<Time>>)> {
+pub fn count(recording: Recording<'_>, query: &Query) -> Result<Counted> {
     if query.has_addresses() {
         count_by::<Addresses>(recording, query)
     } else {
@@ -67,69 +44,19 @@ pub fn count(
     }
 }
 
-fn count_by<A: Extra>(
-    recording: Recording<'_>,
-    query: &Query,
-) -> Result<(Table, Outcome, Option<RangeInclusive<Time>>)> {
-    let catalog = recording.catalog;
-    let shared = Shared {
-        query,
-        groups: Mutex::new([Group::default()].into_iter().collect()),
-        amounts: Mutex::default(),
-    };
-    let (crew, is_by_category) = (Crew::<Worker<A>>::new(), query.is_by_category_alone());
+fn count_by<A: Extra>(recording: Recording<'_>, query: &Query) -> Result<Counted> {
+    let (catalog, store, crew) = (recording.catalog, Store::new(), Crew::<Worker<A>>::new());
     let (header, trouble, scene) = replay(recording, query.needs_scene(), |stage, batch| {
-        Ok(crew.map(batch, |Worker { walker, census, counter }, piece| {
-            if is_by_category {
-                walker.walk(stage.header, piece, census.get_or_insert_default());
-                return None;
-            }
-            let counter = counter.get_or_insert_default();
-            counter.locator.begin(stage);
-            walker.walk(
-                stage.header,
-                piece,
-                &mut Counting { stage, shared: &shared, depth: query.depth(), own: counter },
-            );
-            counter.locator.reached(piece)
-        }))
+        Ok(crew.map(batch, |worker, piece| worker.count(stage, query, &store, piece)))
     })?;
-
-    let (mut findings, mut extents) = (Findings::default(), Vec::new());
-    for Worker { walker, census, counter } in crew.disband() {
-        findings += walker.findings;
-        let key =
-            |category| Key { group: 0, site: Site::UNMAPPED, category, addresses: A::default() };
-        shared.take_in(
-            census.into_iter().flat_map(Census::amounts).map(|(category, it)| (key(category), it)),
-        );
-        if let Some(counter) = counter {
-            findings += counter.locator.findings;
-            extents.push(counter.extent);
-            shared.take_in(counter.amounts.into_iter());
-        }
-    }
-    let stage = Stage { header: &header, scene: &scene, catalog };
-    let table = Table::new(
-        stage,
-        query,
-        &shared.groups.into_inner()?,
-        shared.amounts.into_inner().map_err(|_| anyhow::anyhow!("a thread has panicked"))?,
-    )?;
-    Ok((table, Outcome { header, trouble, findings }, Extent::of_all(extents.into_iter())))
-}
-
-struct Shared<'a, A> {
-    query: &'a Query,
-    groups: Mutex<Groups>,
-    amounts: Mutex<HashMap<Key<A>, Amount>>,
-}
-
-impl<A: Extra> Shared<'_, A> {
-    fn take_in(&self, more: impl Iterator<Item = (Key<A>, Amount)>) {
-        let mut amounts = self.amounts.lock().expect("no thread has panicked");
-        more.for_each(|(key, amount)| *amounts.entry(key).or_default() += amount);
-    }
+    let workers: Vec<_> = crew.disband().collect();
+    let (findings, extents): (Vec<_>, Vec<_>) =
+        workers.into_par_iter().map(|it| it.finish(&store)).unzip();
+    Ok(Counted {
+        table: Table::new(Stage { header: &header, scene: &scene, catalog }, query, store)?,
+        outcome: Outcome { header, trouble, findings: findings.into_iter().sum() },
+        extent: Extent::of_all(extents.into_iter()),
+    })
 }
 
 #[derive(Default)]
@@ -139,43 +66,35 @@ struct Worker<A> {
     counter: Option<Counter<A>>,
 }
 
-/// For a query that tells hits apart by nothing but their category.
-struct Census {
-    /// The count and the cycles. It is large, but few of its pages are ever touched.
-    records: Box<[[u64; 2]; Category::OF_SPE]>,
-    seen: Vec<Category>,
-    samples: HashMap<Category, Amount>,
-}
-
-impl Default for Census {
-    fn default() -> Self {
-        Self { records: bytemuck::zeroed_box(), seen: Vec::new(), samples: HashMap::new() }
-    }
-}
-
-impl Census {
-    fn amounts(self) -> impl Iterator<Item = (Category, Amount)> {
-        let records = self.seen.into_iter().map(move |category| {
-            let [count, cycles] = self.records[category.index()];
-            (category, Amount { count, cycles, period: 0 })
-        });
-        records.chain(self.samples)
-    }
-}
-
-impl Visitor for Census {
-    #[expect(clippy::inline_always, reason = "see `Visitor`")]
-    #[inline(always)]
-    fn visit(&mut self, hit: &Hit<'_>) {
-        let Some([count, cycles]) = self.records.get_mut(hit.category.index()) else {
-            return *self.samples.entry(hit.category).or_default() += hit.amount;
-        };
-        if *count == 0 {
-            std::hint::cold_path();
-            self.seen.push(hit.category);
+impl<A: Extra> Worker<A> {
+    fn count(
+        &mut self,
+        stage: Stage<'_>,
+        query: &Query,
+        store: &Store<A>,
+        piece: &Piece,
+    ) -> Reached {
+        if query.is_by_category_alone() {
+            self.walker.walk(stage.header, piece, self.census.get_or_insert_default());
+            return None;
         }
-        *count += 1;
-        *cycles += hit.amount.cycles;
+        let own = self.counter.get_or_insert_default();
+        own.locator.begin(stage, piece);
+        let mut counting = Counting { stage, query, store, depth: query.depth(), own };
+        self.walker.walk(stage.header, piece, &mut counting);
+        counting.work_off();
+        own.locator.reached(piece)
+    }
+
+    fn finish(self, store: &Store<A>) -> (Findings, Extent) {
+        let (group, site, addresses) = (GroupIndex::default(), Site::UNMAPPED, A::default());
+        let census = self.census.into_iter().flat_map(Census::amounts);
+        store.add(
+            census.map(|(category, amount)| (Key { group, site, category, addresses }, amount)),
+        );
+        let Some(counter) = self.counter else { return (self.walker.findings, Extent::default()) };
+        store.add(counter.amounts.into_iter());
+        (self.walker.findings + counter.locator.findings, counter.extent)
     }
 }
 
@@ -183,18 +102,30 @@ impl Visitor for Census {
 struct Counter<A> {
     locator: Locator,
     extent: Extent,
-    amounts: HashMap<Key<A>, Amount>,
-    groups: HashMap<Group, u32>,
+    groups: HashMap<Group, GroupIndex>,
     /// The last hit's group, and the stay and the times for which it holds.
-    group: u32,
+    group: GroupIndex,
     stay: u64,
-    interval: Range<Time>,
+    interval: Option<Range<Time>>,
+    queue: Vec<Queued<A>>,
+    sites: Sites,
+    found: Vec<Option<Site>>,
+    amounts: HashMap<Key<A>, Amount>,
+}
+
+struct Queued<A> {
+    spot: Spot,
+    group: GroupIndex,
+    category: Category,
+    addresses: A,
+    amount: Amount,
 }
 
 struct Counting<'a, A> {
     stage: Stage<'a>,
-    shared: &'a Shared<'a, A>,
-    depth: super::locator::Depth,
+    query: &'a Query,
+    store: &'a Store<A>,
+    depth: Depth,
     own: &'a mut Counter<A>,
 }
 
@@ -202,27 +133,37 @@ impl<A: Extra> Visitor for Counting<'_, A> {
     #[expect(clippy::inline_always, reason = "see `Visitor`")]
     #[inline(always)]
     fn visit(&mut self, hit: &Hit<'_>) {
-        let query = self.shared.query;
-        self.own.extent.include(hit.time);
-        let Some((site, _)) = self.own.locator.locate(self.stage, &query.filter, self.depth, hit)
-        else {
+        let Self { stage, query, .. } = *self;
+        if query.wants_extent {
+            self.own.extent.include(hit.time);
+        }
+        if !self.own.locator.admit(stage, &query.filter, hit) {
             return;
+        }
+        let is_in_interval = || match (&self.own.interval, hit.time) {
+            (Some(interval), Some(time)) => interval.contains(&time),
+            (interval, time) => interval.is_none() && time.is_none(),
         };
-        let time = hit.time.unwrap_or(Time::MAX);
-        if self.own.stay != self.own.locator.stays
-            || query.intervals.is_some() && !self.own.interval.contains(&time)
+        if self.own.stay != self.own.locator.stays || query.intervals.is_some() && !is_in_interval()
         {
             self.regroup(hit.time);
         }
-        let key = Key {
-            group: self.own.group,
-            site,
-            category: hit.category,
-            addresses: A::of(hit, query),
+        let spot = match hit.pc {
+            Some(pc) if self.depth >= Depth::File => {
+                self.own.locator.spot(stage, hit, pc, hit.mode)
+            }
+            _ => Spot::UNMAPPED,
         };
-        match self.own.amounts.get_mut(&key) {
-            Some(amount) => *amount += hit.amount,
-            None => self.insert(key, hit.amount),
+        let (group, addresses) = (self.own.group, A::of(hit, query));
+        self.own.queue.push(Queued {
+            spot,
+            group,
+            category: hit.category,
+            addresses,
+            amount: hit.amount,
+        });
+        if self.own.queue.len() == QUEUE_LENGTH {
+            self.work_off();
         }
     }
 }
@@ -230,20 +171,33 @@ impl<A: Extra> Visitor for Counting<'_, A> {
 impl<A: Extra> Counting<'_, A> {
     #[cold]
     fn regroup(&mut self, time: Option<Time>) {
-        let (own, query) = (&mut *self.own, self.shared.query);
-        let interval = query.intervals.zip(time).map(|(intervals, time)| intervals.around(time));
-        let group = query.group_of(own.locator.who(), interval.as_ref().map(|it| it.start));
-        own.group = *own.groups.entry(group).or_insert_with(|| {
-            self.shared.groups.lock().expect("no thread has panicked").insert_full(group).0 as u32
-        });
-        (own.stay, own.interval) = (own.locator.stays, interval.unwrap_or(ALWAYS.end..ALWAYS.end));
+        let (own, query) = (&mut *self.own, self.query);
+        own.interval = query.intervals.zip(time).map(|(intervals, time)| intervals.around(time));
+        let group = query.group_of(own.locator.who(), own.interval.as_ref().map(|it| it.start));
+        own.group = *own.groups.entry(group).or_insert_with(|| self.store.index_of(group));
+        own.stay = own.locator.stays;
     }
 
-    #[cold]
-    fn insert(&mut self, key: Key<A>, amount: Amount) {
-        if self.own.amounts.len() >= MOST_OWN_KEYS {
-            self.shared.take_in(self.own.amounts.drain());
+    #[inline(never)]
+    fn work_off(&mut self) {
+        let Counter { queue, sites, found, amounts, locator, .. } = self.own;
+        let find = |queued: &Queued<A>| {
+            sites.find(self.stage, &self.query.filter, self.depth, queued.spot)
+        };
+        found.clear();
+        found.extend(queue.iter().map(find));
+        if amounts.len() + queue.len() > MOST_OWN_KEYS {
+            self.store.add(amounts.drain());
         }
-        self.own.amounts.insert(key, amount);
+        for (&Queued { group, category, addresses, amount, .. }, &site) in queue.iter().zip(&*found)
+        {
+            match site {
+                Some(site) => {
+                    *amounts.entry(Key { group, site, category, addresses }).or_default() += amount
+                }
+                None => locator.findings.filtered_out += 1,
+            }
+        }
+        queue.clear();
     }
 }

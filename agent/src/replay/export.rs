@@ -4,10 +4,11 @@ use anyhow::Result;
 use hashbrown::HashMap;
 
 use super::{
-    Crew, Filter, Findings, Outcome, Recording, Stage,
+    Crew, Filter, Outcome, Recording, Stage,
     files::FileIndex,
-    locator::{Depth, Locator, Site},
+    locator::{Depth, Locator},
     replay,
+    sites::{Site, Sites, Spot},
     walker::{Hit, Source, Visitor, Walker},
 };
 use crate::{
@@ -54,13 +55,19 @@ pub enum What<'a> {
     Sample { event: &'a str, sample: &'a Sample<'a>, callers: &'a [Code<'a>] },
 }
 
-type FunctionNames = HashMap<(FileIndex, FunctionIndex), String>;
-
 #[derive(Default)]
 struct Worker {
     walker: Walker,
+    namer: Namer,
+}
+
+#[derive(Default)]
+struct Namer {
     locator: Locator,
-    names: FunctionNames,
+    sites: Sites,
+    /// No filter applies to these.
+    sites_of_callers: Sites,
+    names: HashMap<(FileIndex, FunctionIndex), String>,
 }
 
 pub fn export<E: Exporter>(
@@ -73,12 +80,12 @@ pub fn export<E: Exporter>(
         let mut reached = Vec::new();
         while !batch.is_empty() {
             let some = batch.drain(..batch.len().min(MOST_PIECES_AT_ONCE)).collect();
-            let parts = crew.map(some, |Worker { walker, locator, names }, piece| {
-                locator.begin(stage);
-                let mut rows =
-                    Rows::<E> { stage, filter, locator, names, part: E::Part::default() };
-                walker.walk(stage.header, piece, &mut rows);
-                (rows.part, locator.reached(piece))
+            let parts = crew.map(some, |Worker { walker, namer }, piece| {
+                let mut part = E::Part::default();
+                namer.locator.begin(stage, piece);
+                let take = &mut |row: &Row<'_>| E::add(&mut part, row);
+                walker.walk(stage.header, piece, &mut Rows { stage, filter, namer, take });
+                (part, namer.locator.reached(piece))
             });
             for (part, ring) in parts {
                 exporter.write(part, stage.header)?;
@@ -87,54 +94,53 @@ pub fn export<E: Exporter>(
         }
         Ok(reached)
     })?;
-    let mut findings = Findings::default();
-    for worker in crew.disband() {
-        findings += worker.walker.findings;
-        findings += worker.locator.findings;
-    }
+    let findings = crew.disband().map(|it| it.walker.findings + it.namer.locator.findings).sum();
     Ok(Outcome { header, trouble, findings })
 }
 
-struct Rows<'a, E: Exporter> {
+struct Rows<'a> {
     stage: Stage<'a>,
     filter: &'a Filter,
-    locator: &'a mut Locator,
-    names: &'a mut FunctionNames,
-    part: E::Part,
+    namer: &'a mut Namer,
+    take: &'a mut dyn FnMut(&Row<'_>),
 }
 
-impl<E: Exporter> Visitor for Rows<'_, E> {
+impl Visitor for Rows<'_> {
     fn visit(&mut self, hit: &Hit<'_>) {
         let Self { stage, filter, .. } = *self;
-        let Some((site, place)) = self.locator.locate(stage, filter, Depth::Function, hit) else {
+        let Namer { locator, sites, sites_of_callers, names } = self.namer;
+        if !locator.admit(stage, filter, hit) {
             return;
+        }
+        let spot = hit.pc.map_or(Spot::UNMAPPED, |pc| locator.spot(stage, hit, pc, hit.mode));
+        let Some(site) = sites.find(stage, filter, Depth::Function, spot) else {
+            return locator.findings.filtered_out += 1;
         };
         let mut callers = Vec::new();
         if let Source::Sample(sample) = hit.source {
-            callers.extend(sample.callers().map(|pc| {
-                let (site, place, _) =
-                    self.locator.site(stage, filter, Depth::Function, pc, sample.mode_of(pc), hit);
-                (pc, site, place)
+            callers.extend(sample.callers().filter_map(|pc| {
+                let spot = locator.spot(stage, hit, pc, sample.mode_of(pc));
+                Some((
+                    Some(pc),
+                    sites_of_callers.find(stage, &Filter::default(), Depth::Function, spot)?,
+                    spot,
+                ))
             }));
         }
-        for site in callers.iter().map(|caller| caller.1).chain([site]) {
-            if let (Some(file), Ok(function)) = (site.file, site.function) {
-                self.names
-                    .entry((file, function))
-                    .or_insert_with(|| stage.functions(file).name(function));
-            }
+        let functions =
+            callers.iter().map(|caller| caller.1).chain([site]).flat_map(Site::function);
+        for (file, function) in functions {
+            names.entry((file, function)).or_insert_with(|| stage.functions(file).name(function));
         }
 
-        let code = |pc, Site { file, function }, place| Code {
+        let code = |(pc, site, spot): (_, Site, Spot)| Code {
             pc,
-            dso: file.map(|file| stage.scene.files.name(file)),
-            function: function.and_then(|function| {
-                let file = file.ok_or(Unknown::Unmapped)?;
-                Ok((&*self.names[&(file, function)], stage.functions(file).offset(function, place)))
+            dso: site.file().map(|file| stage.scene.files.name(file)),
+            function: site.function().map(|(file, function)| {
+                (&*names[&(file, function)], stage.functions(file).offset(function, spot.place))
             }),
         };
-        let callers: Vec<_> =
-            callers.into_iter().map(|(pc, site, place)| code(Some(pc), site, place)).collect();
+        let callers: Vec<_> = callers.into_iter().map(code).collect();
         let what = match hit.source {
             Source::Spe(record) => What::Spe(record),
             Source::Sample(sample) => {
@@ -143,17 +149,16 @@ impl<E: Exporter> Visitor for Rows<'_, E> {
                 What::Sample { event, sample, callers: &callers }
             }
         };
-        let who = self.locator.who();
-        let row = Row {
+        let who = locator.who();
+        (self.take)(&Row {
             time: hit.time,
             cpu: who.cpu,
             process: who.process,
             thread: who.thread,
             comm: who.comm.map(|comm| stage.scene.tasks.name(comm)),
-            code: code(hit.pc, site, place),
+            code: code((hit.pc, site, spot)),
             category: hit.category,
             what,
-        };
-        E::add(&mut self.part, &row);
+        });
     }
 }

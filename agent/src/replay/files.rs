@@ -9,7 +9,7 @@ use super::{Stage, spaces::Mapping};
 use crate::{
     datafile::{Header, Mapped},
     spe::Address,
-    symbol::{Functions, Origin, without_deleted_mark},
+    symbol::{BuildId, Functions, Origin},
     target::Process,
 };
 
@@ -19,6 +19,11 @@ const ANONYMOUS: [&[u8]; 5] = [b"//", b"/dev/zero", b"/anon_hugepage", b"/SYSV",
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FileIndex(u32);
+
+impl FileIndex {
+    /// For what is packed too tightly for an `Option`.
+    pub const NONE: Self = Self(u32::MAX);
+}
 
 #[derive(Default)]
 pub struct Files(IndexMap<Origin, File, DefaultHashBuilder>);
@@ -87,17 +92,18 @@ impl<'a> Stage<'a> {
 }
 
 /// The kernel itself or a module. Nothing for the other things that perf lists with them.
-pub fn kernel_origin(mapped: &Mapped, header: &Header) -> Option<Origin> {
+pub fn kernel_origin(mapped: &Mapped, kernel: Option<&BuildId>, header: &Header) -> Option<Origin> {
     let recorded = mapped.build_id.as_ref();
     if let Some(symbol) = mapped.name.strip_prefix(KERNEL_NAME) {
         let anchor = (String::from_utf8_lossy(symbol).into_owned(), Address(mapped.file_offset));
-        let build_id = recorded.or(header.kernel_build_id.as_ref()).cloned();
+        let build_id = recorded.or(kernel).cloned();
         return Some(Origin::Kernel { build_id, anchor: Some(anchor) });
     }
     matches!(mapped.name.first(), Some(b'/' | b'[')).then(|| Origin::Module {
         path: path(&mapped.name),
         build_id: recorded.or_else(|| header.build_id_of(&mapped.name)).cloned(),
         start: mapped.range.start,
+        kernel: kernel.cloned(),
     })
 }
 
@@ -107,5 +113,5 @@ fn is_process_memory(name: &[u8]) -> bool {
 }
 
 fn path(name: &[u8]) -> PathBuf {
-    without_deleted_mark(OsStr::from_bytes(name).as_ref()).into()
+    OsStr::from_bytes(name).into()
 }

@@ -6,8 +6,9 @@ use wildmatch::WildMatch;
 
 use super::{
     Stage,
-    locator::{Depth, Site, Who},
-    table::UNKNOWN,
+    locator::{Depth, Who},
+    names::UNKNOWN,
+    sites::Site,
 };
 use crate::{datafile::Time, event::CpuSet, spe::Thread, symbol::Origin, target::Process};
 
@@ -57,21 +58,20 @@ impl Filter {
             && (self.comms.0.is_empty() || self.comms.has(comm()))
     }
 
-    #[inline]
     pub(super) fn takes_site(&self, stage: Stage<'_>, site: Site) -> bool {
         (self.files.0.is_empty() || self.has_file(stage, site))
             && (self.functions.0.is_empty() || self.has_function(stage, site))
     }
 
     fn has_file(&self, stage: Stage<'_>, site: Site) -> bool {
-        let Some(file) = site.file else { return self.files.has(UNKNOWN) };
+        let Some(file) = site.file() else { return self.files.has(UNKNOWN) };
         self.files.has(stage.scene.files.name(file))
             || matches!(stage.scene.files.origin(file),
                 Origin::File { path, .. } if self.files.has(&path.to_string_lossy()))
     }
 
     fn has_function(&self, stage: Stage<'_>, site: Site) -> bool {
-        let (Some(file), Ok(function)) = (site.file, site.function) else {
+        let Ok((file, function)) = site.function() else {
             return self.functions.has(UNKNOWN);
         };
         let name = stage.functions(file).name(function);

@@ -4,17 +4,21 @@
 //! wait in a backlog until the scene is complete for their time, and are then walked in batches.
 
 mod backlog;
+mod census;
 mod count;
 mod export;
 mod files;
 mod filter;
 mod locator;
+mod names;
 mod periods;
 mod query;
 mod rank;
 mod running;
 mod scene;
+mod sites;
 mod spaces;
+mod store;
 mod survey;
 mod table;
 mod tasks;
@@ -25,7 +29,7 @@ use std::sync::Mutex;
 
 use anyhow::Result;
 use backlog::{Backlog, Piece};
-pub use count::count;
+pub use count::{Counted, count};
 pub use export::{Code, Exporter, Row, What, export};
 pub use filter::{Filter, Names};
 pub use periods::Periods;
@@ -86,7 +90,7 @@ fn replay(
     };
     let reader = if needs_scene { reader } else { reader.without_sideband() };
     let (header, trouble) = reader.read(|entry, header, offset| {
-        backlog.add(entry, header, offset, &mut scene)?;
+        backlog.add(entry, header, offset, &mut scene);
         if backlog.is_due() { play(&mut backlog, &mut scene, header) } else { Ok(()) }
     })?;
     backlog.close();
@@ -110,7 +114,7 @@ impl<W: Default + Send> Crew<W> {
     ) -> Vec<T> {
         let work = |piece: Piece| {
             let own = &self.0[rayon::current_thread_index().unwrap_or(0)];
-            work(own.lock().expect("no thread has panicked").get_or_insert_default(), &piece)
+            work(store::lock(own).get_or_insert_default(), &piece)
         };
         pieces.into_par_iter().with_max_len(1).map(work).collect()
     }

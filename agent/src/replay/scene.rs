@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     datafile::{Header, Mapped, Sideband, Switch, Time},
-    symbol::Origin,
+    symbol::{BuildId, Origin},
 };
 
 #[derive(Default)]
@@ -20,6 +20,8 @@ pub struct Scene {
     /// For kernel addresses that no mapping holds, unless the recording says where the kernel ends.
     pub unbounded_kernel: Option<Mapping>,
     has_kernel_record: bool,
+    /// From that record.
+    kernel_build_id: Option<BuildId>,
     /// Changes with everything but a switch, so that what was looked up can be kept until then.
     pub edition: u64,
 }
@@ -74,7 +76,8 @@ impl Scene {
     }
 
     fn map_in_kernel(&mut self, time: Time, mapped: Mapped, header: &Header) {
-        let Some(origin) = kernel_origin(&mapped, header) else { return };
+        let kernel = self.kernel_build_id.as_ref().or(header.kernel_build_id.as_ref());
+        let Some(origin) = kernel_origin(&mapped, kernel, header) else { return };
         let is_kernel = matches!(origin, Origin::Kernel { .. });
         let mapping = self.files.in_place(origin);
         // `kptr_restrict` leaves zeros.
@@ -85,7 +88,7 @@ impl Scene {
         if is_kernel {
             self.unbounded_kernel = (!is_placed).then_some(mapping);
             self.has_kernel_record = true;
-            self.edition += 1;
+            self.kernel_build_id = mapped.build_id;
         }
     }
 

@@ -1,6 +1,6 @@
 //! Turns a piece into hits: SPE records and ordinary samples, in one shape.
 
-use std::ops::AddAssign;
+use std::{iter::Sum, ops::Add};
 
 use super::backlog::{Content, Piece};
 use crate::{
@@ -18,7 +18,7 @@ pub struct Hit<'a> {
     pub time: Option<Time>,
     /// When to look at the scene: at its time, or else at its place in the file.
     pub moment: Time,
-    pub ring: Ring,
+    pub cpu: Option<Cpu>,
     /// These two are what the hit itself says.
     pub thread: Option<Thread>,
     pub process: Option<Process>,
@@ -55,13 +55,22 @@ pub struct Findings {
     pub lacks_conversion: bool,
 }
 
-impl AddAssign for Findings {
-    fn add_assign(&mut self, other: Self) {
+impl Add for Findings {
+    type Output = Self;
+
+    fn add(mut self, other: Self) -> Self {
         self.damage += other.damage;
         self.filtered_out += other.filtered_out;
         self.untimed += other.untimed;
         self.lacks_table |= other.lacks_table;
         self.lacks_conversion |= other.lacks_conversion;
+        self
+    }
+}
+
+impl Sum for Findings {
+    fn sum<I: Iterator<Item = Self>>(findings: I) -> Self {
+        findings.fold(Self::default(), Add::add)
     }
 }
 
@@ -105,7 +114,7 @@ impl Walker {
                 visitor.visit(&Hit {
                     time,
                     moment: time.filter(|_| is_timed).unwrap_or(written),
-                    ring,
+                    cpu: ring.cpu,
                     thread: record.thread,
                     process: None,
                     pc: Some(pc),
@@ -162,7 +171,7 @@ fn samples(header: &Header, mut piece: &[u8], visitor: &mut impl Visitor) {
         visitor.visit(&Hit {
             time: sample.stamp.time,
             moment: sample.stamp.time.unwrap_or(Time(prefix.written)),
-            ring: Ring { cpu: sample.stamp.cpu, thread: None },
+            cpu: sample.stamp.cpu,
             thread: sample.stamp.thread,
             process: sample.stamp.process,
             pc: sample.pc,

@@ -1,7 +1,5 @@
 //! Names addresses: in the kernel, in ELF files, and in the processes that map those.
 
-#![allow(dead_code, unused_imports, reason = "no command reads recordings yet")]
-
 pub mod demangle;
 mod elf;
 pub mod kallsyms;

@@ -75,7 +75,7 @@ impl Remarks {
         }
         if !table.unverified.is_empty() {
             let files = some_of(&table.unverified.iter().map(String::as_str).collect::<Vec<_>>());
-            self.notes.push(format!("the recording has no build id for {files}, so names are wrong if a file has changed since"));
+            self.notes.push(format!("no build id vouches for the names in {files}, which are wrong if they come from another build"));
         }
         self
     }

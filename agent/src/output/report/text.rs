@@ -20,6 +20,7 @@ use crate::{
 const GAP: usize = 2;
 /// A longer name pushes the rest of its own row to the right.
 const WIDEST_KEY: usize = 40;
+const WIDEST_TITLE: usize = 24;
 
 pub fn print(report: &Report<'_>, out: &mut impl Write) -> Result<()> {
     if report.parts != Parts::Rows {
@@ -128,7 +129,7 @@ fn columns(table: &Table, header: &Header) -> Vec<(Column, String)> {
         add(Column::Records, "records");
     }
     for &event in total.sampled.keys() {
-        add(Column::Share(Rank::Sampled(event)), header.events.name(event));
+        add(Column::Share(Rank::Sampled(event)), &abridged(header.events.name(event)));
         add(Column::Samples(event), "samples");
     }
     if total.loads() > 0 {
@@ -143,6 +144,17 @@ fn columns(table: &Table, header: &Header) -> Vec<(Column, String)> {
         }
     }
     columns
+}
+
+/// The summary has the whole name. What tells events apart is mostly at its ends.
+fn abridged(name: &str) -> String {
+    let letters: Vec<_> = name.chars().collect();
+    if letters.len() <= WIDEST_TITLE {
+        return name.to_owned();
+    }
+    let (start, end) =
+        (&letters[..WIDEST_TITLE * 2 / 3], &letters[letters.len() - WIDEST_TITLE / 4..]);
+    start.iter().chain(&['.', '.']).chain(end).collect()
 }
 
 impl Column {

@@ -1,15 +1,12 @@
 //! Finds the functions of any origin.
 
-use std::{
-    path::Path,
-    sync::{OnceLock, atomic::AtomicUsize},
-};
+use std::{path::Path, sync::atomic::AtomicUsize};
 
 use anyhow::Result;
 use nix::sys::utsname::uname;
 
 use super::{
-    BuildId, Functions, Host, Origin, Search, Unknown,
+    Functions, Host, Origin, Search, Unknown,
     functions::Span,
     jit, kallsyms,
     names::{MOST_HELD_BYTES, Names},
@@ -20,7 +17,6 @@ use super::{
 pub struct Catalog {
     pub(super) search: Search,
     pub(super) kallsyms: kallsyms::Files,
-    pub(super) kernel: OnceLock<BuildId>,
     /// How many more bytes of names may stay in memory.
     pub(super) room: AtomicUsize,
     own_name: Option<String>,
@@ -31,15 +27,9 @@ impl Catalog {
         Ok(Self {
             search: search.completed()?,
             kallsyms: kallsyms::Files::default(),
-            kernel: OnceLock::new(),
             room: MOST_HELD_BYTES.into(),
             own_name: uname().ok().map(|own| own.nodename().to_string_lossy().into_owned()),
         })
-    }
-
-    /// Lets the modules that are loaded afterwards take names from this kernel's cached kallsyms.
-    pub fn note_kernel(&self, build_id: &BuildId) {
-        self.kernel.get_or_init(|| build_id.clone());
     }
 
     /// Holds no descriptor afterwards.
@@ -49,7 +39,9 @@ impl Catalog {
             Origin::File { path, build_id } => self.file(path, wanted(build_id)),
             Origin::Vdso { build_id } => self.vdso(wanted(build_id)),
             Origin::Kernel { build_id, anchor } => self.kernel(anchor.as_ref(), wanted(build_id)),
-            Origin::Module { path, build_id, start } => self.module(path, *start, wanted(build_id)),
+            Origin::Module { path, build_id, start, kernel } => {
+                self.module(path, *start, kernel.as_ref(), wanted(build_id))
+            }
             Origin::Jit(process) => {
                 let path = self.search.local(Path::new(&format!("/tmp/perf-{process}.map")));
                 let functions = path.ok_or(Unknown::NoJitMap).and_then(|path| jit::read(&path));

@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::{
-    Catalog, Functions, Unknown,
+    BuildId, Catalog, Functions, Unknown,
     elf::{self, Symbols},
     functions::Span,
     kernel::PAGE_SIZE,
@@ -23,6 +23,7 @@ impl Catalog {
         &self,
         path: &Path,
         start: Address,
+        kernel: Option<&BuildId>,
         wanted: Wanted,
     ) -> Result<Functions, Unknown> {
         if start == Address(0) {
@@ -39,7 +40,7 @@ impl Catalog {
         let attempts = (search.kallsyms.as_deref().map(listed).into_iter())
             .chain(files.map(|path| module_file(&path, start, wanted)))
             // Last, since a module can be built again and loaded at the same address.
-            .chain(self.cached_kallsyms(self.kernel.get()).map(|list| listed(&list)));
+            .chain(self.cached_kallsyms(kernel).map(|list| listed(&list)));
         first_found(attempts, Unknown::NoKernelSymbols)
     }
 

@@ -42,8 +42,9 @@ pub enum Origin {
     /// A place is an address, as in all that follow. `anchor` is a symbol such as `_text` and where
     /// it was, which is 0 if `kptr_restrict` hid it.
     Kernel { build_id: Option<BuildId>, anchor: Option<(String, Address)> },
-    /// `path` is that of a `.ko` file, perhaps compressed, or `[name]`.
-    Module { path: PathBuf, build_id: Option<BuildId>, start: Address },
+    /// `path` is that of a `.ko` file, perhaps compressed, or `[name]`. The build id of its
+    /// `kernel` leads to a cached kallsyms.
+    Module { path: PathBuf, build_id: Option<BuildId>, start: Address, kernel: Option<BuildId> },
     /// Anonymous memory.
     Jit(Process),
     /// One function that the kernel made at run time, such as a BPF program.

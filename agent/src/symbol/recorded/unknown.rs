@@ -1,7 +1,8 @@
 //! Why an address has no name. Pure.
 
 /// Where several places fail, the reason that comes last here says the most.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, bytemuck::Contiguous)]
+#[repr(u8)]
 pub enum Unknown {
     Unmapped,
     FileMissing,

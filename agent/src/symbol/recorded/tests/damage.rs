@@ -46,7 +46,7 @@ fn damaged_files_never_panic() {
     let start = crate::spe::Address(u64::MAX << 12);
     let origins = [
         Origin::File { path: "/m.ko".into(), build_id: None },
-        Origin::Module { path: "/m.ko".into(), build_id: None, start },
+        Origin::Module { path: "/m.ko".into(), build_id: None, start, kernel: None },
     ];
     let (catalog, mut random) =
         (Catalog::open(&scene.symfs()).unwrap(), fastrand::Rng::with_seed(1));

@@ -5,7 +5,7 @@ use super::{
 use crate::spe::Address;
 
 fn module(path: impl Into<PathBuf>, digits: &str, start: u64) -> Origin {
-    Origin::Module { path: path.into(), build_id: id(digits), start: Address(start) }
+    Origin::Module { path: path.into(), build_id: id(digits), start: Address(start), kernel: None }
 }
 
 #[test]
@@ -15,7 +15,6 @@ fn a_list_must_have_the_module_where_the_recording_does() {
     scene.sh("put list cache/[kernel.kallsyms]/$ID/kallsyms");
     let named = Catalog::open(&Search { kallsyms: Some(scene.at("list")), ..scene.search() });
     let cached = Catalog::open(&scene.search()).unwrap();
-    cached.note_kernel(&id(ID).unwrap());
     for catalog in [named.unwrap(), cached] {
         for (path, start, expected) in [
             ("[dm_crypt]", MODULE, "dm_last+4"),
@@ -24,8 +23,10 @@ fn a_list_must_have_the_module_where_the_recording_does() {
             ("[dm_crypt]", 0, "kptr-restrict"),
             ("[dummy]", MODULE, "no-kernel-symbols"),
         ] {
-            let functions = catalog.load(&module(path, "", start), &Host::default());
-            assert_eq!(describe(&functions, MODULE + 0x44), expected, "{path}");
+            let (path, start) = (PathBuf::from(path), Address(start));
+            let origin = Origin::Module { path, build_id: None, start, kernel: id(ID) };
+            let functions = catalog.load(&origin, &Host::default());
+            assert_eq!(describe(&functions, MODULE + 0x44), expected, "{origin:?}");
         }
     }
 }

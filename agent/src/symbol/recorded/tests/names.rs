@@ -100,7 +100,8 @@ fn names_that_do_not_fit_in_memory_are_read_when_wanted() {
 fn origins_are_named_as_in_perf() {
     use crate::{spe::Address, target::Process};
     let start = Address(0xffff_8000_8200_0100);
-    let module = |path: &str| Origin::Module { path: path.into(), build_id: None, start };
+    let module =
+        |path: &str| Origin::Module { path: path.into(), build_id: None, start, kernel: None };
     let program = Origin::Ksymbol { name: "bpf_prog_3b185187f1855c4c_lb".into(), start };
     assert_eq!(
         describe(&load(&Scene::new().search(), &program), start.0 + 8),
