@@ -15,6 +15,8 @@ use memmap2::{Mmap, UncheckedAdvice};
 
 /// A pipe gives no more than 64 KiB at a time.
 const READ_SIZE: usize = 64 << 10;
+/// Giving pages back takes a system call, and interrupts the other threads.
+const WORTH_RELEASING: usize = 64 << 10;
 
 pub struct Input {
     /// For messages.
@@ -221,7 +223,9 @@ impl Deref for Chunk {
 /// Gives the pages back, so that the resident size does not grow with the file.
 impl Drop for Chunk {
     fn drop(&mut self) {
-        if let Place::Mapped(map, range) = &self.0 {
+        if let Place::Mapped(map, range) = &self.0
+            && range.len() >= WORTH_RELEASING
+        {
             #[expect(unsafe_code, reason = "the advice loses what a private mapping has written")]
             // SAFETY: the mapping is read-only, so a page that is touched again has the same bytes.
             let _ = unsafe {

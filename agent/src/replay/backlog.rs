@@ -19,7 +19,9 @@ const BATCH_BYTES: usize = 4 << 20;
 const SAMPLES_PIECE_BYTES: usize = 128 << 10;
 /// More than this waits in a temporary file.
 const MOST_HEAP_BYTES: usize = 12 << 20;
-const MOST_SIDEBAND: usize = 16_384;
+const BATCH_SIDEBAND: usize = 1 << 14;
+/// More than this is taken to be in order, since the recording seems to have no rounds.
+const MOST_SIDEBAND: usize = 1 << 18;
 
 pub struct Piece {
     pub bytes: Chunk,
@@ -159,7 +161,8 @@ impl Backlog {
     pub fn is_due(&self) -> bool {
         self.ripe_bytes >= batch_bytes()
             || self.ripe > 0 && self.heap_bytes > MOST_HEAP_BYTES
-            || self.fresh_sideband >= MOST_SIDEBAND
+            || self.fresh_sideband >= BATCH_SIDEBAND
+            || self.sideband.len() >= MOST_SIDEBAND
     }
 
     /// In order of time.
@@ -167,7 +170,8 @@ impl Backlog {
         self.fresh_sideband = 0;
         self.sideband.sort_by_key(|(time, _)| *time);
         let ripe = self.sideband.partition_point(|(time, _)| *time <= self.complete_until);
-        self.sideband.drain(..ripe)
+        let overdue = self.sideband.len().saturating_sub(MOST_SIDEBAND / 2);
+        self.sideband.drain(..ripe.max(overdue))
     }
 
     /// Some ripe pieces, and the offset at which the last was read.

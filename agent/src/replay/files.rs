@@ -18,7 +18,7 @@ const KERNEL_NAME: &[u8] = b"[kernel.kallsyms]";
 const ANONYMOUS: [&[u8]; 5] = [b"//", b"/dev/zero", b"/anon_hugepage", b"/SYSV", b"/memfd:"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct FileIndex(u32);
+pub struct FileIndex(pub u32);
 
 impl FileIndex {
     /// For what is packed too tightly for an `Option`.

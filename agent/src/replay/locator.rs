@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::{
     Filter, Findings, Stage,
     backlog::Piece,
-    sites::Spot,
+    sites::{Spot, slot},
     spaces::{Region, SpaceIndex},
     tasks::Comm,
     versions::{ALWAYS, overlap},
@@ -41,7 +41,8 @@ pub struct Who {
 /// A time in which the hits that say the same of themselves are all of one task.
 #[derive(Default)]
 struct Stay {
-    claim: Who,
+    /// With whether they are dated.
+    claim: (Who, bool),
     times: Range<Time>,
     who: Who,
     space: Option<SpaceIndex>,
@@ -98,7 +99,10 @@ impl Locator {
     #[inline(always)]
     pub fn admit(&mut self, stage: Stage<'_>, filter: &Filter, hit: &Hit<'_>) -> bool {
         self.last = hit.moment;
-        let claim = Who { comm: None, process: hit.process, thread: hit.thread, cpu: hit.cpu };
+        let claim = (
+            Who { comm: None, process: hit.process, thread: hit.thread, cpu: hit.cpu },
+            hit.is_dated,
+        );
         if claim != self.stay.claim || !self.stay.times.contains(&hit.moment) {
             self.move_on(stage, filter, claim);
         }
@@ -120,14 +124,12 @@ impl Locator {
             Mode::Foreign => None,
         };
         let Some(space) = space else { return Spot::UNMAPPED };
-        let hash = (address.0 >> 16 ^ u64::from(space.0) << 40).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let (owner, region) = &mut self.regions[(hash >> (u64::BITS - REGIONS.ilog2())) as usize];
+        let (owner, region) = &mut self.regions[slot(address.0 >> 16, space.0, REGIONS)];
         if *owner != space
             || !region.addresses.contains(&address)
             || !region.times.contains(&hit.moment)
         {
-            (*owner, *region) =
-                (space, region_of(stage, space, address, hit.moment, hit.time.is_some()));
+            (*owner, *region) = (space, region_of(stage, space, address, hit.moment, hit.is_dated));
         }
         region.mapping.map_or(Spot::UNMAPPED, |mapping| Spot {
             file: mapping.file,
@@ -136,10 +138,11 @@ impl Locator {
     }
 
     #[cold]
-    fn move_on(&mut self, stage: Stage<'_>, filter: &Filter, claim: Who) {
+    fn move_on(&mut self, stage: Stage<'_>, filter: &Filter, (claim, is_dated): (Who, bool)) {
         let (scene, moment, mut times) = (stage.scene, self.last, ALWAYS);
         let thread = claim.thread.or_else(|| {
-            let cpu = claim.cpu.filter(|_| claim.process.is_none());
+            // Without a time, the last switch says nothing about a record.
+            let cpu = claim.cpu.filter(|_| is_dated && claim.process.is_none());
             cpu.and_then(|cpu| narrow(&mut times, scene.running.at(cpu, moment)))
                 .unwrap_or(self.thread)
         });
@@ -151,7 +154,13 @@ impl Locator {
         let process = process.or(space.and(owner));
         let comm = identity.filter(|it| Some(it.process) == process).and_then(|it| it.comm);
         let who = Who { comm, process, thread, cpu: claim.cpu };
-        self.stay = Stay { claim, times, who, space, passes: filter.takes_task(stage, who) };
+        self.stay = Stay {
+            claim: (claim, is_dated),
+            times,
+            who,
+            space,
+            passes: filter.takes_task(stage, who),
+        };
         self.stays += 1;
     }
 }
@@ -162,11 +171,11 @@ fn region_of(
     space: SpaceIndex,
     address: Address,
     moment: Time,
-    is_timed: bool,
+    is_dated: bool,
 ) -> Region {
     let scene = stage.scene;
     let mut region = scene.spaces.find(space, address, moment);
-    if region.mapping.is_none() && !is_timed {
+    if region.mapping.is_none() && !is_dated {
         // The recorder may have read the mapping's record just after the data.
         let later = scene.spaces.find(space, address, Time::MAX);
         region.mapping = later.mapping;

@@ -35,7 +35,7 @@ impl Running {
             Switch::In(Task { thread, .. }) => (
                 Some(thread),
                 Some(thread),
-                left.map_or(time, |left| Time(left.0.midpoint(time.0 + 1))),
+                left.map_or(time, |left| Time(left.0.midpoint(time.0.saturating_add(1)))),
             ),
             Switch::Out(Task { thread, .. }) | Switch::Started(Task { thread, .. }) => {
                 (Some(thread), Some(thread), time)

@@ -1,4 +1,4 @@
-//! From a place in a file to its function, with one look-up for each distinct place.
+//! From a place in a file to its function, with one look-up for each place that stays in use.
 //!
 //! Waiting for memory is most of a report's time, so these types are packed.
 
@@ -8,8 +8,7 @@ use hashbrown::HashMap;
 use super::{Filter, Stage, files::FileIndex, locator::Depth};
 use crate::symbol::{FunctionIndex, Unknown};
 
-/// Over all threads. One that has its share starts afresh.
-const MOST_SPOTS: usize = 7 << 16;
+const SPOTS: usize = 1 << 14;
 const FIRST_REASON: u32 = u32::MAX - 256;
 const REFUSED: u32 = u32::MAX;
 
@@ -54,8 +53,22 @@ impl Site {
     }
 }
 
-#[derive(Default)]
-pub struct Sites(HashMap<Spot, u32>);
+pub struct Sites {
+    /// By a hash of the spot. Hot code fits, and a larger table would be slower than a new look-up.
+    known: Box<[(Spot, u32); SPOTS]>,
+    /// The filter's, which has to make the name.
+    verdicts: HashMap<Site, bool>,
+}
+
+impl Default for Sites {
+    fn default() -> Self {
+        let never = Spot { place: u64::MAX, ..Spot::UNMAPPED };
+        Self {
+            known: vec![(never, REFUSED); SPOTS].try_into().expect("of that length"),
+            verdicts: HashMap::new(),
+        }
+    }
+}
 
 impl Sites {
     /// Gives nothing if the filter refuses it. The filter and the depth must not change.
@@ -68,15 +81,15 @@ impl Sites {
         spot: Spot,
     ) -> Option<Site> {
         let spot = Spot { place: if depth == Depth::Function { spot.place } else { 0 }, ..spot };
-        let function = match self.0.get(&spot) {
-            Some(&function) => function,
-            None => self.learn(stage, filter, depth, spot),
-        };
+        let slot = slot(spot.place, spot.file.0, SPOTS);
+        if self.known[slot].0 != spot {
+            self.known[slot] = (spot, self.look_up(stage, filter, depth, spot));
+        }
+        let function = self.known[slot].1;
         (function != REFUSED).then_some(Site { file: spot.file, function })
     }
 
-    #[cold]
-    fn learn(&mut self, stage: Stage<'_>, filter: &Filter, depth: Depth, spot: Spot) -> u32 {
+    fn look_up(&mut self, stage: Stage<'_>, filter: &Filter, depth: Depth, spot: Spot) -> u32 {
         let Spot { place, file } = spot;
         let site = match depth {
             Depth::Function if file != FileIndex::NONE => {
@@ -84,11 +97,16 @@ impl Sites {
             }
             _ => Site { file, ..Site::UNMAPPED },
         };
-        if self.0.len() >= MOST_SPOTS / rayon::current_num_threads().next_power_of_two().min(16) {
-            self.0.clear();
-        }
-        let function = if filter.takes_site(stage, site) { site.function } else { REFUSED };
-        self.0.insert(spot, function);
-        function
+        let passes = filter.depth() < Depth::File
+            || *self.verdicts.entry(site).or_insert_with(|| filter.takes_site(stage, site));
+        if passes { site.function } else { REFUSED }
     }
+}
+
+/// Where a cache keeps what belongs to `owner` at `place`. Its size is a power of two.
+#[inline]
+pub fn slot(place: u64, owner: u32, size: usize) -> usize {
+    const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+    ((place ^ u64::from(owner) << 32).wrapping_mul(GOLDEN_RATIO) >> (u64::BITS - size.ilog2()))
+        as usize
 }

@@ -16,8 +16,9 @@ pub type Reached = Option<(Cpu, Time)>;
 
 pub struct Hit<'a> {
     pub time: Option<Time>,
-    /// When to look at the scene: at its time, or else at its place in the file.
+    /// When to look at the scene: at its time if `is_dated`, and else at its place in the file.
     pub moment: Time,
+    pub is_dated: bool,
     pub cpu: Option<Cpu>,
     /// These two are what the hit itself says.
     pub thread: Option<Thread>,
@@ -114,6 +115,7 @@ impl Walker {
                 visitor.visit(&Hit {
                     time,
                     moment: time.filter(|_| is_timed).unwrap_or(written),
+                    is_dated: is_timed && time.is_some(),
                     cpu: ring.cpu,
                     thread: record.thread,
                     process: None,
@@ -171,6 +173,7 @@ fn samples(header: &Header, mut piece: &[u8], visitor: &mut impl Visitor) {
         visitor.visit(&Hit {
             time: sample.stamp.time,
             moment: sample.stamp.time.unwrap_or(Time(prefix.written)),
+            is_dated: sample.stamp.time.is_some(),
             cpu: sample.stamp.cpu,
             thread: sample.stamp.thread,
             process: sample.stamp.process,

@@ -19,7 +19,12 @@ pub fn print(report: &Report<'_>, out: &mut impl Write) -> Result<()> {
         Parts::Header => {
             let facts = header::facts(report).into_iter();
             let rows = facts.map(|(name, value)| {
-                vec![name.into(), inert::cell(&header::plain(&value)).into_owned().into()]
+                vec![
+                    name.into(),
+                    inert::cell(&value.map(|it| it.to_string()).unwrap_or_default())
+                        .into_owned()
+                        .into(),
+                ]
             });
             return write_whole(
                 out,

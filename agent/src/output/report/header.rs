@@ -1,42 +1,50 @@
 //! What `--header` shows.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt, ops::RangeInclusive};
 
-use serde_json::{Value, json};
+use serde::{Serialize, Serializer};
 
 use super::Report;
-use crate::{datafile::Header, event::CpuSet, output::inert};
+use crate::{
+    datafile::{EventIndex, Header, Time},
+    event::CpuSet,
+    output::inert,
+};
 
-/// What the recording does not say is null.
-pub fn facts(report: &Report<'_>) -> Vec<(&'static str, Value)> {
+#[derive(Clone, Serialize)]
+#[serde(untagged)]
+pub enum Fact {
+    Flag(bool),
+    Number(u64),
+    Text(String),
+    List(Vec<String>),
+    Seconds(#[serde(serialize_with = "seconds")] Time),
+}
+
+/// With nothing for what the recording does not say.
+pub fn facts(report: &Report<'_>) -> Vec<(&'static str, Option<Fact>)> {
     let header = &report.outcome.header;
-    let (first, last) = report.extent.clone().map(std::ops::RangeInclusive::into_inner).unzip();
+    let (first, last) = report.extent.clone().map(RangeInclusive::into_inner).unzip();
+    let text = |text: &Option<String>| text.clone().map(Fact::Text);
     vec![
-        ("format", json!(header.container.to_string())),
-        ("compressed", json!(header.is_compressed)),
-        ("hostname", json!(header.host.name)),
-        ("os_release", json!(header.host.release)),
-        ("perf_version", json!(header.perf_version)),
-        ("arch", json!(header.host.architecture)),
-        ("cpus_online", json!(header.cpus_online)),
-        ("cpu_description", json!(header.cpu_description)),
-        ("cpu_id", json!(header.cpu_id)),
-        ("cpu_models", json!(models(header))),
-        ("memory_kib", json!(header.memory_kib)),
-        ("command_line", json!(header.command_line.as_ref().map(|words| words.join(" ")))),
-        ("events", json!(header.events.names())),
-        ("groups", json!(groups(header))),
-        ("kernel_build_id", json!(header.kernel_build_id.as_ref().map(ToString::to_string))),
-        ("first_sample_time", json!(first.map(|time| time.seconds()))),
-        ("last_sample_time", json!(last.map(|time| time.seconds()))),
-        (
-            "duration",
-            json!(
-                first
-                    .zip(last)
-                    .map(|(first, last)| crate::datafile::Time(last.0 - first.0).seconds())
-            ),
-        ),
+        ("format", Some(Fact::Text(header.container.to_string()))),
+        ("compressed", Some(Fact::Flag(header.is_compressed))),
+        ("hostname", text(&header.host.name)),
+        ("os_release", text(&header.host.release)),
+        ("perf_version", text(&header.perf_version)),
+        ("arch", text(&header.host.architecture)),
+        ("cpus_online", header.cpus_online.map(|count| Fact::Number(count.into()))),
+        ("cpu_description", text(&header.cpu_description)),
+        ("cpu_id", text(&header.cpu_id)),
+        ("cpu_models", Some(Fact::List(models(header)))),
+        ("memory_kib", header.memory_kib.map(Fact::Number)),
+        ("command_line", header.command_line.as_ref().map(|words| Fact::Text(words.join(" ")))),
+        ("events", Some(Fact::List(header.events.names().to_vec()))),
+        ("groups", Some(Fact::List(groups(header)))),
+        ("kernel_build_id", header.kernel_build_id.as_ref().map(|id| Fact::Text(id.to_string()))),
+        ("first_sample_time", first.map(Fact::Seconds)),
+        ("last_sample_time", last.map(Fact::Seconds)),
+        ("duration", first.zip(last).map(|(first, last)| Fact::Seconds(Time(last.0 - first.0)))),
     ]
 }
 
@@ -49,28 +57,34 @@ fn models(header: &Header) -> Vec<String> {
 }
 
 fn groups(header: &Header) -> Vec<String> {
-    let members = |&(leader, size): &(crate::datafile::EventIndex, u32)| {
+    let members = |&(leader, size): &(EventIndex, u32)| {
         let names = header.events.names().get(leader.0.into()..)?.get(..size as usize)?;
         Some(format!("{{{}}}", names.join(",")))
     };
     header.groups.iter().filter_map(members).collect()
 }
 
-pub fn plain(value: &Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::String(text) => text.clone(),
-        Value::Array(items) => items.iter().map(plain).collect::<Vec<_>>().join(", "),
-        Value::Number(number) if number.is_f64() => {
-            format!("{:.9}", number.as_f64().unwrap_or_default())
+#[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
+fn seconds<S: Serializer>(time: &Time, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_f64(time.seconds())
+}
+
+impl fmt::Display for Fact {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Flag(flag) => flag.fmt(f),
+            Self::Number(number) => number.fmt(f),
+            Self::Text(text) => text.fmt(f),
+            Self::List(items) => items.join(", ").fmt(f),
+            Self::Seconds(time) => time.fmt(f),
         }
-        other => other.to_string(),
     }
 }
 
 pub fn text(report: &Report<'_>) -> String {
-    let known =
-        facts(report).into_iter().map(|(name, value)| (name.replace('_', " "), plain(&value)));
-    let line = |(name, value): (String, String)| format!("{name:<19}{}\n", inert::line(&value));
-    known.filter(|(_, value)| !value.is_empty()).map(line).collect()
+    let line = |(name, fact): (&str, Option<Fact>)| {
+        let value = Some(fact?.to_string()).filter(|value| !value.is_empty())?;
+        Some(format!("{:<19}{}\n", name.replace('_', " "), inert::line(&value)))
+    };
+    facts(report).into_iter().filter_map(line).collect()
 }

@@ -1,6 +1,6 @@
-//! Functions by address, at 16 bytes each beside their names.
+//! Functions by address, at 20 bytes each beside their names.
 
-use std::sync::atomic::AtomicUsize;
+use std::{ops::Range, sync::atomic::AtomicUsize};
 
 use rangemap::RangeMap;
 
@@ -32,6 +32,7 @@ impl Function {
 #[derive(Default)]
 pub struct Table {
     functions: Box<[Function]>,
+    guide: Guide,
     names: Names,
     /// What is left of each, where later functions overwrite earlier ones.
     remains: Option<RangeMap<u64, FunctionIndex>>,
@@ -41,21 +42,25 @@ impl Table {
     /// `functions` are in the order of their addresses.
     pub fn sorted(functions: Vec<Function>, mut names: Names) -> Self {
         names.shrink();
-        Self { functions: functions.into(), names, remains: None }
+        Self { guide: Guide::to(&functions), functions: functions.into(), names, remains: None }
     }
 
     /// `functions` are in the order in which they were written to memory.
-    pub fn overwriting(functions: Vec<Function>, names: Names) -> Self {
+    pub fn overwriting(functions: Vec<Function>, mut names: Names) -> Self {
+        names.shrink();
         let ranges = functions.iter().map(|function| function.start..function.end());
         let remains = ranges.zip((0..).map(FunctionIndex)).filter(|(range, _)| !range.is_empty());
-        Self { remains: Some(remains.collect()), ..Self::sorted(functions, names) }
+        let remains = Some(remains.collect());
+        Self { functions: functions.into(), guide: Guide::default(), names, remains }
     }
 
     pub fn find(&self, address: u64) -> Option<FunctionIndex> {
         if let Some(remains) = &self.remains {
             return remains.get(&address).copied();
         }
-        let after = self.functions.partition_point(|function| function.start <= address);
+        let near = self.guide.near(address)?;
+        let after =
+            near.start + self.functions[near].partition_point(|function| function.start <= address);
         let mut nearest = (0..after).rev().take(NESTED_FUNCTIONS);
         let index = nearest.find(|&index| address < self.functions[index].end())?;
         Some(FunctionIndex(index as u32))
@@ -76,5 +81,39 @@ impl Table {
     pub fn fitted(mut self, room: &AtomicUsize) -> Self {
         self.names.fit(room);
         self
+    }
+}
+
+/// Cuts the addresses into about as many equal stretches as there are functions. A search through all
+/// functions would miss the cache at most of its steps.
+#[derive(Default)]
+struct Guide {
+    first: u64,
+    shift: u32,
+    /// How many functions start before each stretch, and then how many there are.
+    before: Box<[u32]>,
+}
+
+impl Guide {
+    fn to(functions: &[Function]) -> Self {
+        let (Some(first), Some(last)) = (functions.first(), functions.last()) else {
+            return Self::default();
+        };
+        let (first, span) = (first.start, last.start - first.start);
+        let shift =
+            (span / functions.len() as u64).checked_ilog2().map_or(0, |bits| (bits + 1).min(63));
+        let mut before = Vec::with_capacity((span >> shift) as usize + 2);
+        for (index, function) in (0..).zip(functions) {
+            before.resize(((function.start - first) >> shift) as usize + 1, index);
+        }
+        before.push(functions.len() as u32);
+        Self { first, shift, before: before.into() }
+    }
+
+    /// The functions that start in the stretch of `address`, or in the last one.
+    fn near(&self, address: u64) -> Option<Range<usize>> {
+        let stretch = (address.checked_sub(self.first)? >> self.shift) as usize;
+        let stretch = stretch.min(self.before.len().checked_sub(2)?);
+        Some(self.before[stretch] as usize..self.before[stretch + 1] as usize)
     }
 }
