@@ -2,45 +2,14 @@
 //!
 //! Expected events are perf 6.1's, and expected levels are the data sources that Arm's spe-parser gives.
 
-use std::{
-    collections::BTreeMap,
-    env, fs,
-    io::{self, Write},
-    path::{Path, PathBuf},
-};
+use std::collections::BTreeMap;
 
+use recording::captures::{aux_payloads, read as capture};
 use spe_agent::spe::{
     Address, Events, Level, Midr, Operation, Record, Records, SourceTable, Thread, Ticks,
 };
 
 const NEOVERSE_N1: Midr = Midr(0x413f_d0c1);
-
-/// Gives nothing, and says so, if there is no folder of captures.
-fn capture(name: &str) -> Option<Vec<u8>> {
-    let beside_checkout = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/captures");
-    let folder = env::var_os("SPE_AGENT_CAPTURES").map_or_else(beside_checkout, PathBuf::from);
-    if !folder.is_dir() {
-        // The harness would hide `eprintln!` for a test that passes.
-        let _ = writeln!(io::stderr(), "SKIPPED {name}: no captures in {}", folder.display());
-        return None;
-    }
-    Some(fs::read(folder.join(name)).unwrap())
-}
-
-/// The payloads of a `perf.data` file's AUXTRACE records.
-fn aux_payloads(file: &[u8]) -> Vec<&[u8]> {
-    const AUXTRACE: usize = 71;
-    let word = |at: usize| u64::from_le_bytes(file[at..at + 8].try_into().unwrap()) as usize;
-    let (mut at, end) = (word(40), word(40) + word(48));
-    let mut payloads = Vec::new();
-    while at < end {
-        let (kind, size) = (word(at) & 0xffff_ffff, word(at) >> 48);
-        let payload = if kind == AUXTRACE { word(at + 8) } else { 0 };
-        payloads.push(&file[at + size..][..payload]);
-        at += size + payload;
-    }
-    payloads
-}
 
 /// The whole records, the bad bytes and the dropped records.
 fn decode(bytes: &[u8]) -> (Vec<Record>, u64, u64) {
@@ -51,7 +20,8 @@ fn decode(bytes: &[u8]) -> (Vec<Record>, u64, u64) {
 #[test]
 fn a_run_of_bc_on_neoverse_n1() {
     let Some(file) = capture("bc-n1.perf.data") else { return };
-    let records: Vec<_> = aux_payloads(&file).into_iter().flat_map(Records::new).collect();
+    let records: Vec<_> =
+        aux_payloads(&file).into_iter().flat_map(|(_, bytes)| Records::new(bytes)).collect();
     assert_eq!(records.len(), 66_401);
 
     let count = |wanted: fn(Operation) -> bool| {

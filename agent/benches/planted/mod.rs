@@ -4,7 +4,7 @@
 //! Each CPU spends half of its time in calls, and half of the calls log a window. One call in four
 //! is preempted for a while. The generator notes what each target should be given.
 
-mod record;
+mod counts;
 
 use std::ops::Range;
 
@@ -12,13 +12,15 @@ use agent_common::{
     Odds, Window,
     threads::{CallKey, Edge, EdgeKind, Task},
 };
+pub use counts::Counts;
 use fastrand::Rng;
-use record::Operation;
-pub use record::{Counts, MIDR};
+use recording::{NEOVERSE_N1, Operation, Record};
 use spe_agent::{
     internals::{ClockMap, ClockPair, Cpu, Monotonic, Slot},
-    spe::{Address, Thread, Ticks},
+    spe::{Address, Midr, Thread, Ticks},
 };
+
+pub const MIDR: Midr = Midr(NEOVERSE_N1);
 
 const CPUS: u32 = 16;
 const TARGETS: u32 = 8;
@@ -194,11 +196,11 @@ impl Timeline<'_> {
                 Some(call) => self.place_in(call, operation),
                 None => function(2, self.random.u64(..OTHER_FUNCTIONS)),
             };
-            let pc = Address(self.random.u64(code.start.0..code.end.0) & !3);
+            let pc = self.random.u64(code.start.0..code.end.0) & !3;
             let (thread, time) = (call.map_or(Thread(1), |call| call.thread), self.next_record);
-            let record = operation.encode((pc, thread, Ticks(time)), &mut self.random);
+            let record = Record::draw(pc, operation, &mut self.random).of(thread.0).at_tick(time);
             let cpu = self.cpu.0 as usize;
-            self.poll(time).aux[cpu].extend(record);
+            self.poll(time).aux[cpu].extend(record.encode());
             self.capture.records += 1;
             self.next_record += self.random.u64(RECORD_GAP_TICKS);
         }
