@@ -3,13 +3,13 @@
 use std::{collections::BTreeMap, fs};
 
 use recording::{
-    Kind, Layout, Metadata, Recording, Ring, SampleType, record,
+    Compression, Event, Kind, Layout, Metadata, Recording, Ring, SampleType, record,
     server::{Plan, Server},
 };
 
 use crate::{
     run::{Folder, Via},
-    scene::{APP, CODE, Scene, deliveries, shop},
+    scene::{APP, CODE, Scene, shop},
 };
 
 const SERVER: Plan = Plan {
@@ -52,7 +52,7 @@ fn a_busy_server_by_its_context_packets_in_large_payloads() {
 fn perf_finds_what_was_planted() {
     let Some(mut perf) = crate::captures::perf() else { return };
     let (scene, planted) = staged(SERVER);
-    let compressed = deliveries().map(|(layout, _)| layout).nth(2).unwrap();
+    let compressed = Layout { compression: Compression::Zstd, ..Layout::FILE };
     fs::write(scene.folder.path().join("perf.data"), scene.recording.encode(compressed).bytes)
         .unwrap();
     perf.current_dir(scene.folder.path());
@@ -101,8 +101,7 @@ fn records_of_kinds_yet_to_come_are_passed_over() {
 #[test]
 fn another_kind_of_trace_is_skipped_with_a_note() {
     const CORESIGHT: u32 = 3;
-    let mut scene =
-        Scene::of(Recording::new(1, vec![recording::Event::dummy(SampleType::PER_CPU)]));
+    let mut scene = Scene::of(Recording::new(1, vec![Event::dummy(SampleType::PER_CPU)]));
     scene.recording.aux_info(CORESIGHT, &[0; 8]);
     scene.anonymous_loads(Ring::Cpu(0), &[10, 20]);
     let report = scene.report_every_way("");

@@ -1,6 +1,8 @@
 //! Which records of `scene::shop` pass each filter.
 
-use crate::scene::shop;
+use recording::{Metadata, Operation, Record, Recording, Ring};
+
+use crate::scene::{Scene, shop};
 
 #[track_caller]
 fn assert_pass(cases: &[(&str, &str)]) {
@@ -99,12 +101,14 @@ fn a_range_that_cannot_be_is_a_usage_error() {
 
 #[test]
 fn times_cannot_be_asked_of_an_untimed_recording() {
-    use recording::{Metadata, Operation, Record, Recording, Ring};
-    let mut scene = crate::scene::Scene::of(Recording::of_spe(1, None, Metadata::V1));
+    let mut scene = Scene::of(Recording::of_spe(1, None, Metadata::V1));
     scene.recording.records(Ring::Thread(1), [Record::new(0x1000, Operation::Store)]);
     for flags in ["--time 1,2", "--time 0%-50%", "-I 10"] {
         let outcome = scene.run(flags);
-        assert!(outcome.stderr.contains("time"), "{flags}: {outcome:?}");
+        assert!(
+            outcome.stderr.contains("ts_enable") || outcome.stderr.contains("no time"),
+            "{flags}: {outcome:?}"
+        );
     }
     let header =
         scene.report("--header").totals("header/first_sample_time,header/last_sample_time");

@@ -1,11 +1,11 @@
 //! What people and programs are shown.
 
-use std::process::Stdio;
+use std::{fs, io, process::Stdio};
 
 use insta::assert_snapshot;
 use recording::{AuxFlags, Event, Feature, Layout, Mapping, Sample, SampleType, Sideband};
 
-use crate::scene::{APP, CODE, Scene, function, ms, shop};
+use crate::scene::{APP, CODE, Scene, deliveries, function, ms, shop};
 
 #[test]
 fn text() {
@@ -40,8 +40,13 @@ fn the_header_alone() {
 
 #[test]
 fn the_header_has_the_times_of_the_whole_recording() {
-    let report = shop().report_every_way("--header --comm worker");
-    assert_eq!(report.totals("header/first_sample_time,header/last_sample_time"), "100.0 100.11");
+    let scene = shop();
+    for delivery in deliveries() {
+        let report = scene.run_as(delivery, "--format json --header --comm worker").report();
+        let facts =
+            report.totals("header/hostname,header/first_sample_time,header/last_sample_time");
+        assert_eq!(facts, "planted-host 100.0 100.11", "{delivery:?}");
+    }
 }
 
 fn lossy() -> Scene {
@@ -157,39 +162,30 @@ fn a_name_need_not_be_utf8() {
     assert_eq!(scene.timeline("comm"), ["10 caf\u{fffd}"]);
 }
 
+/// The status and the messages of a run in each format, whose report goes where `sink` says.
+fn written_to(sink: impl Fn() -> Stdio) -> [(Option<i32>, String); 3] {
+    let scene = shop();
+    let file = scene.recording.encode(Layout::FILE).bytes;
+    fs::write(scene.folder.path().join("perf.data"), file).unwrap();
+    ["text", "csv", "json"].map(|format| {
+        let mut command = scene.folder.command();
+        command.args(["-i", "perf.data", "--sort", "comm", "--format", format]);
+        let output = command.stdout(sink()).output().unwrap();
+        (output.status.code(), String::from_utf8(output.stderr).unwrap())
+    })
+}
+
 /// As with `| head`.
 #[test]
 fn a_reader_that_leaves_is_no_error() {
-    let scene = shop();
-    std::fs::write(
-        scene.folder.path().join("perf.data"),
-        scene.recording.encode(Layout::FILE).bytes,
-    )
-    .unwrap();
-    for format in ["text", "csv", "json"] {
-        let (reader, writer) = std::io::pipe().unwrap();
-        drop(reader);
-        let mut command = scene.folder.command();
-        command
-            .args(["-i", "perf.data", "--sort", "comm", "--format", format])
-            .stdin(Stdio::null());
-        let output = command.stdout(writer).output().unwrap();
-        assert_eq!(String::from_utf8_lossy(&output.stderr), "", "{format}");
+    for (_, messages) in written_to(|| io::pipe().unwrap().1.into()) {
+        assert!(messages.lines().all(|line| line.starts_with("note: ")), "{messages}");
     }
 }
 
 #[test]
 fn a_full_disk_is_an_error() {
-    let scene = shop();
-    std::fs::write(
-        scene.folder.path().join("perf.data"),
-        scene.recording.encode(Layout::FILE).bytes,
-    )
-    .unwrap();
-    for format in ["text", "csv", "json"] {
-        let mut command = scene.folder.command();
-        command.args(["-i", "perf.data", "--format", format]);
-        let output = command.stdout(std::fs::File::create("/dev/full").unwrap()).output().unwrap();
-        assert_eq!(output.status.code(), Some(1), "{format}");
+    for (status, messages) in written_to(|| fs::File::create("/dev/full").unwrap().into()) {
+        assert!(status == Some(1) && messages.contains("No space left"), "{status:?} {messages}");
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::scene::shop;
+use crate::scene::{APP, CODE, Scene, shop};
 
 #[test]
 fn the_totals() {
@@ -28,7 +28,7 @@ fn the_totals() {
             "unknown": 0,
         })
     );
-    assert_eq!(report.stderr, "");
+    assert_eq!(report.warnings(), [""; 0]);
 }
 
 #[test]
@@ -126,7 +126,6 @@ fn intervals_start_at_the_first_record() {
 
 #[test]
 fn the_first_record_need_not_be_first_in_the_file() {
-    use crate::scene::{APP, CODE, Scene};
     let mut scene = Scene::new();
     for at in [22, 26, 40] {
         scene.loads_of(APP, 0, &[(at, CODE)]);

@@ -1,8 +1,11 @@
 //! Which code an address was in at the time.
 
-use recording::{BuildId, Mapping, Sideband, Task};
+use recording::{BuildId, Layout, Mapping, Sideband, Task};
 
-use crate::scene::{APP, CODE, FUNCTION_BYTES, KERNEL, OTHER, Scene, function};
+use crate::{
+    run::{Via, report},
+    scene::{APP, CODE, FUNCTION_BYTES, KERNEL, OTHER, Scene, function},
+};
 
 const LIBRARY: u64 = 0xffff_9000_0000;
 
@@ -192,7 +195,7 @@ fn the_kernel_of_this_host_names_nothing() {
     let mut scene = app();
     scene.recording.synthesize(Task::NONE, &Sideband::Mmap(Mapping::kernel(start..start + CODE)));
     scene.loads_of(APP, 0, &[(10, start + CODE / 2)]);
-    let file = scene.recording.encode(recording::Layout::FILE).bytes;
-    let report = crate::run::report(&file, crate::run::Via::Path, "");
+    let file = scene.recording.encode(Layout::FILE).bytes;
+    let report = report(&file, Via::Path, "");
     assert_eq!(report.rows("dso,sym"), ["[kernel.kallsyms] [unknown]"]);
 }
