@@ -16,11 +16,29 @@ const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
 /// Unpacks `packages` into `into`. A name may end in `/RELEASE`.
 pub fn unpack(arch: Arch, packages: &[&str], into: &Path) -> Result<()> {
+    fetch(arch, into, |apt, debs| apt.current_dir(debs).arg("download").args(packages).read())
+}
+
+/// Unpacks a package of `release`, and all that it depends on.
+pub fn unpack_with_dependencies(
+    arch: Arch,
+    package: &str,
+    release: &str,
+    into: &Path,
+) -> Result<()> {
+    fetch(arch, into, |apt, debs| download_missing(apt.args(["-t", release]), &[package], debs))
+}
+
+fn fetch(
+    arch: Arch,
+    into: &Path,
+    download: impl Fn(&mut Command, &Path) -> Result<String>,
+) -> Result<()> {
     let name = format!("apt-{arch}");
     let _lock = cache::lock(&name)?;
     let apt = PrivateApt { arch, state: cache::root()?.join(name) };
     let debs = tempfile::tempdir_in(cache::root()?)?;
-    let download = || apt.command().current_dir(&debs).arg("download").args(packages).read();
+    let download = || download(&mut apt.command(), debs.path());
     if download().is_err() {
         // The lists are missing, or older than the mirror.
         apt.update()?;
@@ -33,14 +51,17 @@ pub fn unpack(arch: Arch, packages: &[&str], into: &Path) -> Result<()> {
 pub fn unpack_for_host(packages: &[&str], into: &Path) -> Result<()> {
     host::update()?;
     let debs = tempfile::tempdir_in(cache::root()?)?;
-    fs::create_dir(debs.path().join("partial"))?;
-    Command::new("apt-get")
-        .args(["install", "--download-only", "--reinstall", "--yes", "--no-install-recommends"])
-        .arg("-oDebug::NoLocking=true")
-        .arg(format!("-oDir::Cache::archives={}", debs.path().display()))
-        .args(packages)
-        .read()?;
+    download_missing(&mut Command::new("apt-get"), packages, debs.path())?;
     extract_all(debs.path(), into)
+}
+
+fn download_missing(apt: &mut Command, packages: &[&str], debs: &Path) -> Result<String> {
+    fs::create_dir_all(debs.join("partial"))?;
+    apt.args(["install", "--download-only", "--reinstall", "--yes", "--no-install-recommends"])
+        .arg("-oDebug::NoLocking=true")
+        .arg(format!("-oDir::Cache::archives={}", debs.display()))
+        .args(packages)
+        .read()
 }
 
 fn extract_all(debs: &Path, into: &Path) -> Result<()> {
@@ -83,9 +104,12 @@ impl PrivateApt {
         let main = mirror("SPE_AGENT_DEBIAN_MIRROR", "Debian")?;
         let security = mirror("SPE_AGENT_DEBIAN_SECURITY_MIRROR", "Debian-Security")?;
         let mut sources = String::new();
-        for (mirror, release) in
-            [(&main, "bookworm"), (&security, "bookworm-security"), (&main, "trixie-backports")]
-        {
+        for (mirror, release) in [
+            (&main, "bookworm"),
+            (&security, "bookworm-security"),
+            (&main, "trixie"),
+            (&main, "trixie-backports"),
+        ] {
             writeln!(sources, "deb [signed-by={KEYRING} target=Packages] {mirror} {release} main")?;
         }
         fs::write(self.state.join("sources.list"), sources)?;

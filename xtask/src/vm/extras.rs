@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     fs,
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -20,6 +21,8 @@ pub enum Extra {
     Redis,
     /// Debian's dummy network driver, as /dummy.ko (6.1 and 6.12)
     Module,
+    /// Debian 13's perf, which is that of Linux 6.12
+    Perf,
 }
 
 const CPP_RUNTIME: [&str; 2] = ["libgcc-s1", "libstdc++6"];
@@ -48,6 +51,7 @@ impl Extra {
             Self::Workloads => vec![cpp_runtime()?, workloads(arch)?],
             Self::Redis => vec![cpp_runtime()?, bookworm("redis", arch, &REDIS)?],
             Self::Module => vec![dummy_module(arch, &guest.kernel().version)?],
+            Self::Perf => vec![perf(arch)?],
         })
     }
 }
@@ -56,6 +60,27 @@ fn bookworm(name: &str, arch: Arch, packages: &[&str]) -> Result<PathBuf> {
     cache::entry_for(&format!("{name}-{arch}"), &packages, |tree| {
         let packages: Vec<_> = packages.iter().map(|name| format!("{name}/bookworm")).collect();
         debian::unpack(arch, &packages.iter().map(String::as_str).collect::<Vec<_>>(), tree)
+    })
+}
+
+/// It needs a newer C library than the guest's, so it keeps its own loader and libraries.
+fn perf(arch: Arch) -> Result<PathBuf> {
+    const LAUNCHER: &str =
+        "#!/bin/sh\nexec /opt/perf/ld-linux-* --library-path /opt/perf /opt/perf/perf \"$@\"\n";
+    cache::entry_for(&format!("debian-perf-{arch}"), &LAUNCHER, |tree| {
+        let packages = tempfile::tempdir_in(tree)?;
+        debian::unpack_with_dependencies(arch, "linux-perf", "trixie", packages.path())?;
+        let (home, bin) = (tree.join("opt/perf"), tree.join("usr/local/bin"));
+        [&home, &bin].into_iter().try_for_each(fs::create_dir_all)?;
+        fs::rename(packages.path().join("usr/bin/perf"), home.join("perf"))?;
+        for library in fs::read_dir(packages.path().join("usr/lib").join(arch.gnu_triplet()))? {
+            let library = library?;
+            if !library.file_type()?.is_dir() {
+                fs::rename(library.path(), home.join(library.file_name()))?;
+            }
+        }
+        fs::write(bin.join("perf"), LAUNCHER)?;
+        Ok(fs::set_permissions(bin.join("perf"), fs::Permissions::from_mode(0o755))?)
     })
 }
 
