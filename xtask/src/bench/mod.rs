@@ -11,6 +11,8 @@ mod tables;
 mod targets;
 mod tools;
 
+use std::env;
+
 use anyhow::{Result, ensure};
 
 use crate::run::{Run, cargo};
@@ -23,11 +25,17 @@ pub struct Args {
     /// Measure only our own cost, in one guest, and fail if docs/performance.md shows better
     #[arg(long, conflicts_with = "write")]
     check: bool,
+    /// Only time `report` beside perf, which needs no guest
+    #[arg(long, conflicts_with_all = ["write", "check"])]
+    report: bool,
 }
 
 pub fn run(args: &Args) -> Result<()> {
     if args.check {
         return check();
+    }
+    if args.report {
+        return on_host("report");
     }
     let tables = tables::all(&lab::measure(&plan::full())?);
     let markdown = table::to_markdown(&tables);
@@ -35,7 +43,14 @@ pub fn run(args: &Args) -> Result<()> {
     if args.write {
         page::replace_tables(&markdown)?;
     }
-    cargo().args(["bench", "--locked", "--package=spe-agent", "--bench=*"]).run()
+    on_host("*")
+}
+
+fn on_host(benchmarks: &str) -> Result<()> {
+    cargo()
+        .args(["bench", "--locked", "--package=spe-agent", "--bench", benchmarks])
+        .env("SPE_AGENT_PERFS", env::join_paths(tools::packaged_perfs()?)?)
+        .run()
 }
 
 fn check() -> Result<()> {

@@ -68,6 +68,12 @@ pub fn perf(arch: Arch) -> Result<PathBuf> {
     })
 }
 
+/// Debian's perf 6.1 and 6.12, which `report` is timed against. Unlike `perf`, they are optimised.
+pub fn packaged_perfs() -> Result<[PathBuf; 2]> {
+    host::install(&["linux-perf"])?;
+    Ok(["/usr/bin/perf".into(), vm::debian_perf(Arch::HOST)?.join("usr/local/bin/perf")])
+}
+
 /// A static build. `configure` gets the directory to build in, and the linker's flags.
 fn build(
     name: &str,

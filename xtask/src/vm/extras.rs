@@ -63,10 +63,13 @@ fn bookworm(name: &str, arch: Arch, packages: &[&str]) -> Result<PathBuf> {
     })
 }
 
-/// It needs a newer C library than the guest's, so it keeps its own loader and libraries.
-fn perf(arch: Arch) -> Result<PathBuf> {
-    const LAUNCHER: &str =
-        "#!/bin/sh\nexec /opt/perf/ld-linux-* --library-path /opt/perf /opt/perf/perf \"$@\"\n";
+/// It needs a newer C library than the guest's, so it keeps its own loader and libraries. The tree
+/// also runs where it lies, as `usr/local/bin/perf`.
+pub fn perf(arch: Arch) -> Result<PathBuf> {
+    const LAUNCHER: &str = r#"#!/bin/sh
+home=${0%/*}/../../../opt/perf
+exec "$home"/ld-linux-* --library-path "$home" "$home/perf" "$@"
+"#;
     cache::entry_for(&format!("debian-perf-{arch}"), &LAUNCHER, |tree| {
         let packages = tempfile::tempdir_in(tree)?;
         debian::unpack_with_dependencies(arch, "linux-perf", "trixie", packages.path())?;

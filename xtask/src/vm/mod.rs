@@ -13,7 +13,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-pub use extras::Extra;
+pub use extras::{Extra, perf as debian_perf};
 pub use kernel::Kernel;
 pub use standin::headers;
 
