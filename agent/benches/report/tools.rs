@@ -85,7 +85,9 @@ impl Perf {
         let (_, rest) = text.split_once("of event 'memory'").expect("perf decodes SPE");
         let table = rest.lines().take_while(|line| !line.starts_with("# Samples"));
         let rows = table.filter(|line| line.starts_with(' '));
-        let samples = |row: &str| row.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap();
+        // One or two percentages come first.
+        let samples =
+            |row: &str| row.split_whitespace().find_map(|word| word.parse::<u64>().ok()).unwrap();
         let planted = input.records() - input.by_mem["branch"];
         assert_eq!(rows.clone().map(samples).sum::<u64>(), planted, "{}", self.name);
         if view == View::Levels {

@@ -1,8 +1,11 @@
 //! Records and sideband meet in order of time, whatever their order in the file.
 
-use recording::{Clock, Ring, Sideband, Task, Wrap};
+use recording::{Clock, Layout, Ring, Sideband, Task, Wrap};
 
-use crate::scene::{APP, CODE, OTHER, Scene, function, ms};
+use crate::{
+    run::Via,
+    scene::{APP, CODE, OTHER, Scene, function, ms},
+};
 
 const MAIN: u64 = function(CODE, 0);
 
@@ -59,6 +62,44 @@ fn a_payload_may_come_many_rounds_late() {
         scene.timeline("comm,sym")[..3],
         ["10 first main", "20 second second_main", "1000 busy spin"]
     );
+}
+
+/// Whatever is forgotten to save memory must not be what a late payload needs.
+#[test]
+fn a_late_payload_outlasts_thousands_of_processes() {
+    let mut scene = app(Clock::TYPICAL);
+    scene.running(OTHER, "busy", &["spin"]);
+    scene.switch(Task::IDLE.at(ms(5)).on(1), APP);
+    scene.tell(APP, 15, &Sideband::Exit);
+    scene.switch(APP.at(ms(16)).on(1), Task::IDLE);
+    for at in (20..200_000).step_by(10) {
+        scene.tell(OTHER, at, &Sideband::Fork { child: APP });
+        scene.switch(OTHER.at(ms(at + 1)), APP);
+        scene.loads_of(APP, 0, &[(at + 2, MAIN)]);
+        scene.tell(APP, at + 3, &Sideband::Exit);
+        scene.switch(APP.at(ms(at + 4)), OTHER);
+        scene.recording.end_round();
+    }
+    scene.anonymous_loads(Ring::Cpu(1), &[10]);
+    for delivery in [(Layout::FILE, Via::Path), (Layout::PIPE, Via::Stdin)] {
+        let report = scene.run_as(delivery, "--format json").report();
+        assert_eq!(report.rows("comm,sym,records"), ["busy spin 19998", "first main 1"]);
+    }
+}
+
+#[test]
+fn sideband_may_come_after_a_round_of_many_megabytes() {
+    let mut scene = app(Clock::TYPICAL);
+    for cpu in 0..4 {
+        let records = [10, 20].map(|at| scene.load(at, MAIN).of(APP.tid).encode().repeat(50_000));
+        scene.recording.payload(Ring::Cpu(cpu), records.concat());
+    }
+    scene.recording.end_round();
+    rename(&mut scene, 15, 0, "second");
+    for delivery in [(Layout::FILE, Via::Path), (Layout::PIPE, Via::Stdin)] {
+        let report = scene.run_as(delivery, "--format json").report();
+        assert_eq!(report.rows("comm,records"), ["first 200000", "second 200000"], "{delivery:?}");
+    }
 }
 
 #[test]

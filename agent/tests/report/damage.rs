@@ -2,7 +2,7 @@
 
 use std::{fs, io::Write};
 
-use recording::{Compression, Kind, Layout, Mapping, Ring, Sideband, record};
+use recording::{AuxFlags, Compression, Kind, Layout, Mapping, Ring, Sideband, record};
 
 use crate::{
     cuts::{assert_warns_of_offset, rounds},
@@ -41,6 +41,20 @@ fn an_unfinished_record_does_not_run_into_the_next_payload() {
     let report = scene.report_every_way("--sort pc");
     assert_eq!(report.rows("pc,records"), ["0x400000 1", "0xc00000 1"]);
     assert_eq!(report["damaged_records"], 1);
+}
+
+/// The kernel says where the hardware stopped, which may be in the middle of a payload.
+#[test]
+fn a_record_that_the_hardware_left_partial_joins_no_other() {
+    let mut scene = Scene::new();
+    let [first, second, third] = [1, 2, 3].map(|at| scene.load(at, at * CODE).encode());
+    let flags = AuxFlags::TRUNCATED | AuxFlags::PARTIAL;
+    scene.tell(APP, 2, &Sideband::Aux { stream: 64..160, flags });
+    scene.recording.payload(Ring::Cpu(0), first.into());
+    scene.recording.payload(Ring::Cpu(0), [&first, &second[..32], &third].concat());
+    let report = scene.report_every_way("--sort pc");
+    assert_eq!(report.rows("pc,records"), ["0x400000 2", "0xc00000 1"]);
+    assert_eq!(report.totals("damaged_records,truncated"), "1 1");
 }
 
 #[test]

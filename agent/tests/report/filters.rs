@@ -36,6 +36,8 @@ fn by_code_that_is_no_sort_key() {
     assert_pass(&[
         ("--dso shop", "shop 3, worker 4"),
         ("--dso [kernel.kallsyms]", "store 1"),
+        ("--dso /bin/store", "store 4"),
+        ("--symbol co*", "store 4"),
         ("--symbol main", "shop 2, store 1"),
         ("--symbol search,copy_page", "shop 1, store 1, worker 4"),
     ]);
@@ -103,13 +105,11 @@ fn a_range_that_cannot_be_is_a_usage_error() {
 fn times_cannot_be_asked_of_an_untimed_recording() {
     let mut scene = Scene::of(Recording::of_spe(1, None, Metadata::V1));
     scene.recording.records(Ring::Thread(1), [Record::new(0x1000, Operation::Store)]);
-    for flags in ["--time 1,2", "--time 0%-50%", "-I 10"] {
-        let outcome = scene.run(flags);
-        assert!(
-            outcome.stderr.contains("ts_enable") || outcome.stderr.contains("no time"),
-            "{flags}: {outcome:?}"
-        );
+    for flags in ["--time 0%-50%", "-I 10"] {
+        assert!(scene.run(flags).error().contains("ts_enable"), "{flags}");
     }
+    let report = scene.report("--time 1,2");
+    assert!(report.warnings()[0].contains("without a time"), "{report:?}");
     let header =
         scene.report("--header").totals("header/first_sample_time,header/last_sample_time");
     assert_eq!(header, "null null");

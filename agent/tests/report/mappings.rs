@@ -81,6 +81,21 @@ fn a_file_has_the_same_functions_wherever_it_is_mapped() {
     assert_eq!(scene.timeline("dso,sym"), ["10 new.so y", "20 new.so y"]);
 }
 
+/// With `perf record -d`, the loader's first mapping of the whole file is recorded too.
+#[test]
+fn code_is_found_between_mappings_of_data() {
+    let mut scene = app();
+    let code = scene.install("/lib/new.so", &["x", "y"], LIBRARY);
+    let end = code.addresses.end;
+    let data = |addresses| Mapping { addresses, offset: 0, is_executable: false, ..code.clone() };
+    let mappings = [data(LIBRARY - 0x1000..end + 0x1000), code.clone(), data(end..end + 0x1000)];
+    for (at, mapping) in (1..).zip(mappings) {
+        scene.tell(APP, at, &Sideband::Mmap2(mapping));
+    }
+    scene.loads_of(APP, 0, &[(10, LIBRARY), (20, end - 4)]);
+    assert_eq!(scene.timeline("sym"), ["10 x", "20 y"]);
+}
+
 #[test]
 fn an_exec_clears_the_mappings() {
     let mut scene = app();

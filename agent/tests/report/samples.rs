@@ -1,8 +1,13 @@
 //! Ordinary samples.
 
-use recording::{Event, ReadFormat, Recording, Sample, SampleType, Sideband};
+use std::fs;
 
-use crate::scene::{APP, CODE, OTHER, Scene, function, ms, shop};
+use recording::{Event, Layout, ReadFormat, Recording, Sample, SampleType, Sideband};
+
+use crate::{
+    captures,
+    scene::{APP, CODE, OTHER, Scene, function, ms, shop},
+};
 
 const MEMORY: SampleType = SampleType::PER_CPU
     .union(SampleType::PERIOD)
@@ -128,6 +133,30 @@ fn all_fields_at_once() {
     for weight in [SampleType::WEIGHT, SampleType::WEIGHT_STRUCT] {
         assert_read_past(Event { branch_index: true, ..loads(SampleType::all() - weight) });
     }
+}
+
+/// This checks the writer's order of fields.
+#[test]
+fn perf_reads_all_fields_as_they_were_meant() {
+    let Some(mut perf) = captures::perf() else { return };
+    let event = loads(SampleType::all() - SampleType::WEIGHT);
+    let mut scene =
+        app(vec![Event { branch_index: true, read_format: ReadFormat::all(), ..event }]);
+    let planted =
+        Sample { physical_address: 0x9000, weight: 33, counts: vec![700], ..sample(10, 1) };
+    scene.recording.sample(&planted);
+    let path = scene.folder.path().join("pipe.data");
+    fs::write(&path, scene.recording.encode(Layout::PIPE).bytes).unwrap();
+    perf.args([
+        "script",
+        "-G",
+        "-F",
+        "comm,time,period,addr,weight,phys_addr,code_page_size",
+        "-i",
+    ]);
+    let text = captures::lines(perf.arg(path)).join(" ");
+    let fields: Vec<_> = text.split_whitespace().collect();
+    assert_eq!(fields, ["app", "100.010000:", "700", "a", "33", "9000", "4K"]);
 }
 
 #[test]
