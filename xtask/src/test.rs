@@ -1,12 +1,13 @@
 //! Runs every test: on the host, of the lab itself, and in guests.
 
-use std::{sync::Mutex, thread, time::Instant};
+use std::{path::PathBuf, process::Command, sync::Mutex, thread, time::Instant};
 
 use anyhow::{Result, ensure};
 
 use crate::{
     arch::Arch,
     boots::{self, Boot},
+    cache,
     cross::{self, Programs},
     host,
     run::{Run, cargo},
@@ -15,6 +16,7 @@ use crate::{
 
 /// A guest keeps one core busy, and takes a gigabyte.
 const MAX_GUESTS_AT_ONCE: usize = 4;
+const DUCKDB: &str = "duckdb==2.0.1";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,7 +47,11 @@ pub fn run(args: &Args) -> Result<()> {
         boots.retain(|boot| boot.name.contains(pattern));
         ensure!(!boots.is_empty(), "no guest's name contains {pattern:?}");
     } else {
-        cargo().args(["test", "--locked", "--workspace"]).run()?;
+        host::install(&["linux-perf"])?;
+        cargo()
+            .args(["test", "--locked", "--workspace"])
+            .env("SPE_AGENT_DUCKDB", duckdb()?)
+            .run()?;
     }
     let filter = args.tests.as_deref();
     if let Some((module, _)) = filter.and_then(|filter| filter.split_once("::")) {
@@ -71,6 +77,16 @@ pub fn run(args: &Args) -> Result<()> {
     ensure!(!passed.is_empty(), "those guests have no test of that name");
     println!("All {} guests passed.", passed.len());
     Ok(())
+}
+
+/// A folder with the Python package, in which tests read what `export` writes. Debian lacks it.
+fn duckdb() -> Result<PathBuf> {
+    host::install(&["python3-pip"])?;
+    let python = Command::new("python3").arg("--version").read()?;
+    cache::entry_for("duckdb", &(DUCKDB, python), |folder| {
+        let install = ["-m", "pip", "install", "--only-binary=:all:", DUCKDB, "--target"];
+        Command::new("python3").args(install).arg(folder).read().map(drop)
+    })
 }
 
 fn run_all<'a>(

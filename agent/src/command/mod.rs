@@ -1,5 +1,7 @@
 //! The command line: one file for each subcommand.
 
+mod dump;
+mod export;
 mod list;
 mod list_functions;
 mod recording;
@@ -25,6 +27,10 @@ enum Command {
     List(list::Args),
     /// Show where the loads of a recording came from, by function or by other keys
     Report(Box<report::Args>),
+    /// Print a recording's SPE packets, as `perf report -D` does
+    Dump(dump::Args),
+    /// Write a row for each record of a recording, as CSV, JSON or Parquet
+    Export(Box<export::Args>),
 }
 
 pub fn main() -> ExitCode {
@@ -32,6 +38,8 @@ pub fn main() -> ExitCode {
         Command::Stat(args) => stat::run(*args),
         Command::List(args) => list::run(&args).map(|()| 0),
         Command::Report(args) => report::run(*args).map(|()| 0),
+        Command::Dump(args) => dump::run(&args).map(|()| 0),
+        Command::Export(args) => export::run(*args).map(|()| 0),
     };
     ExitCode::from(result.unwrap_or_else(|error| {
         if error.is::<Closed>() {

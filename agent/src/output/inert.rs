@@ -35,6 +35,22 @@ pub fn cell(text: &str) -> Cow<'_, str> {
     text.split_inclusive(';').flat_map(guard).collect()
 }
 
+/// Escapes in JSON text what JSON itself lets through. A parser reads the same values as before.
+pub fn json(text: &str) -> Cow<'_, str> {
+    if text.is_ascii() && !text.contains('\x7f') {
+        return text.into();
+    }
+    // Tabs and line breaks are layout: within a string, JSON has escaped them already.
+    let is_exposed = |letter| letter > '~' && is_active(letter);
+    let parts = text.split_inclusive(is_exposed).map(|part| match part.chars().next_back() {
+        Some(last) if is_exposed(last) => {
+            Cow::from(format!("{}\\u{:04x}", part.trim_end_matches(last), u32::from(last)))
+        }
+        _ => part.into(),
+    });
+    parts.collect::<String>().into()
+}
+
 fn is_active(letter: char) -> bool {
     let sets_direction = matches!(letter, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     letter.is_control() || sets_direction || matches!(letter, '\u{2028}' | '\u{2029}')
@@ -61,6 +77,12 @@ mod tests {
         assert_eq!(line("a\r\n\tb\u{2028}"), r"a\r\n\tb\u{2028}");
         assert_eq!(line("é\u{202e}cod.exe\u{2066}"), r"é\u{202e}cod.exe\u{2066}");
         assert_eq!(line("-bash"), "-bash");
+    }
+
+    #[test]
+    fn json_keeps_its_values() {
+        let escaped = json("[\n\t\"é\u{9b}\u{9b}\u{202e}\x7f\"]");
+        assert_eq!(escaped, "[\n\t\"é\\u009b\\u009b\\u202e\\u007f\"]");
     }
 
     #[test]

@@ -1,9 +1,12 @@
 //! Prints reports: as text, in perf's CSV and JSON, and in our own CSV and JSON Lines.
 
+pub mod export;
 mod histogram;
 pub mod inert;
+mod labels;
 mod listing;
 mod notes;
+pub mod packets;
 mod perf;
 mod progress;
 pub mod report;
@@ -146,8 +149,8 @@ impl Printer {
 }
 
 /// One write and a flush, so that a reader never waits on half an interval.
-pub fn write_whole(stream: &mut impl Write, text: &str) -> Result<()> {
-    match stream.write_all(text.as_bytes()).and_then(|()| stream.flush()) {
+pub fn write_whole(stream: &mut impl Write, text: &(impl AsRef<[u8]> + ?Sized)) -> Result<()> {
+    match stream.write_all(text.as_ref()).and_then(|()| stream.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(Closed.into()),
         result => result.context("cannot write the output"),
     }

@@ -116,7 +116,12 @@ pub struct Packets<'a> {
 
 impl<'a> Packets<'a> {
     pub fn new(buffer: &'a [u8]) -> Self {
-        Self { buffer, offset: 0 }
+        Self::resume(buffer, 0)
+    }
+
+    /// Takes the byte at `offset` for a header.
+    pub fn resume(buffer: &'a [u8], offset: usize) -> Self {
+        Self { buffer, offset }
     }
 }
 
