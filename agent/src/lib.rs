@@ -30,3 +30,18 @@ pub mod internals {
         target::Slot,
     };
 }
+
+/// What the fuzzers drive.
+#[doc(hidden)]
+pub mod fuzzed {
+    pub use crate::{
+        datafile::{Header, Input, Reader},
+        output::{
+            export::JsonLines,
+            packets::PacketLines,
+            report::{Format, Parts, Remarks, Report},
+        },
+        replay::{Exporter, Filter, Query, Recording, Row, SortKey, count, export},
+        symbol::{Catalog, Search},
+    };
+}

@@ -1,4 +1,6 @@
-//! Formatting and lints, for the host's crates and the BPF ones.
+//! Formatting and lints, for the host's crates, the fuzz targets and the BPF crates.
+
+use std::fs;
 
 use anyhow::Result;
 
@@ -6,6 +8,7 @@ use crate::{
     arch::Arch,
     bpf, host,
     run::{Run, cargo},
+    workspace,
 };
 
 const DENY_WARNINGS: [&str; 2] = ["--", "--deny=warnings"];
@@ -18,5 +21,18 @@ pub fn run() -> Result<()> {
         .arg("--features=vm-tests/guest")
         .args(DENY_WARNINGS)
         .run()?;
+    fuzz_targets()?;
     bpf::command("clippy", Arch::HOST)?.args(DENY_WARNINGS).run()
+}
+
+/// With the same versions and target directory, most of the work has been done already.
+fn fuzz_targets() -> Result<()> {
+    const MANIFEST: &str = "--manifest-path=fuzz/Cargo.toml";
+    fs::copy(workspace().join("Cargo.lock"), workspace().join("fuzz/Cargo.lock"))?;
+    cargo().args(["fmt", MANIFEST, "--all", "--check"]).run()?;
+    cargo()
+        .args(["clippy", MANIFEST, "--quiet", "--workspace", "--no-default-features"])
+        .arg("--target-dir=target")
+        .args(DENY_WARNINGS)
+        .run()
 }

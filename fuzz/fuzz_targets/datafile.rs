@@ -1,0 +1,68 @@
+//! Any bytes as a recording, through all that `report` and `export` do. No symbol file is found.
+
+#![no_main]
+
+use std::{
+    io::{self, Cursor},
+    sync::LazyLock,
+};
+
+use anyhow::Result;
+use clap::ValueEnum;
+use spe_agent::fuzzed::*;
+use tempfile::TempDir;
+
+static EMPTY: LazyLock<TempDir> = LazyLock::new(|| TempDir::new().unwrap());
+
+struct RowCount(u64);
+
+impl Exporter for RowCount {
+    type Part = (u64, <JsonLines<'static> as Exporter>::Part);
+
+    fn add((count, text): &mut Self::Part, row: &Row<'_>) {
+        *count += 1;
+        JsonLines::add(text, row);
+    }
+
+    fn write(&mut self, (count, _): Self::Part, _: &Header) -> Result<()> {
+        self.0 += count;
+        Ok(())
+    }
+}
+
+/// Gives how many records and samples there were.
+fn report(recording: Recording<'_>, keys: &[SortKey]) -> Result<u64> {
+    let query = Query { keys: keys.to_vec(), ..Query::default() };
+    let (table, outcome, extent) = &count(recording, &query)?;
+    let report = Report {
+        name: "fuzz",
+        table,
+        outcome,
+        remarks: &Remarks::of(outcome).with_rows(table, outcome),
+        extent: extent.clone(),
+        parts: Parts::HeaderAndRows,
+        has_intervals: false,
+        limit: usize::MAX,
+    };
+    report.print(Format::Text, &mut io::sink()).unwrap();
+    report.print(Format::Json, &mut io::sink()).unwrap();
+    Ok(table.total.records + table.total.samples())
+}
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let empty = || Some(EMPTY.path().into());
+    let search = Search { symfs: empty(), buildid_dir: empty(), ..Search::default() };
+    let catalog = &Catalog::open(&search).unwrap();
+    let open = || {
+        let input = Input::stream("fuzz".into(), Cursor::new(bytes.to_vec()));
+        Reader::open(input, false, None).map(|reader| Recording { reader, catalog })
+    };
+    let Ok(recording) = open() else { return };
+
+    // Each of the three takes its own path, and all must find the same records.
+    let mut rows = RowCount(0);
+    let exported = export(recording, &Filter::default(), &mut rows).ok().map(|_| rows.0);
+    for keys in [&[SortKey::Mem], SortKey::value_variants()] {
+        assert_eq!(report(open().unwrap(), keys).ok(), exported, "{keys:?}");
+    }
+});
