@@ -82,7 +82,7 @@ impl Lab {
         String::from_utf8(output.stderr).unwrap()
     }
 
-    /// Nothing if DuckDB is not at hand.
+    /// Nothing if `duckdb` is not at hand.
     pub fn query(&self, sql: &str) -> Option<Value> {
         const SCRIPT: &str =
             "import duckdb, json, sys; print(json.dumps(duckdb.sql(sys.argv[1]).fetchall()))";

@@ -1,4 +1,4 @@
-//! `export`, on planted records and real captures, read back by DuckDB and compared with perf.
+//! `export`, on planted records and real captures, read back by `duckdb` and compared with perf.
 
 mod lab;
 
