@@ -18,7 +18,7 @@ use crate::datafile::{Chunk, Entry, Header, Ring, Sideband, Time};
 const BATCH_BYTES: usize = 4 << 20;
 const SAMPLES_PIECE_BYTES: usize = 128 << 10;
 /// More than this waits in a temporary file.
-const MOST_HEAP_BYTES: usize = 12 << 20;
+const MOST_HEAP_BYTES: usize = 8 << 20;
 const BATCH_SIDEBAND: usize = 1 << 14;
 /// More than this is taken to be in order, since the recording seems to have no rounds.
 const MOST_SIDEBAND: usize = 1 << 18;

@@ -8,6 +8,7 @@ use rayon::prelude::*;
 
 use super::{
     Crew, Findings, Outcome, Recording, Stage,
+    amounts::Amounts,
     backlog::Piece,
     census::Census,
     locator::{Depth, Locator},
@@ -46,9 +47,10 @@ pub fn count(recording: Recording<'_>, query: &Query) -> Result<Counted> {
 
 fn count_by<A: Extra>(recording: Recording<'_>, query: &Query) -> Result<Counted> {
     let (catalog, store, crew) = (recording.catalog, Store::new(), Crew::<Worker<A>>::new());
-    let (header, trouble, scene) = replay(recording, query.needs_scene(), |stage, batch| {
+    let (header, trouble, mut scene) = replay(recording, query.needs_scene(), |stage, batch| {
         Ok(crew.map(batch, |worker, piece| worker.count(stage, query, &store, piece)))
     })?;
+    scene.keep_only_names();
     let workers: Vec<_> = crew.disband().collect();
     let (findings, extents): (Vec<_>, Vec<_>) =
         workers.into_par_iter().map(|it| it.finish(&store)).unzip();
@@ -93,7 +95,7 @@ impl<A: Extra> Worker<A> {
             census.map(|(category, amount)| (Key { group, site, category, addresses }, amount)),
         );
         let Some(counter) = self.counter else { return (self.walker.findings, Extent::default()) };
-        store.add(counter.amounts.into_iter());
+        store.add(counter.amounts.iter());
         (self.walker.findings + counter.locator.findings, counter.extent)
     }
 }
@@ -110,7 +112,7 @@ struct Counter<A> {
     queue: Vec<Queued<A>>,
     sites: Sites,
     found: Vec<Option<Site>>,
-    amounts: HashMap<Key<A>, Amount>,
+    amounts: Amounts<Key<A>>,
 }
 
 struct Queued<A> {
@@ -187,14 +189,13 @@ impl<A: Extra> Counting<'_, A> {
         found.clear();
         found.extend(queue.iter().map(find));
         if amounts.len() + queue.len() > MOST_OWN_KEYS {
-            self.store.add(amounts.drain());
+            self.store.add(amounts.iter());
+            amounts.clear();
         }
         for (&Queued { group, category, addresses, amount, .. }, &site) in queue.iter().zip(&*found)
         {
             match site {
-                Some(site) => {
-                    *amounts.entry(Key { group, site, category, addresses }).or_default() += amount
-                }
+                Some(site) => amounts.add(Key { group, site, category, addresses }, amount),
                 None => locator.findings.filtered_out += 1,
             }
         }

@@ -3,6 +3,7 @@
 //! The reader's thread keeps a [`Scene`] of who ran and what was mapped at any time. Records and samples
 //! wait in a backlog until the scene is complete for their time, and are then walked in batches.
 
+mod amounts;
 mod backlog;
 mod census;
 mod count;

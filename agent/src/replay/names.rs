@@ -3,10 +3,14 @@
 
 use std::collections::BTreeSet;
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use rayon::prelude::*;
 
-use super::{Query, SortKey, Stage, query::Group, sites::Site};
+use super::{
+    Query, SortKey, Stage,
+    query::Group,
+    sites::{IndexOrReason, Site},
+};
 
 pub const UNKNOWN: &str = "[unknown]";
 
@@ -18,20 +22,25 @@ pub struct Glossary {
     pub functions: Vec<String>,
 }
 
+#[derive(Clone, Copy)]
+pub struct Named {
+    pub file: u32,
+    pub function: IndexOrReason,
+}
+
 /// The indexes in a glossary of what was counted.
 pub struct Indexes {
     /// By the index that it was counted under.
     pub groups: Vec<u32>,
-    /// For each shard, each site's file and function.
-    pub sites: Vec<HashMap<Site, [u32; 2]>>,
+    /// For each shard, each site's.
+    pub sites: Vec<HashMap<Site, Named>>,
 }
 
-/// The sites in `shards` still lack their indexes.
 pub fn compile(
     stage: Stage<'_>,
     query: &Query,
     groups: &[Group],
-    mut shards: Vec<HashMap<Site, [u32; 2]>>,
+    shards: Vec<HashSet<Site>>,
 ) -> (Glossary, Indexes) {
     let comm = |group: &Group| group.who.comm.map_or(UNKNOWN, |comm| stage.scene.tasks.name(comm));
     let mut sorted: Vec<_> = groups.iter().map(|group| (*group, comm(group).to_owned())).collect();
@@ -43,20 +52,21 @@ pub fn compile(
         let file = site.file().filter(|_| query.has(SortKey::Dso));
         file.map_or(UNKNOWN, |file| stage.scene.files.name(file))
     };
-    let by_file: HashMap<_, _> =
-        shards.iter().flat_map(HashMap::keys).map(|&site| (site.file(), site)).collect();
+    let by_file: HashMap<_, _> = shards.iter().flatten().map(|&site| (site.file(), site)).collect();
     let files =
         Vec::from_iter(by_file.values().map(|&site| file_name(site)).collect::<BTreeSet<_>>());
-
-    let function_name = |site: Site| match site.function() {
-        Ok((file, function)) if query.has(SortKey::Sym) => stage.functions(file).name(function),
-        _ => UNKNOWN.to_owned(),
+    let name_file = |site: Site| {
+        let file = files.partition_point(|&name| name < file_name(site)) as u32;
+        (site, Named { file, function: IndexOrReason::new(site.function().map(|_| 0)) })
     };
-    let named =
-        shards.par_iter_mut().flat_map_iter(HashMap::iter_mut).map(|(&site, [file, function])| {
-            *file = files.partition_point(|&name| name < file_name(site)) as u32;
-            (function_name(site), function)
-        });
+    let mut shards: Vec<HashMap<_, _>> =
+        shards.into_par_iter().map(|sites| sites.into_iter().map(name_file).collect()).collect();
+
+    let wanted = shards.par_iter_mut().filter(|_| query.has(SortKey::Sym));
+    let named = wanted.flat_map_iter(HashMap::iter_mut).filter_map(|(site, named)| {
+        let (file, function) = site.function().ok()?;
+        Some((stage.functions(file).name(function), &mut named.function))
+    });
     let mut named: Vec<_> = named.collect();
     named.par_sort_unstable_by(|a, b| a.0.cmp(&b.0));
     let mut functions = Vec::new();
@@ -64,7 +74,7 @@ pub fn compile(
         if functions.last() != Some(&name) {
             functions.push(name);
         }
-        *index = functions.len() as u32 - 1;
+        *index = IndexOrReason::new(Ok(functions.len() as u32 - 1));
     }
 
     let files = files.into_iter().map(str::to_owned).collect();

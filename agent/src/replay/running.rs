@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Up to this many, all are kept, which also serves a recording whose SPE times go back.
-const MOST_SWITCHES: usize = 1 << 18;
+const MOST_SWITCHES: usize = 1 << 16;
 
 #[derive(Default)]
 pub struct Running(HashMap<Cpu, Occupancy>);

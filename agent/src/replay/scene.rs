@@ -34,10 +34,10 @@ impl Scene {
             Sideband::Switched(cpu, switch) => {
                 match switch {
                     Switch::Between { from, to } => {
-                        from.into_iter().chain(to).for_each(|it| tasks.notice(it))
+                        from.into_iter().chain(to).for_each(|it| tasks.notice(it));
                     }
                     Switch::In(task) | Switch::Out(task) | Switch::Started(task) => {
-                        tasks.notice(task)
+                        tasks.notice(task);
                     }
                 }
                 if let Some(cpu) = cpu {
@@ -53,7 +53,7 @@ impl Scene {
                 }
             }
             Sideband::Forked { parent, child, inherits } => {
-                tasks.fork(time, parent, child, inherits, spaces)
+                tasks.fork(time, parent, child, inherits, spaces);
             }
             Sideband::Exited(task) => {
                 tasks.notice(task);
@@ -90,6 +90,10 @@ impl Scene {
             self.has_kernel_record = true;
             self.kernel_build_id = mapped.build_id;
         }
+    }
+
+    pub fn keep_only_names(&mut self) {
+        (self.running, self.spaces) = Default::default();
     }
 
     /// Gives kernel addresses a home in a recording that does not mention the kernel.

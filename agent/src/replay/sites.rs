@@ -9,8 +9,6 @@ use super::{Filter, Stage, files::FileIndex, locator::Depth};
 use crate::symbol::{FunctionIndex, Unknown};
 
 const SPOTS: usize = 1 << 14;
-const FIRST_REASON: u32 = u32::MAX - 256;
-const REFUSED: u32 = u32::MAX;
 
 /// A place in a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -24,38 +22,56 @@ impl Spot {
     pub const UNMAPPED: Self = Self { place: 0, file: FileIndex::NONE };
 }
 
+/// An index, or the reason why there is none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct IndexOrReason(u32);
+
+impl IndexOrReason {
+    const FIRST_REASON: u32 = u32::MAX - 256;
+    const REFUSED: Self = Self(u32::MAX);
+
+    pub const fn new(index: Result<u32, Unknown>) -> Self {
+        Self(match index {
+            Ok(index) => index,
+            Err(reason) => Self::FIRST_REASON + reason as u32,
+        })
+    }
+
+    pub fn get(self) -> Result<u32, Unknown> {
+        let reason =
+            self.0.checked_sub(Self::FIRST_REASON).and_then(|it| Unknown::from_integer(it as u8));
+        reason.map_or(Ok(self.0), Err)
+    }
+
+    /// The same for all reasons, and above every index.
+    pub fn order(self) -> u32 {
+        self.0.min(Self::FIRST_REASON)
+    }
+}
+
 /// A function in a file, or the reason why it is not known.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Site {
     file: FileIndex,
-    function: u32,
+    function: IndexOrReason,
 }
 
 impl Site {
-    pub const UNMAPPED: Self = Self::new(FileIndex::NONE, Err(Unknown::Unmapped));
-
-    const fn new(file: FileIndex, function: Result<FunctionIndex, Unknown>) -> Self {
-        let function = match function {
-            Ok(function) => function.0,
-            Err(reason) => FIRST_REASON + reason as u32,
-        };
-        Self { file, function }
-    }
+    pub const UNMAPPED: Self =
+        Self { file: FileIndex::NONE, function: IndexOrReason::new(Err(Unknown::Unmapped)) };
 
     pub fn file(self) -> Option<FileIndex> {
         (self.file != FileIndex::NONE).then_some(self.file)
     }
 
     pub fn function(self) -> Result<(FileIndex, FunctionIndex), Unknown> {
-        let reason =
-            self.function.checked_sub(FIRST_REASON).and_then(|it| Unknown::from_integer(it as u8));
-        reason.map_or(Ok((self.file, FunctionIndex(self.function))), Err)
+        Ok((self.file, FunctionIndex(self.function.get()?)))
     }
 }
 
 pub struct Sites {
     /// By a hash of the spot. Hot code fits, and a larger table would be slower than a new look-up.
-    known: Box<[(Spot, u32); SPOTS]>,
+    known: Box<[(Spot, IndexOrReason); SPOTS]>,
     /// The filter's, which has to make the name.
     verdicts: HashMap<Site, bool>,
 }
@@ -64,7 +80,7 @@ impl Default for Sites {
     fn default() -> Self {
         let never = Spot { place: u64::MAX, ..Spot::UNMAPPED };
         Self {
-            known: vec![(never, REFUSED); SPOTS].try_into().expect("of that length"),
+            known: vec![(never, IndexOrReason::REFUSED); SPOTS].try_into().expect("of that length"),
             verdicts: HashMap::new(),
         }
     }
@@ -81,25 +97,32 @@ impl Sites {
         spot: Spot,
     ) -> Option<Site> {
         let spot = Spot { place: if depth == Depth::Function { spot.place } else { 0 }, ..spot };
-        let slot = slot(spot.place, spot.file.0, SPOTS);
-        if self.known[slot].0 != spot {
-            self.known[slot] = (spot, self.look_up(stage, filter, depth, spot));
+        let index = slot(spot.place, spot.file.0, SPOTS);
+        if self.known[index].0 != spot {
+            self.known[index] = (spot, self.look_up(stage, filter, depth, spot));
         }
-        let function = self.known[slot].1;
-        (function != REFUSED).then_some(Site { file: spot.file, function })
+        let function = self.known[index].1;
+        (function != IndexOrReason::REFUSED).then_some(Site { file: spot.file, function })
     }
 
-    fn look_up(&mut self, stage: Stage<'_>, filter: &Filter, depth: Depth, spot: Spot) -> u32 {
+    fn look_up(
+        &mut self,
+        stage: Stage<'_>,
+        filter: &Filter,
+        depth: Depth,
+        spot: Spot,
+    ) -> IndexOrReason {
         let Spot { place, file } = spot;
         let site = match depth {
             Depth::Function if file != FileIndex::NONE => {
-                Site::new(file, stage.functions(file).find(place))
+                let function = stage.functions(file).find(place).map(|function| function.0);
+                Site { file, function: IndexOrReason::new(function) }
             }
             _ => Site { file, ..Site::UNMAPPED },
         };
         let passes = filter.depth() < Depth::File
             || *self.verdicts.entry(site).or_insert_with(|| filter.takes_site(stage, site));
-        if passes { site.function } else { REFUSED }
+        if passes { site.function } else { IndexOrReason::REFUSED }
     }
 }
 

@@ -5,11 +5,12 @@ use std::{
     sync::{Mutex, MutexGuard},
 };
 
-use hashbrown::{DefaultHashBuilder, HashMap};
+use hashbrown::DefaultHashBuilder;
 use indexmap::IndexSet;
 
 use super::{
     Query,
+    amounts::Amounts,
     query::{Addresses, Group},
     sites::Site,
     walker::Hit,
@@ -50,7 +51,7 @@ impl Extra for Addresses {
 
 pub struct Store<A> {
     groups: Mutex<IndexSet<Group, DefaultHashBuilder>>,
-    shards: [Mutex<HashMap<Key<A>, Amount>>; SHARDS],
+    shards: [Mutex<Amounts<Key<A>>>; SHARDS],
     hasher: DefaultHashBuilder,
 }
 
@@ -72,13 +73,13 @@ impl<A: Extra> Store<A> {
         for (shard, amounts) in self.shards.iter().zip(sorted) {
             let mut shard = lock(shard);
             for (key, amount) in amounts {
-                *shard.entry(key).or_default() += amount;
+                shard.add(key, amount);
             }
         }
     }
 
     /// The groups by their indexes, and the amounts in shards. No site is in two of those.
-    pub fn into_parts(self) -> (Vec<Group>, Vec<HashMap<Key<A>, Amount>>) {
+    pub fn into_parts(self) -> (Vec<Group>, Vec<Amounts<Key<A>>>) {
         let shards = self.shards.iter().map(|shard| std::mem::take(&mut *lock(shard)));
         (lock(&self.groups).drain(..).collect(), shards.collect())
     }

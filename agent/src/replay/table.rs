@@ -3,18 +3,18 @@
 use std::{cmp::Reverse, collections::BTreeMap, ops::Range};
 
 use anyhow::Result;
-use hashbrown::HashMap;
 use rayon::prelude::*;
 
 use super::{
     Query, Rank, SortKey, Stage,
-    names::{self, Glossary, UNKNOWN},
+    amounts::{Amounts, Large, Packed},
+    names::{self, Glossary, Named, UNKNOWN},
     query::{Addresses, Group},
     store::{Extra, Key, Store},
 };
 use crate::{
     datafile::Time,
-    profile::{Amount, Category, Counts, Kind, Tlb},
+    profile::{Category, Counts},
     symbol::Unknown,
 };
 
@@ -29,32 +29,35 @@ pub struct Table {
     /// By interval, and then best first.
     lines: Vec<Stored>,
     /// [`Counts`] are large, and are made of these when needed.
-    amounts: Vec<(Category, Amount)>,
+    amounts: Vec<(Category, Packed)>,
+    large: Large,
     glossary: Glossary,
 }
 
-/// What makes a row. The numbers are indexes in the glossary.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Label<A> {
-    function: u32,
-    file: u32,
+/// One category of one site. The numbers are indexes in the glossary.
+struct Part<A> {
     group: u32,
-    kind: Option<Kind>,
-    tlb: Option<Tlb>,
+    named: Named,
     addresses: A,
+    category: Category,
+    amount: Packed,
 }
 
-/// One category of one site, in a row.
-struct Part<A> {
-    label: Label<A>,
-    unknown: Option<Unknown>,
-    category: Category,
-    amount: Amount,
+impl<A: Extra> Part<A> {
+    /// Equal for the parts of one row.
+    fn label(&self, [by_function, by_kind, by_tlb]: [bool; 3]) -> impl Ord + Send + use<A> {
+        let function = if by_function { self.named.function.order() } else { 0 };
+        let (kind, tlb) =
+            (by_kind.then(|| self.category.kind()), by_tlb.then(|| self.category.tlb()));
+        (self.group, self.named.file, function, kind, tlb, self.addresses)
+    }
 }
 
 struct Stored {
-    label: Label<Option<Box<Addresses>>>,
-    unknown: Option<Unknown>,
+    group: u32,
+    /// Of its largest part.
+    named: Named,
+    addresses: Option<Box<Addresses>>,
     amounts: Range<u32>,
     weight: u64,
     hits: u64,
@@ -73,40 +76,37 @@ pub enum Value<'a> {
 impl Table {
     pub(super) fn new<A: Extra>(stage: Stage<'_>, query: &Query, store: Store<A>) -> Result<Self> {
         let (groups, shards) = store.into_parts();
-        let sites =
-            shards.par_iter().map(|shard| shard.keys().map(|key| (key.site, [0; 2])).collect());
+        let sites = shards.par_iter().map(|shard| shard.iter().map(|(key, _)| key.site).collect());
         let (glossary, indexes) = names::compile(stage, query, &groups, sites.collect());
 
-        let (mut by_category, mut unnamed) = (HashMap::<_, Amount>::new(), BTreeMap::new());
-        let mut parts = Vec::with_capacity(shards.iter().map(HashMap::len).sum());
+        let (mut by_category, mut unnamed) = (Amounts::default(), BTreeMap::new());
+        let (mut parts, mut large) =
+            (Vec::with_capacity(shards.iter().map(Amounts::len).sum()), Large::default());
         for (shard, sites) in shards.into_iter().zip(indexes.sites) {
-            for (Key { group, site, category, addresses }, amount) in shard {
-                *by_category.entry(category).or_default() += amount;
-                let unknown = site.function().err().filter(|_| query.has(SortKey::Sym));
-                if let Some(reason) = unknown {
+            for (Key { group, site, category, addresses }, amount) in shard.iter() {
+                by_category.add(category, amount);
+                if let Some(reason) = site.function().err().filter(|_| query.has(SortKey::Sym)) {
                     let file = site.file().map_or(UNKNOWN, |file| stage.scene.files.name(file));
                     *unnamed.entry((reason, file)).or_default() += amount.count;
                 }
-                let ([file, function], group) = (sites[&site], indexes.groups[group.0 as usize]);
-                let kind = query.has(SortKey::Mem).then(|| category.kind());
-                let tlb = query.has(SortKey::Tlb).then(|| category.tlb());
-                let label = Label { function, file, group, kind, tlb, addresses };
-                parts.push(Part { label, unknown, category, amount });
+                let (group, named) = (indexes.groups[group.0 as usize], sites[&site]);
+                parts.push(Part { group, named, addresses, category, amount: large.pack(amount) });
             }
         }
-        parts.par_sort_unstable_by_key(|part| part.label);
+        let by = [SortKey::Sym, SortKey::Mem, SortKey::Tlb].map(|key| query.has(key));
+        parts.par_sort_unstable_by_key(|part| part.label(by));
 
         let mut total = Counts::default();
-        by_category.into_iter().for_each(|(category, amount)| total.add(category, amount));
+        by_category.iter().for_each(|(category, amount)| total.add(category, amount));
         let rank = Rank::choose(query.event.as_deref(), &total, stage.header)?;
-        let rows = parts.chunk_by(|a, b| a.label == b.label).scan(0, |start, parts| {
+        let rows = parts.chunk_by(|a, b| a.label(by) == b.label(by)).scan(0, |start, parts| {
             let amounts = *start..*start + parts.len() as u32;
             *start = amounts.end;
-            Some(Stored::new(parts, amounts, rank, query))
+            Some(Stored::new(parts, amounts, &large, rank, query))
         });
         let mut lines: Vec<_> = rows.collect();
         lines.par_sort_unstable_by_key(|line| {
-            let interval = glossary.groups[line.label.group as usize].0.interval;
+            let interval = glossary.groups[line.group as usize].0.interval;
             (interval, Reverse((line.weight, line.hits)), line.amounts.start)
         });
         Ok(Self {
@@ -120,6 +120,7 @@ impl Table {
             unverified: stage.scene.files.unverified().map(str::to_owned).collect(),
             lines,
             amounts: parts.into_iter().map(|part| (part.category, part.amount)).collect(),
+            large,
             glossary,
         })
     }
@@ -135,35 +136,50 @@ impl Table {
 }
 
 impl Stored {
-    fn new<A: Extra>(parts: &[Part<A>], amounts: Range<u32>, rank: Rank, query: &Query) -> Self {
-        let Label { function, file, group, kind, tlb, addresses } = parts[0].label;
-        let addresses = query.has_addresses().then(|| Box::new(addresses.into()));
-        let largest = parts.iter().max_by_key(|part| (part.amount.count, part.unknown));
-        let weights = parts.iter().map(|part| rank.weight(part.category, part.amount));
+    fn new<A: Extra>(
+        parts: &[Part<A>],
+        amounts: Range<u32>,
+        large: &Large,
+        rank: Rank,
+        query: &Query,
+    ) -> Self {
+        let count = |part: &Part<A>| large.unpack(part.amount).count;
+        let largest = parts.iter().max_by_key(|part| (count(part), part.named.function.get()));
+        let Part { group, named, addresses, .. } = *largest.unwrap_or(&parts[0]);
+        let weights =
+            parts.iter().map(|part| rank.weight(part.category, large.unpack(part.amount)));
         Self {
-            label: Label { function, file, group, kind, tlb, addresses },
-            unknown: largest.and_then(|part| part.unknown),
+            group,
+            named,
+            addresses: query.has_addresses().then(|| Box::new(addresses.into())),
             amounts,
             weight: weights.fold(0, u64::saturating_add),
-            hits: parts.iter().map(|part| part.amount.count).sum(),
+            hits: parts.iter().map(count).sum(),
         }
     }
 }
 
 impl<'a> Line<'a> {
+    /// For one of the table's keys.
     pub fn value(self, key: SortKey) -> Value<'a> {
-        let (table, label) = (self.0, &self.1.label);
-        let (Group { who, .. }, comm) = &table.glossary.groups[label.group as usize];
-        let addresses = label.addresses.as_deref();
+        let Self(table, row) = self;
+        let (Group { who, .. }, comm) = &table.glossary.groups[row.group as usize];
+        let (addresses, category) =
+            (row.addresses.as_deref(), table.amounts[row.amounts.start as usize].0);
         match key {
             SortKey::Comm => Value::Text(comm),
             SortKey::Pid => Value::Number(who.process.map(|process| process.0)),
             SortKey::Tid => Value::Number(who.thread.map(|thread| thread.0)),
             SortKey::Cpu => Value::Number(who.cpu.map(|cpu| cpu.0)),
-            SortKey::Dso => Value::Text(&table.glossary.files[label.file as usize]),
-            SortKey::Sym => Value::Text(&table.glossary.functions[label.function as usize]),
-            SortKey::Mem => Value::Text(label.kind.map_or(UNKNOWN, Kind::name)),
-            SortKey::Tlb => Value::Text(label.tlb.map_or(UNKNOWN, Tlb::name)),
+            SortKey::Dso => Value::Text(&table.glossary.files[row.named.file as usize]),
+            SortKey::Sym => Value::Text(
+                row.named
+                    .function
+                    .get()
+                    .map_or(UNKNOWN, |index| &table.glossary.functions[index as usize]),
+            ),
+            SortKey::Mem => Value::Text(category.kind().name()),
+            SortKey::Tlb => Value::Text(category.tlb().name()),
             SortKey::Pc => Value::Address(addresses.and_then(|it| Some(it.pc?.0))),
             SortKey::Daddr => Value::Address(addresses.and_then(|it| Some(it.data?.0))),
             SortKey::Paddr => Value::Address(addresses.and_then(|it| it.physical)),
@@ -172,12 +188,12 @@ impl<'a> Line<'a> {
 
     /// Its start.
     pub fn interval(self) -> Option<Time> {
-        self.0.glossary.groups[self.1.label.group as usize].0.interval
+        self.0.glossary.groups[self.1.group as usize].0.interval
     }
 
     /// Why its function is not known, for most of its hits.
     pub fn unknown(self) -> Option<Unknown> {
-        self.1.unknown
+        self.1.named.function.get().err().filter(|_| self.0.keys.contains(&SortKey::Sym))
     }
 
     /// What it is ranked by.
@@ -194,6 +210,8 @@ impl<'a> Line<'a> {
     pub fn add_to(self, counts: &mut Counts) {
         let Range { start, end } = self.1.amounts;
         let amounts = &self.0.amounts[start as usize..end as usize];
-        amounts.iter().for_each(|&(category, amount)| counts.add(category, amount));
+        for &(category, amount) in amounts {
+            counts.add(category, self.0.large.unpack(amount));
+        }
     }
 }

@@ -85,7 +85,7 @@ impl Walker {
     pub fn walk(&mut self, header: &Header, piece: &Piece, visitor: &mut impl Visitor) {
         match piece.content {
             Content::Spe { ring, written } => {
-                self.records(header, &piece.bytes, ring, written, visitor)
+                self.records(header, &piece.bytes, ring, written, visitor);
             }
             Content::Samples => samples(header, &piece.bytes, visitor),
         }

@@ -10,6 +10,7 @@ use crate::{
     profile::{Kind, SpeEvent},
     replay::{Line, SortKey, Value},
     spe::Level,
+    symbol::Unknown,
 };
 
 pub fn print(report: &Report<'_>, out: &mut impl Write) -> Result<()> {
@@ -85,7 +86,7 @@ fn cells<'a>(report: &Report<'_>, line: Line<'a>) -> Vec<Cow<'a, str>> {
         .chain(Level::ALL.map(|level| number(counts.at(level))))
         .chain([cell(latency(counts.mean_latency(|_| true)))])
         .chain(counts.events().map(|(_, count)| number(count)))
-        .chain(table.keys.contains(&SortKey::Sym).then(|| cell(line.unknown().map(|it| it.word()))))
+        .chain(table.keys.contains(&SortKey::Sym).then(|| cell(line.unknown().map(Unknown::word))))
         .chain(sampled.map(number))
         .collect()
 }

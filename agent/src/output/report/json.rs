@@ -9,7 +9,7 @@ use serde_json::json;
 use super::{Parts, Report, header, print_lines};
 use crate::{
     datafile::{Header, Time},
-    output::write_whole,
+    output::{inert, write_whole},
     profile::{Amount, Counts, Kind},
     replay::{Line, Value},
     spe::Level,
@@ -28,7 +28,7 @@ pub fn print(report: &Report<'_>, out: &mut impl Write) -> Result<()> {
 }
 
 fn to_string(value: &impl Serialize) -> Result<String> {
-    Ok(serde_json::to_string(value)?)
+    Ok(inert::json(&serde_json::to_string(value)?).into_owned())
 }
 
 /// To a hundredth of a cycle.

@@ -36,7 +36,9 @@ pub fn print(report: &Report<'_>, out: &mut impl Write) -> Result<()> {
         let mut title = String::from("\n");
         let total = if report.has_intervals {
             let mut total = Counts::default();
-            lines.iter().for_each(|line| line.add_to(&mut total));
+            for line in &lines {
+                line.add_to(&mut total);
+            }
             let start =
                 lines[0].interval().map_or("no time".into(), |start| format!("from {start}"));
             writeln!(title, "{start}: {}", hits(&total))?;
