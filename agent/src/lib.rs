@@ -41,7 +41,7 @@ pub mod fuzzed {
             packets::PacketLines,
             report::{Format, Parts, Remarks, Report},
         },
-        replay::{Exporter, Filter, Query, Recording, Row, SortKey, count, export},
+        replay::{Counted, Exporter, Filter, Query, Recording, Row, SortKey, count, export},
         symbol::{Catalog, Search},
     };
 }

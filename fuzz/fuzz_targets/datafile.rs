@@ -33,7 +33,7 @@ impl Exporter for RowCount {
 /// Gives how many records and samples there were.
 fn report(recording: Recording<'_>, keys: &[SortKey]) -> Result<u64> {
     let query = Query { keys: keys.to_vec(), ..Query::default() };
-    let (table, outcome, extent) = &count(recording, &query)?;
+    let Counted { table, outcome, extent } = &count(recording, &query)?;
     let report = Report {
         name: "fuzz",
         table,

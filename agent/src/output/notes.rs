@@ -5,7 +5,7 @@ use std::{
     io::{self, Write},
 };
 
-use super::{Format, text};
+use super::{Format, inert, text};
 use crate::profile::Report;
 
 /// The share of all CPU time above which probes get a warning.
@@ -109,14 +109,11 @@ pub fn log(text: &str) {
     let _ = io::stderr().write_all(printable(text).as_bytes());
 }
 
-/// Escapes what a terminal would take for a command.
+/// Escapes what a terminal would take for a command, and keeps line breaks and tabs.
 pub fn printable(text: &str) -> String {
-    let escape = |c: char| {
-        if c.is_control() && !matches!(c, '\n' | '\t') {
-            c.escape_default().to_string()
-        } else {
-            c.to_string()
-        }
-    };
-    text.chars().map(escape).collect()
+    let parts = text.split_inclusive(['\n', '\t']).flat_map(|part| {
+        let (words, layout) = part.split_at(part.trim_end_matches(['\n', '\t']).len());
+        [inert::line(words), layout.into()]
+    });
+    parts.collect()
 }

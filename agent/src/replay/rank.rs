@@ -43,7 +43,8 @@ impl Rank {
             let names = SpeEvent::ALL.iter().map(|event| event.name);
             let names: Vec<_> =
                 names.chain(sampled.map(|event| header.events.name(event))).collect();
-            bail!("the recording has no event {name}; choose among {}", names.join(", "));
+            let names = names.join(", ");
+            bail!("the recording has no event {name}; choose among {}", names.escape_debug());
         };
         Ok(rank)
     }
