@@ -58,8 +58,9 @@ impl FrameId {
 struct Start(u64);
 
 impl Start {
-    const PASSED_OVER: Self = Self(1 << MAX_EVENTS);
-    const UNREADABLE: Self = Self(2 << MAX_EVENTS);
+    // No turn has the high bits, and arm64 loads these in one instruction.
+    const PASSED_OVER: Self = Self(!0);
+    const UNREADABLE: Self = Self(!1);
 }
 
 /// All that the probes know of one target on one CPU, so that each needs one look-up.

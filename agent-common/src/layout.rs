@@ -38,13 +38,15 @@ shared! {
         pub slot: u32,
         /// Non-zero if counters take turns.
         pub rotating: u32,
-        /// Non-zero if they do not, and all flags of the features are zero.
-        pub lean: u32,
-        /// Non-zero if calls are sampled, with a fixed N and no windows.
-        pub quick: u32,
+        pub path: Path,
         /// The target's map has a row for each CPU number below this.
         pub cpus: u32,
         pub row_bytes: u32,
+    }
+
+    /// Which form of the accounting by CPU a run needs.
+    pub struct Path {
+        pub number: u32,
     }
 
     /// What differs between CPUs, and changes in mid-run.
@@ -79,6 +81,25 @@ shared! {
         pub thread: u32,
         /// The odds under which the call was chosen.
         pub odds: Odds,
+    }
+}
+
+impl Path {
+    /// No counters take turns, and all flags of the features are zero.
+    pub const LEAN: Self = Self { number: 0 };
+    /// Calls are sampled, with a fixed N and no windows.
+    pub const QUICK: Self = Self { number: 1 };
+    pub const FULL: Self = Self { number: 2 };
+
+    pub fn of(features: Features, is_rotating: bool) -> Self {
+        let Features { windows, sampled, steered, histogram, .. } = features;
+        if !is_rotating && windows | sampled | histogram == 0 {
+            Self::LEAN
+        } else if sampled != 0 && windows | steered == 0 {
+            Self::QUICK
+        } else {
+            Self::FULL
+        }
     }
 }
 

@@ -32,7 +32,7 @@ pub mod threads;
 pub use buckets::{BUCKETS, Buckets, bucket_of, values_of};
 pub use frames::{Calls, Column, Core, FrameId};
 pub use layout::{
-    Features, MAX_EVENTS, NESTED_CALLS, Odds, Reading, SETTING_PLACEHOLDER, Settings, Tuning,
+    Features, MAX_EVENTS, NESTED_CALLS, Odds, Path, Reading, SETTING_PLACEHOLDER, Settings, Tuning,
     WINDOW_RING_BYTES, Window, is_count,
 };
 pub use sampling::{Dice, draws, square, sum_of_squares};

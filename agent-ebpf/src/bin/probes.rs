@@ -24,9 +24,12 @@ mod sampling;
 #[path = "../windows.rs"]
 mod windows;
 
-use core::cell::Cell;
+use core::{
+    cell::Cell,
+    sync::atomic::{Ordering, compiler_fence},
+};
 
-use agent_common::{Calls, Core, Features, FrameId, Odds, Settings, Tuning, Window};
+use agent_common::{Calls, Core, Features, FrameId, Odds, Path, Settings, Tuning, Window};
 use aya_ebpf::{
     EbpfContext as _,
     helpers::bpf_get_current_pid_tgid,
@@ -44,10 +47,14 @@ static mut ROWS: u64 = 0;
 #[fentry]
 fn spe_entry(ctx: FEntryContext) -> u32 {
     let (Some(calls), id) = (this_cpu(), FrameId(ctx.as_ptr() as u64)) else { return 0 };
-    if setting!(Settings, lean) != 0 {
+    let path = setting!(Settings, path);
+    if path == Path::LEAN.number.into() {
         calls.enter(&Kernel::<true>, id);
-    } else if setting!(Settings, quick) == 0 || !calls.pass_entry(id) {
+    } else if path == Path::FULL.number.into() {
         spe_full_entry(calls, id);
+    } else if !calls.pass_entry(id) {
+        spe_full_entry(calls, id);
+        keep_apart();
     }
     0
 }
@@ -55,12 +62,23 @@ fn spe_entry(ctx: FEntryContext) -> u32 {
 #[fexit]
 fn spe_exit(ctx: FExitContext) -> u32 {
     let (Some(calls), id) = (this_cpu(), FrameId(ctx.as_ptr() as u64)) else { return 0 };
-    if setting!(Settings, lean) != 0 {
+    let path = setting!(Settings, path);
+    if path == Path::LEAN.number.into() {
         calls.exit(&Kernel::<true>, id);
-    } else if setting!(Settings, quick) == 0 || !calls.pass_exit(id) {
+    } else if path == Path::FULL.number.into() {
         spe_full_exit(calls, id);
+    } else if !calls.pass_exit(id) {
+        spe_full_exit(calls, id);
+        keep_apart();
     }
     0
+}
+
+/// Keeps the compiler from merging a call with its twin. The verifier removes a branch on a setting
+/// only if nothing else leads to the side that is not taken.
+#[inline(always)]
+fn keep_apart() {
+    compiler_fence(Ordering::SeqCst);
 }
 
 /// Functions of their own, so that a call which is passed over saves no registers for them. A mangled
@@ -70,14 +88,14 @@ fn spe_exit(ctx: FExitContext) -> u32 {
 extern "C" fn spe_full_entry(calls: &mut Calls, id: FrameId) -> u64 {
     calls.enter(&Kernel::<false>, id);
     // The verifier wants a result.
-    setting!(Settings, lean)
+    setting!(Settings, path)
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn spe_full_exit(calls: &mut Calls, id: FrameId) -> u64 {
     calls.exit(&Kernel::<false>, id);
-    setting!(Settings, lean)
+    setting!(Settings, path)
 }
 
 /// The verifier removes a feature that is off, but not the moves and spills that made room for it. So

@@ -1,6 +1,6 @@
 //! The probes of the accounting by CPU: one pair for each target.
 
-use agent_common::{Features, Settings};
+use agent_common::{Features, Path, Settings};
 use anyhow::Result;
 
 use super::{Hook, Probes, object::Linked, rows::Rows, sys::Traced};
@@ -14,13 +14,11 @@ pub struct Pairs {
 
 impl Pairs {
     pub fn attach(&self, target: &Program, slot: Slot, rows: &Rows) -> Result<Probes> {
-        let features @ Features { windows, sampled, steered, histogram, .. } = self.features;
         let settings = Settings {
-            features,
+            features: self.features,
             slot: slot.0,
             rotating: self.is_rotating.into(),
-            lean: (!self.is_rotating && windows | sampled | histogram == 0).into(),
-            quick: (sampled != 0 && windows | steered == 0).into(),
+            path: Path::of(self.features, self.is_rotating),
             cpus: rows.count(),
             row_bytes: rows.row_bytes(),
         };
