@@ -4,7 +4,7 @@ use super::table::{Cell, Place, Recorded, Table};
 
 #[derive(Default)]
 pub struct Outcome {
-    pub compared: usize,
+    pub unchanged: Vec<String>,
     pub regressions: Vec<String>,
     pub improvements: Vec<String>,
 }
@@ -24,10 +24,9 @@ pub fn compare(tables: &[Table], recorded: &Recorded) -> Outcome {
                 let Some(change) = change(cell, &place, recorded) else { continue };
                 let was = recorded.text(&place).unwrap_or("nothing");
                 let line = format!("{place}: {cell}, against {was}");
-                outcome.compared += 1;
                 match change {
                     Change::Worse => outcome.regressions.push(line),
-                    Change::Same => {}
+                    Change::Same => outcome.unchanged.push(line),
                     Change::Better => outcome.improvements.push(line),
                 }
             }

@@ -56,8 +56,10 @@ fn on_host(benchmarks: &str) -> Result<()> {
 fn check() -> Result<()> {
     let recorded = table::Recorded::parse(&page::tables()?);
     let outcome = check::compare(&tables::all(&lab::measure(&plan::guarded())?), &recorded);
-    for improvement in &outcome.improvements {
-        println!("better: {improvement}");
+    for (change, lines) in [("same", &outcome.unchanged), ("better", &outcome.improvements)] {
+        for line in lines {
+            println!("{change}: {line}");
+        }
     }
     ensure!(
         outcome.regressions.is_empty(),
@@ -65,6 +67,7 @@ fn check() -> Result<()> {
         page::PATH,
         outcome.regressions.join("\n  ")
     );
-    println!("All {} figures and targets of {} hold (emulated).", outcome.compared, page::PATH);
+    let compared = outcome.unchanged.len() + outcome.improvements.len();
+    println!("All {compared} figures and targets of {} hold (emulated).", page::PATH);
     Ok(())
 }
