@@ -5,7 +5,11 @@ use std::{fs, ops::Range, path::Path, sync::LazyLock};
 use anyhow::{Context, Result};
 use libbpf_rs::query::{ProgInfoIter, ProgInfoQueryOptions};
 
-const PARAMETERS: &str = "/sys/module/spe_standin/parameters";
+pub const PARAMETERS: &str = "/sys/module/spe_standin/parameters";
+
+/// Reading it takes seconds in a guest.
+static KALLSYMS: LazyLock<String> =
+    LazyLock::new(|| fs::read_to_string("/proc/kallsyms").expect("/proc is mounted"));
 
 pub fn is_loaded() -> bool {
     Path::new(PARAMETERS).exists()
@@ -28,6 +32,7 @@ pub fn plant(elsewhere: &str, functions: &[(&str, &str)]) -> Result<()> {
     for (name, pattern) in functions {
         let Range { start, end } = program(name)
             .or_else(|| kernel_function(name))
+            .or_else(|| module_function(name))
             .with_context(|| format!("no BPF program or kernel function is named {name}"))?;
         set("plant", &format!("{start:x} {end:x} {pattern}"))?;
     }
@@ -45,14 +50,20 @@ fn program(name: &str) -> Option<Range<u64>> {
 }
 
 fn kernel_function(name: &str) -> Option<Range<u64>> {
-    // Reading it takes seconds in a guest.
-    static KALLSYMS: LazyLock<String> =
-        LazyLock::new(|| fs::read_to_string("/proc/kallsyms").expect("/proc is mounted"));
     let line_end = KALLSYMS.find(&format!(" {name}\n"))?;
     let line_start = KALLSYMS[..line_end].rfind('\n')? + 1;
-    let mut addresses = KALLSYMS[line_start..]
-        .lines()
-        .filter_map(|line| u64::from_str_radix(line.get(..16)?, 16).ok());
+    let mut addresses = KALLSYMS[line_start..].lines().filter_map(address);
     let start = addresses.next()?;
     Some(start..addresses.find(|&next| next > start)?)
+}
+
+/// The symbols of modules come last, and in no order.
+fn module_function(name: &str) -> Option<Range<u64>> {
+    let lines = KALLSYMS.lines().rev().take_while(|line| line.ends_with(']'));
+    let start = address(lines.clone().find(|line| line.contains(&format!(" {name}\t")))?)?;
+    Some(start..lines.filter_map(address).filter(|&next| next > start).min()?)
+}
+
+fn address(line: &str) -> Option<u64> {
+    u64::from_str_radix(line.get(..16)?, 16).ok()
 }

@@ -30,6 +30,7 @@
 #define MAX_RULES	32
 
 #define TS_ENABLE	BIT_ULL(0)
+#define PA_ENABLE	BIT_ULL(1)
 #define JITTER		BIT_ULL(16)
 #define BRANCHES	BIT_ULL(32)
 #define LOADS		BIT_ULL(33)
@@ -190,6 +191,20 @@ static int plant(const char *text, const struct kernel_param *param)
 static const struct kernel_param_ops plant_ops = { .set = plant };
 module_param_cb(plant, &plant_ops, NULL, 0200);
 
+/* Gives samples a function in a module to land in. */
+static int spin_in_module(const char *text, const struct kernel_param *param)
+{
+	unsigned int laps;
+	int error = kstrtouint(text, 0, &laps);
+
+	while (!error && laps--)
+		barrier();
+	return error;
+}
+
+static const struct kernel_param_ops spin_ops = { .set = spin_in_module };
+module_param_cb(spin, &spin_ops, NULL, 0200);
+
 /* Records */
 
 static bool passes_filters(const struct perf_event_attr *attr, const struct operation *op,
@@ -226,6 +241,8 @@ static void encode(u8 *record, const struct perf_event_attr *attr, const struct 
 		put_packet(record + 19, 0x49, op->kind == STORES);
 		put_packet(record + 30, 0xb2, regs->sp & address_bits);
 		put_packet(record + 39, 0x9a, 1);
+		if (attr->config & PA_ENABLE)
+			put_packet(record + 42, 0xb3, (u32)regs->sp | BIT_ULL(63));
 	} else if (op->kind == BRANCHES) {
 		put_packet(record + 19, 0x4a, 1);
 		put_packet(record + 30, 0xb1, pc + 4);

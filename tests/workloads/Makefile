@@ -10,8 +10,8 @@ LINK := -L$(LIB) -Wl,-rpath,/usr/local/lib -Wl,--as-needed -lwork
 C = $(TRIPLET)-gcc $(FLAGS) $< -o $@ $(LINK)
 OBJCOPY := $(TRIPLET)-objcopy
 
-PROGRAMS := escapes loads loops many requests shapes stacks threads throws timed \
-	requests-fixed requests-bare requests-by-id requests-by-link
+PROGRAMS := escapes family loads loops many requests shapes stacks threads throws timed \
+	family-fixed requests-fixed requests-bare requests-by-id requests-by-link
 
 all: $(addprefix $(BIN)/,$(PROGRAMS))
 
@@ -28,10 +28,10 @@ $(BIN)/%: %.cpp $(LIB)/libwork.so
 $(BIN)/%: %.go
 	CGO_ENABLED=0 go build -o $@ $<
 
-# It looks up the sizes of its own functions.
-$(BIN)/loads: LINK += -rdynamic
+# They look up the sizes of their own functions.
+$(BIN)/family $(BIN)/family-fixed $(BIN)/loads: LINK += -rdynamic
 
-$(BIN)/requests-fixed: requests.c $(LIB)/libwork.so
+$(BIN)/%-fixed: %.c $(LIB)/libwork.so
 	$(C) -fno-pie -no-pie
 
 $(BIN)/requests-bare: requests.c $(LIB)/libwork.so

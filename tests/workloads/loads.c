@@ -6,9 +6,7 @@
  */
 
 #include "bystander.h"
-
-#include <dlfcn.h>
-#include <link.h>
+#include "plant.h"
 
 static void (*far_loads)(void);
 
@@ -26,19 +24,6 @@ TARGET void remote_loads(void)
 	spin(100000);
 	far_loads();
 	NO_TAIL_CALL();
-}
-
-static void plant(void *function, const char *pattern)
-{
-	FILE *rules = fopen("/sys/module/spe_standin/parameters/plant", "w");
-	unsigned long start = (unsigned long)function;
-	const ElfW(Sym) *symbol;
-	Dl_info info;
-
-	CHECK(rules);
-	CHECK(dladdr1(function, &info, (void **)&symbol, RTLD_DL_SYMENT) && symbol);
-	fprintf(rules, "%lx %lx %s", start, start + symbol->st_size, pattern);
-	CHECK(fclose(rules) == 0);
 }
 
 int main(int argc, char **argv)

@@ -42,6 +42,7 @@ impl Boot {
 pub fn all() -> Vec<Boot> {
     // The longest come first, so that the others fill the time beside them.
     let mut boots = Vec::from(Arch::ALL.map(functions));
+    boots.push(recordings());
     for kernel in Kernel::aliases() {
         boots.extend(Arch::ALL.map(|arch| general(arch, kernel)));
         boots.push(exact(kernel));
@@ -55,6 +56,12 @@ pub fn all() -> Vec<Boot> {
         Guest { exact: true, extras: vec![Extra::Workloads], ..Guest::new(Arch::Amd64, kernel) };
     boots.push(Boot::new(format!("amd64 {kernel} exact"), guest, vec!["known_loops"]));
     boots
+}
+
+fn recordings() -> Boot {
+    let extras = vec![Extra::Workloads, Extra::Perf];
+    let guest = Guest { spe: true, extras, ..Guest::new(Arch::Arm64, Kernel::DEFAULT) };
+    Boot::new(format!("arm64 {} perf", Kernel::DEFAULT), guest, vec!["recordings"])
 }
 
 fn has_standin(kernel: &str) -> bool {

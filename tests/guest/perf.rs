@@ -1,0 +1,152 @@
+//! Has perf record a command, and reads the recording with perf and with the agent.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::atomic::{AtomicU32, Ordering},
+};
+
+use serde::Deserialize;
+
+use crate::agent::succeed;
+
+const UNKNOWN: &str = "[unknown]";
+
+/// A row of `report --format json`.
+#[derive(Debug, Deserialize)]
+pub struct Row {
+    #[serde(flatten)]
+    pub place: Place,
+    pub records: u64,
+    pub stores: u64,
+    pub branches: u64,
+    pub levels: BTreeMap<String, u64>,
+    events: BTreeMap<String, u64>,
+    sampled: BTreeMap<String, Sampled>,
+}
+
+#[derive(Debug, Deserialize)]
+struct Sampled {
+    samples: u64,
+}
+
+/// A key that a report is not sorted by is left empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(default)]
+pub struct Place {
+    pub comm: String,
+    pub pid: Option<u32>,
+    pub tid: Option<u32>,
+    pub pc: String,
+    pub dso: String,
+    pub sym: String,
+}
+
+impl Place {
+    pub fn is_unmapped_kernel_code(&self) -> bool {
+        self.dso == UNKNOWN && self.pc.len() == "0x".len() + 16
+    }
+}
+
+/// How often each event happened in each place.
+pub struct Counts(Vec<(Place, String, u64)>);
+
+impl Counts {
+    pub fn places(&self) -> impl Iterator<Item = &Place> {
+        self.0.iter().map(|(place, ..)| place)
+    }
+
+    /// Compares what `view` keeps of each place.
+    #[track_caller]
+    pub fn assert_equal(&self, perfs: &Self, view: impl Fn(Place) -> Place) {
+        let mut pairs = BTreeMap::<_, [u64; 2]>::new();
+        for (side, counts) in [self, perfs].into_iter().enumerate() {
+            for (place, event, count) in &counts.0 {
+                pairs.entry((view(place.clone()), event)).or_default()[side] += count;
+            }
+        }
+        assert!(!perfs.0.is_empty(), "perf found nothing");
+        pairs.retain(|_, [ours, perfs]| ours != perfs);
+        let lines: BTreeSet<_> = pairs.iter().take(40).map(|pair| format!("{pair:?}")).collect();
+        assert!(pairs.is_empty(), "{} counts differ (ours, perf's): {lines:#?}", pairs.len());
+    }
+}
+
+pub struct Recording {
+    file: String,
+    is_piped: bool,
+}
+
+impl Recording {
+    pub fn new(options: &str, command: &str) -> Self {
+        let file = new_file();
+        succeed(&format!("perf record -o {file} {options} -- {command}"));
+        Self { file, is_piped: false }
+    }
+
+    pub fn piped(options: &str, command: &str) -> Self {
+        let file = new_file();
+        succeed(&format!("set -o pipefail; perf record -o - {options} -- {command} | cat >{file}"));
+        Self { file, is_piped: true }
+    }
+
+    /// The output of a command that takes `-i`.
+    pub fn read_with(&self, command: &str) -> String {
+        let Self { file, is_piped } = self;
+        let line = if *is_piped {
+            format!("cat {file} | {command} -i -")
+        } else {
+            format!("{command} -i {file}")
+        };
+        succeed(&line).0
+    }
+
+    pub fn rows(&self, keys: &str) -> Vec<Row> {
+        #[derive(Deserialize)]
+        struct Report {
+            rows: Vec<Row>,
+        }
+        // perf keeps the kernel's symbols in its cache, but not when it writes to a pipe.
+        let symbols = if self.is_piped { "--kallsyms /proc/kallsyms" } else { "" };
+        let json = self.read_with(&format!("spe-agent report --format json -s {keys} {symbols}"));
+        serde_json::from_str::<Report>(&json).unwrap().rows
+    }
+
+    pub fn by_agent(&self) -> Counts {
+        let rows = self.rows("comm,pid,tid,pc,dso,sym").into_iter();
+        let counts = rows.flat_map(|Row { place, events, sampled, .. }| {
+            let sampled = sampled.into_iter().map(|(event, amount)| (event, amount.samples));
+            events.into_iter().chain(sampled).map(move |(event, n)| (place.clone(), event, n))
+        });
+        Counts(counts.collect())
+    }
+
+    pub fn by_perf(&self) -> Counts {
+        let script = self.read_with("perf script -F comm,pid,tid,event,ip,sym,dso");
+        let sample = |line| parse_sample(line).unwrap_or_else(|| panic!("perf printed {line:?}"));
+        Counts(script.lines().map(sample).collect())
+    }
+}
+
+fn new_file() -> String {
+    static FILES: AtomicU32 = AtomicU32::new(0);
+    format!("/tmp/perf-{}.data", FILES.fetch_add(1, Ordering::Relaxed))
+}
+
+/// Reads `COMM PID/TID EVENT: IP SYMBOL (PATH)`.
+fn parse_sample(line: &str) -> Option<(Place, String, u64)> {
+    let (task, code) = line.split_once(": ")?;
+    let (task, event) = task.rsplit_once(' ')?;
+    let (comm, ids) = task.trim().rsplit_once(' ')?;
+    let (pid, tid) = ids.split_once('/')?;
+    let (pc, names) = code.trim().split_once(' ')?;
+    let (sym, path) = names.strip_suffix(')')?.rsplit_once(" (")?;
+    let place = Place {
+        comm: comm.trim().to_owned(),
+        pid: pid.parse().ok(),
+        tid: tid.parse().ok(),
+        pc: format!("0x{pc}"),
+        dso: path.rsplit('/').next()?.to_owned(),
+        sym: sym.to_owned(),
+    };
+    Some((place, event.to_owned(), 1))
+}

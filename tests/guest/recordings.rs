@@ -1,0 +1,170 @@
+//! `report` and `dump` beside perf, on what perf records in a guest with the stand-in driver.
+
+use std::{collections::BTreeSet, convert::identity};
+
+use vm_tests::standin;
+
+use crate::{
+    agent::load,
+    perf::{Place, Recording},
+};
+
+/// Some thousands of records a second are enough, and perf is slow to print them.
+const SPE: &str = "-e arm_spe_0/pa_enable=1/ -c 250000";
+
+/// A function's task, file, name and pattern, as the workload's source has them.
+type Planted<'a> = (&'a str, &'a str, &'a str, &'a str);
+
+const FAMILY: [Planted; 6] = [
+    ("family", "family", "parent_loads", "2"),
+    ("family", "libwork.so", "library::far_loads()", "d"),
+    ("family", "family", "every_kind", "1t23pdrsbmo"),
+    ("worker", "family", "thread_loads", "3"),
+    ("child", "family", "child_loads", "p"),
+    ("family-fixed", "family-fixed", "exec_loads", "r"),
+];
+
+const LEVELS: [(&str, &str); 6] =
+    [("l1", "1t"), ("l2", "2"), ("llc", "3"), ("peer", "p"), ("dram", "d"), ("remote", "r")];
+
+#[derive(PartialEq)]
+enum Context {
+    Packets,
+    None,
+}
+
+fn set_up(context: &Context) {
+    standin::plant("1", &[]).unwrap();
+    standin::set("context", if *context == Context::Packets { "1" } else { "0" }).unwrap();
+}
+
+/// Each planted function has its pattern's operations, and all other code only L1 loads.
+#[track_caller]
+fn assert_planted(recording: &Recording, planted: &[Planted]) {
+    let mut missing: BTreeSet<_> = planted.iter().collect();
+    for row in recording.rows("comm,dso,sym") {
+        let rule = planted.iter().find(|rule| rule.2 == row.place.sym);
+        if let Some(rule @ &(comm, dso, ..)) = rule {
+            assert_eq!((&*row.place.comm, &*row.place.dso), (comm, dso), "{row:?}");
+            missing.remove(rule);
+        }
+        let operations = rule.map_or("1", |rule| rule.3).chars().cycle().take(row.records as usize);
+        let count = |letters: &str| operations.clone().filter(|it| letters.contains(*it)).count();
+        let levels = LEVELS.map(|(level, letters)| (row.levels[level], letters));
+        for (found, letters) in levels.into_iter().chain([(row.stores, "s"), (row.branches, "bm")])
+        {
+            assert_eq!(found, count(letters) as u64, "{letters} in {row:?}");
+        }
+    }
+    assert!(missing.is_empty(), "no row has {missing:?}");
+}
+
+#[track_caller]
+fn assert_same_as_perf(recording: &Recording) {
+    recording.by_agent().assert_equal(&recording.by_perf(), identity);
+}
+
+/// A command that runs a BPF program and a module's function.
+fn kernel_work(id: u32) -> String {
+    format!("sh -c 'spe-workload run {id} 20000; echo 20000000 >{}/spin'", standin::PARAMETERS)
+}
+
+#[test]
+fn a_command_that_forks_executes_and_starts_threads() {
+    set_up(&Context::Packets);
+    let recording = Recording::new(SPE, "family");
+    assert_planted(&recording, &FAMILY);
+    assert_same_as_perf(&recording);
+}
+
+#[test]
+fn a_pipe() {
+    set_up(&Context::Packets);
+    let recording = Recording::piped(SPE, "family");
+    assert_planted(&recording, &FAMILY);
+    assert_same_as_perf(&recording);
+}
+
+#[test]
+fn one_thread_without_timestamps_and_its_packets() {
+    set_up(&Context::Packets);
+    let recording = Recording::new(&format!("{SPE} --per-thread"), "family alone");
+    assert_planted(&recording, &FAMILY[..3]);
+    assert_same_as_perf(&recording);
+
+    let is_spe = |line: &&str| line.contains("ARM SPE data") || line.get(11..13) == Some(": ");
+    let [ours, perfs] = ["spe-agent dump", "perf report -D"].map(|it| recording.read_with(it));
+    let [ours, perfs] = [&ours, &perfs].map(|text| {
+        text.lines().filter(|line| line.starts_with(". ")).filter(is_spe).collect::<Vec<_>>()
+    });
+    assert!(perfs.iter().any(|line| line.ends_with("MISPRED")), "perf printed no branch");
+    assert_eq!(ours.iter().zip(&perfs).find(|(ours, perfs)| ours != perfs), None);
+    assert_eq!(ours.len(), perfs.len());
+}
+
+#[test]
+fn all_cpus_without_context_packets() {
+    set_up(&Context::None);
+    let recording = Recording::new(&format!("{SPE} -a"), "family");
+    assert_planted(&recording, &FAMILY);
+    assert_same_as_perf(&recording);
+}
+
+/// perf gives each record to the thread that last left the CPU, so only the workload knows.
+#[test]
+fn a_command_without_context_packets() {
+    set_up(&Context::None);
+    let recording = Recording::new(SPE, "family");
+    assert_planted(&recording, &FAMILY);
+    let only_pc = |Place { pc, .. }| Place { pc, ..Place::default() };
+    recording.by_agent().assert_equal(&recording.by_perf(), only_pc);
+}
+
+/// perf takes an SPE record below the kernel's text for user code, so only the workload knows what
+/// is in the module and the program.
+#[test]
+fn all_cpus_with_a_module_and_a_bpf_program() {
+    set_up(&Context::Packets);
+    let (_program, id) = load("caller");
+    let patterns = [("caller", "2"), ("bpf_user_rnd_u32", "d"), ("spin_in_module", "p")];
+    standin::plant("1", &patterns).unwrap();
+    let recording = Recording::new(&format!("{SPE} -a"), &kernel_work(id));
+
+    let listing = crate::agent::succeed(&format!("bpftool -j prog show id {id}")).0;
+    let listing: serde_json::Value = serde_json::from_str(&listing).unwrap();
+    let caller = &format!("bpf_prog_{}_caller", listing["tag"].as_str().unwrap());
+    assert_planted(
+        &recording,
+        &[
+            ("spe-workload", caller, caller, "2"),
+            ("spe-workload", "[kernel.kallsyms]", "bpf_user_rnd_u32", "d"),
+            ("sh", "[spe_standin]", "spin_in_module", "p"),
+        ],
+    );
+
+    let perfs = recording.by_perf();
+    let unnamed = perfs.places().filter(|place| place.is_unmapped_kernel_code());
+    let unnamed: BTreeSet<_> = unnamed.map(|place| &place.pc).collect();
+    recording.by_agent().assert_equal(&perfs, |mut place| {
+        if unnamed.contains(&place.pc) {
+            (place.dso, place.sym) = Default::default();
+        }
+        place
+    });
+}
+
+#[test]
+fn compressed_samples_in_a_module_and_a_bpf_program() {
+    let (_program, id) = load("caller");
+    let recording = Recording::new("-z -a -e cpu-clock", &kernel_work(id));
+    let perfs = recording.by_perf();
+    for name in ["_caller", "spin_in_module"] {
+        assert!(perfs.places().any(|place| place.sym.ends_with(name)), "perf found no {name}");
+    }
+    recording.by_agent().assert_equal(&perfs, identity);
+}
+
+#[test]
+fn a_group_that_its_leader_samples() {
+    assert_same_as_perf(&Recording::new("-e '{cpu-clock,page-faults}:S'", "family"));
+}
