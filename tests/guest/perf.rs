@@ -9,8 +9,6 @@ use serde::Deserialize;
 
 use crate::agent::succeed;
 
-const UNKNOWN: &str = "[unknown]";
-
 /// A row of `report --format json`.
 #[derive(Debug, Deserialize)]
 pub struct Row {
@@ -41,12 +39,6 @@ pub struct Place {
     pub sym: String,
 }
 
-impl Place {
-    pub fn is_unmapped_kernel_code(&self) -> bool {
-        self.dso == UNKNOWN && self.pc.len() == "0x".len() + 16
-    }
-}
-
 /// How often each event happened in each place.
 pub struct Counts(Vec<(Place, String, u64)>);
 
@@ -74,24 +66,30 @@ impl Counts {
 pub struct Recording {
     file: String,
     is_piped: bool,
+    symbols: &'static str,
 }
 
 impl Recording {
     pub fn new(options: &str, command: &str) -> Self {
         let file = new_file();
         succeed(&format!("perf record -o {file} {options} -- {command}"));
-        Self { file, is_piped: false }
+        Self { file, is_piped: false, symbols: "" }
     }
 
     pub fn piped(options: &str, command: &str) -> Self {
         let file = new_file();
         succeed(&format!("set -o pipefail; perf record -o - {options} -- {command} | cat >{file}"));
-        Self { file, is_piped: true }
+        Self { file, is_piped: true, symbols: "" }
+    }
+
+    /// For what perf's cache cannot give: modules, and the kernel of a file without build ids.
+    pub fn with_kallsyms(self) -> Self {
+        Self { symbols: "--kallsyms /proc/kallsyms", ..self }
     }
 
     /// The output of a command that takes `-i`.
     pub fn read_with(&self, command: &str) -> String {
-        let Self { file, is_piped } = self;
+        let Self { file, is_piped, .. } = self;
         let line = if *is_piped {
             format!("cat {file} | {command} -i -")
         } else {
@@ -105,8 +103,7 @@ impl Recording {
         struct Report {
             rows: Vec<Row>,
         }
-        // perf keeps the kernel's symbols in its cache, but not when it writes to a pipe.
-        let symbols = if self.is_piped { "--kallsyms /proc/kallsyms" } else { "" };
+        let symbols = self.symbols;
         let json = self.read_with(&format!("spe-agent report --format json -s {keys} {symbols}"));
         serde_json::from_str::<Report>(&json).unwrap().rows
     }
@@ -145,7 +142,8 @@ fn parse_sample(line: &str) -> Option<(Place, String, u64)> {
         pid: pid.parse().ok(),
         tid: tid.parse().ok(),
         pc: format!("0x{pc}"),
-        dso: path.rsplit('/').next()?.to_owned(),
+        // To perf, each BPF program is a file.
+        dso: if path.starts_with("bpf_") { "[bpf]" } else { path.rsplit('/').next()? }.to_owned(),
         sym: sym.to_owned(),
     };
     Some((place, event.to_owned(), 1))

@@ -1,16 +1,20 @@
 //! `report` and `dump` beside perf, on what perf records in a guest with the stand-in driver.
 
-use std::{collections::BTreeSet, convert::identity};
+use std::collections::BTreeSet;
 
 use vm_tests::standin;
 
 use crate::{
-    agent::load,
-    perf::{Place, Recording},
+    agent::{load, succeed},
+    perf::{Counts, Place, Recording},
 };
 
 /// Some thousands of records a second are enough, and perf is slow to print them.
 const SPE: &str = "-e arm_spe_0/pa_enable=1/ -c 250000";
+
+const KERNEL: &str = "[kernel.kallsyms]";
+const MODULE: &str = "[spe_standin]";
+const KERNEL_PC: &str = "0xffff000000000000";
 
 /// A function's task, file, name and pattern, as the workload's source has them.
 type Planted<'a> = (&'a str, &'a str, &'a str, &'a str);
@@ -61,7 +65,31 @@ fn assert_planted(recording: &Recording, planted: &[Planted]) {
 
 #[track_caller]
 fn assert_same_as_perf(recording: &Recording) {
-    recording.by_agent().assert_equal(&recording.by_perf(), identity);
+    assert_same(&recording.by_agent(), &recording.by_perf());
+}
+
+/// Leaves out the names, but not the counts, of the addresses that perf cannot name.
+#[track_caller]
+fn assert_same(ours: &Counts, perfs: &Counts) {
+    let misnamed = perfs.places().filter(|place| is_misnamed_by_perf(place));
+    let stubs = ours.places().filter(|place| place.sym == ".plt");
+    let excused: BTreeSet<_> = misnamed.chain(stubs).map(|place| (place.pid, &place.pc)).collect();
+    ours.assert_equal(perfs, |mut place| {
+        if excused.contains(&(place.pid, &place.pc)) {
+            (place.dso, place.sym) = Default::default();
+        } else if place.dso == MODULE {
+            // Where perf reads /proc/kcore, it counts modules as part of the kernel.
+            KERNEL.clone_into(&mut place.dso);
+        }
+        place
+    });
+}
+
+fn is_misnamed_by_perf(place: &Place) -> bool {
+    // It takes an SPE record below the kernel's text for user code.
+    let is_unmapped = place.dso == "[unknown]" && place.pc.len() == KERNEL_PC.len();
+    // It leaves some of Rust's names mangled, and takes labels inside a function for functions.
+    is_unmapped || place.dso == "spe-workload" || place.sym == "__wrap_main"
 }
 
 /// A command that runs a BPF program and a module's function.
@@ -80,24 +108,29 @@ fn a_command_that_forks_executes_and_starts_threads() {
 #[test]
 fn a_pipe() {
     set_up(&Context::Packets);
-    let recording = Recording::piped(SPE, "family");
+    let recording = Recording::piped(SPE, "family").with_kallsyms();
     assert_planted(&recording, &FAMILY);
     assert_same_as_perf(&recording);
 }
 
 #[test]
-fn one_thread_without_timestamps_and_its_packets() {
+fn one_thread_without_timestamps() {
     set_up(&Context::Packets);
     let recording = Recording::new(&format!("{SPE} --per-thread"), "family alone");
     assert_planted(&recording, &FAMILY[..3]);
     assert_same_as_perf(&recording);
+}
 
+#[test]
+fn packets_are_dumped_as_perf_dumps_them() {
+    set_up(&Context::Packets);
+    let recording = Recording::new(&format!("{SPE} --no-buildid"), "family alone");
     let is_spe = |line: &&str| line.contains("ARM SPE data") || line.get(11..13) == Some(": ");
     let [ours, perfs] = ["spe-agent dump", "perf report -D"].map(|it| recording.read_with(it));
     let [ours, perfs] = [&ours, &perfs].map(|text| {
         text.lines().filter(|line| line.starts_with(". ")).filter(is_spe).collect::<Vec<_>>()
     });
-    assert!(perfs.iter().any(|line| line.ends_with("MISPRED")), "perf printed no branch");
+    assert!(perfs.iter().any(|line| line.ends_with("DATA-SOURCE 14")), "perf printed no DRAM load");
     assert_eq!(ours.iter().zip(&perfs).find(|(ours, perfs)| ours != perfs), None);
     assert_eq!(ours.len(), perfs.len());
 }
@@ -120,51 +153,43 @@ fn a_command_without_context_packets() {
     recording.by_agent().assert_equal(&recording.by_perf(), only_pc);
 }
 
-/// perf takes an SPE record below the kernel's text for user code, so only the workload knows what
-/// is in the module and the program.
+/// perf names neither in SPE records, so only the workload knows what is in them.
 #[test]
 fn all_cpus_with_a_module_and_a_bpf_program() {
     set_up(&Context::Packets);
     let (_program, id) = load("caller");
     let patterns = [("caller", "2"), ("bpf_user_rnd_u32", "d"), ("spin_in_module", "p")];
     standin::plant("1", &patterns).unwrap();
-    let recording = Recording::new(&format!("{SPE} -a"), &kernel_work(id));
+    let recording = Recording::new(&format!("{SPE} -a"), &kernel_work(id)).with_kallsyms();
 
-    let listing = crate::agent::succeed(&format!("bpftool -j prog show id {id}")).0;
+    let listing = succeed(&format!("bpftool -j prog show id {id}")).0;
     let listing: serde_json::Value = serde_json::from_str(&listing).unwrap();
     let caller = &format!("bpf_prog_{}_caller", listing["tag"].as_str().unwrap());
     assert_planted(
         &recording,
         &[
-            ("spe-workload", caller, caller, "2"),
-            ("spe-workload", "[kernel.kallsyms]", "bpf_user_rnd_u32", "d"),
-            ("sh", "[spe_standin]", "spin_in_module", "p"),
+            ("spe-workload", "[bpf]", caller, "2"),
+            ("spe-workload", KERNEL, "bpf_user_rnd_u32", "d"),
+            ("sh", MODULE, "spin_in_module", "p"),
         ],
     );
-
-    let perfs = recording.by_perf();
-    let unnamed = perfs.places().filter(|place| place.is_unmapped_kernel_code());
-    let unnamed: BTreeSet<_> = unnamed.map(|place| &place.pc).collect();
-    recording.by_agent().assert_equal(&perfs, |mut place| {
-        if unnamed.contains(&place.pc) {
-            (place.dso, place.sym) = Default::default();
-        }
-        place
-    });
+    assert_same_as_perf(&recording);
 }
 
 #[test]
 fn compressed_samples_in_a_module_and_a_bpf_program() {
     let (_program, id) = load("caller");
-    let recording = Recording::new("-z -a -e cpu-clock", &kernel_work(id));
+    let recording = Recording::new("-z -e cpu-clock", &kernel_work(id)).with_kallsyms();
     let perfs = recording.by_perf();
     for name in ["_caller", "spin_in_module"] {
         assert!(perfs.places().any(|place| place.sym.ends_with(name)), "perf found no {name}");
     }
-    recording.by_agent().assert_equal(&perfs, identity);
+    assert_same(&recording.by_agent(), &perfs);
 }
 
 #[test]
 fn a_group_that_its_leader_samples() {
-    assert_same_as_perf(&Recording::new("-e '{cpu-clock,page-faults}:S'", "family"));
+    assert_same_as_perf(
+        &Recording::new("-e '{cpu-clock,page-faults}:S'", "family").with_kallsyms(),
+    );
 }
