@@ -49,8 +49,9 @@ fn a_programs_figures_stay_exact() {
 fn each_of_two_turns_sees_half_of_a_steady_load() {
     let (program, id) = load("short_tc");
     let results = stat_during(&format!("-b {id} {}", repeated("instructions")), |_| {
-        // Calls made back to back would favour the turn whose probes are cheaper.
-        for _ in 0..400 {
+        // Calls made back to back would favour the turn whose probes are cheaper. Turns have random
+        // lengths, and it takes some 200 of them to bring the share's deviation under one point.
+        for _ in 0..1600 {
             program.run(10).unwrap();
             thread::sleep(Duration::from_millis(1));
         }
