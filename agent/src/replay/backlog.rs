@@ -15,7 +15,7 @@ use super::{Scene, walker::pack_sample};
 use crate::datafile::{Chunk, Entry, Header, Ring, Sideband, Time};
 
 /// For each thread. Threads wait for one another after a batch.
-const BATCH_BYTES: usize = 4 << 20;
+const BATCH_BYTES: usize = 16 << 20;
 const SAMPLES_PIECE_BYTES: usize = 128 << 10;
 /// More than this waits in a temporary file.
 const MOST_HEAP_BYTES: usize = 8 << 20;
