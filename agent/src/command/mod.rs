@@ -2,6 +2,7 @@
 
 mod dump;
 mod export;
+mod interrupt;
 mod list;
 mod list_functions;
 mod recording;

@@ -4,6 +4,7 @@ use std::{ops::RangeInclusive, path::PathBuf};
 
 use anyhow::{Context, Result};
 
+use super::interrupt;
 use crate::{
     datafile::{Input, Reader, Time},
     event::CpuSet,
@@ -65,7 +66,11 @@ pub struct Source<'a> {
 
 impl InputArgs {
     pub fn open(&self) -> Result<Source<'_>> {
-        Ok(Source { args: self, input: Input::open(&self.input)?, extent: None })
+        let input = Input::open(&self.input)?;
+        if input.size().is_none() {
+            interrupt::spare_once()?;
+        }
+        Ok(Source { args: self, input, extent: None })
     }
 
     fn reader(&self, input: Input) -> Result<Reader> {
@@ -90,7 +95,7 @@ impl Source<'_> {
         }
         self.extent.clone().with_context(|| {
             format!(
-                "{flag} needs times, and no sample in {} has one; record with ts_enable=1 and -T",
+                "{flag} needs times, and no sample in {} has one; only a perf.data file can, if it is recorded with ts_enable=1 and -T, and without --clockid",
                 self.input.name
             )
         })

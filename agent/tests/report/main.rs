@@ -7,6 +7,7 @@ mod cuts;
 mod damage;
 mod filters;
 mod formats;
+mod interrupt;
 mod keys;
 mod levels;
 mod mappings;
