@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use rangemap::RangeMap;
+use rangemap::{RangeMap, RangeSet};
 
 use super::{
     files::FileIndex,
@@ -44,6 +44,8 @@ struct Space {
     current: RangeMap<Address, (Time, Mapping)>,
     /// In the order of their ends.
     replaced: Vec<Region>,
+    /// Their addresses. A look-up elsewhere need not go through them.
+    ever_replaced: RangeSet<Address>,
 }
 
 impl Default for Spaces {
@@ -75,14 +77,14 @@ impl Spaces {
         if at.is_empty() {
             return;
         }
-        let Space { current, replaced, .. } = &mut self.0[space.0 as usize];
+        let Space { current, replaced, ever_replaced, .. } = &mut self.0[space.0 as usize];
         let end = replaced.last().map_or(time, |last| last.times.end.max(time));
         let old = current.overlapping(&at).filter(|(_, (since, _))| *since < time);
-        replaced.extend(old.map(|(addresses, &(since, mapping))| Region {
-            mapping: Some(mapping),
-            addresses: overlap(addresses, &at),
-            times: since..end,
-        }));
+        for (addresses, &(since, mapping)) in old {
+            let addresses = overlap(addresses, &at);
+            ever_replaced.insert(addresses.clone());
+            replaced.push(Region { mapping: Some(mapping), addresses, times: since..end });
+        }
         match mapping {
             Some(mapping) => current.insert(at, (time, mapping)),
             None => current.remove(at),
@@ -122,6 +124,10 @@ impl Space {
                 Region { mapping: None, addresses: gap.unwrap_or(address..address), times: ALWAYS }
             }
         };
+        if !self.ever_replaced.contains(&address) {
+            let gap = self.ever_replaced.gaps(&hole.addresses).find(|gap| gap.contains(&address));
+            return Region { addresses: gap.unwrap_or(address..address), ..hole };
+        }
         let (earlier, later) =
             self.replaced.split_at(self.replaced.partition_point(|old| old.times.end <= time));
         hole.times.start = earlier.last().map_or(ALWAYS.start, |old| old.times.end);
