@@ -7,6 +7,7 @@ use std::{
 
 use anyhow::Result;
 use clap::ValueEnum;
+use indexmap::IndexSet;
 
 use super::recording::{FilterArgs, InputArgs};
 use crate::{
@@ -24,7 +25,7 @@ pub struct Args {
     input: InputArgs,
     /// What makes a row: any of comm, pid, tid, cpu, dso, sym, pc, mem, tlb, daddr and paddr
     #[arg(short, long, value_name = "KEYS", default_value = "comm,dso,sym", value_parser = sort_keys)]
-    sort: Box<[SortKey]>,
+    sort: Vec<Box<[SortKey]>>,
     /// Rank by l1d-miss, l1d-access, llc-miss, llc-access, tlb-miss, tlb-access, branch-miss,
     /// remote-access, memory, or an event that was sampled
     #[arg(short, long)]
@@ -43,8 +44,8 @@ pub struct Args {
     limit: Option<usize>,
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: Format,
-    /// For perf's users. There is no other interface.
-    #[arg(long, hide = true)]
+    /// perf's flags that ask for what is done anyway
+    #[arg(long, hide = true, short = 'n', short_alias = 'f', aliases = ["show-nr-samples", "force", "no-children", "mem-mode"])]
     stdio: bool,
     #[command(flatten)]
     filter: FilterArgs,
@@ -61,7 +62,7 @@ fn sort_keys(list: &str) -> Result<Box<[SortKey]>, String> {
     for name in list.split([',', ' ']).filter(|name| !name.is_empty()) {
         let key = SortKey::from_str(name, true)
             .map_err(|_| format!("{name:?} is no key; {}", choices()))?;
-        keys.extend((!keys.contains(&key)).then_some(key));
+        keys.push(key);
     }
     if keys.is_empty() { Err(choices()) } else { Ok(keys.into()) }
 }
@@ -74,8 +75,9 @@ pub fn run(args: Args) -> Result<()> {
         (false, true) => Parts::HeaderAndRows,
         (false, false) => Parts::Rows,
     };
+    let keys: IndexSet<_> = args.sort.concat().into_iter().filter(|_| !args.header_only).collect();
     let mut query = Query {
-        keys: if args.header_only { Vec::new() } else { args.sort.into() },
+        keys: keys.into_iter().collect(),
         filter: source.filter(args.filter, catalog)?,
         event: args.event,
         intervals: None,

@@ -96,14 +96,16 @@ impl FromStr for Names {
     type Err = Infallible;
 
     fn from_str(list: &str) -> Result<Self, Infallible> {
-        let mut depth = 0_u32;
+        // `operator<<` opens nothing.
+        let count = |brackets: [char; 3]| list.matches(brackets).count();
+        let (is_balanced, mut depth) = (count(['(', '<', '[']) <= count([')', '>', ']']), 0_u32);
         let names = list.split(|character| {
             match character {
                 '(' | '<' | '[' => depth += 1,
                 ')' | '>' | ']' => depth = depth.saturating_sub(1),
                 _ => {}
             }
-            character == ',' && depth == 0
+            character == ',' && (depth == 0 || !is_balanced)
         });
         Ok(Self(names.map(str::trim).filter(|name| !name.is_empty()).map(WildMatch::new).collect()))
     }

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{datafile::Time, spe::Address};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, clap::ValueEnum)]
 pub enum SortKey {
     Comm,
     Pid,

@@ -35,7 +35,10 @@ impl Rank {
         let rank = (sampled.clone().find(is_exactly).map(Self::Sampled))
             .or(of_spe.map(Self::Event))
             .or_else(|| sampled.clone().find(is_part).map(Self::Sampled))
-            .or_else(|| (header.has_spe && name.starts_with("arm_spe")).then_some(Self::Records))
+            .or_else(|| {
+                (header.has_spe && (name == "instructions" || name.starts_with("arm_spe")))
+                    .then_some(Self::Records)
+            })
             .or_else(|| {
                 recorded().find(|event| is_exactly(event) || is_part(event)).map(Self::Sampled)
             });

@@ -114,3 +114,12 @@ fn times_cannot_be_asked_of_an_untimed_recording() {
         scene.report("--header").totals("header/first_sample_time,header/last_sample_time");
     assert_eq!(header, "null null");
 }
+
+#[test]
+fn flags_as_perfs_users_type_them() {
+    let scene = shop();
+    let plain = scene.report("--sort sym,mem --symbol search").json;
+    let habits =
+        "--stdio -n -f --no-children -e instructions -s sym -s mem,sym -S operator<<,search";
+    assert_eq!(scene.report(habits).json, plain);
+}
