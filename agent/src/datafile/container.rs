@@ -60,13 +60,13 @@ pub fn open(input: &mut Input, trouble: &mut Trouble) -> Result<(Header, Option<
             "the metadata from offset {end} to the file's end at offset {size} is cut short or \
              damaged, so build ids, event names and the CPU model may be missing"
         )),
-        // The reader will say where the records end.
-        Some(_) => {}
+        // The reader will warn of where the records end.
+ Some(_) => trouble.notes.push("the build ids and the CPU model were at the file's end, and are lost".into()),
     }
     ensure!(
         !header.is_part_of_directory,
-        "{name} is one part of what `perf record --threads` wrote; join the parts with \
-         `perf inject -i DIRECTORY -o FILE`"
+        "{name} is one part of what `perf record --threads` wrote; pipe \
+         `perf inject -i DIRECTORY -o -` into -i -"
     );
     Ok((header, end))
 }

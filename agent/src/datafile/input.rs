@@ -55,7 +55,7 @@ impl Input {
         if metadata.is_dir() {
             bail!(
                 "{name} is a directory; name a file, and if `perf record --threads` made this one, \
-                 join it with `perf inject -i {name} -o FILE`"
+                 pipe `perf inject -i {name} -o -` into -i -"
             );
         }
         let is_whole_file =

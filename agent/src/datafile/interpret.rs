@@ -169,6 +169,8 @@ impl Interpreter {
                 self.aux_kind = fields.u64()? as u32;
                 self.header.has_spe = self.aux_kind == AUX_OF_SPE;
                 if self.header.has_spe {
+                    // A file that is cut short has lost its own word for this.
+                    self.header.host.architecture.get_or_insert_with(|| "aarch64".into());
                     self.header.models = spe_setup::models(fields)?;
                 }
             }

@@ -53,7 +53,9 @@ pub struct Mapped {
     /// For the kernel itself, the address of the symbol that ends its name.
     pub file_offset: u64,
     pub name: Box<[u8]>,
+    /// A record has at most one of these two.
     pub build_id: Option<BuildId>,
+    pub inode: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -153,15 +155,17 @@ fn range(start: u64, length: u64) -> Range<Address> {
 
 fn mapped(kind: u32, misc: u32, fields: &mut Fields<'_>) -> Option<Mapped> {
     let (range, file_offset) = (range(fields.u64()?, fields.u64()?), fields.u64()?);
-    let mut build_id = None;
+    let (mut build_id, mut inode) = (None, None);
     if kind == abi::PERF_RECORD_MMAP2 {
         let mut identity = fields.words(4)?;
-        if misc & abi::PERF_RECORD_MISC_MMAP_BUILD_ID != 0 {
+        if misc & abi::PERF_RECORD_MISC_MMAP_BUILD_ID == 0 {
+            inode = identity.all_words().nth(1).filter(|&inode| inode != 0);
+        } else {
             let length = identity.bytes(4)?[0].min(20);
             build_id = BuildId::new(identity.bytes(length.into())?);
         }
     }
-    Some(Mapped { range, file_offset, name: fields.name().into(), build_id })
+    Some(Mapped { range, file_offset, name: fields.name().into(), build_id, inode })
 }
 
 /// `other` is the task that the record's own fields name.

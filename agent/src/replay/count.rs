@@ -54,9 +54,11 @@ fn count_by<A: Extra>(recording: Recording<'_>, query: &Query) -> Result<Counted
     let workers: Vec<_> = crew.disband().collect();
     let (findings, extents): (Vec<_>, Vec<_>) =
         workers.into_par_iter().map(|it| it.finish(&store)).unzip();
+    let mut findings: Findings = findings.into_iter().sum();
+    findings.lacks_threads &= query.needs_scene();
     Ok(Counted {
         table: Table::new(Stage { header: &header, scene: &scene, catalog }, query, store)?,
-        outcome: Outcome { header, trouble, findings: findings.into_iter().sum() },
+        outcome: Outcome { header, trouble, findings, unverified: scene.files.unverified() },
         extent: Extent::of_all(extents.into_iter()),
     })
 }

@@ -76,7 +76,7 @@ pub fn export<E: Exporter>(
     exporter: &mut E,
 ) -> Result<Outcome> {
     let crew = Crew::<Worker>::new();
-    let (header, trouble, _) = replay(recording, true, |stage, mut batch| {
+    let (header, trouble, scene) = replay(recording, true, |stage, mut batch| {
         let mut reached = Vec::new();
         while !batch.is_empty() {
             let some = batch.drain(..batch.len().min(MOST_PIECES_AT_ONCE)).collect();
@@ -95,7 +95,7 @@ pub fn export<E: Exporter>(
         Ok(reached)
     })?;
     let findings = crew.disband().map(|it| it.walker.findings + it.namer.locator.findings).sum();
-    Ok(Outcome { header, trouble, findings })
+    Ok(Outcome { header, trouble, findings, unverified: scene.files.unverified() })
 }
 
 struct Rows<'a> {

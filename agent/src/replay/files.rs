@@ -28,16 +28,20 @@ impl FileIndex {
 #[derive(Default)]
 pub struct Files(IndexMap<Origin, File, DefaultHashBuilder>);
 
+#[derive(Default)]
 struct File {
     name: String,
     functions: OnceLock<Box<Functions>>,
+    inode: Option<u64>,
+    /// Whether its path has led to another file too. The recording has one build id for both.
+    has_namesake: bool,
 }
 
 impl Files {
     pub fn add(&mut self, origin: Origin) -> FileIndex {
         let entry = self.0.entry(origin);
         let index = FileIndex(entry.index() as u32);
-        entry.or_insert_with_key(|origin| File { name: origin.name(), functions: OnceLock::new() });
+        entry.or_insert_with_key(|origin| File { name: origin.name(), ..File::default() });
         index
     }
 
@@ -61,7 +65,12 @@ impl Files {
         } else {
             (Origin::File { path: path(name), build_id }, mapped.file_offset)
         };
-        Mapping { file: self.add(origin), bias: file_offset.wrapping_sub(mapped.range.start.0) }
+        let index = self.add(origin);
+        if let Some(inode) = mapped.inode {
+            let file = &mut self.0[index.0 as usize];
+            file.has_namesake |= *file.inode.get_or_insert(inode) != inode;
+        }
+        Mapping { file: index, bias: file_offset.wrapping_sub(mapped.range.start.0) }
     }
 
     pub fn origin(&self, file: FileIndex) -> &Origin {
@@ -77,17 +86,33 @@ impl Files {
     }
 
     /// The names of those that were used without a build id to vouch for them.
-    pub fn unverified(&self) -> impl Iterator<Item = &str> {
-        let is_unverified =
-            |file: &&File| file.functions.get().is_some_and(|it| it.is_unverified());
-        self.0.values().filter(is_unverified).map(|file| &*file.name)
+    pub fn unverified(&self) -> Vec<String> {
+        let is_unverified = |file: &&File| {
+            file.functions.get().is_some_and(|it| it.is_unverified() || file.has_namesake)
+        };
+        self.0.values().filter(is_unverified).map(|file| file.name.clone()).collect()
     }
 }
 
 impl<'a> Stage<'a> {
+    #[inline]
     pub fn functions(self, file: FileIndex) -> &'a Functions {
         let (origin, file) = self.scene.files.entry(file);
-        file.functions.get_or_init(|| Box::new(self.catalog.load(origin, &self.header.host)))
+        file.functions.get_or_init(|| {
+            let mut origin = origin.clone();
+            // In a pipe, a build id comes only just before its file's first sample.
+            match &mut origin {
+                Origin::File { path, build_id: id @ None }
+                | Origin::Module { path, build_id: id @ None, .. } => {
+                    *id = self.header.build_id_of(path.as_os_str().as_bytes()).cloned();
+                }
+                Origin::Kernel { build_id: id @ None, .. } => {
+                    id.clone_from(&self.header.kernel_build_id);
+                }
+                _ => {}
+            }
+            Box::new(self.catalog.load(&origin, &self.header.host))
+        })
     }
 }
 

@@ -141,10 +141,13 @@ impl Locator {
     fn move_on(&mut self, stage: Stage<'_>, filter: &Filter, (claim, is_dated): (Who, bool)) {
         let (scene, moment, mut times) = (stage.scene, self.last, ALWAYS);
         let thread = claim.thread.or_else(|| {
-            // Without a time, the last switch says nothing about a record.
-            let cpu = claim.cpu.filter(|_| is_dated && claim.process.is_none());
-            cpu.and_then(|cpu| narrow(&mut times, scene.running.at(cpu, moment)))
-                .unwrap_or(self.thread)
+            // Without a time, the last switch says nothing about a record. Nor does the start of SPE
+            // for a whole CPU, which is not repeated for each thread.
+            let is_tracked = is_dated && (scene.running.has_switches || self.thread.is_some());
+            let cpu = claim.cpu.filter(|_| is_tracked && claim.process.is_none());
+            let running = cpu.and_then(|cpu| narrow(&mut times, scene.running.at(cpu, moment)));
+            self.findings.lacks_threads |= running.is_none() && self.thread.is_none();
+            running.unwrap_or(self.thread)
         });
         let identity = thread.and_then(|it| narrow(&mut times, scene.tasks.identity(it, moment)));
         let process = claim.process.or(identity.map(|it| it.process));

@@ -59,6 +59,8 @@ pub struct Outcome {
     pub header: Header,
     pub trouble: Trouble,
     pub findings: Findings,
+    /// The files that gave names although no build id vouches for them.
+    pub unverified: Vec<String>,
 }
 
 /// What a batch is walked with.

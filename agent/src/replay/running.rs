@@ -15,7 +15,11 @@ use crate::{
 const MOST_SWITCHES: usize = 1 << 16;
 
 #[derive(Default)]
-pub struct Running(HashMap<Cpu, Occupancy>);
+pub struct Running {
+    cpus: HashMap<Cpu, Occupancy>,
+    /// Otherwise it knows only for whom SPE was started.
+    pub has_switches: bool,
+}
 
 #[derive(Default)]
 struct Occupancy {
@@ -26,7 +30,8 @@ struct Occupancy {
 
 impl Running {
     pub fn apply(&mut self, time: Time, cpu: Cpu, switch: Switch) {
-        let Occupancy { threads, left } = self.0.entry(cpu).or_default();
+        let Occupancy { threads, left } = self.cpus.entry(cpu).or_default();
+        self.has_switches |= !matches!(switch, Switch::Started(_));
         let thread = |task: Option<Task>| task.map(|task| task.thread);
         let (from, to, start) = match switch {
             Switch::Between { from, to } => (thread(from), thread(to), time),
@@ -56,14 +61,16 @@ impl Running {
         reason = "a switch may lead to a thread that has no id any more"
     )]
     pub fn at(&self, cpu: Cpu, time: Time) -> (Option<Option<Thread>>, Range<Time>) {
-        self.0.get(&cpu).map_or((None, ALWAYS), |occupancy| occupancy.threads.at(time))
+        self.cpus.get(&cpu).map_or((None, ALWAYS), |occupancy| occupancy.threads.at(time))
     }
 
     /// A ring's records come in order, so what is older than its last is of no more use.
     pub fn forget(&mut self, reached: impl Iterator<Item = (Cpu, Time)>) {
-        if self.0.values().map(|occupancy| occupancy.threads.len()).sum::<usize>() > MOST_SWITCHES {
+        if self.cpus.values().map(|occupancy| occupancy.threads.len()).sum::<usize>()
+            > MOST_SWITCHES
+        {
             for (cpu, time) in reached.collect::<HashMap<_, _>>() {
-                self.0.entry(cpu).or_default().threads.forget_before(time);
+                self.cpus.entry(cpu).or_default().threads.forget_before(time);
             }
         }
     }

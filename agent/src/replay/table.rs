@@ -24,8 +24,7 @@ pub struct Table {
     pub total: Counts,
     /// How many hits have no function, by the reason and the file.
     pub unnamed: BTreeMap<(Unknown, String), u64>,
-    /// The files that gave names although no build id vouches for them.
-    pub unverified: Vec<String>,
+
     /// By interval, and then best first.
     lines: Vec<Stored>,
     /// [`Counts`] are large, and are made of these when needed.
@@ -117,7 +116,7 @@ impl Table {
                 .into_iter()
                 .map(|((why, file), count)| ((why, file.to_owned()), count))
                 .collect(),
-            unverified: stage.scene.files.unverified().map(str::to_owned).collect(),
+
             lines,
             amounts: parts.into_iter().map(|part| (part.category, part.amount)).collect(),
             large,

@@ -54,6 +54,8 @@ pub struct Findings {
     pub lacks_table: bool,
     /// Whether some had to do without its timestamps, although the other records have times.
     pub lacks_conversion: bool,
+    /// Whether nothing told the thread of some.
+    pub lacks_threads: bool,
 }
 
 impl Add for Findings {
@@ -65,6 +67,7 @@ impl Add for Findings {
         self.untimed += other.untimed;
         self.lacks_table |= other.lacks_table;
         self.lacks_conversion |= other.lacks_conversion;
+        self.lacks_threads |= other.lacks_threads;
         self
     }
 }

@@ -5,6 +5,7 @@ mod clocks;
 mod containers;
 mod cuts;
 mod damage;
+mod doubts;
 mod filters;
 mod formats;
 mod interrupt;

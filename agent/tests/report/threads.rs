@@ -97,8 +97,9 @@ fn switches_of_a_task_event_name_the_thread_that_arrives() {
 }
 
 #[test]
-fn the_start_of_a_trace_names_the_thread() {
+fn the_start_of_a_trace_names_the_thread_of_a_cpu_that_never_switches() {
     let mut scene = two_programs();
+    scene.switch(recording::Stamp { cpu: 1, ..Task::IDLE.at(ms(1)) }, APP);
     scene.tell(OTHER, 5, &Sideband::TraceStart);
     scene.anonymous_loads(Ring::Cpu(0), &[10]);
     assert_eq!(scene.timeline("comm"), ["10 other"]);

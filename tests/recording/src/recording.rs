@@ -95,6 +95,11 @@ impl Recording {
         self.features.insert(feature, feature::text(text));
     }
 
+    /// Tells a build id among the records, as `perf inject -b` does.
+    pub fn inject_build_id(&mut self, path: &str, id: BuildId) {
+        self.raw(feature::build_id(path, id));
+    }
+
     /// Makes one group of all the events.
     pub fn group(&mut self) {
         let members = words(&[pair(0, self.events.len() as u32)]);

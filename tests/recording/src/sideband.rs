@@ -29,12 +29,20 @@ pub struct Mapping {
     pub path: String,
     /// As with `perf record --buildid-mmap`.
     pub build_id: Option<BuildId>,
+    pub inode: u64,
     pub is_executable: bool,
 }
 
 impl Mapping {
     pub fn code(addresses: Range<u64>, path: &str) -> Self {
-        Self { addresses, offset: 0, path: path.to_owned(), build_id: None, is_executable: true }
+        Self {
+            addresses,
+            offset: 0,
+            path: path.to_owned(),
+            build_id: None,
+            inode: 0,
+            is_executable: true,
+        }
     }
 
     /// It starts at the symbol `_text`.
@@ -54,7 +62,7 @@ impl Mapping {
                 body.extend((id.len() as u32).to_le_bytes());
                 body.extend(id);
             } else {
-                body.extend([0; 24]);
+                body.extend(words(&[0, self.inode, 0]));
             }
             body.extend(pair(if self.is_executable { 5 } else { 3 }, PRIVATE).to_le_bytes());
         }

@@ -6,7 +6,7 @@ use super::number::Number;
 use crate::{
     datafile::Container,
     output::{inert, log},
-    replay::{Outcome, Table},
+    replay::{Outcome, Rank, Table},
 };
 
 const FILES_NAMED: usize = 3;
@@ -19,7 +19,7 @@ pub struct Remarks {
 
 impl Remarks {
     pub fn of(outcome: &Outcome) -> Self {
-        let Outcome { header, trouble, findings } = outcome;
+        let Outcome { header, trouble, findings, unverified } = outcome;
         let (mut warnings, mut notes) = (trouble.warnings.clone(), trouble.notes.clone());
         let mut warn = |count, what: &str, consequence: &str| {
             warnings.extend((count > 0).then(|| format!("{} {consequence}", counted(count, what))));
@@ -48,6 +48,13 @@ impl Remarks {
         if findings.lacks_conversion && header.container != Container::Raw {
             notes.push("SPE's timer cannot be related to the recording's clock, so records count as of their place in the file; record without --clockid".into());
         }
+        if findings.lacks_threads && header.has_spe && header.container != Container::Raw {
+            notes.push("nothing tells the thread of some SPE records; record with --switch-events and ts_enable=1".into());
+        }
+        if !unverified.is_empty() {
+            let files = some_of(&unverified.iter().map(String::as_str).collect::<Vec<_>>());
+            notes.push(format!("no build id vouches for the names in {files}, which are wrong if they come from another build"));
+        }
         Self { warnings, notes }
     }
 
@@ -56,8 +63,12 @@ impl Remarks {
         if table.total.records + table.total.samples() == 0 {
             self.notes.push(match outcome.findings.filtered_out {
                 0 => "the recording holds no samples".into(),
-                count => format!("the filters leave none of {}", counted(count, "record")),
+                count => format!("the filters leave none of {}; names must match whole, and a report without filters shows which are unknown", counted(count, "record")),
             });
+        } else if let Rank::Event(event) = table.rank
+            && table.total.of_event(event) == 0
+        {
+            self.notes.push(format!("no record or sample has the event {}", event.name));
         }
         let mut by_reason = BTreeMap::<_, Vec<_>>::new();
         for ((reason, file), &count) in &table.unnamed {
@@ -72,10 +83,6 @@ impl Remarks {
                 reason.word(),
                 reason.explanation()
             ));
-        }
-        if !table.unverified.is_empty() {
-            let files = some_of(&table.unverified.iter().map(String::as_str).collect::<Vec<_>>());
-            self.notes.push(format!("no build id vouches for the names in {files}, which are wrong if they come from another build"));
         }
         self
     }
@@ -93,7 +100,7 @@ impl Remarks {
     }
 }
 
-pub fn losses(Outcome { header, trouble, findings }: &Outcome) -> String {
+pub fn losses(Outcome { header, trouble, findings, .. }: &Outcome) -> String {
     let of_rings = [(trouble.lost, "lost record"), (trouble.lost_samples, "lost sample")];
     let of_aux = [(trouble.truncated, "truncation"), (trouble.collisions, "collision")];
     let of_packets =

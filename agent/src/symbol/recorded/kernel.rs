@@ -1,6 +1,12 @@
 //! Finds the symbols of the recorded kernel, and moves them to where it ran.
 
-use std::path::{Path, PathBuf};
+use std::{
+    ffi::OsStr,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use nix::sys::utsname::uname;
 
 use super::{
     BuildId, Catalog, Functions, Unknown,
@@ -24,7 +30,14 @@ impl Catalog {
         wanted: Wanted,
     ) -> Result<Functions, Unknown> {
         let search = &self.search;
-        let named = search.kallsyms.iter().map(|path| self.named_kallsyms(path, anchor));
+        let named = search.kallsyms.iter().map(|path| {
+            let is_live = path.canonicalize().is_ok_and(|path| path.starts_with("/proc"));
+            if is_live && !is_running(wanted) {
+                Err(Unknown::OtherBuild)
+            } else {
+                self.named_kallsyms(path, anchor)
+            }
+        });
         let named_image = search.vmlinux.iter().map(|path| vmlinux(path, anchor, wanted));
         let cached = self.cached_kallsyms(wanted.build_id).map(|path| {
             let kallsyms = self.kallsyms.get(&path)?;
@@ -80,6 +93,22 @@ impl Catalog {
         (self.search.by_id(Path::new(CACHED_AS), wanted.build_id))
             .chain(installed.filter_map(|path| self.search.local(Path::new(&path))))
     }
+}
+
+/// Whether all that is known of the recorded kernel fits the one that runs here.
+fn is_running(Wanted { build_id, host }: Wanted) -> bool {
+    if let (Some(id), Ok(notes)) = (build_id, fs::read("/sys/kernel/notes")) {
+        return (0..notes.len()).any(|start| {
+            [16, 20]
+                .iter()
+                .any(|&size| notes.get(start..start + size).is_some_and(|it| id.matches(it)))
+        });
+    }
+    let fits =
+        |recorded: &Option<String>, own: &OsStr| recorded.as_ref().is_none_or(|it| **it == *own);
+    uname().is_ok_and(|own| {
+        fits(&host.release, own.release()) && fits(&host.architecture, own.machine())
+    })
 }
 
 fn vmlinux(path: &Path, anchor: Option<&Anchor>, wanted: Wanted) -> Result<Functions, Unknown> {

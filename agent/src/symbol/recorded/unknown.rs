@@ -57,7 +57,7 @@ impl Unknown {
                 "the file is not here; copy it under --symfs, or unpack `perf archive` into ~/.debug"
             }
             Self::NoKernelSymbols => {
-                "the recorded kernel's symbols are not here; give its /proc/kallsyms with --kallsyms"
+                "the recorded kernel's symbols are not here; copy /proc/kallsyms from that host, and give it with --kallsyms"
             }
             Self::NoVdso => {
                 "the recorded kernel's vDSO is not here; unpack `perf archive` into ~/.debug"
