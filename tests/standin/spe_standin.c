@@ -7,11 +7,12 @@
  * operation of the period. The PC and the time of a record are real. What the
  * operation was, and where its data came from, is planted:
  *
- *	echo "START END PATTERN" > /sys/module/spe_standin/parameters/plant
+ *	echo "START END PATTERN [DATA...]" > /sys/module/spe_standin/parameters/plant
  *
  * Samples with START <= PC < END (hexadecimal) go through the letters of
- * PATTERN in turn; see operations[]. The newest rule that matches wins, and
- * "reset" removes all rules. Without a rule, every sample is an L1 load.
+ * PATTERN in turn; see operations[]. They go through the DATA addresses in turn
+ * too, and use the stack pointer if there are none. The newest rule that matches
+ * wins, and "reset" removes all rules. Without a rule, every sample is an L1 load.
  */
 
 #include <linux/hrtimer.h>
@@ -28,6 +29,7 @@
 #define MIN_INTERVAL	1024
 #define MAX_PMUS	2
 #define MAX_RULES	32
+#define MAX_DATA	16
 
 #define TS_ENABLE	BIT_ULL(0)
 #define PA_ENABLE	BIT_ULL(1)
@@ -107,6 +109,8 @@ static struct rule {
 	unsigned long start, end;
 	char pattern[101];
 	unsigned int next;
+	unsigned long data[MAX_DATA];
+	unsigned int data_count, next_data;
 } rules[MAX_RULES];
 static unsigned int rule_count;
 static DEFINE_RAW_SPINLOCK(rules_lock);
@@ -144,11 +148,13 @@ static const struct operation *operation_of(char letter)
 	return NULL;
 }
 
-static const struct operation *planted_at(unsigned long pc)
+static const struct operation *planted_at(struct pt_regs *regs, unsigned long *data)
 {
+	unsigned long pc = instruction_pointer(regs);
 	char letter = '1';
 	int i;
 
+	*data = regs->sp;
 	raw_spin_lock(&rules_lock);
 	for (i = rule_count - 1; i >= 0; i--) {
 		struct rule *rule = &rules[i];
@@ -158,24 +164,39 @@ static const struct operation *planted_at(unsigned long pc)
 		letter = rule->pattern[rule->next++];
 		if (!rule->pattern[rule->next])
 			rule->next = 0;
+		if (rule->data_count)
+			*data = rule->data[rule->next_data++ % rule->data_count];
 		break;
 	}
 	raw_spin_unlock(&rules_lock);
 	return operation_of(letter);
 }
 
+static bool parse_rule(const char *text, struct rule *rule)
+{
+	const char *letter;
+	int used;
+
+	if (sscanf(text, "%lx %lx %100s%n", &rule->start, &rule->end, rule->pattern, &used) != 3)
+		return false;
+	for (text += used; *skip_spaces(text); text += used)
+		if (rule->data_count == MAX_DATA ||
+		    sscanf(text, "%lx%n", &rule->data[rule->data_count++], &used) != 1)
+			return false;
+	for (letter = rule->pattern; *letter; letter++)
+		if (!operation_of(*letter))
+			return false;
+	return true;
+}
+
 static int plant(const char *text, const struct kernel_param *param)
 {
 	bool reset = sysfs_streq(text, "reset");
 	struct rule rule = {};
-	const char *letter;
 	int error = 0;
 
-	if (!reset && sscanf(text, "%lx %lx %100s", &rule.start, &rule.end, rule.pattern) != 3)
+	if (!reset && !parse_rule(text, &rule))
 		return -EINVAL;
-	for (letter = rule.pattern; *letter; letter++)
-		if (!operation_of(*letter))
-			return -EINVAL;
 
 	raw_spin_lock_irq(&rules_lock);
 	if (reset)
@@ -227,7 +248,7 @@ static void put_packet(u8 *at, u8 header, u64 payload)
 
 /* Packets sit where Neoverse N1 puts them, with padding between. */
 static void encode(u8 *record, const struct perf_event_attr *attr, const struct operation *op,
-		   struct pt_regs *regs)
+		   struct pt_regs *regs, unsigned long data)
 {
 	u64 address_bits = GENMASK_ULL(55, 0);
 	u64 level = user_mode(regs) ? 0 : read_sysreg(CurrentEL) >> 2;
@@ -239,10 +260,10 @@ static void encode(u8 *record, const struct perf_event_attr *attr, const struct 
 		put_packet(record + 14, 0x64, task_pid_nr(current));
 	if (op->kind & (LOADS | STORES)) {
 		put_packet(record + 19, 0x49, op->kind == STORES);
-		put_packet(record + 30, 0xb2, regs->sp & address_bits);
+		put_packet(record + 30, 0xb2, data & address_bits);
 		put_packet(record + 39, 0x9a, 1);
 		if (attr->config & PA_ENABLE)
-			put_packet(record + 42, 0xb3, (u32)regs->sp | BIT_ULL(63));
+			put_packet(record + 42, 0xb3, (u32)data | BIT_ULL(63));
 	} else if (op->kind == BRANCHES) {
 		put_packet(record + 19, 0x4a, 1);
 		put_packet(record + 30, 0xb1, pc + 4);
@@ -381,11 +402,12 @@ static enum hrtimer_restart take_sample(struct hrtimer *timer)
 	struct sampler *sampler = container_of(timer, struct sampler, timer);
 	const struct perf_event_attr *attr = &sampler->event->attr;
 	struct pt_regs *regs = get_irq_regs();
-	const struct operation *op = regs ? planted_at(instruction_pointer(regs)) : NULL;
+	unsigned long data;
+	const struct operation *op = regs ? planted_at(regs, &data) : NULL;
 	u8 record[RECORD_SIZE];
 
 	if (op && passes_filters(attr, op, regs)) {
-		encode(record, attr, op, regs);
+		encode(record, attr, op, regs, data);
 		if (write_record(sampler, record) && op->letter == '2')
 			tally(&l2_records);
 	}
