@@ -10,6 +10,7 @@ use anyhow::{Result, ensure};
 use clap::{ArgGroup, builder::NonEmptyStringValueParser, value_parser};
 
 use crate::{
+    drill::Key,
     event::{CpuSet, Pmus, Resolver, Topology},
     output::{Format, Layout, Notes, Printer},
     perf::SpeOptions,
@@ -47,6 +48,9 @@ pub struct Args {
     /// Show how one event is distributed over the calls: percentiles and a bar chart
     #[arg(long, value_name = "EVENT")]
     hist: Option<String>,
+    /// Break each target down by these
+    #[arg(long, value_name = "KEYS", value_enum, value_delimiter = ',', ignore_case = true)]
+    by: Vec<Key>,
     /// Show the calibration and the verifier's log
     #[arg(short, long, action = clap::ArgAction::Count)]
     verbose: u8,
@@ -294,6 +298,7 @@ impl Args {
                 interval: self.time.interval_print.map(Duration::from_millis),
             },
             memory: self.memory.plan(format),
+            by: self.by.iter().copied().collect(),
         })
     }
 }

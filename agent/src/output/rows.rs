@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::histogram::HistogramView;
 use crate::{
+    drill::Key,
     event::{EventId, Selected, Selection, Unit},
     profile::{Bias, Block, Coverage, Memory, Ratio, Scope, Status, Tally, ratio, share},
     spe::Level,
@@ -32,6 +33,8 @@ pub struct Row {
     pub removed: Option<Bias>,
     /// The values that a histogram's bucket holds.
     pub bucket: Option<Range<f64>>,
+    /// The part of the target that it is about, under `--by`.
+    pub part: Option<(Key, String)>,
     pub status: Status,
 }
 
@@ -52,6 +55,7 @@ impl Row {
             ratio: None,
             removed: None,
             bucket: None,
+            part: None,
             status,
         }
     }

@@ -15,7 +15,7 @@ use crate::{
 /// The fields of [`Record`]. Columns are only ever added, at the end.
 pub const CSV_HEADER: &str = "timestamp,time,target,cpu,event,scope,count,unit,per_call,\
                               raw_count,running_pct,observed_pct,error,status,\
-                              probe_cost,probe_noise,low,high\r\n";
+                              probe_cost,probe_noise,low,high,by,key\r\n";
 
 #[derive(Serialize)]
 struct Record {
@@ -37,6 +37,8 @@ struct Record {
     probe_noise: Option<Figure>,
     low: Option<Figure>,
     high: Option<Figure>,
+    by: Option<&'static str>,
+    key: Option<String>,
 }
 
 /// Written as an integer if it is one, and otherwise without floating-point dust.
@@ -122,6 +124,8 @@ fn records(
             probe_noise: row.removed.map(|removed| Figure(removed.noise)),
             low: row.bucket.as_ref().map(|values| Figure(values.start)),
             high: row.bucket.as_ref().map(|values| Figure(values.end)),
+            by: row.part.as_ref().map(|(key, _)| key.name()),
+            key: row.part.map(|(_, name)| name),
             event: row.event,
         })
     })

@@ -179,6 +179,12 @@ impl Counts {
         self.events().find(|&(event, _)| event.bit == wanted.bit).map_or(0, |(_, count)| count)
     }
 
+    /// The latency lost: that of the loads that missed L1, together.
+    pub fn lost_cycles(&self) -> u64 {
+        let levels = Level::ALL.into_iter().filter(|level| level.missed_l1());
+        levels.fold(0, |sum, level| sum.saturating_add(self.timed_loads[level as usize].cycles))
+    }
+
     /// In cycles, of the loads at the levels that are `wanted`.
     pub fn mean_latency(&self, wanted: impl Fn(Level) -> bool) -> Option<f64> {
         let mut sum = Amount::default();

@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, mem, ops::AddAssign};
 
 use super::{CONFIDENCE, ENOUGH_FOR_A_MEAN, Kind, Status, join::Census, share};
-use crate::spe::Level;
+use crate::{
+    drill::{Breakdown, Key},
+    spe::Level,
+};
 
 /// An outcome that was never sampled can still be this many samples' worth, at 95%.
 const UNSEEN: f64 = 3.0;
@@ -163,6 +166,11 @@ impl Mix {
         sum
     }
 
+    /// The latency lost: that of the loads that missed L1, together.
+    pub fn lost_cycles(&self) -> f64 {
+        self.loads(Level::missed_l1).cycles
+    }
+
     /// The 95% margin of one of this mix's tallies.
     pub fn margin(&self, tally: &Tally) -> f64 {
         (CONFIDENCE * tally.squared_weights.sqrt()).hypot(UNSEEN * self.grain)
@@ -204,6 +212,8 @@ pub struct Memory {
     pub needs: WindowsFor,
     /// The loads that missed L1, by the callee that made them.
     pub slow_loads: BTreeMap<String, Loads>,
+    /// `total` under each key of `--by` that gives names.
+    pub breakdowns: BTreeMap<Key, Breakdown>,
     /// Records in windows: all of them, and those that were left out as the hook's.
     pub records_in_windows: u64,
     pub hook_records: u64,
@@ -253,6 +263,9 @@ impl AddAssign for Memory {
         self.needs.callees |= other.needs.callees;
         for (callee, loads) in other.slow_loads {
             *self.slow_loads.entry(callee).or_default() += loads;
+        }
+        for (key, breakdown) in other.breakdowns {
+            *self.breakdowns.entry(key).or_default() += breakdown;
         }
         self.records_in_windows += other.records_in_windows;
         self.hook_records += other.hook_records;

@@ -1,10 +1,11 @@
 //! What a run is to measure, and how.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result};
 
 use crate::{
+    drill::Key,
     event::{CpuSet, Pmus, Selection, Topology},
     output::Notes,
     perf::SpeOptions,
@@ -28,6 +29,8 @@ pub struct Plan {
     pub method: Method,
     pub thrift: Thrift,
     pub memory: Option<MemoryPlan>,
+    /// What to break each target down by.
+    pub by: BTreeSet<Key>,
 }
 
 /// Who owns the calls in flight.

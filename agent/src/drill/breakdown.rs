@@ -1,0 +1,30 @@
+//! A target's operations under the names that one key gives them. Pure.
+
+use std::{collections::BTreeMap, ops::AddAssign};
+
+use crate::profile::Mix;
+
+#[derive(Clone, Debug, Default)]
+pub struct Breakdown(BTreeMap<String, Mix>);
+
+impl Breakdown {
+    pub fn add(&mut self, name: String, mix: Mix) {
+        *self.0.entry(name).or_default() += mix;
+    }
+
+    /// By the latency lost, and then by operations.
+    pub fn ranked(&self) -> Vec<(&str, &Mix)> {
+        let mut rows: Vec<_> = self.0.iter().map(|(name, mix)| (name.as_str(), mix)).collect();
+        rows.sort_by(|(_, a), (_, b)| {
+            let by_operations = b.all.operations.total_cmp(&a.all.operations);
+            b.lost_cycles().total_cmp(&a.lost_cycles()).then(by_operations)
+        });
+        rows
+    }
+}
+
+impl AddAssign for Breakdown {
+    fn add_assign(&mut self, other: Self) {
+        other.0.into_iter().for_each(|(name, mix)| self.add(name, mix));
+    }
+}
