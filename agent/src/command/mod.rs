@@ -5,6 +5,7 @@ mod export;
 mod interrupt;
 mod list;
 mod list_functions;
+mod measure;
 mod recording;
 mod report;
 mod stat;

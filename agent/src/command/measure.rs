@@ -1,0 +1,221 @@
+//! The flags that say what a live run measures, and the plan that follows from them.
+
+use std::{path::Path, time::Duration};
+
+use anyhow::{Result, ensure};
+use clap::value_parser;
+
+use crate::{
+    drill::Key,
+    event::{CpuSet, Pmus, Resolver, Topology},
+    perf::SpeOptions,
+    profile::{Method, View},
+    session::{Accounting, MemoryPlan, Plan, Thrift},
+    target::{Filter, Request},
+};
+
+const DEFAULT_EVENTS: &str = "cycles,instructions";
+const EVENTS_WITHOUT_PMU: &str = "cpu-clock";
+/// A year, in milliseconds.
+pub const LONGEST_TIME: u64 = 365 * 24 * 3600 * 1000;
+const LARGEST_EVERY: i64 = 1 << 24;
+const LARGEST_BUFFER: u64 = 1 << 30;
+
+#[derive(clap::Args)]
+pub struct MeasureArgs {
+    /// Events in perf's syntax [default: cycles,instructions, or cpu-clock without a PMU]
+    #[arg(short, long = "event", value_name = "EVENTS")]
+    events: Vec<String>,
+    /// Count the calls that begin on these CPUs, such as 0,4-7
+    #[arg(short = 'C', long = "cpu", value_name = "LIST")]
+    cpus: Option<CpuSet>,
+    /// Do not scale counts up for multiplexing and lost calls
+    #[arg(long)]
+    no_scale: bool,
+    /// Leave the probes' own cost in the counts
+    #[arg(long)]
+    raw: bool,
+
+    #[command(flatten)]
+    targets: TargetArgs,
+    #[command(flatten)]
+    filter: FilterArgs,
+    #[command(flatten)]
+    cost: CostArgs,
+    #[command(flatten)]
+    memory: MemoryArgs,
+}
+
+/// What a command adds to the flags.
+#[derive(Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each stands for a flag")]
+pub struct Purpose<'a> {
+    pub histogram: Option<&'a str>,
+    pub by: &'a [Key],
+    pub interval: Option<Duration>,
+    pub narrows_to_command: bool,
+    pub per_cpu: bool,
+    /// Levels that the output would not show are not worth their cost.
+    pub hides_levels: bool,
+    pub debug_probes: bool,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Targets, repeated and mixed")]
+struct TargetArgs {
+    /// BPF programs: ID, name:NAME, tag:TAG or pinned:PATH, each with an optional :SUBPROGRAM
+    #[arg(short = 'b', long = "bpf-prog", value_name = "PROGRAMS")]
+    programs: Vec<String>,
+    /// Kernel functions: NAME, a glob, MODULE:NAME or an address
+    #[arg(short, long = "kernel-function", value_name = "FUNCTIONS")]
+    kernel: Vec<String>,
+    /// A user function, such as libc:malloc, './server:get*' or ./stripped:0x11a0
+    #[arg(short, long = "user-function", value_name = "PATH:FUNCTION")]
+    user: Vec<String>,
+    /// Probe a function even where that may kill its process or miscount
+    #[arg(long)]
+    force: bool,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Filters")]
+struct FilterArgs {
+    /// Count the calls of these processes, with all their threads
+    #[arg(short, long, value_name = "PIDS")]
+    pid: Vec<String>,
+    /// Count the calls of these threads
+    #[arg(short, long, value_name = "TIDS")]
+    tid: Vec<String>,
+    /// Count the calls made in these cgroups and below them
+    #[arg(short = 'G', long, value_name = "NAMES")]
+    cgroup: Vec<String>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cost")]
+struct CostArgs {
+    /// Read counters on one call in N, chosen at random; all calls are still counted
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=LARGEST_EVERY))]
+    every: u32,
+    /// Keep the probes under this share of all CPU time, by raising N and then by detaching
+    #[arg(long, value_name = "PERCENT", value_parser = share_in_percent)]
+    max_overhead: Option<f64>,
+}
+
+fn share_in_percent(text: &str) -> Result<f64, &'static str> {
+    let percent = text.trim().trim_end_matches('%').trim_end().parse::<f64>().ok();
+    let percent = percent.filter(|percent| (0.001..=100.0).contains(percent));
+    percent.map(|percent| percent / 100.0).ok_or("give a percentage from 0.001 to 100, such as 0.5")
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Memory levels")]
+struct MemoryArgs {
+    /// Fail without memory levels, and add their rows to -x and -j
+    #[arg(long, overrides_with = "no_mem")]
+    mem: bool,
+    /// Leave SPE off
+    #[arg(long)]
+    no_mem: bool,
+    /// Sample one in N operations [default: from --spe-budget]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=0xffff_ff00))]
+    spe_period: Option<u64>,
+    /// Choose the period so that all CPUs together write about N records a second at most
+    #[arg(long, value_name = "N", default_value_t = 500_000, value_parser = value_parser!(u64).range(1..))]
+    spe_budget: u64,
+    /// Keep only operations that took at least this long, which skews the shares
+    #[arg(long, value_name = "CYCLES", default_value_t = 0, value_parser = value_parser!(u16).range(..=4095))]
+    spe_min_latency: u16,
+    /// Each CPU's buffer, such as 512K or 4M [default: from the period]
+    #[arg(long, value_name = "SIZE", value_parser = buffer_size)]
+    spe_buffer: Option<u64>,
+}
+
+fn buffer_size(text: &str) -> Result<u64, &'static str> {
+    let bytes = parse_size::Config::new().with_binary().parse_size(text);
+    bytes
+        .ok()
+        .filter(|bytes| (8 << 10..=LARGEST_BUFFER).contains(bytes))
+        .ok_or("give a size from 8K to 1G")
+}
+
+impl MeasureArgs {
+    pub fn plan(&self, purpose: &Purpose) -> Result<Plan> {
+        let TargetArgs { programs, kernel, user, force } = &self.targets;
+        let request = Request::parse(programs, kernel, user)?;
+        let FilterArgs { pid, tid, cgroup } = &self.filter;
+        let has_functions = !kernel.is_empty() || !user.is_empty();
+        let to_command = has_functions && purpose.narrows_to_command;
+        let filter = Filter::parse(pid, tid, cgroup, to_command)?;
+        let topology = Topology::of_host()?;
+        let online = &topology.online;
+        let cpus = self.cpus.clone().unwrap_or_else(|| online.clone());
+        let absent = cpus.without(online);
+        ensure!(!cpus.is_empty(), "-C names no CPU; choose among {online}");
+        ensure!(
+            absent.is_empty(),
+            "-C names CPUs that are not online ({absent}); choose among {online}"
+        );
+
+        let pmus = Pmus::of_host()?;
+        let select = |cpus| {
+            let resolver =
+                Resolver { pmus: &pmus, cpus, tracefs: Path::new("/sys/kernel/tracing") };
+            let resolve = |lists: &[&str]| {
+                let mut selection = resolver.resolve(lists)?;
+                purpose
+                    .histogram
+                    .iter()
+                    .try_for_each(|event| resolver.add_histogram(&mut selection, event))?;
+                anyhow::Ok(selection)
+            };
+            let named: Vec<_> = self.events.iter().map(String::as_str).collect();
+            anyhow::Ok(if named.is_empty() {
+                (resolve(&[DEFAULT_EVENTS])?, Some(resolve(&[EVENTS_WITHOUT_PMU])?))
+            } else {
+                (resolve(&named)?, None)
+            })
+        };
+        // Finding the targets is slow and needs privileges, so a mistake in -e is told first.
+        select(&cpus)?;
+        let targets = request.resolve(&filter.viewpoints(), *force)?;
+        let accounting = Accounting::choose(&targets.list, &filter, purpose.debug_probes);
+        // A thread's call can move to any CPU.
+        let counted = if accounting == Accounting::ByCpu { cpus.clone() } else { online.clone() };
+        let (selection, fallback) = select(&counted)?;
+        let view = View { whole_host: cpus == *online, cpus, per_cpu: purpose.per_cpu };
+        Ok(Plan {
+            targets,
+            filter,
+            accounting,
+            counted,
+            selection,
+            fallback,
+            pmus,
+            topology,
+            view,
+            method: Method { scale: !self.no_scale, raw: self.raw },
+            thrift: Thrift {
+                every: self.cost.every,
+                budget: self.cost.max_overhead,
+                interval: purpose.interval,
+            },
+            memory: self.memory.plan(purpose),
+            by: purpose.by.iter().copied().collect(),
+        })
+    }
+}
+
+impl MemoryArgs {
+    fn plan(&self, purpose: &Purpose) -> Option<MemoryPlan> {
+        let options = SpeOptions {
+            period: self.spe_period,
+            budget: self.spe_budget,
+            min_latency: self.spe_min_latency,
+            buffer_bytes: self.spe_buffer,
+            user_code: false,
+        };
+        let wanted = self.mem || !self.no_mem && !purpose.hides_levels;
+        wanted.then_some(MemoryPlan { options, required: self.mem })
+    }
+}
