@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, mem, ops::AddAssign};
 
-use super::{CONFIDENCE, ENOUGH_FOR_A_MEAN, Kind, Status, join::Census, share};
+use super::{CONFIDENCE, ENOUGH_FOR_A_MEAN, Kind, Latencies, Status, join::Census, share};
 use crate::{
     drill::{Breakdown, Key},
     spe::Level,
@@ -214,6 +214,8 @@ pub struct Memory {
     pub slow_loads: BTreeMap<String, Loads>,
     /// `total` under each key of `--by` that gives names.
     pub breakdowns: BTreeMap<Key, Breakdown>,
+    /// Those of `total`'s loads, if `--by` has a key that needs SPE.
+    pub latencies: Latencies,
     /// Records in windows: all of them, and those that were left out as the hook's.
     pub records_in_windows: u64,
     pub hook_records: u64,
@@ -267,6 +269,7 @@ impl AddAssign for Memory {
         for (key, breakdown) in other.breakdowns {
             *self.breakdowns.entry(key).or_default() += breakdown;
         }
+        self.latencies += other.latencies;
         self.records_in_windows += other.records_in_windows;
         self.hook_records += other.hook_records;
         self.windows += other.windows;

@@ -18,6 +18,7 @@ mod join;
 #[cfg(test)]
 mod join_tests;
 mod kind;
+mod latencies;
 mod ledger;
 mod merge;
 mod mix;
@@ -39,6 +40,7 @@ pub use governor::{Governor, Load, Order};
 pub use histogram::{Bucket, Gathered, Histogram};
 pub use join::{Callee, Found, Joiner, Sample};
 pub use kind::{Kind, Kinds};
+pub use latencies::Latencies;
 pub use ledger::{Ledger, MapLayout, Owner};
 pub use merge::Merge;
 pub use mix::{Loads, Memory, Mix, Scope, Tally, WindowsFor};
