@@ -1,7 +1,11 @@
 //! Breaks loads down to the line and the data, the same way for a live run and for a recording.
 
 mod breakdown;
+mod contention;
 mod key;
+mod ranking;
 
 pub use breakdown::Breakdown;
+pub use contention::{Access, Contended, Contention, Label, Part, Sharing, Traffic, Users};
 pub use key::Key;
+pub use ranking::Ranking;

@@ -10,8 +10,10 @@ mod text;
 use std::{io::Write, ops::RangeInclusive};
 
 use anyhow::Result;
+pub(super) use number::Number;
 use rayon::prelude::*;
 pub use remarks::Remarks;
+pub(super) use remarks::counted;
 
 use super::write_whole;
 use crate::{

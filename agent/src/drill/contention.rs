@@ -1,0 +1,191 @@
+//! Finds the cache lines that CPUs take from each other. Pure.
+
+mod lines;
+mod sharing;
+#[cfg(test)]
+mod tests;
+
+use std::{cmp::Reverse, hash::Hash, ops::AddAssign};
+
+use hashbrown::HashMap;
+pub use lines::{Contended, Label, Part, Users};
+pub use sharing::Sharing;
+
+use crate::{
+    event::Cpu,
+    profile::Kind,
+    spe::{Address, Level, Thread},
+    target::Process,
+};
+
+const LINE_BYTES: u64 = 64;
+/// At this many, the less telling half is dropped. A hash table of 2^17 slots is then full.
+const MOST_TOUCHES: usize = 7 << 14;
+
+/// One sampled operation. `S` is how the caller identifies its code.
+#[derive(Clone, Copy, Debug)]
+pub struct Access<S> {
+    /// Disregarded for a kernel address, which is the same in every process.
+    pub space: Option<Process>,
+    pub address: Address,
+    pub kind: Kind,
+    /// An atomic that returns a value is sampled as a load, and yet it writes.
+    pub is_atomic: bool,
+    pub latency: Option<u64>,
+    pub thread: Option<Thread>,
+    pub cpu: Option<Cpu>,
+    pub site: S,
+}
+
+/// Counts of samples. An atomic is a load and a store.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Traffic {
+    pub loads: u64,
+    pub stores: u64,
+    /// The loads that another core's cache served, on this socket and on another.
+    pub peer: u64,
+    pub remote: u64,
+    /// Those of them that came with a latency, and its sum.
+    pub timed: u64,
+    pub cycles: u64,
+}
+
+impl Traffic {
+    fn of<S>(access: &Access<S>) -> Self {
+        let level = access.kind.level();
+        let (peer, remote) = (level == Some(Level::Peer), level == Some(Level::Remote));
+        let latency = access.latency.filter(|_| peer || remote);
+        Self {
+            loads: level.is_some().into(),
+            stores: (access.kind == Kind::STORE || access.is_atomic).into(),
+            peer: peer.into(),
+            remote: remote.into(),
+            timed: latency.is_some().into(),
+            cycles: latency.unwrap_or(0),
+        }
+    }
+
+    pub fn contended(self) -> u64 {
+        self.peer + self.remote
+    }
+
+    fn accesses(self) -> u64 {
+        self.loads + self.stores
+    }
+}
+
+/// A file can claim any latency.
+impl AddAssign for Traffic {
+    fn add_assign(&mut self, other: Self) {
+        self.loads += other.loads;
+        self.stores += other.stores;
+        self.peer += other.peer;
+        self.remote += other.remote;
+        self.timed += other.timed;
+        self.cycles = self.cycles.saturating_add(other.cycles);
+    }
+}
+
+/// All that tells accesses apart.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Touch<S> {
+    space: Option<Process>,
+    address: Address,
+    thread: Option<Thread>,
+    cpu: Option<Cpu>,
+    site: S,
+}
+
+type LineId = (Option<Process>, Address);
+
+impl<S> Touch<S> {
+    fn line(&self) -> LineId {
+        (self.space, Address(self.address.0 & !(LINE_BYTES - 1)))
+    }
+}
+
+/// A line's writer may be sampled before any load shows that it is contended, so quiet lines are
+/// kept too, for as long as there is room.
+#[derive(Clone, Debug)]
+pub struct Contention<S> {
+    touches: HashMap<Touch<S>, Traffic>,
+    total: Traffic,
+    dropped: Traffic,
+}
+
+impl<S> Default for Contention<S> {
+    fn default() -> Self {
+        Self { touches: HashMap::new(), total: Traffic::default(), dropped: Traffic::default() }
+    }
+}
+
+impl<S: Clone + Ord + Hash> Contention<S> {
+    /// What is no load or store is passed over.
+    pub fn add(&mut self, access: Access<S>) {
+        if access.kind.touches_memory() {
+            let traffic = Traffic::of(&access);
+            let Access { space, address, thread, cpu, site, .. } = access;
+            let space = space.filter(|_| !address.is_kernel());
+            self.total += traffic;
+            self.keep(Touch { space, address, thread, cpu, site }, traffic);
+        }
+    }
+
+    /// Of all that was added.
+    pub fn total(&self) -> Traffic {
+        self.total
+    }
+
+    /// The part of the total that no line shows, for lack of room.
+    pub fn dropped(&self) -> Traffic {
+        self.dropped
+    }
+
+    /// Those that [`Self::ranked`] will ask the names of, with repeats.
+    pub fn sites(&self) -> impl Iterator<Item = (Option<Process>, Address, &S)> {
+        self.of_contended_lines().map(|(touch, _)| (touch.space, touch.address, &touch.site))
+    }
+
+    fn of_contended_lines(&self) -> impl Iterator<Item = (&Touch<S>, &Traffic)> {
+        let lines = self.by_line();
+        self.touches.iter().filter(move |(touch, _)| lines[&touch.line()].contended() > 0)
+    }
+
+    fn by_line(&self) -> HashMap<LineId, Traffic> {
+        let mut lines = HashMap::<_, Traffic>::with_capacity(self.touches.len());
+        for (touch, &traffic) in &self.touches {
+            *lines.entry(touch.line()).or_default() += traffic;
+        }
+        lines
+    }
+
+    fn keep(&mut self, touch: Touch<S>, traffic: Traffic) {
+        *self.touches.entry(touch).or_default() += traffic;
+        if self.touches.len() >= MOST_TOUCHES {
+            self.make_room();
+        }
+    }
+
+    /// Ties are broken by the touch, so that the same input always leaves the same.
+    #[cold]
+    fn make_room(&mut self) {
+        let lines = self.by_line();
+        let with_worth = |(touch, traffic): (Touch<S>, Traffic)| {
+            let line = lines[&touch.line()];
+            (Reverse([line.contended(), line.accesses(), traffic.accesses()]), touch, traffic)
+        };
+        let mut touches: Vec<_> = self.touches.drain().map(with_worth).collect();
+        let kept = touches.len() / 2;
+        touches.select_nth_unstable_by(kept, |a, b| (a.0, &a.1).cmp(&(b.0, &b.1)));
+        touches.drain(kept..).for_each(|(_, _, traffic)| self.dropped += traffic);
+        self.touches.extend(touches.into_iter().map(|(_, touch, traffic)| (touch, traffic)));
+    }
+}
+
+impl<S: Clone + Ord + Hash> AddAssign for Contention<S> {
+    fn add_assign(&mut self, other: Self) {
+        self.total += other.total;
+        self.dropped += other.dropped;
+        other.touches.into_iter().for_each(|(touch, traffic)| self.keep(touch, traffic));
+    }
+}

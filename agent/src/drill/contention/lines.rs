@@ -1,0 +1,119 @@
+//! The contended lines, named and ranked.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    hash::Hash,
+};
+
+use super::{
+    Contention, LINE_BYTES, Touch, Traffic,
+    sharing::{Sharing, Votes, Writers},
+};
+use crate::{
+    drill::Ranking,
+    event::Cpu,
+    spe::{Address, Thread},
+    target::Process,
+};
+
+/// The names of what an access touched, and of the code that made it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Label {
+    pub data: String,
+    pub sym: String,
+    pub line: Option<String>,
+}
+
+/// Some accesses, and who made them.
+#[derive(Clone, Debug, Default)]
+pub struct Users {
+    pub traffic: Traffic,
+    pub readers: BTreeSet<Thread>,
+    pub writers: BTreeSet<Thread>,
+    pub cpus: BTreeSet<Cpu>,
+    votes: Votes,
+}
+
+impl Users {
+    /// The cause of most contended loads. Nothing if there is none.
+    pub fn sharing(&self) -> Option<Sharing> {
+        self.votes.verdict()
+    }
+
+    fn add<S>(&mut self, touch: &Touch<S>, traffic: Traffic, sharing: Option<Sharing>) {
+        self.traffic += traffic;
+        self.readers.extend(touch.thread.filter(|_| traffic.loads > 0));
+        self.writers.extend(touch.thread.filter(|_| traffic.stores > 0));
+        self.cpus.extend(touch.cpu);
+        if let Some(sharing) = sharing {
+            self.votes.add(sharing, traffic.contended());
+        }
+    }
+}
+
+/// The accesses to one offset that have one label.
+#[derive(Clone, Debug)]
+pub struct Part {
+    pub offset: u8,
+    pub label: Label,
+    pub users: Users,
+}
+
+#[derive(Clone, Debug)]
+pub struct Contended {
+    /// Nothing in the kernel, or if the process is not known.
+    pub space: Option<Process>,
+    pub address: Address,
+    pub users: Users,
+    /// By offset.
+    pub parts: Vec<Part>,
+}
+
+impl Contended {
+    /// The names of all that was touched in it, by offset.
+    pub fn data(&self) -> String {
+        let names: indexmap::IndexSet<_> = self.parts.iter().map(|it| &*it.label.data).collect();
+        Vec::from_iter(names).join(", ")
+    }
+}
+
+impl<S: Clone + Ord + Hash> Contention<S> {
+    /// The lines of which another cache served a load. `label` is asked only about those.
+    pub fn ranked(
+        &self,
+        ranking: Ranking,
+        mut label: impl FnMut(Option<Process>, Address, &S) -> Label,
+    ) -> Vec<Contended> {
+        let mut touches: Vec<_> = self.of_contended_lines().collect();
+        touches.sort_unstable_by_key(|&(touch, _)| touch);
+        let by_line = touches.chunk_by(|a, b| a.0.line() == b.0.line());
+        let mut lines: Vec<_> = by_line.map(|touches| line(touches, &mut label)).collect();
+        lines.sort_by_key(|line| {
+            let traffic = line.users.traffic;
+            Reverse(match ranking {
+                Ranking::Latency => (traffic.cycles, traffic.contended()),
+                Ranking::Samples => (traffic.contended(), traffic.cycles),
+            })
+        });
+        lines
+    }
+}
+
+fn line<S>(
+    touches: &[(&Touch<S>, &Traffic)],
+    label: &mut impl FnMut(Option<Process>, Address, &S) -> Label,
+) -> Contended {
+    let writers = Writers::among(touches);
+    let (mut users, mut parts) = (Users::default(), BTreeMap::<_, Users>::new());
+    for &(touch, &traffic) in touches {
+        let sharing = (traffic.contended() > 0).then(|| writers.explain(touch));
+        let offset = (touch.address.0 % LINE_BYTES) as u8;
+        let part = parts.entry((offset, label(touch.space, touch.address, &touch.site)));
+        part.or_default().add(touch, traffic, sharing);
+        users.add(touch, traffic, sharing);
+    }
+    let (space, address) = touches[0].0.line();
+    let parts = parts.into_iter().map(|((offset, label), users)| Part { offset, label, users });
+    Contended { space, address, users, parts: parts.collect() }
+}

@@ -1,0 +1,106 @@
+use super::*;
+use crate::drill::Ranking;
+
+const LINE: u64 = 0x1000;
+const KERNEL: u64 = 0xffff_8000_0000_0000;
+
+/// By a thread that has a CPU to itself.
+fn access(thread: u32, address: u64, kind: Kind) -> Access<()> {
+    Access {
+        space: Some(Process(1)),
+        address: Address(address),
+        kind,
+        is_atomic: false,
+        latency: Some(100),
+        thread: Some(Thread(thread)),
+        cpu: Some(Cpu(thread)),
+        site: (),
+    }
+}
+
+fn steal(thread: u32, address: u64) -> Access<()> {
+    access(thread, address, Kind::load(Level::Peer))
+}
+
+fn store(thread: u32, address: u64) -> Access<()> {
+    access(thread, address, Kind::STORE)
+}
+
+fn of(accesses: impl IntoIterator<Item = Access<()>>) -> Contention<()> {
+    let mut contention = Contention::default();
+    accesses.into_iter().for_each(|access| contention.add(access));
+    contention
+}
+
+fn ranked(contention: &Contention<()>, ranking: Ranking) -> Vec<Contended> {
+    contention.ranked(ranking, |_, _, ()| Label::default())
+}
+
+#[track_caller]
+fn assert_verdict(accesses: &[Access<()>], expected: Sharing) {
+    let lines = ranked(&of(accesses.iter().copied()), Ranking::Latency);
+    assert_eq!(Vec::from_iter(lines.iter().map(|it| it.users.sharing())), [Some(expected)]);
+}
+
+#[test]
+fn the_verdict_follows_where_others_write() {
+    assert_verdict(&[store(1, LINE), steal(2, LINE)], Sharing::True);
+    assert_verdict(&[store(1, LINE), steal(2, LINE + 8)], Sharing::False);
+    assert_verdict(&[store(1, LINE + 4), steal(2, LINE + 8)], Sharing::False);
+    assert_verdict(&[store(1, LINE + 1), steal(2, LINE + 2)], Sharing::False);
+    assert_verdict(&[store(1, LINE), steal(2, LINE + 4)], Sharing::MayOverlap);
+    assert_verdict(&[store(1, LINE), store(2, LINE + 4), steal(2, LINE + 4)], Sharing::False);
+    assert_verdict(&[steal(1, LINE), steal(2, LINE + 8)], Sharing::NoWriter);
+    assert_verdict(&[store(1, LINE + 64), steal(2, LINE + 63)], Sharing::NoWriter);
+}
+
+#[test]
+fn most_loads_decide() {
+    let accesses = [store(1, LINE), steal(2, LINE), steal(3, LINE + 8), steal(3, LINE + 8)];
+    assert_verdict(&accesses, Sharing::False);
+    assert_verdict(&accesses[..3], Sharing::True);
+}
+
+#[test]
+fn an_atomic_writes() {
+    let atomic = |thread, address| Access { is_atomic: true, ..steal(thread, address) };
+    assert_verdict(&[atomic(1, LINE), atomic(2, LINE)], Sharing::True);
+    assert_verdict(&[atomic(1, LINE), atomic(2, LINE + 8)], Sharing::False);
+}
+
+#[test]
+fn a_thread_that_moves_shares_nothing_with_itself() {
+    let moved = |address| Access { cpu: Some(Cpu(9)), ..steal(1, address) };
+    assert_verdict(&[store(1, LINE), moved(LINE)], Sharing::NoWriter);
+    // The idle task has one id on all CPUs.
+    assert_verdict(&[store(1, KERNEL), moved(KERNEL)], Sharing::True);
+}
+
+#[test]
+fn processes_share_only_the_kernel() {
+    let other = |address| Access { space: Some(Process(2)), ..steal(2, address) };
+    assert_verdict(&[store(1, LINE), other(LINE)], Sharing::NoWriter);
+    assert_verdict(&[store(1, KERNEL), other(KERNEL)], Sharing::True);
+}
+
+#[test]
+fn merged_lines_rank_by_latency_or_by_samples() {
+    let slow = Access { latency: Some(900), ..access(1, 2 * LINE, Kind::load(Level::Remote)) };
+    let mut contention = of([steal(1, LINE), slow, access(1, 3 * LINE, Kind::load(Level::Dram))]);
+    contention += of([steal(2, LINE + 8), access(1, LINE, Kind::BRANCH)]);
+    let order = |by| Vec::from_iter(ranked(&contention, by).iter().map(|it| it.address.0));
+    assert_eq!(order(Ranking::Latency), [2 * LINE, LINE]);
+    assert_eq!(order(Ranking::Samples), [LINE, 2 * LINE]);
+    let total = Traffic { loads: 4, stores: 0, peer: 2, remote: 1, timed: 3, cycles: 1100 };
+    assert_eq!(contention.total(), total);
+}
+
+#[test]
+fn a_flood_of_quiet_lines_is_dropped_before_a_contended_one() {
+    let flood = (0..2 * MOST_TOUCHES as u64).map(|nth| store(3, 2 * LINE + nth * LINE_BYTES));
+    let contention = of([store(1, LINE), steal(2, LINE + 8)].into_iter().chain(flood));
+    assert!(contention.touches.len() < MOST_TOUCHES);
+    let (kept, dropped) = (contention.touches.len() as u64, contention.dropped());
+    assert_eq!((kept + dropped.stores, dropped.loads), (2 * MOST_TOUCHES as u64 + 2, 0));
+    assert_eq!(ranked(&contention, Ranking::Latency)[0].users.sharing(), Some(Sharing::False));
+}

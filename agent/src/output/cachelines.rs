@@ -1,0 +1,172 @@
+//! Contended cache lines, for `report` and for `stat`: as a block of text, and as flat rows.
+
+use std::{collections::BTreeSet, fmt::Write};
+
+use serde::Serialize;
+
+use super::{
+    inert,
+    report::{Number, counted},
+};
+use crate::{
+    drill::{Contended, Part, Sharing, Traffic, Users},
+    event::CpuSet,
+    profile::share,
+    spe::Thread,
+};
+
+/// A longer list is given as a count.
+const THREADS_SHOWN: usize = 3;
+const TITLES: [&str; 12] = [
+    "offset", "peer", "remote", "latency", "loads", "stores", "sharing", "readers", "writers",
+    "cpus", "data", "code",
+];
+/// The first columns are numbers, and are aligned to the right.
+const NUMBERS: usize = 6;
+
+/// A heading for each line, over a table of its offsets. `total` is what the shares are of.
+pub fn text(lines: &[Contended], total: Traffic, indent: &str) -> String {
+    let mut out = String::new();
+    for line in lines {
+        _ = writeln!(out, "{indent}{}", heading(line, total));
+        let rows = [TITLES.map(String::from)].into_iter().chain(line.parts.iter().map(cells));
+        let rows: Vec<_> = rows.collect();
+        let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+        let widths: Vec<_> = (0..TITLES.len()).filter_map(width).collect();
+        for row in &rows {
+            let padded = row.iter().zip(&widths).enumerate().map(|(column, (cell, &width))| {
+                let blanks = " ".repeat(width - cell.chars().count());
+                if column < NUMBERS {
+                    format!("  {blanks}{cell}")
+                } else {
+                    format!("  {cell}{blanks}")
+                }
+            });
+            _ = writeln!(out, "{indent}{}", padded.collect::<String>().trim_end());
+        }
+    }
+    out
+}
+
+/// What to tell of the accesses that there was no room for.
+pub fn dropped(dropped: Traffic) -> Option<String> {
+    (dropped != Traffic::default()).then(|| {
+        format!(
+            "too many cache lines were touched to keep all: {} and {} of the least contended were dropped, with {}",
+            counted(dropped.loads, "load"),
+            counted(dropped.stores, "store"),
+            counted(dropped.contended(), "contended load"),
+        )
+    })
+}
+
+fn heading(line: &Contended, total: Traffic) -> String {
+    let traffic = line.users.traffic;
+    let verdict = match line.users.sharing() {
+        Some(Sharing::True) => "true sharing",
+        Some(Sharing::False) => "false sharing",
+        Some(Sharing::MayOverlap) => "sharing unknown (a write is near, and samples give no size)",
+        Some(Sharing::NoWriter) | None => "sharing unknown (no other's write was sampled)",
+    };
+    let place = line.space.map(|process| format!(" in pid {process}")).unwrap_or_default();
+    let cycles = Some(traffic.cycles).filter(|_| traffic.timed > 0).map(|cycles| {
+        format!(", {} cycles ({})", Number::Count(cycles), Number::Share(cycles, total.cycles))
+    });
+    format!(
+        "{:#x}{place}, {}: {verdict}; {} ({}){}",
+        line.address.0,
+        inert::line(&line.data()),
+        counted(traffic.contended(), "contended load"),
+        Number::Share(traffic.contended(), total.contended()),
+        cycles.unwrap_or_default(),
+    )
+}
+
+fn cells(Part { offset, label, users }: &Part) -> [String; TITLES.len()] {
+    let traffic = users.traffic;
+    let count = |count| Number::unless_zero(count).to_string();
+    let or_dash = |text: String| if text.is_empty() { "-".to_owned() } else { text };
+    let threads = |threads: &BTreeSet<Thread>| match threads.len() {
+        ..=THREADS_SHOWN => or_dash(list(threads)),
+        many => counted(many as u64, "thread"),
+    };
+    let line = label.line.as_ref().map(|line| format!("  {line}")).unwrap_or_default();
+    [
+        format!("{offset:#04x}"),
+        count(traffic.peer),
+        count(traffic.remote),
+        count(mean_latency(traffic).map_or(0, |mean| mean.round() as u64)),
+        count(traffic.loads),
+        count(traffic.stores),
+        users.sharing().map_or("-", Sharing::word).to_owned(),
+        threads(&users.readers),
+        threads(&users.writers),
+        or_dash(cpus(users)),
+        inert::line(&label.data).into_owned(),
+        inert::line(&(label.sym.clone() + &line)).into_owned(),
+    ]
+}
+
+/// One offset of one line, from one place in the code. Fields are only ever added, at the end.
+#[derive(Default, Serialize)]
+pub struct Row {
+    pub cacheline: String,
+    pub pid: Option<u32>,
+    /// Of the whole line, like the next three.
+    pub sharing: Option<&'static str>,
+    pub sharing_unknown: Option<&'static str>,
+    pub cacheline_contended: u64,
+    pub cacheline_lost_cycles: Option<u64>,
+    pub offset: u8,
+    pub offset_sharing: Option<&'static str>,
+    pub data: String,
+    pub sym: String,
+    pub line: Option<String>,
+    pub loads: u64,
+    pub stores: u64,
+    pub peer: u64,
+    pub remote: u64,
+    pub lost_cycles: Option<u64>,
+    /// Lists, joined by commas.
+    pub readers: String,
+    pub writers: String,
+    pub cpus: String,
+}
+
+/// Names are as they came: a format has yet to make them [`inert`].
+pub fn rows(line: &Contended) -> impl Iterator<Item = Row> {
+    let lost = |it: Traffic| (it.timed > 0 || it.contended() == 0).then_some(it.cycles);
+    line.parts.iter().map(move |Part { offset, label, users }| Row {
+        cacheline: format!("{:#x}", line.address.0),
+        pid: line.space.map(|process| process.0),
+        sharing: line.users.sharing().map(Sharing::word),
+        sharing_unknown: line.users.sharing().and_then(Sharing::doubt),
+        cacheline_contended: line.users.traffic.contended(),
+        cacheline_lost_cycles: lost(line.users.traffic),
+        offset: *offset,
+        offset_sharing: users.sharing().map(Sharing::word),
+        data: label.data.clone(),
+        sym: label.sym.clone(),
+        line: label.line.clone(),
+        loads: users.traffic.loads,
+        stores: users.traffic.stores,
+        peer: users.traffic.peer,
+        remote: users.traffic.remote,
+        lost_cycles: lost(users.traffic),
+        readers: list(&users.readers),
+        writers: list(&users.writers),
+        cpus: cpus(users),
+    })
+}
+
+fn mean_latency(traffic: Traffic) -> Option<f64> {
+    share(traffic.cycles as f64, traffic.timed as f64)
+}
+
+fn list(threads: &BTreeSet<Thread>) -> String {
+    Vec::from_iter(threads.iter().map(|thread| thread.0.to_string())).join(",")
+}
+
+fn cpus(users: &Users) -> String {
+    users.cpus.iter().copied().collect::<CpuSet>().to_string()
+}
