@@ -6,6 +6,7 @@ use hashbrown::HashMap;
 
 use super::{
     EventIndex, Mode, Time,
+    bpf::BpfPrograms,
     events::Events,
     fields::{Fields, RecordHeader},
     spe_setup::Conversion,
@@ -31,6 +32,8 @@ mod feature {
     pub const GROUPS: u64 = 17;
     pub const CLOCK: u64 = 29;
     pub const DIRECTORY: u64 = 24;
+    pub const BPF_PROGRAMS: u64 = 25;
+    pub const BPF_BTF: u64 = 26;
 }
 
 const BUILD_ID_HAS_SIZE: u32 = 1 << 15;
@@ -75,6 +78,7 @@ pub struct Header {
     pub has_spe: bool,
     pub models: HashMap<Cpu, Midr>,
     pub kernel_build_id: Option<BuildId>,
+    pub bpf_programs: BpfPrograms,
     pub(super) build_ids: HashMap<Box<[u8]>, BuildId>,
     /// The user's word, which goes before the recording's.
     pub(super) given_model: Option<Midr>,
@@ -149,6 +153,8 @@ impl Header {
                 self.clock = Some(Clock { id, since_epoch, time: Time(fields.u64()?) });
             }
             feature::DIRECTORY => self.is_part_of_directory = true,
+            feature::BPF_PROGRAMS => self.bpf_programs.read_programs(fields)?,
+            feature::BPF_BTF => self.bpf_programs.read_btf(fields)?,
             _ => {}
         }
         Some(())

@@ -5,6 +5,7 @@
 
 mod attr;
 mod aux;
+mod bpf;
 mod container;
 mod data_source;
 mod events;

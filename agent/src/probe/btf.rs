@@ -115,7 +115,7 @@ fn open_module(module: &str) -> Option<OwnedFd> {
     ids.filter_map(open).find(|object| is_of_module(object, module))
 }
 
-fn open(id: u32) -> Option<OwnedFd> {
+pub(super) fn open(id: u32) -> Option<OwnedFd> {
     // SAFETY: the argument is no pointer.
     let fd = unsafe { libbpf_sys::bpf_btf_get_fd_by_id(id) };
     // SAFETY: the descriptor is new, and nothing else owns it.

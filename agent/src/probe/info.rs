@@ -137,7 +137,7 @@ impl Runs {
     }
 }
 
-fn counts(program: BorrowedFd<'_>) -> Result<bpf_prog_info, Errno> {
+pub(super) fn counts(program: BorrowedFd<'_>) -> Result<bpf_prog_info, Errno> {
     // SAFETY: this request names no buffers.
     unsafe { query(program, bpf_prog_info::default()) }
 }
@@ -145,7 +145,7 @@ fn counts(program: BorrowedFd<'_>) -> Result<bpf_prog_info, Errno> {
 /// # Safety
 ///
 /// Each buffer that `request` names must be writable for the length stated beside it.
-unsafe fn query(
+pub(super) unsafe fn query(
     program: BorrowedFd<'_>,
     mut request: bpf_prog_info,
 ) -> Result<bpf_prog_info, Errno> {

@@ -10,6 +10,7 @@ mod btf;
 mod calibrate;
 mod idle;
 mod info;
+mod lines;
 mod links;
 mod maps;
 mod meter;

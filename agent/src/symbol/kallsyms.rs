@@ -10,6 +10,7 @@ pub struct Line<'a> {
     /// Nothing if the kernel hides it.
     pub address: Option<Address>,
     pub is_code: bool,
+    pub is_data: bool,
     pub name: &'a str,
     /// A module, `bpf`, or nothing for the kernel itself.
     pub owner: Option<&'a str>,
@@ -27,6 +28,7 @@ impl<'a> Line<'a> {
         Some(Self {
             address: (address != 0).then_some(Address(address)),
             is_code: matches!(kind, b't' | b'T' | b'w' | b'W'),
+            is_data: matches!(kind.to_ascii_lowercase(), b'd' | b'b' | b'r' | b'v'),
             name: owned.map_or(rest, |(name, _)| name.trim_ascii_end()),
             owner: owned.map(|(_, owner)| owner),
         })

@@ -6,10 +6,15 @@ pub mod kallsyms;
 mod kernel;
 mod maps;
 mod recorded;
+mod source;
 mod spaces;
 
 pub use elf::{Binary, ElfSymbol, FileId, resolve_in_root, without_deleted_mark};
 pub use kernel::{HIDDEN_ADDRESSES, KernelSymbols, Symbol};
 pub use maps::{Maps, MapsLine};
-pub use recorded::{BuildId, Catalog, FunctionIndex, Functions, Host, Origin, Search, Unknown};
+pub use recorded::{
+    BuildId, Catalog, FunctionIndex, Functions, Host, Origin, OriginLines, Search, Unknown,
+    Variable, VariableIndex, Variables,
+};
+pub use source::{BpfLines, BtfStrings, Frames, JitedLines, Lines, SourceLine};
 pub use spaces::{AddressSpaces, Backing, Change, Inode, Location, Mapping};

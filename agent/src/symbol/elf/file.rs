@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use object::{
-    CompressedFileRange, LittleEndian, ReadCache, elf,
+    CompressedFileRange, CompressionFormat, LittleEndian, ReadCache, elf,
     read::elf::{FileHeader, ProgramHeader, SectionHeader},
 };
 
@@ -109,11 +109,23 @@ impl ElfFile {
     pub fn section_data(&self, name: &str) -> Option<Vec<u8>> {
         let stored = sections::storage(self.sections.stored(name)?, &self.file)?;
         let bytes = self.bytes(stored.offset, stored.compressed_size)?;
-        if stored.format == object::CompressionFormat::None {
-            return Some(bytes);
+        match stored.format {
+            CompressionFormat::None => Some(bytes),
+            // `object` would unpack all that there is, whatever size the header states.
+            CompressionFormat::Zstandard => {
+                let mut plain = Vec::new();
+                plain.try_reserve_exact(stored.uncompressed_size as usize).ok()?;
+                zstd::bulk::Decompressor::new()
+                    .ok()?
+                    .decompress_to_buffer(&bytes, &mut plain)
+                    .ok()?;
+                Some(plain)
+            }
+            _ => {
+                let stored = CompressedFileRange { offset: 0, ..stored };
+                Some(stored.data(&*bytes).ok()?.decompress().ok()?.into_owned())
+            }
         }
-        let stored = CompressedFileRange { offset: 0, ..stored };
-        Some(stored.data(&*bytes).ok()?.decompress().ok()?.into_owned())
     }
 
     /// As it is stored, so never larger than the file.

@@ -17,7 +17,7 @@ use std::{
     fmt,
     ops::Range,
     path::{Path, PathBuf},
-    sync::OnceLock,
+    sync::{Mutex, OnceLock, PoisonError},
 };
 
 use anyhow::{Context, Result, ensure};
@@ -30,7 +30,7 @@ use segment::Segment;
 pub use symbols::ElfSymbol;
 use symbols::Symbols;
 
-use super::demangle::demangle;
+use super::{Frames, Lines, Unknown, Variable, Variables, demangle::demangle};
 use crate::{
     disassembly::{Machine, Text},
     spe::Address,
@@ -47,6 +47,8 @@ pub struct Binary {
     plts: Vec<(&'static str, Range<Address>)>,
     go: Option<GoCode>,
     unwind_extents: OnceLock<Vec<Range<Address>>>,
+    lines: OnceLock<Result<Mutex<Lines>, Unknown>>,
+    variables: OnceLock<Variables>,
 }
 
 impl Binary {
@@ -74,6 +76,8 @@ impl Binary {
             segments: Segment::all_of(&file).with_context(damaged)?,
             plts: PLT_SECTIONS.into_iter().filter_map(plt).collect(),
             unwind_extents: OnceLock::new(),
+            lines: OnceLock::new(),
+            variables: OnceLock::new(),
             file,
             debug_file,
             symbols,
@@ -111,6 +115,28 @@ impl Binary {
     /// The demangled name of the function at an offset in the file.
     pub fn name_at_offset(&self, file_offset: u64) -> Option<String> {
         self.name(self.address_of(file_offset)?).map(demangle)
+    }
+
+    /// The first call reads the debug information, which then stays in memory.
+    pub fn frames_at_offset(&self, file_offset: u64) -> Result<Frames, Unknown> {
+        let lines = self.lines.get_or_init(|| {
+            let files = [&self.file].into_iter().chain(&self.debug_file);
+            // A stripped file says less than whatever is wrong with its debug file.
+            files
+                .map(Lines::read)
+                .find(|read| !matches!(read, Err(Unknown::NoDebugInfo)))
+                .unwrap_or(Err(Unknown::NoDebugInfo))
+                .map(Mutex::new)
+        });
+        let lines = lines.as_ref().map_err(|reason| *reason)?;
+        let address = self.address_of(file_offset).ok_or(Unknown::NoLine)?;
+        lines.lock().unwrap_or_else(PoisonError::into_inner).find(address.0)
+    }
+
+    /// `place` is an offset in the file, or runs on from one into `.bss`.
+    pub fn variable_at(&self, place: u64) -> Option<Variable> {
+        let read = || Variables::of_file(&self.file, self.debug_file.as_ref());
+        self.variables.get_or_init(read).at(place)
     }
 
     pub fn is_code(&self, address: Address) -> bool {

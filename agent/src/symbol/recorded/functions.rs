@@ -26,7 +26,7 @@ impl Span {
         Self { place: start.wrapping_add(shift), address: start, size: end.saturating_sub(start) }
     }
 
-    fn address_of(&self, place: u64) -> Option<u64> {
+    pub fn address_of(&self, place: u64) -> Option<u64> {
         let within = place.wrapping_sub(self.place);
         (within < self.size).then(|| self.address.wrapping_add(within))
     }

@@ -59,7 +59,7 @@ struct Symbol<'a> {
 impl Kallsyms {
     fn parse(text: &str) -> Result<Self, Unknown> {
         let (mut symbols, mut names, mut anchors) = (Vec::new(), Names::default(), HashMap::new());
-        for Line { address, is_code, name, owner } in lines(text) {
+        for Line { address, is_code, name, owner, .. } in lines(text) {
             let Some(start) = address.map(|address| address.0) else { continue };
             if ANCHORS.contains(&name) && owner.is_none() {
                 anchors.insert(name.into(), start);
@@ -111,6 +111,31 @@ fn measure<'a>(symbols: &[Symbol<'a>]) -> (Vec<Function>, Extents<'a>) {
         functions.push(function);
     }
     (functions, extents)
+}
+
+/// Those of the kernel itself. Each reaches to the next symbol, since the list has no sizes.
+pub fn variables(text: &str) -> Table {
+    let own = lines(text).filter(|line| line.owner.is_none());
+    let mut symbols: Vec<_> =
+        own.filter_map(|line| Some((line.address.filter(|it| it.is_kernel())?.0, line))).collect();
+    symbols.sort_by_key(|(start, _)| *start);
+    let (mut variables, mut names) = (Vec::new(), Names::default());
+    let mut groups = symbols.chunk_by(|a, b| a.0 == b.0).peekable();
+    while let (Some(aliases), Some([(end, _), ..])) = (groups.next(), groups.peek()) {
+        let named = aliases.iter().filter(|(_, line)| line.is_data && !is_data_mark(line.name));
+        if let Some((start, line)) = named.min_by_key(|(_, line)| line.name.starts_with('_')) {
+            variables.push(Function::new(*start, end - start, names.add(line.name.as_bytes())));
+        }
+    }
+    Table::sorted(variables, names)
+}
+
+/// Whether it is the linker's, at an edge of a section.
+fn is_data_mark(name: &str) -> bool {
+    let is_edge =
+        |word| ["start", "stop", "begin", "end", "sdata", "edata", "etext"].contains(&word);
+    let mut words = name.split('_').filter(|word| !word.is_empty());
+    name.starts_with('_') && [words.next(), words.next_back()].into_iter().flatten().any(is_edge)
 }
 
 fn lines(text: &str) -> impl Iterator<Item = Line<'_>> {

@@ -9,13 +9,17 @@ use std::{
 use nix::sys::utsname::uname;
 
 use super::{
-    BuildId, Catalog, Functions, Unknown,
+    BuildId, Catalog, Functions, OriginLines, Unknown, Variables,
     elf::{self, Symbols},
     functions::Span,
-    open::Wanted,
+    kallsyms,
+    open::{self, Wanted},
     unknown::first_found,
 };
-use crate::spe::Address;
+use crate::{
+    spe::Address,
+    symbol::{Lines, elf::file::ElfFile},
+};
 
 const CACHED_AS: &str = "[kernel.kallsyms]";
 /// The kernel and its modules move by whole pages, of at least this size.
@@ -31,12 +35,8 @@ impl Catalog {
     ) -> Result<Functions, Unknown> {
         let search = &self.search;
         let named = search.kallsyms.iter().map(|path| {
-            let is_live = path.canonicalize().is_ok_and(|path| path.starts_with("/proc"));
-            if is_live && !is_running(wanted) {
-                Err(Unknown::OtherBuild)
-            } else {
-                self.named_kallsyms(path, anchor)
-            }
+            check_list(path, wanted)?;
+            self.named_kallsyms(path, anchor)
         });
         let named_image = search.vmlinux.iter().map(|path| vmlinux(path, anchor, wanted));
         let cached = self.cached_kallsyms(wanted.build_id).map(|path| {
@@ -55,6 +55,49 @@ impl Catalog {
         let is_hidden = matches!(anchor, Some((_, Address(0))));
         let absent = if is_hidden { Unknown::KptrRestrict } else { Unknown::NoKernelSymbols };
         first_found(named.chain(named_image).chain(cached).chain(images), absent)
+    }
+
+    pub(super) fn kernel_lines(
+        &self,
+        anchor: Option<&Anchor>,
+        wanted: Wanted,
+    ) -> Result<OriginLines, Unknown> {
+        let read = |path: &Path| {
+            let file = wanted.open(path)?;
+            let spans = image_spans(&file, anchor)?;
+            Ok(OriginLines::new(Lines::read(&file)?, spans))
+        };
+        let named = self.search.vmlinux.as_deref().map(read);
+        // One that fails to open is some other kernel, or none.
+        let images = self.images(wanted).filter(|path| wanted.open(path).is_ok());
+        first_found(named.into_iter().chain(images.map(|path| read(&path))), Unknown::NoKernelImage)
+    }
+
+    /// Images come first, since they tell the sizes.
+    pub(super) fn kernel_variables(
+        &self,
+        anchor: Option<&Anchor>,
+        wanted: Wanted,
+    ) -> Option<Variables> {
+        let from_image = |path: PathBuf| {
+            let file = wanted.open(&path).ok()?;
+            let spans = image_spans(&file, anchor).ok()?;
+            Some(Variables::new(Symbols::variables(&file).ok()?.into_table(), spans))
+        };
+        let from_list = |path: PathBuf| {
+            let anchors = &self.kallsyms.get(&path).ok()?.anchors;
+            let shift = match anchor {
+                None | Some((_, Address(0))) if self.search.kallsyms.as_ref() == Some(&path) => 0,
+                _ => shift(anchor, |name| anchors.get(name).copied()).ok()?,
+            };
+            let table = kallsyms::variables(&open::text(&path, open::MOST_BYTES).ok()?);
+            Some(Variables::new(table, vec![Span::shifted(&(0..u64::MAX), shift)]))
+        };
+        let named = self.search.kallsyms.clone().filter(|path| check_list(path, wanted).is_ok());
+        let mut images = self.search.vmlinux.clone().into_iter().chain(self.images(wanted));
+        images.find_map(from_image).or_else(|| {
+            named.into_iter().chain(self.cached_kallsyms(wanted.build_id)).find_map(from_list)
+        })
     }
 
     pub(super) fn cached_kallsyms(&self, id: Option<&BuildId>) -> impl Iterator<Item = PathBuf> {
@@ -95,6 +138,12 @@ impl Catalog {
     }
 }
 
+/// This host's own list counts only for the kernel that runs here.
+fn check_list(path: &Path, wanted: Wanted) -> Result<(), Unknown> {
+    let is_live = path.canonicalize().is_ok_and(|path| path.starts_with("/proc"));
+    if is_live && !is_running(wanted) { Err(Unknown::OtherBuild) } else { Ok(()) }
+}
+
 /// Whether all that is known of the recorded kernel fits the one that runs here.
 fn is_running(Wanted { build_id, host }: Wanted) -> bool {
     if let (Some(id), Ok(notes)) = (build_id, fs::read("/sys/kernel/notes")) {
@@ -114,9 +163,13 @@ fn is_running(Wanted { build_id, host }: Wanted) -> bool {
 fn vmlinux(path: &Path, anchor: Option<&Anchor>, wanted: Wanted) -> Result<Functions, Unknown> {
     let file = wanted.open(path)?;
     let symbols = Symbols::complete(&file, &elf::linked_addresses(&file))?;
-    let shift = shift(anchor, |name| elf::address_of(&file, name))?;
-    let spans = vec![Span::shifted(&(0..u64::MAX), shift)];
+    let spans = image_spans(&file, anchor)?;
     Ok(Functions::new(symbols.into_table(), spans).unverified_if(wanted.build_id.is_none()))
+}
+
+fn image_spans(file: &ElfFile, anchor: Option<&Anchor>) -> Result<Vec<Span>, Unknown> {
+    let shift = shift(anchor, |name| elf::address_of(file, name))?;
+    Ok(vec![Span::shifted(&(0..u64::MAX), shift)])
 }
 
 /// How far above the addresses of `listed` the kernel ran. Each boot puts it somewhere else.

@@ -4,11 +4,11 @@ use std::{
     fs::File,
     io::{self, Read},
     os::unix::fs::FileExt,
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use super::{
-    BuildId, Catalog, Functions, Unknown,
+    BuildId, Catalog, Functions, OriginLines, Unknown,
     elf::{self, Symbols},
     functions::Span,
     kernel::PAGE_SIZE,
@@ -16,7 +16,10 @@ use super::{
     origin::module_name,
     unknown::first_found,
 };
-use crate::{spe::Address, symbol::elf::debug_file};
+use crate::{
+    spe::Address,
+    symbol::elf::{debug_file, file::ElfFile},
+};
 
 impl Catalog {
     pub(super) fn module(
@@ -31,17 +34,36 @@ impl Catalog {
         }
         let search = &self.search;
         let listed = |list: &Path| self.listed_module(list, &module_name(path), start);
-        // This host's own modules can count only by their build id.
-        let may_look = path.is_absolute() && (wanted.build_id.is_some() || search.symfs.is_some());
-        let plain = path.with_extension("").with_extension("ko");
-        let installed = [path.into(), debug_file::mirror(&plain), plain];
-        let installed = installed.iter().filter(|_| may_look).filter_map(|path| search.local(path));
-        let files = search.by_id(path, wanted.build_id).chain(installed);
+        let files = self.module_files(path, wanted);
         let attempts = (search.kallsyms.as_deref().map(listed).into_iter())
             .chain(files.map(|path| module_file(&path, start, wanted)))
             // Last, since a module can be built again and loaded at the same address.
             .chain(self.cached_kallsyms(kernel).map(|list| listed(&list)));
         first_found(attempts, Unknown::NoKernelSymbols)
+    }
+
+    pub(super) fn module_lines(
+        &self,
+        path: &Path,
+        start: Address,
+        wanted: Wanted,
+    ) -> Result<OriginLines, Unknown> {
+        if start == Address(0) {
+            return Err(Unknown::KptrRestrict);
+        }
+        let read = |path: PathBuf| elf::module_lines(&open_module(&path, wanted)?, start.0);
+        let lines = first_found(self.module_files(path, wanted).map(read), Unknown::NoKernelImage)?;
+        Ok(OriginLines::new(lines, vec![Span::ALL]))
+    }
+
+    fn module_files(&self, path: &Path, wanted: Wanted) -> impl Iterator<Item = PathBuf> {
+        let search = &self.search;
+        // This host's own modules can count only by their build id.
+        let may_look = path.is_absolute() && (wanted.build_id.is_some() || search.symfs.is_some());
+        let plain = path.with_extension("").with_extension("ko");
+        let installed = [path.into(), debug_file::mirror(&plain), plain].into_iter();
+        let installed = installed.filter(move |_| may_look).filter_map(|path| search.local(&path));
+        search.by_id(path, wanted.build_id).chain(installed)
     }
 
     /// A list counts only if it has the module where the recording does.
@@ -56,10 +78,14 @@ impl Catalog {
 }
 
 fn module_file(path: &Path, start: Address, wanted: Wanted) -> Result<Functions, Unknown> {
-    let file = wanted.check(open::parse(unpacked(open::filled(path)?)?, path)?)?;
+    let file = open_module(path, wanted)?;
     let symbols = Symbols::complete(&file, &elf::module_addresses(&file))?;
     let spans = vec![Span::shifted(&(0..u32::MAX.into()), start.0)];
     Ok(Functions::new(symbols.into_table(), spans).unverified_if(wanted.build_id.is_none()))
+}
+
+fn open_module(path: &Path, wanted: Wanted) -> Result<ElfFile, Unknown> {
+    wanted.check(open::parse(unpacked(open::filled(path)?)?, path)?)
 }
 
 /// perf's cache keeps a module as it was installed, under a name that does not tell how that was.

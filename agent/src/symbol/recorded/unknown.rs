@@ -7,6 +7,8 @@ pub enum Unknown {
     Unmapped,
     FileMissing,
     NoKernelSymbols,
+    NoKernelImage,
+    NoBtfLines,
     NoVdso,
     NoJitMap,
     OtherHost,
@@ -18,9 +20,12 @@ pub enum Unknown {
     OtherBoot,
     KptrRestrict,
     Compressed,
+    NoDebugInfo,
+    TooLarge,
     OnlyDebugFile,
     Stripped,
     NoSymbol,
+    NoLine,
 }
 
 impl Unknown {
@@ -44,6 +49,11 @@ impl Unknown {
             Self::OnlyDebugFile => "only-debug-file",
             Self::Stripped => "stripped",
             Self::NoSymbol => "no-symbol",
+            Self::NoKernelImage => "no-kernel-image",
+            Self::NoBtfLines => "no-btf-lines",
+            Self::NoDebugInfo => "no-debug-info",
+            Self::TooLarge => "too-large",
+            Self::NoLine => "no-line",
         }
     }
 
@@ -95,6 +105,19 @@ impl Unknown {
                 "the file is stripped; install its debug file, or copy that under --symfs"
             }
             Self::NoSymbol => "no symbol covers the address; `--sort pc` shows where it is",
+            Self::NoKernelImage => {
+                "the kernel's debug information is not here; install its debug package, or give its vmlinux with -k"
+            }
+            Self::NoBtfLines => {
+                "the BPF program's lines were not recorded; build it with -g, and record as root into a file"
+            }
+            Self::NoDebugInfo => {
+                "the file has no debug information; build it with -g, or install its debug file"
+            }
+            Self::TooLarge => {
+                "the debug information is over 2 GiB; build with -g1, which keeps the lines"
+            }
+            Self::NoLine => "no source line covers the address; the `sym` key shows its function",
         }
     }
 }

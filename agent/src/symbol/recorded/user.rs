@@ -1,4 +1,4 @@
-//! Finds the symbols of a recorded executable, library or vDSO.
+//! Finds the symbols and the lines of a recorded executable, library or vDSO.
 
 use std::{
     path::{Path, PathBuf},
@@ -6,11 +6,13 @@ use std::{
 };
 
 use super::{
-    Catalog, Functions, Unknown,
+    Catalog, Functions, OriginLines, Unknown, Variables,
     elf::{self, Symbols},
     open::{self, Wanted},
+    unknown::first_found,
 };
 use crate::symbol::{
+    Lines,
     elf::{debug_file, file::ElfFile},
     without_deleted_mark,
 };
@@ -19,18 +21,34 @@ use crate::symbol::{
 const SYSTEM_DIRECTORIES: [&str; 7] =
     ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
 
+/// Takes what is wanted out of one of a build's files.
+pub trait Extract<T>: Fn(&ElfFile) -> Result<T, Unknown> {}
+impl<T, F: Fn(&ElfFile) -> Result<T, Unknown>> Extract<T> for F {}
+
 impl Catalog {
     pub(super) fn file(&self, recorded: &Path, wanted: Wanted) -> Result<Functions, Unknown> {
+        let functions = self.file_parts(recorded, wanted, functions)?.into_functions(&self.room)?;
+        Ok(functions.unverified_if(wanted.build_id.is_none()))
+    }
+
+    pub(super) fn vdso(&self, wanted: Wanted) -> Result<Functions, Unknown> {
+        let functions = self.vdso_parts(wanted, functions).into_functions(&self.room);
+        functions.map_err(|reason| reason.max(Unknown::NoVdso))
+    }
+
+    pub(super) fn file_parts<T>(
+        &self,
+        recorded: &Path,
+        wanted: Wanted,
+        extract: impl Extract<T>,
+    ) -> Result<Parts<T>, Unknown> {
         let path = without_deleted_mark(recorded);
         if wanted.build_id.is_some() {
             // The id proves a file that was copied straight into `--symfs`, too.
             let flat = path.file_name().map(Path::new).filter(|_| self.search.symfs.is_some());
             let local = [path].into_iter().chain(flat).filter_map(|path| self.search.local(path));
-            return self.assemble(
-                path,
-                local.chain(self.search.by_id(path, wanted.build_id)),
-                wanted,
-            );
+            let candidates = local.chain(self.search.by_id(path, wanted.build_id));
+            return Ok(self.assemble(path, candidates, wanted, extract));
         }
         // What stands in the place of a deleted file is another file.
         if path != recorded && self.search.symfs.is_none() {
@@ -40,65 +58,90 @@ impl Catalog {
         if is_system && self.is_elsewhere(wanted.host) {
             return Err(Unknown::OtherHost);
         }
-        Ok(self.assemble(path, self.search.local(path), wanted)?.unverified_if(true))
+        Ok(self.assemble(path, self.search.local(path), wanted, extract))
     }
 
-    pub(super) fn vdso(&self, wanted: Wanted) -> Result<Functions, Unknown> {
+    pub(super) fn vdso_parts<T>(&self, wanted: Wanted, extract: impl Extract<T>) -> Parts<T> {
         let path = Path::new("[vdso]");
-        self.assemble(path, self.search.by_id(path, wanted.build_id), wanted)
-            .map_err(|reason| reason.max(Unknown::NoVdso))
+        self.assemble(path, self.search.by_id(path, wanted.build_id), wanted, extract)
     }
 
     /// The code's offsets and its names can be in different files.
-    fn assemble(
+    fn assemble<T>(
         &self,
         path: &Path,
         candidates: impl IntoIterator<Item = PathBuf>,
         wanted: Wanted,
-    ) -> Result<Functions, Unknown> {
+        extract: impl Extract<T>,
+    ) -> Parts<T> {
         let mut parts =
-            Parts { code: None, debug_file: None, symbols: None, reason: Unknown::FileMissing };
+            Parts { code: None, debug_file: None, names: None, reason: Unknown::FileMissing };
         for candidate in candidates {
             match wanted.open(&candidate) {
-                Ok(file) => parts.add(file),
+                Ok(file) => parts.add(file, &extract),
                 Err(reason) => parts.reason = parts.reason.max(reason),
             }
-            if parts.code.is_some() && parts.symbols.is_some() {
+            if parts.code.is_some() && parts.names.is_some() {
                 break;
             }
         }
-        if let (Some(code), None) = (&parts.code, &parts.symbols) {
-            parts.symbols = (debug_file::candidates(code, path).iter())
-                .filter_map(|path| open::elf(&self.search.local(path)?).ok())
+        if let (Some(code), None) = (&parts.code, &parts.names) {
+            let attempts = debug_file::candidates(code, path)
+                .into_iter()
+                .filter_map(|path| open::elf(&self.search.local(&path)?).ok())
                 .filter(|file| debug_file::describes(file, code))
-                .find_map(|file| Symbols::complete(&file, &elf::linked_addresses(&file)).ok());
+                .map(|file| extract(&file));
+            match first_found(attempts, parts.reason) {
+                Ok(names) => parts.names = Some(names),
+                Err(reason) => parts.reason = reason,
+            }
         }
-        parts.into_functions(&self.room)
+        parts
     }
 }
 
+fn functions(file: &ElfFile) -> Result<Symbols, Unknown> {
+    Symbols::complete(file, &elf::linked_addresses(file))
+}
+
 /// What has been found of one build.
-struct Parts {
+pub struct Parts<T> {
     code: Option<ElfFile>,
     debug_file: Option<ElfFile>,
-    symbols: Option<Symbols>,
+    names: Option<T>,
     reason: Unknown,
 }
 
-impl Parts {
-    fn add(&mut self, file: ElfFile) {
-        if self.symbols.is_none() {
-            match Symbols::complete(&file, &elf::linked_addresses(&file)) {
-                Ok(symbols) => self.symbols = Some(symbols),
+impl<T> Parts<T> {
+    fn add(&mut self, file: ElfFile, extract: impl Extract<T>) {
+        if self.names.is_none() {
+            match extract(&file) {
+                Ok(names) => self.names = Some(names),
                 Err(reason) => self.reason = self.reason.max(reason),
             }
         }
         if file.is_debug_file { &mut self.debug_file } else { &mut self.code }.get_or_insert(file);
     }
+}
+
+impl Parts<Lines> {
+    pub fn into_lines(self) -> Result<OriginLines, Unknown> {
+        let lines = self.names.ok_or(self.reason)?;
+        let rebuilt = || elf::rebuilt_spans(self.debug_file.as_ref()?);
+        let spans = self.code.as_ref().map(elf::spans).or_else(rebuilt);
+        Ok(OriginLines::new(lines, spans.ok_or(Unknown::OnlyDebugFile)?))
+    }
+}
+
+impl Parts<Symbols> {
+    /// A debug file alone does not tell where the data lay.
+    pub fn into_variables(self) -> Option<Variables> {
+        Some(Variables::of_symbols(&self.code?, self.names))
+    }
 
     fn into_functions(self, room: &AtomicUsize) -> Result<Functions, Unknown> {
-        let gap = if self.symbols.is_some() { Unknown::NoSymbol } else { self.reason };
-        let (spans, symbols) = match (self.code, self.debug_file, self.symbols) {
+        let gap = if self.names.is_some() { Unknown::NoSymbol } else { self.reason };
+        let (spans, symbols) = match (self.code, self.debug_file, self.names) {
             (Some(code), _, symbols) => {
                 let mut symbols = symbols.unwrap_or_default();
                 symbols.add_dynamic(&code);

@@ -42,7 +42,7 @@ pub struct Entry {
 
 impl Entry {
     fn parse(line: &str) -> Option<Self> {
-        let Line { address, is_code, name, owner } = Line::parse(line)?;
+        let Line { address, is_code, name, owner, .. } = Line::parse(line)?;
         let stem_length = name.bytes().position(|byte| byte == b'.').unwrap_or(name.len());
         let has_suffix = stem_length < name.len();
         Some(Self {

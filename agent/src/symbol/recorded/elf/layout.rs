@@ -54,7 +54,13 @@ pub fn spans(file: &ElfFile) -> Vec<Span> {
     file.loads.iter().map(span).collect()
 }
 
-/// The same for the file that `debug_file` describes, whose offsets it has lost.
+/// The same, with the zeros that follow a segment in memory.
+pub fn memory_spans(file: &ElfFile) -> Vec<Span> {
+    let sizes = file.loads.iter().map(|load| load.p_memsz(LittleEndian));
+    spans(file).into_iter().zip(sizes).map(|(span, size)| Span { size, ..span }).collect()
+}
+
+/// The same as [`spans`] for the file that `debug_file` describes, whose offsets it has lost.
 ///
 /// Linkers put each segment at the next offset that agrees with its address modulo the alignment.
 /// That is sure only from the file's start, up to a gap or a segment that may end in zeros.

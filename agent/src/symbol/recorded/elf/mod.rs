@@ -1,10 +1,12 @@
-//! Reads the functions of ELF files in bulk, with no allocation for each.
+//! Reads the functions and variables of ELF files in bulk, with no allocation for each.
 
 mod layout;
 mod plt;
 mod raw;
+mod relocate;
 mod symbols;
 
-pub use layout::{linked_addresses, module_addresses, rebuilt_spans, spans};
+pub use layout::{linked_addresses, memory_spans, module_addresses, rebuilt_spans, spans};
 pub use raw::address_of;
+pub use relocate::module_lines;
 pub use symbols::Symbols;

@@ -1,4 +1,4 @@
-//! Gathers the symbols of code, and gives each address one name.
+//! Gathers the symbols of code or of data, and gives each address one name.
 
 use std::cmp::Reverse;
 
@@ -54,6 +54,28 @@ impl Symbols {
         let section = file.sections.of_type(elf::SHT_SYMTAB).ok_or(Unknown::Stripped)?;
         let mut symbols = Self { globals: globals(section), ..Self::default() };
         symbols.add(RawTable::read(file, section).ok_or(Unknown::Damaged)?, code);
+        if symbols.candidates.is_empty() { Err(Unknown::Stripped) } else { Ok(symbols) }
+    }
+
+    /// From the table that stripping removes.
+    pub fn variables(file: &ElfFile) -> Result<Self, Unknown> {
+        Self::variables_in(file, elf::SHT_SYMTAB)
+    }
+
+    pub fn exported_variables(file: &ElfFile) -> Self {
+        Self::variables_in(file, elf::SHT_DYNSYM).unwrap_or_default()
+    }
+
+    fn variables_in(file: &ElfFile, kind: u32) -> Result<Self, Unknown> {
+        let section = file.sections.of_type(kind).ok_or(Unknown::Stripped)?;
+        let table = RawTable::read(file, section).ok_or(Unknown::Damaged)?;
+        let mut symbols = Self::default();
+        symbols.add_extents(table, |symbol, _| {
+            let section = file.sections.all.get(usize::from(symbol.st_shndx(LittleEndian)))?;
+            let is_loaded = section.sh_flags(LittleEndian) & u64::from(elf::SHF_ALLOC) != 0;
+            (is_loaded && symbol.st_type() == elf::STT_OBJECT && symbol.st_name(LittleEndian) != 0)
+                .then(|| (symbol.st_value(LittleEndian), symbol.st_size(LittleEndian)))
+        });
         if symbols.candidates.is_empty() { Err(Unknown::Stripped) } else { Ok(symbols) }
     }
 
@@ -123,26 +145,32 @@ impl Symbols {
     }
 
     fn add(&mut self, table: RawTable, code: &[Option<Placement>]) {
-        let first_new = self.candidates.len();
         self.candidates.reserve(table.symbols().len());
+        self.add_extents(table, |symbol, strings| {
+            let section = code.get(usize::from(symbol.st_shndx(LittleEndian)))?.as_ref()?;
+            let start = section.base.wrapping_add(symbol.st_value(LittleEndian));
+            let own_size = symbol.st_size(LittleEndian);
+            let size = if own_size == 0 { section.end.saturating_sub(start) } else { own_size };
+            names_code(symbol, strings).then_some((start, size))
+        });
+    }
+
+    /// Adds the symbols for which `extent`, given the table's strings too, has a start and a size.
+    fn add_extents(
+        &mut self,
+        table: RawTable,
+        extent: impl Fn(&RawSymbol, &[u8]) -> Option<(u64, u64)>,
+    ) {
+        let first_new = self.candidates.len();
         for symbol in table.symbols() {
-            let Some(Some(section)) = code.get(usize::from(symbol.st_shndx(LittleEndian))) else {
-                continue;
+            let Some((start, size @ 1..)) = extent(symbol, &table.strings) else { continue };
+            let binding = match symbol.st_bind() {
+                elf::STB_WEAK => Binding::Weak,
+                elf::STB_GLOBAL => Binding::Global,
+                _ => Binding::Local,
             };
-            if names_code(symbol, &table.strings) {
-                let start = section.base.wrapping_add(symbol.st_value(LittleEndian));
-                let own_size = symbol.st_size(LittleEndian);
-                let size = if own_size == 0 { section.end.saturating_sub(start) } else { own_size };
-                let binding = match symbol.st_bind() {
-                    elf::STB_WEAK => Binding::Weak,
-                    elf::STB_GLOBAL => Binding::Global,
-                    _ => Binding::Local,
-                };
-                if size != 0 {
-                    let function = Function::new(start, size, Name(symbol.st_name(LittleEndian)));
-                    self.push(function, own_size != 0, binding);
-                }
-            }
+            let function = Function::new(start, size, Name(symbol.st_name(LittleEndian)));
+            self.push(function, symbol.st_size(LittleEndian) != 0, binding);
         }
         let Name(first_name) = self.names.add_table(table.strings, table.source);
         for Candidate { function, .. } in &mut self.candidates[first_new..] {

@@ -1,0 +1,98 @@
+//! The source lines of one ELF file. Each unit is parsed when an address first falls in it.
+
+use addr2line::{Context, Frame};
+use gimli::{AbbreviationsCacheStrategy, DwarfSections, EndianSlice, LittleEndian, SectionId};
+
+use super::{Frames, SourceLine};
+use crate::symbol::{Unknown, demangle::demangle, elf::file::ElfFile};
+
+const NEEDED: [SectionId; 10] = [
+    SectionId::DebugAbbrev,
+    SectionId::DebugAddr,
+    SectionId::DebugAranges,
+    SectionId::DebugInfo,
+    SectionId::DebugLine,
+    SectionId::DebugLineStr,
+    SectionId::DebugRanges,
+    SectionId::DebugRngLists,
+    SectionId::DebugStr,
+    SectionId::DebugStrOffsets,
+];
+/// Of those sections together, unpacked. A distribution's kernel has a quarter of this.
+const MOST_BYTES: u64 = 2 << 30;
+
+type Bytes<'a> = EndianSlice<'a, LittleEndian>;
+type Units<'a> = Context<Bytes<'a>>;
+
+self_cell::self_cell!(
+    struct Parsed {
+        owner: DwarfSections<Vec<u8>>,
+        #[not_covariant]
+        dependent: Units,
+    }
+);
+
+pub struct Lines(Parsed);
+
+impl Lines {
+    pub(in crate::symbol) fn read(file: &ElfFile) -> Result<Self, Unknown> {
+        Self::read_relocated(file, |_, _| Some(()))
+    }
+
+    /// `relocate` is given each section's name and contents, and gives nothing if it fails.
+    pub(in crate::symbol) fn read_relocated(
+        file: &ElfFile,
+        relocate: impl Fn(&str, &mut [u8]) -> Option<()>,
+    ) -> Result<Self, Unknown> {
+        let is_stored = |id: SectionId| file.sections.stored(id.name()).is_some();
+        if !is_stored(SectionId::DebugInfo) || !is_stored(SectionId::DebugLine) {
+            return Err(Unknown::NoDebugInfo);
+        }
+        let sizes = NEEDED.iter().filter_map(|id| file.section_size(id.name()));
+        if sizes.fold(0, u64::saturating_add) > MOST_BYTES {
+            return Err(Unknown::TooLarge);
+        }
+        let sections = DwarfSections::load(|id| {
+            if !NEEDED.contains(&id) || !is_stored(id) {
+                return Ok(Vec::new());
+            }
+            let mut bytes = file.section_data(id.name()).ok_or(Unknown::Damaged)?;
+            relocate(id.name(), &mut bytes).map(|()| bytes).ok_or(Unknown::Damaged)
+        })?;
+        let parsed = Parsed::try_new(sections, |sections| {
+            let mut dwarf = sections.borrow(|bytes| Bytes::new(bytes, LittleEndian));
+            dwarf.populate_abbreviations_cache(AbbreviationsCacheStrategy::Duplicates);
+            Context::from_dwarf(dwarf)
+        });
+        parsed.map(Self).or(Err(Unknown::Damaged))
+    }
+
+    /// `address` is that of link time.
+    pub fn find(&self, address: u64) -> Result<Frames, Unknown> {
+        // The search adds 1 to it.
+        if address == u64::MAX {
+            return Err(Unknown::NoLine);
+        }
+        let lines = self.0.with_dependent(|_, units| -> gimli::Result<_> {
+            let mut frames = units.find_frames(address).skip_all_loads()?;
+            let mut lines = Vec::new();
+            while let Some(frame) = frames.next()? {
+                lines.extend(source_line(frame));
+            }
+            Ok(lines)
+        });
+        let lines = lines.or(Err(Unknown::Damaged))?;
+        if lines.is_empty() { Err(Unknown::NoLine) } else { Ok(Frames(lines)) }
+    }
+}
+
+/// Nothing for code that the compiler puts on no line. The call that inlined it may still have one.
+fn source_line(frame: Frame<'_, Bytes<'_>>) -> Option<SourceLine> {
+    let location = frame.location?;
+    Some(SourceLine {
+        file: location.file?.into(),
+        line: location.line?,
+        function: frame.function.map(|it| demangle(&it.name.to_string_lossy()).into()),
+        text: None,
+    })
+}

@@ -1,0 +1,9 @@
+//! Source lines: from DWARF, and from the BTF of a BPF program.
+
+mod bpf;
+mod dwarf;
+mod frames;
+
+pub use bpf::{BpfLines, BtfStrings, JitedLines};
+pub use dwarf::Lines;
+pub use frames::{Frames, SourceLine};
