@@ -9,13 +9,13 @@ use crate::{
     event::{Code, Pmus, generic},
     output::{self, Listing},
     perf::is_supported,
-    probe,
+    probe::{self, BpfMapRange},
     target::{self, BlindSpot},
 };
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Show only this [default: all but functions]
+    /// Show only this [default: all but functions and maps]
     #[arg(value_enum)]
     section: Option<Section>,
     /// Show only the lines that contain this, in any case. Functions need one, which may be a
@@ -36,6 +36,7 @@ enum Section {
     Programs,
     #[value(alias = "funcs")]
     Functions,
+    Maps,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -50,6 +51,7 @@ pub fn run(args: &Args) -> Result<()> {
         Some(Section::Events) => events(&Pmus::of_host()?),
         Some(Section::Pmus) => vec![pmus(&Pmus::of_host()?)],
         Some(Section::Programs) => vec![programs()?],
+        Some(Section::Maps) => vec![maps()?],
         None => {
             let host = Pmus::of_host()?;
             // The rest is of use without privileges.
@@ -131,4 +133,14 @@ fn programs() -> Result<Listing> {
     });
     let listing = Listing::new("BPF programs", rows.collect::<Result<Vec<_>>>()?);
     Ok(listing.with_columns(&["ID", "NAME", "TYPE", "TAG", "CAN BE PROBED"]))
+}
+
+fn maps() -> Result<Listing> {
+    let mut ranges = probe::map_ranges()?;
+    ranges.sort_by_key(|piece| piece.id);
+    let rows = ranges.into_iter().map(|BpfMapRange { name, id, range }| {
+        let (start, bytes) = (range.start.0, range.end.0 - range.start.0);
+        vec![id.to_string(), name, format!("{start:#x}"), bytes.to_string()]
+    });
+    Ok(Listing::new("BPF maps", rows).with_columns(&["ID", "NAME", "ADDRESS", "BYTES"]))
 }

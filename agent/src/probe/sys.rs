@@ -154,6 +154,11 @@ pub fn link_tracepoint(program: BorrowedFd<'_>, name: &CStr) -> Result<OwnedFd, 
 
 /// Has the kernel test a program. Only a tracepoint's takes `arguments`.
 pub fn test_run(program: BorrowedFd<'_>, arguments: &[u64]) -> Result<(), Errno> {
+    test_result(program, arguments).map(drop)
+}
+
+/// The same, and gives what the program returned.
+pub fn test_result(program: BorrowedFd<'_>, arguments: &[u64]) -> Result<u32, Errno> {
     let mut options = sys::bpf_test_run_opts {
         sz: size_of::<sys::bpf_test_run_opts>() as _,
         ctx_in: if arguments.is_empty() { ptr::null() } else { arguments.as_ptr().cast() },
@@ -161,7 +166,8 @@ pub fn test_run(program: BorrowedFd<'_>, arguments: &[u64]) -> Result<(), Errno>
         ..Default::default()
     };
     // SAFETY: the one buffer has its stated length.
-    checked(unsafe { sys::bpf_prog_test_run_opts(program.as_raw_fd(), &raw mut options) }).map(drop)
+    checked(unsafe { sys::bpf_prog_test_run_opts(program.as_raw_fd(), &raw mut options) })?;
+    Ok(options.retval)
 }
 
 /// Has the kernel run a socket filter, and returns the mean time of a run.
@@ -199,6 +205,19 @@ pub fn freeze(map: BorrowedFd<'_>) -> Result<(), Errno> {
     checked(unsafe { sys::bpf_map_freeze(map.as_raw_fd()) }).map(drop)
 }
 
+/// Of all loaded maps, in ascending order.
+pub fn map_ids() -> Result<Vec<u32>, Errno> {
+    let (mut ids, mut id) = (Vec::new(), 0);
+    loop {
+        // SAFETY: `id` is writable.
+        match checked(unsafe { sys::bpf_map_get_next_id(id, &raw mut id) }) {
+            Ok(_) => ids.push(id),
+            Err(Errno::ENOENT) => return Ok(ids),
+            Err(errno) => return Err(errno),
+        }
+    }
+}
+
 fn link_options() -> sys::bpf_link_create_opts {
     let mut options = sys::bpf_link_create_opts::default();
     options.sz = size_of_val(&options) as _;
@@ -219,7 +238,7 @@ pub fn checked(result: c_int) -> Result<c_int, Errno> {
     if result < 0 { Err(Errno::from_raw(-result)) } else { Ok(result) }
 }
 
-fn owned(result: c_int) -> Result<OwnedFd, Errno> {
+pub fn owned(result: c_int) -> Result<OwnedFd, Errno> {
     // SAFETY: each caller passes the result of a call that makes a descriptor.
     checked(result).map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })
 }

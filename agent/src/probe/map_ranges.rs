@@ -1,0 +1,195 @@
+//! Where the kernel keeps the BPF maps of the host.
+//!
+//! No system call tells that. A descriptor of the map leads to it, through the agent's own table of
+//! files, and the kernel's BTF tells the way from there. No program refers to the map meanwhile.
+
+use std::{
+    cell::LazyCell,
+    fs,
+    ops::Range,
+    os::fd::{AsFd, AsRawFd},
+};
+
+use anyhow::{Context, Result};
+use libbpf_rs::{MapCore, MapHandle, MapType, btf::BtfType, num_possible_cpus};
+use nix::errno::Errno;
+use rangemap::RangeSet;
+
+use super::{
+    checked,
+    peek::{Kernel, Object},
+    sys,
+};
+use crate::{spe::Address, symbol::kallsyms::Line};
+
+const NOT_ALLOWED: &str = "cannot open the BPF maps; this needs CAP_SYS_ADMIN";
+const UNKNOWN_LAYOUT: &str = "this kernel keeps its BPF maps in a way that spe-agent does not know";
+
+const POINTER_SIZE: u64 = 8;
+/// Each value of a per-CPU array is allocated alone, and then lies once in each CPU's area.
+const MOST_PER_CPU_ENTRIES: u32 = 1 << 14;
+const MOST_PER_CPU_RANGES: usize = 1 << 12;
+
+/// One piece of a map's memory.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BpfMapRange {
+    /// The kernel keeps 15 characters. A map without a name has its id here.
+    pub name: String,
+    pub id: u32,
+    pub range: Range<Address>,
+}
+
+impl BpfMapRange {
+    /// `ranges` are as [`map_ranges`] gives them.
+    pub fn find(ranges: &[Self], address: Address) -> Option<&Self> {
+        let after = ranges.partition_point(|piece| piece.range.start <= address);
+        ranges[..after].last().filter(|piece| piece.range.contains(&address))
+    }
+}
+
+/// In the order of their addresses. Elements that a map allocates one by one are not among them, nor
+/// are maps that vanish during the search. An error says why no address can be known.
+pub fn map_ranges() -> Result<Vec<BpfMapRange>> {
+    let kernel = Kernel::open()?;
+    let finder = Finder::new(&kernel).context(UNKNOWN_LAYOUT)?;
+    let cpu_offsets = LazyCell::new(|| cpu_offsets(&kernel).unwrap_or_default());
+    let mut ranges = Vec::new();
+    for id in sys::map_ids().context(NOT_ALLOWED)? {
+        let handle = match checked(MapHandle::from_map_id(id)) {
+            Err(Errno::ENOENT) => continue,
+            opened => opened.context(NOT_ALLOWED)?,
+        };
+        let map = finder.behind(&handle, id).context(UNKNOWN_LAYOUT)?;
+        let mut pieces = RangeSet::new();
+        pieces.extend(extent(map, map.size()));
+        pieces.extend(finder.contents(map, &handle).into_iter().flatten());
+        if handle.map_type() == MapType::PercpuArray {
+            pieces.extend(finder.per_cpu_values(map, &handle, &cpu_offsets).into_iter().flatten());
+        }
+        let name = handle.name().to_string_lossy();
+        let name = if name.is_empty() { id.to_string() } else { name.into_owned() };
+        ranges.extend(pieces.into_iter().map(|Range { start, end }| BpfMapRange {
+            name: name.clone(),
+            id,
+            range: Address(start)..Address(end),
+        }));
+    }
+    ranges.sort_by_key(|piece| piece.range.start);
+    Ok(ranges)
+}
+
+struct Finder<'a> {
+    kernel: &'a Kernel,
+    task: Object<'a>,
+    map: BtfType<'a>,
+    array: Option<BtfType<'a>>,
+    table: Option<BtfType<'a>>,
+    ring: Option<BtfType<'a>>,
+}
+
+impl<'a> Finder<'a> {
+    fn new(kernel: &'a Kernel) -> Option<Self> {
+        let [array, table, ring] =
+            ["bpf_array", "bpf_htab", "bpf_ringbuf_map"].map(|name| kernel.structure(name));
+        let (task, map) = (kernel.own_task()?, kernel.structure("bpf_map")?);
+        Some(Self { kernel, task, map, array, table, ring })
+    }
+
+    fn behind(&self, handle: &MapHandle, id: u32) -> Option<Object<'a>> {
+        let attempt = || {
+            let table = self.task.member("files")?.follow()?.member("fdt")?.follow()?;
+            let slot = handle.as_fd().as_raw_fd() as u64 * POINTER_SIZE;
+            let file = table.member("fd")?.follow()?.plus(slot).follow()?;
+            let map = file.member("private_data")?.follow()?.cast(self.map);
+            (map.member("id")?.number()? == u64::from(id)).then_some(map)
+        };
+        // Another thread may just have made the table of files grow, and so move.
+        attempt().or_else(attempt)
+    }
+
+    /// What was allocated with the map. Each kind's structure starts with the common one.
+    fn contents(&self, map: Object<'a>, handle: &MapHandle) -> Option<Vec<Range<u64>>> {
+        let entries = u64::from(handle.max_entries());
+        let pieces = match handle.map_type() {
+            MapType::Array => {
+                let array = map.cast(self.array?);
+                let values = array.member("elem_size")?.number()? * entries;
+                vec![extent(map, array.size()), extent(array.member("value")?, Some(values))]
+            }
+            MapType::PercpuArray
+            | MapType::ProgArray
+            | MapType::PerfEventArray
+            | MapType::CgroupArray
+            | MapType::ArrayOfMaps => {
+                let array = map.cast(self.array?);
+                let pointers = extent(array.member("ptrs")?, Some(entries * POINTER_SIZE));
+                vec![extent(map, array.size()), pointers]
+            }
+            kind @ (MapType::Hash
+            | MapType::LruHash
+            | MapType::PercpuHash
+            | MapType::LruPercpuHash
+            | MapType::HashOfMaps) => {
+                let table = map.cast(self.table?);
+                let buckets = table.member("buckets")?.follow()?;
+                let bucket_bytes = buckets.size()? * table.member("n_buckets")?.number()?;
+                // Each CPU has a spare, with which it replaces an element.
+                let spares = if kind == MapType::Hash { num_possible_cpus().ok()? } else { 0 };
+                let element_bytes =
+                    table.member("elem_size")?.number()? * (entries + spares as u64);
+                let elements = table.member("elems")?.follow();
+                vec![
+                    extent(map, table.size()),
+                    extent(buckets, Some(bucket_bytes)),
+                    elements.and_then(|elements| extent(elements, Some(element_bytes))),
+                ]
+            }
+            MapType::RingBuf | MapType::UserRingBuf => {
+                let ring = map.cast(self.ring?).member("rb")?.follow()?;
+                // The data is mapped twice in a row, so that no record wraps.
+                vec![extent(ring, ring.size()), extent(ring.member("data")?, Some(2 * entries))]
+            }
+            _ => return None,
+        };
+        Some(pieces.into_iter().flatten().collect())
+    }
+
+    fn per_cpu_values(
+        &self,
+        map: Object<'a>,
+        handle: &MapHandle,
+        cpu_offsets: &[u64],
+    ) -> Option<Vec<Range<u64>>> {
+        let entries = Some(handle.max_entries()).filter(|&it| it <= MOST_PER_CPU_ENTRIES)?;
+        let array = map.cast(self.array?);
+        let (pointers, size) = (array.member("pptrs")?, array.member("elem_size")?.number()?);
+        let mut runs = RangeSet::new();
+        for index in 0..u64::from(entries) {
+            let start = self.kernel.word(pointers.plus(index * POINTER_SIZE).address)?;
+            runs.extend(range(start, size));
+        }
+        let on = |offset: u64| {
+            runs.iter()
+                .filter_map(move |run| range(run.start.wrapping_add(offset), run.end - run.start))
+        };
+        (runs.len() * cpu_offsets.len() <= MOST_PER_CPU_RANGES)
+            .then(|| cpu_offsets.iter().copied().flat_map(on).collect())
+    }
+}
+
+/// What each CPU adds to a per-CPU pointer. Nothing if the kernel lists only its code.
+fn cpu_offsets(kernel: &Kernel) -> Option<Vec<u64>> {
+    let kallsyms = fs::read_to_string("/proc/kallsyms").ok()?;
+    let line = kallsyms.lines().find(|line| line.ends_with(" __per_cpu_offset"))?;
+    let Address(offsets) = Line::parse(line)?.address?;
+    let cpus = 0..num_possible_cpus().ok()? as u64;
+    cpus.map(|cpu| kernel.word(offsets + cpu * POINTER_SIZE)).collect()
+}
+
+fn extent(object: Object<'_>, size: Option<u64>) -> Option<Range<u64>> {
+    range(object.address, size?)
+}
+
+fn range(start: u64, size: u64) -> Option<Range<u64>> {
+    (start != 0 && size != 0).then_some(start..start.checked_add(size)?)
+}
