@@ -183,7 +183,8 @@ fn cpu_offsets(kernel: &Kernel) -> Option<Vec<u64>> {
     let line = kallsyms.lines().find(|line| line.ends_with(" __per_cpu_offset"))?;
     let Address(offsets) = Line::parse(line)?.address?;
     let cpus = 0..num_possible_cpus().ok()? as u64;
-    cpus.map(|cpu| kernel.word(offsets + cpu * POINTER_SIZE)).collect()
+    let offsets = cpus.filter_map(|cpu| kernel.word(offsets + cpu * POINTER_SIZE));
+    Some(offsets.filter(|&offset| offset != 0).collect())
 }
 
 fn extent(object: Object<'_>, size: Option<u64>) -> Option<Range<u64>> {

@@ -103,8 +103,7 @@ impl<'a> Object<'a> {
 
     /// What a pointer leads to. Nothing if it is null.
     pub fn follow(self) -> Option<Self> {
-        let id = Ptr::try_from(self.kind).ok()?.referenced_type_id();
-        let kind = self.kernel.types.type_by_id::<BtfType>(id)?.skip_mods_and_typedefs();
+        let kind = Ptr::try_from(self.kind).ok()?.referenced_type().skip_mods_and_typedefs();
         let address = self.kernel.word(self.address).filter(|&address| address != 0)?;
         Some(Self { address, kind, ..self })
     }

@@ -4,8 +4,10 @@ mod damage;
 mod files;
 mod jit;
 mod kernel;
+mod lines;
 mod modules;
 mod names;
+mod variables;
 
 use std::{
     fs,
