@@ -21,6 +21,7 @@ mod kernel_names;
 mod known_loops;
 mod levels;
 mod lifetime;
+mod maps;
 mod marked_calls;
 mod nesting;
 mod perf;

@@ -2,6 +2,7 @@
 
 pub mod program;
 pub mod standin;
+pub mod two_maps;
 
 use std::time::Duration;
 

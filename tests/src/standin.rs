@@ -30,13 +30,19 @@ pub fn plant(elsewhere: &str, functions: &[(&str, &str)]) -> Result<()> {
     set("plant", "reset")?;
     set("plant", &format!("0 {:x} {elsewhere}", u64::MAX))?;
     for (name, pattern) in functions {
-        let Range { start, end } = program(name)
+        let code = program(name)
             .or_else(|| kernel_function(name))
             .or_else(|| module_function(name))
             .with_context(|| format!("no BPF program or kernel function is named {name}"))?;
-        set("plant", &format!("{start:x} {end:x} {pattern}"))?;
+        plant_between(&code, pattern, &[])?;
     }
     Ok(())
+}
+
+/// Adds one rule, whose samples go through the addresses of `data` in turn.
+pub fn plant_between(code: &Range<u64>, pattern: &str, data: &[u64]) -> Result<()> {
+    let data: Vec<_> = data.iter().map(|address| format!("{address:x}")).collect();
+    set("plant", &format!("{:x} {:x} {pattern} {}", code.start, code.end, data.join(" ")))
 }
 
 /// The code of the newest program of this name.

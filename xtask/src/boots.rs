@@ -72,7 +72,7 @@ fn general(arch: Arch, kernel: &str) -> Boot {
     // Four possible CPUs and three online, so that a test can also unplug a middle one.
     let append = "maxcpus=3 preempt=full".to_owned();
     let mut guest = Guest { cpus: Some(4), append, ..Guest::new(arch, kernel) };
-    let mut modules = vec!["counting", "cpus", "targets"];
+    let mut modules = vec!["counting", "cpus", "maps", "targets"];
     match kernel {
         Kernel::DEFAULT => modules.extend(["formats", "lifetime", "refusals"]),
         "6.1" | "latest" => {

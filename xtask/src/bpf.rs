@@ -24,11 +24,12 @@ const LLVM: &str = "/usr/lib/llvm-22";
 const TARGET: &str = "bpfel-unknown-none";
 
 /// Each object, and the directory that holds one copy of it for each architecture.
-const OBJECTS: [(&str, &str); 4] = [
+const OBJECTS: [(&str, &str); 5] = [
     ("probes", "agent/bpf"),
     ("threads", "agent/bpf"),
     ("calibration", "agent/bpf"),
     ("workloads", "tests/bpf/objects"),
+    ("two_maps", "tests/bpf/objects"),
 ];
 
 pub fn run(check: bool) -> Result<()> {

@@ -8,6 +8,7 @@ use vm_tests::{
     pin_to_cpu,
     program::{Loaded, Program},
     standin,
+    two_maps::TwoMaps,
 };
 
 #[derive(Parser)]
@@ -28,6 +29,9 @@ enum Task {
         #[arg(value_name = "FUNCTION=PATTERN", value_parser = parse_rule)]
         rules: Vec<(String, String)>,
     },
+    /// Load `two_maps` as `load` does, and make the stand-in SPE driver report L1 loads from its map
+    /// `hot` and DRAM loads from its map `flows`, each on its own line
+    TwoMaps,
     /// Succeed if this kernel accepts a tracing program. Nothing is attached
     CanTrace,
     /// Keep a program busy while the agent counts it
@@ -54,6 +58,13 @@ fn main() -> Result<()> {
         Task::Plant { rules } => {
             let rules: Vec<_> = rules.iter().map(|(name, pattern)| (&**name, &**pattern)).collect();
             standin::plant("1", &rules)
+        }
+        Task::TwoMaps => {
+            let maps = TwoMaps::load()?;
+            maps.plant()?;
+            maps.pin("/sys/fs/bpf/two_maps")?;
+            println!("{}", maps.program()?.id()?);
+            Ok(())
         }
         Task::CanTrace => Loaded::aimed_at("tracer", &Program::load("short")?, "short").map(drop),
         Task::Demo { agent } => demo(agent),

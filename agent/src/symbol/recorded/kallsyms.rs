@@ -122,8 +122,8 @@ pub fn variables(text: &str) -> Table {
     let (mut variables, mut names) = (Vec::new(), Names::default());
     let mut groups = symbols.chunk_by(|a, b| a.0 == b.0).peekable();
     while let (Some(aliases), Some([(end, _), ..])) = (groups.next(), groups.peek()) {
-        let named = aliases.iter().filter(|(_, line)| line.is_data && !is_data_mark(line.name));
-        if let Some((start, line)) = named.min_by_key(|(_, line)| line.name.starts_with('_')) {
+        let data = aliases.iter().filter(|(_, line)| line.is_data && !is_data_mark(line.name));
+        if let Some((start, line)) = data.min_by_key(|(_, line)| line.name.starts_with('_')) {
             variables.push(Function::new(*start, end - start, names.add(line.name.as_bytes())));
         }
     }
