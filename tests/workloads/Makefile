@@ -10,7 +10,7 @@ LINK := -L$(LIB) -Wl,-rpath,/usr/local/lib -Wl,--as-needed -lwork
 C = $(TRIPLET)-gcc $(FLAGS) $< -o $@ $(LINK)
 OBJCOPY := $(TRIPLET)-objcopy
 
-PROGRAMS := escapes family loads loops many requests shapes stacks threads throws timed \
+PROGRAMS := escapes family faults loads loops many requests shapes stacks threads throws timed \
 	family-fixed requests-fixed requests-bare requests-by-id requests-by-link
 
 all: $(addprefix $(BIN)/,$(PROGRAMS))
@@ -29,7 +29,7 @@ $(BIN)/%: %.go
 	CGO_ENABLED=0 go build -o $@ $<
 
 # They look up the sizes of their own functions.
-$(BIN)/family $(BIN)/family-fixed $(BIN)/loads: LINK += -rdynamic
+$(BIN)/family $(BIN)/family-fixed $(BIN)/faults $(BIN)/loads: LINK += -rdynamic
 
 $(BIN)/%-fixed: %.c $(LIB)/libwork.so
 	$(C) -fno-pie -no-pie

@@ -57,6 +57,8 @@ pub struct Purpose<'a> {
     pub per_cpu: bool,
     /// Levels that the output would not show are not worth their cost.
     pub hides_levels: bool,
+    /// Whether it would be pointless without them.
+    pub requires_levels: bool,
     pub debug_probes: bool,
 }
 
@@ -141,6 +143,7 @@ fn buffer_size(text: &str) -> Result<u64, &'static str> {
 
 impl MeasureArgs {
     pub fn plan(&self, purpose: &Purpose) -> Result<Plan> {
+        let memory = self.memory.plan(purpose)?;
         let TargetArgs { programs, kernel, user, force } = &self.targets;
         let request = Request::parse(programs, kernel, user)?;
         let FilterArgs { pid, tid, cgroup } = &self.filter;
@@ -200,14 +203,18 @@ impl MeasureArgs {
                 budget: self.cost.max_overhead,
                 interval: purpose.interval,
             },
-            memory: self.memory.plan(purpose),
+            memory,
             by: purpose.by.iter().copied().collect(),
         })
     }
 }
 
 impl MemoryArgs {
-    fn plan(&self, purpose: &Purpose) -> Option<MemoryPlan> {
+    fn plan(&self, purpose: &Purpose) -> Result<Option<MemoryPlan>> {
+        ensure!(
+            !(self.no_mem && purpose.requires_levels),
+            "only --by caller works without SPE; leave out --no-mem"
+        );
         let options = SpeOptions {
             period: self.spe_period,
             budget: self.spe_budget,
@@ -216,6 +223,6 @@ impl MemoryArgs {
             user_code: false,
         };
         let wanted = self.mem || !self.no_mem && !purpose.hides_levels;
-        wanted.then_some(MemoryPlan { options, required: self.mem })
+        Ok(wanted.then_some(MemoryPlan { options, required: self.mem || purpose.requires_levels }))
     }
 }

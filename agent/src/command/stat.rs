@@ -2,7 +2,7 @@
 
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{ArgGroup, builder::NonEmptyStringValueParser, value_parser};
 
 use super::measure::{LONGEST_TIME, MeasureArgs, Purpose};
@@ -127,12 +127,17 @@ pub fn run(args: Args) -> Result<u8> {
 
 impl Args {
     fn plan(&self, format: &Format) -> Result<Plan> {
+        ensure!(
+            self.by.is_empty() || !format.is_perfs(),
+            "-x and -j have no field for the keys of --by; use --format csv or --format json"
+        );
         self.measure.plan(&Purpose {
             histogram: self.hist.as_deref(),
             by: &self.by,
             interval: self.time.interval_print.map(Duration::from_millis),
             narrows_to_command: !self.command.is_empty() && !self.all_cpus,
             per_cpu: self.output.no_aggr,
+            requires_levels: self.by.iter().any(|key| key.needs_spe()),
             hides_levels: format.is_perfs(),
             debug_probes: self.debug_probes,
         })

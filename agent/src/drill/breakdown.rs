@@ -8,8 +8,8 @@ use crate::profile::Mix;
 pub struct Breakdown(BTreeMap<String, Mix>);
 
 impl Breakdown {
-    pub fn add(&mut self, name: String, mix: Mix) {
-        *self.0.entry(name).or_default() += mix;
+    pub fn add(&mut self, name: String, mix: &Mix) {
+        *self.0.entry(name).or_default() += *mix;
     }
 
     /// By the latency lost, and then by operations.
@@ -25,6 +25,6 @@ impl Breakdown {
 
 impl AddAssign for Breakdown {
     fn add_assign(&mut self, other: Self) {
-        other.0.into_iter().for_each(|(name, mix)| self.add(name, mix));
+        other.0.into_iter().for_each(|(name, mix)| self.add(name, &mix));
     }
 }

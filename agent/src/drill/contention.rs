@@ -1,6 +1,7 @@
 //! Finds the cache lines that CPUs take from each other. Pure.
 
 mod lines;
+mod named;
 mod sharing;
 #[cfg(test)]
 mod tests;
@@ -18,7 +19,7 @@ use crate::{
     target::Process,
 };
 
-const LINE_BYTES: u64 = 64;
+pub(super) const LINE_BYTES: u64 = 64;
 /// At this many, the less telling half is dropped. A hash table of 2^17 slots is then full.
 const MOST_TOUCHES: usize = 7 << 14;
 

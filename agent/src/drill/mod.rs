@@ -4,10 +4,12 @@ mod breakdown;
 mod contention;
 mod datum;
 mod key;
+mod line_set;
 mod ranking;
 
 pub use breakdown::Breakdown;
 pub use contention::{Access, Contended, Contention, Label, Part, Sharing, Traffic, Users};
 pub use datum::{BPF_MAP_PREFIX, Datum, Located, Region};
 pub use key::Key;
+pub use line_set::LineSet;
 pub use ranking::Ranking;

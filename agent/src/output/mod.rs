@@ -1,6 +1,7 @@
 //! Prints reports: as text, in perf's CSV and JSON, and in our own CSV and JSON Lines.
 
 pub mod cachelines;
+mod drill;
 pub mod export;
 mod histogram;
 pub mod inert;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::histogram::HistogramView;
+use super::{cachelines, histogram::HistogramView};
 use crate::{
     drill::Key,
     event::{EventId, Selected, Selection, Unit},
@@ -35,6 +35,7 @@ pub struct Row {
     pub bucket: Option<Range<f64>>,
     /// The part of the target that it is about, under `--by`.
     pub part: Option<(Key, String)>,
+    pub cacheline: Option<cachelines::Row>,
     pub status: Status,
 }
 
@@ -56,6 +57,7 @@ impl Row {
             removed: None,
             bucket: None,
             part: None,
+            cacheline: None,
             status,
         }
     }
@@ -184,7 +186,7 @@ impl<'a> MemoryView<'a> {
         by_level.into_iter().chain(latencies).chain(others).collect()
     }
 
-    fn estimate(&self, name: String, tally: &Tally, population: &Tally) -> Row {
+    pub fn estimate(&self, name: String, tally: &Tally, population: &Tally) -> Row {
         let row = Row::unknown(name, self.scope, self.status(population));
         if self.is_unknown() {
             return row;

@@ -6,7 +6,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
-use super::{Layout, Period, rows};
+use super::{Layout, Period, cachelines, drill, inert, rows};
 use crate::{
     event::Selected,
     profile::{Report, Scope},
@@ -15,10 +15,10 @@ use crate::{
 /// The fields of [`Record`]. Columns are only ever added, at the end.
 pub const CSV_HEADER: &str = "timestamp,time,target,cpu,event,scope,count,unit,per_call,\
                               raw_count,running_pct,observed_pct,error,status,\
-                              probe_cost,probe_noise,low,high,by,key\r\n";
+                              probe_cost,probe_noise,low,high,by,key,detail\r\n";
 
 #[derive(Serialize)]
-struct Record {
+struct Record<D> {
     timestamp: String,
     time: Option<Figure>,
     target: String,
@@ -39,6 +39,8 @@ struct Record {
     high: Option<Figure>,
     by: Option<&'static str>,
     key: Option<String>,
+    /// An object in JSON, and that object's text in CSV.
+    detail: Option<D>,
 }
 
 /// Written as an integer if it is one, and otherwise without floating-point dust.
@@ -57,7 +59,11 @@ impl Serialize for Figure {
 
 pub fn csv(layout: &Layout, report: &Report, period: Period, now: Timestamp) -> Result<String> {
     let mut writer = writer();
-    records(layout, report, period, now).try_for_each(|record| writer.serialize(record))?;
+    let as_text = |detail| serde_json::to_string(&detail).unwrap_or_default();
+    for mut record in records(layout, report, period, now, &as_text) {
+        record.key = record.key.map(|key| inert::cell(&key).into_owned());
+        writer.serialize(record)?;
+    }
     Ok(String::from_utf8(writer.into_inner()?)?)
 }
 
@@ -85,17 +91,18 @@ pub fn writer() -> csv::Writer<Vec<u8>> {
 }
 
 pub fn json(layout: &Layout, report: &Report, period: Period, now: Timestamp) -> Result<String> {
-    records(layout, report, period, now)
+    records(layout, report, period, now, &|detail| detail)
         .map(|record| Ok(serde_json::to_string(&record)? + "\n"))
         .collect()
 }
 
-fn records(
+fn records<D>(
     layout: &Layout,
     report: &Report,
     period: Period,
     now: Timestamp,
-) -> impl Iterator<Item = Record> {
+    detail: &impl Fn(cachelines::Row) -> D,
+) -> impl Iterator<Item = Record<D>> {
     let percent = |share: f64| Figure((share * 1e6).round() / 1e4);
     report.blocks.iter().flat_map(move |(&(slot, cpu), block)| {
         let in_flight = block.in_flight.map(|_| Selected::CallsInFlight);
@@ -105,7 +112,8 @@ fn records(
             .chain(rows::events(&layout.selection, block, Scope::Total))
             .chain(rows::events(&layout.selection, block, Scope::Own))
             .chain(rows::histogram(&layout.selection, block))
-            .chain(rows::memory(block));
+            .chain(rows::memory(block))
+            .chain(drill::rows(report, block));
         rows.map(move |row| Record {
             timestamp: format!("{now:.6}"),
             time: period.seconds().map(Figure),
@@ -126,6 +134,7 @@ fn records(
             high: row.bucket.as_ref().map(|values| Figure(values.end)),
             by: row.part.as_ref().map(|(key, _)| key.name()),
             key: row.part.map(|(_, name)| name),
+            detail: row.cacheline.map(detail),
             event: row.event,
         })
     })

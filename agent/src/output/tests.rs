@@ -122,6 +122,7 @@ fn report(memory: Option<Memory>) -> Report {
         blocks: [((Slot(0), None), probed), ((Slot(1), None), unseen)].into(),
         probe_time: [(Cpu(0), 18e6), (Cpu(1), 0.0)].into(),
         sampling,
+        contention: None,
     }
 }
 

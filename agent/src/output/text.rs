@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 use thousands::Separable;
 
 use super::{
-    Layout, Period,
+    Layout, Period, drill,
     histogram::HistogramView,
     printable,
     rows::{self, Row},
@@ -44,6 +44,7 @@ pub fn render(layout: &Layout, report: &Report, period: Period) -> Result<String
         }
         if let Some(memory) = &block.memory {
             text_memory::render(&mut out, block, memory)?;
+            drill::render(&mut out, report, block, memory)?;
         }
     }
     if let Some(sampling) = &report.sampling {

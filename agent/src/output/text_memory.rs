@@ -9,7 +9,7 @@ use super::{
     text::{INDENT, percent, small_number},
 };
 use crate::{
-    profile::{Block, Memory, Scope, Status, Tally, share},
+    profile::{Block, Memory, Mix, Scope, Status, Tally, share},
     spe::Level,
 };
 
@@ -32,26 +32,43 @@ pub fn render(out: &mut String, block: &Block, memory: &Memory) -> fmt::Result {
     callees(out, memory)
 }
 
-fn levels(out: &mut String, memory: &Memory, views: &[MemoryView<'_>]) -> fmt::Result {
-    let total = memory.mix(Scope::Total);
-    let is_shown = |&level: &Level| level <= Level::Remote || total.at(level).all.records > 0;
-    let shown: Vec<_> = Level::ALL.into_iter().filter(is_shown).collect();
-    let cells = |cell: &dyn Fn(Level) -> Option<String>| {
+/// The usual levels, and any other at which a target has loads.
+pub struct LevelColumns(Vec<Level>);
+
+impl LevelColumns {
+    pub fn of(total: &Mix) -> Self {
+        let is_shown = |&level: &Level| level <= Level::Remote || total.at(level).all.records > 0;
+        Self(Level::ALL.into_iter().filter(is_shown).collect())
+    }
+
+    pub fn names(&self) -> String {
+        self.cells(|level| Some(level.name().to_owned()))
+    }
+
+    pub fn shares(&self, mix: &Mix) -> String {
+        let loads = mix.loads(|_| true).all;
+        self.cells(|level| {
+            let tally = Some(mix.at(level).all).filter(|tally| tally.records > 0)?;
+            share(tally.operations, loads.operations).map(percent)
+        })
+    }
+
+    fn cells(&self, cell: impl Fn(Level) -> Option<String>) -> String {
         let padded = |&level: &Level| {
             let width = LEVEL_WIDTH.max(level.name().len() + 2);
             format!("{:>width$}", cell(level).as_deref().unwrap_or("-"))
         };
-        shown.iter().map(padded).collect::<String>()
-    };
-    line(out, "loads by level", &cells(&|level| Some(level.name().to_owned())), "samples", "")?;
+        self.0.iter().map(padded).collect()
+    }
+}
+
+fn levels(out: &mut String, memory: &Memory, views: &[MemoryView<'_>]) -> fmt::Result {
+    let total = memory.mix(Scope::Total);
+    let columns = LevelColumns::of(total);
+    line(out, "loads by level", &columns.names(), "samples", "")?;
     for view in views {
         let mix = memory.mix(view.scope);
-        let loads = mix.loads(|_| true).all;
-        let cell = |level| {
-            let tally = Some(mix.at(level).all).filter(|tally| tally.records > 0)?;
-            share(tally.operations, loads.operations).map(percent)
-        };
-        scope_line(out, view, &cells(&cell), &loads)?;
+        scope_line(out, view, &columns.shares(mix), &mix.loads(|_| true).all)?;
     }
     let latency = |level| {
         let loads = total.at(level);
@@ -61,7 +78,7 @@ fn levels(out: &mut String, memory: &Memory, views: &[MemoryView<'_>]) -> fmt::R
             loads.mean_latency()?
         ))
     };
-    line(out, "  mean latency", &cells(&latency), "cycles", "")
+    line(out, "  mean latency", &columns.cells(latency), "cycles", "")
 }
 
 fn operations(out: &mut String, block: &Block, views: &[MemoryView<'_>]) -> fmt::Result {
@@ -141,6 +158,6 @@ fn line(out: &mut String, name: &str, cells: &str, last: &str, remark: &str) -> 
     writeln!(out, "{INDENT}{name:<16}{cells}{last:>10}{remark}")
 }
 
-fn doubts(status: Status) -> String {
+pub fn doubts(status: Status) -> String {
     if status.is_empty() { String::new() } else { format!("  ({status})") }
 }

@@ -1,4 +1,4 @@
-//! The kernel's records of executable mappings, and of processes that start, exec and end.
+//! The kernel's records of mappings, and of tasks that start, exec and end.
 
 use anyhow::{Context, Result};
 use nix::libc;
@@ -12,8 +12,8 @@ use super::{
 use crate::{
     event::{Code, Cpu, CpuSet},
     profile::Monotonic,
-    spe::Address,
-    symbol::{Backing, Change, FileId, Inode, Mapping},
+    spe::{Address, Thread},
+    symbol::{Backing, Change, FileId, Inode, Mapped, Mapping},
     target::Process,
 };
 
@@ -24,8 +24,8 @@ pub struct MappingRings(Vec<(Descriptor, DataRing)>);
 
 impl MappingRings {
     /// A change is recorded only on the CPU that makes it, so `cpus` should be all that are online.
-    pub fn open(cpus: &CpuSet) -> Result<Self> {
-        cpus.iter().map(open_ring).collect::<Result<_>>().map(Self)
+    pub fn open(cpus: &CpuSet, mapped: Mapped) -> Result<Self> {
+        cpus.iter().map(|cpu| open_ring(cpu, mapped)).collect::<Result<_>>().map(Self)
     }
 
     /// The changes since the last time, in order.
@@ -39,10 +39,11 @@ impl MappingRings {
     }
 }
 
-fn dummy_event() -> bindings::perf_event_attr {
+fn dummy_event(mapped: Mapped) -> bindings::perf_event_attr {
     let mut attr = attributes(Code::DUMMY.kind, [Code::DUMMY.config, 0, 0, 0]);
     // `mmap` and `comm` ask for the records; `mmap2` and `comm_exec` only for their details.
     attr.set_mmap(1);
+    attr.set_mmap_data((mapped == Mapped::All).into());
     attr.set_mmap2(1);
     attr.set_comm(1);
     attr.set_comm_exec(1);
@@ -55,8 +56,8 @@ fn dummy_event() -> bindings::perf_event_attr {
     attr
 }
 
-fn open_ring(cpu: Cpu) -> Result<(Descriptor, DataRing)> {
-    let event = Descriptor::open(dummy_event(), Some(cpu), None)
+fn open_ring(cpu: Cpu, mapped: Mapped) -> Result<(Descriptor, DataRing)> {
+    let event = Descriptor::open(dummy_event(mapped), Some(cpu), None)
         .map_err(|errno| explain(errno, "the event that reports mappings", cpu))?;
     let ring = DataRing::map(&event, RING_BYTES.div_ceil(page_size()))
         .context("cannot map the ring that reports mappings; raise ulimit -l")?;
@@ -78,6 +79,9 @@ fn parse(record: &[u64]) -> Option<(Monotonic, Change)> {
         }
         (bindings::PERF_RECORD_FORK, &[ids, threads, ..]) if is_first_thread(ids, threads) => {
             Change::Forked { parent: Process(halves(ids).1), child: process(ids)? }
+        }
+        (bindings::PERF_RECORD_FORK, &[ids, threads, ..]) => {
+            Change::Threaded(process(ids)?, Thread(halves(threads).0))
         }
         (bindings::PERF_RECORD_EXIT, &[ids, threads, ..]) if is_first_thread(ids, threads) => {
             Change::Exited(process(ids)?)
@@ -144,8 +148,11 @@ mod tests {
             file_offset: 0x2000,
             backing: Backing::named(b"/usr/bin/true", inode),
         };
+        let mut new_thread = FORK;
+        new_thread[1] = 0x4b0400004b04;
         for (record, time, change) in [
             (&FORK[..], 0xb2a3a2bc48f, Change::Forked { parent: process, child: Process(0x4b05) }),
+            (&new_thread, 0xb2a3a2bc48f, Change::Threaded(process, Thread(0x4b05))),
             (&EXEC, 0xb2a3a3c33a2, Change::Executed(process)),
             (&MMAP, 0xb2a3a3e7e1c, Change::Mapped(process, mapping)),
             (&EXIT, 0xb2a3a4f8c9c, Change::Exited(process)),
@@ -156,12 +163,11 @@ mod tests {
     }
 
     #[test]
-    fn threads_renamings_and_short_records_change_nothing() {
-        let (mut new_thread, mut thread_end, mut renaming) = (FORK, EXIT, EXEC);
-        new_thread[1] = 0x4b0400004b04;
+    fn ended_threads_renamings_and_short_records_change_nothing() {
+        let (mut thread_end, mut renaming) = (EXIT, EXEC);
         thread_end[2] = 0x4b0300004b06;
         renaming[0] = 0x20000000000003;
-        for record in [&new_thread[..], &thread_end, &renaming, &MMAP[..8], &MMAP[..1]] {
+        for record in [&thread_end[..], &renaming, &MMAP[..8], &MMAP[..1]] {
             assert_eq!(parse(record), None, "{record:x?}");
         }
     }

@@ -10,7 +10,7 @@ use super::Hook;
 use crate::{
     disassembly::Entry,
     spe::Address,
-    symbol::{Binary, Mapping},
+    symbol::{Binary, Mapped, Mapping},
     target::{Exits, Process, UserFunction},
 };
 
@@ -59,7 +59,7 @@ pub fn function(hook: Hook) -> Result<(UserFunction, extern "C" fn())> {
     let call: extern "C" fn() = if is_emulated { emulated } else { stepped };
     let binary = Binary::open(Path::new("/proc/self/exe"), Path::new("/"))?;
     let loaded = Address(call as usize as u64);
-    let start = Mapping::all_of(Process(std::process::id()))
+    let start = Mapping::all_of(Process(std::process::id()), Mapped::Code)
         .into_iter()
         .find(|mapping| mapping.range.contains(&loaded))
         .and_then(|mapping| {

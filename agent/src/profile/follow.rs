@@ -9,7 +9,7 @@ use std::{mem, ops::Range};
 use agent_common::threads::{Edge, EdgeKind, Task};
 use hashbrown::HashMap;
 
-use super::{ClockMap, Found, Joiner, Monotonic, Sample, WindowsFor, join::Inside};
+use super::{ClockMap, Details, Found, Joiner, Monotonic, Sample, WindowsFor, join::Inside};
 use crate::{
     event::Cpu,
     spe::{Address, Thread, Ticks},
@@ -75,6 +75,11 @@ impl Follower {
         self.waiting.clear();
         self.calls.clear();
         self.running.clear();
+    }
+
+    /// Those of the calls in flight.
+    pub fn details(&mut self) -> impl Iterator<Item = &mut Details> {
+        self.calls.values_mut().flatten().map(|call| &mut call.found.details)
     }
 
     /// Joins all that happened before `cut`. To be called just before the joiner does the same.
@@ -164,7 +169,8 @@ impl Follower {
             let (Some(target), Some(weight)) = (self.targets.get(&call.slot), call.weight) else {
                 continue;
             };
-            let inside = Inside { samples, thread: stretch.thread, weight, wanted: target.windows };
+            let (process, thread, wanted) = (Some(stretch.process), stretch.thread, target.windows);
+            let inside = Inside { samples, cpu, process, thread, weight, wanted };
             let mut locate = |sample: &Sample| locate(stretch.process, sample.pc, sample.time);
             call.found.count(
                 &inside,

@@ -12,6 +12,7 @@
 //! records that are left out in any case.
 
 mod census;
+mod details;
 mod found;
 mod pcs;
 mod queue;
@@ -27,6 +28,7 @@ use hashbrown::HashMap;
 
 pub(super) use self::{census::Census, found::Inside};
 pub use self::{
+    details::{DatumIndex, Details, Pick, Spot},
     found::{Callee, Found},
     sample::Sample,
 };
@@ -53,15 +55,28 @@ pub(super) struct Owners {
     /// More than any slot of `targets`.
     slots: usize,
     hook: CodeMap<()>,
+    /// Whether a drill-down wants each of the targets' samples.
+    picks: bool,
+}
+
+/// The samples that are a target's own by their addresses.
+#[derive(Default)]
+struct Own {
+    /// By slot.
+    counted: Vec<Census>,
+    picked: Vec<(Slot, Sample)>,
 }
 
 impl Owners {
-    /// `own` is by slot.
-    fn count_own(&self, samples: &[Sample], own: &mut Vec<Census>) {
-        own.resize(self.slots, Census::default());
+    fn count_own(&self, samples: &[Sample], Own { counted, picked }: &mut Own) {
+        counted.resize(self.slots, Census::default());
         for mut all in Subset::covering(samples) {
-            for sample in all.take(|sample| self.targets.may_hold(sample.pc)).members() {
-                self.targets.for_each(sample.pc, |slot| own[slot.index()].count(sample));
+            let likely = all.take(|sample| self.targets.may_hold(sample.pc));
+            for sample in likely.members() {
+                self.targets.for_each(sample.pc, |slot| counted[slot.index()].count(sample));
+            }
+            for sample in likely.members().take_while(|_| self.picks) {
+                self.targets.for_each(sample.pc, |&slot| picked.push((slot, *sample)));
             }
         }
     }
@@ -84,8 +99,8 @@ impl Owners {
 #[derive(Default)]
 pub(super) struct Waiting {
     samples: Queue,
-    /// By slot, the targets' own among the samples that have been read.
-    own: Vec<Census>,
+    /// Among the samples that have been read.
+    own: Own,
     spans: Vec<Span>,
 }
 
@@ -116,11 +131,21 @@ impl Joiner {
                 slots: targets.iter().map(|(_, slot)| slot.index() + 1).max().unwrap_or(0),
                 targets,
                 hook: CodeMap::new(hook.into_iter().map(|range| (range, ()))),
+                picks: false,
             },
             waiting: HashMap::new(),
             found: HashMap::new(),
             kernel_pcs: HashMap::new(),
         }
+    }
+
+    /// From now on, each target's samples wait in its [`Details`].
+    pub fn pick_samples(&mut self) {
+        self.owners.picks = true;
+    }
+
+    pub fn details(&mut self) -> impl Iterator<Item = &mut Details> {
+        self.found.values_mut().map(|found| &mut found.details)
     }
 
     /// Gives a target other code, when its program is replaced.
@@ -155,7 +180,8 @@ impl Joiner {
             let mut spans = mem::take(&mut waiting.spans);
             for span in &spans {
                 let samples = waiting.during(span.ticks.clone(), cut, owners);
-                let inside = Inside { samples, thread: span.thread, weight: span.weight, wanted };
+                let Span { thread, weight, .. } = *span;
+                let inside = Inside { samples, cpu, process: None, thread, weight, wanted };
                 let found = self.found.entry((span.slot, cpu)).or_default();
                 found.count(&inside, owners, |samples| owners.take_own(samples, span.slot), None);
                 self.kernel_pcs.entry(span.slot).or_default().take_in(&mut found.kernel_pcs);
@@ -169,8 +195,13 @@ impl Joiner {
             let Waiting { samples, own, .. } = waiting;
             samples.read_on(cut, cut, |samples| owners.count_own(samples, own));
             samples.forget_read();
-            for (slot, own) in Slot::each(own.drain(..)).filter(|(_, own)| own.records() > 0) {
+            let counted = Slot::each(own.counted.drain(..));
+            for (slot, own) in counted.filter(|(_, own)| own.records() > 0) {
                 self.found.entry((slot, cpu)).or_default().own.add_census(&own, 1.0);
+            }
+            for (slot, sample) in own.picked.drain(..) {
+                let pick = Pick { sample, cpu, process: None, window_weight: None };
+                self.found.entry((slot, cpu)).or_default().details.picks.push(pick);
             }
         }
     }

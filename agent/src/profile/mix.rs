@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, mem, ops::AddAssign};
 
 use super::{CONFIDENCE, ENOUGH_FOR_A_MEAN, Kind, Latencies, Status, join::Census, share};
 use crate::{
-    drill::{Breakdown, Key},
+    drill::{Breakdown, Key, LineSet},
     spe::Level,
 };
 
@@ -124,6 +124,15 @@ impl Mix {
         self.all.add(census.records(), weight);
     }
 
+    /// Takes in loads of one level, or stores that were counted in the same way.
+    pub(super) fn add_alike(&mut self, kind: Kind, counted: &Loads) {
+        match kind.level() {
+            Some(level) => self.levels[level as usize] += *counted,
+            None => self.stores += counted.all,
+        }
+        self.all += counted.all;
+    }
+
     pub(super) fn scale(&mut self, factor: f64) {
         self.levels.iter_mut().for_each(|loads| loads.scale(factor));
         self.others().into_iter().for_each(|tally| tally.scale(factor));
@@ -216,6 +225,8 @@ pub struct Memory {
     pub breakdowns: BTreeMap<Key, Breakdown>,
     /// Those of `total`'s loads, if `--by` has a key that needs SPE.
     pub latencies: Latencies,
+    /// Those of the report's contended lines that it took part in.
+    pub lines: LineSet,
     /// Records in windows: all of them, and those that were left out as the hook's.
     pub records_in_windows: u64,
     pub hook_records: u64,
@@ -270,6 +281,7 @@ impl AddAssign for Memory {
             *self.breakdowns.entry(key).or_default() += breakdown;
         }
         self.latencies += other.latencies;
+        self.lines += other.lines;
         self.records_in_windows += other.records_in_windows;
         self.hook_records += other.hook_records;
         self.windows += other.windows;

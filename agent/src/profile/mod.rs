@@ -38,7 +38,7 @@ pub use count::{Count, Measured, Method};
 pub use follow::{Followed, Follower};
 pub use governor::{Governor, Load, Order};
 pub use histogram::{Bucket, Gathered, Histogram};
-pub use join::{Callee, Found, Joiner, Sample};
+pub use join::{Callee, DatumIndex, Details, Found, Joiner, Pick, Sample, Spot};
 pub use kind::{Kind, Kinds};
 pub use latencies::Latencies;
 pub use ledger::{Ledger, MapLayout, Owner};

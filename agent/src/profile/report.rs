@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, ops::AddAssign, time::Duration};
 
 use super::{Count, Histogram, Memory, Status, share};
 use crate::{
+    drill::{Contention, Label},
     event::{Cpu, EventId},
     target::{BlindSpot, Slot},
 };
@@ -18,6 +19,8 @@ pub struct Report {
     /// The nanoseconds that probes took, on each CPU that is online or ran any.
     pub probe_time: BTreeMap<Cpu, f64>,
     pub sampling: Option<Sampling>,
+    /// Of all code that SPE samples, under `--by cacheline`.
+    pub contention: Option<Contention<Label>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -190,6 +193,7 @@ impl AddAssign for Report {
         merge(&mut self.blocks, other.blocks);
         merge(&mut self.probe_time, other.probe_time);
         merge_option(&mut self.sampling, other.sampling);
+        merge_option(&mut self.contention, other.contention);
     }
 }
 

@@ -43,6 +43,7 @@ impl Session {
         // Before calibration, so that the records are of the same time as the calls.
         let mut sampled = self.sampler.as_mut().map(Sampler::interval).transpose()?;
         report.sampling = sampled.as_ref().map(|sampled| sampled.sampling);
+        report.contention = sampled.as_mut().and_then(Sampled::take_contention);
         let tuned = self.counting.statistics;
         let timed = self.keep_calibrated(&findings, notes)?;
         self.mark_caveats(&mut findings, is_last, notes)?;

@@ -1,25 +1,30 @@
 //! Keeps the names of callees current.
 
-use std::time::{Duration, Instant};
+use std::{
+    iter,
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
+use rangemap::RangeMap;
 
 use crate::{
     event::CpuSet,
     perf::MappingRings,
-    profile::{Callee, ClockMap},
+    profile::{Callee, ClockMap, Sample},
     spe::Address,
-    symbol::{AddressSpaces, KernelSymbols},
-    target,
+    symbol::{AddressSpaces, KernelSymbols, Location, Mapped},
+    target::{self, Process, ProgramId},
 };
 
 /// Reading kallsyms is slow, so code that was loaded later stays nameless for up to this long.
-const RELOAD_EVERY: Duration = Duration::from_secs(30);
+pub const RELOAD_EVERY: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Names {
     pub kernel: KernelSymbols,
     pub user: AddressSpaces,
+    programs: RangeMap<Address, ProgramId>,
     mappings: Option<MappingRings>,
     loaded: Option<Instant>,
 }
@@ -27,7 +32,10 @@ pub struct Names {
 impl Names {
     pub fn load_kernel(&mut self) -> Result<()> {
         let programs = target::loaded_programs().flatten();
-        let bpf_code: Vec<_> = programs.flat_map(|program| program.info.code).collect();
+        let code = programs.flat_map(|it| it.info.code.into_iter().zip(iter::repeat(it.info.id)));
+        let code: Vec<_> = code.collect();
+        let bpf_code: Vec<_> = code.iter().map(|(range, _)| range.clone()).collect();
+        self.programs = code.into_iter().filter(|(range, _)| !range.is_empty()).collect();
         (self.kernel, self.loaded) = (KernelSymbols::of_host(&bpf_code)?, Some(Instant::now()));
         Ok(())
     }
@@ -42,8 +50,13 @@ impl Names {
         }
     }
 
-    pub fn follow_mappings(&mut self, cpus: &CpuSet) -> Result<()> {
-        self.mappings = Some(MappingRings::open(cpus)?);
+    pub fn program_at(&self, pc: Address) -> Option<ProgramId> {
+        self.programs.get(&pc).copied()
+    }
+
+    pub fn follow_mappings(&mut self, cpus: &CpuSet, mapped: Mapped) -> Result<()> {
+        self.user = AddressSpaces::of(mapped);
+        self.mappings = Some(MappingRings::open(cpus, mapped)?);
         Ok(())
     }
 
@@ -55,6 +68,14 @@ impl Names {
             self.user.apply(clock.ticks(time), change);
         }
         Ok(())
+    }
+
+    pub fn locate(&mut self, process: Option<Process>, sample: &Sample) -> Callee {
+        match process {
+            _ if sample.pc.is_kernel() => Callee::Kernel(sample.pc),
+            Some(process) => Callee::User(self.user.locate(process, sample.pc, sample.time)),
+            None => Callee::User(Location::Unknown),
+        }
     }
 
     pub fn of(&mut self, callee: Callee) -> String {

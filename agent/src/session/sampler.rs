@@ -1,7 +1,7 @@
 //! Keeps SPE records and call windows flowing into the join.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     mem,
     time::{Duration, Instant},
 };
@@ -13,8 +13,14 @@ use agent_common::{
 use anyhow::Result;
 use hashbrown::HashMap;
 
-use super::{hook::HookCode, names::Names, watch::Watch};
+use super::{
+    drill::{Drill, Drilled},
+    hook::HookCode,
+    names::Names,
+    watch::Watch,
+};
 use crate::{
+    drill::{Contention, Key, Label},
     event::{Cpu, CpuSet},
     output::Notes,
     perf::{RingHealth, SpeCpus, SpeOptions, SpeRings, pair_clocks},
@@ -22,6 +28,7 @@ use crate::{
     profile::{
         ClockMap, Followed, Follower, Found, Joiner, Kinds, Memory, Pace, Sample, Sampling, Status,
     },
+    symbol::Mapped,
     target::{BlindSpot, Slot},
 };
 
@@ -41,6 +48,9 @@ pub struct Sampler {
     follower: Option<Follower>,
     paces: BTreeMap<Slot, Pace>,
     names: Names,
+    drill: Option<Drill>,
+    /// Whether the kernel's names lack a target's new program.
+    names_are_stale: bool,
     filtered: bool,
     records: u64,
     last_poll: Instant,
@@ -53,12 +63,19 @@ pub struct Sampled {
     found: HashMap<(Slot, Cpu), Found>,
     /// Each CPU's mean sampling interval, and what went wrong on it.
     cpus: HashMap<Cpu, (f64, Status)>,
+    drilled: Option<Drilled>,
+}
+
+impl Sampled {
+    pub fn take_contention(&mut self) -> Option<Contention<Label>> {
+        self.drilled.as_mut()?.contention.take()
+    }
 }
 
 impl Sampler {
     pub fn open(
         cpus: &SpeCpus,
-        options: SpeOptions,
+        (options, by): (SpeOptions, &BTreeSet<Key>),
         watches: &[Watch],
         (hook, meter): (&HookCode, &Meter),
         log: WindowLog,
@@ -66,12 +83,16 @@ impl Sampler {
     ) -> Result<Self> {
         let has_windows = watches.iter().any(Watch::logs_windows);
         let mut names = Names::default();
-        // Only callees and the hook need names.
-        if has_windows {
+        let drill = Drill::new(by, notes);
+        let wants_data = drill.as_ref().is_some_and(Drill::wants_data);
+        // Otherwise, only callees and the hook need names.
+        if has_windows || drill.is_some() {
             names.load_kernel()?;
         }
-        if options.user_code {
-            names.follow_mappings(&meter.counters.cpus().collect())?;
+        // The kernel's code reads and writes the memory of processes too.
+        if options.user_code || wants_data {
+            let mapped = if wants_data { Mapped::All } else { Mapped::Code };
+            names.follow_mappings(&meter.counters.cpus().collect(), mapped)?;
         }
         let hook_code = hook.code(&names.kernel, watches, meter)?;
         notes.detail(format_args!(
@@ -107,6 +128,8 @@ impl Sampler {
             follower: meter.threads().map(|_| Follower::default()),
             paces: BTreeMap::new(),
             names,
+            drill: None,
+            names_are_stale: false,
             filtered: options.min_latency > 0,
             records: 0,
             last_poll: now,
@@ -115,7 +138,10 @@ impl Sampler {
         for watch in watches {
             sampler.learn_of(watch);
         }
-        Ok(sampler)
+        if drill.is_some() {
+            sampler.joiner.pick_samples();
+        }
+        Ok(Self { drill, ..sampler })
     }
 
     /// Takes note of where a target's code now is.
@@ -130,6 +156,10 @@ impl Sampler {
         }
         if watch.logs_windows() {
             self.paces.entry(slot).or_default();
+        }
+        if let Some(drill) = &mut self.drill {
+            drill.forget_maps();
+            self.names_are_stale = true;
         }
     }
 
@@ -154,6 +184,9 @@ impl Sampler {
     pub fn interval(&mut self) -> Result<Sampled> {
         self.join()?;
         let found = self.joiner.take();
+        if mem::take(&mut self.names_are_stale) {
+            self.names.load_kernel()?;
+        }
         self.names.refresh_kernel(found.values().flat_map(Found::callee_pcs).map(|(pc, _)| pc))?;
 
         let mut sampling = Sampling {
@@ -172,7 +205,8 @@ impl Sampler {
                 | Status::FILTERED.when(self.filtered);
             cpus.insert(ring.cpu, (ring.mean_interval, status));
         }
-        Ok(Sampled { sampling, found, cpus })
+        let drilled = self.drill.as_mut().map(|drill| drill.end_interval(&mut self.names));
+        Ok(Sampled { sampling, found, cpus, drilled })
     }
 
     /// The cut is taken first, so that the flush and the drain bring in all that came before it.
@@ -184,9 +218,13 @@ impl Sampler {
             let spaces = &mut self.names.user;
             follower
                 .join(&mut self.joiner, cut, |process, pc, time| spaces.locate(process, pc, time));
-            spaces.forget_before(cut);
         }
         self.joiner.join(cut);
+        if let Some(drill) = &mut self.drill {
+            let in_flight = self.follower.iter_mut().flat_map(Follower::details);
+            drill.digest(self.joiner.details().chain(in_flight), cut, &mut self.names);
+        }
+        self.names.user.forget_before(cut);
         self.last_join = Instant::now();
         Ok(())
     }
@@ -194,13 +232,22 @@ impl Sampler {
     fn drain(&mut self) -> Result<()> {
         for ring in &mut self.rings.0 {
             let (samples, kinds) = (self.joiner.samples(ring.cpu), Kinds::new(ring.table));
-            ring.drain(
-                #[inline(always)]
-                |record| {
+            let cpu = ring.cpu;
+            // Apart, so that the decoder can skip the data address where none is wanted.
+            match self.drill.as_mut().filter(|drill| drill.wants_data()) {
+                Some(drill) => ring.drain(|record| {
                     self.records += 1;
-                    samples.extend(Sample::of(record, &kinds));
-                },
-            )?;
+                    let sample = Sample::of(record, &kinds);
+                    samples.extend(sample.inspect(|&sample| drill.note(cpu, sample, record)));
+                }),
+                None => ring.drain(
+                    #[inline(always)]
+                    |record| {
+                        self.records += 1;
+                        samples.extend(Sample::of(record, &kinds));
+                    },
+                ),
+            }?;
         }
         let (windows, edges): (Vec<Window>, Vec<Edge>) = match self.follower {
             Some(_) => (Vec::new(), self.log.drain()),
@@ -249,9 +296,13 @@ impl Sampler {
     ) -> Option<Memory> {
         let has_address = watch.target.code.obstacle() != Some(BlindSpot::NotJitted);
         let &(interval, status) = sampled.cpus.get(&cpu).filter(|_| has_address)?;
-        let found = sampled.found.remove(&(watch.slot, cpu)).unwrap_or_default();
+        let mut found = sampled.found.remove(&(watch.slot, cpu)).unwrap_or_default();
+        let details = found.estimate_details(interval, calls);
         let mut memory =
             found.estimate(interval, calls, watch.windows, |callee| self.names.of(callee));
+        if let Some((drill, drilled)) = self.drill.as_mut().zip(sampled.drilled.as_ref()) {
+            drill.add_to(&mut memory, &details, drilled, &mut self.names);
+        }
         memory.status = status;
         Some(memory)
     }

@@ -72,7 +72,14 @@ impl Plan {
             let opened =
                 hook::learn(&cpus, &watches, &calibrating, meter, &mut log).and_then(|hook| {
                     let hook = hook.moving(thrift.budget.is_some());
-                    Sampler::open(&cpus, plan.options, &watches, (&hook, meter), log, notes)
+                    Sampler::open(
+                        &cpus,
+                        (plan.options, &self.by),
+                        &watches,
+                        (&hook, meter),
+                        log,
+                        notes,
+                    )
                 });
             sampler = plan.tolerate(opened, notes)?;
         }

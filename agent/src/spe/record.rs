@@ -2,7 +2,9 @@
 
 use std::iter;
 
-use super::{Address, AddressKind, Events, LatencyKind, Operation, Packet, Packets, Thread, Ticks};
+use super::{
+    Access, Address, AddressKind, Events, LatencyKind, Operation, Packet, Packets, Thread, Ticks,
+};
 
 /// One sampled operation. Any packet may be absent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -118,6 +120,12 @@ pub fn boundary(buffer: &[u8]) -> Option<usize> {
 }
 
 impl Record {
+    pub fn is_atomic(&self) -> bool {
+        use Operation::{Load, Store};
+        let Some(Load(access) | Store(access)) = self.operation else { return false };
+        matches!(access, Access::Ordered { atomic: true, .. })
+    }
+
     fn looks_complete(&self) -> bool {
         self.pc.is_some() && self.operation.is_some()
     }

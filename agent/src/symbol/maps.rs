@@ -1,4 +1,4 @@
-//! Reads the executable mappings in `/proc/PID/maps`.
+//! Reads the mappings in `/proc/PID/maps`.
 
 use std::{fs, io, ops::Range};
 
@@ -12,6 +12,14 @@ pub struct Maps {
     /// One whose directory in `/proc` shows the process's memory, root and executable.
     pub thread: Thread,
     text: Vec<u8>,
+}
+
+/// Which mappings matter.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mapped {
+    #[default]
+    Code,
+    All,
 }
 
 pub struct MapsLine<'a> {
@@ -37,19 +45,19 @@ impl Maps {
         Ok(Self { thread, text: fs::read(format!("/proc/{}/maps", thread.0))? })
     }
 
-    pub fn lines(&self) -> impl Iterator<Item = MapsLine<'_>> {
-        self.text.split(|&byte| byte == b'\n').filter_map(MapsLine::parse)
+    pub fn lines(&self, mapped: Mapped) -> impl Iterator<Item = MapsLine<'_>> {
+        self.text.split(|&byte| byte == b'\n').filter_map(move |line| MapsLine::parse(line, mapped))
     }
 }
 
 impl<'a> MapsLine<'a> {
-    /// Reads `START-END PERMISSIONS OFFSET MAJOR:MINOR INODE NAME`, if it is executable.
-    pub fn parse(line: &'a [u8]) -> Option<Self> {
+    /// Reads `START-END PERMISSIONS OFFSET MAJOR:MINOR INODE NAME`, if it matters.
+    pub fn parse(line: &'a [u8], mapped: Mapped) -> Option<Self> {
         let mut fields = line.splitn(6, |&byte| byte == b' ');
         let mut field = || str::from_utf8(fields.next()?).ok();
         let hex = |digits| u64::from_str_radix(digits, 16).ok();
         let (start, end) = field()?.split_once('-')?;
-        field().filter(|permissions| permissions.contains('x'))?;
+        field().filter(|permissions| mapped == Mapped::All || permissions.contains('x'))?;
         let file_offset = hex(field()?)?;
         let (major, minor) = field()?.split_once(':')?;
         let device = nix::libc::makedev(hex(major)? as u32, hex(minor)? as u32);

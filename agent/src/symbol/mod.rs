@@ -11,7 +11,7 @@ mod spaces;
 
 pub use elf::{Binary, ElfSymbol, FileId, resolve_in_root, without_deleted_mark};
 pub use kernel::{HIDDEN_ADDRESSES, KernelSymbols, Symbol};
-pub use maps::{Maps, MapsLine};
+pub use maps::{Mapped, Maps, MapsLine};
 pub use recorded::{
     BuildId, Catalog, FunctionIndex, Functions, Host, Origin, OriginLines, Search, Unknown,
     Variable, VariableIndex, Variables,

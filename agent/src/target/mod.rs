@@ -19,7 +19,7 @@ mod user;
 use std::{fmt, ops::Range, os::fd::AsFd};
 
 use anyhow::Result;
-pub use filter::Filter;
+pub use filter::{Filter, process_of};
 pub use follower::Follower;
 pub use ids::Process;
 pub use kernel::{Kernel, KernelFunction, KernelSpec, Probeable};

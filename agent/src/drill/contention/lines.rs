@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// The names of what an access touched, and of the code that made it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Label {
     pub data: String,
     pub sym: String,

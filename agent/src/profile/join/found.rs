@@ -4,15 +4,17 @@ use std::mem;
 
 use hashbrown::HashMap;
 
-use super::{Census, Owners, Sample, Subset, pcs::PcCounts};
+use super::{Census, Details, Owners, Pick, Sample, Subset, pcs::PcCounts};
 use crate::{
+    event::Cpu,
     profile::{Loads, Memory, Mix, WindowsFor, share},
     spe::{Address, Thread},
     symbol::Location,
+    target::Process,
 };
 
 /// A place in code that a target has called.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Callee {
     Kernel(Address),
     User(Location),
@@ -29,6 +31,7 @@ pub struct Found {
     pub(in crate::profile) kernel_pcs: PcCounts,
     /// The callees' loads that missed L1.
     slow_loads: HashMap<Callee, Loads>,
+    pub(in crate::profile) details: Details,
     records_in_windows: u64,
     hook_records: u64,
     pub(in crate::profile) windows: u64,
@@ -38,6 +41,9 @@ pub struct Found {
 /// Samples from a time in which a call had its window open.
 pub(in crate::profile) struct Inside<'a> {
     pub samples: &'a [Sample],
+    pub cpu: Cpu,
+    /// Only the accounting by thread knows.
+    pub process: Option<Process>,
     pub thread: Thread,
     /// How many calls it stands for.
     pub weight: f64,
@@ -51,7 +57,7 @@ impl Found {
     #[inline]
     pub(in crate::profile) fn count(
         &mut self,
-        &Inside { samples, thread, weight, wanted }: &Inside,
+        &Inside { samples, cpu, process, thread, weight, wanted }: &Inside,
         owners: &Owners,
         take_own: impl for<'a> Fn(&mut Subset<'a>) -> Subset<'a>,
         mut locate: Option<&mut dyn FnMut(&Sample) -> Location>,
@@ -65,6 +71,12 @@ impl Found {
             self.hook_records += owners.take_hook(&mut rest).count();
             if wanted.own {
                 in_target.members().for_each(|sample| own.count(sample));
+            }
+            if owners.picks {
+                let own = in_target.members().take_while(|_| wanted.own);
+                let counted = own.chain(rest.members().take_while(|_| wanted.callees));
+                let pick = |&sample| Pick { sample, cpu, process, window_weight: Some(weight) };
+                self.details.picks.extend(counted.map(pick));
             }
             for sample in rest.members().take_while(|_| wanted.callees) {
                 callees.count(sample);
@@ -92,6 +104,7 @@ impl Found {
         for (callee, loads) in call.slow_loads.drain() {
             *self.slow_loads.entry(callee).or_default() += loads;
         }
+        self.details.take_in(&mut call.details);
         self.records_in_windows += mem::take(&mut call.records_in_windows);
         self.hook_records += mem::take(&mut call.hook_records);
         self.windows += 1;
@@ -104,6 +117,17 @@ impl Found {
         self.kernel_pcs.iter()
     }
 
+    /// The parts of what [`Self::estimate`] gives as the total.
+    pub fn estimate_details(&mut self, interval: f64, calls: u64) -> Details {
+        let mut details = mem::take(&mut self.details);
+        details.scale(self.window_factor(interval, calls), interval);
+        details
+    }
+
+    fn window_factor(&self, interval: f64, calls: u64) -> f64 {
+        interval * share(calls as f64, self.window_weight).unwrap_or(1.0)
+    }
+
     /// Turns records into operations. Each stands for `interval` of them, and the windows
     /// together stand for `calls`, which also makes up for any that a full ring dropped.
     pub fn estimate(
@@ -113,7 +137,7 @@ impl Found {
         windows: WindowsFor,
         mut name_of: impl FnMut(Callee) -> String,
     ) -> Memory {
-        let factor = interval * share(calls as f64, self.window_weight).unwrap_or(1.0);
+        let factor = self.window_factor(interval, calls);
         self.own.scale(interval);
         self.own.grain = interval;
         self.callees.scale(factor);

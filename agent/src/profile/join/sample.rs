@@ -8,9 +8,9 @@ use crate::{
 /// The part of a record that the join needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sample {
-    pub(in crate::profile) pc: Address,
-    pub(in crate::profile) time: Ticks,
-    pub(in crate::profile) kind: Kind,
+    pub pc: Address,
+    pub time: Ticks,
+    pub kind: Kind,
     // Options would make it a third larger, and the join is bound by memory.
     thread: Thread,
     cycles: u16,
@@ -51,13 +51,17 @@ impl Sample {
         Self { thread, ..self }
     }
 
+    pub fn thread(&self) -> Option<Thread> {
+        Some(self.thread).filter(|&thread| thread != UNKNOWN)
+    }
+
     #[inline]
     pub(super) fn may_be_on(&self, thread: Thread) -> bool {
         self.thread == thread || self.thread == UNKNOWN
     }
 
     #[inline]
-    pub(super) fn latency(&self) -> Option<u16> {
+    pub fn latency(&self) -> Option<u16> {
         (self.flags & TIMED != 0).then_some(self.cycles)
     }
 

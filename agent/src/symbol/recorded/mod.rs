@@ -15,6 +15,7 @@ mod module;
 mod names;
 mod open;
 mod origin;
+mod running;
 mod search;
 mod table;
 #[cfg(test)]

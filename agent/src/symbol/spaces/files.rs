@@ -63,14 +63,15 @@ impl MappedFiles {
         Some(self.sightings.get(&inode)?.path.file_name()?.to_string_lossy().into_owned())
     }
 
-    pub fn function_name(&mut self, inode: Inode, file_offset: u64) -> Option<String> {
+    /// Nothing if the file cannot be opened.
+    pub fn with_binary<T>(&mut self, inode: Inode, ask: impl FnOnce(&Binary) -> T) -> Option<T> {
         let (_, binary) = match self.binaries.iter().position(|(open, _)| *open == inode) {
             Some(index) => self.binaries.remove(index)?,
             None => (inode, self.open(inode)?),
         };
-        let name = binary.name_at_offset(file_offset);
+        let answer = ask(&binary);
         push_bounded(&mut self.binaries, (inode, binary), MOST_BINARIES);
-        name
+        Some(answer)
     }
 
     fn open(&mut self, inode: Inode) -> Option<Binary> {

@@ -79,6 +79,19 @@ impl History {
         mappings.rev().find(|it| it.range.contains(&address)).or_else(|| base.find(address))
     }
 
+    /// As [`Self::find`], but asks for the `present` mappings if those that are known do not tell.
+    pub fn seek(
+        &mut self,
+        address: Address,
+        time: Ticks,
+        present: impl FnOnce() -> Vec<Mapping>,
+    ) -> Option<&Mapping> {
+        if !self.as_of(time).0.is_complete && self.find(address, time).is_none() {
+            self.complete(time, present);
+        }
+        self.find(address, time)
+    }
+
     pub fn layout_at(&self, time: Ticks) -> Layout {
         let (base, mappings) = self.as_of(time);
         let mut layout = base.clone();

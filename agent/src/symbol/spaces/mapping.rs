@@ -1,10 +1,11 @@
-//! An executable mapping, and those that `/proc` lists for a process.
+//! A mapping, and those that `/proc` lists for a process.
 
 use std::{ffi::OsStr, ops::Range, os::unix::ffi::OsStrExt, path::Path, sync::Arc};
 
 use crate::{
+    drill::Region,
     spe::Address,
-    symbol::{FileId, Maps, MapsLine, without_deleted_mark},
+    symbol::{FileId, Mapped, Maps, MapsLine, without_deleted_mark},
     target::Process,
 };
 
@@ -23,10 +24,11 @@ pub enum Backing {
     Vdso,
     /// Where the kernel runs the instructions that uprobes displace.
     Uprobes,
-    Anonymous,
+    /// By the kernel's name for it, such as `[heap]`.
+    Anonymous(Arc<[u8]>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Inode {
     pub file: FileId,
     /// Tells apart the files that have had one number in turn. It is 0 where unknown.
@@ -43,19 +45,30 @@ impl Backing {
             [b'/', second, ..] if *second != b'/' => {
                 Self::File(inode, without_deleted_mark(Path::new(OsStr::from_bytes(name))).into())
             }
-            _ => Self::Anonymous,
+            _ => Self::Anonymous(name.into()),
         }
     }
 }
 
 impl Mapping {
-    /// The executable mappings that `process` has now. None if it has ended.
-    pub fn all_of(process: Process) -> Vec<Self> {
-        Maps::of(process).map(|maps| maps.lines().map(Self::listed).collect()).unwrap_or_default()
+    /// Those that `process` has now. None if it has ended.
+    pub fn all_of(process: Process, mapped: Mapped) -> Vec<Self> {
+        let listed = |maps: Maps| maps.lines(mapped).map(Self::listed).collect();
+        Maps::of(process).map(listed).unwrap_or_default()
     }
 
     pub(super) fn listed(MapsLine { range, file_offset, file, name }: MapsLine) -> Self {
         Self { range, file_offset, backing: Backing::named(name, Inode { file, generation: 0 }) }
+    }
+
+    pub(super) fn region(&self) -> Region<'_, &Self> {
+        let name = match &self.backing {
+            Backing::File(_, path) => path.as_os_str().as_bytes(),
+            Backing::Vdso => b"[vdso]",
+            Backing::Uprobes => b"[uprobes]",
+            Backing::Anonymous(name) => name,
+        };
+        Region { name, start: self.range.start, file_offset: self.file_offset, file: self }
     }
 
     pub(super) fn offset_of(&self, address: Address) -> u64 {

@@ -5,14 +5,18 @@ mod history;
 mod mapping;
 #[cfg(test)]
 mod tests;
+mod threads;
 
 use files::MappedFiles;
 use hashbrown::HashMap;
 use history::{History, Layout, Step};
 pub use mapping::{Backing, Inode, Mapping};
+use threads::Threads;
 
+use super::{Frames, Mapped, Unknown};
 use crate::{
-    spe::{Address, Ticks},
+    drill::Located,
+    spe::{Address, Thread, Ticks},
     target::Process,
 };
 
@@ -25,13 +29,14 @@ pub enum Change {
         parent: Process,
         child: Process,
     },
+    Threaded(Process, Thread),
     Exited(Process),
     /// Some changes went unrecorded.
     Lost,
 }
 
 /// A place in user code, whichever process ran it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Location {
     File { inode: Inode, offset: u64 },
     Vdso,
@@ -44,18 +49,26 @@ pub enum Location {
 pub struct AddressSpaces {
     pub(super) histories: HashMap<Process, History>,
     files: MappedFiles,
+    threads: Threads,
+    mapped: Mapped,
 }
 
 impl AddressSpaces {
+    pub fn of(mapped: Mapped) -> Self {
+        Self { mapped, ..Self::default() }
+    }
+
     pub fn apply(&mut self, time: Ticks, change: Change) {
         let (process, step) = match change {
             Change::Mapped(process, mapping) => (process, Step::Map(mapping)),
             Change::Executed(process) => (process, Step::Replace(Layout::empty())),
             Change::Exited(process) => (process, Step::Exit),
+            Change::Threaded(process, thread) => return self.threads.add(thread, process),
             Change::Forked { parent, child } => {
+                self.threads.add(Thread(child.0), child);
                 // The child may be gone by the time that its samples arrive.
                 let history = self.histories.entry(parent).or_default();
-                history.complete(time, || Mapping::all_of(parent));
+                history.complete(time, || Mapping::all_of(parent, self.mapped));
                 (child, Step::Replace(history.layout_at(time)))
             }
             Change::Lost => {
@@ -71,11 +84,7 @@ impl AddressSpaces {
     /// What `process` had at `pc` at `time`, whatever later changes have been applied.
     pub fn locate(&mut self, process: Process, pc: Address, time: Ticks) -> Location {
         let history = self.histories.entry(process).or_default();
-        let mut found = history.find(pc, time);
-        if found.is_none() {
-            history.complete(time, || Mapping::all_of(process));
-            found = history.find(pc, time);
-        }
+        let found = history.seek(pc, time, || Mapping::all_of(process, self.mapped));
         let Some(mapping) = found else { return Location::Unknown };
         match &mapping.backing {
             Backing::File(inode, path) => {
@@ -84,8 +93,33 @@ impl AddressSpaces {
             }
             Backing::Vdso => Location::Vdso,
             Backing::Uprobes => Location::Uprobes,
-            Backing::Anonymous => Location::Anonymous,
+            Backing::Anonymous(_) => Location::Anonymous,
         }
+    }
+
+    /// Likewise for data.
+    pub fn locate_data(&mut self, process: Process, address: Address, time: Ticks) -> Located {
+        let history = self.histories.entry(process).or_default();
+        history.seek(address, time, || Mapping::all_of(process, self.mapped));
+        let holder = history.find(address, time);
+        let below = || history.find(Address(holder?.range.start.0.checked_sub(1)?), time);
+        let variable = |image: &Mapping, place| {
+            let Backing::File(inode, path) = &image.backing else { return None };
+            self.files.note(*inode, path, process, image.range.clone());
+            self.files.with_binary(*inode, |binary| binary.variable_at(place))?
+        };
+        let region = holder.map(Mapping::region);
+        Located::in_process(address, region, || below().map(Mapping::region), variable)
+    }
+
+    pub fn process_of(&mut self, thread: Thread) -> Option<Process> {
+        self.threads.process_of(thread)
+    }
+
+    pub fn frames(&mut self, location: Location) -> Result<Frames, Unknown> {
+        let Location::File { inode, offset } = location else { return Err(Unknown::NoLine) };
+        let frames = self.files.with_binary(inode, |binary| binary.frames_at_offset(offset));
+        frames.unwrap_or(Err(Unknown::FileMissing))
     }
 
     /// Such as `malloc [libc.so.6]`, or `[libc.so.6]` where there is no symbol.
@@ -93,7 +127,7 @@ impl AddressSpaces {
         match location {
             Location::File { inode, offset } => {
                 let file = self.files.file_name(inode).unwrap_or_else(|| "unknown".into());
-                match self.files.function_name(inode, offset) {
+                match self.files.with_binary(inode, |it| it.name_at_offset(offset)).flatten() {
                     Some(function) => format!("{function} [{file}]"),
                     None => format!("[{file}]"),
                 }

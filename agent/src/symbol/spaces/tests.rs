@@ -90,7 +90,8 @@ fn the_present_does_not_speak_for_what_has_since_been_replaced() {
 #[test]
 fn a_file_gives_names_after_its_process_only_if_it_is_the_same_inode() {
     let (this, pc) = landmark();
-    let mut mapping = Mapping::all_of(this).into_iter().find(|it| it.range.contains(&pc)).unwrap();
+    let mut mapping =
+        Mapping::all_of(this, Mapped::Code).into_iter().find(|it| it.range.contains(&pc)).unwrap();
     let program = std::env::current_exe().unwrap();
     let identity = FileId::of(&fs::metadata(&program).unwrap());
     for (number, is_named) in [(identity.inode, true), (identity.inode + 1, false)] {
@@ -112,7 +113,7 @@ fn lines_of_maps_are_named_by_what_backs_them() {
         ("1000-2000 r-xp", "[unknown]"),
     ] {
         let mut spaces = after(
-            crate::symbol::MapsLine::parse(line.as_bytes())
+            crate::symbol::MapsLine::parse(line.as_bytes(), Mapped::Code)
                 .map(Mapping::listed)
                 .map(|it| (0, Change::Mapped(PARENT, it))),
         );

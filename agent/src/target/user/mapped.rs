@@ -13,7 +13,7 @@ use anyhow::{Result, anyhow, bail};
 
 use crate::{
     spe::{Address, Thread},
-    symbol::{Binary, FileId, Maps, MapsLine, without_deleted_mark},
+    symbol::{Binary, FileId, Mapped, Maps, MapsLine, without_deleted_mark},
     target::Process,
 };
 
@@ -51,7 +51,7 @@ impl AddressSpace {
         })?;
         // The paths of a process in a chroot start with that directory.
         let jail = fs::read_link(format!("/proc/{}/root", maps.thread.0)).unwrap_or_default();
-        Ok(Self { process, thread: maps.thread, files: files_in(maps.lines(), &jail) })
+        Ok(Self { process, thread: maps.thread, files: files_in(maps.lines(Mapped::Code), &jail) })
     }
 
     pub fn proc_path(&self, entry: &str) -> PathBuf {
@@ -145,7 +145,9 @@ mod tests {
             addresses: Address(0x40_0000)..Address(0x40_1000),
             file_offset: 0,
         };
-        let lines = maps.split(|&byte| byte == b'\n').filter_map(MapsLine::parse);
+        let lines = maps
+            .split(|&byte| byte == b'\n')
+            .filter_map(|line| MapsLine::parse(line, Mapped::Code));
         assert_eq!(files_in(lines, Path::new("/jail")), [expected]);
     }
 }

@@ -1,0 +1,125 @@
+//! What `--by` adds to a block from SPE: tables for people, and rows for programs.
+
+use std::fmt::{self, Write};
+
+use thousands::Separable;
+
+use super::{
+    cachelines, inert,
+    rows::{MemoryView, Row},
+    text::{INDENT, percent, small_number},
+    text_memory::{LevelColumns, doubts},
+};
+use crate::{
+    drill::{Breakdown, Contended, Key},
+    event::Unit,
+    profile::{Block, Memory, Mix, Report, Scope, Status, share},
+    spe::Level,
+};
+
+const PARTS_SHOWN: usize = 10;
+const LINES_SHOWN: usize = 5;
+
+pub fn render(out: &mut String, report: &Report, block: &Block, memory: &Memory) -> fmt::Result {
+    let view = MemoryView { block, memory, scope: Scope::Total };
+    if memory.mix(Scope::Total).all.records == 0 {
+        return Ok(());
+    }
+    memory.breakdowns.iter().try_for_each(|(&key, parts)| table(out, &view, key, parts))?;
+    let Some(contention) = &report.contention else { return Ok(()) };
+    let lines = memory.lines.of(contention);
+    let of_all = "of those that all targets and other code fight over";
+    let summary = match lines.len() {
+        0 => "no load or store was sampled in a contended line".to_owned(),
+        1..=LINES_SHOWN => format!("shares are {of_all}"),
+        all => format!("the first {LINES_SHOWN} of {all}; shares are {of_all}"),
+    };
+    writeln!(out, "{INDENT}{:<16}  {summary}", "by cacheline")?;
+    let shown = &lines[..lines.len().min(LINES_SHOWN)];
+    out.push_str(&cachelines::text(shown, contention.total(), &format!("{INDENT}  ")));
+    let dropped = cachelines::dropped(contention.dropped());
+    dropped.iter().try_for_each(|remark| writeln!(out, "{INDENT}  {remark}"))
+}
+
+fn table(out: &mut String, view: &MemoryView<'_>, key: Key, parts: &Breakdown) -> fmt::Result {
+    let total = view.memory.mix(Scope::Total);
+    let (columns, parts) = (LevelColumns::of(total), parts.ranked());
+    let per = if view.per_call(&total.all).is_some() { "loads/call" } else { "loads" };
+    let title = format!("by {}", key.name());
+    let caveat = doubts(view.status(&total.loads(|_| true).all));
+    let levels = columns.names();
+    writeln!(out, "{INDENT}{title:<9}{:>7}{levels}{:>10}{per:>12}{caveat}", "lost", "samples")?;
+    for (name, mix) in parts.iter().take(PARTS_SHOWN) {
+        let lost = share(mix.lost_cycles(), total.lost_cycles()).filter(|&share| share > 0.0);
+        let loads = mix.loads(|_| true).all;
+        let amount = match view.per_call(&loads) {
+            _ if loads.records == 0 => "-".to_owned(),
+            Some(per_call) => small_number(per_call),
+            None => loads.operations.round().separate_with_commas(),
+        };
+        writeln!(
+            out,
+            "{INDENT}{:>16}{}{:>10}{amount:>12}  {}",
+            lost.map_or_else(|| "-".to_owned(), percent),
+            columns.shares(mix),
+            mix.all.records.separate_with_commas(),
+            inert::line(name),
+        )?;
+    }
+    match parts.len().saturating_sub(PARTS_SHOWN) {
+        0 => Ok(()),
+        more => writeln!(out, "{INDENT}  and {more} more, which --format csv lists"),
+    }
+}
+
+/// For each part in the order of its rank, the latency lost, and then what was sampled in it.
+pub fn rows(report: &Report, block: &Block) -> Vec<Row> {
+    let Some(memory) = &block.memory else { return Vec::new() };
+    let view = MemoryView { block, memory, scope: Scope::Total };
+    let mut rows = Vec::new();
+    for (&key, parts) in memory.breakdowns.iter().filter(|_| !view.is_unknown()) {
+        for (name, mix) in parts.ranked() {
+            let part = Some((key, name.to_owned()));
+            rows.extend(of_part(&view, mix).map(|row| Row { part: part.clone(), ..row }));
+        }
+    }
+    let lines = report.contention.iter().flat_map(|contention| memory.lines.of(contention));
+    lines.for_each(|line| rows.extend(of_line(&line, memory.status)));
+    rows
+}
+
+fn of_part(view: &MemoryView<'_>, mix: &Mix) -> impl Iterator<Item = Row> {
+    let total = view.memory.mix(Scope::Total);
+    let (all_loads, slow) = (total.loads(|_| true).all, mix.loads(Level::missed_l1));
+    let is_known = slow.timed.records > 0 || slow.all.records == 0;
+    let cycles = Some(slow.cycles).filter(|_| is_known);
+    let lost = view.estimate("latency-lost".to_owned(), &slow.timed, &all_loads);
+    let lost = Row {
+        unit: Unit::Scaled { name: "cycles".to_owned(), scale: 1.0 },
+        count: cycles.map(f64::round),
+        per_call: lost.per_call.and(cycles).and_then(|it| share(it, view.memory.calls as f64)),
+        margin: None,
+        status: lost.status | Status::NOT_SUPPORTED.when(!is_known),
+        ..lost
+    };
+    let loads = Level::ALL.map(|level| (format!("mem-{}", level.name()), mix.at(level).all));
+    let tallies = loads.into_iter().chain([("spe-stores".to_owned(), mix.stores)]);
+    let sampled = tallies.filter(|(_, tally)| tally.records > 0).map(move |(name, tally)| {
+        let row = view.estimate(name, &tally, &all_loads);
+        Row { count: row.count.map(f64::round), ..row }
+    });
+    [lost].into_iter().chain(sampled)
+}
+
+fn of_line(line: &Contended, status: Status) -> impl Iterator<Item = Row> {
+    cachelines::rows(line).map(move |part| {
+        let samples = part.peer + part.remote;
+        Row {
+            count: Some(samples as f64),
+            raw: Some(samples),
+            part: Some((Key::Cacheline, part.cacheline.clone())),
+            cacheline: Some(part),
+            ..Row::unknown("contended-samples", Scope::Total, status)
+        }
+    })
+}

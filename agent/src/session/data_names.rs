@@ -1,0 +1,53 @@
+//! Finds the data behind the addresses of a live run.
+
+use std::time::Instant;
+
+use super::names::{Names, RELOAD_EVERY};
+use crate::{
+    drill::{Datum, Located},
+    output::Notes,
+    probe::{self, BpfMapRange},
+    spe::{Address, Ticks},
+    symbol::Variables,
+    target::Process,
+};
+
+pub struct DataNames {
+    variables: Variables,
+    maps: Vec<BpfMapRange>,
+    /// Nothing once they are in doubt.
+    maps_found: Option<Instant>,
+}
+
+impl DataNames {
+    pub fn load(notes: &mut Notes) -> Self {
+        let maps = probe::map_ranges().unwrap_or_else(|error| {
+            notes.note(format_args!("BPF maps will show as [kernel]: {error:#}"));
+            Vec::new()
+        });
+        Self { variables: Variables::of_running_kernel(), maps, maps_found: Some(Instant::now()) }
+    }
+
+    pub fn forget_maps(&mut self) {
+        self.maps_found = None;
+    }
+
+    pub fn of(
+        &mut self,
+        process: Option<Process>,
+        address: Address,
+        time: Ticks,
+        names: &mut Names,
+    ) -> Located {
+        if !address.is_kernel() {
+            let locate = |process| names.user.locate_data(process, address, time);
+            return process.map_or(Datum::Unknown.into(), locate);
+        }
+        if self.maps_found.is_none_or(|found| found.elapsed() >= RELOAD_EVERY) {
+            self.maps = probe::map_ranges().unwrap_or_default();
+            self.maps_found = Some(Instant::now());
+        }
+        let map = BpfMapRange::find(&self.maps, address).map(|map| map.name.as_str());
+        Located::in_kernel(map, || self.variables.at(address.0))
+    }
+}

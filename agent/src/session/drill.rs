@@ -1,0 +1,189 @@
+//! Follows the targets' samples to their code and their data, for `--by`.
+
+use std::{collections::BTreeSet, mem};
+
+use hashbrown::{HashMap, HashSet};
+use indexmap::IndexSet;
+
+use super::{data_names::DataNames, line_names::LineNames, names::Names};
+use crate::{
+    drill::{Access, Contended, Contention, Datum, Key, Label, LineSet, Located, Ranking},
+    event::Cpu,
+    output::Notes,
+    profile::{Callee, DatumIndex, Details, Memory, Pick, Sample, Spot},
+    spe::{Address, Record, Ticks},
+    target::Process,
+};
+
+pub struct Drill {
+    keys: BTreeSet<Key>,
+    line_names: LineNames,
+    /// Only if a key is about data.
+    data_names: Option<DataNames>,
+    /// Each CPU's. The join is bound by memory, so its samples leave their data addresses here.
+    touches: HashMap<Cpu, Vec<Touch>>,
+    /// The rest is of this interval.
+    data: IndexSet<Datum>,
+    /// Those in which a target has run. No other can share a user address with it.
+    processes: HashSet<Process>,
+    contention: Contention<Callee>,
+    /// Found while their processes still lived.
+    contended_data: HashMap<(Option<Process>, Address), Located>,
+}
+
+struct Touch {
+    sample: Sample,
+    address: Address,
+    is_atomic: bool,
+    /// Where a call's window tells it.
+    process: Option<Process>,
+}
+
+/// What an interval's [`Details`] refer to.
+pub struct Drilled {
+    data: IndexSet<Datum>,
+    contended: Vec<Contended>,
+    pub contention: Option<Contention<Label>>,
+}
+
+impl Drill {
+    /// Nothing unless one of `keys` needs SPE.
+    pub fn new(keys: &BTreeSet<Key>, notes: &mut Notes) -> Option<Self> {
+        let keys: BTreeSet<_> = keys.iter().copied().filter(|key| key.needs_spe()).collect();
+        let wants_data = keys.contains(&Key::Data) || keys.contains(&Key::Cacheline);
+        (!keys.is_empty()).then(|| Self {
+            keys,
+            line_names: LineNames::default(),
+            data_names: wants_data.then(|| DataNames::load(notes)),
+            touches: HashMap::new(),
+            data: IndexSet::new(),
+            processes: HashSet::new(),
+            contention: Contention::default(),
+            contended_data: HashMap::new(),
+        })
+    }
+
+    pub fn wants_data(&self) -> bool {
+        self.data_names.is_some()
+    }
+
+    /// A target's program has been replaced, and its maps may be new too.
+    pub fn forget_maps(&mut self) {
+        self.data_names.iter_mut().for_each(DataNames::forget_maps);
+    }
+
+    pub fn note(&mut self, cpu: Cpu, sample: Sample, record: &Record) {
+        if let Some(address) = record.data_address.filter(|_| sample.kind.touches_memory()) {
+            let touch = Touch { sample, address, is_atomic: record.is_atomic(), process: None };
+            self.touches.entry(cpu).or_default().push(touch);
+        }
+    }
+
+    /// To be called after each join, while `names` can still answer for the time before `cut`.
+    pub fn digest<'a>(
+        &mut self,
+        details: impl Iterator<Item = &'a mut Details>,
+        cut: Ticks,
+        names: &mut Names,
+    ) {
+        self.touches.values_mut().for_each(|all| all.sort_by_key(|touch| touch.sample.time));
+        for details in details {
+            details.digest(|pick, lines| self.spot_of(pick, lines, names));
+        }
+        let wants_lines = self.keys.contains(&Key::Cacheline);
+        for (&cpu, touches) in &mut self.touches {
+            let joined = touches.drain(..touches.partition_point(|it| it.sample.time < cut));
+            for touch in joined.take_while(|_| wants_lines) {
+                let in_kernel = touch.address.is_kernel() && touch.sample.pc.is_kernel();
+                let process = if in_kernel { None } else { touch.process(names) };
+                if in_kernel || process.is_some_and(|process| self.processes.contains(&process)) {
+                    let code = names.locate(process, &touch.sample);
+                    self.contention.add(touch.access(cpu, process, code));
+                }
+            }
+        }
+        let Some(data_names) = &mut self.data_names else { return };
+        for (space, address, _) in self.contention.sites() {
+            let locate = || data_names.of(space, address, cut, names);
+            self.contended_data.entry((space, address)).or_insert_with(locate);
+        }
+    }
+
+    fn spot_of(&mut self, pick: &Pick, lines: &mut LineSet, names: &mut Names) -> Spot {
+        let Pick { sample, cpu, process, .. } = *pick;
+        let code = names.locate(process, &sample);
+        self.processes.extend(process);
+        let Some(data_names) = &mut self.data_names else { return Spot { code, datum: None } };
+        let touches = self.touches.get_mut(&cpu).map_or(&mut [][..], Vec::as_mut_slice);
+        let first = touches.partition_point(|touch| touch.sample.time < sample.time);
+        let mut at_once =
+            touches[first..].iter_mut().take_while(|it| it.sample.time == sample.time);
+        let datum = at_once.find(|touch| touch.sample == sample).map(|touch| {
+            touch.process = touch.process.or(process);
+            let process = if touch.address.is_kernel() { None } else { touch.process(names) };
+            lines.note(&touch.access(cpu, process, code));
+            let Located { datum, .. } = data_names.of(process, touch.address, sample.time, names);
+            DatumIndex(self.data.insert_full(datum).0)
+        });
+        Spot { code, datum }
+    }
+
+    pub fn end_interval(&mut self, names: &mut Names) -> Drilled {
+        self.processes.clear();
+        let (data, contention) =
+            (mem::take(&mut self.contended_data), mem::take(&mut self.contention));
+        let contention = contention.named(|space, address, &code| Label {
+            data: data[&(space, address)].to_string(),
+            sym: names.of(code),
+            line: self.line_names.find(code, names).map(|frames| frames.to_string()).ok(),
+        });
+        Drilled {
+            data: mem::take(&mut self.data),
+            contended: contention.ranked(Ranking::Latency, |_, _, _| Label::default()),
+            contention: self.keys.contains(&Key::Cacheline).then_some(contention),
+        }
+    }
+
+    pub fn add_to(
+        &mut self,
+        memory: &mut Memory,
+        details: &Details,
+        drilled: &Drilled,
+        names: &mut Names,
+    ) {
+        let datum =
+            |index: Option<DatumIndex>| index.map_or(&Datum::Unknown, |it| &drilled.data[it.0]);
+        for &key in &self.keys {
+            let breakdown = match key {
+                Key::Sym => details.by(|spot| spot.code, |code| names.of(code)),
+                Key::Line => details.by(|spot| spot.code, |code| self.line_names.of(code, names)),
+                Key::Data => details.by(|spot| spot.datum, |index| datum(index).to_string()),
+                Key::Cacheline | Key::Caller => continue,
+            };
+            memory.breakdowns.insert(key, breakdown);
+        }
+        memory.latencies = details.latencies();
+        memory.lines = details.lines.among(&drilled.contended);
+    }
+}
+
+impl Touch {
+    fn process(&self, names: &mut Names) -> Option<Process> {
+        self.process.or_else(|| names.user.process_of(self.sample.thread()?))
+    }
+
+    fn access(&self, cpu: Cpu, space: Option<Process>, site: Callee) -> Access<Callee> {
+        let Self { sample, address, is_atomic, .. } = *self;
+        let (latency, thread) = (sample.latency().map(u64::from), sample.thread());
+        Access {
+            space,
+            address,
+            kind: sample.kind,
+            is_atomic,
+            latency,
+            thread,
+            cpu: Some(cpu),
+            site,
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! Finds the source lines of the code of a live run.
+
+use std::cell::OnceCell;
+
+use hashbrown::HashMap;
+
+use super::names::Names;
+use crate::{
+    profile::Callee,
+    spe::Address,
+    symbol::{BpfLines, Catalog, Frames, Host, Origin, OriginLines, Search, Unknown},
+    target::ProgramId,
+};
+
+/// Programs come and go for as long as a run lasts.
+const MOST_PROGRAMS: usize = 1024;
+
+#[derive(Default)]
+pub struct LineNames {
+    programs: HashMap<ProgramId, Option<BpfLines>>,
+    kernel: OnceCell<Result<OriginLines, Unknown>>,
+}
+
+impl LineNames {
+    /// Without a line, the function and the reason.
+    pub fn of(&mut self, code: Callee, names: &mut Names) -> String {
+        match self.find(code, names) {
+            Ok(frames) => frames.to_string(),
+            Err(reason) => format!("{} ({})", names.of(code), reason.word()),
+        }
+    }
+
+    pub fn find(&mut self, code: Callee, names: &mut Names) -> Result<Frames, Unknown> {
+        match code {
+            Callee::User(location) => names.user.frames(location),
+            Callee::Kernel(pc) => match names.program_at(pc) {
+                Some(program) => self.in_program(program, pc).ok_or(Unknown::NoBtfLines),
+                // The image may have sections at addresses that a module now has.
+                None if names.kernel.find(pc).is_none_or(|it| it.owner.is_some()) => {
+                    Err(Unknown::NoLine)
+                }
+                None => {
+                    let lines = self.kernel.get_or_init(of_running_kernel);
+                    lines.as_ref().map_err(|reason| *reason)?.find(pc.0)
+                }
+            },
+        }
+    }
+
+    fn in_program(&mut self, program: ProgramId, pc: Address) -> Option<Frames> {
+        if self.programs.len() >= MOST_PROGRAMS {
+            self.programs.clear();
+        }
+        let lines =
+            self.programs.entry(program).or_insert_with(|| BpfLines::of_loaded(program).ok());
+        lines.as_ref()?.find(pc)
+    }
+}
+
+fn of_running_kernel() -> Result<OriginLines, Unknown> {
+    let catalog = Catalog::open(&Search::default()).map_err(|_| Unknown::NoKernelImage)?;
+    catalog.load_lines(&Origin::running_kernel(), &Host::running())
+}

@@ -1,0 +1,55 @@
+//! This host and its kernel, in the terms of a recording.
+
+use std::{
+    fs::{self, File},
+    io::{BufRead, BufReader},
+};
+
+use nix::sys::utsname::uname;
+use object::{
+    LittleEndian,
+    elf::{ELF_NOTE_GNU, FileHeader64, NT_GNU_BUILD_ID},
+    read::elf::NoteIterator,
+};
+
+use super::{BuildId, Host, Origin};
+use crate::{spe::Address, symbol::kallsyms::Line};
+
+const ANCHOR: &str = "_stext";
+const NOTE_ALIGNMENT: u64 = 4;
+
+impl Host {
+    pub fn running() -> Self {
+        let Ok(own) = uname() else { return Self::default() };
+        let [architecture, name, release] = [own.machine(), own.nodename(), own.release()]
+            .map(|field| Some(field.to_string_lossy().into_owned()));
+        Self { architecture, name, release }
+    }
+}
+
+impl Origin {
+    pub fn running_kernel() -> Self {
+        let anchor = anchor_address().map(|address| (ANCHOR.to_owned(), address));
+        Self::Kernel { build_id: kernel_build_id(), anchor }
+    }
+}
+
+/// It is among the first lines, and the kernel is slow to write all.
+fn anchor_address() -> Option<Address> {
+    let mut lines =
+        BufReader::new(File::open("/proc/kallsyms").ok()?).lines().map_while(Result::ok);
+    lines.find_map(|text| {
+        Line::parse(&text)
+            .filter(|line| line.name == ANCHOR)
+            .map(|line| line.address.unwrap_or(Address(0)))
+    })
+}
+
+fn kernel_build_id() -> Option<BuildId> {
+    let notes = fs::read("/sys/kernel/notes").ok()?;
+    let notes = NoteIterator::<FileHeader64<_>>::new(LittleEndian, NOTE_ALIGNMENT, &notes).ok()?;
+    let mut notes = notes.map_while(Result::ok);
+    let id =
+        notes.find(|it| it.name() == ELF_NOTE_GNU && it.n_type(LittleEndian) == NT_GNU_BUILD_ID);
+    BuildId::new(id?.desc())
+}
