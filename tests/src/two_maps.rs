@@ -94,8 +94,8 @@ impl TwoMaps {
         let info = info.context("the program is gone")?;
         let mut edges: Vec<_> = info.jited_line_info.iter().map(|&start| start as u64).collect();
         edges.push(edges.first().context("no lines")? + u64::from(info.jited_func_lens[0]));
-        // The program starts in its own file.
-        let file = info.line_info[0].file_name_off;
+        // The program returns in its own file.
+        let file = info.line_info[info.line_info.len() - 1].file_name_off;
         let mut code: Vec<Range<u64>> = Vec::new();
         for (row, edges) in info.line_info.iter().zip(edges.windows(2)) {
             match code.last_mut() {
