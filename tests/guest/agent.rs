@@ -29,6 +29,9 @@ pub struct Row {
     pub probe_noise: Option<f64>,
     pub low: Option<f64>,
     pub high: Option<f64>,
+    pub by: Option<String>,
+    pub key: Option<String>,
+    pub detail: Option<String>,
 }
 
 impl Row {
@@ -75,8 +78,17 @@ impl Results {
     ) -> impl Iterator<Item = &Row> + use<'_, T> {
         let (event, scope) = (event.to_owned(), scope.to_owned());
         self.rows.iter().filter(move |row| {
-            target.has_label(&row.target) && row.event == event && row.scope == scope
+            target.has_label(&row.target)
+                && row.event == event
+                && row.scope == scope
+                && row.by.is_none()
         })
+    }
+
+    /// The rows of one key of `--by`, in their order.
+    pub fn parts(&self, target: impl Target, by: &str, event: &str) -> Vec<&Row> {
+        let is_wanted = |row: &&Row| row.by.as_deref() == Some(by) && row.event == event;
+        self.rows.iter().filter(|row| target.has_label(&row.target)).filter(is_wanted).collect()
     }
 
     /// The one row of the totals.

@@ -20,7 +20,7 @@ struct order {
 };
 
 static struct order *orders;
-unsigned char request[1 << 16];
+unsigned char request[1 << 16] __attribute__((aligned(64)));
 
 static inline struct order *next_order(const struct order *order)
 {

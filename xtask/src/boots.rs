@@ -47,8 +47,9 @@ pub fn all() -> Vec<Boot> {
         boots.extend(Arch::ALL.map(|arch| general(arch, kernel)));
         boots.push(exact(kernel));
         if has_standin(kernel) {
-            let guest = Guest { spe: true, ..Guest::new(Arch::Arm64, kernel) };
-            boots.push(Boot::new(format!("arm64 {kernel} spe"), guest, vec!["rings"]));
+            let extras = vec![Extra::Workloads];
+            let guest = Guest { spe: true, extras, ..Guest::new(Arch::Arm64, kernel) };
+            boots.push(Boot::new(format!("arm64 {kernel} spe"), guest, vec!["rings", "sharing"]));
         }
     }
     let kernel = Kernel::DEFAULT;
@@ -103,7 +104,7 @@ fn exact(kernel: &str) -> Boot {
     let guest = Guest { exact: true, spe, extras, ..Guest::new(Arch::Arm64, kernel) };
     let mut modules = Vec::from(CORE_EXACT);
     if spe {
-        modules.extend(["levels", "spe_accuracy"]);
+        modules.extend(["drill", "levels", "spe_accuracy"]);
     }
     match kernel {
         Kernel::DEFAULT => modules.extend(MORE_EXACT),

@@ -28,7 +28,7 @@ pub fn render(out: &mut String, report: &Report, block: &Block, memory: &Memory)
     memory.breakdowns.iter().try_for_each(|(&key, parts)| table(out, &view, key, parts))?;
     let Some(contention) = &report.contention else { return Ok(()) };
     let lines = memory.lines.of(contention);
-    let of_all = "of those that all targets and other code fight over";
+    let of_all = "of all contention in the kernel and the targets' processes";
     let summary = match lines.len() {
         0 => "no load or store was sampled in a contended line".to_owned(),
         1..=LINES_SHOWN => format!("shares are {of_all}"),

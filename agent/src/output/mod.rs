@@ -2,6 +2,8 @@
 
 pub mod cachelines;
 mod drill;
+#[cfg(test)]
+mod drill_tests;
 pub mod export;
 mod histogram;
 pub mod inert;

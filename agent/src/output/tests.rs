@@ -13,10 +13,10 @@ use crate::{
     target::{BlindSpot, Home, ProgramId, Slot},
 };
 
-const CALLS: u64 = 1000;
+pub(super) const CALLS: u64 = 1000;
 const METHOD: Method = Method { scale: true, raw: false };
 
-fn layout(format: Format) -> Layout {
+pub(super) fn layout(format: Format) -> Layout {
     let event = |label: &str, code: Code| Event {
         label: label.to_owned(),
         kind: code.kind,
@@ -86,7 +86,7 @@ fn memory() -> Memory {
 
 /// Per call: 800 cycles, 400 instructions (counted half of the time) and 250 ns, besides the
 /// probes' 100 of each.
-fn report(memory: Option<Memory>) -> Report {
+pub(super) fn report(memory: Option<Memory>) -> Report {
     let measured = |count, running| {
         let bias = Some(Bias { per_call: 100.0, noise: 1.0 }.times(CALLS as f64));
         let raw = Reading { count, enabled: 350_000, running };
@@ -127,7 +127,7 @@ fn report(memory: Option<Memory>) -> Report {
 }
 
 /// An interval, and then the totals.
-fn print(layout: &Layout, report: &Report) -> String {
+pub(super) fn print(layout: &Layout, report: &Report) -> String {
     let now = "2026-01-02T03:04:05.678Z".parse().unwrap();
     let periods = [Period::Interval(Duration::from_millis(1001)), Period::Summary];
     layout.header(false, false)

@@ -1,0 +1,77 @@
+//! The exact layout of what `--by` adds.
+
+use super::{
+    Format,
+    tests::{CALLS, layout, print, report},
+};
+use crate::{
+    drill::{Access, Contention, Key, Label},
+    event::Cpu,
+    profile::{Callee, Joiner, Kind, Kinds, Report, Sample, Spot, WindowsFor},
+    spe::{self, Address, Level, Operation, Record, SourceTable, Thread, Ticks},
+    target::{Process, Slot},
+};
+
+const CODE: u64 = 0xffff << 48;
+const LINES: [&str; 2] = ["hot.c:1", "=cold.h:2 < \x1b[2J.c:3"];
+
+/// 190 L1 loads on one line and 10 DRAM loads on another, at one record in 1,000. Two threads each
+/// write a word of their own in one cache line.
+fn drilled() -> Report {
+    let mut joiner = Joiner::new([(Address(CODE)..Address(CODE + 2), Slot(0))], []);
+    joiner.pick_samples();
+    for (records, pc, source, latency) in [(190, CODE, 0, 4), (10, CODE + 1, 14, 300)] {
+        let record = Record {
+            pc: Some(Address(pc)),
+            time: Some(Ticks(5)),
+            operation: Some(Operation::Load(spe::Access::GeneralRegisters)),
+            source: Some(source),
+            total_latency: Some(latency),
+            ..Record::default()
+        };
+        let sample = Sample::of(&record, &Kinds::new(Some(SourceTable::Common))).unwrap();
+        joiner.samples(Cpu(0)).extend(vec![sample; records]);
+    }
+    joiner.join(Ticks(u64::MAX));
+    for details in joiner.details() {
+        details.digest(|pick, _| Spot { code: Callee::Kernel(pick.sample.pc), datum: None });
+    }
+    let mut found = joiner.take().into_values().next().unwrap();
+    let details = found.estimate_details(1000.0, CALLS);
+    let mut memory = found.estimate(1000.0, CALLS, WindowsFor::default(), |_| String::new());
+    let line = |code| LINES[usize::from(code != Callee::Kernel(Address(CODE)))].to_owned();
+    memory.breakdowns.insert(Key::Line, details.by(|spot| spot.code, line));
+
+    let mut contention = Contention::default();
+    for (thread, kind) in
+        [0, 1].into_iter().flat_map(|it| [(it, Kind::STORE), (it, Kind::load(Level::Peer))])
+    {
+        let offset = 8 * u64::from(thread);
+        let access = Access {
+            space: Some(Process(10)),
+            address: Address(0x1000 + offset),
+            kind,
+            is_atomic: false,
+            latency: Some(140),
+            thread: Some(Thread(10 + thread)),
+            cpu: Some(Cpu(thread)),
+            site: Label { data: format!("counters+{offset:#x}"), sym: "count".into(), line: None },
+        };
+        memory.lines.note(&access);
+        contention.add(access);
+    }
+    Report { contention: Some(contention), ..report(Some(memory)) }
+}
+
+#[test]
+fn text() {
+    insta::assert_snapshot!(print(&layout(Format::Text), &drilled()));
+}
+
+#[test]
+fn rows() {
+    let [csv, json] = [Format::Csv, Format::Json].map(|format| print(&layout(format), &drilled()));
+    let is_part = |row: &&str| row.contains("line") && row.contains("1.001");
+    let rows = csv.lines().filter(is_part).chain(json.lines().filter(is_part));
+    insta::assert_snapshot!(rows.collect::<Vec<_>>().join("\n"));
+}
