@@ -59,10 +59,16 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     };
     let Ok(recording) = open() else { return };
 
-    // Each of the three takes its own path, and all must find the same records.
+    // Each takes its own path, and all must find the same records.
     let mut rows = RowCount(0);
     let exported = export(recording, &Filter::default(), &mut rows).ok().map(|_| rows.0);
-    for keys in [&[SortKey::Mem], SortKey::value_variants()] {
+    let all_but = |left_out: &[SortKey]| {
+        Vec::from_iter(SortKey::value_variants().iter().copied().filter(|key| !left_out.contains(key)))
+    };
+    // Without call chains, this one is refused.
+    _ = report(open().unwrap(), &[SortKey::Caller]);
+    let others = all_but(&[SortKey::Cacheline, SortKey::Caller]);
+    for keys in [&[SortKey::Mem], &[SortKey::Cacheline], &others[..]] {
         assert_eq!(report(open().unwrap(), keys).ok(), exported, "{keys:?}");
     }
 });

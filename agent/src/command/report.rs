@@ -5,13 +5,15 @@ use std::{
     num::NonZeroU64,
 };
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
 use indexmap::IndexSet;
+use regex_lite::Regex;
 
 use super::recording::{FilterArgs, InputArgs};
 use crate::{
     datafile::Time,
+    drill::Ranking,
     output::report::{Format, Parts, Remarks, Report},
     replay::{self, Counted, Intervals, Query, Recording, SortKey},
     symbol::{Catalog, Search},
@@ -20,16 +22,24 @@ use crate::{
 const ROWS_ON_A_TERMINAL: usize = 40;
 
 #[derive(clap::Args)]
+#[expect(clippy::struct_excessive_bools, reason = "they are flags")]
 pub struct Args {
     #[command(flatten)]
     input: InputArgs,
-    /// What makes a row: any of comm, pid, tid, cpu, dso, sym, pc, mem, tlb, daddr and paddr
-    #[arg(short, long, value_name = "KEYS", default_value = "comm,dso,sym", value_parser = sort_keys)]
+    /// What makes a row: any of comm, pid, tid, cpu, dso, sym, pc, mem, tlb, daddr, paddr, line, data
+    /// and caller; or cacheline, for contended lines [default: comm,dso,sym]
+    #[arg(short, long, value_name = "KEYS", value_parser = sort_keys)]
     sort: Vec<Box<[SortKey]>>,
     /// Rank by l1d-miss, l1d-access, llc-miss, llc-access, tlb-miss, tlb-access, branch-miss,
     /// remote-access, memory, or an event that was sampled
     #[arg(short, long)]
     event: Option<String>,
+    /// What puts a row first [default: latency with line, data, cacheline and caller, else samples]
+    #[arg(long, value_enum, ignore_case = true)]
+    rank: Option<Ranking>,
+    /// Only samples with a function in their call chains whose name matches
+    #[arg(short, long, value_name = "REGEX", value_parser = Regex::new)]
+    parent: Option<Regex>,
     /// Make a table for every MS milliseconds
     #[arg(short = 'I', long = "interval", alias = "interval-print", value_name = "MS")]
     interval: Option<NonZeroU64>,
@@ -47,6 +57,9 @@ pub struct Args {
     /// perf's flags that ask for what is done anyway
     #[arg(long, hide = true, short = 'n', short_alias = 'f', aliases = ["show-nr-samples", "force", "no-children", "mem-mode"])]
     stdio: bool,
+    /// Likewise, with --parent
+    #[arg(long, hide = true, short = 'x', requires = "parent")]
+    exclude_other: bool,
     #[command(flatten)]
     filter: FilterArgs,
     #[command(flatten, next_help_heading = "Symbols")]
@@ -67,7 +80,55 @@ fn sort_keys(list: &str) -> Result<Box<[SortKey]>, String> {
     if keys.is_empty() { Err(choices()) } else { Ok(keys.into()) }
 }
 
+impl Args {
+    fn keys(&self) -> Vec<SortKey> {
+        match (&*self.sort, self.format) {
+            _ if self.header_only => Vec::new(),
+            ([], Format::Folded) => vec![SortKey::Comm],
+            ([], _) => vec![SortKey::Comm, SortKey::Dso, SortKey::Sym],
+            (lists, _) => IndexSet::<_>::from_iter(lists.concat()).into_iter().collect(),
+        }
+    }
+
+    fn refuse_conflicts(&self, keys: &[SortKey]) -> Result<()> {
+        use SortKey::{Cacheline, Data, Line, Pid, Sym};
+
+        ensure!(
+            self.event.is_none() || self.rank != Some(Ranking::Latency),
+            "-e and --rank latency both say what to rank by; leave one out"
+        );
+        if self.format == Format::Folded {
+            ensure!(
+                self.interval.is_none() && !self.header && !self.header_only,
+                "folded stacks have no place for intervals or a header; choose a period with --time, or another --format"
+            );
+        }
+        if keys.contains(&Cacheline) {
+            let is_shown = |key: &&SortKey| matches!(key, Cacheline | Data | Line | Pid | Sym);
+            if let Some(key) = keys.iter().find(|key| !is_shown(key)) {
+                let key = key.name();
+                bail!("contended lines cannot be split by {key}, which would hide who shares them; sort by cacheline alone, and narrow it with filters");
+            }
+            ensure!(
+                self.interval.is_none(),
+                "contended lines have no intervals; leave out -I, and choose a period with --time"
+            );
+            ensure!(
+                self.event.is_none(),
+                "contended lines rank by their loads from other caches; leave out -e, and see --rank"
+            );
+            ensure!(
+                matches!(self.format, Format::Text | Format::Csv | Format::Json),
+                "contended lines are printed as text, csv or json; choose one with --format"
+            );
+        }
+        Ok(())
+    }
+}
+
 pub fn run(args: Args) -> Result<()> {
+    let keys = args.keys();
+    args.refuse_conflicts(&keys)?;
     let catalog = &Catalog::open(&args.search)?;
     let mut source = args.input.open()?;
     let parts = match (args.header_only, args.header) {
@@ -75,13 +136,15 @@ pub fn run(args: Args) -> Result<()> {
         (false, true) => Parts::HeaderAndRows,
         (false, false) => Parts::Rows,
     };
-    let keys: IndexSet<_> = args.sort.concat().into_iter().filter(|_| !args.header_only).collect();
     let mut query = Query {
-        keys: keys.into_iter().collect(),
+        keys,
         filter: source.filter(args.filter, catalog)?,
         event: args.event,
         intervals: None,
         wants_extent: parts != Parts::Rows,
+        ranking: args.rank,
+        parent: args.parent,
+        by_stack: args.format == Format::Folded,
     };
     if let Some(milliseconds) = args.interval {
         let nanoseconds =
@@ -111,7 +174,7 @@ pub fn run(args: Args) -> Result<()> {
         limit,
     };
     let printed = report.print(args.format, &mut io::stdout().lock());
-    if args.format == Format::Csv {
+    if matches!(args.format, Format::Csv | Format::Folded) {
         Remarks::log_losses(outcome);
     }
     remarks.log();

@@ -37,6 +37,17 @@ impl DataSource {
         events
     }
 
+    /// Whether another core had written the line, or at least held it where that is not told. A
+    /// level of `peer` or `remote` also covers clean copies and another socket's memory.
+    pub fn is_contended(self) -> bool {
+        self.field(abi::PERF_MEM_SNOOP_SHIFT, 5) & abi::PERF_MEM_SNOOP_HITM != 0
+            || self.field(abi::PERF_MEM_SNOOPX_SHIFT, 2) & abi::PERF_MEM_SNOOPX_PEER != 0
+    }
+
+    pub fn is_locked(self) -> bool {
+        self.field(abi::PERF_MEM_LOCK_SHIFT, 2) & abi::PERF_MEM_LOCK_LOCKED != 0
+    }
+
     fn level(self) -> Level {
         let flags = self.field(abi::PERF_MEM_LVL_SHIFT, 14);
         let level = self.numbered_level().unwrap_or_else(|| level_by_flags(flags));

@@ -1,7 +1,7 @@
 //! The events of a recording, and which of them a record belongs to.
 
 use hashbrown::HashMap;
-use perf_event_open_sys::bindings::PERF_SAMPLE_TIME;
+use perf_event_open_sys::bindings::{PERF_SAMPLE_CALLCHAIN, PERF_SAMPLE_STACK_USER, PERF_SAMPLE_TIME};
 
 use super::{
     attr::Attr,
@@ -55,6 +55,15 @@ impl Events {
 
     pub fn attr(&self, event: EventIndex) -> &Attr {
         &self.attrs[usize::from(event.0)]
+    }
+
+    pub fn have_chains(&self) -> bool {
+        self.attrs.iter().any(|attr| attr.has(PERF_SAMPLE_CALLCHAIN))
+    }
+
+    /// Whether samples hold a copy of the user's stack, in place of its frames.
+    pub fn copy_stacks(&self) -> bool {
+        self.attrs.iter().any(|attr| attr.has(PERF_SAMPLE_STACK_USER))
     }
 
     pub(super) fn with_id(&self, id: u64) -> Option<EventIndex> {

@@ -140,6 +140,26 @@ impl<'a> Sample<'a> {
         if self.is_foreign { Mode::Foreign } else { Mode::of_address(address) }
     }
 
+    pub fn has_chain(&self) -> bool {
+        !self.chain.is_empty()
+    }
+
+    /// An address in each call that led to the sample, innermost first. A return address would
+    /// not do: after a call that never returns, it is in the next function.
+    pub fn calls(&self) -> impl Iterator<Item = Address> {
+        // A marker starts each mode's frames, and the first of those is where that mode stopped.
+        let frames = Fields(self.chain).all_words().scan(false, |after_marker, word| {
+            let is_marker = word >= abi::PERF_CONTEXT_MAX;
+            let has_stopped_here = std::mem::replace(after_marker, is_marker);
+            Some((!is_marker && word != 0).then_some((Address(word), has_stopped_here)))
+        });
+        // With a precise event, the interrupt comes later than the PC, and perhaps in the kernel.
+        let (pc, in_kernel) = (self.pc, self.pc.is_none_or(Address::is_kernel));
+        let mut frames = frames.flatten().filter(move |(at, _)| in_kernel || !at.is_kernel()).peekable();
+        frames.next_if(|&(at, stopped)| Some(at) == pc || stopped && at.is_kernel() == in_kernel);
+        frames.map(|(at, has_stopped_here)| Address(at.0 - u64::from(!has_stopped_here)))
+    }
+
     /// The return addresses, innermost first.
     pub fn callers(&self) -> impl Iterator<Item = Address> {
         let frames = Fields(self.chain).all_words().filter(|&word| word < abi::PERF_CONTEXT_MAX);

@@ -56,6 +56,8 @@ pub struct Mapped {
     /// A record has at most one of these two.
     pub build_id: Option<BuildId>,
     pub inode: Option<u64>,
+    /// Whether it is not executable, which only some recordings tell of.
+    pub is_data: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -165,7 +167,8 @@ fn mapped(kind: u32, misc: u32, fields: &mut Fields<'_>) -> Option<Mapped> {
             build_id = BuildId::new(identity.bytes(length.into())?);
         }
     }
-    Some(Mapped { range, file_offset, name: fields.name().into(), build_id, inode })
+    let is_data = misc & abi::PERF_RECORD_MISC_MMAP_DATA != 0;
+    Some(Mapped { range, file_offset, name: fields.name().into(), build_id, inode, is_data })
 }
 
 /// `other` is the task that the record's own fields name.

@@ -146,6 +146,11 @@ impl<S: Clone + Ord + Hash> Contention<S> {
         self.of_contended_lines().map(|(touch, _)| (touch.space, touch.address, &touch.site))
     }
 
+    /// The same, each with a number of its samples.
+    pub fn weighted_sites(&self) -> impl Iterator<Item = (&S, u64)> {
+        self.of_contended_lines().map(|(touch, traffic)| (&touch.site, traffic.loads.max(traffic.stores)))
+    }
+
     fn of_contended_lines(&self) -> impl Iterator<Item = (&Touch<S>, &Traffic)> {
         let lines = self.by_line();
         self.touches.iter().filter(move |(touch, _)| lines[&touch.line()].contended() > 0)

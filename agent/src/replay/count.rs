@@ -11,11 +11,13 @@ use super::{
     amounts::Amounts,
     backlog::Piece,
     census::Census,
+    contend::contend,
+    detail::{Finder, require_chains},
     locator::{Depth, Locator},
-    query::{Addresses, Group, Query},
+    query::{Addresses, Group, Query, SortKey},
     replay,
     sites::{Site, Sites, Spot},
-    store::{Extra, GroupIndex, Key, Store},
+    store::{Detailed, Extra, GroupIndex, Key, Store},
     survey::Extent,
     table::Table,
     walker::{Hit, Reached, Visitor, Walker},
@@ -38,16 +40,24 @@ pub struct Counted {
 }
 
 pub fn count(recording: Recording<'_>, query: &Query) -> Result<Counted> {
-    if query.has_addresses() {
+    let counted = if query.has(SortKey::Cacheline) {
+        contend(recording, query)
+    } else if query.has_details() {
+        count_by::<Detailed>(recording, query)
+    } else if query.has_addresses() {
         count_by::<Addresses>(recording, query)
     } else {
         count_by::<()>(recording, query)
-    }
+    }?;
+    let Findings { chained, unchained, .. } = counted.outcome.findings;
+    require_chains(query, chained > 0 || unchained == 0)?;
+    Ok(counted)
 }
 
 fn count_by<A: Extra>(recording: Recording<'_>, query: &Query) -> Result<Counted> {
     let (catalog, store, crew) = (recording.catalog, Store::new(), Crew::<Worker<A>>::new());
     let (header, trouble, mut scene) = replay(recording, query.needs_scene(), |stage, batch| {
+        require_chains(query, stage.header.events.have_chains())?;
         Ok(crew.map(batch, |worker, piece| worker.count(stage, query, &store, piece)))
     })?;
     scene.keep_only_names();
@@ -91,11 +101,7 @@ impl<A: Extra> Worker<A> {
     }
 
     fn finish(self, store: &Store<A>) -> (Findings, Extent) {
-        let (group, site, addresses) = (GroupIndex::default(), Site::UNMAPPED, A::default());
-        let census = self.census.into_iter().flat_map(Census::amounts);
-        store.add(
-            census.map(|(category, amount)| (Key { group, site, category, addresses }, amount)),
-        );
+        self.census.into_iter().for_each(|census| store.add_census(census));
         let Some(counter) = self.counter else { return (self.walker.findings, Extent::default()) };
         store.add(counter.amounts.iter());
         (self.walker.findings + counter.locator.findings, counter.extent)
@@ -113,6 +119,7 @@ struct Counter<A> {
     interval: Option<Range<Time>>,
     queue: Vec<Queued<A>>,
     sites: Sites,
+    finder: Option<Box<Finder>>,
     found: Vec<Option<Site>>,
     amounts: Amounts<Key<A>>,
 }
@@ -158,7 +165,10 @@ impl<A: Extra> Visitor for Counting<'_, A> {
             }
             _ => Spot::UNMAPPED,
         };
-        let (group, addresses) = (self.own.group, A::of(hit, query));
+        let Counter { finder, locator, .. } = self.own;
+        let clue = || finder.get_or_insert_default().find(stage, query, &self.store.clues, locator, hit);
+        let Some(addresses) = A::of(hit, query, clue) else { return };
+        let group = self.own.group;
         self.own.queue.push(Queued {
             spot,
             group,

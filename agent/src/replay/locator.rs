@@ -6,7 +6,7 @@ use super::{
     Filter, Findings, Stage,
     backlog::Piece,
     sites::{Spot, slot},
-    spaces::{Region, SpaceIndex},
+    spaces::{Mapping, Region, SpaceIndex},
     tasks::Comm,
     versions::{ALWAYS, overlap},
     walker::{Hit, Reached},
@@ -118,12 +118,21 @@ impl Locator {
     #[expect(clippy::inline_always, reason = "see `Visitor`")]
     #[inline(always)]
     pub fn spot(&mut self, stage: Stage<'_>, hit: &Hit<'_>, address: Address, mode: Mode) -> Spot {
+        self.mapping(stage, hit, address, mode).map_or(Spot::UNMAPPED, |mapping| Spot {
+            file: mapping.file,
+            place: address.0.wrapping_add(mapping.bias),
+        })
+    }
+
+    /// Likewise.
+    #[expect(clippy::inline_always, reason = "see `Visitor`")]
+    #[inline(always)]
+    pub fn mapping(&mut self, stage: Stage<'_>, hit: &Hit<'_>, address: Address, mode: Mode) -> Option<Mapping> {
         let space = match mode {
             Mode::Kernel => Some(SpaceIndex::KERNEL),
             Mode::User => self.stay.space,
             Mode::Foreign => None,
-        };
-        let Some(space) = space else { return Spot::UNMAPPED };
+        }?;
         let (owner, region) = &mut self.regions[slot(address.0 >> 16, space.0, REGIONS)];
         if *owner != space
             || !region.addresses.contains(&address)
@@ -131,10 +140,7 @@ impl Locator {
         {
             (*owner, *region) = (space, region_of(stage, space, address, hit.moment, hit.is_dated));
         }
-        region.mapping.map_or(Spot::UNMAPPED, |mapping| Spot {
-            file: mapping.file,
-            place: address.0.wrapping_add(mapping.bias),
-        })
+        region.mapping
     }
 
     #[cold]

@@ -6,7 +6,9 @@
 mod amounts;
 mod backlog;
 mod census;
+mod contend;
 mod count;
+mod detail;
 mod export;
 mod files;
 mod filter;
@@ -30,7 +32,9 @@ use std::sync::Mutex;
 
 use anyhow::Result;
 use backlog::{Backlog, Piece};
+pub use contend::Cachelines;
 pub use count::{Counted, count};
+pub use detail::{Gap, Gaps};
 pub use export::{Code, Exporter, Row, What, export};
 pub use filter::{Filter, Names};
 pub use periods::Periods;

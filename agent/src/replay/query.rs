@@ -2,12 +2,14 @@
 
 use std::{num::NonZeroU64, ops::Range};
 
+use regex_lite::Regex;
+
 use super::{
     Filter,
     locator::{Depth, Who},
     walker::Hit,
 };
-use crate::{datafile::Time, spe::Address};
+use crate::{datafile::Time, drill::Ranking, spe::Address};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, clap::ValueEnum)]
 pub enum SortKey {
@@ -23,6 +25,13 @@ pub enum SortKey {
     Tlb,
     Daddr,
     Paddr,
+    #[value(alias = "srcline")]
+    Line,
+    Data,
+    /// It makes a view of its own, and no rows.
+    #[value(alias = "dcacheline")]
+    Cacheline,
+    Caller,
 }
 
 impl SortKey {
@@ -39,12 +48,23 @@ impl SortKey {
             Self::Tlb => "tlb",
             Self::Daddr => "daddr",
             Self::Paddr => "paddr",
+            Self::Line => "line",
+            Self::Data => "data",
+            Self::Cacheline => "cacheline",
+            Self::Caller => "caller",
         }
+    }
+
+    /// Whether it belongs to the drill-down, which takes more work for each hit.
+    pub fn is_detail(self) -> bool {
+        matches!(self, Self::Line | Self::Data | Self::Cacheline | Self::Caller)
     }
 
     fn depth(self) -> Depth {
         match self {
             Self::Comm | Self::Pid | Self::Tid => Depth::Task,
+            // These find their own places in the task's memory.
+            Self::Line | Self::Data | Self::Cacheline | Self::Caller => Depth::Task,
             Self::Dso => Depth::File,
             Self::Sym => Depth::Function,
             Self::Cpu | Self::Pc | Self::Mem | Self::Tlb | Self::Daddr | Self::Paddr => Depth::Hit,
@@ -61,6 +81,12 @@ pub struct Query {
     pub intervals: Option<Intervals>,
     /// Whether the times of the first and the last sample are wanted.
     pub wants_extent: bool,
+    /// Without it, the keys decide.
+    pub ranking: Option<Ranking>,
+    /// Only hits with a function of such a name in their call chains.
+    pub parent: Option<Regex>,
+    /// Whether each call stack is to have its own rows.
+    pub by_stack: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -103,7 +129,16 @@ impl Query {
     }
 
     pub(super) fn depth(&self) -> Depth {
-        self.keys.iter().map(|key| key.depth()).fold(self.filter.depth(), Depth::max)
+        let of_chains = self.needs_chains().then_some(Depth::Task);
+        self.keys.iter().map(|key| key.depth()).chain(of_chains).fold(self.filter.depth(), Depth::max)
+    }
+
+    pub(super) fn needs_chains(&self) -> bool {
+        self.has(SortKey::Caller) || self.parent.is_some() || self.by_stack
+    }
+
+    pub(super) fn has_details(&self) -> bool {
+        self.keys.iter().any(|key| key.is_detail()) || self.needs_chains()
     }
 
     pub(super) fn needs_scene(&self) -> bool {
@@ -115,6 +150,7 @@ impl Query {
             && self.filter.takes_all()
             && self.intervals.is_none()
             && !self.wants_extent
+            && !self.needs_chains()
     }
 
     pub(super) fn has_addresses(&self) -> bool {

@@ -1,10 +1,13 @@
 //! What puts one row before another.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
+use super::Query;
 use crate::{
     datafile::{EventIndex, Header},
+    drill::Ranking,
     profile::{Amount, Category, Counts, SpeEvent},
+    spe::Level,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,11 +16,28 @@ pub enum Rank {
     Event(SpeEvent),
     /// By the sum of its samples' periods.
     Sampled(EventIndex),
+    /// By the latency lost.
+    Latency,
 }
 
 impl Rank {
+    pub(super) fn choose(query: &Query, total: &Counts, header: &Header) -> Result<Self> {
+        let is_drilled = query.keys.iter().any(|key| key.is_detail()) && !query.by_stack;
+        match query.ranking {
+            Some(Ranking::Latency) => {
+                ensure!(
+                    total.mean_latency(|_| true).is_some() || total.records + total.samples() == 0,
+                    "--rank latency needs the latencies of loads, and no sample has one; record loads with SPE or with `perf mem record`"
+                );
+                Ok(Self::Latency)
+            }
+            None if is_drilled && query.event.is_none() && total.lost_cycles() > 0 => Ok(Self::Latency),
+            _ => Self::named(query.event.as_deref(), total, header),
+        }
+    }
+
     /// Without a name, it is SPE records if there are any, and else the first event that has samples.
-    pub(super) fn choose(name: Option<&str>, total: &Counts, header: &Header) -> Result<Self> {
+    fn named(name: Option<&str>, total: &Counts, header: &Header) -> Result<Self> {
         let mut sampled = total.sampled.keys().copied();
         let Some(name) = name.map(str::trim) else {
             return Ok(sampled
@@ -57,6 +77,7 @@ impl Rank {
             Self::Records if category.event().is_none() => amount.count,
             Self::Event(event) if category.is(event) => amount.count,
             Self::Sampled(event) if category.event() == Some(event) => amount.period,
+            Self::Latency if category.kind().level().is_some_and(Level::missed_l1) => amount.cycles,
             _ => 0,
         }
     }
@@ -66,6 +87,7 @@ impl Rank {
             Self::Records => counts.records,
             Self::Event(event) => counts.of_event(event),
             Self::Sampled(event) => counts.sampled.get(&event).map_or(0, |amount| amount.period),
+            Self::Latency => counts.lost_cycles(),
         }
     }
 }

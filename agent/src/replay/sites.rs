@@ -60,6 +60,14 @@ impl Site {
     pub const UNMAPPED: Self =
         Self { file: FileIndex::NONE, function: IndexOrReason::new(Err(Unknown::Unmapped)) };
 
+    pub fn at(stage: Stage<'_>, Spot { place, file }: Spot) -> Self {
+        if file == FileIndex::NONE {
+            return Self::UNMAPPED;
+        }
+        let function = stage.functions(file).find(place).map(|function| function.0);
+        Self { file, function: IndexOrReason::new(function) }
+    }
+
     pub fn file(self) -> Option<FileIndex> {
         (self.file != FileIndex::NONE).then_some(self.file)
     }
@@ -112,13 +120,9 @@ impl Sites {
         depth: Depth,
         spot: Spot,
     ) -> IndexOrReason {
-        let Spot { place, file } = spot;
         let site = match depth {
-            Depth::Function if file != FileIndex::NONE => {
-                let function = stage.functions(file).find(place).map(|function| function.0);
-                Site { file, function: IndexOrReason::new(function) }
-            }
-            _ => Site { file, ..Site::UNMAPPED },
+            Depth::Function => Site::at(stage, spot),
+            _ => Site { file: spot.file, ..Site::UNMAPPED },
         };
         let passes = filter.depth() < Depth::File
             || *self.verdicts.entry(site).or_insert_with(|| filter.takes_site(stage, site));

@@ -11,6 +11,8 @@ use indexmap::IndexSet;
 use super::{
     Query,
     amounts::Amounts,
+    census::Census,
+    detail::{ClueIndex, Clues, Details},
     query::{Addresses, Group},
     sites::Site,
     walker::Hit,
@@ -32,24 +34,60 @@ pub struct Key<A> {
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct GroupIndex(pub u32);
 
-/// [`Addresses`] or, to keep the usual key small, nothing.
+/// [`Detailed`], [`Addresses`] or, to keep the usual key small, nothing.
 pub trait Extra: Copy + Default + Ord + Hash + Send + Sync + Into<Addresses> {
-    fn of(hit: &Hit<'_>, query: &Query) -> Self;
+    /// `clue` is called only by a key that has room for one. It gives nothing for a refused hit.
+    fn of(hit: &Hit<'_>, query: &Query, clue: impl FnOnce() -> Option<ClueIndex>) -> Option<Self>;
+
+    fn clue(self) -> Option<ClueIndex> {
+        None
+    }
+
+    /// The same for all clues that read the same.
+    fn merged(self, _: &Details) -> Self {
+        self
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Detailed(ClueIndex, Addresses);
+
+impl From<Detailed> for Addresses {
+    fn from(detailed: Detailed) -> Self {
+        detailed.1
+    }
+}
+
+impl Extra for Detailed {
+    fn of(hit: &Hit<'_>, query: &Query, clue: impl FnOnce() -> Option<ClueIndex>) -> Option<Self> {
+        Some(Self(clue()?, query.addresses_of(hit)))
+    }
+
+    fn clue(self) -> Option<ClueIndex> {
+        Some(self.0)
+    }
+
+    fn merged(self, details: &Details) -> Self {
+        Self(details.merged(self.0), self.1)
+    }
 }
 
 impl Extra for () {
     #[inline]
-    fn of(_: &Hit<'_>, _: &Query) {}
+    fn of(_: &Hit<'_>, _: &Query, _: impl FnOnce() -> Option<ClueIndex>) -> Option<Self> {
+        Some(())
+    }
 }
 
 impl Extra for Addresses {
     #[inline]
-    fn of(hit: &Hit<'_>, query: &Query) -> Self {
-        query.addresses_of(hit)
+    fn of(hit: &Hit<'_>, query: &Query, _: impl FnOnce() -> Option<ClueIndex>) -> Option<Self> {
+        Some(query.addresses_of(hit))
     }
 }
 
 pub struct Store<A> {
+    pub clues: Clues,
     groups: Mutex<IndexSet<Group, DefaultHashBuilder>>,
     shards: [Mutex<Amounts<Key<A>>>; SHARDS],
     hasher: DefaultHashBuilder,
@@ -58,7 +96,8 @@ pub struct Store<A> {
 impl<A: Extra> Store<A> {
     pub fn new() -> Self {
         let groups = Mutex::new([Group::default()].into_iter().collect());
-        Self { groups, shards: Default::default(), hasher: DefaultHashBuilder::default() }
+        let (clues, shards, hasher) = Default::default();
+        Self { clues, groups, shards, hasher }
     }
 
     pub fn index_of(&self, group: Group) -> GroupIndex {
@@ -78,10 +117,17 @@ impl<A: Extra> Store<A> {
         }
     }
 
-    /// The groups by their indexes, and the amounts in shards. No site is in two of those.
-    pub fn into_parts(self) -> (Vec<Group>, Vec<Amounts<Key<A>>>) {
+    /// For hits that nothing but their categories tells apart.
+    pub fn add_census(&self, census: Census) {
+        let (group, site, addresses) = (GroupIndex::default(), Site::UNMAPPED, A::default());
+        let amounts = census.amounts();
+        self.add(amounts.map(|(category, amount)| (Key { group, site, category, addresses }, amount)));
+    }
+
+    /// The groups by their indexes, the clues, and the amounts in shards. No site is in two of those.
+    pub fn into_parts(self) -> (Vec<Group>, Clues, Vec<Amounts<Key<A>>>) {
         let shards = self.shards.iter().map(|shard| std::mem::take(&mut *lock(shard)));
-        (lock(&self.groups).drain(..).collect(), shards.collect())
+        (lock(&self.groups).drain(..).collect(), self.clues, shards.collect())
     }
 }
 

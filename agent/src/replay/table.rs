@@ -1,13 +1,14 @@
 //! A report's rows: named, merged where their names are the same, and ranked.
 
-use std::{cmp::Reverse, collections::BTreeMap, ops::Range};
+use std::{cmp::Reverse, collections::BTreeMap, ops::Range, sync::Arc};
 
 use anyhow::Result;
 use rayon::prelude::*;
 
 use super::{
-    Query, Rank, SortKey, Stage,
+    Cachelines, Query, Rank, SortKey, Stage,
     amounts::{Amounts, Large, Packed},
+    detail::{ClueIndex, Details, Gap, Gaps},
     names::{self, Glossary, Named, UNKNOWN},
     query::{Addresses, Group},
     store::{Extra, Key, Store},
@@ -15,7 +16,8 @@ use super::{
 use crate::{
     datafile::Time,
     profile::{Category, Counts},
-    symbol::Unknown,
+    spe::Level,
+    symbol::{Frames, Unknown},
 };
 
 pub struct Table {
@@ -24,6 +26,10 @@ pub struct Table {
     pub total: Counts,
     /// How many hits have no function, by the reason and the file.
     pub unnamed: BTreeMap<(Unknown, String), u64>,
+    /// The same for the keys of the drill-down.
+    pub gaps: Gaps,
+    /// With the key `cacheline`, these take the place of rows.
+    pub cachelines: Option<Cachelines>,
 
     /// By interval, and then best first.
     lines: Vec<Stored>,
@@ -31,6 +37,9 @@ pub struct Table {
     amounts: Vec<(Category, Packed)>,
     large: Large,
     glossary: Glossary,
+    details: Details,
+    /// The latency lost in each interval. Empty if no load has a latency.
+    lost: BTreeMap<Option<Time>, u64>,
 }
 
 /// One category of one site. The numbers are indexes in the glossary.
@@ -57,6 +66,7 @@ struct Stored {
     /// Of its largest part.
     named: Named,
     addresses: Option<Box<Addresses>>,
+    clue: ClueIndex,
     amounts: Range<u32>,
     weight: u64,
     hits: u64,
@@ -74,13 +84,18 @@ pub enum Value<'a> {
 
 impl Table {
     pub(super) fn new<A: Extra>(stage: Stage<'_>, query: &Query, store: Store<A>) -> Result<Self> {
-        let (groups, shards) = store.into_parts();
+        let (groups, clues, shards) = store.into_parts();
+        let with_clues = shards.iter().filter(|_| query.has_details()).flat_map(Amounts::iter);
+        let hits = with_clues.filter_map(|(key, amount)| Some((key.addresses.clue()?, amount.count)));
+        let (details, gaps) = Details::name(stage, query, &clues, hits);
+        drop(clues);
         let sites = shards.par_iter().map(|shard| shard.iter().map(|(key, _)| key.site).collect());
         let (glossary, indexes) = names::compile(stage, query, &groups, sites.collect());
 
         let (mut by_category, mut unnamed) = (Amounts::default(), BTreeMap::new());
         let (mut parts, mut large) =
             (Vec::with_capacity(shards.iter().map(Amounts::len).sum()), Large::default());
+        let mut lost_by_group = vec![0_u64; groups.len()];
         for (shard, sites) in shards.into_iter().zip(indexes.sites) {
             for (Key { group, site, category, addresses }, amount) in shard.iter() {
                 by_category.add(category, amount);
@@ -89,6 +104,9 @@ impl Table {
                     *unnamed.entry((reason, file)).or_default() += amount.count;
                 }
                 let (group, named) = (indexes.groups[group.0 as usize], sites[&site]);
+                let addresses = addresses.merged(&details);
+                let cycles = &mut lost_by_group[group as usize];
+                *cycles = cycles.saturating_add(Rank::Latency.weight(category, amount));
                 parts.push(Part { group, named, addresses, category, amount: large.pack(amount) });
             }
         }
@@ -97,7 +115,13 @@ impl Table {
 
         let mut total = Counts::default();
         by_category.iter().for_each(|(category, amount)| total.add(category, amount));
-        let rank = Rank::choose(query.event.as_deref(), &total, stage.header)?;
+        let mut lost = BTreeMap::<_, u64>::new();
+        for ((group, _), cycles) in glossary.groups.iter().zip(lost_by_group) {
+            let sum = lost.entry(group.interval).or_default();
+            *sum = sum.saturating_add(cycles);
+        }
+        lost.retain(|_, _| total.mean_latency(|_| true).is_some());
+        let rank = Rank::choose(query, &total, stage.header)?;
         let rows = parts.chunk_by(|a, b| a.label(by) == b.label(by)).scan(0, |start, parts| {
             let amounts = *start..*start + parts.len() as u32;
             *start = amounts.end;
@@ -116,12 +140,23 @@ impl Table {
                 .into_iter()
                 .map(|((why, file), count)| ((why, file.to_owned()), count))
                 .collect(),
+            gaps,
+            cachelines: None,
 
             lines,
             amounts: parts.into_iter().map(|part| (part.category, part.amount)).collect(),
             large,
             glossary,
+            details,
+            lost,
         })
+    }
+
+    /// The latency lost by a part of this table, unless samples lack the latencies to tell.
+    pub fn lost_cycles(&self, counts: &Counts) -> Option<u64> {
+        let has_missed = Level::ALL.into_iter().any(|level| level.missed_l1() && counts.at(level) > 0);
+        let is_timed = !has_missed || counts.mean_latency(Level::missed_l1).is_some();
+        (is_timed && !self.lost.is_empty()).then(|| counts.lost_cycles())
     }
 
     /// The rows of each interval. Without intervals, all rows at once.
@@ -151,6 +186,7 @@ impl Stored {
             group,
             named,
             addresses: query.has_addresses().then(|| Box::new(addresses.into())),
+            clue: addresses.clue().unwrap_or_default(),
             amounts,
             weight: weights.fold(0, u64::saturating_add),
             hits: parts.iter().map(count).sum(),
@@ -182,6 +218,9 @@ impl<'a> Line<'a> {
             SortKey::Pc => Value::Address(addresses.and_then(|it| Some(it.pc?.0))),
             SortKey::Daddr => Value::Address(addresses.and_then(|it| Some(it.data?.0))),
             SortKey::Paddr => Value::Address(addresses.and_then(|it| it.physical)),
+            SortKey::Line | SortKey::Data | SortKey::Caller | SortKey::Cacheline => {
+                Value::Text(table.details.of(row.clue, key).map_or(UNKNOWN, |name| &name.text))
+            }
         }
     }
 
@@ -193,6 +232,26 @@ impl<'a> Line<'a> {
     /// Why its function is not known, for most of its hits.
     pub fn unknown(self) -> Option<Unknown> {
         self.1.named.function.get().err().filter(|_| self.0.keys.contains(&SortKey::Sym))
+    }
+
+    /// Why `key`, if it is one of the drill-down, has no name here.
+    pub fn gap(self, key: SortKey) -> Option<Gap> {
+        self.0.details.of(self.1.clue, key)?.gap
+    }
+
+    /// With the key `line`.
+    pub fn frames(self) -> Option<&'a Frames> {
+        self.0.details.frames(self.1.clue)
+    }
+
+    /// Its functions, outermost first, if the query was by stack.
+    pub fn stack(self) -> &'a [Arc<str>] {
+        self.0.details.stack(self.1.clue)
+    }
+
+    /// By all rows of its interval.
+    pub fn lost_by_all(self) -> u64 {
+        self.0.lost.get(&self.interval()).copied().unwrap_or(0)
     }
 
     /// What it is ranked by.

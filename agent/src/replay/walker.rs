@@ -56,6 +56,9 @@ pub struct Findings {
     pub lacks_conversion: bool,
     /// Whether nothing told the thread of some.
     pub lacks_threads: bool,
+    /// Of the hits whose callers were wanted, those with a call chain and those without.
+    pub chained: u64,
+    pub unchained: u64,
 }
 
 impl Add for Findings {
@@ -65,6 +68,8 @@ impl Add for Findings {
         self.damage += other.damage;
         self.filtered_out += other.filtered_out;
         self.untimed += other.untimed;
+        self.chained += other.chained;
+        self.unchained += other.unchained;
         self.lacks_table |= other.lacks_table;
         self.lacks_conversion |= other.lacks_conversion;
         self.lacks_threads |= other.lacks_threads;

@@ -4,11 +4,11 @@ use std::{borrow::Cow, io::Write};
 
 use anyhow::Result;
 
-use super::{Parts, Report, header, json::latency, print_lines};
+use super::{Parts, Report, cachelines, header, json::latency, lost, print_lines};
 use crate::{
     output::{inert, log, table::writer, write_whole},
     profile::{Kind, SpeEvent},
-    replay::{Line, SortKey, Value},
+    replay::{Gap, Line, SortKey, Table, Value},
     spe::Level,
     symbol::Unknown,
 };
@@ -32,6 +32,9 @@ pub fn print(report: &Report<'_>, out: &mut impl Write) -> Result<()> {
                 &render([vec!["name".into(), "value".into()]].into_iter().chain(rows))?,
             );
         }
+    }
+    if let Some(lines) = &report.table.cachelines {
+        return write_whole(out, &cachelines::csv(lines, report.limit)?);
     }
     write_whole(out, &render([titles(report)].into_iter())?)?;
     print_lines(out, &report.lines(), |lines, _| {
@@ -60,7 +63,13 @@ fn titles<'a>(report: &Report<'a>) -> Vec<Cow<'a, str>> {
         let name = inert::cell(report.outcome.header.events.name(event));
         ["samples", "period"].map(|what| format!("{name} {what}").into())
     });
-    fixed.map(Cow::from).chain(sampled).collect()
+    let gaps = details(table).map(|key| format!("{}_unknown", key.name()).into());
+    let last = ["lost_cycles", "lost_pct"].into_iter().chain(table.keys.contains(&SortKey::Line).then_some("line_file"));
+    fixed.map(Cow::from).chain(sampled).chain(last.map(Cow::from)).chain(gaps).collect()
+}
+
+fn details(table: &Table) -> impl Iterator<Item = SortKey> {
+    table.keys.iter().copied().filter(|key| key.is_detail())
 }
 
 fn cells<'a>(report: &Report<'_>, line: Line<'a>) -> Vec<Cow<'a, str>> {
@@ -78,6 +87,8 @@ fn cells<'a>(report: &Report<'_>, line: Line<'a>) -> Vec<Cow<'a, str>> {
     let sampled = table.total.sampled.keys().flat_map(|event| {
         counts.sampled.get(event).map_or([0, 0], |amount| [amount.count, amount.period])
     });
+    let (lost_cycles, lost_percent) = lost(table, line, &counts);
+    let file = || line.frames().map(|frames| inert::cell(&frames.innermost().file)).unwrap_or_default();
     (report.has_intervals.then(|| cell(line.interval())).into_iter())
         .chain(keys)
         .chain(
@@ -88,5 +99,8 @@ fn cells<'a>(report: &Report<'_>, line: Line<'a>) -> Vec<Cow<'a, str>> {
         .chain(counts.events().map(|(_, count)| number(count)))
         .chain(table.keys.contains(&SortKey::Sym).then(|| cell(line.unknown().map(Unknown::word))))
         .chain(sampled.map(number))
+        .chain([cell(lost_cycles), cell(lost_percent)])
+        .chain(table.keys.contains(&SortKey::Line).then(file))
+        .chain(details(table).map(|key| cell(line.gap(key).map(Gap::word))))
         .collect()
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::{Serialize, Serializer, ser::SerializeMap};
 use serde_json::json;
 
-use super::{Parts, Report, header, print_lines};
+use super::{Parts, Report, cachelines, header, lost, print_lines};
 use crate::{
     datafile::{Header, Time},
     output::{inert, write_whole},
@@ -18,6 +18,10 @@ use crate::{
 pub fn print(report: &Report<'_>, out: &mut impl Write) -> Result<()> {
     let summary = to_string(&Summary(report))?;
     write_whole(out, &format!("{},\"rows\":[", &summary[..summary.len() - 1]))?;
+    if let Some(lines) = &report.table.cachelines {
+        let rows = cachelines::rows(lines, report.limit).map(|row| to_string(&row));
+        return write_whole(out, &format!("\n{}\n]}}\n", rows.collect::<Result<Vec<_>>>()?.join(",\n")));
+    }
     let lines = if report.parts == Parts::Header { Vec::new() } else { report.lines() };
     print_lines(out, &lines, |lines, are_first| {
         let rows = lines.iter().map(|&line| to_string(&Row(report, line)));
@@ -64,6 +68,10 @@ impl Serialize for Summary<'_> {
         if *parts != Parts::Rows {
             map.serialize_entry("header", &Object(header::facts(self.0).into_iter()))?;
         }
+        map.serialize_entry("lost_cycles", &table.lost_cycles(&table.total))?;
+        if let Some(lines) = &table.cachelines {
+            map.serialize_entry("contention", &cachelines::summary(lines))?;
+        }
         map.end()
     }
 }
@@ -89,7 +97,22 @@ impl Serialize for Row<'_> {
         if let Some(reason) = line.unknown() {
             map.serialize_entry("sym_unknown", reason.word())?;
         }
-        add_counts(&mut map, &line.counts(), &report.outcome.header)?;
+        let counts = line.counts();
+        add_counts(&mut map, &counts, &report.outcome.header)?;
+        let (cycles, percent) = lost(report.table, line, &counts);
+        map.serialize_entry("lost_cycles", &cycles)?;
+        map.serialize_entry("lost_pct", &percent)?;
+        for &key in &report.table.keys {
+            if let Some(gap) = line.gap(key) {
+                map.serialize_entry(&format!("{}_unknown", key.name()), gap.word())?;
+            }
+        }
+        if let Some(frames) = line.frames() {
+            let frames = frames.0.iter().map(|it| {
+                json!({"file": &*it.file, "line": it.line, "function": it.function.as_deref()})
+            });
+            map.serialize_entry("frames", &frames.collect::<Vec<_>>())?;
+        }
         map.end()
     }
 }

@@ -1,6 +1,8 @@
-//! Prints the report of a recording: as text, CSV or JSON.
+//! Prints the report of a recording: as text, CSV, JSON or folded stacks.
 
+mod cachelines;
 mod csv;
+mod folded;
 mod header;
 mod json;
 mod number;
@@ -18,6 +20,7 @@ pub(super) use remarks::counted;
 use super::write_whole;
 use crate::{
     datafile::Time,
+    profile::{Counts, share},
     replay::{Line, Outcome, Table},
 };
 
@@ -32,6 +35,8 @@ pub enum Format {
     Csv,
     /// One object
     Json,
+    /// A line for each call stack, for flame graphs
+    Folded,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -60,12 +65,20 @@ impl Report<'_> {
             Format::Text => text::print(self, out),
             Format::Csv => csv::print(self, out),
             Format::Json => json::print(self, out),
+            Format::Folded => folded::print(self, out),
         }
     }
 
     fn lines(&self) -> Vec<Line<'_>> {
         self.table.intervals().flat_map(|lines| lines.into_iter().take(self.limit)).collect()
     }
+}
+
+/// The latency that a row has lost, and its percentage of the interval's.
+fn lost(table: &Table, line: Line<'_>, counts: &Counts) -> (Option<u64>, Option<f64>) {
+    let cycles = table.lost_cycles(counts);
+    let part = cycles.and_then(|cycles| share(cycles as f64, line.lost_by_all() as f64));
+    (cycles, part.map(|part| (part * 1e6).round() / 1e4))
 }
 
 /// `render` also learns whether its lines are the first.

@@ -5,8 +5,8 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use super::number::Number;
 use crate::{
     datafile::Container,
-    output::{inert, log},
-    replay::{Outcome, Rank, Table},
+    output::{cachelines, inert, log},
+    replay::{Gap, Outcome, Rank, Table},
 };
 
 const FILES_NAMED: usize = 3;
@@ -51,6 +51,13 @@ impl Remarks {
         if findings.lacks_threads && header.has_spe && header.container != Container::Raw {
             notes.push("nothing tells the thread of some SPE records; record with --switch-events and ts_enable=1".into());
         }
+        if findings.unchained > 0 {
+            let count = counted(findings.unchained, "record");
+            notes.push(format!("no call chain came with {count}, and SPE never gives one"));
+        }
+        if findings.chained > 0 && header.events.copy_stacks() {
+            notes.push("the copies of stacks from --call-graph dwarf are not unwound, so callers in user space are missing; record with --call-graph fp".into());
+        }
         if !unverified.is_empty() {
             let files = some_of(&unverified.iter().map(String::as_str).collect::<Vec<_>>());
             notes.push(format!("no build id vouches for the names in {files}, which are wrong if they come from another build"));
@@ -70,16 +77,22 @@ impl Remarks {
         {
             self.notes.push(format!("no record or sample has the event {}", event.name));
         }
+        self.notes.extend(table.cachelines.iter().filter_map(|it| cachelines::dropped(it.dropped)));
+        let unnamed = table.unnamed.iter().map(|((reason, file), &count)| {
+            (("symbol", Gap::Symbol(*reason)), (count, Some(&**file)))
+        });
+        let gaps = table.gaps.iter().map(|((what, gap, file), &count)| ((*what, *gap), (count, file.as_deref())));
         let mut by_reason = BTreeMap::<_, Vec<_>>::new();
-        for ((reason, file), &count) in &table.unnamed {
-            by_reason.entry(*reason).or_default().push((count, &**file));
+        for (reason, file) in unnamed.chain(gaps) {
+            by_reason.entry(reason).or_default().push(file);
         }
-        for (reason, mut files) in by_reason {
+        for ((what, reason), mut files) in by_reason {
             files.sort_by_key(|&(count, _)| Reverse(count));
             let count = counted(files.iter().map(|(count, _)| count).sum(), "record");
-            let files = some_of(&files.into_iter().map(|(_, file)| file).collect::<Vec<_>>());
+            let files: Vec<_> = files.into_iter().filter_map(|(_, file)| file).collect();
+            let files = if files.is_empty() { String::new() } else { format!(" in {}", some_of(&files)) };
             self.notes.push(format!(
-                "no symbol for {count} in {files} ({}): {}",
+                "no {what} for {count}{files} ({}): {}",
                 reason.word(),
                 reason.explanation()
             ));

@@ -5,7 +5,7 @@ use std::{fmt::Write as _, io::Write};
 use anyhow::Result;
 
 use super::{
-    Parts, Report, header,
+    Parts, Report, cachelines, header,
     number::{Number, pad},
     print_lines, remarks,
 };
@@ -13,7 +13,7 @@ use crate::{
     datafile::{EventIndex, Header},
     output::{inert, write_whole},
     profile::{Counts, Kind, SpeEvent},
-    replay::{Line, Rank, SortKey, Table, Value},
+    replay::{Gap, Line, Rank, SortKey, Table, Value},
     spe::Level,
 };
 
@@ -29,6 +29,9 @@ pub fn print(report: &Report<'_>, out: &mut impl Write) -> Result<()> {
     write_whole(out, &summary(report))?;
     if report.parts == Parts::Header {
         return Ok(());
+    }
+    if let Some(lines) = &report.table.cachelines {
+        return write_whole(out, &cachelines::text(lines, report.limit));
     }
     let (table, header) = (report.table, &report.outcome.header);
     let columns = columns(table, header);
@@ -121,6 +124,10 @@ fn columns(table: &Table, header: &Header) -> Vec<(Column, String)> {
     let mut columns = Vec::new();
     let mut add = |column, title: &str| columns.push((column, inert::line(title).into_owned()));
     let ranked_by = if let Rank::Event(event) = table.rank { Some(event) } else { None };
+    let is_drilled = table.keys.iter().any(|key| key.is_detail());
+    if table.rank == Rank::Latency {
+        add(Column::Share(Rank::Latency), "lost");
+    }
     if let Some(event) = ranked_by {
         add(Column::Share(table.rank), "share");
         add(Column::Event(event), event.name);
@@ -139,6 +146,9 @@ fn columns(table: &Table, header: &Header) -> Vec<(Column, String)> {
         let levels = Level::ALL.into_iter().filter(|&level| total.at(level) > 0);
         levels.for_each(|level| add(Column::Level(level), level.name()));
         add(Column::Latency, "latency");
+    }
+    if is_drilled && table.rank != Rank::Latency && total.lost_cycles() > 0 {
+        add(Column::Share(Rank::Latency), "lost");
     }
     for event in [SpeEvent::TLB_MISS, SpeEvent::BRANCH_MISS] {
         if (total.records > 0 || total.of_event(event) > 0) && ranked_by != Some(event) {
@@ -234,6 +244,13 @@ impl<'a> Layout<'a> {
             }
             if let Some(reason) = line.unknown() {
                 out.extend(["  (", reason.word(), ")"]);
+            }
+            for (key, gap) in self.keys.iter().filter_map(|&(key, _)| Some((key, line.gap(key)?))) {
+                match gap {
+                    Gap::Symbol(reason) if line.unknown() == Some(reason) => {}
+                    _ if self.keys.len() == 1 => out.extend(["  (", gap.word(), ")"]),
+                    _ => out.extend(["  (", key.name(), ": ", gap.word(), ")"]),
+                }
             }
             out.push('\n');
         }

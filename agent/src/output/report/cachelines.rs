@@ -1,0 +1,61 @@
+//! The contended lines of a recording, in place of its rows.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::{counted, number::Number};
+use crate::{
+    drill::Contended,
+    output::{
+        cachelines::{self, Row},
+        inert,
+    },
+    replay::Cachelines,
+};
+
+pub fn text(all: &Cachelines, limit: usize) -> String {
+    let (lines, loads) = (all.lines.len(), all.total.contended());
+    if loads == 0 {
+        return "\nno sampled load with an address came from another core's cache\n".into();
+    }
+    let block = |line| "\n".to_owned() + &cachelines::text(std::slice::from_ref(line), all.total, "  ");
+    let blocks: String = shown(all, limit).map(block).collect();
+    let rest = match lines.saturating_sub(limit) {
+        0 => String::new(),
+        hidden => format!("  and {} more; --limit 0 shows all\n", Number::Count(hidden as u64)),
+    };
+    let (loads, lines) = (counted(loads, "contended load"), counted(lines as u64, "cache line"));
+    format!("\n{loads} in {lines}\n{blocks}{rest}")
+}
+
+pub fn csv(all: &Cachelines, limit: usize) -> Result<String> {
+    let mut writer = csv::WriterBuilder::new().terminator(csv::Terminator::CRLF).from_writer(Vec::new());
+    let inert = |text: &str| inert::cell(text).into_owned();
+    let mut rows = rows(all, limit).peekable();
+    // The titles come with the first row, and are due without one too.
+    let is_empty = rows.peek().is_none();
+    for row in rows.chain(is_empty.then(Row::default)) {
+        let (data, sym, line) = (inert(&row.data), inert(&row.sym), row.line.as_deref().map(inert));
+        writer.serialize(Row { data, sym, line, ..row })?;
+    }
+    let text = String::from_utf8(writer.into_inner()?)?;
+    Ok(if is_empty { text.split_inclusive('\n').take(1).collect() } else { text })
+}
+
+pub fn rows(all: &Cachelines, limit: usize) -> impl Iterator<Item = Row> {
+    shown(all, limit).flat_map(cachelines::rows)
+}
+
+pub fn summary(Cachelines { lines, total, dropped }: &Cachelines) -> Value {
+    json!({
+        "cachelines": lines.len(),
+        "peer": total.peer,
+        "remote": total.remote,
+        "lost_cycles": (total.timed > 0).then_some(total.cycles),
+        "dropped": {"loads": dropped.loads, "stores": dropped.stores, "contended": dropped.contended()},
+    })
+}
+
+fn shown(all: &Cachelines, limit: usize) -> impl Iterator<Item = &Contended> {
+    all.lines.iter().take(limit)
+}

@@ -1,0 +1,53 @@
+//! A line for each call stack, as flame graph tools read it: `outer;inner WEIGHT`.
+
+use std::{fmt::Write as _, io::Write};
+
+use anyhow::Result;
+
+use super::{Report, print_lines};
+use crate::{
+    output::inert,
+    replay::{Line, Rank, Table, Value},
+};
+
+pub fn print(report: &Report<'_>, out: &mut impl Write) -> Result<()> {
+    let table = report.table;
+    print_lines(out, &report.lines(), |lines, _| {
+        let mut text = String::new();
+        for &line in lines {
+            let keys = table.keys.iter().map(|&key| match line.value(key) {
+                Value::Text(name) => frame(name),
+                Value::Number(Some(number)) => format!("{}={number}", key.name()),
+                Value::Address(Some(address)) => format!("{}={address:#x}", key.name()),
+                Value::Number(None) | Value::Address(None) => format!("{}=-", key.name()),
+            });
+            let frames: Vec<_> = keys.chain(line.stack().iter().map(|name| frame(name))).collect();
+            match weight(table, line) {
+                0 => {}
+                weight => writeln!(text, "{} {weight}", frames.join(";"))?,
+            }
+        }
+        Ok(text)
+    })
+}
+
+fn weight(table: &Table, line: Line<'_>) -> u64 {
+    match table.rank {
+        Rank::Sampled(event) => line.counts().sampled.get(&event).map_or(0, |amount| amount.count),
+        _ => line.weight(),
+    }
+}
+
+/// The format has no escapes. A semicolon would part the frame, a `#` may start a comment, and a
+/// number after a blank would pass for a second weight.
+fn frame(name: &str) -> String {
+    let mut name = inert::line(name).trim().replace(';', ":");
+    let is_number = |word: &str| word.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+    if let Some((start, last)) = name.rsplit_once(char::is_whitespace).filter(|it| is_number(it.1)) {
+        name = format!("{start}_{last}");
+    }
+    if name.is_empty() || name.starts_with('#') {
+        name.insert(0, '_');
+    }
+    name
+}
