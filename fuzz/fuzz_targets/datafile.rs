@@ -63,7 +63,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut rows = RowCount(0);
     let exported = export(recording, &Filter::default(), &mut rows).ok().map(|_| rows.0);
     let all_but = |left_out: &[SortKey]| {
-        Vec::from_iter(SortKey::value_variants().iter().copied().filter(|key| !left_out.contains(key)))
+        Vec::from_iter(
+            SortKey::value_variants().iter().copied().filter(|key| !left_out.contains(key)),
+        )
     };
     // Without call chains, this one is refused.
     _ = report(open().unwrap(), &[SortKey::Caller]);

@@ -107,7 +107,9 @@ impl Args {
             let is_shown = |key: &&SortKey| matches!(key, Cacheline | Data | Line | Pid | Sym);
             if let Some(key) = keys.iter().find(|key| !is_shown(key)) {
                 let key = key.name();
-                bail!("contended lines cannot be split by {key}, which would hide who shares them; sort by cacheline alone, and narrow it with filters");
+                bail!(
+                    "contended lines cannot be split by {key}, which would hide who shares them; sort by cacheline alone, and narrow it with filters"
+                );
             }
             ensure!(
                 self.interval.is_none(),

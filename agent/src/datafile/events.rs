@@ -1,7 +1,9 @@
 //! The events of a recording, and which of them a record belongs to.
 
 use hashbrown::HashMap;
-use perf_event_open_sys::bindings::{PERF_SAMPLE_CALLCHAIN, PERF_SAMPLE_STACK_USER, PERF_SAMPLE_TIME};
+use perf_event_open_sys::bindings::{
+    PERF_SAMPLE_CALLCHAIN, PERF_SAMPLE_STACK_USER, PERF_SAMPLE_TIME,
+};
 
 use super::{
     attr::Attr,

@@ -155,7 +155,8 @@ impl<'a> Sample<'a> {
         });
         // With a precise event, the interrupt comes later than the PC, and perhaps in the kernel.
         let (pc, in_kernel) = (self.pc, self.pc.is_none_or(Address::is_kernel));
-        let mut frames = frames.flatten().filter(move |(at, _)| in_kernel || !at.is_kernel()).peekable();
+        let mut frames =
+            frames.flatten().filter(move |(at, _)| in_kernel || !at.is_kernel()).peekable();
         frames.next_if(|&(at, stopped)| Some(at) == pc || stopped && at.is_kernel() == in_kernel);
         frames.map(|(at, has_stopped_here)| Address(at.0 - u64::from(!has_stopped_here)))
     }

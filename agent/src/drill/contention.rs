@@ -148,7 +148,8 @@ impl<S: Clone + Ord + Hash> Contention<S> {
 
     /// The same, each with a number of its samples.
     pub fn weighted_sites(&self) -> impl Iterator<Item = (&S, u64)> {
-        self.of_contended_lines().map(|(touch, traffic)| (&touch.site, traffic.loads.max(traffic.stores)))
+        self.of_contended_lines()
+            .map(|(touch, traffic)| (&touch.site, traffic.loads.max(traffic.stores)))
     }
 
     fn of_contended_lines(&self) -> impl Iterator<Item = (&Touch<S>, &Traffic)> {

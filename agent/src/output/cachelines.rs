@@ -164,7 +164,7 @@ fn mean_latency(traffic: Traffic) -> Option<f64> {
 }
 
 fn list(threads: &BTreeSet<Thread>) -> String {
-    Vec::from_iter(threads.iter().map(|thread| thread.0.to_string())).join(",")
+    threads.iter().map(|thread| thread.0.to_string()).collect::<Vec<_>>().join(",")
 }
 
 fn cpus(users: &Users) -> String {

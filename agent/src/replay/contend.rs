@@ -42,7 +42,7 @@ struct Worker {
 pub fn contend(recording: Recording<'_>, query: &Query) -> Result<Counted> {
     let (catalog, crew) = (recording.catalog, Crew::<(Walker, Worker)>::new());
     let (clues, mut contention) = (&Clues::default(), Contention::default());
-    let (header, trouble, scene) = replay(recording, true, |stage, mut batch| {
+    let (header, trouble, scene) = replay(recording, query.scene(), |stage, mut batch| {
         require_chains(query, stage.header.events.have_chains())?;
         let mut reached = Vec::new();
         while !batch.is_empty() {
@@ -54,7 +54,9 @@ pub fn contend(recording: Recording<'_>, query: &Query) -> Result<Counted> {
                 (gathering.accesses, own.locator.reached(piece))
             });
             for (accesses, ring) in found {
-                accesses.into_iter().for_each(|access| contention.add(access));
+                for access in accesses {
+                    contention.add(access);
+                }
                 reached.push(ring);
             }
         }
@@ -68,7 +70,8 @@ pub fn contend(recording: Recording<'_>, query: &Query) -> Result<Counted> {
         extents.push(worker.extent);
     }
     let stage = Stage { header: &header, scene: &scene, catalog };
-    let mut table = Table::new(stage, &Query { ranking: query.ranking, ..Query::default() }, store)?;
+    let mut table =
+        Table::new(stage, &Query { ranking: query.ranking, ..Query::default() }, store)?;
     let (total, dropped) = (contention.total(), contention.dropped());
     ensure!(
         total != Traffic::default() || table.total.records + table.total.samples() == 0,
@@ -80,7 +83,8 @@ pub fn contend(recording: Recording<'_>, query: &Query) -> Result<Counted> {
     let lines = contention.ranked(query.ranking.unwrap_or(Ranking::Latency), |_, _, &clue| {
         let name = |key| details.of(details.merged(clue), key);
         let text = |key| name(key).map_or(UNKNOWN, |name| &name.text).to_owned();
-        let line = name(SortKey::Line).filter(|name| name.gap.is_none()).map(|it| it.text.to_string());
+        let line =
+            name(SortKey::Line).filter(|name| name.gap.is_none()).map(|it| it.text.to_string());
         Label { data: text(SortKey::Data), sym: text(SortKey::Sym), line }
     });
     (table.gaps, table.cachelines) = (gaps, Some(Cachelines { lines, total, dropped }));
@@ -115,7 +119,8 @@ impl Visitor for Gathering<'_> {
         census.visit(hit);
         let (who, (kind, is_atomic, latency)) = (locator.who(), operation(hit));
         let (space, thread, cpu) = (who.process, who.thread, who.cpu);
-        let access = |address| Access { space, address, kind, is_atomic, latency, thread, cpu, site };
+        let access =
+            |address| Access { space, address, kind, is_atomic, latency, thread, cpu, site };
         self.accesses.extend(hit.data_address.map(access));
     }
 }
@@ -134,7 +139,11 @@ fn operation(hit: &Hit<'_>) -> (Kind, bool, Option<u64>) {
         Source::Sample(sample) => {
             let Some(source) = sample.data_source else { return (kind, false, None) };
             let is_quiet = kind.level().is_some() && !source.is_contended();
-            (if is_quiet { Kind::load(Level::Unknown) } else { kind }, source.is_locked(), sample.weight)
+            (
+                if is_quiet { Kind::load(Level::Unknown) } else { kind },
+                source.is_locked(),
+                sample.weight,
+            )
         }
     }
 }

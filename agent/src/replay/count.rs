@@ -56,7 +56,7 @@ pub fn count(recording: Recording<'_>, query: &Query) -> Result<Counted> {
 
 fn count_by<A: Extra>(recording: Recording<'_>, query: &Query) -> Result<Counted> {
     let (catalog, store, crew) = (recording.catalog, Store::new(), Crew::<Worker<A>>::new());
-    let (header, trouble, mut scene) = replay(recording, query.needs_scene(), |stage, batch| {
+    let (header, trouble, mut scene) = replay(recording, query.scene(), |stage, batch| {
         require_chains(query, stage.header.events.have_chains())?;
         Ok(crew.map(batch, |worker, piece| worker.count(stage, query, &store, piece)))
     })?;
@@ -166,7 +166,8 @@ impl<A: Extra> Visitor for Counting<'_, A> {
             _ => Spot::UNMAPPED,
         };
         let Counter { finder, locator, .. } = self.own;
-        let clue = || finder.get_or_insert_default().find(stage, query, &self.store.clues, locator, hit);
+        let clue =
+            || finder.get_or_insert_default().find(stage, query, &self.store.clues, locator, hit);
         let Some(addresses) = A::of(hit, query, clue) else { return };
         let group = self.own.group;
         self.own.queue.push(Queued {

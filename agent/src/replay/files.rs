@@ -5,11 +5,11 @@ use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::PathBuf, sync::OnceLock};
 use hashbrown::DefaultHashBuilder;
 use indexmap::IndexMap;
 
-use super::{Stage, spaces::Mapping};
+use super::{Stage, holders::HolderIndex, spaces::Mapping};
 use crate::{
     datafile::{Header, Mapped},
     spe::Address,
-    symbol::{BuildId, Functions, Origin},
+    symbol::{BuildId, Functions, Origin, Variables},
     target::Process,
 };
 
@@ -32,6 +32,7 @@ pub struct Files(IndexMap<Origin, File, DefaultHashBuilder>);
 struct File {
     name: String,
     functions: OnceLock<Box<Functions>>,
+    variables: OnceLock<Box<Variables>>,
     inode: Option<u64>,
     /// Whether its path has led to another file too. The recording has one build id for both.
     has_namesake: bool,
@@ -47,7 +48,7 @@ impl Files {
 
     /// For a mapping whose places are its addresses.
     pub fn in_place(&mut self, origin: Origin) -> Mapping {
-        Mapping { file: self.add(origin), bias: 0 }
+        Mapping { file: self.add(origin), bias: 0, holder: HolderIndex::NONE }
     }
 
     pub fn of_process(&mut self, process: Process, mapped: &Mapped, header: &Header) -> Mapping {
@@ -70,7 +71,8 @@ impl Files {
             let file = &mut self.0[index.0 as usize];
             file.has_namesake |= *file.inode.get_or_insert(inode) != inode;
         }
-        Mapping { file: index, bias: file_offset.wrapping_sub(mapped.range.start.0) }
+        let bias = file_offset.wrapping_sub(mapped.range.start.0);
+        Mapping { file: index, bias, holder: HolderIndex::NONE }
     }
 
     pub fn origin(&self, file: FileIndex) -> &Origin {
@@ -97,22 +99,29 @@ impl Files {
 impl<'a> Stage<'a> {
     #[inline]
     pub fn functions(self, file: FileIndex) -> &'a Functions {
-        let (origin, file) = self.scene.files.entry(file);
-        file.functions.get_or_init(|| {
-            let mut origin = origin.clone();
-            // In a pipe, a build id comes only just before its file's first sample.
-            match &mut origin {
-                Origin::File { path, build_id: id @ None }
-                | Origin::Module { path, build_id: id @ None, .. } => {
-                    *id = self.header.build_id_of(path.as_os_str().as_bytes()).cloned();
-                }
-                Origin::Kernel { build_id: id @ None, .. } => {
-                    id.clone_from(&self.header.kernel_build_id);
-                }
-                _ => {}
+        let load = || Box::new(self.catalog.load(&self.origin(file), &self.header.host));
+        self.scene.files.entry(file).1.functions.get_or_init(load)
+    }
+
+    pub fn variables(self, file: FileIndex) -> &'a Variables {
+        let load = || Box::new(self.catalog.variables(&self.origin(file), &self.header.host));
+        self.scene.files.entry(file).1.variables.get_or_init(load)
+    }
+
+    /// With its build id, which in a pipe comes only just before its file's first sample.
+    pub fn origin(self, file: FileIndex) -> Origin {
+        let mut origin = self.scene.files.origin(file).clone();
+        match &mut origin {
+            Origin::File { path, build_id: id @ None }
+            | Origin::Module { path, build_id: id @ None, .. } => {
+                *id = self.header.build_id_of(path.as_os_str().as_bytes()).cloned();
             }
-            Box::new(self.catalog.load(&origin, &self.header.host))
-        })
+            Origin::Kernel { build_id: id @ None, .. } => {
+                id.clone_from(&self.header.kernel_build_id);
+            }
+            _ => {}
+        }
+        origin
     }
 }
 

@@ -127,7 +127,13 @@ impl Locator {
     /// Likewise.
     #[expect(clippy::inline_always, reason = "see `Visitor`")]
     #[inline(always)]
-    pub fn mapping(&mut self, stage: Stage<'_>, hit: &Hit<'_>, address: Address, mode: Mode) -> Option<Mapping> {
+    pub fn mapping(
+        &mut self,
+        stage: Stage<'_>,
+        hit: &Hit<'_>,
+        address: Address,
+        mode: Mode,
+    ) -> Option<Mapping> {
         let space = match mode {
             Mode::Kernel => Some(SpaceIndex::KERNEL),
             Mode::User => self.stay.space,

@@ -12,6 +12,7 @@ mod detail;
 mod export;
 mod files;
 mod filter;
+mod holders;
 mod locator;
 mod names;
 mod periods;
@@ -34,7 +35,7 @@ use anyhow::Result;
 use backlog::{Backlog, Piece};
 pub use contend::Cachelines;
 pub use count::{Counted, count};
-pub use detail::{Gap, Gaps};
+pub use detail::Gap;
 pub use export::{Code, Exporter, Row, What, export};
 pub use filter::{Filter, Names};
 pub use periods::Periods;
@@ -75,14 +76,16 @@ struct Stage<'a> {
     catalog: &'a Catalog,
 }
 
-/// Gives `walk` every piece, in batches. It returns how far each ring has come.
+/// Gives `walk` every piece, in batches. It returns how far each ring has come. Without an empty
+/// `scene` to start from, tasks and mappings are not followed.
 fn replay(
     Recording { reader, catalog }: Recording<'_>,
-    needs_scene: bool,
+    scene: Option<Scene>,
     mut walk: impl FnMut(Stage<'_>, Vec<Piece>) -> Result<Vec<walker::Reached>>,
 ) -> Result<(Header, Trouble, Scene)> {
     let mut progress = Progress::new(reader.size());
-    let (mut backlog, mut scene) = (Backlog::new(needs_scene), Scene::default());
+    let needs_scene = scene.is_some();
+    let (mut backlog, mut scene) = (Backlog::new(needs_scene), scene.unwrap_or_default());
     let mut play = |backlog: &mut Backlog, scene: &mut Scene, header: &Header| {
         for (time, sideband) in backlog.take_ripe_sideband() {
             scene.apply(time, sideband, header);

@@ -5,7 +5,7 @@ use std::{num::NonZeroU64, ops::Range};
 use regex_lite::Regex;
 
 use super::{
-    Filter,
+    Filter, Scene,
     locator::{Depth, Who},
     walker::Hit,
 };
@@ -62,9 +62,14 @@ impl SortKey {
 
     fn depth(self) -> Depth {
         match self {
-            Self::Comm | Self::Pid | Self::Tid => Depth::Task,
-            // These find their own places in the task's memory.
-            Self::Line | Self::Data | Self::Cacheline | Self::Caller => Depth::Task,
+            // The keys of the drill-down find their own places in the task's memory.
+            Self::Comm
+            | Self::Pid
+            | Self::Tid
+            | Self::Line
+            | Self::Data
+            | Self::Cacheline
+            | Self::Caller => Depth::Task,
             Self::Dso => Depth::File,
             Self::Sym => Depth::Function,
             Self::Cpu | Self::Pc | Self::Mem | Self::Tlb | Self::Daddr | Self::Paddr => Depth::Hit,
@@ -130,7 +135,11 @@ impl Query {
 
     pub(super) fn depth(&self) -> Depth {
         let of_chains = self.needs_chains().then_some(Depth::Task);
-        self.keys.iter().map(|key| key.depth()).chain(of_chains).fold(self.filter.depth(), Depth::max)
+        self.keys
+            .iter()
+            .map(|key| key.depth())
+            .chain(of_chains)
+            .fold(self.filter.depth(), Depth::max)
     }
 
     pub(super) fn needs_chains(&self) -> bool {
@@ -143,6 +152,15 @@ impl Query {
 
     pub(super) fn needs_scene(&self) -> bool {
         self.depth() > Depth::Hit
+    }
+
+    pub(super) fn scene(&self) -> Option<Scene> {
+        self.needs_scene().then(|| Scene::with_data_if(self.names(SortKey::Data)))
+    }
+
+    /// Whether the line or the data of each hit is wanted. Contended lines show both.
+    pub(super) fn names(&self, key: SortKey) -> bool {
+        self.has(key) || self.has(SortKey::Cacheline)
     }
 
     pub(super) fn is_by_category_alone(&self) -> bool {

@@ -31,7 +31,9 @@ impl Rank {
                 );
                 Ok(Self::Latency)
             }
-            None if is_drilled && query.event.is_none() && total.lost_cycles() > 0 => Ok(Self::Latency),
+            None if is_drilled && query.event.is_none() && total.lost_cycles() > 0 => {
+                Ok(Self::Latency)
+            }
             _ => Self::named(query.event.as_deref(), total, header),
         }
     }

@@ -1,13 +1,16 @@
 //! Who ran, and what was mapped, at any time so far.
 
 use super::{
-    files::{Files, kernel_origin},
+    files::{FileIndex, Files, kernel_origin},
+    holders::Holders,
     running::Running,
     spaces::{Mapping, SpaceIndex, Spaces},
     tasks::Tasks,
 };
 use crate::{
     datafile::{Header, Mapped, Sideband, Switch, Time},
+    drill::BPF_MAP_PREFIX,
+    spe::Address,
     symbol::{BuildId, Origin},
 };
 
@@ -17,6 +20,9 @@ pub struct Scene {
     pub running: Running,
     pub spaces: Spaces,
     pub files: Files,
+    /// Only if data is to be named.
+    pub holders: Option<Holders>,
+    pub kernel: Option<FileIndex>,
     /// For kernel addresses that no mapping holds, unless the recording says where the kernel ends.
     pub unbounded_kernel: Option<Mapping>,
     has_kernel_record: bool,
@@ -27,6 +33,10 @@ pub struct Scene {
 }
 
 impl Scene {
+    pub fn with_data_if(is_wanted: bool) -> Self {
+        Self { holders: is_wanted.then(Holders::default), ..Self::default() }
+    }
+
     /// Except for switches, they must come in order of time.
     pub fn apply(&mut self, time: Time, sideband: Sideband, header: &Header) {
         let Self { tasks, spaces, files, .. } = self;
@@ -61,7 +71,13 @@ impl Scene {
             }
             Sideband::Mapped(task, mapped) => {
                 let space = tasks.act(time, task, spaces);
-                let mapping = files.of_process(task.process, &mapped, header);
+                let mut mapping = files.of_process(task.process, &mapped, header);
+                if let Some(holders) = &mut self.holders {
+                    let below = Address(mapped.range.start.0.wrapping_sub(1));
+                    let below = spaces.find(space, below, time).mapping;
+                    let is_file = matches!(files.origin(mapping.file), Origin::File { .. });
+                    mapping.holder = holders.of_process(&mapped, is_file.then_some(mapping), below);
+                }
                 spaces.map(space, time, mapped.range, Some(mapping));
             }
             Sideband::MappedInKernel(mapped) => self.map_in_kernel(time, *mapped, header),
@@ -76,6 +92,13 @@ impl Scene {
     }
 
     fn map_in_kernel(&mut self, time: Time, mapped: Mapped, header: &Header) {
+        if let Some(holders) = &mut self.holders
+            && mapped.name.starts_with(BPF_MAP_PREFIX.as_bytes())
+        {
+            let holder = holders.of_map(&mapped);
+            let mapping = Mapping { file: FileIndex::NONE, bias: 0, holder };
+            return self.spaces.map(SpaceIndex::KERNEL, time, mapped.range, Some(mapping));
+        }
         let kernel = self.kernel_build_id.as_ref().or(header.kernel_build_id.as_ref());
         let Some(origin) = kernel_origin(&mapped, kernel, header) else { return };
         let is_kernel = matches!(origin, Origin::Kernel { .. });
@@ -87,6 +110,7 @@ impl Scene {
         }
         if is_kernel {
             self.unbounded_kernel = (!is_placed).then_some(mapping);
+            self.kernel = Some(mapping.file);
             self.has_kernel_record = true;
             self.kernel_build_id = mapped.build_id;
         }
@@ -100,7 +124,8 @@ impl Scene {
     pub fn assume_kernel(&mut self, header: &Header) {
         if !self.has_kernel_record && self.unbounded_kernel.is_none() {
             let origin = Origin::Kernel { build_id: header.kernel_build_id.clone(), anchor: None };
-            self.unbounded_kernel = Some(self.files.in_place(origin));
+            let mapping = self.files.in_place(origin);
+            (self.kernel, self.unbounded_kernel) = (Some(mapping.file), Some(mapping));
         }
     }
 }

@@ -9,6 +9,7 @@ use rangemap::{RangeMap, RangeSet};
 
 use super::{
     files::FileIndex,
+    holders::HolderIndex,
     versions::{ALWAYS, overlap},
 };
 use crate::{datafile::Time, spe::Address};
@@ -25,6 +26,7 @@ pub struct Mapping {
     pub file: FileIndex,
     /// From an address to a place in the file, by wrapping addition.
     pub bias: u64,
+    pub holder: HolderIndex,
 }
 
 /// An answer, which holds for all of these addresses at all of these times.

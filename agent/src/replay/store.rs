@@ -121,7 +121,9 @@ impl<A: Extra> Store<A> {
     pub fn add_census(&self, census: Census) {
         let (group, site, addresses) = (GroupIndex::default(), Site::UNMAPPED, A::default());
         let amounts = census.amounts();
-        self.add(amounts.map(|(category, amount)| (Key { group, site, category, addresses }, amount)));
+        self.add(
+            amounts.map(|(category, amount)| (Key { group, site, category, addresses }, amount)),
+        );
     }
 
     /// The groups by their indexes, the clues, and the amounts in shards. No site is in two of those.

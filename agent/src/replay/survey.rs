@@ -48,7 +48,7 @@ impl Visitor for Extent {
 /// Gives nothing if no sample has a time.
 pub fn survey(recording: Recording<'_>) -> Result<Option<RangeInclusive<Time>>> {
     let crew = Crew::<(Walker, Extent)>::new();
-    replay(recording, false, |stage, batch| {
+    replay(recording, None, |stage, batch| {
         Ok(crew.map(batch, |(walker, extent), piece| {
             walker.walk(stage.header, piece, extent);
             None

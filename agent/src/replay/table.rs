@@ -86,7 +86,8 @@ impl Table {
     pub(super) fn new<A: Extra>(stage: Stage<'_>, query: &Query, store: Store<A>) -> Result<Self> {
         let (groups, clues, shards) = store.into_parts();
         let with_clues = shards.iter().filter(|_| query.has_details()).flat_map(Amounts::iter);
-        let hits = with_clues.filter_map(|(key, amount)| Some((key.addresses.clue()?, amount.count)));
+        let hits =
+            with_clues.filter_map(|(key, amount)| Some((key.addresses.clue()?, amount.count)));
         let (details, gaps) = Details::name(stage, query, &clues, hits);
         drop(clues);
         let sites = shards.par_iter().map(|shard| shard.iter().map(|(key, _)| key.site).collect());
@@ -154,7 +155,8 @@ impl Table {
 
     /// The latency lost by a part of this table, unless samples lack the latencies to tell.
     pub fn lost_cycles(&self, counts: &Counts) -> Option<u64> {
-        let has_missed = Level::ALL.into_iter().any(|level| level.missed_l1() && counts.at(level) > 0);
+        let has_missed =
+            Level::ALL.into_iter().any(|level| level.missed_l1() && counts.at(level) > 0);
         let is_timed = !has_missed || counts.mean_latency(Level::missed_l1).is_some();
         (is_timed && !self.lost.is_empty()).then(|| counts.lost_cycles())
     }

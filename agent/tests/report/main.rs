@@ -1,11 +1,14 @@
 //! Runs `spe-agent report` on recordings whose contents were planted, and on real ones.
 
+mod cachelines;
+mod callers;
 mod captures;
 mod clocks;
 mod containers;
 mod cuts;
 mod damage;
 mod doubts;
+mod drill;
 mod filters;
 mod formats;
 mod interrupt;
@@ -13,7 +16,9 @@ mod keys;
 mod levels;
 mod mappings;
 mod mutations;
+mod program;
 mod progress;
+mod ranks;
 mod run;
 mod samples;
 mod scene;

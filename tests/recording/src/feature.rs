@@ -18,8 +18,11 @@ pub enum Feature {
     CpuId = 9,
     CommandLine = 11,
     EventNames = 12,
+    NumaTopology = 14,
     Groups = 17,
     AuxIndex = 18,
+    BpfPrograms = 25,
+    BpfBtf = 26,
     Compression = 27,
 }
 

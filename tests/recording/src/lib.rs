@@ -3,6 +3,7 @@
 //! It shares no code with the agent, so that a misreading of the format cannot cancel out.
 //! Times are nanoseconds of the recording's clock, unless they are called ticks.
 
+mod bpf;
 pub mod captures;
 mod clock;
 mod container;
@@ -16,6 +17,7 @@ mod sideband;
 mod spe;
 mod wire;
 
+pub use bpf::BpfProgram;
 pub use clock::{Clock, Wrap};
 pub use container::{Compression, Encoded, Layout, Mode};
 pub use elf::{BuildId, Function, Image};

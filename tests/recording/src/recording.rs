@@ -100,6 +100,13 @@ impl Recording {
         self.raw(feature::build_id(path, id));
     }
 
+    /// Puts all CPUs in one NUMA node, without which `perf c2c` reads nothing.
+    pub fn describe_node(&mut self) {
+        let (id, memory) = (vec![0; 4], words(&[1 << 20, 1 << 19]));
+        let node = [id, memory, feature::text(&format!("0-{}", self.cpus - 1))].concat();
+        self.features.insert(Feature::NumaTopology, feature::list([node].into_iter()));
+    }
+
     /// Makes one group of all the events.
     pub fn group(&mut self) {
         let members = words(&[pair(0, self.events.len() as u32)]);

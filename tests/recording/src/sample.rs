@@ -3,7 +3,7 @@
 use crate::{
     Event, ReadFormat, SampleType, Stamp,
     event::id,
-    wire::{Kind, misc_of, pair, record, words},
+    wire::{Kind, is_kernel, misc_of, pair, record, words},
 };
 
 /// Fills the fields that a report has no use for. It would be noticed in any other.
@@ -23,6 +23,8 @@ pub struct Sample {
     pub weight: u32,
     /// The running totals of the event and of those that follow it in its group.
     pub counts: Vec<u64>,
+    /// Where the interrupt came, and then return addresses. It is `pc` twice if this is empty.
+    pub chain: Vec<u64>,
 }
 
 impl Sample {
@@ -41,7 +43,7 @@ impl Sample {
             (SampleType::CPU, vec![self.stamp.cpu.into()]),
             (SampleType::PERIOD, vec![self.period]),
             (SampleType::READ, self.read(event.read_format)),
-            (SampleType::CALLCHAIN, vec![2, self.pc, self.pc]),
+            (SampleType::CALLCHAIN, self.call_chain()),
             (SampleType::RAW, vec![pair(12, FILLER as u32), FILLER]),
             (
                 SampleType::BRANCH_STACK,
@@ -63,6 +65,17 @@ impl Sample {
         let present = fields.into_iter().filter(|&(field, _)| event.sample_type.contains(field));
         let body: Vec<_> = present.flat_map(|(_, values)| values).collect();
         record(Kind::Sample, misc_of(self.pc), &words(&body))
+    }
+
+    fn call_chain(&self) -> Vec<u64> {
+        const KERNEL_FRAMES: i64 = -128;
+        const USER_FRAMES: i64 = -512;
+        let mut chain = if self.chain.is_empty() { vec![self.pc; 2] } else { Vec::new() };
+        for frames in self.chain.chunk_by(|&a, &b| is_kernel(a) == is_kernel(b)) {
+            chain.push(if is_kernel(frames[0]) { KERNEL_FRAMES } else { USER_FRAMES } as u64);
+            chain.extend(frames);
+        }
+        [vec![chain.len() as u64], chain].concat()
     }
 
     fn read(&self, format: ReadFormat) -> Vec<u64> {

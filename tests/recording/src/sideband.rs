@@ -45,6 +45,10 @@ impl Mapping {
         }
     }
 
+    pub fn data(addresses: Range<u64>, path: &str) -> Self {
+        Self { is_executable: false, ..Self::code(addresses, path) }
+    }
+
     /// It starts at the symbol `_text`.
     pub fn kernel(addresses: Range<u64>) -> Self {
         Self { offset: addresses.start, ..Self::code(addresses, "[kernel.kallsyms]_text") }

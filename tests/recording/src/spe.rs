@@ -108,6 +108,7 @@ pub struct Record {
     /// Only a load or a store has these two.
     pub data_address: u64,
     pub physical_address: Option<u64>,
+    pub is_atomic: bool,
 }
 
 impl Record {
@@ -120,6 +121,7 @@ impl Record {
             latency: 10,
             data_address: 0x1000,
             physical_address: None,
+            is_atomic: false,
         }
     }
 
@@ -166,7 +168,9 @@ impl Record {
                 put(30, 0xb1, Some(code(self.pc + 4)));
             }
             Operation::Load { .. } | Operation::Store => {
-                put(19, 0x49, Some((self.operation == Operation::Store).into()));
+                const ATOMIC: u64 = 0b110;
+                let atomic = if self.is_atomic { ATOMIC } else { 0 };
+                put(19, 0x49, Some(atomic | u64::from(self.operation == Operation::Store)));
                 put(30, 0xb2, Some(untagged(self.data_address)));
                 put(39, 0x9a, Some(1));
                 put(42, 0xb3, self.physical_address.map(|address| address | NON_SECURE));

@@ -39,7 +39,7 @@ fn ranked(contention: &Contention<()>, ranking: Ranking) -> Vec<Contended> {
 #[track_caller]
 fn assert_verdict(accesses: &[Access<()>], expected: Sharing) {
     let lines = ranked(&of(accesses.iter().copied()), Ranking::Latency);
-    assert_eq!(Vec::from_iter(lines.iter().map(|it| it.users.sharing())), [Some(expected)]);
+    assert_eq!(lines.iter().map(|it| it.users.sharing()).collect::<Vec<_>>(), [Some(expected)]);
 }
 
 #[test]
@@ -88,7 +88,7 @@ fn merged_lines_rank_by_latency_or_by_samples() {
     let slow = Access { latency: Some(900), ..access(1, 2 * LINE, Kind::load(Level::Remote)) };
     let mut contention = of([steal(1, LINE), slow, access(1, 3 * LINE, Kind::load(Level::Dram))]);
     contention += of([steal(2, LINE + 8), access(1, LINE, Kind::BRANCH)]);
-    let order = |by| Vec::from_iter(ranked(&contention, by).iter().map(|it| it.address.0));
+    let order = |by| ranked(&contention, by).iter().map(|it| it.address.0).collect::<Vec<_>>();
     assert_eq!(order(Ranking::Latency), [2 * LINE, LINE]);
     assert_eq!(order(Ranking::Samples), [LINE, 2 * LINE]);
     let total = Traffic { loads: 4, stores: 0, peer: 2, remote: 1, timed: 3, cycles: 1100 };

@@ -18,7 +18,8 @@ pub fn text(all: &Cachelines, limit: usize) -> String {
     if loads == 0 {
         return "\nno sampled load with an address came from another core's cache\n".into();
     }
-    let block = |line| "\n".to_owned() + &cachelines::text(std::slice::from_ref(line), all.total, "  ");
+    let block =
+        |line| "\n".to_owned() + &cachelines::text(std::slice::from_ref(line), all.total, "  ");
     let blocks: String = shown(all, limit).map(block).collect();
     let rest = match lines.saturating_sub(limit) {
         0 => String::new(),
@@ -29,7 +30,8 @@ pub fn text(all: &Cachelines, limit: usize) -> String {
 }
 
 pub fn csv(all: &Cachelines, limit: usize) -> Result<String> {
-    let mut writer = csv::WriterBuilder::new().terminator(csv::Terminator::CRLF).from_writer(Vec::new());
+    let mut writer =
+        csv::WriterBuilder::new().terminator(csv::Terminator::CRLF).from_writer(Vec::new());
     let inert = |text: &str| inert::cell(text).into_owned();
     let mut rows = rows(all, limit).peekable();
     // The titles come with the first row, and are due without one too.

@@ -64,7 +64,9 @@ fn titles<'a>(report: &Report<'a>) -> Vec<Cow<'a, str>> {
         ["samples", "period"].map(|what| format!("{name} {what}").into())
     });
     let gaps = details(table).map(|key| format!("{}_unknown", key.name()).into());
-    let last = ["lost_cycles", "lost_pct"].into_iter().chain(table.keys.contains(&SortKey::Line).then_some("line_file"));
+    let last = ["lost_cycles", "lost_pct"]
+        .into_iter()
+        .chain(table.keys.contains(&SortKey::Line).then_some("line_file"));
     fixed.map(Cow::from).chain(sampled).chain(last.map(Cow::from)).chain(gaps).collect()
 }
 
@@ -88,7 +90,8 @@ fn cells<'a>(report: &Report<'_>, line: Line<'a>) -> Vec<Cow<'a, str>> {
         counts.sampled.get(event).map_or([0, 0], |amount| [amount.count, amount.period])
     });
     let (lost_cycles, lost_percent) = lost(table, line, &counts);
-    let file = || line.frames().map(|frames| inert::cell(&frames.innermost().file)).unwrap_or_default();
+    let file =
+        || line.frames().map(|frames| inert::cell(&frames.innermost().file)).unwrap_or_default();
     (report.has_intervals.then(|| cell(line.interval())).into_iter())
         .chain(keys)
         .chain(

@@ -43,7 +43,8 @@ fn weight(table: &Table, line: Line<'_>) -> u64 {
 fn frame(name: &str) -> String {
     let mut name = inert::line(name).trim().replace(';', ":");
     let is_number = |word: &str| word.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
-    if let Some((start, last)) = name.rsplit_once(char::is_whitespace).filter(|it| is_number(it.1)) {
+    if let Some((start, last)) = name.rsplit_once(char::is_whitespace).filter(|it| is_number(it.1))
+    {
         name = format!("{start}_{last}");
     }
     if name.is_empty() || name.starts_with('#') {

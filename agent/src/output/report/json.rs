@@ -20,7 +20,10 @@ pub fn print(report: &Report<'_>, out: &mut impl Write) -> Result<()> {
     write_whole(out, &format!("{},\"rows\":[", &summary[..summary.len() - 1]))?;
     if let Some(lines) = &report.table.cachelines {
         let rows = cachelines::rows(lines, report.limit).map(|row| to_string(&row));
-        return write_whole(out, &format!("\n{}\n]}}\n", rows.collect::<Result<Vec<_>>>()?.join(",\n")));
+        return write_whole(
+            out,
+            &format!("\n{}\n]}}\n", rows.collect::<Result<Vec<_>>>()?.join(",\n")),
+        );
     }
     let lines = if report.parts == Parts::Header { Vec::new() } else { report.lines() };
     print_lines(out, &lines, |lines, are_first| {
@@ -109,7 +112,7 @@ impl Serialize for Row<'_> {
         }
         if let Some(frames) = line.frames() {
             let frames = frames.0.iter().map(|it| {
-                json!({"file": &*it.file, "line": it.line, "function": it.function.as_deref()})
+                json!({"file": &*it.file, "line": it.line, "function": it.function.as_deref(), "text": it.text.as_deref()})
             });
             map.serialize_entry("frames", &frames.collect::<Vec<_>>())?;
         }

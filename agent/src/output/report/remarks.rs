@@ -81,7 +81,10 @@ impl Remarks {
         let unnamed = table.unnamed.iter().map(|((reason, file), &count)| {
             (("symbol", Gap::Symbol(*reason)), (count, Some(&**file)))
         });
-        let gaps = table.gaps.iter().map(|((what, gap, file), &count)| ((*what, *gap), (count, file.as_deref())));
+        let gaps = table
+            .gaps
+            .iter()
+            .map(|((what, gap, file), &count)| ((*what, *gap), (count, file.as_deref())));
         let mut by_reason = BTreeMap::<_, Vec<_>>::new();
         for (reason, file) in unnamed.chain(gaps) {
             by_reason.entry(reason).or_default().push(file);
@@ -90,7 +93,8 @@ impl Remarks {
             files.sort_by_key(|&(count, _)| Reverse(count));
             let count = counted(files.iter().map(|(count, _)| count).sum(), "record");
             let files: Vec<_> = files.into_iter().filter_map(|(_, file)| file).collect();
-            let files = if files.is_empty() { String::new() } else { format!(" in {}", some_of(&files)) };
+            let files =
+                if files.is_empty() { String::new() } else { format!(" in {}", some_of(&files)) };
             self.notes.push(format!(
                 "no {what} for {count}{files} ({}): {}",
                 reason.word(),

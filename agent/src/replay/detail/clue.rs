@@ -82,9 +82,8 @@ impl Finder {
             locator.findings.filtered_out += 1;
             return None;
         }
-        let wants = |key| query.has(key) || query.has(SortKey::Cacheline);
-        self.clue.code = wants(SortKey::Line).then(|| own_spot(stage, locator, hit));
-        self.clue.data = wants(SortKey::Data).then(|| DataSite::of(stage, locator, hit));
+        self.clue.code = query.names(SortKey::Line).then(|| own_spot(stage, locator, hit));
+        self.clue.data = query.names(SortKey::Data).then(|| DataSite::of(stage, locator, hit));
         if let Some(&index) = self.known.get(&self.clue) {
             return Some(index);
         }
@@ -97,7 +96,13 @@ impl Finder {
     }
 
     /// Tells whether the query takes the hit.
-    fn follow_chain(&mut self, stage: Stage<'_>, query: &Query, locator: &mut Locator, hit: &Hit<'_>) -> bool {
+    fn follow_chain(
+        &mut self,
+        stage: Stage<'_>,
+        query: &Query,
+        locator: &mut Locator,
+        hit: &Hit<'_>,
+    ) -> bool {
         self.clue.stack.clear();
         let sample = match hit.source {
             Source::Sample(sample) if sample.has_chain() => sample,
@@ -119,18 +124,31 @@ impl Finder {
         passes
     }
 
-    fn unwind(&mut self, stage: Stage<'_>, locator: &mut Locator, hit: &Hit<'_>, sample: &Sample<'_>, callers: usize) {
+    fn unwind(
+        &mut self,
+        stage: Stage<'_>,
+        locator: &mut Locator,
+        hit: &Hit<'_>,
+        sample: &Sample<'_>,
+        callers: usize,
+    ) {
         let (own, all) = (own_spot(stage, locator, hit), Filter::default());
-        let calls = sample.calls().take(callers).map(|at| locator.spot(stage, hit, at, sample.mode_of(at)));
+        let calls =
+            sample.calls().take(callers).map(|at| locator.spot(stage, hit, at, sample.mode_of(at)));
         let spots = [own].into_iter().chain(calls);
-        self.clue.stack.extend(spots.filter_map(|spot| self.sites.find(stage, &all, Depth::Function, spot)));
+        self.clue
+            .stack
+            .extend(spots.filter_map(|spot| self.sites.find(stage, &all, Depth::Function, spot)));
     }
 
     fn has_parent(&mut self, stage: Stage<'_>, parent: &Regex) -> bool {
         let matches = |site: Site| {
             site.function().is_ok_and(|(file, it)| parent.is_match(&stage.functions(file).name(it)))
         };
-        self.clue.stack.iter().any(|&site| *self.are_parents.entry(site).or_insert_with(|| matches(site)))
+        self.clue
+            .stack
+            .iter()
+            .any(|&site| *self.are_parents.entry(site).or_insert_with(|| matches(site)))
     }
 }
 

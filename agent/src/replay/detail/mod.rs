@@ -7,8 +7,8 @@ mod lines;
 
 use std::sync::Arc;
 
-pub use clue::{ClueIndex, Clues, Finder, require_chains};
 use clue::Clue;
+pub use clue::{ClueIndex, Clues, Finder, require_chains};
 pub use gap::{Gap, Gaps};
 use hashbrown::HashMap;
 use lines::Source;
@@ -75,10 +75,11 @@ impl Details {
             functions: HashMap::new(),
             gaps: Gaps::new(),
         };
-        let mut named: Vec<_> = used().map(|(index, (clue, &count))| (namer.name(clue, count), index)).collect();
-        named.sort_unstable();
+        let mut details: Vec<_> =
+            used().map(|(index, (clue, &count))| (namer.name(clue, count), index)).collect();
+        details.sort_unstable();
         let (mut sorted, mut places) = (Vec::new(), vec![ClueIndex::default(); clues.len()]);
-        for (detail, index) in named {
+        for (detail, index) in details {
             if sorted.last() != Some(&detail) {
                 sorted.push(detail);
             }
@@ -126,13 +127,20 @@ impl Namer<'_> {
         let mut detail = Detail::default();
         if let Some(spot) = clue.code {
             let (source, file) = (self.lines[&spot].clone(), spot.file);
-            self.note("source line", &source.name, Some(file).filter(|&it| it != FileIndex::NONE), hits);
+            self.note(
+                "source line",
+                &source.name,
+                Some(file).filter(|&it| it != FileIndex::NONE),
+                hits,
+            );
             detail.line = Some(source);
-            detail.sym = self.wants_sym.then(|| self.function("symbol", Site::at(self.stage, spot), hits));
+            detail.sym =
+                self.wants_sym.then(|| self.function("symbol", Site::at(self.stage, spot), hits));
         }
         detail.data = clue.data.map(|data| {
-            let name = data.map_or_else(Name::unknown, |data| data.name(self.stage));
-            self.note("name of the data", &name, data.ok().and_then(data::DataSite::file), hits);
+            let name = data
+                .map_or_else(Name::unknown, |data| Name::known(data.datum(self.stage).to_string()));
+            self.note("name of the data", &name, None, hits);
             name
         });
         detail.caller = clue.caller.map(|caller| match caller {
@@ -147,7 +155,10 @@ impl Namer<'_> {
         for (depth, &site) in clue.stack.iter().enumerate().rev() {
             let name = self.function("symbol", site, if depth == 0 { hits } else { 0 });
             detail.stack.push(match site.file().filter(|_| name.gap.is_some()) {
-                Some(file) => format!("[{}]", self.stage.scene.files.name(file).trim_matches(['[', ']'])).into(),
+                Some(file) => {
+                    format!("[{}]", self.stage.scene.files.name(file).trim_matches(['[', ']']))
+                        .into()
+                }
                 None => name.text,
             });
         }

@@ -1,0 +1,64 @@
+//! Finds the source lines of places in code, each once.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use hashbrown::HashMap;
+
+use super::Name;
+use crate::{
+    replay::{Stage, files::FileIndex, sites::Spot},
+    spe::Address,
+    symbol::{Frames, Unknown},
+};
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Source {
+    pub name: Name,
+    pub frames: Option<Frames>,
+}
+
+/// One file at a time, since its debug information can take hundreds of megabytes.
+pub fn look_up(stage: Stage<'_>, spots: impl Iterator<Item = Spot>) -> HashMap<Spot, Arc<Source>> {
+    let mut by_file = BTreeMap::<_, BTreeSet<_>>::new();
+    for Spot { place, file } in spots {
+        by_file.entry(file).or_default().insert(place);
+    }
+    let (mut sources, mut found) = (HashMap::new(), HashMap::new());
+    for (file, places) in by_file {
+        let places = Vec::from_iter(places);
+        for (&place, frames) in places.iter().zip(of_file(stage, file, &places)) {
+            // A generic function's line is one line, whatever its instances are called.
+            let lines = frames.as_ref().map_err(|&reason| reason).map(|frames| {
+                frames.0.iter().map(|frame| (frame.file.clone(), frame.line)).collect::<Vec<_>>()
+            });
+            let source = sources.entry(lines).or_insert_with(|| {
+                Arc::new(match frames {
+                    Ok(frames) => {
+                        Source { name: Name::known(frames.to_string()), frames: Some(frames) }
+                    }
+                    Err(reason) => Source { name: Name::unknown(reason.into()), frames: None },
+                })
+            });
+            found.insert(Spot { place, file }, source.clone());
+        }
+    }
+    found
+}
+
+fn of_file(stage: Stage<'_>, file: FileIndex, places: &[u64]) -> Vec<Result<Frames, Unknown>> {
+    if file == FileIndex::NONE {
+        return vec![Err(Unknown::Unmapped); places.len()];
+    }
+    let origin = stage.origin(file);
+    let of_program = places.iter().map(|&pc| stage.header.bpf_programs.find(&origin, Address(pc)));
+    let lines = of_program.collect::<Option<Vec<_>>>();
+    let lines = lines.unwrap_or_else(|| stage.catalog.lines(&origin, &stage.header.host, places));
+    if lines.iter().any(Result::is_ok) {
+        // This is what finds out whether a build id vouches for the file.
+        stage.functions(file);
+    }
+    lines
+}

@@ -1,0 +1,63 @@
+//! What a recording's mappings are, as homes of data. Pure.
+
+use hashbrown::DefaultHashBuilder;
+use indexmap::IndexSet;
+
+use super::{files::FileIndex, spaces::Mapping};
+use crate::{datafile::Mapped, drill::Datum};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct HolderIndex(u32);
+
+impl HolderIndex {
+    /// It fits a mapping's padding, which an `Option` would not.
+    pub const NONE: Self = Self(u32::MAX);
+}
+
+#[derive(PartialEq, Eq, Hash)]
+pub struct Holder {
+    /// For what is no variable.
+    pub datum: Datum,
+    /// The file whose variables may be here, and what leads from an address to a place in it.
+    pub image: Option<(FileIndex, u64)>,
+}
+
+#[derive(Default)]
+pub struct Holders {
+    all: IndexSet<Holder, DefaultHashBuilder>,
+    /// Whether the recording has told of any mapping that is not code.
+    pub has_data: bool,
+}
+
+impl Holders {
+    /// `below` ends where this starts: `.bss` runs on past its file into anonymous memory.
+    pub fn of_process(
+        &mut self,
+        mapped: &Mapped,
+        file: Option<Mapping>,
+        below: Option<Mapping>,
+    ) -> HolderIndex {
+        self.has_data |= mapped.is_data;
+        let datum = Datum::of_mapping(&mapped.name);
+        let image = match datum {
+            Datum::File(_) => file.map(|mapping| (mapping.file, mapping.bias)),
+            Datum::Heap | Datum::Anonymous | Datum::Labelled(_) => {
+                below.and_then(|it| self.get(it.holder)?.image)
+            }
+            _ => None,
+        };
+        self.add(Holder { datum, image })
+    }
+
+    pub fn of_map(&mut self, mapped: &Mapped) -> HolderIndex {
+        self.add(Holder { datum: Datum::of_mapping(&mapped.name), image: None })
+    }
+
+    pub fn get(&self, index: HolderIndex) -> Option<&Holder> {
+        self.all.get_index(index.0 as usize)
+    }
+
+    fn add(&mut self, holder: Holder) -> HolderIndex {
+        HolderIndex(self.all.insert_full(holder).0 as u32)
+    }
+}

@@ -1,0 +1,158 @@
+//! `--sort caller`, `--parent` and `--format folded`.
+
+use recording::{Event, Mapping, Recording, Sample, SampleType, Sideband};
+
+use crate::{
+    captures,
+    scene::{APP, CODE, FUNCTION_BYTES, KERNEL, Scene, function, ms, shop},
+};
+
+const LOAD_FROM_L1: u64 = 2 | 0xa << 5;
+const LOAD_FROM_DRAM: u64 = 2 | 0x82 << 5;
+const MAIN: u64 = function(CODE, 0);
+const PARSE: u64 = function(CODE, 1);
+const RENDER: u64 = function(CODE, 2);
+const COPY: u64 = function(CODE, 3);
+
+fn app(functions: &[&str]) -> Scene {
+    let fields =
+        SampleType::PER_CPU | SampleType::CALLCHAIN | SampleType::DATA_SRC | SampleType::WEIGHT;
+    let mut scene = Scene::of(Recording::new(1, vec![Event::hardware("loads", 0, fields)]));
+    scene.map_kernel();
+    scene.running(APP, "app", functions);
+    scene
+}
+
+fn plant(
+    scene: &mut Scene,
+    count: usize,
+    pc: u64,
+    chain: &[u64],
+    (data_source, weight): (u64, u32),
+) {
+    let (stamp, chain) = (APP.at(ms(1)), chain.to_vec());
+    let sample = Sample { stamp, pc, chain, data_source, weight, ..Sample::default() };
+    (0..count).for_each(|_| scene.recording.sample(&sample));
+}
+
+/// `parse` calls `copy` most often, and `render` gives it what is in no cache.
+fn copier() -> Scene {
+    let mut scene = app(&["main", "parse", "render", "copy"]);
+    let (hit, fault) = ((LOAD_FROM_L1, 4), function(KERNEL, 2));
+    plant(&mut scene, 50, COPY, &[COPY, PARSE, MAIN], hit);
+    plant(&mut scene, 5, COPY, &[COPY, RENDER, MAIN], (LOAD_FROM_DRAM, 300));
+    plant(&mut scene, 3, fault, &[fault, COPY, RENDER, MAIN], (LOAD_FROM_DRAM, 100));
+    plant(&mut scene, 2, MAIN, &[MAIN], hit);
+    scene
+}
+
+#[test]
+fn the_caller_that_loses_most_is_first() {
+    let report = copier().report_every_way("--sort sym,caller");
+    assert_eq!(
+        report.ranked("sym,caller,samples,lost_cycles"),
+        ["copy render 5 1500", "copy_page copy 3 300", "copy parse 50 0", "main [unknown] 2 0"]
+    );
+    assert_eq!(report.totals("rows/3/caller_unknown"), "no-caller");
+    assert_eq!(
+        copier().report("--sort caller -S copy --rank samples").ranked("caller"),
+        ["parse", "render"]
+    );
+}
+
+#[test]
+fn a_caller_is_where_the_call_was() {
+    let (after_parse, in_kernel) = (CODE + 2 * FUNCTION_BYTES, function(KERNEL, 1));
+    for (pc, chain, caller) in [
+        // The call was the function's last instruction.
+        (COPY, &[COPY, after_parse][..], "parse"),
+        // A function's first instruction has faulted.
+        (in_kernel, &[in_kernel, after_parse], "render"),
+        // The interrupt came late.
+        (COPY, &[COPY + 8, PARSE], "parse"),
+        (COPY, &[in_kernel, in_kernel, COPY + 8, PARSE], "parse"),
+        // The kernel's frames were not asked for.
+        (in_kernel, &[COPY, PARSE], "copy"),
+        (COPY, &[COPY, COPY, PARSE], "copy"),
+    ] {
+        let mut scene = app(&["main", "parse", "render", "copy"]);
+        plant(&mut scene, 1, pc, chain, (LOAD_FROM_L1, 4));
+        assert_eq!(scene.report("--sort caller").ranked("caller"), [caller], "{chain:x?}");
+    }
+}
+
+#[test]
+fn a_parent_keeps_what_ran_below_it_as_in_perf() {
+    let scene = copier();
+    for (parent, expected) in [
+        ("^rend", &["copy 5", "copy_page 3"][..]),
+        ("pars|page$", &["copy 50", "copy_page 3"]),
+        ("^main$", &["copy 55", "copy_page 3", "main 2"]),
+    ] {
+        let report = scene.report_every_way(&format!("--sort sym --parent {parent}"));
+        assert_eq!(report.rows("sym,samples"), expected);
+        assert_eq!(report.count("samples") + report.count("filtered_out"), 60);
+        assert_eq!(
+            scene.report(&format!("--sort mem -x -p {parent}"))["samples"],
+            report["samples"]
+        );
+
+        let Some(mut perf) = captures::perf() else { continue };
+        let flags = "report --stdio -q -n -x --no-children -g none --symfs . --kallsyms kallsyms -i input -s sym -p";
+        let folder = scene.folder.path();
+        perf.args(flags.split(' ')).arg(parent).current_dir(folder).env("HOME", folder);
+        let lines = captures::lines(&mut perf);
+        let counts =
+            lines.iter().filter_map(|line| line.split_whitespace().nth(1)?.parse::<u64>().ok());
+        assert_eq!(counts.sum::<u64>(), report.count("samples"), "{}", lines.join("\n"));
+    }
+    assert_eq!(scene.run("--parent (").status, Some(2));
+}
+
+#[test]
+fn stacks_are_folded_by_samples_or_by_latency() {
+    let scene = copier();
+    let folded =
+        |flags: &str| scene.run(&format!("--format folded {flags}")).text().replace('\n', ", ");
+    assert_eq!(
+        folded(""),
+        "app;main;parse;copy 50, app;main;render;copy 5, app;main;render;copy;copy_page 3, app;main 2, "
+    );
+    assert_eq!(
+        folded("--rank latency"),
+        "app;main;render;copy 1500, app;main;render;copy;copy_page 300, "
+    );
+    assert_eq!(folded("--sort pid,mem --parent parse"), "pid=100;l1;main;parse;copy 50, ");
+}
+
+#[test]
+fn names_cannot_break_a_folded_line() {
+    let mut scene = app(&["<[u8; 4]>::f", "a\nb 9\x1b", "tail 12"]);
+    scene.recording.synthesize(APP, &Sideband::Name(b"# x"));
+    scene
+        .recording
+        .synthesize(APP, &Sideband::Mmap2(Mapping::code(0x1000..0x2000, "/gone/lib.so")));
+    plant(&mut scene, 1, RENDER, &[RENDER, PARSE, MAIN, 0x1008, 0x3000], (LOAD_FROM_L1, 4));
+    assert_eq!(
+        scene.run("--format folded").text(),
+        "_# x;[unknown];[lib.so];<[u8: 4]>::f;a\\nb 9\\u{1b};tail_12 1\n"
+    );
+}
+
+#[test]
+fn spe_has_no_call_chains_even_if_they_were_asked_for() {
+    let mut asked = shop();
+    asked.recording.events[0].sample_type |= SampleType::CALLCHAIN;
+    for scene in [shop(), asked] {
+        for (flags, named) in [
+            ("-s caller", "--sort caller"),
+            ("-p main", "--parent"),
+            ("--format folded", "--format folded"),
+        ] {
+            assert!(
+                scene.run(flags).error().starts_with(&format!("{named} needs call chains")),
+                "{flags}"
+            );
+        }
+    }
+}
