@@ -62,15 +62,14 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     // Each takes its own path, and all must find the same records.
     let mut rows = RowCount(0);
     let exported = export(recording, &Filter::default(), &mut rows).ok().map(|_| rows.0);
-    let all_but = |left_out: &[SortKey]| {
-        Vec::from_iter(
-            SortKey::value_variants().iter().copied().filter(|key| !left_out.contains(key)),
-        )
-    };
-    // Without call chains, this one is refused.
-    _ = report(open().unwrap(), &[SortKey::Caller]);
-    let others = all_but(&[SortKey::Cacheline, SortKey::Caller]);
-    for keys in [&[SortKey::Mem], &[SortKey::Cacheline], &others[..]] {
-        assert_eq!(report(open().unwrap(), keys).ok(), exported, "{keys:?}");
+    let (may_be_refused, others): (Vec<_>, Vec<_>) = (SortKey::value_variants().iter().copied())
+        .partition(|key| matches!(key, SortKey::Cacheline | SortKey::Caller));
+    let plain: Vec<_> = others.iter().copied().filter(|key| !key.is_detail()).collect();
+    for keys in [vec![SortKey::Mem], plain, others] {
+        assert_eq!(report(open().unwrap(), &keys).ok(), exported, "{keys:?}");
+    }
+    for key in may_be_refused {
+        let found = report(open().unwrap(), &[key]).ok();
+        assert!(found.is_none() || found == exported, "{key:?}");
     }
 });

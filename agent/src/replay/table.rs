@@ -1,23 +1,26 @@
 //! A report's rows: named, merged where their names are the same, and ranked.
 
-use std::{cmp::Reverse, collections::BTreeMap, ops::Range, sync::Arc};
+mod line;
+
+use std::{cmp::Reverse, collections::BTreeMap, ops::Range};
 
 use anyhow::Result;
+pub use line::{Line, Value};
 use rayon::prelude::*;
 
 use super::{
     Cachelines, Query, Rank, SortKey, Stage,
     amounts::{Amounts, Large, Packed},
-    detail::{ClueIndex, Details, Gap, Gaps},
+    detail::{ClueIndex, Details, Gaps},
     names::{self, Glossary, Named, UNKNOWN},
-    query::{Addresses, Group},
+    query::Addresses,
     store::{Extra, Key, Store},
 };
 use crate::{
     datafile::Time,
     profile::{Category, Counts},
     spe::Level,
-    symbol::{Frames, Unknown},
+    symbol::Unknown,
 };
 
 pub struct Table {
@@ -70,16 +73,6 @@ struct Stored {
     amounts: Range<u32>,
     weight: u64,
     hits: u64,
-}
-
-/// A row, as a format sees it.
-#[derive(Clone, Copy)]
-pub struct Line<'a>(&'a Table, &'a Stored);
-
-pub enum Value<'a> {
-    Text(&'a str),
-    Number(Option<u32>),
-    Address(Option<u64>),
 }
 
 impl Table {
@@ -192,86 +185,6 @@ impl Stored {
             amounts,
             weight: weights.fold(0, u64::saturating_add),
             hits: parts.iter().map(count).sum(),
-        }
-    }
-}
-
-impl<'a> Line<'a> {
-    /// For one of the table's keys.
-    pub fn value(self, key: SortKey) -> Value<'a> {
-        let Self(table, row) = self;
-        let (Group { who, .. }, comm) = &table.glossary.groups[row.group as usize];
-        let (addresses, category) =
-            (row.addresses.as_deref(), table.amounts[row.amounts.start as usize].0);
-        match key {
-            SortKey::Comm => Value::Text(comm),
-            SortKey::Pid => Value::Number(who.process.map(|process| process.0)),
-            SortKey::Tid => Value::Number(who.thread.map(|thread| thread.0)),
-            SortKey::Cpu => Value::Number(who.cpu.map(|cpu| cpu.0)),
-            SortKey::Dso => Value::Text(&table.glossary.files[row.named.file as usize]),
-            SortKey::Sym => Value::Text(
-                row.named
-                    .function
-                    .get()
-                    .map_or(UNKNOWN, |index| &table.glossary.functions[index as usize]),
-            ),
-            SortKey::Mem => Value::Text(category.kind().name()),
-            SortKey::Tlb => Value::Text(category.tlb().name()),
-            SortKey::Pc => Value::Address(addresses.and_then(|it| Some(it.pc?.0))),
-            SortKey::Daddr => Value::Address(addresses.and_then(|it| Some(it.data?.0))),
-            SortKey::Paddr => Value::Address(addresses.and_then(|it| it.physical)),
-            SortKey::Line | SortKey::Data | SortKey::Caller | SortKey::Cacheline => {
-                Value::Text(table.details.of(row.clue, key).map_or(UNKNOWN, |name| &name.text))
-            }
-        }
-    }
-
-    /// Its start.
-    pub fn interval(self) -> Option<Time> {
-        self.0.glossary.groups[self.1.group as usize].0.interval
-    }
-
-    /// Why its function is not known, for most of its hits.
-    pub fn unknown(self) -> Option<Unknown> {
-        self.1.named.function.get().err().filter(|_| self.0.keys.contains(&SortKey::Sym))
-    }
-
-    /// Why `key`, if it is one of the drill-down, has no name here.
-    pub fn gap(self, key: SortKey) -> Option<Gap> {
-        self.0.details.of(self.1.clue, key)?.gap
-    }
-
-    /// With the key `line`.
-    pub fn frames(self) -> Option<&'a Frames> {
-        self.0.details.frames(self.1.clue)
-    }
-
-    /// Its functions, outermost first, if the query was by stack.
-    pub fn stack(self) -> &'a [Arc<str>] {
-        self.0.details.stack(self.1.clue)
-    }
-
-    /// By all rows of its interval.
-    pub fn lost_by_all(self) -> u64 {
-        self.0.lost.get(&self.interval()).copied().unwrap_or(0)
-    }
-
-    /// What it is ranked by.
-    pub fn weight(self) -> u64 {
-        self.1.weight
-    }
-
-    pub fn counts(self) -> Counts {
-        let mut counts = Counts::default();
-        self.add_to(&mut counts);
-        counts
-    }
-
-    pub fn add_to(self, counts: &mut Counts) {
-        let Range { start, end } = self.1.amounts;
-        let amounts = &self.0.amounts[start as usize..end as usize];
-        for &(category, amount) in amounts {
-            counts.add(category, self.0.large.unpack(amount));
         }
     }
 }

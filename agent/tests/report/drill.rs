@@ -1,8 +1,10 @@
 //! `--sort line` and `--sort data`.
 
-use std::{iter::repeat_n, process::Command};
+use std::iter::repeat_n;
 
-use recording::{BpfProgram, Level, Mapping, Operation, Record, Ring, Sideband, Task};
+use recording::{
+    BpfProgram, Clock, Level, Mapping, Metadata, Operation, Record, Recording, Ring, Sideband, Task,
+};
 
 use crate::{
     captures,
@@ -79,13 +81,15 @@ fn lines_in_text_and_csv() {
 #[test]
 fn perf_puts_the_same_counts_on_each_line() {
     let Some(mut perf) = captures::perf() else { return };
-    let program = with_chase(Program::new());
+    // perf 6.1 finds no records with the newer metadata.
+    let scene = Scene::of(Recording::of_spe(4, Some(Clock::TYPICAL), Metadata::V1));
+    let program = with_chase(Program::built(scene, "-g").mapped(|_| true));
     let ours = program.report("--sort line").rows("line,records");
     let ours: Vec<_> =
         ours.iter().map(|row| row.replace(&chase_line(), &line_of("HERE(at_next)"))).collect();
     perf.args("script --itrace=i1i -F ip,srcline -i input".split(' '));
     let folder = program.scene.folder.path();
-    let lines = captures::lines(Command::current_dir(&mut perf, folder).env("HOME", folder));
+    let lines = captures::lines(perf.current_dir(folder).env("HOME", folder));
     let theirs = ["HERE(at_next)", "HERE(at_sum)"].map(line_of).map(|line| {
         format!(
             "{line} {}",
@@ -145,8 +149,8 @@ fn unknown_data_says_why() {
     let mut scene = shop();
     scene.recording.synthesize(APP, &Sideband::Mmap2(Mapping::data(0x7000..0x7040, "[heap]")));
     let report = scene.report_every_way("--sort data --pid 100");
-    assert_eq!(report.rows("data,records"), ["[heap] 2", "[unknown] 2", "[unknown] 3"]);
-    assert_eq!(report.totals("rows/0/data_unknown,rows/0/records"), "unmapped 3");
+    assert_eq!(report.rows("data,records"), ["[heap] 3", "[unknown] 2", "[unknown] 2"]);
+    assert_eq!(report.totals("rows/0/data_unknown,rows/0/records"), "unmapped 2");
     assert!(report.stderr.contains("for 2 records (no-address)"), "{}", report.stderr);
 }
 

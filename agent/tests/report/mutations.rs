@@ -14,11 +14,14 @@ use crate::{
 };
 
 const RECORDS: u64 = 12;
-const VIEWS: [&str; 4] = [
+const VIEWS: [&str; 7] = [
     "--header",
     "--sort comm,pid,tid,cpu,dso,sym,pc,mem,tlb,daddr,paddr",
     "-I 10 --sort mem",
     "--time 10%-90%",
+    "--sort line,data,caller",
+    "--sort cacheline",
+    "--parent . --rank latency",
 ];
 const EXTREMES: [u64; 7] = [0, 1, 0xffff_ffff, 1 << 40, 1 << 63, u64::MAX - 7, u64::MAX];
 

@@ -140,7 +140,7 @@ impl Namer<'_> {
         detail.data = clue.data.map(|data| {
             let name = data
                 .map_or_else(Name::unknown, |data| Name::known(data.datum(self.stage).to_string()));
-            self.note("name of the data", &name, None, hits);
+            self.note("data name", &name, None, hits);
             name
         });
         detail.caller = clue.caller.map(|caller| match caller {
