@@ -127,10 +127,10 @@ fn ordinary_samples_rank_as_in_perf_c2c() {
     const MODIFIED: u64 = 0x10 << 19;
     let fields = SampleType::PER_CPU | SampleType::ADDR | SampleType::DATA_SRC | SampleType::WEIGHT;
     let event = Event::hardware("mem-loads", 0, fields | SampleType::PERIOD);
-    let mut scene = Scene::of(Recording::new(2, vec![event]));
-    scene.recording.describe(recording::Feature::Architecture, "x86_64");
+    // perf may die of SIGPIPE unless addr2line can read the file.
+    let program = Program::built(Scene::of(Recording::new(2, vec![event])), "-g").mapped(|_| true);
+    let (pc, mut scene) = (program.address("at_sum"), program.scene);
     scene.recording.describe_node();
-    scene.running(APP, "app", &["main"]);
     scene.recording.synthesize(APP, &Sideband::Mmap2(Mapping::data(0x7000..0x8000, "//anon")));
     for (count, data_address, source) in [
         (3, 0x7000, L3 | MODIFIED),
@@ -140,7 +140,7 @@ fn ordinary_samples_rank_as_in_perf_c2c() {
         (9, 0x70c0, 0x100 << 5),
         (9, 0x7100, L3 | 1 << 38),
     ] {
-        let (stamp, pc, data_source) = (APP.at(ms(1)), function(CODE, 0), LOAD_HIT | source);
+        let (stamp, data_source) = (APP.at(ms(1)), LOAD_HIT | source);
         let sample = Sample {
             stamp,
             pc,
