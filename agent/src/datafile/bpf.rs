@@ -123,3 +123,6 @@ impl<'a> Description<'a> {
         (self.arrays >> bit & 1 == 1 && length > 0).then(|| bytes.chunks_exact(size as usize))
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -5,22 +5,23 @@
 
 use std::{
     cell::LazyCell,
-    fs,
     ops::Range,
     os::fd::{AsFd, AsRawFd},
 };
 
 use anyhow::{Context, Result};
-use libbpf_rs::{MapCore, MapHandle, MapType, btf::BtfType, num_possible_cpus};
+use libbpf_rs::{
+    MapCore, MapHandle, MapType, btf::BtfType, libbpf_sys::bpf_map_create_opts, num_possible_cpus,
+};
 use nix::errno::Errno;
 use rangemap::RangeSet;
 
 use super::{
     checked,
-    peek::{Kernel, Object},
+    peek::{Kernel, Object, Peek},
     sys,
 };
-use crate::{spe::Address, symbol::kallsyms::Line};
+use crate::spe::Address;
 
 const NOT_ALLOWED: &str = "cannot open the BPF maps; this needs CAP_SYS_ADMIN";
 const UNKNOWN_LAYOUT: &str = "this kernel keeps its BPF maps in a way that spe-agent does not know";
@@ -52,14 +53,14 @@ impl BpfMapRange {
 pub fn map_ranges() -> Result<Vec<BpfMapRange>> {
     let kernel = Kernel::open()?;
     let finder = Finder::new(&kernel).context(UNKNOWN_LAYOUT)?;
-    let cpu_offsets = LazyCell::new(|| cpu_offsets(&kernel).unwrap_or_default());
+    let cpu_offsets = LazyCell::new(|| finder.cpu_offsets().unwrap_or_default());
     let mut ranges = Vec::new();
     for id in sys::map_ids().context(NOT_ALLOWED)? {
         let handle = match checked(MapHandle::from_map_id(id)) {
             Err(Errno::ENOENT) => continue,
             opened => opened.context(NOT_ALLOWED)?,
         };
-        let map = finder.behind(&handle, id).context(UNKNOWN_LAYOUT)?;
+        let map = finder.behind(&handle).context(UNKNOWN_LAYOUT)?;
         let mut pieces = RangeSet::new();
         pieces.extend(extent(map, map.size()));
         pieces.extend(finder.contents(map, &handle).into_iter().flatten());
@@ -79,7 +80,6 @@ pub fn map_ranges() -> Result<Vec<BpfMapRange>> {
 }
 
 struct Finder<'a> {
-    kernel: &'a Kernel,
     task: Object<'a>,
     map: BtfType<'a>,
     array: Option<BtfType<'a>>,
@@ -92,10 +92,11 @@ impl<'a> Finder<'a> {
         let [array, table, ring] =
             ["bpf_array", "bpf_htab", "bpf_ringbuf_map"].map(|name| kernel.structure(name));
         let (task, map) = (kernel.own_task()?, kernel.structure("bpf_map")?);
-        Some(Self { kernel, task, map, array, table, ring })
+        Some(Self { task, map, array, table, ring })
     }
 
-    fn behind(&self, handle: &MapHandle, id: u32) -> Option<Object<'a>> {
+    fn behind(&self, handle: &MapHandle) -> Option<Object<'a>> {
+        let id = handle.info().ok()?.info.id;
         let attempt = || {
             let table = self.task.member("files")?.follow()?.member("fdt")?.follow()?;
             let slot = handle.as_fd().as_raw_fd() as u64 * POINTER_SIZE;
@@ -165,7 +166,7 @@ impl<'a> Finder<'a> {
         let (pointers, size) = (array.member("pptrs")?, array.member("elem_size")?.number()?);
         let mut runs = RangeSet::new();
         for index in 0..u64::from(entries) {
-            let start = self.kernel.word(pointers.plus(index * POINTER_SIZE).address)?;
+            let start = pointers.plus(index * POINTER_SIZE).word()?;
             runs.extend(range(start, size));
         }
         let on = |offset: u64| {
@@ -175,16 +176,19 @@ impl<'a> Finder<'a> {
         (runs.len() * cpu_offsets.len() <= MOST_PER_CPU_RANGES)
             .then(|| cpu_offsets.iter().copied().flat_map(on).collect())
     }
-}
 
-/// What each CPU adds to a per-CPU pointer. Nothing if the kernel lists only its code.
-fn cpu_offsets(kernel: &Kernel) -> Option<Vec<u64>> {
-    let kallsyms = fs::read_to_string("/proc/kallsyms").ok()?;
-    let line = kallsyms.lines().find(|line| line.ends_with(" __per_cpu_offset"))?;
-    let Address(offsets) = Line::parse(line)?.address?;
-    let cpus = 0..num_possible_cpus().ok()? as u64;
-    let offsets = cpus.filter_map(|cpu| kernel.word(offsets + cpu * POINTER_SIZE));
-    Some(offsets.filter(|&offset| offset != 0).collect())
+    /// What each CPU adds to a per-CPU pointer. A map of the agent's own shows that.
+    fn cpu_offsets(&self) -> Option<Vec<u64>> {
+        let sz = size_of::<bpf_map_create_opts>() as _;
+        let options = bpf_map_create_opts { sz, ..Default::default() };
+        let own =
+            MapHandle::create(MapType::PercpuArray, Some("spe_peek"), 4, 8, 1, &options).ok()?;
+        let pointer = self.behind(&own)?.cast(self.array?).member("pptrs")?.word()?;
+        let values = Peek::at_values_of(own.as_fd()).ok()?;
+        let on_cpus = (0..num_possible_cpus().ok()?).filter_map(|cpu| values.word(cpu as u64));
+        let is_real = |value: &u64| ![0, pointer].contains(value);
+        Some(on_cpus.filter(is_real).map(|value| value.wrapping_sub(pointer)).collect())
+    }
 }
 
 fn extent(object: Object<'_>, size: Option<u64>) -> Option<Range<u64>> {
