@@ -1,9 +1,9 @@
 //! The source lines of one ELF file. Each unit is parsed when an address first falls in it.
 
-use addr2line::{Context, Frame};
+use addr2line::{Context, Location};
 use gimli::{AbbreviationsCacheStrategy, DwarfSections, EndianSlice, LittleEndian, SectionId};
 
-use super::{Frames, SourceLine};
+use super::{Frames, SourceLine, discarded};
 use crate::symbol::{Unknown, demangle::demangle, elf::file::ElfFile};
 
 const NEEDED: [SectionId; 10] = [
@@ -57,7 +57,11 @@ impl Lines {
                 return Ok(Vec::new());
             }
             let mut bytes = file.section_data(id.name()).ok_or(Unknown::Damaged)?;
-            relocate(id.name(), &mut bytes).map(|()| bytes).ok_or(Unknown::Damaged)
+            relocate(id.name(), &mut bytes).ok_or(Unknown::Damaged)?;
+            if id == SectionId::DebugLine {
+                discarded::bury_lines(&mut bytes);
+            }
+            Ok::<_, Unknown>(bytes)
         })?;
         let parsed = Parsed::try_new(sections, |sections| {
             let mut dwarf = sections.borrow(|bytes| Bytes::new(bytes, LittleEndian));
@@ -73,26 +77,36 @@ impl Lines {
         if address == u64::MAX {
             return Err(Unknown::NoLine);
         }
-        let lines = self.0.with_dependent(|_, units| -> gimli::Result<_> {
-            let mut frames = units.find_frames(address).skip_all_loads()?;
-            let mut lines = Vec::new();
-            while let Some(frame) = frames.next()? {
-                lines.extend(source_line(frame));
-            }
-            Ok(lines)
-        });
+        let lines = self.0.with_dependent(|_, units| lines_at(units, address));
         let lines = lines.or(Err(Unknown::Damaged))?;
         if lines.is_empty() { Err(Unknown::NoLine) } else { Ok(Frames(lines)) }
     }
 }
 
+fn lines_at(units: &Units<'_>, address: u64) -> gimli::Result<Vec<SourceLine>> {
+    let mut frames = units.find_frames(address).skip_all_loads()?;
+    let (mut lines, mut outermost) = (Vec::new(), None);
+    while let Some(frame) = frames.next()? {
+        outermost = frame.dw_die_offset;
+        let function = frame.function.map(|it| demangle(&it.name.to_string_lossy()));
+        lines.extend(source_line(frame.location, function));
+    }
+    if let Some(function) = outermost
+        && let Some(unit) = units.find_dwarf_and_unit(address).skip_all_loads()
+        && discarded::is_function(unit, function)?
+    {
+        return Ok(source_line(units.find_location(address)?, None).into_iter().collect());
+    }
+    Ok(lines)
+}
+
 /// Nothing for code that the compiler puts on no line. The call that inlined it may still have one.
-fn source_line(frame: Frame<'_, Bytes<'_>>) -> Option<SourceLine> {
-    let location = frame.location?;
+fn source_line(location: Option<Location<'_>>, function: Option<String>) -> Option<SourceLine> {
+    let Location { file, line, .. } = location?;
     Some(SourceLine {
-        file: location.file?.into(),
-        line: location.line?,
-        function: frame.function.map(|it| demangle(&it.name.to_string_lossy()).into()),
+        file: file?.into(),
+        line: line?,
+        function: function.map(Into::into),
         text: None,
     })
 }

@@ -1,6 +1,7 @@
 //! Source lines: from DWARF, and from the BTF of a BPF program.
 
 mod bpf;
+mod discarded;
 mod dwarf;
 mod frames;
 

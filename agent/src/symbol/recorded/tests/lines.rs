@@ -146,6 +146,27 @@ fn the_kernel_and_its_modules_are_moved_to_where_they_ran() {
     }
 }
 
+#[test]
+fn code_that_the_linker_discarded_gives_no_lines() {
+    let scene = scene();
+    let body = "*at += 3;\n".repeat(2000);
+    let dead = format!(
+        "\nstatic inline __attribute__((always_inline)) void fill(volatile long *at) {{ {body} }}
+        void dead(volatile long *at) {{ fill(at); }}"
+    );
+    scene.write("dead.c", &dead);
+    for (source, flags) in
+        [(WALK.into(), "dead.c"), (format!("{WALK}{dead}"), ""), (WALK.into(), "dead.c -gdwarf-4")]
+    {
+        scene.write("walk.c", source);
+        scene.sh(&format!("{BUILD} {flags} -ffunction-sections -Wl,--gc-sections -o w"));
+        let origin = Origin::File { path: scene.at("w"), build_id: None };
+        let at = |label| line(&scene.search(), &origin, scene.offset("", "w", label));
+        assert_eq!([at("_start"), at("rare")], ["no-line", "walk.c:10"], "{flags}");
+        assert!([CHASE, "list.h:3"].contains(&&*at("chase")), "{}", at("chase"));
+    }
+}
+
 /// The offset and the size of a section.
 fn extent(scene: &Scene, file: &str, section: &str) -> (usize, usize) {
     let row = scene.sh(&format!("readelf -SW {file} | sed -n 's/.* {section} //p'"));
