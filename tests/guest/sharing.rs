@@ -24,7 +24,7 @@ fn a_thread_that_is_no_target_shows_as_the_other_writer() {
         [(0, "count_served", "0"), (8, "count_dropped", "1")].map(|(offset, sym, cpu)| {
             let at_offset = details.iter().filter(|detail| detail["offset"] == offset);
             let most = at_offset.max_by_key(|detail| detail["stores"].as_u64()).unwrap();
-            assert_eq!(most["data"], format!("counters+{offset:#x} [faults]"));
+            assert_eq!(most["data"], "counters [faults]");
             assert_eq!(most["sym"], format!("{sym} [faults]"));
             assert_eq!(most["cpus"], cpu);
             most["writers"].as_str().unwrap().parse::<u32>().unwrap()

@@ -114,6 +114,10 @@ pub fn run(args: Args) -> Result<u8> {
             selection: session.selection().clone(),
         };
         let printer = Printer::open(layout, output.as_deref().filter(|path| *path != "-"), append)?;
+        ensure!(
+            args.by.is_empty() || printer.has_all_columns(),
+            "the file of -o has no columns for --by; leave out --append, or name a new file"
+        );
         let schedule = Schedule {
             interval: args.time.interval_print.map(Duration::from_millis),
             interval_count: args.time.interval_count,

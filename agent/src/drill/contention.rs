@@ -49,6 +49,8 @@ pub struct Traffic {
     /// Those of them that came with a latency, and its sum.
     pub timed: u64,
     pub cycles: u64,
+    /// The loads that do not say whether another core's cache served them.
+    pub unplaced: u64,
 }
 
 impl Traffic {
@@ -63,6 +65,7 @@ impl Traffic {
             remote: remote.into(),
             timed: latency.is_some().into(),
             cycles: latency.unwrap_or(0),
+            unplaced: matches!(level, Some(Level::BeyondL1 | Level::Unknown)).into(),
         }
     }
 
@@ -83,6 +86,7 @@ impl AddAssign for Traffic {
         self.peer += other.peer;
         self.remote += other.remote;
         self.timed += other.timed;
+        self.unplaced += other.unplaced;
         self.cycles = self.cycles.saturating_add(other.cycles);
     }
 }

@@ -1,13 +1,11 @@
 //! The one naming of the data behind an address. Pure.
 
-use std::fmt;
-
-use crate::{spe::Address, symbol::Variable};
+use crate::spe::Address;
 
 /// What a recording calls a BPF map's memory, before the map's name.
 pub const BPF_MAP_PREFIX: &str = "bpf_map:";
-/// Names that look like paths, for memory that no file is behind.
-const ANONYMOUS: [&[u8]; 4] = [b"", b"//anon", b"/dev/zero", b"/anon_hugepage"];
+/// How the names start that look like paths, for memory that no file is behind.
+pub const ANONYMOUS: [&[u8]; 4] = [b"//anon", b"/dev/zero", b"/anon_hugepage", b"/SYSV"];
 
 /// Its text is from outside, and may hold any character.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
@@ -46,14 +44,6 @@ pub struct Region<'a, F> {
     pub file: F,
 }
 
-/// A byte of a datum.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Located {
-    pub datum: Datum,
-    /// From the start of a variable or a file.
-    pub offset: Option<u64>,
-}
-
 impl Datum {
     /// By its name alone, which never tells a variable.
     pub fn of_mapping(name: &[u8]) -> Self {
@@ -62,7 +52,7 @@ impl Datum {
         match name {
             b"[heap]" => Self::Heap,
             _ if name.starts_with(b"[stack") => Self::Stack,
-            _ if ANONYMOUS.contains(&name) => Self::Anonymous,
+            _ if name.is_empty() || ANONYMOUS.iter().any(|it| name.starts_with(it)) => Self::Anonymous,
             // perf's words for a path that it could not record.
             [b'/', b'/', ..] => Self::Unknown,
             [b'[', ..] => Self::Labelled(text(name)),
@@ -72,9 +62,7 @@ impl Datum {
             },
         }
     }
-}
 
-impl Located {
     /// `holder` is the mapping at `address`. `.bss` runs on past its file into anonymous memory, so
     /// `file_below` gives the nearest mapping of a file below that one. `variable` looks up a place
     /// in a file, as `Variables::at` does.
@@ -82,52 +70,28 @@ impl Located {
         address: Address,
         holder: Option<Region<'a, F>>,
         file_below: impl FnOnce() -> Option<Region<'a, F>>,
-        variable: impl FnOnce(F, u64) -> Option<Variable>,
+        variable: impl FnOnce(F, u64) -> Option<String>,
     ) -> Self {
-        let Some(holder) = holder else { return Datum::Unknown.into() };
-        let datum = Datum::of_mapping(holder.name);
-        let offset = matches!(datum, Datum::File(_)).then(|| holder.place_of(address));
+        let Some(holder) = holder else { return Self::Unknown };
+        let datum = Self::of_mapping(holder.name);
         let image = match datum {
-            Datum::File(_) => Some(holder),
-            Datum::Heap | Datum::Anonymous | Datum::Labelled(_) => file_below(),
+            Self::File(_) => Some(holder),
+            Self::Heap | Self::Anonymous | Self::Labelled(_) => file_below(),
             _ => None,
         };
         let named = image.and_then(|image| {
-            let Datum::File(owner) = Datum::of_mapping(image.name) else { return None };
+            let Self::File(owner) = Self::of_mapping(image.name) else { return None };
             let place = image.place_of(address);
-            Some(Self::in_variable(variable(image.file, place)?, owner))
+            Some(Self::Variable { name: variable(image.file, place)?, owner })
         });
-        named.unwrap_or(Self { datum, offset })
+        named.unwrap_or(datum)
     }
 
     /// `map` is the name of the BPF map that holds the address.
-    pub fn in_kernel(map: Option<&str>, variable: impl FnOnce() -> Option<Variable>) -> Self {
-        (map.map(|name| Datum::Map(name.into()).into()))
-            .or_else(|| Some(Self::in_variable(variable()?, "kernel".into())))
-            .unwrap_or(Datum::Kernel.into())
-    }
-
-    fn in_variable(Variable { name, offset }: Variable, owner: String) -> Self {
-        Self { datum: Datum::Variable { name, owner }, offset: Some(offset) }
-    }
-}
-
-impl From<Datum> for Located {
-    fn from(datum: Datum) -> Self {
-        Self { datum, offset: None }
-    }
-}
-
-/// `counters+0x8 [app]`
-impl fmt::Display for Located {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (&self.datum, self.offset) {
-            (Datum::Variable { name, owner }, Some(offset)) => {
-                write!(f, "{name}+{offset:#x} [{owner}]")
-            }
-            (Datum::File(name), Some(offset)) => write!(f, "[file {name}]+{offset:#x}"),
-            (datum, _) => datum.fmt(f),
-        }
+    pub fn in_kernel(map: Option<&str>, variable: impl FnOnce() -> Option<String>) -> Self {
+        (map.map(|name| Self::Map(name.into())))
+            .or_else(|| Some(Self::Variable { name: variable()?, owner: "kernel".into() }))
+            .unwrap_or(Self::Kernel)
     }
 }
 

@@ -9,7 +9,7 @@ mod ranking;
 
 pub use breakdown::Breakdown;
 pub use contention::{Access, Contended, Contention, Label, Part, Sharing, Traffic, Users};
-pub use datum::{BPF_MAP_PREFIX, Datum, Located, Region};
+pub use datum::{ANONYMOUS, BPF_MAP_PREFIX, Datum, Region};
 pub use key::Key;
 pub use line_set::LineSet;
 pub use ranking::Ranking;

@@ -48,6 +48,17 @@ pub fn text(lines: &[Contended], total: Traffic, indent: &str) -> String {
     out
 }
 
+/// What to tell in place of lines.
+pub fn none(total: Traffic) -> String {
+    match total.unplaced {
+        0 => "no sampled load with an address came from another core's cache".to_owned(),
+        loads => format!(
+            "contention is unknown: the samples do not say which cache served {}",
+            counted(loads, "load")
+        ),
+    }
+}
+
 /// What to tell of the accesses that there was no room for.
 pub fn dropped(dropped: Traffic) -> Option<String> {
     (dropped != Traffic::default()).then(|| {

@@ -30,6 +30,7 @@ pub fn render(out: &mut String, report: &Report, block: &Block, memory: &Memory)
     let lines = memory.lines.of(contention);
     let of_all = "of all contention in the kernel and the targets' processes";
     let summary = match lines.len() {
+        0 if contention.total().contended() == 0 => cachelines::none(contention.total()),
         0 => "no load or store was sampled in a contended line".to_owned(),
         1..=LINES_SHOWN => format!("shares are {of_all}"),
         all => format!("the first {LINES_SHOWN} of {all}; shares are {of_all}"),

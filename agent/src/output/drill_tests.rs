@@ -55,7 +55,7 @@ fn drilled() -> Report {
             latency: Some(140),
             thread: Some(Thread(10 + thread)),
             cpu: Some(Cpu(thread)),
-            site: Label { data: format!("counters+{offset:#x}"), sym: "count".into(), line: None },
+            site: Label { data: "counters".into(), sym: "count".into(), line: None },
         };
         memory.lines.note(&access);
         contention.add(access);

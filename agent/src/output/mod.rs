@@ -143,6 +143,11 @@ impl Printer {
         Ok(Self { columns: continued.and_then(table::columns_of), layout, stream })
     }
 
+    /// Whether all of each row is written.
+    pub fn has_all_columns(&self) -> bool {
+        self.columns.is_none_or(|columns| columns == table::CSV_HEADER.split(',').count())
+    }
+
     pub fn print(&mut self, report: &Report, period: Period) -> Result<()> {
         let mut text = self.layout.render(report, period, jiff::Timestamp::now())?;
         if let Some(columns) = self.columns {

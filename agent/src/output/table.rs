@@ -59,7 +59,10 @@ impl Serialize for Figure {
 
 pub fn csv(layout: &Layout, report: &Report, period: Period, now: Timestamp) -> Result<String> {
     let mut writer = writer();
-    let as_text = |detail| serde_json::to_string(&detail).unwrap_or_default();
+    let as_text = |detail| {
+        // Escaped, a semicolon starts no cell in any spreadsheet.
+        inert::json(&serde_json::to_string(&detail).unwrap_or_default()).replace(';', "\\u003b")
+    };
     for mut record in records(layout, report, period, now, &as_text) {
         record.key = record.key.map(|key| inert::cell(&key).into_owned());
         writer.serialize(record)?;
@@ -92,7 +95,7 @@ pub fn writer() -> csv::Writer<Vec<u8>> {
 
 pub fn json(layout: &Layout, report: &Report, period: Period, now: Timestamp) -> Result<String> {
     records(layout, report, period, now, &|detail| detail)
-        .map(|record| Ok(serde_json::to_string(&record)? + "\n"))
+        .map(|record| Ok(inert::json(&serde_json::to_string(&record)?).into_owned() + "\n"))
         .collect()
 }
 

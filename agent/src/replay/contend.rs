@@ -17,7 +17,7 @@ use super::{
 use crate::{
     drill::{Access, Contended, Contention, Label, Ranking, Traffic},
     profile::Kind,
-    spe::{self, Level, Operation},
+    spe::Level,
 };
 
 /// A piece's accesses wait for their turn, so that the order of the file decides what is dropped.
@@ -129,18 +129,14 @@ impl Visitor for Gathering<'_> {
 fn operation(hit: &Hit<'_>) -> (Kind, bool, Option<u64>) {
     let kind = hit.category.kind();
     match hit.source {
-        Source::Spe(record) => {
-            let is_atomic = matches!(
-                record.operation,
-                Some(Operation::Load(spe::Access::Ordered { atomic: true, .. }))
-            );
-            (kind, is_atomic, record.total_latency.map(u64::from))
-        }
+        Source::Spe(record) => (kind, record.is_atomic(), record.total_latency.map(u64::from)),
         Source::Sample(sample) => {
             let Some(source) = sample.data_source else { return (kind, false, None) };
-            let is_quiet = kind.level().is_some() && !source.is_contended();
+            // Without a snoop that says so, it counts as any other miss.
+            let is_far = matches!(kind.level(), Some(Level::Peer | Level::Remote));
+            let is_quiet = is_far && !source.is_contended();
             (
-                if is_quiet { Kind::load(Level::Unknown) } else { kind },
+                if is_quiet { Kind::load(Level::Dram) } else { kind },
                 source.is_locked(),
                 sample.weight,
             )

@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 
 use super::{Stage, holders::HolderIndex, spaces::Mapping};
 use crate::{
+    drill::ANONYMOUS,
     datafile::{Header, Mapped},
     spe::Address,
     symbol::{BuildId, Functions, Origin, Variables},
@@ -14,8 +15,8 @@ use crate::{
 };
 
 const KERNEL_NAME: &[u8] = b"[kernel.kallsyms]";
-/// Names that look like paths, for memory that no file is behind.
-const ANONYMOUS: [&[u8]; 5] = [b"//", b"/dev/zero", b"/anon_hugepage", b"/SYSV", b"/memfd:"];
+/// How other names start that lead to no file of code.
+const NO_FILE: [&[u8]; 2] = [b"//", b"/memfd:"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FileIndex(pub u32);
@@ -60,7 +61,7 @@ impl Files {
             (Origin::File { path: path(name), build_id: None }, 0)
         } else if name.is_empty()
             || name[0] == b'['
-            || ANONYMOUS.iter().any(|it| name.starts_with(it))
+            || ANONYMOUS.iter().chain(&NO_FILE).any(|it| name.starts_with(it))
         {
             return self.in_place(Origin::Jit(process));
         } else {

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::names::{Names, RELOAD_EVERY};
 use crate::{
-    drill::{Datum, Located},
+    drill::Datum,
     output::Notes,
     probe::{self, BpfMapRange},
     spe::{Address, Ticks},
@@ -38,16 +38,18 @@ impl DataNames {
         address: Address,
         time: Ticks,
         names: &mut Names,
-    ) -> Located {
+    ) -> Datum {
         if !address.is_kernel() {
             let locate = |process| names.user.locate_data(process, address, time);
-            return process.map_or(Datum::Unknown.into(), locate);
+            return process.map_or(Datum::Unknown, locate);
         }
         if self.maps_found.is_none_or(|found| found.elapsed() >= RELOAD_EVERY) {
-            self.maps = probe::map_ranges().unwrap_or_default();
+            if let Ok(maps) = probe::map_ranges() {
+                self.maps = maps;
+            }
             self.maps_found = Some(Instant::now());
         }
         let map = BpfMapRange::find(&self.maps, address).map(|map| map.name.as_str());
-        Located::in_kernel(map, || self.variables.at(address.0))
+        Datum::in_kernel(map, || self.variables.at(address.0))
     }
 }

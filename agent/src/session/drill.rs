@@ -7,7 +7,7 @@ use indexmap::IndexSet;
 
 use super::{data_names::DataNames, line_names::LineNames, names::Names};
 use crate::{
-    drill::{Access, Contended, Contention, Datum, Key, Label, LineSet, Located, Ranking},
+    drill::{Access, Contended, Contention, Datum, Key, Label, LineSet, Ranking},
     event::Cpu,
     output::Notes,
     profile::{Callee, DatumIndex, Details, Memory, Pick, Sample, Spot},
@@ -28,7 +28,7 @@ pub struct Drill {
     processes: HashSet<Process>,
     contention: Contention<Callee>,
     /// Found while their processes still lived.
-    contended_data: HashMap<(Option<Process>, Address), Located>,
+    contended_data: HashMap<(Option<Process>, Address), Datum>,
 }
 
 struct Touch {
@@ -103,8 +103,12 @@ impl Drill {
             }
         }
         let Some(data_names) = &mut self.data_names else { return };
+        let mut known = mem::take(&mut self.contended_data);
         for (space, address, _) in self.contention.sites() {
-            let locate = || data_names.of(space, address, cut, names);
+            let locate = || {
+                let known = known.remove(&(space, address));
+                known.unwrap_or_else(|| data_names.of(space, address, cut, names))
+            };
             self.contended_data.entry((space, address)).or_insert_with(locate);
         }
     }
@@ -122,7 +126,7 @@ impl Drill {
             touch.process = touch.process.or(process);
             let process = if touch.address.is_kernel() { None } else { touch.process(names) };
             lines.note(&touch.access(cpu, process, code));
-            let Located { datum, .. } = data_names.of(process, touch.address, sample.time, names);
+            let datum = data_names.of(process, touch.address, sample.time, names);
             DatumIndex(self.data.insert_full(datum).0)
         });
         Spot { code, datum }

@@ -14,7 +14,7 @@ pub use kernel::{HIDDEN_ADDRESSES, KernelSymbols, Symbol};
 pub use maps::{Mapped, Maps, MapsLine};
 pub use recorded::{
     BuildId, Catalog, FunctionIndex, Functions, Host, Origin, OriginLines, Search, Unknown,
-    Variable, VariableIndex, Variables,
+    VariableIndex, Variables,
 };
-pub use source::{BpfLines, BtfStrings, Frames, JitedLines, Lines, SourceLine};
+pub use source::{BpfLines, BtfStrings, Frames, JitedLines, Lines};
 pub use spaces::{AddressSpaces, Backing, Change, Inode, Location, Mapping};

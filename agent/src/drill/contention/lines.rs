@@ -91,10 +91,13 @@ impl<S: Clone + Ord + Hash> Contention<S> {
         let mut lines: Vec<_> = by_line.map(|touches| line(touches, &mut label)).collect();
         lines.sort_by_key(|line| {
             let traffic = line.users.traffic;
-            Reverse(match ranking {
+            // SPE's `remote` may be another socket's DRAM, which is slow without any sharing.
+            let may_be_dram = traffic.peer == 0 && line.users.sharing() == Some(Sharing::NoWriter);
+            let rank = match ranking {
                 Ranking::Latency => (traffic.cycles, traffic.contended()),
                 Ranking::Samples => (traffic.contended(), traffic.cycles),
-            })
+            };
+            (may_be_dram, Reverse(rank))
         });
         lines
     }

@@ -85,14 +85,22 @@ fn processes_share_only_the_kernel() {
 
 #[test]
 fn merged_lines_rank_by_latency_or_by_samples() {
-    let slow = Access { latency: Some(900), ..access(1, 2 * LINE, Kind::load(Level::Remote)) };
+    let slow = Access { latency: Some(900), ..steal(1, 2 * LINE) };
     let mut contention = of([steal(1, LINE), slow, access(1, 3 * LINE, Kind::load(Level::Dram))]);
     contention += of([steal(2, LINE + 8), access(1, LINE, Kind::BRANCH)]);
     let order = |by| ranked(&contention, by).iter().map(|it| it.address.0).collect::<Vec<_>>();
     assert_eq!(order(Ranking::Latency), [2 * LINE, LINE]);
     assert_eq!(order(Ranking::Samples), [LINE, 2 * LINE]);
-    let total = Traffic { loads: 4, stores: 0, peer: 2, remote: 1, timed: 3, cycles: 1100 };
+    let total = Traffic { loads: 4, stores: 0, peer: 3, remote: 0, timed: 3, cycles: 1100, unplaced: 0 };
     assert_eq!(contention.total(), total);
+}
+
+#[test]
+fn remote_loads_of_a_line_that_nobody_writes_come_last() {
+    let remote = |line| Access { latency: Some(900), ..access(1, line, Kind::load(Level::Remote)) };
+    let contention = of([remote(LINE), steal(1, 2 * LINE), remote(3 * LINE), store(2, 3 * LINE)]);
+    let order = ranked(&contention, Ranking::Latency).into_iter().map(|it| it.address.0 / LINE);
+    assert_eq!(order.collect::<Vec<_>>(), [3, 2, 1]);
 }
 
 #[test]

@@ -16,7 +16,7 @@ use crate::{
 pub fn text(all: &Cachelines, limit: usize) -> String {
     let (lines, loads) = (all.lines.len(), all.total.contended());
     if loads == 0 {
-        return "\nno sampled load with an address came from another core's cache\n".into();
+        return format!("\n{}\n", cachelines::none(all.total));
     }
     let block =
         |line| "\n".to_owned() + &cachelines::text(std::slice::from_ref(line), all.total, "  ");
@@ -49,10 +49,12 @@ pub fn rows(all: &Cachelines, limit: usize) -> impl Iterator<Item = Row> {
 }
 
 pub fn summary(Cachelines { lines, total, dropped }: &Cachelines) -> Value {
+    let is_known = total.contended() > 0 || total.unplaced == 0;
     json!({
-        "cachelines": lines.len(),
-        "peer": total.peer,
-        "remote": total.remote,
+        "cachelines": is_known.then_some(lines.len()),
+        "peer": is_known.then_some(total.peer),
+        "remote": is_known.then_some(total.remote),
+        "unplaced": total.unplaced,
         "lost_cycles": (total.timed > 0).then_some(total.cycles),
         "dropped": {"loads": dropped.loads, "stores": dropped.stores, "contended": dropped.contended()},
     })

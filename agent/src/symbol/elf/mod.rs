@@ -30,7 +30,7 @@ use segment::Segment;
 pub use symbols::ElfSymbol;
 use symbols::Symbols;
 
-use super::{Frames, Lines, Unknown, Variable, Variables, demangle::demangle};
+use super::{Frames, Lines, Unknown, Variables, demangle::demangle};
 use crate::{
     disassembly::{Machine, Text},
     spe::Address,
@@ -134,7 +134,7 @@ impl Binary {
     }
 
     /// `place` is an offset in the file, or runs on from one into `.bss`.
-    pub fn variable_at(&self, place: u64) -> Option<Variable> {
+    pub fn variable_at(&self, place: u64) -> Option<String> {
         let read = || Variables::of_file(&self.file, self.debug_file.as_ref());
         self.variables.get_or_init(read).at(place)
     }

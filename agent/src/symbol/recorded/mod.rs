@@ -32,4 +32,4 @@ pub use origin::{Host, Origin};
 pub use search::Search;
 pub use table::FunctionIndex;
 pub use unknown::Unknown;
-pub use variables::{Variable, VariableIndex, Variables};
+pub use variables::{VariableIndex, Variables};

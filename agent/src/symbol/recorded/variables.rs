@@ -15,13 +15,6 @@ use crate::symbol::{demangle::demangle, elf::file::ElfFile};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct VariableIndex(pub u32);
 
-/// A byte of a variable.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Variable {
-    pub name: String,
-    pub offset: u64,
-}
-
 /// In a file, the places of `.bss` run on from those of its segment, as if the file held its zeros.
 #[derive(Default)]
 pub struct Variables {
@@ -54,15 +47,8 @@ impl Variables {
     }
 
     pub fn find(&self, place: u64) -> Option<VariableIndex> {
-        self.locate(place).map(|(variable, _)| variable)
-    }
-
-    /// Also gives how far into the variable `place` is.
-    pub fn locate(&self, place: u64) -> Option<(VariableIndex, u64)> {
         let mut found = self.spans.iter().filter_map(|span| {
-            let address = span.address_of(place)?;
-            let index = self.table.find(address)?;
-            Some((VariableIndex(index.0), address - self.table.start(index)))
+            Some(VariableIndex(self.table.find(span.address_of(place)?)?.0))
         });
         // The places of `.bss` can be those of a later segment too.
         found.next().filter(|_| found.next().is_none())
@@ -74,8 +60,8 @@ impl Variables {
         demangle(name.split_once('@').map_or(&name, |(unversioned, _)| unversioned))
     }
 
-    pub fn at(&self, place: u64) -> Option<Variable> {
-        self.locate(place).map(|(variable, offset)| Variable { name: self.name(variable), offset })
+    pub fn at(&self, place: u64) -> Option<String> {
+        self.find(place).map(|variable| self.name(variable))
     }
 
     fn fitted(self, room: &AtomicUsize) -> Self {

@@ -4,13 +4,14 @@ use std::{
     collections::VecDeque,
     fs::{self, File},
     ops::Range,
-    os::unix::fs::MetadataExt,
+    os::unix::fs::{FileExt, MetadataExt},
     path::{Path, PathBuf},
     sync::Arc,
     time::SystemTime,
 };
 
 use hashbrown::HashMap;
+use object::elf::ELFMAG;
 
 use super::Inode;
 use crate::{
@@ -40,6 +41,8 @@ struct Sighting {
     first_seen: SystemTime,
     /// Another process may yet lead to it.
     failed_to_open: bool,
+    /// It is a file of data, which has no names and must not be kept from being freed.
+    is_no_elf: bool,
 }
 
 impl MappedFiles {
@@ -50,11 +53,16 @@ impl MappedFiles {
             return;
         }
         let (path, first_seen) = (Arc::clone(path), SystemTime::now());
-        let sighting = Sighting { path, process, range: at, first_seen, failed_to_open: false };
-        if !sighting.is_at(&sighting.path, inode)
-            && let Some(file) = sighting.paths(inode).find_map(|path| File::open(path).ok())
-        {
-            push_bounded(&mut self.held, (inode, file), MOST_HELD);
+        let (failed_to_open, is_no_elf) = (false, false);
+        let mut sighting =
+            Sighting { path, process, range: at, first_seen, failed_to_open, is_no_elf };
+        let opened = sighting.paths(inode).find_map(|path| File::open(path).ok());
+        if let Some(file) = opened {
+            let mut magic = [0; ELFMAG.len()];
+            sighting.is_no_elf = file.read_exact_at(&mut magic, 0).is_err() || magic != ELFMAG;
+            if !sighting.is_no_elf && !sighting.is_at(&sighting.path, inode) {
+                push_bounded(&mut self.held, (inode, file), MOST_HELD);
+            }
         }
         self.sightings.insert(inode, sighting);
     }
@@ -75,7 +83,7 @@ impl MappedFiles {
     }
 
     fn open(&mut self, inode: Inode) -> Option<Binary> {
-        let sighting = self.sightings.get_mut(&inode).filter(|it| !it.failed_to_open)?;
+        let sighting = self.sightings.get_mut(&inode).filter(|it| !it.failed_to_open && !it.is_no_elf)?;
         let held = self.held.iter().filter(|(held, _)| *held == inode);
         let binary = held
             .map(|(_, file)| of_descriptor(file))

@@ -9,6 +9,8 @@ use std::{
     sync::Arc,
 };
 
+use rangemap::RangeSet;
+
 use super::Mapping;
 use crate::spe::{Address, Ticks};
 
@@ -67,14 +69,31 @@ pub struct History {
     settled: Layout,
     /// In order of time.
     recent: VecDeque<(Ticks, Step)>,
+    /// The addresses that those steps are about. A process can take thousands between two joins,
+    /// and most lookups need look at none.
+    unsettled: RangeSet<Address>,
+}
+
+impl Step {
+    fn extent(&self) -> Option<Range<Address>> {
+        match self {
+            Self::Map(mapping) => Some(mapping.range.clone()).filter(|range| !range.is_empty()),
+            Self::Replace(_) => Some(Address(0)..Address(u64::MAX)),
+            Self::Exit => None,
+        }
+    }
 }
 
 impl History {
     pub fn record(&mut self, time: Ticks, step: Step) {
+        self.unsettled.extend(step.extent());
         self.recent.insert(self.steps_until(time), (time, step));
     }
 
     pub fn find(&self, address: Address, time: Ticks) -> Option<&Mapping> {
+        if !self.unsettled.contains(&address) {
+            return self.settled.find(address);
+        }
         let (base, mappings) = self.as_of(time);
         mappings.rev().find(|it| it.range.contains(&address)).or_else(|| base.find(address))
     }
@@ -86,7 +105,7 @@ impl History {
         time: Ticks,
         present: impl FnOnce() -> Vec<Mapping>,
     ) -> Option<&Mapping> {
-        if !self.as_of(time).0.is_complete && self.find(address, time).is_none() {
+        if self.find(address, time).is_none() {
             self.complete(time, present);
         }
         self.find(address, time)
@@ -132,6 +151,7 @@ impl History {
                 Step::Exit => self.settled = Layout::default(),
             }
         }
+        self.unsettled = self.recent.iter().filter_map(|(_, step)| step.extent()).collect();
     }
 
     pub fn is_empty(&self) -> bool {

@@ -15,7 +15,7 @@ use threads::Threads;
 
 use super::{Frames, Mapped, Unknown};
 use crate::{
-    drill::Located,
+    drill::Datum,
     spe::{Address, Thread, Ticks},
     target::Process,
 };
@@ -98,7 +98,7 @@ impl AddressSpaces {
     }
 
     /// Likewise for data.
-    pub fn locate_data(&mut self, process: Process, address: Address, time: Ticks) -> Located {
+    pub fn locate_data(&mut self, process: Process, address: Address, time: Ticks) -> Datum {
         let history = self.histories.entry(process).or_default();
         history.seek(address, time, || Mapping::all_of(process, self.mapped));
         let holder = history.find(address, time);
@@ -109,7 +109,7 @@ impl AddressSpaces {
             self.files.with_binary(*inode, |binary| binary.variable_at(place))?
         };
         let region = holder.map(Mapping::region);
-        Located::in_process(address, region, || below().map(Mapping::region), variable)
+        Datum::in_process(address, region, || below().map(Mapping::region), variable)
     }
 
     pub fn process_of(&mut self, thread: Thread) -> Option<Process> {

@@ -4,9 +4,9 @@ use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::Path};
 
 use super::{kernel::TEXT, *};
 use crate::{
-    drill::{Datum, Located, Region},
+    drill::{Datum, Region},
     spe::Address,
-    symbol::{Binary, Variable},
+    symbol::{Binary},
 };
 
 const LIBRARY: &str = "long shared[1 << 16]; long *in_library() { return &shared[60000]; }";
@@ -23,16 +23,16 @@ const APP: &str = r#"
     #define SHOW(address, name) printf("%p %s\n", (void *)(address), name)
     int main() {
         char local, *file = (char *)mmap(0, 1, PROT_READ, MAP_SHARED, open("p.c", O_RDONLY), 0);
-        SHOW(&counters[1], "counters+0x8 [app]");
-        SHOW(&constants[2], "constants+0x10 [app]");
-        SHOW(&net::drops, "net::drops+0x0 [app]");
-        SHOW(&zeros[0], "zeros+0x0 [app]");
-        SHOW(&zeros[(1 << 20) - 1], "zeros+0x7ffff8 [app]");
-        SHOW(in_library(), "shared+0x75300 [libshared.so]");
+        SHOW(&counters[1], "counters [app]");
+        SHOW(&constants[2], "constants [app]");
+        SHOW(&net::drops, "net::drops [app]");
+        SHOW(&zeros[0], "zeros [app]");
+        SHOW(&zeros[(1 << 20) - 1], "zeros [app]");
+        SHOW(in_library(), "shared [libshared.so]");
         SHOW(malloc(8), "[heap]");
         SHOW(malloc(1 << 24), "[anon]");
         SHOW(&local, "[stack]");
-        SHOW(file + 5, "[file p.c]+0x5");
+        SHOW(file + 5, "[file p.c]");
         SHOW(8, "[unknown]");
         /* This cuts the mapping of the zeros into three. */
         madvise((void *)((long)&zeros[1 << 19] & -65536), 65536, MADV_DONTFORK);
@@ -46,7 +46,7 @@ fn hex(digits: &str) -> u64 {
     u64::from_str_radix(digits.trim_start_matches("0x"), 16).unwrap()
 }
 
-fn locate(maps: &str, address: u64, variable: impl Fn(&Path, u64) -> Option<Variable>) -> Located {
+fn locate(maps: &str, address: u64, variable: impl Fn(&Path, u64) -> Option<String>) -> Datum {
     let regions = maps.lines().map(|line| {
         let words: Vec<_> = line.split_whitespace().collect();
         let (start, end) = words[0].split_once('-').unwrap();
@@ -57,7 +57,7 @@ fn locate(maps: &str, address: u64, variable: impl Fn(&Path, u64) -> Option<Vari
     let below: Vec<_> = regions.filter(|(region, _)| region.start.0 <= address).collect();
     let holder = below.last().filter(|(_, end)| address < *end).map(|(region, _)| *region);
     let file_below = || below.iter().map(|(region, _)| *region).rfind(|it| it.file.is_absolute());
-    Located::in_process(Address(address), holder, file_below, variable)
+    Datum::in_process(Address(address), holder, file_below, variable)
 }
 
 #[test]
@@ -97,6 +97,7 @@ fn mappings_are_named_as_the_kernel_spells_them() {
         ("//anon", "[anon]"),
         ("/anon_hugepage (deleted)", "[anon]"),
         ("/dev/zero (deleted)", "[anon]"),
+        ("/SYSV00000000 (deleted)", "[anon]"),
         ("[stack:42]", "[stack]"),
         ("[anon:arena]", "[anon:arena]"),
         ("/srv/data.bin (deleted)", "[file data.bin]"),
@@ -127,16 +128,16 @@ fn kernel_variables_are_moved_to_where_they_were() {
     let listed = Search { kallsyms: Some(scene.at("list")), ..scene.search() };
     let image = Search { vmlinux: Some(scene.at("vmlinux")), ..scene.search() };
     for (search, offset, expected) in [
-        (&listed, 0x2004, "jiffies+0x4 [kernel]"),
-        (&listed, 0x200f, "hits+0x7 [kernel]"),
+        (&listed, 0x2004, "jiffies [kernel]"),
+        (&listed, 0x200f, "hits [kernel]"),
         (&listed, 0x1000, "[kernel]"),
         (&listed, 0x2010, "[kernel]"),
         (&listed, 0x9000, "[kernel]"),
-        (&image, 0x2004, "jiffies+0x4 [kernel]"),
+        (&image, 0x2004, "jiffies [kernel]"),
         (&image, 0x2008, "[kernel]"),
         (&scene.search(), 0x2004, "[kernel]"),
     ] {
         let variables = Catalog::open(search).unwrap().variables(&origin, &Host::default());
-        assert_eq!(Located::in_kernel(None, || variables.at(TEXT + offset)).to_string(), expected);
+        assert_eq!(Datum::in_kernel(None, || variables.at(TEXT + offset)).to_string(), expected);
     }
 }
