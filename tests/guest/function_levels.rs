@@ -1,11 +1,12 @@
 //! Memory levels of functions, against what the stand-in driver was told to plant.
 
-use std::{fs::File, io::Read, time::Instant};
+use std::{fs::{self, File}, io::Read, time::Instant};
 
+use nix::sys::signal::Signal;
 use vm_tests::standin;
 
 use crate::{
-    agent::{Results, assert_contains, assert_near, stat_command, stat_during, succeed},
+    agent::{Results, Running, assert_contains, assert_near, stat_command, stat_during, succeed},
     workload::functions,
 };
 
@@ -43,6 +44,26 @@ fn a_user_function_and_its_callee_in_a_library_that_is_opened_later() {
     let (_, text) = succeed(&format!("spe-agent stat {} -- loads", near_loads()));
     assert_contains(&text, "slowest loads in  library::far_loads");
     assert_contains(&text, " [libwork.so]: ");
+}
+
+#[test]
+fn a_page_names_the_callee_and_is_written_on_ctrl_c_too() {
+    succeed(&format!("spe-agent stat {} --format html -o loads.html -- loads", near_loads()));
+    let page = fs::read_to_string("loads.html").unwrap();
+    let after = |mark: &str| page.split_once(mark).unwrap_or_else(|| panic!("no {mark}")).1;
+    let figure = |label| after(&format!("<dt>{label}</dt>")).split(['>', '<']).nth(2).unwrap();
+    assert_eq!([figure("Calls"), figure("Missed L1")], ["50", "100.0%"]);
+    assert_contains(figure("Costliest function"), "library::far_loads");
+    assert_contains(after("aria-label=\"Source lines\""), "<code>workload.h:");
+    for bucket in ["from 12 to under 14: ", "from 256 to under 320: "] {
+        assert_contains(after("Latency by level"), bucket);
+    }
+
+    let agent = Running::start(&format!("{} --no-mem --format html", functions("loads", &["main"])));
+    agent.signal(Signal::SIGINT);
+    let (_, page, _) = agent.wait();
+    assert!(page.starts_with("<!DOCTYPE html>") && page.ends_with("</html>\n"), "{page}");
+    assert_contains(&page, "SPE was left off.");
 }
 
 #[test]

@@ -47,7 +47,7 @@ pub fn run(args: &Args) -> Result<()> {
         boots.retain(|boot| boot.name.contains(pattern));
         ensure!(!boots.is_empty(), "no guest's name contains {pattern:?}");
     } else {
-        host::install(&["linux-perf"])?;
+        host::install(&["chromium", "linux-perf"])?;
         cargo()
             .args(["test", "--locked", "--workspace"])
             .env("SPE_AGENT_DUCKDB", duckdb()?)

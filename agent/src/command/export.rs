@@ -1,11 +1,8 @@
 //! `spe-agent export`
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use super::recording::{FilterArgs, InputArgs};
 use crate::{
@@ -53,10 +50,8 @@ impl Format {
 pub fn run(args: Args) -> Result<()> {
     let catalog = &Catalog::open(&args.search)?;
     let mut source = args.input.open()?;
-    let dash = Path::new("-");
-    let input = if args.input.input == dash { Path::new("/dev/stdin") } else { &args.input.input };
-    let input = fs::metadata(input).with_context(|| format!("cannot examine {}", source.name()))?;
-    let path = args.output.as_deref().filter(|&path| path != dash);
+    let input = source.metadata()?;
+    let path = args.output.as_deref().filter(|&path| path != "-");
     let format = args.format.or_else(|| Format::of(path?)).unwrap_or(Format::Csv);
     let mut destination = Destination::open(path, &input)?;
     ensure!(

@@ -8,7 +8,9 @@ mod list_functions;
 mod measure;
 mod recording;
 mod report;
+mod report_page;
 mod stat;
+mod stat_page;
 
 use std::process::ExitCode;
 

@@ -1,6 +1,10 @@
 //! The flags that the commands on recordings share.
 
-use std::{ops::RangeInclusive, path::PathBuf};
+use std::{
+    fs::{self, Metadata},
+    ops::RangeInclusive,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 
@@ -83,14 +87,25 @@ impl Source<'_> {
         self.input.name.clone()
     }
 
+    pub fn metadata(&self) -> Result<Metadata> {
+        let path = &*self.args.input;
+        fs::metadata(if path == "-" { Path::new("/dev/stdin") } else { path })
+            .with_context(|| format!("cannot examine {}", self.input.name))
+    }
+
     pub fn into_reader(self) -> Result<Reader> {
         self.args.reader(self.input)
+    }
+
+    /// For a pass before the last. A pipe goes to a temporary file first.
+    pub fn reader(&mut self) -> Result<Reader> {
+        self.args.reader(self.input.duplicate()?)
     }
 
     /// From the first sample to the last. It takes a pass of its own, for which `flag` is the reason.
     pub fn extent(&mut self, flag: &str, catalog: &Catalog) -> Result<RangeInclusive<Time>> {
         if self.extent.is_none() {
-            let reader = self.args.reader(self.input.duplicate()?)?;
+            let reader = self.reader()?;
             self.extent = replay::survey(Recording { reader, catalog })?;
         }
         self.extent.clone().with_context(|| {

@@ -1,25 +1,23 @@
 //! `spe-agent report`
 
-use std::{
-    io::{self, IsTerminal},
-    num::NonZeroU64,
-};
+use std::{num::NonZeroU64, path::PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
 use indexmap::IndexSet;
 use regex_lite::Regex;
 
-use super::recording::{FilterArgs, InputArgs};
+use super::{recording::{FilterArgs, InputArgs}, report_page};
 use crate::{
     datafile::Time,
     drill::Ranking,
-    output::report::{Format, Parts, Remarks, Report},
+    output::{export::Destination, html, report::{Format, Parts, Remarks, Report}},
     replay::{self, Counted, Intervals, Query, Recording, SortKey},
     symbol::{Catalog, Search},
 };
 
 const ROWS_ON_A_TERMINAL: usize = 40;
+const ROWS_ON_A_PAGE: usize = 100;
 
 #[derive(clap::Args)]
 #[expect(clippy::struct_excessive_bools, reason = "they are flags")]
@@ -52,8 +50,12 @@ pub struct Args {
     /// Show this many rows, or all with 0 [default: all, or 40 of text on a terminal]
     #[arg(long, value_name = "ROWS")]
     limit: Option<usize>,
-    #[arg(long, value_enum, default_value_t, ignore_case = true)]
-    format: Format,
+    /// [default: what the output's extension says, or text]
+    #[arg(long = "format", value_name = "FORMAT", value_enum, ignore_case = true)]
+    named_format: Option<Format>,
+    /// Write to this file [default: the standard output]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
     /// perf's flags that ask for what is done anyway
     #[arg(long, hide = true, short = 'n', short_alias = 'f', aliases = ["show-nr-samples", "force", "no-children", "mem-mode"])]
     stdio: bool,
@@ -81,8 +83,13 @@ fn sort_keys(list: &str) -> Result<Box<[SortKey]>, String> {
 }
 
 impl Args {
+    fn format(&self) -> Format {
+        let implied = || Format::from_str(self.output.as_ref()?.extension()?.to_str()?, true).ok();
+        self.named_format.or_else(implied).unwrap_or_default()
+    }
+
     fn keys(&self) -> Vec<SortKey> {
-        match (&*self.sort, self.format) {
+        match (&*self.sort, self.format()) {
             _ if self.header_only => Vec::new(),
             ([], Format::Folded) => vec![SortKey::Comm],
             ([], _) => vec![SortKey::Comm, SortKey::Dso, SortKey::Sym],
@@ -97,12 +104,16 @@ impl Args {
             self.event.is_none() || self.rank != Some(Ranking::Latency),
             "-e and --rank latency both say what to rank by; leave one out"
         );
-        if self.format == Format::Folded {
+        if self.format() == Format::Folded {
             ensure!(
                 self.interval.is_none() && !self.header && !self.header_only,
                 "folded stacks have no place for intervals or a header; choose a period with --time, or another --format"
             );
         }
+        ensure!(
+            self.format() != Format::Html || !self.header_only,
+            "a page has the header and the rows; leave out --header-only"
+        );
         if keys.contains(&Cacheline) {
             let is_shown = |key: &&SortKey| matches!(key, Cacheline | Data | Line | Pid | Sym);
             if let Some(key) = keys.iter().find(|key| !is_shown(key)) {
@@ -120,7 +131,7 @@ impl Args {
                 "contended lines rank by their loads from other caches; leave out -e, and see --rank"
             );
             ensure!(
-                matches!(self.format, Format::Text | Format::Csv | Format::Json),
+                matches!(self.format(), Format::Text | Format::Csv | Format::Json),
                 "contended lines are printed as text, csv or json; choose one with --format"
             );
         }
@@ -129,10 +140,13 @@ impl Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let keys = args.keys();
+    let (keys, format) = (args.keys(), args.format());
     args.refuse_conflicts(&keys)?;
     let catalog = &Catalog::open(&args.search)?;
     let mut source = args.input.open()?;
+    let path = args.output.as_deref().filter(|&path| path != "-");
+    let mut destination = Destination::open(path, &source.metadata()?)?;
+    ensure!(format != Format::Html || !destination.is_terminal(), html::NOT_FOR_A_TERMINAL);
     let parts = match (args.header_only, args.header) {
         (true, _) => Parts::Header,
         (false, true) => Parts::HeaderAndRows,
@@ -146,7 +160,7 @@ pub fn run(args: Args) -> Result<()> {
         wants_extent: parts != Parts::Rows,
         ranking: args.rank,
         parent: args.parent,
-        by_stack: args.format == Format::Folded,
+        by_stack: format == Format::Folded,
     };
     if let Some(milliseconds) = args.interval {
         let nanoseconds =
@@ -155,12 +169,15 @@ pub fn run(args: Args) -> Result<()> {
             Some(Intervals { start: *source.extent("-I", catalog)?.start(), nanoseconds });
     }
 
+    let page = (format == Format::Html).then(|| report_page::replay(&mut source, catalog, &mut query));
+    let page = page.transpose()?;
     let name = &source.name();
     let recording = Recording { reader: source.into_reader()?, catalog };
     let Counted { table, outcome, extent } = &replay::count(recording, &query)?;
     let remarks = &Remarks::of(outcome).with_rows(table, outcome);
     let limit = match args.limit {
-        None if args.format == Format::Text && io::stdout().is_terminal() => ROWS_ON_A_TERMINAL,
+        None if format == Format::Text && destination.is_terminal() => ROWS_ON_A_TERMINAL,
+        None if format == Format::Html => ROWS_ON_A_PAGE,
         None | Some(0) => usize::MAX,
         Some(limit) => limit,
     };
@@ -175,10 +192,13 @@ pub fn run(args: Args) -> Result<()> {
         has_intervals,
         limit,
     };
-    let printed = report.print(args.format, &mut io::stdout().lock());
-    if matches!(args.format, Format::Csv | Format::Folded) {
+    let printed = match page {
+        Some(page) => destination.write(page.draw(&report).as_bytes()),
+        None => report.print(format, destination.file()),
+    };
+    if matches!(format, Format::Csv | Format::Folded) {
         Remarks::log_losses(outcome);
     }
     remarks.log();
-    printed
+    printed.and_then(|()| destination.keep())
 }

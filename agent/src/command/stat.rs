@@ -5,7 +5,10 @@ use std::{ffi::OsString, path::PathBuf, time::Duration};
 use anyhow::{Result, ensure};
 use clap::{ArgGroup, builder::NonEmptyStringValueParser, value_parser};
 
-use super::measure::{LONGEST_TIME, MeasureArgs, Purpose};
+use super::{
+    measure::{LONGEST_TIME, MeasureArgs, Purpose},
+    stat_page,
+};
 use crate::{
     drill::Key,
     output::{Format, Layout, Notes, Printer},
@@ -66,7 +69,7 @@ struct TimeArgs {
 #[command(next_help_heading = "Output")]
 #[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 struct OutputArgs {
-    /// Text goes to stderr; CSV and JSON Lines go to stdout [default: text]
+    /// Text goes to stderr; the others go to stdout [default: text]
     #[arg(long, value_enum, group = "style", ignore_case = true)]
     format: Option<FormatName>,
     /// perf's CSV, on stderr, with this separator
@@ -94,33 +97,47 @@ enum FormatName {
     Text,
     Csv,
     Json,
+    /// One page, with charts, at the end
+    Html,
 }
 
 pub fn run(args: Args) -> Result<u8> {
     let format = args.output.format();
+    let file = args.output.output.clone().filter(|path| path != "-");
+    if format == Format::Html {
+        stat_page::check(file.is_some(), args.output.append)?;
+    }
     let mut notes = Notes::new(&format, args.verbose > 0);
     probe::show_log(args.verbose > 0);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
         let signals = Signals::catch()?;
-        let session = args.plan(&format)?.attach(&mut notes)?;
+        let mut plan = args.plan(&format)?;
+        if format == Format::Html && plan.memory.is_some() {
+            plan.by.extend([Key::Sym, Key::Line]);
+        }
+        let thrift = plan.thrift;
+        let session = plan.attach(&mut notes)?;
 
         // Opened last, so that a run which cannot start leaves an existing file alone.
-        let OutputArgs { per_target, output, append, .. } = args.output;
+        let OutputArgs { per_target, append, .. } = args.output;
         let layout = Layout {
             format,
             per_target,
             targets: session.labels(),
             selection: session.selection().clone(),
         };
-        let printer = Printer::open(layout, output.as_deref().filter(|path| *path != "-"), append)?;
-        let schedule = Schedule {
+        let mut printer = Printer::open(layout, file.as_deref(), append)?;
+        let mut schedule = Schedule {
             interval: args.time.interval_print.map(Duration::from_millis),
             interval_count: args.time.interval_count,
             timeout: args.time.timeout.map(Duration::from_millis),
             summary: args.time.summary,
             command: args.command,
         };
+        if let Some(page) = &mut printer.page {
+            stat_page::prepare(page, &mut schedule, thrift, &notes)?;
+        }
         schedule.run(session, printer, signals, &mut notes).await
     })
 }
@@ -154,6 +171,7 @@ impl OutputArgs {
             _ if self.json_output => Format::PerfJson,
             (_, Some(FormatName::Csv)) => Format::Csv,
             (_, Some(FormatName::Json)) => Format::Json,
+            (_, Some(FormatName::Html)) => Format::Html,
             (_, Some(FormatName::Text) | None) => Format::Text,
         }
     }

@@ -4,6 +4,7 @@ pub mod cachelines;
 mod drill;
 pub mod export;
 mod histogram;
+pub mod html;
 pub mod inert;
 mod labels;
 mod listing;
@@ -39,6 +40,7 @@ pub enum Format {
     Text,
     Csv,
     Json,
+    Html,
     /// `-x`
     PerfCsv {
         separator: String,
@@ -101,6 +103,8 @@ impl Layout {
             Format::Json => table::json(self, report, period, now)?,
             Format::PerfCsv { separator } => perf::csv(self, report, period, separator),
             Format::PerfJson => perf::json(self, report, period),
+            // It is of all intervals at once, so the printer keeps it.
+            Format::Html => String::new(),
         })
     }
 }
@@ -115,6 +119,7 @@ pub struct Printer {
     stream: Box<dyn Write>,
     /// Those of a CSV file that is being continued, which an earlier release may have begun.
     columns: Option<usize>,
+    pub page: Option<html::Run>,
 }
 
 impl Printer {
@@ -133,16 +138,20 @@ impl Printer {
                 continues_file = file.metadata()?.len() > 0;
                 Box::new(file)
             }
-            None if matches!(layout.format, Format::Csv | Format::Json) => Box::new(io::stdout()),
+            None if matches!(layout.format, Format::Csv | Format::Json | Format::Html) => Box::new(io::stdout()),
             None => Box::new(io::stderr()),
         };
         write_whole(&mut stream, &layout.header(file.is_some(), continues_file))?;
         let continued = file.filter(|_| continues_file && layout.format == Format::Csv);
-        Ok(Self { columns: continued.and_then(table::columns_of), layout, stream })
+        let page = (layout.format == Format::Html).then(html::Run::default);
+        Ok(Self { columns: continued.and_then(table::columns_of), page, layout, stream })
     }
 
     pub fn print(&mut self, report: &Report, period: Period) -> Result<()> {
-        let mut text = self.layout.render(report, period, jiff::Timestamp::now())?;
+        let mut text = match &mut self.page {
+            Some(page) => page.render(&self.layout, report, period),
+            None => self.layout.render(report, period, jiff::Timestamp::now())?,
+        };
         if let Some(columns) = self.columns {
             text = table::narrowed(&text, columns)?;
         }

@@ -41,6 +41,11 @@ impl Notes {
         }
     }
 
+    /// Those that wait for the run to start.
+    pub fn held(&self) -> &[String] {
+        self.held.as_deref().unwrap_or_default()
+    }
+
     /// Shows the notes so far, and later ones as they come.
     pub fn release(&mut self) {
         self.held.take().into_iter().flatten().for_each(|message| self.note(message));

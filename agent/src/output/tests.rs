@@ -165,6 +165,43 @@ fn perf_json() {
     insta::assert_snapshot!(print(&layout(Format::PerfJson), &report(None)));
 }
 
+/// The words of the page after two such intervals, with `|` for the markup between them.
+fn page(interval: &Report) -> String {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut printer = Printer::open(layout(Format::Html), Some(file.path()), false).unwrap();
+    let mut totals = Report::default();
+    for _ in 0..2 {
+        totals += interval.clone();
+        printer.print(interval, Period::Interval(totals.duration)).unwrap();
+    }
+    printer.print(&totals, Period::Summary).unwrap();
+    let page = std::fs::read_to_string(&file).unwrap();
+    assert_eq!(page.matches("<!DOCTYPE").count(), 1);
+    let words = page.split('<').filter_map(|tag| Some(tag.split_once('>')?.1.trim()));
+    words.filter(|words| !words.is_empty()).collect::<Vec<_>>().join("|")
+}
+
+#[test]
+fn a_page_has_the_totals_and_shows_nothing_unknown_as_zero() {
+    let mut truncated = memory();
+    truncated.status = Status::TRUNCATED;
+    let detailed = page(&report(Some(truncated)));
+    for words in [
+        "0 lost calls, 2 truncations, 0 collisions",
+        "|xdp_lb (prog 254)|2,000|0|800|400|250 ns|unknown|",
+        "|bare (prog 7)|unknown|unknown|unknown|",
+        "|Missed L1|20.8%|of 480,000 estimated loads|",
+        "|1 s|2 s|≥ 190,000|≥ 10,000|≥ 40,000|",
+        "probes cannot see this program",
+    ] {
+        assert!(detailed.contains(words), "no {words} in {detailed}");
+    }
+    let counted = page(&sampled(None));
+    for words in ["p50 800 · p90 800 · p99 5,000", "|800|832|1,960|4,864|5,120|40|", "SPE was left off"] {
+        assert!(counted.contains(words), "no {words} in {counted}");
+    }
+}
+
 /// One call in 10 is measured. One in 50 of those takes 5,000 cycles, and the others 800.
 fn sampled(coverage: Option<Coverage>) -> Report {
     let values = [vec![800; 98], vec![5000; 2]].concat();

@@ -70,6 +70,12 @@ impl Category {
         Kind::from_index((self.index() % Self::OF_SPE) >> Self::KIND_SHIFT)
     }
 
+    /// Whether it came with a latency.
+    #[inline]
+    pub fn is_timed(self) -> bool {
+        self.0 & Self::TIMED != 0
+    }
+
     /// Nothing for an SPE record.
     pub fn event(self) -> Option<EventIndex> {
         (self.0 >> Self::SAMPLED_SHIFT).checked_sub(1).map(|index| EventIndex(index as u16))
@@ -150,7 +156,7 @@ impl Counts {
         for (count, event) in self.events.iter_mut().zip(SpeEvent::ALL) {
             *count += if category.is(event) { amount.count } else { 0 };
         }
-        if let Some(level) = category.kind().level().filter(|_| category.0 & Category::TIMED != 0) {
+        if let Some(level) = category.kind().level().filter(|_| category.is_timed()) {
             self.timed_loads[level as usize] += amount;
         }
     }

@@ -1,5 +1,6 @@
 //! Runs `spe-agent report` on recordings whose contents were planted, and on real ones.
 
+mod browser;
 mod cachelines;
 mod callers;
 mod captures;
@@ -11,6 +12,7 @@ mod doubts;
 mod drill;
 mod filters;
 mod formats;
+mod html;
 mod interrupt;
 mod keys;
 mod levels;

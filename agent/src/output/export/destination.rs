@@ -66,6 +66,10 @@ impl Destination {
         self.file.is_terminal()
     }
 
+    pub fn file(&mut self) -> &mut File {
+        &mut self.file
+    }
+
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
         write_whole(&mut self.file, bytes)
     }

@@ -16,6 +16,7 @@ pub(super) use number::Number;
 use rayon::prelude::*;
 pub use remarks::Remarks;
 pub(super) use remarks::counted;
+pub(super) use {header::facts, remarks::losses};
 
 use super::write_whole;
 use crate::{
@@ -37,6 +38,8 @@ pub enum Format {
     Json,
     /// A line for each call stack, for flame graphs
     Folded,
+    /// One page, with charts
+    Html,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -66,6 +69,7 @@ impl Report<'_> {
             Format::Csv => csv::print(self, out),
             Format::Json => json::print(self, out),
             Format::Folded => folded::print(self, out),
+            Format::Html => anyhow::bail!("a page is drawn from more than a report's rows"),
         }
     }
 

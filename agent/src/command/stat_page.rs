@@ -1,0 +1,45 @@
+//! What `stat --format html` asks of a run.
+
+use std::{
+    env,
+    io::{self, IsTerminal},
+};
+
+use anyhow::{Result, ensure};
+use nix::sys::utsname::uname;
+
+use crate::{
+    output::{Notes, html},
+    session::{Schedule, Thrift},
+};
+
+/// Before the run, whose results would otherwise be of no use.
+pub fn check(to_file: bool, append: bool) -> Result<()> {
+    ensure!(!append, "a page cannot be added to a file; leave out --append");
+    ensure!(to_file || !io::stdout().is_terminal(), html::NOT_FOR_A_TERMINAL);
+    Ok(())
+}
+
+pub fn prepare(
+    page: &mut html::Run,
+    schedule: &mut Schedule,
+    thrift: Thrift,
+    notes: &Notes,
+) -> Result<()> {
+    let is_thrifty = thrift.every > 1 || thrift.budget.is_some();
+    schedule.interval.get_or_insert(html::Run::interval(schedule.timeout, is_thrifty));
+    schedule.summary = true;
+
+    let host = uname()?;
+    let words: Vec<_> = env::args_os().map(|word| word.display().to_string()).collect();
+    let facts = [
+        ("hostname", host.nodename().display().to_string()),
+        ("os release", host.release().display().to_string()),
+        ("arch", host.machine().display().to_string()),
+        ("command line", words.join(" ")),
+        ("started", format!("{:.0}", jiff::Timestamp::now())),
+    ];
+    page.facts = facts.map(|(name, value)| (name.to_owned(), value)).into();
+    page.notes = notes.held().to_vec();
+    Ok(())
+}

@@ -1,0 +1,23 @@
+//! One self-contained page about a run or a recording. Pure.
+//!
+//! Both fill a [`page::Page`], which alone is drawn. Figures and charts are markup and style, so the
+//! script only sorts.
+
+mod chart;
+mod document;
+mod levels;
+mod page;
+mod ranking;
+mod recording;
+mod run;
+mod table;
+mod target;
+mod timeline;
+mod words;
+
+pub use recording::{Replayed, Sliced};
+pub use run::Run;
+pub use timeline::MOST_SLICES;
+
+/// For whoever is about to write a page.
+pub const NOT_FOR_A_TERMINAL: &str = "a page is not for a terminal; name a file with -o";

@@ -1,0 +1,160 @@
+//! What a page says. All its text is raw, and is escaped when it is drawn.
+
+use std::ops::Range;
+
+use super::{table::Table, timeline::Timeline};
+use crate::{
+    profile::{Counts, Latencies, Mix, SpeEvent, share},
+    spe::Level,
+};
+
+/// A part of the page, or why it has nothing to show.
+pub type Section<T> = Result<T, String>;
+pub type ByLevel<T> = [T; Level::ALL.len()];
+
+pub struct Page {
+    pub command: &'static str,
+    pub title: String,
+    /// A few words each, under the title.
+    pub summary: Vec<String>,
+    pub losses: String,
+    pub has_losses: bool,
+    pub warnings: Vec<String>,
+    pub notes: Vec<String>,
+    /// Of a run with several.
+    pub targets: Option<Table>,
+    pub subjects: Vec<Subject>,
+    pub facts: Vec<(String, String)>,
+}
+
+/// A recording, or one target of a run.
+#[derive(Default)]
+pub struct Subject {
+    /// Nothing if it is the page's title.
+    pub name: Option<String>,
+    pub doubts: Vec<String>,
+    pub tiles: Vec<Tile>,
+    pub counters: Option<Table>,
+    pub calls: Option<Distribution>,
+    pub memory: Option<Section<Memory>>,
+    pub rankings: Vec<Ranking>,
+}
+
+/// A headline figure.
+pub struct Tile {
+    pub label: &'static str,
+    /// Nothing if it is not known.
+    pub value: Option<String>,
+    pub remark: String,
+}
+
+/// One event over the calls.
+pub struct Distribution {
+    pub event: String,
+    pub percentiles: String,
+    pub bars: Section<Vec<Bar>>,
+}
+
+/// A histogram's bucket.
+pub struct Bar {
+    pub values: Range<f64>,
+    pub count: f64,
+}
+
+pub struct Memory {
+    /// What the numbers of loads are: "sampled loads", or estimates of all "loads".
+    pub unit: &'static str,
+    pub total: Usage,
+    pub timeline: Section<Timeline>,
+    /// What the timeline leaves out.
+    pub timeline_remark: String,
+    pub latencies: Latencies,
+}
+
+pub struct Ranking {
+    pub title: String,
+    /// What a row is.
+    pub noun: &'static str,
+    /// What the entries' `weight` is a share of. Nothing if they are ranked by the latency lost.
+    pub weight: Option<String>,
+    pub total: Usage,
+    /// Best first.
+    pub entries: Section<Vec<Entry>>,
+    pub left_out: usize,
+}
+
+pub struct Entry {
+    pub name: String,
+    pub detail: String,
+    pub weight: Option<f64>,
+    pub usage: Usage,
+}
+
+/// The operations of a row or of a whole, from either source.
+#[derive(Clone, Default)]
+pub struct Usage {
+    pub samples: u64,
+    pub loads: ByLevel<f64>,
+    pub latencies: ByLevel<Option<f64>>,
+    pub mean_latency: Option<f64>,
+    pub tlb_misses: f64,
+    lost_cycles: f64,
+}
+
+impl Usage {
+    pub fn at(&self, level: Level) -> f64 {
+        self.loads[level as usize]
+    }
+
+    pub fn all_loads(&self) -> f64 {
+        self.loads.iter().sum()
+    }
+
+    /// Those that have loads.
+    pub fn levels(&self) -> impl Iterator<Item = Level> + Clone {
+        Level::ALL.into_iter().filter(|&level| self.at(level) > 0.0)
+    }
+
+    /// Among the loads of which that is known.
+    pub fn missed_l1(&self) -> Option<f64> {
+        let missed = self.levels().filter(|level| level.missed_l1()).map(|level| self.at(level));
+        let missed = missed.fold(0.0, |sum, loads| sum + loads);
+        share(missed, missed + self.at(Level::L1))
+    }
+
+    /// Nothing if loads may have missed L1, and none of them tells how long it took.
+    pub fn lost_cycles(&self) -> Option<f64> {
+        let is_known = self.lost_cycles > 0.0 || self.levels().all(|level| level == Level::L1);
+        is_known.then_some(self.lost_cycles)
+    }
+
+    pub fn share_of_lost(&self, total: &Self) -> Option<f64> {
+        share(self.lost_cycles()?, total.lost_cycles()?)
+    }
+}
+
+impl From<&Counts> for Usage {
+    fn from(counts: &Counts) -> Self {
+        Self {
+            samples: counts.records + counts.samples(),
+            loads: Level::ALL.map(|level| counts.at(level) as f64),
+            latencies: Level::ALL.map(|level| counts.mean_latency(|it| it == level)),
+            mean_latency: counts.mean_latency(|_| true),
+            tlb_misses: counts.of_event(SpeEvent::TLB_MISS) as f64,
+            lost_cycles: counts.lost_cycles() as f64,
+        }
+    }
+}
+
+impl From<&Mix> for Usage {
+    fn from(mix: &Mix) -> Self {
+        Self {
+            samples: mix.all.records,
+            loads: Level::ALL.map(|level| mix.at(level).all.operations),
+            latencies: Level::ALL.map(|level| mix.at(level).mean_latency()),
+            mean_latency: mix.loads(|_| true).mean_latency(),
+            tlb_misses: mix.tlb_misses.operations,
+            lost_cycles: mix.lost_cycles(),
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! The table of functions, or of source lines.
+
+use super::{
+    page::{Entry, Ranking, Tile},
+    table::{Cell, Column, Table},
+    words,
+};
+use crate::{output::report::counted, profile::share};
+
+impl Ranking {
+    /// A column is there if the whole has anything for it.
+    pub fn table(&self, entries: &[Entry]) -> Table {
+        let (total, has_loads) = (&self.total, self.total.all_loads() > 0.0);
+        let mut table = Table { label: self.title.clone(), ..Table::default() };
+        table.rows.resize_with(entries.len(), Vec::new);
+        let mut add = |column, cell: &dyn Fn(&Entry) -> Cell| {
+            table.columns.push(column);
+            table.rows.iter_mut().zip(entries).for_each(|(row, entry)| row.push(cell(entry)));
+        };
+        let meter = |share: Option<f64>| share.map_or(Cell::Unknown, Cell::Meter);
+        add(Column::text(self.noun), &|it| Cell::Name(it.name.clone(), it.detail.clone()));
+        if let Some(weight) = &self.weight {
+            add(Column::number(weight), &|it| it.weight.map_or(Cell::Nothing, Cell::Meter));
+        }
+        if self.weight.is_none() || total.lost_cycles().is_some_and(|cycles| cycles > 0.0) {
+            add(Column::number("Latency lost"), &|it| meter(it.usage.share_of_lost(total)));
+        }
+        if has_loads {
+            add(Column::Bar, &|it| Cell::Bar(it.usage.loads));
+            for level in total.levels() {
+                add(Column::Level(level), &|Entry { usage, .. }| {
+                    let part = share(usage.at(level), usage.all_loads());
+                    Cell::unless_zero(part.unwrap_or(0.0), words::percent)
+                });
+            }
+            add(Column::number("Loads"), &|it| {
+                Cell::unless_zero(it.usage.all_loads(), words::whole)
+            });
+            add(Column::number("Mean cycles"), &|Entry { usage, .. }| match usage.all_loads() {
+                0.0 => Cell::Nothing,
+                _ => Cell::of(usage.mean_latency, words::whole),
+            });
+        }
+        if total.tlb_misses > 0.0 {
+            add(Column::number("TLB misses"), &|it| {
+                Cell::unless_zero(it.usage.tlb_misses, words::whole)
+            });
+        }
+        add(Column::number("Samples"), &|it| Cell::of(Some(it.usage.samples as f64), words::whole));
+        if self.left_out > 0 {
+            table.remark =
+                format!("Left out: {} of lower rank.", counted(self.left_out as u64, "row"));
+        }
+        Table { sorted_by: Some(1), ..table }
+    }
+
+    /// The first row, if it has lost any latency.
+    pub fn tile(&self, label: &'static str) -> Option<Tile> {
+        let first = self.entries.as_ref().ok()?.first().filter(|_| self.weight.is_none())?;
+        let share = first.usage.share_of_lost(&self.total).filter(|&share| share > 0.0)?;
+        let remark = format!("{} of the latency lost", words::percent(share));
+        Some(Tile { label, value: Some(first.name.clone()), remark })
+    }
+}

@@ -1,0 +1,211 @@
+//! The page of a recording.
+
+use std::ops::Range;
+
+use indexmap::IndexSet;
+
+use super::{
+    page::{Entry, Memory, Page, Ranking, Section, Subject, Tile, Usage},
+    timeline::{Slice, Timeline},
+    words,
+};
+use crate::{
+    datafile::Time,
+    output::report::{Remarks, Report, counted, facts, losses},
+    profile::{Counts, Latencies, share},
+    replay::{Gap, Intervals, Line, Rank, SortKey, Table, Value},
+};
+
+/// Whatever `--limit` says.
+const MOST_ROWS: usize = 2000;
+
+/// What a page needs besides a report's rows.
+pub struct Replayed {
+    pub lines: Table,
+    /// Nothing if there are no times.
+    pub timeline: Option<Sliced>,
+    pub latencies: Latencies,
+}
+
+/// A row for each interval.
+pub struct Sliced {
+    pub table: Table,
+    pub intervals: Intervals,
+    pub end: Time,
+    /// Whether `--time` leaves out times between the first and the last.
+    pub has_gaps: bool,
+}
+
+impl Replayed {
+    pub fn draw(&self, report: &Report<'_>) -> String {
+        let Report { outcome, remarks, table, .. } = *report;
+        let (host, trouble, damage) =
+            (&outcome.header.host, &outcome.trouble, &outcome.findings.damage);
+        let mut summary =
+            Vec::from_iter([&host.name, &host.architecture].into_iter().flatten().cloned());
+        summary
+            .extend(report.extent.iter().map(|it| words::seconds(between(*it.start(), *it.end()))));
+        let hits = [(table.total.records, "SPE record"), (table.total.samples(), "sample")];
+        let hits = hits.into_iter().filter(|&(count, _)| count > 0);
+        summary.extend(hits.map(|(count, what)| counted(count, what)));
+        let filtered_out = Some(outcome.findings.filtered_out).filter(|&count| count > 0);
+        summary.extend(
+            filtered_out.map(|count| format!("{} filtered out", words::whole(count as f64))),
+        );
+
+        let facts = facts(report).into_iter().filter_map(|(name, fact)| {
+            Some((name.replace('_', " "), fact?.to_string())).filter(|(_, value)| !value.is_empty())
+        });
+        let of_lines = Remarks::default().with_rows(&self.lines, outcome).notes;
+        let notes: IndexSet<_> = remarks.notes.iter().cloned().chain(of_lines).collect();
+        let of_rings = [trouble.lost, trouble.lost_samples, trouble.truncated, trouble.collisions];
+        Page {
+            command: "report",
+            title: report.name.to_owned(),
+            summary,
+            losses: losses(outcome),
+            has_losses: of_rings != [0; 4] || damage.records > 0 || damage.bytes > 0,
+            warnings: remarks.warnings.clone(),
+            notes: notes.into_iter().collect(),
+            targets: None,
+            subjects: vec![self.subject(report)],
+            facts: facts.collect(),
+        }
+        .draw()
+    }
+
+    fn subject(&self, report: &Report<'_>) -> Subject {
+        let has_functions = report.table.keys.contains(&SortKey::Sym);
+        let rows = if has_functions {
+            ranking(report, report.table, SortKey::Sym, "Functions", "Function")
+        } else {
+            let key = report.table.keys[0];
+            ranking(report, report.table, key, &format!("By {}", key.name()), key.name())
+        };
+        let mut lines = ranking(report, &self.lines, SortKey::Line, "Source lines", "Line");
+        let gaps = self.lines.intervals().flatten().map(|line| line.gap(SortKey::Line));
+        if let Some([first, ..]) = gaps.collect::<Option<Vec<_>>>().as_deref() {
+            lines.entries = Err(format!("No source line is known: {}.", first.explanation()));
+        }
+        let memory = self.memory(report);
+        let mut tiles = Vec::from_iter(memory.iter().flat_map(Memory::tiles));
+        let costliest: [Option<Tile>; 2] = [
+            rows.tile("Costliest function").filter(|_| has_functions),
+            lines.tile("Costliest line"),
+        ];
+        tiles.extend(costliest.into_iter().flatten());
+        Subject { tiles, memory: Some(memory), rankings: vec![rows, lines], ..Subject::default() }
+    }
+
+    fn memory(&self, report: &Report<'_>) -> Section<Memory> {
+        let total = &report.table.total;
+        if total.loads() == 0 {
+            return Err(if report.outcome.findings.filtered_out > 0 {
+                "The filters leave no load."
+            } else {
+                "The recording has no loads. They take Arm SPE, or the data sources of perf mem."
+            }
+            .into());
+        }
+        let timeline = self.timeline.as_ref().map(Sliced::timeline);
+        let timed = timeline.iter().flat_map(Timeline::slices).flat_map(|it| it.loads).sum::<f64>();
+        let untimed = Some(total.loads() - timed as u64).filter(|&loads| loads > 0);
+        let remarks = [
+            untimed.map(|loads| format!("Left out: {} without a time.", counted(loads, "load"))),
+            self.timeline.as_ref().and_then(|it| {
+                it.has_gaps.then(|| "Only the periods of --time are counted.".to_owned())
+            }),
+        ];
+        Ok(Memory {
+            unit: "sampled loads",
+            total: total.into(),
+            timeline: match timeline.filter(|_| timed > 0.0) {
+                None => Err(
+                    "No load has a time; record with ts_enable=1 and -T, and without --clockid."
+                        .into(),
+                ),
+                Some(it) if it.slices().len() < 2 => Err("All loads are in one interval.".into()),
+                Some(timeline) => Ok(timeline),
+            },
+            timeline_remark: remarks.into_iter().flatten().collect::<Vec<_>>().join(" "),
+            latencies: self.latencies.clone(),
+        })
+    }
+}
+
+/// `first` names a row, and the table's other keys go beside it.
+fn ranking(
+    report: &Report<'_>,
+    table: &Table,
+    first: SortKey,
+    title: &str,
+    noun: &'static str,
+) -> Ranking {
+    let lines: Vec<_> = table.intervals().flatten().collect();
+    let shown = lines.len().min(report.limit).min(MOST_ROWS);
+    let entry = |&line: &Line<'_>| {
+        let others =
+            table.keys.iter().filter(|&&key| key != first).map(|&key| match line.value(key) {
+                Value::Text(text) => text.to_owned(),
+                _ => format!("{} {}", key.name(), text(line, key)),
+            });
+        let why = line.gap(first).or(line.unknown().map(Gap::Symbol));
+        let why = why.map(|gap| gap.word().to_owned());
+        Entry {
+            name: text(line, first),
+            detail: others.chain(why).collect::<Vec<_>>().join(" · "),
+            weight: share(line.weight() as f64, table.rank.of(&table.total) as f64),
+            usage: Usage::from(&line.counts()),
+        }
+    };
+    Ranking {
+        title: title.to_owned(),
+        noun,
+        weight: match table.rank {
+            Rank::Latency => None,
+            Rank::Records => Some("Share".to_owned()),
+            Rank::Event(event) => Some(event.name.to_owned()),
+            Rank::Sampled(event) => Some(report.outcome.header.events.name(event).to_owned()),
+        },
+        total: Usage::from(&table.total),
+        entries: match shown {
+            0 => Err("There are no samples to rank.".to_owned()),
+            _ => Ok(lines[..shown].iter().map(entry).collect()),
+        },
+        left_out: lines.len() - shown,
+    }
+}
+
+impl Sliced {
+    fn timeline(&self) -> Timeline {
+        let Intervals { start, nanoseconds } = self.intervals;
+        let lines = self.table.intervals().flatten();
+        let mut lines = lines.filter(|line| line.interval().is_some()).peekable();
+        let mut timeline = Timeline::default();
+        for from in (start.0..=self.end.0).step_by(nanoseconds.get() as usize).map(Time) {
+            let counts = lines.next_if(|line| line.interval() == Some(from));
+            let counts = counts.map_or_else(Counts::default, Line::counts);
+            let to = Time(from.0.saturating_add(nanoseconds.get())).min(self.end);
+            let seconds = Range { start: between(start, from), end: between(start, to) };
+            timeline.push(Slice {
+                seconds,
+                loads: Usage::from(&counts).loads,
+                is_incomplete: false,
+            });
+        }
+        timeline
+    }
+}
+
+fn between(start: Time, end: Time) -> f64 {
+    Time(end.0 - start.0).seconds()
+}
+
+fn text(line: Line<'_>, key: SortKey) -> String {
+    match line.value(key) {
+        Value::Text(text) => text.to_owned(),
+        Value::Number(Some(number)) => number.to_string(),
+        Value::Address(Some(address)) => format!("{address:#x}"),
+        Value::Number(None) | Value::Address(None) => "unknown".to_owned(),
+    }
+}

@@ -1,0 +1,180 @@
+//! The page of a live run. Intervals are gathered, and the totals end it.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use super::{
+    page::{Memory, Page, Section, Subject, Usage},
+    table::{Cell, Column, Table},
+    target::{Target, per_call},
+    timeline::{MOST_SLICES, Slice, Timeline},
+    words,
+};
+use crate::{
+    event::Selected,
+    output::{
+        Layout, Period,
+        report::counted,
+        rows::{self, MemoryView},
+        text,
+    },
+    profile::{Place, Report, Scope, Status},
+};
+
+const MOST_TARGETS: usize = 500;
+/// Those that get charts and tables of their own.
+const MOST_SUBJECTS: usize = 8;
+const INTERVAL: Duration = Duration::from_millis(100);
+/// Where few calls are measured, a short interval would often have none.
+const THRIFTY_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Run {
+    /// What was said while the run was set up.
+    pub notes: Vec<String>,
+    pub facts: Vec<(String, String)>,
+    seconds: f64,
+    timelines: BTreeMap<Place, Timeline>,
+}
+
+impl Run {
+    /// For the timeline of a run without `-I`.
+    pub fn interval(timeout: Option<Duration>, is_thrifty: bool) -> Duration {
+        let shortest = if is_thrifty { THRIFTY_INTERVAL } else { INTERVAL };
+        shortest.max(timeout.unwrap_or_default() / MOST_SLICES as u32)
+    }
+
+    /// Gives nothing for an interval, and the page for the totals.
+    pub fn render(&mut self, layout: &Layout, report: &Report, period: Period) -> String {
+        if let Period::Interval(_) = period {
+            self.gather(report);
+            return String::new();
+        }
+        self.draw(layout, report)
+    }
+
+    fn gather(&mut self, interval: &Report) {
+        let seconds = self.seconds..self.seconds + interval.duration.as_secs_f64();
+        self.seconds = seconds.end;
+        for (&place, block) in &interval.blocks {
+            let Some(memory) = &block.memory else { continue };
+            let view = MemoryView { block, memory, scope: Scope::Total };
+            let mix = memory.mix(Scope::Total);
+            let gaps = Status::TRUNCATED | Status::COLLISIONS | Status::DETACHED;
+            let is_incomplete = view.is_unknown() || view.status(&mix.all).intersects(gaps);
+            let slice =
+                Slice { seconds: seconds.clone(), loads: Usage::from(mix).loads, is_incomplete };
+            self.timelines.entry(place).or_default().push(slice);
+        }
+    }
+
+    fn draw(&self, layout: &Layout, totals: &Report) -> String {
+        let mut targets: Vec<_> =
+            totals.blocks.iter().map(|(&place, block)| Target { layout, place, block }).collect();
+        targets.sort_by(|a, b| {
+            b.lost_cycles().total_cmp(&a.lost_cycles()).then(b.block.calls.cmp(&a.block.calls))
+        });
+        let is_alone = targets.len() == 1;
+        let subject = |target: &Target<'_>| Subject {
+            name: (!is_alone).then(|| target.name()),
+            ..target.subject(self.memory(target))
+        };
+        let mut summary = vec![words::seconds(totals.duration.as_secs_f64())];
+        summary.extend(totals.sampling.map(|it| counted(it.records, "SPE record")));
+        summary.push(text::overhead(totals));
+
+        let lost_calls = totals.blocks.values().map(|block| block.lost).sum();
+        let mut losses = vec![(lost_calls, "lost call")];
+        losses.extend(totals.sampling.iter().flat_map(|it| {
+            [
+                (it.truncations, "truncation"),
+                (it.collisions, "collision"),
+                (it.damaged_records, "damaged record"),
+            ]
+        }));
+        let listed: Vec<_> = losses.iter().map(|&(count, what)| counted(count, what)).collect();
+        Page {
+            command: "stat",
+            title: if is_alone {
+                targets[0].name()
+            } else {
+                counted(layout.targets.len() as u64, "target")
+            },
+            summary,
+            losses: listed.join(", "),
+            has_losses: losses.iter().any(|&(count, _)| count > 0),
+            warnings: totals.sampling.iter().filter_map(text::sampling_trouble).collect(),
+            notes: self.notes.clone(),
+            targets: (!is_alone).then(|| overview(layout, &targets)),
+            subjects: targets.iter().take(MOST_SUBJECTS).map(subject).collect(),
+            facts: self.facts.clone(),
+        }
+        .draw()
+    }
+
+    fn memory(&self, &Target { place, block, .. }: &Target<'_>) -> Section<Memory> {
+        let Some(memory) = &block.memory else {
+            let why = self.notes.iter().find(|note| note.starts_with("no memory levels"));
+            return Err(why.map_or("SPE was left off.".into(), |why| format!("There are {why}.")));
+        };
+        let (view, mix) =
+            (MemoryView { block, memory, scope: Scope::Total }, memory.mix(Scope::Total));
+        if view.is_unknown() {
+            return Err(format!("The levels are unknown ({}).", view.status(&mix.all)));
+        }
+        let total = Usage::from(mix);
+        if total.all_loads() == 0.0 {
+            return Err("SPE sampled no load here; run longer, or lower --spe-period.".into());
+        }
+        let timeline = self.timelines.get(&place).filter(|it| it.slices().len() > 1).cloned();
+        Ok(Memory {
+            unit: "estimated loads",
+            total,
+            timeline: timeline
+                .ok_or("The run had one interval; give a shorter one with -I.".into()),
+            timeline_remark: String::new(),
+            latencies: memory.latencies.clone(),
+        })
+    }
+}
+
+/// A row for each target.
+fn overview(layout: &Layout, targets: &[Target<'_>]) -> Table {
+    let has_levels = targets.iter().any(|target| target.block.memory.is_some());
+    let events = &layout.selection.events;
+    let mut columns = vec![Column::text("Target"), Column::number("Calls"), Column::number("Lost")];
+    columns.extend(events.iter().map(|event| Column::number(&event.label)));
+    columns.extend(has_levels.then_some(Column::Bar));
+    columns.push(Column::text("Status"));
+    let row = |target: &Target<'_>| {
+        let of_calls = [Selected::Calls, Selected::LostCalls].map(|it| target.row(it)?.count);
+        let counts = rows::events(&layout.selection, target.block, Scope::Total);
+        let mut cells = vec![Cell::Name(target.name(), String::new())];
+        cells.extend(of_calls.map(|count| Cell::of(count, words::whole)));
+        cells.extend(events.iter().map(|event| {
+            counts.iter().find(|row| row.event == event.label).map_or(Cell::Nothing, per_call)
+        }));
+        cells.extend(
+            has_levels.then(|| target.loads().map_or(Cell::Unknown, |it| Cell::Bar(it.loads))),
+        );
+        let status = counts.iter().fold(target.block.status(), |all, row| all | row.status);
+        cells.push(Cell::Text(status.to_string()));
+        cells
+    };
+    let mut remarks = Vec::new();
+    if targets.len() > MOST_TARGETS {
+        remarks
+            .push(format!("Left out: {}.", counted((targets.len() - MOST_TARGETS) as u64, "row")));
+    }
+    if targets.len() > MOST_SUBJECTS {
+        remarks.push(format!(
+            "Only the first {MOST_SUBJECTS}, by latency lost and then by calls, are shown below."
+        ));
+    }
+    Table {
+        label: "Targets".to_owned(),
+        columns,
+        rows: targets.iter().take(MOST_TARGETS).map(row).collect(),
+        sorted_by: None,
+        remark: remarks.join(" "),
+    }
+}

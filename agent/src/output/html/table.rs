@@ -1,0 +1,111 @@
+//! Tables that can be sorted by any column of names or numbers.
+
+use maud::{Markup, Render, html};
+
+use super::{
+    levels,
+    page::ByLevel,
+    words::{self, plain},
+};
+use crate::spe::Level;
+
+#[derive(Default)]
+pub struct Table {
+    pub label: String,
+    pub columns: Vec<Column>,
+    pub rows: Vec<Vec<Cell>>,
+    /// The column by which the rows descend.
+    pub sorted_by: Option<usize>,
+    pub remark: String,
+}
+
+pub enum Column {
+    Text(String),
+    Number(String),
+    Level(Level),
+    Bar,
+}
+
+pub enum Cell {
+    /// The row's name, and a lesser line under it.
+    Name(String, String),
+    Text(String),
+    /// What it is sorted by, and what it reads.
+    Number(f64, String),
+    /// A share of the whole table.
+    Meter(f64),
+    Bar(ByLevel<f64>),
+    /// There is nothing to count, or it does not apply.
+    Nothing,
+    Unknown,
+}
+
+impl Column {
+    pub fn text(title: &str) -> Self {
+        Self::Text(title.to_owned())
+    }
+
+    pub fn number(title: &str) -> Self {
+        Self::Number(title.to_owned())
+    }
+}
+
+impl Cell {
+    pub fn of(value: Option<f64>, format: fn(f64) -> String) -> Self {
+        value.map_or(Self::Unknown, |value| Self::Number(value, format(value)))
+    }
+
+    pub fn unless_zero(value: f64, format: fn(f64) -> String) -> Self {
+        if value > 0.0 { Self::Number(value, format(value)) } else { Self::Nothing }
+    }
+}
+
+impl Render for Table {
+    fn render(&self) -> Markup {
+        html! {
+            .scroll role="region" aria-label=(plain(&self.label)) tabindex="0" {
+                table {
+                    thead { tr {
+                        @for (index, column) in self.columns.iter().enumerate() {
+                            (heading(column, (self.sorted_by == Some(index)).then_some("descending")))
+                        }
+                    } }
+                    tbody { @for row in &self.rows { tr { @for cell in row { (cell) } } } }
+                }
+            }
+            @if !self.remark.is_empty() { p.remark { (plain(&self.remark)) } }
+        }
+    }
+}
+
+fn heading(column: &Column, order: Option<&str>) -> Markup {
+    html! {
+        @match column {
+            Column::Text(title) => th.text scope="col" { button { (plain(title)) } },
+            Column::Number(title) => th scope="col" aria-sort=[order] { button { (plain(title)) } },
+            Column::Level(level) => th scope="col" { button { (levels::key(*level)) } },
+            Column::Bar => th.text.bar scope="col" { "Loads by level" },
+        }
+    }
+}
+
+impl Render for Cell {
+    fn render(&self) -> Markup {
+        html! {
+            @match self {
+                Self::Name(name, detail) => th.text scope="row" {
+                    code { (plain(name)) }
+                    @if !detail.is_empty() { " " small { (plain(detail)) } }
+                },
+                Self::Text(text) => td.text { (plain(text)) },
+                Self::Number(value, text) => td data-value=(value) { (plain(text)) },
+                Self::Meter(share) => td.meter data-value=(share) style=(format!("--share:{share:.3}")) {
+                    (words::percent(*share))
+                },
+                Self::Bar(loads) => td.bar { (levels::bar(loads)) },
+                Self::Nothing => td.faint data-value="0" { "–" },
+                Self::Unknown => td.faint { "unknown" },
+            }
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! A page's part about one target of a run.
+
+use super::{
+    page::{Bar, Distribution, Entry, Memory, Ranking, Section, Subject, Tile, Usage},
+    table::{Cell, Column, Table},
+    words::{self, percent},
+};
+use crate::{
+    drill::{Breakdown, Key},
+    event::Selected,
+    output::{
+        Layout,
+        rows::{self, MemoryView, Row},
+    },
+    profile::{self, Block, Place, Scope, share},
+};
+
+const MOST_ENTRIES: usize = 50;
+
+fn with_unit(value: f64, row: &Row) -> String {
+    format!("{} {}", words::number(value), row.unit_name()).trim_end().to_owned()
+}
+
+pub fn per_call(row: &Row) -> Cell {
+    match (row.per_call, row.count) {
+        (Some(value), _) => Cell::Number(value, with_unit(value, row)),
+        (None, Some(_)) => Cell::Nothing,
+        (None, None) => Cell::Unknown,
+    }
+}
+
+pub struct Target<'a> {
+    pub layout: &'a Layout,
+    pub place: Place,
+    pub block: &'a Block,
+}
+
+impl Target<'_> {
+    pub fn name(&self) -> String {
+        let (slot, cpu) = self.place;
+        let cpu = cpu.map_or_else(String::new, |cpu| format!(" on CPU {cpu}"));
+        format!("{}{cpu}", self.layout.targets[slot.index()])
+    }
+
+    pub fn row(&self, selected: Selected) -> Option<Row> {
+        rows::selected(&self.layout.selection, self.block, selected)
+    }
+
+    fn view(&self) -> Option<MemoryView<'_>> {
+        let memory = self.block.memory.as_ref()?;
+        Some(MemoryView { block: self.block, memory, scope: Scope::Total })
+    }
+
+    pub fn loads(&self) -> Option<Usage> {
+        Some(self.view().filter(|view| !view.is_unknown())?.memory.mix(Scope::Total).into())
+    }
+
+    pub fn lost_cycles(&self) -> f64 {
+        self.loads().and_then(|usage| usage.lost_cycles()).unwrap_or(0.0)
+    }
+
+    pub fn subject(&self, memory: Section<Memory>) -> Subject {
+        let mut subject = Subject {
+            doubts: self.doubts(memory.is_ok()),
+            tiles: vec![self.calls()],
+            counters: self.counters(),
+            calls: self.distribution(),
+            ..Subject::default()
+        };
+        if let (Ok(memory), Some(sampled)) = (&memory, &self.block.memory) {
+            let functions = ranking(sampled, Key::Sym, "Functions", "Function");
+            let lines = ranking(sampled, Key::Line, "Source lines", "Line");
+            subject.tiles.extend(memory.tiles());
+            subject.tiles.extend(functions.tile("Costliest function"));
+            subject.tiles.extend(lines.tile("Costliest line"));
+            subject.rankings = vec![functions, lines];
+            let has_data = sampled.breakdowns.contains_key(&Key::Data);
+            subject.rankings.extend(has_data.then(|| ranking(sampled, Key::Data, "Data", "Data")));
+        }
+        Subject { memory: Some(memory), ..subject }
+    }
+
+    fn doubts(&self, has_levels: bool) -> Vec<String> {
+        let block = self.block;
+        let extent =
+            if block.is_unseen() { "cannot see this program" } else { "see only some calls" };
+        let mut doubts =
+            Vec::from_iter(block.blind_spot.map(|why| format!("probes {extent}: {why}")));
+        doubts.extend(block.coverage.filter(|_| block.was_detached()).map(|coverage| {
+            format!("the probes were attached for {} of the time", percent(coverage.share()))
+        }));
+        doubts.extend(
+            (!block.caveats.is_empty()).then(|| format!("the calls' status is {}", block.caveats)),
+        );
+        let of_levels = self.view().filter(|_| has_levels).map(|view| {
+            view.status(&view.memory.mix(Scope::Total).loads(|_| true).all) - block.status()
+        });
+        let of_levels = of_levels.filter(|status| !status.is_empty());
+        doubts.extend(of_levels.map(|status| format!("the levels' status is {status}")));
+        doubts
+    }
+
+    fn calls(&self) -> Tile {
+        let count = |selected| self.row(selected)?.count;
+        let about = if self.block.was_detached() { "about " } else { "" };
+        let lost = count(Selected::LostCalls).map(|it| format!("{} lost", words::whole(it)));
+        let in_flight = count(Selected::CallsInFlight).filter(|&calls| calls > 0.0);
+        let remarks = [
+            lost,
+            in_flight.map(|calls| format!("{} in flight", words::whole(calls))),
+            self.block.measured().map(|share| format!("{} measured", percent(share))),
+        ];
+        Tile {
+            label: "Calls",
+            value: count(Selected::Calls).map(|calls| format!("{about}{}", words::whole(calls))),
+            remark: remarks.into_iter().flatten().collect::<Vec<_>>().join(", "),
+        }
+    }
+
+    fn counters(&self) -> Option<Table> {
+        let scopes = [Scope::Total, Scope::Own];
+        let counts = scopes.map(|scope| rows::events(&self.layout.selection, self.block, scope));
+        let cells = |row: &Row| {
+            let scope = if row.scope == Scope::Own { "without nested targets" } else { "" };
+            let figure = |value| Cell::Number(value, with_unit(value, row));
+            let margin = row.margin.zip(row.count).and_then(|(margin, count)| share(margin, count));
+            let ratio = row.ratio.as_ref().map(|it| {
+                format!("{:.2}{} {}", it.value, if it.is_percentage { "%" } else { "" }, it.name)
+            });
+            vec![
+                Cell::Name(row.event.clone(), scope.to_owned()),
+                per_call(row),
+                row.count.map_or(Cell::Unknown, figure),
+                margin.map_or(Cell::Nothing, |it| Cell::Number(it, format!("±{}", percent(it)))),
+                row.removed.map_or(Cell::Nothing, |removed| figure(removed.per_call)),
+                row.running.map_or(Cell::Nothing, |it| Cell::Number(it, percent(it))),
+                Cell::Text(ratio.unwrap_or_default()),
+                Cell::Text(row.status.to_string()),
+            ]
+        };
+        let rows: Vec<_> = counts.iter().flatten().map(cells).collect();
+        let mut columns = vec![Column::text("Event")];
+        columns.extend(
+            ["Per call", "In all", "Margin", "Probes' cost", "Running"].map(Column::number),
+        );
+        columns.extend(["Ratio", "Status"].map(Column::text));
+        (!rows.is_empty()).then(|| Table {
+            label: "Counters".to_owned(),
+            columns,
+            rows,
+            ..Table::default()
+        })
+    }
+
+    fn distribution(&self) -> Option<Distribution> {
+        let rows = rows::histogram(&self.layout.selection, self.block);
+        let first = rows.first()?;
+        let figure = |row: &Row| {
+            Some(format!("{} {}", row.event.split_once('-')?.0, with_unit(row.count?, row)))
+        };
+        let mut figures: Vec<_> =
+            rows.iter().filter(|row| row.bucket.is_none()).filter_map(figure).collect();
+        figures.extend((!first.status.is_empty()).then(|| first.status.to_string()));
+        let bar = |row: &Row| Some(Bar { values: row.bucket.clone()?, count: row.count? });
+        let bars: Vec<_> = rows.iter().filter_map(bar).collect();
+        Some(Distribution {
+            event: first.event.split_once('-')?.1.to_owned(),
+            percentiles: figures.join(" · "),
+            bars: if bars.is_empty() { Err("No call was measured.".into()) } else { Ok(bars) },
+        })
+    }
+}
+
+fn ranking(memory: &profile::Memory, key: Key, title: &str, noun: &'static str) -> Ranking {
+    let ranked = memory.breakdowns.get(&key).map(Breakdown::ranked).unwrap_or_default();
+    let entry = |&(name, mix): &(&str, &profile::Mix)| {
+        let is_thin = mix.loads(|_| true).too_few_for_a_mean();
+        let detail = if is_thin { "few samples" } else { "" }.to_owned();
+        Entry { name: name.to_owned(), detail, weight: None, usage: mix.into() }
+    };
+    Ranking {
+        title: title.to_owned(),
+        noun,
+        weight: None,
+        total: memory.mix(Scope::Total).into(),
+        entries: match ranked.len() {
+            0 => Err("No sample could be named.".to_owned()),
+            _ => Ok(ranked.iter().take(MOST_ENTRIES).map(entry).collect()),
+        },
+        left_out: ranked.len().saturating_sub(MOST_ENTRIES),
+    }
+}
