@@ -105,7 +105,7 @@ pub fn run(args: Args) -> Result<u8> {
     let format = args.output.format();
     let file = args.output.output.clone().filter(|path| path != "-");
     if format == Format::Html {
-        stat_page::check(file.is_some(), args.output.append)?;
+        stat_page::check(file.is_some(), args.output.append, &args.by)?;
     }
     let mut notes = Notes::new(&format, args.verbose > 0);
     probe::show_log(args.verbose > 0);

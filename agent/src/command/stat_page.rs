@@ -5,16 +5,20 @@ use std::{
     io::{self, IsTerminal},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use nix::sys::utsname::uname;
 
 use crate::{
+    drill::Key,
     output::{Notes, html},
     session::{Schedule, Thrift},
 };
 
 /// Before the run, whose results would otherwise be of no use.
-pub fn check(to_file: bool, append: bool) -> Result<()> {
+pub fn check(to_file: bool, append: bool, by: &[Key]) -> Result<()> {
+    if let Some(key) = by.iter().find(|key| matches!(key, Key::Cacheline | Key::Caller)) {
+        bail!("a page has no table for --by {}; choose another --format", key.name());
+    }
     ensure!(!append, "a page cannot be added to a file; leave out --append");
     ensure!(to_file || !io::stdout().is_terminal(), html::NOT_FOR_A_TERMINAL);
     Ok(())

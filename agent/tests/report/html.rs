@@ -30,7 +30,7 @@ fn busy(rows: Vec<String>) -> Vec<String> {
 #[test]
 fn the_figures_are_the_planted_ones() {
     let Some(mut browser) = Browser::start() else { return };
-    browser.open(&page(&shop(), "--sort sym -I 20"));
+    browser.open(&page(&shop(), "--sort sym -I 40"));
     assert_eq!(
         browser.rows("Functions", "Function,Latency lost,Loads,l1,dram,Mean cycles,Samples"),
         [
@@ -43,14 +43,7 @@ fn the_figures_are_the_planted_ones() {
     assert_eq!(browser.texts(".figure"), ["62.5%", "150.5", "copy_page"]);
     assert_eq!(
         browser.rows("Timeline", &format!("From,{LEVELS}")),
-        [
-            "0 1 – – – – –",
-            "20 ms 1 1 – – – –",
-            "40 ms 1 – – – – –",
-            "60 ms – – – – 1 –",
-            "80 ms – – 1 1 – –",
-            "100 ms – – – – – 1",
-        ]
+        ["0 2 1 – – – –", "40 ms 1 – – – 1 –", "80 ms – – 1 1 – 1"]
     );
     assert_eq!(
         browser.rows("Latencies", &format!("From cycles,To cycles,{LEVELS}")),
@@ -97,12 +90,12 @@ fn the_keyboard_works_the_page_and_a_phone_holds_it() {
         };
         assert!((0..30).any(|_| reaches()), "Tab does not reach {label}");
     };
-    tab_to(&mut browser, "All loads");
+    tab_to(&mut browser, "L1 misses");
     let drawn = "[...document.querySelectorAll('.timeline .plot i')]
         .filter(layer => layer.checkVisibility()).map(layer => layer.className).join()";
-    assert_eq!(browser.evaluate(drawn), LEVELS);
-    browser.press("ArrowRight", 39);
     assert_eq!(browser.evaluate(drawn), "l2,llc,peer,dram,remote");
+    browser.press("ArrowRight", 39);
+    assert_eq!(browser.evaluate(drawn), LEVELS);
 
     for (heading, first, second) in [
         ("Function", "compact copy_page main search", "search main copy_page compact"),
@@ -115,6 +108,15 @@ fn the_keyboard_works_the_page_and_a_phone_holds_it() {
             assert_eq!(browser.rows("Functions", "Function").join(" "), order);
             assert_eq!(browser.texts("[aria-label=Functions] [aria-sort]"), [heading]);
         }
+    }
+
+    // A cell without a value is unknown.
+    browser.evaluate(
+        "delete document.querySelector('[aria-label=Functions] [data-value=\"20\"]').dataset.value",
+    );
+    for order in ["copy_page compact main search", "main compact copy_page search"] {
+        browser.press("Enter", 13);
+        assert_eq!(browser.rows("Functions", "Function").join(" "), order);
     }
 
     let phone = json!({ "width": 320, "height": 640, "deviceScaleFactor": 1, "mobile": false });
@@ -170,13 +172,13 @@ fn names_stay_text_and_nothing_is_fetched() {
 #[test]
 fn losses_are_shown_and_a_part_without_data_says_why() {
     let mut scene = shop();
-    assert!(page(&scene, "").contains("<p id=\"losses\" class=\"\">"));
+    assert!(page(&scene, "").contains("<p class=\"\" id=\"losses\">"));
     scene.tell(APP, 200, &Sideband::Lost(7));
     let flags = AuxFlags::TRUNCATED | AuxFlags::COLLISION;
     scene.tell(APP, 201, &Sideband::Aux { stream: 0..64, flags });
     let lossy = page(&scene, "");
     for words in [
-        "<p id=\"losses\" class=\"warning\">",
+        "<p class=\"warning\" id=\"losses\">",
         "7 lost records, 0 lost samples, 1 truncation, 1 collision",
         "samples collided",
         "No source line is known",

@@ -56,8 +56,9 @@ pub fn timeline(memory: &Memory, slices: &[Slice], id: usize) -> Markup {
                 (levels::legend(all.iter().copied()))
                 @if has_choice {
                     .choice role="radiogroup" aria-label="Levels to draw" {
-                        label { input type="radio" name={ "levels" (id) } checked; "All loads" }
-                        label { input.misses type="radio" name={ "levels" (id) }; "L1 misses" }
+                        @let group = format!("levels{id}");
+                        label { input.misses type="radio" name=(group) checked; "L1 misses" }
+                        label { input type="radio" name=(group); "All loads" }
                     }
                 }
             }

@@ -152,7 +152,7 @@ fn where_and_when(memory: &Memory, id: usize) -> Markup {
 
 fn ranking(ranking: &Ranking) -> Markup {
     let explanation = if ranking.weight.is_none() && ranking.entries.is_ok() {
-        "The latency lost is that of the loads that missed L1, together."
+        "Latency lost is the summed latency of the loads that missed L1."
     } else {
         ""
     };

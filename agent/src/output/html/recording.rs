@@ -41,8 +41,8 @@ impl Replayed {
         let Report { outcome, remarks, table, .. } = *report;
         let (host, trouble, damage) =
             (&outcome.header.host, &outcome.trouble, &outcome.findings.damage);
-        let mut summary =
-            Vec::from_iter([&host.name, &host.architecture].into_iter().flatten().cloned());
+        let mut summary: Vec<_> =
+            [&host.name, &host.architecture].into_iter().flatten().cloned().collect();
         summary
             .extend(report.extent.iter().map(|it| words::seconds(between(*it.start(), *it.end()))));
         let hits = [(table.total.records, "SPE record"), (table.total.samples(), "sample")];
@@ -88,7 +88,7 @@ impl Replayed {
             lines.entries = Err(format!("No source line is known: {}.", first.explanation()));
         }
         let memory = self.memory(report);
-        let mut tiles = Vec::from_iter(memory.iter().flat_map(Memory::tiles));
+        let mut tiles: Vec<_> = memory.iter().flat_map(Memory::tiles).collect();
         let costliest: [Option<Tile>; 2] = [
             rows.tile("Costliest function").filter(|_| has_functions),
             lines.tile("Costliest line"),
