@@ -1,6 +1,10 @@
 //! Memory levels of functions, against what the stand-in driver was told to plant.
 
-use std::{fs::{self, File}, io::Read, time::Instant};
+use std::{
+    fs::{self, File},
+    io::Read,
+    time::Instant,
+};
 
 use nix::sys::signal::Signal;
 use vm_tests::standin;
@@ -59,7 +63,8 @@ fn a_page_names_the_callee_and_is_written_on_ctrl_c_too() {
         assert_contains(after("Latency by level"), bucket);
     }
 
-    let agent = Running::start(&format!("{} --no-mem --format html", functions("loads", &["main"])));
+    let agent =
+        Running::start(&format!("{} --no-mem --format html", functions("loads", &["main"])));
     agent.signal(Signal::SIGINT);
     let (_, page, _) = agent.wait();
     assert!(page.starts_with("<!DOCTYPE html>") && page.ends_with("</html>\n"), "{page}");

@@ -7,11 +7,18 @@ use clap::ValueEnum;
 use indexmap::IndexSet;
 use regex_lite::Regex;
 
-use super::{recording::{FilterArgs, InputArgs}, report_page};
+use super::{
+    recording::{FilterArgs, InputArgs},
+    report_page,
+};
 use crate::{
     datafile::Time,
     drill::Ranking,
-    output::{export::Destination, html, report::{Format, Parts, Remarks, Report}},
+    output::{
+        export::Destination,
+        html,
+        report::{Format, Parts, Remarks, Report},
+    },
     replay::{self, Counted, Intervals, Query, Recording, SortKey},
     symbol::{Catalog, Search},
 };
@@ -169,7 +176,8 @@ pub fn run(args: Args) -> Result<()> {
             Some(Intervals { start: *source.extent("-I", catalog)?.start(), nanoseconds });
     }
 
-    let page = (format == Format::Html).then(|| report_page::replay(&mut source, catalog, &mut query));
+    let page =
+        (format == Format::Html).then(|| report_page::replay(&mut source, catalog, &mut query));
     let page = page.transpose()?;
     let name = &source.name();
     let recording = Recording { reader: source.into_reader()?, catalog };

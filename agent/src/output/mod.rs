@@ -140,7 +140,9 @@ impl Printer {
                 continues_file = file.metadata()?.len() > 0;
                 Box::new(file)
             }
-            None if matches!(layout.format, Format::Csv | Format::Json | Format::Html) => Box::new(io::stdout()),
+            None if matches!(layout.format, Format::Csv | Format::Json | Format::Html) => {
+                Box::new(io::stdout())
+            }
             None => Box::new(io::stderr()),
         };
         write_whole(&mut stream, &layout.header(file.is_some(), continues_file))?;

@@ -197,7 +197,9 @@ fn a_page_has_the_totals_and_shows_nothing_unknown_as_zero() {
         assert!(detailed.contains(words), "no {words} in {detailed}");
     }
     let counted = page(&sampled(None));
-    for words in ["p50 800 · p90 800 · p99 5,000", "|800|832|1,960|4,864|5,120|40|", "SPE was left off"] {
+    for words in
+        ["p50 800 · p90 800 · p99 5,000", "|800|832|1,960|4,864|5,120|40|", "SPE was left off"]
+    {
         assert!(counted.contains(words), "no {words} in {counted}");
     }
 }
