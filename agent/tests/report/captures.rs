@@ -163,3 +163,11 @@ fn damaged_raw_buffers() {
     let report = of("hiperf-damaged.spe", "--raw").unwrap();
     assert_eq!(report.totals("records,damaged_records,rows"), "0 2 []");
 }
+
+#[test]
+fn contention_is_unknown_on_a_cpu_whose_levels_are() {
+    let Some(known) = of("bc-n1.perf.data", "--sort cacheline") else { return };
+    assert_eq!(known.totals("contention/peer"), "3");
+    let unknown = of("bc-n1.perf.data", "--sort cacheline --midr 0x481fd990").unwrap();
+    assert_eq!(unknown.totals("contention/peer"), "null");
+}
