@@ -15,6 +15,7 @@ mod sampler;
 mod schedule;
 mod setup;
 mod steering;
+mod ticker;
 mod watch;
 
 use std::{

@@ -1,31 +1,24 @@
-//! Decides when an interval ends and when the run does.
+//! A run that is printed: decides when it ends, and what is printed then.
 
 use std::{
     ffi::OsString,
-    future,
     time::{Duration, Instant},
 };
 
 use anyhow::Result;
 use nix::sys::signal::Signal;
-use tokio::{
-    signal::unix::{self, SignalKind},
-    time,
-};
+use tokio::signal::unix::{self, SignalKind};
 
 use super::{
     Session,
     alarm::Alarm,
     child::{Child, killed_by},
-    sampler::POLL_EVERY,
+    ticker::{Tick, Ticker, or_never},
 };
 use crate::{
     output::{Notes, Period, Printer},
     profile::Report,
 };
-
-/// How often to look for reloaded programs and ended processes.
-const TEND_EVERY: Duration = Duration::from_millis(100);
 
 pub struct Schedule {
     pub interval: Option<Duration>,
@@ -114,12 +107,8 @@ impl Schedule {
         mut child: Option<&mut Child>,
         notes: &mut Notes,
     ) -> Result<Ending> {
-        let alarm =
-            |every: Option<Duration>| every.map(|every| Alarm::every(start, every)).transpose();
-        let (timeout, intervals) = (alarm(self.timeout)?, alarm(self.interval)?);
-        let polls = alarm(session.sampler.is_some().then_some(POLL_EVERY))?;
-        let chores = alarm(session.needs_tending().then_some(TEND_EVERY))?;
-        let mut steering = session.first_steering();
+        let timeout = self.timeout.map(|after| Alarm::every(start, after)).transpose()?;
+        let mut ticker = Ticker::start(session, self.interval)?;
         let mut totals = Report::default();
         let mut ticks = 0;
         let ending = loop {
@@ -128,28 +117,14 @@ impl Schedule {
                 signal = signals.next() => Some(Ending::Signalled(signal)),
                 status = or_never(child.as_mut().map(|child| child.wait())) => Some(Ending::CommandExited(status?)),
                 rung = or_never(timeout.as_ref().map(Alarm::ring)) => Some(rung.map(|()| Ending::Planned)?),
-                () = or_never(steering.map(|due| time::sleep_until(due.into()))) => {
-                    steering = Some(session.steer(notes)?);
-                    continue;
-                }
-                rung = or_never(intervals.as_ref().map(Alarm::ring)) => {
-                    rung?;
-                    ticks += 1;
-                    (Some(ticks) == self.interval_count).then_some(Ending::Planned)
-                }
-                rung = or_never(chores.as_ref().map(Alarm::ring)) => {
-                    rung?;
-                    session.tend(notes);
-                    if child.is_some() || !session.filter.has_ended() {
-                        continue;
+                tick = ticker.next(session, notes) => match tick? {
+                    Tick::Interval => {
+                        ticks += 1;
+                        (Some(ticks) == self.interval_count).then_some(Ending::Planned)
                     }
-                    Some(Ending::Planned)
-                }
-                rung = or_never(polls.as_ref().map(Alarm::ring)) => {
-                    rung?;
-                    session.sampler.iter_mut().try_for_each(super::Sampler::poll)?;
-                    continue;
-                }
+                    Tick::ProcessesEnded if child.is_some() => continue,
+                    Tick::ProcessesEnded => Some(Ending::Planned),
+                },
             };
             let has_exited =
                 matches!(ending, Some(Ending::CommandExited(_))) && session.filter.command;
@@ -177,12 +152,5 @@ impl Schedule {
         }
         notes.conclude(&totals);
         Ok(ending)
-    }
-}
-
-async fn or_never<F: Future>(future: Option<F>) -> F::Output {
-    match future {
-        Some(future) => future.await,
-        None => future::pending().await,
     }
 }

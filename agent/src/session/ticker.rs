@@ -1,0 +1,78 @@
+//! Does a session's chores when they are due, and says when an interval is over.
+
+use std::{
+    future,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use tokio::time;
+
+use super::{Sampler, Session, alarm::Alarm, sampler::POLL_EVERY};
+use crate::output::Notes;
+
+/// How often to look for reloaded programs and ended processes.
+const TEND_EVERY: Duration = Duration::from_millis(100);
+
+pub struct Ticker {
+    intervals: Option<Alarm>,
+    polls: Option<Alarm>,
+    chores: Option<Alarm>,
+    /// When the session is next to be steered.
+    pub steering: Option<Instant>,
+}
+
+pub enum Tick {
+    Interval,
+    /// Those of `-p` and `-t`.
+    ProcessesEnded,
+}
+
+impl Ticker {
+    /// For a session that has begun.
+    pub fn start(session: &Session, interval: Option<Duration>) -> Result<Self> {
+        let alarm = |every: Option<Duration>| {
+            every.map(|every| Alarm::every(session.start, every)).transpose()
+        };
+        Ok(Self {
+            intervals: alarm(interval)?,
+            polls: alarm(session.sampler.is_some().then_some(POLL_EVERY))?,
+            chores: alarm(session.needs_tending().then_some(TEND_EVERY))?,
+            steering: session.first_steering(),
+        })
+    }
+
+    /// Nothing is lost if it is cancelled.
+    pub async fn next(&mut self, session: &mut Session, notes: &mut Notes) -> Result<Tick> {
+        loop {
+            tokio::select! {
+                biased;
+                () = or_never(self.steering.map(|due| time::sleep_until(due.into()))) => {
+                    self.steering = Some(session.steer(notes)?);
+                }
+                rung = or_never(self.intervals.as_ref().map(Alarm::ring)) => {
+                    rung?;
+                    return Ok(Tick::Interval);
+                }
+                rung = or_never(self.chores.as_ref().map(Alarm::ring)) => {
+                    rung?;
+                    session.tend(notes);
+                    if session.filter.has_ended() {
+                        return Ok(Tick::ProcessesEnded);
+                    }
+                }
+                rung = or_never(self.polls.as_ref().map(Alarm::ring)) => {
+                    rung?;
+                    session.sampler.iter_mut().try_for_each(Sampler::poll)?;
+                }
+            }
+        }
+    }
+}
+
+pub async fn or_never<F: Future>(future: Option<F>) -> F::Output {
+    match future {
+        Some(future) => future.await,
+        None => future::pending().await,
+    }
+}
