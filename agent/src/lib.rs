@@ -20,6 +20,7 @@ mod session;
 pub mod spe;
 mod symbol;
 mod target;
+mod top;
 
 /// What the benchmarks drive.
 #[doc(hidden)]

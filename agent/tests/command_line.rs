@@ -51,3 +51,10 @@ fn events_are_listed_with_their_aliases() {
     assert!(stdout.starts_with("Software events\n  cpu-migrations or migrations"), "{stdout}");
     assert_eq!(stdout.trim_end().lines().count(), 2);
 }
+
+#[test]
+fn top_without_a_terminal_points_to_stat() {
+    let (status, stdout, stderr) = run(&["top"]);
+    assert_eq!((status, &*stdout, stderr.lines().count()), (Some(1), "", 1), "{stderr}");
+    assert!(stderr.contains("needs a terminal") && stderr.contains("spe-agent stat"), "{stderr}");
+}

@@ -11,7 +11,7 @@ use crate::{
     perf::SpeOptions,
     profile::{Method, View},
     session::{Accounting, MemoryPlan, Plan, Thrift},
-    target::{Filter, Request},
+    target::{Filter, Request, Targets},
 };
 
 const DEFAULT_EVENTS: &str = "cycles,instructions";
@@ -140,13 +140,36 @@ fn buffer_size(text: &str) -> Result<u64, &'static str> {
 }
 
 impl MeasureArgs {
+    pub fn names_targets(&self) -> bool {
+        let TargetArgs { programs, kernel, user, .. } = &self.targets;
+        [programs, kernel, user].iter().any(|values| !values.is_empty())
+    }
+
+    pub fn budget(&self) -> Option<f64> {
+        self.cost.max_overhead
+    }
+
     pub fn plan(&self, purpose: &Purpose) -> Result<Plan> {
-        let TargetArgs { programs, kernel, user, force } = &self.targets;
-        let request = Request::parse(programs, kernel, user)?;
+        self.plan_for(purpose, self.filter(purpose)?, None)
+    }
+
+    pub fn filter(&self, purpose: &Purpose) -> Result<Filter> {
+        let TargetArgs { kernel, user, .. } = &self.targets;
         let FilterArgs { pid, tid, cgroup } = &self.filter;
         let has_functions = !kernel.is_empty() || !user.is_empty();
         let to_command = has_functions && purpose.narrows_to_command;
-        let filter = Filter::parse(pid, tid, cgroup, to_command)?;
+        Filter::parse(pid, tid, cgroup, to_command)
+    }
+
+    /// The `chosen` targets stand in for those of the flags.
+    pub fn plan_for(
+        &self,
+        purpose: &Purpose,
+        filter: Filter,
+        chosen: Option<Targets>,
+    ) -> Result<Plan> {
+        let TargetArgs { programs, kernel, user, force } = &self.targets;
+        let request = Request::parse(programs, kernel, user)?;
         let topology = Topology::of_host()?;
         let online = &topology.online;
         let cpus = self.cpus.clone().unwrap_or_else(|| online.clone());
@@ -178,7 +201,7 @@ impl MeasureArgs {
         };
         // Finding the targets is slow and needs privileges, so a mistake in -e is told first.
         select(&cpus)?;
-        let targets = request.resolve(&filter.viewpoints(), *force)?;
+        let targets = chosen.map_or_else(|| request.resolve(&filter.viewpoints(), *force), Ok)?;
         let accounting = Accounting::choose(&targets.list, &filter, purpose.debug_probes);
         // A thread's call can move to any CPU.
         let counted = if accounting == Accounting::ByCpu { cpus.clone() } else { online.clone() };

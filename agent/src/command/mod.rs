@@ -9,6 +9,7 @@ mod measure;
 mod recording;
 mod report;
 mod stat;
+mod top;
 
 use std::process::ExitCode;
 
@@ -25,6 +26,8 @@ use crate::{
 enum Command {
     /// Count events for each call of functions and BPF programs, with memory levels where SPE exists
     Stat(Box<stat::Args>),
+    /// Rank the loaded BPF programs, or the given targets, by their cost on a live screen
+    Top(Box<top::Args>),
     /// Show events, PMUs, loaded BPF programs, and functions that can be probed
     List(list::Args),
     /// Show where the loads of a recording came from, by function or by other keys
@@ -38,6 +41,7 @@ enum Command {
 pub fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Stat(args) => stat::run(*args),
+        Command::Top(args) => top::run(&args).map(|()| 0),
         Command::List(args) => list::run(&args).map(|()| 0),
         Command::Report(args) => report::run(*args).map(|()| 0),
         Command::Dump(args) => dump::run(&args).map(|()| 0),

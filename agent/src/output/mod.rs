@@ -17,6 +17,7 @@ mod table;
 mod tests;
 mod text;
 mod text_memory;
+pub mod top;
 
 use std::{
     fs::File,

@@ -46,6 +46,11 @@ impl Notes {
         self.held.take().into_iter().flatten().for_each(|message| self.note(message));
     }
 
+    /// Hands over the notes that have not been released, for a screen to show.
+    pub fn take_held(&mut self) -> Vec<String> {
+        self.held.as_mut().map(std::mem::take).unwrap_or_default()
+    }
+
     /// Shown under `-v`.
     pub fn detail(&self, message: impl Display) {
         if self.verbose {

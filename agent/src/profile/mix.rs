@@ -177,6 +177,26 @@ impl Mix {
     }
 }
 
+#[cfg(test)]
+impl Mix {
+    /// Takes each level's records and their latency.
+    pub fn of_loads(levels: &[(Level, u64, u16)]) -> Self {
+        let mut mix = Self { grain: 1.0, ..Self::default() };
+        for &(level, records, latency) in levels {
+            (0..records).for_each(|_| mix.levels[level as usize].count(Some(latency), 1.0));
+            mix.all.add(records, 1.0);
+        }
+        mix
+    }
+}
+
+#[cfg(test)]
+impl Memory {
+    pub fn of_mixes(own: &Mix, total: &Mix) -> Self {
+        Self { own: *own, total: *total, ..Self::default() }
+    }
+}
+
 impl AddAssign for Mix {
     fn add_assign(&mut self, mut other: Self) {
         self.levels.iter_mut().zip(other.levels).for_each(|(loads, more)| *loads += more);

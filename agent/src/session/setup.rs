@@ -48,7 +48,14 @@ impl Plan {
         let watches = Slot::each(targets.list)
             .map(|target| Watch::new(target, &meter, &filter, thrift.every));
         let mut watches = watches.collect::<Result<Vec<_>>>()?;
-        watches.iter_mut().try_for_each(|watch| watch.attach(&meter, &sites))?;
+        for watch in &mut watches {
+            match watch.attach(&meter, &sites) {
+                Err(error) if targets.are_optional => {
+                    watch.refusal = Some(error.root_cause().to_string());
+                }
+                result => result?,
+            }
+        }
 
         let calibrator =
             Calibrator::load(Slot(watches.len() as u32), targets.idle_kernel_function)?;

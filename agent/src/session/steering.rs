@@ -19,6 +19,8 @@ const LOOK_EVERY: Duration = Duration::from_millis(10);
 /// With many targets and CPUs a look is slow, and is then taken less often.
 const LOOK_PAUSE: u32 = 10;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// The N of a session that dozes: few enough calls that a burst costs little more than its hook.
+const DOZING_EVERY: u32 = 16;
 
 pub struct Budget {
     governor: Governor,
@@ -73,6 +75,17 @@ impl Session {
             Some(Order::StayDetached) | None => {}
         }
         Ok(Instant::now() + pause)
+    }
+
+    /// Prepares for an interval without looks, if all it would look at is programs that are attached.
+    /// The hooks of functions are too dear to be left alone.
+    pub(super) fn doze(&mut self) -> Result<bool> {
+        let has_functions = self.watches.iter().any(|watch| watch.target.code.program().is_none());
+        if has_functions || self.is_rotating() || self.phase != Phase::Measuring {
+            return Ok(false);
+        }
+        let every = self.watches.iter().map(|watch| watch.every().max(DOZING_EVERY));
+        self.set_every(every.collect()).map(|()| true)
     }
 
     fn set_every(&mut self, every: Vec<u32>) -> Result<()> {

@@ -26,6 +26,8 @@ pub struct Watch {
     pub is_filtered: bool,
     /// Nothing if it cannot be probed.
     pub hook: Option<Hook>,
+    /// Why the kernel took no probes for it, in a run that goes on without it.
+    pub refusal: Option<String>,
     /// Whether another tracer was on it at the last look.
     pub has_company: bool,
     pub distribution: Distribution,
@@ -77,6 +79,7 @@ impl Watch {
             blind_spot,
             is_filtered,
             hook: None,
+            refusal: None,
             has_company: false,
             distribution: Distribution::default(),
             predecessors: Vec::new(),
@@ -94,7 +97,7 @@ impl Watch {
     pub fn attach(&mut self, meter: &Meter, sites: &UserSites) -> Result<()> {
         let codes = self.predecessors.iter().chain([&self.target.code]);
         let probes = codes
-            .filter(|code| code.obstacle().is_none())
+            .filter(|code| code.obstacle().is_none() && self.refusal.is_none())
             .map(|code| meter.attach(code, self.slot, sites));
         self.probes = probes
             .collect::<Result<_>>()
@@ -118,6 +121,10 @@ impl Watch {
     pub fn own_code(&self) -> Vec<Range<Address>> {
         let predecessors = self.predecessors.iter().flat_map(Code::own);
         self.target.code.own().into_iter().chain(predecessors).collect()
+    }
+
+    pub fn every(&self) -> u32 {
+        self.every
     }
 
     pub fn was_called(&self) -> bool {

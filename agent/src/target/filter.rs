@@ -5,6 +5,7 @@ use std::{
     fs::{self, File},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use agent_common::threads::{MAX_CGROUPS, TaskId};
@@ -19,7 +20,7 @@ const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
 const CGROUP_ROOTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
 
 /// A thread passes if it is among the processes or threads, and in one of the cgroups.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Filter {
     processes: Vec<Process>,
     threads: Vec<Thread>,
@@ -30,8 +31,9 @@ pub struct Filter {
     pub address_spaces: Vec<Process>,
 }
 
+#[derive(Clone)]
 pub struct Cgroup {
-    pub directory: File,
+    pub directory: Arc<File>,
     path: PathBuf,
 }
 
@@ -175,7 +177,7 @@ fn open_cgroup(name: &str) -> Result<Cgroup> {
     })?;
     let directory = File::open(&path)
         .with_context(|| format!("cannot open {}; run as root", path.display()))?;
-    Ok(Cgroup { directory, path })
+    Ok(Cgroup { directory: directory.into(), path })
 }
 
 #[cfg(test)]

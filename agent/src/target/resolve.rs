@@ -23,6 +23,8 @@ pub struct Targets {
     /// What probes on kernel functions are calibrated on.
     pub idle_kernel_function: Option<KernelFunction>,
     pub notes: Vec<String>,
+    /// Whether nobody named them, so that the run goes on without one that the kernel refuses.
+    pub are_optional: bool,
 }
 
 impl Request {

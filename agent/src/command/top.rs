@@ -1,0 +1,47 @@
+//! `spe-agent top`
+
+use std::{env, time::Duration};
+
+use anyhow::Result;
+use clap::value_parser;
+
+use super::measure::{MeasureArgs, Purpose};
+use crate::{
+    output::top::{Settings, TABS},
+    probe,
+    top::{self, Roster},
+};
+
+const DEFAULT_BUDGET: f64 = 0.01;
+
+#[derive(clap::Args)]
+#[command(after_help = "Without targets, it watches all loaded BPF programs. \
+                        --max-overhead is 1 by default, and 100 lifts the budget.")]
+pub struct Args {
+    /// Refresh every MS milliseconds
+    #[arg(short = 'I', long, alias = "interval-print", value_name = "MS", default_value_t = 1000)]
+    #[arg(value_parser = value_parser!(u64).range(100..=3_600_000))]
+    interval: u64,
+    /// Changes nothing, since all processes are counted unless a filter is given
+    #[arg(short, long, hide = true)]
+    all_cpus: bool,
+
+    #[command(flatten)]
+    measure: MeasureArgs,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    top::require_terminal()?;
+    probe::show_log(false);
+    let interval = Duration::from_millis(args.interval);
+    let purpose = Purpose { by: &TABS, interval: Some(interval), ..Purpose::default() };
+    let filter = args.measure.filter(&purpose)?;
+    let budget = Some(args.measure.budget().unwrap_or(DEFAULT_BUDGET)).filter(|&share| share < 1.0);
+    let roster = (!args.measure.names_targets()).then(Roster::of_host).transpose()?;
+    let has_colour = env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    top::run(Settings { interval, budget, has_colour }, roster, |chosen| {
+        let mut plan = args.measure.plan_for(&purpose, filter.clone(), chosen)?;
+        plan.thrift.budget = budget;
+        Ok(plan)
+    })
+}

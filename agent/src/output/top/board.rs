@@ -1,0 +1,170 @@
+//! All that has been measured: each target's last interval, its totals and its trend.
+
+use std::{collections::VecDeque, mem, time::Duration};
+
+use super::figures::Stretch;
+use crate::{
+    event::{Selection, Unit},
+    output::text,
+    profile::{Block, Report, Status, share},
+    target::{Label, Slot},
+};
+
+const TREND_KEPT: usize = 60;
+
+#[derive(Clone, Default)]
+pub struct Board {
+    pub(super) entries: Vec<Entry>,
+    pub(super) events: Selection,
+    pub(super) lacks_pmu: bool,
+    /// Nothing before the first interval has ended.
+    pub(super) last: Option<Summary>,
+}
+
+/// What an interval says of all targets together.
+#[derive(Clone)]
+pub(super) struct Summary {
+    pub overhead: String,
+    /// The share of the calls whose counters were read.
+    pub observed: Option<f64>,
+    pub has_spe: bool,
+    pub trouble: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Watched(Slot),
+    /// It is new, or there are more programs than a session takes.
+    Waiting,
+    Skipped(String),
+}
+
+#[derive(Clone)]
+pub(super) struct Entry {
+    pub label: Label,
+    pub standing: Standing,
+    /// The last interval in which its probes were attached at all.
+    pub last: Option<Stretch>,
+    pub totals: Option<Stretch>,
+    /// Its cost in each interval, the newest last.
+    pub trend: VecDeque<Option<f64>>,
+}
+
+impl Board {
+    pub fn set_events(&mut self, events: Selection, are_default: bool) {
+        self.lacks_pmu = are_default && events.events.iter().all(|event| event.unit == Unit::Clock);
+        // Counts are known by their place in the list.
+        let [old, new] = [&self.events, &events].map(|of| of.events.iter().map(|it| &it.label));
+        if old.ne(new) {
+            self.entries.clear();
+        }
+        self.events = events;
+    }
+
+    /// Gives those that had been measured, and are no longer there.
+    pub(super) fn set_targets(&mut self, targets: Vec<(Label, Standing)>) -> Vec<Label> {
+        let mut old = VecDeque::from(mem::take(&mut self.entries));
+        for (label, standing) in targets {
+            let known = old.iter().position(|entry| entry.label == label);
+            let mut entry = known.and_then(|index| old.remove(index)).unwrap_or(Entry {
+                label,
+                standing: Standing::Waiting,
+                last: None,
+                totals: None,
+                trend: VecDeque::new(),
+            });
+            entry.last.take_if(|_| !matches!(standing, Standing::Watched(_)));
+            self.entries.push(Entry { standing, ..entry });
+        }
+        old.into_iter().filter(|entry| entry.totals.is_some()).map(|entry| entry.label).collect()
+    }
+
+    pub fn add(&mut self, report: &Report) {
+        for entry in &mut self.entries {
+            let block = match entry.standing {
+                Standing::Watched(slot) => report.blocks.get(&(slot, None)),
+                Standing::Waiting | Standing::Skipped(_) => None,
+            };
+            entry.add(block, report.duration, &self.events);
+        }
+        let (mut observed, mut all) = (0.0, 0.0);
+        for block in report.blocks.values() {
+            let calls = block.all_calls().unwrap_or(0) as f64;
+            observed += calls * super::figures::observed(block).unwrap_or(0.0);
+            all += calls;
+        }
+        let was_blind = report.blocks.values().any(|block| block.stretch().is_none());
+        self.last = Some(Summary {
+            overhead: text::overhead(report),
+            observed: share(observed, all).or(was_blind.then_some(0.0)),
+            has_spe: report.sampling.is_some(),
+            trouble: report.sampling.as_ref().and_then(text::sampling_trouble),
+        });
+    }
+
+    /// The targets that ran in their last interval, the costliest first.
+    pub fn costliest(&self) -> Vec<Label> {
+        let running = self.entries.iter().filter_map(|entry| {
+            let last = entry.last.as_ref().filter(|last| last.block.calls > 0)?;
+            Some((last.cost(&self.events).value().unwrap_or(0.0), &entry.label))
+        });
+        let mut running: Vec<_> = running.collect();
+        running.sort_by(|a, b| b.0.total_cmp(&a.0));
+        running.into_iter().map(|(_, label)| label.clone()).collect()
+    }
+
+    pub(super) fn has_spe(&self) -> bool {
+        self.last.as_ref().is_some_and(|last| last.has_spe)
+    }
+}
+
+impl Standing {
+    pub(super) fn order(&self) -> u8 {
+        match self {
+            Self::Watched(_) => 0,
+            Self::Waiting => 1,
+            Self::Skipped(_) => 2,
+        }
+    }
+}
+
+impl Entry {
+    fn add(&mut self, block: Option<&Block>, duration: Duration, events: &Selection) {
+        let now = block.map(|block| Stretch { block: block.clone(), duration });
+        if self.trend.len() == TREND_KEPT {
+            self.trend.pop_front();
+        }
+        self.trend.push_back(now.as_ref().and_then(|now| now.cost(events).value()));
+        let Some(now) = now else { return };
+        *self.totals.get_or_insert_default() += now.clone();
+        match &mut self.last {
+            // The dearest target is detached the most, and must not drop to the bottom for it.
+            Some(last) if now.block.stretch().is_none() => last.block.caveats += Status::DETACHED,
+            last => *last = Some(now),
+        }
+    }
+
+    /// Why it has no figures at all, if that is so.
+    pub fn excuse(&self) -> Option<String> {
+        match &self.standing {
+            Standing::Watched(_) => None,
+            Standing::Waiting => Some("waiting for its turn".to_owned()),
+            Standing::Skipped(reason) => Some(format!("skipped: {reason}")),
+        }
+    }
+
+    /// Why its figures are missing or doubtful.
+    pub fn remark(&self) -> Option<String> {
+        self.excuse().or_else(|| {
+            let block = &self.last.as_ref()?.block;
+            let reason = block.blind_spot.map(|blind_spot| blind_spot.to_string());
+            let status = self.status();
+            reason.or_else(|| (!status.is_empty()).then(|| status.to_string()))
+        })
+    }
+
+    pub fn status(&self) -> Status {
+        let Some(Stretch { block, .. }) = &self.last else { return Status::empty() };
+        block.counts.values().fold(block.status(), |all, count| all | count.status())
+    }
+}

@@ -1,0 +1,169 @@
+//! The columns of the table: what each holds, and which of them fit.
+
+use ratatui::text::Span;
+
+use super::{
+    bar,
+    board::{Board, Entry},
+    cells,
+    figures::{self, Figure, compact},
+};
+use crate::{
+    event::{Event, EventId, Selected, Unit},
+    output::text::percent,
+    profile::Scope,
+};
+
+/// A compact figure with its mark.
+const FIGURE_WIDTH: usize = 7;
+const WIDEST_EVENT: usize = 20;
+const NARROWEST_NAME: usize = 20;
+const WIDEST_NAME: usize = 60;
+
+/// In the order in which they stand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Column {
+    Target,
+    Cost,
+    Calls,
+    PerCall(EventId),
+    Observed,
+    Trend,
+    Levels,
+    Status,
+}
+
+impl Column {
+    /// Those that the board has, the most telling first.
+    fn by_worth(board: &Board) -> Vec<Self> {
+        let mut events = (0..board.events.events.len()).map(EventId).map(Self::PerCall);
+        let mut columns = vec![Self::Cost, Self::Calls];
+        columns.extend(events.next());
+        columns.extend(board.has_spe().then_some(Self::Levels));
+        columns.push(Self::Trend);
+        columns.extend(events.chain([Self::Observed, Self::Status]));
+        columns
+    }
+
+    pub fn sortable(board: &Board) -> Vec<Self> {
+        let mut columns = Self::by_worth(board);
+        columns.retain(|column| ![Self::Trend, Self::Status].contains(column));
+        columns.push(Self::Target);
+        columns.sort();
+        columns
+    }
+
+    /// Those that fit with a blank before each, and their widths. `sort` is the last to go.
+    pub fn fitting(board: &Board, sort: Self, width: usize) -> Vec<(Self, usize)> {
+        let labels = board.entries.iter().map(|entry| cells::width(&entry.label.to_string()));
+        let longest = labels.max().unwrap_or(0).clamp(NARROWEST_NAME, WIDEST_NAME);
+        let name = NARROWEST_NAME.min(width * 3 / 5);
+        let mut left = width.saturating_sub(name + 1);
+        let mut wanted = Self::by_worth(board);
+        wanted.sort_by_key(|&column| column != sort);
+        let mut fitting = Vec::new();
+        for column in wanted {
+            let cells = column.narrowest(board);
+            let Some(rest) = left.checked_sub(cells + 1) else { break };
+            fitting.push((column, cells));
+            left = rest;
+        }
+        fitting.push((Self::Target, name));
+        fitting.sort();
+        for (column, widest) in
+            [(Self::Target, longest), (Self::Levels, 21), (Self::Trend, 20), (Self::Status, width)]
+        {
+            if let Some((_, cells)) = fitting.iter_mut().find(|(shown, _)| *shown == column) {
+                let more = left.min(widest.saturating_sub(*cells));
+                (*cells, left) = (*cells + more, left - more);
+            }
+        }
+        fitting
+    }
+
+    fn narrowest(self, board: &Board) -> usize {
+        match self {
+            Self::Trend => 8,
+            Self::Levels => 11,
+            Self::Status => 20,
+            _ => {
+                let [upper, lower] = self.heading(board).map(|line| cells::width(&line));
+                // The lower line has the mark of the order.
+                upper.max(lower + 1).clamp(FIGURE_WIDTH, WIDEST_EVENT)
+            }
+        }
+    }
+
+    pub fn heading(self, board: &Board) -> [String; 2] {
+        let events = &board.events.events;
+        let of = |event: &Event, each| [event.label.clone(), format!("{}/{each}", unit(event))];
+        let words = match (self, events.first()) {
+            (Self::Target, _) => ["", "target"],
+            (Self::Cost, Some(event)) if event.unit == Unit::Clock => ["share", "of a CPU"],
+            (Self::Cost, Some(event)) => return of(event, "s"),
+            (Self::Cost | Self::Calls, _) => ["calls", "/s"],
+            (Self::PerCall(id), _) => return of(&events[id.0], "call"),
+            (Self::Observed, _) => ["calls", "observed"],
+            (Self::Trend, _) => ["", "trend"],
+            (Self::Levels, _) => [" loads", " by level"],
+            (Self::Status, _) => ["", "status"],
+        };
+        words.map(String::from)
+    }
+
+    pub fn is_numeric(self) -> bool {
+        Self::Target < self && self < Self::Trend
+    }
+
+    /// What it is sorted by.
+    pub fn figure(self, entry: &Entry, board: &Board) -> Figure {
+        let Some(last) = &entry.last else { return Figure::Unknown };
+        match self {
+            Self::Cost => last.cost(&board.events),
+            Self::Calls => last.rate(&board.events, Selected::Calls),
+            Self::PerCall(id) => last.per_call(&board.events, id),
+            Self::Observed => {
+                figures::observed(&last.block).map_or(Figure::Undefined, Figure::Exact)
+            }
+            Self::Levels => last.latency_lost(),
+            Self::Target | Self::Trend | Self::Status => Figure::Unknown,
+        }
+    }
+
+    pub fn cell(self, entry: &Entry, board: &Board, width: usize) -> Vec<Span<'static>> {
+        let figure = |format: fn(f64) -> String| {
+            cells::right(&self.figure(entry, board).text(format), width)
+        };
+        let is_time = board.events.events.first().is_some_and(|event| event.unit == Unit::Clock);
+        let text = match self {
+            Self::Target => cells::name(&entry.label.to_string(), width),
+            Self::Cost if is_time => figure(|nanoseconds| percent(nanoseconds / 1e9)),
+            Self::Cost | Self::Calls | Self::PerCall(_) => figure(compact),
+            Self::Observed => figure(percent),
+            Self::Trend => bar::trend(&entry.trend, width),
+            Self::Levels => return levels(entry, width),
+            Self::Status if entry.status().is_empty() => cells::left("", width),
+            Self::Status => cells::left(&entry.status().to_string(), width),
+        };
+        vec![text.into()]
+    }
+}
+
+pub fn unit(event: &Event) -> &str {
+    match &event.unit {
+        Unit::Count => "",
+        Unit::Clock => "ns",
+        Unit::Scaled { name, .. } => name,
+    }
+}
+
+/// A bar that rests on few samples, or has another status, is marked as a figure would be.
+fn levels(entry: &Entry, width: usize) -> Vec<Span<'static>> {
+    let Some(view) = entry.last.as_ref().and_then(|last| last.memory(Scope::Total)) else {
+        return vec![cells::left(" ?", width).into()];
+    };
+    let mix = view.memory.mix(view.scope);
+    let loads = mix.loads(|_| true).all;
+    let mark = if loads.records == 0 || view.status(&loads).is_empty() { " " } else { "~" };
+    [vec![mark.into()], bar::levels(mix, width - 1)].concat()
+}

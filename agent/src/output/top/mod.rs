@@ -1,0 +1,124 @@
+//! What `spe-agent top` shows. Pure: reports and keys change a model, and the screen follows from it.
+
+mod bar;
+mod board;
+mod cells;
+mod columns;
+mod detail;
+mod figures;
+mod keys;
+mod table;
+#[cfg(test)]
+mod tests;
+mod view;
+
+use std::{cmp::Ordering, time::Duration};
+
+pub use board::Standing;
+use board::{Board, Entry};
+use columns::Column;
+pub use keys::Action;
+use ratatui::layout::Size;
+
+use crate::{drill::Key, target::Label};
+
+/// What a target's loads are broken down by.
+pub const TABS: [Key; 3] = [Key::Sym, Key::Line, Key::Data];
+const NOTES_KEPT: usize = 200;
+
+#[derive(Clone, Copy)]
+pub struct Settings {
+    pub interval: Duration,
+    /// The share of all CPU time that the probes may take.
+    pub budget: Option<f64>,
+    pub has_colour: bool,
+}
+
+pub struct Model {
+    pub board: Board,
+    pub is_attaching: bool,
+    /// That of the screen, by which keys turn pages.
+    pub size: Size,
+    settings: Settings,
+    /// The board as it was when the user paused.
+    paused: Option<Board>,
+    /// The newest first.
+    notes: Vec<String>,
+    page: Page,
+    /// How many lines of a page other than the table have moved off the top.
+    scroll: usize,
+    /// The cursor follows its target from rank to rank. Until it is moved, it is on the first row.
+    chosen: Option<Label>,
+    /// An index into [`TABS`].
+    tab: usize,
+    sort: Column,
+    is_reversed: bool,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+enum Page {
+    Table,
+    Target(Label),
+    Notes,
+}
+
+impl Model {
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            board: Board::default(),
+            is_attaching: true,
+            size: Size::ZERO,
+            settings,
+            paused: None,
+            notes: Vec::new(),
+            page: Page::Table,
+            scroll: 0,
+            chosen: None,
+            tab: 0,
+            sort: Column::Cost,
+            is_reversed: false,
+        }
+    }
+
+    pub fn set_targets(&mut self, targets: Vec<(Label, Standing)>) {
+        let gone = self.board.set_targets(targets);
+        self.add_notes(gone.iter().map(|label| format!("{label} was unloaded")));
+    }
+
+    /// Each is kept once, since every round has the same to say.
+    pub fn add_notes(&mut self, notes: impl IntoIterator<Item = String>) {
+        for note in notes {
+            if !self.notes.contains(&note) {
+                self.notes.insert(0, note);
+            }
+        }
+        self.notes.truncate(NOTES_KEPT);
+    }
+
+    fn shown(&self) -> &Board {
+        self.paused.as_ref().unwrap_or(&self.board)
+    }
+
+    /// The rows of the table. Those that lack the figure come last in either direction.
+    fn ranked(&self) -> Vec<&Entry> {
+        let (board, sort) = (self.shown(), self.sort);
+        let directed = |order: Ordering| if self.is_reversed { order.reverse() } else { order };
+        let figures = |entry| [sort, Column::Calls].map(|by| by.figure(entry, board).value());
+        let mut rows: Vec<_> = board.entries.iter().map(|entry| (entry, figures(entry))).collect();
+        rows.sort_by(|(a, of_a), (b, of_b)| {
+            if sort == Column::Target {
+                return directed(a.label.name.cmp(&b.label.name));
+            }
+            let by_figure = |index: usize| match (of_a[index], of_b[index]) {
+                (Some(a), Some(b)) => directed(b.total_cmp(&a)),
+                (a, b) => b.is_some().cmp(&a.is_some()),
+            };
+            by_figure(0).then(by_figure(1)).then(a.standing.order().cmp(&b.standing.order()))
+        });
+        rows.into_iter().map(|(entry, _)| entry).collect()
+    }
+
+    fn cursor(&self, rows: &[&Entry]) -> usize {
+        rows.iter().position(|entry| Some(&entry.label) == self.chosen.as_ref()).unwrap_or(0)
+    }
+}

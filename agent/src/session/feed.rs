@@ -1,0 +1,57 @@
+//! A run that has no end of its own: one report after another, for a screen.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::{
+    Session,
+    ticker::{Tick, Ticker},
+};
+use crate::{output::Notes, profile::Report, target::Label};
+
+/// A burst can outrun the budget for as long as the session dozes.
+const LONGEST_DOZE: Duration = Duration::from_secs(5);
+
+/// The probes go when it is dropped.
+pub struct Feed {
+    session: Session,
+    ticker: Ticker,
+    can_doze: bool,
+}
+
+impl Feed {
+    pub fn start(mut session: Session, interval: Duration) -> Result<Self> {
+        session.begin()?;
+        let ticker = Ticker::start(&session, Some(interval))?;
+        let can_doze = session.budget.is_some() && interval <= LONGEST_DOZE;
+        Ok(Self { session, ticker, can_doze })
+    }
+
+    /// Each target in the order of its slot, with the kernel's reason if it took no probes for it.
+    pub fn targets(&self) -> impl Iterator<Item = (&Label, Option<&str>)> {
+        self.session.watches.iter().map(|watch| (&watch.target.label, watch.refusal.as_deref()))
+    }
+
+    /// Gives nothing once the processes of the filter have ended. Nothing is lost if it is cancelled.
+    pub async fn next(&mut self, notes: &mut Notes) -> Result<Option<Report>> {
+        let Self { session, ticker, can_doze } = self;
+        let Tick::Interval = ticker.next(session, notes).await? else { return Ok(None) };
+        let mut report = session.interval(false, notes)?;
+        report.blocks.retain(|(slot, _), _| session.watches[slot.index()].refusal.is_none());
+
+        // A screen is left open for hours, so an idle one does not wake to look at its budget.
+        if *can_doze {
+            let due = session.steer(notes)?;
+            let was_idle = report.blocks.values().all(|block| block.all_calls() == Some(0));
+            ticker.steering = if was_idle && session.doze()? { None } else { Some(due) };
+        }
+        Ok(Some(report))
+    }
+}
+
+impl Drop for Feed {
+    fn drop(&mut self) {
+        self.session.detach();
+    }
+}

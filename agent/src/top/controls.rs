@@ -1,0 +1,103 @@
+//! What ends or suspends `top`: signals, and the keys that stand for them on a raw terminal.
+
+use std::{io, os::fd::AsFd};
+
+use anyhow::Result;
+use nix::{
+    sys::{
+        signal::{SigSet, Signal, kill},
+        signalfd::{SfdFlags, SignalFd},
+    },
+    unistd::Pid,
+};
+use tokio::{net::unix::pipe::Receiver, sync::mpsc};
+
+use super::{screen::Screen, terminal};
+
+const ENDING: [Signal; 4] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT];
+
+pub enum Request {
+    Quit,
+    Suspend(Whom),
+}
+
+#[derive(Clone, Copy)]
+pub enum Whom {
+    Agent,
+    /// As Ctrl-Z does, with the script or the `sudo` that has started the agent.
+    Job,
+}
+
+/// Where other threads send keys and their failures.
+pub type Requests = mpsc::UnboundedSender<Result<Request>>;
+
+/// Signals are blocked and read, since a handler would take SIGTSTP's own effect away for good.
+pub struct Controls {
+    signals: SignalFd,
+    /// The same descriptor, to wait on.
+    readiness: Receiver,
+    requests: mpsc::UnboundedReceiver<Result<Request>>,
+}
+
+impl Controls {
+    /// No other thread may have started yet.
+    pub fn catch() -> Result<(Self, Requests)> {
+        let others = [Signal::SIGTSTP, Signal::SIGCONT, Signal::SIGWINCH];
+        let caught: SigSet = ENDING.into_iter().chain(others).collect();
+        caught.thread_block()?;
+        let signals =
+            SignalFd::with_flags(&caught, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
+        let readiness = Receiver::from_owned_fd_unchecked(signals.as_fd().try_clone_to_owned()?)?;
+        let (sender, requests) = mpsc::unbounded_channel();
+        Ok((Self { signals, readiness, requests }, sender))
+    }
+
+    /// Keeps the screen whole meanwhile. Nothing is lost if it is cancelled.
+    pub async fn next(&mut self, screen: &Screen) -> Result<Request> {
+        loop {
+            tokio::select! {
+                biased;
+                ready = self.readiness.readable() => ready?,
+                Some(request) = self.requests.recv() => return request,
+            }
+            let read = || self.pending()?.ok_or(io::ErrorKind::WouldBlock.into());
+            match self.readiness.try_io(read) {
+                Ok(Signal::SIGTSTP) => return Ok(Request::Suspend(Whom::Agent)),
+                // SIGSTOP gives no warning, and the shell has had the terminal since.
+                Ok(Signal::SIGCONT) => {
+                    terminal::leave();
+                    terminal::enter()?;
+                    screen.redraw();
+                }
+                Ok(Signal::SIGWINCH) => screen.redraw(),
+                Ok(_) => return Ok(Request::Quit),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    /// Stops the process until it is continued. Returns whether it is to go on.
+    pub fn stop(&self, whom: Whom) -> Result<bool> {
+        let receiver = match whom {
+            Whom::Agent => Pid::this(),
+            Whom::Job => Pid::from_raw(0),
+        };
+        kill(receiver, Signal::SIGTSTP)?;
+        let stop = SigSet::from(Signal::SIGTSTP);
+        stop.thread_unblock()?;
+        stop.thread_block()?;
+        // A job that is killed is continued in the background, where the terminal would stop it.
+        while let Some(signal) = self.pending()? {
+            if ENDING.contains(&signal) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn pending(&self) -> io::Result<Option<Signal>> {
+        let info = self.signals.read_signal()?;
+        Ok(info.map(|info| Signal::try_from(info.ssi_signo.cast_signed())).transpose()?)
+    }
+}

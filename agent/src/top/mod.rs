@@ -1,0 +1,156 @@
+//! Drives `spe-agent top`: keeps a session on the right targets, and its reports on the screen.
+//!
+//! A session's targets are fixed, so a run is a series of rounds, each with a session of its own.
+//! The model of `output::top` outlives them.
+
+mod controls;
+mod roster;
+mod screen;
+mod terminal;
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use controls::{Controls, Request};
+use roster::Need;
+pub use roster::Roster;
+use screen::Screen;
+pub use terminal::require_terminal;
+
+use crate::{
+    output::{
+        self, Format, Notes,
+        top::{Model, Settings, Standing},
+    },
+    profile::Report,
+    session::{Feed, Plan},
+    target::{Slot, Targets},
+};
+
+/// A round lasts at least this many times as long as it took to set up: before a new program ends
+/// it, and before one that may have gone or that waits for its turn does.
+const PAUSE_FOR_NEWCOMERS: u32 = 10;
+const PAUSE_FOR_UPKEEP: u32 = 50;
+const UPKEEP_EVERY: Duration = Duration::from_secs(10);
+
+struct Top<P> {
+    /// Makes a plan for the roster's targets, or else for those that the user named.
+    plan: P,
+    roster: Option<Roster>,
+    interval: Duration,
+    screen: Screen,
+    controls: Controls,
+    notes: Notes,
+}
+
+/// How a round ends.
+enum Ending {
+    Renewal,
+    ProcessesEnded,
+    Requested(Request),
+}
+
+/// No other thread may have started yet.
+pub fn run(
+    settings: Settings,
+    roster: Option<Roster>,
+    plan: impl Fn(Option<Targets>) -> Result<Plan>,
+) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let farewell = runtime.block_on(async {
+        let (controls, requests) = Controls::catch()?;
+        let screen = Screen::open(Model::new(settings), requests)?;
+        let notes = Notes::new(&Format::Text, false);
+        Top { plan, roster, interval: settings.interval, screen, controls, notes }.run().await
+    })?;
+    output::log(farewell);
+    Ok(())
+}
+
+impl<P: Fn(Option<Targets>) -> Result<Plan>> Top<P> {
+    /// Gives what is left to say once the screen has gone.
+    async fn run(mut self) -> Result<&'static str> {
+        loop {
+            match self.round().await? {
+                Ending::Renewal => {}
+                Ending::ProcessesEnded => return Ok("note: the processes have ended\n"),
+                Ending::Requested(Request::Quit) => return Ok(""),
+                // The probes are gone by now, as they must be while nobody holds their budget.
+                Ending::Requested(Request::Suspend(whom)) => {
+                    terminal::leave();
+                    if !self.controls.stop(whom)? {
+                        return Ok("");
+                    }
+                    terminal::enter()?;
+                }
+            }
+        }
+    }
+
+    async fn round(&mut self) -> Result<Ending> {
+        let asked = Instant::now();
+        let mut feed = self.attach()?;
+        let (began, setup) = (Instant::now(), asked.elapsed());
+        loop {
+            let report = tokio::select! {
+                biased;
+                request = self.controls.next(&self.screen) => return request.map(Ending::Requested),
+                report = feed.next(&mut self.notes) => report?,
+            };
+            let Some(report) = report else { return Ok(Ending::ProcessesEnded) };
+            let shortest = self.show(&report).map(|need| match need {
+                Need::Newcomers => PAUSE_FOR_NEWCOMERS * setup,
+                Need::Upkeep => UPKEEP_EVERY.max(PAUSE_FOR_UPKEEP * setup),
+            });
+            if shortest.is_some_and(|shortest| began.elapsed() >= shortest) {
+                return Ok(Ending::Renewal);
+            }
+        }
+    }
+
+    fn attach(&mut self) -> Result<Feed> {
+        let costliest = self.screen.update(|model| {
+            model.is_attaching = true;
+            model.board.costliest()
+        });
+        let chosen = self.roster.as_mut().map(|roster| roster.choose(&costliest));
+        let plan = (self.plan)(chosen)?;
+        let has_default_events = plan.fallback.is_some();
+        let session = plan.attach(&mut self.notes)?;
+        let selection = session.selection().clone();
+        let feed = Feed::start(session, self.interval)?;
+
+        let mut standings = Vec::new();
+        for (slot, (label, refusal)) in Slot::each(feed.targets()) {
+            let standing = refusal.map(|reason| Standing::Skipped(reason.to_owned()));
+            standings.push((label.clone(), standing.unwrap_or(Standing::Watched(slot))));
+        }
+        if let Some(roster) = &mut self.roster {
+            roster.seat(standings);
+            standings = roster.standings();
+        }
+        self.screen.update(|model| {
+            model.is_attaching = false;
+            model.board.set_events(selection, has_default_events);
+            model.set_targets(standings);
+            model.add_notes(self.notes.take_held());
+        });
+        Ok(feed)
+    }
+
+    /// Also says whether the roster needs another round.
+    fn show(&mut self, report: &Report) -> Option<Need> {
+        let standings = self.roster.as_mut().map(|roster| {
+            roster.refresh();
+            roster.standings()
+        });
+        self.screen.update(|model| {
+            if let Some(standings) = standings {
+                model.set_targets(standings);
+            }
+            model.board.add(report);
+            model.add_notes(self.notes.take_held());
+        });
+        self.roster.as_ref()?.need(report)
+    }
+}

@@ -1,0 +1,175 @@
+//! The host's BPF programs as they come and go, and which of them get probes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+
+use crate::{
+    output::top::Standing,
+    probe::program_ids_after,
+    profile::Report,
+    target::{
+        Code, Home, Label, MAX_TARGETS, OWN_PREFIX, Program, ProgramId, Target, Targets,
+        loaded_programs,
+    },
+};
+
+#[derive(Default)]
+pub struct Roster {
+    /// Nothing for the probes of an agent.
+    members: BTreeMap<ProgramId, Option<Member>>,
+    /// How many rounds there have been.
+    rounds: u64,
+    /// How many programs the current one holds.
+    seats: usize,
+}
+
+struct Member {
+    label: Label,
+    standing: Standing,
+    is_eligible: bool,
+    /// The last round in which it was chosen, or 0.
+    last_turn: u64,
+}
+
+/// Why the programs should be chosen anew.
+pub enum Need {
+    Newcomers,
+    /// Programs wait for their turn, or one is idle. Its probes keep a program loaded, so only
+    /// letting go shows whether its owner has.
+    Upkeep,
+}
+
+impl Roster {
+    pub fn of_host() -> Result<Self> {
+        // Without privileges, the host would seem to have no programs.
+        loaded_programs().next().transpose()?;
+        Ok(Self::default())
+    }
+
+    /// Learns which programs have come and gone.
+    pub(super) fn refresh(&mut self) {
+        let loaded: BTreeSet<_> = program_ids_after(ProgramId(0)).collect();
+        self.members.retain(|id, _| loaded.contains(id));
+        for id in loaded {
+            self.members.entry(id).or_insert_with(|| Member::examine(id));
+        }
+    }
+
+    /// For a new round, once the last has let go of its programs.
+    pub(super) fn choose(&mut self, costliest: &[Label]) -> Targets {
+        self.refresh();
+        self.rounds += 1;
+        let eligible = self.members.iter().filter_map(|(&id, member)| {
+            Some((id, member.as_ref().filter(|member| member.is_eligible)?.last_turn))
+        });
+        let costliest = costliest.iter().filter_map(id_of);
+        let chosen = take_turns(eligible.collect(), costliest, MAX_TARGETS);
+
+        let mut list = Vec::new();
+        for (id, member) in &mut self.members {
+            let Some(member) = member.as_mut().filter(|member| member.is_eligible) else {
+                continue;
+            };
+            member.standing = Standing::Waiting;
+            if !chosen.contains(id) {
+                continue;
+            }
+            member.last_turn = self.rounds;
+            match Program::from_id(*id) {
+                Ok(program) => list.extend(program.map(|program| Target {
+                    label: member.label.clone(),
+                    code: Code::Program(program),
+                    follower: None,
+                })),
+                Err(error) => member.standing = Standing::Skipped(format!("{error:#}")),
+            }
+        }
+        self.seats = chosen.len();
+        Targets { list, are_optional: true, ..Targets::default() }
+    }
+
+    /// Takes note of what became of those that were chosen.
+    pub(super) fn seat(&mut self, standings: Vec<(Label, Standing)>) {
+        for (label, standing) in standings {
+            if let Some(Some(member)) = id_of(&label).and_then(|id| self.members.get_mut(&id)) {
+                member.standing = standing;
+            }
+        }
+    }
+
+    pub(super) fn standings(&self) -> Vec<(Label, Standing)> {
+        let members = self.members.values().flatten();
+        members.map(|member| (member.label.clone(), member.standing.clone())).collect()
+    }
+
+    /// After the interval of this report.
+    pub(super) fn need(&self, report: &Report) -> Option<Need> {
+        let mut members = self.members.values().flatten();
+        let has_queue = members.any(|member| member.standing == Standing::Waiting);
+        let running = report.blocks.values().filter(|block| block.calls > 0).count();
+        if has_queue && self.seats < MAX_TARGETS {
+            Some(Need::Newcomers)
+        } else {
+            (has_queue || running < self.seats).then_some(Need::Upkeep)
+        }
+    }
+}
+
+impl Member {
+    /// Gives nothing for an agent's probe, and for a program that has just gone.
+    fn examine(id: ProgramId) -> Option<Self> {
+        let (label, obstacle) = match Program::from_id(id).transpose()? {
+            Ok(program) => {
+                let obstacle = program.obstacle().map(|obstacle| obstacle.to_string());
+                (program.label, obstacle)
+            }
+            Err(error) => {
+                let label = Label { name: "unknown".to_owned(), home: Home::Program(id) };
+                (label, Some(format!("{error:#}")))
+            }
+        };
+        (!label.name.starts_with(OWN_PREFIX)).then(|| Self {
+            label,
+            is_eligible: obstacle.is_none(),
+            standing: obstacle.map_or(Standing::Waiting, Standing::Skipped),
+            last_turn: 0,
+        })
+    }
+}
+
+fn id_of(label: &Label) -> Option<ProgramId> {
+    if let Home::Program(id) = label.home { Some(id) } else { None }
+}
+
+/// Gives up to half of the seats to the costliest, and the rest to those whose last turn is the
+/// longest ago.
+fn take_turns(
+    mut last_turns: BTreeMap<ProgramId, u64>,
+    costliest: impl Iterator<Item = ProgramId>,
+    seats: usize,
+) -> BTreeSet<ProgramId> {
+    let mut chosen: BTreeSet<_> =
+        costliest.filter(|id| last_turns.remove(id).is_some()).take(seats / 2).collect();
+    let mut queue = Vec::from_iter(last_turns);
+    queue.sort_by_key(|&(_, last_turn)| last_turn);
+    chosen.extend(queue.into_iter().map(|(id, _)| id).take(seats - chosen.len()));
+    chosen
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_costliest_stay_and_the_others_take_turns() {
+        let mut last_turns: BTreeMap<_, _> = (1..=8).map(|id| (ProgramId(id), 0)).collect();
+        let rounds = [1, 2, 3, 4].map(|round| {
+            // The first has been unloaded.
+            let chosen = take_turns(last_turns.clone(), [9, 7, 2, 5].map(ProgramId).into_iter(), 4);
+            last_turns.extend(chosen.iter().map(|&id| (id, round)));
+            chosen.into_iter().map(|id| id.0).collect::<Vec<_>>()
+        });
+        assert_eq!(rounds, [[1, 2, 3, 7], [2, 4, 5, 7], [2, 6, 7, 8], [1, 2, 3, 7]]);
+    }
+}

@@ -1,0 +1,86 @@
+//! Takes the terminal over, and gives it back on every way out.
+
+use std::{
+    env,
+    io::{self, IsTerminal},
+    mem, panic, process,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+use anyhow::{Context, Result, ensure};
+use ratatui::{
+    DefaultTerminal, Frame, Terminal,
+    backend::CrosstermBackend,
+    crossterm::{
+        cursor, execute,
+        terminal::{self, Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen},
+    },
+};
+
+/// That of any Rust program.
+const PANIC_STATUS: i32 = 101;
+
+/// Nothing while the shell has it.
+static TERMINAL: Mutex<Option<DefaultTerminal>> = Mutex::new(None);
+
+pub fn require_terminal() -> Result<()> {
+    let is_dumb = env::var_os("TERM").is_some_and(|kind| kind == "dumb");
+    ensure!(
+        io::stdin().is_terminal() && io::stdout().is_terminal() && !is_dumb,
+        "top needs a terminal; for a pipe or a file, use `spe-agent stat -b 'name:*' -I 1000`"
+    );
+    let (columns, rows) = terminal::size().context("cannot learn the terminal's size")?;
+    ensure!(
+        columns > 0 && rows > 0,
+        "the terminal does not tell its size; set it, as with `stty cols 80 rows 24`"
+    );
+    Ok(())
+}
+
+/// A panic on any thread then ends the process, with its message where it can be read.
+pub fn restore_on_panic() {
+    let tell = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        // Held to the end, so that nothing is drawn over the message.
+        let _output = io::stdout().lock();
+        restore();
+        tell(panic);
+        process::exit(PANIC_STATUS);
+    }));
+}
+
+pub fn enter() -> Result<()> {
+    let mut held = lock();
+    let taken = terminal::enable_raw_mode()
+        .and_then(|()| execute!(io::stdout(), EnterAlternateScreen, Clear(ClearType::All)))
+        .and_then(|()| Terminal::new(CrosstermBackend::new(io::stdout())));
+    *held = Some(taken.inspect_err(|_| restore()).context("cannot set the terminal up")?);
+    Ok(())
+}
+
+pub fn leave() {
+    let mut held = lock();
+    if let Some(mut terminal) = held.take() {
+        restore();
+        // Its destructor would try again, and panic if the terminal has hung up.
+        if terminal.show_cursor().is_err() {
+            mem::forget(terminal);
+        }
+    }
+}
+
+/// Does nothing while the shell has the terminal.
+pub fn draw(render: impl FnOnce(&mut Frame<'_>)) -> Result<()> {
+    let drawn = lock().as_mut().map(|terminal| terminal.draw(render).map(drop));
+    drawn.unwrap_or(Ok(())).context("cannot write to the terminal")
+}
+
+/// A terminal that has hung up has nothing left to restore.
+fn restore() {
+    _ = terminal::disable_raw_mode();
+    _ = execute!(io::stdout(), LeaveAlternateScreen, cursor::Show);
+}
+
+fn lock() -> MutexGuard<'static, Option<DefaultTerminal>> {
+    TERMINAL.lock().unwrap_or_else(PoisonError::into_inner)
+}
