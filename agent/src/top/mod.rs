@@ -27,12 +27,6 @@ use crate::{
     target::{Slot, Targets},
 };
 
-/// A round lasts at least this many times as long as it took to set up: before a new program ends
-/// it, and before one that may have gone or that waits for its turn does.
-const PAUSE_FOR_NEWCOMERS: u32 = 10;
-const PAUSE_FOR_UPKEEP: u32 = 50;
-const UPKEEP_EVERY: Duration = Duration::from_secs(10);
-
 struct Top<P> {
     /// Makes a plan for the roster's targets, or else for those that the user named.
     plan: P,
@@ -98,11 +92,7 @@ impl<P: Fn(Option<Targets>) -> Result<Plan>> Top<P> {
                 report = feed.next(&mut self.notes) => report?,
             };
             let Some(report) = report else { return Ok(Ending::ProcessesEnded) };
-            let shortest = self.show(&report).map(|need| match need {
-                Need::Newcomers => PAUSE_FOR_NEWCOMERS * setup,
-                Need::Upkeep => UPKEEP_EVERY.max(PAUSE_FOR_UPKEEP * setup),
-            });
-            if shortest.is_some_and(|shortest| began.elapsed() >= shortest) {
+            if self.show(&report).is_some_and(|need| began.elapsed() >= need.patience(setup)) {
                 return Ok(Ending::Renewal);
             }
         }
@@ -114,7 +104,8 @@ impl<P: Fn(Option<Targets>) -> Result<Plan>> Top<P> {
             model.board.costliest()
         });
         let chosen = self.roster.as_mut().map(|roster| roster.choose(&costliest));
-        let plan = (self.plan)(chosen)?;
+        let mut plan = (self.plan)(chosen)?;
+        plan.memory.take_if(|_| plan.targets.list.is_empty());
         let has_default_events = plan.fallback.is_some();
         let session = plan.attach(&mut self.notes)?;
         let selection = session.selection().clone();

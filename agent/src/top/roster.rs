@@ -1,6 +1,9 @@
 //! The host's BPF programs as they come and go, and which of them get probes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use anyhow::Result;
 
@@ -13,6 +16,8 @@ use crate::{
         loaded_programs,
     },
 };
+
+const SHORTEST_TURN: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Roster {
@@ -35,9 +40,21 @@ struct Member {
 /// Why the programs should be chosen anew.
 pub enum Need {
     Newcomers,
-    /// Programs wait for their turn, or one is idle. Its probes keep a program loaded, so only
-    /// letting go shows whether its owner has.
+    /// There are more programs than a session takes.
+    Turns,
+    /// One is idle. Its probes keep it loaded, so only letting go shows whether its owner has.
     Upkeep,
+}
+
+impl Need {
+    /// How long a round lasts despite it, so that setting up takes a small share of the time.
+    pub fn patience(&self, setup: Duration) -> Duration {
+        match self {
+            Self::Newcomers => 10 * setup,
+            Self::Turns => SHORTEST_TURN.max(10 * setup),
+            Self::Upkeep => SHORTEST_TURN.max(50 * setup),
+        }
+    }
 }
 
 impl Roster {
@@ -108,10 +125,10 @@ impl Roster {
         let mut members = self.members.values().flatten();
         let has_queue = members.any(|member| member.standing == Standing::Waiting);
         let running = report.blocks.values().filter(|block| block.calls > 0).count();
-        if has_queue && self.seats < MAX_TARGETS {
-            Some(Need::Newcomers)
+        if has_queue {
+            Some(if self.seats < MAX_TARGETS { Need::Newcomers } else { Need::Turns })
         } else {
-            (has_queue || running < self.seats).then_some(Need::Upkeep)
+            (running < self.seats).then_some(Need::Upkeep)
         }
     }
 }

@@ -84,3 +84,26 @@ fn restore() {
 fn lock() -> MutexGuard<'static, Option<DefaultTerminal>> {
     TERMINAL.lock().unwrap_or_else(PoisonError::into_inner)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{process::Command, thread};
+
+    use super::*;
+
+    #[test]
+    fn a_panic_on_another_thread_gives_the_screen_back_and_ends_the_process() {
+        const IS_CHILD: &str = "SPE_AGENT_TEST_PANICS";
+        if env::var_os(IS_CHILD).is_some() {
+            restore_on_panic();
+            _ = thread::spawn(|| panic!("planted")).join();
+            return;
+        }
+        let mut child = Command::new(env::current_exe().unwrap());
+        child.args(["top::terminal::tests::a_panic", "--nocapture"]).env(IS_CHILD, "1");
+        let output = child.output().unwrap();
+        assert_eq!(output.status.code(), Some(PANIC_STATUS));
+        assert!(output.stdout.ends_with(b"\x1b[?1049l\x1b[?25h"), "{output:?}");
+        assert!(String::from_utf8_lossy(&output.stderr).contains("planted"));
+    }
+}

@@ -6,7 +6,7 @@ use super::{
     bar,
     board::{Board, Entry},
     cells,
-    figures::{self, Figure, compact},
+    figures::{Figure, compact},
 };
 use crate::{
     event::{Event, EventId, Selected, Unit},
@@ -122,9 +122,7 @@ impl Column {
             Self::Cost => last.cost(&board.events),
             Self::Calls => last.rate(&board.events, Selected::Calls),
             Self::PerCall(id) => last.per_call(&board.events, id),
-            Self::Observed => {
-                figures::observed(&last.block).map_or(Figure::Undefined, Figure::Exact)
-            }
+            Self::Observed => last.observed(),
             Self::Levels => last.latency_lost(),
             Self::Target | Self::Trend | Self::Status => Figure::Unknown,
         }

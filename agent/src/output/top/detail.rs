@@ -8,9 +8,10 @@ use super::{
     board::Entry,
     cells,
     columns::unit,
-    figures::{self, Figure, Stretch, compact},
+    figures::{Figure, Stretch, compact},
 };
 use crate::{
+    drill::Breakdown,
     event::{EventId, Selected},
     output::{rows::MemoryView, text::percent},
     profile::{Mix, Scope, share},
@@ -73,10 +74,7 @@ impl Model {
             let lost = |of: &Stretch| of.rate(events, Selected::LostCalls).text(compact);
             lines.push(row("  lost", &|of| [lost(of), String::new()]));
         }
-        lines.push(row("  observed", &|of| {
-            let observed = figures::observed(&of.block).map_or(Figure::Undefined, Figure::Exact);
-            [observed.text(percent), String::new()]
-        }));
+        lines.push(row("  observed", &|of| [of.observed().text(percent), String::new()]));
         for (id, event) in (0..).map(EventId).zip(&events.events) {
             lines.push(row(format!("{} {}", event.label, unit(event)).trim_end(), &|of| {
                 let figures = [of.rate(events, Selected::Event(id)), of.per_call(events, id)];
@@ -102,7 +100,7 @@ impl Model {
 
     fn breakdown(&self, view: &MemoryView<'_>, width: usize) -> Lines {
         let breakdown = view.memory.breakdowns.get(&TABS[self.tab]);
-        let ranked = breakdown.map(crate::drill::Breakdown::ranked).unwrap_or_default();
+        let ranked = breakdown.map(Breakdown::ranked).unwrap_or_default();
         if ranked.is_empty() {
             return vec!["no samples yet".into()];
         }

@@ -87,6 +87,13 @@ impl Stretch {
         twins.fold(rate(0), |sum, (index, _)| sum.plus(rate(index)))
     }
 
+    pub fn observed(&self) -> Figure {
+        match observed(&self.block) {
+            _ if self.block.is_unseen() => Figure::Unknown,
+            share => share.map_or(Figure::Undefined, Figure::Exact),
+        }
+    }
+
     pub fn memory(&self, scope: Scope) -> Option<MemoryView<'_>> {
         let memory = self.block.memory.as_ref()?;
         Some(MemoryView { block: &self.block, memory, scope }).filter(|view| !view.is_unknown())

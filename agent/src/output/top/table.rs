@@ -29,7 +29,7 @@ impl Model {
         let heading = (0..HEADING_LINES).map(|line| self.heading(&columns, line));
         let page = ranked.iter().enumerate().skip(cursor / rows * rows).take(rows);
         heading
-            .take(height.saturating_sub(rows))
+            .skip((HEADING_LINES + rows).saturating_sub(height))
             .chain(page.map(|(rank, entry)| self.row(&columns, entry, rank == cursor, width)))
             .collect()
     }

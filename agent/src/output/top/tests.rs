@@ -70,7 +70,7 @@ fn block(calls: u64, every: u64, per_call: &[u64]) -> Block {
 fn report(blocks: impl IntoIterator<Item = Block>) -> Report {
     let blocks = Slot::each(blocks).map(|(slot, block)| ((slot, None), block));
     let probe_time = [(Cpu(0), 8e6), (Cpu(1), 8e6)].into();
-    Report { duration: SECOND, blocks: blocks.collect(), probe_time, sampling: None }
+    Report { duration: SECOND, blocks: blocks.collect(), probe_time, ..Report::default() }
 }
 
 /// The look-up makes 4% of the loads, and loses 12,000 of the 13,200 cycles.
@@ -86,8 +86,8 @@ fn memory() -> Memory {
     ];
     for (key, [cheap, dear]) in TABS.into_iter().zip(names) {
         let mut breakdown = Breakdown::default();
-        breakdown.add(cheap.to_owned(), own);
-        breakdown.add(dear.to_owned(), lookup);
+        breakdown.add(cheap.to_owned(), &own);
+        breakdown.add(dear.to_owned(), &lookup);
         memory.breakdowns.insert(key, breakdown);
     }
     memory
@@ -165,6 +165,7 @@ fn one_target() {
     let mut model = busy_host();
     press(&mut model, &[Enter]);
     let mut shown = screens(&mut model, &[(80, 24)]);
+    shown += &screens(&mut model, &[(50, 6)]);
     for _ in 0..2 {
         press(&mut model, &[Tab, End]);
         shown += &screens(&mut model, &[(50, 6)]);

@@ -31,7 +31,13 @@ impl Widget for &Model {
             page.insert(0, self.census());
         }
         page.push(cells::left(&self.help(width), width).reversed().into());
-        page.iter().zip(area.rows()).for_each(|(line, row)| line.render(row, buffer));
+        for (line, row) in page.iter().zip(area.rows()) {
+            line.render(row, buffer);
+            // A number that is cut short would read as another.
+            if line.width() > width && width > 0 {
+                buffer[(row.right() - 1, row.y)].set_char('…');
+            }
+        }
         if !self.settings.has_colour {
             buffer.content.iter_mut().for_each(|cell| cell.fg = Color::Reset);
         }
@@ -105,6 +111,7 @@ impl Model {
         line.extend(board.lacks_pmu.then(|| "no PMU, so the cost is CPU time; ".into()));
         match &board.last {
             None => line.push_span("the first interval has not ended"),
+            Some(_) if board.entries.iter().all(|entry| entry.last.is_none()) => {}
             Some(last) if !last.has_spe => line.push_span("no memory levels without SPE"),
             Some(_) => {
                 let totals = board.entries.iter().filter_map(|entry| entry.totals.as_ref());
