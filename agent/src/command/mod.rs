@@ -11,6 +11,7 @@ mod report;
 mod report_page;
 mod stat;
 mod stat_page;
+mod top;
 
 use std::process::ExitCode;
 
@@ -27,6 +28,8 @@ use crate::{
 enum Command {
     /// Count events for each call of functions and BPF programs, with memory levels where SPE exists
     Stat(Box<stat::Args>),
+    /// Rank the loaded BPF programs, or the given targets, by their cost on a live screen
+    Top(Box<top::Args>),
     /// Show events, PMUs, loaded BPF programs, and functions that can be probed
     List(list::Args),
     /// Show where the loads of a recording came from, by function or by other keys
@@ -40,6 +43,7 @@ enum Command {
 pub fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Stat(args) => stat::run(*args),
+        Command::Top(args) => top::run(&args).map(|()| 0),
         Command::List(args) => list::run(&args).map(|()| 0),
         Command::Report(args) => report::run(*args).map(|()| 0),
         Command::Dump(args) => dump::run(&args).map(|()| 0),

@@ -8,6 +8,7 @@ mod data_names;
 mod distribution;
 mod drill;
 mod explain;
+mod feed;
 mod hook;
 mod interval;
 mod line_names;
@@ -18,6 +19,7 @@ mod sampler;
 mod schedule;
 mod setup;
 mod steering;
+mod ticker;
 mod watch;
 
 use std::{
@@ -30,6 +32,7 @@ use anyhow::Result;
 use calibration::Calibrating;
 pub use child::NotStarted;
 use counting::Counting;
+pub use feed::Feed;
 pub use plan::{Accounting, MemoryPlan, Plan, Thrift};
 use sampler::Sampler;
 pub use schedule::{Schedule, Signals};
