@@ -31,28 +31,42 @@ const OBJECTS: [(&str, &str); 4] = [
     ("workloads", "tests/bpf/objects"),
 ];
 
+/// Builds `threads` once more, as the object `callers`.
+pub const CALLERS: [&str; 2] = ["--bin=threads", "--features=agent-ebpf/callers"];
+
 pub fn run(check: bool) -> Result<()> {
     host::install(&["gcc", "g++", "llvm-22-dev"])?;
     let linker = linker()?;
     for arch in Arch::ALL {
-        command("build", arch)?.env("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", &linker).run()?;
+        let build = |flags: &[&str]| {
+            let mut command = command("build", arch)?;
+            command.args(flags).env("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", &linker).run()
+        };
+        let place = |directory: &str| workspace().join(directory).join(arch.machine());
+        build(&[])?;
         for (name, directory) in OBJECTS {
-            let built = stripped(&target_directory().join(TARGET).join("bpf").join(name))?;
-            let directory = workspace().join(directory).join(arch.machine());
-            let committed = directory.join(format!("{name}.o"));
-            if check {
-                ensure!(
-                    fs::read(&committed).is_ok_and(|bytes| bytes == built),
-                    "{} is stale: run `cargo xtask bpf` and commit the result",
-                    committed.display()
-                );
-            } else {
-                fs::create_dir_all(directory)?;
-                fs::write(committed, built)?;
-            }
+            commit(name, &place(directory), name, check)?;
         }
+        build(&CALLERS)?;
+        commit("threads", &place("agent/bpf"), "callers", check)?;
     }
     Ok(())
+}
+
+/// Puts the `program` that was just built in its place, or checks that it is there.
+fn commit(program: &str, directory: &Path, name: &str, check: bool) -> Result<()> {
+    let built = stripped(&target_directory().join(TARGET).join("bpf").join(program))?;
+    let committed = directory.join(format!("{name}.o"));
+    if check {
+        ensure!(
+            fs::read(&committed).is_ok_and(|bytes| bytes == built),
+            "{} is stale: run `cargo xtask bpf` and commit the result",
+            committed.display()
+        );
+        return Ok(());
+    }
+    fs::create_dir_all(directory)?;
+    Ok(fs::write(committed, built)?)
 }
 
 /// A cargo `subcommand` for all BPF crates.

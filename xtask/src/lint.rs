@@ -22,7 +22,8 @@ pub fn run() -> Result<()> {
         .args(DENY_WARNINGS)
         .run()?;
     fuzz_targets()?;
-    bpf::command("clippy", Arch::HOST)?.args(DENY_WARNINGS).run()
+    bpf::command("clippy", Arch::HOST)?.args(DENY_WARNINGS).run()?;
+    bpf::command("clippy", Arch::HOST)?.args(bpf::CALLERS).args(DENY_WARNINGS).run()
 }
 
 /// With the same versions and target directory, most of the work has been done already.

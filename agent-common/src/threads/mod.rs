@@ -17,6 +17,7 @@
 //! difference goes to a lane of its own. Whatever path it took, what is left for calibration to take
 //! out of the outer call is the hook's constant cost.
 
+mod callers;
 mod charge;
 mod counters;
 mod layout;
@@ -28,6 +29,7 @@ mod sweep;
 
 use core::cell::Cell;
 
+pub use callers::{Caller, NewRow, RowKey};
 pub use counters::{switch_in, switch_out};
 pub use layout::{
     CallKey, Edge, EdgeKind, Gate, Kinship, MAX_CALLS, MAX_CGROUPS, MAX_SLOTS, MAX_THREADS,
@@ -70,6 +72,13 @@ pub trait Host {
     fn draws(&self, slot: u32, countdown: &Cell<u64>) -> bool;
 
     fn totals(&self, slot: u32, cpu: u32) -> Option<&ThreadTotals>;
+    fn row(&self, _: &RowKey) -> Option<&ThreadTotals> {
+        None
+    }
+    /// The row, zeroed unless it is there already, if there is room.
+    fn add_row(&self, _: &RowKey) -> Option<&ThreadTotals> {
+        None
+    }
     /// Adds to a total atomically: any probe on any CPU may be doing the same.
     fn add(&self, total: &Cell<u64>, amount: u64);
 

@@ -7,8 +7,15 @@ use super::{
     stack::{Stack, refuse},
 };
 
+/// `caller` is asked only for a call that is counted.
 #[inline(always)]
-pub fn enter(host: &impl Host, task: Task, site: Site, mark: Mark) {
+pub fn enter(
+    host: &impl Host,
+    task: Task,
+    site: Site,
+    mark: Mark,
+    #[cfg(feature = "callers")] caller: impl FnOnce() -> super::Caller,
+) {
     let thread = host.thread(task);
     let claimed = thread.and_then(|thread| Stack::claim(host, task, thread));
     if let Some(stack) = &claimed {
@@ -20,6 +27,12 @@ pub fn enter(host: &impl Host, task: Task, site: Site, mark: Mark) {
         host.add(&calls.idle_probes, 1);
     }
     let is_drawn = is_admitted && host.draws(site.slot, &totals.countdown);
+    #[cfg(feature = "callers")]
+    let (calls, caller) = if is_admitted {
+        super::callers::place(host, site.slot, caller(), calls)
+    } else {
+        (calls, super::Caller::LEFT_OVER)
+    };
     let stack = match claimed {
         Some(stack) => stack,
         None if !is_admitted => return,
@@ -41,6 +54,10 @@ pub fn enter(host: &impl Host, task: Task, site: Site, mark: Mark) {
     let frame = is_admitted.then(|| stack.push(site, mark, calls, is_drawn)).flatten();
     if stack.depth() == 0 {
         return host.remove_thread(task);
+    }
+    #[cfg(feature = "callers")]
+    if let Some(frame) = frame {
+        frame.set_caller(host.shape(), caller);
     }
     // Without a frame, the exit counts the outside part.
     counters::count_probe(host, thread, outside_lane(site.hook.into()), frame.is_some());

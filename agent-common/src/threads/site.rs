@@ -73,6 +73,12 @@ impl Mark {
         self.return_address != 0
     }
 
+    /// Of a mark in user code, without any signature.
+    #[inline]
+    pub fn returns_to(self) -> u64 {
+        self.return_address >> 16
+    }
+
     /// Whether a call that began here must be over, now that its thread is at `now`.
     #[inline]
     pub(super) fn is_left(self, now: Self) -> bool {

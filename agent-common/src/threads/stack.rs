@@ -7,7 +7,7 @@ use core::{
 
 use super::{
     CallKey, EdgeKind, Host, MAX_SLOTS, Mark, Role, Site, Task, Thread, ThreadCalls, ThreadFrame,
-    add,
+    add, callers,
     charge::charge,
     sweep::{AtMark, Sweep},
 };
@@ -141,7 +141,7 @@ impl<'a, H: Host> Stack<'a, H> {
     /// Takes the top frame off, as a call that is measured or one that is lost.
     #[inline(always)]
     pub fn remove(&self, frame: &ThreadFrame, is_measured: bool) {
-        if let Some(totals) = self.host.totals(frame.slot.get(), frame.cpu.get()) {
+        if let Some(totals) = callers::totals_of(self.host, frame) {
             if is_measured {
                 charge(self.host, self.thread, frame, totals);
             } else {

@@ -33,11 +33,12 @@ static TOTALS: PerCpuArray<ThreadTotals, 1> = PerCpuArray::new();
 #[btf_map]
 static BINS: Array<u64, { Task::BINS as usize }> = Array::new();
 
-/// The value of a new thread or frame.
+/// The value of a new thread, frame or row.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = ".rodata.blank")]
-static BLANK: [u8; size_of::<Thread>()] = [0; _];
+pub static BLANK: [u8; size_of::<Thread>()] = [0; _];
 const _: () = assert!(size_of::<ThreadFrame>() <= size_of::<Thread>());
+const _: () = assert!(size_of::<ThreadTotals>() <= size_of::<Thread>());
 
 pub struct Kernel {
     /// The user address at which an entry probe fired.
@@ -83,9 +84,7 @@ impl Host for Kernel {
 
     #[inline(always)]
     fn peek(&self, mark: Mark) -> u64 {
-        // SAFETY: the helper checks the address.
-        let read = || unsafe { bpf_probe_read_kernel(mark.stack as *const u64) }.unwrap_or(0);
-        if setting!(ThreadSettings, peek) == 0 { 0 } else { read() }
+        read_word(mark.stack)
     }
 
     #[inline(always)]
@@ -168,6 +167,18 @@ impl Host for Kernel {
         }
     }
 
+    #[cfg(feature = "callers")]
+    #[inline(always)]
+    fn row(&self, key: &agent_common::threads::RowKey) -> Option<&ThreadTotals> {
+        crate::rows::find(key)
+    }
+
+    #[cfg(feature = "callers")]
+    #[inline(always)]
+    fn add_row(&self, key: &agent_common::threads::RowKey) -> Option<&ThreadTotals> {
+        crate::rows::add(key)
+    }
+
     #[inline(always)]
     fn add(&self, total: &Cell<u64>, amount: u64) {
         // SAFETY: it writes only the cell. `core` has no atomic addition for BPF.
@@ -212,6 +223,14 @@ extern "C" fn spe_sweep(_round: u64, sweep: &Sweep<'_>) -> u64 {
     u64::from(!sweep.step(&Kernel { entry: 0 }))
 }
 
+/// 0 if it cannot be read.
+#[inline(always)]
+pub fn read_word(address: u64) -> u64 {
+    // SAFETY: the helper checks the address.
+    let read = || unsafe { bpf_probe_read_kernel(address as *const u64) }.unwrap_or(0);
+    if setting!(ThreadSettings, peek) == 0 { 0 } else { read() }
+}
+
 #[inline(always)]
 fn bin(task: Task) -> Option<&'static Cell<u64>> {
     // SAFETY: a `Cell` has the layout of what it holds.
@@ -226,6 +245,6 @@ fn add_blank<K, V, const N: usize>(map: &HashMap<K, V, N>, key: &K) -> Option<()
 }
 
 #[inline(always)]
-fn erased<T>(value: &T) -> *mut c_void {
+pub fn erased<T>(value: &T) -> *mut c_void {
     ptr::from_ref(value).cast_mut().cast()
 }

@@ -13,6 +13,8 @@
 #[path = "../../setting.rs"]
 mod setting;
 
+#[cfg(feature = "callers")]
+mod callers;
 mod filter;
 #[path = "../../histogram.rs"]
 mod histogram;
@@ -23,6 +25,8 @@ mod prelude;
 #[path = "../../read.rs"]
 mod read;
 mod registers;
+#[cfg(feature = "callers")]
+mod rows;
 #[path = "../../sampling.rs"]
 mod sampling;
 #[path = "../../windows.rs"]
@@ -48,7 +52,13 @@ static SWITCHES: PerCpuArray<Switches, 1> = PerCpuArray::new();
 
 #[fentry]
 fn spe_entry(ctx: FEntryContext) -> u32 {
-    enter(site(&ctx), Mark::kernel(address_of(&ctx)), 0);
+    enter(
+        site(&ctx),
+        Mark::kernel(address_of(&ctx)),
+        0,
+        #[cfg(feature = "callers")]
+        || callers::of_trampoline(&ctx),
+    );
     0
 }
 
@@ -60,7 +70,13 @@ fn spe_exit(ctx: FExitContext) -> u32 {
 
 #[kprobe]
 fn spe_kprobe(ctx: ProbeContext) -> u32 {
-    enter(site(&ctx), Mark::kernel(Registers::of(&ctx).stack(false)), 0);
+    enter(
+        site(&ctx),
+        Mark::kernel(Registers::of(&ctx).stack(false)),
+        0,
+        #[cfg(feature = "callers")]
+        || callers::of_kprobe(Registers::of(&ctx)),
+    );
     0
 }
 
@@ -77,7 +93,13 @@ fn spe_uprobe(ctx: ProbeContext) -> u32 {
     let (site, registers) = (site(&ctx), Registers::of(&ctx));
     let mark = registers.user_mark(site.role);
     if site.role.contains(Role::ENTRY) {
-        enter(site, mark, registers.pc());
+        enter(
+            site,
+            mark,
+            registers.pc(),
+            #[cfg(feature = "callers")]
+            || callers::of_uprobe(mark),
+        );
     }
     if site.role.contains(Role::EXIT) {
         exit(site, mark);
@@ -111,7 +133,13 @@ fn spe_switch(ctx: RawTracePointContext) -> u32 {
 fn spe_enclose(ctx: RawTracePointContext) -> u32 {
     let (site, mark) = (Site::from_cookie(ctx.arg(0)), Mark::user(i64::MAX as u64, 0));
     if site.role.contains(Role::ENTRY) {
-        enter(site, mark, 0);
+        enter(
+            site,
+            mark,
+            0,
+            #[cfg(feature = "callers")]
+            || threads::Caller::UNKNOWN,
+        );
     } else {
         exit(site, mark);
     }
@@ -125,11 +153,23 @@ fn spe_tester(_: FEntryContext) -> u32 {
 }
 
 #[inline(always)]
-fn enter(site: Site, mark: Mark, entry: u64) {
+fn enter(
+    site: Site,
+    mark: Mark,
+    entry: u64,
+    #[cfg(feature = "callers")] caller: impl FnOnce() -> threads::Caller,
+) {
     if log::is_on(site) && filter::admits(site.slot) {
         log(Step::Enter, site, mark);
     }
-    threads::enter(&Kernel { entry }, current(), site, mark);
+    threads::enter(
+        &Kernel { entry },
+        current(),
+        site,
+        mark,
+        #[cfg(feature = "callers")]
+        caller,
+    );
 }
 
 #[inline(always)]

@@ -3,7 +3,7 @@
 use agent_common::threads::{Mark, Role};
 use aya_ebpf::{EbpfContext as _, helpers::bpf_probe_read_user, programs::ProbeContext};
 
-const IS_X86: bool = matches!(env!("AYA_BPF_TARGET_ARCH").as_bytes(), b"x86_64");
+pub const IS_X86: bool = matches!(env!("AYA_BPF_TARGET_ARCH").as_bytes(), b"x86_64");
 
 /// Indices into `struct pt_regs`.
 mod index {
@@ -51,6 +51,17 @@ impl Registers {
             stack = (goroutine << 24).wrapping_sub(depth);
         }
         Mark::user(stack, if returned { pc } else { link })
+    }
+
+    /// At a kernel function's first instruction.
+    #[cfg(feature = "callers")]
+    #[inline(always)]
+    pub fn kernel_return_address(self) -> u64 {
+        if IS_X86 {
+            crate::kernel::read_word(self.get(index::STACK))
+        } else {
+            self.get(index::ARM_LINK)
+        }
     }
 
     #[inline(always)]

@@ -1,6 +1,8 @@
 //! Runs the accounting by thread on a model machine, and compares it with a record of which calls
 //! were open during each piece of work.
 
+mod callers;
+
 use std::{
     cell::{Cell, RefCell},
     collections::HashMap,
@@ -9,14 +11,15 @@ use std::{
 use agent_common::{
     Odds, Reading, Tuning,
     threads::{
-        self, CallKey, EdgeKind, Host, MAX_DEPTH, Mark, Role, Shape, Site, Sweep, Task, Thread,
-        ThreadCalls, ThreadFrame, ThreadTotals, inside_lane, outside_lane,
+        self, CallKey, Caller, EdgeKind, Host, MAX_DEPTH, Mark, Role, RowKey, Shape, Site, Sweep,
+        Task, Thread, ThreadCalls, ThreadFrame, ThreadTotals, inside_lane, outside_lane,
     },
 };
 use proptest::prelude::*;
 
 const CPUS: usize = 2;
 const SLOTS: usize = 3;
+const PROCESS: u32 = 7;
 const SHAPE: Shape = Shape { events: 2, is_timed: false, is_sampled: true, wall: 0b10, hooks: 1 };
 /// Lanes.
 const WORK: usize = 0;
@@ -36,6 +39,9 @@ struct Machine {
     threads: RefCell<HashMap<Task, &'static Thread>>,
     frames: RefCell<HashMap<(Task, u64), &'static ThreadFrame>>,
     totals: [ThreadTotals; SLOTS],
+    rows: RefCell<HashMap<RowKey, &'static ThreadTotals>>,
+    /// Without any, all calls are in `totals`.
+    room_for_rows: Cell<usize>,
     /// Whether the next calls are not to be drawn.
     passes_over: Cell<bool>,
     /// What a probe spends on each frame that it adds or removes.
@@ -101,6 +107,13 @@ impl Host for Machine {
     fn totals(&self, slot: u32, _: u32) -> Option<&ThreadTotals> {
         self.totals.get(slot as usize)
     }
+    fn row(&self, key: &RowKey) -> Option<&ThreadTotals> {
+        self.rows.borrow().get(key).copied()
+    }
+    fn add_row(&self, key: &RowKey) -> Option<&ThreadTotals> {
+        (self.rows.borrow().len() < self.room_for_rows.get()).then_some(())?;
+        Some(self.rows.borrow_mut().entry(*key).or_insert_with(|| Box::leak(Box::default())))
+    }
     fn add(&self, total: &Cell<u64>, amount: u64) {
         total.set(total.get().wrapping_add(amount));
     }
@@ -124,7 +137,8 @@ impl Machine {
     }
 
     fn enter(&self, slot: usize, role: Role, mark: Mark) {
-        threads::enter(self, Task(0), Site { slot: slot as u32, role, ..Site::default() }, mark);
+        let site = Site { slot: slot as u32, role, ..Site::default() };
+        threads::enter(self, Task(0), site, mark, || Caller::user(mark.returns_to(), PROCESS));
     }
 
     fn exit(&self, slot: usize, role: Role, mark: Mark) -> bool {
@@ -174,15 +188,18 @@ fn action() -> impl Strategy<Value = Action> {
 struct Call {
     slot: usize,
     mark: Mark,
+    cpu: usize,
     returned: bool,
 }
 
-proptest! {
-    #[test]
-    fn each_piece_of_work_goes_to_the_calls_around_it_that_returned(
-        actions in prop::collection::vec(action(), 0..200),
-    ) {
-        let machine = Machine::new(usize::MAX);
+struct Run {
+    calls: Vec<Call>,
+    /// Each piece, and the calls around it.
+    work: Vec<(u64, Vec<usize>)>,
+}
+
+impl Machine {
+    fn run(&self, actions: Vec<Action>) -> Result<Run, TestCaseError> {
         let (mut calls, mut work) = (Vec::<Call>::new(), Vec::new());
         let (mut stacks, mut running) = (<[Vec<usize>; 3]>::default(), 0);
         for action in actions {
@@ -192,31 +209,41 @@ proptest! {
                 Action::Call { slot, from, gap } => {
                     let above = stack.last().map_or(1 << 20, |&call| calls[call].mark.stack);
                     let mark = Mark::user(above - 16 * gap, from);
-                    threads::enter(&machine, task, site(slot), mark);
+                    threads::enter(self, task, site(slot), mark, || Caller::user(from, PROCESS));
                     stack.push(calls.len());
-                    calls.push(Call { slot, mark, returned: false });
+                    calls.push(Call { slot, mark, cpu: self.cpu.get(), returned: false });
                 }
                 Action::Return => {
                     let Some(call) = stack.pop().map(|call| &mut calls[call]) else { continue };
                     call.returned = true;
-                    prop_assert!(threads::exit(&machine, task, site(call.slot), call.mark));
+                    prop_assert!(threads::exit(self, task, site(call.slot), call.mark));
                 }
                 Action::Longjmp(frames) => stack.truncate(stack.len().saturating_sub(frames)),
                 Action::Work(amount) => {
-                    machine.work(amount);
+                    self.work(amount);
                     work.push((amount, stack.clone()));
                 }
                 Action::Run { thread, cpu } => {
-                    threads::switch_out(&machine, task);
-                    machine.cpu.set(cpu);
-                    machine.work(12_345);
+                    threads::switch_out(self, task);
+                    self.cpu.set(cpu);
+                    self.work(12_345);
                     running = thread;
-                    threads::switch_in(&machine, Task(thread as u64));
+                    threads::switch_in(self, Task(thread as u64));
                 }
             }
         }
-        (0..3).for_each(|task| threads::bury(&machine, Task(task)));
+        (0..3).for_each(|task| threads::bury(self, Task(task)));
+        Ok(Run { calls, work })
+    }
+}
 
+proptest! {
+    #[test]
+    fn each_piece_of_work_goes_to_the_calls_around_it_that_returned(
+        actions in prop::collection::vec(action(), 0..200),
+    ) {
+        let machine = Machine::new(usize::MAX);
+        let Run { calls, work } = machine.run(actions)?;
         prop_assert!(machine.is_clean());
         for slot in 0..SLOTS {
             let made = || calls.iter().filter(|call| call.slot == slot);
