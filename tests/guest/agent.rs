@@ -29,6 +29,8 @@ pub struct Row {
     pub probe_noise: Option<f64>,
     pub low: Option<f64>,
     pub high: Option<f64>,
+    pub by: Option<String>,
+    pub key: Option<String>,
 }
 
 impl Row {
@@ -68,6 +70,24 @@ impl Results {
     }
 
     pub fn rows<T: Target>(
+        &self,
+        target: T,
+        event: &str,
+        scope: &str,
+    ) -> impl Iterator<Item = &Row> + use<'_, T> {
+        self.rows_and_parts(target, event, scope).filter(|row| row.by.is_none())
+    }
+
+    pub fn callers<T: Target>(
+        &self,
+        target: T,
+        event: &str,
+    ) -> impl Iterator<Item = &Row> + use<'_, T> {
+        self.rows_and_parts(target, event, "total")
+            .filter(|row| row.by.as_deref() == Some("caller"))
+    }
+
+    fn rows_and_parts<T: Target>(
         &self,
         target: T,
         event: &str,

@@ -12,6 +12,7 @@ OBJCOPY := $(TRIPLET)-objcopy
 
 PROGRAMS := escapes family loads loops many requests shapes stacks threads throws timed \
 	family-fixed requests-fixed requests-bare requests-by-id requests-by-link
+PROGRAMS += callers callers-fixed
 
 all: $(addprefix $(BIN)/,$(PROGRAMS))
 

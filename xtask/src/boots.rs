@@ -9,15 +9,16 @@ use crate::{
 const TIMEOUT_SECONDS: u64 = 1200;
 
 /// What differs between kernels in counting functions.
-const CORE_FUNCTIONS: [&str; 2] = ["kernel_functions", "user_functions"];
+const CORE_FUNCTIONS: [&str; 3] = ["callers", "kernel_functions", "user_functions"];
 const MORE_FUNCTIONS: [&str; 7] =
     ["escapes", "filters", "kernel_names", "marked_calls", "programs", "server", "user_files"];
 
 /// What differs between kernels in the probes' cost.
 const CORE_EXACT: [&str; 3] = ["exact", "function_accuracy", "program_accuracy"];
-const MORE_EXACT: [&str; 8] = [
+const MORE_EXACT: [&str; 9] = [
     "budget",
     "calibration",
+    "caller_accuracy",
     "histograms",
     "idle",
     "known_loops",
@@ -92,7 +93,7 @@ fn functions(arch: Arch) -> Boot {
     };
     let mut modules = [&CORE_FUNCTIONS[..], &MORE_FUNCTIONS].concat();
     if arch == Arch::Arm64 {
-        modules.push("capacity");
+        modules.extend(["caller_limits", "capacity"]);
     }
     Boot::new(format!("{arch} {kernel} functions"), guest, modules)
 }

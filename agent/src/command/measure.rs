@@ -141,6 +141,11 @@ fn buffer_size(text: &str) -> Result<u64, &'static str> {
 
 impl MeasureArgs {
     pub fn plan(&self, purpose: &Purpose) -> Result<Plan> {
+        let by_caller = purpose.by.contains(&Key::Caller);
+        ensure!(
+            !by_caller || self.cost.max_overhead.is_none(),
+            "--by caller must see every call, and --max-overhead may detach the probes; use --every"
+        );
         let TargetArgs { programs, kernel, user, force } = &self.targets;
         let request = Request::parse(programs, kernel, user)?;
         let FilterArgs { pid, tid, cgroup } = &self.filter;
@@ -179,7 +184,11 @@ impl MeasureArgs {
         // Finding the targets is slow and needs privileges, so a mistake in -e is told first.
         select(&cpus)?;
         let targets = request.resolve(&filter.viewpoints(), *force)?;
-        let accounting = Accounting::choose(&targets.list, &filter, purpose.debug_probes);
+        let accounting = if by_caller {
+            Accounting::ByThread { debug: purpose.debug_probes }
+        } else {
+            Accounting::choose(&targets.list, &filter, purpose.debug_probes)
+        };
         // A thread's call can move to any CPU.
         let counted = if accounting == Accounting::ByCpu { cpus.clone() } else { online.clone() };
         let (selection, fallback) = select(&counted)?;

@@ -2,7 +2,7 @@
 
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{ArgGroup, builder::NonEmptyStringValueParser, value_parser};
 
 use super::measure::{LONGEST_TIME, MeasureArgs, Purpose};
@@ -127,6 +127,10 @@ pub fn run(args: Args) -> Result<u8> {
 
 impl Args {
     fn plan(&self, format: &Format) -> Result<Plan> {
+        ensure!(
+            !self.by.contains(&Key::Caller) || !format.is_perfs(),
+            "-x and -j have no field for a caller; use --format csv or --format json"
+        );
         self.measure.plan(&Purpose {
             histogram: self.hist.as_deref(),
             by: &self.by,

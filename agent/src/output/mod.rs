@@ -1,6 +1,9 @@
 //! Prints reports: as text, in perf's CSV and JSON, and in our own CSV and JSON Lines.
 
 pub mod cachelines;
+mod callers;
+#[cfg(test)]
+mod callers_tests;
 pub mod export;
 mod histogram;
 pub mod inert;

@@ -6,7 +6,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
-use super::{Layout, Period, rows};
+use super::{Layout, Period, callers::CallersView, rows};
 use crate::{
     event::Selected,
     profile::{Report, Scope},
@@ -104,6 +104,7 @@ fn records(
             .filter_map(|row| rows::selected(&layout.selection, block, row))
             .chain(rows::events(&layout.selection, block, Scope::Total))
             .chain(rows::events(&layout.selection, block, Scope::Own))
+            .chain(CallersView::of(&layout.selection, block).rows())
             .chain(rows::histogram(&layout.selection, block))
             .chain(rows::memory(block));
         rows.map(move |row| Record {

@@ -16,7 +16,7 @@ use crate::{
 const CALLS: u64 = 1000;
 const METHOD: Method = Method { scale: true, raw: false };
 
-fn layout(format: Format) -> Layout {
+pub fn layout(format: Format) -> Layout {
     let event = |label: &str, code: Code| Event {
         label: label.to_owned(),
         kind: code.kind,

@@ -6,6 +6,7 @@ use thousands::Separable;
 
 use super::{
     Layout, Period,
+    callers::CallersView,
     histogram::HistogramView,
     printable,
     rows::{self, Row},
@@ -39,6 +40,7 @@ pub fn render(layout: &Layout, report: &Report, period: Period) -> Result<String
                 }
             }
         }
+        CallersView::of(&layout.selection, block).render(&mut out)?;
         if let Some(histogram) = HistogramView::of(&layout.selection, block) {
             histogram.render(&mut out, block.status())?;
         }

@@ -6,7 +6,7 @@ use agent_common::{Features, Tuning, threads::Shape};
 use anyhow::{Context, Result, bail};
 
 use super::{
-    Hook, PROBES, Probes, THREADS, ThreadPlan, UserSites, WindowLog,
+    CALLERS, Hook, PROBES, Probes, THREADS, ThreadPlan, UserSites, WindowLog,
     maps::{Maps, Sizes, Totals},
     object::Unlinked,
     pair::Pairs,
@@ -54,11 +54,12 @@ impl Meter {
         sizes: &Sizes,
         plan: &ThreadPlan<'_>,
     ) -> Result<(Self, WindowLog)> {
+        let object = if plan.by_caller { CALLERS } else { THREADS };
         let load = |is_timed| {
             let shape =
                 Shape { is_timed, wall: plan.wall, ..shape(sizes.features, plan.hooks.len()) };
             let (layout, mut object) =
-                (MapLayout { owner: Owner::Thread, shape }, Unlinked::parse(THREADS)?);
+                (MapLayout { owner: Owner::Thread, shape }, Unlinked::parse(object)?);
             let (maps, log) = Maps::create(&mut object, &counters, sizes, layout)?;
             anyhow::Ok((Threads::new(object, plan, shape, sizes)?, maps, layout, log))
         };

@@ -38,7 +38,7 @@ use subject::Programs;
 pub use subject::Subject;
 pub use switch::BareSwitch;
 pub use sys::hold_statistics_on;
-pub use threads::{ThreadPlan, Threads, UserSites};
+pub use threads::{CallerRows, ThreadPlan, Threads, UserSites};
 
 /// One of the objects that `cargo xtask bpf` builds.
 macro_rules! object {
@@ -53,6 +53,7 @@ macro_rules! object {
 
 static PROBES: &[u8] = object!("probes");
 static THREADS: &[u8] = object!("threads");
+static CALLERS: &[u8] = object!("callers");
 static CALIBRATION: &[u8] = object!("calibration");
 
 /// Shows libbpf's messages, the verifier's log among them, or hides them.

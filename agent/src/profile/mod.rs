@@ -1,6 +1,9 @@
 //! Joins and aggregates what was read into the figures that are printed. Pure.
 
 mod bias;
+mod callers;
+#[cfg(test)]
+mod callers_tests;
 mod category;
 mod change;
 mod clock;
@@ -30,6 +33,7 @@ mod status;
 mod strata;
 
 pub use bias::{Bias, Calibration, ProbeCost, Spread, Statistics, SwitchCost};
+pub use callers::{CallerLedger, OTHER_CALLERS, UNKNOWN_CALLER};
 pub use category::{Amount, Category, Counts, SpeEvent, Tlb};
 pub use change::{Change, Effort, Seen, Sums};
 pub use clock::{ClockMap, ClockPair, Monotonic};

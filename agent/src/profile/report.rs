@@ -43,6 +43,8 @@ pub struct Block {
     pub shows_own: bool,
     pub histogram: Option<Histogram>,
     pub memory: Option<Memory>,
+    /// Under `--by caller`, the calls and counts of each calling function.
+    pub callers: BTreeMap<String, Self>,
 }
 
 /// How much of some time the probes saw.
@@ -167,6 +169,7 @@ impl AddAssign for Block {
         self.shows_own |= other.shows_own;
         merge_option(&mut self.histogram, other.histogram);
         merge_option(&mut self.memory, other.memory);
+        merge(&mut self.callers, other.callers);
     }
 }
 

@@ -5,10 +5,12 @@ use std::{mem, time::Duration};
 use agent_common::{Reading, threads::Switches};
 use anyhow::Result;
 
+use super::callers::Callers;
 use crate::{
     event::{Cpu, Selection},
     probe::{Hook, Meter},
     profile::{Change, Cores, Merge, Method, Pools, ProbeCost, Statistics, Times, Turn, View},
+    target::Slot,
 };
 
 pub struct Counting {
@@ -23,6 +25,7 @@ pub struct Counting {
     /// Where a target's map is read to, and what that shows. All targets use them in turn.
     pub snapshot: Vec<u64>,
     pub change: Change,
+    pub callers: Option<Callers>,
     times: Times,
     switches: Vec<Switches>,
 }
@@ -47,9 +50,23 @@ impl Counting {
             turn,
             snapshot,
             change,
+            callers: None,
             times,
             switches,
         }
+    }
+
+    /// Puts a target's totals in `snapshot`. What its callers' rows add is as it was last gathered.
+    pub fn read_totals(&mut self, slot: Slot) -> Result<()> {
+        self.meter.maps.read_totals(slot, &mut self.snapshot)?;
+        if let Some(callers) = &mut self.callers {
+            callers.ledger().complete(slot, &mut self.snapshot);
+        }
+        Ok(())
+    }
+
+    pub fn gather_callers(&mut self) -> Result<()> {
+        self.callers.iter_mut().try_for_each(Callers::gather)
     }
 
     pub fn take_turn(&mut self, turn: Turn) -> Result<()> {

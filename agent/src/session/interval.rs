@@ -47,11 +47,16 @@ impl Session {
         let timed = self.keep_calibrated(&findings, notes)?;
         self.mark_caveats(&mut findings, is_last, notes)?;
 
+        let mut callers = self.counting.callers.take();
         let merge = self.counting.merge(&pools, self.budget.is_some().then_some(detached));
         let mut probe_time = vec![0.0; self.counting.cores.cpus.len()];
         for ((watch, found), timed) in self.watches.iter_mut().zip(findings).zip(timed) {
             let mut blocks = merge.blocks(&found.pooled, timed);
             watch.distribution.add_to(&mut blocks, watch.hook, (tuned, timed), &self.counting);
+            if let Some(callers) = &mut callers {
+                callers.ledger().add_to(&mut blocks, watch.slot, &merge, timed);
+                callers.check_room(blocks.values(), notes);
+            }
             let costs: Vec<_> = (0..self.counting.cores.classes.len())
                 .map(|class| self.counting.cost(watch.hook, Some(class)))
                 .collect();
@@ -78,6 +83,7 @@ impl Session {
                 report.blocks.insert((watch.slot, cpu), block);
             }
         }
+        self.counting.callers = callers;
         for (&(cpu, _), time) in
             self.counting.cores.cpus.iter().zip(probe_time).filter(|(_, time)| *time > 0.0)
         {

@@ -2,6 +2,8 @@
 
 mod alarm;
 mod calibration;
+mod caller_names;
+mod callers;
 mod child;
 mod counting;
 mod distribution;
@@ -25,6 +27,7 @@ use std::{
 
 use anyhow::Result;
 use calibration::Calibrating;
+use callers::Callers;
 pub use child::NotStarted;
 use counting::Counting;
 pub use plan::{Accounting, MemoryPlan, Plan, Thrift};
@@ -121,6 +124,7 @@ impl Session {
             *self.switch_time.entry(cpu).or_default() += time;
             self.budget.iter_mut().for_each(|budget| budget.switch_time += time);
         }
+        self.counting.gather_callers()?;
         let now = Instant::now();
         let duration = now - mem::replace(&mut self.last_look, now);
         if self.phase == Phase::Detached {
@@ -133,12 +137,14 @@ impl Session {
     fn needs_tending(&self) -> bool {
         self.watches.iter().any(|watch| watch.target.follower.is_some())
             || !self.filter.address_spaces.is_empty()
+            || self.counting.callers.as_ref().is_some_and(Callers::needs_tending)
             || self.counting.meter.threads().is_some_and(|threads| threads.log.is_some())
     }
 
     /// Shows the probes' log, and keeps the probes where their targets are.
     fn tend(&mut self, notes: &mut Notes) {
         self.counting.meter.threads_mut().into_iter().for_each(Threads::flush_log);
+        self.counting.callers.iter_mut().for_each(Callers::tend);
         if self.phase == Phase::Detached {
             return;
         }

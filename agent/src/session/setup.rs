@@ -12,12 +12,14 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use super::{
     Accounting, Budget, MemoryPlan, Phase, Plan, Session, Thrift,
     calibration::{self, Calibrating},
+    callers::Callers,
     counting::Counting,
     explain, hook,
     sampler::Sampler,
     watch::{Watch, windows_for},
 };
 use crate::{
+    drill::Key,
     event::{EventId, Selection},
     output::{self, Notes},
     perf::{Counters, Sharing, SpeCpus},
@@ -64,6 +66,7 @@ impl Plan {
         );
         let cores = Cores::new(&topology.possible, calibration::classes(&meter, &pmus));
         let mut counting = Counting::new(meter, selection, view, method, cores);
+        counting.callers = Callers::open(&mut counting.meter, &watches, &filter, &topology)?;
         calibrating.start(&mut counting, spe.is_some().then_some(&mut log), notes)?;
         counting.take_turn(counting.turn)?;
         let mut sampler = None;
@@ -170,7 +173,8 @@ impl Plan {
         for (slot, target) in Slot::each(&self.targets.list).filter(|_| debug) {
             output::log(&format!("probe: target {} is {}\n", slot.0, target.label));
         }
-        let plan = ThreadPlan { hooks: &hooks, wall, filter: &self.filter, debug };
+        let by_caller = self.by.contains(&Key::Caller);
+        let plan = ThreadPlan { hooks: &hooks, wall, filter: &self.filter, debug, by_caller };
         let (meter, log) = Meter::by_thread(counters, &sizes, &plan)?;
         if meter.counters.sharing == Sharing::Multiplexed && !meter.layout.shape.is_timed {
             notes.detail(

@@ -162,7 +162,8 @@ impl Watch {
     }
 
     pub fn has_open_calls(&self, counting: &mut Counting) -> Result<bool> {
-        counting.meter.maps.read_totals(self.slot, &mut counting.snapshot)?;
+        counting.gather_callers()?;
+        counting.read_totals(self.slot)?;
         Ok(self.ledger.has_open_calls(&counting.snapshot))
     }
 
@@ -199,7 +200,7 @@ impl Watch {
 
     /// Puts what has happened since the last look in `counting.change`, and says where that belongs.
     fn look(&mut self, phase: Phase, counting: &mut Counting) -> Result<Stratum> {
-        counting.meter.maps.read_totals(self.slot, &mut counting.snapshot)?;
+        counting.read_totals(self.slot)?;
         let mut skips = Skips::default();
         for probes in &mut self.probes {
             let (skipped, timed) = probes.take_runs()?;

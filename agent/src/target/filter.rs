@@ -13,8 +13,6 @@ use anyhow::{Context, Result, anyhow, ensure};
 use super::{Code, Process};
 use crate::spe::Thread;
 
-/// The inode of the PID namespace in which the probes see ids.
-const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
 /// Where the cgroup v2 tree is on a unified host, and on a hybrid one.
 const CGROUP_ROOTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
 
@@ -54,10 +52,8 @@ impl Filter {
         filter.address_spaces.extend(&filter.processes);
         filter.address_spaces.sort();
         filter.address_spaces.dedup();
-        let namespace = || Ok::<_, std::io::Error>(fs::metadata("/proc/self/ns/pid")?.ino());
         ensure!(
-            filter.address_spaces.is_empty()
-                || !namespace().is_ok_and(|ino| ino != INITIAL_PID_NAMESPACE),
+            filter.address_spaces.is_empty() || Process::ids_are_the_hosts(),
             "-p and -t need the host's PID namespace; run the agent there, or use -G or a command"
         );
 

@@ -36,8 +36,10 @@ impl Threads {
         // Copies of its own, so that the kernel counts this target's skips apart.
         let load = |name| Refusal::of("load", self.load(name, Purpose::Breakpoint), None);
         let (entry, exit) = (load("spe_kprobe")?, load("spe_kretprobe")?);
+        // The kprobe that is set last runs first, and that of a return probe hides the caller.
+        let on_return = self.by_caller.then(|| Breakpoint::kretprobe(function)).transpose()?;
         link(&mut probes, &entry, Breakpoint::kprobe(function)?, site)?;
-        let on_return = Breakpoint::kretprobe(function)?;
+        let on_return = on_return.map_or_else(|| Breakpoint::kretprobe(function), Ok)?;
         probes.is_limited = on_return.is_limited();
         link(&mut probes, &exit, on_return, site)?;
         probes.programs = Some([entry, exit]);

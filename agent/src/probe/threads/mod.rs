@@ -1,6 +1,7 @@
 //! The probes of the accounting by thread, which all targets of a run share.
 
 mod attach;
+mod callers;
 mod filter;
 mod log;
 mod sites;
@@ -17,6 +18,7 @@ use std::{
 
 use agent_common::threads::{Gate, Role, Shape, Site, Switches, ThreadSettings};
 use anyhow::Result;
+pub use callers::CallerRows;
 pub use filter::Gates;
 use log::ProbeLog;
 use nix::errno::Errno;
@@ -45,11 +47,15 @@ pub struct ThreadPlan<'a> {
     pub wall: u32,
     pub filter: &'a Filter,
     pub debug: bool,
+    pub by_caller: bool,
 }
 
 pub struct Threads {
     pub gates: Gates,
     pub log: Option<ProbeLog>,
+    /// For whoever reads them to take.
+    pub caller_rows: Option<CallerRows>,
+    by_caller: bool,
     object: Linked,
     settings: ThreadSettings,
     hooks: Vec<Hook>,
@@ -72,7 +78,7 @@ impl Threads {
         shape: Shape,
         sizes: &Sizes,
     ) -> Result<Self> {
-        let ThreadPlan { hooks, wall, filter, debug } = *plan;
+        let ThreadPlan { hooks, wall, filter, debug, by_caller } = *plan;
         let targets = sizes.slots - Calibrator::SLOTS;
         let settings = ThreadSettings {
             features: sizes.features,
@@ -87,7 +93,10 @@ impl Threads {
             by_descent: filter.command.into(),
             cgroups: filter.cgroups.len() as u32,
         };
-        let stacks = Stacks::create(&mut object, shape)?;
+        let stacks = Stacks::create(&mut object, shape, by_caller)?;
+        let caller_rows = by_caller
+            .then(|| CallerRows::create(&mut object, shape, sizes.possible.len()))
+            .transpose()?;
         let switches = PerCpuWords::create(&mut object, "SWITCHES", 1, size_of::<Switches>())?;
         let gates = Gates::new(&mut object, filter, sizes.slots)?;
         gates.set(Slot(sizes.slots - 1), Gate::ALL)?;
@@ -111,6 +120,8 @@ impl Threads {
         let mut threads = Self {
             gates,
             log: None,
+            caller_rows,
+            by_caller,
             object,
             settings,
             hooks,

@@ -14,14 +14,15 @@ pub struct Stacks {
 }
 
 impl Stacks {
-    pub fn create(object: &mut Unlinked, shape: Shape) -> Result<Self> {
+    pub fn create(object: &mut Unlinked, shape: Shape, by_caller: bool) -> Result<Self> {
+        let frame_size = if by_caller { ThreadFrame::size_with_caller } else { ThreadFrame::size };
         let mut create = |name, bytes: usize| {
             let map = object.create_with(name, |map| map.set_value_size(bytes as u32))?;
             anyhow::Ok(MapHandle::from_map_id(map.info()?.id())?)
         };
         Ok(Self {
             threads: create("THREADS", Thread::size(shape))?,
-            calls: create("CALLS", ThreadFrame::size(shape))?,
+            calls: create("CALLS", frame_size(shape))?,
             bins: object.create("BINS", Task::BINS)?.try_into()?,
         })
     }

@@ -1,0 +1,138 @@
+//! The rows of `--by caller`, and its table.
+
+use std::fmt::{self, Write};
+
+use thousands::Separable;
+
+use super::{
+    inert,
+    rows::{self, Row},
+    text::{INDENT, percent, small_number},
+};
+use crate::{
+    drill::Key,
+    event::{Selected, Selection},
+    profile::{Block, Scope, Status, share},
+};
+
+/// Text adds the others up in one line.
+const CALLERS_SHOWN: usize = 20;
+
+pub struct CallersView<'a> {
+    selection: &'a Selection,
+    block: &'a Block,
+    /// Where among a block's rows of events the first is that has a count.
+    first: Option<usize>,
+    /// By that event's total, and then by calls.
+    ranked: Vec<(&'a str, Block)>,
+}
+
+impl<'a> CallersView<'a> {
+    pub fn of(selection: &'a Selection, block: &'a Block) -> Self {
+        let events = rows::events(selection, block, Scope::Total);
+        let first = events.iter().position(|row| row.count.is_some());
+        let mut view = Self { selection, block, first, ranked: Vec::new() };
+        // What is doubtful of the target is so of each part.
+        let Block { blind_spot, caveats, shows_own, .. } = *block;
+        let parts = block.callers.iter().map(|(name, part)| {
+            let part = Block { blind_spot, caveats, shows_own, ..part.clone() };
+            (view.total(&part).unwrap_or(0.0), name.as_str(), part)
+        });
+        let mut parts: Vec<_> = parts.collect();
+        parts.sort_by(|a, b| b.0.total_cmp(&a.0).then(b.2.calls.cmp(&a.2.calls)));
+        view.ranked = parts.into_iter().map(|(_, name, part)| (name, part)).collect();
+        view
+    }
+
+    pub fn rows(&self) -> Vec<Row> {
+        let of_part = |(name, part): &(&str, Block)| {
+            let part_name = Some((Key::Caller, (*name).to_owned()));
+            let calls = [Selected::Calls, Selected::LostCalls].into_iter();
+            calls
+                .filter_map(|row| rows::selected(self.selection, part, row))
+                .chain(self.events(part))
+                .chain(rows::events(self.selection, part, Scope::Own))
+                .map(|row| Row { part: part_name.clone(), ..row })
+                .collect::<Vec<_>>()
+        };
+        self.ranked.iter().flat_map(of_part).collect()
+    }
+
+    pub fn render(&self, out: &mut String) -> fmt::Result {
+        if self.ranked.is_empty() {
+            return Ok(());
+        }
+        let whole = self.ranked.iter().filter_map(|(_, part)| self.total(part)).sum();
+        let count = if self.ranked.len() > CALLERS_SHOWN + 1 { CALLERS_SHOWN } else { usize::MAX };
+        let mut lines = vec![self.titles()];
+        lines.extend(
+            self.ranked.iter().take(count).map(|(name, part)| self.line(name, part, whole)),
+        );
+        if let Some(others) = self.ranked.get(count..) {
+            let mut sum = Block::default();
+            for (_, part) in others {
+                sum += part.clone();
+            }
+            let name = format!("[{} more]", others.len().separate_with_commas());
+            lines.push(self.line(&name, &sum, whole));
+        }
+
+        let width = |column: usize| lines.iter().map(|(cells, _)| cells[column].len()).max();
+        for (cells, name) in &lines {
+            write!(out, "{INDENT}")?;
+            for (column, cell) in cells.iter().enumerate() {
+                write!(out, "{cell:>0$}  ", width(column).unwrap_or(0) + 1)?;
+            }
+            writeln!(out, "{name}")?;
+        }
+        Ok(())
+    }
+
+    fn titles(&self) -> (Vec<String>, String) {
+        let events = self.events(self.block);
+        let mut cells = Vec::new();
+        if let Some(first) = self.first {
+            cells.extend(["share".to_owned(), events[first].event.clone()]);
+        }
+        cells.push("calls".to_owned());
+        let counted = events.iter().filter(|row| row.count.is_some());
+        cells.extend(counted.map(|row| format!("{} /call", row.event)));
+        (cells, "caller".to_owned())
+    }
+
+    fn line(&self, name: &str, part: &Block, whole: f64) -> (Vec<String>, String) {
+        let known = |cell: Option<String>| cell.unwrap_or_else(|| "-".to_owned());
+        let mut cells = Vec::new();
+        if self.first.is_some() {
+            let total = self.total(part);
+            cells.push(known(total.and_then(|total| share(total, whole)).map(percent)));
+            cells.push(known(total.map(|total| total.round().separate_with_commas())));
+        }
+        cells.push(part.calls.separate_with_commas());
+        let mut doubts = Status::empty();
+        for (row, of_target) in self.events(part).iter().zip(self.events(self.block)) {
+            if of_target.count.is_some() {
+                cells.push(known(row.per_call.map(small_number)));
+                doubts += row.status - of_target.status;
+            }
+        }
+        let mut last = vec![inert::line(name).into_owned()];
+        last.extend((part.lost > 0).then(|| format!("{} lost", part.lost.separate_with_commas())));
+        last.extend((!doubts.is_empty()).then(|| format!("({doubts})")));
+        (cells, last.join("  "))
+    }
+
+    /// A row for each of the target's events, even if the part's CPUs lack it.
+    fn events(&self, part: &Block) -> Vec<Row> {
+        let row = |&id| {
+            rows::selected(self.selection, part, Selected::Event(id)).unwrap_or_else(|| {
+                Row::unknown(&self.selection.events[id.0].label, Scope::Total, Status::NOT_COUNTED)
+            })
+        };
+        self.block.counts.keys().map(row).collect()
+    }
+
+    fn total(&self, part: &Block) -> Option<f64> {
+        self.events(part)[self.first?].count
+    }
+}

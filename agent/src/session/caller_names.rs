@@ -1,0 +1,147 @@
+//! From a return address to the name of the function that made the call.
+
+use std::time::Duration;
+
+use agent_common::threads::{Caller, NewRow};
+use anyhow::{Context, Result, ensure};
+use hashbrown::HashMap;
+use nix::time::{ClockId, clock_gettime};
+
+use super::names::Names;
+use crate::{
+    event::CpuSet,
+    perf::MappingRings,
+    profile::UNKNOWN_CALLER,
+    spe::{Address, Ticks},
+    symbol::{AddressSpaces, KernelSymbols, Location, Symbol},
+    target::{Code, Filter, Process},
+};
+
+/// What return probes and the function-graph tracer put in the place of a return address.
+const RETURN_HOOKS: [&str; 3] =
+    ["__kretprobe_trampoline", "arch_rethook_trampoline", "return_to_handler"];
+
+#[derive(Default)]
+pub struct CallerNames {
+    kernel: Names,
+    /// Its clock is `CLOCK_MONOTONIC`, which needs no Arm timer.
+    spaces: AddressSpaces,
+    mappings: Option<MappingRings>,
+    located: HashMap<Caller, Location>,
+    named: HashMap<Location, String>,
+}
+
+impl CallerNames {
+    pub fn open<'a>(
+        mut targets: impl Iterator<Item = &'a Code> + Clone,
+        filter: &Filter,
+        cpus: &CpuSet,
+    ) -> Result<Self> {
+        let mut names = Self::default();
+        if targets.clone().any(|code| code.user().is_none()) {
+            names.kernel.load_kernel().context("cannot name callers")?;
+        }
+        if targets.any(|code| code.user().is_some()) {
+            ensure!(
+                Process::ids_are_the_hosts(),
+                "--by caller needs the host's PID namespace for user functions; run the agent there"
+            );
+            names.mappings = Some(MappingRings::open(cpus)?);
+            // This reads their mappings, which may be gone a moment after their first call.
+            for &process in &filter.address_spaces {
+                names.spaces.locate(process, Address(0), now());
+            }
+        }
+        Ok(names)
+    }
+
+    pub fn follows_processes(&self) -> bool {
+        self.mappings.is_some()
+    }
+
+    /// `new_rows` is asked first, so that all which was mapped before their calls is known.
+    pub fn learn(&mut self, new_rows: impl FnOnce() -> Vec<NewRow>) {
+        let (cut, rows) = (now(), new_rows());
+        for (time, change) in self.mappings.iter_mut().flat_map(MappingRings::drain) {
+            self.spaces.apply(Ticks(time.0), change);
+        }
+        for row in rows {
+            self.locate(row.key.caller, Ticks(row.time));
+        }
+        self.spaces.forget_before(cut);
+    }
+
+    /// Its process has ended.
+    pub fn forget(&mut self, caller: Caller) {
+        self.located.remove(&caller);
+    }
+
+    pub fn refresh_kernel(&mut self, callers: impl Iterator<Item = Caller>) -> Result<()> {
+        let in_kernel = callers.filter(|&caller| !caller.is_user() && caller != Caller::UNKNOWN);
+        self.kernel.refresh_kernel(in_kernel.map(|caller| Address(caller.address - 1)))
+    }
+
+    pub fn of(&mut self, caller: Caller) -> String {
+        let name = if caller.is_user() {
+            let location = self.located.get(&caller).copied();
+            let location = location.unwrap_or_else(|| self.locate(caller, now()));
+            self.named.get(&location).cloned()
+        } else {
+            in_kernel(&self.kernel.kernel, Address(caller.address)).map(Symbol::to_string)
+        };
+        name.unwrap_or_else(|| UNKNOWN_CALLER.to_owned())
+    }
+
+    /// Also names it, while its file is sure to be there.
+    fn locate(&mut self, caller: Caller, time: Ticks) -> Location {
+        let (process, address) = (Process(caller.process as u32), Address(caller.address));
+        let location = match self.spaces.locate(process, address, time) {
+            // A call can be the last instruction of its function.
+            Location::File { inode, offset } => {
+                Location::File { inode, offset: offset.saturating_sub(1) }
+            }
+            // A function with a return probe has tail-called the target.
+            Location::Uprobes => Location::Unknown,
+            location => location,
+        };
+        self.named.entry(location).or_insert_with(|| self.spaces.name(location));
+        self.located.insert(caller, location);
+        location
+    }
+}
+
+/// Nothing if the return address is a tracer's, as after a tail call from a function that it traces.
+fn in_kernel(symbols: &KernelSymbols, address: Address) -> Option<&Symbol> {
+    let is_hook = |symbol: &Symbol| symbol.is_trampoline() || RETURN_HOOKS.contains(&&*symbol.name);
+    let call = symbols.find(Address(address.0.checked_sub(1)?));
+    call.filter(|_| !symbols.find(address).is_some_and(is_hook))
+}
+
+fn now() -> Ticks {
+    let time = clock_gettime(ClockId::CLOCK_MONOTONIC).expect("Linux has this clock");
+    Ticks(Duration::from(time).as_nanos() as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kernel_caller_holds_the_call_and_is_no_tracer() {
+        let kallsyms = "ffff800080010000 T ends_in_a_call\n\
+                        ffff800080010040 T next\n\
+                        ffff800080010080 T __kretprobe_trampoline\n\
+                        ffff800082000800 t bpf_trampoline_1234\t[bpf]\n";
+        let symbols = KernelSymbols::parse(kallsyms, &[]).unwrap();
+        for (address, expected) in [
+            (0xffff_8000_8001_0040, Some("ends_in_a_call")),
+            (0xffff_8000_8001_0044, Some("next")),
+            (0xffff_8000_8001_0080, None),
+            (0xffff_8000_8200_0860, None),
+            (0, None),
+        ] {
+            let name = in_kernel(&symbols, Address(address)).map(|symbol| &*symbol.name);
+            assert_eq!(name, expected, "{address:#x}");
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! `--by caller`: keeps the probes' rows named, read and cleared away.
+
+use std::collections::BTreeSet;
+
+use agent_common::threads::RowKey;
+use anyhow::Result;
+use hashbrown::HashMap;
+use nix::{errno::Errno, sys::signal::kill, unistd::Pid};
+
+use super::{caller_names::CallerNames, watch::Watch};
+use crate::{
+    event::Topology,
+    output::Notes,
+    probe::{CallerRows, Meter},
+    profile::{Block, CallerLedger, OTHER_CALLERS},
+    target::Filter,
+};
+
+pub struct Callers {
+    rows: CallerRows,
+    ledger: CallerLedger,
+    names: CallerNames,
+    /// The rows of user code, by process.
+    processes: HashMap<u64, Vec<RowKey>>,
+    /// Those that were gone at the last look. Their threads have left their CPUs by the next.
+    ended: BTreeSet<u64>,
+    was_full: bool,
+}
+
+impl Callers {
+    /// Nothing unless the probes split their totals.
+    pub fn open(
+        meter: &mut Meter,
+        watches: &[Watch],
+        filter: &Filter,
+        topology: &Topology,
+    ) -> Result<Option<Self>> {
+        let rows = meter.threads_mut().and_then(|threads| threads.caller_rows.take());
+        let Some(rows) = rows else { return Ok(None) };
+        let codes = watches.iter().map(|watch| &watch.target.code);
+        Ok(Some(Self {
+            rows,
+            ledger: CallerLedger::new(meter.layout, &topology.possible),
+            names: CallerNames::open(codes, filter, &topology.online)?,
+            processes: HashMap::new(),
+            ended: BTreeSet::new(),
+            was_full: false,
+        }))
+    }
+
+    pub fn ledger(&mut self) -> &mut CallerLedger {
+        &mut self.ledger
+    }
+
+    pub fn needs_tending(&self) -> bool {
+        self.names.follows_processes()
+    }
+
+    /// Names new callers while their processes live, and makes room after those that have ended.
+    pub fn tend(&mut self) {
+        self.learn_of_new_rows();
+        for process in std::mem::take(&mut self.ended).into_iter().filter(|&id| has_ended(id)) {
+            let keys = self.processes.remove(&process).unwrap_or_default();
+            for key in &keys {
+                if let Some(last) = self.rows.remove(key) {
+                    self.ledger.advance(*key, &last, || self.names.of(key.caller));
+                    self.ledger.forget(key);
+                }
+            }
+            for key in keys {
+                self.names.forget(key.caller);
+            }
+        }
+        self.ended = self.processes.keys().copied().filter(|&id| has_ended(id)).collect();
+    }
+
+    /// Reads all rows. The targets' totals are to be read next.
+    pub fn gather(&mut self) -> Result<()> {
+        let (keys, mut words) = (self.rows.keys(), Vec::new());
+        self.learn_of_new_rows();
+        self.names.refresh_kernel(keys.iter().map(|key| key.caller))?;
+        for key in keys {
+            if self.rows.read(&key, &mut words)? {
+                self.ledger.advance(key, &words, || self.names.of(key.caller));
+            }
+        }
+        Ok(())
+    }
+
+    /// Tells of the first interval in which callers did not fit.
+    pub fn check_room<'a>(
+        &mut self,
+        mut blocks: impl Iterator<Item = &'a Block>,
+        notes: &mut Notes,
+    ) {
+        if !self.was_full && blocks.any(|block| block.callers.contains_key(OTHER_CALLERS)) {
+            self.was_full = true;
+            notes.note(format_args!(
+                "the probes have room for {} places of calls, and count further ones under {OTHER_CALLERS}; narrow the targets or the filter",
+                self.rows.room()
+            ));
+        }
+    }
+
+    fn learn_of_new_rows(&mut self) {
+        let (rows, processes) = (&mut self.rows, &mut self.processes);
+        self.names.learn(|| {
+            let mut new = rows.take_new();
+            new.retain(|row| row.key.caller.is_user());
+            for row in &new {
+                processes.entry(row.key.caller.process).or_default().push(row.key);
+            }
+            new
+        });
+    }
+}
+
+fn has_ended(process: u64) -> bool {
+    kill(Pid::from_raw(process as i32), None) == Err(Errno::ESRCH)
+}
