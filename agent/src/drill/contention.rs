@@ -1,6 +1,7 @@
 //! Finds the cache lines that CPUs take from each other. Pure.
 
 mod lines;
+mod named;
 mod sharing;
 #[cfg(test)]
 mod tests;
@@ -18,7 +19,7 @@ use crate::{
     target::Process,
 };
 
-const LINE_BYTES: u64 = 64;
+pub(super) const LINE_BYTES: u64 = 64;
 /// At this many, the less telling half is dropped. A hash table of 2^17 slots is then full.
 const MOST_TOUCHES: usize = 7 << 14;
 
@@ -144,6 +145,12 @@ impl<S: Clone + Ord + Hash> Contention<S> {
     /// Those that [`Self::ranked`] will ask the names of, with repeats.
     pub fn sites(&self) -> impl Iterator<Item = (Option<Process>, Address, &S)> {
         self.of_contended_lines().map(|(touch, _)| (touch.space, touch.address, &touch.site))
+    }
+
+    /// The same, each with a number of its samples.
+    pub fn weighted_sites(&self) -> impl Iterator<Item = (&S, u64)> {
+        self.of_contended_lines()
+            .map(|(touch, traffic)| (&touch.site, traffic.loads.max(traffic.stores)))
     }
 
     fn of_contended_lines(&self) -> impl Iterator<Item = (&Touch<S>, &Traffic)> {

@@ -4,6 +4,9 @@ pub mod cachelines;
 mod callers;
 #[cfg(test)]
 mod callers_tests;
+mod drill;
+#[cfg(test)]
+mod drill_tests;
 pub mod export;
 mod histogram;
 pub mod inert;

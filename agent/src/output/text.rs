@@ -7,6 +7,7 @@ use thousands::Separable;
 use super::{
     Layout, Period,
     callers::CallersView,
+    drill,
     histogram::HistogramView,
     printable,
     rows::{self, Row},
@@ -46,6 +47,7 @@ pub fn render(layout: &Layout, report: &Report, period: Period) -> Result<String
         }
         if let Some(memory) = &block.memory {
             text_memory::render(&mut out, block, memory)?;
+            drill::render(&mut out, report, block, memory)?;
         }
     }
     if let Some(sampling) = &report.sampling {

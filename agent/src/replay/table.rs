@@ -1,20 +1,25 @@
 //! A report's rows: named, merged where their names are the same, and ranked.
 
+mod line;
+
 use std::{cmp::Reverse, collections::BTreeMap, ops::Range};
 
 use anyhow::Result;
+pub use line::{Line, Value};
 use rayon::prelude::*;
 
 use super::{
-    Query, Rank, SortKey, Stage,
+    Cachelines, Query, Rank, SortKey, Stage,
     amounts::{Amounts, Large, Packed},
+    detail::{ClueIndex, Details, Gaps},
     names::{self, Glossary, Named, UNKNOWN},
-    query::{Addresses, Group},
+    query::Addresses,
     store::{Extra, Key, Store},
 };
 use crate::{
     datafile::Time,
     profile::{Category, Counts},
+    spe::Level,
     symbol::Unknown,
 };
 
@@ -24,6 +29,10 @@ pub struct Table {
     pub total: Counts,
     /// How many hits have no function, by the reason and the file.
     pub unnamed: BTreeMap<(Unknown, String), u64>,
+    /// The same for the keys of the drill-down.
+    pub gaps: Gaps,
+    /// With the key `cacheline`, these take the place of rows.
+    pub cachelines: Option<Cachelines>,
 
     /// By interval, and then best first.
     lines: Vec<Stored>,
@@ -31,6 +40,9 @@ pub struct Table {
     amounts: Vec<(Category, Packed)>,
     large: Large,
     glossary: Glossary,
+    details: Details,
+    /// The latency lost in each interval. Empty if no load has a latency.
+    lost: BTreeMap<Option<Time>, u64>,
 }
 
 /// One category of one site. The numbers are indexes in the glossary.
@@ -57,30 +69,27 @@ struct Stored {
     /// Of its largest part.
     named: Named,
     addresses: Option<Box<Addresses>>,
+    clue: ClueIndex,
     amounts: Range<u32>,
     weight: u64,
     hits: u64,
 }
 
-/// A row, as a format sees it.
-#[derive(Clone, Copy)]
-pub struct Line<'a>(&'a Table, &'a Stored);
-
-pub enum Value<'a> {
-    Text(&'a str),
-    Number(Option<u32>),
-    Address(Option<u64>),
-}
-
 impl Table {
     pub(super) fn new<A: Extra>(stage: Stage<'_>, query: &Query, store: Store<A>) -> Result<Self> {
-        let (groups, shards) = store.into_parts();
+        let (groups, clues, shards) = store.into_parts();
+        let with_clues = shards.iter().filter(|_| query.has_details()).flat_map(Amounts::iter);
+        let hits =
+            with_clues.filter_map(|(key, amount)| Some((key.addresses.clue()?, amount.count)));
+        let (details, gaps) = Details::name(stage, query, &clues, hits);
+        drop(clues);
         let sites = shards.par_iter().map(|shard| shard.iter().map(|(key, _)| key.site).collect());
         let (glossary, indexes) = names::compile(stage, query, &groups, sites.collect());
 
         let (mut by_category, mut unnamed) = (Amounts::default(), BTreeMap::new());
         let (mut parts, mut large) =
             (Vec::with_capacity(shards.iter().map(Amounts::len).sum()), Large::default());
+        let mut lost_by_group = vec![0_u64; groups.len()];
         for (shard, sites) in shards.into_iter().zip(indexes.sites) {
             for (Key { group, site, category, addresses }, amount) in shard.iter() {
                 by_category.add(category, amount);
@@ -89,6 +98,9 @@ impl Table {
                     *unnamed.entry((reason, file)).or_default() += amount.count;
                 }
                 let (group, named) = (indexes.groups[group.0 as usize], sites[&site]);
+                let addresses = addresses.merged(&details);
+                let cycles = &mut lost_by_group[group as usize];
+                *cycles = cycles.saturating_add(Rank::Latency.weight(category, amount));
                 parts.push(Part { group, named, addresses, category, amount: large.pack(amount) });
             }
         }
@@ -97,7 +109,13 @@ impl Table {
 
         let mut total = Counts::default();
         by_category.iter().for_each(|(category, amount)| total.add(category, amount));
-        let rank = Rank::choose(query.event.as_deref(), &total, stage.header)?;
+        let mut lost = BTreeMap::<_, u64>::new();
+        for ((group, _), cycles) in glossary.groups.iter().zip(lost_by_group) {
+            let sum = lost.entry(group.interval).or_default();
+            *sum = sum.saturating_add(cycles);
+        }
+        lost.retain(|_, _| total.mean_latency(|_| true).is_some());
+        let rank = Rank::choose(query, &total, stage.header)?;
         let rows = parts.chunk_by(|a, b| a.label(by) == b.label(by)).scan(0, |start, parts| {
             let amounts = *start..*start + parts.len() as u32;
             *start = amounts.end;
@@ -116,12 +134,24 @@ impl Table {
                 .into_iter()
                 .map(|((why, file), count)| ((why, file.to_owned()), count))
                 .collect(),
+            gaps,
+            cachelines: None,
 
             lines,
             amounts: parts.into_iter().map(|part| (part.category, part.amount)).collect(),
             large,
             glossary,
+            details,
+            lost,
         })
+    }
+
+    /// The latency lost by a part of this table, unless samples lack the latencies to tell.
+    pub fn lost_cycles(&self, counts: &Counts) -> Option<u64> {
+        let has_missed =
+            Level::ALL.into_iter().any(|level| level.missed_l1() && counts.at(level) > 0);
+        let is_timed = !has_missed || counts.mean_latency(Level::missed_l1).is_some();
+        (is_timed && !self.lost.is_empty()).then(|| counts.lost_cycles())
     }
 
     /// The rows of each interval. Without intervals, all rows at once.
@@ -151,66 +181,10 @@ impl Stored {
             group,
             named,
             addresses: query.has_addresses().then(|| Box::new(addresses.into())),
+            clue: addresses.clue().unwrap_or_default(),
             amounts,
             weight: weights.fold(0, u64::saturating_add),
             hits: parts.iter().map(count).sum(),
-        }
-    }
-}
-
-impl<'a> Line<'a> {
-    /// For one of the table's keys.
-    pub fn value(self, key: SortKey) -> Value<'a> {
-        let Self(table, row) = self;
-        let (Group { who, .. }, comm) = &table.glossary.groups[row.group as usize];
-        let (addresses, category) =
-            (row.addresses.as_deref(), table.amounts[row.amounts.start as usize].0);
-        match key {
-            SortKey::Comm => Value::Text(comm),
-            SortKey::Pid => Value::Number(who.process.map(|process| process.0)),
-            SortKey::Tid => Value::Number(who.thread.map(|thread| thread.0)),
-            SortKey::Cpu => Value::Number(who.cpu.map(|cpu| cpu.0)),
-            SortKey::Dso => Value::Text(&table.glossary.files[row.named.file as usize]),
-            SortKey::Sym => Value::Text(
-                row.named
-                    .function
-                    .get()
-                    .map_or(UNKNOWN, |index| &table.glossary.functions[index as usize]),
-            ),
-            SortKey::Mem => Value::Text(category.kind().name()),
-            SortKey::Tlb => Value::Text(category.tlb().name()),
-            SortKey::Pc => Value::Address(addresses.and_then(|it| Some(it.pc?.0))),
-            SortKey::Daddr => Value::Address(addresses.and_then(|it| Some(it.data?.0))),
-            SortKey::Paddr => Value::Address(addresses.and_then(|it| it.physical)),
-        }
-    }
-
-    /// Its start.
-    pub fn interval(self) -> Option<Time> {
-        self.0.glossary.groups[self.1.group as usize].0.interval
-    }
-
-    /// Why its function is not known, for most of its hits.
-    pub fn unknown(self) -> Option<Unknown> {
-        self.1.named.function.get().err().filter(|_| self.0.keys.contains(&SortKey::Sym))
-    }
-
-    /// What it is ranked by.
-    pub fn weight(self) -> u64 {
-        self.1.weight
-    }
-
-    pub fn counts(self) -> Counts {
-        let mut counts = Counts::default();
-        self.add_to(&mut counts);
-        counts
-    }
-
-    pub fn add_to(self, counts: &mut Counts) {
-        let Range { start, end } = self.1.amounts;
-        let amounts = &self.0.amounts[start as usize..end as usize];
-        for &(category, amount) in amounts {
-            counts.add(category, self.0.large.unpack(amount));
         }
     }
 }

@@ -13,7 +13,7 @@ use crate::{
     perf::MappingRings,
     profile::UNKNOWN_CALLER,
     spe::{Address, Ticks},
-    symbol::{AddressSpaces, KernelSymbols, Location, Symbol},
+    symbol::{AddressSpaces, KernelSymbols, Location, Mapped, Symbol},
     target::{Code, Filter, Process},
 };
 
@@ -46,7 +46,7 @@ impl CallerNames {
                 Process::ids_are_the_hosts(),
                 "--by caller needs the host's PID namespace for user functions; run the agent there"
             );
-            names.mappings = Some(MappingRings::open(cpus)?);
+            names.mappings = Some(MappingRings::open(cpus, Mapped::Code)?);
             // This reads their mappings, which may be gone a moment after their first call.
             for &process in &filter.address_spaces {
                 names.spaces.locate(process, Address(0), now());

@@ -142,7 +142,7 @@ fn ids(flag: &str, lists: &[String]) -> Result<Vec<u32>> {
     Ok(ids)
 }
 
-fn process_of(id: u32) -> Result<Process> {
+pub fn process_of(id: u32) -> Result<Process> {
     let process = status(id).and_then(|status| field(&status, "Tgid")?.parse().ok());
     process
         .map(Process)

@@ -10,21 +10,26 @@ mod functions;
 mod jit;
 mod kallsyms;
 mod kernel;
+mod lines;
 mod module;
 mod names;
 mod open;
 mod origin;
+mod running;
 mod search;
 mod table;
 #[cfg(test)]
 mod tests;
 mod unknown;
 mod user;
+mod variables;
 
 pub use build_id::BuildId;
 pub use catalog::Catalog;
 pub use functions::Functions;
+pub use lines::OriginLines;
 pub use origin::{Host, Origin};
 pub use search::Search;
 pub use table::FunctionIndex;
 pub use unknown::Unknown;
+pub use variables::{Variable, VariableIndex, Variables};
