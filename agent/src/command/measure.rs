@@ -170,6 +170,11 @@ impl MeasureArgs {
         filter: Filter,
         chosen: Option<Targets>,
     ) -> Result<Plan> {
+        let by_caller = purpose.by.contains(&Key::Caller);
+        ensure!(
+            !by_caller || self.cost.max_overhead.is_none(),
+            "--by caller must see every call, and --max-overhead may detach the probes; use --every"
+        );
         let memory = self.memory.plan(purpose)?;
         let TargetArgs { programs, kernel, user, force } = &self.targets;
         let request = Request::parse(programs, kernel, user)?;
@@ -205,7 +210,11 @@ impl MeasureArgs {
         // Finding the targets is slow and needs privileges, so a mistake in -e is told first.
         select(&cpus)?;
         let targets = chosen.map_or_else(|| request.resolve(&filter.viewpoints(), *force), Ok)?;
-        let accounting = Accounting::choose(&targets.list, &filter, purpose.debug_probes);
+        let accounting = if by_caller {
+            Accounting::ByThread { debug: purpose.debug_probes }
+        } else {
+            Accounting::choose(&targets.list, &filter, purpose.debug_probes)
+        };
         // A thread's call can move to any CPU.
         let counted = if accounting == Accounting::ByCpu { cpus.clone() } else { online.clone() };
         let (selection, fallback) = select(&counted)?;

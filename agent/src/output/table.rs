@@ -6,7 +6,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
-use super::{Layout, Period, cachelines, drill, inert, rows};
+use super::{Layout, Period, cachelines, callers::CallersView, drill, inert, rows};
 use crate::{
     event::Selected,
     profile::{Report, Scope},
@@ -114,6 +114,7 @@ fn records<D>(
             .filter_map(|row| rows::selected(&layout.selection, block, row))
             .chain(rows::events(&layout.selection, block, Scope::Total))
             .chain(rows::events(&layout.selection, block, Scope::Own))
+            .chain(CallersView::of(&layout.selection, block).rows())
             .chain(rows::histogram(&layout.selection, block))
             .chain(rows::memory(block))
             .chain(drill::rows(report, block));

@@ -5,7 +5,9 @@ use std::fmt::{self, Write};
 use thousands::Separable;
 
 use super::{
-    Layout, Period, drill,
+    Layout, Period,
+    callers::CallersView,
+    drill,
     histogram::HistogramView,
     printable,
     rows::{self, Row},
@@ -39,6 +41,7 @@ pub fn render(layout: &Layout, report: &Report, period: Period) -> Result<String
                 }
             }
         }
+        CallersView::of(&layout.selection, block).render(&mut out)?;
         if let Some(histogram) = HistogramView::of(&layout.selection, block) {
             histogram.render(&mut out, block.status())?;
         }
