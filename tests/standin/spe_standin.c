@@ -124,6 +124,7 @@ static struct standin standins[MAX_PMUS];
 struct ring {
 	u8 *bytes;
 	size_t size;
+	bool overwrites;	/* Its head is then an offset, which is ours to move. */
 };
 
 /* One CPU's "hardware". */
@@ -310,8 +311,30 @@ static size_t room_at_head(struct perf_output_handle *handle)
 	return limit > head ? limit - head : 0;
 }
 
+/* Without a tail to respect, hardware stops at the end of each half, so that each starts on a record. */
+static size_t room_in_half(struct perf_output_handle *handle)
+{
+	struct ring *ring = perf_get_aux(handle);
+	size_t half = ring->size / 2, room = half - handle->head % half;
+
+	if (room < LARGEST_RECORD) {
+		memset(ring_head(handle), 0, room);
+		handle->head += room;
+		room = half;
+	}
+	handle->head %= ring->size;
+	return room;
+}
+
+static bool overwrites(struct perf_output_handle *handle)
+{
+	return ((struct ring *)perf_get_aux(handle))->overwrites;
+}
+
 static void end_transaction(struct sampler *sampler, u64 flags)
 {
+	if (overwrites(&sampler->handle))
+		sampler->handle.head += sampler->written;
 	if (flags)
 		perf_aux_output_flag(&sampler->handle, flags);
 	perf_aux_output_end(&sampler->handle, sampler->written);
@@ -326,6 +349,10 @@ static void begin_transaction(struct sampler *sampler)
 	sampler->written = 0;
 	if (!perf_aux_output_begin(handle, sampler->event)) {
 		tally(&overflows);
+		return;
+	}
+	if (overwrites(handle)) {
+		sampler->room = room_in_half(handle);
 		return;
 	}
 	pad(handle, min(handle->size, -handle->head % WRITE_ALIGN));
@@ -362,7 +389,7 @@ static void *setup_aux(struct perf_event *event, void **addresses, int count, bo
 	struct ring *ring;
 	int i;
 
-	if (count < 2 || overwrite)
+	if (count < 2 || (overwrite && count % 2))
 		return NULL;
 	ring = kzalloc(sizeof(*ring), GFP_KERNEL);
 	pages = kcalloc(count, sizeof(*pages), GFP_KERNEL);
@@ -371,6 +398,7 @@ static void *setup_aux(struct perf_event *event, void **addresses, int count, bo
 			pages[i] = virt_to_page(addresses[i]);
 		ring->bytes = vmap(pages, count, VM_MAP, PAGE_KERNEL);
 		ring->size = count * PAGE_SIZE;
+		ring->overwrites = overwrite;
 	}
 	kfree(pages);
 	if (ring && ring->bytes)
