@@ -14,6 +14,7 @@ mod output;
 mod perf;
 mod probe;
 mod profile;
+mod record;
 mod replay;
 mod session;
 #[doc(hidden)]

@@ -152,13 +152,7 @@ impl MeasureArgs {
         let filter = Filter::parse(pid, tid, cgroup, to_command)?;
         let topology = Topology::of_host()?;
         let online = &topology.online;
-        let cpus = self.cpus.clone().unwrap_or_else(|| online.clone());
-        let absent = cpus.without(online);
-        ensure!(!cpus.is_empty(), "-C names no CPU; choose among {online}");
-        ensure!(
-            absent.is_empty(),
-            "-C names CPUs that are not online ({absent}); choose among {online}"
-        );
+        let cpus = topology.choose(self.cpus.as_ref())?;
 
         let pmus = Pmus::of_host()?;
         let select = |cpus| {

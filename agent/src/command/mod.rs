@@ -6,6 +6,7 @@ mod interrupt;
 mod list;
 mod list_functions;
 mod measure;
+mod record;
 mod recording;
 mod report;
 mod stat;
@@ -27,6 +28,8 @@ enum Command {
     Stat(Box<stat::Args>),
     /// Show events, PMUs, loaded BPF programs, and functions that can be probed
     List(list::Args),
+    /// Write SPE's samples to a perf.data file, for `report` and for perf
+    Record(Box<record::Args>),
     /// Show where the loads of a recording came from, by function or by other keys
     Report(Box<report::Args>),
     /// Print a recording's SPE packets, as `perf report -D` does
@@ -39,6 +42,7 @@ pub fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Stat(args) => stat::run(*args),
         Command::List(args) => list::run(&args).map(|()| 0),
+        Command::Record(args) => record::run(*args),
         Command::Report(args) => report::run(*args).map(|()| 0),
         Command::Dump(args) => dump::run(&args).map(|()| 0),
         Command::Export(args) => export::run(*args).map(|()| 0),

@@ -11,10 +11,10 @@ use super::{
     sniff::{self, SAMPLE_SIZE},
 };
 
-const MAGIC: &[u8] = b"PERFILE2";
-const PIPE_HEADER_SIZE: usize = 16;
-const FILE_HEADER_SIZE: usize = 104;
-const SECTION_SIZE: usize = 16;
+pub const MAGIC: &[u8] = b"PERFILE2";
+pub const PIPE_HEADER_SIZE: usize = 16;
+pub const FILE_HEADER_SIZE: usize = 104;
+pub const SECTION_SIZE: usize = 16;
 
 /// Leaves `input` at its first record. Also gives the offset at which the records should end.
 pub fn open(input: &mut Input, trouble: &mut Trouble) -> Result<(Header, Option<u64>)> {

@@ -17,7 +17,7 @@ use crate::{
     symbol::{BuildId, Host},
 };
 
-mod feature {
+pub mod feature {
     pub const BUILD_ID: u64 = 2;
     pub const HOSTNAME: u64 = 3;
     pub const OS_RELEASE: u64 = 4;
@@ -29,14 +29,17 @@ mod feature {
     pub const MEMORY: u64 = 10;
     pub const COMMAND_LINE: u64 = 11;
     pub const EVENTS: u64 = 12;
+    pub const NODES: u64 = 14;
+    pub const PMUS: u64 = 16;
     pub const GROUPS: u64 = 17;
+    pub const AUX_INDEX: u64 = 18;
     pub const CLOCK: u64 = 29;
     pub const DIRECTORY: u64 = 24;
     pub const BPF_PROGRAMS: u64 = 25;
     pub const BPF_BTF: u64 = 26;
 }
 
-const BUILD_ID_HAS_SIZE: u32 = 1 << 15;
+pub const BUILD_ID_HAS_SIZE: u32 = 1 << 15;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, derive_more::Display)]
 pub enum Container {

@@ -16,7 +16,7 @@ use super::{
 };
 
 /// The kinds of record that perf adds to the kernel's.
-mod kind {
+pub mod kind {
     pub const ATTR: u32 = 64;
     pub const TRACING_DATA: u32 = 66;
     pub const BUILD_ID: u32 = 67;
@@ -42,7 +42,7 @@ const AUX_KINDS: [&str; 8] = [
     "HiSilicon PTT",
     "PowerPC",
 ];
-const AUX_OF_SPE: u32 = 4;
+pub const AUX_OF_SPE: u32 = 4;
 
 /// What the reader has to do after a record.
 pub enum Sequel {

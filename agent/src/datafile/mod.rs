@@ -30,7 +30,17 @@ pub use input::{Chunk, Input};
 pub use reader::{Entry, Reader, Sampled};
 pub use sample::{Mode, Sample};
 pub use sideband::{Mapped, Sideband, Switch, Task};
+pub use spe_setup::Conversion;
 pub use trouble::Trouble;
+
+/// The numbers of the format, for its writer.
+pub mod format {
+    pub use super::{
+        container::{FILE_HEADER_SIZE, MAGIC, PIPE_HEADER_SIZE, SECTION_SIZE},
+        header::{BUILD_ID_HAS_SIZE, feature},
+        interpret::{AUX_OF_SPE, kind},
+    };
+}
 
 /// Nanoseconds of the recording's clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -34,6 +34,11 @@ pub struct Conversion {
 }
 
 impl Conversion {
+    /// `body` follows the record's header.
+    pub fn of_record(body: &[u8]) -> Option<Self> {
+        Self::parse(Fields(body))
+    }
+
     /// Gives nothing if the kernel offered no conversion.
     pub(super) fn parse(mut fields: Fields<'_>) -> Option<Self> {
         let shift = u32::try_from(fields.u64()?).ok().filter(|&shift| shift < 64)?;

@@ -101,6 +101,19 @@ impl Topology {
         let read = |name| CpuSet::read(&Path::new("/sys/devices/system/cpu").join(name));
         Ok(Self { possible: read("possible")?, online: read("online")? })
     }
+
+    /// The CPUs of `-C`, or else all that are online.
+    pub fn choose(&self, named: Option<&CpuSet>) -> Result<CpuSet> {
+        let online = &self.online;
+        let cpus = named.unwrap_or(online);
+        let absent = cpus.without(online);
+        ensure!(!cpus.is_empty(), "-C names no CPU; choose among {online}");
+        ensure!(
+            absent.is_empty(),
+            "-C names CPUs that are not online ({absent}); choose among {online}"
+        );
+        Ok(cpus.clone())
+    }
 }
 
 #[cfg(test)]

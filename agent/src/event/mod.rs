@@ -4,6 +4,7 @@ mod cpus;
 pub mod generic;
 mod pmu;
 mod resolve;
+mod spe;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -12,6 +13,7 @@ pub use cpus::{Cpu, CpuSet, Topology};
 pub use generic::Code;
 pub use pmu::{Pmu, Pmus};
 pub use resolve::Resolver;
+pub use spe::SpeEvent;
 pub use syntax::Modifiers;
 
 /// The `config` words of `perf_event_attr`.

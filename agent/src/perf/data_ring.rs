@@ -15,6 +15,29 @@ use super::page_size;
 const DATA_HEAD: usize = offset_of!(perf_event_mmap_page, data_head);
 const DATA_TAIL: usize = offset_of!(perf_event_mmap_page, data_tail);
 
+/// Its upper half is another field.
+const LOCK: usize = offset_of!(perf_event_mmap_page, lock);
+const CAPABILITIES: usize = offset_of!(perf_event_mmap_page, __bindgen_anon_1);
+/// The word that ends with `time_shift` and `time_mult`.
+const TIME_SCALE: usize = offset_of!(perf_event_mmap_page, pmc_width);
+const TIME_ZERO: usize = offset_of!(perf_event_mmap_page, time_zero);
+const TIME_CYCLES: usize = offset_of!(perf_event_mmap_page, time_cycles);
+const TIME_MASK: usize = offset_of!(perf_event_mmap_page, time_mask);
+const CAP_USER_TIME_ZERO: u64 = 1 << 4;
+const CAP_USER_TIME_SHORT: u64 = 1 << 5;
+
+/// From the timer's ticks to perf's clock, in the kernel's terms.
+#[derive(Clone, Copy)]
+pub struct TimeConversion {
+    pub shift: u16,
+    pub multiplier: u32,
+    pub zero: u64,
+    pub cycles: u64,
+    pub mask: u64,
+    /// Whether `cycles` and `mask` apply.
+    pub is_short: bool,
+}
+
 pub struct DataRing {
     mapping: MmapRaw,
     page_size: usize,
@@ -40,6 +63,25 @@ impl DataRing {
         assert!(offset.is_multiple_of(8) && offset < self.mapping.len());
         // SAFETY: the word is aligned and inside a writable mapping that outlives the reference.
         unsafe { AtomicU64::from_ptr(self.mapping.as_mut_ptr().add(offset).cast()) }
+    }
+
+    /// Gives nothing if the kernel offers none.
+    pub fn time_conversion(&self) -> Option<TimeConversion> {
+        let read = |offset| self.field(offset).load(Ordering::Acquire);
+        loop {
+            let (edition, capabilities) = (read(LOCK), read(CAPABILITIES));
+            let conversion = TimeConversion {
+                shift: (read(TIME_SCALE) >> 16) as u16,
+                multiplier: (read(TIME_SCALE) >> 32) as u32,
+                zero: read(TIME_ZERO),
+                cycles: read(TIME_CYCLES),
+                mask: read(TIME_MASK),
+                is_short: capabilities & CAP_USER_TIME_SHORT != 0,
+            };
+            if edition.is_multiple_of(2) && read(LOCK) == edition {
+                return (capabilities & CAP_USER_TIME_ZERO != 0).then_some(conversion);
+            }
+        }
     }
 
     /// Shows `take` the words of each new record, header first, and frees them.

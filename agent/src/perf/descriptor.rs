@@ -4,6 +4,7 @@ use std::{
     fs::File,
     io::{self, Read},
     os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd},
+    ptr, slice,
 };
 
 use agent_common::Reading;
@@ -13,6 +14,7 @@ use perf_event_open_sys::{self as sys, bindings, bindings::perf_event_attr};
 
 use crate::{
     event::{Config, Cpu},
+    spe::Thread,
     target::Process,
 };
 
@@ -34,6 +36,11 @@ pub fn attributes(kind: u32, config: Config) -> perf_event_attr {
     attr
 }
 
+pub fn bytes_of(attr: &perf_event_attr) -> &[u8] {
+    // SAFETY: the struct has no padding, and `attributes` has zeroed all of its unions.
+    unsafe { slice::from_raw_parts(ptr::from_ref(attr).cast(), size_of_val(attr)) }
+}
+
 impl Descriptor {
     /// Opens an event for all that runs on `cpu`, or with no CPU, for this thread.
     pub fn open(
@@ -48,6 +55,11 @@ impl Descriptor {
     /// Opens an event that follows a process to any CPU.
     pub fn open_in(attr: perf_event_attr, process: Process) -> Result<Self, Errno> {
         Self::open_raw(attr, process.0.cast_signed(), -1, None)
+    }
+
+    /// Opens an event for what a thread runs on `cpu`. Thread 0 is this one.
+    pub fn open_for(attr: perf_event_attr, thread: Thread, cpu: Cpu) -> Result<Self, Errno> {
+        Self::open_raw(attr, thread.0.cast_signed(), cpu.0.cast_signed(), None)
     }
 
     fn open_raw(
@@ -73,6 +85,13 @@ impl Descriptor {
     pub fn disable(&self) -> Result<(), Errno> {
         // SAFETY: the descriptor is open, and the argument is no pointer.
         Errno::result(unsafe { sys::ioctls::DISABLE(self.0.as_raw_fd(), 0) }).map(drop)
+    }
+
+    /// Has the event write to the rings of another on its CPU.
+    pub fn redirect_to(&self, owner: &Self) -> Result<(), Errno> {
+        let (own, owner) = (self.0.as_raw_fd(), owner.0.as_raw_fd());
+        // SAFETY: both descriptors are open.
+        Errno::result(unsafe { sys::ioctls::SET_OUTPUT(own, owner) }).map(drop)
     }
 
     /// Gives nothing for a pinned event that has lost its counter.

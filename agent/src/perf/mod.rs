@@ -3,22 +3,31 @@
 #![expect(unsafe_code, reason = "system calls and memory shared with the kernel")]
 
 mod breakpoint;
+mod capture;
 mod clock;
 mod counters;
 mod data_ring;
 mod descriptor;
 mod group;
+mod lane;
+mod limits;
 mod mappings;
 mod packing;
 mod ring;
 mod spe;
 pub mod tracefs;
+mod wakeups;
+mod wishes;
 
 pub use breakpoint::Breakpoint;
+pub use capture::Capture;
 pub use clock::pair_clocks;
 pub use counters::Counters;
+pub use data_ring::TimeConversion;
 pub use group::is_supported;
+pub use limits::{Privileges, RingNeeds};
 pub use mappings::MappingRings;
 pub use packing::Sharing;
-pub use ring::page_size;
-pub use spe::{RingHealth, SpeCpus, SpeOptions, SpeRings};
+pub use ring::{Drained, page_size};
+pub use spe::{RingHealth, SpeCpus, SpeOptions, SpeRings, midr, usable_period};
+pub use wishes::{Described, Scope, Wishes};

@@ -10,9 +10,10 @@ use std::{
 };
 
 use memmap2::{MmapOptions, MmapRaw};
+use nix::errno::Errno;
 use perf_event_open_sys::bindings::{self, perf_event_mmap_page};
 
-use super::data_ring::DataRing;
+use super::{data_ring::DataRing, descriptor::Descriptor};
 
 /// Room for a few hundred `PERF_RECORD_AUX`, which is all that SPE puts in the data ring.
 const DATA_PAGES: usize = 2;
@@ -23,8 +24,17 @@ const AUX_OFFSET: usize = offset_of!(perf_event_mmap_page, aux_offset);
 const AUX_SIZE: usize = offset_of!(perf_event_mmap_page, aux_size);
 
 pub struct Ring {
-    data: DataRing,
+    pub data: DataRing,
     aux: MmapRaw,
+    overwrites: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Drained<'a> {
+    /// Its words, header first.
+    Record(&'a [u64]),
+    /// `position` counts all that the ring has held.
+    Aux { position: u64, bytes: &'a [u8] },
 }
 
 /// What went wrong in the data just drained.
@@ -43,19 +53,42 @@ pub fn page_size() -> usize {
 impl Ring {
     /// `aux_bytes` is a power-of-two number of pages.
     pub fn map(event: &impl AsFd, aux_bytes: usize) -> io::Result<Self> {
+        Self::after(DataRing::map(event, DATA_PAGES)?, event, aux_bytes, false)
+    }
+
+    /// Adds an AUX ring to the event's data ring. One that `overwrites` never waits to be drained.
+    pub fn after(
+        data: DataRing,
+        event: &impl AsFd,
+        aux_bytes: usize,
+        overwrites: bool,
+    ) -> io::Result<Self> {
         let fd = event.as_fd().as_raw_fd();
-        let data = DataRing::map(event, DATA_PAGES)?;
         let offset = data.mapped_bytes() as u64;
         data.field(AUX_OFFSET).store(offset, Ordering::Relaxed);
         data.field(AUX_SIZE).store(aux_bytes as u64, Ordering::Relaxed);
+        let mut options = MmapOptions::new();
+        options.offset(offset).len(aux_bytes);
         // Mapping it writable makes the kernel respect the tail.
-        let aux = MmapOptions::new().offset(offset).len(aux_bytes).map_raw(fd)?;
-        Ok(Self { data, aux })
+        let aux = if overwrites { options.map_raw_read_only(fd) } else { options.map_raw(fd) }?;
+        Ok(Self { data, aux, overwrites })
     }
 
     /// Shows `decode` all new AUX data in place, in pieces that start on a record, and frees it.
     pub fn drain(&mut self, mut decode: impl FnMut(&[u8])) -> Trouble {
-        let (mut trouble, damaged_ends) = self.read_notices();
+        self.drain_all(|drained| {
+            if let Drained::Aux { bytes, .. } = drained {
+                decode(bytes);
+            }
+        })
+    }
+
+    /// Likewise, after the data ring's records. AUX data that is being overwritten is left alone.
+    pub fn drain_all(&mut self, mut take: impl FnMut(Drained<'_>)) -> Trouble {
+        let (mut trouble, damaged_ends) = self.read_notices(|it| take(Drained::Record(it)));
+        if self.overwrites {
+            return trouble;
+        }
         // Padding moves the head without a notice, so the head says how much there is.
         let head = self.data.field(AUX_HEAD).load(Ordering::Acquire);
         let tail = self.data.field(AUX_TAIL).load(Ordering::Relaxed);
@@ -63,35 +96,63 @@ impl Ring {
         // On a ring that is full when it starts, the kernel stops the event without a notice.
         trouble.truncated |= head - tail >= size - 1;
 
+        let mut position = tail;
         for piece in pieces(tail..head, size, &damaged_ends) {
-            // SAFETY: the piece lies within the mapping, and between tail and head, where nothing
-            // writes until the tail moves.
-            decode(unsafe {
-                slice::from_raw_parts(self.aux.as_ptr().add(piece.start), piece.len())
-            });
+            // SAFETY: the piece lies between tail and head, where nothing writes until the tail moves.
+            let bytes = unsafe { self.bytes(piece) };
+            take(Drained::Aux { position, bytes });
+            position += bytes.len() as u64;
         }
         self.data.field(AUX_TAIL).store(head, Ordering::Release);
         trouble
     }
 
+    /// Stops `events`, which are all that write here, and copies the latest AUX data. It starts on a
+    /// record or on padding.
+    pub fn stop_and_copy(&self, events: &[Descriptor]) -> Result<Vec<u8>, Errno> {
+        events.iter().try_for_each(Descriptor::disable)?;
+        let head = self.data.field(AUX_HEAD).load(Ordering::Acquire);
+        // SAFETY: nothing writes while the events are stopped.
+        Ok(latest(head, self.aux.len()).map(|piece| unsafe { self.bytes(piece) }).concat())
+    }
+
+    /// # Safety
+    ///
+    /// Nothing may write to `piece` while the result lives.
+    unsafe fn bytes(&self, piece: Range<usize>) -> &[u8] {
+        assert!(piece.start <= piece.end && piece.end <= self.aux.len());
+        // SAFETY: the piece lies within the mapping, and the caller answers for the rest.
+        unsafe { slice::from_raw_parts(self.aux.as_ptr().add(piece.start), piece.len()) }
+    }
+
     /// Empties the data ring. Also returns the AUX positions at which a record was cut short.
-    fn read_notices(&mut self) -> (Trouble, Vec<u64>) {
+    fn read_notices(&mut self, mut take: impl FnMut(&[u64])) -> (Trouble, Vec<u64>) {
         let (mut trouble, mut damaged_ends) = (Trouble::default(), Vec::new());
-        self.data.drain(|record| match (record[0] as u32, record) {
-            (bindings::PERF_RECORD_AUX, &[_, offset, size, flags, ..]) => {
-                let flagged = |flag: u32| flags & u64::from(flag) != 0;
-                trouble.truncated |= flagged(bindings::PERF_AUX_FLAG_TRUNCATED);
-                trouble.collided |= flagged(bindings::PERF_AUX_FLAG_COLLISION);
-                if flagged(bindings::PERF_AUX_FLAG_PARTIAL) {
-                    damaged_ends.push(offset + size);
+        self.data.drain(|record| {
+            match (record[0] as u32, record) {
+                (bindings::PERF_RECORD_AUX, &[_, offset, size, flags, ..]) => {
+                    let flagged = |flag: u32| flags & u64::from(flag) != 0;
+                    trouble.truncated |= flagged(bindings::PERF_AUX_FLAG_TRUNCATED);
+                    trouble.collided |= flagged(bindings::PERF_AUX_FLAG_COLLISION);
+                    if flagged(bindings::PERF_AUX_FLAG_PARTIAL) {
+                        damaged_ends.push(offset + size);
+                    }
                 }
+                // A lost notice may have been of a truncation.
+                (bindings::PERF_RECORD_LOST, _) => trouble.truncated = true,
+                _ => {}
             }
-            // A lost notice may have been of a truncation.
-            (bindings::PERF_RECORD_LOST, _) => trouble.truncated = true,
-            _ => {}
+            take(record);
         });
         (trouble, damaged_ends)
     }
+}
+
+/// What can be read of a ring that is overwritten, oldest first. Records have no marker, and only
+/// each half is sure to start with one. So the rest of the head's own half is of no use.
+fn latest(head: u64, size: usize) -> [Range<usize>; 2] {
+    let (head, half) = (head as usize % size, size / 2);
+    if head < half { [half..size, 0..head] } else { [0..half, half..head] }
 }
 
 /// Cuts a stretch of the stream at the ring's end, which no record crosses, and at `cuts`.
@@ -110,7 +171,14 @@ fn pieces(stream: Range<u64>, size: u64, cuts: &[u64]) -> impl Iterator<Item = R
 
 #[cfg(test)]
 mod tests {
-    use super::pieces;
+    use super::{latest, pieces};
+
+    #[test]
+    fn an_overwritten_ring_gives_the_other_half_and_then_the_heads() {
+        assert_eq!(latest(30, 100), [50..100, 0..30]);
+        assert_eq!(latest(70, 100), [0..50, 50..70]);
+        assert_eq!(latest(100, 100), [50..100, 0..0]);
+    }
 
     #[test]
     fn data_is_cut_at_the_rings_end_and_after_damage() {

@@ -134,7 +134,7 @@ impl SpeRing {
         }
         pmu.set_field(&mut config, "min_latency", options.min_latency.into())?;
         let wanted = options.period.unwrap_or_else(|| hertz(cpu) / records_a_second);
-        let period = usable_period(wanted, pmu.capability("min_interval").unwrap_or(PERIOD_STEP));
+        let period = usable_period(wanted, pmu);
 
         let mut attr = attributes(pmu.kind, config);
         attr.__bindgen_anon_1.sample_period = period;
@@ -193,7 +193,11 @@ impl SpeRing {
 }
 
 /// The driver adjusts a period without saying so, so ask for one that it will keep.
-fn usable_period(wanted: u64, min_interval: u64) -> u64 {
+pub fn usable_period(wanted: u64, pmu: &Pmu) -> u64 {
+    rounded_period(wanted, pmu.capability("min_interval").unwrap_or(PERIOD_STEP))
+}
+
+fn rounded_period(wanted: u64, min_interval: u64) -> u64 {
     wanted.min(MAX_PERIOD).max(min_interval).next_multiple_of(PERIOD_STEP)
 }
 
@@ -207,7 +211,7 @@ fn hertz(cpu: Cpu) -> u64 {
     kilohertz.map_or(USUAL_HERTZ, |kilohertz| kilohertz * 1000)
 }
 
-fn midr(cpu: Cpu) -> Option<Midr> {
+pub fn midr(cpu: Cpu) -> Option<Midr> {
     let text = cpu_file(cpu, "regs/identification/midr_el1")?;
     u64::from_str_radix(text.trim().strip_prefix("0x")?, 16).ok().map(Midr)
 }
@@ -218,7 +222,7 @@ mod tests {
 
     #[test]
     fn periods_are_those_that_the_hardware_keeps() {
-        let periods = [1, 1025, 10_000, u64::MAX].map(|wanted| usable_period(wanted, 1024));
+        let periods = [1, 1025, 10_000, u64::MAX].map(|wanted| rounded_period(wanted, 1024));
         assert_eq!(periods, [1024, 1280, 10_240, 0xffff_ff00]);
     }
 

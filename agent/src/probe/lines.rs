@@ -47,7 +47,7 @@ impl BpfLines {
     }
 }
 
-fn raw_btf(id: u32) -> Result<Vec<u8>, Errno> {
+pub fn raw_btf(id: u32) -> Result<Vec<u8>, Errno> {
     let object = btf::open(id).ok_or_else(Errno::last)?;
     // Gives the whole size, however much of it fits.
     let read = |buffer: &mut [u8]| {

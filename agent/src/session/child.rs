@@ -1,7 +1,10 @@
 //! The command whose lifetime sets how long to count.
 
 use std::{
-    ffi::OsString, io::ErrorKind, os::unix::process::ExitStatusExt, process::ExitStatus,
+    ffi::OsString,
+    io::ErrorKind,
+    os::unix::process::ExitStatusExt,
+    process::{ExitStatus, Stdio},
     time::Duration,
 };
 
@@ -11,6 +14,8 @@ use nix::{
     unistd::Pid,
 };
 use tokio::{process, time::timeout};
+
+use crate::target::Process;
 
 /// How long a command gets to end after it was told to.
 const GRACE: Duration = Duration::from_secs(2);
@@ -35,17 +40,29 @@ impl NotStarted {
 impl Child {
     /// Gives nothing if there is no command.
     pub fn start(command: &[OsString]) -> Result<Option<Self>, NotStarted> {
+        Self::start_with(command, Stdio::inherit(), "put commas between the ids of -b")
+    }
+
+    /// `advice_on_ids` is for a command that is a number, and so most likely the rest of a list.
+    pub fn start_with(
+        command: &[OsString],
+        output: Stdio,
+        advice_on_ids: &'static str,
+    ) -> Result<Option<Self>, NotStarted> {
         let Some((program, arguments)) = command.split_first() else { return Ok(None) };
-        let child = process::Command::new(program).args(arguments).spawn().map_err(|source| {
-            let is_id = program.to_string_lossy().parse::<u32>().is_ok();
-            let advice = if is_id {
-                "put commas between the ids of -b"
-            } else {
-                "check the command after --"
-            };
-            NotStarted { program: program.clone(), advice, source }
-        })?;
+        let child = process::Command::new(program).args(arguments).stdout(output).spawn().map_err(
+            |source| {
+                let is_id = program.to_string_lossy().parse::<u32>().is_ok();
+                let advice = if is_id { advice_on_ids } else { "check the command after --" };
+                NotStarted { program: program.clone(), advice, source }
+            },
+        )?;
         Ok(Some(Self(child)))
+    }
+
+    /// Nothing once it has been waited for.
+    pub fn process(&self) -> Option<Process> {
+        self.0.id().map(Process)
     }
 
     pub async fn wait(&mut self) -> Result<u8> {

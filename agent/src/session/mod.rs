@@ -26,13 +26,14 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use alarm::Alarm;
 use anyhow::Result;
 use calibration::Calibrating;
-pub use child::NotStarted;
+pub use child::{Child, NotStarted, killed_by};
 use counting::Counting;
 pub use plan::{Accounting, MemoryPlan, Plan, Thrift};
 use sampler::Sampler;
-pub use schedule::{Schedule, Signals};
+pub use schedule::{Schedule, Signals, or_never};
 use steering::Budget;
 use watch::{Spell, Watch};
 

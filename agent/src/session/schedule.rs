@@ -49,7 +49,7 @@ impl Signals {
         })
     }
 
-    async fn next(&mut self) -> Signal {
+    pub async fn next(&mut self) -> Signal {
         tokio::select! {
             _ = self.interrupt.recv() => Signal::SIGINT,
             _ = self.terminate.recv() => Signal::SIGTERM,
@@ -180,7 +180,7 @@ impl Schedule {
     }
 }
 
-async fn or_never<F: Future>(future: Option<F>) -> F::Output {
+pub async fn or_never<F: Future>(future: Option<F>) -> F::Output {
     match future {
         Some(future) => future.await,
         None => future::pending().await,

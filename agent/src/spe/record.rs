@@ -55,7 +55,7 @@ impl<'a> Records<'a> {
         records
     }
 
-    pub(super) fn offset(&self) -> usize {
+    pub fn offset(&self) -> usize {
         self.packets.offset
     }
 }

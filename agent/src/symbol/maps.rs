@@ -24,6 +24,8 @@ pub enum Mapped {
 
 pub struct MapsLine<'a> {
     pub range: Range<Address>,
+    /// Such as `r-xp`.
+    pub permissions: &'a str,
     pub file_offset: u64,
     pub file: FileId,
     /// A path, perhaps marked as deleted, or a name such as `[vdso]`, or empty.
@@ -57,12 +59,13 @@ impl<'a> MapsLine<'a> {
         let mut field = || str::from_utf8(fields.next()?).ok();
         let hex = |digits| u64::from_str_radix(digits, 16).ok();
         let (start, end) = field()?.split_once('-')?;
-        field().filter(|permissions| mapped == Mapped::All || permissions.contains('x'))?;
+        let permissions = field().filter(|it| mapped == Mapped::All || it.contains('x'))?;
         let file_offset = hex(field()?)?;
         let (major, minor) = field()?.split_once(':')?;
         let device = nix::libc::makedev(hex(major)? as u32, hex(minor)? as u32);
         let file = FileId { device, inode: field()?.parse().ok()? };
         let name = fields.next().unwrap_or_default().trim_ascii_start();
-        Some(Self { range: Address(hex(start)?)..Address(hex(end)?), file_offset, file, name })
+        let range = Address(hex(start)?)..Address(hex(end)?);
+        Some(Self { range, permissions, file_offset, file, name })
     }
 }

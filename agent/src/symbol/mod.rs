@@ -13,7 +13,7 @@ pub use elf::{Binary, ElfSymbol, FileId, resolve_in_root, without_deleted_mark};
 pub use kernel::{HIDDEN_ADDRESSES, KernelSymbols, Symbol};
 pub use maps::{Mapped, Maps, MapsLine};
 pub use recorded::{
-    BuildId, Catalog, FunctionIndex, Functions, Host, Origin, OriginLines, Search, Unknown,
+    BuildId, Cache, Catalog, FunctionIndex, Functions, Host, Origin, OriginLines, Search, Unknown,
     Variable, VariableIndex, Variables,
 };
 pub use source::{BpfLines, BtfStrings, Frames, JitedLines, Lines, SourceLine};

@@ -16,7 +16,7 @@ impl BuildId {
         bytes.iter().any(|&byte| byte != 0).then(|| Self(bytes.into()))
     }
 
-    pub(super) fn bytes(&self) -> &[u8] {
+    pub fn bytes(&self) -> &[u8] {
         &self.0
     }
 

@@ -4,6 +4,7 @@
 //! places, and a file in one of them counts only if it is the recorded build.
 
 mod build_id;
+mod cache;
 mod catalog;
 mod elf;
 mod functions;
@@ -25,6 +26,7 @@ mod user;
 mod variables;
 
 pub use build_id::BuildId;
+pub use cache::Cache;
 pub use catalog::Catalog;
 pub use functions::Functions;
 pub use lines::OriginLines;

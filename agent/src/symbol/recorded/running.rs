@@ -30,7 +30,7 @@ impl Host {
 impl Origin {
     pub fn running_kernel() -> Self {
         let anchor = anchor_address().map(|address| (ANCHOR.to_owned(), address));
-        Self::Kernel { build_id: kernel_build_id(), anchor }
+        Self::Kernel { build_id: BuildId::of_notes("/sys/kernel/notes"), anchor }
     }
 }
 
@@ -45,11 +45,15 @@ fn anchor_address() -> Option<Address> {
     })
 }
 
-fn kernel_build_id() -> Option<BuildId> {
-    let notes = fs::read("/sys/kernel/notes").ok()?;
-    let notes = NoteIterator::<FileHeader64<_>>::new(LittleEndian, NOTE_ALIGNMENT, &notes).ok()?;
-    let mut notes = notes.map_while(Result::ok);
-    let id =
-        notes.find(|it| it.name() == ELF_NOTE_GNU && it.n_type(LittleEndian) == NT_GNU_BUILD_ID);
-    BuildId::new(id?.desc())
+impl BuildId {
+    /// Of a file of bare ELF notes, as sysfs has for the kernel and for each module.
+    pub fn of_notes(path: &str) -> Option<Self> {
+        let notes = fs::read(path).ok()?;
+        let notes =
+            NoteIterator::<FileHeader64<_>>::new(LittleEndian, NOTE_ALIGNMENT, &notes).ok()?;
+        let mut notes = notes.map_while(Result::ok);
+        let id = notes
+            .find(|it| it.name() == ELF_NOTE_GNU && it.n_type(LittleEndian) == NT_GNU_BUILD_ID);
+        Self::new(id?.desc())
+    }
 }

@@ -1,13 +1,10 @@
 //! The flags that say where symbols are, and the paths that follow from them.
 
-use std::{
-    env,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{BuildId, kallsyms, open};
+use super::{BuildId, cache, kallsyms, open};
 use crate::symbol::elf::{confined_to, debug_file};
 
 /// What perf calls the files in an entry of its cache.
@@ -39,8 +36,7 @@ impl Search {
         let wanted = "an uncompressed 64-bit vmlinux, which a vmlinuz or an Image is not";
         check("--vmlinux", self.vmlinux.as_deref(), wanted, |path| open::elf(path).is_ok())?;
         let buildid_dir = (self.buildid_dir.clone())
-            .or_else(|| env::var_os("PERF_BUILDID_DIR").filter(|it| !it.is_empty()).map(Into::into))
-            .or_else(|| Some(env::home_dir()?.join(".debug")))
+            .or_else(cache::usual_directory)
             .filter(|directory| directory.is_dir());
         Ok(Self { buildid_dir, ..self.clone() })
     }

@@ -57,7 +57,7 @@ impl Mapping {
         Maps::of(process).map(listed).unwrap_or_default()
     }
 
-    pub(super) fn listed(MapsLine { range, file_offset, file, name }: MapsLine) -> Self {
+    pub(super) fn listed(MapsLine { range, file_offset, file, name, .. }: MapsLine) -> Self {
         Self { range, file_offset, backing: Backing::named(name, Inode { file, generation: 0 }) }
     }
 

@@ -1,0 +1,241 @@
+//! `spe-agent record`
+
+use std::{ffi::OsString, path::PathBuf, str::FromStr};
+
+use anyhow::{Context, Result, ensure};
+use clap::value_parser;
+
+use crate::{
+    event::{CpuSet, Modifiers, Pmus, SpeEvent, Topology},
+    output::{Format, Notes},
+    perf::{self, Privileges, RingNeeds, Scope, SpeCpus, Wishes},
+    probe,
+    record::{self, Plan, Rotation, Snapshots, Trigger, ring_size},
+    target::Filter,
+};
+
+/// Without jitter, sampling can lock on to a loop.
+const DEFAULT_EVENT: &str = "arm_spe/load_filter=1,store_filter=1,branch_filter=1,jitter=1/";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// SPE in perf's syntax, such as `arm_spe/load_filter=1,min_latency=30/u` [default: loads, stores and branches, with jitter]
+    #[arg(short, long = "event", value_name = "EVENTS")]
+    events: Vec<String>,
+    /// Sample one in N operations
+    #[arg(short, long, value_name = "N", default_value_t = 65_536, value_parser = value_parser!(u64).range(1..=0xffff_ff00))]
+    count: u64,
+    /// Each CPU's buffers for mappings and for samples, in pages or as sizes [default: 512K,4M, or what may be locked]
+    #[arg(short, long, value_name = "DATA[,SPE]")]
+    mmap_pages: Option<Buffers>,
+    /// Keep only the latest samples, and write them on SIGUSR2; with e, at the end too
+    #[arg(short = 'S', long, value_name = "e|SIZE", num_args = 0..=1, default_missing_value = "")]
+    snapshot: Option<Snapshots>,
+    /// Leave out mappings that hold no code, and BPF maps
+    #[arg(long)]
+    no_data: bool,
+    /// Leave out context switches, so that only context packets tell threads apart
+    #[arg(long)]
+    no_switch_events: bool,
+
+    #[command(flatten)]
+    scope: ScopeArgs,
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    _always: PerfArgs,
+
+    /// Record for as long as this command runs, and exit with its status
+    #[arg(trailing_var_arg = true, help_heading = None::<&str>)]
+    command: Vec<OsString>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "What to sample, in place of the command")]
+struct ScopeArgs {
+    /// All that runs; the default without a command
+    #[arg(short, long, conflicts_with = "pid")]
+    all_cpus: bool,
+    /// All that runs on these CPUs, such as 0,4-7
+    #[arg(short = 'C', long = "cpu", value_name = "LIST")]
+    cpus: Option<CpuSet>,
+    /// These processes, with their threads and what they start
+    #[arg(short, long, value_name = "PIDS")]
+    pid: Vec<String>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Output")]
+struct OutputArgs {
+    /// The file, or - for the standard output
+    #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
+    output: PathBuf,
+    /// Begin another file on SIGUSR2, after a size such as 100M, or after a time such as 5m
+    #[arg(long, value_name = "signal|SIZE|TIME", num_args = 0..=1, default_missing_value = "signal")]
+    switch_output: Option<Trigger>,
+    /// Keep only the last N files of this run
+    #[arg(long, value_name = "N", requires = "switch_output", value_parser = value_parser!(u32).range(1..))]
+    switch_max_files: Option<u32>,
+    /// Do not keep the symbols of the kernel and the vDSO in ~/.debug
+    #[arg(short = 'N', long)]
+    no_buildid_cache: bool,
+    /// Print only warnings and errors
+    #[arg(short, long)]
+    quiet: bool,
+}
+
+/// perf's flags for what is always done.
+#[derive(clap::Args)]
+struct PerfArgs {
+    #[arg(short = 'd', long, hide = true, short_aliases = ['T', 'W'], overrides_with = "no_data")]
+    #[arg(aliases = ["timestamp", "weight", "sample-cpu", "switch-events", "buildid-mmap"])]
+    data: bool,
+}
+
+/// In bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Buffers {
+    data: Option<usize>,
+    aux: Option<usize>,
+}
+
+impl FromStr for Buffers {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let size = |text: &str| {
+            let text = Some(text.trim()).filter(|text| !text.is_empty())?;
+            let unit = if text.ends_with(char::is_alphabetic) { 1 } else { perf::page_size() };
+            let bytes = ring_size(text).map(|count| count as usize * unit);
+            let advice = "give numbers of pages or sizes up to 1G, such as 128 or 512K,16M or ,16M";
+            Some(bytes.filter(|&bytes| bytes <= 1 << 30).ok_or(advice))
+        };
+        let (data, aux) = text.split_once(',').unwrap_or((text, ""));
+        Ok(Self { data: size(data).transpose()?, aux: size(aux).transpose()? })
+    }
+}
+
+pub fn run(args: Args) -> Result<u8> {
+    let mut notes = Notes::new(&Format::Text, false);
+    probe::show_log(false);
+    let plan = args.plan(&mut notes)?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(record::run(&plan, &mut notes))
+}
+
+impl Args {
+    fn plan(self, notes: &mut Notes) -> Result<Plan> {
+        let OutputArgs { switch_output, switch_max_files, .. } = self.output;
+        ensure!(
+            self.snapshot.is_none() || !matches!(switch_output, Some(Trigger::Time(_))),
+            "snapshots come on SIGUSR2, not in time; give --switch-output=signal or a size"
+        );
+        let filter = Filter::parse(&self.scope.pid, &[], &[], false)?;
+        let (topology, pmus) = (Topology::of_host()?, Pmus::of_host()?);
+        let privileges = Privileges::of_process(topology.online.len())?;
+        let events =
+            self.events(&pmus, &topology.choose(self.scope.cpus.as_ref())?, privileges, notes)?;
+        let scope = self.scope(&filter);
+        ensure!(
+            scope != Scope::Everyone || privileges.samples_cpus,
+            "sampling whole CPUs needs root, CAP_PERFMON or kernel.perf_event_paranoid=0; \
+             or name a command or -p"
+        );
+        let Buffers { data, aux } = self.mmap_pages.unwrap_or_default();
+        let needs = RingNeeds {
+            data,
+            aux: aux.or(self.snapshot.and_then(|it| it.bytes).map(|bytes| bytes as usize)),
+            watches_kernel_code: privileges.samples_cpus
+                && events.iter().any(SpeEvent::samples_kernel),
+            online_cpus: topology.online.len(),
+            sampled_cpus: events.iter().map(|event| event.cpus.len()).sum(),
+            page_size: perf::page_size(),
+        };
+        let wishes = Wishes {
+            events,
+            scope,
+            online: topology.online.clone(),
+            sizes: needs.fit(privileges.lockable)?,
+            overwrites: self.snapshot.is_some(),
+            data_mappings: !self.no_data,
+            switches: !self.no_switch_events,
+        };
+        let most_files = switch_max_files.map(|most| most as usize);
+        Ok(Plan {
+            wishes,
+            pmus,
+            topology,
+            filter,
+            command: self.command,
+            output: self.output.output,
+            rotation: switch_output.map(|trigger| Rotation { trigger, most_files }),
+            snapshots: self.snapshot,
+            fills_cache: !self.output.no_buildid_cache,
+            is_quiet: self.output.quiet,
+        })
+    }
+
+    fn scope(&self, filter: &Filter) -> Scope {
+        if !filter.address_spaces.is_empty() {
+            Scope::Processes(filter.address_spaces.clone())
+        } else if self.scope.all_cpus || self.scope.cpus.is_some() || self.command.is_empty() {
+            Scope::Everyone
+        } else {
+            Scope::Command
+        }
+    }
+
+    fn events(
+        &self,
+        pmus: &Pmus,
+        cpus: &CpuSet,
+        privileges: Privileges,
+        notes: &mut Notes,
+    ) -> Result<Vec<SpeEvent>> {
+        ensure!(
+            cfg!(target_arch = "aarch64"),
+            "recording needs Arm SPE, and this is no Arm CPU; use `perf mem record`, whose files \
+             `report` reads too"
+        );
+        let lacking = cpus.without(&SpeCpus::find(pmus, cpus).context("cannot record SPE")?.cpus());
+        if !lacking.is_empty() {
+            notes.note(format_args!("CPUs {lacking} have no SPE, and are not sampled"));
+        }
+        let named: Vec<_> = self.events.iter().map(String::as_str).collect();
+        let lists = if named.is_empty() { &[DEFAULT_EVENT] } else { &named[..] };
+        let mut events = SpeEvent::resolve(lists, self.count, pmus, cpus)?;
+        for event in &mut events {
+            ensure!(
+                self.snapshot.is_none() || event.has_timestamps(),
+                "--snapshot needs timestamps; drop ts_enable=0"
+            );
+            let (name, period) = (&event.pmu.name, perf::usable_period(event.period, &event.pmu));
+            // A rounding by less than a hundredth is not worth a word.
+            if period.abs_diff(event.period) > period / 100 {
+                notes.note(format_args!("{name} samples one in {period}, not {}", event.period));
+            }
+            event.period = period;
+            if !privileges.samples_kernel && !event.modifiers.intersects(Modifiers::LEVELS) {
+                event.modifiers |= Modifiers::USER;
+                notes.note(format_args!(
+                    "{name} samples only user code; the kernel needs root or CAP_PERFMON"
+                ));
+            }
+        }
+        Ok(events)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn buffers_are_pages_or_sizes() {
+        let read = |text: &str| text.parse().ok().map(|it: Buffers| (it.data, it.aux));
+        assert_eq!(read("4"), Some((Some(4 * perf::page_size()), None)));
+        assert_eq!(read("64K, 2M"), Some((Some(64 << 10), Some(2 << 20))));
+        assert_eq!(read(",16M"), Some((None, Some(16 << 20))));
+        assert_eq!(["0", "2G", "1000000", "1,2,3", "many"].map(read), [None; 5]);
+    }
+}

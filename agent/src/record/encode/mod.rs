@@ -1,0 +1,10 @@
+//! The bytes of a recording. Pure.
+
+mod bytes;
+mod container;
+pub mod features;
+mod record;
+pub mod records;
+
+pub use container::{Extent, Preamble, feature_table};
+pub use record::{Mapping, Record, View, task, text};

@@ -1,0 +1,176 @@
+//! One record, as words. Those of the kernel's kinds end with their task, time, CPU and event.
+
+use std::ops::Range;
+
+use perf_event_open_sys::bindings as abi;
+
+use super::bytes::Bytes;
+use crate::{
+    datafile::{Task, Time},
+    event::Cpu,
+    spe::Thread,
+    symbol::{BuildId, FileId},
+    target::Process,
+};
+
+const TRAILER_WORDS: usize = 4;
+/// perf keeps no more.
+const BUILD_ID_SIZE: usize = 20;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Record(Vec<u64>);
+
+/// A record that may still lie in the kernel's ring.
+#[derive(Clone, Copy)]
+pub struct View<'a>(pub &'a [u64]);
+
+impl Record {
+    /// Nothing if it is longer than its header can say.
+    pub fn try_new(kind: u32, misc: u32, body: &Bytes) -> Option<Self> {
+        let size = u16::try_from(8 + body.0.len().next_multiple_of(8)).ok()?;
+        let bytes = Bytes::default().u32(kind).u16(misc as u16).u16(size).raw(&body.0);
+        Some(Self(bytemuck::pod_collect_to_vec(&bytes.0)))
+    }
+
+    /// For a body that holds no more than a path.
+    pub fn new(kind: u32, misc: u32, body: &Bytes) -> Self {
+        Self::try_new(kind, misc, body).expect("a path fits in a record")
+    }
+
+    /// One of the kernel's kinds, from before the recording began.
+    pub fn stamped(kind: u32, misc: u32, body: Bytes) -> Self {
+        Self::new(kind, misc, &body.words(&[0; TRAILER_WORDS]))
+    }
+
+    #[must_use]
+    pub fn at(mut self, time: Time) -> Self {
+        if let [.., own, _cpu, _event] = &mut self.0[..] {
+            *own = time.0;
+        }
+        self
+    }
+
+    pub fn view(&self) -> View<'_> {
+        View(&self.0)
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        bytemuck::cast_slice(&self.0)
+    }
+}
+
+impl<'a> View<'a> {
+    pub fn kind(self) -> u32 {
+        self.0[0] as u32
+    }
+
+    pub fn misc(self) -> u32 {
+        u32::from((self.0[0] >> 32) as u16)
+    }
+
+    /// Between the header and the trailer.
+    pub fn body(self) -> &'a [u64] {
+        self.0.get(1..self.0.len().saturating_sub(TRAILER_WORDS)).unwrap_or_default()
+    }
+
+    pub fn time(self) -> Time {
+        Time(self.in_trailer(1))
+    }
+
+    pub fn cpu(self) -> Cpu {
+        Cpu(self.in_trailer(2) as u32)
+    }
+
+    fn in_trailer(self, index: usize) -> u64 {
+        self.0.last_chunk::<TRAILER_WORDS>().map_or(0, |trailer| trailer[index])
+    }
+
+    pub fn to_record(self) -> Record {
+        Record(self.0.to_vec())
+    }
+
+    /// The id of the program, if this tells that one was loaded.
+    pub fn loaded_program(self) -> Option<u32> {
+        let first = *self.body().first().filter(|_| self.kind() == abi::PERF_RECORD_BPF_EVENT)?;
+        (u32::from(first as u16) == abi::PERF_BPF_EVENT_PROG_LOAD).then_some((first >> 32) as u32)
+    }
+}
+
+/// What an `MMAP2` record says.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mapping {
+    /// Nothing for the kernel's own.
+    pub task: Option<Task>,
+    pub range: Range<u64>,
+    pub file_offset: u64,
+    pub file: FileId,
+    /// It takes the place of `file` in the record.
+    pub build_id: Option<BuildId>,
+    /// These two are as `mmap` takes them.
+    pub protection: i32,
+    pub flags: i32,
+    pub name: Box<[u8]>,
+}
+
+impl Mapping {
+    pub fn parse(record: View<'_>) -> Option<Self> {
+        let body = Some(record.body()).filter(|_| record.kind() == abi::PERF_RECORD_MMAP2)?;
+        let &[ids, start, length, file_offset, device, inode, _, access, ref name @ ..] = body
+        else {
+            return None;
+        };
+        let mut file = FileId { device: 0, inode: 0 };
+        let mut build_id = None;
+        if record.misc() & abi::PERF_RECORD_MISC_MMAP_BUILD_ID == 0 {
+            file =
+                FileId { device: nix::libc::makedev(device as u32, (device >> 32) as u32), inode };
+        } else {
+            let id = &bytemuck::cast_slice::<_, u8>(&body[4..7])[4..];
+            build_id = BuildId::new(id.get(..usize::from(device as u8))?);
+        }
+        Some(Self {
+            task: (ids as u32 != u32::MAX).then(|| task(ids)),
+            range: start..start.checked_add(length)?,
+            file_offset,
+            file,
+            build_id,
+            protection: access as i32,
+            flags: (access >> 32) as i32,
+            name: text(name).into(),
+        })
+    }
+
+    pub fn record(&self) -> Record {
+        let (ids, mut misc) = match self.task {
+            Some(task) => ([task.process.0, task.thread.0], abi::PERF_RECORD_MISC_USER),
+            None => ([u32::MAX, 0], abi::PERF_RECORD_MISC_KERNEL),
+        };
+        if self.protection & nix::libc::PROT_EXEC == 0 {
+            misc |= abi::PERF_RECORD_MISC_MMAP_DATA;
+        }
+        let Range { start, end } = self.range;
+        let body = Bytes::default().u32(ids[0]).u32(ids[1]);
+        let body = body.words(&[start, end - start, self.file_offset]);
+        let body = if let Some(id) = &self.build_id {
+            misc |= abi::PERF_RECORD_MISC_MMAP_BUILD_ID;
+            body.u32(id.bytes().len().min(BUILD_ID_SIZE) as u32).fixed(id.bytes(), BUILD_ID_SIZE)
+        } else {
+            let FileId { device, inode } = self.file;
+            body.u32(nix::libc::major(device)).u32(nix::libc::minor(device)).words(&[inode, 0])
+        };
+        let body = body.u32(self.protection as u32).u32(self.flags as u32);
+        // `/proc` can show a longer path than any file can be opened by.
+        let name = self.name.get(..nix::libc::PATH_MAX as usize - 1).unwrap_or(&self.name);
+        Record::stamped(abi::PERF_RECORD_MMAP2, misc, body.name(name))
+    }
+}
+
+/// Of the word that holds a process and one of its threads.
+pub fn task(ids: u64) -> Task {
+    Task { process: Process(ids as u32), thread: Thread((ids >> 32) as u32) }
+}
+
+/// Up to its NUL.
+pub fn text(words: &[u64]) -> &[u8] {
+    bytemuck::cast_slice::<_, u8>(words).split(|&byte| byte == 0).next().unwrap_or_default()
+}

@@ -1,0 +1,106 @@
+//! The records that the kernel does not write, or wrote before anyone listened.
+
+use std::ops::Range;
+
+use perf_event_open_sys::bindings as abi;
+
+use super::{Record, bytes::Bytes, features::Feature};
+use crate::{
+    datafile::{
+        Task,
+        format::{AUX_OF_SPE, kind},
+    },
+    drill::BPF_MAP_PREFIX,
+    event::Cpu,
+    perf::TimeConversion,
+    spe::{Address, Midr},
+};
+
+/// A thread's name has no more.
+const NAME_SIZE: usize = 15;
+const CPU_BLOCK_MAGIC: u64 = 0x1010_1010_1010_1010;
+
+/// With `by_exec`, it also tells that the process has nothing mapped.
+pub fn name(task: Task, name: &[u8], by_exec: bool) -> Record {
+    let misc = if by_exec { abi::PERF_RECORD_MISC_COMM_EXEC } else { 0 };
+    let body = Bytes::default().u32(task.process.0).u32(task.thread.0);
+    Record::stamped(abi::PERF_RECORD_COMM, misc, body.name(name.get(..NAME_SIZE).unwrap_or(name)))
+}
+
+/// A BPF function, or a trampoline.
+pub fn bpf_symbol(code: &Range<Address>, name: &str) -> Record {
+    let body = Bytes::default().u64(code.start.0).u32((code.end.0 - code.start.0) as u32);
+    let body = body.u16(abi::PERF_RECORD_KSYMBOL_TYPE_BPF as u16).u16(0).name(name.as_bytes());
+    Record::stamped(abi::PERF_RECORD_KSYMBOL, 0, body)
+}
+
+pub fn bpf_program(id: u32, tag: u64) -> Record {
+    let body = Bytes::default().u16(abi::PERF_BPF_EVENT_PROG_LOAD as u16).u16(0).u32(id);
+    Record::stamped(abi::PERF_RECORD_BPF_EVENT, 0, body.raw(&tag.to_be_bytes()))
+}
+
+/// perf passes over a kernel mapping of such a name.
+pub fn bpf_map(range: &Range<Address>, name: &str) -> Record {
+    let body = Bytes::default().u32(u32::MAX).u32(0);
+    let body = body.words(&[range.start.0, range.end.0 - range.start.0, 0]);
+    let misc = abi::PERF_RECORD_MISC_KERNEL | abi::PERF_RECORD_MISC_MMAP_DATA;
+    Record::stamped(
+        abi::PERF_RECORD_MMAP,
+        misc,
+        body.name(format!("{BPF_MAP_PREFIX}{name}").as_bytes()),
+    )
+}
+
+pub fn time_conversion(conversion: TimeConversion) -> Record {
+    let TimeConversion { shift, multiplier, zero, cycles, mask, is_short } = conversion;
+    let body = Bytes::default().words(&[shift.into(), multiplier.into(), zero, cycles, mask]);
+    Record::new(kind::TIME_CONV, 0, &body.raw(&[1, is_short.into()]))
+}
+
+/// A CPU that is sampled.
+#[derive(Clone, Copy)]
+pub struct Core {
+    pub cpu: Cpu,
+    pub model: Option<Midr>,
+    /// The `type` of its SPE.
+    pub pmu: u32,
+    pub min_interval: u64,
+}
+
+/// `AUXTRACE_INFO`, which says that the AUX data is SPE's. There is at least one core.
+///
+/// Version 1 has no models, but is all that perf knows up to 6.12: it takes the first word for the
+/// PMU's type, and finds no sample if no event has that type. So version 2 is only for mixed
+/// models, and then has the type where the version belongs. Later perfs tell the two by their size.
+pub fn spe_info(cores: &[Core]) -> Record {
+    let pmu = cores[0].pmu.into();
+    let model = |core: &Core| core.model.unwrap_or(Midr(0));
+    let start = Bytes::default().u64(AUX_OF_SPE.into()).u64(pmu);
+    if cores.iter().all(|core| model(core).is_same_core(model(&cores[0]))) {
+        return Record::new(kind::AUXTRACE_INFO, 0, &start.u64(1));
+    }
+    // These are the lengths in words: of the header, and of a block's rest.
+    let header = start.words(&[4, pmu, cores.len() as u64]);
+    let body = cores.iter().fold(header, |body, core| {
+        let body = body.words(&[CPU_BLOCK_MAGIC, core.cpu.0.into(), 3]);
+        body.words(&[model(core).0, core.pmu.into(), core.min_interval])
+    });
+    Record::try_new(kind::AUXTRACE_INFO, 0, &body).unwrap_or_else(|| spe_info(&cores[..1]))
+}
+
+/// Announces `size` bytes of a CPU's AUX data, which are whole words and follow the record.
+pub fn aux_data(cpu: Cpu, position: u64, size: usize) -> Record {
+    let (reference, ring, any_thread) = (0, cpu.0, u32::MAX);
+    let body = Bytes::default().words(&[size as u64, position, reference]);
+    Record::new(kind::AUXTRACE, 0, &body.u32(ring).u32(any_thread).u32(cpu.0).u32(0))
+}
+
+/// All rings have been emptied once more.
+pub fn round() -> Record {
+    Record::new(kind::FINISHED_ROUND, 0, &Bytes::default())
+}
+
+/// Nothing if it does not fit.
+pub fn feature(feature: &Feature) -> Option<Record> {
+    Record::try_new(kind::FEATURE, 0, &Bytes::default().u64(feature.id).raw(&feature.bytes))
+}

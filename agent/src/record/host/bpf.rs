@@ -1,0 +1,112 @@
+//! The loaded BPF programs: their functions, their source lines and their maps.
+
+use std::{sync::Arc, time::Instant};
+
+use anyhow::Result;
+use hashbrown::{HashMap, HashSet};
+
+use crate::{
+    datafile::Time,
+    probe::{self, BpfMapRange, Description},
+    record::encode::{Record, View, records},
+    symbol::KernelSymbols,
+    target::{OWN_PREFIX, ProgramId},
+};
+
+/// No ring is drained during a search for maps. So after one, the next waits this many times as long.
+const REST: u32 = 10;
+
+pub struct Program {
+    pub description: Description,
+    pub btf: Option<Arc<[u8]>>,
+}
+
+#[derive(Default)]
+pub struct Bpf {
+    programs: HashMap<u32, Arc<Program>>,
+    /// Nothing if they cannot be found.
+    maps: Option<Vec<BpfMapRange>>,
+    /// When a program was loaded that no search has yet followed.
+    maps_stale_since: Option<Time>,
+    latest: Time,
+    rests_until: Option<Instant>,
+}
+
+impl Bpf {
+    /// The functions and programs that are there now.
+    pub fn survey(&mut self, kallsyms: &str) -> Vec<Record> {
+        let loaded: Vec<_> =
+            probe::program_ids_after(ProgramId(0)).filter_map(|id| self.learn(id)).collect();
+        let programs = || loaded.iter().map(|it| &it.description.program);
+        let code: Vec<_> = programs().flat_map(|program| program.code.clone()).collect();
+        let listed: String =
+            kallsyms.split_inclusive('\n').filter(|it| it.ends_with("[bpf]\n")).collect();
+        let symbols = KernelSymbols::parse(&listed, &code).unwrap_or_default();
+        let mut records: Vec<_> =
+            symbols.iter().map(|symbol| records::bpf_symbol(&symbol.range, &symbol.name)).collect();
+        for program in programs() {
+            // `net.core.bpf_jit_kallsyms` can keep programs out of kallsyms.
+            let name = format!("bpf_prog_{:016x}_{}", program.tag, program.name);
+            let unlisted = program.code.iter().filter(|code| symbols.find(code.start).is_none());
+            records.extend(unlisted.map(|code| records::bpf_symbol(code, &name)));
+            records.push(records::bpf_program(program.id.0, program.tag));
+        }
+        records
+    }
+
+    /// The maps that were not there at the last search.
+    pub fn search_maps(&mut self) -> Result<Vec<Record>> {
+        let key = |piece: &BpfMapRange| (piece.id, piece.range.clone());
+        let found = probe::map_ranges()?;
+        let known: HashSet<_> = self.maps.iter().flatten().map(key).collect();
+        let new = self.maps.insert(found).iter().filter(|piece| !known.contains(&key(piece)));
+        Ok(new.map(|piece| records::bpf_map(&piece.range, &piece.name)).collect())
+    }
+
+    /// Is shown each of the kernel's records.
+    pub fn notice(&mut self, record: View<'_>) {
+        self.latest = self.latest.max(record.time());
+        let program = record.loaded_program().and_then(|id| self.learn(ProgramId(id)));
+        // A search loads a program itself, and two recorders must not keep each other searching.
+        if program.is_some_and(|it| !it.description.program.name.starts_with(OWN_PREFIX)) {
+            self.maps_stale_since.get_or_insert(record.time());
+        }
+    }
+
+    /// Those of the programs that have been loaded since the last call, unless it is too soon.
+    pub fn new_maps(&mut self) -> Vec<Record> {
+        let Some(since) = self.maps_stale_since.take().filter(|_| self.maps.is_some()) else {
+            return Vec::new();
+        };
+        let start = Instant::now();
+        if self.rests_until.is_some_and(|end| start < end) {
+            // A record must not be much older than those that were written before it.
+            self.maps_stale_since = Some(self.latest);
+            return Vec::new();
+        }
+        let records = self.search_maps().unwrap_or_default();
+        self.rests_until = Some(Instant::now() + REST * start.elapsed());
+        records.into_iter().map(|record| record.at(since)).collect()
+    }
+
+    /// Nothing if it is gone, or may not be looked at.
+    fn learn(&mut self, id: ProgramId) -> Option<Arc<Program>> {
+        let description = Description::of(id).ok()?;
+        let btf_id = description.btf_id;
+        let sibling = self.programs.values().find(|other| other.description.btf_id == btf_id);
+        let btf =
+            sibling.map_or_else(|| probe::raw_btf(btf_id).ok().map(Arc::from), |it| it.btf.clone());
+        let program = Arc::new(Program { description, btf });
+        self.programs.insert(id.0, Arc::clone(&program));
+        Some(program)
+    }
+
+    pub fn program(&self, id: u32) -> Option<&Arc<Program>> {
+        self.programs.get(&id)
+    }
+
+    /// Forgets the programs that the current file does not hold. It must have been told all history.
+    pub fn forget_unused(&mut self) {
+        self.programs.retain(|_, program| Arc::strong_count(program) > 1);
+    }
+}

@@ -1,0 +1,90 @@
+//! Gives each mapping the build id of its file, while that file is still there.
+//!
+//! The kernel could do that, but only for a file whose first page is in memory.
+
+use std::{
+    ffi::OsStr,
+    fs::{self, File},
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{FileExt, MetadataExt},
+    },
+    path::Path,
+    process,
+};
+
+use hashbrown::HashMap;
+use nix::libc::MAP_SHARED;
+
+use crate::{
+    record::encode::Mapping,
+    symbol::{BuildId, FileId, Mapped, Maps},
+    target::Process,
+};
+
+pub const VDSO_NAME: &str = "[vdso]";
+const MOST_FILES: usize = 1 << 16;
+
+pub struct BuildIds {
+    /// By the time of its last change too, since a new file often gets the inode of an old one.
+    files: HashMap<(FileId, i64, i64), Option<BuildId>>,
+    pub vdso: Option<(BuildId, Vec<u8>)>,
+}
+
+impl BuildIds {
+    pub fn new() -> Self {
+        let vdso = own_vdso().and_then(|image| Some((BuildId::of_image(&image)?, image)));
+        Self { files: HashMap::new(), vdso }
+    }
+
+    pub fn identify(&mut self, mapping: &mut Mapping) {
+        mapping.build_id = if *mapping.name == *VDSO_NAME.as_bytes() {
+            // A 32-bit process has another.
+            let is_ours = mapping.range.start > u32::MAX.into();
+            self.vdso.as_ref().filter(|_| is_ours).map(|(id, _)| id.clone())
+        } else {
+            self.of_file(mapping)
+        };
+    }
+
+    fn of_file(&mut self, mapping: &Mapping) -> Option<BuildId> {
+        // No loader shares a mapping, and a database may share thousands.
+        let may_be_loaded = mapping.file.inode != 0 && mapping.flags & MAP_SHARED == 0;
+        let id = mapping.task.filter(|_| may_be_loaded)?.thread.0;
+        let name = Path::new(OsStr::from_bytes(&mapping.name));
+        // The first reaches even a deleted file, and the last is all there is once the task is gone.
+        let paths = [
+            format!("/proc/{id}/map_files/{:x}-{:x}", mapping.range.start, mapping.range.end)
+                .into(),
+            Path::new(&format!("/proc/{id}/root")).join(name.strip_prefix("/").ok()?),
+            name.to_owned(),
+        ];
+        for path in paths {
+            // Btrfs and overlayfs give `stat` another device than they give a mapping.
+            let found = fs::metadata(&path).ok().filter(|it| it.ino() == mapping.file.inode);
+            let Some(found) = found else { continue };
+            let key = (FileId::of(&found), found.ctime(), found.ctime_nsec());
+            if let Some(known) = self.files.get(&key) {
+                return known.clone();
+            }
+            let id = BuildId::of_file(&path);
+            // The task may have ended just now, and taken this path with it.
+            if id.is_some() || path.exists() {
+                if self.files.len() == MOST_FILES {
+                    self.files.clear();
+                }
+                self.files.insert(key, id.clone());
+                return id;
+            }
+        }
+        None
+    }
+}
+
+fn own_vdso() -> Option<Vec<u8>> {
+    let maps = Maps::of(Process(process::id())).ok()?;
+    let range = maps.lines(Mapped::Code).find(|line| line.name == VDSO_NAME.as_bytes())?.range;
+    let mut image = vec![0; (range.end.0 - range.start.0) as usize];
+    File::open("/proc/self/mem").ok()?.read_exact_at(&mut image, range.start.0).ok()?;
+    Some(image)
+}

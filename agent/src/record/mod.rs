@@ -1,0 +1,19 @@
+//! Writes a recording: `perf.data`, in file or pipe mode.
+//!
+//! The kernel's records come from `perf::Capture`, and `host` adds what the kernel does not tell.
+//! They go to `output` as they come. `history` keeps what a file needs that begins later.
+
+mod encode;
+mod history;
+mod host;
+mod output;
+mod plan;
+mod recorder;
+mod run;
+mod snapshot;
+mod survey;
+#[cfg(test)]
+mod tests;
+
+pub use plan::{Plan, Rotation, Snapshots, Trigger, ring_size};
+pub use run::run;

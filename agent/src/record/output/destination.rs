@@ -1,0 +1,191 @@
+//! Creates and names a run's files. It never replaces or removes one that another run made.
+
+use std::{
+    collections::VecDeque,
+    fs::{self, File},
+    io::{self, ErrorKind, IsTerminal},
+    iter,
+    os::{
+        fd::AsFd,
+        unix::fs::{FileTypeExt, OpenOptionsExt},
+    },
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use jiff::{SignedDuration, Timestamp, tz::TimeZone};
+
+use crate::symbol::FileId;
+
+/// The last digit of the time in a file's name.
+const NAME_STEP: SignedDuration = SignedDuration::from_millis(10);
+const UNFINISHED: &str = "part";
+
+pub struct Destination {
+    path: PathBuf,
+    kind: Kind,
+    /// The file that is being written, while it lacks its final name.
+    draft: Option<PathBuf>,
+    /// The earliest for the next name, so that names are in the order of their files.
+    next_time: Timestamp,
+}
+
+enum Kind {
+    Stream,
+    Single,
+    /// With the finished files that count towards `most`, oldest first.
+    Series {
+        most: Option<usize>,
+        finished: VecDeque<(PathBuf, (FileId, u64))>,
+    },
+}
+
+impl Destination {
+    /// A series has `most` finished files at a time, if that is given.
+    pub fn new(path: &Path, is_series: bool, most: Option<usize>) -> Result<Self> {
+        let shown = path.display();
+        let found = fs::metadata(path).ok().map(|it| it.file_type());
+        let names_directory = path.as_os_str().as_encoded_bytes().ends_with(b"/");
+        ensure!(
+            !names_directory && !found.is_some_and(|it| it.is_dir() || it.is_block_device()),
+            "{shown} is a directory or a disk; name a file with -o"
+        );
+        // Such as `/dev/stdout`, wherever it leads.
+        let is_descriptor =
+            path.is_symlink() && (path.starts_with("/dev") || path.starts_with("/proc"));
+        let is_stream = path == "-" || is_descriptor || found.is_some_and(|it| !it.is_file());
+        let kind = match (is_stream, is_series) {
+            (true, true) => bail!("--switch-output needs files; name one with -o"),
+            (true, false) => Kind::Stream,
+            (false, true) => Kind::Series { most, finished: VecDeque::new() },
+            (false, false) => Kind::Single,
+        };
+        Ok(Self { path: path.into(), kind, draft: None, next_time: Timestamp::MIN })
+    }
+
+    pub fn is_stream(&self) -> bool {
+        matches!(self.kind, Kind::Stream)
+    }
+
+    /// For messages.
+    pub fn name(&self) -> String {
+        if self.path == Path::new("-") {
+            "the standard output".into()
+        } else {
+            self.path.display().to_string()
+        }
+    }
+
+    pub fn create(&mut self) -> Result<File> {
+        let file =
+            self.open().with_context(|| format!("cannot write to {}; check -o", self.name()))?;
+        ensure!(
+            !file.is_terminal(),
+            "{} is a terminal; pipe it on, or name a file with -o",
+            self.name()
+        );
+        Ok(file)
+    }
+
+    fn open(&mut self) -> io::Result<File> {
+        if self.path == Path::new("-") {
+            return Ok(io::stdout().as_fd().try_clone_to_owned()?.into());
+        } else if self.is_stream() {
+            return File::options().append(true).open(&self.path);
+        }
+        self.next_time = self.next_time.max(Timestamp::now());
+        let names = iter::repeat_with(|| {
+            let time = self.next_time.to_zoned(TimeZone::system());
+            self.next_time += NAME_STEP;
+            let (seconds, hundredths) = (time.strftime("%Y%m%d%H%M%S"), time.millisecond() / 10);
+            self.path.with_added_extension(format!("{seconds}{hundredths:02}"))
+        });
+        let free = names.filter(|name| !name.exists());
+        let (draft, file) = create_first(free.map(|name| name.with_added_extension(UNFINISHED)))?;
+        self.draft = Some(draft);
+        Ok(file)
+    }
+
+    /// The run has begun, so a single file takes its name. Tells where the one that had it went.
+    pub fn install(&mut self) -> Result<Option<PathBuf>> {
+        let (Kind::Single, Some(draft)) = (&self.kind, &self.draft) else { return Ok(None) };
+        let installed =
+            make_way(&self.path).and_then(|old| Ok((old, move_to_free(draft, &self.path)?)));
+        let (old, path) =
+            installed.with_context(|| format!("cannot replace {}; check -o", self.name()))?;
+        (self.path, self.draft) = (path, None);
+        Ok(old)
+    }
+
+    /// The file is finished. Gives its name for messages, or nothing if it will never have one.
+    pub fn publish(&mut self) -> Result<Option<String>> {
+        let Kind::Series { most, finished } = &mut self.kind else {
+            return Ok(self.draft.is_none().then(|| self.name()));
+        };
+        let Some(draft) = self.draft.take() else { return Ok(None) };
+        let cannot = |what, path: &Path| format!("cannot {what} {}", path.display());
+        let path = move_to_free(&draft, &draft.with_extension(""))
+            .with_context(|| cannot("rename", &draft))?;
+        if let Some(most) = *most {
+            finished.extend(identity(&path).map(|id| (path.clone(), id)));
+            for (oldest, id) in finished.drain(..finished.len().saturating_sub(most)) {
+                // Someone may have taken it away, or put another in its place.
+                if identity(&oldest) == Some(id) {
+                    fs::remove_file(&oldest).with_context(|| cannot("remove", &oldest))?;
+                }
+            }
+        }
+        Ok(Some(path.display().to_string()))
+    }
+
+    /// Removes a file that has yet to get its name, and tells whether there was one.
+    pub fn discard(&mut self) -> bool {
+        self.draft.take().is_some_and(|draft| fs::remove_file(draft).is_ok())
+    }
+}
+
+/// A draft that is left is that of a run which could not start.
+impl Drop for Destination {
+    fn drop(&mut self) {
+        self.discard();
+    }
+}
+
+/// With its size, since a new file often gets the inode of one that was removed.
+fn identity(path: &Path) -> Option<(FileId, u64)> {
+    fs::symlink_metadata(path).ok().map(|found| (FileId::of(&found), found.len()))
+}
+
+/// Moves what is at `path` to `path.old`, as perf does, and what was there to a number.
+fn make_way(path: &Path) -> io::Result<Option<PathBuf>> {
+    let Ok(found) = fs::symlink_metadata(path) else { return Ok(None) };
+    // Such as one that `mktemp` made.
+    if found.is_file() && found.len() == 0 {
+        return fs::remove_file(path).map(|()| None);
+    }
+    let old = path.with_added_extension("old");
+    if fs::symlink_metadata(&old).is_ok_and(|it| !it.is_dir()) {
+        move_to_free(&old, &old)?;
+    }
+    move_to_free(path, &old).map(Some)
+}
+
+/// To `wanted`, or else to the first of `wanted.1`, `wanted.2` and so on that is free.
+fn move_to_free(from: &Path, wanted: &Path) -> io::Result<PathBuf> {
+    let numbered = (1..u32::MAX).map(|number| wanted.with_added_extension(number.to_string()));
+    // Not every file system can rename without replacing, but all can claim a name.
+    let (claimed, _) = create_first([wanted.to_owned()].into_iter().chain(numbered))?;
+    fs::rename(from, &claimed).inspect_err(|_| _ = fs::remove_file(&claimed))?;
+    Ok(claimed)
+}
+
+/// A recording shows where the kernel is and what others run, so it is private.
+fn create_first(paths: impl Iterator<Item = PathBuf>) -> io::Result<(PathBuf, File)> {
+    for path in paths {
+        match File::options().write(true).create_new(true).mode(0o600).open(&path) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+            created => return Ok((path, created?)),
+        }
+    }
+    Err(ErrorKind::AlreadyExists.into())
+}

@@ -1,0 +1,149 @@
+//! Writes one recording, so that at any moment all but its last round can be read.
+
+use std::{
+    fs::File,
+    io::{self, Write},
+    os::unix::fs::FileExt,
+    sync::Arc,
+};
+
+use super::contents::Contents;
+use crate::{
+    event::Cpu,
+    record::{
+        encode::{Extent, Mapping, Preamble, View, feature_table, features::Feature, records},
+        host::Program,
+    },
+};
+
+const BUFFER_BYTES: usize = 256 << 10;
+
+pub struct Writer {
+    file: File,
+    is_pipe: bool,
+    preamble: Arc<Preamble>,
+    contents: Contents,
+    buffer: Vec<u8>,
+    /// Of all that has been handed over, and of the rounds that have been written whole.
+    size: u64,
+    whole_size: u64,
+    /// Rings are drained through callbacks, so an error waits here for the end of the round.
+    failure: Option<io::Error>,
+}
+
+impl Writer {
+    pub fn start(file: File, is_pipe: bool, preamble: Arc<Preamble>) -> io::Result<Self> {
+        let start = if is_pipe { preamble.of_pipe() } else { preamble.of_file() };
+        (&file).write_all(&start)?;
+        let (size, contents) = (start.len() as u64, Contents::default());
+        let buffer = Vec::new();
+        Ok(Self {
+            file,
+            is_pipe,
+            preamble,
+            contents,
+            buffer,
+            size,
+            whole_size: size,
+            failure: None,
+        })
+    }
+
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    pub fn has_samples(&self) -> bool {
+        !self.contents.aux_index.is_empty()
+    }
+
+    /// One of the kernel's kinds, with the BPF program that it tells of.
+    pub fn record(&mut self, record: View<'_>, program: Option<&Arc<Program>>) {
+        if let Some(mapping) = Mapping::parse(record).filter(|_| !self.is_pipe) {
+            self.contents.add_mapping(mapping);
+        }
+        let features = program.map(|it| self.contents.add_program(it)).unwrap_or_default();
+        if self.is_pipe {
+            features.iter().filter_map(records::feature).for_each(|it| self.put(it.bytes()));
+        }
+        // The header cannot list the kernel's id for each thread and CPU. 0 is any event's.
+        let without_id = &record.0[..record.0.len() - 1];
+        self.put(bytemuck::cast_slice(without_id));
+        self.put(&[0; 8]);
+    }
+
+    pub fn aux(&mut self, cpu: Cpu, position: u64, bytes: &[u8]) {
+        if bytes.is_empty() {
+            return;
+        }
+        let size = bytes.len().next_multiple_of(8);
+        let record = records::aux_data(cpu, position, size);
+        // A pipe has no index, and may run for ever.
+        if !self.is_pipe || !self.has_samples() {
+            self.contents.aux_index.push([self.size, record.bytes().len() as u64]);
+        }
+        self.put(record.bytes());
+        self.put(bytes);
+        self.put(&[0; 8][..size - bytes.len()]);
+    }
+
+    fn put(&mut self, bytes: &[u8]) {
+        self.size += bytes.len() as u64;
+        if self.buffer.len() + bytes.len() <= BUFFER_BYTES {
+            self.buffer.extend_from_slice(bytes);
+        } else {
+            self.write_through(bytes);
+        }
+    }
+
+    fn write_through(&mut self, bytes: &[u8]) {
+        if self.failure.is_none() {
+            let written = self.file.write_all(&self.buffer);
+            self.failure = written.and_then(|()| self.file.write_all(bytes)).err();
+        }
+        self.buffer.clear();
+    }
+
+    /// After an error, nothing more is written.
+    pub fn end_round(&mut self) -> io::Result<()> {
+        if self.size > self.whole_size {
+            self.put(records::round().bytes());
+            self.write_through(&[]);
+        }
+        if let Some(failure) = &self.failure {
+            return Err(io::Error::new(failure.kind(), failure.to_string()));
+        }
+        self.whole_size = self.size;
+        Ok(())
+    }
+
+    /// Ends the file after its last whole round. Without room for its features it goes without, and
+    /// that is an error.
+    pub fn finish(&mut self) -> io::Result<()> {
+        if self.is_pipe {
+            return Ok(());
+        }
+        let end = self.whole_size;
+        self.contents.aux_index.retain(|&[offset, _]| offset < end);
+        let mut features = [&self.preamble.features[..], &self.contents.features()].concat();
+        let finished = self.end_with(&mut features);
+        if finished.is_err() {
+            self.end_with(&mut [])?;
+        }
+        finished
+    }
+
+    fn end_with(&mut self, features: &mut [Feature]) -> io::Result<()> {
+        let (end, table) = (self.whole_size, feature_table(features, self.whole_size));
+        self.file.set_len(end)?;
+        self.file.write_all_at(&table, end)?;
+        self.size = end + table.len() as u64;
+        // The header comes last, so that it never promises what is not there.
+        let extent = Extent { data_size: end - self.preamble.data_offset(), features };
+        self.file.write_all_at(&self.preamble.file_header(&extent), 0)
+    }
+}

@@ -1,0 +1,217 @@
+//! Moves what the kernel writes into files.
+
+use std::{io, sync::Arc};
+
+use anyhow::Result;
+
+use super::{
+    Plan,
+    encode::{Mapping, Preamble, View, records},
+    history::{History, is_notice},
+    host::{self, Bpf, BuildIds},
+    output::{Destination, Losses, Writer},
+    snapshot::Trimmer,
+};
+use crate::{
+    datafile::{Conversion, Task},
+    output::{Closed, Notes},
+    perf::{Capture, Drained},
+    spe::Thread,
+    target::Process,
+};
+
+/// How much history explains snapshots: as much as the rings hold of samples, within these sizes.
+const HISTORY_BYTES: (usize, usize) = (8 << 20, 256 << 20);
+
+pub struct Recorder {
+    pub capture: Capture,
+    pub destination: Destination,
+    pub losses: Losses,
+    pub(super) build_ids: BuildIds,
+    pub(super) bpf: Bpf,
+    pub(super) history: History,
+    flow: Flow,
+    preamble: Arc<Preamble>,
+    writer: Writer,
+    /// The file's size when it had been told what came before it. Nothing until then.
+    told_size: Option<u64>,
+    trimmer: Trimmer,
+}
+
+/// Where the kernel's records go.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Flow {
+    File,
+    /// The next file will need them.
+    Both,
+    /// They wait for the survey's end or for a snapshot, and this many bytes of them are kept.
+    History(usize),
+}
+
+/// A file that is finished.
+pub struct Written {
+    pub name: String,
+    pub bytes: u64,
+    pub has_samples: bool,
+}
+
+impl Recorder {
+    /// Sampling starts now or, for a command, with its `exec`.
+    pub fn start(plan: &Plan, mut destination: Destination, notes: &mut Notes) -> Result<Self> {
+        // A FIFO blocks here until it has a reader, which must not keep SPE from others.
+        let file = destination.create()?;
+        let capture = Capture::open(&plan.wishes)?;
+        let conversion = capture.time_conversion().map(records::time_conversion);
+        let body = conversion.as_ref().map(|record| &record.bytes()[8..]);
+        let trimmer = Trimmer::new(body.and_then(Conversion::of_record));
+        let preamble = Arc::new(host::preamble(plan, conversion)?);
+        let writer = Writer::start(file, destination.is_stream(), Arc::clone(&preamble))
+            .map_err(|error| explain(&error, &destination))?;
+        let sampled: usize = plan.wishes.events.iter().map(|event| event.cpus.len()).sum();
+        let room = (sampled * plan.wishes.sizes.aux).clamp(HISTORY_BYTES.0, HISTORY_BYTES.1);
+        let mut recorder = Self {
+            capture,
+            destination,
+            losses: Losses::default(),
+            build_ids: BuildIds::new(),
+            bpf: Bpf::default(),
+            history: History::default(),
+            flow: Flow::History(room),
+            preamble,
+            writer,
+            told_size: None,
+            trimmer,
+        };
+        recorder.survey(plan, notes)?;
+        if plan.snapshots.is_none() {
+            recorder.retell();
+            recorder.end_round()?;
+            recorder.flow = plan.rotation.map_or(Flow::File, |_| Flow::Both);
+        }
+        recorder.capture.start_sampling()?;
+        Ok(recorder)
+    }
+
+    /// A command is sampled for a moment before the kernel reports its new name.
+    pub fn introduce(&mut self, process: Process) {
+        let task = Task { process, thread: Thread(process.0) };
+        let record = records::name(task, b"spe-agent", false);
+        self.flow.pass(record.view(), &self.bpf, &mut self.writer, &mut self.history);
+    }
+
+    /// Empties each ring once.
+    pub fn collect(&mut self) -> Result<()> {
+        self.drain()?;
+        for record in self.bpf.new_maps() {
+            self.flow.pass(record.view(), &self.bpf, &mut self.writer, &mut self.history);
+        }
+        self.history.end_round(if let Flow::History(room) = self.flow { room } else { 0 });
+        self.end_round()
+    }
+
+    pub(super) fn drain(&mut self) -> Result<()> {
+        let Self { capture, losses, build_ids, bpf, history, flow, writer, .. } = self;
+        capture.drain(|cpu, drained| match drained {
+            Drained::Aux { position, bytes } => writer.aux(cpu, position, bytes),
+            Drained::Record(words) => {
+                let record = View(words);
+                losses.notice(record);
+                bpf.notice(record);
+                let identified = Mapping::parse(record).map(|mut mapping| {
+                    build_ids.identify(&mut mapping);
+                    mapping.record().at(record.time())
+                });
+                flow.pass(identified.as_ref().map_or(record, |it| it.view()), bpf, writer, history);
+            }
+        })
+    }
+
+    /// Writes the latest samples, with all that explains them.
+    pub fn snapshot(&mut self) -> Result<()> {
+        let rings = self.capture.snapshot()?;
+        self.collect()?;
+        self.capture.restart()?;
+        let horizon = self.history.horizon();
+        self.retell();
+        for (cpu, bytes) in &rings {
+            let (position, fresh) = self.trimmer.trim(*cpu, bytes, horizon);
+            self.writer.aux(*cpu, position, fresh);
+        }
+        self.end_round()
+    }
+
+    fn retell(&mut self) {
+        let Self { history, writer, bpf, .. } = self;
+        history.retell(self.told_size.is_some(), |record| write(record, bpf, writer));
+        bpf.forget_unused();
+        self.told_size.get_or_insert(writer.size());
+    }
+
+    fn end_round(&mut self) -> Result<()> {
+        self.writer.end_round().map_err(|error| explain(&error, &self.destination))
+    }
+
+    /// Of the file, without what it repeats of the time before it.
+    pub fn fresh_bytes(&self) -> u64 {
+        self.told_size.map_or(0, |told| self.writer.size() - told)
+    }
+
+    /// Finishes the file, and starts the next.
+    pub fn rotate(&mut self) -> Result<Option<Written>> {
+        let written = self.finish()?;
+        let file = self.destination.create()?;
+        self.told_size = None;
+        self.writer = Writer::start(file, false, Arc::clone(&self.preamble))
+            .map_err(|error| explain(&error, &self.destination))?;
+        if self.flow == Flow::Both {
+            self.retell();
+            self.end_round()?;
+        }
+        Ok(written)
+    }
+
+    /// Also after an error. Gives nothing if the file was of no use, or had been finished.
+    pub fn finish(&mut self) -> Result<Option<Written>> {
+        let finished = self.writer.finish();
+        // One that got no snapshot, or no room, must not push another past the cap.
+        let is_useless =
+            self.told_size.is_none() || self.writer.has_failed() && !self.writer.has_samples();
+        if is_useless && self.destination.discard() {
+            return Ok(None);
+        }
+        let name = self.destination.publish()?;
+        finished.map_err(|error| explain(&error, &self.destination))?;
+        Ok(name.map(|name| Written {
+            name,
+            bytes: self.writer.size(),
+            has_samples: self.writer.has_samples(),
+        }))
+    }
+}
+
+impl Flow {
+    fn pass(self, record: View<'_>, bpf: &Bpf, writer: &mut Writer, history: &mut History) {
+        if let Self::History(_) = self {
+            return history.add(record);
+        }
+        write(record, bpf, writer);
+        if self == Self::Both && !is_notice(record) {
+            history.add(record);
+        }
+    }
+}
+
+fn write(record: View<'_>, bpf: &Bpf, writer: &mut Writer) {
+    writer.record(record, record.loaded_program().and_then(|id| bpf.program(id)));
+}
+
+fn explain(error: &io::Error, destination: &Destination) -> anyhow::Error {
+    let advice = match error.kind() {
+        io::ErrorKind::BrokenPipe => return Closed.into(),
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded | io::ErrorKind::FileTooLarge => {
+            "make room, raise -c, or give --switch-output and --switch-max-files"
+        }
+        _ => "check -o",
+    };
+    anyhow::anyhow!("cannot write to {}: {error}; {advice}", destination.name())
+}
