@@ -82,6 +82,11 @@ impl Recording {
         Self { file, is_piped: true, symbols: "" }
     }
 
+    /// One that is there already.
+    pub fn of(file: &str, is_piped: bool) -> Self {
+        Self { file: file.to_owned(), is_piped, symbols: "" }
+    }
+
     /// For what perf's cache cannot give: modules, and the kernel of a file without build ids.
     pub fn with_kallsyms(self) -> Self {
         Self { symbols: "--kallsyms /proc/kallsyms", ..self }
@@ -124,7 +129,7 @@ impl Recording {
     }
 }
 
-fn new_file() -> String {
+pub fn new_file() -> String {
     static FILES: AtomicU32 = AtomicU32::new(0);
     format!("/tmp/perf-{}.data", FILES.fetch_add(1, Ordering::Relaxed))
 }

@@ -12,14 +12,14 @@ use crate::{
 /// Some thousands of records a second are enough, and perf is slow to print them.
 const SPE: &str = "-e arm_spe_0/pa_enable=1/ -c 250000";
 
-const KERNEL: &str = "[kernel.kallsyms]";
-const MODULE: &str = "[spe_standin]";
+pub const KERNEL: &str = "[kernel.kallsyms]";
+pub const MODULE: &str = "[spe_standin]";
 const KERNEL_PC: &str = "0xffff000000000000";
 
 /// A function's task, file, name and pattern, as the workload's source has them.
-type Planted<'a> = (&'a str, &'a str, &'a str, &'a str);
+pub type Planted<'a> = (&'a str, &'a str, &'a str, &'a str);
 
-const FAMILY: [Planted; 6] = [
+pub const FAMILY: [Planted; 6] = [
     ("family", "family", "parent_loads", "2"),
     ("family", "libwork.so", "library::far_loads()", "d"),
     ("family", "family", "every_kind", "1t23pdrsbmo"),
@@ -32,19 +32,19 @@ const LEVELS: [(&str, &str); 6] =
     [("l1", "1t"), ("l2", "2"), ("llc", "3"), ("peer", "p"), ("dram", "d"), ("remote", "r")];
 
 #[derive(PartialEq)]
-enum Context {
+pub enum Context {
     Packets,
     None,
 }
 
-fn set_up(context: &Context) {
+pub fn set_up(context: &Context) {
     standin::plant("1", &[]).unwrap();
     standin::set("context", if *context == Context::Packets { "1" } else { "0" }).unwrap();
 }
 
 /// Each planted function has its pattern's operations, and all other code only L1 loads.
 #[track_caller]
-fn assert_planted(recording: &Recording, planted: &[Planted]) {
+pub fn assert_planted(recording: &Recording, planted: &[Planted]) {
     let mut missing: BTreeSet<_> = planted.iter().collect();
     for row in recording.rows("comm,dso,sym") {
         let rule = planted.iter().find(|rule| rule.2 == row.place.sym);
@@ -64,7 +64,7 @@ fn assert_planted(recording: &Recording, planted: &[Planted]) {
 }
 
 #[track_caller]
-fn assert_same_as_perf(recording: &Recording) {
+pub fn assert_same_as_perf(recording: &Recording) {
     assert_same(&recording.by_agent(), &recording.by_perf());
 }
 
@@ -89,11 +89,12 @@ fn is_misnamed_by_perf(place: &Place) -> bool {
     // It takes an SPE record below the kernel's text for user code.
     let is_unmapped = place.dso == "[unknown]" && place.pc.len() == KERNEL_PC.len();
     // It leaves some of Rust's names mangled, and takes labels inside a function for functions.
-    is_unmapped || place.dso == "spe-workload" || place.sym == "__wrap_main"
+    let is_rust = ["spe-", "guest-"].iter().any(|start| place.dso.starts_with(start));
+    is_unmapped || is_rust || place.sym == "__wrap_main"
 }
 
 /// A command that runs a BPF program and a module's function.
-fn kernel_work(id: u32) -> String {
+pub fn kernel_work(id: u32) -> String {
     format!("sh -c 'spe-workload run {id} 20000; echo 20000000 >{}/spin'", standin::PARAMETERS)
 }
 

@@ -49,11 +49,15 @@ impl Running {
 
     /// Adds no command, and does not wait for counting to begin.
     pub fn spawn(arguments: &str) -> Self {
+        Self::spawn_subcommand(&format!("stat {arguments}"))
+    }
+
+    pub fn spawn_subcommand(arguments: &str) -> Self {
         static RUNS: AtomicU32 = AtomicU32::new(0);
         let run = RUNS.fetch_add(1, Ordering::Relaxed);
         let [stdout, stderr] = ["out", "err"].map(|stream| format!("/tmp/agent-{run}.{stream}"));
         let child = Command::new("sh")
-            .args(["-c", &format!("exec spe-agent stat {arguments}")])
+            .args(["-c", &format!("exec spe-agent {arguments}")])
             .stdin(Stdio::piped())
             .stdout(File::create(&stdout).unwrap())
             .stderr(File::create(&stderr).unwrap())
@@ -130,7 +134,7 @@ impl Running {
         (status, fs::read_to_string(&self.stdout).unwrap(), self.notes())
     }
 
-    fn notes(&self) -> String {
+    pub fn notes(&self) -> String {
         fs::read_to_string(&self.stderr).unwrap()
     }
 

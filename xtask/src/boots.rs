@@ -61,7 +61,11 @@ pub fn all() -> Vec<Boot> {
 fn recordings() -> Boot {
     let extras = vec![Extra::Workloads, Extra::Perf];
     let guest = Guest { spe: true, extras, ..Guest::new(Arch::Arm64, Kernel::DEFAULT) };
-    Boot::new(format!("arm64 {} perf", Kernel::DEFAULT), guest, vec!["recordings"])
+    Boot::new(
+        format!("arm64 {} perf", Kernel::DEFAULT),
+        guest,
+        vec!["record", "record_files", "recordings"],
+    )
 }
 
 fn has_standin(kernel: &str) -> bool {
