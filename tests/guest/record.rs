@@ -2,15 +2,18 @@
 
 use std::{collections::BTreeSet, fs, os::unix::process::CommandExt, process::Command};
 
-use vm_tests::standin;
+use vm_tests::{standin, two_maps::TwoMaps};
 
 use crate::{
     agent::{assert_contains, assert_one_line, load, shell, succeed},
-    perf::{Recording, new_file},
-    recorder::{USER_CODE, assert_of_server, interrupt, report, server, start, work, written},
+    perf::{Place, Recording, new_file},
+    recorder::{
+        USER_CODE, assert_of_server, interrupt, report, request, server, start, work, written,
+    },
     recordings::{
         Context, FAMILY, KERNEL, MODULE, assert_planted, assert_same_as_perf, kernel_work, set_up,
     },
+    workload::Workload,
 };
 
 const NOBODY: u32 = 65_534;
@@ -90,18 +93,42 @@ fn all_cpus_of_two_pmus_with_a_module_and_bpf_programs_and_no_context_packets() 
     for expected in [format!("\n0,{caller},"), format!("\n1,{caller},"), "_leaf_of_2000".into()] {
         assert_contains(&rows, &expected);
     }
-    let bytes = fs::read(file).unwrap();
-    assert!(bytes.windows(8).any(|name| name == b"bpf_map:"), "no map was recorded");
+}
+
+#[test]
+fn bpf_programs_keep_their_lines_and_maps_in_later_files_and_in_pipes() {
+    set_up(&Context::Packets);
+    let (rotated, piped) = (new_file(), new_file());
+    let recorder = start(&format!("-a -c 500000 -o {rotated} --switch-output"));
+    let maps = TwoMaps::load().unwrap();
+    maps.plant().unwrap();
+    request(&recorder, "wrote");
+    request(&recorder, "wrote");
+    let run = format!("spe-workload run {} 200000", maps.program().unwrap().id().unwrap());
+    succeed(&run);
+    interrupt(recorder);
+    succeed(&format!("spe-agent record -c 500000 -o - {run} >{piped}"));
+
+    let last = succeed(&format!("ls {rotated}.* | tail -n 1")).0;
+    for file in [last.trim(), &piped] {
+        let line = format!("spe-agent report --format csv -e l1d-miss -s data,line -i {file}");
+        let rows = succeed(&line).0;
+        let expected = format!("map flows,two_maps.rs:{},", TwoMaps::line_of("flows"));
+        assert!(rows.lines().nth(1).is_some_and(|row| row.starts_with(&expected)), "{rows}");
+    }
+    let only_pc = |Place { pc, .. }| Place { pc, ..Place::default() };
+    let recording = Recording::of(&piped, true);
+    recording.by_agent().assert_equal(&recording.by_perf(), only_pc);
 }
 
 #[test]
 fn a_process_with_the_threads_that_it_starts_until_it_ends() {
     let mut server = server("");
-    // Its first thread ends, so the rings' owners are hung up.
     let (file, before) = (new_file(), written());
     let recorder = start(&format!("{USER_CODE} -m ,16K -p {} -o {file}", server.pid()));
     work(&mut server, "main 20000", 20);
     work(&mut server, "thread 20000", 20);
+    // The events that own the rings end with the first thread.
     server.request("hand over");
     work(&mut server, "main 20000", 600);
     server.finish();
@@ -117,8 +144,7 @@ fn a_process_with_the_threads_that_it_starts_until_it_ends() {
 #[test]
 fn one_cpu_while_processes_come_and_go() {
     let mut server = server("taskset -c 1");
-    let churn =
-        crate::workload::Workload::start("exec taskset -c 0 sh -c 'while :; do /bin/true; done'");
+    let churn = Workload::start("exec taskset -c 0 sh -c 'while :; do /bin/true; done'");
     let (file, before) = (new_file(), written());
     let recorder = start(&format!("{USER_CODE} -C 1 -o {file}"));
     drop(churn);

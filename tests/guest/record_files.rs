@@ -5,9 +5,11 @@ use std::fs;
 use nix::sys::signal::Signal;
 
 use crate::{
-    agent::{Running, assert_contains, shell, succeed},
-    perf::Recording,
-    recorder::{USER_CODE, assert_of_server, interrupt, report, server, start, work, written},
+    agent::{assert_contains, shell, succeed},
+    perf::{Place, Recording},
+    recorder::{
+        USER_CODE, assert_of_server, interrupt, report, request, server, start, work, written,
+    },
     recordings::assert_same_as_perf,
     running::repeat_until,
 };
@@ -30,14 +32,6 @@ fn whole(file: &str) -> u64 {
     let report = report(file);
     assert_eq!(report["warnings"], serde_json::json!([]));
     assert_of_server(&report)
-}
-
-/// Sends SIGUSR2, and waits for one more of these words.
-fn request(recorder: &Running, words: &str) {
-    let count = || recorder.notes().matches(words).count();
-    let before = count();
-    recorder.signal(Signal::SIGUSR2);
-    recorder.wait_for(words, || count() > before);
 }
 
 #[test]
@@ -137,10 +131,9 @@ fn a_full_disk_ends_the_run_and_the_file() {
     assert_contains(&notes, "No space left");
     let file = format!("{directory}/a");
     assert!(whole(&file) > 0);
-    Recording::of(&file, false).by_agent().assert_equal(
-        &Recording::of(&file, false).by_perf(),
-        |place| crate::perf::Place { pc: place.pc, ..Default::default() },
-    );
+    let recording = Recording::of(&file, false);
+    let only_pc = |Place { pc, .. }| Place { pc, ..Place::default() };
+    recording.by_agent().assert_equal(&recording.by_perf(), only_pc);
 }
 
 #[test]

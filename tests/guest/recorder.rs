@@ -28,6 +28,14 @@ pub fn interrupt(recorder: Running) -> String {
     notes
 }
 
+/// Sends SIGUSR2, and waits for one more of these words.
+pub fn request(recorder: &Running, words: &str) {
+    let count = || recorder.notes().matches(words).count();
+    let before = count();
+    recorder.signal(Signal::SIGUSR2);
+    recorder.wait_for(words, || count() > before);
+}
+
 /// A process in which every sample is an L2 load, which the driver counts.
 pub fn server(prefix: &str) -> Workload {
     standin::set("context", "1").unwrap();
