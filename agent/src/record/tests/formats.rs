@@ -48,6 +48,7 @@ fn assert_filled(Read { header, sideband, spe, .. }: &Read) {
         name: (*b"/srv/server").into(),
         build_id: BuildId::new(&BUILD_ID),
         inode: None,
+        is_data: false,
     };
     assert_eq!(*mapped, (Time(50), Sideband::Mapped(task(7, 7), server.into())));
     assert_eq!(
@@ -118,11 +119,10 @@ fn perf_finds_every_sample_whatever_the_models() {
     }
     for (is_pipe, second) in [(false, N1), (false, V2), (true, N1), (true, V2)] {
         let path = finished(is_pipe, [N1, second]);
-        let mut perf = Command::new("perf");
-        perf.args(["script", "--itrace=M", "-F", "comm,tid,cpu,ip,dso", "-i"]);
-        perf.arg(if is_pipe { Path::new("-") } else { &path })
-            .stdin(fs::File::open(&path).unwrap());
-        let output = perf.output().unwrap();
+        // perf 6.1 seeks in its standard input if it can, and so loses its place.
+        let input = if is_pipe { "cat $0 | perf script -i -" } else { "perf script -i $0" };
+        let line = format!("{input} --itrace=M -F comm,tid,cpu,ip,dso");
+        let output = Command::new("sh").args(["-c", &line]).arg(&path).output().unwrap();
         let text = String::from_utf8_lossy(&output.stdout);
         let count = |cpu| {
             let expected = ["a-name-of-more-", "7", cpu, "400010", "(/srv/server)"];
