@@ -6,6 +6,7 @@ mod interrupt;
 mod list;
 mod list_functions;
 mod measure;
+mod record;
 mod recording;
 mod report;
 mod report_page;
@@ -32,6 +33,8 @@ enum Command {
     Top(Box<top::Args>),
     /// Show events, PMUs, loaded BPF programs, and functions that can be probed
     List(list::Args),
+    /// Write SPE's samples to a perf.data file, for `report` and for perf
+    Record(Box<record::Args>),
     /// Show where the loads of a recording came from, by function or by other keys
     Report(Box<report::Args>),
     /// Print a recording's SPE packets, as `perf report -D` does
@@ -45,6 +48,7 @@ pub fn main() -> ExitCode {
         Command::Stat(args) => stat::run(*args),
         Command::Top(args) => top::run(&args).map(|()| 0),
         Command::List(args) => list::run(&args).map(|()| 0),
+        Command::Record(args) => record::run(*args),
         Command::Report(args) => report::run(*args).map(|()| 0),
         Command::Dump(args) => dump::run(&args).map(|()| 0),
         Command::Export(args) => export::run(*args).map(|()| 0),

@@ -52,7 +52,9 @@ impl Datum {
         match name {
             b"[heap]" => Self::Heap,
             _ if name.starts_with(b"[stack") => Self::Stack,
-            _ if name.is_empty() || ANONYMOUS.iter().any(|it| name.starts_with(it)) => Self::Anonymous,
+            _ if name.is_empty() || ANONYMOUS.iter().any(|it| name.starts_with(it)) => {
+                Self::Anonymous
+            }
             // perf's words for a path that it could not record.
             [b'/', b'/', ..] => Self::Unknown,
             [b'[', ..] => Self::Labelled(text(name)),

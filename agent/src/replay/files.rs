@@ -7,8 +7,8 @@ use indexmap::IndexMap;
 
 use super::{Stage, holders::HolderIndex, spaces::Mapping};
 use crate::{
-    drill::ANONYMOUS,
     datafile::{Header, Mapped},
+    drill::ANONYMOUS,
     spe::Address,
     symbol::{BuildId, Functions, Origin, Variables},
     target::Process,

@@ -91,7 +91,8 @@ fn merged_lines_rank_by_latency_or_by_samples() {
     let order = |by| ranked(&contention, by).iter().map(|it| it.address.0).collect::<Vec<_>>();
     assert_eq!(order(Ranking::Latency), [2 * LINE, LINE]);
     assert_eq!(order(Ranking::Samples), [LINE, 2 * LINE]);
-    let total = Traffic { loads: 4, stores: 0, peer: 3, remote: 0, timed: 3, cycles: 1100, unplaced: 0 };
+    let total =
+        Traffic { loads: 4, stores: 0, peer: 3, remote: 0, timed: 3, cycles: 1100, unplaced: 0 };
     assert_eq!(contention.total(), total);
 }
 

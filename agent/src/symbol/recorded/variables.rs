@@ -47,9 +47,10 @@ impl Variables {
     }
 
     pub fn find(&self, place: u64) -> Option<VariableIndex> {
-        let mut found = self.spans.iter().filter_map(|span| {
-            Some(VariableIndex(self.table.find(span.address_of(place)?)?.0))
-        });
+        let mut found = self
+            .spans
+            .iter()
+            .filter_map(|span| Some(VariableIndex(self.table.find(span.address_of(place)?)?.0)));
         // The places of `.bss` can be those of a later segment too.
         found.next().filter(|_| found.next().is_none())
     }

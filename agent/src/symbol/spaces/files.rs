@@ -83,7 +83,8 @@ impl MappedFiles {
     }
 
     fn open(&mut self, inode: Inode) -> Option<Binary> {
-        let sighting = self.sightings.get_mut(&inode).filter(|it| !it.failed_to_open && !it.is_no_elf)?;
+        let sighting =
+            self.sightings.get_mut(&inode).filter(|it| !it.failed_to_open && !it.is_no_elf)?;
         let held = self.held.iter().filter(|(held, _)| *held == inode);
         let binary = held
             .map(|(_, file)| of_descriptor(file))

@@ -6,7 +6,7 @@ use super::{kernel::TEXT, *};
 use crate::{
     drill::{Datum, Region},
     spe::Address,
-    symbol::{Binary},
+    symbol::Binary,
 };
 
 const LIBRARY: &str = "long shared[1 << 16]; long *in_library() { return &shared[60000]; }";
