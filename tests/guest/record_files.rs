@@ -120,6 +120,29 @@ fn what_was_written_is_read_after_sigkill() {
 }
 
 #[test]
+fn a_hangup_finishes_the_file() {
+    let file = format!("{}/perf.data", directory("hangup"));
+    let mut server = server("");
+    let recorder = start(&format!("{USER_CODE} -p {} -o {file}", server.pid()));
+    work(&mut server, "main 20000", 20);
+    recorder.signal(Signal::SIGHUP);
+    assert_eq!(recorder.wait().0, Some(0));
+    assert!(whole(&file) >= 20);
+}
+
+#[test]
+fn a_second_signal_ends_the_wait_for_a_reader() {
+    let fifo = directory("stalled") + "/fifo";
+    // The second thread starts once signals are caught.
+    let script = format!(
+        "mkfifo {fifo}; spe-agent record -a -o {fifo} &
+         until [ $(ls /proc/$!/task | wc -l) -ge 2 ]; do :; done
+         while kill $!; do sleep 0.1; done; wait $!"
+    );
+    assert_eq!(shell(&script).status.code(), Some(143));
+}
+
+#[test]
 fn a_full_disk_ends_the_run_and_the_file() {
     let (mut server, directory) = (server(""), directory("full"));
     succeed(&format!("mount -t tmpfs -o size=48k tmpfs {directory}"));

@@ -249,6 +249,8 @@ impl MemoryArgs {
             user_code: false,
         };
         let wanted = self.mem || !self.no_mem && !purpose.hides_levels;
-        Ok(wanted.then_some(MemoryPlan { options, required: self.mem || purpose.requires_levels }))
+        let required = self.mem || purpose.requires_levels;
+        let has_kernel_lines = purpose.requires_levels && purpose.by.contains(&Key::Line);
+        Ok(wanted.then_some(MemoryPlan { options, required, has_kernel_lines }))
     }
 }

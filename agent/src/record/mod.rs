@@ -10,6 +10,7 @@ mod output;
 mod plan;
 mod recorder;
 mod run;
+mod signals;
 mod snapshot;
 mod survey;
 #[cfg(test)]

@@ -10,20 +10,18 @@ use std::{
 use anyhow::Result;
 use indicatif::HumanBytes;
 use nix::sys::signal::Signal;
-use tokio::{
-    runtime::Handle,
-    signal::unix::{self, SignalKind},
-};
+use tokio::runtime::Handle;
 
 use super::{
     Plan, Trigger,
     output::{Destination, Losses},
     recorder::{Recorder, Written},
+    signals::{self, Signals},
 };
 use crate::{
     output::{self, Notes},
     perf::Scope,
-    session::{Alarm, Child, Signals, killed_by, or_never},
+    session::{Alarm, Child, killed_by, or_never},
 };
 
 /// A recorder that is killed loses about this much.
@@ -48,7 +46,6 @@ struct Run<'a> {
 /// Runs to the end, and returns the exit status.
 pub async fn run(plan: &Plan, notes: &mut Notes) -> Result<u8> {
     let mut signals = Signals::catch()?;
-    let mut requests = unix::signal(SignalKind::user_defined2())?;
     let runtime = Handle::current();
     // A command inherits its events from the thread that starts it, which has to end then.
     let start = || {
@@ -58,7 +55,7 @@ pub async fn run(plan: &Plan, notes: &mut Notes) -> Result<u8> {
     let started = thread::scope(|scope| scope.spawn(start).join());
     let mut run = started.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
 
-    let ending = run.record(&mut signals, &mut requests, notes).await;
+    let ending = run.record(&mut signals, notes).await;
     let ending = ending.and_then(|ending| run.conclude().map(|()| ending));
     let signal = match ending {
         Ok(Ending::Signalled(signal)) => signal,
@@ -91,6 +88,9 @@ impl<'a> Run<'a> {
     fn start(plan: &'a Plan, notes: &mut Notes) -> Result<Self> {
         let most_files = plan.rotation.and_then(|rotation| rotation.most_files);
         let destination = Destination::new(&plan.output, plan.rotation.is_some(), most_files)?;
+        if destination.is_stream() {
+            signals::exit_on_the_second()?;
+        }
         let output = if destination.is_stream() { io::stderr().into() } else { Stdio::inherit() };
         let mut recorder = Recorder::start(plan, destination, notes)?;
         let child = Child::start_with(&plan.command, output, "put commas between the ids of -p")?;
@@ -102,12 +102,7 @@ impl<'a> Run<'a> {
         Ok(Self { plan, recorder, child })
     }
 
-    async fn record(
-        &mut self,
-        signals: &mut Signals,
-        requests: &mut unix::Signal,
-        notes: &mut Notes,
-    ) -> Result<Ending> {
+    async fn record(&mut self, signals: &mut Signals, notes: &mut Notes) -> Result<Ending> {
         self.begin(notes)?;
         let (start, trigger) = (Instant::now(), self.plan.rotation.map(|it| it.trigger));
         let flushes = Alarm::every(start, FLUSH_EVERY)?;
@@ -121,14 +116,16 @@ impl<'a> Run<'a> {
         loop {
             let is_due = tokio::select! {
                 biased;
-                _ = requests.recv() => {
+                signal = signals.next() => {
+                    if signal != Signal::SIGUSR2 {
+                        return Ok(Ending::Signalled(signal));
+                    }
                     if takes_snapshots {
                         self.recorder.snapshot()?;
                         self.tell("took a snapshot");
                     }
                     trigger == Some(Trigger::Signal)
                 }
-                signal = signals.next() => return Ok(Ending::Signalled(signal)),
                 status = or_never(self.child.as_mut().map(Child::wait)) => return Ok(Ending::CommandExited(status?)),
                 rung = or_never(rotations.as_ref().map(Alarm::ring)) => rung.map(|()| true)?,
                 rung = flushes.ring() => {

@@ -48,12 +48,12 @@ pub struct Drilled {
 
 impl Drill {
     /// Nothing unless one of `keys` needs SPE.
-    pub fn new(keys: &BTreeSet<Key>, notes: &mut Notes) -> Option<Self> {
+    pub fn new(keys: &BTreeSet<Key>, has_kernel_lines: bool, notes: &mut Notes) -> Option<Self> {
         let keys: BTreeSet<_> = keys.iter().copied().filter(|key| key.needs_spe()).collect();
         let wants_data = keys.contains(&Key::Data) || keys.contains(&Key::Cacheline);
         (!keys.is_empty()).then(|| Self {
             keys,
-            line_names: LineNames::default(),
+            line_names: LineNames::new(has_kernel_lines),
             data_names: wants_data.then(|| DataNames::load(notes)),
             touches: HashMap::new(),
             data: IndexSet::new(),

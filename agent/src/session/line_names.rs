@@ -1,6 +1,6 @@
 //! Finds the source lines of the code of a live run.
 
-use std::cell::OnceCell;
+use std::cell::LazyCell;
 
 use hashbrown::HashMap;
 
@@ -15,13 +15,18 @@ use crate::{
 /// Programs come and go for as long as a run lasts.
 const MOST_PROGRAMS: usize = 1024;
 
-#[derive(Default)]
 pub struct LineNames {
     programs: HashMap<ProgramId, Option<BpfLines>>,
-    kernel: OnceCell<Result<OriginLines, Unknown>>,
+    /// Nothing unless they were asked for.
+    kernel: Option<LazyCell<Result<OriginLines, Unknown>>>,
 }
 
 impl LineNames {
+    pub fn new(has_kernel_lines: bool) -> Self {
+        let kernel = has_kernel_lines.then(|| LazyCell::new(of_running_kernel as _));
+        Self { programs: HashMap::new(), kernel }
+    }
+
     /// Without a line, the function and the reason.
     pub fn of(&mut self, code: Callee, names: &mut Names) -> String {
         match self.find(code, names) {
@@ -40,7 +45,7 @@ impl LineNames {
                     Err(Unknown::NoLine)
                 }
                 None => {
-                    let lines = self.kernel.get_or_init(of_running_kernel);
+                    let lines = self.kernel.as_deref().ok_or(Unknown::NoLine)?;
                     lines.as_ref().map_err(|reason| *reason)?.find(pc.0)
                 }
             },

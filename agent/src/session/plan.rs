@@ -59,6 +59,8 @@ pub struct MemoryPlan {
     pub options: SpeOptions,
     /// Whether the run fails without memory levels.
     pub required: bool,
+    /// The kernel's debug information can take a gigabyte, so it is read only when asked for.
+    pub has_kernel_lines: bool,
 }
 
 impl Accounting {

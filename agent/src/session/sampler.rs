@@ -14,6 +14,7 @@ use anyhow::Result;
 use hashbrown::HashMap;
 
 use super::{
+    MemoryPlan,
     drill::{Drill, Drilled},
     hook::HookCode,
     names::Names,
@@ -23,7 +24,7 @@ use crate::{
     drill::{Contention, Key, Label},
     event::{Cpu, CpuSet},
     output::Notes,
-    perf::{RingHealth, SpeCpus, SpeOptions, SpeRings, pair_clocks},
+    perf::{RingHealth, SpeCpus, SpeRings, pair_clocks},
     probe::{Meter, WindowLog},
     profile::{
         ClockMap, Followed, Follower, Found, Joiner, Kinds, Memory, Pace, Sample, Sampling, Status,
@@ -75,7 +76,7 @@ impl Sampled {
 impl Sampler {
     pub fn open(
         cpus: &SpeCpus,
-        (options, by): (SpeOptions, &BTreeSet<Key>),
+        (MemoryPlan { options, has_kernel_lines, .. }, by): (MemoryPlan, &BTreeSet<Key>),
         watches: &[Watch],
         (hook, meter): (&HookCode, &Meter),
         log: WindowLog,
@@ -83,7 +84,7 @@ impl Sampler {
     ) -> Result<Self> {
         let has_windows = watches.iter().any(Watch::logs_windows);
         let mut names = Names::default();
-        let drill = Drill::new(by, notes);
+        let drill = Drill::new(by, has_kernel_lines, notes);
         let wants_data = drill.as_ref().is_some_and(Drill::wants_data);
         // Otherwise, only callees and the hook need names.
         if has_windows || drill.is_some() {

@@ -82,14 +82,7 @@ impl Plan {
             let opened =
                 hook::learn(&cpus, &watches, &calibrating, meter, &mut log).and_then(|hook| {
                     let hook = hook.moving(thrift.budget.is_some());
-                    Sampler::open(
-                        &cpus,
-                        (plan.options, &self.by),
-                        &watches,
-                        (&hook, meter),
-                        log,
-                        notes,
-                    )
+                    Sampler::open(&cpus, (plan, &self.by), &watches, (&hook, meter), log, notes)
                 });
             sampler = plan.tolerate(opened, notes)?;
         }

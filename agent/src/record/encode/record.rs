@@ -91,8 +91,16 @@ impl<'a> View<'a> {
 
     /// The id of the program, if this tells that one was loaded.
     pub fn loaded_program(self) -> Option<u32> {
+        self.program_of(abi::PERF_BPF_EVENT_PROG_LOAD)
+    }
+
+    pub fn unloaded_program(self) -> Option<u32> {
+        self.program_of(abi::PERF_BPF_EVENT_PROG_UNLOAD)
+    }
+
+    fn program_of(self, event: u32) -> Option<u32> {
         let first = *self.body().first().filter(|_| self.kind() == abi::PERF_RECORD_BPF_EVENT)?;
-        (u32::from(first as u16) == abi::PERF_BPF_EVENT_PROG_LOAD).then_some((first >> 32) as u32)
+        (u32::from(first as u16) == event).then_some((first >> 32) as u32)
     }
 }
 

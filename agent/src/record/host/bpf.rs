@@ -1,6 +1,6 @@
 //! The loaded BPF programs: their functions, their source lines and their maps.
 
-use std::{sync::Arc, time::Instant};
+use std::{collections::VecDeque, sync::Arc, time::Instant};
 
 use anyhow::Result;
 use hashbrown::{HashMap, HashSet};
@@ -15,6 +15,8 @@ use crate::{
 
 /// No ring is drained during a search for maps. So after one, the next waits this many times as long.
 const REST: u32 = 10;
+/// A snapshot may yet have samples of a program that has been unloaded, so this many are kept.
+const MOST_UNLOADED: usize = 1024;
 
 pub struct Program {
     pub description: Description,
@@ -24,6 +26,8 @@ pub struct Program {
 #[derive(Default)]
 pub struct Bpf {
     programs: HashMap<u32, Arc<Program>>,
+    /// Oldest first.
+    unloaded: VecDeque<u32>,
     /// Nothing if they cannot be found.
     maps: Option<Vec<BpfMapRange>>,
     /// When a program was loaded that no search has yet followed.
@@ -66,6 +70,10 @@ impl Bpf {
     /// Is shown each of the kernel's records.
     pub fn notice(&mut self, record: View<'_>) {
         self.latest = self.latest.max(record.time());
+        self.unloaded.extend(record.unloaded_program());
+        for id in self.unloaded.drain(..self.unloaded.len().saturating_sub(MOST_UNLOADED)) {
+            self.programs.remove(&id);
+        }
         let program = record.loaded_program().and_then(|id| self.learn(ProgramId(id)));
         // A search loads a program itself, and two recorders must not keep each other searching.
         if program.is_some_and(|it| !it.description.program.name.starts_with(OWN_PREFIX)) {

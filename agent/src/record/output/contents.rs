@@ -54,6 +54,14 @@ impl Contents {
         new
     }
 
+    /// A pipe has no features at its end, and it does no harm to tell it of one twice.
+    pub fn forget_many_programs(&mut self) {
+        const MANY: usize = 1024;
+        if self.programs.len() > MANY {
+            (self.programs, self.btf) = Default::default();
+        }
+    }
+
     pub fn features(&self) -> [Feature; 4] {
         let build_ids = (self.build_ids.iter())
             .filter_map(|((name, is_kernel), id)| Some((&**name, *is_kernel, id.as_ref()?)));

@@ -69,6 +69,7 @@ impl Writer {
         let features = program.map(|it| self.contents.add_program(it)).unwrap_or_default();
         if self.is_pipe {
             features.iter().filter_map(records::feature).for_each(|it| self.put(it.bytes()));
+            self.contents.forget_many_programs();
         }
         // The header cannot list the kernel's id for each thread and CPU. 0 is any event's.
         let without_id = &record.0[..record.0.len() - 1];

@@ -66,6 +66,10 @@ impl Table {
         Some(FunctionIndex(index as u32))
     }
 
+    pub fn start(&self, function: FunctionIndex) -> u64 {
+        self.functions[function.0 as usize].start
+    }
+
     /// Its address, if the name was left in a file that has changed since.
     pub fn name(&self, function: FunctionIndex) -> String {
         let Function { start, name, .. } = self.functions[function.0 as usize];
