@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// How often the threads of a process have left the CPU.
-fn context_switches(pid: u32) -> u64 {
+pub fn context_switches(pid: u32) -> u64 {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap();
     let statuses: String = threads
         .map(|thread| fs::read_to_string(thread.unwrap().path().join("status")).unwrap())

@@ -75,7 +75,7 @@ fn general(arch: Arch, kernel: &str) -> Boot {
     let mut guest = Guest { cpus: Some(4), append, ..Guest::new(arch, kernel) };
     let mut modules = vec!["counting", "cpus", "maps", "targets"];
     match kernel {
-        Kernel::DEFAULT => modules.extend(["formats", "lifetime", "refusals"]),
+        Kernel::DEFAULT => modules.extend(["formats", "lifetime", "refusals", "top_terminal"]),
         "6.1" | "latest" => {
             guest.extras.push(Extra::Workloads);
             modules.extend(CORE_FUNCTIONS);
@@ -110,7 +110,7 @@ fn exact(kernel: &str) -> Boot {
         Kernel::DEFAULT => modules.extend(MORE_EXACT),
         // The stand-in does not build for the default kernel, so its twin takes the memory levels.
         // Its probes cannot read running times, which rotation must do without.
-        "no-read-value" => modules.extend(["function_levels", "rotation"]),
+        "no-read-value" => modules.extend(["function_levels", "rotation", "top"]),
         _ => {}
     }
     Boot::new(format!("arm64 {kernel} exact"), guest, modules)
