@@ -23,7 +23,10 @@ fn callers_add_up_in_each_interval_while_processes_come_and_go() {
     let marks = by_caller(&results, target, MARKS);
     assert_eq!(expected.map(|(name, _)| marks[name].per_call.unwrap().round() as u64), [1, 20, 3]);
     for whole in results.rows(target, "calls", "total") {
-        let parts = results.callers(target, "calls").filter(|part| part.time == whole.time);
+        let parts = results
+            .parts(target, "caller", "calls")
+            .into_iter()
+            .filter(|part| part.time == whole.time);
         assert_eq!(whole.count, Some(parts.filter_map(|part| part.count).sum()), "{whole:?}");
     }
 }

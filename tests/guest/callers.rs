@@ -13,7 +13,10 @@ pub fn by_caller<'a>(
     target: impl Target,
     event: &str,
 ) -> BTreeMap<&'a str, &'a Row> {
-    let rows = results.callers(target, event).filter(|row| row.time.is_none());
+    let rows = results
+        .parts(target, "caller", event)
+        .into_iter()
+        .filter(|row| row.time.is_none() && row.scope == "total");
     rows.map(|row| (row.key.as_deref().unwrap(), row)).collect()
 }
 
