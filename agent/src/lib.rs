@@ -14,12 +14,14 @@ mod output;
 mod perf;
 mod probe;
 mod profile;
+mod record;
 mod replay;
 mod session;
 #[doc(hidden)]
 pub mod spe;
 mod symbol;
 mod target;
+mod top;
 
 /// What the benchmarks drive.
 #[doc(hidden)]

@@ -14,6 +14,8 @@ fn bad_values_get_one_line_with_a_remedy() {
         ("-b 1 -e cyles", "did you mean cycles?"),
         ("-b xdp_lb", "write -b name:xdp_lb"),
         ("-b 1 -C 65000", "choose among"),
+        ("-b 1 --format html --append", "leave out --append"),
+        ("-b 1 --format html --by caller", "another --format"),
         ("-b 1 -C ,", "choose among"),
         ("-b \x1b[2J", "name:\\u{1b}[2J"),
     ] {
@@ -50,4 +52,11 @@ fn events_are_listed_with_their_aliases() {
     assert_eq!(status, Some(0));
     assert!(stdout.starts_with("Software events\n  cpu-migrations or migrations"), "{stdout}");
     assert_eq!(stdout.trim_end().lines().count(), 2);
+}
+
+#[test]
+fn top_without_a_terminal_points_to_stat() {
+    let (status, stdout, stderr) = run(&["top"]);
+    assert_eq!((status, &*stdout, stderr.lines().count()), (Some(1), "", 1), "{stderr}");
+    assert!(stderr.contains("needs a terminal") && stderr.contains("spe-agent stat"), "{stderr}");
 }

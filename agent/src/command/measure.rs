@@ -11,7 +11,7 @@ use crate::{
     perf::SpeOptions,
     profile::{Method, View},
     session::{Accounting, MemoryPlan, Plan, Thrift},
-    target::{Filter, Request},
+    target::{Filter, Request, Targets},
 };
 
 const DEFAULT_EVENTS: &str = "cycles,instructions";
@@ -142,7 +142,34 @@ fn buffer_size(text: &str) -> Result<u64, &'static str> {
 }
 
 impl MeasureArgs {
+    pub fn names_targets(&self) -> bool {
+        let TargetArgs { programs, kernel, user, .. } = &self.targets;
+        [programs, kernel, user].iter().any(|values| !values.is_empty())
+    }
+
+    pub fn budget(&self) -> Option<f64> {
+        self.cost.max_overhead
+    }
+
     pub fn plan(&self, purpose: &Purpose) -> Result<Plan> {
+        self.plan_for(purpose, self.filter(purpose)?, None)
+    }
+
+    pub fn filter(&self, purpose: &Purpose) -> Result<Filter> {
+        let TargetArgs { kernel, user, .. } = &self.targets;
+        let FilterArgs { pid, tid, cgroup } = &self.filter;
+        let has_functions = !kernel.is_empty() || !user.is_empty();
+        let to_command = has_functions && purpose.narrows_to_command;
+        Filter::parse(pid, tid, cgroup, to_command)
+    }
+
+    /// The `chosen` targets stand in for those of the flags.
+    pub fn plan_for(
+        &self,
+        purpose: &Purpose,
+        filter: Filter,
+        chosen: Option<Targets>,
+    ) -> Result<Plan> {
         let by_caller = purpose.by.contains(&Key::Caller);
         ensure!(
             !by_caller || self.cost.max_overhead.is_none(),
@@ -151,19 +178,9 @@ impl MeasureArgs {
         let memory = self.memory.plan(purpose)?;
         let TargetArgs { programs, kernel, user, force } = &self.targets;
         let request = Request::parse(programs, kernel, user)?;
-        let FilterArgs { pid, tid, cgroup } = &self.filter;
-        let has_functions = !kernel.is_empty() || !user.is_empty();
-        let to_command = has_functions && purpose.narrows_to_command;
-        let filter = Filter::parse(pid, tid, cgroup, to_command)?;
         let topology = Topology::of_host()?;
         let online = &topology.online;
-        let cpus = self.cpus.clone().unwrap_or_else(|| online.clone());
-        let absent = cpus.without(online);
-        ensure!(!cpus.is_empty(), "-C names no CPU; choose among {online}");
-        ensure!(
-            absent.is_empty(),
-            "-C names CPUs that are not online ({absent}); choose among {online}"
-        );
+        let cpus = topology.choose(self.cpus.as_ref())?;
 
         let pmus = Pmus::of_host()?;
         let select = |cpus| {
@@ -186,7 +203,7 @@ impl MeasureArgs {
         };
         // Finding the targets is slow and needs privileges, so a mistake in -e is told first.
         select(&cpus)?;
-        let targets = request.resolve(&filter.viewpoints(), *force)?;
+        let targets = chosen.map_or_else(|| request.resolve(&filter.viewpoints(), *force), Ok)?;
         let accounting = if by_caller {
             Accounting::ByThread { debug: purpose.debug_probes }
         } else {

@@ -6,9 +6,13 @@ mod interrupt;
 mod list;
 mod list_functions;
 mod measure;
+mod record;
 mod recording;
 mod report;
+mod report_page;
 mod stat;
+mod stat_page;
+mod top;
 
 use std::process::ExitCode;
 
@@ -25,8 +29,12 @@ use crate::{
 enum Command {
     /// Count events for each call of functions and BPF programs, with memory levels where SPE exists
     Stat(Box<stat::Args>),
+    /// Rank the loaded BPF programs, or the given targets, by their cost on a live screen
+    Top(Box<top::Args>),
     /// Show events, PMUs, loaded BPF programs, and functions that can be probed
     List(list::Args),
+    /// Write SPE's samples to a perf.data file, for `report` and for perf
+    Record(Box<record::Args>),
     /// Show where the loads of a recording came from, by function or by other keys
     Report(Box<report::Args>),
     /// Print a recording's SPE packets, as `perf report -D` does
@@ -38,7 +46,9 @@ enum Command {
 pub fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Stat(args) => stat::run(*args),
+        Command::Top(args) => top::run(&args).map(|()| 0),
         Command::List(args) => list::run(&args).map(|()| 0),
+        Command::Record(args) => record::run(*args),
         Command::Report(args) => report::run(*args).map(|()| 0),
         Command::Dump(args) => dump::run(&args).map(|()| 0),
         Command::Export(args) => export::run(*args).map(|()| 0),

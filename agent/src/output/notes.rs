@@ -41,9 +41,19 @@ impl Notes {
         }
     }
 
+    /// Those that wait for the run to start.
+    pub fn held(&self) -> &[String] {
+        self.held.as_deref().unwrap_or_default()
+    }
+
     /// Shows the notes so far, and later ones as they come.
     pub fn release(&mut self) {
         self.held.take().into_iter().flatten().for_each(|message| self.note(message));
+    }
+
+    /// Hands over the notes that have not been released, for a screen to show.
+    pub fn take_held(&mut self) -> Vec<String> {
+        self.held.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
     /// Shown under `-v`.

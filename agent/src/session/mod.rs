@@ -10,6 +10,7 @@ mod data_names;
 mod distribution;
 mod drill;
 mod explain;
+mod feed;
 mod hook;
 mod interval;
 mod line_names;
@@ -20,6 +21,7 @@ mod sampler;
 mod schedule;
 mod setup;
 mod steering;
+mod ticker;
 mod watch;
 
 use std::{
@@ -28,15 +30,18 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use alarm::Alarm;
 use anyhow::Result;
 use calibration::Calibrating;
 use callers::Callers;
-pub use child::NotStarted;
+pub use child::{Child, NotStarted, killed_by};
 use counting::Counting;
+pub use feed::Feed;
 pub use plan::{Accounting, MemoryPlan, Plan, Thrift};
 use sampler::Sampler;
 pub use schedule::{Schedule, Signals};
 use steering::Budget;
+pub use ticker::or_never;
 use watch::{Spell, Watch};
 
 use crate::{

@@ -13,8 +13,8 @@ pub use elf::{Binary, ElfSymbol, FileId, resolve_in_root, without_deleted_mark};
 pub use kernel::{HIDDEN_ADDRESSES, KernelSymbols, Symbol};
 pub use maps::{Mapped, Maps, MapsLine};
 pub use recorded::{
-    BuildId, Catalog, FunctionIndex, Functions, Host, Origin, OriginLines, Search, Unknown,
-    Variable, VariableIndex, Variables,
+    BuildId, Cache, Catalog, FunctionIndex, Functions, Host, Origin, OriginLines, Search, Unknown,
+    VariableIndex, Variables,
 };
-pub use source::{BpfLines, BtfStrings, Frames, JitedLines, Lines, SourceLine};
+pub use source::{BpfLines, BtfStrings, Frames, JitedLines, Lines};
 pub use spaces::{AddressSpaces, Backing, Change, Inode, Location, Mapping};
