@@ -76,24 +76,6 @@ impl Results {
         event: &str,
         scope: &str,
     ) -> impl Iterator<Item = &Row> + use<'_, T> {
-        self.rows_and_parts(target, event, scope).filter(|row| row.by.is_none())
-    }
-
-    pub fn callers<T: Target>(
-        &self,
-        target: T,
-        event: &str,
-    ) -> impl Iterator<Item = &Row> + use<'_, T> {
-        self.rows_and_parts(target, event, "total")
-            .filter(|row| row.by.as_deref() == Some("caller"))
-    }
-
-    fn rows_and_parts<T: Target>(
-        &self,
-        target: T,
-        event: &str,
-        scope: &str,
-    ) -> impl Iterator<Item = &Row> + use<'_, T> {
         let (event, scope) = (event.to_owned(), scope.to_owned());
         self.rows.iter().filter(move |row| {
             target.has_label(&row.target)
