@@ -1,29 +1,12 @@
 //! Sampled operations by kind and memory level, with the uncertainty that sampling leaves.
 
-use std::{collections::BTreeMap, mem, ops::AddAssign};
+use std::{mem, ops::AddAssign};
 
-use super::{CONFIDENCE, ENOUGH_FOR_A_MEAN, Kind, Latencies, Status, join::Census, share};
-use crate::{
-    drill::{Breakdown, Key, LineSet},
-    spe::Level,
-};
+use super::{CONFIDENCE, ENOUGH_FOR_A_MEAN, Kind, join::Census, share};
+use crate::spe::Level;
 
 /// An outcome that was never sampled can still be this many samples' worth, at 95%.
 const UNSEEN: f64 = 3.0;
-/// With fewer samples, a share can be off by more than ten points.
-const ENOUGH_FOR_SHARES: f64 = 100.0;
-/// The share of calls that may lack any window before `total` is in doubt.
-const UNSEEN_CALLS_TOLERATED: f64 = 0.05;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Scope {
-    /// The target's own instructions.
-    #[serde(rename = "self")]
-    Own,
-    /// Those, and all that it calls.
-    Total,
-}
 
 /// Some records, each of which stands for a number of operations: its weight.
 #[derive(Clone, Copy, Debug, Default, PartialEq, derive_more::AddAssign)]
@@ -46,7 +29,7 @@ impl Tally {
 
     /// How many equally weighted records would be as informative, allowing for one of weight
     /// `unseen` that might have been drawn and was not.
-    fn effective_records(&self, unseen: f64) -> f64 {
+    pub(super) fn effective_records(&self, unseen: f64) -> f64 {
         share(self.operations.powi(2), self.squared_weights + unseen * unseen).unwrap_or(0.0)
     }
 }
@@ -211,102 +194,5 @@ impl AddAssign for Mix {
         self.levels.iter_mut().zip(other.levels).for_each(|(loads, more)| *loads += more);
         self.others().into_iter().zip(other.others()).for_each(|(tally, more)| *tally += *more);
         self.grain = self.grain.max(other.grain);
-    }
-}
-
-/// Which of a target's records only its call windows can find.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct WindowsFor {
-    /// Its own, if its address alone does not tell: it is user code, or a filter applies.
-    pub own: bool,
-    /// Those of its callees, if it has any. Otherwise `total` is `self`.
-    pub callees: bool,
-}
-
-impl WindowsFor {
-    pub fn any(self) -> bool {
-        self.own || self.callees
-    }
-
-    pub fn scope(self, scope: Scope) -> bool {
-        self.own || self.callees && scope == Scope::Total
-    }
-}
-
-/// What SPE says about a target.
-#[derive(Clone, Debug, Default)]
-pub struct Memory {
-    pub(super) own: Mix,
-    pub(super) total: Mix,
-    pub needs: WindowsFor,
-    /// The loads that missed L1, by the callee that made them.
-    pub slow_loads: BTreeMap<String, Loads>,
-    /// `total` under each key of `--by` that gives names.
-    pub breakdowns: BTreeMap<Key, Breakdown>,
-    /// Those of `total`'s loads, if `--by` has a key that needs SPE.
-    pub latencies: Latencies,
-    /// Those of the report's contended lines that it took part in.
-    pub lines: LineSet,
-    /// Records in windows: all of them, and those that were left out as the hook's.
-    pub records_in_windows: u64,
-    pub hook_records: u64,
-    pub windows: u64,
-    /// Calls on CPUs that have SPE.
-    pub calls: u64,
-    /// Calls on CPUs that logged no window.
-    pub(super) unseen_calls: u64,
-    pub status: Status,
-}
-
-impl Memory {
-    pub fn mix(&self, scope: Scope) -> &Mix {
-        match scope {
-            Scope::Own => &self.own,
-            Scope::Total => &self.total,
-        }
-    }
-
-    /// Whether `population`, a tally of this scope, is too thin to be divided into shares.
-    pub fn too_few(&self, scope: Scope, population: &Tally) -> bool {
-        let unseen = self.unseen_calls as f64 > UNSEEN_CALLS_TOLERATED * self.calls as f64;
-        population.effective_records(self.mix(scope).grain) < ENOUGH_FOR_SHARES
-            || self.needs.scope(scope) && unseen
-    }
-
-    /// The share of the calls that a scope's records were drawn from.
-    pub fn observed(&self, scope: Scope) -> Option<f64> {
-        if self.needs.scope(scope) {
-            share(self.windows as f64, self.calls as f64).map(|share| share.min(1.0))
-        } else {
-            Some(1.0)
-        }
-    }
-
-    pub fn round(&mut self) {
-        self.own.round();
-        self.total.round();
-    }
-}
-
-impl AddAssign for Memory {
-    fn add_assign(&mut self, other: Self) {
-        self.own += other.own;
-        self.total += other.total;
-        self.needs.own |= other.needs.own;
-        self.needs.callees |= other.needs.callees;
-        for (callee, loads) in other.slow_loads {
-            *self.slow_loads.entry(callee).or_default() += loads;
-        }
-        for (key, breakdown) in other.breakdowns {
-            *self.breakdowns.entry(key).or_default() += breakdown;
-        }
-        self.latencies += other.latencies;
-        self.lines += other.lines;
-        self.records_in_windows += other.records_in_windows;
-        self.hook_records += other.hook_records;
-        self.windows += other.windows;
-        self.calls += other.calls;
-        self.unseen_calls += other.unseen_calls;
-        self.status += other.status;
     }
 }
