@@ -136,7 +136,7 @@ fn a_second_signal_ends_the_wait_for_a_reader() {
     // The second thread starts once signals are caught.
     let script = format!(
         "mkfifo {fifo}; spe-agent record -a -o {fifo} &
-         until [ $(ls /proc/$!/task | wc -l) -ge 2 ]; do :; done
+         until [ $(ls /proc/$!/task | wc -l) -ge 2 ]; do kill -0 $! || exit; done
          while kill $!; do sleep 0.1; done; wait $!"
     );
     assert_eq!(shell(&script).status.code(), Some(143));

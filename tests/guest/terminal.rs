@@ -96,13 +96,26 @@ impl Terminal {
             work();
             thread::sleep(Duration::from_millis(20));
         };
+        let mut text = String::new();
         repeat_until("a screen", step, || {
-            let text = self.text();
+            text = self.whole_frame();
             let is_done = wanted(&text);
             assert!(is_done || !text.contains("modes restored"), "top has ended");
             is_done
         });
-        self.text()
+        text
+    }
+
+    /// A frame comes in pieces, so the screen is read until it stays the same.
+    fn whole_frame(&mut self) -> String {
+        let mut text = self.text();
+        loop {
+            thread::sleep(Duration::from_millis(5));
+            let later = self.text();
+            if later == std::mem::replace(&mut text, later.clone()) {
+                return text;
+            }
+        }
     }
 
     #[track_caller]
@@ -124,7 +137,7 @@ impl Terminal {
 
     #[track_caller]
     pub fn quit(mut self) {
-        assert!(has_probes());
+        wait_until("probes", has_probes);
         self.press("q");
         self.expect_shell(0);
     }

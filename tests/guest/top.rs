@@ -2,6 +2,10 @@
 
 use std::{thread, time::Duration};
 
+use nix::{
+    sys::{ptrace, wait::waitpid},
+    unistd::Pid,
+};
 use vm_tests::{
     program::{Loaded, Program},
     standin,
@@ -107,9 +111,14 @@ fn programs_come_and_go_and_those_that_take_no_probes_say_why() {
     let mut top = Terminal::run("spe-agent top --no-mem", 180, 16);
     top.wait_for("No BPF program is loaded");
     let bare = Program::without_btf(2).unwrap();
+    // Probes that came first would keep the extension out.
+    let agent = Pid::from_raw(top.agent_pid().cast_signed());
+    ptrace::seize(agent, ptrace::Options::empty()).and_then(|()| ptrace::interrupt(agent)).unwrap();
+    waitpid(agent, None).unwrap();
     let (replaced, replaced_id) = load("short");
     let extension = Loaded::aimed_at("replacement", &replaced, "short").unwrap();
     let _link = extension.inner().attach().unwrap();
+    ptrace::detach(agent, None).unwrap();
     let (newcomer, id) = load("short_tc");
     let work = || newcomer.run(100).unwrap();
     let screen = top.work_until(work, |screen| figure(screen, id, CALLS) > Some(0.0));

@@ -46,7 +46,7 @@ pub fn replay(source: &mut Source<'_>, catalog: &Catalog, query: &mut Query) -> 
         let intervals = Intervals { start, nanoseconds };
         query.intervals = Some(intervals);
         let table = replay::count(recording()?, query)?.table;
-        anyhow::Ok(Sliced { table, intervals, end, has_gaps: periods.len() > 1 })
+        anyhow::Ok(Sliced { table, intervals, end, periods: periods.clone() })
     };
     let timeline = extent.map(slice).transpose()?;
     (query.keys, query.intervals) = (keys, None);

@@ -103,11 +103,13 @@ enum FormatName {
 
 pub fn run(args: Args) -> Result<u8> {
     let format = args.output.format();
+    let mut notes = Notes::new(&format, args.verbose > 0);
     let file = args.output.output.clone().filter(|path| path != "-");
     if format == Format::Html {
         stat_page::check(file.is_some(), args.output.append, &args.by)?;
+    } else if file.as_ref().and_then(|path| path.extension()).is_some_and(|it| it == "html") {
+        notes.note("the file of -o gets no page without --format html");
     }
-    let mut notes = Notes::new(&format, args.verbose > 0);
     probe::show_log(args.verbose > 0);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
@@ -140,7 +142,7 @@ pub fn run(args: Args) -> Result<u8> {
             command: args.command,
         };
         if let Some(page) = &mut printer.page {
-            stat_page::prepare(page, &mut schedule, thrift, &notes)?;
+            stat_page::prepare(page, &mut schedule, thrift)?;
         }
         schedule.run(session, printer, signals, &mut notes).await
     })

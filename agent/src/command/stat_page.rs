@@ -10,7 +10,7 @@ use nix::sys::utsname::uname;
 
 use crate::{
     drill::Key,
-    output::{Notes, html},
+    output::html,
     session::{Schedule, Thrift},
 };
 
@@ -24,12 +24,7 @@ pub fn check(to_file: bool, append: bool, by: &[Key]) -> Result<()> {
     Ok(())
 }
 
-pub fn prepare(
-    page: &mut html::Run,
-    schedule: &mut Schedule,
-    thrift: Thrift,
-    notes: &Notes,
-) -> Result<()> {
+pub fn prepare(page: &mut html::Run, schedule: &mut Schedule, thrift: Thrift) -> Result<()> {
     let is_thrifty = thrift.every > 1 || thrift.budget.is_some();
     schedule.interval.get_or_insert(html::Run::interval(schedule.timeout, is_thrifty));
     schedule.summary = true;
@@ -44,6 +39,5 @@ pub fn prepare(
         ("started", format!("{:.0}", jiff::Timestamp::now())),
     ];
     page.facts = facts.map(|(name, value)| (name.to_owned(), value)).into();
-    page.notes = notes.held().to_vec();
     Ok(())
 }

@@ -10,6 +10,7 @@ use crate::profile::Report;
 
 /// The share of all CPU time above which probes get a warning.
 const OVERHEAD_LIMIT: f64 = 0.05;
+const MOST_KEPT: usize = 100;
 
 pub struct Notes {
     /// Beside perf's rows a message is a comment, which their parsers skip.
@@ -20,6 +21,7 @@ pub struct Notes {
     overhead_warned: bool,
     /// Notes wait here until the run starts, so that a failed start gives its error alone.
     held: Option<Vec<String>>,
+    told: Vec<String>,
 }
 
 impl Notes {
@@ -31,19 +33,20 @@ impl Notes {
             reports_tell: *format == Format::Text,
             overhead_warned: false,
             held: Some(Vec::new()),
+            told: Vec::new(),
         }
     }
 
     pub fn note(&mut self, message: impl Display) {
         match &mut self.held {
             Some(held) => held.push(message.to_string()),
-            None => self.say("note: ", message),
+            None => self.tell("note: ", message),
         }
     }
 
-    /// Those that wait for the run to start.
-    pub fn held(&self) -> &[String] {
-        self.held.as_deref().unwrap_or_default()
+    /// The first notes and warnings that have been shown, for a page to repeat.
+    pub fn told(&self) -> &[String] {
+        &self.told
     }
 
     /// Shows the notes so far, and later ones as they come.
@@ -68,7 +71,7 @@ impl Notes {
         if report.overhead() > OVERHEAD_LIMIT && !std::mem::replace(&mut self.overhead_warned, true)
         {
             let (took, limit) = (text::overhead(report), 100.0 * OVERHEAD_LIMIT);
-            self.say(
+            self.tell(
                 "warning: ",
                 format_args!(
                     "{took}, above {limit}%; use --every or --max-overhead, or count less"
@@ -107,6 +110,13 @@ impl Notes {
         }
         totals.sampling.iter().filter_map(text::sampling_trouble).for_each(|line| self.note(line));
         self.note(text::overhead(totals));
+    }
+
+    fn tell(&mut self, kind: &str, message: impl Display) {
+        self.say(kind, &message);
+        if self.told.len() < MOST_KEPT {
+            self.told.push(message.to_string());
+        }
     }
 
     fn say(&self, kind: &str, message: impl Display) {

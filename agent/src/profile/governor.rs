@@ -77,6 +77,10 @@ impl Governor {
         }
     }
 
+    pub fn is_in_debt(&self) -> bool {
+        self.credit < 0.0
+    }
+
     /// Takes the time that probes have `spent` since the last look, the part of it that no N changes,
     /// and a `random` number from 0 to 1.
     pub fn look(

@@ -115,3 +115,10 @@ impl AddAssign for Memory {
         self.status += other.status;
     }
 }
+
+#[cfg(test)]
+impl Memory {
+    pub fn of_mixes(own: &Mix, total: &Mix) -> Self {
+        Self { own: *own, total: *total, ..Self::default() }
+    }
+}

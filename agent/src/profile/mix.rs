@@ -182,13 +182,6 @@ impl Mix {
     }
 }
 
-#[cfg(test)]
-impl Memory {
-    pub fn of_mixes(own: &Mix, total: &Mix) -> Self {
-        Self { own: *own, total: *total, ..Self::default() }
-    }
-}
-
 impl AddAssign for Mix {
     fn add_assign(&mut self, mut other: Self) {
         self.levels.iter_mut().zip(other.levels).for_each(|(loads, more)| *loads += more);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::{
-    Session,
+    Budget, Session,
     ticker::{Tick, Ticker},
 };
 use crate::{output::Notes, profile::Report, target::Label};
@@ -31,6 +31,11 @@ impl Feed {
     /// Each target in the order of its slot, with the kernel's reason if it took no probes for it.
     pub fn targets(&self) -> impl Iterator<Item = (&Label, Option<&str>)> {
         self.session.watches.iter().map(|watch| (&watch.target.label, watch.refusal.as_deref()))
+    }
+
+    /// Whether the probes have taken time that they have yet to pay back.
+    pub fn is_in_debt(&self) -> bool {
+        self.session.budget.as_ref().is_some_and(Budget::is_in_debt)
     }
 
     /// Gives nothing once the processes of the filter have ended. Nothing is lost if it is cancelled.

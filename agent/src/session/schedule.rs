@@ -142,6 +142,7 @@ impl Schedule {
             }
         };
 
+        printer.page.iter_mut().for_each(|page| page.notes = notes.told().to_vec());
         // perf's parsers expect no totals after intervals unless they asked for them.
         let interrupted =
             matches!(ending, Ending::Signalled(_)) && !printer.layout.format.is_perfs();

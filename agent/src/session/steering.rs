@@ -35,6 +35,10 @@ impl Budget {
     pub fn new(governor: Governor, targets: usize) -> Self {
         Self { governor, efforts: vec![Effort::default(); targets], switch_time: 0.0, failed: None }
     }
+
+    pub fn is_in_debt(&self) -> bool {
+        self.governor.is_in_debt()
+    }
 }
 
 impl Session {

@@ -92,7 +92,9 @@ impl<P: Fn(Option<Targets>) -> Result<Plan>> Top<P> {
                 report = feed.next(&mut self.notes) => report?,
             };
             let Some(report) = report else { return Ok(Ending::ProcessesEnded) };
-            if self.show(&report).is_some_and(|need| began.elapsed() >= need.patience(setup)) {
+            // The next round would start with a whole budget.
+            let need = self.show(&report).filter(|_| !feed.is_in_debt());
+            if need.is_some_and(|need| began.elapsed() >= need.patience(setup)) {
                 return Ok(Ending::Renewal);
             }
         }

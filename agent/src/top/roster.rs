@@ -33,6 +33,8 @@ struct Member {
     label: Label,
     standing: Standing,
     is_eligible: bool,
+    /// The error may pass.
+    could_not_be_read: bool,
     /// The last round in which it was chosen, or 0.
     last_turn: u64,
 }
@@ -75,6 +77,7 @@ impl Roster {
 
     /// For a new round, once the last has let go of its programs.
     pub(super) fn choose(&mut self, costliest: &[Label]) -> Targets {
+        self.members.retain(|_, member| member.as_ref().is_none_or(|it| !it.could_not_be_read));
         self.refresh();
         self.rounds += 1;
         let eligible = self.members.iter().filter_map(|(&id, member)| {
@@ -136,7 +139,9 @@ impl Roster {
 impl Member {
     /// Gives nothing for an agent's probe, and for a program that has just gone.
     fn examine(id: ProgramId) -> Option<Self> {
-        let (label, obstacle) = match Program::from_id(id).transpose()? {
+        let program = Program::from_id(id).transpose()?;
+        let could_not_be_read = program.is_err();
+        let (label, obstacle) = match program {
             Ok(program) => {
                 let obstacle = program.obstacle().map(|obstacle| obstacle.to_string());
                 (program.label, obstacle)
@@ -149,6 +154,7 @@ impl Member {
         (!label.name.starts_with(OWN_PREFIX)).then(|| Self {
             label,
             is_eligible: obstacle.is_none(),
+            could_not_be_read,
             standing: obstacle.map_or(Standing::Waiting, Standing::Skipped),
             last_turn: 0,
         })

@@ -72,6 +72,9 @@ fn the_figures_are_the_planted_ones() {
         assert_eq!(timeline, ["– – 1", "1 – –", "– 1 –"], "{filter}");
     }
 
+    browser.open(&page(&shop(), "-I 10 --time 0%-20%,80%-100%"));
+    assert_eq!(browser.rows("Timeline", "From,dram")[5], "50 ms unknown");
+
     browser.open(&page(&shop(), "--sort sym -e tlb-miss --limit 2"));
     assert_eq!(browser.rows("Functions", "Function,tlb-miss"), ["search 50.0%", "compact 50.0%"]);
     assert_eq!(browser.texts("[aria-label=Functions] + p"), ["Left out: 2 rows of lower rank."]);

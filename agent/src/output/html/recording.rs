@@ -1,6 +1,6 @@
 //! The page of a recording.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use indexmap::IndexSet;
 
@@ -32,8 +32,8 @@ pub struct Sliced {
     pub table: Table,
     pub intervals: Intervals,
     pub end: Time,
-    /// Whether `--time` leaves out times between the first and the last.
-    pub has_gaps: bool,
+    /// Those of `--time`.
+    pub periods: Vec<RangeInclusive<Time>>,
 }
 
 impl Replayed {
@@ -113,7 +113,7 @@ impl Replayed {
         let remarks = [
             untimed.map(|loads| format!("Left out: {} without a time.", counted(loads, "load"))),
             self.timeline.as_ref().and_then(|it| {
-                it.has_gaps.then(|| "Only the periods of --time are counted.".to_owned())
+                (it.periods.len() > 1).then(|| "Only the periods of --time are counted.".to_owned())
             }),
         ];
         Ok(Memory {
@@ -187,11 +187,10 @@ impl Sliced {
             let counts = counts.map_or_else(Counts::default, Line::counts);
             let to = Time(from.0.saturating_add(nanoseconds.get())).min(self.end);
             let seconds = Range { start: between(start, from), end: between(start, to) };
-            timeline.push(Slice {
-                seconds,
-                loads: Usage::from(&counts).loads,
-                is_incomplete: false,
-            });
+            let covers =
+                |period: &RangeInclusive<Time>| period.contains(&from) && period.contains(&to);
+            let is_incomplete = !self.periods.is_empty() && !self.periods.iter().any(covers);
+            timeline.push(Slice { seconds, loads: Usage::from(&counts).loads, is_incomplete });
         }
         timeline
     }

@@ -29,7 +29,7 @@ const THRIFTY_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Run {
-    /// What was said while the run was set up.
+    /// What was said during the run.
     pub notes: Vec<String>,
     pub facts: Vec<(String, String)>,
     seconds: f64,

@@ -50,9 +50,9 @@ impl Destination {
             !names_directory && !found.is_some_and(|it| it.is_dir() || it.is_block_device()),
             "{shown} is a directory or a disk; name a file with -o"
         );
-        // Such as `/dev/stdout`, wherever it leads.
-        let is_descriptor =
-            path.is_symlink() && (path.starts_with("/dev") || path.starts_with("/proc"));
+        // Wherever it leads. Anyone can make a link elsewhere in `/dev`.
+        let own_links = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"];
+        let is_descriptor = path.is_symlink() && own_links.iter().any(|it| path.starts_with(it));
         let is_stream = path == "-" || is_descriptor || found.is_some_and(|it| !it.is_file());
         let kind = match (is_stream, is_series) {
             (true, true) => bail!("--switch-output needs files; name one with -o"),

@@ -40,8 +40,8 @@ fn every_earlier_run_is_kept_and_one_that_cannot_start_leaves_no_trace() {
 }
 
 #[test]
-fn a_link_is_moved_aside_and_not_followed() {
-    let directory = tempfile::tempdir().unwrap();
+fn a_link_is_moved_aside_and_not_followed_even_under_dev() {
+    let directory = tempfile::tempdir_in("/dev/shm").unwrap();
     let [link, target] = ["link", "target"].map(|name| directory.path().join(name));
     fs::write(&target, "kept").unwrap();
     symlink(&target, &link).unwrap();
