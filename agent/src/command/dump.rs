@@ -1,10 +1,10 @@
 //! `spe-agent dump`
 
-use std::{fs, io};
+use std::io;
 
 use anyhow::Result;
 
-use super::recording::InputArgs;
+use super::recording::{InputArgs, metadata_of};
 use crate::{
     datafile::{Entry, Payload},
     output::{
@@ -24,7 +24,7 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let reader = args.input.open()?.into_reader()?.without_sideband();
     // A bar would get between the lines on a terminal, or in a pager.
-    let is_to_file = fs::metadata("/dev/stdout").is_ok_and(|output| output.is_file());
+    let is_to_file = metadata_of(io::stdout())?.is_file();
     let mut progress = is_to_file.then(|| Progress::new(reader.size()));
     let (mut lines, mut text, mut has_packets) = (PacketLines::default(), String::new(), false);
     let out = &mut io::stdout().lock();

@@ -1,9 +1,11 @@
 //! The flags that the commands on recordings share.
 
 use std::{
-    fs::{self, Metadata},
+    fs::{self, File, Metadata},
+    io,
     ops::RangeInclusive,
-    path::{Path, PathBuf},
+    os::fd::AsFd,
+    path::PathBuf,
 };
 
 use anyhow::{Context, Result};
@@ -61,6 +63,11 @@ fn id(text: &str) -> Result<u32, &'static str> {
     text.trim().parse().map_err(|_| "write numbers, joined by commas; --comm takes names")
 }
 
+/// Asks the descriptor, because a small container or initramfs has no `/dev/stdin`.
+pub fn metadata_of(stream: impl AsFd) -> io::Result<Metadata> {
+    File::from(stream.as_fd().try_clone_to_owned()?).metadata()
+}
+
 /// A recording that has been opened, and not yet read.
 pub struct Source<'a> {
     args: &'a InputArgs,
@@ -89,8 +96,8 @@ impl Source<'_> {
 
     pub fn metadata(&self) -> Result<Metadata> {
         let path = &*self.args.input;
-        fs::metadata(if path == "-" { Path::new("/dev/stdin") } else { path })
-            .with_context(|| format!("cannot examine {}", self.input.name))
+        let metadata = if path == "-" { metadata_of(io::stdin()) } else { fs::metadata(path) };
+        metadata.with_context(|| format!("cannot examine {}", self.input.name))
     }
 
     pub fn into_reader(self) -> Result<Reader> {
