@@ -73,7 +73,7 @@ fn the_figures_are_the_planted_ones() {
     }
 
     browser.open(&page(&shop(), "-I 10 --time 0%-20%,80%-100%"));
-    assert_eq!(browser.rows("Timeline", "From,dram")[5], "50 ms unknown");
+    assert_eq!(browser.rows("Timeline", "From,l1")[5], "50 ms unknown");
 
     browser.open(&page(&shop(), "--sort sym -e tlb-miss --limit 2"));
     assert_eq!(browser.rows("Functions", "Function,tlb-miss"), ["search 50.0%", "compact 50.0%"]);
