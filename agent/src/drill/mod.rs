@@ -4,6 +4,7 @@ mod breakdown;
 mod contention;
 mod datum;
 mod key;
+mod line_labels;
 mod line_set;
 mod ranking;
 
@@ -11,5 +12,6 @@ pub use breakdown::Breakdown;
 pub use contention::{Access, Contended, Contention, Label, Part, Sharing, Traffic, Users};
 pub use datum::{ANONYMOUS, BPF_MAP_PREFIX, Datum, Region};
 pub use key::Key;
+pub use line_labels::LineLabels;
 pub use line_set::LineSet;
 pub use ranking::Ranking;

@@ -139,7 +139,7 @@ impl Drill {
         let contention = contention.named(|space, address, &code| Label {
             data: data[&(space, address)].to_string(),
             sym: names.of(code),
-            line: self.line_names.find(code, names).map(|frames| frames.to_string()).ok(),
+            line: self.line_names.label(code, names).ok(),
         });
         Drilled {
             data: mem::take(&mut self.data),

@@ -6,6 +6,7 @@ use hashbrown::HashMap;
 
 use super::names::Names;
 use crate::{
+    drill::LineLabels,
     profile::Callee,
     spe::Address,
     symbol::{BpfLines, Catalog, Frames, Host, Origin, OriginLines, Search, Unknown},
@@ -19,23 +20,27 @@ pub struct LineNames {
     programs: HashMap<ProgramId, Option<BpfLines>>,
     /// Nothing unless they were asked for.
     kernel: Option<LazyCell<Result<OriginLines, Unknown>>>,
+    labels: LineLabels,
 }
 
 impl LineNames {
     pub fn new(has_kernel_lines: bool) -> Self {
         let kernel = has_kernel_lines.then(|| LazyCell::new(of_running_kernel as _));
-        Self { programs: HashMap::new(), kernel }
+        Self { programs: HashMap::new(), kernel, labels: LineLabels::default() }
     }
 
     /// Without a line, the function and the reason.
     pub fn of(&mut self, code: Callee, names: &mut Names) -> String {
-        match self.find(code, names) {
-            Ok(frames) => frames.to_string(),
-            Err(reason) => format!("{} ({})", names.of(code), reason.word()),
-        }
+        let label = self.label(code, names);
+        label.unwrap_or_else(|reason| format!("{} ({})", names.of(code), reason.word()))
     }
 
-    pub fn find(&mut self, code: Callee, names: &mut Names) -> Result<Frames, Unknown> {
+    pub fn label(&mut self, code: Callee, names: &mut Names) -> Result<String, Unknown> {
+        let frames = self.find(code, names)?;
+        Ok(self.labels.of(&frames))
+    }
+
+    fn find(&mut self, code: Callee, names: &mut Names) -> Result<Frames, Unknown> {
         match code {
             Callee::User(location) => names.user.frames(location),
             Callee::Kernel(pc) => match names.program_at(pc) {

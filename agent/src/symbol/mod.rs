@@ -16,5 +16,5 @@ pub use recorded::{
     BuildId, Cache, Catalog, FunctionIndex, Functions, Host, Origin, OriginLines, Search, Unknown,
     VariableIndex, Variables,
 };
-pub use source::{BpfLines, BtfStrings, Frames, JitedLines, Lines};
+pub use source::{BpfLines, BtfStrings, Frames, JitedLines, Lines, SourceLine};
 pub use spaces::{AddressSpaces, Backing, Change, Inode, Location, Mapping};

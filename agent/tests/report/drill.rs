@@ -60,6 +60,15 @@ fn lines_combine_with_keys_and_filters() {
 }
 
 #[test]
+fn lines_of_namesake_files_have_names_of_their_own() {
+    let mut program = Program::new();
+    program.plant(APP, 2, program.record("at_disk", "nodes", MISS, 300));
+    program.plant(APP, 1, program.record("at_net", "nodes", MISS, 300));
+    let rows = program.report("--sort line").ranked("line,records");
+    assert_eq!(rows, ["util.c:7 2", "net/util.c:7 1"]);
+}
+
+#[test]
 fn lines_in_text_and_csv() {
     let program = with_chase(Program::new());
     let text = program.run("--sort line,data").text().to_owned();

@@ -9,7 +9,7 @@
     __asm__ volatile("1: nop\n.pushsection .data\n.balign 8\n.globl " #name "\n" #name ": .quad 1b\n.popsection")
 #define TELL(name, address) printf(#name " %lx\n", (unsigned long)(address))
 
-extern void *at_next, *at_sum, *at_count, *at_lock;
+extern void *at_next, *at_sum, *at_count, *at_lock, *at_disk, *at_net;
 
 struct node { struct node *next; };
 
@@ -53,6 +53,7 @@ int main(void)
 {
     int local = 0;
     TELL(at_next, at_next), TELL(at_sum, at_sum), TELL(at_count, at_count), TELL(at_lock, at_lock);
+    TELL(at_disk, at_disk), TELL(at_net, at_net);
     TELL(nodes, &nodes[60000]), TELL(weights, weights), TELL(greeting, greeting);
     TELL(left, &counters.left), TELL(right, &counters.right), TELL(lock, &lock);
     TELL(stack, &local), TELL(heap, malloc(1));
@@ -63,3 +64,8 @@ int main(void)
     for (int letter; (letter = getc(maps)) != EOF;)
         putchar(letter);
 }
+
+#line 7 "disk/util.c"
+void to_disk(void) { HERE(at_disk); }
+#line 7 "net/util.c"
+void to_net(void) { HERE(at_net); }

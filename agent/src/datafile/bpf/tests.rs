@@ -4,7 +4,10 @@
 use std::{io::Cursor, ops::Range};
 
 use super::*;
-use crate::datafile::{Entry, Header, Input, Reader};
+use crate::{
+    datafile::{Entry, Header, Input, Reader},
+    drill::LineLabels,
+};
 
 const PROGRAMS: &[u8] = include_bytes!("bpf_prog_info.bin");
 const BTF: &[u8] = include_bytes!("bpf_btf.bin");
@@ -31,9 +34,10 @@ fn through_pipe(features: &[(u64, &[u8])]) -> BpfPrograms {
 fn perfs_features_give_the_lines_that_bpftool_lists() {
     let programs = through_pipe(&[(25, PROGRAMS), (26, BTF)]);
     let find = |pc| programs.find(&symbol(NAME), Address(pc)).unwrap();
-    let mut lines: Vec<_> = CODE.map(|pc| find(pc).unwrap().innermost().clone()).collect();
-    lines.dedup();
-    let shown: Vec<_> = lines.iter().map(ToString::to_string).collect();
+    let mut found: Vec<_> = CODE.map(|pc| find(pc).unwrap()).collect();
+    found.dedup();
+    let lines: Vec<_> = found.iter().map(Frames::innermost).collect();
+    let shown: Vec<_> = found.iter().map(|it| LineLabels::default().of(it)).collect();
     assert_eq!(shown[0], "helpers.rs:54");
     assert_eq!(shown[1..], [73, 74, 75, 76, 77, 70].map(|line| format!("two_maps.rs:{line}")));
     assert_eq!(&*lines[4].file, "./tests/bpf/src/bin/two_maps.rs");

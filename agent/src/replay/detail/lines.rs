@@ -9,6 +9,7 @@ use hashbrown::HashMap;
 
 use super::Name;
 use crate::{
+    drill::LineLabels,
     replay::{Stage, files::FileIndex, sites::Spot},
     spe::Address,
     symbol::{Frames, Unknown},
@@ -27,6 +28,7 @@ pub fn look_up(stage: Stage<'_>, spots: impl Iterator<Item = Spot>) -> HashMap<S
         by_file.entry(file).or_default().insert(place);
     }
     let (mut sources, mut found) = (HashMap::new(), HashMap::new());
+    let mut labels = LineLabels::default();
     for (file, places) in by_file {
         let places = Vec::from_iter(places);
         for (&place, frames) in places.iter().zip(of_file(stage, file, &places)) {
@@ -37,7 +39,7 @@ pub fn look_up(stage: Stage<'_>, spots: impl Iterator<Item = Spot>) -> HashMap<S
             let source = sources.entry(lines).or_insert_with(|| {
                 Arc::new(match frames {
                     Ok(frames) => {
-                        Source { name: Name::known(frames.to_string()), frames: Some(frames) }
+                        Source { name: Name::known(labels.of(&frames)), frames: Some(frames) }
                     }
                     Err(reason) => Source { name: Name::unknown(reason.into()), frames: None },
                 })

@@ -1,6 +1,6 @@
 //! Where in the source an instruction came from. Pure.
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 /// All of its text is from outside, and may hold any character.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -21,21 +21,5 @@ pub struct Frames(pub Vec<SourceLine>);
 impl Frames {
     pub fn innermost(&self) -> &SourceLine {
         &self.0[0]
-    }
-}
-
-/// `walk.c:42`
-impl fmt::Display for SourceLine {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = self.file.rsplit_once('/').map_or(&*self.file, |(_, name)| name);
-        write!(f, "{name}:{}", self.line)
-    }
-}
-
-/// `list.h:7 < walk.c:42`
-impl fmt::Display for Frames {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.innermost())?;
-        self.0[1..].iter().try_for_each(|caller| write!(f, " < {caller}"))
     }
 }

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::{kernel::TEXT, *};
 use crate::{
+    drill::LineLabels,
     spe::Address,
     symbol::{Binary, Frames},
 };
@@ -36,7 +37,7 @@ fn scene() -> Scene {
 }
 
 fn shown(found: &Result<Frames, Unknown>) -> String {
-    found.as_ref().map_or_else(|reason| reason.word().into(), Frames::to_string)
+    found.as_ref().map_or_else(|reason| reason.word().into(), |it| LineLabels::default().of(it))
 }
 
 fn line(search: &Search, origin: &Origin, place: u64) -> String {
