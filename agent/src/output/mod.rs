@@ -16,6 +16,7 @@ mod listing;
 mod notes;
 pub mod packets;
 mod perf;
+mod printer;
 mod progress;
 pub mod report;
 mod rows;
@@ -27,9 +28,7 @@ mod text_memory;
 pub mod top;
 
 use std::{
-    fs::File,
     io::{self, Write},
-    path::Path,
     time::Duration,
 };
 
@@ -37,6 +36,7 @@ use anyhow::{Context, Result};
 pub use listing::Listing;
 use notes::printable;
 pub use notes::{Notes, log};
+pub use printer::Printer;
 pub use progress::Progress;
 
 use crate::{event::Selection, profile::Report, target::Label};
@@ -119,58 +119,6 @@ impl Layout {
 #[derive(Debug, thiserror::Error)]
 #[error("the output was closed")]
 pub struct Closed;
-
-pub struct Printer {
-    pub layout: Layout,
-    stream: Box<dyn Write>,
-    /// Those of a CSV file that is being continued, which an earlier release may have begun.
-    columns: Option<usize>,
-    pub page: Option<html::Run>,
-}
-
-impl Printer {
-    pub fn open(layout: Layout, file: Option<&Path>, append: bool) -> Result<Self> {
-        let mut continues_file = false;
-        let mut stream: Box<dyn Write> = match file {
-            Some(path) => {
-                let file = File::options()
-                    .create(true)
-                    .write(true)
-                    .append(append)
-                    .truncate(!append)
-                    .open(path);
-                let file =
-                    file.with_context(|| format!("cannot write to {}; check -o", path.display()))?;
-                continues_file = file.metadata()?.len() > 0;
-                Box::new(file)
-            }
-            None if matches!(layout.format, Format::Csv | Format::Json | Format::Html) => {
-                Box::new(io::stdout())
-            }
-            None => Box::new(io::stderr()),
-        };
-        write_whole(&mut stream, &layout.header(file.is_some(), continues_file))?;
-        let continued = file.filter(|_| continues_file && layout.format == Format::Csv);
-        let page = (layout.format == Format::Html).then(html::Run::default);
-        Ok(Self { columns: continued.and_then(table::columns_of), page, layout, stream })
-    }
-
-    /// Whether all of each row is written.
-    pub fn has_all_columns(&self) -> bool {
-        self.columns.is_none_or(|columns| columns == table::CSV_HEADER.split(',').count())
-    }
-
-    pub fn print(&mut self, report: &Report, period: Period) -> Result<()> {
-        let mut text = match &mut self.page {
-            Some(page) => page.render(&self.layout, report, period),
-            None => self.layout.render(report, period, jiff::Timestamp::now())?,
-        };
-        if let Some(columns) = self.columns {
-            text = table::narrowed(&text, columns)?;
-        }
-        write_whole(&mut self.stream, &text)
-    }
-}
 
 /// One write and a flush, so that a reader never waits on half an interval.
 pub fn write_whole(stream: &mut impl Write, text: &(impl AsRef<[u8]> + ?Sized)) -> Result<()> {
