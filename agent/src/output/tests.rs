@@ -46,7 +46,7 @@ pub(super) fn layout(format: Format) -> Layout {
 }
 
 /// 190 L1 and 10 L2 loads of its own, and 40 DRAM loads in a callee, at one record in 1,000.
-fn memory() -> Memory {
+pub(super) fn memory() -> Memory {
     let (own, callee) = (Address(0xffff << 48), Address(u64::MAX));
     let mut joiner = Joiner::new([(own..Address(own.0 + 4), Slot(0))], []);
     let mut clock = ClockMap::new(ClockPair { time: Monotonic(0), ticks: Ticks(0) });
