@@ -47,7 +47,9 @@ pub fn run(args: &Args) -> Result<()> {
         boots.retain(|boot| boot.name.contains(pattern));
         ensure!(!boots.is_empty(), "no guest's name contains {pattern:?}");
     } else {
-        host::install(&["chromium", "linux-perf"])?;
+        // Host tests would skip what needs these, and the compilers for both architectures.
+        host::install(&["chromium", "g++", "golang-go", "linux-perf"])?;
+        Arch::ALL.into_iter().try_for_each(|arch| cross::c_libraries(arch).map(drop))?;
         cargo()
             .args(["test", "--locked", "--workspace"])
             .env("SPE_AGENT_DUCKDB", duckdb()?)
