@@ -8,6 +8,7 @@
 pub mod command;
 mod datafile;
 mod disassembly;
+mod doctor;
 mod drill;
 mod event;
 mod output;

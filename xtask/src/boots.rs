@@ -50,7 +50,8 @@ pub fn all() -> Vec<Boot> {
         if has_standin(kernel) {
             let extras = vec![Extra::Workloads];
             let guest = Guest { spe: true, extras, ..Guest::new(Arch::Arm64, kernel) };
-            boots.push(Boot::new(format!("arm64 {kernel} spe"), guest, vec!["rings", "sharing"]));
+            let modules = vec!["doctor_spe", "privileges", "rings", "sharing"];
+            boots.push(Boot::new(format!("arm64 {kernel} spe"), guest, modules));
         }
     }
     let kernel = Kernel::DEFAULT;
@@ -78,7 +79,7 @@ fn general(arch: Arch, kernel: &str) -> Boot {
     // Four possible CPUs and three online, so that a test can also unplug a middle one.
     let append = "maxcpus=3 preempt=full".to_owned();
     let mut guest = Guest { cpus: Some(4), append, ..Guest::new(arch, kernel) };
-    let mut modules = vec!["counting", "cpus", "maps", "targets"];
+    let mut modules = vec!["counting", "cpus", "doctor", "maps", "targets"];
     match kernel {
         Kernel::DEFAULT => modules.extend(["formats", "lifetime", "refusals", "top_terminal"]),
         "6.1" | "latest" => {
@@ -115,7 +116,7 @@ fn exact(kernel: &str) -> Boot {
         Kernel::DEFAULT => modules.extend(MORE_EXACT),
         // The stand-in does not build for the default kernel, so its twin takes the memory levels.
         // Its probes cannot read running times, which rotation must do without.
-        "no-read-value" => modules.extend(["function_levels", "rotation", "top"]),
+        "no-read-value" => modules.extend(["function_levels", "rotation", "self_test", "top"]),
         _ => {}
     }
     Boot::new(format!("arm64 {kernel} exact"), guest, modules)

@@ -1,5 +1,6 @@
 //! The command line: one file for each subcommand.
 
+mod doctor;
 mod dump;
 mod export;
 mod interrupt;
@@ -33,6 +34,8 @@ enum Command {
     Top(Box<top::Args>),
     /// Show events, PMUs, loaded BPF programs, and functions that can be probed
     List(list::Args),
+    /// Try what this host supports, and give the remedy for what it does not
+    Doctor(doctor::Args),
     /// Write SPE's samples to a perf.data file, for `report` and for perf
     Record(Box<record::Args>),
     /// Show where the loads of a recording came from, by function or by other keys
@@ -48,6 +51,7 @@ pub fn main() -> ExitCode {
         Command::Stat(args) => stat::run(*args),
         Command::Top(args) => top::run(&args).map(|()| 0),
         Command::List(args) => list::run(&args).map(|()| 0),
+        Command::Doctor(args) => doctor::run(&args),
         Command::Record(args) => record::run(*args),
         Command::Report(args) => report::run(*args).map(|()| 0),
         Command::Dump(args) => dump::run(&args).map(|()| 0),

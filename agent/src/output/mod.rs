@@ -4,6 +4,7 @@ pub mod cachelines;
 mod callers;
 #[cfg(test)]
 mod callers_tests;
+pub mod doctor;
 mod drill;
 #[cfg(test)]
 mod drill_tests;

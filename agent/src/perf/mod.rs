@@ -16,6 +16,7 @@ mod packing;
 mod ring;
 mod spe;
 pub mod tracefs;
+pub mod trial;
 mod wakeups;
 mod wishes;
 

@@ -25,6 +25,7 @@ mod subject;
 mod switch;
 mod sys;
 mod threads;
+pub mod trial;
 mod words;
 
 pub use attached::{Hook, Probes};

@@ -1,0 +1,52 @@
+//! `spe-agent doctor`
+
+use std::io;
+
+use anyhow::Result;
+
+use crate::{
+    doctor::{Examination, self_test},
+    output::{self, Closed, write_whole},
+    probe,
+};
+
+#[derive(clap::Args)]
+#[command(after_help = "Exit status: 0 if stat can count every kind of target, 3 if only some, \
+                        4 if none, and 5 if the self-test fails.")]
+pub struct Args {
+    /// Also count workloads whose calls, instructions and memory levels are known, and compare
+    #[arg(long)]
+    self_test: bool,
+    /// Text for people, or one JSON object
+    #[arg(long, value_enum, default_value_t = Format::Text, ignore_case = true)]
+    format: Format,
+    /// Show the verifier's log of a refused probe
+    #[arg(short, long)]
+    verbose: bool,
+    /// Be the command that the self-test counts, with a pointer chase of this size
+    #[arg(long, value_name = "BYTES", hide = true, exclusive = true)]
+    workload: Option<usize>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+pub fn run(args: &Args) -> Result<u8> {
+    if let Some(bytes) = args.workload {
+        return self_test::work(bytes).map(|()| 0);
+    }
+    probe::show_log(args.verbose);
+    let (examination, version) = (Examination::of_host(args.self_test)?, env!("CARGO_PKG_VERSION"));
+    let text = match args.format {
+        Format::Text => output::doctor::text(&examination, version)?,
+        Format::Json => output::doctor::json(&examination, version)?,
+    };
+    match write_whole(&mut io::stdout(), &text) {
+        // The status holds however much of the report was read.
+        Err(error) if !error.is::<Closed>() => Err(error),
+        _ => Ok(examination.exit_status()),
+    }
+}

@@ -1,0 +1,126 @@
+//! The checks of what this process may do.
+
+use std::{fs::File, io::Read, iter, slice};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use caps::Capability::{CAP_DAC_OVERRIDE, CAP_SYS_PTRACE};
+use nix::{
+    errno::Errno,
+    sys::resource::{Resource, getrlimit, setrlimit},
+};
+
+use super::{
+    Host, cause,
+    check::Id,
+    examiner::{Examiner, Gained, Known},
+    facts::{Facts, setting},
+};
+use crate::{
+    perf::Counters,
+    probe::{Calibrator, OtherProbes, trial},
+    symbol::KernelSymbols,
+    target::{Filter, Kernel, KernelFunction, KernelSpec, Process},
+};
+
+/// Gives the agent's idle targets.
+pub fn examine(examiner: &mut Examiner, host: &Host) -> Gained<Idle> {
+    let facts = examiner.facts;
+    examiner.check(Id::OpenFiles, Ok(()), |()| open_files(host));
+    examiner.check(Id::Capabilities, Ok(()), |()| capabilities(facts));
+    examiner.check(Id::PerfEventParanoid, Ok(()), |()| {
+        let paranoid = setting("perf_event_paranoid", facts.paranoid);
+        Counters::taking_turns(slice::from_ref(&host.clock), &host.topology.online)
+            .context(paranoid.clone())?;
+        Ok(format!("counted on whole CPUs; {paranoid}"))
+    });
+    let idle = examiner.gain(Id::Bpf, examiner.after(&[Id::Capabilities]), |()| {
+        Ok((Idle::load()?, "loaded a program".to_owned()))
+    });
+    // Where a file says so, there is no need to be allowed to try.
+    let may_try = if facts.is_confidential() { Ok(()) } else { examiner.after(&[Id::Bpf]) };
+    examiner.check(Id::Lockdown, may_try, |()| lockdown(facts));
+    examiner.check(Id::KptrRestrict, Ok(()), |()| addresses(facts));
+    examiner.check(Id::PidNamespace, Ok(()), |()| {
+        ensure!(Process::ids_are_the_hosts(), "this is not the host's PID namespace");
+        Ok("process ids are the host's".to_owned())
+    });
+    examiner.check(Id::Cgroups, Ok(()), |()| {
+        Filter::parse(&[], &[], &["/".to_owned()], false)
+            .map_err(|_| anyhow!("cannot open the root cgroup"))?;
+        Ok("opened the root cgroup".to_owned())
+    });
+    idle
+}
+
+/// The targets on which hooks are tried.
+pub struct Idle {
+    pub calibrator: Calibrator,
+    pub kernel_function: Result<KernelFunction>,
+}
+
+impl Idle {
+    fn load() -> Result<Self> {
+        let kernel_function = Kernel::of_host().and_then(|kernel| {
+            let name = KernelSpec::parse_list("bpf_fentry_test1")?;
+            let found = kernel.resolve(&name[0], 1, false).ok();
+            found
+                .and_then(|(mut found, _)| found.pop())
+                .context("the kernel lacks BPF's test functions")
+        });
+        let calibrator = Calibrator::load(trial::SLOT, kernel_function.as_ref().ok().cloned())?;
+        Ok(Self { calibrator, kernel_function })
+    }
+}
+
+/// Every run lists the links, which takes the same as to open a program by its id.
+fn capabilities(facts: &Facts) -> Result<String> {
+    OtherProbes::default().scan(iter::empty())?;
+    let others = [
+        (CAP_SYS_PTRACE, "-u with another user's -p"),
+        (CAP_DAC_OVERRIDE, "other users' files and pinned programs"),
+    ];
+    let lacking = others.iter().filter(|(capability, _)| !facts.has(*capability));
+    let remarks =
+        lacking.map(|(capability, purpose)| format!("; lacks {capability} for {purpose}"));
+    Ok(iter::once("has CAP_SYS_ADMIN".to_owned()).chain(remarks).collect())
+}
+
+fn lockdown(facts: &Facts) -> Result<String> {
+    let mode = facts.lockdown.as_deref().unwrap_or("not shown without securityfs");
+    match trial::load_memory_reader() {
+        Ok(()) => Ok(format!("programs may read the kernel's memory; the mode is {mode}")),
+        // Lockdown withholds the helper, which every kernel that runs the probes has.
+        Err(error) if facts.lockdown.is_none() && error.downcast_ref() == Some(&Errno::EINVAL) => {
+            bail!(Known(format!("{error:#}"), cause::LOCKDOWN))
+        }
+        Err(error) => Err(error.context(format!("the mode is {mode}"))),
+    }
+}
+
+fn addresses(facts: &Facts) -> Result<String> {
+    /// Enough to reach code. The whole file is slow to read.
+    const HEAD_BYTES: u64 = 256 << 10;
+    let mut head = String::new();
+    let read = File::open("/proc/kallsyms")
+        .and_then(|file| file.take(HEAD_BYTES).read_to_string(&mut head));
+    ensure!(read.is_ok_and(|bytes| bytes > 0), "cannot read /proc/kallsyms");
+    let restrict = setting("kptr_restrict", facts.kptr_restrict);
+    ensure!(KernelSymbols::parse(&head, &[]).is_ok(), "the kernel hides its addresses; {restrict}");
+    Ok(format!("read the kernel's addresses; {restrict}"))
+}
+
+/// Raises the soft limit as a run would, and opens as many as one of a single target takes.
+fn open_files(host: &Host) -> Result<String> {
+    const FOR_PROBES: usize = 64;
+    /// The default events, and SPE.
+    const FOR_EACH_CPU: usize = 3;
+    let hard = getrlimit(Resource::RLIMIT_NOFILE)?.1;
+    setrlimit(Resource::RLIMIT_NOFILE, hard, hard)?;
+    let needed = FOR_PROBES + FOR_EACH_CPU * host.topology.online.len();
+    let files: Result<Vec<_>, _> = (0..needed).map(|_| File::open("/")).collect();
+    ensure!(
+        files.is_ok(),
+        "one target takes about {needed} descriptors, and the hard limit is {hard}"
+    );
+    Ok(format!("opened the {needed} that one target takes; the hard limit is {hard}"))
+}

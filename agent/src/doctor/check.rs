@@ -1,0 +1,111 @@
+//! What is tried, and how a trial came out.
+
+use super::cause::Cause;
+
+/// In JSON, its name in lower case with hyphens.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+#[display(rename_all = "kebab-case")]
+pub enum Id {
+    Capabilities,
+    PerfEventParanoid,
+    Bpf,
+    Lockdown,
+    KptrRestrict,
+    PidNamespace,
+    Cgroups,
+    OpenFiles,
+    Btf,
+    FentryProgram,
+    ContextSwitch,
+    FentryKernel,
+    Kprobes,
+    Tracefs,
+    Uprobes,
+    Uretprobes,
+    UprobeSets,
+    CounterRead,
+    CounterReadValue,
+    Pmu,
+    PmuInstructions,
+    Spe,
+    SpeSampling,
+    SpeClock,
+    SpeContext,
+    SpeDataSources,
+    LockedMemory,
+    Stat,
+}
+
+impl Id {
+    /// What its failure means for the user.
+    pub fn effect(self) -> &'static str {
+        match self {
+            Self::Capabilities
+            | Self::PerfEventParanoid
+            | Self::Bpf
+            | Self::OpenFiles
+            | Self::Stat => "stat, top and serve cannot count",
+            Self::Lockdown => "no kprobes, no tracepoint events, and no names for data in BPF maps",
+            Self::PidNamespace => "-p and -t are refused",
+            Self::Cgroups => "-G is refused",
+            Self::Btf => "kernel functions get kprobes, whose cost stays in the counts",
+            Self::FentryProgram => "-b cannot count",
+            Self::ContextSwitch => "-k, -u and the filters cannot count",
+            Self::FentryKernel => "-k uses kprobes, which cost more",
+            Self::Kprobes => "-k counts only the functions that fentry takes",
+            Self::Tracefs => "a kprobe follows only about 10 calls at once, and loses the rest",
+            Self::Uprobes => "-u cannot count",
+            Self::Uretprobes => "-u cannot count a function whose returns it does not find",
+            Self::UprobeSets => "a run with many user functions takes seconds to end",
+            Self::CounterRead => "calls are counted, but no events",
+            Self::CounterReadValue => {
+                "multiplexed events are scaled by the interval, not by the call"
+            }
+            Self::Pmu => "no hardware events; the default event is cpu-clock",
+            Self::PmuInstructions => "instructions read not-supported",
+            Self::KptrRestrict | Self::LockedMemory => "no memory levels",
+            Self::Spe | Self::SpeSampling => "no memory levels, and no record",
+            Self::SpeClock => "the memory levels of callees and of user functions are wrong",
+            Self::SpeContext => "recordings tell threads apart by context switches, less exactly",
+            Self::SpeDataSources => "loads from beyond the core read beyond-l1, and never dram",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Check {
+    pub id: Id,
+    pub outcome: Outcome,
+    /// What was seen, in a few words. It can hold text from outside.
+    pub finding: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Passed,
+    Failed(Cause),
+    /// Because of the failure of this other check.
+    NotTried(Id),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Checks(pub Vec<Check>);
+
+impl Checks {
+    /// Gives the failed check that stands in the way of these, which have all been made.
+    pub fn require(&self, ids: &[Id]) -> Result<(), Id> {
+        ids.iter().try_for_each(|&id| match self.outcome(id) {
+            Outcome::Passed => Ok(()),
+            Outcome::Failed(_) => Err(id),
+            Outcome::NotTried(obstacle) => Err(obstacle),
+        })
+    }
+
+    pub fn passed(&self, id: Id) -> bool {
+        self.outcome(id) == Outcome::Passed
+    }
+
+    pub fn outcome(&self, id: Id) -> Outcome {
+        self.0.iter().find(|check| check.id == id).expect("checks are made in order").outcome
+    }
+}

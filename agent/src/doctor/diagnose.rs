@@ -1,0 +1,156 @@
+//! From a failure and the host's settings to its likely cause. Pure.
+
+use caps::Capability::{CAP_PERFMON, CAP_SYS_ADMIN, CAP_SYSLOG};
+use nix::errno::Errno;
+
+use super::{
+    cause::{self, Cause},
+    check::Id,
+    facts::Facts,
+};
+
+/// `error` is what `stat` would print, and so has the kernel's reason in words.
+pub fn diagnose(id: Id, error: &str, facts: &Facts) -> Cause {
+    let says = |errno: Errno| error.contains(errno.desc());
+    let opens_events = matches!(
+        id,
+        Id::PerfEventParanoid | Id::Pmu | Id::PmuInstructions | Id::SpeSampling | Id::Kprobes
+    );
+    // From the verifier, EACCES means a fault in the program.
+    let is_denied = says(Errno::EPERM) || says(Errno::EACCES) && opens_events;
+    let is_probe = matches!(
+        id,
+        Id::ContextSwitch | Id::FentryKernel | Id::Kprobes | Id::Tracefs | Id::Lockdown
+    );
+    match id {
+        _ if says(Errno::EMFILE) => cause::FEW_FILES,
+        _ if is_probe && facts.is_confidential() => cause::LOCKDOWN,
+        Id::OpenFiles => cause::FEW_FILES,
+        Id::LockedMemory if !says(Errno::EBUSY) => cause::LOCKED_MEMORY,
+        Id::KptrRestrict => hidden_addresses(error, facts),
+        Id::PidNamespace => cause::PID_NAMESPACE,
+        Id::Cgroups => cause::NO_CGROUP2,
+        Id::Tracefs => cause::NO_TRACEFS,
+        Id::Btf if error.contains("/proc/kallsyms") => cause::MASKED_PROC,
+        Id::Btf if error.contains("/sys/kernel/btf") => cause::NO_BTF,
+        Id::Btf => cause::NOT_BUILT_IN,
+        _ if is_denied => denial(id, facts),
+        _ if says(Errno::ENOSYS) && facts.has_seccomp_filter => cause::SECCOMP,
+        _ if says(Errno::ENOSYS) || error.contains("CONFIG_") => cause::NOT_BUILT_IN,
+        Id::SpeSampling | Id::LockedMemory if says(Errno::EBUSY) => cause::SPE_TAKEN,
+        Id::FentryProgram | Id::FentryKernel if facts.jit_is_off => cause::NO_JIT,
+        Id::FentryKernel | Id::Kprobes if facts.ftrace_is_off => cause::FTRACE_OFF,
+        Id::Kprobes if facts.kprobes_are_off => cause::KPROBES_OFF,
+        Id::FentryKernel => cause::NO_DIRECT_CALLS,
+        Id::UprobeSets => cause::NO_UPROBE_SETS,
+        Id::CounterReadValue => cause::NO_READ_VALUE,
+        Id::Pmu | Id::PmuInstructions if facts.is_virtual => cause::VIRTUAL_PMU,
+        Id::Pmu | Id::PmuInstructions => cause::NO_PMU_DRIVER,
+        Id::SpeClock => cause::SPE_OTHER_CLOCK,
+        Id::SpeContext => cause::NO_CONTEXT,
+        Id::SpeDataSources => cause::UNKNOWN_CPU,
+        Id::Bpf | Id::FentryProgram | Id::ContextSwitch | Id::Lockdown
+            if says(Errno::EINVAL) || error.contains("Not supported") =>
+        {
+            cause::NOT_BUILT_IN
+        }
+        _ => cause::UNKNOWN,
+    }
+}
+
+/// In the order in which a user would have to lift them.
+fn denial(id: Id, facts: &Facts) -> Cause {
+    // Debian's kernels take 3 and more to mean that only CAP_SYS_ADMIN will do.
+    let is_paranoid = |level| level > 2 || level > 0 && !facts.has(CAP_PERFMON);
+    if facts.in_user_namespace {
+        cause::USER_NAMESPACE
+    } else if facts.has(CAP_SYS_ADMIN) {
+        if facts.has_seccomp_filter { cause::SECCOMP } else { cause::SECURITY_POLICY }
+    } else if id == Id::PerfEventParanoid && facts.paranoid.is_some_and(is_paranoid) {
+        cause::PARANOID
+    } else if id == Id::PerfEventParanoid && facts.has_seccomp_filter {
+        cause::SECCOMP
+    } else {
+        cause::NO_ADMIN
+    }
+}
+
+fn hidden_addresses(error: &str, facts: &Facts) -> Cause {
+    if error.contains("/proc/kallsyms") {
+        cause::MASKED_PROC
+    } else if facts.kptr_restrict >= Some(2) {
+        cause::KPTR_RESTRICT
+    } else if facts.in_user_namespace {
+        cause::USER_NAMESPACE
+    } else if facts.has(CAP_SYSLOG) {
+        cause::SECURITY_POLICY
+    } else {
+        cause::NO_SYSLOG
+    }
+}
+
+/// Cuts the remedy off `WHAT (REASON): REMEDY`, where the diagnosis has a better one.
+pub fn without_advice(error: &str) -> &str {
+    error.rfind("): ").map_or(error, |end| &error[..=end])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const DENIED: &str = "cannot do it (Operation not permitted): advice";
+    const NO_ACCESS: &str = "cannot do it (Permission denied): advice";
+    const INVALID: &str = "cannot do it (Invalid argument): advice";
+
+    fn root() -> Facts {
+        let capabilities = [CAP_SYS_ADMIN, CAP_SYSLOG].into();
+        Facts { capabilities, paranoid: Some(2), ..Facts::default() }
+    }
+
+    #[test]
+    fn a_denial_is_laid_to_the_first_thing_in_the_way() {
+        let user = Facts { paranoid: Some(2), ..Facts::default() };
+        let perfmon = Facts { capabilities: [CAP_PERFMON].into(), ..user.clone() };
+        let filtered = |facts: &Facts| Facts { has_seccomp_filter: true, ..facts.clone() };
+        for (id, error, facts, expected) in [
+            (Id::Bpf, DENIED, user.clone(), cause::NO_ADMIN),
+            (Id::Bpf, DENIED, filtered(&user), cause::NO_ADMIN),
+            (Id::Bpf, DENIED, filtered(&root()), cause::SECCOMP),
+            (Id::Bpf, DENIED, Facts { in_user_namespace: true, ..root() }, cause::USER_NAMESPACE),
+            (Id::Uprobes, DENIED, root(), cause::SECURITY_POLICY),
+            (Id::Uprobes, NO_ACCESS, root(), cause::UNKNOWN),
+            (Id::PerfEventParanoid, NO_ACCESS, user, cause::PARANOID),
+            (Id::PerfEventParanoid, DENIED, filtered(&perfmon), cause::SECCOMP),
+            (
+                Id::PerfEventParanoid,
+                NO_ACCESS,
+                Facts { paranoid: Some(3), ..perfmon },
+                cause::PARANOID,
+            ),
+        ] {
+            assert_eq!(diagnose(id, error, &facts), expected, "{id}: {facts:?}");
+        }
+    }
+
+    #[test]
+    fn a_setting_is_blamed_only_for_what_it_affects() {
+        let mode = |mode: &str| Facts { lockdown: Some(mode.into()), ..root() };
+        let no_jit = Facts { jit_is_off: true, ..root() };
+        let missing = "it failed: Function not implemented";
+        for (id, error, facts, expected) in [
+            (Id::Kprobes, DENIED, mode("confidentiality"), cause::LOCKDOWN),
+            (Id::Kprobes, DENIED, mode("integrity"), cause::SECURITY_POLICY),
+            (Id::Pmu, "", mode("confidentiality"), cause::NO_PMU_DRIVER),
+            (Id::Pmu, "", Facts { is_virtual: true, ..root() }, cause::VIRTUAL_PMU),
+            (Id::FentryProgram, INVALID, no_jit.clone(), cause::NO_JIT),
+            (Id::Uprobes, INVALID, no_jit, cause::UNKNOWN),
+            (Id::FentryProgram, INVALID, root(), cause::NOT_BUILT_IN),
+            (Id::Bpf, missing, root(), cause::NOT_BUILT_IN),
+            (Id::Bpf, missing, Facts { has_seccomp_filter: true, ..root() }, cause::SECCOMP),
+            (Id::Uprobes, "(Too many open files)", root(), cause::FEW_FILES),
+            (Id::KptrRestrict, "cannot read /proc/kallsyms", root(), cause::MASKED_PROC),
+        ] {
+            assert_eq!(diagnose(id, error, &facts), expected, "{id}: {facts:?}");
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! Makes the checks in order, and keeps each from being tried if one that it needs has failed.
+
+use anyhow::Result;
+
+use super::{
+    cause::{self, Cause},
+    check::{Check, Checks, Id, Outcome},
+    diagnose::{diagnose, without_advice},
+    facts::Facts,
+};
+
+/// What a check gave for later ones to use, or the failed check that stands in their way.
+pub type Gained<T> = Result<T, Id>;
+
+/// A failure that needs no diagnosis.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Known(pub String, pub Cause);
+
+pub struct Examiner<'a> {
+    pub facts: &'a Facts,
+    pub checks: Checks,
+}
+
+impl Examiner<'_> {
+    /// `trial` gives what later checks need, and its finding.
+    pub fn gain<I, T>(
+        &mut self,
+        id: Id,
+        needed: Gained<I>,
+        trial: impl FnOnce(I) -> Result<(T, String)>,
+    ) -> Gained<T> {
+        let (gained, outcome, finding) = match needed.map(trial) {
+            Err(obstacle) => (Err(obstacle), Outcome::NotTried(obstacle), String::new()),
+            Ok(Ok((gained, finding))) => (Ok(gained), Outcome::Passed, finding),
+            Ok(Err(error)) => {
+                let text = format!("{error:#}");
+                let known = error.downcast_ref().map(|Known(_, cause)| *cause);
+                let cause = known.unwrap_or_else(|| diagnose(id, &text, self.facts));
+                let finding = if cause == cause::UNKNOWN { &text } else { without_advice(&text) };
+                (Err(id), Outcome::Failed(cause), finding.to_owned())
+            }
+        };
+        self.checks.0.push(Check { id, outcome, finding });
+        gained
+    }
+
+    /// `trial` gives its finding.
+    pub fn check<I>(&mut self, id: Id, needed: Gained<I>, trial: impl FnOnce(I) -> Result<String>) {
+        _ = self.gain(id, needed, |input| Ok(((), trial(input)?)));
+    }
+
+    pub fn after(&self, ids: &[Id]) -> Gained<()> {
+        self.checks.require(ids)
+    }
+}
+
+pub fn borrowed<T>(gained: &Gained<T>) -> Gained<&T> {
+    gained.as_ref().map_err(|&obstacle| obstacle)
+}

@@ -1,0 +1,78 @@
+//! The checks of each kind of hook, and of the helpers that read counters.
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use super::{
+    Host,
+    access::Idle,
+    check::Id,
+    examiner::{Examiner, Gained, borrowed},
+};
+use crate::probe::{
+    Hook, KernelBtf,
+    trial::{self, CALLS, Hooked, Trial},
+};
+
+pub fn examine(examiner: &mut Examiner, host: &Host, idle: Gained<&Idle>) {
+    let Host { clock, topology, .. } = host;
+    let typed = examiner.gain(Id::Btf, Ok(()), |()| btf(idle.ok()));
+    let idle = examiner.after(&[Id::PerfEventParanoid]).and(idle);
+    let program = examiner.gain(Id::FentryProgram, idle, |idle| {
+        Ok(counted(Trial::by_cpu(clock, topology)?.hook(Hook::Program, &idle.calibrator)?))
+    });
+    let by_thread = examiner.gain(Id::ContextSwitch, idle, |idle| {
+        let trial = Trial::by_thread(clock, topology)?;
+        trial.see_switch()?;
+        Ok(((trial, idle), "attached to the scheduler's tracepoints, and saw a switch".to_owned()))
+    });
+    let in_agent = borrowed(&by_thread);
+    let in_kernel = in_agent.and_then(|by_thread| typed.map(|()| by_thread));
+    let attach = |hook| move |(trial, idle): &(Trial, &Idle)| trial.hook(hook, &idle.calibrator);
+
+    let fentry = examiner.gain(Id::FentryKernel, in_kernel, |by_thread| {
+        let hooked = attach(Hook::Fentry)(by_thread).context(REFUSED_FENTRY)?;
+        ensure!(hooked.hook == Hook::Fentry, REFUSED_FENTRY);
+        Ok(counted(hooked))
+    });
+    let mut try_hook =
+        |id, hook, needed| examiner.gain(id, needed, |it| attach(hook)(it).map(counted));
+    let kprobes = try_hook(Id::Kprobes, Hook::Kprobe, in_kernel);
+    let uprobes = try_hook(Id::Uprobes, Hook::SteppedUprobe, in_agent);
+    _ = try_hook(Id::Uretprobes, Hook::Uretprobe, in_agent);
+    drop(by_thread);
+
+    examiner.check(Id::UprobeSets, uprobes, |hooked| {
+        ensure!(hooked.is_uprobe_set, "each uprobe took an event of its own");
+        Ok("one link held a function's uprobes".to_owned())
+    });
+    examiner.check(Id::Tracefs, kprobes, |hooked| {
+        ensure!(!hooked.is_limited, "cannot define a return probe in kprobe_events");
+        Ok("defined a return probe, and removed it".to_owned())
+    });
+    examiner.check(Id::CounterRead, uprobes.or(kprobes).or(fentry).or(program), |hooked| {
+        ensure!(hooked.reading.is_some(), "bpf_perf_event_read failed in the probes");
+        Ok("the probes read cpu-clock with bpf_perf_event_read".to_owned())
+    });
+    examiner.check(Id::CounterReadValue, examiner.after(&[Id::ContextSwitch]), |()| {
+        let is_taken = trial::reads_running_times(clock, topology)?;
+        ensure!(is_taken, "the kernel refused probes that call bpf_perf_event_read_value");
+        Ok("loaded probes that call bpf_perf_event_read_value".to_owned())
+    });
+}
+
+const REFUSED_FENTRY: &str = "the kernel refused fentry on one of its functions";
+
+fn counted(hooked: Hooked) -> (Hooked, String) {
+    (hooked, format!("counted {CALLS} of {CALLS} calls"))
+}
+
+/// The kernel's hooks are tried on a function that only its type can have called.
+fn btf(idle: Option<&Idle>) -> Result<((), String)> {
+    let is_typed = match idle.map(|idle| &idle.kernel_function) {
+        Some(Ok(function)) => function.btf.is_some(),
+        Some(Err(error)) => return Err(anyhow!("{error:#}")),
+        None => KernelBtf::of_host().is_some(),
+    };
+    ensure!(is_typed, "cannot read the kernel's types from /sys/kernel/btf/vmlinux");
+    Ok(((), "read the kernel's types".to_owned()))
+}

@@ -1,0 +1,98 @@
+//! Tries counters and SPE as a run would, for a moment.
+
+mod missing_spe;
+
+use std::{
+    hint,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+pub use missing_spe::{MissingSpe, is_virtual_machine};
+
+use super::{Counters, SpeCpus, SpeOptions, SpeRings, pair_clocks};
+use crate::{
+    event::{Cpu, CpuSet, Event},
+    profile::Turn,
+};
+
+const RECORDS_WANTED: u64 = 100;
+/// Only an SPE that writes nothing makes a trial wait this long.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+/// What `stat` asks for unless told otherwise.
+const USUAL: SpeOptions = SpeOptions {
+    period: None,
+    budget: 500_000,
+    min_latency: 0,
+    buffer_bytes: None,
+    user_code: true,
+};
+/// Small enough for any user's allowance of locked memory.
+const FRUGAL: SpeOptions =
+    SpeOptions { period: Some(1 << 16), buffer_bytes: Some(32 << 10), ..USUAL };
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Counted {
+    Moved,
+    Unsupported,
+    /// Others have pinned all counters of some CPU.
+    Starved,
+    StoodStill,
+}
+
+/// Opens the events on all of `cpus`, and watches them on `here`, where this thread is bound.
+pub fn count(events: &[Event], cpus: &CpuSet, here: Cpu) -> Result<Counted> {
+    let counters = Counters::taking_turns(events, cpus)?;
+    if !counters.starved().is_empty() {
+        return Ok(Counted::Starved);
+    }
+    if counters.places(here).mask(|_| true) == 0 {
+        return Ok(Counted::Unsupported);
+    }
+    counters.take_turn(Turn(0))?;
+    let sum = || anyhow::Ok(counters.read(here)?.iter().flatten().map(|it| it.count).sum::<u64>());
+    let before = sum()?;
+    work();
+    Ok(if sum()? > before { Counted::Moved } else { Counted::StoodStill })
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sampled {
+    pub records: u64,
+    pub with_thread: u64,
+    /// Those whose timestamp lies within the trial, by the timer that the agent reads.
+    pub in_time: u64,
+}
+
+/// Opens SPE on all of `cpus`, and samples `here`, where this thread is bound.
+pub fn sample(cpus: &SpeCpus, here: Cpu) -> Result<Sampled> {
+    let mut rings = SpeRings::open(cpus, FRUGAL)?;
+    rings.0.retain(|ring| ring.cpu == here);
+    let (start, deadline) = (pair_clocks()?.ticks, Instant::now() + PATIENCE);
+    let mut sampled = Sampled::default();
+    rings.flush()?;
+    while sampled.records < RECORDS_WANTED && Instant::now() < deadline {
+        work();
+        rings.flush()?;
+        let (mut times, ring) = (Vec::new(), rings.0.first_mut().context("this CPU has no SPE")?);
+        ring.drain(|record| {
+            sampled.records += 1;
+            sampled.with_thread += u64::from(record.thread.is_some());
+            times.extend(record.time);
+        })?;
+        let span = start..=pair_clocks()?.ticks;
+        sampled.in_time += times.iter().filter(|time| span.contains(time)).count() as u64;
+    }
+    Ok(sampled)
+}
+
+/// Maps the rings that a run has by default, and leaves SPE off.
+pub fn map_usual_rings(cpus: &SpeCpus) -> Result<()> {
+    SpeRings::open(cpus, USUAL).map(drop)
+}
+
+/// Loads, stores and branches, for about a millisecond.
+fn work() {
+    (0..1_000_000).for_each(|round| _ = hint::black_box(round));
+}

@@ -1,0 +1,164 @@
+//! Tries each kind of hook as a run would, on the idle targets that calibration uses.
+
+pub mod workloads;
+
+use std::{fs, thread, time::Duration};
+
+use agent_common::{Features, Skips};
+use anyhow::{Context, Result, bail, ensure};
+
+use super::{
+    Bench, Calibrator, Hook, Meter, Sizes, Subject, ThreadPlan, idle, on_one_of, peek::Peek,
+};
+use crate::{
+    event::{Cpu, Event, Topology},
+    perf::{Counters, Sharing},
+    profile::{Change, Class, Ledger, Turn},
+    spe::Address,
+    target::{Filter, Slot},
+};
+
+/// How often each hook's target is called.
+pub const CALLS: u32 = 100;
+/// Where the calibrator of a trial has its first slot.
+pub const SLOT: Slot = Slot(0);
+
+const FUNCTION_HOOKS: [Hook; 4] =
+    [Hook::Fentry, Hook::Kprobe, Hook::SteppedUprobe, Hook::Uretprobe];
+
+/// The probes of one accounting, with one event to read.
+pub struct Trial<'a> {
+    meter: Meter,
+    topology: &'a Topology,
+}
+
+/// What a hook that counted all calls has shown besides.
+#[derive(Clone, Copy)]
+pub struct Hooked {
+    /// Kprobes take the place of a refused fentry.
+    pub hook: Hook,
+    /// What the probes read of the event in a call, if they could read it.
+    pub reading: Option<f64>,
+    /// Whether the kernel has room for only a few calls in flight.
+    pub is_limited: bool,
+    pub is_uprobe_set: bool,
+}
+
+impl<'a> Trial<'a> {
+    pub fn by_cpu(event: &Event, topology: &'a Topology) -> Result<Self> {
+        let counters = Counters::taking_turns(std::slice::from_ref(event), &topology.online)?;
+        let sizes = sizes(&counters, topology);
+        Self::start(Meter::by_cpu(counters, &sizes)?.0, topology)
+    }
+
+    /// With all of the scheduler's tracepoints attached, as for a command.
+    pub fn by_thread(event: &Event, topology: &'a Topology) -> Result<Self> {
+        let filter = Filter::parse(&[], &[], &[], true)?;
+        let mut meter = thread_meter(event, topology, Sharing::Pinned, &FUNCTION_HOOKS, &filter)?;
+        meter.threads_mut().context("calls are not accounted by thread")?.follow_switches()?;
+        Self::start(meter, topology)
+    }
+
+    fn start(meter: Meter, topology: &'a Topology) -> Result<Self> {
+        meter.take_turn(Turn(0), |cpu| {
+            let class = (topology.online.contains(cpu))
+                .then(|| Class::new(topology.online.clone(), meter.counters.places(cpu)));
+            class.map(|class| class.tuning(None, Turn(0), &[])).unwrap_or_default()
+        })?;
+        Ok(Self { meter, topology })
+    }
+
+    /// Fails unless the probe sees this thread go to sleep.
+    pub fn see_switch(&self) -> Result<()> {
+        const NAPS: usize = 100;
+        let threads = self.meter.threads().context("calls are not accounted by thread")?;
+        let seen = || anyhow::Ok(threads.switches()?.iter().map(|cpu| cpu.all).sum::<u64>());
+        let before = seen()?;
+        for _ in 0..NAPS {
+            thread::sleep(Duration::from_millis(1));
+            if seen()? > before {
+                return Ok(());
+            }
+        }
+        bail!("the probe was attached, but saw no context switch")
+    }
+
+    /// Fails unless the hook counts exactly the calls that are made.
+    pub fn hook(&self, hook: Hook, calibrator: &Calibrator) -> Result<Hooked> {
+        let subject = calibrator.subject(hook, &self.meter)?;
+        on_one_of(&self.topology.online, |cpu| self.call(&subject, cpu))?
+            .context("the agent may run on no CPU that is online")
+    }
+
+    fn call(&self, subject: &Subject, cpu: Cpu) -> Result<Hooked> {
+        let meter = &self.meter;
+        let probes = subject.attach(meter)?;
+        let (mut ledger, mut change) = (Ledger::new(meter.layout, false), Change::default());
+        let mut new_calls = || {
+            let mut snapshot = Vec::new();
+            meter.maps.read_totals(subject.slot, &mut snapshot)?;
+            ledger.advance(&snapshot, Skips::default(), &mut change);
+            anyhow::Ok(change.cpus.iter().map(|seen| seen.calls).sum::<u64>())
+        };
+        new_calls()?;
+        let bench = Bench { cpu, meter, turn: meter.counters.places(cpu).running_in(Turn(0)) };
+        let charged = bench.charged(subject.slot, CALLS, || subject.run(CALLS).map(drop))?;
+        let calls = new_calls()?;
+        ensure!(
+            calls == u64::from(CALLS),
+            "the probes were attached, but saw {calls} of {CALLS} calls"
+        );
+        Ok(Hooked {
+            hook: probes.hook,
+            reading: charged.first().copied().flatten().map(|sum| sum / f64::from(CALLS)),
+            is_limited: probes.is_limited,
+            is_uprobe_set: holds_uprobe_set(),
+        })
+    }
+}
+
+/// Whether the kernel takes probes that read for how long a multiplexed event has run.
+pub fn reads_running_times(event: &Event, topology: &Topology) -> Result<bool> {
+    let (hooks, filter) = ([Hook::Program], Filter::default());
+    Ok(thread_meter(event, topology, Sharing::Multiplexed, &hooks, &filter)?.layout.shape.is_timed)
+}
+
+/// Loads a program that reads the kernel's memory, which is what lockdown forbids. It is never run.
+pub fn load_memory_reader() -> Result<()> {
+    Peek::at_memory().map(drop).context("cannot load a program that reads the kernel's memory")
+}
+
+fn thread_meter(
+    event: &Event,
+    topology: &Topology,
+    sharing: Sharing,
+    hooks: &[Hook],
+    filter: &Filter,
+) -> Result<Meter> {
+    let mut counters = Counters::aligned(std::slice::from_ref(event), &topology.online)?;
+    counters.sharing = sharing;
+    let sizes = sizes(&counters, topology);
+    let plan = ThreadPlan { hooks, wall: 0, filter, debug: false, by_caller: false };
+    Ok(Meter::by_thread(counters, &sizes, &plan)?.0)
+}
+
+fn sizes(counters: &Counters, topology: &Topology) -> Sizes {
+    Sizes {
+        slots: Calibrator::SLOTS,
+        features: Features { events: counters.width() as u32, ..bytemuck::Zeroable::zeroed() },
+        possible: topology.possible.clone(),
+    }
+}
+
+fn holds_uprobe_set() -> bool {
+    let descriptors = fs::read_dir("/proc/self/fdinfo").into_iter().flatten().flatten();
+    let mut descriptions = descriptors.filter_map(|entry| fs::read_to_string(entry.path()).ok());
+    descriptions.any(|text| text.contains("link_type:\tuprobe_multi"))
+}
+
+/// Where some of the agent's own code is in its file, as `-u` takes it.
+pub fn linked_address(code: *const ()) -> Result<Address> {
+    let (idle, call) = idle::function(Hook::SteppedUprobe)?;
+    let distance = code.addr().wrapping_sub((call as *const ()).addr());
+    Ok(Address(idle.start.0.wrapping_add(distance as u64)))
+}
