@@ -17,6 +17,7 @@ mod probe;
 mod profile;
 mod record;
 mod replay;
+mod serve;
 mod session;
 #[doc(hidden)]
 pub mod spe;

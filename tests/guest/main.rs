@@ -44,6 +44,7 @@ mod rotation;
 mod running;
 mod sampling;
 mod self_test;
+mod serve;
 mod server;
 mod sharing;
 mod spe_accuracy;

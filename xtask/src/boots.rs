@@ -44,6 +44,7 @@ pub fn all() -> Vec<Boot> {
     // The longest come first, so that the others fill the time beside them.
     let mut boots = Vec::from(Arch::ALL.map(functions));
     boots.push(recordings());
+    boots.extend(serving());
     for kernel in Kernel::aliases() {
         boots.extend(Arch::ALL.map(|arch| general(arch, kernel)));
         boots.push(exact(kernel));
@@ -69,6 +70,21 @@ fn recordings() -> Boot {
         guest,
         vec!["record", "record_files", "recordings"],
     )
+}
+
+fn serving() -> [Boot; 3] {
+    let kernel = Kernel::DEFAULT;
+    let guest =
+        |arch| Guest { extras: vec![Extra::Workloads, Extra::Module], ..Guest::new(arch, kernel) };
+    let [arm64, amd64] = [Arch::Arm64, Arch::Amd64].map(|arch| {
+        Boot::new(
+            format!("{arch} {kernel} serve"),
+            guest(arch),
+            vec!["serve::settings", "serve::targets"],
+        )
+    });
+    let exact = Guest { exact: true, ..guest(Arch::Arm64) };
+    [arm64, amd64, Boot::new(format!("arm64 {kernel} serve exact"), exact, vec!["serve::exact"])]
 }
 
 fn has_standin(kernel: &str) -> bool {

@@ -10,14 +10,16 @@ use crate::{
     event::{CpuSet, Pmus, Resolver, Topology},
     perf::SpeOptions,
     profile::{Method, View},
+    serve::Wishes,
     session::{Accounting, MemoryPlan, Plan, Thrift},
-    target::{Filter, Request, Targets},
+    target::{Cgroup, Filter, Request, Targets},
 };
 
 const DEFAULT_EVENTS: &str = "cycles,instructions";
 const EVENTS_WITHOUT_PMU: &str = "cpu-clock";
 /// A year, in milliseconds.
 pub const LONGEST_TIME: u64 = 365 * 24 * 3600 * 1000;
+const DEFAULT_BUDGET: f64 = 0.01;
 const LARGEST_EVERY: i64 = 1 << 24;
 const LARGEST_BUFFER: u64 = 1 << 30;
 
@@ -147,8 +149,19 @@ impl MeasureArgs {
         [programs, kernel, user].iter().any(|values| !values.is_empty())
     }
 
-    pub fn budget(&self) -> Option<f64> {
-        self.cost.max_overhead
+    /// For a command that is left running, and so has one unless told otherwise.
+    pub fn standing_budget(&self) -> Option<f64> {
+        Some(self.cost.max_overhead.unwrap_or(DEFAULT_BUDGET)).filter(|&share| share < 1.0)
+    }
+
+    /// For a command that waits for its targets and cgroups.
+    pub fn wishes(&self) -> Result<Wishes> {
+        let TargetArgs { programs, kernel, user, force } = &self.targets;
+        let FilterArgs { pid, tid, cgroup } = &self.filter;
+        let mut request = Request::parse(programs, kernel, user)?;
+        request.takes_namesakes = true;
+        let cgroups = Cgroup::names(cgroup)?.into_iter().map(str::to_owned).collect();
+        Ok(Wishes { request, force: *force, tasks: Filter::parse(pid, tid, &[], false)?, cgroups })
     }
 
     pub fn plan(&self, purpose: &Purpose) -> Result<Plan> {

@@ -1,5 +1,6 @@
 //! The command line: one file for each subcommand.
 
+mod config;
 mod doctor;
 mod dump;
 mod export;
@@ -11,6 +12,7 @@ mod record;
 mod recording;
 mod report;
 mod report_page;
+mod serve;
 mod stat;
 mod stat_page;
 mod top;
@@ -32,6 +34,8 @@ enum Command {
     Stat(Box<stat::Args>),
     /// Rank the loaded BPF programs, or the given targets, by their cost on a live screen
     Top(Box<top::Args>),
+    /// Count for as long as the host runs, and answer Prometheus's scrapes
+    Serve(Box<serve::Args>),
     /// Show events, PMUs, loaded BPF programs, and functions that can be probed
     List(list::Args),
     /// Try what this host supports, and give the remedy for what it does not
@@ -50,6 +54,7 @@ pub fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Stat(args) => stat::run(*args),
         Command::Top(args) => top::run(&args).map(|()| 0),
+        Command::Serve(args) => serve::run(&args).map(|()| 0),
         Command::List(args) => list::run(&args).map(|()| 0),
         Command::Doctor(args) => doctor::run(&args),
         Command::Record(args) => record::run(*args),

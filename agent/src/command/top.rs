@@ -12,8 +12,6 @@ use crate::{
     top::{self, Roster},
 };
 
-const DEFAULT_BUDGET: f64 = 0.01;
-
 #[derive(clap::Args)]
 #[command(after_help = "Without targets, it watches all loaded BPF programs. \
                         --max-overhead is 1 by default, and 100 lifts the budget.")]
@@ -36,7 +34,7 @@ pub fn run(args: &Args) -> Result<()> {
     let interval = Duration::from_millis(args.interval);
     let purpose = Purpose { by: &TABS, interval: Some(interval), ..Purpose::default() };
     let filter = args.measure.filter(&purpose)?;
-    let budget = Some(args.measure.budget().unwrap_or(DEFAULT_BUDGET)).filter(|&share| share < 1.0);
+    let budget = args.measure.standing_budget();
     let roster = (!args.measure.names_targets()).then(Roster::of_host).transpose()?;
     let has_colour = env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     top::run(Settings { interval, budget, has_colour }, roster, |chosen| {

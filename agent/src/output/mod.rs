@@ -19,6 +19,7 @@ pub mod packets;
 mod perf;
 mod printer;
 mod progress;
+pub mod prometheus;
 pub mod report;
 mod rows;
 mod table;

@@ -1,4 +1,4 @@
-//! A run that has no end of its own: one report after another, for a screen.
+//! A run that has no end of its own: one report after another, for a screen or a server.
 
 use std::time::Duration;
 
@@ -8,7 +8,12 @@ use super::{
     Budget, Session,
     ticker::{Tick, Ticker},
 };
-use crate::{output::Notes, profile::Report, target::Label};
+use crate::{
+    event::Selection,
+    output::Notes,
+    profile::Report,
+    target::{Code, Label},
+};
 
 /// A burst can outrun the budget for as long as the session dozes.
 const LONGEST_DOZE: Duration = Duration::from_secs(5);
@@ -33,6 +38,16 @@ impl Feed {
         self.session.watches.iter().map(|watch| (&watch.target.label, watch.refusal.as_deref()))
     }
 
+    pub fn selection(&self) -> &Selection {
+        self.session.selection()
+    }
+
+    /// Moves the probes to reloaded programs now, and gives what each target then is.
+    pub fn follow(&mut self, notes: &mut Notes) -> impl Iterator<Item = &Code> {
+        self.session.tend(notes);
+        self.session.watches.iter().map(|watch| &watch.target.code)
+    }
+
     /// Whether the probes have taken time that they have yet to pay back.
     pub fn is_in_debt(&self) -> bool {
         self.session.budget.as_ref().is_some_and(Budget::is_in_debt)
@@ -40,18 +55,30 @@ impl Feed {
 
     /// Gives nothing once the processes of the filter have ended. Nothing is lost if it is cancelled.
     pub async fn next(&mut self, notes: &mut Notes) -> Result<Option<Report>> {
-        let Self { session, ticker, can_doze } = self;
-        let Tick::Interval = ticker.next(session, notes).await? else { return Ok(None) };
-        let mut report = session.interval(false, notes)?;
-        report.blocks.retain(|(slot, _), _| session.watches[slot.index()].refusal.is_none());
+        let Tick::Interval = self.ticker.next(&mut self.session, notes).await? else {
+            return Ok(None);
+        };
+        let report = self.end_interval(notes)?;
 
-        // A screen is left open for hours, so an idle one does not wake to look at its budget.
+        // It runs for hours or months, so an idle one does not wake to look at its budget.
+        let Self { session, ticker, can_doze } = self;
         if *can_doze {
             let due = session.steer(notes)?;
             let was_idle = report.blocks.values().all(|block| block.all_calls() == Some(0));
             ticker.steering = if was_idle && session.doze()? { None } else { Some(due) };
         }
         Ok(Some(report))
+    }
+
+    /// Gives what has happened since the last report.
+    pub fn finish(mut self, notes: &mut Notes) -> Result<Report> {
+        self.end_interval(notes)
+    }
+
+    fn end_interval(&mut self, notes: &mut Notes) -> Result<Report> {
+        let mut report = self.session.interval(false, notes)?;
+        report.blocks.retain(|(slot, _), _| self.session.watches[slot.index()].refusal.is_none());
+        Ok(report)
     }
 }
 

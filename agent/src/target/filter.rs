@@ -11,8 +11,8 @@ use std::{
 use agent_common::threads::{MAX_CGROUPS, TaskId};
 use anyhow::{Context, Result, anyhow, ensure};
 
-use super::{Code, Process};
-use crate::spe::Thread;
+use super::{Absent, Code, Process};
+use crate::{spe::Thread, symbol::FileId};
 
 /// Where the cgroup v2 tree is on a unified host, and on a hybrid one.
 const CGROUP_ROOTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
@@ -32,6 +32,7 @@ pub struct Filter {
 #[derive(Clone)]
 pub struct Cgroup {
     pub directory: Arc<File>,
+    pub identity: FileId,
     path: PathBuf,
 }
 
@@ -59,13 +60,8 @@ impl Filter {
             "-p and -t need the host's PID namespace; run the agent there, or use -G or a command"
         );
 
-        for name in cgroups.iter().flat_map(|list| list.split(',')) {
-            filter.cgroups.push(open_cgroup(name.trim())?);
-        }
-        ensure!(
-            filter.cgroups.len() <= MAX_CGROUPS as usize,
-            "-G takes at most {MAX_CGROUPS} cgroups; name one that holds them all"
-        );
+        filter.cgroups =
+            Cgroup::names(cgroups)?.into_iter().map(Cgroup::open).collect::<Result<_>>()?;
         filter.command = or_command && !filter.is_explicit();
         Ok(filter)
     }
@@ -160,20 +156,34 @@ fn field<'a>(status: &'a str, name: &str) -> Option<&'a str> {
     status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).map(str::trim)
 }
 
-/// `name` is as perf takes it, as `/proc/PID/cgroup` shows it, or a whole path.
-fn open_cgroup(name: &str) -> Result<Cgroup> {
-    ensure!(!name.is_empty(), "-G has an empty name; write / for the root cgroup");
-    let below_root = name.trim_start_matches("0::").trim_start_matches('/');
-    let places = CGROUP_ROOTS.iter().map(|root| Path::new(root).join(below_root));
-    let found = places
-        .chain(Some(name.into()).filter(|_| name.starts_with('/')))
-        .find(|path| path.join("cgroup.controllers").exists());
-    let path = found.with_context(|| {
-        format!("there is no cgroup {name:?} of version 2; /proc/PID/cgroup shows a process's")
-    })?;
-    let directory = File::open(&path)
-        .with_context(|| format!("cannot open {}; run as root", path.display()))?;
-    Ok(Cgroup { directory: directory.into(), path })
+impl Cgroup {
+    /// Takes the values of `-G`.
+    pub fn names(lists: &[String]) -> Result<Vec<&str>> {
+        let names: Vec<_> = lists.iter().flat_map(|list| list.split(',')).map(str::trim).collect();
+        ensure!(
+            names.len() <= MAX_CGROUPS as usize,
+            "-G takes at most {MAX_CGROUPS} cgroups; name one that holds them all"
+        );
+        Ok(names)
+    }
+
+    /// `name` is as perf takes it, as `/proc/PID/cgroup` shows it, or a whole path.
+    pub fn open(name: &str) -> Result<Self> {
+        ensure!(!name.is_empty(), "-G has an empty name; write / for the root cgroup");
+        let below_root = name.trim_start_matches("0::").trim_start_matches('/');
+        let places = CGROUP_ROOTS.iter().map(|root| Path::new(root).join(below_root));
+        let found = places
+            .chain(Some(name.into()).filter(|_| name.starts_with('/')))
+            .find(|path| path.join("cgroup.controllers").exists());
+        let path = found.ok_or_else(|| {
+            Absent(format!(
+                "there is no cgroup {name:?} of version 2; /proc/PID/cgroup shows a process's"
+            ))
+        })?;
+        let directory = File::open(&path)
+            .with_context(|| format!("cannot open {}; run as root", path.display()))?;
+        Ok(Self { identity: FileId::of(&directory.metadata()?), directory: directory.into(), path })
+    }
 }
 
 #[cfg(test)]

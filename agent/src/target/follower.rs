@@ -7,6 +7,7 @@ use anyhow::Result;
 use super::{Pattern, Program, ProgramId, subprogram};
 use crate::probe::{ProgramInfo, program_ids_after};
 
+#[derive(Clone)]
 pub struct Follower {
     trail: Trail,
     /// Nothing for the main function, whose name may change with the program.
@@ -14,6 +15,7 @@ pub struct Follower {
     force: bool,
 }
 
+#[derive(Clone)]
 pub(super) enum Trail {
     /// The kernel numbers programs in order of loading.
     Name {

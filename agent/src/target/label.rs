@@ -33,6 +33,15 @@ impl Label {
         Self { name: function.name.clone(), home: Home::File(function.file_name.clone()) }
     }
 
+    /// The name without what tells it from its namesakes.
+    pub fn shared_name(&self) -> &str {
+        let numbered =
+            self.name.rsplit_once('#').filter(|(_, number)| number.parse::<u32>().is_ok());
+        let name = numbered.map_or(&*self.name, |(name, _)| name);
+        let end = ["@0x", " [pid "].iter().filter_map(|mark| name.find(mark)).min();
+        &name[..end.unwrap_or(name.len())]
+    }
+
     /// As perf writes a thread. Its CSV has no quoting.
     pub fn brief(&self) -> String {
         let Self { name, home } = self;

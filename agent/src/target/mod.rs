@@ -1,10 +1,13 @@
 //! From what the user names to what can be probed.
 
+mod clues;
+mod edition;
 mod filter;
 mod follower;
 mod ids;
 mod kernel;
 mod label;
+mod overwrites;
 mod pattern;
 mod preemption;
 mod program;
@@ -19,15 +22,18 @@ mod user;
 use std::{fmt, ops::Range, os::fd::AsFd};
 
 use anyhow::Result;
-pub use filter::{Filter, process_of};
+pub use clues::Clues;
+pub use edition::Edition;
+pub use filter::{Cgroup, Filter, process_of};
 pub use follower::Follower;
 pub use ids::Process;
 pub use kernel::{Kernel, KernelFunction, KernelSpec, Probeable};
 pub use label::{Home, Label};
-pub use pattern::Pattern;
+pub use overwrites::Overwrites;
+pub use pattern::{Pattern, first_few};
 use preemption::Preemption;
 pub use program::{OWN_PREFIX, Program, ProgramId, loaded_programs};
-pub use resolve::{Request, Targets};
+pub use resolve::{Absent, Request, Targets};
 pub use spec::Spec;
 pub use tail_calls::tail_called_programs;
 pub use user::{Exits, Lookup, UserFunction, UserSpec, list as user_functions};
@@ -53,6 +59,7 @@ impl Slot {
     }
 }
 
+#[derive(Clone)]
 pub struct Target {
     pub label: Label,
     pub code: Code,

@@ -90,7 +90,7 @@ impl Program {
     }
 
     /// The name of the whole program, in full where that is known.
-    pub(super) fn program_name(&self) -> &str {
+    pub fn program_name(&self) -> &str {
         self.functions.first().map_or(&self.label.name, |main| &main.name)
     }
 

@@ -3,18 +3,30 @@
 use anyhow::{Result, ensure};
 
 use super::{
-    Code, Kernel, KernelFunction, KernelSpec, Label, Lookup, MAX_TARGETS, Process, Spec, Target,
-    UserSpec, user,
+    Code, Kernel, KernelFunction, KernelSpec, Label, Lookup, MAX_TARGETS, Process, ProgramId, Spec,
+    Target, UserSpec, user,
 };
 
 /// A function of two instructions, which the kernel calls when a tracing program is tested.
 const IDLE_KERNEL_FUNCTION: &str = "bpf_fentry_test1";
 
+#[derive(Clone, Default, PartialEq)]
 pub struct Request {
-    programs: Vec<Spec>,
-    kernel: Vec<KernelSpec>,
-    user: Vec<UserSpec>,
+    pub(super) programs: Vec<Spec>,
+    pub(super) kernel: Vec<KernelSpec>,
+    pub(super) user: Vec<UserSpec>,
+    /// Whether a name or tag stands for all programs that have it, and need not be unique.
+    pub takes_namesakes: bool,
 }
+
+/// Nothing has this name now, but something may be loaded or installed under it later.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Absent(pub String);
+
+/// Hears how each value fared, and ends the search by giving an error. The value comes with its
+/// flag, and without any kernel address.
+pub type Judge<'a> = &'a mut dyn FnMut(String, Result<()>) -> Result<()>;
 
 #[derive(Default)]
 pub struct Targets {
@@ -31,37 +43,58 @@ impl Request {
     pub fn parse(programs: &[String], kernel: &[String], user: &[String]) -> Result<Self> {
         let programs = programs.iter().map(|list| Spec::parse_list(list));
         let kernel = kernel.iter().map(|list| KernelSpec::parse_list(list));
+        let user = user.iter().map(|text| UserSpec::parse(text)).collect::<Result<Vec<_>>>()?;
+        user.iter().try_for_each(UserSpec::require_function)?;
         Ok(Self {
             programs: programs.collect::<Result<Vec<_>>>()?.concat(),
             kernel: kernel.collect::<Result<Vec<_>>>()?.concat(),
-            user: user.iter().map(|text| UserSpec::parse(text)).collect::<Result<_>>()?,
+            user,
+            takes_namesakes: false,
         })
+    }
+
+    /// One for each kind of target that it has.
+    pub fn by_kind(&self) -> Vec<Self> {
+        let none = Self { takes_namesakes: self.takes_namesakes, ..Self::default() };
+        let mut parts = vec![
+            Self { programs: self.programs.clone(), ..none.clone() },
+            Self { kernel: self.kernel.clone(), ..none.clone() },
+            Self { user: self.user.clone(), ..none.clone() },
+        ];
+        parts.retain(|part| *part != none);
+        parts
+    }
+
+    pub fn values(&self) -> usize {
+        self.programs.len() + self.kernel.len() + self.user.len()
+    }
+
+    pub fn has_user_functions(&self) -> bool {
+        !self.user.is_empty()
     }
 
     /// User files are looked for as `processes` see them.
     pub fn resolve(&self, processes: &[Process], force: bool) -> Result<Targets> {
+        self.search(processes, force, &mut |_, result| result)
+    }
+
+    /// Like [`Self::resolve`], and goes on past the failures that `judge` forgives.
+    pub fn search(&self, processes: &[Process], force: bool, judge: Judge) -> Result<Targets> {
         let mut targets = Targets::default();
         for spec in &self.programs {
-            for program in spec.open(force)? {
-                let (label, follower) = (program.label.clone(), spec.follower(&program));
-                targets.add(Target { label, follower, code: Code::Program(program) })?;
-            }
+            judge(format!("-b {spec}"), targets.add_programs(spec, force, self.takes_namesakes))?;
         }
         if !self.kernel.is_empty() {
             let kernel = Kernel::of_host()?;
             for spec in &self.kernel {
-                let (functions, notes) = kernel.resolve(spec, MAX_TARGETS, force)?;
-                targets.notes.extend(notes);
-                for function in functions {
-                    let label = Label::of_kernel(&function);
-                    targets.add(Target { label, follower: None, code: Code::Kernel(function) })?;
-                }
+                let added = targets.add_kernel_functions(&kernel, spec, force);
+                judge(format!("-k {}", spec.without_address()), added)?;
             }
             let idle = kernel.resolve(&KernelSpec::parse_list(IDLE_KERNEL_FUNCTION)?[0], 1, false);
             targets.idle_kernel_function = idle.ok().and_then(|(mut found, _)| found.pop());
         }
-        let resolved =
-            user::resolve_all(&self.user, &Lookup { processes, force, limit: MAX_TARGETS })?;
+        let lookup = Lookup { processes, force, limit: MAX_TARGETS };
+        let resolved = user::search(&self.user, &lookup, judge)?;
         targets.notes.extend(resolved.notes);
         for function in resolved.functions {
             let label = Label::of_user(&function);
@@ -72,7 +105,30 @@ impl Request {
 }
 
 impl Targets {
-    fn add(&mut self, mut target: Target) -> Result<()> {
+    fn add_programs(&mut self, spec: &Spec, force: bool, takes_namesakes: bool) -> Result<()> {
+        let programs = spec.open(force, takes_namesakes)?;
+        let newest = programs.iter().fold(ProgramId(0), |id, program| id.max(program.info.id));
+        programs.into_iter().try_for_each(|program| {
+            let (label, follower) = (program.label.clone(), spec.follower(&program, newest));
+            self.add(Target { label, follower, code: Code::Program(program) })
+        })
+    }
+
+    fn add_kernel_functions(
+        &mut self,
+        kernel: &Kernel,
+        spec: &KernelSpec,
+        force: bool,
+    ) -> Result<()> {
+        let (functions, notes) = kernel.resolve(spec, MAX_TARGETS, force)?;
+        self.notes.extend(notes);
+        functions.into_iter().try_for_each(|function| {
+            let label = Label::of_kernel(&function);
+            self.add(Target { label, follower: None, code: Code::Kernel(function) })
+        })
+    }
+
+    pub fn add(&mut self, mut target: Target) -> Result<()> {
         if self.list.iter().any(|earlier| earlier.code.is_same(&target.code)) {
             return Ok(());
         }

@@ -6,9 +6,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 
-use super::{MAX_TARGETS, Pattern, Program, ProgramId, loaded_programs, pattern::first_few};
+use super::{
+    Absent, MAX_TARGETS, Pattern, Program, ProgramId, loaded_programs, pattern::first_few,
+};
 
 pub const WHERE_TO_LOOK: &str = "`spe-agent list programs` shows those that are loaded";
 
@@ -23,15 +25,19 @@ pub enum Selector {
 
 impl Selector {
     /// Gives the main functions.
-    pub fn open(&self) -> Result<Vec<Program>> {
+    pub fn open(&self, takes_namesakes: bool) -> Result<Vec<Program>> {
+        let missing = || format!("no BPF program has {self}; {WHERE_TO_LOOK}");
+        let find = |matches: &dyn Fn(&Program) -> bool, is_glob: bool| {
+            if is_glob || takes_namesakes { self.every(matches) } else { self.only(matches) }
+        };
         let programs = match self {
-            Self::Id(id) => Program::from_id(*id)?.into_iter().collect(),
-            Self::Name(name) if name.is_glob() => self.every(|program| program.is_named(name))?,
-            Self::Name(name) => self.only(|program| program.is_named(name))?,
-            Self::Tag(tag) => self.only(|program| program.info.tag == *tag)?,
+            // Whatever gets that id later is another program.
+            Self::Id(id) => vec![Program::from_id(*id)?.with_context(missing)?],
+            Self::Name(name) => find(&|program| program.is_named(name), name.is_glob())?,
+            Self::Tag(tag) => find(&|program| program.info.tag == *tag, false)?,
             Self::Pinned(path) => vec![open_pin(path)?],
         };
-        ensure!(!programs.is_empty(), "no BPF program has {self}; {WHERE_TO_LOOK}");
+        ensure!(!programs.is_empty(), Absent(missing()));
         Ok(programs)
     }
 
@@ -66,13 +72,20 @@ impl Selector {
 
 fn open_pin(path: &Path) -> Result<Program> {
     let fd = libbpf_rs::Program::fd_from_pinned_path(path).map_err(|error| {
-        let problem = match (path.metadata().map_err(|error| error.kind()), error.kind()) {
-            (Err(ErrorKind::NotFound), _) => "does not exist",
-            (Err(_), _) => "cannot be reached; run as root",
-            (_, libbpf_rs::ErrorKind::InvalidData) => "holds a map or a link",
-            _ => "is no pinned program that you may open",
+        let explain = |problem| {
+            format!("{} {problem}; `bpftool prog -f` shows pinned programs", path.display())
         };
-        anyhow!("{} {problem}; `bpftool prog -f` shows pinned programs", path.display())
+        match (path.metadata().map_err(|error| error.kind()), error.kind()) {
+            (Err(ErrorKind::NotFound), _) => anyhow!(Absent(explain("does not exist"))),
+            (Err(_), _) => {
+                anyhow!(explain("cannot be reached; run as root, or with CAP_DAC_OVERRIDE"))
+            }
+            (Ok(_), libbpf_rs::ErrorKind::PermissionDenied) => anyhow!(explain(
+                "is no pinned program that you may open, without root or CAP_DAC_OVERRIDE"
+            )),
+            (_, libbpf_rs::ErrorKind::InvalidData) => anyhow!(explain("holds a map or a link")),
+            _ => anyhow!(explain("is no pinned program that you may open")),
+        }
     })?;
     Program::from_fd(fd)
 }

@@ -1,6 +1,9 @@
 //! The values of `-b`.
 
-use std::path::Path;
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
@@ -10,7 +13,6 @@ use super::{
     selector::{Selector, WHERE_TO_LOOK},
     subprogram,
 };
-use crate::probe::program_ids_after;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Spec {
@@ -82,9 +84,9 @@ impl Spec {
 
     /// Gives one `Program` for each function, and at least one. `force` takes the subprograms that
     /// this kernel cannot probe safely too.
-    pub fn open(&self, force: bool) -> Result<Vec<Program>> {
+    pub fn open(&self, force: bool, takes_namesakes: bool) -> Result<Vec<Program>> {
         let Self { selector, function } = self.with_pin_split(Path::exists);
-        let mut programs = selector.open()?;
+        let mut programs = selector.open(takes_namesakes)?;
         for program in &mut programs {
             program.is_forced = force;
         }
@@ -103,17 +105,17 @@ impl Spec {
         }
     }
 
-    /// Gives nothing for an id or a tag, which no reloaded program would share.
-    pub fn follower(&self, current: &Program) -> Option<Follower> {
+    /// Gives nothing for an id or a tag, which no reloaded program would share. Its namesakes up to
+    /// the `newest` are targets too, and no successors.
+    pub fn follower(&self, current: &Program, newest: ProgramId) -> Option<Follower> {
         let id = current.info.id;
         let trail = match &self.selector {
             Selector::Id(_) | Selector::Tag(_) => return None,
-            // Its namesakes that are loaded already are targets too, and no successors.
             Selector::Name(Pattern::Glob(_)) => Trail::Name {
                 name: Pattern::Exact(current.program_name().to_owned()),
-                highest: program_ids_after(id).last().unwrap_or(id),
+                highest: newest,
             },
-            Selector::Name(name) => Trail::Name { name: name.clone(), highest: id },
+            Selector::Name(name) => Trail::Name { name: name.clone(), highest: newest },
             Selector::Pinned(typed) => {
                 // The pin may be absent just now, so go by the function that it gave.
                 let split = split_function(typed).filter(|(_, function)| {
@@ -128,6 +130,13 @@ impl Spec {
         Some(Follower::new(trail, current))
     }
 
+    pub(super) fn pin(&self) -> Option<PathBuf> {
+        let Selector::Pinned(path) = self.with_pin_split(Path::exists).selector else {
+            return None;
+        };
+        Some(path)
+    }
+
     /// A path that exists as typed has no function on it.
     fn with_pin_split(&self, exists: impl Fn(&Path) -> bool) -> Self {
         if let Selector::Pinned(typed) = &self.selector
@@ -137,6 +146,18 @@ impl Spec {
             return Self { selector: Selector::Pinned(path.into()), function: Some(function) };
         }
         self.clone()
+    }
+}
+
+impl fmt::Display for Spec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.selector {
+            Selector::Id(id) => write!(f, "{id}"),
+            Selector::Name(name) => write!(f, "name:{name}"),
+            Selector::Tag(tag) => write!(f, "tag:{tag:016x}"),
+            Selector::Pinned(path) => write!(f, "pinned:{}", path.display()),
+        }?;
+        self.function.iter().try_for_each(|function| write!(f, ":{function}"))
     }
 }
 

@@ -156,7 +156,9 @@ fn open_regular(path: &Path) -> Result<File> {
     let shown = path.display();
     let explain = |error: io::Error| match error.kind() {
         ErrorKind::NotFound => anyhow!("{shown} does not exist; check the path"),
-        ErrorKind::PermissionDenied => anyhow!("you may not read {shown}; run as root"),
+        ErrorKind::PermissionDenied => {
+            anyhow!("you may not read {shown}; run as root, or with CAP_DAC_READ_SEARCH")
+        }
         _ => anyhow!("cannot open {shown}: {error}; check the path"),
     };
     // Opening a FIFO blocks, and opening a device can have effects.

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     spe::Address,
     target::{
-        Pattern,
+        Absent, Pattern,
         pattern::{first_few, near_names},
     },
 };
@@ -38,7 +38,9 @@ pub fn select<'a>(table: &'a Table, spec: &KernelSpec) -> Result<Vec<&'a Entry>>
     if let Some(module) = module {
         ensure!(
             in_scope().next().is_some(),
-            "no module {module} is loaded; load it, or if it is built in, write -k {name}"
+            Absent(format!(
+                "no module {module} is loaded; load it, or if it is built in, write -k {name}"
+            ))
         );
     }
     let names_part = name.to_string().contains(".part");
@@ -52,9 +54,11 @@ pub fn select<'a>(table: &'a Table, spec: &KernelSpec) -> Result<Vec<&'a Entry>>
     match name {
         Pattern::Glob(_) => ensure!(
             !found.is_empty(),
-            "no kernel function matches {spec}; search with `spe-agent list functions PATTERN`"
+            Absent(format!(
+                "no kernel function matches {spec}; search with `spe-agent list functions PATTERN`"
+            ))
         ),
-        Pattern::Exact(name) if found.is_empty() => bail!(why_absent(table, spec, name)),
+        Pattern::Exact(name) if found.is_empty() => bail!(Absent(why_absent(table, spec, name))),
         Pattern::Exact(_) => refuse_namesakes(&found, spec)?,
     }
     Ok(found)

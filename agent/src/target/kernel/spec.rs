@@ -71,6 +71,15 @@ impl KernelSpec {
         Ok(Self::Name { module: module.map(module_pattern), name: Pattern::new(name) })
     }
 
+    /// For those who may not learn where the kernel lies.
+    pub fn without_address(&self) -> String {
+        match self {
+            Self::Name { .. } => self.to_string(),
+            Self::Address(_) => "ADDRESS".to_owned(),
+            Self::Namesake { name, .. } => format!("{name}@ADDRESS"),
+        }
+    }
+
     pub(super) fn is_glob(&self) -> bool {
         matches!(self, Self::Name { name, .. } if name.is_glob())
     }

@@ -4,7 +4,8 @@ mod candidates;
 
 use std::fmt;
 
-pub(super) use candidates::{first_few, near_names};
+pub use candidates::first_few;
+pub(super) use candidates::near_names;
 use wildmatch::WildMatch;
 
 #[derive(Clone, Debug, PartialEq)]

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     symbol::{Binary, resolve_in_root},
-    target::{Process, pattern::first_few},
+    target::{Absent, Process, pattern::first_few},
 };
 
 pub struct Located {
@@ -51,11 +51,13 @@ pub fn locate(path: &Path, processes: &[Process]) -> Result<Located> {
     if !located.files.is_empty() {
         Ok(located)
     } else if bare_name(path).is_some() {
-        bail!(
+        bail!(Absent(format!(
             "no program or library is named {shown}; give its path, or -p for a process that has it loaded"
-        )
+        )))
     } else {
-        bail!("{shown} does not exist; check the path, which ends at the first colon")
+        bail!(Absent(format!(
+            "{shown} does not exist; check the path, which ends at the first colon"
+        )))
     }
 }
 

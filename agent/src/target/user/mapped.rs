@@ -47,7 +47,9 @@ impl AddressSpace {
     pub fn of(process: Process) -> Result<Self> {
         let maps = Maps::of(process).map_err(|error| match error.kind() {
             ErrorKind::NotFound => anyhow!("there is no process {process}; check the number"),
-            _ => anyhow!("cannot read the mappings of process {process}: {error}; run as root"),
+            _ => anyhow!(
+                "cannot read the mappings of process {process}: {error}; run as root, or with CAP_SYS_PTRACE"
+            ),
         })?;
         // The paths of a process in a chroot start with that directory.
         let jail = fs::read_link(format!("/proc/{}/root", maps.thread.0)).unwrap_or_default();

@@ -17,5 +17,5 @@ mod tests;
 
 pub use function::{Exits, UserFunction};
 pub use list::list;
-pub use resolve::{Lookup, resolve_all};
+pub use resolve::{Lookup, search};
 pub use spec::UserSpec;

@@ -20,8 +20,8 @@ use super::{
 };
 use crate::{
     spe::Address,
-    symbol::{Binary, ElfSymbol, demangle::is_mangled},
-    target::{Process, label::with_address, pattern::first_few},
+    symbol::{Binary, ElfSymbol, FileId, demangle::is_mangled},
+    target::{Process, label::with_address, pattern::first_few, resolve::Judge},
 };
 
 pub struct Lookup<'a> {
@@ -40,27 +40,10 @@ pub struct Resolved {
 }
 
 /// Gives each function once, in the order named, and reads each file's debug information once.
-pub fn resolve_all(specs: &[UserSpec], lookup: &Lookup) -> Result<Resolved> {
+pub fn search(specs: &[UserSpec], lookup: &Lookup, judge: Judge) -> Result<Resolved> {
     let (mut resolved, mut binaries) = (Resolved::default(), BTreeMap::new());
     for spec in specs {
-        ensure!(
-            spec.function != Wanted::Name(String::new()),
-            "-u {} names no function; write PATH:FUNCTION, such as libc:malloc",
-            spec.path.display()
-        );
-        let Located { files, notes } = locate(&spec.path, lookup.processes)?;
-        resolved.notes.extend(notes);
-        let is_one_of_several = files.len() > 1;
-        for mut file in files {
-            file.binary = Arc::clone(binaries.entry(file.binary.identity()).or_insert(file.binary));
-            let earlier = resolved.functions.len();
-            resolved.add(spec, &file, lookup)?;
-            if let Some(process) = file.process.filter(|_| is_one_of_several) {
-                for function in &mut resolved.functions[earlier..] {
-                    function.name = format!("{} [pid {process}]", function.name);
-                }
-            }
-        }
+        judge(format!("-u {spec}"), resolved.add_in_all_files(spec, &mut binaries, lookup))?;
     }
     for binary in binaries.values() {
         resolved.note_inlining(binary);
@@ -72,6 +55,28 @@ pub fn resolve_all(specs: &[UserSpec], lookup: &Lookup) -> Result<Resolved> {
 }
 
 impl Resolved {
+    fn add_in_all_files(
+        &mut self,
+        spec: &UserSpec,
+        binaries: &mut BTreeMap<FileId, Arc<Binary>>,
+        lookup: &Lookup,
+    ) -> Result<()> {
+        let Located { files, notes } = locate(&spec.path, lookup.processes)?;
+        self.notes.extend(notes);
+        let is_one_of_several = files.len() > 1;
+        for mut file in files {
+            file.binary = Arc::clone(binaries.entry(file.binary.identity()).or_insert(file.binary));
+            let earlier = self.functions.len();
+            self.add(spec, &file, lookup)?;
+            if let Some(process) = file.process.filter(|_| is_one_of_several) {
+                for function in &mut self.functions[earlier..] {
+                    function.name = format!("{} [pid {process}]", function.name);
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn add(&mut self, spec: &UserSpec, file: &LocatedFile, lookup: &Lookup) -> Result<()> {
         let (binary, room) = (&file.binary, lookup.limit.saturating_sub(self.functions.len()));
         let ensure_room = |starts: &[Address]| {

@@ -14,7 +14,7 @@ const ADDRESS_DIGITS: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct UserSpec {
-    pub(super) path: PathBuf,
+    pub path: PathBuf,
     pub(super) function: Wanted,
 }
 
@@ -54,6 +54,16 @@ impl UserSpec {
             None => Wanted::Name(function.to_owned()),
         };
         Ok(Self { path: path.trim_end().into(), function })
+    }
+
+    /// Only `list` takes a file alone.
+    pub fn require_function(&self) -> Result<()> {
+        ensure!(
+            self.function != Wanted::Name(String::new()),
+            "-u {} names no function; write PATH:FUNCTION, such as libc:malloc",
+            self.path.display()
+        );
+        Ok(())
     }
 }
 

@@ -14,7 +14,7 @@ use std::{
 use anyhow::Result;
 use tempfile::TempDir;
 
-use super::{Lookup, UserSpec, resolve::Resolved, resolve_all};
+use super::{Lookup, UserSpec, resolve::Resolved, search};
 use crate::{spe::Address, target::Process};
 
 const PROGRAM: &str = r"
@@ -89,4 +89,8 @@ fn can_run(script: &str) -> bool {
 
 fn resolve(text: &str, processes: &[Process]) -> Result<Resolved> {
     resolve_all(&[UserSpec::parse(text)?], &Lookup { processes, force: false, limit: 8 })
+}
+
+fn resolve_all(specs: &[UserSpec], lookup: &Lookup) -> Result<Resolved> {
+    search(specs, lookup, &mut |_, result| result)
 }

@@ -1,7 +1,7 @@
 //! Names in C, C++ and Rust, and what is said when they cannot be probed.
 
 use super::{PROGRAM, Workshop};
-use crate::target::user::{Exits, Lookup, UserSpec, list, resolve::Resolved, resolve_all};
+use crate::target::user::{Exits, Lookup, UserSpec, list, resolve::Resolved, tests::resolve_all};
 
 const IFUNC: &str = r#"
     __attribute__((noipa)) static int sum_plain(int x) { return x + 1; }
@@ -152,7 +152,6 @@ fn a_miss_names_its_remedy() {
     shop.assert_refuses("app:work,app:main", "repeat -u");
     shop.assert_refuses("app:work(int, int)", "near names: work");
     shop.assert_refuses("app:read", "only imported");
-    shop.assert_refuses("app:", "names no function");
     shop.assert_refuses("big:*", "at most 8");
 }
 

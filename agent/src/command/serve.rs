@@ -1,0 +1,139 @@
+//! `spe-agent serve`
+
+use std::{
+    env,
+    ffi::OsString,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    path::PathBuf,
+    time::Duration,
+};
+
+use anyhow::{Result, ensure};
+use clap::{Args as _, FromArgMatches};
+
+use super::{
+    config,
+    measure::{MeasureArgs, Purpose},
+};
+use crate::{
+    output, probe,
+    serve::{self, Settings},
+    target::{Filter, Targets},
+};
+
+const DEFAULT_PORT: u16 = 9753;
+/// Each takes at least one search, and has a series.
+const MOST_VALUES: usize = 1024;
+
+#[derive(clap::Args)]
+#[command(after_help = "Targets that do not exist yet are counted once they appear. \
+                        --max-overhead is 1 by default, and 100 lifts the budget.")]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
+pub struct Args {
+    /// A TOML file whose keys are these long flags; SIGHUP reads it again
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Check the settings and exit, without looking for the targets
+    #[arg(long)]
+    check: bool,
+    /// Where to answer: PORT, ADDRESS or ADDRESS:PORT
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:9753", value_parser = address)]
+    listen: SocketAddr,
+    /// Bring the metrics up to date every MS milliseconds
+    #[arg(short = 'I', long, alias = "interval-print", value_name = "MS", default_value_t = 1000, value_parser = interval)]
+    interval: u64,
+    /// Add a histogram of one event over the calls
+    #[arg(long, value_name = "EVENT")]
+    hist: Option<String>,
+    /// Give each CPU its own series
+    #[arg(short = 'A', long)]
+    no_aggr: bool,
+    /// Show the calibration and the verifier's log
+    #[arg(short, long)]
+    verbose: bool,
+    /// Changes nothing, since all processes are counted unless a filter is given
+    #[arg(short, long, hide = true)]
+    all_cpus: bool,
+    /// Only there to be refused with a reason
+    #[arg(long, hide = true)]
+    by: Vec<String>,
+
+    #[command(flatten)]
+    measure: MeasureArgs,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    if args.check {
+        load(args)?;
+        output::log("the settings are valid\n");
+        return Ok(());
+    }
+    serve::run(|| load(args))
+}
+
+/// The command line comes after the file, so it adds to lists and overrides the rest.
+fn load(typed: &Args) -> Result<Settings> {
+    let command = Args::augment_args(clap::Command::new("serve")).args_override_self(true);
+    let stored = typed.config.as_ref().map(|path| config::read(path, &command)).transpose()?;
+    let words = stored.into_iter().flatten().map(OsString::from).chain(env::args_os().skip(2));
+    let matches = command.no_binary_name(true).try_get_matches_from(words);
+    let args = matches.and_then(|matches| Args::from_arg_matches(&matches));
+    args.map_err(|error| config::complaint(&error))?.settings()
+}
+
+impl Args {
+    fn settings(self) -> Result<Settings> {
+        ensure!(
+            self.by.is_empty(),
+            "--by would make a label of every function, line or address; use `spe-agent stat --by`"
+        );
+        ensure!(
+            self.measure.names_targets(),
+            "there is nothing to count; give -b, -k or -u, or in the file bpf-prog, kernel-function or user-function"
+        );
+        let wishes = self.measure.wishes()?;
+        ensure!(
+            wishes.request.values() <= MOST_VALUES,
+            "serve takes at most {MOST_VALUES} values of -b, -k and -u; use globs"
+        );
+        let (interval, budget) =
+            (Duration::from_millis(self.interval), self.measure.standing_budget());
+        let Self { listen, verbose, hist, no_aggr, measure, .. } = self;
+        let plan = move |filter, targets| {
+            let purpose = Purpose {
+                histogram: hist.as_deref(),
+                interval: Some(interval),
+                per_cpu: no_aggr,
+                ..Purpose::default()
+            };
+            probe::show_log(verbose);
+            let mut plan = measure.plan_for(&purpose, filter, Some(targets))?;
+            plan.thrift.budget = budget;
+            Ok(plan)
+        };
+        // A mistake in the events or the CPUs is found while the old probes are still counting.
+        plan(Filter::default(), Targets::default())?;
+        Ok(Settings { listen, interval, budget, verbose, wishes, plan: Box::new(plan) })
+    }
+}
+
+/// No name is looked up: a static binary cannot, and a name could stand for any interface.
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let text = text.trim().replace("localhost", "127.0.0.1");
+    if text.strip_prefix(':').is_some_and(|port| port.parse::<u16>().is_ok()) {
+        return Err(
+            "say which interface: 127.0.0.1:PORT for this host alone, or 0.0.0.0:PORT for all",
+        );
+    }
+    let on_loopback = |port: u16| (Ipv4Addr::LOCALHOST, port).into();
+    let on_default_port = |ip: IpAddr| (ip, DEFAULT_PORT).into();
+    (text.parse().ok())
+        .or_else(|| text.parse().ok().map(on_loopback))
+        .or_else(|| text.trim_matches(['[', ']']).parse().ok().map(on_default_port))
+        .ok_or("give a port, an IP address or both, such as 9753, 0.0.0.0 or [::1]:9753")
+}
+
+fn interval(text: &str) -> Result<u64, &'static str> {
+    let milliseconds = text.parse().ok().filter(|number| (10..=60_000).contains(number));
+    milliseconds.ok_or("give milliseconds from 10 to 60000, without a unit")
+}

@@ -1,0 +1,121 @@
+//! From a target's figures in one interval to what its series gain.
+//!
+//! A figure that is unknown adds nothing, and neither does its denominator. So a ratio of rates is
+//! right or absent, and never too low.
+
+use super::{
+    catalog::Metric,
+    sheet::{Sheet, Text},
+};
+use crate::{
+    event::{Selected, Selection},
+    output::rows::{self, MemoryView, Row},
+    profile::{Block, Scope, Status, share},
+    spe::Level,
+};
+
+pub struct Entry<'a> {
+    pub sheet: &'a mut Sheet,
+    pub selection: &'a Selection,
+    pub block: &'a Block,
+    pub seconds: f64,
+}
+
+impl Entry<'_> {
+    pub fn book(&mut self) {
+        self.calls();
+        self.events();
+        self.histogram();
+        let views =
+            self.block.memory.iter().flat_map(|memory| MemoryView::both(self.block, memory));
+        views.for_each(|view| self.memory(&view));
+    }
+
+    fn calls(&mut self) {
+        let count = |selected| rows::selected(self.selection, self.block, selected)?.count;
+        if let Some(calls) = count(Selected::Calls) {
+            self.sheet.add(Metric::Calls, &[], calls);
+            self.sheet.add(Metric::CountedSeconds, &[], self.seconds);
+            self.sheet.add(Metric::LostCalls, &[], self.block.lost as f64);
+        }
+        match count(Selected::CallsInFlight) {
+            Some(calls) => self.sheet.set(Metric::CallsInFlight, &[], calls),
+            None => self.sheet.forget(Metric::CallsInFlight),
+        }
+        self.doubt(&"calls".into(), self.block.status());
+    }
+
+    fn events(&mut self) {
+        for scope in [Scope::Total, Scope::Own] {
+            let rows = rows::events(self.selection, self.block, scope);
+            for (row, count) in rows.iter().zip(self.block.counts.values()) {
+                let event = Text::of(&row.event);
+                if scope == Scope::Total {
+                    self.doubt(&event, row.status - self.block.status());
+                }
+                let Some(events) = row.count else { continue };
+                // They differ under --no-scale.
+                let calls =
+                    row.per_call.and_then(|each| share(events, each)).unwrap_or(count.due());
+                let labels = [event.clone(), scope_label(scope), Text::of(row.unit_name())];
+                self.sheet.add(Metric::Events, &labels, events);
+                self.sheet.add(Metric::EventCalls, &labels, calls.round());
+                if scope == Scope::Total {
+                    let measured = count.observed().unwrap_or(0.0) * count.due();
+                    self.sheet.add(Metric::MeasuredCalls, &[event], measured.round());
+                }
+            }
+        }
+    }
+
+    fn histogram(&mut self) {
+        let Some(histogram) = &self.block.histogram else { return };
+        let ids = &self.selection.histogram;
+        let rows =
+            ids.iter().map(|&id| rows::selected(self.selection, self.block, Selected::Event(id)));
+        let rows: Vec<Row> = rows.flatten().collect();
+        let Some(sum) = rows.iter().filter_map(|row| row.count).reduce(|a, b| a + b) else {
+            return;
+        };
+        let names: Vec<_> = ids.iter().map(|id| &*self.selection.events[id.0].label).collect();
+        let labels = [Text::of(&names.join("+")), Text::of(rows[0].unit_name())];
+        self.sheet.add_calls(Metric::CallEvents, &labels, histogram, rows[0].unit.scale());
+        self.sheet.add(Metric::CallEvents, &labels, sum);
+    }
+
+    fn memory(&mut self, view: &MemoryView) {
+        if view.scope == Scope::Total {
+            self.doubt(&"spe".into(), view.memory.status - self.block.status());
+        }
+        if view.is_unknown() {
+            return;
+        }
+        let (mix, scope) = (view.memory.mix(view.scope), scope_label(view.scope));
+        for level in Level::ALL {
+            let (loads, labels) = (mix.at(level), [scope.clone(), level.name().into()]);
+            self.sheet.add(Metric::Loads, &labels, loads.all.operations);
+            self.sheet.add(Metric::TimedLoads, &labels, loads.timed.operations);
+            self.sheet.add(Metric::LoadLatency, &labels, loads.cycles.round());
+        }
+        let labels = [scope];
+        self.sheet.add(Metric::Stores, &labels, mix.stores.operations);
+        self.sheet.add(Metric::TlbMisses, &labels, mix.tlb_misses.operations);
+        self.sheet.add(Metric::BranchMisses, &labels, mix.branch_misses.operations);
+        self.sheet.add(Metric::LoadSamples, &labels, mix.loads(|_| true).all.records as f64);
+        if self.block.blind_spot.is_none() {
+            self.sheet.add(Metric::SampledCalls, &labels, view.memory.calls as f64);
+        }
+    }
+
+    fn doubt(&mut self, event: &Text, status: Status) {
+        // Whether samples are few depends on the range of a query, and not on one interval.
+        for word in status - Status::FEW_SAMPLES {
+            let labels = [event.clone(), Text::of(&word.to_string())];
+            self.sheet.add(Metric::DoubtSeconds, &labels, self.seconds);
+        }
+    }
+}
+
+fn scope_label(scope: Scope) -> Text {
+    Text::from(if scope == Scope::Own { "self" } else { "total" })
+}

@@ -1,0 +1,31 @@
+//! A target's labels. They leave out all that changes when it is reloaded or restarted, and all
+//! addresses. So namesakes share their series.
+
+use super::sheet::Text;
+use crate::target::{Home, Target};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Identity {
+    pub(super) kind: &'static str,
+    /// The program, module or file that it is in.
+    pub(super) object: Text,
+    pub(super) name: Text,
+}
+
+impl Identity {
+    pub fn of(Target { label, code, .. }: &Target) -> Self {
+        let (kind, object) = match &label.home {
+            Home::Program(_) => {
+                ("bpf", code.program().map_or("", |program| program.program_name()))
+            }
+            Home::Kernel => ("kernel", "vmlinux"),
+            Home::Module(module) => ("kernel", &**module),
+            Home::File(file) => ("user", &**file),
+        };
+        Self { kind, object: Text::of(object), name: Text::of(label.shared_name()) }
+    }
+
+    pub(super) fn labels(&self) -> Vec<(&'static str, &str)> {
+        vec![("kind", self.kind), ("object", &self.object.0), ("target", &self.name.0)]
+    }
+}

@@ -1,0 +1,148 @@
+//! The metrics of `serve`: sums of all intervals, which outlive the sessions that they came from.
+
+mod catalog;
+mod figures;
+mod identity;
+mod page;
+mod sheet;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeMap, time::Duration};
+
+use catalog::Metric;
+use figures::Entry;
+pub use identity::Identity;
+pub use page::CONTENT_TYPE;
+use sheet::{Sheet, Text};
+
+use crate::{
+    event::{Cpu, Selection},
+    profile::{Block, Report},
+};
+
+/// Targets, times CPUs if those are kept apart. Each has up to 200 series.
+pub const MOST_PLACES: usize = 2048;
+/// Beyond these, those that have been gone for longest are forgotten.
+const MOST_RETIRED_PLACES: usize = 1024;
+
+type Place = (Identity, Option<Cpu>);
+
+#[derive(Clone, Debug, Default)]
+pub struct Metrics {
+    agent: Sheet,
+    places: BTreeMap<Place, Account>,
+    /// Those of the current session, the first by slot.
+    identities: Vec<Identity>,
+    selection: Selection,
+    sessions: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Account {
+    sheet: Sheet,
+    last_session: u64,
+}
+
+/// What the agent's process has taken.
+pub struct Usage {
+    pub cpu_time: Duration,
+    pub resident_bytes: Option<u64>,
+}
+
+impl Metrics {
+    pub fn new(start: jiff::Timestamp) -> Self {
+        let mut agent = Sheet::default();
+        agent.set(Metric::Build, &[env!("CARGO_PKG_VERSION").into()], 1.0);
+        agent.set(Metric::ProcessStart, &[], start.as_second() as f64);
+        agent.set(Metric::ReloadSucceeded, &[], 1.0);
+        agent.add(Metric::Failures, &[], 0.0);
+        Self { agent, ..Self::default() }
+    }
+
+    /// Takes each slot's target, and whether the kernel took its probes.
+    pub fn begin_session(
+        &mut self,
+        targets: Vec<(Identity, bool)>,
+        selection: Selection,
+        budget: Option<f64>,
+    ) {
+        self.sessions += 1;
+        self.agent.add(Metric::Attachments, &[], 1.0);
+        self.agent.set(Metric::Budget, &[], budget.unwrap_or(1.0));
+        // Of namesakes, one that was refused has the last word.
+        let (attached, refused): (Vec<_>, Vec<_>) = targets.iter().partition(|(_, is)| *is);
+        for (identity, is_attached) in attached.into_iter().chain(refused) {
+            let sheet = self.sheet((identity.clone(), None));
+            sheet.set(Metric::TargetAttached, &[], u8::from(*is_attached).into());
+        }
+        self.identities = targets.into_iter().map(|(identity, _)| identity).collect();
+        self.selection = selection;
+    }
+
+    pub fn end_session(&mut self) {
+        for ((_, cpu), Account { sheet, .. }) in &mut self.places {
+            sheet.forget_gauges();
+            if cpu.is_none() {
+                sheet.set(Metric::TargetAttached, &[], 0.0);
+            }
+        }
+        let retired =
+            self.places.iter().filter(|(_, account)| account.last_session < self.sessions);
+        let mut retired: Vec<_> =
+            retired.map(|(place, account)| (account.last_session, place.clone())).collect();
+        retired.sort();
+        for (_, place) in retired.iter().rev().skip(MOST_RETIRED_PLACES) {
+            self.places.remove(place);
+        }
+    }
+
+    pub fn add(&mut self, report: Report) {
+        let seconds = report.duration.as_secs_f64();
+        self.agent.add(Metric::ProbeSeconds, &[], report.probe_time.values().sum::<f64>() / 1e9);
+        self.agent.add(Metric::CapacitySeconds, &[], seconds * report.probe_time.len() as f64);
+        if let Some(sampling) = report.sampling {
+            self.agent.add(Metric::SpeRecords, &[], sampling.records as f64);
+            self.agent.add(Metric::SpeTruncations, &[], sampling.truncations as f64);
+            self.agent.add(Metric::SpeCollisions, &[], sampling.collisions as f64);
+            self.agent.add(Metric::SpeDamagedRecords, &[], sampling.damaged_records as f64);
+        }
+        let mut sums = BTreeMap::<Place, Block>::new();
+        for ((slot, cpu), block) in report.blocks {
+            *sums.entry((self.identities[slot.index()].clone(), cpu)).or_default() += block;
+        }
+        let selection = self.selection.clone();
+        for (place, block) in sums {
+            Entry { sheet: self.sheet(place), selection: &selection, block: &block, seconds }
+                .book();
+        }
+    }
+
+    pub fn set_selectors(&mut self, found: &BTreeMap<String, bool>) {
+        self.agent.forget(Metric::SelectorFound);
+        for (selector, &is_found) in found {
+            self.agent.set(Metric::SelectorFound, &[Text::of(selector)], u8::from(is_found).into());
+        }
+    }
+
+    pub fn count_failure(&mut self) {
+        self.agent.add(Metric::Failures, &[], 1.0);
+    }
+
+    pub fn set_reload(&mut self, succeeded: bool) {
+        self.agent.set(Metric::ReloadSucceeded, &[], u8::from(succeeded).into());
+    }
+
+    pub fn set_usage(&mut self, Usage { cpu_time, resident_bytes }: Usage) {
+        self.agent.set(Metric::ProcessCpuSeconds, &[], cpu_time.as_secs_f64());
+        if let Some(bytes) = resident_bytes {
+            self.agent.set(Metric::ProcessMemory, &[], bytes as f64);
+        }
+    }
+
+    fn sheet(&mut self, place: Place) -> &mut Sheet {
+        let account = self.places.entry(place).or_default();
+        account.last_session = self.sessions;
+        &mut account.sheet
+    }
+}

@@ -1,0 +1,92 @@
+//! The series of one target, or of the agent.
+
+use std::{borrow::Cow, collections::BTreeMap};
+
+use prometheus_client::metrics::MetricType;
+
+use super::catalog::Metric;
+use crate::{output::inert, profile::Histogram};
+
+const LONGEST_LABEL: usize = 256;
+/// Each power of two from 16 on is halved, up to 2^34.
+const BUCKETS: usize = 61;
+
+/// A label's value.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Text(pub Cow<'static, str>);
+
+impl Text {
+    /// For words from outside. Long ones are cut, and stay distinct.
+    pub fn of(words: &str) -> Self {
+        let text = inert::line(words);
+        if text.len() <= LONGEST_LABEL {
+            return Self(text.into_owned().into());
+        }
+        let mark = format!("...{:08x}", crc32fast::hash(text.as_bytes()));
+        let head = &text[..text.floor_char_boundary(LONGEST_LABEL - mark.len())];
+        Self(format!("{head}{mark}").into())
+    }
+}
+
+impl From<&'static str> for Text {
+    fn from(word: &'static str) -> Self {
+        Self(word.into())
+    }
+}
+
+/// A metric, and the values of its labels.
+type Series = (Metric, Vec<Text>);
+
+#[derive(Clone, Debug, Default)]
+pub struct Sheet(pub BTreeMap<Series, Value>);
+
+#[derive(Clone, Debug, Default)]
+pub struct Value {
+    /// Of a histogram, the sum.
+    pub number: f64,
+    /// The largest value of each bucket, and its calls.
+    pub buckets: Vec<(f64, f64)>,
+}
+
+impl Sheet {
+    pub fn add(&mut self, metric: Metric, labels: &[Text], amount: f64) {
+        // `max` also turns NaN, which would stay for good, into nothing.
+        self.value(metric, labels).number += amount.max(0.0);
+    }
+
+    pub fn set(&mut self, metric: Metric, labels: &[Text], number: f64) {
+        self.value(metric, labels).number = number;
+    }
+
+    /// `scale` turns the histogram's values into the event's unit.
+    pub fn add_calls(&mut self, metric: Metric, labels: &[Text], calls: &Histogram, scale: f64) {
+        let buckets = &mut self.value(metric, labels).buckets;
+        if buckets.is_empty() {
+            buckets.extend(bucket_ends().map(|end| ((end - 1) as f64 * scale, 0.0)));
+            buckets.push((f64::INFINITY, 0.0));
+        }
+        for (values, bucket) in calls.buckets() {
+            let index = bucket_ends().take_while(|&end| end < values.end).count();
+            buckets[index].1 += bucket.calls.max(0.0);
+        }
+    }
+
+    pub fn forget(&mut self, metric: Metric) {
+        self.0.retain(|(other, _), _| *other != metric);
+    }
+
+    /// They would go on to show a moment that has passed.
+    pub fn forget_gauges(&mut self) {
+        self.0.retain(|(metric, _), _| !matches!(metric.describe().kind, MetricType::Gauge));
+    }
+
+    fn value(&mut self, metric: Metric, labels: &[Text]) -> &mut Value {
+        debug_assert_eq!(labels.len(), metric.describe().labels.len(), "{metric:?}");
+        self.0.entry((metric, labels.to_vec())).or_default()
+    }
+}
+
+/// The first value beyond each bucket. All are edges of the probes' finer buckets too.
+fn bucket_ends() -> impl Iterator<Item = u64> {
+    (0..BUCKETS).map(|index| [16, 24][index % 2] << (index / 2))
+}

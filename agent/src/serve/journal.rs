@@ -1,0 +1,58 @@
+//! A server's log. It tells what has changed, and not what each new session would say again.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    fmt::Display,
+};
+
+use crate::output::{self, Format, Notes};
+
+const MOST_REMEMBERED: usize = 1024;
+
+pub struct Journal {
+    /// They are held until [`Self::flush`].
+    pub notes: Notes,
+    told: VecDeque<String>,
+    problems: BTreeMap<String, Option<String>>,
+    state: String,
+}
+
+pub fn say(message: impl Display) {
+    output::log(&format!("spe-agent: {}\n", output::inert::line(&message.to_string())));
+}
+
+impl Journal {
+    pub fn new(verbose: bool) -> Self {
+        let (told, problems, state) = Default::default();
+        Self { notes: Notes::new(&Format::Text, verbose), told, problems, state }
+    }
+
+    pub fn flush(&mut self) {
+        for note in self.notes.take_held() {
+            if !self.told.contains(&note) {
+                say(format_args!("note: {note}"));
+                self.told.truncate(MOST_REMEMBERED);
+                self.told.push_front(note);
+            }
+        }
+    }
+
+    pub fn tell_problems(&mut self, problems: &BTreeMap<String, Option<String>>) {
+        for (value, problem) in
+            problems.iter().filter(|(value, new)| self.problems.get(*value) != Some(new))
+        {
+            if let Some(problem) = problem {
+                say(format_args!("waiting for {value}: {problem}"));
+            }
+        }
+        self.problems.clone_from(problems);
+    }
+
+    /// What is being counted, or why nothing is.
+    pub fn tell_state(&mut self, state: String) {
+        if state != self.state {
+            say(&state);
+            self.state = state;
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! Cheap signs that a request would now find other targets. Searching is far dearer.
+
+use std::{
+    fs,
+    os::unix::fs::DirEntryExt,
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use super::{Process, ProgramId, Request, Spec};
+use crate::{probe::program_ids_after, symbol::FileId};
+
+#[derive(PartialEq, Eq)]
+pub struct Clues {
+    programs: Vec<ProgramId>,
+    /// Their inodes in sysfs.
+    modules: Vec<u64>,
+    viewpoints: Vec<Process>,
+    files: Vec<Option<(FileId, SystemTime)>>,
+}
+
+impl Request {
+    /// `found` has the files that the last search led to.
+    pub fn clues(&self, viewpoints: &[Process], found: &[PathBuf]) -> Clues {
+        let mut clues = Clues {
+            programs: Vec::new(),
+            modules: Vec::new(),
+            viewpoints: Vec::new(),
+            files: self.programs.iter().filter_map(Spec::pin).map(|pin| stamp(&pin)).collect(),
+        };
+        if !self.programs.is_empty() {
+            clues.programs.extend(program_ids_after(ProgramId(0)));
+        }
+        if !self.kernel.is_empty() {
+            let modules = fs::read_dir("/sys/module").into_iter().flatten().flatten();
+            clues.modules.extend(modules.map(|module| module.ino()));
+        }
+        if !self.user.is_empty() {
+            let paths = self.user.iter().map(|spec| &spec.path).chain(found);
+            clues.files.extend(paths.map(|path| stamp(path)));
+            clues.viewpoints.extend(viewpoints);
+        }
+        clues
+    }
+}
+
+fn stamp(path: &Path) -> Option<(FileId, SystemTime)> {
+    let metadata = fs::metadata(path).ok()?;
+    Some((FileId::of(&metadata), metadata.modified().ok()?))
+}

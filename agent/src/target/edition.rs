@@ -1,0 +1,49 @@
+//! Tells a target from the one that takes its name later, without keeping either loaded.
+
+use std::{fs, os::unix::fs::MetadataExt, time::SystemTime};
+
+use super::{Code, ProgramId};
+use crate::{spe::Address, symbol::FileId};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Edition {
+    Program {
+        id: ProgramId,
+        function: String,
+    },
+    Kernel {
+        name: String,
+        start: Option<Address>,
+        /// A module can come back at its old address, but sysfs gives it a new inode.
+        module: Option<u64>,
+    },
+    User {
+        file: FileId,
+        start: Address,
+        modified: Option<SystemTime>,
+    },
+}
+
+impl Code {
+    /// As its module or file is now.
+    pub fn edition(&self) -> Edition {
+        match self {
+            Self::Program(program) => {
+                Edition::Program { id: program.info.id, function: program.label.name.clone() }
+            }
+            Self::Kernel(function) => Edition::Kernel {
+                name: function.name.clone(),
+                start: function.code.as_ref().map(|code| code.start),
+                module: (function.module.as_ref())
+                    .and_then(|name| Some(fs::metadata(format!("/sys/module/{name}")).ok()?.ino())),
+            },
+            Self::User(function) => Edition::User {
+                file: function.binary.identity(),
+                start: function.start,
+                modified: fs::metadata(function.binary.probe_path())
+                    .and_then(|it| it.modified())
+                    .ok(),
+            },
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! Notices that a probed file is being written to.
+//!
+//! A uprobe belongs to an offset in an inode. After `cp new probed` it sits in other code, and would
+//! corrupt the next process that runs it.
+
+use std::os::fd::AsFd;
+
+use anyhow::{Context, Result};
+use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
+use tokio::net::unix::pipe::Receiver;
+
+use super::Target;
+
+/// An inotify descriptor, which becomes readable like a pipe.
+pub struct Overwrites(Receiver);
+
+impl Overwrites {
+    /// Gives nothing if no target is in a file.
+    pub fn watch(targets: &[Target]) -> Result<Option<Self>> {
+        let mut functions = targets.iter().filter_map(|target| target.code.user()).peekable();
+        if functions.peek().is_none() {
+            return Ok(None);
+        }
+        let watch = || {
+            let inotify = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC)?;
+            for function in functions {
+                inotify.add_watch(&function.binary.probe_path(), AddWatchFlags::IN_MODIFY)?;
+            }
+            Receiver::from_owned_fd_unchecked(inotify.as_fd().try_clone_to_owned()?)
+        };
+        let receiver = watch().context(
+            "cannot watch the probed files for changes; raise fs.inotify.max_user_instances",
+        )?;
+        Ok(Some(Self(receiver)))
+    }
+
+    /// Ends once any has been written to.
+    pub async fn first(&self) -> Result<()> {
+        Ok(self.0.readable().await?)
+    }
+}

@@ -1,0 +1,75 @@
+//! In an arm64 guest where instruction counts repeat exactly, and idle time is skipped.
+
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+use vm_tests::program::Program;
+
+use super::{EXACT_CALLS, Server};
+use crate::{
+    agent::assert_near,
+    truth::{SLOW_EXTRA, timed_instructions},
+};
+
+#[test]
+fn events_and_their_histogram_are_the_true_ones() {
+    let program = Program::load("slow_1_in_50").unwrap();
+    let mean = timed_instructions(&program, 500);
+    let server = Server::start(&format!(
+        "-b name:slow_1_in_50 -e instructions --hist instructions {EXACT_CALLS}"
+    ));
+    program.run(20_000).unwrap();
+    server.assert_calls("slow_1_in_50", 20_000);
+
+    let scrape = server.scrape();
+    let of = |metric, labels| scrape.get(metric, labels).unwrap();
+    assert_near(of("events_total", "") / of("event_calls_total", ""), mean, 0.1 * mean);
+    assert_near(of("call_events_count", ""), 20_000.0, 0.0);
+    assert_near(of("call_events_sum", ""), 20_000.0 * mean, 2000.0 * mean);
+    // A tick makes a few more of the calls slow.
+    assert!((1536.0..3072.0).contains(&SLOW_EXTRA));
+    assert_near(of("call_events_bucket", "le=1535"), 19_590.0, 10.0);
+    assert_near(of("call_events_bucket", "le=3071"), 19_990.0, 10.0);
+}
+
+#[test]
+fn the_default_budget_holds_by_the_workloads_own_clock() {
+    const CALLS: u32 = 40;
+    let program = Program::load("short_tc").unwrap();
+    let burst = || {
+        thread::sleep(Duration::from_micros(1730));
+        f64::from(program.nanoseconds_per_call(CALLS).unwrap() * CALLS)
+    };
+    let bare = (0..100).map(|_| burst()).sum::<f64>() / 100.0;
+    let probes_share = |flags: &str| {
+        let server = Server::start(&format!("-b name:short_tc {flags}"));
+        let start = Instant::now();
+        let added: f64 = (0..2000).map(|_| burst() - bare).sum();
+        let share = added / start.elapsed().as_nanos() as f64;
+        let told = server.settled().get("probe_seconds_total", "").unwrap();
+        assert_near(told * 1e9, added, 0.15 * added);
+        share
+    };
+    let (free, held) = (probes_share("--max-overhead 100"), probes_share(""));
+    assert!(free > 0.02 && held <= 0.01, "{free} and {held}");
+}
+
+#[test]
+fn a_program_that_its_owner_has_dropped_is_let_go() {
+    let program = Program::load("short_plus_100").unwrap();
+    let id = program.id().unwrap();
+    let server = Server::start("-b name:short_plus_100 -I 60000 --max-overhead 100");
+    program.run(12).unwrap();
+    drop(program);
+    thread::sleep(Duration::from_mins(9));
+    assert!(Program::from_id(id).is_ok());
+    thread::sleep(Duration::from_mins(4));
+    assert!(Program::from_id(id).is_err(), "{}", server.agent.notes());
+    let scrape = server.scrape();
+    assert_eq!(
+        ["calls_total", "target_attached"].map(|metric| scrape.get(metric, "")),
+        [Some(12.0), Some(0.0)]
+    );
+}
