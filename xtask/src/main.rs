@@ -8,6 +8,7 @@ mod cache;
 mod cross;
 mod debian;
 mod demo;
+mod fleet;
 mod host;
 mod lint;
 mod run;

@@ -9,7 +9,7 @@ use crate::{
     boots::{self, Boot},
     cache,
     cross::{self, Programs},
-    host,
+    fleet, host,
     run::{Run, cargo},
     vm::{Guest, Kernel},
 };
@@ -43,9 +43,11 @@ enum Outcome {
 pub fn run(args: &Args) -> Result<()> {
     host::install(&host::BUILD_PACKAGES)?;
     let mut boots = boots::all();
+    let has_fleet =
+        args.tests.is_none() && fleet::NAME.contains(args.guests.as_deref().unwrap_or(""));
     if let Some(pattern) = &args.guests {
         boots.retain(|boot| boot.name.contains(pattern));
-        ensure!(!boots.is_empty(), "no guest's name contains {pattern:?}");
+        ensure!(!boots.is_empty() || has_fleet, "no guest's name contains {pattern:?}");
     } else {
         // Host tests would skip what needs these, and the compilers for both architectures.
         host::install(&["chromium", "g++", "golang-go", "linux-perf"])?;
@@ -70,6 +72,11 @@ pub fn run(args: &Args) -> Result<()> {
             check_lab(arch, &programs)?;
         }
         outcomes.extend(run_all(&boots, filter, &programs));
+    }
+    if has_fleet {
+        let result =
+            fleet::run(&cross::build(Arch::Arm64)?).inspect_err(|error| println!("{error:#}"));
+        outcomes.push((fleet::NAME, result.map_or(Outcome::Failed, |()| Outcome::Passed)));
     }
     let names = |wanted| -> Vec<_> {
         outcomes.iter().filter(|(_, outcome)| *outcome == wanted).map(|(name, _)| *name).collect()

@@ -23,6 +23,8 @@ pub enum Extra {
     Module,
     /// Debian 13's perf, which is that of Linux 6.12
     Perf,
+    /// Debian's systemd, which then is the first process
+    Systemd,
 }
 
 const CPP_RUNTIME: [&str; 2] = ["libgcc-s1", "libstdc++6"];
@@ -50,7 +52,10 @@ impl Extra {
         Ok(match self {
             Self::Workloads => vec![cpp_runtime()?, workloads(arch)?],
             Self::Redis => vec![cpp_runtime()?, bookworm("redis", arch, &REDIS)?],
-            Self::Module => vec![dummy_module(arch, &guest.kernel().version)?],
+            Self::Module => vec![module(guest, "drivers/net/dummy")?],
+            Self::Systemd => vec![cache::entry(&format!("systemd-{arch}"), |tree| {
+                debian::unpack_with_dependencies(arch, "systemd", "bookworm", tree)
+            })?],
             Self::Perf => vec![perf(arch)?],
         })
     }
@@ -113,25 +118,25 @@ fn contents(directory: &Path) -> Result<BTreeMap<std::ffi::OsString, Vec<u8>>> {
     Ok(files)
 }
 
-/// A small module that has BTF and depends on no other.
-fn dummy_module(arch: Arch, version: &str) -> Result<PathBuf> {
-    let release = format!("{version}-{arch}");
-    cache::entry(&format!("dummy-module-{release}"), |tree| {
+/// One of Debian's modules that depends on no other, in the root.
+pub fn module(guest: &Guest, path: &str) -> Result<PathBuf> {
+    let (arch, name) = (guest.arch, path.rsplit('/').next().unwrap_or(path));
+    let (release, file) = (format!("{}-{arch}", guest.kernel().version), format!("{name}.ko"));
+    cache::entry(&format!("{name}-module-{release}"), |tree| {
         let package = tempfile::tempdir_in(tree)?;
         debian::unpack(arch, &[&format!("linux-image-{release}")], package.path())?;
         let module = ["lib", "usr/lib"]
             .into_iter()
             .flat_map(|lib| {
-                ["ko", "ko.xz"]
-                    .map(|kind| format!("{lib}/modules/{release}/kernel/drivers/net/dummy.{kind}"))
+                ["ko", "ko.xz"].map(|kind| format!("{lib}/modules/{release}/kernel/{path}.{kind}"))
             })
             .map(|path| package.path().join(path))
             .find(|path| path.exists())
-            .with_context(|| format!("linux-image-{release} has no dummy module"))?;
+            .with_context(|| format!("linux-image-{release} has no {name} module"))?;
         if module.extension().is_some_and(|extension| extension == "xz") {
             host::install(&["xz-utils"])?;
             Command::new("unxz").arg(&module).read()?;
         }
-        Ok(fs::rename(module.with_file_name("dummy.ko"), tree.join("dummy.ko"))?)
+        Ok(fs::rename(module.with_file_name(&file), tree.join(&file))?)
     })
 }

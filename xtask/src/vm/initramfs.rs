@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use cpio::{NewcBuilder, newc};
 use walkdir::WalkDir;
 
-use super::{Extra, Guest, standin};
+use super::{Extra, Guest, extras, standin};
 use crate::{cache, cross::Programs, debian};
 
 const DIRECTORY: u32 = 0o040_755;
@@ -49,6 +49,9 @@ pub fn write(
     let mut trees = BTreeSet::new();
     for extra in &guest.extras {
         trees.extend(extra.trees(guest)?);
+    }
+    if !guest.forwards.is_empty() {
+        trees.insert(extras::module(guest, "drivers/net/ethernet/intel/e1000/e1000")?);
     }
     trees.iter().try_for_each(|tree| archive.add_tree(tree))?;
     if guest.extras.contains(&Extra::Workloads) {

@@ -3,6 +3,7 @@
 mod extras;
 mod initramfs;
 mod kernel;
+mod network;
 mod qemu;
 mod standin;
 
@@ -15,6 +16,7 @@ use std::{
 use anyhow::{Result, ensure};
 pub use extras::{Extra, perf as debian_perf};
 pub use kernel::Kernel;
+pub use network::{Forward, free_address};
 pub use standin::headers;
 
 use crate::{
@@ -58,6 +60,8 @@ pub struct Guest {
     /// Fail if the guest runs for longer than this
     #[arg(long, value_name = "SECONDS", default_value_t = Guest::TIMEOUT)]
     pub timeout: u64,
+    #[arg(skip)]
+    pub forwards: Vec<Forward>,
 }
 
 pub fn sh(args: &ShArgs) -> Result<u8> {
@@ -79,6 +83,7 @@ impl Guest {
             extras: Vec::new(),
             append: String::new(),
             timeout: Self::TIMEOUT,
+            forwards: Vec::new(),
         }
     }
 

@@ -12,7 +12,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 
-use super::Guest;
+use super::{Guest, network};
 use crate::{arch::Arch, cache, debian, run::Run};
 
 const CONSOLE_LINES_SHOWN: usize = 80;
@@ -85,7 +85,8 @@ fn command(guest: &Guest) -> Result<Command> {
         // With a thread for each CPU, one can run a stale breakpoint while another patches kernel
         // code, as opening an event does, and an amd64 guest panics.
         .args(["-accel", "tcg,thread=single", "-m", "1024", "-smp", &guest.cpus().to_string()])
-        .args(["-nic", "none", "-display", "none", "-monitor", "none", "-no-reboot"])
+        .args(network::arguments(&guest.forwards)?)
+        .args(["-display", "none", "-monitor", "none", "-no-reboot"])
         .args(["-chardev", "stdio,id=output,signal=off"]);
     // The kernel hands the words that it does not know to init, as variables.
     let mut words = format!("{ports} quiet panic=-1 oops=panic {}", guest.append);
