@@ -1,10 +1,10 @@
 //! Builds static programs for either architecture.
 
-use std::{path::PathBuf, process::Stdio};
+use std::{env, path::PathBuf, process::Stdio};
 
 use anyhow::{Context, Result};
 
-use crate::{arch::Arch, cache, debian, host, run::Run, toolchain::Toolchain};
+use crate::{arch::Arch, cache, debian, host, run::Run, toolchain::Toolchain, workspace};
 
 pub struct Programs {
     pub agent: PathBuf,
@@ -19,19 +19,40 @@ pub fn c_libraries(arch: Arch) -> Result<PathBuf> {
     host::install(&host::BUILD_PACKAGES)?;
     if arch != Arch::HOST {
         let compiler = format!("gcc-{}", arch.gnu_triplet().replace('_', "-"));
-        host::install(&[&compiler, &format!("libc6-dev-{arch}-cross")])?;
+        host::install(&[&compiler, &libc_package(arch)])?;
     }
     cache::entry(&format!("libraries-{arch}"), |directory| {
         debian::unpack(arch, &["libelf-dev/bookworm", "zlib1g-dev/bookworm"], directory)
     })
 }
 
+/// The host's package that has the C library for `arch`.
+pub fn libc_package(arch: Arch) -> String {
+    if arch == Arch::HOST { "libc6-dev".into() } else { format!("libc6-dev-{arch}-cross") }
+}
+
+/// The directories that a panic's message would name, and what it says in their place.
+pub fn build_paths() -> Result<[(PathBuf, &'static str); 4]> {
+    let cargo_home = env::var_os("CARGO_HOME").context("start this task with `cargo xtask`")?;
+    Ok([
+        (cargo_home.into(), "cargo"),
+        (Toolchain::CURRENT.sysroot()?, "rust"),
+        (cache::root()?, "cache"),
+        (workspace().to_owned(), "."),
+    ])
+}
+
+/// The agent is the one that `dist` ships.
 pub fn build(arch: Arch) -> Result<Programs> {
     let libraries = c_libraries(arch)?;
     let triplet = arch.gnu_triplet();
     let toolchain = Toolchain::CURRENT;
     let target = arch.rust_target();
     let archives = libraries.join("usr/lib").join(&triplet);
+    let mut flags = vec!["-Ctarget-feature=+crt-static".to_owned()];
+    flags.extend(
+        build_paths()?.map(|(from, to)| format!("--remap-path-prefix={}={to}", from.display())),
+    );
     let mut command = toolchain.cargo();
     command
         .args(["build", "--quiet", "--locked", "--release", "--target", &target])
@@ -40,7 +61,7 @@ pub fn build(arch: Arch) -> Result<Programs> {
         // Tests probe a workload's functions by name.
         .arg("--config=profile.release.package.vm-tests.strip='debuginfo'")
         .arg("--message-format=json-render-diagnostics")
-        .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static")
+        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
         .env("LIBBPF_SYS_EXTRA_CFLAGS", format!("-I{}", libraries.join("usr/include").display()))
         .env("LIBBPF_SYS_LIBRARY_PATH", archives)
         .stderr(Stdio::inherit());

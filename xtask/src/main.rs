@@ -8,6 +8,7 @@ mod cache;
 mod cross;
 mod debian;
 mod demo;
+mod dist;
 mod fleet;
 mod host;
 mod lint;
@@ -30,6 +31,8 @@ enum Task {
     Test(test::Args),
     /// Measure the probes' error and cost in guests, beside bpftool and perf
     Bench(bench::Args),
+    /// Build static tarballs and Debian packages for x86-64 and arm64
+    Dist(dist::Args),
     /// Run rustfmt and clippy on all crates and tests
     Lint,
     /// Rebuild the committed BPF objects
@@ -61,6 +64,7 @@ fn dispatch(task: Task) -> Result<ExitCode> {
         Task::Demo => demo::run()?,
         Task::Test(args) => test::run(&args)?,
         Task::Bench(args) => bench::run(&args)?,
+        Task::Dist(args) => dist::run(&args)?,
         Task::Lint => lint::run()?,
         Task::Bpf { check } => bpf::run(check)?,
         Task::Vm(VmTask::Sh(args)) => return vm::sh(&args).map(ExitCode::from),

@@ -1,9 +1,6 @@
 //! The parts of Rust beyond a plain toolchain.
 
-use std::{
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::{path::PathBuf, process::Command};
 
 use anyhow::{Context, Result};
 
@@ -71,14 +68,17 @@ impl Toolchain {
         Ok(())
     }
 
-    fn version(self) -> Result<String> {
+    pub fn version(self) -> Result<String> {
         let line = self.select(Command::new("rustc")).arg("--version").read()?;
         Ok(line.split(' ').nth(1).context("rustc gave no version")?.to_owned())
     }
 
+    pub fn sysroot(self) -> Result<PathBuf> {
+        self.select(Command::new("rustc")).arg("--print=sysroot").read().map(PathBuf::from)
+    }
+
     fn rustlib(self) -> Result<PathBuf> {
-        let sysroot = self.select(Command::new("rustc")).arg("--print=sysroot").read()?;
-        Ok(Path::new(&sysroot).join("lib/rustlib"))
+        Ok(self.sysroot()?.join("lib/rustlib"))
     }
 
     fn rustup(self, args: [&str; 3]) -> bool {

@@ -7,6 +7,7 @@ mod export;
 mod interrupt;
 mod list;
 mod list_functions;
+mod manual;
 mod measure;
 mod record;
 mod recording;
@@ -48,6 +49,11 @@ enum Command {
     Dump(dump::Args),
     /// Write a row for each record of a recording, as CSV, JSON or Parquet
     Export(Box<export::Args>),
+    /// Print a shell's completion script
+    Completions(manual::CompletionArgs),
+    /// Write the man pages to a directory
+    #[command(hide = true)]
+    Manual(manual::PageArgs),
 }
 
 pub fn main() -> ExitCode {
@@ -61,6 +67,8 @@ pub fn main() -> ExitCode {
         Command::Report(args) => report::run(*args).map(|()| 0),
         Command::Dump(args) => dump::run(&args).map(|()| 0),
         Command::Export(args) => export::run(*args).map(|()| 0),
+        Command::Completions(args) => manual::complete(&args).map(|()| 0),
+        Command::Manual(args) => manual::write_pages(&args).map(|()| 0),
     };
     ExitCode::from(result.unwrap_or_else(|error| {
         if error.is::<Closed>() {

@@ -1,0 +1,93 @@
+//! `spe-agent completions` and `spe-agent manual`, both made from the definitions of the flags.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use clap::{Command, CommandFactory};
+use clap_complete::Shell;
+use clap_mangen::{
+    Man,
+    roff::{Roff, bold, italic, roman},
+};
+
+use crate::output::write_whole;
+
+const NAME: &str = env!("CARGO_PKG_NAME");
+
+#[derive(clap::Args)]
+pub struct CompletionArgs {
+    /// The shell that will read it
+    shell: Shell,
+}
+
+#[derive(clap::Args)]
+pub struct PageArgs {
+    /// It is made if it does not exist
+    #[arg(value_name = "DIR")]
+    directory: PathBuf,
+}
+
+pub fn complete(args: &CompletionArgs) -> Result<()> {
+    // The generator would offer hidden subcommands, and panic on a failed write.
+    let all = super::Command::command();
+    let shown = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
+    let mut command = Command::new(NAME).version(env!("CARGO_PKG_VERSION")).subcommands(shown);
+    let mut script = Vec::new();
+    clap_complete::generate(args.shell, &mut command, NAME, &mut script);
+    write_whole(&mut io::stdout(), &script)
+}
+
+pub fn write_pages(args: &PageArgs) -> Result<()> {
+    let mut command = super::Command::command().disable_help_subcommand(true);
+    command.build();
+    fs::create_dir_all(&args.directory)
+        .and_then(|()| write_tree(&command, &args.directory))
+        .with_context(|| format!("cannot write to {}", args.directory.display()))
+}
+
+fn write_tree(command: &Command, directory: &Path) -> io::Result<()> {
+    let name = command.get_display_name().unwrap_or(NAME);
+    fs::write(directory.join(format!("{name}.1")), page(command, name)?)?;
+    let mut shown = command.get_subcommands().filter(|command| !command.is_hide_set());
+    shown.try_for_each(|command| write_tree(command, directory))
+}
+
+fn page(command: &Command, name: &str) -> io::Result<Vec<u8>> {
+    // The synopsis of `--help`, in place of one that lists every flag.
+    let usage = command.clone().render_usage().to_string();
+    let usage = usage.trim_start_matches("Usage:").to_owned();
+    let man = Man::new(command.clone().override_usage(usage))
+        .title(name.to_uppercase())
+        // With no date at all, the fields after it would move up.
+        .date("\"\"")
+        .source(concat!(env!("CARGO_PKG_NAME"), " ", env!("CARGO_PKG_VERSION")))
+        .manual("User Commands");
+    let mut page = Vec::new();
+    man.render_title(&mut page)?;
+    // Flags and paths must not be hyphenated, and justifying them leaves holes.
+    Roff::new().control("nh", []).control("ad", ["l"]).to_writer(&mut page)?;
+    man.render_name_section(&mut page)?;
+    man.render_synopsis_section(&mut page)?;
+    if command.get_long_about().is_some() {
+        man.render_description_section(&mut page)?;
+    }
+    man.render_options_section(&mut page)?;
+    if command.has_subcommands() {
+        man.render_subcommands_section(&mut page)?;
+    }
+    see_also(name).to_writer(&mut page)?;
+    Ok(page)
+}
+
+fn see_also(name: &str) -> Roff {
+    let mut roff = Roff::new();
+    roff.control("SH", ["SEE ALSO"])
+        .text([bold(if name == NAME { "perf" } else { NAME }), roman("(1)")])
+        .control("PP", [])
+        .text([roman("The full manual begins at "), italic("README.md"), roman(", in")])
+        .text([italic(format!("/usr/share/doc/{NAME}")), roman(" or in the tarball.")]);
+    roff
+}
