@@ -23,10 +23,15 @@ use crate::{
 /// Each takes a descriptor, and another for its debug file.
 const MOST_BINARIES: usize = 32;
 const MOST_HELD: usize = 64;
+/// Programs are replaced and temporary files come and go, so past this many, the half in which no
+/// sample has fallen for longest is forgotten.
+pub const MOST_SIGHTINGS: usize = 8192;
 
 #[derive(Default)]
 pub struct MappedFiles {
     sightings: HashMap<Inode, Sighting>,
+    /// How many times any file has been noted.
+    notes: u64,
     /// Files that only a process leads to, which may end before a name is wanted. Newest last.
     held: VecDeque<(Inode, File)>,
     /// The most recently used come last.
@@ -39,6 +44,7 @@ struct Sighting {
     process: Process,
     range: Range<Address>,
     first_seen: SystemTime,
+    last_note: u64,
     /// Another process may yet lead to it.
     failed_to_open: bool,
     /// It is a file of data, which has no names and must not be kept from being freed.
@@ -47,15 +53,18 @@ struct Sighting {
 
 impl MappedFiles {
     pub fn note(&mut self, inode: Inode, path: &Arc<Path>, process: Process, at: Range<Address>) {
+        self.notes += 1;
+        let last_note = self.notes;
         if let Some(sighting) = self.sightings.get_mut(&inode) {
             sighting.failed_to_open &= sighting.process == process;
-            (sighting.process, sighting.range) = (process, at);
+            (sighting.process, sighting.range, sighting.last_note) = (process, at, last_note);
             return;
         }
+        self.make_room();
         let (path, first_seen) = (Arc::clone(path), SystemTime::now());
         let (failed_to_open, is_no_elf) = (false, false);
         let mut sighting =
-            Sighting { path, process, range: at, first_seen, failed_to_open, is_no_elf };
+            Sighting { path, process, range: at, first_seen, last_note, failed_to_open, is_no_elf };
         let opened = sighting.paths(inode).find_map(|path| File::open(path).ok());
         if let Some(file) = opened {
             let mut magic = [0; ELFMAG.len()];
@@ -65,6 +74,14 @@ impl MappedFiles {
             }
         }
         self.sightings.insert(inode, sighting);
+    }
+
+    fn make_room(&mut self) {
+        if self.sightings.len() >= MOST_SIGHTINGS {
+            let mut notes: Vec<_> = self.sightings.values().map(|it| it.last_note).collect();
+            let median = *notes.select_nth_unstable(MOST_SIGHTINGS / 2).1;
+            self.sightings.retain(|_, sighting| sighting.last_note >= median);
+        }
     }
 
     pub fn file_name(&self, inode: Inode) -> Option<String> {

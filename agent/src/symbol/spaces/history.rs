@@ -14,6 +14,10 @@ use rangemap::RangeSet;
 use super::Mapping;
 use crate::spe::{Address, Ticks};
 
+/// No record tells of unmapping, so a process that maps at ever new addresses piles up mappings. When
+/// it has this many more than twice what `/proc` last listed, that is asked again.
+pub const SPARE_MAPPINGS: usize = 4096;
+
 /// Mappings without overlaps. By default, nothing is known.
 #[derive(Clone, Default)]
 pub struct Layout {
@@ -72,6 +76,8 @@ pub struct History {
     /// The addresses that those steps are about. A process can take thousands between two joins,
     /// and most lookups need look at none.
     unsettled: RangeSet<Address>,
+    /// How many mappings the process had when they were last listed.
+    listed: usize,
 }
 
 impl Step {
@@ -131,6 +137,7 @@ impl History {
         for mapping in present() {
             layout.insert(mapping);
         }
+        self.listed = layout.mappings.len();
         // What a recent mapping has replaced, the present does not show.
         let since = replacement.map_or(0, |index| index + 1);
         self.mapped_in(since..self.recent.len()).for_each(|it| layout.remove(&it.range));
@@ -151,11 +158,18 @@ impl History {
                 Step::Exit => self.settled = Layout::default(),
             }
         }
+        if self.settled.mappings.len() > 2 * self.listed + SPARE_MAPPINGS {
+            self.settled = Layout::default();
+        }
         self.unsettled = self.recent.iter().filter_map(|(_, step)| step.extent()).collect();
     }
 
+    pub fn is_settled(&self) -> bool {
+        self.recent.is_empty()
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.recent.is_empty() && self.settled.mappings.is_empty()
+        self.is_settled() && self.settled.mappings.is_empty()
     }
 
     /// The last whole layout up to `time`, and what was mapped over it until then.

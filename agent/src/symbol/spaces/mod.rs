@@ -7,6 +7,8 @@ mod mapping;
 mod tests;
 mod threads;
 
+use std::path::Path;
+
 use files::MappedFiles;
 use hashbrown::HashMap;
 use history::{History, Layout, Step};
@@ -19,6 +21,9 @@ use crate::{
     spe::{Address, Thread, Ticks},
     target::Process,
 };
+
+/// With no more processes than this, none is looked for in `/proc`.
+const UNCHECKED_PROCESSES: usize = 1024;
 
 /// Unmapping is not among them: nothing runs at an address until it is mapped again.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,7 +52,9 @@ pub enum Location {
 
 #[derive(Default)]
 pub struct AddressSpaces {
-    pub(super) histories: HashMap<Process, History>,
+    histories: HashMap<Process, History>,
+    /// How many of them the last look in `/proc` left.
+    survivors: usize,
     files: MappedFiles,
     threads: Threads,
     mapped: Mapped,
@@ -140,11 +147,17 @@ impl AddressSpaces {
     }
 
     /// Call it as samples are done with: it frees ended processes, and keeps lookups quick.
-    /// Locations keep their names.
+    /// Locations keep their names, until samples have fallen in thousands of other files.
     pub fn forget_before(&mut self, time: Ticks) {
         self.histories.retain(|_, history| {
             history.settle(time);
             !history.is_empty()
         });
+        // An exit goes unseen if the first thread is not the last, or ends on a CPU without a ring.
+        if self.histories.len() > UNCHECKED_PROCESSES + 2 * self.survivors {
+            let exists = |process| Path::new(&format!("/proc/{process}")).exists();
+            self.histories.retain(|&process, history| !history.is_settled() || exists(process));
+            self.survivors = self.histories.len();
+        }
     }
 }

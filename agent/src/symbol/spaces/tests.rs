@@ -121,3 +121,48 @@ fn lines_of_maps_are_named_by_what_backs_them() {
         assert_eq!(spaces.name(location), name, "{line}");
     }
 }
+
+#[test]
+fn processes_whose_exits_go_unseen_do_not_pile_up() {
+    let (this, pc) = landmark();
+    let mut spaces = after([(0, map(this, pc.0..pc.0 + 1, 1))]);
+    for round in 1..=10 * UNCHECKED_PROCESSES as u64 {
+        let process = Process(PARENT.0 + round as u32);
+        spaces.apply(Ticks(round), map(process, 0x1000..0x2000, 2));
+        if round % 100 == 0 {
+            spaces.forget_before(Ticks(round));
+            assert_eq!(spaces.locate(process, Address(0x1000), Ticks(round)), within(2, 0));
+        }
+        assert!(spaces.histories.len() < 2 * UNCHECKED_PROCESSES);
+    }
+    assert_eq!(spaces.locate(this, pc, Ticks(u64::MAX)), within(1, 0));
+}
+
+#[test]
+fn mappings_at_ever_new_addresses_give_way_to_the_present_ones() {
+    let (this, pc) = landmark();
+    let pages = (1..=history::SPARE_MAPPINGS as u64 + 1).map(|page| page << 12);
+    let mut spaces = after([(0, Change::Executed(this))]);
+    pages.for_each(|start| spaces.apply(Ticks(1), map(this, start..start + 1, 1)));
+    assert_eq!(spaces.locate(this, Address(0x1000), Ticks(1)), within(1, 0));
+
+    spaces.forget_before(Ticks(2));
+    assert_eq!(spaces.locate(this, Address(0x1000), Ticks(2)), Location::Unknown);
+    let location = spaces.locate(this, pc, Ticks(2));
+    assert!(spaces.name(location).contains("landmark"));
+}
+
+#[test]
+fn files_without_recent_samples_are_forgotten() {
+    let mut spaces = after([(0, map(PARENT, 0x1000..0x2000, 0))]);
+    let last = files::MOST_SIGHTINGS as u64;
+    for number in 1..=last {
+        spaces.apply(Ticks(number), map(PARENT, 0x2000..0x3000, number));
+        spaces.forget_before(Ticks(number + 1));
+        for pc in [0x1000, 0x2000] {
+            spaces.locate(PARENT, Address(pc), Ticks(number + 1));
+        }
+    }
+    let names = [0, 1, last].map(|number| spaces.name(within(number, 0)));
+    assert_eq!(names, ["[lib0.so]", "[unknown]", &format!("[lib{last}.so]")]);
+}
