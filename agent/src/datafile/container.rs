@@ -61,7 +61,10 @@ pub fn open(input: &mut Input, trouble: &mut Trouble) -> Result<(Header, Option<
              damaged, so build ids, event names and the CPU model may be missing"
         )),
         // The reader will warn of where the records end.
- Some(_) => trouble.notes.push("the build ids and the CPU model were at the file's end, and are lost".into()),
+        Some(_) => {
+            let note = "the build ids and the CPU model were at the file's end, and are lost";
+            trouble.notes.push(note.into());
+        }
     }
     ensure!(
         !header.is_part_of_directory,

@@ -33,10 +33,10 @@ pub mod feature {
     pub const PMUS: u64 = 16;
     pub const GROUPS: u64 = 17;
     pub const AUX_INDEX: u64 = 18;
-    pub const CLOCK: u64 = 29;
     pub const DIRECTORY: u64 = 24;
     pub const BPF_PROGRAMS: u64 = 25;
     pub const BPF_BTF: u64 = 26;
+    pub const CLOCK: u64 = 29;
 }
 
 pub const BUILD_ID_HAS_SIZE: u32 = 1 << 15;

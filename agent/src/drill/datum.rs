@@ -65,9 +65,18 @@ impl Datum {
         }
     }
 
-    /// `holder` is the mapping at `address`. `.bss` runs on past its file into anonymous memory, so
-    /// `file_below` gives the nearest mapping of a file below that one. `variable` looks up a place
-    /// in a file, as `Variables::at` does.
+    /// Whose variables a mapping of this name may hold: those of its own file, or of the one below,
+    /// since `.bss` runs on past its file into anonymous memory.
+    pub fn image<T>(&self, own: Option<T>, below: impl FnOnce() -> Option<T>) -> Option<T> {
+        match self {
+            Self::File(_) => own,
+            Self::Heap | Self::Anonymous | Self::Labelled(_) => below(),
+            _ => None,
+        }
+    }
+
+    /// `holder` is the mapping at `address`, and `file_below` gives the nearest mapping of a file
+    /// below that one. `variable` looks up a place in a file, as `Variables::at` does.
     pub fn in_process<'a, F>(
         address: Address,
         holder: Option<Region<'a, F>>,
@@ -76,12 +85,7 @@ impl Datum {
     ) -> Self {
         let Some(holder) = holder else { return Self::Unknown };
         let datum = Self::of_mapping(holder.name);
-        let image = match datum {
-            Self::File(_) => Some(holder),
-            Self::Heap | Self::Anonymous | Self::Labelled(_) => file_below(),
-            _ => None,
-        };
-        let named = image.and_then(|image| {
+        let named = datum.image(Some(holder), file_below).and_then(|image| {
             let Self::File(owner) = Self::of_mapping(image.name) else { return None };
             let place = image.place_of(address);
             Some(Self::Variable { name: variable(image.file, place)?, owner })

@@ -4,13 +4,13 @@ use anyhow::{Context, Result};
 
 use super::{
     Plan,
-    host::{self, KERNEL_NAME, Kernel, VDSO_NAME},
+    host::{self, Kernel},
     recorder::Recorder,
 };
 use crate::{
     output::Notes,
     perf::Scope,
-    symbol::{BuildId, Cache, HIDDEN_ADDRESSES},
+    symbol::{BuildId, Cache, HIDDEN_ADDRESSES, KERNEL_NAME, VDSO_NAME},
     target::Process,
 };
 

@@ -10,11 +10,10 @@ use crate::{
     datafile::{Header, Mapped},
     drill::ANONYMOUS,
     spe::Address,
-    symbol::{BuildId, Functions, Origin, Variables},
+    symbol::{BuildId, Functions, KERNEL_NAME, Origin, VDSO_NAME, Variables},
     target::Process,
 };
 
-const KERNEL_NAME: &[u8] = b"[kernel.kallsyms]";
 /// How other names start that lead to no file of code.
 const NO_FILE: [&[u8]; 2] = [b"//", b"/memfd:"];
 
@@ -55,7 +54,7 @@ impl Files {
     pub fn of_process(&mut self, process: Process, mapped: &Mapped, header: &Header) -> Mapping {
         let name = &*mapped.name;
         let build_id = mapped.build_id.as_ref().or_else(|| header.build_id_of(name)).cloned();
-        let (origin, file_offset) = if name == b"[vdso]" {
+        let (origin, file_offset) = if name == VDSO_NAME.as_bytes() {
             (Origin::Vdso { build_id }, 0)
         } else if name.starts_with(b"[") && !is_process_memory(name) {
             (Origin::File { path: path(name), build_id: None }, 0)
@@ -129,7 +128,7 @@ impl<'a> Stage<'a> {
 /// The kernel itself or a module. Nothing for the other things that perf lists with them.
 pub fn kernel_origin(mapped: &Mapped, kernel: Option<&BuildId>, header: &Header) -> Option<Origin> {
     let recorded = mapped.build_id.as_ref();
-    if let Some(symbol) = mapped.name.strip_prefix(KERNEL_NAME) {
+    if let Some(symbol) = mapped.name.strip_prefix(KERNEL_NAME.as_bytes()) {
         let anchor = (String::from_utf8_lossy(symbol).into_owned(), Address(mapped.file_offset));
         let build_id = recorded.or(kernel).cloned();
         return Some(Origin::Kernel { build_id, anchor: Some(anchor) });

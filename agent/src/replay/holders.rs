@@ -30,7 +30,7 @@ pub struct Holders {
 }
 
 impl Holders {
-    /// `below` ends where this starts: `.bss` runs on past its file into anonymous memory.
+    /// `below` ends where this starts.
     pub fn of_process(
         &mut self,
         mapped: &Mapped,
@@ -39,13 +39,8 @@ impl Holders {
     ) -> HolderIndex {
         self.has_data |= mapped.is_data;
         let datum = Datum::of_mapping(&mapped.name);
-        let image = match datum {
-            Datum::File(_) => file.map(|mapping| (mapping.file, mapping.bias)),
-            Datum::Heap | Datum::Anonymous | Datum::Labelled(_) => {
-                below.and_then(|it| self.get(it.holder)?.image)
-            }
-            _ => None,
-        };
+        let own = file.map(|mapping| (mapping.file, mapping.bias));
+        let image = datum.image(own, || self.get(below?.holder)?.image);
         self.add(Holder { datum, image })
     }
 

@@ -6,6 +6,12 @@ use crate::spe::Address;
 pub const LAST_SYMBOL_SIZE: u64 = 4096;
 const ADDRESS_DIGITS: usize = 16;
 
+/// Of the code of `owner`, if the next symbol is `gap` bytes on. Each BPF function lies apart.
+pub fn code_size(gap: u64, owner: Option<&str>, next_owner: Option<&str>) -> u64 {
+    let is_adjacent = owner == next_owner && owner != Some("bpf");
+    if is_adjacent { gap } else { gap.min(LAST_SYMBOL_SIZE) }
+}
+
 pub struct Line<'a> {
     /// Nothing if the kernel hides it.
     pub address: Option<Address>,

@@ -4,7 +4,7 @@ use std::{fmt, fs, ops::Range};
 
 use anyhow::{Context, Result, ensure};
 
-use super::kallsyms::{LAST_SYMBOL_SIZE, Line};
+use super::kallsyms::{LAST_SYMBOL_SIZE, Line, code_size};
 use crate::spe::Address;
 
 pub const HIDDEN_ADDRESSES: &str =
@@ -61,10 +61,9 @@ impl KernelSymbols {
         symbols.dedup_by_key(|symbol| symbol.range.start);
         for index in 1..symbols.len() {
             let [symbol, next] = &mut symbols[index - 1..=index] else { unreachable!() };
-            if symbol.range.end > next.range.start || symbol.owner == next.owner && !symbol.is_bpf()
-            {
-                symbol.range.end = next.range.start;
-            }
+            let Range { start, end } = &mut symbol.range;
+            let gap = next.range.start.0 - start.0;
+            end.0 = start.0 + code_size(gap, symbol.owner.as_deref(), next.owner.as_deref());
         }
         for code in bpf_code {
             if let Ok(index) =

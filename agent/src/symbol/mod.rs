@@ -8,13 +8,15 @@ mod maps;
 mod recorded;
 mod source;
 mod spaces;
+mod unknown;
 
 pub use elf::{Binary, ElfSymbol, FileId, resolve_in_root, without_deleted_mark};
 pub use kernel::{HIDDEN_ADDRESSES, KernelSymbols, Symbol};
 pub use maps::{Mapped, Maps, MapsLine};
 pub use recorded::{
-    BuildId, Cache, Catalog, FunctionIndex, Functions, Host, Origin, OriginLines, Search, Unknown,
-    VariableIndex, Variables,
+    BuildId, Cache, Catalog, FunctionIndex, Functions, Host, KERNEL_NAME, Origin, OriginLines,
+    Search, VDSO_NAME, VariableIndex, Variables, module_name,
 };
 pub use source::{BpfLines, BtfStrings, Frames, JitedLines, Lines, SourceLine};
 pub use spaces::{AddressSpaces, Backing, Change, Inode, Location, Mapping};
+pub use unknown::Unknown;

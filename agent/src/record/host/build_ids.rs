@@ -18,11 +18,10 @@ use nix::libc::MAP_SHARED;
 
 use crate::{
     record::encode::Mapping,
-    symbol::{BuildId, FileId, Mapped, Maps},
+    symbol::{BuildId, FileId, Mapped, Maps, VDSO_NAME},
     target::Process,
 };
 
-pub const VDSO_NAME: &str = "[vdso]";
 const MOST_FILES: usize = 1 << 16;
 
 pub struct BuildIds {

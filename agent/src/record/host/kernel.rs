@@ -7,10 +7,8 @@ use nix::{libc, sys::utsname::uname};
 
 use crate::{
     record::encode::{Mapping, Record},
-    symbol::{BuildId, FileId, kallsyms::Line},
+    symbol::{BuildId, FileId, KERNEL_NAME, kallsyms::Line, module_name},
 };
-
-pub const KERNEL_NAME: &str = "[kernel.kallsyms]";
 
 pub struct Kernel {
     pub kallsyms: String,
@@ -22,11 +20,7 @@ pub struct Kernel {
 impl Kernel {
     pub fn of_host() -> Self {
         let kallsyms = fs::read_to_string("/proc/kallsyms").unwrap_or_default();
-        Self {
-            extent: extent(&kallsyms),
-            build_id: BuildId::of_notes("/sys/kernel/notes"),
-            kallsyms,
-        }
+        Self { extent: extent(&kallsyms), build_id: BuildId::of_running_kernel(), kallsyms }
     }
 
     pub fn is_hidden(&self) -> bool {
@@ -42,7 +36,7 @@ impl Kernel {
         let listed = fs::read_to_string("/proc/modules").unwrap_or_default();
         let paths = module_paths().unwrap_or_default();
         let modules = modules(&listed).into_iter().map(|(name, range)| {
-            let id = BuildId::of_notes(&format!("/sys/module/{name}/notes/.note.gnu.build-id"));
+            let id = BuildId::of_loaded_module(name);
             mapping(paths.get(name).unwrap_or(&format!("[{name}]")), range, id)
         });
         [own].into_iter().chain(modules).map(|mapping| mapping.record()).collect()
@@ -95,8 +89,7 @@ fn module_paths() -> Option<HashMap<String, String>> {
     let listed = fs::read_to_string(directory.join("modules.dep")).ok()?;
     let entry = |line: &str| {
         let path = directory.join(line.split_once(':')?.0);
-        let name = path.file_name()?.to_str()?.split_once(".ko")?.0.replace('-', "_");
-        Some((name, path.to_str()?.to_owned()))
+        Some((module_name(&path), path.to_str()?.to_owned()))
     };
     Some(listed.lines().filter_map(entry).collect())
 }

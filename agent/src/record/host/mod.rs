@@ -7,7 +7,7 @@ mod machine;
 mod tasks;
 
 pub use bpf::{Bpf, Program};
-pub use build_ids::{BuildIds, VDSO_NAME};
-pub use kernel::{KERNEL_NAME, Kernel};
+pub use build_ids::BuildIds;
+pub use kernel::Kernel;
 pub use machine::preamble;
 pub use tasks::{all_processes, describe};

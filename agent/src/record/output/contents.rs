@@ -10,9 +10,9 @@ use crate::{
             Mapping, View,
             features::{self, Feature},
         },
-        host::{KERNEL_NAME, Program},
+        host::Program,
     },
-    symbol::BuildId,
+    symbol::{BuildId, KERNEL_NAME},
 };
 
 #[derive(Default)]

@@ -93,22 +93,23 @@ pub fn build_id<'a>(
     segments: &[elf::ProgramHeader64<LittleEndian>],
     data: Data<'a>,
 ) -> Option<&'a [u8]> {
-    let among = |notes: NoteIterator<'a, Header>| {
-        let note = notes.map_while(Result::ok).find(|note| {
-            note.name() == elf::ELF_NOTE_GNU && note.n_type(LittleEndian) == elf::NT_GNU_BUILD_ID
-        });
-        note.map(|note| note.desc()).filter(|id| !id.is_empty())
-    };
     if sections.all.is_empty() {
         segments
             .iter()
             .take(MOST_NOTES)
-            .find_map(|segment| among(segment.notes(LittleEndian, data).ok()??))
+            .find_map(|segment| build_id_among(segment.notes(LittleEndian, data).ok()??))
     } else {
         let notes =
             sections.all.iter().filter_map(|section| section.notes(LittleEndian, data).ok()?);
-        notes.take(MOST_NOTES).find_map(among)
+        notes.take(MOST_NOTES).find_map(build_id_among)
     }
+}
+
+pub fn build_id_among(notes: NoteIterator<'_, Header>) -> Option<&[u8]> {
+    let note = notes.map_while(Result::ok).find(|note| {
+        note.name() == elf::ELF_NOTE_GNU && note.n_type(LittleEndian) == elf::NT_GNU_BUILD_ID
+    });
+    note.map(|note| note.desc()).filter(|id| !id.is_empty())
 }
 
 pub struct DebugLink {

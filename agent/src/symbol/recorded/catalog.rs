@@ -3,7 +3,6 @@
 use std::{path::Path, sync::atomic::AtomicUsize};
 
 use anyhow::Result;
-use nix::sys::utsname::uname;
 
 use super::{
     Functions, Host, Origin, Search, Unknown,
@@ -28,7 +27,7 @@ impl Catalog {
             search: search.completed()?,
             kallsyms: kallsyms::Files::default(),
             room: MOST_HELD_BYTES.into(),
-            own_name: uname().ok().map(|own| own.nodename().to_string_lossy().into_owned()),
+            own_name: Host::running().name,
         })
     }
 

@@ -14,7 +14,7 @@ use super::{
     open,
     table::{Function, Table},
 };
-use crate::symbol::kallsyms::{LAST_SYMBOL_SIZE, Line};
+use crate::symbol::kallsyms::{LAST_SYMBOL_SIZE, Line, code_size};
 
 /// The symbols by which perf notes where the kernel was.
 const ANCHORS: [&str; 2] = ["_text", "_stext"];
@@ -98,9 +98,7 @@ fn measure<'a>(symbols: &[Symbol<'a>]) -> (Vec<Function>, Extents<'a>) {
         // perf takes the last.
         let symbol = aliases.iter().rfind(|symbol| !symbol.is_mark).unwrap_or(&aliases[0]);
         let size = groups.peek().map_or(LAST_SYMBOL_SIZE, |next| {
-            let gap = next[0].start - symbol.start;
-            let is_adjacent = next[0].owner == symbol.owner && symbol.owner != Some("bpf");
-            if is_adjacent { gap } else { gap.min(LAST_SYMBOL_SIZE) }
+            code_size(next[0].start - symbol.start, symbol.owner, next[0].owner)
         });
         let function = Function::new(symbol.start, size, symbol.name);
         let first = *run_start.get_or_insert(function.start);

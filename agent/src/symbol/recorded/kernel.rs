@@ -1,15 +1,9 @@
 //! Finds the symbols of the recorded kernel, and moves them to where it ran.
 
-use std::{
-    ffi::OsStr,
-    fs,
-    path::{Path, PathBuf},
-};
-
-use nix::sys::utsname::uname;
+use std::path::{Path, PathBuf};
 
 use super::{
-    BuildId, Catalog, Functions, OriginLines, Unknown, Variables,
+    BuildId, Catalog, Functions, Host, KERNEL_NAME, OriginLines, Unknown, Variables,
     elf::{self, Symbols},
     functions::Span,
     kallsyms,
@@ -21,7 +15,6 @@ use crate::{
     symbol::{Lines, elf::file::ElfFile},
 };
 
-const CACHED_AS: &str = "[kernel.kallsyms]";
 /// The kernel and its modules move by whole pages, of at least this size.
 pub const PAGE_SIZE: u64 = 4096;
 
@@ -101,7 +94,7 @@ impl Catalog {
     }
 
     pub(super) fn cached_kallsyms(&self, id: Option<&BuildId>) -> impl Iterator<Item = PathBuf> {
-        self.search.cached(Path::new(CACHED_AS), id, &["kallsyms"])
+        self.search.cached(Path::new(KERNEL_NAME), id, &["kallsyms"])
     }
 
     fn named_kallsyms(&self, path: &Path, anchor: Option<&Anchor>) -> Result<Functions, Unknown> {
@@ -133,7 +126,7 @@ impl Catalog {
             ]
         });
         let installed = installed.chain(["/vmlinux".into()]).filter(move |_| may_look);
-        (self.search.by_id(Path::new(CACHED_AS), wanted.build_id))
+        (self.search.by_id(Path::new(KERNEL_NAME), wanted.build_id))
             .chain(installed.filter_map(|path| self.search.local(Path::new(&path))))
     }
 }
@@ -146,18 +139,12 @@ fn check_list(path: &Path, wanted: Wanted) -> Result<(), Unknown> {
 
 /// Whether all that is known of the recorded kernel fits the one that runs here.
 fn is_running(Wanted { build_id, host }: Wanted) -> bool {
-    if let (Some(id), Ok(notes)) = (build_id, fs::read("/sys/kernel/notes")) {
-        return (0..notes.len()).any(|start| {
-            [16, 20]
-                .iter()
-                .any(|&size| notes.get(start..start + size).is_some_and(|it| id.matches(it)))
-        });
+    if let (Some(recorded), Some(own)) = (build_id, BuildId::of_running_kernel()) {
+        return recorded.matches(own.bytes());
     }
-    let fits =
-        |recorded: &Option<String>, own: &OsStr| recorded.as_ref().is_none_or(|it| **it == *own);
-    uname().is_ok_and(|own| {
-        fits(&host.release, own.release()) && fits(&host.architecture, own.machine())
-    })
+    let own = Host::running();
+    let fits = |recorded: &Option<String>, own| recorded.is_none() || *recorded == own;
+    fits(&host.release, own.release) && fits(&host.architecture, own.architecture)
 }
 
 fn vmlinux(path: &Path, anchor: Option<&Anchor>, wanted: Wanted) -> Result<Functions, Unknown> {

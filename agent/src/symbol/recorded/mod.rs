@@ -21,7 +21,6 @@ mod search;
 mod table;
 #[cfg(test)]
 mod tests;
-mod unknown;
 mod user;
 mod variables;
 
@@ -30,8 +29,9 @@ pub use cache::Cache;
 pub use catalog::Catalog;
 pub use functions::Functions;
 pub use lines::OriginLines;
-pub use origin::{Host, Origin};
+pub use origin::{Host, KERNEL_NAME, Origin, VDSO_NAME, module_name};
 pub use search::Search;
 pub use table::FunctionIndex;
-pub use unknown::Unknown;
 pub use variables::{VariableIndex, Variables};
+
+use super::unknown::{self, Unknown};

@@ -7,6 +7,10 @@ use object::elf;
 use super::BuildId;
 use crate::{spe::Address, symbol::without_deleted_mark, target::Process};
 
+/// What recordings and perf's cache call these two.
+pub const KERNEL_NAME: &str = "[kernel.kallsyms]";
+pub const VDSO_NAME: &str = "[vdso]";
+
 /// The recording host, from the file's header.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Host {
@@ -56,8 +60,8 @@ impl Origin {
     pub fn name(&self) -> String {
         match self {
             Self::File { path, .. } => base_name(without_deleted_mark(path)),
-            Self::Vdso { .. } => "[vdso]".into(),
-            Self::Kernel { .. } => "[kernel.kallsyms]".into(),
+            Self::Vdso { .. } => VDSO_NAME.into(),
+            Self::Kernel { .. } => KERNEL_NAME.into(),
             Self::Module { path, .. } => format!("[{}]", module_name(path)),
             Self::Jit(process) => format!("[JIT] tid {process}"),
             Self::Ksymbol { name, .. } if name.starts_with("bpf_") => "[bpf]".into(),

@@ -6,14 +6,13 @@ use std::{
 };
 
 use nix::sys::utsname::uname;
-use object::{
-    LittleEndian,
-    elf::{ELF_NOTE_GNU, FileHeader64, NT_GNU_BUILD_ID},
-    read::elf::NoteIterator,
-};
+use object::{LittleEndian, read::elf::NoteIterator};
 
 use super::{BuildId, Host, Origin};
-use crate::{spe::Address, symbol::kallsyms::Line};
+use crate::{
+    spe::Address,
+    symbol::{elf::sections, kallsyms::Line},
+};
 
 const ANCHOR: &str = "_stext";
 const NOTE_ALIGNMENT: u64 = 4;
@@ -30,7 +29,7 @@ impl Host {
 impl Origin {
     pub fn running_kernel() -> Self {
         let anchor = anchor_address().map(|address| (ANCHOR.to_owned(), address));
-        Self::Kernel { build_id: BuildId::of_notes("/sys/kernel/notes"), anchor }
+        Self::Kernel { build_id: BuildId::of_running_kernel(), anchor }
     }
 }
 
@@ -46,14 +45,18 @@ fn anchor_address() -> Option<Address> {
 }
 
 impl BuildId {
-    /// Of a file of bare ELF notes, as sysfs has for the kernel and for each module.
-    pub fn of_notes(path: &str) -> Option<Self> {
+    pub fn of_running_kernel() -> Option<Self> {
+        Self::of_notes("/sys/kernel/notes")
+    }
+
+    pub fn of_loaded_module(name: &str) -> Option<Self> {
+        Self::of_notes(&format!("/sys/module/{name}/notes/.note.gnu.build-id"))
+    }
+
+    /// Of a file of bare ELF notes.
+    fn of_notes(path: &str) -> Option<Self> {
         let notes = fs::read(path).ok()?;
-        let notes =
-            NoteIterator::<FileHeader64<_>>::new(LittleEndian, NOTE_ALIGNMENT, &notes).ok()?;
-        let mut notes = notes.map_while(Result::ok);
-        let id = notes
-            .find(|it| it.name() == ELF_NOTE_GNU && it.n_type(LittleEndian) == NT_GNU_BUILD_ID);
-        Self::new(id?.desc())
+        let notes = NoteIterator::new(LittleEndian, NOTE_ALIGNMENT, &notes).ok()?;
+        Self::new(sections::build_id_among(notes)?)
     }
 }

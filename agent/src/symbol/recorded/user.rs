@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    Catalog, Functions, OriginLines, Unknown, Variables,
+    Catalog, Functions, OriginLines, Unknown, VDSO_NAME, Variables,
     elf::{self, Symbols},
     open::{self, Wanted},
     unknown::first_found,
@@ -62,7 +62,7 @@ impl Catalog {
     }
 
     pub(super) fn vdso_parts<T>(&self, wanted: Wanted, extract: impl Extract<T>) -> Parts<T> {
-        let path = Path::new("[vdso]");
+        let path = Path::new(VDSO_NAME);
         self.assemble(path, self.search.by_id(path, wanted.build_id), wanted, extract)
     }
 
