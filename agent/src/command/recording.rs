@@ -14,7 +14,7 @@ use super::interrupt;
 use crate::{
     datafile::{Input, Reader, Time},
     event::CpuSet,
-    replay::{self, Filter, Names, Periods, Recording},
+    replay::{self, Filter, Patterns, Periods, Recording},
     spe::{Midr, Thread},
     symbol::Catalog,
     target::Process,
@@ -38,7 +38,7 @@ pub struct InputArgs {
 pub struct FilterArgs {
     /// Only these thread names; * and ? are wildcards here, in --dso and in --symbol
     #[arg(short, long, alias = "comms", value_name = "NAMES", allow_hyphen_values = true)]
-    comm: Vec<Names>,
+    comm: Vec<Patterns>,
     /// Only these processes
     #[arg(long, value_name = "IDS", value_delimiter = ',', value_parser = id)]
     pid: Vec<u32>,
@@ -50,10 +50,10 @@ pub struct FilterArgs {
     cpu: Option<CpuSet>,
     /// Only these files, by name or by path
     #[arg(short, long, alias = "dsos", value_name = "NAMES")]
-    dso: Vec<Names>,
+    dso: Vec<Patterns>,
     /// Only these functions
     #[arg(short = 'S', long, alias = "symbols", value_name = "NAMES")]
-    symbol: Vec<Names>,
+    symbol: Vec<Patterns>,
     /// Only these times: START,END in seconds, or slices such as 0%-10% and 10%/2
     #[arg(long, value_name = "PERIODS")]
     time: Option<Periods>,

@@ -19,7 +19,7 @@ const MOST_IDS: usize = 1 << 22;
 pub struct EventIndex(pub u16);
 
 #[derive(Default)]
-pub struct Events {
+pub struct EventList {
     attrs: Vec<Attr>,
     names: Vec<String>,
     by_id: HashMap<u64, EventIndex>,
@@ -27,7 +27,7 @@ pub struct Events {
     ids_read: usize,
 }
 
-impl Events {
+impl EventList {
     /// Gives nothing past the limits.
     pub(super) fn add(&mut self, attr: Attr, ids: Fields<'_>) -> Option<()> {
         self.ids_read += ids.0.len() / 8;

@@ -7,7 +7,7 @@ use hashbrown::HashMap;
 use super::{
     EventIndex, Mode, Time,
     bpf::BpfPrograms,
-    events::Events,
+    events::EventList,
     fields::{Fields, RecordHeader},
     spe_setup::Conversion,
 };
@@ -75,7 +75,7 @@ pub struct Header {
     pub memory_kib: Option<u64>,
     pub command_line: Option<Vec<String>>,
     pub clock: Option<Clock>,
-    pub events: Events,
+    pub events: EventList,
     /// Each group's first event, and how many it has.
     pub groups: Vec<(EventIndex, u32)>,
     pub has_spe: bool,

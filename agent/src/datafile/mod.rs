@@ -29,7 +29,7 @@ pub use header::{Container, Header};
 pub use input::{Chunk, Input};
 pub use reader::{Entry, Reader, Sampled};
 pub use sample::{Mode, Sample};
-pub use sideband::{Mapped, Sideband, Switch, Task};
+pub use sideband::{MapRecord, Sideband, Switch, Task};
 pub use spe_setup::Conversion;
 pub use trouble::Trouble;
 

@@ -6,13 +6,13 @@ use perf_event_open_sys::bindings as abi;
 
 use super::{
     Mode, Time,
-    events::Events,
+    events::EventList,
     fields::{Fields, RecordHeader, Stamp, known},
 };
 use crate::{
     event::Cpu,
     spe::{Address, Thread},
-    symbol::BuildId,
+    symbol::{BuildId, FileId, Inode},
     target::Process,
 };
 
@@ -36,8 +36,8 @@ pub enum Sideband {
         inherits: bool,
     },
     Exited(Task),
-    Mapped(Task, Box<Mapped>),
-    MappedInKernel(Box<Mapped>),
+    Mapped(Task, Box<MapRecord>),
+    MappedInKernel(Box<MapRecord>),
     /// Code that the kernel has made, such as a BPF program.
     Registered {
         range: Range<Address>,
@@ -47,15 +47,16 @@ pub enum Sideband {
     Switched(Option<Cpu>, Switch),
 }
 
+/// What an `MMAP` or an `MMAP2` record says.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Mapped {
+pub struct MapRecord {
     pub range: Range<Address>,
     /// For the kernel itself, the address of the symbol that ends its name.
     pub file_offset: u64,
     pub name: Box<[u8]>,
     /// A record has at most one of these two.
     pub build_id: Option<BuildId>,
-    pub inode: Option<u64>,
+    pub inode: Option<Inode>,
     /// Whether it is not executable, which only some recordings tell of.
     pub is_data: bool,
 }
@@ -75,6 +76,13 @@ pub enum Switch {
 }
 
 impl Sideband {
+    /// Of a record that lies in a ring. Its trailer is not read, so a switch has no task of its own.
+    pub fn of_record(record: &[u8]) -> Option<Self> {
+        let mut fields = Fields(record);
+        let header = fields.record_header().filter(|header| Self::is_one(header.kind))?;
+        Some(Self::parse(header, fields, &EventList::default())??.1)
+    }
+
     pub(super) fn is_one(kind: u32) -> bool {
         matches!(
             kind,
@@ -95,7 +103,7 @@ impl Sideband {
     pub(super) fn parse(
         RecordHeader { kind, misc, .. }: RecordHeader,
         mut fields: Fields<'_>,
-        events: &Events,
+        events: &EventList,
     ) -> Option<Option<(Option<Time>, Self)>> {
         let fields = &mut fields;
         let sideband = match kind {
@@ -155,20 +163,22 @@ fn range(start: u64, length: u64) -> Range<Address> {
     Address(start)..Address(start.saturating_add(length))
 }
 
-fn mapped(kind: u32, misc: u32, fields: &mut Fields<'_>) -> Option<Mapped> {
+fn mapped(kind: u32, misc: u32, fields: &mut Fields<'_>) -> Option<MapRecord> {
     let (range, file_offset) = (range(fields.u64()?, fields.u64()?), fields.u64()?);
     let (mut build_id, mut inode) = (None, None);
     if kind == abi::PERF_RECORD_MMAP2 {
         let mut identity = fields.words(4)?;
         if misc & abi::PERF_RECORD_MISC_MMAP_BUILD_ID == 0 {
-            inode = identity.all_words().nth(1).filter(|&inode| inode != 0);
+            let device = nix::libc::makedev(identity.u32()?, identity.u32()?);
+            let file = FileId { device, inode: identity.u64()? };
+            inode = Some(Inode { file, generation: identity.u64()? }).filter(|_| file.inode != 0);
         } else {
             let length = identity.bytes(4)?[0].min(20);
             build_id = BuildId::new(identity.bytes(length.into())?);
         }
     }
     let is_data = misc & abi::PERF_RECORD_MISC_MMAP_DATA != 0;
-    Some(Mapped { range, file_offset, name: fields.name().into(), build_id, inode, is_data })
+    Some(MapRecord { range, file_offset, name: fields.name().into(), build_id, inode, is_data })
 }
 
 /// `other` is the task that the record's own fields name.

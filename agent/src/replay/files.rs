@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 
 use super::{Stage, holders::HolderIndex, spaces::Mapping};
 use crate::{
-    datafile::{Header, Mapped},
+    datafile::{Header, MapRecord},
     drill::ANONYMOUS,
     spe::Address,
     symbol::{BuildId, Functions, KERNEL_NAME, Origin, VDSO_NAME, Variables},
@@ -51,7 +51,7 @@ impl Files {
         Mapping { file: self.add(origin), bias: 0, holder: HolderIndex::NONE }
     }
 
-    pub fn of_process(&mut self, process: Process, mapped: &Mapped, header: &Header) -> Mapping {
+    pub fn of_process(&mut self, process: Process, mapped: &MapRecord, header: &Header) -> Mapping {
         let name = &*mapped.name;
         let build_id = mapped.build_id.as_ref().or_else(|| header.build_id_of(name)).cloned();
         let (origin, file_offset) = if name == VDSO_NAME.as_bytes() {
@@ -67,7 +67,7 @@ impl Files {
             (Origin::File { path: path(name), build_id }, mapped.file_offset)
         };
         let index = self.add(origin);
-        if let Some(inode) = mapped.inode {
+        if let Some(inode) = mapped.inode.map(|it| it.file.inode) {
             let file = &mut self.0[index.0 as usize];
             file.has_namesake |= *file.inode.get_or_insert(inode) != inode;
         }
@@ -126,7 +126,11 @@ impl<'a> Stage<'a> {
 }
 
 /// The kernel itself or a module. Nothing for the other things that perf lists with them.
-pub fn kernel_origin(mapped: &Mapped, kernel: Option<&BuildId>, header: &Header) -> Option<Origin> {
+pub fn kernel_origin(
+    mapped: &MapRecord,
+    kernel: Option<&BuildId>,
+    header: &Header,
+) -> Option<Origin> {
     let recorded = mapped.build_id.as_ref();
     if let Some(symbol) = mapped.name.strip_prefix(KERNEL_NAME.as_bytes()) {
         let anchor = (String::from_utf8_lossy(symbol).into_owned(), Address(mapped.file_offset));

@@ -15,12 +15,12 @@ use crate::{datafile::Time, event::CpuSet, spe::Thread, symbol::Origin, target::
 /// An empty list takes everything.
 #[derive(Default)]
 pub struct Filter {
-    pub comms: Names,
+    pub comms: Patterns,
     pub processes: Vec<Process>,
     pub threads: Vec<Thread>,
     pub cpus: Option<CpuSet>,
-    pub files: Names,
-    pub functions: Names,
+    pub files: Patterns,
+    pub functions: Patterns,
     pub times: Vec<RangeInclusive<Time>>,
 }
 
@@ -83,16 +83,16 @@ impl Filter {
 
 /// Names, in which `*` and `?` are wildcards.
 #[derive(Clone, Default)]
-pub struct Names(Vec<WildMatch>);
+pub struct Patterns(Vec<WildMatch>);
 
-impl Names {
+impl Patterns {
     fn has(&self, name: &str) -> bool {
         self.0.iter().any(|pattern| pattern.matches(name))
     }
 }
 
 /// Commas within brackets belong to a name, as in `map<int, int>::at`.
-impl FromStr for Names {
+impl FromStr for Patterns {
     type Err = Infallible;
 
     fn from_str(list: &str) -> Result<Self, Infallible> {
@@ -111,7 +111,7 @@ impl FromStr for Names {
     }
 }
 
-impl FromIterator<Self> for Names {
+impl FromIterator<Self> for Patterns {
     fn from_iter<I: IntoIterator<Item = Self>>(lists: I) -> Self {
         Self(lists.into_iter().flat_map(|names| names.0).collect())
     }

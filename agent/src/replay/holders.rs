@@ -4,7 +4,7 @@ use hashbrown::DefaultHashBuilder;
 use indexmap::IndexSet;
 
 use super::{files::FileIndex, spaces::Mapping};
-use crate::{datafile::Mapped, drill::Datum};
+use crate::{datafile::MapRecord, drill::Datum};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct HolderIndex(u32);
@@ -33,7 +33,7 @@ impl Holders {
     /// `below` ends where this starts.
     pub fn of_process(
         &mut self,
-        mapped: &Mapped,
+        mapped: &MapRecord,
         file: Option<Mapping>,
         below: Option<Mapping>,
     ) -> HolderIndex {
@@ -44,7 +44,7 @@ impl Holders {
         self.add(Holder { datum, image })
     }
 
-    pub fn of_map(&mut self, mapped: &Mapped) -> HolderIndex {
+    pub fn of_map(&mut self, mapped: &MapRecord) -> HolderIndex {
         self.add(Holder { datum: Datum::of_mapping(&mapped.name), image: None })
     }
 

@@ -6,7 +6,7 @@ use super::{
     Filter, Findings, Stage,
     backlog::Piece,
     sites::{Spot, slot},
-    spaces::{Mapping, Region, SpaceIndex},
+    spaces::{Mapping, SpaceIndex, Tenure},
     tasks::Comm,
     versions::{ALWAYS, overlap},
     walker::{Hit, Reached},
@@ -18,7 +18,7 @@ use crate::{
     target::Process,
 };
 
-const REGIONS: usize = 2048;
+const TENURES: usize = 2048;
 
 /// How much has to be known of each hit. Each includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,20 +56,20 @@ pub struct Locator {
     /// That of the piece's ring.
     thread: Option<Thread>,
     last: Time,
-    regions: Box<[(SpaceIndex, Region); REGIONS]>,
+    tenures: Box<[(SpaceIndex, Tenure); TENURES]>,
     edition: u64,
     pub findings: Findings,
 }
 
 impl Default for Locator {
     fn default() -> Self {
-        let none = Region { mapping: None, addresses: Range::default(), times: Range::default() };
+        let none = Tenure { mapping: None, addresses: Range::default(), times: Range::default() };
         Self {
             stay: Stay::default(),
             stays: 0,
             thread: None,
             last: Time(0),
-            regions: vec![(SpaceIndex::KERNEL, none); REGIONS].try_into().expect("of that length"),
+            tenures: vec![(SpaceIndex::KERNEL, none); TENURES].try_into().expect("of that length"),
             edition: 0,
             findings: Findings::default(),
         }
@@ -81,7 +81,7 @@ impl Locator {
         (self.stay, self.last) = (Stay::default(), Time(0));
         self.thread = piece.ring().and_then(|ring| ring.thread);
         if std::mem::replace(&mut self.edition, stage.scene.edition) != stage.scene.edition {
-            self.regions.iter_mut().for_each(|(_, region)| region.times = Range::default());
+            self.tenures.iter_mut().for_each(|(_, tenure)| tenure.times = Range::default());
         }
     }
 
@@ -139,14 +139,14 @@ impl Locator {
             Mode::User => self.stay.space,
             Mode::Foreign => None,
         }?;
-        let (owner, region) = &mut self.regions[slot(address.0 >> 16, space.0, REGIONS)];
+        let (owner, tenure) = &mut self.tenures[slot(address.0 >> 16, space.0, TENURES)];
         if *owner != space
-            || !region.addresses.contains(&address)
-            || !region.times.contains(&hit.moment)
+            || !tenure.addresses.contains(&address)
+            || !tenure.times.contains(&hit.moment)
         {
-            (*owner, *region) = (space, region_of(stage, space, address, hit.moment, hit.is_dated));
+            (*owner, *tenure) = (space, tenure_of(stage, space, address, hit.moment, hit.is_dated));
         }
-        region.mapping
+        tenure.mapping
     }
 
     #[cold]
@@ -181,26 +181,26 @@ impl Locator {
 }
 
 #[cold]
-fn region_of(
+fn tenure_of(
     stage: Stage<'_>,
     space: SpaceIndex,
     address: Address,
     moment: Time,
     is_dated: bool,
-) -> Region {
+) -> Tenure {
     let scene = stage.scene;
-    let mut region = scene.spaces.find(space, address, moment);
-    if region.mapping.is_none() && !is_dated {
+    let mut tenure = scene.spaces.find(space, address, moment);
+    if tenure.mapping.is_none() && !is_dated {
         // The recorder may have read the mapping's record just after the data.
         let later = scene.spaces.find(space, address, Time::MAX);
-        region.mapping = later.mapping;
-        region.addresses = overlap(&region.addresses, &later.addresses);
-        region.times = moment..Time(moment.0.saturating_add(1));
+        tenure.mapping = later.mapping;
+        tenure.addresses = overlap(&tenure.addresses, &later.addresses);
+        tenure.times = moment..Time(moment.0.saturating_add(1));
     }
     if space == SpaceIndex::KERNEL {
-        region.mapping = region.mapping.or(scene.unbounded_kernel);
+        tenure.mapping = tenure.mapping.or(scene.unbounded_kernel);
     }
-    region
+    tenure
 }
 
 fn narrow<T>(times: &mut Range<Time>, (answer, holds): (T, Range<Time>)) -> T {

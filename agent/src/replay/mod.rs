@@ -38,7 +38,7 @@ pub use contend::Cachelines;
 pub use count::{Counted, count};
 pub use detail::Gap;
 pub use export::{Code, Exporter, Row, What, export};
-pub use filter::{Filter, Names};
+pub use filter::{Filter, Patterns};
 pub use latencies::latencies;
 pub use periods::Periods;
 pub use query::{Intervals, Query, SortKey};

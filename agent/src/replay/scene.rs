@@ -8,7 +8,7 @@ use super::{
     tasks::Tasks,
 };
 use crate::{
-    datafile::{Header, Mapped, Sideband, Switch, Time},
+    datafile::{Header, MapRecord, Sideband, Switch, Time},
     drill::BPF_MAP_PREFIX,
     spe::Address,
     symbol::{BuildId, Origin},
@@ -91,7 +91,7 @@ impl Scene {
         self.edition += 1;
     }
 
-    fn map_in_kernel(&mut self, time: Time, mapped: Mapped, header: &Header) {
+    fn map_in_kernel(&mut self, time: Time, mapped: MapRecord, header: &Header) {
         if let Some(holders) = &mut self.holders
             && mapped.name.starts_with(BPF_MAP_PREFIX.as_bytes())
         {

@@ -31,7 +31,7 @@ pub struct Mapping {
 
 /// An answer, which holds for all of these addresses at all of these times.
 #[derive(Clone, Debug)]
-pub struct Region {
+pub struct Tenure {
     pub mapping: Option<Mapping>,
     pub addresses: Range<Address>,
     pub times: Range<Time>,
@@ -45,7 +45,7 @@ struct Space {
     /// With the time since which it is there.
     current: RangeMap<Address, (Time, Mapping)>,
     /// In the order of their ends.
-    replaced: Vec<Region>,
+    replaced: Vec<Tenure>,
     /// Their addresses. A look-up elsewhere need not go through them.
     ever_replaced: RangeSet<Address>,
 }
@@ -85,7 +85,7 @@ impl Spaces {
         for (addresses, &(since, mapping)) in old {
             let addresses = overlap(addresses, &at);
             ever_replaced.insert(addresses.clone());
-            replaced.push(Region { mapping: Some(mapping), addresses, times: since..end });
+            replaced.push(Tenure { mapping: Some(mapping), addresses, times: since..end });
         }
         match mapping {
             Some(mapping) => current.insert(at, (time, mapping)),
@@ -93,42 +93,42 @@ impl Spaces {
         }
     }
 
-    pub fn find(&self, space: SpaceIndex, address: Address, time: Time) -> Region {
+    pub fn find(&self, space: SpaceIndex, address: Address, time: Time) -> Tenure {
         let mut space = &self.0[space.0 as usize];
-        let mut region = space.find(address, time);
-        while let (None, Some((parent, forked))) = (region.mapping, space.forked_from) {
+        let mut tenure = space.find(address, time);
+        while let (None, Some((parent, forked))) = (tenure.mapping, space.forked_from) {
             space = &self.0[parent.0 as usize];
             let inherited = space.find(address, forked);
-            region.mapping = inherited.mapping;
-            region.addresses = overlap(&region.addresses, &inherited.addresses);
+            tenure.mapping = inherited.mapping;
+            tenure.addresses = overlap(&tenure.addresses, &inherited.addresses);
         }
-        region
+        tenure
     }
 }
 
 impl Space {
-    fn find(&self, address: Address, time: Time) -> Region {
+    fn find(&self, address: Address, time: Time) -> Tenure {
         /// A hole is described only this far, which keeps its search short.
         const NEIGHBOURHOOD: u64 = 0xffff;
 
         let mut hole = match self.current.get_key_value(&address) {
             Some((addresses, &(since, mapping))) if since <= time => {
                 let (addresses, times) = (addresses.clone(), since..ALWAYS.end);
-                return Region { mapping: Some(mapping), addresses, times };
+                return Tenure { mapping: Some(mapping), addresses, times };
             }
             Some((addresses, &(since, _))) => {
-                Region { mapping: None, addresses: addresses.clone(), times: ALWAYS.start..since }
+                Tenure { mapping: None, addresses: addresses.clone(), times: ALWAYS.start..since }
             }
             None => {
                 let start = address.0 & !NEIGHBOURHOOD;
                 let near = Address(start)..Address(start.saturating_add(NEIGHBOURHOOD + 1));
                 let gap = self.current.gaps(&near).find(|gap| gap.contains(&address));
-                Region { mapping: None, addresses: gap.unwrap_or(address..address), times: ALWAYS }
+                Tenure { mapping: None, addresses: gap.unwrap_or(address..address), times: ALWAYS }
             }
         };
         if !self.ever_replaced.contains(&address) {
             let gap = self.ever_replaced.gaps(&hole.addresses).find(|gap| gap.contains(&address));
-            return Region { addresses: gap.unwrap_or(address..address), ..hole };
+            return Tenure { addresses: gap.unwrap_or(address..address), ..hole };
         }
         let (earlier, later) =
             self.replaced.split_at(self.replaced.partition_point(|old| old.times.end <= time));

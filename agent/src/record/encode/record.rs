@@ -127,7 +127,7 @@ impl Mapping {
         else {
             return None;
         };
-        let mut file = FileId { device: 0, inode: 0 };
+        let mut file = FileId::default();
         let mut build_id = None;
         if record.misc() & abi::PERF_RECORD_MISC_MMAP_BUILD_ID == 0 {
             file =

@@ -48,7 +48,7 @@ fn mapping(name: &str, range: Range<u64>, build_id: Option<BuildId>) -> Mapping 
         task: None,
         range,
         file_offset: 0,
-        file: FileId { device: 0, inode: 0 },
+        file: FileId::default(),
         build_id,
         protection: libc::PROT_READ | libc::PROT_EXEC,
         flags: 0,

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use super::*;
 use crate::{
-    datafile::Mapped,
+    datafile::MapRecord,
     spe::{Address, Ticks},
     symbol::BuildId,
 };
@@ -42,7 +42,7 @@ fn assert_filled(Read { header, sideband, spe, .. }: &Read) {
     };
     let comm = (*b"a-name-of-more-").into();
     assert_eq!(named.1, Sideband::Named { task: task(7, 7), name: comm, by_exec: true });
-    let server = Mapped {
+    let server = MapRecord {
         range: Address(0x40_0000)..Address(0x50_0000),
         file_offset: 0x1000,
         name: (*b"/srv/server").into(),

@@ -16,13 +16,16 @@ use crate::{
 };
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub struct Source {
+pub struct NamedLine {
     pub name: Name,
     pub frames: Option<Frames>,
 }
 
 /// One file at a time, since its debug information can take hundreds of megabytes.
-pub fn look_up(stage: Stage<'_>, spots: impl Iterator<Item = Spot>) -> HashMap<Spot, Arc<Source>> {
+pub fn look_up(
+    stage: Stage<'_>,
+    spots: impl Iterator<Item = Spot>,
+) -> HashMap<Spot, Arc<NamedLine>> {
     let mut by_file = BTreeMap::<_, BTreeSet<_>>::new();
     for Spot { place, file } in spots {
         by_file.entry(file).or_default().insert(place);
@@ -39,9 +42,9 @@ pub fn look_up(stage: Stage<'_>, spots: impl Iterator<Item = Spot>) -> HashMap<S
             let source = sources.entry(lines).or_insert_with(|| {
                 Arc::new(match frames {
                     Ok(frames) => {
-                        Source { name: Name::known(labels.of(&frames)), frames: Some(frames) }
+                        NamedLine { name: Name::known(labels.of(&frames)), frames: Some(frames) }
                     }
-                    Err(reason) => Source { name: Name::unknown(reason.into()), frames: None },
+                    Err(reason) => NamedLine { name: Name::unknown(reason.into()), frames: None },
                 })
             });
             found.insert(Spot { place, file }, source.clone());

@@ -11,7 +11,7 @@ use clue::Clue;
 pub use clue::{ClueIndex, Clues, Finder, require_chains};
 pub use gap::{Gap, Gaps};
 use hashbrown::HashMap;
-use lines::Source;
+use lines::NamedLine;
 
 use super::{
     Query, SortKey, Stage,
@@ -41,7 +41,7 @@ impl Name {
 #[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Detail {
     sym: Option<Name>,
-    line: Option<Arc<Source>>,
+    line: Option<Arc<NamedLine>>,
     data: Option<Name>,
     caller: Option<Name>,
     /// Outermost first.
@@ -117,7 +117,7 @@ struct Namer<'a> {
     stage: Stage<'a>,
     /// Rows have their functions from elsewhere.
     wants_sym: bool,
-    lines: HashMap<Spot, Arc<Source>>,
+    lines: HashMap<Spot, Arc<NamedLine>>,
     functions: HashMap<Site, Name>,
     gaps: Gaps,
 }

@@ -27,7 +27,7 @@ pub const HOST: Machine =
 pub type Header = elf::FileHeader64<LittleEndian>;
 
 /// The same for every path to one file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FileId {
     pub device: u64,
     pub inode: u64,

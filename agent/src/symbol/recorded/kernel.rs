@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::{
     BuildId, Catalog, Functions, Host, KERNEL_NAME, OriginLines, Unknown, Variables,
-    elf::{self, Symbols},
+    elf::{self, TableBuilder},
     functions::Span,
     kallsyms,
     open::{self, Wanted},
@@ -75,7 +75,7 @@ impl Catalog {
         let from_image = |path: PathBuf| {
             let file = wanted.open(&path).ok()?;
             let spans = image_spans(&file, anchor).ok()?;
-            Some(Variables::new(Symbols::variables(&file).ok()?.into_table(), spans))
+            Some(Variables::new(TableBuilder::variables(&file).ok()?.into_table(), spans))
         };
         let from_list = |path: PathBuf| {
             let anchors = &self.kallsyms.get(&path).ok()?.anchors;
@@ -149,7 +149,7 @@ fn is_running(Wanted { build_id, host }: Wanted) -> bool {
 
 fn vmlinux(path: &Path, anchor: Option<&Anchor>, wanted: Wanted) -> Result<Functions, Unknown> {
     let file = wanted.open(path)?;
-    let symbols = Symbols::complete(&file, &elf::linked_addresses(&file))?;
+    let symbols = TableBuilder::complete(&file, &elf::linked_addresses(&file))?;
     let spans = image_spans(&file, anchor)?;
     Ok(Functions::new(symbols.into_table(), spans).unverified_if(wanted.build_id.is_none()))
 }

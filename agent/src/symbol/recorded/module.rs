@@ -9,7 +9,7 @@ use std::{
 
 use super::{
     BuildId, Catalog, Functions, OriginLines, Unknown,
-    elf::{self, Symbols},
+    elf::{self, TableBuilder},
     functions::Span,
     kernel::PAGE_SIZE,
     open::{self, Wanted},
@@ -79,7 +79,7 @@ impl Catalog {
 
 fn module_file(path: &Path, start: Address, wanted: Wanted) -> Result<Functions, Unknown> {
     let file = open_module(path, wanted)?;
-    let symbols = Symbols::complete(&file, &elf::module_addresses(&file))?;
+    let symbols = TableBuilder::complete(&file, &elf::module_addresses(&file))?;
     let spans = vec![Span::shifted(&(0..u32::MAX.into()), start.0)];
     Ok(Functions::new(symbols.into_table(), spans).unverified_if(wanted.build_id.is_none()))
 }

@@ -7,7 +7,7 @@ use std::{
 
 use super::{
     Catalog, Functions, OriginLines, Unknown, VDSO_NAME, Variables,
-    elf::{self, Symbols},
+    elf::{self, TableBuilder},
     open::{self, Wanted},
     unknown::first_found,
 };
@@ -100,8 +100,8 @@ impl Catalog {
     }
 }
 
-fn functions(file: &ElfFile) -> Result<Symbols, Unknown> {
-    Symbols::complete(file, &elf::linked_addresses(file))
+fn functions(file: &ElfFile) -> Result<TableBuilder, Unknown> {
+    TableBuilder::complete(file, &elf::linked_addresses(file))
 }
 
 /// What has been found of one build.
@@ -133,7 +133,7 @@ impl Parts<Lines> {
     }
 }
 
-impl Parts<Symbols> {
+impl Parts<TableBuilder> {
     /// A debug file alone does not tell where the data lay.
     pub fn into_variables(self) -> Option<Variables> {
         Some(Variables::of_symbols(&self.code?, self.names))

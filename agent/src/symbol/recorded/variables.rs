@@ -4,7 +4,7 @@ use std::{path::Path, sync::atomic::AtomicUsize};
 
 use super::{
     Catalog, Host, Origin,
-    elf::{self, Symbols},
+    elf::{self, TableBuilder},
     functions::Span,
     kallsyms,
     open::{self, Wanted},
@@ -30,13 +30,13 @@ impl Variables {
     /// Of a file that is open, and of its debug file.
     pub(in crate::symbol) fn of_file(file: &ElfFile, debug_file: Option<&ElfFile>) -> Self {
         let complete =
-            [file].into_iter().chain(debug_file).find_map(|it| Symbols::variables(it).ok());
+            [file].into_iter().chain(debug_file).find_map(|it| TableBuilder::variables(it).ok());
         Self::of_symbols(file, complete)
     }
 
     /// Without a `complete` table, those that `file` exports.
-    pub(super) fn of_symbols(file: &ElfFile, complete: Option<Symbols>) -> Self {
-        let symbols = complete.unwrap_or_else(|| Symbols::exported_variables(file));
+    pub(super) fn of_symbols(file: &ElfFile, complete: Option<TableBuilder>) -> Self {
+        let symbols = complete.unwrap_or_else(|| TableBuilder::exported_variables(file));
         Self::new(symbols.into_table(), elf::memory_spans(file))
     }
 
@@ -76,7 +76,7 @@ impl Catalog {
         let wanted = |build_id| Wanted { build_id: Option::as_ref(build_id), host };
         let variables = match origin {
             Origin::File { path, build_id } => {
-                let parts = self.file_parts(path, wanted(build_id), Symbols::variables);
+                let parts = self.file_parts(path, wanted(build_id), TableBuilder::variables);
                 parts.ok().and_then(super::user::Parts::into_variables)
             }
             Origin::Kernel { build_id, anchor } => {

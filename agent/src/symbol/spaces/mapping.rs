@@ -28,7 +28,7 @@ pub enum Backing {
     Anonymous(Arc<[u8]>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Inode {
     pub file: FileId,
     /// Tells apart the files that have had one number in turn. It is 0 where unknown.

@@ -9,4 +9,4 @@ mod symbols;
 pub use layout::{linked_addresses, memory_spans, module_addresses, rebuilt_spans, spans};
 pub use raw::address_of;
 pub use relocate::module_lines;
-pub use symbols::Symbols;
+pub use symbols::TableBuilder;

@@ -41,14 +41,14 @@ struct Candidate {
 }
 
 #[derive(Default)]
-pub struct Symbols {
+pub struct TableBuilder {
     candidates: Vec<Candidate>,
     names: Names,
     /// How many symbols of the complete table are not local.
     globals: u64,
 }
 
-impl Symbols {
+impl TableBuilder {
     /// From the table that stripping removes.
     pub fn complete(file: &ElfFile, code: &[Option<Placement>]) -> Result<Self, Unknown> {
         let section = file.sections.of_type(elf::SHT_SYMTAB).ok_or(Unknown::Stripped)?;
