@@ -66,23 +66,55 @@ all_files() {
         sort
 }
 
-quietly() {
-    "$@" >/tmp/log 2>&1 || fail "$* said: $(cat /tmp/log)"
+# A guest has no systemd, so this notes what would be asked of it.
+pretend_systemd() {
+    mkdir -p /run/systemd/system /etc/systemd/system /var/lib/systemd
+    printf '#!/bin/sh\necho "$*" >>/tmp/asked\n' >/usr/bin/systemctl
+    chmod +x /usr/bin/systemctl
+}
+
+# Runs dpkg, and checks which of systemctl's verbs that act on a unit it leads to.
+dpkg_asks() {
+    verbs=$1
+    shift
+    : >/tmp/asked
+    /usr/bin/dpkg "$@" >/tmp/log 2>&1 || fail "dpkg $* said: $(cat /tmp/log)"
+    same "what dpkg $* asks" "$(grep -oE '[a-z-]*(start|stop|enable|preset)\b' /tmp/asked)" "$verbs"
+}
+
+new_files() {
+    all_files | diff /tmp/before - | sed -n 's,^+/,/,p'
 }
 
 package() {
     verify spe-agent_*.deb
     /usr/bin/dpkg --version | grep -q "^Debian 'dpkg'" || fail "dpkg is not Debian's"
+    pretend_systemd
     all_files >/tmp/before
+    settings=/etc/spe-agent/serve.toml
+    wants=/etc/systemd/system/multi-user.target.wants
 
-    quietly /usr/bin/dpkg --install spe-agent_*.deb
+    dpkg_asks "" --install spe-agent_*.deb
+    [ ! -e $wants ] || fail "the service was enabled"
     same "damaged files" "$(/usr/bin/dpkg --verify spe-agent)" ""
     is_static /usr/bin/spe-agent
     main_job /usr/bin/spe-agent
 
-    quietly /usr/bin/dpkg --purge spe-agent
-    same "what a purge leaves" "$(all_files | diff /tmp/before - | grep '^+/')" ""
-    echo "ok: a purge leaves nothing"
+    # As a user would choose a target, and `systemctl enable` the service.
+    echo 'kernel-function = ["vfs_read"]' >>$settings
+    mkdir $wants
+    ln -s /usr/lib/systemd/system/spe-agent.service $wants
+    [ -f $wants/spe-agent.service ] || fail "there is no unit"
+    dpkg_asks try-restart --install spe-agent_*.deb
+    grep -q vfs_read $settings || fail "the upgrade lost the settings"
+    echo "ok: installing starts nothing, and an upgrade restarts and keeps the settings"
+
+    dpkg_asks stop --remove spe-agent
+    same "what removal leaves" "$(new_files | grep ^/usr)" ""
+    grep -q vfs_read $settings || fail "removal lost the settings"
+    dpkg_asks "" --purge spe-agent
+    same "what a purge leaves" "$(new_files)" ""
+    echo "ok: removal stops the service and keeps the settings, and a purge leaves nothing"
 }
 
 from_source() {

@@ -1,6 +1,6 @@
 //! What goes under a prefix such as `/usr`, in the tarball and in the package alike.
 
-use std::{fs, path::Path, process::Command};
+use std::{fs, os::unix::fs::symlink, path::Path, process::Command};
 
 use anyhow::Result;
 
@@ -42,6 +42,15 @@ pub fn fill(
     let docs = Tree(prefix.0.join(DOCS));
     for name in ["README.md", "docs", "LICENSE-APACHE", "LICENSE-GPL2", "LICENSE-MIT"] {
         docs.copy(&workspace().join(name), name)?;
+    }
+    let deploy = workspace().join("deploy");
+    match layout {
+        Layout::Tarball => docs.copy(&deploy, "deploy")?,
+        Layout::Debian => {
+            docs.copy(&deploy, "examples")?;
+            // The manual's links lead there.
+            symlink("examples", docs.0.join("deploy"))?;
+        }
     }
     docs.write("copyright", include_str!("copyright"))?;
     docs.write("THIRD-PARTY", notices).map(drop)

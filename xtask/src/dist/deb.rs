@@ -8,10 +8,20 @@ use super::{
     VERSION,
     tree::{self, Tree},
 };
-use crate::{arch::Arch, run::Run};
+use crate::{arch::Arch, run::Run, workspace};
+
+const SETTINGS: &str = "etc/spe-agent/serve.toml";
+const SCRIPTS: [(&str, &str); 3] = [
+    ("DEBIAN/postinst", include_str!("debian/postinst")),
+    ("DEBIAN/prerm", include_str!("debian/prerm")),
+    ("DEBIAN/postrm", include_str!("debian/postrm")),
+];
 
 /// `root` has its `usr` already.
 pub fn build(root: &Tree, arch: Arch, time: &str, deb: &Path) -> Result<()> {
+    let deploy = workspace().join("deploy");
+    root.copy(&deploy.join("spe-agent.service"), "usr/lib/systemd/system/spe-agent.service")?;
+    root.copy(&deploy.join("serve.toml"), SETTINGS)?;
     root.write("usr/share/lintian/overrides/spe-agent", include_str!("debian/lintian-overrides"))?;
 
     let files = tree::files(&root.0)?;
@@ -21,7 +31,7 @@ pub fn build(root: &Tree, arch: Arch, time: &str, deb: &Path) -> Result<()> {
     }
     // dpkg keeps the sums of configuration files apart.
     let names = files.iter().filter_map(|file| file.strip_prefix(&root.0).ok());
-    let names = names.filter(|name| !name.starts_with("etc"));
+    let names = names.filter(|name| *name != SETTINGS);
     let sums = Command::new("md5sum").current_dir(&root.0).args(names).read()?;
     root.write("DEBIAN/md5sums", sums + "\n")?;
     let control = format!(
@@ -31,6 +41,8 @@ pub fn build(root: &Tree, arch: Arch, time: &str, deb: &Path) -> Result<()> {
         kibibytes = kibibytes
     );
     root.write("DEBIAN/control", control)?;
+    root.write("DEBIAN/conffiles", format!("/{SETTINGS}\n"))?;
+    SCRIPTS.into_iter().try_for_each(|(name, script)| root.write_program(name, script))?;
 
     root.settle_modes()?;
     Command::new("dpkg-deb")
