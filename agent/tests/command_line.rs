@@ -60,3 +60,21 @@ fn top_without_a_terminal_points_to_stat() {
     assert_eq!((status, &*stdout, stderr.lines().count()), (Some(1), "", 1), "{stderr}");
     assert!(stderr.contains("needs a terminal") && stderr.contains("spe-agent stat"), "{stderr}");
 }
+
+#[test]
+fn completions_end_quietly_when_their_reader_has_gone() {
+    for shell in ["bash", "zsh", "fish"] {
+        assert!(run(&["completions", shell]).1.contains("bpf-prog"));
+        let (_, writer) = std::io::pipe().unwrap();
+        let mut agent = Command::new(env!("CARGO_BIN_EXE_spe-agent"));
+        let output = agent.args(["completions", shell]).stdout(writer).output().unwrap();
+        assert_eq!((output.status.code(), &*output.stderr), (Some(0), &b""[..]));
+    }
+}
+
+#[test]
+fn man_pages_need_a_directory() {
+    let (status, _, stderr) = run(&["manual", "/dev/null/man1"]);
+    assert_eq!((status, stderr.lines().count()), (Some(1), 1), "{stderr}");
+    assert!(stderr.contains("cannot write to /dev/null/man1"), "{stderr}");
+}

@@ -35,8 +35,11 @@ pub fn complete(args: &CompletionArgs) -> Result<()> {
     let all = super::Command::command();
     let shown = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
     let mut command = Command::new(NAME).version(env!("CARGO_PKG_VERSION")).subcommands(shown);
+    // With a hyphen in the name, its script for bash completes nothing after a subcommand.
+    let name = if args.shell == Shell::Bash { NAME.replace('-', "_") } else { NAME.into() };
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut command, NAME, &mut script);
+    clap_complete::generate(args.shell, &mut command, &name, &mut script);
+    let script = String::from_utf8(script)?.replace(&format!(" {name}\n"), &format!(" {NAME}\n"));
     write_whole(&mut io::stdout(), &script)
 }
 
