@@ -10,11 +10,10 @@ use super::{
     page_size,
 };
 use crate::{
+    datafile::{MapRecord, Sideband, Task},
     event::{Code, Cpu, CpuSet},
     profile::Monotonic,
-    spe::{Address, Thread},
-    symbol::{Backing, Change, FileId, Inode, Mapped, Mapping},
-    target::Process,
+    symbol::{Backing, Change, Mapped, Mapping},
 };
 
 /// For each CPU. Room for the records of a few hundred short processes.
@@ -66,66 +65,44 @@ fn open_ring(cpu: Cpu, mapped: Mapped) -> Result<(Descriptor, DataRing)> {
 
 /// Gives nothing for a record that changes no address space.
 fn parse(record: &[u64]) -> Option<(Monotonic, Change)> {
-    let &[header, ref body @ .., time] = record else { return None };
-    let (kind, misc) = halves(header);
-    let change = match (kind, body) {
-        (bindings::PERF_RECORD_MMAP2, &[ids, ref mapping @ ..]) => {
-            Change::Mapped(process(ids)?, parse_mapping(mapping)?)
-        }
-        (bindings::PERF_RECORD_COMM, &[ids, ..])
-            if misc & bindings::PERF_RECORD_MISC_COMM_EXEC != 0 =>
-        {
-            Change::Executed(process(ids)?)
-        }
-        (bindings::PERF_RECORD_FORK, &[ids, threads, ..]) if is_first_thread(ids, threads) => {
-            Change::Forked { parent: Process(halves(ids).1), child: process(ids)? }
-        }
-        (bindings::PERF_RECORD_FORK, &[ids, threads, ..]) => {
-            Change::Threaded(process(ids)?, Thread(halves(threads).0))
-        }
-        (bindings::PERF_RECORD_EXIT, &[ids, threads, ..]) if is_first_thread(ids, threads) => {
-            Change::Exited(process(ids)?)
-        }
-        (bindings::PERF_RECORD_LOST, _) => Change::Lost,
-        _ => return None,
+    let (&time, record) = record.split_last()?;
+    let change = if *record.first()? as u32 == bindings::PERF_RECORD_LOST {
+        Change::Lost
+    } else {
+        change(Sideband::of_record(bytemuck::cast_slice(record))?)?
     };
     Some((Monotonic(time), change))
 }
 
-fn parse_mapping(words: &[u64]) -> Option<Mapping> {
-    let &[start, length, file_offset, device, inode, generation, _protection, ref name @ ..] =
-        words
-    else {
-        return None;
-    };
-    let (major, minor) = halves(device);
-    let file = FileId { device: libc::makedev(major, minor), inode };
-    let name = bytemuck::cast_slice::<_, u8>(name).split(|&byte| byte == 0).next()?;
-    Some(Mapping {
-        range: Address(start)..Address(start.checked_add(length)?),
-        file_offset,
-        backing: Backing::named(name, Inode { file, generation }),
+fn change(sideband: Sideband) -> Option<Change> {
+    // Every process outside this PID namespace has the id 0.
+    let process = |task: Task| Some(task.process).filter(|process| process.0 != 0);
+    let is_first = |task: Task| task.process.0 == task.thread.0;
+    Some(match sideband {
+        Sideband::Mapped(task, record) => {
+            let MapRecord { range, file_offset, name, inode, .. } = *record;
+            let backing = Backing::named(&name, inode.unwrap_or_default());
+            Change::Mapped(process(task)?, Mapping { range, file_offset, backing })
+        }
+        Sideband::Named { task, by_exec: true, .. } => Change::Executed(process(task)?),
+        Sideband::Forked { parent, child, .. } if is_first(child) => {
+            Change::Forked { parent: parent.process, child: process(child)? }
+        }
+        Sideband::Forked { child, .. } => Change::Threaded(process(child)?, child.thread),
+        Sideband::Exited(task) if is_first(task) => Change::Exited(process(task)?),
+        _ => return None,
     })
-}
-
-/// Every process outside this PID namespace has the id 0.
-fn process(ids: u64) -> Option<Process> {
-    Some(halves(ids).0).filter(|&id| id != 0).map(Process)
-}
-
-fn is_first_thread(processes: u64, threads: u64) -> bool {
-    halves(processes).0 == halves(threads).0
-}
-
-/// The two 32-bit fields of a word, in their order in memory.
-fn halves(word: u64) -> (u32, u32) {
-    (word as u32, (word >> 32) as u32)
 }
 
 #[cfg(test)]
 #[expect(clippy::unreadable_literal, reason = "words as the kernel wrote them")]
 mod tests {
     use super::*;
+    use crate::{
+        spe::{Address, Thread},
+        symbol::{FileId, Inode},
+        target::Process,
+    };
 
     // Captured from a process that forks, runs /usr/bin/true and ends.
     const FORK: [u64; 5] =

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::{
-    Counted, Crew, Findings, Outcome, Query, Recording, SortKey, Stage, Table,
+    Counted, Crew, Findings, Outcome, Piece, Query, Recording, SortKey, Stage, Table,
     census::Census,
     detail::{ClueIndex, Clues, Details, Finder, require_chains},
     locator::Locator,
@@ -19,9 +19,6 @@ use crate::{
     profile::Kind,
     spe::Level,
 };
-
-/// A piece's accesses wait for their turn, so that the order of the file decides what is dropped.
-const MOST_PIECES_AT_ONCE: usize = 8;
 
 pub struct Cachelines {
     /// Best first.
@@ -42,25 +39,21 @@ struct Worker {
 pub fn contend(recording: Recording<'_>, query: &Query) -> Result<Counted> {
     let (catalog, crew) = (recording.catalog, Crew::<(Walker, Worker)>::new());
     let (clues, mut contention) = (&Clues::default(), Contention::default());
-    let (header, trouble, scene) = replay(recording, query.scene(), |stage, mut batch| {
+    let (header, trouble, scene) = replay(recording, query.scene(), |stage, batch| {
         require_chains(query, stage.header.events.have_chains())?;
-        let mut reached = Vec::new();
-        while !batch.is_empty() {
-            let some = batch.drain(..batch.len().min(MOST_PIECES_AT_ONCE)).collect();
-            let found = crew.map(some, |(walker, own), piece| {
-                own.locator.begin(stage, piece);
-                let mut gathering = Gathering { stage, query, clues, own, accesses: Vec::new() };
-                walker.walk(stage.header, piece, &mut gathering);
-                (gathering.accesses, own.locator.reached(piece))
-            });
-            for (accesses, ring) in found {
-                for access in accesses {
-                    contention.add(access);
-                }
-                reached.push(ring);
+        let gather = |(walker, own): &mut (Walker, Worker), piece: &Piece| {
+            own.locator.begin(stage, piece);
+            let mut gathering = Gathering { stage, query, clues, own, accesses: Vec::new() };
+            walker.walk(stage.header, piece, &mut gathering);
+            (gathering.accesses, own.locator.reached(piece))
+        };
+        // In turn, so that the order of the file decides what is dropped.
+        crew.stream(batch, gather, |accesses| {
+            for access in accesses {
+                contention.add(access);
             }
-        }
-        Ok(reached)
+            Ok(())
+        })
     })?;
 
     let (store, mut findings, mut extents) = (Store::<()>::new(), Findings::default(), Vec::new());

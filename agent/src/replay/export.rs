@@ -4,7 +4,7 @@ use anyhow::Result;
 use hashbrown::HashMap;
 
 use super::{
-    Crew, Filter, Outcome, Recording, Scene, Stage,
+    Crew, Filter, Outcome, Piece, Recording, Scene, Stage,
     files::FileIndex,
     locator::{Depth, Locator},
     replay,
@@ -19,9 +19,6 @@ use crate::{
     symbol::{FunctionIndex, Unknown},
     target::Process,
 };
-
-/// A piece becomes several times its size in rows.
-const MOST_PIECES_AT_ONCE: usize = 8;
 
 pub trait Exporter {
     /// The rows of one piece. Many threads fill one each.
@@ -76,25 +73,16 @@ pub fn export<E: Exporter>(
     exporter: &mut E,
 ) -> Result<Outcome> {
     let crew = Crew::<Worker>::new();
-    let (header, trouble, scene) =
-        replay(recording, Some(Scene::default()), |stage, mut batch| {
-            let mut reached = Vec::new();
-            while !batch.is_empty() {
-                let some = batch.drain(..batch.len().min(MOST_PIECES_AT_ONCE)).collect();
-                let parts = crew.map(some, |Worker { walker, namer }, piece| {
-                    let mut part = E::Part::default();
-                    namer.locator.begin(stage, piece);
-                    let take = &mut |row: &Row<'_>| E::add(&mut part, row);
-                    walker.walk(stage.header, piece, &mut Rows { stage, filter, namer, take });
-                    (part, namer.locator.reached(piece))
-                });
-                for (part, ring) in parts {
-                    exporter.write(part, stage.header)?;
-                    reached.push(ring);
-                }
-            }
-            Ok(reached)
-        })?;
+    let (header, trouble, scene) = replay(recording, Some(Scene::default()), |stage, batch| {
+        let fill = |Worker { walker, namer }: &mut Worker, piece: &Piece| {
+            let mut part = E::Part::default();
+            namer.locator.begin(stage, piece);
+            let take = &mut |row: &Row<'_>| E::add(&mut part, row);
+            walker.walk(stage.header, piece, &mut Rows { stage, filter, namer, take });
+            (part, namer.locator.reached(piece))
+        };
+        crew.stream(batch, fill, |part| exporter.write(part, stage.header))
+    })?;
     let findings = crew.disband().map(|it| it.walker.findings + it.namer.locator.findings).sum();
     Ok(Outcome { header, trouble, findings, unverified: scene.files.unverified() })
 }

@@ -48,6 +48,7 @@ use scene::Scene;
 pub use survey::survey;
 pub use table::{Line, Table, Value};
 pub use walker::Findings;
+use walker::Reached;
 
 use crate::{
     datafile::{Header, Reader, Trouble},
@@ -83,7 +84,7 @@ struct Stage<'a> {
 fn replay(
     Recording { reader, catalog }: Recording<'_>,
     scene: Option<Scene>,
-    mut walk: impl FnMut(Stage<'_>, Vec<Piece>) -> Result<Vec<walker::Reached>>,
+    mut walk: impl FnMut(Stage<'_>, Vec<Piece>) -> Result<Vec<Reached>>,
 ) -> Result<(Header, Trouble, Scene)> {
     let mut progress = Progress::new(reader.size());
     let needs_scene = scene.is_some();
@@ -129,6 +130,25 @@ impl<W: Default + Send> Crew<W> {
             work(store::lock(own).get_or_insert_default(), &piece)
         };
         pieces.into_par_iter().with_max_len(1).map(work).collect()
+    }
+
+    /// For results that are several times the size of their pieces, so that only a few wait for `take`.
+    fn stream<T: Send>(
+        &self,
+        mut pieces: Vec<Piece>,
+        work: impl Fn(&mut W, &Piece) -> (T, Reached) + Sync,
+        mut take: impl FnMut(T) -> Result<()>,
+    ) -> Result<Vec<Reached>> {
+        const MOST_AT_ONCE: usize = 8;
+        let mut reached = Vec::new();
+        while !pieces.is_empty() {
+            let some = pieces.drain(..pieces.len().min(MOST_AT_ONCE)).collect();
+            for (result, ring) in self.map(some, &work) {
+                take(result)?;
+                reached.push(ring);
+            }
+        }
+        Ok(reached)
     }
 
     fn disband(self) -> impl Iterator<Item = W> {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{counted, number::Number};
+use super::{counted, text::more};
 use crate::{
     drill::Contended,
     output::{
@@ -21,10 +21,7 @@ pub fn text(all: &Cachelines, limit: usize) -> String {
     let block =
         |line| "\n".to_owned() + &cachelines::text(std::slice::from_ref(line), all.total, "  ");
     let blocks: String = shown(all, limit).map(block).collect();
-    let rest = match lines.saturating_sub(limit) {
-        0 => String::new(),
-        hidden => format!("  and {} more; --limit 0 shows all\n", Number::Count(hidden as u64)),
-    };
+    let rest = more(lines.saturating_sub(limit));
     let (loads, lines) = (counted(loads, "contended load"), counted(lines as u64, "cache line"));
     format!("\n{loads} in {lines}\n{blocks}{rest}")
 }
