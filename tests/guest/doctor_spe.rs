@@ -4,7 +4,7 @@ use caps::Capability::{CAP_SYS_ADMIN, CAP_SYSLOG};
 use vm_tests::standin;
 
 use crate::{
-    agent::{shell, succeed},
+    agent::{Running, load, shell, succeed},
     doctor::{DOCTOR, Report, Setting, known_failures},
     privileges::as_user,
     recorder,
@@ -42,14 +42,23 @@ fn a_service_without_context_packets_locked_memory_or_tracefs() {
 }
 
 #[test]
-fn spe_in_other_hands_and_hidden_addresses() {
+fn spe_and_all_counters_in_other_hands_and_hidden_addresses() {
     reload_standin();
+    let (_program, id) = load("short");
+    let _counter = Running::start(&format!("-b {id} --no-mem -e {}", ["cycles"; 7].join(",")));
     let holder = recorder::start("-a -e arm_spe//u -c 100000000 -o /tmp/held.data");
     let _hidden = Setting::new("kernel.kptr_restrict", 2);
     let report = Report::of(&shell(DOCTOR));
     recorder::interrupt(holder);
-    assert_more_failures(&report, &["spe-sampling:another-user", "kptr-restrict:kptr-restrict"]);
-    report.assert_verdict(0, "yes yes yes yes no");
+    let mut failures = known_failures();
+    failures.retain(|failure| !failure.starts_with("pmu"));
+    failures.extend([
+        "pmu:another-user",
+        "spe-sampling:another-user",
+        "kptr-restrict:kptr-restrict",
+    ]);
+    report.assert_failures(&failures);
+    report.assert_verdict(0, "yes yes yes no no");
     assert_eq!(report.check("spe-context")["needs"], "spe-sampling");
 }
 
@@ -87,5 +96,26 @@ fn root_in_a_user_namespace_is_told_that_its_capabilities_do_not_count() {
 fn too_few_descriptors() {
     let report = Report::of(&shell(&format!("ulimit -n 12; {DOCTOR}")));
     assert_eq!(report.check("open-files")["cause"], "open-files", "{:#}", report.0);
+    report.assert_verdict(4, "no no no no no");
+}
+
+#[test]
+fn hooks_that_attach_and_never_run_are_found_out() {
+    let _ftrace = Setting::new("kernel.ftrace_enabled", 0);
+    let switch = "/sys/kernel/debug/kprobes/enabled";
+    let output = shell(&format!("echo 0 >{switch}; {DOCTOR}"));
+    succeed(&format!("echo 1 >{switch}"));
+    let report = Report::of(&output);
+    let has_fentry = !known_failures().contains(&"fentry-kernel:kernel-build");
+    let fentry = Vec::from_iter(has_fentry.then_some("fentry-kernel:ftrace-off"));
+    assert_more_failures(&report, &[&fentry[..], &["kprobes:kprobes-off"]].concat());
+    report.assert_verdict(3, "yes no yes yes yes");
+}
+
+#[test]
+fn without_the_jit_nothing_is_laid_to_lockdown() {
+    let _jit = Setting::new("net.core.bpf_jit_enable", 0);
+    let report = Report::of(&shell(DOCTOR));
+    report.assert_failures(&["bpf:jit-off", "pmu-instructions:virtual-machine"]);
     report.assert_verdict(4, "no no no no no");
 }

@@ -10,16 +10,19 @@ use std::{
 
 use caps::{
     CapSet,
-    Capability::{self, CAP_BPF, CAP_IPC_LOCK, CAP_PERFMON, CAP_SYS_ADMIN, CAP_SYSLOG},
+    Capability::{
+        self, CAP_BPF, CAP_DAC_OVERRIDE, CAP_DAC_READ_SEARCH, CAP_IPC_LOCK, CAP_PERFMON,
+        CAP_SYS_ADMIN, CAP_SYS_PTRACE, CAP_SYSLOG,
+    },
 };
 use nix::libc;
 use vm_tests::standin;
 
 use crate::{
-    agent::{Results, assert_contains, assert_one_line, load},
+    agent::{Results, assert_contains, assert_one_line, load, succeed},
     doctor::Setting,
     terminal::{Terminal, number, row},
-    workload::{functions, system_call},
+    workload::{MARKS, Workload, functions, system_call},
 };
 
 /// Changes the user, and nothing else.
@@ -121,6 +124,28 @@ fn memory_levels_take_cap_syslog_and_large_rings_cap_ipc_lock() {
 }
 
 #[test]
+fn what_belongs_to_root_takes_one_capability_more() {
+    let server = Workload::serving("exec requests");
+    let (pid, (_program, id)) = (server.pid(), load("short"));
+    succeed(&format!(
+        "bpftool prog pin id {id} /sys/fs/bpf/private; mkdir -m 700 /tmp/private; \
+         cp /usr/local/bin/requests /tmp/private"
+    ));
+    counts(&[CAP_SYS_ADMIN], &format!("--no-mem -b {id} -p {pid} --timeout 10"));
+    for (arguments, more) in [
+        (format!("-u requests:work -p {pid}"), CAP_SYS_PTRACE),
+        ("-u /tmp/private/requests:work".to_owned(), CAP_DAC_READ_SEARCH),
+        (format!("-b {id} -e {MARKS}"), CAP_DAC_READ_SEARCH),
+        ("-b pinned:/sys/fs/bpf/private".to_owned(), CAP_DAC_OVERRIDE),
+    ] {
+        let stat = format!("stat --no-mem --timeout 10 {arguments}");
+        fails(&[CAP_SYS_ADMIN], &stat, &[&more.to_string()]);
+        works(&[CAP_SYS_ADMIN, more], &stat);
+    }
+    succeed("rm -r /sys/fs/bpf/private /tmp/private");
+}
+
+#[test]
 fn top_takes_cap_sys_admin() {
     let (program, id) = load("short_tc");
     let line = format!("{AS_USER} spe-agent top -I 200");
@@ -130,4 +155,59 @@ fn top_takes_cap_sys_admin() {
     let mut top = start(&[CAP_SYS_ADMIN]);
     top.work_until(|| program.run(10).unwrap(), has_calls);
     top.quit();
+}
+
+#[test]
+fn each_part_of_list() {
+    let (_program, server) = (load("short"), Workload::serving("exec requests"));
+    assert_contains(&works(&[], "list events").0, "cpu-clock");
+    assert_contains(&works(&[], "list pmus").0, "arm_spe_0");
+    fails(&[CAP_BPF, CAP_PERFMON], "list programs", &["CAP_SYS_ADMIN"]);
+    assert_contains(&works(&[CAP_SYS_ADMIN], "list programs").0, "short");
+    fails(&[CAP_SYSLOG], "list maps", &["CAP_SYS_ADMIN"]);
+    fails(&[CAP_SYS_ADMIN], "list maps", &["CAP_SYSLOG"]);
+    assert_contains(&works(&[CAP_SYS_ADMIN, CAP_SYSLOG], "list maps").0, "ADDRESS");
+
+    let of_process = format!("list functions requests:work -p {}", server.pid());
+    fails(&[], &of_process, &["CAP_SYS_PTRACE"]);
+    assert_contains(&works(&[CAP_SYS_PTRACE], &of_process).0, "work");
+    for (capability, words) in
+        [(CAP_SYSLOG, ["0xffff", "unknown"]), (CAP_DAC_READ_SEARCH, ["hidden", "yes"])]
+    {
+        let (listing, _) = works(&[capability], "list functions vfs_readlink");
+        words.iter().for_each(|word| assert_contains(&listing, word));
+    }
+}
+
+#[test]
+fn record_follows_the_paranoia_and_its_readers_take_nothing() {
+    let server = Workload::serving("exec requests");
+    standin::plant("1", &[]).unwrap();
+    succeed("mkdir -m 777 /tmp/recorded");
+    let file = "/tmp/recorded/data";
+    let record = |arguments: &str| format!("record -N -o {file} {arguments}");
+    let (everyone, theirs) = (record("-a true"), record(&format!("-p {} true", server.pid())));
+    let own = record("-- loops alone");
+
+    let paranoid = Setting::new(PARANOID, DEBIAN);
+    fails(&[CAP_PERFMON], &own, &["CAP_SYS_ADMIN"]);
+    let notes = works(&[CAP_SYS_ADMIN], &everyone).1;
+    ["CAP_SYSLOG", "CAP_SYS_PTRACE"].iter().for_each(|word| assert_contains(&notes, word));
+    let notes = works(&[CAP_SYS_ADMIN, CAP_SYSLOG, CAP_SYS_PTRACE], &everyone).1;
+    assert!(!notes.contains("no names"), "{notes}");
+    drop(paranoid);
+
+    let _paranoid = Setting::new(PARANOID, UPSTREAM);
+    fails(&[], &everyone, &["CAP_PERFMON"]);
+    fails(&[], &theirs, &["CAP_PERFMON"]);
+    assert!(!works(&[CAP_PERFMON], &theirs).1.contains("only user code"));
+    let notes = works(&[CAP_PERFMON, CAP_SYSLOG, CAP_SYS_PTRACE], &everyone).1;
+    assert_eq!(notes.matches("no names").count(), 1, "{notes}");
+    assert_contains(&notes, "BPF maps will have no names");
+    assert_contains(&works(&[], &own).1, "only user code; the kernel needs root or CAP_PERFMON");
+
+    assert_contains(&works(&[], &format!("report -i {file}")).0, "known_loop");
+    assert_contains(&works(&[], &format!("dump -i {file}")).0, "PC 0x");
+    assert_contains(&works(&[], &format!("export -i {file} --format csv")).0, "known_loop");
+    succeed("rm -r /tmp/recorded");
 }

@@ -11,9 +11,9 @@ use nix::{
 
 use super::{
     Host, cause,
-    check::Id,
+    check::{Id, Outcome},
     examiner::{Examiner, Gained, Known},
-    facts::{Facts, setting},
+    facts::{CONFIDENTIALITY, Facts, setting},
 };
 use crate::{
     perf::Counters,
@@ -24,7 +24,7 @@ use crate::{
 
 /// Gives the agent's idle targets.
 pub fn examine(examiner: &mut Examiner, host: &Host) -> Gained<Idle> {
-    let facts = examiner.facts;
+    let facts = &examiner.facts.clone();
     examiner.check(Id::OpenFiles, Ok(()), |()| open_files(host));
     examiner.check(Id::Capabilities, Ok(()), |()| capabilities(facts));
     examiner.check(Id::PerfEventParanoid, Ok(()), |()| {
@@ -34,11 +34,21 @@ pub fn examine(examiner: &mut Examiner, host: &Host) -> Gained<Idle> {
         Ok(format!("counted on whole CPUs; {paranoid}"))
     });
     let idle = examiner.gain(Id::Bpf, examiner.after(&[Id::Capabilities]), |()| {
-        Ok((Idle::load()?, "loaded a program".to_owned()))
+        let idle = Idle::load()?;
+        let is_jitted = idle.calibrator.programs.empty.info.jitted;
+        ensure!(
+            is_jitted,
+            Known("a program was loaded, but not compiled".to_owned(), cause::NO_JIT)
+        );
+        Ok((idle, "loaded and compiled a program".to_owned()))
     });
     // Where a file says so, there is no need to be allowed to try.
     let may_try = if facts.is_confidential() { Ok(()) } else { examiner.after(&[Id::Bpf]) };
     examiner.check(Id::Lockdown, may_try, |()| lockdown(facts));
+    if examiner.checks.outcome(Id::Lockdown) == Outcome::Failed(cause::LOCKDOWN) {
+        // Without securityfs, this is how later failures can be laid to it.
+        examiner.facts.lockdown = Some(CONFIDENTIALITY.to_owned());
+    }
     examiner.check(Id::KptrRestrict, Ok(()), |()| addresses(facts));
     examiner.check(Id::PidNamespace, Ok(()), |()| {
         ensure!(Process::ids_are_the_hosts(), "this is not the host's PID namespace");
@@ -111,9 +121,9 @@ fn addresses(facts: &Facts) -> Result<String> {
 
 /// Raises the soft limit as a run would, and opens as many as one of a single target takes.
 fn open_files(host: &Host) -> Result<String> {
-    const FOR_PROBES: usize = 64;
-    /// The default events, and SPE.
-    const FOR_EACH_CPU: usize = 3;
+    const FOR_PROBES: usize = 96;
+    /// The default events, SPE, and what follows mappings and hotplug.
+    const FOR_EACH_CPU: usize = 6;
     let hard = getrlimit(Resource::RLIMIT_NOFILE)?.1;
     setrlimit(Resource::RLIMIT_NOFILE, hard, hard)?;
     let needed = FOR_PROBES + FOR_EACH_CPU * host.topology.online.len();

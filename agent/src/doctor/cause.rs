@@ -93,7 +93,7 @@ pub const NO_BTF: Cause = cause(
 );
 pub const NO_JIT: Cause = cause(
     "jit-off",
-    "BPF programs are interpreted, and fentry needs machine code",
+    "BPF programs are interpreted, and the probes need machine code",
     "run `sysctl net.core.bpf_jit_enable=1`",
 );
 pub const FTRACE_OFF: Cause =

@@ -45,13 +45,17 @@ impl Id {
             | Self::Bpf
             | Self::OpenFiles
             | Self::Stat => "stat, top and serve cannot count",
-            Self::Lockdown => "no kprobes, no tracepoint events, and no names for data in BPF maps",
+            Self::Lockdown => {
+                "no kprobes, and no names for callers in the kernel or data in BPF maps"
+            }
             Self::PidNamespace => "-p and -t are refused",
             Self::Cgroups => "-G is refused",
             Self::Btf => "kernel functions get kprobes, whose cost stays in the counts",
             Self::FentryProgram => "-b cannot count",
             Self::ContextSwitch => "-k, -u and the filters cannot count",
-            Self::FentryKernel => "-k uses kprobes, which cost more",
+            Self::FentryKernel => {
+                "-k uses the costlier kprobes if fentry is refused, and else misses calls"
+            }
             Self::Kprobes => "-k counts only the functions that fentry takes",
             Self::Tracefs => "a kprobe follows only about 10 calls at once, and loses the rest",
             Self::Uprobes => "-u cannot count",

@@ -18,13 +18,11 @@ pub fn diagnose(id: Id, error: &str, facts: &Facts) -> Cause {
     );
     // From the verifier, EACCES means a fault in the program.
     let is_denied = says(Errno::EPERM) || says(Errno::EACCES) && opens_events;
-    let is_probe = matches!(
-        id,
-        Id::ContextSwitch | Id::FentryKernel | Id::Kprobes | Id::Tracefs | Id::Lockdown
-    );
     match id {
         _ if says(Errno::EMFILE) => cause::FEW_FILES,
-        _ if is_probe && facts.is_confidential() => cause::LOCKDOWN,
+        Id::Lockdown | Id::Kprobes | Id::Tracefs if facts.is_confidential() => cause::LOCKDOWN,
+        // Kprobes took its place, whatever became of them.
+        Id::FentryKernel if error.contains("kprobe") => cause::NO_DIRECT_CALLS,
         Id::OpenFiles => cause::FEW_FILES,
         Id::LockedMemory if !says(Errno::EBUSY) => cause::LOCKED_MEMORY,
         Id::KptrRestrict => hidden_addresses(error, facts),
@@ -38,10 +36,8 @@ pub fn diagnose(id: Id, error: &str, facts: &Facts) -> Cause {
         _ if says(Errno::ENOSYS) && facts.has_seccomp_filter => cause::SECCOMP,
         _ if says(Errno::ENOSYS) || error.contains("CONFIG_") => cause::NOT_BUILT_IN,
         Id::SpeSampling | Id::LockedMemory if says(Errno::EBUSY) => cause::SPE_TAKEN,
-        Id::FentryProgram | Id::FentryKernel if facts.jit_is_off => cause::NO_JIT,
-        Id::FentryKernel | Id::Kprobes if facts.ftrace_is_off => cause::FTRACE_OFF,
         Id::Kprobes if facts.kprobes_are_off => cause::KPROBES_OFF,
-        Id::FentryKernel => cause::NO_DIRECT_CALLS,
+        Id::FentryKernel | Id::Kprobes if facts.ftrace_is_off => cause::FTRACE_OFF,
         Id::UprobeSets => cause::NO_UPROBE_SETS,
         Id::CounterReadValue => cause::NO_READ_VALUE,
         Id::Pmu | Id::PmuInstructions if facts.is_virtual => cause::VIRTUAL_PMU,
@@ -135,15 +131,18 @@ mod tests {
     #[test]
     fn a_setting_is_blamed_only_for_what_it_affects() {
         let mode = |mode: &str| Facts { lockdown: Some(mode.into()), ..root() };
-        let no_jit = Facts { jit_is_off: true, ..root() };
         let missing = "it failed: Function not implemented";
         for (id, error, facts, expected) in [
             (Id::Kprobes, DENIED, mode("confidentiality"), cause::LOCKDOWN),
             (Id::Kprobes, DENIED, mode("integrity"), cause::SECURITY_POLICY),
+            (
+                Id::FentryKernel,
+                "no kprobe (Operation not permitted)",
+                root(),
+                cause::NO_DIRECT_CALLS,
+            ),
             (Id::Pmu, "", mode("confidentiality"), cause::NO_PMU_DRIVER),
             (Id::Pmu, "", Facts { is_virtual: true, ..root() }, cause::VIRTUAL_PMU),
-            (Id::FentryProgram, INVALID, no_jit.clone(), cause::NO_JIT),
-            (Id::Uprobes, INVALID, no_jit, cause::UNKNOWN),
             (Id::FentryProgram, INVALID, root(), cause::NOT_BUILT_IN),
             (Id::Bpf, missing, root(), cause::NOT_BUILT_IN),
             (Id::Bpf, missing, Facts { has_seccomp_filter: true, ..root() }, cause::SECCOMP),

@@ -17,12 +17,12 @@ pub type Gained<T> = Result<T, Id>;
 #[error("{0}")]
 pub struct Known(pub String, pub Cause);
 
-pub struct Examiner<'a> {
-    pub facts: &'a Facts,
+pub struct Examiner {
+    pub facts: Facts,
     pub checks: Checks,
 }
 
-impl Examiner<'_> {
+impl Examiner {
     /// `trial` gives what later checks need, and its finding.
     pub fn gain<I, T>(
         &mut self,
@@ -36,7 +36,7 @@ impl Examiner<'_> {
             Ok(Err(error)) => {
                 let text = format!("{error:#}");
                 let known = error.downcast_ref().map(|Known(_, cause)| *cause);
-                let cause = known.unwrap_or_else(|| diagnose(id, &text, self.facts));
+                let cause = known.unwrap_or_else(|| diagnose(id, &text, &self.facts));
                 let finding = if cause == cause::UNKNOWN { &text } else { without_advice(&text) };
                 (Err(id), Outcome::Failed(cause), finding.to_owned())
             }

@@ -6,6 +6,9 @@ use caps::{CapSet, Capability, CapsHashSet};
 
 use crate::perf::trial::is_virtual_machine;
 
+/// The mode of lockdown that gets in the way.
+pub const CONFIDENTIALITY: &str = "confidentiality";
+
 /// What a file does not tell is nothing, or false.
 #[derive(Clone, Debug, Default)]
 #[expect(clippy::struct_excessive_bools, reason = "they are independent")]
@@ -19,7 +22,6 @@ pub struct Facts {
     pub mlock_kb: Option<i64>,
     /// `none`, `integrity` or `confidentiality`.
     pub lockdown: Option<String>,
-    pub jit_is_off: bool,
     pub ftrace_is_off: bool,
     pub kprobes_are_off: bool,
 }
@@ -40,7 +42,6 @@ impl Facts {
             kptr_restrict: number("/proc/sys/kernel/kptr_restrict"),
             mlock_kb: number("/proc/sys/kernel/perf_event_mlock_kb"),
             lockdown: text("/sys/kernel/security/lockdown").and_then(chosen),
-            jit_is_off: number("/proc/sys/net/core/bpf_jit_enable") == Some(0),
             ftrace_is_off: number("/proc/sys/kernel/ftrace_enabled") == Some(0),
             kprobes_are_off: number("/sys/kernel/debug/kprobes/enabled") == Some(0),
         }
@@ -51,7 +52,7 @@ impl Facts {
     }
 
     pub fn is_confidential(&self) -> bool {
-        self.lockdown.as_deref() == Some("confidentiality")
+        self.lockdown.as_deref() == Some(CONFIDENTIALITY)
     }
 }
 

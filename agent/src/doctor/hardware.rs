@@ -7,7 +7,7 @@ use super::{
     Host, cause,
     check::Id,
     examiner::{Examiner, Known, borrowed},
-    facts::{Facts, setting},
+    facts::setting,
 };
 use crate::{
     event::{Code, Cpu, CpuSet},
@@ -18,6 +18,9 @@ use crate::{
     probe::on_one_of,
     spe::SourceTable,
 };
+
+/// Another clock would put all records out, so a few without a timestamp prove nothing.
+const LEAST_IN_TIME: f64 = 0.9;
 
 pub fn examine(examiner: &mut Examiner, host: &Host) {
     let may_count = examiner.after(&[Id::PerfEventParanoid]);
@@ -64,7 +67,7 @@ pub fn examine(examiner: &mut Examiner, host: &Host) {
             "{} of {} records bear the time of the trial",
             sampled.in_time, sampled.records
         );
-        ensure!(sampled.in_time == sampled.records, finding);
+        ensure!(sampled.in_time as f64 >= LEAST_IN_TIME * sampled.records as f64, finding);
         Ok(finding)
     });
     examiner.check(Id::SpeContext, sampled, |sampled| {
@@ -72,9 +75,9 @@ pub fn examine(examiner: &mut Examiner, host: &Host) {
         Ok("records name their thread".to_owned())
     });
     examiner.check(Id::SpeDataSources, spe, |spe| data_sources(&spe.cpus()));
-    let facts = examiner.facts;
+    let mlock = setting("perf_event_mlock_kb", examiner.facts.mlock_kb);
     examiner.check(Id::LockedMemory, sampled.and(spe), |spe| {
-        let limits = locking_limits(facts)?;
+        let limits = format!("ulimit -l is {}, and {mlock}", own_lockable()?);
         trial::map_usual_rings(spe).context(limits.clone())?;
         Ok(format!("mapped SPE's default rings; {limits}"))
     });
@@ -109,10 +112,9 @@ fn data_sources(cpus: &CpuSet) -> Result<String> {
     Ok(format!("known for the MIDR {}", models.join(" and ")))
 }
 
-fn locking_limits(facts: &Facts) -> Result<String> {
-    let own = match getrlimit(Resource::RLIMIT_MEMLOCK)?.0 {
+fn own_lockable() -> Result<String> {
+    Ok(match getrlimit(Resource::RLIMIT_MEMLOCK)?.0 {
         RLIM_INFINITY => "unlimited".to_owned(),
         bytes => (bytes >> 10).to_string(),
-    };
-    Ok(format!("ulimit -l is {own}, and {}", setting("perf_event_mlock_kb", facts.mlock_kb)))
+    })
 }

@@ -1,6 +1,6 @@
 //! The checks of each kind of hook, and of the helpers that read counters.
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 
 use super::{
     Host,
@@ -30,8 +30,11 @@ pub fn examine(examiner: &mut Examiner, host: &Host, idle: Gained<&Idle>) {
     let attach = |hook| move |(trial, idle): &(Trial, &Idle)| trial.hook(hook, &idle.calibrator);
 
     let fentry = examiner.gain(Id::FentryKernel, in_kernel, |by_thread| {
-        let hooked = attach(Hook::Fentry)(by_thread).context(REFUSED_FENTRY)?;
-        ensure!(hooked.hook == Hook::Fentry, REFUSED_FENTRY);
+        let hooked = attach(Hook::Fentry)(by_thread)?;
+        ensure!(
+            hooked.hook == Hook::Fentry,
+            "the kernel refused fentry, and kprobes took its place"
+        );
         Ok(counted(hooked))
     });
     let mut try_hook =
@@ -59,8 +62,6 @@ pub fn examine(examiner: &mut Examiner, host: &Host, idle: Gained<&Idle>) {
         Ok("loaded probes that call bpf_perf_event_read_value".to_owned())
     });
 }
-
-const REFUSED_FENTRY: &str = "the kernel refused fentry on one of its functions";
 
 fn counted(hooked: Hooked) -> (Hooked, String) {
     (hooked, format!("counted {CALLS} of {CALLS} calls"))

@@ -35,8 +35,8 @@ pub struct Examination {
 
 impl Examination {
     pub fn of_host(with_self_test: bool) -> Result<Self> {
-        let (host, facts) = (Host::find()?, Facts::of_host());
-        let mut examiner = Examiner { facts: &facts, checks: Checks::default() };
+        let host = Host::find()?;
+        let mut examiner = Examiner { facts: Facts::of_host(), checks: Checks::default() };
         let idle = access::examine(&mut examiner, &host);
         hooks::examine(&mut examiner, &host, borrowed(&idle));
         hardware::examine(&mut examiner, &host);

@@ -31,12 +31,14 @@ impl Verdict {
         let answer = |works| if works { Answer::Yes } else { Answer::No };
         let lacks_target = checks.outcome(Id::Kprobes) == Outcome::NotTried(Id::Btf)
             && checks.outcome(Id::Btf) != Outcome::Failed(cause::MASKED_PROC);
+        let falls_back =
+            checks.outcome(Id::FentryKernel) == Outcome::Failed(cause::NO_DIRECT_CALLS);
         Self {
             programs: answer(all(&[Id::FentryProgram])),
             kernel_functions: if lacks_target {
                 Answer::Unknown
             } else {
-                answer(all(&[Id::FentryKernel]) || all(&[Id::Kprobes]))
+                answer(all(&[Id::FentryKernel]) || falls_back && all(&[Id::Kprobes]))
             },
             user_functions: answer(all(&[Id::Uprobes])),
             hardware_events: answer(all(&[Id::CounterRead, Id::Pmu])),

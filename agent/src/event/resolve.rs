@@ -182,7 +182,11 @@ impl<'a> Resolver<'a> {
         let (point, letters) = suffix.split_once(':').unwrap_or((suffix, ""));
         let path = self.tracefs.join(format!("events/{name}/{point}/id"));
         let id = fs::read_to_string(&path).map_err(|error| {
-            anyhow!("cannot read {}: {error}; check the name, and mount tracefs", path.display())
+            let remedy = match error.kind() {
+                std::io::ErrorKind::PermissionDenied => "run as root, or with CAP_DAC_READ_SEARCH",
+                _ => "check the name, and mount tracefs",
+            };
+            anyhow!("cannot read {}: {error}; {remedy}", path.display())
         })?;
         Ok((vec![Draft::new(None, generic::TRACEPOINT, id.trim().parse()?)], letters))
     }

@@ -140,7 +140,9 @@ fn unmapped(error: &io::Error, bytes: usize) -> anyhow::Error {
 
 fn refusal(errno: Errno, what: &str, cpu: Cpu) -> anyhow::Error {
     let advice = match errno {
-        Errno::EACCES | Errno::EPERM => "run as root, or lower kernel.perf_event_paranoid",
+        Errno::EACCES | Errno::EPERM => {
+            "run as root or with CAP_PERFMON, or lower kernel.perf_event_paranoid; above 2, only CAP_SYS_ADMIN will do"
+        }
         Errno::EMFILE => "raise the hard limit on open files (ulimit -Hn), or record with -a",
         Errno::EOPNOTSUPP => "the CPU lacks a filter, or a bit of one; drop that term",
         _ => return explain(errno, what, cpu),

@@ -26,7 +26,7 @@ impl Kernel {
     /// Fails if the kernel would not tell this process its addresses.
     pub fn open() -> Result<Self> {
         let memory = Peek::at_memory().context(
-            "the kernel lets no program read its memory; this needs root, and no lockdown",
+            "the kernel lets no program read its memory; this needs CAP_SYS_ADMIN, and no lockdown",
         )?;
         // The program would get around `kptr_restrict`, which also hides where programs are.
         ensure!(!ProgramInfo::of(memory.as_fd())?.code.is_empty(), HIDDEN_ADDRESSES);

@@ -20,7 +20,7 @@ const RECORDS_WANTED: u64 = 100;
 /// Only an SPE that writes nothing makes a trial wait this long.
 const PATIENCE: Duration = Duration::from_secs(3);
 
-/// What `stat` asks for unless told otherwise.
+/// What `stat -u` asks for unless told otherwise.
 const USUAL: SpeOptions = SpeOptions {
     period: None,
     budget: 500_000,

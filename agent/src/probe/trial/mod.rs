@@ -106,7 +106,8 @@ impl<'a> Trial<'a> {
         let calls = new_calls()?;
         ensure!(
             calls == u64::from(CALLS),
-            "the probes were attached, but saw {calls} of {CALLS} calls"
+            "attached with {}, but saw {calls} of {CALLS} calls",
+            probes.hook
         );
         Ok(Hooked {
             hook: probes.hook,
