@@ -13,6 +13,7 @@ pub use crate::running::Running;
 /// A row of `--format csv` or `--format json`.
 #[derive(Debug, serde::Deserialize)]
 pub struct Row {
+    pub timestamp: String,
     pub time: Option<f64>,
     pub target: String,
     pub cpu: Option<u32>,

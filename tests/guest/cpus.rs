@@ -9,19 +9,23 @@ use crate::{
 
 const CPUS: &str = "/sys/devices/system/cpu";
 
+pub fn plug(cpu: u32, is_online: bool) {
+    fs::write(format!("{CPUS}/cpu{cpu}/online"), u8::from(is_online).to_string()).unwrap();
+}
+
 /// Takes a CPU offline until it is dropped.
-struct Unplugged(u32);
+pub struct Unplugged(u32);
 
 impl Unplugged {
-    fn new(cpu: u32) -> Self {
-        fs::write(format!("{CPUS}/cpu{cpu}/online"), "0").unwrap();
+    pub fn new(cpu: u32) -> Self {
+        plug(cpu, false);
         Self(cpu)
     }
 }
 
 impl Drop for Unplugged {
     fn drop(&mut self) {
-        fs::write(format!("{CPUS}/cpu{}/online", self.0), "1").unwrap();
+        plug(self.0, true);
     }
 }
 
@@ -107,32 +111,4 @@ fn a_middle_cpu_is_offline() {
 
     let refusal = shell("spe-agent stat -b 1 -C 0-1");
     assert_contains(&String::from_utf8_lossy(&refusal.stderr), "not online (1); choose among 0,2");
-}
-
-#[test]
-fn a_cpu_that_went_offline_and_came_back_does_not_read_as_free() {
-    let (program, id) = load("caller");
-    let results = stat_during(&format!("-b {id} -e cpu-clock -I 200"), |agent| {
-        drop(Unplugged::new(1));
-        agent.wait_for_intervals(4);
-        on_cpu(1, || program.run(500).unwrap());
-    });
-    assert_eq!(results.intervals(id, "calls").iter().sum::<u64>(), 500);
-    let rows = results.rows(id, "calls", "total").zip(results.rows(id, "cpu-clock", "total"));
-    for (_, clock) in rows.filter(|(calls, _)| calls.count > Some(1.0)) {
-        assert_eq!((clock.count, &*clock.status), (None, "not-counted"));
-    }
-}
-
-#[test]
-fn calls_on_a_cpu_that_came_online_later_are_lost_and_not_free() {
-    let hole = Unplugged::new(1);
-    let (program, id) = load("caller");
-    let results = stat_during(&format!("-b {id} -e cpu-clock"), |_| {
-        drop(hole);
-        on_cpu(1, || program.run(500).unwrap());
-    });
-    assert_eq!((results.count(id, "calls"), results.count(id, "lost-calls")), (500, 500));
-    let clock = results.total(id, "cpu-clock");
-    assert_eq!((clock.count, &*clock.status), (None, "not-counted"));
 }

@@ -16,6 +16,7 @@ mod doctor_spe;
 mod drill;
 mod escapes;
 mod exact;
+mod faults;
 mod filters;
 mod formats;
 mod function_accuracy;

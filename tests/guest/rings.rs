@@ -1,6 +1,5 @@
 //! The AUX rings, in a guest with two CPUs and the stand-in driver.
 
-use nix::sys::signal::Signal;
 use vm_tests::{program::Program, standin};
 
 use crate::{
@@ -25,7 +24,7 @@ fn run_until(program: &Program, tally: &str, goal: u64) {
 }
 
 /// Keeps the program busy until the driver has written this many more records of it.
-fn run_for_records(program: &Program, records: u64) {
+pub fn run_for_records(program: &Program, records: u64) {
     run_until(program, "l2_records", standin::tally("l2_records").unwrap() + records);
 }
 
@@ -36,7 +35,7 @@ fn timeline(results: &Results, id: u32) -> Vec<(u64, &str)> {
 }
 
 /// Bytes that were decoded out of step would show as other levels.
-fn assert_only_l2(results: &Results) {
+pub fn assert_only_l2(results: &Results) {
     let is_stray = |event: &str| event.starts_with("mem-") && event != "mem-l2";
     let stray = results.rows.iter().find(|row| is_stray(&row.event) && row.raw_count != Some(0));
     assert!(stray.is_none(), "{stray:?}");
@@ -69,9 +68,7 @@ fn each_interval_is_flushed_long_before_the_watermark() {
 fn a_small_ring_wraps_overflows_and_recovers() {
     let (program, id) = set_up("floor_ns=300000");
     let results = stat_during(&format!("-b {id} -e calls -I 200 --spe-buffer 8K"), |agent| {
-        agent.signal(Signal::SIGSTOP);
-        run_until(&program, "overflows", 1);
-        agent.signal(Signal::SIGCONT);
+        agent.while_stopped(|| run_until(&program, "overflows", 1));
         agent.wait_for("the overflow's report", || {
             agent.printed().rows.iter().any(|row| row.status.contains("truncated"))
         });

@@ -79,6 +79,13 @@ impl Running {
         kill(Pid::from_raw(self.child.id().cast_signed()), signal).unwrap();
     }
 
+    pub fn while_stopped(&self, work: impl FnOnce()) {
+        self.signal(Signal::SIGSTOP);
+        self.wait_for("the stop", || self.is_in_state('T'));
+        work();
+        self.signal(Signal::SIGCONT);
+    }
+
     /// The rows of `--format csv` so far.
     pub fn printed(&self) -> Results {
         let csv = fs::read_to_string(&self.stdout).unwrap();
@@ -115,7 +122,7 @@ impl Running {
     #[track_caller]
     pub fn wait_for(&self, what: &str, mut done: impl FnMut() -> bool) {
         wait_until(what, || {
-            let (ended, done) = (self.has_ended(), done());
+            let (ended, done) = (!self.is_running(), done());
             assert!(done || !ended, "the agent ended before {what:?}:\n{}", self.notes());
             done
         });
@@ -138,8 +145,13 @@ impl Running {
         fs::read_to_string(&self.stderr).unwrap()
     }
 
-    fn has_ended(&self) -> bool {
-        fs::read_to_string(format!("/proc/{}/stat", self.child.id())).unwrap().contains(") Z ")
+    pub fn is_running(&self) -> bool {
+        !self.is_in_state('Z')
+    }
+
+    fn is_in_state(&self, state: char) -> bool {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.child.id())).unwrap();
+        stat.contains(&format!(") {state} "))
     }
 }
 

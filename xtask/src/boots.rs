@@ -1,5 +1,7 @@
 //! Which guests the tests boot, and what runs in each.
 
+mod faults;
+
 use crate::{
     arch::Arch,
     vm::{Extra, Guest, Kernel},
@@ -43,6 +45,7 @@ impl Boot {
 pub fn all() -> Vec<Boot> {
     // The longest come first, so that the others fill the time beside them.
     let mut boots = Vec::from(Arch::ALL.map(functions));
+    boots.extend(faults::boots());
     boots.push(recordings());
     boots.extend(serving());
     for kernel in Kernel::aliases() {

@@ -13,6 +13,7 @@ mod fleet;
 mod host;
 mod lint;
 mod run;
+mod soak;
 mod test;
 mod toolchain;
 mod vm;
@@ -41,6 +42,8 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Run 10,000 intervals under process and thread churn, and check that memory stays flat
+    Soak(soak::Args),
     /// Work in a QEMU guest
     #[command(subcommand)]
     Vm(VmTask),
@@ -67,6 +70,7 @@ fn dispatch(task: Task) -> Result<ExitCode> {
         Task::Dist(args) => dist::run(&args)?,
         Task::Lint => lint::run()?,
         Task::Bpf { check } => bpf::run(check)?,
+        Task::Soak(args) => soak::run(&args)?,
         Task::Vm(VmTask::Sh(args)) => return vm::sh(&args).map(ExitCode::from),
     }
     Ok(ExitCode::SUCCESS)

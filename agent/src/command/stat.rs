@@ -1,6 +1,10 @@
 //! `spe-agent stat`
 
-use std::{ffi::OsString, path::PathBuf, time::Duration};
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Result, ensure};
 use clap::{ArgGroup, builder::NonEmptyStringValueParser, value_parser};
@@ -12,8 +16,10 @@ use super::{
 use crate::{
     drill::Key,
     output::{Format, Layout, Notes, Printer},
+    perf::open_files,
     probe,
     session::{Plan, Schedule, Signals},
+    target::MAX_TARGETS,
 };
 
 #[derive(clap::Args)]
@@ -111,41 +117,56 @@ pub fn run(args: Args) -> Result<u8> {
         notes.note("the file of -o gets no page without --format html");
     }
     probe::show_log(args.verbose > 0);
+    // Each target that is found holds one or two.
+    open_files::allow(2 * MAX_TARGETS)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
-        let signals = Signals::catch()?;
-        let mut plan = args.plan(&format)?;
-        if format == Format::Html && plan.memory.is_some() {
-            plan.by.extend([Key::Sym, Key::Line]);
-        }
-        let thrift = plan.thrift;
-        let session = plan.attach(&mut notes)?;
-
-        // Opened last, so that a run which cannot start leaves an existing file alone.
-        let OutputArgs { per_target, append, .. } = args.output;
-        let layout = Layout {
-            format,
-            per_target,
-            targets: session.labels(),
-            selection: session.selection().clone(),
-        };
-        let mut printer = Printer::open(layout, file.as_deref(), append)?;
-        ensure!(
-            args.by.is_empty() || printer.has_all_columns(),
-            "the file of -o has no columns for --by; leave out --append, or name a new file"
-        );
-        let mut schedule = Schedule {
-            interval: args.time.interval_print.map(Duration::from_millis),
-            interval_count: args.time.interval_count,
-            timeout: args.time.timeout.map(Duration::from_millis),
-            summary: args.time.summary,
-            command: args.command,
-        };
-        if let Some(page) = &mut printer.page {
-            stat_page::prepare(page, &mut schedule, thrift)?;
-        }
-        schedule.run(session, printer, signals, &mut notes).await
+        let mut signals = Signals::catch()?;
+        Notes::never_block()?;
+        let status = Box::pin(count(args, format, file.as_deref(), &mut signals, &mut notes)).await;
+        signals.wait_for(Notes::flush()).await;
+        status
     })
+}
+
+async fn count(
+    args: Args,
+    format: Format,
+    file: Option<&Path>,
+    signals: &mut Signals,
+    notes: &mut Notes,
+) -> Result<u8> {
+    let mut plan = args.plan(&format)?;
+    if format == Format::Html && plan.memory.is_some() {
+        plan.by.extend([Key::Sym, Key::Line]);
+    }
+    let thrift = plan.thrift;
+    let session = plan.attach(notes)?;
+
+    // Opened last, so that a run which cannot start leaves an existing file alone.
+    let OutputArgs { per_target, append, .. } = args.output;
+    let layout = Layout {
+        format,
+        per_target,
+        targets: session.labels(),
+        selection: session.selection().clone(),
+    };
+    let mut printer = Printer::open(layout, file, append)?;
+    ensure!(
+        args.by.is_empty() || printer.has_all_columns(),
+        "the file of -o has no columns for --by; leave out --append, or name a new file"
+    );
+    let mut schedule = Schedule {
+        interval: args.time.interval_print.map(Duration::from_millis),
+        interval_count: args.time.interval_count,
+        timeout: args.time.timeout.map(Duration::from_millis),
+        summary: args.time.summary,
+        command: args.command,
+    };
+    if let Some(page) = &mut printer.page {
+        stat_page::prepare(page, &mut schedule, thrift)?;
+    }
+    Box::pin(schedule.run(session, printer, signals, notes)).await
 }
 
 impl Args {

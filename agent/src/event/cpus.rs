@@ -41,6 +41,10 @@ impl CpuSet {
         self.0.contains(&cpu)
     }
 
+    pub fn insert(&mut self, cpu: Cpu) {
+        self.0.insert(cpu);
+    }
+
     #[must_use]
     pub fn within(&self, other: &Self) -> Self {
         Self(&self.0 & &other.0)
@@ -98,8 +102,12 @@ pub struct Topology {
 
 impl Topology {
     pub fn of_host() -> Result<Self> {
-        let read = |name| CpuSet::read(&Path::new("/sys/devices/system/cpu").join(name));
-        Ok(Self { possible: read("possible")?, online: read("online")? })
+        let possible = CpuSet::read(Path::new("/sys/devices/system/cpu/possible"))?;
+        Ok(Self { possible, online: Self::online()? })
+    }
+
+    pub fn online() -> Result<CpuSet> {
+        CpuSet::read(Path::new("/sys/devices/system/cpu/online"))
     }
 
     /// The CPUs of `-C`, or else all that are online.

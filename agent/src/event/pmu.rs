@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Config, CpuSet, Unit};
+use super::{Config, Cpu, CpuSet, Unit};
 
 /// Beside an event's file, these hold its properties.
 const PROPERTY_SUFFIXES: [&str; 4] = [".scale", ".unit", ".per-pkg", ".snapshot"];
@@ -35,6 +35,11 @@ impl Pmus {
     /// A hybrid CPU has more than one.
     pub fn cores(&self) -> impl Iterator<Item = &Pmu> {
         self.iter().filter(|pmu| pmu.is_core)
+    }
+
+    /// Which of [`Self::cores`] names this CPU, if any does.
+    pub fn core_of(&self, cpu: Cpu) -> Option<usize> {
+        self.cores().position(|pmu| pmu.cpus.as_ref().is_some_and(|cpus| cpus.contains(cpu)))
     }
 
     /// The PMU of this name, or else all that are called `name_N`.

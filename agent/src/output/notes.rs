@@ -1,16 +1,32 @@
 //! Messages for the person at the terminal. They go to stderr, whatever the format.
 
 use std::{
+    collections::BTreeSet,
     fmt::Display,
     io::{self, Write},
+    mem,
+    sync::{Mutex, MutexGuard},
 };
 
-use super::{Format, inert, text};
+use super::{
+    Format, inert,
+    printer::{Backlog, Spool},
+    text,
+};
 use crate::profile::Report;
 
 /// The share of all CPU time above which probes get a warning.
 const OVERHEAD_LIMIT: f64 = 0.05;
 const MOST_KEPT: usize = 100;
+
+/// Present while nothing may wait for the reader of stderr.
+static SPOOLED: Mutex<Option<Spooled>> = Mutex::new(None);
+
+struct Spooled {
+    spool: Spool,
+    backlog: Backlog,
+    dropped: u64,
+}
 
 pub struct Notes {
     /// Beside perf's rows a message is a comment, which their parsers skip.
@@ -22,6 +38,7 @@ pub struct Notes {
     /// Notes wait here until the run starts, so that a failed start gives its error alone.
     held: Option<Vec<String>>,
     told: Vec<String>,
+    said_once: BTreeSet<&'static str>,
 }
 
 impl Notes {
@@ -34,13 +51,42 @@ impl Notes {
             overhead_warned: false,
             held: Some(Vec::new()),
             told: Vec::new(),
+            said_once: BTreeSet::new(),
         }
+    }
+
+    /// From now on, no message waits for the reader of stderr. Those that [`Self::flush`] has not
+    /// seen written are lost when the process ends.
+    pub fn never_block() -> io::Result<()> {
+        *spooled() =
+            Some(Spooled { spool: Spool::start()?, backlog: Backlog::default(), dropped: 0 });
+        Ok(())
+    }
+
+    pub async fn all_written() {
+        if let Some(spool) = spool() {
+            spool.flush().await;
+        }
+    }
+
+    /// Waits until all messages are written, and has later ones written at once again.
+    pub async fn flush() {
+        Self::all_written().await;
+        let dropped = spooled().take().map(|mut spooled| spooled.take_apology());
+        log(&dropped.unwrap_or_default());
     }
 
     pub fn note(&mut self, message: impl Display) {
         match &mut self.held {
             Some(held) => held.push(message.to_string()),
             None => self.tell("note: ", message),
+        }
+    }
+
+    /// For what would otherwise be said again and again.
+    pub fn note_once(&mut self, message: &'static str) {
+        if self.said_once.insert(message) {
+            self.note(message);
         }
     }
 
@@ -56,7 +102,7 @@ impl Notes {
 
     /// Hands over the notes that have not been released, for a screen to show.
     pub fn take_held(&mut self) -> Vec<String> {
-        self.held.as_mut().map(std::mem::take).unwrap_or_default()
+        self.held.as_mut().map(mem::take).unwrap_or_default()
     }
 
     /// Shown under `-v`.
@@ -68,8 +114,7 @@ impl Notes {
 
     /// Warns of the first interval in which the probes cost too much.
     pub fn check_overhead(&mut self, report: &Report) {
-        if report.overhead() > OVERHEAD_LIMIT && !std::mem::replace(&mut self.overhead_warned, true)
-        {
+        if report.overhead() > OVERHEAD_LIMIT && !mem::replace(&mut self.overhead_warned, true) {
             let (took, limit) = (text::overhead(report), 100.0 * OVERHEAD_LIMIT);
             self.tell(
                 "warning: ",
@@ -126,7 +171,33 @@ impl Notes {
 
 /// Writes to stderr. A message that nobody reads is no reason to stop.
 pub fn log(text: &str) {
-    let _ = io::stderr().write_all(printable(text).as_bytes());
+    let write = |text: &str| _ = io::stderr().write_all(text.as_bytes());
+    match &mut *spooled() {
+        Some(spooled) if spooled.backlog.is_full() => spooled.dropped += 1,
+        Some(spooled) => {
+            let text = spooled.take_apology() + &printable(text);
+            spooled.spool.push(text, &spooled.backlog, write);
+        }
+        None => write(&printable(text)),
+    }
+}
+
+/// That of the messages, if they have one.
+pub(super) fn spool() -> Option<Spool> {
+    spooled().as_ref().map(|spooled| spooled.spool.clone())
+}
+
+fn spooled() -> MutexGuard<'static, Option<Spooled>> {
+    SPOOLED.lock().expect("nothing panics under this lock")
+}
+
+impl Spooled {
+    fn take_apology(&mut self) -> String {
+        match mem::take(&mut self.dropped) {
+            0 => String::new(),
+            dropped => format!("# {dropped} messages were dropped, because stderr was not read\n"),
+        }
+    }
 }
 
 /// Escapes what a terminal would take for a command, and keeps line breaks and tabs.

@@ -1,54 +1,75 @@
-//! Writes the reports of a live run.
+//! Writes the reports of a live run, without ever waiting for their reader.
+
+mod sink;
+mod spool;
 
 use std::{
-    fs::File,
-    io::{self, Write},
+    future,
     path::Path,
+    sync::{Arc, Mutex},
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use sink::Sink;
+pub(super) use spool::{Backlog, Spool};
+use tokio::sync::oneshot;
 
-use super::{Format, Layout, Period, html, table, write_whole};
+use super::{Format, Layout, Period, html, notes, table};
 use crate::profile::Report;
 
 pub struct Printer {
     pub layout: Layout,
-    stream: Box<dyn Write>,
+    spool: Spool,
+    backlog: Backlog,
+    /// Nothing once a write has failed, so that no later one leaves a gap behind it.
+    open: Arc<Mutex<Option<Open>>>,
+    failure: oneshot::Receiver<anyhow::Error>,
     /// Those of a CSV file that is being continued, which an earlier release may have begun.
     columns: Option<usize>,
     pub page: Option<html::Run>,
 }
 
+/// With the way to tell of its failure.
+type Open = (Sink, oneshot::Sender<anyhow::Error>);
+
 impl Printer {
     pub fn open(layout: Layout, file: Option<&Path>, append: bool) -> Result<Self> {
-        let mut continues_file = false;
-        let mut stream: Box<dyn Write> = match file {
-            Some(path) => {
-                let file = File::options()
-                    .create(true)
-                    .write(true)
-                    .append(append)
-                    .truncate(!append)
-                    .open(path);
-                let file =
-                    file.with_context(|| format!("cannot write to {}; check -o", path.display()))?;
-                continues_file = file.metadata()?.len() > 0;
-                Box::new(file)
-            }
+        let sink = match file {
+            Some(path) => Sink::open(path, append)?,
             None if matches!(layout.format, Format::Csv | Format::Json | Format::Html) => {
-                Box::new(io::stdout())
+                Sink::Stdout
             }
-            None => Box::new(io::stderr()),
+            None => Sink::Stderr,
         };
-        write_whole(&mut stream, &layout.header(file.is_some(), continues_file))?;
+        let continues_file = sink.length()? > 0;
+        sink.write(&layout.header(file.is_some(), continues_file))?;
         let continued = file.filter(|_| continues_file && layout.format == Format::Csv);
-        let page = (layout.format == Format::Html).then(html::Run::default);
-        Ok(Self { columns: continued.and_then(table::columns_of), page, layout, stream })
+        // In one place, notes and reports must keep their order.
+        let shared = notes::spool().filter(|_| sink.is_shared_with_stderr());
+        let (fail, failure) = oneshot::channel();
+        Ok(Self {
+            spool: shared.map_or_else(Spool::start, Ok)?,
+            backlog: Backlog::default(),
+            open: Arc::new(Mutex::new(Some((sink, fail)))),
+            failure,
+            columns: continued.and_then(table::columns_of),
+            page: (layout.format == Format::Html).then(html::Run::default),
+            layout,
+        })
     }
 
     /// Whether all of each row is written.
     pub fn has_all_columns(&self) -> bool {
         self.columns.is_none_or(|columns| columns == table::CSV_HEADER.split(',').count())
+    }
+
+    /// Whether so much waits for the reader that no more should be printed for now.
+    pub fn is_behind(&self) -> bool {
+        self.backlog.is_full()
+    }
+
+    pub fn unwritten_bytes(&self) -> usize {
+        self.backlog.bytes()
     }
 
     pub fn print(&mut self, report: &Report, period: Period) -> Result<()> {
@@ -59,6 +80,31 @@ impl Printer {
         if let Some(columns) = self.columns {
             text = table::narrowed(&text, columns)?;
         }
-        write_whole(&mut self.stream, &text)
+        let open = Arc::clone(&self.open);
+        self.spool.push(text, &self.backlog, move |text| {
+            let mut open = open.lock().expect("nothing panics under this lock");
+            let Some((sink, fail)) = open.take() else { return };
+            match sink.write(text) {
+                Ok(()) => *open = Some((sink, fail)),
+                Err(error) => _ = fail.send(error),
+            }
+        });
+        Ok(())
+    }
+
+    /// Waits for a write to fail, which it tells once. Nothing is lost if it is cancelled.
+    pub async fn failure(&mut self) -> anyhow::Error {
+        if !self.failure.is_terminated()
+            && let Ok(error) = (&mut self.failure).await
+        {
+            return error;
+        }
+        future::pending().await
+    }
+
+    /// Waits until all is written.
+    pub async fn flush(&mut self) -> Result<()> {
+        self.spool.flush().await;
+        self.failure.try_recv().map_or(Ok(()), Err)
     }
 }

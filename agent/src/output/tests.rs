@@ -165,6 +165,11 @@ fn perf_json() {
     insta::assert_snapshot!(print(&layout(Format::PerfJson), &report(None)));
 }
 
+fn flush(mut printer: Printer) {
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    runtime.block_on(printer.flush()).unwrap();
+}
+
 /// The words of the page after two such intervals, with `|` for the markup between them.
 fn page(interval: &Report) -> String {
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -175,6 +180,7 @@ fn page(interval: &Report) -> String {
         printer.print(interval, Period::Interval(totals.duration)).unwrap();
     }
     printer.print(&totals, Period::Summary).unwrap();
+    flush(printer);
     let page = std::fs::read_to_string(&file).unwrap();
     assert_eq!(page.matches("<!DOCTYPE").count(), 1);
     let words = page.split('<').filter_map(|tag| Some(tag.split_once('>')?.1.trim()));
@@ -253,6 +259,7 @@ fn appending_keeps_to_the_columns_that_the_file_has() {
     std::fs::write(&file, FIRST_HEADER).unwrap();
     let mut printer = Printer::open(layout(Format::Csv), Some(file.path()), true).unwrap();
     printer.print(&report(None), Period::Run).unwrap();
+    flush(printer);
     let rows = csv::Reader::from_path(&file).unwrap().into_records();
     assert_eq!(rows.map(|row| row.unwrap().len()).collect::<Vec<_>>(), [14; 9]);
 }

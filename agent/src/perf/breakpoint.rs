@@ -20,7 +20,7 @@ use super::{
     tracefs::Definition,
 };
 use crate::{
-    event::CpuSet,
+    event::Topology,
     target::{KernelFunction, Process},
 };
 
@@ -158,7 +158,7 @@ fn open(
         Descriptor::open_in(*attr, process)
     } else {
         // The event needs some CPU, but its programs run on all.
-        let online = CpuSet::read(Path::new("/sys/devices/system/cpu/online"))?;
+        let online = Topology::online()?;
         let cpu = online.iter().next().context("sysfs lists no CPU as online")?;
         Descriptor::open(*attr, Some(cpu), None)
     };
@@ -172,8 +172,12 @@ fn explain(number: i32, kind: Kind, what: &str) -> anyhow::Error {
     let advice = match (Errno::from_raw(number), kind) {
         _ if number == NOT_SUPPORTED => UNFIT,
         (Errno::EOPNOTSUPP | Errno::EILSEQ | Errno::ENOEXEC, _) => UNFIT,
-        (Errno::EPERM | Errno::EACCES, _) => {
-            "it needs CAP_SYS_ADMIN; if you are root, lockdown or seccomp forbids it"
+        (Errno::EPERM | Errno::EACCES, Kind::Kernel) => {
+            "it needs CAP_SYS_ADMIN; if you are root, seccomp or lockdown forbids it: \
+             boot with lockdown=integrity, or count a function that fentry can take"
+        }
+        (Errno::EPERM | Errno::EACCES, Kind::User) => {
+            "it needs CAP_SYS_ADMIN; if you are root, a security module or seccomp forbids it"
         }
         (Errno::EMFILE, _) => "raise the hard limit on open files (ulimit -Hn)",
         (Errno::ENOMEM, _) => "memory is short; name fewer targets",

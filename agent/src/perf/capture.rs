@@ -3,24 +3,31 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use super::{
-    Drained, Scope, TimeConversion, Wishes,
+    Drained, Scope, TimeConversion, Wishes, Witnesses,
     descriptor::Descriptor,
     lane::{Lane, Subject},
+    open_files,
     wakeups::Wakeups,
 };
-use crate::{event::Cpu, spe::Thread, target::Process};
+use crate::{
+    event::{Cpu, CpuSet, Topology},
+    spe::Thread,
+    target::Process,
+};
 
 /// How often to look for threads that began meanwhile. A process may never stop starting them.
 const THREAD_SEARCHES: usize = 4;
-const OTHER_DESCRIPTORS: usize = 256;
+/// The output, timers, the command, and the files that are read for build ids.
+const OTHER_FILES: usize = 32;
 
 pub struct Capture {
     lanes: Vec<Lane>,
     kernel_code: Vec<Lane>,
     wakeups: Wakeups,
+    /// Only for events that belong to a CPU. Those of a thread outlast its absence.
+    witnesses: Option<Witnesses>,
     starts_on_exec: bool,
     is_sampling: bool,
 }
@@ -29,12 +36,18 @@ impl Capture {
     /// Only BPF programs are reported so far.
     pub fn open(wishes: &Wishes) -> Result<Self> {
         let mut lanes: Vec<_> = wishes.online.iter().map(Lane::empty).collect();
-        allow_descriptors(lanes.len(), 1)?;
+        let (already, cpus) = (open_files::count()?, lanes.len());
+        let make_room = |threads| require_files(already, cpus, threads);
+        let mut witnesses = None;
         let mut add = |subject| lanes.iter_mut().try_for_each(|lane| lane.add(subject, wishes));
         match &wishes.scope {
-            Scope::Everyone => add(Subject::Everyone)?,
-            Scope::Command => add(Subject::Thread(Thread(0)))?,
-            Scope::Processes(processes) => add_threads(processes, wishes.online.len(), add)?,
+            Scope::Everyone => {
+                make_room(2)?;
+                add(Subject::Everyone)?;
+                witnesses = Some(Witnesses::open(&wishes.online)?);
+            }
+            Scope::Command => make_room(1).and_then(|()| add(Subject::Thread(Thread(0))))?,
+            Scope::Processes(processes) => add_threads(processes, make_room, add)?,
         }
         ensure!(
             lanes.iter().any(|lane| !lane.spe.is_empty()),
@@ -47,11 +60,18 @@ impl Capture {
         let mut owners = lanes.iter().chain(&kernel_code).filter_map(Lane::owner);
         owners.try_for_each(|owner| wakeups.watch(owner))?;
         let starts_on_exec = wishes.scope == Scope::Command;
-        Ok(Self { lanes, kernel_code, wakeups, starts_on_exec, is_sampling: false })
+        Ok(Self { lanes, kernel_code, wakeups, witnesses, starts_on_exec, is_sampling: false })
     }
 
     pub fn time_conversion(&self) -> Option<TimeConversion> {
         self.lanes.iter().find_map(Lane::aux_ring)?.data.time_conversion()
+    }
+
+    /// The CPUs that have no events, because they have been offline since the start or were so then.
+    pub fn missed_cpus(&mut self) -> Result<CpuSet> {
+        let opened: CpuSet = self.lanes.iter().map(|lane| lane.cpu).collect();
+        let all: CpuSet = opened.iter().chain(Topology::online()?.iter()).collect();
+        Ok(all.without(&self.witnesses.as_mut().map_or(Ok(opened), Witnesses::are_running)?))
     }
 
     pub fn spe_events(&self) -> usize {
@@ -115,23 +135,21 @@ impl Capture {
 
 fn add_threads(
     processes: &[Process],
-    cpus: usize,
+    make_room: impl Fn(usize) -> Result<()>,
     mut add: impl FnMut(Subject) -> Result<()>,
 ) -> Result<()> {
     let mut known = BTreeSet::new();
     for search in 0..THREAD_SEARCHES {
         let threads = processes.iter().filter_map(|process| process.threads().ok()).flatten();
         let new: Vec<_> = threads.filter(|&thread| known.insert(thread)).collect();
-        allow_descriptors(cpus, known.len())?;
+        make_room(known.len())?;
         let subject = if search == 0 { Subject::Thread } else { Subject::Newcomer };
         new.into_iter().map(subject).try_for_each(&mut add)?;
     }
     Ok(())
 }
 
-/// Raises the soft limit on open files only as far as needed, because a command inherits it.
-fn allow_descriptors(cpus: usize, threads: usize) -> Result<()> {
-    let wanted = (OTHER_DESCRIPTORS + cpus * (2 * threads + 1)) as u64;
-    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    Ok(setrlimit(Resource::RLIMIT_NOFILE, wanted.clamp(soft, hard), hard)?)
+/// Beside `already`, each thread takes two on each CPU, and each CPU one for BPF programs.
+fn require_files(already: usize, cpus: usize, threads: usize) -> Result<()> {
+    open_files::require(already + OTHER_FILES + cpus * (2 * threads + 1), "record fewer threads")
 }

@@ -8,10 +8,7 @@ use std::{
 use agent_common::{MAX_EVENTS, Reading};
 use anyhow::{Result, ensure};
 
-use super::{
-    group::Counter,
-    packing::{Packed, Packer, Sharing},
-};
+use super::packing::{Packed, Packer, Sharing};
 use crate::{
     event::{Cpu, CpuSet, Event, EventId},
     profile::{Places, Turn},
@@ -21,6 +18,8 @@ use crate::{
 pub struct Counters {
     cpus: BTreeMap<Cpu, Packed>,
     width: usize,
+    /// Only if each event has the same place on every CPU.
+    order: Option<BTreeSet<EventId>>,
     pub sharing: Sharing,
 }
 
@@ -28,11 +27,7 @@ impl Counters {
     /// For calls that stay on their CPU, and are far shorter than a turn. None has its turn yet.
     pub fn taking_turns(events: &[Event], cpus: &CpuSet) -> Result<Self> {
         let mut all = Self::open(events, cpus, Sharing::Pinned)?;
-        for (&cpu, Packed { counters, .. }) in &mut all.cpus {
-            while counters.len() < all.width {
-                counters.push(Counter::filler(cpu, None)?);
-            }
-        }
+        all.cpus.iter_mut().try_for_each(|(&cpu, packed)| packed.fill(cpu, all.width))?;
         Ok(all)
     }
 
@@ -51,17 +46,8 @@ impl Counters {
             opened.len() <= MAX_EVENTS,
             "a call that can move is read for at most {MAX_EVENTS} events, on all kinds of core together; count fewer"
         );
-        for (&cpu, Packed { counters, .. }) in &mut all.cpus {
-            let mut here: BTreeMap<_, _> =
-                counters.drain(..).map(|counter| (counter.event, counter)).collect();
-            for &id in &opened {
-                let foreign = Some(id).filter(|id| !events[id.0].cpus.contains(cpu));
-                counters.push(
-                    here.remove(&Some(id)).map_or_else(|| Counter::filler(cpu, foreign), Ok)?,
-                );
-            }
-        }
-        all.width = opened.len();
+        all.cpus.iter_mut().try_for_each(|(&cpu, packed)| packed.align(cpu, events, &opened))?;
+        (all.width, all.order) = (opened.len(), Some(opened));
         Ok(all)
     }
 
@@ -69,7 +55,23 @@ impl Counters {
         let cpus = cpus.iter().map(|cpu| Ok((cpu, Packer::pack(cpu, events, sharing)?)));
         let cpus: BTreeMap<_, _> = cpus.collect::<Result<_>>()?;
         let width = cpus.values().map(|packed| packed.counters.len()).max().unwrap_or(0);
-        Ok(Self { cpus, width, sharing })
+        Ok(Self { cpus, width, order: None, sharing })
+    }
+
+    /// Gives a CPU new counters, like those that `twin` has. None has its turn yet.
+    pub fn reopen(&mut self, cpu: Cpu, twin: Cpu, events: &[Event]) -> Result<()> {
+        self.cpus.get(&cpu).into_iter().for_each(Packed::stop);
+        let mut packed = Packer::pack(cpu, events, self.sharing)?;
+        match &self.order {
+            Some(order) => packed.align(cpu, events, order)?,
+            None => packed.fill(cpu, self.width)?,
+        }
+        ensure!(
+            packed.places() == self.places(twin),
+            "its free counters are not those of the start; stop other profilers, or start again"
+        );
+        self.cpus.insert(cpu, packed);
+        Ok(())
     }
 
     /// The most turns that any CPU has.
@@ -105,16 +107,7 @@ impl Counters {
     }
 
     pub fn places(&self, cpu: Cpu) -> Places {
-        let Packed { counters, turns, starved } = &self.cpus[&cpu];
-        let running_in = |turn| {
-            let running = counters.iter().map(|counter| counter.turn.is_none_or(|own| own == turn));
-            running.enumerate().fold(0, |mask, (place, runs)| mask | u32::from(runs) << place)
-        };
-        Places {
-            events: counters.iter().map(|counter| counter.event).collect(),
-            turns: (0..(*turns).max(1)).map(running_in).collect(),
-            starved: starved.clone(),
-        }
+        self.cpus[&cpu].places()
     }
 
     pub fn descriptors(&self, cpu: Cpu) -> impl Iterator<Item = BorrowedFd<'_>> {
@@ -127,14 +120,8 @@ impl Counters {
     }
 }
 
-/// The probes' map keeps the events open until the kernel frees it, some time later. Until then they
-/// would keep their counters from the next run.
 impl Drop for Counters {
     fn drop(&mut self) {
-        let counters = self.cpus.values().flat_map(|packed| &packed.counters);
-        for leader in counters.filter(|counter| counter.leads) {
-            // One that cannot be stopped goes with the map.
-            let _ = leader.descriptor.disable();
-        }
+        self.cpus.values().for_each(Packed::stop);
     }
 }

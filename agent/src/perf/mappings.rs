@@ -1,7 +1,12 @@
 //! The kernel's records of mappings, and of tasks that start, exec and end.
 
+use std::{collections::BTreeMap, mem, time::Duration};
+
 use anyhow::{Context, Result};
-use nix::libc;
+use nix::{
+    libc,
+    time::{ClockId, clock_gettime},
+};
 use perf_event_open_sys::bindings;
 
 use super::{
@@ -19,18 +24,33 @@ use crate::{
 /// For each CPU. Room for the records of a few hundred short processes.
 const RING_BYTES: usize = 256 << 10;
 
-pub struct MappingRings(Vec<(Descriptor, DataRing)>);
+pub struct MappingRings {
+    rings: BTreeMap<Cpu, (Descriptor, DataRing)>,
+    mapped: Mapped,
+    /// What rings held when they were replaced.
+    salvaged: Vec<(Monotonic, Change)>,
+}
 
 impl MappingRings {
     /// A change is recorded only on the CPU that makes it, so `cpus` should be all that are online.
     pub fn open(cpus: &CpuSet, mapped: Mapped) -> Result<Self> {
-        cpus.iter().map(|cpu| open_ring(cpu, mapped)).collect::<Result<_>>().map(Self)
+        let rings = cpus.iter().map(|cpu| Ok((cpu, open_ring(cpu, mapped)?)));
+        Ok(Self { rings: rings.collect::<Result<_>>()?, mapped, salvaged: Vec::new() })
+    }
+
+    /// For a CPU that has come online, and may have made changes since.
+    pub fn reopen(&mut self, cpu: Cpu) -> Result<()> {
+        self.salvaged = self.drain();
+        self.rings.insert(cpu, open_ring(cpu, self.mapped)?);
+        let now = Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC)?);
+        self.salvaged.push((Monotonic(now.as_nanos() as u64), Change::Lost));
+        Ok(())
     }
 
     /// The changes since the last time, in order.
     pub fn drain(&mut self) -> Vec<(Monotonic, Change)> {
-        let mut changes = Vec::new();
-        for (_, ring) in &mut self.0 {
+        let mut changes = mem::take(&mut self.salvaged);
+        for (_, ring) in self.rings.values_mut() {
             ring.drain(|record| changes.extend(parse(record)));
         }
         changes.sort_by_key(|(time, _)| *time);

@@ -1,9 +1,14 @@
 //! Fits events on one CPU's counters.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use anyhow::{Result, bail};
 
 use super::group::{Counter, Group, Unit};
-use crate::event::{Cpu, Event, EventId, Modifiers};
+use crate::{
+    event::{Cpu, Event, EventId, Modifiers},
+    profile::Places,
+};
 
 /// How events that need a hardware counter get one.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,6 +36,50 @@ pub struct Packed {
     pub counters: Vec<Counter>,
     pub turns: usize,
     pub starved: Vec<EventId>,
+}
+
+impl Packed {
+    /// Adds fillers until it has this many counters.
+    pub fn fill(&mut self, cpu: Cpu, width: usize) -> Result<()> {
+        while self.counters.len() < width {
+            self.counters.push(Counter::filler(cpu, None)?);
+        }
+        Ok(())
+    }
+
+    /// Gives it a counter for each of `order`, in that order.
+    pub fn align(&mut self, cpu: Cpu, events: &[Event], order: &BTreeSet<EventId>) -> Result<()> {
+        let mut here: BTreeMap<_, _> =
+            self.counters.drain(..).map(|counter| (counter.event, counter)).collect();
+        for &id in order {
+            let foreign = Some(id).filter(|id| !events[id.0].cpus.contains(cpu));
+            self.counters
+                .push(here.remove(&Some(id)).map_or_else(|| Counter::filler(cpu, foreign), Ok)?);
+        }
+        Ok(())
+    }
+
+    pub fn places(&self) -> Places {
+        let Self { counters, turns, starved } = self;
+        let running_in = |turn| {
+            let running = counters.iter().map(|counter| counter.turn.is_none_or(|own| own == turn));
+            running.enumerate().fold(0, |mask, (place, runs)| mask | u32::from(runs) << place)
+        };
+        Places {
+            events: counters.iter().map(|counter| counter.event).collect(),
+            turns: (0..(*turns).max(1)).map(running_in).collect(),
+            starved: starved.clone(),
+        }
+    }
+
+    /// The probes' map keeps the events open until the kernel frees it, some time after the run.
+    /// Until then they would keep their counters from others.
+    pub fn stop(&self) {
+        for leader in self.counters.iter().filter(|counter| counter.leads) {
+            // One that cannot be stopped goes with the map.
+            let _ = leader.descriptor.disable();
+        }
+    }
 }
 
 impl Packer {
@@ -79,7 +128,9 @@ impl Packer {
     }
 
     fn place_alone(&mut self, unit: &Unit<'_>) -> Result<bool> {
-        let mut group = Group::new(self.cpu, has(unit, Modifiers::PINNED));
+        // Only a pinned event fails to be read once its CPU has been offline. Others stand still.
+        let needs_no_counter = !unit.iter().any(|(_, event)| event.can_be_multiplexed());
+        let mut group = Group::new(self.cpu, needs_no_counter || has(unit, Modifiers::PINNED));
         let fits = group.add(unit)?;
         self.always_on.extend(group.counters);
         Ok(fits)

@@ -1,15 +1,17 @@
 //! Finds SPE, and keeps it running on each CPU.
 
-use std::{fs, path::Path};
+use std::fs;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{
     descriptor::{Descriptor, attributes, explain},
     ring::{Ring, page_size},
+    trial::MissingSpe,
 };
 use crate::{
     event::{Config, Cpu, CpuSet, Pmu, Pmus},
+    profile::Sampling,
     spe::{Decoder, Midr, Record, SourceTable},
 };
 
@@ -49,8 +51,7 @@ impl SpeCpus {
         }
         if found.is_empty() {
             ensure!(!pmus.iter().any(Pmu::is_spe), "none of CPUs {cpus} has SPE; change -C");
-            ensure!(cfg!(target_arch = "aarch64"), "they need Arm SPE, and this is no Arm CPU");
-            bail!(likely_cause(Path::new("/sys")));
+            bail!(MissingSpe::of_host());
         }
         Ok(Self(found))
     }
@@ -65,63 +66,50 @@ impl SpeCpus {
     }
 }
 
-/// Why an Arm host shows no SPE.
-fn likely_cause(sysfs: &Path) -> &'static str {
-    let says = |file, words: &[&str]| {
-        fs::read_to_string(sysfs.join(file))
-            .is_ok_and(|text| words.iter().any(|word| text.contains(word)))
-    };
-    let exists = |path| sysfs.join(path).exists();
-    let described = ["bus/platform/devices/arm,spe-v1", "bus/platform/devices/spe-pmu"].map(exists);
-    let instance = "class/dmi/id/product_name";
-    let in_cloud_vm = says("class/dmi/id/sys_vendor", &["Amazon", "Google", "Microsoft", "QEMU"])
-        && !says(instance, &["metal"]);
-    if !described.contains(&true) {
-        if in_cloud_vm || says("firmware/devicetree/base/compatible", &["dummy-virt"]) {
-            "this is a virtual machine, and hypervisors hide SPE; use a bare-metal host"
-        } else {
-            "the firmware describes no SPE; the CPU lacks it, or it is off in the firmware's settings"
-        }
-    } else if exists("bus/platform/drivers/arm_spe_pmu") {
-        "the SPE driver did not start, most likely because of KPTI; see dmesg, and consider kpti=off"
-    } else {
-        "the SPE driver is not loaded; run `modprobe arm_spe_pmu`"
-    }
-}
-
-/// How often drains found that something was lost.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct RingHealth {
-    pub truncations: u64,
-    pub collisions: u64,
-    pub damaged_records: u64,
-}
-
 /// SPE on one CPU.
 pub struct SpeRing {
     pub cpu: Cpu,
     pub table: Option<SourceTable>,
     /// How many operations one record stands for.
     pub mean_interval: f64,
-    pub health: RingHealth,
+    /// What drains have found since it was last taken.
+    pub health: Sampling,
     event: Descriptor,
     ring: Ring,
     decoder: Decoder,
 }
 
-pub struct SpeRings(pub Vec<SpeRing>);
+pub struct SpeRings {
+    pub list: Vec<SpeRing>,
+    options: SpeOptions,
+    /// Of the budget, for each CPU.
+    share: u64,
+}
 
 impl SpeRings {
     /// They start stopped: the first [`Self::flush`] starts them.
     pub fn open(cpus: &SpeCpus, options: SpeOptions) -> Result<Self> {
         let share = (options.budget / cpus.0.len() as u64).max(1);
         let rings = cpus.0.iter().map(|(cpu, pmu)| SpeRing::open(*cpu, pmu, options, share));
-        rings.collect::<Result<_>>().map(Self)
+        Ok(Self { list: rings.collect::<Result<_>>()?, options, share })
+    }
+
+    /// Starts SPE anew on a CPU, if it has any. What its old ring holds is dropped.
+    pub fn reopen(&mut self, cpu: Cpu, pmus: &Pmus) -> Result<()> {
+        let old = self.list.extract_if(.., |ring| ring.cpu == cpu).next();
+        let health = old.map(|ring| ring.health).unwrap_or_default();
+        let Ok(SpeCpus(found)) = SpeCpus::find(pmus, &CpuSet::from_iter([cpu])) else {
+            return Ok(());
+        };
+        let ring = SpeRing { health, ..SpeRing::open(cpu, &found[0].1, self.options, self.share)? };
+        ring.restart()?;
+        self.list.push(ring);
+        Ok(())
     }
 
     /// Makes all records so far visible. Hardware otherwise holds them until the watermark.
     pub fn flush(&self) -> Result<()> {
-        self.0.iter().try_for_each(SpeRing::restart)
+        self.list.iter().try_for_each(SpeRing::restart)
     }
 }
 
@@ -160,7 +148,7 @@ impl SpeRing {
             cpu,
             table: midr(cpu).and_then(SourceTable::of),
             mean_interval: period as f64 + jitter,
-            health: RingHealth::default(),
+            health: Sampling::default(),
             event,
             ring,
             decoder: Decoder::default(),
@@ -224,22 +212,5 @@ mod tests {
     fn periods_are_those_that_the_hardware_keeps() {
         let periods = [1, 1025, 10_000, u64::MAX].map(|wanted| rounded_period(wanted, 1024));
         assert_eq!(periods, [1024, 1280, 10_240, 0xffff_ff00]);
-    }
-
-    #[test]
-    fn the_cause_of_missing_spe_follows_the_evidence() {
-        let sysfs = tempfile::tempdir().unwrap();
-        assert!(likely_cause(sysfs.path()).contains("firmware"));
-        for (file, content, cause) in [
-            ("class/dmi/id/sys_vendor", "Amazon EC2\n", "virtual machine"),
-            ("class/dmi/id/product_name", "c7g.metal\n", "firmware"),
-            ("bus/platform/devices/arm,spe-v1/uevent", "", "modprobe"),
-            ("bus/platform/drivers/arm_spe_pmu/uevent", "", "KPTI"),
-        ] {
-            let path = sysfs.path().join(file);
-            fs::create_dir_all(path.parent().unwrap()).unwrap();
-            fs::write(path, content).unwrap();
-            assert!(likely_cause(sysfs.path()).contains(cause), "{file}");
-        }
     }
 }

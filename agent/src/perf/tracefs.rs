@@ -33,9 +33,7 @@ pub(super) struct Definition {
 impl Definition {
     /// Gives nothing without a writable tracefs.
     pub fn kretprobe(function: &str, place: &str) -> io::Result<Option<Self>> {
-        static SWEEP: Once = Once::new();
         let Some(root) = root().filter(|root| open(root).is_ok()) else { return Ok(None) };
-        SWEEP.call_once(|| remove_orphans(root));
 
         // The time tells namesakes apart, and agents with one id in different PID namespaces.
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
@@ -70,8 +68,13 @@ fn remove(root: &Path, event: &str) {
     let _ = append(root, &format!("-:{event}\n"));
 }
 
-/// Removes what killed agents have left.
-fn remove_orphans(root: &Path) {
+/// Removes what killed agents have left. To be called before this one defines anything.
+pub fn remove_orphans() {
+    static SWEEP: Once = Once::new();
+    SWEEP.call_once(|| root().into_iter().for_each(sweep));
+}
+
+fn sweep(root: &Path) {
     let definitions = fs::read_to_string(root.join("kprobe_events")).unwrap_or_default();
     // We have defined nothing yet, so whatever bears our id is from an earlier holder of it.
     let is_gone = |pid| pid == process::id() || !Path::new(&format!("/proc/{pid}")).exists();

@@ -6,7 +6,7 @@ use agent_common::{
     Odds,
     threads::{Gate, Role, inside_lane, outside_lane},
 };
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use nix::{sched, sys::signal::SigSet, unistd::Pid};
 
 use super::{
@@ -64,6 +64,7 @@ impl Calibrator {
         let (meter, hook) = (bench.meter, bench.meter.index_of(subject.hook));
         let (bare_time, bare) = (time(subject)?, self.seen_from_outside(subject, bench)?);
         let probes = subject.attach(meter)?;
+        check_that_probes_run(subject, meter)?;
         let mut inside = match subject.hook {
             Hook::StrayUprobe => vec![Some(Spread::default()); meter.counters.width()],
             _ => between_probes(subject, bench)?,
@@ -138,6 +139,23 @@ impl Calibrator {
         }
         Ok(cost)
     }
+}
+
+/// The kernel takes these probes even while they are switched off, and all would then read zero.
+fn check_that_probes_run(subject: &Subject, meter: &Meter) -> Result<()> {
+    let remedy = match subject.hook {
+        Hook::Fentry => "set kernel.ftrace_enabled=1",
+        Hook::Kprobe => {
+            "write 1 to /sys/kernel/debug/kprobes/enabled, and set kernel.ftrace_enabled=1"
+        }
+        _ => return Ok(()),
+    };
+    let (mut before, mut after) = (Vec::new(), Vec::new());
+    meter.maps.read_totals(subject.slot, &mut before)?;
+    subject.run(BATCH_CALLS)?;
+    meter.maps.read_totals(subject.slot, &mut after)?;
+    ensure!(before != after, "probes on kernel functions see no calls; {remedy}");
+    Ok(())
 }
 
 fn part_of(spreads: &Spreads, share: f64) -> Spreads {

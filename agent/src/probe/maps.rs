@@ -1,7 +1,7 @@
 //! The maps that the probes of both accountings have.
 
 use std::{
-    os::fd::{AsFd, AsRawFd, OwnedFd},
+    os::fd::{AsFd, AsRawFd},
     sync::Mutex,
 };
 
@@ -28,6 +28,7 @@ pub struct Sizes {
 }
 
 pub struct Maps {
+    counters: MapHandle,
     pub(super) totals: Totals,
     histograms: PerCpuWords,
     tuning: PerCpuWords,
@@ -53,11 +54,15 @@ impl Maps {
         Sizes { slots, features, possible }: &Sizes,
         layout: MapLayout,
     ) -> Result<(Self, WindowLog)> {
-        object.provide("COUNTERS", counter_array(counters, possible)?)?;
+        // Made with libbpf, because aya caps a perf event array at one entry for each CPU.
+        let places = (possible.end() * counters.width() as u32).max(1);
+        let counter_array = create_map(MapType::PerfEventArray, "COUNTERS", 4, places)?;
+        object.provide("COUNTERS", counter_array.as_fd().try_clone_to_owned()?)?;
         let histograms = if features.histogram == 0 { 1 } else { *slots };
         let histogram_bytes =
             if features.histogram == 0 { size_of::<u64>() } else { size_of::<Buckets>() };
         let maps = Self {
+            counters: counter_array,
             totals: match layout.owner {
                 Owner::Cpu => Totals::ByCpu(Rows::create(*slots, possible, layout.size())?),
                 Owner::Thread => {
@@ -69,12 +74,26 @@ impl Maps {
             every: Array::try_from(object.create("EVERY", *slots)?)?.into(),
             possible: possible.clone(),
         };
+        counters.cpus().try_for_each(|cpu| maps.set_counters(cpu, counters))?;
         let ring_bytes = if features.windows == 0 { page_size() as u32 } else { WINDOW_RING_BYTES };
         let log = WindowLog {
             odds: object.create("ODDS", *slots)?.try_into()?,
             ring: object.create("WINDOWS", ring_bytes)?.try_into()?,
         };
         Ok((maps, log))
+    }
+
+    pub fn set_counters(&self, cpu: Cpu, counters: &Counters) -> Result<()> {
+        for (key, counter) in counter_keys(cpu, counters).zip(counters.descriptors(cpu)) {
+            self.counters.update(&key, &counter.as_raw_fd().to_ne_bytes(), MapFlags::ANY)?;
+        }
+        Ok(())
+    }
+
+    /// The probes' reads on that CPU fail from now on.
+    pub fn withdraw_counters(&self, cpu: Cpu, counters: &Counters) {
+        // It may have none.
+        counter_keys(cpu, counters).for_each(|key| _ = self.counters.delete(&key));
     }
 
     /// Where a CPU's value is among those of a key.
@@ -126,17 +145,10 @@ impl Sizes {
     }
 }
 
-/// Made with libbpf, because aya caps a perf event array at one entry for each CPU.
-fn counter_array(counters: &Counters, possible: &CpuSet) -> Result<OwnedFd> {
+/// Places go by CPU number, not by position, so an offline CPU leaves a hole.
+fn counter_keys(cpu: Cpu, counters: &Counters) -> impl Iterator<Item = [u8; 4]> {
     let width = counters.width() as u32;
-    let map = create_map(MapType::PerfEventArray, "COUNTERS", 4, (possible.end() * width).max(1))?;
-    // Places go by CPU number, not by position, so an offline CPU leaves a hole.
-    for cpu in counters.cpus() {
-        for (index, counter) in (cpu.0 * width..).zip(counters.descriptors(cpu)) {
-            map.update(&index.to_ne_bytes(), &counter.as_raw_fd().to_ne_bytes(), MapFlags::ANY)?;
-        }
-    }
-    Ok(map.as_fd().try_clone_to_owned()?)
+    (cpu.0 * width..).take(width as usize).map(u32::to_ne_bytes)
 }
 
 /// One that an index picks from.

@@ -9,11 +9,12 @@ use super::{
     CALLERS, Hook, PROBES, Probes, THREADS, ThreadPlan, UserSites, WindowLog,
     maps::{Maps, Sizes, Totals},
     object::Unlinked,
+    on_one_of,
     pair::Pairs,
     threads::Threads,
 };
 use crate::{
-    event::Cpu,
+    event::{Cpu, CpuSet, Event},
     perf::{Counters, Sharing},
     profile::{MapLayout, Owner, Turn},
     spe::Address,
@@ -26,8 +27,6 @@ pub struct Meter {
     pub counters: Counters,
     pub maps: Maps,
     pub layout: MapLayout,
-    /// The kinds of hook, in the order in which the probes count them.
-    pub hooks: Vec<Hook>,
     accounting: Accounting,
 }
 
@@ -43,8 +42,7 @@ impl Meter {
         let (maps, log) = Maps::create(&mut object, &counters, sizes, layout).context(NEEDS)?;
         let (object, is_rotating) = (object.link().context(NEEDS)?, counters.turns() > 1);
         let pairs = Pairs { object, features: sizes.features, is_rotating };
-        let (hooks, accounting) = (vec![Hook::Program], Accounting::ByCpu(pairs.into()));
-        Ok((Self { counters, maps, layout, hooks, accounting }, log))
+        Ok((Self { counters, maps, layout, accounting: Accounting::ByCpu(pairs.into()) }, log))
     }
 
     /// If events are multiplexed, the probes read their times, where the kernel takes such probes.
@@ -67,8 +65,7 @@ impl Meter {
         let with_times = wants_times.then(|| quietly(|| load(true)).ok()).flatten();
         let (threads, maps, layout, log) =
             with_times.map_or_else(|| load(false), Ok).context(NEEDS)?;
-        let (hooks, accounting) = (plan.hooks.to_vec(), Accounting::ByThread(threads.into()));
-        Ok((Self { counters, maps, layout, hooks, accounting }, log))
+        Ok((Self { counters, maps, layout, accounting: Accounting::ByThread(threads.into()) }, log))
     }
 
     /// Nothing if calls are accounted by CPU.
@@ -80,8 +77,25 @@ impl Meter {
         if let Accounting::ByThread(threads) = &mut self.accounting { Some(threads) } else { None }
     }
 
+    /// The kinds of hook, in the order in which the probes count them.
+    pub fn hooks(&self) -> &[Hook] {
+        self.threads().map_or(&[Hook::Program], |threads| &threads.hooks)
+    }
+
     pub fn index_of(&self, hook: Hook) -> usize {
-        hook.index_in(&self.hooks)
+        hook.index_in(self.hooks())
+    }
+
+    /// Gives a CPU new counters, like those that `twin` has. None has its turn yet.
+    pub fn reopen(&mut self, cpu: Cpu, twin: Cpu, events: &[Event]) -> Result<()> {
+        self.maps.withdraw_counters(cpu, &self.counters);
+        if self.counters.sharing == Sharing::Multiplexed {
+            // The old ones could still be read. A visit makes the thread that runs there fail a
+            // read, so that its call is lost and not measured from an old counter to a new one.
+            on_one_of(&CpuSet::from_iter([cpu]), |_| Ok(()))?;
+        }
+        self.counters.reopen(cpu, twin, events)?;
+        self.maps.set_counters(cpu, &self.counters)
     }
 
     pub fn attach(&self, code: &Code, slot: Slot, sites: &UserSites) -> Result<Probes> {

@@ -109,6 +109,15 @@ impl Cores {
         Self { cpus: possible.iter().map(|cpu| (cpu, class_of(cpu))).collect(), classes }
     }
 
+    /// Puts a CPU in the class of another.
+    pub fn add(&mut self, cpu: Cpu, twin: Cpu) {
+        let class = self.classes.iter().position(|class| class.cpus.contains(twin));
+        if let Some(class) = class {
+            self.classes[class].cpus.insert(cpu);
+        }
+        self.cpus.iter_mut().filter(|(it, _)| *it == cpu).for_each(|(_, own)| *own = class);
+    }
+
     /// The mean over the turns.
     pub fn cost(&self, class: Option<usize>, statistics: Statistics, hook: usize) -> ProbeCost {
         let (mut sum, turns) = (ProbeCost::default(), self.timing(class, statistics));

@@ -77,6 +77,12 @@ impl Governor {
         }
     }
 
+    /// For a host that has `factor` times as many CPUs as it had.
+    pub fn scale(&mut self, factor: f64) {
+        self.allowance *= factor;
+        self.credit = self.credit.min(self.allowance);
+    }
+
     pub fn is_in_debt(&self) -> bool {
         self.credit < 0.0
     }

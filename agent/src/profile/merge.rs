@@ -2,8 +2,6 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use agent_common::Reading;
-
 use super::{
     Bias, Block, Change, Class, Cores, Count, Coverage, Measured, Method, Pooled, Pools, Scope,
     Statistics, Status, Sums, Turn, View, ledger::Owner, pools::Pool, share,
@@ -99,7 +97,7 @@ impl Merge<'_> {
         let due = parts.iter().map(|part| part.change.cpus[index].ended()).sum();
         let events = (0..).map(EventId).zip(self.events);
         let Some(class) = pool.class.map(|class| &self.cores.classes[class]) else {
-            // It came online after the counters were opened.
+            // It came online, and has no counters yet.
             return events.map(|(id, _)| (id, Count::missed(due, Status::empty()))).collect();
         };
         let missed = |id| {
@@ -114,9 +112,8 @@ impl Merge<'_> {
                 let counter = Counter { pool, class, place, timed };
                 count += counter.count(part, index, sums, self.method).stretched(part.stretch);
             }
-            if !shape.is_timed {
-                count.raw = Reading { count: count.raw.count, ..pool.times[place] };
-            }
+            // Each part has brought the same times, or none if it was out of turn.
+            count.raw = pool.with_times(count.raw, place, shape);
             counts.extend(id.map(|id| (id, count)));
         }
         counts
@@ -145,10 +142,7 @@ impl Counter<'_> {
                 Count::out_of_turn(due)
             };
         };
-        let mut raw = sums.reading(place);
-        if !sums.shape.is_timed {
-            raw = Reading { count: raw.count, ..pool.times[place] };
-        }
+        let raw = pool.with_times(sums.reading(place), place, sums.shape);
         let states = [(Statistics::Off, 1.0 - timed), (Statistics::On, timed)];
         let states = states.into_iter().filter(|&(_, share)| share > 0.0);
         let bias = states.clone().try_fold(Bias::default(), |mut bias, (statistics, share)| {

@@ -73,6 +73,13 @@ impl Pooled {
     }
 }
 
+impl Pool {
+    /// Where the probes read no times, those of the whole interval stand in.
+    pub fn with_times(&self, reading: Reading, place: usize, shape: Shape) -> Reading {
+        if shape.is_timed { reading } else { Reading { count: reading.count, ..self.times[place] } }
+    }
+}
+
 impl View {
     /// The block that a CPU's calls belong in, if they are reported.
     pub fn place_of(&self, cpu: Cpu) -> Option<Option<Cpu>> {

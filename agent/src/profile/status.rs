@@ -46,6 +46,10 @@ bitflags::bitflags! {
         const DETACHED = 1 << 21;
         /// No call has ended, so there is no percentile.
         const NO_CALLS = 1 << 22;
+        /// A CPU came online, and had no counters and no SPE until they were opened.
+        const HOTPLUG = 1 << 23;
+        /// The function's file or module was replaced, and the new one is not counted.
+        const REPLACED = 1 << 24;
     }
 }
 

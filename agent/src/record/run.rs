@@ -64,6 +64,11 @@ pub async fn run(plan: &Plan, notes: &mut Notes) -> Result<u8> {
     run.child.iter().for_each(|child| child.signal(signal));
     let finished = run.recorder.finish().map(|written| run.announce(written));
     warn_of(run.recorder.losses);
+    if let Some(cpus) = run.recorder.capture.missed_cpus().ok().filter(|cpus| !cpus.is_empty()) {
+        output::log(&format!(
+            "warning: nothing was recorded on CPUs {cpus} after they went offline or came online\n"
+        ));
+    }
     // SPE is let go at once, however long the command takes to end.
     let Run { mut child, recorder, .. } = run;
     drop(recorder);

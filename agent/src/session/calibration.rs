@@ -36,9 +36,7 @@ pub struct Calibrating {
 pub fn classes(meter: &Meter, pmus: &Pmus) -> Vec<Class> {
     let mut alike = BTreeMap::<_, Vec<Cpu>>::new();
     for cpu in meter.counters.cpus() {
-        let core =
-            pmus.cores().position(|pmu| pmu.cpus.as_ref().is_some_and(|cpus| cpus.contains(cpu)));
-        alike.entry((core, meter.counters.places(cpu))).or_default().push(cpu);
+        alike.entry((pmus.core_of(cpu), meter.counters.places(cpu))).or_default().push(cpu);
     }
     alike
         .into_iter()
@@ -242,7 +240,7 @@ fn show(counting: &Counting, class: &Class, notes: &Notes) {
             (*passed_over > 0.0).then(|| format!(", {passed_over:.0} ns if it is passed over")),
         );
         line.extend((*window > 0.0).then(|| format!(", and {window:.0} ns more for a window")));
-        notes.detail(format_args!("{line} ({})", counting.meter.hooks[hook]));
+        notes.detail(format_args!("{line} ({})", counting.meter.hooks()[hook]));
         show_biases(inside_lane(hook), "call");
     }
     if let Some(cost) = calibration.switch {

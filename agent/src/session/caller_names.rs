@@ -9,7 +9,7 @@ use nix::time::{ClockId, clock_gettime};
 
 use super::names::Names;
 use crate::{
-    event::CpuSet,
+    event::{Cpu, CpuSet},
     perf::MappingRings,
     profile::UNKNOWN_CALLER,
     spe::{Address, Ticks},
@@ -57,6 +57,10 @@ impl CallerNames {
 
     pub fn follows_processes(&self) -> bool {
         self.mappings.is_some()
+    }
+
+    pub fn reopen(&mut self, cpu: Cpu) -> Result<()> {
+        self.mappings.iter_mut().try_for_each(|mappings| mappings.reopen(cpu))
     }
 
     /// `new_rows` is asked first, so that all which was mapped before their calls is known.

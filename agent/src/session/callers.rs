@@ -9,7 +9,7 @@ use nix::{errno::Errno, sys::signal::kill, unistd::Pid};
 
 use super::{caller_names::CallerNames, watch::Watch};
 use crate::{
-    event::Topology,
+    event::{Cpu, Topology},
     output::Notes,
     probe::{CallerRows, Meter},
     profile::{Block, CallerLedger, OTHER_CALLERS},
@@ -54,6 +54,11 @@ impl Callers {
 
     pub fn needs_tending(&self) -> bool {
         self.names.follows_processes()
+    }
+
+    /// For a CPU that has come online.
+    pub fn reopen(&mut self, cpu: Cpu) -> Result<()> {
+        self.names.reopen(cpu)
     }
 
     /// Names new callers while their processes live, and makes room after those that have ended.

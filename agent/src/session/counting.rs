@@ -2,7 +2,7 @@
 
 use std::{mem, time::Duration};
 
-use agent_common::{Reading, threads::Switches};
+use agent_common::{Reading, Tuning, threads::Switches};
 use anyhow::Result;
 
 use super::callers::Callers;
@@ -83,8 +83,37 @@ impl Counting {
                     class.calibration(self.statistics, turn).filter(|_| !self.method.raw);
                 class.tuning(calibration, turn, &self.selection.histogram)
             });
-            tuning.unwrap_or_default()
+            // On a CPU without counters, a call must fail to read them and so be lost.
+            tuning.unwrap_or(Tuning { turn: u32::MAX, ..Tuning::default() })
         })
+    }
+
+    /// Gives a CPU that has come online the events and the calibration of `twin`, which may be itself.
+    pub fn reopen(&mut self, cpu: Cpu, twin: Cpu) -> Result<()> {
+        let mut events = self.selection.events.clone();
+        for event in events.iter_mut().filter(|event| event.cpus.contains(twin)) {
+            event.cpus.insert(cpu);
+        }
+        let old = self.times.contains_key(&cpu).then(|| self.meter.counters.read(cpu));
+        let old = old.transpose()?.unwrap_or_default();
+        self.meter.reopen(cpu, twin, &events)?;
+        self.selection.events = events;
+        self.cores.add(cpu, twin);
+        if self.view.whole_host {
+            self.view.cpus.insert(cpu);
+        }
+        self.start_counters(self.turn)?;
+
+        if !self.meter.layout.shape.is_timed {
+            // The new counters start from zero, and the interval keeps how far the old ones had run.
+            let mut start = vec![Some(Reading::default()); self.meter.counters.width()];
+            let last = self.times.remove(&cpu).unwrap_or_default();
+            for (start, (last, old)) in start.iter_mut().zip(last.into_iter().zip(old)) {
+                *start = last.zip(old).map(|(last, old)| last.since(old)).or(*start);
+            }
+            self.times.insert(cpu, start);
+        }
+        Ok(())
     }
 
     /// Groups the CPUs by how their counters have run since the last call.

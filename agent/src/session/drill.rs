@@ -132,8 +132,17 @@ impl Drill {
         Spot { code, datum }
     }
 
-    pub fn end_interval(&mut self, names: &mut Names) -> Drilled {
+    /// The calls that are `in_flight` take their samples along into the next.
+    pub fn end_interval<'a>(
+        &mut self,
+        in_flight: impl Iterator<Item = &'a mut Details>,
+        names: &mut Names,
+    ) -> Drilled {
         self.processes.clear();
+        let numbered = mem::take(&mut self.data);
+        for details in in_flight {
+            details.renumber(|old| DatumIndex(self.data.insert_full(numbered[old.0].clone()).0));
+        }
         let (data, contention) =
             (mem::take(&mut self.contended_data), mem::take(&mut self.contention));
         let contention = contention.named(|space, address, &code| Label {
@@ -142,7 +151,7 @@ impl Drill {
             line: self.line_names.label(code, names).ok(),
         });
         Drilled {
-            data: mem::take(&mut self.data),
+            data: numbered,
             contended: contention.ranked(Ranking::Latency, |_, _, _| Label::default()),
             contention: self.keys.contains(&Key::Cacheline).then_some(contention),
         }

@@ -1,16 +1,17 @@
 //! Notes on what the figures alone would not tell.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::watch::Watch;
 use crate::{
     output::Notes,
     probe::Hook,
-    target::{Filter, Target},
+    target::{Code, Filter, KernelFunction, Target},
 };
 
 /// Tells what the probes cannot see, and what they do to their targets.
 pub fn probes(watches: &[Watch], filter: &Filter, notes: &mut Notes) {
+    let mut held_modules = BTreeSet::new();
     for watch in watches {
         let Target { label, code, .. } = &watch.target;
         if let Some(obstacle) = code.obstacle() {
@@ -19,11 +20,19 @@ pub fn probes(watches: &[Watch], filter: &Filter, notes: &mut Notes) {
         if let Some(hook) = watch.hook {
             notes.detail(format_args!("{label}: {hook}"));
         }
+        if let Code::Kernel(KernelFunction { module: Some(module), .. }) = code
+            && watch.hook == Some(Hook::Fentry)
+        {
+            held_modules.insert(module);
+        }
         if code.user().is_some_and(|function| function.entry.repeats) {
             notes.note(format_args!(
                 "{label} starts with a loop, each round of which a probe slows down"
             ));
         }
+    }
+    for module in held_modules {
+        notes.note(format_args!("while it is probed, the module {module} cannot be unloaded"));
     }
     let probed = || watches.iter().filter_map(Watch::probes);
     if probed().any(|probes| probes.hook == Hook::Program) {

@@ -97,7 +97,7 @@ impl HookCode {
             clock.push(now);
             rings.flush()?;
             let kinds = Kinds::new(None);
-            rings.0[0].drain(|record| joiner.samples(cpu).extend(Sample::of(record, &kinds)))?;
+            rings.list[0].drain(|record| joiner.samples(cpu).extend(Sample::of(record, &kinds)))?;
             if meter.threads().is_some() {
                 log.drain::<Edge>().into_iter().for_each(|edge| follower.add_edge(edge, &clock));
             } else {

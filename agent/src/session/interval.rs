@@ -15,15 +15,25 @@ use crate::{
     event::Cpu,
     output::Notes,
     probe::Threads,
-    profile::{Block, Pooled, Report, Status},
+    profile::{Block, Pooled, Pools, Report, Statistics, Status},
 };
 
 /// How often to look again for tail-call maps while a target has yet to be called.
 const TAIL_CALL_SEARCH_EVERY: Duration = Duration::from_secs(10);
 
+/// What all targets have in common in one interval.
+struct Shared<'a> {
+    pools: &'a Pools,
+    detached: Duration,
+    /// The state of the statistics for which the probes were tuned.
+    tuned: Statistics,
+}
+
 impl Session {
     /// Ends an interval and starts the next, with nothing lost between them.
     pub(super) fn interval(&mut self, is_last: bool, notes: &mut Notes) -> Result<Report> {
+        self.follow_cpus(is_last, notes)?;
+        self.watches.iter_mut().for_each(|watch| watch.check_file(notes));
         let pools = self.counting.pools()?;
         let spell = self.end_spell()?;
         let (now, detached) = (self.last_look, mem::take(&mut self.detached));
@@ -48,61 +58,63 @@ impl Session {
         let timed = self.keep_calibrated(&findings, notes)?;
         self.mark_caveats(&mut findings, is_last, notes)?;
 
-        let mut callers = self.counting.callers.take();
-        let merge = self.counting.merge(&pools, self.budget.is_some().then_some(detached));
-        let mut probe_time = vec![0.0; self.counting.cores.cpus.len()];
-        for ((watch, found), timed) in self.watches.iter_mut().zip(findings).zip(timed) {
-            let mut blocks = merge.blocks(&found.pooled, timed);
-            watch.distribution.add_to(&mut blocks, watch.hook, (tuned, timed), &self.counting);
-            if let Some(callers) = &mut callers {
-                callers.ledger().add_to(&mut blocks, watch.slot, &merge, timed);
-                callers.check_room(blocks.values(), notes);
-            }
-            let costs: Vec<_> = (0..self.counting.cores.classes.len())
-                .map(|class| self.counting.cost(watch.hook, Some(class)))
-                .collect();
-            found.pooled.add_probe_time(&self.counting.cores, &costs, &mut probe_time);
-            if let Some(sampled) = self.sampler.as_mut().zip(sampled.as_mut()) {
-                add_memory(
-                    &mut blocks,
-                    watch,
-                    &found.pooled,
-                    sampled,
-                    &self.counting,
-                    &mut probe_time,
-                );
-            }
-            for (cpu, mut block) in blocks {
-                (block.blind_spot, block.caveats) =
-                    (watch.blind_spot, block.caveats | found.caveats);
-                let has_dropped_pairs =
-                    Status::SKIPPED_PROBES.when(found.pooled.has_dropped_pairs());
-                block
-                    .histogram
-                    .iter_mut()
-                    .for_each(|histogram| histogram.status += has_dropped_pairs);
-                report.blocks.insert((watch.slot, cpu), block);
-            }
-        }
-        self.counting.callers = callers;
-        for (&(cpu, _), time) in
-            self.counting.cores.cpus.iter().zip(probe_time).filter(|(_, time)| *time > 0.0)
-        {
-            *report.probe_time.entry(cpu).or_default() += time;
-        }
-        let has_nested = report.blocks.values().any(|block| block.shows_own);
-        if has_nested && !mem::replace(&mut self.shows_own, true) && self.sampler.is_some() {
-            notes.note("an outer target's callees in SPE's rows include some of the inner probes' code; count it alone for those");
-        }
-        report.blocks.values_mut().for_each(|block| block.shows_own = self.shows_own);
-        let is_full = report.blocks.values().any(|block| block.caveats.contains(Status::MAP_FULL));
-        if is_full && !mem::replace(&mut self.map_was_full, true) {
-            notes.note("a map of the probes is full, so some calls are not measured; narrow the targets or the filter");
-        }
+        let shared = Shared { pools: &pools, detached, tuned };
+        self.add_blocks(&mut report, &shared, findings.into_iter().zip(timed), sampled, notes);
+        self.remark_on(&mut report, notes);
         if is_last {
             explain::silence(&self.watches, notes);
         }
         Ok(report)
+    }
+
+    /// Each target comes with the share of its probes' runs for which the kernel kept statistics.
+    fn add_blocks(
+        &mut self,
+        report: &mut Report,
+        &Shared { pools, detached, tuned }: &Shared<'_>,
+        findings: impl Iterator<Item = (Findings, f64)>,
+        mut sampled: Option<Sampled>,
+        notes: &mut Notes,
+    ) {
+        let mut callers = self.counting.callers.take();
+        let counting = &self.counting;
+        let merge = counting.merge(pools, self.budget.is_some().then_some(detached));
+        let mut probe_time = vec![0.0; counting.cores.cpus.len()];
+        for (watch, (found, timed)) in self.watches.iter_mut().zip(findings) {
+            let mut blocks = merge.blocks(&found.pooled, timed);
+            watch.distribution.add_to(&mut blocks, watch.hook, (tuned, timed), counting);
+            if let Some(callers) = &mut callers {
+                callers.ledger().add_to(&mut blocks, watch.slot, &merge, timed);
+                callers.check_room(blocks.values(), notes);
+            }
+            let classes = 0..counting.cores.classes.len();
+            let costs: Vec<_> = classes.map(|it| counting.cost(watch.hook, Some(it))).collect();
+            found.pooled.add_probe_time(&counting.cores, &costs, &mut probe_time);
+            if let Some(sampled) = self.sampler.as_mut().zip(sampled.as_mut()) {
+                add_memory(&mut blocks, watch, &found.pooled, sampled, counting, &mut probe_time);
+            }
+            for (cpu, mut block) in blocks {
+                mark(&mut block, watch, &found);
+                report.blocks.insert((watch.slot, cpu), block);
+            }
+        }
+        let times = counting.cores.cpus.iter().zip(probe_time);
+        for (&(cpu, _), time) in times.filter(|(_, time)| *time > 0.0) {
+            *report.probe_time.entry(cpu).or_default() += time;
+        }
+        self.counting.callers = callers;
+    }
+
+    /// What follows from all targets' blocks together.
+    fn remark_on(&mut self, report: &mut Report, notes: &mut Notes) {
+        self.shows_own |= report.blocks.values().any(|block| block.shows_own);
+        report.blocks.values_mut().for_each(|block| block.shows_own = self.shows_own);
+        if self.shows_own && self.sampler.is_some() {
+            notes.note_once("an outer target's callees in SPE's rows include some of the inner probes' code; count it alone for those");
+        }
+        if report.blocks.values().any(|block| block.caveats.contains(Status::MAP_FULL)) {
+            notes.note_once("a map of the probes is full, so some calls are not measured; narrow the targets or the filter");
+        }
     }
 
     fn mark_caveats(
@@ -121,11 +133,24 @@ impl Session {
             threads.map(|threads| threads.gates.has_overflowed()).transpose()? == Some(true);
         let had_company: Vec<_> = self.watches.iter().map(|watch| watch.has_company).collect();
         self.find_other_probes(notes)?;
+        let hotplug = self.hotplug.end_interval();
         for ((watch, found), had_company) in self.watches.iter().zip(findings).zip(had_company) {
-            found.caveats += Status::MAP_FULL.when(kin_is_unknown && watch.is_filtered)
+            found.caveats += hotplug
+                | Status::MAP_FULL.when(kin_is_unknown && watch.is_filtered)
                 | Status::OTHER_PROBES.when(had_company || watch.has_company);
         }
         Ok(())
+    }
+}
+
+fn mark(block: &mut Block, watch: &Watch, found: &Findings) {
+    block.blind_spot = watch.blind_spot;
+    block.caveats += found.caveats;
+    if let Some(histogram) = &mut block.histogram {
+        histogram.status += Status::SKIPPED_PROBES.when(found.pooled.has_dropped_pairs());
+    }
+    if let Some(memory) = &mut block.memory {
+        memory.status += found.caveats & (Status::HOTPLUG | Status::REPLACED);
     }
 }
 

@@ -12,9 +12,11 @@ mod drill;
 mod explain;
 mod feed;
 mod hook;
+mod hotplug;
 mod interval;
 mod line_names;
 mod names;
+mod needs;
 mod plan;
 mod recheck;
 mod sampler;
@@ -25,6 +27,7 @@ mod ticker;
 mod watch;
 
 use std::{
+    cell::LazyCell,
     collections::BTreeMap,
     mem, thread,
     time::{Duration, Instant},
@@ -37,6 +40,7 @@ use callers::Callers;
 pub use child::{Child, NotStarted, killed_by};
 use counting::Counting;
 pub use feed::Feed;
+use hotplug::Hotplug;
 pub use plan::{Accounting, MemoryPlan, Plan, Thrift};
 use sampler::Sampler;
 pub use schedule::{Schedule, Signals};
@@ -48,7 +52,7 @@ use crate::{
     event::{Cpu, CpuSet, Selection},
     output::Notes,
     probe::{OtherProbes, Threads, UserSites},
-    target::{self, BlindSpot, Code, Filter, Label},
+    target::{self, BlindSpot, Code, Filter, Kernel, Label},
 };
 
 const LAST_SWITCH_WITHIN: Duration = Duration::from_millis(100);
@@ -60,13 +64,13 @@ pub struct Session {
     sampler: Option<Sampler>,
     budget: Option<Budget>,
     other_probes: OtherProbes,
+    hotplug: Hotplug,
     filter: Filter,
     sites: UserSites,
     online: CpuSet,
     phase: Phase,
     /// Whether any target has run inside another.
     shows_own: bool,
-    map_was_full: bool,
     start: Instant,
     interval_start: Instant,
     last_look: Instant,
@@ -143,7 +147,7 @@ impl Session {
 
     /// Whether [`Self::tend`] has anything to do.
     fn needs_tending(&self) -> bool {
-        self.watches.iter().any(|watch| watch.target.follower.is_some())
+        self.watches.iter().any(Watch::can_be_reloaded)
             || !self.filter.address_spaces.is_empty()
             || self.counting.callers.as_ref().is_some_and(Callers::needs_tending)
             || self.counting.meter.threads().is_some_and(|threads| threads.log.is_some())
@@ -153,6 +157,7 @@ impl Session {
     fn tend(&mut self, notes: &mut Notes) {
         self.counting.meter.threads_mut().into_iter().for_each(Threads::flush_log);
         self.counting.callers.iter_mut().for_each(Callers::tend);
+        self.follow_modules(notes);
         if self.phase == Phase::Detached {
             return;
         }
@@ -174,6 +179,16 @@ impl Session {
                 before.iter().chain(&*after).any(|other| other.target.code.is_same(code))
             };
             if watch.follow(&self.counting.meter, taken, notes) {
+                self.sampler.iter_mut().for_each(|sampler| sampler.learn_of(watch));
+            }
+        }
+    }
+
+    fn follow_modules(&mut self, notes: &mut Notes) {
+        let kernel = LazyCell::new(Kernel::of_host);
+        let meter = (self.phase != Phase::Detached).then_some(&self.counting.meter);
+        for watch in &mut self.watches {
+            if watch.follow_module(|| kernel.as_ref(), meter, notes) {
                 self.sampler.iter_mut().for_each(|sampler| sampler.learn_of(watch));
             }
         }
@@ -211,7 +226,7 @@ impl Session {
 
     fn mark_tail_called(&mut self, notes: &mut Notes) {
         self.last_tail_call_search = Instant::now();
-        let tail_called = std::cell::LazyCell::new(target::tail_called_programs);
+        let tail_called = LazyCell::new(target::tail_called_programs);
         for watch in self.watches.iter_mut().filter(|watch| watch.blind_spot.is_none()) {
             let program = watch.target.code.program().filter(|program| !program.is_subprogram());
             if program.is_some_and(|program| tail_called.contains(&program.info.id)) {

@@ -9,7 +9,7 @@ use anyhow::Result;
 use rangemap::RangeMap;
 
 use crate::{
-    event::CpuSet,
+    event::{Cpu, CpuSet},
     perf::MappingRings,
     profile::{Callee, ClockMap, Sample},
     spe::Address,
@@ -58,6 +58,10 @@ impl Names {
         self.user = AddressSpaces::of(mapped);
         self.mappings = Some(MappingRings::open(cpus, mapped)?);
         Ok(())
+    }
+
+    pub fn reopen(&mut self, cpu: Cpu) -> Result<()> {
+        self.mappings.iter_mut().try_for_each(|mappings| mappings.reopen(cpu))
     }
 
     /// Takes in how mappings have changed. `clock` is asked once the changes are read.

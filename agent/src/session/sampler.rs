@@ -22,9 +22,9 @@ use super::{
 };
 use crate::{
     drill::{Contention, Key, Label},
-    event::{Cpu, CpuSet},
+    event::{Cpu, CpuSet, Pmus},
     output::Notes,
-    perf::{RingHealth, SpeCpus, SpeRings, pair_clocks},
+    perf::{SpeCpus, SpeRings, pair_clocks},
     probe::{Meter, WindowLog},
     profile::{
         ClockMap, Followed, Follower, Found, Joiner, Kinds, Memory, Pace, Sample, Sampling, Status,
@@ -108,7 +108,7 @@ impl Sampler {
 
         let rings = SpeRings::open(cpus, options)?;
         let without_table: CpuSet =
-            rings.0.iter().filter(|ring| ring.table.is_none()).map(|ring| ring.cpu).collect();
+            rings.list.iter().filter(|ring| ring.table.is_none()).map(|ring| ring.cpu).collect();
         if !without_table.is_empty() {
             notes.note(format_args!(
                 "the data sources of CPUs {without_table} are not published, so their levels come from event bits alone"
@@ -116,7 +116,7 @@ impl Sampler {
         }
         notes.detail(format_args!(
             "SPE samples one in {:.0} operations on CPUs {}",
-            rings.0[0].mean_interval,
+            rings.list[0].mean_interval,
             cpus.cpus()
         ));
 
@@ -177,6 +177,12 @@ impl Sampler {
         Ok(())
     }
 
+    /// For a CPU that has come online.
+    pub fn reopen(&mut self, cpu: Cpu, pmus: &Pmus) -> Result<()> {
+        self.drain()?;
+        self.rings.reopen(cpu, pmus).and(self.names.reopen(cpu))
+    }
+
     /// To be called every [`POLL_EVERY`].
     pub fn poll(&mut self) -> Result<()> {
         if self.last_join.elapsed() >= JOIN_EVERY { self.join() } else { self.drain() }
@@ -196,17 +202,16 @@ impl Sampler {
             ..Sampling::default()
         };
         let mut cpus = HashMap::new();
-        for ring in &mut self.rings.0 {
-            let RingHealth { truncations, collisions, damaged_records } =
-                mem::take(&mut ring.health);
-            sampling +=
-                Sampling { truncations, collisions, damaged_records, ..Sampling::default() };
-            let status = Status::TRUNCATED.when(truncations > 0)
-                | Status::COLLISIONS.when(collisions > 0)
+        for ring in &mut self.rings.list {
+            let health = mem::take(&mut ring.health);
+            sampling += health;
+            let status = Status::TRUNCATED.when(health.truncations > 0)
+                | Status::COLLISIONS.when(health.collisions > 0)
                 | Status::FILTERED.when(self.filtered);
             cpus.insert(ring.cpu, (ring.mean_interval, status));
         }
-        let drilled = self.drill.as_mut().map(|drill| drill.end_interval(&mut self.names));
+        let in_flight = self.follower.iter_mut().flat_map(Follower::details);
+        let drilled = self.drill.as_mut().map(|it| it.end_interval(in_flight, &mut self.names));
         Ok(Sampled { sampling, found, cpus, drilled })
     }
 
@@ -231,7 +236,7 @@ impl Sampler {
     }
 
     fn drain(&mut self) -> Result<()> {
-        for ring in &mut self.rings.0 {
+        for ring in &mut self.rings.list {
             let (samples, kinds) = (self.joiner.samples(ring.cpu), Kinds::new(ring.table));
             let cpu = ring.cpu;
             // Apart, so that the decoder can skip the data address where none is wanted.

@@ -2,12 +2,16 @@
 
 use std::{
     ffi::OsString,
+    mem,
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use nix::sys::signal::Signal;
-use tokio::signal::unix::{self, SignalKind};
+use tokio::{
+    signal::unix::{self, SignalKind},
+    time,
+};
 
 use super::{
     Session,
@@ -19,6 +23,9 @@ use crate::{
     output::{Notes, Period, Printer},
     profile::Report,
 };
+
+/// How long the readers of the output and of the notes each get, once a signal has come.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Schedule {
     pub interval: Option<Duration>,
@@ -32,6 +39,7 @@ pub struct Schedule {
 pub struct Signals {
     interrupt: unix::Signal,
     terminate: unix::Signal,
+    has_come: bool,
 }
 
 impl Signals {
@@ -39,13 +47,30 @@ impl Signals {
         Ok(Self {
             interrupt: unix::signal(SignalKind::interrupt())?,
             terminate: unix::signal(SignalKind::terminate())?,
+            has_come: false,
         })
     }
 
     pub async fn next(&mut self) -> Signal {
-        tokio::select! {
+        let signal = tokio::select! {
             _ = self.interrupt.recv() => Signal::SIGINT,
             _ = self.terminate.recv() => Signal::SIGTERM,
+        };
+        self.has_come = true;
+        signal
+    }
+
+    /// Gives nothing if a signal has come or comes, and `reading` is not over soon after.
+    pub async fn wait_for<F: Future>(&mut self, reading: F) -> Option<F::Output> {
+        let impatience = async {
+            if !self.has_come {
+                self.next().await;
+            }
+            time::sleep(PATIENCE).await;
+        };
+        tokio::select! {
+            output = reading => Some(output),
+            () = impatience => None,
         }
     }
 }
@@ -62,17 +87,34 @@ impl Schedule {
     /// Runs to the end, and returns the exit status.
     pub async fn run(
         &self,
-        mut session: Session,
+        session: Session,
         mut printer: Printer,
-        mut signals: Signals,
+        signals: &mut Signals,
+        notes: &mut Notes,
+    ) -> Result<u8> {
+        let status = self.measure(session, &mut printer, signals, notes).await;
+        let flushed = signals.wait_for(printer.flush()).await.unwrap_or_else(|| {
+            Err(anyhow!(
+                "up to {} bytes of the output are lost, because its reader has stalled; use -o",
+                printer.unwritten_bytes()
+            ))
+        });
+        status.and_then(|status| flushed.map(|()| status))
+    }
+
+    async fn measure(
+        &self,
+        mut session: Session,
+        printer: &mut Printer,
+        signals: &mut Signals,
         notes: &mut Notes,
     ) -> Result<u8> {
         notes.release();
+        // They belong before whatever the command prints.
+        _ = time::timeout(PATIENCE, Notes::all_written()).await;
         let start = session.begin()?;
         let mut child = Child::start(&self.command)?;
-        let ending = self
-            .count(&mut session, start, &mut printer, &mut signals, child.as_mut(), notes)
-            .await;
+        let ending = self.count(&mut session, start, printer, signals, child.as_mut(), notes).await;
         let signal = match ending {
             Ok(Ending::Signalled(signal)) => signal,
             _ => Signal::SIGTERM,
@@ -110,14 +152,24 @@ impl Schedule {
         let timeout = self.timeout.map(|after| Alarm::every(start, after)).transpose()?;
         let mut ticker = Ticker::start(session, self.interval)?;
         let mut totals = Report::default();
+        // The intervals that the reader has had no room for, joined into one.
+        let mut unprinted = None::<Report>;
         let mut ticks = 0;
         let ending = loop {
             let ending = tokio::select! {
                 biased;
                 signal = signals.next() => Some(Ending::Signalled(signal)),
+                error = printer.failure() => return Err(error),
                 status = or_never(child.as_mut().map(|child| child.wait())) => Some(Ending::CommandExited(status?)),
                 rung = or_never(timeout.as_ref().map(Alarm::ring)) => Some(rung.map(|()| Ending::Planned)?),
                 tick = ticker.next(session, notes) => match tick? {
+                    Tick::Interval if printer.is_behind() => {
+                        notes.note_once("intervals are joined while the reader of the output is behind");
+                        let report = session.interval(false, notes)?;
+                        notes.check_overhead(&report);
+                        *unprinted.get_or_insert_default() += report;
+                        continue;
+                    }
                     Tick::Interval => {
                         ticks += 1;
                         (Some(ticks) == self.interval_count).then_some(Ending::Planned)
@@ -131,7 +183,11 @@ impl Schedule {
             if has_exited || ending.is_some() && session.filter.has_ended() {
                 session.await_last_switches()?;
             }
-            let report = session.interval(ending.is_some(), notes)?;
+            let mut report = session.interval(ending.is_some(), notes)?;
+            if let Some(earlier) = unprinted.take() {
+                let later = mem::replace(&mut report, earlier);
+                report += later;
+            }
             if self.interval.is_some() {
                 printer.print(&report, Period::Interval(totals.duration + report.duration))?;
             }

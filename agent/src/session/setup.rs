@@ -7,7 +7,6 @@ use std::{
 
 use agent_common::Features;
 use anyhow::{Result, ensure};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use super::{
     Accounting, Budget, MemoryPlan, Phase, Plan, Session, Thrift,
@@ -15,6 +14,7 @@ use super::{
     callers::Callers,
     counting::Counting,
     explain, hook,
+    hotplug::Hotplug,
     sampler::Sampler,
     watch::{Watch, windows_for},
 };
@@ -22,18 +22,20 @@ use crate::{
     drill::Key,
     event::{EventId, Selection},
     output::{self, Notes},
-    perf::{Counters, Sharing, SpeCpus},
+    perf::{Counters, Sharing, SpeCpus, tracefs},
     probe::{Calibrator, Hook, Meter, OtherProbes, Sizes, ThreadPlan, UserSites, WindowLog},
     profile::{Cores, Governor},
     symbol::HIDDEN_ADDRESSES,
-    target::{Exits, Slot, Target},
+    target::Slot,
 };
 
 impl Plan {
     /// Attaches everything. Counting starts with [`Session::begin`].
     pub fn attach(mut self, notes: &mut Notes) -> Result<Session> {
         self.targets.notes.drain(..).for_each(|note| notes.note(note));
-        self.allow_descriptors()?;
+        self.check_needs(notes)?;
+        tracefs::remove_orphans();
+        let hotplug = Hotplug::watch(&self)?;
         let counters = self.open_counters(notes)?;
         let spe = self.find_spe(notes)?;
         let (meter, mut log) = self.meter(counters, spe.is_some(), notes)?;
@@ -61,7 +63,7 @@ impl Plan {
 
         let calibrator =
             Calibrator::load(Slot(watches.len() as u32), targets.idle_kernel_function)?;
-        let strays = meter.hooks.iter().copied().filter(|&hook| hook == Hook::StrayUprobe);
+        let strays = meter.hooks().iter().copied().filter(|&hook| hook == Hook::StrayUprobe);
         let in_use: BTreeSet<_> =
             watches.iter().filter_map(|watch| watch.hook).chain(strays).collect();
         let hooks = in_use.len();
@@ -98,12 +100,12 @@ impl Plan {
             calibrating,
             sampler,
             other_probes: OtherProbes::default(),
+            hotplug,
             filter,
             sites,
             online: topology.online,
             phase: Phase::Measuring,
             shows_own: false,
-            map_was_full: false,
             start: now,
             interval_start: now,
             last_look: now,
@@ -163,7 +165,7 @@ impl Plan {
         &self,
         counters: Counters,
         has_spe: bool,
-        notes: &Notes,
+        notes: &mut Notes,
     ) -> Result<(Meter, WindowLog)> {
         let sizes = Sizes {
             slots: self.targets.list.len() as u32 + Calibrator::SLOTS,
@@ -183,6 +185,10 @@ impl Plan {
         let by_caller = self.by.contains(&Key::Caller);
         let plan = ThreadPlan { hooks: &hooks, wall, filter: &self.filter, debug, by_caller };
         let (meter, log) = Meter::by_thread(counters, &sizes, &plan)?;
+        let in_kernel = self.targets.list.iter().any(|target| target.code.user().is_none());
+        if by_caller && in_kernel && meter.threads().is_some_and(|threads| !threads.can_peek()) {
+            notes.note("lockdown hides callers in the kernel, which read [unknown]; boot with lockdown=integrity");
+        }
         if meter.counters.sharing == Sharing::Multiplexed && !meter.layout.shape.is_timed {
             notes.detail(
                 "bpf_perf_event_read_value was refused; running times come from user space",
@@ -206,22 +212,5 @@ impl Plan {
             steered: budget.is_some().into(),
             histogram: (!self.selection.histogram.is_empty()).into(),
         })
-    }
-
-    /// Raises the soft limit on open files only as far as needed, because the command inherits it.
-    fn allow_descriptors(&self) -> Result<()> {
-        const FOR_THE_REST: usize = 256;
-        let for_probes = |target: &Target| match target.code.user().map(|function| &function.exits)
-        {
-            Some(Exits::Instructions(exits)) => {
-                2 * (exits.len() + 1) * self.filter.address_spaces.len().max(1)
-            }
-            _ => 16,
-        };
-        let for_counters = self.counted.len() * (self.selection.events.len() + 3);
-        let wanted =
-            FOR_THE_REST + for_counters + self.targets.list.iter().map(for_probes).sum::<usize>();
-        let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
-        Ok(setrlimit(Resource::RLIMIT_NOFILE, (wanted as u64).clamp(soft, hard), hard)?)
     }
 }

@@ -36,6 +36,10 @@ impl Budget {
         Self { governor, efforts: vec![Effort::default(); targets], switch_time: 0.0, failed: None }
     }
 
+    pub fn scale(&mut self, factor: f64) {
+        self.governor.scale(factor);
+    }
+
     pub fn is_in_debt(&self) -> bool {
         self.governor.is_in_debt()
     }

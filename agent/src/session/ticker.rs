@@ -9,7 +9,7 @@ use anyhow::Result;
 use tokio::time;
 
 use super::{Sampler, Session, alarm::Alarm, sampler::POLL_EVERY};
-use crate::output::Notes;
+use crate::{output::Notes, perf::CpuNews};
 
 /// How often to look for reloaded programs and ended processes.
 const TEND_EVERY: Duration = Duration::from_millis(100);
@@ -18,6 +18,8 @@ pub struct Ticker {
     intervals: Option<Alarm>,
     polls: Option<Alarm>,
     chores: Option<Alarm>,
+    /// Where a sandbox forbids it, CPUs are followed only from one interval to the next.
+    cpu_news: Option<CpuNews>,
     /// When the session is next to be steered.
     pub steering: Option<Instant>,
 }
@@ -38,6 +40,7 @@ impl Ticker {
             intervals: alarm(interval)?,
             polls: alarm(session.sampler.is_some().then_some(POLL_EVERY))?,
             chores: alarm(session.needs_tending().then_some(TEND_EVERY))?,
+            cpu_news: CpuNews::listen().ok(),
             steering: session.first_steering(),
         })
     }
@@ -49,6 +52,10 @@ impl Ticker {
                 biased;
                 () = or_never(self.steering.map(|due| time::sleep_until(due.into()))) => {
                     self.steering = Some(session.steer(notes)?);
+                }
+                news = or_never(self.cpu_news.as_ref().map(CpuNews::next)) => {
+                    news?;
+                    session.follow_cpus(true, notes)?;
                 }
                 rung = or_never(self.intervals.as_ref().map(Alarm::ring)) => {
                     rung?;

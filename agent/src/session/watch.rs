@@ -1,5 +1,7 @@
 //! One target, for as long as the run lasts.
 
+mod origin;
+
 use std::{mem, ops::Range, time::Duration};
 
 use agent_common::{Skips, threads::Gate};
@@ -16,7 +18,7 @@ use crate::{
 
 /// A program that looks replaced may still run: its owner has yet to switch over, or the newcomer
 /// only shares its name. So this many stay counted, and are kept loaded for it.
-const PREDECESSORS_KEPT: usize = 4;
+pub const PREDECESSORS_KEPT: usize = 4;
 
 pub struct Watch {
     pub target: Target,
@@ -31,6 +33,8 @@ pub struct Watch {
     /// Whether another tracer was on it at the last look.
     pub has_company: bool,
     pub distribution: Distribution,
+    module: Option<origin::Module>,
+    file: Option<origin::File>,
     /// The programs that it has replaced, which are counted along with it.
     predecessors: Vec<Code>,
     /// Those of the predecessors, and then its own. Empty while they are detached.
@@ -74,6 +78,8 @@ impl Watch {
         meter.maps.set_every(slot, every)?;
         Ok(Self {
             windows: windows_for(code, filter)?,
+            module: origin::Module::of(code),
+            file: origin::File::of(code, filter),
             target,
             slot,
             blind_spot,
@@ -95,6 +101,9 @@ impl Watch {
 
     /// Leaves a program that cannot be probed unprobed: SPE can still see it.
     pub fn attach(&mut self, meter: &Meter, sites: &UserSites) -> Result<()> {
+        if self.module.as_ref().is_some_and(|module| module.state != origin::State::Known) {
+            return Ok(());
+        }
         let codes = self.predecessors.iter().chain([&self.target.code]);
         let probes = codes
             .filter(|code| code.obstacle().is_none() && self.refusal.is_none())
@@ -201,7 +210,9 @@ impl Watch {
                     | Status::JUMPS_AWAY.when(function.jumps_away)
             }
         };
-        let (timed, caveats) = (mem::take(&mut self.timed), caveats | mem::take(&mut self.news));
+        let caveats =
+            caveats | mem::take(&mut self.news) | Status::REPLACED.when(self.is_replaced());
+        let timed = mem::take(&mut self.timed);
         Ok((Findings { pooled, timed, caveats }, counting.change.effort()))
     }
 

@@ -68,14 +68,15 @@ pub struct Sampled {
 /// Opens SPE on all of `cpus`, and samples `here`, where this thread is bound.
 pub fn sample(cpus: &SpeCpus, here: Cpu) -> Result<Sampled> {
     let mut rings = SpeRings::open(cpus, FRUGAL)?;
-    rings.0.retain(|ring| ring.cpu == here);
+    rings.list.retain(|ring| ring.cpu == here);
     let (start, deadline) = (pair_clocks()?.ticks, Instant::now() + PATIENCE);
     let mut sampled = Sampled::default();
     rings.flush()?;
     while sampled.records < RECORDS_WANTED && Instant::now() < deadline {
         work();
         rings.flush()?;
-        let (mut times, ring) = (Vec::new(), rings.0.first_mut().context("this CPU has no SPE")?);
+        let (mut times, ring) =
+            (Vec::new(), rings.list.first_mut().context("this CPU has no SPE")?);
         ring.drain(|record| {
             sampled.records += 1;
             sampled.with_thread += u64::from(record.thread.is_some());

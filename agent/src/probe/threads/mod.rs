@@ -10,7 +10,6 @@ mod uprobes;
 
 use std::{
     ffi::CStr,
-    fs,
     ops::Range,
     os::fd::{AsFd, OwnedFd},
     sync::OnceLock,
@@ -32,6 +31,7 @@ use super::{
     info::Runs,
     maps::Sizes,
     object::{Linked, Unlinked},
+    peek::Peek,
     sys::{self, Purpose},
     words::PerCpuWords,
 };
@@ -58,7 +58,7 @@ pub struct Threads {
     by_caller: bool,
     object: Linked,
     settings: ThreadSettings,
-    hooks: Vec<Hook>,
+    pub(super) hooks: Vec<Hook>,
     stacks: Stacks,
     switches: PerCpuWords,
     uprobes: Option<Uprobes>,
@@ -87,7 +87,8 @@ impl Threads {
             hooks: hooks.len() as u32,
             targets,
             log: if debug { targets } else { 0 },
-            peek: (!is_memory_locked_down()).into(),
+            // In lockdown the helper that reads memory is unknown, and securityfs may not be there to say so.
+            peek: (Peek::at_memory().err() != Some(Errno::EINVAL)).into(),
             never: 0,
             by_id: (filter.ids().count() > 0).into(),
             by_descent: filter.command.into(),
@@ -139,6 +140,11 @@ impl Threads {
             threads.uprobes = Some(Uprobes::load(&threads)?);
         }
         Ok(threads)
+    }
+
+    /// Whether the probes may read the kernel's stacks.
+    pub fn can_peek(&self) -> bool {
+        self.settings.peek != 0
     }
 
     pub fn follow_switches(&mut self) -> Result<()> {
@@ -203,9 +209,4 @@ impl Threads {
 
 fn follow(program: &OwnedFd, tracepoint: &CStr) -> Result<OwnedFd> {
     Ok(Refusal::of("attach", sys::link_tracepoint(program.as_fd(), tracepoint), None)?)
-}
-
-fn is_memory_locked_down() -> bool {
-    fs::read_to_string("/sys/kernel/security/lockdown")
-        .is_ok_and(|modes| modes.contains("[confidentiality]"))
 }

@@ -68,6 +68,13 @@ impl Details {
         }
     }
 
+    pub fn renumber(&mut self, mut new: impl FnMut(DatumIndex) -> DatumIndex) {
+        for (mut alike, loads) in mem::take(&mut self.counted) {
+            alike.spot.datum = alike.spot.datum.map(&mut new);
+            *self.counted.entry(alike).or_default() += loads;
+        }
+    }
+
     /// Leaves `other` empty.
     #[inline]
     pub(super) fn take_in(&mut self, other: &mut Self) {

@@ -1,0 +1,63 @@
+//! Writes on a thread of its own, so that a reader that stalls cannot hold up a live run, which has
+//! a budget to keep, rings to drain and signals to answer.
+
+use std::{
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+        mpsc,
+    },
+    thread,
+};
+
+use tokio::sync::oneshot;
+
+type Job = Box<dyn FnOnce() + Send>;
+
+/// Does its writes in order.
+#[derive(Clone)]
+pub struct Spool(mpsc::Sender<Job>);
+
+/// The bytes that one user of a spool has yet to see written.
+#[derive(Clone, Default)]
+pub struct Backlog(Arc<AtomicUsize>);
+
+impl Spool {
+    pub fn start() -> io::Result<Self> {
+        let (jobs, queue) = mpsc::channel::<Job>();
+        thread::Builder::new().spawn(|| queue.into_iter().for_each(|job| job()))?;
+        Ok(Self(jobs))
+    }
+
+    pub fn push(&self, text: String, backlog: &Backlog, write: impl FnOnce(&str) + Send + 'static) {
+        let Backlog(bytes) = backlog.clone();
+        bytes.fetch_add(text.len(), Ordering::Relaxed);
+        self.run(move || {
+            write(&text);
+            bytes.fetch_sub(text.len(), Ordering::Relaxed);
+        });
+    }
+
+    /// Waits for all that has been pushed.
+    pub async fn flush(&self) {
+        let (done, is_done) = oneshot::channel();
+        self.run(|| _ = done.send(()));
+        _ = is_done.await;
+    }
+
+    fn run(&self, job: impl FnOnce() + Send + 'static) {
+        self.0.send(Box::new(job)).expect("the thread outlives its senders");
+    }
+}
+
+impl Backlog {
+    pub fn bytes(&self) -> usize {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    /// One more write is always taken before that, however long it is.
+    pub fn is_full(&self) -> bool {
+        self.bytes() >= 1 << 20
+    }
+}

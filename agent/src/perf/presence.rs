@@ -1,0 +1,101 @@
+//! Finds the CPUs that have lost their events.
+//!
+//! The kernel stops a CPU's events for good when it goes offline, as all but one also do while the
+//! host is suspended. Their descriptors stay valid, and nothing tells their owner.
+
+use std::{
+    collections::BTreeMap,
+    io, mem,
+    os::fd::{AsRawFd, FromRawFd, OwnedFd},
+    ptr,
+};
+
+use anyhow::Result;
+use nix::{errno::Errno, libc};
+use tokio::net::unix::pipe::Receiver;
+
+use super::{descriptor::Descriptor, group::Counter};
+use crate::event::{Cpu, CpuSet};
+
+/// An event that counts nothing, and so shows only whether its CPU's events still run.
+pub struct Witness {
+    event: Descriptor,
+    running: u64,
+}
+
+pub struct Witnesses(BTreeMap<Cpu, Witness>);
+
+impl Witness {
+    /// It vouches for the events that are opened after it.
+    pub fn open(cpu: Cpu) -> Result<Self> {
+        Ok(Self { event: Counter::filler(cpu, None)?.descriptor, running: 0 })
+    }
+}
+
+impl Witnesses {
+    pub fn open(cpus: &CpuSet) -> Result<Self> {
+        cpus.iter().map(|cpu| Ok((cpu, Witness::open(cpu)?))).collect::<Result<_>>().map(Self)
+    }
+
+    pub fn replace(&mut self, cpu: Cpu, witness: Witness) {
+        self.0.insert(cpu, witness);
+    }
+
+    /// It takes twice as long as [`Self::have_run`].
+    pub fn are_running(&mut self) -> io::Result<CpuSet> {
+        self.have_run().and_then(|_| self.have_run())
+    }
+
+    /// The CPUs whose events have run at all since the last call.
+    pub fn have_run(&mut self) -> io::Result<CpuSet> {
+        let mut cpus = CpuSet::default();
+        for (&cpu, Witness { event, running }) in &mut self.0 {
+            let now = event.read()?.map_or(*running, |reading| reading.running);
+            if mem::replace(running, now) != now {
+                cpus.insert(cpu);
+            }
+        }
+        Ok(cpus)
+    }
+}
+
+/// The kernel's announcements of devices, as udev gets them. The socket reads like a pipe.
+pub struct CpuNews(Receiver);
+
+impl CpuNews {
+    pub fn listen() -> io::Result<Self> {
+        const FROM_THE_KERNEL: u32 = 1;
+        let kind = libc::SOCK_DGRAM | libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC;
+        // SAFETY: the call takes no pointer.
+        let fd = unsafe { libc::socket(libc::AF_NETLINK, kind, libc::NETLINK_KOBJECT_UEVENT) };
+        // SAFETY: the descriptor is new, and nothing else owns it.
+        let socket = unsafe { OwnedFd::from_raw_fd(Errno::result(fd)?) };
+        // SAFETY: all of its fields are integers.
+        let mut address: libc::sockaddr_nl = unsafe { mem::zeroed() };
+        (address.nl_family, address.nl_groups) = (libc::AF_NETLINK as u16, FROM_THE_KERNEL);
+        let (pointer, size) = (ptr::from_ref(&address).cast(), size_of_val(&address) as u32);
+        // SAFETY: the address is valid for that size.
+        Errno::result(unsafe { libc::bind(socket.as_raw_fd(), pointer, size) })?;
+        Receiver::from_owned_fd_unchecked(socket).map(Self)
+    }
+
+    /// Waits until a CPU may have come or gone. Nothing is lost if it is cancelled.
+    pub async fn next(&self) -> io::Result<()> {
+        const SUBJECTS: [&[u8]; 2] =
+            [b"online@/devices/system/cpu/", b"offline@/devices/system/cpu/"];
+        let (mut message, mut has_news) = ([0; 32], false);
+        while !has_news {
+            self.0.readable().await?;
+            loop {
+                has_news |= match self.0.try_read(&mut message) {
+                    Ok(length) => SUBJECTS.iter().any(|it| message[..length].starts_with(it)),
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                    // Some were dropped.
+                    Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => true,
+                    Err(error) => return Err(error),
+                };
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,76 @@
+//! What a plan asks of the host, checked before anything is opened.
+
+use anyhow::{Result, ensure};
+
+use super::Plan;
+use crate::{
+    output::Notes,
+    perf::open_files,
+    target::{Code, Exits, Target},
+};
+
+/// For 256 targets on 512 CPUs with 16 events. An interval is held in memory until it is written.
+const MOST_ROWS: usize = 2_500_000;
+/// `calls` and `lost-calls`
+const ROWS_OF_CALLS: usize = 2;
+
+/// The shared maps and programs, calibration, timers and the output.
+const SHARED_FILES: usize = 80;
+/// Beside its counters: SPE, the mappings for SPE and for callers, and the witness.
+const FILES_OF_A_CPU: usize = 4;
+/// Two programs with their links, and either a map or two kprobes.
+const FILES_OF_A_PAIR: usize = 6;
+
+impl Plan {
+    pub(super) fn check_needs(&self, notes: &mut Notes) -> Result<()> {
+        let targets = &self.targets.list;
+        if self.view.per_cpu {
+            check_rows(targets.len(), self.view.cpus.len(), self.selection.events.len())?;
+        }
+        let for_cpus = self.counted.len() * (self.selection.events.len() + FILES_OF_A_CPU);
+        let for_targets: usize = targets.iter().map(|target| self.files_of(target)).sum();
+        let needed = open_files::count()? + SHARED_FILES + for_cpus + for_targets;
+        // Successors of programs and CPUs that come online are told of if they find no room.
+        let followed = targets.iter().filter(|target| target.follower.is_some()).count();
+        let wanted = needed
+            + followed * super::watch::PREDECESSORS_KEPT * FILES_OF_A_PAIR
+            + (self.topology.possible.len() - self.topology.online.len())
+                * (self.selection.events.len() + FILES_OF_A_CPU);
+        open_files::allow(wanted)?;
+        match open_files::require(needed, "name fewer targets or events") {
+            // Those that find no room are left out.
+            Err(error) if self.targets.are_optional => notes.note(error),
+            result => result?,
+        }
+        Ok(())
+    }
+
+    fn files_of(&self, target: &Target) -> usize {
+        let Code::User(function) = &target.code else { return FILES_OF_A_PAIR };
+        let exits = if let Exits::Instructions(exits) = &function.exits { exits.len() } else { 1 };
+        // An event and a link for each uprobe, where the kernel has no sets of them.
+        2 * (1 + exits) * self.filter.address_spaces.len().max(1)
+    }
+}
+
+fn check_rows(targets: usize, cpus: usize, events: usize) -> Result<()> {
+    let rows = targets * cpus * (events + ROWS_OF_CALLS);
+    ensure!(
+        rows <= MOST_ROWS,
+        "-A would give {rows} rows of counts in each interval, and the limit is {MOST_ROWS}; \
+         narrow -C, or name fewer targets or events"
+    );
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::check_rows;
+
+    #[test]
+    fn rows_are_limited_above_what_the_largest_hosts_bring() {
+        assert!(check_rows(256, 512, 16).is_ok() && check_rows(256, 2048, 2).is_ok());
+        let error = check_rows(256, 1024, 16).unwrap_err().to_string();
+        assert!(error.contains("4718592 rows") && error.contains("narrow -C"), "{error}");
+    }
+}

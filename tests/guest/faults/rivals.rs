@@ -1,0 +1,44 @@
+//! Others on the same target, or on SPE. `calibration.rs` has what another's probes cost.
+
+use super::{SPIN, finish, l2_records, load_sampled, spin, work};
+use crate::{
+    agent::{Running, assert_one_line, assert_refused, load, shell, stat_during, succeed},
+    rings::run_for_records,
+    workload::MARKS,
+};
+
+#[test]
+fn two_agents_on_the_same_targets_both_count_exactly_and_one_outlives_the_other() {
+    let (program, id) = load("short");
+    let arguments = format!("--format csv --no-mem -a -b {id} {SPIN} {} -e {MARKS}", work());
+    let call_each = |calls| {
+        program.run(calls).unwrap();
+        spin(calls);
+        succeed(&format!("requests {calls}"));
+    };
+    let first = Running::start(&arguments);
+    call_each(1);
+    let second = Running::start(&arguments);
+    call_each(20);
+    let first = finish(first);
+    call_each(300);
+    for (results, calls) in [(first, 21), (finish(second), 320)] {
+        for target in ["short", "spin_in_module", "work"] {
+            assert_eq!(results.calls(target), (calls, 0), "{target}");
+        }
+        assert_eq!(results.count("work", MARKS), 3 * calls);
+    }
+}
+
+#[test]
+fn whoever_needs_spe_is_refused_and_its_holder_loses_no_record() {
+    let ((program, id), before) = (load_sampled(), l2_records());
+    let results = stat_during(&format!("-b {id} --mem -e calls"), |_| {
+        run_for_records(&program, 20);
+        let words = ["another profiler holds that PMU", "stop it first"];
+        assert_refused(&format!("-b {id} --mem"), &words);
+        assert_one_line(&shell("spe-agent record -a -o /tmp/refused.data -- true"), &words);
+        run_for_records(&program, 20);
+    });
+    assert_eq!(results.scoped(id, "mem-l2", "self").raw_count, Some(l2_records() - before));
+}
