@@ -32,7 +32,8 @@ pub fn read(path: &Path, command: &Command) -> Result<Vec<String>> {
 /// An error comes with its place in the text.
 fn flags(text: &str, command: &Command) -> Result<Vec<String>, (usize, anyhow::Error)> {
     let table = DeTable::parse(text).map_err(|error| {
-        (error.span().unwrap_or_default().start, anyhow!("this is not TOML: {}", error.message()))
+        let offset = error.span().unwrap_or_default().start;
+        (offset, anyhow!("{:?} is not TOML: {}", line_at(text, offset), error.message()))
     })?;
     let mut entries = Vec::from_iter(table.into_inner());
     entries.sort_by_key(|(key, _)| key.span().start);
@@ -50,6 +51,12 @@ fn flags(text: &str, command: &Command) -> Result<Vec<String>, (usize, anyhow::E
         flags.extend(translate().map_err(|error| (key.span().start, error))?);
     }
     Ok(flags)
+}
+
+/// As much of it as a message has room for.
+fn line_at(text: &str, offset: usize) -> String {
+    let start = text[..text.floor_char_boundary(offset)].rfind('\n').map_or(0, |end| end + 1);
+    text[start..].lines().next().unwrap_or_default().trim().chars().take(80).collect()
 }
 
 fn flag_named<'a>(key: &str, command: &'a Command) -> Result<&'a Arg> {
@@ -202,7 +209,8 @@ mod tests {
             ("event = [['a']]", "no array"),
             ("[serve]", "remove [serve]"),
             ("no_scale = true", "set twice"),
-            ("hist = cycles", "not TOML"),
+            ("hist = cycles", "\"hist = cycles\" is not TOML"),
+            ("hist =\u{a0}'cycles'", "\"hist =\\u{a0}'cycles'\" is not TOML"),
         ] {
             let error = read_bytes(format!("no-scale = true\r\n\r\n{line}\r\n")).unwrap_err();
             assert!(error.contains("serve.toml:3: ") && error.contains(words), "{error}");

@@ -19,9 +19,10 @@ use crate::{
         Notes,
         prometheus::{Identity, MOST_PLACES, Metrics},
     },
+    perf::{SpeCpus, trial},
     profile::{Report, Status},
-    session::{Feed, or_never},
-    target::{Code, Edition, Overwrites, Target, first_few},
+    session::Feed,
+    target::{Code, Edition, Overwritten, Target, first_few},
 };
 
 /// Probes keep a program or a deleted file alive. Only letting go shows whether its owner has.
@@ -39,7 +40,8 @@ pub struct Round {
     known: BTreeSet<Edition>,
     first: Survey,
     surveys: watch::Receiver<Survey>,
-    overwrites: Option<Overwrites>,
+    /// Where somebody else had SPE when the round began.
+    awaited_spe: Option<SpeCpus>,
     earliest_end: Instant,
     first_reload: Option<Instant>,
 }
@@ -75,7 +77,6 @@ impl Round {
         targets.are_optional = true;
         let members: Vec<_> =
             targets.list.iter().map(|target| Member::of(target, legacy)).collect();
-        let overwrites = Overwrites::watch(&targets.list)?;
 
         let mut plan = (settings.plan)(filter, targets)?;
         plan.memory.take_if(|_| members.is_empty());
@@ -85,7 +86,9 @@ impl Round {
             "-A takes at most {MOST_PLACES} pairs of a target and a CPU, not {}; name fewer, or narrow -C",
             members.len() * cpus
         );
+        let spe = plan.memory.and_then(|_| SpeCpus::find(&plan.pmus, &plan.counted).ok());
         let feed = Feed::start(plan.attach(notes)?, settings.interval)?;
+        let awaited_spe = spe.filter(|cpus| !feed.has_spe() && !trial::is_spe_free(cpus));
         let refusals: Vec<_> = (feed.targets())
             .filter_map(|(label, refusal)| Some(format!("cannot probe {label}: {}", refusal?)))
             .collect();
@@ -103,7 +106,7 @@ impl Round {
             feed,
             members,
             first,
-            overwrites,
+            awaited_spe,
         })
     }
 
@@ -116,10 +119,9 @@ impl Round {
 
     /// Gives nothing if the round must end at once. Nothing is lost if it is cancelled.
     pub async fn next(&mut self, notes: &mut Notes) -> Result<Option<Report>> {
-        let report = tokio::select! {
-            biased;
-            written = or_never(self.overwrites.as_ref().map(Overwrites::first)) => written.map(|()| None)?,
-            report = self.feed.next(notes) => report?,
+        let report = match self.feed.next(notes).await {
+            Err(error) if error.is::<Overwritten>() => None,
+            report => report?,
         };
         let Some(report) = report else { return Ok(None) };
         let now = Instant::now();
@@ -176,6 +178,7 @@ impl Round {
             || survey.cgroups != self.first.cgroups
             || self.members.iter().any(needs_upkeep)
             || self.first_reload.is_some_and(|reload| reload.elapsed() >= UPKEEP_AFTER)
+            || self.awaited_spe.as_ref().is_some_and(trial::is_spe_free)
     }
 
     /// Lets the targets go. Also gives the report of the interval that this cuts short.

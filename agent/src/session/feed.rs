@@ -12,7 +12,7 @@ use crate::{
     event::Selection,
     output::Notes,
     profile::Report,
-    target::{Code, Label},
+    target::{Code, Label, Overwritten},
 };
 
 /// A burst can outrun the budget for as long as the session dozes.
@@ -42,6 +42,10 @@ impl Feed {
         self.session.selection()
     }
 
+    pub fn has_spe(&self) -> bool {
+        self.session.sampler.is_some()
+    }
+
     /// Moves the probes to reloaded programs now, and gives what each target then is.
     pub fn follow(&mut self, notes: &mut Notes) -> impl Iterator<Item = &Code> {
         self.session.tend(notes);
@@ -55,10 +59,11 @@ impl Feed {
 
     /// Gives nothing once the processes of the filter have ended. Nothing is lost if it is cancelled.
     pub async fn next(&mut self, notes: &mut Notes) -> Result<Option<Report>> {
-        let Tick::Interval = self.ticker.next(&mut self.session, notes).await? else {
-            return Ok(None);
+        let report = match self.ticker.next(&mut self.session, notes).await? {
+            Tick::Interval => self.end_interval(notes)?,
+            Tick::ProcessesEnded => return Ok(None),
+            Tick::Overwritten => return Err(Overwritten.into()),
         };
-        let report = self.end_interval(notes)?;
 
         // It runs for hours or months, so an idle one does not wake to look at its budget.
         let Self { session, ticker, can_doze } = self;

@@ -52,7 +52,7 @@ use crate::{
     event::{Cpu, CpuSet, Selection},
     output::Notes,
     probe::{OtherProbes, Threads, UserSites},
-    target::{self, BlindSpot, Code, Filter, Kernel, Label},
+    target::{self, BlindSpot, Code, Filter, Kernel, Label, Overwrites},
 };
 
 const LAST_SWITCH_WITHIN: Duration = Duration::from_millis(100);
@@ -65,6 +65,7 @@ pub struct Session {
     budget: Option<Budget>,
     other_probes: OtherProbes,
     hotplug: Hotplug,
+    overwrites: Option<Overwrites>,
     filter: Filter,
     sites: UserSites,
     online: CpuSet,

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use nix::sys::signal::Signal;
 use tokio::{
     signal::unix::{self, SignalKind},
@@ -22,6 +22,7 @@ use super::{
 use crate::{
     output::{Notes, Period, Printer},
     profile::Report,
+    target::Overwritten,
 };
 
 /// How long the readers of the output and of the notes each get, once a signal has come.
@@ -81,6 +82,7 @@ enum Ending {
     Planned,
     Signalled(Signal),
     CommandExited(u8),
+    Overwritten,
 }
 
 impl Schedule {
@@ -176,6 +178,7 @@ impl Schedule {
                     }
                     Tick::ProcessesEnded if child.is_some() => continue,
                     Tick::ProcessesEnded => Some(Ending::Planned),
+                    Tick::Overwritten => Some(Ending::Overwritten),
                 },
             };
             let has_exited =
@@ -208,6 +211,7 @@ impl Schedule {
             printer.print(&totals, Period::Summary)?;
         }
         notes.conclude(&totals);
+        ensure!(!matches!(ending, Ending::Overwritten), Overwritten);
         Ok(ending)
     }
 }

@@ -26,7 +26,7 @@ use crate::{
     probe::{Calibrator, Hook, Meter, OtherProbes, Sizes, ThreadPlan, UserSites, WindowLog},
     profile::{Cores, Governor},
     symbol::HIDDEN_ADDRESSES,
-    target::Slot,
+    target::{Overwrites, Slot},
 };
 
 impl Plan {
@@ -36,6 +36,9 @@ impl Plan {
         self.check_needs(notes)?;
         tracefs::remove_orphans();
         let hotplug = Hotplug::watch(&self)?;
+        let overwrites = Overwrites::watch(&self.targets.list)
+            .inspect_err(|error| notes.note(format_args!("{error:#}")))
+            .unwrap_or_default();
         let counters = self.open_counters(notes)?;
         let spe = self.find_spe(notes)?;
         let (meter, mut log) = self.meter(counters, spe.is_some(), notes)?;
@@ -101,6 +104,7 @@ impl Plan {
             sampler,
             other_probes: OtherProbes::default(),
             hotplug,
+            overwrites,
             filter,
             sites,
             online: topology.online,

@@ -9,7 +9,7 @@ use anyhow::Result;
 use tokio::time;
 
 use super::{Sampler, Session, alarm::Alarm, sampler::POLL_EVERY};
-use crate::{output::Notes, perf::CpuNews};
+use crate::{output::Notes, perf::CpuNews, target::Overwrites};
 
 /// How often to look for reloaded programs and ended processes.
 const TEND_EVERY: Duration = Duration::from_millis(100);
@@ -28,6 +28,8 @@ pub enum Tick {
     Interval,
     /// Those of `-p` and `-t`.
     ProcessesEnded,
+    /// The probes must leave a file at once.
+    Overwritten,
 }
 
 impl Ticker {
@@ -50,6 +52,9 @@ impl Ticker {
         loop {
             tokio::select! {
                 biased;
+                written = or_never(session.overwrites.as_ref().map(Overwrites::first)) => {
+                    return written.map(|()| Tick::Overwritten);
+                }
                 () = or_never(self.steering.map(|due| time::sleep_until(due.into()))) => {
                     self.steering = Some(session.steer(notes)?);
                 }

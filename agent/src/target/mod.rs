@@ -29,7 +29,7 @@ pub use follower::Follower;
 pub use ids::Process;
 pub use kernel::{Kernel, KernelFunction, KernelSpec, Probeable};
 pub use label::{Home, Label};
-pub use overwrites::Overwrites;
+pub use overwrites::{Overwrites, Overwritten};
 pub use pattern::{Pattern, first_few};
 use preemption::Preemption;
 pub use program::{OWN_PREFIX, Program, ProgramId, loaded_programs};

@@ -14,6 +14,10 @@ use super::Target;
 /// An inotify descriptor, which becomes readable like a pipe.
 pub struct Overwrites(Receiver);
 
+#[derive(Debug, thiserror::Error)]
+#[error("a file of -u was overwritten, so its probes would sit in other code; start again")]
+pub struct Overwritten;
+
 impl Overwrites {
     /// Gives nothing if no target is in a file.
     pub fn watch(targets: &[Target]) -> Result<Option<Self>> {
@@ -29,7 +33,7 @@ impl Overwrites {
             Receiver::from_owned_fd_unchecked(inotify.as_fd().try_clone_to_owned()?)
         };
         let receiver = watch().context(
-            "cannot watch the probed files for changes; raise fs.inotify.max_user_instances",
+            "a probed file that is overwritten would go unnoticed; raise fs.inotify.max_user_instances",
         )?;
         Ok(Some(Self(receiver)))
     }

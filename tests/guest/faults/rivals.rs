@@ -1,9 +1,14 @@
 //! Others on the same target, or on SPE. `calibration.rs` has what another's probes cost.
 
-use super::{SPIN, finish, l2_records, load_sampled, spin, work};
+use super::{SAMPLED, SPIN, finish, l2_records, load_sampled, spin, work};
 use crate::{
-    agent::{Running, assert_one_line, assert_refused, load, shell, stat_during, succeed},
+    agent::{
+        Running, assert_contains, assert_one_line, assert_refused, load, shell, stat_during,
+        succeed,
+    },
+    recorder,
     rings::run_for_records,
+    serve::Server,
     workload::MARKS,
 };
 
@@ -41,4 +46,20 @@ fn whoever_needs_spe_is_refused_and_its_holder_loses_no_record() {
         run_for_records(&program, 20);
     });
     assert_eq!(results.scoped(id, "mem-l2", "self").raw_count, Some(l2_records() - before));
+}
+
+#[test]
+fn serve_counts_without_spe_and_takes_it_once_it_is_free() {
+    let (program, id) = load_sampled();
+    let holder = recorder::start("-a -e arm_spe//u -c 100000000 -o /tmp/held.data");
+    let server = Server::start(&format!("-b {id} -I 200 --max-overhead 100"));
+    program.run(10).unwrap();
+    server.assert_calls(SAMPLED, 10);
+    assert_eq!(server.scrape().get("loads_total", "level=l2,scope=self"), None);
+
+    recorder::interrupt(holder);
+    server.wait_for("attachments_total", "", 2.0);
+    run_for_records(&program, 20);
+    assert!(server.settled().get("loads_total", "level=l2,scope=self") > Some(0.0));
+    assert_contains(&server.stop(), "another profiler holds that PMU");
 }

@@ -2,8 +2,7 @@
 
 use std::{
     env,
-    io::{BufRead, BufReader, Read, Write},
-    net::TcpStream,
+    io::{BufRead, BufReader},
     process::Command,
     sync::atomic::{AtomicU64, Ordering},
     thread,
@@ -15,6 +14,7 @@ use vm_tests::{program::Program, standin};
 use super::{descriptors, pipe, resident_kib, sum};
 use crate::{
     agent::{Results, Running, load, tell},
+    serve::Server,
     workload::{MARKS, Workload, functions, system_call},
 };
 
@@ -24,7 +24,6 @@ const MOST_GROWTH_KIB: u64 = 256;
 const MOST_NEW_FILES: u64 = 4;
 /// Of `work` in each new process and in each new thread.
 const CALLS: u64 = 5;
-const ADDRESS: &str = "127.0.0.1:9800";
 
 struct Churn {
     program: Program,
@@ -133,32 +132,19 @@ fn stat() {
     assert!(results.total("work", "mem-dram").raw_count > Some(0));
 }
 
-/// The value of the series that has this metric and label.
-fn scrape(metric: &str, label: &str) -> Option<f64> {
-    let (mut stream, mut answer) = (TcpStream::connect(ADDRESS).unwrap(), String::new());
-    stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
-    stream.read_to_string(&mut answer).unwrap();
-    let name = format!("spe_agent_{metric}");
-    let line = answer.lines().find(|line| line.starts_with(&name) && line.contains(label))?;
-    line.rsplit_once(' ')?.1.parse().ok()
-}
-
 /// It does not tell how many intervals it has had, so those that were due are counted.
 #[test]
 fn serve() {
     const INTERVAL_MS: u64 = 30;
     let (mut churn, flags) = Churn::start();
-    let agent = Running::spawn_subcommand(&format!(
-        "serve {flags} -I {INTERVAL_MS} --max-overhead 100 --listen {ADDRESS}"
-    ));
-    agent.wait_for_note("serving http");
-    let seconds = || scrape("capacity_seconds_total", "").unwrap_or(0.0) / 2.0;
-    churn.soak(&agent, || (1000.0 * seconds()) as u64 / INTERVAL_MS);
-    let end = seconds();
-    agent.wait_for("the last calls", || seconds() > end + 1.0);
+    let server = Server::start(&format!("{flags} -I {INTERVAL_MS} --max-overhead 100"));
+    let seconds = || server.scrape().get("counted_seconds_total", "target=work").unwrap_or(0.0);
+    churn.soak(&server.agent, || (1000.0 * seconds()) as u64 / INTERVAL_MS);
+    let scrape = server.settled();
     for (target, (calls, lost)) in churn.truth() {
-        let label = format!("target=\"{target}\"");
-        let read = ["calls_total", "lost_calls_total"].map(|metric| scrape(metric, &label));
-        assert_eq!(read, [calls, lost].map(|it| Some(it as f64)), "{target}\n{}", agent.notes());
+        let label = format!("target={target}");
+        let read = ["calls_total", "lost_calls_total"].map(|metric| scrape.get(metric, &label));
+        assert_eq!(read, [calls, lost].map(|it| Some(it as f64)), "{target}");
     }
+    server.stop();
 }

@@ -21,17 +21,17 @@ const CONFIG: &str = "/tmp/serve.toml";
 /// Emulation makes probes so dear that a budget would detach them, and `calls` would be an estimate.
 const EXACT_CALLS: &str = "-I 200 --max-overhead 100";
 
-struct Server {
-    agent: Running,
+pub struct Server {
+    pub agent: Running,
     last: RefCell<Scrape>,
 }
 
 /// Each series as it is written, with its value.
 #[derive(Clone, Debug, Default)]
-struct Scrape(BTreeMap<String, f64>);
+pub struct Scrape(BTreeMap<String, f64>);
 
 impl Server {
-    fn start(arguments: &str) -> Self {
+    pub fn start(arguments: &str) -> Self {
         let agent = Running::spawn_subcommand(&format!("serve {arguments}"));
         agent.wait_for_note(&format!("serving http://{ADDRESS}/metrics"));
         Self { agent, last: RefCell::default() }
@@ -51,7 +51,7 @@ impl Server {
     }
 
     /// Also checks that no counter has fallen or gone since the last.
-    fn scrape(&self) -> Scrape {
+    pub fn scrape(&self) -> Scrape {
         let answer = get("/metrics");
         let lines =
             answer.split_once("\r\n\r\n").unwrap().1.lines().filter(|line| !line.starts_with('#'));
@@ -70,14 +70,14 @@ impl Server {
     }
 
     #[track_caller]
-    fn wait_for(&self, metric: &str, labels: &str, value: f64) {
+    pub fn wait_for(&self, metric: &str, labels: &str, value: f64) {
         let what = format!("{metric}{{{labels}}} to be {value}");
         self.agent.wait_for(&what, || self.scrape().get(metric, labels) == Some(value));
     }
 
     /// The metrics once they have all that has happened so far.
     #[track_caller]
-    fn settled(&self) -> Scrape {
+    pub fn settled(&self) -> Scrape {
         for _ in 0..2 {
             let time = || self.scrape().get("capacity_seconds_total", "");
             let before = time();
@@ -87,14 +87,14 @@ impl Server {
     }
 
     #[track_caller]
-    fn assert_calls(&self, target: &str, calls: u32) {
+    pub fn assert_calls(&self, target: &str, calls: u32) {
         let scrape = self.settled();
         let counted = scrape.get("calls_total", &format!("target={target}"));
         assert_eq!(counted, Some(calls.into()), "{scrape:#?}\n{}", self.agent.notes());
     }
 
     #[track_caller]
-    fn stop(self) -> String {
+    pub fn stop(self) -> String {
         self.agent.signal(Signal::SIGTERM);
         let (status, stdout, log) = self.agent.wait();
         assert_eq!((status, &*stdout), (Some(0), ""), "{log}");
@@ -105,7 +105,7 @@ impl Server {
 impl Scrape {
     /// The one series that has all of `labels`, which are written like `a=1,b=2`.
     #[track_caller]
-    fn get(&self, metric: &str, labels: &str) -> Option<f64> {
+    pub fn get(&self, metric: &str, labels: &str) -> Option<f64> {
         let is_wanted = |series: &str| {
             let mut pairs = labels.split(',').filter_map(|pair| pair.split_once('='));
             series.split('{').next().unwrap().strip_prefix("spe_agent_") == Some(metric)

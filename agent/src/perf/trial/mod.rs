@@ -65,6 +65,10 @@ pub struct Sampled {
     pub in_time: u64,
 }
 
+pub fn is_spe_free(cpus: &SpeCpus) -> bool {
+    SpeRings::open(cpus, FRUGAL).is_ok()
+}
+
 /// Opens SPE on all of `cpus`, and samples `here`, where this thread is bound.
 pub fn sample(cpus: &SpeCpus, here: Cpu) -> Result<Sampled> {
     let mut rings = SpeRings::open(cpus, FRUGAL)?;
