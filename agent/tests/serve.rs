@@ -39,6 +39,7 @@ fn mistakes_get_one_line_with_a_remedy() {
         ("bpf-prog = 'xdp_lb'", "", "write -b name:xdp_lb"),
         ("bpf-prog = 1\nevent = 'cyles'", "", "did you mean cycles?"),
         ("bpf-prog = 1\ncpu = 65000", "", "choose among"),
+        ("bpf-prog = 1\nevent = 'cpu-clock'", "-e cpu-clock", "cpu-clock is counted twice"),
         ("user-function = 'libc'", "", "write PATH:FUNCTION"),
         ("\"\\u001b[2J\" = 1", "", "\\u{1b}[2J"),
         ("", "-b 1 --by line", "use `spe-agent stat --by`"),

@@ -102,11 +102,14 @@ fn too_few_descriptors() {
 #[test]
 fn hooks_that_attach_and_never_run_are_found_out() {
     let _ftrace = Setting::new("kernel.ftrace_enabled", 0);
+    let has_fentry = !known_failures().contains(&"fentry-kernel:kernel-build");
+    if has_fentry {
+        Report::of(&shell(DOCTOR)).assert_verdict(3, "yes no yes yes yes");
+    }
     let switch = "/sys/kernel/debug/kprobes/enabled";
     let output = shell(&format!("echo 0 >{switch}; {DOCTOR}"));
     succeed(&format!("echo 1 >{switch}"));
     let report = Report::of(&output);
-    let has_fentry = !known_failures().contains(&"fentry-kernel:kernel-build");
     let fentry = Vec::from_iter(has_fentry.then_some("fentry-kernel:ftrace-off"));
     assert_more_failures(&report, &[&fentry[..], &["kprobes:kprobes-off"]].concat());
     report.assert_verdict(3, "yes no yes yes yes");

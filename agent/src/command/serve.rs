@@ -1,6 +1,7 @@
 //! `spe-agent serve`
 
 use std::{
+    collections::BTreeSet,
     env,
     ffi::OsString,
     net::{IpAddr, Ipv4Addr, SocketAddr},
@@ -16,6 +17,7 @@ use super::{
     measure::{MeasureArgs, Purpose},
 };
 use crate::{
+    event::Event,
     output, probe,
     serve::{self, Settings},
     target::{Filter, Targets},
@@ -112,7 +114,13 @@ impl Args {
             Ok(plan)
         };
         // A mistake in the events or the CPUs is found while the old probes are still counting.
-        plan(Filter::default(), Targets::default())?;
+        let (trial, mut labels) = (plan(Filter::default(), Targets::default())?, BTreeSet::new());
+        for Event { label, .. } in &trial.selection.events {
+            ensure!(
+                labels.insert(label),
+                "{label} is counted twice, and would be one series; drop one, or name it as in cycles/name=other/"
+            );
+        }
         Ok(Settings { listen, interval, budget, verbose, wishes, plan: Box::new(plan) })
     }
 }

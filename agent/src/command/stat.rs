@@ -124,7 +124,7 @@ pub fn run(args: Args) -> Result<u8> {
         let mut signals = Signals::catch()?;
         Notes::never_block()?;
         let status = Box::pin(count(args, format, file.as_deref(), &mut signals, &mut notes)).await;
-        signals.wait_for(Notes::flush()).await;
+        signals.wait_for(Notes::flush(), || 0).await;
         status
     })
 }

@@ -54,7 +54,7 @@ impl Id {
             Self::FentryProgram => "-b cannot count",
             Self::ContextSwitch => "-k, -u and the filters cannot count",
             Self::FentryKernel => {
-                "-k uses the costlier kprobes if fentry is refused, and else misses calls"
+                "-k uses the costlier kprobes if fentry is refused, and else cannot count"
             }
             Self::Kprobes => "-k counts only the functions that fentry takes",
             Self::Tracefs => "a kprobe follows only about 10 calls at once, and loses the rest",

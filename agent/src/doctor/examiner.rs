@@ -7,6 +7,7 @@ use super::{
     check::{Check, Checks, Id, Outcome},
     diagnose::{diagnose, without_advice},
     facts::Facts,
+    verdict,
 };
 
 /// What a check gave for later ones to use, or the failed check that stands in their way.
@@ -52,6 +53,10 @@ impl Examiner {
 
     pub fn after(&self, ids: &[Id]) -> Gained<()> {
         self.checks.require(ids)
+    }
+
+    pub fn falls_back_to_kprobes(&self) -> bool {
+        verdict::falls_back_to_kprobes(&self.checks)
     }
 }
 

@@ -48,7 +48,7 @@ pub fn examine(examiner: &mut Examiner, idle: Gained<&Idle>) {
     let [program, fentry, kprobes, uprobes] =
         [Id::FentryProgram, Id::FentryKernel, Id::Kprobes, Id::Uprobes]
             .map(|id| examiner.after(&[id]));
-    let kernel = fentry.or(kprobes);
+    let kernel = if examiner.falls_back_to_kprobes() { kprobes } else { fentry };
     examiner.check(Id::Stat, uprobes.or(kernel).or(program).and(idle), |idle| {
         let mut targets = Vec::new();
         if program.is_ok() {

@@ -25,14 +25,18 @@ pub struct Verdict {
     pub memory_levels: Answer,
 }
 
+/// With any other fault of fentry, `stat -k` still chooses it.
+pub fn falls_back_to_kprobes(checks: &Checks) -> bool {
+    checks.outcome(Id::FentryKernel) == Outcome::Failed(cause::NO_DIRECT_CALLS)
+}
+
 impl Verdict {
     pub fn of(checks: &Checks) -> Self {
         let all = |ids: &[Id]| checks.passed(Id::Stat) && checks.require(ids).is_ok();
         let answer = |works| if works { Answer::Yes } else { Answer::No };
         let lacks_target = checks.outcome(Id::Kprobes) == Outcome::NotTried(Id::Btf)
             && checks.outcome(Id::Btf) != Outcome::Failed(cause::MASKED_PROC);
-        let falls_back =
-            checks.outcome(Id::FentryKernel) == Outcome::Failed(cause::NO_DIRECT_CALLS);
+        let falls_back = falls_back_to_kprobes(checks);
         Self {
             programs: answer(all(&[Id::FentryProgram])),
             kernel_functions: if lacks_target {

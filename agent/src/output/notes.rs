@@ -171,14 +171,14 @@ impl Notes {
 
 /// Writes to stderr. A message that nobody reads is no reason to stop.
 pub fn log(text: &str) {
-    let write = |text: &str| _ = io::stderr().write_all(text.as_bytes());
+    let write = |text: &[u8]| _ = io::stderr().write_all(text);
     match &mut *spooled() {
         Some(spooled) if spooled.backlog.is_full() => spooled.dropped += 1,
         Some(spooled) => {
             let text = spooled.take_apology() + &printable(text);
-            spooled.spool.push(text, &spooled.backlog, write);
+            spooled.spool.push(text.into_bytes(), &spooled.backlog, write);
         }
-        None => write(&printable(text)),
+        None => write(printable(text).as_bytes()),
     }
 }
 

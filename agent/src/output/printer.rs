@@ -21,6 +21,7 @@ pub struct Printer {
     pub layout: Layout,
     spool: Spool,
     backlog: Backlog,
+    most_at_once: usize,
     /// Nothing once a write has failed, so that no later one leaves a gap behind it.
     open: Arc<Mutex<Option<Open>>>,
     failure: oneshot::Receiver<anyhow::Error>,
@@ -42,7 +43,7 @@ impl Printer {
             None => Sink::Stderr,
         };
         let continues_file = sink.length()? > 0;
-        sink.write(&layout.header(file.is_some(), continues_file))?;
+        sink.write(layout.header(file.is_some(), continues_file).as_bytes())?;
         let continued = file.filter(|_| continues_file && layout.format == Format::Csv);
         // In one place, notes and reports must keep their order.
         let shared = notes::spool().filter(|_| sink.is_shared_with_stderr());
@@ -50,6 +51,7 @@ impl Printer {
         Ok(Self {
             spool: shared.map_or_else(Spool::start, Ok)?,
             backlog: Backlog::default(),
+            most_at_once: sink.most_at_once(),
             open: Arc::new(Mutex::new(Some((sink, fail)))),
             failure,
             columns: continued.and_then(table::columns_of),
@@ -68,8 +70,10 @@ impl Printer {
         self.backlog.is_full()
     }
 
-    pub fn unwritten_bytes(&self) -> usize {
-        self.backlog.bytes()
+    /// A gauge that can be read while the printer is being flushed.
+    pub fn unwritten_bytes(&self) -> impl Fn() -> usize + use<> {
+        let backlog = self.backlog.clone();
+        move || backlog.bytes()
     }
 
     pub fn print(&mut self, report: &Report, period: Period) -> Result<()> {
@@ -80,16 +84,20 @@ impl Printer {
         if let Some(columns) = self.columns {
             text = table::narrowed(&text, columns)?;
         }
+        text.as_bytes().chunks(self.most_at_once).for_each(|piece| self.send(piece.to_vec()));
+        Ok(())
+    }
+
+    fn send(&self, bytes: Vec<u8>) {
         let open = Arc::clone(&self.open);
-        self.spool.push(text, &self.backlog, move |text| {
+        self.spool.push(bytes, &self.backlog, move |bytes| {
             let mut open = open.lock().expect("nothing panics under this lock");
             let Some((sink, fail)) = open.take() else { return };
-            match sink.write(text) {
+            match sink.write(bytes) {
                 Ok(()) => *open = Some((sink, fail)),
                 Err(error) => _ = fail.send(error),
             }
         });
-        Ok(())
     }
 
     /// Waits for a write to fail, which it tells once. Nothing is lost if it is cancelled.

@@ -3,16 +3,18 @@
 use std::{
     collections::{BTreeMap, VecDeque},
     fmt::Display,
+    time::{Duration, Instant},
 };
 
 use crate::output::{self, Format, Notes};
 
 const MOST_REMEMBERED: usize = 1024;
+const REPEAT_AFTER: Duration = Duration::from_hours(1);
 
 pub struct Journal {
     /// They are held until [`Self::flush`].
     pub notes: Notes,
-    told: VecDeque<String>,
+    told: VecDeque<(String, Instant)>,
     problems: BTreeMap<String, Option<String>>,
     state: String,
 }
@@ -28,11 +30,12 @@ impl Journal {
     }
 
     pub fn flush(&mut self) {
+        self.told.retain(|(_, time)| time.elapsed() < REPEAT_AFTER);
         for note in self.notes.take_held() {
-            if !self.told.contains(&note) {
+            if self.told.iter().all(|(told, _)| *told != note) {
                 say(format_args!("note: {note}"));
                 self.told.truncate(MOST_REMEMBERED);
-                self.told.push_front(note);
+                self.told.push_front((note, Instant::now()));
             }
         }
     }

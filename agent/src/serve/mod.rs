@@ -22,7 +22,7 @@ use tokio::{
 };
 
 use crate::{
-    output::prometheus::Metrics,
+    output::{Notes, prometheus::Metrics},
     session::{Plan, Signals},
     target::{Filter, Targets},
 };
@@ -54,15 +54,21 @@ pub fn run(load: impl Fn() -> Result<Settings>) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
         let (mut signals, mut hangups) = (Signals::catch()?, unix::signal(SignalKind::hangup())?);
-        let mut server = Server::start(load()?)?;
-        loop {
-            tokio::select! {
-                biased;
-                _ = signals.next() => return Ok(()),
-                _ = hangups.recv() => server.reload(load()),
-                () = server.step() => {}
+        Notes::never_block()?;
+        let serving = async {
+            let mut server = Server::start(load()?)?;
+            loop {
+                tokio::select! {
+                    biased;
+                    _ = signals.next() => return Ok(()),
+                    _ = hangups.recv() => server.reload(load()),
+                    () = server.step() => {}
+                }
             }
-        }
+        };
+        let ending = Box::pin(serving).await;
+        signals.wait_for(Notes::flush(), || 0).await;
+        ending
     })
 }
 
@@ -134,7 +140,7 @@ impl Server {
         }
         self.end();
         let legacy = std::mem::take(&mut self.legacy);
-        if settings.wishes.request == self.settings.wishes.request {
+        if settings.wishes.finds_the_same_as(&self.settings.wishes) {
             self.legacy = legacy.clone();
         }
         let old = std::mem::replace(&mut self.settings, settings);
@@ -159,9 +165,11 @@ impl Server {
         match last {
             Ok(report) => self.board.update(|metrics| metrics.add(report)),
             Err(error) => {
-                self.journal.notes.note(format_args!("the last interval is lost: {error:#}"));
+                journal::say(format_args!("the last interval is lost: {error:#}"));
+                self.board.update(Metrics::count_failure);
             }
         }
+        self.journal.flush();
         self.board.update(Metrics::end_session);
     }
 

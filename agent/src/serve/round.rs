@@ -70,22 +70,27 @@ impl Round {
         let mut scout = Scout::new(settings.wishes.clone());
         let (filter, mut targets, first) = scout.gather(tolerance)?;
         let has_nobody = settings.wishes.has_filter() && !filter.is_explicit();
-        for old in legacy.0.iter().filter(|_| !has_nobody).filter_map(Member::unchanged) {
+        for old in legacy.0.iter().filter(|_| !has_nobody).filter_map(Member::worth_keeping) {
             // Without room, it is the old one that goes.
             _ = targets.add(old.clone());
         }
         targets.are_optional = true;
-        let members: Vec<_> =
+        let mut members: Vec<_> =
             targets.list.iter().map(|target| Member::of(target, legacy)).collect();
 
         let mut plan = (settings.plan)(filter, targets)?;
         plan.memory.take_if(|_| members.is_empty());
         let cpus = if plan.view.per_cpu { plan.view.cpus.len() } else { 1 };
-        ensure!(
-            members.len() * cpus <= MOST_PLACES,
-            "-A takes at most {MOST_PLACES} pairs of a target and a CPU, not {}; name fewer, or narrow -C",
-            members.len() * cpus
-        );
+        if members.len() * cpus > MOST_PLACES {
+            let excess = format!(
+                "-A takes at most {MOST_PLACES} pairs of a target and a CPU, not {}; name fewer, or narrow -C",
+                members.len() * cpus
+            );
+            ensure!(tolerance == Tolerance::Any, excess);
+            notes.note(format_args!("the last targets are left out: {excess}"));
+            members.truncate(MOST_PLACES / cpus);
+            plan.targets.list.truncate(members.len());
+        }
         let spe = plan.memory.and_then(|_| SpeCpus::find(&plan.pmus, &plan.counted).ok());
         let feed = Feed::start(plan.attach(notes)?, settings.interval)?;
         let awaited_spe = spe.filter(|cpus| !feed.has_spe() && !trial::is_spe_free(cpus));
@@ -111,16 +116,19 @@ impl Round {
     }
 
     pub fn introduce(&self, metrics: &mut Metrics, budget: Option<f64>) {
-        let targets = self.members.iter().zip(self.feed.targets());
-        let targets =
-            targets.map(|(member, (_, refusal))| (member.identity.clone(), refusal.is_none()));
+        let identities = self.members.iter().map(|member| member.identity.clone());
+        let targets = identities.zip(self.feed.are_probed());
         metrics.begin_session(targets.collect(), self.feed.selection().clone(), budget);
     }
 
     /// Gives nothing if the round must end at once. Nothing is lost if it is cancelled.
     pub async fn next(&mut self, notes: &mut Notes) -> Result<Option<Report>> {
         let report = match self.feed.next(notes).await {
-            Err(error) if error.is::<Overwritten>() => None,
+            Err(error) if error.is::<Overwritten>() => {
+                // Its time of modification may have been put back.
+                self.members.iter_mut().for_each(|member| member.keepsake = None);
+                None
+            }
             report => report?,
         };
         let Some(report) = report else { return Ok(None) };
@@ -164,11 +172,13 @@ impl Round {
             // A reloaded program is followed without a gap for the other targets.
             self.known.extend(self.feed.follow(notes).map(Code::edition));
         }
-        let needs_upkeep = |member: &Member| {
+        let needs_upkeep = |(member, is_probed): (&Member, bool)| {
             let is_gone = !survey.editions.contains(&member.edition);
             let is_idle = member.last_call.elapsed() >= UPKEEP_AFTER;
             match member.edition {
                 Edition::Program { .. } => is_idle,
+                // The kernel may take its probes by now.
+                _ if !is_probed && is_idle => true,
                 Edition::Kernel { .. } => is_gone,
                 Edition::User { .. } => is_gone && is_idle,
             }
@@ -176,7 +186,7 @@ impl Round {
         !survey.editions.is_subset(&self.known)
             || self.known.len() > self.first.editions.len() + MOST_FOLLOWED
             || survey.cgroups != self.first.cgroups
-            || self.members.iter().any(needs_upkeep)
+            || self.members.iter().zip(self.feed.are_probed()).any(needs_upkeep)
             || self.first_reload.is_some_and(|reload| reload.elapsed() >= UPKEEP_AFTER)
             || self.awaited_spe.as_ref().is_some_and(trial::is_spe_free)
     }
@@ -184,9 +194,7 @@ impl Round {
     /// Lets the targets go. Also gives the report of the interval that this cuts short.
     pub fn end(self, notes: &mut Notes) -> (Result<Report>, Legacy) {
         let Self { feed, mut members, .. } = self;
-        members.retain(|member| {
-            member.keepsake.is_some() && member.last_call.elapsed() < UPKEEP_AFTER
-        });
+        members.retain(|member| member.worth_keeping().is_some());
         (feed.finish(notes), Legacy(members))
     }
 }
@@ -200,8 +208,9 @@ impl Member {
         Self { identity: Identity::of(target), edition, last_call, keepsake }
     }
 
-    /// Nothing if its file has been written to, for its offsets then lead into other code.
-    fn unchanged(&self) -> Option<&Target> {
-        self.keepsake.as_ref().filter(|target| target.code.edition() == self.edition)
+    /// Nothing if it is idle, or if its file has been written to and its offsets lead into other code.
+    fn worth_keeping(&self) -> Option<&Target> {
+        let is_busy = self.last_call.elapsed() < UPKEEP_AFTER;
+        self.keepsake.as_ref().filter(|target| is_busy && target.code.edition() == self.edition)
     }
 }

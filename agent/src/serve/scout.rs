@@ -73,6 +73,10 @@ impl Wishes {
     pub fn has_filter(&self) -> bool {
         self.tasks.is_explicit() || !self.cgroups.is_empty()
     }
+
+    pub fn finds_the_same_as(&self, other: &Self) -> bool {
+        self.request == other.request && self.force == other.force
+    }
 }
 
 impl Scout {

@@ -42,6 +42,11 @@ impl Feed {
         self.session.selection()
     }
 
+    /// In the same order. A program without BTF has no probes, though the kernel was not asked.
+    pub fn are_probed(&self) -> impl Iterator<Item = bool> {
+        self.session.watches.iter().map(|watch| watch.hook.is_some())
+    }
+
     pub fn has_spe(&self) -> bool {
         self.session.sampler.is_some()
     }

@@ -28,28 +28,31 @@ impl Plan {
             check_rows(targets.len(), self.view.cpus.len(), self.selection.events.len())?;
         }
         let for_cpus = self.counted.len() * (self.selection.events.len() + FILES_OF_A_CPU);
-        let for_targets: usize = targets.iter().map(|target| self.files_of(target)).sum();
-        let needed = open_files::count()? + SHARED_FILES + for_cpus + for_targets;
+        let for_the_rest = open_files::count()? + SHARED_FILES + for_cpus;
+        let [least, needed] = [true, false].map(|has_sets| {
+            for_the_rest + targets.iter().map(|it| self.files_of(it, has_sets)).sum::<usize>()
+        });
         // Successors of programs and CPUs that come online are told of if they find no room.
         let followed = targets.iter().filter(|target| target.follower.is_some()).count();
         let wanted = needed
             + followed * super::watch::PREDECESSORS_KEPT * FILES_OF_A_PAIR
             + (self.topology.possible.len() - self.topology.online.len())
                 * (self.selection.events.len() + FILES_OF_A_CPU);
-        open_files::allow(wanted)?;
+        let may_fit = least <= open_files::allow(wanted)?;
         match open_files::require(needed, "name fewer targets or events") {
             // Those that find no room are left out.
-            Err(error) if self.targets.are_optional => notes.note(error),
+            Err(error) if self.targets.are_optional || may_fit => notes.note(error),
             result => result?,
         }
         Ok(())
     }
 
-    fn files_of(&self, target: &Target) -> usize {
+    /// Whether the kernel has sets of uprobes shows only once the probes are loaded.
+    fn files_of(&self, target: &Target, has_sets: bool) -> usize {
         let Code::User(function) = &target.code else { return FILES_OF_A_PAIR };
         let exits = if let Exits::Instructions(exits) = &function.exits { exits.len() } else { 1 };
-        // An event and a link for each uprobe, where the kernel has no sets of them.
-        2 * (1 + exits) * self.filter.address_spaces.len().max(1)
+        // A set each for the entry and the exits, or else an event and a link for each uprobe.
+        2 * if has_sets { 1 } else { 1 + exits } * self.filter.address_spaces.len().max(1)
     }
 }
 

@@ -25,7 +25,7 @@ use crate::{
     target::Overwritten,
 };
 
-/// How long the readers of the output and of the notes each get, once a signal has come.
+/// How long the readers of the output and of the notes may each stall, once a signal has come.
 const PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Schedule {
@@ -61,13 +61,20 @@ impl Signals {
         signal
     }
 
-    /// Gives nothing if a signal has come or comes, and `reading` is not over soon after.
-    pub async fn wait_for<F: Future>(&mut self, reading: F) -> Option<F::Output> {
+    /// Gives nothing if a signal has come or comes, and `unread` then stands still for a while.
+    pub async fn wait_for<F: Future>(
+        &mut self,
+        reading: F,
+        unread: impl Fn() -> usize,
+    ) -> Option<F::Output> {
         let impatience = async {
             if !self.has_come {
                 self.next().await;
             }
-            time::sleep(PATIENCE).await;
+            let mut before = None;
+            while before.replace(unread()) != before {
+                time::sleep(PATIENCE).await;
+            }
         };
         tokio::select! {
             output = reading => Some(output),
@@ -95,10 +102,11 @@ impl Schedule {
         notes: &mut Notes,
     ) -> Result<u8> {
         let status = self.measure(session, &mut printer, signals, notes).await;
-        let flushed = signals.wait_for(printer.flush()).await.unwrap_or_else(|| {
+        let unwritten = printer.unwritten_bytes();
+        let flushed = signals.wait_for(printer.flush(), &unwritten).await.unwrap_or_else(|| {
             Err(anyhow!(
-                "up to {} bytes of the output are lost, because its reader has stalled; use -o",
-                printer.unwritten_bytes()
+                "up to {} bytes of the output are lost, because its reader has stalled; write to a file",
+                unwritten()
             ))
         });
         status.and_then(|status| flushed.map(|()| status))

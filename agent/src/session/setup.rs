@@ -74,7 +74,7 @@ impl Plan {
         ensure!(
             thrift.budget.is_none() || calibrating.subjects().len() == hooks,
             "the cost of probes on kernel functions is unknown without the kernel's BTF and test functions, \
-             so no budget can be held; use --every, and no --max-overhead; top needs --max-overhead 100"
+             so no budget can be held; use --every, and no --max-overhead; top and serve need --max-overhead 100"
         );
         let cores = Cores::new(&topology.possible, calibration::classes(&meter, &pmus));
         let mut counting = Counting::new(meter, selection, view, method, cores);

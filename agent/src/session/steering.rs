@@ -164,8 +164,12 @@ impl Session {
 
     /// The kernel waits for a grace period or more at each probe, so they all go at once.
     pub(super) fn detach(&mut self) {
-        let probes: Vec<Probes> =
-            self.watches.iter_mut().flat_map(super::Watch::take_probes).collect();
+        self.detach_where(|_| true);
+    }
+
+    pub(super) fn detach_where(&mut self, is_meant: impl Fn(&super::Watch) -> bool) {
+        let watches = self.watches.iter_mut().filter(|watch| is_meant(watch));
+        let probes: Vec<Probes> = watches.flat_map(super::Watch::take_probes).collect();
         thread::scope(|scope| {
             for probes in probes {
                 // A thread that cannot start drops its probes here.

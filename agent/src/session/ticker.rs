@@ -28,7 +28,7 @@ pub enum Tick {
     Interval,
     /// Those of `-p` and `-t`.
     ProcessesEnded,
-    /// The probes must leave a file at once.
+    /// A probed file was written to, and all uprobes have been taken out.
     Overwritten,
 }
 
@@ -53,7 +53,9 @@ impl Ticker {
             tokio::select! {
                 biased;
                 written = or_never(session.overwrites.as_ref().map(Overwrites::first)) => {
-                    return written.map(|()| Tick::Overwritten);
+                    written?;
+                    session.detach_where(|watch| watch.target.code.user().is_some());
+                    return Ok(Tick::Overwritten);
                 }
                 () = or_never(self.steering.map(|due| time::sleep_until(due.into()))) => {
                     self.steering = Some(session.steer(notes)?);

@@ -3,7 +3,7 @@
 //! A uprobe belongs to an offset in an inode. After `cp new probed` it sits in other code, and would
 //! corrupt the next process that runs it.
 
-use std::os::fd::AsFd;
+use std::{io::ErrorKind, os::fd::AsFd};
 
 use anyhow::{Context, Result};
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
@@ -11,8 +11,11 @@ use tokio::net::unix::pipe::Receiver;
 
 use super::Target;
 
-/// An inotify descriptor, which becomes readable like a pipe.
-pub struct Overwrites(Receiver);
+pub struct Overwrites {
+    inotify: Inotify,
+    /// The same descriptor, which becomes readable like a pipe.
+    readiness: Receiver,
+}
 
 #[derive(Debug, thiserror::Error)]
 #[error("a file of -u was overwritten, so its probes would sit in other code; start again")]
@@ -30,16 +33,28 @@ impl Overwrites {
             for function in functions {
                 inotify.add_watch(&function.binary.probe_path(), AddWatchFlags::IN_MODIFY)?;
             }
-            Receiver::from_owned_fd_unchecked(inotify.as_fd().try_clone_to_owned()?)
+            let copy = inotify.as_fd().try_clone_to_owned()?;
+            Receiver::from_owned_fd_unchecked(copy).map(|readiness| Self { inotify, readiness })
         };
-        let receiver = watch().context(
+        watch().map(Some).context(
             "a probed file that is overwritten would go unnoticed; raise fs.inotify.max_user_instances",
-        )?;
-        Ok(Some(Self(receiver)))
+        )
     }
 
     /// Ends once any has been written to.
     pub async fn first(&self) -> Result<()> {
-        Ok(self.0.readable().await?)
+        loop {
+            self.readiness.readable().await?;
+            // The kernel also tells of a file that is deleted, as in an upgrade.
+            match self.readiness.try_io(|| Ok(self.inotify.read_events()?)) {
+                Ok(events)
+                    if events.iter().any(|it| it.mask.contains(AddWatchFlags::IN_MODIFY)) =>
+                {
+                    return Ok(());
+                }
+                Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error.into()),
+                _ => {}
+            }
+        }
     }
 }

@@ -72,6 +72,20 @@ fn for_a_minute_the_budget_holds_memory_stays_flat_and_nothing_is_lost() {
 }
 
 #[test]
+fn a_slow_reader_gets_all_of_it_after_a_signal() {
+    let ((_program, id), (path, reader)) = (load("short"), pipe("slow"));
+    let agent = Running::start(&format!("-b {id} -I 20 {} --format csv >{path}", events()));
+    agent.wait_for_note(BEHIND);
+    agent.signal(Signal::SIGTERM);
+    let (mut reader, mut csv) = (reader.join().unwrap(), Vec::new());
+    while (&mut reader).take(64 << 10).read_to_end(&mut csv).unwrap() > 0 {
+        thread::sleep(Duration::from_secs(1));
+    }
+    let (status, _, notes) = agent.wait();
+    assert_eq!((status, Results::parse(&csv, notes).calls(id)), (Some(0), (0, 0)));
+}
+
+#[test]
 fn sigterm_lets_the_target_go_and_ends_the_run() {
     let (_program, id) = load("short");
     let flags = format!("-b {id} -I 20 {}", events());

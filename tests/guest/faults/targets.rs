@@ -58,6 +58,8 @@ fn a_module_under_fentry_stays_loaded_and_a_note_says_so() {
 fn a_file_that_is_upgraded_is_not_passed_off_as_idle() {
     let install = format!("cp {BIN}/requests /tmp/new && mv /tmp/new /tmp/server");
     succeed(&install);
+    // As dpkg does it.
+    let install = format!("ln /tmp/server /tmp/backup && {install} && rm /tmp/backup");
     let mut old = Workload::serving("exec /tmp/server");
     let results = stat_during("--no-mem -a -u /tmp/server:work", |_| {
         succeed(&format!("/tmp/server 10 && {install} && /tmp/server 100"));

@@ -32,17 +32,24 @@ impl Sink {
 
     /// Whether notes end up in the same place, as on a terminal.
     pub fn is_shared_with_stderr(&self) -> bool {
-        let of = |descriptor: u8| fs::metadata(format!("/proc/self/fd/{descriptor}"));
-        let own = match self {
-            Self::Stdout => of(1),
-            Self::Stderr => return true,
-            Self::File(file, _) => file.metadata(),
-        };
-        let [own, stderr] = [own, of(2)].map(|file| file.ok().map(|it| (it.dev(), it.ino())));
-        own == stderr
+        let identity = |sink: &Self| sink.metadata().ok().map(|it| (it.dev(), it.ino()));
+        identity(self) == identity(&Self::Stderr)
     }
 
-    pub fn write(&self, text: &str) -> Result<()> {
+    /// A file takes a report whole. Pieces show that a slow reader has not stalled.
+    pub fn most_at_once(&self) -> usize {
+        if self.metadata().is_ok_and(|it| it.is_file()) { usize::MAX } else { 16 << 10 }
+    }
+
+    fn metadata(&self) -> io::Result<fs::Metadata> {
+        match self {
+            Self::Stdout => fs::metadata("/proc/self/fd/1"),
+            Self::Stderr => fs::metadata("/proc/self/fd/2"),
+            Self::File(file, _) => file.metadata(),
+        }
+    }
+
+    pub fn write(&self, text: &[u8]) -> Result<()> {
         let (mut file, path) = match self {
             Self::Stdout => return write_whole(&mut io::stdout(), text),
             Self::Stderr => return write_whole(&mut io::stderr(), text),

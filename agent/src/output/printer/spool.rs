@@ -30,7 +30,12 @@ impl Spool {
         Ok(Self(jobs))
     }
 
-    pub fn push(&self, text: String, backlog: &Backlog, write: impl FnOnce(&str) + Send + 'static) {
+    pub fn push(
+        &self,
+        text: Vec<u8>,
+        backlog: &Backlog,
+        write: impl FnOnce(&[u8]) + Send + 'static,
+    ) {
         let Backlog(bytes) = backlog.clone();
         bytes.fetch_add(text.len(), Ordering::Relaxed);
         self.run(move || {
