@@ -9,12 +9,13 @@ pub mod command;
 mod datafile;
 mod disassembly;
 mod doctor;
-mod drill;
 mod event;
+mod inventory;
 mod output;
 mod perf;
 mod probe;
 mod profile;
+mod progress;
 mod record;
 mod replay;
 mod serve;
@@ -31,6 +32,7 @@ pub mod internals {
     pub use crate::{
         event::{Cpu, CpuSet, Event, EventId, Modifiers, Unit},
         profile::*,
+        spe::{Kind, Kinds},
         symbol::Location,
         target::Slot,
     };

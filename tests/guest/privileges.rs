@@ -175,7 +175,9 @@ fn each_part_of_list() {
         [(CAP_SYSLOG, ["0xffff", "unknown"]), (CAP_DAC_READ_SEARCH, ["hidden", "yes"])]
     {
         let (listing, _) = works(&[capability], "list functions vfs_readlink");
-        words.iter().for_each(|word| assert_contains(&listing, word));
+        for word in words {
+            assert_contains(&listing, word);
+        }
     }
 }
 
@@ -192,7 +194,9 @@ fn record_follows_the_paranoia_and_its_readers_take_nothing() {
     let paranoid = Setting::new(PARANOID, DEBIAN);
     fails(&[CAP_PERFMON], &own, &["CAP_SYS_ADMIN"]);
     let notes = works(&[CAP_SYS_ADMIN], &everyone).1;
-    ["CAP_SYSLOG", "CAP_SYS_PTRACE"].iter().for_each(|word| assert_contains(&notes, word));
+    for word in ["CAP_SYSLOG", "CAP_SYS_PTRACE"] {
+        assert_contains(&notes, word);
+    }
     let notes = works(&[CAP_SYS_ADMIN, CAP_SYSLOG, CAP_SYS_PTRACE], &everyone).1;
     assert!(!notes.contains("no names"), "{notes}");
     drop(paranoid);

@@ -8,9 +8,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use nix::{
-    errno::Errno,
-    libc,
     sched::{CpuSet, sched_setaffinity},
+    time::ClockId,
     unistd::Pid,
 };
 
@@ -22,10 +21,6 @@ pub fn pin_to_cpu(cpu: usize) -> Result<()> {
 }
 
 /// How long the calling thread has been on a CPU.
-#[expect(unsafe_code, reason = "the standard library has no such clock")]
 pub fn thread_time() -> Result<Duration> {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the call writes to `time` alone.
-    Errno::result(unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &raw mut time) })?;
-    Ok(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+    Ok(ClockId::CLOCK_THREAD_CPUTIME_ID.now()?.into())
 }

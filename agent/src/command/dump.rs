@@ -7,12 +7,8 @@ use anyhow::Result;
 use super::recording::{InputArgs, metadata_of};
 use crate::{
     datafile::{Entry, Payload},
-    output::{
-        Progress,
-        packets::{self, PacketLines},
-        report::Remarks,
-        write_whole,
-    },
+    output::{packets, packets::PacketLines, report::Remarks, write_whole},
+    progress::Progress,
 };
 
 #[derive(clap::Args)]

@@ -4,13 +4,11 @@ use std::io;
 
 use anyhow::{Result, ensure};
 
-use super::list_functions::{self, verdict};
 use crate::{
-    event::{Code, Pmus, generic},
+    event::Pmus,
+    inventory::{events, functions, maps, pmus, programs},
     output::{self, Listing},
-    perf::is_supported,
-    probe::{self, BpfMapRange},
-    target::{self, BlindSpot},
+    probe,
 };
 
 #[derive(clap::Args)]
@@ -47,7 +45,7 @@ pub fn run(args: &Args) -> Result<()> {
     probe::show_log(false);
     let mut filter = args.pattern.as_deref();
     let listings = match args.section {
-        Some(Section::Functions) => list_functions::listings(filter.take(), &args.pid)?,
+        Some(Section::Functions) => functions(filter.take(), &args.pid)?,
         Some(Section::Events) => events(&Pmus::of_host()?),
         Some(Section::Pmus) => vec![pmus(&Pmus::of_host()?)],
         Some(Section::Programs) => vec![programs()?],
@@ -62,85 +60,4 @@ pub fn run(args: &Args) -> Result<()> {
     };
     let text: String = listings.iter().map(|listing| listing.render(filter)).collect();
     output::write_whole(&mut io::stdout(), &text)
-}
-
-fn events(pmus: &Pmus) -> Vec<Listing> {
-    let row = |code: Code, names: String| {
-        let absent = is_supported(code.kind, code.config) == Some(false);
-        vec![names, if absent { "not supported here" } else { "" }.to_owned()]
-    };
-    let named = |kind| {
-        generic::named()
-            .filter(move |(code, _)| code.kind == kind)
-            .map(|(code, names)| row(code, names.join(" or ")))
-    };
-    let own = [
-        ["calls", "how often the target ran"],
-        ["lost-calls", "calls that were counted but not measured"],
-        ["calls-in-flight", "calls that have begun and not yet ended"],
-        ["duration_time", "wall time from entry to exit"],
-    ];
-    let mut listings = vec![
-        Listing::new("Events of spe-agent", own.map(|row| row.map(String::from).into())),
-        Listing::new("Hardware events", named(generic::HARDWARE)),
-        Listing::new("Software events", named(generic::SOFTWARE)),
-        Listing::new("Cache events", generic::caches().map(|(code, name)| row(code, name))),
-        Listing::new(
-            "Spellings in cache events (CACHE-OPERATION-RESULT)",
-            generic::cache_parts().map(|names| vec![names.join(" or ")]),
-        ),
-    ];
-    for pmu in pmus.iter().filter(|pmu| !pmu.is_shared()) {
-        let rows = pmu.alias_names().into_iter().filter_map(|name| {
-            Some(vec![format!("{name} or {}/{name}/", pmu.name), pmu.alias(&name)?.terms])
-        });
-        listings.push(Listing::new(format!("Events of {}", pmu.name), rows));
-    }
-    listings
-}
-
-fn pmus(pmus: &Pmus) -> Listing {
-    let rows = pmus.iter().map(|pmu| {
-        let role = match pmu {
-            _ if pmu.is_core => "core",
-            _ if pmu.is_spe() => "memory levels",
-            _ if pmu.is_shared() => "shared: not per call",
-            _ => "",
-        };
-        let cpus = pmu.cpus.as_ref().map_or_else(|| "all".to_owned(), ToString::to_string);
-        vec![
-            pmu.name.clone(),
-            pmu.kind.to_string(),
-            cpus,
-            role.to_owned(),
-            pmu.field_names().join(","),
-        ]
-    });
-    Listing::new("PMUs", rows).with_columns(&["NAME", "TYPE", "CPUS", "USE", "TERMS"])
-}
-
-fn programs() -> Result<Listing> {
-    let tail_called = target::tail_called_programs();
-    let rows = target::loaded_programs().map(|program| {
-        let program = program?;
-        let id = program.info.id;
-        let probes = verdict(
-            program.obstacle().or(tail_called.contains(&id).then_some(BlindSpot::TailCalled)),
-        );
-        let (kind, tag) =
-            (format!("{:?}", program.info.kind), format!("{:016x}", program.info.tag));
-        Ok(vec![id.to_string(), program.label.name, kind, tag, probes.to_owned()])
-    });
-    let listing = Listing::new("BPF programs", rows.collect::<Result<Vec<_>>>()?);
-    Ok(listing.with_columns(&["ID", "NAME", "TYPE", "TAG", "CAN BE PROBED"]))
-}
-
-fn maps() -> Result<Listing> {
-    let mut ranges = probe::map_ranges()?;
-    ranges.sort_by_key(|piece| piece.id);
-    let rows = ranges.into_iter().map(|BpfMapRange { name, id, range }| {
-        let (start, bytes) = (range.start.0, range.end.0 - range.start.0);
-        vec![id.to_string(), name, format!("{start:#x}"), bytes.to_string()]
-    });
-    Ok(Listing::new("BPF maps", rows).with_columns(&["ID", "NAME", "ADDRESS", "BYTES"]))
 }

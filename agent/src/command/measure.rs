@@ -1,15 +1,14 @@
 //! The flags that say what a live run measures, and the plan that follows from them.
 
-use std::{path::Path, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::value_parser;
 
 use crate::{
-    drill::Key,
     event::{CpuSet, Pmus, Resolver, Topology},
-    perf::SpeOptions,
-    profile::{Method, View},
+    perf::{MAX_PERIOD, SpeOptions, USUAL_BUDGET, tracefs},
+    profile::{Method, View, drill::Key},
     serve::Wishes,
     session::{Accounting, MemoryPlan, Plan, Thrift},
     target::{Cgroup, Filter, Request, Targets},
@@ -122,10 +121,10 @@ struct MemoryArgs {
     #[arg(long)]
     no_mem: bool,
     /// Sample one in N operations [default: from --spe-budget]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=0xffff_ff00))]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=MAX_PERIOD))]
     spe_period: Option<u64>,
     /// Choose the period so that all CPUs together write about N records a second at most
-    #[arg(long, value_name = "N", default_value_t = 500_000, value_parser = value_parser!(u64).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = USUAL_BUDGET, value_parser = value_parser!(u64).range(1..))]
     spe_budget: u64,
     /// Keep only operations that took at least this long, which skews the shares
     #[arg(long, value_name = "CYCLES", default_value_t = 0, value_parser = value_parser!(u16).range(..=4095))]
@@ -197,8 +196,7 @@ impl MeasureArgs {
 
         let pmus = Pmus::of_host()?;
         let select = |cpus| {
-            let resolver =
-                Resolver { pmus: &pmus, cpus, tracefs: Path::new("/sys/kernel/tracing") };
+            let resolver = Resolver { pmus: &pmus, cpus, tracefs: tracefs::likely_root() };
             let resolve = |lists: &[&str]| {
                 let mut selection = resolver.resolve(lists)?;
                 purpose

@@ -6,7 +6,6 @@ mod dump;
 mod export;
 mod interrupt;
 mod list;
-mod list_functions;
 mod manual;
 mod measure;
 mod record;

@@ -23,7 +23,7 @@ pub struct Args {
     #[arg(short, long = "event", value_name = "EVENTS")]
     events: Vec<String>,
     /// Sample one in N operations
-    #[arg(short, long, value_name = "N", default_value_t = 65_536, value_parser = value_parser!(u64).range(1..=0xffff_ff00))]
+    #[arg(short, long, value_name = "N", default_value_t = 65_536, value_parser = value_parser!(u64).range(1..=perf::MAX_PERIOD))]
     count: u64,
     /// Each CPU's buffers for mappings and for samples, in pages or as sizes [default: 512K,4M, or what may be locked]
     #[arg(short, long, value_name = "DATA[,SPE]")]

@@ -13,13 +13,14 @@ use super::{
 };
 use crate::{
     datafile::Time,
-    drill::Ranking,
     output::{
         export::Destination,
         html,
         report::{Format, Parts, Remarks, Report},
     },
-    replay::{self, Counted, Intervals, Query, Recording, SortKey},
+    profile::drill::Ranking,
+    replay,
+    replay::{Counted, Intervals, Query, Recording, SortKey},
     symbol::{Catalog, Search},
 };
 

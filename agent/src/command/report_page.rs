@@ -7,9 +7,10 @@ use anyhow::Result;
 use super::recording::Source;
 use crate::{
     datafile::Time,
-    drill::Ranking,
     output::html::{MOST_SLICES, Replayed, Sliced},
-    replay::{self, Counted, Intervals, Query, Rank, Recording, SortKey},
+    profile::drill::Ranking,
+    replay,
+    replay::{Counted, Intervals, Query, Rank, Recording, SortKey},
     symbol::Catalog,
 };
 

@@ -14,10 +14,10 @@ use super::{
     stat_page,
 };
 use crate::{
-    drill::Key,
     output::{Format, Layout, Notes, Printer},
     perf::open_files,
     probe,
+    profile::drill::Key,
     session::{Plan, Schedule, Signals},
     target::MAX_TARGETS,
 };

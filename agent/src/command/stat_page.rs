@@ -9,8 +9,8 @@ use anyhow::{Result, bail, ensure};
 use nix::sys::utsname::uname;
 
 use crate::{
-    drill::Key,
     output::html,
+    profile::drill::Key,
     session::{Schedule, Thrift},
 };
 

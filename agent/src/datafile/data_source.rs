@@ -2,10 +2,7 @@
 
 use perf_event_open_sys::bindings as abi;
 
-use crate::{
-    profile::Kind,
-    spe::{Events, Level},
-};
+use crate::spe::{Events, Kind, Level};
 
 /// A `perf_mem_data_src`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -19,7 +19,7 @@ use crate::{
     perf::Counters,
     probe::{Calibrator, OtherProbes, trial},
     symbol::KernelSymbols,
-    target::{Filter, Kernel, KernelFunction, KernelSpec, Process},
+    target::{Filter, Kernel, KernelFunction, Process},
 };
 
 /// Gives the agent's idle targets.
@@ -71,11 +71,7 @@ pub struct Idle {
 impl Idle {
     fn load() -> Result<Self> {
         let kernel_function = Kernel::of_host().and_then(|kernel| {
-            let name = KernelSpec::parse_list("bpf_fentry_test1")?;
-            let found = kernel.resolve(&name[0], 1, false).ok();
-            found
-                .and_then(|(mut found, _)| found.pop())
-                .context("the kernel lacks BPF's test functions")
+            kernel.idle_function().context("the kernel lacks BPF's test functions")
         });
         let calibrator = Calibrator::load(trial::SLOT, kernel_function.as_ref().ok().cloned())?;
         Ok(Self { calibrator, kernel_function })

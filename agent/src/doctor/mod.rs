@@ -12,7 +12,7 @@ mod own_stat;
 pub mod self_test;
 mod verdict;
 
-use std::{fs, path::Path};
+use std::fs;
 
 use anyhow::Result;
 #[cfg(test)]
@@ -23,7 +23,10 @@ use facts::Facts;
 use self_test::Comparison;
 pub use verdict::Verdict;
 
-use crate::event::{Event, Pmus, Resolver, Topology};
+use crate::{
+    event::{Event, Pmus, Resolver, Topology},
+    perf::tracefs,
+};
 
 pub struct Examination {
     /// The kernel's release, for whoever reads a report. No check goes by it.
@@ -82,6 +85,6 @@ impl Host {
 }
 
 fn resolve(name: &str, pmus: &Pmus, topology: &Topology) -> Result<Vec<Event>> {
-    let tracefs = Path::new("/sys/kernel/tracing");
+    let tracefs = tracefs::likely_root();
     Ok(Resolver { pmus, cpus: &topology.online, tracefs }.resolve(&[name])?.events)
 }

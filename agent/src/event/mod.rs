@@ -66,6 +66,14 @@ pub enum Unit {
 }
 
 impl Unit {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Count => "",
+            Self::Clock => "ns",
+            Self::Scaled { name, .. } => name,
+        }
+    }
+
     pub fn scale(&self) -> f64 {
         if let Self::Scaled { scale, .. } = self { *scale } else { 1.0 }
     }

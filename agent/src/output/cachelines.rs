@@ -9,9 +9,11 @@ use super::{
     report::{Number, counted},
 };
 use crate::{
-    drill::{Contended, Part, Sharing, Traffic, Users},
     event::CpuSet,
-    profile::share,
+    profile::{
+        drill::{Contended, Part, Sharing, Traffic, Users},
+        share,
+    },
     spe::Thread,
 };
 

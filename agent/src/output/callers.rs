@@ -10,9 +10,8 @@ use super::{
     text::{INDENT, percent, small_number},
 };
 use crate::{
-    drill::Key,
     event::{Selected, Selection},
-    profile::{Block, Scope, Status, share},
+    profile::{Block, Scope, Status, drill::Key, share},
 };
 
 /// Text adds the others up in one line.

@@ -11,9 +11,12 @@ use super::{
     text_memory::{LevelColumns, doubts},
 };
 use crate::{
-    drill::{Breakdown, Contended, Key},
     event::Unit,
-    profile::{Block, Memory, Mix, Report, Scope, Status, share},
+    profile::{
+        Block, Memory, Mix, Report, Scope, Status,
+        drill::{Breakdown, Contended, Key},
+        share,
+    },
     spe::Level,
 };
 

@@ -5,10 +5,13 @@ use super::{
     tests::{CALLS, layout, print, report},
 };
 use crate::{
-    drill::{Access, Contention, Key, Label},
     event::Cpu,
-    profile::{Callee, Joiner, Kind, Kinds, Report, Sample, Spot, WindowsFor},
-    spe::{self, Address, Level, Operation, Record, SourceTable, Thread, Ticks},
+    profile::{
+        Callee, Joiner, Report, Sample, Spot, WindowsFor,
+        drill::{Access, Contention, Key, Label},
+    },
+    spe,
+    spe::{Address, Kind, Kinds, Level, Operation, Record, SourceTable, Thread, Ticks},
     target::{Process, Slot},
 };
 

@@ -5,11 +5,9 @@ use std::{
     ops::Range,
 };
 
-use thousands::Separable;
-
 use super::{
     rows::Row,
-    text::{INDENT, percent, small_number},
+    text::{INDENT, number, percent},
 };
 use crate::{
     event::{Selection, Unit},
@@ -126,8 +124,4 @@ impl<'a> HistogramView<'a> {
         };
         (0..usize::BITS).map(joined).find(|bars| bars.len() <= MOST_BARS).unwrap_or_default()
     }
-}
-
-fn number(value: f64) -> String {
-    if value.fract() == 0.0 { value.separate_with_commas() } else { small_number(value) }
 }

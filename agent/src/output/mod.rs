@@ -18,7 +18,6 @@ mod notes;
 pub mod packets;
 mod perf;
 mod printer;
-mod progress;
 pub mod prometheus;
 pub mod report;
 mod rows;
@@ -39,7 +38,6 @@ pub use listing::Listing;
 use notes::printable;
 pub use notes::{Notes, log};
 pub use printer::Printer;
-pub use progress::Progress;
 
 use crate::{event::Selection, profile::Report, target::Label};
 
@@ -94,10 +92,10 @@ impl Period {
 
 impl Layout {
     /// What comes before the first report.
-    fn header(&self, to_file: bool, continues_file: bool) -> String {
+    fn header(&self, to_file: bool, continues_file: bool, now: &jiff::Zoned) -> String {
         match self.format {
             Format::Text | Format::PerfCsv { .. } if to_file => {
-                format!("# started on {}\n\n", jiff::Zoned::now().strftime("%a %b %e %T %Y"))
+                format!("# started on {}\n\n", now.strftime("%a %b %e %T %Y"))
             }
             Format::Csv if !continues_file => table::CSV_HEADER.to_owned(),
             _ => String::new(),

@@ -42,6 +42,9 @@ pub struct Notes {
 }
 
 impl Notes {
+    /// How the note starts that a page or a screen shows in their place.
+    pub const NO_MEMORY_LEVELS: &str = "no memory levels";
+
     pub fn new(format: &Format, verbose: bool) -> Self {
         let prefix = if format.is_perfs() { "# " } else { "" };
         Self {

@@ -118,7 +118,7 @@ impl Line {
     }
 
     fn unit(&self) -> &str {
-        if self.row.unit == Unit::Clock { "msec" } else { self.row.unit_name() }
+        if self.row.unit == Unit::Clock { "msec" } else { self.row.unit.name() }
     }
 
     fn event(&self) -> String {
@@ -141,7 +141,7 @@ impl Line {
         if let Some(ratio) = &self.row.ratio {
             return Some((ratio.value, ratio.name.clone()));
         }
-        let name = format!("{} per call", self.row.unit_name());
+        let name = format!("{} per call", self.row.unit.name());
         let caveat =
             if self.row.status.contains(Status::FEW_SAMPLES) { " (few samples)" } else { "" };
         Some((self.row.per_call?, name.trim_start().to_owned() + caveat))

@@ -4,6 +4,7 @@ mod sink;
 mod spool;
 
 use std::{
+    fs::File,
     future,
     path::Path,
     sync::{Arc, Mutex},
@@ -43,7 +44,7 @@ impl Printer {
             None => Sink::Stderr,
         };
         let continues_file = sink.length()? > 0;
-        sink.write(layout.header(file.is_some(), continues_file).as_bytes())?;
+        sink.write(layout.header(file.is_some(), continues_file, &jiff::Zoned::now()).as_bytes())?;
         let continued = file.filter(|_| continues_file && layout.format == Format::Csv);
         // In one place, notes and reports must keep their order.
         let shared = notes::spool().filter(|_| sink.is_shared_with_stderr());
@@ -54,7 +55,7 @@ impl Printer {
             most_at_once: sink.most_at_once(),
             open: Arc::new(Mutex::new(Some((sink, fail)))),
             failure,
-            columns: continued.and_then(table::columns_of),
+            columns: continued.and_then(|path| table::columns_of(File::open(path).ok()?)),
             page: (layout.format == Format::Html).then(html::Run::default),
             layout,
         })

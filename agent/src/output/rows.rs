@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use super::{cachelines, histogram::HistogramView};
 use crate::{
-    drill::Key,
     event::{EventId, Selected, Selection, Unit},
-    profile::{Bias, Block, Coverage, Memory, Ratio, Scope, Status, Tally, ratio, share},
+    profile::{
+        Bias, Block, Coverage, Memory, Ratio, Scope, Status, Tally, drill::Key, ratio, share,
+    },
     spe::Level,
 };
 
@@ -59,14 +60,6 @@ impl Row {
             part: None,
             cacheline: None,
             status,
-        }
-    }
-
-    pub fn unit_name(&self) -> &str {
-        match &self.unit {
-            Unit::Count => "",
-            Unit::Clock => "ns",
-            Unit::Scaled { name, .. } => name,
         }
     }
 }

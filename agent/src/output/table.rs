@@ -1,6 +1,6 @@
 //! `--format csv` and `--format json`: the same records, with the same names.
 
-use std::path::Path;
+use std::io::Read;
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -71,8 +71,8 @@ pub fn csv(layout: &Layout, report: &Report, period: Period, now: Timestamp) -> 
 }
 
 /// How many columns a file has, if its header is the start of ours.
-pub fn columns_of(file: &Path) -> Option<usize> {
-    let header = csv::Reader::from_path(file).ok()?.headers().ok()?.clone();
+pub fn columns_of(file: impl Read) -> Option<usize> {
+    let header = csv::Reader::from_reader(file).headers().ok()?.clone();
     let ours = CSV_HEADER.trim_end().split(',');
     ours.take(header.len()).eq(&header).then_some(header.len())
 }
@@ -125,7 +125,7 @@ fn records<D>(
             cpu: cpu.map(|cpu| cpu.0),
             scope: row.scope,
             count: row.count.map(Figure),
-            unit: row.unit_name().to_owned(),
+            unit: row.unit.name().to_owned(),
             per_call: row.per_call.map(Figure),
             raw_count: row.raw,
             running_pct: row.running.map(percent),

@@ -71,7 +71,7 @@ pub(super) fn memory() -> Memory {
         joiner.samples(Cpu(0)).extend(vec![
             Sample::of(
                 &record,
-                &crate::profile::Kinds::new(Some(SourceTable::Common))
+                &crate::spe::Kinds::new(Some(SourceTable::Common))
             )
             .unwrap();
             records
@@ -130,7 +130,7 @@ pub(super) fn report(memory: Option<Memory>) -> Report {
 pub(super) fn print(layout: &Layout, report: &Report) -> String {
     let now = "2026-01-02T03:04:05.678Z".parse().unwrap();
     let periods = [Period::Interval(Duration::from_millis(1001)), Period::Summary];
-    layout.header(false, false)
+    layout.header(false, false, &jiff::Zoned::now())
         + &periods.map(|period| layout.render(report, period, now).unwrap()).concat()
 }
 

@@ -98,7 +98,7 @@ fn figures(row: &Row, block: &Block) -> String {
     };
     let decimals = if count.fract() == 0.0 { 0 } else { 2 };
     let digits = format!("{count:.decimals$}").separate_with_commas();
-    let mut parts = vec![format!("{digits:>15} {:<2}", row.unit_name())];
+    let mut parts = vec![format!("{digits:>15} {:<2}", row.unit.name())];
     parts.extend(row.per_call.map(|per_call| format!("{:>9} /call", small_number(per_call))));
     let margin = row.margin.and_then(|margin| share(margin, count));
     parts.extend(margin.map(|margin| format!("+-{}", percent(margin))));
@@ -128,9 +128,21 @@ pub fn small_number(value: f64) -> String {
     if value >= 1000.0 { format!("{value:.0}").separate_with_commas() } else { text }
 }
 
+/// With decimals only if it has any.
+pub fn number(value: f64) -> String {
+    if value.fract() == 0.0 {
+        format!("{value:.0}").separate_with_commas()
+    } else {
+        small_number(value)
+    }
+}
+
+/// A little does not pass for none, nor nearly all for all.
 pub fn percent(share: f64) -> String {
     if share > 0.0 && share < 0.0005 {
         "<0.1%".to_owned()
+    } else if (0.9995..1.0 - 1e-9).contains(&share) {
+        ">99.9%".to_owned()
     } else {
         format!("{:.1}%", 100.0 * share)
     }

@@ -13,12 +13,17 @@ use crate::{
 /// The tightest of several tries is one that no interrupt or cache miss got into.
 const TRIES: usize = 4;
 
+/// By the probes' clock.
+pub fn now() -> Monotonic {
+    let time = clock_gettime(ClockId::CLOCK_MONOTONIC).expect("Linux has this clock");
+    Monotonic(Duration::from(time).as_nanos() as u64)
+}
+
 pub fn pair_clocks() -> Result<ClockPair> {
     let bracket = |_| {
         let before = timer()?;
-        let time = clock_gettime(ClockId::CLOCK_MONOTONIC).ok()?;
+        let time = now();
         let width = timer()?.wrapping_sub(before);
-        let time = Monotonic(Duration::from(time).as_nanos() as u64);
         Some((width, ClockPair { time, ticks: Ticks(before + width / 2) }))
     };
     let tightest = (0..TRIES).filter_map(bracket).min_by_key(|(width, _)| *width);

@@ -3,13 +3,13 @@
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
+use caps::{
+    CapSet,
+    Capability::{CAP_IPC_LOCK, CAP_PERFMON, CAP_SYS_ADMIN},
+};
 use nix::sys::resource::{Resource, getrlimit};
 
 use super::page_size;
-
-const CAP_IPC_LOCK: u64 = 1 << 14;
-const CAP_SYS_ADMIN: u64 = 1 << 21;
-const CAP_PERFMON: u64 = 1 << 38;
 
 const USUAL_DATA_BYTES: usize = 512 << 10;
 const USUAL_AUX_BYTES: usize = 4 << 20;
@@ -28,10 +28,8 @@ pub struct Privileges {
 
 impl Privileges {
     pub fn of_process(online_cpus: usize) -> Result<Self> {
-        let status = fs::read("/proc/self/status").context("cannot read /proc; mount it")?;
-        let capabilities = (String::from_utf8_lossy(&status).lines())
-            .find_map(|line| u64::from_str_radix(line.strip_prefix("CapEff:")?.trim(), 16).ok());
-        let has = |wanted| capabilities.is_some_and(|held| held & wanted != 0);
+        let held = caps::read(None, CapSet::Effective)?;
+        let is_monitor = held.contains(&CAP_PERFMON) || held.contains(&CAP_SYS_ADMIN);
         let paranoid = setting("perf_event_paranoid")?;
         // The kernel charges the user's allowance for each CPU first, and then the process's.
         let for_each_cpu = (setting("perf_event_mlock_kb")?.max(0) as usize) << 10;
@@ -39,9 +37,9 @@ impl Privileges {
         let own = getrlimit(Resource::RLIMIT_MEMLOCK)?.0 as usize;
         let lockable = (whole_pages(for_each_cpu) * online_cpus).saturating_add(whole_pages(own));
         Ok(Self {
-            samples_kernel: paranoid <= 1 || has(CAP_PERFMON | CAP_SYS_ADMIN),
-            samples_cpus: paranoid <= 0 || has(CAP_PERFMON | CAP_SYS_ADMIN),
-            lockable: (paranoid >= 0 && !has(CAP_IPC_LOCK)).then_some(lockable),
+            samples_kernel: paranoid <= 1 || is_monitor,
+            samples_cpus: paranoid <= 0 || is_monitor,
+            lockable: (paranoid >= 0 && !held.contains(&CAP_IPC_LOCK)).then_some(lockable),
         })
     }
 }

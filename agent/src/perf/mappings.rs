@@ -1,12 +1,9 @@
 //! The kernel's records of mappings, and of tasks that start, exec and end.
 
-use std::{collections::BTreeMap, mem, time::Duration};
+use std::{collections::BTreeMap, mem};
 
 use anyhow::{Context, Result};
-use nix::{
-    libc,
-    time::{ClockId, clock_gettime},
-};
+use nix::libc;
 use perf_event_open_sys::bindings;
 
 use super::{
@@ -42,8 +39,7 @@ impl MappingRings {
     pub fn reopen(&mut self, cpu: Cpu) -> Result<()> {
         self.salvaged = self.drain();
         self.rings.insert(cpu, open_ring(cpu, self.mapped)?);
-        let now = Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC)?);
-        self.salvaged.push((Monotonic(now.as_nanos() as u64), Change::Lost));
+        self.salvaged.push((super::now(), Change::Lost));
         Ok(())
     }
 

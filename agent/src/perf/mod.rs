@@ -24,7 +24,7 @@ mod wishes;
 
 pub use breakpoint::Breakpoint;
 pub use capture::Capture;
-pub use clock::pair_clocks;
+pub use clock::{now, pair_clocks};
 pub use counters::Counters;
 pub use data_ring::TimeConversion;
 pub use group::is_supported;
@@ -33,5 +33,5 @@ pub use mappings::MappingRings;
 pub use packing::Sharing;
 pub use presence::{CpuNews, Witness, Witnesses};
 pub use ring::{Drained, page_size};
-pub use spe::{SpeCpus, SpeOptions, SpeRings, midr, usable_period};
+pub use spe::{MAX_PERIOD, SpeCpus, SpeOptions, SpeRings, USUAL_BUDGET, midr, usable_period};
 pub use wishes::{Described, Scope, Wishes};

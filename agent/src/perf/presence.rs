@@ -3,15 +3,13 @@
 //! The kernel stops a CPU's events for good when it goes offline, as all but one also do while the
 //! host is suspended. Their descriptors stay valid, and nothing tells their owner.
 
-use std::{
-    collections::BTreeMap,
-    io, mem,
-    os::fd::{AsRawFd, FromRawFd, OwnedFd},
-    ptr,
-};
+use std::{collections::BTreeMap, io, mem, os::fd::AsRawFd};
 
 use anyhow::Result;
-use nix::{errno::Errno, libc};
+use nix::{
+    libc,
+    sys::socket::{AddressFamily, NetlinkAddr, SockFlag, SockProtocol, SockType, bind, socket},
+};
 use tokio::net::unix::pipe::Receiver;
 
 use super::{descriptor::Descriptor, group::Counter};
@@ -65,17 +63,10 @@ pub struct CpuNews(Receiver);
 impl CpuNews {
     pub fn listen() -> io::Result<Self> {
         const FROM_THE_KERNEL: u32 = 1;
-        let kind = libc::SOCK_DGRAM | libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC;
-        // SAFETY: the call takes no pointer.
-        let fd = unsafe { libc::socket(libc::AF_NETLINK, kind, libc::NETLINK_KOBJECT_UEVENT) };
-        // SAFETY: the descriptor is new, and nothing else owns it.
-        let socket = unsafe { OwnedFd::from_raw_fd(Errno::result(fd)?) };
-        // SAFETY: all of its fields are integers.
-        let mut address: libc::sockaddr_nl = unsafe { mem::zeroed() };
-        (address.nl_family, address.nl_groups) = (libc::AF_NETLINK as u16, FROM_THE_KERNEL);
-        let (pointer, size) = (ptr::from_ref(&address).cast(), size_of_val(&address) as u32);
-        // SAFETY: the address is valid for that size.
-        Errno::result(unsafe { libc::bind(socket.as_raw_fd(), pointer, size) })?;
+        let flags = SockFlag::SOCK_NONBLOCK | SockFlag::SOCK_CLOEXEC;
+        let protocol = SockProtocol::NetlinkKObjectUEvent;
+        let socket = socket(AddressFamily::Netlink, SockType::Datagram, flags, protocol)?;
+        bind(socket.as_raw_fd(), &NetlinkAddr::new(0, FROM_THE_KERNEL))?;
         Receiver::from_owned_fd_unchecked(socket).map(Self)
     }
 

@@ -17,7 +17,9 @@ use crate::{
 
 /// The hardware drops a period's low eight bits.
 const PERIOD_STEP: u64 = 256;
-const MAX_PERIOD: u64 = 0xffff_ff00;
+pub const MAX_PERIOD: u64 = 0xffff_ff00;
+/// Records a second, of all CPUs together.
+pub const USUAL_BUDGET: u64 = 500_000;
 const RECORD_BYTES: u64 = 64;
 /// A default buffer holds this much of a busy CPU's records, within these sizes.
 const BUFFER_SECONDS: f64 = 0.25;

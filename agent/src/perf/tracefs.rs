@@ -11,6 +11,7 @@ use std::{
     time::SystemTime,
 };
 
+const MOUNTS: [&str; 2] = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"];
 const GROUP_PREFIX: &str = "spe_agent_";
 /// The most that the kernel allows.
 const CALLS_IN_FLIGHT: u32 = 4096;
@@ -19,8 +20,12 @@ const NAME_LENGTH: usize = 40;
 
 /// Where tracefs is, if it is mounted and open to this user.
 pub fn root() -> Option<&'static Path> {
-    let mounts = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"].map(Path::new);
-    mounts.into_iter().find(|root| root.join("events").exists())
+    MOUNTS.map(Path::new).into_iter().find(|root| root.join("events").exists())
+}
+
+/// For a reader that tells by itself why it cannot read.
+pub fn likely_root() -> &'static Path {
+    root().unwrap_or(Path::new(MOUNTS[0]))
 }
 
 /// A line of `kprobe_events`. It can be removed only once its perf event is closed.

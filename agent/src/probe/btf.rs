@@ -6,7 +6,7 @@ use std::{
     cell::RefCell,
     ffi::{CStr, CString},
     iter,
-    os::fd::{AsRawFd, FromRawFd, OwnedFd},
+    os::fd::{AsRawFd, OwnedFd},
     ptr::{self, NonNull},
     sync::{Arc, LazyLock},
 };
@@ -117,9 +117,7 @@ fn open_module(module: &str) -> Option<OwnedFd> {
 
 pub(super) fn open(id: u32) -> Option<OwnedFd> {
     // SAFETY: the argument is no pointer.
-    let fd = unsafe { libbpf_sys::bpf_btf_get_fd_by_id(id) };
-    // SAFETY: the descriptor is new, and nothing else owns it.
-    (fd >= 0).then(|| unsafe { OwnedFd::from_raw_fd(fd) })
+    super::sys::owned(unsafe { libbpf_sys::bpf_btf_get_fd_by_id(id) }).ok()
 }
 
 fn is_of_module(object: &OwnedFd, module: &str) -> bool {

@@ -10,14 +10,13 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use libbpf_rs::{
-    MapCore, MapHandle, MapType, btf::BtfType, libbpf_sys::bpf_map_create_opts, num_possible_cpus,
-};
+use libbpf_rs::{MapCore, MapHandle, MapType, btf::BtfType, num_possible_cpus};
 use nix::errno::Errno;
 use rangemap::RangeSet;
 
 use super::{
     checked,
+    maps::create_map,
     peek::{Kernel, Object, Peek},
     sys,
 };
@@ -179,10 +178,7 @@ impl<'a> Finder<'a> {
 
     /// What each CPU adds to a per-CPU pointer. A map of the agent's own shows that.
     fn cpu_offsets(&self) -> Option<Vec<u64>> {
-        let sz = size_of::<bpf_map_create_opts>() as _;
-        let options = bpf_map_create_opts { sz, ..Default::default() };
-        let own =
-            MapHandle::create(MapType::PercpuArray, Some("spe_peek"), 4, 8, 1, &options).ok()?;
+        let own = create_map(MapType::PercpuArray, "spe_peek", 8, 1).ok()?;
         let pointer = self.behind(&own)?.cast(self.array?).member("pptrs")?.word()?;
         let values = Peek::at_values_of(own.as_fd()).ok()?;
         let on_cpus = (0..num_possible_cpus().ok()?).filter_map(|cpu| values.word(cpu as u64));

@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, ops::AddAssign};
 
-use super::{Kind, share};
+use super::share;
 use crate::{
     datafile::EventIndex,
-    spe::{Events, Level},
+    spe::{Events, Kind, Level},
 };
 
 /// The events that perf makes out of SPE records. One record can be several.

@@ -8,7 +8,7 @@ use agent_common::{
 use super::*;
 use crate::{
     event::Cpu,
-    spe::{Address, Level, Ticks},
+    spe::{Address, Kind, Level, Ticks},
     symbol::AddressSpaces,
     target::Slot,
 };

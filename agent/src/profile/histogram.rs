@@ -1,6 +1,9 @@
 //! The distribution of one event over calls.
 
-use std::{collections::BTreeMap, ops::AddAssign, ops::Range};
+use std::{
+    collections::BTreeMap,
+    ops::{AddAssign, Range},
+};
 
 use agent_common::{Buckets, bucket_of, values_of};
 

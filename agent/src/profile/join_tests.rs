@@ -7,7 +7,7 @@ use agent_common::{Odds, Window};
 use super::*;
 use crate::{
     event::Cpu,
-    spe::{Address, Level, Thread, Ticks},
+    spe::{Address, Kind, Level, Thread, Ticks},
     target::Slot,
 };
 

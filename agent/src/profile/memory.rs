@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, ops::AddAssign};
 
 use super::{Latencies, Loads, Mix, Status, Tally, share};
-use crate::drill::{Breakdown, Key, LineSet};
+use crate::profile::drill::{Breakdown, Key, LineSet};
 
 /// With fewer samples, a share can be off by more than ten points.
 const ENOUGH_FOR_SHARES: f64 = 100.0;

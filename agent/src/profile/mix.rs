@@ -2,8 +2,8 @@
 
 use std::{mem, ops::AddAssign};
 
-use super::{CONFIDENCE, ENOUGH_FOR_A_MEAN, Kind, join::Census, share};
-use crate::spe::Level;
+use super::{CONFIDENCE, ENOUGH_FOR_A_MEAN, join::Census, share};
+use crate::spe::{Kind, Level};
 
 /// An outcome that was never sampled can still be this many samples' worth, at 95%.
 const UNSEEN: f64 = 3.0;

@@ -12,6 +12,7 @@ mod cores;
 mod count;
 #[cfg(test)]
 mod count_tests;
+pub mod drill;
 mod follow;
 #[cfg(test)]
 mod follow_tests;
@@ -20,7 +21,6 @@ mod histogram;
 mod join;
 #[cfg(test)]
 mod join_tests;
-mod kind;
 mod latencies;
 mod ledger;
 mod memory;
@@ -44,7 +44,6 @@ pub use follow::{Followed, Follower};
 pub use governor::{Governor, Load, Order};
 pub use histogram::{Bucket, Gathered, Histogram};
 pub use join::{Callee, DatumIndex, Details, Found, Joiner, Pick, Sample, Spot};
-pub use kind::{Kind, Kinds};
 pub use latencies::Latencies;
 pub use ledger::{Ledger, MapLayout, Owner};
 pub use memory::{Memory, Scope, WindowsFor};

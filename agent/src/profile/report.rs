@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, ops::AddAssign, time::Duration};
 
 use super::{Count, Histogram, Memory, Status, share};
 use crate::{
-    drill::{Contention, Label},
     event::{Cpu, EventId},
+    profile::drill::{Contention, Label},
     target::{BlindSpot, Slot},
 };
 

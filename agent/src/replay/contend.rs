@@ -15,9 +15,8 @@ use super::{
     walker::{Hit, Source, Visitor, Walker},
 };
 use crate::{
-    drill::{Access, Contended, Contention, Label, Ranking, Traffic},
-    profile::Kind,
-    spe::Level,
+    profile::drill::{Access, Contended, Contention, Label, Ranking, Traffic},
+    spe::{Kind, Level},
 };
 
 pub struct Cachelines {

@@ -8,9 +8,8 @@ use indexmap::IndexMap;
 use super::{Stage, holders::HolderIndex, spaces::Mapping};
 use crate::{
     datafile::{Header, MapRecord},
-    drill::ANONYMOUS,
     spe::Address,
-    symbol::{BuildId, Functions, KERNEL_NAME, Origin, VDSO_NAME, Variables},
+    symbol::{ANONYMOUS, BuildId, Functions, KERNEL_NAME, Origin, VDSO_NAME, Variables},
     target::Process,
 };
 

@@ -4,7 +4,7 @@ use hashbrown::DefaultHashBuilder;
 use indexmap::IndexSet;
 
 use super::{files::FileIndex, spaces::Mapping};
-use crate::{datafile::MapRecord, drill::Datum};
+use crate::{datafile::MapRecord, symbol::Datum};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct HolderIndex(u32);

@@ -52,7 +52,7 @@ use walker::Reached;
 
 use crate::{
     datafile::{Header, Reader, Trouble},
-    output::Progress,
+    progress::Progress,
     symbol::Catalog,
 };
 

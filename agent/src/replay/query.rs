@@ -9,7 +9,7 @@ use super::{
     locator::{Depth, Who},
     walker::Hit,
 };
-use crate::{datafile::Time, drill::Ranking, spe::Address};
+use crate::{datafile::Time, profile::drill::Ranking, spe::Address};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, clap::ValueEnum)]
 pub enum SortKey {

@@ -5,8 +5,7 @@ use anyhow::{Result, bail, ensure};
 use super::Query;
 use crate::{
     datafile::{EventIndex, Header},
-    drill::Ranking,
-    profile::{Amount, Category, Counts, SpeEvent},
+    profile::{Amount, Category, Counts, SpeEvent, drill::Ranking},
     spe::Level,
 };
 

@@ -9,9 +9,8 @@ use super::{
 };
 use crate::{
     datafile::{Header, MapRecord, Sideband, Switch, Time},
-    drill::BPF_MAP_PREFIX,
     spe::Address,
-    symbol::{BuildId, Origin},
+    symbol::{BPF_MAP_PREFIX, BuildId, Origin},
 };
 
 #[derive(Default)]

@@ -6,8 +6,8 @@ use super::backlog::{Content, Piece};
 use crate::{
     datafile::{EventIndex, Header, Mode, Ring, Sample, Sampled, Time},
     event::Cpu,
-    profile::{Amount, Category, Kind, Kinds},
-    spe::{Address, Damage, Decoder, Events, Record, SourceTable, Thread},
+    profile::{Amount, Category},
+    spe::{Address, Damage, Decoder, Events, Kind, Kinds, Record, SourceTable, Thread},
     target::Process,
 };
 

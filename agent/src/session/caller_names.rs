@@ -1,16 +1,13 @@
 //! From a return address to the name of the function that made the call.
 
-use std::time::Duration;
-
 use agent_common::threads::{Caller, NewRow};
 use anyhow::{Context, Result, ensure};
 use hashbrown::HashMap;
-use nix::time::{ClockId, clock_gettime};
 
 use super::names::Names;
 use crate::{
     event::{Cpu, CpuSet},
-    perf::MappingRings,
+    perf::{self, MappingRings},
     profile::UNKNOWN_CALLER,
     spe::{Address, Ticks},
     symbol::{AddressSpaces, KernelSymbols, Location, Mapped, Symbol},
@@ -122,8 +119,7 @@ fn in_kernel(symbols: &KernelSymbols, address: Address) -> Option<&Symbol> {
 }
 
 fn now() -> Ticks {
-    let time = clock_gettime(ClockId::CLOCK_MONOTONIC).expect("Linux has this clock");
-    Ticks(Duration::from(time).as_nanos() as u64)
+    Ticks(perf::now().0)
 }
 
 #[cfg(test)]

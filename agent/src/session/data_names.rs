@@ -4,11 +4,11 @@ use std::time::Instant;
 
 use super::names::{Names, RELOAD_EVERY};
 use crate::{
-    drill::Datum,
     output::Notes,
-    probe::{self, BpfMapRange},
+    probe,
+    probe::BpfMapRange,
     spe::{Address, Ticks},
-    symbol::Variables,
+    symbol::{Datum, Variables},
     target::Process,
 };
 

@@ -7,11 +7,14 @@ use indexmap::IndexSet;
 
 use super::{data_names::DataNames, line_names::LineNames, names::Names};
 use crate::{
-    drill::{Access, Contended, Contention, Datum, Key, Label, LineSet, Ranking},
     event::Cpu,
     output::Notes,
-    profile::{Callee, DatumIndex, Details, Memory, Pick, Sample, Spot},
+    profile::{
+        Callee, DatumIndex, Details, Memory, Pick, Sample, Spot,
+        drill::{Access, Contended, Contention, Key, Label, LineSet, Ranking},
+    },
     spe::{Address, Record, Ticks},
+    symbol::Datum,
     target::Process,
 };
 

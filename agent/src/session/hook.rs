@@ -18,8 +18,8 @@ use crate::{
     event::Cpu,
     perf::{SpeCpus, SpeOptions, SpeRings, pair_clocks},
     probe::{Hook, Meter, Subject, WindowLog, on_one_of},
-    profile::{ClockMap, Followed, Follower, Found, Joiner, Kinds, Sample, WindowsFor},
-    spe::Address,
+    profile::{ClockMap, Followed, Follower, Found, Joiner, Sample, WindowsFor},
+    spe::{Address, Kinds},
     symbol::{AddressSpaces, KernelSymbols, Symbol},
     target::OWN_PREFIX,
 };

@@ -6,8 +6,7 @@ use hashbrown::HashMap;
 
 use super::names::Names;
 use crate::{
-    drill::LineLabels,
-    profile::Callee,
+    profile::{Callee, drill::LineLabels},
     spe::Address,
     symbol::{BpfLines, Catalog, Frames, Host, Origin, OriginLines, Search, Unknown},
     target::ProgramId,

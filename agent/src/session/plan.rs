@@ -5,11 +5,10 @@ use std::{collections::BTreeSet, time::Duration};
 use anyhow::{Context, Result};
 
 use crate::{
-    drill::Key,
     event::{CpuSet, Pmus, Selection, Topology},
     output::Notes,
     perf::SpeOptions,
-    profile::{Method, View},
+    profile::{Method, View, drill::Key},
     target::{Filter, Target, Targets},
 };
 
@@ -75,7 +74,7 @@ impl Accounting {
 impl MemoryPlan {
     /// Without `--mem`, a failure costs only the memory levels.
     pub(super) fn tolerate<T>(self, result: Result<T>, notes: &mut Notes) -> Result<Option<T>> {
-        match result.context("no memory levels") {
+        match result.context(Notes::NO_MEMORY_LEVELS) {
             Err(error) if !self.required => {
                 notes.note(format_args!("{error:#}"));
                 Ok(None)

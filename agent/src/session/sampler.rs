@@ -21,14 +21,15 @@ use super::{
     watch::Watch,
 };
 use crate::{
-    drill::{Contention, Key, Label},
     event::{Cpu, CpuSet, Pmus},
     output::Notes,
     perf::{SpeCpus, SpeRings, pair_clocks},
     probe::{Meter, WindowLog},
     profile::{
-        ClockMap, Followed, Follower, Found, Joiner, Kinds, Memory, Pace, Sample, Sampling, Status,
+        ClockMap, Followed, Follower, Found, Joiner, Memory, Pace, Sample, Sampling, Status,
+        drill::{Contention, Key, Label},
     },
+    spe::Kinds,
     symbol::Mapped,
     target::{BlindSpot, Slot},
 };

@@ -19,12 +19,12 @@ use super::{
     watch::{Watch, windows_for},
 };
 use crate::{
-    drill::Key,
     event::{EventId, Selection},
-    output::{self, Notes},
+    output,
+    output::Notes,
     perf::{Counters, Sharing, SpeCpus, tracefs},
     probe::{Calibrator, Hook, Meter, OtherProbes, Sizes, ThreadPlan, UserSites, WindowLog},
-    profile::{Cores, Governor},
+    profile::{Cores, Governor, drill::Key},
     symbol::HIDDEN_ADDRESSES,
     target::{Overwrites, Slot},
 };

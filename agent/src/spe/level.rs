@@ -48,6 +48,7 @@ impl Level {
     }
 
     /// The data source decides if there is one and its table is known. Otherwise the event bits do.
+    /// [`super::Kinds`] does the same without a branch, and is tested against this.
     pub fn of_load(record: &Record, table: Option<SourceTable>) -> Self {
         let by_source = table.zip(record.source).and_then(|(table, code)| table.level(code));
         by_source.unwrap_or_else(|| Self::proved_by(record.events))

@@ -1,6 +1,7 @@
 //! Decodes Arm's Statistical Profiling Extension: packets, records and memory levels. Pure.
 
 mod decoder;
+mod kind;
 mod layout;
 mod level;
 mod operation;
@@ -10,6 +11,7 @@ mod record;
 mod tests;
 
 pub use decoder::Decoder;
+pub use kind::{Kind, Kinds};
 pub use level::{Level, Midr, SourceTable};
 pub use operation::{Access, BranchRole, Operation, Unit, Vector};
 pub use packet::{AddressKind, Events, LatencyKind, Packet, Packets, RawAddress};

@@ -1,5 +1,6 @@
 //! Names addresses: in the kernel, in ELF files, and in the processes that map those.
 
+mod datum;
 pub mod demangle;
 mod elf;
 pub mod kallsyms;
@@ -10,6 +11,7 @@ mod source;
 mod spaces;
 mod unknown;
 
+pub use datum::{ANONYMOUS, BPF_MAP_PREFIX, Datum, Region};
 pub use elf::{Binary, ElfSymbol, FileId, resolve_in_root, without_deleted_mark};
 pub use kernel::{HIDDEN_ADDRESSES, KernelSymbols, Symbol};
 pub use maps::{Mapped, Maps, MapsLine};

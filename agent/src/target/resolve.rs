@@ -7,9 +7,6 @@ use super::{
     Target, UserSpec, user,
 };
 
-/// A function of two instructions, which the kernel calls when a tracing program is tested.
-const IDLE_KERNEL_FUNCTION: &str = "bpf_fentry_test1";
-
 #[derive(Clone, Default, PartialEq)]
 pub struct Request {
     pub(super) programs: Vec<Spec>,
@@ -90,8 +87,7 @@ impl Request {
                 let added = targets.add_kernel_functions(&kernel, spec, force);
                 judge(format!("-k {}", spec.without_address()), added)?;
             }
-            let idle = kernel.resolve(&KernelSpec::parse_list(IDLE_KERNEL_FUNCTION)?[0], 1, false);
-            targets.idle_kernel_function = idle.ok().and_then(|(mut found, _)| found.pop());
+            targets.idle_kernel_function = kernel.idle_function();
         }
         let lookup = Lookup { processes, force, limit: MAX_TARGETS };
         let resolved = user::search(&self.user, &lookup, judge)?;

@@ -39,7 +39,7 @@ const PACKAGE_TOOLS: [&str; 14] = [
     "tar/bookworm",
 ];
 
-pub fn run(release: &Release) -> Result<()> {
+pub fn run(release: &Release, from_source: bool) -> Result<()> {
     let arch = release.arch;
     has_no_build_paths(&release.tree.join("bin/spe-agent"))?;
     pages_render(&release.tree.join(PAGES))?;
@@ -50,7 +50,7 @@ pub fn run(release: &Release) -> Result<()> {
     let sums = release.deb.with_file_name("SHA256SUMS");
     let mut files = vec![package_tools(arch)?, release.tarball.clone(), release.deb.clone(), sums];
     let mut steps = vec!["tarball", "package"];
-    if arch == Arch::HOST {
+    if from_source && arch == Arch::HOST {
         let started = Instant::now();
         files.push(from_source::install(scratch.path())?);
         println!("=== {arch}: cargo install took {} s", started.elapsed().as_secs());

@@ -26,9 +26,12 @@ pub struct Args {
     /// Build for this architecture only
     #[arg(long, value_enum)]
     arch: Option<Arch>,
-    /// Then install and run each in a guest, and `cargo install` too for the host's architecture
+    /// Then install and run each in a guest
     #[arg(long)]
     check: bool,
+    /// Check `cargo install` too, which builds everything once more
+    #[arg(long, requires = "check")]
+    from_source: bool,
 }
 
 /// What one architecture ships.
@@ -60,7 +63,7 @@ pub fn run(args: &Args) -> Result<()> {
     let sums = Command::new("sha256sum").current_dir(&directory).args(names).read()?;
     fs::write(directory.join("SHA256SUMS"), sums + "\n")?;
     files.for_each(|file| println!("{}", file.display()));
-    if args.check { releases.iter().try_for_each(check::run) } else { Ok(()) }
+    releases.iter().filter(|_| args.check).try_for_each(|it| check::run(it, args.from_source))
 }
 
 /// `host_agent` writes the man pages and completions, which are the same for all architectures.

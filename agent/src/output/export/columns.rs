@@ -6,9 +6,9 @@ use Column::{Bits, Number, Text, Words};
 
 use crate::{
     output::labels,
-    profile::{Kind, Tlb},
+    profile::Tlb,
     replay::{Row, What},
-    spe::{Level, Operation, Record, Unit},
+    spe::{Kind, Level, Operation, Record, Unit},
 };
 
 /// Columns are only ever added, at the end.

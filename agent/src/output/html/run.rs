@@ -12,7 +12,7 @@ use super::{
 use crate::{
     event::Selected,
     output::{
-        Layout, Period,
+        Layout, Notes, Period,
         report::counted,
         rows::{self, MemoryView},
         text,
@@ -113,7 +113,7 @@ impl Run {
 
     fn memory(&self, &Target { place, block, .. }: &Target<'_>) -> Section<Memory> {
         let Some(memory) = &block.memory else {
-            let why = self.notes.iter().find(|note| note.starts_with("no memory levels"));
+            let why = self.notes.iter().find(|note| note.starts_with(Notes::NO_MEMORY_LEVELS));
             return Err(why.map_or("SPE was left off.".into(), |why| format!("There are {why}.")));
         };
         let (view, mix) =

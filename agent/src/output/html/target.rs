@@ -6,19 +6,23 @@ use super::{
     words::{self, percent},
 };
 use crate::{
-    drill::{Breakdown, Key},
     event::Selected,
     output::{
-        Layout,
-        rows::{self, MemoryView, Row},
+        Layout, rows,
+        rows::{MemoryView, Row},
     },
-    profile::{self, Block, Place, Scope, share},
+    profile,
+    profile::{
+        Block, Place, Scope,
+        drill::{Breakdown, Key},
+        share,
+    },
 };
 
 const MOST_ENTRIES: usize = 50;
 
 fn with_unit(value: f64, row: &Row) -> String {
-    format!("{} {}", words::number(value), row.unit_name()).trim_end().to_owned()
+    format!("{} {}", words::number(value), row.unit.name()).trim_end().to_owned()
 }
 
 pub fn per_call(row: &Row) -> Cell {

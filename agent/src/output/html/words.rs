@@ -2,7 +2,8 @@
 
 use thousands::Separable;
 
-use crate::output::{inert, text};
+use crate::output::inert;
+pub use crate::output::text::{number, percent};
 
 /// Of a name or a note. C++ has names of many kilobytes.
 const MOST_LETTERS: usize = 500;
@@ -17,16 +18,6 @@ pub fn plain(text: &str) -> String {
 
 pub fn whole(value: f64) -> String {
     format!("{value:.0}").separate_with_commas()
-}
-
-/// With decimals only if it has any.
-pub fn number(value: f64) -> String {
-    if value.fract() == 0.0 { whole(value) } else { text::small_number(value) }
-}
-
-/// Nearly all does not pass for all.
-pub fn percent(share: f64) -> String {
-    if (0.9995..1.0 - 1e-9).contains(&share) { ">99.9%".to_owned() } else { text::percent(share) }
 }
 
 /// For an axis.

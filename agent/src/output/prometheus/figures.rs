@@ -57,7 +57,7 @@ impl Entry<'_> {
                 // They differ under --no-scale.
                 let calls =
                     row.per_call.and_then(|each| share(events, each)).unwrap_or(count.due());
-                let labels = [event.clone(), scope_label(scope), Text::of(row.unit_name())];
+                let labels = [event.clone(), scope_label(scope), Text::of(row.unit.name())];
                 self.sheet.add(Metric::Events, &labels, events);
                 self.sheet.add(Metric::EventCalls, &labels, calls.round());
                 if scope == Scope::Total {
@@ -78,7 +78,7 @@ impl Entry<'_> {
             return;
         };
         let names: Vec<_> = ids.iter().map(|id| &*self.selection.events[id.0].label).collect();
-        let labels = [Text::of(&names.join("+")), Text::of(rows[0].unit_name())];
+        let labels = [Text::of(&names.join("+")), Text::of(rows[0].unit.name())];
         self.sheet.add_calls(Metric::CallEvents, &labels, histogram, rows[0].unit.scale());
         self.sheet.add(Metric::CallEvents, &labels, sum);
     }

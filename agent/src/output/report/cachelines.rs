@@ -5,11 +5,8 @@ use serde_json::{Value, json};
 
 use super::{counted, text::more};
 use crate::{
-    drill::Contended,
-    output::{
-        cachelines::{self, Row},
-        inert,
-    },
+    output::{cachelines, cachelines::Row, inert},
+    profile::drill::Contended,
     replay::Cachelines,
 };
 

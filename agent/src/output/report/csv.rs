@@ -7,9 +7,9 @@ use anyhow::Result;
 use super::{Parts, Report, cachelines, header, json::latency, lost, print_lines};
 use crate::{
     output::{inert, log, table::writer, write_whole},
-    profile::{Kind, SpeEvent},
+    profile::SpeEvent,
     replay::{Gap, Line, SortKey, Table, Value},
-    spe::Level,
+    spe::{Kind, Level},
     symbol::Unknown,
 };
 

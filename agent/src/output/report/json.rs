@@ -10,9 +10,9 @@ use super::{Parts, Report, cachelines, header, lost, print_lines};
 use crate::{
     datafile::{Header, Time},
     output::{inert, write_whole},
-    profile::{Amount, Counts, Kind},
+    profile::{Amount, Counts},
     replay::{Line, Value},
-    spe::Level,
+    spe::{Kind, Level},
 };
 
 pub fn print(report: &Report<'_>, out: &mut impl Write) -> Result<()> {

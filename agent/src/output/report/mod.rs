@@ -12,11 +12,11 @@ mod text;
 use std::{io::Write, ops::RangeInclusive};
 
 use anyhow::Result;
+pub(super) use header::facts;
 pub(super) use number::Number;
 use rayon::prelude::*;
 pub use remarks::Remarks;
-pub(super) use remarks::counted;
-pub(super) use {header::facts, remarks::losses};
+pub(super) use remarks::{counted, losses};
 
 use super::write_whole;
 use crate::{

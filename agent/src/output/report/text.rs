@@ -12,9 +12,9 @@ use super::{
 use crate::{
     datafile::{EventIndex, Header},
     output::{inert, write_whole},
-    profile::{Counts, Kind, SpeEvent},
+    profile::{Counts, SpeEvent},
     replay::{Gap, Line, Rank, SortKey, Table, Value},
-    spe::Level,
+    spe::{Kind, Level},
 };
 
 const GAP: usize = 2;

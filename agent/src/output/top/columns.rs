@@ -96,7 +96,8 @@ impl Column {
 
     pub fn heading(self, board: &Board) -> [String; 2] {
         let events = &board.events.events;
-        let of = |event: &Event, each| [event.label.clone(), format!("{}/{each}", unit(event))];
+        let of =
+            |event: &Event, each| [event.label.clone(), format!("{}/{each}", event.unit.name())];
         let words = match (self, events.first()) {
             (Self::Target, _) => ["", "target"],
             (Self::Cost, Some(event)) if event.unit == Unit::Clock => ["share", "of a CPU"],
@@ -144,14 +145,6 @@ impl Column {
             Self::Status => cells::left(&entry.status().to_string(), width),
         };
         vec![text.into()]
-    }
-}
-
-pub fn unit(event: &Event) -> &str {
-    match &event.unit {
-        Unit::Count => "",
-        Unit::Clock => "ns",
-        Unit::Scaled { name, .. } => name,
     }
 }
 

@@ -7,14 +7,12 @@ use super::{
     Model, TABS, bar,
     board::Entry,
     cells,
-    columns::unit,
     figures::{Figure, Stretch, compact},
 };
 use crate::{
-    drill::Breakdown,
     event::{EventId, Selected},
-    output::{rows::MemoryView, text::percent},
-    profile::{Mix, Scope, share},
+    output::{Notes, rows::MemoryView, text::percent},
+    profile::{Mix, Scope, drill::Breakdown, share},
     spe::Level,
     target::Label,
 };
@@ -44,7 +42,7 @@ impl Model {
         lines.extend(levels(totals, width));
         let Some(view) = totals.memory(Scope::Total) else {
             let mut notes = self.notes.iter().map(String::as_str);
-            let reason = notes.find(|note| note.starts_with("no memory levels"));
+            let reason = notes.find(|note| note.starts_with(Notes::NO_MEMORY_LEVELS));
             let unknown =
                 "Its memory levels are unknown, and so are its functions, lines and data.";
             lines.extend(prose(unknown).chain(reason.into_iter().flat_map(prose)));
@@ -76,7 +74,7 @@ impl Model {
         }
         lines.push(row("  observed", &|of| [of.observed().text(percent), String::new()]));
         for (id, event) in (0..).map(EventId).zip(&events.events) {
-            lines.push(row(format!("{} {}", event.label, unit(event)).trim_end(), &|of| {
+            lines.push(row(format!("{} {}", event.label, event.unit.name()).trim_end(), &|of| {
                 let figures = [of.rate(events, Selected::Event(id)), of.per_call(events, id)];
                 figures.map(|figure| figure.text(compact))
             }));

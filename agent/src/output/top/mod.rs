@@ -20,7 +20,7 @@ use columns::Column;
 pub use keys::Action;
 use ratatui::layout::Size;
 
-use crate::{drill::Key, target::Label};
+use crate::{profile::drill::Key, target::Label};
 
 /// What a target's loads are broken down by.
 pub const TABS: [Key; 3] = [Key::Sym, Key::Line, Key::Data];

@@ -11,9 +11,11 @@ use ratatui::{
 
 use super::*;
 use crate::{
-    drill::Breakdown,
     event::{Code, Cpu, CpuSet, Event, EventId, Modifiers, Selection, Unit},
-    profile::{Bias, Block, Count, Coverage, Measured, Memory, Method, Mix, Report, Sampling},
+    profile::{
+        Bias, Block, Count, Coverage, Measured, Memory, Method, Mix, Report, Sampling,
+        drill::Breakdown,
+    },
     spe::Level::{Dram, L1, L2, Peer},
     target::{BlindSpot, Home, ProgramId, Slot},
 };

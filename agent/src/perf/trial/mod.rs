@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result};
 pub use missing_spe::{MissingSpe, is_virtual_machine};
 
-use super::{Counters, SpeCpus, SpeOptions, SpeRings, pair_clocks};
+use super::{Counters, SpeCpus, SpeOptions, SpeRings, USUAL_BUDGET, pair_clocks};
 use crate::{
     event::{Cpu, CpuSet, Event},
     profile::Turn,
@@ -23,7 +23,7 @@ const PATIENCE: Duration = Duration::from_secs(3);
 /// What `stat -u` asks for unless told otherwise.
 const USUAL: SpeOptions = SpeOptions {
     period: None,
-    budget: 500_000,
+    budget: USUAL_BUDGET,
     min_latency: 0,
     buffer_bytes: None,
     user_code: true,

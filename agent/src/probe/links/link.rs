@@ -5,12 +5,14 @@
 use std::{
     collections::BTreeSet,
     fs, io,
-    os::fd::{AsFd, FromRawFd, OwnedFd},
+    os::fd::{AsFd, OwnedFd},
     path::Path,
 };
 
 use libbpf_rs::{libbpf_sys, query::LinkInfo};
 use nix::errno::Errno;
+
+use crate::probe::sys;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LinkId(u32);
@@ -70,11 +72,6 @@ impl LinkId {
     /// The descriptor keeps the link attached and makes it look like ours, so close it soon.
     fn open(self) -> Result<OwnedFd, Errno> {
         // SAFETY: the argument is no pointer.
-        let fd = unsafe { libbpf_sys::bpf_link_get_fd_by_id(self.0) };
-        if fd < 0 {
-            return Err(Errno::from_raw(-fd));
-        }
-        // SAFETY: the descriptor is new, and nothing else owns it.
-        Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+        sys::owned(unsafe { libbpf_sys::bpf_link_get_fd_by_id(self.0) })
     }
 }

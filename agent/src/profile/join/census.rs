@@ -1,7 +1,7 @@
 //! Counts samples of equal weight, in whole numbers and without a branch.
 
 use super::Sample;
-use crate::profile::Kind;
+use crate::spe::Kind;
 
 #[derive(Clone, Default)]
 pub struct Census {

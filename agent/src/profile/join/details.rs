@@ -6,9 +6,12 @@ use hashbrown::HashMap;
 
 use super::{Callee, Sample};
 use crate::{
-    drill::{Breakdown, LineSet},
     event::Cpu,
-    profile::{Kind, Latencies, Loads, Mix},
+    profile::{
+        Latencies, Loads, Mix,
+        drill::{Breakdown, LineSet},
+    },
+    spe::Kind,
     target::Process,
 };
 

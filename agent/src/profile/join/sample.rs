@@ -1,9 +1,6 @@
 //! What is kept of a record.
 
-use crate::{
-    profile::{Kind, Kinds},
-    spe::{Address, Events, Level, Record, Thread, Ticks},
-};
+use crate::spe::{Address, Events, Kind, Kinds, Level, Record, Thread, Ticks};
 
 /// The part of a record that the join needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,6 +1,5 @@
 //! Each fast path against the plain way to the same answer.
 
-use crate::profile::{Kind, Kinds};
 use std::collections::BTreeMap;
 
 use proptest::{collection::vec, option, prelude::*, sample::select};
@@ -8,7 +7,7 @@ use proptest::{collection::vec, option, prelude::*, sample::select};
 use super::{pcs::PcCounts, *};
 use crate::{
     profile::{Loads, Mix},
-    spe::{Access, Events, Level, Operation, Record, SourceTable, Unit},
+    spe::{Access, Events, Kind, Kinds, Level, Operation, Record, SourceTable, Unit},
 };
 
 prop_compose! {

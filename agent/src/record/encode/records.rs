@@ -10,10 +10,10 @@ use crate::{
         Task,
         format::{AUX_OF_SPE, kind},
     },
-    drill::BPF_MAP_PREFIX,
     event::Cpu,
     perf::TimeConversion,
     spe::{Address, Midr},
+    symbol::BPF_MAP_PREFIX,
 };
 
 /// A thread's name has no more.

@@ -3,9 +3,8 @@
 use super::Gap;
 use crate::{
     datafile::Mode,
-    drill::Datum,
     replay::{Stage, files::FileIndex, holders::HolderIndex, locator::Locator, walker::Hit},
-    symbol::{Unknown, VariableIndex},
+    symbol::{Datum, Unknown, VariableIndex},
 };
 
 /// A [`Datum`] that is cheap to find and to compare.

@@ -9,7 +9,7 @@ use hashbrown::HashMap;
 
 use super::Name;
 use crate::{
-    drill::LineLabels,
+    profile::drill::LineLabels,
     replay::{Stage, files::FileIndex, sites::Spot},
     spe::Address,
     symbol::{Frames, Unknown},

@@ -3,9 +3,8 @@
 use std::{ffi::OsStr, ops::Range, os::unix::ffi::OsStrExt, path::Path, sync::Arc};
 
 use crate::{
-    drill::Region,
     spe::Address,
-    symbol::{FileId, Mapped, Maps, MapsLine, without_deleted_mark},
+    symbol::{FileId, Mapped, Maps, MapsLine, Region, without_deleted_mark},
     target::Process,
 };
 

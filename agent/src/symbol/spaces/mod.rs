@@ -17,8 +17,8 @@ use threads::Threads;
 
 use super::{Frames, Mapped, Unknown};
 use crate::{
-    drill::Datum,
     spe::{Address, Thread, Ticks},
+    symbol::Datum,
     target::Process,
 };
 

@@ -109,6 +109,12 @@ impl Kernel {
         Ok((taken.iter().map(|entry| self.describe(entry, &families)).collect(), notes))
     }
 
+    /// A function of two instructions, which the kernel calls when a tracing program is tested.
+    pub fn idle_function(&self) -> Option<KernelFunction> {
+        let name = KernelSpec::parse_list("bpf_fentry_test1").ok()?;
+        self.resolve(&name[0], 1, false).ok()?.0.pop()
+    }
+
     pub fn has_module(&self, module: &str) -> bool {
         let module = spec::module_pattern(module);
         self.table.iter().any(|entry| !entry.is_bpf() && module.matches(entry.owner()))

@@ -8,7 +8,7 @@ use crate::{
     spe::Address,
     symbol::{
         demangle::{LinkerName, Piece},
-        kallsyms::{LAST_SYMBOL_SIZE, Line},
+        kallsyms::{LAST_SYMBOL_SIZE, Line, code_size},
     },
 };
 
@@ -130,13 +130,15 @@ impl Table {
 
     pub fn extent(&self, entry: &Entry) -> Option<Range<Address>> {
         let start = entry.address?;
-        let guess = Address(start.0.saturating_add(LAST_SYMBOL_SIZE));
-        let end = match self.0.get(self.0.partition_point(|other| other.address <= Some(start))) {
-            Some(next) if next.module == entry.module => next.address?,
-            Some(next) => guess.min(next.address?),
-            None => guess,
+        let size = match self.0.get(self.0.partition_point(|other| other.address <= Some(start))) {
+            Some(next) => code_size(
+                next.address?.0 - start.0,
+                entry.module.as_deref(),
+                next.module.as_deref(),
+            ),
+            None => LAST_SYMBOL_SIZE,
         };
-        Some(start..end)
+        Some(start..Address(start.0.saturating_add(size)))
     }
 
     /// Finds the relatives of these entries and of their aliases, in one pass over the table.

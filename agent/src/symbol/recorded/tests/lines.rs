@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::{kernel::TEXT, *};
 use crate::{
-    drill::LineLabels,
+    profile::drill::LineLabels,
     spe::Address,
     symbol::{Binary, Frames},
 };

@@ -4,9 +4,8 @@ use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::Path};
 
 use super::{kernel::TEXT, *};
 use crate::{
-    drill::{Datum, Region},
     spe::Address,
-    symbol::Binary,
+    symbol::{Binary, Datum, Region},
 };
 
 const LIBRARY: &str = "long shared[1 << 16]; long *in_library() { return &shared[60000]; }";

@@ -14,8 +14,7 @@ pub use sharing::Sharing;
 
 use crate::{
     event::Cpu,
-    profile::Kind,
-    spe::{Address, Level, Thread},
+    spe::{Address, Kind, Level, Thread},
     target::Process,
 };
 

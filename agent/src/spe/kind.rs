@@ -2,7 +2,7 @@
 
 use std::array;
 
-use crate::spe::{Level, Operation, Record, SourceTable};
+use super::{Level, Operation, Record, SourceTable};
 
 /// A load's level, or another class of operation. A plain number, because a `match` on an enum
 /// would be mispredicted for most samples.
@@ -26,7 +26,7 @@ impl Kind {
         self.0 as usize
     }
 
-    pub(super) fn from_index(index: usize) -> Self {
+    pub fn from_index(index: usize) -> Self {
         Self(index.min(Self::OTHER.index()) as u8)
     }
 

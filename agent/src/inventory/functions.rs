@@ -1,4 +1,4 @@
-//! `spe-agent list functions`
+//! The functions of the kernel, of BPF programs and of files, and whether each can be probed.
 
 use std::path::Path;
 
@@ -9,7 +9,7 @@ use crate::{
     target::{self, BlindSpot, Filter, Kernel, Pattern, Probeable, Process, UserSpec},
 };
 
-pub fn listings(pattern: Option<&str>, pids: &[String]) -> Result<Vec<Listing>> {
+pub fn functions(pattern: Option<&str>, pids: &[String]) -> Result<Vec<Listing>> {
     let pattern = pattern.map(str::trim).filter(|pattern| !pattern.is_empty()).context(
         "there are too many functions to list; add a pattern, such as tcp_send, 'vfs_*', \
          nf_conntrack:find or libc:alloc",
@@ -132,7 +132,7 @@ mod tests {
 
     #[test]
     fn a_process_needs_a_file() {
-        let error = listings(Some("alloc"), &["1".into()]).err().unwrap();
+        let error = functions(Some("alloc"), &["1".into()]).err().unwrap();
         assert!(error.to_string().contains("write PATH:alloc"), "{error}");
     }
 }

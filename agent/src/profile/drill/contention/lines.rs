@@ -11,8 +11,8 @@ use super::{
     sharing::{Sharing, Votes, Writers},
 };
 use crate::{
-    drill::Ranking,
     event::Cpu,
+    profile::drill::Ranking,
     spe::{Address, Thread},
     target::Process,
 };

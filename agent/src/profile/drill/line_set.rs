@@ -6,8 +6,7 @@ use hashbrown::HashSet;
 
 use super::{Access, Contended, Contention, Label, Ranking, contention::LINE_BYTES};
 use crate::{
-    profile::Kind,
-    spe::{Address, Level},
+    spe::{Address, Kind, Level},
     target::Process,
 };
 

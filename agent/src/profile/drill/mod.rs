@@ -2,7 +2,6 @@
 
 mod breakdown;
 mod contention;
-mod datum;
 mod key;
 mod line_labels;
 mod line_set;
@@ -10,7 +9,6 @@ mod ranking;
 
 pub use breakdown::Breakdown;
 pub use contention::{Access, Contended, Contention, Label, Part, Sharing, Traffic, Users};
-pub use datum::{ANONYMOUS, BPF_MAP_PREFIX, Datum, Region};
 pub use key::Key;
 pub use line_labels::LineLabels;
 pub use line_set::LineSet;
