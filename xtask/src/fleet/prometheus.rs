@@ -30,7 +30,7 @@ impl Prometheus {
     pub fn scraping(agent: SocketAddr) -> Result<Self> {
         // Installing the package would start a service on the host.
         let root = cache::entry("prometheus", |tree| {
-            debian::unpack(Arch::HOST, &["prometheus/bookworm", "promtool/bookworm"], tree)
+            debian::unpack(Arch::HOST, &["prometheus/bookworm"], tree)
         })?;
         let (bin, scratch, address) = (root.join("usr/bin"), tempfile::tempdir()?, free_address()?);
         let settings = serde_json::json!({
