@@ -82,7 +82,9 @@ fn a_slow_reader_gets_all_of_it_after_a_signal() {
         thread::sleep(Duration::from_secs(1));
     }
     let (status, _, notes) = agent.wait();
-    assert_eq!((status, Results::parse(&csv, notes).calls(id)), (Some(0), (0, 0)));
+    // That is the command's status, where lost output would give 1.
+    assert_eq!(status, Some(128 + Signal::SIGTERM as i32), "{notes}");
+    assert_eq!(Results::parse(&csv, notes).calls(id), (0, 0));
 }
 
 #[test]
