@@ -1,7 +1,7 @@
 //! `cargo xtask soak`: many intervals under process and thread churn, with flat memory.
 
 use std::{
-    env,
+    array, env,
     io::{BufRead, BufReader},
     process::Command,
     sync::atomic::{AtomicU64, Ordering},
@@ -21,7 +21,7 @@ use crate::{
 /// Over 10,000 intervals, a leak of 40 bytes in each is more than this.
 const MOST_GROWTH_KIB: u64 = 256;
 /// A library is opened when a sample first falls in it, which can be late.
-const MOST_NEW_FILES: u64 = 4;
+const MOST_NEW_FILES: usize = 4;
 /// Of `work` in each new process and in each new thread.
 const CALLS: u64 = 5;
 
@@ -69,30 +69,35 @@ impl Churn {
     /// Goes on until `intervals` gives enough, and then checks that the agent has not grown.
     fn soak(&mut self, agent: &Running, mut intervals: impl FnMut() -> u64) {
         let wanted: u64 = env::var("SOAK_INTERVALS").unwrap().parse().unwrap();
-        let (start, mut tenths) = (Instant::now(), [const { Vec::new() }; 10]);
-        while let Some(tenth) = tenths.get_mut((10 * intervals() / wanted) as usize) {
+        let start = Instant::now();
+        let tenths: [_; 10] = array::from_fn(|tenth| {
+            let end = wanted * (tenth as u64 + 1) / 10;
+            let (memory, files) = self.go_on(agent, || intervals() >= end);
+            tell(&format!(
+                "\n    {end} intervals, {} s: {memory} KiB, {files} descriptors",
+                start.elapsed().as_secs()
+            ));
+            (memory, files)
+        });
+        tell(&format!("\n    {} processes and {} threads\n    ", 2 * self.rounds, self.rounds));
+        // The first three tenths are the warm-up.
+        let [_, _, warm, .., last] = tenths;
+        assert!(last.0 <= warm.0 + MOST_GROWTH_KIB, "memory grows");
+        assert!(last.1 <= warm.1 + MOST_NEW_FILES, "descriptors leak");
+    }
+
+    /// Gives the agent's memory and descriptors meanwhile. They are medians, because calibration
+    /// and the reading of symbols take some for a moment.
+    fn go_on(&mut self, agent: &Running, mut is_over: impl FnMut() -> bool) -> (u64, usize) {
+        let (mut memory, mut files) = (Vec::new(), Vec::new());
+        while memory.is_empty() || !is_over() {
             self.round();
             assert!(agent.is_running(), "{}", agent.notes());
-            tenth.push([resident_kib(agent.pid()), descriptors(agent.pid()) as u64]);
+            memory.push(resident_kib(agent.pid()));
+            files.push(descriptors(agent.pid()));
         }
-        // Calibration and the reading of symbols take some for a moment.
-        let medians = |which: usize| {
-            tenths.clone().map(|mut samples| {
-                samples.sort_by_key(|sample| sample[which]);
-                samples[samples.len() / 2][which]
-            })
-        };
-        let (memory, files) = (medians(0), medians(1));
-        tell(&format!(
-            "\n    {wanted} intervals in {} s, {} processes and {} threads\
-             \n    KiB of memory in each tenth: {memory:?}\n    descriptors: {files:?}\n    ",
-            start.elapsed().as_secs(),
-            2 * self.rounds,
-            self.rounds
-        ));
-        // The first three tenths are the warm-up.
-        assert!(memory[9] <= memory[2] + MOST_GROWTH_KIB, "memory grows");
-        assert!(files[9] <= files[2] + MOST_NEW_FILES, "descriptors leak");
+        let middle = memory.len() / 2;
+        (*memory.select_nth_unstable(middle).1, *files.select_nth_unstable(middle).1)
     }
 }
 
