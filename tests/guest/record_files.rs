@@ -142,6 +142,19 @@ fn a_second_signal_ends_the_wait_for_a_reader() {
     assert_eq!(shell(&script).status.code(), Some(143));
 }
 
+/// Emptying the rings takes longer than the time between two flushes.
+#[test]
+fn the_end_of_the_command_is_seen_behind_a_slow_reader() {
+    let (stdout, notes) = succeed(
+        "spe-agent record -a -N -m 64K,128K -o - -- sleep 5 | for _ in $(seq 200); do
+             [ $(dd bs=32k count=1 2>/dev/null | wc -c) = 0 ] && echo ended && break
+             sleep 0.25
+         done; true",
+    );
+    assert_eq!(stdout, "ended\n");
+    assert_contains(&notes, "for lack of room");
+}
+
 #[test]
 fn a_full_disk_ends_the_run_and_the_file() {
     let (mut server, directory) = (server(""), directory("full"));

@@ -10,7 +10,7 @@ use std::{
 use anyhow::Result;
 use indicatif::HumanBytes;
 use nix::sys::signal::Signal;
-use tokio::runtime::Handle;
+use tokio::{runtime::Handle, task};
 
 use super::{
     Plan, Trigger,
@@ -119,6 +119,8 @@ impl<'a> Run<'a> {
         let is_flushed =
             !takes_snapshots && self.recorder.capture.spe_events() <= MOST_FLUSHED_EVENTS;
         loop {
+            // Behind a slow writer a flush is always due, and the runtime would never see a signal.
+            task::yield_now().await;
             let is_due = tokio::select! {
                 biased;
                 signal = signals.next() => {

@@ -32,12 +32,17 @@ impl Alarm {
     }
 
     pub async fn ring(&self) -> io::Result<()> {
-        loop {
+        while !self.has_rung()? {
             self.0.readable().await?;
-            match self.0.try_read(&mut [0; size_of::<u64>()]) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                result => return result.map(drop),
-            }
+        }
+        Ok(())
+    }
+
+    /// Tells of each ring once, if the runtime has looked at its descriptors since.
+    pub fn has_rung(&self) -> io::Result<bool> {
+        match self.0.try_read(&mut [0; size_of::<u64>()]) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(false),
+            result => result.map(|_| true),
         }
     }
 }

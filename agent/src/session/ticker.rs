@@ -1,12 +1,12 @@
 //! Does a session's chores when they are due, and says when an interval is over.
 
 use std::{
-    future,
+    future, mem,
     time::{Duration, Instant},
 };
 
 use anyhow::Result;
-use tokio::time;
+use tokio::{task, time};
 
 use super::{Sampler, Session, alarm::Alarm, sampler::POLL_EVERY};
 use crate::{output::Notes, perf::CpuNews, target::Overwrites};
@@ -49,7 +49,17 @@ impl Ticker {
 
     /// Nothing is lost if it is cancelled.
     pub async fn next(&mut self, session: &mut Session, notes: &mut Notes) -> Result<Tick> {
+        // If intervals take longer than they last, one is always due and nothing below ever waits.
+        // The runtime must still get to see signals and timers, and the chores must be done.
+        task::yield_now().await;
+        let mut has_chores = self.chores.as_ref().map_or(Ok(false), Alarm::has_rung)?;
         loop {
+            if mem::take(&mut has_chores) {
+                session.tend(notes);
+                if session.filter.has_ended() {
+                    return Ok(Tick::ProcessesEnded);
+                }
+            }
             tokio::select! {
                 biased;
                 written = or_never(session.overwrites.as_ref().map(Overwrites::first)) => {
@@ -70,10 +80,7 @@ impl Ticker {
                 }
                 rung = or_never(self.chores.as_ref().map(Alarm::ring)) => {
                     rung?;
-                    session.tend(notes);
-                    if session.filter.has_ended() {
-                        return Ok(Tick::ProcessesEnded);
-                    }
+                    has_chores = true;
                 }
                 rung = or_never(self.polls.as_ref().map(Alarm::ring)) => {
                     rung?;

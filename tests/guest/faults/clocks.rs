@@ -1,20 +1,53 @@
-//! The agent is stopped and continued, and the wall clock jumps.
+//! The agent is stopped and continued or falls behind, and the wall clock jumps.
 
 use std::time::{Duration, Instant};
 
 use nix::{
-    sys::time::TimeSpec,
+    sys::{signal::Signal, time::TimeSpec},
     time::{ClockId, clock_gettime, clock_settime},
 };
 use vm_tests::{program::Program, standin};
 
 use super::{l2_records, load_sampled, sum, work};
 use crate::{
-    agent::{assert_contains, load, stat_during, succeed},
+    agent::{Results, Running, assert_contains, load, stat_during, succeed},
     rings::{assert_only_l2, run_for_records},
     running::wait_until,
-    workload::MARKS,
+    workload::{MARKS, Workload, functions},
 };
+
+/// Gives it so many rows that each interval is overdue before the last one is printed.
+fn overworked(filter: &str) -> Running {
+    let targets = functions("many", &["many_*"]);
+    let agent =
+        Running::spawn(&format!("--no-mem {filter} {targets} -e {MARKS} -I 10 -A --format csv"));
+    agent.wait_for_intervals(3);
+    agent
+}
+
+fn assert_ends_overworked(agent: Running) {
+    let (status, csv, notes) = agent.wait();
+    assert_eq!(status, Some(0), "{notes}");
+    let rows = Results::parse(csv.as_bytes(), notes).rows;
+    let mut ends: Vec<_> = rows.iter().filter_map(|row| row.time).collect();
+    ends.dedup();
+    assert!(ends[2] - ends[1] > 0.015, "it kept up, so this shows nothing: {ends:?}");
+}
+
+#[test]
+fn an_agent_that_cannot_keep_up_heeds_a_signal() {
+    let agent = overworked("-a");
+    agent.signal(Signal::SIGINT);
+    assert_ends_overworked(agent);
+}
+
+#[test]
+fn an_agent_that_cannot_keep_up_sees_its_process_end() {
+    let server = Workload::serving("exec requests");
+    let agent = overworked(&format!("-p {}", server.pid()));
+    drop(server);
+    assert_ends_overworked(agent);
+}
 
 #[test]
 fn calls_made_while_the_agent_is_stopped_are_all_in_one_long_interval() {
