@@ -15,7 +15,8 @@ use crate::{
 pub struct Args {
     /// For each command
     #[arg(long, value_name = "N", default_value_t = 10_000)]
-    #[arg(value_parser = value_parser!(u64).range(1000..=10_000_000))]
+    // With fewer, the warm-up could end within the agent's first minute, while it still grows.
+    #[arg(value_parser = value_parser!(u64).range(10_000..=10_000_000))]
     intervals: u64,
     /// Soak only this one
     #[arg(value_parser = ["serve", "stat"])]
