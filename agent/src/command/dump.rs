@@ -7,7 +7,11 @@ use anyhow::Result;
 use super::recording::{InputArgs, metadata_of};
 use crate::{
     datafile::{Entry, Payload},
-    output::{packets, packets::PacketLines, report::Remarks, write_whole},
+    output::{
+        packets::{self, PacketLines},
+        report::Remarks,
+        write_whole,
+    },
     progress::Progress,
 };
 

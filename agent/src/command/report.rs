@@ -19,8 +19,7 @@ use crate::{
         report::{Format, Parts, Remarks, Report},
     },
     profile::drill::Ranking,
-    replay,
-    replay::{Counted, Intervals, Query, Recording, SortKey},
+    replay::{self, Counted, Intervals, Query, Recording, SortKey},
     symbol::{Catalog, Search},
 };
 

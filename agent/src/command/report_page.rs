@@ -9,8 +9,7 @@ use crate::{
     datafile::Time,
     output::html::{MOST_SLICES, Replayed, Sliced},
     profile::drill::Ranking,
-    replay,
-    replay::{Counted, Intervals, Query, Rank, Recording, SortKey},
+    replay::{self, Counted, Intervals, Query, Rank, Recording, SortKey},
     symbol::Catalog,
 };
 

@@ -10,8 +10,7 @@ use crate::{
         Callee, Joiner, Report, Sample, Spot, WindowsFor,
         drill::{Access, Contention, Key, Label},
     },
-    spe,
-    spe::{Address, Kind, Kinds, Level, Operation, Record, SourceTable, Thread, Ticks},
+    spe::{self, Address, Kind, Kinds, Level, Operation, Record, SourceTable, Thread, Ticks},
     target::{Process, Slot},
 };
 

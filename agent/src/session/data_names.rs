@@ -5,8 +5,7 @@ use std::time::Instant;
 use super::names::{Names, RELOAD_EVERY};
 use crate::{
     output::Notes,
-    probe,
-    probe::BpfMapRange,
+    probe::{self, BpfMapRange},
     spe::{Address, Ticks},
     symbol::{Datum, Variables},
     target::Process,

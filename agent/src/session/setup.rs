@@ -20,8 +20,7 @@ use super::{
 };
 use crate::{
     event::{EventId, Selection},
-    output,
-    output::Notes,
+    output::{self, Notes},
     perf::{Counters, Sharing, SpeCpus, tracefs},
     probe::{Calibrator, Hook, Meter, OtherProbes, Sizes, ThreadPlan, UserSites, WindowLog},
     profile::{Cores, Governor, drill::Key},

@@ -8,12 +8,11 @@ use super::{
 use crate::{
     event::Selected,
     output::{
-        Layout, rows,
-        rows::{MemoryView, Row},
+        Layout,
+        rows::{self, MemoryView, Row},
     },
-    profile,
     profile::{
-        Block, Place, Scope,
+        self, Block, Place, Scope,
         drill::{Breakdown, Key},
         share,
     },

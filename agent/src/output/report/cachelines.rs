@@ -5,7 +5,10 @@ use serde_json::{Value, json};
 
 use super::{counted, text::more};
 use crate::{
-    output::{cachelines, cachelines::Row, inert},
+    output::{
+        cachelines::{self, Row},
+        inert,
+    },
     profile::drill::Contended,
     replay::Cachelines,
 };
