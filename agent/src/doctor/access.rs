@@ -18,7 +18,7 @@ use super::{
 use crate::{
     perf::Counters,
     probe::{Calibrator, OtherProbes, trial},
-    symbol::KernelSymbols,
+    symbol::{KernelSymbols, kallsyms},
     target::{Filter, Kernel, KernelFunction, Process},
 };
 
@@ -107,11 +107,13 @@ fn addresses(facts: &Facts) -> Result<String> {
     /// Enough to reach code. The whole file is slow to read.
     const HEAD_BYTES: u64 = 256 << 10;
     let mut head = String::new();
-    let read = File::open("/proc/kallsyms")
-        .and_then(|file| file.take(HEAD_BYTES).read_to_string(&mut head));
+    let read = kallsyms::of_host().and_then(|file| file.take(HEAD_BYTES).read_to_string(&mut head));
     ensure!(read.is_ok_and(|bytes| bytes > 0), "cannot read /proc/kallsyms");
     let restrict = setting("kptr_restrict", facts.kptr_restrict);
-    ensure!(KernelSymbols::parse(&head, &[]).is_ok(), "the kernel hides its addresses; {restrict}");
+    ensure!(
+        KernelSymbols::read(head.as_bytes(), &[]).is_ok(),
+        "the kernel hides its addresses; {restrict}"
+    );
     Ok(format!("read the kernel's addresses; {restrict}"))
 }
 

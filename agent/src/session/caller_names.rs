@@ -132,7 +132,7 @@ mod tests {
                         ffff800080010040 T next\n\
                         ffff800080010080 T __kretprobe_trampoline\n\
                         ffff800082000800 t bpf_trampoline_1234\t[bpf]\n";
-        let symbols = KernelSymbols::parse(kallsyms, &[]).unwrap();
+        let symbols = KernelSymbols::read(kallsyms.as_bytes(), &[]).unwrap();
         for (address, expected) in [
             (0xffff_8000_8001_0040, Some("ends_in_a_call")),
             (0xffff_8000_8001_0044, Some("next")),

@@ -1,4 +1,9 @@
-//! The lines of `/proc/kallsyms`. Pure.
+//! The lines of `/proc/kallsyms`.
+
+use std::{
+    fs::File,
+    io::{self, BufRead, BufReader},
+};
 
 use crate::spe::Address;
 
@@ -6,12 +11,30 @@ use crate::spe::Address;
 pub const LAST_SYMBOL_SIZE: u64 = 4096;
 const ADDRESS_DIGITS: usize = 16;
 
+pub fn of_host() -> io::Result<impl BufRead> {
+    File::open("/proc/kallsyms").map(BufReader::new)
+}
+
+/// Holds one line at a time, because the whole text is as large as what is kept of it.
+pub fn gather<T>(
+    mut kallsyms: impl BufRead,
+    keep: impl Fn(Line<'_>) -> Option<T>,
+) -> io::Result<Vec<T>> {
+    let (mut kept, mut text) = (Vec::new(), String::new());
+    while kallsyms.read_line(&mut text)? > 0 {
+        kept.extend(Line::parse(text.trim_ascii_end()).and_then(&keep));
+        text.clear();
+    }
+    Ok(kept)
+}
+
 /// Of the code of `owner`, if the next symbol is `gap` bytes on. Each BPF function lies apart.
 pub fn code_size(gap: u64, owner: Option<&str>, next_owner: Option<&str>) -> u64 {
     let is_adjacent = owner == next_owner && owner != Some("bpf");
     if is_adjacent { gap } else { gap.min(LAST_SYMBOL_SIZE) }
 }
 
+#[derive(Clone, Copy)]
 pub struct Line<'a> {
     /// Nothing if the kernel hides it.
     pub address: Option<Address>,

@@ -1,14 +1,15 @@
 //! Names addresses in the kernel, its modules and BPF programs.
 
-use std::{fmt, fs, ops::Range};
+use std::{fmt, io::BufRead, ops::Range};
 
 use anyhow::{Context, Result, ensure};
 
-use super::kallsyms::{LAST_SYMBOL_SIZE, Line, code_size};
+use super::kallsyms::{self, LAST_SYMBOL_SIZE, Line, code_size};
 use crate::spe::Address;
 
 pub const HIDDEN_ADDRESSES: &str =
     "the kernel hides its addresses; this needs CAP_SYSLOG, and kernel.kptr_restrict below 2";
+const UNREADABLE: &str = "cannot read /proc/kallsyms";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Symbol {
@@ -19,6 +20,16 @@ pub struct Symbol {
 }
 
 impl Symbol {
+    /// Nothing unless the line names code at a visible address.
+    fn of(line: Line<'_>) -> Option<Self> {
+        let start = line.address.filter(|_| line.is_code)?;
+        Some(Self {
+            range: start..Address(start.0.saturating_add(LAST_SYMBOL_SIZE)),
+            name: line.name.into(),
+            owner: line.owner.map(Box::from),
+        })
+    }
+
     /// The name of a BPF function without its `bpf_prog_TAG_` prefix.
     pub fn bpf_function(&self) -> Option<&str> {
         Some(self.name.strip_prefix("bpf_prog_")?.split_once('_')?.1).filter(|_| self.is_bpf())
@@ -48,13 +59,11 @@ pub struct KernelSymbols(Vec<Symbol>);
 impl KernelSymbols {
     /// `bpf_code` holds the exact extents of the loaded BPF functions.
     pub fn of_host(bpf_code: &[Range<Address>]) -> Result<Self> {
-        let kallsyms =
-            fs::read_to_string("/proc/kallsyms").context("cannot read /proc/kallsyms")?;
-        Self::parse(&kallsyms, bpf_code)
+        Self::read(kallsyms::of_host().context(UNREADABLE)?, bpf_code)
     }
 
-    pub fn parse(kallsyms: &str, bpf_code: &[Range<Address>]) -> Result<Self> {
-        let mut symbols: Vec<_> = kallsyms.lines().filter_map(parse_line).collect();
+    pub fn read(kallsyms: impl BufRead, bpf_code: &[Range<Address>]) -> Result<Self> {
+        let mut symbols = kallsyms::gather(kallsyms, Symbol::of).context(UNREADABLE)?;
         ensure!(!symbols.is_empty(), HIDDEN_ADDRESSES);
         // Of several names for one address, the plainest is the one that people know.
         symbols.sort_by_key(|symbol| (symbol.range.start, symbol.name.starts_with('_')));
@@ -85,17 +94,6 @@ impl KernelSymbols {
     }
 }
 
-/// Nothing unless the line names code at a visible address.
-fn parse_line(line: &str) -> Option<Symbol> {
-    let line = Line::parse(line).filter(|line| line.is_code)?;
-    let start = line.address?;
-    Some(Symbol {
-        range: start..Address(start.0.saturating_add(LAST_SYMBOL_SIZE)),
-        name: line.name.into(),
-        owner: line.owner.map(Box::from),
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -113,7 +111,7 @@ mod tests {
     #[test]
     fn addresses_resolve_within_their_function_only() {
         let program = Address(0xffff_8000_8200_0100)..Address(0xffff_8000_8200_0180);
-        let symbols = KernelSymbols::parse(KALLSYMS, &[program]).unwrap();
+        let symbols = KernelSymbols::read(KALLSYMS.as_bytes(), &[program]).unwrap();
         for (address, expected) in [
             (0xffff_8000_8001_2ffc, Some("memcpy")),
             (0xffff_8000_8001_3000, Some("htab_map_hash")),
@@ -132,7 +130,8 @@ mod tests {
 
     #[test]
     fn hidden_addresses_are_an_error() {
-        let error = KernelSymbols::parse("0000000000000000 T memcpy\n", &[]).err().unwrap();
+        let error =
+            KernelSymbols::read("0000000000000000 T memcpy\n".as_bytes(), &[]).err().unwrap();
         assert!(error.to_string().contains("kptr_restrict"));
     }
 }

@@ -45,7 +45,7 @@ impl Bpf {
         let code: Vec<_> = programs().flat_map(|program| program.code.clone()).collect();
         let listed: String =
             kallsyms.split_inclusive('\n').filter(|it| it.ends_with("[bpf]\n")).collect();
-        let symbols = KernelSymbols::parse(&listed, &code).unwrap_or_default();
+        let symbols = KernelSymbols::read(listed.as_bytes(), &code).unwrap_or_default();
         let mut records: Vec<_> =
             symbols.iter().map(|symbol| records::bpf_symbol(&symbol.range, &symbol.name)).collect();
         for program in programs() {

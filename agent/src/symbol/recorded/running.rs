@@ -1,9 +1,6 @@
 //! This host and its kernel, in the terms of a recording.
 
-use std::{
-    fs::{self, File},
-    io::{BufRead, BufReader},
-};
+use std::{fs, io::BufRead};
 
 use nix::sys::utsname::uname;
 use object::{LittleEndian, read::elf::NoteIterator};
@@ -11,7 +8,10 @@ use object::{LittleEndian, read::elf::NoteIterator};
 use super::{BuildId, Host, Origin};
 use crate::{
     spe::Address,
-    symbol::{elf::sections, kallsyms::Line},
+    symbol::{
+        elf::sections,
+        kallsyms::{self, Line},
+    },
 };
 
 const ANCHOR: &str = "_stext";
@@ -35,8 +35,7 @@ impl Origin {
 
 /// It is among the first lines, and the kernel is slow to write all.
 fn anchor_address() -> Option<Address> {
-    let mut lines =
-        BufReader::new(File::open("/proc/kallsyms").ok()?).lines().map_while(Result::ok);
+    let mut lines = kallsyms::of_host().ok()?.lines().map_while(Result::ok);
     lines.find_map(|text| {
         Line::parse(&text)
             .filter(|line| line.name == ANCHOR)

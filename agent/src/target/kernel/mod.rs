@@ -8,7 +8,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-use std::{cell::OnceCell, fs, ops::Range};
+use std::{cell::OnceCell, ops::Range};
 
 use anyhow::{Context, Result, bail, ensure};
 use limits::{Blacklist, Obstacle, Traceable};
@@ -19,6 +19,7 @@ use super::Pattern;
 use crate::{
     probe::{BtfFunction, KernelBtf},
     spe::Address,
+    symbol::kallsyms,
 };
 
 /// A glob that exceeds the limit by more than this is refused without the wait for ftrace's list.
@@ -68,17 +69,17 @@ pub struct Kernel {
 
 impl Kernel {
     pub fn of_host() -> Result<Self> {
-        let kallsyms = fs::read_to_string("/proc/kallsyms")
+        let table = kallsyms::of_host()
+            .and_then(Table::read)
             .ok()
-            .filter(|kallsyms| !kallsyms.is_empty())
+            .filter(|table| table.iter().next().is_some())
             .context(
                 "cannot read /proc/kallsyms; it needs CONFIG_KALLSYMS, and an unmasked /proc",
             )?;
-        Ok(Self::new(&kallsyms, Blacklist::of_host()))
+        Ok(Self::new(table, Blacklist::of_host()))
     }
 
-    fn new(kallsyms: &str, blacklist: Blacklist) -> Self {
-        let table = Table::parse(kallsyms);
+    fn new(table: Table, blacklist: Blacklist) -> Self {
         Self { table, blacklist, traceable: OnceCell::new(), btf: OnceCell::new() }
     }
 

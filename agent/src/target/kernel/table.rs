@@ -1,6 +1,9 @@
 //! kallsyms, with all that choosing a function needs: aliases, namesakes and compilers' suffixes.
 
-use std::ops::Range;
+use std::{
+    io::{self, BufRead},
+    ops::Range,
+};
 
 use hashbrown::HashMap;
 
@@ -8,7 +11,7 @@ use crate::{
     spe::Address,
     symbol::{
         demangle::{LinkerName, Piece},
-        kallsyms::{LAST_SYMBOL_SIZE, Line, code_size},
+        kallsyms::{self, LAST_SYMBOL_SIZE, Line, code_size},
     },
 };
 
@@ -41,8 +44,7 @@ pub struct Entry {
 }
 
 impl Entry {
-    fn parse(line: &str) -> Option<Self> {
-        let Line { address, is_code, name, owner, .. } = Line::parse(line)?;
+    fn of(Line { address, is_code, name, owner, .. }: Line<'_>) -> Option<Self> {
         let stem_length = name.bytes().position(|byte| byte == b'.').unwrap_or(name.len());
         let has_suffix = stem_length < name.len();
         Some(Self {
@@ -93,8 +95,8 @@ fn role_of_code(name: &str, has_suffix: bool) -> Role {
 pub struct Table(Vec<Entry>);
 
 impl Table {
-    pub fn parse(kallsyms: &str) -> Self {
-        let mut entries: Vec<_> = kallsyms.lines().filter_map(Entry::parse).collect();
+    pub fn read(kallsyms: impl BufRead) -> io::Result<Self> {
+        let mut entries = kallsyms::gather(kallsyms, Entry::of)?;
         // The kernel's own symbols come in order of address, even where that is hidden, and no
         // lasting code follows the code for booting.
         if let Some(mark) = entries.iter().position(|entry| &*entry.name == "_sinittext") {
@@ -105,7 +107,7 @@ impl Table {
             }
         }
         entries.sort_by_key(|entry| entry.address);
-        Self(entries)
+        Ok(Self(entries))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Entry> {

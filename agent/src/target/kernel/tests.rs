@@ -32,7 +32,7 @@ fn kernel_with(kallsyms: &str, traceable: &str) -> Kernel {
     Kernel {
         traceable: Some(Traceable::parse(traceable)).into(),
         btf: None.into(),
-        ..Kernel::new(kallsyms, Blacklist::parse(BLACKLIST))
+        ..Kernel::new(Table::read(kallsyms.as_bytes()).unwrap(), Blacklist::parse(BLACKLIST))
     }
 }
 
