@@ -11,7 +11,6 @@ mod measure;
 mod record;
 mod recording;
 mod report;
-mod report_page;
 mod serve;
 mod stat;
 mod stat_page;

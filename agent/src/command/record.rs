@@ -2,20 +2,17 @@
 
 use std::{ffi::OsString, path::PathBuf, str::FromStr};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::value_parser;
 
 use crate::{
-    event::{CpuSet, Modifiers, Pmus, SpeEvent, Topology},
+    event::{CpuSet, Pmus, SpeEvent, Topology},
     output::{Format, Notes},
-    perf::{self, Privileges, RingNeeds, Scope, SpeCpus, Wishes},
+    perf::{self, Privileges, RingNeeds, Scope, Wishes},
     probe,
     record::{self, Plan, Rotation, Snapshots, Trigger, ring_size},
     target::Filter,
 };
-
-/// Without jitter, sampling can lock on to a loop.
-const DEFAULT_EVENT: &str = "arm_spe/load_filter=1,store_filter=1,branch_filter=1,jitter=1/";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -133,8 +130,13 @@ impl Args {
         let filter = Filter::parse(&self.scope.pid, &[], &[], false)?;
         let (topology, pmus) = (Topology::of_host()?, Pmus::of_host()?);
         let privileges = Privileges::of_process(topology.online.len())?;
+        let cpus = topology.choose(self.scope.cpus.as_ref())?;
         let events =
-            self.events(&pmus, &topology.choose(self.scope.cpus.as_ref())?, privileges, notes)?;
+            record::choose_events(&self.events, self.count, (&pmus, &cpus), privileges, notes)?;
+        ensure!(
+            self.snapshot.is_none() || events.iter().all(SpeEvent::has_timestamps),
+            "--snapshot needs timestamps; drop ts_enable=0"
+        );
         let scope = self.scope(&filter);
         ensure!(
             scope != Scope::Everyone || privileges.samples_cpus,
@@ -183,46 +185,6 @@ impl Args {
         } else {
             Scope::Command
         }
-    }
-
-    fn events(
-        &self,
-        pmus: &Pmus,
-        cpus: &CpuSet,
-        privileges: Privileges,
-        notes: &mut Notes,
-    ) -> Result<Vec<SpeEvent>> {
-        ensure!(
-            cfg!(target_arch = "aarch64"),
-            "recording needs Arm SPE, and this is no Arm CPU; use `perf mem record`, whose files \
-             `report` reads too"
-        );
-        let lacking = cpus.without(&SpeCpus::find(pmus, cpus).context("cannot record SPE")?.cpus());
-        if !lacking.is_empty() {
-            notes.note(format_args!("CPUs {lacking} have no SPE, and are not sampled"));
-        }
-        let named: Vec<_> = self.events.iter().map(String::as_str).collect();
-        let lists = if named.is_empty() { &[DEFAULT_EVENT] } else { &named[..] };
-        let mut events = SpeEvent::resolve(lists, self.count, pmus, cpus)?;
-        for event in &mut events {
-            ensure!(
-                self.snapshot.is_none() || event.has_timestamps(),
-                "--snapshot needs timestamps; drop ts_enable=0"
-            );
-            let (name, period) = (&event.pmu.name, perf::usable_period(event.period, &event.pmu));
-            // A rounding by less than a hundredth is not worth a word.
-            if period.abs_diff(event.period) > period / 100 {
-                notes.note(format_args!("{name} samples one in {period}, not {}", event.period));
-            }
-            event.period = period;
-            if !privileges.samples_kernel && !event.modifiers.intersects(Modifiers::LEVELS) {
-                event.modifiers |= Modifiers::USER;
-                notes.note(format_args!(
-                    "{name} samples only user code; the kernel needs root or CAP_PERFMON"
-                ));
-            }
-        }
-        Ok(events)
     }
 }
 

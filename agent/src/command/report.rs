@@ -7,10 +7,7 @@ use clap::ValueEnum;
 use indexmap::IndexSet;
 use regex_lite::Regex;
 
-use super::{
-    recording::{FilterArgs, InputArgs},
-    report_page,
-};
+use super::recording::{FilterArgs, InputArgs};
 use crate::{
     datafile::Time,
     output::{
@@ -176,8 +173,9 @@ pub fn run(args: Args) -> Result<()> {
             Some(Intervals { start: *source.extent("-I", catalog)?.start(), nanoseconds });
     }
 
-    let page =
-        (format == Format::Html).then(|| report_page::replay(&mut source, catalog, &mut query));
+    let again = || Ok(Recording { reader: source.reader()?, catalog });
+    let page = (format == Format::Html)
+        .then(|| replay::overview(again, &mut query, html::MOST_SLICES as u64));
     let page = page.transpose()?;
     let name = &source.name();
     let recording = Recording { reader: source.into_reader()?, catalog };

@@ -1,4 +1,4 @@
-//! The BTF of the kernel and its modules, by which fentry names a function.
+//! The BTF in the kernel: its own and its modules', by which fentry names a function, and programs'.
 
 #![expect(unsafe_code, reason = "libbpf-rs can neither read a module's BTF nor open it")]
 
@@ -13,6 +13,9 @@ use std::{
 
 use hashbrown::HashMap;
 use libbpf_rs::libbpf_sys::{self, bpf_btf_info};
+use nix::errno::Errno;
+
+use super::sys;
 
 /// The kernel's `MODULE_NAME_LEN`, rounded up.
 const NAME_SIZE: usize = 64;
@@ -27,10 +30,9 @@ pub struct BtfFunction {
 impl BtfFunction {
     /// The id of the BTF that `type_id` belongs to, by which a link names its target.
     pub fn object_id(&self) -> Option<u32> {
-        static VMLINUX: LazyLock<Option<u32>> =
-            LazyLock::new(|| Some(describe(&open_module("vmlinux")?, &mut [0; NAME_SIZE])?.id));
+        static VMLINUX: LazyLock<Option<u32>> = LazyLock::new(|| id_of(&open_module("vmlinux")?));
         match &self.object {
-            Some(module) => Some(describe(module, &mut [0; NAME_SIZE])?.id),
+            Some(module) => id_of(module),
             None => *VMLINUX,
         }
     }
@@ -112,30 +114,45 @@ fn open_module(module: &str) -> Option<OwnedFd> {
         // SAFETY: `id` is writable.
         (unsafe { libbpf_sys::bpf_btf_get_next_id(id, &raw mut id) } == 0).then_some(id)
     });
-    ids.filter_map(open).find(|object| is_of_module(object, module))
+    ids.flat_map(open).find(|object| is_of_module(object, module))
 }
 
-pub(super) fn open(id: u32) -> Option<OwnedFd> {
+pub fn raw_btf(id: u32) -> Result<Vec<u8>, Errno> {
+    let object = open(id)?;
+    let mut bytes = vec![0; describe(&object, &mut [], &mut [])?.btf_size as usize];
+    describe(&object, &mut [], &mut bytes)?;
+    Ok(bytes)
+}
+
+fn open(id: u32) -> Result<OwnedFd, Errno> {
     // SAFETY: the argument is no pointer.
-    super::sys::owned(unsafe { libbpf_sys::bpf_btf_get_fd_by_id(id) }).ok()
+    sys::owned(unsafe { libbpf_sys::bpf_btf_get_fd_by_id(id) })
+}
+
+fn id_of(object: &OwnedFd) -> Option<u32> {
+    Some(describe(object, &mut [], &mut []).ok()?.id)
 }
 
 fn is_of_module(object: &OwnedFd, module: &str) -> bool {
     let mut name = [0; NAME_SIZE];
-    describe(object, &mut name).is_some_and(|info| info.kernel_btf != 0)
+    describe(object, &mut name, &mut []).is_ok_and(|info| info.kernel_btf != 0)
         && CStr::from_bytes_until_nul(&name).is_ok_and(|name| name.to_bytes() == module.as_bytes())
 }
 
-fn describe(object: &OwnedFd, name: &mut [u8; NAME_SIZE]) -> Option<bpf_btf_info> {
+/// Gives the whole size of the types, however much of them fits.
+fn describe(object: &OwnedFd, name: &mut [u8], types: &mut [u8]) -> Result<bpf_btf_info, Errno> {
     let mut info = bpf_btf_info {
-        name: name.as_mut_ptr() as u64,
-        name_len: NAME_SIZE as u32,
+        // The kernel refuses a pointer without a length.
+        name: if name.is_empty() { 0 } else { name.as_mut_ptr() as u64 },
+        name_len: name.len() as u32,
+        btf: types.as_mut_ptr() as u64,
+        btf_size: types.len() as u32,
         ..Default::default()
     };
     let mut size = size_of_val(&info) as u32;
-    // SAFETY: `info` is valid for `size`, and its one buffer has the length that it states.
+    // SAFETY: `info` is valid for `size`, and both buffers have the lengths that it states.
     let result = unsafe {
         libbpf_sys::bpf_btf_get_info_by_fd(object.as_raw_fd(), &raw mut info, &raw mut size)
     };
-    (result == 0).then_some(info)
+    sys::checked(result).map(|_| info)
 }

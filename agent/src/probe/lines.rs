@@ -2,15 +2,15 @@
 
 #![expect(unsafe_code, reason = "libbpf-rs gives these fields only while listing all programs")]
 
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 
 use libbpf_rs::{
     Program,
-    libbpf_sys::{self, bpf_btf_info, bpf_line_info, bpf_prog_info},
+    libbpf_sys::{bpf_line_info, bpf_prog_info},
 };
 use nix::errno::Errno;
 
-use super::{ProgramInfo, btf, checked, info, sys};
+use super::{ProgramInfo, checked, info, raw_btf};
 use crate::{
     symbol::{BpfLines, BtfStrings, JitedLines},
     target::ProgramId,
@@ -45,22 +45,4 @@ impl BpfLines {
             strings: strings.unwrap_or_default(),
         })
     }
-}
-
-pub fn raw_btf(id: u32) -> Result<Vec<u8>, Errno> {
-    let object = btf::open(id).ok_or_else(Errno::last)?;
-    // Gives the whole size, however much of it fits.
-    let read = |buffer: &mut [u8]| {
-        let (btf, btf_size) = (buffer.as_mut_ptr() as u64, buffer.len() as u32);
-        let mut info = bpf_btf_info { btf, btf_size, ..Default::default() };
-        let mut size = size_of_val(&info) as u32;
-        // SAFETY: `info` is valid for `size`, and its one buffer has the length that it states.
-        let result = unsafe {
-            libbpf_sys::bpf_btf_get_info_by_fd(object.as_raw_fd(), &raw mut info, &raw mut size)
-        };
-        sys::checked(result).map(|_| info.btf_size as usize)
-    };
-    let mut bytes = vec![0; read(&mut [])?];
-    read(&mut bytes)?;
-    Ok(bytes)
 }

@@ -30,12 +30,11 @@ mod words;
 
 pub use attached::{Hook, Probes};
 pub use bench::Bench;
-pub use btf::{BtfFunction, KernelBtf};
+pub use btf::{BtfFunction, KernelBtf, raw_btf};
 pub use calibrate::{Calibrator, on_one_of};
 pub use description::Description;
 pub use info::{ProgramInfo, program_ids_after};
 use libbpf_rs::{PrintCallback, PrintLevel};
-pub use lines::raw_btf;
 pub use links::OtherProbes;
 pub use map_ranges::{BpfMapRange, map_ranges};
 pub use maps::{Sizes, WindowLog};

@@ -4,6 +4,7 @@
 //! They go to `output` as they come. `history` keeps what a file needs that begins later.
 
 mod encode;
+mod events;
 mod history;
 mod host;
 mod output;
@@ -16,5 +17,6 @@ mod survey;
 #[cfg(test)]
 mod tests;
 
+pub use events::choose_events;
 pub use plan::{Plan, Rotation, Snapshots, Trigger, ring_size};
 pub use run::run;

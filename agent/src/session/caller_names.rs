@@ -4,7 +4,7 @@ use agent_common::threads::{Caller, NewRow};
 use anyhow::{Context, Result, ensure};
 use hashbrown::HashMap;
 
-use super::names::Names;
+use super::kernel_names::KernelNames;
 use crate::{
     event::{Cpu, CpuSet},
     perf::{self, MappingRings},
@@ -20,7 +20,7 @@ const RETURN_HOOKS: [&str; 3] =
 
 #[derive(Default)]
 pub struct CallerNames {
-    kernel: Names,
+    kernel: KernelNames,
     /// Its clock is `CLOCK_MONOTONIC`, which needs no Arm timer.
     spaces: AddressSpaces,
     mappings: Option<MappingRings>,
@@ -36,7 +36,7 @@ impl CallerNames {
     ) -> Result<Self> {
         let mut names = Self::default();
         if targets.clone().any(|code| code.user().is_none()) {
-            names.kernel.load_kernel().context("cannot name callers")?;
+            names.kernel.load().context("cannot name callers")?;
         }
         if targets.any(|code| code.user().is_some()) {
             ensure!(
@@ -79,7 +79,7 @@ impl CallerNames {
 
     pub fn refresh_kernel(&mut self, callers: impl Iterator<Item = Caller>) -> Result<()> {
         let in_kernel = callers.filter(|&caller| !caller.is_user() && caller != Caller::UNKNOWN);
-        self.kernel.refresh_kernel(in_kernel.map(|caller| Address(caller.address - 1)))
+        self.kernel.refresh(in_kernel.map(|caller| Address(caller.address - 1)))
     }
 
     pub fn of(&mut self, caller: Caller) -> String {
@@ -88,7 +88,7 @@ impl CallerNames {
             let location = location.unwrap_or_else(|| self.locate(caller, now()));
             self.named.get(&location).cloned()
         } else {
-            in_kernel(&self.kernel.kernel, Address(caller.address)).map(Symbol::to_string)
+            in_kernel(&self.kernel.symbols, Address(caller.address)).map(Symbol::to_string)
         };
         name.unwrap_or_else(|| UNKNOWN_CALLER.to_owned())
     }

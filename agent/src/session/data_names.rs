@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::names::{Names, RELOAD_EVERY};
+use super::{kernel_names::RELOAD_EVERY, names::Names};
 use crate::{
     output::Notes,
     probe::{self, BpfMapRange},

@@ -42,10 +42,10 @@ impl LineNames {
     fn find(&mut self, code: Callee, names: &mut Names) -> Result<Frames, Unknown> {
         match code {
             Callee::User(location) => names.user.frames(location),
-            Callee::Kernel(pc) => match names.program_at(pc) {
+            Callee::Kernel(pc) => match names.kernel.program_at(pc) {
                 Some(program) => self.in_program(program, pc).ok_or(Unknown::NoBtfLines),
                 // The image may have sections at addresses that a module now has.
-                None if names.kernel.find(pc).is_none_or(|it| it.owner.is_some()) => {
+                None if names.kernel.symbols.find(pc).is_none_or(|it| it.owner.is_some()) => {
                     Err(Unknown::NoLine)
                 }
                 None => {

@@ -14,6 +14,7 @@ mod feed;
 mod hook;
 mod hotplug;
 mod interval;
+mod kernel_names;
 mod line_names;
 mod names;
 mod needs;

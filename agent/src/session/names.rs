@@ -1,59 +1,24 @@
 //! Keeps the names of callees current.
 
-use std::{
-    iter,
-    time::{Duration, Instant},
-};
-
 use anyhow::Result;
-use rangemap::RangeMap;
 
+use super::kernel_names::KernelNames;
 use crate::{
     event::{Cpu, CpuSet},
     perf::MappingRings,
     profile::{Callee, ClockMap, Sample},
-    spe::Address,
-    symbol::{AddressSpaces, KernelSymbols, Location, Mapped},
-    target::{self, Process, ProgramId},
+    symbol::{AddressSpaces, Location, Mapped},
+    target::Process,
 };
-
-/// Reading kallsyms is slow, so code that was loaded later stays nameless for up to this long.
-pub const RELOAD_EVERY: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Names {
-    pub kernel: KernelSymbols,
+    pub kernel: KernelNames,
     pub user: AddressSpaces,
-    programs: RangeMap<Address, ProgramId>,
     mappings: Option<MappingRings>,
-    loaded: Option<Instant>,
 }
 
 impl Names {
-    pub fn load_kernel(&mut self) -> Result<()> {
-        let programs = target::loaded_programs().flatten();
-        let code = programs.flat_map(|it| it.info.code.into_iter().zip(iter::repeat(it.info.id)));
-        let code: Vec<_> = code.collect();
-        let bpf_code: Vec<_> = code.iter().map(|(range, _)| range.clone()).collect();
-        self.programs = code.into_iter().filter(|(range, _)| !range.is_empty()).collect();
-        (self.kernel, self.loaded) = (KernelSymbols::of_host(&bpf_code)?, Some(Instant::now()));
-        Ok(())
-    }
-
-    /// Reads the kernel's symbols again if one of `pcs` has none, and that is due.
-    pub fn refresh_kernel(&mut self, mut pcs: impl Iterator<Item = Address>) -> Result<()> {
-        let is_due = self.loaded.is_none_or(|loaded| loaded.elapsed() >= RELOAD_EVERY);
-        if is_due && pcs.any(|pc| self.kernel.find(pc).is_none()) {
-            self.load_kernel()
-        } else {
-            Ok(())
-        }
-    }
-
-    pub fn program_at(&self, pc: Address) -> Option<ProgramId> {
-        self.programs.get(&pc).copied()
-    }
-
     pub fn follow_mappings(&mut self, cpus: &CpuSet, mapped: Mapped) -> Result<()> {
         self.user = AddressSpaces::of(mapped);
         self.mappings = Some(MappingRings::open(cpus, mapped)?);
@@ -84,9 +49,11 @@ impl Names {
 
     pub fn of(&mut self, callee: Callee) -> String {
         match callee {
-            Callee::Kernel(pc) => {
-                self.kernel.find(pc).map_or_else(|| "[unknown]".to_owned(), ToString::to_string)
-            }
+            Callee::Kernel(pc) => self
+                .kernel
+                .symbols
+                .find(pc)
+                .map_or_else(|| "[unknown]".to_owned(), ToString::to_string),
             Callee::User(location) => self.user.name(location),
         }
     }

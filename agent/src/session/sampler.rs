@@ -89,21 +89,21 @@ impl Sampler {
         let wants_data = drill.as_ref().is_some_and(Drill::wants_data);
         // Otherwise, only callees and the hook need names.
         if has_windows || drill.is_some() {
-            names.load_kernel()?;
+            names.kernel.load()?;
         }
         // The kernel's code reads and writes the memory of processes too.
         if options.user_code || wants_data {
             let mapped = if wants_data { Mapped::All } else { Mapped::Code };
             names.follow_mappings(&meter.counters.cpus().collect(), mapped)?;
         }
-        let hook_code = hook.code(&names.kernel, watches, meter)?;
+        let hook_code = hook.code(&names.kernel.symbols, watches, meter)?;
         notes.detail(format_args!(
             "the hook is {} functions, learnt from {} records",
             hook_code.len(),
             hook.records()
         ));
 
-        if let Some(gap) = hook.gap(&names.kernel, watches).filter(|_| has_windows) {
+        if let Some(gap) = hook.gap(&names.kernel.symbols, watches).filter(|_| has_windows) {
             notes.note(format_args!("some of the probes' own code may show as callees: {gap}"));
         }
 
@@ -193,9 +193,9 @@ impl Sampler {
         self.join()?;
         let found = self.joiner.take();
         if mem::take(&mut self.names_are_stale) {
-            self.names.load_kernel()?;
+            self.names.kernel.load()?;
         }
-        self.names.refresh_kernel(found.values().flat_map(Found::callee_pcs).map(|(pc, _)| pc))?;
+        self.names.kernel.refresh(found.values().flat_map(Found::callee_pcs).map(|(pc, _)| pc))?;
 
         let mut sampling = Sampling {
             records: mem::take(&mut self.records),

@@ -15,7 +15,6 @@ mod target;
 mod timeline;
 mod words;
 
-pub use recording::{Replayed, Sliced};
 pub use run::Run;
 pub use timeline::MOST_SLICES;
 

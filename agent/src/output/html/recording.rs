@@ -12,31 +12,14 @@ use super::{
 use crate::{
     datafile::Time,
     output::report::{Remarks, Report, counted, facts, losses},
-    profile::{Counts, Latencies, share},
-    replay::{Gap, Intervals, Line, Rank, SortKey, Table, Value},
+    profile::{Counts, share},
+    replay::{Gap, Intervals, Line, Overview, Rank, Sliced, SortKey, Table, Value},
 };
 
 /// Whatever `--limit` says.
 const MOST_ROWS: usize = 2000;
 
-/// What a page needs besides a report's rows.
-pub struct Replayed {
-    pub lines: Table,
-    /// Nothing if there are no times.
-    pub timeline: Option<Sliced>,
-    pub latencies: Latencies,
-}
-
-/// A row for each interval.
-pub struct Sliced {
-    pub table: Table,
-    pub intervals: Intervals,
-    pub end: Time,
-    /// Those of `--time`.
-    pub periods: Vec<RangeInclusive<Time>>,
-}
-
-impl Replayed {
+impl Overview {
     pub fn draw(&self, report: &Report<'_>) -> String {
         let Report { outcome, remarks, table, .. } = *report;
         let (host, trouble, damage) =

@@ -1,56 +1,73 @@
-//! The further passes over a recording that `report --format html` takes.
+//! What a page shows of a recording besides its rows. Each part takes a pass.
 
 use std::{mem, num::NonZeroU64, ops::RangeInclusive};
 
 use anyhow::Result;
 
-use super::recording::Source;
+use super::{
+    Counted, Intervals, Query, Rank, Recording, SortKey, Table, count, latencies::latencies,
+};
 use crate::{
     datafile::Time,
-    output::html::{MOST_SLICES, Replayed, Sliced},
-    profile::drill::Ranking,
-    replay::{self, Counted, Intervals, Query, Rank, Recording, SortKey},
-    symbol::Catalog,
+    profile::{Latencies, drill::Ranking},
 };
 
 /// With fewer loads in each slice, a timeline shows mostly chance.
 const LOADS_IN_A_SLICE: u64 = 30;
 const FEWEST_SLICES: u64 = 12;
 
+pub struct Overview {
+    pub lines: Table,
+    /// Nothing if there are no times.
+    pub timeline: Option<Sliced>,
+    pub latencies: Latencies,
+}
+
+/// A row for each interval.
+pub struct Sliced {
+    pub table: Table,
+    pub intervals: Intervals,
+    pub end: Time,
+    /// Those of `--time`.
+    pub periods: Vec<RangeInclusive<Time>>,
+}
+
 /// Leaves `query` fit for the page's table. Its intervals go to the timeline, and it ranks as lines do.
-pub fn replay(source: &mut Source<'_>, catalog: &Catalog, query: &mut Query) -> Result<Replayed> {
-    let mut recording = || anyhow::Ok(Recording { reader: source.reader()?, catalog });
+pub fn overview<'a>(
+    mut recording: impl FnMut() -> Result<Recording<'a>>,
+    query: &mut Query,
+    most_slices: u64,
+) -> Result<Overview> {
     let keys = mem::replace(&mut query.keys, vec![SortKey::Line, SortKey::Sym]);
     let asked = query.intervals.take();
     query.wants_extent = true;
-    let Counted { table: lines, extent, .. } = replay::count(recording()?, query)?;
+    let Counted { table: lines, extent, .. } = count(recording()?, query)?;
 
     if lines.rank == Rank::Latency {
         query.ranking = Some(Ranking::Latency);
     }
 
     query.keys.clear();
-    let latencies = replay::latencies(recording()?, query)?;
+    let latencies = latencies(recording()?, query)?;
     let periods = query.filter.times.clone();
     let slice = |extent| {
         let (start, end) = within(&extent, &periods).into_inner();
         let span = end.0.saturating_sub(start.0);
-        let slices =
-            (lines.total.loads() / LOADS_IN_A_SLICE).clamp(FEWEST_SLICES, MOST_SLICES as u64);
+        let slices = (lines.total.loads() / LOADS_IN_A_SLICE).clamp(FEWEST_SLICES, most_slices);
         let nanoseconds = match asked {
             Some(Intervals { nanoseconds, .. }) => {
-                nanoseconds.saturating_mul(one_more(span / nanoseconds / MOST_SLICES as u64))
+                nanoseconds.saturating_mul(one_more(span / nanoseconds / most_slices))
             }
             None => one_more(span / slices),
         };
         let intervals = Intervals { start, nanoseconds };
         query.intervals = Some(intervals);
-        let table = replay::count(recording()?, query)?.table;
+        let table = count(recording()?, query)?.table;
         anyhow::Ok(Sliced { table, intervals, end, periods: periods.clone() })
     };
     let timeline = extent.map(slice).transpose()?;
     (query.keys, query.intervals) = (keys, None);
-    Ok(Replayed { lines, timeline, latencies })
+    Ok(Overview { lines, timeline, latencies })
 }
 
 fn one_more(number: u64) -> NonZeroU64 {

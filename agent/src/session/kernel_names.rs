@@ -1,0 +1,47 @@
+//! Keeps the names of the kernel's code current.
+
+use std::{
+    iter,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use rangemap::RangeMap;
+
+use crate::{
+    spe::Address,
+    symbol::KernelSymbols,
+    target::{self, ProgramId},
+};
+
+/// Reading kallsyms is slow, so code that was loaded later stays nameless for up to this long.
+pub const RELOAD_EVERY: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub struct KernelNames {
+    pub symbols: KernelSymbols,
+    programs: RangeMap<Address, ProgramId>,
+    loaded: Option<Instant>,
+}
+
+impl KernelNames {
+    pub fn load(&mut self) -> Result<()> {
+        let programs = target::loaded_programs().flatten();
+        let code = programs.flat_map(|it| it.info.code.into_iter().zip(iter::repeat(it.info.id)));
+        let code: Vec<_> = code.collect();
+        let bpf_code: Vec<_> = code.iter().map(|(range, _)| range.clone()).collect();
+        self.programs = code.into_iter().filter(|(range, _)| !range.is_empty()).collect();
+        (self.symbols, self.loaded) = (KernelSymbols::of_host(&bpf_code)?, Some(Instant::now()));
+        Ok(())
+    }
+
+    /// Loads them again if one of `pcs` has none, and that is due.
+    pub fn refresh(&mut self, mut pcs: impl Iterator<Item = Address>) -> Result<()> {
+        let is_due = self.loaded.is_none_or(|loaded| loaded.elapsed() >= RELOAD_EVERY);
+        if is_due && pcs.any(|pc| self.symbols.find(pc).is_none()) { self.load() } else { Ok(()) }
+    }
+
+    pub fn program_at(&self, pc: Address) -> Option<ProgramId> {
+        self.programs.get(&pc).copied()
+    }
+}
