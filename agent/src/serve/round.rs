@@ -42,6 +42,7 @@ pub struct Round {
     surveys: watch::Receiver<Survey>,
     /// Where somebody else had SPE when the round began.
     awaited_spe: Option<SpeCpus>,
+    start: Instant,
     earliest_end: Instant,
     first_reload: Option<Instant>,
 }
@@ -106,6 +107,7 @@ impl Round {
         Ok(Self {
             known: first.editions.clone(),
             surveys: scout.patrol(first.clone())?,
+            start: Instant::now(),
             earliest_end: Instant::now() + patience,
             first_reload: None,
             feed,
@@ -188,6 +190,7 @@ impl Round {
             || survey.cgroups != self.first.cgroups
             || self.members.iter().zip(self.feed.are_probed()).any(needs_upkeep)
             || self.first_reload.is_some_and(|reload| reload.elapsed() >= UPKEEP_AFTER)
+            || self.start.elapsed() >= UPKEEP_AFTER && self.feed.is_starved()
             || self.awaited_spe.as_ref().is_some_and(trial::is_spe_free)
     }
 

@@ -51,6 +51,11 @@ impl Feed {
         self.session.sampler.is_some()
     }
 
+    /// Whether an event found no free counter at the start. This session will never count it.
+    pub fn is_starved(&self) -> bool {
+        !self.session.counting.meter.counters.starved().is_empty()
+    }
+
     /// Moves the probes to reloaded programs now, and gives what each target then is.
     pub fn follow(&mut self, notes: &mut Notes) -> impl Iterator<Item = &Code> {
         self.session.tend(notes);

@@ -1,7 +1,7 @@
 //! In an arm64 guest where instruction counts repeat exactly, and idle time is skipped.
 
 use std::{
-    thread,
+    iter, thread,
     time::{Duration, Instant},
 };
 
@@ -10,6 +10,7 @@ use vm_tests::program::Program;
 use super::{EXACT_CALLS, Server};
 use crate::{
     agent::assert_near,
+    running::Running,
     truth::{SLOW_EXTRA, timed_instructions},
 };
 
@@ -72,4 +73,28 @@ fn a_program_that_its_owner_has_dropped_is_let_go() {
         ["calls_total", "target_attached"].map(|metric| scrape.get(metric, "")),
         [Some(12.0), Some(0.0)]
     );
+}
+
+#[test]
+fn an_event_that_found_no_counter_is_counted_once_one_is_free() {
+    let (program, other) = (Program::load("short").unwrap(), Program::load("short_tc").unwrap());
+    let all_counters = ["instructions:D"; 6].join(",");
+    // The counters of an agent that an earlier test has killed stay taken for a moment.
+    let start = || Running::start(&format!("-b {} -e {all_counters}", other.id().unwrap()));
+    let has_all = |rival: &Running| !rival.notes().contains("no counter");
+    let rival = iter::repeat_with(start).take(100).find(has_all).unwrap();
+    let server = Server::start("-b name:short -e instructions -I 60000 --max-overhead 100");
+    server.agent.wait_for_note("leave no counter for instructions");
+    assert_eq!(rival.finish().0, Some(0));
+    // Calls keep it from setting up anew for an idle program's sake.
+    for _ in 0..12 {
+        program.run(1).unwrap();
+        thread::sleep(Duration::from_mins(1));
+    }
+    let measured = || server.scrape().get("event_calls_total", "event=instructions");
+    let before = measured().unwrap_or(0.0);
+    assert!(before <= 2.0, "{before}");
+    program.run(1000).unwrap();
+    thread::sleep(Duration::from_mins(2));
+    assert_eq!(measured(), Some(before + 1000.0), "{}", server.agent.notes());
 }
