@@ -4,14 +4,13 @@ use std::{fs, path::Path};
 
 use caps::{CapSet, Capability, CapsHashSet};
 
-use crate::perf::trial::is_virtual_machine;
+use crate::{perf::trial::is_virtual_machine, probe::Tracing};
 
 /// The mode of lockdown that gets in the way.
 pub const CONFIDENTIALITY: &str = "confidentiality";
 
 /// What a file does not tell is nothing, or false.
 #[derive(Clone, Debug, Default)]
-#[expect(clippy::struct_excessive_bools, reason = "they are independent")]
 pub struct Facts {
     pub capabilities: CapsHashSet,
     pub in_user_namespace: bool,
@@ -22,8 +21,7 @@ pub struct Facts {
     pub mlock_kb: Option<i64>,
     /// `none`, `integrity` or `confidentiality`.
     pub lockdown: Option<String>,
-    pub ftrace_is_off: bool,
-    pub kprobes_are_off: bool,
+    pub tracing: Tracing,
 }
 
 impl Facts {
@@ -42,8 +40,7 @@ impl Facts {
             kptr_restrict: number("/proc/sys/kernel/kptr_restrict"),
             mlock_kb: number("/proc/sys/kernel/perf_event_mlock_kb"),
             lockdown: text("/sys/kernel/security/lockdown").and_then(chosen),
-            ftrace_is_off: number("/proc/sys/kernel/ftrace_enabled") == Some(0),
-            kprobes_are_off: number("/sys/kernel/debug/kprobes/enabled") == Some(0),
+            tracing: Tracing::of_host(),
         }
     }
 

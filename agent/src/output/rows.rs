@@ -151,16 +151,14 @@ impl<'a> MemoryView<'a> {
         if self.is_unknown() {
             return probes | self.memory.status;
         }
-        let idle =
-            self.block.blind_spot.is_none() && self.block.calls == 0 && population.records == 0;
+        let idle = !self.block.may_lack_calls() && self.block.calls == 0 && population.records == 0;
         let few = !idle && self.memory.too_few(self.scope, population);
         probes | self.memory.status | Status::FEW_SAMPLES.when(few)
     }
 
     /// Nothing if the probes may have missed calls that SPE has sampled.
     pub fn per_call(&self, tally: &Tally) -> Option<f64> {
-        share(tally.operations, self.memory.calls as f64)
-            .filter(|_| self.block.blind_spot.is_none())
+        share(tally.operations, self.memory.calls as f64).filter(|_| !self.block.may_lack_calls())
     }
 
     fn rows(&self) -> Vec<Row> {

@@ -69,7 +69,8 @@ fn heading(layout: &Layout, (slot, cpu): Place, block: &Block) -> String {
     let target = &layout.targets[slot.index()];
     let cpu = cpu.map_or_else(String::new, |cpu| format!(" on CPU {cpu}"));
     if block.is_unseen() {
-        return format!("{target}{cpu}    calls unknown");
+        let why = if block.was_switched_off() { "    (switched-off)" } else { "" };
+        return format!("{target}{cpu}    calls unknown{why}");
     }
     let Some(calls) = block.all_calls() else {
         return format!("{target}{cpu}    calls unknown    (detached)");

@@ -83,7 +83,7 @@ fn levels(out: &mut String, memory: &Memory, views: &[MemoryView<'_>]) -> fmt::R
 
 fn operations(out: &mut String, block: &Block, views: &[MemoryView<'_>]) -> fmt::Result {
     let cells = |cells: [String; 4]| cells.map(|cell| format!("{cell:>OPERATION_WIDTH$}")).concat();
-    let title = if block.blind_spot.is_none() && block.calls > 0 { "per call" } else { "in all" };
+    let title = if !block.may_lack_calls() && block.calls > 0 { "per call" } else { "in all" };
     line(
         out,
         title,

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use nix::{sched, sys::signal::SigSet, unistd::Pid};
 
 use super::{
-    Hook, Meter, Programs, Subject, WindowLog,
+    Hook, Meter, Programs, Subject, Tracing, WindowLog,
     bench::{Bench, Spreads, less, nanoseconds},
 };
 use crate::{
@@ -143,13 +143,7 @@ impl Calibrator {
 
 /// The kernel takes these probes even while they are switched off, and all would then read zero.
 fn check_that_probes_run(subject: &Subject, meter: &Meter) -> Result<()> {
-    let remedy = match subject.hook {
-        Hook::Fentry => "set kernel.ftrace_enabled=1",
-        Hook::Kprobe => {
-            "write 1 to /sys/kernel/debug/kprobes/enabled, and set kernel.ftrace_enabled=1"
-        }
-        _ => return Ok(()),
-    };
+    let Some(remedy) = Tracing::how_to_switch_on(subject.hook) else { return Ok(()) };
     let (mut before, mut after) = (Vec::new(), Vec::new());
     meter.maps.read_totals(subject.slot, &mut before)?;
     subject.run(BATCH_CALLS)?;

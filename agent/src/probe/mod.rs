@@ -25,6 +25,7 @@ mod subject;
 mod switch;
 mod sys;
 mod threads;
+mod tracing;
 pub mod trial;
 mod words;
 
@@ -46,6 +47,7 @@ pub use subject::Subject;
 pub use switch::BareSwitch;
 pub use sys::hold_statistics_on;
 pub use threads::{CallerRows, ThreadPlan, Threads, UserSites};
+pub use tracing::Tracing;
 
 /// One of the objects that `cargo xtask bpf` builds.
 macro_rules! object {

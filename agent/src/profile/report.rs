@@ -112,9 +112,18 @@ impl Block {
         counts.for_each(|count| *count = count.finish(unplaced, scale));
     }
 
+    pub fn was_switched_off(&self) -> bool {
+        self.caveats.contains(Status::SWITCHED_OFF)
+    }
+
+    /// Whether the target can have run, and SPE have sampled it, in calls that the probes passed by.
+    pub fn may_lack_calls(&self) -> bool {
+        self.blind_spot.is_some() || self.was_switched_off()
+    }
+
     /// Whether the target may have run although the probes saw nothing.
     pub fn is_unseen(&self) -> bool {
-        self.blind_spot.is_some() && self.calls == 0
+        self.may_lack_calls() && self.calls == 0
     }
 
     /// The share of the calls that were measured, if some were not drawn.
@@ -149,9 +158,11 @@ impl Block {
 
     /// The status of anything that the probes measure.
     pub fn status(&self) -> Status {
+        let unseen =
+            if self.blind_spot.is_some() { Status::NOT_SUPPORTED } else { Status::NOT_COUNTED };
         Status::from(self.blind_spot)
             | self.caveats
-            | Status::NOT_SUPPORTED.when(self.is_unseen())
+            | unseen.when(self.is_unseen())
             | Status::DETACHED.when(self.was_detached())
             | Status::NOT_COUNTED.when(self.stretch().is_none())
     }

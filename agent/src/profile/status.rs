@@ -50,6 +50,8 @@ bitflags::bitflags! {
         const HOTPLUG = 1 << 23;
         /// The function's file or module was replaced, and the new one is not counted.
         const REPLACED = 1 << 24;
+        /// ftrace or kprobes were switched off, and the probes missed the calls of that time.
+        const SWITCHED_OFF = 1 << 25;
     }
 }
 

@@ -1,6 +1,11 @@
 //! Ends an interval, and makes its report.
 
-use std::{collections::BTreeMap, mem, time::Duration};
+use std::{
+    cell::LazyCell,
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    time::Duration,
+};
 
 use anyhow::Result;
 
@@ -14,7 +19,7 @@ use super::{
 use crate::{
     event::Cpu,
     output::Notes,
-    probe::Threads,
+    probe::{Threads, Tracing},
     profile::{Block, Pooled, Pools, Report, Statistics, Status},
 };
 
@@ -134,12 +139,31 @@ impl Session {
         let had_company: Vec<_> = self.watches.iter().map(|watch| watch.has_company).collect();
         self.find_other_probes(notes)?;
         let hotplug = self.hotplug.end_interval();
-        for ((watch, found), had_company) in self.watches.iter().zip(findings).zip(had_company) {
+        for ((watch, found), had_company) in
+            self.watches.iter().zip(&mut *findings).zip(had_company)
+        {
             found.caveats += hotplug
                 | Status::MAP_FULL.when(kin_is_unknown && watch.is_filtered)
                 | Status::OTHER_PROBES.when(had_company || watch.has_company);
         }
+        self.mark_switched_off(findings, notes);
         Ok(())
+    }
+
+    fn mark_switched_off(&mut self, findings: &mut [Findings], notes: &mut Notes) {
+        let now = LazyCell::new(Tracing::of_host);
+        let mut remedies = BTreeSet::new();
+        for (watch, found) in self.watches.iter().zip(findings) {
+            let Some(hook) = watch.hook else { continue };
+            let Some(remedy) = Tracing::how_to_switch_on(hook) else { continue };
+            let [was_off, is_off] = [self.tracing, *now].map(|tracing| tracing.silences(hook));
+            found.caveats += Status::SWITCHED_OFF.when(was_off || is_off);
+            remedies.extend((is_off && !was_off).then_some(remedy));
+        }
+        self.tracing = LazyCell::get(&now).copied().unwrap_or_default();
+        for remedy in remedies {
+            notes.note(format_args!("probes on kernel functions have been switched off; {remedy}"));
+        }
     }
 }
 

@@ -52,7 +52,7 @@ use watch::{Spell, Watch};
 use crate::{
     event::{Cpu, CpuSet, Selection},
     output::Notes,
-    probe::{OtherProbes, Threads, UserSites},
+    probe::{OtherProbes, Threads, Tracing, UserSites},
     target::{self, BlindSpot, Code, Filter, Kernel, Label, Overwrites},
 };
 
@@ -65,6 +65,8 @@ pub struct Session {
     sampler: Option<Sampler>,
     budget: Option<Budget>,
     other_probes: OtherProbes,
+    /// At the start of this interval.
+    tracing: Tracing,
     hotplug: Hotplug,
     overwrites: Option<Overwrites>,
     filter: Filter,

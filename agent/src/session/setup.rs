@@ -22,7 +22,9 @@ use crate::{
     event::{EventId, Selection},
     output::{self, Notes},
     perf::{Counters, Sharing, SpeCpus, tracefs},
-    probe::{Calibrator, Hook, Meter, OtherProbes, Sizes, ThreadPlan, UserSites, WindowLog},
+    probe::{
+        Calibrator, Hook, Meter, OtherProbes, Sizes, ThreadPlan, Tracing, UserSites, WindowLog,
+    },
     profile::{Cores, Governor, drill::Key},
     symbol::HIDDEN_ADDRESSES,
     target::{Overwrites, Slot},
@@ -102,6 +104,7 @@ impl Plan {
             calibrating,
             sampler,
             other_probes: OtherProbes::default(),
+            tracing: Tracing::default(),
             hotplug,
             overwrites,
             filter,

@@ -98,19 +98,49 @@ fn a_process_that_is_killed_in_a_call_ends_the_run_with_that_call_lost() {
     assert_eq!((status, results.calls("work"), results.calls("hold")), (Some(0), (20, 0), (1, 1)));
 }
 
+/// A target of each hook, the switch that silences it, and how the remedy names that.
+fn switches() -> [(String, &'static str, &'static str); 2] {
+    let fentry = format!("-k {}", system_call("getpgid"));
+    [
+        (fentry, "/proc/sys/kernel/ftrace_enabled", "ftrace_enabled=1"),
+        (SPIN.to_owned(), "/sys/kernel/debug/kprobes/enabled", "kprobes/enabled"),
+    ]
+}
+
 #[test]
 fn probes_that_are_switched_off_are_refused_and_do_not_read_zero() {
-    for (target, switch, remedy) in [
-        (
-            &*format!("-k {}", system_call("getpgid")),
-            "/proc/sys/kernel/ftrace_enabled",
-            "ftrace_enabled=1",
-        ),
-        (SPIN, "/sys/kernel/debug/kprobes/enabled", "kprobes/enabled"),
-    ] {
+    for (target, switch, remedy) in switches() {
         fs::write(switch, "0").unwrap();
         let output = shell(&format!("spe-agent stat --no-mem --timeout 10 {target}"));
         fs::write(switch, "1").unwrap();
         assert_one_line(&output, &["see no calls", remedy]);
+    }
+}
+
+#[test]
+fn calls_are_unknown_while_probes_are_switched_off_in_mid_run() {
+    let call = |times| {
+        succeed(&format!("requests {times}"));
+        spin(times);
+    };
+    let names = [system_call("getpgid"), "spin_in_module".to_owned()];
+    for ((target, switch, remedy), name) in switches().into_iter().zip(&names) {
+        let results = stat_during(&format!("--no-mem -a {target} -I 100 --summary"), |agent| {
+            call(5);
+            fs::write(switch, "0").unwrap();
+            call(100);
+            agent.wait_for_intervals(3);
+            fs::write(switch, "1").unwrap();
+            call(7);
+            agent.wait_for_intervals(4);
+        });
+        assert_eq!(results.calls(&**name), (12, 0));
+        assert!(results.total(&**name, "calls").has_status("switched-off"));
+        assert_eq!(results.notes.matches(remedy).count(), 1, "{}", results.notes);
+
+        let rows = results.rows(&**name, "calls", "total").filter(|row| row.time.is_some());
+        let rows: Vec<_> = rows.map(|row| (row.has_status("switched-off"), row.count)).collect();
+        assert!(rows.contains(&(true, None)) && !rows.contains(&(true, Some(0.0))), "{rows:?}");
+        assert_eq!(rows.last(), Some(&(false, Some(0.0))));
     }
 }
