@@ -66,6 +66,34 @@ fn a_file_in_another_mount_namespace() {
 }
 
 #[test]
+fn containers_of_one_image_are_counted_once_and_an_odd_one_stops_no_other() {
+    succeed(&format!(
+        "insmod /overlay.ko && mkdir /tmp/pods /sys/fs/cgroup/pods && mount -t tmpfs pods /tmp/pods && \
+         cd /tmp/pods && mkdir image root && cp {BIN}/requests image"
+    ));
+    let start = |(number, change): (usize, &str)| {
+        Workload::serving(&format!(
+            "echo $$ >/sys/fs/cgroup/pods/cgroup.procs && cd /tmp/pods && mkdir up{number} work{number} && \
+             exec unshare -m sh -c 'mount -t overlay -o lowerdir=image,upperdir=up{number},workdir=work{number} \
+             pod root && {change} root/requests && exec root/requests'"
+        ))
+    };
+    // The third has the same bytes under the same number, but in a copy of its own.
+    let changes = ["test", "test", "chmod 700", &format!("cp {BIN}/requests-bare")];
+    let mut pods: Vec<_> = changes.into_iter().enumerate().map(start).collect();
+    let results = stat_during("-u /tmp/pods/root/requests:work -G pods", |_| {
+        for (pod, calls) in pods.iter_mut().zip([1, 20, 300, 4000]) {
+            pod.request(&format!("main {calls}"));
+        }
+    });
+    let rows = results.rows.iter().filter(|row| row.event == "calls");
+    let mut calls: Vec<_> = rows.map(|row| row.count.unwrap() as u64).collect();
+    calls.sort_unstable();
+    assert_eq!(calls, [21, 300], "{}", results.notes);
+    assert_contains(&results.notes, &format!("the file of process {} is left out", pods[3].pid()));
+}
+
+#[test]
 fn a_file_that_was_deleted() {
     let server = Workload::serving(&format!("cp {BIN}/requests /tmp/gone && exec /tmp/gone"));
     fs::remove_file("/tmp/gone").unwrap();

@@ -59,7 +59,7 @@ pub fn run(args: &Args) -> Result<()> {
     }
     let filter = args.tests.as_deref();
     if let Some((module, _)) = filter.and_then(|filter| filter.split_once("::")) {
-        boots.retain(|boot| boot.modules.iter().any(|name| name.ends_with(module)));
+        boots.retain(|boot| boot.modules.iter().any(|name| name.contains(module)));
     }
     let mut outcomes = Vec::new();
     for arch in Arch::ALL {

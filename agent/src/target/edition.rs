@@ -3,7 +3,7 @@
 use std::{fs, os::unix::fs::MetadataExt, time::SystemTime};
 
 use super::{Code, ProgramId};
-use crate::{spe::Address, symbol::FileId};
+use crate::{spe::Address, symbol::RealInode};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Edition {
@@ -18,7 +18,7 @@ pub enum Edition {
         module: Option<u64>,
     },
     User {
-        file: FileId,
+        file: RealInode,
         start: Address,
         modified: Option<SystemTime>,
     },
@@ -38,7 +38,7 @@ impl Code {
                     .and_then(|name| Some(fs::metadata(format!("/sys/module/{name}")).ok()?.ino())),
             },
             Self::User(function) => Edition::User {
-                file: function.binary.identity(),
+                file: function.binary.real_inode(),
                 start: function.start,
                 modified: fs::metadata(function.binary.probe_path())
                     .and_then(|it| it.modified())

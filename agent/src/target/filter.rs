@@ -2,7 +2,9 @@
 
 use std::{
     collections::BTreeMap,
+    fmt::Display,
     fs::{self, File},
+    io::{self, ErrorKind},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::Arc,
@@ -83,7 +85,7 @@ impl Filter {
     /// Whether there are processes or threads, and all of them have ended.
     pub fn has_ended(&self) -> bool {
         !self.address_spaces.is_empty()
-            && !self.processes.iter().any(|&process| living_thread(process).is_some())
+            && !self.processes.iter().any(|process| process.is_alive())
             && !self.threads.iter().any(|&thread| is_alive(thread))
     }
 
@@ -97,16 +99,37 @@ impl Filter {
         if !self.address_spaces.is_empty() {
             return self.address_spaces.clone();
         }
-        let namespace = |name: &str| Some(fs::metadata(format!("/proc/{name}/ns/mnt")).ok()?.ino());
         let mut namespaces = BTreeMap::new();
-        for id in self.cgroups.iter().flat_map(|cgroup| members(&cgroup.path)) {
-            if let Some(namespace) = namespace(&id.to_string()) {
+        for id in self.members() {
+            if let Ok(namespace) = mount_namespace(id) {
                 namespaces.entry(namespace).or_insert(Process(id));
             }
         }
-        let is_foreign = namespaces.keys().any(|&theirs| Some(theirs) != namespace("self"));
+        let own = mount_namespace("self").ok();
+        let is_foreign = namespaces.keys().any(|&theirs| Some(theirs) != own);
         namespaces.into_values().filter(|_| is_foreign).collect()
     }
+
+    /// Whether [`Self::viewpoints`] lacks some for want of privilege.
+    pub fn has_hidden_viewpoints(&self) -> bool {
+        let is_denied = |error: io::Error| error.kind() == ErrorKind::PermissionDenied;
+        self.address_spaces.is_empty()
+            && self.members().any(|id| mount_namespace(id).is_err_and(is_denied))
+    }
+
+    fn members(&self) -> impl Iterator<Item = u32> {
+        self.cgroups.iter().flat_map(|cgroup| members(&cgroup.path))
+    }
+}
+
+impl Process {
+    pub fn is_alive(self) -> bool {
+        living_thread(self).is_some()
+    }
+}
+
+fn mount_namespace(process: impl Display) -> io::Result<u64> {
+    Ok(fs::metadata(format!("/proc/{process}/ns/mnt"))?.ino())
 }
 
 /// The oldest. A process lives on after its first thread for as long as it has another.

@@ -70,6 +70,10 @@ impl Request {
         !self.user.is_empty()
     }
 
+    pub fn has_user_functions_of(&self, other: &Self) -> bool {
+        other.user.iter().all(|spec| self.user.contains(spec))
+    }
+
     /// User files are looked for as `processes` see them.
     pub fn resolve(&self, processes: &[Process], force: bool) -> Result<Targets> {
         self.search(processes, force, &mut |_, result| result)
@@ -156,7 +160,7 @@ impl Code {
                     && (a.code.is_some() || (&a.name, &a.module) == (&b.name, &b.module))
             }
             (Self::User(a), Self::User(b)) => {
-                (a.binary.identity(), a.start) == (b.binary.identity(), b.start)
+                (a.binary.real_inode(), a.start) == (b.binary.real_inode(), b.start)
             }
             _ => false,
         }

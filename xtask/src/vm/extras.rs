@@ -19,7 +19,7 @@ pub enum Extra {
     Workloads,
     /// Debian's redis-server, redis-cli and redis-benchmark
     Redis,
-    /// Debian's dummy network driver, as /dummy.ko (6.1 and 6.12)
+    /// Debian's /dummy.ko and /overlay.ko (6.1 and 6.12)
     Module,
     /// Debian 13's perf, which is that of Linux 6.12
     Perf,
@@ -52,7 +52,7 @@ impl Extra {
         Ok(match self {
             Self::Workloads => vec![cpp_runtime()?, workloads(arch)?],
             Self::Redis => vec![cpp_runtime()?, bookworm("redis", arch, &REDIS)?],
-            Self::Module => vec![module(guest, "drivers/net/dummy")?],
+            Self::Module => vec![modules(guest, &["drivers/net/dummy", "fs/overlayfs/overlay"])?],
             Self::Systemd => vec![cache::entry(&format!("systemd-{arch}"), |tree| {
                 debian::unpack_with_dependencies(arch, "systemd", "bookworm", tree)
             })?],
@@ -118,25 +118,29 @@ fn contents(directory: &Path) -> Result<BTreeMap<std::ffi::OsString, Vec<u8>>> {
     Ok(files)
 }
 
-/// One of Debian's modules that depends on no other, in the root.
-pub fn module(guest: &Guest, path: &str) -> Result<PathBuf> {
-    let (arch, name) = (guest.arch, path.rsplit('/').next().unwrap_or(path));
-    let (release, file) = (format!("{}-{arch}", guest.kernel().version), format!("{name}.ko"));
-    cache::entry(&format!("{name}-module-{release}"), |tree| {
+/// Debian's modules that depend on no other, in the root.
+pub fn modules(guest: &Guest, paths: &[&str]) -> Result<PathBuf> {
+    let (arch, release) = (guest.arch, format!("{}-{}", guest.kernel().version, guest.arch));
+    cache::entry_for(&format!("modules-{release}"), &paths, |tree| {
         let package = tempfile::tempdir_in(tree)?;
         debian::unpack(arch, &[&format!("linux-image-{release}")], package.path())?;
-        let module = ["lib", "usr/lib"]
-            .into_iter()
-            .flat_map(|lib| {
-                ["ko", "ko.xz"].map(|kind| format!("{lib}/modules/{release}/kernel/{path}.{kind}"))
-            })
-            .map(|path| package.path().join(path))
-            .find(|path| path.exists())
-            .with_context(|| format!("linux-image-{release} has no {name} module"))?;
-        if module.extension().is_some_and(|extension| extension == "xz") {
-            host::install(&["xz-utils"])?;
-            Command::new("unxz").arg(&module).read()?;
+        for path in paths {
+            let mut module = ["lib", "usr/lib"]
+                .into_iter()
+                .flat_map(|lib| {
+                    ["ko", "ko.xz"]
+                        .map(|kind| format!("{lib}/modules/{release}/kernel/{path}.{kind}"))
+                })
+                .map(|path| package.path().join(path))
+                .find(|path| path.exists())
+                .with_context(|| format!("linux-image-{release} has no module {path}"))?;
+            if module.extension().is_some_and(|extension| extension == "xz") {
+                host::install(&["xz-utils"])?;
+                Command::new("unxz").arg(&module).read()?;
+                module.set_extension("");
+            }
+            fs::rename(&module, tree.join(module.file_name().unwrap_or_default()))?;
         }
-        Ok(fs::rename(module.with_file_name(&file), tree.join(&file))?)
+        Ok(())
     })
 }

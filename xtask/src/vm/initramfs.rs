@@ -51,7 +51,7 @@ pub fn write(
         trees.extend(extra.trees(guest)?);
     }
     if !guest.forwards.is_empty() {
-        trees.insert(extras::module(guest, "drivers/net/ethernet/intel/e1000/e1000")?);
+        trees.insert(extras::modules(guest, &["drivers/net/ethernet/intel/e1000/e1000"])?);
     }
     trees.iter().try_for_each(|tree| archive.add_tree(tree))?;
     if guest.extras.contains(&Extra::Workloads) {

@@ -8,13 +8,13 @@ use agent_common::threads::Role;
 
 use crate::{
     spe::{Address, Thread},
-    symbol::FileId,
+    symbol::RealInode,
     target::{Exits, Slot, UserFunction},
 };
 
 #[derive(Default)]
 pub struct UserSites {
-    sites: BTreeMap<(FileId, Address), (Slot, Role)>,
+    sites: BTreeMap<(RealInode, Address), (Slot, Role)>,
     /// A thread of each process that gets uprobes. If there are none, all processes do.
     pub anchors: Vec<Thread>,
 }
@@ -26,7 +26,7 @@ impl UserSites {
     ) -> Self {
         let mut sites = Self { sites: BTreeMap::new(), anchors };
         for (slot, function) in functions {
-            let (file, entry) = (function.binary.identity(), function.entry);
+            let (file, entry) = (function.binary.real_inode(), function.entry);
             let go = if function.is_go { Role::GO } else { Role::empty() };
             let repeats = if entry.repeats { Role::REPEATS } else { Role::empty() };
             sites.add(file, entry.address, slot, Role::ENTRY | repeats | go);
@@ -39,7 +39,7 @@ impl UserSites {
         sites
     }
 
-    fn add(&mut self, file: FileId, address: Address, slot: Slot, role: Role) {
+    fn add(&mut self, file: RealInode, address: Address, slot: Slot, role: Role) {
         let (owner, roles) = self.sites.entry((file, address)).or_insert((slot, role));
         *roles |= if *owner == slot { role } else { role | Role::SHARED };
         if role.contains(Role::ENTRY) {

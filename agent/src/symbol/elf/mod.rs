@@ -7,6 +7,7 @@ pub(super) mod file;
 mod go;
 mod inlining;
 mod paths;
+mod real_inode;
 mod relocations;
 pub(super) mod sections;
 mod segment;
@@ -26,6 +27,7 @@ pub use file::FileId;
 use go::GoCode;
 pub use inlining::Inlining;
 pub use paths::{confined_to, of_descriptor, resolve_in_root, without_deleted_mark};
+pub use real_inode::RealInode;
 use segment::Segment;
 pub use symbols::ElfSymbol;
 use symbols::Symbols;
@@ -41,6 +43,7 @@ pub const PLT_SECTIONS: [&str; 4] = [".plt", ".plt.got", ".plt.sec", ".iplt"];
 /// An ELF file, held open so that it outlives its name.
 pub struct Binary {
     file: ElfFile,
+    real_inode: RealInode,
     debug_file: Option<ElfFile>,
     segments: Vec<Segment>,
     symbols: Symbols,
@@ -74,6 +77,7 @@ impl Binary {
         let plt = |name| Some((name, file.section_range(name)?));
         Ok(Self {
             segments: Segment::all_of(&file).with_context(damaged)?,
+            real_inode: RealInode::of(&file.file)?,
             plts: PLT_SECTIONS.into_iter().filter_map(plt).collect(),
             unwind_extents: OnceLock::new(),
             lines: OnceLock::new(),
@@ -87,6 +91,10 @@ impl Binary {
 
     pub fn identity(&self) -> FileId {
         self.file.identity
+    }
+
+    pub fn real_inode(&self) -> RealInode {
+        self.real_inode
     }
 
     /// Where the file was when it was opened, in its own mount namespace.

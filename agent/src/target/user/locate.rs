@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Error, Result, bail, ensure};
 
 use super::{
     libraries::{self, is_version_of},
@@ -37,19 +37,18 @@ pub fn locate(path: &Path, processes: &[Process]) -> Result<Located> {
     if processes.is_empty() {
         located.add(View { root: "/".into(), space: None }.find(path)?, None);
     }
+    let mut first_error = None;
     for &process in processes {
-        let space = AddressSpace::of(process)?;
-        let binaries = View { root: space.proc_path("root"), space: Some(&space) }.find(path)?;
-        if !binaries.iter().any(|binary| space.placement(binary).is_some()) {
-            let file = binaries.first().map_or(path, Binary::path).display();
-            located.notes.push(format!(
-                "process {process} has not loaded {file}, and makes no calls there until it does"
-            ));
+        // Of many processes, some end at any moment, and one container may differ from the rest.
+        if let Err(error) = located.add_view_of(process, path) {
+            located.notes.extend(process.is_alive().then(|| left_out(process, &error)));
+            first_error.get_or_insert(error);
         }
-        located.add(binaries, Some(&space));
     }
     if !located.files.is_empty() {
         Ok(located)
+    } else if let Some(error) = first_error {
+        Err(error)
     } else if bare_name(path).is_some() {
         bail!(Absent(format!(
             "no program or library is named {shown}; give its path, or -p for a process that has it loaded"
@@ -61,11 +60,29 @@ pub fn locate(path: &Path, processes: &[Process]) -> Result<Located> {
     }
 }
 
+pub fn left_out(process: Process, error: &Error) -> String {
+    format!("the file of process {process} is left out: {error:#}")
+}
+
 impl Located {
+    fn add_view_of(&mut self, process: Process, path: &Path) -> Result<()> {
+        let space = AddressSpace::of(process)?;
+        let binaries = View { root: space.proc_path("root"), space: Some(&space) }.find(path)?;
+        if !binaries.iter().any(|binary| space.placement(binary).is_some()) {
+            let file = binaries.first().map_or(path, Binary::path).display();
+            self.notes.push(format!(
+                "process {process} has not loaded {file}, and makes no calls there until it does"
+            ));
+        }
+        self.add(binaries, Some(&space));
+        Ok(())
+    }
+
     fn add(&mut self, binaries: Vec<Binary>, space: Option<&AddressSpace>) {
         for binary in binaries {
             let placement = space.and_then(|space| space.placement(&binary));
-            match self.files.iter_mut().find(|file| file.binary.identity() == binary.identity()) {
+            match self.files.iter_mut().find(|file| file.binary.real_inode() == binary.real_inode())
+            {
                 Some(file) => file.placements.extend(placement),
                 None => self.files.push(LocatedFile {
                     binary: Arc::new(binary),

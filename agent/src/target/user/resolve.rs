@@ -12,7 +12,7 @@ use super::{
     function::{UNCHECKED, is_unchecked, name_at},
     ifunc,
     inlined::Inlined,
-    locate::{Located, LocatedFile, locate},
+    locate::{Located, LocatedFile, left_out, locate},
     missing,
     pattern::Spellings,
     select::{Selection, select, shown_name},
@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     spe::Address,
-    symbol::{Binary, ElfSymbol, FileId, demangle::is_mangled},
+    symbol::{Binary, ElfSymbol, RealInode, demangle::is_mangled},
     target::{Process, label::with_address, pattern::first_few, resolve::Judge},
 };
 
@@ -31,6 +31,10 @@ pub struct Lookup<'a> {
     /// More functions than this are an error.
     pub limit: usize,
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct NoRoom(String);
 
 #[derive(Debug, Default)]
 pub struct Resolved {
@@ -58,22 +62,33 @@ impl Resolved {
     fn add_in_all_files(
         &mut self,
         spec: &UserSpec,
-        binaries: &mut BTreeMap<FileId, Arc<Binary>>,
+        binaries: &mut BTreeMap<RealInode, Arc<Binary>>,
         lookup: &Lookup,
     ) -> Result<()> {
         let Located { files, notes } = locate(&spec.path, lookup.processes)?;
         self.notes.extend(notes);
-        let is_one_of_several = files.len() > 1;
+        let (count, mut failures) = (files.len(), Vec::new());
         for mut file in files {
-            file.binary = Arc::clone(binaries.entry(file.binary.identity()).or_insert(file.binary));
+            file.binary =
+                Arc::clone(binaries.entry(file.binary.real_inode()).or_insert(file.binary));
             let earlier = self.functions.len();
-            self.add(spec, &file, lookup)?;
-            if let Some(process) = file.process.filter(|_| is_one_of_several) {
-                for function in &mut self.functions[earlier..] {
-                    function.name = format!("{} [pid {process}]", function.name);
+            match (self.add(spec, &file, lookup), file.process.filter(|_| count > 1)) {
+                (Ok(()), Some(process)) => {
+                    for function in &mut self.functions[earlier..] {
+                        function.name = format!("{} [pid {process}]", function.name);
+                    }
                 }
+                (Err(error), Some(process)) if !error.is::<NoRoom>() => {
+                    failures.push((process, error));
+                }
+                (result, _) => result?,
             }
         }
+        // One container's copy may be stripped, or of another version.
+        if failures.len() == count {
+            return Err(failures.remove(0).1);
+        }
+        self.notes.extend(failures.iter().map(|(process, error)| left_out(*process, error)));
         Ok(())
     }
 
@@ -83,8 +98,10 @@ impl Resolved {
             let count = starts.iter().filter(|&&start| !self.has(binary, start)).count();
             ensure!(
                 count <= room,
-                "-u {spec} adds {count} to the targets, and a run takes at most {}; name fewer",
-                lookup.limit
+                NoRoom(format!(
+                    "-u {spec} adds {count} to the targets, and a run takes at most {}; name fewer",
+                    lookup.limit
+                ))
             );
             Ok(())
         };

@@ -1,0 +1,32 @@
+//! Tells whether two files are one to the kernel's uprobes.
+
+use std::{fs::File, io, os::unix::fs::MetadataExt, time::SystemTime};
+
+use nix::sys::statfs::{OVERLAYFS_SUPER_MAGIC, fstatfs};
+
+use super::FileId;
+
+/// The inode that holds a file's bytes. A uprobe on it fires through every mount that shows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum RealInode {
+    Own(FileId),
+    /// In a layer of overlayfs, such as a container's image. Each mount claims a device of its own,
+    /// and a file that is copied up keeps its number but is born anew.
+    InLayer {
+        inode: u64,
+        born: Option<SystemTime>,
+        size: u64,
+    },
+}
+
+impl RealInode {
+    pub fn of(file: &File) -> io::Result<Self> {
+        let metadata = file.metadata()?;
+        Ok(if fstatfs(file)?.filesystem_type() == OVERLAYFS_SUPER_MAGIC {
+            let (inode, born, size) = (metadata.ino(), metadata.created().ok(), metadata.len());
+            Self::InLayer { inode, born, size }
+        } else {
+            Self::Own(FileId::of(&metadata))
+        })
+    }
+}
