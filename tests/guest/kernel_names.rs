@@ -3,7 +3,7 @@
 use std::{fs, sync::LazyLock};
 
 use crate::{
-    agent::{assert_contains, shell, stat_during, succeed},
+    agent::{Results, assert_contains, shell, stat_during, succeed},
     workload::system_call,
 };
 
@@ -79,4 +79,15 @@ fn functions_are_listed_by_pattern() {
     assert_contains(&listing, &system_call("getpgid"));
     assert_contains(&listing, &system_call("getpriority"));
     assert!(!listing.contains(&system_call("kill")), "{listing}");
+}
+
+#[test]
+fn without_btf_calls_are_counted_and_the_probes_cost_is_unknown() {
+    let name = system_call("getpgid");
+    let (csv, notes) = succeed(&format!(
+        "unshare -m sh -c 'mount -t tmpfs none /sys/kernel/btf && \
+         spe-agent stat --format csv -k {name} -- requests 5'"
+    ));
+    assert_contains(&notes, "probes took an unknown share of the time");
+    assert_eq!(Results::parse(csv.as_bytes(), notes).calls(&*name), (5, 0));
 }

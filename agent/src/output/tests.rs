@@ -121,6 +121,7 @@ pub(super) fn report(memory: Option<Memory>) -> Report {
         duration: Duration::from_secs(1),
         blocks: [((Slot(0), None), probed), ((Slot(1), None), unseen)].into(),
         probe_time: [(Cpu(0), 18e6), (Cpu(1), 0.0)].into(),
+        lacks_probe_time: false,
         sampling,
         contention: None,
     }

@@ -150,6 +150,9 @@ pub fn percent(share: f64) -> String {
 }
 
 pub fn overhead(report: &Report) -> String {
+    if report.lacks_probe_time {
+        return "probes took an unknown share of the time".to_owned();
+    }
     let cpus = report.probe_time.len();
     let line = format!(
         "probes took {} of {cpus} CPU{}",

@@ -18,6 +18,8 @@ pub struct Report {
     pub blocks: BTreeMap<Place, Block>,
     /// The nanoseconds that probes took, on each CPU that is online or ran any.
     pub probe_time: BTreeMap<Cpu, f64>,
+    /// Whether some hook could not be timed, so that `probe_time` lacks its share.
+    pub lacks_probe_time: bool,
     pub sampling: Option<Sampling>,
     /// Of all code that SPE samples, under `--by cacheline`.
     pub contention: Option<Contention<Label>>,
@@ -206,6 +208,7 @@ impl AddAssign for Report {
         }
         merge(&mut self.blocks, other.blocks);
         merge(&mut self.probe_time, other.probe_time);
+        self.lacks_probe_time |= other.lacks_probe_time;
         merge_option(&mut self.sampling, other.sampling);
         merge_option(&mut self.contention, other.contention);
     }

@@ -25,8 +25,9 @@ const RECHECK_PAUSE: u32 = 100;
 
 pub struct Calibrating {
     pub calibrator: Calibrator,
-    /// One for each hook that is in use.
+    /// One for each hook that is in use, and has an empty target.
     subjects: Vec<Subject>,
+    pub has_all_hooks: bool,
     next_recheck: Instant,
     /// A state of the statistics that is not to be tried again before that.
     last_tried: Option<Statistics>,
@@ -47,7 +48,7 @@ pub fn classes(meter: &Meter, pmus: &Pmus) -> Vec<Class> {
 impl Calibrating {
     pub fn new(
         calibrator: Calibrator,
-        hooks: impl Iterator<Item = Hook>,
+        hooks: &BTreeSet<Hook>,
         meter: &Meter,
         notes: &mut Notes,
     ) -> Self {
@@ -59,8 +60,9 @@ impl Calibrating {
             });
             subject.ok()
         };
-        let subjects = hooks.filter_map(subject).collect();
-        Self { calibrator, subjects, next_recheck: Instant::now(), last_tried: None }
+        let subjects: Vec<_> = hooks.iter().copied().filter_map(subject).collect();
+        let has_all_hooks = subjects.len() == hooks.len();
+        Self { calibrator, subjects, has_all_hooks, next_recheck: Instant::now(), last_tried: None }
     }
 
     pub fn subjects(&self) -> &[Subject] {

@@ -45,6 +45,7 @@ impl Session {
         let mut report = Report {
             duration: now - mem::replace(&mut self.interval_start, now),
             probe_time: mem::take(&mut self.switch_time),
+            lacks_probe_time: !self.calibrating.has_all_hooks,
             ..Report::default()
         };
         self.online.iter().for_each(|cpu| _ = report.probe_time.entry(cpu).or_default());

@@ -70,10 +70,9 @@ impl Plan {
         let strays = meter.hooks().iter().copied().filter(|&hook| hook == Hook::StrayUprobe);
         let in_use: BTreeSet<_> =
             watches.iter().filter_map(|watch| watch.hook).chain(strays).collect();
-        let hooks = in_use.len();
-        let mut calibrating = Calibrating::new(calibrator, in_use.into_iter(), &meter, notes);
+        let mut calibrating = Calibrating::new(calibrator, &in_use, &meter, notes);
         ensure!(
-            thrift.budget.is_none() || calibrating.subjects().len() == hooks,
+            thrift.budget.is_none() || calibrating.has_all_hooks,
             "the cost of probes on kernel functions is unknown without the kernel's BTF and test functions, \
              so no budget can be held; use --every, and no --max-overhead; top and serve need --max-overhead 100"
         );

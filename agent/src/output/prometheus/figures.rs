@@ -36,7 +36,8 @@ impl Entry<'_> {
         if let Some(calls) = count(Selected::Calls) {
             self.sheet.add(Metric::Calls, &[], calls);
             self.sheet.add(Metric::CountedSeconds, &[], self.seconds);
-            self.sheet.add(Metric::LostCalls, &[], self.block.lost as f64);
+            let lost = self.block.lost as f64 * self.block.calls_for_each_seen().unwrap_or(1.0);
+            self.sheet.add(Metric::LostCalls, &[], lost.round());
         }
         match count(Selected::CallsInFlight) {
             Some(calls) => self.sheet.set(Metric::CallsInFlight, &[], calls),

@@ -99,8 +99,14 @@ impl Metrics {
 
     pub fn add(&mut self, report: Report) {
         let seconds = report.duration.as_secs_f64();
-        self.agent.add(Metric::ProbeSeconds, &[], report.probe_time.values().sum::<f64>() / 1e9);
-        self.agent.add(Metric::CapacitySeconds, &[], seconds * report.probe_time.len() as f64);
+        if !report.lacks_probe_time {
+            self.agent.add(
+                Metric::ProbeSeconds,
+                &[],
+                report.probe_time.values().sum::<f64>() / 1e9,
+            );
+            self.agent.add(Metric::CapacitySeconds, &[], seconds * report.probe_time.len() as f64);
+        }
         if let Some(sampling) = report.sampling {
             self.agent.add(Metric::SpeRecords, &[], sampling.records as f64);
             self.agent.add(Metric::SpeTruncations, &[], sampling.truncations as f64);

@@ -83,6 +83,25 @@ fn the_manual_has_every_metric() {
 }
 
 #[test]
+fn lost_calls_keep_their_share_while_the_probes_are_detached() {
+    let (mut metrics, mut interval) = (counting(&["xdp_lb", "bare"]), report(None));
+    let coverage = Some(Coverage::new(Duration::from_millis(100), Duration::from_millis(900)));
+    *first_block(&mut interval) =
+        Block { calls: 50, unseen_calls: 450, lost: 5, coverage, ..Block::default() };
+    metrics.add(interval);
+    let figures = ["calls_total", "lost_calls_total"].map(|name| sample(&metrics, name, "xdp_lb"));
+    assert_eq!(figures, [Some(500.0), Some(50.0)]);
+}
+
+#[test]
+fn an_unknown_cost_of_the_probes_is_no_overhead_of_zero() {
+    let mut metrics = counting(&["xdp_lb", "bare"]);
+    metrics.add(report(None));
+    metrics.add(Report { lacks_probe_time: true, ..report(None) });
+    assert_eq!(samples(&metrics).get("spe_agent_capacity_seconds_total"), Some(&2.0));
+}
+
+#[test]
 fn what_is_unknown_adds_to_neither_side_of_a_ratio() {
     let mut metrics = counting(&["xdp_lb", "bare"]);
     let [known, mut unread, mut detached] = [(); 3].map(|()| report(None));
