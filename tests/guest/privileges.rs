@@ -20,7 +20,8 @@ use vm_tests::standin;
 
 use crate::{
     agent::{Results, assert_contains, assert_one_line, load, succeed},
-    doctor::Setting,
+    doctor::{DOCTOR, Report, Setting, known_failures},
+    serve::Server,
     terminal::{Terminal, number, row},
     workload::{MARKS, Workload, functions, system_call},
 };
@@ -132,6 +133,10 @@ fn what_belongs_to_root_takes_one_capability_more() {
          cp /usr/local/bin/requests /tmp/private"
     ));
     counts(&[CAP_SYS_ADMIN], &format!("--no-mem -b {id} -p {pid} --timeout 10"));
+    let in_containers = "--no-mem -u requests:work -G / --timeout 10";
+    assert_contains(&counts(&[CAP_SYS_ADMIN], in_containers).notes, "CAP_SYS_PTRACE");
+    let notes = counts(&[CAP_SYS_ADMIN, CAP_SYS_PTRACE], in_containers).notes;
+    assert!(!notes.contains("CAP_SYS_PTRACE"), "{notes}");
     for (arguments, more) in [
         (format!("-u requests:work -p {pid}"), CAP_SYS_PTRACE),
         ("-u /tmp/private/requests:work".to_owned(), CAP_DAC_READ_SEARCH),
@@ -155,6 +160,25 @@ fn top_takes_cap_sys_admin() {
     let mut top = start(&[CAP_SYS_ADMIN]);
     top.work_until(|| program.run(10).unwrap(), has_calls);
     top.quit();
+}
+
+#[test]
+fn serve_takes_cap_sys_admin() {
+    let (program, id) = load("short");
+    let serve = format!("serve -b {id} -I 200 --max-overhead 100");
+    fails(&[CAP_BPF, CAP_PERFMON], &serve, &["CAP_SYS_ADMIN"]);
+    let line = format!("exec {AS_USER} spe-agent {serve}");
+    let server = granting(&[CAP_SYS_ADMIN], || Server::run(&line));
+    program.run(9).unwrap();
+    server.assert_calls("short", 9);
+    server.stop();
+}
+
+#[test]
+fn three_capabilities_pass_all_of_doctors_checks() {
+    standin::plant("1", &[]).unwrap();
+    let output = as_user(&[CAP_SYS_ADMIN, CAP_SYSLOG, CAP_DAC_OVERRIDE], DOCTOR);
+    Report::of(&output).assert_failures(&known_failures());
 }
 
 #[test]

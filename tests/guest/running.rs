@@ -53,11 +53,15 @@ impl Running {
     }
 
     pub fn spawn_subcommand(arguments: &str) -> Self {
+        Self::spawn_line(&format!("exec spe-agent {arguments}"))
+    }
+
+    pub fn spawn_line(line: &str) -> Self {
         static RUNS: AtomicU32 = AtomicU32::new(0);
         let run = RUNS.fetch_add(1, Ordering::Relaxed);
         let [stdout, stderr] = ["out", "err"].map(|stream| format!("/tmp/agent-{run}.{stream}"));
         let child = Command::new("sh")
-            .args(["-c", &format!("exec spe-agent {arguments}")])
+            .args(["-c", line])
             .stdin(Stdio::piped())
             .stdout(File::create(&stdout).unwrap())
             .stderr(File::create(&stderr).unwrap())

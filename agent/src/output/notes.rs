@@ -44,6 +44,8 @@ pub struct Notes {
 impl Notes {
     /// How the note starts that a page or a screen shows in their place.
     pub const NO_MEMORY_LEVELS: &str = "no memory levels";
+    /// How a note ends whose remedy is to find the targets anew.
+    pub const START_AGAIN: &str = "; start again to count it";
 
     pub fn new(format: &Format, verbose: bool) -> Self {
         let prefix = if format.is_perfs() { "# " } else { "" };

@@ -33,7 +33,8 @@ impl Journal {
         self.told.retain(|(_, time)| time.elapsed() < REPEAT_AFTER);
         for note in self.notes.take_held() {
             if self.told.iter().all(|(told, _)| *told != note) {
-                say(format_args!("note: {note}"));
+                // A server sets up anew by itself when its targets change.
+                say(format_args!("note: {}", note.trim_end_matches(Notes::START_AGAIN)));
                 self.told.truncate(MOST_REMEMBERED);
                 self.told.push_front((note, Instant::now()));
             }

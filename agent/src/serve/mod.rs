@@ -125,8 +125,9 @@ impl Server {
     }
 
     fn reload(&mut self, loaded: Result<Settings>) {
+        let has_moved = loaded.as_ref().is_ok_and(|new| new.listen != self.settings.listen);
         let result = loaded.and_then(|settings| self.switch_to(settings));
-        self.board.update(|metrics| metrics.set_reload(result.is_ok()));
+        self.board.update(|metrics| metrics.set_reload(result.is_ok() && !has_moved));
         match result {
             Ok(()) => journal::say("reloaded"),
             Err(error) => journal::say(format_args!("the old settings stay: {error:#}")),
@@ -140,7 +141,7 @@ impl Server {
         }
         self.end();
         let legacy = std::mem::take(&mut self.legacy);
-        if settings.wishes.finds_the_same_as(&self.settings.wishes) {
+        if settings.wishes.keeps_user_functions_of(&self.settings.wishes) {
             self.legacy = legacy.clone();
         }
         let old = std::mem::replace(&mut self.settings, settings);

@@ -136,7 +136,7 @@ impl Round {
         let Some(report) = report else { return Ok(None) };
         let now = Instant::now();
         for ((slot, _), block) in &report.blocks {
-            if block.all_calls() != Some(0) {
+            if block.calls > 0 {
                 self.members[slot.index()].last_call = now;
             }
             if block.caveats.contains(Status::RELOADED) {
@@ -190,6 +190,7 @@ impl Round {
             || survey.cgroups != self.first.cgroups
             || self.members.iter().zip(self.feed.are_probed()).any(needs_upkeep)
             || self.first_reload.is_some_and(|reload| reload.elapsed() >= UPKEEP_AFTER)
+            || self.feed.is_stuck()
             || self.start.elapsed() >= UPKEEP_AFTER && self.feed.is_starved()
             || self.awaited_spe.as_ref().is_some_and(trial::is_spe_free)
     }

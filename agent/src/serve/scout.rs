@@ -74,8 +74,8 @@ impl Wishes {
         self.tasks.is_explicit() || !self.cgroups.is_empty()
     }
 
-    pub fn finds_the_same_as(&self, other: &Self) -> bool {
-        self.request == other.request && self.force == other.force
+    pub fn keeps_user_functions_of(&self, old: &Self) -> bool {
+        self.request.has_user_functions_of(&old.request) && self.force >= old.force
     }
 }
 

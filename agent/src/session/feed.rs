@@ -67,6 +67,11 @@ impl Feed {
         self.session.budget.as_ref().is_some_and(Budget::is_in_debt)
     }
 
+    /// Whether the probes were detached for the budget's sake, and one target will not take them back.
+    pub fn is_stuck(&self) -> bool {
+        self.session.budget.as_ref().is_some_and(Budget::has_failed)
+    }
+
     /// Gives nothing once the processes of the filter have ended. Nothing is lost if it is cancelled.
     pub async fn next(&mut self, notes: &mut Notes) -> Result<Option<Report>> {
         let report = match self.ticker.next(&mut self.session, notes).await? {

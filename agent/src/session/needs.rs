@@ -38,10 +38,15 @@ impl Plan {
             + followed * super::watch::PREDECESSORS_KEPT * FILES_OF_A_PAIR
             + (self.topology.possible.len() - self.topology.online.len())
                 * (self.selection.events.len() + FILES_OF_A_CPU);
+        // Optional targets that find no room are left out.
+        let least = if self.targets.are_optional {
+            least.min(for_the_rest + FILES_OF_A_PAIR)
+        } else {
+            least
+        };
         let may_fit = least <= open_files::allow(wanted)?;
         match open_files::require(needed, "name fewer targets or events") {
-            // Those that find no room are left out.
-            Err(error) if self.targets.are_optional || may_fit => notes.note(error),
+            Err(error) if may_fit => notes.note(error),
             result => result?,
         }
         Ok(())

@@ -43,6 +43,10 @@ impl Budget {
     pub fn is_in_debt(&self) -> bool {
         self.governor.is_in_debt()
     }
+
+    pub fn has_failed(&self) -> bool {
+        self.failed.is_some()
+    }
 }
 
 impl Session {

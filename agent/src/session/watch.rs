@@ -244,10 +244,13 @@ impl Watch {
         taken: impl Fn(&Code) -> bool,
         notes: &mut Notes,
     ) -> bool {
-        let follower = self.target.follower.as_mut();
-        let Some(successor) = follower.and_then(|follower| follower.poll().transpose()) else {
+        let Some(follower) = &mut self.target.follower else { return false };
+        let Some(successor) = follower.poll().transpose() else { return false };
+        // All namesakes see the newcomer, and the first counts it.
+        let is_taken = |program: &Program| taken(&Code::Program(program.clone()));
+        if follower.goes_by_name() && successor.as_ref().is_ok_and(is_taken) {
             return false;
-        };
+        }
         self.news += Status::RELOADED;
         let moved = successor.and_then(|program| self.move_to(program, meter, taken));
         let label = &self.target.label;
@@ -292,11 +295,16 @@ impl Watch {
             self.probes.remove(index)
         } else {
             ensure!(!taken(&code), "prog {id} is another target already");
-            ensure!(self.hook.is_some(), "the first program could not be probed; start again");
+            ensure!(
+                self.hook.is_some(),
+                "the first program could not be probed{}",
+                Notes::START_AGAIN
+            );
             code.obstacle().map_or(Ok(()), |obstacle| Err(anyhow!("{obstacle}")))?;
             ensure!(
                 meter.threads().is_some() || code.keeps_its_cpu(),
-                "it is of another type; start again"
+                "it is of another type{}",
+                Notes::START_AGAIN
             );
             self.windows.callees |= code.has_callees()?;
             meter.attach(&code, self.slot, &UserSites::default())?

@@ -35,6 +35,10 @@ impl Follower {
         Self { trail, subprogram, force: current.is_forced }
     }
 
+    pub fn goes_by_name(&self) -> bool {
+        matches!(self.trail, Trail::Name { .. })
+    }
+
     /// Gives the same function in the program that has taken over since the last call, if one has.
     /// A successor that cannot be used is an error once, and the search then goes on beyond it.
     pub fn poll(&mut self) -> Result<Option<Program>> {

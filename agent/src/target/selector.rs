@@ -24,11 +24,11 @@ pub enum Selector {
 }
 
 impl Selector {
-    /// Gives the main functions.
+    /// Gives the main functions, of one program more than fits at most.
     pub fn open(&self, takes_namesakes: bool) -> Result<Vec<Program>> {
         let missing = || format!("no BPF program has {self}; {WHERE_TO_LOOK}");
         let find = |matches: &dyn Fn(&Program) -> bool, is_glob: bool| {
-            if is_glob || takes_namesakes { self.every(matches) } else { self.only(matches) }
+            if is_glob || takes_namesakes { every(matches) } else { self.only(matches) }
         };
         let programs = match self {
             // Whatever gets that id later is another program.
@@ -38,16 +38,6 @@ impl Selector {
             Self::Pinned(path) => vec![open_pin(path)?],
         };
         ensure!(!programs.is_empty(), Absent(missing()));
-        Ok(programs)
-    }
-
-    fn every(&self, matches: impl Fn(&Program) -> bool) -> Result<Vec<Program>> {
-        let found = loaded_programs().filter(|program| program.as_ref().map_or(true, &matches));
-        let programs = found.take(MAX_TARGETS + 1).collect::<Result<Vec<_>>>()?;
-        ensure!(
-            programs.len() <= MAX_TARGETS,
-            "more than {MAX_TARGETS} BPF programs have {self}; narrow it"
-        );
         Ok(programs)
     }
 
@@ -68,6 +58,11 @@ impl Selector {
         );
         Ok(first.into_iter().collect())
     }
+}
+
+fn every(matches: impl Fn(&Program) -> bool) -> Result<Vec<Program>> {
+    let found = loaded_programs().filter(|program| program.as_ref().map_or(true, &matches));
+    found.take(MAX_TARGETS + 1).collect()
 }
 
 fn open_pin(path: &Path) -> Result<Program> {

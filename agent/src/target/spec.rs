@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::{
-    Pattern, Program, ProgramId,
+    MAX_TARGETS, Pattern, Program, ProgramId,
     follower::{Follower, Trail},
     selector::{Selector, WHERE_TO_LOOK},
     subprogram,
@@ -87,6 +87,11 @@ impl Spec {
     pub fn open(&self, force: bool, takes_namesakes: bool) -> Result<Vec<Program>> {
         let Self { selector, function } = self.with_pin_split(Path::exists);
         let mut programs = selector.open(takes_namesakes)?;
+        // Of namesakes, those that fit are taken before the excess is refused.
+        ensure!(
+            programs.len() <= MAX_TARGETS || takes_namesakes && function.is_none(),
+            "more than {MAX_TARGETS} BPF programs have {selector}; narrow it"
+        );
         for program in &mut programs {
             program.is_forced = force;
         }

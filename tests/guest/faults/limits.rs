@@ -3,6 +3,7 @@
 use super::{SPIN, work};
 use crate::{
     agent::{Results, assert_one_line, load, shell, succeed},
+    serve::Server,
     workload::{Workload, functions},
 };
 
@@ -34,6 +35,18 @@ fn stat_raises_a_soft_limit_and_names_a_hard_limit_that_is_enough() {
             assert_eq!(results.calls(id), (100, 0));
             assert!(!results.has_status(id, "uncalibrated"), "{}", results.notes);
         }
+    }
+}
+
+#[test]
+fn serve_does_the_same() {
+    let (program, id) = load("caller");
+    let line = format!("spe-agent serve -b {id} --mem -I 200 --max-overhead 100");
+    for limit in ["-Sn 20".to_owned(), format!("-n {}", files_needed(&line))] {
+        let server = Server::run(&format!("ulimit {limit}; exec {line}"));
+        program.run(100).unwrap();
+        server.assert_calls("caller", 100);
+        server.stop();
     }
 }
 

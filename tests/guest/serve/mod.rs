@@ -32,7 +32,12 @@ pub struct Scrape(BTreeMap<String, f64>);
 
 impl Server {
     pub fn start(arguments: &str) -> Self {
-        let agent = Running::spawn_subcommand(&format!("serve {arguments}"));
+        Self::run(&format!("exec spe-agent serve {arguments}"))
+    }
+
+    /// The line must `exec` the agent.
+    pub fn run(line: &str) -> Self {
+        let agent = Running::spawn_line(line);
         agent.wait_for_note(&format!("serving http://{ADDRESS}/metrics"));
         Self { agent, last: RefCell::default() }
     }

@@ -5,7 +5,11 @@ use std::{fs, io::Write, net::TcpStream};
 use vm_tests::program::Program;
 
 use super::{ADDRESS, EXACT_CALLS, Server, assert_health};
-use crate::{agent::assert_contains, running::Running};
+use crate::{
+    agent::{assert_contains, succeed},
+    running::Running,
+    workload::{BIN, Workload},
+};
 
 #[test]
 fn a_reload_keeps_the_counters_and_a_bad_file_keeps_the_settings() {
@@ -39,6 +43,24 @@ fn a_reload_keeps_the_counters_and_a_bad_file_keeps_the_settings() {
     assert_eq!(attached, [Some(0.0), Some(1.0)]);
     assert_eq!(scrape.get("config_last_reload_successful", ""), Some(1.0));
     assert_eq!(server.stop().matches("the old settings stay").count(), 4);
+}
+
+#[test]
+fn a_reload_keeps_an_upgraded_file_and_does_not_claim_a_new_address() {
+    let install = format!("cp {BIN}/requests /tmp/new && mv /tmp/new /tmp/daemon");
+    succeed(&install);
+    let mut old = Workload::serving("exec /tmp/daemon");
+    let settings = "user-function = '/tmp/daemon:work'";
+    let server = Server::with_file(settings);
+    succeed(&install);
+    server.wait_for("attachments_total", "", 2.0);
+
+    server.reload(&format!("{settings}\nbpf-prog = 'name:short'\nlisten = '9754'"), "reloaded");
+    old.request("main 6");
+    server.assert_calls("work", 6);
+    assert_eq!(server.scrape().get("config_last_reload_successful", ""), Some(0.0));
+    let log = server.stop();
+    assert!(log.contains("takes a restart") && !log.contains("start again"), "{log}");
 }
 
 #[test]

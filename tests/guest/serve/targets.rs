@@ -2,11 +2,12 @@
 
 use std::fs;
 
-use vm_tests::program::Program;
+use vm_tests::program::{Loaded, Program};
 
 use super::{EXACT_CALLS, Server, assert_health};
 use crate::{
     agent::{assert_contains, succeed},
+    running::repeat_until,
     workload::{BIN, MARKS, Workload},
 };
 
@@ -138,4 +139,48 @@ fn it_outlives_its_process_and_counts_no_other() {
         [Some(0.0), Some(30.0)]
     );
     assert_health(200);
+}
+
+#[test]
+fn the_end_of_one_process_does_not_lose_the_others() {
+    let [mut first, mut second] = [(); 2].map(|()| Workload::serving("exec requests"));
+    let settings =
+        format!("user-function = 'requests:work'\npid = '{},{}'", first.pid(), second.pid());
+    let server = Server::with_file(&format!("{settings}\nbpf-prog = 'name:short'"));
+    first.finish();
+    // It makes the server look for all its targets again.
+    let _program = Program::load("short").unwrap();
+    server.wait_for("target_attached", "target=short", 1.0);
+    second.request("main 8");
+    server.assert_calls("work", 8);
+    assert_eq!(server.scrape().get("selector_found", "selector=-u requests:work"), Some(1.0));
+}
+
+#[test]
+fn a_target_that_will_not_take_its_probes_back_stops_no_other() {
+    let [extended, other] = ["short", "short_tc"].map(|name| Program::load(name).unwrap());
+    let extension = Loaded::aimed_at("replacement", &extended, "short").unwrap();
+    let server = Server::start("-b name:short,name:short_tc -I 200 --max-overhead 0.5");
+    // The kernel takes an extension only while the budget has the probes detached.
+    let mut link = None;
+    let extend = || {
+        link = extension.inner().attach().ok();
+        link.is_some()
+    };
+    repeat_until("the probes to go", || extended.run(2000).unwrap(), extend);
+    server.agent.wait_for_note("counting short_tc");
+    assert_eq!(server.scrape().get("target_attached", "target=short"), Some(0.0));
+    other.run(3).unwrap();
+    server.assert_calls("short_tc", 3);
+}
+
+#[test]
+fn namesakes_beyond_the_limit_leave_the_others_in_place() {
+    let load = |_| Program::without_btf(2).unwrap();
+    let server = Server::start(&format!("-b name:bare {EXACT_CALLS}"));
+    let mut programs = Vec::new();
+    server.agent.while_stopped(|| programs.extend((0..257).map(load)));
+    server.agent.wait_for_note("one run takes at most 256 targets");
+    server.agent.wait_for_note(&format!("counting bare (prog {})", programs[0].id().unwrap()));
+    assert_eq!(server.scrape().get("selector_found", ""), Some(0.0));
 }

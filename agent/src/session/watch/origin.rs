@@ -91,9 +91,10 @@ impl Watch {
         file.is_replaced = file.at_path().is_some_and(|now| now != file.identity);
         if file.is_replaced {
             notes.note(format_args!(
-                "{} was replaced, and {} counts only processes that run the old file; start again",
+                "{} was replaced, and the probes of {} are not in the new file{}",
                 file.path.display(),
-                self.target.label
+                self.target.label,
+                Notes::START_AGAIN
             ));
         }
     }
@@ -112,7 +113,7 @@ impl Module {
         let (mut found, _) = kernel.resolve(&spec, MAX_TARGETS, true)?;
         found.retain(|function| function.name == name);
         let Ok([function]) = <[_; 1]>::try_from(found) else {
-            bail!("no single function has its name; start again")
+            bail!("no single function has its name{}", Notes::START_AGAIN)
         };
         Ok(function)
     }
