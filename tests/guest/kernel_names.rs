@@ -88,6 +88,6 @@ fn without_btf_calls_are_counted_and_the_probes_cost_is_unknown() {
         "unshare -m sh -c 'mount -t tmpfs none /sys/kernel/btf && \
          spe-agent stat --format csv -k {name} -- requests 5'"
     ));
-    assert_contains(&notes, "probes took an unknown share of the time");
+    assert_contains(&notes, "probes took an unknown share, at least");
     assert_eq!(Results::parse(csv.as_bytes(), notes).calls(&*name), (5, 0));
 }

@@ -133,6 +133,7 @@ fn what_belongs_to_root_takes_one_capability_more() {
          cp /usr/local/bin/requests /tmp/private"
     ));
     counts(&[CAP_SYS_ADMIN], &format!("--no-mem -b {id} -p {pid} --timeout 10"));
+    fails(&[CAP_SYS_ADMIN], "stat -u /app/server:work -G / true", &["CAP_SYS_PTRACE"]);
     let in_containers = "--no-mem -u requests:work -G / --timeout 10";
     assert_contains(&counts(&[CAP_SYS_ADMIN], in_containers).notes, "CAP_SYS_PTRACE");
     let notes = counts(&[CAP_SYS_ADMIN, CAP_SYS_PTRACE], in_containers).notes;

@@ -214,7 +214,7 @@ impl MeasureArgs {
         };
         // Finding the targets is slow and needs privileges, so a mistake in -e is told first.
         select(&cpus)?;
-        let targets = chosen.map_or_else(|| request.resolve(&filter.viewpoints(), *force), Ok)?;
+        let targets = chosen.map_or_else(|| request.resolve(&filter, *force), Ok)?;
         let accounting = if by_caller {
             Accounting::ByThread { debug: purpose.debug_probes }
         } else {

@@ -150,12 +150,10 @@ pub fn percent(share: f64) -> String {
 }
 
 pub fn overhead(report: &Report) -> String {
-    if report.lacks_probe_time {
-        return "probes took an unknown share of the time".to_owned();
-    }
     let cpus = report.probe_time.len();
     let line = format!(
-        "probes took {} of {cpus} CPU{}",
+        "probes took {}{} of {cpus} CPU{}",
+        if report.lacks_probe_time { "an unknown share, at least " } else { "" },
         percent(report.overhead()),
         if cpus == 1 { "" } else { "s" }
     );

@@ -12,7 +12,7 @@ use tokio::sync::watch;
 
 use crate::{
     symbol::FileId,
-    target::{Absent, Cgroup, Clues, Edition, Filter, Process, Request, Targets},
+    target::{Absent, Cgroup, Clues, Edition, Filter, Request, Targets},
 };
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -93,8 +93,7 @@ impl Scout {
             return Ok((Filter::default(), targets, survey));
         };
         for lead in &mut self.leads {
-            let viewpoints = lead.viewpoints(&filter);
-            let found = lead.search(&viewpoints, self.wishes.force, tolerance)?;
+            let found = lead.search(&filter, self.wishes.force, tolerance)?;
             targets.notes.extend(found.notes);
             targets.idle_kernel_function =
                 targets.idle_kernel_function.or(found.idle_kernel_function);
@@ -129,9 +128,8 @@ impl Scout {
         let mut survey = Survey::default();
         let Some(filter) = self.filter(Tolerance::Any, &mut survey)? else { return Ok(survey) };
         for lead in &mut self.leads {
-            let viewpoints = lead.viewpoints(&filter);
-            if lead.is_stale(&viewpoints) {
-                lead.search(&viewpoints, self.wishes.force, Tolerance::Any)?;
+            if lead.is_stale(&filter) {
+                lead.search(&filter, self.wishes.force, Tolerance::Any)?;
             }
         }
         Ok(self.complete(survey))
@@ -169,31 +167,23 @@ impl Scout {
 }
 
 impl Lead {
-    fn viewpoints(&self, filter: &Filter) -> Vec<Process> {
-        if self.request.has_user_functions() { filter.viewpoints() } else { Vec::new() }
-    }
-
-    fn is_stale(&self, viewpoints: &[Process]) -> bool {
+    fn is_stale(&self, filter: &Filter) -> bool {
         let Some(last) = &self.last else { return true };
         let has_waited = |pause| last.ended.elapsed() >= pause * last.took;
         // A file that is named without a path can turn up in many places.
         has_waited(PAUSE_WITHOUT_CLUES) && self.request.has_user_functions()
             || has_waited(PAUSE_DESPITE_CLUES)
-                && last.clues != self.request.clues(viewpoints, &last.files)
+                && last.clues != self.request.clues(&self.request.viewpoints(filter), &last.files)
     }
 
-    fn search(
-        &mut self,
-        viewpoints: &[Process],
-        force: bool,
-        tolerance: Tolerance,
-    ) -> Result<Targets> {
+    fn search(&mut self, filter: &Filter, force: bool, tolerance: Tolerance) -> Result<Targets> {
         let known = self.last.take().map(|last| last.files).unwrap_or_default();
+        let viewpoints = &self.request.viewpoints(filter);
         // Taken first, so that a change during the search leads to another.
         let mut clues = self.request.clues(viewpoints, &known);
         let (started, mut survey) = (Instant::now(), Survey::default());
         let mut judge = |value, result| survey.judge(value, result, tolerance);
-        let targets = self.request.search(viewpoints, force, &mut judge)?;
+        let targets = self.request.search(filter, force, &mut judge)?;
         survey.editions = targets.list.iter().map(|target| target.code.edition()).collect();
 
         let functions = targets.list.iter().filter_map(|target| target.code.user());

@@ -43,7 +43,7 @@ pub fn probes(watches: &[Watch], filter: &Filter, notes: &mut Notes) {
         notes.note("uprobes slow down every process that runs the function, also those that are not counted");
     }
     if has_uprobes && filter.has_hidden_viewpoints() {
-        notes.note("some processes of -G cannot be looked into, so a container's own copy of a file is not counted; run as root, or with CAP_SYS_PTRACE");
+        notes.note(Filter::HIDDEN_VIEWPOINTS);
     }
     if probed().any(|probes| probes.is_limited) {
         notes.note("a kprobe can follow only about 10 calls at once, and loses the rest; for 4,096, mount tracefs, and run as root or with CAP_DAC_OVERRIDE");

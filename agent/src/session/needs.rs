@@ -22,34 +22,34 @@ const FILES_OF_A_CPU: usize = 4;
 const FILES_OF_A_PAIR: usize = 6;
 
 impl Plan {
-    pub(super) fn check_needs(&self, notes: &mut Notes) -> Result<()> {
+    /// Returns how many of the targets have room, which is all unless they are optional.
+    pub(super) fn check_needs(&self, notes: &mut Notes) -> Result<usize> {
         let targets = &self.targets.list;
         if self.view.per_cpu {
             check_rows(targets.len(), self.view.cpus.len(), self.selection.events.len())?;
         }
         let for_cpus = self.counted.len() * (self.selection.events.len() + FILES_OF_A_CPU);
         let for_the_rest = open_files::count()? + SHARED_FILES + for_cpus;
-        let [least, needed] = [true, false].map(|has_sets| {
-            for_the_rest + targets.iter().map(|it| self.files_of(it, has_sets)).sum::<usize>()
-        });
+        let needed =
+            for_the_rest + targets.iter().map(|target| self.files_of(target, false)).sum::<usize>();
         // Successors of programs and CPUs that come online are told of if they find no room.
         let followed = targets.iter().filter(|target| target.follower.is_some()).count();
         let wanted = needed
             + followed * super::watch::PREDECESSORS_KEPT * FILES_OF_A_PAIR
             + (self.topology.possible.len() - self.topology.online.len())
                 * (self.selection.events.len() + FILES_OF_A_CPU);
-        // Optional targets that find no room are left out.
-        let least = if self.targets.are_optional {
-            least.min(for_the_rest + FILES_OF_A_PAIR)
-        } else {
-            least
+        let (limit, mut least) = (open_files::allow(wanted)?, for_the_rest);
+        let has_room = |target: &&Target| {
+            least += self.files_of(target, true);
+            least <= limit
         };
-        let may_fit = least <= open_files::allow(wanted)?;
+        let fitting = targets.iter().take_while(has_room).count();
+        let may_fit = least <= limit || self.targets.are_optional && fitting > 0;
         match open_files::require(needed, "name fewer targets or events") {
             Err(error) if may_fit => notes.note(error),
             result => result?,
         }
-        Ok(())
+        Ok(fitting)
     }
 
     /// Whether the kernel has sets of uprobes shows only once the probes are loaded.

@@ -34,7 +34,7 @@ impl Plan {
     /// Attaches everything. Counting starts with [`Session::begin`].
     pub fn attach(mut self, notes: &mut Notes) -> Result<Session> {
         self.targets.notes.drain(..).for_each(|note| notes.note(note));
-        self.check_needs(notes)?;
+        let fitting = self.check_needs(notes)?;
         tracefs::remove_orphans();
         let hotplug = Hotplug::watch(&self)?;
         let overwrites = Overwrites::watch(&self.targets.list)
@@ -56,12 +56,14 @@ impl Plan {
         let watches = Slot::each(targets.list)
             .map(|target| Watch::new(target, &meter, &filter, thrift.every));
         let mut watches = watches.collect::<Result<Vec<_>>>()?;
+        for watch in &mut watches[fitting..] {
+            watch.refuse("the hard limit on open files leaves no room for it");
+        }
         for watch in &mut watches {
-            match watch.attach(&meter, &sites) {
-                Err(error) if targets.are_optional => {
-                    watch.refusal = Some(error.root_cause().to_string());
-                }
-                result => result?,
+            if targets.are_optional {
+                watch.attach_or_refuse(&meter, &sites);
+            } else {
+                watch.attach(&meter, &sites)?;
             }
         }
 

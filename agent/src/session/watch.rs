@@ -2,7 +2,7 @@
 
 mod origin;
 
-use std::{mem, ops::Range, time::Duration};
+use std::{fmt::Display, mem, ops::Range, time::Duration};
 
 use agent_common::{Skips, threads::Gate};
 use anyhow::{Context, Result, anyhow, ensure};
@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use super::{Phase, counting::Counting, distribution::Distribution};
 use crate::{
     output::Notes,
-    probe::{Hook, Meter, Probes, UserSites},
+    probe::{Hook, Meter, Probes, Tracing, UserSites},
     profile::{Effort, Ledger, Pooled, Pools, Status, Strata, Stratum, WindowsFor},
     spe::Address,
     target::{BlindSpot, Code, Filter, Program, ProgramId, Slot, Target},
@@ -28,7 +28,7 @@ pub struct Watch {
     pub is_filtered: bool,
     /// Nothing if it cannot be probed.
     pub hook: Option<Hook>,
-    /// Why the kernel took no probes for it, in a run that goes on without it.
+    /// Why it has no probes, in a run that goes on without it.
     pub refusal: Option<String>,
     /// Whether another tracer was on it at the last look.
     pub has_company: bool,
@@ -113,6 +113,23 @@ impl Watch {
             .with_context(|| format!("cannot probe {}", self.target.label))?;
         self.hook = self.probes.last().map(|probes| probes.hook);
         Ok(())
+    }
+
+    /// For a run that goes on without it, if need be.
+    pub fn attach_or_refuse(&mut self, meter: &Meter, sites: &UserSites) {
+        if let Err(error) = self.attach(meter, sites) {
+            self.refuse(error.root_cause());
+        } else if let Some(hook) = self.hook
+            && let Some(remedy) = Tracing::how_to_switch_on(hook)
+            && Tracing::of_host().silences(hook)
+        {
+            self.refuse(format_args!("its probes are switched off; {remedy}"));
+        }
+    }
+
+    pub fn refuse(&mut self, reason: impl Display) {
+        self.probes.clear();
+        (self.hook, self.refusal) = (None, Some(reason.to_string()));
     }
 
     pub fn take_probes(&mut self) -> Vec<Probes> {

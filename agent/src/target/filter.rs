@@ -39,6 +39,9 @@ pub struct Cgroup {
 }
 
 impl Filter {
+    pub const HIDDEN_VIEWPOINTS: &str = "some processes of -G cannot be looked into, so a \
+        container's own files are not counted; run as root, or with CAP_SYS_PTRACE";
+
     /// Takes the values of the three flags. Without any, `or_command` narrows to the command.
     pub fn parse(
         pids: &[String],
@@ -95,7 +98,7 @@ impl Filter {
     }
 
     /// The processes through whose eyes files are looked up: none if the agent's own will do.
-    pub fn viewpoints(&self) -> Vec<Process> {
+    pub(super) fn viewpoints(&self) -> Vec<Process> {
         if !self.address_spaces.is_empty() {
             return self.address_spaces.clone();
         }

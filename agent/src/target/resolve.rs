@@ -1,11 +1,12 @@
 //! From the values of `-b`, `-k` and `-u` to the run's targets.
 
-use anyhow::{Result, ensure};
+use anyhow::{Error, Result, ensure};
 
 use super::{
-    Code, Kernel, KernelFunction, KernelSpec, Label, Lookup, MAX_TARGETS, Process, ProgramId, Spec,
-    Target, UserSpec, user,
+    Code, Filter, Kernel, KernelFunction, KernelSpec, Label, Lookup, MAX_TARGETS, Process,
+    ProgramId, Spec, Target, UserSpec, user,
 };
+use crate::probe::program_ids_after;
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Request {
@@ -74,13 +75,17 @@ impl Request {
         other.user.iter().all(|spec| self.user.contains(spec))
     }
 
-    /// User files are looked for as `processes` see them.
-    pub fn resolve(&self, processes: &[Process], force: bool) -> Result<Targets> {
-        self.search(processes, force, &mut |_, result| result)
+    /// The processes as which files are looked for: none if the agent itself will do.
+    pub fn viewpoints(&self, filter: &Filter) -> Vec<Process> {
+        if self.has_user_functions() { filter.viewpoints() } else { Vec::new() }
+    }
+
+    pub fn resolve(&self, filter: &Filter, force: bool) -> Result<Targets> {
+        self.search(filter, force, &mut |_, result| result)
     }
 
     /// Like [`Self::resolve`], and goes on past the failures that `judge` forgives.
-    pub fn search(&self, processes: &[Process], force: bool, judge: Judge) -> Result<Targets> {
+    pub fn search(&self, filter: &Filter, force: bool, judge: Judge) -> Result<Targets> {
         let mut targets = Targets::default();
         for spec in &self.programs {
             judge(format!("-b {spec}"), targets.add_programs(spec, force, self.takes_namesakes))?;
@@ -93,8 +98,15 @@ impl Request {
             }
             targets.idle_kernel_function = kernel.idle_function();
         }
-        let lookup = Lookup { processes, force, limit: MAX_TARGETS };
-        let resolved = user::search(&self.user, &lookup, judge)?;
+        let lookup = Lookup { processes: &self.viewpoints(filter), force, limit: MAX_TARGETS };
+        let explain = |error: Error| match error.downcast_ref() {
+            Some(Absent(what)) if filter.has_hidden_viewpoints() => {
+                Absent(format!("{what}; {}", Filter::HIDDEN_VIEWPOINTS)).into()
+            }
+            _ => error,
+        };
+        let mut judge = |value, result: Result<()>| judge(value, result.map_err(explain));
+        let resolved = user::search(&self.user, &lookup, &mut judge)?;
         targets.notes.extend(resolved.notes);
         for function in resolved.functions {
             let label = Label::of_user(&function);
@@ -107,7 +119,11 @@ impl Request {
 impl Targets {
     fn add_programs(&mut self, spec: &Spec, force: bool, takes_namesakes: bool) -> Result<()> {
         let programs = spec.open(force, takes_namesakes)?;
-        let newest = programs.iter().fold(ProgramId(0), |id, program| id.max(program.info.id));
+        let mut newest = programs.iter().fold(ProgramId(0), |id, program| id.max(program.info.id));
+        if programs.len() > MAX_TARGETS {
+            // The namesakes that were not opened are no successors either.
+            newest = program_ids_after(newest).last().unwrap_or(newest);
+        }
         programs.into_iter().try_for_each(|program| {
             let (label, follower) = (program.label.clone(), spec.follower(&program, newest));
             self.add(Target { label, follower, code: Code::Program(program) })

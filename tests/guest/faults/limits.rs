@@ -2,7 +2,7 @@
 
 use super::{SPIN, work};
 use crate::{
-    agent::{Results, assert_one_line, load, shell, succeed},
+    agent::{Results, assert_contains, assert_one_line, load, shell, succeed},
     serve::Server,
     workload::{Workload, functions},
 };
@@ -48,6 +48,19 @@ fn serve_does_the_same() {
         server.assert_calls("caller", 100);
         server.stop();
     }
+}
+
+#[test]
+fn serve_counts_the_targets_that_a_hard_limit_has_room_for() {
+    let line = format!(
+        "spe-agent serve {} --no-mem -I 200 --max-overhead 100",
+        functions("many", &["many_*"])
+    );
+    let server = Server::run(&format!("ulimit -n {}; exec {line}", files_needed(&line) / 4));
+    succeed("many");
+    server.assert_calls("many_01", 2);
+    assert_eq!(server.scrape().get("target_attached", "target=many_ff"), Some(0.0));
+    assert_contains(&server.stop(), "needs up to");
 }
 
 #[test]

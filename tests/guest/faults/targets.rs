@@ -10,6 +10,7 @@ use crate::{
         Results, Running, assert_contains, assert_one_line, load, shell, stat_during, succeed,
     },
     running::wait_until,
+    serve::Server,
     workload::{BIN, Workload, functions, system_call},
 };
 
@@ -142,5 +143,19 @@ fn calls_are_unknown_while_probes_are_switched_off_in_mid_run() {
         let rows: Vec<_> = rows.map(|row| (row.has_status("switched-off"), row.count)).collect();
         assert!(rows.contains(&(true, None)) && !rows.contains(&(true, Some(0.0))), "{rows:?}");
         assert_eq!(rows.last(), Some(&(false, Some(0.0))));
+    }
+}
+
+#[test]
+fn serve_counts_its_other_targets_while_probes_are_switched_off() {
+    let (program, id) = load("short");
+    for (target, switch, remedy) in switches() {
+        fs::write(switch, "0").unwrap();
+        let server = Server::start(&format!("--no-mem -b {id} {target} -I 200 --max-overhead 100"));
+        fs::write(switch, "1").unwrap();
+        program.run(4).unwrap();
+        server.assert_calls("short", 4);
+        assert_eq!(server.scrape().get("target_attached", "kind=kernel"), Some(0.0));
+        assert_contains(&server.stop(), remedy);
     }
 }

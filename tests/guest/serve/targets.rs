@@ -179,8 +179,9 @@ fn namesakes_beyond_the_limit_leave_the_others_in_place() {
     let load = |_| Program::without_btf(2).unwrap();
     let server = Server::start(&format!("-b name:bare {EXACT_CALLS}"));
     let mut programs = Vec::new();
-    server.agent.while_stopped(|| programs.extend((0..257).map(load)));
+    server.agent.while_stopped(|| programs.extend((0..260).map(load)));
     server.agent.wait_for_note("one run takes at most 256 targets");
     server.agent.wait_for_note(&format!("counting bare (prog {})", programs[0].id().unwrap()));
-    assert_eq!(server.scrape().get("selector_found", ""), Some(0.0));
+    assert_eq!(server.settled().get("selector_found", ""), Some(0.0));
+    assert!(!server.stop().contains("successor"));
 }

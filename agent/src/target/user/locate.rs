@@ -39,8 +39,12 @@ pub fn locate(path: &Path, processes: &[Process]) -> Result<Located> {
     }
     let mut first_error = None;
     for &process in processes {
+        let added = match AddressSpace::of(process) {
+            Err(error) if process.is_alive() => return Err(error),
+            space => space.and_then(|space| located.add_view_of(&space, path)),
+        };
         // Of many processes, some end at any moment, and one container may differ from the rest.
-        if let Err(error) = located.add_view_of(process, path) {
+        if let Err(error) = added {
             located.notes.extend(process.is_alive().then(|| left_out(process, &error)));
             first_error.get_or_insert(error);
         }
@@ -65,16 +69,16 @@ pub fn left_out(process: Process, error: &Error) -> String {
 }
 
 impl Located {
-    fn add_view_of(&mut self, process: Process, path: &Path) -> Result<()> {
-        let space = AddressSpace::of(process)?;
-        let binaries = View { root: space.proc_path("root"), space: Some(&space) }.find(path)?;
+    fn add_view_of(&mut self, space: &AddressSpace, path: &Path) -> Result<()> {
+        let process = space.process;
+        let binaries = View { root: space.proc_path("root"), space: Some(space) }.find(path)?;
         if !binaries.iter().any(|binary| space.placement(binary).is_some()) {
             let file = binaries.first().map_or(path, Binary::path).display();
             self.notes.push(format!(
                 "process {process} has not loaded {file}, and makes no calls there until it does"
             ));
         }
-        self.add(binaries, Some(&space));
+        self.add(binaries, Some(space));
         Ok(())
     }
 
