@@ -1,5 +1,7 @@
 //! CPUs that go and come in mid-run. The guest has three, of which two are online.
 
+use std::{thread, time::Duration};
+
 use super::{l2_records, load_sampled, work};
 use crate::{
     agent::{Results, Running, Target, assert_contains, load, on_cpu, stat_during, succeed},
@@ -80,13 +82,24 @@ fn events_that_do_not_fit_take_their_turns_there_again() {
     let check = |results: Results, label: &str| {
         assert_eq!(results.count(label, "calls"), u64::from(MISSED + SEEN));
         let rows = || (0..9).map(|index| results.total(label, &format!("c{index}")));
-        assert!(rows().all(|row| row.has_status("hotplug")));
-        assert!(rows().any(|row| row.raw_count > Some(0)));
+        assert!(rows().all(|row| row.has_status("hotplug")), "{:#?}", results.rows);
+        assert!(rows().any(|row| row.raw_count > Some(0)), "{:#?}", results.rows);
         // A reading from an old counter to a new one would wrap around.
         assert!(rows().all(|row| row.raw_count < Some(1 << 40)), "{:#?}", results.rows);
     };
-    check(count(&format!("{flags} -b {id}"), 2, |calls| program.run(calls).unwrap()), "caller");
-    check(count(&format!("{flags} {}", work()), 1, call_work), "work");
+    let run = |calls| program.run(calls).unwrap();
+    check(count(&format!("{flags} -b {id}"), 2, spaced(run)), "caller");
+    check(count(&format!("{flags} {}", work()), 1, spaced(call_work)), "work");
+}
+
+/// One burst could fall wholly between two turns, where no counter runs.
+fn spaced(call: impl Fn(u32)) -> impl Fn(u32) {
+    move |calls| {
+        for _ in 0..calls {
+            call(1);
+            thread::sleep(Duration::from_millis(5));
+        }
+    }
 }
 
 #[test]
