@@ -104,7 +104,8 @@ fn bpf_programs_keep_their_lines_and_maps_in_later_files_and_in_pipes() {
     maps.plant().unwrap();
     request(&recorder, "wrote");
     request(&recorder, "wrote");
-    let run = format!("spe-workload run {} 200000", maps.program().unwrap().id().unwrap());
+    // About one sample in a hundred falls on the line that misses.
+    let run = format!("spe-workload run {} 3000000", maps.program().unwrap().id().unwrap());
     succeed(&run);
     interrupt(recorder);
     succeed(&format!("spe-agent record -c 500000 -o - {run} >{piped}"));
