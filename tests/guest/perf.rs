@@ -66,6 +66,8 @@ impl Counts {
 pub struct Recording {
     file: String,
     is_piped: bool,
+    /// perf leaves them out of pipes and compressed files.
+    pub has_build_ids: bool,
     symbols: &'static str,
 }
 
@@ -73,18 +75,19 @@ impl Recording {
     pub fn new(options: &str, command: &str) -> Self {
         let file = new_file();
         succeed(&format!("perf record -o {file} {options} -- {command}"));
-        Self { file, is_piped: false, symbols: "" }
+        let has_build_ids = !options.split(' ').any(|flag| ["-z", "--no-buildid"].contains(&flag));
+        Self { file, is_piped: false, has_build_ids, symbols: "" }
     }
 
     pub fn piped(options: &str, command: &str) -> Self {
         let file = new_file();
         succeed(&format!("set -o pipefail; perf record -o - {options} -- {command} | cat >{file}"));
-        Self { file, is_piped: true, symbols: "" }
+        Self { file, is_piped: true, has_build_ids: false, symbols: "" }
     }
 
     /// One that is there already.
     pub fn of(file: &str, is_piped: bool) -> Self {
-        Self { file: file.to_owned(), is_piped, symbols: "" }
+        Self { file: file.to_owned(), is_piped, has_build_ids: true, symbols: "" }
     }
 
     /// For what perf's cache cannot give: modules, and the kernel of a file without build ids.

@@ -65,13 +65,16 @@ pub fn assert_planted(recording: &Recording, planted: &[Planted]) {
 
 #[track_caller]
 pub fn assert_same_as_perf(recording: &Recording) {
-    assert_same(&recording.by_agent(), &recording.by_perf());
+    assert_same(recording, &recording.by_perf());
 }
 
-/// Leaves out the names, but not the counts, of the addresses that perf cannot name.
+/// Leaves out the names, but not the counts, of the addresses that perf cannot name, or guesses at.
 #[track_caller]
-fn assert_same(ours: &Counts, perfs: &Counts) {
-    let misnamed = perfs.places().filter(|place| is_misnamed_by_perf(place));
+fn assert_same(recording: &Recording, perfs: &Counts) {
+    let ours = recording.by_agent();
+    // Without a build id, perf reads the vDSO of the host that it runs on.
+    let is_guessed = |place: &Place| place.dso == "[vdso]" && !recording.has_build_ids;
+    let misnamed = perfs.places().filter(|place| is_misnamed_by_perf(place) || is_guessed(place));
     let stubs = ours.places().filter(|place| place.sym == ".plt");
     let excused: BTreeSet<_> = misnamed.chain(stubs).map(|place| (place.pid, &place.pc)).collect();
     ours.assert_equal(perfs, |mut place| {
@@ -185,7 +188,7 @@ fn compressed_samples_in_a_module_and_a_bpf_program() {
     for name in ["_caller", "spin_in_module"] {
         assert!(perfs.places().any(|place| place.sym.ends_with(name)), "perf found no {name}");
     }
-    assert_same(&recording.by_agent(), &perfs);
+    assert_same(&recording, &perfs);
 }
 
 #[test]
