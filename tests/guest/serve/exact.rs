@@ -79,10 +79,13 @@ fn a_program_that_its_owner_has_dropped_is_let_go() {
 fn an_event_that_found_no_counter_is_counted_once_one_is_free() {
     let (program, other) = (Program::load("short").unwrap(), Program::load("short_tc").unwrap());
     let all_counters = ["instructions:D"; 6].join(",");
-    // The counters of an agent that an earlier test has killed stay taken for a moment.
-    let start = || Running::start(&format!("-b {} -e {all_counters}", other.id().unwrap()));
+    let start = || {
+        // A killed agent's counters stay taken for a moment, and a rival that lacks one is killed.
+        thread::sleep(Duration::from_secs(1));
+        Running::start(&format!("-b {} -e {all_counters}", other.id().unwrap()))
+    };
     let has_all = |rival: &Running| !rival.notes().contains("no counter");
-    let rival = iter::repeat_with(start).take(100).find(has_all).unwrap();
+    let rival = iter::repeat_with(start).take(10).find(has_all).expect("counters stay taken");
     let server = Server::start("-b name:short -e instructions -I 60000 --max-overhead 100");
     server.agent.wait_for_note("leave no counter for instructions");
     assert_eq!(rival.finish().0, Some(0));
