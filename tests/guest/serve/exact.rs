@@ -94,10 +94,13 @@ fn an_event_that_found_no_counter_is_counted_once_one_is_free() {
         program.run(1).unwrap();
         thread::sleep(Duration::from_mins(1));
     }
-    let measured = || server.scrape().get("event_calls_total", "event=instructions");
+    let measured = || {
+        // The interval of the latest call must have ended.
+        thread::sleep(Duration::from_mins(2));
+        server.scrape().get("event_calls_total", "event=instructions")
+    };
     let before = measured().unwrap_or(0.0);
     assert!(before <= 2.0, "{before}");
     program.run(1000).unwrap();
-    thread::sleep(Duration::from_mins(2));
     assert_eq!(measured(), Some(before + 1000.0), "{}", server.agent.notes());
 }
