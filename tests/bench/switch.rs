@@ -8,10 +8,7 @@ use std::{
 
 use anyhow::Result;
 
-use crate::{
-    sys,
-    timing::{self, Average, BATCH_CALLS},
-};
+use crate::timing::{self, Average, BATCH_CALLS};
 
 pub const THREADS: u64 = 2;
 
@@ -19,7 +16,7 @@ pub const THREADS: u64 = 2;
 pub fn time(average: Average) -> Result<f64> {
     let leader = || {
         // Each yield is then a switch. The partner inherits the policy.
-        sys::run_first_in_first_out()?;
+        vm_tests::run_first_in_first_out()?;
         let is_done = AtomicBool::new(false);
         thread::scope(|scope| {
             scope.spawn(|| enclose(&mut || answer_until(&is_done)));

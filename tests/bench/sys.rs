@@ -1,10 +1,10 @@
-//! The system calls that no safe crate of the workspace wraps.
+//! The system call that no safe crate of the workspace wraps.
 
-#![expect(unsafe_code, reason = "system calls")]
+#![expect(unsafe_code, reason = "a system call")]
 
 use std::os::fd::{FromRawFd, OwnedFd};
 
-use nix::{errno::Errno, libc};
+use nix::errno::Errno;
 use perf_event_open_sys::{bindings::perf_event_attr, perf_event_open};
 
 /// Counts an event for all that runs on `cpu`.
@@ -14,12 +14,4 @@ pub fn open_counter(mut attributes: perf_event_attr, cpu: i32) -> Result<OwnedFd
     let fd = Errno::result(unsafe { perf_event_open(&raw mut attributes, -1, cpu, -1, 0) })?;
     // SAFETY: the descriptor is new, and nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })
-}
-
-/// Gives the calling thread the policy `SCHED_FIFO`.
-pub fn run_first_in_first_out() -> Result<(), Errno> {
-    let lowest = libc::sched_param { sched_priority: 1 };
-    // SAFETY: the parameters outlive the call.
-    Errno::result(unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO, &raw const lowest) })
-        .map(drop)
 }

@@ -20,6 +20,8 @@ pub struct Ticker {
     chores: Option<Alarm>,
     /// Where a sandbox forbids it, CPUs are followed only from one interval to the next.
     cpu_news: Option<CpuNews>,
+    /// Nobody listened for news while the session was set up.
+    has_checked_cpus: bool,
     /// When the session is next to be steered.
     pub steering: Option<Instant>,
 }
@@ -43,12 +45,16 @@ impl Ticker {
             polls: alarm(session.sampler.is_some().then_some(POLL_EVERY))?,
             chores: alarm(session.needs_tending().then_some(TEND_EVERY))?,
             cpu_news: CpuNews::listen().ok(),
+            has_checked_cpus: false,
             steering: session.first_steering(),
         })
     }
 
     /// Nothing is lost if it is cancelled.
     pub async fn next(&mut self, session: &mut Session, notes: &mut Notes) -> Result<Tick> {
+        if !mem::replace(&mut self.has_checked_cpus, true) {
+            session.follow_cpus(true, notes)?;
+        }
         // If intervals take longer than they last, one is always due and nothing below ever waits.
         // The runtime must still get to see signals and timers, and the chores must be done.
         task::yield_now().await;

@@ -59,6 +59,30 @@ fn by_cpu_counting_resumes_on_an_old_cpu_and_begins_on_a_new_one() {
 }
 
 #[test]
+fn a_cpu_that_returns_just_as_counting_begins_is_found_at_once() {
+    let (program, id) = load("caller");
+    let command = "sh -c 'kill -STOP $PPID; echo stopped >&2; exec cat'";
+    let line = format!("--format csv --no-mem -b {id} -e cpu-clock -- {command}");
+    let mut agent = None;
+    // On one CPU and with this policy, the command runs before the agent takes another step.
+    on_cpu(0, || {
+        vm_tests::run_first_in_first_out().unwrap();
+        agent = Some(Running::spawn(&line));
+    });
+    let agent = agent.unwrap();
+    agent.wait_for_note("stopped\n");
+    agent.while_stopped(|| {
+        drop(Unplugged::new(1));
+        on_cpu(1, || program.run(MISSED).unwrap());
+    });
+    await_return(&agent, 1, 1);
+    on_cpu(1, || program.run(SEEN).unwrap());
+    let (status, csv, notes) = agent.finish();
+    assert_eq!(status, Some(0), "{notes}");
+    assert_gap_is_told(&Results::parse(csv.as_bytes(), notes), id, "cpu-clock");
+}
+
+#[test]
 fn by_thread_too_and_callers_keep_their_names() {
     for cpu in [1, 2] {
         let results =
