@@ -93,7 +93,7 @@ impl Round {
             plan.targets.list.truncate(members.len());
         }
         let spe = plan.memory.and_then(|_| SpeCpus::find(&plan.pmus, &plan.counted).ok());
-        let feed = Feed::start(plan.attach(notes)?, settings.interval)?;
+        let feed = Feed::start(plan.attach(notes)?, settings.interval, notes)?;
         let awaited_spe = spe.filter(|cpus| !feed.has_spe() && !trial::is_spe_free(cpus));
         let refusals: Vec<_> = (feed.targets())
             .filter_map(|(label, refusal)| Some(format!("cannot probe {label}: {}", refusal?)))

@@ -26,9 +26,9 @@ pub struct Feed {
 }
 
 impl Feed {
-    pub fn start(mut session: Session, interval: Duration) -> Result<Self> {
+    pub fn start(mut session: Session, interval: Duration, notes: &mut Notes) -> Result<Self> {
         session.begin()?;
-        let ticker = Ticker::start(&session, Some(interval))?;
+        let ticker = Ticker::start(&mut session, Some(interval), notes)?;
         let can_doze = session.budget.is_some() && interval <= LONGEST_DOZE;
         Ok(Self { session, ticker, can_doze })
     }

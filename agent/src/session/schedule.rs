@@ -160,7 +160,7 @@ impl Schedule {
         notes: &mut Notes,
     ) -> Result<Ending> {
         let timeout = self.timeout.map(|after| Alarm::every(start, after)).transpose()?;
-        let mut ticker = Ticker::start(session, self.interval)?;
+        let mut ticker = Ticker::start(session, self.interval, notes)?;
         let mut totals = Report::default();
         // The intervals that the reader has had no room for, joined into one.
         let mut unprinted = None::<Report>;

@@ -20,8 +20,6 @@ pub struct Ticker {
     chores: Option<Alarm>,
     /// Where a sandbox forbids it, CPUs are followed only from one interval to the next.
     cpu_news: Option<CpuNews>,
-    /// Nobody listened for news while the session was set up.
-    has_checked_cpus: bool,
     /// When the session is next to be steered.
     pub steering: Option<Instant>,
 }
@@ -36,7 +34,14 @@ pub enum Tick {
 
 impl Ticker {
     /// For a session that has begun.
-    pub fn start(session: &Session, interval: Option<Duration>) -> Result<Self> {
+    pub fn start(
+        session: &mut Session,
+        interval: Option<Duration>,
+        notes: &mut Notes,
+    ) -> Result<Self> {
+        let cpu_news = CpuNews::listen().ok();
+        // Nobody listened while the session was set up.
+        session.follow_cpus(true, notes)?;
         let alarm = |every: Option<Duration>| {
             every.map(|every| Alarm::every(session.start, every)).transpose()
         };
@@ -44,17 +49,13 @@ impl Ticker {
             intervals: alarm(interval)?,
             polls: alarm(session.sampler.is_some().then_some(POLL_EVERY))?,
             chores: alarm(session.needs_tending().then_some(TEND_EVERY))?,
-            cpu_news: CpuNews::listen().ok(),
-            has_checked_cpus: false,
+            cpu_news,
             steering: session.first_steering(),
         })
     }
 
     /// Nothing is lost if it is cancelled.
     pub async fn next(&mut self, session: &mut Session, notes: &mut Notes) -> Result<Tick> {
-        if !mem::replace(&mut self.has_checked_cpus, true) {
-            session.follow_cpus(true, notes)?;
-        }
         // If intervals take longer than they last, one is always due and nothing below ever waits.
         // The runtime must still get to see signals and timers, and the chores must be done.
         task::yield_now().await;

@@ -111,7 +111,7 @@ impl<P: Fn(Option<Targets>) -> Result<Plan>> Top<P> {
         let has_default_events = plan.fallback.is_some();
         let session = plan.attach(&mut self.notes)?;
         let selection = session.selection().clone();
-        let feed = Feed::start(session, self.interval)?;
+        let feed = Feed::start(session, self.interval, &mut self.notes)?;
 
         let mut standings = Vec::new();
         for (slot, (label, refusal)) in Slot::each(feed.targets()) {
