@@ -195,9 +195,7 @@ pub fn stat_command(arguments: &str, command: &str, usual_output: &str) -> Resul
 pub fn stat_during(arguments: &str, work: impl FnOnce(&Running)) -> Results {
     let agent = Running::start(&format!("--format csv {arguments}"));
     work(&agent);
-    let (status, csv, notes) = agent.finish();
-    assert_eq!(status, Some(0), "{notes}");
-    Results::parse(csv.as_bytes(), notes)
+    agent.results()
 }
 
 /// Does `work` on another thread that is bound to `cpu`.

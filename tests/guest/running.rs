@@ -138,6 +138,14 @@ impl Running {
         self.wait()
     }
 
+    /// Ends its command, and gives the rows of `--format csv`. The agent must succeed.
+    #[track_caller]
+    pub fn results(self) -> Results {
+        let (status, csv, notes) = self.finish();
+        assert_eq!(status, Some(0), "{notes}");
+        Results::parse(csv.as_bytes(), notes)
+    }
+
     /// Waits for it to end by other means.
     pub fn wait(mut self) -> (Option<i32>, String, String) {
         wait_until("the agent's end", || self.child.try_wait().unwrap().is_some());

@@ -77,9 +77,7 @@ fn a_cpu_that_returns_just_as_counting_begins_is_found_at_once() {
     });
     await_return(&agent, 1, 1);
     on_cpu(1, || program.run(SEEN).unwrap());
-    let (status, csv, notes) = agent.finish();
-    assert_eq!(status, Some(0), "{notes}");
-    assert_gap_is_told(&Results::parse(csv.as_bytes(), notes), id, "cpu-clock");
+    assert_gap_is_told(&agent.results(), id, "cpu-clock");
 }
 
 #[test]

@@ -19,7 +19,7 @@ use std::{
 use vm_tests::{program::Program, standin};
 
 use crate::{
-    agent::{Results, Running, Target, load, succeed},
+    agent::{Results, Target, load, succeed},
     workload::functions,
 };
 
@@ -52,12 +52,6 @@ fn spin(calls: u32) {
 /// Over the intervals.
 fn sum(results: &Results, target: impl Target, event: &str) -> u64 {
     results.intervals(target, event).iter().sum()
-}
-
-fn finish(agent: Running) -> Results {
-    let (status, csv, notes) = agent.finish();
-    assert_eq!(status, Some(0), "{notes}");
-    Results::parse(csv.as_bytes(), notes)
 }
 
 /// A pipe that has a reader, who reads nothing yet.

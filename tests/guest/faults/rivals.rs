@@ -1,6 +1,6 @@
 //! Others on the same target, or on SPE. `calibration.rs` has what another's probes cost.
 
-use super::{SAMPLED, SPIN, finish, l2_records, load_sampled, spin, work};
+use super::{SAMPLED, SPIN, l2_records, load_sampled, spin, work};
 use crate::{
     agent::{
         Running, assert_contains, assert_one_line, assert_refused, load, shell, stat_during,
@@ -25,9 +25,9 @@ fn two_agents_on_the_same_targets_both_count_exactly_and_one_outlives_the_other(
     call_each(1);
     let second = Running::start(&arguments);
     call_each(20);
-    let first = finish(first);
+    let first = first.results();
     call_each(300);
-    for (results, calls) in [(first, 21), (finish(second), 320)] {
+    for (results, calls) in [(first, 21), (second.results(), 320)] {
         for target in ["short", "spin_in_module", "work"] {
             assert_eq!(results.calls(target), (calls, 0), "{target}");
         }
