@@ -75,7 +75,7 @@ impl<T: Target> Load<'_, T> {
         });
         let shares: Vec<_> = seen.iter().map(|interval| interval.probes_pct).collect();
         tell(&format!("\n    budget {budget:.2}%, taken {shares:.2?} "));
-        assert!(shares.iter().all(|share| *share <= budget), "over budget");
+        assert!(shares.iter().all(|share| *share <= budget), "{shares:.2?} is over {budget}%");
 
         let events = self.intervals(&results, "instructions");
         for quiet in [events[0], events[INTERVALS - 1]] {

@@ -12,6 +12,8 @@ use super::ProbeCost;
 const LAST_USEFUL_EVERY: u32 = 256;
 /// The share of the allowance that is planned with. The rest is for a burst between two looks.
 const PLANNED: f64 = 0.8;
+/// The next look may come late, and the probes run on for about two more while they are detached.
+const LOOKS_IN_RESERVE: f64 = 4.0;
 /// Attaching and detaching take time, and patch the kernel's code.
 const SHORTEST_PERIOD: Duration = Duration::from_millis(200);
 const LONGEST_PERIOD: Duration = Duration::from_secs(1);
@@ -42,7 +44,9 @@ pub struct Governor {
     /// Like all moments here, since the start.
     period_end: Duration,
     last_look: Duration,
-    /// What is left of the allowance. A debt is carried into the next period, and nothing else.
+    /// The allowance for the part of this period that was left at its first look.
+    granted: f64,
+    /// What is left of that. A debt is carried into the next period, and nothing else.
     credit: f64,
     pause: Option<Pause>,
 }
@@ -72,6 +76,7 @@ impl Governor {
             least,
             period_end: period,
             last_look,
+            granted: allowance,
             credit: allowance,
             pause: None,
         }
@@ -80,7 +85,8 @@ impl Governor {
     /// For a host that has `factor` times as many CPUs as it had.
     pub fn scale(&mut self, factor: f64) {
         self.allowance *= factor;
-        self.credit = self.credit.min(self.allowance);
+        self.granted *= factor;
+        self.credit = self.credit.min(self.granted);
     }
 
     pub fn is_in_debt(&self) -> bool {
@@ -99,20 +105,20 @@ impl Governor {
         let elapsed =
             now.saturating_sub(std::mem::replace(&mut self.last_look, now)).as_secs_f64().max(1e-6);
         self.credit -= spent;
-        while now >= self.period_end {
-            self.credit = self.credit.min(0.0) + self.allowance;
-            self.period_end += self.period;
+        if now >= self.period_end {
+            self.begin_period(now);
         }
         let left = self.period_end.saturating_sub(now);
         if let Some(Pause { rate, earliest, until }) = &mut self.pause {
             // A random start keeps the attached time from falling into step with the workload.
-            if until.is_none() && now >= *earliest && self.credit > self.allowance / 2.0 {
+            if until.is_none() && now >= *earliest && self.credit > self.granted / 2.0 {
                 let needed = 2.0 * self.credit / *rate + 2.0 * elapsed;
                 *until = Some(
                     now + Duration::from_secs_f64((left.as_secs_f64() - needed).max(0.0) * random),
                 );
             }
-            if until.is_none_or(|until| now < until) {
+            // Attaching is slow, and at a period's first look an interval may be waiting to end.
+            if until.is_none_or(|until| now <= until) {
                 return Order::StayDetached;
             }
             self.pause = None;
@@ -125,12 +131,23 @@ impl Governor {
         let every = self.share_out(affordable * elapsed - fixed, loads);
         let planned = loads.iter().zip(&every).map(|(load, &every)| load.cost_with(every));
         let rate = (fixed + planned.sum::<f64>()) / elapsed;
-        // The next look may come late, and detaching takes time too.
-        if rate > steady * PLANNED && rate * left.as_secs_f64().min(3.0 * elapsed) > self.credit {
+        let reserve = rate * left.as_secs_f64().min(LOOKS_IN_RESERVE * elapsed);
+        if rate > steady * PLANNED && reserve > self.credit {
             self.pause = Some(Pause { rate, until: None, earliest: self.period_end });
             return Order::Detach(every);
         }
         Order::Measure(every)
+    }
+
+    fn begin_period(&mut self, now: Duration) {
+        while now >= self.period_end {
+            self.credit = self.credit.min(0.0) + self.allowance;
+            self.period_end += self.period;
+        }
+        // Attaching or detaching can hold up an interval's end, and the next is that much shorter.
+        let left = self.period_end.saturating_sub(now);
+        self.granted = self.allowance * left.div_duration_f64(self.period);
+        self.credit = self.credit.min(self.granted);
     }
 
     /// The cheapest targets go first, and leave what they do not need to the others.
@@ -161,6 +178,7 @@ mod tests {
     use super::*;
 
     const LOOK: Duration = Duration::from_millis(10);
+    const SECOND: Duration = Duration::from_secs(1);
     const COST: ProbeCost =
         ProbeCost { measured: 1000.0, passed_over: 100.0, inner: 0.0, window: 0.0 };
 
@@ -210,6 +228,42 @@ mod tests {
             "{seconds:?}"
         );
         assert!(seconds[5].1 >= 1.0 && seconds[5].2 == [1, 1], "{seconds:?}");
+    }
+
+    /// Calls a million times a second from `now` on. Returns the probes' time until they detach.
+    fn storm(governor: &mut Governor, mut now: Duration) -> f64 {
+        let load = Load { calls: 10_000, cost: COST };
+        let (spent, mut time) = (load.cost_with(LAST_USEFUL_EVERY), 0.0);
+        loop {
+            (now, time) = (now + LOOK, time + spent);
+            if !matches!(governor.look(now, (spent, 0.0), &[load], 0.0), Order::Measure(_)) {
+                return time;
+            }
+        }
+    }
+
+    /// Detached in its first second, and asked for the earliest return at two looks from `now` on.
+    fn coming_back(now: Duration) -> (Governor, [Order; 2]) {
+        let mut governor = Governor::new(0.02, Some(SECOND), 1);
+        storm(&mut governor, Duration::ZERO);
+        let orders = [now, now + LOOK].map(|now| governor.look(now, (0.0, 0.0), &[], 0.0));
+        (governor, orders)
+    }
+
+    #[test]
+    fn attaching_waits_for_an_interval_that_is_due() {
+        assert_eq!(coming_back(SECOND).1, [Order::StayDetached, Order::Attach]);
+    }
+
+    #[test]
+    fn an_interval_that_begins_late_is_measured_within_its_own_share() {
+        for late in [100, 300, 600].map(Duration::from_millis) {
+            let (mut governor, [_, order]) = coming_back(SECOND + late);
+            assert_eq!(order, Order::Attach, "after {late:?}");
+            let time = storm(&mut governor, SECOND + late + LOOK);
+            let share = time / SECOND.saturating_sub(late).as_nanos() as f64;
+            assert!((0.01..=0.02).contains(&share), "{share} after {late:?}");
+        }
     }
 
     #[test]
