@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    fs,
     sync::atomic::{AtomicU32, Ordering},
 };
 
@@ -126,9 +127,36 @@ impl Recording {
     }
 
     pub fn by_perf(&self) -> Counts {
-        let script = self.read_with("perf script -F comm,pid,tid,event,ip,sym,dso");
+        let whole = self.is_piped.then(|| self.in_one_round());
+        let recording = whole.as_ref().unwrap_or(self);
+        let script = recording.read_with("perf script -F comm,pid,tid,event,ip,sym,dso");
         let sample = |line| parse_sample(line).unwrap_or_else(|| panic!("perf printed {line:?}"));
         Counts(script.lines().map(sample).collect())
+    }
+
+    /// In a pipe, perf drops the rest of a CPU's samples once it has run out of them at the end of
+    /// a round. Without the rounds' marks, it has all of them before it decodes any.
+    fn in_one_round(&self) -> Self {
+        const PIPE_HEADER: usize = 16;
+        const FINISHED_ROUND: u32 = 68;
+        const AUXTRACE: u32 = 71;
+        let bytes = fs::read(&self.file).unwrap();
+        let (header, mut rest) = bytes.split_at(PIPE_HEADER);
+        let mut kept = header.to_vec();
+        while !rest.is_empty() {
+            let kind = u32::from_le_bytes(rest[..4].try_into().unwrap());
+            let mut size = usize::from(u16::from_le_bytes([rest[6], rest[7]]));
+            if kind == AUXTRACE {
+                size += usize::from_le_bytes(rest[8..16].try_into().unwrap());
+            }
+            let record = rest.split_off(..size).unwrap();
+            if kind != FINISHED_ROUND {
+                kept.extend(record);
+            }
+        }
+        let file = new_file();
+        fs::write(&file, kept).unwrap();
+        Self { file, ..*self }
     }
 }
 

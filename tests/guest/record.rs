@@ -34,6 +34,10 @@ impl Drop for Reloaded {
     }
 }
 
+fn only_pc(Place { pc, .. }: Place) -> Place {
+    Place { pc, ..Place::default() }
+}
+
 #[test]
 fn a_command_that_forks_executes_and_starts_threads() {
     set_up(&Context::Packets);
@@ -59,6 +63,22 @@ fn a_pipe_holds_none_of_the_commands_output() {
     let recording = Recording::of(&file, true);
     assert_planted(&recording, &FAMILY[..3]);
     assert_same_as_perf(&recording);
+}
+
+#[test]
+fn a_pipe_has_all_samples_of_a_cpu_that_rests_for_some_rounds() {
+    set_up(&Context::Packets);
+    standin::plant("2", &[]).unwrap();
+    let (file, before) = (new_file(), written());
+    let spin = "taskset -c 0 sh -c 'i=0; while [ \\$i -lt 3000 ]; do i=\\$((i+1)); done'";
+    let command = format!("sh -c \"{spin}; sleep 1; sleep 1; sleep 1; sleep 1; {spin}\"");
+    succeed(&format!("taskset -c 1 spe-agent record {USER_CODE} -o - {command} >{file}"));
+    let recording = Recording::of(&file, true);
+    let records: u64 = recording.rows("pid").iter().map(|row| row.records).sum();
+    assert_eq!(records, written() - before);
+    recording.by_agent().assert_equal(&recording.by_perf(), only_pc);
+    // perf also takes the pipe with its rounds, though it then loses the second burst.
+    assert_contains(&recording.read_with("perf script -F cpu,event"), "[000]");
 }
 
 #[test]
@@ -117,7 +137,6 @@ fn bpf_programs_keep_their_lines_and_maps_in_later_files_and_in_pipes() {
         let expected = format!("map flows,two_maps.rs:{},", TwoMaps::line_of("flows"));
         assert!(rows.lines().nth(1).is_some_and(|row| row.starts_with(&expected)), "{rows}");
     }
-    let only_pc = |Place { pc, .. }| Place { pc, ..Place::default() };
     let recording = Recording::of(&piped, true);
     recording.by_agent().assert_equal(&recording.by_perf(), only_pc);
 }
