@@ -30,8 +30,10 @@ grep -q '^Seccomp:.2' "/proc/$pid/status"
 
 id=$(spe-workload load caller)
 spe-workload plant caller=1112
-systemctl reload spe-agent
 until has '^spe_agent_calls_total.*"caller"'; do sleep 1; done
+# This only sends the signal, and calls are not counted while the agent sets up anew.
+systemctl reload spe-agent
+until journalctl --unit spe-agent | grep -q 'spe-agent: reloaded'; do sleep 1; done
 meet ready
 
 meet working
