@@ -40,6 +40,12 @@ pub struct Place {
     pub sym: String,
 }
 
+impl Place {
+    pub fn only_pc(self) -> Self {
+        Self { pc: self.pc, ..Self::default() }
+    }
+}
+
 /// How often each event happened in each place.
 pub struct Counts(Vec<(Place, String, u64)>);
 

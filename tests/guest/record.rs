@@ -34,10 +34,6 @@ impl Drop for Reloaded {
     }
 }
 
-fn only_pc(Place { pc, .. }: Place) -> Place {
-    Place { pc, ..Place::default() }
-}
-
 #[test]
 fn a_command_that_forks_executes_and_starts_threads() {
     set_up(&Context::Packets);
@@ -76,7 +72,7 @@ fn a_pipe_has_all_samples_of_a_cpu_that_rests_for_some_rounds() {
     let recording = Recording::of(&file, true);
     let records: u64 = recording.rows("pid").iter().map(|row| row.records).sum();
     assert_eq!(records, written() - before);
-    recording.by_agent().assert_equal(&recording.by_perf(), only_pc);
+    recording.by_agent().assert_equal(&recording.by_perf(), Place::only_pc);
     // perf also takes the pipe with its rounds, though it then loses the second burst.
     assert_contains(&recording.read_with("perf script -F cpu,event"), "[000]");
 }
@@ -138,7 +134,7 @@ fn bpf_programs_keep_their_lines_and_maps_in_later_files_and_in_pipes() {
         assert!(rows.lines().nth(1).is_some_and(|row| row.starts_with(&expected)), "{rows}");
     }
     let recording = Recording::of(&piped, true);
-    recording.by_agent().assert_equal(&recording.by_perf(), only_pc);
+    recording.by_agent().assert_equal(&recording.by_perf(), Place::only_pc);
 }
 
 #[test]

@@ -168,8 +168,7 @@ fn a_full_disk_ends_the_run_and_the_file() {
     let file = format!("{directory}/a");
     assert!(whole(&file) > 0);
     let recording = Recording::of(&file, false);
-    let only_pc = |Place { pc, .. }| Place { pc, ..Place::default() };
-    recording.by_agent().assert_equal(&recording.by_perf(), only_pc);
+    recording.by_agent().assert_equal(&recording.by_perf(), Place::only_pc);
 }
 
 #[test]

@@ -153,8 +153,7 @@ fn a_command_without_context_packets() {
     set_up(&Context::None);
     let recording = Recording::new(SPE, "family");
     assert_planted(&recording, &FAMILY);
-    let only_pc = |Place { pc, .. }| Place { pc, ..Place::default() };
-    recording.by_agent().assert_equal(&recording.by_perf(), only_pc);
+    recording.by_agent().assert_equal(&recording.by_perf(), Place::only_pc);
 }
 
 /// perf names neither in SPE records, so only the workload knows what is in them.

@@ -12,7 +12,7 @@ use super::ProbeCost;
 const LAST_USEFUL_EVERY: u32 = 256;
 /// The share of the allowance that is planned with. The rest is for a burst between two looks.
 const PLANNED: f64 = 0.8;
-/// The next look may come late, and the probes run on for about two more while they are detached.
+/// The next look may come late, and detaching lets the probes run on for about two more.
 const LOOKS_IN_RESERVE: f64 = 4.0;
 /// Attaching and detaching take time, and patch the kernel's code.
 const SHORTEST_PERIOD: Duration = Duration::from_millis(200);
