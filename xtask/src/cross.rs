@@ -4,14 +4,19 @@ use std::{env, path::PathBuf, process::Stdio};
 
 use anyhow::{Context, Result};
 
-use crate::{arch::Arch, cache, debian, host, run::Run, toolchain::Toolchain, workspace};
+use crate::{arch::Arch, cache, debian, host, run::Run, toolchain::Toolchain};
 
+/// What every guest has.
 pub struct Programs {
     pub agent: PathBuf,
     pub workload: PathBuf,
     pub panics: PathBuf,
+}
+
+pub struct Tests {
+    pub programs: Programs,
     pub bench: PathBuf,
-    pub guest_tests: PathBuf,
+    pub guest: PathBuf,
 }
 
 /// Installs a C compiler for `arch`, and returns a tree that has its libelf and zlib.
@@ -31,19 +36,32 @@ pub fn libc_package(arch: Arch) -> String {
     if arch == Arch::HOST { "libc6-dev".into() } else { format!("libc6-dev-{arch}-cross") }
 }
 
-/// The directories that a panic's message would name, and what it says in their place.
-pub fn build_paths() -> Result<[(PathBuf, &'static str); 4]> {
+/// The directories that a panic's message would name, and what it says in their place. Cargo names
+/// the checkout's own files by relative paths.
+pub fn build_paths() -> Result<[(PathBuf, &'static str); 3]> {
     let cargo_home = env::var_os("CARGO_HOME").context("start this task with `cargo xtask`")?;
     Ok([
         (cargo_home.into(), "cargo"),
         (Toolchain::CURRENT.sysroot()?, "rust"),
         (cache::root()?, "cache"),
-        (workspace().to_owned(), "."),
     ])
 }
 
 /// The agent is the one that `dist` ships.
 pub fn build(arch: Arch) -> Result<Programs> {
+    compile(arch, &["--bin=spe-agent", "--bin=spe-workload", "--bin=spe-panics"])?.programs()
+}
+
+pub fn build_tests(arch: Arch) -> Result<Tests> {
+    let built = compile(arch, &["--bins", "--test=guest"])?;
+    Ok(Tests {
+        programs: built.programs()?,
+        bench: built.executable("spe-bench")?,
+        guest: built.executable("guest")?,
+    })
+}
+
+fn compile(arch: Arch, targets: &[&str]) -> Result<Built> {
     let libraries = c_libraries(arch)?;
     let triplet = arch.gnu_triplet();
     let toolchain = Toolchain::CURRENT;
@@ -56,7 +74,8 @@ pub fn build(arch: Arch) -> Result<Programs> {
     let mut command = toolchain.cargo();
     command
         .args(["build", "--quiet", "--locked", "--release", "--target", &target])
-        .args(["--package=spe-agent", "--package=vm-tests", "--bins", "--test=guest"])
+        .args(["--package=spe-agent", "--package=vm-tests"])
+        .args(targets)
         .args(["--features=vm-tests/guest,libbpf-rs/static"])
         // Tests probe a workload's functions by name.
         .arg("--config=profile.release.package.vm-tests.strip='debuginfo'")
@@ -73,21 +92,27 @@ pub fn build(arch: Arch) -> Result<Programs> {
     if !toolchain.add_target(&target)? {
         toolchain.build_std(&mut command, "std,test")?;
     }
+    command.read().map(Built)
+}
 
-    let messages = command.read()?;
-    let executable = |name: &str| {
+/// Cargo's messages, as lines of JSON.
+struct Built(String);
+
+impl Built {
+    fn programs(&self) -> Result<Programs> {
+        Ok(Programs {
+            agent: self.executable("spe-agent")?,
+            workload: self.executable("spe-workload")?,
+            panics: self.executable("spe-panics")?,
+        })
+    }
+
+    fn executable(&self, name: &str) -> Result<PathBuf> {
+        let messages = self.0.lines();
         messages
-            .lines()
             .filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok())
             .filter(|message| message["target"]["name"] == name)
             .find_map(|message| message["executable"].as_str().map(PathBuf::from))
             .with_context(|| format!("cargo did not build {name}"))
-    };
-    Ok(Programs {
-        agent: executable("spe-agent")?,
-        workload: executable("spe-workload")?,
-        panics: executable("spe-panics")?,
-        bench: executable("spe-bench")?,
-        guest_tests: executable("guest")?,
-    })
+    }
 }

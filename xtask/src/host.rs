@@ -1,6 +1,10 @@
 //! Debian packages on the machine that runs the tasks.
 
-use std::process::Command;
+use std::{
+    process::Command,
+    thread,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result};
 
@@ -8,6 +12,9 @@ use crate::{cache, run::Run};
 
 /// What libbpf's build needs.
 pub const BUILD_PACKAGES: [&str; 5] = ["gcc", "make", "pkg-config", "libelf-dev", "zlib1g-dev"];
+
+/// How long to wait for another apt, such as that of unattended upgrades.
+const LOCK_TIMEOUT: Duration = Duration::from_mins(30);
 
 /// Installs those that are missing. Nothing is ever removed to make room.
 pub fn install(packages: &[&str]) -> Result<()> {
@@ -28,7 +35,20 @@ pub fn install(packages: &[&str]) -> Result<()> {
 }
 
 pub fn update() -> Result<()> {
-    apt_get().arg("update").read().context("cannot update the package lists").map(drop)
+    // apt can wait for dpkg's lock, but not for that of its lists.
+    let started = Instant::now();
+    loop {
+        match apt_get().arg("update").read() {
+            Err(error) if is_locked(&error) && started.elapsed() < LOCK_TIMEOUT => {
+                thread::sleep(Duration::from_secs(2));
+            }
+            result => return result.context("cannot update the package lists").map(drop),
+        }
+    }
+}
+
+fn is_locked(error: &anyhow::Error) -> bool {
+    error.to_string().contains("Could not get lock")
 }
 
 fn is_installed(package: &str) -> bool {
@@ -41,6 +61,7 @@ fn is_installed(package: &str) -> bool {
 /// `apt-get`, as root.
 fn apt_get() -> Command {
     let mut command = Command::new(if nix::unistd::geteuid().is_root() { "env" } else { "sudo" });
-    command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get"]);
+    command.args(["DEBIAN_FRONTEND=noninteractive", "LC_ALL=C", "apt-get"]);
+    command.arg(format!("-oDPkg::Lock::Timeout={}", LOCK_TIMEOUT.as_secs()));
     command
 }

@@ -24,7 +24,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let programs = cross::build(Arch::Arm64)?;
+    let cross::Tests { programs, guest: guest_tests, .. } = cross::build_tests(Arch::Arm64)?;
     let guest = Guest {
         spe: true,
         extras: vec![Extra::Workloads],
@@ -38,7 +38,7 @@ pub fn run(args: &Args) -> Result<()> {
          SOAK_INTERVALS={} ./guest-* --test-threads=1 {tests}",
         args.intervals
     );
-    let files = slice::from_ref(&programs.guest_tests);
+    let files = slice::from_ref(&guest_tests);
     let status = guest.run(&programs, files, &script, &mut io::stdout())?;
     ensure!(status == 0, "the soak failed");
     Ok(())

@@ -8,7 +8,7 @@ use crate::{
     arch::Arch,
     boots::{self, Boot},
     cache,
-    cross::{self, Programs},
+    cross::{self, Programs, Tests},
     fleet, host,
     run::{Run, cargo},
     vm::{Guest, Kernel},
@@ -67,11 +67,11 @@ pub fn run(args: &Args) -> Result<()> {
         if boots.is_empty() {
             continue;
         }
-        let programs = cross::build(arch)?;
+        let tests = cross::build_tests(arch)?;
         if args.guests.is_none() {
-            check_lab(arch, &programs)?;
+            check_lab(arch, &tests.programs)?;
         }
-        outcomes.extend(run_all(&boots, filter, &programs));
+        outcomes.extend(run_all(&boots, filter, &tests));
     }
     if has_fleet {
         let result =
@@ -98,11 +98,7 @@ fn duckdb() -> Result<PathBuf> {
     })
 }
 
-fn run_all<'a>(
-    boots: &[&'a Boot],
-    filter: Option<&str>,
-    programs: &Programs,
-) -> Vec<(&'a str, Outcome)> {
+fn run_all<'a>(boots: &[&'a Boot], filter: Option<&str>, tests: &Tests) -> Vec<(&'a str, Outcome)> {
     let queue = Mutex::new(boots.iter());
     let next = || queue.lock().expect("no worker panics").next();
     let outcomes = Mutex::new(Vec::new());
@@ -111,7 +107,7 @@ fn run_all<'a>(
         for _ in 0..workers {
             scope.spawn(|| {
                 while let Some(boot) = next() {
-                    let outcome = run_one(boot, filter, programs);
+                    let outcome = run_one(boot, filter, tests);
                     outcomes.lock().expect("no worker panics").push((boot.name.as_str(), outcome));
                 }
             });
@@ -120,7 +116,7 @@ fn run_all<'a>(
     outcomes.into_inner().expect("no worker panics")
 }
 
-fn run_one(boot: &Boot, filter: Option<&str>, programs: &Programs) -> Outcome {
+fn run_one(boot: &Boot, filter: Option<&str>, tests: &Tests) -> Outcome {
     // The harness runs what matches any of its filters, and here both must match.
     let script = format!(
         "tests=$(./guest-* --list | sed -n 's/: test$//p' | grep -E '^({})::' | grep '{}')
@@ -130,8 +126,8 @@ fn run_one(boot: &Boot, filter: Option<&str>, programs: &Programs) -> Outcome {
     );
     let started = Instant::now();
     let mut output = Vec::new();
-    let files = std::slice::from_ref(&programs.guest_tests);
-    let result = boot.guest.run(programs, files, &script, &mut output);
+    let files = std::slice::from_ref(&tests.guest);
+    let result = boot.guest.run(&tests.programs, files, &script, &mut output);
     let output = String::from_utf8_lossy(&output);
     println!("=== {} ({} s, emulated){output}", boot.name, started.elapsed().as_secs());
     let ran = |module: &&str| output.contains(&format!("test {module}::"));

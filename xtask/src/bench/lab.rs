@@ -66,8 +66,8 @@ pub fn measure(plan: &[(Lab, Case)]) -> Result<Results> {
             let cases: Vec<_> =
                 plan.iter().filter(|item| item.0 == lab).map(|item| item.1).collect();
             let arch = lab.guest().arch;
-            let (programs, files) = (cross::build(arch)?, tools_for(&cases, arch)?);
-            runs.push(scope.spawn(move || run(lab, cases, &programs, files)));
+            let (tests, files) = (cross::build_tests(arch)?, tools_for(&cases, arch)?);
+            runs.push(scope.spawn(move || run(lab, cases, &tests, files)));
         }
         let results = runs.into_iter().map(|run| run.join().expect("no guest's thread panics"));
         Ok(Results(results.collect::<Result<Vec<_>>>()?.concat()))
@@ -85,14 +85,14 @@ fn tools_for(cases: &[Case], arch: Arch) -> Result<Vec<PathBuf>> {
 fn run(
     lab: Lab,
     cases: Vec<Case>,
-    programs: &cross::Programs,
+    tests: &cross::Tests,
     mut files: Vec<PathBuf>,
 ) -> Result<Vec<(Lab, Case, Answer)>> {
-    files.push(programs.bench.clone());
+    files.push(tests.bench.clone());
     let script = format!("echo '{}' | ./spe-bench", serde_json::to_string(&cases)?);
     let started = Instant::now();
     let mut output = Vec::new();
-    let status = lab.guest().run(programs, &files, &script, &mut output)?;
+    let status = lab.guest().run(&tests.programs, &files, &script, &mut output)?;
     let output = String::from_utf8_lossy(&output);
     ensure!(status == 0, "the benchmark failed in {lab}:\n{output}");
 

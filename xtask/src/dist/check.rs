@@ -69,7 +69,8 @@ pub fn run(release: &Release, from_source: bool) -> Result<()> {
 fn has_no_build_paths(agent: &Path) -> Result<()> {
     let bytes = fs::read(agent)?;
     let text = String::from_utf8_lossy(&bytes);
-    for (path, _) in cross::build_paths()? {
+    let remapped = cross::build_paths()?.map(|(path, _)| path);
+    for path in remapped.into_iter().chain([crate::workspace().to_owned()]) {
         let path = format!("{}/", path.display());
         ensure!(!text.contains(&path), "{} names {path}", agent.display());
     }

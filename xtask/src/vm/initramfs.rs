@@ -36,9 +36,7 @@ pub fn write(
     path: &Path,
 ) -> Result<()> {
     let mut archive = Archive(BufWriter::new(File::create(path)?));
-    archive.add_tree(&cache::entry(&format!("userland-{}", guest.arch), |directory| {
-        debian::unpack(guest.arch, &USERLAND, directory)
-    })?)?;
+    trees(guest)?.iter().try_for_each(|tree| archive.add_tree(tree))?;
     for directory in ["dev", "proc", "root", "sys", "tmp", "usr/local", "usr/local/bin"] {
         archive.add(directory, DIRECTORY, &[])?;
     }
@@ -46,14 +44,6 @@ pub fn write(
     archive.add("script", EXECUTABLE, script.as_bytes())?;
     archive.add_file("usr/local/bin/spe-agent", &programs.agent)?;
     archive.add_file("usr/local/bin/spe-workload", &programs.workload)?;
-    let mut trees = BTreeSet::new();
-    for extra in &guest.extras {
-        trees.extend(extra.trees(guest)?);
-    }
-    if !guest.forwards.is_empty() {
-        trees.insert(extras::modules(guest, &["drivers/net/ethernet/intel/e1000/e1000"])?);
-    }
-    trees.iter().try_for_each(|tree| archive.add_tree(tree))?;
     if guest.extras.contains(&Extra::Workloads) {
         archive.add_file("usr/local/bin/spe-panics", &programs.panics)?;
     }
@@ -67,6 +57,21 @@ pub fn write(
         ensure!(names.insert(name), "two files to copy are named like {}", file.display());
     }
     Ok(newc::trailer(archive.0)?.flush()?)
+}
+
+/// What is laid over the guest's root, in order.
+pub fn trees(guest: &Guest) -> Result<Vec<PathBuf>> {
+    let userland = cache::entry(&format!("userland-{}", guest.arch), |directory| {
+        debian::unpack(guest.arch, &USERLAND, directory)
+    })?;
+    let mut trees = BTreeSet::new();
+    for extra in &guest.extras {
+        trees.extend(extra.trees(guest)?);
+    }
+    if !guest.forwards.is_empty() {
+        trees.insert(extras::modules(guest, &["drivers/net/ethernet/intel/e1000/e1000"])?);
+    }
+    Ok([userland].into_iter().chain(trees).collect())
 }
 
 struct Archive(BufWriter<File>);

@@ -102,6 +102,14 @@ impl Guest {
         qemu::boot(self, &image, &initramfs, Duration::from_secs(self.timeout), output)
     }
 
+    /// Fetches and builds all that a boot needs but the project's Rust programs.
+    pub fn prepare(&self) -> Result<()> {
+        self.kernel().image(self.arch)?;
+        qemu::emulator(self.arch)?;
+        initramfs::trees(self)?;
+        self.spe.then(|| standin::module(&self.kernel())).transpose().map(drop)
+    }
+
     fn check(&self) -> Result<()> {
         ensure!(!self.spe || self.arch == Arch::Arm64, "--spe needs --arch arm64");
         ensure!(

@@ -100,7 +100,7 @@ fn command(guest: &Guest) -> Result<Command> {
 }
 
 /// The host's QEMU, or else a private copy: installing it can conflict with a newer qemu-utils.
-fn emulator(arch: Arch) -> Result<Command> {
+pub fn emulator(arch: Arch) -> Result<Command> {
     let name = format!("qemu-system-{}", arch.machine());
     if Command::new(&name).arg("--version").read().is_ok() {
         return Ok(Command::new(name));
