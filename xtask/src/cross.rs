@@ -47,13 +47,20 @@ pub fn build_paths() -> Result<[(PathBuf, &'static str); 3]> {
     ])
 }
 
-/// The agent is the one that `dist` ships.
+/// The agent is the one that `dist` ships. Building it without the tests would compile it once more,
+/// because those turn on more features of its dependencies.
 pub fn build(arch: Arch) -> Result<Programs> {
-    compile(arch, &["--bin=spe-agent", "--bin=spe-workload", "--bin=spe-panics"])?.programs()
+    build_tests(arch).map(|tests| tests.programs)
+}
+
+/// Less optimized, and so ready in a fraction of the time.
+pub fn build_for_demo(arch: Arch) -> Result<Programs> {
+    compile(arch, &["--profile=demo", "--bin=spe-agent", "--bin=spe-workload", "--bin=spe-panics"])?
+        .programs()
 }
 
 pub fn build_tests(arch: Arch) -> Result<Tests> {
-    let built = compile(arch, &["--bins", "--test=guest"])?;
+    let built = compile(arch, &["--release", "--bins", "--test=guest"])?;
     Ok(Tests {
         programs: built.programs()?,
         bench: built.executable("spe-bench")?,
@@ -73,7 +80,7 @@ fn compile(arch: Arch, targets: &[&str]) -> Result<Built> {
     );
     let mut command = toolchain.cargo();
     command
-        .args(["build", "--quiet", "--locked", "--release", "--target", &target])
+        .args(["build", "--quiet", "--locked", "--target", &target])
         .args(["--package=spe-agent", "--package=vm-tests"])
         .args(targets)
         .args(["--features=vm-tests/guest,libbpf-rs/static"])

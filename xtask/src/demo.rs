@@ -15,7 +15,7 @@ pub fn run() -> Result<()> {
     eprintln!("xtask: building; the first run takes a few minutes");
     let obstacle = if nix::unistd::geteuid().is_root() {
         if can_trace()? {
-            let programs = cross::build(Arch::HOST)?;
+            let programs = cross::build_for_demo(Arch::HOST)?;
             return Command::new(&programs.workload).arg("demo").arg(&programs.agent).run();
         }
         "This host's kernel refuses tracing programs"
@@ -27,7 +27,7 @@ pub fn run() -> Result<()> {
     cross::c_libraries(Arch::Arm64)?;
     let programs = thread::scope(|scope| {
         let downloads = scope.spawn(|| guest.prepare());
-        let programs = cross::build(Arch::Arm64);
+        let programs = cross::build_for_demo(Arch::Arm64);
         downloads.join().expect("preparing does not panic").and(programs)
     })?;
     println!(
