@@ -25,6 +25,7 @@ macro_rules! shared {
 mod buckets;
 mod frames;
 mod layout;
+pub mod moves;
 mod sampling;
 mod settle;
 pub mod threads;
@@ -35,5 +36,5 @@ pub use layout::{
     Features, MAX_EVENTS, NESTED_CALLS, Odds, Path, Reading, SETTING_PLACEHOLDER, Settings, Tuning,
     WINDOW_RING_BYTES, Window, is_count,
 };
-pub use sampling::{Dice, draws, square, sum_of_squares};
+pub use sampling::{Dice, draws, next_random, square, sum_of_squares};
 pub use settle::{Settled, Skips, Sum, Totals, Vetting};

@@ -11,6 +11,13 @@ pub trait Dice {
     fn random(&self) -> u32;
 }
 
+/// Steps a linear congruential generator, of which only the upper bits are random enough.
+#[inline(always)]
+pub fn next_random(state: &mut u64) -> u32 {
+    *state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+    (*state >> u32::BITS) as u32
+}
+
 /// Whether to measure this call. `countdown` starts at 0, and belongs to one target on one CPU.
 ///
 /// Gaps are uniform from 1 to 2N - 1, so no pattern in the calls can keep step with them, and a call

@@ -1,11 +1,23 @@
 //! Decides which of a target's calls are measured.
 
 use agent_common::{Dice, Features};
-use aya_ebpf::{btf_maps::Array, helpers::generated::bpf_get_prandom_u32, macros::btf_map};
+use aya_ebpf::{
+    btf_maps::{Array, PerCpuArray},
+    macros::btf_map,
+};
 
 /// Each target's N.
 #[btf_map]
 static EVERY: Array<u32, 1> = Array::new();
+/// The state of each CPU's random numbers. Unlike the kernel's, it takes a seed.
+#[btf_map]
+static RANDOM: PerCpuArray<u64, 1> = PerCpuArray::new();
+
+#[inline(always)]
+pub fn random() -> u32 {
+    // SAFETY: a probe that interrupts another here can only make a number come twice.
+    RANDOM.get_ptr_mut(0).map_or(0, |state| agent_common::next_random(unsafe { &mut *state }))
+}
 
 /// A way to get a target's slot, which for a constant need not be kept in a register.
 pub struct Target<F>(pub F);
@@ -23,7 +35,6 @@ impl<F: Fn() -> u32> Dice for Target<F> {
 
     #[inline(always)]
     fn random(&self) -> u32 {
-        // SAFETY: the helper has no preconditions.
-        unsafe { bpf_get_prandom_u32() }
+        random()
     }
 }

@@ -4,7 +4,7 @@ use agent_common::{Odds, WINDOW_RING_BYTES};
 use aya_ebpf::{
     bindings::{BPF_RB_AVAIL_DATA, BPF_RB_NO_WAKEUP},
     btf_maps::{Array, RingBuf},
-    helpers::generated::{bpf_get_prandom_u32, bpf_ktime_get_ns, bpf_ringbuf_query},
+    helpers::generated::{bpf_ktime_get_ns, bpf_ringbuf_query},
     macros::btf_map,
 };
 
@@ -19,8 +19,7 @@ static WINDOWS: RingBuf<(), 4096> = RingBuf::new();
 #[inline]
 pub fn draw(slot: u32) -> Option<Odds> {
     let &odds = ODDS.get(slot).filter(|&&odds| odds != Odds::NEVER)?;
-    // SAFETY: the helper has no preconditions.
-    (unsafe { bpf_get_prandom_u32() } <= odds.threshold && has_room()).then_some(odds)
+    (crate::sampling::random() <= odds.threshold && has_room()).then_some(odds)
 }
 
 #[inline]

@@ -10,6 +10,7 @@ mod datafile;
 mod disassembly;
 mod doctor;
 mod event;
+mod interruption;
 mod inventory;
 mod output;
 mod perf;

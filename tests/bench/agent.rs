@@ -29,7 +29,9 @@ struct Row {
 /// The agent, which has yet to attach anything.
 pub fn start(workload: &Workload, flags: &str) -> Result<Process> {
     let target = workload.target()?;
-    Process::start(&format!("spe-agent stat --format json {target} {flags} {UNTIL_TOLD}"))
+    Process::start(&format!(
+        "spe-agent stat --max-overhead 100 --format json {target} {flags} {UNTIL_TOLD}"
+    ))
 }
 
 impl Agent {

@@ -176,7 +176,15 @@ pub fn succeed(line: &str) -> (String, String) {
     (stdout, stderr)
 }
 
+/// Most tests compare sums with exact answers, and so have every call measured. Emulated probes
+/// are slow enough to be thinned or detached otherwise. A later `--max-overhead` overrides it.
+pub const NO_BUDGET: &str = "--max-overhead 100";
+
 pub fn stat(arguments: &str) -> Results {
+    stat_by_default(&format!("{NO_BUDGET} {arguments}"))
+}
+
+pub fn stat_by_default(arguments: &str) -> Results {
     let (csv, notes) = succeed(&format!("spe-agent stat --format csv {arguments}"));
     Results::parse(csv.as_bytes(), notes)
 }
@@ -185,8 +193,9 @@ pub fn stat(arguments: &str) -> Results {
 #[track_caller]
 pub fn stat_command(arguments: &str, command: &str, usual_output: &str) -> Results {
     let file = "/tmp/results.csv";
-    let (output, notes) =
-        succeed(&format!("spe-agent stat --format csv -o {file} {arguments} -- {command}"));
+    let (output, notes) = succeed(&format!(
+        "spe-agent stat {NO_BUDGET} --format csv -o {file} {arguments} -- {command}"
+    ));
     assert_eq!(output.trim_end(), usual_output, "{notes}");
     Results::parse(&std::fs::read(file).unwrap(), notes)
 }

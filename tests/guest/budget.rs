@@ -1,4 +1,4 @@
-//! `--max-overhead` while the call rate jumps 100-fold, in a guest of one CPU with an exact clock.
+//! The default budget, and `--max-overhead` while the call rate jumps 100-fold, in a guest of one CPU with an exact clock.
 //!
 //! The probes' share is the time by which the workload's own clock says that it was slowed.
 
@@ -118,6 +118,28 @@ impl<T: Target> Load<'_, T> {
         }
     }
 
+    /// Four intervals of a steady load.
+    fn run_steadily(&mut self, calls: u32) -> (Results, Vec<Seen>) {
+        let rate = (calls, self.mean_time(calls));
+        let arguments =
+            format!("--format csv {} -I {} --summary", self.flags, INTERVAL.as_millis());
+        let agent = Running::start_by_default(&arguments);
+        agent.wait_for_fresh_interval();
+        let seen: Vec<_> = (0..4).map(|_| self.run_interval(&agent, [rate; 2])).collect();
+        let shares: Vec<_> = seen.iter().map(|interval| interval.probes_pct).collect();
+        tell(&format!("\n    {calls} calls a burst, taken {shares:.2?} "));
+        (agent.results(), seen)
+    }
+
+    /// Checks that `calls` is exact, and that each interval loses a share in `percent`.
+    fn check_thinned_by_default(&mut self, calls: u32, percent: std::ops::Range<f64>) {
+        let (results, seen) = self.run_steadily(calls);
+        let calls: u32 = seen.iter().map(|interval| interval.calls).sum();
+        assert_eq!(results.calls(self.target), (calls.into(), 0));
+        assert!(results.total(self.target, "instructions").observed_pct < Some(100.0));
+        assert!(seen.iter().all(|interval| percent.contains(&interval.probes_pct)));
+    }
+
     /// Under the high load, measuring all calls takes over 17%, and counting alone about 5%.
     fn check_both_budgets(&mut self) {
         self.check_sampling_is_enough(10.0);
@@ -153,4 +175,38 @@ fn a_user_function_is_detached_to_hold_its_budget() {
     let burst = &mut |calls| timed.time(target, calls);
     // The traps alone take over 15%.
     Load { target, flags, few: 1, burst }.check_detaching(5.0);
+}
+
+#[test]
+fn by_default_a_kernel_function_is_thinned_to_five_percent() {
+    let (mut timed, function) = (Workload::timed(0), system_call("getppid"));
+    let flags = format!("{EVENTS} -k {function} -p {}", timed.pid());
+    let burst = &mut |calls| timed.time("get_parent", calls);
+    // Measuring them all takes over 10%.
+    Load { target: &*function, flags, few: 1, burst }.check_thinned_by_default(40, 1.0..5.0);
+}
+
+#[test]
+fn by_default_traps_are_borne_up_to_a_quarter_and_detached_beyond_with_their_callers() {
+    let (mut timed, target) = (Workload::timed(0), "add_first_13");
+    let flags =
+        format!("{EVENTS} --by caller {} -p {}", functions("timed", &[target]), timed.pid());
+    let burst = &mut |calls| timed.time(target, calls);
+    let mut load = Load { target, flags, few: 1, burst };
+    load.check_thinned_by_default(60, 5.0..25.0);
+
+    let (results, seen) = load.run_steadily(200);
+    assert!(seen[0].probes_pct <= 25.0 && seen[2..].iter().all(|it| it.probes_pct <= 5.0));
+    let calls = results.total(target, "calls");
+    assert!(calls.has_status("detached"), "{calls:?}");
+    let of_callers = results.parts(target, "caller", "calls");
+    let of_callers = of_callers.iter().filter(|row| row.time.is_none());
+    let sum: f64 = of_callers.map(|row| row.count.unwrap()).sum();
+    assert_near(sum, calls.count.unwrap(), 10.0);
+    let each = results.parts(target, "caller", "instructions");
+    assert_near(
+        each.last().unwrap().per_call.unwrap(),
+        results.per_call(target, "instructions"),
+        1.0,
+    );
 }

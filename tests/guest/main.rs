@@ -4,6 +4,7 @@
 mod agent;
 mod budget;
 mod bursts;
+mod bystanders;
 mod calibration;
 mod caller_accuracy;
 mod caller_limits;
@@ -30,7 +31,9 @@ mod levels;
 mod lifetime;
 mod maps;
 mod marked_calls;
+mod moved_code;
 mod nesting;
+mod overwrites;
 mod perf;
 mod privileges;
 mod program_accuracy;

@@ -11,15 +11,15 @@ use std::{
 use caps::{
     CapSet,
     Capability::{
-        self, CAP_BPF, CAP_DAC_OVERRIDE, CAP_DAC_READ_SEARCH, CAP_IPC_LOCK, CAP_PERFMON,
-        CAP_SYS_ADMIN, CAP_SYS_PTRACE, CAP_SYSLOG,
+        self, CAP_BPF, CAP_DAC_OVERRIDE, CAP_DAC_READ_SEARCH, CAP_IPC_LOCK, CAP_KILL, CAP_LEASE,
+        CAP_PERFMON, CAP_SYS_ADMIN, CAP_SYS_PTRACE, CAP_SYSLOG,
     },
 };
 use nix::libc;
 use vm_tests::standin;
 
 use crate::{
-    agent::{Results, assert_contains, assert_one_line, load, succeed},
+    agent::{NO_BUDGET, Results, assert_contains, assert_one_line, load, succeed},
     doctor::{DOCTOR, Report, Setting, known_failures},
     serve::Server,
     terminal::{Terminal, number, row},
@@ -69,7 +69,7 @@ fn fails(capabilities: &[Capability], arguments: &str, words: &[&str]) {
 
 #[track_caller]
 fn counts(capabilities: &[Capability], arguments: &str) -> Results {
-    let (csv, notes) = works(capabilities, &format!("stat --format csv {arguments}"));
+    let (csv, notes) = works(capabilities, &format!("stat {NO_BUDGET} --format csv {arguments}"));
     Results::parse(csv.as_bytes(), notes)
 }
 
@@ -89,8 +89,10 @@ fn cap_sys_admin_alone_counts_each_kind_of_target_and_nothing_less_does() {
     let command = format!("sh -c 'spe-workload run {id} 7; requests 5 >&2'");
     for level in [DEBIAN, UPSTREAM] {
         let _paranoid = Setting::new(PARANOID, level);
-        let results =
-            counts(&[CAP_SYS_ADMIN], &format!("-b {id} -k {kernel} {user} -G / -- {command}"));
+        let results = counts(
+            &[CAP_SYS_ADMIN],
+            &format!("-b {id} -k {kernel} {user} --force -G / -- {command}"),
+        );
         assert_eq!([results.calls(id), results.calls("work")], [(7, 0), (5, 0)]);
         assert!(results.count(&*kernel, "calls") >= 5);
         assert_contains(
@@ -134,7 +136,7 @@ fn what_belongs_to_root_takes_one_capability_more() {
     ));
     counts(&[CAP_SYS_ADMIN], &format!("--no-mem -b {id} -p {pid} --timeout 10"));
     fails(&[CAP_SYS_ADMIN], "stat -u /app/server:work -G / true", &["CAP_SYS_PTRACE"]);
-    let in_containers = "--no-mem -u requests:work -G / --timeout 10";
+    let in_containers = "--no-mem --force -u requests:work -G / --timeout 10";
     assert_contains(&counts(&[CAP_SYS_ADMIN], in_containers).notes, "CAP_SYS_PTRACE");
     let notes = counts(&[CAP_SYS_ADMIN, CAP_SYS_PTRACE], in_containers).notes;
     assert!(!notes.contains("CAP_SYS_PTRACE"), "{notes}");
@@ -144,11 +146,25 @@ fn what_belongs_to_root_takes_one_capability_more() {
         (format!("-b {id} -e {MARKS}"), CAP_DAC_READ_SEARCH),
         ("-b pinned:/sys/fs/bpf/private".to_owned(), CAP_DAC_OVERRIDE),
     ] {
-        let stat = format!("stat --no-mem --timeout 10 {arguments}");
+        let stat = format!("stat --no-mem --force --timeout 10 {arguments}");
         fails(&[CAP_SYS_ADMIN], &stat, &[&more.to_string()]);
         works(&[CAP_SYS_ADMIN, more], &stat);
     }
     succeed("rm -r /sys/fs/bpf/private /tmp/private");
+}
+
+#[test]
+fn keeping_uprobes_harmless_takes_four_more() {
+    let stat = "stat --no-mem -u requests:work --timeout 10";
+    let more = [CAP_LEASE, CAP_KILL, CAP_SYS_PTRACE, CAP_DAC_OVERRIDE];
+    for lacking in more {
+        let granted = more.into_iter().filter(|&it| it != lacking).chain([CAP_SYS_ADMIN]);
+        fails(&granted.collect::<Vec<_>>(), stat, &[&lacking.to_string(), "--force"]);
+    }
+    let granted = [&more[..], &[CAP_SYS_ADMIN]].concat();
+    works(&granted, stat);
+    let mover = "stat --no-mem -a -u moves:hot -- moves back";
+    assert_eq!(works(&granted, mover).0, "moved\nsurvived\n");
 }
 
 #[test]

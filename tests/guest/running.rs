@@ -13,7 +13,7 @@ use nix::{
     unistd::Pid,
 };
 
-use crate::agent::Results;
+use crate::agent::{NO_BUDGET, Results};
 
 /// Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_mins(2);
@@ -42,14 +42,19 @@ pub struct Running {
 
 impl Running {
     pub fn start(arguments: &str) -> Self {
-        let agent = Self::spawn(&format!("{arguments} -- sh -c 'echo ready >&2; exec cat'"));
+        Self::start_by_default(&format!("{NO_BUDGET} {arguments}"))
+    }
+
+    pub fn start_by_default(arguments: &str) -> Self {
+        let command = "sh -c 'echo ready >&2; exec cat'";
+        let agent = Self::spawn_subcommand(&format!("stat {arguments} -- {command}"));
         agent.wait_for_note("ready\n");
         agent
     }
 
     /// Adds no command, and does not wait for counting to begin.
     pub fn spawn(arguments: &str) -> Self {
-        Self::spawn_subcommand(&format!("stat {arguments}"))
+        Self::spawn_subcommand(&format!("stat {NO_BUDGET} {arguments}"))
     }
 
     pub fn spawn_subcommand(arguments: &str) -> Self {

@@ -1,7 +1,7 @@
 //! User functions. The expected counts follow from `shapes.c` and `threads.c`.
 
 use crate::{
-    agent::{assert_contains, stat_command},
+    agent::{assert_contains, assert_refused, stat_command},
     workload::{MARKS, functions, total_and_self},
 };
 
@@ -34,7 +34,8 @@ fn tail_calls_cold_parts_loop_heads_and_inlined_copies() {
         ("partly_inlined", 5, 25),
     ];
     let targets = functions("shapes", &expected.map(|(name, ..)| name));
-    let results = stat_command(&format!("{targets} -e {MARKS}"), "shapes", "done");
+    assert_refused(&targets, &["loop_head", "head of a loop", "name a caller"]);
+    let results = stat_command(&format!("{targets} --force -e {MARKS}"), "shapes", "done");
     for (name, calls, marks) in expected {
         assert_eq!(results.calls(name), (calls, 0), "{name}");
         assert_eq!(results.count(name, MARKS), marks, "{name}");

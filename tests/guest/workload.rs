@@ -1,7 +1,9 @@
 //! Starts the programs of tests/workloads, and names what there is to count in them.
 
 use std::{
+    fs,
     io::{BufRead, BufReader, Write},
+    os::unix::fs::FileExt,
     process::{Child, ChildStdout, Command, Stdio},
 };
 
@@ -28,6 +30,25 @@ pub fn system_call(name: &str) -> String {
 /// An event's total and self counts.
 pub fn total_and_self(results: &Results, target: impl Target, event: &str) -> (u64, u64) {
     (results.count(target, event), results.scoped(target, event, "self").count.unwrap() as u64)
+}
+
+/// How many bytes of a process's code differ from its files, as breakpoints do.
+pub fn patched_bytes(pid: u32) -> usize {
+    let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
+    let patched = |line: &str| {
+        let fields: Vec<_> = line.split_whitespace().collect();
+        let (start, end) = fields[0].split_once('-').unwrap();
+        let [start, end, offset] =
+            [start, end, fields[2]].map(|it| u64::from_str_radix(it, 16).unwrap());
+        let mut code = vec![0; (end - start) as usize];
+        fs::File::open(format!("/proc/{pid}/mem"))
+            .unwrap()
+            .read_exact_at(&mut code, start)
+            .unwrap();
+        let file = fs::read(fields[5]).unwrap();
+        code.iter().zip(&file[offset as usize..]).filter(|(a, b)| a != b).count()
+    };
+    maps.lines().filter(|line| line.contains("r-x") && line.contains('/')).map(patched).sum()
 }
 
 /// A workload that is steered through its input and output.
@@ -73,7 +94,7 @@ impl Workload {
         assert_eq!(self.read_line(), expected);
     }
 
-    fn read_line(&mut self) -> String {
+    pub fn read_line(&mut self) -> String {
         let mut line = String::new();
         self.output.read_line(&mut line).unwrap();
         line.trim_end().to_owned()

@@ -12,7 +12,7 @@ OBJCOPY := $(TRIPLET)-objcopy
 
 PROGRAMS := escapes family faults loads loops many requests shapes stacks threads throws timed \
 	family-fixed requests-fixed requests-bare requests-by-id requests-by-link
-PROGRAMS += callers callers-fixed
+PROGRAMS += callers callers-fixed generations moves steps-1 steps-100
 
 all: $(addprefix $(BIN)/,$(PROGRAMS))
 
@@ -34,6 +34,9 @@ $(BIN)/family $(BIN)/family-fixed $(BIN)/faults $(BIN)/loads: LINK += -rdynamic
 
 $(BIN)/%-fixed: %.c $(LIB)/libwork.so
 	$(C) -fno-pie -no-pie
+
+$(BIN)/steps-%: steps.c $(LIB)/libwork.so
+	$(C) -DSTEP=$*
 
 $(BIN)/requests-bare: requests.c $(LIB)/libwork.so
 	$(C) -fno-pie -no-pie -s

@@ -6,6 +6,7 @@
  *	requests		answers each of these lines with "done":
  *		main N		N calls on the main thread
  *		thread N	N calls on a new thread
+ *		fork		a child serves on, after it has said its process id
  *		hold		one call of `hold`, which says "holding" and waits for a line
  *		hand over	the main thread ends, and another serves on
  */
@@ -14,6 +15,7 @@
 
 #include <pthread.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 
 void library_work(void);
 
@@ -60,6 +62,10 @@ static void *serve(__attribute__((unused)) void *argument)
 		} else if (sscanf(line, "thread %ld", &calls) == 1) {
 			CHECK(pthread_create(&thread, NULL, work_repeatedly, (void *)calls) == 0);
 			CHECK(pthread_join(thread, NULL) == 0);
+		} else if (!strcmp(line, "fork\n")) {
+			if (fork() != 0)
+				exit(wait(NULL) < 0);
+			printf("%d\n", getpid());
 		} else if (!strcmp(line, "hand over\n")) {
 			CHECK(pthread_create(&thread, NULL, serve, NULL) == 0);
 			puts("done");

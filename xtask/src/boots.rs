@@ -12,6 +12,8 @@ const TIMEOUT_SECONDS: u64 = 1200;
 
 /// What differs between kernels in counting functions.
 const CORE_FUNCTIONS: [&str; 3] = ["callers", "kernel_functions", "user_functions"];
+/// What keeps uprobes from doing harm, which takes other means on each kernel.
+const HARMLESS: [&str; 3] = ["bystanders", "moved_code", "overwrites"];
 const MORE_FUNCTIONS: [&str; 7] =
     ["escapes", "filters", "kernel_names", "marked_calls", "programs", "server", "user_files"];
 
@@ -57,6 +59,12 @@ pub fn all() -> Vec<Boot> {
             let modules = vec!["doctor_spe", "privileges", "rings", "sharing"];
             boots.push(Boot::new(format!("arm64 {kernel} spe"), guest, modules));
         }
+    }
+    for kernel in ["6.1", Kernel::DEFAULT, "latest"] {
+        boots.extend(Arch::ALL.map(|arch| {
+            let guest = Guest { extras: vec![Extra::Workloads], ..Guest::new(arch, kernel) };
+            Boot::new(format!("{arch} {kernel} harmless"), guest, HARMLESS.into())
+        }));
     }
     let kernel = Kernel::DEFAULT;
     let guest =

@@ -24,9 +24,10 @@ const LLVM: &str = "/usr/lib/llvm-22";
 const TARGET: &str = "bpfel-unknown-none";
 
 /// Each object, and the directory that holds one copy of it for each architecture.
-const OBJECTS: [(&str, &str); 5] = [
+const OBJECTS: [(&str, &str); 6] = [
     ("probes", "agent/bpf"),
     ("threads", "agent/bpf"),
+    ("moves", "agent/bpf"),
     ("calibration", "agent/bpf"),
     ("workloads", "tests/bpf/objects"),
     ("two_maps", "tests/bpf/objects"),

@@ -45,6 +45,8 @@ shared! {
         pub log: u32,
         /// Non-zero if the probes may read the kernel's memory.
         pub peek: u32,
+        /// Non-zero if a uprobe's cookie has a row for its slot: see [`super::Site::index`].
+        pub by_row: u32,
         /// Always zero, which the compiler does not know.
         pub never: u32,
         /// The filter: non-zero to admit only listed ids, or only the descendants of a launcher.
@@ -261,7 +263,7 @@ pub struct ThreadCalls<Word = u64> {
     /// Calls in the kernel during which the thread left the CPU. Only then can it have met a
     /// skipped exit and a skipped entry in turn: see [`crate::Vetting`].
     pub switched: Word,
-    /// Exits in the kernel that found no frame, unless calls are sampled.
+    /// Exits in the kernel that found no frame, unless calls are being passed over.
     pub unmatched: Word,
     /// Runs of a probe that began or ended no frame, but for unframed entries.
     pub idle_probes: Word,

@@ -68,6 +68,8 @@ pub trait Host {
     fn is_target(&self, slot: u32) -> bool;
     /// Whether the running thread's calls of a target are counted.
     fn admits(&self, slot: u32) -> bool;
+    /// Whether some of a target's calls are passed over at present.
+    fn is_thinned(&self, slot: u32) -> bool;
     /// Whether a call is measured: see [`crate::draws`].
     fn draws(&self, slot: u32, countdown: &Cell<u64>) -> bool;
 

@@ -84,7 +84,7 @@ pub fn exit(host: &impl Host, task: Task, site: Site, mark: Mark) -> bool {
     if !found && let Some(totals) = host.totals(site.slot, host.cpu()) {
         host.add(&totals.calls.idle_probes, 1);
         // Only in the kernel can an entry have been skipped, of which this may be the one trace.
-        if !mark.is_user() && !host.shape().is_sampled && host.admits(site.slot) {
+        if !mark.is_user() && !host.is_thinned(site.slot) && host.admits(site.slot) {
             host.add(&totals.calls.unmatched, 1);
         }
     }

@@ -32,6 +32,16 @@ bitflags::bitflags! {
 }
 
 impl Site {
+    /// The uprobes of one event share its cookie. They differ in the low bits of their addresses,
+    /// which are those of their offsets in the file, and those pick a place in a row this long.
+    pub const ROW: u32 = 4096;
+
+    /// Where the cookie is of a uprobe of the event that has `row`.
+    #[inline]
+    pub fn index(row: u32, address: u64) -> u32 {
+        row.wrapping_mul(Self::ROW) | (address as u32 % Self::ROW)
+    }
+
     pub fn cookie(self) -> u64 {
         let Self { slot, hook, stray_hook, role } = self;
         u64::from(slot) << 32 | u64::from(u32::from_le_bytes([role.0, hook, stray_hook, 0]))

@@ -95,6 +95,9 @@ impl Host for Machine {
     fn admits(&self, _: u32) -> bool {
         true
     }
+    fn is_thinned(&self, _: u32) -> bool {
+        self.passes_over.get()
+    }
     fn draws(&self, _: u32, _: &Cell<u64>) -> bool {
         !self.passes_over.get()
     }

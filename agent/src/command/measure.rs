@@ -8,7 +8,7 @@ use clap::value_parser;
 use crate::{
     event::{CpuSet, Pmus, Resolver, Topology},
     perf::{MAX_PERIOD, SpeOptions, USUAL_BUDGET, tracefs},
-    profile::{Method, View, drill::Key},
+    profile::{Limits, Method, View, drill::Key},
     serve::Wishes,
     session::{Accounting, MemoryPlan, Plan, Thrift},
     target::{Cgroup, Filter, Request, Targets},
@@ -75,7 +75,7 @@ struct TargetArgs {
     /// A user function, such as libc:malloc, './server:get*' or ./stripped:0x11a0
     #[arg(short, long = "user-function", value_name = "PATH:FUNCTION")]
     user: Vec<String>,
-    /// Probe a function even where that may kill its process or miscount
+    /// Probe a function even where that may kill or corrupt its process, or miscount
     #[arg(long)]
     force: bool,
 }
@@ -100,7 +100,7 @@ struct CostArgs {
     /// Read counters on one call in N, chosen at random; all calls are still counted
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=LARGEST_EVERY))]
     every: u32,
-    /// Keep the probes under this share of all CPU time, by raising N and then by detaching
+    /// Keep the probes under this share of each CPU, by raising N and then by detaching; 100 is no limit
     #[arg(long, value_name = "PERCENT", value_parser = share_in_percent)]
     max_overhead: Option<f64>,
 }
@@ -183,10 +183,6 @@ impl MeasureArgs {
         chosen: Option<Targets>,
     ) -> Result<Plan> {
         let by_caller = purpose.by.contains(&Key::Caller);
-        ensure!(
-            !by_caller || self.cost.max_overhead.is_none(),
-            "--by caller must see every call, and --max-overhead may detach the probes; use --every"
-        );
         let memory = self.memory.plan(purpose)?;
         let TargetArgs { programs, kernel, user, force } = &self.targets;
         let request = Request::parse(programs, kernel, user)?;
@@ -224,7 +220,10 @@ impl MeasureArgs {
         let counted = if accounting == Accounting::ByCpu { cpus.clone() } else { online.clone() };
         let (selection, fallback) = select(&counted)?;
         let view = View { whole_host: cpus == *online, cpus, per_cpu: purpose.per_cpu };
+        let budget = (self.cost.max_overhead)
+            .map_or_else(|| Thrift::default_budget(&targets.list, &filter), Limits::firm);
         Ok(Plan {
+            force: *force,
             targets,
             filter,
             accounting,
@@ -235,11 +234,7 @@ impl MeasureArgs {
             topology,
             view,
             method: Method { scale: !self.no_scale, raw: self.raw },
-            thrift: Thrift {
-                every: self.cost.every,
-                budget: self.cost.max_overhead,
-                interval: purpose.interval,
-            },
+            thrift: Thrift { every: self.cost.every, budget, interval: purpose.interval },
             memory,
             by: purpose.by.iter().copied().collect(),
         })

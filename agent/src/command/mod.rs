@@ -16,13 +16,14 @@ mod stat;
 mod stat_page;
 mod top;
 
-use std::process::ExitCode;
+use std::{env, process::ExitCode};
 
 use clap::Parser;
 
 use crate::{
+    interruption::Interrupted,
     output::{self, Closed},
-    session::NotStarted,
+    session::{NotStarted, killed_by},
 };
 
 /// What does one function cost per call on this host, and where do its loads come from?
@@ -55,6 +56,10 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
+    // For tests, and to repeat a run: which calls are drawn, and when the probes come back.
+    if let Some(seed) = env::var("SPE_AGENT_SEED").ok().and_then(|seed| seed.trim().parse().ok()) {
+        fastrand::seed(seed);
+    }
     let result = match Command::parse() {
         Command::Stat(args) => stat::run(*args),
         Command::Top(args) => top::run(&args).map(|()| 0),
@@ -73,6 +78,7 @@ pub fn main() -> ExitCode {
             return 0;
         }
         output::log(&format!("spe-agent: {error:#}\n"));
-        error.downcast_ref().map_or(1, NotStarted::status)
+        let interrupted = error.downcast_ref().map(|&Interrupted(signal)| killed_by(signal as i32));
+        interrupted.or_else(|| error.downcast_ref().map(NotStarted::status)).unwrap_or(1)
     }))
 }

@@ -19,6 +19,7 @@ use super::{
 use crate::{
     event::Event,
     output, probe,
+    profile::Limits,
     serve::{self, Settings},
     target::{Filter, Targets},
 };
@@ -110,7 +111,7 @@ impl Args {
             };
             probe::show_log(verbose);
             let mut plan = measure.plan_for(&purpose, filter, Some(targets))?;
-            plan.thrift.budget = budget;
+            plan.thrift.budget = budget.and_then(Limits::firm);
             Ok(plan)
         };
         // A mistake in the events or the CPUs is found while the old probes are still counting.

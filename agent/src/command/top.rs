@@ -9,6 +9,7 @@ use super::measure::{MeasureArgs, Purpose};
 use crate::{
     output::top::{Settings, TABS},
     probe,
+    profile::Limits,
     top::{self, Roster},
 };
 
@@ -39,7 +40,7 @@ pub fn run(args: &Args) -> Result<()> {
     let has_colour = env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     top::run(Settings { interval, budget, has_colour }, roster, |chosen| {
         let mut plan = args.measure.plan_for(&purpose, filter.clone(), chosen)?;
-        plan.thrift.budget = budget;
+        plan.thrift.budget = budget.and_then(Limits::firm);
         Ok(plan)
     })
 }

@@ -26,7 +26,10 @@ pub struct Row {
 
 pub fn run(arguments: &[String]) -> Result<Vec<Row>> {
     let mut command = Command::new(AGENT);
-    command.args(["stat", "--format=json"]).args(arguments).stdin(Stdio::null());
+    command
+        .args(["stat", "--format=json", "--max-overhead=100"])
+        .args(arguments)
+        .stdin(Stdio::null());
     let output = command.output().context("cannot start the agent again; mount /proc")?;
     let messages = String::from_utf8_lossy(&output.stderr);
     let error = messages.lines().rev().find_map(|line| line.strip_prefix("spe-agent: "));

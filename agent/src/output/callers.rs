@@ -32,9 +32,9 @@ impl<'a> CallersView<'a> {
         let first = events.iter().position(|row| row.count.is_some());
         let mut view = Self { selection, block, first, ranked: Vec::new() };
         // What is doubtful of the target is so of each part.
-        let Block { blind_spot, caveats, shows_own, .. } = *block;
+        let Block { blind_spot, caveats, shows_own, coverage, .. } = *block;
         let parts = block.callers.iter().map(|(name, part)| {
-            let part = Block { blind_spot, caveats, shows_own, ..part.clone() };
+            let part = Block { coverage, blind_spot, caveats, shows_own, ..part.clone() };
             (view.total(&part).unwrap_or(0.0), name.as_str(), part)
         });
         let mut parts: Vec<_> = parts.collect();
@@ -107,7 +107,7 @@ impl<'a> CallersView<'a> {
             cells.push(known(total.and_then(|total| share(total, whole)).map(percent)));
             cells.push(known(total.map(|total| total.round().separate_with_commas())));
         }
-        cells.push(part.calls.separate_with_commas());
+        cells.push(known(part.all_calls().map(|calls| calls.separate_with_commas())));
         let mut doubts = Status::empty();
         for (row, of_target) in self.events(part).iter().zip(self.events(self.block)) {
             if of_target.count.is_some() {

@@ -33,7 +33,7 @@ pub struct HistogramView<'a> {
 
 impl<'a> HistogramView<'a> {
     pub fn of(selection: &Selection, block: &'a Block) -> Option<Self> {
-        let histogram = block.histogram.as_ref()?;
+        let histogram = block.histogram.as_ref().filter(|_| block.gaps().is_empty())?;
         let events = selection.histogram.iter().map(|id| &selection.events[id.0]);
         let counts = || selection.histogram.iter().filter_map(|id| block.counts.get(id));
         let is_partial = counts().any(|count| count.observed().is_some_and(|share| share < 1.0));

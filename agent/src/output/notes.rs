@@ -15,7 +15,7 @@ use super::{
 };
 use crate::profile::Report;
 
-/// The share of all CPU time above which probes get a warning.
+/// The share of one CPU's time above which probes get a warning.
 const OVERHEAD_LIMIT: f64 = 0.05;
 const MOST_KEPT: usize = 100;
 
@@ -119,7 +119,8 @@ impl Notes {
 
     /// Warns of the first interval in which the probes cost too much.
     pub fn check_overhead(&mut self, report: &Report) {
-        if report.overhead() > OVERHEAD_LIMIT && !mem::replace(&mut self.overhead_warned, true) {
+        let worst = report.worst_overhead().map_or(0.0, |(_, share)| share);
+        if worst > OVERHEAD_LIMIT && !mem::replace(&mut self.overhead_warned, true) {
             let (took, limit) = (text::overhead(report), 100.0 * OVERHEAD_LIMIT);
             self.tell(
                 "warning: ",

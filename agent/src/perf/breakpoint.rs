@@ -8,19 +8,22 @@ use std::{
         unix::ffi::OsStrExt,
     },
     path::Path,
-    sync::OnceLock,
+    sync::{Arc, OnceLock},
 };
 
 use anyhow::{Context, Result, anyhow};
 use nix::errno::Errno;
-use perf_event_open_sys::bindings::{PERF_TYPE_TRACEPOINT, perf_event_attr};
+use perf_event_open_sys::bindings::{
+    PERF_SAMPLE_READ, PERF_SAMPLE_TID, PERF_TYPE_TRACEPOINT, perf_event_attr,
+};
 
 use super::{
     descriptor::{Descriptor, attributes},
     tracefs::Definition,
 };
 use crate::{
-    event::Topology,
+    event::{Code, Topology},
+    spe::Thread,
     target::{KernelFunction, Process},
 };
 
@@ -33,7 +36,7 @@ const NOT_SUPPORTED: i32 = 524;
 pub struct Breakpoint {
     event: Descriptor,
     /// After the event, which is the order in which they must be dropped.
-    _definition: Option<Definition>,
+    _definition: Option<Arc<Definition>>,
     is_limited: bool,
 }
 
@@ -67,7 +70,12 @@ impl Place {
 
 impl Breakpoint {
     pub fn kprobe(function: &KernelFunction) -> Result<Self> {
-        Self::on_kprobe_pmu(function, false)
+        Self::on_kprobe_pmu(Place::of(function), &function.name, false)
+    }
+
+    /// For a function of the kernel itself, whose name no other has.
+    pub fn kprobe_named(name: &str) -> Result<Self> {
+        Self::on_kprobe_pmu(Place::Symbol(name.to_owned()), name, false)
     }
 
     pub fn kretprobe(function: &KernelFunction) -> Result<Self> {
@@ -77,24 +85,24 @@ impl Breakpoint {
         let place = Place::of(function).to_string();
         let definition = Definition::kretprobe(&function.name, &place).map_err(failed)?;
         let Some(id) = definition.as_ref().and_then(Definition::tracepoint_id) else {
-            return Self::on_kprobe_pmu(function, true);
+            return Self::on_kprobe_pmu(Place::of(function), &function.name, true);
         };
         let attr = attributes(PERF_TYPE_TRACEPOINT, [id, 0, 0, 0]);
         let event = open(&attr, None, Kind::Kernel, &function.name)?;
-        Ok(Self { event, _definition: definition, is_limited: false })
+        Ok(Self { event, _definition: definition.map(Arc::new), is_limited: false })
     }
 
-    /// With a process, only its address space gets the breakpoint, for all of its threads.
+    /// With a thread, only its address space gets the breakpoint, for all threads in it.
     pub fn uprobe(
         path: &Path,
         file_offset: u64,
-        process: Option<Process>,
+        thread: Option<Thread>,
         is_return: bool,
     ) -> Result<Self> {
         let what = format!("{}+{file_offset:#x}", path.display());
         let path = CString::new(path.as_os_str().as_bytes()).context("a path contains NUL")?;
         let attr = Kind::User.attributes(is_return, Some(&path), file_offset)?;
-        let event = open(&attr, process, Kind::User, &what)?;
+        let event = open(&attr, thread, Kind::User, &what)?;
         Ok(Self { event, _definition: None, is_limited: false })
     }
 
@@ -104,15 +112,88 @@ impl Breakpoint {
         self.is_limited
     }
 
-    fn on_kprobe_pmu(function: &KernelFunction, is_return: bool) -> Result<Self> {
-        let (symbol, offset) = match Place::of(function) {
+    fn on_kprobe_pmu(place: Place, name: &str, is_return: bool) -> Result<Self> {
+        let (symbol, offset) = match place {
             Place::Symbol(symbol) => (Some(CString::new(symbol)?), 0),
             Place::Address(address) => (None, address),
         };
         let attr = Kind::Kernel.attributes(is_return, symbol.as_ref(), offset)?;
-        let event = open(&attr, None, Kind::Kernel, &function.name)?;
+        let event = open(&attr, None, Kind::Kernel, name)?;
         Ok(Self { event, _definition: None, is_limited: is_return })
     }
+}
+
+/// Many uprobes under one tracepoint. They are set wherever any of its perf events reaches, and a
+/// program that is attached to one of those runs for all.
+#[derive(Clone)]
+pub struct UprobeEvent {
+    definition: Arc<Definition>,
+    id: u64,
+    /// Its first uprobe, for messages.
+    what: String,
+}
+
+impl UprobeEvent {
+    /// Each place is a file and an offset in it.
+    pub fn define(places: &[(&Path, u64)], is_return: bool) -> Result<Self> {
+        let failed = |error: io::Error, what: &str| {
+            explain(error.raw_os_error().unwrap_or(Errno::EACCES as i32), Kind::User, what)
+        };
+        let places: Vec<_> =
+            places.iter().map(|(path, offset)| format!("{}:{offset:#x}", path.display())).collect();
+        let what = places.first().context("an event needs a uprobe")?.clone();
+        let definition = Definition::for_uprobes().map_err(|error| failed(error, &what))?;
+        for place in &places {
+            let kind = if is_return { "r" } else { "p" };
+            definition.add(kind, place).map_err(|error| failed(error, place))?;
+        }
+        let id = definition.tracepoint_id().context("tracefs does not show a new uprobe")?;
+        Ok(Self { definition: definition.into(), id, what })
+    }
+
+    /// For a thread's address space, or for all.
+    pub fn open(&self, thread: Option<Thread>) -> Result<Breakpoint> {
+        self.open_with(self.attributes(), thread)
+    }
+
+    /// Also for the threads and processes that descend from `thread` from now on.
+    pub fn open_inherited(&self, thread: Thread) -> Result<Breakpoint> {
+        let mut attr = self.attributes();
+        attr.set_inherit(1);
+        self.open_with(
+            if Self::stays_with_heirs() { unswappable(attr) } else { attr },
+            Some(thread),
+        )
+    }
+
+    /// Before Linux 6.12, tasks with the same inherited events swap them at a context switch. One
+    /// that ends then takes away the event by which the other has its uprobes.
+    pub fn stays_with_heirs() -> bool {
+        static STAYS: OnceLock<bool> = OnceLock::new();
+        *STAYS.get_or_init(|| {
+            let mut attr = attributes(Code::DUMMY.kind, [Code::DUMMY.config, 0, 0, 0]);
+            attr.set_inherit(1);
+            Descriptor::open(unswappable(attr), None, None).is_ok()
+        })
+    }
+
+    /// Uprobes and their programs work while it is disabled, and a context switch then costs less.
+    fn attributes(&self) -> perf_event_attr {
+        let mut attr = attributes(PERF_TYPE_TRACEPOINT, [self.id, 0, 0, 0]);
+        attr.set_disabled(1);
+        attr
+    }
+
+    fn open_with(&self, attr: perf_event_attr, thread: Option<Thread>) -> Result<Breakpoint> {
+        let event = open(&attr, thread, Kind::User, &self.what)?;
+        Ok(Breakpoint { event, _definition: Some(Arc::clone(&self.definition)), is_limited: false })
+    }
+}
+
+/// The kernel swaps no event whose samples would hold its thread's own count.
+fn unswappable(mut attr: perf_event_attr) -> perf_event_attr {
+    attr.sample_type = (PERF_SAMPLE_READ | PERF_SAMPLE_TID).into();
+    attr
 }
 
 impl AsFd for Breakpoint {
@@ -150,12 +231,12 @@ impl Kind {
 
 fn open(
     attr: &perf_event_attr,
-    process: Option<Process>,
+    thread: Option<Thread>,
     kind: Kind,
     what: &str,
 ) -> Result<Descriptor> {
-    let opened = if let Some(process) = process {
-        Descriptor::open_in(*attr, process)
+    let opened = if let Some(thread) = thread {
+        Descriptor::open_in(*attr, Process(thread.0))
     } else {
         // The event needs some CPU, but its programs run on all.
         let online = Topology::online()?;

@@ -1,93 +1,37 @@
-//! The kernel's records of mappings, and of tasks that start, exec and end.
+//! What the kernel's records say of address spaces.
 
-use std::{collections::BTreeMap, mem};
+use anyhow::Result;
 
-use anyhow::{Context, Result};
-use nix::libc;
-use perf_event_open_sys::bindings;
-
-use super::{
-    data_ring::DataRing,
-    descriptor::{Descriptor, attributes, explain},
-    page_size,
-};
+use super::sideband::{SidebandRings, Stamped, Subjects};
 use crate::{
     datafile::{MapRecord, Sideband, Task},
-    event::{Code, Cpu, CpuSet},
+    event::{Cpu, CpuSet},
     profile::Monotonic,
     symbol::{Backing, Change, Mapped, Mapping},
 };
 
-/// For each CPU. Room for the records of a few hundred short processes.
-const RING_BYTES: usize = 256 << 10;
-
-pub struct MappingRings {
-    rings: BTreeMap<Cpu, (Descriptor, DataRing)>,
-    mapped: Mapped,
-    /// What rings held when they were replaced.
-    salvaged: Vec<(Monotonic, Change)>,
-}
+pub struct MappingRings(SidebandRings);
 
 impl MappingRings {
-    /// A change is recorded only on the CPU that makes it, so `cpus` should be all that are online.
+    /// `cpus` should be all that are online.
     pub fn open(cpus: &CpuSet, mapped: Mapped) -> Result<Self> {
-        let rings = cpus.iter().map(|cpu| Ok((cpu, open_ring(cpu, mapped)?)));
-        Ok(Self { rings: rings.collect::<Result<_>>()?, mapped, salvaged: Vec::new() })
+        SidebandRings::open(cpus, Subjects::TasksAnd(mapped)).map(Self)
     }
 
-    /// For a CPU that has come online, and may have made changes since.
+    /// For a CPU that has come online.
     pub fn reopen(&mut self, cpu: Cpu) -> Result<()> {
-        self.salvaged = self.drain();
-        self.rings.insert(cpu, open_ring(cpu, self.mapped)?);
-        self.salvaged.push((super::now(), Change::Lost));
-        Ok(())
+        self.0.reopen(cpu).map(drop)
     }
 
     /// The changes since the last time, in order.
     pub fn drain(&mut self) -> Vec<(Monotonic, Change)> {
-        let mut changes = mem::take(&mut self.salvaged);
-        for (_, ring) in self.rings.values_mut() {
-            ring.drain(|record| changes.extend(parse(record)));
-        }
-        changes.sort_by_key(|(time, _)| *time);
-        changes
+        self.0.drain().into_iter().filter_map(stamped_change).collect()
     }
 }
 
-fn dummy_event(mapped: Mapped) -> bindings::perf_event_attr {
-    let mut attr = attributes(Code::DUMMY.kind, [Code::DUMMY.config, 0, 0, 0]);
-    // `mmap` and `comm` ask for the records; `mmap2` and `comm_exec` only for their details.
-    attr.set_mmap(1);
-    attr.set_mmap_data((mapped == Mapped::All).into());
-    attr.set_mmap2(1);
-    attr.set_comm(1);
-    attr.set_comm_exec(1);
-    attr.set_task(1);
-    // These end every record with its time.
-    attr.set_sample_id_all(1);
-    attr.sample_type = bindings::PERF_SAMPLE_TIME.into();
-    attr.set_use_clockid(1);
-    attr.clockid = libc::CLOCK_MONOTONIC;
-    attr
-}
-
-fn open_ring(cpu: Cpu, mapped: Mapped) -> Result<(Descriptor, DataRing)> {
-    let event = Descriptor::open(dummy_event(mapped), Some(cpu), None)
-        .map_err(|errno| explain(errno, "the event that reports mappings", cpu))?;
-    let ring = DataRing::map(&event, RING_BYTES.div_ceil(page_size()))
-        .context("cannot map the ring that reports mappings; raise ulimit -l")?;
-    Ok((event, ring))
-}
-
 /// Gives nothing for a record that changes no address space.
-fn parse(record: &[u64]) -> Option<(Monotonic, Change)> {
-    let (&time, record) = record.split_last()?;
-    let change = if *record.first()? as u32 == bindings::PERF_RECORD_LOST {
-        Change::Lost
-    } else {
-        change(Sideband::of_record(bytemuck::cast_slice(record))?)?
-    };
-    Some((Monotonic(time), change))
+fn stamped_change((time, record): Stamped) -> Option<(Monotonic, Change)> {
+    Some((time, record.map_or(Some(Change::Lost), change)?))
 }
 
 fn change(sideband: Sideband) -> Option<Change> {
@@ -119,6 +63,10 @@ mod tests {
         symbol::{FileId, Inode},
         target::Process,
     };
+
+    fn parse(record: &[u64]) -> Option<(Monotonic, Change)> {
+        stamped_change(crate::perf::sideband::parse(record)?)
+    }
 
     // Captured from a process that forks, runs /usr/bin/true and ends.
     const FORK: [u64; 5] =

@@ -1,16 +1,22 @@
-//! Return probes defined in tracefs, the only place that sets how many calls they can follow.
+//! Probes defined in tracefs. Only there can a return kprobe follow many calls at once, and one
+//! event hold many uprobes and be inherited.
 //!
-//! `kprobe_events` is shared by the whole host, and truncating it removes everyone's probes.
+//! The lists of definitions are shared by the whole host, and truncating one removes everyone's probes.
 
 use std::{
     fs::{self, OpenOptions},
     io::{self, Write},
-    path::Path,
+    os::fd::{AsRawFd, FromRawFd, OwnedFd},
+    path::{Path, PathBuf},
     process,
-    sync::Once,
+    sync::{LazyLock, Once},
     time::SystemTime,
 };
 
+use nix::{errno::Errno, libc};
+
+const KPROBES: &str = "kprobe_events";
+const UPROBES: &str = "uprobe_events";
 const MOUNTS: [&str; 2] = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"];
 const GROUP_PREFIX: &str = "spe_agent_";
 /// The most that the kernel allows.
@@ -28,9 +34,38 @@ pub fn likely_root() -> &'static Path {
     root().unwrap_or(Path::new(MOUNTS[0]))
 }
 
-/// A line of `kprobe_events`. It can be removed only once its perf event is closed.
+/// The same, or else a mount that only this process can see. A container seldom has one of its own.
+fn root_for_uprobes() -> Option<&'static Path> {
+    static MOUNT: LazyLock<Option<(PathBuf, OwnedFd)>> = LazyLock::new(|| {
+        let mount = mount_apart().ok()?;
+        Some((format!("/proc/self/fd/{}", mount.as_raw_fd()).into(), mount))
+    });
+    let is_writable = |root: &&Path| open(root, UPROBES).is_ok();
+    root().filter(is_writable).or_else(|| Some(&*MOUNT.as_ref()?.0).filter(is_writable))
+}
+
+fn mount_apart() -> Result<OwnedFd, Errno> {
+    const CLOSE_ON_EXEC: usize = 1;
+    const CREATE: usize = 6;
+    // SAFETY: each caller passes the result of a call that makes a descriptor.
+    let owned = |fd| Errno::result(fd).map(|fd| unsafe { OwnedFd::from_raw_fd(fd as i32) });
+    // SAFETY: the name is a string, and nothing else is a pointer.
+    unsafe {
+        let context = owned(libc::syscall(libc::SYS_fsopen, c"tracefs".as_ptr(), CLOSE_ON_EXEC))?;
+        let (fd, none) = (context.as_raw_fd() as usize, 0usize);
+        Errno::result(libc::syscall(libc::SYS_fsconfig, fd, CREATE, none, none, none))?;
+        owned(libc::syscall(libc::SYS_fsmount, fd, CLOSE_ON_EXEC, none))
+    }
+}
+
+pub fn takes_uprobes() -> bool {
+    root_for_uprobes().is_some()
+}
+
+/// An event in one of the lists. It can be removed only once its perf events are closed.
 pub(super) struct Definition {
     root: &'static Path,
+    list: &'static str,
     /// `GROUP/NAME`
     event: String,
 }
@@ -38,13 +73,27 @@ pub(super) struct Definition {
 impl Definition {
     /// Gives nothing without a writable tracefs.
     pub fn kretprobe(function: &str, place: &str) -> io::Result<Option<Self>> {
-        let Some(root) = root().filter(|root| open(root).is_ok()) else { return Ok(None) };
+        let Some(root) = root().filter(|root| open(root, KPROBES).is_ok()) else { return Ok(None) };
+        let definition = Self::empty(root, KPROBES, function);
+        definition.add(&format!("r{CALLS_IN_FLIGHT}"), place)?;
+        Ok(Some(definition))
+    }
 
+    /// An event that has no uprobes yet.
+    pub fn for_uprobes() -> io::Result<Self> {
+        let root = root_for_uprobes().ok_or(io::ErrorKind::PermissionDenied)?;
+        Ok(Self::empty(root, UPROBES, "uprobes"))
+    }
+
+    fn empty(root: &'static Path, list: &'static str, name: &str) -> Self {
         // The time tells namesakes apart, and agents with one id in different PID namespaces.
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
-        let event = format!("{GROUP_PREFIX}{}/{}_{now:x}", process::id(), identifier(function));
-        append(root, &format!("r{CALLS_IN_FLIGHT}:{event} {place}\n"))?;
-        Ok(Some(Self { root, event }))
+        let event = format!("{GROUP_PREFIX}{}/{}_{now:x}", process::id(), identifier(name));
+        Self { root, list, event }
+    }
+
+    pub fn add(&self, kind: &str, place: &str) -> io::Result<()> {
+        append(self.root, self.list, &format!("{kind}:{} {place}\n", self.event))
     }
 
     pub fn tracepoint_id(&self) -> Option<u64> {
@@ -55,36 +104,41 @@ impl Definition {
 
 impl Drop for Definition {
     fn drop(&mut self) {
-        remove(self.root, &self.event);
+        remove(self.root, self.list, &self.event);
     }
 }
 
-fn open(root: &Path) -> io::Result<fs::File> {
-    OpenOptions::new().append(true).open(root.join("kprobe_events"))
+fn open(root: &Path, list: &str) -> io::Result<fs::File> {
+    OpenOptions::new().append(true).open(root.join(list))
 }
 
-fn append(root: &Path, line: &str) -> io::Result<()> {
-    open(root)?.write_all(line.as_bytes())
+fn append(root: &Path, list: &str, line: &str) -> io::Result<()> {
+    open(root, list)?.write_all(line.as_bytes())
 }
 
-fn remove(root: &Path, event: &str) {
-    // The kernel keeps a definition that is in use, and with it the memory for its
-    // `CALLS_IN_FLIGHT` instances, until a later run removes it.
-    let _ = append(root, &format!("-:{event}\n"));
+fn remove(root: &Path, list: &str, event: &str) {
+    // The kernel keeps a definition that is in use, until a later run removes it.
+    let _ = append(root, list, &format!("-:{event}\n"));
 }
 
 /// Removes what killed agents have left. To be called before this one defines anything.
 pub fn remove_orphans() {
     static SWEEP: Once = Once::new();
-    SWEEP.call_once(|| root().into_iter().for_each(sweep));
+    SWEEP.call_once(|| {
+        for (root, list) in [(root(), KPROBES), (root_for_uprobes(), UPROBES)] {
+            root.inspect(|root| sweep(root, list));
+        }
+    });
 }
 
-fn sweep(root: &Path) {
-    let definitions = fs::read_to_string(root.join("kprobe_events")).unwrap_or_default();
+fn sweep(root: &Path, list: &str) {
+    let definitions = fs::read_to_string(root.join(list)).unwrap_or_default();
     // We have defined nothing yet, so whatever bears our id is from an earlier holder of it.
     let is_gone = |pid| pid == process::id() || !Path::new(&format!("/proc/{pid}")).exists();
-    for event in orphans(&definitions, is_gone) {
-        remove(root, event);
+    let mut events: Vec<_> = orphans(&definitions, is_gone).collect();
+    events.dedup();
+    for event in events {
+        remove(root, list, event);
     }
 }
 
@@ -120,7 +174,7 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let path = root.path().join("kprobe_events");
         fs::write(&path, "p:theirs/open do_sys_open\n").unwrap();
-        remove(root.path(), "spe_agent_7/a");
+        remove(root.path(), KPROBES, "spe_agent_7/a");
         let written = fs::read_to_string(path).unwrap();
         assert_eq!(written, "p:theirs/open do_sys_open\n-:spe_agent_7/a\n");
     }

@@ -16,6 +16,7 @@ use super::{
     sys::{self, Purpose, Traced},
 };
 use crate::{
+    perf::Breakpoint,
     spe::Address,
     target::{Code, Exits, Program, UserFunction},
 };
@@ -112,6 +113,18 @@ impl Probes {
         }
         probes.programs = Some(programs);
         Ok(probes)
+    }
+
+    /// A user function has none of its own.
+    pub fn is_empty(&self) -> bool {
+        self.held.is_empty()
+    }
+
+    pub(super) fn link(&mut self, program: &OwnedFd, event: Breakpoint, cookie: u64) -> Result<()> {
+        let link = sys::link_breakpoint(program.as_fd(), event.as_fd(), cookie);
+        self.hold(event);
+        self.hold(Refusal::of("attach", link, None)?);
+        Ok(())
     }
 
     pub(super) fn hold(&mut self, link: impl Send + 'static) {

@@ -74,6 +74,8 @@ impl Maps {
             every: Array::try_from(object.create("EVERY", *slots)?)?.into(),
             possible: possible.clone(),
         };
+        let seeds: Vec<_> = possible.iter().map(|_| fastrand::u64(..)).collect();
+        PerCpuWords::create(object, "RANDOM", 1, size_of::<u64>())?.write(0, &seeds)?;
         counters.cpus().try_for_each(|cpu| maps.set_counters(cpu, counters))?;
         let ring_bytes = if features.windows == 0 { page_size() as u32 } else { WINDOW_RING_BYTES };
         let log = WindowLog {

@@ -6,7 +6,7 @@ use agent_common::{Features, Tuning, threads::Shape};
 use anyhow::{Context, Result, bail};
 
 use super::{
-    CALLERS, Hook, PROBES, Probes, THREADS, ThreadPlan, UserSites, WindowLog,
+    CALLERS, Hook, PROBES, Probes, THREADS, ThreadPlan, WindowLog,
     maps::{Maps, Sizes, Totals},
     object::Unlinked,
     on_one_of,
@@ -98,11 +98,12 @@ impl Meter {
         self.maps.set_counters(cpu, &self.counters)
     }
 
-    pub fn attach(&self, code: &Code, slot: Slot, sites: &UserSites) -> Result<Probes> {
+    /// User functions get theirs together, from [`Threads::on_user`].
+    pub fn attach(&self, code: &Code, slot: Slot) -> Result<Probes> {
         match (code, self.threads()) {
             (Code::Program(program), _) => self.on_program(program, slot),
             (Code::Kernel(function), Some(threads)) => threads.on_kernel(function, slot),
-            (Code::User(function), Some(threads)) => threads.on_user(function, slot, sites),
+            (Code::User(function), Some(_)) => Ok(Probes::new(Hook::of_user(function))),
             (_, None) => bail!("a function's calls must be accounted by thread"),
         }
     }

@@ -8,14 +8,18 @@ mod attached;
 mod bench;
 mod btf;
 mod calibrate;
+mod descendants;
 mod description;
 mod idle;
 mod info;
+mod leases;
 mod lines;
 mod links;
+mod listener;
 mod map_ranges;
 mod maps;
 mod meter;
+mod moves;
 mod object;
 mod pair;
 mod peek;
@@ -33,20 +37,23 @@ pub use attached::{Hook, Probes};
 pub use bench::Bench;
 pub use btf::{BtfFunction, KernelBtf, raw_btf};
 pub use calibrate::{Calibrator, on_one_of};
+pub use descendants::Descendants;
 pub use description::Description;
 pub use info::{ProgramInfo, program_ids_after};
+pub use leases::{Leases, Overwritten};
 use libbpf_rs::{PrintCallback, PrintLevel};
 pub use links::OtherProbes;
 pub use map_ranges::{BpfMapRange, map_ranges};
 pub use maps::{Sizes, WindowLog};
 pub use meter::Meter;
+pub use moves::{Moved, Moves};
 use nix::errno::Errno;
 use refusal::Refusal;
 use subject::Programs;
 pub use subject::Subject;
 pub use switch::BareSwitch;
 pub use sys::hold_statistics_on;
-pub use threads::{CallerRows, ThreadPlan, Threads, UserSites};
+pub use threads::{CallerRows, FirstRow, Point, Reach, ThreadPlan, Threads, UprobePlan, points};
 pub use tracing::Tracing;
 
 /// One of the objects that `cargo xtask bpf` builds.
@@ -63,6 +70,7 @@ macro_rules! object {
 static PROBES: &[u8] = object!("probes");
 static THREADS: &[u8] = object!("threads");
 static CALLERS: &[u8] = object!("callers");
+static MOVES: &[u8] = object!("moves");
 static CALIBRATION: &[u8] = object!("calibration");
 
 /// Shows libbpf's messages, the verifier's log among them, or hides them.

@@ -60,17 +60,9 @@ impl<'a> Object<'a> {
         Self { kind, ..self }
     }
 
-    /// Looks inside unnamed members too.
     pub fn member(self, name: &str) -> Option<Self> {
-        Composite::try_from(self.kind).ok()?.iter().find_map(|member| {
-            let MemberAttr::Normal { offset } = member.attr else { return None };
-            let kind = self.kernel.types.type_by_id::<BtfType>(member.ty)?;
-            let found = self.plus(u64::from(offset) / 8).cast(kind.skip_mods_and_typedefs());
-            match member.name.filter(|own| !own.is_empty()) {
-                Some(own) => (own == name).then_some(found),
-                None => found.member(name),
-            }
-        })
+        let (offset, kind) = member_of(&self.kernel.types, self.kind, name)?;
+        Some(self.plus(offset).cast(kind))
     }
 
     /// What a pointer leads to. Nothing if it is null.
@@ -98,4 +90,21 @@ impl<'a> Object<'a> {
     pub fn size(self) -> Option<u64> {
         Some(Composite::try_from(self.kind).ok()?.size() as u64)
     }
+}
+
+/// A member's offset in bytes, and its type. Looks inside unnamed members too.
+pub fn member_of<'a>(
+    types: &'a Btf<'_>,
+    of: BtfType<'a>,
+    name: &str,
+) -> Option<(u64, BtfType<'a>)> {
+    Composite::try_from(of).ok()?.iter().find_map(|member| {
+        let MemberAttr::Normal { offset } = member.attr else { return None };
+        let kind = types.type_by_id::<BtfType>(member.ty)?.skip_mods_and_typedefs();
+        let (within, kind) = match member.name.filter(|own| !own.is_empty()) {
+            Some(own) => (own == name).then_some((0, kind))?,
+            None => member_of(types, kind, name)?,
+        };
+        Some((u64::from(offset) / 8 + within, kind))
+    })
 }

@@ -9,9 +9,10 @@ use agent_common::{NESTED_CALLS, threads::Gate};
 use anyhow::{Context, Result};
 
 use super::{
-    CALIBRATION, Hook, Meter, Probes, Refusal, UserSites, idle,
+    CALIBRATION, FirstRow, Hook, Meter, Probes, Reach, Refusal, idle,
     info::Runs,
     object::Unlinked,
+    points,
     sys::{self, Purpose},
 };
 use crate::{
@@ -116,20 +117,20 @@ impl Subject {
     pub fn attach(&self, meter: &Meter) -> Result<Probes> {
         let slot = self.slot;
         let Some(threads) = meter.threads() else {
-            return meter.attach(&self.code, slot, &UserSites::default());
+            return meter.attach(&self.code, slot);
         };
         threads.introduce()?;
         threads.gates.set(slot, Gate::AGENT)?;
-        let agent = vec![Thread(std::process::id())];
+        let agent = Reach::Threads(vec![Thread(std::process::id())]);
         match &self.code {
             Code::Kernel(function) if self.hook == Hook::Kprobe => threads.kprobes(function, slot),
             Code::User(function) if self.hook == Hook::StrayUprobe => {
-                threads.on_exits(function, slot, &agent)
+                threads.on_exits(&points(&[(slot, function)])?, &agent)
             }
             Code::User(function) => {
-                threads.on_user(function, slot, &UserSites::of([(slot, function)], agent))
+                threads.on_user(&points(&[(slot, function)])?, &agent, FirstRow::Calibration)
             }
-            code => meter.attach(code, slot, &UserSites::default()),
+            code => meter.attach(code, slot),
         }
     }
 

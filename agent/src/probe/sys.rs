@@ -193,10 +193,46 @@ pub fn hold_statistics_on() -> Result<OwnedFd, Errno> {
 
 /// Puts the calling thread in `SCHED_BATCH`, in which waking up preempts no other thread.
 pub fn forgo_preempting() -> Result<(), Errno> {
-    let parameters = libc::sched_param { sched_priority: 0 };
+    set_scheduler(libc::SCHED_BATCH, 0)
+}
+
+/// Has the calling thread preempt all ordinary threads when it wakes up.
+pub fn insist_on_preempting() -> Result<(), Errno> {
+    set_scheduler(libc::SCHED_FIFO, 1)
+}
+
+fn set_scheduler(policy: c_int, sched_priority: c_int) -> Result<(), Errno> {
+    let parameters = libc::sched_param { sched_priority };
     // SAFETY: the parameters are valid for the call.
-    Errno::result(unsafe { libc::sched_setscheduler(0, libc::SCHED_BATCH, &raw const parameters) })
-        .map(drop)
+    Errno::result(unsafe { libc::sched_setscheduler(0, policy, &raw const parameters) }).map(drop)
+}
+
+/// Takes or renews a read lease, and has `signal` sent when a writer breaks it.
+pub fn take_lease(file: BorrowedFd<'_>, signal: c_int) -> Result<(), Errno> {
+    const F_SETSIG: c_int = 10;
+    control(file, F_SETSIG, signal)?;
+    control(file, libc::F_SETLEASE, libc::F_RDLCK).map(drop)
+}
+
+pub fn release_lease(file: BorrowedFd<'_>) {
+    // It fails only if there is none.
+    _ = control(file, libc::F_SETLEASE, libc::F_UNLCK);
+}
+
+/// A lease that is being broken is no longer intact.
+pub fn has_intact_lease(file: BorrowedFd<'_>) -> bool {
+    control(file, libc::F_GETLEASE, 0) == Ok(libc::F_RDLCK)
+}
+
+fn control(file: BorrowedFd<'_>, command: c_int, argument: c_int) -> Result<c_int, Errno> {
+    // SAFETY: no command that is used here takes a pointer.
+    Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), command, argument) })
+}
+
+/// A private, read-only mapping of a file's first byte.
+pub fn map_privately(file: &std::fs::File) -> std::io::Result<memmap2::Mmap> {
+    // SAFETY: nothing reads it.
+    unsafe { memmap2::MmapOptions::new().len(1).map_copy_read_only(file) }
 }
 
 /// Makes a map constant, so that the verifier can rely on its values.

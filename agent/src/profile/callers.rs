@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, mem, time::Duration};
 use agent_common::{Skips, threads::RowKey};
 use hashbrown::HashMap;
 
-use super::{Block, Change, Count, Ledger, MapLayout, Merge, Status, Strata, Stratum, Turn};
+use super::{Block, Change, Count, Ledger, MapLayout, Merge, Pooled, Status, Strata, Stratum};
 use crate::{
     event::{Cpu, CpuSet},
     target::Slot,
@@ -20,6 +20,7 @@ pub const UNKNOWN_CALLER: &str = "[unknown]";
 
 /// Totals as the probes lay them out.
 type Words = Vec<u64>;
+type ByPosition = BTreeMap<usize, Words>;
 
 pub struct CallerLedger {
     layout: MapLayout,
@@ -35,8 +36,9 @@ struct Split {
     /// For every possible CPU: the sum of all rows so far, and the target's totals at the last look.
     in_rows: Words,
     left_over: Words,
-    /// What has happened in this interval, by caller and position.
-    interval: BTreeMap<String, BTreeMap<usize, Words>>,
+    /// What has happened since the last look, and before that in this interval, by caller.
+    unsorted: BTreeMap<String, ByPosition>,
+    interval: BTreeMap<String, BTreeMap<Stratum, ByPosition>>,
 }
 
 impl CallerLedger {
@@ -71,26 +73,49 @@ impl CallerLedger {
         add(snapshot, &split.in_rows);
     }
 
-    /// Ends an interval, and gives a target's `blocks` their callers. See [`Merge::blocks`].
+    /// Says where all belongs that a target's last look has found.
+    pub fn sort_into(&mut self, slot: Slot, stratum: Stratum) {
+        let split = self.split(slot);
+        for (name, cpus) in mem::take(&mut split.unsorted) {
+            let sums = split.interval.entry(name).or_default().entry(stratum).or_default();
+            for (position, more) in cpus {
+                book(sums, position, &more);
+            }
+        }
+    }
+
+    /// The target's totals in the probes' map have been cleared, and its rows have not.
+    pub fn start_afresh(&mut self, slot: Slot) {
+        let split = self.split(slot);
+        split.in_rows.fill(0);
+        split.left_over.fill(0);
+    }
+
+    /// Ends an interval, and gives their callers to the `blocks` that were made of a target's
+    /// readings, the `whole`. See [`Merge::blocks`].
     pub fn add_to(
         &mut self,
         blocks: &mut BTreeMap<Option<Cpu>, Block>,
-        slot: Slot,
+        (slot, whole): (Slot, &Pooled),
         merge: &Merge<'_>,
         timed: f64,
     ) {
         let (width, mut change) = (self.width(), Change::default());
-        // Where calls belong to threads and there is no budget, an interval has only one.
-        let stratum = Stratum { every: Some(1), turn: Some(Turn(0)) };
-        for (name, cpus) in mem::take(&mut self.split(slot).interval) {
-            let mut snapshot = vec![0; width * self.positions.len()];
-            for (position, more) in cpus {
-                add(&mut snapshot[position * width..], &more);
-            }
+        for (name, mut parts) in mem::take(&mut self.split(slot).interval) {
+            // All of the target's, even without calls, since their times weigh the time detached.
+            let mut strata = Strata::default();
             let mut ledger = Ledger::new(self.layout, false);
-            ledger.advance(&snapshot, Skips::default(), &mut change);
-            let last = (stratum, &change, Duration::ZERO);
-            let pooled = merge.pools.pool(&Strata::default(), last, ledger.in_flight());
+            let mut snapshot = vec![0; width * self.positions.len()];
+            for (&stratum, &(_, duration)) in &whole.strata.0 {
+                for (position, more) in parts.remove(&stratum).unwrap_or_default() {
+                    add(&mut snapshot[position * width..], &more);
+                }
+                ledger.advance(&snapshot, Skips::default(), &mut change);
+                strata.add(stratum, &change, duration);
+            }
+            let nothing = change.emptied(self.positions.len(), self.layout.shape);
+            let last = (Stratum { every: None, turn: None }, &nothing, Duration::ZERO);
+            let pooled = merge.pools.pool(&strata, last, ledger.in_flight());
             for (cpu, part) in merge.blocks(&pooled, timed) {
                 if let Some(block) = blocks.get_mut(&cpu).filter(|_| has_calls(&part)) {
                     block.callers.insert(name.clone(), Block { in_flight: None, ..part });
@@ -109,6 +134,7 @@ impl CallerLedger {
         self.targets.entry(slot).or_insert_with(|| Split {
             in_rows: vec![0; words],
             left_over: vec![0; words],
+            unsorted: BTreeMap::new(),
             interval: BTreeMap::new(),
         })
     }
@@ -116,9 +142,12 @@ impl CallerLedger {
 
 impl Split {
     fn book(&mut self, name: String, position: usize, more: &[u64]) {
-        let cpus = self.interval.entry(name).or_default();
-        add(cpus.entry(position).or_insert_with(|| vec![0; more.len()]), more);
+        book(self.unsorted.entry(name).or_default(), position, more);
     }
+}
+
+fn book(cpus: &mut ByPosition, position: usize, more: &[u64]) {
+    add(cpus.entry(position).or_insert_with(|| vec![0; more.len()]), more);
 }
 
 /// Brings `last` up to `now`, and gives the difference if there was any.

@@ -79,10 +79,12 @@ impl Run {
         let (mut snapshot, mut change) = ([left_over, &totals(0, 0)].concat(), Change::default());
         self.callers.complete(Slot(0), &mut snapshot);
         self.target.advance(&snapshot, Skips { entries: skipped, exits: 0 }, &mut change);
-        let last = (Stratum { every: Some(1), turn: Some(Turn(0)) }, &change, Duration::ZERO);
-        let mut blocks =
-            merge.blocks(&pools.pool(&Strata::default(), last, self.target.in_flight()), 0.0);
-        self.callers.add_to(&mut blocks, Slot(0), &merge, 0.0);
+        let stratum = Stratum { every: Some(1), turn: Some(Turn(0)) };
+        self.callers.sort_into(Slot(0), stratum);
+        let last = (stratum, &change, Duration::ZERO);
+        let pooled = pools.pool(&Strata::default(), last, self.target.in_flight());
+        let mut blocks = merge.blocks(&pooled, 0.0);
+        self.callers.add_to(&mut blocks, (Slot(0), &pooled), &merge, 0.0);
         blocks.remove(&None).unwrap()
     }
 }

@@ -1,8 +1,10 @@
-//! Holds the probes' CPU time under a budget.
+//! Holds the probes' share of each CPU under a budget.
 //!
 //! Time is cut into periods, each with an allowance. What is left of that is shared among the targets
 //! for the rest of the period, and each gets the smallest N that its share pays for. If even the
 //! largest is too dear, the probes run until the allowance is gone, and come back in a later period.
+//!
+//! Each look is charged with its busiest CPU. So the budget also holds for a thread that moves.
 
 use std::time::Duration;
 
@@ -18,7 +20,45 @@ const LOOKS_IN_RESERVE: f64 = 4.0;
 const SHORTEST_PERIOD: Duration = Duration::from_millis(200);
 const LONGEST_PERIOD: Duration = Duration::from_secs(1);
 
-/// One target, since the last look.
+/// The share of the budget that still goes to measuring once the hooks have taken it all.
+const ALWAYS_MEASURED: f64 = 0.1;
+/// How many times dearer a trap is taken to be while many CPUs take turns at its locks.
+const CONTENDED: f64 = 10.0;
+
+/// Shares of one CPU's time.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Limits {
+    budget: f64,
+    /// The probes stay attached, and `calls` exact, unless the hooks alone take more.
+    ceiling: f64,
+}
+
+impl Limits {
+    /// Those of `stat`.
+    pub const DEFAULT: Self = Self { budget: 0.05, ceiling: 0.25 };
+
+    /// All of a CPU is no limit.
+    pub fn firm(budget: f64) -> Option<Self> {
+        (budget < 1.0).then_some(Self { budget, ceiling: budget })
+    }
+
+    pub fn is_firm(self) -> bool {
+        self.ceiling <= self.budget
+    }
+}
+
+/// One CPU since the last look, in calibrated nanoseconds.
+#[derive(Clone, Debug, Default)]
+pub struct CpuLoad {
+    pub spent: f64,
+    /// The part of that which no N changes, and which belongs to no call that is counted.
+    pub fixed: f64,
+    /// The part in traps that take locks which other CPUs' traps take too.
+    pub contended: f64,
+    pub targets: Vec<Load>,
+}
+
+/// One target on one CPU.
 #[derive(Clone, Copy, Debug)]
 pub struct Load {
     pub calls: u64,
@@ -36,6 +76,8 @@ pub enum Order {
 }
 
 pub struct Governor {
+    limits: Limits,
+    targets: usize,
     /// In nanoseconds, like all CPU time here.
     allowance: f64,
     period: Duration,
@@ -48,6 +90,11 @@ pub struct Governor {
     granted: f64,
     /// What is left of that. A debt is carried into the next period, and nothing else.
     credit: f64,
+    /// What may be spent beyond it before the probes detach. After they have, there is none.
+    slack: f64,
+    /// What has been spent while they were attached in this period, and in how many seconds.
+    attached: (f64, f64),
+    was_paused: bool,
     pause: Option<Pause>,
 }
 
@@ -59,8 +106,7 @@ struct Pause {
 }
 
 impl Governor {
-    /// `cpus` is how many CPUs' worth of time the probes may take.
-    pub fn new(cpus: f64, interval: Option<Duration>, least: u32) -> Self {
+    pub fn new(limits: Limits, targets: usize, interval: Option<Duration>, least: u32) -> Self {
         // Periods and intervals end together.
         let period = match interval.unwrap_or(LONGEST_PERIOD) {
             short if short < SHORTEST_PERIOD => {
@@ -68,48 +114,46 @@ impl Governor {
             }
             long => long / long.div_duration_f64(LONGEST_PERIOD).ceil() as u32,
         };
-        let allowance = cpus * period.as_nanos() as f64;
-        let last_look = Duration::ZERO;
+        let allowance = limits.budget * period.as_nanos() as f64;
         Self {
+            limits,
+            targets,
             allowance,
             period,
             least,
             period_end: period,
-            last_look,
+            last_look: Duration::ZERO,
             granted: allowance,
             credit: allowance,
+            slack: limits.slack(period),
+            attached: (0.0, 0.0),
+            was_paused: false,
             pause: None,
         }
     }
 
-    /// For a host that has `factor` times as many CPUs as it had.
-    pub fn scale(&mut self, factor: f64) {
-        self.allowance *= factor;
-        self.granted *= factor;
-        self.credit = self.credit.min(self.granted);
-    }
-
     pub fn is_in_debt(&self) -> bool {
-        self.credit < 0.0
+        self.credit + self.slack < 0.0
     }
 
-    /// Takes the time that probes have `spent` since the last look, the part of it that no N changes,
-    /// and a `random` number from 0 to 1.
-    pub fn look(
-        &mut self,
-        now: Duration,
-        (spent, fixed): (f64, f64),
-        loads: &[Load],
-        random: f64,
-    ) -> Order {
+    /// Whether a burst could not reach the ceiling before a look that comes late.
+    pub fn can_wait(&self) -> bool {
+        self.slack > 0.0 && self.credit > self.granted * PLANNED
+    }
+
+    /// Takes the CPUs on which probes have run since the last look, and a `random` number from 0 to 1.
+    pub fn look(&mut self, now: Duration, mut cpus: Vec<CpuLoad>, random: f64) -> Order {
         let elapsed =
             now.saturating_sub(std::mem::replace(&mut self.last_look, now)).as_secs_f64().max(1e-6);
+        add_contention(&mut cpus, elapsed);
+        let spent = cpus.iter().map(|cpu| cpu.spent).fold(0.0, f64::max);
         self.credit -= spent;
         if now >= self.period_end {
             self.begin_period(now);
         }
         let left = self.period_end.saturating_sub(now);
         if let Some(Pause { rate, earliest, until }) = &mut self.pause {
+            self.was_paused = true;
             // A random start keeps the attached time from falling into step with the workload.
             if until.is_none() && now >= *earliest && self.credit > self.granted / 2.0 {
                 let needed = 2.0 * self.credit / *rate + 2.0 * elapsed;
@@ -128,18 +172,41 @@ impl Governor {
         // In a period's last moments, what is left of it would pay for anything.
         let steady = self.allowance / self.period.as_secs_f64();
         let affordable = PLANNED * (self.credit / left.as_secs_f64()).min(steady);
-        let every = self.share_out(affordable * elapsed - fixed, loads);
-        let planned = loads.iter().zip(&every).map(|(load, &every)| load.cost_with(every));
-        let rate = (fixed + planned.sum::<f64>()) / elapsed;
+        let kept = if self.limits.is_firm() { 0.0 } else { ALWAYS_MEASURED * steady * elapsed };
+        let mut every = vec![self.least; self.targets];
+        for cpu in &cpus {
+            let needed = self.share_out(affordable * elapsed - cpu.fixed, kept, &cpu.targets);
+            every.iter_mut().zip(needed).for_each(|(every, needed)| *every = needed.max(*every));
+        }
+        let planned = |cpu: &CpuLoad| {
+            let targets = cpu.targets.iter().zip(&every);
+            cpu.fixed + targets.map(|(load, &every)| load.cost_with(every)).sum::<f64>()
+        };
+        let rate = cpus.iter().map(planned).fold(0.0, f64::max) / elapsed;
+        self.attached = (self.attached.0 + spent, self.attached.1 + elapsed);
         let reserve = rate * left.as_secs_f64().min(LOOKS_IN_RESERVE * elapsed);
-        if rate > steady * PLANNED && reserve > self.credit {
+        if self.is_too_dear(rate, steady) && reserve > self.credit + self.slack {
             self.pause = Some(Pause { rate, until: None, earliest: self.period_end });
             return Order::Detach(every);
         }
         Order::Measure(every)
     }
 
+    /// Both are nanoseconds in each second: what the probes take, and what the budget gives.
+    fn is_too_dear(&self, rate: f64, steady: f64) -> bool {
+        if self.limits.is_firm() {
+            return rate > steady * PLANNED;
+        }
+        // Without slack, one burst of a load that has fallen would keep the probes detaching.
+        let mean = if self.slack > 0.0 { rate } else { self.attached.0 / self.attached.1 };
+        rate.min(mean) > self.limits.ceiling * 1e9
+    }
+
     fn begin_period(&mut self, now: Duration) {
+        let is_overloaded = std::mem::take(&mut self.was_paused) || self.pause.is_some();
+        let whole_slack = self.limits.slack(self.period);
+        self.credit += if is_overloaded { self.slack } else { whole_slack };
+        (self.slack, self.attached) = (if is_overloaded { 0.0 } else { whole_slack }, (0.0, 0.0));
         while now >= self.period_end {
             self.credit = self.credit.min(0.0) + self.allowance;
             self.period_end += self.period;
@@ -150,13 +217,16 @@ impl Governor {
         self.credit = self.credit.min(self.granted);
     }
 
-    /// The cheapest targets go first, and leave what they do not need to the others.
-    fn share_out(&self, mut affordable: f64, loads: &[Load]) -> Vec<u32> {
+    /// The cheapest targets go first, and leave what they do not need to the others. Together they
+    /// may spend what is `kept` on measuring, whatever their hooks take.
+    fn share_out(&self, mut affordable: f64, kept: f64, loads: &[Load]) -> Vec<u32> {
         let mut order: Vec<_> = loads.iter().enumerate().collect();
         order.sort_by(|a, b| a.1.cost_with(self.least).total_cmp(&b.1.cost_with(self.least)));
         let mut every = vec![self.least; loads.len()];
         for (served, (index, load)) in order.into_iter().enumerate() {
-            let share = (affordable / (loads.len() - served) as f64).max(0.0);
+            let hook = load.calls as f64 * load.cost.passed_over;
+            let least = if kept > 0.0 { hook + kept / loads.len() as f64 } else { 0.0 };
+            let share = (affordable / (loads.len() - served) as f64).max(least);
             while load.cost_with(every[index]) > share && every[index] < LAST_USEFUL_EVERY {
                 every[index] = (2 * every[index]).min(LAST_USEFUL_EVERY);
             }
@@ -166,111 +236,28 @@ impl Governor {
     }
 }
 
+/// Calibration times a trap on one thread. Flat out, CPUs get no more done than one alone would, so
+/// each trap is then as many times dearer as there are CPUs.
+fn add_contention(cpus: &mut [CpuLoad], seconds: f64) {
+    let times = || cpus.iter().map(|cpu| cpu.contended);
+    let (all, most) = (times().sum::<f64>(), times().fold(1.0, f64::max));
+    let (rivals, utilization) = (all / most, all / 1e9 / seconds);
+    let factor = (rivals * utilization).max(CONTENDED).min(rivals).max(1.0);
+    for cpu in cpus {
+        let waiting = cpu.contended * (factor - 1.0);
+        (cpu.spent, cpu.fixed) = (cpu.spent + waiting, cpu.fixed + waiting);
+    }
+}
+
+impl Limits {
+    fn slack(self, period: Duration) -> f64 {
+        (self.ceiling - self.budget) * period.as_nanos() as f64
+    }
+}
+
 impl Load {
     fn cost_with(self, every: u32) -> f64 {
         let ProbeCost { measured, passed_over, .. } = self.cost;
         self.calls as f64 * (passed_over + (measured - passed_over).max(0.0) / f64::from(every))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const LOOK: Duration = Duration::from_millis(10);
-    const SECOND: Duration = Duration::from_secs(1);
-    const COST: ProbeCost =
-        ProbeCost { measured: 1000.0, passed_over: 100.0, inner: 0.0, window: 0.0 };
-
-    /// For each second: the probes' share of one CPU, the share of it that they were attached, and each
-    /// target's N at its end. The budget is 2%, and `rates` has each target's calls in each second.
-    fn simulate(rates: &[[u64; 2]]) -> Vec<(f64, f64, Vec<u32>)> {
-        let mut governor = Governor::new(0.02, None, 1);
-        let (mut every, mut is_attached, mut now) = (vec![1, 1], true, Duration::ZERO);
-        let mut random = fastrand::Rng::with_seed(1);
-        let second = |rates: &[u64; 2]| {
-            let (mut time, mut attached) = (0.0, 0.0);
-            for _ in 0..100 {
-                let loads = rates
-                    .map(|rate| Load { calls: rate / 100 * u64::from(is_attached), cost: COST });
-                let spent = loads[0].cost_with(every[0]) + loads[1].cost_with(every[1]);
-                (time, attached, now) =
-                    (time + spent, attached + f64::from(u8::from(is_attached)), now + LOOK);
-                match governor.look(now, (spent, 0.0), &loads, random.f64()) {
-                    Order::Measure(new) => every = new,
-                    Order::Detach(new) => (every, is_attached) = (new, false),
-                    order => is_attached = order == Order::Attach,
-                }
-            }
-            (time / 1e9, attached / 100.0, every.clone())
-        };
-        rates.iter().map(second).collect()
-    }
-
-    #[test]
-    fn n_follows_a_hundredfold_jump_and_spares_the_quiet_target() {
-        let seconds = simulate(&[[1000, 500], [100_000, 500], [100_000, 500], [1000, 500]]);
-        let every: Vec<_> = seconds.iter().map(|(.., every)| (every[0] > 1, every[1])).collect();
-        assert_eq!(every, [(false, 1), (true, 1), (true, 1), (false, 1)]);
-        assert!(
-            seconds.iter().all(|&(share, attached, _)| share <= 0.02 && attached >= 1.0),
-            "{seconds:?}"
-        );
-    }
-
-    #[test]
-    fn the_probes_detach_when_the_hook_alone_is_too_dear_and_come_back() {
-        let (calm, storm) = ([10_000, 0], [1_000_000, 0]);
-        let seconds = simulate(&[calm, storm, storm, storm, calm, calm]);
-        assert!(seconds.iter().all(|&(share, ..)| share <= 0.02), "{seconds:?}");
-        assert!(
-            seconds[1..4].iter().all(|(_, attached, _)| (0.05..0.2).contains(attached)),
-            "{seconds:?}"
-        );
-        assert!(seconds[5].1 >= 1.0 && seconds[5].2 == [1, 1], "{seconds:?}");
-    }
-
-    /// Calls a million times a second from `now` on. Returns the probes' time until they detach.
-    fn storm(governor: &mut Governor, mut now: Duration) -> f64 {
-        let load = Load { calls: 10_000, cost: COST };
-        let (spent, mut time) = (load.cost_with(LAST_USEFUL_EVERY), 0.0);
-        loop {
-            (now, time) = (now + LOOK, time + spent);
-            if !matches!(governor.look(now, (spent, 0.0), &[load], 0.0), Order::Measure(_)) {
-                return time;
-            }
-        }
-    }
-
-    /// Detached in its first second, and asked for the earliest return at two looks from `now` on.
-    fn coming_back(now: Duration) -> (Governor, [Order; 2]) {
-        let mut governor = Governor::new(0.02, Some(SECOND), 1);
-        storm(&mut governor, Duration::ZERO);
-        let orders = [now, now + LOOK].map(|now| governor.look(now, (0.0, 0.0), &[], 0.0));
-        (governor, orders)
-    }
-
-    #[test]
-    fn attaching_waits_for_an_interval_that_is_due() {
-        assert_eq!(coming_back(SECOND).1, [Order::StayDetached, Order::Attach]);
-    }
-
-    #[test]
-    fn an_interval_that_begins_late_is_measured_within_its_own_share() {
-        for late in [100, 300, 600].map(Duration::from_millis) {
-            let (mut governor, [_, order]) = coming_back(SECOND + late);
-            assert_eq!(order, Order::Attach, "after {late:?}");
-            let time = storm(&mut governor, SECOND + late + LOOK);
-            let share = time / SECOND.saturating_sub(late).as_nanos() as f64;
-            assert!((0.01..=0.02).contains(&share), "{share} after {late:?}");
-        }
-    }
-
-    #[test]
-    fn what_one_look_overspends_is_paid_back() {
-        let seconds = simulate(&[[10_000_000, 0]; 20]);
-        assert!(seconds[0].0 > 0.09 && seconds[1].1 <= 0.0);
-        assert!(seconds[1..].iter().all(|&(share, ..)| share <= 0.021), "{seconds:?}");
-        assert!(seconds.iter().map(|(share, ..)| share).sum::<f64>() <= 20.0 * 0.02);
     }
 }

@@ -83,12 +83,21 @@ impl Ledger {
 
     /// The calls that had a frame on each CPU at the last look. Only the accounting by thread knows.
     pub fn in_flight(&self) -> Option<impl Iterator<Item = u64>> {
-        let width = (self.layout.size() - ThreadTotals::CALLS_AT) / WORD;
-        (self.layout.owner == Owner::Thread)
-            .then(|| self.last.chunks_exact(width).map(|totals| in_flight(split(totals).0)))
+        Some(self.frames()?.map(in_flight))
     }
 
-    /// Adds those to the `change` of the last look as lost, because the probes are about to go.
+    /// Whether any call has been passed over without a frame, and may be in flight unseen.
+    pub fn lacks_frames(&self) -> bool {
+        self.frames().is_some_and(|mut cpus| cpus.any(|calls| calls.unframed > 0))
+    }
+
+    fn frames(&self) -> Option<impl Iterator<Item = &ThreadCalls>> {
+        let width = (self.layout.size() - ThreadTotals::CALLS_AT) / WORD;
+        (self.layout.owner == Owner::Thread)
+            .then(|| self.last.chunks_exact(width).map(|totals| split(totals).0))
+    }
+
+    /// Adds the calls in flight to the `change` of the last look as lost, because the probes are about to go.
     pub fn abandon(&self, change: &mut Change) {
         for (seen, calls) in change.cpus.iter_mut().zip(self.in_flight().into_iter().flatten()) {
             (seen.lost, seen.unobserved) = (seen.lost + calls, seen.unobserved + calls);

@@ -36,7 +36,7 @@ impl Merge<'_> {
         for (index, pool) in self.pools.list.iter().enumerate() {
             let framed = pooled.in_flight.as_ref().map(|pools| pools[index]);
             let (in_flight, is_running) =
-                (framed.filter(|_| !self.pools.shape.is_sampled), framed > Some(0));
+                (framed.filter(|_| !pooled.lacks_frames), framed > Some(0));
             if pool.is_named || parts.iter().any(|part| !part.change.cpus[index].is_idle()) {
                 *blocks.entry(pool.place).or_default() +=
                     Block { in_flight, is_running, ..self.block(index, &parts, timed) };

@@ -17,6 +17,8 @@ mod follow;
 #[cfg(test)]
 mod follow_tests;
 mod governor;
+#[cfg(test)]
+mod governor_tests;
 mod histogram;
 mod join;
 #[cfg(test)]
@@ -41,7 +43,7 @@ pub use clock::{ClockMap, ClockPair, Monotonic};
 pub use cores::{Class, Cores, Places, Turn};
 pub use count::{Count, Measured, Method};
 pub use follow::{Followed, Follower};
-pub use governor::{Governor, Load, Order};
+pub use governor::{CpuLoad, Governor, Limits, Load, Order};
 pub use histogram::{Bucket, Gathered, Histogram};
 pub use join::{Callee, DatumIndex, Details, Found, Joiner, Pick, Sample, Spot};
 pub use latencies::Latencies;

@@ -43,6 +43,8 @@ pub struct Pooled {
     /// These have a pool where a [`Change`] otherwise has a CPU.
     pub(super) strata: Strata,
     pub(super) in_flight: Option<Vec<u64>>,
+    /// See [`super::Ledger::lacks_frames`].
+    pub lacks_frames: bool,
     /// For every possible CPU.
     pub cpus: Vec<Activity>,
 }

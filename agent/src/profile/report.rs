@@ -118,14 +118,19 @@ impl Block {
         self.caveats.contains(Status::SWITCHED_OFF)
     }
 
-    /// Whether the target can have run, and SPE have sampled it, in calls that the probes passed by.
-    pub fn may_lack_calls(&self) -> bool {
-        self.blind_spot.is_some() || self.was_switched_off()
+    /// The reasons for which the calls that were seen are an unknown part of all.
+    pub fn gaps(&self) -> Status {
+        self.caveats & (Status::MOVED | Status::UNFOLLOWED)
     }
 
-    /// Whether the target may have run although the probes saw nothing.
+    /// Whether the target can have run, and SPE have sampled it, in calls that the probes passed by.
+    pub fn may_lack_calls(&self) -> bool {
+        self.blind_spot.is_some() || self.was_switched_off() || !self.gaps().is_empty()
+    }
+
+    /// Whether the target may have run although the probes saw nothing, or not enough to tell.
     pub fn is_unseen(&self) -> bool {
-        self.may_lack_calls() && self.calls == 0
+        self.may_lack_calls() && self.calls == 0 || !self.gaps().is_empty()
     }
 
     /// The share of the calls that were measured, if some were not drawn.
@@ -155,7 +160,8 @@ impl Block {
 
     /// The best estimate, which is exact unless the probes were detached.
     pub fn all_calls(&self) -> Option<u64> {
-        Some(((self.calls + self.unseen_calls) as f64 * self.stretch()?).round() as u64)
+        let stretch = self.stretch().filter(|_| self.gaps().is_empty())?;
+        Some(((self.calls + self.unseen_calls) as f64 * stretch).round() as u64)
     }
 
     /// The status of anything that the probes measure.
@@ -203,8 +209,10 @@ impl AddAssign for Report {
     fn add_assign(&mut self, other: Self) {
         self.duration += other.duration;
         // Calls in flight do not add up over time.
-        for block in self.blocks.values_mut() {
-            (block.in_flight, block.is_running) = (block.in_flight.and(Some(0)), false);
+        for (place, block) in &mut self.blocks {
+            let is_known = other.blocks.get(place).is_none_or(|later| later.in_flight.is_some());
+            (block.in_flight, block.is_running) =
+                (block.in_flight.and(Some(0)).filter(|_| is_known), false);
         }
         merge(&mut self.blocks, other.blocks);
         merge(&mut self.probe_time, other.probe_time);

@@ -52,6 +52,10 @@ bitflags::bitflags! {
         const REPLACED = 1 << 24;
         /// ftrace or kprobes were switched off, and the probes missed the calls of that time.
         const SWITCHED_OFF = 1 << 25;
+        /// A process runs the function from a copy, where no probe sees its calls.
+        const MOVED = 1 << 26;
+        /// One of the command's processes may have been without its uprobes for a while.
+        const UNFOLLOWED = 1 << 27;
     }
 }
 

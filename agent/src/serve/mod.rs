@@ -22,6 +22,7 @@ use tokio::{
 };
 
 use crate::{
+    interruption::Interrupted,
     output::{Notes, prometheus::Metrics},
     session::{Plan, Signals},
     target::{Filter, Targets},
@@ -66,7 +67,9 @@ pub fn run(load: impl Fn() -> Result<Settings>) -> Result<()> {
                 }
             }
         };
-        let ending = Box::pin(serving).await;
+        let ending: Result<()> = Box::pin(serving).await;
+        let ending =
+            ending.or_else(|error| if error.is::<Interrupted>() { Ok(()) } else { Err(error) });
         signals.wait_for(Notes::flush(), || 0).await;
         ending
     })
@@ -194,6 +197,9 @@ impl Server {
     }
 
     fn fail(&mut self, error: &anyhow::Error) {
+        if error.is::<Interrupted>() {
+            return;
+        }
         self.board.fail();
         self.journal
             .tell_state(format!("nothing is counted, until another try succeeds: {error:#}"));

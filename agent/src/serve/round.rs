@@ -20,9 +20,10 @@ use crate::{
         prometheus::{Identity, MOST_PLACES, Metrics},
     },
     perf::{SpeCpus, trial},
+    probe::Overwritten,
     profile::{Report, Status},
     session::Feed,
-    target::{Code, Edition, Overwritten, Target, first_few},
+    target::{Code, Edition, Target, first_few},
 };
 
 /// Probes keep a program or a deleted file alive. Only letting go shows whether its owner has.
@@ -127,7 +128,7 @@ impl Round {
     pub async fn next(&mut self, notes: &mut Notes) -> Result<Option<Report>> {
         let report = match self.feed.next(notes).await {
             Err(error) if error.is::<Overwritten>() => {
-                // Its time of modification may have been put back.
+                // The checksum covers only its own code, and its probes may be in its callees too.
                 self.members.iter_mut().for_each(|member| member.keepsake = None);
                 None
             }

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use super::counting::Counting;
 use crate::{
     event::{Cpu, CpuSet, EventId, Pmus},
+    interruption::{self, Interrupted},
     output::Notes,
     probe::{
         BareSwitch, Bench, Calibrator, Hook, Meter, Subject, Threads, WindowLog,
@@ -63,6 +64,10 @@ impl Calibrating {
         let subjects: Vec<_> = hooks.iter().copied().filter_map(subject).collect();
         let has_all_hooks = subjects.len() == hooks.len();
         Self { calibrator, subjects, has_all_hooks, next_recheck: Instant::now(), last_tried: None }
+    }
+
+    pub fn knows(&self, hook: Hook) -> bool {
+        self.subjects.iter().any(|subject| subject.hook == hook)
     }
 
     pub fn subjects(&self) -> &[Subject] {
@@ -146,6 +151,7 @@ impl Calibrating {
             Ok(()) => {
                 counting.cores.classes.iter().for_each(|class| show(counting, class, notes));
             }
+            Err(error) if error.is::<Interrupted>() => {}
             Err(error) => notes.note(format_args!("the last calibration stays in use: {error:#}")),
         }
     }
@@ -196,6 +202,7 @@ impl Calibrating {
     ) -> Result<Calibration> {
         let mut calibration = Calibration::default();
         for subject in &self.subjects {
+            interruption::check()?;
             self.calibrator.measure(subject, bench, log.as_deref_mut(), &mut calibration)?;
         }
         if let Some((bare, threads)) = bare.zip(bench.meter.threads()) {

@@ -5,7 +5,7 @@ use std::{mem, time::Duration};
 use agent_common::{Reading, Tuning, threads::Switches};
 use anyhow::Result;
 
-use super::callers::Callers;
+use super::{budget::Budget, callers::Callers};
 use crate::{
     event::{Cpu, Selection},
     probe::{Hook, Meter},
@@ -63,6 +63,13 @@ impl Counting {
             callers.ledger().complete(slot, &mut self.snapshot);
         }
         Ok(())
+    }
+
+    /// Takes `change` for that of the target in `slot`.
+    pub fn charge(&self, slot: Slot, budget: Option<&mut Budget>) {
+        if let Some(budget) = budget {
+            budget.add_change(slot, &self.change, &self.cores);
+        }
     }
 
     pub fn gather_callers(&mut self) -> Result<()> {

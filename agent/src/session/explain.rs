@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// Tells what the probes cannot see, and what they do to their targets.
-pub fn probes(watches: &[Watch], filter: &Filter, notes: &mut Notes) {
+pub fn probes(watches: &[Watch], filter: &Filter, reach_all: bool, notes: &mut Notes) {
     let mut held_modules = BTreeSet::new();
     for watch in watches {
         let Target { label, code, .. } = &watch.target;
@@ -39,7 +39,7 @@ pub fn probes(watches: &[Watch], filter: &Filter, notes: &mut Notes) {
         notes.note("while it is probed, a program cannot be extended with freplace");
     }
     let has_uprobes = watches.iter().any(|watch| watch.target.code.user().is_some());
-    if has_uprobes && filter.address_spaces.is_empty() && (filter.command || filter.is_explicit()) {
+    if reach_all && (filter.command || filter.is_explicit()) {
         notes.note("uprobes slow down every process that runs the function, also those that are not counted");
     }
     if has_uprobes && filter.has_hidden_viewpoints() {

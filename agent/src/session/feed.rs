@@ -5,14 +5,15 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::{
-    Budget, Session,
+    Session,
     ticker::{Tick, Ticker},
 };
 use crate::{
     event::Selection,
     output::Notes,
+    probe::Overwritten,
     profile::Report,
-    target::{Code, Label, Overwritten},
+    target::{Code, Label},
 };
 
 /// A burst can outrun the budget for as long as the session dozes.
@@ -64,12 +65,12 @@ impl Feed {
 
     /// Whether the probes have taken time that they have yet to pay back.
     pub fn is_in_debt(&self) -> bool {
-        self.session.budget.as_ref().is_some_and(Budget::is_in_debt)
+        self.session.budget.as_ref().is_some_and(|budget| budget.governor.is_in_debt())
     }
 
     /// Whether the probes were detached for the budget's sake, and one target will not take them back.
     pub fn is_stuck(&self) -> bool {
-        self.session.budget.as_ref().is_some_and(Budget::has_failed)
+        self.session.budget.as_ref().is_some_and(|budget| budget.failed.is_some())
     }
 
     /// Gives nothing once the processes of the filter have ended. Nothing is lost if it is cancelled.

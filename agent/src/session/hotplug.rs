@@ -48,9 +48,6 @@ impl Session {
         if !gone.is_empty() {
             notes.note(format_args!("CPU {gone} went offline"));
         }
-        if let Some(budget) = &mut self.budget {
-            budget.scale(online.len() as f64 / self.online.len() as f64);
-        }
         let wanted = online.within(self.hotplug.only.as_ref().unwrap_or(&online));
         self.online = online;
 
@@ -86,6 +83,7 @@ impl Session {
         let twin = twin.context("no core of its kind was online at the start; start again")?;
         self.counting.reopen(cpu, twin)?;
         self.counting.callers.iter_mut().try_for_each(|callers| callers.reopen(cpu))?;
+        self.user.iter().try_for_each(|user| user.reopen(cpu))?;
         if let Some(Err(error)) = self.sampler.as_mut().map(|it| it.reopen(cpu, &pmus)) {
             notes.note(format_args!("no memory levels on CPU {cpu}: {error:#}"));
         }

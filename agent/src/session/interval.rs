@@ -50,10 +50,9 @@ impl Session {
         };
         self.online.iter().for_each(|cpu| _ = report.probe_time.entry(cpu).or_default());
         let mut findings = Vec::new();
-        for (index, watch) in self.watches.iter_mut().enumerate() {
-            let (found, effort) = watch.end_interval(spell, &pools, &mut self.counting)?;
-            self.budget.iter_mut().for_each(|budget| budget.efforts[index] += effort);
-            findings.push(found);
+        for watch in &mut *self.watches {
+            findings.push(watch.end_interval(spell, &pools, &mut self.counting)?);
+            self.counting.charge(watch.slot, self.budget.as_mut());
         }
         self.counting.meter.threads_mut().into_iter().for_each(Threads::flush_log);
         // Before calibration, so that the records are of the same time as the calls.
@@ -84,13 +83,14 @@ impl Session {
     ) {
         let mut callers = self.counting.callers.take();
         let counting = &self.counting;
-        let merge = counting.merge(pools, self.budget.is_some().then_some(detached));
+        let can_detach = self.budget.is_some() || self.user.is_some();
+        let merge = counting.merge(pools, can_detach.then_some(detached));
         let mut probe_time = vec![0.0; counting.cores.cpus.len()];
         for (watch, (found, timed)) in self.watches.iter_mut().zip(findings) {
             let mut blocks = merge.blocks(&found.pooled, timed);
             watch.distribution.add_to(&mut blocks, watch.hook, (tuned, timed), counting);
             if let Some(callers) = &mut callers {
-                callers.ledger().add_to(&mut blocks, watch.slot, &merge, timed);
+                callers.ledger().add_to(&mut blocks, (watch.slot, &found.pooled), &merge, timed);
                 callers.check_room(blocks.values(), notes);
             }
             let classes = 0..counting.cores.classes.len();
@@ -146,6 +146,12 @@ impl Session {
             found.caveats += hotplug
                 | Status::MAP_FULL.when(kin_is_unknown && watch.is_filtered)
                 | Status::OTHER_PROBES.when(had_company || watch.has_company);
+        }
+        let gaps =
+            self.user.as_mut().map(|user| user.take_gaps(&self.watches, &self.filter, notes));
+        for (slot, gaps) in gaps.into_iter().flatten().filter(|(_, gaps)| !gaps.is_empty()) {
+            findings[slot.index()].caveats += gaps;
+            self.watches[slot.index()].assume_called();
         }
         self.mark_switched_off(findings, notes);
         Ok(())

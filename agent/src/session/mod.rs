@@ -1,6 +1,7 @@
 //! A live run: sets the probes and SPE up, and turns what they gather into reports.
 
 mod alarm;
+mod budget;
 mod calibration;
 mod caller_names;
 mod callers;
@@ -25,7 +26,9 @@ mod schedule;
 mod setup;
 mod steering;
 mod ticker;
+mod user_probes;
 mod watch;
+mod watches;
 
 use std::{
     cell::LazyCell,
@@ -36,6 +39,7 @@ use std::{
 
 pub use alarm::Alarm;
 use anyhow::Result;
+use budget::Budget;
 use calibration::Calibrating;
 use callers::Callers;
 pub use child::{Child, NotStarted, killed_by};
@@ -45,21 +49,24 @@ use hotplug::Hotplug;
 pub use plan::{Accounting, MemoryPlan, Plan, Thrift};
 use sampler::Sampler;
 pub use schedule::{Schedule, Signals};
-use steering::Budget;
 pub use ticker::or_never;
+use user_probes::UserProbes;
 use watch::{Spell, Watch};
+use watches::Watches;
 
 use crate::{
     event::{Cpu, CpuSet, Selection},
     output::Notes,
-    probe::{OtherProbes, Threads, Tracing, UserSites},
-    target::{self, BlindSpot, Code, Filter, Kernel, Label, Overwrites},
+    probe::{OtherProbes, Threads, Tracing},
+    target::{self, BlindSpot, Code, Filter, Kernel, Label},
 };
 
 const LAST_SWITCH_WITHIN: Duration = Duration::from_millis(100);
 
 pub struct Session {
-    watches: Vec<Watch>,
+    watches: Watches,
+    /// Nothing without user functions.
+    user: Option<UserProbes>,
     counting: Counting,
     calibrating: Calibrating,
     sampler: Option<Sampler>,
@@ -68,9 +75,7 @@ pub struct Session {
     /// At the start of this interval.
     tracing: Tracing,
     hotplug: Hotplug,
-    overwrites: Option<Overwrites>,
     filter: Filter,
-    sites: UserSites,
     online: CpuSet,
     phase: Phase,
     /// Whether any target has run inside another.
@@ -124,13 +129,18 @@ impl Session {
 
     /// Books all that has happened in the current phase, and enters the next.
     fn enter(&mut self, next: Phase) -> Result<()> {
-        let is_last = next == Phase::Detached && self.phase != next;
-        let spell = Spell { is_last, ..self.end_spell()? };
-        for (index, watch) in self.watches.iter_mut().enumerate() {
-            let effort = watch.end_spell(spell, &mut self.counting)?;
-            self.budget.iter_mut().for_each(|budget| budget.efforts[index] += effort);
-        }
+        self.book(next == Phase::Detached && self.phase != next)?;
         self.phase = next;
+        Ok(())
+    }
+
+    /// The last spell before the probes are detached loses its calls in flight.
+    fn book(&mut self, is_last: bool) -> Result<()> {
+        let spell = Spell { is_last, ..self.end_spell()? };
+        for watch in &mut *self.watches {
+            watch.end_spell(spell, &mut self.counting)?;
+            self.counting.charge(watch.slot, self.budget.as_mut());
+        }
         Ok(())
     }
 
@@ -138,7 +148,7 @@ impl Session {
     fn end_spell(&mut self) -> Result<Spell> {
         for (cpu, time) in self.counting.take_switch_time()? {
             *self.switch_time.entry(cpu).or_default() += time;
-            self.budget.iter_mut().for_each(|budget| budget.switch_time += time);
+            self.budget.iter_mut().for_each(|budget| budget.add_switch_time(cpu, time));
         }
         self.counting.gather_callers()?;
         let now = Instant::now();
@@ -153,6 +163,7 @@ impl Session {
     fn needs_tending(&self) -> bool {
         self.watches.iter().any(Watch::can_be_reloaded)
             || !self.filter.address_spaces.is_empty()
+            || self.user.as_ref().is_some_and(|user| !user.leases.are_all_held())
             || self.counting.callers.as_ref().is_some_and(Callers::needs_tending)
             || self.counting.meter.threads().is_some_and(|threads| threads.log.is_some())
     }
@@ -165,17 +176,10 @@ impl Session {
         if self.phase == Phase::Detached {
             return;
         }
-        let anchors = self.filter.anchors();
-        if anchors.iter().any(|anchor| !self.sites.anchors.contains(anchor)) {
-            self.sites.anchors = anchors;
-            let mut watches = self.watches.iter_mut();
-            if watches
-                .try_for_each(|watch| watch.reattach(&self.counting.meter, &self.sites))
-                .is_err()
-            {
-                // The new thread has most likely ended too, so the next round tries another.
-                self.sites.anchors.clear();
-            }
+        let (watches, meter) = (&self.watches, &self.counting.meter);
+        if self.user.as_mut().is_some_and(|user| user.follow_threads(watches, meter, &self.filter))
+        {
+            self.watches.iter_mut().for_each(Watch::mark_reattached);
         }
         for index in 0..self.watches.len() {
             let (before, [watch, after @ ..]) = self.watches.split_at_mut(index) else { continue };
@@ -191,7 +195,7 @@ impl Session {
     fn follow_modules(&mut self, notes: &mut Notes) {
         let kernel = LazyCell::new(Kernel::of_host);
         let meter = (self.phase != Phase::Detached).then_some(&self.counting.meter);
-        for watch in &mut self.watches {
+        for watch in &mut *self.watches {
             if watch.follow_module(|| kernel.as_ref(), meter, notes) {
                 self.sampler.iter_mut().for_each(|sampler| sampler.learn_of(watch));
             }
@@ -213,7 +217,7 @@ impl Session {
     fn find_other_probes(&mut self, notes: &mut Notes) -> Result<()> {
         let targets = self.watches.iter().map(|watch| (watch.slot, &watch.target.code));
         let mut found = self.other_probes.scan(targets)?;
-        for watch in &mut self.watches {
+        for watch in &mut *self.watches {
             let others = found.remove(&watch.slot);
             if !mem::replace(&mut watch.has_company, others.is_some())
                 && let Some(others) = others

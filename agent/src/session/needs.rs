@@ -15,9 +15,9 @@ const MOST_ROWS: usize = 2_500_000;
 const ROWS_OF_CALLS: usize = 2;
 
 /// The shared maps and programs, calibration, timers and the output.
-const SHARED_FILES: usize = 80;
-/// Beside its counters: SPE, the mappings for SPE and for callers, and the witness.
-const FILES_OF_A_CPU: usize = 4;
+const SHARED_FILES: usize = 100;
+/// Beside its counters: SPE, the mappings for SPE and for callers, the tasks, and the witness.
+const FILES_OF_A_CPU: usize = 5;
 /// Two programs with their links, and either a map or two kprobes.
 const FILES_OF_A_PAIR: usize = 6;
 
@@ -52,12 +52,12 @@ impl Plan {
         Ok(fitting)
     }
 
-    /// Whether the kernel has sets of uprobes shows only once the probes are loaded.
-    fn files_of(&self, target: &Target, has_sets: bool) -> usize {
+    /// Whether uprobes can share an event or a link shows only once the probes are loaded.
+    fn files_of(&self, target: &Target, are_grouped: bool) -> usize {
         let Code::User(function) = &target.code else { return FILES_OF_A_PAIR };
         let exits = if let Exits::Instructions(exits) = &function.exits { exits.len() } else { 1 };
-        // A set each for the entry and the exits, or else an event and a link for each uprobe.
-        2 * if has_sets { 1 } else { 1 + exits } * self.filter.address_spaces.len().max(1)
+        // An event and a link for each uprobe, or at most that for each function.
+        2 * if are_grouped { 1 } else { 1 + exits } * self.filter.address_spaces.len().max(1)
     }
 }
 

@@ -8,7 +8,7 @@ use crate::{
     event::{CpuSet, Pmus, Selection, Topology},
     output::Notes,
     perf::SpeOptions,
-    profile::{Method, View, drill::Key},
+    profile::{Limits, Method, View, drill::Key},
     target::{Filter, Target, Targets},
 };
 
@@ -30,6 +30,8 @@ pub struct Plan {
     pub memory: Option<MemoryPlan>,
     /// What to break each target down by.
     pub by: BTreeSet<Key>,
+    /// Whether to set uprobes even where they may do harm.
+    pub force: bool,
 }
 
 /// Who owns the calls in flight.
@@ -47,8 +49,7 @@ pub enum Accounting {
 pub struct Thrift {
     /// At most one call in this many is measured.
     pub every: u32,
-    /// The share of all CPU time that the probes may take.
-    pub budget: Option<f64>,
+    pub budget: Option<Limits>,
     /// For each of these, if there are any.
     pub interval: Option<Duration>,
 }
@@ -60,6 +61,16 @@ pub struct MemoryPlan {
     pub required: bool,
     /// The kernel's debug information can take a gigabyte, so it is read only when asked for.
     pub has_kernel_lines: bool,
+}
+
+impl Thrift {
+    /// That of `stat`. Whoever starts a command under probes that nothing else meets has chosen to
+    /// slow it down.
+    pub fn default_budget(targets: &[Target], filter: &Filter) -> Option<Limits> {
+        let has_only_uprobes = targets.iter().all(|target| target.code.user().is_some());
+        (!(has_only_uprobes && super::user_probes::can_tie_to_command(filter)))
+            .then_some(Limits::DEFAULT)
+    }
 }
 
 impl Accounting {

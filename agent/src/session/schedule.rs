@@ -20,9 +20,10 @@ use super::{
     ticker::{Tick, Ticker, or_never},
 };
 use crate::{
+    interruption,
     output::{Notes, Period, Printer},
+    probe::Overwritten,
     profile::Report,
-    target::Overwritten,
 };
 
 /// How long the readers of the output and of the notes may each stall, once a signal has come.
@@ -45,6 +46,7 @@ pub struct Signals {
 
 impl Signals {
     pub fn catch() -> Result<Self> {
+        [Signal::SIGINT, Signal::SIGTERM].into_iter().try_for_each(interruption::heed)?;
         Ok(Self {
             interrupt: unix::signal(SignalKind::interrupt())?,
             terminate: unix::signal(SignalKind::terminate())?,

@@ -16,18 +16,22 @@ use super::{
     explain, hook,
     hotplug::Hotplug,
     sampler::Sampler,
+    user_probes::{self, Leeway, UserProbes},
     watch::{Watch, windows_for},
+    watches::Watches,
 };
 use crate::{
     event::{EventId, Selection},
+    interruption,
     output::{self, Notes},
     perf::{Counters, Sharing, SpeCpus, tracefs},
     probe::{
-        Calibrator, Hook, Meter, OtherProbes, Sizes, ThreadPlan, Tracing, UserSites, WindowLog,
+        Calibrator, Hook, Meter, OtherProbes, Sizes, ThreadPlan, Tracing, UprobePlan, WindowLog,
+        points,
     },
-    profile::{Cores, Governor, drill::Key},
+    profile::{Cores, Governor, Limits, drill::Key},
     symbol::HIDDEN_ADDRESSES,
-    target::{Overwrites, Slot},
+    target::Slot,
 };
 
 impl Plan {
@@ -37,33 +41,31 @@ impl Plan {
         let fitting = self.check_needs(notes)?;
         tracefs::remove_orphans();
         let hotplug = Hotplug::watch(&self)?;
-        let overwrites = Overwrites::watch(&self.targets.list)
-            .inspect_err(|error| notes.note(format_args!("{error:#}")))
-            .unwrap_or_default();
         let counters = self.open_counters(notes)?;
         let spe = self.find_spe(notes)?;
-        let (meter, mut log) = self.meter(counters, spe.is_some(), notes)?;
+        let functions = Slot::each(&self.targets.list)
+            .filter_map(|(slot, target)| Some((slot, target.code.user()?)));
+        let points = points(&functions.collect::<Vec<_>>())?;
+        let reach = (!points.is_empty())
+            .then(|| user_probes::reach_of(&self.filter, &self.topology.online))
+            .transpose()?;
+        let uprobes = reach.as_ref().map(|reach| UprobePlan::new(&points, reach));
+        let (meter, mut log) =
+            self.meter(counters, spe.is_some(), uprobes.unwrap_or_default(), notes)?;
 
         let Self { targets, filter, selection, pmus, topology, view, method, thrift, .. } = self;
-        let functions = Slot::each(&targets.list)
-            .filter_map(|(slot, target)| Some((slot, target.code.user()?)));
-        let anchors = filter.anchors();
-        ensure!(
-            filter.address_spaces.is_empty() || !anchors.is_empty(),
-            "the process has ended; name one that is running"
-        );
-        let sites = UserSites::of(functions, anchors);
         let watches = Slot::each(targets.list)
             .map(|target| Watch::new(target, &meter, &filter, thrift.every));
-        let mut watches = watches.collect::<Result<Vec<_>>>()?;
+        let mut watches = Watches(watches.collect::<Result<_>>()?);
         for watch in &mut watches[fitting..] {
             watch.refuse("the hard limit on open files leaves no room for it");
         }
-        for watch in &mut watches {
+        for watch in &mut *watches {
             if targets.are_optional {
-                watch.attach_or_refuse(&meter, &sites);
+                interruption::check()?;
+                watch.attach_or_refuse(&meter);
             } else {
-                watch.attach(&meter, &sites)?;
+                watch.attach(&meter)?;
             }
         }
 
@@ -74,7 +76,7 @@ impl Plan {
             watches.iter().filter_map(|watch| watch.hook).chain(strays).collect();
         let mut calibrating = Calibrating::new(calibrator, &in_use, &meter, notes);
         ensure!(
-            thrift.budget.is_none() || calibrating.has_all_hooks,
+            !thrift.budget.is_some_and(Limits::is_firm) || calibrating.has_all_hooks,
             "the cost of probes on kernel functions is unknown without the kernel's BTF and test functions, \
              so no budget can be held; use --every, and no --max-overhead; top and serve need --max-overhead 100"
         );
@@ -94,22 +96,27 @@ impl Plan {
             sampler = plan.tolerate(opened, notes)?;
         }
 
-        let cpus = topology.online.len() as f64;
-        let governor =
-            thrift.budget.map(|share| Governor::new(share * cpus, thrift.interval, thrift.every));
+        // Last, because no budget holds them until the run begins.
+        let leeway = Leeway { targets_are_optional: targets.are_optional, force: self.force };
+        let start = |reach| {
+            UserProbes::start(reach, &mut watches, (&counting.meter, &filter), leeway, notes)
+        };
+        let user = reach.map(start).transpose()?;
+        interruption::check()?;
+
+        let governor = |limits| Governor::new(limits, watches.len(), thrift.interval, thrift.every);
         let now = Instant::now();
         let mut session = Session {
-            budget: governor.map(|governor| Budget::new(governor, watches.len())),
+            budget: thrift.budget.map(|it| Budget::new(governor(it), counting.meter.threads())),
             watches,
+            user,
             counting,
             calibrating,
             sampler,
             other_probes: OtherProbes::default(),
             tracing: Tracing::default(),
             hotplug,
-            overwrites,
             filter,
-            sites,
             online: topology.online,
             phase: Phase::Measuring,
             shows_own: false,
@@ -123,7 +130,8 @@ impl Plan {
         };
         session.mark_tail_called(notes);
         session.find_other_probes(notes)?;
-        explain::probes(&session.watches, &session.filter, notes);
+        let reach_all = session.user.as_ref().is_some_and(UserProbes::reaches_all);
+        explain::probes(&session.watches, &session.filter, reach_all, notes);
         Ok(session)
     }
 
@@ -172,6 +180,7 @@ impl Plan {
         &self,
         counters: Counters,
         has_spe: bool,
+        uprobes: UprobePlan,
         notes: &mut Notes,
     ) -> Result<(Meter, WindowLog)> {
         let sizes = Sizes {
@@ -190,7 +199,8 @@ impl Plan {
             output::log(&format!("probe: target {} is {}\n", slot.0, target.label));
         }
         let by_caller = self.by.contains(&Key::Caller);
-        let plan = ThreadPlan { hooks: &hooks, wall, filter: &self.filter, debug, by_caller };
+        let plan =
+            ThreadPlan { hooks: &hooks, wall, filter: &self.filter, debug, by_caller, uprobes };
         let (meter, log) = Meter::by_thread(counters, &sizes, &plan)?;
         let in_kernel = self.targets.list.iter().any(|target| target.code.user().is_none());
         if by_caller && in_kernel && meter.threads().is_some_and(|threads| !threads.can_peek()) {

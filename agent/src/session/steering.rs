@@ -1,53 +1,26 @@
 //! What a run does between intervals: it rotates counters, and keeps to its budget.
 
-use std::{
-    thread,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use agent_common::threads::Gate;
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::{Phase, Session};
 use crate::{
+    interruption::Interrupted,
     output::Notes,
-    probe::{Probes, Threads},
-    profile::{Effort, Governor, Load, Order, Turn},
+    probe::Threads,
+    profile::{Order, Turn},
 };
 
 const LOOK_EVERY: Duration = Duration::from_millis(10);
+/// While the load is far below the default budget.
+const CALM_LOOK_EVERY: Duration = Duration::from_millis(50);
 /// With many targets and CPUs a look is slow, and is then taken less often.
 const LOOK_PAUSE: u32 = 10;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// The N of a session that dozes: few enough calls that a burst costs little more than its hook.
 const DOZING_EVERY: u32 = 16;
-
-pub struct Budget {
-    governor: Governor,
-    /// What each target's probes have done since the governor's last look.
-    pub efforts: Vec<Effort>,
-    pub switch_time: f64,
-    /// When attaching last failed.
-    failed: Option<Instant>,
-}
-
-impl Budget {
-    pub fn new(governor: Governor, targets: usize) -> Self {
-        Self { governor, efforts: vec![Effort::default(); targets], switch_time: 0.0, failed: None }
-    }
-
-    pub fn scale(&mut self, factor: f64) {
-        self.governor.scale(factor);
-    }
-
-    pub fn is_in_debt(&self) -> bool {
-        self.governor.is_in_debt()
-    }
-
-    pub fn has_failed(&self) -> bool {
-        self.failed.is_some()
-    }
-}
 
 impl Session {
     /// When [`Self::steer`] is first due, if ever.
@@ -74,6 +47,9 @@ impl Session {
             self.enter(Phase::Measuring)?;
         }
         let order = self.consult();
+        if !self.is_rotating() && self.budget.as_ref().is_some_and(|it| it.governor.can_wait()) {
+            pause = CALM_LOOK_EVERY;
+        }
         let pause = pause.max(LOOK_PAUSE * started.elapsed());
         match order {
             Some(Order::Measure(every)) if self.phase == Phase::Measuring => {
@@ -105,34 +81,38 @@ impl Session {
         targets.try_for_each(|(watch, every)| watch.set_every(every, &mut self.counting))
     }
 
-    fn consult(&mut self) -> Option<Order> {
-        let Budget { governor, efforts, switch_time, .. } = self.budget.as_mut()?;
-        let mut fixed = std::mem::take(switch_time);
-        let (mut spent, mut loads) = (fixed, Vec::new());
-        for (watch, effort) in self.watches.iter().zip(efforts.iter_mut().map(std::mem::take)) {
-            let mut cost = self.counting.cost(watch.hook, None);
-            // As if every measured call logged a window, which most do until they are very many.
-            if self.sampler.is_some() && watch.logs_windows() {
-                cost.measured += cost.window;
-            }
-            spent += cost.of(effort);
-            fixed += cost.passed_over * effort.left_out as f64;
-            cost.measured += cost.inner * effort.inner as f64 / effort.measured.max(1) as f64;
-            loads.push(Load { calls: effort.measured + effort.passed_over, cost });
+    /// Takes the uprobes out if somebody is about to write to one of their files. They come back if
+    /// that leaves the code as it was, and otherwise this fails with `Overwritten`.
+    pub(super) fn yield_to_writers(&mut self, notes: &mut Notes) -> Result<()> {
+        if !self.user.as_mut().is_some_and(|user| user.leases.have_writer()) {
+            return Ok(());
         }
-        Some(governor.look(self.start.elapsed(), (spent, fixed), &loads, fastrand::f64()))
+        let was_attached = self.phase != Phase::Detached;
+        self.enter(self.phase)?;
+        if let Some(user) = &mut self.user {
+            drop(user.take_probes());
+            user.leases.admit_writers()?;
+        }
+        if was_attached {
+            // They have been out since the last look.
+            self.phase = Phase::Detached;
+            self.book(true)?;
+            self.suspend()?;
+            self.resume(notes)?;
+        }
+        Ok(())
     }
 
     fn suspend(&mut self) -> Result<()> {
         self.enter(Phase::Detached)?;
-        for watch in &self.watches {
+        for watch in &*self.watches {
             watch.set_gate(&self.counting.meter, Gate::CLOSED)?;
         }
         self.detach();
         self.counting.meter.threads_mut().map(Threads::ignore_switches).transpose()?;
         self.enter(Phase::Detached)?;
         self.sampler.iter_mut().try_for_each(super::Sampler::forget_calls)?;
-        self.watches.iter_mut().try_for_each(|watch| watch.start_afresh(&self.counting.meter))
+        self.watches.iter_mut().try_for_each(|watch| watch.start_afresh(&mut self.counting))
     }
 
     fn resume(&mut self, notes: &mut Notes) -> Result<()> {
@@ -145,7 +125,7 @@ impl Session {
             .iter_mut()
             .for_each(|budget| budget.failed = result.is_err().then(Instant::now));
         if let Err(error) = result {
-            if failed.is_none() {
+            if failed.is_none() && !error.is::<Interrupted>() {
                 notes.note(format_args!("the probes stay detached for now: {error:#}"));
             }
             return self.suspend();
@@ -155,30 +135,14 @@ impl Session {
     }
 
     fn attach(&mut self) -> Result<()> {
-        self.sites.anchors = self.filter.anchors();
-        ensure!(
-            self.filter.address_spaces.is_empty() || !self.sites.anchors.is_empty(),
-            "the process has ended"
-        );
-        self.counting.meter.threads_mut().map(Threads::follow_switches).transpose()?;
-        self.watches
-            .iter_mut()
-            .try_for_each(|watch| watch.attach(&self.counting.meter, &self.sites))
+        let meter = &mut self.counting.meter;
+        meter.threads_mut().map(Threads::follow_switches).transpose()?;
+        self.watches.iter_mut().try_for_each(|watch| watch.attach(meter))?;
+        self.user.iter_mut().try_for_each(|user| user.attach(&self.watches, meter, &self.filter))
     }
 
-    /// The kernel waits for a grace period or more at each probe, so they all go at once.
     pub(super) fn detach(&mut self) {
-        self.detach_where(|_| true);
-    }
-
-    pub(super) fn detach_where(&mut self, is_meant: impl Fn(&super::Watch) -> bool) {
-        let watches = self.watches.iter_mut().filter(|watch| is_meant(watch));
-        let probes: Vec<Probes> = watches.flat_map(super::Watch::take_probes).collect();
-        thread::scope(|scope| {
-            for probes in probes {
-                // A thread that cannot start drops its probes here.
-                _ = thread::Builder::new().spawn_scoped(scope, || drop(probes));
-            }
-        });
+        let uprobes = self.user.as_mut().and_then(super::UserProbes::take_probes);
+        self.watches.detach_with(uprobes);
     }
 }

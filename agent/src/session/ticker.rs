@@ -9,7 +9,7 @@ use anyhow::Result;
 use tokio::{task, time};
 
 use super::{Sampler, Session, alarm::Alarm, sampler::POLL_EVERY};
-use crate::{output::Notes, perf::CpuNews, target::Overwrites};
+use crate::{output::Notes, perf::CpuNews, probe::Overwritten};
 
 /// How often to look for reloaded programs and ended processes.
 const TEND_EVERY: Duration = Duration::from_millis(100);
@@ -62,6 +62,9 @@ impl Ticker {
         let mut has_chores = self.chores.as_ref().map_or(Ok(false), Alarm::has_rung)?;
         loop {
             if mem::take(&mut has_chores) {
+                if is_overwritten(session, notes)? {
+                    return Ok(Tick::Overwritten);
+                }
                 session.tend(notes);
                 if session.filter.has_ended() {
                     return Ok(Tick::ProcessesEnded);
@@ -69,10 +72,10 @@ impl Ticker {
             }
             tokio::select! {
                 biased;
-                written = or_never(session.overwrites.as_ref().map(Overwrites::first)) => {
-                    written?;
-                    session.detach_where(|watch| watch.target.code.user().is_some());
-                    return Ok(Tick::Overwritten);
+                () = or_never(session.user.as_mut().map(|user| user.leases.next_break())) => {
+                    if is_overwritten(session, notes)? {
+                        return Ok(Tick::Overwritten);
+                    }
                 }
                 () = or_never(self.steering.map(|due| time::sleep_until(due.into()))) => {
                     self.steering = Some(session.steer(notes)?);
@@ -95,6 +98,13 @@ impl Ticker {
                 }
             }
         }
+    }
+}
+
+fn is_overwritten(session: &mut Session, notes: &mut Notes) -> Result<bool> {
+    match session.yield_to_writers(notes) {
+        Err(error) if error.is::<Overwritten>() => Ok(true),
+        result => result.map(|()| false),
     }
 }
 

@@ -9,9 +9,10 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use super::{Phase, counting::Counting, distribution::Distribution};
 use crate::{
+    interruption,
     output::Notes,
-    probe::{Hook, Meter, Probes, Tracing, UserSites},
-    profile::{Effort, Ledger, Pooled, Pools, Status, Strata, Stratum, WindowsFor},
+    probe::{Hook, Meter, Probes, Tracing},
+    profile::{Ledger, Pooled, Pools, Status, Strata, Stratum, WindowsFor},
     spe::Address,
     target::{BlindSpot, Code, Filter, Program, ProgramId, Slot, Target},
 };
@@ -100,14 +101,15 @@ impl Watch {
     }
 
     /// Leaves a program that cannot be probed unprobed: SPE can still see it.
-    pub fn attach(&mut self, meter: &Meter, sites: &UserSites) -> Result<()> {
+    pub fn attach(&mut self, meter: &Meter) -> Result<()> {
+        interruption::check()?;
         if self.module.as_ref().is_some_and(|module| module.state != origin::State::Known) {
             return Ok(());
         }
         let codes = self.predecessors.iter().chain([&self.target.code]);
         let probes = codes
             .filter(|code| code.obstacle().is_none() && self.refusal.is_none())
-            .map(|code| meter.attach(code, self.slot, sites));
+            .map(|code| meter.attach(code, self.slot));
         self.probes = probes
             .collect::<Result<_>>()
             .with_context(|| format!("cannot probe {}", self.target.label))?;
@@ -116,8 +118,8 @@ impl Watch {
     }
 
     /// For a run that goes on without it, if need be.
-    pub fn attach_or_refuse(&mut self, meter: &Meter, sites: &UserSites) {
-        if let Err(error) = self.attach(meter, sites) {
+    pub fn attach_or_refuse(&mut self, meter: &Meter) {
+        if let Err(error) = self.attach(meter) {
             self.refuse(error.root_cause());
         } else if let Some(hook) = self.hook
             && let Some(remedy) = Tracing::how_to_switch_on(hook)
@@ -157,6 +159,11 @@ impl Watch {
         self.was_called
     }
 
+    /// It may have been, for all that the probes know.
+    pub fn assume_called(&mut self) {
+        self.was_called = true;
+    }
+
     /// Whether it is a program that would be reported as never having run.
     pub fn looks_idle(&self) -> bool {
         !self.was_called && self.blind_spot.is_none() && self.target.code.program().is_some()
@@ -189,9 +196,10 @@ impl Watch {
     }
 
     /// Drops the calls that were in flight when the probes were detached.
-    pub fn start_afresh(&mut self, meter: &Meter) -> Result<()> {
-        self.ledger = Ledger::new(meter.layout, self.is_filtered);
-        meter.maps.clear_totals(self.slot)
+    pub fn start_afresh(&mut self, counting: &mut Counting) -> Result<()> {
+        self.ledger = Ledger::new(counting.meter.layout, self.is_filtered);
+        counting.callers.iter_mut().for_each(|callers| callers.ledger().start_afresh(self.slot));
+        counting.meter.maps.clear_totals(self.slot)
     }
 
     pub fn has_open_calls(&self, counting: &mut Counting) -> Result<bool> {
@@ -200,25 +208,27 @@ impl Watch {
         Ok(self.ledger.has_open_calls(&counting.snapshot))
     }
 
-    pub(super) fn end_spell(&mut self, spell: Spell, counting: &mut Counting) -> Result<Effort> {
+    /// Leaves what has happened in it in `counting.change`.
+    pub(super) fn end_spell(&mut self, spell: Spell, counting: &mut Counting) -> Result<()> {
         let stratum = self.look(spell.phase, counting)?;
         if spell.is_last {
             self.ledger.abandon(&mut counting.change);
         }
         self.strata.add(stratum, &counting.change, spell.duration);
-        Ok(counting.change.effort())
+        Ok(())
     }
 
-    /// Also gives the effort of the last spell.
+    /// Also ends the last spell.
     pub(super) fn end_interval(
         &mut self,
         spell: Spell,
         pools: &Pools,
         counting: &mut Counting,
-    ) -> Result<(Findings, Effort)> {
+    ) -> Result<Findings> {
         self.distribution.gather(self.slot, self.every, counting)?;
         let last = (self.look(spell.phase, counting)?, &counting.change, spell.duration);
-        let pooled = pools.pool(&mem::take(&mut self.strata), last, self.ledger.in_flight());
+        let mut pooled = pools.pool(&mem::take(&mut self.strata), last, self.ledger.in_flight());
+        pooled.lacks_frames = self.ledger.lacks_frames();
         let caveats = match &self.target.code {
             Code::Program(_) => Status::empty(),
             Code::Kernel(function) => Status::INLINED.when(function.inlined),
@@ -230,7 +240,7 @@ impl Watch {
         let caveats =
             caveats | mem::take(&mut self.news) | Status::REPLACED.when(self.is_replaced());
         let timed = mem::take(&mut self.timed);
-        Ok((Findings { pooled, timed, caveats }, counting.change.effort()))
+        Ok(Findings { pooled, timed, caveats })
     }
 
     /// Puts what has happened since the last look in `counting.change`, and says where that belongs.
@@ -247,10 +257,12 @@ impl Watch {
             counting.change.forgive_failed_reads();
         }
         self.was_called |= counting.change.cpus.iter().any(|seen| seen.calls > 0);
-        Ok(Stratum {
+        let stratum = Stratum {
             every: (phase != Phase::Detached).then_some(self.every),
             turn: (phase == Phase::Measuring).then_some(counting.turn),
-        })
+        };
+        counting.callers.iter_mut().for_each(|it| it.ledger().sort_into(self.slot, stratum));
+        Ok(stratum)
     }
 
     /// Moves on to the program that has replaced the target, unless that is `taken` by another
@@ -287,15 +299,9 @@ impl Watch {
         true
     }
 
-    /// Sets a user function's probes anew, because the thread that they were tied to has ended.
-    pub fn reattach(&mut self, meter: &Meter, sites: &UserSites) -> Result<()> {
-        if self.target.code.user().is_some() {
-            // Two sets at once would count each call twice.
-            self.probes.clear();
-            self.news += Status::REATTACHED;
-            self.attach(meter, sites)?;
-        }
-        Ok(())
+    /// Its probes have been set anew, because the thread that they were tied to has ended.
+    pub fn mark_reattached(&mut self) {
+        self.news += Status::REATTACHED.when(self.target.code.user().is_some());
     }
 
     fn move_to(
@@ -324,7 +330,7 @@ impl Watch {
                 Notes::START_AGAIN
             );
             self.windows.callees |= code.has_callees()?;
-            meter.attach(&code, self.slot, &UserSites::default())?
+            meter.attach(&code, self.slot)?
         };
         self.predecessors.push(mem::replace(&mut self.target.code, code));
         self.probes.push(probes);

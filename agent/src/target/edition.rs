@@ -1,6 +1,6 @@
 //! Tells a target from the one that takes its name later, without keeping either loaded.
 
-use std::{fs, os::unix::fs::MetadataExt, time::SystemTime};
+use std::{fs, os::unix::fs::MetadataExt};
 
 use super::{Code, ProgramId};
 use crate::{spe::Address, symbol::RealInode};
@@ -20,7 +20,8 @@ pub enum Edition {
     User {
         file: RealInode,
         start: Address,
-        modified: Option<SystemTime>,
+        /// Of its code. A file can be written to in place.
+        checksum: u32,
     },
 }
 
@@ -40,9 +41,7 @@ impl Code {
             Self::User(function) => Edition::User {
                 file: function.binary.real_inode(),
                 start: function.start,
-                modified: fs::metadata(function.binary.probe_path())
-                    .and_then(|it| it.modified())
-                    .ok(),
+                checksum: function.checksum(),
             },
         }
     }

@@ -97,6 +97,17 @@ impl Filter {
         self.address_spaces.iter().filter_map(|&process| living_thread(process)).collect()
     }
 
+    /// The processes that may pass now, unless it is a command's descendants that do.
+    pub fn candidates(&self) -> Vec<Process> {
+        if !self.address_spaces.is_empty() {
+            self.address_spaces.clone()
+        } else if self.cgroups.is_empty() {
+            Process::all().collect()
+        } else {
+            self.members().map(Process).collect()
+        }
+    }
+
     /// The processes through whose eyes files are looked up: none if the agent's own will do.
     pub(super) fn viewpoints(&self) -> Vec<Process> {
         if !self.address_spaces.is_empty() {
@@ -129,6 +140,12 @@ impl Process {
     pub fn is_alive(self) -> bool {
         living_thread(self).is_some()
     }
+
+    /// Whether none of its threads can run.
+    pub fn is_stopped(self) -> bool {
+        let mut threads = self.threads().into_iter().flatten();
+        threads.all(|thread| state(thread).is_none_or(|state| "TtZX".contains(state)))
+    }
 }
 
 fn mount_namespace(process: impl Display) -> io::Result<u64> {
@@ -142,9 +159,11 @@ fn living_thread(process: Process) -> Option<Thread> {
 }
 
 fn is_alive(thread: Thread) -> bool {
-    status(thread.0).is_some_and(|status| {
-        field(&status, "State").is_some_and(|state| !state.starts_with(['Z', 'X']))
-    })
+    state(thread).is_some_and(|state| !"ZX".contains(state))
+}
+
+fn state(thread: Thread) -> Option<char> {
+    field(&status(thread.0)?, "State")?.chars().next()
 }
 
 /// The processes in a cgroup and below it.

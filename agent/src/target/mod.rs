@@ -7,7 +7,6 @@ mod follower;
 mod ids;
 mod kernel;
 mod label;
-mod overwrites;
 mod pattern;
 mod preemption;
 mod program;
@@ -29,14 +28,14 @@ pub use follower::Follower;
 pub use ids::Process;
 pub use kernel::{Kernel, KernelFunction, KernelSpec, Probeable};
 pub use label::{Home, Label};
-pub use overwrites::{Overwrites, Overwritten};
 pub use pattern::{Pattern, first_few};
 use preemption::Preemption;
 pub use program::{OWN_PREFIX, Program, ProgramId, loaded_programs};
 pub use resolve::{Absent, Request, Targets};
 pub use spec::Spec;
+pub use tail_call_fix::kernel_series;
 pub use tail_calls::tail_called_programs;
-pub use user::{Exits, Lookup, UserFunction, UserSpec, list as user_functions};
+pub use user::{Exits, Lookup, UserFunction, UserSpec, list as user_functions, moved_by};
 
 use crate::spe::Address;
 

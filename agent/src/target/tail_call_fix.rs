@@ -27,6 +27,11 @@ impl Version {
     }
 }
 
+/// The first two numbers of the running kernel's version.
+pub fn kernel_series() -> Option<(u32, u32)> {
+    Some(Version::parse(uname().ok()?.release().to_str()?)?.series)
+}
+
 pub fn host_lacks_fix() -> bool {
     uname().map_or(cfg!(target_arch = "x86_64"), |host| {
         let [machine, release, build] =

@@ -13,6 +13,7 @@ use nix::{
 use tokio::{net::unix::pipe::Receiver, sync::mpsc};
 
 use super::{screen::Screen, terminal};
+use crate::interruption;
 
 const ENDING: [Signal; 4] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT];
 
@@ -39,12 +40,23 @@ pub struct Controls {
     requests: mpsc::UnboundedReceiver<Result<Request>>,
 }
 
+/// Runs slow work, in which an ending signal shows as an [`interruption`].
+pub fn interruptibly<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let ending: SigSet = ENDING.into_iter().collect();
+    ending.thread_unblock()?;
+    let result = work();
+    ending.thread_block()?;
+    interruption::check()?;
+    result
+}
+
 impl Controls {
     /// No other thread may have started yet.
     pub fn catch() -> Result<(Self, Requests)> {
         let others = [Signal::SIGTSTP, Signal::SIGCONT, Signal::SIGWINCH];
         let caught: SigSet = ENDING.into_iter().chain(others).collect();
         caught.thread_block()?;
+        ENDING.into_iter().try_for_each(interruption::heed)?;
         let signals =
             SignalFd::with_flags(&caught, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
         let readiness = Receiver::from_owned_fd_unchecked(signals.as_fd().try_clone_to_owned()?)?;

@@ -18,6 +18,7 @@ use screen::Screen;
 pub use terminal::require_terminal;
 
 use crate::{
+    interruption::Interrupted,
     output::{
         self, Format, Notes,
         top::{Model, Settings, Standing},
@@ -83,7 +84,10 @@ impl<P: Fn(Option<Targets>) -> Result<Plan>> Top<P> {
 
     async fn round(&mut self) -> Result<Ending> {
         let asked = Instant::now();
-        let mut feed = self.attach()?;
+        let mut feed = match controls::interruptibly(|| self.attach()) {
+            Err(error) if error.is::<Interrupted>() => return Ok(Ending::Requested(Request::Quit)),
+            feed => feed?,
+        };
         let (began, setup) = (Instant::now(), asked.elapsed());
         loop {
             let report = tokio::select! {

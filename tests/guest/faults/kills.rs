@@ -8,7 +8,7 @@ use super::{SPIN, descriptors, work};
 use crate::{
     agent::{Running, load, stat, succeed, tell},
     running::{repeat_until, wait_until},
-    workload::Workload,
+    workload::{Workload, patched_bytes},
 };
 
 const STARTS: usize = 200;
@@ -30,22 +30,11 @@ fn kprobes() -> String {
     fs::read_to_string("/sys/kernel/tracing/kprobe_events").unwrap()
 }
 
-/// The code of a process as it now is in memory, breakpoints and all.
-fn code_of(pid: u32) -> Vec<u8> {
-    let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
-    let range = maps.lines().find(|line| line.contains("r-x")).unwrap().split([' ', '-']);
-    let range: Vec<_> = range.take(2).map(|it| u64::from_str_radix(it, 16).unwrap()).collect();
-    let mut code = vec![0; (range[1] - range[0]) as usize];
-    let memory = fs::File::open(format!("/proc/{pid}/mem")).unwrap();
-    std::os::unix::fs::FileExt::read_exact_at(&memory, &mut code, range[0]).unwrap();
-    code
-}
-
 #[test]
 fn two_hundred_starts_and_kills_leave_nothing_behind() {
     let (_program, id) = load("caller");
     let mut server = Workload::serving("exec requests");
-    let (before, code) = (kernel_objects(), code_of(server.pid()));
+    let before = kernel_objects();
     let mut in_mid_run = 0;
     // Reading the kernel's symbols takes seconds here, so fewer runs do.
     for (flags, starts) in [
@@ -75,7 +64,7 @@ fn two_hundred_starts_and_kills_leave_nothing_behind() {
         let (objects, files) = kernel_objects();
         objects == before.0 && files <= before.1
     });
-    assert!(code_of(server.pid()) == code, "a breakpoint is left");
+    assert_eq!(patched_bytes(server.pid()), 0, "a breakpoint is left");
     server.request("main 10");
 
     // Only the definition of a return probe outlives its agent, unarmed, until any other starts.
@@ -87,4 +76,5 @@ fn two_hundred_starts_and_kills_leave_nothing_behind() {
     wait_until("its programs to go", || kernel_objects().0 == before.0);
     let results = stat(&format!("--no-mem -b {id} -- spe-workload run {id} 100"));
     assert_eq!((results.calls(id), &*kprobes()), ((100, 0), ""));
+    assert_eq!(fs::read_to_string("/sys/kernel/tracing/uprobe_events").unwrap(), "");
 }

@@ -72,18 +72,6 @@ fn a_file_that_is_upgraded_is_not_passed_off_as_idle() {
 }
 
 #[test]
-fn probes_leave_a_file_that_is_overwritten_and_the_run_ends_with_its_counts() {
-    succeed(&format!("cp {BIN}/requests /tmp/overwritten"));
-    let agent = Running::start("--format csv --no-mem -a -u /tmp/overwritten:work");
-    succeed(&format!("/tmp/overwritten 5 && cat {BIN}/shapes >/tmp/overwritten"));
-    let (status, csv, notes) = agent.wait();
-    let results = Results::parse(csv.as_bytes(), notes);
-    assert_eq!((status, results.calls("work")), (Some(1), (5, 0)));
-    assert_contains(&results.notes, "a file of -u was overwritten");
-    succeed("/tmp/overwritten");
-}
-
-#[test]
 fn a_process_that_is_killed_in_a_call_ends_the_run_with_that_call_lost() {
     let mut server = Workload::serving("exec requests");
     let targets = functions("requests", &["work", "hold"]);

@@ -2,7 +2,7 @@
 # A guest's first process: runs /script, reports its status on the console and powers off.
 
 /bin/busybox --install -s /bin
-export PATH=/usr/local/bin:/usr/sbin:/bin:/usr/bin HOME=/root
+export PATH=/usr/local/bin:/usr/sbin:/bin:/usr/bin HOME=/root SPE_AGENT_SEED=1
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t devtmpfs devtmpfs /dev

@@ -10,10 +10,7 @@ use aya_ebpf::{
     programs::FEntryContext,
 };
 
-use crate::{
-    kernel::read_word,
-    registers::{IS_X86, Registers},
-};
+use crate::{kernel::read_word, prelude::IS_X86, registers::Registers};
 
 const WORD: u64 = 8;
 /// The call of a trampoline ends within this many bytes of its function's start.

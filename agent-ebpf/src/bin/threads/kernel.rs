@@ -3,7 +3,7 @@
 use core::{cell::Cell, ffi::c_void, mem::MaybeUninit, ptr};
 
 use agent_common::{
-    Features, Odds, Reading, Tuning,
+    Dice, Features, Odds, Reading, Tuning,
     threads::{
         CallKey, Edge, EdgeKind, Host, MAX_CALLS, MAX_DEPTH, MAX_THREADS, Mark, Shape, Sweep, Task,
         Thread, ThreadFrame, ThreadSettings, ThreadTotals,
@@ -141,6 +141,11 @@ impl Host for Kernel {
     #[inline(always)]
     fn admits(&self, slot: u32) -> bool {
         filter::admits(slot)
+    }
+
+    #[inline(always)]
+    fn is_thinned(&self, slot: u32) -> bool {
+        setting!(Features, sampled) != 0 && Target(|| slot).every() > 1
     }
 
     #[inline(always)]

@@ -35,7 +35,7 @@ mod windows;
 use agent_common::threads::{self, Mark, Role, Site, Switches, Task, ThreadSettings};
 use aya_ebpf::{
     EbpfContext,
-    btf_maps::PerCpuArray,
+    btf_maps::{Array, PerCpuArray},
     helpers::generated::{bpf_get_attach_cookie, bpf_get_current_task, bpf_tail_call},
     macros::{btf_map, fentry, fexit, kprobe, raw_tracepoint, uprobe},
     programs::{FEntryContext, FExitContext, ProbeContext, RawTracePointContext},
@@ -49,6 +49,9 @@ const TASK_DEAD: u32 = 0x80;
 
 #[btf_map]
 static SWITCHES: PerCpuArray<Switches, 1> = PerCpuArray::new();
+/// The agent sizes it.
+#[btf_map]
+static SITES: Array<u64, 1> = Array::new();
 
 #[fentry]
 fn spe_entry(ctx: FEntryContext) -> u32 {
@@ -90,7 +93,8 @@ fn spe_kretprobe(ctx: ProbeContext) -> u32 {
 #[uprobe]
 fn spe_uprobe(ctx: ProbeContext) -> u32 {
     stay_on_the_threads_stack(&ctx);
-    let (site, registers) = (site(&ctx), Registers::of(&ctx));
+    let registers = Registers::of(&ctx);
+    let Some(site) = user_site(&ctx, registers) else { return 0 };
     let mark = registers.user_mark(site.role);
     if site.role.contains(Role::ENTRY) {
         enter(
@@ -195,6 +199,16 @@ fn stay_on_the_threads_stack(ctx: &ProbeContext) {
 fn site(ctx: &impl EbpfContext) -> Site {
     // SAFETY: the helper takes the program's context.
     Site::from_cookie(unsafe { bpf_get_attach_cookie(ctx.as_ptr()) })
+}
+
+#[inline(always)]
+fn user_site(ctx: &ProbeContext, registers: Registers) -> Option<Site> {
+    let site = site(ctx);
+    // A return probe fires at its caller's address, and has an event to itself.
+    if setting!(ThreadSettings, by_row) == 0 || site.role.contains(Role::RETURNED) {
+        return Some(site);
+    }
+    SITES.get(Site::index(site.slot, registers.pc())).copied().map(Site::from_cookie)
 }
 
 /// The context's address as a number. The verifier allows no arithmetic on it as a pointer.

@@ -3,7 +3,7 @@
 use agent_common::threads::{Mark, Role};
 use aya_ebpf::{EbpfContext as _, helpers::bpf_probe_read_user, programs::ProbeContext};
 
-pub const IS_X86: bool = matches!(env!("AYA_BPF_TARGET_ARCH").as_bytes(), b"x86_64");
+use crate::prelude::IS_X86;
 
 /// Indices into `struct pt_regs`.
 mod index {

@@ -104,7 +104,7 @@ impl Metric {
             Self::CapacitySeconds => ("spe_agent_capacity_seconds", Counter, &[],
                 "The time of all online CPUs, of which spe_agent_probe_seconds_total is a part."),
             Self::Budget => ("spe_agent_overhead_budget_ratio", Gauge, &[],
-                "The share of all CPU time that the probes may take."),
+                "The share of each CPU that the probes may take."),
             Self::Attachments => ("spe_agent_attachments", Counter, &[],
                 "Times that the probes were set up, before each of which nothing is counted."),
             Self::Failures => ("spe_agent_failures", Counter, &[],

@@ -1,19 +1,18 @@
 //! Puts probes on each kind of target.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
 use agent_common::threads::{Role, Site};
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 
-use super::{Threads, UserSites, uprobes::Uprobes};
+use super::{FirstRow, Point, Reach, Threads, uprobes::Uprobes};
 use crate::{
     perf::Breakpoint,
     probe::{
         BtfFunction, Hook, Probes, Refusal,
-        sys::{self, Purpose, Traced},
+        sys::{Purpose, Traced},
     },
-    spe::Thread,
-    target::{Exits, KernelFunction, Program, Slot, UserFunction},
+    target::{KernelFunction, Program, Slot},
 };
 
 impl Threads {
@@ -38,55 +37,42 @@ impl Threads {
         let (entry, exit) = (load("spe_kprobe")?, load("spe_kretprobe")?);
         // The kprobe that is set last runs first, and that of a return probe hides the caller.
         let on_return = self.by_caller.then(|| Breakpoint::kretprobe(function)).transpose()?;
-        link(&mut probes, &entry, Breakpoint::kprobe(function)?, site)?;
+        probes.link(&entry, Breakpoint::kprobe(function)?, site.cookie())?;
         let on_return = on_return.map_or_else(|| Breakpoint::kretprobe(function), Ok)?;
         probes.is_limited = on_return.is_limited();
-        link(&mut probes, &exit, on_return, site)?;
+        probes.link(&exit, on_return, site.cookie())?;
         probes.programs = Some([entry, exit]);
         Ok(probes)
     }
 
-    pub fn on_user(
-        &self,
-        function: &UserFunction,
-        slot: Slot,
-        sites: &UserSites,
-    ) -> Result<Probes> {
-        let hook = Hook::of_user(function);
-        let point = |(address, role)| {
-            let stray = if function.owns(address) || hook == Hook::Uretprobe {
-                hook
-            } else {
-                Hook::StrayUprobe
-            };
-            let site = Site { stray_hook: self.index_of(stray), ..self.site(slot, hook, role) };
-            Ok((function.binary.offset_of(address).context("its code is not in its file")?, site))
-        };
-        let mut probes = Probes::new(hook);
-        let points = sites.owned_by(slot).map(point).collect::<Result<Vec<_>>>()?;
-        self.uprobes().attach(&mut probes, &function.binary, &points, &sites.anchors)?;
-        if hook == Hook::Uretprobe {
-            let on_return = [point((function.start, Role::EXIT | Role::RETURNED))?];
-            self.uprobes().attach(&mut probes, &function.binary, &on_return, &sites.anchors)?;
-        }
-        Ok(probes)
+    /// The probes of all user functions at once, since the kernel is slow to close each event.
+    pub fn on_user(&self, points: &[Point<'_>], reach: &Reach, row: FirstRow) -> Result<Probes> {
+        let hook = |point: &Point| Hook::of_user(point.function);
+        self.on_points(points, hook, reach, row)
     }
 
-    /// Puts probes on a function's exits alone.
-    pub fn on_exits(
+    /// Puts probes on the exits of calibration's function alone.
+    pub fn on_exits(&self, points: &[Point<'_>], reach: &Reach) -> Result<Probes> {
+        let exits = points.iter().filter(|point| point.role.contains(Role::EXIT));
+        let exits: Vec<_> =
+            exits.map(|&point| Point { stray_hook: Hook::StrayUprobe, ..point }).collect();
+        self.on_points(&exits, |_| Hook::StrayUprobe, reach, FirstRow::Calibration)
+    }
+
+    fn on_points(
         &self,
-        function: &UserFunction,
-        slot: Slot,
-        anchors: &[Thread],
+        points: &[Point<'_>],
+        hook: impl Fn(&Point) -> Hook,
+        reach: &Reach,
+        row: FirstRow,
     ) -> Result<Probes> {
-        let Exits::Instructions(exits) = &function.exits else { bail!("it has no known exits") };
-        let site = self.site(slot, Hook::StrayUprobe, Role::EXIT);
-        let points: Vec<_> = exits
-            .iter()
-            .filter_map(|&exit| Some((function.binary.offset_of(exit)?, site)))
-            .collect();
-        let mut probes = Probes::new(Hook::StrayUprobe);
-        self.uprobes().attach(&mut probes, &function.binary, &points, anchors)?;
+        let site = |point: &Point| Site {
+            stray_hook: self.index_of(point.stray_hook),
+            ..self.site(point.slot, hook(point), point.role)
+        };
+        let uprobes: Vec<_> = points.iter().map(|point| (*point, site(point))).collect();
+        let mut probes = Probes::new(hook(points.first().context("it has no known exits")?));
+        self.uprobes().attach(&mut probes, &uprobes, reach, row)?;
         Ok(probes)
     }
 
@@ -118,16 +104,4 @@ impl Threads {
         let hook = self.index_of(hook);
         Site { slot: slot.0, hook, stray_hook: hook, role }
     }
-}
-
-pub(super) fn link(
-    probes: &mut Probes,
-    program: &OwnedFd,
-    event: Breakpoint,
-    site: Site,
-) -> Result<()> {
-    let link = sys::link_breakpoint(program.as_fd(), event.as_fd(), site.cookie());
-    probes.hold(event);
-    probes.hold(Refusal::of("attach", link, None)?);
-    Ok(())
 }

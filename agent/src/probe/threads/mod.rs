@@ -21,9 +21,10 @@ pub use callers::CallerRows;
 pub use filter::Gates;
 use log::ProbeLog;
 use nix::errno::Errno;
-pub use sites::UserSites;
+pub use sites::{Point, points};
 use stacks::Stacks;
 use uprobes::Uprobes;
+pub use uprobes::{FirstRow, Reach, UprobePlan};
 
 use super::{
     Calibrator, Hook, Refusal,
@@ -48,6 +49,7 @@ pub struct ThreadPlan<'a> {
     pub filter: &'a Filter,
     pub debug: bool,
     pub by_caller: bool,
+    pub uprobes: UprobePlan,
 }
 
 pub struct Threads {
@@ -78,7 +80,7 @@ impl Threads {
         shape: Shape,
         sizes: &Sizes,
     ) -> Result<Self> {
-        let ThreadPlan { hooks, wall, filter, debug, by_caller } = *plan;
+        let ThreadPlan { hooks, wall, filter, debug, by_caller, uprobes } = *plan;
         let targets = sizes.slots - Calibrator::SLOTS;
         let settings = ThreadSettings {
             features: sizes.features,
@@ -89,6 +91,7 @@ impl Threads {
             log: if debug { targets } else { 0 },
             // In lockdown the helper that reads memory is unknown, and securityfs may not be there to say so.
             peek: (Peek::at_memory().err() != Some(Errno::EINVAL)).into(),
+            by_row: 0,
             never: 0,
             by_id: (filter.ids().count() > 0).into(),
             by_descent: filter.command.into(),
@@ -101,6 +104,7 @@ impl Threads {
         let switches = PerCpuWords::create(&mut object, "SWITCHES", 1, size_of::<Switches>())?;
         let gates = Gates::new(&mut object, filter, sizes.slots)?;
         gates.set(Slot(sizes.slots - 1), Gate::ALL)?;
+        let cookies = uprobes.create_cookies(&mut object)?;
         let object = object.link()?;
 
         let load = |name| {
@@ -137,7 +141,7 @@ impl Threads {
             threads.log = Some(ProbeLog::open(threads.encloser()?.as_fd())?);
         }
         if threads.hooks.iter().any(|hook| hook.is_uprobe()) {
-            threads.uprobes = Some(Uprobes::load(&threads)?);
+            threads.uprobes = Some(Uprobes::load(&threads, uprobes, cookies)?);
         }
         Ok(threads)
     }
@@ -145,6 +149,10 @@ impl Threads {
     /// Whether the probes may read the kernel's stacks.
     pub fn can_peek(&self) -> bool {
         self.settings.peek != 0
+    }
+
+    pub fn has_uprobe_sets(&self) -> bool {
+        self.uprobes.as_ref().is_some_and(Uprobes::are_sets)
     }
 
     pub fn follow_switches(&mut self) -> Result<()> {
@@ -167,7 +175,7 @@ impl Threads {
 
     /// How many uprobes have run while the kernel kept statistics, since the start.
     pub fn timed_uprobes(&self) -> Result<u64> {
-        let programs = self.uprobes.iter().flat_map(Uprobes::programs);
+        let programs = self.uprobes.iter().map(Uprobes::program);
         programs.map(|program| Ok(Runs::of(program.as_fd())?.timed)).sum()
     }
 
@@ -199,7 +207,7 @@ impl Threads {
     /// Where the code of the shared programs is.
     pub fn code(&self) -> Result<Vec<Range<Address>>> {
         let followers = self.kin.iter().map(|(program, _)| program).chain([&self.switch.0]);
-        code_of(self.uprobes.iter().flat_map(Uprobes::programs).chain(followers))
+        code_of(self.uprobes.iter().map(Uprobes::program).chain(followers))
     }
 
     fn index_of(&self, hook: Hook) -> u8 {

@@ -2,54 +2,79 @@
 //!
 //! Two uprobes on one instruction run in no set order, which would close frames out of turn.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
-use agent_common::threads::Role;
+use agent_common::threads::{Role, Site};
+use anyhow::{Context, Result};
 
 use crate::{
-    spe::{Address, Thread},
+    probe::Hook,
+    spe::Address,
     symbol::RealInode,
     target::{Exits, Slot, UserFunction},
 };
 
-#[derive(Default)]
-pub struct UserSites {
-    sites: BTreeMap<(RealInode, Address), (Slot, Role)>,
-    /// A thread of each process that gets uprobes. If there are none, all processes do.
-    pub anchors: Vec<Thread>,
+/// One uprobe.
+#[derive(Clone, Copy)]
+pub struct Point<'a> {
+    /// The target that it belongs to.
+    pub function: &'a UserFunction,
+    pub slot: Slot,
+    pub offset: u64,
+    pub role: Role,
+    /// The kind of hook that it is when it ends no call.
+    pub stray_hook: Hook,
 }
 
-impl UserSites {
-    pub fn of<'a>(
-        functions: impl IntoIterator<Item = (Slot, &'a UserFunction)>,
-        anchors: Vec<Thread>,
-    ) -> Self {
-        let mut sites = Self { sites: BTreeMap::new(), anchors };
-        for (slot, function) in functions {
-            let (file, entry) = (function.binary.real_inode(), function.entry);
-            let go = if function.is_go { Role::GO } else { Role::empty() };
-            let repeats = if entry.repeats { Role::REPEATS } else { Role::empty() };
-            sites.add(file, entry.address, slot, Role::ENTRY | repeats | go);
-            if let Exits::Instructions(exits) = &function.exits {
-                for &exit in exits {
-                    sites.add(file, exit, slot, Role::EXIT | go);
-                }
+/// In the order of their files and offsets, with the return probes last.
+pub fn points<'a>(functions: &[(Slot, &'a UserFunction)]) -> Result<Vec<Point<'a>>> {
+    let (mut points, mut on_return) = (BTreeMap::<(RealInode, Address), Point>::new(), Vec::new());
+    for &(slot, function) in functions {
+        let hook = Hook::of_user(function);
+        let point = |address, role| {
+            let offset =
+                function.binary.offset_of(address).context("its code is not in its file")?;
+            let is_own = function.owns(address) || hook == Hook::Uretprobe;
+            let stray_hook = if is_own { hook } else { Hook::StrayUprobe };
+            anyhow::Ok(Point { function, slot, offset, role, stray_hook })
+        };
+        let go = if function.is_go { Role::GO } else { Role::empty() };
+        let repeats = if function.entry.repeats { Role::REPEATS } else { Role::empty() };
+        let mut own = vec![(function.entry.address, Role::ENTRY | repeats | go)];
+        match &function.exits {
+            Exits::Instructions(exits) => own.extend(exits.iter().map(|&at| (at, Role::EXIT | go))),
+            Exits::ReturnAddress => {
+                on_return.push(point(function.start, Role::EXIT | Role::RETURNED)?);
             }
         }
-        sites
-    }
-
-    fn add(&mut self, file: RealInode, address: Address, slot: Slot, role: Role) {
-        let (owner, roles) = self.sites.entry((file, address)).or_insert((slot, role));
-        *roles |= if *owner == slot { role } else { role | Role::SHARED };
-        if role.contains(Role::ENTRY) {
-            *owner = slot;
+        for (address, role) in own {
+            let new = point(address, role)?;
+            let old = points.entry((function.binary.real_inode(), address)).or_insert(new);
+            let shared = if old.slot == slot { Role::empty() } else { Role::SHARED };
+            let owner = if role.contains(Role::ENTRY) { new } else { *old };
+            *old = Point { role: old.role | role | shared, ..owner };
         }
     }
+    Ok(points.into_values().chain(on_return).collect())
+}
 
-    /// The sites that `slot` is to attach.
-    pub(super) fn owned_by(&self, slot: Slot) -> impl Iterator<Item = (Address, Role)> {
-        let owned = self.sites.iter().filter(move |(_, (owner, _))| *owner == slot);
-        owned.map(|(&(_, address), &(_, role))| (address, role))
+/// Deals uprobes out to as few events as can tell them apart: see [`Site::index`].
+pub fn rows<T>(uprobes: impl IntoIterator<Item = T>, offset: impl Fn(&T) -> u64) -> Vec<Vec<T>> {
+    let (mut rows, mut taken) = (Vec::<Vec<T>>::new(), HashMap::<u32, usize>::new());
+    for uprobe in uprobes {
+        let row = taken.entry(Site::index(0, offset(&uprobe))).or_default();
+        rows.resize_with(rows.len().max(*row + 1), Vec::new);
+        rows[*row].push(uprobe);
+        *row += 1;
+    }
+    rows
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn uprobes_at_the_same_place_in_their_pages_get_different_events() {
+        let rows = super::rows([0x10, 0x14, 0x1010, 0x2014, 0x7010, 0x7018], |&offset| offset);
+        assert_eq!(rows, [vec![0x10, 0x14, 0x7018], vec![0x1010, 0x2014], vec![0x7010]]);
     }
 }

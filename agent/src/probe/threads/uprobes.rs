@@ -1,8 +1,10 @@
-//! The two ways to set uprobes.
+//! The three ways to set uprobes. A run uses one, so that calibration takes its targets' path.
 //!
-//! A perf event for each works everywhere, but the kernel closes them one at a time and waits for
-//! grace periods at each: a run with hundreds takes tens of seconds to end. From Linux 6.6 on, one
-//! link can hold many.
+//! | Way | Needs | A process that inherits a breakpoint by `fork` and is not counted |
+//! |---|---|---|
+//! | a link that holds a set of them | Linux 6.6 | keeps it, so this is only for all processes at once |
+//! | an event in tracefs for many of them | root | loses it at its first hit |
+//! | an event for each | | the same, but each takes the kernel tens of milliseconds to close |
 
 use std::{
     ffi::CString,
@@ -10,75 +12,216 @@ use std::{
         fd::{AsFd, OwnedFd},
         unix::ffi::OsStringExt,
     },
+    sync::Mutex,
 };
 
 use agent_common::threads::{Role, Site};
-use anyhow::Result;
+use anyhow::{Context, Result};
+use aya::maps::{Array, MapData};
 use nix::errno::Errno;
 
-use super::{Threads, attach::link};
+use super::{
+    Threads,
+    sites::{self, Point},
+};
 use crate::{
-    perf::Breakpoint,
+    interruption,
+    perf::{Breakpoint, UprobeEvent, tracefs},
     probe::{
-        Probes, Refusal,
+        Descendants, Probes, Refusal,
+        object::Unlinked,
         sys::{Purpose, UprobeSet},
     },
     spe::Thread,
-    symbol::Binary,
-    target::Process,
 };
 
+/// The processes that get breakpoints.
+pub enum Reach {
+    All,
+    /// The kernel ties a process's uprobes to one of its threads.
+    Threads(Vec<Thread>),
+    Command(Descendants),
+}
+
+/// What must be known of a run's uprobes before its probes are loaded.
+#[derive(Clone, Copy, Default)]
+pub struct UprobePlan {
+    is_for_all: bool,
+    rows: u32,
+}
+
+/// Calibration has the first row of cookies, and the targets have the rest.
+#[derive(Clone, Copy)]
+pub enum FirstRow {
+    Calibration,
+    Targets,
+}
+
 pub struct Uprobes {
-    for_events: OwnedFd,
-    for_sets: Option<OwnedFd>,
+    program: OwnedFd,
+    way: Way,
+}
+
+enum Way {
+    Sets,
+    Tracefs(Mutex<Array<MapData, u64>>),
+    Singly,
+}
+
+type Uprobe<'a> = (Point<'a>, Site);
+
+impl UprobePlan {
+    pub fn new(points: &[Point<'_>], reach: &Reach) -> Self {
+        let rows = sites::rows(points, |point| point.offset).len() as u32;
+        Self { is_for_all: matches!(reach, Reach::All), rows }
+    }
+
+    /// For calibration's uprobes alone.
+    pub fn for_trial() -> Self {
+        Self { is_for_all: true, rows: 0 }
+    }
+
+    pub(super) fn create_cookies(self, object: &mut Unlinked) -> Result<Array<MapData, u64>> {
+        Ok(object
+            .create("SITES", (FirstRow::Targets as u32 + self.rows) * Site::ROW)?
+            .try_into()?)
+    }
 }
 
 impl Uprobes {
-    pub fn load(threads: &Threads) -> Result<Self> {
-        let for_events =
-            Refusal::of("load", threads.load("spe_uprobe", Purpose::Breakpoint), None)?;
-        let for_sets = threads.load("spe_uprobe", Purpose::UprobeSet).ok().filter(sets_work);
-        Ok(Self { for_events, for_sets })
+    pub fn load(threads: &Threads, plan: UprobePlan, cookies: Array<MapData, u64>) -> Result<Self> {
+        let for_sets = plan.is_for_all.then(|| threads.load("spe_uprobe", Purpose::UprobeSet));
+        if let Some(program) = for_sets.and_then(Result::ok).filter(sets_work) {
+            return Ok(Self { program, way: Way::Sets });
+        }
+        let (mut settings, by_row) = (threads.settings, tracefs::takes_uprobes());
+        settings.by_row = by_row.into();
+        let program = threads.object.load("spe_uprobe", Purpose::Breakpoint, &settings, None);
+        let way = if by_row { Way::Tracefs(cookies.into()) } else { Way::Singly };
+        Ok(Self { program: Refusal::of("load", program, None)?, way })
     }
 
-    pub fn programs(&self) -> impl Iterator<Item = &OwnedFd> {
-        [&self.for_events].into_iter().chain(&self.for_sets)
+    pub fn program(&self) -> &OwnedFd {
+        &self.program
     }
 
-    /// `points` are offsets in the file, and either all or none of them are return probes.
+    pub fn are_sets(&self) -> bool {
+        matches!(self.way, Way::Sets)
+    }
+
     pub fn attach(
         &self,
         probes: &mut Probes,
-        binary: &Binary,
-        points: &[(u64, Site)],
-        anchors: &[Thread],
+        uprobes: &[Uprobe<'_>],
+        reach: &Reach,
+        first_row: FirstRow,
     ) -> Result<()> {
-        let Some((_, first)) = points.first() else { return Ok(()) };
-        let (path, is_return) = (binary.probe_path(), first.role.contains(Role::RETURNED));
-        let (offsets, cookies): (Vec<_>, Vec<_>) =
-            points.iter().map(|(offset, site)| (offset, site.cookie())).unzip();
-        let name = CString::new(path.clone().into_os_string().into_vec())?;
-        let everywhere = anchors.is_empty().then_some(None);
-        for process in anchors.iter().map(|thread| Some(Process(thread.0))).chain(everywhere) {
-            let pid = process.map_or(0, |process| process.0);
-            let set =
-                UprobeSet { path: &name, offsets: &offsets, cookies: &cookies, pid, is_return };
-            // A set can be tied only to a process's first thread. Events also explain a refusal.
-            if let Some(Ok(set)) = self.for_sets.as_ref().map(|program| set.link(program.as_fd())) {
-                probes.hold(set);
-                continue;
+        let threads = match reach {
+            Reach::All => vec![None],
+            Reach::Threads(threads) => threads.iter().copied().map(Some).collect(),
+            Reach::Command(_) => vec![Some(Descendants::root().thread)],
+        };
+        let Way::Tracefs(cookies) = &self.way else {
+            let attach = if self.are_sets() { Self::attach_sets } else { Self::attach_singly };
+            return threads
+                .into_iter()
+                .try_for_each(|thread| attach(self, probes, uprobes, thread));
+        };
+        let mut cookies = cookies.lock().expect("nothing panics under this lock");
+        let mut events = Vec::new();
+        for (event, site) in define(uprobes, &mut cookies, first_row)? {
+            for (index, &thread) in threads.iter().enumerate() {
+                interruption::check()?;
+                if index == 0 {
+                    probes.link(&self.program, event.open(thread)?, site.cookie())?;
+                } else {
+                    probes.hold(event.open(thread)?);
+                }
             }
-            for &(offset, site) in points {
-                link(
-                    probes,
-                    &self.for_events,
-                    Breakpoint::uprobe(&path, offset, process, is_return)?,
-                    site,
-                )?;
+            // An heir of the event that has the program would detach it when it ends.
+            if let Reach::Command(_) = reach {
+                probes.hold(event.open_inherited(Descendants::root().thread)?);
             }
+            events.push(event);
+        }
+        if let Reach::Command(descendants) = reach {
+            probes.hold(descendants.tie(events));
         }
         Ok(())
     }
+
+    fn attach_sets(
+        &self,
+        probes: &mut Probes,
+        uprobes: &[Uprobe<'_>],
+        thread: Option<Thread>,
+    ) -> Result<()> {
+        let set_of = |(point, _): &Uprobe| (point.function.binary.real_inode(), is_return(point));
+        for set in uprobes.chunk_by(|a, b| set_of(a) == set_of(b)) {
+            let (first, pid) = (&set[0].0, thread.map_or(0, |thread| thread.0));
+            let path =
+                CString::new(first.function.binary.probe_path().into_os_string().into_vec())?;
+            let (offsets, cookies): (Vec<_>, Vec<_>) =
+                set.iter().map(|(point, site)| (point.offset, site.cookie())).unzip();
+            let (offsets, cookies, is_return) = (&*offsets, &*cookies, is_return(first));
+            let link = UprobeSet { path: &path, offsets, cookies, pid, is_return }
+                .link(self.program.as_fd())
+                .or_else(|errno| {
+                    // An event tells which instruction the kernel will not take, and why.
+                    set.iter().try_for_each(|(point, _)| single(point, thread).map(drop))?;
+                    anyhow::Ok(Refusal::of("attach", Err(errno), None)?)
+                })?;
+            probes.hold(link);
+        }
+        Ok(())
+    }
+
+    fn attach_singly(
+        &self,
+        probes: &mut Probes,
+        uprobes: &[Uprobe<'_>],
+        thread: Option<Thread>,
+    ) -> Result<()> {
+        uprobes.iter().try_for_each(|(point, site)| {
+            interruption::check()?;
+            probes.link(&self.program, single(point, thread)?, site.cookie())
+        })
+    }
+}
+
+fn is_return(point: &Point<'_>) -> bool {
+    point.role.contains(Role::RETURNED)
+}
+
+fn single(point: &Point<'_>, thread: Option<Thread>) -> Result<Breakpoint> {
+    Breakpoint::uprobe(&point.function.binary.probe_path(), point.offset, thread, is_return(point))
+}
+
+/// Gives each event with its link's cookie.
+fn define(
+    uprobes: &[Uprobe<'_>],
+    cookies: &mut Array<MapData, u64>,
+    first_row: FirstRow,
+) -> Result<Vec<(UprobeEvent, Site)>> {
+    let event = |uprobes: &[&Uprobe]| {
+        let paths: Vec<_> = uprobes.iter().map(|it| it.0.function.binary.probe_path()).collect();
+        let places = paths.iter().zip(uprobes).map(|(path, it)| (&**path, it.0.offset));
+        UprobeEvent::define(&places.collect::<Vec<_>>(), is_return(&uprobes[0].0))
+    };
+    let (on_return, others): (Vec<&Uprobe>, Vec<&Uprobe>) =
+        uprobes.iter().partition(|it| is_return(&it.0));
+    let mut events = Vec::new();
+    for (row, uprobes) in (first_row as u32..).zip(sites::rows(others, |it| it.0.offset)) {
+        for (point, site) in &uprobes {
+            let index = Site::index(row, point.offset);
+            cookies.set(index, site.cookie(), 0).context("cannot steer the probes")?;
+        }
+        events.push((event(&uprobes)?, Site { slot: row, ..Site::default() }));
+    }
+    for uprobe in on_return {
+        events.push((event(&[uprobe])?, uprobe.1));
+    }
+    Ok(events)
 }
 
 /// The first kernels with sets took a process for its first thread alone. The fix for that also

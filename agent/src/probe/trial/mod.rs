@@ -2,13 +2,14 @@
 
 pub mod workloads;
 
-use std::{fs, thread, time::Duration};
+use std::{thread, time::Duration};
 
 use agent_common::{Features, Skips};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{
-    Bench, Calibrator, Hook, Meter, Sizes, Subject, ThreadPlan, idle, on_one_of, peek::Peek,
+    Bench, Calibrator, Hook, Meter, Sizes, Subject, ThreadPlan, Threads, UprobePlan, idle,
+    on_one_of, peek::Peek,
 };
 use crate::{
     event::{Cpu, Event, Topology},
@@ -113,7 +114,7 @@ impl<'a> Trial<'a> {
             hook: probes.hook,
             reading: charged.first().copied().flatten().map(|sum| sum / f64::from(CALLS)),
             is_limited: probes.is_limited,
-            is_uprobe_set: holds_uprobe_set(),
+            is_uprobe_set: meter.threads().is_some_and(Threads::has_uprobe_sets),
         })
     }
 }
@@ -139,7 +140,8 @@ fn thread_meter(
     let mut counters = Counters::aligned(std::slice::from_ref(event), &topology.online)?;
     counters.sharing = sharing;
     let sizes = sizes(&counters, topology);
-    let plan = ThreadPlan { hooks, wall: 0, filter, debug: false, by_caller: false };
+    let uprobes = UprobePlan::for_trial();
+    let plan = ThreadPlan { hooks, wall: 0, filter, debug: false, by_caller: false, uprobes };
     Ok(Meter::by_thread(counters, &sizes, &plan)?.0)
 }
 
@@ -149,12 +151,6 @@ fn sizes(counters: &Counters, topology: &Topology) -> Sizes {
         features: Features { events: counters.width() as u32, ..bytemuck::Zeroable::zeroed() },
         possible: topology.possible.clone(),
     }
-}
-
-fn holds_uprobe_set() -> bool {
-    let descriptors = fs::read_dir("/proc/self/fdinfo").into_iter().flatten().flatten();
-    let mut descriptions = descriptors.filter_map(|entry| fs::read_to_string(entry.path()).ok());
-    descriptions.any(|text| text.contains("link_type:\tuprobe_multi"))
 }
 
 /// Where some of the agent's own code is in its file, as `-u` takes it.

@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow, bail};
 use super::Watch;
 use crate::{
     output::Notes,
-    probe::{Meter, UserSites},
+    probe::Meter,
     profile::Status,
     symbol::FileId,
     target::{Code, Filter, Kernel, KernelFunction, KernelSpec, MAX_TARGETS, Pattern},
@@ -74,7 +74,7 @@ impl Watch {
         let kernel = kernel().map_err(|error| anyhow!("{error:#}"));
         let moved = kernel.and_then(|kernel| module.find(&old.name, kernel)).and_then(|new| {
             self.target.code = Code::Kernel(new);
-            meter.map_or(Ok(()), |meter| self.attach(meter, &UserSites::default()))
+            meter.map_or(Ok(()), |meter| self.attach(meter))
         });
         let label = &self.target.label;
         if let Err(error) = moved {

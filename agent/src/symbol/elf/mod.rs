@@ -15,7 +15,7 @@ mod symbols;
 mod unwind;
 
 use std::{
-    fmt,
+    fmt, io,
     ops::Range,
     path::{Path, PathBuf},
     sync::{Mutex, OnceLock, PoisonError},
@@ -109,6 +109,17 @@ impl Binary {
     /// Leads this process to the file, even if it is deleted or in another mount namespace.
     pub fn probe_path(&self) -> PathBuf {
         paths::of_descriptor(&self.file.file)
+    }
+
+    /// Whether the code that has been disassembled is still in the file.
+    pub fn is_unchanged(&self) -> bool {
+        self.segments.iter().all(|segment| segment.is_unchanged(&self.file.file))
+    }
+
+    /// What the file holds now, as far as it reached when it was opened.
+    pub fn read(&self, offsets: Range<u64>) -> io::Result<Vec<u8>> {
+        let length = offsets.end.min(self.file.size).saturating_sub(offsets.start);
+        file::read_at(&self.file.file, offsets.start, length)
     }
 
     /// The offset in the file of a link-time address.

@@ -58,14 +58,27 @@ impl Segment {
         let end = range.end.0.checked_sub(self.range.start.0).filter(|&end| end <= self.size())?;
         let index = start / WINDOW_STRIDE;
         let (cell, held) = if end.checked_sub(start)? <= WINDOW_STRIDE {
-            let held = index * WINDOW_STRIDE..self.size().min((index + 2) * WINDOW_STRIDE);
-            (self.windows.get(index as usize)?, held)
+            (self.windows.get(index as usize)?, self.window(index))
         } else {
             (&self.whole, 0..self.size())
         };
         let read = || read_at(file, self.offset + held.start, held.end - held.start).ok();
         let bytes = cell.get_or_init(read).as_ref()?;
         bytes.get((start - held.start) as usize..(end - held.start) as usize)
+    }
+
+    /// Whether the file still holds all that [`Self::bytes`] has read.
+    pub fn is_unchanged(&self, file: &File) -> bool {
+        let windows = self.windows.iter().zip(0..).map(|(cell, at)| (cell, self.window(at).start));
+        windows.chain([(&self.whole, 0)]).all(|(cell, start)| {
+            cell.get().into_iter().flatten().all(|old| {
+                read_at(file, self.offset + start, old.len() as u64).is_ok_and(|now| now == *old)
+            })
+        })
+    }
+
+    fn window(&self, index: u64) -> Range<u64> {
+        index * WINDOW_STRIDE..self.size().min((index + 2) * WINDOW_STRIDE)
     }
 
     fn size(&self) -> u64 {

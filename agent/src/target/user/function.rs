@@ -54,6 +54,8 @@ pub(super) enum Refusal {
     Cold,
     #[error("it is an IFUNC, which only picks an implementation at load time")]
     Ifunc,
+    #[error("its first instruction is the head of a loop, each round of which would trap")]
+    LoopHead,
     #[error("{UNCHECKED}")]
     Unchecked,
     #[error(transparent)]
@@ -69,6 +71,17 @@ impl UserFunction {
             .map_err(|refusal| refusal.explain(&name, &refused, start))
     }
 
+    /// Of what its file holds now.
+    pub fn checksum(&self) -> u32 {
+        let mut sum = crc32fast::Hasher::new();
+        for code in &self.own_code {
+            let offset = self.binary.offset_of(code.start).unwrap_or_default();
+            let bytes = self.binary.read(offset..offset + (code.end.0 - code.start.0));
+            sum.update(&bytes.unwrap_or_default());
+        }
+        sum.finalize()
+    }
+
     pub(super) fn named(
         name: String,
         binary: Arc<Binary>,
@@ -77,6 +90,7 @@ impl UserFunction {
     ) -> Result<Self, Refusal> {
         check_start(&binary, start)?;
         let (entry, exits, own_code, has_callees, jumps_away) = match survey(&*binary, start) {
+            Ok(found) if found.entry.repeats && !force => return Err(Refusal::LoopHead),
             Ok(found) => {
                 let exits = Exits::Instructions(found.exits);
                 (found.entry, exits, found.own_code, found.has_callees, found.jumps_away)
@@ -135,7 +149,7 @@ fn check_start(binary: &Binary, start: Address) -> Result<(), Refusal> {
 
 impl Refusal {
     pub fn can_be_forced(&self) -> bool {
-        matches!(self, Self::Hazard(Hazard { forced: Some(_), .. }))
+        matches!(self, Self::LoopHead | Self::Hazard(Hazard { forced: Some(_), .. }))
     }
 
     pub fn explain(&self, name: &str, binary: &Binary, start: Address) -> Error {
@@ -144,6 +158,10 @@ impl Refusal {
             Self::Inside { .. } => "give the start of a function".to_owned(),
             Self::Cold => "name the function that it belongs to".to_owned(),
             Self::Ifunc => ifunc::remedy(binary, start),
+            Self::LoopHead => {
+                "name a caller; --force takes it, and can slow it down thousands of times"
+                    .to_owned()
+            }
             Self::Unchecked => {
                 "install the debug file, or use --force if a function surely starts there"
                     .to_owned()

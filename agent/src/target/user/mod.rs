@@ -8,6 +8,7 @@ mod list;
 mod locate;
 mod mapped;
 mod missing;
+mod moved;
 mod pattern;
 mod resolve;
 mod select;
@@ -17,5 +18,6 @@ mod tests;
 
 pub use function::{Exits, UserFunction};
 pub use list::list;
+pub use moved::moved_by;
 pub use resolve::{Lookup, search};
 pub use spec::UserSpec;

@@ -1,0 +1,221 @@
+//! Keeps uprobes in a command and its descendants, and in no other process.
+//!
+//! They inherit the events of the agent's first thread. This follows them all the same, because
+//! events that are opened anew reach only later children, and because [`lineage`] needs anchors.
+
+mod lineage;
+
+use std::{
+    collections::BTreeMap,
+    mem, process,
+    sync::{Arc, Mutex, MutexGuard},
+};
+
+use anyhow::Result;
+use lineage::{Lineage, News};
+
+use super::{listener::Listener, sys};
+use crate::{
+    datafile::Task,
+    event::{Cpu, CpuSet},
+    perf::{self, Breakpoint, SidebandRings, Stamped, Subjects, UprobeEvent, open_files},
+    profile::Monotonic,
+    spe::Thread,
+    target::Process,
+};
+
+/// A fork that was under way while its parent got events gives the child none. In nanoseconds.
+const LONGEST_FORK: u64 = 100_000_000;
+
+pub struct Descendants {
+    listener: Listener,
+    state: Arc<Mutex<State>>,
+}
+
+/// The descendants lose their uprobes when it is dropped.
+pub struct Tie(Arc<Mutex<State>>);
+
+struct State {
+    rings: SidebandRings,
+    /// Records that may have overtaken earlier ones in other rings.
+    early: Vec<Stamped>,
+    lineage: Lineage,
+    opened: Opened,
+    /// Processes that are born until then need events of their own.
+    late_until: Monotonic,
+    has_gap: bool,
+}
+
+#[derive(Default)]
+struct Opened {
+    events: Vec<UprobeEvent>,
+    inherited: Vec<Breakpoint>,
+    anchors: BTreeMap<Process, Vec<Breakpoint>>,
+}
+
+impl Descendants {
+    /// The thread that is to start the command.
+    pub fn root() -> Task {
+        Task { process: Process(process::id()), thread: Thread(process::id()) }
+    }
+
+    pub fn follow(online: &CpuSet) -> Result<Self> {
+        let state = Arc::new(Mutex::new(State {
+            rings: SidebandRings::open(online, Subjects::Tasks)?,
+            early: Vec::new(),
+            lineage: Lineage::new(Self::root()),
+            opened: Opened::default(),
+            late_until: Monotonic(0),
+            has_gap: false,
+        }));
+        let (shared, needs_anchors) = (Arc::clone(&state), !UprobeEvent::stays_with_heirs());
+        // Without the privilege, processes stay exposed for longer.
+        let hurry = move || _ = needs_anchors.then(sys::insist_on_preempting);
+        let listener = Listener::start(hurry, move || lock(&shared).catch_up())?;
+        lock(&state).rings.events().try_for_each(|event| listener.listen_to(event))?;
+        Ok(Self { listener, state })
+    }
+
+    /// For a CPU that has come online.
+    pub fn reopen(&self, cpu: Cpu) -> Result<()> {
+        Ok(self.listener.listen_to(lock(&self.state).rings.reopen(cpu)?)?)
+    }
+
+    /// Takes events that the [root](Self::root) has opened, for its heirs and as its own anchor, and
+    /// gives them to the heirs that are alive.
+    pub fn tie(&self, events: Vec<UprobeEvent>) -> Tie {
+        let mut state = lock(&self.state);
+        state.catch_up();
+        state.opened.events = events;
+        let threads: Vec<_> = state.lineage.threads().collect();
+        for &thread in &threads {
+            state.bequeath(thread);
+        }
+        for anchor in state.lineage.anchors().collect::<Vec<_>>() {
+            state.anchor(anchor);
+        }
+        if !threads.is_empty() {
+            state.late_until = Monotonic(perf::now().0 + LONGEST_FORK);
+        }
+        Tie(Arc::clone(&self.state))
+    }
+
+    /// Whether a process can have been without its uprobes since the last call.
+    pub fn take_gap(&self) -> bool {
+        let mut state = lock(&self.state);
+        state.catch_up();
+        mem::take(&mut state.has_gap)
+    }
+
+    pub fn have_ended(&self) -> bool {
+        let mut state = lock(&self.state);
+        state.catch_up();
+        state.lineage.anchors().next().is_none()
+    }
+}
+
+impl Drop for Tie {
+    fn drop(&mut self) {
+        // Closing is slow, and so is done without the lock.
+        let opened = mem::take(&mut lock(&self.0).opened);
+        drop(opened);
+    }
+}
+
+impl State {
+    fn catch_up(&mut self) {
+        loop {
+            let now = perf::now();
+            let mut records = mem::take(&mut self.early);
+            records.extend(self.rings.drain());
+            records.sort_by_key(|(time, _)| *time);
+            self.early = records.split_off(records.partition_point(|(time, _)| *time <= now));
+            for (time, record) in records {
+                match record {
+                    Some(record) => {
+                        for news in self.lineage.advance(time, &record) {
+                            self.heed(&news, time);
+                        }
+                    }
+                    None => self.find_missed(time),
+                }
+            }
+            if self.early.is_empty() {
+                return;
+            }
+        }
+    }
+
+    fn heed(&mut self, news: &News, time: Monotonic) {
+        match *news {
+            News::Born(task) => {
+                // By now the command has inherited the limit that it was meant to have.
+                _ = open_files::allow(i32::MAX as usize);
+                if time <= self.late_until {
+                    self.bequeath(task.thread);
+                }
+                self.anchor(task);
+            }
+            News::Outlived(task) => self.anchor(task),
+            News::Ended(task) if task.thread.is_running() => {
+                // It has only lost its events, as a program does that gains privileges by `exec`.
+                self.has_gap |= !self.opened.events.is_empty();
+                self.lineage.adopt(task, (time, task.thread));
+                self.bequeath(task.thread);
+                self.anchor(task);
+            }
+            News::Ended(task) => _ = self.opened.anchors.remove(&task.process),
+            News::EndedAgain => self.has_gap |= !self.opened.events.is_empty(),
+            News::Doubt => {
+                self.has_gap |= !self.opened.events.is_empty() && !UprobeEvent::stays_with_heirs();
+            }
+        }
+    }
+
+    /// After lost records, `/proc` shows the processes whose parents are still there.
+    fn find_missed(&mut self, time: Monotonic) {
+        let mut parents: Vec<_> = self.lineage.anchors().map(|anchor| anchor.process).collect();
+        parents.push(Descendants::root().process);
+        while let Some(parent) = parents.pop() {
+            for child in
+                parent.children().filter(|&child| !self.lineage.has(child)).collect::<Vec<_>>()
+            {
+                for thread in child.threads().into_iter().flatten() {
+                    let task = Task { process: child, thread };
+                    if self.lineage.adopt(task, (time, thread)) {
+                        self.heed(&News::Born(task), time);
+                    }
+                }
+                self.heed(&News::Doubt, time);
+                parents.push(child);
+            }
+        }
+    }
+
+    fn bequeath(&mut self, thread: Thread) {
+        let opened = self.open(thread, |event| event.open_inherited(thread));
+        self.opened.inherited.extend(opened);
+    }
+
+    fn anchor(&mut self, Task { process, thread }: Task) {
+        if !UprobeEvent::stays_with_heirs() {
+            let opened = self.open(thread, |event| event.open(Some(thread)));
+            self.opened.anchors.insert(process, opened);
+        }
+        self.lineage.set_anchored(process, perf::now());
+    }
+
+    fn open(
+        &mut self,
+        thread: Thread,
+        open: impl Fn(&UprobeEvent) -> Result<Breakpoint>,
+    ) -> Vec<Breakpoint> {
+        let opened = self.opened.events.iter().map(open).collect::<Result<Vec<_>>>();
+        self.has_gap |= opened.is_err() && thread.is_running();
+        opened.unwrap_or_default()
+    }
+}
+
+fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
+    state.lock().expect("nothing panics under this lock")
+}

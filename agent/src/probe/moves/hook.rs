@@ -1,0 +1,97 @@
+//! The probe on `uprobe_munmap`.
+
+use std::{
+    fs,
+    os::{
+        fd::AsFd,
+        unix::fs::{FileExt, MetadataExt},
+    },
+};
+
+use agent_common::moves::{InodeQuery, MoveSettings};
+use anyhow::{Context, Result, ensure};
+use aya::maps::{Array, MapData};
+use libbpf_rs::{
+    Btf,
+    btf::types::{Func, Struct},
+};
+
+use super::repair::open_memory;
+use crate::{
+    perf::{Breakpoint, page_size},
+    probe::{
+        Hook, Probes, Refusal,
+        object::Linked,
+        peek::member_of,
+        sys::{self, Purpose, Traced},
+    },
+    symbol::Binary,
+    target::Process,
+};
+
+const FUNCTION: &str = "uprobe_munmap";
+
+pub type Query = Array<MapData, InodeQuery>;
+
+/// Takes the first kind of hook that sees `binary` unmapped.
+pub fn attach(object: &Linked, query: &mut Query, binary: &Binary) -> Result<Probes> {
+    let types = Btf::from_vmlinux().ok().context("the kernel has no BTF")?;
+    let settings = settings(&types).context("the kernel's mappings have an unknown layout")?;
+    let load =
+        |name, purpose| Refusal::of("load", object.load(name, purpose, &settings, None), None);
+
+    let fentry = || {
+        let type_id =
+            types.type_by_name::<Func>(FUNCTION).context("it has no BTF")?.type_id().into();
+        let purpose = Purpose::Fentry(Traced { type_id, program: None, module: None });
+        let link = sys::link_traced(load("spe_move_fentry", purpose)?.as_fd(), purpose, 0);
+        let mut probes = Probes::new(Hook::Fentry);
+        probes.hold(Refusal::of("attach", link, None)?);
+        anyhow::Ok(probes)
+    };
+    let kprobe = || {
+        let (event, mut probes) = (Breakpoint::kprobe_named(FUNCTION)?, Probes::new(Hook::Kprobe));
+        probes.link(&load("spe_move_kprobe", Purpose::Breakpoint)?, event, 0)?;
+        anyhow::Ok(probes)
+    };
+    let mut tried = |probes| inode_of(binary, query).map(|_| probes);
+    fentry().and_then(&mut tried).or_else(|_| kprobe().and_then(&mut tried))
+}
+
+/// The inode that a file's mappings have, which on overlayfs is not the one that `stat` shows.
+/// This takes each step that a repair takes, and so shows that one can work.
+pub fn inode_of(binary: &Binary, query: &mut Query) -> Result<u64> {
+    let file = fs::File::open(binary.probe_path())?;
+    let mapping = sys::map_privately(&file).context("cannot map a probed file")?;
+    let address = mapping.as_ptr().addr() as u64;
+    query.set(0, InodeQuery { address, inode: 0 }, 0)?;
+    let written = open_memory("self").and_then(|memory| memory.write_all_at(&[0], address));
+    drop(mapping);
+    let answer = query.get(&0, 0);
+    query.set(0, InodeQuery::default(), 0)?;
+    written.context("the kernel lets no debugger write to code")?;
+    let InodeQuery { inode, .. } = answer?;
+    ensure!(inode != 0, "ftrace and kprobes are switched off");
+    Ok(inode)
+}
+
+fn settings(types: &Btf<'_>) -> Option<MoveSettings> {
+    let structure =
+        |name| types.type_by_kind::<Struct>().find(|it| it.name().is_some_and(|it| it == name));
+    let (mapping, file) = (*structure("vm_area_struct")?, *structure("file")?);
+    let offset = |of, name| member_of(types, of, name).map(|(offset, _)| offset as u32);
+    let namespace =
+        fs::metadata("/proc/self/ns/pid").ok().filter(|_| !Process::ids_are_the_hosts());
+    Some(MoveSettings {
+        vm_start: offset(mapping, "vm_start")?,
+        vm_end: offset(mapping, "vm_end")?,
+        vm_pgoff: offset(mapping, "vm_pgoff")?,
+        vm_flags: offset(mapping, "vm_flags")?,
+        vm_file: offset(mapping, "vm_file")?,
+        anon_vma: offset(mapping, "anon_vma")?,
+        f_inode: offset(file, "f_inode")?,
+        page_shift: page_size().ilog2(),
+        namespace_device: namespace.as_ref().map_or(0, |it| it.dev() as u32),
+        namespace_inode: namespace.as_ref().map_or(0, |it| it.ino() as u32),
+    })
+}

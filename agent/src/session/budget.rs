@@ -1,0 +1,94 @@
+//! Adds up what the probes have done on each CPU, for the governor's next look.
+
+use std::{collections::BTreeMap, mem, time::Instant};
+
+use super::{Session, watch::Watch};
+use crate::{
+    event::Cpu,
+    probe::{Hook, Threads},
+    profile::{Change, Cores, CpuLoad, Effort, Governor, Load, Order, ProbeCost},
+    target::{self, Slot},
+};
+
+/// For a hook that could not be calibrated. It is several times what a kprobe takes on a server.
+const ASSUMED_COST: ProbeCost =
+    ProbeCost { measured: 4000.0, passed_over: 2000.0, inner: 0.0, window: 0.0 };
+/// Before it, each uprobe that is hit takes locks of its process, or of the whole host.
+const LOCKLESS_UPROBES: (u32, u32) = (7, 3);
+
+pub struct Budget {
+    pub governor: Governor,
+    cpus: BTreeMap<Cpu, Tally>,
+    has_lockless_uprobes: bool,
+    /// When attaching last failed.
+    pub failed: Option<Instant>,
+}
+
+#[derive(Default)]
+struct Tally {
+    class: Option<usize>,
+    switch_time: f64,
+    efforts: BTreeMap<Slot, Effort>,
+}
+
+impl Budget {
+    pub fn new(governor: Governor, threads: Option<&Threads>) -> Self {
+        // A perf event's uprobe takes a lock on any kernel.
+        let has_lockless_uprobes = threads.is_some_and(Threads::has_uprobe_sets)
+            && target::kernel_series() >= Some(LOCKLESS_UPROBES);
+        Self { governor, cpus: BTreeMap::new(), has_lockless_uprobes, failed: None }
+    }
+
+    pub fn add_switch_time(&mut self, cpu: Cpu, time: f64) {
+        self.cpus.entry(cpu).or_default().switch_time += time;
+    }
+
+    pub fn add_change(&mut self, slot: Slot, change: &Change, cores: &Cores) {
+        for (seen, &(cpu, class)) in change.cpus.iter().zip(&cores.cpus) {
+            if seen.effort.calls() > 0 {
+                let tally = self.cpus.entry(cpu).or_default();
+                tally.class = class;
+                *tally.efforts.entry(slot).or_default() += seen.effort;
+            }
+        }
+    }
+}
+
+impl Session {
+    /// Nothing without a budget.
+    pub(super) fn consult(&mut self) -> Option<Order> {
+        let Budget { cpus, has_lockless_uprobes, .. } = self.budget.as_mut()?;
+        let (tallies, are_contended) = (mem::take(cpus), !*has_lockless_uprobes);
+        let cpus = tallies.values().map(|tally| self.load_of(tally, are_contended)).collect();
+        Some(self.budget.as_mut()?.governor.look(self.start.elapsed(), cpus, fastrand::f64()))
+    }
+
+    fn load_of(&self, tally: &Tally, uprobes_are_contended: bool) -> CpuLoad {
+        let mut cpu =
+            CpuLoad { spent: tally.switch_time, fixed: tally.switch_time, ..CpuLoad::default() };
+        for watch in &*self.watches {
+            let effort = tally.efforts.get(&watch.slot).copied().unwrap_or_default();
+            let mut cost = self.cost_of(watch, tally.class);
+            cpu.spent += cost.of(effort);
+            cpu.fixed += cost.passed_over * effort.left_out as f64;
+            if uprobes_are_contended && watch.hook.is_some_and(Hook::is_uprobe) {
+                cpu.contended += cost.passed_over * effort.calls() as f64;
+            }
+            cost.measured += cost.inner * effort.inner as f64 / effort.measured.max(1) as f64;
+            cpu.targets.push(Load { calls: effort.measured + effort.passed_over, cost });
+        }
+        cpu
+    }
+
+    fn cost_of(&self, watch: &Watch, class: Option<usize>) -> ProbeCost {
+        if watch.hook.is_some_and(|hook| !self.calibrating.knows(hook)) {
+            return ASSUMED_COST;
+        }
+        let mut cost = self.counting.cost(watch.hook, class);
+        // As if every measured call logged a window, which most do until they are very many.
+        if self.sampler.is_some() && watch.logs_windows() {
+            cost.measured += cost.window;
+        }
+        cost
+    }
+}

@@ -1,0 +1,75 @@
+//! Processes that move probed code to other memory, with default flags.
+
+use std::fs;
+
+use crate::{
+    agent::{Results, Running, assert_contains, assert_one_line, shell, succeed},
+    workload::{Workload, functions},
+};
+
+const WAYS: [&str; 5] = ["back", "heap", "remap", "file", "shared"];
+
+fn hot() -> String {
+    functions("moves", &["hot"])
+}
+
+#[track_caller]
+fn assert_unknown(results: &Results) {
+    let row = results.total("hot", "calls");
+    assert!(row.count.is_none() && row.has_status("moved"), "{row:?}");
+    assert_contains(&results.notes, "has moved hot (moves) to other memory");
+    assert!(!results.notes.contains("no call reached"), "{}", results.notes);
+}
+
+fn count(flags: &str, command: &str) -> (String, Results) {
+    let line = format!("spe-agent stat --format csv -o /tmp/moved.csv {flags} -- {command}");
+    let (output, notes) = succeed(&line);
+    (output, Results::parse(&fs::read("/tmp/moved.csv").unwrap(), notes))
+}
+
+#[test]
+fn a_command_survives_each_way_of_moving_and_its_calls_are_unknown() {
+    let (output, results) =
+        count(&hot(), &format!("sh -c 'for way in {}; do moves $way; done'", WAYS.join(" ")));
+    assert_eq!(output, "moved\nsurvived\n".repeat(WAYS.len()), "{}", results.notes);
+    assert_unknown(&results);
+}
+
+#[test]
+fn a_process_that_the_agent_did_not_start_survives() {
+    let agent = Running::start_by_default(&format!("--format csv -a {}", hot()));
+    for way in WAYS {
+        assert_eq!(succeed(&format!("moves {way}")).0, "moved\nsurvived\n", "{way}");
+    }
+    assert_unknown(&agent.results());
+}
+
+#[test]
+fn code_that_has_moved_already_does_not_read_as_no_calls() {
+    for filter in ["-a", "-p"] {
+        let mut mover = Workload::start("exec moves remap");
+        mover.expect("moved");
+        let pid = if filter == "-p" { mover.pid().to_string() } else { String::new() };
+        let agent = Running::start_by_default(&format!("--format csv {} {filter} {pid}", hot()));
+        mover.send("");
+        mover.expect("survived");
+        assert_unknown(&agent.results());
+    }
+}
+
+#[test]
+fn loading_and_unloading_a_library_is_no_move() {
+    let flags = format!("{} -u /usr/local/lib/libwork.so:library_work -u libc:getppid", hot());
+    let (_, results) = count(&flags, "moves library");
+    assert_eq!([results.calls("hot"), results.calls("library_work")], [(1005, 0), (3, 0)]);
+}
+
+#[test]
+fn where_a_process_could_not_be_saved_its_code_is_refused() {
+    let apart = format!("unshare -p -f --mount-proc spe-agent stat {}", hot());
+    assert_one_line(
+        &shell(&format!("{apart} --timeout 10")),
+        &["would die", "PID namespace", "--force"],
+    );
+    assert_eq!(succeed(&format!("{apart} -- moves back")).0, "moved\nsurvived\n");
+}
