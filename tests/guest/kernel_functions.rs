@@ -1,6 +1,7 @@
 //! Kernel functions, through fentry or, on arm64 6.1, through kprobes.
 
 use std::{
+    collections::BTreeSet,
     fs, thread,
     time::{Duration, Instant},
 };
@@ -11,7 +12,7 @@ use nix::{
 };
 
 use crate::{
-    agent::{assert_near, on_cpu, stat_during, tell},
+    agent::{assert_near, on_cpu, stat_during, succeed, tell},
     running::wait_until,
     workload::{MARKS, SIGNALS, Workload, system_call, total_and_self},
 };
@@ -97,4 +98,69 @@ fn five_hundred_threads_asleep_in_one_function_are_in_flight_and_then_measured()
         (all_asleep..whole_life).contains(&wall_time),
         "{all_asleep:?} {wall_time:?} {whole_life:?}"
     );
+}
+
+/// What ftrace sees run during each one of this thread's calls of `kill`. That leaves out
+/// interrupts and other tasks, which come during some.
+fn functions_in_every_kill() -> BTreeSet<String> {
+    const CALLS: usize = 50;
+    let set = |file: &str, value: &str| fs::write(format!("{TRACEFS}/{file}"), value).unwrap();
+    set("trace", "");
+    set("tracing_on", "1");
+    (0..=CALLS).for_each(|_| kill(Pid::this(), None).unwrap());
+    set("tracing_on", "0");
+
+    let trace = fs::read_to_string(format!("{TRACEFS}/trace")).unwrap();
+    let names = trace.lines().filter_map(|line| line.split_once(" <-")?.0.rsplit_once(": "));
+    let names: Vec<_> = names.map(|(_, name)| name.to_owned()).collect();
+    let rounds: Vec<_> = names.split(|name| name == "security_task_kill").collect();
+    assert_eq!(rounds.len(), CALLS + 2, "{trace}");
+    let is_in_all = |name: &&String| rounds[1..=CALLS].iter().all(|round| round.contains(name));
+    rounds[1].iter().filter(is_in_all).cloned().collect()
+}
+
+const TRACEFS: &str = "/sys/kernel/tracing/instances/reach";
+
+/// The functions that run for the probes' sake alone.
+fn reached_by_probes() -> BTreeSet<String> {
+    let counter = if cfg!(target_arch = "aarch64") { "cycles" } else { "msr/tsc/" };
+    let thread = fs::read_link("/proc/thread-self").unwrap();
+    let thread = thread.file_name().unwrap().display();
+    let trace = |work: &mut dyn FnMut()| {
+        succeed(&format!(
+            "mkdir {TRACEFS} && cd {TRACEFS} && echo 0 >tracing_on &&
+             echo {thread} >set_ftrace_pid && echo function >current_tracer"
+        ));
+        work();
+        fs::remove_dir(TRACEFS).unwrap();
+    };
+    let mut reached = BTreeSet::new();
+    let arguments = format!(
+        "-k {} -e {counter},cpu-clock,duration_time --by caller --max-overhead 100 -p {}",
+        system_call("kill"),
+        Pid::this()
+    );
+    stat_during(&arguments, |_| trace(&mut || reached = functions_in_every_kill()));
+    trace(&mut || reached = &reached - &functions_in_every_kill());
+    reached
+}
+
+#[test]
+fn all_that_ftrace_sees_the_probes_run_is_refused_and_ordinary_functions_are_not() {
+    let reached = reached_by_probes();
+    assert!(reached.contains("perf_event_read_local"), "{reached:?}");
+    let (listing, _) = succeed("spe-agent list functions '*'");
+    let verdicts = |name: &str| -> Vec<bool> {
+        let cell = format!("  {name}  ");
+        listing.lines().filter(|row| row.contains(&cell)).map(|row| row.contains(" no: ")).collect()
+    };
+    // Of namesakes, ftrace does not say which one ran.
+    let open: Vec<_> = reached.iter().filter(|name| !verdicts(name).contains(&true)).collect();
+    assert!(open.is_empty(), "{open:?} of {reached:?}");
+
+    // Only a parameter's type gives this one away.
+    assert_eq!(verdicts("clocksource_unregister"), [true]);
+    for name in ["vfs_read", "tcp_sendmsg", "handle_mm_fault", "ktime_get", "uprobe_munmap"] {
+        assert_eq!(verdicts(name), [false], "{name}");
+    }
 }

@@ -1,9 +1,12 @@
-//! Finding a kernel function: clones, duplicates and modules.
+//! Finding a kernel function: clones, duplicates, modules, and those that are unsafe to probe.
 
 use std::{fs, sync::LazyLock};
 
 use crate::{
-    agent::{Results, assert_contains, shell, stat_during, succeed},
+    agent::{
+        Results, assert_contains, assert_one_line, assert_refused, shell, stat, stat_during,
+        succeed,
+    },
     workload::system_call,
 };
 
@@ -90,4 +93,38 @@ fn without_btf_calls_are_counted_and_the_probes_cost_is_unknown() {
     ));
     assert_contains(&notes, "probes took an unknown share, at least");
     assert_eq!(Results::parse(csv.as_bytes(), notes).calls(&*name), (5, 0));
+}
+
+#[test]
+fn a_pmus_driver_is_refused_in_spite_of_force_hidden_addresses_and_missing_btf() {
+    // The second has nothing but its neighbours to give it away.
+    let is_arm = cfg!(target_arch = "aarch64");
+    let names =
+        [if is_arm { "armv8pmu_read_counter" } else { "x86_perf_event_update" }, "ctx_sched_out"];
+    let setting = "/proc/sys/kernel/kptr_restrict";
+    let usual = fs::read(setting).unwrap();
+    fs::write(setting, "2").unwrap();
+    let outputs = names.map(|name| {
+        shell(&format!(
+            "unshare -m sh -c 'mount -t tmpfs none /sys/kernel/btf && \
+             spe-agent stat --force -k {name} -- true'"
+        ))
+    });
+    fs::write(setting, usual).unwrap();
+    for (name, output) in names.iter().zip(&outputs) {
+        assert_one_line(output, &[name, "can hang the host", "count a function that calls it"]);
+    }
+}
+
+#[test]
+fn a_glob_takes_nothing_of_a_pmus_driver() {
+    let glob = if cfg!(target_arch = "aarch64") { "armv8pmu_*" } else { "x86_pmu_*" };
+    assert_refused(&format!("--force -k '{glob}'"), &["nothing", "list functions"]);
+}
+
+#[test]
+fn a_helper_that_the_probes_call_is_taken_by_force_and_the_others_calls_stay_exact() {
+    let name = system_call("getpgid");
+    let arguments = format!("--force -k htab_map_update_elem,{name}");
+    assert_eq!(stat(&format!("{arguments} -- requests 5")).count(&*name, "calls"), 5);
 }

@@ -3,16 +3,21 @@
 #![expect(unsafe_code, reason = "libbpf-rs can neither read a module's BTF nor open it")]
 
 use std::{
-    cell::RefCell,
+    cell::{OnceCell, RefCell},
     ffi::{CStr, CString},
     iter,
     os::fd::{AsRawFd, OwnedFd},
     ptr::{self, NonNull},
+    slice,
     sync::{Arc, LazyLock},
 };
 
 use hashbrown::HashMap;
-use libbpf_rs::libbpf_sys::{self, bpf_btf_info};
+use libbpf_rs::libbpf_sys::{
+    self, BTF_KIND_CONST, BTF_KIND_FUNC, BTF_KIND_FUNC_PROTO, BTF_KIND_FWD, BTF_KIND_PTR,
+    BTF_KIND_RESTRICT, BTF_KIND_STRUCT, BTF_KIND_TYPE_TAG, BTF_KIND_TYPEDEF, BTF_KIND_VOLATILE,
+    bpf_btf_info, btf_param, btf_type,
+};
 use nix::errno::Errno;
 
 use super::sys;
@@ -46,7 +51,8 @@ pub struct KernelBtf {
 
 struct Module {
     types: Types,
-    object: Arc<OwnedFd>,
+    /// Opening it takes more privilege than reading the types.
+    object: OnceCell<Option<Arc<OwnedFd>>>,
 }
 
 impl KernelBtf {
@@ -61,20 +67,47 @@ impl KernelBtf {
         let Some(module) = module else {
             return Some(BtfFunction { object: None, type_id: self.vmlinux.function(name)? });
         };
+        self.with_module(module, |Module { types, object }| {
+            // A module's types are numbered after the kernel's, and the search covers both.
+            let type_id = types.function(name).filter(|&id| id >= self.vmlinux.count())?;
+            let object = object.get_or_init(|| open_module(module).map(Arc::new)).clone()?;
+            Some(BtfFunction { object: Some(object), type_id })
+        })?
+    }
+
+    /// Names the functions of a module, or of the kernel itself, that take one of the `structures`
+    /// or a pointer to it. Each comes with the value of the first that it takes.
+    pub fn functions_taking<T: Copy>(
+        &self,
+        module: Option<&str>,
+        structures: &HashMap<&str, T>,
+    ) -> HashMap<String, T> {
+        let Some(module) = module else { return self.vmlinux.functions_taking(1, structures) };
+        self.with_module(module, |it| it.types.functions_taking(self.vmlinux.count(), structures))
+            .unwrap_or_default()
+    }
+
+    fn with_module<T>(&self, name: &str, work: impl FnOnce(&Module) -> T) -> Option<T> {
         let mut modules = self.modules.borrow_mut();
-        let module = modules.entry_ref(module).or_insert_with(|| {
+        let module = modules.entry_ref(name).or_insert_with(|| {
             // SAFETY: the result stays in `self.modules`, which `self.vmlinux` outlives.
-            let types = unsafe { Types::read(module, Some(&self.vmlinux)) }?;
-            Some(Module { types, object: Arc::new(open_module(module)?) })
+            let types = unsafe { Types::read(name, Some(&self.vmlinux)) }?;
+            Some(Module { types, object: OnceCell::new() })
         });
-        let Module { types, object } = module.as_ref()?;
-        // A module's types are numbered after the kernel's, and the search covers both.
-        let type_id = types.function(name).filter(|&id| id >= self.vmlinux.count())?;
-        Some(BtfFunction { object: Some(Arc::clone(object)), type_id })
+        module.as_ref().map(work)
     }
 }
 
 struct Types(NonNull<libbpf_sys::btf>);
+
+struct Type<'a> {
+    kind: u32,
+    name_offset: u32,
+    /// What a pointer, qualifier or typedef leads to, or a function's prototype.
+    refers_to: u32,
+    /// Of a prototype.
+    parameters: &'a [btf_param],
+}
 
 impl Types {
     /// # Safety
@@ -88,11 +121,63 @@ impl Types {
     }
 
     fn function(&self, name: &str) -> Option<u32> {
-        let (name, kind) = (CString::new(name).ok()?, libbpf_sys::BTF_KIND_FUNC);
+        let (name, kind) = (CString::new(name).ok()?, BTF_KIND_FUNC);
         // SAFETY: the types are alive, and the name is a C string.
         let id =
             unsafe { libbpf_sys::btf__find_by_name_kind(self.0.as_ptr(), name.as_ptr(), kind) };
         u32::try_from(id).ok().filter(|&id| id != 0)
+    }
+
+    fn functions_taking<T: Copy>(
+        &self,
+        first_id: u32,
+        structures: &HashMap<&str, T>,
+    ) -> HashMap<String, T> {
+        // Most parameters have one of a few thousand types.
+        let mut known = vec![None; self.count() as usize];
+        let mut value_of = |parameter: &btf_param| {
+            *known.get_mut(parameter.type_ as usize)?.get_or_insert_with(|| {
+                structures.get(self.structure_behind(parameter.type_)?).copied()
+            })
+        };
+        let types = (first_id..self.count()).filter_map(|id| self.get(id));
+        let found = types.filter(|it| it.kind == BTF_KIND_FUNC).filter_map(|function| {
+            let value = self.get(function.refers_to)?.parameters.iter().find_map(&mut value_of)?;
+            Some((self.name(&function)?.to_owned(), value))
+        });
+        found.collect()
+    }
+
+    /// Its name, past pointers, qualifiers and typedefs.
+    fn structure_behind(&self, id: u32) -> Option<&str> {
+        let found = self.get(id)?;
+        match found.kind {
+            BTF_KIND_STRUCT | BTF_KIND_FWD => self.name(&found),
+            BTF_KIND_PTR | BTF_KIND_CONST | BTF_KIND_VOLATILE | BTF_KIND_RESTRICT
+            | BTF_KIND_TYPEDEF | BTF_KIND_TYPE_TAG => self.structure_behind(found.refers_to),
+            _ => None,
+        }
+    }
+
+    fn get(&self, id: u32) -> Option<Type<'_>> {
+        // SAFETY: libbpf gives null or a type that lives as long as `self`. It has checked that a
+        // prototype is followed by as many parameters as it says. The union holds only numbers.
+        unsafe {
+            let raw = libbpf_sys::btf__type_by_id(self.0.as_ptr(), id);
+            let &btf_type { name_off, info, __bindgen_anon_1: size_or_type } = raw.as_ref()?;
+            let kind = info >> 24 & 0x1f;
+            let count = if kind == BTF_KIND_FUNC_PROTO { info as u16 } else { 0 };
+            let parameters = slice::from_raw_parts(raw.add(1).cast(), count.into());
+            Some(Type { kind, name_offset: name_off, refers_to: size_or_type.type_, parameters })
+        }
+    }
+
+    fn name(&self, of: &Type<'_>) -> Option<&str> {
+        // SAFETY: libbpf gives null or a C string that lives as long as `self`.
+        unsafe {
+            let name = libbpf_sys::btf__name_by_offset(self.0.as_ptr(), of.name_offset);
+            (!name.is_null()).then(|| CStr::from_ptr(name))?.to_str().ok()
+        }
     }
 
     fn count(&self) -> u32 {

@@ -4,7 +4,10 @@ use std::{fmt, fs, ops::Range};
 
 use hashbrown::HashSet;
 
-use super::table::{CORE, Entry, Table};
+use super::{
+    hazard::Hazard,
+    table::{CORE, Entry, Table},
+};
 use crate::{perf::tracefs, spe::Address};
 
 /// Why a kernel function cannot be probed.
@@ -15,7 +18,7 @@ pub enum Obstacle {
     Freed,
     Blacklisted,
     Ambiguous,
-    CalledByProbes,
+    Unsafe(Hazard),
 }
 
 impl Obstacle {
@@ -25,7 +28,12 @@ impl Obstacle {
             Self::Generated | Self::Blacklisted => "count a function that calls it",
             Self::Freed => "choose one that still runs",
             Self::Ambiguous => "have CAP_SYSLOG, and kernel.kptr_restrict below 2",
-            Self::CalledByProbes => "count a function that calls it, or take the risk with --force",
+            Self::Unsafe(Hazard::Helper) => {
+                "count a function that calls it, or add --force, which takes one such function a run"
+            }
+            Self::Unsafe(_) => {
+                "count a function that calls it, or sample it with `spe-agent record` or perf"
+            }
         }
     }
 }
@@ -36,11 +44,9 @@ impl fmt::Display for Obstacle {
             Self::Bpf => "it is BPF code",
             Self::Generated => "it is a tracer's own code",
             Self::Freed => "its code was freed after boot",
-            Self::Blacklisted => "ftrace does not list it, and kprobes are barred from it",
+            Self::Blacklisted => "kprobes are barred from it, and fentry cannot take it",
             Self::Ambiguous => "its name is shared and its address is hidden",
-            Self::CalledByProbes => {
-                "the probes call it, so they would count themselves and may deadlock the host"
-            }
+            Self::Unsafe(hazard) => return hazard.fmt(f),
         })
     }
 }

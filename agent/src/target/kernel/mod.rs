@@ -1,16 +1,21 @@
 //! The functions of the kernel and its modules, as `-k` names them.
 
+mod hazard;
 mod limits;
 mod matching;
-mod own_callees;
 mod spec;
 mod table;
 #[cfg(test)]
 mod tests;
 
-use std::{cell::OnceCell, ops::Range};
+use std::{
+    cell::{OnceCell, RefCell},
+    ops::Range,
+};
 
 use anyhow::{Context, Result, bail, ensure};
+use hashbrown::HashMap;
+use hazard::{Anchor, Hazard, Hazards};
 use limits::{Blacklist, Obstacle, Traceable};
 pub use spec::KernelSpec;
 use table::{Entry, Families, Role, Table};
@@ -63,8 +68,15 @@ pub struct ListedFunction<'a> {
 pub struct Kernel {
     table: Table,
     blacklist: Blacklist,
+    /// Whether ftrace can call a BPF trampoline at all, which arm64 cannot before Linux 6.4.
+    has_fentry: bool,
     traceable: OnceCell<Option<Traceable>>,
     btf: OnceCell<Option<KernelBtf>>,
+    hazards: Hazards,
+    /// By owner and then by name, the functions that a parameter's type makes anchors.
+    typed_anchors: RefCell<HashMap<String, HashMap<String, Anchor>>>,
+    /// The place of the helper that `--force` has taken.
+    forced: OnceCell<usize>,
 }
 
 impl Kernel {
@@ -80,11 +92,21 @@ impl Kernel {
     }
 
     fn new(table: Table, blacklist: Blacklist) -> Self {
-        Self { table, blacklist, traceable: OnceCell::new(), btf: OnceCell::new() }
+        let has_fentry = table.iter().any(|entry| &*entry.name == "register_ftrace_direct");
+        Self {
+            hazards: Hazards::new(&table),
+            has_fentry,
+            table,
+            blacklist,
+            traceable: OnceCell::new(),
+            btf: OnceCell::new(),
+            typed_anchors: RefCell::default(),
+            forced: OnceCell::new(),
+        }
     }
 
-    /// Gives between one and `limit` functions, and notes for the user. `force` takes a
-    /// function that the probes call, unless a glob found it.
+    /// Gives between one and `limit` functions, and notes for the user. `force` takes one
+    /// of the helpers that the probes call, unless a glob found it.
     pub fn resolve(
         &self,
         spec: &KernelSpec,
@@ -142,7 +164,7 @@ impl Kernel {
 
     /// A glob takes only what is likely to attach.
     fn sift_glob<'a>(
-        &self,
+        &'a self,
         spec: &KernelSpec,
         mut matches: Vec<&'a Entry>,
         families: &Families<'a>,
@@ -165,7 +187,7 @@ impl Kernel {
 
     /// A name is refused only if none of its copies can be probed.
     fn sift_named<'a>(
-        &self,
+        &'a self,
         mut matches: Vec<&'a Entry>,
         families: &Families<'a>,
         force: bool,
@@ -173,7 +195,7 @@ impl Kernel {
         let mut refusals = Vec::new();
         matches.retain(|entry| {
             let Some(obstacle) = self.obstacle(entry, families) else { return true };
-            if force && obstacle == Obstacle::CalledByProbes {
+            if force && obstacle == Obstacle::Unsafe(Hazard::Helper) && self.may_force(entry) {
                 return true;
             }
             let (name, remedy) = (&entry.name, obstacle.remedy());
@@ -186,7 +208,13 @@ impl Kernel {
         }
     }
 
-    fn probeable<'a>(&self, entry: &'a Entry, families: &Families<'a>) -> Probeable {
+    /// The probes on several helpers would set each other off in every possible order.
+    fn may_force(&self, entry: &Entry) -> bool {
+        let place = self.table.place(&self.table.aliases(entry)[0]);
+        *self.forced.get_or_init(|| place) == place
+    }
+
+    fn probeable<'a>(&'a self, entry: &'a Entry, families: &Families<'a>) -> Probeable {
         match (self.obstacle(entry, families), self.is_traceable(entry)) {
             (Some(obstacle), _) => Probeable::No(obstacle),
             (None, Some(true)) => Probeable::Yes,
@@ -196,10 +224,15 @@ impl Kernel {
     }
 
     /// Only a blacklisted function costs a reading of ftrace's list: fentry may still take it.
-    fn obstacle<'a>(&self, entry: &'a Entry, families: &Families<'a>) -> Option<Obstacle> {
+    fn obstacle<'a>(&'a self, entry: &'a Entry, families: &Families<'a>) -> Option<Obstacle> {
         let has_own_name = || {
             families.is_unique(entry)
                 || entry.module.is_some() && families.is_unique_in_module(entry)
+        };
+        let may_have_fentry = || {
+            self.has_fentry
+                && self.is_traceable(entry) != Some(false)
+                && self.btf_of(entry, families).is_some()
         };
         if entry.is_bpf() {
             Some(Obstacle::Bpf)
@@ -209,15 +242,34 @@ impl Kernel {
             Some(Obstacle::Freed)
         } else if entry.address.is_none() && !has_own_name() {
             Some(Obstacle::Ambiguous)
-        } else if self.blacklist.contains(entry) && self.is_traceable(entry) == Some(false) {
+        } else if self.blacklist.contains(entry) && !may_have_fentry() {
             Some(Obstacle::Blacklisted)
-        } else if self.table.aliases(entry).iter().any(|alias| own_callees::contains(alias.stem()))
-        {
-            // It comes last, so that forcing it hides no other obstacle.
-            Some(Obstacle::CalledByProbes)
         } else {
-            None
+            // It comes last, so that forcing it hides no other obstacle.
+            self.hazards.of(&self.table, entry, |it| self.typed_anchor(it)).map(Obstacle::Unsafe)
         }
+    }
+
+    fn typed_anchor(&self, entry: &Entry) -> Option<Anchor> {
+        let mut owners = self.typed_anchors.borrow_mut();
+        let anchors = owners.entry_ref(entry.owner()).or_insert_with(|| {
+            let read = |btf: &KernelBtf| {
+                btf.functions_taking(entry.module.as_deref(), &hazard::types().collect())
+            };
+            self.btf().map(read).unwrap_or_default()
+        });
+        anchors.get(entry.stem()).copied()
+    }
+
+    /// fentry finds its address by name, and BTF knows only one of a function's names.
+    fn btf_of<'a>(&'a self, entry: &'a Entry, families: &Families<'a>) -> Option<BtfFunction> {
+        let aliases = self.table.aliases(entry).iter();
+        (aliases.filter(|alias| alias.is_callable() && families.is_unique(alias)))
+            .find_map(|alias| self.btf()?.function(alias.module.as_deref(), &alias.name))
+    }
+
+    fn btf(&self) -> Option<&KernelBtf> {
+        self.btf.get_or_init(KernelBtf::of_host).as_ref()
     }
 
     fn is_traceable(&self, entry: &Entry) -> Option<bool> {
@@ -231,11 +283,6 @@ impl Kernel {
             aliases().filter(|alias| families.is_unique_in_module(alias)).flat_map(|alias| {
                 families.relatives(alias).filter(|other| other.hot_name() == Some(&alias.name))
             });
-        // fentry finds its address by name, and BTF knows only one of a function's names.
-        let btf = aliases().filter(|alias| families.is_unique(alias)).find_map(|alias| {
-            let btf = self.btf.get_or_init(KernelBtf::of_host).as_ref()?;
-            btf.function(alias.module.as_deref(), &alias.name)
-        });
         KernelFunction {
             name: entry.name.to_string(),
             module: entry.module.as_deref().map(str::to_owned),
@@ -244,7 +291,7 @@ impl Kernel {
             is_duplicate: !families.is_unique(entry),
             inlined: entry.role == Role::Function
                 && families.relatives(entry).any(|other| other.role == Role::Part),
-            btf,
+            btf: self.btf_of(entry, families),
         }
     }
 }

@@ -91,7 +91,14 @@ fn role_of_code(name: &str, has_suffix: bool) -> Role {
     }
 }
 
-/// Sorted by address.
+fn functions_beside<'a>(
+    entry: &'a Entry,
+    side: impl Iterator<Item = &'a Entry>,
+) -> impl Iterator<Item = &'a Entry> {
+    side.filter(|other| other.is_callable()).take_while(|other| other.module == entry.module)
+}
+
+/// Sorted by address, or in the kernel's order if that is hidden.
 pub struct Table(Vec<Entry>);
 
 impl Table {
@@ -112,6 +119,23 @@ impl Table {
 
     pub fn iter(&self) -> impl Iterator<Item = &Entry> {
         self.0.iter()
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn place(&self, entry: &Entry) -> usize {
+        self.0.element_offset(entry).expect("entries come from the table")
+    }
+
+    /// Those of the entry's module, the nearest first.
+    pub fn functions_before<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = &'a Entry> {
+        functions_beside(entry, self.0[..self.place(entry)].iter().rev())
+    }
+
+    pub fn functions_after<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = &'a Entry> {
+        functions_beside(entry, self.0[self.place(entry) + 1..].iter())
     }
 
     pub fn hides_addresses(&self) -> bool {

@@ -131,6 +131,12 @@ fn refusals_name_their_cause() {
 }
 
 #[test]
+fn a_glob_passes_over_what_ftrace_lists_but_neither_fentry_nor_a_kprobe_takes() {
+    let kernel = kernel_with(KALLSYMS, "do_int3\n__do_sys_getpid\n");
+    assert_eq!(names(&kernel, "*do_*"), ["__do_sys_getpid"]);
+}
+
+#[test]
 fn names_work_while_addresses_are_hidden() {
     let hidden: Vec<_> = KALLSYMS.lines().map(|line| format!("{:016}{}", 0, &line[16..])).collect();
     let kernel = kernel_with(&hidden.join("\n"), SITES);
@@ -164,21 +170,36 @@ fn a_listing_matches_anywhere_in_any_case() {
 }
 
 #[test]
-fn what_the_probes_call_is_taken_only_by_name_and_by_force() {
+fn force_takes_one_helper_by_name_and_nothing_that_can_hang() {
     let kallsyms = "\
         ffffffff81000000 T _raw_spin_lock\n\
         ffffffff81000100 t lookup_elem_raw.isra.0\n\
         ffffffff81000200 T lookup_one\n\
         ffffffff81000300 T plain_alias\n\
-        ffffffff81000300 T native_queued_spin_lock_slowpath\n";
-    let kernel = kernel_with(kallsyms, "_raw_spin_lock\nlookup_elem_raw.isra.0\nlookup_one\n");
+        ffffffff81000300 T native_queued_spin_lock_slowpath\n\
+        ffffffff81000400 t armv8pmu_read_counter\n\
+        ffffffff81000500 t read_hpet\n\
+        ffffffff81000600 T bpf_loop\n\
+        ffffffff81000700 T bpf_ktime_get_ns\n";
+    let kernel = kernel_with(kallsyms, "lookup_elem_raw.isra.0\nlookup_one\nbpf_loop\n");
     let forced = |text| kernel.resolve(&KernelSpec::parse_list(text).unwrap()[0], 4, true);
-    for text in ["_raw_spin_lock", "lookup_elem_raw", "plain_alias", "0xffffffff81000000"] {
-        let error = resolve(&kernel, text).unwrap_err().to_string();
-        assert!(error.contains("deadlock") && error.contains("--force"), "{text}: {error}");
-        assert_eq!(forced(text).unwrap().0.len(), 1);
+    for (text, cause) in [
+        ("_raw_spin_lock", "deadlock"),
+        ("lookup_elem_raw", "deadlock"),
+        ("plain_alias", "deadlock"),
+        ("0xffffffff81000000", "deadlock"),
+        ("armv8pmu_read_counter", "PMU's driver"),
+        ("read_hpet", "clock"),
+    ] {
+        let error = forced(text).unwrap_err().to_string();
+        assert!(error.contains(cause) && !error.contains("--force"), "{text}: {error}");
     }
     assert_eq!(forced("lookup_*").unwrap().1, ["lookup_*: skipped 1 of 2, which cannot be traced"]);
-    let rows = kernel.list(None, &Pattern::search("raw_spin"));
-    assert_eq!(rows[0].probeable, Probeable::No(Obstacle::CalledByProbes));
+    let rows = kernel.list(None, &Pattern::search("read_counter"));
+    assert_eq!(rows[0].probeable, Probeable::No(Obstacle::Unsafe(Hazard::Counters)));
+
+    assert!(resolve(&kernel, "bpf_loop").unwrap_err().to_string().contains("--force"));
+    assert!(forced("bpf_l*").is_err());
+    let taken = ["bpf_loop", "bpf_loop", "bpf_ktime_get_ns"].map(|name| forced(name).is_ok());
+    assert_eq!(taken, [true, true, false]);
 }
