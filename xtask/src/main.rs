@@ -14,6 +14,7 @@ mod host;
 mod lint;
 mod run;
 mod soak;
+mod sweep;
 mod test;
 mod toolchain;
 mod vm;
@@ -44,6 +45,8 @@ enum Task {
     },
     /// Run 10,000 intervals under process and thread churn, and check that memory stays flat
     Soak(soak::Args),
+    /// Probe every kernel function that a mixed workload runs, and check that no guest hangs
+    Sweep(sweep::Args),
     /// Work in a QEMU guest
     #[command(subcommand)]
     Vm(VmTask),
@@ -71,6 +74,7 @@ fn dispatch(task: Task) -> Result<ExitCode> {
         Task::Lint => lint::run()?,
         Task::Bpf { check } => bpf::run(check)?,
         Task::Soak(args) => soak::run(&args)?,
+        Task::Sweep(args) => sweep::run(&args)?,
         Task::Vm(VmTask::Sh(args)) => return vm::sh(&args).map(ExitCode::from),
     }
     Ok(ExitCode::SUCCESS)

@@ -60,6 +60,9 @@ pub struct Guest {
     /// Fail if the guest runs for longer than this
     #[arg(long, value_name = "SECONDS", default_value_t = Guest::TIMEOUT)]
     pub timeout: u64,
+    /// Fail sooner if the script prints nothing for this long
+    #[arg(skip)]
+    pub longest_silence: Option<Duration>,
     #[arg(skip)]
     pub forwards: Vec<Forward>,
 }
@@ -83,6 +86,7 @@ impl Guest {
             extras: Vec::new(),
             append: String::new(),
             timeout: Self::TIMEOUT,
+            longest_silence: None,
             forwards: Vec::new(),
         }
     }

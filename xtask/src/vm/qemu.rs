@@ -2,12 +2,12 @@
 
 use std::{
     fs,
-    io::{self, Read, Write},
+    io::{Read, Write},
     path::Path,
     process::{Command, Stdio},
-    sync::mpsc,
+    sync::mpsc::{self, Receiver, RecvTimeoutError, Sender},
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail};
@@ -37,22 +37,22 @@ pub fn boot(
         .context("cannot start QEMU")?;
     let mut port = qemu.stdout.take().expect("stdout is piped");
 
-    let hung = thread::scope(|scope| {
-        let (done, finished) = mpsc::channel();
-        scope.spawn(move || done.send(relay(&mut port, output)));
-        let hung = finished.recv_timeout(timeout).is_err();
-        if hung {
+    let hang = thread::scope(|scope| {
+        let (heard, signs_of_life) = mpsc::channel();
+        scope.spawn(move || relay(&mut port, output, &heard));
+        let hang = watch(&signs_of_life, timeout, guest.longest_silence);
+        if hang.is_some() {
             qemu.kill()?;
         }
-        qemu.wait().map(|_| hung)
+        qemu.wait().map(|_| hang)
     })?;
 
     let console = String::from_utf8_lossy(&fs::read(console).unwrap_or_default()).into_owned();
-    let problem = match verdict(&console) {
-        _ if hung => format!("was still running after {} s", timeout.as_secs()),
+    let problem = match (hang, verdict(&console)) {
+        (Some(hang), _) => hang,
         _ if console.contains("Kernel panic") => "panicked".to_owned(),
-        None => "gave no verdict".to_owned(),
-        Some(status) => return Ok(status),
+        (None, None) => "gave no verdict".to_owned(),
+        (None, Some(status)) => return Ok(status),
     };
     let lines: Vec<_> = console.lines().collect();
     let tail = lines[lines.len().saturating_sub(CONSOLE_LINES_SHOWN)..].join("\n");
@@ -60,8 +60,26 @@ pub fn boot(
 }
 
 /// Copies the guest's output until QEMU exits, even if its reader has gone.
-fn relay(port: &mut impl Read, output: &mut dyn Write) -> io::Result<u64> {
-    io::copy(port, output).or_else(|_| io::copy(port, &mut io::sink()))
+fn relay(port: &mut impl Read, output: &mut dyn Write, heard: &Sender<()>) {
+    let mut buffer = [0; 4096];
+    while let Ok(length @ 1..) = port.read(&mut buffer) {
+        let _ = output.write_all(&buffer[..length]);
+        let _ = heard.send(());
+    }
+}
+
+/// Waits for the output to end, or says how the guest hangs. A boot may be silent for any time.
+fn watch(heard: &Receiver<()>, timeout: Duration, silence: Option<Duration>) -> Option<String> {
+    let (started, mut limit) = (Instant::now(), timeout);
+    loop {
+        let left = timeout.saturating_sub(started.elapsed());
+        match heard.recv_timeout(left.min(limit)) {
+            Ok(()) if !left.is_zero() => limit = silence.unwrap_or(timeout),
+            Err(RecvTimeoutError::Disconnected) => return None,
+            _ if limit < left => return Some(format!("fell silent for {} s", limit.as_secs())),
+            _ => return Some(format!("was still running after {} s", timeout.as_secs())),
+        }
+    }
 }
 
 fn verdict(console: &str) -> Option<u8> {
