@@ -1,17 +1,28 @@
-# Counts the workload with the `spe-agent stat` command in the arguments, and prints one line.
+# Counts the workload with a `spe-agent stat` command, and prints how many functions had calls.
+#
+#	batch.sh detach|leave COMMAND...
+#
 # The host takes silence for a hang, so dots come meanwhile, for at most 20 minutes.
 for _ in $(seq 240); do printf .; sleep 5; done &
-dots=$!
-start=$(date +%s)
-"$@" --format csv -o counts -- sh workload.sh 2>notes
-status=$?
-kill $dots
+ending=$1
+shift
 
-if [ $status != 0 ]; then
-    echo " the agent ended with status $status: $(tail -n 1 notes)"
+# To leave the probes attached, the command lingers while the agent prints its last calls.
+mkfifo status
+if [ "$ending" = leave ]; then
+    linger='sleep 2; echo 0 >status; sleep 1000'
+fi
+{
+    "$@" --format csv -I 1000 -o counts -- sh -ec "sh workload.sh; ${linger:-}" >/dev/null 2>notes
+    echo $? >status
+} >/dev/null 2>&1 &
+read -r status <status
+
+if [ "$status" != 0 ]; then
+    echo "the agent ended with status $status: $(tail -n 1 notes)"
     exit 1
 fi
 if dmesg | grep -E 'BUG:|WARNING:|Call [Tt]race'; then
     exit 1
 fi
-echo " passed: $(grep -c ',calls,total,[1-9]' counts) had calls, in $(($(date +%s) - start)) s"
+grep ',calls,total,[1-9]' counts | cut -d, -f3 | grep kernel | sort -u | wc -l

@@ -3,7 +3,9 @@
  *
  *	traced LISTING COMMAND...
  *
- * LISTING is the output of `spe-agent list functions`, and the rows of those that ran are printed.
+ * LISTING is the output of `spe-agent list functions`, and each row that ran is printed after
+ * its number of calls.
+ *
  * The records are read as they lie in the ring, since there are far too many to print as text.
  */
 
@@ -29,13 +31,15 @@ struct page {
 	uint32_t words[1020];
 };
 
-static uint64_t seen[SLOTS];
+static struct slot {
+	uint64_t address, calls;
+} seen[SLOTS];
 
-static uint64_t *slot_of(uint64_t address)
+static struct slot *slot_of(uint64_t address)
 {
 	uint64_t slot = address / 4 % SLOTS;
 
-	while (seen[slot] && seen[slot] != address)
+	while (seen[slot].address && seen[slot].address != address)
 		slot = (slot + 1) % SLOTS;
 	return &seen[slot];
 }
@@ -64,7 +68,8 @@ static void note_records(const struct page *page)
 		} else {
 			/* The function follows the header and the fields that all events have. */
 			memcpy(&address, at + 3, sizeof(address));
-			*slot_of(address) = address;
+			slot_of(address)->address = address;
+			slot_of(address)->calls++;
 			at += 1 + length;
 		}
 	}
@@ -90,12 +95,13 @@ static void drain(void)
 	}
 }
 
-static int has_run(uint64_t function)
+static uint64_t calls_of(uint64_t function)
 {
+	uint64_t calls = 0;
+
 	for (int offset = 0; offset <= FURTHEST_CALL; offset += 4)
-		if (*slot_of(function + offset))
-			return 1;
-	return 0;
+		calls += slot_of(function + offset)->calls;
+	return calls;
 }
 
 int main(int argc, char **argv)
@@ -128,7 +134,7 @@ int main(int argc, char **argv)
 	drain();
 
 	while (fgets(line, sizeof(line), listing))
-		if (sscanf(line, " 0x%" SCNx64, &address) == 1 && has_run(address))
-			fputs(line, stdout);
+		if (sscanf(line, " 0x%" SCNx64, &address) == 1 && calls_of(address))
+			printf("%" PRIu64 " %s", calls_of(address), line);
 	return status != 0;
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Function {
+    pub calls: u64,
     /// Names are not unique.
     pub address: String,
     pub name: String,
@@ -11,16 +12,30 @@ pub struct Function {
 }
 
 impl Function {
-    /// Reads rows of `spe-agent list functions`. Gives one for each address, in their order.
+    /// Reads what `traced` prints. Gives one for each address, and the most called last, since
+    /// a probe on one of the verifier's functions slows the setting of all later ones.
     pub fn parse_all(rows: &str) -> Vec<Self> {
         let parse = |row: &str| {
             let mut cells = row.split_whitespace();
+            let calls = cells.next()?.parse().ok()?;
             let address = cells.next().filter(|cell| cell.starts_with("0x"))?.to_owned();
             let (name, is_refused) = (cells.next()?.to_owned(), row.contains("  no: "));
-            Some((address.clone(), Self { address, name, is_refused }))
+            Some((address.clone(), Self { calls, address, name, is_refused }))
         };
-        rows.lines().filter_map(parse).collect::<BTreeMap<_, _>>().into_values().collect()
+        // A label just before a function gets its calls too, but ftrace does not list it.
+        let listed = rows.lines().filter(|row| !row.contains("  perhaps "));
+        let by_address: BTreeMap<_, _> = listed.filter_map(parse).collect();
+        let mut functions: Vec<_> = by_address.into_values().collect();
+        functions.sort_by_key(|function| function.calls);
+        functions
     }
+}
+
+#[derive(PartialEq, Eq)]
+pub enum Blame {
+    /// It would not set a probe, which harms nothing.
+    Kernel,
+    Probes,
 }
 
 struct Failure {
@@ -34,38 +49,28 @@ pub struct Queue {
 }
 
 impl Queue {
-    /// Neighbours go to different batches. A hundred probes on the timer's interrupt would take
-    /// an emulated CPU longer than the time between two of them.
+    /// Each batch gets some of the most called. A hundred probes on the timer's interrupt would
+    /// take an emulated CPU longer than the time between two of them.
     pub fn new(functions: &[Function], size: usize) -> Self {
         let count = functions.len().div_ceil(size);
         let batch = |first| functions[first..].iter().step_by(count).cloned().collect();
         Self { waiting: (0..count).map(batch).collect(), failures: Vec::new() }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.waiting.is_empty()
+    pub fn next(&mut self) -> Option<Vec<Function>> {
+        self.waiting.pop_front()
     }
 
-    pub fn waiting(&self) -> impl Iterator<Item = &[Function]> {
-        self.waiting.iter().map(Vec::as_slice)
-    }
-
-    pub fn pass(&mut self, batches: usize) {
-        self.waiting.drain(..batches);
-    }
-
-    /// Takes a function out of the first batch, if the agent says that the kernel has refused it.
-    pub fn decline(&mut self, message: &str) -> bool {
-        let batch = &mut self.waiting[0];
+    /// The batch's halves come next, or all but a function that the kernel has refused.
+    pub fn fail(&mut self, mut batch: Vec<Function>, message: &str) -> Blame {
         let is_meant = |it: &Function| message.contains(&format!("set a kprobe on {} (", it.name));
-        let found = batch.iter().position(is_meant).map(|place| batch.remove(place));
-        self.waiting.retain(|batch| !batch.is_empty());
-        found.is_some()
-    }
-
-    /// The first batch has failed, and its halves come next.
-    pub fn fail(&mut self, cause: &str) {
-        let batch = self.waiting.pop_front().expect("only a batch can fail");
+        if let Some(refused) = batch.iter().position(is_meant) {
+            batch.remove(refused);
+            if !batch.is_empty() {
+                self.waiting.push_front(batch);
+            }
+            return Blame::Kernel;
+        }
         if batch.len() > 1 {
             let (first, second) = batch.split_at(batch.len() / 2);
             self.waiting.push_front(second.to_vec());
@@ -73,7 +78,9 @@ impl Queue {
         }
         // A part that fails by itself explains the whole.
         self.failures.retain(|earlier| !earlier.batch.contains(&batch[0]));
+        let cause = message.lines().next().unwrap_or_default();
         self.failures.push(Failure { batch, cause: cause.to_owned() });
+        Blame::Probes
     }
 
     /// The smallest batches that failed.
@@ -92,14 +99,11 @@ mod tests {
 
     fn findings(fails: impl Fn(&dyn Fn(&str) -> bool) -> bool) -> Vec<String> {
         let rows: Vec<_> =
-            (0..10).map(|number| format!("  0x{number}  f{number}    yes")).collect();
+            (0..10).map(|number| format!("1  0x{number}  f{number}    yes")).collect();
         let mut queue = Queue::new(&Function::parse_all(&rows.join("\n")), 5);
-        while !queue.is_empty() {
-            let batch = queue.waiting().next().unwrap();
+        while let Some(batch) = queue.next() {
             if fails(&|name| batch.iter().any(|function| function.name == name)) {
-                queue.fail("hung");
-            } else {
-                queue.pass(1);
+                queue.fail(batch, "hung");
             }
         }
         queue.findings()
@@ -118,8 +122,8 @@ mod tests {
     #[test]
     fn aliases_are_probed_once_and_refusals_are_known() {
         let found =
-            Function::parse_all("  0x2  lock    no: why\n  0x1  a    yes\n  0x1  b    yes\n");
+            Function::parse_all("7  0x1  lock    no: why\n3  0x2  a    yes\n3  0x2  b    yes\n");
         let found: Vec<_> = found.iter().map(|it| (&*it.address, it.is_refused)).collect();
-        assert_eq!(found, [("0x1", false), ("0x2", true)]);
+        assert_eq!(found, [("0x2", false), ("0x1", true)]);
     }
 }

@@ -1,14 +1,8 @@
 //! The sweep's guests.
 
-use std::{
-    fmt::Write as _,
-    io::{self, Write},
-    path::PathBuf,
-    process::Command,
-    time::Duration,
-};
+use std::{path::PathBuf, process::Command, time::Duration};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 
 use super::batches::Function;
@@ -20,9 +14,11 @@ use crate::{
     workspace,
 };
 
-/// Addresses stay the same from boot to boot, and any warning or stall is a panic.
+/// Addresses stay the same from boot to boot, and any warning or stall is a panic. A batch's
+/// probes wait minutes for each other as they are detached, which is no hung task.
 const KERNEL_WORDS: &str = "nokaslr panic_on_warn=1 softlockup_panic=1 \
-    sysctl.kernel.hung_task_panic=1 sysctl.kernel.panic_on_rcu_stall=1";
+    sysctl.kernel.hung_task_panic=1 sysctl.kernel.hung_task_timeout_secs=600 \
+    sysctl.kernel.panic_on_rcu_stall=1";
 /// `batch.sh` prints a sign of life far more often.
 const LONGEST_SILENCE: Duration = Duration::from_secs(45);
 const TRACE_SECONDS: u64 = 900;
@@ -34,11 +30,12 @@ pub struct Lab {
     _built: TempDir,
 }
 
-pub struct Outcome {
-    /// For each batch that passed, how many of its functions had calls.
-    pub called: Vec<usize>,
-    /// Of the batch after those.
-    pub failure: Option<String>,
+pub enum Outcome {
+    /// With the number of functions that had calls.
+    Passed {
+        called: usize,
+    },
+    Failed(String),
 }
 
 impl Lab {
@@ -74,35 +71,29 @@ impl Lab {
         let mut output = Vec::new();
         let status = guest.run(&self.programs, &self.files, &script, &mut output)?;
         let output = String::from_utf8(output)?;
-        let messages: Vec<_> = output.lines().filter(|line| !line.starts_with("  0x")).collect();
+        let messages: Vec<_> = output.lines().filter(|line| !line.contains("  0x")).collect();
         ensure!(status == 0, "cannot trace the workload:\n{}", messages.join("\n"));
         Ok(output)
     }
 
-    /// Probes the batches in one guest, up to the first that fails.
-    pub fn probe<'a>(&self, batches: impl Iterator<Item = &'a [Function]>) -> Result<Outcome> {
-        let (mut script, mut count) = ("set -e\n".to_owned(), 0);
-        for batch in batches {
-            let addresses: Vec<_> = batch.iter().map(|function| &*function.address).collect();
-            writeln!(script, "sh batch.sh {} -k {}", self.stat(), addresses.join(","))?;
-            count += 1;
-        }
+    /// Probes a batch in a guest of its own.
+    pub fn probe(&self, batch: &[Function], detaches: bool) -> Result<Outcome> {
+        let addresses: Vec<_> = batch.iter().map(|function| &*function.address).collect();
+        let ending = if detaches { "detach" } else { "leave" };
+        let script = format!("sh batch.sh {ending} {} -k {}", self.stat(), addresses.join(","));
         // The silence ends a hang.
         let (timeout, longest_silence) = (u32::MAX.into(), Some(LONGEST_SILENCE));
         let guest = Guest { timeout, longest_silence, ..self.guest.clone() };
-        let mut output = Shown(Vec::new());
+        let mut output = Vec::new();
         let result = guest.run(&self.programs, &self.files, &script, &mut output);
 
-        let output = String::from_utf8_lossy(&output.0);
-        let passed = |line: &str| line.split_once("passed: ")?.1.split(' ').next()?.parse().ok();
-        let called: Vec<_> = output.lines().filter_map(passed).collect();
-        let failure = match result {
-            Ok(0) => None,
-            Ok(_) => Some(output.lines().last().unwrap_or_default().to_owned()),
-            Err(error) if output.is_empty() || called.len() == count => bail!(error),
-            Err(error) => Some(format!("{error:#}")),
-        };
-        Ok(Outcome { called, failure })
+        let said = String::from_utf8_lossy(&output).trim_matches(['.', ' ', '\n']).to_owned();
+        Ok(match result {
+            Ok(0) => Outcome::Passed { called: said.parse().context(said)? },
+            Ok(_) => Outcome::Failed(said),
+            Err(error) if output.is_empty() => bail!(error),
+            Err(error) => Outcome::Failed(format!("{error:#}")),
+        })
     }
 
     /// With a counter that its driver reads in a loop, and with uprobes beside the others. More
@@ -113,21 +104,5 @@ impl Lab {
             Arch::Amd64 => "msr/tsc/",
         };
         format!("spe-agent stat -a --max-overhead 100 -e {counter} -u threads:last_call")
-    }
-}
-
-/// Keeps what it shows.
-struct Shown(Vec<u8>);
-
-impl Write for Shown {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.extend(bytes);
-        let mut stdout = io::stdout();
-        stdout.write_all(bytes)?;
-        stdout.flush().map(|()| bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }

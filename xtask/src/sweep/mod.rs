@@ -6,9 +6,9 @@ mod lab;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use batches::{Function, Queue};
+use batches::{Blame, Function, Queue};
 use clap::value_parser;
-use lab::Lab;
+use lab::{Lab, Outcome};
 
 use crate::{arch::Arch, vm::Kernel};
 
@@ -23,6 +23,9 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 255)]
     #[arg(value_parser = value_parser!(u16).range(1..=255))]
     batch: u16,
+    /// End each guest with its probes attached, which takes less than half the time
+    #[arg(long)]
+    no_detach: bool,
     /// Probe only the functions whose names contain one of these
     names: Vec<String>,
 }
@@ -54,16 +57,16 @@ fn sweep(lab: &Lab, args: &Args, name: &str) -> Result<Vec<String>> {
 
     let mut queue = Queue::new(&taken, args.batch.into());
     let (mut called, mut declined) = (0, 0);
-    while !queue.is_empty() {
-        let outcome = lab.probe(queue.waiting())?;
-        called += outcome.called.iter().sum::<usize>();
-        queue.pass(outcome.called.len());
-        if let Some(failure) = outcome.failure {
-            if queue.decline(&failure) {
-                declined += 1;
-            } else {
-                println!("\n{name}: {failure}");
-                queue.fail(failure.lines().next().unwrap_or_default());
+    while let Some(batch) = queue.next() {
+        let size = batch.len();
+        match lab.probe(&batch, !args.no_detach)? {
+            Outcome::Passed { called: more } => {
+                println!("{name}: {size} passed, and {more} of them had calls");
+                called += more;
+            }
+            Outcome::Failed(failure) => {
+                println!("{name}: {size} failed: {failure}");
+                declined += usize::from(queue.fail(batch, &failure) == Blame::Kernel);
             }
         }
     }
