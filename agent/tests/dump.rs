@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    io::{self, BufRead, BufReader, Write},
+    io::{BufRead, BufReader},
     path::Path,
     process::{Command, Stdio},
 };
@@ -47,13 +47,10 @@ fn lines_of(command: &mut Command) -> Vec<String> {
 
 /// Our lines about SPE data, each beside perf's. Nothing if there is no perf.
 fn beside_perf(input: &Path) -> Option<Vec<(String, String)>> {
-    if !Command::new("perf").arg("version").output().is_ok_and(|output| output.status.success()) {
-        let _ = writeln!(io::stderr(), "SKIPPED a comparison with perf, which is not installed");
-        return None;
-    }
+    let mut perf = recording::installed("perf")?;
     let is_packet = |line: &String| line.starts_with(".  ") && line.find(':') == Some(11);
     let is_ours = |line: &String| is_packet(line) || line.starts_with(". ... ARM SPE");
-    let mut perfs = lines_of(Command::new("perf").args(["report", "-D", "-f", "-i"]).arg(input));
+    let mut perfs = lines_of(perf.args(["report", "-D", "-f", "-i"]).arg(input));
     let mut ours = lines_of(&mut command(input));
     perfs.retain(is_ours);
     ours.retain(is_ours);

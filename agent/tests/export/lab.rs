@@ -2,7 +2,6 @@
 
 use std::{
     env, fs,
-    io::{self, Write},
     path::PathBuf,
     process::{Command, Output},
 };
@@ -87,7 +86,7 @@ impl Lab {
         const SCRIPT: &str =
             "import duckdb, json, sys; print(json.dumps(duckdb.sql(sys.argv[1]).fetchall()))";
         let Some(package) = env::var_os("SPE_AGENT_DUCKDB") else {
-            let _ = writeln!(io::stderr(), "SKIPPED DuckDB, which `cargo xtask test` installs");
+            recording::skip("DuckDB, which `cargo xtask test` installs");
             return None;
         };
         let mut python = Command::new("python3");
@@ -97,14 +96,9 @@ impl Lab {
 
     /// What `perf data convert` writes. Nothing if there is no perf.
     pub fn converted(&self) -> Option<String> {
-        let mut perf = Command::new("perf");
+        let mut perf = recording::installed("perf")?;
         perf.current_dir(&self.0).args(["data", "convert", "--force", "--to-json", "perf.json"]);
-        let Ok(output) = perf.output() else {
-            let _ =
-                writeln!(io::stderr(), "SKIPPED a comparison with perf, which is not installed");
-            return None;
-        };
-        stdout(output);
+        stdout(perf.output().unwrap());
         Some(fs::read_to_string(self.path("perf.json")).unwrap())
     }
 }

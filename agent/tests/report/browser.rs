@@ -28,10 +28,7 @@ pub struct Browser {
 impl Browser {
     /// Nothing if there is no `chromium` in `PATH`.
     pub fn start() -> Option<Self> {
-        if Command::new("chromium").arg("--version").output().is_err() {
-            let _ = writeln!(io::stderr(), "SKIPPED Chromium, which `cargo xtask test` installs");
-            return None;
-        }
+        recording::installed("chromium")?;
         let folder = TempDir::new().unwrap();
         let is_root = folder.path().metadata().unwrap().uid() == 0;
         let mut child = Command::new("sh")

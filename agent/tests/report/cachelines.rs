@@ -155,7 +155,7 @@ fn ordinary_samples_rank_as_in_perf_c2c() {
     let ours = scene.report("--sort cacheline --rank samples").ranked("cacheline,peer,remote");
     assert_eq!(ours, ["0x7080 2 4", "0x7040 5 0", "0x7000 3 0"]);
 
-    let Some(mut perf) = captures::perf() else { return };
+    let Some(mut perf) = recording::installed("perf") else { return };
     let folder = scene.folder.path();
     perf.args("c2c report --stdio -d tot -i input".split(' '))
         .current_dir(folder)

@@ -97,7 +97,7 @@ fn a_parent_keeps_what_ran_below_it_as_in_perf() {
             report["samples"]
         );
 
-        let Some(mut perf) = captures::perf() else { continue };
+        let Some(mut perf) = recording::installed("perf") else { continue };
         let flags = "report --stdio -q -n -x --no-children -g none --symfs . --kallsyms kallsyms -i input -s sym -p";
         let folder = scene.folder.path();
         perf.args(flags.split(' ')).arg(parent).current_dir(folder).env("HOME", folder);

@@ -1,25 +1,12 @@
 //! Other people's recordings. Expected figures are perf 6.1's, and levels are those of Arm's
 //! spe-parser.
 
-use std::{
-    collections::BTreeMap,
-    io::{self, Write},
-    process::Command,
-};
+use std::{collections::BTreeMap, process::Command};
 
 use recording::captures;
 use serde_json::json;
 
 use crate::run::{Report, Via, report};
-
-/// Gives nothing, and says so, if the host has none.
-pub fn perf() -> Option<Command> {
-    if Command::new("perf").arg("--version").output().is_ok_and(|output| output.status.success()) {
-        return Some(Command::new("perf"));
-    }
-    let _ = writeln!(io::stderr(), "SKIPPED a comparison with perf, which is not installed");
-    None
-}
 
 pub fn lines(command: &mut Command) -> Vec<String> {
     let output = command.output().unwrap();
@@ -60,7 +47,7 @@ fn a_run_of_bc_on_neoverse_n1() {
 
 /// Has `perf script` print `fields`, and counts the lines by what `key` makes of their words.
 fn counted_by_perf(name: &str, flags: &str, key: fn(&[&str]) -> String) -> Option<Vec<String>> {
-    let mut perf = perf()?;
+    let mut perf = recording::installed("perf")?;
     perf.args(["script", "--force", "-i"]).arg(captures::path(name)?).args(flags.split(' '));
     let mut counts = BTreeMap::<String, u64>::new();
     for line in lines(&mut perf) {

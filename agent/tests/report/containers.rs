@@ -50,7 +50,7 @@ fn a_busy_server_by_its_context_packets_in_large_payloads() {
 /// This checks the writer, on which all the other tests rest.
 #[test]
 fn perf_finds_what_was_planted() {
-    let Some(mut perf) = crate::captures::perf() else { return };
+    let Some(mut perf) = recording::installed("perf") else { return };
     let (scene, planted) = staged(SERVER);
     let compressed = Layout { compression: Compression::Zstd, ..Layout::FILE };
     fs::write(scene.folder.path().join("perf.data"), scene.recording.encode(compressed).bytes)

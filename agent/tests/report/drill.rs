@@ -89,7 +89,7 @@ fn lines_in_text_and_csv() {
 
 #[test]
 fn perf_puts_the_same_counts_on_each_line() {
-    let Some(mut perf) = captures::perf() else { return };
+    let Some(mut perf) = recording::installed("perf") else { return };
     // perf 6.1 finds no records with the newer metadata.
     let scene = Scene::of(Recording::of_spe(4, Some(Clock::TYPICAL), Metadata::V1));
     let program = with_chase(Program::built(scene, "-g").mapped(|_| true));

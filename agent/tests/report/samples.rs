@@ -138,7 +138,7 @@ fn all_fields_at_once() {
 /// This checks the writer's order of fields.
 #[test]
 fn perf_reads_all_fields_as_they_were_meant() {
-    let Some(mut perf) = captures::perf() else { return };
+    let Some(mut perf) = recording::installed("perf") else { return };
     let event = loads(SampleType::all() - SampleType::WEIGHT);
     let mut scene =
         app(vec![Event { branch_index: true, read_format: ReadFormat::all(), ..event }]);

@@ -2,19 +2,17 @@
 
 use std::{
     env,
-    io::{self, Write},
     path::{Path, PathBuf},
 };
 
-use crate::Kind;
+use crate::{Kind, skip};
 
 /// Gives nothing, and says so, if there is no folder of captures.
 pub fn path(name: &str) -> Option<PathBuf> {
     let beside_checkout = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/captures");
     let folder = env::var_os("SPE_AGENT_CAPTURES").map_or_else(beside_checkout, PathBuf::from);
     if !folder.is_dir() {
-        // The harness would hide `eprintln!` for a test that passes.
-        let _ = writeln!(io::stderr(), "SKIPPED {name}: no captures in {}", folder.display());
+        skip(format_args!("{name}: no captures in {}", folder.display()));
         return None;
     }
     Some(folder.join(name))

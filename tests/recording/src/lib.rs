@@ -14,6 +14,7 @@ mod recording;
 mod sample;
 pub mod server;
 mod sideband;
+mod skip;
 mod spe;
 mod wire;
 
@@ -26,6 +27,7 @@ pub use feature::Feature;
 pub use recording::{Metadata, Recording, Ring};
 pub use sample::Sample;
 pub use sideband::{AuxFlags, Mapping, Sideband};
+pub use skip::{installed, skip};
 pub use spe::{Level, Operation, RECORD_BYTES, Record};
 pub use wire::{Kind, record};
 

@@ -114,8 +114,8 @@ fn a_path_with_two_builds_is_listed_with_neither() {
 
 #[test]
 fn perf_finds_every_sample_whatever_the_models() {
-    if Command::new("perf").arg("--version").output().is_err() {
-        return println!("SKIPPED: there is no perf");
+    if recording::installed("perf").is_none() {
+        return;
     }
     for (is_pipe, second) in [(false, N1), (false, V2), (true, N1), (true, V2)] {
         let path = finished(is_pipe, [N1, second]);

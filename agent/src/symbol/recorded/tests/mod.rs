@@ -9,12 +9,7 @@ mod modules;
 mod names;
 mod variables;
 
-use std::{
-    fs,
-    io::{self, Write},
-    path::PathBuf,
-    process::Command,
-};
+use std::{fs, path::PathBuf, process::Command};
 
 use tempfile::TempDir;
 
@@ -103,9 +98,5 @@ fn describe(functions: &Functions, place: u64) -> String {
 
 /// The prefixes of the compilers that are installed.
 fn toolchains() -> Vec<&'static str> {
-    if Command::new(format!("{ARM64}gcc")).arg("--version").output().is_ok() {
-        return vec!["", ARM64];
-    }
-    _ = writeln!(io::stderr(), "SKIPPED: arm64 files need {ARM64}gcc");
-    vec![""]
+    if recording::installed(&format!("{ARM64}gcc")).is_some() { vec!["", ARM64] } else { vec![""] }
 }
