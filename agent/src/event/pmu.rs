@@ -12,7 +12,11 @@ use super::{Config, Cpu, CpuSet, Unit};
 /// Beside an event's file, these hold its properties.
 const PROPERTY_SUFFIXES: [&str; 4] = [".scale", ".unit", ".per-pkg", ".snapshot"];
 
-pub struct Pmus(Vec<Pmu>);
+pub struct Pmus {
+    readable: Vec<Pmu>,
+    /// By name, with the cause. They fail only what needs them.
+    unreadable: Vec<(String, String)>,
+}
 
 impl Pmus {
     pub fn of_host() -> Result<Self> {
@@ -21,15 +25,26 @@ impl Pmus {
 
     pub fn read(root: &Path) -> Result<Self> {
         ensure!(root.is_dir(), "{} is missing: mount sysfs, on a kernel with perf", root.display());
-        file_names(root)
-            .into_iter()
-            .map(|name| Pmu::read(root, name))
-            .collect::<Result<_>>()
-            .map(Self)
+        let mut pmus = Self { readable: Vec::new(), unreadable: Vec::new() };
+        for name in file_names(root) {
+            match Pmu::read(root, name.clone()) {
+                Ok(pmu) => pmus.readable.push(pmu),
+                // Without it, the calls on some CPUs would go uncounted.
+                Err(error) if is_core(&root.join(&name)) => return Err(error),
+                Err(error) => pmus.unreadable.push((name, error.to_string())),
+            }
+        }
+        Ok(pmus)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Pmu> {
-        self.0.iter()
+        self.readable.iter()
+    }
+
+    /// Fails if [`Self::named`] lacks a PMU because sysfs describes it wrongly.
+    pub fn require_readable(&self, name: &str) -> Result<()> {
+        let broken = self.unreadable.iter().find(|(own, _)| own == name || family(own) == name);
+        broken.map_or(Ok(()), |(_, cause)| bail!("{cause}; see what dmesg says of its driver"))
     }
 
     /// A hybrid CPU has more than one.
@@ -46,7 +61,7 @@ impl Pmus {
     pub fn named(&self, name: &str) -> Vec<&Pmu> {
         match self.iter().find(|pmu| pmu.name == name) {
             Some(pmu) => vec![pmu],
-            None => self.iter().filter(|pmu| pmu.family() == name).collect(),
+            None => self.iter().filter(|pmu| family(&pmu.name) == name).collect(),
         }
     }
 }
@@ -69,29 +84,27 @@ pub struct Alias {
 }
 
 impl Pmu {
+    pub const SPE: &str = "arm_spe";
+
     fn read(root: &Path, name: String) -> Result<Self> {
         let directory = root.join(&name);
         let kind = read_line(&directory.join("type")).and_then(|text| text.parse().ok());
-        let cpus =
+        let path =
             ["cpus", "cpumask"].iter().map(|file| directory.join(file)).find(|path| path.exists());
+        // Some drivers print this for a die whose CPUs are all offline.
+        let is_nowhere = |path: &Path| read_line(path).is_some_and(|text| text == "-1");
+        let read = |path| if is_nowhere(path) { Ok(CpuSet::default()) } else { CpuSet::read(path) };
         Ok(Self {
             kind: kind.with_context(|| format!("cannot read the type of the PMU {name}"))?,
-            is_core: name == "cpu" || directory.join("cpus").exists(),
-            cpus: cpus.as_deref().map(CpuSet::read).transpose()?,
+            is_core: is_core(&directory),
+            cpus: path.as_deref().map(read).transpose()?,
             name,
             directory,
         })
     }
 
-    /// The name without an instance number.
-    fn family(&self) -> &str {
-        let numbered =
-            self.name.rsplit_once('_').filter(|(_, number)| number.parse::<u32>().is_ok());
-        numbered.map_or(&self.name, |(family, _)| family)
-    }
-
     pub fn is_spe(&self) -> bool {
-        self.family() == "arm_spe"
+        family(&self.name) == Self::SPE
     }
 
     /// Whether it counts for a whole package or device, which no single call can be charged with.
@@ -146,6 +159,16 @@ impl Pmu {
         }
         Ok(())
     }
+}
+
+/// The name without an instance number.
+fn family(name: &str) -> &str {
+    let numbered = name.rsplit_once('_').filter(|(_, number)| number.parse::<u32>().is_ok());
+    numbered.map_or(name, |(family, _)| family)
+}
+
+fn is_core(directory: &Path) -> bool {
+    directory.ends_with("cpu") || directory.join("cpus").exists()
 }
 
 /// The index in a [`Config`] of `config`, `config1` and so on.

@@ -234,6 +234,7 @@ impl<'a> Resolver<'a> {
     }
 
     fn with_terms(&self, head: &str, terms: &[Term<'_>]) -> Result<Vec<Draft<'a>>> {
+        self.pmus.require_readable(head)?;
         let mut drafts: Vec<_> = self.pmus.named(head).into_iter().map(Draft::on).collect();
         if drafts.is_empty() {
             drafts = self.named(head)?.ok_or_else(|| {

@@ -76,6 +76,26 @@ impl Host {
 }
 
 #[test]
+fn a_pmu_that_cannot_be_read_fails_only_what_needs_it() {
+    let odd = [
+        ("pmus/hisi_sccl3_l3c0/type", "20"),
+        ("pmus/hisi_sccl3_l3c0/cpumask", "-1"),
+        ("pmus/garbled_0/type", "21"),
+        ("pmus/garbled_0/cpumask", "ff,ffffffff"),
+        ("pmus/untyped/cpumask", "0"),
+    ];
+    let host = Host::new(&[ARM_SERVER, &odd].concat());
+    assert_eq!(host.summary("cycles,bus_access"), ["cycles 0 0x0 0-3", "bus_access 8 0x19 0-3"]);
+    let shared = |name| host.error(&format!("{name}/config=1/")).replace(name, "");
+    assert_eq!(shared("hisi_sccl3_l3c0"), shared("arm_dsu_0"));
+    assert!(host.error("garbled/config=1/").contains("garbled_0/cpumask"));
+    assert!(host.error("untyped/config=1/").contains("cannot read the type"));
+
+    let host = Host::new(&[HYBRID, &[("pmus/cpu_atom/cpus", "?")]].concat());
+    assert!(host.error("cycles").contains("cpu_atom/cpus"));
+}
+
+#[test]
 fn each_form_has_the_kernels_code_and_the_users_spelling() {
     let host = Host::new(ARM_SERVER);
     for (name, kind, config) in [

@@ -47,6 +47,7 @@ pub struct SpeCpus(Vec<(Cpu, Pmu)>);
 impl SpeCpus {
     /// The error is one line with the likely cause.
     pub fn find(pmus: &Pmus, cpus: &CpuSet) -> Result<Self> {
+        pmus.require_readable(Pmu::SPE)?;
         let mut found = Vec::new();
         for pmu in pmus.iter().filter(|pmu| pmu.is_spe()) {
             found.extend(pmu.serves(cpus).iter().map(|cpu| (cpu, pmu.clone())));
