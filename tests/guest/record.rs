@@ -49,6 +49,25 @@ fn a_command_that_forks_executes_and_starts_threads() {
 }
 
 #[test]
+fn a_wild_head_is_a_truncation_and_recording_goes_on() {
+    let mut server = server("");
+    let (file, before) = (new_file(), written());
+    let recorder = start(&format!("{USER_CODE} -p {} -o {file}", server.pid()));
+    standin::set("lose_pointer", "1").unwrap();
+    work(&mut server, "main 20000", 20);
+    // The file grows once the recorder has been through its rings.
+    let size = fs::metadata(&file).unwrap().len();
+    let has_grown = || fs::metadata(&file).unwrap().len() > size;
+    crate::running::repeat_until("a round", || server.request("main 100"), has_grown);
+    work(&mut server, "main 20000", 50);
+    assert_contains(&interrupt(recorder), "SPE lost samples");
+    let report = report(&file);
+    assert!((50..=written() - before).contains(&assert_of_server(&report)), "{report}");
+    assert_ne!(report["truncated"], 0);
+    Recording::of(&file, false).read_with("perf script");
+}
+
+#[test]
 fn a_pipe_holds_none_of_the_commands_output() {
     set_up(&Context::Packets);
     let file = new_file();

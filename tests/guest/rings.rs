@@ -84,6 +84,19 @@ fn a_small_ring_wraps_overflows_and_recovers() {
 }
 
 #[test]
+fn a_wild_head_is_a_truncation_and_sampling_goes_on() {
+    let (program, id) = set_up("");
+    let results = stat_during(&format!("-b {id} -e calls -I 100"), |agent| {
+        standin::set("lose_pointer", "1").unwrap();
+        agent.wait_for("the truncation", || agent.printed().has_status(id, "truncated"));
+        run_for_records(&program, 50);
+    });
+    let records: u64 = timeline(&results, id).iter().map(|(records, _)| records).sum();
+    assert_eq!(records, standin::tally("l2_records").unwrap());
+    assert_only_l2(&results);
+}
+
+#[test]
 fn records_cut_short_and_collisions_are_reported() {
     let (program, id) = set_up("damage_every=301 collide=1");
     let results = stat_during(&format!("-b {id} -e calls --spe-buffer 16K"), |_| {

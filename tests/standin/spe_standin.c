@@ -68,6 +68,10 @@ static uint damage_every;
 module_param(damage_every, uint, 0644);
 MODULE_PARM_DESC(damage_every, "Cut every Nth record short, and report lost data");
 
+static bool lose_pointer;
+module_param(lose_pointer, bool, 0644);
+MODULE_PARM_DESC(lose_pointer, "End the next transaction as if the write pointer read 0");
+
 static uint l2_records;
 module_param(l2_records, uint, 0444);
 MODULE_PARM_DESC(l2_records, "Whole records of L2 loads written so far");
@@ -333,6 +337,10 @@ static bool overwrites(struct perf_output_handle *handle)
 
 static void end_transaction(struct sampler *sampler, u64 flags)
 {
+	if (lose_pointer) {
+		lose_pointer = false;
+		sampler->written = -(size_t)ring_head(&sampler->handle);
+	}
 	if (overwrites(&sampler->handle))
 		sampler->handle.head += sampler->written;
 	if (flags)

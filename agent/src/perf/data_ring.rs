@@ -8,7 +8,7 @@ use std::{
 };
 
 use memmap2::{MmapOptions, MmapRaw};
-use perf_event_open_sys::bindings::perf_event_mmap_page;
+use perf_event_open_sys::bindings::{PERF_RECORD_LOST, perf_event_mmap_page};
 
 use super::page_size;
 
@@ -84,25 +84,38 @@ impl DataRing {
         }
     }
 
-    /// Shows `take` the words of each new record, header first, and frees them.
+    /// Shows `take` the words of each new record, header first, and frees them. If the head or a size
+    /// cannot be right, the rest is dropped, and one lost record is reported for it.
     pub fn drain(&mut self, mut take: impl FnMut(&[u64])) {
         let head = self.field(DATA_HEAD).load(Ordering::Acquire);
         let mut tail = self.field(DATA_TAIL).load(Ordering::Relaxed);
+        let capacity = (self.mapping.len() - self.page_size) as u64;
         // Records are made of whole words, so only a record can wrap, and never a word.
         let word = |position: u64| {
-            let offset = position as usize % (self.mapping.len() - self.page_size);
+            let offset = (position % capacity) as usize & !7;
             self.field(self.page_size + offset).load(Ordering::Relaxed)
         };
         let mut record = Vec::new();
-        while tail < head {
-            let end = tail + (word(tail) >> 48).max(8);
+        while tail != head {
+            let (left, size) = (head.wrapping_sub(tail), word(tail) >> 48);
+            if left > capacity || !(8..=left).contains(&size) || !(tail | size).is_multiple_of(8) {
+                take(&notice(PERF_RECORD_LOST, &[0, 1]));
+                break;
+            }
             record.clear();
-            record.extend((tail..end).step_by(8).map(word));
+            record.extend((0..size).step_by(8).map(|offset| word(tail.wrapping_add(offset))));
             take(&record);
-            tail = end;
+            tail = tail.wrapping_add(size);
         }
         self.field(DATA_TAIL).store(head, Ordering::Release);
     }
+}
+
+/// A record that the kernel would have written, had it known. Its task, time, CPU and event are 0.
+pub(super) fn notice(kind: u32, body: &[u64]) -> Vec<u64> {
+    let mut record = [&[0], body, &[0; 4]].concat();
+    record[0] = u64::from(kind) | (8 * record.len() as u64) << 48;
+    record
 }
 
 #[cfg(test)]
@@ -127,5 +140,26 @@ mod tests {
             ring.drain(|record| records.push(record.to_vec()));
         }
         assert_eq!(records, [&long[..], &short]);
+    }
+
+    #[test]
+    fn a_wild_head_or_size_is_one_loss() {
+        let (file, page) = (tempfile::tempfile().unwrap(), page_size());
+        file.set_len(2 * page as u64).unwrap();
+        let mut ring = DataRing::map(&file, 1).unwrap();
+        let beyond = 2 * page as u64 + 8;
+        for (head, size) in [(1 << 60, 16), (beyond, 16), (8, 16), (page as u64 + 16, 24)] {
+            ring.field(page).store(size << 48, Ordering::Relaxed);
+            ring.field(DATA_TAIL).store(page as u64, Ordering::Relaxed);
+            ring.field(DATA_HEAD).store(head, Ordering::Relaxed);
+            let mut kinds = Vec::new();
+            for _ in 0..2 {
+                ring.drain(|record| {
+                    kinds.push(record[0] as u32);
+                    assert_eq!(kinds, [PERF_RECORD_LOST], "{head:#x}");
+                });
+            }
+            assert_eq!(kinds.len(), 1);
+        }
     }
 }

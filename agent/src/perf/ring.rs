@@ -13,7 +13,10 @@ use memmap2::{MmapOptions, MmapRaw};
 use nix::errno::Errno;
 use perf_event_open_sys::bindings::{self, perf_event_mmap_page};
 
-use super::{data_ring::DataRing, descriptor::Descriptor};
+use super::{
+    data_ring::{DataRing, notice},
+    descriptor::Descriptor,
+};
 
 /// Room for a few hundred `PERF_RECORD_AUX`, which is all that SPE puts in the data ring.
 const DATA_PAGES: usize = 2;
@@ -93,15 +96,23 @@ impl Ring {
         let head = self.data.field(AUX_HEAD).load(Ordering::Acquire);
         let tail = self.data.field(AUX_TAIL).load(Ordering::Relaxed);
         let size = self.aux.len() as u64;
+        let length = head.wrapping_sub(tail);
         // On a ring that is full when it starts, the kernel stops the event without a notice.
-        trouble.truncated |= head - tail >= size - 1;
+        trouble.truncated |= length >= size - 1;
 
-        let mut position = tail;
-        for piece in pieces(tail..head, size, &damaged_ends) {
-            // SAFETY: the piece lies between tail and head, where nothing writes until the tail moves.
-            let bytes = unsafe { self.bytes(piece) };
-            take(Drained::Aux { position, bytes });
-            position += bytes.len() as u64;
+        if length > size {
+            // The driver trusts the hardware's pointer, which a core loses when it is powered down.
+            // Nothing then tells the new bytes from the old.
+            let flags = bindings::PERF_AUX_FLAG_TRUNCATED.into();
+            take(Drained::Record(&notice(bindings::PERF_RECORD_AUX, &[head, 0, flags])));
+        } else {
+            let mut position = tail;
+            for piece in pieces(tail, length, size, &damaged_ends) {
+                // SAFETY: it lies between tail and head, where nothing writes until the tail moves.
+                let bytes = unsafe { self.bytes(piece) };
+                take(Drained::Aux { position, bytes });
+                position = position.wrapping_add(bytes.len() as u64);
+            }
         }
         self.data.field(AUX_TAIL).store(head, Ordering::Release);
         trouble
@@ -135,7 +146,7 @@ impl Ring {
                     trouble.truncated |= flagged(bindings::PERF_AUX_FLAG_TRUNCATED);
                     trouble.collided |= flagged(bindings::PERF_AUX_FLAG_COLLISION);
                     if flagged(bindings::PERF_AUX_FLAG_PARTIAL) {
-                        damaged_ends.push(offset + size);
+                        damaged_ends.push(offset.wrapping_add(size));
                     }
                 }
                 // A lost notice may have been of a truncation.
@@ -155,23 +166,48 @@ fn latest(head: u64, size: usize) -> [Range<usize>; 2] {
     if head < half { [half..size, 0..head] } else { [0..half, half..head] }
 }
 
-/// Cuts a stretch of the stream at the ring's end, which no record crosses, and at `cuts`.
-/// Yields offsets into the ring.
-fn pieces(stream: Range<u64>, size: u64, cuts: &[u64]) -> impl Iterator<Item = Range<usize>> {
-    let mut start = stream.start;
+/// Cuts `length` bytes of the stream from `tail` at the ring's end, which no record crosses, and at
+/// `cuts`. Yields offsets into the ring. After a wild head, positions can wrap around.
+fn pieces(tail: u64, length: u64, size: u64, cuts: &[u64]) -> impl Iterator<Item = Range<usize>> {
+    let mut done = 0;
     iter::from_fn(move || {
-        let limits = cuts.iter().copied().chain([stream.end, (start / size + 1) * size]);
-        let end = limits.filter(|&end| end > start).min().filter(|_| start < stream.end)?;
-        let offset = (start % size) as usize;
-        let piece = offset..offset + (end - start) as usize;
-        start = end;
-        Some(piece)
+        let start = tail.wrapping_add(done);
+        let offset = start % size;
+        let cuts = cuts.iter().map(|cut| cut.wrapping_sub(start)).filter(|&ahead| ahead > 0);
+        let count = cuts.fold((length - done).min(size - offset), u64::min);
+        done += count;
+        (count > 0).then_some(offset as usize..(offset + count) as usize)
     })
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{latest, pieces};
+    use super::*;
+
+    /// The ring is a file here, and the test moves its head.
+    #[test]
+    fn a_wild_head_is_a_truncation_and_the_ring_goes_on() {
+        let (file, size) = (tempfile::tempfile().unwrap(), 2 * page_size());
+        file.set_len((size + (1 + DATA_PAGES) * page_size()) as u64).unwrap();
+        let mut ring = Ring::map(&file, size).unwrap();
+        let mut drain_to = |head: u64| {
+            ring.data.field(AUX_HEAD).store(head, Ordering::Relaxed);
+            let (mut count, mut notices) = (0, 0);
+            let trouble = ring.drain_all(|drained| match drained {
+                Drained::Aux { bytes, .. } => {
+                    count += bytes.len();
+                    assert!(count <= size);
+                }
+                Drained::Record(_) => notices += 1,
+            });
+            (count, notices, trouble.truncated)
+        };
+        assert_eq!(drain_to(size as u64), (size, 0, true));
+        for wild in [2 * size as u64 + 1, 1 << 47, 64, u64::MAX - 63] {
+            assert_eq!(drain_to(wild), (0, 1, true), "{wild:#x}");
+            assert_eq!(drain_to(wild.wrapping_add(128)), (128, 0, false), "{wild:#x}");
+        }
+    }
 
     #[test]
     fn an_overwritten_ring_gives_the_other_half_and_then_the_heads() {
@@ -182,7 +218,8 @@ mod tests {
 
     #[test]
     fn data_is_cut_at_the_rings_end_and_after_damage() {
-        let cut = |stream, cuts| pieces(stream, 100, cuts).collect::<Vec<_>>();
+        let cut =
+            |Range { start, end }, cuts| pieces(start, end - start, 100, cuts).collect::<Vec<_>>();
         assert_eq!(cut(250..250, &[]), []);
         assert_eq!(cut(280..330, &[]), [80..100, 0..30]);
         assert_eq!(cut(280..330, &[270, 284, 300, 310, 340]), [80..84, 84..100, 0..10, 10..30]);
