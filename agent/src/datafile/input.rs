@@ -11,7 +11,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use memmap2::{Mmap, UncheckedAdvice};
+
+use super::mapped::Mapped;
 
 /// A pipe gives no more than 64 KiB at a time.
 const READ_SIZE: usize = 64 << 10;
@@ -27,7 +28,7 @@ pub struct Input {
 }
 
 enum Source {
-    Mapped(Arc<Mmap>),
+    Mapped(Arc<Mapped>),
     Stream(Buffered<Box<dyn Read + Send>>),
 }
 
@@ -60,8 +61,8 @@ impl Input {
         }
         let is_whole_file =
             metadata.is_file() && metadata.len() > 0 && file.stream_position()? == 0;
-        Ok(match is_whole_file.then(|| map(&file)) {
-            Some(Ok(map)) => Self::new(name, Source::Mapped(map)),
+        Ok(match is_whole_file.then(|| Mapped::of_shared(&file)) {
+            Some(Ok(map)) => Self::new(name, Source::Mapped(map.into())),
             _ => Self::stream(name, file),
         })
     }
@@ -80,7 +81,7 @@ impl Input {
         Ok(Self::new(self.name.clone(), Source::Mapped(map)))
     }
 
-    pub(super) fn map(&mut self) -> Result<Arc<Mmap>> {
+    pub(super) fn map(&mut self) -> Result<Arc<Mapped>> {
         let map = match &mut self.source {
             Source::Mapped(map) => Arc::clone(map),
             Source::Stream(stream) => spool(|file| {
@@ -90,6 +91,13 @@ impl Input {
         };
         self.source = Source::Mapped(Arc::clone(&map));
         Ok(map)
+    }
+
+    /// Makes a test of whether the bytes read so far are sound, which outlives the input.
+    pub(super) fn checker(&self) -> impl Fn() -> Result<()> + use<> {
+        let name = self.name.clone();
+        let map = if let Source::Mapped(map) = &self.source { Some(Arc::clone(map)) } else { None };
+        move || map.as_ref().map_or(Ok(()), |map| map.check(&name))
     }
 
     pub fn size(&self) -> Option<u64> {
@@ -178,7 +186,7 @@ impl<R: Read> Buffered<R> {
 pub struct Chunk(Place);
 
 enum Place {
-    Mapped(Arc<Mmap>, Range<usize>),
+    Mapped(Arc<Mapped>, Range<usize>),
     Heap(Vec<u8>),
 }
 
@@ -220,36 +228,24 @@ impl Deref for Chunk {
     }
 }
 
-/// Gives the pages back, so that the resident size does not grow with the file.
 impl Drop for Chunk {
     fn drop(&mut self) {
         if let Place::Mapped(map, range) = &self.0
             && range.len() >= WORTH_RELEASING
         {
-            #[expect(unsafe_code, reason = "the advice loses what a private mapping has written")]
-            // SAFETY: the mapping is read-only, so a page that is touched again has the same bytes.
-            let _ = unsafe {
-                map.unchecked_advise_range(UncheckedAdvice::DontNeed, range.start, range.len())
-            };
+            map.release(range);
         }
     }
 }
 
-fn spool(fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<Arc<Mmap>> {
-    let mapped =
-        tempfile::tempfile().and_then(|mut file| fill(&mut file).and_then(|()| map(&file)));
-    mapped.map_err(|error| {
+fn spool(fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<Arc<Mapped>> {
+    let mapped = tempfile::tempfile()
+        .and_then(|mut file| fill(&mut file).and_then(|()| Mapped::of_temporary(&file)));
+    mapped.map(Arc::new).map_err(|error| {
         anyhow::anyhow!(
             "cannot keep the input in {}: {error}; set TMPDIR to a directory with room, or save \
              the recording and name it with -i",
             env::temp_dir().display()
         )
     })
-}
-
-#[expect(unsafe_code, reason = "a mapping is as stable as its file")]
-fn map(file: &File) -> io::Result<Arc<Mmap>> {
-    // SAFETY: recorders only append. Every read is checked against the length that was mapped, so a
-    // file that is rewritten meanwhile gives wrong figures, and one that shrinks gives SIGBUS.
-    unsafe { Mmap::map(file) }.map(Arc::new)
 }

@@ -14,6 +14,7 @@ mod header;
 mod inflate;
 mod input;
 mod interpret;
+mod mapped;
 mod reader;
 mod sample;
 mod sideband;

@@ -57,7 +57,8 @@ impl Reader {
             }
             (Header { container: Container::Raw, has_spe: true, ..Header::default() }, None)
         } else {
-            container::open(&mut input, &mut trouble)?
+            let opened = container::open(&mut input, &mut trouble);
+            input.checker()().and(opened)?
         };
         header.given_model = model;
         Ok(Self { input, end, inflated: None, interpreter: Interpreter::new(header, trouble) })
@@ -74,6 +75,12 @@ impl Reader {
         self.input.size()
     }
 
+    /// For a caller that goes on using payloads after [`Self::read`], and must then ask again whether
+    /// the file has stayed as it was.
+    pub fn checker(&self) -> impl Fn() -> Result<()> + use<> {
+        self.input.checker()
+    }
+
     pub fn read(mut self, mut take: impl Take) -> Result<(Header, Trouble)> {
         let stop = if self.interpreter.header.container == Container::Raw {
             self.read_data(Announcement::of_size(self.input.size()), true, &mut take)?;
@@ -81,6 +88,7 @@ impl Reader {
         } else {
             self.read_records(&mut take)?
         };
+        self.checker()()?;
         let (header, mut trouble) = self.interpreter.finish();
         if let Some(why) = stop {
             trouble.stop(self.input.offset(), &why);

@@ -103,12 +103,14 @@ fn replay(
         anyhow::Ok(())
     };
     let reader = if needs_scene { reader } else { reader.without_sideband() };
+    let check_input = reader.checker();
     let (header, trouble) = reader.read(|entry, header, offset| {
         backlog.add(entry, header, offset, &mut scene);
         if backlog.is_due() { play(&mut backlog, &mut scene, header) } else { Ok(()) }
     })?;
     backlog.close();
     play(&mut backlog, &mut scene, &header)?;
+    check_input()?;
     Ok((header, trouble, scene))
 }
 
