@@ -1,6 +1,6 @@
 //! Mistakes on the command line. Each is caught before the agent asks the kernel for anything.
 
-use std::process::Command;
+use std::{fs, os::unix::fs::symlink, process::Command};
 
 fn run(arguments: &[&str]) -> (Option<i32>, String, String) {
     let output = Command::new(env!("CARGO_BIN_EXE_spe-agent")).args(arguments).output().unwrap();
@@ -77,4 +77,51 @@ fn man_pages_need_a_directory() {
     let (status, _, stderr) = run(&["manual", "/dev/null/man1"]);
     assert_eq!((status, stderr.lines().count()), (Some(1), 1), "{stderr}");
     assert!(stderr.contains("cannot write to /dev/null/man1"), "{stderr}");
+}
+
+/// The target is malformed, so that nothing is attached even if a file is not refused.
+#[test]
+fn no_run_writes_over_a_program_or_what_its_command_reads() {
+    let folder = tempfile::tempdir().unwrap();
+    let at = |name: &str| folder.path().join(name);
+    let files = [("script", "#!/bin/sh\n"), ("plain", "echo\n"), ("old", "PERFILE2h\0")];
+    for (name, text) in files {
+        fs::write(at(name), text).unwrap();
+    }
+    fs::copy("/bin/true", at("app")).unwrap();
+    fs::hard_link(at("plain"), at("hard")).unwrap();
+    symlink("app", at("link")).unwrap();
+
+    let (stat, record) = ("stat -b no-id", "record -p no-id");
+    for (command, flags, words) in [
+        (stat, "-o app", "holds a program"),
+        (stat, "-o link --append", "holds a program"),
+        (stat, "-o script", "holds a program"),
+        (stat, "-o old --append", "holds a recording"),
+        (stat, "-o plain -- ./plain", "is the input"),
+        (stat, "-o hard -- plain", "is the input"),
+        (stat, "-o hard -- sh plain", "is the input"),
+        (stat, "-o plain -- dd if=plain", "is the input"),
+        (stat, "-o new.svg", "does not write"),
+        (stat, "-o new.csv.gz --format csv", "compress"),
+        (stat, "-o plain", "no-id"),
+        (stat, "-o new", "no-id"),
+        (record, "-o link", "holds a program"),
+        (record, "-o plain -- sh hard", "is the input"),
+        (record, "-o new.data.zst", "compress"),
+        (record, "-o new.csv", "does not write"),
+        (record, "-o old -- ls old", "no-id"),
+        (record, "-o perf.data", "no-id"),
+    ] {
+        let mut agent = Command::new(env!("CARGO_BIN_EXE_spe-agent"));
+        agent.current_dir(&folder).env("PATH", folder.path());
+        let output = agent.args(command.split(' ').chain(flags.split(' '))).output().unwrap();
+        let stderr = String::from_utf8(output.stderr).unwrap();
+        assert!(output.status.code() == Some(1) && stderr.contains(words), "{flags}: {stderr}");
+    }
+    for (name, text) in files {
+        assert_eq!(fs::read_to_string(at(name)).unwrap(), text);
+    }
+    assert_eq!(fs::read(at("app")).unwrap(), fs::read("/bin/true").unwrap());
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 6);
 }

@@ -1,18 +1,16 @@
 //! `spe-agent dump`
 
-use std::io;
-
 use anyhow::Result;
 
-use super::recording::{InputArgs, metadata_of};
+use super::recording::InputArgs;
 use crate::{
     datafile::{Entry, Payload},
     output::{
         packets::{self, PacketLines},
         report::Remarks,
-        write_whole,
     },
     progress::Progress,
+    symbol::Search,
 };
 
 #[derive(clap::Args)]
@@ -22,12 +20,13 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let reader = args.input.open()?.into_reader()?.without_sideband();
+    let source = args.input.open()?;
+    let mut out = source.destination(None, &Search::default())?;
+    let reader = source.into_reader()?.without_sideband();
     // A bar would get between the lines on a terminal, or in a pager.
-    let is_to_file = metadata_of(io::stdout())?.is_file();
+    let is_to_file = out.file().metadata()?.is_file();
     let mut progress = is_to_file.then(|| Progress::new(reader.size()));
     let (mut lines, mut text, mut has_packets) = (PacketLines::default(), String::new(), false);
-    let out = &mut io::stdout().lock();
     let (_, trouble) = reader.read(|entry, _, done| {
         let Entry::Spe(Payload { ring, bytes, offset, whole_size }) = entry else { return Ok(()) };
         if offset == 0 {
@@ -35,7 +34,7 @@ pub fn run(args: &Args) -> Result<()> {
             packets::heading(ring, whole_size, &mut text)?;
         }
         lines.add(&bytes, offset, whole_size, &mut text)?;
-        write_whole(out, &text)?;
+        out.write(text.as_bytes())?;
         text.clear();
         has_packets = true;
         if let Some(progress) = &mut progress {
@@ -44,7 +43,7 @@ pub fn run(args: &Args) -> Result<()> {
         Ok(())
     })?;
     lines.finish(&mut text)?;
-    write_whole(out, &text)?;
+    out.write(text.as_bytes())?;
     drop(progress);
 
     let mut remarks = Remarks { warnings: trouble.warnings, notes: trouble.notes };

@@ -1,13 +1,14 @@
 //! `spe-agent export`
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
 use super::recording::{FilterArgs, InputArgs};
 use crate::{
     output::{
-        export::{Csv, Destination, JsonLines, Parquet, PerfJson},
+        export::{Csv, JsonLines, Parquet, PerfJson},
+        file::{Extensions, format_for},
         report::Remarks,
     },
     replay::{self, Recording},
@@ -41,9 +42,14 @@ enum Format {
     PerfJson,
 }
 
-impl Format {
-    fn of(path: &Path) -> Option<Self> {
-        clap::ValueEnum::from_str(path.extension()?.to_str()?, true).ok()
+impl Extensions for Format {
+    fn extensions(&self) -> &'static [&'static str] {
+        match self {
+            Self::Csv => &["csv"],
+            Self::Json => &["json", "jsonl", "ndjson"],
+            Self::Parquet => &["parquet"],
+            Self::PerfJson => &["json"],
+        }
     }
 }
 
@@ -51,9 +57,9 @@ pub fn run(args: Args) -> Result<()> {
     let catalog = &Catalog::open(&args.search)?;
     let mut source = args.input.open()?;
     let input = source.metadata()?;
-    let path = args.output.as_deref().filter(|&path| path != "-");
-    let format = args.format.or_else(|| Format::of(path?)).unwrap_or(Format::Csv);
-    let mut destination = Destination::open(path, &input)?;
+    let path = args.output.as_deref();
+    let mut destination = source.destination(path, &args.search)?;
+    let format = format_for(path, args.format, &[Format::Csv, Format::Json, Format::Parquet])?;
     ensure!(
         format != Format::Parquet || !destination.is_terminal(),
         "Parquet is not for a terminal; name a file with -o"

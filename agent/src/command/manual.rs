@@ -13,7 +13,7 @@ use clap_mangen::{
     roff::{Roff, bold, italic, roman},
 };
 
-use crate::output::write_whole;
+use crate::output::{file::Destination, write_whole};
 
 const NAME: &str = env!("CARGO_PKG_NAME");
 
@@ -47,13 +47,15 @@ pub fn write_pages(args: &PageArgs) -> Result<()> {
     let mut command = super::Command::command().disable_help_subcommand(true);
     command.build();
     fs::create_dir_all(&args.directory)
-        .and_then(|()| write_tree(&command, &args.directory))
-        .with_context(|| format!("cannot write to {}", args.directory.display()))
+        .with_context(|| format!("cannot write to {}", args.directory.display()))?;
+    write_tree(&command, &args.directory)
 }
 
-fn write_tree(command: &Command, directory: &Path) -> io::Result<()> {
+fn write_tree(command: &Command, directory: &Path) -> Result<()> {
     let name = command.get_display_name().unwrap_or(NAME);
-    fs::write(directory.join(format!("{name}.1")), page(command, name)?)?;
+    let mut file = Destination::open(Some(&directory.join(format!("{name}.1"))), &[])?;
+    file.write(&page(command, name)?)?;
+    file.keep()?;
     let mut shown = command.get_subcommands().filter(|command| !command.is_hide_set());
     shown.try_for_each(|command| write_tree(command, directory))
 }

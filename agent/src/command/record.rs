@@ -7,7 +7,7 @@ use clap::value_parser;
 
 use crate::{
     event::{CpuSet, Pmus, SpeEvent, Topology},
-    output::{Format, Notes},
+    output::{Format, Notes, file},
     perf::{self, Privileges, RingNeeds, Scope, Wishes},
     probe,
     record::{self, Plan, Rotation, Snapshots, Trigger, ring_size},
@@ -112,7 +112,22 @@ impl FromStr for Buffers {
     }
 }
 
+/// The only format that is written.
+#[derive(Clone)]
+struct PerfData;
+
+impl file::Extensions for PerfData {
+    fn extensions(&self) -> &'static [&'static str] {
+        &["data", "perf.data"]
+    }
+}
+
 pub fn run(args: Args) -> Result<u8> {
+    // The files of a series get new names, which only start with that of -o.
+    if args.output.switch_output.is_none() && args.output.output != *"-" {
+        file::format_for(Some(&args.output.output), None, &[PerfData])?;
+        file::spare_program(&args.output.output, &file::inputs_of_command(&args.command))?;
+    }
     let mut notes = Notes::new(&Format::Text, false);
     probe::show_log(false);
     let plan = args.plan(&mut notes)?;

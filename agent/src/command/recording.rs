@@ -1,11 +1,10 @@
 //! The flags that the commands on recordings share.
 
 use std::{
-    fs::{self, File, Metadata},
+    fs::{self, Metadata},
     io,
     ops::RangeInclusive,
-    os::fd::AsFd,
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result};
@@ -14,9 +13,10 @@ use super::interrupt;
 use crate::{
     datafile::{Input, Reader, Time},
     event::CpuSet,
+    output::file::{Destination, metadata_of},
     replay::{self, Filter, Patterns, Periods, Recording},
     spe::{Midr, Thread},
-    symbol::Catalog,
+    symbol::{Catalog, Search},
     target::Process,
 };
 
@@ -63,11 +63,6 @@ fn id(text: &str) -> Result<u32, &'static str> {
     text.trim().parse().map_err(|_| "write numbers, joined by commas; --comm takes names")
 }
 
-/// Asks the descriptor, because a small container or initramfs has no `/dev/stdin`.
-pub fn metadata_of(stream: impl AsFd) -> io::Result<Metadata> {
-    File::from(stream.as_fd().try_clone_to_owned()?).metadata()
-}
-
 /// A recording that has been opened, and not yet read.
 pub struct Source<'a> {
     args: &'a InputArgs,
@@ -98,6 +93,13 @@ impl Source<'_> {
         let path = &*self.args.input;
         let metadata = if path == "-" { metadata_of(io::stdin()) } else { fs::metadata(path) };
         metadata.with_context(|| format!("cannot examine {}", self.input.name))
+    }
+
+    /// The standard output, or the file at `path`. Neither may be the input, or a file of `search`.
+    pub fn destination(&self, path: Option<&Path>, search: &Search) -> Result<Destination> {
+        let symbols = search.kallsyms.iter().chain(&search.vmlinux).flat_map(fs::metadata);
+        let inputs: Vec<_> = symbols.chain([self.metadata()?]).collect();
+        Destination::open(path.filter(|&path| path != "-"), &inputs)
     }
 
     pub fn into_reader(self) -> Result<Reader> {

@@ -11,7 +11,7 @@ use super::recording::{FilterArgs, InputArgs};
 use crate::{
     datafile::Time,
     output::{
-        export::Destination,
+        file::format_for,
         html,
         report::{Format, Parts, Remarks, Report},
     },
@@ -87,13 +87,8 @@ fn sort_keys(list: &str) -> Result<Box<[SortKey]>, String> {
 }
 
 impl Args {
-    fn format(&self) -> Format {
-        let implied = || Format::from_str(self.output.as_ref()?.extension()?.to_str()?, true).ok();
-        self.named_format.or_else(implied).unwrap_or_default()
-    }
-
-    fn keys(&self) -> Vec<SortKey> {
-        match (&*self.sort, self.format()) {
+    fn keys(&self, format: Format) -> Vec<SortKey> {
+        match (&*self.sort, format) {
             _ if self.header_only => Vec::new(),
             ([], Format::Folded) => vec![SortKey::Comm],
             ([], _) => vec![SortKey::Comm, SortKey::Dso, SortKey::Sym],
@@ -101,21 +96,21 @@ impl Args {
         }
     }
 
-    fn refuse_conflicts(&self, keys: &[SortKey]) -> Result<()> {
+    fn refuse_conflicts(&self, keys: &[SortKey], format: Format) -> Result<()> {
         use SortKey::{Cacheline, Data, Line, Pid, Sym};
 
         ensure!(
             self.event.is_none() || self.rank != Some(Ranking::Latency),
             "-e and --rank latency both say what to rank by; leave one out"
         );
-        if self.format() == Format::Folded {
+        if format == Format::Folded {
             ensure!(
                 self.interval.is_none() && !self.header && !self.header_only,
                 "folded stacks have no place for intervals or a header; choose a period with --time, or another --format"
             );
         }
         ensure!(
-            self.format() != Format::Html || !self.header_only,
+            format != Format::Html || !self.header_only,
             "a page has the header and the rows; leave out --header-only"
         );
         if keys.contains(&Cacheline) {
@@ -135,7 +130,7 @@ impl Args {
                 "contended lines rank by their loads from other caches; leave out -e, and see --rank"
             );
             ensure!(
-                matches!(self.format(), Format::Text | Format::Csv | Format::Json),
+                matches!(format, Format::Text | Format::Csv | Format::Json),
                 "contended lines are printed as text, csv or json; choose one with --format"
             );
         }
@@ -144,12 +139,13 @@ impl Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let (keys, format) = (args.keys(), args.format());
-    args.refuse_conflicts(&keys)?;
+    let path = args.output.as_deref();
+    let format = format_for(path, args.named_format, Format::value_variants())?;
+    let keys = args.keys(format);
+    args.refuse_conflicts(&keys, format)?;
     let catalog = &Catalog::open(&args.search)?;
     let mut source = args.input.open()?;
-    let path = args.output.as_deref().filter(|&path| path != "-");
-    let mut destination = Destination::open(path, &source.metadata()?)?;
+    let mut destination = source.destination(path, &args.search)?;
     ensure!(format != Format::Html || !destination.is_terminal(), html::NOT_FOR_A_TERMINAL);
     let parts = match (args.header_only, args.header) {
         (true, _) => Parts::Header,

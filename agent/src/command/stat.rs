@@ -1,10 +1,6 @@
 //! `spe-agent stat`
 
-use std::{
-    ffi::OsString,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use anyhow::{Result, ensure};
 use clap::{ArgGroup, builder::NonEmptyStringValueParser, value_parser};
@@ -14,7 +10,7 @@ use super::{
     stat_page,
 };
 use crate::{
-    output::{Format, Layout, Notes, Printer},
+    output::{Format, Layout, Notes, Printer, Sink, file},
     perf::open_files,
     probe,
     profile::drill::Key,
@@ -75,7 +71,7 @@ struct TimeArgs {
 #[command(next_help_heading = "Output")]
 #[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 struct OutputArgs {
-    /// Text goes to stderr; the others go to stdout [default: text]
+    /// Text goes to stderr; the others go to stdout [default: what the extension of -o says, or text]
     #[arg(long, value_enum, group = "style", ignore_case = true)]
     format: Option<FormatName>,
     /// perf's CSV, on stderr, with this separator
@@ -108,14 +104,15 @@ enum FormatName {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let format = args.output.format();
+    let path = args.output.output.as_deref().filter(|&path| path != "-");
+    let format = file::format_for(path, args.output.format(), &Format::CHOICES)?;
     let mut notes = Notes::new(&format, args.verbose > 0);
-    let file = args.output.output.clone().filter(|path| path != "-");
     if format == Format::Html {
-        stat_page::check(file.is_some(), args.output.append, &args.by)?;
-    } else if file.as_ref().and_then(|path| path.extension()).is_some_and(|it| it == "html") {
-        notes.note("the file of -o gets no page without --format html");
+        stat_page::check(path.is_some(), args.output.append, &args.by)?;
     }
+    // Before signals are caught, since a FIFO waits here for its reader.
+    let open = |path| Sink::open(path, args.output.append, &file::inputs_of_command(&args.command));
+    let file = path.map(open).transpose()?;
     probe::show_log(args.verbose > 0);
     // Each target that is found holds one or two.
     open_files::allow(2 * MAX_TARGETS)?;
@@ -123,7 +120,7 @@ pub fn run(args: Args) -> Result<u8> {
     runtime.block_on(async {
         let mut signals = Signals::catch()?;
         Notes::never_block()?;
-        let status = Box::pin(count(args, format, file.as_deref(), &mut signals, &mut notes)).await;
+        let status = Box::pin(count(args, format, file, &mut signals, &mut notes)).await;
         signals.wait_for(Notes::flush(), || 0).await;
         status
     })
@@ -132,7 +129,7 @@ pub fn run(args: Args) -> Result<u8> {
 async fn count(
     args: Args,
     format: Format,
-    file: Option<&Path>,
+    file: Option<Sink>,
     signals: &mut Signals,
     notes: &mut Notes,
 ) -> Result<u8> {
@@ -143,15 +140,13 @@ async fn count(
     let thrift = plan.thrift;
     let session = plan.attach(notes)?;
 
-    // Opened last, so that a run which cannot start leaves an existing file alone.
-    let OutputArgs { per_target, append, .. } = args.output;
     let layout = Layout {
         format,
-        per_target,
+        per_target: args.output.per_target,
         targets: session.labels(),
         selection: session.selection().clone(),
     };
-    let mut printer = Printer::open(layout, file, append)?;
+    let mut printer = Printer::open(layout, file)?;
     ensure!(
         args.by.is_empty() || printer.has_all_columns(),
         "the file of -o has no columns for --by; leave out --append, or name a new file"
@@ -189,8 +184,8 @@ impl Args {
 }
 
 impl OutputArgs {
-    fn format(&self) -> Format {
-        match (&self.field_separator, self.format) {
+    fn format(&self) -> Option<Format> {
+        Some(match (&self.field_separator, self.format) {
             (Some(separator), _) if separator == "\\t" => {
                 Format::PerfCsv { separator: "\t".to_owned() }
             }
@@ -199,7 +194,8 @@ impl OutputArgs {
             (_, Some(FormatName::Csv)) => Format::Csv,
             (_, Some(FormatName::Json)) => Format::Json,
             (_, Some(FormatName::Html)) => Format::Html,
-            (_, Some(FormatName::Text) | None) => Format::Text,
-        }
+            (_, Some(FormatName::Text)) => Format::Text,
+            (_, None) => return None,
+        })
     }
 }

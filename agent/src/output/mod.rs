@@ -9,6 +9,7 @@ mod drill;
 #[cfg(test)]
 mod drill_tests;
 pub mod export;
+pub mod file;
 mod histogram;
 pub mod html;
 pub mod inert;
@@ -37,7 +38,7 @@ use anyhow::{Context, Result};
 pub use listing::Listing;
 use notes::printable;
 pub use notes::{Notes, log};
-pub use printer::Printer;
+pub use printer::{Printer, Sink};
 
 use crate::{event::Selection, profile::Report, target::Label};
 
@@ -56,8 +57,23 @@ pub enum Format {
 }
 
 impl Format {
+    /// Those that a file's name can choose, the default first.
+    pub const CHOICES: [Self; 4] = [Self::Text, Self::Csv, Self::Json, Self::Html];
+
     pub fn is_perfs(&self) -> bool {
         matches!(self, Self::PerfCsv { .. } | Self::PerfJson)
+    }
+}
+
+impl file::Extensions for Format {
+    fn extensions(&self) -> &'static [&'static str] {
+        match self {
+            Self::Text => &["txt"],
+            Self::PerfCsv { separator } if separator == "\t" => &["tsv", "csv"],
+            Self::Csv | Self::PerfCsv { .. } => &["csv"],
+            Self::Json | Self::PerfJson => &["json", "jsonl", "ndjson"],
+            Self::Html => &["html", "htm"],
+        }
     }
 }
 

@@ -6,12 +6,11 @@ mod spool;
 use std::{
     fs::File,
     future,
-    path::Path,
     sync::{Arc, Mutex},
 };
 
 use anyhow::Result;
-use sink::Sink;
+pub use sink::Sink;
 pub(super) use spool::{Backlog, Spool};
 use tokio::sync::oneshot;
 
@@ -35,17 +34,15 @@ pub struct Printer {
 type Open = (Sink, oneshot::Sender<anyhow::Error>);
 
 impl Printer {
-    pub fn open(layout: Layout, file: Option<&Path>, append: bool) -> Result<Self> {
-        let sink = match file {
-            Some(path) => Sink::open(path, append)?,
-            None if matches!(layout.format, Format::Csv | Format::Json | Format::Html) => {
-                Sink::Stdout
-            }
-            None => Sink::Stderr,
-        };
-        let continues_file = sink.length()? > 0;
-        sink.write(layout.header(file.is_some(), continues_file, &jiff::Zoned::now()).as_bytes())?;
-        let continued = file.filter(|_| continues_file && layout.format == Format::Csv);
+    pub fn open(layout: Layout, file: Option<Sink>) -> Result<Self> {
+        let mut sink = file.unwrap_or(match layout.format {
+            Format::Csv | Format::Json | Format::Html => Sink::Stdout,
+            _ => Sink::Stderr,
+        });
+        let continued = sink.continued().filter(|_| layout.format == Format::Csv);
+        let columns = continued.and_then(|path| table::columns_of(File::open(path).ok()?));
+        let header = layout.header(sink.is_named(), continued.is_some(), &jiff::Zoned::now());
+        sink.begin(header)?;
         // In one place, notes and reports must keep their order.
         let shared = notes::spool().filter(|_| sink.is_shared_with_stderr());
         let (fail, failure) = oneshot::channel();
@@ -55,7 +52,7 @@ impl Printer {
             most_at_once: sink.most_at_once(),
             open: Arc::new(Mutex::new(Some((sink, fail)))),
             failure,
-            columns: continued.and_then(|path| table::columns_of(File::open(path).ok()?)),
+            columns,
             page: (layout.format == Format::Html).then(html::Run::default),
             layout,
         })
@@ -93,7 +90,7 @@ impl Printer {
         let open = Arc::clone(&self.open);
         self.spool.push(bytes, &self.backlog, move |bytes| {
             let mut open = open.lock().expect("nothing panics under this lock");
-            let Some((sink, fail)) = open.take() else { return };
+            let Some((mut sink, fail)) = open.take() else { return };
             match sink.write(bytes) {
                 Ok(()) => *open = Some((sink, fail)),
                 Err(error) => _ = fail.send(error),

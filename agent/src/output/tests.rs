@@ -174,7 +174,9 @@ fn flush(mut printer: Printer) {
 /// The words of the page after two such intervals, with `|` for the markup between them.
 fn page(interval: &Report) -> String {
     let file = tempfile::NamedTempFile::new().unwrap();
-    let mut printer = Printer::open(layout(Format::Html), Some(file.path()), false).unwrap();
+    let mut printer =
+        Printer::open(layout(Format::Html), Some(Sink::open(file.path(), false, &[]).unwrap()))
+            .unwrap();
     let mut totals = Report::default();
     for _ in 0..2 {
         totals += interval.clone();
@@ -258,7 +260,9 @@ fn appending_keeps_to_the_columns_that_the_file_has() {
                                 raw_count,running_pct,observed_pct,error,status\r\n";
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, FIRST_HEADER).unwrap();
-    let mut printer = Printer::open(layout(Format::Csv), Some(file.path()), true).unwrap();
+    let mut printer =
+        Printer::open(layout(Format::Csv), Some(Sink::open(file.path(), true, &[]).unwrap()))
+            .unwrap();
     printer.print(&report(None), Period::Run).unwrap();
     flush(printer);
     let rows = csv::Reader::from_path(&file).unwrap().into_records();

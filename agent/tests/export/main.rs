@@ -176,6 +176,9 @@ fn a_failed_run_leaves_every_file_as_it_was() {
         ("-o new/", "check -o"),
         ("-o bin", "check -o"),
         ("-o /dev/full", "No space"),
+        ("-o old.csv --format json", "another format"),
+        ("-o new.csv.gz", "compress it afterwards"),
+        ("-o bin/app", "holds a program"),
     ] {
         assert!(lab.refusal(flags).contains(complaint), "{flags}: {}", lab.refusal(flags));
     }

@@ -10,6 +10,7 @@ mod cuts;
 mod damage;
 mod doubts;
 mod drill;
+mod files;
 mod filters;
 mod formats;
 mod html;

@@ -32,8 +32,19 @@ fn a_full_disk_ends_the_run_and_leaves_whole_intervals() {
     wait_until("the probes to go", || !bpf_links().contains("tracing"));
 
     // A disk that is full from the start is found before the command runs.
+    succeed("cat /dev/zero >>/tmp/small/ballast || true");
     let output = shell(&format!("spe-agent stat {flags}.new -- touch /tmp/ran"));
     assert_one_line(&output, &["No space left"]);
     assert!(!fs::exists("/tmp/ran").unwrap());
+
+    // An earlier file stays if the report that would replace it does not fit.
+    succeed(
+        "rm /tmp/small/* && echo old >/tmp/small/old; cat /dev/zero >/tmp/small/ballast || true",
+    );
+    let events = format!("software/config=0,name={}/", "x".repeat(8000));
+    let output =
+        shell(&format!("spe-agent stat --no-mem -b {id} -e {events} -o /tmp/small/old true"));
+    assert_contains(&String::from_utf8_lossy(&output.stderr), "is as it was");
+    assert_eq!(fs::read("/tmp/small/old").unwrap(), b"old\n");
     succeed("umount /tmp/small");
 }

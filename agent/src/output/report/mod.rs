@@ -18,7 +18,7 @@ use rayon::prelude::*;
 pub use remarks::Remarks;
 pub(super) use remarks::{counted, losses};
 
-use super::write_whole;
+use super::{file::Extensions, write_whole};
 use crate::{
     datafile::Time,
     profile::{Counts, share},
@@ -28,9 +28,8 @@ use crate::{
 /// Rows are formatted on all cores, this many to a task.
 const ROWS_AT_ONCE: usize = 512;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
-    #[default]
     Text,
     /// RFC 4180, with a header
     Csv,
@@ -40,6 +39,18 @@ pub enum Format {
     Folded,
     /// One page, with charts
     Html,
+}
+
+impl Extensions for Format {
+    fn extensions(&self) -> &'static [&'static str] {
+        match self {
+            Self::Text => &["txt"],
+            Self::Csv => &["csv"],
+            Self::Json => &["json"],
+            Self::Folded => &["folded"],
+            Self::Html => &["html", "htm"],
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

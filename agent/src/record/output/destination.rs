@@ -15,7 +15,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use jiff::{SignedDuration, Timestamp, tz::TimeZone};
 
-use crate::symbol::FileId;
+use crate::{output::file::names_descriptor, symbol::FileId};
 
 /// The last digit of the time in a file's name.
 const NAME_STEP: SignedDuration = SignedDuration::from_millis(10);
@@ -50,10 +50,8 @@ impl Destination {
             !names_directory && !found.is_some_and(|it| it.is_dir() || it.is_block_device()),
             "{shown} is a directory or a disk; name a file with -o"
         );
-        // Wherever it leads. Anyone can make a link elsewhere in `/dev`.
-        let own_links = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"];
-        let is_descriptor = path.is_symlink() && own_links.iter().any(|it| path.starts_with(it));
-        let is_stream = path == "-" || is_descriptor || found.is_some_and(|it| !it.is_file());
+        let is_stream =
+            path == "-" || names_descriptor(path) || found.is_some_and(|it| !it.is_file());
         let kind = match (is_stream, is_series) {
             (true, true) => bail!("--switch-output needs files; name one with -o"),
             (true, false) => Kind::Stream,

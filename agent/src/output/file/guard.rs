@@ -1,0 +1,98 @@
+//! The files that no output may go to.
+
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+    fs::{self, File, Metadata},
+    io::{self, Read},
+    os::unix::ffi::OsStrExt,
+    path::Path,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use object::elf::ELFMAG;
+
+use super::metadata_of;
+use crate::{datafile::format::MAGIC, symbol::FileId};
+
+/// Disk images and padded SPE buffers start with zeros.
+const SAMPLE_SIZE: u64 = 4096;
+const REMEDY: &str = "name another file with -o";
+
+/// What a file holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Content {
+    /// Nothing, or what may be the results of an earlier run.
+    Results,
+    Program,
+    Recording,
+    /// Such as a raw SPE buffer, an archive or a database.
+    OtherBinary,
+}
+
+impl Content {
+    fn of(path: &Path) -> io::Result<Self> {
+        let mut start = Vec::new();
+        // Opening a device or reading a file of `/proc` can have effects.
+        if fs::metadata(path).is_ok_and(|found| found.is_file() && found.len() > 0) {
+            File::open(path)?.take(SAMPLE_SIZE).read_to_end(&mut start)?;
+        }
+        Ok(if start.starts_with(&ELFMAG) || start.starts_with(b"#!") {
+            Self::Program
+        } else if start.starts_with(MAGIC) {
+            Self::Recording
+        } else if start.starts_with(b"PAR1") || !start.contains(&0) {
+            Self::Results
+        } else {
+            Self::OtherBinary
+        })
+    }
+}
+
+/// Refuses a file that is read by this run, under any of its names.
+pub fn spare_inputs(output: &Metadata, inputs: &[Metadata]) -> Result<()> {
+    let is_input = inputs.iter().any(|input| FileId::of(input) == FileId::of(output));
+    ensure!(
+        !(is_input && output.is_file() && output.len() > 0),
+        "the output is the input of this run or of its command; {REMEDY}"
+    );
+    Ok(())
+}
+
+/// Refuses a file that holds anything but results.
+pub fn spare_content(path: &Path) -> Result<()> {
+    let shown = path.display();
+    let content =
+        Content::of(path).with_context(|| format!("cannot tell what {shown} holds; {REMEDY}"))?;
+    let what = match content {
+        Content::Results => return Ok(()),
+        Content::Program => "a program",
+        Content::Recording => "a recording",
+        Content::OtherBinary => "binary data",
+    };
+    bail!("{shown} holds {what}, which would be lost; {REMEDY}, or remove this one first")
+}
+
+/// For `record`, which moves a file aside and so loses nothing, but would leave a program or its
+/// input without a name.
+pub fn spare_program(path: &Path, inputs: &[Metadata]) -> Result<()> {
+    match (Content::of(path), fs::metadata(path)) {
+        (Ok(Content::Program), _) => bail!("{} holds a program; {REMEDY}", path.display()),
+        // A script may be told where the recording goes.
+        (Ok(Content::Recording), _) | (_, Err(_)) => Ok(()),
+        (_, Ok(found)) => spare_inputs(&found, inputs),
+    }
+}
+
+/// What a command is known to read: its program, the files that its arguments name, and the standard
+/// input.
+pub fn inputs_of_command(command: &[OsString]) -> Vec<Metadata> {
+    let Some((program, arguments)) = command.split_first() else { return Vec::new() };
+    let is_path = program.as_bytes().contains(&b'/');
+    let folders = env::var_os("PATH").filter(|_| !is_path).unwrap_or_default();
+    let programs = env::split_paths(&folders).map(|folder| folder.join(program));
+    let values = arguments.iter().flat_map(|word| word.as_bytes().splitn(2, |&byte| byte == b'='));
+    let values = values.map(OsStr::from_bytes).chain(arguments.iter().map(OsString::as_os_str));
+    let named = programs.chain(values.map(Into::into)).map(fs::metadata);
+    named.chain([metadata_of(io::stdin())]).flatten().collect()
+}

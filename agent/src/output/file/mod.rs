@@ -1,0 +1,12 @@
+//! The file of `-o`, for every command: what its name promises, what it may replace, and when.
+
+mod destination;
+mod guard;
+mod name;
+mod place;
+
+pub use destination::Destination;
+pub use guard::{inputs_of_command, spare_program};
+pub use name::{Extensions, format_for};
+pub(super) use place::{Place, cannot_write, clear_for, reserve};
+pub use place::{metadata_of, names_descriptor};
