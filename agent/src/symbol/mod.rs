@@ -20,5 +20,7 @@ pub use recorded::{
     Search, VDSO_NAME, VariableIndex, Variables, module_name,
 };
 pub use source::{BpfLines, BtfStrings, Frames, JitedLines, Lines, SourceLine};
-pub use spaces::{AddressSpaces, Backing, Change, Inode, Location, Mapping};
+pub use spaces::{
+    AddressSpaces, Backing, Change, Inode, Location, Mapping, SharedRanges, may_be_copy,
+};
 pub use unknown::Unknown;
