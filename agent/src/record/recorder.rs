@@ -8,7 +8,7 @@ use super::{
     Plan,
     encode::{Mapping, Preamble, View, records},
     history::{History, is_notice},
-    host::{self, Bpf, BuildIds},
+    host::{self, Bpf, BuildIds, MovedCode},
     output::{Destination, Losses, Writer},
     snapshot::Trimmer,
 };
@@ -28,6 +28,7 @@ pub struct Recorder {
     pub destination: Destination,
     pub losses: Losses,
     pub(super) build_ids: BuildIds,
+    pub(super) moved: MovedCode,
     pub(super) bpf: Bpf,
     pub(super) history: History,
     flow: Flow,
@@ -74,6 +75,7 @@ impl Recorder {
             destination,
             losses: Losses::default(),
             build_ids: BuildIds::new(),
+            moved: MovedCode::default(),
             bpf: Bpf::default(),
             history: History::default(),
             flow: Flow::History(room),
@@ -110,7 +112,7 @@ impl Recorder {
     }
 
     pub(super) fn drain(&mut self) -> Result<()> {
-        let Self { capture, losses, build_ids, bpf, history, flow, writer, .. } = self;
+        let Self { capture, losses, build_ids, moved, bpf, history, flow, writer, .. } = self;
         capture.drain(|cpu, drained| match drained {
             Drained::Aux { position, bytes } => writer.aux(cpu, position, bytes),
             Drained::Record(words) => {
@@ -118,6 +120,7 @@ impl Recorder {
                 losses.notice(record);
                 bpf.notice(record);
                 let identified = Mapping::parse(record).map(|mut mapping| {
+                    moved.restore(&mut mapping);
                     build_ids.identify(&mut mapping);
                     mapping.record().at(record.time())
                 });

@@ -68,8 +68,12 @@ impl Recorder {
         }
         let mut hidden = 0;
         for process in processes {
-            let (records, is_hidden) =
-                host::describe(process, plan.wishes.data_mappings, &mut self.build_ids);
+            let (records, is_hidden) = host::describe(
+                process,
+                plan.wishes.data_mappings,
+                &mut self.build_ids,
+                &mut self.moved,
+            );
             for record in records {
                 self.history.found(record);
             }

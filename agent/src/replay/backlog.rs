@@ -99,7 +99,9 @@ impl Backlog {
                 self.latest = self.latest.max(time);
                 match sideband {
                     // These are the bulk, and each CPU's come in order. Ordinary samples need none.
-                    Sideband::Switched(..) if header.has_spe => scene.apply(time, sideband, header),
+                    Sideband::Switched(cpu, switch) if header.has_spe => {
+                        scene.switch(time, cpu, switch);
+                    }
                     Sideband::Switched(..) => {}
                     _ => self.sideband.push((time, sideband)),
                 }

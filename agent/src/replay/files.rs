@@ -1,6 +1,6 @@
 //! The files and other homes of code that a recording mentions. Each loads its functions when first asked.
 
-use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::PathBuf, sync::OnceLock};
+use std::{ffi::OsStr, ops::Range, os::unix::ffi::OsStrExt, path::PathBuf, sync::OnceLock};
 
 use hashbrown::DefaultHashBuilder;
 use indexmap::IndexMap;
@@ -32,6 +32,7 @@ struct File {
     name: String,
     functions: OnceLock<Box<Functions>>,
     variables: OnceLock<Box<Variables>>,
+    code_segments: OnceLock<Vec<Range<u64>>>,
     inode: Option<u64>,
     /// Whether its path has led to another file too. The recording has one build id for both.
     has_namesake: bool,
@@ -105,6 +106,11 @@ impl<'a> Stage<'a> {
     pub fn variables(self, file: FileIndex) -> &'a Variables {
         let load = || Box::new(self.catalog.variables(&self.origin(file), &self.header.host));
         self.scene.files.entry(file).1.variables.get_or_init(load)
+    }
+
+    pub fn code_segments(self, file: FileIndex) -> &'a [Range<u64>] {
+        let load = || self.catalog.code_segments(&self.origin(file), &self.header.host);
+        self.scene.files.entry(file).1.code_segments.get_or_init(load)
     }
 
     /// With its build id, which in a pipe comes only just before its file's first sample.

@@ -15,6 +15,7 @@ mod filter;
 mod holders;
 mod latencies;
 mod locator;
+mod moved;
 mod names;
 mod overview;
 mod periods;
@@ -92,7 +93,7 @@ fn replay(
     let (mut backlog, mut scene) = (Backlog::new(needs_scene), scene.unwrap_or_default());
     let mut play = |backlog: &mut Backlog, scene: &mut Scene, header: &Header| {
         for (time, sideband) in backlog.take_ripe_sideband() {
-            scene.apply(time, sideband, header);
+            scene.apply(time, sideband, header, catalog);
         }
         scene.assume_kernel(header);
         while let Some((batch, offset)) = backlog.take_batch() {

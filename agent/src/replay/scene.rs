@@ -1,6 +1,7 @@
 //! Who ran, and what was mapped, at any time so far.
 
 use super::{
+    Stage,
     files::{FileIndex, Files, kernel_origin},
     holders::Holders,
     running::Running,
@@ -8,9 +9,10 @@ use super::{
     tasks::Tasks,
 };
 use crate::{
-    datafile::{Header, MapRecord, Sideband, Switch, Time},
+    datafile::{Header, MapRecord, Sideband, Switch, Task, Time},
+    event::Cpu,
     spe::Address,
-    symbol::{BPF_MAP_PREFIX, BuildId, Origin},
+    symbol::{BPF_MAP_PREFIX, BuildId, Catalog, Origin, may_be_copy},
 };
 
 #[derive(Default)]
@@ -36,24 +38,23 @@ impl Scene {
         Self { holders: is_wanted.then(Holders::default), ..Self::default() }
     }
 
+    pub fn switch(&mut self, time: Time, cpu: Option<Cpu>, switch: Switch) {
+        match switch {
+            Switch::Between { from, to } => {
+                from.into_iter().chain(to).for_each(|it| self.tasks.notice(it));
+            }
+            Switch::In(task) | Switch::Out(task) | Switch::Started(task) => self.tasks.notice(task),
+        }
+        if let Some(cpu) = cpu {
+            self.running.apply(time, cpu, switch);
+        }
+    }
+
     /// Except for switches, they must come in order of time.
-    pub fn apply(&mut self, time: Time, sideband: Sideband, header: &Header) {
+    pub fn apply(&mut self, time: Time, sideband: Sideband, header: &Header, catalog: &Catalog) {
         let Self { tasks, spaces, files, .. } = self;
         match sideband {
-            Sideband::Switched(cpu, switch) => {
-                match switch {
-                    Switch::Between { from, to } => {
-                        from.into_iter().chain(to).for_each(|it| tasks.notice(it));
-                    }
-                    Switch::In(task) | Switch::Out(task) | Switch::Started(task) => {
-                        tasks.notice(task);
-                    }
-                }
-                if let Some(cpu) = cpu {
-                    self.running.apply(time, cpu, switch);
-                }
-                return;
-            }
+            Sideband::Switched(cpu, switch) => return self.switch(time, cpu, switch),
             Sideband::Named { task, name, by_exec } => {
                 tasks.act(time, task, spaces);
                 tasks.rename(time, task, &name);
@@ -68,17 +69,7 @@ impl Scene {
                 tasks.notice(task);
                 tasks.exit(task);
             }
-            Sideband::Mapped(task, mapped) => {
-                let space = tasks.act(time, task, spaces);
-                let mut mapping = files.of_process(task.process, &mapped, header);
-                if let Some(holders) = &mut self.holders {
-                    let below = Address(mapped.range.start.0.wrapping_sub(1));
-                    let below = spaces.find(space, below, time).mapping;
-                    let is_file = matches!(files.origin(mapping.file), Origin::File { .. });
-                    mapping.holder = holders.of_process(&mapped, is_file.then_some(mapping), below);
-                }
-                spaces.map(space, time, mapped.range, Some(mapping));
-            }
+            Sideband::Mapped(task, mapped) => self.map(time, task, &mapped, header, catalog),
             Sideband::MappedInKernel(mapped) => self.map_in_kernel(time, *mapped, header),
             Sideband::Registered { range, name } => {
                 let name = String::from_utf8_lossy(&name).into_owned();
@@ -88,6 +79,41 @@ impl Scene {
             Sideband::Unregistered(range) => spaces.map(SpaceIndex::KERNEL, time, range, None),
         }
         self.edition += 1;
+    }
+
+    fn map(
+        &mut self,
+        time: Time,
+        task: Task,
+        mapped: &MapRecord,
+        header: &Header,
+        catalog: &Catalog,
+    ) {
+        let Self { tasks, spaces, files, .. } = self;
+        let space = tasks.act(time, task, spaces);
+        let mut mapping = files.of_process(task.process, mapped, header);
+        let is_file = matches!(files.origin(mapping.file), Origin::File { .. });
+        if let Some(holders) = &mut self.holders {
+            let below = Address(mapped.range.start.0.wrapping_sub(1));
+            let below = spaces.find(space, below, time).mapping;
+            mapping.holder = holders.of_process(mapped, is_file.then_some(mapping), below);
+        }
+        spaces.map(space, time, mapped.range.clone(), Some(mapping));
+        if mapped.is_data {
+            return;
+        }
+
+        let code = &(mapped.range.clone(), mapping);
+        let stage = Stage { header, scene: self, catalog };
+        let moved = (may_be_copy(&mapped.name).then(|| stage.moved_from_program(space, code)))
+            .flatten()
+            .or_else(|| is_file.then(|| stage.moved_below(space, time, code))?);
+        if let Some((range, mapping)) = moved {
+            self.spaces.map(space, time, range, Some(mapping));
+        }
+        if is_file {
+            self.spaces.program_mut(space).notice(code, self.files.name(mapping.file));
+        }
     }
 
     fn map_in_kernel(&mut self, time: Time, mapped: MapRecord, header: &Header) {

@@ -1,18 +1,19 @@
 //! What each address space had mapped, at any time of a recording. Pure.
 //!
-//! SPE data can be written long after it was sampled, so nothing is forgotten. A child refers to its
-//! parent's space as it was at the fork, and the parts of a mapping that are replaced move to a list.
+//! SPE data can be written long after it was sampled, so nothing is forgotten. A child starts with
+//! its parent's mappings, and the parts of a mapping that are replaced move to a list.
 
 use std::ops::Range;
 
-use rangemap::{RangeMap, RangeSet};
+use rangemap::RangeSet;
 
 use super::{
     files::FileIndex,
     holders::HolderIndex,
+    moved::Program,
     versions::{ALWAYS, overlap},
 };
-use crate::{datafile::Time, spe::Address};
+use crate::{datafile::Time, spe::Address, symbol::SharedRanges};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SpaceIndex(pub u32);
@@ -41,9 +42,9 @@ pub struct Spaces(Vec<Space>);
 
 #[derive(Default)]
 struct Space {
-    forked_from: Option<(SpaceIndex, Time)>,
+    program: Program,
     /// With the time since which it is there.
-    current: RangeMap<Address, (Time, Mapping)>,
+    current: SharedRanges<Address, (Time, Mapping)>,
     /// In the order of their ends.
     replaced: Vec<Tenure>,
     /// Their addresses. A look-up elsewhere need not go through them.
@@ -57,15 +58,21 @@ impl Default for Spaces {
 }
 
 impl Spaces {
-    pub fn create(&mut self, mut forked_from: Option<(SpaceIndex, Time)>) -> SpaceIndex {
-        // Or a long line of forks would make for long look-ups.
-        if let Some(parent) = forked_from.map(|(parent, _)| &self.0[parent.0 as usize])
-            && parent.current.is_empty()
-        {
-            forked_from = parent.forked_from;
-        }
-        self.0.push(Space { forked_from, ..Space::default() });
+    pub fn create(&mut self, forked_from: Option<SpaceIndex>) -> SpaceIndex {
+        let inherit = |parent: SpaceIndex| {
+            let Space { current, program, .. } = &self.0[parent.0 as usize];
+            Space { current: current.clone(), program: program.clone(), ..Space::default() }
+        };
+        self.0.push(forked_from.map(inherit).unwrap_or_default());
         SpaceIndex(self.0.len() as u32 - 1)
+    }
+
+    pub fn program(&self, space: SpaceIndex) -> &Program {
+        &self.0[space.0 as usize].program
+    }
+
+    pub fn program_mut(&mut self, space: SpaceIndex) -> &mut Program {
+        &mut self.0[space.0 as usize].program
     }
 
     /// Without a mapping, it leaves a hole.
@@ -83,26 +90,18 @@ impl Spaces {
         let end = replaced.last().map_or(time, |last| last.times.end.max(time));
         let old = current.overlapping(&at).filter(|(_, (since, _))| *since < time);
         for (addresses, &(since, mapping)) in old {
-            let addresses = overlap(addresses, &at);
+            let addresses = overlap(&addresses, &at);
             ever_replaced.insert(addresses.clone());
             replaced.push(Tenure { mapping: Some(mapping), addresses, times: since..end });
         }
         match mapping {
             Some(mapping) => current.insert(at, (time, mapping)),
-            None => current.remove(at),
+            None => current.remove(&at),
         }
     }
 
     pub fn find(&self, space: SpaceIndex, address: Address, time: Time) -> Tenure {
-        let mut space = &self.0[space.0 as usize];
-        let mut tenure = space.find(address, time);
-        while let (None, Some((parent, forked))) = (tenure.mapping, space.forked_from) {
-            space = &self.0[parent.0 as usize];
-            let inherited = space.find(address, forked);
-            tenure.mapping = inherited.mapping;
-            tenure.addresses = overlap(&tenure.addresses, &inherited.addresses);
-        }
-        tenure
+        self.0[space.0 as usize].find(address, time)
     }
 }
 
@@ -111,19 +110,17 @@ impl Space {
         /// A hole is described only this far, which keeps its search short.
         const NEIGHBOURHOOD: u64 = 0xffff;
 
-        let mut hole = match self.current.get_key_value(&address) {
+        let mut hole = match self.current.get(address) {
             Some((addresses, &(since, mapping))) if since <= time => {
-                let (addresses, times) = (addresses.clone(), since..ALWAYS.end);
-                return Tenure { mapping: Some(mapping), addresses, times };
+                return Tenure { mapping: Some(mapping), addresses, times: since..ALWAYS.end };
             }
             Some((addresses, &(since, _))) => {
-                Tenure { mapping: None, addresses: addresses.clone(), times: ALWAYS.start..since }
+                Tenure { mapping: None, addresses, times: ALWAYS.start..since }
             }
             None => {
                 let start = address.0 & !NEIGHBOURHOOD;
                 let near = Address(start)..Address(start.saturating_add(NEIGHBOURHOOD + 1));
-                let gap = self.current.gaps(&near).find(|gap| gap.contains(&address));
-                Tenure { mapping: None, addresses: gap.unwrap_or(address..address), times: ALWAYS }
+                Tenure { mapping: None, addresses: self.current.gap(address, &near), times: ALWAYS }
             }
         };
         if !self.ever_replaced.contains(&address) {

@@ -85,7 +85,7 @@ impl Tasks {
             let history = self.processes.entry(child.process).or_default();
             // What perf says of a task that was there before it may follow that task's mappings.
             if inherits || history.spaces.len() == 0 {
-                history.spaces.set(time, spaces.create(origin.map(|space| (space, time))));
+                history.spaces.set(time, spaces.create(origin));
             }
         }
         self.enliven(child);

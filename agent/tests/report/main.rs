@@ -18,6 +18,7 @@ mod interrupt;
 mod keys;
 mod levels;
 mod mappings;
+mod moved;
 mod mutations;
 mod program;
 mod progress;

@@ -1,7 +1,8 @@
 //! The tasks, mappings and kernel code of one moment, as records have made them.
 
-use std::{collections::BTreeMap, ops::Range, sync::Arc};
+use std::{collections::BTreeMap, ops::Range};
 
+use nix::libc::PROT_EXEC;
 use perf_event_open_sys::bindings as abi;
 use rangemap::RangeMap;
 
@@ -10,6 +11,7 @@ use crate::{
     event::Cpu,
     record::encode::{Mapping, Record, View, records, task, text},
     spe::Thread,
+    symbol::{SharedRanges, may_be_copy},
     target::Process,
 };
 
@@ -29,8 +31,7 @@ pub struct World {
 struct Space {
     /// With their names, if those are known.
     threads: BTreeMap<Thread, Option<Box<[u8]>>>,
-    /// Shared with its parent until either changes it.
-    mappings: Arc<RangeMap<u64, Mapping>>,
+    mappings: SharedRanges<u64, Mapping>,
 }
 
 impl World {
@@ -77,7 +78,7 @@ impl World {
         let origin = self.processes.get(&parent.process);
         let name = origin.and_then(|space| space.threads.get(&parent.thread)?.clone());
         if child.process != parent.process {
-            let mappings = origin.map(|space| Arc::clone(&space.mappings)).unwrap_or_default();
+            let mappings = origin.map(|space| space.mappings.clone()).unwrap_or_default();
             self.processes.insert(child.process, Space { mappings, ..Space::default() });
         }
         self.processes.entry(child.process).or_default().threads.insert(child.thread, name);
@@ -96,9 +97,7 @@ impl World {
         let Some(task) = mapping.task else { return self.kernel.push(record.to_record()) };
         let space = self.processes.entry(task.process).or_default();
         space.threads.entry(task.thread).or_default();
-        if !mapping.range.is_empty() {
-            Arc::make_mut(&mut space.mappings).insert(mapping.range.clone(), mapping);
-        }
+        space.mappings.insert(mapping.range.clone(), mapping);
     }
 
     fn place_bpf(&mut self, range: Range<u64>, record: Option<Record>) {
@@ -133,9 +132,14 @@ impl Space {
             records::name(Task { process, thread }, name, index == 0)
         });
         let task = self.threads.keys().next().map(|&thread| Task { process, thread });
-        let mappings = self.mappings.iter().map(move |(left, whole)| {
+        // A file that came after the anonymous code in its midst would seem to be loaded still.
+        let mut mappings: Vec<_> = self.mappings.iter().collect();
+        mappings.sort_by_key(|(_, it)| {
+            it.protection & PROT_EXEC != 0 && may_be_copy(&it.name) && it.build_id.is_none()
+        });
+        let mappings = mappings.into_iter().map(move |(left, whole)| {
             let file_offset = whole.file_offset.wrapping_add(left.start - whole.range.start);
-            Mapping { task, range: left.clone(), file_offset, ..whole.clone() }.record()
+            Mapping { task, range: left, file_offset, ..whole.clone() }.record()
         });
         names.chain(mappings)
     }

@@ -4,10 +4,12 @@ mod bpf;
 mod build_ids;
 mod kernel;
 mod machine;
+mod moved;
 mod tasks;
 
 pub use bpf::{Bpf, Program};
 pub use build_ids::BuildIds;
 pub use kernel::Kernel;
 pub use machine::preamble;
+pub use moved::MovedCode;
 pub use tasks::{all_processes, describe};

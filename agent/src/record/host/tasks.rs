@@ -4,7 +4,7 @@ use std::{fs, io};
 
 use nix::libc;
 
-use super::BuildIds;
+use super::{BuildIds, MovedCode};
 use crate::{
     datafile::Task,
     record::encode::{Mapping, Record, records},
@@ -24,6 +24,7 @@ pub fn describe(
     process: Process,
     with_data: bool,
     build_ids: &mut BuildIds,
+    moved: &mut MovedCode,
 ) -> (Vec<Record>, bool) {
     let name = |thread| {
         let task = Task { process, thread };
@@ -35,8 +36,9 @@ pub fn describe(
         Ok(maps) => maps,
         Err(error) => return (records, error.kind() == io::ErrorKind::PermissionDenied),
     };
-    for line in maps.lines(if with_data { Mapped::All } else { Mapped::Code }) {
+    for line in maps.restored_lines(if with_data { Mapped::All } else { Mapped::Code }) {
         let mut mapping = mapping(Task { process, thread: maps.thread }, &line);
+        moved.notice(&mapping);
         build_ids.identify(&mut mapping);
         records.push(mapping.record());
     }
@@ -44,7 +46,7 @@ pub fn describe(
 }
 
 /// As the kernel would have reported it.
-fn mapping(task: Task, line: &MapsLine<'_>) -> Mapping {
+pub(super) fn mapping(task: Task, line: &MapsLine<'_>) -> Mapping {
     let allows = |letter, bit| if line.permissions.contains(letter) { bit } else { 0 };
     Mapping {
         task: Some(task),

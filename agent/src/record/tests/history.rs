@@ -117,3 +117,13 @@ fn a_snapshot_has_nothing_twice_and_nothing_from_before_the_horizon() {
     assert_eq!(trim(0, 15..30, 0).1, [0; 0]);
     assert_eq!(trim(1, 10..30, 50), (0, loads(25..30)));
 }
+
+/// In the order of addresses, a reader would take the library for one whose code was moved.
+#[test]
+fn anonymous_code_is_retold_after_the_library_whose_place_it_took() {
+    let mut history = with_shell();
+    history.found(code(task(1, 1), 0x8000..0xb000, "/gone.so").record());
+    settle(&mut history, [(10, code(task(1, 1), 0x9000..0xa000, "//anon").record())]);
+    let lines = retold(&mut history, false);
+    assert!(lines.len() == 5 && lines[4].contains("//anon"), "{lines:?}");
+}

@@ -3,6 +3,7 @@
 mod files;
 mod formats;
 mod history;
+mod moved;
 
 use std::{fs, path::Path, sync::Arc};
 

@@ -1,12 +1,13 @@
 //! Finds the symbols and the lines of a recorded executable, library or vDSO.
 
 use std::{
+    ops::Range,
     path::{Path, PathBuf},
     sync::atomic::AtomicUsize,
 };
 
 use super::{
-    Catalog, Functions, OriginLines, Unknown, VDSO_NAME, Variables,
+    Catalog, Functions, Host, Origin, OriginLines, Unknown, VDSO_NAME, Variables,
     elf::{self, TableBuilder},
     open::{self, Wanted},
     unknown::first_found,
@@ -29,6 +30,13 @@ impl Catalog {
     pub(super) fn file(&self, recorded: &Path, wanted: Wanted) -> Result<Functions, Unknown> {
         let functions = self.file_parts(recorded, wanted, functions)?.into_functions(&self.room)?;
         Ok(functions.unverified_if(wanted.build_id.is_none()))
+    }
+
+    /// The places of the segments of code in an executable or a library, if it is at hand.
+    pub fn code_segments(&self, origin: &Origin, host: &Host) -> Vec<Range<u64>> {
+        let Origin::File { path, build_id } = origin else { return Vec::new() };
+        let parts = self.file_parts(path, Wanted { build_id: build_id.as_ref(), host }, |_| Ok(()));
+        parts.ok().and_then(|parts| parts.code).as_ref().map(elf::code_segments).unwrap_or_default()
     }
 
     pub(super) fn vdso(&self, wanted: Wanted) -> Result<Functions, Unknown> {

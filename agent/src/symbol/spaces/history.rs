@@ -3,15 +3,11 @@
 //! Samples arrive late and in no order, so recent steps are kept apart from the layout that they
 //! change, and a lookup skips those that came after its sample.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    ops::Range,
-    sync::Arc,
-};
+use std::{collections::VecDeque, ops::Range};
 
 use rangemap::RangeSet;
 
-use super::Mapping;
+use super::{Mapping, SharedRanges};
 use crate::spe::{Address, Ticks};
 
 /// No record tells of unmapping, so a process that maps at ever new addresses piles up mappings. When
@@ -21,8 +17,7 @@ pub const SPARE_MAPPINGS: usize = 4096;
 /// Mappings without overlaps. By default, nothing is known.
 #[derive(Clone, Default)]
 pub struct Layout {
-    /// By start. A child shares them with its parent until either changes.
-    mappings: Arc<BTreeMap<Address, Mapping>>,
+    mappings: SharedRanges<Address, Mapping>,
     /// Otherwise, there may be mappings of which no record told.
     is_complete: bool,
 }
@@ -33,31 +28,22 @@ impl Layout {
     }
 
     fn find(&self, address: Address) -> Option<&Mapping> {
-        let (_, mapping) = self.mappings.range(..=address).next_back()?;
-        mapping.range.contains(&address).then_some(mapping)
+        Some(self.mappings.get(address)?.1)
     }
 
     fn insert(&mut self, mapping: Mapping) {
         if !mapping.range.is_empty() {
             self.remove(&mapping.range);
-            Arc::make_mut(&mut self.mappings).insert(mapping.range.start, mapping);
+            self.mappings.insert(mapping.range.clone(), mapping);
         }
     }
 
     fn remove(&mut self, hole: &Range<Address>) {
-        let mappings = Arc::make_mut(&mut self.mappings);
-        let before_end = mappings.range(..hole.end).rev().map(|(_, mapping)| mapping);
-        let overlapped: Vec<_> =
-            before_end.take_while(|mapping| mapping.range.end > hole.start).cloned().collect();
-        for old in overlapped {
-            mappings.remove(&old.range.start);
-            for range in [old.range.start..hole.start, hole.end..old.range.end] {
-                if !range.is_empty() {
-                    let file_offset = old.offset_of(range.start);
-                    mappings.insert(range.start, Mapping { range, file_offset, ..old.clone() });
-                }
-            }
-        }
+        self.mappings.cut(hole, |old, range| Mapping {
+            file_offset: old.offset_of(range.start),
+            range,
+            backing: old.backing.clone(),
+        });
     }
 }
 
@@ -145,7 +131,7 @@ impl History {
             Some(Step::Replace(base)) => base,
             _ => &mut self.settled,
         };
-        base.mappings.values().for_each(|known| layout.insert(known.clone()));
+        base.mappings.iter().for_each(|(_, known)| layout.insert(known.clone()));
         *base = layout;
     }
 

@@ -52,8 +52,15 @@ impl Backing {
 impl Mapping {
     /// Those that `process` has now. None if it has ended.
     pub fn all_of(process: Process, mapped: Mapped) -> Vec<Self> {
-        let listed = |maps: Maps| maps.lines(mapped).map(Self::listed).collect();
+        let listed =
+            |maps: Maps| maps.restored_lines(mapped).into_iter().map(Self::listed).collect();
         Maps::of(process).map(listed).unwrap_or_default()
+    }
+
+    /// Itself, unless it holds code that `process` has moved out of a file.
+    pub(super) fn restored(self, process: Process) -> Self {
+        let moved = |maps: Maps| maps.moved_code(&self.range).map(Self::listed);
+        Maps::of(process).ok().and_then(moved).unwrap_or(self)
     }
 
     pub(super) fn listed(MapsLine { range, file_offset, file, name, .. }: MapsLine) -> Self {

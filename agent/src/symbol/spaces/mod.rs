@@ -3,6 +3,8 @@
 mod files;
 mod history;
 mod mapping;
+mod moved;
+mod ranges;
 #[cfg(test)]
 mod tests;
 mod threads;
@@ -13,6 +15,8 @@ use files::MappedFiles;
 use hashbrown::HashMap;
 use history::{History, Layout, Step};
 pub use mapping::{Backing, Inode, Mapping};
+pub use moved::may_be_copy;
+pub use ranges::SharedRanges;
 use threads::Threads;
 
 use super::{Frames, Mapped, Unknown};
@@ -67,6 +71,9 @@ impl AddressSpaces {
 
     pub fn apply(&mut self, time: Ticks, change: Change) {
         let (process, step) = match change {
+            Change::Mapped(process, mapping) if self.may_have_moved(process, &mapping, time) => {
+                (process, Step::Map(mapping.restored(process)))
+            }
             Change::Mapped(process, mapping) => (process, Step::Map(mapping)),
             Change::Executed(process) => (process, Step::Replace(Layout::empty())),
             Change::Exited(process) => (process, Step::Exit),
@@ -86,6 +93,14 @@ impl AddressSpaces {
             }
         };
         self.histories.entry(process).or_default().record(time, step);
+    }
+
+    /// Whether `/proc` is worth asking. Mappings of data take the place of files far too often.
+    fn may_have_moved(&self, process: Process, new: &Mapping, time: Ticks) -> bool {
+        let old = || self.histories.get(&process)?.find(new.range.start, time);
+        self.mapped == Mapped::Code
+            && may_be_copy(new.region().name)
+            && old().is_some_and(|old| !may_be_copy(old.region().name))
     }
 
     /// What `process` had at `pc` at `time`, whatever later changes have been applied.

@@ -1,5 +1,7 @@
 //! Where the code of a file lies, in the file and in memory. Pure.
 
+use std::ops::Range;
+
 use object::{
     LittleEndian, elf,
     read::elf::{ProgramHeader, SectionHeader},
@@ -43,6 +45,13 @@ pub fn module_addresses(file: &ElfFile) -> Vec<Option<Placement>> {
         }));
     }
     placements
+}
+
+/// As offsets in the file.
+pub fn code_segments(file: &ElfFile) -> Vec<Range<u64>> {
+    let code = file.loads.iter().filter(|load| load.p_flags(LittleEndian) & elf::PF_X != 0);
+    let ranges = code.map(|load| load.file_range(LittleEndian));
+    ranges.map(|(start, size)| start..start.saturating_add(size)).collect()
 }
 
 /// From offsets in the file to addresses.

@@ -1,0 +1,53 @@
+//! Records code that a process moves out of a file as a mapping of that file, which perf can name too.
+//!
+//! Only the running process can tell that from a JIT compiler's code in the place of an unloaded
+//! library.
+
+use nix::libc::PROT_EXEC;
+use rangemap::RangeSet;
+
+use super::tasks::mapping;
+use crate::{
+    record::encode::Mapping,
+    spe::Address,
+    symbol::{Maps, may_be_copy},
+};
+
+const MOST_RANGES: usize = 1 << 16;
+
+/// Where any process has had a file's code. A JIT compiler can map thousands of times a second, and
+/// `/proc` is asked only about what it maps there.
+#[derive(Default)]
+pub struct MovedCode(RangeSet<u64>);
+
+impl MovedCode {
+    /// For a mapping that needs no second look.
+    pub fn notice(&mut self, mapping: &Mapping) {
+        if is_code(mapping) && !may_be_copy(&mapping.name) {
+            if self.0.len() == MOST_RANGES {
+                self.0.clear();
+            }
+            self.0.insert(mapping.range.clone());
+        }
+    }
+
+    /// For a mapping that the kernel has just reported.
+    pub fn restore(&mut self, new: &mut Mapping) {
+        if is_code(new)
+            && may_be_copy(&new.name)
+            && self.0.overlaps(&new.range)
+            && let Some(task) = new.task
+            && let Ok(maps) = Maps::of(task.process)
+        {
+            match maps.moved_code(&(Address(new.range.start)..Address(new.range.end))) {
+                Some(line) => *new = mapping(task, &line),
+                None => self.0.remove(new.range.clone()),
+            }
+        }
+        self.notice(new);
+    }
+}
+
+fn is_code(mapping: &Mapping) -> bool {
+    mapping.protection & PROT_EXEC != 0 && !mapping.range.is_empty()
+}

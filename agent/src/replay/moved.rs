@@ -1,0 +1,66 @@
+//! Tells code that a process has moved out of its file from code that a JIT compiler has made.
+//!
+//! Both are anonymous memory, and no record tells of unmapping. So memory counts as a file's code only
+//! where that file is sure to be loaded still. A program always is, and any file is as it is mapped.
+
+use std::ops::Range;
+
+use super::{
+    Stage,
+    spaces::{Mapping, SpaceIndex},
+    versions::overlap,
+};
+use crate::{datafile::Time, spe::Address, symbol::Origin};
+
+/// A program has no more segments of code than this.
+const MOST_SEGMENTS: usize = 4;
+
+pub type Placed = (Range<Address>, Mapping);
+
+/// The first mappings of the code of a process's executable, which comes before its libraries both in
+/// time and in `/proc`.
+#[derive(Clone, Default)]
+pub struct Program {
+    code: Vec<Placed>,
+    is_complete: bool,
+}
+
+impl Program {
+    /// For each mapping of a file's code.
+    pub fn notice(&mut self, (range, mapping): &Placed, file_name: &str) {
+        // If all of a program's code had moved before the recording, a library is the first.
+        self.is_complete |= file_name.contains(".so")
+            || self.code.len() == MOST_SEGMENTS
+            || self.code.first().is_some_and(|(_, first)| first.file != mapping.file);
+        if !self.is_complete {
+            self.code.push((range.clone(), *mapping));
+        }
+    }
+}
+
+impl Stage<'_> {
+    /// What new anonymous code is, if it lies in the program's.
+    pub fn moved_from_program(self, space: SpaceIndex, copy: &Placed) -> Option<Placed> {
+        self.scene.spaces.program(space).code.iter().find_map(|known| self.restore(copy, known))
+    }
+
+    /// What the anonymous memory just below a file's new `code` is, if it lies in the same segment.
+    pub fn moved_below(self, space: SpaceIndex, time: Time, code: &Placed) -> Option<Placed> {
+        let below = self.scene.spaces.find(space, Address(code.0.start.0.checked_sub(1)?), time);
+        let is_anonymous =
+            |it: &Mapping| matches!(self.scene.files.origin(it.file), Origin::Jit(_));
+        let mapping = below.mapping.filter(is_anonymous)?;
+        self.restore(&(below.addresses.start..code.0.start, mapping), code)
+    }
+
+    /// Gives the part of `copy` that lies in the segment of which `known` is a part.
+    fn restore(self, (copy, own): &Placed, (known, of_file): &Placed) -> Option<Placed> {
+        let address = |place: u64| Address(place.wrapping_sub(of_file.bias));
+        let segments = self.code_segments(of_file.file).iter();
+        // V8 maps a piece from the middle of its own code among what it compiles.
+        let segment = (segments.map(|places| address(places.start)..address(places.end)))
+            .find(|it| known.contains(&it.start) || known.start < it.end && it.end <= known.end)?;
+        let moved = overlap(copy, &segment);
+        (!moved.is_empty()).then_some((moved, Mapping { holder: own.holder, ..*of_file }))
+    }
+}
