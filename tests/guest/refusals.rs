@@ -59,6 +59,27 @@ fn probes_and_freplace_exclude_each_other() {
 }
 
 #[test]
+fn a_glob_passes_over_a_program_that_the_kernel_will_not_probe() {
+    let [(replaced, replaced_id), (other, id)] = ["short_plus_100", "short_plus_1000"].map(load);
+    let extension = Loaded::aimed_at("replacement", &replaced, "short_plus_100").unwrap();
+    let _link = extension.inner().attach().unwrap();
+
+    let results = crate::agent::stat_during("-b 'name:short_plus_*'", |_| other.run(7).unwrap());
+    assert_eq!(results.count(id, "calls"), 7);
+    assert_eq!(results.rows(replaced_id, "calls", "total").count(), 0);
+    assert_contains(&results.notes, &format!("cannot probe short_plus_100 (prog {replaced_id})"));
+
+    // One that is named outright, or all that a glob has, still ends the run.
+    for targets in [
+        format!("'name:short_plus_*,{replaced_id}'"),
+        format!("'{replaced_id},name:short_plus_*'"),
+        "'name:short_plus_10?'".into(),
+    ] {
+        assert_refused(&format!("-b {targets}"), &["count the extension instead"]);
+    }
+}
+
+#[test]
 fn the_verifiers_log_appears_only_under_v() {
     // No kernel traces a program that traces a tracing program.
     let target = Program::load("short").unwrap();

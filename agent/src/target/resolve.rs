@@ -1,10 +1,12 @@
 //! From the values of `-b`, `-k` and `-u` to the run's targets.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Error, Result, ensure};
 
 use super::{
     Code, Filter, Kernel, KernelFunction, KernelSpec, Label, Lookup, MAX_TARGETS, Process,
-    ProgramId, Spec, Target, UserSpec, user,
+    ProgramId, Slot, Spec, Target, UserSpec, user,
 };
 use crate::probe::program_ids_after;
 
@@ -35,6 +37,8 @@ pub struct Targets {
     pub notes: Vec<String>,
     /// Whether nobody named them, so that the run goes on without one that the kernel refuses.
     pub are_optional: bool,
+    /// The programs that only globs name. The run goes on without those too, and says so.
+    pub globbed: BTreeSet<Slot>,
 }
 
 impl Request {
@@ -118,7 +122,7 @@ impl Request {
 
 impl Targets {
     fn add_programs(&mut self, spec: &Spec, force: bool, takes_namesakes: bool) -> Result<()> {
-        let programs = spec.open(force, takes_namesakes)?;
+        let programs = spec.open(force, takes_namesakes, &mut self.notes)?;
         let mut newest = programs.iter().fold(ProgramId(0), |id, program| id.max(program.info.id));
         if programs.len() > MAX_TARGETS {
             // The namesakes that were not opened are no successors either.
@@ -126,7 +130,16 @@ impl Targets {
         }
         programs.into_iter().try_for_each(|program| {
             let (label, follower) = (program.label.clone(), spec.follower(&program, newest));
-            self.add(Target { label, follower, code: Code::Program(program) })
+            let code = Code::Program(program);
+            let known = self.list.iter().position(|earlier| earlier.code.is_same(&code));
+            let slot = Slot(known.unwrap_or(self.list.len()) as u32);
+            self.add(Target { label, code, follower })?;
+            if !spec.is_glob() {
+                self.globbed.remove(&slot);
+            } else if known.is_none() {
+                self.globbed.insert(slot);
+            }
+            Ok(())
         })
     }
 

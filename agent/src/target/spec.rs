@@ -82,9 +82,21 @@ impl Spec {
         Ok(Self { selector, function })
     }
 
+    /// Whether it takes whatever matches, and so passes over what cannot be probed.
+    pub fn is_glob(&self) -> bool {
+        let Self { selector, function } = self.with_pin_split(Path::exists);
+        matches!(selector, Selector::Name(Pattern::Glob(_)))
+            || function.is_some_and(|it| it.is_glob())
+    }
+
     /// Gives one `Program` for each function, and at least one. `force` takes the subprograms that
-    /// this kernel cannot probe safely too.
-    pub fn open(&self, force: bool, takes_namesakes: bool) -> Result<Vec<Program>> {
+    /// this kernel cannot probe safely too. `notes` is told of what a glob passes over.
+    pub fn open(
+        &self,
+        force: bool,
+        takes_namesakes: bool,
+        notes: &mut Vec<String>,
+    ) -> Result<Vec<Program>> {
         let Self { selector, function } = self.with_pin_split(Path::exists);
         let mut programs = selector.open(takes_namesakes)?;
         // Of namesakes, those that fit are taken before the excess is refused.
@@ -96,10 +108,18 @@ impl Spec {
             program.is_forced = force;
         }
         let Some(function) = function else { return Ok(programs) };
-        let mut functions = Vec::new();
+        let (mut functions, mut refusals) = (Vec::new(), Vec::new());
         for program in &programs {
-            functions.extend(subprogram::open(program, &function, force)?);
+            match subprogram::open(program, &function, force) {
+                Ok(found) => functions.extend(found),
+                Err(error) if self.is_glob() => refusals.push(error),
+                Err(error) => return Err(error),
+            }
         }
+        if functions.is_empty() && !refusals.is_empty() {
+            return Err(refusals.remove(0));
+        }
+        notes.extend(refusals.iter().map(|error| format!("{error:#}")));
         match programs.as_slice() {
             _ if !functions.is_empty() => Ok(functions),
             [program] => Err(subprogram::not_found(program, &function)),
