@@ -76,7 +76,7 @@ impl Feed {
     /// Gives nothing once the processes of the filter have ended. Nothing is lost if it is cancelled.
     pub async fn next(&mut self, notes: &mut Notes) -> Result<Option<Report>> {
         let report = match self.ticker.next(&mut self.session, notes).await? {
-            Tick::Interval => self.end_interval(notes)?,
+            Tick::Interval => self.session.interval(false, notes)?,
             Tick::ProcessesEnded => return Ok(None),
             Tick::Overwritten => return Err(Overwritten.into()),
         };
@@ -93,13 +93,7 @@ impl Feed {
 
     /// Gives what has happened since the last report.
     pub fn finish(mut self, notes: &mut Notes) -> Result<Report> {
-        self.end_interval(notes)
-    }
-
-    fn end_interval(&mut self, notes: &mut Notes) -> Result<Report> {
-        let mut report = self.session.interval(false, notes)?;
-        report.blocks.retain(|(slot, _), _| self.session.watches[slot.index()].refusal.is_none());
-        Ok(report)
+        self.session.interval(false, notes)
     }
 }
 

@@ -65,6 +65,7 @@ impl Session {
 
         let shared = Shared { pools: &pools, detached, tuned };
         self.add_blocks(&mut report, &shared, findings.into_iter().zip(timed), sampled, notes);
+        report.blocks.retain(|(slot, _), _| self.watches[slot.index()].refusal.is_none());
         self.remark_on(&mut report, notes);
         if is_last {
             explain::silence(&self.watches, notes);

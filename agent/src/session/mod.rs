@@ -218,7 +218,7 @@ impl Session {
         let targets = self.watches.iter().map(|watch| (watch.slot, &watch.target.code));
         let mut found = self.other_probes.scan(targets)?;
         for watch in &mut *self.watches {
-            let others = found.remove(&watch.slot);
+            let others = found.remove(&watch.slot).filter(|_| watch.refusal.is_none());
             if !mem::replace(&mut watch.has_company, others.is_some())
                 && let Some(others) = others
             {

@@ -61,12 +61,21 @@ impl Plan {
             watch.refuse("the hard limit on open files leaves no room for it");
         }
         for watch in &mut *watches {
+            interruption::check()?;
             if targets.are_optional {
-                interruption::check()?;
                 watch.attach_or_refuse(&meter);
-            } else {
-                watch.attach(&meter)?;
+                continue;
             }
+            match watch.attach(&meter) {
+                Err(error) if targets.globbed.contains(&watch.slot) => {
+                    notes.note(format_args!("{error:#}"));
+                    watch.refuse(format_args!("{error:#}"));
+                }
+                attached => attached?,
+            }
+        }
+        if let [Watch { refusal: Some(first), .. }, rest @ ..] = &watches[..] {
+            ensure!(targets.are_optional || rest.iter().any(|it| it.refusal.is_none()), "{first}");
         }
 
         let calibrator =

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::{Phase, Session};
 use crate::{
-    interruption::Interrupted,
+    interruption::{self, Interrupted},
     output::Notes,
     probe::Threads,
     profile::{Order, Turn},
@@ -137,7 +137,10 @@ impl Session {
     fn attach(&mut self) -> Result<()> {
         let meter = &mut self.counting.meter;
         meter.threads_mut().map(Threads::follow_switches).transpose()?;
-        self.watches.iter_mut().try_for_each(|watch| watch.attach(meter))?;
+        for watch in &mut *self.watches {
+            interruption::check()?;
+            watch.attach(meter)?;
+        }
         self.user.iter_mut().try_for_each(|user| user.attach(&self.watches, meter, &self.filter))
     }
 

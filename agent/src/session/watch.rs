@@ -9,7 +9,6 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use super::{Phase, counting::Counting, distribution::Distribution};
 use crate::{
-    interruption,
     output::Notes,
     probe::{Hook, Meter, Probes, Tracing},
     profile::{Ledger, Pooled, Pools, Status, Strata, Stratum, WindowsFor},
@@ -102,7 +101,6 @@ impl Watch {
 
     /// Leaves a program that cannot be probed unprobed: SPE can still see it.
     pub fn attach(&mut self, meter: &Meter) -> Result<()> {
-        interruption::check()?;
         if self.module.as_ref().is_some_and(|module| module.state != origin::State::Known) {
             return Ok(());
         }
