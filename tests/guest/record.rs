@@ -55,10 +55,7 @@ fn a_wild_head_is_a_truncation_and_recording_goes_on() {
     let recorder = start(&format!("{USER_CODE} -p {} -o {file}", server.pid()));
     standin::set("lose_pointer", "1").unwrap();
     work(&mut server, "main 20000", 20);
-    // The file grows once the recorder has been through its rings.
-    let size = fs::metadata(&file).unwrap().len();
-    let has_grown = || fs::metadata(&file).unwrap().len() > size;
-    crate::running::repeat_until("a round", || server.request("main 100"), has_grown);
+    // The pointer was lost when the server left its CPU, so none of these is dropped.
     work(&mut server, "main 20000", 50);
     assert_contains(&interrupt(recorder), "SPE lost samples");
     let report = report(&file);
