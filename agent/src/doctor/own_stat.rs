@@ -26,8 +26,9 @@ pub struct Row {
 
 pub fn run(arguments: &[String]) -> Result<Vec<Row>> {
     let mut command = Command::new(AGENT);
+    // The agent neither moves its code nor can be overwritten while it runs.
     command
-        .args(["stat", "--format=json", "--max-overhead=100"])
+        .args(["stat", "--format=json", "--max-overhead=100", "--force"])
         .args(arguments)
         .stdin(Stdio::null());
     let output = command.output().context("cannot start the agent again; mount /proc")?;
