@@ -31,6 +31,20 @@ const MORE_EXACT: [&str; 9] = [
     "sampling",
 ];
 
+/// What `cargo xtask test` boots without `--all`: both architectures, the oldest and the newest
+/// kernel, and each command.
+const ESSENTIAL: [&str; 9] = [
+    "arm64 6.12 functions",
+    "arm64 6.12 exact",
+    "arm64 no-read-value exact",
+    "arm64 6.12 perf",
+    "arm64 6.12 serve",
+    "amd64 6.1",
+    "arm64 latest",
+    "arm64 6.1 harmless",
+    "amd64 latest harmless",
+];
+
 /// One guest, and the modules of tests/guest that suit it.
 pub struct Boot {
     pub name: String,
@@ -39,6 +53,10 @@ pub struct Boot {
 }
 
 impl Boot {
+    pub fn is_essential(&self) -> bool {
+        ESSENTIAL.contains(&self.name.as_str())
+    }
+
     fn new(name: String, guest: Guest, modules: Vec<&'static str>) -> Self {
         Self { name, guest: Guest { timeout: TIMEOUT_SECONDS, ..guest }, modules }
     }
@@ -147,4 +165,13 @@ fn exact(kernel: &str) -> Boot {
         _ => {}
     }
     Boot::new(format!("arm64 {kernel} exact"), guest, modules)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn each_essential_guest_exists() {
+        let essential = super::all().into_iter().filter(super::Boot::is_essential);
+        assert_eq!(essential.count(), super::ESSENTIAL.len());
+    }
 }

@@ -29,7 +29,7 @@ use clap::{Parser, Subcommand};
 enum Task {
     /// Run `spe-agent stat` on a bundled BPF program, in a guest if this host cannot
     Demo,
-    /// Run the host tests, then the guest tests on every kernel
+    /// Run the host tests, then the guests that matter most, or all
     Test(test::Args),
     /// Measure the probes' error and cost in guests, beside bpftool and perf
     Bench(bench::Args),

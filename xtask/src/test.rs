@@ -20,11 +20,15 @@ const DUCKDB: &str = "duckdb==2.0.1";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Boot only the guests whose name contains this, such as "arm64 6.12", and skip host tests
+    /// Boot only the guests whose name contains one of these, such as "arm64 6.12", and skip host tests
+    #[arg(value_name = "NAMES")]
     guests: Option<String>,
     /// Run only the tests whose name contains this, such as `longjmp` or `filters::`
     #[arg(value_parser = parse_test_name)]
     tests: Option<String>,
+    /// Boot every guest, and not only those that matter most
+    #[arg(long, conflicts_with = "guests")]
+    all: bool,
 }
 
 fn parse_test_name(text: &str) -> Result<String, &'static str> {
@@ -43,12 +47,13 @@ enum Outcome {
 pub fn run(args: &Args) -> Result<()> {
     host::install(&host::BUILD_PACKAGES)?;
     let mut boots = boots::all();
-    let has_fleet =
-        args.tests.is_none() && fleet::NAME.contains(args.guests.as_deref().unwrap_or(""));
+    let has_fleet = args.tests.is_none()
+        && args.guests.as_ref().map_or(args.all, |it| fleet::NAME.contains(it));
     if let Some(pattern) = &args.guests {
-        boots.retain(|boot| boot.name.contains(pattern));
+        boots.retain(|boot| pattern.split(',').any(|part| boot.name.contains(part)));
         ensure!(!boots.is_empty() || has_fleet, "no guest's name contains {pattern:?}");
     } else {
+        boots.retain(|boot| args.all || boot.is_essential());
         // Host tests would skip what needs these, and the compilers for both architectures.
         host::install(&["chromium", "g++", "golang-go", "linux-perf"])?;
         Arch::ALL.into_iter().try_for_each(|arch| cross::c_libraries(arch).map(drop))?;
@@ -61,18 +66,18 @@ pub fn run(args: &Args) -> Result<()> {
     if let Some((module, _)) = filter.and_then(|filter| filter.split_once("::")) {
         boots.retain(|boot| boot.modules.iter().any(|name| name.contains(module)));
     }
-    let mut outcomes = Vec::new();
-    for arch in Arch::ALL {
-        let boots: Vec<_> = boots.iter().filter(|boot| boot.guest.arch == arch).collect();
-        if boots.is_empty() {
-            continue;
-        }
-        let tests = cross::build_tests(arch)?;
-        if args.guests.is_none() {
-            check_lab(arch, &tests.programs)?;
-        }
-        outcomes.extend(run_all(&boots, filter, &tests));
+    let mut builds = Vec::new();
+    for arch in Arch::ALL.into_iter().filter(|&arch| boots.iter().any(|it| it.guest.arch == arch)) {
+        builds.push((arch, cross::build_tests(arch)?));
     }
+    let mut outcomes = thread::scope(|scope| {
+        // The check's guests are short, and do not hold the others up.
+        let mut checked = builds.iter().filter(|_| args.guests.is_none());
+        let lab = scope
+            .spawn(move || checked.try_for_each(|(arch, tests)| check_lab(*arch, &tests.programs)));
+        let outcomes = run_all(&boots, filter, &builds);
+        lab.join().expect("the check does not panic").map(|()| outcomes)
+    })?;
     if has_fleet {
         let result =
             fleet::run(&cross::build(Arch::Arm64)?).inspect_err(|error| println!("{error:#}"));
@@ -98,7 +103,11 @@ fn duckdb() -> Result<PathBuf> {
     })
 }
 
-fn run_all<'a>(boots: &[&'a Boot], filter: Option<&str>, tests: &Tests) -> Vec<(&'a str, Outcome)> {
+fn run_all<'a>(
+    boots: &'a [Boot],
+    filter: Option<&str>,
+    builds: &[(Arch, Tests)],
+) -> Vec<(&'a str, Outcome)> {
     let queue = Mutex::new(boots.iter());
     let next = || queue.lock().expect("no worker panics").next();
     let outcomes = Mutex::new(Vec::new());
@@ -107,7 +116,8 @@ fn run_all<'a>(boots: &[&'a Boot], filter: Option<&str>, tests: &Tests) -> Vec<(
         for _ in 0..workers {
             scope.spawn(|| {
                 while let Some(boot) = next() {
-                    let outcome = run_one(boot, filter, tests);
+                    let build = builds.iter().find(|(arch, _)| *arch == boot.guest.arch);
+                    let outcome = run_one(boot, filter, &build.expect("it was built").1);
                     outcomes.lock().expect("no worker panics").push((boot.name.as_str(), outcome));
                 }
             });
