@@ -39,6 +39,7 @@ impl Agent {
         // `--mem` changes nothing where there is SPE, and fails where there is none.
         let mode_flags = match mode {
             Mode::Plain => String::new(),
+            Mode::Budget => "--max-overhead 99".to_owned(),
             Mode::Every(calls) => format!("--every {calls}"),
             Mode::Histogram => "--hist instructions".to_owned(),
             Mode::Spe => "--mem".to_owned(),

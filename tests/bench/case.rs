@@ -36,6 +36,8 @@ pub enum Tool {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Mode {
     Plain,
+    /// With a budget that the load never reaches, as most runs with default flags are.
+    Budget,
     Every(u32),
     Histogram,
     /// Memory levels, with the stand-in interrupting as often as the default period says.

@@ -21,13 +21,15 @@ pub const COMPARISONS: [(Lab, Events); 6] = [
 ];
 
 /// The agent's other uses.
-pub const USES: [(Lab, Load, Mode, Events); 13] = [
+pub const USES: [(Lab, Load, Mode, Events); 15] = [
     (Lab::Main, Load::ShortProgram, Mode::Plain, Events::Default),
+    (Lab::Main, Load::ShortProgram, Mode::Budget, ONE_EVENT),
     (Lab::Main, Load::ShortProgram, EVERY_64, ONE_EVENT),
     (Lab::Main, Load::ShortProgram, Mode::Histogram, ONE_EVENT),
     (Lab::Spe, Load::CallingProgram, Mode::SparseSpe, Events::Default),
     (Lab::Spe, Load::CallingProgram, Mode::Spe, Events::Default),
     (Lab::Main, Load::KernelFunction, Mode::Plain, ONE_EVENT),
+    (Lab::Main, Load::KernelFunction, Mode::Budget, ONE_EVENT),
     (Lab::Main, Load::KernelFunction, EVERY_64, ONE_EVENT),
     (Lab::Kprobes, Load::KernelFunction, Mode::Plain, ONE_EVENT),
     (Lab::Kprobes, Load::KernelFunction, EVERY_64, ONE_EVENT),

@@ -166,6 +166,7 @@ fn describe(events: Events) -> String {
 fn qualify(mode: Mode) -> String {
     match mode {
         Mode::Plain => String::new(),
+        Mode::Budget => ", measured under a budget".to_owned(),
         Mode::Every(calls) => format!(", `--every {calls}`"),
         Mode::Histogram => ", `--hist instructions`".to_owned(),
         Mode::SparseSpe => ", SPE, the probes alone".to_owned(),
