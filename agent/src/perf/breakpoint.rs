@@ -1,5 +1,7 @@
 //! Kprobes and uprobes, as perf events that BPF programs attach to.
 
+mod uprobe_event;
+
 use std::{
     ffi::CString,
     fs, io,
@@ -13,16 +15,15 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use nix::errno::Errno;
-use perf_event_open_sys::bindings::{
-    PERF_SAMPLE_READ, PERF_SAMPLE_TID, PERF_TYPE_TRACEPOINT, perf_event_attr,
-};
+use perf_event_open_sys::bindings::{PERF_TYPE_TRACEPOINT, perf_event_attr};
+pub use uprobe_event::{Heirs, UprobeEvent};
 
 use super::{
     descriptor::{Descriptor, attributes},
     tracefs::Definition,
 };
 use crate::{
-    event::{Code, Topology},
+    event::Topology,
     spe::Thread,
     target::{KernelFunction, Process},
 };
@@ -121,79 +122,6 @@ impl Breakpoint {
         let event = open(&attr, None, Kind::Kernel, name)?;
         Ok(Self { event, _definition: None, is_limited: is_return })
     }
-}
-
-/// Many uprobes under one tracepoint. They are set wherever any of its perf events reaches, and a
-/// program that is attached to one of those runs for all.
-#[derive(Clone)]
-pub struct UprobeEvent {
-    definition: Arc<Definition>,
-    id: u64,
-    /// Its first uprobe, for messages.
-    what: String,
-}
-
-impl UprobeEvent {
-    /// Each place is a file and an offset in it.
-    pub fn define(places: &[(&Path, u64)], is_return: bool) -> Result<Self> {
-        let failed = |error: io::Error, what: &str| {
-            explain(error.raw_os_error().unwrap_or(Errno::EACCES as i32), Kind::User, what)
-        };
-        let places: Vec<_> =
-            places.iter().map(|(path, offset)| format!("{}:{offset:#x}", path.display())).collect();
-        let what = places.first().context("an event needs a uprobe")?.clone();
-        let definition = Definition::for_uprobes().map_err(|error| failed(error, &what))?;
-        for place in &places {
-            let kind = if is_return { "r" } else { "p" };
-            definition.add(kind, place).map_err(|error| failed(error, place))?;
-        }
-        let id = definition.tracepoint_id().context("tracefs does not show a new uprobe")?;
-        Ok(Self { definition: definition.into(), id, what })
-    }
-
-    /// For a thread's address space, or for all.
-    pub fn open(&self, thread: Option<Thread>) -> Result<Breakpoint> {
-        self.open_with(self.attributes(), thread)
-    }
-
-    /// Also for the threads and processes that descend from `thread` from now on.
-    pub fn open_inherited(&self, thread: Thread) -> Result<Breakpoint> {
-        let mut attr = self.attributes();
-        attr.set_inherit(1);
-        self.open_with(
-            if Self::stays_with_heirs() { unswappable(attr) } else { attr },
-            Some(thread),
-        )
-    }
-
-    /// Before Linux 6.12, tasks with the same inherited events swap them at a context switch. One
-    /// that ends then takes away the event by which the other has its uprobes.
-    pub fn stays_with_heirs() -> bool {
-        static STAYS: OnceLock<bool> = OnceLock::new();
-        *STAYS.get_or_init(|| {
-            let mut attr = attributes(Code::DUMMY.kind, [Code::DUMMY.config, 0, 0, 0]);
-            attr.set_inherit(1);
-            Descriptor::open(unswappable(attr), None, None).is_ok()
-        })
-    }
-
-    /// Uprobes and their programs work while it is disabled, and a context switch then costs less.
-    fn attributes(&self) -> perf_event_attr {
-        let mut attr = attributes(PERF_TYPE_TRACEPOINT, [self.id, 0, 0, 0]);
-        attr.set_disabled(1);
-        attr
-    }
-
-    fn open_with(&self, attr: perf_event_attr, thread: Option<Thread>) -> Result<Breakpoint> {
-        let event = open(&attr, thread, Kind::User, &self.what)?;
-        Ok(Breakpoint { event, _definition: Some(Arc::clone(&self.definition)), is_limited: false })
-    }
-}
-
-/// The kernel swaps no event whose samples would hold its thread's own count.
-fn unswappable(mut attr: perf_event_attr) -> perf_event_attr {
-    attr.sample_type = (PERF_SAMPLE_READ | PERF_SAMPLE_TID).into();
-    attr
 }
 
 impl AsFd for Breakpoint {

@@ -23,7 +23,7 @@ pub mod trial;
 mod wakeups;
 mod wishes;
 
-pub use breakpoint::{Breakpoint, UprobeEvent};
+pub use breakpoint::{Breakpoint, Heirs, UprobeEvent};
 pub use capture::Capture;
 pub use clock::{now, pair_clocks};
 pub use counters::Counters;

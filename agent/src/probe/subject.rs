@@ -17,7 +17,6 @@ use super::{
 };
 use crate::{
     profile::Statistics,
-    spe::Thread,
     target::{Code, KernelFunction, Program, Slot},
 };
 
@@ -121,7 +120,7 @@ impl Subject {
         };
         threads.introduce()?;
         threads.gates.set(slot, Gate::AGENT)?;
-        let agent = Reach::Threads(vec![Thread(std::process::id())]);
+        let agent = Reach::agent();
         match &self.code {
             Code::Kernel(function) if self.hook == Hook::Kprobe => threads.kprobes(function, slot),
             Code::User(function) if self.hook == Hook::StrayUprobe => {

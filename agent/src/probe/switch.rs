@@ -15,6 +15,7 @@ use super::{
     threads::Threads,
 };
 use crate::{
+    perf::UprobeEvent,
     profile::{Bias, Calibration, Spread, SwitchCost},
     target::Slot,
 };
@@ -59,6 +60,8 @@ impl BareSwitch {
         slot: Slot,
         into: &mut Calibration,
     ) -> Result<()> {
+        let outside = with_partner(threads, slot, Partner::time)?;
+        let _events = threads.has_inherited_uprobes().then(UprobeEvent::imitate).transpose()?;
         with_partner(threads, slot, |partner| {
             let inside =
                 |partner: &mut Partner, work: &mut dyn FnMut(&mut Partner) -> Result<()>| {
@@ -78,7 +81,7 @@ impl BareSwitch {
                 let bias = if is_wall { Some(Bias::default()) } else { added.map(Bias::from) };
                 into.biases.extend(bias.map(|bias| ((SWITCH_LANE, place), bias)));
             }
-            let (outside, mut within) = (partner.time()?, 0.0);
+            let mut within = 0.0;
             inside(partner, &mut |partner| partner.time().map(|time| within = time))?;
             into.switch = Some(SwitchCost {
                 any: (outside - self.nanoseconds).max(0.0),

@@ -45,11 +45,11 @@ impl Plan {
         let spe = self.find_spe(notes)?;
         let functions = Slot::each(&self.targets.list)
             .filter_map(|(slot, target)| Some((slot, target.code.user()?)));
-        let points = points(&functions.collect::<Vec<_>>())?;
-        let reach = (!points.is_empty())
+        let planned = points(&functions.collect::<Vec<_>>())?;
+        let reach = (!planned.is_empty())
             .then(|| user_probes::reach_of(&self.filter, &self.topology.online))
             .transpose()?;
-        let uprobes = reach.as_ref().map(|reach| UprobePlan::new(&points, reach));
+        let uprobes = reach.as_ref().map(|reach| UprobePlan::new(&planned, reach));
         let (meter, mut log) =
             self.meter(counters, spe.is_some(), uprobes.unwrap_or_default(), notes)?;
 
@@ -92,7 +92,11 @@ impl Plan {
         let cores = Cores::new(&topology.possible, calibration::classes(&meter, &pmus));
         let mut counting = Counting::new(meter, selection, view, method, cores);
         counting.callers = Callers::open(&mut counting.meter, &watches, &filter, &topology)?;
+        let points = points(&watches.user_functions())?;
+        // A uprobe that the kernel refuses is told of when it is set.
+        let registered = counting.meter.threads().map(|threads| threads.register(&points));
         calibrating.start(&mut counting, spe.is_some().then_some(&mut log), notes)?;
+        drop(registered);
         counting.take_turn(counting.turn)?;
         let mut sampler = None;
         if let Some((plan, cpus)) = spe {

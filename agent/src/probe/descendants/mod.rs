@@ -18,7 +18,7 @@ use super::{listener::Listener, sys};
 use crate::{
     datafile::Task,
     event::{Cpu, CpuSet},
-    perf::{self, Breakpoint, SidebandRings, Stamped, Subjects, UprobeEvent, open_files},
+    perf::{self, Breakpoint, Heirs, SidebandRings, Stamped, Subjects, UprobeEvent, open_files},
     profile::Monotonic,
     spe::Thread,
     target::Process,
@@ -81,8 +81,8 @@ impl Descendants {
         Ok(self.listener.listen_to(lock(&self.state).rings.reopen(cpu)?)?)
     }
 
-    /// Takes events that the [root](Self::root) has opened, for its heirs and as its own anchor, and
-    /// gives them to the heirs that are alive.
+    /// Takes events that the [root](Self::root) has opened for its heirs, and gives them to those
+    /// that are alive.
     pub fn tie(&self, events: Vec<UprobeEvent>) -> Tie {
         let mut state = lock(&self.state);
         state.catch_up();
@@ -193,7 +193,8 @@ impl State {
     }
 
     fn bequeath(&mut self, thread: Thread) {
-        let opened = self.open(thread, |event| event.open_inherited(thread));
+        let opened =
+            self.open(thread, |event| event.open_inherited(thread, Heirs::ThreadsAndProcesses));
         self.opened.inherited.extend(opened);
     }
 

@@ -51,6 +51,12 @@ impl Threads {
         self.on_points(points, hook, reach, row)
     }
 
+    /// Registers the uprobes, but sets breakpoints only in the agent. A trap takes longer the more
+    /// uprobes the kernel has to search, so calibration needs them there.
+    pub fn register(&self, points: &[Point<'_>]) -> Result<Probes> {
+        self.on_user(points, &Reach::agent(), FirstRow::Targets)
+    }
+
     /// Puts probes on the exits of calibration's function alone.
     pub fn on_exits(&self, points: &[Point<'_>], reach: &Reach) -> Result<Probes> {
         let exits = points.iter().filter(|point| point.role.contains(Role::EXIT));

@@ -155,6 +155,10 @@ impl Threads {
         self.uprobes.as_ref().is_some_and(Uprobes::are_sets)
     }
 
+    pub(super) fn has_inherited_uprobes(&self) -> bool {
+        self.uprobes.as_ref().is_some_and(Uprobes::are_inherited)
+    }
+
     pub fn follow_switches(&mut self) -> Result<()> {
         self.switch.1 = Some(follow(&self.switch.0, c"sched_switch")?);
         Ok(())

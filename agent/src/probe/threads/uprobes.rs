@@ -8,6 +8,7 @@
 
 use std::{
     ffi::CString,
+    iter,
     os::{
         fd::{AsFd, OwnedFd},
         unix::ffi::OsStringExt,
@@ -26,13 +27,14 @@ use super::{
 };
 use crate::{
     interruption,
-    perf::{Breakpoint, UprobeEvent, tracefs},
+    perf::{Breakpoint, Heirs, UprobeEvent, open_files, tracefs},
     probe::{
         Descendants, Probes, Refusal,
         object::Unlinked,
         sys::{Purpose, UprobeSet},
     },
     spe::Thread,
+    target::Process,
 };
 
 /// The processes that get breakpoints.
@@ -60,6 +62,7 @@ pub enum FirstRow {
 pub struct Uprobes {
     program: OwnedFd,
     way: Way,
+    is_for_all: bool,
 }
 
 enum Way {
@@ -69,6 +72,16 @@ enum Way {
 }
 
 type Uprobe<'a> = (Point<'a>, Site);
+
+impl Reach {
+    pub(in crate::probe) fn agent() -> Self {
+        Self::Threads(vec![Descendants::root().thread])
+    }
+
+    fn is_foreign(&self) -> bool {
+        !matches!(self, Self::Threads(threads) if *threads == [Descendants::root().thread])
+    }
+}
 
 impl UprobePlan {
     pub fn new(points: &[Point<'_>], reach: &Reach) -> Self {
@@ -92,13 +105,13 @@ impl Uprobes {
     pub fn load(threads: &Threads, plan: UprobePlan, cookies: Array<MapData, u64>) -> Result<Self> {
         let for_sets = plan.is_for_all.then(|| threads.load("spe_uprobe", Purpose::UprobeSet));
         if let Some(program) = for_sets.and_then(Result::ok).filter(sets_work) {
-            return Ok(Self { program, way: Way::Sets });
+            return Ok(Self { program, way: Way::Sets, is_for_all: true });
         }
         let (mut settings, by_row) = (threads.settings, tracefs::takes_uprobes());
         settings.by_row = by_row.into();
         let program = threads.object.load("spe_uprobe", Purpose::Breakpoint, &settings, None);
         let way = if by_row { Way::Tracefs(cookies.into()) } else { Way::Singly };
-        Ok(Self { program: Refusal::of("load", program, None)?, way })
+        Ok(Self { program: Refusal::of("load", program, None)?, way, is_for_all: plan.is_for_all })
     }
 
     pub fn program(&self) -> &OwnedFd {
@@ -128,26 +141,40 @@ impl Uprobes {
                 .try_for_each(|thread| attach(self, probes, uprobes, thread));
         };
         let mut cookies = cookies.lock().expect("nothing panics under this lock");
-        let mut events = Vec::new();
-        for (event, site) in define(uprobes, &mut cookies, first_row)? {
-            for (index, &thread) in threads.iter().enumerate() {
-                interruption::check()?;
-                if index == 0 {
-                    probes.link(&self.program, event.open(thread)?, site.cookie())?;
-                } else {
-                    probes.hold(event.open(thread)?);
-                }
-            }
-            // An heir of the event that has the program would detach it when it ends.
-            if let Reach::Command(_) = reach {
-                probes.hold(event.open_inherited(Descendants::root().thread)?);
-            }
-            events.push(event);
+        let events = define(uprobes, &mut cookies, first_row)?;
+        // The programs come first and go last, so that no trap goes uncounted.
+        for (event, site) in &events {
+            interruption::check()?;
+            probes.link(&self.program, event.open_for_nobody()?, site.cookie())?;
         }
-        if let Reach::Command(descendants) = reach {
-            probes.hold(descendants.tie(events));
+        let events: Vec<_> = events.into_iter().map(|(event, _)| event).collect();
+        let heirs = match reach {
+            Reach::All => None,
+            Reach::Threads(_) => reach.is_foreign().then_some(Heirs::Threads),
+            Reach::Command(_) => Some(Heirs::ThreadsAndProcesses),
+        };
+        for (event, &thread) in events.iter().flat_map(|it| iter::repeat(it).zip(&threads)) {
+            interruption::check()?;
+            if heirs.is_none() || !UprobeEvent::stays_with_heirs() {
+                probes.hold(event.open(thread)?);
+            }
+            if let Some((heirs, thread)) = heirs.zip(thread) {
+                probes.hold(event.open_inherited(thread, heirs)?);
+            }
+        }
+        match (reach, events.first()) {
+            (Reach::Command(descendants), _) => probes.hold(descendants.tie(events)),
+            (Reach::Threads(anchors), Some(event)) if heirs.is_some() => {
+                probes.hold(open_in_siblings(event, anchors));
+            }
+            _ => {}
         }
         Ok(())
+    }
+
+    /// Whether each counted thread has an event, which makes its context switches dearer.
+    pub fn are_inherited(&self) -> bool {
+        !self.is_for_all && matches!(self.way, Way::Tracefs(_))
     }
 
     fn attach_sets(
@@ -187,6 +214,17 @@ impl Uprobes {
             probes.link(&self.program, single(point, thread)?, site.cookie())
         })
     }
+}
+
+/// One thread's event sets the breakpoints for all. The others get one so that calibration is right
+/// about their context switches too, and any that gets none is still counted.
+fn open_in_siblings(event: &UprobeEvent, anchors: &[Thread]) -> Vec<Breakpoint> {
+    let threads = anchors.iter().filter_map(|anchor| Process(anchor.0).threads().ok()).flatten();
+    let siblings: Vec<_> = threads.filter(|thread| !anchors.contains(thread)).collect();
+    let room = open_files::count()
+        .and_then(|open| Ok(open_files::allow(open + siblings.len())?.saturating_sub(open) / 2));
+    let opened = siblings.into_iter().map(|thread| event.open_inherited(thread, Heirs::Threads));
+    opened.take(room.unwrap_or(0)).flatten().collect()
 }
 
 fn is_return(point: &Point<'_>) -> bool {
