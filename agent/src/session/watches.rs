@@ -1,7 +1,9 @@
 //! All targets of a run.
 
 use std::{
+    iter,
     ops::{Deref, DerefMut},
+    sync::Mutex,
     thread,
 };
 
@@ -11,17 +13,25 @@ use crate::{
     target::{Slot, UserFunction},
 };
 
+/// Probes on kernel functions queue for one mutex. With hundreds in that queue, the last would wait
+/// for so long that the kernel reports a hung task.
+const MOST_AT_ONCE: usize = 32;
+
 /// In the order of their slots.
 pub struct Watches(pub Vec<Watch>);
 
 impl Watches {
-    /// The kernel waits for a grace period or more at each probe, so they all go at once.
+    /// The kernel waits for a grace period or more at each probe, so many go at once.
     pub fn detach_with(&mut self, more: Option<Probes>) {
-        let probes: Vec<_> = self.0.iter_mut().flat_map(Watch::take_probes).collect();
+        let probes = more.into_iter().chain(self.0.iter_mut().flat_map(Watch::take_probes));
+        let probes: Vec<_> = probes.filter(|probes| !probes.is_empty()).collect();
+        let (helpers, queue) = (probes.len().min(MOST_AT_ONCE), Mutex::new(probes.into_iter()));
+        let next = || queue.lock().expect("nothing panics under this lock").next();
         thread::scope(|scope| {
-            for probes in more.into_iter().chain(probes).filter(|probes| !probes.is_empty()) {
-                // A thread that cannot start drops its probes here.
-                _ = thread::Builder::new().spawn_scoped(scope, || drop(probes));
+            for _ in 0..helpers {
+                // What no thread takes is dropped with the queue.
+                _ = thread::Builder::new()
+                    .spawn_scoped(scope, || iter::from_fn(next).for_each(drop));
             }
         });
     }
