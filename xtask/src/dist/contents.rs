@@ -40,7 +40,9 @@ pub fn fill(
     }
 
     let docs = Tree(prefix.0.join(DOCS));
-    for name in ["README.md", "docs", "LICENSE-APACHE", "LICENSE-GPL2", "LICENSE-MIT"] {
+    for name in
+        ["README.md", "CHANGELOG.md", "docs", "LICENSE-APACHE", "LICENSE-GPL2", "LICENSE-MIT"]
+    {
         docs.copy(&workspace().join(name), name)?;
     }
     let deploy = workspace().join("deploy");
