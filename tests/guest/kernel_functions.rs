@@ -136,7 +136,7 @@ fn reached_by_probes() -> BTreeSet<String> {
     };
     let mut reached = BTreeSet::new();
     let arguments = format!(
-        "-k {} -e {counter},cpu-clock,duration_time --by caller --max-overhead 100 -p {}",
+        "-k {} -e {counter},cpu-clock,duration_time --max-overhead 100 -p {}",
         system_call("kill"),
         Pid::this()
     );

@@ -27,9 +27,9 @@ fn addresses(wanted: &str) -> impl Iterator<Item = u64> {
     FUNCTIONS.iter().filter(move |(_, name)| name == wanted).map(|(address, _)| *address)
 }
 
-/// The duplicate that serves a PMU's `type`, known by a neighbour in its source file.
-fn pmu_type_show() -> u64 {
-    let neighbour = addresses("perf_event_mux_interval_ms_show").next().unwrap();
+/// The duplicate that serves a network device's `type`, known by a neighbour in its source file.
+fn device_type_show() -> u64 {
+    let neighbour = addresses("addr_assign_type_show").next().unwrap();
     addresses(DUPLICATE).min_by_key(|address| address.abs_diff(neighbour)).unwrap()
 }
 
@@ -56,16 +56,16 @@ fn a_duplicate_name_is_refused_with_its_candidates() {
 #[test]
 fn a_duplicate_by_address_a_clone_by_its_plain_name_and_a_modules_function() {
     succeed("insmod /dummy.ko && ip link set dummy0 up");
-    let (address, clone) = (pmu_type_show(), only_a_clone());
+    let (address, clone) = (device_type_show(), only_a_clone());
     let arguments = format!("-a -k {address:#x},{clone} -k dummy:dummy_change_carrier");
     let results = stat_during(&arguments, |_| {
         for turn in 0..7 {
             fs::write("/sys/class/net/dummy0/carrier", (turn % 2).to_string()).unwrap();
         }
         for _ in 0..5 {
-            fs::read("/sys/bus/event_source/devices/software/type").unwrap();
-            // Another function of the same name serves this one.
             fs::read("/sys/class/net/lo/type").unwrap();
+            // Another function of the same name serves this one.
+            fs::read("/sys/bus/event_source/devices/software/type").unwrap();
         }
     });
     succeed("ip link set dummy0 down");

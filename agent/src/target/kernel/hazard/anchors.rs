@@ -76,11 +76,11 @@ const PARTS: [Part; 6] = [
             read_hv_*clock_* clocksource_mmio_read*",
         types: "clocksource tk_read_base",
     },
-    // The x86 drivers get at their registers through these.
+    // The drivers get at their registers through these.
     Part {
         anchor: alone(Hazard::Counters),
         names: "native_read_msr* native_write_msr* xen_*read_msr* xen_*write_msr* *_read_pmc \
-            do_trace_*_msr do_trace_rdpmc *iommu_pc_*",
+            do_trace_*_msr do_trace_rdpmc read_pmevcntrn read_pm?cntr",
         types: "",
     },
     Part {

@@ -65,7 +65,7 @@ fn a_small_module_with_a_pmu_is_its_driver_and_a_large_one_is_more() {
 /// From the drivers' sources: what runs between their reading of `prev_count` and its exchange.
 #[test]
 fn what_the_drivers_call_in_their_loops_needs_neither_neighbours_nor_btf() {
-    let names = "armv8pmu_read_counter armv8pmu_read_evcntr m1_pmu_read_counter \
+    let names = "armv8pmu_read_counter armv8pmu_read_evcntr read_pmevcntrn read_pmccntr \
         cstate_pmu_read_counter msr_read_counter native_read_pmc xen_read_pmc native_read_msr \
         xen_read_msr xen_do_read_msr do_trace_rdpmc do_trace_read_msr perf_event_try_update \
         intel_pmu_topdown_event_update uncore_msr_read_counter uncore_mmio_read_counter \
