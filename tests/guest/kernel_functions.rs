@@ -150,9 +150,10 @@ fn all_that_ftrace_sees_the_probes_run_is_refused_and_ordinary_functions_are_not
     let reached = reached_by_probes();
     assert!(reached.contains("perf_event_read_local"), "{reached:?}");
     let (listing, _) = succeed("spe-agent list functions '*'");
+    let rows = listing.lines().filter_map(|row| Some((row.split_whitespace().nth(1)?, row)));
+    let rows: Vec<_> = rows.collect();
     let verdicts = |name: &str| -> Vec<bool> {
-        let cell = format!("  {name}  ");
-        listing.lines().filter(|row| row.contains(&cell)).map(|row| row.contains(" no: ")).collect()
+        rows.iter().filter(|row| row.0 == name).map(|row| row.1.contains(" no: ")).collect()
     };
     // Of namesakes, ftrace does not say which one ran.
     let open: Vec<_> = reached.iter().filter(|name| !verdicts(name).contains(&true)).collect();
