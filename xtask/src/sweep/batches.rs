@@ -16,10 +16,10 @@ impl Function {
     /// a probe on one of the verifier's functions slows the setting of all later ones.
     pub fn parse_all(rows: &str) -> Vec<Self> {
         let parse = |row: &str| {
-            let mut cells = row.split_whitespace();
-            let calls = cells.next()?.parse().ok()?;
-            let address = cells.next().filter(|cell| cell.starts_with("0x"))?.to_owned();
-            let (name, is_refused) = (cells.next()?.to_owned(), row.contains("  no: "));
+            let mut words = row.split_whitespace();
+            let calls = words.next()?.parse().ok()?;
+            let address = words.next().filter(|word| word.starts_with("0x"))?.to_owned();
+            let (name, is_refused) = (words.next()?.to_owned(), row.contains("  no: "));
             Some((address.clone(), Self { calls, address, name, is_refused }))
         };
         // A label just before a function gets its calls too, but ftrace does not list it.
