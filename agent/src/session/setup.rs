@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    mem,
     time::{Duration, Instant},
 };
 
@@ -31,7 +32,7 @@ use crate::{
     },
     profile::{Cores, Governor, Limits, drill::Key},
     symbol::HIDDEN_ADDRESSES,
-    target::Slot,
+    target::{Slot, Targets},
 };
 
 impl Plan {
@@ -53,30 +54,15 @@ impl Plan {
         let (meter, mut log) =
             self.meter(counters, spe.is_some(), uprobes.unwrap_or_default(), notes)?;
 
-        let Self { targets, filter, selection, pmus, topology, view, method, thrift, .. } = self;
-        let watches = Slot::each(targets.list)
+        let Self { mut targets, filter, selection, pmus, topology, view, method, thrift, .. } =
+            self;
+        let watches = Slot::each(mem::take(&mut targets.list))
             .map(|target| Watch::new(target, &meter, &filter, thrift.every));
         let mut watches = Watches(watches.collect::<Result<_>>()?);
         for watch in &mut watches[fitting..] {
             watch.refuse("the hard limit on open files leaves no room for it");
         }
-        for watch in &mut *watches {
-            interruption::check()?;
-            if targets.are_optional {
-                watch.attach_or_refuse(&meter);
-                continue;
-            }
-            match watch.attach(&meter) {
-                Err(error) if targets.globbed.contains(&watch.slot) => {
-                    notes.note(format_args!("{error:#}"));
-                    watch.refuse(format_args!("{error:#}"));
-                }
-                attached => attached?,
-            }
-        }
-        if let [Watch { refusal: Some(first), .. }, rest @ ..] = &watches[..] {
-            ensure!(targets.are_optional || rest.iter().any(|it| it.refusal.is_none()), "{first}");
-        }
+        attach_all(&mut watches, &meter, &targets, notes)?;
 
         let calibrator =
             Calibrator::load(Slot(watches.len() as u32), targets.idle_kernel_function)?;
@@ -243,4 +229,31 @@ impl Plan {
             histogram: (!self.selection.histogram.is_empty()).into(),
         })
     }
+}
+
+/// A user function gets its probes later, together with the others.
+fn attach_all(
+    watches: &mut [Watch],
+    meter: &Meter,
+    targets: &Targets,
+    notes: &mut Notes,
+) -> Result<()> {
+    for watch in &mut *watches {
+        interruption::check()?;
+        if targets.are_optional {
+            watch.attach_or_refuse(meter);
+            continue;
+        }
+        match watch.attach(meter) {
+            Err(error) if targets.globbed.contains(&watch.slot) => {
+                notes.note(format_args!("{error:#}"));
+                watch.refuse(format_args!("{error:#}"));
+            }
+            attached => attached?,
+        }
+    }
+    if let [Watch { refusal: Some(first), .. }, rest @ ..] = watches {
+        ensure!(targets.are_optional || rest.iter().any(|it| it.refusal.is_none()), "{first}");
+    }
+    Ok(())
 }
