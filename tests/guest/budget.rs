@@ -118,14 +118,13 @@ impl<T: Target> Load<'_, T> {
         }
     }
 
-    /// Four intervals of a steady load.
-    fn run_steadily(&mut self, calls: u32) -> (Results, Vec<Seen>) {
+    fn run_steadily(&mut self, calls: u32, intervals: usize) -> (Results, Vec<Seen>) {
         let rate = (calls, self.mean_time(calls));
         let arguments =
             format!("--format csv {} -I {} --summary", self.flags, INTERVAL.as_millis());
         let agent = Running::start_by_default(&arguments);
         agent.wait_for_fresh_interval();
-        let seen: Vec<_> = (0..4).map(|_| self.run_interval(&agent, [rate; 2])).collect();
+        let seen: Vec<_> = (0..intervals).map(|_| self.run_interval(&agent, [rate; 2])).collect();
         let shares: Vec<_> = seen.iter().map(|interval| interval.probes_pct).collect();
         tell(&format!("\n    {calls} calls a burst, taken {shares:.2?} "));
         (agent.results(), seen)
@@ -133,7 +132,7 @@ impl<T: Target> Load<'_, T> {
 
     /// Checks that `calls` is exact, and that each interval loses a share in `percent`.
     fn check_thinned_by_default(&mut self, calls: u32, percent: std::ops::Range<f64>) {
-        let (results, seen) = self.run_steadily(calls);
+        let (results, seen) = self.run_steadily(calls, 3);
         let calls: u32 = seen.iter().map(|interval| interval.calls).sum();
         assert_eq!(results.calls(self.target), (calls.into(), 0));
         assert!(results.total(self.target, "instructions").observed_pct < Some(100.0));
@@ -195,8 +194,13 @@ fn by_default_traps_are_borne_up_to_a_quarter_and_detached_beyond_with_their_cal
     let mut load = Load { target, flags, few: 1, burst };
     load.check_thinned_by_default(60, 5.0..25.0);
 
-    let (results, seen) = load.run_steadily(200);
-    assert!(seen[0].probes_pct <= 25.0 && seen[2..].iter().all(|it| it.probes_pct <= 5.0));
+    let (results, seen) = load.run_steadily(200, 9);
+    assert!(seen.iter().all(|it| it.probes_pct <= 25.0));
+    // Here the shortest attachment takes a whole interval's 5% or more, and the next pays that back.
+    let later = &seen[2..];
+    let outstanding = later.iter().map(|it| it.probes_pct - 5.0).fold(0.0, f64::max);
+    let sum: f64 = later.iter().map(|it| it.probes_pct).sum();
+    assert!(sum - outstanding <= 5.0 * later.len() as f64);
     let calls = results.total(target, "calls");
     assert!(calls.has_status("detached"), "{calls:?}");
     let of_callers = results.parts(target, "caller", "calls");

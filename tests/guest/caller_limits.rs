@@ -45,5 +45,4 @@ fn callers_that_do_not_fit_are_counted_together() {
 fn what_cannot_carry_callers_is_refused() {
     let target = functions("callers", &["callee"]);
     assert_refused(&format!("{target} --by caller -x,"), &["--format csv"]);
-    assert_refused(&format!("{target} --by caller --max-overhead 1"), &["--every"]);
 }

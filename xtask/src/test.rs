@@ -20,7 +20,8 @@ const DUCKDB: &str = "duckdb==2.0.1";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Boot only the guests whose name contains one of these, such as "arm64 6.12", and skip host tests
+    /// Boot only the guests whose name contains one of these, such as "arm64 6.12", and skip host
+    /// tests. `$` stands for the end of a name
     #[arg(value_name = "NAMES")]
     guests: Option<String>,
     /// Run only the tests whose name contains this, such as `longjmp` or `filters::`
@@ -50,7 +51,8 @@ pub fn run(args: &Args) -> Result<()> {
     let has_fleet = args.tests.is_none()
         && args.guests.as_ref().map_or(args.all, |it| fleet::NAME.contains(it));
     if let Some(pattern) = &args.guests {
-        boots.retain(|boot| pattern.split(',').any(|part| boot.name.contains(part)));
+        let fits = |boot: &Boot, part| format!("{}$", boot.name).contains(part);
+        boots.retain(|boot| pattern.split(',').any(|part| fits(boot, part)));
         ensure!(!boots.is_empty() || has_fleet, "no guest's name contains {pattern:?}");
     } else {
         boots.retain(|boot| args.all || boot.is_essential());

@@ -16,6 +16,8 @@ const LAST_USEFUL_EVERY: u32 = 256;
 const PLANNED: f64 = 0.8;
 /// The next look may come late, and detaching lets the probes run on for about two more.
 const LOOKS_IN_RESERVE: f64 = 4.0;
+/// The kernel waits for a grace period before it takes breakpoints out.
+const LOOKS_FOR_BREAKPOINTS: f64 = 2.0;
 /// Attaching and detaching take time, and patch the kernel's code.
 const SHORTEST_PERIOD: Duration = Duration::from_millis(200);
 const LONGEST_PERIOD: Duration = Duration::from_secs(1);
@@ -78,6 +80,7 @@ pub enum Order {
 pub struct Governor {
     limits: Limits,
     targets: usize,
+    pub has_breakpoints: bool,
     /// In nanoseconds, like all CPU time here.
     allowance: f64,
     period: Duration,
@@ -118,6 +121,7 @@ impl Governor {
         Self {
             limits,
             targets,
+            has_breakpoints: false,
             allowance,
             period,
             least,
@@ -184,7 +188,9 @@ impl Governor {
         };
         let rate = cpus.iter().map(planned).fold(0.0, f64::max) / elapsed;
         self.attached = (self.attached.0 + spent, self.attached.1 + elapsed);
-        let reserve = rate * left.as_secs_f64().min(LOOKS_IN_RESERVE * elapsed);
+        let looks =
+            LOOKS_IN_RESERVE + if self.has_breakpoints { LOOKS_FOR_BREAKPOINTS } else { 0.0 };
+        let reserve = rate * left.as_secs_f64().min(looks * elapsed);
         if self.is_too_dear(rate, steady) && reserve > self.credit + self.slack {
             self.pause = Some(Pause { rate, until: None, earliest: self.period_end });
             return Order::Detach(every);

@@ -139,7 +139,7 @@ fn one_busy_cpu_gets_nothing_from_the_quiet_ones() {
     cpus.push(cpu_load(&[500], &[1], false));
     // All calls together take 0.04% of the host, and 5% of that CPU.
     let order = Governor::new(firm(0.01), 1, None, 1).look(LOOK, cpus, 0.0);
-    assert_eq!(order, Order::Measure(vec![16]));
+    assert_eq!(order, Order::Measure(vec![32]));
 }
 
 #[test]

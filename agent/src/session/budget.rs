@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, mem, time::Instant};
 use super::{Session, watch::Watch};
 use crate::{
     event::Cpu,
-    probe::{Hook, Threads},
+    probe::{Hook, Meter, Threads},
     profile::{Change, Cores, CpuLoad, Effort, Governor, Load, Order, ProbeCost},
     target::{self, Slot},
 };
@@ -32,9 +32,10 @@ struct Tally {
 }
 
 impl Budget {
-    pub fn new(governor: Governor, threads: Option<&Threads>) -> Self {
+    pub fn new(mut governor: Governor, meter: &Meter) -> Self {
+        governor.has_breakpoints = meter.hooks().iter().any(|hook| hook.is_uprobe());
         // A perf event's uprobe takes a lock on any kernel.
-        let has_lockless_uprobes = threads.is_some_and(Threads::has_uprobe_sets)
+        let has_lockless_uprobes = meter.threads().is_some_and(Threads::has_uprobe_sets)
             && target::kernel_series() >= Some(LOCKLESS_UPROBES);
         Self { governor, cpus: BTreeMap::new(), has_lockless_uprobes, failed: None }
     }

@@ -82,7 +82,6 @@ impl Plan {
         // A uprobe that the kernel refuses is told of when it is set.
         let registered = counting.meter.threads().map(|threads| threads.register(&points));
         calibrating.start(&mut counting, spe.is_some().then_some(&mut log), notes)?;
-        drop(registered);
         counting.take_turn(counting.turn)?;
         let mut sampler = None;
         if let Some((plan, cpus)) = spe {
@@ -101,12 +100,13 @@ impl Plan {
             UserProbes::start(reach, &mut watches, (&counting.meter, &filter), leeway, notes)
         };
         let user = reach.map(start).transpose()?;
+        drop(registered);
         interruption::check()?;
 
         let governor = |limits| Governor::new(limits, watches.len(), thrift.interval, thrift.every);
         let now = Instant::now();
         let mut session = Session {
-            budget: thrift.budget.map(|it| Budget::new(governor(it), counting.meter.threads())),
+            budget: thrift.budget.map(|it| Budget::new(governor(it), &counting.meter)),
             watches,
             user,
             counting,

@@ -10,6 +10,7 @@ const WIDTH: usize = BREAKPOINT.len();
 /// How many bytes on each side of a uprobe identify a copy, and how many identify a breakpoint in it.
 pub const SAMPLE_REACH: usize = 128;
 const CONTEXT_REACH: usize = 32;
+const MOST_SAMPLES: usize = 8;
 
 /// Code as its file has it.
 pub struct Original {
@@ -19,8 +20,8 @@ pub struct Original {
 }
 
 impl Original {
-    /// Pieces of it as they read with our breakpoints, each with its place. Uprobes come and go in
-    /// order, so a copy that has any has the first or the last.
+    /// Pieces of it as they read with our breakpoints, each with its place. There are several,
+    /// because a copy that is made while uprobes come or go has only some.
     pub fn samples(&self) -> Vec<(usize, Vec<u8>)> {
         let sample = |&uprobe: &usize| {
             let range = self.around(uprobe, SAMPLE_REACH);
@@ -30,10 +31,8 @@ impl Original {
             }
             (range.start, bytes)
         };
-        let mut samples: Vec<_> =
-            [self.uprobes.first(), self.uprobes.last()].into_iter().flatten().map(sample).collect();
-        samples.dedup();
-        samples
+        let step = self.uprobes.len().div_ceil(MOST_SAMPLES).max(1);
+        self.uprobes.iter().step_by(step).map(sample).collect()
     }
 
     /// Whether `bytes` are the code at `start`, with or without breakpoints.
@@ -107,7 +106,7 @@ mod tests {
     fn samples_are_in_a_copy_with_breakpoints_and_not_in_the_file() {
         let original = code();
         let copy = with_breakpoints(&original, &original.uprobes);
-        assert_eq!(original.samples().len(), 2);
+        assert_eq!(original.samples().len(), 4);
         for (at, sample) in original.samples() {
             assert!(copy[at..].starts_with(&sample) && !original.bytes[at..].starts_with(&sample));
             assert!(original.matches(at, &sample));

@@ -26,7 +26,7 @@ pub struct Point<'a> {
     pub stray_hook: Hook,
 }
 
-/// In the order of their files and offsets, with the return probes last.
+/// In the order of their files and targets, with the return probes last.
 pub fn points<'a>(functions: &[(Slot, &'a UserFunction)]) -> Result<Vec<Point<'a>>> {
     let (mut points, mut on_return) = (BTreeMap::<(RealInode, Address), Point>::new(), Vec::new());
     for &(slot, function) in functions {
@@ -55,7 +55,10 @@ pub fn points<'a>(functions: &[(Slot, &'a UserFunction)]) -> Result<Vec<Point<'a
             *old = Point { role: old.role | role | shared, ..owner };
         }
     }
-    Ok(points.into_values().chain(on_return).collect())
+    let mut points: Vec<_> = points.into_values().collect();
+    points.sort_by_key(|point| (point.function.binary.real_inode(), point.slot));
+    points.extend(on_return);
+    Ok(points)
 }
 
 /// Deals uprobes out to as few events as can tell them apart: see [`Site::index`].
