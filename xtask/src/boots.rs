@@ -32,13 +32,11 @@ const MORE_EXACT: [&str; 9] = [
 ];
 
 /// What `cargo xtask test` boots without `--all`: both architectures, the oldest and the newest
-/// kernel, and each command.
-const ESSENTIAL: [&str; 9] = [
+/// kernel, the figures' accuracy, and what keeps the probes harmless.
+const ESSENTIAL: [&str; 7] = [
     "arm64 6.12 functions",
     "arm64 6.12 exact",
     "arm64 no-read-value exact",
-    "arm64 6.12 perf",
-    "arm64 6.12 serve",
     "amd64 6.1",
     "arm64 latest",
     "arm64 6.1 harmless",

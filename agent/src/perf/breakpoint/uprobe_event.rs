@@ -6,10 +6,11 @@ use std::{
     path::Path,
     sync::{Arc, OnceLock},
     thread,
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
-use nix::errno::Errno;
+use nix::{errno::Errno, sched::sched_getaffinity, unistd::gettid};
 use perf_event_open_sys::bindings::{
     PERF_SAMPLE_READ, PERF_SAMPLE_TID, PERF_TYPE_TRACEPOINT, perf_event_attr,
 };
@@ -69,11 +70,17 @@ impl UprobeEvent {
         let mut attr = self.attributes();
         // The kernel then waits for an `exec` with the breakpoints.
         attr.set_enable_on_exec(1);
-        let opened = thread::scope(|scope| {
-            let open = || self.open_with(attr, Some(Thread(0)));
+        let (id, opened) = thread::scope(|scope| {
+            let open = || (gettid(), self.open_with(attr, Some(Thread(0))));
             thread::Builder::new().spawn_scoped(scope, open).map(thread::ScopedJoinHandle::join)
-        });
-        opened?.expect("opening does not panic")
+        })?
+        .expect("opening does not panic");
+        // It keeps the agent's memory for a moment after the join. The kernel would meanwhile take
+        // the agent to have its breakpoints already, and set none for calibration.
+        while sched_getaffinity(id).is_ok() {
+            thread::sleep(Duration::from_micros(100));
+        }
+        opened
     }
 
     /// Makes the context switches of this thread and its heirs as dear as an inherited event does.
