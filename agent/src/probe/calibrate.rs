@@ -142,13 +142,21 @@ impl Calibrator {
 }
 
 /// The kernel takes these probes even while they are switched off, and all would then read zero.
+/// A budget would then take them to be free.
 fn check_that_probes_run(subject: &Subject, meter: &Meter) -> Result<()> {
-    let Some(remedy) = Tracing::how_to_switch_on(subject.hook) else { return Ok(()) };
+    if subject.hook == Hook::Program {
+        return Ok(());
+    }
     let (mut before, mut after) = (Vec::new(), Vec::new());
     meter.maps.read_totals(subject.slot, &mut before)?;
     subject.run(BATCH_CALLS)?;
     meter.maps.read_totals(subject.slot, &mut after)?;
-    ensure!(before != after, "probes on kernel functions see no calls; {remedy}");
+    match Tracing::how_to_switch_on(subject.hook) {
+        Some(remedy) => {
+            ensure!(before != after, "probes on kernel functions see no calls; {remedy}")
+        }
+        None => ensure!(before != after, "uprobes see no calls; see `spe-agent doctor`"),
+    }
     Ok(())
 }
 
