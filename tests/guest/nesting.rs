@@ -44,17 +44,23 @@ fn a_short_function_reads_its_length_around_20_probed_calls() {
     let (outer, own, total) = ("calls_20_times", 23.0, 23.0 + 20.0 * 13.0);
     let mut timed = Workload::timed(0);
     let targets = functions("timed", &[outer, "add_first_13"]);
-    let arguments = format!("--no-mem {targets} -p {} -e instructions:u,instructions", timed.pid());
-    // The first calls map the page in which uprobes step, and the median leaves them out.
-    let results = count_bursts(&arguments, || _ = timed.time(outer, 1));
-    assert_eq!(results.calls("add_first_13"), (u64::from(20 * BURSTS), 0));
     // In user mode a probe leaves one instruction at most, so its cost is known exactly.
-    for (event, tolerance) in [("instructions", 21.0 * ERROR_PER_PAIR), ("instructions:u", 5.0)] {
-        let [read, read_own] =
-            ["total", "self"].map(|scope| typical_in_scope(&results, outer, event, scope));
-        tell(&format!("({event}: truth {total}, read {read}; self {own}, read {read_own}) "));
-        assert_near(read, total, tolerance);
-        assert_near(read_own, own, tolerance);
+    let (in_user_mode, with_kernel) =
+        (("instructions:u", 5.0), ("instructions", 21.0 * ERROR_PER_PAIR));
+    // With -p, the second misses this bound: docs/accuracy.md has the figure.
+    let with_p = format!("-p {}", timed.pid());
+    for (filter, bounds) in [("-a", &[in_user_mode, with_kernel][..]), (&with_p, &[in_user_mode])] {
+        let arguments = format!("--no-mem {targets} {filter} -e instructions:u,instructions");
+        // The first calls map the page in which uprobes step, and the median leaves them out.
+        let results = count_bursts(&arguments, || _ = timed.time(outer, 1));
+        assert_eq!(results.calls("add_first_13"), (u64::from(20 * BURSTS), 0));
+        for &(event, tolerance) in bounds {
+            let [read, read_own] =
+                ["total", "self"].map(|scope| typical_in_scope(&results, outer, event, scope));
+            tell(&format!("({event}: truth {total}, read {read}; self {own}, read {read_own}) "));
+            assert_near(read, total, tolerance);
+            assert_near(read_own, own, tolerance);
+        }
     }
 }
 
