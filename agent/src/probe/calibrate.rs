@@ -153,7 +153,7 @@ fn check_that_probes_run(subject: &Subject, meter: &Meter) -> Result<()> {
     meter.maps.read_totals(subject.slot, &mut after)?;
     match Tracing::how_to_switch_on(subject.hook) {
         Some(remedy) => {
-            ensure!(before != after, "probes on kernel functions see no calls; {remedy}")
+            ensure!(before != after, "probes on kernel functions see no calls; {remedy}");
         }
         None => ensure!(before != after, "uprobes see no calls; see `spe-agent doctor`"),
     }
