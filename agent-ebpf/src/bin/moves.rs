@@ -124,8 +124,8 @@ fn syscall() -> Option<(Syscall, [u64; 5])> {
         (true, 30) | (false, 196) => Syscall::Shmat,
         _ => return None,
     };
-    let [a, b, c, d, e] = index::SYSCALL_ARGUMENTS;
-    Some((syscall, [register(a), register(b), register(c), register(d), register(e)]))
+    let argument = |number: usize| register(index::SYSCALL_ARGUMENTS[number]);
+    Some((syscall, [argument(0), argument(1), argument(2), argument(3), argument(4)]))
 }
 
 /// As the agent knows it. Nothing if the agent could not continue it.

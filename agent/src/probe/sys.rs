@@ -229,10 +229,10 @@ fn control(file: BorrowedFd<'_>, command: c_int, argument: c_int) -> Result<c_in
     Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), command, argument) })
 }
 
-/// A private, read-only mapping of a file's first byte.
-pub fn map_privately(file: &std::fs::File) -> std::io::Result<memmap2::Mmap> {
-    // SAFETY: nothing reads it.
-    unsafe { memmap2::MmapOptions::new().len(1).map_copy_read_only(file) }
+/// A private mapping of a file's first byte.
+pub fn map_privately(file: &std::fs::File) -> std::io::Result<memmap2::MmapMut> {
+    // SAFETY: the byte is only written to, at once, and the file has a lease where it takes one.
+    unsafe { memmap2::MmapOptions::new().len(1).map_copy(file) }
 }
 
 /// Makes a map constant, so that the verifier can rely on its values.

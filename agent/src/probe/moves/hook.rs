@@ -2,10 +2,7 @@
 
 use std::{
     fs,
-    os::{
-        fd::AsFd,
-        unix::fs::{FileExt, MetadataExt},
-    },
+    os::{fd::AsFd, unix::fs::MetadataExt},
 };
 
 use agent_common::moves::{InodeQuery, MoveSettings};
@@ -16,7 +13,7 @@ use libbpf_rs::{
     btf::types::{Func, Struct},
 };
 
-use super::repair::open_memory;
+use super::memory;
 use crate::{
     perf::{Breakpoint, page_size},
     probe::{
@@ -59,17 +56,22 @@ pub fn attach(object: &Linked, query: &mut Query, binary: &Binary) -> Result<Pro
 }
 
 /// The inode that a file's mappings have, which on overlayfs is not the one that `stat` shows.
-/// This takes each step that a repair takes, and so shows that one can work.
+/// This also shows that the probe works, and that a repair can.
 pub fn inode_of(binary: &Binary, query: &mut Query) -> Result<u64> {
     let file = fs::File::open(binary.probe_path())?;
-    let mapping = sys::map_privately(&file).context("cannot map a probed file")?;
+    let mut mapping = sys::map_privately(&file).context("cannot map a probed file")?;
+    // The probe passes over a mapping that has no page of its own.
+    mapping[0] = 0;
+    let mapping = mapping.make_read_only()?;
     let address = mapping.as_ptr().addr() as u64;
+    ensure!(
+        memory::can_write_code(address),
+        "ptrace is forbidden, and nothing else may write to code"
+    );
     query.set(0, InodeQuery { address, inode: 0 }, 0)?;
-    let written = open_memory("self").and_then(|memory| memory.write_all_at(&[0], address));
     drop(mapping);
     let answer = query.get(&0, 0);
     query.set(0, InodeQuery::default(), 0)?;
-    written.context("the kernel lets no debugger write to code")?;
     let InodeQuery { inode, .. } = answer?;
     ensure!(inode != 0, "ftrace and kprobes are switched off");
     Ok(inode)

@@ -6,6 +6,7 @@
 
 mod copy;
 mod hook;
+mod memory;
 mod repair;
 
 use std::{
@@ -109,7 +110,7 @@ fn check_access(reach: &Reach) -> Result<()> {
     for id in threads {
         let access = kill(Pid::from_raw(id.cast_signed()), None)
             .map_err(io::Error::from)
-            .and_then(|()| repair::open_memory(id));
+            .and_then(|()| memory::open(id));
         if let Err(error) = access
             && error.kind() == io::ErrorKind::PermissionDenied
         {

@@ -16,7 +16,10 @@ use std::{
 use memchr::memmem;
 use memmap2::MmapRaw;
 
-use super::copy::{Original, SAMPLE_REACH};
+use super::{
+    copy::{Original, SAMPLE_REACH},
+    memory,
+};
 use crate::{
     perf::page_size,
     symbol::{Mapped, Maps, MapsLine},
@@ -29,21 +32,18 @@ const CHUNK: u64 = 4 << 20;
 /// A file with a copy is no larger than the code, rounded up to the largest huge page.
 const LARGEST_PADDING: u64 = 1 << 30;
 
-pub fn open_memory(thread: impl std::fmt::Display) -> io::Result<File> {
-    OpenOptions::new().read(true).write(true).open(format!("/proc/{thread}/mem"))
-}
-
 /// `original` lay at `address`.
 pub fn repair(process: Process, address: u64, original: &Original) -> io::Result<()> {
     let maps = Maps::of(process)?;
-    let (memory, samples) = (open_memory(maps.thread.0)?, original.samples());
+    let (memory, samples) = (memory::open(maps.thread.0)?, original.samples());
+    let write = |at, bytes: &[u8]| memory::write(&memory, maps.thread, at, bytes);
     let is_in_place = samples.iter().any(|(at, sample)| {
         let mut bytes = vec![0; sample.len()];
         memory.read_exact_at(&mut bytes, address + *at as u64).is_ok()
             && original.matches(*at, &bytes)
     });
     // A shared mapping that is not writable can be changed only through its file.
-    if is_in_place && restore(&memory, (&memory, 0), address, original).is_ok() {
+    if is_in_place && restore(&memory, write, address, original).is_ok() {
         return Ok(());
     }
     let search = Search { samples, deadline: Instant::now() + LONGEST_SEARCH };
@@ -57,7 +57,7 @@ pub fn repair(process: Process, address: u64, original: &Original) -> io::Result
     let chunks = private.iter().flat_map(|line| chunks(line.range.start.0..line.range.end.0));
     let chunks = chunks.take_while(|_| search.has_time());
     for start in search.copies(&memory, chunks.flat_map(|chunk| in_use(&pages, chunk))) {
-        restore(&memory, (&memory, 0), start, original)?;
+        restore(&memory, write, start, original)?;
     }
     let largest = original.bytes.len() as u64 + LARGEST_PADDING;
     nameless_files(&directory, &shared, largest)
@@ -94,21 +94,17 @@ impl Search {
         for start in self.copies(&file, parts) {
             // hugetlbfs takes no `write`.
             let mapping = MmapRaw::map_raw(&OpenOptions::new().read(true).write(true).open(path)?)?;
-            restore(
-                &file,
-                (&open_memory("self")?, mapping.as_ptr().addr() as u64),
-                start,
-                original,
-            )?;
+            let (own, base) = (memory::open("self")?, mapping.as_ptr().addr() as u64);
+            restore(&file, |at, bytes| own.write_all_at(bytes, base + at), start, original)?;
         }
         Ok(())
     }
 }
 
-/// What `holder` has at 0, `writer` has at `base`.
+/// The copy is at `start` in `holder`.
 fn restore(
     holder: &File,
-    (writer, base): (&File, u64),
+    write: impl Fn(u64, &[u8]) -> io::Result<()>,
     start: u64,
     original: &Original,
 ) -> io::Result<()> {
@@ -119,10 +115,10 @@ fn restore(
         let read = holder.read_at(&mut copy[done..], at).ok().filter(|&length| length > 0);
         done += read.unwrap_or((page - at % page) as usize);
     }
-    original.breakpoints_in(&copy).into_iter().try_for_each(|place| {
-        let at = base.wrapping_add(start).wrapping_add(place.start as u64);
-        writer.write_all_at(&original.bytes[place], at)
-    })
+    original
+        .breakpoints_in(&copy)
+        .into_iter()
+        .try_for_each(|place| write(start.wrapping_add(place.start as u64), &original.bytes[place]))
 }
 
 /// A file's own code is left out, because that is where uprobes belong.
