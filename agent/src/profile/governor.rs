@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use super::ProbeCost;
 
+pub const LOOK_EVERY: Duration = Duration::from_millis(10);
 /// Beyond this, nearly all that is left is the cost of the hook itself.
 const LAST_USEFUL_EVERY: u32 = 256;
 /// The share of the allowance that is planned with. The rest is for a burst between two looks.
@@ -149,6 +150,8 @@ impl Governor {
     pub fn look(&mut self, now: Duration, mut cpus: Vec<CpuLoad>, random: f64) -> Order {
         let elapsed =
             now.saturating_sub(std::mem::replace(&mut self.last_look, now)).as_secs_f64().max(1e-6);
+        // A look that was put off says nothing of how soon the next can come.
+        let pace = if self.can_wait() { elapsed.min(LOOK_EVERY.as_secs_f64()) } else { elapsed };
         add_contention(&mut cpus, elapsed);
         let spent = cpus.iter().map(|cpu| cpu.spent).fold(0.0, f64::max);
         self.credit -= spent;
@@ -190,7 +193,7 @@ impl Governor {
         self.attached = (self.attached.0 + spent, self.attached.1 + elapsed);
         let looks =
             LOOKS_IN_RESERVE + if self.has_breakpoints { LOOKS_FOR_BREAKPOINTS } else { 0.0 };
-        let reserve = rate * left.as_secs_f64().min(looks * elapsed);
+        let reserve = rate * left.as_secs_f64().min(looks * pace);
         if self.is_too_dear(rate, steady) && reserve > self.credit + self.slack {
             self.pause = Some(Pause { rate, until: None, earliest: self.period_end });
             return Order::Detach(every);

@@ -183,3 +183,11 @@ fn by_default_dearer_hooks_detach_until_their_load_has_fallen() {
     assert!(seconds[1..3].iter().all(|it| it.share <= 0.05 && it.attached > 0.0), "{seconds:?}");
     assert!(seconds[4..].iter().all(|it| it.attached >= 1.0), "{seconds:?}");
 }
+
+#[test]
+fn by_default_a_short_burst_after_a_calm_time_detaches_nothing() {
+    let mut governor = Governor::new(Limits::DEFAULT, 1, None, 1);
+    governor.has_breakpoints = true;
+    let flat_out = cpu_load(&[480_000], &[256], false);
+    assert_eq!(governor.look(5 * LOOK, vec![flat_out], 0.0), Order::Measure(vec![256]));
+}

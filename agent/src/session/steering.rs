@@ -10,10 +10,9 @@ use crate::{
     interruption::{self, Interrupted},
     output::Notes,
     probe::Threads,
-    profile::{Order, Turn},
+    profile::{LOOK_EVERY, Order, Turn},
 };
 
-const LOOK_EVERY: Duration = Duration::from_millis(10);
 /// While the load is far below the default budget.
 const CALM_LOOK_EVERY: Duration = Duration::from_millis(50);
 /// With many targets and CPUs a look is slow, and is then taken less often.
