@@ -194,7 +194,7 @@ impl Governor {
         let looks =
             LOOKS_IN_RESERVE + if self.has_breakpoints { LOOKS_FOR_BREAKPOINTS } else { 0.0 };
         let reserve = rate * left.as_secs_f64().min(looks * pace);
-        if self.is_too_dear(rate, steady) && reserve > self.credit + self.slack {
+        if self.is_too_dear(rate, steady) && reserve > self.credit + PLANNED * self.slack {
             self.pause = Some(Pause { rate, until: None, earliest: self.period_end });
             return Order::Detach(every);
         }

@@ -5,11 +5,13 @@ use std::{
     fs::{self, File, OpenOptions},
     io,
     os::unix::fs::FileExt,
-    ptr,
+    ptr, thread,
+    time::{Duration, Instant},
 };
 
 use nix::{errno::Errno, sys::ptrace, unistd::Pid};
 
+use super::STOPS_WITHIN;
 use crate::spe::Thread;
 
 pub fn open(thread: impl Display) -> io::Result<File> {
@@ -25,6 +27,12 @@ pub fn write(memory: &File, thread: Thread, address: u64, bytes: &[u8]) -> io::R
     let (id, within) = (Pid::from_raw(thread.0.cast_signed()), address as usize % size_of::<i64>());
     let place = ptr::without_provenance_mut(address as usize - within);
     ptrace::seize(id, ptrace::Options::empty())?;
+    // After the last write it may still be on its way back into its stop, and takes no request.
+    let deadline = Instant::now() + STOPS_WITHIN;
+    while ptrace::read(id, place) == Err(Errno::ESRCH) && Instant::now() < deadline {
+        _ = ptrace::interrupt(id);
+        thread::sleep(Duration::from_micros(200));
+    }
     let written = ptrace::read(id, place).and_then(|word| {
         let mut word = word.to_ne_bytes();
         word[within..][..bytes.len()].copy_from_slice(bytes);
