@@ -28,7 +28,7 @@ main_job() {
         spe-workload plant caller=d
         levels=--mem
     fi
-    "$1" stat -b "$id" $levels --format csv -o /tmp/counts -- spe-workload run "$id" 54321
+    "$1" stat --max-overhead 100 -b "$id" $levels --format csv -o /tmp/counts -- spe-workload run "$id" 54321
     same "calls" "$(counted calls total)" 54321
     same "lost calls" "$(counted lost-calls total)" 0
     if [ "$levels" ]; then
