@@ -14,10 +14,9 @@ use crate::{
     workspace,
 };
 
-/// Addresses stay the same from boot to boot, and any warning or stall is a panic. A batch's
-/// probes wait minutes for each other as they are detached, which is no hung task.
+/// Addresses stay the same from boot to boot, and any warning or stall is a panic.
 const KERNEL_WORDS: &str = "nokaslr panic_on_warn=1 softlockup_panic=1 \
-    sysctl.kernel.hung_task_panic=1 sysctl.kernel.hung_task_timeout_secs=600 \
+    sysctl.kernel.hung_task_panic=1 sysctl.kernel.hung_task_timeout_secs=120 \
     sysctl.kernel.panic_on_rcu_stall=1";
 /// `batch.sh` prints a sign of life far more often.
 const LONGEST_SILENCE: Duration = Duration::from_secs(45);
