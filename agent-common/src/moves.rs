@@ -1,10 +1,10 @@
-//! Tells when a process puts other memory in the place of its code, as those do that move their
-//! code to huge pages.
+//! Tells when a process takes breakpoints for code or data of its own: when it puts a copy in its
+//! code's place, as those do that move to huge pages, and when it maps a probed file to read it.
 
 use core::ops::Range;
 
 shared! {
-    /// The settings of the probe on `uprobe_munmap`.
+    /// The settings of the probes on `uprobe_munmap` and `uprobe_write_opcode`.
     pub struct MoveSettings {
         /// The offsets of members of `struct vm_area_struct`, and of `struct file`.
         pub vm_start: u32,
@@ -18,6 +18,8 @@ shared! {
         /// The agent's PID namespace, or 0 for the host's.
         pub namespace_device: u32,
         pub namespace_inode: u32,
+        /// The agent's process id. Nobody would continue it.
+        pub agent: u32,
     }
 
     /// The agent maps a file at `address` and unmaps it, and the probe gives the file's inode.
@@ -44,6 +46,19 @@ shared! {
     }
 }
 
+impl Move {
+    /// In the place of a file, for a process that maps one in order to read it. The record then has
+    /// the address of a breakpoint, and the size of the file.
+    pub const READ: u64 = u64::MAX;
+
+    /// A file's size and the place of its first breakpoint in a page are all that tells it from
+    /// others, since older kernels do not say into which mapping they write.
+    #[inline(always)]
+    pub fn key_of_read(size: u64, breakpoint: u64) -> u64 {
+        (size << 12) | (breakpoint & 0xfff)
+    }
+}
+
 /// The system calls that take a mapping away from a process that goes on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Syscall {
@@ -53,7 +68,9 @@ pub enum Syscall {
     Shmat,
 }
 
+const PROT_EXEC: u64 = 4;
 const MAP_FIXED: u64 = 0x10;
+const MAP_DENYWRITE: u64 = 0x800;
 const MREMAP_FIXED: u64 = 2;
 const SHM_REMAP: u64 = 0o40000;
 
@@ -75,11 +92,28 @@ impl Syscall {
         let part = start.max(code.start)..start.wrapping_add(length).min(code.end);
         (part.start < part.end).then_some(part)
     }
+
+    /// The length that it maps as data. A reader gives the size of the file. Loaders also map code
+    /// as data at first, but glibc's says `MAP_DENYWRITE`, and the others round the length.
+    #[inline(always)]
+    pub fn maps_to_read(self, [_, length, protection, flags, _]: [u64; 5]) -> Option<u64> {
+        (self == Self::Mmap && protection & PROT_EXEC == 0 && flags & MAP_DENYWRITE == 0)
+            .then_some(length)
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_loader_is_no_reader() {
+        let (read, private) = (1, 2);
+        let length = |protection, flags| Syscall::Mmap.maps_to_read([0, 77, protection, flags, 3]);
+        assert_eq!(length(read, private), Some(77));
+        assert_eq!(length(read, private | MAP_DENYWRITE), None);
+        assert_eq!(length(read | PROT_EXEC, private), None);
+    }
 
     #[test]
     fn only_what_lands_on_the_code_replaces_it() {

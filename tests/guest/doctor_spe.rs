@@ -79,7 +79,7 @@ fn a_container_without_btf_cgroups_or_spe() {
         "spe:virtual-machine",
     ]);
     report.assert_failures(&failures);
-    report.assert_verdict(3, "yes unknown yes yes no");
+    report.assert_verdict(3, "yes unknown no yes no");
 }
 
 #[test]
@@ -112,7 +112,7 @@ fn hooks_that_attach_and_never_run_are_found_out() {
     let report = Report::of(&output);
     let fentry = Vec::from_iter(has_fentry.then_some("fentry-kernel:ftrace-off"));
     assert_more_failures(&report, &[&fentry[..], &["kprobes:kprobes-off"]].concat());
-    report.assert_verdict(3, "yes no yes yes yes");
+    report.assert_verdict(3, "yes no no yes yes");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::{
     agent::{Results, Running, assert_contains, assert_one_line, shell, succeed},
-    workload::{Workload, functions},
+    workload::{BIN, Workload, functions},
 };
 
 const WAYS: [&str; 5] = ["back", "heap", "remap", "file", "shared"];
@@ -62,6 +62,20 @@ fn loading_and_unloading_a_library_is_no_move() {
     let flags = format!("{} -u /usr/local/lib/libwork.so:library_work -u libc:getppid", hot());
     let (_, results) = count(&flags, "moves library");
     assert_eq!([results.calls("hot"), results.calls("library_work")], [(1005, 0), (3, 0)]);
+}
+
+#[test]
+fn a_process_that_reads_a_probed_file_through_a_mapping_sees_no_breakpoint() {
+    // The two builds have the same size.
+    let files = ["moves", "steps-1", "steps-100"].map(|name| format!("{BIN}/{name}"));
+    let compare =
+        files.each_ref().map(|file| format!("moves read {file} | cmp - {file}")).join(" && ");
+    let flags = files.map(|file| format!("-u {file}:main")).join(" ");
+    count(&flags, &format!("sh -c '{compare}'"));
+
+    let agent = Running::start(&format!("--format csv -a {flags} {}", hot()));
+    succeed(&format!("{compare} && moves library"));
+    assert_eq!(agent.results().calls("hot"), (1005, 0));
 }
 
 #[test]

@@ -10,11 +10,14 @@
  *	file	unmaps the code, and maps a memfd that holds the copy
  *	shared	maps that memfd over the code
  *	library	moves nothing, but loads and unloads libwork.so, and fails if it is stopped meanwhile
+ *
+ *	moves read FILE	prints FILE through a private mapping, as git and linkers read
  */
 
 #include "workload.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <sys/mman.h>
 
@@ -80,10 +83,22 @@ static void use_library(void)
 	}
 }
 
+static int print_mapped(const char *path)
+{
+	int file = open(path, O_RDONLY);
+	size_t size = lseek(file, 0, SEEK_END);
+	void *mapped = mmap(NULL, size, PROT_READ, MAP_PRIVATE, file, 0);
+
+	CHECK(mapped != MAP_FAILED);
+	return fwrite(mapped, 1, size, stdout) != size;
+}
+
 int main(int argc, char **argv)
 {
 	char *code = (char *)hot, line[8];
 
+	if (is_mode(argc, argv, "read"))
+		return print_mapped(argv[2]);
 	setlinebuf(stdout);
 	REPEAT(5)
 		hot(1);

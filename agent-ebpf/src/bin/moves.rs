@@ -2,6 +2,9 @@
 //! the breakpoints out of the copy before the process runs on.
 //!
 //! The kernel calls `uprobe_munmap` for each mapping of a file that it removes or splits.
+//!
+//! It does the same for a process that maps a probed file to read it. The kernel puts breakpoints
+//! into any private mapping that could be made executable, each with `uprobe_write_opcode`.
 
 #![no_std]
 #![no_main]
@@ -44,6 +47,7 @@ mod index {
     use super::IS_X86;
 
     pub const FIRST_ARGUMENT: usize = if IS_X86 { 14 } else { 0 };
+    pub const THIRD_ARGUMENT: usize = if IS_X86 { 12 } else { 2 };
     pub const SYSCALL: usize = if IS_X86 { 15 } else { 35 };
     pub const SYSCALL_ARGUMENTS: [usize; 5] =
         if IS_X86 { [14, 13, 12, 7, 9] } else { [34, 1, 2, 3, 4] };
@@ -54,6 +58,9 @@ static QUERY: Array<InodeQuery, 1> = Array::new();
 /// By the address of their inodes. The agent sizes it.
 #[btf_map]
 static FILES: HashMap<u64, ProbedFile, 1> = HashMap::new();
+/// Each one's [`Move::key_of_read`].
+#[btf_map]
+static READS: HashMap<u64, u8, 1> = HashMap::new();
 #[btf_map]
 static MOVES: RingBuf<(), { 256 << 10 }> = RingBuf::new();
 
@@ -72,6 +79,28 @@ fn spe_move_kprobe(ctx: ProbeContext) -> u32 {
     // SAFETY: the helper checks the address.
     watch(mapping, |address| unsafe { bpf_probe_read_kernel(address as *const u64) }.unwrap_or(0));
     0
+}
+
+#[fentry]
+fn spe_read_fentry(ctx: FEntryContext) -> u32 {
+    watch_reader(ctx.arg(2));
+    0
+}
+
+#[kprobe]
+fn spe_read_kprobe(ctx: ProbeContext) -> u32 {
+    // SAFETY: the context is a `struct pt_regs`.
+    watch_reader(unsafe { ctx.as_ptr().cast::<u64>().add(index::THIRD_ARGUMENT).read() });
+    0
+}
+
+#[inline(always)]
+fn watch_reader(breakpoint: u64) -> Option<()> {
+    let (syscall, arguments) = syscall()?;
+    let length = syscall.maps_to_read(arguments)?;
+    READS.get_ptr(Move::key_of_read(length, breakpoint))?;
+    stop(Move { process: process()?, file: Move::READ, address: breakpoint, offset: 0, length });
+    Some(())
 }
 
 #[inline(always)]
@@ -146,6 +175,9 @@ fn process() -> Option<u64> {
 /// The record is reserved first, so that no process is stopped without the agent hearing of it.
 #[inline(always)]
 fn stop(moved: Move) {
+    if moved.process == setting!(MoveSettings, agent) {
+        return;
+    }
     let ring = core::ptr::from_ref(&MOVES).cast_mut().cast();
     // SAFETY: the map is a ring buffer, and the record has room for a `Move`.
     unsafe {

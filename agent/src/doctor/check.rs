@@ -23,6 +23,7 @@ pub enum Id {
     Uprobes,
     Uretprobes,
     UprobeSets,
+    MovedCode,
     CounterRead,
     CounterReadValue,
     Pmu,
@@ -60,7 +61,8 @@ impl Id {
             Self::Tracefs => "a kprobe follows only about 10 calls at once, and loses the rest",
             Self::Uprobes => "-u cannot count",
             Self::Uretprobes => "-u cannot count a function whose returns it does not find",
-            Self::UprobeSets => "a run with many user functions takes seconds to end",
+            Self::UprobeSets => "uprobes in all processes cost more, and take longer to remove",
+            Self::MovedCode => "-u is refused without --force",
             Self::CounterRead => "calls are counted, but no events",
             Self::CounterReadValue => {
                 "multiplexed events are scaled by the interval, not by the call"

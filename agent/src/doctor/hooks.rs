@@ -48,6 +48,10 @@ pub fn examine(examiner: &mut Examiner, host: &Host, idle: Gained<&Idle>) {
         ensure!(hooked.is_uprobe_set, "each uprobe took an event of its own");
         Ok("one link held a function's uprobes".to_owned())
     });
+    examiner.check(Id::MovedCode, uprobes.and(fentry.or(kprobes)), |_| {
+        trial::watch_moves()?;
+        Ok("saw the agent unmap its own file, and may repair code".to_owned())
+    });
     examiner.check(Id::Tracefs, kprobes, |hooked| {
         ensure!(!hooked.is_limited, "cannot define a return probe in kprobe_events");
         Ok("defined a return probe, and removed it".to_owned())

@@ -44,7 +44,7 @@ impl Verdict {
             } else {
                 answer(all(&[Id::FentryKernel]) || falls_back && all(&[Id::Kprobes]))
             },
-            user_functions: answer(all(&[Id::Uprobes])),
+            user_functions: answer(all(&[Id::Uprobes, Id::MovedCode])),
             hardware_events: answer(all(&[Id::CounterRead, Id::Pmu])),
             memory_levels: answer(all(&[Id::SpeSampling, Id::KptrRestrict, Id::LockedMemory])),
         }

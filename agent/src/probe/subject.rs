@@ -120,14 +120,13 @@ impl Subject {
         };
         threads.introduce()?;
         threads.gates.set(slot, Gate::AGENT)?;
-        let agent = Reach::agent();
         match &self.code {
             Code::Kernel(function) if self.hook == Hook::Kprobe => threads.kprobes(function, slot),
             Code::User(function) if self.hook == Hook::StrayUprobe => {
-                threads.on_exits(&points(&[(slot, function)])?, &agent)
+                threads.on_exits(&points(&[(slot, function)])?, &Reach::Agent)
             }
             Code::User(function) => {
-                threads.on_user(&points(&[(slot, function)])?, &agent, FirstRow::Calibration)
+                threads.on_user(&points(&[(slot, function)])?, &Reach::Agent, FirstRow::Calibration)
             }
             code => meter.attach(code, slot),
         }

@@ -234,7 +234,7 @@ impl Drop for UserProbes {
     fn drop(&mut self) {
         drop(self.take_probes());
         let is_deserted = match &self.reach {
-            Reach::All => false,
+            Reach::All | Reach::Agent => false,
             Reach::Threads(threads) => !threads.iter().any(|thread| thread.is_running()),
             Reach::Command(descendants) => descendants.have_ended(),
         };

@@ -9,7 +9,14 @@ use crate::{
 
 /// With the checks that the verdict goes by.
 fn examination() -> Examination {
-    let passed = [Id::KptrRestrict, Id::FentryProgram, Id::FentryKernel, Id::Kprobes, Id::Uprobes];
+    let passed = [
+        Id::KptrRestrict,
+        Id::FentryProgram,
+        Id::FentryKernel,
+        Id::Kprobes,
+        Id::Uprobes,
+        Id::MovedCode,
+    ];
     let checks = (passed.into_iter().chain([Id::CounterRead, Id::Pmu]))
         .map(|id| (id, Outcome::Passed, "it worked"))
         .chain([

@@ -1,4 +1,4 @@
-//! The probe on `uprobe_munmap`.
+//! The probes that stop a process.
 
 use std::{
     fs,
@@ -26,9 +26,22 @@ use crate::{
     target::Process,
 };
 
-const FUNCTION: &str = "uprobe_munmap";
-
 pub type Query = Array<MapData, InodeQuery>;
+
+/// A kernel function, and the names of its programs.
+struct Watched {
+    function: &'static str,
+    fentry: &'static str,
+    kprobe: &'static str,
+}
+
+const UNMAPPING: Watched =
+    Watched { function: "uprobe_munmap", fentry: "spe_move_fentry", kprobe: "spe_move_kprobe" };
+const PATCHING: Watched = Watched {
+    function: "uprobe_write_opcode",
+    fentry: "spe_read_fentry",
+    kprobe: "spe_read_kprobe",
+};
 
 /// Takes the first kind of hook that sees `binary` unmapped.
 pub fn attach(object: &Linked, query: &mut Query, binary: &Binary) -> Result<Probes> {
@@ -37,22 +50,26 @@ pub fn attach(object: &Linked, query: &mut Query, binary: &Binary) -> Result<Pro
     let load =
         |name, purpose| Refusal::of("load", object.load(name, purpose, &settings, None), None);
 
-    let fentry = || {
+    let add = |probes: &mut Probes, Watched { function, fentry, kprobe }| {
+        if probes.hook == Hook::Kprobe {
+            let event = Breakpoint::kprobe_named(function)?;
+            return probes.link(&load(kprobe, Purpose::Breakpoint)?, event, 0);
+        }
         let type_id =
-            types.type_by_name::<Func>(FUNCTION).context("it has no BTF")?.type_id().into();
+            types.type_by_name::<Func>(function).context("it has no BTF")?.type_id().into();
         let purpose = Purpose::Fentry(Traced { type_id, program: None, module: None });
-        let link = sys::link_traced(load("spe_move_fentry", purpose)?.as_fd(), purpose, 0);
-        let mut probes = Probes::new(Hook::Fentry);
+        let link = sys::link_traced(load(fentry, purpose)?.as_fd(), purpose, 0);
         probes.hold(Refusal::of("attach", link, None)?);
+        Ok(())
+    };
+    let mut with = |hook| {
+        let mut probes = Probes::new(hook);
+        add(&mut probes, UNMAPPING)?;
+        inode_of(binary, query)?;
+        add(&mut probes, PATCHING)?;
         anyhow::Ok(probes)
     };
-    let kprobe = || {
-        let (event, mut probes) = (Breakpoint::kprobe_named(FUNCTION)?, Probes::new(Hook::Kprobe));
-        probes.link(&load("spe_move_kprobe", Purpose::Breakpoint)?, event, 0)?;
-        anyhow::Ok(probes)
-    };
-    let mut tried = |probes| inode_of(binary, query).map(|_| probes);
-    fentry().and_then(&mut tried).or_else(|_| kprobe().and_then(&mut tried))
+    with(Hook::Fentry).or_else(|_| with(Hook::Kprobe))
 }
 
 /// The inode that a file's mappings have, which on overlayfs is not the one that `stat` shows.
@@ -95,5 +112,6 @@ fn settings(types: &Btf<'_>) -> Option<MoveSettings> {
         page_shift: page_size().ilog2(),
         namespace_device: namespace.as_ref().map_or(0, |it| it.dev() as u32),
         namespace_inode: namespace.as_ref().map_or(0, |it| it.ino() as u32),
+        agent: std::process::id(),
     })
 }

@@ -3,6 +3,9 @@
 //! It copies our breakpoints with the code. The kernel knows of no uprobe in the copy, and would
 //! kill the process with `SIGTRAP`. So a probe stops it when it replaces the code's mapping, and a
 //! thread here repairs the copy and continues it.
+//!
+//! A process that reads a probed file through `mmap` is repaired in the same way. It would
+//! otherwise take the breakpoints for the file's contents.
 
 mod copy;
 mod hook;
@@ -21,7 +24,7 @@ use std::{
 use agent_common::moves::{Move, ProbedFile};
 use anyhow::{Context, Result, ensure};
 use aya::maps::{HashMap, MapData, RingBuf};
-use copy::Original;
+use copy::{Original, SAMPLE_REACH};
 use nix::{
     errno::Errno,
     sys::signal::{Signal, kill},
@@ -70,6 +73,8 @@ impl Moves {
         let mut query = object.create("QUERY", 1)?.try_into()?;
         let mut inodes: HashMap<_, u64, ProbedFile> =
             object.create("FILES", files.len() as u32)?.try_into()?;
+        let mut reads: HashMap<_, u64, u8> =
+            object.create("READS", files.len() as u32)?.try_into()?;
         let ring =
             RingBuf::try_from(aya::maps::Map::RingBuf(object.create_with("MOVES", |_| {})?))?;
         let (object, readiness) = (object.link()?, ring.as_fd().try_clone_to_owned()?);
@@ -77,7 +82,8 @@ impl Moves {
         let hook = hook::attach(&object, &mut query, &files.first().context("no file")?.binary)?;
         let probed = |(index, File { binary, uprobes }): (u64, &File)| {
             let (first, last) = (uprobes[0], uprobes[uprobes.len() - 1]);
-            Ok((hook::inode_of(binary, &mut query)?, ProbedFile { index, first, last }))
+            let inode = hook::inode_of(binary, &mut query)?;
+            Ok((inode, binary.size(), ProbedFile { index, first, last }))
         };
         let probed = (0..).zip(&files).map(probed).collect::<Result<Vec<_>>>()?;
 
@@ -86,7 +92,10 @@ impl Moves {
         let listener = Listener::start(|| {}, move || repairer.work())?;
         listener.listen_to(readiness.as_fd())?;
         let moves = Self { _hook: hook, _listener: listener, moved: receiver };
-        probed.into_iter().try_for_each(|(inode, file)| inodes.insert(inode, file, 0))?;
+        for (inode, size, file) in probed {
+            inodes.insert(inode, file, 0)?;
+            reads.insert(Move::key_of_read(size, file.first), 1, 0)?;
+        }
         Ok(moves)
     }
 
@@ -99,7 +108,7 @@ impl Moves {
 /// A process that the agent may not continue must never be stopped.
 fn check_access(reach: &Reach) -> Result<()> {
     let threads = match reach {
-        Reach::Command(_) => Vec::new(),
+        Reach::Command(_) | Reach::Agent => Vec::new(),
         Reach::Threads(threads) => threads.iter().map(|thread| thread.0).collect(),
         Reach::All => {
             ensure!(Process::ids_are_the_hosts(), "the agent is not in the host's PID namespace");
@@ -134,6 +143,19 @@ fn files_of(points: &[Point<'_>]) -> Vec<File> {
     files.into_values().collect()
 }
 
+impl File {
+    fn probed_part(&self) -> Range<u64> {
+        let (first, last) = (self.uprobes[0], self.uprobes[self.uprobes.len() - 1]);
+        first.saturating_sub(SAMPLE_REACH as u64)..last + SAMPLE_REACH as u64
+    }
+
+    fn original(&self, offsets: &Range<u64>) -> io::Result<Original> {
+        let inside = self.uprobes.iter().filter(|offset| offsets.contains(offset));
+        let uprobes = inside.map(|offset| (offset - offsets.start) as usize).collect();
+        Ok(Original { bytes: self.binary.read(offsets.clone())?, uprobes })
+    }
+}
+
 impl Repairer {
     fn work(&mut self) {
         let mut waiting = self.drain();
@@ -148,8 +170,12 @@ impl Repairer {
             own.sort_by_key(|moved| (moved.address, moved.length));
             own.dedup();
             for moved in own {
-                // Nobody listens once the run is over.
-                _ = self.repair(process, moved).map(|moved| self.moved.send(moved));
+                if moved.file == Move::READ {
+                    self.repair_reader(process, moved);
+                } else if let Some(moved) = self.repair(process, moved) {
+                    // Nobody listens once the run is over.
+                    _ = self.moved.send(moved);
+                }
             }
             // It fails only for a process that has ended.
             let _: Result<(), Errno> = kill(Pid::from_raw(id as i32), Signal::SIGCONT);
@@ -158,16 +184,21 @@ impl Repairer {
 
     /// Nothing if no uprobe was in that part of the file.
     fn repair(&self, process: Process, moved: Move) -> Option<Moved> {
-        let File { binary, uprobes } = self.files.get(moved.file as usize)?;
+        let file = self.files.get(moved.file as usize)?;
         let offsets = moved.offset..moved.offset + moved.length;
-        let inside = uprobes.iter().filter(|offset| offsets.contains(offset));
-        let uprobes: Vec<_> = inside.map(|offset| (offset - offsets.start) as usize).collect();
-        if uprobes.is_empty() {
-            return None;
+        file.uprobes.iter().find(|offset| offsets.contains(offset))?;
+        let repair =
+            file.original(&offsets).and_then(|it| repair::repair(process, moved.address, &it));
+        Some(Moved { process, binary: Arc::clone(&file.binary), offsets, repair })
+    }
+
+    /// With another file or another breakpoint than the first, nothing matches and nothing is written.
+    fn repair_reader(&self, process: Process, Move { address, length, .. }: Move) {
+        for file in self.files.iter().filter(|file| file.binary.size() == length) {
+            let offsets = file.probed_part();
+            let start = address.wrapping_sub(file.uprobes[0] - offsets.start);
+            _ = file.original(&offsets).and_then(|it| repair::in_place(process, start, &it));
         }
-        let repair = (binary.read(offsets.clone()))
-            .and_then(|bytes| repair::repair(process, moved.address, &Original { bytes, uprobes }));
-        Some(Moved { process, binary: Arc::clone(binary), offsets, repair })
     }
 
     fn drain(&mut self) -> Vec<Move> {

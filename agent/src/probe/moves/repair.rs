@@ -64,6 +64,13 @@ pub fn repair(process: Process, address: u64, original: &Original) -> io::Result
         .try_for_each(|path| search.repair_file(&path, original))
 }
 
+/// For a mapping of the file itself.
+pub fn in_place(process: Process, address: u64, original: &Original) -> io::Result<()> {
+    let thread = Maps::of(process)?.thread;
+    let memory = memory::open(thread.0)?;
+    restore(&memory, |at, bytes| memory::write(&memory, thread, at, bytes), address, original)
+}
+
 struct Search {
     samples: Vec<(usize, Vec<u8>)>,
     deadline: Instant,

@@ -54,7 +54,7 @@ impl Threads {
     /// Registers the uprobes, but sets breakpoints only in the agent. A trap takes longer the more
     /// uprobes the kernel has to search, so calibration needs them there.
     pub fn register(&self, points: &[Point<'_>]) -> Result<Probes> {
-        self.on_user(points, &Reach::agent(), FirstRow::Targets)
+        self.on_user(points, &Reach::Agent, FirstRow::Targets)
     }
 
     /// Puts probes on the exits of calibration's function alone.

@@ -43,6 +43,8 @@ pub enum Reach {
     /// The kernel ties a process's uprobes to one of its threads.
     Threads(Vec<Thread>),
     Command(Descendants),
+    /// For calibration.
+    Agent,
 }
 
 /// What must be known of a run's uprobes before its probes are loaded.
@@ -72,16 +74,6 @@ enum Way {
 }
 
 type Uprobe<'a> = (Point<'a>, Site);
-
-impl Reach {
-    pub(in crate::probe) fn agent() -> Self {
-        Self::Threads(vec![Descendants::root().thread])
-    }
-
-    fn is_foreign(&self) -> bool {
-        !matches!(self, Self::Threads(threads) if *threads == [Descendants::root().thread])
-    }
-}
 
 impl UprobePlan {
     pub fn new(points: &[Point<'_>], reach: &Reach) -> Self {
@@ -132,7 +124,7 @@ impl Uprobes {
         let threads = match reach {
             Reach::All => vec![None],
             Reach::Threads(threads) => threads.iter().copied().map(Some).collect(),
-            Reach::Command(_) => vec![Some(Descendants::root().thread)],
+            Reach::Command(_) | Reach::Agent => vec![Some(Descendants::root().thread)],
         };
         let Way::Tracefs(cookies) = &self.way else {
             let attach = if self.are_sets() { Self::attach_sets } else { Self::attach_singly };
@@ -149,8 +141,8 @@ impl Uprobes {
         }
         let events: Vec<_> = events.into_iter().map(|(event, _)| event).collect();
         let heirs = match reach {
-            Reach::All => None,
-            Reach::Threads(_) => reach.is_foreign().then_some(Heirs::Threads),
+            Reach::All | Reach::Agent => None,
+            Reach::Threads(_) => Some(Heirs::Threads),
             Reach::Command(_) => Some(Heirs::ThreadsAndProcesses),
         };
         for (event, &thread) in events.iter().flat_map(|it| iter::repeat(it).zip(&threads)) {
@@ -164,7 +156,7 @@ impl Uprobes {
         }
         match (reach, events.first()) {
             (Reach::Command(descendants), _) => probes.hold(descendants.tie(events)),
-            (Reach::Threads(anchors), Some(event)) if heirs.is_some() => {
+            (Reach::Threads(anchors), Some(event)) => {
                 probes.hold(open_in_siblings(event, anchors));
             }
             _ => {}

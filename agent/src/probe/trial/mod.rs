@@ -8,8 +8,8 @@ use agent_common::{Features, Skips};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{
-    Bench, Calibrator, Hook, Meter, Sizes, Subject, ThreadPlan, Threads, UprobePlan, idle,
-    on_one_of, peek::Peek,
+    Bench, Calibrator, Hook, Meter, Moves, Reach, Sizes, Subject, ThreadPlan, Threads, UprobePlan,
+    idle, on_one_of, peek::Peek, points,
 };
 use crate::{
     event::{Cpu, Event, Topology},
@@ -123,6 +123,12 @@ impl<'a> Trial<'a> {
 pub fn reads_running_times(event: &Event, topology: &Topology) -> Result<bool> {
     let (hooks, filter) = ([Hook::Program], Filter::default());
     Ok(thread_meter(event, topology, Sharing::Multiplexed, &hooks, &filter)?.layout.shape.is_timed)
+}
+
+/// Sets up what keeps a process alive that moves probed code.
+pub fn watch_moves() -> Result<()> {
+    let (function, _) = idle::function(Hook::SteppedUprobe)?;
+    Moves::watch(&points(&[(SLOT, &function)])?, &Reach::Agent).map(drop)
 }
 
 /// Loads a program that reads the kernel's memory, which is what lockdown forbids. It is never run.
