@@ -65,7 +65,7 @@ pub fn none(total: Traffic) -> String {
 pub fn dropped(dropped: Traffic) -> Option<String> {
     (dropped != Traffic::default()).then(|| {
         format!(
-            "too many cache lines were touched to keep all: {} and {} of the least contended were dropped, with {}",
+            "too many cache lines were touched to keep all detail: {} and {} were dropped, but their {} still count in the lines' totals",
             counted(dropped.loads, "load"),
             counted(dropped.stores, "store"),
             counted(dropped.contended(), "contended load"),
@@ -105,7 +105,7 @@ fn cells(Part { offset, label, users }: &Part) -> [String; TITLES.len()] {
     };
     let line = label.line.as_ref().map(|line| format!("  {line}")).unwrap_or_default();
     [
-        format!("{offset:#04x}"),
+        offset.map_or_else(|| "-".to_owned(), |offset| format!("{offset:#04x}")),
         count(traffic.peer),
         count(traffic.remote),
         count(mean_latency(traffic).map_or(0, |mean| mean.round() as u64)),
@@ -130,7 +130,7 @@ pub struct Row {
     pub sharing_unknown: Option<&'static str>,
     pub cacheline_contended: u64,
     pub cacheline_lost_cycles: Option<u64>,
-    pub offset: u8,
+    pub offset: Option<u8>,
     pub offset_sharing: Option<&'static str>,
     pub data: String,
     pub sym: String,

@@ -72,6 +72,13 @@ impl Traffic {
         self.peer + self.remote
     }
 
+    /// The contended loads that are not among those of `part`.
+    fn contended_beyond(self, part: Self) -> Self {
+        let (peer, remote) = (self.peer - part.peer, self.remote - part.remote);
+        let (timed, cycles) = (self.timed - part.timed, self.cycles.saturating_sub(part.cycles));
+        Self { loads: peer + remote, peer, remote, timed, cycles, ..Self::default() }
+    }
+
     fn accesses(self) -> u64 {
         self.loads + self.stores
     }
@@ -109,17 +116,20 @@ impl<S> Touch<S> {
 }
 
 /// A line's writer may be sampled before any load shows that it is contended, so quiet lines are
-/// kept too, for as long as there is room.
+/// kept too, for as long as there is room. Only that detail is bounded.
 #[derive(Clone, Debug)]
 pub struct Contention<S> {
     touches: HashMap<Touch<S>, Traffic>,
+    /// All of each line's contended loads.
+    lines: HashMap<LineId, Traffic>,
     total: Traffic,
     dropped: Traffic,
 }
 
 impl<S> Default for Contention<S> {
     fn default() -> Self {
-        Self { touches: HashMap::new(), total: Traffic::default(), dropped: Traffic::default() }
+        let (touches, lines, total, dropped) = Default::default();
+        Self { touches, lines, total, dropped }
     }
 }
 
@@ -131,7 +141,11 @@ impl<S: Clone + Ord + Hash> Contention<S> {
             let Access { space, address, thread, cpu, site, .. } = access;
             let space = space.filter(|_| !address.is_kernel());
             self.total += traffic;
-            self.keep(Touch { space, address, thread, cpu, site }, traffic);
+            let touch = Touch { space, address, thread, cpu, site };
+            if traffic.contended() > 0 {
+                *self.lines.entry(touch.line()).or_default() += traffic;
+            }
+            self.keep(touch, traffic);
         }
     }
 
@@ -140,7 +154,7 @@ impl<S: Clone + Ord + Hash> Contention<S> {
         self.total
     }
 
-    /// The part of the total that no line shows, for lack of room.
+    /// The part of the total of which no offset, thread or code is known, for lack of room.
     pub fn dropped(&self) -> Traffic {
         self.dropped
     }
@@ -157,16 +171,7 @@ impl<S: Clone + Ord + Hash> Contention<S> {
     }
 
     fn of_contended_lines(&self) -> impl Iterator<Item = (&Touch<S>, &Traffic)> {
-        let lines = self.by_line();
-        self.touches.iter().filter(move |(touch, _)| lines[&touch.line()].contended() > 0)
-    }
-
-    fn by_line(&self) -> HashMap<LineId, Traffic> {
-        let mut lines = HashMap::<_, Traffic>::with_capacity(self.touches.len());
-        for (touch, &traffic) in &self.touches {
-            *lines.entry(touch.line()).or_default() += traffic;
-        }
-        lines
+        self.touches.iter().filter(|(touch, _)| self.lines.contains_key(&touch.line()))
     }
 
     fn keep(&mut self, touch: Touch<S>, traffic: Traffic) {
@@ -176,19 +181,26 @@ impl<S: Clone + Ord + Hash> Contention<S> {
         }
     }
 
-    /// Ties are broken by the touch, so that the same input always leaves the same.
+    /// Each line keeps its busiest touches, and as many as its share of the contention earns it. Ties
+    /// are broken by the touch, so that the same input always leaves the same.
     #[cold]
     fn make_room(&mut self) {
-        let lines = self.by_line();
-        let with_worth = |(touch, traffic): (Touch<S>, Traffic)| {
-            let line = lines[&touch.line()];
-            (Reverse([line.contended(), line.accesses(), traffic.accesses()]), touch, traffic)
-        };
-        let mut touches: Vec<_> = self.touches.drain().map(with_worth).collect();
+        let mut touches: Vec<_> = self.touches.drain().collect();
+        touches.sort_unstable_by(|(a, first), (b, second)| {
+            (a.line(), second.accesses(), a).cmp(&(b.line(), first.accesses(), b))
+        });
+        let mut worths = Vec::with_capacity(touches.len());
+        for line in touches.chunk_by(|a, b| a.0.line() == b.0.line()) {
+            let contended = self.lines.get(&line[0].0.line()).map_or(0, |it| it.contended());
+            let accesses: u64 = line.iter().map(|(_, traffic)| traffic.accesses()).sum();
+            let ranks = 1..=line.len() as u64;
+            worths.extend(ranks.map(|rank| Reverse([(contended << 20) / rank, accesses])));
+        }
+        let mut touches: Vec<_> = worths.into_iter().zip(0u32..).zip(touches).collect();
         let kept = touches.len() / 2;
-        touches.select_nth_unstable_by(kept, |a, b| (a.0, &a.1).cmp(&(b.0, &b.1)));
-        touches.drain(kept..).for_each(|(_, _, traffic)| self.dropped += traffic);
-        self.touches.extend(touches.into_iter().map(|(_, touch, traffic)| (touch, traffic)));
+        touches.select_nth_unstable_by_key(kept, |(order, _)| *order);
+        touches.drain(kept..).for_each(|(_, (_, traffic))| self.dropped += traffic);
+        self.touches.extend(touches.into_iter().map(|(_, kept)| kept));
     }
 }
 
@@ -196,6 +208,10 @@ impl<S: Clone + Ord + Hash> AddAssign for Contention<S> {
     fn add_assign(&mut self, other: Self) {
         self.total += other.total;
         self.dropped += other.dropped;
+        other
+            .lines
+            .into_iter()
+            .for_each(|(line, more)| *self.lines.entry(line).or_default() += more);
         other.touches.into_iter().for_each(|(touch, traffic)| self.keep(touch, traffic));
     }
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    Contention, LINE_BYTES, Touch, Traffic,
+    Contention, LINE_BYTES, LineId, Touch, Traffic,
     sharing::{Sharing, Votes, Writers},
 };
 use crate::{
@@ -16,6 +16,8 @@ use crate::{
     spe::{Address, Thread},
     target::Process,
 };
+
+const DROPPED: &str = "[dropped]";
 
 /// The names of what an access touched, and of the code that made it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -55,7 +57,8 @@ impl Users {
 /// The accesses to one offset that have one label.
 #[derive(Clone, Debug)]
 pub struct Part {
-    pub offset: u8,
+    /// Nothing for the contended loads whose detail found no room.
+    pub offset: Option<u8>,
     pub label: Label,
     pub users: Users,
 }
@@ -88,22 +91,29 @@ impl<S: Clone + Ord + Hash> Contention<S> {
         let mut touches: Vec<_> = self.of_contended_lines().collect();
         touches.sort_unstable_by_key(|&(touch, _)| touch);
         let by_line = touches.chunk_by(|a, b| a.0.line() == b.0.line());
-        let mut lines: Vec<_> = by_line.map(|touches| line(touches, &mut label)).collect();
-        lines.sort_by_key(|line| {
+        let detail: hashbrown::HashMap<_, _> = by_line.map(|it| (it[0].0.line(), it)).collect();
+        let with_detail = |(id, &whole): (&LineId, &Traffic)| {
+            line(*id, whole, detail.get(id).copied().unwrap_or_default(), &mut label)
+        };
+        let mut lines: Vec<_> = self.lines.iter().map(with_detail).collect();
+        lines.sort_unstable_by_key(|line| {
             let traffic = line.users.traffic;
             // SPE's `remote` may be another socket's DRAM, which is slow without any sharing.
-            let may_be_dram = traffic.peer == 0 && line.users.sharing() == Some(Sharing::NoWriter);
+            let may_be_dram =
+                traffic.peer == 0 && line.users.sharing().is_none_or(|it| it == Sharing::NoWriter);
             let rank = match ranking {
                 Ranking::Latency => (traffic.cycles, traffic.contended()),
                 Ranking::Samples => (traffic.contended(), traffic.cycles),
             };
-            (may_be_dram, Reverse(rank))
+            (may_be_dram, Reverse(rank), line.space, line.address)
         });
         lines
     }
 }
 
 fn line<S>(
+    (space, address): LineId,
+    whole: Traffic,
     touches: &[(&Touch<S>, &Traffic)],
     label: &mut impl FnMut(Option<Process>, Address, &S) -> Label,
 ) -> Contended {
@@ -116,7 +126,17 @@ fn line<S>(
         part.or_default().add(touch, traffic, sharing);
         users.add(touch, traffic, sharing);
     }
-    let (space, address) = touches[0].0.line();
-    let parts = parts.into_iter().map(|((offset, label), users)| Part { offset, label, users });
-    Contended { space, address, users, parts: parts.collect() }
+    let part = |((offset, label), users)| Part { offset: Some(offset), label, users };
+    let mut parts: Vec<_> = parts.into_iter().map(part).collect();
+    let rest = whole.contended_beyond(users.traffic);
+    if rest.contended() > 0 {
+        users.traffic += rest;
+        let label = Label { data: DROPPED.to_owned(), sym: DROPPED.to_owned(), line: None };
+        parts.push(Part {
+            offset: None,
+            label,
+            users: Users { traffic: rest, ..Users::default() },
+        });
+    }
+    Contended { space, address, users, parts }
 }

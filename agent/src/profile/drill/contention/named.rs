@@ -11,8 +11,8 @@ impl<S: Clone + Ord + Hash> Contention<S> {
         &self,
         mut label: impl FnMut(Option<Process>, Address, &S) -> Label,
     ) -> Contention<Label> {
-        let (total, dropped) = (self.total, self.dropped);
-        let mut named = Contention { total, dropped, ..Contention::default() };
+        let (lines, total, dropped) = (self.lines.clone(), self.total, self.dropped);
+        let mut named = Contention { lines, total, dropped, ..Contention::default() };
         for (&Touch { space, address, thread, cpu, ref site }, &traffic) in
             self.of_contended_lines()
         {

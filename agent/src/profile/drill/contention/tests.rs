@@ -113,3 +113,17 @@ fn a_flood_of_quiet_lines_is_dropped_before_a_contended_one() {
     assert_eq!((kept + dropped.stores, dropped.loads), (2 * MOST_TOUCHES as u64 + 2, 0));
     assert_eq!(ranked(&contention, Ranking::Latency)[0].users.sharing(), Some(Sharing::False));
 }
+
+#[test]
+fn equal_lines_stay_equal_when_their_detail_overflows() {
+    const EACH: u32 = MOST_TOUCHES as u32 / 2;
+    let lines = |thread| (1..=10).map(move |line| steal(thread, line * LINE));
+    let lines = ranked(&of((0..EACH).flat_map(lines)), Ranking::Latency);
+    assert_eq!(lines.len(), 10);
+    for line in lines {
+        let in_parts: u64 = line.parts.iter().map(|part| part.users.traffic.peer).sum();
+        let Traffic { peer, cycles, .. } = line.users.traffic;
+        assert_eq!([peer, in_parts, cycles / 100], [u64::from(EACH); 3]);
+        assert!(line.users.readers.len() > 1000 && line.parts.last().unwrap().offset.is_none());
+    }
+}
