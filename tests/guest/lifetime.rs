@@ -34,8 +34,8 @@ fn a_signal_prints_the_last_interval_and_the_totals() {
 fn without_a_command_a_signal_is_the_normal_end() {
     let (_program, id) = load("short");
     let (_, text) = succeed(&format!(
-        "spe-agent stat -b {id} -I 100 -o log & until [ -s log ]; do sleep 0.1; done; \
-         kill -INT $!; wait $! && cat log >&2"
+        "spe-agent stat -b {id} -I 100 -o intervals & until [ -s intervals ]; do sleep 0.1; done; \
+         kill -INT $!; wait $! && cat intervals >&2"
     ));
     assert_contains(&text, "total  short");
 }
