@@ -62,7 +62,7 @@ fn so_it_does_under_serve_which_goes_on_with_it_and_under_top() {
 #[test]
 fn a_touch_is_no_overwrite_and_loses_no_call() {
     install_old_build();
-    let agent = Running::start_by_default(&format!("--format csv -a {TARGETS}"));
+    let agent = Running::start(&format!("--format csv -a {TARGETS}"));
     for _ in 0..3 {
         // As GNU's touch does it.
         drop(OpenOptions::new().write(true).custom_flags(libc::O_NONBLOCK).open("/tmp/app"));

@@ -8,7 +8,7 @@ use std::{
     os::fd::AsFd,
     sync::Arc,
     thread,
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, SystemTime},
 };
 
 use anyhow::{Result, anyhow, ensure};
@@ -144,15 +144,11 @@ fn is_on_a_server(file: &File) -> bool {
     nix::sys::statfs::fstatfs(file).is_ok_and(|it| KINDS.contains(&(it.filesystem_type().0 as u32)))
 }
 
+/// It counts its naps and reads no clock, so a stall of the whole host takes none of the time.
 fn succeeds_within(time: Duration, attempt: impl Fn() -> bool) -> bool {
-    let deadline = Instant::now() + time;
-    loop {
-        let is_last = Instant::now() >= deadline;
-        if attempt() {
-            return true;
-        } else if is_last {
-            return false;
-        }
+    let after_a_nap = |_| {
         thread::sleep(Duration::from_millis(1));
-    }
+        attempt()
+    };
+    attempt() || (0..time.as_millis()).any(after_a_nap)
 }
