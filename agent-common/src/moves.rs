@@ -20,6 +20,9 @@ shared! {
         pub namespace_inode: u32,
         /// The agent's process id. Nobody would continue it.
         pub agent: u32,
+        /// Zero if the agent can continue only the processes of this user.
+        pub signals_all: u32,
+        pub user: u32,
     }
 
     /// The agent maps a file at `address` and unmaps it, and the probe gives the file's inode.

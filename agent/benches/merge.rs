@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use agent_common::{
     Calls, Reading, Skips, Totals,
-    threads::{Shape, ThreadCalls, ThreadTotals, inside_lane},
+    threads::{Shape, Shaped, ThreadCalls, ThreadTotals, inside_lane},
 };
 use bytemuck::cast_slice;
 use nix::time::{ClockId, clock_gettime};

@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 
 use crate::{
-    agent::{Results, Running, assert_contains, assert_near, assert_refused, stat_command, tell},
+    agent::{Results, Running, assert_contains, assert_near, assert_refused, stat_command},
     workload::{MARKS, Workload, functions},
 };
 
@@ -44,9 +44,27 @@ fn calls_from_a_deeper_stack_after_a_longjmp_are_right() {
 #[test]
 fn swapcontext_ends_a_call_on_another_thread() {
     let results = count("escapes", &["change_thread", "plain"], "swapcontext", "10 moves");
-    assert_eq!(results.calls("change_thread"), (10, 10));
+    assert_eq!(results.calls("change_thread"), (10, 0));
+    assert_eq!(results.count("change_thread", MARKS), 0);
     assert_eq!(results.count("change_thread", "calls-in-flight"), 0);
     assert_eq!((results.calls("plain"), results.count("plain", MARKS)), ((20, 0), 40));
+}
+
+#[test]
+fn a_call_that_swapcontext_suspends_is_not_charged_for_another_stack() {
+    let results = count("escapes", &["suspend"], "coroutine", "done");
+    assert_eq!((results.calls("suspend"), results.count("suspend", MARKS)), ((20, 0), 40));
+}
+
+#[test]
+fn a_go_call_belongs_to_its_goroutine_while_it_sleeps_or_is_preempted() {
+    let results = count("parks", &["main.handle", "main.spin", "main.wait"], "", "done");
+    assert_eq!(
+        (results.calls("main.handle"), results.count("main.handle", MARKS)),
+        ((400, 0), 4360)
+    );
+    assert_eq!((results.calls("main.spin"), results.count("main.spin", MARKS)), ((1, 0), 2));
+    assert_eq!(results.calls("main.wait"), (3, 3));
 }
 
 #[test]
@@ -57,14 +75,12 @@ fn a_seccomp_allow_list_is_not_tripped() {
 
 #[test]
 fn go_grows_its_stacks_and_makes_no_more_calls_for_it() {
-    let results = count("stacks", &["main.descend"], "", "sum 20200");
-    let (calls, lost) = results.calls("main.descend");
-    tell(&format!("({lost} lost) "));
-    assert_eq!(calls, 400);
-
-    // A call is lost by changing threads, and not by the move of its stack.
-    let results = count("stacks", &["main.descend"], "locked", "sum 20200");
-    assert_eq!(results.calls("main.descend"), (400, 0));
+    for mode in ["", "locked"] {
+        assert_eq!(
+            count("stacks", &["main.descend"], mode, "sum 20200").calls("main.descend"),
+            (400, 0)
+        );
+    }
 }
 
 #[test]

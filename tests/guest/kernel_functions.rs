@@ -64,6 +64,25 @@ fn eight_threads_give_exact_calls_and_a_nested_function_splits_total_and_self() 
 }
 
 #[test]
+fn a_filters_calls_are_exact_or_within_their_margin_though_probes_are_preempted() {
+    let function = &*system_call("kill");
+    let results = stat_during(&format!("-k {function} -e {SIGNALS} -p {}", Pid::this()), |_| {
+        thread::scope(|scope| {
+            let senders: Vec<_> =
+                (0..4).map(|_| scope.spawn(|| on_cpu(0, || send_ignored_signals(2500)))).collect();
+            on_cpu(0, || {
+                while !senders.iter().all(thread::ScopedJoinHandle::is_finished) {
+                    thread::sleep(Duration::from_micros(200));
+                }
+            });
+        });
+    });
+    let row = results.total(function, "calls");
+    tell(&format!("({:?} +-{:?}) ", row.count, row.error));
+    assert_near(row.count.unwrap(), 10_000.0, row.error.unwrap_or(0.0));
+}
+
+#[test]
 fn five_hundred_threads_asleep_in_one_function_are_in_flight_and_then_measured() {
     let function = &*system_call("semtimedop");
     let arguments = format!("-k {function} -a -e {MARKS},duration_time -I 300 --summary");

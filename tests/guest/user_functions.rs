@@ -28,7 +28,7 @@ fn nested_and_recursive_calls_have_their_total_and_self() {
 fn tail_calls_cold_parts_loop_heads_and_inlined_copies() {
     let expected = [
         ("tail_caller", 10, 30),
-        ("pointer_jumper", 10, 10),
+        ("pointer_jumper", 10, 30),
         ("with_cold_part", 10, 30),
         ("loop_head", 5, 0),
         ("partly_inlined", 5, 25),
@@ -39,10 +39,28 @@ fn tail_calls_cold_parts_loop_heads_and_inlined_copies() {
     for (name, calls, marks) in expected {
         assert_eq!(results.calls(name), (calls, 0), "{name}");
         assert_eq!(results.count(name, MARKS), marks, "{name}");
-        assert_eq!(results.has_status(name, "jumps-away"), name == "pointer_jumper", "{name}");
+        assert!(!results.has_status(name, "jumps-away"), "{name}");
         assert_eq!(results.has_status(name, "inlined"), name == "partly_inlined", "{name}");
     }
     assert_contains(&results.notes.replace("partly_inlined", ""), "inlined");
+}
+
+#[test]
+fn a_tail_call_to_unknown_code_is_followed_or_else_unknown() {
+    let targets = functions("jumps", &["to_library", "to_pointer", "relay", "by_pointer"]);
+    let results = stat_command(&format!("{targets} -e {MARKS}"), "jumps", "done");
+    for (name, calls, marks) in
+        [("to_library", 10, (30, 30)), ("to_pointer", 20, (80, 80)), ("relay", 10, (60, 20))]
+    {
+        assert_eq!(
+            (results.calls(name), total_and_self(&results, name, MARKS)),
+            ((calls, 0), marks),
+            "{name}"
+        );
+    }
+    let row = results.total("by_pointer", MARKS);
+    assert_eq!(results.calls("by_pointer"), (10, 5));
+    assert!(row.count.is_none() && row.has_status("jumps-away"), "{row:?}");
 }
 
 #[test]

@@ -52,6 +52,7 @@ TARGET void at_exit(void)
 {
 	mark(2);
 	puts("done");
+	NO_TAIL_CALL();
 }
 
 TARGET void spinner(unsigned long instructions)

@@ -3,6 +3,7 @@
  *
  *	escapes longjmp		30 calls of may_jump, of which 10 never return
  *	escapes swapcontext	10 calls of change_thread, each ended by another thread
+ *	escapes coroutine	20 calls of suspend, each of 2 marks around the 100 of another stack
  *	escapes seccomp		20 calls of plain, under an allow-list of system calls
  */
 
@@ -87,6 +88,34 @@ static void move_once(void)
 	plain();
 }
 
+TARGET void suspend(void)
+{
+	mark(1);
+	CHECK(swapcontext(&coroutine, &first_thread) == 0);
+	mark(1);
+}
+
+static void suspend_repeatedly(void)
+{
+	REPEAT(20)
+		suspend();
+}
+
+static void take_turns(void)
+{
+	static char stack[1 << 16];
+
+	CHECK(getcontext(&coroutine) == 0);
+	coroutine.uc_stack = (stack_t){ .ss_sp = stack, .ss_size = sizeof(stack) };
+	coroutine.uc_link = &first_thread;
+	makecontext(&coroutine, suspend_repeatedly, 0);
+	REPEAT(21) {
+		CHECK(swapcontext(&first_thread, &coroutine) == 0);
+		mark(100);
+	}
+	puts("done");
+}
+
 #define ALLOW(name) \
 	BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_##name, 0, 1), \
 	BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)
@@ -112,7 +141,9 @@ static void call_in_sandbox(void)
 
 int main(int argc, char **argv)
 {
-	if (is_mode(argc, argv, "longjmp")) {
+	if (is_mode(argc, argv, "coroutine")) {
+		take_turns();
+	} else if (is_mode(argc, argv, "longjmp")) {
 		REPEAT(10)
 			jump_once();
 		/* Shows the probes that the stack has risen above the last abandoned call. */

@@ -10,7 +10,7 @@
 //! Probes do this only with the feature `callers`. Even a branch that is never taken would change
 //! how the code of the others is laid out.
 
-use super::{Host, Shape, ThreadFrame, ThreadTotals, layout::FrameLane};
+use super::{Host, Shape, Shaped, ThreadFrame, ThreadTotals, layout::FrameLane};
 
 shared! {
     /// Where a call returns to.
@@ -98,7 +98,7 @@ impl ThreadFrame {
     }
 
     #[inline(always)]
-    fn caller(&self, shape: Shape) -> Caller {
+    fn caller(&self, shape: impl Shaped) -> Caller {
         let of =
             |lane: &FrameLane| Caller { address: lane.start.get(), process: lane.charged.get() };
         self.lanes.get(shape.lanes()).map_or(Caller::LEFT_OVER, of)
@@ -106,7 +106,7 @@ impl ThreadFrame {
 
     #[cfg(feature = "callers")]
     #[inline(always)]
-    pub(super) fn set_caller(&self, shape: Shape, caller: Caller) {
+    pub(super) fn set_caller(&self, shape: impl Shaped, caller: Caller) {
         if let Some(lane) = self.lanes.get(shape.lanes()) {
             lane.start.set(caller.address);
             lane.charged.set(caller.process);

@@ -1,6 +1,6 @@
 //! Charges a call that has returned.
 
-use super::{Host, Thread, ThreadFrame, ThreadTotals, add};
+use super::{Host, Shaped, Thread, ThreadFrame, ThreadTotals, add};
 use crate::{Tuning, square};
 
 #[inline(always)]
@@ -15,21 +15,60 @@ pub(super) fn charge(
         host.add(&calls.switched, 1);
     }
     host.add(&calls.exits, 1);
-    let is_drawn = !shape.is_sampled || frame.is_drawn.get() != 0;
+    add_skipped(host, frame);
+    let is_drawn = !shape.is_sampled() || frame.is_drawn.get() != 0;
     host.add(if is_drawn { &calls.observed } else { &calls.passed_over }, frame.calls.replace(0));
-    if is_drawn && shape.is_sampled {
+    if is_drawn && shape.is_sampled() {
         add_squares(host, thread, frame, totals);
     }
     if is_drawn && let Some(tuning) = host.histogram() {
         record(host, thread, frame, tuning);
     }
-    for lane in 0..shape.lanes() {
+    let lanes = thread.lanes.iter().zip(&*frame.lanes).zip(&*totals.sums).take(shape.lanes());
+    // Most calls neither hold another nor lie in one, and most of their lanes have not moved.
+    if frame.depth.get() == 1 && frame.has_inner.get() == 0 && is_drawn {
+        for ((now, since), [total, own]) in lanes {
+            let elapsed = now.now.get().wrapping_sub(since.start.get());
+            if elapsed != 0 {
+                host.add(total, elapsed);
+                host.add(own, elapsed);
+            }
+        }
+        return;
+    }
+    prepare_for_inner(host, thread, frame);
+    for (lane, ((now, since), sums)) in lanes.enumerate() {
         let [total, own] = spent(thread, frame, lane);
-        add(&thread.lanes[lane].charged, own);
-        add(&frame.lanes[lane].recursed, total);
+        add(&now.charged, own);
+        add(&since.recursed, total);
         if is_drawn {
-            host.add(&totals.sums[lane][0], total);
-            host.add(&totals.sums[lane][1], own);
+            host.add(&sums[0], total);
+            host.add(&sums[1], own);
+        }
+    }
+}
+
+/// Has the call begin with the instructions that came before its entry probe.
+#[inline(always)]
+fn add_skipped(host: &impl Host, frame: &ThreadFrame) {
+    let (shape, skipped) = (host.shape(), u64::from(frame.skipped.get()));
+    if skipped == 0 || shape.instructions() == 0 {
+        return;
+    }
+    for event in shape.events().filter(|event| shape.instructions() >> event & 1 != 0) {
+        if let Some(lane) = frame.lanes.get(shape.of_event(event)) {
+            add(&lane.start, skipped.wrapping_neg());
+        }
+    }
+}
+
+/// Completes a frame's lanes. Nothing has been charged since its entry, unless this was done before.
+#[inline(always)]
+pub(super) fn prepare_for_inner(host: &impl Host, thread: &Thread, frame: &ThreadFrame) {
+    if frame.has_inner.replace(1) == 0 {
+        for (lane, from) in frame.lanes.iter().zip(&*thread.lanes).take(host.shape().lanes()) {
+            lane.charged.set(from.charged.get());
+            lane.recursed.set(0);
         }
     }
 }
@@ -37,12 +76,15 @@ pub(super) fn charge(
 /// A call's `total` and `self` in one lane.
 #[inline(always)]
 fn spent(thread: &Thread, frame: &ThreadFrame, lane: usize) -> [u64; 2] {
-    let (Some(thread), Some(frame)) = (thread.lanes.get(lane), frame.lanes.get(lane)) else {
+    let (Some(now), Some(since)) = (thread.lanes.get(lane), frame.lanes.get(lane)) else {
         return [0; 2];
     };
-    let elapsed = thread.now.get().wrapping_sub(frame.start.get());
-    let in_targets = thread.charged.get().wrapping_sub(frame.charged.get());
-    [elapsed.wrapping_sub(frame.recursed.get()), elapsed.wrapping_sub(in_targets)]
+    let elapsed = now.now.get().wrapping_sub(since.start.get());
+    let in_targets = now.charged.get().wrapping_sub(since.charged.get());
+    // A product, since the verifier would follow each way of a branch in each lane.
+    let without =
+        |inner: u64| elapsed.wrapping_sub(inner.wrapping_mul(frame.has_inner.get().into()));
+    [without(since.recursed.get()), without(in_targets)]
 }
 
 /// The same for an event, without what inner probes saw themselves add.

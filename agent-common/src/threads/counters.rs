@@ -2,11 +2,13 @@
 
 use core::sync::atomic::{Ordering, compiler_fence};
 
-use super::{CallKey, EdgeKind, Host, SWITCH_LANE, Task, Thread, add, layout::ThreadLane};
-use crate::{Reading, is_count};
+use super::{
+    CallKey, EdgeKind, Host, SWITCH_LANE, Shaped, Task, Thread, add, layout::ThreadLane, records,
+};
+use crate::Reading;
 
 /// A thread that was just preempted has a fresh time slice.
-const ATTEMPTS: u64 = 3;
+const ATTEMPTS: usize = 3;
 
 /// Returns whether the thread is inside a target.
 ///
@@ -14,89 +16,105 @@ const ATTEMPTS: u64 = 3;
 /// frames alone. They log their edges while the thread's counters stand still.
 #[inline(always)]
 pub fn switch_out(host: &impl Host, task: Task) -> bool {
-    let Some(thread) = host.thread(task) else { return false };
-    read(host, thread, false, |lane, value| add(&lane.offset, value), |_, _, _| {});
-    count_probe(host, thread, SWITCH_LANE, true);
-    note_switch(host, task, thread, EdgeKind::LEAVE);
+    let Some(thread) = records::find(host, task) else { return false };
+    read(host, thread, false, |_, _, lane, value| add(&lane.offset, value));
+    add(&thread.faults, u64::from(thread.cpu.get() ^ host.cpu()));
+    note_switch(host, thread, EdgeKind::LEAVE);
     true
 }
 
 #[inline(always)]
 pub fn switch_in(host: &impl Host, task: Task) {
-    let Some(thread) = host.thread(task) else { return };
-    note_switch(host, task, thread, EdgeKind::RESUME);
-    read(host, thread, false, |lane, value| add(&lane.offset, value.wrapping_neg()), |_, _, _| {});
+    let Some(thread) = records::find(host, task) else { return };
+    records::expect(host, thread);
+    note_switch(host, thread, EdgeKind::RESUME);
+    read(host, thread, false, |_, _, lane, value| add(&lane.offset, value.wrapping_neg()));
+}
+
+/// Switches out and in alternate. Where the kernel has skipped one, a whole counter is in the offsets.
+#[inline(always)]
+fn note_switch(host: &impl Host, thread: &Thread, edge: EdgeKind) {
+    let was_missed = (thread.switches.get() % 2) ^ u64::from(edge == EdgeKind::RESUME);
+    add(&thread.faults, was_missed);
+    add(&thread.switches, 1 + was_missed);
+    log_edge(host, thread, edge);
 }
 
 #[inline(always)]
-fn note_switch(host: &impl Host, task: Task, thread: &Thread, edge: EdgeKind) {
-    add(&thread.switches, 1);
+pub(super) fn log_edge(host: &impl Host, thread: &Thread, edge: EdgeKind) {
     if thread.windows.get() != 0 {
-        host.log(edge, CallKey { task, depth: thread.depth.get() }, thread, None);
+        let key = CallKey { stack: thread.id.get(), depth: thread.depth.get() as u32 };
+        host.log(edge, key, thread, None);
     }
 }
 
 /// A probe's work begins. Reads the thread's counters into its lanes' `now`.
 #[inline(always)]
 pub(super) fn pause(host: &impl Host, thread: &Thread) {
-    sample(host, thread, |_, _, _| {});
+    sample(host, thread, true, |_, _, lane, value| {
+        lane.now.set(value.wrapping_add(lane.offset.get()));
+    });
     thread.switches_at_pause.set(thread.switches.get());
 }
 
 /// A probe's work ends. Reads them again, and notes what the work has added.
 #[inline(always)]
 pub(super) fn resume(host: &impl Host, thread: &Thread) {
-    sample(host, thread, |event, [count, paused], value| {
+    sample(host, thread, true, |event, paused, lane, value| {
+        let now = value.wrapping_add(lane.offset.get());
+        let added = now.wrapping_sub(lane.now.replace(now));
         // The time for which the probe was preempted is wall time of the outer calls.
-        let was_preempted = thread.switches.get() != thread.switches_at_pause.get();
-        if !(host.shape().is_wall(event) && was_preempted) {
-            add(&paused.now, value.wrapping_add(count.offset.get()).wrapping_sub(count.now.get()));
+        let was_preempted = || thread.switches.get() != thread.switches_at_pause.get();
+        if let Some(paused) = paused.filter(|_| !(host.shape().is_wall(event) && was_preempted())) {
+            add(&paused.now, added);
         }
     });
 }
 
+/// Has the counters of a stack that was parked go on from the last [`pause`], on this CPU.
 #[inline(always)]
-fn sample(host: &impl Host, thread: &Thread, first: impl Fn(usize, [&ThreadLane; 2], u64) + Copy) {
-    let set = |lane: &ThreadLane, value: u64| lane.now.set(value.wrapping_add(lane.offset.get()));
-    for lane in host.shape().of_probes().filter_map(|index| thread.lanes.get(index)) {
-        set(lane, 0);
-    }
+pub(super) fn restart(host: &impl Host, thread: &Thread) {
+    sample(host, thread, false, |_, _, lane, value| {
+        lane.offset.set(lane.now.get().wrapping_sub(value));
+    });
+}
+
+#[inline(always)]
+fn sample(host: &impl Host, thread: &Thread, with_wall: bool, take: impl Take) {
     // Across a switch, a counter may have met the offset of another CPU. The loop is not unrolled.
-    for _ in 0..core::hint::black_box(ATTEMPTS) {
+    for _ in 0..host.opaque(ATTEMPTS) {
         let switches = thread.switches.get();
         compiler_fence(Ordering::SeqCst);
-        read(host, thread, true, set, first);
+        read(host, thread, with_wall, take);
         compiler_fence(Ordering::SeqCst);
         if thread.switches.get() == switches {
+            if let Some(lane) = thread.lanes.get(host.shape().first_of_probes() + SWITCH_LANE) {
+                lane.now.set(switches / 2);
+            }
             return;
         }
     }
     add(&thread.faults, 1);
 }
 
-/// Notes a run of the kind of probe that has this one of [`super::Shape::of_probes`], if it `ran`.
+/// Notes `runs` of the kind of probe that has this one of [`Shaped::of_probes`].
 #[inline(always)]
-pub(super) fn count_probe(host: &impl Host, thread: &Thread, which: usize, ran: bool) {
-    let lanes = host.shape().of_probes();
-    // Opaque, so that the very register which is compared is the index, as the verifier needs.
-    let index = core::hint::black_box(lanes.start + which);
-    if index < lanes.end
+pub(super) fn count_probe(host: &impl Host, thread: &Thread, which: usize, runs: i64) {
+    let index = host.opaque(host.shape().first_of_probes() + which);
+    if index < host.shape().lanes()
         && let Some(lane) = thread.lanes.get(index)
     {
-        add(&lane.offset, ran.into());
+        add(&lane.now, runs.cast_unsigned());
     }
 }
 
-/// Hands `take` each lane that has a counter, with this CPU's value for it. Before that, `first`
-/// gets each event, its lanes of count and paused, and the value of the count.
+/// Gets an event, its lane of paused if this is its count, a lane, and this CPU's value for that.
+trait Take: Fn(usize, Option<&ThreadLane>, &ThreadLane, u64) + Copy {}
+
+impl<F: Fn(usize, Option<&ThreadLane>, &ThreadLane, u64) + Copy> Take for F {}
+
 #[inline(always)]
-fn read(
-    host: &impl Host,
-    thread: &Thread,
-    with_wall: bool,
-    take: impl Fn(&ThreadLane, u64),
-    first: impl Fn(usize, [&ThreadLane; 2], u64),
-) {
+fn read(host: &impl Host, thread: &Thread, with_wall: bool, take: impl Take) {
     let shape = host.shape();
     for event in shape.events() {
         let reading = match shape.is_wall(event) {
@@ -108,16 +126,15 @@ fn read(
             false => host.read(event),
         };
         let lane = shape.of_event(event);
-        let lanes = thread.lanes.get(lane..lane + 4).filter(|_| is_count(reading.count));
-        let Some([count, paused, enabled, running]) = lanes else {
-            add(&thread.faults, 1);
-            continue;
+        let Some([count, paused, enabled, running]) = thread.lanes.get(lane..lane + 4) else {
+            return;
         };
-        first(event, [count, paused], reading.count);
-        take(count, reading.count);
-        if shape.is_timed {
-            take(enabled, reading.enabled);
-            take(running, reading.running);
+        // Without a branch, which the verifier would follow each way for each event.
+        add(&thread.faults, reading.count >> (u64::BITS - 1));
+        take(event, Some(paused), count, reading.count);
+        if shape.is_timed() {
+            take(event, None, enabled, reading.enabled);
+            take(event, None, running, reading.running);
         }
     }
 }

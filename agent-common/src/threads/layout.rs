@@ -2,12 +2,14 @@
 
 use core::cell::Cell;
 
-use super::{Mark, Shape, shape::Lanes};
+use super::{Mark, Shape, shape::Lanes, sweep::Sweep};
 use crate::{Features, Odds};
 
-/// How many threads can be inside targets at once, and with how many calls together.
+/// How many threads can be inside targets at once, and how many goroutines or coroutines.
 pub const MAX_THREADS: u32 = 4096;
-pub const MAX_CALLS: u32 = 16_384;
+pub const MAX_COROUTINES: u32 = 16_384;
+/// How many calls can be inside other calls, in all of them together.
+pub const MAX_NESTED_CALLS: u32 = 16_384;
 /// Room for the targets, and for those of calibration. A power of two, since the verifier follows
 /// a mask better than a comparison.
 pub const MAX_SLOTS: usize = 512;
@@ -20,15 +22,55 @@ pub const MAX_CGROUPS: u32 = 16;
 pub struct Task(pub u64);
 
 impl Task {
-    /// How many counters the probes keep of the threads that have a record.
-    pub const BINS: u32 = 1 << 14;
+    /// The size of the filter's cache of threads that it admits.
+    pub const BINS: u32 = 1 << 12;
 
-    /// Which of those counts it. Most are 0, which saves a look-up in the hash table.
     #[inline]
     pub fn bin(self) -> u32 {
-        ((self.0 >> 7) as u32).wrapping_mul(0x61c8_8647) >> (u32::BITS - Self::BINS.ilog2())
+        self.scatter(Self::BINS)
+    }
+
+    /// A number below `bound` that differs for most tasks.
+    #[inline]
+    pub(super) fn scatter(self, bound: u32) -> u32 {
+        below(bound, ((self.0 >> 6) as u32).wrapping_mul(0x61c8_8647))
     }
 }
+
+/// Scales a random number.
+#[inline]
+pub(super) fn below(bound: u32, random: u32) -> u32 {
+    ((u64::from(random) * u64::from(bound)) >> u32::BITS) as u32
+}
+
+/// A position in the array of threads' records.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "user", derive(bytemuck::Pod, bytemuck::Zeroable))]
+pub struct StackId(pub u32);
+
+/// A position in the array of frames. No frame is at 0, and then comes each thread's outermost.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct FrameIndex(pub u16);
+
+impl FrameIndex {
+    pub const NONE: Self = Self(0);
+
+    /// The length of the array.
+    pub const fn count(stacks: u32) -> u32 {
+        1 + stacks + MAX_NESTED_CALLS
+    }
+}
+
+impl StackId {
+    /// The length of the array that has room for so many. A fifth stays free, so that searches are short.
+    pub const fn count(threads: u32) -> u32 {
+        threads + threads / 4
+    }
+}
+
+const _: () = assert!(FrameIndex::count(StackId::count(MAX_COROUTINES)) <= u16::MAX as u32);
 
 shared! {
     /// The settings of the probes that account by thread.
@@ -38,9 +80,16 @@ shared! {
         /// These are those of the [`Shape`].
         pub timed: u32,
         pub wall: u32,
-        pub hooks: u32,
+        pub instructions: u32,
+        pub first_of_probes: u32,
+        pub lanes: u32,
         /// How many slots are not calibration's.
         pub targets: u32,
+        /// How many there are in all, and how many threads' records.
+        pub slots: u32,
+        pub stacks: u32,
+        /// The bits of all roles that the run's uprobes have.
+        pub roles: u32,
         /// Entries and exits are logged for the slots below this.
         pub log: u32,
         /// Non-zero if the probes may read the kernel's memory.
@@ -61,12 +110,24 @@ shared! {
         pub all: u64,
         /// How often a thread that is inside a target left the CPU.
         pub accounted: u64,
+        /// How often the thread that left was not the one that had come, and that one's task.
+        pub missed: u64,
+        pub last: Task,
+    }
+
+    /// Whose record is not where a task's address points: a task's, or that of a stack which no
+    /// thread runs at present.
+    pub struct Holder {
+        /// Of the task, of the goroutine, or of the `ucontext_t`.
+        pub address: u64,
+        /// 0 for a task.
+        pub process: u64,
     }
 
     /// A place on a thread's stack of frames. The outermost has depth 1.
     pub struct CallKey {
-        pub task: Task,
-        pub depth: u64,
+        pub stack: StackId,
+        pub depth: u32,
     }
 
     /// Whose calls of a target are counted.
@@ -144,35 +205,38 @@ impl EdgeKind {
     pub const RESUME: Self = Self { value: 6 };
 }
 
-/// A thread that is inside a target. The record goes when its last frame does.
+/// A thread that is inside a target. The record is given back when its last frame goes, and is not
+/// cleared: only differences between its lanes' values count.
 #[repr(C)]
 #[derive(Default)]
 pub struct Thread {
-    /// Its process and thread ids, as `bpf_get_current_pid_tgid` gives them.
+    /// Its [`Task`], [`Self::VACANT`] or [`Self::PARKED`].
+    pub(super) owner: Cell<u64>,
+    /// How many tasks point here, and have their records elsewhere.
+    pub(super) displaced: Cell<u64>,
+    /// Its process and thread ids, if windows are logged.
     pub ids: Cell<u64>,
     /// Zero while one of its probes runs, so that a probe in an interrupt keeps out.
     pub(super) free: Cell<u64>,
-    pub(super) depth: Cell<u64>,
+    /// Switches out and in, so it is odd while the thread has no CPU.
     pub(super) switches: Cell<u64>,
     /// That, when the running probe first read the counters.
     pub(super) switches_at_pause: Cell<u64>,
-    /// Readings that failed. One spoils every frame that is open.
+    /// Readings that failed, and switches that were missed. One spoils every frame that is open.
     pub(super) faults: Cell<u64>,
     /// How many of its frames log edges.
     pub(super) windows: Cell<u64>,
-    pub(super) innermost: Innermost,
+    pub(super) depth: Cell<u64>,
+    pub(super) id: Cell<StackId>,
+    /// Whose counters its offsets are for.
+    pub(super) cpu: Cell<u32>,
+    pub(super) top: Cell<FrameIndex>,
+    pub(super) sweep: Sweep,
     pub(super) lanes: Lanes<ThreadLane>,
 }
 
-/// For each target, the depth of its innermost frame, or 0.
-#[repr(transparent)]
-pub(super) struct Innermost(pub(super) [Cell<u8>; MAX_SLOTS]);
-
-impl Default for Innermost {
-    fn default() -> Self {
-        Self([const { Cell::new(0) }; MAX_SLOTS])
-    }
-}
+/// For each target, a thread's innermost frame. A map's value has only the slots that are in use.
+pub type Innermost = [Cell<FrameIndex>; MAX_SLOTS];
 
 #[repr(C)]
 #[derive(Default)]
@@ -189,6 +253,8 @@ pub(super) struct ThreadLane {
 #[repr(C)]
 #[derive(Default)]
 pub struct ThreadFrame {
+    /// Non-zero while a nested call has it.
+    pub(super) owner: Cell<u64>,
     pub slot: Cell<u32>,
     /// Where it began, which is where it is counted.
     pub(super) cpu: Cell<u32>,
@@ -197,14 +263,21 @@ pub struct ThreadFrame {
     pub(super) mark: Cell<Mark>,
     /// The word at the mark, if the site is sealed.
     pub(super) seal: Cell<u64>,
-    /// The depth of the next frame of the same target, or 0.
-    pub(super) outer: Cell<u64>,
+    /// The next frame, and the next of the same target.
+    pub(super) below: Cell<FrameIndex>,
+    pub(super) outer: Cell<FrameIndex>,
+    /// Zero for a call that was not drawn, and has a frame only for the sake of outer calls.
+    pub(super) is_drawn: Cell<u8>,
+    /// Non-zero once a frame has been put on it. Until then its lanes have only their `start`.
+    pub(super) has_inner: Cell<u8>,
+    /// Non-zero once it has passed a [`super::Role::JUMP`], and so have the frames below at its mark.
+    pub(super) has_left: Cell<u8>,
+    pub(super) skipped: Cell<u8>,
+    pub(super) depth: Cell<u64>,
     /// The depth of the first frame at this mark. Tail calls put more on top.
     pub(super) first_at_mark: Cell<u64>,
     /// This call, and the recursive calls in it that could not be charged by themselves.
     pub(super) calls: Cell<u64>,
-    /// Zero for a call that was not drawn, and has a frame only for the sake of outer calls.
-    pub(super) is_drawn: Cell<u64>,
     /// The thread's, at the entry.
     pub(super) switches: Cell<u64>,
     pub(super) faults: Cell<u64>,
@@ -222,11 +295,9 @@ pub(super) struct FrameLane {
 }
 
 impl Thread {
-    /// Lets the next probe at it.
-    #[inline]
-    pub fn release(&self) {
-        self.free.set(1);
-    }
+    /// The owners that are no task. The owner is a record's first word.
+    pub const VACANT: u64 = 0;
+    pub const PARKED: u64 = 1;
 
     pub fn size(shape: Shape) -> usize {
         shape.size_of::<Self, ThreadLane>()
@@ -263,6 +334,8 @@ pub struct ThreadCalls<Word = u64> {
     /// Calls in the kernel during which the thread left the CPU. Only then can it have met a
     /// skipped exit and a skipped entry in turn: see [`crate::Vetting`].
     pub switched: Word,
+    /// Lost calls that had left by a jump, and returned to where no probe was.
+    pub unfollowed: Word,
     /// Exits in the kernel that found no frame, unless calls are being passed over.
     pub unmatched: Word,
     /// Runs of a probe that began or ended no frame, but for unframed entries.

@@ -19,9 +19,11 @@
 
 mod callers;
 mod charge;
+mod coroutines;
 mod counters;
 mod layout;
 mod probe;
+mod records;
 mod shape;
 mod site;
 mod stack;
@@ -30,22 +32,27 @@ mod sweep;
 use core::cell::Cell;
 
 pub use callers::{Caller, NewRow, RowKey};
+pub use coroutines::{StackSwitch, bury_parked, switch_stack};
 pub use counters::{switch_in, switch_out};
 pub use layout::{
-    CallKey, Edge, EdgeKind, Gate, Kinship, MAX_CALLS, MAX_CGROUPS, MAX_SLOTS, MAX_THREADS,
-    Switches, Task, TaskId, Thread, ThreadCalls, ThreadFrame, ThreadSettings, ThreadTotals,
+    CallKey, Edge, EdgeKind, FrameIndex, Gate, Holder, Innermost, Kinship, MAX_CGROUPS,
+    MAX_COROUTINES, MAX_SLOTS, MAX_THREADS, StackId, Switches, Task, TaskId, Thread, ThreadCalls,
+    ThreadFrame, ThreadSettings, ThreadTotals,
 };
 pub use probe::{bury, enter, exit};
-pub use shape::{MAX_HOOKS, MAX_PROBE_LANES, SWITCH_LANE, Shape, inside_lane, outside_lane};
+pub use records::Search;
+pub use shape::{
+    MAX_HOOKS, MAX_LANES, MAX_PROBE_LANES, SWITCH_LANE, Shape, Shaped, inside_lane, outside_lane,
+};
 pub use site::{Mark, Role, Site};
 pub use stack::MAX_DEPTH;
-pub use sweep::Sweep;
+pub use sweep::sweep_step;
 
 use crate::{Odds, Reading, Tuning};
 
 /// What the accounting needs from the kernel. The tests supply a model.
 pub trait Host {
-    fn shape(&self) -> Shape;
+    fn shape(&self) -> impl Shaped;
     fn cpu(&self) -> u32;
     /// This CPU's counter for an event, if its count [`crate::is_count`].
     fn read(&self, event: usize) -> Reading;
@@ -54,15 +61,33 @@ pub trait Host {
 
     /// The word on the kernel's stack at a mark.
     fn peek(&self, mark: Mark) -> u64;
+    /// The same at the mark of the running entry probe, which may know a cheaper way.
+    fn seal(&self, mark: Mark) -> u64 {
+        self.peek(mark)
+    }
+    /// Hides a number from the compiler. The verifier needs the very register that was compared to
+    /// be the one that is then an index.
+    fn opaque(&self, number: usize) -> usize {
+        number
+    }
 
-    fn thread(&self, task: Task) -> Option<&Thread>;
-    /// A zeroed record, if there is room.
-    fn add_thread(&self, task: Task) -> Option<&Thread>;
-    fn remove_thread(&self, task: Task);
-    fn frame(&self, key: CallKey) -> Option<&ThreadFrame>;
-    /// A zeroed frame, if there is room.
-    fn add_frame(&self, key: CallKey) -> Option<&ThreadFrame>;
-    fn remove_frame(&self, key: CallKey);
+    /// The running thread's process and thread ids.
+    fn ids(&self) -> u64;
+
+    /// The length of the array of threads' records.
+    fn stacks(&self) -> u32;
+    fn thread(&self, id: StackId) -> Option<&Thread>;
+    fn frame(&self, index: FrameIndex) -> Option<&ThreadFrame>;
+    fn innermost(&self, id: StackId, slot: u32) -> Option<&Cell<FrameIndex>>;
+    /// This CPU's guess at the running thread's record.
+    fn last_found(&self) -> Option<&Cell<StackId>>;
+    /// Atomically, and in order with all that comes before and after. Returns whether it was `old`.
+    fn compare_exchange(&self, word: &Cell<u64>, old: u64, new: u64) -> bool;
+
+    fn held_by(&self, holder: Holder) -> Option<StackId>;
+    /// These two return whether they worked.
+    fn add_holder(&self, holder: Holder, id: StackId) -> bool;
+    fn remove_holder(&self, holder: Holder) -> bool;
 
     /// The other slots are calibration's.
     fn is_target(&self, slot: u32) -> bool;
@@ -92,8 +117,10 @@ pub trait Host {
     fn draw_window(&self, slot: u32) -> Option<Odds>;
     fn log(&self, kind: EdgeKind, key: CallKey, thread: &Thread, frame: Option<&ThreadFrame>);
 
-    /// Runs [`Sweep::step`] until it returns false, at most [`MAX_DEPTH`] times.
-    fn repeat(&self, sweep: &Sweep<'_>);
+    /// Runs [`sweep_step`] until it returns false, at most [`MAX_DEPTH`] times.
+    fn sweep<const CLOSES: bool>(&self, thread: &Thread);
+    /// The same for [`Search::step`], at most [`Search::TRIES`] times.
+    fn search(&self, search: &Search);
 }
 
 /// Adds to what only one thread's probes write.

@@ -1,23 +1,22 @@
 //! What each probe does.
 
-use core::sync::atomic::{Ordering, compiler_fence};
-
 use super::{
-    Host, Mark, Role, Site, Sweep, Task, counters, inside_lane, outside_lane,
+    Host, Mark, Role, Shaped, Site, Task, counters, inside_lane, outside_lane, records,
     stack::{Stack, refuse},
 };
 
-/// `caller` is asked only for a call that is counted.
+/// `caller` is asked only for a call that is counted. Like `mark`, it is asked after the first reading
+/// of the counters, because its cost varies.
 #[inline(always)]
 pub fn enter(
     host: &impl Host,
     task: Task,
     site: Site,
-    mark: Mark,
+    mark: impl FnOnce() -> Mark,
     #[cfg(feature = "callers")] caller: impl FnOnce() -> super::Caller,
 ) {
-    let thread = host.thread(task);
-    let claimed = thread.and_then(|thread| Stack::claim(host, task, thread));
+    let thread = records::running(host, task);
+    let claimed = thread.and_then(|thread| Stack::claim(host, thread));
     if let Some(stack) = &claimed {
         counters::pause(host, stack.thread);
     }
@@ -42,73 +41,78 @@ pub fn enter(
             host.add(&calls.unframed, 1);
             return;
         }
-        None => {
-            let Some(thread) = thread.is_none().then(|| host.add_thread(task)).flatten() else {
-                return refuse(host, calls, thread.is_none());
-            };
-            Stack { host, task, thread }
-        }
+        None if thread.is_some() => return refuse(host, calls, false),
+        None => match records::add_thread(host, task) {
+            Some(thread) => Stack { host, thread },
+            None => return refuse(host, calls, true),
+        },
     };
 
     let thread = stack.thread;
-    let frame = is_admitted.then(|| stack.push(site, mark, calls, is_drawn)).flatten();
-    if stack.depth() == 0 {
-        return host.remove_thread(task);
-    }
+    let frame = if is_admitted { stack.push(site, mark(), calls, is_drawn) } else { None };
+    let Some(frame) = frame else {
+        // The exit counts the outside part.
+        counters::count_probe(host, thread, inside_lane(site.hook.into()), 1);
+        return finish(&stack, task);
+    };
     #[cfg(feature = "callers")]
-    if let Some(frame) = frame {
-        frame.set_caller(host.shape(), caller);
-    }
-    // Without a frame, the exit counts the outside part.
-    counters::count_probe(host, thread, outside_lane(site.hook.into()), frame.is_some());
+    frame.set_caller(host.shape(), caller);
+    counters::count_probe(host, thread, outside_lane(site.hook.into()), 1);
     counters::resume(host, thread);
-    if let Some(frame) = frame {
-        for (lane, from) in frame.lanes.iter().zip(&*thread.lanes).take(host.shape().lanes()) {
-            lane.start.set(from.now.get());
-            lane.charged.set(from.charged.get());
-        }
+    for (lane, from) in frame.lanes.iter().zip(&*thread.lanes).take(host.shape().lanes()) {
+        lane.start.set(from.now.get());
     }
-    counters::count_probe(host, thread, inside_lane(site.hook.into()), true);
-    compiler_fence(Ordering::SeqCst);
-    thread.release();
+    counters::count_probe(host, thread, inside_lane(site.hook.into()), 1);
+    stack.release();
 }
 
-/// Returns whether it found its frame.
+/// For an exit, a jump or a return site. Returns whether a call has ended there.
 #[inline(always)]
-pub fn exit(host: &impl Host, task: Task, site: Site, mark: Mark) -> bool {
-    let stack = host.thread(task).and_then(|thread| Stack::claim(host, task, thread));
-    if let Some(stack) = &stack {
-        counters::pause(host, stack.thread);
+pub fn exit(host: &impl Host, task: Task, site: Site, mark: impl FnOnce() -> Mark) -> bool {
+    let stack = records::running(host, task).and_then(|thread| Stack::claim(host, thread));
+    let mut found = false;
+    if let Some(stack) = stack {
+        let thread = stack.thread;
+        counters::pause(host, thread);
+        if site.role.contains(Role::ENTRY) {
+            counters::count_probe(host, thread, outside_lane(site.return_hook.into()), -1);
+        }
+        found = stack.pop(site, mark());
+        // A function that a target tail-calls has probes on its returns, whoever calls it.
+        if !found || site.role.contains(Role::RETURN_SITE) {
+            counters::count_probe(host, thread, outside_lane(site.stray_hook.into()), 1);
+        }
+        finish(&stack, task);
     }
-    let found = stack.as_ref().is_some_and(|stack| stack.pop(site, mark));
     if !found && let Some(totals) = host.totals(site.slot, host.cpu()) {
         host.add(&totals.calls.idle_probes, 1);
         // Only in the kernel can an entry have been skipped, of which this may be the one trace.
-        if !mark.is_user() && !host.is_thinned(site.slot) && host.admits(site.slot) {
+        if site.role.contains(Role::KERNEL) && !host.is_thinned(site.slot) && host.admits(site.slot)
+        {
             host.add(&totals.calls.unmatched, 1);
         }
-    }
-    match stack {
-        Some(stack) if stack.depth() == 0 => host.remove_thread(task),
-        Some(Stack { thread, .. }) => {
-            // A function that a target tail-calls has probes on its returns, whoever calls it.
-            counters::count_probe(host, thread, outside_lane(site.stray_hook.into()), !found);
-            counters::resume(host, thread);
-            compiler_fence(Ordering::SeqCst);
-            thread.release();
-        }
-        None => {}
     }
     found
 }
 
-/// The thread has ended, and so its calls never will.
+#[inline(always)]
+pub(super) fn finish(stack: &Stack<'_, impl Host>, task: Task) {
+    if stack.depth() == 0 {
+        stack.vacate(task);
+    } else {
+        counters::resume(stack.host, stack.thread);
+        stack.release();
+    }
+}
+
+/// The thread has ended, or its probes have gone, and so its calls will never be seen to end.
 #[inline(always)]
 pub fn bury(host: &impl Host, task: Task) {
-    if let Some(thread) = host.thread(task) {
-        let mut sweep = Sweep::new(task, thread, Site::default(), Mark::default());
-        sweep.floor = 0;
-        host.repeat(&sweep);
-        host.remove_thread(task);
+    let Some(thread) = records::find(host, task) else { return };
+    if let Some(stack) = Stack::claim(host, thread) {
+        stack.abandon();
+        stack.vacate(task);
+    } else {
+        super::add(&thread.faults, 1);
     }
 }

@@ -5,9 +5,9 @@ use core::ops::{Deref, Range};
 use crate::MAX_EVENTS;
 
 /// How many kinds of hook, each with its own cost, one run can use.
-pub const MAX_HOOKS: usize = 7;
+pub const MAX_HOOKS: usize = 8;
 pub const MAX_PROBE_LANES: usize = 1 + 2 * MAX_HOOKS;
-const MAX_LANES: usize = 6 * MAX_EVENTS + MAX_PROBE_LANES;
+pub const MAX_LANES: usize = 6 * MAX_EVENTS + MAX_PROBE_LANES;
 
 /// Among the lanes of the probes, the one that counts context switches.
 pub const SWITCH_LANE: usize = 0;
@@ -26,7 +26,8 @@ pub const fn outside_lane(hook: usize) -> usize {
 ///
 /// - for each event, its count, the part of that which inner probes saw themselves add, and its
 ///   enabled and running times if they are read;
-/// - the runs of each part of each kind of probe, so that their cost can be taken out of any figure;
+/// - the runs of each part of each kind of probe, so that their cost can be taken out of any figure,
+///   which can be fewer than none;
 /// - in the totals alone, and if calls are sampled, two for the squares of each event.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Shape {
@@ -35,6 +36,8 @@ pub struct Shape {
     pub is_sampled: bool,
     /// A bit for each event that is wall time.
     pub wall: u32,
+    /// A bit for each that counts the instructions of user code.
+    pub instructions: u32,
     pub hooks: usize,
 }
 
@@ -42,41 +45,76 @@ pub struct Shape {
 #[repr(transparent)]
 pub struct Lanes<T>([T; MAX_LANES]);
 
-impl Shape {
-    #[inline(always)]
-    pub fn lanes(self) -> usize {
-        (self.of_probes().end).min(MAX_LANES)
-    }
-
-    pub fn summed_lanes(self) -> usize {
-        self.of_squares(if self.is_sampled { self.events } else { 0 })
-    }
-
-    #[inline(always)]
-    pub fn events(self) -> Range<usize> {
-        0..self.events.min(MAX_EVENTS)
-    }
+/// Where the lanes are. The probes get each figure as a setting of its own, and so compute none.
+pub trait Shaped: Copy {
+    fn events(self) -> Range<usize>;
+    fn is_timed(self) -> bool;
+    fn is_sampled(self) -> bool;
+    fn wall(self) -> u64;
+    fn instructions(self) -> u64;
+    fn first_of_probes(self) -> usize;
+    fn lanes(self) -> usize;
 
     #[inline(always)]
-    pub fn is_wall(self, event: usize) -> bool {
-        self.wall >> event & 1 != 0
+    fn is_wall(self, event: usize) -> bool {
+        self.wall() != 0 && self.wall() >> event & 1 != 0
     }
 
     /// The first lane of an event.
     #[inline(always)]
-    pub fn of_event(self, event: usize) -> usize {
-        event << (1 + usize::from(self.is_timed))
+    fn of_event(self, event: usize) -> usize {
+        if self.is_timed() { 4 * event } else { 2 * event }
     }
 
     #[inline(always)]
-    pub fn of_probes(self) -> Range<usize> {
-        let first = self.of_event(self.events().end);
-        first..first + inside_lane(self.hooks.min(MAX_HOOKS))
+    fn of_probes(self) -> Range<usize> {
+        self.first_of_probes()..self.lanes()
     }
 
     #[inline(always)]
-    pub fn of_squares(self, event: usize) -> usize {
+    fn of_squares(self, event: usize) -> usize {
         self.lanes() + 2 * event
+    }
+}
+
+impl Shaped for Shape {
+    #[inline]
+    fn events(self) -> Range<usize> {
+        0..self.events.min(MAX_EVENTS)
+    }
+
+    #[inline]
+    fn is_timed(self) -> bool {
+        self.is_timed
+    }
+
+    fn is_sampled(self) -> bool {
+        self.is_sampled
+    }
+
+    fn wall(self) -> u64 {
+        self.wall.into()
+    }
+
+    fn instructions(self) -> u64 {
+        self.instructions.into()
+    }
+
+    #[inline]
+    fn first_of_probes(self) -> usize {
+        self.of_event(self.events().end)
+    }
+
+    #[inline]
+    fn lanes(self) -> usize {
+        self.first_of_probes() + inside_lane(self.hooks.min(MAX_HOOKS))
+    }
+}
+
+impl Shape {
+    #[inline]
+    pub fn summed_lanes(self) -> usize {
+        self.of_squares(if self.is_sampled { self.events } else { 0 })
     }
 
     /// The size of a `T` that ends in `Lanes<Lane>`, without the lanes that are not in use.

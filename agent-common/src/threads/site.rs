@@ -6,16 +6,21 @@ pub struct Site {
     pub slot: u32,
     /// An index among the run's kinds of hook.
     pub hook: u8,
-    /// The kind under which an exit is counted that ends no call.
+    /// The kind under which a run is counted that begins and ends no call.
     pub stray_hook: u8,
+    /// The kind of a stray return instruction, if the run has one. A call's hook includes one such
+    /// trap, and this is taken off again for a call that ends without a trap of its own.
+    pub return_hook: u8,
+    /// How many of its function's instructions come before an entry.
+    pub skipped: u8,
     pub role: Role,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Role(u8);
+pub struct Role(u16);
 
 bitflags::bitflags! {
-    impl Role: u8 {
+    impl Role: u16 {
         const ENTRY = 1;
         const EXIT = 1 << 1;
         /// One call can pass this entry several times.
@@ -28,10 +33,39 @@ bitflags::bitflags! {
         const GO = 1 << 5;
         /// The word at the mark stays as it is for as long as the call lasts.
         const SEALED = 1 << 6;
+        /// A tail call to code that has no probes. Only a return site can end the call after it.
+        const JUMP = 1 << 7;
+        /// The instruction after a call of a function that may leave by such a jump.
+        const RETURN_SITE = 1 << 8;
+        const KERNEL = 1 << 9;
+
+        // The thread changes its stack here. These say where the probe finds which stacks.
+
+        /// Go's `mcall` leaves the running goroutine.
+        const PARKS_RUNNING = 1 << 10;
+        /// Go's scheduler preempts the goroutine of the first argument.
+        const PARKS_ARGUMENT = 1 << 11;
+        /// Go's `gogo` runs a goroutine.
+        const RESUMES_GOROUTINE = 1 << 12;
+        /// `swapcontext`
+        const SWAPS_CONTEXT = 1 << 13;
+        /// `setcontext` and its like, which give no name to the stack that they leave.
+        const SETS_CONTEXT = 1 << 14;
     }
 }
 
+impl Role {
+    pub const SWITCHES_STACK: Self = Self::PARKS_RUNNING
+        .union(Self::PARKS_ARGUMENT)
+        .union(Self::RESUMES_GOROUTINE)
+        .union(Self::SWAPS_CONTEXT)
+        .union(Self::SETS_CONTEXT);
+}
+
 impl Site {
+    /// In the place of a hook that the run does not have.
+    pub const NO_HOOK: u8 = u8::MAX;
+
     /// The uprobes of one event share its cookie. They differ in the low bits of their addresses,
     /// which are those of their offsets in the file, and those pick a place in a row this long.
     pub const ROW: u32 = 4096;
@@ -43,14 +77,23 @@ impl Site {
     }
 
     pub fn cookie(self) -> u64 {
-        let Self { slot, hook, stray_hook, role } = self;
-        u64::from(slot) << 32 | u64::from(u32::from_le_bytes([role.0, hook, stray_hook, 0]))
+        let Self { slot, hook, stray_hook, return_hook, skipped, role } = self;
+        let [low, high] = role.0.to_le_bytes();
+        u64::from(slot) << 48
+            | u64::from_le_bytes([low, high, hook, stray_hook, return_hook, skipped, 0, 0])
     }
 
     #[inline]
     pub fn from_cookie(cookie: u64) -> Self {
-        let [role, hook, stray_hook, ..] = cookie.to_le_bytes();
-        Self { slot: (cookie >> 32) as u32, hook, stray_hook, role: Role(role) }
+        let [_, _, hook, stray_hook, return_hook, skipped, ..] = cookie.to_le_bytes();
+        Self {
+            slot: (cookie >> 48) as u32,
+            hook,
+            stray_hook,
+            return_hook,
+            skipped,
+            role: Role(cookie as u16),
+        }
     }
 }
 

@@ -6,10 +6,11 @@ use core::{
 };
 
 use super::{
-    CallKey, EdgeKind, Host, MAX_SLOTS, Mark, Role, Site, Task, Thread, ThreadCalls, ThreadFrame,
-    add, callers,
-    charge::charge,
-    sweep::{AtMark, Sweep},
+    CallKey, EdgeKind, FrameIndex, Host, Mark, Role, Shaped, Site, Task, Thread, ThreadCalls,
+    ThreadFrame, add, callers,
+    charge::{charge, prepare_for_inner},
+    records,
+    sweep::sweep,
 };
 
 /// A recursive call that is deeper is measured as a part of its outer call.
@@ -17,7 +18,6 @@ pub const MAX_DEPTH: u32 = u8::MAX as u32;
 
 pub(super) struct Stack<'a, H> {
     pub host: &'a H,
-    pub task: Task,
     pub thread: &'a Thread,
 }
 
@@ -33,13 +33,33 @@ pub(super) fn refuse(host: &impl Host, calls: &ThreadCalls<Cell<u64>>, is_full: 
 impl<'a, H: Host> Stack<'a, H> {
     /// Gives nothing to a probe in an interrupt, on top of another probe of the same thread.
     #[inline(always)]
-    pub fn claim(host: &'a H, task: Task, thread: &'a Thread) -> Option<Self> {
+    pub fn claim(host: &'a H, thread: &'a Thread) -> Option<Self> {
         if thread.free.get() == 0 {
             return None;
         }
         thread.free.set(0);
         compiler_fence(Ordering::SeqCst);
-        Some(Self { host, task, thread })
+        Some(Self { host, thread })
+    }
+
+    /// Lets the next probe at it.
+    #[inline(always)]
+    pub fn release(&self) {
+        compiler_fence(Ordering::SeqCst);
+        self.thread.free.set(1);
+    }
+
+    /// Gives the record back, which must have no frames.
+    #[inline(always)]
+    pub fn vacate(&self, task: Task) {
+        records::hand_over(self.host, task, self.thread, Thread::VACANT);
+    }
+
+    /// Loses all of its calls.
+    #[inline(always)]
+    pub fn abandon(&self) {
+        let site = Site { return_hook: Site::NO_HOOK, ..Site::default() };
+        sweep::<false>(self, site, Mark::default(), 0);
     }
 
     /// Gives the call's frame, whose lanes are yet to be set, if a call begins here and gets one.
@@ -51,139 +71,162 @@ impl<'a, H: Host> Stack<'a, H> {
         calls: &ThreadCalls<Cell<u64>>,
         is_drawn: bool,
     ) -> Option<&'a ThreadFrame> {
-        let (host, thread, cpu) = (self.host, self.thread, self.host.cpu());
-        let innermost = self.innermost(site.slot);
-        let repeats = site.role.contains(Role::REPEATS);
+        let (host, thread) = (self.host, self.thread);
+        let innermost = self.innermost(site.slot)?;
+        let mut first_at_mark = 1;
         if self.depth() != 0 {
-            let mut sweep = Sweep::new(self.task, thread, site, mark);
-            sweep.at_mark = if repeats { AtMark::Keep } else { AtMark::AbandonOwn };
-            host.repeat(&sweep);
+            first_at_mark = self.prepare_to_nest(site, mark, calls)?;
         }
-
-        let (top, depth) = (self.top(), self.depth() + 1);
-        if top.is_some() {
-            host.add(&calls.inner, 1);
-        }
-        if repeats && top.is_some_and(|top| self.is_at(top, site.slot, mark)) {
-            return None;
-        }
-        let outer = self.frame(innermost.get().into());
+        let depth = self.depth() + 1;
         let has_room = depth <= MAX_DEPTH.into();
-        let Some(frame) = has_room.then(|| host.add_frame(self.key(depth))).flatten() else {
-            let Some(outer) = outer else {
-                refuse(host, calls, true);
-                return None;
-            };
-            add(&outer.calls, 1);
-            host.add(&calls.entries, 1);
-            host.add(&calls.exits, 1);
-            host.add(&calls.folded, 1);
-            // Its `self` goes to the target on top.
-            let other = top.map(|top| top.slot.get()).filter(|&slot| slot != site.slot);
-            host.add(&calls.crowded_out, u64::from(has_room || other.is_some()));
-            if let Some(totals) = other.and_then(|slot| host.totals(slot, cpu)) {
-                host.add(&totals.calls.crowded_out, 1);
-            }
+        let index =
+            if has_room { records::add_frame(host, thread, depth) } else { FrameIndex::NONE };
+        let Some(frame) = self.frame(index) else {
+            self.fold(site.slot, innermost.get(), calls, has_room);
             return None;
         };
 
         host.add(&calls.entries, 1);
-        frame.first_at_mark.set(depth);
-        if let Some(top) = top {
-            let outer = top.slot.get();
-            host.add(&calls.nested, u64::from(outer != site.slot && host.is_target(outer)));
-            if top.mark.get() == mark {
-                frame.first_at_mark.set(top.first_at_mark.get());
-            }
-        }
         frame.slot.set(site.slot);
-        frame.cpu.set(cpu);
+        frame.cpu.set(host.cpu());
         frame.mark.set(mark);
         if site.role.contains(Role::SEALED) {
-            frame.seal.set(host.peek(mark));
+            frame.seal.set(host.seal(mark));
         }
+        frame.depth.set(depth);
+        frame.first_at_mark.set(first_at_mark);
         frame.calls.set(1);
         frame.is_drawn.set(is_drawn.into());
-        frame.outer.set(innermost.replace(depth as u8).into());
+        frame.has_inner.set(0);
+        frame.skipped.set(site.skipped);
+        frame.has_left.set(site.role.contains(Role::JUMP).into());
+        frame.outer.set(innermost.replace(index));
+        frame.below.set(thread.top.replace(index));
         thread.depth.set(depth);
-        self.open_window(frame, outer);
+        self.open_window(frame);
         frame.switches.set(thread.switches.get());
         frame.faults.set(thread.faults.get());
         Some(frame)
     }
 
-    /// Returns whether it found the call's frame.
+    /// Takes off the frames that are over. Gives the new call's `first_at_mark`, unless this is only
+    /// another round of a loop.
+    #[inline(always)]
+    fn prepare_to_nest(
+        &self,
+        site: Site,
+        mark: Mark,
+        calls: &ThreadCalls<Cell<u64>>,
+    ) -> Option<u64> {
+        let (host, repeats) = (self.host, site.role.contains(Role::REPEATS));
+        sweep::<false>(self, site, mark, u64::MAX);
+        let Some(top) = self.top() else { return Some(1) };
+        host.add(&calls.inner, 1);
+        if repeats && self.is_at(top, site.slot, mark) {
+            return None;
+        }
+        let outer = top.slot.get();
+        host.add(&calls.nested, u64::from(outer != site.slot && host.is_target(outer)));
+        prepare_for_inner(host, self.thread, top);
+        Some(if top.mark.get() == mark { top.first_at_mark.get() } else { self.depth() + 1 })
+    }
+
+    /// Has a call without a frame be measured as a part of its target's `outer` call.
+    #[inline(always)]
+    fn fold(&self, slot: u32, outer: FrameIndex, calls: &ThreadCalls<Cell<u64>>, has_room: bool) {
+        let host = self.host;
+        let Some(outer) = self.frame(outer) else { return refuse(host, calls, true) };
+        add(&outer.calls, 1);
+        host.add(&calls.entries, 1);
+        host.add(&calls.exits, 1);
+        host.add(&calls.folded, 1);
+        // Its `self` goes to the target on top.
+        let other = self.top().map(|top| top.slot.get()).filter(|&top| top != slot);
+        host.add(&calls.crowded_out, u64::from(has_room || other.is_some()));
+        if let Some(totals) = other.and_then(|slot| host.totals(slot, host.cpu())) {
+            host.add(&totals.calls.crowded_out, 1);
+        }
+    }
+
+    /// For an exit, a jump or a return site. Returns whether a call has ended there.
     #[inline(always)]
     pub fn pop(&self, site: Site, mark: Mark) -> bool {
-        let mut sweep = Sweep::new(self.task, self.thread, site, mark);
-        if site.role.contains(Role::SHARED) {
-            sweep.at_mark = AtMark::CloseAll;
-        } else {
-            sweep.at_mark = AtMark::CloseOwn;
-            // What lies above the call's frame is over, even if it is on an interrupt's stack.
-            let depth = self.innermost(site.slot).get().into();
-            if depth != self.depth() && self.frame(depth).is_some_and(|own| own.mark.get() == mark)
-            {
-                sweep.floor = depth;
-            }
+        let mut floor = u64::MAX;
+        // What lies above the call's frame is over, even if it is on an interrupt's stack.
+        if self.depth() > 1
+            && !site.role.intersects(Role::SHARED | Role::JUMP | Role::RETURN_SITE)
+            && let Some(own) = self.innermost_frame(site.slot)
+            && own.mark.get() == mark
+            && own.has_left.get() == 0
+        {
+            floor = own.depth.get();
         }
-        self.host.repeat(&sweep);
-        sweep.has_closed.get()
+        sweep::<true>(self, site, mark, floor)
     }
 
     /// Whether a target has a frame at `mark`: `top`, or one that has tail-called its way to `top`.
     #[inline(always)]
     pub fn is_at(&self, top: &ThreadFrame, slot: u32, mark: Mark) -> bool {
-        let depth = self.innermost(slot).get();
-        top.mark.get() == mark && u64::from(depth) >= top.first_at_mark.get()
+        top.mark.get() == mark
+            && self
+                .innermost_frame(slot)
+                .is_some_and(|own| own.depth.get() >= top.first_at_mark.get())
     }
 
     /// Takes the top frame off, as a call that is measured or one that is lost.
     #[inline(always)]
     pub fn remove(&self, frame: &ThreadFrame, is_measured: bool) {
-        if let Some(totals) = callers::totals_of(self.host, frame) {
+        let (host, thread) = (self.host, self.thread);
+        if let Some(totals) = callers::totals_of(host, frame) {
             if is_measured {
-                charge(self.host, self.thread, frame, totals);
+                charge(host, thread, frame, totals);
             } else {
-                self.host.add(&totals.calls.lost, 1);
+                host.add(&totals.calls.lost, 1);
+                host.add(&totals.calls.unfollowed, frame.has_left.get().into());
             }
-            if frame.outer.get() == 0 && frame.calls.get() != 0 {
-                self.host.add(&totals.calls.unobserved, frame.calls.get());
+            if frame.outer.get() == FrameIndex::NONE && frame.calls.get() != 0 {
+                host.add(&totals.calls.unobserved, frame.calls.get());
             }
         }
         // The target's next frame learns what has been charged, and stands in for what has not.
         if let Some(outer) = self.frame(frame.outer.get()) {
             add(&outer.calls, frame.calls.get());
-            for (to, from) in outer.lanes.iter().zip(&*frame.lanes).take(self.host.shape().lanes())
-            {
-                add(&to.recursed, from.recursed.get());
+            if frame.has_inner.get() != 0 {
+                for (to, from) in outer.lanes.iter().zip(&*frame.lanes).take(host.shape().lanes()) {
+                    add(&to.recursed, from.recursed.get());
+                }
             }
         }
-        self.innermost(frame.slot.get()).set(frame.outer.get() as u8);
-        let key = self.key(self.depth());
+        if let Some(innermost) = self.innermost(frame.slot.get()) {
+            innermost.set(frame.outer.get());
+        }
         if frame.window.get() != EdgeKind::NONE {
             let edge = if is_measured { EdgeKind::CLOSE } else { EdgeKind::DROP };
-            self.host.log(edge, key, self.thread, Some(frame));
-            add(&self.thread.windows, u64::MAX);
+            host.log(edge, self.key(), thread, Some(frame));
+            add(&thread.windows, u64::MAX);
         }
-        self.thread.depth.set(key.depth - 1);
-        self.host.remove_frame(key);
+        thread.top.set(frame.below.get());
+        add(&thread.depth, u64::MAX);
+        if self.depth() != 0 {
+            host.compare_exchange(&frame.owner, frame.owner.get(), Thread::VACANT);
+        }
     }
 
     #[inline(always)]
-    fn open_window(&self, frame: &ThreadFrame, outer: Option<&ThreadFrame>) {
+    fn open_window(&self, frame: &ThreadFrame) {
+        let is_open = |outer: &ThreadFrame| outer.window.get() == EdgeKind::OPEN;
         if frame.is_drawn.get() != 0
             && let Some(odds) = self.host.draw_window(frame.slot.get())
         {
             frame.odds.set(odds);
             frame.window.set(EdgeKind::OPEN);
-        } else if outer.is_some_and(|outer| outer.window.get() == EdgeKind::OPEN) {
+        } else if self.frame(frame.outer.get()).is_some_and(is_open) {
             frame.window.set(EdgeKind::HOLE);
         } else {
-            return;
+            return frame.window.set(EdgeKind::NONE);
         }
         add(&self.thread.windows, 1);
-        self.host.log(frame.window.get(), self.key(self.depth()), self.thread, Some(frame));
+        self.host.log(frame.window.get(), self.key(), self.thread, Some(frame));
     }
 
     #[inline(always)]
@@ -191,23 +234,29 @@ impl<'a, H: Host> Stack<'a, H> {
         self.thread.depth.get()
     }
 
+    /// Of the top frame.
     #[inline(always)]
-    fn key(&self, depth: u64) -> CallKey {
-        CallKey { task: self.task, depth }
+    fn key(&self) -> CallKey {
+        CallKey { stack: self.thread.id.get(), depth: self.depth() as u32 }
     }
 
     #[inline(always)]
-    fn frame(&self, depth: u64) -> Option<&'a ThreadFrame> {
-        if depth == 0 { None } else { self.host.frame(self.key(depth)) }
+    fn frame(&self, index: FrameIndex) -> Option<&'a ThreadFrame> {
+        if index == FrameIndex::NONE { None } else { self.host.frame(index) }
     }
 
     #[inline(always)]
     pub fn top(&self) -> Option<&'a ThreadFrame> {
-        self.frame(self.depth())
+        self.frame(self.thread.top.get())
     }
 
     #[inline(always)]
-    fn innermost(&self, slot: u32) -> &'a Cell<u8> {
-        &self.thread.innermost.0[slot as usize % MAX_SLOTS]
+    fn innermost(&self, slot: u32) -> Option<&'a Cell<FrameIndex>> {
+        self.host.innermost(self.thread.id.get(), slot)
+    }
+
+    #[inline(always)]
+    fn innermost_frame(&self, slot: u32) -> Option<&'a ThreadFrame> {
+        self.frame(self.innermost(slot)?.get())
     }
 }

@@ -1,77 +1,142 @@
 //! Decides which of a thread's frames are over.
+//!
+//! Frames that the thread has left are abandoned. For those at its very mark, the probe's role says:
+//!
+//! | At | The frames at the mark |
+//! |---|---|
+//! | an entry | are abandoned if one is of the same target, since that call never ended |
+//! | an exit | end: the top one if it is the target's, or all where targets share the exit |
+//! | a jump | go on in code without probes. No exit ends them after that, because it may be that of a later call from the same place |
+//! | a return site | end if they have jumped, and are abandoned if not |
 
 use core::cell::Cell;
 
-use super::{Host, Mark, Role, Site, Task, Thread, ThreadFrame, stack::Stack};
+use super::{Host, Mark, Role, Site, Thread, ThreadFrame, counters, outside_lane, stack::Stack};
 
-/// Takes frames off a thread's stack. It is plain data, since a BPF loop cannot take a closure.
-pub struct Sweep<'a> {
-    task: Task,
-    thread: &'a Thread,
-    slot: u32,
-    is_sealed: bool,
-    /// Where the thread is now. Frames that it has left are abandoned.
+/// The running probe's request. A BPF loop cannot take a closure. It is kept in the thread's record,
+/// because the verifier would follow each set of values that it saw on the stack.
+#[repr(C)]
+#[derive(Default)]
+pub(super) struct Sweep {
+    mark: Cell<Mark>,
+    /// Frames that are deeper than this are abandoned too.
+    floor: Cell<u64>,
+    slot: Cell<u32>,
+    role: Cell<Role>,
+    return_hook: Cell<u8>,
+    has_closed: Cell<bool>,
+}
+
+/// Takes frames off, and returns whether a call has ended. One that only abandons them is far less
+/// work for the verifier than one that `CLOSES` them too.
+#[inline(always)]
+pub(super) fn sweep<const CLOSES: bool>(
+    stack: &Stack<'_, impl Host>,
+    site: Site,
     mark: Mark,
-    /// So are frames that are deeper than this.
-    pub(super) floor: u64,
-    pub(super) at_mark: AtMark,
-    pub(super) has_closed: Cell<bool>,
+    floor: u64,
+) -> bool {
+    let sweep = &stack.thread.sweep;
+    sweep.mark.set(mark);
+    sweep.floor.set(floor);
+    sweep.slot.set(site.slot);
+    sweep.role.set(site.role);
+    sweep.return_hook.set(site.return_hook);
+    sweep.has_closed.set(false);
+    stack.host.sweep::<CLOSES>(stack.thread);
+    sweep.has_closed.get()
 }
 
-/// What becomes of the frames at the thread's very mark.
-#[derive(Clone, Copy, PartialEq, Eq)]
-#[repr(u64)]
-pub(super) enum AtMark {
-    Keep,
-    /// A new call begins where an old one of the same target never ended.
-    AbandonOwn,
-    CloseOwn,
-    CloseAll,
+/// Deals with the top frame, and returns whether to go on.
+#[inline(always)]
+pub fn sweep_step<const CLOSES: bool>(host: &impl Host, thread: &Thread) -> bool {
+    let (stack, sweep) = (Stack { host, thread }, &thread.sweep);
+    let Some(top) = stack.top() else { return false };
+    let was_tail_called = || top.first_at_mark.get() < top.depth.get();
+    if sweep.abandons::<CLOSES>(&stack, top) {
+        if top.has_left.get() != 0
+            && was_tail_called()
+            && let Some(below) = host.frame(top.below.get())
+        {
+            below.has_left.set(1);
+        }
+        if top.mark.get().is_user() {
+            sweep.uncount_trap(&stack);
+        }
+        stack.remove(top, false);
+        return true;
+    }
+    if !CLOSES || top.mark.get() != sweep.mark.get() || !sweep.ends(&stack, top) {
+        return false;
+    }
+    let goes_on = was_tail_called();
+    stack.remove(top, is_intact(host, thread, top));
+    if sweep.has_closed.replace(true) || sweep.is(Role::RETURN_SITE) {
+        sweep.uncount_trap(&stack);
+    }
+    goes_on && sweep.is(Role::SHARED | Role::RETURN_SITE)
 }
 
-impl<'a> Sweep<'a> {
+impl Sweep {
     #[inline(always)]
-    pub(super) fn new(task: Task, thread: &'a Thread, site: Site, mark: Mark) -> Self {
-        let (slot, is_sealed) = (site.slot, site.role.contains(Role::SEALED));
-        let (floor, at_mark, has_closed) = (u64::MAX, AtMark::Keep, Cell::new(false));
-        Self { task, thread, slot, is_sealed, mark, floor, at_mark, has_closed }
+    fn is(&self, any_of: Role) -> bool {
+        self.role.get().intersects(any_of)
     }
 
-    /// Deals with the top frame, and returns whether to go on.
     #[inline(always)]
-    pub fn step(&self, host: &impl Host) -> bool {
-        let stack = Stack { host, task: self.task, thread: self.thread };
-        let Some(top) = stack.top() else { return false };
-        if stack.depth() > self.floor
-            || top.mark.get().is_left(self.mark)
-            || self.is_overwritten(host, top)
-            || self.at_mark == AtMark::AbandonOwn && stack.is_at(top, self.slot, self.mark)
-        {
-            stack.remove(top, false);
-            return true;
+    fn abandons<const CLOSES: bool>(
+        &self,
+        stack: &Stack<'_, impl Host>,
+        top: &ThreadFrame,
+    ) -> bool {
+        let mark = self.mark.get();
+        if stack.depth() > self.floor.get() {
+            true
+        } else if top.mark.get() != mark {
+            top.mark.get().is_left(mark) || self.is_overwritten(stack.host, top)
+        } else if CLOSES {
+            self.is(Role::RETURN_SITE) && top.has_left.get() == 0 && !self.has_closed.get()
+        } else {
+            !self.is(Role::REPEATS) && stack.is_at(top, self.slot.get(), mark)
         }
-        let ends = match self.at_mark {
-            AtMark::Keep | AtMark::AbandonOwn => false,
-            AtMark::CloseOwn => top.slot.get() == self.slot,
-            AtMark::CloseAll => true,
-        };
-        if !ends || top.mark.get() != self.mark {
+    }
+
+    /// Whether the call of a frame at the mark returns here.
+    #[inline(always)]
+    fn ends(&self, stack: &Stack<'_, impl Host>, top: &ThreadFrame) -> bool {
+        if self.is(Role::JUMP) {
+            if self.is(Role::SHARED) || stack.is_at(top, self.slot.get(), self.mark.get()) {
+                top.has_left.set(1);
+            }
             return false;
         }
-        self.has_closed.set(true);
-        let was_tail_called = top.first_at_mark.get() < stack.depth();
-        stack.remove(top, top.faults.get() == self.thread.faults.get());
-        was_tail_called && self.at_mark == AtMark::CloseAll
+        self.is(Role::RETURN_SITE)
+            || top.has_left.get() == 0
+                && (top.slot.get() == self.slot.get() || self.is(Role::SHARED))
+    }
+
+    /// See [`Site::return_hook`].
+    #[inline(always)]
+    fn uncount_trap(&self, Stack { host, thread }: &Stack<'_, impl Host>) {
+        counters::count_probe(*host, thread, outside_lane(self.return_hook.get().into()), -1);
     }
 
     /// The kernel shifts its stack at random for each system call. So a frame whose exit was
     /// skipped may lie above the next call, and pass for an outer one.
     #[inline(always)]
     fn is_overwritten(&self, host: &impl Host, top: &ThreadFrame) -> bool {
-        let mark = top.mark.get();
-        self.is_sealed
-            && top.slot.get() == self.slot
-            && mark != self.mark
-            && host.peek(mark) != top.seal.get()
+        self.is(Role::SEALED)
+            && top.slot.get() == self.slot.get()
+            && host.peek(top.mark.get()) != top.seal.get()
     }
+}
+
+/// Whether the thread's counters have been right since the call began. They are not if a switch in
+/// was missed, which leaves an odd number of switches, or one to another CPU.
+#[inline(always)]
+fn is_intact(host: &impl Host, thread: &Thread, frame: &ThreadFrame) -> bool {
+    (frame.faults.get() ^ thread.faults.get())
+        | ((frame.switches.get() ^ thread.switches.get()) % 2)
+        | u64::from(thread.cpu.get() ^ host.cpu())
+        == 0
 }

@@ -12,7 +12,7 @@ fn figures(totals: &ThreadTotals) -> [u64; 4] {
 
 impl Machine {
     fn with_rows(room: usize) -> Self {
-        Self { room_for_rows: room.into(), ..Self::new(usize::MAX) }
+        Self { room_for_rows: room.into(), ..Self::new() }
     }
 
     fn call_from(&self, address: u64, work: impl FnOnce()) {
@@ -85,10 +85,9 @@ fn a_call_without_a_row_ends_where_it_began_though_its_caller_gets_one() {
     machine.call_from(0x10, || {
         machine.work(5);
         machine.room_for_rows.set(1);
-        let other = Task(1);
-        let (site, mark) = (Site::default(), Mark::user(0x9000, 0x10));
-        threads::enter(&machine, other, site, mark, || Caller::user(0x10, PROCESS));
-        threads::exit(&machine, other, site, mark);
+        let (site, mark) = (site(0, Role::empty()), Mark::user(0x9000, 0x10));
+        machine.enter_in(task(1), site, mark);
+        threads::exit(&machine, task(1), site, || mark);
     });
     assert_eq!(
         (figures(&machine.totals[0]), machine.row_of(0x10)),

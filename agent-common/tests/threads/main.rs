@@ -2,6 +2,8 @@
 //! were open during each piece of work.
 
 mod callers;
+mod jumps;
+mod switches;
 
 use std::{
     cell::{Cell, RefCell},
@@ -11,8 +13,9 @@ use std::{
 use agent_common::{
     Odds, Reading, Tuning,
     threads::{
-        self, CallKey, Caller, EdgeKind, Host, MAX_DEPTH, Mark, Role, RowKey, Shape, Site, Sweep,
-        Task, Thread, ThreadCalls, ThreadFrame, ThreadTotals, inside_lane, outside_lane,
+        self, CallKey, Caller, EdgeKind, FrameIndex, Holder, Host, MAX_DEPTH, Mark, Role, RowKey,
+        Search, Shape, Shaped, Site, StackId, Task, Thread, ThreadCalls, ThreadFrame, ThreadTotals,
+        inside_lane, outside_lane,
     },
 };
 use proptest::prelude::*;
@@ -20,7 +23,19 @@ use proptest::prelude::*;
 const CPUS: usize = 2;
 const SLOTS: usize = 3;
 const PROCESS: u32 = 7;
-const SHAPE: Shape = Shape { events: 2, is_timed: false, is_sampled: true, wall: 0b10, hooks: 1 };
+/// So few that threads often point to the same record.
+const STACKS: u32 = 8;
+const TASK: Task = Task(0x1000);
+/// The second kind of hook.
+const STRAY: u8 = 1;
+const SHAPE: Shape = Shape {
+    events: 2,
+    is_timed: false,
+    is_sampled: true,
+    wall: 0b10,
+    instructions: 0b01,
+    hooks: 2,
+};
 /// Lanes.
 const WORK: usize = 0;
 const PAUSED: usize = 1;
@@ -32,26 +47,30 @@ struct Machine {
     cpu: Cell<usize>,
     counters: [Cell<u64>; CPUS],
     clock: Cell<u64>,
-    room_for_frames: usize,
     /// What every word on the stack reads as.
     stack: Cell<u64>,
-    /// Leaked, since the accounting holds references across changes to the maps.
-    threads: RefCell<HashMap<Task, &'static Thread>>,
-    frames: RefCell<HashMap<(Task, u64), &'static ThreadFrame>>,
+    /// Leaked, since the accounting holds references while more are made.
+    threads: RefCell<HashMap<StackId, &'static Thread>>,
+    frames: RefCell<HashMap<u16, &'static ThreadFrame>>,
+    innermost: [[Cell<FrameIndex>; SLOTS]; STACKS as usize],
+    last_found: [Cell<StackId>; CPUS],
+    holders: RefCell<HashMap<Holder, StackId>>,
+    /// How many records and nested frames have an owner.
+    taken: Cell<i64>,
     totals: [ThreadTotals; SLOTS],
     rows: RefCell<HashMap<RowKey, &'static ThreadTotals>>,
     /// Without any, all calls are in `totals`.
     room_for_rows: Cell<usize>,
     /// Whether the next calls are not to be drawn.
     passes_over: Cell<bool>,
-    /// What a probe spends on each frame that it adds or removes.
+    /// What a probe spends on each record or frame that it takes or gives back.
     probe_work: u64,
     tuning: Option<Tuning>,
     recorded: RefCell<Vec<u64>>,
 }
 
 impl Host for Machine {
-    fn shape(&self) -> Shape {
+    fn shape(&self) -> impl Shaped {
         SHAPE
     }
     fn cpu(&self) -> u32 {
@@ -66,28 +85,38 @@ impl Host for Machine {
     fn peek(&self, _: Mark) -> u64 {
         self.stack.get()
     }
-    fn thread(&self, task: Task) -> Option<&Thread> {
-        self.threads.borrow().get(&task).copied()
+    fn ids(&self) -> u64 {
+        0
     }
-    fn add_thread(&self, task: Task) -> Option<&Thread> {
-        self.threads.borrow_mut().insert(task, Box::leak(Box::default()));
-        self.thread(task)
+    fn stacks(&self) -> u32 {
+        STACKS
     }
-    fn remove_thread(&self, task: Task) {
-        self.threads.borrow_mut().remove(&task);
+    fn thread(&self, id: StackId) -> Option<&Thread> {
+        Some(self.threads.borrow_mut().entry(id).or_insert_with(|| Box::leak(Box::default())))
     }
-    fn frame(&self, key: CallKey) -> Option<&ThreadFrame> {
-        self.frames.borrow().get(&(key.task, key.depth)).copied()
+    fn frame(&self, index: FrameIndex) -> Option<&ThreadFrame> {
+        Some(self.frames.borrow_mut().entry(index.0).or_insert_with(|| Box::leak(Box::default())))
     }
-    fn add_frame(&self, key: CallKey) -> Option<&ThreadFrame> {
-        (self.frames.borrow().len() < self.room_for_frames).then_some(())?;
+    fn innermost(&self, id: StackId, slot: u32) -> Option<&Cell<FrameIndex>> {
+        self.innermost[id.0 as usize].get(slot as usize)
+    }
+    fn last_found(&self) -> Option<&Cell<StackId>> {
+        self.last_found.get(self.cpu.get())
+    }
+    fn compare_exchange(&self, word: &Cell<u64>, old: u64, new: u64) -> bool {
+        assert_eq!(word.replace(new), old, "nothing runs in between");
+        self.taken.update(|taken| taken + i64::from(old == 0) - i64::from(new == 0));
         self.work(self.probe_work);
-        self.frames.borrow_mut().insert((key.task, key.depth), Box::leak(Box::default()));
-        self.frame(key)
+        true
     }
-    fn remove_frame(&self, key: CallKey) {
-        self.work(self.probe_work);
-        self.frames.borrow_mut().remove(&(key.task, key.depth));
+    fn held_by(&self, holder: Holder) -> Option<StackId> {
+        self.holders.borrow().get(&holder).copied()
+    }
+    fn add_holder(&self, holder: Holder, id: StackId) -> bool {
+        self.holders.borrow_mut().insert(holder, id).is_none()
+    }
+    fn remove_holder(&self, holder: Holder) -> bool {
+        self.holders.borrow_mut().remove(&holder).is_some()
     }
     fn is_target(&self, _: u32) -> bool {
         true
@@ -124,14 +153,26 @@ impl Host for Machine {
         None
     }
     fn log(&self, _: EdgeKind, _: CallKey, _: &Thread, _: Option<&ThreadFrame>) {}
-    fn repeat(&self, sweep: &Sweep<'_>) {
-        (0..MAX_DEPTH).all(|_| sweep.step(self));
+    fn sweep<const CLOSES: bool>(&self, thread: &Thread) {
+        (0..MAX_DEPTH).all(|_| threads::sweep_step::<CLOSES>(self, thread));
+    }
+    fn search(&self, search: &Search) {
+        (0..Search::TRIES).all(|_| search.step(self));
     }
 }
 
+fn site(slot: usize, role: Role) -> Site {
+    Site { slot: slot as u32, role, stray_hook: STRAY, return_hook: STRAY, ..Site::default() }
+}
+
+/// The first two of these point to the same record.
+fn task(number: usize) -> Task {
+    Task(TASK.0 + number as u64 * 0x20)
+}
+
 impl Machine {
-    fn new(room_for_frames: usize) -> Self {
-        Self { room_for_frames, counters: [7_000_000, 11].map(Cell::new), ..Self::default() }
+    fn new() -> Self {
+        Self { counters: [7_000_000, 11].map(Cell::new), ..Self::default() }
     }
 
     fn work(&self, amount: u64) {
@@ -140,12 +181,15 @@ impl Machine {
     }
 
     fn enter(&self, slot: usize, role: Role, mark: Mark) {
-        let site = Site { slot: slot as u32, role, ..Site::default() };
-        threads::enter(self, Task(0), site, mark, || Caller::user(mark.returns_to(), PROCESS));
+        self.enter_in(TASK, site(slot, role), mark);
+    }
+
+    fn enter_in(&self, task: Task, site: Site, mark: Mark) {
+        threads::enter(self, task, site, || mark, || Caller::user(mark.returns_to(), PROCESS));
     }
 
     fn exit(&self, slot: usize, role: Role, mark: Mark) -> bool {
-        threads::exit(self, Task(0), Site { slot: slot as u32, role, ..Site::default() }, mark)
+        threads::exit(self, TASK, site(slot, role), || mark)
     }
 
     /// Entries, lost calls, calls that the sums cover, and one lane's total and self.
@@ -156,7 +200,10 @@ impl Machine {
     }
 
     fn is_clean(&self) -> bool {
-        self.threads.borrow().is_empty() && self.frames.borrow().is_empty()
+        let is_none = |index: &Cell<FrameIndex>| index.get() == FrameIndex::NONE;
+        self.taken.get() == 0
+            && self.holders.borrow().is_empty()
+            && self.innermost.iter().flatten().all(is_none)
     }
 }
 
@@ -206,20 +253,20 @@ impl Machine {
         let (mut calls, mut work) = (Vec::<Call>::new(), Vec::new());
         let (mut stacks, mut running) = (<[Vec<usize>; 3]>::default(), 0);
         for action in actions {
-            let (task, stack) = (Task(running as u64), &mut stacks[running]);
-            let site = |slot: usize| Site { slot: slot as u32, ..Site::default() };
+            let (task, stack) = (task(running), &mut stacks[running]);
+            let site = |slot| site(slot, Role::empty());
             match action {
                 Action::Call { slot, from, gap } => {
                     let above = stack.last().map_or(1 << 20, |&call| calls[call].mark.stack);
                     let mark = Mark::user(above - 16 * gap, from);
-                    threads::enter(self, task, site(slot), mark, || Caller::user(from, PROCESS));
+                    self.enter_in(task, site(slot), mark);
                     stack.push(calls.len());
                     calls.push(Call { slot, mark, cpu: self.cpu.get(), returned: false });
                 }
                 Action::Return => {
                     let Some(call) = stack.pop().map(|call| &mut calls[call]) else { continue };
                     call.returned = true;
-                    prop_assert!(threads::exit(self, task, site(call.slot), call.mark));
+                    prop_assert!(threads::exit(self, task, site(call.slot), || call.mark));
                 }
                 Action::Longjmp(frames) => stack.truncate(stack.len().saturating_sub(frames)),
                 Action::Work(amount) => {
@@ -231,11 +278,11 @@ impl Machine {
                     self.cpu.set(cpu);
                     self.work(12_345);
                     running = thread;
-                    threads::switch_in(self, Task(thread as u64));
+                    threads::switch_in(self, self::task(thread));
                 }
             }
         }
-        (0..3).for_each(|task| threads::bury(self, Task(task)));
+        (0..3).for_each(|number| threads::bury(self, task(number)));
         Ok(Run { calls, work })
     }
 }
@@ -245,7 +292,7 @@ proptest! {
     fn each_piece_of_work_goes_to_the_calls_around_it_that_returned(
         actions in prop::collection::vec(action(), 0..200),
     ) {
-        let machine = Machine::new(usize::MAX);
+        let machine = Machine::new();
         let Run { calls, work } = machine.run(actions)?;
         prop_assert!(machine.is_clean());
         for slot in 0..SLOTS {
@@ -266,20 +313,20 @@ proptest! {
 
 #[test]
 fn wall_time_runs_on_while_the_thread_sleeps() {
-    let (machine, mark) = (Machine::new(1), Mark::kernel(0x8000));
+    let (machine, mark) = (Machine::new(), Mark::kernel(0x8000));
     machine.enter(0, Role::empty(), mark);
     machine.work(5);
-    threads::switch_out(&machine, Task(0));
+    threads::switch_out(&machine, TASK);
     machine.cpu.set(1);
     machine.work(100);
-    threads::switch_in(&machine, Task(0));
+    threads::switch_in(&machine, TASK);
     machine.exit(0, Role::empty(), mark);
     assert_eq!([WORK, WALL].map(|lane| machine.figures(0, lane)[3]), [5, 105]);
 }
 
 #[test]
 fn recursion_beyond_the_frames_is_measured_by_its_outer_calls() {
-    let machine = Machine::new(usize::MAX);
+    let machine = Machine::new();
     let marks = || (0..1000).map(|depth| Mark::user((1 << 20) - 16 * depth, 1));
     for mark in marks() {
         machine.enter(0, Role::empty(), mark);
@@ -288,24 +335,39 @@ fn recursion_beyond_the_frames_is_measured_by_its_outer_calls() {
     marks().rev().for_each(|mark| _ = machine.exit(0, Role::empty(), mark));
     assert_eq!(machine.figures(0, WORK), [1000, 0, 1000, 3000, 3000]);
     assert_eq!(machine.figures(0, PROBES + inside_lane(0))[3], 1000);
-    assert_eq!(machine.figures(0, PROBES + outside_lane(0))[3], 999);
+    assert_eq!(machine.figures(0, PROBES + outside_lane(0))[3], 254);
+    assert_eq!(machine.figures(0, PROBES + outside_lane(STRAY.into()))[3], 745);
     assert!(machine.is_clean());
 }
 
 #[test]
 fn a_call_without_room_is_lost_and_leaves_nothing_behind() {
-    let machine = Machine::new(0);
-    machine.enter(0, Role::empty(), Mark::user(0x8000, 1));
+    let (machine, tasks) = (Machine::new(), || (0..=STACKS as usize).map(task));
+    tasks().for_each(|task| machine.enter_in(task, site(0, Role::empty()), Mark::user(0x8000, 1)));
     assert_eq!(
         (machine.figures(0, WORK), machine.totals[0].calls.crowded_out.get()),
-        ([1, 1, 0, 0, 0], 1)
+        ([9, 1, 0, 0, 0], 1)
     );
+    tasks().for_each(|task| threads::bury(&machine, task));
     assert!(machine.is_clean());
 }
 
 #[test]
+fn the_instructions_before_an_entry_probe_are_charged_once() {
+    let (machine, site) = (Machine::new(), Site { skipped: 3, ..site(0, Role::empty()) });
+    let marks = [0x8000, 0x7000].map(|stack| Mark::user(stack, 1));
+    for mark in marks {
+        machine.work(3);
+        machine.enter_in(TASK, site, mark);
+        machine.work(10);
+    }
+    marks.into_iter().rev().for_each(|mark| _ = machine.exit(0, Role::empty(), mark));
+    assert_eq!(machine.figures(0, WORK), [2, 0, 2, 26, 26]);
+}
+
+#[test]
 fn one_return_ends_a_chain_of_tail_calls_and_a_loop_head_begins_no_call() {
-    let (machine, mark) = (Machine::new(9), Mark::user(0x8000, 1));
+    let (machine, mark) = (Machine::new(), Mark::user(0x8000, 1));
     machine.enter(0, Role::empty(), mark);
     machine.work(5);
     for _ in 0..7 {
@@ -321,7 +383,7 @@ fn one_return_ends_a_chain_of_tail_calls_and_a_loop_head_begins_no_call() {
 
 #[test]
 fn a_call_on_an_interrupts_stack_leaves_the_threads_calls_open() {
-    let machine = Machine::new(9);
+    let machine = Machine::new();
     let (on_thread, in_interrupt) = (Mark::kernel(0x1_3e00), Mark::kernel(0x1_8e00));
     machine.enter(0, Role::empty(), on_thread);
     machine.enter(1, Role::empty(), in_interrupt);
@@ -339,7 +401,7 @@ fn a_call_on_an_interrupts_stack_leaves_the_threads_calls_open() {
 
 #[test]
 fn a_frame_whose_exit_was_skipped_does_not_pass_for_an_outer_call() {
-    let machine = Machine::new(9);
+    let machine = Machine::new();
     let (first, shifted) = (Mark::kernel(0x1_3e00), Mark::kernel(0x1_3d00));
     machine.enter(0, Role::SEALED, first);
     machine.stack.set(1);
@@ -370,7 +432,7 @@ fn nest(machine: &Machine, outer_is_drawn: bool, inner_are_drawn: [bool; 2]) {
 fn inner_probes_measure_their_own_work() {
     let mut tuning = Tuning { histogram: 1, ..Tuning::default() };
     tuning.costs[outside_lane(0)] = 2 * Tuning::COST_UNIT;
-    let machine = Machine { probe_work: 1000, tuning: Some(tuning), ..Machine::new(9) };
+    let machine = Machine { probe_work: 1000, tuning: Some(tuning), ..Machine::new() };
     nest(&machine, true, [true; 2]);
     assert_eq!([WORK, PAUSED].map(|lane| machine.figures(0, lane)[3]), [4114, 4000]);
     assert_eq!([WORK, PAUSED].map(|lane| machine.figures(1, lane)[3]), [14, 0]);
@@ -379,7 +441,7 @@ fn inner_probes_measure_their_own_work() {
 
 #[test]
 fn a_call_is_charged_only_if_it_was_drawn_itself() {
-    let machine = Machine::new(9);
+    let machine = Machine::new();
     nest(&machine, true, [false, true]);
     nest(&machine, false, [true, false]);
     assert_eq!(
@@ -392,7 +454,7 @@ fn a_call_is_charged_only_if_it_was_drawn_itself() {
 
 #[test]
 fn a_loop_head_begins_no_call_in_one_that_was_not_drawn() {
-    let (machine, mark) = (Machine::new(9), Mark::user(0x8000, 1));
+    let (machine, mark) = (Machine::new(), Mark::user(0x8000, 1));
     machine.passes_over.set(true);
     (0..7).for_each(|_| machine.enter(0, Role::REPEATS, mark));
     machine.exit(0, Role::empty(), mark);

@@ -26,7 +26,7 @@ use aya_ebpf::{
     bindings::bpf_pidns_info,
     btf_maps::{Array, HashMap, RingBuf},
     helpers::{
-        bpf_get_current_pid_tgid, bpf_probe_read_kernel,
+        bpf_get_current_pid_tgid, bpf_get_current_uid_gid, bpf_probe_read_kernel,
         generated::{
             bpf_get_current_task_btf, bpf_get_ns_current_pid_tgid, bpf_ringbuf_discard,
             bpf_ringbuf_reserve, bpf_ringbuf_submit, bpf_send_signal_thread, bpf_task_pt_regs,
@@ -175,7 +175,10 @@ fn process() -> Option<u64> {
 /// The record is reserved first, so that no process is stopped without the agent hearing of it.
 #[inline(always)]
 fn stop(moved: Move) {
-    if moved.process == setting!(MoveSettings, agent) {
+    // Another tracer's breakpoints can be in any process.
+    let is_foreign = setting!(MoveSettings, signals_all) == 0
+        && bpf_get_current_uid_gid() as u32 != setting!(MoveSettings, user) as u32;
+    if is_foreign || moved.process == setting!(MoveSettings, agent) {
         return;
     }
     let ring = core::ptr::from_ref(&MOVES).cast_mut().cast();

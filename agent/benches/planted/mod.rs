@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use agent_common::{
     Odds, Window,
-    threads::{CallKey, Edge, EdgeKind, Task},
+    threads::{CallKey, Edge, EdgeKind, StackId},
 };
 pub use counts::Counts;
 use fastrand::Rng;
@@ -176,7 +176,7 @@ impl Timeline<'_> {
     fn log(&mut self, call: Call, kind: EdgeKind) {
         let edge = Edge {
             time: self.now * TICK_NS,
-            key: CallKey { task: Task(call.thread.0.into()), depth: 1 },
+            key: CallKey { stack: StackId(call.thread.0), depth: 1 },
             thread: call.thread.0,
             cpu: self.cpu.0,
             slot: call.slot.0,

@@ -1,6 +1,6 @@
 //! The flags that say what a live run measures, and the plan that follows from them.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use anyhow::{Result, ensure};
 use clap::value_parser;
@@ -54,6 +54,7 @@ pub struct Purpose<'a> {
     pub histogram: Option<&'a str>,
     pub by: &'a [Key],
     pub interval: Option<Duration>,
+    pub program: Option<&'a Path>,
     pub narrows_to_command: bool,
     pub per_cpu: bool,
     /// Levels that the output would not show are not worth their cost.
@@ -153,6 +154,12 @@ impl MeasureArgs {
         Some(self.cost.max_overhead.unwrap_or(DEFAULT_BUDGET)).filter(|&share| share < 1.0)
     }
 
+    /// What perf's formats show of `-G`.
+    pub fn cgroup_field(&self) -> Result<Option<String>> {
+        let names = Cgroup::names(&self.filter.cgroup)?;
+        Ok((!names.is_empty()).then(|| names.join("+")))
+    }
+
     /// For a command that waits for its targets and cgroups.
     pub fn wishes(&self) -> Result<Wishes> {
         let TargetArgs { programs, kernel, user, force } = &self.targets;
@@ -172,7 +179,9 @@ impl MeasureArgs {
         let FilterArgs { pid, tid, cgroup } = &self.filter;
         let has_functions = !kernel.is_empty() || !user.is_empty();
         let to_command = has_functions && purpose.narrows_to_command;
-        Filter::parse(pid, tid, cgroup, to_command)
+        let mut filter = Filter::parse(pid, tid, cgroup, to_command)?;
+        filter.program = purpose.program.map(Path::to_owned);
+        Ok(filter)
     }
 
     /// The `chosen` targets stand in for those of the flags.

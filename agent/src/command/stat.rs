@@ -26,7 +26,7 @@ pub struct Args {
     all_cpus: bool,
     /// Show how one event is distributed over the calls: percentiles and a bar chart
     #[arg(long, value_name = "EVENT")]
-    hist: Option<String>,
+    hist: Vec<String>,
     /// Break each target down by these
     #[arg(long, value_name = "KEYS", value_enum, value_delimiter = ',', ignore_case = true)]
     by: Vec<Key>,
@@ -137,12 +137,13 @@ async fn count(
     if format == Format::Html && plan.memory.is_some() {
         plan.by.extend([Key::Sym, Key::Line]);
     }
-    let thrift = plan.thrift;
+    let (thrift, cgroup) = (plan.thrift, args.measure.cgroup_field()?);
     let session = plan.attach(notes)?;
 
     let layout = Layout {
         format,
         per_target: args.output.per_target,
+        cgroup,
         targets: session.labels(),
         selection: session.selection().clone(),
     };
@@ -170,10 +171,17 @@ impl Args {
             self.by.is_empty() || !format.is_perfs(),
             "-x and -j have no field for the keys of --by; use --format csv or --format json"
         );
+        let histogram = self.hist.first().map(String::as_str);
+        ensure!(
+            self.hist.iter().all(|event| Some(&**event) == histogram),
+            "a run has one histogram, and --hist names {}; give it once, and run again for the other",
+            self.hist.join(" and ")
+        );
         self.measure.plan(&Purpose {
-            histogram: self.hist.as_deref(),
+            histogram,
             by: &self.by,
             interval: self.time.interval_print.map(Duration::from_millis),
+            program: self.command.first().map(AsRef::as_ref),
             narrows_to_command: !self.command.is_empty() && !self.all_cpus,
             per_cpu: self.output.no_aggr,
             requires_levels: self.by.iter().any(|key| key.needs_spe()),

@@ -22,7 +22,7 @@ pub fn false_exit(code: &[Instruction]) -> Option<Address> {
 }
 
 /// For each instruction, whether branches and falling through lead to it from the first.
-fn reached(code: &[Instruction]) -> Vec<bool> {
+pub fn reached(code: &[Instruction]) -> Vec<bool> {
     let (mut is_reached, mut paths) = (vec![false; code.len()], vec![0]);
     while let Some(index) = paths.pop() {
         let Some(seen @ false) = is_reached.get_mut(index) else { continue };

@@ -13,14 +13,17 @@ use crate::spe::Address;
 pub fn choose(reach: &Reach, is_go: bool) -> Result<Entry, Flaw> {
     let function = reach.function();
     let start = if is_go { after_stack_checks(function) } else { function.extent.start };
-    let instruction = function
-        .starting_at(start)
-        .iter()
-        .find(|it| it.can_be_probed() || !(it.is_straight() && it.is_passable))
-        .filter(|it| it.can_be_probed())
-        .ok_or(Flaw::UnfitEntry)?;
-    let repeats = reach.jump_targets().any(|to| (start..=instruction.address).contains(&to));
-    Ok(entry_at(instruction, repeats))
+    let first = |suits: fn(&Instruction) -> bool| {
+        let mut code = function.starting_at(start).iter();
+        let found = code.find(|it| suits(it) || !(it.is_straight() && it.is_passable))?;
+        let repeats = reach.jump_targets().any(|to| (start..=found.address).contains(&to));
+        suits(found).then(|| entry_at(found, repeats))
+    };
+    // Some kernels emulate a no-op and others step over it, so its cost would be unknown.
+    first(|it| it.can_be_probed() && it.flow != Flow::Nop)
+        .filter(|entry| !entry.repeats)
+        .or_else(|| first(Instruction::can_be_probed))
+        .ok_or(Flaw::UnfitEntry)
 }
 
 /// A return probe works only from the very first instruction, and Go's runtime dies of one.

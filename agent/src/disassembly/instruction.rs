@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Machine, Text, arm64, flaw::Flaw, x86};
+use super::{Machine, Spot, Text, arm64, flaw::Flaw, x86};
 use crate::spe::Address;
 
 const LONGEST_INSTRUCTION: u64 = 15;
@@ -74,6 +74,11 @@ impl Instruction {
 
     pub fn can_be_probed(&self) -> bool {
         self.probing != Probing::Unfit
+    }
+
+    pub fn spot(&self) -> Option<Spot> {
+        let is_emulated = self.probing == Probing::Emulated;
+        self.can_be_probed().then_some(Spot { address: self.address, is_emulated })
     }
 }
 

@@ -1,6 +1,7 @@
 //! Finds where a user function can be probed, so that no return address is rewritten. Pure.
 
 mod arm64;
+mod callers;
 mod data;
 mod entry;
 mod flaw;
@@ -14,6 +15,7 @@ mod x86;
 
 use std::ops::Range;
 
+pub use self::callers::{Branch, ReturnSite, branches_to, return_sites};
 use self::{flaw::Flaw, part::Part, reach::Reach};
 use crate::spe::Address;
 
@@ -33,20 +35,35 @@ pub trait Text {
     fn name(&self, address: Address) -> Option<&str>;
     /// Whether the Go toolchain made the function at `address`.
     fn is_go(&self, address: Address) -> bool;
+    /// Whether any of the file's code handles exceptions.
+    fn has_handlers(&self) -> bool;
+    /// The file's own function that the PLT entry at `address` is for.
+    fn behind_stub(&self, address: Address) -> Option<Address>;
 }
 
 /// Where the probes of one function go.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Survey {
     pub entry: Entry,
-    /// Where a call ends, with the stack pointer and return address as they were at the entry.
+    /// How many instructions come before that.
+    pub skipped: u8,
+    /// Where a call returns or jumps away, with the stack pointer and return address as they were at the entry.
     pub exits: Vec<Address>,
     /// The function and its cold parts.
     pub own_code: Vec<Range<Address>>,
     /// Whether it runs any code but its own, the kernel's included.
     pub has_callees: bool,
-    /// Whether some exit is a jump through a pointer, whose destination is not measured.
-    pub jumps_away: bool,
+    /// The exits that are jumps to code without probes, where the call goes on.
+    pub jumps: Vec<Spot>,
+    /// Whether a tail call was followed through the PLT, which another file's function can take over.
+    pub relies_on_plt: bool,
+}
+
+/// An instruction that takes a probe.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Spot {
+    pub address: Address,
+    pub is_emulated: bool,
 }
 
 /// An instruction that every call runs before it moves the stack pointer or the return address.
@@ -68,6 +85,14 @@ pub struct Hazard {
     pub forced: Option<Entry>,
 }
 
+impl Survey {
+    /// For a function of which nothing else is known.
+    pub fn blind(entry: Entry, own_code: Vec<Range<Address>>) -> Self {
+        let (exits, jumps) = (Vec::new(), Vec::new());
+        Self { entry, skipped: 0, exits, own_code, has_callees: true, jumps, relies_on_plt: false }
+    }
+}
+
 pub fn survey(text: &impl Text, start: Address) -> Result<Survey, Hazard> {
     let hazard = |flaw: Flaw, repeats| Hazard {
         reason: flaw.to_string(),
@@ -84,4 +109,9 @@ pub fn survey(text: &impl Text, start: Address) -> Result<Survey, Hazard> {
         return Err(hazard(Flaw::LoopsAndCalls, true));
     }
     Ok(reach.into_survey(entry))
+}
+
+/// Nothing if the instruction at `address` takes no probe.
+pub fn spot_at(text: &impl Text, address: Address) -> Option<Spot> {
+    instruction::decode_one(text, address)?.spot()
 }

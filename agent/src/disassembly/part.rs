@@ -96,7 +96,7 @@ impl Part {
             .is_some_and(|depth| depth != 0)
     }
 
-    fn index_of(&self, address: Address) -> Option<usize> {
+    pub fn index_of(&self, address: Address) -> Option<usize> {
         instruction::index_of(&self.instructions, address)
     }
 }

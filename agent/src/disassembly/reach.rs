@@ -24,6 +24,7 @@ pub struct Reach {
     exits: Vec<Instruction>,
     own_exits: usize,
     sweeps: usize,
+    relies_on_plt: bool,
 }
 
 /// A way from one function into another, other than a call.
@@ -59,16 +60,27 @@ impl Reach {
     }
 
     pub fn into_survey(self, entry: Entry) -> Survey {
-        let jumps_away = self.exits.iter().any(|exit| exit.flow != Flow::Return);
-        let has_callees = jumps_away
+        let jumps = self.exits.iter().filter(|exit| exit.flow != Flow::Return);
+        let jumps: Vec<_> = jumps.filter_map(Instruction::spot).collect();
+        let has_callees = !jumps.is_empty()
             || self.parts.len() > self.own_parts
             || self.instructions().any(|it| matches!(it.flow, Flow::Call | Flow::SystemCall));
         let mut exits: Vec<_> = self.exits.iter().map(|exit| exit.address).collect();
         exits.sort_unstable();
         // Symbols may overlap.
         exits.dedup();
+        let skipped =
+            self.function().index_of(entry.address).unwrap_or(0).try_into().unwrap_or(u8::MAX);
         let own_code = self.parts.into_iter().take(self.own_parts).map(|it| it.extent).collect();
-        Survey { entry, exits, own_code, has_callees, jumps_away }
+        Survey {
+            entry,
+            skipped,
+            exits,
+            own_code,
+            has_callees,
+            jumps,
+            relies_on_plt: self.relies_on_plt,
+        }
     }
 
     fn instructions(&self) -> impl Iterator<Item = &Instruction> {
@@ -146,6 +158,9 @@ impl Reach {
         // Those that must be followed get the first of the allowance.
         calls.sort_by_key(|call| call.stand_in.is_some());
         for TailCall { target, stand_in } in calls {
+            let behind = text.behind_stub(target);
+            self.relies_on_plt |= behind.is_some();
+            let target = behind.unwrap_or(target);
             if self.holds(target)? {
                 continue;
             }

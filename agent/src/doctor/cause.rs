@@ -108,6 +108,11 @@ pub const NO_DIRECT_CALLS: Cause = cause(
     "the kernel's ftrace cannot call BPF trampolines",
     "use a kernel with CONFIG_DYNAMIC_FTRACE_WITH_DIRECT_CALLS, which arm64 has from Linux 6.4",
 );
+pub const UNTRACED_SWITCHES: Cause = cause(
+    "kernel-build",
+    "this kernel switches some threads without its tracepoint, which upstream's does not",
+    "tell its vendor, or use another kernel",
+);
 pub const NO_UPROBE_SETS: Cause = cause(
     "kernel-build",
     "the kernel has no uprobe sets that follow all of a process's threads",

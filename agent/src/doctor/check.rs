@@ -17,6 +17,7 @@ pub enum Id {
     Btf,
     FentryProgram,
     ContextSwitch,
+    EverySwitch,
     FentryKernel,
     Kprobes,
     Tracefs,
@@ -54,6 +55,7 @@ impl Id {
             Self::Btf => "kernel functions get kprobes, whose cost stays in the counts",
             Self::FentryProgram => "-b cannot count",
             Self::ContextSwitch => "-k, -u and the filters cannot count",
+            Self::EverySwitch => "a call that sleeps or is preempted is sometimes lost",
             Self::FentryKernel => {
                 "-k uses the costlier kprobes if fentry is refused, and else cannot count"
             }

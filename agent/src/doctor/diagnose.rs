@@ -38,6 +38,7 @@ pub fn diagnose(id: Id, error: &str, facts: &Facts) -> Cause {
         Id::SpeSampling | Id::LockedMemory if says(Errno::EBUSY) => cause::SPE_TAKEN,
         Id::Kprobes if facts.tracing.kprobes_are_off => cause::KPROBES_OFF,
         Id::FentryKernel | Id::Kprobes if facts.tracing.ftrace_is_off => cause::FTRACE_OFF,
+        Id::EverySwitch => cause::UNTRACED_SWITCHES,
         Id::UprobeSets => cause::NO_UPROBE_SETS,
         Id::CounterReadValue => cause::NO_READ_VALUE,
         Id::Pmu | Id::PmuInstructions if facts.is_virtual => cause::VIRTUAL_PMU,

@@ -26,6 +26,11 @@ pub fn examine(examiner: &mut Examiner, host: &Host, idle: Gained<&Idle>) {
         Ok(((trial, idle), "attached to the scheduler's tracepoints, and saw a switch".to_owned()))
     });
     let in_agent = borrowed(&by_thread);
+    examiner.check(Id::EverySwitch, in_agent, |(trial, _)| {
+        let (missed, seen) = trial.missed_switches()?;
+        ensure!(missed == 0, "{missed} of {seen} context switches did not follow on from the last");
+        Ok(format!("each of {seen} context switches followed on from the last"))
+    });
     let in_kernel = in_agent.and_then(|by_thread| typed.map(|()| by_thread));
     let attach = |hook| move |(trial, idle): &(Trial, &Idle)| trial.hook(hook, &idle.calibrator);
 

@@ -49,6 +49,10 @@ impl Event {
         (self.kind, self.config[0]) == (kind, config) && matches!(self.unit, Unit::Scaled { .. })
     }
 
+    pub fn counts_user_instructions(&self) -> bool {
+        self.meaning == Some(Code::INSTRUCTIONS) && !self.modifiers.excludes(Modifiers::USER)
+    }
+
     /// Software events and tracepoints never wait for a hardware counter.
     pub fn can_be_multiplexed(&self) -> bool {
         ![generic::SOFTWARE, generic::TRACEPOINT].contains(&self.kind)

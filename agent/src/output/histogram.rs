@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     event::{Selection, Unit},
-    profile::{Block, Bucket, Count, Histogram, Scope, Status},
+    profile::{Bias, Block, Bucket, Count, Histogram, Scope, Status},
 };
 
 const PERCENTILES: [(&str, f64); 3] = [("p50", 0.5), ("p90", 0.9), ("p99", 0.99)];
@@ -27,13 +27,18 @@ pub struct HistogramView<'a> {
     unit: Unit,
     status: Status,
     observed: Option<f64>,
+    /// What was taken out of each call.
+    removed: Bias,
     /// See [`Block::stretch`].
     stretch: f64,
 }
 
 impl<'a> HistogramView<'a> {
     pub fn of(selection: &Selection, block: &'a Block) -> Option<Self> {
-        let histogram = block.histogram.as_ref().filter(|_| block.gaps().is_empty())?;
+        let histogram = block
+            .histogram
+            .as_ref()
+            .filter(|_| block.gaps().is_empty() && !block.lacks_events())?;
         let events = selection.histogram.iter().map(|id| &selection.events[id.0]);
         let counts = || selection.histogram.iter().filter_map(|id| block.counts.get(id));
         let is_partial = counts().any(|count| count.observed().is_some_and(|share| share < 1.0));
@@ -43,7 +48,10 @@ impl<'a> HistogramView<'a> {
         status += block.status() | histogram.status;
         status +=
             Status::FEW_SAMPLES.when(is_partial && histogram.observed() < ENOUGH_FOR_PERCENTILES);
+        let mut removed = Bias::default();
+        counts().filter_map(Count::removed).for_each(|bias| removed += bias);
         Some(Self {
+            removed,
             histogram,
             // perf's formats would round a call's time away in milliseconds.
             unit: match &events.clone().next()?.unit {
@@ -64,6 +72,12 @@ impl<'a> HistogramView<'a> {
         all.map(|(name, value)| (name, value.map(|value| value.round() * self.unit.scale())))
     }
 
+    /// A call that read less than the probes' cost is in the first bucket too.
+    fn is_below_noise(&self, value: f64) -> bool {
+        let Bias { per_call, noise } = self.removed.times(self.unit.scale());
+        value <= noise && (noise > 0.0 || per_call > 0.0)
+    }
+
     pub fn rows(&self) -> Vec<Row> {
         let row = |name: &str| Row {
             observed: self.observed,
@@ -71,7 +85,9 @@ impl<'a> HistogramView<'a> {
         };
         let no_calls = Status::NO_CALLS.when(self.observed.is_none() && self.status.is_empty());
         let figures = self.figures().map(|(name, count)| {
-            let status = self.status | no_calls.when(count.is_none());
+            let status = self.status
+                | no_calls.when(count.is_none())
+                | Status::BELOW_NOISE.when(count.is_some_and(|count| self.is_below_noise(count)));
             Row { count, unit: self.unit.clone(), status, ..row(name) }
         });
         let buckets = self.histogram.buckets().map(|(values, bucket)| Row {
@@ -92,7 +108,8 @@ impl<'a> HistogramView<'a> {
             .map(|(name, value)| Some(format!("{name} {}", number(value?))))
             .collect();
         let Some(figures) = figures else { return Ok(()) };
-        let doubts = self.status - shown;
+        let is_faint = self.figures().filter_map(|it| it.1).any(|value| self.is_below_noise(value));
+        let doubts = (self.status - shown) | Status::BELOW_NOISE.when(is_faint);
         let doubts = if doubts.is_empty() { String::new() } else { format!("  ({doubts})") };
         writeln!(out, "{INDENT}{} per call    {}{doubts}", self.label, figures.join("    "))?;
 

@@ -82,6 +82,8 @@ pub struct Layout {
     pub format: Format,
     /// Whether perf's formats keep targets apart. The others always do.
     pub per_target: bool,
+    /// The field that they have under `-G`.
+    pub cgroup: Option<String>,
     pub targets: Vec<Label>,
     pub selection: Selection,
 }

@@ -31,20 +31,17 @@ pub fn csv(layout: &Layout, report: &Report, period: Period, separator: &str) ->
             .metric()
             .map_or_else(Default::default, |(value, name)| (format!("{value:.2}"), name));
         // There is no quoting, and a C++ name has commas and spaces.
-        let target = line
-            .target
-            .as_ref()
-            .map(|name| printable(name).replace(separator, "_").replace('\n', "_"));
+        let field = |name: &String| printable(name).replace(separator, "_").replace('\n', "_");
+        let target = line.target.as_ref().map(field);
         let place = [time.clone(), target, line.cpu.map(|cpu| format!("CPU{cpu}"))];
-        let fields = [
-            line.count(if whole { 0 } else { 2 }),
-            line.unit().to_owned(),
-            line.event(),
+        let count = [line.count(if whole { 0 } else { 2 }), line.unit().to_owned(), line.event()];
+        let rest = [
             line.row.running_ns.to_string(),
             line.running_percent(),
             metric,
-            metric_name,
+            line.with_doubts(&metric_name),
         ];
+        let fields = count.into_iter().chain(layout.cgroup.as_ref().map(field)).chain(rest);
         place.into_iter().flatten().chain(fields).collect::<Vec<_>>().join(separator) + "\n"
     };
     lines(layout, report).into_iter().map(render).collect()
@@ -61,10 +58,12 @@ pub fn json(layout: &Layout, report: &Report, period: Period) -> String {
             ("counter-value", Some(string(&line.count(6)))),
             ("unit", Some(string(line.unit()))),
             ("event", Some(string(&line.event()))),
+            ("cgroup", layout.cgroup.as_deref().map(string)),
             ("event-runtime", Some(line.row.running_ns.to_string())),
             ("pcnt-running", Some(line.running_percent())),
             ("metric-value", metric.as_ref().map(|(value, _)| string(&format!("{value:.6}")))),
-            ("metric-unit", metric.as_ref().map(|(_, name)| string(name))),
+            ("metric-unit", metric.as_ref().map(|(_, name)| string(&line.with_doubts(name)))),
+            ("status", line.doubts().map(|doubts| string(&doubts.to_string()))),
         ];
         let members =
             members.into_iter().filter_map(|(key, value)| Some(format!("\"{key}\" : {}", value?)));
@@ -142,8 +141,17 @@ impl Line {
             return Some((ratio.value, ratio.name.clone()));
         }
         let name = format!("{} per call", self.row.unit.name());
-        let caveat =
-            if self.row.status.contains(Status::FEW_SAMPLES) { " (few samples)" } else { "" };
-        Some((self.row.per_call?, name.trim_start().to_owned() + caveat))
+        Some((self.row.per_call?, name.trim_start().to_owned()))
+    }
+
+    /// What the other formats say of a number that is printed.
+    fn doubts(&self) -> Option<Status> {
+        Some(self.row.status).filter(|status| self.row.count.is_some() && !status.is_empty())
+    }
+
+    /// `-x` has no field for them but the metric's name.
+    fn with_doubts(&self, name: &str) -> String {
+        let Some(doubts) = self.doubts() else { return name.to_owned() };
+        format!("{name} ({})", doubts.to_string().replace('-', " ")).trim_start().to_owned()
     }
 }

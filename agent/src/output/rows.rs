@@ -79,7 +79,8 @@ pub fn selected(selection: &Selection, block: &Block, selected: Selected) -> Opt
             let row = calls("calls", block.calls);
             let count = row.count.and(block.all_calls()).map(|calls| calls as f64);
             let observed = block.coverage.map(Coverage::share);
-            Some(Row { count, observed, is_thinned: block.was_detached(), ..row })
+            let margin = count.and(Some(block.calls_margin as f64)).filter(|&margin| margin > 0.0);
+            Some(Row { count, observed, margin, is_thinned: block.was_detached(), ..row })
         }
         Selected::LostCalls => Some(calls("lost-calls", block.lost)),
         Selected::CallsInFlight => Some(match block.in_flight {
@@ -104,16 +105,25 @@ fn event(selection: &Selection, block: &Block, id: EventId, scope: Scope) -> Opt
     let mut row = Row { unit: event.unit.clone(), ..Row::unknown(&event.label, scope, status) };
     if !status.contains(Status::NOT_SUPPORTED) || count.per_call().is_some() {
         (row.running_ns, row.running) = (count.raw.running, Some(count.running()));
-        row.observed = count.observed().map(|share| share / block.stretch().unwrap_or(1.0));
+        // A lost call's events can be in those of a recursive call around it.
+        let kept = 1.0 - share(block.lost as f64, count.due()).unwrap_or(0.0).min(1.0);
+        row.observed =
+            count.observed().map(|share| share.min(kept) / block.stretch().unwrap_or(1.0));
         row.is_thinned = count.is_sampled() || block.was_detached();
     }
-    let value = count.value().filter(|_| !block.is_unseen() && !is_pending);
+    let value =
+        count.value().filter(|_| !block.is_unseen() && !block.lacks_events() && !is_pending);
     if let Some((value, stretch)) = value.zip(block.stretch()) {
         let scale = event.unit.scale();
         row.count = Some((value * stretch).round() * scale);
         // It would say nothing of the time in which the probes were detached.
         row.margin =
             count.margin().filter(|_| !block.was_detached()).map(|margin| margin.round() * scale);
+        if let Some(doubt) =
+            share(block.calls_margin as f64, block.calls as f64).filter(|&it| it > 0.0)
+        {
+            *row.margin.get_or_insert(0.0) += (doubt * value * stretch).round() * scale;
+        }
         row.removed = count.removed().map(|removed| removed.times(scale));
         row.per_call = count.per_call().map(|per_call| per_call * scale);
         row.raw = Some(count.raw.count);
@@ -142,7 +152,8 @@ impl<'a> MemoryView<'a> {
 
     pub fn is_unknown(&self) -> bool {
         let ran_without_spe = self.memory.status.contains(Status::PARTLY_SAMPLED);
-        self.needs_probes() && self.block.is_unseen() || ran_without_spe && self.memory.calls == 0
+        self.needs_probes() && (self.block.is_unseen() || self.block.lacks_events())
+            || ran_without_spe && self.memory.calls == 0
     }
 
     /// The status of a figure that is a part of `population`.

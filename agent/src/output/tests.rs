@@ -40,6 +40,7 @@ pub(super) fn layout(format: Format) -> Layout {
     Layout {
         format,
         per_target: false,
+        cgroup: None,
         targets: targets.into(),
         selection: Selection { events, order, histogram: vec![EventId(0)] },
     }
@@ -267,4 +268,19 @@ fn appending_keeps_to_the_columns_that_the_file_has() {
     flush(printer);
     let rows = csv::Reader::from_path(&file).unwrap().into_records();
     assert_eq!(rows.map(|row| row.unwrap().len()).collect::<Vec<_>>(), [14; 9]);
+}
+
+#[test]
+fn perfs_formats_name_the_cgroup_after_the_event_and_tell_each_doubt() {
+    let mut report = report(None);
+    report.blocks.values_mut().for_each(|block| block.caveats += Status::OTHER_PROBES);
+    let first_line = |format| {
+        let layout = Layout { cgroup: Some("a,b".to_owned()), per_target: true, ..layout(format) };
+        print(&layout, &report).lines().next().unwrap().to_owned()
+    };
+    let csv = first_line(Format::PerfCsv { separator: ",".to_owned() });
+    assert!(csv.ends_with(",1000,,calls,a_b,0,100.00,,(other probes)"), "{csv}");
+    let json = first_line(Format::PerfJson);
+    assert!(json.contains(r#""event" : "calls", "cgroup" : "a,b", "#), "{json}");
+    assert!(json.ends_with(r#""status" : "other-probes"}"#), "{json}");
 }

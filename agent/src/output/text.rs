@@ -78,6 +78,10 @@ fn heading(layout: &Layout, (slot, cpu): Place, block: &Block) -> String {
     };
     let [calls, lost] = [calls, block.lost].map(|count| count.separate_with_commas());
     let about = if block.was_detached() { "about " } else { "" };
+    let calls = match block.calls_margin {
+        0 => calls,
+        margin => format!("{calls} +-{}", margin.separate_with_commas()),
+    };
     let mut parts =
         vec![format!("{target}{cpu}"), format!("{about}{calls} calls"), format!("{lost} lost")];
     parts.extend(block.measured().map(|share| format!("{} measured", percent(share))));

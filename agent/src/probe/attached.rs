@@ -36,12 +36,26 @@ pub enum Hook {
     EmulatedUprobe,
     #[display("uprobes that rewrite the return address")]
     Uretprobe,
-    /// The return of a function that a target tail-calls, when something else has called it.
-    #[display("a uprobe that ends no call")]
-    StrayUprobe,
+    /// One that begins and ends no call by itself, such as the return of a function that a target
+    /// tail-calls when something else has called it.
+    #[display("a lone uprobe")]
+    SteppedStray,
+    #[display("a lone uprobe that is emulated")]
+    EmulatedStray,
 }
 
 impl Hook {
+    /// That of a return instruction.
+    pub const STRAY_RETURN: Self = Self::stray(cfg!(target_arch = "aarch64"));
+
+    pub const fn stray(is_emulated: bool) -> Self {
+        if is_emulated { Self::EmulatedStray } else { Self::SteppedStray }
+    }
+
+    pub fn is_stray(self) -> bool {
+        self >= Self::SteppedStray
+    }
+
     /// The hooks that may turn out to suit some targets, each once.
     pub fn for_all<'a>(targets: impl Iterator<Item = &'a Code>) -> Vec<Self> {
         targets.flat_map(Self::candidates).collect::<BTreeSet<_>>().into_iter().collect()
@@ -59,10 +73,13 @@ impl Hook {
         match code {
             Code::Program(_) => vec![Self::Program],
             Code::Kernel(_) => vec![Self::Fentry, Self::Kprobe],
-            Code::User(function) if function.has_foreign_exits() => {
-                vec![Self::of_user(function), Self::StrayUprobe]
+            Code::User(function) => {
+                let extra = function.extra_probes.iter().map(|probe| &probe.spot);
+                let strays =
+                    function.jumps.iter().chain(extra).map(|it| Self::stray(it.is_emulated));
+                let returns = function.has_unusual_exits().then_some(Self::STRAY_RETURN);
+                strays.chain(returns).chain([Self::of_user(function)]).collect()
             }
-            Code::User(function) => vec![Self::of_user(function)],
         }
     }
 
@@ -174,7 +191,10 @@ impl UserFunction {
         self.own_code.iter().any(|code| code.contains(&address))
     }
 
-    fn has_foreign_exits(&self) -> bool {
-        matches!(&self.exits, Exits::Instructions(exits) if exits.iter().any(|&exit| !self.owns(exit)))
+    /// Whether a call can end without a trap of its own, or such a trap can come without a call.
+    fn has_unusual_exits(&self) -> bool {
+        let is_unusual = |&exit: &Address| !self.owns(exit) || exit == self.entry.address;
+        !self.jumps.is_empty()
+            || matches!(&self.exits, Exits::Instructions(exits) if exits.iter().any(is_unusual))
     }
 }

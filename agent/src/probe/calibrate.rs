@@ -66,7 +66,7 @@ impl Calibrator {
         let probes = subject.attach(meter)?;
         check_that_probes_run(subject, meter)?;
         let mut inside = match subject.hook {
-            Hook::StrayUprobe => vec![Some(Spread::default()); meter.counters.width()],
+            hook if hook.is_stray() => vec![Some(Spread::default()); meter.counters.width()],
             _ => between_probes(subject, bench)?,
         };
         let whole = self.seen_from_outside(subject, bench)?;
@@ -100,7 +100,7 @@ impl Calibrator {
         let slot = self.outer_slot();
         let batch = || {
             threads.enclose(slot, Role::ENTRY)?;
-            subject.run(BATCH_CALLS)?;
+            subject.call(BATCH_CALLS)?;
             threads.enclose(slot, Role::EXIT)
         };
         bench.sample(BATCH_CALLS, || bench.charged(slot, 1, batch)).map(Some)

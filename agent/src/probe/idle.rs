@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 use super::Hook;
 use crate::{
-    disassembly::Entry,
+    disassembly::{Entry, Survey},
     spe::Address,
     symbol::{Binary, Mapped, Mapping},
     target::{Exits, Process, UserFunction},
@@ -49,13 +49,13 @@ extern "C" fn padded() {
 /// See [`super::Subject::longer`].
 pub fn longer(hook: Hook) -> Option<(extern "C" fn(), f64)> {
     let own = if hook == Hook::EmulatedUprobe && cfg!(target_arch = "x86_64") { 3 } else { 2 };
-    let is_measured = hook.is_uprobe() && hook != Hook::StrayUprobe;
+    let is_measured = hook.is_uprobe() && !hook.is_stray();
     is_measured.then_some((padded, f64::from(own) / f64::from(PADDING + 2 - own)))
 }
 
 /// The function that suits `hook`: as a target, and to call.
 pub fn function(hook: Hook) -> Result<(UserFunction, extern "C" fn())> {
-    let is_emulated = hook == Hook::EmulatedUprobe;
+    let is_emulated = matches!(hook, Hook::EmulatedUprobe | Hook::EmulatedStray);
     let call: extern "C" fn() = if is_emulated { emulated } else { stepped };
     let binary = Binary::open(Path::new("/proc/self/exe"), Path::new("/"))?;
     let loaded = Address(call as usize as u64);
@@ -67,22 +67,14 @@ pub fn function(hook: Hook) -> Result<(UserFunction, extern "C" fn())> {
         })
         .context("cannot find the agent's own code; mount /proc")?;
     let exit = Address(start.0 + RETURN_AT);
-    let function = UserFunction {
-        name: "idle".to_owned(),
-        file_name: "spe-agent".to_owned(),
-        binary: Arc::new(binary),
-        start,
-        entry: Entry { address: start, is_emulated, repeats: false },
-        exits: if hook == Hook::Uretprobe {
-            Exits::ReturnAddress
-        } else {
-            Exits::Instructions(vec![exit])
-        },
-        own_code: vec![Range { start, end: Address(exit.0 + 1) }],
-        has_callees: false,
-        jumps_away: false,
-        is_go: false,
-        inlined: false,
+    let exits = match hook {
+        Hook::Uretprobe => Exits::ReturnAddress,
+        // The kernel runs its first instruction in the other way than a return.
+        _ if hook.is_stray() && hook != Hook::STRAY_RETURN => Exits::Instructions(vec![start]),
+        _ => Exits::Instructions(vec![exit]),
     };
-    Ok((function, call))
+    let entry = Entry { address: start, is_emulated, repeats: false };
+    let own_code = vec![Range { start, end: Address(exit.0 + 1) }];
+    let survey = Survey { has_callees: false, ..Survey::blind(entry, own_code) };
+    Ok((UserFunction::surveyed("idle".to_owned(), Arc::new(binary), start, exits, survey), call))
 }

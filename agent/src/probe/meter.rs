@@ -54,8 +54,12 @@ impl Meter {
     ) -> Result<(Self, WindowLog)> {
         let object = if plan.by_caller { CALLERS } else { THREADS };
         let load = |is_timed| {
-            let shape =
-                Shape { is_timed, wall: plan.wall, ..shape(sizes.features, plan.hooks.len()) };
+            let shape = Shape {
+                is_timed,
+                wall: plan.wall,
+                instructions: plan.instructions,
+                ..shape(sizes.features, plan.hooks.len())
+            };
             let (layout, mut object) =
                 (MapLayout { owner: Owner::Thread, shape }, Unlinked::parse(object)?);
             let (maps, log) = Maps::create(&mut object, &counters, sizes, layout)?;

@@ -122,8 +122,8 @@ impl Subject {
         threads.gates.set(slot, Gate::AGENT)?;
         match &self.code {
             Code::Kernel(function) if self.hook == Hook::Kprobe => threads.kprobes(function, slot),
-            Code::User(function) if self.hook == Hook::StrayUprobe => {
-                threads.on_exits(&points(&[(slot, function)])?, &Reach::Agent)
+            Code::User(function) if self.hook.is_stray() => {
+                threads.on_exits(&points(&[(slot, function)])?, self.hook, &Reach::Agent)
             }
             Code::User(function) => {
                 threads.on_user(&points(&[(slot, function)])?, &Reach::Agent, FirstRow::Calibration)
@@ -132,18 +132,28 @@ impl Subject {
         }
     }
 
+    /// Reads no clock, because that takes more instructions at some times than at others.
+    pub fn call(&self, calls: u32) -> Result<()> {
+        match &self.caller {
+            Caller::Program(program) => sys::test_filter(program.as_fd(), calls).map(drop),
+            Caller::Kernel(tester) => {
+                (0..calls).try_for_each(|_| sys::test_run(tester.as_fd(), &[]))
+            }
+            Caller::User(function) => {
+                (0..calls).for_each(|_| function());
+                Ok(())
+            }
+        }
+        .context(FAILED)
+    }
+
     /// Calls it, and returns the mean time of a call.
     pub fn run(&self, calls: u32) -> Result<Duration> {
-        let start = Instant::now();
-        match &self.caller {
-            Caller::Program(program) => {
-                return sys::test_filter(program.as_fd(), calls).context(FAILED);
-            }
-            Caller::Kernel(tester) => {
-                (0..calls).try_for_each(|_| sys::test_run(tester.as_fd(), &[])).context(FAILED)?;
-            }
-            Caller::User(function) => (0..calls).for_each(|_| function()),
+        if let Caller::Program(program) = &self.caller {
+            return sys::test_filter(program.as_fd(), calls).context(FAILED);
         }
+        let start = Instant::now();
+        self.call(calls)?;
         Ok(start.elapsed() / calls)
     }
 }

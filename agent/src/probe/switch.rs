@@ -6,7 +6,7 @@ use std::{
     time::Instant,
 };
 
-use agent_common::threads::{Role, SWITCH_LANE};
+use agent_common::threads::{Role, SWITCH_LANE, Shaped};
 use anyhow::{Context, Result};
 
 use super::{

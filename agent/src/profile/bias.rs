@@ -53,7 +53,7 @@ pub struct Bias {
 impl Bias {
     #[must_use]
     pub fn times(self, factor: f64) -> Self {
-        Self { per_call: self.per_call * factor, noise: self.noise * factor }
+        Self { per_call: self.per_call * factor, noise: self.noise * factor.abs() }
     }
 }
 

@@ -122,6 +122,7 @@ impl CallerLedger {
                 }
             }
         }
+        blocks.values_mut().for_each(share_deficits);
         blocks.values_mut().for_each(add_skipped);
     }
 
@@ -162,6 +163,21 @@ fn add(sums: &mut [u64], more: &[u64]) {
 
 fn has_calls(block: &Block) -> bool {
     block.calls + block.lost > 0 || block.counts.values().any(Count::has_calls)
+}
+
+fn share_deficits(Block { counts, own_counts, callers, .. }: &mut Block) {
+    for (id, whole) in counts {
+        Count::share_deficit(
+            whole,
+            callers.values_mut().filter_map(|it| it.counts.get_mut(id)).collect(),
+        );
+    }
+    for (id, whole) in own_counts {
+        Count::share_deficit(
+            whole,
+            callers.values_mut().filter_map(|it| it.own_counts.get_mut(id)).collect(),
+        );
+    }
 }
 
 /// No probe saw the caller of a call whose entry the kernel skipped.

@@ -2,7 +2,10 @@
 
 use std::ops::AddAssign;
 
-use agent_common::{Reading, sum_of_squares, threads::Shape};
+use agent_common::{
+    Reading, sum_of_squares,
+    threads::{Shape, Shaped},
+};
 
 use super::Scope;
 
@@ -16,6 +19,9 @@ pub struct Change {
     /// for all CPUs.
     pub unplaced_calls: i64,
     pub unplaced_lost: i64,
+    /// Skipped entries of which a filter does not know whose they were, less those of earlier
+    /// stretches that have turned out to be its own.
+    pub unattributed: i64,
     /// Whether skips that left no trace may have hidden calls from a filter, or joined two calls
     /// into one. To drop every call that could be such a pair would drop all that sleep.
     pub is_doubtful: bool,
@@ -40,6 +46,8 @@ pub struct Seen {
     pub windowed: u64,
     pub nested: u64,
     pub crowded_out: u64,
+    /// Those of the lost ones that had left by a jump.
+    pub unfollowed: u64,
     pub effort: Effort,
 }
 
@@ -103,6 +111,7 @@ impl AddAssign<&Self> for Change {
         add_lanes(&mut self.sums, &other.sums);
         self.unplaced_calls += other.unplaced_calls;
         self.unplaced_lost += other.unplaced_lost;
+        self.unattributed += other.unattributed;
         self.is_doubtful |= other.is_doubtful;
         self.has_dropped_pairs |= other.has_dropped_pairs;
     }
@@ -150,9 +159,9 @@ impl Sums<'_> {
     }
 
     /// Each lane of the probes that counts any, and how many.
-    pub fn probes(self) -> impl Iterator<Item = (usize, u64)> {
-        let runs = self.shape.of_probes().map(move |lane| self.lane(lane));
-        runs.enumerate().filter(|&(_, runs)| runs > 0)
+    pub fn probes(self) -> impl Iterator<Item = (usize, i64)> {
+        let runs = self.shape.of_probes().map(move |lane| self.lane(lane).cast_signed());
+        runs.enumerate().filter(|&(_, runs)| runs != 0)
     }
 
     fn lane(self, lane: usize) -> u64 {

@@ -158,6 +158,32 @@ impl Count {
         self
     }
 
+    /// Makes finished `parts` add up to their finished `whole` again. Those that came out below zero
+    /// were raised to it, so the others hold that much of the probes' noise.
+    pub fn share_deficit(whole: &Self, mut parts: Vec<&mut Self>) {
+        let sum: f64 = parts.iter().map(|part| part.value).sum();
+        if sum > whole.value && parts.iter().any(|part| part.deficit > 0.0) {
+            for part in &mut parts {
+                let value = (part.value * whole.value / sum).round();
+                part.deficit += part.value - value;
+                part.value = value;
+            }
+        }
+    }
+
+    /// Makes it unknown if it holds less than half of what the probes add while the counter runs.
+    pub fn discard_if_stopped(&mut self) {
+        let removed = self.removed().map_or(0.0, |removed| removed.per_call) * self.observed;
+        if self.observed > 0.0 && self.raw.count as f64 <= removed / 2.0 {
+            *self = Self {
+                due: self.due,
+                raw: self.raw,
+                status: Status::NOT_COUNTED,
+                ..Self::default()
+            };
+        }
+    }
+
     pub fn value(&self) -> Option<f64> {
         let missing = Status::NOT_SUPPORTED | Status::NOT_COUNTED;
         (self.observed > 0.0 || !self.status().intersects(missing))

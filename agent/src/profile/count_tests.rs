@@ -99,3 +99,27 @@ fn the_margin_holds_the_truth_about_19_times_in_20() {
     let within = (0..1000).filter(is_within).count();
     assert!((925..=975).contains(&within), "{within}");
 }
+
+#[test]
+fn parts_add_up_to_their_whole_though_one_came_out_below_zero() {
+    let finished = |count, calls| measured(count, 100, calls, calls).finish(0.0, true);
+    let (whole, [mut low, mut high]) =
+        (finished(101_000, 200), [48_000, 53_000].map(|it| finished(it, 100)));
+    assert_eq!([whole, low, high].map(|count| count.value()), [1000.0, 0.0, 3000.0].map(Some));
+    Count::share_deficit(&whole, vec![&mut low, &mut high]);
+    assert_eq!(
+        [low, high].map(summary),
+        ["Some(0.0) Some(0.0) below-noise", "Some(1000.0) Some(10.0) below-noise"]
+    );
+}
+
+#[test]
+fn a_counter_that_stood_still_gives_no_zero() {
+    for (count, expected) in
+        [(0, "None None not-counted"), (60_000, "Some(10000.0) Some(100.0) ok")]
+    {
+        let mut count = measured(count, 100, 100, 100).finish(0.0, true);
+        count.discard_if_stopped();
+        assert_eq!(summary(count), expected);
+    }
+}

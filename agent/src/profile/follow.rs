@@ -6,7 +6,7 @@
 
 use std::{mem, ops::Range};
 
-use agent_common::threads::{Edge, EdgeKind, Task};
+use agent_common::threads::{Edge, EdgeKind, StackId};
 use hashbrown::HashMap;
 
 use super::{ClockMap, Details, Found, Joiner, Monotonic, Sample, WindowsFor, join::Inside};
@@ -30,7 +30,7 @@ pub struct Follower {
     targets: HashMap<Slot, Followed>,
     waiting: Vec<(Ticks, Edge)>,
     /// Each thread's calls that have a window, outermost first.
-    calls: HashMap<Task, Vec<Call>>,
+    calls: HashMap<StackId, Vec<Call>>,
     running: HashMap<Cpu, Stretch>,
     /// The targets that have had the current stretch's samples.
     served: Vec<Slot>,
@@ -40,7 +40,7 @@ pub struct Follower {
 }
 
 struct Call {
-    depth: u64,
+    depth: u32,
     slot: Slot,
     /// Where it began, which is where it is counted.
     cpu: Cpu,
@@ -54,7 +54,7 @@ struct Call {
 /// A thread with a window has been on a CPU since some time.
 #[derive(Clone, Copy)]
 struct Stretch {
-    task: Task,
+    stack: StackId,
     process: Process,
     thread: Thread,
     since: Ticks,
@@ -103,9 +103,9 @@ impl Follower {
     }
 
     fn apply(&mut self, joiner: &mut Joiner, time: Ticks, edge: &Edge) {
-        let (task, depth, cpu, slot) =
-            (edge.key.task, edge.key.depth, Cpu(edge.cpu), Slot(edge.slot));
-        let calls = self.calls.entry(task).or_default();
+        let (stack, depth, cpu, slot) =
+            (edge.key.stack, edge.key.depth, Cpu(edge.cpu), Slot(edge.slot));
+        let calls = self.calls.entry(stack).or_default();
         // Deeper calls are over, even if a full ring has dropped the edges that said so.
         calls.truncate(calls.partition_point(|call| call.depth <= depth));
         let is_switch = [EdgeKind::LEAVE, EdgeKind::RESUME].contains(&edge.kind);
@@ -130,13 +130,13 @@ impl Follower {
             _ => {}
         }
         if calls.is_empty() {
-            self.calls.remove(&task);
+            self.calls.remove(&stack);
         }
-        if edge.kind == EdgeKind::LEAVE || !self.calls.contains_key(&task) {
+        if edge.kind == EdgeKind::LEAVE || !self.calls.contains_key(&stack) {
             self.running.remove(&cpu);
         } else {
             let (process, thread) = (Process(edge.process), Thread(edge.thread));
-            self.running.insert(cpu, Stretch { task, process, thread, since: time });
+            self.running.insert(cpu, Stretch { stack, process, thread, since: time });
         }
     }
 
@@ -151,7 +151,7 @@ impl Follower {
         let Some(stretch) = self.running.get_mut(&cpu) else { return };
         let since = mem::replace(&mut stretch.since, until);
         let (Some(waiting), Some(calls)) =
-            (joiner.waiting.get_mut(&cpu), self.calls.get_mut(&stretch.task))
+            (joiner.waiting.get_mut(&cpu), self.calls.get_mut(&stretch.stack))
         else {
             return;
         };

@@ -2,7 +2,7 @@
 
 use agent_common::{
     Odds,
-    threads::{CallKey, Edge, EdgeKind, Task},
+    threads::{CallKey, Edge, EdgeKind, StackId},
 };
 
 use super::*;
@@ -21,7 +21,7 @@ const CALLEE: Address = Address(0xffff << 48);
 
 /// Joins at each of `cuts`, and gives the records of `self` and `total`, and the windows.
 fn join(
-    edges: &[(u64, u32, u64, EdgeKind)],
+    edges: &[(u64, u32, u32, EdgeKind)],
     samples: &[(u64, u32, Address)],
     cuts: &[u64],
 ) -> [u64; 3] {
@@ -31,7 +31,7 @@ fn join(
     let own_code = [(0x1000, 0x1100)].map(|(start, end)| Address(start)..Address(end)).into();
     follower.follow(TARGET, Followed { own_code, entry: Some(Address(0x1000)), windows: WINDOWS });
     for &(time, cpu, depth, kind) in edges {
-        let key = CallKey { task: Task(1), depth };
+        let key = CallKey { stack: StackId(1), depth };
         let edge =
             Edge { time, key, entry: OWN.0, cpu, kind, odds: Odds::ALWAYS, ..Edge::default() };
         follower.add_edge(edge, &clock);
@@ -97,7 +97,7 @@ fn a_forgotten_call_gives_nothing_even_if_its_end_comes() {
     let clock = |at| ClockMap::new(ClockPair { time: Monotonic(at), ticks: Ticks(at) });
     let (mut joiner, mut follower) = (Joiner::new([], []), Follower::default());
     let mut windows_after = |time, kind, forget| {
-        let key = CallKey { task: Task(1), depth: 1 };
+        let key = CallKey { stack: StackId(1), depth: 1 };
         follower.add_edge(Edge { time, key, kind, ..Edge::default() }, &clock(time));
         follower.join(&mut joiner, Ticks(time + 1), |_, _, _| unreachable!());
         if forget {

@@ -4,7 +4,7 @@ use std::{mem, slice::ChunksExact};
 
 use agent_common::{
     Calls, Column, Skips, Totals, Vetting,
-    threads::{Shape, ThreadCalls, ThreadTotals, inside_lane},
+    threads::{Shape, Shaped, ThreadCalls, ThreadTotals, inside_lane},
 };
 use bytemuck::{Pod, cast_slice};
 
@@ -176,6 +176,7 @@ impl Ledger {
                     .saturating_sub(calls.folded),
                 nested: calls.nested,
                 crowded_out: calls.crowded_out,
+                unfollowed: calls.unfollowed,
                 effort: Effort {
                     measured: calls.entries.saturating_sub(calls.unframed),
                     passed_over: calls.unframed,
@@ -187,6 +188,7 @@ impl Ledger {
         }
         if self.is_filtered {
             change.is_doubtful |= unplaced > 0;
+            change.unattributed = unplaced as i64 - self.awaited as i64;
             self.awaited = unplaced.min(skips.entries);
         } else {
             (change.unplaced_calls, change.unplaced_lost) = (unplaced as i64, unplaced as i64);

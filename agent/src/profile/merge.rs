@@ -173,9 +173,15 @@ impl Counter<'_> {
 /// Adds the skips that no CPU witnessed, and returns what [`Block::finish`] needs to know of them.
 fn add_unplaced(block: &mut Block, parts: &[Part<'_>]) -> f64 {
     let changes = || parts.iter().map(|part| part.change);
-    let lost: i64 = changes().map(|change| change.unplaced_lost).sum();
-    block.calls =
-        block.calls.saturating_add_signed(changes().map(|change| change.unplaced_calls).sum());
+    // Each was one of the filter's calls or another's, most likely as those that were seen.
+    let skipped = changes().map(|change| change.unattributed).sum::<i64>().max(0) as u64;
+    let left_out: u64 = changes().map(|change| change.effort().left_out).sum();
+    let likely = share(block.calls as f64, (block.calls + left_out) as f64).unwrap_or(0.0);
+    let likely = (likely * skipped as f64).round() as u64;
+    block.calls_margin = likely.max(skipped - likely);
+    let lost = likely as i64 + changes().map(|change| change.unplaced_lost).sum::<i64>();
+    let calls = likely as i64 + changes().map(|change| change.unplaced_calls).sum::<i64>();
+    block.calls = block.calls.saturating_add_signed(calls);
     block.lost = block.lost.saturating_add_signed(lost);
     let ended: u64 = changes().flat_map(|change| &change.cpus).map(super::Seen::ended).sum();
     share(lost as f64, ended as f64).unwrap_or_else(|| {

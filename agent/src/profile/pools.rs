@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use agent_common::{Reading, threads::Shape};
 
-use super::{Change, Cores, Effort, ProbeCost, Strata, Stratum, change::add_lanes};
+use super::{Change, Cores, Effort, ProbeCost, Seen, Strata, Stratum, change::add_lanes};
 use crate::event::{Cpu, CpuSet};
 
 /// Which CPUs are reported, and how.
@@ -68,6 +68,11 @@ impl Pooled {
         for ((time, activity), (_, class)) in times.iter_mut().zip(&self.cpus).zip(&cores.cpus) {
             *time += costs.get(class.unwrap_or(0)).map_or(0.0, |cost| cost.of(activity.effort));
         }
+    }
+
+    /// Whether anything was `seen` so, on any CPU that is reported.
+    pub fn has(&self, seen: impl Fn(&Seen) -> bool) -> bool {
+        self.strata.0.values().flat_map(|(change, _)| &change.cpus).any(seen)
     }
 
     pub fn has_dropped_pairs(&self) -> bool {

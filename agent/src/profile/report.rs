@@ -31,6 +31,8 @@ pub struct Block {
     /// An estimate of the calls that were made while the probes were detached.
     pub unseen_calls: u64,
     pub lost: u64,
+    /// How far `calls` can be off, if some of it is an estimate of those that the kernel skipped.
+    pub calls_margin: u64,
     /// Only under a budget.
     pub coverage: Option<Coverage>,
     pub blind_spot: Option<BlindSpot>,
@@ -114,6 +116,13 @@ impl Block {
         counts.for_each(|count| *count = count.finish(unplaced, scale));
     }
 
+    /// Makes the counts of some events unknown if their counters stood still during the calls.
+    pub fn discard_stopped(&mut self, can_stop: impl Fn(EventId) -> bool + Copy) {
+        let counts = self.counts.iter_mut().chain(&mut self.own_counts);
+        counts.filter(|(id, _)| can_stop(**id)).for_each(|(_, count)| count.discard_if_stopped());
+        self.callers.values_mut().for_each(|part| part.discard_stopped(can_stop));
+    }
+
     pub fn was_switched_off(&self) -> bool {
         self.caveats.contains(Status::SWITCHED_OFF)
     }
@@ -121,6 +130,11 @@ impl Block {
     /// The reasons for which the calls that were seen are an unknown part of all.
     pub fn gaps(&self) -> Status {
         self.caveats & (Status::MOVED | Status::UNFOLLOWED)
+    }
+
+    /// Whether some calls are known to be unlike those that were measured.
+    pub fn lacks_events(&self) -> bool {
+        self.caveats.contains(Status::JUMPS_AWAY)
     }
 
     /// Whether the target can have run, and SPE have sampled it, in calls that the probes passed by.
@@ -181,6 +195,7 @@ impl AddAssign for Block {
         self.calls += other.calls;
         self.unseen_calls += other.unseen_calls;
         self.lost += other.lost;
+        self.calls_margin += other.calls_margin;
         merge_option(&mut self.coverage, other.coverage);
         self.blind_spot = self.blind_spot.or(other.blind_spot);
         merge_option(&mut self.in_flight, other.in_flight);

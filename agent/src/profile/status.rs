@@ -26,7 +26,7 @@ bitflags::bitflags! {
         const PARTLY_SAMPLED = 1 << 11;
         /// Some of the function's runs are inlined, and so not counted.
         const INLINED = 1 << 12;
-        /// A jump through a pointer ends some calls before they return.
+        /// Some calls left by a tail call that could not be followed, so their events are unknown.
         const JUMPS_AWAY = 1 << 13;
         /// The probes had no room for some calls or threads.
         const MAP_FULL = 1 << 14;

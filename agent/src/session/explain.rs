@@ -48,9 +48,6 @@ pub fn probes(watches: &[Watch], filter: &Filter, reach_all: bool, notes: &mut N
     if probed().any(|probes| probes.is_limited) {
         notes.note("a kprobe can follow only about 10 calls at once, and loses the rest; for 4,096, mount tracefs, and run as root or with CAP_DAC_OVERRIDE");
     }
-    if watches.iter().any(|watch| watch.target.code.user().is_some_and(|function| function.is_go)) {
-        notes.note("a Go call that parks is lost, or charged for the goroutines that its thread runs meanwhile");
-    }
 }
 
 /// A user function without calls may be the wrong copy, which nothing else would show.

@@ -17,10 +17,11 @@ use super::{
     watch::{Findings, Watch},
 };
 use crate::{
-    event::Cpu,
+    event::{Cpu, Selection},
     output::Notes,
     probe::{Threads, Tracing},
     profile::{Block, Pooled, Pools, Report, Statistics, Status},
+    target::Program,
 };
 
 /// How often to look again for tail-call maps while a target has yet to be called.
@@ -39,6 +40,7 @@ impl Session {
     pub(super) fn interval(&mut self, is_last: bool, notes: &mut Notes) -> Result<Report> {
         self.follow_cpus(is_last, notes)?;
         self.watches.iter_mut().for_each(|watch| watch.check_file(notes));
+        self.counting.meter.threads().map(Threads::bury_orphans).transpose()?;
         let pools = self.counting.pools()?;
         let spell = self.end_spell()?;
         let (now, detached) = (self.last_look, mem::take(&mut self.detached));
@@ -101,7 +103,7 @@ impl Session {
                 add_memory(&mut blocks, watch, &found.pooled, sampled, counting, &mut probe_time);
             }
             for (cpu, mut block) in blocks {
-                mark(&mut block, watch, &found);
+                mark(&mut block, watch, &found, &counting.selection);
                 report.blocks.insert((watch.slot, cpu), block);
             }
         }
@@ -118,6 +120,9 @@ impl Session {
         report.blocks.values_mut().for_each(|block| block.shows_own = self.shows_own);
         if self.shows_own && self.sampler.is_some() {
             notes.note_once("an outer target's callees in SPE's rows include some of the inner probes' code; count it alone for those");
+        }
+        if report.blocks.values().any(Block::lacks_events) {
+            notes.note_once("some calls left by a tail call and returned where no probe was, so their events are unknown; name a caller, or the function that is tail-called");
         }
         if report.blocks.values().any(|block| block.caveats.contains(Status::MAP_FULL)) {
             notes.note_once("a map of the probes is full, so some calls are not measured; narrow the targets or the filter");
@@ -175,7 +180,10 @@ impl Session {
     }
 }
 
-fn mark(block: &mut Block, watch: &Watch, found: &Findings) {
+fn mark(block: &mut Block, watch: &Watch, found: &Findings, selection: &Selection) {
+    if watch.target.code.program().is_some_and(Program::handles_overflows) {
+        block.discard_stopped(|id| selection.events[id.0].can_be_multiplexed());
+    }
     block.blind_spot = watch.blind_spot;
     block.caveats += found.caveats;
     if let Some(histogram) = &mut block.histogram {

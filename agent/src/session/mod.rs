@@ -62,6 +62,8 @@ use crate::{
 };
 
 const LAST_SWITCH_WITHIN: Duration = Duration::from_millis(100);
+/// The records of goroutines whose process has ended would otherwise fill the map in a long interval.
+const BURY_EVERY: Duration = Duration::from_secs(2);
 
 pub struct Session {
     watches: Watches,
@@ -84,6 +86,7 @@ pub struct Session {
     interval_start: Instant,
     last_look: Instant,
     last_tail_call_search: Instant,
+    last_burial: Instant,
     /// In this interval so far.
     detached: Duration,
     switch_time: BTreeMap<Cpu, f64>,
@@ -165,7 +168,11 @@ impl Session {
             || !self.filter.address_spaces.is_empty()
             || self.user.as_ref().is_some_and(|user| !user.leases.are_all_held())
             || self.counting.callers.as_ref().is_some_and(Callers::needs_tending)
-            || self.counting.meter.threads().is_some_and(|threads| threads.log.is_some())
+            || self
+                .counting
+                .meter
+                .threads()
+                .is_some_and(|threads| threads.log.is_some() || threads.can_have_orphans())
     }
 
     /// Shows the probes' log, and keeps the probes where their targets are.
@@ -173,6 +180,11 @@ impl Session {
         self.counting.meter.threads_mut().into_iter().for_each(Threads::flush_log);
         self.counting.callers.iter_mut().for_each(Callers::tend);
         self.follow_modules(notes);
+        if self.last_burial.elapsed() >= BURY_EVERY {
+            self.last_burial = Instant::now();
+            // The interval's end tries again, and tells of a failure.
+            _ = self.counting.meter.threads().map(Threads::bury_orphans);
+        }
         if self.phase == Phase::Detached {
             return;
         }
@@ -205,6 +217,7 @@ impl Session {
     /// A process is known to have ended before its threads have left their CPUs for the last time,
     /// which is when the calls that they abandoned become lost.
     fn await_last_switches(&mut self) -> Result<()> {
+        self.counting.meter.threads().map(Threads::bury_orphans).transpose()?;
         let deadline = Instant::now() + LAST_SWITCH_WITHIN;
         for watch in self.watches.iter().filter(|watch| watch.is_filtered) {
             while watch.has_open_calls(&mut self.counting)? && Instant::now() < deadline {

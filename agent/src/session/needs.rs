@@ -57,7 +57,8 @@ impl Plan {
         let Code::User(function) = &target.code else { return FILES_OF_A_PAIR };
         let exits = if let Exits::Instructions(exits) = &function.exits { exits.len() } else { 1 };
         // An event and a link for each uprobe, or at most that for each function.
-        2 * if are_grouped { 1 } else { 1 + exits } * self.filter.address_spaces.len().max(1)
+        2 * if are_grouped { 1 } else { 1 + exits + function.extra_probes.len() }
+            * self.filter.address_spaces.len().max(1)
     }
 }
 

@@ -22,7 +22,7 @@ use super::{
     watches::Watches,
 };
 use crate::{
-    event::{EventId, Selection},
+    event::{Event, Selection},
     interruption,
     output::{self, Notes},
     perf::{Counters, Sharing, SpeCpus, tracefs},
@@ -66,7 +66,7 @@ impl Plan {
 
         let calibrator =
             Calibrator::load(Slot(watches.len() as u32), targets.idle_kernel_function)?;
-        let strays = meter.hooks().iter().copied().filter(|&hook| hook == Hook::StrayUprobe);
+        let strays = meter.hooks().iter().copied().filter(|hook| hook.is_stray());
         let in_use: BTreeSet<_> =
             watches.iter().filter_map(|watch| watch.hook).chain(strays).collect();
         let mut calibrating = Calibrating::new(calibrator, &in_use, &meter, notes);
@@ -123,6 +123,7 @@ impl Plan {
             interval_start: now,
             last_look: now,
             last_tail_call_search: now,
+            last_burial: now,
             detached: Duration::ZERO,
             switch_time: BTreeMap::new(),
             timed_uprobes: 0,
@@ -192,14 +193,25 @@ impl Plan {
             return Meter::by_cpu(counters, &sizes);
         };
         let hooks = Hook::for_all(self.targets.list.iter().map(|target| &target.code));
-        let is_wall = |id: EventId| self.selection.events[id.0].is_wall_time();
-        let wall = counters.cpus().fold(0, |wall, cpu| wall | counters.places(cpu).mask(is_wall));
+        let mask = |is_wanted: fn(&Event) -> bool| {
+            let of = |cpu| counters.places(cpu).mask(|id| is_wanted(&self.selection.events[id.0]));
+            counters.cpus().fold(0, |mask, cpu| mask | of(cpu))
+        };
+        let (wall, instructions) =
+            (mask(Event::is_wall_time), mask(Event::counts_user_instructions));
         for (slot, target) in Slot::each(&self.targets.list).filter(|_| debug) {
             output::log(&format!("probe: target {} is {}\n", slot.0, target.label));
         }
         let by_caller = self.by.contains(&Key::Caller);
-        let plan =
-            ThreadPlan { hooks: &hooks, wall, filter: &self.filter, debug, by_caller, uprobes };
+        let plan = ThreadPlan {
+            hooks: &hooks,
+            wall,
+            instructions,
+            filter: &self.filter,
+            debug,
+            by_caller,
+            uprobes,
+        };
         let (meter, log) = Meter::by_thread(counters, &sizes, &plan)?;
         let in_kernel = self.targets.list.iter().any(|target| target.code.user().is_none());
         if by_caller && in_kernel && meter.threads().is_some_and(|threads| !threads.can_peek()) {

@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use agent_common::threads::Role;
 use anyhow::{Context, Result, ensure};
 
 use super::Watches;
@@ -16,7 +17,8 @@ use crate::{
     perf::tracefs,
     probe::{Descendants, FirstRow, Leases, Meter, Moved, Moves, Probes, Reach, points},
     profile::Status,
-    target::{self, Filter, Process, Slot, UserFunction, first_few},
+    symbol::RealInode,
+    target::{self, Code, ExtraProbe, Filter, Process, Slot, UserFunction, first_few},
 };
 
 /// A process may have copied the breakpoints just before they went, and not have moved yet.
@@ -78,6 +80,7 @@ impl UserProbes {
             }
             Ok(())
         })?;
+        user.lease_others(watches, files, needs_leases, notes);
         if watches.user_functions().is_empty() {
             return Ok(user);
         }
@@ -101,6 +104,32 @@ impl UserProbes {
         }
         user.find_movers(watches, filter, notes);
         Ok(user)
+    }
+
+    /// The targets do without their extra probes in a file that cannot be protected.
+    fn lease_others(
+        &mut self,
+        watches: &mut Watches,
+        leased: BTreeSet<RealInode>,
+        is_needed: bool,
+        notes: &mut Notes,
+    ) {
+        let mut files: BTreeMap<_, _> = leased.into_iter().map(|file| (file, true)).collect();
+        for watch in watches.iter_mut().filter(|watch| watch.refusal.is_none()) {
+            let Code::User(function) = &mut watch.target.code else { continue };
+            function.extra_probes.retain(|ExtraProbe { binary, .. }| {
+                *files.entry(binary.real_inode()).or_insert_with(|| {
+                    let added = self.leases.add(binary, is_needed);
+                    let tell = |error| {
+                        notes.note(format_args!(
+                            "tail calls and coroutines are not followed in {}: {error:#}",
+                            binary.file_name()
+                        ));
+                    };
+                    added.map_err(tell).is_ok()
+                })
+            });
+        }
     }
 
     pub fn reaches_all(&self) -> bool {
@@ -188,7 +217,8 @@ impl UserProbes {
         let functions = watches.user_functions();
         let points = points(&functions).unwrap_or_default();
         let inside = points.iter().filter(|point| {
-            point.function.binary.real_inode() == binary.real_inode()
+            point.binary.real_inode() == binary.real_inode()
+                && point.role != Role::RETURN_SITE
                 && offsets.contains(&point.offset)
         });
         if is_counted {

@@ -231,8 +231,10 @@ impl Watch {
             Code::Program(_) => Status::empty(),
             Code::Kernel(function) => Status::INLINED.when(function.inlined),
             Code::User(function) => {
-                Status::INLINED.when(function.inlined)
-                    | Status::JUMPS_AWAY.when(function.jumps_away)
+                // No probe sees a call that the PLT leads to another file's function.
+                let is_unfollowed = pooled
+                    .has(|seen| seen.unfollowed > 0 || function.relies_on_plt && seen.lost > 0);
+                Status::INLINED.when(function.inlined) | Status::JUMPS_AWAY.when(is_unfollowed)
             }
         };
         let caveats =

@@ -12,7 +12,9 @@ mod spaces;
 mod unknown;
 
 pub use datum::{ANONYMOUS, BPF_MAP_PREFIX, Datum, Region};
-pub use elf::{Binary, ElfSymbol, FileId, RealInode, resolve_in_root, without_deleted_mark};
+pub use elf::{
+    Binary, Dynamic, ElfSymbol, FileId, RealInode, resolve_in_root, without_deleted_mark,
+};
 pub use kernel::{HIDDEN_ADDRESSES, KernelSymbols, Symbol};
 pub use maps::{Mapped, Maps, MapsLine};
 pub use recorded::{

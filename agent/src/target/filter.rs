@@ -27,6 +27,8 @@ pub struct Filter {
     pub cgroups: Vec<Cgroup>,
     /// Whether only the command and its descendants pass.
     pub command: bool,
+    /// The command's first word, even if others pass too.
+    pub program: Option<PathBuf>,
     /// The processes of `processes` and `threads`, each once.
     pub address_spaces: Vec<Process>,
 }

@@ -35,7 +35,9 @@ pub use resolve::{Absent, Request, Targets};
 pub use spec::Spec;
 pub use tail_call_fix::kernel_series;
 pub use tail_calls::tail_called_programs;
-pub use user::{Exits, Lookup, UserFunction, UserSpec, list as user_functions, moved_by};
+pub use user::{
+    Exits, ExtraProbe, Lookup, UserFunction, UserSpec, list as user_functions, moved_by,
+};
 
 use crate::spe::Address;
 

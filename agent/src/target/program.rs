@@ -71,6 +71,11 @@ impl Program {
         self.functions.get(self.index)
     }
 
+    /// Most drivers stop the PMU while such a program runs for one of its counters.
+    pub fn handles_overflows(&self) -> bool {
+        self.info.kind == libbpf_rs::ProgramType::PerfEvent
+    }
+
     pub fn is_subprogram(&self) -> bool {
         self.index > 0
     }

@@ -8,7 +8,11 @@ use super::{
     Code, Filter, Kernel, KernelFunction, KernelSpec, Label, Lookup, MAX_TARGETS, Process,
     ProgramId, Slot, Spec, Target, UserSpec, user,
 };
-use crate::probe::program_ids_after;
+use crate::{perf::tracefs, probe::program_ids_after};
+
+const MOST_RETURN_SITES: usize = 4096;
+/// Without tracefs, each can take the kernel tens of milliseconds to remove.
+const MOST_SINGLE_RETURN_SITES: usize = 32;
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Request {
@@ -102,7 +106,20 @@ impl Request {
             }
             targets.idle_kernel_function = kernel.idle_function();
         }
-        let lookup = Lookup { processes: &self.viewpoints(filter), force, limit: MAX_TARGETS };
+        let has_callers = self.has_user_functions() && filter.is_explicit();
+        let lookup = Lookup {
+            processes: &self.viewpoints(filter),
+            force,
+            limit: MAX_TARGETS,
+            counted: &if has_callers { filter.candidates() } else { Vec::new() },
+            program: filter.program.as_deref(),
+            is_for_command: filter.command,
+            return_sites: if !self.has_user_functions() || tracefs::takes_uprobes() {
+                MOST_RETURN_SITES
+            } else {
+                MOST_SINGLE_RETURN_SITES
+            },
+        };
         let explain = |error: Error| match error.downcast_ref() {
             Some(Absent(what)) if filter.has_hidden_viewpoints() => {
                 Absent(format!("{what}; {}", Filter::HIDDEN_VIEWPOINTS)).into()

@@ -40,6 +40,18 @@ pub fn table(results: &Results) -> Table {
     let ratio = sampled.zip(added(EMPTY_PAIR)).map(|(sampled, empty)| sampled / empty);
     rows.push(row("`--every 64` / empty pair".to_owned(), ratio, 3, Limit::AtMost(1.25)));
 
+    for (name, load, most) in
+        [("kernel", Load::KernelFunction, 1700.0), ("user", Load::UserFunction, 4200.0)]
+    {
+        let added = added(Case::Cost(load, AGENT, ONE_EVENT));
+        rows.push(row(
+            format!("instructions added to a {name} function"),
+            added,
+            0,
+            Limit::AtMost(most),
+        ));
+    }
+
     for (name, figure, decimals, limit) in [
         ("ms to the first probe", Figure::FirstProbeMs, 0, Limit::AtMost(300.0)),
         ("MiB resident", Figure::PeakResidentMib, 1, Limit::Under(32.0)),

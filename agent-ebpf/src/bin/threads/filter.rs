@@ -1,5 +1,7 @@
 //! Decides whose calls are counted, and follows a command's descendants.
 
+use core::cell::Cell;
+
 use agent_common::threads::{Gate, Kinship, MAX_CGROUPS, Task, TaskId, ThreadSettings};
 use aya_ebpf::{
     btf_maps::{Array, CgroupArray, HashMap},
@@ -19,6 +21,9 @@ static IDS: HashMap<TaskId, u8, 1> = HashMap::new();
 static CGROUPS: CgroupArray<{ MAX_CGROUPS as usize }> = CgroupArray::new();
 #[btf_map]
 static KIN: HashMap<Task, Kinship, 1> = HashMap::new();
+/// Some of the threads whose kinship is `COMMAND`, each in its [`Task::bin`].
+#[btf_map]
+static KNOWN_KIN: Array<Cell<Task>, { Task::BINS as usize }> = Array::new();
 /// Non-zero once `KIN` has had no room for a thread.
 #[btf_map]
 static KIN_FULL: Array<u32, 1> = Array::new();
@@ -44,7 +49,16 @@ fn is_listed() -> bool {
 
 #[inline(always)]
 fn is_descendant() -> bool {
-    setting!(ThreadSettings, by_descent) == 0 || kinship(current()) == Some(Kinship::COMMAND)
+    if setting!(ThreadSettings, by_descent) == 0 {
+        return true;
+    }
+    let task = current();
+    let Some(known) = KNOWN_KIN.get(task.bin()) else { return false };
+    known.get() == task
+        || kinship(task) == Some(Kinship::COMMAND) && {
+            known.set(task);
+            true
+        }
 }
 
 #[inline(always)]
@@ -69,6 +83,9 @@ fn adopt(task: Task, kinship: Kinship) {
 
 #[inline(always)]
 pub fn forget(task: Task) {
+    if let Some(known) = KNOWN_KIN.get(task.bin()).filter(|known| known.get() == task) {
+        known.set(Task::default());
+    }
     // Most threads have no entry, and looking takes no lock.
     if kinship(task).is_some() {
         let _ = KIN.remove(task);
@@ -87,11 +104,12 @@ fn spe_introduce(_: RawTracePointContext) -> u32 {
 #[raw_tracepoint(tracepoint = "sched_wakeup_new")]
 fn spe_fork(ctx: RawTracePointContext) -> u32 {
     let child = Task(ctx.arg(0));
+    // The last thread at this address may have ended while the probes were detached.
+    forget(child);
     match kinship(current()) {
         Some(Kinship::AGENT) => adopt(child, Kinship::FORKED),
         Some(parent) => adopt(child, parent),
-        // The last thread at this address may have ended while the probes were detached.
-        None => forget(child),
+        None => {}
     }
     0
 }

@@ -1,12 +1,13 @@
 //! Gives the accounting its maps and helpers.
 
-use core::{cell::Cell, ffi::c_void, mem::MaybeUninit, ptr};
+use core::{cell::Cell, ffi::c_void, mem::MaybeUninit, ops::Range, ptr};
 
 use agent_common::{
-    Dice, Features, Odds, Reading, Tuning,
+    Dice, Features, MAX_EVENTS, Odds, Reading, Tuning,
     threads::{
-        CallKey, Edge, EdgeKind, Host, MAX_CALLS, MAX_DEPTH, MAX_THREADS, Mark, Shape, Sweep, Task,
-        Thread, ThreadFrame, ThreadSettings, ThreadTotals,
+        CallKey, Edge, EdgeKind, FrameIndex, Holder, Host, Innermost, MAX_DEPTH, MAX_LANES,
+        MAX_SLOTS, Mark, Search, Shaped, StackId, Thread, ThreadFrame, ThreadSettings,
+        ThreadTotals, sweep_step,
     },
 };
 use aya_ebpf::{
@@ -14,7 +15,7 @@ use aya_ebpf::{
     helpers::{
         bpf_get_current_pid_tgid, bpf_probe_read_kernel,
         generated::{
-            bpf_loop, bpf_map_lookup_percpu_elem, bpf_map_update_elem, bpf_perf_event_read_value,
+            bpf_get_func_arg, bpf_loop, bpf_map_lookup_percpu_elem, bpf_perf_event_read_value,
         },
     },
     macros::btf_map,
@@ -22,39 +23,89 @@ use aya_ebpf::{
 
 use crate::{filter, histogram, read, sampling::Target, windows};
 
-/// The agent cuts these values short to the lanes in use, and the verifier holds us to that.
+/// The agent sizes these. It cuts their values short to the lanes and slots in use, and the verifier
+/// holds us to that.
 #[btf_map]
-static THREADS: HashMap<Task, Thread, { MAX_THREADS as usize }> = HashMap::new();
+static THREADS: Array<Thread, 1> = Array::new();
 #[btf_map]
-static CALLS: HashMap<CallKey, ThreadFrame, { MAX_CALLS as usize }> = HashMap::new();
+static CALLS: Array<ThreadFrame, 1> = Array::new();
+#[btf_map]
+static INNERMOST: Array<Innermost, 1> = Array::new();
 #[btf_map]
 static TOTALS: PerCpuArray<ThreadTotals, 1> = PerCpuArray::new();
-/// How many of the threads in `THREADS` have each [`Task::bin`].
 #[btf_map]
-static BINS: Array<u64, { Task::BINS as usize }> = Array::new();
+static HOLDERS: HashMap<Holder, StackId, 1> = HashMap::new();
+#[btf_map]
+static LAST_FOUND: PerCpuArray<Cell<StackId>, 1> = PerCpuArray::new();
 
-/// The value of a new thread, frame or row.
-#[unsafe(no_mangle)]
-#[unsafe(link_section = ".rodata.blank")]
-pub static BLANK: [u8; size_of::<Thread>()] = [0; _];
-const _: () = assert!(size_of::<ThreadFrame>() <= size_of::<Thread>());
-const _: () = assert!(size_of::<ThreadTotals>() <= size_of::<Thread>());
-
+#[derive(Default)]
 pub struct Kernel {
     /// The user address at which an entry probe fired.
     pub entry: u64,
+    /// The context of an fentry probe.
+    pub trampoline: Option<*mut c_void>,
+}
+
+#[derive(Clone, Copy)]
+struct Settings;
+
+/// Spares the compiler a check that the verifier makes anyway.
+#[inline(always)]
+fn at_most(limit: usize, setting: u64) -> usize {
+    // SAFETY: a larger one would lead out of a map's value, and the program would be refused.
+    unsafe { core::hint::assert_unchecked(setting as usize <= limit) };
+    setting as usize
+}
+
+impl Shaped for Settings {
+    #[inline(always)]
+    fn events(self) -> Range<usize> {
+        0..at_most(MAX_EVENTS, setting!(Features, events))
+    }
+
+    #[inline(always)]
+    fn is_timed(self) -> bool {
+        setting!(ThreadSettings, timed) != 0
+    }
+
+    #[inline(always)]
+    fn is_sampled(self) -> bool {
+        setting!(Features, sampled) != 0
+    }
+
+    #[inline(always)]
+    fn wall(self) -> u64 {
+        setting!(ThreadSettings, wall)
+    }
+
+    #[inline(always)]
+    fn instructions(self) -> u64 {
+        setting!(ThreadSettings, instructions)
+    }
+
+    #[inline(always)]
+    fn first_of_probes(self) -> usize {
+        at_most(4 * MAX_EVENTS, setting!(ThreadSettings, first_of_probes))
+    }
+
+    #[inline(always)]
+    fn lanes(self) -> usize {
+        at_most(MAX_LANES, setting!(ThreadSettings, lanes))
+    }
 }
 
 impl Host for Kernel {
     #[inline(always)]
-    fn shape(&self) -> Shape {
-        Shape {
-            events: setting!(Features, events) as usize,
-            is_timed: setting!(ThreadSettings, timed) != 0,
-            is_sampled: setting!(Features, sampled) != 0,
-            wall: setting!(ThreadSettings, wall) as u32,
-            hooks: setting!(ThreadSettings, hooks) as usize,
-        }
+    fn shape(&self) -> impl Shaped {
+        Settings
+    }
+
+    #[inline(always)]
+    fn opaque(&self, mut number: usize) -> usize {
+        // SAFETY: it changes nothing. An empty one would give two source lines one address, which
+        // the kernel refuses.
+        unsafe { core::arch::asm!("{0} += 0", inout(reg) number, options(nomem, nostack)) };
+        number
     }
 
     #[inline(always)]
@@ -88,49 +139,73 @@ impl Host for Kernel {
     }
 
     #[inline(always)]
-    fn thread(&self, task: Task) -> Option<&Thread> {
-        bin(task).filter(|threads| threads.get() != 0)?;
-        // SAFETY: only the thread's own probes use its record, and none after it is removed.
-        unsafe { THREADS.get(task) }
+    fn seal(&self, mark: Mark) -> u64 {
+        let mut argument = 0;
+        let context = self.trampoline.filter(|_| setting!(ThreadSettings, peek) != 0);
+        // SAFETY: the helper takes the program's context. It fails for a function without arguments.
+        let is_known =
+            context.is_some_and(|it| unsafe { bpf_get_func_arg(it, 0, &raw mut argument) } == 0);
+        if is_known { argument } else { self.peek(mark) }
     }
 
     #[inline(always)]
-    fn add_thread(&self, task: Task) -> Option<&Thread> {
-        // First, so that a probe which interrupts this one finds the record as soon as it is there.
-        let threads = bin(task)?;
-        self.add(threads, 1);
-        if add_blank(&THREADS, &task).is_none() {
-            self.add(threads, u64::MAX);
-            return None;
+    fn ids(&self) -> u64 {
+        if setting!(Features, windows) == 0 { 0 } else { bpf_get_current_pid_tgid() }
+    }
+
+    #[inline(always)]
+    fn stacks(&self) -> u32 {
+        at_most(u16::MAX.into(), setting!(ThreadSettings, stacks)) as u32
+    }
+
+    #[inline(always)]
+    fn thread(&self, id: StackId) -> Option<&Thread> {
+        THREADS.get(id.0)
+    }
+
+    #[inline(always)]
+    fn frame(&self, index: FrameIndex) -> Option<&ThreadFrame> {
+        CALLS.get(index.0.into())
+    }
+
+    #[inline(always)]
+    fn innermost(&self, id: StackId, slot: u32) -> Option<&Cell<FrameIndex>> {
+        let slots = INNERMOST.get(id.0)?;
+        let slot = self.opaque(slot as usize);
+        (slot < at_most(MAX_SLOTS, setting!(ThreadSettings, slots))).then(|| &slots[slot])
+    }
+
+    #[inline(always)]
+    fn last_found(&self) -> Option<&Cell<StackId>> {
+        LAST_FOUND.get(0)
+    }
+
+    #[inline(always)]
+    fn compare_exchange(&self, word: &Cell<u64>, old: u64, new: u64) -> bool {
+        let found: u64;
+        // SAFETY: it writes only the cell. `core` has no such operation for BPF.
+        unsafe {
+            core::arch::asm!(
+                "r0 = cmpxchg_64({0} + 0, r0, {1})", in(reg) word.as_ptr(), in(reg) new, inout("r0") old => found
+            );
         }
-        self.thread(task).inspect(|thread| thread.ids.set(bpf_get_current_pid_tgid()))
+        found == old
     }
 
     #[inline(always)]
-    fn remove_thread(&self, task: Task) {
-        if THREADS.remove(task).is_err() {
-            self.thread(task).inspect(|thread| thread.release());
-        } else if let Some(threads) = bin(task) {
-            self.add(threads, u64::MAX);
-        }
+    fn held_by(&self, holder: Holder) -> Option<StackId> {
+        // SAFETY: the value is copied at once, and its record's owner is checked.
+        unsafe { HOLDERS.get(holder) }.copied()
     }
 
     #[inline(always)]
-    fn frame(&self, key: CallKey) -> Option<&ThreadFrame> {
-        // SAFETY: as for its thread's record.
-        unsafe { CALLS.get(key) }
+    fn add_holder(&self, holder: Holder, id: StackId) -> bool {
+        HOLDERS.insert(holder, id, 0).is_ok()
     }
 
     #[inline(always)]
-    fn add_frame(&self, key: CallKey) -> Option<&ThreadFrame> {
-        add_blank(&CALLS, &key)?;
-        self.frame(key)
-    }
-
-    #[inline(always)]
-    fn remove_frame(&self, key: CallKey) {
-        // A frame that stays is replaced by the thread's next at that depth.
-        let _ = CALLS.remove(key);
+    fn remove_holder(&self, holder: Holder) -> bool {
+        HOLDERS.remove(holder).is_ok()
     }
 
     #[inline(always)]
@@ -165,6 +240,10 @@ impl Host for Kernel {
 
     #[inline(always)]
     fn totals(&self, slot: u32, cpu: u32) -> Option<&ThreadTotals> {
+        // The kernel inlines only the look-up for this CPU.
+        if cpu == self.cpu() {
+            return TOTALS.get(slot);
+        }
         // SAFETY: the key and the value are the map's.
         unsafe {
             let value = bpf_map_lookup_percpu_elem(erased(&TOTALS), erased(&slot), cpu);
@@ -216,16 +295,33 @@ impl Host for Kernel {
 
     /// Through a helper, so that the verifier need not walk every round.
     #[inline(always)]
-    fn repeat(&self, sweep: &Sweep<'_>) {
+    fn sweep<const CLOSES: bool>(&self, thread: &Thread) {
+        let step = if CLOSES { spe_close } else { spe_abandon };
         // SAFETY: the helper passes its third argument to its second, and keeps neither.
-        unsafe { bpf_loop(MAX_DEPTH, spe_sweep as *mut c_void, erased(sweep), 0) };
+        unsafe { bpf_loop(MAX_DEPTH, step as *mut c_void, erased(&thread), 0) };
+    }
+
+    #[inline(always)]
+    fn search(&self, search: &Search) {
+        // SAFETY: as above.
+        unsafe { bpf_loop(Search::TRIES, spe_search as *mut c_void, erased(search), 0) };
     }
 }
 
 /// A mangled name would hold a hash of where the standard library was built.
 #[unsafe(no_mangle)]
-extern "C" fn spe_sweep(_round: u64, sweep: &Sweep<'_>) -> u64 {
-    u64::from(!sweep.step(&Kernel { entry: 0 }))
+extern "C" fn spe_close(_round: u64, thread: &&Thread) -> u64 {
+    u64::from(!sweep_step::<true>(&Kernel::default(), thread))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn spe_abandon(_round: u64, thread: &&Thread) -> u64 {
+    u64::from(!sweep_step::<false>(&Kernel::default(), thread))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn spe_search(_round: u64, search: &Search) -> u64 {
+    u64::from(!search.step(&Kernel::default()))
 }
 
 /// 0 if it cannot be read.
@@ -234,19 +330,6 @@ pub fn read_word(address: u64) -> u64 {
     // SAFETY: the helper checks the address.
     let read = || unsafe { bpf_probe_read_kernel(address as *const u64) }.unwrap_or(0);
     if setting!(ThreadSettings, peek) == 0 { 0 } else { read() }
-}
-
-#[inline(always)]
-fn bin(task: Task) -> Option<&'static Cell<u64>> {
-    // SAFETY: a `Cell` has the layout of what it holds.
-    BINS.get_ptr_mut(task.bin()).map(|threads| unsafe { &*threads.cast() })
-}
-
-#[inline(always)]
-fn add_blank<K, V, const N: usize>(map: &HashMap<K, V, N>, key: &K) -> Option<()> {
-    // SAFETY: the key is the map's, and `BLANK` is as long as any value.
-    let error = unsafe { bpf_map_update_elem(erased(map), erased(key), erased(&BLANK), 0) };
-    (error == 0).then_some(())
 }
 
 #[inline(always)]

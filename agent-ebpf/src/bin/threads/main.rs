@@ -32,7 +32,7 @@ mod sampling;
 #[path = "../../windows.rs"]
 mod windows;
 
-use agent_common::threads::{self, Mark, Role, Site, Switches, Task, ThreadSettings};
+use agent_common::threads::{self, Holder, Mark, Role, Site, Switches, Task, ThreadSettings};
 use aya_ebpf::{
     EbpfContext,
     btf_maps::{Array, PerCpuArray},
@@ -53,12 +53,13 @@ static SWITCHES: PerCpuArray<Switches, 1> = PerCpuArray::new();
 #[btf_map]
 static SITES: Array<u64, 1> = Array::new();
 
+/// The mark is where the trampoline keeps its copy of the first argument.
 #[fentry]
 fn spe_entry(ctx: FEntryContext) -> u32 {
     enter(
-        site(&ctx),
-        Mark::kernel(address_of(&ctx)),
-        0,
+        kernel_site(&ctx, Role::SEALED),
+        || Mark::kernel(address_of(&ctx)),
+        &Kernel { trampoline: Some(ctx.as_ptr()), ..Kernel::default() },
         #[cfg(feature = "callers")]
         || callers::of_trampoline(&ctx),
     );
@@ -67,16 +68,16 @@ fn spe_entry(ctx: FEntryContext) -> u32 {
 
 #[fexit]
 fn spe_exit(ctx: FExitContext) -> u32 {
-    exit(site(&ctx), Mark::kernel(address_of(&ctx)));
+    exit(kernel_site(&ctx, Role::SEALED), || Mark::kernel(address_of(&ctx)));
     0
 }
 
 #[kprobe]
 fn spe_kprobe(ctx: ProbeContext) -> u32 {
     enter(
-        site(&ctx),
-        Mark::kernel(Registers::of(&ctx).stack(false)),
-        0,
+        kernel_site(&ctx, Role::empty()),
+        || Mark::kernel(Registers::of(&ctx).stack(false)),
+        &Kernel::default(),
         #[cfg(feature = "callers")]
         || callers::of_kprobe(Registers::of(&ctx)),
     );
@@ -85,7 +86,7 @@ fn spe_kprobe(ctx: ProbeContext) -> u32 {
 
 #[kprobe]
 fn spe_kretprobe(ctx: ProbeContext) -> u32 {
-    exit(site(&ctx), Mark::kernel(Registers::of(&ctx).stack(true)));
+    exit(kernel_site(&ctx, Role::empty()), || Mark::kernel(Registers::of(&ctx).stack(true)));
     0
 }
 
@@ -95,18 +96,29 @@ fn spe_uprobe(ctx: ProbeContext) -> u32 {
     stay_on_the_threads_stack(&ctx);
     let registers = Registers::of(&ctx);
     let Some(site) = user_site(&ctx, registers) else { return 0 };
-    let mark = registers.user_mark(site.role);
+    let mark = || registers.user_mark(site.role);
     if site.role.contains(Role::ENTRY) {
         enter(
             site,
             mark,
-            registers.pc(),
+            &Kernel { entry: registers.pc(), ..Kernel::default() },
             #[cfg(feature = "callers")]
-            || callers::of_uprobe(mark),
+            || callers::of_uprobe(mark()),
         );
     }
-    if site.role.contains(Role::EXIT) {
+    // An entry that is a jump has seen to both.
+    let is_later_jump = site.role & (Role::JUMP | Role::ENTRY) == Role::JUMP;
+    if is_later_jump || site.role.intersects(Role::EXIT | Role::RETURN_SITE) {
         exit(site, mark);
+    }
+    let planned = Role::from_bits_retain(setting!(ThreadSettings, roles) as u16);
+    if planned.intersects(Role::SWITCHES_STACK) && site.role.intersects(Role::SWITCHES_STACK) {
+        threads::switch_stack(
+            &Kernel::default(),
+            current(),
+            site,
+            registers.stack_switch(site.role),
+        );
     }
     0
 }
@@ -114,7 +126,7 @@ fn spe_uprobe(ctx: ProbeContext) -> u32 {
 #[raw_tracepoint(tracepoint = "sched_switch")]
 fn spe_switch(ctx: RawTracePointContext) -> u32 {
     let (previous, next) = (Task(ctx.arg(1)), Task(ctx.arg(2)));
-    let kernel = Kernel { entry: 0 };
+    let kernel = Kernel::default();
     let mut was_inside = false;
     if ctx.arg::<u32>(3) & TASK_DEAD == 0 {
         was_inside = threads::switch_out(&kernel, previous);
@@ -125,6 +137,8 @@ fn spe_switch(ctx: RawTracePointContext) -> u32 {
     // SAFETY: the value belongs to this CPU, and interrupts are off.
     if let Some(switches) = SWITCHES.get_ptr_mut(0).map(|switches| unsafe { &mut *switches }) {
         switches.all += 1;
+        let last = core::mem::replace(&mut switches.last, next);
+        switches.missed += u64::from(last != previous && last != Task::default());
         switches.accounted += u64::from(was_inside);
     }
     threads::switch_in(&kernel, next);
@@ -135,17 +149,30 @@ fn spe_switch(ctx: RawTracePointContext) -> u32 {
 /// around all that the thread does meanwhile, in which calibration sees what an outer call would.
 #[raw_tracepoint]
 fn spe_enclose(ctx: RawTracePointContext) -> u32 {
-    let (site, mark) = (Site::from_cookie(ctx.arg(0)), Mark::user(i64::MAX as u64, 0));
-    if site.role.contains(Role::ENTRY) {
+    let (site, mark) = (Site::from_cookie(ctx.arg(0)), || Mark::user(i64::MAX as u64, 0));
+    let (enters, site) = (site.role.contains(Role::ENTRY), Site { role: Role::empty(), ..site });
+    if enters {
         enter(
             site,
             mark,
-            0,
+            &Kernel::default(),
             #[cfg(feature = "callers")]
             || threads::Caller::UNKNOWN,
         );
     } else {
         exit(site, mark);
+    }
+    0
+}
+
+/// Never attached. Loses the calls of the [`Holder`] that its two arguments make.
+#[raw_tracepoint]
+fn spe_bury(ctx: RawTracePointContext) -> u32 {
+    let (kernel, holder) = (Kernel::default(), Holder { address: ctx.arg(0), process: ctx.arg(1) });
+    if holder.process == 0 {
+        threads::bury(&kernel, Task(holder.address));
+    } else {
+        threads::bury_parked(&kernel, holder);
     }
     0
 }
@@ -159,15 +186,15 @@ fn spe_tester(_: FEntryContext) -> u32 {
 #[inline(always)]
 fn enter(
     site: Site,
-    mark: Mark,
-    entry: u64,
+    mark: impl Fn() -> Mark,
+    kernel: &Kernel,
     #[cfg(feature = "callers")] caller: impl FnOnce() -> threads::Caller,
 ) {
     if log::is_on(site) && filter::admits(site.slot) {
-        log(Step::Enter, site, mark);
+        log(Step::Enter, site, mark());
     }
     threads::enter(
-        &Kernel { entry },
+        kernel,
         current(),
         site,
         mark,
@@ -177,10 +204,11 @@ fn enter(
 }
 
 #[inline(always)]
-fn exit(site: Site, mark: Mark) {
-    let found = threads::exit(&Kernel { entry: 0 }, current(), site, mark);
-    if log::is_on(site) && filter::admits(site.slot) && (found || !mark.is_user()) {
-        log(if found { Step::Exit } else { Step::Unmatched }, site, mark);
+fn exit(site: Site, mark: impl Fn() -> Mark + Copy) {
+    let found = threads::exit(&Kernel::default(), current(), site, mark);
+    if log::is_on(site) && filter::admits(site.slot) && (found || site.role.contains(Role::KERNEL))
+    {
+        log(if found { Step::Exit } else { Step::Unmatched }, site, mark());
     }
 }
 
@@ -199,6 +227,12 @@ fn stay_on_the_threads_stack(ctx: &ProbeContext) {
 fn site(ctx: &impl EbpfContext) -> Site {
     // SAFETY: the helper takes the program's context.
     Site::from_cookie(unsafe { bpf_get_attach_cookie(ctx.as_ptr()) })
+}
+
+/// With what the compiler can know of it.
+#[inline(always)]
+fn kernel_site(ctx: &impl EbpfContext, role: Role) -> Site {
+    Site { role: role | Role::KERNEL, return_hook: Site::NO_HOOK, skipped: 0, ..site(ctx) }
 }
 
 #[inline(always)]

@@ -1,7 +1,11 @@
 //! The registers at a kprobe or uprobe.
 
-use agent_common::threads::{Mark, Role};
-use aya_ebpf::{EbpfContext as _, helpers::bpf_probe_read_user, programs::ProbeContext};
+use agent_common::threads::{Holder, Mark, Role, StackSwitch};
+use aya_ebpf::{
+    EbpfContext as _,
+    helpers::{bpf_get_current_pid_tgid, bpf_probe_read_user},
+    programs::ProbeContext,
+};
 
 use crate::prelude::IS_X86;
 
@@ -12,6 +16,10 @@ mod index {
     pub const GOROUTINE: usize = if IS_X86 { 1 } else { 28 };
     pub const STACK: usize = if IS_X86 { 19 } else { 31 };
     pub const PC: usize = if IS_X86 { 16 } else { 32 };
+    pub const ARGUMENTS: [usize; 2] = if IS_X86 { [14, 13] } else { [0, 1] };
+    pub const GO_ARGUMENT: usize = if IS_X86 { 10 } else { 0 };
+    /// Where the runtime's assembly has the goroutine as it jumps to `gogo<>`.
+    pub const NEXT_GOROUTINE: usize = if IS_X86 { 12 } else { 6 };
     pub const ARM_LINK: usize = 30;
 }
 
@@ -42,7 +50,7 @@ impl Registers {
 
     #[inline(always)]
     pub fn user_mark(self, role: Role) -> Mark {
-        let returned = role.contains(Role::RETURNED);
+        let returned = role.intersects(Role::RETURNED | Role::RETURN_SITE);
         let (mut stack, pc, link) = (self.stack(returned), self.pc(), self.return_address());
         if role.contains(Role::GO) {
             // Go moves a stack to grow it. The goroutine stays, and so does the depth.
@@ -51,6 +59,27 @@ impl Registers {
             stack = (goroutine << 24).wrapping_sub(depth);
         }
         Mark::user(stack, if returned { pc } else { link })
+    }
+
+    #[inline(always)]
+    pub fn stack_switch(self, role: Role) -> StackSwitch {
+        let [first, second] = [self.get(index::ARGUMENTS[0]), self.get(index::ARGUMENTS[1])];
+        let [running, argument] = [self.get(index::GOROUTINE), self.get(index::GO_ARGUMENT)];
+        let next = self.get(index::NEXT_GOROUTINE);
+        let (from, to) = if role.contains(Role::PARKS_RUNNING) {
+            (running, 0)
+        } else if role.contains(Role::PARKS_ARGUMENT) {
+            (argument, 0)
+        } else if role.contains(Role::RESUMES_GOROUTINE) {
+            (0, next)
+        } else if role.contains(Role::SWAPS_CONTEXT) {
+            // On arm64, glibc's goes on to call `setcontext`.
+            (first, if IS_X86 { second } else { 0 })
+        } else {
+            (0, first)
+        };
+        let process = bpf_get_current_pid_tgid() >> 32;
+        StackSwitch { from: Holder { address: from, process }, to: Holder { address: to, process } }
     }
 
     /// At a kernel function's first instruction.

@@ -8,10 +8,12 @@ use aya_ebpf::{
     macros::btf_map,
 };
 
-use crate::{
-    kernel::{BLANK, erased},
-    windows,
-};
+use crate::{kernel::erased, windows};
+
+/// The value of a new row.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = ".rodata.blank")]
+static BLANK: [u8; size_of::<ThreadTotals>()] = [0; _];
 
 /// The agent sizes both, and cuts the values short as it does the targets' totals.
 #[btf_map]

@@ -64,7 +64,7 @@ fn a_jump_into_a_plt_is_the_exit_unless_it_is_conditional() {
     assert_eq!(branch.exits(), [0x1004, 0x201c]);
     let file = file(&[0x1400_0404]).with(None, stub.repeat(3)); // b 2010
     assert_eq!(file.exits(), [0x1000]);
-    assert!(file.survey().jumps_away);
+    assert!(!file.survey().jumps.is_empty());
 }
 
 #[test]
@@ -112,4 +112,44 @@ fn go_is_entered_after_its_stack_check() {
     ])
     .by_go();
     assert_eq!((small_frame.survey().entry, small_frame.exits()), (stepped(0x100c), vec![0x1014]));
+}
+
+#[test]
+fn a_jump_through_the_plt_to_the_files_own_function_is_followed() {
+    let stub = code(&[0x9000_0010, 0xf940_0211, 0x9100_0210, 0xd61f_0220]);
+    let file = file(&[0x1400_0400]).with(None, stub).with(Some("g"), code(&[PACIASP, RET])); // b 2000
+    let survey = File { bound: Some((0x2000, 0x3000)), ..file }.survey();
+    assert_eq!((survey.exits, survey.jumps), (vec![Address(0x3004)], vec![]));
+    assert!(survey.relies_on_plt);
+}
+
+#[test]
+fn a_return_site_takes_no_probe_if_a_loop_passes_it_without_the_call() {
+    let caller = file(&[
+        0x9400_0400, // 1000: bl 2000
+        0xb400_0040, // 1004: cbz x0, 100c
+        0x9400_03fe, // 1008: bl 2000
+        0x9400_03fd, // 100c: bl 2000
+        0xf100_0400, // 1010: subs x0, x0, #1
+        0x54ff_ffe1, // 1014: b.ne 1010
+        0x1400_03fa, // 1018: b 2000
+    ]);
+    assert_eq!(caller.return_sites(0x2000), [Some((0x1004, false)), Some((0x100c, true)), None]);
+}
+
+#[test]
+fn the_entry_moves_past_no_ops_unless_they_keep_it_out_of_a_loop() {
+    const NOP: u32 = 0xd503_201f;
+    assert_eq!(file(&[NOP, NOP, PUSH_FRAME, POP_FRAME, RET]).survey().entry, stepped(0x1008));
+    // subs x0, x0, #1; b.ne 1004
+    assert_eq!(file(&[NOP, 0xf100_0400, 0x54ff_ffe1, RET]).survey().entry, stepped(0x1000));
+}
+
+#[test]
+fn a_return_site_takes_no_probe_if_a_handler_goes_on_there() {
+    // bl 2000; ret; and a landing pad: b 1004
+    assert_eq!(file(&[0x9400_0400, RET, 0x17ff_ffff]).return_sites(0x2000), [None]);
+    // The same with the handler in a cold part: b 2000; and there: b 1004
+    let split = file(&[0x9400_0800, RET, 0x1400_03fe]).with(None, code(&[0x17ff_fc01]));
+    assert_eq!(split.return_sites(0x3000), [None]);
 }

@@ -13,11 +13,13 @@ struct File {
     machine: Machine,
     pieces: Vec<(Option<&'static str>, Vec<u8>)>,
     is_go: bool,
+    /// A stub, and the function that it is for.
+    bound: Option<(u64, u64)>,
 }
 
 impl File {
     fn new(machine: Machine, code: Vec<u8>) -> Self {
-        Self { machine, pieces: vec![(Some("f"), code)], is_go: false }
+        Self { machine, pieces: vec![(Some("f"), code)], is_go: false, bound: None }
     }
 
     fn with(mut self, name: Option<&'static str>, code: Vec<u8>) -> Self {
@@ -42,6 +44,15 @@ impl File {
 
     fn exits(&self) -> Vec<u64> {
         self.survey().exits.iter().map(|exit| exit.0).collect()
+    }
+
+    /// Of the calls of `target` in the first piece: where each returns to, and whether that is a join.
+    fn return_sites(&self, target: u64) -> Vec<Option<(u64, bool)>> {
+        let code = (Address(START), &*self.pieces[0].1);
+        let found = branches_to(self.machine, code, &[Address(target)].into());
+        let calls: Vec<_> = found.iter().filter(|it| it.is_call).map(|it| it.address).collect();
+        let sites = return_sites(self, &calls).into_iter();
+        sites.map(|site| site.map(|site| (site.spot.address.0, site.is_join))).collect()
     }
 
     fn own_code(&self) -> Vec<(u64, u64)> {
@@ -79,6 +90,14 @@ impl Text for File {
 
     fn is_go(&self, _: Address) -> bool {
         self.is_go
+    }
+
+    fn has_handlers(&self) -> bool {
+        true
+    }
+
+    fn behind_stub(&self, address: Address) -> Option<Address> {
+        self.bound.filter(|(stub, _)| *stub == address.0).map(|(_, function)| Address(function))
     }
 }
 

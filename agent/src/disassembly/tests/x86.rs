@@ -24,7 +24,9 @@ fn returns_are_found_on_instruction_boundaries_only() {
         exits: vec![Address(0x1009), Address(0x100a)],
         own_code: vec![Address(0x1000)..Address(0x100c)],
         has_callees: false,
-        jumps_away: false,
+        jumps: Vec::new(),
+        relies_on_plt: false,
+        skipped: 0,
     };
     assert_eq!(file.survey(), expected);
 }
@@ -54,7 +56,7 @@ fn a_jump_into_a_plt_is_the_exit_unless_it_is_conditional() {
     let with_plt = |jump| file(jump).with(None, code(&stub).repeat(3));
     let jump = with_plt(&["90", "e9 05 10 00 00"]); // nop; jmp 200b
     assert_eq!(jump.exits(), [0x1001]);
-    assert!(jump.survey().jumps_away);
+    assert!(!jump.survey().jumps.is_empty());
     assert_eq!(with_plt(&["0f 84 05 10 00 00", "c3"]).exits(), [0x1006, 0x200f]); // je 200b; ret
 }
 
@@ -64,7 +66,7 @@ fn a_tail_jump_that_cannot_be_followed_is_the_exit_unless_it_is_conditional() {
     assert_eq!(jump().with(Some("g"), vec![0xc3; 64]).exits().len(), 64);
     for file in [jump(), jump().with(Some("g"), vec![0xc3; 65])] {
         assert_eq!(file.exits(), [0x1002]);
-        assert!(file.survey().jumps_away);
+        assert!(!file.survey().jumps.is_empty());
     }
     let branch = || file(&["0f 84 fa 0f 00 00", "c3"]); // je 2000; ret
     branch().refused(Flaw::Unbounded(Address(0x2000)));
@@ -86,7 +88,7 @@ fn jump_tables_are_no_exits() {
         &["48 63 04 ba", "48 01 d0", "ff e0"], // movslq (%rdx,%rdi,4),%rax; add %rdx,%rax; jmp *%rax
         &["77 07", "ff 24 fd 00 90 00 00"],    // ja; jmp *0x9000(,%rdi,8)
     ] {
-        assert!(!file(&[&["90"], switch, &["c3"]].concat()).survey().jumps_away, "{switch:?}");
+        assert!(file(&[&["90"], switch, &["c3"]].concat()).survey().jumps.is_empty(), "{switch:?}");
     }
     let indexed = || file(&["ff 24 c1", "c3"]); // jmp *(%rcx,%rax,8); ret
     assert_eq!(indexed().by_go().exits(), [0x1003]);
@@ -156,7 +158,7 @@ fn the_entry_moves_past_what_the_kernel_cannot_probe() {
     for (first, entry) in [
         ("f3 0f 1e fa", stepped(0x1000)),                // endbr64
         ("64 48 8b 04 25 28 00 00 00", stepped(0x1000)), // mov %fs:0x28,%rax
-        ("90", emulated(0x1000)),                        // nop
+        ("90", stepped(0x1001)),                         // nop
         ("41 57", emulated(0x1000)),                     // push %r15
         ("f0 ff 07", stepped(0x1003)),                   // lock incl (%rdi)
         ("c5 f8 77", stepped(0x1003)),                   // vzeroupper
@@ -218,4 +220,11 @@ fn go_is_entered_after_its_stack_checks() {
     assert_eq!(huge_frame.survey().entry, emulated(0x1012));
     assert_eq!(huge_frame.exits(), [0x1014]);
     assert_eq!(file(&["50", "ff d0"]).by_go().refused(Flaw::NeverReturns), None);
+}
+
+#[test]
+fn a_call_inside_another_instruction_is_none() {
+    // call 2000; movabs $0x00000ff4e8, %rax; ret
+    let caller = file(&["e8 fb 0f 00 00", "48 b8 e8 f4 0f 00 00 00 00 00", "c3"]);
+    assert_eq!(caller.return_sites(0x2000), [Some((0x1005, false)), None]);
 }

@@ -8,6 +8,7 @@ use std::{
 use agent_common::moves::{InodeQuery, MoveSettings};
 use anyhow::{Context, Result, ensure};
 use aya::maps::{Array, MapData};
+use caps::{CapSet, Capability};
 use libbpf_rs::{
     Btf,
     btf::types::{Func, Struct},
@@ -66,7 +67,9 @@ pub fn attach(object: &Linked, query: &mut Query, binary: &Binary) -> Result<Pro
         let mut probes = Probes::new(hook);
         add(&mut probes, UNMAPPING)?;
         inode_of(binary, query)?;
-        add(&mut probes, PATCHING)?;
+        // Newer kernels do the work in this function, and inline the other.
+        let newer = Some("uprobe_write").filter(|name| types.type_by_name::<Func>(name).is_some());
+        add(&mut probes, Watched { function: newer.unwrap_or(PATCHING.function), ..PATCHING })?;
         anyhow::Ok(probes)
     };
     with(Hook::Fentry).or_else(|_| with(Hook::Kprobe))
@@ -113,5 +116,9 @@ fn settings(types: &Btf<'_>) -> Option<MoveSettings> {
         namespace_device: namespace.as_ref().map_or(0, |it| it.dev() as u32),
         namespace_inode: namespace.as_ref().map_or(0, |it| it.ino() as u32),
         agent: std::process::id(),
+        signals_all: caps::has_cap(None, CapSet::Effective, Capability::CAP_KILL)
+            .unwrap_or(false)
+            .into(),
+        user: nix::unistd::geteuid().as_raw(),
     })
 }

@@ -133,9 +133,9 @@ fn check_access(reach: &Reach) -> Result<()> {
 
 fn files_of(points: &[Point<'_>]) -> Vec<File> {
     let mut files = std::collections::BTreeMap::new();
-    for Point { function, offset, .. } in points {
-        let new = || File { binary: Arc::clone(&function.binary), uprobes: Vec::new() };
-        files.entry(function.binary.real_inode()).or_insert_with(new).uprobes.push(*offset);
+    for Point { binary, offset, .. } in points {
+        let new = || File { binary: Arc::clone(binary), uprobes: Vec::new() };
+        files.entry(binary.real_inode()).or_insert_with(new).uprobes.push(*offset);
     }
     for file in files.values_mut() {
         file.uprobes.sort_unstable();

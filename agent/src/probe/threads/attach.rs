@@ -47,8 +47,19 @@ impl Threads {
 
     /// The probes of all user functions at once, since the kernel is slow to close each event.
     pub fn on_user(&self, points: &[Point<'_>], reach: &Reach, row: FirstRow) -> Result<Probes> {
-        let hook = |point: &Point| Hook::of_user(point.function);
-        self.on_points(points, hook, reach, row)
+        let index = |hook| {
+            self.hooks.iter().position(|&it| it == hook).map_or(Site::NO_HOOK, |it| it as u8)
+        };
+        let site = |point: &Point| Site {
+            stray_hook: self.index_of(point.stray_hook),
+            skipped: point.skipped,
+            return_hook: index(Hook::STRAY_RETURN),
+            ..self.site(point.slot, point.hook, point.role)
+        };
+        let uprobes: Vec<_> = points.iter().map(|point| (*point, site(point))).collect();
+        let mut probes = Probes::new(points.first().context("it has no known exits")?.hook);
+        self.uprobes().attach(&mut probes, &uprobes, reach, row)?;
+        Ok(probes)
     }
 
     /// Registers the uprobes, but sets breakpoints only in the agent. A trap takes longer the more
@@ -58,28 +69,10 @@ impl Threads {
     }
 
     /// Puts probes on the exits of calibration's function alone.
-    pub fn on_exits(&self, points: &[Point<'_>], reach: &Reach) -> Result<Probes> {
+    pub fn on_exits(&self, points: &[Point<'_>], hook: Hook, reach: &Reach) -> Result<Probes> {
         let exits = points.iter().filter(|point| point.role.contains(Role::EXIT));
-        let exits: Vec<_> =
-            exits.map(|&point| Point { stray_hook: Hook::StrayUprobe, ..point }).collect();
-        self.on_points(&exits, |_| Hook::StrayUprobe, reach, FirstRow::Calibration)
-    }
-
-    fn on_points(
-        &self,
-        points: &[Point<'_>],
-        hook: impl Fn(&Point) -> Hook,
-        reach: &Reach,
-        row: FirstRow,
-    ) -> Result<Probes> {
-        let site = |point: &Point| Site {
-            stray_hook: self.index_of(point.stray_hook),
-            ..self.site(point.slot, hook(point), point.role)
-        };
-        let uprobes: Vec<_> = points.iter().map(|point| (*point, site(point))).collect();
-        let mut probes = Probes::new(hook(points.first().context("it has no known exits")?));
-        self.uprobes().attach(&mut probes, &uprobes, reach, row)?;
-        Ok(probes)
+        let exits = exits.map(|&point| Point { hook, stray_hook: hook, role: Role::EXIT, ..point });
+        self.on_user(&exits.collect::<Vec<_>>(), reach, FirstRow::Calibration)
     }
 
     fn uprobes(&self) -> &Uprobes {
@@ -99,8 +92,7 @@ impl Threads {
         hook: Hook,
         target: Option<&Program>,
     ) -> Result<Probes> {
-        // The mark is where the trampoline keeps its copy of the first argument.
-        let cookie = self.site(slot, hook, Role::SEALED).cookie();
+        let cookie = self.site(slot, hook, Role::empty()).cookie();
         Probes::on_trampoline(hook, traced, target, cookie, |name, purpose| {
             self.load(name, purpose)
         })
@@ -108,6 +100,6 @@ impl Threads {
 
     fn site(&self, slot: Slot, hook: Hook, role: Role) -> Site {
         let hook = self.index_of(hook);
-        Site { slot: slot.0, hook, stray_hook: hook, role }
+        Site { slot: slot.0, hook, stray_hook: hook, return_hook: Site::NO_HOOK, skipped: 0, role }
     }
 }

@@ -15,7 +15,10 @@ use std::{
     sync::OnceLock,
 };
 
-use agent_common::threads::{Gate, Role, Shape, Site, Switches, ThreadSettings};
+use agent_common::threads::{
+    Gate, Holder, MAX_COROUTINES, MAX_THREADS, Role, Shape, Shaped, Site, StackId, Switches,
+    ThreadSettings,
+};
 use anyhow::Result;
 pub use callers::CallerRows;
 pub use filter::Gates;
@@ -38,7 +41,7 @@ use super::{
 };
 use crate::{
     spe::Address,
-    target::{Filter, Slot},
+    target::{Filter, Process, Slot},
 };
 
 pub struct ThreadPlan<'a> {
@@ -46,6 +49,8 @@ pub struct ThreadPlan<'a> {
     pub hooks: &'a [Hook],
     /// A bit for each counter that stands for wall time.
     pub wall: u32,
+    /// One for each that counts the instructions of user code.
+    pub instructions: u32,
     pub filter: &'a Filter,
     pub debug: bool,
     pub by_caller: bool,
@@ -68,8 +73,9 @@ pub struct Threads {
     switch: (OwnedFd, Option<OwnedFd>),
     /// Each program that follows a command's descendants, and its link.
     kin: Vec<(OwnedFd, OwnedFd)>,
-    /// Loaded when it is first needed, which is after the targets have their probes.
+    /// These are loaded when they are first needed, which is after the targets have their probes.
     encloser: OnceLock<Result<OwnedFd, Errno>>,
+    burier: OnceLock<Result<OwnedFd, Errno>>,
 }
 
 impl Threads {
@@ -80,14 +86,23 @@ impl Threads {
         shape: Shape,
         sizes: &Sizes,
     ) -> Result<Self> {
-        let ThreadPlan { hooks, wall, filter, debug, by_caller, uprobes } = *plan;
+        let ThreadPlan { hooks, wall, instructions, filter, debug, by_caller, uprobes } = *plan;
         let targets = sizes.slots - Calibrator::SLOTS;
         let settings = ThreadSettings {
             features: sizes.features,
             timed: shape.is_timed.into(),
             wall,
-            hooks: hooks.len() as u32,
+            instructions,
+            first_of_probes: shape.first_of_probes() as u32,
+            lanes: shape.lanes() as u32,
             targets,
+            slots: sizes.slots,
+            stacks: StackId::count(if uprobes.roles.intersects(Role::SWITCHES_STACK) {
+                MAX_COROUTINES
+            } else {
+                MAX_THREADS
+            }),
+            roles: uprobes.roles.bits().into(),
             log: if debug { targets } else { 0 },
             // In lockdown the helper that reads memory is unknown, and securityfs may not be there to say so.
             peek: (Peek::at_memory().err() != Some(Errno::EINVAL)).into(),
@@ -97,7 +112,7 @@ impl Threads {
             by_descent: filter.command.into(),
             cgroups: filter.cgroups.len() as u32,
         };
-        let stacks = Stacks::create(&mut object, shape, by_caller)?;
+        let stacks = Stacks::create(&mut object, settings, shape, by_caller)?;
         let caller_rows = by_caller
             .then(|| CallerRows::create(&mut object, shape, sizes.possible.len()))
             .transpose()?;
@@ -136,6 +151,7 @@ impl Threads {
             switch,
             kin,
             encloser,
+            burier: OnceLock::new(),
         };
         if debug {
             threads.log = Some(ProbeLog::open(threads.encloser()?.as_fd())?);
@@ -167,7 +183,33 @@ impl Threads {
     /// Also forgets the calls in flight, so no target may have probes.
     pub fn ignore_switches(&mut self) -> Result<()> {
         self.switch.1 = None;
-        self.stacks.clear()
+        self.bury(self.stacks.running()?.into_iter().chain(self.stacks.parked()?))
+    }
+
+    /// Whether [`Self::bury_orphans`] can have work. It must know the ids that the probes see.
+    pub fn can_have_orphans(&self) -> bool {
+        let roles = Role::from_bits_retain(self.settings.roles as u16);
+        roles.intersects(Role::SWITCHES_STACK) && Process::ids_are_the_hosts()
+    }
+
+    /// Loses the calls of goroutines and coroutines whose processes have ended.
+    pub fn bury_orphans(&self) -> Result<()> {
+        if !self.can_have_orphans() {
+            return Ok(());
+        }
+        let mut parked = self.stacks.parked()?;
+        parked.sort_by_key(|holder| holder.process);
+        let processes = parked.chunk_by(|a, b| a.process == b.process);
+        self.bury(
+            processes.filter(|own| !Process(own[0].process as u32).is_alive()).flatten().copied(),
+        )
+    }
+
+    fn bury(&self, mut holders: impl Iterator<Item = Holder>) -> Result<()> {
+        holders.try_for_each(|Holder { address, process }| {
+            let program = self.on_demand(&self.burier, "spe_bury")?;
+            Ok(Refusal::of("run", sys::test_run(program.as_fd(), &[address, process]), None)?)
+        })
     }
 
     /// Each possible CPU's, since the start.
@@ -191,12 +233,21 @@ impl Threads {
 
     /// Has the calling thread begin or end a call of calibration's last slot.
     pub fn enclose(&self, slot: Slot, role: Role) -> Result<()> {
-        let cookie = Site { slot: slot.0, role, ..Site::default() }.cookie();
+        let cookie =
+            Site { slot: slot.0, role, return_hook: Site::NO_HOOK, ..Site::default() }.cookie();
         Ok(Refusal::of("run", sys::test_run(self.encloser()?.as_fd(), &[cookie]), None)?)
     }
 
     fn encloser(&self) -> Result<&OwnedFd> {
-        let program = self.encloser.get_or_init(|| self.load("spe_enclose", Purpose::Tracepoint));
+        self.on_demand(&self.encloser, "spe_enclose")
+    }
+
+    fn on_demand<'a>(
+        &self,
+        cell: &'a OnceLock<Result<OwnedFd, Errno>>,
+        name: &str,
+    ) -> Result<&'a OwnedFd> {
+        let program = cell.get_or_init(|| self.load(name, Purpose::Tracepoint));
         Ok(Refusal::of("load", program.as_ref().map_err(|errno| *errno), None)?)
     }
 

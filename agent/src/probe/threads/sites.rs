@@ -2,7 +2,10 @@
 //!
 //! Two uprobes on one instruction run in no set order, which would close frames out of turn.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use agent_common::threads::{Role, Site};
 use anyhow::{Context, Result};
@@ -10,18 +13,21 @@ use anyhow::{Context, Result};
 use crate::{
     probe::Hook,
     spe::Address,
-    symbol::RealInode,
-    target::{Exits, Slot, UserFunction},
+    symbol::{Binary, RealInode},
+    target::{Exits, ExtraProbe, Slot, UserFunction},
 };
 
 /// One uprobe.
 #[derive(Clone, Copy)]
 pub struct Point<'a> {
-    /// The target that it belongs to.
-    pub function: &'a UserFunction,
+    pub binary: &'a Arc<Binary>,
+    /// The target that it belongs to, and that one's kind of hook.
     pub slot: Slot,
+    pub hook: Hook,
     pub offset: u64,
     pub role: Role,
+    /// See [`Site::skipped`].
+    pub skipped: u8,
     /// The kind of hook that it is when it ends no call.
     pub stray_hook: Hook,
 }
@@ -29,34 +35,62 @@ pub struct Point<'a> {
 /// In the order of their files and targets, with the return probes last.
 pub fn points<'a>(functions: &[(Slot, &'a UserFunction)]) -> Result<Vec<Point<'a>>> {
     let (mut points, mut on_return) = (BTreeMap::<(RealInode, Address), Point>::new(), Vec::new());
+    let point = |(slot, function): (Slot, &UserFunction),
+                 binary: &'a Arc<Binary>,
+                 address,
+                 role,
+                 stray_hook| {
+        let offset = binary.offset_of(address).context("its code is not in its file")?;
+        anyhow::Ok(Point {
+            binary,
+            slot,
+            hook: Hook::of_user(function),
+            skipped: function.skipped,
+            offset,
+            role,
+            stray_hook,
+        })
+    };
     for &(slot, function) in functions {
-        let hook = Hook::of_user(function);
-        let point = |address, role| {
-            let offset =
-                function.binary.offset_of(address).context("its code is not in its file")?;
-            let is_own = function.owns(address) || hook == Hook::Uretprobe;
-            let stray_hook = if is_own { hook } else { Hook::StrayUprobe };
-            anyhow::Ok(Point { function, slot, offset, role, stray_hook })
-        };
+        let (binary, hook) = (&function.binary, Hook::of_user(function));
         let go = if function.is_go { Role::GO } else { Role::empty() };
         let repeats = if function.entry.repeats { Role::REPEATS } else { Role::empty() };
-        let mut own = vec![(function.entry.address, Role::ENTRY | repeats | go)];
+        let mut own = vec![(function.entry.address, Role::ENTRY | repeats, hook)];
+        let exit = |&at: &Address| match function.jumps.iter().find(|jump| jump.address == at) {
+            Some(jump) => (at, Role::JUMP, Hook::stray(jump.is_emulated)),
+            None if function.owns(at) => (at, Role::EXIT, hook),
+            None => (at, Role::EXIT, Hook::STRAY_RETURN),
+        };
         match &function.exits {
-            Exits::Instructions(exits) => own.extend(exits.iter().map(|&at| (at, Role::EXIT | go))),
+            Exits::Instructions(exits) => own.extend(exits.iter().map(exit)),
             Exits::ReturnAddress => {
-                on_return.push(point(function.start, Role::EXIT | Role::RETURNED)?);
+                let role = Role::EXIT | Role::RETURNED;
+                on_return.push(point((slot, function), binary, function.start, role, hook)?);
             }
         }
-        for (address, role) in own {
-            let new = point(address, role)?;
-            let old = points.entry((function.binary.real_inode(), address)).or_insert(new);
+        for (address, role, stray_hook) in own {
+            let new = point((slot, function), binary, address, role | go, stray_hook)?;
+            let old = points.entry((binary.real_inode(), address)).or_insert(new);
             let shared = if old.slot == slot { Role::empty() } else { Role::SHARED };
             let owner = if role.contains(Role::ENTRY) { new } else { *old };
-            *old = Point { role: old.role | role | shared, ..owner };
+            // Whoever meets it without a call of its own pays for the one trap alone.
+            let stray_hook = old.stray_hook.max(stray_hook);
+            *old = Point { role: old.role | new.role | shared, stray_hook, ..owner };
+        }
+    }
+    for &(slot, function) in functions {
+        for &ExtraProbe { ref binary, spot, role } in &function.extra_probes {
+            let stray_hook = Hook::stray(spot.is_emulated);
+            let new = point((slot, function), binary, spot.address, role, stray_hook)?;
+            let old = points.entry((binary.real_inode(), spot.address)).or_insert(new);
+            // A return site has another mark than an exit on the same instruction would.
+            if role != Role::RETURN_SITE {
+                old.role |= role;
+            }
         }
     }
     let mut points: Vec<_> = points.into_values().collect();
-    points.sort_by_key(|point| (point.function.binary.real_inode(), point.slot));
+    points.sort_by_key(|point| (point.binary.real_inode(), point.slot));
     points.extend(on_return);
     Ok(points)
 }

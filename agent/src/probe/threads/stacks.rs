@@ -1,40 +1,54 @@
 //! The maps that hold threads' calls in flight.
 
-use agent_common::threads::{Shape, Task, Thread, ThreadFrame};
+use agent_common::threads::{FrameIndex, Holder, Shape, Thread, ThreadFrame, ThreadSettings};
 use anyhow::Result;
-use aya::maps::{Array, MapData};
-use libbpf_rs::{MapCore, MapHandle};
+use libbpf_rs::{MapCore, MapFlags, MapHandle};
 
 use crate::probe::object::Unlinked;
 
+const BATCH: u32 = 1024;
+
 pub struct Stacks {
     threads: MapHandle,
-    calls: MapHandle,
-    bins: Array<MapData, u64>,
+    holders: MapHandle,
 }
 
 impl Stacks {
-    pub fn create(object: &mut Unlinked, shape: Shape, by_caller: bool) -> Result<Self> {
+    pub fn create(
+        object: &mut Unlinked,
+        ThreadSettings { slots, stacks, .. }: ThreadSettings,
+        shape: Shape,
+        by_caller: bool,
+    ) -> Result<Self> {
         let frame_size = if by_caller { ThreadFrame::size_with_caller } else { ThreadFrame::size };
-        let mut create = |name, bytes: usize| {
-            let map = object.create_with(name, |map| map.set_value_size(bytes as u32))?;
+        let mut create = |name, entries, bytes: usize| {
+            let map = object.create_with(name, |map| {
+                map.set_max_entries(entries);
+                map.set_value_size(bytes as u32);
+            })?;
             anyhow::Ok(MapHandle::from_map_id(map.info()?.id())?)
         };
+        create("CALLS", FrameIndex::count(stacks), frame_size(shape))?;
+        create("INNERMOST", stacks, slots as usize * size_of::<FrameIndex>())?;
         Ok(Self {
-            threads: create("THREADS", Thread::size(shape))?,
-            calls: create("CALLS", frame_size(shape))?,
-            bins: object.create("BINS", Task::BINS)?.try_into()?,
+            threads: create("THREADS", stacks, Thread::size(shape))?,
+            holders: create("HOLDERS", stacks, size_of::<agent_common::threads::StackId>())?,
         })
     }
 
-    /// A probe that is still running may remove a key first, which is as good.
-    pub fn clear(&mut self) -> Result<()> {
-        for key in self.threads.keys().collect::<Vec<_>>() {
-            if self.threads.delete(&key).is_ok() {
-                self.bins.set(bytemuck::pod_read_unaligned::<Task>(&key).bin(), 0, 0)?;
-            }
-        }
-        self.calls.keys().collect::<Vec<_>>().iter().for_each(|key| _ = self.calls.delete(key));
-        Ok(())
+    /// The tasks that have calls in flight.
+    pub fn running(&self) -> Result<Vec<Holder>> {
+        let records = self.threads.lookup_batch(BATCH, MapFlags::ANY, MapFlags::ANY)?;
+        let owners =
+            records.filter_map(|(_, record)| record.first_chunk().copied().map(u64::from_ne_bytes));
+        let tasks = owners.filter(|owner| ![Thread::VACANT, Thread::PARKED].contains(owner));
+        Ok(tasks.map(|address| Holder { address, process: 0 }).collect())
+    }
+
+    /// The goroutines and coroutines that have some, and that no thread runs.
+    pub fn parked(&self) -> Result<Vec<Holder>> {
+        let entries = self.holders.lookup_batch(BATCH, MapFlags::ANY, MapFlags::ANY)?;
+        let holders = entries.map(|(key, _)| bytemuck::pod_read_unaligned::<Holder>(&key));
+        Ok(holders.filter(|holder| holder.process != 0).collect())
     }
 }

@@ -52,6 +52,7 @@ pub enum Reach {
 pub struct UprobePlan {
     is_for_all: bool,
     rows: u32,
+    pub(super) roles: Role,
 }
 
 /// Calibration has the first row of cookies, and the targets have the rest.
@@ -78,12 +79,13 @@ type Uprobe<'a> = (Point<'a>, Site);
 impl UprobePlan {
     pub fn new(points: &[Point<'_>], reach: &Reach) -> Self {
         let rows = sites::rows(points, |point| point.offset).len() as u32;
-        Self { is_for_all: matches!(reach, Reach::All), rows }
+        let roles = points.iter().map(|point| point.role).collect();
+        Self { is_for_all: matches!(reach, Reach::All), rows, roles }
     }
 
     /// For calibration's uprobes alone.
     pub fn for_trial() -> Self {
-        Self { is_for_all: true, rows: 0 }
+        Self { is_for_all: true, ..Self::default() }
     }
 
     pub(super) fn create_cookies(self, object: &mut Unlinked) -> Result<Array<MapData, u64>> {
@@ -175,11 +177,10 @@ impl Uprobes {
         uprobes: &[Uprobe<'_>],
         thread: Option<Thread>,
     ) -> Result<()> {
-        let set_of = |(point, _): &Uprobe| (point.function.binary.real_inode(), is_return(point));
+        let set_of = |(point, _): &Uprobe| (point.binary.real_inode(), is_return(point));
         for set in uprobes.chunk_by(|a, b| set_of(a) == set_of(b)) {
             let (first, pid) = (&set[0].0, thread.map_or(0, |thread| thread.0));
-            let path =
-                CString::new(first.function.binary.probe_path().into_os_string().into_vec())?;
+            let path = CString::new(first.binary.probe_path().into_os_string().into_vec())?;
             let (offsets, cookies): (Vec<_>, Vec<_>) =
                 set.iter().map(|(point, site)| (point.offset, site.cookie())).unzip();
             let (offsets, cookies, is_return) = (&*offsets, &*cookies, is_return(first));
@@ -224,7 +225,7 @@ fn is_return(point: &Point<'_>) -> bool {
 }
 
 fn single(point: &Point<'_>, thread: Option<Thread>) -> Result<Breakpoint> {
-    Breakpoint::uprobe(&point.function.binary.probe_path(), point.offset, thread, is_return(point))
+    Breakpoint::uprobe(&point.binary.probe_path(), point.offset, thread, is_return(point))
 }
 
 /// Gives each event with its link's cookie.
@@ -234,7 +235,7 @@ fn define(
     first_row: FirstRow,
 ) -> Result<Vec<(UprobeEvent, Site)>> {
     let event = |uprobes: &[&Uprobe]| {
-        let paths: Vec<_> = uprobes.iter().map(|it| it.0.function.binary.probe_path()).collect();
+        let paths: Vec<_> = uprobes.iter().map(|it| it.0.binary.probe_path()).collect();
         let places = paths.iter().zip(uprobes).map(|(path, it)| (&**path, it.0.offset));
         UprobeEvent::define(&places.collect::<Vec<_>>(), is_return(&uprobes[0].0))
     };

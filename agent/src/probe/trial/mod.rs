@@ -84,6 +84,14 @@ impl<'a> Trial<'a> {
         bail!("the probe was attached, but saw no context switch")
     }
 
+    /// Sleeps many times. Gives how often the probe has found that it missed a switch, and its runs.
+    pub fn missed_switches(&self) -> Result<(u64, u64)> {
+        const NAPS: usize = 500;
+        (0..NAPS).for_each(|_| thread::sleep(Duration::from_micros(20)));
+        let cpus = self.meter.threads().context("calls are not accounted by thread")?.switches()?;
+        Ok((cpus.iter().map(|cpu| cpu.missed).sum(), cpus.iter().map(|cpu| cpu.all).sum()))
+    }
+
     /// Fails unless the hook counts exactly the calls that are made.
     pub fn hook(&self, hook: Hook, calibrator: &Calibrator) -> Result<Hooked> {
         let subject = calibrator.subject(hook, &self.meter)?;
@@ -147,7 +155,15 @@ fn thread_meter(
     counters.sharing = sharing;
     let sizes = sizes(&counters, topology);
     let uprobes = UprobePlan::for_trial();
-    let plan = ThreadPlan { hooks, wall: 0, filter, debug: false, by_caller: false, uprobes };
+    let plan = ThreadPlan {
+        hooks,
+        wall: 0,
+        instructions: 0,
+        filter,
+        debug: false,
+        by_caller: false,
+        uprobes,
+    };
     Ok(Meter::by_thread(counters, &sizes, &plan)?.0)
 }
 

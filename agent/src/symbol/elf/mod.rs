@@ -3,10 +3,12 @@
 //! Files are read and never mapped, so one that shrinks meanwhile cannot raise SIGBUS.
 
 pub(super) mod debug_file;
+mod dynamic;
 pub(super) mod file;
 mod go;
 mod inlining;
 mod paths;
+pub(super) mod plt;
 mod real_inode;
 mod relocations;
 pub(super) mod sections;
@@ -22,6 +24,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+pub use dynamic::Dynamic;
 use file::ElfFile;
 pub use file::FileId;
 use go::GoCode;
@@ -49,6 +52,7 @@ pub struct Binary {
     symbols: Symbols,
     plts: Vec<(&'static str, Range<Address>)>,
     go: Option<GoCode>,
+    dynamic: OnceLock<Dynamic>,
     unwind_extents: OnceLock<Vec<Range<Address>>>,
     lines: OnceLock<Result<Mutex<Lines>, Unknown>>,
     variables: OnceLock<Variables>,
@@ -80,6 +84,7 @@ impl Binary {
             real_inode: RealInode::of(&file.file)?,
             plts: PLT_SECTIONS.into_iter().filter_map(plt).collect(),
             unwind_extents: OnceLock::new(),
+            dynamic: OnceLock::new(),
             lines: OnceLock::new(),
             variables: OnceLock::new(),
             file,
@@ -183,6 +188,15 @@ impl Binary {
         &self.symbols.imports
     }
 
+    pub fn dynamic(&self) -> &Dynamic {
+        self.dynamic.get_or_init(|| Dynamic::read(&self.file))
+    }
+
+    /// The parts of the file that are loaded as code.
+    pub fn code(&self) -> impl Iterator<Item = &Range<Address>> {
+        self.segments.iter().filter(|segment| segment.is_code).map(|segment| &segment.range)
+    }
+
     /// Whether only its exported functions have names.
     pub fn is_stripped(&self) -> bool {
         !self.symbols.is_complete
@@ -237,6 +251,14 @@ impl Text for Binary {
 
     fn is_go(&self, address: Address) -> bool {
         self.go.as_ref().is_some_and(|go| go.holds(address))
+    }
+
+    fn has_handlers(&self) -> bool {
+        self.file.section_range(".gcc_except_table").is_some()
+    }
+
+    fn behind_stub(&self, address: Address) -> Option<Address> {
+        self.plt(address).and_then(|_| self.dynamic().behind_stub(address))
     }
 }
 

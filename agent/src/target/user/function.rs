@@ -2,11 +2,12 @@
 
 use std::{ops::Range, sync::Arc};
 
+use agent_common::threads::Role;
 use anyhow::{Error, Result, anyhow};
 
 use super::{ifunc, select::shown_name};
 use crate::{
-    disassembly::{Entry, Hazard, Text, survey},
+    disassembly::{Entry, Hazard, Spot, Survey, Text, survey},
     spe::Address,
     symbol::{
         Binary,
@@ -27,13 +28,25 @@ pub struct UserFunction {
     pub binary: Arc<Binary>,
     pub start: Address,
     pub entry: Entry,
+    pub skipped: u8,
     pub exits: Exits,
     pub own_code: Vec<Range<Address>>,
     pub has_callees: bool,
-    pub jumps_away: bool,
+    /// See [`Survey`].
+    pub jumps: Vec<Spot>,
+    pub relies_on_plt: bool,
+    pub extra_probes: Vec<ExtraProbe>,
     pub is_go: bool,
     /// Whether some callers hold a copy, whose runs are not counted.
     pub inlined: bool,
+}
+
+/// One that a function needs in other code: a return site, or a place where stacks are switched.
+#[derive(Clone, Debug)]
+pub struct ExtraProbe {
+    pub binary: Arc<Binary>,
+    pub spot: Spot,
+    pub role: Role,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -89,33 +102,44 @@ impl UserFunction {
         force: bool,
     ) -> Result<Self, Refusal> {
         check_start(&binary, start)?;
-        let (entry, exits, own_code, has_callees, jumps_away) = match survey(&*binary, start) {
+        let (exits, found) = match survey(&*binary, start) {
             Ok(found) if found.entry.repeats && !force => return Err(Refusal::LoopHead),
-            Ok(found) => {
-                let exits = Exits::Instructions(found.exits);
-                (found.entry, exits, found.own_code, found.has_callees, found.jumps_away)
-            }
+            Ok(mut found) => (Exits::Instructions(std::mem::take(&mut found.exits)), found),
             Err(Hazard { forced: Some(entry), .. }) if force => {
-                (entry, Exits::ReturnAddress, Vec::from_iter(binary.extent(start)), true, false)
+                (Exits::ReturnAddress, Survey::blind(entry, Vec::from_iter(binary.extent(start))))
             }
             Err(Hazard { forced: Some(_), .. }) if is_unchecked(&binary, start) => {
                 return Err(Refusal::Unchecked);
             }
             Err(hazard) => return Err(Refusal::Hazard(hazard)),
         };
-        Ok(Self {
+        Ok(Self::surveyed(name, binary, start, exits, found))
+    }
+
+    pub fn surveyed(
+        name: String,
+        binary: Arc<Binary>,
+        start: Address,
+        exits: Exits,
+        survey: Survey,
+    ) -> Self {
+        let Survey { entry, skipped, own_code, has_callees, jumps, relies_on_plt, .. } = survey;
+        Self {
             name,
             file_name: binary.file_name(),
             is_go: binary.is_go(start),
             binary,
             start,
             entry,
+            skipped,
             exits,
             own_code,
             has_callees,
-            jumps_away,
+            jumps,
+            relies_on_plt,
+            extra_probes: Vec::new(),
             inlined: false,
-        })
+        }
     }
 }
 

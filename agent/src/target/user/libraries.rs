@@ -37,6 +37,14 @@ pub fn directories_in(variable: &str) -> Vec<PathBuf> {
     env::split_paths(&list).filter_map(|path| std::path::absolute(path).ok()).collect()
 }
 
+/// The file that a command of this name runs.
+pub fn find_program(name: &Path) -> Option<PathBuf> {
+    if name.components().count() > 1 {
+        return Some(name.to_owned());
+    }
+    directories_in("PATH").iter().map(|directory| directory.join(name)).find(|path| path.is_file())
+}
+
 /// The entries of a directory inside `root` whose names pass, sorted.
 pub fn entries(root: &Path, directory: &Path, passes: impl Fn(&str) -> bool) -> Vec<PathBuf> {
     let mut paths: Vec<_> = (fs::read_dir(root.join(resolve_in_root(root, directory))).into_iter())

@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::{
     UserFunction, UserSpec,
+    folded::row_name,
     function::name_at,
     ifunc,
     inlined::Inlined,
@@ -67,11 +68,11 @@ fn matching(binary: &Binary, text: &str) -> Result<Vec<(Address, String)>> {
     let mut matches: Vec<_> = (binary.functions().iter())
         .filter(|symbol| symbol.linker_name().piece != Piece::Cold)
         .map(|symbol| (symbol, shown_name(symbol)))
-        .filter_map(|(symbol, name)| is_match(symbol, &name).then_some((symbol.range.start, name)))
+        .filter_map(|(symbol, name)| is_match(symbol, &name).then_some(symbol))
         .collect();
-    matches.dedup_by_key(|(address, _)| *address);
+    matches.dedup_by_key(|symbol| symbol.range.start);
     if matches.is_empty() {
         return Err(missing::explain(binary, if text.is_empty() { "*" } else { text }));
     }
-    Ok(matches)
+    Ok(matches.into_iter().map(|symbol| (symbol.range.start, row_name(symbol, binary))).collect())
 }

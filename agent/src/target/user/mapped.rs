@@ -68,9 +68,12 @@ impl AddressSpace {
 
     /// Opens the very file that is mapped, whatever has its path now.
     pub fn open(&self, file: &MappedFile) -> Result<Binary> {
-        let root = self.proc_path("root");
-        let mapping = self.link_to(file);
-        let path = if self.is_executable(file) {
+        Binary::open(&self.path_to(file)?, &self.proc_path("root"))
+    }
+
+    pub fn path_to(&self, file: &MappedFile) -> Result<PathBuf> {
+        let (root, mapping) = (self.proc_path("root"), self.link_to(file));
+        Ok(if self.is_executable(file) {
             self.proc_path("exe")
         } else if mapping.exists() {
             mapping
@@ -82,8 +85,7 @@ impl AddressSpace {
             );
         } else {
             root.join(file.path.strip_prefix("/").unwrap_or(&file.path))
-        };
-        Binary::open(&path, &root)
+        })
     }
 
     pub fn placement(&self, binary: &Binary) -> Option<Placement> {

@@ -1,5 +1,6 @@
 //! From `-u PATH:FUNCTION` to the places where probes go.
 
+mod folded;
 mod function;
 mod ifunc;
 mod inlined;
@@ -9,14 +10,17 @@ mod locate;
 mod mapped;
 mod missing;
 mod moved;
+mod neighbours;
 mod pattern;
 mod resolve;
+mod return_sites;
 mod select;
 mod spec;
+mod stack_switches;
 #[cfg(test)]
 mod tests;
 
-pub use function::{Exits, UserFunction};
+pub use function::{Exits, ExtraProbe, UserFunction};
 pub use list::list;
 pub use moved::moved_by;
 pub use resolve::{Lookup, search};

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
+    path::Path,
     sync::Arc,
 };
 
@@ -9,27 +10,38 @@ use anyhow::{Result, bail, ensure};
 
 use super::{
     UserFunction, UserSpec,
+    folded::row_name,
     function::{UNCHECKED, is_unchecked, name_at},
     ifunc,
     inlined::Inlined,
     locate::{Located, LocatedFile, left_out, locate},
     missing,
-    pattern::Spellings,
+    neighbours::Neighbours,
+    return_sites::{self, Allowance},
     select::{Selection, select, shown_name},
     spec::Wanted,
+    stack_switches,
 };
 use crate::{
     spe::Address,
-    symbol::{Binary, ElfSymbol, RealInode, demangle::is_mangled},
+    symbol::{Binary, ElfSymbol, RealInode},
     target::{Process, label::with_address, pattern::first_few, resolve::Judge},
 };
 
+#[derive(Default)]
 pub struct Lookup<'a> {
     /// Whose view of the file system counts. With none, the agent's own does.
     pub processes: &'a [Process],
     pub force: bool,
     /// More functions than this are an error.
     pub limit: usize,
+    /// Whose code may call them: the processes that a filter names, and the command's program.
+    pub counted: &'a [Process],
+    pub program: Option<&'a Path>,
+    /// Whether the breakpoints will be in a command alone.
+    pub is_for_command: bool,
+    /// How many return sites may get probes.
+    pub return_sites: usize,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -52,6 +64,7 @@ pub fn search(specs: &[UserSpec], lookup: &Lookup, judge: Judge) -> Result<Resol
     for binary in binaries.values() {
         resolved.note_inlining(binary);
     }
+    resolved.add_extra_probes(&binaries, lookup);
     resolved.make_names_distinct();
     let mut said = HashSet::new();
     resolved.notes.retain(|note| said.insert(note.clone()));
@@ -153,8 +166,8 @@ impl Resolved {
                     name_at(binary, chosen)
                 ));
             }
-            self.note_folding(symbol, binary);
-            let function = UserFunction::named(name.clone(), Arc::clone(binary), start, force)
+            let row = row_name(symbol, binary);
+            let function = UserFunction::named(row, Arc::clone(binary), start, force)
                 .map_err(|refusal| refusal.explain(&name, binary, start))?;
             self.push(function);
         }
@@ -177,11 +190,8 @@ impl Resolved {
         let (mut skipped, mut first_error) = (BTreeMap::<_, Vec<_>>::new(), None);
         for symbol in symbols {
             let (name, start) = (shown_name(symbol), symbol.range.start);
-            match UserFunction::named(name.clone(), Arc::clone(binary), start, force) {
-                Ok(function) => {
-                    self.note_folding(symbol, binary);
-                    self.push(function);
-                }
+            match UserFunction::named(row_name(symbol, binary), Arc::clone(binary), start, force) {
+                Ok(function) => self.push(function),
                 Err(refusal) => {
                     first_error.get_or_insert_with(|| refusal.explain(&name, binary, start));
                     skipped.entry(refusal.to_string()).or_default().push(name);
@@ -198,17 +208,19 @@ impl Resolved {
         Ok(())
     }
 
-    /// Compilers merge functions whose code is the same. In C, an alias is more likely deliberate.
-    fn note_folding(&mut self, symbol: &ElfSymbol, binary: &Binary) {
-        let path = Spellings::new(symbol.linker_name()).path;
-        let others: Vec<_> = (binary.functions_at(symbol.range.start).iter())
-            .filter(|other| is_mangled(&other.name) && Spellings::of(&other.name).path != path)
-            .map(shown_name)
-            .collect();
-        if !others.is_empty() {
-            let (name, others) = (shown_name(symbol), first_few(others, ", "));
-            self.notes
-                .push(format!("{name} shares its code with {others}, whose calls are counted too"));
+    fn add_extra_probes(&mut self, binaries: &BTreeMap<RealInode, Arc<Binary>>, lookup: &Lookup) {
+        if !self.functions.iter().any(|function| function.has_callees || function.is_go) {
+            return;
+        }
+        let files = Neighbours::of(binaries, lookup);
+        // A join traps each time that its function runs, which a budget could have to pay for dearly.
+        let allowance =
+            Allowance { probes: lookup.return_sites, takes_joins: lookup.is_for_command };
+        return_sites::add_to(&mut self.functions, &files, allowance);
+        for file in stack_switches::add_to(&mut self.functions, &files) {
+            self.notes.push(format!(
+                "the scheduler of {file} is unknown, so a call that parks may be charged for other goroutines"
+            ));
         }
     }
 

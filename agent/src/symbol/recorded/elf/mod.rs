@@ -1,7 +1,6 @@
 //! Reads the functions and variables of ELF files in bulk, with no allocation for each.
 
 mod layout;
-mod plt;
 mod raw;
 mod relocate;
 mod symbols;

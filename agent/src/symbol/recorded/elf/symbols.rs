@@ -9,11 +9,10 @@ use object::{
 
 use super::{
     layout::{Placement, linked_addresses},
-    plt,
     raw::{RawSymbol, RawTable},
 };
 use crate::symbol::{
-    elf::{PLT_SECTIONS, file::ElfFile, sections::Section},
+    elf::{PLT_SECTIONS, file::ElfFile, plt, sections::Section},
     recorded::{
         Unknown,
         names::{Name, Names},
@@ -96,9 +95,9 @@ impl TableBuilder {
             return;
         };
         let mut name = Vec::new();
-        plt::each_stub(file, &table, |start, size, destination| {
+        plt::each_stub(file, table.symbols(), |start, size, destination| {
             name.clear();
-            name.extend(destination.iter().take(LONGEST_IMPORT).chain(b"@plt"));
+            name.extend(table.name(destination).iter().take(LONGEST_IMPORT).chain(b"@plt"));
             let function = Function::new(start, size, self.names.add(&name));
             self.push(function, true, Binding::Global);
         });

@@ -48,7 +48,7 @@ fn force_takes_no_constant_and_warns_of_an_unchecked_address() {
     let at = |symbol| format!("app:{:#x}", shop.addresses("full", symbol)[0].0);
     let forced = |symbol| {
         let spec = UserSpec::parse(&shop.spec(&at(symbol))).unwrap();
-        resolve_all(&[spec], &Lookup { processes: &[], force: true, limit: 1 })
+        resolve_all(&[spec], &Lookup { processes: &[], force: true, limit: 1, ..Lookup::default() })
     };
     assert!(forced("table").unwrap_err().to_string().contains("not in the file's code"));
     shop.assert_refuses(&at("bare"), "a wrong one corrupts the program");

@@ -88,7 +88,10 @@ fn can_run(script: &str) -> bool {
 }
 
 fn resolve(text: &str, processes: &[Process]) -> Result<Resolved> {
-    resolve_all(&[UserSpec::parse(text)?], &Lookup { processes, force: false, limit: 8 })
+    resolve_all(
+        &[UserSpec::parse(text)?],
+        &Lookup { processes, force: false, limit: 8, ..Lookup::default() },
+    )
 }
 
 fn resolve_all(specs: &[UserSpec], lookup: &Lookup) -> Result<Resolved> {

@@ -111,7 +111,11 @@ fn force_trades_a_hazard_for_a_return_probe() {
     shop.run("gcc a.c -o app");
     shop.assert_refuses("app:bare", "--force overrides");
     let spec = UserSpec::parse(&shop.spec("app:bare")).unwrap();
-    let resolved = resolve_all(&[spec], &Lookup { processes: &[], force: true, limit: 1 }).unwrap();
+    let resolved = resolve_all(
+        &[spec],
+        &Lookup { processes: &[], force: true, limit: 1, ..Lookup::default() },
+    )
+    .unwrap();
     assert_eq!(resolved.functions[0].exits, Exits::ReturnAddress);
 }
 
@@ -161,7 +165,9 @@ fn a_function_that_is_named_twice_is_one_target() {
     shop.run("gcc a.c -o app; ln app link");
     let specs = ["app:work", "link:wor?", "app:hidden", "app:work"]
         .map(|text| UserSpec::parse(&shop.spec(text)).unwrap());
-    let resolve = |limit| resolve_all(&specs, &Lookup { processes: &[], force: false, limit });
+    let resolve = |limit| {
+        resolve_all(&specs, &Lookup { processes: &[], force: false, limit, ..Lookup::default() })
+    };
     assert_eq!(names(&resolve(2).unwrap()), ["hidden", "work"]);
     assert!(resolve(1).unwrap_err().to_string().contains("at most 1"));
 }
@@ -178,4 +184,19 @@ fn a_list_gives_verdicts() {
     assert_eq!(rows("a:SUM"), [refusal, "sum_plain: yes"]);
     assert_eq!(rows("b:b*h"), ["both: yes, but partly inlined"]);
     assert!(rows("b").contains(&"main: yes".to_owned()));
+}
+
+#[test]
+fn functions_at_one_address_are_all_named_but_not_their_internal_aliases() {
+    let source = r#"
+        int on_read(int x) { return x + 1; }
+        int on_write(int) __attribute__((alias("on_read")));
+        int __on_write(int) __attribute__((alias("on_read")));
+        int main(void) { return 0; }
+    "#;
+    let shop = Workshop::with(&[("a.c", source)]);
+    shop.run("gcc -O2 a.c -o a");
+    assert_eq!(shop.resolve("a:on_write").functions[0].name, "on_write + on_read");
+    let listed = list(&UserSpec::parse(&shop.spec("a:on_write")).unwrap(), &[]).unwrap();
+    assert_eq!(listed[0].name, "on_write + on_read");
 }

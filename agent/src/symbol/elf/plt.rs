@@ -5,8 +5,9 @@ use object::{
     read::elf::{FileHeader, SectionHeader, Sym},
 };
 
-use super::raw::RawTable;
-use crate::symbol::elf::file::ElfFile;
+use super::file::ElfFile;
+
+type Symbol = elf::Sym64<LittleEndian>;
 
 /// The bytes before the stubs, of each stub, and after them for thread-local storage.
 type Shape = (u64, u64, u64);
@@ -15,12 +16,12 @@ const ARM64_SHAPES: [Shape; 6] =
     [(32, 16, 0), (32, 16, 32), (32, 24, 0), (32, 24, 32), (0, 16, 0), (0, 24, 0)];
 const X86_SHAPES: [Shape; 4] = [(16, 16, 0), (16, 16, 16), (0, 16, 0), (0, 8, 0)];
 
-/// Calls `add` with the address and size of each stub, and the name of its destination. The stubs
+/// Calls `add` with the address and size of each stub, and the dynamic symbol that it is for. The stubs
 /// are in the order of the slots that they jump through.
 pub fn each_stub(
     file: &ElfFile,
-    imports: &RawTable,
-    mut add: impl FnMut(u64, u64, &[u8]),
+    symbols: &[Symbol],
+    mut add: impl FnMut(u64, u64, &Symbol),
 ) -> Option<()> {
     let (jump, indirect, shapes) = match file.header.e_machine(LittleEndian) {
         elf::EM_AARCH64 => (elf::R_AARCH64_JUMP_SLOT, elf::R_AARCH64_IRELATIVE, &ARM64_SHAPES[..]),
@@ -36,11 +37,11 @@ pub fn each_stub(
         before + size * slots.len() as u64 + after == plt.sh_size(LittleEndian)
     })?;
     let mut resolvers: Vec<_> =
-        imports.symbols().iter().filter(|it| it.st_type() == elf::STT_GNU_IFUNC).collect();
+        symbols.iter().filter(|it| it.st_type() == elf::STT_GNU_IFUNC).collect();
     resolvers.sort_by_key(|symbol| (symbol.st_value(LittleEndian), symbol.is_weak()));
     for (index, slot) in (0..).zip(&slots) {
         let destination = if slot.r_type(LittleEndian, false) == jump {
-            imports.symbols().get(slot.r_sym(LittleEndian, false) as usize)
+            symbols.get(slot.r_sym(LittleEndian, false) as usize)
         } else {
             let resolver = slot.r_addend.get(LittleEndian) as u64;
             let first = resolvers.partition_point(|it| it.st_value(LittleEndian) < resolver);
@@ -48,7 +49,7 @@ pub fn each_stub(
         };
         if let Some(symbol) = destination {
             let start = plt.sh_addr(LittleEndian).checked_add(before + index * size)?;
-            add(start, size, imports.name(symbol));
+            add(start, size, symbol);
         }
     }
     Some(())

@@ -1,0 +1,88 @@
+//! Lets calls belong to a goroutine or a coroutine, and not to the thread that happens to run it.
+//!
+//! When a thread leaves such a stack, its whole record is *parked*: the counters stop, and the record
+//! gets the stack's name in place of the task's. Whichever thread resumes the stack takes it over.
+
+use super::{
+    EdgeKind, Holder, Host, Role, Site, Task, Thread, counters, outside_lane, probe::finish,
+    records, stack::Stack,
+};
+
+/// The names of the stacks that a thread leaves and resumes. An address is 0 where there is none.
+#[derive(Clone, Copy)]
+pub struct StackSwitch {
+    pub from: Holder,
+    pub to: Holder,
+}
+
+#[inline(always)]
+pub fn switch_stack(
+    host: &impl Host,
+    task: Task,
+    site: Site,
+    StackSwitch { from, to }: StackSwitch,
+) {
+    let stack = records::running(host, task).and_then(|thread| Stack::claim(host, thread));
+    if let Some(stack) = &stack {
+        counters::pause(host, stack.thread);
+    }
+    if let Some(totals) = host.totals(site.slot, host.cpu()) {
+        host.add(&totals.calls.idle_probes, 1);
+    }
+    let resumed = if to.address == 0 { None } else { take_parked(host, to) };
+    // The trap that parks and the one that resumes each have a half inside the calls.
+    let count_trap = |thread| {
+        let runs = i64::from(!site.role.contains(Role::ENTRY));
+        counters::count_probe(host, thread, outside_lane(site.stray_hook.into()), runs);
+    };
+    if let Some(stack) = stack {
+        let thread = stack.thread;
+        if from.address != 0
+            && host.held_by(from).is_none()
+            && host.add_holder(from, thread.id.get())
+        {
+            counters::log_edge(host, thread, EdgeKind::LEAVE);
+            records::hand_over(host, task, thread, Thread::PARKED);
+        } else {
+            // Go also comes here to go on with the same goroutine, after its stack has grown.
+            if resumed.is_some() || !site.role.contains(Role::GO) {
+                stack.abandon();
+            }
+            count_trap(thread);
+            finish(&stack, task);
+        }
+    }
+    let Some(thread) = resumed else { return };
+    let stack = Stack { host, thread };
+    if !records::announce(host, task, thread) {
+        return discard(&stack);
+    }
+    host.compare_exchange(&thread.owner, Thread::PARKED, task.0);
+    thread.ids.set(host.ids());
+    records::expect(host, thread);
+    count_trap(thread);
+    counters::log_edge(host, thread, EdgeKind::RESUME);
+    counters::restart(host, thread);
+    stack.release();
+}
+
+/// The stack's process has ended, or the probes have gone.
+#[inline(always)]
+pub fn bury_parked(host: &impl Host, holder: Holder) {
+    if let Some(thread) = take_parked(host, holder) {
+        discard(&Stack { host, thread });
+    }
+}
+
+/// A parked record is not free for a probe, so it belongs to whoever removes its name.
+#[inline(always)]
+fn take_parked(host: &impl Host, holder: Holder) -> Option<&Thread> {
+    let thread = host.thread(host.held_by(holder)?)?;
+    (thread.owner.get() == Thread::PARKED && host.remove_holder(holder)).then_some(thread)
+}
+
+#[inline(always)]
+fn discard(stack: &Stack<'_, impl Host>) {
+    stack.abandon();
+    stack.host.compare_exchange(&stack.thread.owner, Thread::PARKED, Thread::VACANT);
+}
