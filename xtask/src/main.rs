@@ -11,6 +11,7 @@ mod demo;
 mod dist;
 mod fleet;
 mod host;
+mod judge;
 mod lint;
 mod run;
 mod soak;
@@ -33,6 +34,8 @@ enum Task {
     Test(test::Args),
     /// Measure the probes' error and cost in guests, beside bpftool and perf
     Bench(bench::Args),
+    /// Compare `stat` with an instruction trace of Debian's programs
+    Judge(judge::Args),
     /// Build static tarballs and Debian packages for x86-64 and arm64
     Dist(dist::Args),
     /// Run rustfmt and clippy on all crates and tests
@@ -70,6 +73,7 @@ fn dispatch(task: Task) -> Result<ExitCode> {
         Task::Demo => demo::run()?,
         Task::Test(args) => test::run(&args)?,
         Task::Bench(args) => bench::run(&args)?,
+        Task::Judge(args) => judge::run(&args)?,
         Task::Dist(args) => dist::run(&args)?,
         Task::Lint => lint::run()?,
         Task::Bpf { check } => bpf::run(check)?,

@@ -25,6 +25,8 @@ pub enum Extra {
     Perf,
     /// Debian's systemd, which then is the first process
     Systemd,
+    /// Debian's sqlite3, pigz, jq, protoc and gofmt, with their inputs in /jobs
+    Judged,
 }
 
 const CPP_RUNTIME: [&str; 2] = ["libgcc-s1", "libstdc++6"];
@@ -57,6 +59,7 @@ impl Extra {
                 debian::unpack_with_dependencies(arch, "systemd", "bookworm", tree)
             })?],
             Self::Perf => vec![perf(arch)?],
+            Self::Judged => vec![judged(arch)?, workspace().join("tests/judge")],
         })
     }
 }
@@ -65,6 +68,21 @@ fn bookworm(name: &str, arch: Arch, packages: &[&str]) -> Result<PathBuf> {
     cache::entry_for(&format!("{name}-{arch}"), &packages, |tree| {
         let packages: Vec<_> = packages.iter().map(|name| format!("{name}/bookworm")).collect();
         debian::unpack(arch, &packages.iter().map(String::as_str).collect::<Vec<_>>(), tree)
+    })
+}
+
+/// With its own C library, so that the tree also runs outside a guest.
+pub fn judged(arch: Arch) -> Result<PathBuf> {
+    const PACKAGES: &str = "libc6 libgcc-s1 libstdc++6 zlib1g pigz sqlite3 libsqlite3-0 libreadline8 \
+        libtinfo6 jq libjq1 libonig5 protobuf-compiler libprotoc32 libprotobuf32";
+    cache::entry_for(&format!("judged-{arch}"), &PACKAGES, |tree| {
+        let packages: Vec<_> = PACKAGES.split(' ').map(|name| format!("{name}/bookworm")).collect();
+        debian::unpack(arch, &packages.iter().map(String::as_str).collect::<Vec<_>>(), tree)?;
+        let go = tempfile::tempdir_in(tree)?;
+        debian::unpack(arch, &["golang-1.19-go/bookworm"], go.path())?;
+        fs::rename(go.path().join("usr/lib/go-1.19/bin/gofmt"), tree.join("usr/bin/gofmt"))?;
+        let unused = ["usr/share".to_owned(), format!("usr/lib/{}/gconv", arch.gnu_triplet())];
+        Ok(unused.iter().try_for_each(|folder| fs::remove_dir_all(tree.join(folder)))?)
     })
 }
 

@@ -14,7 +14,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-pub use extras::{Extra, perf as debian_perf};
+pub use extras::{Extra, judged, perf as debian_perf};
 pub use kernel::Kernel;
 pub use network::{Forward, free_address};
 pub use standin::headers;
