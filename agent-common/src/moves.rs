@@ -1,12 +1,12 @@
 //! Tells when a process takes breakpoints for code or data of its own: when it puts a copy in its
-//! code's place, as those do that move to huge pages, and when it maps a probed file to read it.
+//! code's place, when it runs a copy elsewhere, and when it maps a probed file to read it.
 
 use core::ops::Range;
 
 shared! {
-    /// The settings of the probes on `uprobe_munmap` and `uprobe_write_opcode`.
+    /// The settings of the probes that hold a thread for the agent.
     pub struct MoveSettings {
-        /// The offsets of members of `struct vm_area_struct`, and of `struct file`.
+        /// The offsets of members of `struct vm_area_struct`, `struct file` and `struct task_struct`.
         pub vm_start: u32,
         pub vm_end: u32,
         pub vm_pgoff: u32,
@@ -14,6 +14,7 @@ shared! {
         pub vm_file: u32,
         pub anon_vma: u32,
         pub f_inode: u32,
+        pub ptrace: u32,
         pub page_shift: u32,
         /// The agent's PID namespace, or 0 for the host's.
         pub namespace_device: u32,
@@ -38,11 +39,19 @@ shared! {
         pub last: u64,
     }
 
-    /// Code of a probed file that a process has replaced. The process has been sent `SIGSTOP`.
+    /// A thread that waits for the agent to become its tracer.
+    pub struct Hold {
+        pub process: u32,
+        pub thread: u32,
+        /// The address of the breakpoint that it has hit, or 0 if it has been sent `SIGSTOP`.
+        pub trap: u64,
+    }
+
+    /// Code of a probed file that a thread has replaced, or has mapped to read it.
     pub struct Move {
-        pub process: u64,
-        /// A [`ProbedFile::index`].
-        pub file: u64,
+        pub thread: u32,
+        /// A [`ProbedFile::index`], or [`Move::READ`].
+        pub file: u32,
         pub address: u64,
         pub offset: u64,
         pub length: u64,
@@ -50,28 +59,58 @@ shared! {
 }
 
 impl Move {
-    /// In the place of a file, for a process that maps one in order to read it. The record then has
-    /// the address of a breakpoint, and the size of the file.
-    pub const READ: u64 = u64::MAX;
+    /// In the place of a file. The process's mappings show which files it reads, and where.
+    pub const READ: u32 = u32::MAX;
+}
 
-    /// A file's size and the place of its first breakpoint in a page are all that tells it from
-    /// others, since older kernels do not say into which mapping they write.
+impl ProbedFile {
     #[inline(always)]
-    pub fn key_of_read(size: u64, breakpoint: u64) -> u64 {
-        (size << 12) | (breakpoint & 0xfff)
+    pub fn may_have_uprobes(&self, offset: u64, length: u64) -> bool {
+        offset <= self.last && self.first < offset.wrapping_add(length)
     }
 }
 
-/// The system calls that take a mapping away from a process that goes on.
+/// What one probe remembers of a thread for the next.
+#[derive(Clone, Copy)]
+pub enum Stage {
+    /// It is mapping a probed file to read it, and may be given breakpoints.
+    Reading = 1,
+    /// The agent has been told of it.
+    Held,
+    /// It has breakpoints of its own, which are none of the agent's business.
+    Spared,
+}
+
+impl Stage {
+    /// Threads share the places of an array, which needs no cleaning up when they end.
+    pub const PLACES: u32 = 4096;
+
+    #[inline(always)]
+    pub fn place(thread: u32) -> u32 {
+        thread % Self::PLACES
+    }
+
+    /// The value in a thread's place.
+    #[inline(always)]
+    pub fn of(self, thread: u32) -> u64 {
+        (u64::from(thread) << 32) | self as u64
+    }
+}
+
+/// The system calls that change the mappings of a process that goes on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Syscall {
     Mmap,
     Mremap,
     Munmap,
     Shmat,
+    /// Such as `mprotect`, which can only split one.
+    Other,
 }
 
-const PROT_EXEC: u64 = 4;
+const VM_WRITE: u64 = 2;
+pub const VM_EXEC: u64 = 4;
+const VM_MAYSHARE: u64 = 0x80;
 const MAP_FIXED: u64 = 0x10;
 const MAP_DENYWRITE: u64 = 0x800;
 const MREMAP_FIXED: u64 = 2;
@@ -96,12 +135,12 @@ impl Syscall {
         (part.start < part.end).then_some(part)
     }
 
-    /// The length that it maps as data. A reader gives the size of the file. Loaders also map code
-    /// as data at first, but glibc's says `MAP_DENYWRITE`, and the others round the length.
+    /// Whether a mapping that it makes or splits is only to be read. The kernel sets breakpoints anew
+    /// in both halves of a split. glibc's loader also maps code as data at first, but gives itself away.
     #[inline(always)]
-    pub fn maps_to_read(self, [_, length, protection, flags, _]: [u64; 5]) -> Option<u64> {
-        (self == Self::Mmap && protection & PROT_EXEC == 0 && flags & MAP_DENYWRITE == 0)
-            .then_some(length)
+    pub fn maps_to_read(self, [_, _, _, flags, _]: [u64; 5], vm_flags: u64) -> bool {
+        let is_loader = self == Self::Mmap && flags & MAP_DENYWRITE != 0;
+        vm_flags & (VM_WRITE | VM_EXEC | VM_MAYSHARE) == 0 && !is_loader
     }
 }
 
@@ -112,10 +151,10 @@ mod tests {
     #[test]
     fn a_loader_is_no_reader() {
         let (read, private) = (1, 2);
-        let length = |protection, flags| Syscall::Mmap.maps_to_read([0, 77, protection, flags, 3]);
-        assert_eq!(length(read, private), Some(77));
-        assert_eq!(length(read, private | MAP_DENYWRITE), None);
-        assert_eq!(length(read | PROT_EXEC, private), None);
+        let reads = |vm_flags, flags| Syscall::Mmap.maps_to_read([0, 77, read, flags, 3], vm_flags);
+        assert!(reads(read, private));
+        assert!(!reads(read, private | MAP_DENYWRITE));
+        assert!(!reads(read | VM_EXEC, private));
     }
 
     #[test]

@@ -7,7 +7,7 @@ use crate::{
     workload::{BIN, Workload, functions},
 };
 
-const WAYS: [&str; 5] = ["back", "heap", "remap", "file", "shared"];
+const WAYS: [&str; 7] = ["back", "heap", "remap", "file", "shared", "beside", "mirror"];
 
 fn hot() -> String {
     functions("moves", &["hot"])
@@ -36,12 +36,34 @@ fn a_command_survives_each_way_of_moving_and_its_calls_are_unknown() {
 }
 
 #[test]
-fn a_process_that_the_agent_did_not_start_survives() {
+fn a_process_that_the_agent_did_not_start_survives_and_its_parent_sees_no_stop() {
     let agent = Running::start_by_default(&format!("--format csv -a {}", hot()));
     for way in WAYS {
-        assert_eq!(succeed(&format!("moves {way}")).0, "moved\nsurvived\n", "{way}");
+        assert_eq!(succeed(&format!("moves watched {way}")).0, "moved\nsurvived\n", "{way}");
     }
     assert_unknown(&agent.results());
+}
+
+#[test]
+fn a_copy_at_another_address_makes_the_calls_unknown() {
+    assert_unknown(&count(&hot(), "moves beside").1);
+}
+
+#[test]
+fn a_copy_that_first_runs_after_the_agents_end_has_no_breakpoint() {
+    let agent = Running::start_by_default(&format!("--format csv -a {}", hot()));
+    let mut movers = ["beside", "mirror"].map(|way| Workload::start(&format!("exec moves {way}")));
+    movers.iter_mut().for_each(|mover| mover.expect("moved"));
+    agent.results();
+    for mover in &mut movers {
+        mover.send("");
+        mover.expect("survived");
+    }
+}
+
+#[test]
+fn a_programs_own_breakpoints_reach_its_handler() {
+    assert_eq!(count(&hot(), "moves trap").0, "3\n");
 }
 
 #[test]
@@ -66,16 +88,28 @@ fn loading_and_unloading_a_library_is_no_move() {
 
 #[test]
 fn a_process_that_reads_a_probed_file_through_a_mapping_sees_no_breakpoint() {
-    // The two builds have the same size.
     let files = ["moves", "steps-1", "steps-100"].map(|name| format!("{BIN}/{name}"));
-    let compare =
-        files.each_ref().map(|file| format!("moves read {file} | cmp - {file}")).join(" && ");
+    let compare = files.each_ref().map(|file| {
+        format!("moves watched read {file} | cmp - {file} && moves parts {file} | cmp - {file}")
+    });
+    let compare = compare.join(" && ");
     let flags = files.map(|file| format!("-u {file}:main")).join(" ");
     count(&flags, &format!("sh -c '{compare}'"));
 
     let agent = Running::start(&format!("--format csv -a {flags} {}", hot()));
     succeed(&format!("{compare} && moves library"));
     assert_eq!(agent.results().calls("hot"), (1005, 0));
+}
+
+#[test]
+fn a_mapping_that_is_there_before_the_probes_never_shows_a_breakpoint() {
+    let mut reader = Workload::start(&format!("exec moves later {BIN}/steps-1"));
+    reader.expect("mapped");
+    let agent = Running::start_by_default(&format!("--format csv -a -u {BIN}/steps-1:main"));
+    reader.send("");
+    reader.expect("same");
+    succeed("steps-1");
+    assert_eq!(agent.results().calls("main"), (1, 0));
 }
 
 #[test]

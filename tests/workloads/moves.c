@@ -1,5 +1,5 @@
 /*
- * Moves its own code to other memory at the same address, as huge-page loaders do.
+ * Moves its own code to other memory, most often at the same address, as huge-page loaders do.
  *
  *	moves WAY	calls `hot` 5 times, moves it, says "moved", waits for a line or the end of
  *			its input, calls it 1,000 times, and says "survived"
@@ -9,17 +9,26 @@
  *	remap	moves the copy into place with mremap
  *	file	unmaps the code, and maps a memfd that holds the copy
  *	shared	maps that memfd over the code
+ *	beside	runs a copy at another address, from four threads at once
+ *	mirror	the same, through a shared mapping of a memfd
  *	library	moves nothing, but loads and unloads libwork.so, and fails if it is stopped meanwhile
  *
  *	moves read FILE	prints FILE through a private mapping, as git and linkers read
+ *	moves parts FILE	the same, a page at a time, and with a mapping that is split
+ *	moves later FILE	maps FILE, says "mapped", and at each line says whether it still reads right
+ *	moves trap	hits 3 breakpoints of its own, and says how many its handler has seen
+ *	moves watched ARGUMENT...	runs itself with those, and fails if that child is stopped
  */
 
 #include "workload.h"
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <poll.h>
+#include <pthread.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 
 /* A whole number of pages on any kernel. */
 #define LENGTH 65536
@@ -28,9 +37,11 @@
 
 static volatile long sum;
 
-TARGET __attribute__((section("moved"), aligned(LENGTH))) void hot(long amount)
+/* It names no address, so that a copy runs anywhere. */
+TARGET __attribute__((section("moved"), aligned(LENGTH))) void hot(volatile long *sum)
 {
-	sum += amount;
+	*sum += 2;
+	*sum -= 1;
 }
 __asm__(".pushsection moved, \"ax\"; .subsection 1; .balign 65536; .popsection");
 
@@ -71,6 +82,37 @@ static void through_file(char *code, int unmaps_first)
 	map(code, CODE, unmaps_first ? MAP_PRIVATE : MAP_SHARED, file);
 }
 
+static void (*copy_beside(char *code, int is_shared))(volatile long *)
+{
+	int file = memfd_create("code", 0);
+	char *copy;
+
+	CHECK(write(file, code, LENGTH) == LENGTH);
+	copy = is_shared ? map(NULL, CODE, MAP_SHARED, file) : memcpy(map_empty(NULL), code, LENGTH);
+	CHECK(mprotect(copy, LENGTH, CODE) == 0 && close(file) == 0);
+	__builtin___clear_cache(copy, copy + LENGTH);
+	return (void (*)(volatile long *))copy;
+}
+
+static void *call_once(void *function)
+{
+	long own = 0;
+
+	((void (*)(volatile long *))function)(&own);
+	CHECK(own == 1);
+	return NULL;
+}
+
+static void call_at_once(void *function)
+{
+	pthread_t threads[4];
+
+	for (int i = 0; i < 4; i++)
+		CHECK(pthread_create(&threads[i], NULL, call_once, function) == 0);
+	for (int i = 0; i < 4; i++)
+		pthread_join(threads[i], NULL);
+}
+
 static void use_library(void)
 {
 	signal(SIGCONT, _exit);
@@ -83,31 +125,104 @@ static void use_library(void)
 	}
 }
 
-static int print_mapped(const char *path)
+static char *map_file(int file, size_t offset, size_t size)
 {
-	int file = open(path, O_RDONLY);
-	size_t size = lseek(file, 0, SEEK_END);
-	void *mapped = mmap(NULL, size, PROT_READ, MAP_PRIVATE, file, 0);
+	char *mapped = mmap(NULL, size, PROT_READ, MAP_PRIVATE, file, offset);
 
 	CHECK(mapped != MAP_FAILED);
-	return fwrite(mapped, 1, size, stdout) != size;
+	return mapped;
+}
+
+static int print_mapped(int file, int in_parts)
+{
+	size_t size = lseek(file, 0, SEEK_END), step = in_parts ? (size_t)getpagesize() : size;
+
+	for (size_t at = 0; at < size; at += step) {
+		char *mapped = map_file(file, at, in_parts ? 2 * step : size);
+
+		CHECK(!in_parts || munmap(mapped + step, step) == 0);
+		fwrite(mapped, 1, size - at < step ? size - at : step, stdout);
+	}
+	return 0;
+}
+
+static int compare_later(int file)
+{
+	size_t size = lseek(file, 0, SEEK_END);
+	char *mapped = map_file(file, 0, size), *bytes = malloc(size), line[8];
+	struct pollfd input = { .events = POLLIN };
+	int has_differed = 0;
+
+	CHECK(pread(file, bytes, size, 0) == (ssize_t)size);
+	puts("mapped");
+	do {
+		while (poll(&input, 1, 1) < 1)
+			has_differed |= memcmp(mapped, bytes, size) != 0;
+		puts(has_differed || memcmp(mapped, bytes, size) ? "differs" : "same");
+	} while (fgets(line, sizeof(line), stdin));
+	return 0;
+}
+
+static void count_trap(int, siginfo_t *, void *context)
+{
+	sum++;
+#ifdef __aarch64__
+	((ucontext_t *)context)->uc_mcontext.pc += 4;
+#else
+	(void)context;
+#endif
+}
+
+static int trap(void)
+{
+	struct sigaction action = { .sa_sigaction = count_trap, .sa_flags = SA_SIGINFO };
+
+	sigaction(SIGTRAP, &action, NULL);
+	REPEAT(3)
+#ifdef __aarch64__
+		__asm__ volatile("brk #5");
+#else
+		__asm__ volatile("int3");
+#endif
+	printf("%ld\n", sum);
+	return 0;
+}
+
+/* As an interactive shell waits for its job. */
+static int watch(char **arguments)
+{
+	int status;
+
+	if (fork() == 0)
+		execv("/proc/self/exe", arguments);
+	CHECK(waitpid(-1, &status, WUNTRACED | WCONTINUED) > 0);
+	return status != 0;
 }
 
 int main(int argc, char **argv)
 {
+	void (*function)(volatile long *) = hot;
 	char *code = (char *)hot, line[8];
 
-	if (is_mode(argc, argv, "read"))
-		return print_mapped(argv[2]);
+	if (is_mode(argc, argv, "read") || is_mode(argc, argv, "parts"))
+		return print_mapped(open(argv[2], O_RDONLY), is_mode(argc, argv, "parts"));
 	setlinebuf(stdout);
+	if (is_mode(argc, argv, "later"))
+		return compare_later(open(argv[2], O_RDONLY));
+	if (is_mode(argc, argv, "trap"))
+		return trap();
+	if (is_mode(argc, argv, "watched"))
+		return watch(argv + 1);
 	REPEAT(5)
-		hot(1);
+		hot(&sum);
 	if (is_mode(argc, argv, "back"))
 		copy_back(code, map_empty(NULL));
 	else if (is_mode(argc, argv, "heap"))
 		copy_back(code, (char *)malloc(LENGTH + 3) + 3);
 	else if (is_mode(argc, argv, "remap"))
 		remap(code);
+	else if (is_mode(argc, argv, "beside") || is_mode(argc, argv, "mirror"))
+		function = copy_beside(code, is_mode(argc, argv, "mirror"));
 	else if (is_mode(argc, argv, "library"))
 		use_library();
 	else
@@ -115,8 +230,10 @@ int main(int argc, char **argv)
 	__builtin___clear_cache(code, code + LENGTH);
 	puts("moved");
 	CHECK(fgets(line, sizeof(line), stdin) || feof(stdin));
+	if (function != hot)
+		call_at_once(function);
 	REPEAT(1000)
-		hot(1);
+		function(&sum);
 	CHECK(sum == 1005);
 	puts("survived");
 }

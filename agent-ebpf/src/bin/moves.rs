@@ -1,10 +1,11 @@
-//! Stops a process that replaces probed code with other memory, and tells the agent, which takes
-//! the breakpoints out of the copy before the process runs on.
+//! Holds a thread that is about to be misled or killed by a breakpoint, until the agent has come.
 //!
-//! The kernel calls `uprobe_munmap` for each mapping of a file that it removes or splits.
-//!
-//! It does the same for a process that maps a probed file to read it. The kernel puts breakpoints
-//! into any private mapping that could be made executable, each with `uprobe_write_opcode`.
+//! | Hook | Sees |
+//! |---|---|
+//! | `uprobe_munmap` | probed code that is replaced with other memory |
+//! | `uprobe_mmap`, then `uprobe_write_opcode` | a breakpoint going into a mapping that is only read |
+//! | `signal_generate` | a breakpoint being hit that the kernel does not know |
+//! | `get_signal` | the thread's last moment before its signal, where it waits |
 
 #![no_std]
 #![no_main]
@@ -20,7 +21,11 @@ mod setting;
 #[path = "../prelude.rs"]
 mod prelude;
 
-use agent_common::moves::{InodeQuery, Move, MoveSettings, ProbedFile, Syscall};
+use core::{ffi::c_void, ptr};
+
+use agent_common::moves::{
+    Hold, InodeQuery, Move, MoveSettings, ProbedFile, Stage, Syscall, VM_EXEC,
+};
 use aya_ebpf::{
     EbpfContext,
     bindings::bpf_pidns_info,
@@ -28,26 +33,32 @@ use aya_ebpf::{
     helpers::{
         bpf_get_current_pid_tgid, bpf_get_current_uid_gid, bpf_probe_read_kernel,
         generated::{
-            bpf_get_current_task_btf, bpf_get_ns_current_pid_tgid, bpf_ringbuf_discard,
-            bpf_ringbuf_reserve, bpf_ringbuf_submit, bpf_send_signal_thread, bpf_task_pt_regs,
+            bpf_get_current_task, bpf_get_current_task_btf, bpf_get_ns_current_pid_tgid, bpf_loop,
+            bpf_ringbuf_discard, bpf_ringbuf_output, bpf_ringbuf_reserve, bpf_ringbuf_submit,
+            bpf_send_signal_thread, bpf_task_pt_regs,
         },
     },
-    macros::{btf_map, fentry, kprobe},
-    programs::{FEntryContext, ProbeContext},
+    macros::{btf_map, fentry, kprobe, raw_tracepoint},
+    programs::{FEntryContext, ProbeContext, RawTracePointContext},
 };
 use prelude::IS_X86;
 
-const VM_EXEC: u64 = 4;
+const SIGTRAP: u32 = 5;
 const SIGSTOP: u32 = 19;
-/// The signal of the same system call's last mapping is still on its way.
-const EBUSY: i64 = -16;
+const NO_SYSCALL: u32 = u32::MAX;
+
+/// Rounds of a few nanoseconds each. The agent needs well under a millisecond if it is awake at all.
+const LONGEST_WAIT: u32 = 1 << 21;
+/// Enough for the interrupt that wakes the agent to arrive. If the agent is woken on this CPU, it
+/// then runs before the long wait.
+const WAKING: u32 = 1 << 10;
 
 /// Indices into `struct pt_regs`.
 mod index {
     use super::IS_X86;
 
     pub const FIRST_ARGUMENT: usize = if IS_X86 { 14 } else { 0 };
-    pub const THIRD_ARGUMENT: usize = if IS_X86 { 12 } else { 2 };
+    pub const PC: usize = if IS_X86 { 16 } else { 32 };
     pub const SYSCALL: usize = if IS_X86 { 15 } else { 35 };
     pub const SYSCALL_ARGUMENTS: [usize; 5] =
         if IS_X86 { [14, 13, 12, 7, 9] } else { [34, 1, 2, 3, 4] };
@@ -58,64 +69,89 @@ static QUERY: Array<InodeQuery, 1> = Array::new();
 /// By the address of their inodes. The agent sizes it.
 #[btf_map]
 static FILES: HashMap<u64, ProbedFile, 1> = HashMap::new();
-/// Each one's [`Move::key_of_read`].
+/// How many mappings have been made to read them.
 #[btf_map]
-static READS: HashMap<u64, u8, 1> = HashMap::new();
+static READS: Array<u64, 1> = Array::new();
+#[btf_map]
+static STAGES: Array<u64, { Stage::PLACES as usize }> = Array::new();
+/// One for each thread that waits, and the reasons why. The agent reads those once it has stopped.
+#[btf_map]
+static HOLDS: RingBuf<(), { 64 << 10 }> = RingBuf::new();
 #[btf_map]
 static MOVES: RingBuf<(), { 256 << 10 }> = RingBuf::new();
 
-/// It needs no helper to read the kernel's memory, which lockdown would forbid.
-#[fentry]
-fn spe_move_fentry(ctx: FEntryContext) -> u32 {
-    // SAFETY: the verifier checks each read against the kernel's types.
-    watch(ctx.arg(0), |address| unsafe { (address as *const u64).read_volatile() });
-    0
+/// Defines both kinds of program for a kernel function. An fentry needs no helper to read the
+/// kernel's memory, which lockdown would forbid.
+macro_rules! hook {
+    ($fentry:ident, $kprobe:ident, $watch:expr) => {
+        #[fentry]
+        fn $fentry(ctx: FEntryContext) -> u32 {
+            // SAFETY: the verifier checks each read against the kernel's types.
+            let read = |address: u64| unsafe { (address as *const u64).read_volatile() };
+            ($watch)(Mapping { address: ctx.arg(0), read });
+            0
+        }
+
+        #[kprobe]
+        fn $kprobe(ctx: ProbeContext) -> u32 {
+            // SAFETY: the context is a `struct pt_regs`.
+            let address = unsafe { ctx.as_ptr().cast::<u64>().add(index::FIRST_ARGUMENT).read() };
+            // SAFETY: the helper checks the address.
+            let read = |at: u64| unsafe { bpf_probe_read_kernel(at as *const u64) }.unwrap_or(0);
+            ($watch)(Mapping { address, read });
+            0
+        }
+    };
 }
 
-#[kprobe]
-fn spe_move_kprobe(ctx: ProbeContext) -> u32 {
-    // SAFETY: the context is a `struct pt_regs`.
-    let mapping = unsafe { ctx.as_ptr().cast::<u64>().add(index::FIRST_ARGUMENT).read() };
-    // SAFETY: the helper checks the address.
-    watch(mapping, |address| unsafe { bpf_probe_read_kernel(address as *const u64) }.unwrap_or(0));
-    0
-}
+hook!(spe_unmap_fentry, spe_unmap_kprobe, unmapping);
+hook!(spe_map_fentry, spe_map_kprobe, mapping);
+hook!(spe_patch_fentry, spe_patch_kprobe, |_| patching());
+hook!(spe_wait_fentry, spe_wait_kprobe, |_| signalled());
 
-#[fentry]
-fn spe_read_fentry(ctx: FEntryContext) -> u32 {
-    watch_reader(ctx.arg(2));
-    0
-}
-
-#[kprobe]
-fn spe_read_kprobe(ctx: ProbeContext) -> u32 {
-    // SAFETY: the context is a `struct pt_regs`.
-    watch_reader(unsafe { ctx.as_ptr().cast::<u64>().add(index::THIRD_ARGUMENT).read() });
-    0
-}
-
-#[inline(always)]
-fn watch_reader(breakpoint: u64) -> Option<()> {
-    let (syscall, arguments) = syscall()?;
-    let length = syscall.maps_to_read(arguments)?;
-    READS.get_ptr(Move::key_of_read(length, breakpoint))?;
-    stop(Move { process: process()?, file: Move::READ, address: breakpoint, offset: 0, length });
-    Some(())
-}
-
-#[inline(always)]
-fn watch(mapping: u64, read: impl Fn(u64) -> u64) -> Option<()> {
-    macro_rules! member {
-        ($of:expr, $name:ident) => {
-            read($of.wrapping_add(setting!(MoveSettings, $name)))
-        };
+#[raw_tracepoint(tracepoint = "signal_generate")]
+fn spe_trap(ctx: RawTracePointContext) -> u32 {
+    // SAFETY: the helper has no preconditions.
+    if ctx.arg::<u32>(0) == SIGTRAP && ctx.arg::<u64>(2) == unsafe { bpf_get_current_task() } {
+        trapping();
     }
+    0
+}
+
+/// A `struct vm_area_struct`, and the means to read the kernel's memory.
+struct Mapping<R> {
+    address: u64,
+    read: R,
+}
+
+macro_rules! member {
+    ($mapping:expr, $name:ident) => {
+        member!($mapping, $mapping.address, $name)
+    };
+    ($mapping:expr, $of:expr, $name:ident) => {
+        ($mapping.read)($of.wrapping_add(setting!(MoveSettings, $name)))
+    };
+}
+
+impl<R: Fn(u64) -> u64> Mapping<R> {
+    #[inline(always)]
+    fn inode(&self) -> u64 {
+        member!(self, member!(self, vm_file), f_inode)
+    }
+
+    #[inline(always)]
+    fn offset(&self) -> u64 {
+        member!(self, vm_pgoff) << setting!(MoveSettings, page_shift)
+    }
+}
+
+#[inline(always)]
+fn unmapping(mapping: Mapping<impl Fn(u64) -> u64>) -> Option<()> {
     // Only a mapping that has had pages of its own can have had a breakpoint.
     if member!(mapping, anon_vma) == 0 {
         return None;
     }
-    let code = member!(mapping, vm_start)..member!(mapping, vm_end);
-    let inode = member!(member!(mapping, vm_file), f_inode);
+    let (code, inode) = (member!(mapping, vm_start)..member!(mapping, vm_end), mapping.inode());
     // SAFETY: the agent reads it only after its own call has come here.
     let query = unsafe { &mut *QUERY.get_ptr_mut(0)? };
     if query.address == code.start {
@@ -129,19 +165,102 @@ fn watch(mapping: u64, read: impl Fn(u64) -> u64) -> Option<()> {
     let file = unsafe { FILES.get(inode) }?;
     let (syscall, arguments) = syscall()?;
     let part = syscall.replaces(arguments, &code)?;
-    let offset = (member!(mapping, vm_pgoff) << setting!(MoveSettings, page_shift))
-        .wrapping_add(part.start.wrapping_sub(code.start));
+    let offset = mapping.offset().wrapping_add(part.start.wrapping_sub(code.start));
     let length = part.end.wrapping_sub(part.start);
-    if offset <= file.last && file.first < offset.wrapping_add(length) {
-        stop(Move { process: process()?, file: file.index, address: part.start, offset, length });
+    if file.may_have_uprobes(offset, length) {
+        let (current, file) = (Current::get()?, file.index as u32);
+        current.stop(Move { thread: current.thread, file, address: part.start, offset, length });
+    }
+    Some(())
+}
+
+/// Only the next hook shows whether this process gets breakpoints.
+#[inline(always)]
+fn mapping(mapping: Mapping<impl Fn(u64) -> u64>) -> Option<()> {
+    // SAFETY: no entry is ever removed.
+    let file = unsafe { FILES.get(mapping.inode()) }?;
+    let length = member!(mapping, vm_end).wrapping_sub(member!(mapping, vm_start));
+    let ((syscall, arguments), current) = (syscall()?, Current::get()?);
+    if syscall.maps_to_read(arguments, member!(mapping, vm_flags))
+        && file.may_have_uprobes(mapping.offset(), length)
+    {
+        // SAFETY: the agent only asks whether it has changed, so a race does no harm.
+        unsafe { *READS.get_ptr_mut(0)? += 1 };
+        if !current.is(Stage::Held) {
+            current.set(Stage::Reading.of(current.thread));
+        }
+    } else if current.is(Stage::Reading) {
+        current.set(0);
     }
     Some(())
 }
 
 #[inline(always)]
-fn syscall() -> Option<(Syscall, [u64; 5])> {
+fn patching() -> Option<()> {
+    let current = Current::get().filter(|current| current.is(Stage::Reading))?;
+    let thread = current.thread;
+    current.stop(Move { thread, file: Move::READ, address: 0, offset: 0, length: 0 });
+    Some(())
+}
+
+#[inline(always)]
+fn trapping() -> Option<()> {
+    // SAFETY: each index lies within the structure.
+    let (pc, syscall) = unsafe {
+        (
+            registers().add(index::PC).read_volatile(),
+            registers().add(index::SYSCALL).cast::<u32>().read_volatile(),
+        )
+    };
+    let current = Current::get().filter(|current| !current.is(Stage::Spared))?;
+    // The breakpoint itself may be gone, through the rescue of another thread. A debugger's
+    // breakpoints are its own business.
+    if syscall == NO_SYSCALL && !is_traced() {
+        current.hold(pc - u64::from(IS_X86), || true);
+        wait(WAKING);
+    }
+    Some(())
+}
+
+/// A tracer can take a signal back. Without one, a stop shows to the parent, and a trap kills.
+#[inline(always)]
+fn signalled() -> Option<()> {
+    Current::ids().filter(|current| current.is(Stage::Held))?.set(0);
+    wait(LONGEST_WAIT);
+    Some(())
+}
+
+#[inline(always)]
+fn wait(rounds: u32) {
+    // SAFETY: the helper calls its second argument, which uses none of its own.
+    unsafe { bpf_loop(rounds, spe_has_tracer as *mut c_void, ptr::null_mut(), 0) };
+}
+
+/// A mangled name would hold a hash of where the standard library was built.
+#[unsafe(no_mangle)]
+extern "C" fn spe_has_tracer(_round: u64, _context: u64) -> u64 {
+    u64::from(is_traced())
+}
+
+#[inline(always)]
+fn is_traced() -> bool {
+    // SAFETY: the verifier checks the read against the kernel's types.
+    unsafe {
+        let task = bpf_get_current_task_btf() as u64;
+        (task.wrapping_add(setting!(MoveSettings, ptrace)) as *const u32).read_volatile() != 0
+    }
+}
+
+/// Those with which the thread has entered the kernel.
+#[inline(always)]
+fn registers() -> *const u64 {
     // SAFETY: the helpers have no preconditions.
-    let registers = unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) } as *const u64;
+    unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) as *const u64 }
+}
+
+#[inline(always)]
+fn syscall() -> Option<(Syscall, [u64; 5])> {
+    let registers = registers();
     // SAFETY: each index lies within the structure.
     let register = |index: usize| unsafe { registers.add(index).read_volatile() };
     // SAFETY: as above. On arm64 the number is half a word.
@@ -151,49 +270,89 @@ fn syscall() -> Option<(Syscall, [u64; 5])> {
         (true, 25) | (false, 216) => Syscall::Mremap,
         (true, 11) | (false, 215) => Syscall::Munmap,
         (true, 30) | (false, 196) => Syscall::Shmat,
-        _ => return None,
+        // `execve` and `execveat` map code as data at first.
+        (true, 59 | 322) | (false, 221 | 281) => return None,
+        _ => Syscall::Other,
     };
     let argument = |number: usize| register(index::SYSCALL_ARGUMENTS[number]);
     Some((syscall, [argument(0), argument(1), argument(2), argument(3), argument(4)]))
 }
 
-/// As the agent knows it. Nothing if the agent could not continue it.
-#[inline(always)]
-fn process() -> Option<u64> {
-    let inode = u64::from(setting!(MoveSettings, namespace_inode) as u32);
-    if inode == 0 {
-        return Some(bpf_get_current_pid_tgid() >> 32);
-    }
-    let (device, mut ids) =
-        (setting!(MoveSettings, namespace_device), bpf_pidns_info { pid: 0, tgid: 0 });
-    let size = size_of::<bpf_pidns_info>() as u32;
-    // SAFETY: `ids` has that size.
-    let error = unsafe { bpf_get_ns_current_pid_tgid(device, inode, &raw mut ids, size) };
-    (error == 0).then_some(ids.tgid.into())
+/// The running thread, as the agent knows it.
+#[derive(Clone, Copy)]
+struct Current {
+    process: u32,
+    thread: u32,
 }
 
-/// The record is reserved first, so that no process is stopped without the agent hearing of it.
-#[inline(always)]
-fn stop(moved: Move) {
-    // Another tracer's breakpoints can be in any process.
-    let is_foreign = setting!(MoveSettings, signals_all) == 0
-        && bpf_get_current_uid_gid() as u32 != setting!(MoveSettings, user) as u32;
-    if is_foreign || moved.process == setting!(MoveSettings, agent) {
-        return;
+impl Current {
+    /// Nothing if the agent could not continue it. Another tracer's breakpoints can be anywhere.
+    #[inline(always)]
+    fn get() -> Option<Self> {
+        let is_foreign = setting!(MoveSettings, signals_all) == 0
+            && bpf_get_current_uid_gid() as u32 != setting!(MoveSettings, user) as u32;
+        Self::ids().filter(|it| !is_foreign && it.process != setting!(MoveSettings, agent) as u32)
     }
-    let ring = core::ptr::from_ref(&MOVES).cast_mut().cast();
-    // SAFETY: the map is a ring buffer, and the record has room for a `Move`.
-    unsafe {
-        let record = bpf_ringbuf_reserve(ring, size_of::<Move>() as u64, 0);
-        if record.is_null() {
-            return;
+
+    #[inline(always)]
+    fn ids() -> Option<Self> {
+        let inode = u64::from(setting!(MoveSettings, namespace_inode) as u32);
+        if inode == 0 {
+            let ids = bpf_get_current_pid_tgid();
+            return Some(Self { process: (ids >> 32) as u32, thread: ids as u32 });
         }
-        record.cast::<Move>().write(moved);
-        // Another thread of the process could take the signal late, while this one ran on.
-        if matches!(bpf_send_signal_thread(SIGSTOP), 0 | EBUSY) {
-            bpf_ringbuf_submit(record, 0);
-        } else {
-            bpf_ringbuf_discard(record, 0);
+        let (device, mut ids) =
+            (setting!(MoveSettings, namespace_device), bpf_pidns_info { pid: 0, tgid: 0 });
+        let size = size_of::<bpf_pidns_info>() as u32;
+        // SAFETY: `ids` has that size.
+        let error = unsafe { bpf_get_ns_current_pid_tgid(device, inode, &raw mut ids, size) };
+        (error == 0).then_some(Self { process: ids.tgid, thread: ids.pid })
+    }
+
+    #[inline(always)]
+    fn is(self, stage: Stage) -> bool {
+        STAGES.get(Stage::place(self.thread)) == Some(&stage.of(self.thread))
+    }
+
+    #[inline(always)]
+    fn set(self, value: u64) {
+        if let Some(place) = STAGES.get_ptr_mut(Stage::place(self.thread)) {
+            // SAFETY: it is one aligned word of the map.
+            unsafe { place.write_volatile(value) };
+        }
+    }
+
+    /// One system call can replace several mappings, and is stopped once for all.
+    #[inline(always)]
+    fn stop(self, moved: Move) {
+        let (ring, size) = (ptr::from_ref(&MOVES).cast_mut().cast(), size_of::<Move>() as u64);
+        // SAFETY: the map is a ring buffer, and the record has that size.
+        let error =
+            unsafe { bpf_ringbuf_output(ring, (&raw const moved).cast_mut().cast(), size, 0) };
+        if error == 0 && !self.is(Stage::Held) {
+            // Another thread of the process could take the signal late, while this one ran on.
+            // SAFETY: the helper has no preconditions.
+            self.hold(0, || unsafe { bpf_send_signal_thread(SIGSTOP) } == 0);
+        }
+    }
+
+    /// The record is reserved first, so that no thread is signalled without the agent hearing of it.
+    #[inline(always)]
+    fn hold(self, trap: u64, signal: impl Fn() -> bool) {
+        let ring = ptr::from_ref(&HOLDS).cast_mut().cast();
+        // SAFETY: the map is a ring buffer, and the record has room for a `Hold`.
+        unsafe {
+            let record = bpf_ringbuf_reserve(ring, size_of::<Hold>() as u64, 0);
+            if record.is_null() {
+                return;
+            }
+            record.cast::<Hold>().write(Hold { process: self.process, thread: self.thread, trap });
+            if signal() {
+                self.set(Stage::Held.of(self.thread));
+                bpf_ringbuf_submit(record, 0);
+            } else {
+                bpf_ringbuf_discard(record, 0);
+            }
         }
     }
 }

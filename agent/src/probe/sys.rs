@@ -201,6 +201,11 @@ pub fn insist_on_preempting() -> Result<(), Errno> {
     set_scheduler(libc::SCHED_FIFO, 1)
 }
 
+/// Makes it an ordinary thread again.
+pub fn stop_preempting() -> Result<(), Errno> {
+    set_scheduler(libc::SCHED_OTHER, 0)
+}
+
 fn set_scheduler(policy: c_int, sched_priority: c_int) -> Result<(), Errno> {
     let parameters = libc::sched_param { sched_priority };
     // SAFETY: the parameters are valid for the call.

@@ -103,7 +103,7 @@ impl Schedule {
         signals: &mut Signals,
         notes: &mut Notes,
     ) -> Result<u8> {
-        let status = self.measure(session, &mut printer, signals, notes).await;
+        let status = Box::pin(self.measure(session, &mut printer, signals, notes)).await;
         let unwritten = printer.unwritten_bytes();
         let flushed = signals.wait_for(printer.flush(), &unwritten).await.unwrap_or_else(|| {
             Err(anyhow!(

@@ -147,9 +147,13 @@ impl UserProbes {
         Ok(())
     }
 
-    fn place(&self, functions: &[(Slot, &UserFunction)], meter: &Meter) -> Result<Probes> {
+    fn place(&mut self, functions: &[(Slot, &UserFunction)], meter: &Meter) -> Result<Probes> {
         let threads = meter.threads().context("a function's calls must be accounted by thread")?;
-        threads.on_user(&points(functions)?, &self.reach, FirstRow::Targets)
+        let attach = || threads.on_user(&points(functions)?, &self.reach, FirstRow::Targets);
+        match &mut self.moves {
+            Some(moves) => moves.spare_readers(&self.reach, attach),
+            None => attach(),
+        }
     }
 
     pub fn take_probes(&mut self) -> Option<Probes> {
@@ -263,13 +267,12 @@ impl UserProbes {
 impl Drop for UserProbes {
     fn drop(&mut self) {
         drop(self.take_probes());
-        let is_deserted = match &self.reach {
-            Reach::All | Reach::Agent => false,
-            Reach::Threads(threads) => !threads.iter().any(|thread| thread.is_running()),
-            Reach::Command(descendants) => descendants.have_ended(),
-        };
-        if let Some(removed) = self.removed.filter(|_| self.moves.is_some() && !is_deserted) {
+        if let Some((moves, removed)) = self.moves.as_ref().zip(self.removed)
+            && let processes = self.reach.processes()
+            && !processes.is_empty()
+        {
             thread::sleep(LONGEST_COPYING.saturating_sub(removed.elapsed()));
+            moves.repair_dormant(&processes);
         }
     }
 }

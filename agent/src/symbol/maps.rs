@@ -2,7 +2,7 @@
 
 use std::{fs, io, ops::Range};
 
-use super::FileId;
+use super::{Binary, FileId};
 use crate::{
     spe::{Address, Thread},
     target::Process,
@@ -43,7 +43,7 @@ impl Maps {
         Ok(others.find(|maps| !maps.text.is_empty()).unwrap_or(first))
     }
 
-    fn of_thread(thread: Thread) -> io::Result<Self> {
+    pub fn of_thread(thread: Thread) -> io::Result<Self> {
         Ok(Self { thread, text: fs::read(format!("/proc/{}/maps", thread.0))? })
     }
 
@@ -67,5 +67,24 @@ impl<'a> MapsLine<'a> {
         let name = fields.next().unwrap_or_default().trim_ascii_start();
         let range = Address(hex(start)?)..Address(hex(end)?);
         Some(Self { range, permissions, file_offset, file, name })
+    }
+
+    /// overlayfs and btrfs give `maps` another device than `stat`.
+    pub fn shows(&self, binary: &Binary) -> bool {
+        let name = || binary.path().file_name().unwrap_or_default().as_encoded_bytes();
+        self.file == binary.identity()
+            || self.file.inode == binary.identity().inode
+                && memchr::memmem::find(self.name, name()).is_some()
+    }
+
+    pub fn is_private(&self) -> bool {
+        self.permissions.ends_with('p')
+    }
+
+    /// Whether it is memory that the process has asked for, and no file that ever had a name.
+    pub fn is_anonymous(&self) -> bool {
+        const NAMES: [&str; 6] =
+            ["[anon", "[heap]", "/anon_hugepage", "/memfd:", "/SYSV", "/dev/zero"];
+        self.name.is_empty() || NAMES.iter().any(|name| self.name.starts_with(name.as_bytes()))
     }
 }

@@ -107,10 +107,10 @@ impl Descendants {
         mem::take(&mut state.has_gap)
     }
 
-    pub fn have_ended(&self) -> bool {
+    pub fn alive(&self) -> Vec<Process> {
         let mut state = lock(&self.state);
         state.catch_up();
-        state.lineage.anchors().next().is_none()
+        state.lineage.anchors().map(|task| task.process).collect()
     }
 }
 

@@ -1,4 +1,4 @@
-//! The probes that stop a process.
+//! The probes that hold a thread for the agent.
 
 use std::{
     fs,
@@ -29,50 +29,45 @@ use crate::{
 
 pub type Query = Array<MapData, InodeQuery>;
 
-/// A kernel function, and the names of its programs.
-struct Watched {
-    function: &'static str,
-    fentry: &'static str,
-    kprobe: &'static str,
-}
-
-const UNMAPPING: Watched =
-    Watched { function: "uprobe_munmap", fentry: "spe_move_fentry", kprobe: "spe_move_kprobe" };
-const PATCHING: Watched = Watched {
-    function: "uprobe_write_opcode",
-    fentry: "spe_read_fentry",
-    kprobe: "spe_read_kprobe",
-};
-
 /// Takes the first kind of hook that sees `binary` unmapped.
 pub fn attach(object: &Linked, query: &mut Query, binary: &Binary) -> Result<Probes> {
     let types = Btf::from_vmlinux().ok().context("the kernel has no BTF")?;
     let settings = settings(&types).context("the kernel's mappings have an unknown layout")?;
-    let load =
-        |name, purpose| Refusal::of("load", object.load(name, purpose, &settings, None), None);
+    let load = |name: &str, purpose| {
+        Refusal::of("load", object.load(name, purpose, &settings, None), None)
+    };
+    let function_type = |name| types.type_by_name::<Func>(name);
 
-    let add = |probes: &mut Probes, Watched { function, fentry, kprobe }| {
+    let add = |probes: &mut Probes, function, program| {
         if probes.hook == Hook::Kprobe {
-            let event = Breakpoint::kprobe_named(function)?;
-            return probes.link(&load(kprobe, Purpose::Breakpoint)?, event, 0);
+            let program = load(&format!("{program}_kprobe"), Purpose::Breakpoint)?;
+            return probes.link(&program, Breakpoint::kprobe_named(function)?, 0);
         }
-        let type_id =
-            types.type_by_name::<Func>(function).context("it has no BTF")?.type_id().into();
+        let type_id = function_type(function).context("it has no BTF")?.type_id().into();
         let purpose = Purpose::Fentry(Traced { type_id, program: None, module: None });
-        let link = sys::link_traced(load(fentry, purpose)?.as_fd(), purpose, 0);
-        probes.hold(Refusal::of("attach", link, None)?);
+        let program = load(&format!("{program}_fentry"), purpose)?;
+        probes.hold(Refusal::of("attach", sys::link_traced(program.as_fd(), purpose, 0), None)?);
         Ok(())
     };
     let mut with = |hook| {
         let mut probes = Probes::new(hook);
-        add(&mut probes, UNMAPPING)?;
+        add(&mut probes, "get_signal", "spe_wait")?;
+        add(&mut probes, "uprobe_munmap", "spe_unmap")?;
         inode_of(binary, query)?;
         // Newer kernels do the work in this function, and inline the other.
-        let newer = Some("uprobe_write").filter(|name| types.type_by_name::<Func>(name).is_some());
-        add(&mut probes, Watched { function: newer.unwrap_or(PATCHING.function), ..PATCHING })?;
+        let patch = function_type("uprobe_write").map_or("uprobe_write_opcode", |_| "uprobe_write");
+        add(&mut probes, patch, "spe_patch")?;
+        add(&mut probes, "uprobe_mmap", "spe_map")?;
         anyhow::Ok(probes)
     };
-    with(Hook::Fentry).or_else(|_| with(Hook::Kprobe))
+    let mut probes = with(Hook::Fentry).or_else(|_| with(Hook::Kprobe))?;
+    let trap = load("spe_trap", Purpose::Tracepoint)?;
+    probes.hold(Refusal::of(
+        "attach",
+        sys::link_tracepoint(trap.as_fd(), c"signal_generate"),
+        None,
+    )?);
+    Ok(probes)
 }
 
 /// The inode that a file's mappings have, which on overlayfs is not the one that `stat` shows.
@@ -112,6 +107,7 @@ fn settings(types: &Btf<'_>) -> Option<MoveSettings> {
         vm_file: offset(mapping, "vm_file")?,
         anon_vma: offset(mapping, "anon_vma")?,
         f_inode: offset(file, "f_inode")?,
+        ptrace: offset(*structure("task_struct")?, "ptrace")?,
         page_shift: page_size().ilog2(),
         namespace_device: namespace.as_ref().map_or(0, |it| it.dev() as u32),
         namespace_inode: namespace.as_ref().map_or(0, |it| it.ino() as u32),

@@ -3,43 +3,32 @@
 use std::{
     fmt::Display,
     fs::{self, File, OpenOptions},
-    io,
+    io, iter,
+    ops::Range,
     os::unix::fs::FileExt,
-    ptr, thread,
-    time::{Duration, Instant},
+    path::{Path, PathBuf},
 };
 
-use nix::{errno::Errno, sys::ptrace, unistd::Pid};
+use memmap2::MmapRaw;
+use nix::{
+    errno::Errno,
+    sys::ptrace,
+    unistd::{Pid, Whence, lseek},
+};
 
-use super::STOPS_WITHIN;
-use crate::spe::Thread;
+use super::tracee::Tracee;
+use crate::{perf::page_size, spe::Thread, symbol::MapsLine};
+
+const CHUNK: u64 = 4 << 20;
 
 pub fn open(thread: impl Display) -> io::Result<File> {
     OpenOptions::new().read(true).write(true).open(format!("/proc/{thread}/mem"))
 }
 
-/// Writes within one word of a stopped thread, even if that is not writable. Some kernels allow
-/// that only to its tracer.
+/// Writes within one word, even if that is not writable. Some kernels allow that only to a tracer,
+/// and then `thread` stays a [`Tracee`].
 pub fn write(memory: &File, thread: Thread, address: u64, bytes: &[u8]) -> io::Result<()> {
-    if memory.write_all_at(bytes, address).is_ok() {
-        return Ok(());
-    }
-    let (id, within) = (Pid::from_raw(thread.0.cast_signed()), address as usize % size_of::<i64>());
-    let place = ptr::without_provenance_mut(address as usize - within);
-    ptrace::seize(id, ptrace::Options::empty())?;
-    // After the last write it may still be on its way back into its stop, and takes no request.
-    let deadline = Instant::now() + STOPS_WITHIN;
-    while ptrace::read(id, place) == Err(Errno::ESRCH) && Instant::now() < deadline {
-        _ = ptrace::interrupt(id);
-        thread::sleep(Duration::from_micros(200));
-    }
-    let written = ptrace::read(id, place).and_then(|word| {
-        let mut word = word.to_ne_bytes();
-        word[within..][..bytes.len()].copy_from_slice(bytes);
-        ptrace::write(id, place, i64::from_ne_bytes(word))
-    });
-    ptrace::detach(id, None)?;
-    Ok(written?)
+    memory.write_all_at(bytes, address).or_else(|_| Tracee::stopped(thread)?.write(address, bytes))
 }
 
 /// Whether [`write`] can work. `address` is a read-only one of the agent's that nothing reads.
@@ -49,4 +38,64 @@ pub fn can_write_code(address: u64) -> bool {
     let can_trace =
         || ptrace::detach(Pid::this(), None) == Err(Errno::ESRCH) && scope().trim() != "3";
     open("self").and_then(|memory| memory.write_all_at(&[0], address)).is_ok() || can_trace()
+}
+
+/// Leaves `bytes` as they are where `holder` has nothing.
+pub fn read_what_is_there(holder: &File, start: u64, bytes: &mut [u8]) {
+    let (page, mut done) = (page_size() as u64, 0);
+    while done < bytes.len() {
+        let at = start.wrapping_add(done as u64);
+        let read = holder.read_at(&mut bytes[done..], at).ok().filter(|&length| length > 0);
+        done += read.unwrap_or((page - at % page) as usize);
+    }
+}
+
+pub fn file_behind(thread: Thread, MapsLine { range, .. }: &MapsLine) -> PathBuf {
+    format!("/proc/{}/map_files/{:x}-{:x}", thread.0, range.start.0, range.end.0).into()
+}
+
+/// Writes to a file through a mapping, because hugetlbfs takes no `write`.
+pub fn writer_to(path: &Path) -> io::Result<impl Fn(u64, &[u8]) -> io::Result<()> + use<>> {
+    let mapping = MmapRaw::map_raw(&OpenOptions::new().read(true).write(true).open(path)?)?;
+    let own = open("self")?;
+    Ok(move |at, bytes: &[u8]| own.write_all_at(bytes, mapping.as_ptr().addr() as u64 + at))
+}
+
+/// Pieces that are small enough to be read at once.
+pub fn chunks(whole: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+    whole.clone().step_by(CHUNK as usize).map(move |start| start..whole.end.min(start + CHUNK))
+}
+
+/// Those pieces that are present or swapped out. Reading the others would allocate them.
+pub fn in_use(thread: Thread, whole: Range<u64>) -> io::Result<impl Iterator<Item = Range<u64>>> {
+    let (pages, page) = (File::open(format!("/proc/{}/pagemap", thread.0))?, page_size() as u64);
+    Ok(chunks(whole).flat_map(move |chunk| {
+        let mut entries = vec![0u64; ((chunk.end - chunk.start) / page) as usize];
+        _ = pages.read_exact_at(bytemuck::cast_slice_mut(&mut entries), chunk.start / page * 8);
+        let (is_used, mut end) = (|entry: &u64| entry >> 62 != 0, chunk.start);
+        let runs = entries.chunk_by(|a, b| is_used(a) == is_used(b)).map(|run| {
+            let start = end;
+            end += run.len() as u64 * page;
+            // An empty piece lets the caller look at its clock.
+            start..if is_used(&run[0]) { end } else { start }
+        });
+        runs.collect::<Vec<_>>()
+    }))
+}
+
+/// The same for a mapping of a file that is kept in memory, whose holes must not be read either.
+pub fn written(
+    thread: Thread,
+    line: &MapsLine,
+) -> io::Result<impl Iterator<Item = Range<u64>> + use<>> {
+    let (file, first) = (File::open(file_behind(thread, line))?, line.file_offset);
+    let (base, mut offset) = (line.range.start.0.wrapping_sub(first), first);
+    let last = line.range.end.0.wrapping_sub(base);
+    let data = iter::from_fn(move || {
+        let seek = |from: u64, to| Some(lseek(&file, from.cast_signed(), to).ok()?.cast_unsigned());
+        let start = seek(offset, Whence::SeekData).filter(|&start| start < last)?;
+        offset = seek(start, Whence::SeekHole)?.min(last);
+        Some(base.wrapping_add(start)..base.wrapping_add(offset))
+    });
+    Ok(data.flat_map(chunks))
 }

@@ -34,7 +34,7 @@ use crate::{
         sys::{Purpose, UprobeSet},
     },
     spe::Thread,
-    target::Process,
+    target::{Process, process_of},
 };
 
 /// The processes that get breakpoints.
@@ -45,6 +45,20 @@ pub enum Reach {
     Command(Descendants),
     /// For calibration.
     Agent,
+}
+
+impl Reach {
+    /// Those that are alive, but for the agent.
+    pub fn processes(&self) -> Vec<Process> {
+        match self {
+            Self::All => Process::all().filter(|&it| it != Descendants::root().process).collect(),
+            Self::Threads(threads) => {
+                threads.iter().filter_map(|thread| process_of(thread.0).ok()).collect()
+            }
+            Self::Command(descendants) => descendants.alive(),
+            Self::Agent => Vec::new(),
+        }
+    }
 }
 
 /// What must be known of a run's uprobes before its probes are loaded.

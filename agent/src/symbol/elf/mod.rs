@@ -107,10 +107,6 @@ impl Binary {
         &self.file.path
     }
 
-    pub fn size(&self) -> u64 {
-        self.file.size
-    }
-
     pub fn file_name(&self) -> String {
         self.path().file_name().unwrap_or_default().to_string_lossy().into_owned()
     }

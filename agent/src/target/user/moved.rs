@@ -3,7 +3,7 @@
 use super::UserFunction;
 use crate::{
     spe::Address,
-    symbol::{Binary, Mapped, Maps, MapsLine},
+    symbol::{Mapped, Maps, MapsLine},
     target::Process,
 };
 
@@ -15,18 +15,10 @@ pub fn moved_by<'a>(
     let maps = Maps::of(process).ok();
     let lines: Vec<_> = maps.iter().flat_map(|maps| maps.lines(Mapped::All)).collect();
     let is_moved = |UserFunction { binary, entry, .. }: &UserFunction| {
-        let is_own = |line: &MapsLine| shows(line, binary);
+        let is_own = |line: &MapsLine| line.shows(binary);
         is_replaced(&lines, is_own, |offset| binary.address_of(offset), entry.address)
     };
     functions.map(is_moved).collect()
-}
-
-/// overlayfs and btrfs give `maps` another device than `stat`.
-fn shows(line: &MapsLine, binary: &Binary) -> bool {
-    let name = || binary.path().file_name().unwrap_or_default().as_encoded_bytes();
-    line.file == binary.identity()
-        || line.file.inode == binary.identity().inode
-            && memchr::memmem::find(line.name, name()).is_some()
 }
 
 /// Whatever is still mapped of a file, if only its data, shows where its `code` belongs.

@@ -1,0 +1,89 @@
+//! Processes that map a probed file only to read it, as git and linkers do.
+//!
+//! The kernel puts breakpoints into any private mapping that could be made executable, and a reader
+//! would take them for the file's contents.
+
+use std::{io, ops::Range, sync::mpsc, thread};
+
+use super::{file::File, repair, tracee::Tracee};
+use crate::{
+    spe::Thread,
+    symbol::{Mapped, Maps, MapsLine},
+    target::Process,
+};
+
+pub struct Reader<'a> {
+    process: Process,
+    mappings: Vec<Mapping<'a>>,
+    /// A program that maps its own file does so for the symbols, and may be too busy to be paused.
+    also_runs_it: bool,
+}
+
+struct Mapping<'a> {
+    file: &'a File,
+    address: u64,
+    offsets: Range<u64>,
+}
+
+impl<'a> Reader<'a> {
+    /// Nothing if the process reads no probed code.
+    pub fn of(process: Process, files: &'a [File]) -> Option<Self> {
+        let maps = Maps::of(process).ok()?;
+        let (mut mappings, mut also_runs_it) = (Vec::new(), true);
+        for file in files {
+            let lines: Vec<_> =
+                maps.lines(Mapped::All).filter(|it| it.shows(&file.binary)).collect();
+            let before = mappings.len();
+            mappings.extend(lines.iter().filter_map(|line| Mapping::of(line, file)));
+            also_runs_it &=
+                mappings.len() == before || lines.iter().any(|it| it.permissions.contains('x'));
+        }
+        (!mappings.is_empty()).then_some(Self { process, mappings, also_runs_it })
+    }
+
+    /// `thread` is one of its own.
+    pub fn repair(&self, thread: Thread) -> io::Result<()> {
+        self.mappings.iter().try_for_each(|Mapping { file, address, offsets }| {
+            repair::in_place(thread, *address, &file.original(offsets)?)
+        })
+    }
+}
+
+impl<'a> Mapping<'a> {
+    fn of(line: &MapsLine, file: &'a File) -> Option<Self> {
+        let (start, length) = (line.range.start.0, line.range.end.0 - line.range.start.0);
+        let offsets = file.probed_part(&(line.file_offset..line.file_offset + length))?;
+        let address = start + (offsets.start - line.file_offset);
+        matches!(line.permissions, "r--p" | "---p").then_some(Self { file, address, offsets })
+    }
+}
+
+/// Keeps `readers` from running while `attach` sets uprobes, and then repairs those that `find` gives.
+pub fn pause<'a, T>(
+    readers: &[Reader<'_>],
+    attach: impl FnOnce() -> T,
+    find: impl FnOnce() -> Vec<Reader<'a>> + Send,
+) -> T {
+    thread::scope(|scope| {
+        // Nothing is sent. Each side drops its sender when it is done.
+        let ((pausing, paused), (attaching, attached)) =
+            (mpsc::channel::<()>(), mpsc::channel::<()>());
+        scope.spawn(move || {
+            let idle = readers.iter().filter(|reader| !reader.also_runs_it);
+            for thread in idle.filter_map(|reader| reader.process.threads().ok()).flatten() {
+                // One that has another tracer is repaired all the same, a moment late.
+                _ = Tracee::stopped(thread);
+            }
+            drop(pausing);
+            _ = attached.recv();
+            for reader in find() {
+                // It fails only for a process that has ended or has unmapped the file.
+                _ = Maps::of(reader.process).and_then(|maps| reader.repair(maps.thread));
+            }
+        });
+        _ = paused.recv();
+        let result = attach();
+        drop(attaching);
+        result
+    })
+}

@@ -1,0 +1,121 @@
+//! What the agent does for a thread that the probes hold.
+
+use std::{
+    io,
+    ops::Range,
+    sync::{Arc, Mutex, OnceLock, mpsc},
+};
+
+use agent_common::moves::{Hold, Move, Stage};
+use aya::maps::{Array, MapData, RingBuf};
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+
+use super::{
+    Moved,
+    elsewhere::{self, Uprobe},
+    file::File,
+    origins::Origins,
+    readers::Reader,
+    repair,
+    tracee::{Tracee, once_stopped},
+};
+use crate::{spe::Thread, target::Process};
+
+pub struct Rescuer {
+    pub files: Vec<File>,
+    pub origins: OnceLock<Origins<Uprobe>>,
+    pub reasons: Mutex<Reasons>,
+    pub stages: Mutex<Array<MapData, u64>>,
+    pub moved: mpsc::Sender<Moved>,
+}
+
+/// Why threads have been stopped.
+pub struct Reasons {
+    pub ring: RingBuf<MapData>,
+    /// Those that another thread's rescue has come across.
+    pub unclaimed: Vec<Move>,
+}
+
+impl Rescuer {
+    /// The thread goes on when the calling one ends, at the latest.
+    pub fn rescue(&self, Hold { process, thread, trap }: Hold, tracee: Option<Tracee>) {
+        let (process, thread) = (Process(process), Thread(thread));
+        if trap == 0 {
+            self.after_stop(process, thread, tracee);
+        } else if let Some(tracee) = tracee.filter(|it| it.catch(Signal::SIGTRAP))
+            && self.after_trap(process, thread, trap)
+            && tracee.go_back_to(trap).is_ok()
+        {
+            tracee.spare();
+        } else {
+            let (place, stage) = (Stage::place(thread.0), Stage::Spared.of(thread.0));
+            _ = self.stages.lock().expect("nothing panics under this lock").set(place, stage, 0);
+        }
+    }
+
+    pub fn origins(&self) -> &Origins<Uprobe> {
+        self.origins.get_or_init(|| elsewhere::origins(&self.files))
+    }
+
+    /// If the agent comes late, or the thread has another tracer, the whole process stops.
+    fn after_stop(&self, process: Process, thread: Thread, tracee: Option<Tracee>) {
+        let caught = tracee.filter(|tracee| tracee.catch(Signal::SIGSTOP));
+        if caught.is_none() {
+            once_stopped(|| process.is_stopped().then_some(()));
+        }
+        let reasons = self.reasons.lock().expect("nothing panics under this lock").take(thread);
+        for moved in reasons {
+            if moved.file == Move::READ {
+                _ = Reader::of(process, &self.files).map(|reader| reader.repair(thread));
+            } else {
+                self.after_move(process, thread, moved);
+            }
+        }
+        match caught {
+            Some(tracee) => tracee.spare(),
+            // It fails only for a process that has ended.
+            None => _ = kill(Pid::from_raw(process.0.cast_signed()), Signal::SIGCONT),
+        }
+    }
+
+    fn after_move(&self, process: Process, thread: Thread, moved: Move) {
+        let (file, offsets) =
+            (&self.files[moved.file as usize], moved.offset..moved.offset + moved.length);
+        if file.probed_part(&offsets).is_some() {
+            let repair = |original| repair::moved(thread, moved.address, &original);
+            self.tell(process, file, offsets.clone(), file.original(&offsets).and_then(repair));
+        }
+    }
+
+    /// Returns whether the breakpoint was a copy of ours, and has been taken out.
+    fn after_trap(&self, process: Process, thread: Thread, address: u64) -> bool {
+        let uprobes = elsewhere::repair_hit(thread, address, self.origins()).unwrap_or_default();
+        for &(file, offset) in &uprobes {
+            self.tell(process, &self.files[file], offset..offset + 1, Ok(()));
+        }
+        !uprobes.is_empty()
+    }
+
+    fn tell(&self, process: Process, file: &File, offsets: Range<u64>, repair: io::Result<()>) {
+        // Nobody listens once the run is over.
+        _ = self.moved.send(Moved { process, binary: Arc::clone(&file.binary), offsets, repair });
+    }
+}
+
+impl Reasons {
+    /// The kernel can tell of a mapping twice.
+    fn take(&mut self, thread: Thread) -> Vec<Move> {
+        self.unclaimed.extend(drain::<Move>(&mut self.ring));
+        let mut own: Vec<_> = self.unclaimed.extract_if(.., |it| it.thread == thread.0).collect();
+        own.sort_by_key(|moved| (moved.address, moved.length));
+        own.dedup();
+        own
+    }
+}
+
+pub fn drain<T: bytemuck::Pod>(ring: &mut RingBuf<MapData>) -> impl Iterator<Item = T> {
+    std::iter::from_fn(|| ring.next().map(|bytes| bytemuck::pod_read_unaligned(&bytes)))
+}
