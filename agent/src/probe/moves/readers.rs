@@ -7,6 +7,7 @@ use std::{io, ops::Range, sync::mpsc, thread};
 
 use super::{file::File, repair, tracee::Tracee};
 use crate::{
+    perf::page_size,
     spe::Thread,
     symbol::{Mapped, Maps, MapsLine},
     target::Process,
@@ -33,10 +34,12 @@ impl<'a> Reader<'a> {
         for file in files {
             let lines: Vec<_> =
                 maps.lines(Mapped::All).filter(|it| it.shows(&file.binary)).collect();
-            let before = mappings.len();
-            mappings.extend(lines.iter().filter_map(|line| Mapping::of(line, file)));
-            also_runs_it &=
-                mappings.len() == before || lines.iter().any(|it| it.permissions.contains('x'));
+            let (runs_it, before) =
+                (lines.iter().any(|it| it.permissions.contains('x')), mappings.len());
+            // A program's other segments can share their first or last page with its code.
+            let margin = if runs_it { page_size() as u64 } else { 0 };
+            mappings.extend(lines.iter().filter_map(|line| Mapping::of(line, file, margin)));
+            also_runs_it &= runs_it || mappings.len() == before;
         }
         (!mappings.is_empty()).then_some(Self { process, mappings, also_runs_it })
     }
@@ -50,9 +53,11 @@ impl<'a> Reader<'a> {
 }
 
 impl<'a> Mapping<'a> {
-    fn of(line: &MapsLine, file: &'a File) -> Option<Self> {
+    /// Leaves so many bytes out at each end.
+    fn of(line: &MapsLine, file: &'a File, margin: u64) -> Option<Self> {
         let (start, length) = (line.range.start.0, line.range.end.0 - line.range.start.0);
-        let offsets = file.probed_part(&(line.file_offset..line.file_offset + length))?;
+        let within = line.file_offset + margin..line.file_offset + (length - margin).max(margin);
+        let offsets = file.probed_part(&within)?;
         let address = start + (offsets.start - line.file_offset);
         matches!(line.permissions, "r--p" | "---p").then_some(Self { file, address, offsets })
     }
