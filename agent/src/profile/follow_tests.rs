@@ -9,7 +9,7 @@ use super::*;
 use crate::{
     event::Cpu,
     spe::{Address, Kind, Level, Ticks},
-    symbol::AddressSpaces,
+    symbol::Location,
     target::Slot,
 };
 
@@ -18,6 +18,7 @@ const WINDOWS: WindowsFor = WindowsFor { own: true, callees: true };
 /// The target is linked at 0x1000 and loaded here.
 const OWN: Address = Address(0x5555_1000);
 const CALLEE: Address = Address(0xffff << 48);
+const STEPPED: Address = Address(0xffff_ffff_f008);
 
 /// Joins at each of `cuts`, and gives the records of `self` and `total`, and the windows.
 fn join(
@@ -41,10 +42,9 @@ fn join(
         let sample = Sample::new(pc, time, kind, None, crate::spe::Events::empty());
         joiner.samples(Cpu(cpu)).push(sample);
     }
-    let mut spaces = AddressSpaces::default();
+    let locate = |_, pc, _| if pc == STEPPED { Location::Uprobes } else { Location::Unknown };
     for &cut in cuts {
-        follower
-            .join(&mut joiner, Ticks(cut), |process, pc, time| spaces.locate(process, pc, time));
+        follower.join(&mut joiner, Ticks(cut), locate);
         joiner.join(Ticks(cut));
     }
     let found = joiner.take().remove(&(TARGET, Cpu(0))).unwrap_or_default();
@@ -68,6 +68,15 @@ fn a_call_that_moves_has_the_samples_of_its_own_stretches_however_they_are_cut()
     for cuts in [&[999][..], &[120, 260, 360, 999]] {
         assert_eq!(join(&edges, &[&inside[..], &outside].concat(), cuts), [1, 3, 1]);
     }
+}
+
+#[test]
+fn the_page_in_which_uprobes_step_is_no_callee() {
+    let edges = [(100, 0, 1, EdgeKind::OPEN), (400, 0, 1, EdgeKind::CLOSE)];
+    assert_eq!(
+        join(&edges, &[(150, 0, STEPPED), (250, 0, OWN), (350, 0, CALLEE)], &[999]),
+        [1, 2, 1]
+    );
 }
 
 #[test]

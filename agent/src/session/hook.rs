@@ -154,15 +154,11 @@ impl HookCode {
         let is_hook = |symbol: &&Symbol| {
             functions.get(&symbol.range.start).is_some_and(|&records| records >= least)
                 || symbol.is_trampoline()
+                || symbol.bpf_function().is_some_and(|name| name.starts_with(OWN_PREFIX))
                 || KNOWN_PREFIXES.iter().any(|prefix| symbol.name.starts_with(prefix))
         };
         if self.moves {
-            let is_probe = |symbol: &Symbol| {
-                symbol.bpf_function().is_some_and(|name| name.starts_with(OWN_PREFIX))
-            };
-            return Ok(all_but(
-                symbols.iter().filter(|symbol| !is_hook(symbol) && !is_probe(symbol)),
-            ));
+            return Ok(all_but(symbols.iter().filter(|symbol| !is_hook(symbol))));
         }
         let mut code = meter.shared_code()?;
         code.extend(symbols.iter().filter(is_hook).map(|symbol| symbol.range.clone()));

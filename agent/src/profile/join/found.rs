@@ -52,7 +52,7 @@ pub(in crate::profile) struct Inside<'a> {
 }
 
 impl Found {
-    /// Only a slow load is reported by its callee, so no other is given to `locate`. Without it,
+    /// Only a slow load is reported by its callee, so few others are given to `locate`. Without it,
     /// all code counts as the kernel's.
     #[inline]
     pub(in crate::profile) fn count(
@@ -69,6 +69,10 @@ impl Found {
             self.records_in_windows += rest.count();
             let in_target = take_own(&mut rest);
             self.hook_records += owners.take_hook(&mut rest).count();
+            if let Some(locate) = &mut locate {
+                let is_stepped = |sample: &Sample| locate(sample) == Location::Uprobes;
+                self.hook_records += rest.take_few(may_be_stepped, is_stepped).count();
+            }
             if wanted.own {
                 in_target.members().for_each(|sample| own.count(sample));
             }
@@ -165,4 +169,9 @@ impl Found {
         }
         memory
     }
+}
+
+/// The kernel runs the instruction under a breakpoint in a page of its own, in the first free slot.
+fn may_be_stepped(sample: &Sample) -> bool {
+    sample.pc.0 % 4096 < 256 && !sample.pc.is_kernel()
 }

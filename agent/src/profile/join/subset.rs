@@ -37,7 +37,7 @@ impl<'a> Subset<'a> {
     pub fn take_few(
         &mut self,
         likely: impl Fn(&Sample) -> bool,
-        wanted: impl Fn(&Sample) -> bool,
+        mut wanted: impl FnMut(&Sample) -> bool,
     ) -> Self {
         let bit = |index| u64::from(wanted(&self.samples[index])) << index;
         let members: u64 = { *self }.take(likely).indices().map(bit).sum();
