@@ -4,6 +4,7 @@ use std::{
     collections::BTreeSet,
     ops::Range,
     os::fd::{AsFd, OwnedFd},
+    sync::Arc,
 };
 
 use agent_common::Skips;
@@ -12,7 +13,7 @@ use nix::errno::Errno;
 
 use super::{
     BtfFunction, ProgramInfo, Refusal,
-    info::Runs,
+    info::{Runs, missed_hits},
     sys::{self, Purpose, Traced},
 };
 use crate::{
@@ -98,6 +99,8 @@ pub struct Probes {
     pub is_limited: bool,
     /// The entry and the exit probe, where the target has its own.
     pub(super) programs: Option<[OwnedFd; 2]>,
+    /// The links of a kprobe and its return probe, which count the hits that never got to the programs.
+    kprobes: Vec<Arc<OwnedFd>>,
     /// Links and their events, dropped last to first.
     held: Vec<Box<dyn Send>>,
     runs: [Runs; 2],
@@ -105,7 +108,14 @@ pub struct Probes {
 
 impl Probes {
     pub(super) fn new(hook: Hook) -> Self {
-        Self { hook, is_limited: false, programs: None, held: Vec::new(), runs: Default::default() }
+        Self {
+            hook,
+            is_limited: false,
+            programs: None,
+            kprobes: Vec::new(),
+            held: Vec::new(),
+            runs: Default::default(),
+        }
     }
 
     /// Attaches the `spe_entry` and `spe_exit` that `load` gives.
@@ -140,7 +150,9 @@ impl Probes {
     pub(super) fn link(&mut self, program: &OwnedFd, event: Breakpoint, cookie: u64) -> Result<()> {
         let link = sys::link_breakpoint(program.as_fd(), event.as_fd(), cookie);
         self.hold(event);
-        self.hold(Refusal::of("attach", link, None)?);
+        let link = Arc::new(Refusal::of("attach", link, None)?);
+        self.kprobes.extend((self.hook == Hook::Kprobe).then(|| Arc::clone(&link)));
+        self.hold(link);
         Ok(())
     }
 
@@ -157,9 +169,13 @@ impl Probes {
     /// has timed them.
     pub fn take_runs(&mut self) -> Result<(Skips, u64)> {
         let Some([entry, exit]) = &self.programs else { return Ok(Default::default()) };
-        let now = [Runs::of(entry.as_fd())?, Runs::of(exit.as_fd())?];
+        let mut now = [Runs::of(entry.as_fd())?, Runs::of(exit.as_fd())?];
+        for (runs, link) in now.iter_mut().zip(&self.kprobes) {
+            runs.skipped += missed_hits(link.as_fd());
+        }
         let last = std::mem::replace(&mut self.runs, now);
-        let [entries, exits] = [0, 1].map(|probe| now[probe].skipped - last[probe].skipped);
+        let [entries, exits] =
+            [0, 1].map(|probe| now[probe].skipped.saturating_sub(last[probe].skipped));
         Ok((Skips { entries, exits }, now[0].timed - last[0].timed))
     }
 }

@@ -12,6 +12,7 @@ use std::{
     os::fd::{AsRawFd, BorrowedFd},
 };
 
+use libbpf_rs::query::{LinkInfo, LinkTypeInfo, PerfEventLinkInfo, PerfEventType};
 use libbpf_rs::{
     ProgramType,
     libbpf_sys::{self, bpf_func_info, bpf_insn, bpf_prog_info},
@@ -155,4 +156,16 @@ pub(super) unsafe fn query(
         libbpf_sys::bpf_prog_get_info_by_fd(program.as_raw_fd(), &raw mut request, &raw mut size)
     };
     super::sys::checked(result).map(|_| request)
+}
+
+/// How often a kprobe was hit while another was running on the CPU, as x86 allows, or a return probe
+/// had no room. Linux tells that from 6.7 on.
+pub fn missed_hits(link: BorrowedFd<'_>) -> u64 {
+    match LinkInfo::from_fd(link).map(|link| link.info) {
+        Ok(LinkTypeInfo::PerfEvent(PerfEventLinkInfo {
+            event_type: PerfEventType::Kprobe { missed, .. },
+            ..
+        })) => missed,
+        _ => 0,
+    }
 }
