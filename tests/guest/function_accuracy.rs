@@ -59,3 +59,18 @@ fn a_user_function_is_within_5_instructions_whatever_it_starts_with() {
         }
     }
 }
+
+#[test]
+fn with_the_default_events_the_stated_noise_covers_a_user_functions_error() {
+    let known = [("add_first_13", 13.0), ("nop_first_100", 100.0), ("push_first_1000", 1000.0)];
+    let mut timed = Workload::timed(0);
+    let targets = functions("timed", &known.map(|(name, _)| name));
+    let arguments = format!("--no-mem {targets} -p {} --hist instructions", timed.pid());
+    let results =
+        stat_during(&arguments, |_| known.iter().for_each(|(name, _)| _ = timed.time(name, 200)));
+    for (name, truth) in known {
+        let noise = results.total(name, "instructions").probe_noise.unwrap();
+        assert_near(median_and_mean(&results, name, "instructions", truth)[0], truth, noise);
+        assert!(noise < 100.0, "{noise}");
+    }
+}

@@ -21,6 +21,9 @@ use crate::{
 
 /// A batch is short, so that most meet no interrupt and their median is clean.
 const BATCH_CALLS: u32 = 32;
+/// At each trap the kernel searches the process's mappings, and those differ from the agent's. That
+/// has been seen to move a uprobe's cost by just under 1%.
+const LOOK_UP_SHARE: f64 = 0.02;
 
 pub struct Calibrator {
     pub programs: Programs,
@@ -85,6 +88,9 @@ impl Calibrator {
             inside = less(&inside, &part_of(&less(&longer, bare), share));
         }
         let outside = whole.zip(bare).map(|(whole, bare)| less(&less(&whole, &bare), &inside));
+        for added in inside.iter_mut().flatten().filter(|_| subject.hook.is_uprobe()) {
+            added.width = added.width.max(LOOK_UP_SHARE * added.median);
+        }
         for (lane, spreads) in [(inside_lane(hook), Some(inside)), (outside_lane(hook), outside)] {
             let places = spreads.into_iter().flatten().enumerate();
             into.biases.extend(
