@@ -79,13 +79,14 @@ fn load(typed: &Args) -> Result<Settings> {
     let command = Args::augment_args(clap::Command::new("serve")).args_override_self(true);
     let stored = typed.config.as_ref().map(|path| config::read(path, &command)).transpose()?;
     let words = stored.into_iter().flatten().map(OsString::from).chain(env::args_os().skip(2));
-    let matches = command.no_binary_name(true).try_get_matches_from(words);
+    let words: Vec<_> = words.collect();
+    let matches = command.no_binary_name(true).try_get_matches_from(&words);
     let args = matches.and_then(|matches| Args::from_arg_matches(&matches));
-    args.map_err(|error| config::complaint(&error))?.settings()
+    args.map_err(|error| config::complaint(&error))?.settings(words)
 }
 
 impl Args {
-    fn settings(self) -> Result<Settings> {
+    fn settings(self, words: Vec<OsString>) -> Result<Settings> {
         ensure!(
             self.by.is_empty(),
             "--by would make a label of every function, line or address; use `spe-agent stat --by`"
@@ -122,7 +123,7 @@ impl Args {
                 "{label} is counted twice, and would be one series; drop one, or name it as in cycles/name=other/"
             );
         }
-        Ok(Settings { listen, interval, budget, verbose, wishes, plan: Box::new(plan) })
+        Ok(Settings { words, listen, interval, budget, verbose, wishes, plan: Box::new(plan) })
     }
 }
 

@@ -6,7 +6,7 @@ mod journal;
 mod round;
 mod scout;
 
-use std::{net::SocketAddr, time::Duration};
+use std::{ffi::OsString, net::SocketAddr, time::Duration};
 
 use anyhow::Result;
 use board::Board;
@@ -32,6 +32,8 @@ const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LAST_RETRY: Duration = Duration::from_mins(1);
 
 pub struct Settings {
+    /// The flags that the rest was made from, those of the file included.
+    pub words: Vec<OsString>,
     pub listen: SocketAddr,
     pub interval: Duration,
     pub budget: Option<f64>,
@@ -141,6 +143,12 @@ impl Server {
         if settings.listen != self.settings.listen {
             journal::say(format_args!("listening on {} takes a restart", settings.listen));
             settings.listen = self.settings.listen;
+        }
+        // Nothing is counted during a set-up, so one is made only if it could find more to count.
+        if settings.words == self.settings.words
+            && self.round.as_ref().is_some_and(Round::is_complete)
+        {
+            return Ok(());
         }
         self.end();
         let legacy = std::mem::take(&mut self.legacy);

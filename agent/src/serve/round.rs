@@ -161,6 +161,11 @@ impl Round {
         }
     }
 
+    /// Whether all that it was asked for is being counted.
+    pub fn is_complete(&self) -> bool {
+        !self.members.is_empty() && self.feed.are_probed().all(|it| it) && !self.feed.is_starved()
+    }
+
     pub fn first_survey(&self) -> &Survey {
         &self.first
     }

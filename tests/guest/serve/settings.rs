@@ -46,6 +46,18 @@ fn a_reload_keeps_the_counters_and_a_bad_file_keeps_the_settings() {
 }
 
 #[test]
+fn a_reload_of_the_same_settings_leaves_the_probes_in_place() {
+    let program = Program::load("short").unwrap();
+    let server = Server::with_file("bpf-prog = 'name:short'");
+    for file in ["bpf-prog = 'name:short'", "# A comment.\nbpf_prog = ['name:short']"] {
+        server.reload(file, "reloaded");
+        program.run(10).unwrap();
+    }
+    server.assert_calls("short", 20);
+    assert_eq!(server.scrape().get("attachments_total", ""), Some(1.0));
+}
+
+#[test]
 fn a_reload_keeps_an_upgraded_file_and_does_not_claim_a_new_address() {
     let install = format!("cp {BIN}/requests /tmp/new && mv /tmp/new /tmp/daemon");
     succeed(&install);
