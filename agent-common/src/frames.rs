@@ -15,10 +15,17 @@
 use core::{
     cell::Cell,
     mem::{MaybeUninit, offset_of},
+    ops::Range,
     sync::atomic::{Ordering, compiler_fence},
 };
 
-use crate::{MAX_EVENTS, Odds, Sum, Totals, Tuning, is_count, sampling::counts_down, square};
+use crate::{
+    MAX_EVENTS, Odds, Sum, Totals, Tuning,
+    interrupts::{Amounts, read_corrected},
+    is_count,
+    sampling::counts_down,
+    square,
+};
 
 /// How many calls a CPU can have in flight. A call beyond that evicts another.
 const CAPACITY: usize = 8;
@@ -96,6 +103,10 @@ shared! {
     pub struct Column {
         pub certain: Sum,
         pub doubtful: Sum,
+        /// What interrupts have added to the counter during calls, and is taken off each reading.
+        pub interrupts: u64,
+        /// The counter at the start of the last.
+        last_interrupt: u64,
         at_entry: [u64; CAPACITY],
     }
 }
@@ -114,6 +125,28 @@ macro_rules! each_event {
             if !$core.is_rotating() || $turn & (1 << $event) != 0 $body
         )*}
     };
+}
+
+/// One that the probe of an interrupt can change at any moment.
+#[inline(always)]
+#[expect(unsafe_code, reason = "the compiler takes what is behind a reference to be constant")]
+fn shared_word(word: &u64) -> u64 {
+    // SAFETY: it comes from a reference.
+    unsafe { core::ptr::from_ref(word).read_volatile() }
+}
+
+impl Column {
+    /// Gives the counter as it was read, and without the interrupts.
+    #[inline(always)]
+    fn read(&self, core: &impl Core, event: usize) -> (u64, u64) {
+        let (count, interrupts) = read_corrected(
+            || core.read(event),
+            |&count| count,
+            || shared_word(&self.interrupts),
+            || shared_word(&self.last_interrupt),
+        );
+        (count, count.wrapping_sub(interrupts))
+    }
 }
 
 impl Calls {
@@ -149,6 +182,27 @@ impl Calls {
         passes
     }
 
+    /// Whether a call is open whose counters have been read.
+    #[inline(always)]
+    pub fn is_measuring(&self) -> bool {
+        let is_read = |frame: usize| {
+            self.ids[frame] != FrameId::FREE && self.starts[frame] != Start::PASSED_OVER
+        };
+        is_read(0) || self.crowded != 0 && (1..CAPACITY).any(is_read)
+    }
+
+    /// For an interrupt that has ended.
+    #[inline(always)]
+    pub fn take_out(&mut self, events: Range<usize>, amounts: &Amounts) {
+        if self.is_measuring() {
+            for event in events {
+                let column = &mut self.columns[event];
+                column.interrupts = column.interrupts.wrapping_add(amounts[event].added.get());
+                column.last_interrupt = amounts[event].start.get();
+            }
+        }
+    }
+
     #[inline(always)]
     fn is_empty(&self) -> bool {
         self.ids[0].0 | self.crowded == 0
@@ -180,12 +234,12 @@ impl Calls {
         let turn = if core.is_rotating() { core.turn().into() } else { 0 };
         self.starts[frame] = Start(turn);
         each_event!(core, turn, |event| {
-            let count = core.read(event);
+            let (count, own) = self.columns[event].read(core, event);
             if !is_count(count) {
                 self.starts[frame] = Start::UNREADABLE;
                 return;
             }
-            self.columns[event].at_entry[frame] = count;
+            self.columns[event].at_entry[frame] = own;
         });
     }
 
@@ -198,7 +252,7 @@ impl Calls {
         let turn = if core.is_rotating() { core.turn().into() } else { 0 };
         // Zeroing this would be charged to the target.
         let mut end = [const { MaybeUninit::uninit() }; MAX_EVENTS];
-        let end = read_all(core, turn, &mut end);
+        let end = read_all(core, turn, &self.columns, &mut end);
         if self.last_exit == id && self.ids[0] == id {
             self.note_exit(core, id);
             self.close(core, 0, true, turn, end);
@@ -304,9 +358,16 @@ type End = [MaybeUninit<u64>; MAX_EVENTS];
 
 /// Gives nothing if a read fails.
 #[inline(always)]
-fn read_all<'a>(core: &impl Core, turn: u64, end: &'a mut End) -> Option<&'a End> {
+fn read_all<'a>(
+    core: &impl Core,
+    turn: u64,
+    columns: &[Column; MAX_EVENTS],
+    end: &'a mut End,
+) -> Option<&'a End> {
     each_event!(core, turn, |event| {
-        is_count(*end[event].write(core.read(event))).then_some(())?;
+        let (count, own) = columns[event].read(core, event);
+        is_count(count).then_some(())?;
+        end[event].write(own);
     });
     Some(end)
 }

@@ -28,6 +28,8 @@ shared! {
         /// How many that is changes in mid-run.
         pub steered: u32,
         pub histogram: u32,
+        /// Interrupts are taken out of the calls.
+        pub interrupts: u32,
     }
 
     /// The settings of a probe pair that accounts by CPU.
@@ -39,7 +41,8 @@ shared! {
         /// Non-zero if counters take turns.
         pub rotating: u32,
         pub path: Path,
-        /// The target's map has a row for each CPU number below this.
+        /// Each of so many targets has a row for each CPU number below `cpus`.
+        pub slots: u32,
         pub cpus: u32,
         pub row_bytes: u32,
     }

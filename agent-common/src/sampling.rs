@@ -58,6 +58,8 @@ pub fn counts_down(countdown: &Cell<u64>) -> bool {
 /// The square of a reading as two words, whose sums do not overflow: the low 32 bits and the rest.
 #[inline(always)]
 pub fn square(value: u64) -> [u64; 2] {
+    // One from which an interrupt was taken can be below zero.
+    let value = value.cast_signed().unsigned_abs();
     if value >> 32 == 0 {
         [(value * value) & u64::from(u32::MAX), (value * value) >> 32]
     } else {

@@ -2,7 +2,9 @@
 
 use std::cell::{Cell, RefCell};
 
-use agent_common::{Calls, Core, FrameId, Odds, Skips, Totals, Tuning, Vetting};
+use agent_common::{
+    Calls, Core, FrameId, Odds, Skips, Totals, Tuning, Vetting, interrupts::Amounts,
+};
 use proptest::prelude::*;
 
 /// What a probe finds in the kernel. There are two events, which read the same.
@@ -273,4 +275,22 @@ fn only_the_inner_of_two_nested_calls_logs_a_window() {
     cpu.exit(16, 0);
     cpu.exit(8, 0);
     assert_eq!(*cpu.kernel.windows.borrow(), [20]);
+}
+
+#[test]
+fn an_interrupt_is_taken_out_of_the_calls_that_are_being_measured() {
+    let (mut cpu, amounts) = (Cpu::default(), Amounts::<Cell<u64>>::default());
+    amounts[0].added.set(900);
+    cpu.probes.take_out(0..2, &amounts);
+    cpu.enter(0x1000, 1000);
+    cpu.probes.take_out(0..2, &amounts);
+    // This call is within the next interrupt.
+    cpu.enter(0x2000, 2000);
+    cpu.exit(0x2000, 2005);
+    cpu.probes.take_out(0..2, &amounts);
+    cpu.exit(0x1000, 2813);
+    assert_eq!(
+        [cpu.sum(0), cpu.sum(1), cpu.probes.columns[0].interrupts],
+        [13 + 5, 1813 + 5, 1800]
+    );
 }

@@ -24,6 +24,7 @@ mod function_accuracy;
 mod function_levels;
 mod histograms;
 mod idle;
+mod interrupts;
 mod kernel_functions;
 mod kernel_names;
 mod known_loops;

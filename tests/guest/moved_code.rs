@@ -53,7 +53,9 @@ fn a_copy_at_another_address_makes_the_calls_unknown() {
 fn a_copy_that_first_runs_after_the_agents_end_has_no_breakpoint() {
     let agent = Running::start_by_default(&format!("--format csv -a {}", hot()));
     let mut movers = ["beside", "mirror"].map(|way| Workload::start(&format!("exec moves {way}")));
-    movers.iter_mut().for_each(|mover| mover.expect("moved"));
+    for mover in &mut movers {
+        mover.expect("moved");
+    }
     agent.results();
     for mover in &mut movers {
         mover.send("");

@@ -35,6 +35,11 @@ FUNCTION(calls_20_times, PUSH "; .rept 20; bl add_first_13; .endr; " POP);
 /* 100 instructions, or 2,100 when `turn` is 0. */
 FUNCTION(slow_at_0, ADD(98) "; cbnz x0, 1f; " ADD(2000) "; 1:");
 
+TARGET void spin_200000(__attribute__((unused)) long turn)
+{
+	spin(200000);
+}
+
 static void slow_1_in_50(long turn)
 {
 	slow_at_0(turn % 50);
@@ -118,7 +123,7 @@ static const struct job {
 } jobs[] = {
 	JOB(add_first_13), JOB(nop_first_100), JOB(push_first_1000), JOB(calls_20_times),
 	JOB(slow_1_in_50), JOB(get_parent), JOB(removed_call), JOB(uneven_marks),
-	JOB(outer_marks), JOB(recurse_4_deep), JOB(ping), { NULL, NULL },
+	JOB(outer_marks), JOB(recurse_4_deep), JOB(ping), JOB(spin_200000), { NULL, NULL },
 };
 
 static long nanoseconds(void)

@@ -18,7 +18,7 @@ const MORE_FUNCTIONS: [&str; 7] =
     ["escapes", "filters", "kernel_names", "marked_calls", "programs", "server", "user_files"];
 
 /// What differs between kernels in the probes' cost.
-const CORE_EXACT: [&str; 3] = ["exact", "function_accuracy", "program_accuracy"];
+const CORE_EXACT: [&str; 4] = ["exact", "function_accuracy", "interrupts", "program_accuracy"];
 const MORE_EXACT: [&str; 9] = [
     "budget",
     "calibration",

@@ -5,7 +5,10 @@ use core::sync::atomic::{Ordering, compiler_fence};
 use super::{
     CallKey, EdgeKind, Host, SWITCH_LANE, Shaped, Task, Thread, add, layout::ThreadLane, records,
 };
-use crate::Reading;
+use crate::{
+    Reading,
+    interrupts::{Amounts, read_corrected},
+};
 
 /// A thread that was just preempted has a fresh time slice.
 const ATTEMPTS: usize = 3;
@@ -17,7 +20,7 @@ const ATTEMPTS: usize = 3;
 #[inline(always)]
 pub fn switch_out(host: &impl Host, task: Task) -> bool {
     let Some(thread) = records::find(host, task) else { return false };
-    read(host, thread, false, |_, _, lane, value| add(&lane.offset, value));
+    read(host, thread, false, |_, _, lane, value| add(&lane.offset, value.of_cpu));
     add(&thread.faults, u64::from(thread.cpu.get() ^ host.cpu()));
     note_switch(host, thread, EdgeKind::LEAVE);
     true
@@ -28,7 +31,32 @@ pub fn switch_in(host: &impl Host, task: Task) {
     let Some(thread) = records::find(host, task) else { return };
     records::expect(host, thread);
     note_switch(host, thread, EdgeKind::RESUME);
-    read(host, thread, false, |_, _, lane, value| add(&lane.offset, value.wrapping_neg()));
+    read(host, thread, false, |_, _, lane, value| add(&lane.offset, value.of_cpu.wrapping_neg()));
+}
+
+/// Whether a thread is inside a target.
+#[inline(always)]
+pub fn has_calls(host: &impl Host, task: Task) -> bool {
+    records::find(host, task).is_some()
+}
+
+/// Sets a thread's counters back by what an interrupt has added.
+#[inline(always)]
+pub fn take_out(host: &impl Host, task: Task, amounts: &Amounts) -> Option<()> {
+    let (shape, thread) = (host.shape(), records::find(host, task)?);
+    for event in shape.events() {
+        let (added, lane) = (amounts[event].added.get(), interrupts_of(shape, thread, event)?);
+        add(&thread.lanes.get(shape.of_event(event))?.offset, added.wrapping_neg());
+        add(&lane.now, added);
+        lane.offset.set(amounts[event].start.get());
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn interrupts_of(shape: impl Shaped, thread: &Thread, event: usize) -> Option<&ThreadLane> {
+    let lanes = shape.of_interrupts();
+    (lanes.start + event < lanes.end).then(|| thread.lanes.get(lanes.start + event))?
 }
 
 /// Switches out and in alternate. Where the kernel has skipped one, a whole counter is in the offsets.
@@ -51,9 +79,7 @@ pub(super) fn log_edge(host: &impl Host, thread: &Thread, edge: EdgeKind) {
 /// A probe's work begins. Reads the thread's counters into its lanes' `now`.
 #[inline(always)]
 pub(super) fn pause(host: &impl Host, thread: &Thread) {
-    sample(host, thread, true, |_, _, lane, value| {
-        lane.now.set(value.wrapping_add(lane.offset.get()));
-    });
+    sample(host, thread, true, |_, _, lane, value| lane.now.set(value.of_thread()));
     thread.switches_at_pause.set(thread.switches.get());
 }
 
@@ -61,7 +87,7 @@ pub(super) fn pause(host: &impl Host, thread: &Thread) {
 #[inline(always)]
 pub(super) fn resume(host: &impl Host, thread: &Thread) {
     sample(host, thread, true, |event, paused, lane, value| {
-        let now = value.wrapping_add(lane.offset.get());
+        let now = value.of_thread();
         let added = now.wrapping_sub(lane.now.replace(now));
         // The time for which the probe was preempted is wall time of the outer calls.
         let was_preempted = || thread.switches.get() != thread.switches_at_pause.get();
@@ -75,7 +101,7 @@ pub(super) fn resume(host: &impl Host, thread: &Thread) {
 #[inline(always)]
 pub(super) fn restart(host: &impl Host, thread: &Thread) {
     sample(host, thread, false, |_, _, lane, value| {
-        lane.offset.set(lane.now.get().wrapping_sub(value));
+        lane.offset.set(lane.now.get().wrapping_sub(value.of_cpu));
     });
 }
 
@@ -108,33 +134,53 @@ pub(super) fn count_probe(host: &impl Host, thread: &Thread, which: usize, runs:
     }
 }
 
-/// Gets an event, its lane of paused if this is its count, a lane, and this CPU's value for that.
-trait Take: Fn(usize, Option<&ThreadLane>, &ThreadLane, u64) + Copy {}
+/// A CPU's counter, and the offset that suits it.
+#[derive(Clone, Copy)]
+struct Value {
+    of_cpu: u64,
+    offset: u64,
+}
 
-impl<F: Fn(usize, Option<&ThreadLane>, &ThreadLane, u64) + Copy> Take for F {}
+impl Value {
+    #[inline(always)]
+    fn of_thread(self) -> u64 {
+        self.of_cpu.wrapping_add(self.offset)
+    }
+}
+
+/// Gets an event, its lane of paused if this is its count, a lane, and the value for that.
+trait Take: Fn(usize, Option<&ThreadLane>, &ThreadLane, Value) + Copy {}
+
+impl<F: Fn(usize, Option<&ThreadLane>, &ThreadLane, Value) + Copy> Take for F {}
 
 #[inline(always)]
 fn read(host: &impl Host, thread: &Thread, with_wall: bool, take: impl Take) {
     let shape = host.shape();
     for event in shape.events() {
-        let reading = match shape.is_wall(event) {
-            true if !with_wall => continue,
-            true => {
-                let now = host.now();
-                Reading { count: now, enabled: now, running: now }
-            }
-            false => host.read(event),
-        };
         let lane = shape.of_event(event);
         let Some([count, paused, enabled, running]) = thread.lanes.get(lane..lane + 4) else {
             return;
         };
+        let (reading, offset) = match shape.is_wall(event) {
+            true if !with_wall => continue,
+            true => {
+                let now = host.now();
+                (Reading { count: now, enabled: now, running: now }, count.offset.get())
+            }
+            false => read_corrected(
+                || host.read(event),
+                |reading| reading.count,
+                || count.offset.get(),
+                || interrupts_of(shape, thread, event).map_or(0, |lane| lane.offset.get()),
+            ),
+        };
         // Without a branch, which the verifier would follow each way for each event.
         add(&thread.faults, reading.count >> (u64::BITS - 1));
-        take(event, Some(paused), count, reading.count);
+        take(event, Some(paused), count, Value { of_cpu: reading.count, offset });
         if shape.is_timed() {
-            take(event, None, enabled, reading.enabled);
-            take(event, None, running, reading.running);
+            for (lane, of_cpu) in [(enabled, reading.enabled), (running, reading.running)] {
+                take(event, None, lane, Value { of_cpu, offset: lane.offset.get() });
+            }
         }
     }
 }

@@ -3,7 +3,7 @@
 use core::cell::Cell;
 
 use super::{Mark, Shape, shape::Lanes, sweep::Sweep};
-use crate::{Features, Odds};
+use crate::{Features, Odds, interrupts::Level};
 
 /// How many threads can be inside targets at once, and how many goroutines or coroutines.
 pub const MAX_THREADS: u32 = 4096;
@@ -24,6 +24,12 @@ pub struct Task(pub u64);
 impl Task {
     /// The size of the filter's cache of threads that it admits.
     pub const BINS: u32 = 1 << 12;
+
+    /// Whose calls are those that begin at a level of interrupts on a CPU. No address is so low.
+    #[inline]
+    pub fn of_interrupt(cpu: u32, level: Level) -> Self {
+        Self((u64::from(cpu) << 2 | level.0) << 6)
+    }
 
     #[inline]
     pub fn bin(self) -> u32 {
@@ -241,7 +247,8 @@ pub type Innermost = [Cell<FrameIndex>; MAX_SLOTS];
 #[repr(C)]
 #[derive(Default)]
 pub(super) struct ThreadLane {
-    /// What makes the CPU's counter the thread's.
+    /// What makes the CPU's counter the thread's. In a lane of interrupts, the CPU's counter at the
+    /// start of the last.
     pub offset: Cell<u64>,
     /// The thread's counter, as the running probe read it.
     pub now: Cell<u64>,

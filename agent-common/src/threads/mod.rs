@@ -16,6 +16,8 @@
 //! A probe that runs inside another call reads the counters as it starts and as it ends, and the
 //! difference goes to a lane of its own. Whatever path it took, what is left for calibration to take
 //! out of the outer call is the hook's constant cost.
+//!
+//! An interrupt counts as a thread of its own, so its calls never lie in those that it has interrupted.
 
 mod callers;
 mod charge;
@@ -33,7 +35,7 @@ use core::cell::Cell;
 
 pub use callers::{Caller, NewRow, RowKey};
 pub use coroutines::{StackSwitch, bury_parked, switch_stack};
-pub use counters::{switch_in, switch_out};
+pub use counters::{has_calls, switch_in, switch_out, take_out};
 pub use layout::{
     CallKey, Edge, EdgeKind, FrameIndex, Gate, Holder, Innermost, Kinship, MAX_CGROUPS,
     MAX_COROUTINES, MAX_SLOTS, MAX_THREADS, StackId, Switches, Task, TaskId, Thread, ThreadCalls,
@@ -48,7 +50,7 @@ pub use site::{Mark, Role, Site};
 pub use stack::MAX_DEPTH;
 pub use sweep::sweep_step;
 
-use crate::{Odds, Reading, Tuning};
+use crate::{Odds, Reading, Tuning, add};
 
 /// What the accounting needs from the kernel. The tests supply a model.
 pub trait Host {
@@ -121,10 +123,4 @@ pub trait Host {
     fn sweep<const CLOSES: bool>(&self, thread: &Thread);
     /// The same for [`Search::step`], at most [`Search::TRIES`] times.
     fn search(&self, search: &Search);
-}
-
-/// Adds to what only one thread's probes write.
-#[inline(always)]
-fn add(cell: &Cell<u64>, amount: u64) {
-    cell.set(cell.get().wrapping_add(amount));
 }

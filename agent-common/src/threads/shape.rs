@@ -7,7 +7,7 @@ use crate::MAX_EVENTS;
 /// How many kinds of hook, each with its own cost, one run can use.
 pub const MAX_HOOKS: usize = 8;
 pub const MAX_PROBE_LANES: usize = 1 + 2 * MAX_HOOKS;
-pub const MAX_LANES: usize = 6 * MAX_EVENTS + MAX_PROBE_LANES;
+pub const MAX_LANES: usize = 7 * MAX_EVENTS + MAX_PROBE_LANES;
 
 /// Among the lanes of the probes, the one that counts context switches.
 pub const SWITCH_LANE: usize = 0;
@@ -26,6 +26,7 @@ pub const fn outside_lane(hook: usize) -> usize {
 ///
 /// - for each event, its count, the part of that which inner probes saw themselves add, and its
 ///   enabled and running times if they are read;
+/// - if interrupts are taken out, what they would have added to each event;
 /// - the runs of each part of each kind of probe, so that their cost can be taken out of any figure,
 ///   which can be fewer than none;
 /// - in the totals alone, and if calls are sampled, two for the squares of each event.
@@ -34,6 +35,7 @@ pub struct Shape {
     pub events: usize,
     pub is_timed: bool,
     pub is_sampled: bool,
+    pub has_interrupts: bool,
     /// A bit for each event that is wall time.
     pub wall: u32,
     /// A bit for each that counts the instructions of user code.
@@ -64,6 +66,12 @@ pub trait Shaped: Copy {
     #[inline(always)]
     fn of_event(self, event: usize) -> usize {
         if self.is_timed() { 4 * event } else { 2 * event }
+    }
+
+    /// One for each event, or none.
+    #[inline(always)]
+    fn of_interrupts(self) -> Range<usize> {
+        self.of_event(self.events().end)..self.first_of_probes()
     }
 
     #[inline(always)]
@@ -102,7 +110,7 @@ impl Shaped for Shape {
 
     #[inline]
     fn first_of_probes(self) -> usize {
-        self.of_event(self.events().end)
+        self.of_event(self.events().end) + if self.has_interrupts { self.events().end } else { 0 }
     }
 
     #[inline]

@@ -2,6 +2,7 @@
 //! were open during each piece of work.
 
 mod callers;
+mod interrupts;
 mod jumps;
 mod switches;
 
@@ -32,6 +33,7 @@ const SHAPE: Shape = Shape {
     events: 2,
     is_timed: false,
     is_sampled: true,
+    has_interrupts: true,
     wall: 0b10,
     instructions: 0b01,
     hooks: 2,
@@ -40,7 +42,8 @@ const SHAPE: Shape = Shape {
 const WORK: usize = 0;
 const PAUSED: usize = 1;
 const WALL: usize = 2;
-const PROBES: usize = 4;
+const INTERRUPTS: usize = 4;
+const PROBES: usize = 6;
 
 #[derive(Default)]
 struct Machine {

@@ -15,6 +15,8 @@ mod setting;
 
 #[path = "../histogram.rs"]
 mod histogram;
+#[path = "../interrupts.rs"]
+mod interrupts;
 #[path = "../prelude.rs"]
 mod prelude;
 #[path = "../read.rs"]
@@ -26,20 +28,25 @@ mod windows;
 
 use core::{
     cell::Cell,
+    ffi::c_void,
     sync::atomic::{Ordering, compiler_fence},
 };
 
-use agent_common::{Calls, Core, Features, FrameId, Odds, Path, Settings, Tuning, Window};
+use agent_common::{
+    Calls, Core, Features, FrameId, Odds, Path, Settings, Tuning, Window,
+    interrupts::{Amounts, Counters as _, Interrupted, Level},
+};
 use aya_ebpf::{
     EbpfContext as _,
-    helpers::bpf_get_current_pid_tgid,
+    helpers::{bpf_get_current_pid_tgid, generated::bpf_loop},
     macros::{fentry, fexit},
     programs::{FEntryContext, FExitContext},
 };
 use sampling::Target;
 
-/// Each target has a map of its own here, with a [`Calls`] for each CPU that is cut short to the events
-/// in use. To reach that takes half as long as a look-up in a per-CPU array.
+/// The agent puts a map here in which each target has a [`Calls`] for each CPU, cut short to the events
+/// in use. A pair's begins with its own target. To reach that takes half as long as a look-up in a
+/// per-CPU array.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = ".bss")]
 static mut ROWS: u64 = 0;
@@ -109,11 +116,20 @@ fn slot() -> u32 {
 
 #[inline(always)]
 fn this_cpu() -> Option<&'static mut Calls> {
+    this_cpu_of(0)
+}
+
+/// `target` counts from the start of [`ROWS`].
+#[inline(always)]
+fn this_cpu_of(target: u64) -> Option<&'static mut Calls> {
     let cpu = read::wide_cpu();
     if cpu >= setting!(Settings, cpus) {
         return None;
     }
     let mut row = cpu;
+    if target != 0 {
+        row += target * setting!(Settings, cpus);
+    }
     // SAFETY: the map is as long as the settings say, which the verifier checks and the compiler is
     // not told. The row belongs to this CPU, which a probe cannot leave. Only the other probe of the
     // pair can interrupt us here, and `Calls` is written to allow for that.
@@ -129,6 +145,52 @@ fn this_cpu() -> Option<&'static mut Calls> {
         );
         Some(&mut *(row as *mut Calls))
     }
+}
+
+impl Interrupted for interrupts::Host {
+    const SEES_THROUGH: bool = true;
+
+    #[inline(always)]
+    fn has_calls(&self, _: Level) -> bool {
+        let found = Cell::new(0u64);
+        each_target(spe_has_calls as *mut c_void, &found);
+        found.get() != 0
+    }
+
+    #[inline(always)]
+    fn take_out(&self, _: Level, amounts: &Amounts) {
+        each_target(spe_take_out as *mut c_void, &amounts);
+    }
+}
+
+/// Through a helper, so that the verifier need not walk every round.
+#[inline(always)]
+fn each_target<T>(step: *mut c_void, context: &T) {
+    let context = core::ptr::from_ref(context).cast_mut().cast();
+    // SAFETY: the helper passes its third argument to its second, and keeps neither.
+    unsafe { bpf_loop(setting!(Settings, slots) as u32, step, context, 0) };
+}
+
+#[inline(always)]
+fn row_of(target: u64) -> Option<&'static mut Calls> {
+    if target < setting!(Settings, slots) { this_cpu_of(target) } else { None }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn spe_has_calls(target: u64, found: &Cell<u64>) -> u64 {
+    if row_of(target).is_some_and(|calls| calls.is_measuring()) {
+        found.set(1);
+        return 1;
+    }
+    0
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn spe_take_out(target: u64, amounts: &&Amounts) -> u64 {
+    if let Some(calls) = row_of(target) {
+        calls.take_out(interrupts::Host.events(), amounts);
+    }
+    0
 }
 
 impl<const LEAN: bool> Core for Kernel<LEAN> {

@@ -33,7 +33,7 @@ pub struct MeasureArgs {
     /// Do not scale counts up for multiplexing and lost calls
     #[arg(long)]
     no_scale: bool,
-    /// Leave the probes' own cost in the counts
+    /// Leave the probes' own cost and interrupts in the counts
     #[arg(long)]
     raw: bool,
 

@@ -49,6 +49,12 @@ impl Event {
         (self.kind, self.config[0]) == (kind, config) && matches!(self.unit, Unit::Scaled { .. })
     }
 
+    /// Wall time runs on through an interrupt, and that is all in the kernel.
+    pub fn can_count_interrupts(&self) -> bool {
+        let is_clock = self.unit == Unit::Clock;
+        !self.is_wall_time() && (is_clock || !self.modifiers.excludes(Modifiers::KERNEL))
+    }
+
     pub fn counts_user_instructions(&self) -> bool {
         self.meaning == Some(Code::INSTRUCTIONS) && !self.modifiers.excludes(Modifiers::USER)
     }

@@ -6,7 +6,7 @@ use super::{cachelines, histogram::HistogramView};
 use crate::{
     event::{EventId, Selected, Selection, Unit},
     profile::{
-        Bias, Block, Coverage, Memory, Ratio, Scope, Status, Tally, drill::Key, ratio, share,
+        Bias, Block, Count, Coverage, Memory, Ratio, Scope, Status, Tally, drill::Key, ratio, share,
     },
     spe::Level,
 };
@@ -131,6 +131,28 @@ fn event(selection: &Selection, block: &Block, id: EventId, scope: Scope) -> Opt
         row.ratio = ratio(event, count, others);
     }
     Some(row)
+}
+
+/// For each of [`events`], what interrupts took during the calls, if that was taken out of it.
+pub fn interrupts(selection: &Selection, block: &Block) -> Vec<Option<Row>> {
+    let of = |(&id, count): (&EventId, &Count)| {
+        let whole = event(selection, block, id, Scope::Total)?;
+        let ((all, each), scale) = (count.interrupts(), whole.unit.scale());
+        let is_shown = block.shows_interrupts && selection.events[id.0].can_count_interrupts();
+        is_shown.then(|| Row {
+            count: whole.count.and(block.stretch()).map(|stretch| (all * stretch).round() * scale),
+            per_call: whole.per_call.and(each).map(|each| each * scale),
+            unit: whole.unit,
+            observed: whole.observed,
+            is_thinned: whole.is_thinned,
+            ..Row::unknown(
+                whole.event + ":interrupts",
+                Scope::Total,
+                whole.status - Status::BELOW_NOISE,
+            )
+        })
+    };
+    block.counts.iter().map(of).collect()
 }
 
 /// One scope of a block's SPE figures.

@@ -114,6 +114,7 @@ fn records<D>(
             .filter_map(|row| rows::selected(&layout.selection, block, row))
             .chain(rows::events(&layout.selection, block, Scope::Total))
             .chain(rows::events(&layout.selection, block, Scope::Own))
+            .chain(rows::interrupts(&layout.selection, block).into_iter().flatten())
             .chain(CallersView::of(&layout.selection, block).rows())
             .chain(rows::histogram(&layout.selection, block))
             .chain(rows::memory(block))

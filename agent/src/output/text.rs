@@ -34,8 +34,12 @@ pub fn render(layout: &Layout, report: &Report, period: Period) -> Result<String
         if !block.is_unseen() {
             let own = rows::events(&layout.selection, block, Scope::Own);
             let mut own = own.into_iter().map(|row| Row { event: "  self".to_owned(), ..row });
-            for total in rows::events(&layout.selection, block, Scope::Total) {
-                for row in [total].into_iter().chain(own.next()) {
+            let totals = rows::events(&layout.selection, block, Scope::Total).into_iter();
+            for (total, interrupts) in totals.zip(rows::interrupts(&layout.selection, block)) {
+                let interrupts = interrupts.filter(|row| row.count > Some(0.0));
+                let interrupts =
+                    interrupts.map(|row| Row { event: "  + interrupts".to_owned(), ..row });
+                for row in [total].into_iter().chain(own.next()).chain(interrupts) {
                     let line = format!("{:<name_width$} {}", row.event, figures(&row, block));
                     writeln!(out, "{INDENT}{}", line.trim_end())?;
                 }

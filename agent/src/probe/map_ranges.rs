@@ -178,7 +178,7 @@ impl<'a> Finder<'a> {
 
     /// What each CPU adds to a per-CPU pointer. A map of the agent's own shows that.
     fn cpu_offsets(&self) -> Option<Vec<u64>> {
-        let own = create_map(MapType::PercpuArray, "spe_peek", 8, 1).ok()?;
+        let own = create_map(MapType::PercpuArray, "spe_peek", 8, 1, 0).ok()?;
         let pointer = self.behind(&own)?.cast(self.array?).member("pptrs")?.word()?;
         let values = Peek::at_values_of(own.as_fd()).ok()?;
         let on_cpus = (0..num_possible_cpus().ok()?).filter_map(|cpu| values.word(cpu as u64));

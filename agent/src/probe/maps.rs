@@ -5,7 +5,10 @@ use std::{
     sync::Mutex,
 };
 
-use agent_common::{Buckets, Features, Odds, Tuning, WINDOW_RING_BYTES};
+use agent_common::{
+    Buckets, Features, Odds, Tuning, WINDOW_RING_BYTES,
+    interrupts::{InterruptTuning, Interrupts},
+};
 use anyhow::{Context, Result, ensure};
 use aya::maps::{Array, MapData, RingBuf};
 use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType, libbpf_sys::bpf_map_create_opts};
@@ -32,6 +35,8 @@ pub struct Maps {
     pub(super) totals: Totals,
     histograms: PerCpuWords,
     tuning: PerCpuWords,
+    pub(super) interrupts: PerCpuWords,
+    interrupt_tuning: PerCpuWords,
     every: Mutex<Array<MapData, u32>>,
     possible: CpuSet,
 }
@@ -56,7 +61,7 @@ impl Maps {
     ) -> Result<(Self, WindowLog)> {
         // Made with libbpf, because aya caps a perf event array at one entry for each CPU.
         let places = (possible.end() * counters.width() as u32).max(1);
-        let counter_array = create_map(MapType::PerfEventArray, "COUNTERS", 4, places)?;
+        let counter_array = create_map(MapType::PerfEventArray, "COUNTERS", 4, places, 0)?;
         object.provide("COUNTERS", counter_array.as_fd().try_clone_to_owned()?)?;
         let histograms = if features.histogram == 0 { 1 } else { *slots };
         let histogram_bytes =
@@ -71,6 +76,13 @@ impl Maps {
             },
             histograms: PerCpuWords::create(object, "HISTOGRAMS", histograms, histogram_bytes)?,
             tuning: PerCpuWords::create(object, "TUNING", 1, size_of::<Tuning>())?,
+            interrupts: PerCpuWords::create(object, "INTERRUPTS", 1, size_of::<Interrupts>())?,
+            interrupt_tuning: PerCpuWords::create(
+                object,
+                "IRQ_TUNING",
+                1,
+                size_of::<InterruptTuning>(),
+            )?,
             every: Array::try_from(object.create("EVERY", *slots)?)?.into(),
             possible: possible.clone(),
         };
@@ -98,6 +110,18 @@ impl Maps {
         counter_keys(cpu, counters).for_each(|key| _ = self.counters.delete(&key));
     }
 
+    /// Each possible CPU's, since the probes on interrupts were attached.
+    pub fn interrupts(&self) -> Result<Vec<Interrupts<u64>>> {
+        let mut words = Vec::new();
+        self.interrupts.read(0, &mut words)?;
+        Ok(bytemuck::cast_slice(&words).to_vec())
+    }
+
+    pub fn tune_interrupts(&self, tuning: impl Fn(Cpu) -> InterruptTuning) -> Result<()> {
+        let cpus: Vec<_> = self.possible.iter().map(tuning).collect();
+        self.interrupt_tuning.write(0, bytemuck::cast_slice(&cpus))
+    }
+
     /// Where a CPU's value is among those of a key.
     pub fn position_of(&self, cpu: Cpu) -> Option<usize> {
         self.possible.iter().position(|possible| possible == cpu)
@@ -106,16 +130,18 @@ impl Maps {
     pub fn read_totals(&self, slot: Slot, into: &mut Vec<u64>) -> Result<()> {
         match &self.totals {
             Totals::ByCpu(rows) => rows.read(slot, into),
-            Totals::ByThread(words) => words.read(slot.0, into),
+            Totals::ByThread(words) => words.read(slot.0, into)?,
         }
+        Ok(())
     }
 
     /// By CPU, this also closes the frames. None of the slot's probes may be running.
     pub fn clear_totals(&self, slot: Slot) -> Result<()> {
         match &self.totals {
             Totals::ByCpu(rows) => rows.clear(slot),
-            Totals::ByThread(words) => words.write(slot.0, &[]),
+            Totals::ByThread(words) => words.write(slot.0, &[])?,
         }
+        Ok(())
     }
 
     pub fn read_histogram(&self, slot: Slot, into: &mut Vec<u64>) -> Result<()> {
@@ -159,9 +185,13 @@ pub(super) fn create_map(
     name: &str,
     value_bytes: u32,
     entries: u32,
+    map_flags: u32,
 ) -> Result<MapHandle> {
-    let options =
-        bpf_map_create_opts { sz: size_of::<bpf_map_create_opts>() as u64, ..Default::default() };
+    let options = bpf_map_create_opts {
+        sz: size_of::<bpf_map_create_opts>() as u64,
+        map_flags,
+        ..Default::default()
+    };
     Ok(MapHandle::create(
         kind,
         Some(name),

@@ -1,16 +1,17 @@
 //! Counters and probes together: attaches to targets, and reads what the probes found.
 
-use std::ops::Range;
+use std::{ops::Range, os::fd::OwnedFd};
 
 use agent_common::{Features, Tuning, threads::Shape};
 use anyhow::{Context, Result, bail};
 
 use super::{
-    CALLERS, Hook, PROBES, Probes, THREADS, ThreadPlan, WindowLog,
+    CALLERS, Hook, PROBES, Probes, Refusal, THREADS, ThreadPlan, WindowLog,
     maps::{Maps, Sizes, Totals},
     object::Unlinked,
     on_one_of,
     pair::Pairs,
+    sys::Purpose,
     threads::Threads,
 };
 use crate::{
@@ -120,6 +121,18 @@ impl Meter {
         }
     }
 
+    /// One of those on a tracepoint, which serve all targets.
+    pub(super) fn load_shared(&self, name: &str) -> Result<OwnedFd> {
+        let program = match (&self.accounting, &self.maps.totals) {
+            (Accounting::ByThread(threads), _) => threads.load(name, Purpose::Tracepoint),
+            (Accounting::ByCpu(pairs), Totals::ByCpu(rows)) => {
+                pairs.load(name, Purpose::Tracepoint, Slot(0), rows)
+            }
+            (Accounting::ByCpu(_), Totals::ByThread(_)) => unreachable!("a run has one accounting"),
+        };
+        Ok(Refusal::of("load", program, None)?)
+    }
+
     /// Starts a turn's counters, and then tells the probes of them.
     pub fn take_turn(&self, turn: Turn, tuning: impl Fn(Cpu) -> Tuning) -> Result<()> {
         self.counters.take_turn(turn)?;
@@ -136,6 +149,7 @@ fn shape(features: Features, hooks: usize) -> Shape {
     Shape {
         events: features.events as usize,
         is_sampled: features.sampled != 0,
+        has_interrupts: features.interrupts != 0,
         hooks,
         ..Shape::default()
     }

@@ -36,6 +36,13 @@ pub struct Linked {
     _maps: Vec<OwnedFd>,
 }
 
+/// A place in the one value of a map.
+#[derive(Clone, Copy)]
+pub struct Variables<'a> {
+    pub map: BorrowedFd<'a>,
+    pub offset: u32,
+}
+
 impl Unlinked {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         Ok(Self { object: aya_obj::Object::parse(bytes)?, made: Vec::new() })
@@ -103,18 +110,24 @@ impl Linked {
         name: &str,
         purpose: Purpose<'_>,
         settings: &impl bytemuck::Pod,
-        variables: Option<BorrowedFd<'_>>,
+        variables: Option<Variables<'_>>,
     ) -> Result<OwnedFd, Errno> {
         const SETS_REGISTER: u32 = BPF_ALU64 | BPF_MOV | BPF_K;
         const LOADS_ADDRESS: u32 = BPF_LD | BPF_DW | BPF_IMM;
         let program = &self.object.programs[name];
         let mut function = self.object.functions[&program.function_key()].clone();
+        // An address takes two instructions: one for the map, and one for the offset.
+        let mut offset_due = None;
         for instruction in &mut function.instructions {
             let offset = instruction.imm.cast_unsigned().wrapping_sub(SETTING_PLACEHOLDER) as usize;
             let setting = bytemuck::bytes_of(settings).get(offset..).and_then(<[u8]>::first_chunk);
             let replacement = match (instruction.code.into(), instruction.src_reg().into()) {
+                _ if offset_due.is_some() => offset_due.take(),
                 (SETS_REGISTER, _) => setting.copied().map(i32::from_ne_bytes),
-                (LOADS_ADDRESS, BPF_PSEUDO_MAP_VALUE) => variables.map(|map| map.as_raw_fd()),
+                (LOADS_ADDRESS, BPF_PSEUDO_MAP_VALUE) => variables.map(|it| {
+                    offset_due = Some(it.offset.cast_signed());
+                    it.map.as_raw_fd()
+                }),
                 _ => None,
             };
             instruction.imm = replacement.unwrap_or(instruction.imm);

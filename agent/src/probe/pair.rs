@@ -1,9 +1,17 @@
 //! The probes of the accounting by CPU: one pair for each target.
 
+use std::os::fd::OwnedFd;
+
 use agent_common::{Features, Path, Settings};
 use anyhow::Result;
+use nix::errno::Errno;
 
-use super::{Hook, Probes, object::Linked, rows::Rows, sys::Traced};
+use super::{
+    Hook, Probes,
+    object::Linked,
+    rows::Rows,
+    sys::{Purpose, Traced},
+};
 use crate::target::{Program, Slot};
 
 pub struct Pairs {
@@ -14,15 +22,26 @@ pub struct Pairs {
 
 impl Pairs {
     pub fn attach(&self, target: &Program, slot: Slot, rows: &Rows) -> Result<Probes> {
+        let load = |name, purpose| self.load(name, purpose, slot, rows);
+        Probes::on_trampoline(Hook::Program, Traced::of_program(target)?, Some(target), 0, load)
+    }
+
+    pub fn load(
+        &self,
+        name: &str,
+        purpose: Purpose<'_>,
+        slot: Slot,
+        rows: &Rows,
+    ) -> Result<OwnedFd, Errno> {
         let settings = Settings {
             features: self.features,
             slot: slot.0,
             rotating: self.is_rotating.into(),
             path: Path::of(self.features, self.is_rotating),
+            slots: rows.slots,
             cpus: rows.count(),
             row_bytes: rows.row_bytes(),
         };
-        let load = |name, purpose| self.object.load(name, purpose, &settings, Some(rows.map(slot)));
-        Probes::on_trampoline(Hook::Program, Traced::of_program(target)?, Some(target), 0, load)
+        self.object.load(name, purpose, &settings, Some(rows.starting_at(slot)))
     }
 }

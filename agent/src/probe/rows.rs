@@ -1,11 +1,18 @@
-//! The totals of the accounting by CPU: a map for each target, whose one value has a row for each CPU.
+//! The totals of the accounting by CPU: one value of a map, with a row for each target and CPU.
 
-use std::os::fd::{AsFd, BorrowedFd};
+#![expect(unsafe_code, reason = "memory shared with the probes")]
 
-use anyhow::{Context, Result};
-use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType};
+use std::{
+    os::fd::AsFd,
+    slice,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
 
-use super::maps::create_map;
+use anyhow::Result;
+use libbpf_rs::{MapHandle, MapType, libbpf_sys::BPF_F_MMAPABLE};
+use memmap2::{MmapOptions, MmapRaw};
+
+use super::{maps::create_map, object::Variables};
 use crate::{event::CpuSet, target::Slot};
 
 /// No two CPUs may share a cache line, or the pair of lines that some cores fetch together.
@@ -13,21 +20,22 @@ const GAP_BYTES: usize = 128;
 const WORD: usize = size_of::<u64>();
 
 pub struct Rows {
-    maps: Vec<MapHandle>,
+    map: MapHandle,
+    memory: MmapRaw,
+    pub slots: u32,
     possible: CpuSet,
     used_bytes: usize,
 }
 
 impl Rows {
     pub fn create(slots: u32, possible: &CpuSet, used_bytes: usize) -> Result<Self> {
-        let mut rows = Self { maps: Vec::new(), possible: possible.clone(), used_bytes };
-        let bytes = rows.count() * rows.row_bytes();
-        rows.maps = (0..slots)
-            .map(|_| create_map(MapType::Array, "TOTALS", bytes, 1))
-            .collect::<Result<_>>()?;
-        Ok(rows)
+        let bytes = slots * possible.end() * (used_bytes + GAP_BYTES) as u32;
+        let map = create_map(MapType::Array, "TOTALS", bytes, 1, BPF_F_MMAPABLE)?;
+        let memory = MmapOptions::new().len(bytes as usize).map_raw(&map.as_fd())?;
+        Ok(Self { map, memory, slots, possible: possible.clone(), used_bytes })
     }
 
+    /// Of each target.
     pub fn count(&self) -> u32 {
         self.possible.end()
     }
@@ -36,32 +44,28 @@ impl Rows {
         (self.used_bytes + GAP_BYTES) as u32
     }
 
-    pub fn map(&self, slot: Slot) -> BorrowedFd<'_> {
-        self.maps[slot.index()].as_fd()
+    /// The rows from a target's first on.
+    pub fn starting_at(&self, slot: Slot) -> Variables<'_> {
+        Variables { map: self.map.as_fd(), offset: slot.0 * self.count() * self.row_bytes() }
     }
 
     /// Each possible CPU's row, without the gaps.
-    pub fn read(&self, slot: Slot, into: &mut Vec<u64>) -> Result<()> {
-        let (row, used) = (self.row_bytes() as usize / WORD, self.used_bytes / WORD);
-        into.resize(self.count() as usize * row, 0);
-        let found = self.maps[slot.index()].lookup_into(
-            &[0; 4],
-            bytemuck::cast_slice_mut(into),
-            MapFlags::ANY,
-        );
-        found.context("cannot read the probes' totals")?;
-        for (position, cpu) in self.possible.iter().enumerate() {
-            let start = cpu.0 as usize * row;
-            into.copy_within(start..start + used, position * used);
-        }
-        into.truncate(self.possible.len() * used);
-        Ok(())
+    pub fn read(&self, slot: Slot, into: &mut Vec<u64>) {
+        into.clear();
+        self.of(slot).for_each(|row| into.extend(row.iter().map(|word| word.load(Relaxed))));
     }
 
-    pub fn clear(&self, slot: Slot) -> Result<()> {
-        let zeros = vec![0; (self.count() * self.row_bytes()) as usize];
-        self.maps[slot.index()]
-            .update(&[0; 4], &zeros, MapFlags::ANY)
-            .context("cannot clear the probes' totals")
+    pub fn clear(&self, slot: Slot) {
+        self.of(slot).flatten().for_each(|word| word.store(0, Relaxed));
+    }
+
+    fn of(&self, slot: Slot) -> impl Iterator<Item = &[AtomicU64]> {
+        // SAFETY: the mapping lives as long as `self`, and others change it only in whole words.
+        let words: &[AtomicU64] =
+            unsafe { slice::from_raw_parts(self.memory.as_ptr().cast(), self.memory.len() / WORD) };
+        self.possible.iter().map(move |cpu| {
+            let start = (slot.0 * self.count() + cpu.0) * self.row_bytes();
+            &words[start as usize / WORD..][..self.used_bytes / WORD]
+        })
     }
 }

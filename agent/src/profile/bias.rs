@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use agent_common::threads::SWITCH_LANE;
+use agent_common::{interrupts::InterruptTuning, threads::SWITCH_LANE};
 
 use super::Effort;
 
@@ -127,6 +127,38 @@ impl ProbeCost {
 pub struct SwitchCost {
     pub any: f64,
     pub accounted: f64,
+}
+
+/// What the probes on interrupts cost on one kind of CPU.
+#[derive(Clone, Debug, Default)]
+pub struct InterruptCost {
+    /// In nanoseconds for any interrupt, and in addition for one that lands in a call.
+    pub any: f64,
+    pub accounted: f64,
+    /// For each kind of interrupt and each counter, what the probes' readings around a handler miss.
+    pub outside: [Vec<f64>; 2],
+}
+
+impl InterruptCost {
+    /// Adds the counters of another turn.
+    pub fn complete_from(&mut self, other: &Self) {
+        (self.any, self.accounted) = (self.any.max(other.any), self.accounted.max(other.accounted));
+        for (own, others) in self.outside.iter_mut().zip(&other.outside) {
+            own.resize(own.len().max(others.len()), 0.0);
+            own.iter_mut().zip(others).for_each(|(own, other)| *own = own.max(*other));
+        }
+    }
+
+    pub fn tuning(&self, counters: u32) -> InterruptTuning {
+        let of = |costs: &Vec<f64>| {
+            std::array::from_fn(|place| costs.get(place).map_or(0, |it| it.round() as u64))
+        };
+        InterruptTuning {
+            counters,
+            outside: self.outside.each_ref().map(of),
+            ..InterruptTuning::default()
+        }
+    }
 }
 
 #[cfg(test)]

@@ -13,8 +13,15 @@ use crate::{
     target::Slot,
 };
 
-const SHAPE: Shape =
-    Shape { events: 1, is_timed: true, is_sampled: false, wall: 0, instructions: 0, hooks: 1 };
+const SHAPE: Shape = Shape {
+    events: 1,
+    is_timed: true,
+    is_sampled: false,
+    has_interrupts: false,
+    wall: 0,
+    instructions: 0,
+    hooks: 1,
+};
 const LAYOUT: MapLayout = MapLayout { owner: Owner::Thread, shape: SHAPE };
 const PROBE_COST: u64 = 100;
 

@@ -144,12 +144,19 @@ impl Sums<'_> {
     pub fn reading(self, place: usize) -> Reading {
         let first = self.shape.of_event(place);
         let time = |offset: usize| if self.shape.is_timed { self.lane(first + offset) } else { 0 };
-        Reading { count: self.lane(first), enabled: time(2), running: time(3) }
+        // Too much may have been taken out for an interrupt.
+        let count = self.lane(first).cast_signed().max(0).cast_unsigned();
+        Reading { count, enabled: time(2), running: time(3) }
     }
 
     /// The part of the reading that inner probes saw themselves add.
     pub fn paused(self, place: usize) -> u64 {
         self.lane(self.shape.of_event(place) + 1)
+    }
+
+    /// What interrupts would have added to the reading, where they are taken out.
+    pub fn interrupts(self, place: usize) -> u64 {
+        self.shape.of_interrupts().nth(place).map_or(0, |lane| self.lane(lane))
     }
 
     /// Of each call's reading without that part. Only if calls are sampled.

@@ -14,6 +14,8 @@ pub struct Measured {
     pub due: u64,
     /// The part of `raw` that inner probes saw themselves add.
     pub paused: u64,
+    /// What interrupts have added besides, where they are kept out of `raw`.
+    pub interrupts: u64,
     /// What else all the probes added, while the counter ran throughout.
     pub bias: Option<Bias>,
     /// If calls are sampled, the sum of the squares of their readings without `paused`.
@@ -38,6 +40,8 @@ pub struct Count {
     value: f64,
     /// How many calls `value` stands for.
     calls: f64,
+    /// What interrupts would have added to it.
+    interrupts: f64,
     /// How many calls ended, and how many of those were measured.
     due: f64,
     observed: f64,
@@ -59,7 +63,8 @@ pub struct Count {
 
 impl Count {
     pub fn measured(measured: Measured, method: Method) -> Self {
-        let Measured { raw, observed, passed_over, due, paused, bias, squares } = measured;
+        let Measured { raw, observed, passed_over, due, paused, interrupts, bias, squares } =
+            measured;
         let passed_over = passed_over as f64;
         // The counters of a CPU that has been offline stand still, and so do their times.
         let running = share(raw.running as f64, raw.enabled as f64).unwrap_or(0.0);
@@ -86,6 +91,7 @@ impl Count {
         Self {
             value: (raw.count as f64 - removed.per_call) * factor,
             calls: observed * weight,
+            interrupts: interrupts as f64 * factor,
             observed,
             passed_over,
             removed: removed.times(factor),
@@ -126,6 +132,7 @@ impl Count {
         Self {
             value: self.value * factor,
             calls: self.calls * factor,
+            interrupts: self.interrupts * factor,
             removed: self.removed.times(factor),
             variance: self.variance * factor * factor,
             ..self
@@ -188,6 +195,11 @@ impl Count {
         let missing = Status::NOT_SUPPORTED | Status::NOT_COUNTED;
         (self.observed > 0.0 || !self.status().intersects(missing))
             .then(|| (self.value * self.stand_in()).round())
+    }
+
+    /// What interrupts have taken during the calls, in all and in each.
+    pub fn interrupts(&self) -> (f64, Option<f64>) {
+        ((self.interrupts * self.stand_in()).round(), share(self.interrupts, self.calls))
     }
 
     /// The 95% margin of the value, if calls were sampled.

@@ -145,6 +145,9 @@ impl Ledger {
                     [certain.wrapping_add(if trusted { doubtful } else { 0 }); 2]
                 };
                 lanes[shape.of_event(event)] = sum(certain.count, doubtful.count);
+                if let Some(lane) = shape.of_interrupts().nth(event) {
+                    lanes[lane] = [column.interrupts; 2];
+                }
                 for word in (0..2).filter(|_| shape.is_sampled) {
                     lanes[shape.of_squares(event) + word] =
                         sum(certain.squares[word], doubtful.squares[word]);

@@ -26,6 +26,7 @@ struct Part<'a> {
     turn: Option<Turn>,
     /// Above 1 if it also stands for the time in which the probes were detached.
     stretch: f64,
+    serves_interrupts: bool,
 }
 
 impl Merge<'_> {
@@ -46,6 +47,7 @@ impl Merge<'_> {
         let is_doubtful = parts.iter().any(|part| part.change.is_doubtful);
         for (cpu, block) in &mut blocks {
             block.caveats += Status::SKIPPED_PROBES.when(is_doubtful);
+            block.shows_interrupts = self.pools.shape.has_interrupts && !pooled.serves_interrupts;
             let is_all = cpu.is_none() && self.view.whole_host;
             let unplaced = if is_all { add_unplaced(block, &parts) } else { 0.0 };
             block.finish(unplaced, self.method.scale);
@@ -64,7 +66,12 @@ impl Merge<'_> {
         let more = share(detached.as_secs_f64(), under_load.as_secs_f64()).unwrap_or(0.0);
         let part = |(stratum, (change, _)): (&super::Stratum, &'a (Change, _))| {
             let stretch = if stratum.every == largest { 1.0 + more } else { 1.0 };
-            Part { change, turn: stratum.turn, stretch }
+            Part {
+                change,
+                turn: stratum.turn,
+                stretch,
+                serves_interrupts: pooled.serves_interrupts,
+            }
         };
         strata.iter().map(part).collect()
     }
@@ -142,7 +149,11 @@ impl Counter<'_> {
                 Count::out_of_turn(due)
             };
         };
-        let raw = pool.with_times(sums.reading(place), place, sums.shape);
+        let mut raw = pool.with_times(sums.reading(place), place, sums.shape);
+        let mut interrupts = sums.interrupts(place);
+        if part.serves_interrupts {
+            raw.count += std::mem::take(&mut interrupts);
+        }
         let states = [(Statistics::Off, 1.0 - timed), (Statistics::On, timed)];
         let states = states.into_iter().filter(|&(_, share)| share > 0.0);
         let bias = states.clone().try_fold(Bias::default(), |mut bias, (statistics, share)| {
@@ -160,6 +171,7 @@ impl Counter<'_> {
             passed_over: if sums.shape.is_sampled { seen.passed_over } else { 0 },
             due: seen.ended(),
             paused: sums.paused(place),
+            interrupts,
             bias,
             squares: sums.squares(place),
         };

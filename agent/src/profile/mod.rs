@@ -35,7 +35,7 @@ mod report;
 mod status;
 mod strata;
 
-pub use bias::{Bias, Calibration, ProbeCost, Spread, Statistics, SwitchCost};
+pub use bias::{Bias, Calibration, InterruptCost, ProbeCost, Spread, Statistics, SwitchCost};
 pub use callers::{CallerLedger, OTHER_CALLERS, UNKNOWN_CALLER};
 pub use category::{Amount, Category, Counts, SpeEvent, Tlb};
 pub use change::{Change, Effort, Seen, Sums};

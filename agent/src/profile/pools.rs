@@ -45,6 +45,8 @@ pub struct Pooled {
     pub(super) in_flight: Option<Vec<u64>>,
     /// See [`super::Ledger::lacks_frames`].
     pub lacks_frames: bool,
+    /// Whether the target's own work is to call the handlers of interrupts, which it then keeps.
+    pub serves_interrupts: bool,
     /// For every possible CPU.
     pub cpus: Vec<Activity>,
 }

@@ -48,6 +48,8 @@ pub struct Block {
     pub own_counts: BTreeMap<EventId, Count>,
     /// Whether any target has run inside another, so that `own_counts` are worth showing.
     pub shows_own: bool,
+    /// Whether interrupts have been taken out of the counts.
+    pub shows_interrupts: bool,
     pub histogram: Option<Histogram>,
     pub memory: Option<Memory>,
     /// Under `--by caller`, the calls and counts of each calling function.
@@ -204,6 +206,7 @@ impl AddAssign for Block {
         merge(&mut self.counts, other.counts);
         merge(&mut self.own_counts, other.own_counts);
         self.shows_own |= other.shows_own;
+        self.shows_interrupts |= other.shows_interrupts;
         merge_option(&mut self.histogram, other.histogram);
         merge_option(&mut self.memory, other.memory);
         merge(&mut self.callers, other.callers);

@@ -27,7 +27,7 @@ pub struct Budget {
 #[derive(Default)]
 struct Tally {
     class: Option<usize>,
-    switch_time: f64,
+    shared_time: f64,
     efforts: BTreeMap<Slot, Effort>,
 }
 
@@ -40,8 +40,8 @@ impl Budget {
         Self { governor, cpus: BTreeMap::new(), has_lockless_uprobes, failed: None }
     }
 
-    pub fn add_switch_time(&mut self, cpu: Cpu, time: f64) {
-        self.cpus.entry(cpu).or_default().switch_time += time;
+    pub fn add_shared_time(&mut self, cpu: Cpu, time: f64) {
+        self.cpus.entry(cpu).or_default().shared_time += time;
     }
 
     pub fn add_change(&mut self, slot: Slot, change: &Change, cores: &Cores) {
@@ -66,7 +66,7 @@ impl Session {
 
     fn load_of(&self, tally: &Tally, uprobes_are_contended: bool) -> CpuLoad {
         let mut cpu =
-            CpuLoad { spent: tally.switch_time, fixed: tally.switch_time, ..CpuLoad::default() };
+            CpuLoad { spent: tally.shared_time, fixed: tally.shared_time, ..CpuLoad::default() };
         for watch in &*self.watches {
             let effort = tally.efforts.get(&watch.slot).copied().unwrap_or_default();
             let mut cost = self.cost_of(watch, tally.class);

@@ -5,7 +5,7 @@ use std::{mem, time::Duration};
 use agent_common::{Reading, Tuning, threads::Switches};
 use anyhow::Result;
 
-use super::{budget::Budget, callers::Callers};
+use super::{budget::Budget, callers::Callers, interrupts::Interrupts};
 use crate::{
     event::{Cpu, Selection},
     probe::{Hook, Meter},
@@ -26,6 +26,8 @@ pub struct Counting {
     pub snapshot: Vec<u64>,
     pub change: Change,
     pub callers: Option<Callers>,
+    /// Nothing if no event can count them, or under `--raw`.
+    pub interrupts: Option<Interrupts>,
     times: Times,
     switches: Vec<Switches>,
 }
@@ -51,6 +53,7 @@ impl Counting {
             snapshot,
             change,
             callers: None,
+            interrupts: None,
             times,
             switches,
         }
@@ -110,6 +113,7 @@ impl Counting {
             self.view.cpus.insert(cpu);
         }
         self.start_counters(self.turn)?;
+        self.interrupts.iter().try_for_each(|it| it.tune(&self.meter, &self.cores))?;
 
         if !self.meter.layout.shape.is_timed {
             // The new counters start from zero, and the interval keeps how far the old ones had run.
@@ -156,8 +160,14 @@ impl Counting {
         hook.map(cost).unwrap_or_default()
     }
 
-    /// The nanoseconds that the probe on the context switch has taken on each CPU since the last call.
-    pub fn take_switch_time(&mut self) -> Result<Vec<(Cpu, f64)>> {
+    /// The nanoseconds that the probes on context switches and interrupts have taken on each CPU since
+    /// the last call.
+    pub fn take_shared_time(&mut self) -> Result<Vec<(Cpu, f64)>> {
+        let interrupts = self.interrupts.as_mut().map(|it| it.take_time(&self.meter, &self.cores));
+        Ok([interrupts.transpose()?.unwrap_or_default(), self.take_switch_time()?].concat())
+    }
+
+    fn take_switch_time(&mut self) -> Result<Vec<(Cpu, f64)>> {
         let Some(threads) = self.meter.threads() else { return Ok(Vec::new()) };
         let last = mem::replace(&mut self.switches, threads.switches()?);
         let time = |((now, last), &(cpu, class)): ((&Switches, Switches), _)| {

@@ -46,7 +46,7 @@ impl Session {
         let (now, detached) = (self.last_look, mem::take(&mut self.detached));
         let mut report = Report {
             duration: now - mem::replace(&mut self.interval_start, now),
-            probe_time: mem::take(&mut self.switch_time),
+            probe_time: mem::take(&mut self.shared_time),
             lacks_probe_time: !self.calibrating.has_all_hooks,
             ..Report::default()
         };

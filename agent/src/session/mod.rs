@@ -14,6 +14,7 @@ mod explain;
 mod feed;
 mod hook;
 mod hotplug;
+mod interrupts;
 mod interval;
 mod kernel_names;
 mod line_names;
@@ -89,7 +90,7 @@ pub struct Session {
     last_burial: Instant,
     /// In this interval so far.
     detached: Duration,
-    switch_time: BTreeMap<Cpu, f64>,
+    shared_time: BTreeMap<Cpu, f64>,
     /// At the start of this interval.
     timed_uprobes: u64,
 }
@@ -122,7 +123,7 @@ impl Session {
         }
         self.sampler.iter_mut().try_for_each(Sampler::begin)?;
         self.take_timed_uprobes()?;
-        self.counting.take_switch_time()?;
+        self.counting.take_shared_time()?;
         self.counting.pools()?;
         self.start = Instant::now();
         (self.interval_start, self.last_look) = (self.start, self.start);
@@ -149,9 +150,9 @@ impl Session {
 
     /// The time since the last look at the maps. Each target's map is to be read next.
     fn end_spell(&mut self) -> Result<Spell> {
-        for (cpu, time) in self.counting.take_switch_time()? {
-            *self.switch_time.entry(cpu).or_default() += time;
-            self.budget.iter_mut().for_each(|budget| budget.add_switch_time(cpu, time));
+        for (cpu, time) in self.counting.take_shared_time()? {
+            *self.shared_time.entry(cpu).or_default() += time;
+            self.budget.iter_mut().for_each(|budget| budget.add_shared_time(cpu, time));
         }
         self.counting.gather_callers()?;
         let now = Instant::now();

@@ -7,7 +7,7 @@ use std::{
 };
 
 use agent_common::Features;
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::{
     Accounting, Budget, MemoryPlan, Phase, Plan, Session, Thrift,
@@ -16,6 +16,7 @@ use super::{
     counting::Counting,
     explain, hook,
     hotplug::Hotplug,
+    interrupts::Interrupts,
     sampler::Sampler,
     user_probes::{self, Leeway, UserProbes},
     watch::{Watch, windows_for},
@@ -81,6 +82,11 @@ impl Plan {
         let points = points(&watches.user_functions())?;
         // A uprobe that the kernel refuses is told of when it is set.
         let registered = counting.meter.threads().map(|threads| threads.register(&points));
+        if counting.meter.layout.shape.has_interrupts {
+            let interrupts = Interrupts::start(&counting, &calibrating.calibrator, notes);
+            counting.interrupts =
+                Some(interrupts.context("cannot probe interrupts; --raw does without")?);
+        }
         calibrating.start(&mut counting, spe.is_some().then_some(&mut log), notes)?;
         counting.take_turn(counting.turn)?;
         let mut sampler = None;
@@ -125,7 +131,7 @@ impl Plan {
             last_tail_call_search: now,
             last_burial: now,
             detached: Duration::ZERO,
-            switch_time: BTreeMap::new(),
+            shared_time: BTreeMap::new(),
             timed_uprobes: 0,
         };
         session.mark_tail_called(notes);
@@ -239,6 +245,9 @@ impl Plan {
             sampled: (every > 1 || budget.is_some()).into(),
             steered: budget.is_some().into(),
             histogram: (!self.selection.histogram.is_empty()).into(),
+            interrupts: (!self.method.raw
+                && self.selection.events.iter().any(Event::can_count_interrupts))
+            .into(),
         })
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use agent_common::threads::Gate;
 use anyhow::Result;
 
-use super::{Phase, Session};
+use super::{Phase, Session, interrupts::Interrupts};
 use crate::{
     interruption::{self, Interrupted},
     output::Notes,
@@ -108,6 +108,7 @@ impl Session {
             watch.set_gate(&self.counting.meter, Gate::CLOSED)?;
         }
         self.detach();
+        self.counting.interrupts.iter_mut().for_each(Interrupts::detach);
         self.counting.meter.threads_mut().map(Threads::ignore_switches).transpose()?;
         self.enter(Phase::Detached)?;
         self.sampler.iter_mut().try_for_each(super::Sampler::forget_calls)?;
@@ -135,6 +136,7 @@ impl Session {
 
     fn attach(&mut self) -> Result<()> {
         let meter = &mut self.counting.meter;
+        self.counting.interrupts.iter_mut().try_for_each(|it| it.attach(meter))?;
         meter.threads_mut().map(Threads::follow_switches).transpose()?;
         for watch in &mut *self.watches {
             interruption::check()?;

@@ -227,6 +227,8 @@ impl Watch {
         let last = (self.look(spell.phase, counting)?, &counting.change, spell.duration);
         let mut pooled = pools.pool(&mem::take(&mut self.strata), last, self.ledger.in_flight());
         pooled.lacks_frames = self.ledger.lacks_frames();
+        pooled.serves_interrupts =
+            matches!(&self.target.code, Code::Kernel(it) if it.serves_interrupts());
         let caveats = match &self.target.code {
             Code::Program(_) => Status::empty(),
             Code::Kernel(function) => Status::INLINED.when(function.inlined),

@@ -29,7 +29,7 @@ pub use ids::Process;
 pub use kernel::{Kernel, KernelFunction, KernelSpec, Probeable};
 pub use label::{Home, Label};
 pub use pattern::{Pattern, first_few};
-use preemption::Preemption;
+pub use preemption::Preemption;
 pub use program::{OWN_PREFIX, Program, ProgramId, loaded_programs};
 pub use resolve::{Absent, Request, Targets};
 pub use spec::Spec;

@@ -85,7 +85,7 @@ impl Shaped for Settings {
 
     #[inline(always)]
     fn first_of_probes(self) -> usize {
-        at_most(4 * MAX_EVENTS, setting!(ThreadSettings, first_of_probes))
+        at_most(5 * MAX_EVENTS, setting!(ThreadSettings, first_of_probes))
     }
 
     #[inline(always)]

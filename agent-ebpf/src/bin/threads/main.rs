@@ -18,6 +18,8 @@ mod callers;
 mod filter;
 #[path = "../../histogram.rs"]
 mod histogram;
+#[path = "../../interrupts.rs"]
+mod interrupts;
 mod kernel;
 mod log;
 #[path = "../../prelude.rs"]
@@ -32,7 +34,11 @@ mod sampling;
 #[path = "../../windows.rs"]
 mod windows;
 
-use agent_common::threads::{self, Holder, Mark, Role, Site, Switches, Task, ThreadSettings};
+use agent_common::{
+    Features,
+    interrupts::{Amounts, Interrupted, Interrupts, Level},
+    threads::{self, Holder, Mark, Role, Site, Switches, Task, ThreadSettings},
+};
 use aya_ebpf::{
     EbpfContext,
     btf_maps::{Array, PerCpuArray},
@@ -254,8 +260,35 @@ fn address_of(ctx: &impl EbpfContext) -> u64 {
     address
 }
 
+/// Whose calls are those that begin or end now.
 #[inline(always)]
 fn current() -> Task {
-    // SAFETY: the helper has no preconditions.
-    Task(unsafe { bpf_get_current_task() })
+    if setting!(Features, interrupts) == 0 {
+        return task_at(Level::TASK);
+    }
+    task_at(interrupts::state().map_or(Level::TASK, Interrupts::level))
+}
+
+#[inline(always)]
+fn task_at(level: Level) -> Task {
+    if level == Level::TASK {
+        // SAFETY: the helper has no preconditions.
+        Task(unsafe { bpf_get_current_task() })
+    } else {
+        Task::of_interrupt(read::cpu(), level)
+    }
+}
+
+impl Interrupted for interrupts::Host {
+    const SEES_THROUGH: bool = false;
+
+    #[inline(always)]
+    fn has_calls(&self, level: Level) -> bool {
+        threads::has_calls(&Kernel::default(), task_at(level))
+    }
+
+    #[inline(always)]
+    fn take_out(&self, level: Level, amounts: &Amounts) {
+        threads::take_out(&Kernel::default(), task_at(level), amounts);
+    }
 }

@@ -25,6 +25,7 @@ impl Entry<'_> {
     pub fn book(&mut self) {
         self.calls();
         self.events();
+        self.interrupts();
         self.histogram();
         let views =
             self.block.memory.iter().flat_map(|memory| MemoryView::both(self.block, memory));
@@ -66,6 +67,15 @@ impl Entry<'_> {
                     self.sheet.add(Metric::MeasuredCalls, &[event], measured.round());
                 }
             }
+        }
+    }
+
+    fn interrupts(&mut self) {
+        for (id, row) in self.block.counts.keys().zip(rows::interrupts(self.selection, self.block))
+        {
+            let Some(Row { count: Some(events), unit, .. }) = row else { continue };
+            let labels = [Text::of(&self.selection.events[id.0].label), Text::of(unit.name())];
+            self.sheet.add(Metric::InterruptEvents, &labels, events);
         }
     }
 

@@ -251,7 +251,7 @@ impl Threads {
         Ok(Refusal::of("load", program.as_ref().map_err(|errno| *errno), None)?)
     }
 
-    fn load(&self, name: &str, purpose: Purpose<'_>) -> Result<OwnedFd, Errno> {
+    pub(super) fn load(&self, name: &str, purpose: Purpose<'_>) -> Result<OwnedFd, Errno> {
         self.object.load(name, purpose, &self.settings, None)
     }
 

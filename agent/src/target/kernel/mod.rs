@@ -1,5 +1,6 @@
 //! The functions of the kernel and its modules, as `-k` names them.
 
+mod dispatch;
 mod hazard;
 mod limits;
 mod matching;
@@ -44,6 +45,12 @@ pub struct KernelFunction {
     pub inlined: bool,
     /// Present only where fentry would hit exactly this function.
     pub btf: Option<BtfFunction>,
+}
+
+impl KernelFunction {
+    pub fn serves_interrupts(&self) -> bool {
+        dispatch::serves_interrupts(&self.name)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

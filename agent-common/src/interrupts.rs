@@ -1,0 +1,220 @@
+//! Keeps interrupts out of the calls in which they land, for both accountings.
+//!
+//! Probes on the kernel's tracepoints read the counters around each handler, but only if a call is
+//! open below it. The way into and out of an interrupt has no tracepoint. It is calibrated, and added.
+
+use core::{
+    cell::Cell,
+    ops::Range,
+    sync::atomic::{Ordering, compiler_fence},
+};
+
+use crate::{MAX_EVENTS, add, is_count};
+
+/// A hard interrupt can land in a soft one, and neither in one of its own kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Soft,
+    Hard,
+}
+
+/// A bit for each [`Kind`] of interrupt that a CPU is in.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Level(pub u64);
+
+impl Level {
+    pub const TASK: Self = Self(0);
+}
+
+/// What one interrupt has done to each counter.
+pub type Amounts<Word = Cell<u64>> = [Amount<Word>; MAX_EVENTS];
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Amount<Word = Cell<u64>> {
+    pub start: Word,
+    pub added: Word,
+}
+
+/// Reads a counter, and gives it with the `correction` that suits it, which each interrupt changes.
+/// One that comes meanwhile is in the count if that is above the counter's value at its `start`.
+#[inline(always)]
+pub(crate) fn read_corrected<T>(
+    read: impl FnOnce() -> T,
+    count: impl FnOnce(&T) -> u64,
+    correction: impl Fn() -> u64,
+    start: impl FnOnce() -> u64,
+) -> (T, u64) {
+    let before = correction();
+    compiler_fence(Ordering::SeqCst);
+    let reading = read();
+    compiler_fence(Ordering::SeqCst);
+    let mut suits = correction();
+    if suits != before {
+        core::hint::cold_path();
+        if count(&reading) <= start() {
+            suits = before;
+        }
+    }
+    (reading, suits)
+}
+
+/// What the probes on interrupts need from the kernel. The tests supply a model.
+pub trait Counters {
+    fn events(&self) -> Range<usize>;
+    /// This CPU's counter for an event, if it [`is_count`].
+    fn read(&self, event: usize) -> u64;
+    fn now(&self) -> u64;
+    fn tuning(&self) -> Option<&InterruptTuning>;
+}
+
+/// What they need from an accounting.
+pub trait Interrupted: Counters {
+    /// Whether the calls below a hard interrupt are told of it, even if a soft one lies between.
+    const SEES_THROUGH: bool;
+
+    /// Whether the code that runs at a level is inside a call that is being measured.
+    fn has_calls(&self, level: Level) -> bool;
+    fn take_out(&self, level: Level, amounts: &Amounts);
+}
+
+shared! {
+    pub struct InterruptTuning {
+        /// A bit for each counter that interrupts are taken out of.
+        pub counters: u32,
+        /// For calibration: non-zero to measure interrupts outside calls too, and to time them.
+        pub measures_all: u16,
+        pub is_timed: u16,
+        /// For each [`Kind`] and counter, what an interrupt costs outside the two readings.
+        pub outside: [[u64; MAX_EVENTS]; 2],
+    }
+}
+
+/// One CPU's state. The agent reads it as plain words.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Interrupts<Word = Cell<u64>> {
+    level: Word,
+    /// By [`Kind`].
+    pub handlers: [Handlers<Word>; 2],
+}
+
+/// The handlers of one kind of interrupt. The public fields only grow.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Handlers<Word = Cell<u64>> {
+    pub runs: Word,
+    pub measured: Word,
+    /// Between the readings of those that were measured, and in nanoseconds if they are timed.
+    pub spent: [Word; MAX_EVENTS],
+    pub time: Word,
+    /// Of the one that is running.
+    is_measured: Word,
+    began: Word,
+    amounts: Amounts<Word>,
+}
+
+/// What no read gives.
+const UNREAD: u64 = u64::MAX;
+
+impl Interrupts {
+    #[inline(always)]
+    pub fn level(&self) -> Level {
+        Level(self.level.get())
+    }
+
+    #[inline(always)]
+    pub fn begin(&self, host: &impl Interrupted, kind: Kind) -> Option<()> {
+        let (below, own) = (self.level(), &self.handlers[kind as usize]);
+        // Some tracepoints lie within others.
+        if below.0 & kind.bit() != 0 {
+            return None;
+        }
+        self.level.set(below.0 | kind.bit());
+        add(&own.runs, 1);
+        let tuning = host.tuning()?;
+        let is_measured = host.has_calls(below) || tuning.measures_all != 0;
+        own.is_measured.set(is_measured.into());
+        if is_measured {
+            if tuning.is_timed != 0 {
+                own.began.set(host.now());
+            }
+            for event in host.events() {
+                own.amounts[event].start.set(read(host, tuning, event));
+            }
+        }
+        Some(())
+    }
+
+    #[inline(always)]
+    pub fn end<H: Interrupted>(&self, host: &H, kind: Kind) {
+        let (below, own) = (Level(self.level.get() & !kind.bit()), &self.handlers[kind as usize]);
+        if own.is_measured.replace(0) != 0
+            && let Some(tuning) = host.tuning()
+        {
+            // Without a branch, which the verifier would follow each way for each event.
+            for event in host.events() {
+                let (now, start) = (read(host, tuning, event), own.amounts[event].start.get());
+                own.amounts[event]
+                    .added
+                    .set(now.wrapping_sub(start) * u64::from(is_count(now | start)));
+            }
+            if tuning.is_timed != 0 {
+                add(&own.time, host.now().wrapping_sub(own.began.get()));
+            }
+            add(&own.measured, 1);
+            for event in host.events() {
+                let spent = own.amounts[event].added.get();
+                add(&own.spent[event], spent);
+                // A counter that has not moved is off the PMU, or does not count such things.
+                let has_moved = spent.wrapping_neg() >> (u64::BITS - 1);
+                add(
+                    &own.amounts[event].added,
+                    tuning.outside[kind as usize][event].wrapping_mul(has_moved),
+                );
+            }
+            host.take_out(below, &own.amounts);
+            let soft = &self.handlers[Kind::Soft as usize];
+            if H::SEES_THROUGH && kind == Kind::Hard && soft.is_measured.get() != 0 {
+                for event in
+                    host.events().filter(|&event| is_count(soft.amounts[event].start.get()))
+                {
+                    add(&soft.amounts[event].start, own.amounts[event].added.get());
+                }
+            }
+        }
+        self.level.set(below.0);
+    }
+}
+
+impl Kind {
+    #[inline(always)]
+    fn bit(self) -> u64 {
+        1 << self as u64
+    }
+}
+
+#[inline(always)]
+fn read(host: &impl Counters, tuning: &InterruptTuning, event: usize) -> u64 {
+    if tuning.counters >> event & 1 == 0 { UNREAD } else { host.read(event) }
+}
+
+#[cfg(feature = "user")]
+#[expect(unsafe_code, reason = "bytemuck derives nothing for a generic type")]
+mod user {
+    // SAFETY: it is `repr(C)`, and all `u64`.
+    unsafe impl bytemuck::Zeroable for super::Interrupts<u64> {}
+    // SAFETY: as above.
+    unsafe impl bytemuck::Pod for super::Interrupts<u64> {}
+}
+
+#[test]
+fn an_interrupt_during_a_read_is_taken_off_only_if_the_count_holds_it() {
+    // It takes the counter from 100 to 150.
+    for (count, suits) in [(98, 0), (152, 50)] {
+        let correction = Cell::new(0);
+        let read = || (correction.set(50), count).1;
+        assert_eq!(read_corrected(read, |&it| it, || correction.get(), || 100), (count, suits));
+    }
+}

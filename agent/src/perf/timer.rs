@@ -1,0 +1,30 @@
+//! A source of hard interrupts that do nothing.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use nix::errno::Errno;
+
+use super::descriptor::{Descriptor, attributes};
+use crate::event::{Code, Cpu};
+
+/// It belongs to a CPU. A thread's event would make every context switch dearer for a second.
+pub struct Timer(Descriptor);
+
+impl Timer {
+    pub fn open(cpu: Cpu, period: Duration) -> Result<Self> {
+        let mut attr = attributes(Code::CPU_CLOCK.kind, [Code::CPU_CLOCK.config, 0, 0, 0]);
+        attr.__bindgen_anon_1.sample_period = period.as_nanos() as u64;
+        attr.set_disabled(1);
+        Descriptor::open(attr, Some(cpu), None).map(Self).context("cannot open a timer")
+    }
+
+    /// It runs only for as long as `work`.
+    pub fn during(&self, work: impl FnOnce() -> Result<(), Errno>) -> Result<()> {
+        self.0
+            .enable()
+            .and_then(|()| work())
+            .and_then(|()| self.0.disable())
+            .context("cannot run a timer")
+    }
+}

@@ -1,0 +1,146 @@
+//! Measures the probes on interrupts, and the part of an interrupt that they cannot read.
+
+use std::{
+    hint::black_box,
+    os::fd::AsFd,
+    time::{Duration, Instant},
+};
+
+use agent_common::{
+    interrupts::{Handlers, InterruptTuning, Kind},
+    threads::Role,
+};
+use anyhow::{Context, Result};
+use nix::sys::signal::{Signal, raise};
+
+use super::{InterruptProbes, link};
+use crate::{
+    perf::Timer,
+    probe::{Bench, Calibrator, Refusal, bench::nanoseconds, sys},
+    profile::{InterruptCost, Spread},
+};
+
+const BATCHES: usize = 9;
+/// The busy loops in which calibration's interrupts land, and about how many are to land in one.
+const KERNEL_LOOP_ROUNDS: u32 = 4096;
+const USER_LOOP_ROUNDS: u32 = 1 << 16;
+const INTERRUPTS_IN_LOOP: u32 = 24;
+const SHORTEST_PERIOD: Duration = Duration::from_micros(10);
+const NEVER: Duration = Duration::from_hours(1);
+
+/// What the probes have seen of some work on one CPU.
+struct Seen {
+    /// The runs of hard interrupts' handlers.
+    interrupts: u64,
+    /// For each counter and then for time, what lay between the readings around any handler.
+    spent: Vec<f64>,
+}
+
+impl InterruptProbes {
+    /// Measures the probes themselves, while they are detached. The soft pair goes on one tracepoint,
+    /// so that only its own two halves lie between its readings. The other two take as long.
+    pub fn calibrate_alone(&self, bench: Bench<'_>) -> Result<InterruptCost> {
+        let programs = self.programs[Kind::Soft as usize].iter();
+        let links = programs.map(|it| Refusal::of("attach", link(it, "signal_generate"), None));
+        let _links = links.collect::<Result<Vec<_>, _>>()?;
+        let halves = |counters| {
+            tune(bench, counters, true)?;
+            // Nothing happens on this signal.
+            let batch = |_| Ok(observe(bench, || Ok(raise(Signal::SIGURG)?))?.0.spent);
+            anyhow::Ok(medians(&(0..BATCHES).map(batch).collect::<Result<Vec<_>>>()?))
+        };
+        let (idle, mut soft) = (halves(0)?.pop(), halves(self.counters)?);
+        let [any, measured] = [idle, soft.pop()].map(|half| 2.0 * half.unwrap_or(0.0));
+        let accounted = (measured - any).max(0.0);
+        Ok(InterruptCost { any, accounted, outside: [soft, Vec::new()] })
+    }
+
+    /// For each counter, what a hard interrupt adds to a call beyond what the probes read. That is 0
+    /// where the noise is larger. One costs more in user mode than in the kernel.
+    pub fn calibrate_hard(
+        &self,
+        bench: Bench<'_>,
+        calibrator: &Calibrator,
+        in_user_mode: bool,
+    ) -> Result<Vec<f64>> {
+        let enclose = |role| {
+            bench.meter.threads().map_or(Ok(()), |it| it.enclose(calibrator.outer_slot(), role))
+        };
+        let spin = || {
+            if in_user_mode {
+                (0..USER_LOOP_ROUNDS).for_each(|round| _ = black_box(round));
+                return Ok(());
+            }
+            sys::test_filter(calibrator.programs.empty.as_fd(), KERNEL_LOOP_ROUNDS).map(drop)
+        };
+        tune(bench, self.counters, false)?;
+        let batches = |period| {
+            let timer = Timer::open(bench.cpu, period)?;
+            let spin = || {
+                enclose(Role::ENTRY)?;
+                timer.during(spin).and(enclose(Role::EXIT))
+            };
+            (0..BATCHES).map(|_| observe(bench, spin)).collect::<Result<Vec<_>>>()
+        };
+        let time = nanoseconds(|| {
+            let start = Instant::now();
+            Ok(spin().map(|()| start.elapsed())?)
+        })?;
+        let period = Duration::from_nanos(time as u64) / INTERRUPTS_IN_LOOP;
+        let (quiet, interrupted) = (batches(NEVER)?, batches(period.max(SHORTEST_PERIOD))?);
+
+        let outside = |place: usize| {
+            let unread = |(seen, around): &(Seen, Vec<Option<f64>>)| {
+                Some((around[place]? - seen.spent[place], seen.interrupts as f64))
+            };
+            // The host has interrupts of its own, so each batch is compared with each quiet one.
+            let slopes =
+                interrupted.iter().filter_map(unread).flat_map(|(unread_here, interrupts)| {
+                    let fewer = quiet.iter().filter_map(unread).filter(move |it| it.1 < interrupts);
+                    fewer.map(move |(base, others)| (unread_here - base) / (interrupts - others))
+                });
+            let each = Spread::of(slopes.collect())?;
+            Some(each.median).filter(|&median| median > each.width)
+        };
+        Ok((0..bench.meter.counters.width()).map(|place| outside(place).unwrap_or(0.0)).collect())
+    }
+}
+
+/// Has the bench's CPU measure all of its interrupts.
+fn tune(bench: Bench<'_>, counters: u32, is_timed: bool) -> Result<()> {
+    bench.meter.maps.tune_interrupts(|cpu| InterruptTuning {
+        counters,
+        measures_all: (cpu == bench.cpu).into(),
+        is_timed: is_timed.into(),
+        ..InterruptTuning::default()
+    })
+}
+
+/// Also gives what the CPU's counters read around `work`.
+fn observe(
+    bench: Bench<'_>,
+    work: impl FnOnce() -> Result<()>,
+) -> Result<(Seen, Vec<Option<f64>>)> {
+    let (maps, width) = (&bench.meter.maps, bench.meter.counters.width());
+    let position = maps.position_of(bench.cpu).context("a CPU has no totals")?;
+    let mut states = None;
+    let around = bench.around(|| {
+        let before = maps.interrupts()?[position].handlers;
+        work()?;
+        states = Some((before, maps.interrupts()?[position].handlers));
+        Ok(())
+    })?;
+    let (before, after) = states.unwrap_or_default();
+    let grown = |word: &dyn Fn(&Handlers<u64>) -> u64| {
+        before.iter().zip(&after).map(|(old, new)| word(new).wrapping_sub(word(old)) as f64).sum()
+    };
+    let spent = (0..width).map(|place| grown(&|it| it.spent[place])).chain([grown(&|it| it.time)]);
+    let interrupts = after[Kind::Hard as usize].runs - before[Kind::Hard as usize].runs;
+    Ok((Seen { interrupts, spent: spent.collect() }, around))
+}
+
+/// Of each column.
+fn medians(rows: &[Vec<f64>]) -> Vec<f64> {
+    let median = |column: usize| Spread::of(rows.iter().map(|row| row[column]).collect());
+    (0..rows[0].len()).filter_map(median).map(|spread| spread.median).collect()
+}

@@ -1,0 +1,75 @@
+//! The probes that keep interrupts out of calls: `agent_common::interrupts` has the accounting.
+
+mod calibrate;
+
+use std::{
+    ffi::CString,
+    os::fd::{AsFd, OwnedFd},
+};
+
+use agent_common::interrupts::Kind;
+use anyhow::Result;
+use nix::errno::Errno;
+
+use super::{Meter, Refusal, sys};
+use crate::target::Preemption;
+
+/// Each has two tracepoints, whose names end in `_entry` and `_exit`.
+const SOFT: &str = "softirq";
+const HARD: &str = "irq_handler";
+/// These do not go through `HARD` on x86. Which of them there are depends on the kernel's build.
+const X86_VECTORS: [&str; 6] = [
+    "local_timer",
+    "reschedule",
+    "call_function",
+    "call_function_single",
+    "irq_work",
+    "x86_platform_ipi",
+];
+
+pub struct InterruptProbes {
+    /// By [`Kind`], the programs for an interrupt's beginning and for its end.
+    programs: [[OwnedFd; 2]; 2],
+    /// Those of the beginnings come first, so that they are dropped first.
+    links: Vec<OwnedFd>,
+    /// A bit for each counter that an interrupt can add to.
+    pub counters: u32,
+}
+
+impl InterruptProbes {
+    pub fn load(meter: &Meter, counters: u32) -> Result<Self> {
+        let pair = |kind| {
+            let load = |edge| meter.load_shared(&format!("spe_{kind}_{edge}"));
+            anyhow::Ok([load("begin")?, load("end")?])
+        };
+        Ok(Self { programs: [pair("soft")?, pair("hard")?], links: Vec::new(), counters })
+    }
+
+    pub fn attach(&mut self, meter: &Meter) -> Result<()> {
+        self.detach();
+        // The end of an interrupt may have been missed.
+        meter.maps.interrupts.write(0, &[])?;
+        // A real-time kernel's soft interrupts are scheduled like threads.
+        let soft = (Preemption::of_host() < Preemption::Softirqs).then_some((Kind::Soft, SOFT));
+        let vectors = X86_VECTORS.into_iter().filter(|_| cfg!(target_arch = "x86_64"));
+        let hard = [HARD].into_iter().chain(vectors).map(|name| (Kind::Hard, name));
+        for (kind, name) in soft.into_iter().chain(hard) {
+            let [begin, end] = &self.programs[kind as usize];
+            for (program, edge) in [(end, "exit"), (begin, "entry")] {
+                match link(program, &format!("{name}_{edge}")) {
+                    Err(Errno::ENOENT) if X86_VECTORS.contains(&name) => {}
+                    link => self.links.insert(0, Refusal::of("attach", link, None)?),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn detach(&mut self) {
+        self.links.clear();
+    }
+}
+
+fn link(program: &OwnedFd, tracepoint: &str) -> Result<OwnedFd, Errno> {
+    sys::link_tracepoint(program.as_fd(), &CString::new(tracepoint).map_err(|_| Errno::EINVAL)?)
+}

@@ -1,0 +1,115 @@
+//! The probes on interrupts through a run: their calibration, and the time that they take.
+
+use agent_common::interrupts::{Interrupts as State, Kind};
+use anyhow::Result;
+
+use super::counting::Counting;
+use crate::{
+    event::Cpu,
+    output::Notes,
+    probe::{Bench, Calibrator, InterruptProbes, Meter, on_one_of},
+    profile::{Cores, InterruptCost, Turn},
+};
+
+pub struct Interrupts {
+    probes: InterruptProbes,
+    /// For each class of CPUs. Nothing if the agent may not run there.
+    costs: Vec<Option<InterruptCost>>,
+    /// Each possible CPU's, at the last look.
+    last: Vec<State<u64>>,
+}
+
+impl Interrupts {
+    /// Attaches and calibrates the probes.
+    pub fn start(counting: &Counting, calibrator: &Calibrator, notes: &Notes) -> Result<Self> {
+        let Counting { meter, cores, selection, .. } = counting;
+        let masks = cores
+            .classes
+            .iter()
+            .map(|class| class.places.mask(|id| selection.events[id.0].can_count_interrupts()));
+        let probes = InterruptProbes::load(meter, masks.fold(0, |all, mask| all | mask))?;
+        let mut this = Self { probes, costs: vec![None; cores.classes.len()], last: Vec::new() };
+        this.calibrate(counting, InterruptProbes::calibrate_alone)?;
+        this.probes.attach(meter)?;
+        let in_user_mode = meter.hooks().iter().all(|hook| hook.is_uprobe());
+        this.calibrate(counting, |probes, bench| {
+            let outside = [Vec::new(), probes.calibrate_hard(bench, calibrator, in_user_mode)?];
+            Ok(InterruptCost { outside, ..InterruptCost::default() })
+        })?;
+        this.tune(meter, cores)?;
+        for (class, cost) in cores.classes.iter().zip(&this.costs) {
+            let Some(InterruptCost { any, accounted, outside }) = cost else { continue };
+            notes.detail(format_args!(
+                "CPUs {}: an interrupt takes {any:.0} ns longer, and {accounted:.0} ns more inside a target",
+                class.cpus
+            ));
+            let [soft, hard] = [Kind::Soft, Kind::Hard].map(|kind| &outside[kind as usize]);
+            for ((id, soft), hard) in class.places.events.iter().zip(soft).zip(hard) {
+                let Some(label) = id.map(|id| &selection.events[id.0].label) else { continue };
+                notes.detail(format_args!(
+                    "  {label}: beyond its handler, a hard one is taken to cost {hard:.0}, and a soft one {soft:.0}"
+                ));
+            }
+        }
+        Ok(this)
+    }
+
+    /// On each class of CPUs, in each of its turns.
+    fn calibrate(
+        &mut self,
+        counting: &Counting,
+        measure: impl Fn(&InterruptProbes, Bench<'_>) -> Result<InterruptCost> + Sync,
+    ) -> Result<()> {
+        let (meter, probes) = (&counting.meter, &self.probes);
+        for (class, cost) in counting.cores.classes.iter().zip(&mut self.costs) {
+            for turn in (0..class.places.turns.len()).map(Turn) {
+                counting.start_counters(turn)?;
+                let turn = class.places.running_in(turn);
+                if let Some(more) =
+                    on_one_of(&class.cpus, |cpu| measure(probes, Bench { cpu, meter, turn }))?
+                {
+                    cost.get_or_insert_default().complete_from(&more);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A CPU without counters has nothing to read.
+    pub fn tune(&self, meter: &Meter, cores: &Cores) -> Result<()> {
+        meter.maps.tune_interrupts(|cpu| {
+            let class = cores.classes.iter().position(|class| class.cpus.contains(cpu));
+            let tuning = |class: usize| {
+                self.costs[class].clone().unwrap_or_default().tuning(self.probes.counters)
+            };
+            class.map(tuning).unwrap_or_default()
+        })
+    }
+
+    pub fn attach(&mut self, meter: &Meter) -> Result<()> {
+        self.last.clear();
+        self.probes.attach(meter)
+    }
+
+    pub fn detach(&mut self) {
+        self.probes.detach();
+    }
+
+    /// The nanoseconds that the probes have taken on each CPU since the last call.
+    pub fn take_time(&mut self, meter: &Meter, cores: &Cores) -> Result<Vec<(Cpu, f64)>> {
+        let mut last = std::mem::replace(&mut self.last, meter.maps.interrupts()?);
+        last.resize(self.last.len(), State::default());
+        let mut times = Vec::new();
+        for ((now, last), &(cpu, class)) in self.last.iter().zip(last).zip(&cores.cpus) {
+            let own = class.and_then(|class| self.costs[class].as_ref());
+            let Some(cost) = own.or_else(|| self.costs.iter().flatten().next()) else { break };
+            let kinds =
+                now.handlers.iter().zip(last.handlers).filter(|(now, last)| now.runs > last.runs);
+            times.extend(kinds.map(|(now, last)| {
+                let [runs, measured] = [now.runs - last.runs, now.measured - last.measured];
+                (cpu, cost.any * runs as f64 + cost.accounted * measured as f64)
+            }));
+        }
+        Ok(times)
+    }
+}
