@@ -10,7 +10,7 @@ use super::{
 use crate::{
     event::{Selected, Selection},
     output::rows::{self, MemoryView, Row},
-    profile::{Block, Scope, Status, share},
+    profile::{Block, Coverage, Scope, Status, share},
     spe::Level,
 };
 
@@ -34,11 +34,12 @@ impl Entry<'_> {
 
     fn calls(&mut self) {
         let count = |selected| rows::selected(self.selection, self.block, selected)?.count;
-        if let Some(calls) = count(Selected::Calls) {
-            self.sheet.add(Metric::Calls, &[], calls);
-            self.sheet.add(Metric::CountedSeconds, &[], self.seconds);
-            let lost = self.block.lost as f64 * self.block.calls_for_each_seen().unwrap_or(1.0);
-            self.sheet.add(Metric::LostCalls, &[], lost.round());
+        // Nothing is made up for the time in which the probes were detached.
+        if count(Selected::Calls).is_some() {
+            let attached = self.block.coverage.map_or(1.0, Coverage::share);
+            self.sheet.add(Metric::Calls, &[], self.block.calls as f64);
+            self.sheet.add(Metric::CountedSeconds, &[], self.seconds * attached);
+            self.sheet.add(Metric::LostCalls, &[], self.block.lost as f64);
         }
         match count(Selected::CallsInFlight) {
             Some(calls) => self.sheet.set(Metric::CallsInFlight, &[], calls),

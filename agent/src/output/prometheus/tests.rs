@@ -83,14 +83,15 @@ fn the_manual_has_every_metric() {
 }
 
 #[test]
-fn lost_calls_keep_their_share_while_the_probes_are_detached() {
+fn the_time_without_probes_is_in_neither_the_calls_nor_their_seconds() {
     let (mut metrics, mut interval) = (counting(&["xdp_lb", "bare"]), report(None));
     let coverage = Some(Coverage::new(Duration::from_millis(100), Duration::from_millis(900)));
     *first_block(&mut interval) =
         Block { calls: 50, unseen_calls: 450, lost: 5, coverage, ..Block::default() };
     metrics.add(interval);
-    let figures = ["calls_total", "lost_calls_total"].map(|name| sample(&metrics, name, "xdp_lb"));
-    assert_eq!(figures, [Some(500.0), Some(50.0)]);
+    let figures = ["calls_total", "lost_calls_total", "counted_seconds_total"]
+        .map(|name| sample(&metrics, name, "xdp_lb"));
+    assert_eq!(figures, [50.0, 5.0, 0.1].map(Some));
 }
 
 #[test]
