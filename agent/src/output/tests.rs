@@ -86,13 +86,20 @@ pub(super) fn memory() -> Memory {
 }
 
 /// Per call: 800 cycles, 400 instructions (counted half of the time) and 250 ns, besides the
-/// probes' 100 of each.
+/// probes' 100 of each, and 20 that were read in interrupts.
 pub(super) fn report(memory: Option<Memory>) -> Report {
     let measured = |count, running| {
         let bias = Some(Bias { per_call: 100.0, noise: 1.0 }.times(CALLS as f64));
         let raw = Reading { count, enabled: 350_000, running };
         Count::measured(
-            Measured { raw, observed: CALLS, due: CALLS, bias, ..Measured::default() },
+            Measured {
+                raw,
+                observed: CALLS,
+                due: CALLS,
+                interrupts: 20_000,
+                bias,
+                ..Measured::default()
+            },
             METHOD,
         )
     };
@@ -112,6 +119,7 @@ pub(super) fn report(memory: Option<Memory>) -> Report {
         calls: CALLS,
         counts: (0..).map(EventId).zip(counts).collect(),
         memory,
+        shows_interrupts: true,
         ..Block::default()
     };
     probed.finish(0.0, true);
@@ -267,7 +275,7 @@ fn appending_keeps_to_the_columns_that_the_file_has() {
     printer.print(&report(None), Period::Run).unwrap();
     flush(printer);
     let rows = csv::Reader::from_path(&file).unwrap().into_records();
-    assert_eq!(rows.map(|row| row.unwrap().len()).collect::<Vec<_>>(), [14; 9]);
+    assert_eq!(rows.map(|row| row.unwrap().len()).collect::<Vec<_>>(), [14; 13]);
 }
 
 #[test]
