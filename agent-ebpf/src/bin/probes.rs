@@ -128,14 +128,14 @@ fn this_cpu_of(target: u64) -> Option<&'static mut Calls> {
     }
     let mut row = cpu;
     if target != 0 {
-        row += target * setting!(Settings, cpus);
+        row += times(target, setting!(Settings, cpus));
     }
     // SAFETY: the map is as long as the settings say, which the verifier checks and the compiler is
     // not told. The row belongs to this CPU, which a probe cannot leave. Only the other probe of the
     // pair can interrupt us here, and `Calls` is written to allow for that.
     unsafe {
         core::arch::asm!(
-            // Linux 6.1 keeps a product's bounds only if the constant is on the right.
+            // As in `times`.
             "{row} *= {bytes}",
             "{row} += {rows}",
             row = inout(reg) row,
@@ -145,6 +145,16 @@ fn this_cpu_of(target: u64) -> Option<&'static mut Calls> {
         );
         Some(&mut *(row as *mut Calls))
     }
+}
+
+/// Linux 6.1 keeps a product's bounds only if the constant is on the right.
+#[inline(always)]
+fn times(mut number: u64, constant: u64) -> u64 {
+    // SAFETY: it touches only its operands.
+    unsafe {
+        core::arch::asm!("{0} *= {1}", inout(reg) number, in(reg) constant, options(nomem, nostack))
+    };
+    number
 }
 
 impl Interrupted for interrupts::Host {
