@@ -1,6 +1,6 @@
 /*
- *	ticks PERIOD	has a timer interrupt CPU 0 every PERIOD nanoseconds, says "ticking", and
- *			waits for the end of its input
+ *	ticks PERIOD	has timers interrupt CPU 0 every PERIOD nanoseconds on average, says
+ *			"ticking", and waits for the end of its input
  */
 
 #include "workload.h"
@@ -14,10 +14,14 @@ int main(int argc, char **argv)
 		.type = PERF_TYPE_SOFTWARE,
 		.size = sizeof(timer),
 		.config = PERF_COUNT_SW_CPU_CLOCK,
-		.sample_period = argc > 1 ? atol(argv[1]) : 0,
 	};
 
-	CHECK(syscall(SYS_perf_event_open, &timer, -1, 0, -1, 0) >= 0);
+	CHECK(argc == 2);
+	/* A loop can fall into step with one timer, but not with two in the golden ratio. */
+	REPEAT(2) {
+		timer.sample_period = atol(argv[1]) * (1618 + 1000 * turn) / 1000;
+		CHECK(syscall(SYS_perf_event_open, &timer, -1, 0, -1, 0) >= 0);
+	}
 	puts("ticking");
 	fflush(stdout);
 	return getchar() != EOF;
