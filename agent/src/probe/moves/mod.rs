@@ -96,7 +96,7 @@ impl Moves {
             let processes = if may_be_some { reach.processes() } else { Vec::new() };
             processes
                 .into_iter()
-                .filter_map(|process| Reader::of(process, files))
+                .filter_map(|process| Reader::found(process, files))
                 .collect::<Vec<_>>()
         };
         let (before, readers) = (reads(), find(self.reads_without_readers));

@@ -27,8 +27,19 @@ struct Mapping<'a> {
 }
 
 impl<'a> Reader<'a> {
-    /// Nothing if the process reads no probed code.
-    pub fn of(process: Process, files: &'a [File]) -> Option<Self> {
+    /// For one that the probes have seen making such a mapping.
+    pub fn held(process: Process, files: &'a [File]) -> Option<Self> {
+        Self::of(process, files, 0)
+    }
+
+    /// For any process. A program's other segments can share their first or last page with its code,
+    /// which does not make it a reader.
+    pub fn found(process: Process, files: &'a [File]) -> Option<Self> {
+        Self::of(process, files, page_size() as u64)
+    }
+
+    /// Nothing if it reads no probed code. If it runs the file, a `margin` at each end does not count.
+    fn of(process: Process, files: &'a [File], margin: u64) -> Option<Self> {
         let maps = Maps::of(process).ok()?;
         let (mut mappings, mut also_runs_it) = (Vec::new(), true);
         for file in files {
@@ -36,8 +47,7 @@ impl<'a> Reader<'a> {
                 maps.lines(Mapped::All).filter(|it| it.shows(&file.binary)).collect();
             let (runs_it, before) =
                 (lines.iter().any(|it| it.permissions.contains('x')), mappings.len());
-            // A program's other segments can share their first or last page with its code.
-            let margin = if runs_it { page_size() as u64 } else { 0 };
+            let margin = if runs_it { margin } else { 0 };
             mappings.extend(lines.iter().filter_map(|line| Mapping::of(line, file, margin)));
             also_runs_it &= runs_it || mappings.len() == before;
         }

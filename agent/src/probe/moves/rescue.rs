@@ -69,7 +69,7 @@ impl Rescuer {
         let reasons = self.reasons.lock().expect("nothing panics under this lock").take(thread);
         for moved in reasons {
             if moved.file == Move::READ {
-                _ = Reader::of(process, &self.files).map(|reader| reader.repair(thread));
+                _ = Reader::held(process, &self.files).map(|reader| reader.repair(thread));
             } else {
                 self.after_move(process, thread, moved);
             }
