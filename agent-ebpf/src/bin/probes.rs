@@ -152,8 +152,8 @@ fn this_cpu_of(target: u64) -> Option<&'static mut Calls> {
 fn times(mut number: u64, constant: u64) -> u64 {
     // SAFETY: it touches only its operands.
     unsafe {
-        core::arch::asm!("{0} *= {1}", inout(reg) number, in(reg) constant, options(nomem, nostack))
-    };
+        core::arch::asm!("{0} *= {1}", inout(reg) number, in(reg) constant, options(nomem, nostack));
+    }
     number
 }
 
