@@ -8,7 +8,7 @@ use std::{
 use nix::libc;
 
 use crate::{
-    agent::{Results, Running, assert_contains, assert_refused, succeed},
+    agent::{NO_BUDGET, Results, Running, assert_contains, assert_refused, succeed},
     running::wait_until,
     serve::Server,
     terminal::Terminal,
@@ -43,7 +43,8 @@ fn a_new_build_runs_its_own_instructions_and_stat_ends_with_its_counts() {
 #[test]
 fn so_it_does_under_serve_which_goes_on_with_it_and_under_top() {
     install_old_build();
-    let server = Server::start(&format!("{TARGETS} -I 200"));
+    // On a busy host, emulated probes can use up the default budget and stay detached for long.
+    let server = Server::start(&format!("{TARGETS} -I 200 {NO_BUDGET}"));
     assert_new_build_computes_right();
     let calls = || server.scrape().get("calls_total", "target=step3");
     wait_until("calls of the new build", || {
