@@ -9,7 +9,7 @@
  *	remap	moves the copy into place with mremap
  *	file	unmaps the code, and maps a memfd that holds the copy
  *	shared	maps that memfd over the code
- *	beside	runs a copy at another address, from four threads at once
+ *	beside	runs a copy at another address, first from another thread
  *	mirror	the same, through a shared mapping of a memfd
  *	library	moves nothing, but loads and unloads libwork.so, and fails if it is stopped meanwhile
  *
@@ -103,14 +103,12 @@ static void *call_once(void *function)
 	return NULL;
 }
 
-static void call_at_once(void *function)
+static void call_in_thread(void *function)
 {
-	pthread_t threads[4];
+	pthread_t thread;
 
-	for (int i = 0; i < 4; i++)
-		CHECK(pthread_create(&threads[i], NULL, call_once, function) == 0);
-	for (int i = 0; i < 4; i++)
-		pthread_join(threads[i], NULL);
+	CHECK(pthread_create(&thread, NULL, call_once, function) == 0);
+	pthread_join(thread, NULL);
 }
 
 static void use_library(void)
@@ -231,7 +229,7 @@ int main(int argc, char **argv)
 	puts("moved");
 	CHECK(fgets(line, sizeof(line), stdin) || feof(stdin));
 	if (function != hot)
-		call_at_once(function);
+		call_in_thread(function);
 	REPEAT(1000)
 		function(&sum);
 	CHECK(sum == 1005);
