@@ -11,10 +11,9 @@ use vm_tests::standin;
 
 use crate::{
     agent::{Results, Running, assert_contains, assert_near, stat_command, stat_during, succeed},
+    levels::PERIOD,
     workload::functions,
 };
-
-const PERIOD: &str = "--mem --spe-period 16384";
 
 /// As in `loads.c`, for one call.
 const OWN_L2_LOADS: f64 = 200_000.0;

@@ -17,7 +17,7 @@ use crate::agent::{Results, Running, assert_contains, assert_near, load, stat_du
 
 /// Unlike SPE, the stand-in samples by time and from an interrupt, so it would take the probes on that
 /// interrupt for operations of the target. `--raw` leaves them out.
-const PERIOD: &str = "--mem --spe-period 16384 --raw";
+pub const PERIOD: &str = "--mem --spe-period 16384 --raw";
 const CALLS: u32 = 40_000;
 
 /// Of 20 operations: 8 L1 loads (one with a TLB miss), 2 L2 loads, 4 stores, 2 branches (one
