@@ -69,7 +69,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              add: [SYS_ADMIN, SYSLOG, SYS_PTRACE, DAC_READ_SEARCH, DAC_OVERRIDE, KILL, LEASE, IPC_LOCK]
+              add: [SYS_ADMIN, SYSLOG, SYS_PTRACE, DAC_READ_SEARCH, DAC_OVERRIDE, KILL, SYS_NICE, LEASE, IPC_LOCK]
             seccompProfile: {type: RuntimeDefault}
             # The default profile hides other containers' processes. This field needs Kubernetes 1.30.
             appArmorProfile: {type: Unconfined}

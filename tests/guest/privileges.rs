@@ -12,7 +12,7 @@ use caps::{
     CapSet,
     Capability::{
         self, CAP_BPF, CAP_DAC_OVERRIDE, CAP_DAC_READ_SEARCH, CAP_IPC_LOCK, CAP_KILL, CAP_LEASE,
-        CAP_PERFMON, CAP_SYS_ADMIN, CAP_SYS_PTRACE, CAP_SYSLOG,
+        CAP_PERFMON, CAP_SYS_ADMIN, CAP_SYS_NICE, CAP_SYS_PTRACE, CAP_SYSLOG,
     },
 };
 use nix::libc;
@@ -154,9 +154,9 @@ fn what_belongs_to_root_takes_one_capability_more() {
 }
 
 #[test]
-fn keeping_uprobes_harmless_takes_four_more() {
+fn keeping_uprobes_harmless_takes_five_more() {
     let stat = "stat --no-mem -u requests:work --timeout 10";
-    let more = [CAP_LEASE, CAP_KILL, CAP_SYS_PTRACE, CAP_DAC_OVERRIDE];
+    let more = [CAP_LEASE, CAP_KILL, CAP_SYS_NICE, CAP_SYS_PTRACE, CAP_DAC_OVERRIDE];
     for lacking in more {
         let granted = more.into_iter().filter(|&it| it != lacking).chain([CAP_SYS_ADMIN]);
         fails(&granted.collect::<Vec<_>>(), stat, &[&lacking.to_string(), "--force"]);

@@ -9,7 +9,7 @@
  *	remap	moves the copy into place with mremap
  *	file	unmaps the code, and maps a memfd that holds the copy
  *	shared	maps that memfd over the code
- *	beside	runs a copy at another address, first from another thread
+ *	beside	runs a copy at another address, from eight threads at once
  *	mirror	the same, through a shared mapping of a memfd
  *	library	moves nothing, but loads and unloads libwork.so, and fails if it is stopped meanwhile
  *
@@ -31,6 +31,7 @@
 #include <sys/wait.h>
 
 /* A whole number of pages on any kernel. */
+#define THREADS 8
 #define LENGTH 65536
 #define CODE (PROT_READ | PROT_EXEC)
 #define DATA (PROT_READ | PROT_WRITE)
@@ -94,21 +95,27 @@ static void (*copy_beside(char *code, int is_shared))(volatile long *)
 	return (void (*)(volatile long *))copy;
 }
 
+static pthread_barrier_t start;
+
 static void *call_once(void *function)
 {
 	long own = 0;
 
+	pthread_barrier_wait(&start);
 	((void (*)(volatile long *))function)(&own);
 	CHECK(own == 1);
 	return NULL;
 }
 
-static void call_in_thread(void *function)
+static void call_at_once(void *function)
 {
-	pthread_t thread;
+	pthread_t threads[THREADS];
 
-	CHECK(pthread_create(&thread, NULL, call_once, function) == 0);
-	pthread_join(thread, NULL);
+	CHECK(pthread_barrier_init(&start, NULL, THREADS) == 0);
+	for (int i = 0; i < THREADS; i++)
+		CHECK(pthread_create(&threads[i], NULL, call_once, function) == 0);
+	for (int i = 0; i < THREADS; i++)
+		pthread_join(threads[i], NULL);
 }
 
 static void use_library(void)
@@ -229,7 +236,7 @@ int main(int argc, char **argv)
 	puts("moved");
 	CHECK(fgets(line, sizeof(line), stdin) || feof(stdin));
 	if (function != hot)
-		call_in_thread(function);
+		call_at_once(function);
 	REPEAT(1000)
 		function(&sum);
 	CHECK(sum == 1005);

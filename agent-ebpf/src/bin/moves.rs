@@ -47,8 +47,9 @@ const SIGTRAP: u32 = 5;
 const SIGSTOP: u32 = 19;
 const NO_SYSCALL: u32 = u32::MAX;
 
-/// Rounds of a few nanoseconds each. The agent needs well under a millisecond if it is awake at all.
-const LONGEST_WAIT: u32 = 1 << 21;
+/// Rounds of a few nanoseconds each, and the most that the kernel allows. The agent needs well under a
+/// millisecond, unless a hypervisor has taken its CPU away.
+const LONGEST_WAIT: u32 = 1 << 23;
 /// Enough for the interrupt that wakes the agent to arrive. If the agent is woken on this CPU, it
 /// then runs before the long wait.
 const WAKING: u32 = 1 << 10;

@@ -3,7 +3,7 @@
 use std::{fs::File, io::Read, iter, slice};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use caps::Capability::{CAP_DAC_OVERRIDE, CAP_KILL, CAP_LEASE, CAP_SYS_PTRACE};
+use caps::Capability::{CAP_DAC_OVERRIDE, CAP_KILL, CAP_LEASE, CAP_SYS_NICE, CAP_SYS_PTRACE};
 use nix::{
     errno::Errno,
     sys::resource::{Resource, getrlimit, setrlimit},
@@ -83,6 +83,7 @@ fn capabilities(facts: &Facts) -> Result<String> {
     OtherProbes::default().scan(iter::empty())?;
     let others = [
         (CAP_SYS_PTRACE, "-u in other users' processes"),
+        (CAP_SYS_NICE, "-u without --force"),
         (CAP_KILL, "-u in other users' processes"),
         (CAP_LEASE, "-u in other users' files"),
         (CAP_DAC_OVERRIDE, "other users' files and pinned programs"),

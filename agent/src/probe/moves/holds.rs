@@ -74,7 +74,7 @@ impl Shared {
         let shared = Arc::clone(self);
         let serve = move || {
             _ = SigSet::all().thread_block();
-            // Without the privilege, a busy host can keep the agent from coming in time.
+            // It fails only for the trial of `doctor`, which holds no other process.
             _ = sys::insist_on_preempting();
             let (seized, goes_on) = shared.listen();
             let lacks_replacement = goes_on && shared.start().is_err();

@@ -18,13 +18,13 @@ use super::memory;
 use crate::{
     perf::{Breakpoint, page_size},
     probe::{
-        Hook, Probes, Refusal,
+        Hook, Probes, Refusal, Tracing,
         object::Linked,
         peek::member_of,
         sys::{self, Purpose, Traced},
     },
     symbol::Binary,
-    target::Process,
+    target::{Preemption, Process},
 };
 
 pub type Query = Array<MapData, InodeQuery>;
@@ -38,10 +38,13 @@ pub fn attach(object: &Linked, query: &mut Query, binary: &Binary) -> Result<Pro
     };
     let function_type = |name| types.type_by_name::<Func>(name);
 
+    let add_kprobe = |probes: &mut Probes, function, program| {
+        let program = load(&format!("{program}_kprobe"), Purpose::Breakpoint)?;
+        probes.link(&program, Breakpoint::kprobe_named(function)?, 0)
+    };
     let add = |probes: &mut Probes, function, program| {
         if probes.hook == Hook::Kprobe {
-            let program = load(&format!("{program}_kprobe"), Purpose::Breakpoint)?;
-            return probes.link(&program, Breakpoint::kprobe_named(function)?, 0);
+            return add_kprobe(probes, function, program);
         }
         let type_id = function_type(function).context("it has no BTF")?.type_id().into();
         let purpose = Purpose::Fentry(Traced { type_id, program: None, module: None });
@@ -61,6 +64,13 @@ pub fn attach(object: &Linked, query: &mut Query, binary: &Binary) -> Result<Pro
         anyhow::Ok(probes)
     };
     let mut probes = with(Hook::Fentry).or_else(|_| with(Hook::Kprobe))?;
+    // While a thread is preempted in the waiting fentry, the kernel skips that for all others on its
+    // CPU. A kprobe runs before it, and cannot be preempted.
+    if probes.hook == Hook::Fentry && Preemption::of_host() > Preemption::UserCode {
+        add_kprobe(&mut probes, "get_signal", "spe_wait")
+            .context("a preemptible kernel takes a kprobe to hold a thread")?;
+        ensure!(!Tracing::of_host().silences(Hook::Kprobe), "kprobes are switched off");
+    }
     let trap = load("spe_trap", Purpose::Tracepoint)?;
     probes.hold(Refusal::of(
         "attach",

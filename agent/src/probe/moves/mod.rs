@@ -31,7 +31,7 @@ use nix::{sys::signal::kill, unistd::Pid};
 use readers::Reader;
 use rescue::{Reasons, Rescuer};
 
-use super::{MOVES, Point, Probes, Reach, object::Unlinked};
+use super::{MOVES, Point, Probes, Reach, object::Unlinked, sys};
 use crate::{
     symbol::{Binary, Mapped, Maps},
     target::Process,
@@ -61,6 +61,10 @@ impl Moves {
     /// Fails unless each process within `reach` would survive.
     pub fn watch(points: &[Point<'_>], reach: &Reach) -> Result<Self> {
         check_access(reach)?;
+        if !matches!(reach, Reach::Agent) {
+            tracee::apart(sys::insist_on_preempting)
+                .context("coming in time takes a real-time thread, and so root or CAP_SYS_NICE")?;
+        }
         let files = File::all_of(points);
         let mut object = Unlinked::parse(MOVES)?;
         let mut query = object.create("QUERY", 1)?.try_into()?;
