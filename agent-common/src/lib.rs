@@ -6,6 +6,9 @@
 #![cfg_attr(not(test), no_std)]
 #![expect(clippy::inline_always, reason = "a BPF function takes five arguments and returns one")]
 
+#[cfg(feature = "user")]
+extern crate alloc;
+
 /// Declares types that cross the kernel boundary as plain bytes.
 macro_rules! shared {
     ($($(#[$meta:meta])* pub struct $name:ident $fields:tt)*) => {$(

@@ -98,7 +98,9 @@ fn five_hundred_threads_asleep_in_one_function_are_in_flight_and_then_measured()
         skipped = printed.intervals(function, "lost-calls").iter().sum();
         assert_eq!(printed.intervals(function, "calls-in-flight").last(), Some(&(500 - skipped)));
         let pending = printed.rows(function, MARKS, "total").last().unwrap();
-        assert!(pending.count.is_none() && pending.status.contains("in-flight"), "{pending:?}");
+        // After a skipped exit, nothing tells which calls are still running.
+        let is_unknown = can_skip_probes() && pending.has_status("in-flight");
+        assert_eq!(pending.count, (!is_unknown).then_some(0.0), "{pending:?}");
         all_asleep = fell_asleep.elapsed();
         sleepers.finish();
         whole_life = started.elapsed();

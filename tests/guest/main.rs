@@ -30,6 +30,7 @@ mod kernel_names;
 mod known_loops;
 mod levels;
 mod lifetime;
+mod long_calls;
 mod maps;
 mod marked_calls;
 mod moved_code;

@@ -12,7 +12,7 @@ OBJCOPY := $(TRIPLET)-objcopy
 
 PROGRAMS := escapes family faults loads loops many requests shapes stacks threads throws timed \
 	family-fixed requests-fixed requests-bare requests-by-id requests-by-link
-PROGRAMS += callers callers-fixed generations jumps moves parks steps-1 steps-100 ticks
+PROGRAMS += callers callers-fixed generations jumps long moves parks steps-1 steps-100 ticks
 
 all: $(addprefix $(BIN)/,$(PROGRAMS))
 

@@ -11,7 +11,7 @@ use crate::{
 const TIMEOUT_SECONDS: u64 = 1200;
 
 /// What differs between kernels in counting functions.
-const CORE_FUNCTIONS: [&str; 3] = ["callers", "kernel_functions", "user_functions"];
+const CORE_FUNCTIONS: [&str; 4] = ["callers", "kernel_functions", "long_calls", "user_functions"];
 /// What keeps uprobes from doing harm, which takes other means on each kernel.
 const HARMLESS: [&str; 3] = ["bystanders", "moved_code", "overwrites"];
 const MORE_FUNCTIONS: [&str; 7] =

@@ -42,6 +42,7 @@ pub fn switch_stack(
             && host.add_holder(from, thread.id.get())
         {
             counters::log_edge(host, thread, EdgeKind::LEAVE);
+            counters::note_sighting(host, thread);
             records::hand_over(host, task, thread, Thread::PARKED);
         } else {
             // Go also comes here to go on with the same goroutine, after its stack has grown.

@@ -4,6 +4,7 @@ use core::sync::atomic::{Ordering, compiler_fence};
 
 use super::{
     CallKey, EdgeKind, Host, SWITCH_LANE, Shaped, Task, Thread, add, layout::ThreadLane, records,
+    stack::Stack,
 };
 use crate::{
     Reading,
@@ -23,7 +24,25 @@ pub fn switch_out(host: &impl Host, task: Task) -> bool {
     read(host, thread, false, |_, _, lane, value| add(&lane.offset, value.of_cpu));
     add(&thread.faults, u64::from(thread.cpu.get() ^ host.cpu()));
     note_switch(host, thread, EdgeKind::LEAVE);
+    note_sighting(host, thread);
     true
+}
+
+/// Brings the running thread's record up to date, for the agent to read its calls in flight.
+#[inline(always)]
+pub fn sight(host: &impl Host, task: Task) -> Option<()> {
+    let stack = Stack::claim(host, records::find(host, task)?)?;
+    pause(host, stack.thread);
+    note_sighting(host, stack.thread);
+    stack.release();
+    Some(())
+}
+
+#[inline(always)]
+pub(super) fn note_sighting(host: &impl Host, thread: &Thread) {
+    if let Some(sighting) = host.sighting() {
+        thread.sighting.set(sighting);
+    }
 }
 
 #[inline(always)]

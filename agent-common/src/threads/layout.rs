@@ -2,7 +2,7 @@
 
 use core::cell::Cell;
 
-use super::{Mark, Shape, shape::Lanes, sweep::Sweep};
+use super::{Mark, Shape, Sighting, shape::Lanes, sweep::Sweep};
 use crate::{Features, Odds, interrupts::Level};
 
 /// How many threads can be inside targets at once, and how many goroutines or coroutines.
@@ -57,7 +57,7 @@ pub struct StackId(pub u32);
 
 /// A position in the array of frames. No frame is at 0, and then comes each thread's outermost.
 #[repr(transparent)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct FrameIndex(pub u16);
 
 impl FrameIndex {
@@ -102,6 +102,8 @@ shared! {
         pub peek: u32,
         /// Non-zero if a uprobe's cookie has a row for its slot: see [`super::Site::index`].
         pub by_row: u32,
+        /// Non-zero if they note where threads are in user code: see [`Sighting`].
+        pub sights: u32,
         /// Always zero, which the compiler does not know.
         pub never: u32,
         /// The filter: non-zero to admit only listed ids, or only the descendants of a launcher.
@@ -238,6 +240,8 @@ pub struct Thread {
     pub(super) cpu: Cell<u32>,
     pub(super) top: Cell<FrameIndex>,
     pub(super) sweep: Sweep,
+    /// From when it last left a CPU or its stack, or the agent asked.
+    pub(super) sighting: Cell<Sighting>,
     pub(super) lanes: Lanes<ThreadLane>,
 }
 
@@ -312,6 +316,9 @@ impl Thread {
 }
 
 impl ThreadFrame {
+    /// Where `faults` is, in bytes. A call is lost if that is changed.
+    pub const FAULTS_AT: usize = core::mem::offset_of!(Self, faults);
+
     pub fn size(shape: Shape) -> usize {
         shape.size_of::<Self, FrameLane>()
     }

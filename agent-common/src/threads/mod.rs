@@ -24,9 +24,12 @@ mod charge;
 mod coroutines;
 mod counters;
 mod layout;
+#[cfg(feature = "user")]
+mod open;
 mod probe;
 mod records;
 mod shape;
+mod sighting;
 mod site;
 mod stack;
 mod sweep;
@@ -35,17 +38,20 @@ use core::cell::Cell;
 
 pub use callers::{Caller, NewRow, RowKey};
 pub use coroutines::{StackSwitch, bury_parked, switch_stack};
-pub use counters::{has_calls, switch_in, switch_out, take_out};
+pub use counters::{has_calls, sight, switch_in, switch_out, take_out};
 pub use layout::{
     CallKey, Edge, EdgeKind, FrameIndex, Gate, Holder, Innermost, Kinship, MAX_CGROUPS,
     MAX_COROUTINES, MAX_SLOTS, MAX_THREADS, StackId, Switches, Task, TaskId, Thread, ThreadCalls,
     ThreadFrame, ThreadSettings, ThreadTotals,
 };
+#[cfg(feature = "user")]
+pub use open::{CallId, OpenCall, Records, frames_of, open_calls};
 pub use probe::{bury, enter, exit};
 pub use records::Search;
 pub use shape::{
     MAX_HOOKS, MAX_LANES, MAX_PROBE_LANES, SWITCH_LANE, Shape, Shaped, inside_lane, outside_lane,
 };
+pub use sighting::{GO_STACK_TOP, Sighting, go_position};
 pub use site::{Mark, Role, Site};
 pub use stack::MAX_DEPTH;
 pub use sweep::sweep_step;
@@ -75,6 +81,8 @@ pub trait Host {
 
     /// The running thread's process and thread ids.
     fn ids(&self) -> u64;
+    /// Nothing in a run without user functions.
+    fn sighting(&self) -> Option<Sighting>;
 
     /// The length of the array of threads' records.
     fn stacks(&self) -> u32;

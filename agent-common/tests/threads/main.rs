@@ -4,6 +4,7 @@
 mod callers;
 mod interrupts;
 mod jumps;
+mod open;
 mod switches;
 
 use std::{
@@ -15,8 +16,8 @@ use agent_common::{
     Odds, Reading, Tuning,
     threads::{
         self, CallKey, Caller, EdgeKind, FrameIndex, Holder, Host, MAX_DEPTH, Mark, Role, RowKey,
-        Search, Shape, Shaped, Site, StackId, Task, Thread, ThreadCalls, ThreadFrame, ThreadTotals,
-        inside_lane, outside_lane,
+        Search, Shape, Shaped, Sighting, Site, StackId, Task, Thread, ThreadCalls, ThreadFrame,
+        ThreadTotals, inside_lane, outside_lane,
     },
 };
 use proptest::prelude::*;
@@ -52,6 +53,7 @@ struct Machine {
     clock: Cell<u64>,
     /// What every word on the stack reads as.
     stack: Cell<u64>,
+    stack_pointer: Cell<u64>,
     /// Leaked, since the accounting holds references while more are made.
     threads: RefCell<HashMap<StackId, &'static Thread>>,
     frames: RefCell<HashMap<u16, &'static ThreadFrame>>,
@@ -90,6 +92,9 @@ impl Host for Machine {
     }
     fn ids(&self) -> u64 {
         0
+    }
+    fn sighting(&self) -> Option<Sighting> {
+        Some(Sighting { stack: self.stack_pointer.get(), ..Sighting::default() })
     }
     fn stacks(&self) -> u32 {
         STACKS

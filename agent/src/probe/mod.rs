@@ -26,6 +26,7 @@ mod pair;
 mod peek;
 mod refusal;
 mod rows;
+mod shared_words;
 mod subject;
 mod switch;
 mod sys;

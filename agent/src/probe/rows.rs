@@ -1,27 +1,22 @@
 //! The totals of the accounting by CPU: one value of a map, with a row for each target and CPU.
 
-#![expect(unsafe_code, reason = "memory shared with the probes")]
-
 use std::{
     os::fd::AsFd,
-    slice,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
 use anyhow::Result;
 use libbpf_rs::{MapHandle, MapType, libbpf_sys::BPF_F_MMAPABLE};
-use memmap2::{MmapOptions, MmapRaw};
 
-use super::{maps::create_map, object::Variables};
+use super::{maps::create_map, object::Variables, shared_words::SharedWords};
 use crate::{event::CpuSet, target::Slot};
 
 /// No two CPUs may share a cache line, or the pair of lines that some cores fetch together.
 const GAP_BYTES: usize = 128;
-const WORD: usize = size_of::<u64>();
 
 pub struct Rows {
     map: MapHandle,
-    memory: MmapRaw,
+    memory: SharedWords,
     pub slots: u32,
     possible: CpuSet,
     used_bytes: usize,
@@ -31,7 +26,7 @@ impl Rows {
     pub fn create(slots: u32, possible: &CpuSet, used_bytes: usize) -> Result<Self> {
         let bytes = slots * possible.end() * (used_bytes + GAP_BYTES) as u32;
         let map = create_map(MapType::Array, "TOTALS", bytes, 1, BPF_F_MMAPABLE)?;
-        let memory = MmapOptions::new().len(bytes as usize).map_raw(&map.as_fd())?;
+        let memory = SharedWords::of(map.as_fd(), bytes as usize)?;
         Ok(Self { map, memory, slots, possible: possible.clone(), used_bytes })
     }
 
@@ -60,12 +55,9 @@ impl Rows {
     }
 
     fn of(&self, slot: Slot) -> impl Iterator<Item = &[AtomicU64]> {
-        // SAFETY: the mapping lives as long as `self`, and others change it only in whole words.
-        let words: &[AtomicU64] =
-            unsafe { slice::from_raw_parts(self.memory.as_ptr().cast(), self.memory.len() / WORD) };
         self.possible.iter().map(move |cpu| {
             let start = (slot.0 * self.count() + cpu.0) * self.row_bytes();
-            &words[start as usize / WORD..][..self.used_bytes / WORD]
+            self.memory.at(start as usize, self.used_bytes)
         })
     }
 }

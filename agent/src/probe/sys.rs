@@ -13,6 +13,8 @@ use aya_obj::Function;
 use libbpf_rs::libbpf_sys::{self as sys, bpf_attach_type};
 use nix::{errno::Errno, libc};
 
+use crate::event::Cpu;
+
 /// The kernel keeps the end of a longer log, which is where the verdict is.
 const LOG_BYTES: usize = 1 << 20;
 
@@ -159,10 +161,21 @@ pub fn test_run(program: BorrowedFd<'_>, arguments: &[u64]) -> Result<(), Errno>
 
 /// The same, and gives what the program returned.
 pub fn test_result(program: BorrowedFd<'_>, arguments: &[u64]) -> Result<u32, Errno> {
+    test(program, arguments, None)
+}
+
+/// Runs a program in an interrupt on `cpu`, unless that is the caller's own.
+pub fn test_run_on(program: BorrowedFd<'_>, cpu: Cpu) -> Result<(), Errno> {
+    test(program, &[], Some(cpu)).map(drop)
+}
+
+fn test(program: BorrowedFd<'_>, arguments: &[u64], cpu: Option<Cpu>) -> Result<u32, Errno> {
     let mut options = sys::bpf_test_run_opts {
         sz: size_of::<sys::bpf_test_run_opts>() as _,
         ctx_in: if arguments.is_empty() { ptr::null() } else { arguments.as_ptr().cast() },
         ctx_size_in: size_of_val(arguments) as u32,
+        flags: cpu.map_or(0, |_| sys::BPF_F_TEST_RUN_ON_CPU),
+        cpu: cpu.map_or(0, |cpu| cpu.0),
         ..Default::default()
     };
     // SAFETY: the one buffer has its stated length.

@@ -42,6 +42,9 @@ pub struct Count {
     calls: f64,
     /// What interrupts would have added to it.
     interrupts: f64,
+    /// What calls in flight have added, less what earlier intervals got of the calls in `value`.
+    advance: f64,
+    advance_of_interrupts: f64,
     /// How many calls ended, and how many of those were measured.
     due: f64,
     observed: f64,
@@ -113,6 +116,17 @@ impl Count {
         Self { out_of_turn: due as f64, ..Self::missed(due, Status::empty()) }
     }
 
+    /// Takes what was measured of calls in flight. It is repaid if the `sign` is negative.
+    #[must_use]
+    pub fn advanced(self, sign: f64) -> Self {
+        Self {
+            advance: (sign * self.value).round(),
+            advance_of_interrupts: sign * self.interrupts,
+            status: self.status,
+            ..Self::default()
+        }
+    }
+
     #[must_use]
     pub fn doubted(self, status: Status) -> Self {
         Self { status: self.status | status, ..self }
@@ -162,6 +176,7 @@ impl Count {
         // A count is never negative. That it came out so shows how far off calibration is.
         self.deficit = (-value).max(0.0);
         self.value = if value > 0.0 { value } else { 0.0 };
+        self.advance = self.advance.max(-self.value);
         self
     }
 
@@ -194,12 +209,23 @@ impl Count {
     pub fn value(&self) -> Option<f64> {
         let missing = Status::NOT_SUPPORTED | Status::NOT_COUNTED;
         (self.observed > 0.0 || !self.status().intersects(missing))
-            .then(|| (self.value * self.stand_in()).round())
+            .then(|| self.of_ended_calls() + self.advance)
+    }
+
+    /// All that the calls which have ended have spent, in whichever interval.
+    pub fn of_ended_calls(&self) -> f64 {
+        (self.value * self.stand_in()).round()
+    }
+
+    /// How many calls that stands for. They are fewer than are due only under `--no-scale`.
+    pub fn calls(&self) -> f64 {
+        if self.value > 0.0 { self.calls * self.stand_in() } else { self.due }
     }
 
     /// What interrupts have taken during the calls, in all and in each.
     pub fn interrupts(&self) -> (f64, Option<f64>) {
-        ((self.interrupts * self.stand_in()).round(), share(self.interrupts, self.calls))
+        let all = self.interrupts * self.stand_in() + self.advance_of_interrupts;
+        (all.round().max(0.0), share(self.interrupts, self.calls))
     }
 
     /// The 95% margin of the value, if calls were sampled.
@@ -248,7 +274,7 @@ impl Count {
     pub fn status(&self) -> Status {
         let noise = self.removed.noise + self.deficit;
         self.status
-            | Status::BELOW_NOISE.when(noise > 0.0 && self.value <= noise)
+            | Status::BELOW_NOISE.when(noise > 0.0 && self.value + self.advance.max(0.0) <= noise)
             | Status::NOT_COUNTED.when(self.undrawn > 0.0 && self.observed <= 0.0)
             | Status::FEW_SAMPLES.when(self.is_sampled() && self.observed < ENOUGH_FOR_A_MEAN)
     }

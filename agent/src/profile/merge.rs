@@ -36,11 +36,14 @@ impl Merge<'_> {
         let mut blocks = BTreeMap::<Option<Cpu>, Block>::new();
         for (index, pool) in self.pools.list.iter().enumerate() {
             let framed = pooled.in_flight.as_ref().map(|pools| pools[index]);
-            let (in_flight, is_running) =
-                (framed.filter(|_| !pooled.lacks_frames), framed > Some(0));
-            if pool.is_named || parts.iter().any(|part| !part.change.cpus[index].is_idle()) {
-                *blocks.entry(pool.place).or_default() +=
-                    Block { in_flight, is_running, ..self.block(index, &parts, timed) };
+            let in_flight = framed.filter(|_| !pooled.lacks_frames);
+            let is_charged = pooled.advances.iter().any(|[it, _]| it.cpus[index].observed > 0);
+            let is_running = framed > Some(0) && !is_charged;
+            let is_busy = parts.iter().any(|part| !part.change.cpus[index].is_idle());
+            if pool.is_named || is_busy || is_charged {
+                let mut block = Block { in_flight, is_running, ..self.block(index, &parts, timed) };
+                self.add_advances(&mut block, index, pooled, timed);
+                *blocks.entry(pool.place).or_default() += block;
             }
         }
         let attached = pooled.strata.0.values().map(|(_, time)| *time).sum();
@@ -91,6 +94,21 @@ impl Merge<'_> {
             block.own_counts = self.counts(index, parts, Scope::Own, timed);
         }
         block
+    }
+
+    /// They are corrected like calls that have ended, and stand for no others.
+    fn add_advances(&self, block: &mut Block, index: usize, pooled: &Pooled, timed: f64) {
+        let signed = pooled.advances.iter().flatten().zip([1.0, -1.0]);
+        for (change, sign) in signed.filter(|(change, _)| change.cpus[index].observed > 0) {
+            let serves_interrupts = pooled.serves_interrupts;
+            let part = [Part { change, turn: Some(Turn(0)), stretch: 1.0, serves_interrupts }];
+            let scopes = [(Scope::Total, &mut block.counts), (Scope::Own, &mut block.own_counts)];
+            for (scope, counts) in scopes {
+                for (id, advance) in self.counts(index, &part, scope, timed) {
+                    *counts.entry(id).or_default() += advance.advanced(sign);
+                }
+            }
+        }
     }
 
     fn counts(

@@ -4,7 +4,11 @@ use std::{collections::BTreeMap, time::Duration};
 
 use agent_common::{Reading, threads::Shape};
 
-use super::{Change, Cores, Effort, ProbeCost, Seen, Strata, Stratum, change::add_lanes};
+use super::{
+    Change, Cores, Effort, ProbeCost, Seen, Strata, Stratum,
+    change::add_lanes,
+    long_calls::{Advances, Spent},
+};
 use crate::event::{Cpu, CpuSet};
 
 /// Which CPUs are reported, and how.
@@ -43,6 +47,8 @@ pub struct Pooled {
     /// These have a pool where a [`Change`] otherwise has a CPU.
     pub(super) strata: Strata,
     pub(super) in_flight: Option<Vec<u64>>,
+    /// What calls in flight have gained, and what is repaid, as if those were calls that had ended.
+    pub(super) advances: Option<[Change; 2]>,
     /// See [`super::Ledger::lacks_frames`].
     pub lacks_frames: bool,
     /// Whether the target's own work is to call the handlers of interrupts, which it then keeps.
@@ -75,6 +81,13 @@ impl Pooled {
     /// Whether anything was `seen` so, on any CPU that is reported.
     pub fn has(&self, seen: impl Fn(&Seen) -> bool) -> bool {
         self.strata.0.values().flat_map(|(change, _)| &change.cpus).any(seen)
+    }
+
+    /// All of its strata together.
+    pub fn whole(&self) -> Change {
+        let mut whole = Change::default();
+        self.strata.0.values().for_each(|(change, _)| whole += change);
+        whole
     }
 
     pub fn has_dropped_pairs(&self) -> bool {
@@ -158,5 +171,20 @@ impl Pools {
             pools
         });
         pooled
+    }
+
+    pub fn add_advances(&self, pooled: &mut Pooled, advances: Advances, cores: &Cores) {
+        let pool = |calls: Vec<Spent>| {
+            let mut sum = Change::default().emptied(self.list.len(), self.shape);
+            for Spent { cpu, lanes } in calls {
+                let position = cores.cpus.binary_search_by_key(&cpu, |&(cpu, _)| cpu).ok();
+                if let Some(pool) = position.and_then(|position| self.of_cpus[position]) {
+                    sum.cpus[pool].observed += 1;
+                    add_lanes(&mut sum.sums[pool * self.shape.summed_lanes()..], &lanes);
+                }
+            }
+            sum
+        };
+        pooled.advances = Some([advances.gained, advances.repaid].map(pool));
     }
 }

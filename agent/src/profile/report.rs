@@ -38,7 +38,7 @@ pub struct Block {
     pub blind_spot: Option<BlindSpot>,
     /// At the end. Only the accounting by thread knows.
     pub in_flight: Option<u64>,
-    /// Whether any call that is being measured had not ended by then.
+    /// Whether calls were in flight by then, and what they had spent could not be told.
     pub is_running: bool,
     /// What else there is to say of all that the probes measure.
     pub caveats: Status,

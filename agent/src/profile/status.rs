@@ -36,7 +36,7 @@ bitflags::bitflags! {
         const REATTACHED = 1 << 16;
         /// The kernel skipped probes that left no trace.
         const SKIPPED_PROBES = 1 << 17;
-        /// Calls are running and none has ended, so there is nothing to charge yet.
+        /// Calls are running, none has ended, and what they have spent cannot be told.
         const IN_FLIGHT = 1 << 18;
         /// Another tracer is on the target, and some of its cost may be in the count.
         const OTHER_PROBES = 1 << 19;

@@ -21,7 +21,7 @@ use crate::{
     output::Notes,
     probe::{Threads, Tracing},
     profile::{Block, Pooled, Pools, Report, Statistics, Status},
-    target::Program,
+    target::{Program, Slot},
 };
 
 /// How often to look again for tail-call maps while a target has yet to be called.
@@ -42,6 +42,10 @@ impl Session {
         self.watches.iter_mut().for_each(|watch| watch.check_file(notes));
         self.counting.meter.threads().map(Threads::bury_orphans).transpose()?;
         let pools = self.counting.pools()?;
+        let mut open = BTreeMap::<_, Vec<_>>::new();
+        for call in self.counting.meter.threads().map_or(Ok(Vec::new()), Threads::open_calls)? {
+            open.entry(Slot(call.slot)).or_default().push(call);
+        }
         let spell = self.end_spell()?;
         let (now, detached) = (self.last_look, mem::take(&mut self.detached));
         let mut report = Report {
@@ -53,7 +57,8 @@ impl Session {
         self.online.iter().for_each(|cpu| _ = report.probe_time.entry(cpu).or_default());
         let mut findings = Vec::new();
         for watch in &mut *self.watches {
-            findings.push(watch.end_interval(spell, &pools, &mut self.counting)?);
+            let open = open.remove(&watch.slot).unwrap_or_default();
+            findings.push(watch.end_interval(spell, (&pools, open), &mut self.counting)?);
             self.counting.charge(watch.slot, self.budget.as_mut());
         }
         self.counting.meter.threads_mut().into_iter().for_each(Threads::flush_log);

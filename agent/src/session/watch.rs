@@ -4,14 +4,17 @@ mod origin;
 
 use std::{fmt::Display, mem, ops::Range, time::Duration};
 
-use agent_common::{Skips, threads::Gate};
+use agent_common::{
+    Skips,
+    threads::{Gate, OpenCall},
+};
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::{Phase, counting::Counting, distribution::Distribution};
 use crate::{
     output::Notes,
     probe::{Hook, Meter, Probes, Tracing},
-    profile::{Ledger, Pooled, Pools, Status, Strata, Stratum, WindowsFor},
+    profile::{Ledger, LongCalls, Pooled, Pools, Status, Strata, Stratum, WindowsFor},
     spe::Address,
     target::{BlindSpot, Code, Filter, Program, ProgramId, Slot, Target},
 };
@@ -42,8 +45,10 @@ pub struct Watch {
     /// One call in this many is measured.
     every: u32,
     ledger: Ledger,
+    long_calls: LongCalls,
     was_called: bool,
     /// These are of the current interval.
+    has_skipped_exits: bool,
     strata: Strata,
     timed: u64,
     news: Status,
@@ -92,7 +97,9 @@ impl Watch {
             probes: Vec::new(),
             every,
             ledger: Ledger::new(meter.layout, is_filtered),
+            long_calls: LongCalls::default(),
             was_called: false,
+            has_skipped_exits: false,
             strata: Strata::default(),
             timed: 0,
             news: Status::empty(),
@@ -171,7 +178,7 @@ impl Watch {
     pub fn begin(&mut self, counting: &mut Counting) -> Result<()> {
         self.distribution.gather(self.slot, self.every, counting)?;
         self.distribution.discard();
-        self.look(Phase::Measuring, counting)?;
+        self.look(Phase::Measuring, false, counting)?;
         (self.timed, self.was_called) = (0, false);
         self.open_gate(&counting.meter)
     }
@@ -208,9 +215,10 @@ impl Watch {
 
     /// Leaves what has happened in it in `counting.change`.
     pub(super) fn end_spell(&mut self, spell: Spell, counting: &mut Counting) -> Result<()> {
-        let stratum = self.look(spell.phase, counting)?;
+        let stratum = self.look(spell.phase, spell.is_last, counting)?;
         if spell.is_last {
             self.ledger.abandon(&mut counting.change);
+            self.long_calls.abandon();
         }
         self.strata.add(stratum, &counting.change, spell.duration);
         Ok(())
@@ -220,12 +228,20 @@ impl Watch {
     pub(super) fn end_interval(
         &mut self,
         spell: Spell,
-        pools: &Pools,
+        (pools, mut open): (&Pools, Vec<OpenCall>),
         counting: &mut Counting,
     ) -> Result<Findings> {
         self.distribution.gather(self.slot, self.every, counting)?;
-        let last = (self.look(spell.phase, counting)?, &counting.change, spell.duration);
+        let last = (self.look(spell.phase, true, counting)?, &counting.change, spell.duration);
         let mut pooled = pools.pool(&mem::take(&mut self.strata), last, self.ledger.in_flight());
+        if let Some(threads) = counting.meter.threads() {
+            open.retain(|call| threads.is_open(&call.id));
+            let is_limited = self.probes.iter().any(|probes| probes.is_limited);
+            let has_skipped_exits = mem::take(&mut self.has_skipped_exits) || is_limited;
+            let interval = (&pooled.whole(), counting.meter.layout.shape);
+            let advances = self.long_calls.end_interval(open, has_skipped_exits, interval);
+            pools.add_advances(&mut pooled, advances, &counting.cores);
+        }
         pooled.lacks_frames = self.ledger.lacks_frames();
         pooled.serves_interrupts =
             matches!(&self.target.code, Code::Kernel(it) if it.serves_interrupts());
@@ -246,14 +262,23 @@ impl Watch {
     }
 
     /// Puts what has happened since the last look in `counting.change`, and says where that belongs.
-    fn look(&mut self, phase: Phase, counting: &mut Counting) -> Result<Stratum> {
+    /// It may be the last of an interval, or the last before the probes go.
+    fn look(&mut self, phase: Phase, is_last: bool, counting: &mut Counting) -> Result<Stratum> {
         counting.read_totals(self.slot)?;
+        // A long call is repaid in the interval whose totals have it.
+        while counting.meter.threads().is_some_and(|threads| {
+            is_last && self.long_calls.find_ended(|call| threads.is_open(call))
+        }) {
+            counting.gather_callers()?;
+            counting.read_totals(self.slot)?;
+        }
         let mut skips = Skips::default();
         for probes in &mut self.probes {
             let (skipped, timed) = probes.take_runs()?;
             skips += skipped;
             self.timed += timed;
         }
+        self.has_skipped_exits |= skips.exits > 0;
         self.ledger.advance(&counting.snapshot, skips, &mut counting.change);
         if phase == Phase::BetweenTurns {
             counting.change.forgive_failed_reads();

@@ -6,11 +6,12 @@ use agent_common::{
     Dice, Features, MAX_EVENTS, Odds, Reading, Tuning,
     threads::{
         CallKey, Edge, EdgeKind, FrameIndex, Holder, Host, Innermost, MAX_DEPTH, MAX_LANES,
-        MAX_SLOTS, Mark, Search, Shaped, StackId, Thread, ThreadFrame, ThreadSettings,
+        MAX_SLOTS, Mark, Search, Shaped, Sighting, StackId, Thread, ThreadFrame, ThreadSettings,
         ThreadTotals, sweep_step,
     },
 };
 use aya_ebpf::{
+    bindings::BPF_F_MMAPABLE,
     btf_maps::{Array, HashMap, PerCpuArray},
     helpers::{
         bpf_get_current_pid_tgid, bpf_probe_read_kernel,
@@ -21,14 +22,14 @@ use aya_ebpf::{
     macros::btf_map,
 };
 
-use crate::{filter, histogram, read, sampling::Target, windows};
+use crate::{filter, histogram, read, registers::Registers, sampling::Target, windows};
 
 /// The agent sizes these. It cuts their values short to the lanes and slots in use, and the verifier
 /// holds us to that.
 #[btf_map]
-static THREADS: Array<Thread, 1> = Array::new();
+static THREADS: Array<Thread, 1, { BPF_F_MMAPABLE as usize }> = Array::new();
 #[btf_map]
-static CALLS: Array<ThreadFrame, 1> = Array::new();
+static CALLS: Array<ThreadFrame, 1, { BPF_F_MMAPABLE as usize }> = Array::new();
 #[btf_map]
 static INNERMOST: Array<Innermost, 1> = Array::new();
 #[btf_map]
@@ -151,6 +152,11 @@ impl Host for Kernel {
     #[inline(always)]
     fn ids(&self) -> u64 {
         if setting!(Features, windows) == 0 { 0 } else { bpf_get_current_pid_tgid() }
+    }
+
+    #[inline(always)]
+    fn sighting(&self) -> Option<Sighting> {
+        if setting!(ThreadSettings, sights) == 0 { None } else { Some(Registers::sighting()) }
     }
 
     #[inline(always)]

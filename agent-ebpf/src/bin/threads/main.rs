@@ -183,6 +183,13 @@ fn spe_bury(ctx: RawTracePointContext) -> u32 {
     0
 }
 
+/// Never attached. The agent runs it on a CPU, for the thread that this interrupts there.
+#[raw_tracepoint]
+fn spe_sight(_: RawTracePointContext) -> u32 {
+    threads::sight(&Kernel::default(), task_at(Level::TASK));
+    0
+}
+
 /// Never attached. Testing it calls the kernel's own test functions.
 #[fentry]
 fn spe_tester(_: FEntryContext) -> u32 {

@@ -1,9 +1,12 @@
 //! The registers at a kprobe or uprobe.
 
-use agent_common::threads::{Holder, Mark, Role, StackSwitch};
+use agent_common::threads::{GO_STACK_TOP, Holder, Mark, Role, Sighting, StackSwitch, go_position};
 use aya_ebpf::{
     EbpfContext as _,
-    helpers::{bpf_get_current_pid_tgid, bpf_probe_read_user},
+    helpers::{
+        bpf_get_current_pid_tgid, bpf_probe_read_user,
+        generated::{bpf_get_current_task_btf, bpf_task_pt_regs},
+    },
     programs::ProbeContext,
 };
 
@@ -25,8 +28,6 @@ mod index {
 
 /// What a return instruction takes off the stack.
 const POPPED: u64 = if IS_X86 { 8 } else { 0 };
-/// Where Go's record of a goroutine has the top of its stack.
-const GO_STACK_TOP: u64 = 8;
 
 #[derive(Clone, Copy)]
 pub struct Registers(*const u64);
@@ -35,6 +36,19 @@ impl Registers {
     #[inline(always)]
     pub fn of(ctx: &ProbeContext) -> Self {
         Self(ctx.as_ptr().cast())
+    }
+
+    /// From the registers with which the running thread has entered the kernel.
+    #[inline(always)]
+    pub fn sighting() -> Sighting {
+        // SAFETY: the helpers have no preconditions.
+        let user = Self(unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) } as *const u64);
+        Sighting {
+            ids: bpf_get_current_pid_tgid(),
+            stack: user.get(index::STACK),
+            link: if IS_X86 { 0 } else { user.get(index::ARM_LINK) },
+            goroutine: user.get(index::GOROUTINE),
+        }
     }
 
     #[inline(always)]
@@ -53,10 +67,9 @@ impl Registers {
         let returned = role.intersects(Role::RETURNED | Role::RETURN_SITE);
         let (mut stack, pc, link) = (self.stack(returned), self.pc(), self.return_address());
         if role.contains(Role::GO) {
-            // Go moves a stack to grow it. The goroutine stays, and so does the depth.
             let goroutine = self.get(index::GOROUTINE);
             let depth = read_word(goroutine.wrapping_add(GO_STACK_TOP)).wrapping_sub(stack);
-            stack = (goroutine << 24).wrapping_sub(depth);
+            stack = go_position(goroutine, depth);
         }
         Mark::user(stack, if returned { pc } else { link })
     }

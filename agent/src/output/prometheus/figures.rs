@@ -10,7 +10,7 @@ use super::{
 use crate::{
     event::{Selected, Selection},
     output::rows::{self, MemoryView, Row},
-    profile::{Block, Coverage, Scope, Status, share},
+    profile::{Block, Count, Coverage, Scope, Status},
     spe::Level,
 };
 
@@ -57,12 +57,9 @@ impl Entry<'_> {
                     self.doubt(&event, row.status - self.block.status());
                 }
                 let Some(events) = row.count else { continue };
-                // They differ under --no-scale.
-                let calls =
-                    row.per_call.and_then(|each| share(events, each)).unwrap_or(count.due());
                 let labels = [event.clone(), scope_label(scope), Text::of(row.unit.name())];
                 self.sheet.add(Metric::Events, &labels, events);
-                self.sheet.add(Metric::EventCalls, &labels, calls.round());
+                self.sheet.add(Metric::EventCalls, &labels, count.calls().round());
                 if scope == Scope::Total {
                     let measured = count.observed().unwrap_or(0.0) * count.due();
                     self.sheet.add(Metric::MeasuredCalls, &[event], measured.round());
@@ -86,9 +83,12 @@ impl Entry<'_> {
         let rows =
             ids.iter().map(|&id| rows::selected(self.selection, self.block, Selected::Event(id)));
         let rows: Vec<Row> = rows.flatten().collect();
-        let Some(sum) = rows.iter().filter_map(|row| row.count).reduce(|a, b| a + b) else {
+        if rows.iter().all(|row| row.count.is_none()) {
             return;
-        };
+        }
+        // The buckets hold only calls that have ended.
+        let counts = ids.iter().filter_map(|id| self.block.counts.get(id));
+        let sum = counts.map(Count::of_ended_calls).sum::<f64>() * rows[0].unit.scale();
         let names: Vec<_> = ids.iter().map(|id| &*self.selection.events[id.0].label).collect();
         let labels = [Text::of(&names.join("+")), Text::of(rows[0].unit.name())];
         self.sheet.add_calls(Metric::CallEvents, &labels, histogram, rows[0].unit.scale());

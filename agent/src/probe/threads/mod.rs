@@ -3,6 +3,7 @@
 mod attach;
 mod callers;
 mod filter;
+mod in_flight;
 mod log;
 mod sites;
 mod stacks;
@@ -12,6 +13,7 @@ use std::{
     ffi::CStr,
     ops::Range,
     os::fd::{AsFd, OwnedFd},
+    path::Path,
     sync::OnceLock,
 };
 
@@ -44,6 +46,8 @@ use crate::{
     target::{Filter, Process, Slot},
 };
 
+const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
+
 pub struct ThreadPlan<'a> {
     /// The kinds of hook that the targets may need. A hook's index here is that of its lanes.
     pub hooks: &'a [Hook],
@@ -65,6 +69,7 @@ pub struct Threads {
     by_caller: bool,
     object: Linked,
     settings: ThreadSettings,
+    shape: Shape,
     pub(super) hooks: Vec<Hook>,
     stacks: Stacks,
     switches: PerCpuWords,
@@ -76,6 +81,7 @@ pub struct Threads {
     /// These are loaded when they are first needed, which is after the targets have their probes.
     encloser: OnceLock<Result<OwnedFd, Errno>>,
     burier: OnceLock<Result<OwnedFd, Errno>>,
+    sighter: OnceLock<Result<OwnedFd, Errno>>,
 }
 
 impl Threads {
@@ -107,6 +113,11 @@ impl Threads {
             // In lockdown the helper that reads memory is unknown, and securityfs may not be there to say so.
             peek: (Peek::at_memory().err() != Some(Errno::EINVAL)).into(),
             by_row: 0,
+            // The helper needs the kernel's types, and the agent the ids that the probes see.
+            sights: (!uprobes.roles.is_empty()
+                && Path::new(KERNEL_BTF).exists()
+                && Process::ids_are_the_hosts())
+            .into(),
             never: 0,
             by_id: (filter.ids().count() > 0).into(),
             by_descent: filter.command.into(),
@@ -144,6 +155,7 @@ impl Threads {
             by_caller,
             object,
             settings,
+            shape,
             hooks,
             stacks,
             switches,
@@ -152,6 +164,7 @@ impl Threads {
             kin,
             encloser,
             burier: OnceLock::new(),
+            sighter: OnceLock::new(),
         };
         if debug {
             threads.log = Some(ProbeLog::open(threads.encloser()?.as_fd())?);
@@ -183,7 +196,7 @@ impl Threads {
     /// Also forgets the calls in flight, so no target may have probes.
     pub fn ignore_switches(&mut self) -> Result<()> {
         self.switch.1 = None;
-        self.bury(self.stacks.running()?.into_iter().chain(self.stacks.parked()?))
+        self.bury(self.stacks.running().into_iter().chain(self.stacks.parked()?))
     }
 
     /// Whether [`Self::bury_orphans`] can have work. It must know the ids that the probes see.

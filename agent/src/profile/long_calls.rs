@@ -1,0 +1,99 @@
+//! Charges a call to the intervals in which it runs, and not all to the one in which it ends.
+//!
+//! The probes add a call to the totals when it returns. So each interval is given what the calls in
+//! flight have spent in it, and the one in which a call ends is relieved of all that again.
+
+use std::mem;
+
+use agent_common::threads::{CallId, OpenCall, Shape, Shaped};
+use hashbrown::{HashMap, HashSet};
+
+use super::{Change, change::add_lanes};
+use crate::event::Cpu;
+
+/// Those of one target.
+#[derive(Default)]
+pub struct LongCalls {
+    charged: HashMap<CallId, Spent>,
+    ended: Vec<Spent>,
+    /// Calls in the kernel that may be over, because it has skipped one of the target's exits.
+    doubted: HashSet<CallId>,
+}
+
+/// The lanes of one call, which began on this CPU.
+pub struct Spent {
+    pub cpu: Cpu,
+    pub lanes: Vec<[u64; 2]>,
+}
+
+/// What an interval gains from calls in flight, and what earlier ones got of the calls that it ends.
+#[derive(Default)]
+pub struct Advances {
+    pub gained: Vec<Spent>,
+    pub repaid: Vec<Spent>,
+}
+
+impl LongCalls {
+    /// Finds the calls that have been charged and have ended. Returns whether there are new ones.
+    pub fn find_ended(&mut self, is_open: impl Fn(&CallId) -> bool) -> bool {
+        let before = self.ended.len();
+        self.ended.extend(self.charged.extract_if(|id, _| !is_open(id)).map(|(_, spent)| spent));
+        self.doubted.retain(&is_open);
+        self.ended.len() > before
+    }
+
+    /// The calls in flight will never be seen to end, and keep what they have been charged.
+    pub fn abandon(&mut self) {
+        self.charged.clear();
+    }
+
+    /// `open` are the calls that were in flight all through the last reading of the totals, and
+    /// `interval` is what those have gained.
+    pub fn end_interval(
+        &mut self,
+        open: Vec<OpenCall>,
+        has_skipped_exits: bool,
+        (interval, shape): (&Change, Shape),
+    ) -> Advances {
+        let mut gained = Vec::new();
+        for OpenCall { id, cpu, is_user, spent, .. } in open {
+            if has_skipped_exits && !is_user || self.doubted.contains(&id) {
+                self.doubted.insert(id);
+                continue;
+            }
+            let (cpu, mut lanes) = (Cpu(cpu), spent.clone());
+            if let Some(earlier) = self.charged.insert(id, Spent { cpu, lanes: spent }) {
+                subtract(&mut lanes, &earlier.lanes);
+            }
+            gained.push(Spent { cpu, lanes });
+        }
+        Advances { gained, repaid: measured(mem::take(&mut self.ended), interval, shape) }
+    }
+}
+
+/// Leaves out the calls that the totals cannot hold, which must be among the lost ones.
+fn measured(mut ended: Vec<Spent>, interval: &Change, shape: Shape) -> Vec<Spent> {
+    let (mut lost, mut left) = (0, vec![[0; 2]; shape.summed_lanes()]);
+    for (position, seen) in interval.cpus.iter().enumerate() {
+        lost += seen.lost;
+        add_lanes(&mut left, interval.lanes_of(position, shape));
+    }
+    let counts = shape.events().map(|event| shape.of_event(event));
+    ended.sort_by_key(|call| call.lanes[0][0].cast_signed());
+    ended.retain(|call| {
+        let exceeds = |lane: usize| call.lanes[lane][0].cast_signed() > left[lane][0].cast_signed();
+        let is_lost = lost > 0 && counts.clone().any(exceeds);
+        if is_lost {
+            lost -= 1;
+        } else {
+            subtract(&mut left, &call.lanes);
+        }
+        !is_lost
+    });
+    ended
+}
+
+fn subtract(lanes: &mut [[u64; 2]], less: &[[u64; 2]]) {
+    let words = lanes.as_flattened_mut().iter_mut().zip(less.as_flattened());
+    words.for_each(|(word, less)| *word = word.wrapping_sub(*less));
+}

@@ -1,0 +1,82 @@
+//! Calls that outlast an interval, or the run.
+
+use crate::{
+    agent::{Running, assert_near, stat_during},
+    workload::{MARKS, Workload, functions, system_call},
+};
+
+fn start() -> (Workload, String) {
+    let mut workload = Workload::start("exec long");
+    workload.expect("done");
+    let arguments = format!("{} -p {}", functions("long", &["lasting"]), workload.pid());
+    (workload, arguments)
+}
+
+/// The marks of all intervals, once those have all that has happened.
+fn marks_so_far(agent: &Running) -> u64 {
+    agent.wait_for_intervals(3);
+    let printed = agent.printed();
+    let intervals = printed.rows("lasting", MARKS, "total").filter_map(|row| row.count);
+    intervals.sum::<f64>() as u64
+}
+
+#[test]
+fn a_call_is_charged_as_it_runs_and_not_again_when_it_ends() {
+    let (mut workload, arguments) = start();
+    let results = stat_during(&format!("{arguments} -e {MARKS} -I 100 --summary"), |agent| {
+        for (line, marks) in
+            [("enter", 0), ("mark", 100), ("short", 101), ("mark", 201), ("return", 201)]
+        {
+            workload.request(line);
+            assert_eq!(marks_so_far(agent), marks, "after {line}");
+        }
+    });
+    assert_eq!((results.calls("lasting"), results.count("lasting", MARKS)), ((2, 0), 201));
+    assert_near(results.per_call("lasting", MARKS), 100.5, 0.0);
+}
+
+#[test]
+fn a_call_that_longjmp_has_left_is_charged_no_further() {
+    let (mut workload, arguments) = start();
+    stat_during(&format!("{arguments} -e {MARKS} -I 100"), |agent| {
+        workload.request("enter");
+        workload.request("mark");
+        assert_eq!(marks_so_far(agent), 100);
+        for line in ["jump", "deeper"] {
+            workload.request(line);
+            workload.request("mark");
+            assert_eq!(marks_so_far(agent), 100, "after {line}");
+        }
+    });
+}
+
+#[test]
+fn the_cpu_time_of_a_call_that_outlasts_the_run_is_in_its_intervals() {
+    let (mut workload, arguments) = start();
+    let results = stat_during(&format!("{arguments} -e cpu-clock -I 100 --summary"), |_| {
+        ["short", "enter", "burn"].into_iter().for_each(|line| workload.request(line));
+    });
+    // The thread's own clock includes interrupts.
+    let time = |event| results.total("lasting", event).count.unwrap();
+    assert_near(time("cpu-clock") + time("cpu-clock:interrupts"), 1000.0, 100.0);
+    let intervals = results.rows("lasting", "cpu-clock", "total").filter(|row| row.time.is_some());
+    let mut earlier = 0.0;
+    for row in intervals {
+        let milliseconds =
+            1e3 * (row.time.unwrap() - std::mem::replace(&mut earlier, row.time.unwrap()));
+        assert!(row.count < Some(milliseconds + 300.0), "{row:?}");
+    }
+}
+
+#[test]
+fn the_wall_time_of_a_system_call_that_sleeps_through_the_runs_end() {
+    let ((mut workload, _), read) = (start(), system_call("read"));
+    let arguments = format!("-k {read} -p {} -e duration_time -I 100 --summary", workload.pid());
+    let results = stat_during(&arguments, |agent| {
+        workload.request("mark");
+        agent.wait_for_intervals(6);
+    });
+    assert_eq!(results.calls(&*read), (1, 0));
+    // At least four whole intervals lie in the call.
+    assert!(results.count(&*read, "duration_time") > 300_000_000);
+}
