@@ -119,6 +119,12 @@ impl Results {
         (self.count(target, "calls"), self.count(target, "lost-calls"))
     }
 
+    /// The calls of the intervals in which they are known.
+    pub fn known_calls(&self, target: impl Target) -> u64 {
+        let intervals = self.rows(target, "calls", "total").filter(|row| row.time.is_some());
+        intervals.filter_map(|row| row.count).sum::<f64>() as u64
+    }
+
     /// Whether any of the target's rows has this status word.
     pub fn has_status(&self, target: impl Target, word: &str) -> bool {
         let mut rows = self.rows.iter().filter(|row| target.has_label(&row.target));

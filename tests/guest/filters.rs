@@ -93,11 +93,12 @@ fn a_process_is_counted_after_its_first_thread_has_ended() {
     let results =
         stat_during(&format!("{} -p {} -I 200 --summary", work(), server.pid()), |agent| {
             server.request("main 1");
+            agent.wait_for_intervals(3);
             server.request("hand over");
             wait_until("new probes", || agent.printed().has_status("work", "reattached"));
             server.request("main 2");
         });
-    assert_eq!(results.calls("work"), (3, 0));
+    assert_eq!((results.known_calls("work"), results.total("work", "calls").count), (3, None));
     let results =
         stat_during(&format!("{} -p {}", work(), server.pid()), |_| server.request("main 4"));
     assert_eq!(results.calls("work"), (4, 0));

@@ -73,7 +73,7 @@ fn heading(layout: &Layout, (slot, cpu): Place, block: &Block) -> String {
     let target = &layout.targets[slot.index()];
     let cpu = cpu.map_or_else(String::new, |cpu| format!(" on CPU {cpu}"));
     if block.is_unseen() {
-        let why = block.gaps() | Status::SWITCHED_OFF.when(block.was_switched_off());
+        let why = block.gaps();
         let why = if why.is_empty() { String::new() } else { format!("    ({why})") };
         return format!("{target}{cpu}    calls unknown{why}");
     }

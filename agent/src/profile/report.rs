@@ -125,13 +125,9 @@ impl Block {
         self.callers.values_mut().for_each(|part| part.discard_stopped(can_stop));
     }
 
-    pub fn was_switched_off(&self) -> bool {
-        self.caveats.contains(Status::SWITCHED_OFF)
-    }
-
     /// The reasons for which the calls that were seen are an unknown part of all.
     pub fn gaps(&self) -> Status {
-        self.caveats & (Status::MOVED | Status::UNFOLLOWED)
+        self.caveats & Status::gaps()
     }
 
     /// Whether some calls are known to be unlike those that were measured.
@@ -141,12 +137,12 @@ impl Block {
 
     /// Whether the target can have run, and SPE have sampled it, in calls that the probes passed by.
     pub fn may_lack_calls(&self) -> bool {
-        self.blind_spot.is_some() || self.was_switched_off() || !self.gaps().is_empty()
+        self.blind_spot.is_some() || !self.gaps().is_empty()
     }
 
     /// Whether the target may have run although the probes saw nothing, or not enough to tell.
     pub fn is_unseen(&self) -> bool {
-        self.may_lack_calls() && self.calls == 0 || !self.gaps().is_empty()
+        self.blind_spot.is_some() && self.calls == 0 || !self.gaps().is_empty()
     }
 
     /// The share of the calls that were measured, if some were not drawn.

@@ -60,6 +60,11 @@ bitflags::bitflags! {
 }
 
 impl Status {
+    /// Those under which the calls that were seen are an unknown part of all.
+    pub fn gaps() -> Self {
+        Self::MOVED | Self::UNFOLLOWED | Self::REATTACHED | Self::REPLACED | Self::SWITCHED_OFF
+    }
+
     #[must_use]
     pub fn when(self, condition: bool) -> Self {
         if condition { self } else { Self::empty() }

@@ -62,12 +62,15 @@ fn a_file_that_is_upgraded_is_not_passed_off_as_idle() {
     // As dpkg does it.
     let install = format!("ln /tmp/server /tmp/backup && {install} && rm /tmp/backup");
     let mut old = Workload::serving("exec /tmp/server");
-    let results = stat_during("--no-mem -a -u /tmp/server:work", |_| {
-        succeed(&format!("/tmp/server 10 && {install} && /tmp/server 100"));
+    let results = stat_during("--no-mem -a -u /tmp/server:work -I 100 --summary", |agent| {
+        succeed("/tmp/server 10");
         old.request("main 5");
+        agent.wait_for_intervals(3);
+        succeed(&format!("{install} && /tmp/server 100"));
     });
-    assert_eq!(results.calls("work"), (15, 0));
-    assert!(results.total("work", "calls").has_status("replaced"));
+    assert_eq!(results.known_calls("work"), 15);
+    let total = results.total("work", "calls");
+    assert!(total.count.is_none() && total.has_status("replaced"), "{total:?}");
     assert_contains(&results.notes, "/tmp/server was replaced");
 }
 
@@ -116,15 +119,18 @@ fn calls_are_unknown_while_probes_are_switched_off_in_mid_run() {
     for ((target, switch, remedy), name) in switches().into_iter().zip(&names) {
         let results = stat_during(&format!("--no-mem -a {target} -I 100 --summary"), |agent| {
             call(5);
+            agent.wait_for_intervals(3);
             fs::write(switch, "0").unwrap();
             call(100);
             agent.wait_for_intervals(3);
             fs::write(switch, "1").unwrap();
+            agent.wait_for_intervals(3);
             call(7);
             agent.wait_for_intervals(4);
         });
-        assert_eq!(results.calls(&**name), (12, 0));
-        assert!(results.total(&**name, "calls").has_status("switched-off"));
+        assert_eq!(results.known_calls(&**name), 12);
+        let total = results.total(&**name, "calls");
+        assert!(total.count.is_none() && total.has_status("switched-off"), "{total:?}");
         assert_eq!(results.notes.matches(remedy).count(), 1, "{}", results.notes);
 
         let rows = results.rows(&**name, "calls", "total").filter(|row| row.time.is_some());

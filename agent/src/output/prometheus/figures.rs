@@ -99,7 +99,7 @@ impl Entry<'_> {
         if view.scope == Scope::Total {
             self.doubt(&"spe".into(), view.memory.status - self.block.status());
         }
-        if view.is_unknown() || self.block.was_switched_off() || !self.block.gaps().is_empty() {
+        if view.is_unknown() || !self.block.gaps().is_empty() {
             return;
         }
         let (mix, scope) = (view.memory.mix(view.scope), scope_label(view.scope));
