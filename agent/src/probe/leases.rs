@@ -4,6 +4,7 @@
 //! `cp new probed`, the new build would run the old one's instructions.
 
 use std::{
+    collections::BTreeSet,
     fs::File,
     os::fd::AsFd,
     sync::Arc,
@@ -20,7 +21,7 @@ use nix::{
 use tokio::signal::unix::{self, Signal, SignalKind};
 
 use super::sys;
-use crate::symbol::Binary;
+use crate::symbol::{Binary, RealInode};
 
 /// Unlike the usual `SIGIO`, it ends no process.
 const SIGNAL: i32 = libc::SIGURG;
@@ -47,6 +48,9 @@ impl Leases {
 
     /// Unless a lease `is_needed`, a file that takes none is only looked at from time to time.
     pub fn add(&mut self, binary: &Arc<Binary>, is_needed: bool) -> Result<()> {
+        if self.binaries().any(|known| known.real_inode() == binary.real_inode()) {
+            return Ok(());
+        }
         let (file, path) = (File::open(binary.probe_path())?, binary.path().display());
         let is_read_only =
             || fstatvfs(&file).is_ok_and(|it| it.flags().contains(FsFlags::ST_RDONLY));
@@ -87,6 +91,15 @@ impl Leases {
         Ok(())
     }
 
+    pub fn keep_only(&mut self, files: &BTreeSet<RealInode>) {
+        self.leased.retain(|(binary, _)| files.contains(&binary.real_inode()));
+        self.unleased.retain(|(binary, _)| files.contains(&binary.real_inode()));
+    }
+
+    fn binaries(&self) -> impl Iterator<Item = &Arc<Binary>> {
+        self.leased.iter().map(|it| &it.0).chain(self.unleased.iter().map(|it| &it.0))
+    }
+
     pub fn are_all_held(&self) -> bool {
         self.unleased.is_empty()
     }
@@ -120,9 +133,7 @@ impl Leases {
         self.leased.iter().for_each(|(_, file)| sys::release_lease(file.as_fd()));
         let are_closed =
             succeeds_within(CLOSES_WITHIN, || self.leased.iter().all(|it| take(&it.1)));
-        let mut binaries =
-            self.leased.iter().map(|it| &it.0).chain(self.unleased.iter().map(|it| &it.0));
-        if are_closed && binaries.all(|binary| binary.is_unchanged()) {
+        if are_closed && self.binaries().all(|binary| binary.is_unchanged()) {
             return Ok(());
         }
         self.leased.iter().for_each(|(_, file)| sys::release_lease(file.as_fd()));

@@ -56,7 +56,7 @@ use subject::Programs;
 pub use subject::Subject;
 pub use switch::BareSwitch;
 pub use sys::hold_statistics_on;
-pub use threads::{CallerRows, FirstRow, Point, Reach, ThreadPlan, Threads, UprobePlan, points};
+pub use threads::{CallerRows, Point, Reach, ThreadPlan, Threads, UprobePlan, points};
 pub use tracing::Tracing;
 
 /// One of the objects that `cargo xtask bpf` builds.

@@ -9,7 +9,7 @@ use agent_common::{NESTED_CALLS, threads::Gate};
 use anyhow::{Context, Result};
 
 use super::{
-    CALIBRATION, FirstRow, Hook, Meter, Probes, Reach, Refusal, idle,
+    CALIBRATION, Hook, Meter, Probes, Reach, Refusal, idle,
     info::Runs,
     object::Unlinked,
     points,
@@ -125,9 +125,7 @@ impl Subject {
             Code::User(function) if self.hook.is_stray() => {
                 threads.on_exits(&points(&[(slot, function)])?, self.hook, &Reach::Agent)
             }
-            Code::User(function) => {
-                threads.on_user(&points(&[(slot, function)])?, &Reach::Agent, FirstRow::Calibration)
-            }
+            Code::User(function) => threads.on_user(&points(&[(slot, function)])?, &Reach::Agent),
             code => meter.attach(code, slot),
         }
     }

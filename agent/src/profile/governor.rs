@@ -3,10 +3,11 @@
 //! Time is cut into periods, each with an allowance. What is left of that is shared among the targets
 //! for the rest of the period, and each gets the smallest N that its share pays for. If even the
 //! largest is too dear, the probes run until the allowance is gone, and come back in a later period.
+//! Only the dearest targets' probes go, as long as the others keep within the budget by themselves.
 //!
 //! Each look is charged with its busiest CPU. So the budget also holds for a thread that moves.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use super::ProbeCost;
 
@@ -23,6 +24,8 @@ const LOOKS_FOR_BREAKPOINTS: f64 = 2.0;
 const SHORTEST_PERIOD: Duration = Duration::from_millis(200);
 const LONGEST_PERIOD: Duration = Duration::from_secs(1);
 
+/// The share of the budget that the other targets are given while the dearest ones are detached.
+const LEFT_TO_OTHERS: f64 = PLANNED / 2.0;
 /// The share of the budget that still goes to measuring once the hooks have taken it all.
 const ALWAYS_MEASURED: f64 = 0.1;
 /// How many times dearer a trap is taken to be while many CPUs take turns at its locks.
@@ -66,13 +69,26 @@ pub struct CpuLoad {
 pub struct Load {
     pub calls: u64,
     pub cost: ProbeCost,
+    /// Its part of [`CpuLoad::fixed`].
+    pub fixed: f64,
+}
+
+/// Whether a target has probes that can be taken away.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Probed {
+    Not,
+    Alone,
+    /// They share a link with another target's.
+    WithOthers,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Order {
-    /// Be attached, with this N for each target.
+    /// Be attached, but for those that were detached alone, with this N for each target.
     Measure(Vec<u32>),
     Attach,
+    /// The targets at these positions, which come back with their N.
+    DetachSome(Vec<usize>, Vec<u32>),
     /// And come back with this N for each target.
     Detach(Vec<u32>),
     StayDetached,
@@ -80,7 +96,7 @@ pub enum Order {
 
 pub struct Governor {
     limits: Limits,
-    targets: usize,
+    pub targets: Vec<Probed>,
     pub has_breakpoints: bool,
     /// In nanoseconds, like all CPU time here.
     allowance: f64,
@@ -107,6 +123,8 @@ struct Pause {
     rate: f64,
     earliest: Duration,
     until: Option<Duration>,
+    /// What the targets that are still attached may spend beyond their share, if there are any.
+    credit_of_others: Option<f64>,
 }
 
 impl Governor {
@@ -121,7 +139,7 @@ impl Governor {
         let allowance = limits.budget * period.as_nanos() as f64;
         Self {
             limits,
-            targets,
+            targets: vec![Probed::Alone; targets],
             has_breakpoints: false,
             allowance,
             period,
@@ -159,28 +177,31 @@ impl Governor {
             self.begin_period(now);
         }
         let left = self.period_end.saturating_sub(now);
-        if let Some(Pause { rate, earliest, until }) = &mut self.pause {
+        let steady = self.allowance / self.period.as_secs_f64();
+        let mut credit_of_others = None;
+        if let Some(pause) = &mut self.pause {
             self.was_paused = true;
             // A random start keeps the attached time from falling into step with the workload.
-            if until.is_none() && now >= *earliest && self.credit > self.granted / 2.0 {
-                let needed = 2.0 * self.credit / *rate + 2.0 * elapsed;
-                *until = Some(
-                    now + Duration::from_secs_f64((left.as_secs_f64() - needed).max(0.0) * random),
-                );
+            if pause.until.is_none() && now >= pause.earliest && self.credit > self.granted / 2.0 {
+                let needed = 2.0 * self.credit / pause.rate + 2.0 * elapsed;
+                let wait = (left.as_secs_f64() - needed).max(0.0) * random;
+                pause.until = Some(now + Duration::from_secs_f64(wait));
             }
             // Attaching is slow, and at a period's first look an interval may be waiting to end.
-            if until.is_none_or(|until| now <= until) {
-                return Order::StayDetached;
+            if pause.until.is_some_and(|until| now > until) {
+                self.pause = None;
+                return Order::Attach;
             }
-            self.pause = None;
-            return Order::Attach;
+            let Some(credit) = &mut pause.credit_of_others else { return Order::StayDetached };
+            *credit = (*credit + PLANNED * steady * elapsed - spent).min(self.allowance / 2.0);
+            credit_of_others = Some(*credit);
         }
 
         // In a period's last moments, what is left of it would pay for anything.
-        let steady = self.allowance / self.period.as_secs_f64();
         let affordable = PLANNED * (self.credit / left.as_secs_f64()).min(steady);
+        let affordable = credit_of_others.map_or(affordable, |_| LEFT_TO_OTHERS * steady);
         let kept = if self.limits.is_firm() { 0.0 } else { ALWAYS_MEASURED * steady * elapsed };
-        let mut every = vec![self.least; self.targets];
+        let mut every = vec![self.least; self.targets.len()];
         for cpu in &cpus {
             let needed = self.share_out(affordable * elapsed - cpu.fixed, kept, &cpu.targets);
             every.iter_mut().zip(needed).for_each(|(every, needed)| *every = needed.max(*every));
@@ -191,14 +212,46 @@ impl Governor {
         };
         let rate = cpus.iter().map(planned).fold(0.0, f64::max) / elapsed;
         self.attached = (self.attached.0 + spent, self.attached.1 + elapsed);
+        if !self.is_too_dear(rate, steady) {
+            return Order::Measure(every);
+        }
+        let dearest = self.dearest(&cpus, &every, LEFT_TO_OTHERS * steady * elapsed);
         let looks =
             LOOKS_IN_RESERVE + if self.has_breakpoints { LOOKS_FOR_BREAKPOINTS } else { 0.0 };
         let reserve = rate * left.as_secs_f64().min(looks * pace);
-        if self.is_too_dear(rate, steady) && reserve > self.credit + PLANNED * self.slack {
-            self.pause = Some(Pause { rate, until: None, earliest: self.period_end });
-            return Order::Detach(every);
+        // Those that stay go on spending for the rest of the period.
+        let for_others =
+            dearest.as_ref().map_or(0.0, |_| LEFT_TO_OTHERS * steady * left.as_secs_f64());
+        let credit = credit_of_others.unwrap_or(self.credit + PLANNED * self.slack - for_others);
+        if reserve <= credit {
+            return Order::Measure(every);
         }
-        Order::Measure(every)
+        let credit_of_others = dearest.as_ref().map(|_| self.allowance / 2.0);
+        self.pause = Some(Pause { rate, until: None, earliest: self.period_end, credit_of_others });
+        match dearest {
+            Some(targets) => Order::DetachSome(targets, every),
+            None => Order::Detach(every),
+        }
+    }
+
+    /// The fewest targets without which the others take at most `affordable` of each CPU. Nothing if
+    /// they cannot go alone, if no other would stay, or if no target is to blame.
+    fn dearest(&self, cpus: &[CpuLoad], every: &[u32], affordable: f64) -> Option<Vec<usize>> {
+        let mut dearest = BTreeSet::new();
+        for cpu in cpus {
+            let costs = cpu.targets.iter().zip(every).map(|(it, &n)| it.fixed + it.cost_with(n));
+            let mut costs: Vec<_> = costs.enumerate().collect();
+            costs.sort_by(|a, b| a.1.total_cmp(&b.1));
+            let mut sum = 0.0;
+            costs.retain(|(_, cost)| {
+                sum += cost;
+                sum > affordable
+            });
+            dearest.extend(costs.into_iter().map(|(position, _)| position));
+        }
+        let probed = self.targets.iter().filter(|&&probed| probed != Probed::Not).count();
+        let go_alone = dearest.iter().all(|&position| self.targets[position] == Probed::Alone);
+        (go_alone && (1..probed).contains(&dearest.len())).then(|| Vec::from_iter(dearest))
     }
 
     /// Both are nanoseconds in each second: what the probes take, and what the budget gives.

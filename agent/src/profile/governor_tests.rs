@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{CpuLoad, Governor, Limits, Load, Order, ProbeCost};
+use super::{CpuLoad, Governor, Limits, Load, Order, ProbeCost, Probed};
 
 const LOOK: Duration = Duration::from_millis(10);
 const SECOND: Duration = Duration::from_secs(1);
@@ -22,7 +22,7 @@ fn cpu_load(calls: &[u64], every: &[u32], is_contended: bool) -> CpuLoad {
         spent: each.sum(),
         fixed: 0.0,
         contended: if is_contended { traps } else { 0.0 },
-        targets: calls.iter().map(|&calls| Load { calls, cost: COST }).collect(),
+        targets: calls.iter().map(|&calls| Load { calls, cost: COST, fixed: 0.0 }).collect(),
     }
 }
 
@@ -32,41 +32,54 @@ struct Host {
     cpus: usize,
     /// How many times dearer a trap truly is than calibration found.
     contention: f64,
+    probed: Probed,
 }
 
 #[derive(Debug)]
 struct Second {
     /// The probes' true share of each of those CPUs.
     share: f64,
+    /// The share of the time in which the first target had its probes, and the second.
     attached: f64,
+    second_attached: f64,
     /// At its end.
     every: Vec<u32>,
 }
 
 impl Host {
     fn of_one_cpu(limits: Limits) -> Self {
-        Self { limits, cpus: 1, contention: 1.0 }
+        Self { limits, cpus: 1, contention: 1.0, probed: Probed::WithOthers }
     }
 
     /// `rates` has each target's calls on each CPU in each second.
     fn run(&self, rates: &[[u64; 2]]) -> Vec<Second> {
         let mut governor = Governor::new(self.limits, 2, None, 1);
-        let (mut every, mut is_attached, mut now) = (vec![1, 1], true, Duration::ZERO);
+        let (mut every, mut are_attached, mut now) = (vec![1, 1], [true; 2], Duration::ZERO);
         let mut random = fastrand::Rng::with_seed(1);
         let second = |rates: &[u64; 2]| {
-            let (mut time, mut attached) = (0.0, 0.0);
+            let (mut time, mut looks) = (0.0, [0.0; 2]);
             for _ in 0..100 {
-                let calls = rates.map(|rate| rate / 100 * u64::from(is_attached));
+                let calls = [0, 1].map(|it| rates[it] / 100 * u64::from(are_attached[it]));
                 let cpu = cpu_load(&calls, &every, self.contention > 1.0);
                 time += cpu.spent + cpu.contended * (self.contention - 1.0);
-                (attached, now) = (attached + f64::from(u8::from(is_attached)), now + LOOK);
+                looks = [0, 1].map(|it| looks[it] + f64::from(u8::from(are_attached[it])));
+                now += LOOK;
+                governor.targets =
+                    are_attached.map(|is| if is { self.probed } else { Probed::Not }).into();
                 match governor.look(now, vec![cpu; self.cpus], random.f64()) {
-                    Order::Measure(new) => every = new,
-                    Order::Detach(new) => (every, is_attached) = (new, false),
-                    order => is_attached = order == Order::Attach,
+                    Order::Measure(new) => {
+                        (0..2).filter(|&it| are_attached[it]).for_each(|it| every[it] = new[it]);
+                    }
+                    Order::DetachSome(targets, new) => {
+                        targets.into_iter().for_each(|it| are_attached[it] = false);
+                        every = new;
+                    }
+                    Order::Detach(new) => (every, are_attached) = (new, [false; 2]),
+                    order => are_attached = [order == Order::Attach; 2],
                 }
             }
-            Second { share: time / 1e9, attached: attached / 100.0, every: every.clone() }
+            let [attached, second_attached] = looks.map(|looks| looks / 100.0);
+            Second { share: time / 1e9, attached, second_attached, every: every.clone() }
         };
         rates.iter().map(second).collect()
     }
@@ -88,6 +101,27 @@ fn the_probes_detach_when_the_hook_alone_is_too_dear_and_come_back() {
     assert!(seconds.iter().all(|it| it.share <= 0.02), "{seconds:?}");
     assert!(seconds[1..4].iter().all(|it| (0.05..0.2).contains(&it.attached)), "{seconds:?}");
     assert!(seconds[5].attached >= 1.0 && seconds[5].every == [1, 1], "{seconds:?}");
+}
+
+#[test]
+fn a_hot_target_is_detached_alone_and_the_quiet_one_stays_fully_measured() {
+    let host = Host { probed: Probed::Alone, ..Host::of_one_cpu(firm(0.02)) };
+    for quiet in [0, 100, 7000] {
+        let seconds = host.run(&[[1_000_000, quiet]; 6]);
+        for second in &seconds {
+            assert!(second.second_attached >= 1.0 && second.share <= 0.02, "{seconds:?}");
+            assert!((0.02..0.2).contains(&second.attached), "{seconds:?}");
+        }
+        assert!(seconds.iter().filter(|it| it.every[1] == 1).count() >= 5, "{seconds:?}");
+    }
+}
+
+#[test]
+fn a_target_that_gets_hot_while_another_is_detached_goes_too() {
+    let host = Host { probed: Probed::Alone, ..Host::of_one_cpu(firm(0.02)) };
+    let seconds = host.run(&[&[[1_000_000, 0]; 2][..], &[[1_000_000; 2]; 6]].concat());
+    assert!(seconds[2..].iter().all(|it| it.second_attached < 0.2), "{seconds:?}");
+    assert!(seconds.iter().map(|it| it.share).sum::<f64>() <= 8.0 * 0.02, "{seconds:?}");
 }
 
 /// Calls a million times a second from `now` on. Returns the probes' time until they detach.
@@ -144,14 +178,15 @@ fn one_busy_cpu_gets_nothing_from_the_quiet_ones() {
 
 #[test]
 fn many_cpus_that_do_not_contend_each_get_the_whole_budget() {
-    let seconds = Host { limits: firm(0.02), cpus: 64, contention: 1.0 }.run(&[[10_000, 0]; 3]);
+    let seconds = Host { cpus: 64, ..Host::of_one_cpu(firm(0.02)) }.run(&[[10_000, 0]; 3]);
     assert!(seconds.iter().all(|it| it.attached >= 1.0 && it.every == [1, 1]), "{seconds:?}");
 }
 
 #[test]
 fn the_budget_holds_where_traps_cost_ten_times_what_was_calibrated() {
     for (cpus, rate) in [(16, 12_000), (64, 15_000), (64, 50_000), (192, 100_000)] {
-        let seconds = Host { limits: firm(0.02), cpus, contention: 10.0 }.run(&[[rate, 0]; 6]);
+        let seconds =
+            Host { cpus, contention: 10.0, ..Host::of_one_cpu(firm(0.02)) }.run(&[[rate, 0]; 6]);
         let mean = seconds.iter().map(|it| it.share).sum::<f64>() / 6.0;
         assert!(mean > 0.0 && seconds.iter().all(|it| it.share <= 0.02), "{cpus}: {seconds:?}");
     }
@@ -160,7 +195,7 @@ fn the_budget_holds_where_traps_cost_ten_times_what_was_calibrated() {
 #[test]
 fn cpus_that_wait_for_each_other_flat_out_are_let_go() {
     // Each trap takes 50 times as long, and so the traps take all of each CPU.
-    let host = Host { limits: Limits::DEFAULT, cpus: 64, contention: 50.0 };
+    let host = Host { cpus: 64, contention: 50.0, ..Host::of_one_cpu(Limits::DEFAULT) };
     let seconds = host.run(&[[200_000, 0]; 6]);
     assert!(seconds[0].share <= 0.25, "{seconds:?}");
     assert!(seconds[1..].iter().all(|it| it.share <= 0.05), "{seconds:?}");

@@ -44,7 +44,7 @@ pub use clock::{ClockMap, ClockPair, Monotonic};
 pub use cores::{Class, Cores, Places, Turn};
 pub use count::{Count, Measured, Method};
 pub use follow::{Followed, Follower};
-pub use governor::{CpuLoad, Governor, LOOK_EVERY, Limits, Load, Order};
+pub use governor::{CpuLoad, Governor, LOOK_EVERY, Limits, Load, Order, Probed};
 pub use histogram::{Bucket, Gathered, Histogram};
 pub use join::{Callee, DatumIndex, Details, Found, Joiner, Pick, Sample, Spot};
 pub use latencies::Latencies;

@@ -125,6 +125,14 @@ impl Block {
         self.callers.values_mut().for_each(|part| part.discard_stopped(can_stop));
     }
 
+    /// Makes `self` unknown. In the totals, the other intervals stand in for it.
+    pub fn forget_own(&mut self) {
+        for count in self.own_counts.values_mut() {
+            *count = Count::out_of_turn(count.due() as u64).finish(0.0, true);
+        }
+        self.callers.values_mut().for_each(Self::forget_own);
+    }
+
     /// The reasons for which the calls that were seen are an unknown part of all.
     pub fn gaps(&self) -> Status {
         self.caveats & Status::gaps()

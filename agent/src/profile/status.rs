@@ -32,7 +32,7 @@ bitflags::bitflags! {
         const MAP_FULL = 1 << 14;
         /// The program was replaced, and its first calls may be missing.
         const RELOADED = 1 << 15;
-        /// The probes had to move to another thread, and calls may have passed meanwhile.
+        /// The uprobes had to be set anew, and calls may have passed meanwhile.
         const REATTACHED = 1 << 16;
         /// The kernel skipped probes that left no trace.
         const SKIPPED_PROBES = 1 << 17;

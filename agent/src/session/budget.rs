@@ -6,7 +6,7 @@ use super::{Session, watch::Watch};
 use crate::{
     event::Cpu,
     probe::{Hook, Meter, Threads},
-    profile::{Change, Cores, CpuLoad, Effort, Governor, Load, Order, ProbeCost},
+    profile::{Change, Cores, CpuLoad, Effort, Governor, Load, Order, ProbeCost, Probed},
     target::{self, Slot},
 };
 
@@ -61,7 +61,21 @@ impl Session {
         let Budget { cpus, has_lockless_uprobes, .. } = self.budget.as_mut()?;
         let (tallies, are_contended) = (mem::take(cpus), !*has_lockless_uprobes);
         let cpus = tallies.values().map(|tally| self.load_of(tally, are_contended)).collect();
-        Some(self.budget.as_mut()?.governor.look(self.start.elapsed(), cpus, fastrand::f64()))
+        let targets = self.watches.iter().map(|watch| self.how_probed(watch)).collect();
+        let governor = &mut self.budget.as_mut()?.governor;
+        governor.targets = targets;
+        Some(governor.look(self.start.elapsed(), cpus, fastrand::f64()))
+    }
+
+    fn how_probed(&self, watch: &Watch) -> Probed {
+        let user = self.user.as_ref().filter(|_| watch.target.code.user().is_some());
+        if watch.probes().is_none() {
+            Probed::Not
+        } else if user.is_none_or(|user| user.has_set_of(watch.slot)) {
+            Probed::Alone
+        } else {
+            Probed::WithOthers
+        }
     }
 
     fn load_of(&self, tally: &Tally, uprobes_are_contended: bool) -> CpuLoad {
@@ -71,12 +85,13 @@ impl Session {
             let effort = tally.efforts.get(&watch.slot).copied().unwrap_or_default();
             let mut cost = self.cost_of(watch, tally.class);
             cpu.spent += cost.of(effort);
-            cpu.fixed += cost.passed_over * effort.left_out as f64;
+            let fixed = cost.passed_over * effort.left_out as f64;
+            cpu.fixed += fixed;
             if uprobes_are_contended && watch.hook.is_some_and(Hook::is_uprobe) {
                 cpu.contended += cost.passed_over * effort.calls() as f64;
             }
             cost.measured += cost.inner * effort.inner as f64 / effort.measured.max(1) as f64;
-            cpu.targets.push(Load { calls: effort.measured + effort.passed_over, cost });
+            cpu.targets.push(Load { calls: effort.measured + effort.passed_over, cost, fixed });
         }
         cpu
     }

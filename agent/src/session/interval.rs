@@ -30,9 +30,10 @@ const TAIL_CALL_SEARCH_EVERY: Duration = Duration::from_secs(10);
 /// What all targets have in common in one interval.
 struct Shared<'a> {
     pools: &'a Pools,
-    detached: Duration,
     /// The state of the statistics for which the probes were tuned.
     tuned: Statistics,
+    /// Whether a target that runs inside others was detached, and so passed for their `self`.
+    hides_own: bool,
 }
 
 impl Session {
@@ -47,7 +48,7 @@ impl Session {
             open.entry(Slot(call.slot)).or_default().push(call);
         }
         let spell = self.end_spell()?;
-        let (now, detached) = (self.last_look, mem::take(&mut self.detached));
+        let now = self.last_look;
         let mut report = Report {
             duration: now - mem::replace(&mut self.interval_start, now),
             probe_time: mem::take(&mut self.shared_time),
@@ -70,9 +71,11 @@ impl Session {
         let timed = self.keep_calibrated(&findings, notes)?;
         self.mark_caveats(&mut findings, is_last, notes)?;
 
-        let shared = Shared { pools: &pools, detached, tuned };
+        let hides_own = findings.iter().any(|found| found.hid_nesting);
+        let shared = Shared { pools: &pools, tuned, hides_own };
         self.add_blocks(&mut report, &shared, findings.into_iter().zip(timed), sampled, notes);
-        report.blocks.retain(|(slot, _), _| self.watches[slot.index()].refusal.is_none());
+        let is_reported = |watch: &Watch| watch.refusal.is_none() && watch.has_begun;
+        report.blocks.retain(|&(slot, _), _| self.watches.at(slot).is_some_and(is_reported));
         self.remark_on(&mut report, notes);
         if is_last {
             explain::silence(&self.watches, notes);
@@ -84,7 +87,7 @@ impl Session {
     fn add_blocks(
         &mut self,
         report: &mut Report,
-        &Shared { pools, detached, tuned }: &Shared<'_>,
+        &Shared { pools, tuned, hides_own }: &Shared<'_>,
         findings: impl Iterator<Item = (Findings, f64)>,
         mut sampled: Option<Sampled>,
         notes: &mut Notes,
@@ -92,9 +95,9 @@ impl Session {
         let mut callers = self.counting.callers.take();
         let counting = &self.counting;
         let can_detach = self.budget.is_some() || self.user.is_some();
-        let merge = counting.merge(pools, can_detach.then_some(detached));
         let mut probe_time = vec![0.0; counting.cores.cpus.len()];
         for (watch, (found, timed)) in self.watches.iter_mut().zip(findings) {
+            let merge = counting.merge(pools, can_detach.then_some(found.detached));
             let mut blocks = merge.blocks(&found.pooled, timed);
             watch.distribution.add_to(&mut blocks, watch.hook, (tuned, timed), counting);
             if let Some(callers) = &mut callers {
@@ -108,6 +111,9 @@ impl Session {
                 add_memory(&mut blocks, watch, &found.pooled, sampled, counting, &mut probe_time);
             }
             for (cpu, mut block) in blocks {
+                if hides_own && !found.hid_nesting {
+                    block.forget_own();
+                }
                 mark(&mut block, watch, &found, &counting.selection);
                 report.blocks.insert((watch.slot, cpu), block);
             }
@@ -160,9 +166,13 @@ impl Session {
         }
         let gaps =
             self.user.as_mut().map(|user| user.take_gaps(&self.watches, &self.filter, notes));
-        for (slot, gaps) in gaps.into_iter().flatten().filter(|(_, gaps)| !gaps.is_empty()) {
-            findings[slot.index()].caveats += gaps;
-            self.watches[slot.index()].assume_called();
+        for (watch, found) in self.watches.iter_mut().zip(&mut *findings) {
+            if let Some(&gaps) = gaps.as_ref().and_then(|gaps| gaps.get(&watch.slot))
+                && !gaps.is_empty()
+            {
+                found.caveats += gaps;
+                watch.assume_called();
+            }
         }
         self.mark_switched_off(findings, notes);
         Ok(())

@@ -27,6 +27,7 @@ mod schedule;
 mod setup;
 mod steering;
 mod ticker;
+mod uprobe_sets;
 mod user_probes;
 mod watch;
 mod watches;
@@ -89,7 +90,6 @@ pub struct Session {
     last_tail_call_search: Instant,
     last_burial: Instant,
     /// In this interval so far.
-    detached: Duration,
     shared_time: BTreeMap<Cpu, f64>,
     /// At the start of this interval.
     timed_uprobes: u64,
@@ -157,9 +157,6 @@ impl Session {
         self.counting.gather_callers()?;
         let now = Instant::now();
         let duration = now - mem::replace(&mut self.last_look, now);
-        if self.phase == Phase::Detached {
-            self.detached += duration;
-        }
         Ok(Spell { phase: self.phase, duration, is_last: false })
     }
 
@@ -199,7 +196,7 @@ impl Session {
             let taken = |code: &Code| {
                 before.iter().chain(&*after).any(|other| other.target.code.is_same(code))
             };
-            if watch.follow(&self.counting.meter, taken, notes) {
+            if !watch.is_paused && watch.follow(&self.counting.meter, taken, notes) {
                 self.sampler.iter_mut().for_each(|sampler| sampler.learn_of(watch));
             }
         }
@@ -209,7 +206,7 @@ impl Session {
         let kernel = LazyCell::new(Kernel::of_host);
         let meter = (self.phase != Phase::Detached).then_some(&self.counting.meter);
         for watch in &mut *self.watches {
-            if watch.follow_module(|| kernel.as_ref(), meter, notes) {
+            if watch.follow_module(|| kernel.as_ref(), meter.filter(|_| !watch.is_paused), notes) {
                 self.sampler.iter_mut().for_each(|sampler| sampler.learn_of(watch));
             }
         }

@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     mem,
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use agent_common::Features;
@@ -101,11 +101,15 @@ impl Plan {
         }
 
         // Last, because no budget holds them until the run begins.
-        let leeway = Leeway { targets_are_optional: targets.are_optional, force: self.force };
-        let start = |reach| {
-            UserProbes::start(reach, &mut watches, (&counting.meter, &filter), leeway, notes)
+        let leeway = Leeway {
+            targets_are_optional: targets.are_optional,
+            force: self.force,
+            targets_go_alone: targets.are_optional || thrift.budget.is_some(),
         };
-        let user = reach.map(start).transpose()?;
+        let mut user = reach.map(|reach| UserProbes::new(reach, &filter, leeway)).transpose()?;
+        if let Some(user) = &mut user {
+            user.admit(&mut watches, (&counting.meter, &filter), notes)?;
+        }
         drop(registered);
         interruption::check()?;
 
@@ -130,7 +134,6 @@ impl Plan {
             last_look: now,
             last_tail_call_search: now,
             last_burial: now,
-            detached: Duration::ZERO,
             shared_time: BTreeMap::new(),
             timed_uprobes: 0,
         };

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use agent_common::threads::Gate;
 use anyhow::Result;
 
-use super::{Phase, Session, interrupts::Interrupts};
+use super::{Phase, Session, interrupts::Interrupts, watches::drop_at_once};
 use crate::{
     interruption::{self, Interrupted},
     output::Notes,
@@ -55,6 +55,10 @@ impl Session {
                 self.set_every(every)?;
             }
             Some(Order::Measure(_) | Order::Attach) => self.resume(notes)?,
+            Some(Order::DetachSome(targets, every)) => {
+                self.set_every(every)?;
+                self.pause(&targets)?;
+            }
             Some(Order::Detach(every)) => {
                 self.suspend()?;
                 self.set_every(every)?;
@@ -68,7 +72,9 @@ impl Session {
     /// The hooks of functions are too dear to be left alone.
     pub(super) fn doze(&mut self) -> Result<bool> {
         let has_functions = self.watches.iter().any(|watch| watch.target.code.program().is_none());
-        if has_functions || self.is_rotating() || self.phase != Phase::Measuring {
+        let is_detached =
+            self.phase != Phase::Measuring || self.watches.iter().any(|it| it.is_paused);
+        if has_functions || self.is_rotating() || is_detached {
             return Ok(false);
         }
         let every = self.watches.iter().map(|watch| watch.every().max(DOZING_EVERY));
@@ -76,7 +82,8 @@ impl Session {
     }
 
     fn set_every(&mut self, every: Vec<u32>) -> Result<()> {
-        let mut targets = self.watches.iter_mut().zip(every);
+        // One that is detached alone comes back with the N that its load needed.
+        let mut targets = self.watches.iter_mut().zip(every).filter(|(watch, _)| !watch.is_paused);
         targets.try_for_each(|(watch, every)| watch.set_every(every, &mut self.counting))
     }
 
@@ -89,7 +96,7 @@ impl Session {
         let was_attached = self.phase != Phase::Detached;
         self.enter(self.phase)?;
         if let Some(user) = &mut self.user {
-            drop(user.take_probes());
+            drop_at_once(user.take_probes());
             user.leases.admit_writers()?;
         }
         if was_attached {
@@ -100,6 +107,20 @@ impl Session {
             self.resume(notes)?;
         }
         Ok(())
+    }
+
+    /// Detaches the targets at these positions, while the others go on.
+    fn pause(&mut self, targets: &[usize]) -> Result<()> {
+        self.enter(self.phase)?;
+        let mut probes = Vec::new();
+        for &position in targets {
+            self.watches[position].pause(&self.counting)?;
+            probes.extend(self.watches[position].take_probes());
+        }
+        probes.extend(self.user.iter_mut().flat_map(|it| it.take_all_but(&self.watches.probed())));
+        drop_at_once(probes);
+        self.enter(self.phase)?;
+        targets.iter().try_for_each(|&it| self.watches[it].forget_calls(&mut self.counting))
     }
 
     fn suspend(&mut self) -> Result<()> {
@@ -131,13 +152,17 @@ impl Session {
             return self.suspend();
         }
         self.enter(Phase::Measuring)?;
-        self.watches.iter().try_for_each(|watch| watch.open_gate(&self.counting.meter))
+        self.watches.iter_mut().for_each(|watch| watch.is_paused = false);
+        let mut begun = self.watches.iter().filter(|watch| watch.has_begun);
+        begun.try_for_each(|watch| watch.open_gate(&self.counting.meter))
     }
 
     fn attach(&mut self) -> Result<()> {
         let meter = &mut self.counting.meter;
-        self.counting.interrupts.iter_mut().try_for_each(|it| it.attach(meter))?;
-        meter.threads_mut().map(Threads::follow_switches).transpose()?;
+        if self.phase == Phase::Detached {
+            self.counting.interrupts.iter_mut().try_for_each(|it| it.attach(meter))?;
+            meter.threads_mut().map(Threads::follow_switches).transpose()?;
+        }
         for watch in &mut *self.watches {
             interruption::check()?;
             watch.attach(meter)?;
@@ -146,7 +171,8 @@ impl Session {
     }
 
     pub(super) fn detach(&mut self) {
-        let uprobes = self.user.as_mut().and_then(super::UserProbes::take_probes);
-        self.watches.detach_with(uprobes);
+        let mut probes = self.watches.take_probes();
+        probes.extend(self.user.iter_mut().flat_map(super::UserProbes::take_probes));
+        drop_at_once(probes);
     }
 }

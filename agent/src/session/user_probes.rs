@@ -9,15 +9,14 @@ use std::{
 use agent_common::threads::Role;
 use anyhow::{Context, Result, ensure};
 
-use super::Watches;
+use super::{Watches, uprobe_sets::UprobeSets, watch::Watch, watches::drop_at_once};
 use crate::{
     event::{Cpu, CpuSet},
-    interruption::Interrupted,
+    interruption::{self, Interrupted},
     output::Notes,
     perf::tracefs,
-    probe::{Descendants, FirstRow, Leases, Meter, Moved, Moves, Probes, Reach, points},
+    probe::{Descendants, Leases, Meter, Moved, Moves, Point, Probes, Reach, Threads, points},
     profile::Status,
-    symbol::RealInode,
     target::{self, Code, ExtraProbe, Filter, Process, Slot, UserFunction, first_few},
 };
 
@@ -26,7 +25,8 @@ const LONGEST_COPYING: Duration = Duration::from_millis(100);
 
 pub struct UserProbes {
     /// First, so that all else outlasts them.
-    probes: Option<Probes>,
+    sets: UprobeSets,
+    leeway: Leeway,
     removed: Option<Instant>,
     reach: Reach,
     pub leases: Leases,
@@ -56,36 +56,43 @@ pub fn reach_of(filter: &Filter, online: &CpuSet) -> Result<Reach> {
 pub struct Leeway {
     pub targets_are_optional: bool,
     pub force: bool,
+    /// Whether some targets may go while others stay.
+    pub targets_go_alone: bool,
 }
 
 impl UserProbes {
-    pub fn start(
-        mut reach: Reach,
+    /// It has no probes until [`Self::admit`].
+    pub fn new(mut reach: Reach, filter: &Filter, leeway: Leeway) -> Result<Self> {
+        find_anchors(&mut reach, filter)?;
+        let (sets, leases, movers) = (UprobeSets::default(), Leases::new()?, BTreeMap::new());
+        Ok(Self { sets, leeway, removed: None, reach, leases, moves: None, movers })
+    }
+
+    /// Protects and probes the user functions that are new, and lets go of those that have gone.
+    pub fn admit(
+        &mut self,
         watches: &mut Watches,
         (meter, filter): (&Meter, &Filter),
-        leeway: Leeway,
         notes: &mut Notes,
-    ) -> Result<Self> {
-        find_anchors(&mut reach, filter)?;
-        let (leases, movers) = (Leases::new()?, BTreeMap::new());
-        let mut user = Self { probes: None, removed: None, reach, leases, moves: None, movers };
+    ) -> Result<()> {
+        let leeway = self.leeway;
+        self.arrange(watches, meter)?;
+        self.repair_dormant();
+        for moved in self.moves.iter().flat_map(Moves::take).collect::<Vec<_>>() {
+            self.learn_of(&moved, watches, filter, notes);
+        }
+        self.movers.values_mut().for_each(|slots| slots.retain(|&it| watches.at(it).is_some()));
 
         // A process that has a file mapped would suffer from a writer without any probe.
         let needs_leases = !leeway.force && filter.address_spaces.is_empty();
-        let mut files = BTreeSet::new();
-        leeway.check_each(watches, |(_, UserFunction { binary, .. })| {
-            if !files.contains(&binary.real_inode()) {
-                user.leases.add(binary, needs_leases)?;
-                files.insert(binary.real_inode());
-            }
-            Ok(())
-        })?;
-        user.lease_others(watches, files, needs_leases, notes);
-        if watches.user_functions().is_empty() {
-            return Ok(user);
-        }
-        match Moves::watch(&points(&watches.user_functions())?, &user.reach) {
-            Ok(guard) => user.moves = Some(guard),
+        leeway
+            .check_each(watches, |(_, function)| self.leases.add(&function.binary, needs_leases))?;
+        self.lease_others(watches, needs_leases, notes);
+        let all = points(&watches.user_functions())?;
+        self.leases.keep_only(&all.iter().map(|point| point.binary.real_inode()).collect());
+        // The old guard goes only once the new one is in place.
+        match (!all.is_empty()).then(|| Moves::watch(&all, &self.reach)).transpose() {
+            Ok(guard) => self.moves = guard,
             Err(_) if leeway.force => {}
             Err(error) => leeway.check_each(watches, |_| {
                 anyhow::bail!(
@@ -94,27 +101,37 @@ impl UserProbes {
                 )
             })?,
         }
-        if let Err(error) = user.attach(watches, meter, filter) {
+        self.arrange(watches, meter)?;
+        if let Err(error) = self.attach(watches, meter, filter) {
             if error.is::<Interrupted>() {
                 return Err(error);
             }
-            // Only one at a time shows which is at fault.
-            leeway.check_each(watches, |function| user.place(&[function], meter).map(drop))?;
-            user.attach(watches, meter, filter)?;
+            // Only one at a time shows which is at fault, and none may have its uprobes twice.
+            drop_at_once(self.take_probes());
+            watches.iter_mut().for_each(Watch::mark_reattached);
+            leeway.check_each(watches, |it| self.place(&[points(&[it])?], meter).map(drop))?;
+            self.arrange(watches, meter)?;
+            self.attach(watches, meter, filter)?;
         }
-        user.find_movers(watches, filter, notes);
-        Ok(user)
+        self.find_movers(watches, filter, notes);
+        Ok(())
+    }
+
+    fn arrange(&mut self, watches: &mut Watches, meter: &Meter) -> Result<()> {
+        let threads = meter.threads().filter(|_| self.leeway.targets_go_alone);
+        let most = threads.map_or(1, Threads::most_uprobe_sets);
+        let (outdated, disturbed) = self.sets.arrange(&watches.user_functions(), most)?;
+        drop_at_once(self.note_removal(outdated));
+        for watch in watches.iter_mut().filter(|watch| disturbed.contains(&watch.slot)) {
+            watch.mark_reattached();
+            meter.threads().inspect(|threads| threads.spoil_calls(watch.slot));
+        }
+        Ok(())
     }
 
     /// The targets do without their extra probes in a file that cannot be protected.
-    fn lease_others(
-        &mut self,
-        watches: &mut Watches,
-        leased: BTreeSet<RealInode>,
-        is_needed: bool,
-        notes: &mut Notes,
-    ) {
-        let mut files: BTreeMap<_, _> = leased.into_iter().map(|file| (file, true)).collect();
+    fn lease_others(&mut self, watches: &mut Watches, is_needed: bool, notes: &mut Notes) {
+        let mut files = BTreeMap::new();
         for watch in watches.iter_mut().filter(|watch| watch.refusal.is_none()) {
             let Code::User(function) = &mut watch.target.code else { continue };
             function.extra_probes.retain(|ExtraProbe { binary, .. }| {
@@ -136,28 +153,60 @@ impl UserProbes {
         matches!(self.reach, Reach::All)
     }
 
+    /// Sets the uprobes that the targets which are attached still lack.
     pub fn attach(&mut self, watches: &Watches, meter: &Meter, filter: &Filter) -> Result<()> {
-        // Two sets at once would count each call twice.
-        self.probes = None;
-        let functions = watches.user_functions();
-        if !functions.is_empty() {
+        let (all, probed) = (points(&watches.user_functions())?, watches.probed());
+        let lacking: Vec<_> = self.sets.lacking(&probed).iter().map(|it| it.among(&all)).collect();
+        if !lacking.is_empty() {
             find_anchors(&mut self.reach, filter)?;
-            self.probes = Some(self.place(&functions, meter)?);
+            let placed = self.place(&lacking, meter)?;
+            let sets = self.sets.lacking(&probed).into_iter().zip(placed);
+            sets.for_each(|(set, probes)| set.probes = Some(probes));
         }
         Ok(())
     }
 
-    fn place(&mut self, functions: &[(Slot, &UserFunction)], meter: &Meter) -> Result<Probes> {
+    fn place(&mut self, sets: &[Vec<Point<'_>>], meter: &Meter) -> Result<Vec<Probes>> {
         let threads = meter.threads().context("a function's calls must be accounted by thread")?;
-        let attach = || threads.on_user(&points(functions)?, &self.reach, FirstRow::Targets);
+        let place = |points: &Vec<_>| {
+            interruption::check()?;
+            threads.on_user(points, &self.reach)
+        };
+        let attach = || sets.iter().map(place).collect();
         match &mut self.moves {
             Some(moves) => moves.spare_readers(&self.reach, attach),
             None => attach(),
         }
     }
 
-    pub fn take_probes(&mut self) -> Option<Probes> {
-        self.probes.take().inspect(|_| self.removed = Some(Instant::now()))
+    pub fn has_set_of(&self, slot: Slot) -> bool {
+        self.sets.has_set_of(slot)
+    }
+
+    pub fn take_probes(&mut self) -> Vec<Probes> {
+        self.take_all_but(&BTreeSet::new())
+    }
+
+    /// The probes that none of these targets needs.
+    pub fn take_all_but(&mut self, probed: &BTreeSet<Slot>) -> Vec<Probes> {
+        let probes = self.sets.take_all_but(probed);
+        self.note_removal(probes)
+    }
+
+    fn note_removal(&mut self, probes: Vec<Probes>) -> Vec<Probes> {
+        self.removed = (!probes.is_empty()).then(Instant::now).or(self.removed);
+        probes
+    }
+
+    /// Copies of the breakpoints that have gone would outlast the guard that knows them.
+    fn repair_dormant(&mut self) {
+        if let Some((moves, removed)) = self.moves.as_ref().zip(self.removed.take())
+            && let processes = self.reach.processes()
+            && !processes.is_empty()
+        {
+            thread::sleep(LONGEST_COPYING.saturating_sub(removed.elapsed()));
+            moves.repair_dormant(&processes);
+        }
     }
 
     /// Sets the probes anew if a thread that they were tied to has ended. Returns whether it has.
@@ -166,6 +215,7 @@ impl UserProbes {
         if filter.anchors().iter().all(|anchor| anchors.contains(anchor)) {
             return false;
         }
+        drop_at_once(self.take_probes());
         if self.attach(watches, meter, filter).is_err() {
             // The new thread has most likely ended too, so the next round tries another.
             self.reach = Reach::Threads(Vec::new());
@@ -249,8 +299,11 @@ impl UserProbes {
         notes: &mut Notes,
     ) {
         let is_new = |slot: &&Slot| !self.movers.values().any(|known| known.contains(*slot));
-        let labels: Vec<_> =
-            slots.iter().filter(is_new).map(|slot| &watches[slot.index()].target.label).collect();
+        let labels: Vec<_> = slots
+            .iter()
+            .filter(is_new)
+            .filter_map(|&it| Some(&watches.at(it)?.target.label))
+            .collect();
         if !labels.is_empty() {
             notes.note(format_args!(
                 "process {process} has moved {} to other memory, such as huge pages, where no probe \
@@ -266,14 +319,8 @@ impl UserProbes {
 
 impl Drop for UserProbes {
     fn drop(&mut self) {
-        drop(self.take_probes());
-        if let Some((moves, removed)) = self.moves.as_ref().zip(self.removed)
-            && let processes = self.reach.processes()
-            && !processes.is_empty()
-        {
-            thread::sleep(LONGEST_COPYING.saturating_sub(removed.elapsed()));
-            moves.repair_dormant(&processes);
-        }
+        drop_at_once(self.take_probes());
+        self.repair_dormant();
     }
 }
 

@@ -35,6 +35,12 @@ pub struct Watch {
     pub refusal: Option<String>,
     /// Whether another tracer was on it at the last look.
     pub has_company: bool,
+    /// Whether it is detached while the others are measured.
+    pub is_paused: bool,
+    /// Until then it is in no report.
+    pub has_begun: bool,
+    /// Whether it has ever run inside another target.
+    has_nested: bool,
     pub distribution: Distribution,
     module: Option<origin::Module>,
     file: Option<origin::File>,
@@ -48,6 +54,8 @@ pub struct Watch {
     long_calls: LongCalls,
     was_called: bool,
     /// These are of the current interval.
+    detached: Duration,
+    hid_nesting: bool,
     has_skipped_exits: bool,
     strata: Strata,
     timed: u64,
@@ -69,6 +77,9 @@ pub struct Findings {
     /// For how many calls the kernel kept statistics, if the target has probes of its own.
     pub timed: u64,
     pub caveats: Status,
+    pub detached: Duration,
+    /// Whether its calls can have passed for the `self` of a target that was measured meanwhile.
+    pub hid_nesting: bool,
 }
 
 impl Watch {
@@ -92,6 +103,11 @@ impl Watch {
             hook: None,
             refusal: None,
             has_company: false,
+            is_paused: false,
+            has_begun: false,
+            has_nested: false,
+            detached: Duration::ZERO,
+            hid_nesting: false,
             distribution: Distribution::default(),
             predecessors: Vec::new(),
             probes: Vec::new(),
@@ -108,7 +124,8 @@ impl Watch {
 
     /// Leaves a program that cannot be probed unprobed: SPE can still see it.
     pub fn attach(&mut self, meter: &Meter) -> Result<()> {
-        if self.module.as_ref().is_some_and(|module| module.state != origin::State::Known) {
+        let is_absent = self.module.as_ref().is_some_and(|it| it.state != origin::State::Known);
+        if is_absent || !self.probes.is_empty() {
             return Ok(());
         }
         let codes = self.predecessors.iter().chain([&self.target.code]);
@@ -179,7 +196,8 @@ impl Watch {
         self.distribution.gather(self.slot, self.every, counting)?;
         self.distribution.discard();
         self.look(Phase::Measuring, false, counting)?;
-        (self.timed, self.was_called) = (0, false);
+        (self.timed, self.was_called, self.news, self.has_begun) =
+            (0, false, Status::empty(), true);
         self.open_gate(&counting.meter)
     }
 
@@ -207,6 +225,23 @@ impl Watch {
         counting.meter.maps.clear_totals(self.slot)
     }
 
+    /// The same for one that was detached alone. Its frames stay on the stacks of threads that run on.
+    pub fn forget_calls(&mut self, counting: &mut Counting) -> Result<()> {
+        let Some(threads) = counting.meter.threads() else { return self.start_afresh(counting) };
+        threads.spoil_calls(self.slot);
+        Ok(())
+    }
+
+    /// Its probes are to go, and only their cost counts from the last look on.
+    pub(super) fn pause(&mut self, counting: &Counting) -> Result<()> {
+        if let Some(threads) = counting.meter.threads() {
+            self.long_calls.find_ended(|call| threads.is_open(call));
+        }
+        self.long_calls.abandon();
+        self.is_paused = true;
+        self.set_gate(&counting.meter, Gate::CLOSED)
+    }
+
     pub fn has_open_calls(&self, counting: &mut Counting) -> Result<bool> {
         counting.gather_callers()?;
         counting.read_totals(self.slot)?;
@@ -215,7 +250,8 @@ impl Watch {
 
     /// Leaves what has happened in it in `counting.change`.
     pub(super) fn end_spell(&mut self, spell: Spell, counting: &mut Counting) -> Result<()> {
-        let stratum = self.look(spell.phase, spell.is_last, counting)?;
+        let stratum = self.look(self.phase_in(spell), spell.is_last, counting)?;
+        self.add_time(spell);
         if spell.is_last {
             self.ledger.abandon(&mut counting.change);
             self.long_calls.abandon();
@@ -232,10 +268,12 @@ impl Watch {
         counting: &mut Counting,
     ) -> Result<Findings> {
         self.distribution.gather(self.slot, self.every, counting)?;
-        let last = (self.look(spell.phase, true, counting)?, &counting.change, spell.duration);
+        let stratum = self.look(self.phase_in(spell), true, counting)?;
+        let last = (stratum, &counting.change, spell.duration);
+        self.add_time(spell);
         let mut pooled = pools.pool(&mem::take(&mut self.strata), last, self.ledger.in_flight());
         if let Some(threads) = counting.meter.threads() {
-            open.retain(|call| threads.is_open(&call.id));
+            open.retain(|call| threads.is_open(&call.id) && !self.is_paused);
             let is_limited = self.probes.iter().any(|probes| probes.is_limited);
             let has_skipped_exits = mem::take(&mut self.has_skipped_exits) || is_limited;
             let interval = (&pooled.whole(), counting.meter.layout.shape);
@@ -258,7 +296,20 @@ impl Watch {
         let caveats =
             caveats | mem::take(&mut self.news) | Status::REPLACED.when(self.is_replaced());
         let timed = mem::take(&mut self.timed);
-        Ok(Findings { pooled, timed, caveats })
+        let (detached, hid_nesting) =
+            (mem::take(&mut self.detached), mem::take(&mut self.hid_nesting));
+        Ok(Findings { pooled, timed, caveats, detached, hid_nesting })
+    }
+
+    fn phase_in(&self, spell: Spell) -> Phase {
+        if self.is_paused { Phase::Detached } else { spell.phase }
+    }
+
+    fn add_time(&mut self, spell: Spell) {
+        if self.phase_in(spell) == Phase::Detached {
+            self.detached += spell.duration;
+            self.hid_nesting |= self.has_nested && spell.phase != Phase::Detached;
+        }
     }
 
     /// Puts what has happened since the last look in `counting.change`, and says where that belongs.
@@ -284,6 +335,7 @@ impl Watch {
             counting.change.forgive_failed_reads();
         }
         self.was_called |= counting.change.cpus.iter().any(|seen| seen.calls > 0);
+        self.has_nested |= counting.change.cpus.iter().any(|seen| seen.nested > 0);
         let stratum = Stratum {
             every: (phase != Phase::Detached).then_some(self.every),
             turn: (phase == Phase::Measuring).then_some(counting.turn),
@@ -326,7 +378,7 @@ impl Watch {
         true
     }
 
-    /// Its probes have been set anew, because the thread that they were tied to has ended.
+    /// Its uprobes have been set anew, and so were out for a moment.
     pub fn mark_reattached(&mut self) {
         self.news += Status::REATTACHED.when(self.target.code.user().is_some());
     }

@@ -1,6 +1,7 @@
 //! All targets of a run.
 
 use std::{
+    collections::BTreeSet,
     iter,
     ops::{Deref, DerefMut},
     sync::Mutex,
@@ -21,19 +22,17 @@ const MOST_AT_ONCE: usize = 32;
 pub struct Watches(pub Vec<Watch>);
 
 impl Watches {
-    /// The kernel waits for a grace period or more at each probe, so many go at once.
-    pub fn detach_with(&mut self, more: Option<Probes>) {
-        let probes = more.into_iter().chain(self.0.iter_mut().flat_map(Watch::take_probes));
-        let probes: Vec<_> = probes.filter(|probes| !probes.is_empty()).collect();
-        let (helpers, queue) = (probes.len().min(MOST_AT_ONCE), Mutex::new(probes.into_iter()));
-        let next = || queue.lock().expect("nothing panics under this lock").next();
-        thread::scope(|scope| {
-            for _ in 0..helpers {
-                // What no thread takes is dropped with the queue.
-                _ = thread::Builder::new()
-                    .spawn_scoped(scope, || iter::from_fn(next).for_each(drop));
-            }
-        });
+    pub fn at(&self, slot: Slot) -> Option<&Watch> {
+        Some(&self.0[self.0.binary_search_by_key(&slot, |watch| watch.slot).ok()?])
+    }
+
+    /// Those that are attached at present.
+    pub fn probed(&self) -> BTreeSet<Slot> {
+        self.0.iter().filter(|watch| watch.probes().is_some()).map(|watch| watch.slot).collect()
+    }
+
+    pub fn take_probes(&mut self) -> Vec<Probes> {
+        self.0.iter_mut().flat_map(Watch::take_probes).collect()
     }
 
     /// Those that have not been refused.
@@ -59,6 +58,19 @@ impl DerefMut for Watches {
 
 impl Drop for Watches {
     fn drop(&mut self) {
-        self.detach_with(None);
+        drop_at_once(self.take_probes());
     }
+}
+
+/// The kernel waits for a grace period or more at each probe, so many go at once.
+pub fn drop_at_once(mut probes: Vec<Probes>) {
+    probes.retain(|probes| !probes.is_empty());
+    let (helpers, queue) = (probes.len().min(MOST_AT_ONCE), Mutex::new(probes.into_iter()));
+    let next = || queue.lock().expect("nothing panics under this lock").next();
+    thread::scope(|scope| {
+        for _ in 0..helpers {
+            // What no thread takes is dropped with the queue.
+            _ = thread::Builder::new().spawn_scoped(scope, || iter::from_fn(next).for_each(drop));
+        }
+    });
 }

@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use agent_common::threads::{Role, Site};
 use anyhow::{Context, Result};
 
-use super::{FirstRow, Point, Reach, Threads, uprobes::Uprobes};
+use super::{Point, Reach, Threads, uprobes::Uprobes};
 use crate::{
     perf::Breakpoint,
     probe::{
@@ -45,8 +45,8 @@ impl Threads {
         Ok(probes)
     }
 
-    /// The probes of all user functions at once, since the kernel is slow to close each event.
-    pub fn on_user(&self, points: &[Point<'_>], reach: &Reach, row: FirstRow) -> Result<Probes> {
+    /// The probes of many user functions at once, since the kernel is slow to close each event.
+    pub fn on_user(&self, points: &[Point<'_>], reach: &Reach) -> Result<Probes> {
         let index = |hook| {
             self.hooks.iter().position(|&it| it == hook).map_or(Site::NO_HOOK, |it| it as u8)
         };
@@ -58,21 +58,21 @@ impl Threads {
         };
         let uprobes: Vec<_> = points.iter().map(|point| (*point, site(point))).collect();
         let mut probes = Probes::new(points.first().context("it has no known exits")?.hook);
-        self.uprobes().attach(&mut probes, &uprobes, reach, row)?;
+        self.uprobes().attach(&mut probes, &uprobes, reach)?;
         Ok(probes)
     }
 
     /// Registers the uprobes, but sets breakpoints only in the agent. A trap takes longer the more
     /// uprobes the kernel has to search, so calibration needs them there.
     pub fn register(&self, points: &[Point<'_>]) -> Result<Probes> {
-        self.on_user(points, &Reach::Agent, FirstRow::Targets)
+        self.on_user(points, &Reach::Agent)
     }
 
     /// Puts probes on the exits of calibration's function alone.
     pub fn on_exits(&self, points: &[Point<'_>], hook: Hook, reach: &Reach) -> Result<Probes> {
         let exits = points.iter().filter(|point| point.role.contains(Role::EXIT));
         let exits = exits.map(|&point| Point { hook, stray_hook: hook, role: Role::EXIT, ..point });
-        self.on_user(&exits.collect::<Vec<_>>(), reach, FirstRow::Calibration)
+        self.on_user(&exits.collect::<Vec<_>>(), reach)
     }
 
     fn uprobes(&self) -> &Uprobes {

@@ -2,6 +2,7 @@
 
 mod attach;
 mod callers;
+mod cookies;
 mod filter;
 mod in_flight;
 mod log;
@@ -29,7 +30,7 @@ use nix::errno::Errno;
 pub use sites::{Point, points};
 use stacks::Stacks;
 use uprobes::Uprobes;
-pub use uprobes::{FirstRow, Reach, UprobePlan};
+pub use uprobes::{Reach, UprobePlan};
 
 use super::{
     Calibrator, Hook, Refusal,
@@ -184,6 +185,10 @@ impl Threads {
         self.uprobes.as_ref().is_some_and(Uprobes::are_sets)
     }
 
+    pub fn most_uprobe_sets(&self) -> usize {
+        self.uprobes.as_ref().map_or(1, Uprobes::most_sets)
+    }
+
     pub(super) fn has_inherited_uprobes(&self) -> bool {
         self.uprobes.as_ref().is_some_and(Uprobes::are_inherited)
     }
@@ -197,6 +202,12 @@ impl Threads {
     pub fn ignore_switches(&mut self) -> Result<()> {
         self.switch.1 = None;
         self.bury(self.stacks.running().into_iter().chain(self.stacks.parked()?))
+    }
+
+    /// Has a target's calls in flight be lost. Their exits will be missed, and a later call's could pass
+    /// for one.
+    pub fn spoil_calls(&self, slot: Slot) {
+        self.stacks.spoil(slot);
     }
 
     /// Whether [`Self::bury_orphans`] can have work. It must know the ids that the probes see.

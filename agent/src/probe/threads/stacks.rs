@@ -9,12 +9,15 @@ use std::{
 };
 
 use agent_common::threads::{
-    FrameIndex, Holder, Records, Shape, StackId, Thread, ThreadFrame, ThreadSettings,
+    FrameIndex, Holder, Records, Shape, StackId, Thread, ThreadFrame, ThreadSettings, frames_of,
 };
 use anyhow::Result;
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
 
-use crate::probe::{object::Unlinked, shared_words::SharedWords};
+use crate::{
+    probe::{object::Unlinked, shared_words::SharedWords},
+    target::Slot,
+};
 
 const BATCH: u32 = 1024;
 
@@ -68,6 +71,14 @@ impl Stacks {
     pub fn running(&self) -> Vec<Holder> {
         let tasks = self.taken().filter(|&(_, owner)| owner != Thread::PARKED);
         tasks.map(|(_, address)| Holder { address, process: 0 }).collect()
+    }
+
+    /// Gives a target's frames a number of faults that no thread has.
+    pub fn spoil(&self, slot: Slot) {
+        for frame in self.taken().flat_map(|(stack, _)| frames_of(self, stack, slot.0)) {
+            let words = self.frames.value(frame.0.into());
+            words[ThreadFrame::FAULTS_AT / size_of::<u64>()].fetch_or(1 << 62, Relaxed);
+        }
     }
 
     /// The goroutines and coroutines that have some, and that no thread runs.

@@ -13,16 +13,15 @@ use std::{
         fd::{AsFd, OwnedFd},
         unix::ffi::OsStringExt,
     },
-    sync::Mutex,
 };
 
 use agent_common::threads::{Role, Site};
-use anyhow::{Context, Result};
-use aya::maps::{Array, MapData};
+use anyhow::Result;
 use nix::errno::Errno;
 
 use super::{
     Threads,
+    cookies::{Cookies, Rows},
     sites::{self, Point},
 };
 use crate::{
@@ -36,6 +35,9 @@ use crate::{
     spe::Thread,
     target::{Process, process_of},
 };
+
+/// For the functions of calibration, and those that come later.
+const SPARE_ROWS: u32 = 16;
 
 /// The processes that get breakpoints.
 pub enum Reach {
@@ -69,13 +71,6 @@ pub struct UprobePlan {
     pub(super) roles: Role,
 }
 
-/// Calibration has the first row of cookies, and the targets have the rest.
-#[derive(Clone, Copy)]
-pub enum FirstRow {
-    Calibration,
-    Targets,
-}
-
 pub struct Uprobes {
     program: OwnedFd,
     way: Way,
@@ -84,7 +79,7 @@ pub struct Uprobes {
 
 enum Way {
     Sets,
-    Tracefs(Mutex<Array<MapData, u64>>),
+    Tracefs(Cookies),
     Singly,
 }
 
@@ -102,15 +97,18 @@ impl UprobePlan {
         Self { is_for_all: true, ..Self::default() }
     }
 
-    pub(super) fn create_cookies(self, object: &mut Unlinked) -> Result<Array<MapData, u64>> {
-        Ok(object
-            .create("SITES", (FirstRow::Targets as u32 + self.rows) * Site::ROW)?
-            .try_into()?)
+    pub(super) fn create_cookies(self, object: &mut Unlinked) -> Result<Cookies> {
+        // No set has more rows than all uprobes together, which calibration has once more.
+        let rows = self.rows * (Uprobes::MOST_SETS_IN_TRACEFS as u32 + 2) + SPARE_ROWS;
+        Cookies::create(object, if self.roles.is_empty() && !self.is_for_all { 1 } else { rows })
     }
 }
 
 impl Uprobes {
-    pub fn load(threads: &Threads, plan: UprobePlan, cookies: Array<MapData, u64>) -> Result<Self> {
+    /// The kernel closes one event at a time.
+    const MOST_SETS_IN_TRACEFS: usize = 8;
+
+    pub fn load(threads: &Threads, plan: UprobePlan, cookies: Cookies) -> Result<Self> {
         let for_sets = plan.is_for_all.then(|| threads.load("spe_uprobe", Purpose::UprobeSet));
         if let Some(program) = for_sets.and_then(Result::ok).filter(sets_work) {
             return Ok(Self { program, way: Way::Sets, is_for_all: true });
@@ -118,7 +116,7 @@ impl Uprobes {
         let (mut settings, by_row) = (threads.settings, tracefs::takes_uprobes());
         settings.by_row = by_row.into();
         let program = threads.object.load("spe_uprobe", Purpose::Breakpoint, &settings, None);
-        let way = if by_row { Way::Tracefs(cookies.into()) } else { Way::Singly };
+        let way = if by_row { Way::Tracefs(cookies) } else { Way::Singly };
         Ok(Self { program: Refusal::of("load", program, None)?, way, is_for_all: plan.is_for_all })
     }
 
@@ -130,13 +128,17 @@ impl Uprobes {
         matches!(self.way, Way::Sets)
     }
 
-    pub fn attach(
-        &self,
-        probes: &mut Probes,
-        uprobes: &[Uprobe<'_>],
-        reach: &Reach,
-        first_row: FirstRow,
-    ) -> Result<()> {
+    /// Into how many sets the targets' uprobes may be split, so that each can go by itself.
+    pub fn most_sets(&self) -> usize {
+        match self.way {
+            Way::Sets | Way::Singly => usize::MAX,
+            // Calibration knows the context switch of a thread that has one event.
+            Way::Tracefs(_) if self.are_inherited() => 1,
+            Way::Tracefs(_) => Self::MOST_SETS_IN_TRACEFS,
+        }
+    }
+
+    pub fn attach(&self, probes: &mut Probes, uprobes: &[Uprobe<'_>], reach: &Reach) -> Result<()> {
         let threads = match reach {
             Reach::All => vec![None],
             Reach::Threads(threads) => threads.iter().copied().map(Some).collect(),
@@ -148,8 +150,8 @@ impl Uprobes {
                 .into_iter()
                 .try_for_each(|thread| attach(self, probes, uprobes, thread));
         };
-        let mut cookies = cookies.lock().expect("nothing panics under this lock");
-        let events = define(uprobes, &mut cookies, first_row)?;
+        let (events, rows) = define(uprobes, cookies)?;
+        probes.hold(rows);
         // The programs come first and go last, so that no trap goes uncounted.
         for (event, site) in &events {
             interruption::check()?;
@@ -242,12 +244,8 @@ fn single(point: &Point<'_>, thread: Option<Thread>) -> Result<Breakpoint> {
     Breakpoint::uprobe(&point.binary.probe_path(), point.offset, thread, is_return(point))
 }
 
-/// Gives each event with its link's cookie.
-fn define(
-    uprobes: &[Uprobe<'_>],
-    cookies: &mut Array<MapData, u64>,
-    first_row: FirstRow,
-) -> Result<Vec<(UprobeEvent, Site)>> {
+/// Gives each event with its link's cookie, and the rows that they use.
+fn define(uprobes: &[Uprobe<'_>], cookies: &Cookies) -> Result<(Vec<(UprobeEvent, Site)>, Rows)> {
     let event = |uprobes: &[&Uprobe]| {
         let paths: Vec<_> = uprobes.iter().map(|it| it.0.binary.probe_path()).collect();
         let places = paths.iter().zip(uprobes).map(|(path, it)| (&**path, it.0.offset));
@@ -255,18 +253,15 @@ fn define(
     };
     let (on_return, others): (Vec<&Uprobe>, Vec<&Uprobe>) =
         uprobes.iter().partition(|it| is_return(&it.0));
-    let mut events = Vec::new();
-    for (row, uprobes) in (first_row as u32..).zip(sites::rows(others, |it| it.0.offset)) {
-        for (point, site) in &uprobes {
-            let index = Site::index(row, point.offset);
-            cookies.set(index, site.cookie(), 0).context("cannot steer the probes")?;
-        }
+    let (mut events, mut rows) = (Vec::new(), cookies.no_rows());
+    for uprobes in sites::rows(others, |it| it.0.offset) {
+        let row = rows.add(uprobes.iter().map(|(point, site)| (point.offset, *site)))?;
         events.push((event(&uprobes)?, Site { slot: row, ..Site::default() }));
     }
     for uprobe in on_return {
         events.push((event(&[uprobe])?, uprobe.1));
     }
-    Ok(events)
+    Ok((events, rows))
 }
 
 /// The first kernels with sets took a process for its first thread alone. The fix for that also

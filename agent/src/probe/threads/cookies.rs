@@ -1,0 +1,58 @@
+//! The cookies of uprobes that share an event: see [`Site::index`].
+
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use agent_common::threads::Site;
+use anyhow::{Context, Result};
+use aya::maps::{Array, MapData};
+
+use crate::probe::object::Unlinked;
+
+#[derive(Clone)]
+pub struct Cookies(Arc<Mutex<Table>>);
+
+struct Table {
+    map: Array<MapData, u64>,
+    free_rows: Vec<u32>,
+}
+
+/// Those of some events. They are free again when it is dropped.
+pub struct Rows {
+    cookies: Cookies,
+    taken: Vec<u32>,
+}
+
+impl Cookies {
+    pub fn create(object: &mut Unlinked, rows: u32) -> Result<Self> {
+        let map = object.create("SITES", rows * Site::ROW)?.try_into()?;
+        Ok(Self(Arc::new(Table { map, free_rows: (0..rows).collect() }.into())))
+    }
+
+    pub fn no_rows(&self) -> Rows {
+        Rows { cookies: self.clone(), taken: Vec::new() }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Table> {
+        self.0.lock().expect("nothing panics under this lock")
+    }
+}
+
+impl Rows {
+    /// Takes the offsets of one event's uprobes, and gives its row.
+    pub fn add(&mut self, uprobes: impl Iterator<Item = (u64, Site)>) -> Result<u32> {
+        let mut table = self.cookies.lock();
+        let row = table.free_rows.pop().context("the probes have no room for more uprobes")?;
+        self.taken.push(row);
+        for (offset, site) in uprobes {
+            let index = Site::index(row, offset);
+            table.map.set(index, site.cookie(), 0).context("cannot steer the probes")?;
+        }
+        Ok(row)
+    }
+}
+
+impl Drop for Rows {
+    fn drop(&mut self) {
+        self.cookies.lock().free_rows.append(&mut self.taken);
+    }
+}
