@@ -54,7 +54,9 @@ fn a_call_that_longjmp_has_left_is_charged_no_further() {
 fn the_cpu_time_of_a_call_that_outlasts_the_run_is_in_its_intervals() {
     let (mut workload, arguments) = start();
     let results = stat_during(&format!("{arguments} -e cpu-clock -I 100 --summary"), |_| {
-        ["short", "enter", "burn"].into_iter().for_each(|line| workload.request(line));
+        for line in ["short", "enter", "burn"] {
+            workload.request(line);
+        }
     });
     // The thread's own clock includes interrupts.
     let time = |event| results.total("lasting", event).count.unwrap();

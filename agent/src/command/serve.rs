@@ -1,7 +1,7 @@
 //! `spe-agent serve`
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     env,
     ffi::OsString,
     net::{IpAddr, Ipv4Addr, SocketAddr},
@@ -27,6 +27,8 @@ use crate::{
 const DEFAULT_PORT: u16 = 9753;
 /// Each takes at least one search, and has a series.
 const MOST_VALUES: usize = 1024;
+/// The fields of `-b`, `-k` and `-u`.
+const TARGET_FLAGS: [&str; 3] = ["programs", "kernel", "user"];
 
 #[derive(clap::Args)]
 #[command(after_help = "Targets that do not exist yet are counted once they appear. \
@@ -79,14 +81,20 @@ fn load(typed: &Args) -> Result<Settings> {
     let command = Args::augment_args(clap::Command::new("serve")).args_override_self(true);
     let stored = typed.config.as_ref().map(|path| config::read(path, &command)).transpose()?;
     let words = stored.into_iter().flatten().map(OsString::from).chain(env::args_os().skip(2));
-    let words: Vec<_> = words.collect();
-    let matches = command.no_binary_name(true).try_get_matches_from(&words);
-    let args = matches.and_then(|matches| Args::from_arg_matches(&matches));
-    args.map_err(|error| config::complaint(&error))?.settings(words)
+    let flags = command.get_arguments().map(|flag| flag.get_id().to_string());
+    let flags: Vec<_> = flags.filter(|flag| !TARGET_FLAGS.contains(&flag.as_str())).collect();
+    let complain = |error| config::complaint(&error);
+    let matches = command.no_binary_name(true).try_get_matches_from(words).map_err(complain)?;
+    let values = |flag: String| {
+        let values = matches.get_raw(&flag).into_iter().flatten().map(OsString::from).collect();
+        (flag, values)
+    };
+    let method = flags.into_iter().map(values).collect();
+    Args::from_arg_matches(&matches).map_err(complain)?.settings(method)
 }
 
 impl Args {
-    fn settings(self, words: Vec<OsString>) -> Result<Settings> {
+    fn settings(self, method: BTreeMap<String, Vec<OsString>>) -> Result<Settings> {
         ensure!(
             self.by.is_empty(),
             "--by would make a label of every function, line or address; use `spe-agent stat --by`"
@@ -123,7 +131,7 @@ impl Args {
                 "{label} is counted twice, and would be one series; drop one, or name it as in cycles/name=other/"
             );
         }
-        Ok(Settings { words, listen, interval, budget, verbose, wishes, plan: Box::new(plan) })
+        Ok(Settings { method, listen, interval, budget, verbose, wishes, plan: Box::new(plan) })
     }
 }
 

@@ -41,7 +41,7 @@ struct Second {
     share: f64,
     /// The share of the time in which the first target had its probes, and the second.
     attached: f64,
-    second_attached: f64,
+    other_attached: f64,
     /// At its end.
     every: Vec<u32>,
 }
@@ -71,15 +71,17 @@ impl Host {
                         (0..2).filter(|&it| are_attached[it]).for_each(|it| every[it] = new[it]);
                     }
                     Order::DetachSome(targets, new) => {
-                        targets.into_iter().for_each(|it| are_attached[it] = false);
+                        for target in targets {
+                            are_attached[target] = false;
+                        }
                         every = new;
                     }
                     Order::Detach(new) => (every, are_attached) = (new, [false; 2]),
                     order => are_attached = [order == Order::Attach; 2],
                 }
             }
-            let [attached, second_attached] = looks.map(|looks| looks / 100.0);
-            Second { share: time / 1e9, attached, second_attached, every: every.clone() }
+            let [attached, other_attached] = looks.map(|looks| looks / 100.0);
+            Second { share: time / 1e9, attached, other_attached, every: every.clone() }
         };
         rates.iter().map(second).collect()
     }
@@ -109,7 +111,7 @@ fn a_hot_target_is_detached_alone_and_the_quiet_one_stays_fully_measured() {
     for quiet in [0, 100, 7000] {
         let seconds = host.run(&[[1_000_000, quiet]; 6]);
         for second in &seconds {
-            assert!(second.second_attached >= 1.0 && second.share <= 0.02, "{seconds:?}");
+            assert!(second.other_attached >= 1.0 && second.share <= 0.02, "{seconds:?}");
             assert!((0.02..0.2).contains(&second.attached), "{seconds:?}");
         }
         assert!(seconds.iter().filter(|it| it.every[1] == 1).count() >= 5, "{seconds:?}");
@@ -120,7 +122,7 @@ fn a_hot_target_is_detached_alone_and_the_quiet_one_stays_fully_measured() {
 fn a_target_that_gets_hot_while_another_is_detached_goes_too() {
     let host = Host { probed: Probed::Alone, ..Host::of_one_cpu(firm(0.02)) };
     let seconds = host.run(&[&[[1_000_000, 0]; 2][..], &[[1_000_000; 2]; 6]].concat());
-    assert!(seconds[2..].iter().all(|it| it.second_attached < 0.2), "{seconds:?}");
+    assert!(seconds[2..].iter().all(|it| it.other_attached < 0.2), "{seconds:?}");
     assert!(seconds.iter().map(|it| it.share).sum::<f64>() <= 8.0 * 0.02, "{seconds:?}");
 }
 

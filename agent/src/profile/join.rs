@@ -156,6 +156,10 @@ impl Joiner {
             CodeMap::new(others.chain(code.into_iter().map(|range| (range, slot))));
     }
 
+    pub fn set_hook(&mut self, code: impl IntoIterator<Item = Range<Address>>) {
+        self.owners.hook = CodeMap::new(code.into_iter().map(|range| (range, ())));
+    }
+
     /// Where a CPU's samples wait to be joined.
     pub fn samples(&mut self, cpu: Cpu) -> &mut Queue {
         &mut self.waiting.entry(cpu).or_default().samples

@@ -6,13 +6,13 @@ mod journal;
 mod round;
 mod scout;
 
-use std::{ffi::OsString, net::SocketAddr, time::Duration};
+use std::{collections::BTreeMap, ffi::OsString, net::SocketAddr, time::Duration};
 
 use anyhow::Result;
 use board::Board;
 use http::Port;
 use journal::Journal;
-use round::{Legacy, Round};
+use round::{Found, Legacy, Need, Round};
 pub use scout::Wishes;
 use scout::{Survey, Tolerance};
 use sd_notify::NotifyState;
@@ -32,8 +32,8 @@ const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LAST_RETRY: Duration = Duration::from_mins(1);
 
 pub struct Settings {
-    /// The flags that the rest was made from, those of the file included.
-    pub words: Vec<OsString>,
+    /// The values of all flags but those that name targets, with those of the file.
+    pub method: BTreeMap<String, Vec<OsString>>,
     pub listen: SocketAddr,
     pub interval: Duration,
     pub budget: Option<f64>,
@@ -110,12 +110,15 @@ impl Server {
                 self.board.update(|metrics| metrics.add(report));
                 self.board.expect_interval_in(self.settings.interval);
                 self.retry_after = FIRST_RETRY;
-                let (news, is_outdated) =
-                    (round.news(), round.is_outdated(&mut self.journal.notes));
+                let (news, need) = (round.news(), round.need(&mut self.journal.notes));
                 if let Some(survey) = news {
                     self.publish(&survey);
                 }
-                if is_outdated {
+                let needs_renewal = match need {
+                    Some(Need::OtherTargets) => !self.retarget(None),
+                    need => need.is_some(),
+                };
+                if needs_renewal {
                     self.renew();
                 }
             }
@@ -144,23 +147,45 @@ impl Server {
             journal::say(format_args!("listening on {} takes a restart", settings.listen));
             settings.listen = self.settings.listen;
         }
-        // Nothing is counted during a set-up, so one is made only if it could find more to count.
-        if settings.words == self.settings.words
-            && self.round.as_ref().is_some_and(Round::is_complete)
-        {
+        let keeps_old_files = settings.wishes.keeps_user_functions_of(&self.settings.wishes);
+        // A mistake in the targets costs the old ones no call.
+        let found = (self.round.as_mut())
+            .filter(|round| settings.method == self.settings.method && !round.is_starved())
+            .map(|round| {
+                round.search(&settings.wishes, Tolerance::Absence, &mut self.journal.notes)
+            })
+            .transpose()?;
+        let old = std::mem::replace(&mut self.settings, settings);
+        if found.is_some_and(|found| self.retarget(Some((found, keeps_old_files)))) {
             return Ok(());
         }
         self.end();
         let legacy = std::mem::take(&mut self.legacy);
-        if settings.wishes.keeps_user_functions_of(&self.settings.wishes) {
+        if keeps_old_files {
             self.legacy = legacy.clone();
         }
-        let old = std::mem::replace(&mut self.settings, settings);
         self.journal = Journal::new(self.settings.verbose);
         self.begin(Tolerance::Absence).inspect_err(|_| {
             (self.journal, self.settings, self.legacy) = (Journal::new(old.verbose), old, legacy);
             self.renew();
         })
+    }
+
+    /// Changes the round's targets, to what a reload has found if there was one. Returns false if only a
+    /// new round can count them.
+    fn retarget(&mut self, reload: Option<(Found, bool)>) -> bool {
+        let Some(round) = &mut self.round else { return false };
+        let (wishes, notes) = (&self.settings.wishes, &mut self.journal.notes);
+        let book = &mut |report| self.board.update(|metrics| metrics.add(report));
+        let result = match reload {
+            Some((found, keeps_old)) => round.switch_to((found, wishes, keeps_old), book, notes),
+            None => round.update(wishes, book, notes),
+        };
+        match &result {
+            Ok(()) => self.announce(),
+            Err(error) => notes.detail(format_args!("setting up anew: {error:#}")),
+        }
+        result.is_ok()
     }
 
     fn renew(&mut self) {
@@ -188,13 +213,20 @@ impl Server {
     fn begin(&mut self, tolerance: Tolerance) -> Result<()> {
         let round = Round::begin(&self.settings, tolerance, &self.legacy, &mut self.journal.notes)?;
         self.legacy = Legacy::default();
+        self.round = Some(round);
+        self.announce();
+        Ok(())
+    }
+
+    /// Tells of the round's present targets.
+    fn announce(&mut self) {
+        let Some(round) = &mut self.round else { return };
         self.board.update(|metrics| round.introduce(metrics, self.settings.budget));
         self.board.expect_interval_in(self.settings.interval);
-        self.publish(round.first_survey());
+        let (survey, summary) = (round.first_survey().clone(), round.summary());
+        self.publish(&survey);
         self.journal.flush();
-        self.journal.tell_state(round.summary());
-        self.round = Some(round);
-        Ok(())
+        self.journal.tell_state(summary);
     }
 
     fn publish(&mut self, survey: &Survey) {

@@ -1,9 +1,10 @@
-//! One session of a server, and the reasons to start another.
+//! One session of a server, and the reasons to change its targets or to start another.
 //!
-//! A session's targets are fixed, and nothing is counted between two. So one lasts for as long as it can.
+//! Nothing is counted between two sessions. So targets come and go within one for as long as they can.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
+    mem,
     time::{Duration, Instant},
 };
 
@@ -12,7 +13,7 @@ use tokio::sync::watch;
 
 use super::{
     Settings,
-    scout::{Scout, Survey, Tolerance},
+    scout::{Scout, Survey, Tolerance, Wishes},
 };
 use crate::{
     output::{
@@ -22,8 +23,8 @@ use crate::{
     perf::{SpeCpus, trial},
     probe::Overwritten,
     profile::{Report, Status},
-    session::Feed,
-    target::{Code, Edition, Target, first_few},
+    session::{Feed, Seat},
+    target::{Code, Edition, Filter, Slot, Target, Targets, first_few},
 };
 
 /// Probes keep a program or a deleted file alive. Only letting go shows whether its owner has.
@@ -35,9 +36,10 @@ const PATIENCE: u32 = 10;
 
 pub struct Round {
     feed: Feed,
-    /// By slot.
-    members: Vec<Member>,
-    /// What it began with, and the programs that it has followed since.
+    members: BTreeMap<Slot, Member>,
+    /// How many series each target has for the CPUs.
+    places: usize,
+    /// What the last search found, and the programs that it has followed since.
     known: BTreeSet<Edition>,
     first: Survey,
     surveys: watch::Receiver<Survey>,
@@ -45,7 +47,25 @@ pub struct Round {
     awaited_spe: Option<SpeCpus>,
     start: Instant,
     earliest_end: Instant,
-    first_reload: Option<Instant>,
+    /// Whether a file has been replaced since the last search.
+    has_replacement: bool,
+    /// Whether the metrics have yet to hear of its present targets.
+    is_unintroduced: bool,
+}
+
+/// What a round needs, now that the host has changed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    OtherTargets,
+    Renewal,
+}
+
+/// What a search has found, and the scout that goes on from there.
+pub struct Found {
+    scout: Scout,
+    filter: Filter,
+    targets: Targets,
+    survey: Survey,
 }
 
 #[derive(Clone)]
@@ -53,6 +73,7 @@ struct Member {
     identity: Identity,
     edition: Edition,
     last_call: Instant,
+    first_reload: Option<Instant>,
     /// A user function is counted on after its file has been replaced, for the processes that run it.
     keepsake: Option<Target>,
 }
@@ -69,59 +90,174 @@ impl Round {
         notes: &mut Notes,
     ) -> Result<Self> {
         let asked = Instant::now();
-        let mut scout = Scout::new(settings.wishes.clone());
-        let (filter, mut targets, first) = scout.gather(tolerance)?;
+        let Found { scout, filter, mut targets, survey: first } =
+            Found::now(&settings.wishes, tolerance)?;
         let has_nobody = settings.wishes.has_filter() && !filter.is_explicit();
         for old in legacy.0.iter().filter(|_| !has_nobody).filter_map(Member::worth_keeping) {
             // Without room, it is the old one that goes.
             _ = targets.add(old.clone());
         }
         targets.are_optional = true;
-        let mut members: Vec<_> =
-            targets.list.iter().map(|target| Member::of(target, legacy)).collect();
 
         let mut plan = (settings.plan)(filter, targets)?;
-        plan.memory.take_if(|_| members.is_empty());
-        let cpus = if plan.view.per_cpu { plan.view.cpus.len() } else { 1 };
-        if members.len() * cpus > MOST_PLACES {
-            let excess = format!(
-                "-A takes at most {MOST_PLACES} pairs of a target and a CPU, not {}; name fewer, or narrow -C",
-                members.len() * cpus
-            );
+        let targets = &mut plan.targets.list;
+        plan.memory.take_if(|_| targets.is_empty());
+        let places = if plan.view.per_cpu { plan.view.cpus.len() } else { 1 };
+        if let Err(excess) = check_places(targets.len(), places) {
             ensure!(tolerance == Tolerance::Any, excess);
             notes.note(format_args!("the last targets are left out: {excess}"));
-            members.truncate(MOST_PLACES / cpus);
-            plan.targets.list.truncate(members.len());
+            targets.truncate(MOST_PLACES / places);
         }
+        let is_renewal = tolerance == Tolerance::Any && !targets.is_empty();
         let spe = plan.memory.and_then(|_| SpeCpus::find(&plan.pmus, &plan.counted).ok());
         let feed = Feed::start(plan.attach(notes)?, settings.interval, notes)?;
         let awaited_spe = spe.filter(|cpus| !feed.has_spe() && !trial::is_spe_free(cpus));
-        let refusals: Vec<_> = (feed.targets())
-            .filter_map(|(label, refusal)| Some(format!("cannot probe {label}: {}", refusal?)))
-            .collect();
-        match refusals.first() {
-            Some(first) if refusals.len() == members.len() => bail!("{first}"),
-            _ => refusals.into_iter().for_each(|refusal| notes.note(refusal)),
-        }
-        let is_renewal = tolerance == Tolerance::Any && !members.is_empty();
         let patience = if is_renewal { PATIENCE * asked.elapsed() } else { Duration::ZERO };
-        Ok(Self {
+        let mut round = Self {
             known: first.editions.clone(),
             surveys: scout.patrol(first.clone())?,
             start: Instant::now(),
             earliest_end: Instant::now() + patience,
-            first_reload: None,
+            has_replacement: false,
+            is_unintroduced: true,
+            members: BTreeMap::new(),
             feed,
-            members,
+            places,
             first,
             awaited_spe,
-        })
+        };
+        round.enrol(legacy, notes).map(|()| round)
     }
 
-    pub fn introduce(&self, metrics: &mut Metrics, budget: Option<f64>) {
-        let identities = self.members.iter().map(|member| member.identity.clone());
-        let targets = identities.zip(self.feed.are_probed());
-        metrics.begin_session(targets.collect(), self.feed.selection().clone(), budget);
+    /// Brings its targets up to date, while those that stay count on. `book` gets the intervals that
+    /// this cuts short. After a failure, the round must end.
+    pub fn update(
+        &mut self,
+        wishes: &Wishes,
+        book: &mut impl FnMut(Report),
+        notes: &mut Notes,
+    ) -> Result<()> {
+        let asked = Instant::now();
+        // They go before the search, which must not find what only their probes keep loaded.
+        self.dismiss(&self.in_need_of_upkeep(), book, notes)?;
+        let found = self.search(wishes, Tolerance::Any, notes)?;
+        self.adopt(found, wishes, book, notes)?;
+        self.earliest_end = Instant::now() + PATIENCE * asked.elapsed();
+        Ok(())
+    }
+
+    /// The same for what new settings have `found`. Replaced files stay unless a `-u` was dropped.
+    pub fn switch_to(
+        &mut self,
+        (found, wishes, keeps_old_files): (Found, &Wishes, bool),
+        book: &mut impl FnMut(Report),
+        notes: &mut Notes,
+    ) -> Result<()> {
+        self.dismiss(&self.unwanted(&found.targets, keeps_old_files), book, notes)?;
+        self.adopt(found, wishes, book, notes)
+    }
+
+    pub fn search(
+        &mut self,
+        wishes: &Wishes,
+        tolerance: Tolerance,
+        notes: &mut Notes,
+    ) -> Result<Found> {
+        self.feed.meanwhile(|| Found::now(wishes, tolerance), notes)
+    }
+
+    fn adopt(
+        &mut self,
+        Found { scout, filter, targets, survey }: Found,
+        wishes: &Wishes,
+        book: &mut impl FnMut(Report),
+        notes: &mut Notes,
+    ) -> Result<()> {
+        let has_somebody = filter.is_explicit() || !wishes.has_filter();
+        ensure!(has_somebody && survey.cgroups == self.first.cgroups, "the filter has changed");
+        let newcomers = targets.list.iter().filter(|it| self.feed.slot_of(&it.code).is_none());
+        check_places(self.members.len() + newcomers.count(), self.places)?;
+        self.surveys = scout.patrol(survey.clone())?;
+        self.is_unintroduced |= self.feed.add(targets.list, book, notes)?;
+        for note in targets.notes {
+            notes.note(note);
+        }
+        (self.known, self.first, self.has_replacement) = (survey.editions.clone(), survey, false);
+        self.enrol(&Legacy::default(), notes)
+    }
+
+    fn dismiss(
+        &mut self,
+        slots: &BTreeSet<Slot>,
+        book: &mut impl FnMut(Report),
+        notes: &mut Notes,
+    ) -> Result<()> {
+        self.is_unintroduced |= !slots.is_empty();
+        self.members.retain(|slot, _| !slots.contains(slot));
+        self.feed.remove(slots, book, notes)
+    }
+
+    /// Takes note of the targets that are new.
+    fn enrol(&mut self, legacy: &Legacy, notes: &mut Notes) -> Result<()> {
+        let complaint =
+            |seat: &Seat| Some(format!("cannot probe {}: {}", seat.target.label, seat.refusal?));
+        let refusals = self.feed.seats().map(|seat| complaint(&seat));
+        if let Some([first, ..]) = refusals.collect::<Option<Vec<_>>>().as_deref() {
+            bail!("{first}");
+        }
+        for seat in self.feed.seats() {
+            self.members.entry(seat.slot).or_insert_with(|| {
+                if let Some(complaint) = complaint(&seat) {
+                    notes.note(complaint);
+                }
+                Member::of(seat.target, legacy)
+            });
+        }
+        Ok(())
+    }
+
+    /// Those that new settings do not name, or name in another way, and those that deserve another try.
+    fn unwanted(&self, targets: &Targets, keeps_old_files: bool) -> BTreeSet<Slot> {
+        let follows = |target: &Target| target.follower.is_some();
+        let named =
+            targets.list.iter().filter_map(|it| Some((self.feed.slot_of(&it.code)?, follows(it))));
+        let named: BTreeSet<_> = named.collect();
+        let is_wanted = |seat: &Seat| {
+            let is_kept = keeps_old_files && self.members[&seat.slot].worth_keeping().is_some();
+            seat.refusal.is_none()
+                && (is_kept || named.contains(&(seat.slot, follows(seat.target))))
+        };
+        self.feed.seats().filter(|seat| !is_wanted(seat)).map(|seat| seat.slot).collect()
+    }
+
+    fn in_need_of_upkeep(&self) -> BTreeSet<Slot> {
+        let survey = self.surveys.borrow();
+        let follows_too_many = self.known.len() > self.first.editions.len() + MOST_FOLLOWED;
+        let needs_upkeep = |seat: &Seat| {
+            let member = &self.members[&seat.slot];
+            let is_gone = !survey.editions.contains(&member.edition);
+            let is_idle = member.last_call.elapsed() >= UPKEEP_AFTER;
+            let is_due = match member.edition {
+                Edition::Program { .. } => is_idle || seat.has_predecessors && follows_too_many,
+                // The kernel may take its probes by now.
+                _ if !seat.is_probed && is_idle => true,
+                Edition::Kernel { .. } => is_gone,
+                Edition::User { .. } => is_gone && is_idle,
+            };
+            is_due || member.first_reload.is_some_and(|reload| reload.elapsed() >= UPKEEP_AFTER)
+        };
+        self.feed.seats().filter(needs_upkeep).map(|seat| seat.slot).collect()
+    }
+
+    pub fn introduce(&mut self, metrics: &mut Metrics, budget: Option<f64>) {
+        if !mem::take(&mut self.is_unintroduced) {
+            return;
+        }
+        metrics.end_session();
+        let target =
+            |seat: Seat| (seat.slot, (self.members[&seat.slot].identity.clone(), seat.is_probed));
+        let targets = self.feed.seats().map(target).collect();
+        metrics.begin_session(targets, self.feed.selection().clone(), budget);
     }
 
     /// Gives nothing if the round must end at once. Nothing is lost if it is cancelled.
@@ -129,7 +265,7 @@ impl Round {
         let report = match self.feed.next(notes).await {
             Err(error) if error.is::<Overwritten>() => {
                 // The checksum covers only its own code, and its probes may be in its callees too.
-                self.members.iter_mut().for_each(|member| member.keepsake = None);
+                self.members.values_mut().for_each(|member| member.keepsake = None);
                 None
             }
             report => report?,
@@ -137,12 +273,14 @@ impl Round {
         let Some(report) = report else { return Ok(None) };
         let now = Instant::now();
         for ((slot, _), block) in &report.blocks {
+            let member = self.members.get_mut(slot).expect("each target is enrolled");
             if block.calls > 0 {
-                self.members[slot.index()].last_call = now;
+                member.last_call = now;
             }
             if block.caveats.contains(Status::RELOADED) {
-                self.first_reload.get_or_insert(now);
+                member.first_reload.get_or_insert(now);
             }
+            self.has_replacement |= block.caveats.contains(Status::REPLACED);
         }
         Ok(Some(report))
     }
@@ -154,58 +292,65 @@ impl Round {
     }
 
     pub fn summary(&self) -> String {
-        let counted = self.feed.targets().filter(|(_, refusal)| refusal.is_none());
-        match counted.map(|(label, _)| label).collect::<Vec<_>>() {
+        let counted = self.feed.seats().filter(|seat| seat.refusal.is_none());
+        match counted.map(|seat| &seat.target.label).collect::<Vec<_>>() {
             none if none.is_empty() => "there is nothing to count yet".to_owned(),
             labels => format!("counting {}", first_few(labels, ", ")),
         }
     }
 
-    /// Whether all that it was asked for is being counted.
-    pub fn is_complete(&self) -> bool {
-        !self.members.is_empty() && self.feed.are_probed().all(|it| it) && !self.feed.is_starved()
+    /// Whether a new session could count more of the same targets.
+    pub fn is_starved(&self) -> bool {
+        self.feed.is_starved()
     }
 
     pub fn first_survey(&self) -> &Survey {
         &self.first
     }
 
-    pub fn is_outdated(&mut self, notes: &mut Notes) -> bool {
-        // The next would start with a whole budget.
-        if Instant::now() < self.earliest_end || self.feed.is_in_debt() {
-            return false;
+    pub fn need(&mut self, notes: &mut Notes) -> Option<Need> {
+        if Instant::now() < self.earliest_end {
+            return None;
         }
         let survey = self.surveys.borrow().clone();
         if !survey.editions.is_subset(&self.known) {
-            // A reloaded program is followed without a gap for the other targets.
+            // A reloaded program is followed in the slot that it has.
             self.known.extend(self.feed.follow(notes).map(Code::edition));
         }
-        let needs_upkeep = |(member, is_probed): (&Member, bool)| {
-            let is_gone = !survey.editions.contains(&member.edition);
-            let is_idle = member.last_call.elapsed() >= UPKEEP_AFTER;
-            match member.edition {
-                Edition::Program { .. } => is_idle,
-                // The kernel may take its probes by now.
-                _ if !is_probed && is_idle => true,
-                Edition::Kernel { .. } => is_gone,
-                Edition::User { .. } => is_gone && is_idle,
-            }
-        };
-        !survey.editions.is_subset(&self.known)
-            || self.known.len() > self.first.editions.len() + MOST_FOLLOWED
-            || survey.cgroups != self.first.cgroups
-            || self.members.iter().zip(self.feed.are_probed()).any(needs_upkeep)
-            || self.first_reload.is_some_and(|reload| reload.elapsed() >= UPKEEP_AFTER)
+        let needs_renewal = survey.cgroups != self.first.cgroups
             || self.feed.is_stuck()
             || self.start.elapsed() >= UPKEEP_AFTER && self.feed.is_starved()
-            || self.awaited_spe.as_ref().is_some_and(trial::is_spe_free)
+            || self.awaited_spe.as_ref().is_some_and(trial::is_spe_free);
+        if needs_renewal {
+            // The next would start with a whole budget.
+            return (!self.feed.is_in_debt()).then_some(Need::Renewal);
+        }
+        let has_news = self.has_replacement || !survey.editions.is_subset(&self.known);
+        (has_news || !self.in_need_of_upkeep().is_empty()).then_some(Need::OtherTargets)
     }
 
     /// Lets the targets go. Also gives the report of the interval that this cuts short.
     pub fn end(self, notes: &mut Notes) -> (Result<Report>, Legacy) {
-        let Self { feed, mut members, .. } = self;
-        members.retain(|member| member.worth_keeping().is_some());
-        (feed.finish(notes), Legacy(members))
+        let Self { feed, members, .. } = self;
+        let kept = members.into_values().filter(|member| member.worth_keeping().is_some());
+        (feed.finish(notes), Legacy(kept.collect()))
+    }
+}
+
+fn check_places(targets: usize, places: usize) -> Result<()> {
+    ensure!(
+        targets * places <= MOST_PLACES,
+        "-A takes at most {MOST_PLACES} pairs of a target and a CPU, not {}; name fewer, or narrow -C",
+        targets * places
+    );
+    Ok(())
+}
+
+impl Found {
+    fn now(wishes: &Wishes, tolerance: Tolerance) -> Result<Self> {
+        let mut scout = Scout::new(wishes.clone());
+        let (filter, targets, survey) = scout.gather(tolerance)?;
+        Ok(Self { scout, filter, targets, survey })
     }
 }
 
@@ -215,7 +360,7 @@ impl Member {
         let earlier = legacy.0.iter().find(|member| member.edition == edition);
         let keepsake = target.code.user().map(|_| target.clone());
         let last_call = earlier.map_or_else(Instant::now, |member| member.last_call);
-        Self { identity: Identity::of(target), edition, last_call, keepsake }
+        Self { identity: Identity::of(target), edition, last_call, first_reload: None, keepsake }
     }
 
     /// Nothing if it is idle, or if its file has been written to and its offsets lead into other code.

@@ -8,7 +8,7 @@ use std::{
 use agent_common::threads::{SWITCH_LANE, inside_lane};
 use anyhow::{Context, Result, ensure};
 
-use super::counting::Counting;
+use super::{counting::Counting, watch::Watch};
 use crate::{
     event::{Cpu, CpuSet, EventId, Pmus},
     interruption::{self, Interrupted},
@@ -49,10 +49,12 @@ pub fn classes(meter: &Meter, pmus: &Pmus) -> Vec<Class> {
 impl Calibrating {
     pub fn new(
         calibrator: Calibrator,
-        hooks: &BTreeSet<Hook>,
+        watches: &[Watch],
         meter: &Meter,
         notes: &mut Notes,
     ) -> Self {
+        let strays = meter.hooks().iter().copied().filter(|hook| hook.is_stray());
+        let hooks: BTreeSet<_> = watches.iter().filter_map(|it| it.hook).chain(strays).collect();
         let subject = |hook| {
             let subject = calibrator.subject(hook, meter).inspect_err(|error| {
                 notes.note(format_args!(

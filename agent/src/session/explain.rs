@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// Tells what the probes cannot see, and what they do to their targets.
-pub fn probes(watches: &[Watch], filter: &Filter, reach_all: bool, notes: &mut Notes) {
+pub fn probes(watches: &[&Watch], filter: &Filter, reach_all: bool, notes: &mut Notes) {
     let mut held_modules = BTreeSet::new();
     for watch in watches {
         let Target { label, code, .. } = &watch.target;
@@ -34,7 +34,7 @@ pub fn probes(watches: &[Watch], filter: &Filter, reach_all: bool, notes: &mut N
     for module in held_modules {
         notes.note(format_args!("while it is probed, the module {module} cannot be unloaded"));
     }
-    let probed = || watches.iter().filter_map(Watch::probes);
+    let probed = || watches.iter().filter_map(|watch| watch.probes());
     if probed().any(|probes| probes.hook == Hook::Program) {
         notes.note("while it is probed, a program cannot be extended with freplace");
     }

@@ -1,19 +1,20 @@
 //! A run that has no end of its own: one report after another, for a screen or a server.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, panic, thread, time::Duration};
 
 use anyhow::Result;
 
 use super::{
     Session,
     ticker::{Tick, Ticker},
+    watch::Watch,
 };
 use crate::{
     event::Selection,
     output::Notes,
     probe::Overwritten,
-    profile::Report,
-    target::{Code, Label},
+    profile::{LOOK_EVERY, Report},
+    target::{Code, Slot, Target},
 };
 
 /// A burst can outrun the budget for as long as the session dozes.
@@ -26,6 +27,18 @@ pub struct Feed {
     can_doze: bool,
 }
 
+/// One of its targets.
+pub struct Seat<'a> {
+    pub slot: Slot,
+    pub target: &'a Target,
+    /// The kernel's reason, if it took no probes for it.
+    pub refusal: Option<&'a str>,
+    /// A program without BTF has no probes, though the kernel was not asked.
+    pub is_probed: bool,
+    /// Whether programs that it has replaced are counted along with it.
+    pub has_predecessors: bool,
+}
+
 impl Feed {
     pub fn start(mut session: Session, interval: Duration, notes: &mut Notes) -> Result<Self> {
         session.begin()?;
@@ -34,18 +47,73 @@ impl Feed {
         Ok(Self { session, ticker, can_doze })
     }
 
-    /// Each target in the order of its slot, with the kernel's reason if it took no probes for it.
-    pub fn targets(&self) -> impl Iterator<Item = (&Label, Option<&str>)> {
-        self.session.watches.iter().map(|watch| (&watch.target.label, watch.refusal.as_deref()))
+    pub fn seats(&self) -> impl Iterator<Item = Seat<'_>> {
+        self.session.watches.iter().map(|watch| Seat {
+            slot: watch.slot,
+            target: &watch.target,
+            refusal: watch.refusal.as_deref(),
+            is_probed: watch.hook.is_some(),
+            has_predecessors: watch.has_predecessors(),
+        })
+    }
+
+    /// The slot that counts this code.
+    pub fn slot_of(&self, code: &Code) -> Option<Slot> {
+        self.session.watches.iter().find(|watch| watch.counts(code)).map(|watch| watch.slot)
+    }
+
+    /// Runs slow `work` on another thread, and keeps to the budget meanwhile.
+    pub fn meanwhile<T: Send>(
+        &mut self,
+        work: impl FnOnce() -> Result<T> + Send,
+        notes: &mut Notes,
+    ) -> Result<T> {
+        thread::scope(|scope| {
+            let worker = thread::Builder::new().spawn_scoped(scope, work)?;
+            while !worker.is_finished() {
+                thread::sleep(LOOK_EVERY);
+                self.session.keep_up(notes)?;
+            }
+            worker.join().unwrap_or_else(|panic| panic::resume_unwind(panic))
+        })
+    }
+
+    /// Ends the interval early, so that they lose no call, and gives its report to `book`.
+    pub fn remove(
+        &mut self,
+        slots: &BTreeSet<Slot>,
+        book: &mut impl FnMut(Report),
+        notes: &mut Notes,
+    ) -> Result<()> {
+        if !slots.is_empty() {
+            book(self.session.interval(false, notes)?);
+            self.session.remove(slots, notes)?;
+        }
+        Ok(())
+    }
+
+    /// Adds those that are not counted yet, and returns whether there were any. `book` gets the
+    /// interval that ends as they begin. After a failure, only a new feed can count them.
+    pub fn add(
+        &mut self,
+        mut targets: Vec<Target>,
+        book: &mut impl FnMut(Report),
+        notes: &mut Notes,
+    ) -> Result<bool> {
+        targets.retain(|target| self.slot_of(&target.code).is_none());
+        let has_newcomers = !targets.is_empty();
+        if has_newcomers {
+            self.session.add(targets, notes)?;
+            book(self.session.interval(false, notes)?);
+            self.session.begin_newcomers()?;
+            self.ticker.adapt(&self.session)?;
+        }
+        self.session.watches.iter_mut().for_each(Watch::accept_replacement);
+        Ok(has_newcomers)
     }
 
     pub fn selection(&self) -> &Selection {
         self.session.selection()
-    }
-
-    /// In the same order. A program without BTF has no probes, though the kernel was not asked.
-    pub fn are_probed(&self) -> impl Iterator<Item = bool> {
-        self.session.watches.iter().map(|watch| watch.hook.is_some())
     }
 
     pub fn has_spe(&self) -> bool {

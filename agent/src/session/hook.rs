@@ -54,14 +54,14 @@ pub struct HookCode {
 
 pub fn learn(
     cpus: &SpeCpus,
-    watches: &[Watch],
+    is_needed: impl Fn(Hook) -> bool,
     calibrating: &Calibrating,
     meter: &Meter,
     log: &mut WindowLog,
 ) -> Result<HookCode> {
     let mut code = HookCode::default();
     for subject in calibrating.subjects() {
-        if watches.iter().any(|watch| watch.logs_windows() && watch.hook == Some(subject.hook)) {
+        if is_needed(subject.hook) {
             log.set_odds(subject.slot, Odds::ALWAYS)?;
             on_one_of(&cpus.cpus(), |cpu| code.sample(subject, cpus, cpu, meter, log))?
                 .context("the agent may not run on any CPU that has SPE; widen its cpuset")?;

@@ -1,5 +1,6 @@
 //! A live run: sets the probes and SPE up, and turns what they gather into reports.
 
+mod admission;
 mod alarm;
 mod budget;
 mod calibration;
@@ -46,7 +47,7 @@ use calibration::Calibrating;
 use callers::Callers;
 pub use child::{Child, NotStarted, killed_by};
 use counting::Counting;
-pub use feed::Feed;
+pub use feed::{Feed, Seat};
 use hotplug::Hotplug;
 pub use plan::{Accounting, MemoryPlan, Plan, Thrift};
 use sampler::Sampler;
@@ -69,6 +70,10 @@ const BURY_EVERY: Duration = Duration::from_secs(2);
 
 pub struct Session {
     watches: Watches,
+    /// How many targets the probes have room for.
+    slots: u32,
+    /// The least N of a target.
+    every: u32,
     /// Nothing without user functions.
     user: Option<UserProbes>,
     counting: Counting,
@@ -127,7 +132,7 @@ impl Session {
         self.counting.pools()?;
         self.start = Instant::now();
         (self.interval_start, self.last_look) = (self.start, self.start);
-        self.watches.iter_mut().try_for_each(|watch| watch.begin(&mut self.counting))?;
+        self.begin_newcomers()?;
         Ok(self.start)
     }
 

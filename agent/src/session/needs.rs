@@ -35,7 +35,7 @@ impl Plan {
         // Successors of programs and CPUs that come online are told of if they find no room.
         let followed = targets.iter().filter(|target| target.follower.is_some()).count();
         let wanted = needed
-            + followed * super::watch::PREDECESSORS_KEPT * FILES_OF_A_PAIR
+            + (followed * super::watch::PREDECESSORS_KEPT + self.spare_slots()) * FILES_OF_A_PAIR
             + (self.topology.possible.len() - self.topology.online.len())
                 * (self.selection.events.len() + FILES_OF_A_CPU);
         let (limit, mut least) = (open_files::allow(wanted)?, for_the_rest);

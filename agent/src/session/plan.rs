@@ -9,7 +9,7 @@ use crate::{
     output::Notes,
     perf::SpeOptions,
     profile::{Limits, Method, View, drill::Key},
-    target::{Filter, Target, Targets},
+    target::{Filter, MAX_TARGETS, Target, Targets},
 };
 
 /// What to measure.
@@ -61,6 +61,15 @@ pub struct MemoryPlan {
     pub required: bool,
     /// The kernel's debug information can take a gigabyte, so it is read only when asked for.
     pub has_kernel_lines: bool,
+}
+
+impl Plan {
+    /// Room for targets that come later. Each place makes an interrupt a little dearer.
+    pub(super) fn spare_slots(&self) -> usize {
+        const SPARE: usize = 8;
+        let room = MAX_TARGETS.saturating_sub(self.targets.list.len());
+        if self.targets.are_optional { SPARE.min(room) } else { 0 }
+    }
 }
 
 impl Thrift {

@@ -46,6 +46,7 @@ pub struct Sampler {
     log: WindowLog,
     clock: ClockMap,
     joiner: Joiner,
+    hook: HookCode,
     /// Joins the windows if calls are accounted by thread.
     follower: Option<Follower>,
     paces: BTreeMap<Slot, Pace>,
@@ -79,7 +80,7 @@ impl Sampler {
         cpus: &SpeCpus,
         (MemoryPlan { options, has_kernel_lines, .. }, by): (MemoryPlan, &BTreeSet<Key>),
         watches: &[Watch],
-        (hook, meter): (&HookCode, &Meter),
+        (hook, meter): (HookCode, &Meter),
         log: WindowLog,
         notes: &mut Notes,
     ) -> Result<Self> {
@@ -127,6 +128,7 @@ impl Sampler {
             log,
             clock: ClockMap::new(pair_clocks()?),
             joiner: Joiner::new([], hook_code),
+            hook,
             follower: meter.threads().map(|_| Follower::default()),
             paces: BTreeMap::new(),
             names,
@@ -163,6 +165,23 @@ impl Sampler {
             drill.forget_maps();
             self.names_are_stale = true;
         }
+    }
+
+    /// Their probes, and their callees, are code that the kernel did not have before.
+    pub fn learn_of_newcomers(&mut self, watches: &[Watch], meter: &Meter) -> Result<()> {
+        if watches.iter().any(Watch::logs_windows) {
+            self.names.kernel.load()?;
+        }
+        self.joiner.set_hook(self.hook.code(&self.names.kernel.symbols, watches, meter)?);
+        watches.iter().filter(|watch| !watch.has_begun).for_each(|watch| self.learn_of(watch));
+        self.poll()
+    }
+
+    /// Other code may get the addresses of a target that has gone.
+    pub fn forget(&mut self, slot: Slot) -> Result<()> {
+        self.joiner.set_code(slot, Vec::new());
+        self.paces.remove(&slot);
+        self.log.set_odds(slot, Odds::NEVER)
     }
 
     pub fn begin(&mut self) -> Result<()> {

@@ -1,10 +1,6 @@
 //! From a plan to a session whose probes are attached and calibrated.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    mem,
-    time::Instant,
-};
+use std::{collections::BTreeMap, mem, time::Instant};
 
 use agent_common::Features;
 use anyhow::{Context, Result, ensure};
@@ -52,8 +48,9 @@ impl Plan {
             .then(|| user_probes::reach_of(&self.filter, &self.topology.online))
             .transpose()?;
         let uprobes = reach.as_ref().map(|reach| UprobePlan::new(&planned, reach));
+        let slots = (self.targets.list.len() + self.spare_slots()) as u32;
         let (meter, mut log) =
-            self.meter(counters, spe.is_some(), uprobes.unwrap_or_default(), notes)?;
+            self.meter(counters, slots, spe.is_some(), uprobes.unwrap_or_default(), notes)?;
 
         let Self { mut targets, filter, selection, pmus, topology, view, method, thrift, .. } =
             self;
@@ -65,12 +62,8 @@ impl Plan {
         }
         attach_all(&mut watches, &meter, &targets, notes)?;
 
-        let calibrator =
-            Calibrator::load(Slot(watches.len() as u32), targets.idle_kernel_function)?;
-        let strays = meter.hooks().iter().copied().filter(|hook| hook.is_stray());
-        let in_use: BTreeSet<_> =
-            watches.iter().filter_map(|watch| watch.hook).chain(strays).collect();
-        let mut calibrating = Calibrating::new(calibrator, &in_use, &meter, notes);
+        let calibrator = Calibrator::load(Slot(slots), targets.idle_kernel_function)?;
+        let mut calibrating = Calibrating::new(calibrator, &watches, &meter, notes);
         ensure!(
             !thrift.budget.is_some_and(Limits::is_firm) || calibrating.has_all_hooks,
             "the cost of probes on kernel functions is unknown without the kernel's BTF and test functions, \
@@ -92,10 +85,14 @@ impl Plan {
         let mut sampler = None;
         if let Some((plan, cpus)) = spe {
             let meter = &counting.meter;
+            let needs = |hook| {
+                targets.are_optional
+                    || watches.iter().any(|it| it.logs_windows() && it.hook == Some(hook))
+            };
             let opened =
-                hook::learn(&cpus, &watches, &calibrating, meter, &mut log).and_then(|hook| {
+                hook::learn(&cpus, needs, &calibrating, meter, &mut log).and_then(|hook| {
                     let hook = hook.moving(thrift.budget.is_some());
-                    Sampler::open(&cpus, (plan, &self.by), &watches, (&hook, meter), log, notes)
+                    Sampler::open(&cpus, (plan, &self.by), &watches, (hook, meter), log, notes)
                 });
             sampler = plan.tolerate(opened, notes)?;
         }
@@ -107,9 +104,8 @@ impl Plan {
             targets_go_alone: targets.are_optional || thrift.budget.is_some(),
         };
         let mut user = reach.map(|reach| UserProbes::new(reach, &filter, leeway)).transpose()?;
-        if let Some(user) = &mut user {
-            user.admit(&mut watches, (&counting.meter, &filter), notes)?;
-        }
+        let context = (&counting.meter, &filter);
+        user.iter_mut().try_for_each(|user| user.admit(&mut watches, context, notes))?;
         drop(registered);
         interruption::check()?;
 
@@ -118,6 +114,8 @@ impl Plan {
         let mut session = Session {
             budget: thrift.budget.map(|it| Budget::new(governor(it), &counting.meter)),
             watches,
+            slots,
+            every: thrift.every,
             user,
             counting,
             calibrating,
@@ -140,7 +138,7 @@ impl Plan {
         session.mark_tail_called(notes);
         session.find_other_probes(notes)?;
         let reach_all = session.user.as_ref().is_some_and(UserProbes::reaches_all);
-        explain::probes(&session.watches, &session.filter, reach_all, notes);
+        explain::probes(&Vec::from_iter(&*session.watches), &session.filter, reach_all, notes);
         Ok(session)
     }
 
@@ -188,12 +186,13 @@ impl Plan {
     fn meter(
         &self,
         counters: Counters,
+        slots: u32,
         has_spe: bool,
         uprobes: UprobePlan,
         notes: &mut Notes,
     ) -> Result<(Meter, WindowLog)> {
         let sizes = Sizes {
-            slots: self.targets.list.len() as u32 + Calibrator::SLOTS,
+            slots: slots + Calibrator::SLOTS,
             features: self.features(&counters, has_spe)?,
             possible: self.topology.possible.clone(),
         };
@@ -237,7 +236,7 @@ impl Plan {
     /// All targets' probes have the same, so that they take the paths that were calibrated.
     fn features(&self, counters: &Counters, has_spe: bool) -> Result<Features> {
         let Thrift { every, budget, .. } = self.thrift;
-        let mut windows = false;
+        let mut windows = has_spe && self.targets.are_optional;
         for target in self.targets.list.iter().filter(|_| has_spe) {
             // The program that replaces a leaf may have callees.
             windows |= target.follower.is_some() || windows_for(&target.code, &self.filter)?.any();

@@ -54,6 +54,13 @@ impl Ticker {
         })
     }
 
+    /// For a session whose targets have changed.
+    pub fn adapt(&mut self, session: &Session) -> Result<()> {
+        let chores = session.needs_tending().then(|| Alarm::every(session.start, TEND_EVERY));
+        (self.chores, self.steering) = (chores.transpose()?, session.first_steering());
+        Ok(())
+    }
+
     /// Nothing is lost if it is cancelled.
     pub async fn next(&mut self, session: &mut Session, notes: &mut Notes) -> Result<Tick> {
         // If intervals take longer than they last, one is always due and nothing below ever waits.

@@ -155,12 +155,13 @@ impl UserProbes {
 
     /// Sets the uprobes that the targets which are attached still lack.
     pub fn attach(&mut self, watches: &Watches, meter: &Meter, filter: &Filter) -> Result<()> {
-        let (all, probed) = (points(&watches.user_functions())?, watches.probed());
-        let lacking: Vec<_> = self.sets.lacking(&probed).iter().map(|it| it.among(&all)).collect();
+        let (all, attached) = (points(&watches.user_functions())?, watches.probed());
+        let lacking: Vec<_> =
+            self.sets.lacking(&attached).iter().map(|it| it.among(&all)).collect();
         if !lacking.is_empty() {
             find_anchors(&mut self.reach, filter)?;
-            let placed = self.place(&lacking, meter)?;
-            let sets = self.sets.lacking(&probed).into_iter().zip(placed);
+            let new = self.place(&lacking, meter)?;
+            let sets = self.sets.lacking(&attached).into_iter().zip(new);
             sets.for_each(|(set, probes)| set.probes = Some(probes));
         }
         Ok(())
@@ -189,8 +190,8 @@ impl UserProbes {
 
     /// The probes that none of these targets needs.
     pub fn take_all_but(&mut self, probed: &BTreeSet<Slot>) -> Vec<Probes> {
-        let probes = self.sets.take_all_but(probed);
-        self.note_removal(probes)
+        let taken = self.sets.take_all_but(probed);
+        self.note_removal(taken)
     }
 
     fn note_removal(&mut self, probes: Vec<Probes>) -> Vec<Probes> {

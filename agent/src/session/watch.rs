@@ -1,6 +1,7 @@
 //! One target, for as long as the run lasts.
 
 mod origin;
+mod successor;
 
 use std::{fmt::Display, mem, ops::Range, time::Duration};
 
@@ -8,21 +9,18 @@ use agent_common::{
     Skips,
     threads::{Gate, OpenCall},
 };
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result};
 
+pub use self::successor::PREDECESSORS_KEPT;
 use super::{Phase, counting::Counting, distribution::Distribution};
 use crate::{
-    output::Notes,
     probe::{Hook, Meter, Probes, Tracing},
     profile::{Ledger, LongCalls, Pooled, Pools, Status, Strata, Stratum, WindowsFor},
     spe::Address,
-    target::{BlindSpot, Code, Filter, Program, ProgramId, Slot, Target},
+    target::{BlindSpot, Code, Filter, Slot, Target},
 };
 
-/// A program that looks replaced may still run: its owner has yet to switch over, or the newcomer
-/// only shares its name. So this many stay counted, and are kept loaded for it.
-pub const PREDECESSORS_KEPT: usize = 4;
-
+#[expect(clippy::struct_excessive_bools, reason = "they are independent")]
 pub struct Watch {
     pub target: Target,
     pub slot: Slot,
@@ -53,13 +51,18 @@ pub struct Watch {
     ledger: Ledger,
     long_calls: LongCalls,
     was_called: bool,
-    /// These are of the current interval.
-    detached: Duration,
-    hid_nesting: bool,
-    has_skipped_exits: bool,
+    current: Current,
+}
+
+/// What has been gathered in the current interval.
+#[derive(Default)]
+struct Current {
     strata: Strata,
     timed: u64,
     news: Status,
+    detached: Duration,
+    hid_nesting: bool,
+    has_skipped_exits: bool,
 }
 
 /// The time between two looks at the maps.
@@ -106,8 +109,6 @@ impl Watch {
             is_paused: false,
             has_begun: false,
             has_nested: false,
-            detached: Duration::ZERO,
-            hid_nesting: false,
             distribution: Distribution::default(),
             predecessors: Vec::new(),
             probes: Vec::new(),
@@ -115,10 +116,7 @@ impl Watch {
             ledger: Ledger::new(meter.layout, is_filtered),
             long_calls: LongCalls::default(),
             was_called: false,
-            has_skipped_exits: false,
-            strata: Strata::default(),
-            timed: 0,
-            news: Status::empty(),
+            current: Current::default(),
         })
     }
 
@@ -173,6 +171,15 @@ impl Watch {
         self.target.code.own().into_iter().chain(predecessors).collect()
     }
 
+    /// Itself, or as a program that it has replaced.
+    pub fn counts(&self, code: &Code) -> bool {
+        self.predecessors.iter().chain([&self.target.code]).any(|own| own.is_same(code))
+    }
+
+    pub fn has_predecessors(&self) -> bool {
+        !self.predecessors.is_empty()
+    }
+
     pub fn every(&self) -> u32 {
         self.every
     }
@@ -196,8 +203,7 @@ impl Watch {
         self.distribution.gather(self.slot, self.every, counting)?;
         self.distribution.discard();
         self.look(Phase::Measuring, false, counting)?;
-        (self.timed, self.was_called, self.news, self.has_begun) =
-            (0, false, Status::empty(), true);
+        (self.current, self.was_called, self.has_begun) = (Current::default(), false, true);
         self.open_gate(&counting.meter)
     }
 
@@ -256,7 +262,7 @@ impl Watch {
             self.ledger.abandon(&mut counting.change);
             self.long_calls.abandon();
         }
-        self.strata.add(stratum, &counting.change, spell.duration);
+        self.current.strata.add(stratum, &counting.change, spell.duration);
         Ok(())
     }
 
@@ -271,11 +277,13 @@ impl Watch {
         let stratum = self.look(self.phase_in(spell), true, counting)?;
         let last = (stratum, &counting.change, spell.duration);
         self.add_time(spell);
-        let mut pooled = pools.pool(&mem::take(&mut self.strata), last, self.ledger.in_flight());
+        let Current { strata, timed, news, detached, hid_nesting, has_skipped_exits } =
+            mem::take(&mut self.current);
+        let mut pooled = pools.pool(&strata, last, self.ledger.in_flight());
         if let Some(threads) = counting.meter.threads() {
             open.retain(|call| threads.is_open(&call.id) && !self.is_paused);
             let is_limited = self.probes.iter().any(|probes| probes.is_limited);
-            let has_skipped_exits = mem::take(&mut self.has_skipped_exits) || is_limited;
+            let has_skipped_exits = has_skipped_exits || is_limited;
             let interval = (&pooled.whole(), counting.meter.layout.shape);
             let advances = self.long_calls.end_interval(open, has_skipped_exits, interval);
             pools.add_advances(&mut pooled, advances, &counting.cores);
@@ -293,11 +301,7 @@ impl Watch {
                 Status::INLINED.when(function.inlined) | Status::JUMPS_AWAY.when(is_unfollowed)
             }
         };
-        let caveats =
-            caveats | mem::take(&mut self.news) | Status::REPLACED.when(self.is_replaced());
-        let timed = mem::take(&mut self.timed);
-        let (detached, hid_nesting) =
-            (mem::take(&mut self.detached), mem::take(&mut self.hid_nesting));
+        let caveats = caveats | news | Status::REPLACED.when(self.is_replaced());
         Ok(Findings { pooled, timed, caveats, detached, hid_nesting })
     }
 
@@ -307,8 +311,8 @@ impl Watch {
 
     fn add_time(&mut self, spell: Spell) {
         if self.phase_in(spell) == Phase::Detached {
-            self.detached += spell.duration;
-            self.hid_nesting |= self.has_nested && spell.phase != Phase::Detached;
+            self.current.detached += spell.duration;
+            self.current.hid_nesting |= self.has_nested && spell.phase != Phase::Detached;
         }
     }
 
@@ -327,9 +331,9 @@ impl Watch {
         for probes in &mut self.probes {
             let (skipped, timed) = probes.take_runs()?;
             skips += skipped;
-            self.timed += timed;
+            self.current.timed += timed;
         }
-        self.has_skipped_exits |= skips.exits > 0;
+        self.current.has_skipped_exits |= skips.exits > 0;
         self.ledger.advance(&counting.snapshot, skips, &mut counting.change);
         if phase == Phase::BetweenTurns {
             counting.change.forgive_failed_reads();
@@ -344,77 +348,9 @@ impl Watch {
         Ok(stratum)
     }
 
-    /// Moves on to the program that has replaced the target, unless that is `taken` by another
-    /// target. Returns whether [`Self::own_code`] may have changed.
-    pub fn follow(
-        &mut self,
-        meter: &Meter,
-        taken: impl Fn(&Code) -> bool,
-        notes: &mut Notes,
-    ) -> bool {
-        let Some(follower) = &mut self.target.follower else { return false };
-        let Some(successor) = follower.poll().transpose() else { return false };
-        // All namesakes see the newcomer, and the first counts it.
-        let is_taken = |program: &Program| taken(&Code::Program(program.clone()));
-        if follower.goes_by_name() && successor.as_ref().is_ok_and(is_taken) {
-            return false;
-        }
-        self.news += Status::RELOADED;
-        let moved = successor.and_then(|program| self.move_to(program, meter, taken));
-        let label = &self.target.label;
-        match moved {
-            Ok(id) => notes
-                .note(format_args!("{label} was reloaded, and is counted together with prog {id}")),
-            Err(error) => {
-                notes.note(format_args!("{label} has a successor that is not counted: {error:#}"));
-            }
-        }
-        if self.predecessors.len() > PREDECESSORS_KEPT
-            && let Code::Program(oldest) = self.predecessors.remove(0)
-        {
-            self.probes.remove(0);
-            notes.note(format_args!("{label} no longer includes prog {}", oldest.info.id));
-        }
-        true
-    }
-
     /// Its uprobes have been set anew, and so were out for a moment.
     pub fn mark_reattached(&mut self) {
-        self.news += Status::REATTACHED.when(self.target.code.user().is_some());
-    }
-
-    fn move_to(
-        &mut self,
-        program: Program,
-        meter: &Meter,
-        taken: impl Fn(&Code) -> bool,
-    ) -> Result<ProgramId> {
-        let (id, code) = (program.info.id, Code::Program(program));
-        // A pin can go back to a program that still has its probes.
-        let known = self.predecessors.iter().position(|old| old.is_same(&code));
-        let probes = if let Some(index) = known {
-            self.predecessors.remove(index);
-            self.probes.remove(index)
-        } else {
-            ensure!(!taken(&code), "prog {id} is another target already");
-            ensure!(
-                self.hook.is_some(),
-                "the first program could not be probed{}",
-                Notes::START_AGAIN
-            );
-            code.obstacle().map_or(Ok(()), |obstacle| Err(anyhow!("{obstacle}")))?;
-            ensure!(
-                meter.threads().is_some() || code.keeps_its_cpu(),
-                "it is of another type{}",
-                Notes::START_AGAIN
-            );
-            self.windows.callees |= code.has_callees()?;
-            meter.attach(&code, self.slot)?
-        };
-        self.predecessors.push(mem::replace(&mut self.target.code, code));
-        self.probes.push(probes);
-        (self.blind_spot, self.was_called) = (None, false);
-        Ok(id)
+        self.current.news += Status::REATTACHED.when(self.target.code.user().is_some());
     }
 }
 

@@ -39,7 +39,8 @@ pub struct Targets {
     /// What probes on kernel functions are calibrated on.
     pub idle_kernel_function: Option<KernelFunction>,
     pub notes: Vec<String>,
-    /// Whether nobody named them, so that the run goes on without one that the kernel refuses.
+    /// Whether nobody named them, so that the run goes on without one that the kernel refuses, and
+    /// others may come and go.
     pub are_optional: bool,
     /// The programs that only globs name. The run goes on without those too, and says so.
     pub globbed: BTreeSet<Slot>,

@@ -1,14 +1,17 @@
 //! Drives `spe-agent top`: keeps a session on the right targets, and its reports on the screen.
 //!
-//! A session's targets are fixed, so a run is a series of rounds, each with a session of its own.
-//! The model of `output::top` outlives them.
+//! Programs come and go within a session. A run is a series of rounds, each with a session of its own,
+//! because a new program may need other probes. The model of `output::top` outlives them.
 
 mod controls;
 mod roster;
 mod screen;
 mod terminal;
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
 use controls::{Controls, Request};
@@ -24,7 +27,7 @@ use crate::{
         top::{Model, Settings, Standing},
     },
     profile::Report,
-    session::{Feed, Plan},
+    session::{Feed, Plan, Seat},
     target::{Slot, Targets},
 };
 
@@ -88,7 +91,7 @@ impl<P: Fn(Option<Targets>) -> Result<Plan>> Top<P> {
             Err(error) if error.is::<Interrupted>() => return Ok(Ending::Requested(Request::Quit)),
             feed => feed?,
         };
-        let (began, setup) = (Instant::now(), asked.elapsed());
+        let (mut began, mut setup) = (Instant::now(), asked.elapsed());
         loop {
             let report = tokio::select! {
                 biased;
@@ -96,12 +99,39 @@ impl<P: Fn(Option<Targets>) -> Result<Plan>> Top<P> {
                 report = feed.next(&mut self.notes) => report?,
             };
             let Some(report) = report else { return Ok(Ending::ProcessesEnded) };
-            // The next round would start with a whole budget.
-            let need = self.show(&report).filter(|_| !feed.is_in_debt());
-            if need.is_some_and(|need| began.elapsed() >= need.patience(setup)) {
-                return Ok(Ending::Renewal);
+            let need = self.show(&report);
+            let Some(need) = need.filter(|need| began.elapsed() >= need.patience(setup)) else {
+                continue;
+            };
+            let asked = Instant::now();
+            match controls::interruptibly(|| self.retarget(&mut feed, &need, &report)) {
+                Err(error) if error.is::<Interrupted>() => {
+                    return Ok(Ending::Requested(Request::Quit));
+                }
+                Err(_) => return Ok(Ending::Renewal),
+                Ok(()) => (began, setup) = (Instant::now(), asked.elapsed()),
             }
         }
+    }
+
+    /// Those that stay lose no call.
+    fn retarget(&mut self, feed: &mut Feed, need: &Need, last: &Report) -> Result<()> {
+        let roster = self.roster.as_mut().expect("nothing else has needs");
+        let book = &mut |report| self.screen.update(|model| model.board.add_to_totals(&report));
+        let running = last.blocks.iter().filter(|(_, block)| block.all_calls() != Some(0));
+        let running: BTreeSet<_> = running.map(|((slot, _), _)| *slot).collect();
+        let all_but = |feed: &Feed, kept: &BTreeSet<Slot>| {
+            feed.seats().map(|seat| seat.slot).filter(|slot| !kept.contains(slot)).collect()
+        };
+        if matches!(need, Need::Upkeep) {
+            feed.remove(&all_but(feed, &running), book, &mut self.notes)?;
+        }
+        let chosen = roster.choose(&self.screen.update(|model| model.board.costliest())).list;
+        let kept = chosen.iter().filter_map(|target| feed.slot_of(&target.code)).collect();
+        feed.remove(&all_but(feed, &kept), book, &mut self.notes)?;
+        feed.add(chosen, book, &mut self.notes)?;
+        self.seat(feed);
+        Ok(())
     }
 
     fn attach(&mut self) -> Result<Feed> {
@@ -116,26 +146,29 @@ impl<P: Fn(Option<Targets>) -> Result<Plan>> Top<P> {
         let session = plan.attach(&mut self.notes)?;
         let selection = session.selection().clone();
         let feed = Feed::start(session, self.interval, &mut self.notes)?;
+        self.screen.update(|model| model.board.set_events(selection, has_default_events));
+        self.seat(&feed);
+        Ok(feed)
+    }
 
-        let mut standings = Vec::new();
-        for (slot, (label, refusal)) in Slot::each(feed.targets()) {
-            let standing = refusal.map(|reason| Standing::Skipped(reason.to_owned()));
-            standings.push((label.clone(), standing.unwrap_or(Standing::Watched(slot))));
-        }
+    fn seat(&mut self, feed: &Feed) {
+        let standing = |seat: Seat| {
+            let skipped = seat.refusal.map(|reason| Standing::Skipped(reason.to_owned()));
+            (seat.target.label.clone(), skipped.unwrap_or(Standing::Watched(seat.slot)))
+        };
+        let mut standings = feed.seats().map(standing).collect();
         if let Some(roster) = &mut self.roster {
             roster.seat(standings);
             standings = roster.standings();
         }
         self.screen.update(|model| {
             model.is_attaching = false;
-            model.board.set_events(selection, has_default_events);
             model.set_targets(standings);
             model.add_notes(self.notes.take_held());
         });
-        Ok(feed)
     }
 
-    /// Also says whether the roster needs another round.
+    /// Also says whether the roster needs other targets.
     fn show(&mut self, report: &Report) -> Option<Need> {
         let standings = self.roster.as_mut().map(|roster| {
             roster.refresh();

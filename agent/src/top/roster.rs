@@ -75,7 +75,7 @@ impl Roster {
         }
     }
 
-    /// For a new round, once the last has let go of its programs.
+    /// Once the programs that may have gone have been let go.
     pub(super) fn choose(&mut self, costliest: &[Label]) -> Targets {
         self.members.retain(|_, member| member.as_ref().is_none_or(|it| !it.could_not_be_read));
         self.refresh();

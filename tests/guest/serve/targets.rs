@@ -1,6 +1,12 @@
 //! Targets that come, change and go under a running server.
 
-use std::fs;
+use std::{
+    fs,
+    panic::{self, AssertUnwindSafe},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    thread,
+    time::Duration,
+};
 
 use vm_tests::program::{Loaded, Program};
 
@@ -8,7 +14,7 @@ use super::{EXACT_CALLS, Server, assert_health};
 use crate::{
     agent::{assert_contains, succeed},
     running::repeat_until,
-    workload::{BIN, MARKS, Workload},
+    workload::{BIN, MARKS, Workload, system_call},
 };
 
 #[test]
@@ -46,6 +52,78 @@ fn a_program_is_awaited_and_then_followed_without_a_gap() {
     server.assert_calls("caller", 50);
     server.assert_calls("short", 1240);
     server.wait_for("selector_found", "selector=-b pinned:/sys/fs/bpf/caller", 0.0);
+}
+
+/// Keeps `program` and `work` busy while `change` runs, and gives the calls of each.
+fn under_load(program: &Program, process: &mut Workload, change: impl FnOnce()) -> u32 {
+    let is_over = AtomicBool::new(false);
+    thread::scope(|scope| {
+        let load = scope.spawn(|| {
+            let turns = (0..).take_while(|_| !is_over.load(Relaxed)).inspect(|_| {
+                program.run(1).unwrap();
+                process.request("main 1");
+                thread::sleep(Duration::from_millis(2));
+            });
+            turns.count() as u32
+        });
+        let result = panic::catch_unwind(AssertUnwindSafe(change));
+        is_over.store(true, Relaxed);
+        result.map(|()| load.join().unwrap()).unwrap()
+    })
+}
+
+#[test]
+fn the_others_lose_no_call_while_targets_come_and_go() {
+    let (short, mut process) =
+        (Program::load("short").unwrap(), Workload::serving("exec requests"));
+    let (getpgid, getppid) = (system_call("getpgid"), system_call("getppid"));
+    let settings = |more_kernel: &str, more_user: &str| {
+        format!(
+            "bpf-prog = ['name:short', 'name:caller']\nkernel-function = ['{getpgid}'{more_kernel}]\n\
+             user-function = ['{BIN}/requests:work'{more_user}]"
+        )
+    };
+    let server = Server::with_file(&settings("", ""));
+    let turns = under_load(&short, &mut process, || {
+        let caller = Program::load("caller").unwrap();
+        server.wait_for("target_attached", "target=caller", 1.0);
+        caller.run(7).unwrap();
+        let more = [format!(", '{getppid}'"), format!(", '{BIN}/requests-fixed:hold'")];
+        // The second time, they get slots that have been used.
+        for times in 1..=2 {
+            server.reload(&settings(&more[0], &more[1]), "reloaded");
+            succeed("printf 'hold\\n\\n' | requests-fixed");
+            server.reload(&settings("", ""), "reloaded");
+            server.assert_calls("hold", times);
+        }
+        server.reload("user-function = '/usr/local/bin/requests:wrok'", "the old settings stay");
+    });
+    server.assert_calls("caller", 7);
+    for target in ["short", "work", &getpgid] {
+        server.assert_calls(target, turns);
+    }
+    assert_eq!(server.scrape().get("target_attached", "target=hold"), Some(0.0));
+}
+
+#[test]
+fn a_hot_target_is_detached_alone() {
+    let mut process = Workload::serving("exec requests");
+    let targets = format!("-u {BIN}/requests:work -u {BIN}/requests:hold");
+    // Under emulation, the probes on switches and interrupts alone can take the default 1%.
+    let server = Server::start(&format!("{targets} -e {MARKS} -I 500 --max-overhead 5"));
+    let _hot = Workload::start("exec requests 1000000000");
+    let detached = |target| {
+        server.scrape().get("doubt_seconds_total", &format!("target={target},status=detached"))
+    };
+    server.agent.wait_for("the probes to go", || detached("work").is_some());
+    for _ in 0..10 {
+        process.send("hold");
+        process.expect("holding");
+        thread::sleep(Duration::from_millis(300));
+        process.request("go on");
+    }
+    server.assert_calls("hold", 10);
+    assert_eq!(detached("hold"), None);
 }
 
 #[test]

@@ -109,7 +109,7 @@ impl Metric {
             Self::Budget => ("spe_agent_overhead_budget_ratio", Gauge, &[],
                 "The share of each CPU that the probes may take."),
             Self::Attachments => ("spe_agent_attachments", Counter, &[],
-                "Times that the probes were set up, before each of which nothing is counted."),
+                "Times that the probes were set up, or targets were added or removed."),
             Self::Failures => ("spe_agent_failures", Counter, &[],
                 "Times that the probes could not be set up or read."),
             Self::ReloadSucceeded => ("spe_agent_config_last_reload_successful", Gauge, &[],

@@ -19,6 +19,7 @@ use sheet::{Sheet, Text};
 use crate::{
     event::{Cpu, Selection},
     profile::{Block, Report},
+    target::Slot,
 };
 
 /// Targets, times CPUs if those are kept apart. Each has up to 200 series.
@@ -32,8 +33,8 @@ type Place = (Identity, Option<Cpu>);
 pub struct Metrics {
     agent: Sheet,
     places: BTreeMap<Place, Account>,
-    /// Those of the current session, the first by slot.
-    identities: Vec<Identity>,
+    /// Those that are counted at present.
+    identities: BTreeMap<Slot, Identity>,
     selection: Selection,
     sessions: u64,
 }
@@ -63,7 +64,7 @@ impl Metrics {
     /// Takes each slot's target, and whether the kernel took its probes.
     pub fn begin_session(
         &mut self,
-        targets: Vec<(Identity, bool)>,
+        targets: BTreeMap<Slot, (Identity, bool)>,
         selection: Selection,
         budget: Option<f64>,
     ) {
@@ -71,12 +72,13 @@ impl Metrics {
         self.agent.add(Metric::Attachments, &[], 1.0);
         self.agent.set(Metric::Budget, &[], budget.unwrap_or(1.0));
         // Of namesakes, one that was refused has the last word.
-        let (attached, refused): (Vec<_>, Vec<_>) = targets.iter().partition(|(_, is)| *is);
+        let (attached, refused): (Vec<_>, Vec<_>) = targets.values().partition(|(_, is)| *is);
         for (identity, is_attached) in attached.into_iter().chain(refused) {
             let sheet = self.sheet((identity.clone(), None));
             sheet.set(Metric::TargetAttached, &[], u8::from(*is_attached).into());
         }
-        self.identities = targets.into_iter().map(|(identity, _)| identity).collect();
+        self.identities =
+            targets.into_iter().map(|(slot, (identity, _))| (slot, identity)).collect();
         self.selection = selection;
     }
 
@@ -115,7 +117,9 @@ impl Metrics {
         }
         let mut sums = BTreeMap::<Place, Block>::new();
         for ((slot, cpu), block) in report.blocks {
-            *sums.entry((self.identities[slot.index()].clone(), cpu)).or_default() += block;
+            // A session that fails while it adds a target has not introduced that.
+            let Some(identity) = self.identities.get(&slot) else { continue };
+            *sums.entry((identity.clone(), cpu)).or_default() += block;
         }
         let selection = self.selection.clone();
         for (place, block) in sums {

@@ -20,7 +20,7 @@ fn identity(name: &str) -> Identity {
 }
 
 fn begin(metrics: &mut Metrics, names: &[&str]) {
-    let targets = names.iter().map(|name| (identity(name), true)).collect();
+    let targets = Slot::each(names.iter().map(|name| (identity(name), true))).collect();
     metrics.begin_session(targets, layout(Format::Text).selection, Some(0.01));
 }
 

@@ -1,12 +1,12 @@
 //! All that has been measured: each target's last interval, its totals and its trend.
 
-use std::{collections::VecDeque, mem, time::Duration};
+use std::{collections::VecDeque, mem};
 
 use super::figures::Stretch;
 use crate::{
     event::{Selection, Unit},
     output::text,
-    profile::{Block, Report, Status, share},
+    profile::{Report, Status, share},
     target::{Label, Slot},
 };
 
@@ -79,13 +79,18 @@ impl Board {
         old.into_iter().filter(|entry| entry.totals.is_some()).map(|entry| entry.label).collect()
     }
 
+    /// For an interval that was cut too short to be shown.
+    pub fn add_to_totals(&mut self, report: &Report) {
+        for entry in &mut self.entries {
+            if let Some(stretch) = entry.stretch_in(report) {
+                *entry.totals.get_or_insert_default() += stretch;
+            }
+        }
+    }
+
     pub fn add(&mut self, report: &Report) {
         for entry in &mut self.entries {
-            let block = match entry.standing {
-                Standing::Watched(slot) => report.blocks.get(&(slot, None)),
-                Standing::Waiting | Standing::Skipped(_) => None,
-            };
-            entry.add(block, report.duration, &self.events);
+            entry.add(entry.stretch_in(report), &self.events);
         }
         let (mut observed, mut all) = (0.0, 0.0);
         for block in report.blocks.values() {
@@ -129,8 +134,15 @@ impl Standing {
 }
 
 impl Entry {
-    fn add(&mut self, block: Option<&Block>, duration: Duration, events: &Selection) {
-        let now = block.map(|block| Stretch { block: block.clone(), duration });
+    fn stretch_in(&self, report: &Report) -> Option<Stretch> {
+        let Standing::Watched(slot) = self.standing else { return None };
+        Some(Stretch {
+            block: report.blocks.get(&(slot, None))?.clone(),
+            duration: report.duration,
+        })
+    }
+
+    fn add(&mut self, now: Option<Stretch>, events: &Selection) {
         if self.trend.len() == TREND_KEPT {
             self.trend.pop_front();
         }

@@ -185,6 +185,15 @@ impl Threads {
         self.uprobes.as_ref().is_some_and(Uprobes::are_sets)
     }
 
+    /// The code for goroutines and coroutines is there only if the first uprobes needed it.
+    pub fn can_take(&self, points: &[Point<'_>]) -> bool {
+        self.switches_stacks() || !points.iter().any(|it| it.role.intersects(Role::SWITCHES_STACK))
+    }
+
+    fn switches_stacks(&self) -> bool {
+        Role::from_bits_retain(self.settings.roles as u16).intersects(Role::SWITCHES_STACK)
+    }
+
     pub fn most_uprobe_sets(&self) -> usize {
         self.uprobes.as_ref().map_or(1, Uprobes::most_sets)
     }
@@ -212,8 +221,7 @@ impl Threads {
 
     /// Whether [`Self::bury_orphans`] can have work. It must know the ids that the probes see.
     pub fn can_have_orphans(&self) -> bool {
-        let roles = Role::from_bits_retain(self.settings.roles as u16);
-        roles.intersects(Role::SWITCHES_STACK) && Process::ids_are_the_hosts()
+        self.switches_stacks() && Process::ids_are_the_hosts()
     }
 
     /// Loses the calls of goroutines and coroutines whose processes have ended.

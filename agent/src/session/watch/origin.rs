@@ -70,7 +70,7 @@ impl Watch {
             return true;
         }
         module.state = State::Known;
-        self.news += Status::RELOADED;
+        self.current.news += Status::RELOADED;
         let kernel = kernel().map_err(|error| anyhow!("{error:#}"));
         let moved = kernel.and_then(|kernel| module.find(&old.name, kernel)).and_then(|new| {
             self.target.code = Code::Kernel(new);
@@ -84,6 +84,11 @@ impl Watch {
             notes.note(format_args!("{label} was reloaded, and is counted again"));
         }
         true
+    }
+
+    /// The file that has taken the path of its own has a target of its own now, if it has the function.
+    pub fn accept_replacement(&mut self) {
+        self.file.take_if(|file| file.at_path().is_some_and(|now| now != file.identity));
     }
 
     pub fn check_file(&mut self, notes: &mut Notes) {

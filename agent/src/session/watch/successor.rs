@@ -1,0 +1,87 @@
+//! Follows a BPF program that is reloaded.
+
+use std::mem;
+
+use anyhow::{Result, anyhow, ensure};
+
+use super::Watch;
+use crate::{
+    output::Notes,
+    probe::Meter,
+    profile::Status,
+    target::{Code, Program, ProgramId},
+};
+
+/// A program that looks replaced may still run: its owner has yet to switch over, or the newcomer
+/// only shares its name. So this many stay counted, and are kept loaded for it.
+pub const PREDECESSORS_KEPT: usize = 4;
+
+impl Watch {
+    /// Moves on to the program that has replaced the target, unless that is `taken` by another
+    /// target. Returns whether [`Self::own_code`] may have changed.
+    pub fn follow(
+        &mut self,
+        meter: &Meter,
+        taken: impl Fn(&Code) -> bool,
+        notes: &mut Notes,
+    ) -> bool {
+        let Some(follower) = &mut self.target.follower else { return false };
+        let Some(successor) = follower.poll().transpose() else { return false };
+        // All namesakes see the newcomer, and the first counts it.
+        let is_taken = |program: &Program| taken(&Code::Program(program.clone()));
+        if follower.goes_by_name() && successor.as_ref().is_ok_and(is_taken) {
+            return false;
+        }
+        self.current.news += Status::RELOADED;
+        let moved = successor.and_then(|program| self.move_to(program, meter, taken));
+        let label = &self.target.label;
+        match moved {
+            Ok(id) => notes
+                .note(format_args!("{label} was reloaded, and is counted together with prog {id}")),
+            Err(error) => {
+                notes.note(format_args!("{label} has a successor that is not counted: {error:#}"));
+            }
+        }
+        if self.predecessors.len() > PREDECESSORS_KEPT
+            && let Code::Program(oldest) = self.predecessors.remove(0)
+        {
+            self.probes.remove(0);
+            notes.note(format_args!("{label} no longer includes prog {}", oldest.info.id));
+        }
+        true
+    }
+
+    fn move_to(
+        &mut self,
+        program: Program,
+        meter: &Meter,
+        taken: impl Fn(&Code) -> bool,
+    ) -> Result<ProgramId> {
+        let (id, code) = (program.info.id, Code::Program(program));
+        // A pin can go back to a program that still has its probes.
+        let known = self.predecessors.iter().position(|old| old.is_same(&code));
+        let probes = if let Some(index) = known {
+            self.predecessors.remove(index);
+            self.probes.remove(index)
+        } else {
+            ensure!(!taken(&code), "prog {id} is another target already");
+            ensure!(
+                self.hook.is_some(),
+                "the first program could not be probed{}",
+                Notes::START_AGAIN
+            );
+            code.obstacle().map_or(Ok(()), |obstacle| Err(anyhow!("{obstacle}")))?;
+            ensure!(
+                meter.threads().is_some() || code.keeps_its_cpu(),
+                "it is of another type{}",
+                Notes::START_AGAIN
+            );
+            self.windows.callees |= code.has_callees()?;
+            meter.attach(&code, self.slot)?
+        };
+        self.predecessors.push(mem::replace(&mut self.target.code, code));
+        self.probes.push(probes);
+        (self.blind_spot, self.was_called) = (None, false);
+        Ok(id)
+    }
+}
