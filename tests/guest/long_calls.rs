@@ -1,7 +1,8 @@
 //! Calls that outlast an interval, or the run.
 
 use crate::{
-    agent::{Running, assert_near, stat_during},
+    agent::{Running, assert_near, stat, stat_during},
+    running::repeat_until,
     workload::{MARKS, Workload, functions, system_call},
 };
 
@@ -81,4 +82,22 @@ fn the_wall_time_of_a_system_call_that_sleeps_through_the_runs_end() {
     assert_eq!(results.calls(&*read), (1, 0));
     // At least four whole intervals lie in the call.
     assert!(results.count(&*read, "duration_time") > 300_000_000);
+}
+
+#[test]
+fn a_call_that_began_before_the_run_is_told_of() {
+    const NOTE: &str = "seems to have been entered before counting began, by thread";
+    let ((mut workload, arguments), read) = (start(), system_call("read"));
+    let told = |pid| {
+        let notes = stat(&format!("{arguments} -k {read} --timeout 100")).notes;
+        let notes: Vec<_> =
+            notes.lines().filter(|it| it.contains(&format!("{NOTE} {pid};"))).collect();
+        ["lasting", &read].map(|name| notes.iter().any(|note| note.contains(name)))
+    };
+    assert_eq!(told(workload.pid()), [false, true]);
+    workload.request("enter");
+    assert_eq!(told(workload.pid()), [true, true]);
+    workload.send("spin");
+    // It is seen only if it has a CPU at that moment.
+    repeat_until("a note of the running thread", || {}, || told(workload.pid()) == [true, false]);
 }

@@ -5,6 +5,7 @@
  *	mark	makes 100 marks
  *	short	makes a call of `lasting` that has 1 mark
  *	burn	takes a second of CPU time
+ *	spin	takes all CPU time from now on
  *	return	ends the call
  *	jump	leaves it with longjmp
  *	deeper	serves the next lines from far down the stack
@@ -59,6 +60,9 @@ static void serve(void)
 			lasting(1);
 		} else if (!strcmp(line, "burn\n")) {
 			for (double end = cpu_seconds() + 1; cpu_seconds() < end;)
+				spin(1000000);
+		} else if (!strcmp(line, "spin\n")) {
+			for (;;)
 				spin(1000000);
 		} else if (!strcmp(line, "return\n")) {
 			return;

@@ -5,9 +5,11 @@ use super::Mark;
 /// A thread's registers in user code, as they were when a probe last noted them.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "user", derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct Sighting {
     /// Its process and thread ids.
     pub ids: u64,
+    pub pc: u64,
     pub stack: u64,
     /// arm64's link register. It is 0 on x86, where a call pushes its return address.
     pub link: u64,

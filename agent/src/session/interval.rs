@@ -48,7 +48,7 @@ impl Session {
             open.entry(Slot(call.slot)).or_default().push(call);
         }
         let spell = self.end_spell()?;
-        let now = self.last_look;
+        let (now, is_first) = (self.last_look, self.interval_start == self.start);
         let mut report = Report {
             duration: now - mem::replace(&mut self.interval_start, now),
             probe_time: mem::take(&mut self.shared_time),
@@ -77,6 +77,9 @@ impl Session {
         let is_reported = |watch: &Watch| watch.refusal.is_none() && watch.has_begun;
         report.blocks.retain(|&(slot, _), _| self.watches.at(slot).is_some_and(is_reported));
         self.remark_on(&mut report, notes);
+        if is_first {
+            self.find_earlier_calls(notes)?;
+        }
         if is_last {
             explain::silence(&self.watches, notes);
         }

@@ -11,6 +11,7 @@ mod counting;
 mod data_names;
 mod distribution;
 mod drill;
+mod earlier_calls;
 mod explain;
 mod feed;
 mod hook;

@@ -13,6 +13,7 @@ mod program;
 mod resolve;
 mod selector;
 mod spec;
+mod stacks;
 mod subprogram;
 mod tail_call_fix;
 mod tail_calls;
@@ -33,6 +34,7 @@ pub use preemption::Preemption;
 pub use program::{OWN_PREFIX, Program, ProgramId, loaded_programs};
 pub use resolve::{Absent, Request, Targets};
 pub use spec::Spec;
+pub use stacks::threads_inside;
 pub use tail_call_fix::kernel_series;
 pub use tail_calls::tail_called_programs;
 pub use user::{

@@ -37,7 +37,9 @@ mod windows;
 use agent_common::{
     Features,
     interrupts::{Amounts, Interrupted, Interrupts, Level},
-    threads::{self, Holder, Mark, Role, Site, Switches, Task, ThreadSettings},
+    threads::{
+        self, Holder, Host as _, Mark, Role, Sighting, Site, Switches, Task, ThreadSettings,
+    },
 };
 use aya_ebpf::{
     EbpfContext,
@@ -55,6 +57,8 @@ const TASK_DEAD: u32 = 0x80;
 
 #[btf_map]
 static SWITCHES: PerCpuArray<Switches, 1> = PerCpuArray::new();
+#[btf_map]
+static SIGHTINGS: PerCpuArray<Sighting, 1> = PerCpuArray::new();
 /// The agent sizes it.
 #[btf_map]
 static SITES: Array<u64, 1> = Array::new();
@@ -186,7 +190,14 @@ fn spe_bury(ctx: RawTracePointContext) -> u32 {
 /// Never attached. The agent runs it on a CPU, for the thread that this interrupts there.
 #[raw_tracepoint]
 fn spe_sight(_: RawTracePointContext) -> u32 {
-    threads::sight(&Kernel::default(), task_at(Level::TASK));
+    let kernel = Kernel::default();
+    threads::sight(&kernel, task_at(Level::TASK));
+    if let Some(sighting) = kernel.sighting()
+        && let Some(last) = SIGHTINGS.get_ptr_mut(0)
+    {
+        // SAFETY: the value belongs to this CPU, and only this program writes it.
+        unsafe { last.write(sighting) };
+    }
     0
 }
 

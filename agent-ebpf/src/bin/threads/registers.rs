@@ -45,6 +45,7 @@ impl Registers {
         let user = Self(unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) } as *const u64);
         Sighting {
             ids: bpf_get_current_pid_tgid(),
+            pc: user.pc(),
             stack: user.get(index::STACK),
             link: if IS_X86 { 0 } else { user.get(index::ARM_LINK) },
             goroutine: user.get(index::GOROUTINE),

@@ -19,8 +19,8 @@ use std::{
 };
 
 use agent_common::threads::{
-    Gate, Holder, MAX_COROUTINES, MAX_THREADS, Role, Shape, Shaped, Site, StackId, Switches,
-    ThreadSettings,
+    Gate, Holder, MAX_COROUTINES, MAX_THREADS, Role, Shape, Shaped, Sighting, Site, StackId,
+    Switches, ThreadSettings,
 };
 use anyhow::Result;
 pub use callers::CallerRows;
@@ -74,6 +74,7 @@ pub struct Threads {
     pub(super) hooks: Vec<Hook>,
     stacks: Stacks,
     switches: PerCpuWords,
+    sightings: PerCpuWords,
     uprobes: Option<Uprobes>,
     /// The program on the context switch, and its link while it is attached.
     switch: (OwnedFd, Option<OwnedFd>),
@@ -129,6 +130,7 @@ impl Threads {
             .then(|| CallerRows::create(&mut object, shape, sizes.possible.len()))
             .transpose()?;
         let switches = PerCpuWords::create(&mut object, "SWITCHES", 1, size_of::<Switches>())?;
+        let sightings = PerCpuWords::create(&mut object, "SIGHTINGS", 1, size_of::<Sighting>())?;
         let gates = Gates::new(&mut object, filter, sizes.slots)?;
         gates.set(Slot(sizes.slots - 1), Gate::ALL)?;
         let cookies = uprobes.create_cookies(&mut object)?;
@@ -160,6 +162,7 @@ impl Threads {
             hooks,
             stacks,
             switches,
+            sightings,
             uprobes: None,
             switch,
             kin,

@@ -1,0 +1,55 @@
+//! Tells of calls that began before the run, which would otherwise make a busy function look idle.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+
+use super::Session;
+use crate::{
+    output::Notes,
+    target::{first_few, threads_inside},
+};
+
+/// The interval's report waits for it.
+const LONGEST_SEARCH: Duration = Duration::from_millis(200);
+
+impl Session {
+    /// Only functions without a call are looked for, since a stack does not tell when a call began.
+    pub(super) fn find_earlier_calls(&mut self, notes: &mut Notes) -> Result<()> {
+        let mut silent: Vec<_> = (self.watches.iter_mut())
+            .filter(|it| {
+                it.hook.is_some() && !it.was_called() && it.target.code.program().is_none()
+            })
+            .collect();
+        let Some(threads) = self.counting.meter.threads() else { return Ok(()) };
+        if silent.is_empty() || self.filter.command {
+            return Ok(());
+        }
+        let has_user_functions = silent.iter().any(|watch| watch.target.code.user().is_some());
+        let running =
+            if has_user_functions { threads.sightings(&self.online)? } else { Vec::new() };
+        let codes: Vec<_> = silent.iter().map(|watch| &watch.target.code).collect();
+        let deadline = Instant::now() + LONGEST_SEARCH;
+        let processes = self.filter.candidates().into_iter();
+        let others = processes.filter(|process| process.0 != std::process::id());
+        let mut inside = BTreeMap::<_, Vec<_>>::new();
+        for process in others.take_while(|_| Instant::now() < deadline) {
+            for (position, thread) in threads_inside(process, &codes, &running) {
+                inside.entry(position).or_default().push(thread.0);
+            }
+        }
+        for (position, threads) in inside {
+            notes.note(format_args!(
+                "{} seems to have been entered before counting began, by thread {}; such a call is not \
+                 counted, so name a function that it calls, or start the program under spe-agent",
+                silent[position].target.label,
+                first_few(threads, ", ")
+            ));
+            silent[position].assume_called();
+        }
+        Ok(())
+    }
+}
