@@ -40,6 +40,8 @@ pub enum Mode {
     Budget,
     Every(u32),
     Histogram,
+    /// With a kernel function that nobody calls as a second target.
+    BesideFunction,
     /// Memory levels, with the stand-in interrupting as often as the default period says.
     Spe,
     /// Memory levels at so long a period that the stand-in's interrupts vanish from the figure.

@@ -1,6 +1,6 @@
 //! The calls that are timed.
 
-use std::{any::type_name_of_val, env, hint::black_box, os::unix::process::parent_id};
+use std::{any::type_name_of_val, env, fs, hint::black_box, os::unix::process::parent_id};
 
 use anyhow::{Context, Result, bail, ensure};
 use libbpf_rs::{
@@ -15,7 +15,8 @@ use crate::{
     timing::{self, Average, BATCH_CALLS},
 };
 
-const GETPPID: &str =
+const RET: [u8; 4] = 0xd65f_03c0u32.to_le_bytes();
+pub const GETPPID: &str =
     if cfg!(target_arch = "aarch64") { "__arm64_sys_getppid" } else { "__x64_sys_getppid" };
 
 pub enum Workload {
@@ -96,7 +97,6 @@ impl Workload {
 
     /// The instructions up to the first return. That is one call's worth, if nothing branches.
     pub fn jitted_instructions(&self) -> Result<usize> {
-        const RET: [u8; 4] = 0xd65f_03c0u32.to_le_bytes();
         ensure!(cfg!(target_arch = "aarch64"), "only arm64 code can be counted");
         let id = self.program()?.0.id()?;
         let options = ProgInfoQueryOptions::default().include_jited_prog_insns(true);
@@ -104,6 +104,23 @@ impl Workload {
         let code = info.context("the program is gone")?.jited_prog_insns;
         Ok(code.chunks(4).position(|word| word == RET).context("the program never returns")? + 1)
     }
+}
+
+/// Those of its first instruction and of its return in this program's file, on arm64.
+pub fn user_function_offsets() -> Result<[usize; 2]> {
+    let (address, maps) =
+        (user_function as *const () as usize, fs::read_to_string("/proc/self/maps")?);
+    let entry = maps.lines().find_map(|line| {
+        let fields: Vec<_> = line.split([' ', '-']).filter(|field| !field.is_empty()).collect();
+        let hex = |field: &str| usize::from_str_radix(field, 16).ok();
+        let (start, end, offset) =
+            (hex(fields[0])?, hex(fields[1])?, hex(line.split(' ').nth(2)?)?);
+        (start..end).contains(&address).then(|| address - start + offset)
+    });
+    let (entry, file) =
+        (entry.context("the function is not mapped")?, fs::read(env::current_exe()?)?);
+    let length = file[entry..].chunks(RET.len()).position(|word| word == RET);
+    Ok([entry, entry + RET.len() * length.context("the function never returns")?])
 }
 
 /// Like most functions, it starts by making a frame, which a uprobe has to step over.

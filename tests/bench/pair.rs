@@ -1,11 +1,19 @@
 //! Attaches one of the baselines in `pairs.bpf.c`.
 
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::{
+    env,
+    os::fd::{AsFd, AsRawFd, OwnedFd},
+};
 
 use anyhow::{Context, Result, ensure};
-use libbpf_rs::{Link, Map, MapCore, MapFlags, Object, ObjectBuilder};
+use libbpf_rs::{Link, Map, MapCore, MapFlags, Object, ObjectBuilder, ProgramMut};
 
-use crate::{Attached, Report, event::Event, load::Workload, sys};
+use crate::{
+    Attached, Report,
+    event::Event,
+    load::{GETPPID, Workload, user_function_offsets},
+    sys,
+};
 
 const OBJECT: &str = "pairs.bpf.o";
 const ONLY_CPU: i32 = 0;
@@ -19,12 +27,22 @@ pub struct Pair {
 impl Pair {
     /// With no events, this is the empty pair.
     pub fn attach(workload: &Workload, events: &[Event]) -> Result<Self> {
-        let (target, function) = workload.program()?;
-        let suffix = format!("_{}", events.len());
+        let target = workload.program().ok();
+        let suffix = match workload {
+            Workload::KernelFunction => "_kernel".to_owned(),
+            Workload::UserFunction => "_user".to_owned(),
+            _ => format!("_{}", events.len()),
+        };
         let mut object = ObjectBuilder::default().open_file(OBJECT)?;
         for mut program in object.progs_mut() {
-            program.set_autoload(program.name().to_string_lossy().ends_with(&suffix));
-            program.set_attach_target(target.as_fd().as_raw_fd(), Some(function.to_owned()))?;
+            let is_wanted = program.name().to_string_lossy().ends_with(&suffix);
+            program.set_autoload(is_wanted);
+            if is_wanted && !matches!(workload, Workload::UserFunction) {
+                let (holder, function) = target
+                    .as_ref()
+                    .map_or((0, GETPPID), |(it, name)| (it.as_fd().as_raw_fd(), name));
+                program.set_attach_target(holder, Some(function.to_owned()))?;
+            }
         }
         let object = object.load()?;
 
@@ -36,7 +54,7 @@ impl Pair {
             counters.push(counter);
         }
         let wanted = object.progs_mut().filter(|program| program.autoload());
-        let links = wanted.map(|program| program.attach_trace()).collect::<Result<Vec<_>, _>>()?;
+        let links = wanted.map(|program| link(&program)).collect::<Result<Vec<_>>>()?;
         ensure!(links.len() == 2, "{OBJECT} has no pair for {} events", events.len());
         Ok(Self { _links: links, counters, object })
     }
@@ -53,6 +71,17 @@ impl Attached for Pair {
         let [calls, first_sum] = [words[0], words[1]].map(u64::from_ne_bytes);
         Ok(Report { calls: Some(calls), total: Some(first_sum as f64) })
     }
+}
+
+/// The uprobes are where the agent has its own: on the first instruction and on the return.
+fn link(program: &ProgramMut<'_>) -> Result<Link> {
+    const EVERY_PROCESS: i32 = -1;
+    let offset = match program.name().to_str() {
+        Some("entry_user") => user_function_offsets()?[0],
+        Some("exit_user") => user_function_offsets()?[1],
+        _ => return Ok(program.attach_trace()?),
+    };
+    Ok(program.attach_uprobe(false, EVERY_PROCESS, env::current_exe()?, offset)?)
 }
 
 fn map<'a>(object: &'a Object, name: &str) -> Result<Map<'a>> {

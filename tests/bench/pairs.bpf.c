@@ -4,6 +4,8 @@
  *
  * Nothing is checked and calls cannot overlap, so no real tool could be this simple. Each number
  * of events has a pair of its own, which leaves no loop or test in the code.
+ *
+ * The bare pairs are the same for a function, whose calls belong to a thread and can nest.
  */
 
 #include <linux/bpf.h>
@@ -91,3 +93,86 @@ PAIR(0)
 PAIR(1)
 PAIR(2)
 PAIR(4)
+
+#define MAX_DEPTH 16
+/* Where arm64's `struct pt_regs` has the stack pointer. */
+#define STACK_POINTER 31
+
+struct frame {
+	__u64 mark, start, in_callees;
+};
+
+struct stack {
+	/* A probe on the context switch would keep the offset. */
+	__u64 depth, offset;
+	struct frame frames[MAX_DEPTH];
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_TASK_STORAGE);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__type(key, int);
+	__type(value, struct stack);
+} stacks SEC(".maps");
+
+static __always_inline struct stack *own_stack(__u64 flags)
+{
+	return bpf_task_storage_get(&stacks, bpf_get_current_task_btf(), 0, flags);
+}
+
+static __always_inline int push_frame(__u64 mark)
+{
+	struct tally *tally = own_tally();
+	struct stack *stack = own_stack(BPF_LOCAL_STORAGE_GET_F_CREATE);
+
+	if (!tally || !stack)
+		return 0;
+	struct frame *frame = &stack->frames[stack->depth++ % MAX_DEPTH];
+
+	__sync_fetch_and_add(&tally->calls, 1);
+	frame->mark = mark;
+	frame->in_callees = 0;
+	frame->start = read_event(0) + stack->offset;
+	return 0;
+}
+
+static __always_inline int pop_frame(__u64 mark)
+{
+	__u64 now = read_event(0);
+	struct tally *tally = own_tally();
+	struct stack *stack = own_stack(0);
+
+	if (!tally || !stack || !stack->depth)
+		return 0;
+	__u64 depth = --stack->depth;
+	struct frame *frame = &stack->frames[depth % MAX_DEPTH];
+	__u64 total = now + stack->offset - frame->start;
+
+	if (frame->mark != mark)
+		return 0;
+	__sync_fetch_and_add(&tally->sums[0], total);
+	__sync_fetch_and_add(&tally->sums[1], total - frame->in_callees);
+	if (depth)
+		stack->frames[(depth - 1) % MAX_DEPTH].in_callees += total;
+	return 0;
+}
+
+SEC("fentry") int entry_kernel(void *ctx)
+{
+	return push_frame(1);
+}
+
+SEC("fexit") int exit_kernel(void *ctx)
+{
+	return pop_frame(1);
+}
+
+SEC("uprobe") int entry_user(__u64 *registers)
+{
+	return push_frame(registers[STACK_POINTER]);
+}
+
+SEC("uprobe") int exit_user(__u64 *registers)
+{
+	return pop_frame(registers[STACK_POINTER]);
+}

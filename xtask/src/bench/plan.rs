@@ -21,11 +21,12 @@ pub const COMPARISONS: [(Lab, Events); 6] = [
 ];
 
 /// The agent's other uses.
-pub const USES: [(Lab, Load, Mode, Events); 15] = [
+pub const USES: [(Lab, Load, Mode, Events); 16] = [
     (Lab::Main, Load::ShortProgram, Mode::Plain, Events::Default),
     (Lab::Main, Load::ShortProgram, Mode::Budget, ONE_EVENT),
     (Lab::Main, Load::ShortProgram, EVERY_64, ONE_EVENT),
     (Lab::Main, Load::ShortProgram, Mode::Histogram, ONE_EVENT),
+    (Lab::Main, Load::ShortProgram, Mode::BesideFunction, ONE_EVENT),
     (Lab::Spe, Load::CallingProgram, Mode::SparseSpe, Events::Default),
     (Lab::Spe, Load::CallingProgram, Mode::Spe, Events::Default),
     (Lab::Main, Load::KernelFunction, Mode::Plain, ONE_EVENT),
@@ -38,6 +39,8 @@ pub const USES: [(Lab, Load, Mode, Events); 15] = [
     (Lab::Main, Load::SwitchOutside, Mode::Plain, ONE_EVENT),
     (Lab::Main, Load::SwitchInside, Mode::Plain, ONE_EVENT),
 ];
+
+pub const FUNCTIONS: [Load; 2] = [Load::KernelFunction, Load::UserFunction];
 
 /// Each kind of target, with its flag.
 pub const FOOTPRINTS: [(Load, &str); 3] =
@@ -54,6 +57,7 @@ pub fn full() -> Vec<(Lab, Case)> {
     plan.extend(
         USES.map(|(lab, load, mode, events)| (lab, Case::Cost(load, Tool::Agent(mode), events))),
     );
+    plan.extend(FUNCTIONS.map(|load| (Lab::Main, Case::Cost(load, Tool::MinimalPair, ONE_EVENT))));
     plan.extend(FOOTPRINTS.map(|(load, _)| (Lab::Main, Case::Footprint(load))));
     plan
 }
@@ -61,7 +65,11 @@ pub fn full() -> Vec<(Lab, Case)> {
 /// What repeats from run to run, and needs one guest and no peer.
 pub fn guarded() -> Vec<(Lab, Case)> {
     let is_own_cost = |case| {
-        matches!(case, Case::Cost(_, Tool::Agent(_) | Tool::EmptyPair | Tool::MinimalPair, _))
+        matches!(
+            case,
+            Case::Cost(_, Tool::Agent(_), _)
+                | Case::Cost(Load::ShortProgram, Tool::EmptyPair | Tool::MinimalPair, _)
+        )
     };
     full().into_iter().filter(|&(lab, case)| lab == Lab::Main && is_own_cost(case)).collect()
 }

@@ -3,7 +3,7 @@
 use super::{
     case::{Case, Events, Figure, Load, Mode, Tool},
     lab::{Lab, Results},
-    plan::{AGENT, COMPARISONS, EMPTY_PAIR, FOOTPRINTS, USES},
+    plan::{AGENT, COMPARISONS, EMPTY_PAIR, FOOTPRINTS, FUNCTIONS, ONE_EVENT, USES},
     table::{Cell, Row, Table},
     targets,
 };
@@ -13,8 +13,8 @@ const ROUNDING: f64 = 1.0;
 /// The share by which sampling, or the place of a key in a hash map, can move a figure.
 const CHANCE: f64 = 0.01;
 
-pub fn all(results: &Results) -> [Table; 5] {
-    [errors(results), costs(results), uses(results), footprints(results), targets::table(results)]
+pub fn all(results: &Results) -> [Table; 6] {
+    [errors, costs, functions, uses, footprints, targets::table].map(|table| table(results))
 }
 
 /// The tools side by side on the short program.
@@ -99,6 +99,23 @@ fn costs(results: &Results) -> Table {
     }
 }
 
+fn functions(results: &Results) -> Table {
+    let row = |load| {
+        let added = |tool| results.get(Lab::Main, Case::Cost(load, tool, ONE_EVENT), Figure::Added);
+        let (bare, own) = (added(Tool::MinimalPair), added(AGENT));
+        let ratio = own.zip(bare).map(|(own, bare)| own / bare);
+        Row {
+            label: format!("{}, {}", name(Lab::Main, load), Lab::Main),
+            cells: vec![Cell::number(bare, 0), Cell::number(own, 0), Cell::number(ratio, 2)],
+        }
+    };
+    Table {
+        title: "Instructions added to a function",
+        columns: &["With one event", "Bare pair", "spe-agent", "Ours / bare"],
+        rows: FUNCTIONS.map(row).into(),
+    }
+}
+
 fn uses(results: &Results) -> Table {
     let row = |(lab, load, mode, events)| {
         let added = results.get(lab, Case::Cost(load, Tool::Agent(mode), events), Figure::Added);
@@ -169,6 +186,7 @@ fn qualify(mode: Mode) -> String {
         Mode::Budget => ", measured under a budget".to_owned(),
         Mode::Every(calls) => format!(", `--every {calls}`"),
         Mode::Histogram => ", `--hist instructions`".to_owned(),
+        Mode::BesideFunction => ", beside a kernel function".to_owned(),
         Mode::SparseSpe => ", SPE, the probes alone".to_owned(),
         Mode::Spe => ", SPE, with the stand-in's interrupts".to_owned(),
     }
