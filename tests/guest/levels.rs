@@ -19,6 +19,10 @@ use crate::agent::{Results, Running, assert_contains, assert_near, load, stat_du
 /// interrupt for operations of the target. `--raw` leaves them out.
 pub const PERIOD: &str = "--mem --spe-period 16384 --raw";
 const CALLS: u32 = 40_000;
+/// The way out of the stand-in's interrupt passes for operations too, and is up to 8% of [`PERIOD`].
+/// Where the number of operations matters, the period is four times as long.
+const LONG_PERIOD: &str = "--mem --spe-period 65536 --raw";
+const MANY_CALLS: u32 = 4 * CALLS;
 
 /// Of 20 operations: 8 L1 loads (one with a TLB miss), 2 L2 loads, 4 stores, 2 branches (one
 /// missed), and 4 that SPE's filters drop.
@@ -57,8 +61,9 @@ fn assert_own_mix(results: &Results, id: u32) {
 fn a_target_without_callees_has_its_planted_mix_and_a_total_equal_to_self() {
     let (program, id) = load("leaf_of_2000_instructions");
     standin::plant("r", &[("leaf_of_2000_instructions", OWN)]).unwrap();
-    let results =
-        stat_during(&format!("-b {id} {PERIOD} -I 50 --summary"), |_| program.run(CALLS).unwrap());
+    let results = stat_during(&format!("-b {id} {LONG_PERIOD} -I 50 --summary"), |_| {
+        program.run(MANY_CALLS).unwrap()
+    });
     assert_own_mix(&results, id);
     // 8 in 20 of its 2,000 instructions.
     assert_near(results.scoped(id, "mem-l1", "self").per_call.unwrap(), 800.0, 80.0);
@@ -126,10 +131,12 @@ fn the_total_accounts_for_all_instructions_that_the_counter_saw() {
     let (program, id) = load("caller");
     standin::plant("1", &[]).unwrap();
     let count = |flags| {
-        stat_during(&format!("-b {id} -e instructions {flags}"), |_| program.run(CALLS).unwrap())
+        stat_during(&format!("-b {id} -e instructions {flags}"), |_| {
+            program.run(MANY_CALLS).unwrap()
+        })
     };
     let instructions = count("--no-mem").per_call(id, "instructions");
-    let sampled = count(PERIOD);
+    let sampled = count(LONG_PERIOD);
     assert_near(sampled.per_call(id, "mem-l1"), instructions, 0.1 * instructions);
     assert!(
         sampled.total(id, "mem-l1").observed_pct.unwrap() < 100.0,
