@@ -26,6 +26,8 @@ const LONGEST_PERIOD: Duration = Duration::from_secs(1);
 
 /// The share of the budget that the other targets are given while the dearest ones are detached.
 const LEFT_TO_OTHERS: f64 = PLANNED / 2.0;
+/// One look says little of a quiet target, so one that is this many times cheaper than the dearest stays.
+const FAR_CHEAPER: f64 = 8.0;
 /// The share of the budget that still goes to measuring once the hooks have taken it all.
 const ALWAYS_MEASURED: f64 = 0.1;
 /// How many times dearer a trap is taken to be while many CPUs take turns at its locks.
@@ -91,6 +93,7 @@ pub enum Order {
     DetachSome(Vec<usize>, Vec<u32>),
     /// And come back with this N for each target.
     Detach(Vec<u32>),
+    /// And change nothing for those that are attached.
     StayDetached,
 }
 
@@ -125,6 +128,8 @@ struct Pause {
     until: Option<Duration>,
     /// What the targets that are still attached may spend beyond their share, if there are any.
     credit_of_others: Option<f64>,
+    /// Whether the next look still has the calls that were made while the probes were going.
+    is_fresh: bool,
 }
 
 impl Governor {
@@ -193,6 +198,9 @@ impl Governor {
                 return Order::Attach;
             }
             let Some(credit) = &mut pause.credit_of_others else { return Order::StayDetached };
+            if std::mem::take(&mut pause.is_fresh) {
+                return Order::StayDetached;
+            }
             *credit = (*credit + PLANNED * steady * elapsed - spent).min(self.allowance / 2.0);
             credit_of_others = Some(*credit);
         }
@@ -226,15 +234,20 @@ impl Governor {
         if reserve <= credit {
             return Order::Measure(every);
         }
-        let credit_of_others = dearest.as_ref().map(|_| self.allowance / 2.0);
-        self.pause = Some(Pause { rate, until: None, earliest: self.period_end, credit_of_others });
+        self.pause = Some(Pause {
+            rate,
+            until: None,
+            earliest: self.period_end,
+            credit_of_others: dearest.as_ref().and(credit_of_others.or(Some(self.allowance / 2.0))),
+            is_fresh: true,
+        });
         match dearest {
             Some(targets) => Order::DetachSome(targets, every),
             None => Order::Detach(every),
         }
     }
 
-    /// The fewest targets without which the others take at most `affordable` of each CPU. Nothing if
+    /// The targets without which the others take about `affordable` of each CPU at most. Nothing if
     /// they cannot go alone, if no other would stay, or if no target is to blame.
     fn dearest(&self, cpus: &[CpuLoad], every: &[u32], affordable: f64) -> Option<Vec<usize>> {
         let mut dearest = BTreeSet::new();
@@ -242,10 +255,10 @@ impl Governor {
             let costs = cpu.targets.iter().zip(every).map(|(it, &n)| it.fixed + it.cost_with(n));
             let mut costs: Vec<_> = costs.enumerate().collect();
             costs.sort_by(|a, b| a.1.total_cmp(&b.1));
-            let mut sum = 0.0;
+            let (mut sum, most) = (0.0, costs.last().map_or(0.0, |(_, cost)| *cost));
             costs.retain(|(_, cost)| {
                 sum += cost;
-                sum > affordable
+                sum > affordable && cost * FAR_CHEAPER >= most
             });
             dearest.extend(costs.into_iter().map(|(position, _)| position));
         }

@@ -55,11 +55,14 @@ impl Host {
     fn run(&self, rates: &[[u64; 2]]) -> Vec<Second> {
         let mut governor = Governor::new(self.limits, 2, None, 1);
         let (mut every, mut are_attached, mut now) = (vec![1, 1], [true; 2], Duration::ZERO);
-        let mut random = fastrand::Rng::with_seed(1);
+        let (mut random, mut going) = (fastrand::Rng::with_seed(1), Vec::new());
         let second = |rates: &[u64; 2]| {
             let (mut time, mut looks) = (0.0, [0.0; 2]);
             for _ in 0..100 {
-                let calls = [0, 1].map(|it| rates[it] / 100 * u64::from(are_attached[it]));
+                // Those that are detached alone take one more look to go.
+                let is_called = |it| are_attached[it] || going.contains(&it);
+                let calls = [0, 1].map(|it| rates[it] / 100 * u64::from(is_called(it)));
+                going.clear();
                 let cpu = cpu_load(&calls, &every, self.contention > 1.0);
                 time += cpu.spent + cpu.contended * (self.contention - 1.0);
                 looks = [0, 1].map(|it| looks[it] + f64::from(u8::from(are_attached[it])));
@@ -71,13 +74,14 @@ impl Host {
                         (0..2).filter(|&it| are_attached[it]).for_each(|it| every[it] = new[it]);
                     }
                     Order::DetachSome(targets, new) => {
-                        for target in targets {
+                        for &target in &targets {
                             are_attached[target] = false;
                         }
-                        every = new;
+                        (every, going) = (new, targets);
                     }
                     Order::Detach(new) => (every, are_attached) = (new, [false; 2]),
-                    order => are_attached = [order == Order::Attach; 2],
+                    Order::Attach => are_attached = [true; 2],
+                    Order::StayDetached => {}
                 }
             }
             let [attached, other_attached] = looks.map(|looks| looks / 100.0);
@@ -112,8 +116,9 @@ fn a_hot_target_is_detached_alone_and_the_quiet_one_stays_fully_measured() {
         let seconds = host.run(&[[1_000_000, quiet]; 6]);
         for second in &seconds {
             assert!(second.other_attached >= 1.0 && second.share <= 0.02, "{seconds:?}");
-            assert!((0.02..0.2).contains(&second.attached), "{seconds:?}");
         }
+        // The first look, in which every call is measured, takes half of a period's budget.
+        assert!(seconds[1..].iter().all(|it| (0.02..0.2).contains(&it.attached)), "{seconds:?}");
         assert!(seconds.iter().filter(|it| it.every[1] == 1).count() >= 5, "{seconds:?}");
     }
 }
