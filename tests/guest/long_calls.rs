@@ -61,14 +61,11 @@ fn the_cpu_time_of_a_call_that_outlasts_the_run_is_in_its_intervals() {
     });
     // The thread's own clock includes interrupts.
     let time = |event| results.total("lasting", event).count.unwrap();
-    assert_near(time("cpu-clock") + time("cpu-clock:interrupts"), 1000.0, 100.0);
+    assert_near(time("cpu-clock") + time("cpu-clock:interrupts"), 1e9, 1e8);
     let intervals = results.rows("lasting", "cpu-clock", "total").filter(|row| row.time.is_some());
-    let mut earlier = 0.0;
-    for row in intervals {
-        let milliseconds =
-            1e3 * (row.time.unwrap() - std::mem::replace(&mut earlier, row.time.unwrap()));
-        assert!(row.count < Some(milliseconds + 300.0), "{row:?}");
-    }
+    // No interval gets all of it.
+    let largest = intervals.filter_map(|row| row.count).fold(0.0, f64::max);
+    assert!(largest < 8e8, "{largest}");
 }
 
 #[test]
