@@ -1,12 +1,13 @@
 //! The uprobes of all user functions, and what keeps them from doing harm.
 
+mod gaps;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     thread,
     time::{Duration, Instant},
 };
 
-use agent_common::threads::Role;
 use anyhow::{Context, Result, ensure};
 
 use super::{Watches, uprobe_sets::UprobeSets, watch::Watch, watches::drop_at_once};
@@ -15,9 +16,8 @@ use crate::{
     interruption::{self, Interrupted},
     output::Notes,
     perf::tracefs,
-    probe::{Descendants, Leases, Meter, Moved, Moves, Point, Probes, Reach, Threads, points},
-    profile::Status,
-    target::{self, Code, ExtraProbe, Filter, Process, Slot, UserFunction, first_few},
+    probe::{Descendants, Leases, Meter, Moves, Point, Probes, Reach, Threads, points},
+    target::{Code, ExtraProbe, Filter, Process, Slot, UserFunction},
 };
 
 /// A process may have copied the breakpoints just before they went, and not have moved yet.
@@ -78,9 +78,7 @@ impl UserProbes {
         let leeway = self.leeway;
         self.arrange(watches, meter)?;
         self.repair_dormant();
-        for moved in self.moves.iter().flat_map(Moves::take).collect::<Vec<_>>() {
-            self.learn_of(&moved, watches, filter, notes);
-        }
+        self.learn_of_moves(watches, filter, notes);
         self.movers.values_mut().for_each(|slots| slots.retain(|&it| watches.at(it).is_some()));
 
         // A process that has a file mapped would suffer from a writer without any probe.
@@ -227,94 +225,6 @@ impl UserProbes {
     /// For a CPU that has come online.
     pub fn reopen(&self, cpu: Cpu) -> Result<()> {
         if let Reach::Command(descendants) = &self.reach { descendants.reopen(cpu) } else { Ok(()) }
-    }
-
-    /// Ends an interval, and gives the reasons for which calls of each target were not seen in it.
-    pub fn take_gaps(
-        &mut self,
-        watches: &Watches,
-        filter: &Filter,
-        notes: &mut Notes,
-    ) -> BTreeMap<Slot, Status> {
-        for moved in self.moves.iter().flat_map(Moves::take).collect::<Vec<_>>() {
-            self.learn_of(&moved, watches, filter, notes);
-        }
-        let is_unfollowed = matches!(&self.reach, Reach::Command(command) if command.take_gap());
-        if is_unfollowed {
-            notes.note_once(
-                "one of the command's processes may have lost its uprobes for a moment, as a setuid \
-                 program does, so the calls are unknown; count it with -p, -G or -a",
-            );
-        }
-        let gaps = watches.user_functions().into_iter().map(|(slot, _)| {
-            let has_moved = self.movers.values().any(|slots| slots.contains(&slot));
-            (slot, Status::MOVED.when(has_moved) | Status::UNFOLLOWED.when(is_unfollowed))
-        });
-        let gaps = gaps.collect();
-        // Its children have the copy too. Those of a command are not told from other processes.
-        if !filter.command && self.movers.keys().any(|process| !process.is_alive()) {
-            self.find_movers(watches, filter, notes);
-        }
-        gaps
-    }
-
-    fn learn_of(&mut self, moved: &Moved, watches: &Watches, filter: &Filter, notes: &mut Notes) {
-        let Moved { process, binary, offsets, repair } = moved;
-        if let Err(error) = repair {
-            notes.note(format_args!(
-                "process {process} has moved code of {} with breakpoints that could not be taken out: {error}",
-                binary.file_name()
-            ));
-        }
-        let is_counted = !filter.is_explicit()
-            || filter.candidates().contains(process)
-            || filter.address_spaces.is_empty() && !process.is_alive();
-        let functions = watches.user_functions();
-        let points = points(&functions).unwrap_or_default();
-        let inside = points.iter().filter(|point| {
-            point.binary.real_inode() == binary.real_inode()
-                && point.role != Role::RETURN_SITE
-                && offsets.contains(&point.offset)
-        });
-        if is_counted {
-            self.add_mover(*process, inside.map(|point| point.slot).collect(), watches, notes);
-        }
-    }
-
-    /// Finds those that have moved code while nobody watched.
-    fn find_movers(&mut self, watches: &Watches, filter: &Filter, notes: &mut Notes) {
-        let functions = watches.user_functions();
-        for process in filter.candidates().into_iter().filter(|_| !filter.command) {
-            let moved = target::moved_by(process, functions.iter().map(|(_, function)| *function));
-            let slots = functions.iter().zip(moved).filter(|(_, has_moved)| *has_moved);
-            self.add_mover(process, slots.map(|((slot, _), _)| *slot).collect(), watches, notes);
-        }
-        self.movers.retain(|process, _| process.is_alive());
-    }
-
-    fn add_mover(
-        &mut self,
-        process: Process,
-        slots: BTreeSet<Slot>,
-        watches: &Watches,
-        notes: &mut Notes,
-    ) {
-        let is_new = |slot: &&Slot| !self.movers.values().any(|known| known.contains(*slot));
-        let labels: Vec<_> = slots
-            .iter()
-            .filter(is_new)
-            .filter_map(|&it| Some(&watches.at(it)?.target.label))
-            .collect();
-        if !labels.is_empty() {
-            notes.note(format_args!(
-                "process {process} has moved {} to other memory, such as huge pages, where no probe \
-                 sees its calls; switch that off in the program, or sample it with `spe-agent record`",
-                first_few(labels, ", ")
-            ));
-        }
-        if !slots.is_empty() {
-            self.movers.entry(process).or_default().extend(slots);
-        }
     }
 }
 
