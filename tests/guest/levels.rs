@@ -62,7 +62,7 @@ fn a_target_without_callees_has_its_planted_mix_and_a_total_equal_to_self() {
     let (program, id) = load("leaf_of_2000_instructions");
     standin::plant("r", &[("leaf_of_2000_instructions", OWN)]).unwrap();
     let results = stat_during(&format!("-b {id} {LONG_PERIOD} -I 50 --summary"), |_| {
-        program.run(MANY_CALLS).unwrap()
+        program.run(MANY_CALLS).unwrap();
     });
     assert_own_mix(&results, id);
     // 8 in 20 of its 2,000 instructions.
@@ -132,7 +132,7 @@ fn the_total_accounts_for_all_instructions_that_the_counter_saw() {
     standin::plant("1", &[]).unwrap();
     let count = |flags| {
         stat_during(&format!("-b {id} -e instructions {flags}"), |_| {
-            program.run(MANY_CALLS).unwrap()
+            program.run(MANY_CALLS).unwrap();
         })
     };
     let instructions = count("--no-mem").per_call(id, "instructions");

@@ -2,7 +2,7 @@
 
 use std::{
     os::fd::{AsFd, AsRawFd},
-    sync::Mutex,
+    sync::{Arc, Mutex},
 };
 
 use agent_common::{
@@ -42,7 +42,7 @@ pub struct Maps {
 }
 
 pub(super) enum Totals {
-    ByCpu(Rows),
+    ByCpu(Arc<Rows>),
     ByThread(PerCpuWords),
 }
 
@@ -69,7 +69,7 @@ impl Maps {
         let maps = Self {
             counters: counter_array,
             totals: match layout.owner {
-                Owner::Cpu => Totals::ByCpu(Rows::create(*slots, possible, layout.size())?),
+                Owner::Cpu => Totals::ByCpu(Rows::create(*slots, possible, layout.size())?.into()),
                 Owner::Thread => {
                     Totals::ByThread(PerCpuWords::create(object, "TOTALS", *slots, layout.size())?)
                 }

@@ -1,6 +1,6 @@
 //! Counters and probes together: attaches to targets, and reads what the probes found.
 
-use std::{ops::Range, os::fd::OwnedFd};
+use std::{ops::Range, os::fd::OwnedFd, sync::Arc};
 
 use agent_common::{Features, Tuning, threads::Shape};
 use anyhow::{Context, Result, bail};
@@ -42,7 +42,8 @@ impl Meter {
         let mut object = Unlinked::parse(PROBES)?;
         let (maps, log) = Maps::create(&mut object, &counters, sizes, layout).context(NEEDS)?;
         let (object, is_rotating) = (object.link().context(NEEDS)?, counters.turns() > 1);
-        let pairs = Pairs { object, features: sizes.features, is_rotating };
+        let Totals::ByCpu(rows) = &maps.totals else { unreachable!("the layout is by CPU") };
+        let pairs = Pairs { object, rows: Arc::clone(rows), features: sizes.features, is_rotating };
         Ok((Self { counters, maps, layout, accounting: Accounting::ByCpu(pairs.into()) }, log))
     }
 
@@ -114,21 +115,17 @@ impl Meter {
     }
 
     fn on_program(&self, program: &Program, slot: Slot) -> Result<Probes> {
-        match (&self.accounting, &self.maps.totals) {
-            (Accounting::ByThread(threads), _) => threads.on_program(program, slot),
-            (Accounting::ByCpu(pairs), Totals::ByCpu(rows)) => pairs.attach(program, slot, rows),
-            (Accounting::ByCpu(_), Totals::ByThread(_)) => unreachable!("a run has one accounting"),
+        match &self.accounting {
+            Accounting::ByThread(threads) => threads.on_program(program, slot),
+            Accounting::ByCpu(pairs) => pairs.attach(program, slot),
         }
     }
 
     /// One of those on a tracepoint, which serve all targets.
     pub(super) fn load_shared(&self, name: &str) -> Result<OwnedFd> {
-        let program = match (&self.accounting, &self.maps.totals) {
-            (Accounting::ByThread(threads), _) => threads.load(name, Purpose::Tracepoint),
-            (Accounting::ByCpu(pairs), Totals::ByCpu(rows)) => {
-                pairs.load(name, Purpose::Tracepoint, Slot(0), rows)
-            }
-            (Accounting::ByCpu(_), Totals::ByThread(_)) => unreachable!("a run has one accounting"),
+        let program = match &self.accounting {
+            Accounting::ByThread(threads) => threads.load(name, Purpose::Tracepoint),
+            Accounting::ByCpu(pairs) => pairs.load(name, Purpose::Tracepoint, Slot(0)),
         };
         Ok(Refusal::of("load", program, None)?)
     }

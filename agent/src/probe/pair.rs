@@ -1,6 +1,6 @@
 //! The probes of the accounting by CPU: one pair for each target.
 
-use std::os::fd::OwnedFd;
+use std::{os::fd::OwnedFd, sync::Arc};
 
 use agent_common::{Features, Path, Settings};
 use anyhow::Result;
@@ -16,23 +16,19 @@ use crate::target::{Program, Slot};
 
 pub struct Pairs {
     pub object: Linked,
+    pub rows: Arc<Rows>,
     pub features: Features,
     pub is_rotating: bool,
 }
 
 impl Pairs {
-    pub fn attach(&self, target: &Program, slot: Slot, rows: &Rows) -> Result<Probes> {
-        let load = |name, purpose| self.load(name, purpose, slot, rows);
+    pub fn attach(&self, target: &Program, slot: Slot) -> Result<Probes> {
+        let load = |name, purpose| self.load(name, purpose, slot);
         Probes::on_trampoline(Hook::Program, Traced::of_program(target)?, Some(target), 0, load)
     }
 
-    pub fn load(
-        &self,
-        name: &str,
-        purpose: Purpose<'_>,
-        slot: Slot,
-        rows: &Rows,
-    ) -> Result<OwnedFd, Errno> {
+    pub fn load(&self, name: &str, purpose: Purpose<'_>, slot: Slot) -> Result<OwnedFd, Errno> {
+        let rows = &self.rows;
         let settings = Settings {
             features: self.features,
             slot: slot.0,

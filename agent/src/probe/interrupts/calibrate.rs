@@ -13,7 +13,7 @@ use agent_common::{
 use anyhow::{Context, Result};
 use nix::sys::signal::{Signal, raise};
 
-use super::{InterruptProbes, link};
+use super::InterruptProbes;
 use crate::{
     perf::Timer,
     probe::{Bench, Calibrator, Refusal, bench::nanoseconds, sys},
@@ -41,7 +41,9 @@ impl InterruptProbes {
     /// so that only its own two halves lie between its readings. The other two take as long.
     pub fn calibrate_alone(&self, bench: Bench<'_>) -> Result<InterruptCost> {
         let programs = self.programs[Kind::Soft as usize].iter();
-        let links = programs.map(|it| Refusal::of("attach", link(it, "signal_generate"), None));
+        let links = programs.map(|it| {
+            Refusal::of("attach", sys::link_tracepoint(it.as_fd(), c"signal_generate"), None)
+        });
         let _links = links.collect::<Result<Vec<_>, _>>()?;
         let halves = |counters| {
             tune(bench, counters, true)?;

@@ -56,7 +56,10 @@ impl InterruptProbes {
         for (kind, name) in soft.into_iter().chain(hard) {
             let [begin, end] = &self.programs[kind as usize];
             for (program, edge) in [(end, "exit"), (begin, "entry")] {
-                match link(program, &format!("{name}_{edge}")) {
+                match sys::link_tracepoint(
+                    program.as_fd(),
+                    &CString::new(format!("{name}_{edge}"))?,
+                ) {
                     Err(Errno::ENOENT) if X86_VECTORS.contains(&name) => {}
                     link => self.links.insert(0, Refusal::of("attach", link, None)?),
                 }
@@ -68,8 +71,4 @@ impl InterruptProbes {
     pub fn detach(&mut self) {
         self.links.clear();
     }
-}
-
-fn link(program: &OwnedFd, tracepoint: &str) -> Result<OwnedFd, Errno> {
-    sys::link_tracepoint(program.as_fd(), &CString::new(tracepoint).map_err(|_| Errno::EINVAL)?)
 }
