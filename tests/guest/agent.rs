@@ -119,6 +119,14 @@ impl Results {
         (self.count(target, "calls"), self.count(target, "lost-calls"))
     }
 
+    /// The calls that the probes saw, where those must not pass for all.
+    #[track_caller]
+    pub fn calls_at_least(&self, target: impl Target) -> u64 {
+        let row = self.total(target, "calls");
+        assert_eq!(row.count, None, "{row:?}");
+        row.raw_count.unwrap()
+    }
+
     /// The calls of the intervals in which they are known.
     pub fn known_calls(&self, target: impl Target) -> u64 {
         let intervals = self.rows(target, "calls", "total").filter(|row| row.time.is_some());

@@ -85,7 +85,11 @@ impl<T: Target> Load<'_, T> {
             );
         }
         for busy in &events[BUSY[0] + 1..BUSY[1]] {
-            assert!(busy.per_call.is_some() && busy.observed_pct.unwrap() < 100.0, "{busy:?}");
+            assert!(
+                busy.per_call.is_some()
+                    && (busy.observed_pct.unwrap() < 100.0 || busy.has_status("detached")),
+                "{busy:?}"
+            );
         }
         (results, seen)
     }
@@ -108,12 +112,11 @@ impl<T: Target> Load<'_, T> {
         let rows = self.intervals(&results, "calls");
         for index in BUSY[0] + 1..BUSY[1] {
             let (row, truth) = (rows[index], f64::from(seen[index].calls));
-            let (estimate, attached) = (row.count.unwrap(), row.observed_pct.unwrap());
-            tell(&format!("(calls {truth}, read {estimate} in {attached}%) "));
-            assert!(row.has_status("detached"), "{row:?}");
+            let (calls, attached) = (row.raw_count.unwrap() as f64, row.observed_pct.unwrap());
+            tell(&format!("(calls {truth}, saw {calls} in {attached}%) "));
+            assert!(row.count.is_none() && row.has_status("detached"), "{row:?}");
             // The probes are on for some tens of bursts, and can catch a few more or fewer.
-            assert_near(estimate, truth, 0.15 * truth);
-            assert_near(row.raw_count.unwrap() as f64, truth * attached / 100.0, 0.05 * truth);
+            assert_near(calls, truth * attached / 100.0, 0.05 * truth);
             assert!(seen[index].probes_pct > budget / 4.0, "most of the budget is unused");
         }
     }
@@ -205,8 +208,7 @@ fn by_default_traps_are_borne_up_to_a_quarter_and_detached_beyond_with_their_cal
     assert!(calls.has_status("detached"), "{calls:?}");
     let of_callers = results.parts(target, "caller", "calls");
     let of_callers = of_callers.iter().filter(|row| row.time.is_none());
-    let sum: f64 = of_callers.map(|row| row.count.unwrap()).sum();
-    assert_near(sum, calls.count.unwrap(), 10.0);
+    assert_eq!(of_callers.map(|row| row.raw_count).sum::<Option<u64>>(), calls.raw_count);
     let each = results.parts(target, "caller", "instructions");
     assert_near(
         each.last().unwrap().per_call.unwrap(),

@@ -43,7 +43,7 @@ fn more_threads_at_once_than_fit_are_counted_and_reported() {
     assert_eq!((calls, results.count("doze", "calls-in-flight")), (TOO_MANY, 0));
     assert!((80..=TOO_MANY - THREADS).contains(&lost), "{lost}");
     assert!(results.has_status("doze", "map-full"));
-    assert_eq!(results.count("doze", MARKS), TOO_MANY);
+    assert_eq!(results.total("doze", MARKS).per_call, Some(1.0));
 }
 
 #[test]

@@ -18,7 +18,9 @@ fn assert_a_third_is_lost(results: &Results, name: &str, marks_per_call: f64) {
     assert_eq!(results.calls(name), (30, 10));
     assert_eq!(results.count(name, "calls-in-flight"), 0);
     assert_near(results.per_call(name, MARKS), marks_per_call, 1e-6);
-    assert_near(results.count(name, MARKS) as f64, 30.0 * marks_per_call, 0.0);
+    let marks = results.total(name, MARKS);
+    assert!(marks.count.is_none() && marks.has_status("many-lost"), "{marks:?}");
+    assert_near(marks.raw_count.unwrap() as f64, 20.0 * marks_per_call, 0.0);
 }
 
 #[test]

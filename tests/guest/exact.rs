@@ -41,7 +41,7 @@ fn spes_own_events_are_not_passed_off_as_calibrated() {
     // QEMU opens any event number, and counts none that it does not know.
     let results = stat_during(&format!("--no-mem -b {id} -e r4001"), |_| program.run(100).unwrap());
     assert_eq!(results.total(id, "r4001").status, "uncalibrated");
-    assert_contains(&results.notes, "includes the probes' cost");
+    assert_contains(&results.notes, "could not be calibrated");
 }
 
 #[test]

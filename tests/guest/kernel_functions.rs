@@ -49,12 +49,11 @@ fn eight_threads_give_exact_calls_and_a_nested_function_splits_total_and_self() 
         for name in [&*outer, inner] {
             assert_eq!(results.count(name, "calls"), 2000, "{name}");
             // Two calls that are joined into one also cover the signals between them.
-            let (signals, may_be_joined) =
-                (results.per_call(name, SIGNALS), results.has_status(name, "skipped-probes"));
-            assert!(
-                (signals - 1.0).abs() < 1e-6 || may_be_joined && signals > 1.0,
-                "{name}: {signals}"
-            );
+            let row = results.total(name, SIGNALS);
+            match row.per_call {
+                Some(signals) => assert_near(signals, 1.0, 1e-6),
+                None => assert!(row.has_status("skipped-probes"), "{row:?}"),
+            }
         }
         return;
     }
@@ -80,6 +79,31 @@ fn a_filters_calls_are_exact_or_within_their_margin_though_probes_are_preempted(
     let row = results.total(function, "calls");
     tell(&format!("({:?} +-{:?}) ", row.count, row.error));
     assert_near(row.count.unwrap(), 10_000.0, row.error.unwrap_or(0.0));
+}
+
+/// Every other call sends a signal, and so takes longer and is more often preempted.
+#[test]
+fn the_mean_of_the_measured_calls_is_unbiased_though_probes_are_preempted() {
+    let function = &*system_call("kill");
+    let send_every_other_time = || {
+        let signals = [None, Some(Signal::SIGURG)].into_iter().cycle();
+        signals.take(10_000).for_each(|signal| kill(Pid::this(), signal).unwrap());
+    };
+    let results = stat_during(&format!("-k {function} -e {SIGNALS} -a -I 100"), |_| {
+        thread::scope(|scope| {
+            for _ in 0..2 {
+                scope.spawn(|| on_cpu(1, send_every_other_time));
+            }
+        });
+    });
+    let [calls, signals] = ["calls", SIGNALS].map(|event| results.rows(function, event, "total"));
+    let known = calls.zip(signals).filter_map(|(calls, signals)| calls.count.zip(signals.count));
+    let (calls, signals) = known.fold((0.0, 0.0), |sum, row| (sum.0 + row.0, sum.1 + row.1));
+    let lost: u64 = results.intervals(function, "lost-calls").iter().sum();
+    tell(&format!("({lost} lost; {signals} signals in {calls} known calls) "));
+    assert_eq!(results.known_calls(function), 20_000);
+    assert!(calls > 2000.0);
+    assert_near(signals / calls, 0.5, 0.01);
 }
 
 #[test]
@@ -113,8 +137,11 @@ fn five_hundred_threads_asleep_in_one_function_are_in_flight_and_then_measured()
     let observed = results.total(function, MARKS).observed_pct.unwrap();
     assert_near(observed, (500 - lost) as f64 / 5.0, 0.01);
     // Other threads made 100 marks while all slept, and more as they woke.
-    assert_eq!(results.count(function, MARKS), 0);
-    let wall_time = Duration::from_nanos(results.per_call(function, "duration_time") as u64);
+    assert_eq!(results.total(function, MARKS).raw_count, Some(0));
+    let Some(wall_time) = results.total(function, "duration_time").per_call else {
+        return assert!(results.has_status(function, "skipped-probes"));
+    };
+    let wall_time = Duration::from_nanos(wall_time as u64);
     assert!(
         (all_asleep..whole_life).contains(&wall_time),
         "{all_asleep:?} {wall_time:?} {whole_life:?}"

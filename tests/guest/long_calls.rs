@@ -94,6 +94,8 @@ fn a_call_that_began_before_the_run_is_told_of() {
     assert_eq!(told(workload.pid()), [false, true]);
     workload.request("enter");
     assert_eq!(told(workload.pid()), [true, true]);
+    let row = stat(&format!("{arguments} --timeout 100")).rows.pop().unwrap();
+    assert!(row.count.is_none() && row.has_status("in-flight"), "{row:?}");
     workload.send("spin");
     // It is seen only if it has a CPU at that moment.
     repeat_until("a note of the running thread", || {}, || told(workload.pid()) == [true, false]);

@@ -70,6 +70,8 @@ fn a_program_that_joins_a_tail_call_map_later_is_noticed() {
     assert_eq!(results.total(id, "calls").count, None);
 
     let results = stat_during(&format!("-b {id}"), |_| next.run(10).unwrap());
-    let direct = results.total(id, "calls");
-    assert_eq!((direct.count, &*direct.status), (Some(10.0), "tail-called"));
+    assert_eq!(
+        (results.calls_at_least(id), &*results.total(id, "calls").status),
+        (10, "tail-called")
+    );
 }

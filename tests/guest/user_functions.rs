@@ -69,11 +69,12 @@ fn calls_that_share_cpus_move_or_end_with_their_thread() {
     let command = "sh -c 'threads crowd && threads migrate && threads churn 100'";
     let results = stat_command(&format!("{targets} -e {MARKS}"), command, "done\ndone\ndone");
     for (name, calls, marks) in
-        [("take_turns", (800, 0), 1600), ("change_cpu", (20, 0), 60), ("last_call", (100, 10), 100)]
+        [("take_turns", (800, 0), 1600), ("change_cpu", (20, 0), 60), ("last_call", (100, 10), 90)]
     {
         assert_eq!(results.calls(name), calls, "{name}");
         assert_eq!(results.count(name, "calls-in-flight"), 0, "{name}");
-        assert_eq!(results.count(name, MARKS), marks, "{name}");
+        let row = results.total(name, MARKS);
+        assert_eq!((row.raw_count, row.count.is_some()), (Some(marks), calls.1 == 0), "{name}");
     }
 }
 

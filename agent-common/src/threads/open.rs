@@ -14,14 +14,14 @@ pub trait Records {
 }
 
 /// No two calls have the same, because one of the lanes counts the entries.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct CallId {
     stack: StackId,
     frame: FrameIndex,
     start: Vec<u64>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct OpenCall {
     pub id: CallId,
     pub slot: u32,

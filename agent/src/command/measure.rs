@@ -64,6 +64,18 @@ pub struct Purpose<'a> {
     pub debug_probes: bool,
 }
 
+impl Purpose<'_> {
+    /// The event that the `--hist` flags name.
+    pub fn one_histogram(events: &[String]) -> Result<Option<&str>> {
+        ensure!(
+            events.iter().all(|event| *event == events[0]),
+            "a run has one histogram, and --hist names {}; give it once, and run again for the other",
+            events.join(" and ")
+        );
+        Ok(events.first().map(String::as_str))
+    }
+}
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Targets, repeated and mixed")]
 struct TargetArgs {

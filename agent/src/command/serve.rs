@@ -49,7 +49,7 @@ pub struct Args {
     interval: u64,
     /// Add a histogram of one event over the calls
     #[arg(long, value_name = "EVENT")]
-    hist: Option<String>,
+    hist: Vec<String>,
     /// Give each CPU its own series
     #[arg(short = 'A', long)]
     no_aggr: bool,
@@ -90,7 +90,11 @@ fn load(typed: &Args) -> Result<Settings> {
         (flag, values)
     };
     let method = flags.into_iter().map(values).collect();
-    Args::from_arg_matches(&matches).map_err(complain)?.settings(method)
+    let mut args = Args::from_arg_matches(&matches).map_err(complain)?;
+    if !typed.hist.is_empty() {
+        args.hist.clone_from(&typed.hist);
+    }
+    args.settings(method)
 }
 
 impl Args {
@@ -110,7 +114,8 @@ impl Args {
         );
         let (interval, budget) =
             (Duration::from_millis(self.interval), self.measure.standing_budget());
-        let Self { listen, verbose, hist, no_aggr, measure, .. } = self;
+        let hist = Purpose::one_histogram(&self.hist)?.map(str::to_owned);
+        let Self { listen, verbose, no_aggr, measure, .. } = self;
         let plan = move |filter, targets| {
             let purpose = Purpose {
                 histogram: hist.as_deref(),

@@ -171,14 +171,8 @@ impl Args {
             self.by.is_empty() || !format.is_perfs(),
             "-x and -j have no field for the keys of --by; use --format csv or --format json"
         );
-        let histogram = self.hist.first().map(String::as_str);
-        ensure!(
-            self.hist.iter().all(|event| Some(&**event) == histogram),
-            "a run has one histogram, and --hist names {}; give it once, and run again for the other",
-            self.hist.join(" and ")
-        );
         self.measure.plan(&Purpose {
-            histogram,
+            histogram: Purpose::one_histogram(&self.hist)?,
             by: &self.by,
             interval: self.time.interval_print.map(Duration::from_millis),
             program: self.command.first().map(AsRef::as_ref),

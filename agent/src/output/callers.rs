@@ -29,12 +29,19 @@ pub struct CallersView<'a> {
 impl<'a> CallersView<'a> {
     pub fn of(selection: &'a Selection, block: &'a Block) -> Self {
         let events = rows::events(selection, block, Scope::Total);
-        let first = events.iter().position(|row| row.count.is_some());
+        let first = events.iter().position(|row| row.at_least().is_some());
         let mut view = Self { selection, block, first, ranked: Vec::new() };
         // What is doubtful of the target is so of each part.
-        let Block { blind_spot, caveats, shows_own, coverage, .. } = *block;
+        let Block { blind_spot, caveats, shows_own, coverage, can_abandon_calls, .. } = *block;
         let parts = block.callers.iter().map(|(name, part)| {
-            let part = Block { coverage, blind_spot, caveats, shows_own, ..part.clone() };
+            let part = Block {
+                can_abandon_calls,
+                coverage,
+                blind_spot,
+                caveats,
+                shows_own,
+                ..part.clone()
+            };
             (view.total(&part).unwrap_or(0.0), name.as_str(), part)
         });
         let mut parts: Vec<_> = parts.collect();
@@ -94,7 +101,7 @@ impl<'a> CallersView<'a> {
             cells.extend(["share".to_owned(), events[first].event.clone()]);
         }
         cells.push("calls".to_owned());
-        let counted = events.iter().filter(|row| row.count.is_some());
+        let counted = events.iter().filter(|row| row.at_least().is_some());
         cells.extend(counted.map(|row| format!("{} /call", row.event)));
         (cells, "caller".to_owned())
     }
@@ -107,10 +114,10 @@ impl<'a> CallersView<'a> {
             cells.push(known(total.and_then(|total| share(total, whole)).map(percent)));
             cells.push(known(total.map(|total| total.round().separate_with_commas())));
         }
-        cells.push(known(part.all_calls().map(|calls| calls.separate_with_commas())));
+        cells.push(known((!part.is_unseen()).then(|| part.calls.separate_with_commas())));
         let mut doubts = Status::empty();
         for (row, of_target) in self.events(part).iter().zip(self.events(self.block)) {
-            if of_target.count.is_some() {
+            if of_target.at_least().is_some() {
                 cells.push(known(row.per_call.map(small_number)));
                 doubts += row.status - of_target.status;
             }
@@ -132,6 +139,6 @@ impl<'a> CallersView<'a> {
     }
 
     fn total(&self, part: &Block) -> Option<f64> {
-        self.events(part)[self.first?].count
+        self.events(part)[self.first?].at_least()
     }
 }

@@ -59,7 +59,8 @@ fn table(out: &mut String, view: &MemoryView<'_>, key: Key, parts: &Breakdown) -
         let amount = match view.per_call(&loads) {
             _ if loads.records == 0 => "-".to_owned(),
             Some(per_call) => small_number(per_call),
-            None => loads.operations.round().separate_with_commas(),
+            None if view.lack().is_empty() => loads.operations.round().separate_with_commas(),
+            None => "?".to_owned(),
         };
         writeln!(
             out,
@@ -100,7 +101,7 @@ fn of_part(view: &MemoryView<'_>, mix: &Mix) -> impl Iterator<Item = Row> {
     let lost = view.estimate("latency-lost".to_owned(), &slow.timed, &all_loads);
     let lost = Row {
         unit: Unit::Scaled { name: "cycles".to_owned(), scale: 1.0 },
-        count: cycles.map(f64::round),
+        count: lost.count.and(cycles).map(f64::round),
         per_call: lost.per_call.and(cycles).and_then(|it| share(it, view.memory.calls as f64)),
         margin: None,
         status: lost.status | Status::NOT_SUPPORTED.when(!is_known),

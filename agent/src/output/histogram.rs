@@ -6,11 +6,11 @@ use std::{
 };
 
 use super::{
-    rows::Row,
+    rows::{self, Bound, Row},
     text::{INDENT, number, percent},
 };
 use crate::{
-    event::{Selection, Unit},
+    event::{Selected, Selection, Unit},
     profile::{Bias, Block, Bucket, Count, Histogram, Scope, Status},
 };
 
@@ -26,26 +26,35 @@ pub struct HistogramView<'a> {
     label: String,
     unit: Unit,
     status: Status,
-    observed: Option<f64>,
+    /// The row of its event, which has the share of the calls that were measured.
+    event: Row,
     /// What was taken out of each call.
     removed: Bias,
-    /// See [`Block::stretch`].
-    stretch: f64,
+    /// The reasons for which the buckets lack calls.
+    lack: Status,
 }
 
 impl<'a> HistogramView<'a> {
+    /// `None` also if the calls' values are known to be wrong.
     pub fn of(selection: &Selection, block: &'a Block) -> Option<Self> {
-        let histogram = block
-            .histogram
-            .as_ref()
-            .filter(|_| block.gaps().is_empty() && !block.lacks_events())?;
+        let histogram = block.histogram.as_ref()?;
         let events = selection.histogram.iter().map(|id| &selection.events[id.0]);
         let counts = || selection.histogram.iter().filter_map(|id| block.counts.get(id));
+        let is_discarded = |count: &Count| count.value().is_none() && count.raw.running > 0;
+        let is_wrong = histogram.observed() > 0
+            && counts().any(|count| !count.excess().is_empty() || is_discarded(count));
+        let has_false_pairs = histogram.status.contains(Status::SKIPPED_PROBES);
+        if is_wrong || has_false_pairs || block.is_unseen() || block.lacks_events() {
+            return None;
+        }
+        let row = |&id| rows::selected(selection, block, Selected::Event(id));
+        let event =
+            selection.histogram.iter().filter_map(row).max_by_key(|it| it.observed.is_some())?;
         let is_partial = counts().any(|count| count.observed().is_some_and(|share| share < 1.0));
         // These two are about the mean.
-        let mut status = counts().map(Count::status).collect::<Status>()
-            - (Status::BELOW_NOISE | Status::FEW_SAMPLES);
-        status += block.status() | histogram.status;
+        let mut status = (counts().map(Count::status).collect::<Status>() | event.status)
+            - (Status::BELOW_NOISE | Status::FEW_SAMPLES | Status::IN_FLIGHT);
+        status += histogram.status;
         status +=
             Status::FEW_SAMPLES.when(is_partial && histogram.observed() < ENOUGH_FOR_PERCENTILES);
         let mut removed = Bias::default();
@@ -60,8 +69,8 @@ impl<'a> HistogramView<'a> {
             },
             label: events.map(|event| &*event.label).collect::<Vec<_>>().join("+"),
             status,
-            observed: counts().find_map(Count::observed),
-            stretch: block.stretch().unwrap_or(1.0),
+            lack: event.bound.map_or(Status::empty(), |bound| bound.lack),
+            event,
         })
     }
 
@@ -78,36 +87,57 @@ impl<'a> HistogramView<'a> {
         value <= noise && (noise > 0.0 || per_call > 0.0)
     }
 
+    /// How far a call's value can be off, if that is worth saying.
+    fn margin(&self) -> Option<f64> {
+        Some(self.histogram.margin.ceil() * self.unit.scale()).filter(|&margin| margin > 0.0)
+    }
+
     pub fn rows(&self) -> Vec<Row> {
         let row = |name: &str| Row {
-            observed: self.observed,
+            observed: self.event.observed,
+            is_thinned: self.event.is_thinned,
             ..Row::unknown(format!("{name}-{}", self.label), Scope::Total, self.status)
         };
-        let no_calls = Status::NO_CALLS.when(self.observed.is_none() && self.status.is_empty());
-        let figures = self.figures().map(|(name, count)| {
-            let status = self.status
-                | no_calls.when(count.is_none())
-                | Status::BELOW_NOISE.when(count.is_some_and(|count| self.is_below_noise(count)));
-            Row { count, unit: self.unit.clone(), status, ..row(name) }
+        let no_calls =
+            Status::NO_CALLS.when(self.event.observed.is_none() && self.status.is_empty());
+        let figures = self.figures().map(|(name, value)| {
+            let is_faint = value.is_some_and(|value| self.is_below_noise(value));
+            let status =
+                self.status | no_calls.when(value.is_none()) | Status::BELOW_NOISE.when(is_faint);
+            let count = value.filter(|_| !is_faint);
+            let margin = count.and(self.margin());
+            Row { count, unit: self.unit.clone(), margin, status, ..row(name) }
         });
-        let buckets = self.histogram.buckets().map(|(values, bucket)| Row {
-            count: Some((bucket.calls * self.stretch).round()),
-            raw: Some(bucket.observed),
-            bucket: Some(
-                values.start as f64 * self.unit.scale()..values.end as f64 * self.unit.scale(),
-            ),
-            ..row("hist")
+        let buckets = self.histogram.buckets().map(|(values, bucket)| {
+            let values =
+                values.start as f64 * self.unit.scale()..values.end as f64 * self.unit.scale();
+            Row { raw: Some(bucket.observed), bucket: Some(values), ..row("hist") }
+                .with(Bound::new(self.calls_in(bucket), self.lack))
         });
         figures.chain(buckets).collect()
     }
 
+    /// Without the lost calls, where the others cannot stand for those.
+    fn calls_in(&self, bucket: Bucket) -> f64 {
+        let is_alone = self.lack.contains(Status::MANY_LOST);
+        if is_alone { bucket.observed as f64 } else { bucket.calls.round() }
+    }
+
     /// `shown` is the status that the block's heading has told already.
     pub fn render(&self, out: &mut String, shown: Status) -> fmt::Result {
-        let figures: Option<Vec<_>> = self
-            .figures()
-            .map(|(name, value)| Some(format!("{name} {}", number(value?))))
-            .collect();
-        let Some(figures) = figures else { return Ok(()) };
+        let noise = (self.removed.noise * self.unit.scale()).ceil();
+        let figure = |(name, value): (&str, Option<f64>)| {
+            Some(match value? {
+                value if self.is_below_noise(value) => {
+                    format!("{name} <= {}", number(value + noise))
+                }
+                value => format!("{name} {}", number(value)),
+            })
+        };
+        let Some(mut figures) = self.figures().map(figure).collect::<Option<Vec<_>>>() else {
+            return Ok(());
+        };
+        figures.extend(self.margin().map(|margin| format!("+-{}", number(margin))));
         let is_faint = self.figures().filter_map(|it| it.1).any(|value| self.is_below_noise(value));
         let doubts = (self.status - shown) | Status::BELOW_NOISE.when(is_faint);
         let doubts = if doubts.is_empty() { String::new() } else { format!("  ({doubts})") };
@@ -115,11 +145,11 @@ impl<'a> HistogramView<'a> {
 
         let bars = self.bars();
         let tallest = bars.iter().map(|bar| bar.2).fold(0.0, f64::max);
+        let all: f64 = bars.iter().map(|bar| bar.2).sum();
         for (low, high, calls) in bars {
             let [low, high] = [low, high - 1].map(|value| number(value as f64 * self.unit.scale()));
             let values = if low == high { low } else { format!("{low} to {high}") };
-            let (count, share) =
-                (number((calls * self.stretch).round()), percent(calls / self.histogram.calls()));
+            let (count, share) = (number(calls), percent(calls / all));
             let bar = "#".repeat((LONGEST_BAR * calls / tallest).ceil() as usize);
             writeln!(out, "{INDENT}{values:>30} {count:>13} {share:>7}  {bar}")?;
         }
@@ -134,7 +164,7 @@ impl<'a> HistogramView<'a> {
             let key = |start| agent_common::bucket_of(start) >> shift;
             let groups = buckets.chunk_by(|(a, _), (b, _)| key(a.start) == key(b.start));
             let bar = |group: &[(Range<u64>, Bucket)]| {
-                let calls = group.iter().map(|(_, bucket)| bucket.calls).sum();
+                let calls = group.iter().map(|&(_, bucket)| self.calls_in(bucket)).sum();
                 (group[0].0.start, group[group.len() - 1].0.end, calls)
             };
             groups.map(bar).collect::<Vec<_>>()

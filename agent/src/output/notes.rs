@@ -142,9 +142,7 @@ impl Notes {
         }
         let in_flight: u64 = totals.blocks.values().filter_map(|block| block.in_flight).sum();
         if in_flight > 0 {
-            self.note(format_args!(
-                "{in_flight} calls had not ended, and their events are not counted"
-            ));
+            self.note(format_args!("{in_flight} calls had not ended"));
         }
         if let Some(coverage) = totals
             .blocks
@@ -154,7 +152,7 @@ impl Notes {
         {
             let share = text::percent(coverage.share());
             self.note(format_args!(
-                "the probes were attached for {share} of the time, so all counts are estimates"
+                "the probes were attached for {share} of the time, so only figures per call are known; raise --max-overhead"
             ));
         } else if let Some(share) = totals.measured() {
             self.note(format_args!("counters were read on {} of the calls", text::percent(share)));

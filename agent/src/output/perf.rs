@@ -144,9 +144,11 @@ impl Line {
         Some((self.row.per_call?, name.trim_start().to_owned()))
     }
 
-    /// What the other formats say of a number that is printed.
+    /// What the other formats say of a number that is printed, or of a bound that is not.
     fn doubts(&self) -> Option<Status> {
-        Some(self.row.status).filter(|status| self.row.count.is_some() && !status.is_empty())
+        let Row { count, per_call, bound, status, .. } = self.row;
+        let has_figure = count.or(per_call).is_some() || bound.is_some();
+        Some(status).filter(|status| has_figure && !status.is_empty())
     }
 
     /// `-x` has no field for them but the metric's name.

@@ -12,6 +12,8 @@ use crate::{
 };
 
 const IN_FLIGHT: &str = "calls-in-flight";
+/// Up to this share, lost calls of a user function are taken to be like the others.
+const LOST_TOLERATED: f64 = 0.02;
 
 pub struct Row {
     pub event: String,
@@ -20,6 +22,8 @@ pub struct Row {
     pub count: Option<f64>,
     pub unit: Unit,
     pub per_call: Option<f64>,
+    /// What is known of a count that is unknown.
+    pub bound: Option<Bound>,
     pub raw: Option<u64>,
     pub running_ns: u64,
     /// The share of the time that a counter ran.
@@ -40,7 +44,49 @@ pub struct Row {
     pub status: Status,
 }
 
+/// The figures as they were found, where they are known to be too low or too high.
+#[derive(Clone, Copy)]
+pub struct Bound {
+    pub count: f64,
+    pub per_call: Option<f64>,
+    /// The reasons for which `count` lacks some of the target's work.
+    pub lack: Status,
+    /// Those for which both hold work that is not the target's.
+    pub excess: Status,
+}
+
 impl Row {
+    /// Gives it the figures of `found` as far as they are right, and keeps the rest as a bound.
+    pub fn with(self, found: Bound) -> Self {
+        let is_right = (found.lack | found.excess).is_empty();
+        Self {
+            count: is_right.then_some(found.count),
+            per_call: found.per_call.filter(|_| found.excess.is_empty()),
+            margin: self.margin.filter(|_| is_right),
+            ratio: self.ratio.filter(|_| found.excess.is_empty()),
+            bound: (!is_right).then_some(found),
+            ..self
+        }
+    }
+
+    /// The row of only the time in which the probes were attached.
+    pub fn while_attached(self) -> Self {
+        match self.bound {
+            Some(bound) => self.with(Bound { lack: bound.lack - Status::DETACHED, ..bound }),
+            None => self,
+        }
+    }
+
+    /// The count, or else what it is at least.
+    pub fn at_least(&self) -> Option<f64> {
+        self.count.or(self.bound.filter(|bound| bound.excess.is_empty()).map(|bound| bound.count))
+    }
+
+    /// What a call has taken at most, if that is all that is known.
+    pub fn per_call_at_most(&self) -> Option<f64> {
+        self.bound.filter(|bound| !bound.excess.is_empty())?.per_call
+    }
+
     pub fn unknown(event: impl Into<String>, scope: Scope, status: Status) -> Self {
         Self {
             event: event.into(),
@@ -48,6 +94,7 @@ impl Row {
             count: None,
             unit: Unit::Count,
             per_call: None,
+            bound: None,
             raw: None,
             running_ns: 0,
             running: None,
@@ -64,27 +111,31 @@ impl Row {
     }
 }
 
+impl Bound {
+    pub fn new(count: f64, lack: Status) -> Self {
+        Self { count, per_call: None, lack, excess: Status::empty() }
+    }
+}
+
 /// Gives nothing for an event that does not exist on the block's CPU.
 pub fn selected(selection: &Selection, block: &Block, selected: Selected) -> Option<Row> {
-    let calls = |name, count: u64| {
-        let raw = Some(count).filter(|_| !block.is_unseen() && block.stretch().is_some());
-        Row {
-            count: raw.map(|count| count as f64),
-            raw,
-            ..Row::unknown(name, Scope::Total, block.status())
+    let calls = |name, count: u64, lack| {
+        let row = Row::unknown(name, Scope::Total, block.status());
+        if block.is_unseen() {
+            return row;
         }
+        Row { raw: Some(count), ..row }.with(Bound::new(count as f64, lack))
     };
     match selected {
         Selected::Calls => {
-            let row = calls("calls", block.calls);
-            let count = row.count.and(block.all_calls()).map(|calls| calls as f64);
+            let row = calls("calls", block.calls, block.gaps());
             let observed = block.coverage.map(Coverage::share);
-            let margin = count.and(Some(block.calls_margin as f64)).filter(|&margin| margin > 0.0);
-            Some(Row { count, observed, margin, is_thinned: block.was_detached(), ..row })
+            let margin = row.count.and(Some(block.calls_margin as f64)).filter(|&it| it > 0.0);
+            Some(Row { observed, margin, is_thinned: block.was_detached(), ..row })
         }
-        Selected::LostCalls => Some(calls("lost-calls", block.lost)),
+        Selected::LostCalls => Some(calls("lost-calls", block.lost, Status::empty())),
         Selected::CallsInFlight => Some(match block.in_flight {
-            Some(count) => calls(IN_FLIGHT, count),
+            Some(count) => calls(IN_FLIGHT, count, block.gaps()),
             None => Row::unknown(IN_FLIGHT, Scope::Total, Status::NOT_SUPPORTED),
         }),
         Selected::Event(id) => event(selection, block, id, Scope::Total),
@@ -101,36 +152,37 @@ fn event(selection: &Selection, block: &Block, id: EventId, scope: Scope) -> Opt
     let counts = if scope == Scope::Own { &block.own_counts } else { &block.counts };
     let (event, count) = (&selection.events[id.0], counts.get(&id)?);
     let is_pending = block.is_running && !count.has_calls();
-    let status = block.status() | count.status() | Status::IN_FLIGHT.when(is_pending);
+    let lost = share(block.lost as f64, count.due()).unwrap_or(0.0).min(1.0);
+    let many_lost = Status::MANY_LOST
+        .when(block.can_abandon_calls && lost > LOST_TOLERATED && !block.lacks_events());
+    let status = block.status() | count.status() | many_lost | Status::IN_FLIGHT.when(is_pending);
     let mut row = Row { unit: event.unit.clone(), ..Row::unknown(&event.label, scope, status) };
     if !status.contains(Status::NOT_SUPPORTED) || count.per_call().is_some() {
         (row.running_ns, row.running) = (count.raw.running, Some(count.running()));
         // A lost call's events can be in those of a recursive call around it.
-        let kept = 1.0 - share(block.lost as f64, count.due()).unwrap_or(0.0).min(1.0);
-        row.observed =
-            count.observed().map(|share| share.min(kept) / block.stretch().unwrap_or(1.0));
+        row.observed = count.observed().map(|share| share.min(1.0 - lost));
         row.is_thinned = count.is_sampled() || block.was_detached();
     }
-    let value =
-        count.value().filter(|_| !block.is_unseen() && !block.lacks_events() && !is_pending);
-    if let Some((value, stretch)) = value.zip(block.stretch()) {
-        let scale = event.unit.scale();
-        row.count = Some((value * stretch).round() * scale);
-        // It would say nothing of the time in which the probes were detached.
-        row.margin =
-            count.margin().filter(|_| !block.was_detached()).map(|margin| margin.round() * scale);
-        if let Some(doubt) =
-            share(block.calls_margin as f64, block.calls as f64).filter(|&it| it > 0.0)
-        {
-            *row.margin.get_or_insert(0.0) += (doubt * value * stretch).round() * scale;
-        }
-        row.removed = count.removed().map(|removed| removed.times(scale));
-        row.per_call = count.per_call().map(|per_call| per_call * scale);
-        row.raw = Some(count.raw.count);
-        let others = counts.iter().map(|(id, count)| (&selection.events[id.0], count));
-        row.ratio = ratio(event, count, others);
-    }
-    Some(row)
+    let is_known = !block.is_unseen() && !block.lacks_events() && !is_pending;
+    let Some(value) = count.value().filter(|_| is_known) else { return Some(row) };
+
+    // The part of the value that only stands in for other calls can be off by all of itself.
+    let stood_in = (lost * count.of_ended_calls()).round();
+    let skipped = share(block.calls_margin as f64, block.calls as f64).unwrap_or(0.0) * value;
+    let guessed = Some(stood_in + skipped).filter(|&guessed| guessed > 0.0);
+    let scale = event.unit.scale();
+    let margin = count.margin().into_iter().chain(guessed).reduce(|a, b| a + b);
+    row.margin = margin.map(|margin| margin.round() * scale);
+    row.removed = count.removed().map(|removed| removed.times(scale));
+    row.raw = Some(count.raw.count);
+    let others = counts.iter().filter(|(_, other)| other.excess().is_empty());
+    row.ratio = ratio(event, count, others.map(|(id, other)| (&selection.events[id.0], other)));
+    Some(row.with(Bound {
+        count: (value - if many_lost.is_empty() { 0.0 } else { stood_in }).max(0.0) * scale,
+        per_call: count.per_call().map(|per_call| per_call * scale),
+        lack: block.gaps() | many_lost | Status::NOT_COUNTED.when(count.lacks_calls()),
+        excess: count.excess(),
+    }))
 }
 
 /// For each of [`events`], what interrupts took during the calls, if that was taken out of it.
@@ -139,9 +191,8 @@ pub fn interrupts(selection: &Selection, block: &Block) -> Vec<Option<Row>> {
         let whole = event(selection, block, id, Scope::Total)?;
         let ((all, each), scale) = (count.interrupts(), whole.unit.scale());
         let is_shown = block.shows_interrupts && selection.events[id.0].can_count_interrupts();
-        is_shown.then(|| Row {
-            count: whole.count.and(block.stretch()).map(|stretch| (all * stretch).round() * scale),
-            per_call: whole.per_call.and(each).map(|each| each * scale),
+        let found = whole.bound.or(whole.count.map(|count| Bound::new(count, Status::empty())));
+        let row = Row {
             unit: whole.unit,
             observed: whole.observed,
             is_thinned: whole.is_thinned,
@@ -150,6 +201,12 @@ pub fn interrupts(selection: &Selection, block: &Block) -> Vec<Option<Row>> {
                 Scope::Total,
                 whole.status - Status::BELOW_NOISE,
             )
+        };
+        is_shown.then(|| match found {
+            Some(found) => {
+                row.with(Bound { count: all * scale, per_call: each.map(|it| it * scale), ..found })
+            }
+            None => row,
         })
     };
     block.counts.iter().map(of).collect()
@@ -174,7 +231,8 @@ impl<'a> MemoryView<'a> {
 
     pub fn is_unknown(&self) -> bool {
         let ran_without_spe = self.memory.status.contains(Status::PARTLY_SAMPLED);
-        self.needs_probes() && (self.block.is_unseen() || self.block.lacks_events())
+        let has_gaps = self.block.caveats.intersects(Status::gaps());
+        self.needs_probes() && (self.block.is_unseen() || self.block.lacks_events() || has_gaps)
             || ran_without_spe && self.memory.calls == 0
     }
 
@@ -184,14 +242,22 @@ impl<'a> MemoryView<'a> {
         if self.is_unknown() {
             return probes | self.memory.status;
         }
-        let idle = !self.block.may_lack_calls() && self.block.calls == 0 && population.records == 0;
+        let idle = self.block.is_idle() && population.records == 0;
         let few = !idle && self.memory.too_few(self.scope, population);
         probes | self.memory.status | Status::FEW_SAMPLES.when(few)
     }
 
-    /// Nothing if the probes may have missed calls that SPE has sampled.
+    /// The reasons for which its estimates of operations are unknown, though their shares hold.
+    pub fn lack(&self) -> Status {
+        self.memory.status & (Status::lost_samples() | Status::PARTLY_SAMPLED)
+            | self.block.gaps().when(self.needs_probes())
+    }
+
+    /// `None` if samples were lost, or the probes may have missed calls that SPE has sampled.
     pub fn per_call(&self, tally: &Tally) -> Option<f64> {
-        share(tally.operations, self.memory.calls as f64).filter(|_| !self.block.may_lack_calls())
+        let is_known = (self.block.gaps().is_empty() || self.memory.needs.own)
+            && !self.memory.status.intersects(Status::lost_samples());
+        share(tally.operations, self.memory.calls as f64).filter(|_| is_known)
     }
 
     fn rows(&self) -> Vec<Row> {
@@ -216,11 +282,14 @@ impl<'a> MemoryView<'a> {
             return row;
         }
         Row {
-            count: Some(tally.operations),
+            count: self.lack().is_empty().then_some(tally.operations),
             per_call: self.per_call(tally),
             raw: Some(tally.records),
             observed: self.memory.observed(self.scope),
-            margin: Some(self.memory.mix(self.scope).margin(tally).round()),
+            margin: self
+                .lack()
+                .is_empty()
+                .then(|| self.memory.mix(self.scope).margin(tally).round()),
             ..row
         }
     }

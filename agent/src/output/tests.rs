@@ -161,10 +161,23 @@ fn json() {
     insta::assert_snapshot!(print(&layout(Format::Json), &report(None)));
 }
 
+/// Without the program that probes cannot see, beside which a sum of targets is unknown.
+fn visible() -> Report {
+    let mut report = report(None);
+    report.blocks.retain(|_, block| block.blind_spot.is_none());
+    report
+}
+
+#[test]
+fn a_sum_that_lacks_a_target_is_unknown() {
+    let csv = print(&layout(Format::PerfCsv { separator: ";".to_owned() }), &report(None));
+    assert!(csv.contains(";<not counted>;;calls;0;100.00;;(no btf)"), "{csv}");
+}
+
 #[test]
 fn perf_csv() {
     let layout = layout(Format::PerfCsv { separator: ";".to_owned() });
-    let summed = print(&layout, &report(None));
+    let summed = print(&layout, &visible());
     insta::assert_snapshot!(
         summed + "\n" + &print(&Layout { per_target: true, ..layout }, &report(None))
     );
@@ -172,7 +185,7 @@ fn perf_csv() {
 
 #[test]
 fn perf_json() {
-    insta::assert_snapshot!(print(&layout(Format::PerfJson), &report(None)));
+    insta::assert_snapshot!(print(&layout(Format::PerfJson), &visible()));
 }
 
 fn flush(mut printer: Printer) {
@@ -291,4 +304,82 @@ fn perfs_formats_name_the_cgroup_after_the_event_and_tell_each_doubt() {
     let json = first_line(Format::PerfJson);
     assert!(json.contains(r#""event" : "calls", "cgroup" : "a,b", "#), "{json}");
     assert!(json.ends_with(r#""status" : "other-probes"}"#), "{json}");
+}
+
+/// The count, the figure per call and the status of the first target's first event in CSV, and its
+/// line in text.
+fn first_event(change: impl Fn(&mut Block)) -> (String, String) {
+    let mut report = report(None);
+    report.blocks.values_mut().for_each(change);
+    let csv = print(&layout(Format::Csv), &report);
+    let row: Vec<_> = csv.lines().find(|it| it.contains(",cycles,")).unwrap().split(',').collect();
+    let text = print(&layout(Format::Text), &report);
+    let line = text.lines().find(|line| line.contains("cycles")).unwrap();
+    let words: Vec<_> = line.split_whitespace().skip(1).take_while(|&it| it != "/call").collect();
+    ([row[6], row[8], row[12], row[13]].join(","), words.join(" "))
+}
+
+#[test]
+fn a_count_that_is_too_low_or_too_high_is_only_a_bound() {
+    let check = |change: &dyn Fn(&mut Block), csv: &str, text: &str| {
+        assert_eq!(first_event(change), (csv.to_owned(), text.to_owned()));
+    };
+    let second = Duration::from_secs(1);
+    check(&|_| {}, "800000,800,,ok", "800,000 800.0");
+    check(&|it| it.caveats += Status::RELOADED, ",800,,reloaded", ">= 800,000 800.0");
+    check(
+        &|it| it.coverage = Some(Coverage::new(second, second)),
+        ",800,,detached",
+        ">= 800,000 800.0",
+    );
+    check(
+        &|it| {
+            it.caveats += Status::OTHER_PROBES;
+            it.update_counts(&|_, count| count.add_excess(Status::OTHER_PROBES));
+        },
+        ",,,other-probes",
+        "<not counted> <= 800.0",
+    );
+    let unread = Count::missed(CALLS, Status::empty()).finish(0.0, true);
+    check(
+        &|it| it.update_counts(&|_, sum| *sum += unread),
+        ",800,,not-counted",
+        ">= 800,000 800.0",
+    );
+}
+
+#[test]
+fn lost_calls_get_a_margin_unless_too_many_were_abandoned() {
+    let csv = |lost, can_abandon_calls| {
+        first_event(|it| (it.lost, it.can_abandon_calls) = (lost, can_abandon_calls))
+    };
+    assert_eq!(csv(10, true).0, "800000,800,8000,ok");
+    assert_eq!(csv(250, false).0, "800000,800,200000,ok");
+    assert_eq!(csv(250, true), (",800,,many-lost".to_owned(), ">= 600,000 800.0".to_owned()));
+}
+
+#[test]
+fn a_percentile_below_the_noise_is_only_a_bound() {
+    let mut report = sampled(None);
+    let measured = Measured {
+        raw: Reading { count: 2_000_000, enabled: 1, running: 1 },
+        observed: CALLS,
+        due: CALLS,
+        bias: Some(Bias { per_call: 1e6, noise: 9e5 }),
+        ..Measured::default()
+    };
+    for block in report.blocks.values_mut() {
+        block.counts.insert(EventId(0), Count::measured(measured, METHOD).finish(0.0, true));
+    }
+    let csv = print(&layout(Format::Csv), &report);
+    assert!(csv.contains(",p50-cycles,total,,,,,,100,,below-noise,"), "{csv}");
+    assert!(csv.contains(",p99-cycles,total,5000,"), "{csv}");
+    assert!(print(&layout(Format::Text), &report).contains("p50 <= 1,700"));
+}
+
+#[test]
+fn a_counter_that_stood_still_has_no_histogram() {
+    let mut report = sampled(None);
+    report.blocks.values_mut().for_each(|it| it.update_counts(&|_, count| count.discard()));
+    assert!(!print(&layout(Format::Csv), &report).contains("p50"));
 }

@@ -36,7 +36,7 @@ pub fn render(layout: &Layout, report: &Report, period: Period) -> Result<String
             let mut own = own.into_iter().map(|row| Row { event: "  self".to_owned(), ..row });
             let totals = rows::events(&layout.selection, block, Scope::Total).into_iter();
             for (total, interrupts) in totals.zip(rows::interrupts(&layout.selection, block)) {
-                let interrupts = interrupts.filter(|row| row.count > Some(0.0));
+                let interrupts = interrupts.filter(|row| row.at_least() > Some(0.0));
                 let interrupts =
                     interrupts.map(|row| Row { event: "  + interrupts".to_owned(), ..row });
                 for row in [total].into_iter().chain(own.next()).chain(interrupts) {
@@ -73,21 +73,18 @@ fn heading(layout: &Layout, (slot, cpu): Place, block: &Block) -> String {
     let target = &layout.targets[slot.index()];
     let cpu = cpu.map_or_else(String::new, |cpu| format!(" on CPU {cpu}"));
     if block.is_unseen() {
-        let why = block.gaps();
+        let why = block.gaps() - block.blind_spot.into();
         let why = if why.is_empty() { String::new() } else { format!("    ({why})") };
         return format!("{target}{cpu}    calls unknown{why}");
     }
-    let Some(calls) = block.all_calls() else {
-        return format!("{target}{cpu}    calls unknown    (detached)");
-    };
-    let [calls, lost] = [calls, block.lost].map(|count| count.separate_with_commas());
-    let about = if block.was_detached() { "about " } else { "" };
+    let [calls, lost] = [block.calls, block.lost].map(|count| count.separate_with_commas());
+    let at_least = if block.gaps().is_empty() { "" } else { "at least " };
     let calls = match block.calls_margin {
         0 => calls,
         margin => format!("{calls} +-{}", margin.separate_with_commas()),
     };
     let mut parts =
-        vec![format!("{target}{cpu}"), format!("{about}{calls} calls"), format!("{lost} lost")];
+        vec![format!("{target}{cpu}"), format!("{at_least}{calls} calls"), format!("{lost} lost")];
     parts.extend(block.measured().map(|share| format!("{} measured", percent(share))));
     let coverage = block.coverage.filter(|_| block.was_detached());
     parts.extend(
@@ -100,17 +97,21 @@ fn heading(layout: &Layout, (slot, cpu): Place, block: &Block) -> String {
 }
 
 fn figures(row: &Row, block: &Block) -> String {
-    let Some(count) = row.count else {
-        let supported = !row.status.contains(Status::NOT_SUPPORTED);
-        let reason =
-            if row.status.contains(Status::IN_FLIGHT) { "<in flight>" } else { "<not counted>" };
-        return format!("{:>15}", if supported { reason } else { "<not supported>" });
-    };
-    let decimals = if count.fract() == 0.0 { 0 } else { 2 };
-    let digits = format!("{count:.decimals$}").separate_with_commas();
-    let mut parts = vec![format!("{digits:>15} {:<2}", row.unit.name())];
-    parts.extend(row.per_call.map(|per_call| format!("{:>9} /call", small_number(per_call))));
-    let margin = row.margin.and_then(|margin| share(margin, count));
+    let mut parts = vec![match row.at_least() {
+        Some(count) => {
+            let decimals = if count.fract() == 0.0 { 0 } else { 2 };
+            let digits = format!("{count:.decimals$}").separate_with_commas();
+            let digits = if row.count.is_some() { digits } else { format!(">= {digits}") };
+            format!("{digits:>15} {:<2}", row.unit.name())
+        }
+        None if row.bound.is_some() => format!("{:>15}   ", "<not counted>"),
+        None if row.status.contains(Status::NOT_SUPPORTED) => return "<not supported>".to_owned(),
+        None if row.status.contains(Status::IN_FLIGHT) => return format!("{:>15}", "<in flight>"),
+        None => return format!("{:>15}", "<not counted>"),
+    }];
+    let at_most = row.per_call_at_most().map(|per_call| format!("<= {}", small_number(per_call)));
+    parts.extend(row.per_call.map(small_number).or(at_most).map(|it| format!("{it:>9} /call")));
+    let margin = row.margin.zip(row.count).and_then(|(margin, count)| share(margin, count));
     parts.extend(margin.map(|margin| format!("+-{}", percent(margin))));
     parts.extend(row.removed.filter(|removed| removed.per_call > 0.0).map(
         |Bias { per_call, noise }| {
@@ -185,5 +186,6 @@ pub fn sampling_trouble(sampling: &Sampling) -> Option<String> {
     let found =
         kinds.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}"));
     let found = found.collect::<Vec<_>>().join(", ");
-    (!found.is_empty()).then(|| format!("SPE lost samples, so its counts are low: {found}"))
+    (!found.is_empty())
+        .then(|| format!("SPE lost samples, so only its shares and latencies are known: {found}"))
 }

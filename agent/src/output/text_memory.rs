@@ -21,14 +21,10 @@ pub fn render(out: &mut String, block: &Block, memory: &Memory) -> fmt::Result {
     let views = MemoryView::both(block, memory);
     if memory.mix(Scope::Total).all.records == 0 {
         let line = format!("no SPE samples{}", doubts(memory.status));
-        return if block.calls > 0 || block.is_unseen() {
-            writeln!(out, "{INDENT}{line}")
-        } else {
-            Ok(())
-        };
+        return if block.is_idle() { Ok(()) } else { writeln!(out, "{INDENT}{line}") };
     }
     levels(out, memory, &views)?;
-    operations(out, block, &views)?;
+    operations(out, &views)?;
     callees(out, memory)
 }
 
@@ -81,9 +77,10 @@ fn levels(out: &mut String, memory: &Memory, views: &[MemoryView<'_>]) -> fmt::R
     line(out, "  mean latency", &columns.cells(latency), "cycles", "")
 }
 
-fn operations(out: &mut String, block: &Block, views: &[MemoryView<'_>]) -> fmt::Result {
+fn operations(out: &mut String, views: &[MemoryView<'_>]) -> fmt::Result {
     let cells = |cells: [String; 4]| cells.map(|cell| format!("{cell:>OPERATION_WIDTH$}")).concat();
-    let title = if !block.may_lack_calls() && block.calls > 0 { "per call" } else { "in all" };
+    let is_per_call = views.iter().any(|view| view.per_call(&Tally::default()).is_some());
+    let title = if is_per_call { "per call" } else { "in all" };
     line(
         out,
         title,
@@ -96,7 +93,8 @@ fn operations(out: &mut String, block: &Block, views: &[MemoryView<'_>]) -> fmt:
         let cell = |tally: Tally| match view.per_call(&tally) {
             _ if tally.records == 0 => "-".to_owned(),
             Some(per_call) => small_number(per_call),
-            None => tally.operations.separate_with_commas(),
+            None if view.lack().is_empty() => tally.operations.separate_with_commas(),
+            None => "?".to_owned(),
         };
         let tallies = [mix.loads(|_| true).all, mix.stores, mix.tlb_misses, mix.branch_misses];
         scope_line(out, view, &cells(tallies.map(cell)), &mix.all)?;

@@ -102,7 +102,7 @@ impl CallerLedger {
     ) {
         let (width, mut change) = (self.width(), Change::default());
         for (name, mut parts) in mem::take(&mut self.split(slot).interval) {
-            // All of the target's, even without calls, since their times weigh the time detached.
+            // All of the target's, even without calls, since their times add up to the time attached.
             let mut strata = Strata::default();
             let mut ledger = Ledger::new(self.layout, false);
             let mut snapshot = vec![0; width * self.positions.len()];

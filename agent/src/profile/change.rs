@@ -22,9 +22,11 @@ pub struct Change {
     /// Skipped entries of which a filter does not know whose they were, less those of earlier
     /// stretches that have turned out to be its own.
     pub unattributed: i64,
-    /// Whether skips that left no trace may have hidden calls from a filter, or joined two calls
-    /// into one. To drop every call that could be such a pair would drop all that sleep.
+    /// Whether skips that left no trace may have hidden calls from a filter.
     pub is_doubtful: bool,
+    /// Whether skipped probes can have made one call's exit end an earlier call. To drop every call
+    /// that could be such a pair would drop all that sleep.
+    pub may_join_calls: bool,
     /// Whether pairs that may be wrong were dropped, which a histogram cannot do.
     pub has_dropped_pairs: bool,
     /// Room for a ledger to work in, which stays in the cache as targets take their turns with it.
@@ -113,6 +115,7 @@ impl AddAssign<&Self> for Change {
         self.unplaced_lost += other.unplaced_lost;
         self.unattributed += other.unattributed;
         self.is_doubtful |= other.is_doubtful;
+        self.may_join_calls |= other.may_join_calls;
         self.has_dropped_pairs |= other.has_dropped_pairs;
     }
 }

@@ -62,6 +62,8 @@ pub struct Count {
     /// As read, with the probes' cost in it.
     pub raw: Reading,
     status: Status,
+    /// The reasons for which `value` holds an unknown amount of work that is not the target's.
+    excess: Status,
 }
 
 impl Count {
@@ -104,6 +106,7 @@ impl Count {
                 * factor
                 * factor,
             raw,
+            excess: Status::UNCALIBRATED.when(!method.raw && bias.is_none()),
             ..Self::missed(due, Status::UNCALIBRATED.when(method.raw || bias.is_none()))
         }
     }
@@ -123,6 +126,7 @@ impl Count {
             advance: (sign * self.value).round(),
             advance_of_interrupts: sign * self.interrupts,
             status: self.status,
+            excess: self.excess,
             ..Self::default()
         }
     }
@@ -132,14 +136,19 @@ impl Count {
         Self { status: self.status | status, ..self }
     }
 
-    /// Makes it stand for `factor` times as many calls.
-    #[must_use]
-    pub fn stretched(self, factor: f64) -> Self {
-        Self {
-            due: self.due * factor,
-            out_of_turn: self.out_of_turn * factor,
-            ..self.times(factor)
-        }
+    /// Makes its value an upper bound.
+    pub fn add_excess(&mut self, reason: Status) {
+        self.excess += reason;
+    }
+
+    /// The reasons for which its value is only an upper bound. One of 0 is exact all the same.
+    pub fn excess(&self) -> Status {
+        self.excess.when(self.value + self.advance > 0.0)
+    }
+
+    /// Whether it lacks calls for which nothing stands, so that its value is only a lower bound.
+    pub fn lacks_calls(&self) -> bool {
+        self.status.contains(Status::NOT_COUNTED)
     }
 
     fn times(self, factor: f64) -> Self {
@@ -197,18 +206,20 @@ impl Count {
     pub fn discard_if_stopped(&mut self) {
         let removed = self.removed().map_or(0.0, |removed| removed.per_call) * self.observed;
         if self.observed > 0.0 && self.raw.count as f64 <= removed / 2.0 {
-            *self = Self {
-                due: self.due,
-                raw: self.raw,
-                status: Status::NOT_COUNTED,
-                ..Self::default()
-            };
+            self.discard();
         }
+    }
+
+    /// Makes it unknown, unless the target did not run.
+    pub fn discard(&mut self) {
+        let status = Status::NOT_COUNTED.when(self.due > 0.0 || self.advance != 0.0);
+        *self = Self { due: self.due, raw: self.raw, status, ..Self::default() };
     }
 
     pub fn value(&self) -> Option<f64> {
         let missing = Status::NOT_SUPPORTED | Status::NOT_COUNTED;
-        (self.observed > 0.0 || !self.status().intersects(missing))
+        let is_stale = self.status.contains(Status::STALE_CALIBRATION);
+        (!is_stale && (self.observed > 0.0 || !self.status().intersects(missing)))
             .then(|| self.of_ended_calls() + self.advance)
     }
 
@@ -228,10 +239,16 @@ impl Count {
         (all.round().max(0.0), share(self.interrupts, self.calls))
     }
 
-    /// The 95% margin of the value, if calls were sampled.
+    /// The 95% margin of the value if calls were sampled, plus calibration's noise if that is all of it.
     pub fn margin(&self) -> Option<f64> {
-        (self.is_sampled() && self.observed > 0.0)
-            .then(|| CONFIDENCE * self.variance.sqrt() * self.stand_in())
+        let sampling = (self.is_sampled() && self.observed > 0.0)
+            .then(|| CONFIDENCE * self.variance.sqrt() * self.stand_in());
+        let noise = self.status().contains(Status::BELOW_NOISE).then(|| self.noise());
+        sampling.into_iter().chain(noise).reduce(|a, b| a + b)
+    }
+
+    fn noise(&self) -> f64 {
+        self.removed.noise + self.deficit
     }
 
     pub fn is_sampled(&self) -> bool {
@@ -272,7 +289,7 @@ impl Count {
     }
 
     pub fn status(&self) -> Status {
-        let noise = self.removed.noise + self.deficit;
+        let noise = self.noise();
         self.status
             | Status::BELOW_NOISE.when(noise > 0.0 && self.value + self.advance.max(0.0) <= noise)
             | Status::NOT_COUNTED.when(self.undrawn > 0.0 && self.observed <= 0.0)

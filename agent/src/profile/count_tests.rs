@@ -35,8 +35,7 @@ fn a_target_of_100_a_call_reads_so_however_it_was_observed() {
     one_cpu_never_ran += measured(0, 0, 50, 50);
     rotated += Count::out_of_turn(50);
     let outer = Count::measured(Measured { paused: 9000, ..calls(69_000, 100, 100, 100) }, USUAL);
-    let detached = measured(30_000, 100, 50, 50).stretched(2.0);
-    for count in [whole, multiplexed, half_lost, one_cpu_never_ran, rotated, outer, detached] {
+    for count in [whole, multiplexed, half_lost, one_cpu_never_ran, rotated, outer] {
         assert_eq!(summary(count.finish(0.0, true)), "Some(10000.0) Some(100.0) ok");
     }
     assert_eq!(summary(whole.finish(0.5, true)), "Some(15000.0) Some(100.0) ok");

@@ -13,6 +13,8 @@ use super::{Status, share};
 pub struct Histogram {
     buckets: BTreeMap<usize, Bucket>,
     largest: f64,
+    /// How far some calls' values are off, because the probes' cost changed while they were gathered.
+    pub margin: f64,
     pub status: Status,
 }
 
@@ -131,6 +133,7 @@ impl AddAssign for Histogram {
             .into_iter()
             .for_each(|(index, more)| *self.buckets.entry(index).or_default() += more);
         self.largest = self.largest.max(other.largest);
+        self.margin = self.margin.max(other.margin);
         self.status += other.status;
     }
 }

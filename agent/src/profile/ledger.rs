@@ -165,7 +165,7 @@ impl Ledger {
             // Exits are also unmatched when their call began before the run.
             let skipped = calls.unmatched.min(unplaced);
             unplaced -= skipped;
-            change.is_doubtful |= !trusted && calls.switched > 0;
+            change.may_join_calls |= !trusted && calls.switched > 0;
             let passed_over = calls.passed_over + calls.unframed;
             *seen = Seen {
                 calls: calls.entries + skipped,
@@ -229,7 +229,10 @@ mod tests {
         ledger.advance(&snapshot, Skips { entries: skips[0], exits: skips[1] }, &mut change);
         let calls = change.cpus[0].calls + change.unplaced_calls as u64;
         let lost = change.cpus[0].lost + change.unplaced_lost as u64;
-        ([calls, lost, ledger.in_flight().unwrap().sum()], change.is_doubtful)
+        (
+            [calls, lost, ledger.in_flight().unwrap().sum()],
+            change.is_doubtful || change.may_join_calls,
+        )
     }
 
     #[test]

@@ -62,9 +62,14 @@ impl LongCalls {
                 continue;
             }
             let (cpu, mut lanes) = (Cpu(cpu), spent.clone());
-            if let Some(earlier) = self.charged.insert(id, Spent { cpu, lanes: spent }) {
+            if let Some(earlier) = self.charged.get(&id) {
                 subtract(&mut lanes, &earlier.lanes);
             }
+            // A thread that woke while the records were read has only an older reading in its own.
+            if shape.events().any(|event| lanes[shape.of_event(event)][0].cast_signed() < 0) {
+                continue;
+            }
+            self.charged.insert(id, Spent { cpu, lanes: spent });
             gained.push(Spent { cpu, lanes });
         }
         Advances { gained, repaid: measured(mem::take(&mut self.ended), interval, shape) }
@@ -96,4 +101,20 @@ fn measured(mut ended: Vec<Spent>, interval: &Change, shape: Shape) -> Vec<Spent
 fn subtract(lanes: &mut [[u64; 2]], less: &[[u64; 2]]) {
     let words = lanes.as_flattened_mut().iter_mut().zip(less.as_flattened());
     words.for_each(|(word, less)| *word = word.wrapping_sub(*less));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_older_reading_of_a_call_does_not_charge_it_twice() {
+        let (shape, mut calls) = (Shape { events: 1, ..Shape::default() }, LongCalls::default());
+        let gains = [100, 20, 130].map(|spent| {
+            let open = OpenCall { spent: vec![[spent; 2]], ..OpenCall::default() };
+            let advances = calls.end_interval(vec![open], false, (&Change::default(), shape));
+            advances.gained.iter().map(|gain| gain.lanes[0][0]).sum::<u64>()
+        });
+        assert_eq!(gains, [100, 0, 30]);
+    }
 }

@@ -24,15 +24,17 @@ pub struct Merge<'a> {
 struct Part<'a> {
     change: &'a Change,
     turn: Option<Turn>,
-    /// Above 1 if it also stands for the time in which the probes were detached.
-    stretch: f64,
     serves_interrupts: bool,
 }
 
 impl Merge<'_> {
     /// `timed` is the share of the probes' runs for which the kernel kept statistics.
     pub fn blocks(&self, pooled: &Pooled, timed: f64) -> BTreeMap<Option<Cpu>, Block> {
-        let parts = self.parts(pooled);
+        let serves_interrupts = pooled.serves_interrupts;
+        let strata = pooled.strata.0.iter();
+        let parts: Vec<_> = strata
+            .map(|(stratum, (change, _))| Part { change, turn: stratum.turn, serves_interrupts })
+            .collect();
         let mut blocks = BTreeMap::<Option<Cpu>, Block>::new();
         for (index, pool) in self.pools.list.iter().enumerate() {
             let framed = pooled.in_flight.as_ref().map(|pools| pools[index]);
@@ -42,6 +44,7 @@ impl Merge<'_> {
             let is_busy = parts.iter().any(|part| !part.change.cpus[index].is_idle());
             if pool.is_named || is_busy || is_charged {
                 let mut block = Block { in_flight, is_running, ..self.block(index, &parts, timed) };
+                block.unseen_calls = self.unseen_calls(index, pooled);
                 self.add_advances(&mut block, index, pooled, timed);
                 *blocks.entry(pool.place).or_default() += block;
             }
@@ -60,31 +63,24 @@ impl Merge<'_> {
     }
 
     /// The probes detach under the load that has made N largest, so that load stands for the gap.
-    fn parts<'a>(&self, pooled: &'a Pooled) -> Vec<Part<'a>> {
+    fn unseen_calls(&self, index: usize, pooled: &Pooled) -> u64 {
         let strata = &pooled.strata.0;
         let largest = strata.keys().map(|stratum| stratum.every).max().flatten();
-        let under_load = strata.iter().filter(|(stratum, _)| stratum.every == largest);
-        let under_load: Duration = under_load.map(|(_, (_, time))| *time).sum();
+        let (mut calls, mut time) = (0, Duration::ZERO);
+        for (_, (change, duration)) in strata.iter().filter(|(it, _)| it.every == largest) {
+            calls += change.cpus[index].calls;
+            time += *duration;
+        }
         let detached = self.detached.filter(|_| self.method.scale).unwrap_or_default();
-        let more = share(detached.as_secs_f64(), under_load.as_secs_f64()).unwrap_or(0.0);
-        let part = |(stratum, (change, _)): (&super::Stratum, &'a (Change, _))| {
-            let stretch = if stratum.every == largest { 1.0 + more } else { 1.0 };
-            Part {
-                change,
-                turn: stratum.turn,
-                stretch,
-                serves_interrupts: pooled.serves_interrupts,
-            }
-        };
-        strata.iter().map(part).collect()
+        share(calls as f64 * detached.as_secs_f64(), time.as_secs_f64()).unwrap_or(0.0).round()
+            as u64
     }
 
     fn block(&self, index: usize, parts: &[Part<'_>], timed: f64) -> Block {
         let mut block = Block::default();
-        for Part { change, stretch, .. } in parts {
+        for Part { change, .. } in parts {
             let seen = &change.cpus[index];
             block.calls += seen.calls;
-            block.unseen_calls += (seen.calls as f64 * (stretch - 1.0)).round() as u64;
             block.lost += seen.lost;
             block.shows_own |= seen.nested > 0;
             block.caveats += Status::MAP_FULL.when(seen.crowded_out > 0);
@@ -101,7 +97,7 @@ impl Merge<'_> {
         let signed = pooled.advances.iter().flatten().zip([1.0, -1.0]);
         for (change, sign) in signed.filter(|(change, _)| change.cpus[index].observed > 0) {
             let serves_interrupts = pooled.serves_interrupts;
-            let part = [Part { change, turn: Some(Turn(0)), stretch: 1.0, serves_interrupts }];
+            let part = [Part { change, turn: Some(Turn(0)), serves_interrupts }];
             let scopes = [(Scope::Total, &mut block.counts), (Scope::Own, &mut block.own_counts)];
             for (scope, counts) in scopes {
                 for (id, advance) in self.counts(index, &part, scope, timed) {
@@ -135,7 +131,7 @@ impl Merge<'_> {
             for part in parts {
                 let sums = Sums { lanes: part.change.lanes_of(index, shape), shape, scope };
                 let counter = Counter { pool, class, place, timed };
-                count += counter.count(part, index, sums, self.method).stretched(part.stretch);
+                count += counter.count(part, index, sums, self.method);
             }
             // Each part has brought the same times, or none if it was out of turn.
             count.raw = pool.with_times(count.raw, place, shape);

@@ -90,6 +90,10 @@ impl Pooled {
         whole
     }
 
+    pub fn may_join_calls(&self) -> bool {
+        self.strata.0.values().any(|(change, _)| change.may_join_calls)
+    }
+
     pub fn has_dropped_pairs(&self) -> bool {
         self.strata.0.values().any(|(change, _)| change.has_dropped_pairs)
     }

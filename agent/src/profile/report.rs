@@ -26,11 +26,14 @@ pub struct Report {
 }
 
 #[derive(Clone, Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent")]
 pub struct Block {
     pub calls: u64,
-    /// An estimate of the calls that were made while the probes were detached.
+    /// A guess at the calls made while the probes were detached. It only weighs SPE's samples.
     pub unseen_calls: u64,
     pub lost: u64,
+    /// Whether lost calls can be unlike the others, as those are that an exception has left.
+    pub can_abandon_calls: bool,
     /// How far `calls` can be off, if some of it is an estimate of those that the kernel skipped.
     pub calls_margin: u64,
     /// Only under a budget.
@@ -60,15 +63,12 @@ pub struct Block {
 #[derive(Clone, Copy, Debug, Default, derive_more::AddAssign)]
 pub struct Coverage {
     attached: Duration,
-    /// All of the intervals in which they were attached at all, and all of every interval.
-    estimated: Duration,
     whole: Duration,
 }
 
 impl Coverage {
     pub fn new(attached: Duration, detached: Duration) -> Self {
-        let whole = attached + detached;
-        Self { attached, estimated: if attached.is_zero() { attached } else { whole }, whole }
+        Self { attached, whole: attached + detached }
     }
 
     pub fn share(self) -> f64 {
@@ -118,24 +118,24 @@ impl Block {
         counts.for_each(|count| *count = count.finish(unplaced, scale));
     }
 
-    /// Makes the counts of some events unknown if their counters stood still during the calls.
-    pub fn discard_stopped(&mut self, can_stop: impl Fn(EventId) -> bool + Copy) {
+    /// Changes each of its counts, and those of its callers.
+    pub fn update_counts(&mut self, update: &impl Fn(EventId, &mut Count)) {
         let counts = self.counts.iter_mut().chain(&mut self.own_counts);
-        counts.filter(|(id, _)| can_stop(**id)).for_each(|(_, count)| count.discard_if_stopped());
-        self.callers.values_mut().for_each(|part| part.discard_stopped(can_stop));
+        counts.for_each(|(&id, count)| update(id, count));
+        self.callers.values_mut().for_each(|part| part.update_counts(update));
     }
 
-    /// Makes `self` unknown. In the totals, the other intervals stand in for it.
+    /// Makes `self` unknown.
     pub fn forget_own(&mut self) {
-        for count in self.own_counts.values_mut() {
-            *count = Count::out_of_turn(count.due() as u64).finish(0.0, true);
-        }
+        self.own_counts.values_mut().for_each(Count::discard);
         self.callers.values_mut().for_each(Self::forget_own);
     }
 
     /// The reasons for which the calls that were seen are an unknown part of all.
     pub fn gaps(&self) -> Status {
         self.caveats & Status::gaps()
+            | Status::from(self.blind_spot)
+            | Status::DETACHED.when(self.was_detached())
     }
 
     /// Whether some calls are known to be unlike those that were measured.
@@ -143,14 +143,14 @@ impl Block {
         self.caveats.contains(Status::JUMPS_AWAY)
     }
 
-    /// Whether the target can have run, and SPE have sampled it, in calls that the probes passed by.
-    pub fn may_lack_calls(&self) -> bool {
-        self.blind_spot.is_some() || !self.gaps().is_empty()
+    /// Whether the target may have run although the probes saw nothing.
+    pub fn is_unseen(&self) -> bool {
+        self.calls == 0 && !self.gaps().is_empty()
     }
 
-    /// Whether the target may have run although the probes saw nothing, or not enough to tell.
-    pub fn is_unseen(&self) -> bool {
-        self.blind_spot.is_some() && self.calls == 0 || !self.gaps().is_empty()
+    /// Whether it is known not to have been called.
+    pub fn is_idle(&self) -> bool {
+        self.calls == 0 && self.gaps().is_empty()
     }
 
     /// The share of the calls that were measured, if some were not drawn.
@@ -163,36 +163,22 @@ impl Block {
         self.coverage.is_some_and(|coverage| coverage.attached < coverage.whole)
     }
 
-    /// What makes up for the intervals that the probes did not see at all. Nothing if that was all.
-    pub fn stretch(&self) -> Option<f64> {
-        let Some(Coverage { estimated, whole, .. }) = self.coverage.filter(|_| self.was_detached())
-        else {
-            return Some(1.0);
-        };
-        share(whole.as_secs_f64(), estimated.as_secs_f64())
+    /// The share of the time in which the probes were attached.
+    pub fn attached(&self) -> f64 {
+        self.coverage.map_or(1.0, Coverage::share)
     }
 
-    /// Of one interval. Nothing if the probes were detached for all of it.
+    /// Of one interval. `None` if the probes were detached for all of it.
     pub fn calls_for_each_seen(&self) -> Option<f64> {
-        self.stretch()
-            .map(|_| 1.0 + share(self.unseen_calls as f64, self.calls as f64).unwrap_or(0.0))
-    }
-
-    /// The best estimate, which is exact unless the probes were detached.
-    pub fn all_calls(&self) -> Option<u64> {
-        let stretch = self.stretch().filter(|_| self.gaps().is_empty())?;
-        Some(((self.calls + self.unseen_calls) as f64 * stretch).round() as u64)
+        (self.attached() > 0.0)
+            .then(|| 1.0 + share(self.unseen_calls as f64, self.calls as f64).unwrap_or(0.0))
     }
 
     /// The status of anything that the probes measure.
     pub fn status(&self) -> Status {
         let unseen =
             if self.blind_spot.is_some() { Status::NOT_SUPPORTED } else { Status::NOT_COUNTED };
-        Status::from(self.blind_spot)
-            | self.caveats
-            | unseen.when(self.is_unseen())
-            | Status::DETACHED.when(self.was_detached())
-            | Status::NOT_COUNTED.when(self.stretch().is_none())
+        self.gaps() | self.caveats | unseen.when(self.is_unseen())
     }
 }
 
@@ -201,6 +187,7 @@ impl AddAssign for Block {
         self.calls += other.calls;
         self.unseen_calls += other.unseen_calls;
         self.lost += other.lost;
+        self.can_abandon_calls |= other.can_abandon_calls;
         self.calls_margin += other.calls_margin;
         merge_option(&mut self.coverage, other.coverage);
         self.blind_spot = self.blind_spot.or(other.blind_spot);

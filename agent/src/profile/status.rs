@@ -14,7 +14,7 @@ bitflags::bitflags! {
         const TAIL_CALLED = 1 << 3;
         /// The event was off the PMU, or unreadable, during all of an interval's calls.
         const NOT_COUNTED = 1 << 4;
-        /// The probes' own cost is still in the count.
+        /// The probes' own cost is still in the reading.
         const UNCALIBRATED = 1 << 5;
         const BELOW_NOISE = 1 << 6;
         const FEW_SAMPLES = 1 << 7;
@@ -42,7 +42,7 @@ bitflags::bitflags! {
         const OTHER_PROBES = 1 << 19;
         /// The probes' cost has changed, and what was taken out does not suit all calls.
         const STALE_CALIBRATION = 1 << 20;
-        /// The probes were off for a part of the time, so even the number of calls is an estimate.
+        /// The probes were off for a part of the time, and calls may have passed meanwhile.
         const DETACHED = 1 << 21;
         /// No call has ended, so there is no percentile.
         const NO_CALLS = 1 << 22;
@@ -56,13 +56,25 @@ bitflags::bitflags! {
         const MOVED = 1 << 26;
         /// One of the command's processes may have been without its uprobes for a while.
         const UNFOLLOWED = 1 << 27;
+        /// Too many calls were lost for the others to stand for them.
+        const MANY_LOST = 1 << 28;
     }
 }
 
 impl Status {
     /// Those under which the calls that were seen are an unknown part of all.
     pub fn gaps() -> Self {
-        Self::MOVED | Self::UNFOLLOWED | Self::REATTACHED | Self::REPLACED | Self::SWITCHED_OFF
+        Self::MOVED
+            | Self::UNFOLLOWED
+            | Self::REATTACHED
+            | Self::RELOADED
+            | Self::REPLACED
+            | Self::SWITCHED_OFF
+    }
+
+    /// Those under which SPE's samples are an unknown part of what it should have taken.
+    pub fn lost_samples() -> Self {
+        Self::TRUNCATED | Self::COLLISIONS
     }
 
     #[must_use]

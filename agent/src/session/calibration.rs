@@ -115,7 +115,7 @@ impl Calibrating {
         for class in done {
             for label in self.uncalibrated(counting, class) {
                 notes.note(format_args!(
-                    "{label} could not be calibrated, so it includes the probes' cost"
+                    "{label} could not be calibrated, so it is unknown; --raw prints it with the probes' cost"
                 ));
             }
             show(counting, class, notes);

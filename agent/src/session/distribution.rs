@@ -66,11 +66,15 @@ impl Distribution {
         for (place, mut histogram) in mem::take(&mut self.interval) {
             let Some(block) = blocks.get_mut(&place) else { continue };
             // Calls cannot be told apart afterwards, so the cost is made to suit most of them.
-            if let Some(hook) = hook.filter(|_| stale > 0.5) {
-                histogram.shift(cost(hook, tuned, counting) - cost(hook, tuned.other(), counting));
+            let step = hook.map_or(0.0, |hook| {
+                cost(hook, tuned, counting) - cost(hook, tuned.other(), counting)
+            });
+            if stale > 0.5 {
+                histogram.shift(step);
             }
-            histogram.status =
-                Status::STALE_CALIBRATION.when(stale.min(1.0 - stale) > STALE_TOLERATED);
+            if stale.min(1.0 - stale) > STALE_TOLERATED {
+                (histogram.margin, histogram.status) = (step.abs(), Status::STALE_CALIBRATION);
+            }
             if counting.method.scale {
                 let counts =
                     counting.selection.histogram.iter().filter_map(|id| block.counts.get(id));

@@ -10,7 +10,8 @@ use anyhow::Result;
 use super::Session;
 use crate::{
     output::Notes,
-    target::{first_few, threads_inside},
+    profile::Report,
+    target::{Slot, first_few, threads_inside},
 };
 
 /// The interval's report waits for it.
@@ -49,7 +50,17 @@ impl Session {
                 first_few(threads, ", ")
             ));
             silent[position].assume_called();
+            silent[position].has_earlier_call = true;
         }
         Ok(())
+    }
+
+    /// What such a call spends is unknown. Nothing tells when it ends, but a new call suggests so.
+    pub(super) fn mark_earlier_calls(&mut self, report: &mut Report) {
+        for watch in self.watches.iter_mut().filter(|watch| watch.has_earlier_call) {
+            let own = (watch.slot, None)..(Slot(watch.slot.0 + 1), None);
+            watch.has_earlier_call = report.blocks.range(own.clone()).all(|(_, it)| it.calls == 0);
+            report.blocks.range_mut(own).for_each(|(_, block)| block.is_running = true);
+        }
     }
 }

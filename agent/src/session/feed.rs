@@ -13,7 +13,7 @@ use crate::{
     event::Selection,
     output::Notes,
     probe::Overwritten,
-    profile::{LOOK_EVERY, Report},
+    profile::{Block, LOOK_EVERY, Report},
     target::{Code, Slot, Target},
 };
 
@@ -88,6 +88,7 @@ impl Feed {
         if !slots.is_empty() {
             book(self.session.interval(false, notes)?);
             self.session.remove(slots, notes)?;
+            self.book_if_disturbed(book, notes)?;
         }
         Ok(())
     }
@@ -103,6 +104,10 @@ impl Feed {
         targets.retain(|target| self.slot_of(&target.code).is_none());
         let has_newcomers = !targets.is_empty();
         if has_newcomers {
+            // Their uprobes can displace the others' for a moment.
+            if targets.iter().any(|target| target.code.user().is_some()) {
+                book(self.session.interval(false, notes)?);
+            }
             self.session.add(targets, notes)?;
             book(self.session.interval(false, notes)?);
             self.session.begin_newcomers()?;
@@ -110,6 +115,18 @@ impl Feed {
         }
         self.session.watches.iter_mut().for_each(Watch::accept_replacement);
         Ok(has_newcomers)
+    }
+
+    /// Keeps the interval short in which calls are unknown because uprobes were set anew.
+    fn book_if_disturbed(
+        &mut self,
+        book: &mut impl FnMut(Report),
+        notes: &mut Notes,
+    ) -> Result<()> {
+        if self.session.watches.iter().any(Watch::was_reattached) {
+            book(self.session.interval(false, notes)?);
+        }
+        Ok(())
     }
 
     pub fn selection(&self) -> &Selection {
@@ -153,7 +170,7 @@ impl Feed {
         let Self { session, ticker, can_doze } = self;
         if *can_doze {
             let due = session.steer(notes)?;
-            let was_idle = report.blocks.values().all(|block| block.all_calls() == Some(0));
+            let was_idle = report.blocks.values().all(Block::is_idle);
             ticker.steering = if was_idle && session.doze()? { None } else { Some(due) };
         }
         Ok(Some(report))

@@ -17,7 +17,7 @@ use super::{
     watch::{Findings, Watch},
 };
 use crate::{
-    event::{Cpu, Selection},
+    event::Cpu,
     output::Notes,
     probe::{Threads, Tracing},
     profile::{Block, Pooled, Pools, Report, Statistics, Status},
@@ -80,6 +80,7 @@ impl Session {
         if is_first {
             self.find_earlier_calls(notes)?;
         }
+        self.mark_earlier_calls(&mut report);
         if is_last {
             explain::silence(&self.watches, notes);
         }
@@ -114,10 +115,10 @@ impl Session {
                 add_memory(&mut blocks, watch, &found.pooled, sampled, counting, &mut probe_time);
             }
             for (cpu, mut block) in blocks {
-                if hides_own && !found.hid_nesting {
+                if hides_own && !found.hid_nesting || block.caveats.contains(Status::MAP_FULL) {
                     block.forget_own();
                 }
-                mark(&mut block, watch, &found, &counting.selection);
+                mark(&mut block, watch, &found, counting);
                 report.blocks.insert((watch.slot, cpu), block);
             }
         }
@@ -164,7 +165,7 @@ impl Session {
             self.watches.iter().zip(&mut *findings).zip(had_company)
         {
             found.caveats += hotplug
-                | Status::MAP_FULL.when(kin_is_unknown && watch.is_filtered)
+                | (Status::MAP_FULL | Status::UNFOLLOWED).when(kin_is_unknown && watch.is_filtered)
                 | Status::OTHER_PROBES.when(had_company || watch.has_company);
         }
         let gaps =
@@ -188,7 +189,11 @@ impl Session {
             let Some(hook) = watch.hook else { continue };
             let Some(remedy) = Tracing::how_to_switch_on(hook) else { continue };
             let [was_off, is_off] = [self.tracing, *now].map(|tracing| tracing.silences(hook));
-            found.caveats += Status::SWITCHED_OFF.when(was_off || is_off);
+            if was_off || is_off {
+                found.caveats += Status::SWITCHED_OFF;
+                // Their exits may have been missed.
+                self.counting.meter.threads().inspect(|threads| threads.spoil_calls(watch.slot));
+            }
             remedies.extend((is_off && !was_off).then_some(remedy));
         }
         self.tracing = LazyCell::get(&now).copied().unwrap_or_default();
@@ -198,12 +203,21 @@ impl Session {
     }
 }
 
-fn mark(block: &mut Block, watch: &Watch, found: &Findings, selection: &Selection) {
-    if watch.target.code.program().is_some_and(Program::handles_overflows) {
-        block.discard_stopped(|id| selection.events[id.0].can_be_multiplexed());
-    }
+fn mark(block: &mut Block, watch: &Watch, found: &Findings, counting: &Counting) {
+    let stops_pmu = watch.target.code.program().is_some_and(Program::handles_overflows);
+    let has_company = found.caveats.contains(Status::OTHER_PROBES) && !counting.method.raw;
+    let joined = Status::SKIPPED_PROBES.when(found.pooled.may_join_calls());
+    block.update_counts(&|id, count| {
+        if stops_pmu && counting.selection.events[id.0].can_be_multiplexed() {
+            count.discard_if_stopped();
+        }
+        // An event to which these probes add nothing gains nothing from another tracer's either.
+        let counts_probes = count.removed().is_some_and(|removed| removed.per_call > 0.0);
+        count.add_excess(joined | Status::OTHER_PROBES.when(has_company && counts_probes));
+    });
+    block.can_abandon_calls = watch.target.code.user().is_some();
     block.blind_spot = watch.blind_spot;
-    block.caveats += found.caveats;
+    block.caveats += found.caveats | joined;
     if let Some(histogram) = &mut block.histogram {
         histogram.status += Status::SKIPPED_PROBES.when(found.pooled.has_dropped_pairs());
     }

@@ -47,7 +47,10 @@ impl UprobeSets {
         };
         let mut wanted: BTreeSet<_> = points(functions)?.iter().map(uprobe).collect();
         let (mut outdated, mut disturbed) = (Vec::new(), BTreeSet::new());
-        for set in self.0.extract_if(.., |set| !set.uprobes.is_subset(&wanted)) {
+        // Where each set makes a thread's context switches dearer, only one is calibrated.
+        let is_outdated =
+            |set: &mut Set| !set.uprobes.is_subset(&wanted) || most == 1 && set.uprobes != wanted;
+        for set in self.0.extract_if(.., is_outdated) {
             disturbed.extend(set.users.iter().filter(|_| set.probes.is_some()));
             outdated.extend(set.probes);
         }
@@ -75,6 +78,10 @@ impl UprobeSets {
     pub fn take_all_but(&mut self, probed: &BTreeSet<Slot>) -> Vec<Probes> {
         let unneeded = self.0.iter_mut().filter(|set| set.users.is_disjoint(probed));
         unneeded.filter_map(|set| set.probes.take()).collect()
+    }
+
+    pub fn has_probes(&self) -> bool {
+        self.0.iter().any(|set| set.probes.is_some())
     }
 
     pub fn has_set_of(&self, slot: Slot) -> bool {

@@ -92,12 +92,18 @@ impl UserProbes {
         match (!all.is_empty()).then(|| Moves::watch(&all, &self.reach)).transpose() {
             Ok(guard) => self.moves = guard,
             Err(_) if leeway.force => {}
-            Err(error) => leeway.check_each(watches, |_| {
-                anyhow::bail!(
+            Err(error) => {
+                // The old guard still covers those that it was made for.
+                let covered = watches.iter().filter(|it| it.has_begun && self.moves.is_some());
+                let covered: BTreeSet<_> = covered.map(|watch| watch.slot).collect();
+                leeway.check_each(watches, |(slot, _)| {
+                ensure!(covered.contains(&slot),
                     "a process that moved this code to huge pages would die, and the agent cannot \
                      prevent that here ({error:#}); --force takes the risk"
-                )
-            })?,
+                );
+                Ok(())
+            })?;
+            }
         }
         self.arrange(watches, meter)?;
         if let Err(error) = self.attach(watches, meter, filter) {
@@ -105,8 +111,9 @@ impl UserProbes {
                 return Err(error);
             }
             // Only one at a time shows which is at fault, and none may have its uprobes twice.
-            drop_at_once(self.take_probes());
+            self.remove_all();
             watches.iter_mut().for_each(Watch::mark_reattached);
+            find_anchors(&mut self.reach, filter)?;
             leeway.check_each(watches, |it| self.place(&[points(&[it])?], meter).map(drop))?;
             self.arrange(watches, meter)?;
             self.attach(watches, meter, filter)?;
@@ -119,7 +126,7 @@ impl UserProbes {
         let threads = meter.threads().filter(|_| self.leeway.targets_go_alone);
         let most = threads.map_or(1, Threads::most_uprobe_sets);
         let (outdated, disturbed) = self.sets.arrange(&watches.user_functions(), most)?;
-        drop_at_once(self.note_removal(outdated));
+        self.remove(outdated);
         for watch in watches.iter_mut().filter(|watch| disturbed.contains(&watch.slot)) {
             watch.mark_reattached();
             meter.threads().inspect(|threads| threads.spoil_calls(watch.slot));
@@ -157,7 +164,10 @@ impl UserProbes {
         let lacking: Vec<_> =
             self.sets.lacking(&attached).iter().map(|it| it.among(&all)).collect();
         if !lacking.is_empty() {
-            find_anchors(&mut self.reach, filter)?;
+            // Sets that stay are tied to the old threads, until `follow_threads` finds those gone.
+            if !self.sets.has_probes() {
+                find_anchors(&mut self.reach, filter)?;
+            }
             let new = self.place(&lacking, meter)?;
             let sets = self.sets.lacking(&attached).into_iter().zip(new);
             sets.for_each(|(set, probes)| set.probes = Some(probes));
@@ -192,6 +202,19 @@ impl UserProbes {
         self.note_removal(taken)
     }
 
+    fn remove_all(&mut self) {
+        let probes = self.take_probes();
+        self.remove(probes);
+    }
+
+    /// The kernel can take long, and a process can copy a breakpoint until it is done.
+    fn remove(&mut self, probes: Vec<Probes>) {
+        if !probes.is_empty() {
+            drop_at_once(probes);
+            self.removed = Some(Instant::now());
+        }
+    }
+
     fn note_removal(&mut self, probes: Vec<Probes>) -> Vec<Probes> {
         self.removed = (!probes.is_empty()).then(Instant::now).or(self.removed);
         probes
@@ -214,7 +237,7 @@ impl UserProbes {
         if filter.anchors().iter().all(|anchor| anchors.contains(anchor)) {
             return false;
         }
-        drop_at_once(self.take_probes());
+        self.remove_all();
         if self.attach(watches, meter, filter).is_err() {
             // The new thread has most likely ended too, so the next round tries another.
             self.reach = Reach::Threads(Vec::new());
@@ -230,7 +253,7 @@ impl UserProbes {
 
 impl Drop for UserProbes {
     fn drop(&mut self) {
-        drop_at_once(self.take_probes());
+        self.remove_all();
         self.repair_dormant();
     }
 }

@@ -37,6 +37,8 @@ pub struct Watch {
     pub is_paused: bool,
     /// Until then it is in no report.
     pub has_begun: bool,
+    /// Whether a thread seems to be in a call that began before the run.
+    pub has_earlier_call: bool,
     /// Whether it has ever run inside another target.
     has_nested: bool,
     pub distribution: Distribution,
@@ -51,6 +53,8 @@ pub struct Watch {
     ledger: Ledger,
     long_calls: LongCalls,
     was_called: bool,
+    /// Whether a program has replaced it that could not be probed.
+    has_unprobed_successor: bool,
     current: Current,
 }
 
@@ -108,6 +112,7 @@ impl Watch {
             has_company: false,
             is_paused: false,
             has_begun: false,
+            has_earlier_call: false,
             has_nested: false,
             distribution: Distribution::default(),
             predecessors: Vec::new(),
@@ -116,6 +121,7 @@ impl Watch {
             ledger: Ledger::new(meter.layout, is_filtered),
             long_calls: LongCalls::default(),
             was_called: false,
+            has_unprobed_successor: false,
             current: Current::default(),
         })
     }
@@ -346,6 +352,10 @@ impl Watch {
         };
         counting.callers.iter_mut().for_each(|it| it.ledger().sort_into(self.slot, stratum));
         Ok(stratum)
+    }
+
+    pub fn was_reattached(&self) -> bool {
+        self.current.news.contains(Status::REATTACHED)
     }
 
     /// Its uprobes have been set anew, and so were out for a moment.

@@ -118,7 +118,7 @@ impl<P: Fn(Option<Targets>) -> Result<Plan>> Top<P> {
     fn retarget(&mut self, feed: &mut Feed, need: &Need, last: &Report) -> Result<()> {
         let roster = self.roster.as_mut().expect("nothing else has needs");
         let book = &mut |report| self.screen.update(|model| model.board.add_to_totals(&report));
-        let running = last.blocks.iter().filter(|(_, block)| block.all_calls() != Some(0));
+        let running = last.blocks.iter().filter(|(_, block)| !block.is_idle());
         let running: BTreeSet<_> = running.map(|((slot, _), _)| *slot).collect();
         let all_but = |feed: &Feed, kept: &BTreeSet<Slot>| {
             feed.seats().map(|seat| seat.slot).filter(|slot| !kept.contains(slot)).collect()

@@ -39,7 +39,7 @@ fn a_module_under_kprobes_is_counted_again_when_it_is_reloaded() {
         agent.wait_for("another reload", || agent.notes().matches("counted again").count() == 2);
         spin(11);
     });
-    assert_eq!(results.calls("spin_in_module"), (23, 0));
+    assert_eq!(results.calls_at_least("spin_in_module"), 23);
     assert!(results.has_status("spin_in_module", "reloaded"));
 }
 

@@ -59,7 +59,7 @@ impl Run {
             let Some(memory) = &block.memory else { continue };
             let view = MemoryView { block, memory, scope: Scope::Total };
             let mix = memory.mix(Scope::Total);
-            let gaps = Status::TRUNCATED | Status::COLLISIONS | Status::DETACHED;
+            let gaps = Status::lost_samples() | Status::DETACHED;
             let is_incomplete = view.is_unknown() || view.status(&mix.all).intersects(gaps);
             let slice =
                 Slice { seconds: seconds.clone(), loads: Usage::from(mix).loads, is_incomplete };

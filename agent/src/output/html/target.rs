@@ -105,7 +105,7 @@ impl Target<'_> {
 
     fn calls(&self) -> Tile {
         let count = |selected| self.row(selected)?.count;
-        let about = if self.block.was_detached() { "about " } else { "" };
+        let at_least = if self.block.gaps().is_empty() { "" } else { "at least " };
         let lost = count(Selected::LostCalls).map(|it| format!("{} lost", words::whole(it)));
         let in_flight = count(Selected::CallsInFlight).filter(|&calls| calls > 0.0);
         let remarks = [
@@ -115,7 +115,8 @@ impl Target<'_> {
         ];
         Tile {
             label: "Calls",
-            value: count(Selected::Calls).map(|calls| format!("{about}{}", words::whole(calls))),
+            value: (self.row(Selected::Calls).and_then(|row| row.at_least()))
+                .map(|calls| format!("{at_least}{}", words::whole(calls))),
             remark: remarks.into_iter().flatten().collect::<Vec<_>>().join(", "),
         }
     }
@@ -164,7 +165,7 @@ impl Target<'_> {
         let mut figures: Vec<_> =
             rows.iter().filter(|row| row.bucket.is_none()).filter_map(figure).collect();
         figures.extend((!first.status.is_empty()).then(|| first.status.to_string()));
-        let bar = |row: &Row| Some(Bar { values: row.bucket.clone()?, count: row.count? });
+        let bar = |row: &Row| Some(Bar { values: row.bucket.clone()?, count: row.at_least()? });
         let bars: Vec<_> = rows.iter().filter_map(bar).collect();
         Some(Distribution {
             event: first.event.split_once('-')?.1.to_owned(),

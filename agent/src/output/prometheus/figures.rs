@@ -9,8 +9,11 @@ use super::{
 };
 use crate::{
     event::{Selected, Selection},
-    output::rows::{self, MemoryView, Row},
-    profile::{Block, Count, Coverage, Scope, Status},
+    output::{
+        histogram::HistogramView,
+        rows::{self, MemoryView, Row},
+    },
+    profile::{Block, Count, Scope, Status},
     spe::Level,
 };
 
@@ -33,12 +36,11 @@ impl Entry<'_> {
     }
 
     fn calls(&mut self) {
-        let count = |selected| rows::selected(self.selection, self.block, selected)?.count;
+        let count = |it| rows::selected(self.selection, self.block, it)?.while_attached().count;
         // Nothing is made up for the time in which the probes were detached.
         if count(Selected::Calls).is_some() {
-            let attached = self.block.coverage.map_or(1.0, Coverage::share);
             self.sheet.add(Metric::Calls, &[], self.block.calls as f64);
-            self.sheet.add(Metric::CountedSeconds, &[], self.seconds * attached);
+            self.sheet.add(Metric::CountedSeconds, &[], self.seconds * self.block.attached());
             self.sheet.add(Metric::LostCalls, &[], self.block.lost as f64);
         }
         match count(Selected::CallsInFlight) {
@@ -51,7 +53,9 @@ impl Entry<'_> {
     fn events(&mut self) {
         for scope in [Scope::Total, Scope::Own] {
             let rows = rows::events(self.selection, self.block, scope);
-            for (row, count) in rows.iter().zip(self.block.counts.values()) {
+            for (row, count) in
+                rows.into_iter().map(Row::while_attached).zip(self.block.counts.values())
+            {
                 let event = Text::of(&row.event);
                 if scope == Scope::Total {
                     self.doubt(&event, row.status - self.block.status());
@@ -71,7 +75,9 @@ impl Entry<'_> {
     fn interrupts(&mut self) {
         for (id, row) in self.block.counts.keys().zip(rows::interrupts(self.selection, self.block))
         {
-            let Some(Row { count: Some(events), unit, .. }) = row else { continue };
+            let Some(Row { count: Some(events), unit, .. }) = row.map(Row::while_attached) else {
+                continue;
+            };
             let labels = [Text::of(&self.selection.events[id.0].label), Text::of(unit.name())];
             self.sheet.add(Metric::InterruptEvents, &labels, events);
         }
@@ -82,8 +88,9 @@ impl Entry<'_> {
         let ids = &self.selection.histogram;
         let rows =
             ids.iter().map(|&id| rows::selected(self.selection, self.block, Selected::Event(id)));
-        let rows: Vec<Row> = rows.flatten().collect();
-        if rows.iter().all(|row| row.count.is_none()) {
+        let rows: Vec<Row> = rows.flatten().map(Row::while_attached).collect();
+        let is_wrong = HistogramView::of(self.selection, self.block).is_none();
+        if is_wrong || rows.iter().all(|row| row.count.is_none()) {
             return;
         }
         // The buckets hold only calls that have ended.
@@ -99,7 +106,9 @@ impl Entry<'_> {
         if view.scope == Scope::Total {
             self.doubt(&"spe".into(), view.memory.status - self.block.status());
         }
-        if view.is_unknown() || !self.block.gaps().is_empty() {
+        let has_gaps = (self.block.caveats | view.memory.status)
+            .intersects(Status::gaps() | Status::lost_samples());
+        if view.is_unknown() || has_gaps {
             return;
         }
         let (mix, scope) = (view.memory.mix(view.scope), scope_label(view.scope));

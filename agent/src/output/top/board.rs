@@ -94,11 +94,11 @@ impl Board {
         }
         let (mut observed, mut all) = (0.0, 0.0);
         for block in report.blocks.values() {
-            let calls = block.all_calls().unwrap_or(0) as f64;
+            let calls = share(block.calls as f64, block.attached()).unwrap_or(0.0);
             observed += calls * super::figures::observed(block).unwrap_or(0.0);
             all += calls;
         }
-        let was_blind = report.blocks.values().any(|block| block.stretch().is_none());
+        let was_blind = report.blocks.values().any(|block| block.attached() == 0.0);
         self.last = Some(Summary {
             overhead: text::overhead(report),
             observed: share(observed, all).or(was_blind.then_some(0.0)),
@@ -151,7 +151,9 @@ impl Entry {
         *self.totals.get_or_insert_default() += now.clone();
         match &mut self.last {
             // The dearest target is detached the most, and must not drop to the bottom for it.
-            Some(last) if now.block.stretch().is_none() => last.block.caveats += Status::DETACHED,
+            Some(last) if now.block.was_detached() && now.block.calls == 0 => {
+                last.block.caveats += Status::DETACHED;
+            }
             last => *last = Some(now),
         }
     }

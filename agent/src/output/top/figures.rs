@@ -8,7 +8,7 @@ use crate::{
         rows::{self, MemoryView, Row},
         text::small_number,
     },
-    profile::{Block, Count, Coverage, Scope, share},
+    profile::{Block, Count, Scope, Status, share},
 };
 
 /// A target over some time.
@@ -23,6 +23,8 @@ pub enum Figure {
     Exact(f64),
     /// An estimate, or a count that has a status.
     About(f64),
+    /// It holds the cost of probes too.
+    AtMost(f64),
     /// There was nothing to divide by.
     Undefined,
     Unknown,
@@ -40,7 +42,7 @@ impl Figure {
 
     pub fn value(self) -> Option<f64> {
         match self {
-            Self::Exact(value) | Self::About(value) => Some(value),
+            Self::Exact(value) | Self::About(value) | Self::AtMost(value) => Some(value),
             Self::Undefined | Self::Unknown => None,
         }
     }
@@ -49,6 +51,7 @@ impl Figure {
         match self {
             Self::Exact(value) => format(value),
             Self::About(value) => format!("~{}", format(value)),
+            Self::AtMost(value) => format!("<{}", format(value)),
             Self::Undefined => "-".to_owned(),
             Self::Unknown => "?".to_owned(),
         }
@@ -56,19 +59,31 @@ impl Figure {
 
     fn plus(self, other: Self) -> Self {
         let sum = self.value().zip(other.value()).map(|(a, b)| a + b);
-        Self::new(sum, matches!((self, other), (Self::Exact(_), Self::Exact(_))))
+        match (self, other) {
+            (Self::AtMost(_), _) | (_, Self::AtMost(_)) => sum.map_or(Self::Unknown, Self::AtMost),
+            pair => Self::new(sum, matches!(pair, (Self::Exact(_), Self::Exact(_)))),
+        }
     }
 }
 
 impl Stretch {
+    /// For each second in which the probes were attached.
     pub fn rate(&self, events: &Selection, what: Selected) -> Figure {
-        rows::selected(events, &self.block, what).map_or(Figure::Unknown, |row| {
-            Figure::of_row(&row, row.count.and_then(|count| self.each_second(count)))
-        })
+        let Some(row) = self.row(events, what) else { return Figure::Unknown };
+        let each_second = |count| self.each_second(share(count, self.block.attached())?);
+        match row.bound.filter(|bound| bound.lack.is_empty()) {
+            Some(bound) => each_second(bound.count).map_or(Figure::Unknown, Figure::AtMost),
+            None => Figure::of_row(&row, row.count.and_then(each_second)),
+        }
+    }
+
+    fn row(&self, events: &Selection, what: Selected) -> Option<Row> {
+        rows::selected(events, &self.block, what).map(Row::while_attached)
     }
 
     pub fn per_call(&self, events: &Selection, id: EventId) -> Figure {
-        match rows::selected(events, &self.block, Selected::Event(id)) {
+        match self.row(events, Selected::Event(id)) {
+            Some(row) if let Some(most) = row.per_call_at_most() => Figure::AtMost(most),
             Some(row) if row.count.is_some() && row.per_call.is_none() => Figure::Undefined,
             Some(row) => Figure::of_row(&row, row.per_call),
             None => Figure::Unknown,
@@ -89,7 +104,7 @@ impl Stretch {
 
     pub fn observed(&self) -> Figure {
         match observed(&self.block) {
-            _ if self.block.is_unseen() => Figure::Unknown,
+            _ if self.block.is_unseen() && !self.block.was_detached() => Figure::Unknown,
             share => share.map_or(Figure::Undefined, Figure::Exact),
         }
     }
@@ -101,7 +116,8 @@ impl Stretch {
 
     /// The cycles of each second that went to loads which missed L1.
     pub fn latency_lost(&self) -> Figure {
-        let lost = self.memory(Scope::Total).map(|view| view.memory.mix(view.scope).lost_cycles());
+        let view = self.memory(Scope::Total).filter(|it| (it.lack() - Status::DETACHED).is_empty());
+        let lost = view.map(|view| view.memory.mix(view.scope).lost_cycles());
         Figure::new(lost.and_then(|cycles| self.each_second(cycles)), false)
     }
 
@@ -121,10 +137,8 @@ impl AddAssign for Stretch {
 
 /// The share of a target's calls whose counters were read. Nothing without calls.
 pub fn observed(block: &Block) -> Option<f64> {
-    let Some(stretch) = block.stretch() else { return Some(0.0) };
     let counted = block.counts.values().filter_map(Count::observed).reduce(f64::max);
-    let attached = block.coverage.map_or(1.0, Coverage::share);
-    (block.calls > 0).then(|| counted.map_or(attached, |share| share / stretch))
+    (block.calls > 0 || block.was_detached()).then(|| counted.unwrap_or(1.0) * block.attached())
 }
 
 /// In six characters at most.

@@ -44,8 +44,11 @@ impl Rescuer {
     pub fn rescue(&self, Hold { process, thread, trap }: Hold, tracee: Option<Tracee>) {
         let (process, thread) = (Process(process), Thread(thread));
         if trap == 0 {
-            self.after_stop(process, thread, tracee);
-        } else if let Some(tracee) = tracee.filter(|it| it.catch(Signal::SIGTRAP))
+            return self.after_stop(process, thread, tracee);
+        }
+        // While the targets change, a second guard can have seized it first.
+        let Some(tracee) = tracee else { return };
+        if tracee.catch(Signal::SIGTRAP)
             && self.after_trap(process, thread, trap)
             && tracee.go_back_to(trap).is_ok()
         {

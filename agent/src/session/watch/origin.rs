@@ -40,9 +40,10 @@ impl Watch {
         self.target.follower.is_some() || self.module.is_some()
     }
 
-    /// Whether its code now runs from a file or a module that has no probes.
+    /// Whether its code now runs from a program, a file or a module that has no probes.
     pub(super) fn is_replaced(&self) -> bool {
-        self.file.as_ref().is_some_and(|file| file.is_replaced)
+        self.has_unprobed_successor
+            || self.file.as_ref().is_some_and(|file| file.is_replaced)
             || self.module.as_ref().is_some_and(|module| module.state == State::Eluded)
     }
 

@@ -34,6 +34,7 @@ impl Watch {
         }
         self.current.news += Status::RELOADED;
         let moved = successor.and_then(|program| self.move_to(program, meter, taken));
+        self.has_unprobed_successor = moved.is_err();
         let label = &self.target.label;
         match moved {
             Ok(id) => notes
@@ -46,6 +47,7 @@ impl Watch {
             && let Code::Program(oldest) = self.predecessors.remove(0)
         {
             self.probes.remove(0);
+            meter.threads().inspect(|threads| threads.spoil_calls(self.slot));
             notes.note(format_args!("{label} no longer includes prog {}", oldest.info.id));
         }
         true

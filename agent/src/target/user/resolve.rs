@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 
 use super::{
     UserFunction, UserSpec,
@@ -64,7 +64,17 @@ pub fn search(specs: &[UserSpec], lookup: &Lookup, judge: Judge) -> Result<Resol
     for binary in binaries.values() {
         resolved.note_inlining(binary);
     }
-    resolved.add_extra_probes(&binaries, lookup);
+    for file in resolved.add_extra_probes(&binaries, lookup) {
+        let harm = format!(
+            "the Go scheduler of {file} is unknown, so a call that parks would be charged for other goroutines"
+        );
+        if lookup.force {
+            resolved.notes.push(harm);
+        } else {
+            resolved.functions.retain(|function| !function.is_go || function.file_name != file);
+            judge(format!("-u {file}"), Err(anyhow!("{harm}; --force counts it all the same")))?;
+        }
+    }
     resolved.make_names_distinct();
     let mut said = HashSet::new();
     resolved.notes.retain(|note| said.insert(note.clone()));
@@ -208,20 +218,21 @@ impl Resolved {
         Ok(())
     }
 
-    fn add_extra_probes(&mut self, binaries: &BTreeMap<RealInode, Arc<Binary>>, lookup: &Lookup) {
+    /// Gives the files of Go whose scheduler is not known.
+    fn add_extra_probes(
+        &mut self,
+        binaries: &BTreeMap<RealInode, Arc<Binary>>,
+        lookup: &Lookup,
+    ) -> Vec<String> {
         if !self.functions.iter().any(|function| function.has_callees || function.is_go) {
-            return;
+            return Vec::new();
         }
         let files = Neighbours::of(binaries, lookup);
         // A join traps each time that its function runs, which a budget could have to pay for dearly.
         let allowance =
             Allowance { probes: lookup.return_sites, takes_joins: lookup.is_for_command };
         return_sites::add_to(&mut self.functions, &files, allowance);
-        for file in stack_switches::add_to(&mut self.functions, &files) {
-            self.notes.push(format!(
-                "the scheduler of {file} is unknown, so a call that parks may be charged for other goroutines"
-            ));
-        }
+        stack_switches::add_to(&mut self.functions, &files)
     }
 
     fn note_inlining(&mut self, binary: &Arc<Binary>) {
