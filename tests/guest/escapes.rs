@@ -60,13 +60,13 @@ fn a_call_that_swapcontext_suspends_is_not_charged_for_another_stack() {
 
 #[test]
 fn a_go_call_belongs_to_its_goroutine_while_it_sleeps_or_is_preempted() {
-    let results = count("parks", &["main.handle", "main.spin", "main.wait"], "", "done");
-    assert_eq!(
-        (results.calls("main.handle"), results.count("main.handle", MARKS)),
-        ((400, 0), 4360)
-    );
-    assert_eq!((results.calls("main.spin"), results.count("main.spin", MARKS)), ((1, 0), 2));
-    assert_eq!(results.calls("main.wait"), (3, 3));
+    for program in ["parks", "parks-newest"] {
+        let results = count(program, &["main.handle", "main.spin", "main.wait"], "", "done");
+        let figures = |name| (results.calls(name), results.count(name, MARKS));
+        assert_eq!(figures("main.handle"), ((400, 0), 4360), "{program}");
+        assert_eq!(figures("main.spin"), ((1, 0), 2), "{program}");
+        assert_eq!(results.calls("main.wait"), (3, 3), "{program}");
+    }
 }
 
 #[test]
@@ -77,11 +77,11 @@ fn a_seccomp_allow_list_is_not_tripped() {
 
 #[test]
 fn go_grows_its_stacks_and_makes_no_more_calls_for_it() {
-    for mode in ["", "locked"] {
-        assert_eq!(
-            count("stacks", &["main.descend"], mode, "sum 20200").calls("main.descend"),
-            (400, 0)
-        );
+    for program in ["stacks", "stacks-newest"] {
+        for mode in ["", "locked"] {
+            let results = count(program, &["main.descend"], mode, "sum 20200");
+            assert_eq!(results.calls("main.descend"), (400, 0), "{program} {mode}");
+        }
     }
 }
 

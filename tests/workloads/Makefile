@@ -1,4 +1,5 @@
-# Builds the workloads into a guest's file system. `cargo xtask` sets ROOT, TRIPLET and GOARCH.
+# Builds the workloads into a guest's file system. `cargo xtask` sets ROOT, TRIPLET, GOARCH and
+# NEWEST_GO.
 
 BIN := $(ROOT)/usr/local/bin
 LIB := $(ROOT)/usr/local/lib
@@ -13,6 +14,7 @@ OBJCOPY := $(TRIPLET)-objcopy
 PROGRAMS := escapes family faults loads loops many requests shapes stacks threads throws timed \
 	family-fixed requests-fixed requests-bare requests-by-id requests-by-link
 PROGRAMS += callers callers-fixed generations jumps long moves parks steps-1 steps-100 ticks
+PROGRAMS += parks-newest stacks-newest
 
 all: $(addprefix $(BIN)/,$(PROGRAMS))
 
@@ -28,6 +30,9 @@ $(BIN)/%: %.cpp $(LIB)/libwork.so
 
 $(BIN)/%: %.go
 	CGO_ENABLED=0 go build -o $@ $<
+
+$(BIN)/%-newest: %.go
+	CGO_ENABLED=0 GOROOT=$(NEWEST_GO) $(NEWEST_GO)/bin/go build -o $@ $<
 
 # They look up the sizes of their own functions.
 $(BIN)/family $(BIN)/family-fixed $(BIN)/faults $(BIN)/loads: LINK += -rdynamic

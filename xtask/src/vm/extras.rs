@@ -29,6 +29,9 @@ pub enum Extra {
     Judged,
 }
 
+/// The workloads in Go are built with Debian 12's, and again with this one.
+const NEWEST_GO: &str = "1.27";
+
 const CPP_RUNTIME: [&str; 2] = ["libgcc-s1", "libstdc++6"];
 
 /// Beyond the C++ runtime and what every guest has.
@@ -113,18 +116,29 @@ exec "$home"/ld-linux-* --library-path "$home" "$home/perf" "$@"
 fn workloads(arch: Arch) -> Result<PathBuf> {
     let directory = workspace().join("tests/workloads");
     let triplet = arch.gnu_triplet();
-    cache::entry_for(&format!("workloads-{arch}"), &contents(&directory)?, |tree| {
+    cache::entry_for(&format!("workloads-{arch}"), &(contents(&directory)?, NEWEST_GO), |tree| {
         let cross = format!("g++-{}", triplet.replace('_', "-"));
         host::install(&[if arch == Arch::HOST { "g++" } else { &cross }, "golang-go"])?;
         Command::new("make")
             .current_dir(&directory)
             .arg(format!("ROOT={}", tree.display()))
             .args([format!("TRIPLET={triplet}"), format!("GOARCH={arch}")])
+            .arg(format!("NEWEST_GO={}", newest_go()?.display()))
             .env("GOCACHE", cache::root()?.join("go-build"))
             .env("GOPATH", cache::root()?.join("go"))
             .read()
             .map(drop)
     })
+}
+
+/// Gives its `GOROOT`.
+fn newest_go() -> Result<PathBuf> {
+    let tree = cache::entry(&format!("go-{NEWEST_GO}"), |tree| {
+        let [go, source] =
+            ["go", "src"].map(|it| format!("golang-{NEWEST_GO}-{it}/trixie-backports"));
+        debian::unpack(Arch::HOST, &[&go, &source], tree)
+    })?;
+    Ok(tree.join(format!("usr/lib/go-{NEWEST_GO}")))
 }
 
 fn contents(directory: &Path) -> Result<BTreeMap<std::ffi::OsString, Vec<u8>>> {
