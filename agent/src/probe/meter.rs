@@ -83,6 +83,11 @@ impl Meter {
         if let Accounting::ByThread(threads) = &mut self.accounting { Some(threads) } else { None }
     }
 
+    /// See [`Threads::spoil_calls`]. By CPU, no call outlasts its probes.
+    pub fn spoil_calls(&self, slot: Slot) -> Result<()> {
+        self.threads().map_or(Ok(()), |threads| threads.spoil_calls(slot))
+    }
+
     /// The kinds of hook, in the order in which the probes count them.
     pub fn hooks(&self) -> &[Hook] {
         self.threads().map_or(&[Hook::Program], |threads| &threads.hooks)

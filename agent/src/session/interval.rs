@@ -178,11 +178,10 @@ impl Session {
                 watch.assume_called();
             }
         }
-        self.mark_switched_off(findings, notes);
-        Ok(())
+        self.mark_switched_off(findings, notes)
     }
 
-    fn mark_switched_off(&mut self, findings: &mut [Findings], notes: &mut Notes) {
+    fn mark_switched_off(&mut self, findings: &mut [Findings], notes: &mut Notes) -> Result<()> {
         let now = LazyCell::new(Tracing::of_host);
         let mut remedies = BTreeSet::new();
         for (watch, found) in self.watches.iter().zip(findings) {
@@ -192,7 +191,7 @@ impl Session {
             if was_off || is_off {
                 found.caveats += Status::SWITCHED_OFF;
                 // Their exits may have been missed.
-                self.counting.meter.threads().inspect(|threads| threads.spoil_calls(watch.slot));
+                self.counting.meter.spoil_calls(watch.slot)?;
             }
             remedies.extend((is_off && !was_off).then_some(remedy));
         }
@@ -200,6 +199,7 @@ impl Session {
         for remedy in remedies {
             notes.note(format_args!("probes on kernel functions have been switched off; {remedy}"));
         }
+        Ok(())
     }
 }
 

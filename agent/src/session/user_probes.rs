@@ -129,7 +129,7 @@ impl UserProbes {
         self.remove(outdated);
         for watch in watches.iter_mut().filter(|watch| disturbed.contains(&watch.slot)) {
             watch.mark_reattached();
-            meter.threads().inspect(|threads| threads.spoil_calls(watch.slot));
+            meter.spoil_calls(watch.slot)?;
         }
         Ok(())
     }

@@ -240,8 +240,7 @@ impl Watch {
     /// The same for one that was detached alone. Its frames stay on the stacks of threads that run on.
     pub fn forget_calls(&mut self, counting: &mut Counting) -> Result<()> {
         let Some(threads) = counting.meter.threads() else { return self.start_afresh(counting) };
-        threads.spoil_calls(self.slot);
-        Ok(())
+        threads.spoil_calls(self.slot)
     }
 
     /// Its probes are to go, and only their cost counts from the last look on.

@@ -218,8 +218,8 @@ impl Threads {
 
     /// Has a target's calls in flight be lost. Their exits will be missed, and a later call's could pass
     /// for one.
-    pub fn spoil_calls(&self, slot: Slot) {
-        self.stacks.spoil(slot);
+    pub fn spoil_calls(&self, slot: Slot) -> Result<()> {
+        self.stacks.spoil(slot)
     }
 
     /// Whether [`Self::bury_orphans`] can have work. It must know the ids that the probes see.

@@ -20,17 +20,16 @@ use crate::{
 };
 
 const BATCH: u32 = 1024;
+const WORD: usize = size_of::<u64>();
 
 pub struct Stacks {
-    threads: Array,
-    frames: Array,
+    /// All are searched in each interval, so they are mapped.
+    threads: SharedWords,
+    thread_bytes: usize,
+    count: u32,
+    /// Few of its megabytes are ever read.
+    frames: MapHandle,
     holders: MapHandle,
-}
-
-struct Array {
-    words: SharedWords,
-    entries: u32,
-    value_bytes: usize,
 }
 
 impl Stacks {
@@ -49,22 +48,26 @@ impl Stacks {
         };
         create("INNERMOST", stacks, slots as usize * size_of::<FrameIndex>())?;
         let holders = create("HOLDERS", stacks, size_of::<StackId>())?;
-        let mut mapped = |name, entries, value_bytes| {
-            let map = create(name, entries, value_bytes)?;
-            let words = SharedWords::of(map.fd().as_fd(), entries as usize * value_bytes)?;
-            anyhow::Ok(Array { words, entries, value_bytes })
-        };
+        let frames = create("CALLS", FrameIndex::count(stacks), frame_size(shape))?;
+        let thread_bytes = Thread::size(shape);
+        let threads = create("THREADS", stacks, thread_bytes)?;
         Ok(Self {
-            frames: mapped("CALLS", FrameIndex::count(stacks), frame_size(shape))?,
-            threads: mapped("THREADS", stacks, Thread::size(shape))?,
+            threads: SharedWords::of(threads.fd().as_fd(), stacks as usize * thread_bytes)?,
+            thread_bytes,
+            count: stacks,
+            frames: MapHandle::from_map_id(frames.info()?.id())?,
             holders: MapHandle::from_map_id(holders.info()?.id())?,
         })
     }
 
+    fn words_of(&self, id: StackId) -> &[AtomicU64] {
+        self.threads.at(id.0 as usize * self.thread_bytes, self.thread_bytes)
+    }
+
     /// The records that are in use, with their owners.
     pub fn taken(&self) -> impl Iterator<Item = (StackId, u64)> {
-        let owner = |index| (StackId(index), self.threads.value(index)[0].load(Relaxed));
-        (0..self.threads.entries).map(owner).filter(|&(_, owner)| owner != Thread::VACANT)
+        let owner = |id| (id, self.words_of(id)[0].load(Relaxed));
+        (0..self.count).map(StackId).map(owner).filter(|&(_, owner)| owner != Thread::VACANT)
     }
 
     /// The tasks that have calls in flight.
@@ -74,11 +77,17 @@ impl Stacks {
     }
 
     /// Gives a target's frames a number of faults that no thread has.
-    pub fn spoil(&self, slot: Slot) {
-        for frame in self.taken().flat_map(|(stack, _)| frames_of(self, stack, slot.0)) {
-            let words = self.frames.value(frame.0.into());
-            words[ThreadFrame::FAULTS_AT / size_of::<u64>()].fetch_or(1 << 62, Relaxed);
+    pub fn spoil(&self, slot: Slot) -> Result<()> {
+        let frames = self.taken().flat_map(|(stack, _)| frames_of(self, stack, slot.0));
+        let frames: Vec<_> = frames.map(|frame| usize::from(frame.0)).collect();
+        let Some(last) = frames.iter().max() else { return Ok(()) };
+        // A probe may be writing the frame's other words.
+        let bytes = self.frames.value_size() as usize;
+        let words = SharedWords::of(self.frames.as_fd(), (last + 1) * bytes)?;
+        for frame in frames {
+            words.at(frame * bytes + ThreadFrame::FAULTS_AT, WORD)[0].fetch_or(1 << 62, Relaxed);
         }
+        Ok(())
     }
 
     /// The goroutines and coroutines that have some, and that no thread runs.
@@ -91,22 +100,17 @@ impl Stacks {
 
 impl Records for Stacks {
     fn thread(&self, id: StackId) -> impl Deref<Target = Thread> {
+        let words = self.words_of(id).iter().map(|word| word.load(Acquire));
         // SAFETY: these are the map's values.
-        Box::new(unsafe { Thread::from_words(self.threads.copy(id.0)) })
+        Box::new(unsafe { Thread::from_words(words) })
     }
 
     fn frame(&self, index: FrameIndex) -> impl Deref<Target = ThreadFrame> {
+        // An array has every index, and a frame of zeros would be nobody's.
+        let value = self.frames.lookup(&u32::from(index.0).to_ne_bytes(), MapFlags::ANY);
+        let bytes = value.ok().flatten().unwrap_or_default();
+        let words = bytes.as_chunks().0.iter().copied().map(u64::from_ne_bytes);
         // SAFETY: as above.
-        Box::new(unsafe { ThreadFrame::from_words(self.frames.copy(index.0.into())) })
-    }
-}
-
-impl Array {
-    fn value(&self, index: u32) -> &[AtomicU64] {
-        self.words.at(index as usize * self.value_bytes, self.value_bytes)
-    }
-
-    fn copy(&self, index: u32) -> impl Iterator<Item = u64> {
-        self.value(index).iter().map(|word| word.load(Acquire))
+        Box::new(unsafe { ThreadFrame::from_words(words) })
     }
 }

@@ -47,7 +47,9 @@ impl Watch {
             && let Code::Program(oldest) = self.predecessors.remove(0)
         {
             self.probes.remove(0);
-            meter.threads().inspect(|threads| threads.spoil_calls(self.slot));
+            if let Err(error) = meter.spoil_calls(self.slot) {
+                notes.note(format_args!("cannot drop the calls in flight of {label}: {error:#}"));
+            }
             notes.note(format_args!("{label} no longer includes prog {}", oldest.info.id));
         }
         true
