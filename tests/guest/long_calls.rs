@@ -84,12 +84,13 @@ fn the_wall_time_of_a_system_call_that_sleeps_through_the_runs_end() {
 #[test]
 fn a_call_that_began_before_the_run_is_told_of() {
     const NOTE: &str = "seems to have been entered before counting began, by thread";
-    let ((mut workload, arguments), read) = (start(), system_call("read"));
+    // On x86 the system call's own function ends in a tail call, and so is not on the stack.
+    let ((mut workload, arguments), read) = (start(), "vfs_read");
     let told = |pid| {
         let notes = stat(&format!("{arguments} -k {read} --timeout 100")).notes;
         let notes: Vec<_> =
             notes.lines().filter(|it| it.contains(&format!("{NOTE} {pid};"))).collect();
-        ["lasting", &read].map(|name| notes.iter().any(|note| note.contains(name)))
+        ["lasting", read].map(|name| notes.iter().any(|note| note.contains(name)))
     };
     assert_eq!(told(workload.pid()), [false, true]);
     workload.request("enter");
