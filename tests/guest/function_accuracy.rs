@@ -70,7 +70,13 @@ fn with_the_default_events_the_stated_noise_covers_a_user_functions_error() {
         stat_during(&arguments, |_| known.iter().for_each(|(name, _)| _ = timed.time(name, 200)));
     for (name, truth) in known {
         let noise = results.total(name, "instructions").probe_noise.unwrap();
-        assert_near(median_and_mean(&results, name, "instructions", truth)[0], truth, noise);
+        let median = results.total(name, "p50-instructions");
+        tell(&format!("(truth {truth:.0}, p50 {:?}, noise {noise:.0}) ", median.count));
+        match median.count {
+            Some(median) => assert_near(median, truth, noise),
+            // It has read between 0 and the noise.
+            None => assert!(median.has_status("below-noise") && truth <= noise, "{median:?}"),
+        }
         assert!(noise < 100.0, "{noise}");
     }
 }
