@@ -141,7 +141,8 @@ impl Results {
 
     /// The rows of the intervals in which the target was called, in order.
     pub fn busy_intervals(&self, target: impl Target, event: &str) -> Vec<&Row> {
-        let calls = self.rows(target, "calls", "total").filter(|row| row.count > Some(0.0));
+        let was_called = |row: &&Row| row.count > Some(0.0) || row.raw_count > Some(0);
+        let calls = self.rows(target, "calls", "total").filter(was_called);
         let ends: Vec<_> = calls.filter_map(|row| row.time).collect();
         let is_busy = |row: &&Row| row.time.is_some_and(|end| ends.contains(&end));
         self.rows(target, event, "total").filter(is_busy).collect()
