@@ -21,6 +21,8 @@ use crate::{
 const BATCH: usize = 250;
 /// Of each job's functions, `--check` takes at most this many.
 const CHECKED: usize = 60;
+/// Each job is traced this many times, and up to the second number while a reading disagrees.
+const TRACES: (usize, usize) = (3, 16);
 const LEAST_KNOWN: f64 = 0.95;
 
 #[derive(clap::Args)]
@@ -54,22 +56,34 @@ pub fn run(args: &Args) -> Result<()> {
         .iter()
         .filter(|job| args.names.is_empty() || args.names.iter().any(|it| job.name.contains(it)))
     {
-        let (mut truths, unsteady) = truths(job, &tree)?;
+        let (mut truths, mut unsteady) = truths(job, &tree)?;
         ensure!(!truths.is_empty(), "the trace of {} shows none of its functions", job.name);
         if args.check {
             truths = truths.iter().step_by(truths.len().div_ceil(CHECKED)).cloned().collect();
         }
         let readings = measure(job, &truths, &tree, &programs)?;
+        let reading_of = |function: &Function| readings.get(&(function.file, function.start));
+        let verdict_on = |(function, truth): &(Function, Truth)| {
+            reading_of(function).map_or(Verdict::Refused, |reading| reading.judge(*truth))
+        };
+        // A few traces can agree by chance, as they do on a hash table that seldom has a collision.
+        for variant in TRACES.0..TRACES.1 {
+            if truths.iter().all(|it| verdict_on(it) != Verdict::Wrong) {
+                break;
+            }
+            let other = tally(job, &tree, variant)?;
+            let is_refuted = |it: &mut _| verdict_on(it) == Verdict::Wrong && !is_in(&other, it);
+            unsteady += truths.extract_if(.., is_refuted).count();
+        }
         let mut verdicts = Vec::new();
-        for (function, truth) in &truths {
-            let reading = readings.get(&(function.file, function.start));
-            let verdict = reading.map_or(Verdict::Refused, |reading| reading.judge(*truth));
+        for judged @ (function, truth) in &truths {
+            let verdict = verdict_on(judged);
             if verdict != Verdict::Right {
                 println!(
                     "{}: {verdict:?}: {}: {truth:?}, {:?}",
                     job.name,
                     function.name,
-                    reading.copied().unwrap_or_default()
+                    reading_of(function).copied().unwrap_or_default()
                 );
             }
             verdicts.push(verdict);
@@ -97,27 +111,29 @@ fn row(name: &str, verdicts: &[Verdict]) -> String {
 /// Those of the functions that ran, and how many more have none: because a call never returned, or
 /// because they depend on addresses or random numbers, which differ in a guest.
 fn truths(job: &Job, tree: &Path) -> Result<(Vec<(Function, Truth)>, usize)> {
-    let tally = |variant| {
-        let trace = trace::run(job, tree, variant)?;
-        let truths = shadow::tally(&trace.runs, &trace.functions).into_iter();
-        let judged = truths.filter(|(function, _)| Job::is_judged(&function.name));
-        anyhow::Ok(
-            judged.map(|(function, truth)| (function.clone(), truth)).collect::<BTreeMap<_, _>>(),
-        )
-    };
-    let (first, others) = (tally(0)?, [tally(1)?, tally(2)?]);
-    let is_steady = |(function, truth): &(Function, Truth)| {
-        let agrees = |other: &Truth| {
-            let distance = other.instructions.abs_diff(truth.instructions) as f64;
-            !truth.is_open
-                && !other.is_open
-                && other.calls == truth.calls
-                && distance <= tolerance(*truth) / 4.0
-        };
-        others.iter().all(|other| other.get(function).is_some_and(agrees))
-    };
-    let (steady, unsteady): (Vec<_>, Vec<_>) = first.into_iter().partition(is_steady);
+    let others: Vec<_> = (1..TRACES.0).map(|it| tally(job, tree, it)).collect::<Result<_>>()?;
+    let is_steady = |judged: &_| others.iter().all(|other| is_in(other, judged));
+    let (steady, unsteady): (Vec<_>, Vec<_>) =
+        tally(job, tree, 0)?.into_iter().partition(is_steady);
     Ok((steady, unsteady.len()))
+}
+
+fn tally(job: &Job, tree: &Path, variant: usize) -> Result<BTreeMap<Function, Truth>> {
+    let trace = trace::run(job, tree, variant)?;
+    let truths = shadow::tally(&trace.runs, &trace.functions).into_iter();
+    let judged = truths.filter(|(function, _)| Job::is_judged(&function.name));
+    Ok(judged.map(|(function, truth)| (function.clone(), truth)).collect())
+}
+
+/// Whether another trace gives a function the same truth.
+fn is_in(trace: &BTreeMap<Function, Truth>, (function, truth): &(Function, Truth)) -> bool {
+    trace.get(function).is_some_and(|other| {
+        let distance = other.instructions.abs_diff(truth.instructions) as f64;
+        !truth.is_open
+            && !other.is_open
+            && other.calls == truth.calls
+            && distance <= tolerance(*truth) / 4.0
+    })
 }
 
 /// 2%, and 2 instructions a call.
@@ -161,7 +177,7 @@ fn measure(
         trace::inputs().display()
     );
     let (variables, mut files) =
-        (trace::environment(tree, Path::new("/tmp")).join("' '"), Vec::new());
+        (trace::environment(job, tree, Path::new("/tmp")).join("' '"), Vec::new());
     for (index, file) in job.files().into_iter().enumerate() {
         let file = if job.is_go() { format!("/usr/bin/{file}") } else { file.to_owned() };
         let own = truths.iter().filter(|(function, _)| function.file == index);

@@ -31,7 +31,11 @@ pub fn inputs() -> PathBuf {
 }
 
 /// For both runs. The loader tells in `folder` where it has put the libraries.
-pub fn environment(tree: &Path, folder: &Path) -> Vec<String> {
+pub fn environment(job: &Job, tree: &Path, folder: &Path) -> Vec<String> {
+    // Go copies each variable to its heap, so one of another length would move later objects.
+    if job.is_go() {
+        return ENVIRONMENT.map(String::from).into();
+    }
     let search = LIBRARIES.map(|libraries| tree.join(libraries).display().to_string()).join(":");
     let loader = [
         format!("LD_LIBRARY_PATH={search}"),
@@ -51,7 +55,7 @@ pub fn run(job: &Job, tree: &Path, variant: usize) -> Result<Trace> {
     command.arg(tree).args(["-seed", &variant.to_string()]);
     command.args(["-s", &((8 + variant * 3) << 20).to_string()]).env_clear();
     let padding = (0..variant * 7).map(|nth| format!("PADDING{nth}={}", "x".repeat(177)));
-    for variable in environment(tree, folder.path()).into_iter().chain(padding) {
+    for variable in environment(job, tree, folder.path()).into_iter().chain(padding) {
         command.args(["-E", &variable]);
     }
     command.arg(&program).args(job.command.split(' ').skip(1)).current_dir(inputs());
