@@ -4,13 +4,13 @@
 //! Data flows one way: from `probe`, `perf` or `datafile`, through `spe`, `symbol` and `profile`,
 //! to `output`. `session` drives that flow for a live run, and `replay` for a recording.
 
+mod base;
 #[doc(hidden)]
 pub mod command;
 mod datafile;
 mod disassembly;
 mod doctor;
 mod event;
-mod interruption;
 mod inventory;
 mod output;
 mod perf;
@@ -24,6 +24,7 @@ mod session;
 #[doc(hidden)]
 pub mod spe;
 mod symbol;
+mod sys;
 mod target;
 mod top;
 
@@ -31,11 +32,11 @@ mod top;
 #[doc(hidden)]
 pub mod internals {
     pub use crate::{
-        event::{Cpu, CpuSet, Event, EventId, Modifiers, Unit},
+        base::{Address, Cpu, CpuSet, Monotonic, Slot, Thread, Ticks},
+        event::{Event, EventId, Modifiers, Unit},
         profile::*,
         spe::{Kind, Kinds},
         symbol::Location,
-        target::Slot,
     };
 }
 

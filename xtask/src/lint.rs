@@ -1,4 +1,4 @@
-//! Formatting and lints, for the host's crates, the fuzz targets and the BPF crates.
+//! Formatting, layers and lints, for the host's crates, the fuzz targets and the BPF crates.
 
 use std::fs;
 
@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::{
     arch::Arch,
-    bpf, host,
+    bpf, host, layers,
     run::{Run, cargo},
     workspace,
 };
@@ -16,6 +16,7 @@ const DENY_WARNINGS: [&str; 2] = ["--", "--deny=warnings"];
 pub fn run() -> Result<()> {
     host::install(&host::BUILD_PACKAGES)?;
     cargo().args(["fmt", "--all", "--check"]).run()?;
+    layers::check()?;
     cargo()
         .args(["clippy", "--quiet", "--locked", "--workspace", "--all-targets"])
         .arg("--features=vm-tests/guest")

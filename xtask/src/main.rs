@@ -12,6 +12,7 @@ mod dist;
 mod fleet;
 mod host;
 mod judge;
+mod layers;
 mod lint;
 mod run;
 mod soak;

@@ -16,8 +16,8 @@ pub use counts::Counts;
 use fastrand::Rng;
 use recording::{NEOVERSE_N1, Operation, Record};
 use spe_agent::{
-    internals::{ClockMap, ClockPair, Cpu, Monotonic, Slot},
-    spe::{Address, Midr, Thread, Ticks},
+    internals::{Address, ClockMap, ClockPair, Cpu, Monotonic, Slot, Thread, Ticks},
+    spe::Midr,
 };
 
 pub const MIDR: Midr = Midr(NEOVERSE_N1);

@@ -7,7 +7,7 @@ use anyhow::Result;
 use crate::{
     doctor::{Examination, self_test},
     output::{self, Closed, write_whole},
-    probe,
+    sys::bpf,
 };
 
 #[derive(clap::Args)]
@@ -38,7 +38,7 @@ pub fn run(args: &Args) -> Result<u8> {
     if let Some(bytes) = args.workload {
         return self_test::work(bytes).map(|()| 0);
     }
-    probe::show_log(args.verbose);
+    bpf::show_log(args.verbose);
     let (examination, version) = (Examination::of_host(args.self_test)?, env!("CARGO_PKG_VERSION"));
     let text = match args.format {
         Format::Text => output::doctor::text(&examination, version)?,

@@ -8,7 +8,7 @@ use crate::{
     event::Pmus,
     inventory::{events, functions, maps, pmus, programs},
     output::{self, Listing},
-    probe,
+    sys::bpf,
 };
 
 #[derive(clap::Args)]
@@ -42,7 +42,7 @@ pub fn run(args: &Args) -> Result<()> {
         args.pid.is_empty() || matches!(args.section, Some(Section::Functions)),
         "-p is for the functions of a file; write `list functions PATH:PATTERN -p PID`"
     );
-    probe::show_log(false);
+    bpf::show_log(false);
     let mut filter = args.pattern.as_deref();
     let listings = match args.section {
         Some(Section::Functions) => functions(filter.take(), &args.pid)?,

@@ -6,11 +6,13 @@ use anyhow::{Result, ensure};
 use clap::value_parser;
 
 use crate::{
-    event::{CpuSet, Pmus, Resolver, Topology},
-    perf::{MAX_PERIOD, SpeOptions, USUAL_BUDGET, tracefs},
+    base::CpuSet,
+    event::{Pmus, Resolver},
+    perf::{MAX_PERIOD, SpeOptions, USUAL_BUDGET},
     profile::{Limits, Method, View, drill::Key},
     serve::Wishes,
     session::{Accounting, MemoryPlan, Plan, Thrift},
+    sys::{Topology, tracefs},
     target::{Cgroup, Filter, Request, Targets},
 };
 

@@ -21,9 +21,9 @@ use std::{env, process::ExitCode};
 use clap::Parser;
 
 use crate::{
-    interruption::Interrupted,
     output::{self, Closed},
     session::{NotStarted, killed_by},
+    sys::interruption::Interrupted,
 };
 
 /// What does one function cost per call on this host, and where do its loads come from?
@@ -60,6 +60,9 @@ pub fn main() -> ExitCode {
     if let Some(seed) = env::var("SPE_AGENT_SEED").ok().and_then(|seed| seed.trim().parse().ok()) {
         fastrand::seed(seed);
     }
+    // It fails only if there is one already.
+    _ = log::set_logger(&output::Logger);
+    log::set_max_level(log::LevelFilter::Info);
     let result = match Command::parse() {
         Command::Stat(args) => stat::run(*args),
         Command::Top(args) => top::run(&args).map(|()| 0),

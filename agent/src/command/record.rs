@@ -6,11 +6,12 @@ use anyhow::{Result, ensure};
 use clap::value_parser;
 
 use crate::{
-    event::{CpuSet, Pmus, SpeEvent, Topology},
+    base::CpuSet,
+    event::{Pmus, SpeEvent},
     output::{Format, Notes, file},
     perf::{self, Privileges, RingNeeds, Scope, Wishes},
-    probe,
     record::{self, Plan, Rotation, Snapshots, Trigger, ring_size},
+    sys::{Topology, bpf, page_size},
     target::Filter,
 };
 
@@ -102,7 +103,7 @@ impl FromStr for Buffers {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let size = |text: &str| {
             let text = Some(text.trim()).filter(|text| !text.is_empty())?;
-            let unit = if text.ends_with(char::is_alphabetic) { 1 } else { perf::page_size() };
+            let unit = if text.ends_with(char::is_alphabetic) { 1 } else { page_size() };
             let bytes = ring_size(text).map(|count| count as usize * unit);
             let advice = "give numbers of pages or sizes up to 1G, such as 128 or 512K,16M or ,16M";
             Some(bytes.filter(|&bytes| bytes <= 1 << 30).ok_or(advice))
@@ -129,7 +130,7 @@ pub fn run(args: Args) -> Result<u8> {
         file::spare_program(&args.output.output, &file::inputs_of_command(&args.command))?;
     }
     let mut notes = Notes::new(&Format::Text, false);
-    probe::show_log(false);
+    bpf::show_log(false);
     let plan = args.plan(&mut notes)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(record::run(&plan, &mut notes))
@@ -166,7 +167,7 @@ impl Args {
                 && events.iter().any(SpeEvent::samples_kernel),
             online_cpus: topology.online.len(),
             sampled_cpus: events.iter().map(|event| event.cpus.len()).sum(),
-            page_size: perf::page_size(),
+            page_size: page_size(),
         };
         let wishes = Wishes {
             events,
@@ -210,7 +211,7 @@ mod tests {
     #[test]
     fn buffers_are_pages_or_sizes() {
         let read = |text: &str| text.parse().ok().map(|it: Buffers| (it.data, it.aux));
-        assert_eq!(read("4"), Some((Some(4 * perf::page_size()), None)));
+        assert_eq!(read("4"), Some((Some(4 * page_size()), None)));
         assert_eq!(read("64K, 2M"), Some((Some(64 << 10), Some(2 << 20))));
         assert_eq!(read(",16M"), Some((None, Some(16 << 20))));
         assert_eq!(["0", "2G", "1000000", "1,2,3", "many"].map(read), [None; 5]);

@@ -11,13 +11,12 @@ use anyhow::{Context, Result};
 
 use super::interrupt;
 use crate::{
-    datafile::{Input, Reader, Time},
-    event::CpuSet,
+    base::{CpuSet, Process, Thread, Time},
+    datafile::{Input, Reader},
     output::file::{Destination, metadata_of},
     replay::{self, Filter, Patterns, Periods, Recording},
-    spe::{Midr, Thread},
+    spe::Midr,
     symbol::{Catalog, Search},
-    target::Process,
 };
 
 #[derive(clap::Args)]

@@ -9,7 +9,7 @@ use regex_lite::Regex;
 
 use super::recording::{FilterArgs, InputArgs};
 use crate::{
-    datafile::Time,
+    base::Time,
     output::{
         file::format_for,
         html,

@@ -18,9 +18,10 @@ use super::{
 };
 use crate::{
     event::Event,
-    output, probe,
+    output,
     profile::Limits,
     serve::{self, Settings},
+    sys::bpf,
     target::{Filter, Targets},
 };
 
@@ -123,7 +124,7 @@ impl Args {
                 per_cpu: no_aggr,
                 ..Purpose::default()
             };
-            probe::show_log(verbose);
+            bpf::show_log(verbose);
             let mut plan = measure.plan_for(&purpose, filter, Some(targets))?;
             plan.thrift.budget = budget.and_then(Limits::firm);
             Ok(plan)

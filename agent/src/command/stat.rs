@@ -11,10 +11,9 @@ use super::{
 };
 use crate::{
     output::{Format, Layout, Notes, Printer, Sink, file},
-    perf::open_files,
-    probe,
     profile::drill::Key,
     session::{Plan, Schedule, Signals},
+    sys::{bpf, open_files},
     target::MAX_TARGETS,
 };
 
@@ -113,7 +112,7 @@ pub fn run(args: Args) -> Result<u8> {
     // Before signals are caught, since a FIFO waits here for its reader.
     let open = |path| Sink::open(path, args.output.append, &file::inputs_of_command(&args.command));
     let file = path.map(open).transpose()?;
-    probe::show_log(args.verbose > 0);
+    bpf::show_log(args.verbose > 0);
     // Each target that is found holds one or two.
     open_files::allow(2 * MAX_TARGETS)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

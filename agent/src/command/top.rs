@@ -8,8 +8,8 @@ use clap::value_parser;
 use super::measure::{MeasureArgs, Purpose};
 use crate::{
     output::top::{Settings, TABS},
-    probe,
     profile::Limits,
+    sys::bpf,
     top::{self, Roster},
 };
 
@@ -31,7 +31,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     top::require_terminal()?;
-    probe::show_log(false);
+    bpf::show_log(false);
     let interval = Duration::from_millis(args.interval);
     let purpose = Purpose { by: &TABS, interval: Some(interval), ..Purpose::default() };
     let filter = args.measure.filter(&purpose)?;

@@ -5,11 +5,8 @@ use perf_event_open_sys::bindings::{
     PERF_SAMPLE_IP, PERF_SAMPLE_STREAM_ID, PERF_SAMPLE_TID, PERF_SAMPLE_TIME,
 };
 
-use super::{
-    Time,
-    fields::{Fields, Stamp, known},
-};
-use crate::{event::Cpu, spe::Thread, target::Process};
+use super::fields::{Fields, Stamp, known};
+use crate::base::{Cpu, Process, Thread, Time};
 
 const FREQUENCY: u64 = 1 << 10;
 const SAMPLE_ID_ALL: u64 = 1 << 18;

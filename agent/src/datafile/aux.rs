@@ -7,8 +7,8 @@ use super::{
     fields::{Fields, Stamp, known},
 };
 use crate::{
-    event::Cpu,
-    spe::{self, Thread},
+    base::{Cpu, Thread},
+    spe,
 };
 
 /// Small enough to keep all cores busy to the end, and large enough to be worth a task.

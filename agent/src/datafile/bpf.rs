@@ -7,7 +7,7 @@ use libbpf_rs::libbpf_sys::bpf_prog_info;
 
 use super::fields::Fields;
 use crate::{
-    spe::Address,
+    base::Address,
     symbol::{BtfStrings, Frames, JitedLines, Origin, Unknown},
 };
 

@@ -9,14 +9,14 @@ use super::{
     attr::Attr,
     fields::{Fields, Stamp},
 };
-use crate::event::{Code, generic};
+use crate::{
+    base::EventIndex,
+    event::{Code, generic},
+};
 
 pub const MOST_EVENTS: usize = 16_384;
 /// An event has an id for each CPU and thread that it was opened on.
 const MOST_IDS: usize = 1 << 22;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct EventIndex(pub u16);
 
 #[derive(Default)]
 pub struct EventList {

@@ -1,7 +1,6 @@
 //! Takes little-endian fields off the front of some bytes. Each gives nothing if they run out.
 
-use super::Time;
-use crate::{event::Cpu, spe::Thread, target::Process};
+use crate::base::{Cpu, Process, Thread, Time};
 
 #[derive(Clone, Copy)]
 pub struct Fields<'a>(pub &'a [u8]);

@@ -5,14 +5,14 @@ use std::{ops::Range, time::Duration};
 use hashbrown::HashMap;
 
 use super::{
-    EventIndex, Mode, Time,
+    Mode,
     bpf::BpfPrograms,
     events::EventList,
     fields::{Fields, RecordHeader},
     spe_setup::Conversion,
 };
 use crate::{
-    event::Cpu,
+    base::{Cpu, EventIndex, Time},
     spe::Midr,
     symbol::{BuildId, Host},
 };

@@ -25,7 +25,7 @@ use nix::{
 };
 
 use super::container::FILE_HEADER_SIZE;
-use crate::perf::page_size;
+use crate::sys::page_size;
 
 /// How much of a file's end is compared.
 const ENDING_SIZE: usize = 4096;

@@ -22,10 +22,7 @@ mod sniff;
 mod spe_setup;
 mod trouble;
 
-use std::fmt;
-
 pub use aux::{Payload, Ring};
-pub use events::EventIndex;
 pub use header::{Container, Header};
 pub use input::{Chunk, Input};
 pub use reader::{Entry, Reader, Sampled};
@@ -41,24 +38,4 @@ pub mod format {
         header::{BUILD_ID_HAS_SIZE, feature},
         interpret::{AUX_OF_SPE, kind},
     };
-}
-
-/// Nanoseconds of the recording's clock.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Time(pub u64);
-
-impl Time {
-    pub const MAX: Self = Self(u64::MAX);
-    pub const PER_SECOND: u64 = 1_000_000_000;
-
-    pub fn seconds(self) -> f64 {
-        self.0 as f64 / Self::PER_SECOND as f64
-    }
-}
-
-/// In seconds, to the nanosecond.
-impl fmt::Display for Time {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{:09}", self.0 / Self::PER_SECOND, self.0 % Self::PER_SECOND)
-    }
 }

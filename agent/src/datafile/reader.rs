@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 
 use super::{
-    EventIndex, Header, Input, Payload, Sideband, Time, Trouble,
+    Header, Input, Payload, Sideband, Trouble,
     aux::Announcement,
     container,
     fields::{Fields, RecordHeader},
@@ -13,7 +13,10 @@ use super::{
     interpret::{Interpreter, Sequel},
     sniff::{self, SAMPLE_SIZE},
 };
-use crate::spe::Midr;
+use crate::{
+    base::{EventIndex, Time},
+    spe::Midr,
+};
 
 /// The kernel's kinds of record and perf's own all lie far below this.
 const LAST_KIND: u32 = 255;

@@ -7,7 +7,7 @@ use super::{
     data_source::DataSource,
     fields::{Fields, RecordHeader, Stamp},
 };
-use crate::spe::Address;
+use crate::base::Address;
 
 /// Whose address space an address is in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,15 +5,13 @@ use std::ops::Range;
 use perf_event_open_sys::bindings as abi;
 
 use super::{
-    Mode, Time,
+    Mode,
     events::EventList,
     fields::{Fields, RecordHeader, Stamp, known},
 };
 use crate::{
-    event::Cpu,
-    spe::{Address, Thread},
+    base::{Address, Cpu, Process, Thread, Time},
     symbol::{BuildId, FileId, Inode},
-    target::Process,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,10 +2,10 @@
 
 use hashbrown::HashMap;
 
-use super::{Time, fields::Fields};
+use super::fields::Fields;
 use crate::{
-    event::Cpu,
-    spe::{Midr, Ticks},
+    base::{Cpu, Ticks, Time},
+    spe::Midr,
 };
 
 /// The models in the words of an `AUXTRACE_INFO` record. Its first version has two words, and none.

@@ -10,7 +10,7 @@ use super::{
     flaw::Flaw,
     instruction::{Flow, Instruction, Probing},
 };
-use crate::spe::Address;
+use crate::base::Address;
 
 const WORD: u64 = 4;
 const LINK_REGISTER: u16 = 30;

@@ -7,7 +7,7 @@ use super::{
     instruction::{Flow, Instruction},
     part::{Part, is_named_cold},
 };
-use crate::spe::Address;
+use crate::base::Address;
 
 /// A direct call or jump, or bytes that look like one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

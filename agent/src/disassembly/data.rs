@@ -1,7 +1,7 @@
 //! Finds data among a function's code that reads as an exit. A probe there would change it.
 
 use super::instruction::{Flow, Instruction, index_of};
-use crate::spe::Address;
+use crate::base::Address;
 
 /// The first exit that nothing leads to, and that follows an address which the code takes.
 pub fn false_exit(code: &[Instruction]) -> Option<Address> {

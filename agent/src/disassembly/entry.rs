@@ -7,7 +7,7 @@ use super::{
     part::Part,
     reach::Reach,
 };
-use crate::spe::Address;
+use crate::base::Address;
 
 /// Takes the earliest instruction that will do, since a loop that holds it holds the later too.
 pub fn choose(reach: &Reach, is_go: bool) -> Result<Entry, Flaw> {

@@ -1,6 +1,6 @@
 //! The reasons for which a function is refused.
 
-use crate::spe::Address;
+use crate::base::Address;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Flaw {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{Machine, Spot, Text, arm64, flaw::Flaw, x86};
-use crate::spe::Address;
+use crate::base::Address;
 
 const LONGEST_INSTRUCTION: u64 = 15;
 

@@ -17,7 +17,7 @@ use std::ops::Range;
 
 pub use self::callers::{Branch, ReturnSite, branches_to, return_sites};
 use self::{flaw::Flaw, part::Part, reach::Reach};
-use crate::spe::Address;
+use crate::base::Address;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Machine {

@@ -8,9 +8,9 @@ use super::{
     frame::Depths,
     instruction::{self, Flow, Instruction},
 };
-use crate::{
-    spe::Address,
-    symbol::demangle::{LinkerName, Piece},
+use crate::base::{
+    Address,
+    demangle::{LinkerName, Piece},
 };
 
 /// On arm64 with every protection: `bti`, `adrp`, `ldr`, `add`, `autia1716`, `br`.

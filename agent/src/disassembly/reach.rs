@@ -6,7 +6,7 @@ use super::{
     instruction::{Flow, Instruction},
     part::{self, Part},
 };
-use crate::spe::Address;
+use crate::base::Address;
 
 /// Past this many exits in other functions, a tail jump is not followed if it can be the exit.
 const FOREIGN_EXITS: usize = 64;

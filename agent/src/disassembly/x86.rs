@@ -10,7 +10,7 @@ use super::{
     flaw::Flaw,
     instruction::{Flow, Instruction, Probing},
 };
-use crate::spe::Address;
+use crate::base::Address;
 
 /// How many instructions a compiler may put between reading a jump table and the jump.
 const LOOK_BACK: usize = 24;

@@ -16,10 +16,11 @@ use super::{
     facts::{CONFIDENTIALITY, Facts, setting},
 };
 use crate::{
+    base::Process,
     perf::Counters,
     probe::{Calibrator, OtherProbes, trial},
     symbol::{KernelSymbols, kallsyms},
-    target::{Filter, Kernel, KernelFunction, Process},
+    target::{Filter, Kernel, KernelFunction},
 };
 
 /// Gives the agent's idle targets.

@@ -10,7 +10,8 @@ use super::{
     facts::setting,
 };
 use crate::{
-    event::{Code, Cpu, CpuSet},
+    base::{Cpu, CpuSet},
+    event::Code,
     perf::{
         self, SpeCpus,
         trial::{self, Counted, MissingSpe},

@@ -8,9 +8,12 @@ use super::{
     check::Id,
     examiner::{Examiner, Gained, borrowed},
 };
-use crate::probe::{
-    Hook, KernelBtf,
-    trial::{self, CALLS, Hooked, Trial},
+use crate::{
+    probe::{
+        Hook,
+        trial::{self, CALLS, Hooked, Trial},
+    },
+    sys::bpf::KernelBtf,
 };
 
 pub fn examine(examiner: &mut Examiner, host: &Host, idle: Gained<&Idle>) {

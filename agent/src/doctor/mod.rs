@@ -24,8 +24,8 @@ use self_test::Comparison;
 pub use verdict::Verdict;
 
 use crate::{
-    event::{Event, Pmus, Resolver, Topology},
-    perf::tracefs,
+    event::{Event, Pmus, Resolver},
+    sys::{Topology, tracefs},
 };
 
 pub struct Examination {

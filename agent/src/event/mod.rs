@@ -1,6 +1,5 @@
 //! From perf's event syntax to what `perf_event_open` takes.
 
-mod cpus;
 pub mod generic;
 mod pmu;
 mod resolve;
@@ -9,12 +8,13 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 
-pub use cpus::{Cpu, CpuSet, Topology};
 pub use generic::Code;
 pub use pmu::{Pmu, Pmus};
 pub use resolve::Resolver;
 pub use spe::SpeEvent;
 pub use syntax::Modifiers;
+
+use crate::base::CpuSet;
 
 /// The `config` words of `perf_event_attr`.
 pub type Config = [u64; 4];

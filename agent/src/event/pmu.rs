@@ -7,7 +7,8 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Config, Cpu, CpuSet, Unit};
+use super::{Config, Unit};
+use crate::base::{Cpu, CpuSet};
 
 /// Beside an event's file, these hold its properties.
 const PROPERTY_SUFFIXES: [&str; 4] = [".scale", ".unit", ".per-pkg", ".snapshot"];

@@ -6,10 +6,11 @@ use agent_common::MAX_EVENTS;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::{
-    Code, Config, CpuSet, Event, EventId, Modifiers, Pmu, Pmus, Selected, Selection, Unit, generic,
+    Code, Config, Event, EventId, Modifiers, Pmu, Pmus, Selected, Selection, Unit, generic,
     pmu::config_word,
     syntax::{self, Form, Term},
 };
+use crate::base::CpuSet;
 
 const CALLS: &str = "calls";
 const LOST_CALLS: &str = "lost-calls";

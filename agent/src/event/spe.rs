@@ -3,10 +3,11 @@
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{
-    Config, CpuSet, Modifiers, Pmu, Pmus,
+    Config, Modifiers, Pmu, Pmus,
     pmu::config_word,
     syntax::{self, Form, Term},
 };
+use crate::base::CpuSet;
 
 const TIMESTAMPS: &str = "ts_enable";
 

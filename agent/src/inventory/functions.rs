@@ -5,8 +5,9 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use crate::{
+    base::Process,
     output::Listing,
-    target::{self, BlindSpot, Filter, Kernel, Pattern, Probeable, Process, UserSpec},
+    target::{self, BlindSpot, Filter, Kernel, Pattern, Probeable, UserSpec},
 };
 
 pub fn functions(pattern: Option<&str>, pids: &[String]) -> Result<Vec<Listing>> {

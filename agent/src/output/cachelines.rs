@@ -9,12 +9,11 @@ use super::{
     report::{Number, counted},
 };
 use crate::{
-    event::CpuSet,
+    base::{CpuSet, Thread},
     profile::{
         drill::{Contended, Part, Sharing, Traffic, Users},
         share,
     },
-    spe::Thread,
 };
 
 /// A longer list is given as a count.

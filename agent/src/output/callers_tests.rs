@@ -4,9 +4,9 @@ use agent_common::Reading;
 
 use super::{tests::layout, *};
 use crate::{
+    base::Slot,
     event::EventId,
     profile::{Bias, Block, Count, Measured, Method, Status},
-    target::Slot,
 };
 
 /// Each call takes these cycles and half as many instructions, besides the probes' 100 of each.

@@ -5,13 +5,12 @@ use super::{
     tests::{CALLS, layout, print, report},
 };
 use crate::{
-    event::Cpu,
+    base::{Address, Cpu, Process, Slot, Thread, Ticks},
     profile::{
         Callee, Joiner, Report, Sample, Spot, WindowsFor,
         drill::{Access, Contention, Key, Label},
     },
-    spe::{self, Address, Kind, Kinds, Level, Operation, Record, SourceTable, Thread, Ticks},
-    target::{Process, Slot},
+    spe::{self, Kind, Kinds, Level, Operation, Record, SourceTable},
 };
 
 const CODE: u64 = 0xffff << 48;

@@ -37,7 +37,7 @@ use std::{
 use anyhow::{Context, Result};
 pub use listing::Listing;
 use notes::printable;
-pub use notes::{Notes, log};
+pub use notes::{Logger, Notes, log};
 pub use printer::{Printer, Sink};
 
 use crate::{event::Selection, profile::Report, target::Label};

@@ -186,6 +186,23 @@ pub fn log(text: &str) {
     }
 }
 
+/// Passes on what the layers below `output` log, but nothing of other crates.
+pub struct Logger;
+
+impl log::Log for Logger {
+    fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
+        metadata.target().starts_with(env!("CARGO_CRATE_NAME"))
+    }
+
+    fn log(&self, record: &log::Record<'_>) {
+        if self.enabled(record.metadata()) {
+            log(&format!("{}\n", record.args()));
+        }
+    }
+
+    fn flush(&self) {}
+}
+
 /// That of the messages, if they have one.
 pub(super) fn spool() -> Option<Spool> {
     spooled().as_ref().map(|spooled| spooled.spool.clone())

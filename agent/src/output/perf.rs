@@ -7,9 +7,9 @@ use super::{
     rows::{self, Row},
 };
 use crate::{
-    event::{Cpu, Unit},
+    base::{Cpu, Slot},
+    event::Unit,
     profile::{Block, Report, Scope, Status},
-    target::Slot,
 };
 
 struct Line {

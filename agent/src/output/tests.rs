@@ -4,13 +4,14 @@ use agent_common::{Odds, Reading, Window};
 
 use super::*;
 use crate::{
-    event::{Code, Cpu, CpuSet, Event, EventId, Modifiers, Selected, Unit},
+    base::{Address, Cpu, CpuSet, Monotonic, ProgramId, Slot, Ticks},
+    event::{Code, Event, EventId, Modifiers, Selected, Unit},
     profile::{
         Bias, Block, ClockMap, ClockPair, Count, Coverage, Gathered, Joiner, Measured, Memory,
-        Method, Monotonic, Sample, Sampling, Status, WindowsFor,
+        Method, Sample, Sampling, Status, WindowsFor,
     },
-    spe::{Access, Address, Operation, Record, SourceTable, Ticks},
-    target::{BlindSpot, Home, ProgramId, Slot},
+    spe::{Access, Operation, Record, SourceTable},
+    target::{BlindSpot, Home},
 };
 
 pub(super) const CALLS: u64 = 1000;

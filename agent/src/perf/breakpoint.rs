@@ -18,14 +18,11 @@ use nix::errno::Errno;
 use perf_event_open_sys::bindings::{PERF_TYPE_TRACEPOINT, perf_event_attr};
 pub use uprobe_event::{Heirs, UprobeEvent};
 
-use super::{
-    descriptor::{Descriptor, attributes},
-    tracefs::Definition,
-};
+use super::descriptor::{Descriptor, attributes};
 use crate::{
-    event::Topology,
-    spe::Thread,
-    target::{KernelFunction, Process},
+    base::{Process, Thread},
+    sys::{Topology, tracefs::Definition},
+    target::KernelFunction,
 };
 
 /// The `retprobe` term of both PMUs.
@@ -217,7 +214,7 @@ fn explain(number: i32, kind: Kind, what: &str) -> anyhow::Error {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::spe::Address;
+    use crate::base::Address;
 
     #[test]
     fn only_duplicates_need_more_than_a_name() {

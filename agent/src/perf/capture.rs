@@ -8,13 +8,11 @@ use super::{
     Drained, Scope, TimeConversion, Wishes, Witnesses,
     descriptor::Descriptor,
     lane::{Lane, Subject},
-    open_files,
     wakeups::Wakeups,
 };
 use crate::{
-    event::{Cpu, CpuSet, Topology},
-    spe::Thread,
-    target::Process,
+    base::{Cpu, CpuSet, Process, Thread},
+    sys::{Topology, open_files},
 };
 
 /// How often to look for threads that began meanwhile. A process may never stop starting them.

@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 use nix::time::{ClockId, clock_gettime};
 
 use crate::{
-    profile::{ClockPair, Monotonic},
-    spe::Ticks,
+    base::{Monotonic, Ticks},
+    profile::ClockPair,
 };
 
 /// The tightest of several tries is one that no interrupt or cache miss got into.

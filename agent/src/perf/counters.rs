@@ -10,7 +10,8 @@ use anyhow::{Result, ensure};
 
 use super::packing::{Packed, Packer, Sharing};
 use crate::{
-    event::{Cpu, CpuSet, Event, EventId},
+    base::{Cpu, CpuSet},
+    event::{Event, EventId},
     profile::{Places, Turn},
 };
 

@@ -10,7 +10,7 @@ use std::{
 use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::{PERF_RECORD_LOST, perf_event_mmap_page};
 
-use super::page_size;
+use crate::sys::page_size;
 
 const DATA_HEAD: usize = offset_of!(perf_event_mmap_page, data_head);
 const DATA_TAIL: usize = offset_of!(perf_event_mmap_page, data_tail);

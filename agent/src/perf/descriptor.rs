@@ -13,9 +13,8 @@ use nix::errno::Errno;
 use perf_event_open_sys::{self as sys, bindings, bindings::perf_event_attr};
 
 use crate::{
-    event::{Config, Cpu},
-    spe::Thread,
-    target::Process,
+    base::{Cpu, Process, Thread},
+    event::Config,
 };
 
 pub struct Descriptor(File);

@@ -5,7 +5,10 @@ use nix::errno::Errno;
 use perf_event_open_sys::bindings::perf_event_attr;
 
 use super::descriptor::{Descriptor, attributes, explain};
-use crate::event::{Code, Cpu, Event, EventId, Modifiers, generic};
+use crate::{
+    base::Cpu,
+    event::{Code, Event, EventId, Modifiers, generic},
+};
 
 /// These mean that the host lacks an event, which is no reason to stop.
 const UNSUPPORTED: [Errno; 5] =

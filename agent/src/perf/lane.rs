@@ -10,11 +10,13 @@ use super::{
     data_ring::DataRing,
     descriptor::{Descriptor, explain},
     limits::LOCKED_MEMORY_REMEDY,
-    page_size,
     ring::{Drained, Ring},
     wishes::{self, Wishes},
 };
-use crate::{event::Cpu, spe::Thread};
+use crate::{
+    base::{Cpu, Thread},
+    sys::page_size,
+};
 
 pub struct Lane {
     pub cpu: Cpu,

@@ -9,7 +9,7 @@ use caps::{
 };
 use nix::sys::resource::{Resource, getrlimit};
 
-use super::page_size;
+use crate::sys::page_size;
 
 const USUAL_DATA_BYTES: usize = 512 << 10;
 const USUAL_AUX_BYTES: usize = 4 << 20;

@@ -4,9 +4,8 @@ use anyhow::Result;
 
 use super::sideband::{SidebandRings, Stamped, Subjects};
 use crate::{
+    base::{Cpu, CpuSet, Monotonic},
     datafile::{MapRecord, Sideband, Task},
-    event::{Cpu, CpuSet},
-    profile::Monotonic,
     symbol::{Backing, Change, Mapped, Mapping},
 };
 
@@ -59,9 +58,8 @@ fn change(sideband: Sideband) -> Option<Change> {
 mod tests {
     use super::*;
     use crate::{
-        spe::{Address, Thread},
+        base::{Address, Process, Thread},
         symbol::{FileId, Inode},
-        target::Process,
     };
 
     fn parse(record: &[u64]) -> Option<(Monotonic, Change)> {

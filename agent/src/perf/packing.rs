@@ -6,7 +6,8 @@ use anyhow::{Result, bail};
 
 use super::group::{Counter, Group, Unit};
 use crate::{
-    event::{Cpu, Event, EventId, Modifiers},
+    base::Cpu,
+    event::{Event, EventId, Modifiers},
     profile::Places,
 };
 

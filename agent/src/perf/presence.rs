@@ -13,7 +13,7 @@ use nix::{
 use tokio::net::unix::pipe::Receiver;
 
 use super::{descriptor::Descriptor, group::Counter};
-use crate::event::{Cpu, CpuSet};
+use crate::base::{Cpu, CpuSet};
 
 /// An event that counts nothing, and so shows only whether its CPU's events still run.
 pub struct Witness {

@@ -48,11 +48,6 @@ pub struct Trouble {
     pub collided: bool,
 }
 
-pub fn page_size() -> usize {
-    let size = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE);
-    size.ok().flatten().expect("Linux has a page size") as usize
-}
-
 impl Ring {
     /// `aux_bytes` is a power-of-two number of pages.
     pub fn map(event: &impl AsFd, aux_bytes: usize) -> io::Result<Self> {

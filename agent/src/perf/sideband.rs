@@ -13,13 +13,13 @@ use perf_event_open_sys::bindings;
 use super::{
     data_ring::DataRing,
     descriptor::{Descriptor, attributes, explain},
-    page_size,
 };
 use crate::{
+    base::{Cpu, CpuSet, Monotonic},
     datafile::Sideband,
-    event::{Code, Cpu, CpuSet},
-    profile::Monotonic,
+    event::Code,
     symbol::Mapped,
+    sys::page_size,
 };
 
 /// A record, or nothing in the place of some that were lost.

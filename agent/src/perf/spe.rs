@@ -6,13 +6,15 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::{
     descriptor::{Descriptor, attributes, explain},
-    ring::{Ring, page_size},
+    ring::Ring,
     trial::MissingSpe,
 };
 use crate::{
-    event::{Config, Cpu, CpuSet, Pmu, Pmus},
+    base::{Cpu, CpuSet},
+    event::{Config, Pmu, Pmus},
     profile::Sampling,
     spe::{Decoder, Midr, Record, SourceTable},
+    sys::page_size,
 };
 
 /// The hardware drops a period's low eight bits.

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use nix::errno::Errno;
 
 use super::descriptor::{Descriptor, attributes};
-use crate::event::{Code, Cpu};
+use crate::{base::Cpu, event::Code};
 
 /// It belongs to a CPU. A thread's event would make every context switch dearer for a second.
 pub struct Timer(Descriptor);

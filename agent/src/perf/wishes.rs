@@ -7,8 +7,8 @@ use super::{
     limits::RingSizes,
 };
 use crate::{
-    event::{Code, Cpu, CpuSet, Modifiers, SpeEvent},
-    target::Process,
+    base::{Cpu, CpuSet, Process},
+    event::{Code, Modifiers, SpeEvent},
 };
 
 /// Every record ends with these.

@@ -11,14 +11,11 @@ use agent_common::Skips;
 use anyhow::{Context, Result};
 use nix::errno::Errno;
 
-use super::{
-    BtfFunction, ProgramInfo, Refusal,
-    info::{Runs, missed_hits},
-    sys::{self, Purpose, Traced},
-};
+use super::Refusal;
 use crate::{
+    base::Address,
     perf::Breakpoint,
-    spe::Address,
+    sys::bpf::{self, BtfFunction, ProgramInfo, Purpose, Runs, Traced, missed_hits},
     target::{Code, Exits, Program, UserFunction},
 };
 
@@ -134,7 +131,7 @@ impl Probes {
         for (program, purpose) in programs.iter().zip([entry, exit]).rev() {
             probes.hold(Refusal::of(
                 "attach",
-                sys::link_traced(program.as_fd(), purpose, cookie),
+                bpf::link_traced(program.as_fd(), purpose, cookie),
                 target,
             )?);
         }
@@ -148,7 +145,7 @@ impl Probes {
     }
 
     pub(super) fn link(&mut self, program: &OwnedFd, event: Breakpoint, cookie: u64) -> Result<()> {
-        let link = sys::link_breakpoint(program.as_fd(), event.as_fd(), cookie);
+        let link = bpf::link_breakpoint(program.as_fd(), event.as_fd(), cookie);
         self.hold(event);
         let link = Arc::new(Refusal::of("attach", link, None)?);
         self.kprobes.extend((self.hook == Hook::Kprobe).then(|| Arc::clone(&link)));

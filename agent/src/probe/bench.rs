@@ -7,9 +7,8 @@ use anyhow::{Context, Result};
 
 use super::Meter;
 use crate::{
-    event::Cpu,
+    base::{Cpu, Slot},
     profile::{Change, Ledger, Scope, Spread, Sums},
-    target::Slot,
 };
 
 const BATCHES: usize = 15;

@@ -14,9 +14,9 @@ use super::{
     bench::{Bench, Spreads, less, nanoseconds},
 };
 use crate::{
-    event::{Cpu, CpuSet},
+    base::{Cpu, CpuSet, Slot},
     profile::{Bias, Calibration, ProbeCost, Spread},
-    target::{KernelFunction, Slot},
+    target::KernelFunction,
 };
 
 /// A batch is short, so that most meet no interrupt and their median is clean.

@@ -7,8 +7,10 @@ use std::{os::fd::AsFd, ptr, slice};
 use libbpf_rs::{Program, libbpf_sys::bpf_prog_info};
 use nix::errno::Errno;
 
-use super::{ProgramInfo, checked, info};
-use crate::target::ProgramId;
+use crate::{
+    base::ProgramId,
+    sys::bpf::{self, ProgramInfo, with_errno},
+};
 
 /// Up to its last array. perf refuses more than it knows of, and needs none of what follows.
 const INFO_SIZE: usize = std::mem::offset_of!(bpf_prog_info, run_time_ns);
@@ -26,9 +28,9 @@ pub struct Description {
 
 impl Description {
     pub fn of(id: ProgramId) -> Result<Self, Errno> {
-        let program = checked(Program::fd_from_id(id.0))?;
+        let program = with_errno(Program::fd_from_id(id.0))?;
         // With the lengths of all arrays, and no buffer for any.
-        let counts = info::counts(program.as_fd())?;
+        let counts = bpf::counts(program.as_fd())?;
         let mut request = bpf_prog_info { xlated_prog_len: 0, nr_map_ids: 0, ..counts };
         let (mut described, mut data_size, mut bits) = (request, 0, 0);
         for (bit, pointer, size) in arrays(&mut described) {
@@ -41,7 +43,7 @@ impl Description {
             *wanted.1 = start + *placed.1;
         }
         // SAFETY: each array has its own part of `data`, of the size that the request states.
-        unsafe { info::query(program.as_fd(), request) }?;
+        unsafe { bpf::query(program.as_fd(), request) }?;
         // SAFETY: this much of the struct has no padding.
         let info = unsafe { slice::from_raw_parts(ptr::from_ref(&described).cast(), INFO_SIZE) };
         Ok(Self {

@@ -8,10 +8,10 @@ use anyhow::{Context, Result};
 
 use super::Hook;
 use crate::{
+    base::{Address, Process},
     disassembly::{Entry, Survey},
-    spe::Address,
     symbol::{Binary, Mapped, Mapping},
-    target::{Exits, Process, UserFunction},
+    target::{Exits, UserFunction},
 };
 
 /// Where the return instruction is in both functions.

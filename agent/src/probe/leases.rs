@@ -20,8 +20,10 @@ use nix::{
 };
 use tokio::signal::unix::{self, Signal, SignalKind};
 
-use super::sys;
-use crate::symbol::{Binary, RealInode};
+use crate::{
+    symbol::{Binary, RealInode},
+    sys::lease,
+};
 
 /// Unlike the usual `SIGIO`, it ends no process.
 const SIGNAL: i32 = libc::SIGURG;
@@ -60,7 +62,7 @@ impl Leases {
                  or name a process with -p; --force takes the risk"
             )
         };
-        let is_leased = match sys::take_lease(file.as_fd(), SIGNAL) {
+        let is_leased = match lease::take_lease(file.as_fd(), SIGNAL) {
             Ok(()) => true,
             Err(_) if !is_needed => false,
             Err(Errno::EAGAIN) if is_on_a_server(&file) => {
@@ -118,31 +120,31 @@ impl Leases {
         let is_opposed = |(_, file): &&(_, File)| {
             // Taking a lease again fails while a writer waits, but does not mend a broken one.
             !succeeds_within(GIVES_UP_WITHIN, || take(file)) || {
-                sys::release_lease(file.as_fd());
+                lease::release_lease(file.as_fd());
                 !take(file)
             }
         };
         let mut broken =
-            self.leased.iter().filter(|(_, file)| !sys::has_intact_lease(file.as_fd()));
+            self.leased.iter().filter(|(_, file)| !lease::has_intact_lease(file.as_fd()));
         self.unleased.iter_mut().any(is_changed)
             || broken.any(|lease| is_opposed(&lease) || !lease.0.is_unchanged())
     }
 
     /// Lets writers in, so no uprobe may be left. Fails unless they leave the code as it was.
     pub fn admit_writers(&self) -> Result<(), Overwritten> {
-        self.leased.iter().for_each(|(_, file)| sys::release_lease(file.as_fd()));
+        self.leased.iter().for_each(|(_, file)| lease::release_lease(file.as_fd()));
         let are_closed =
             succeeds_within(CLOSES_WITHIN, || self.leased.iter().all(|it| take(&it.1)));
         if are_closed && self.binaries().all(|binary| binary.is_unchanged()) {
             return Ok(());
         }
-        self.leased.iter().for_each(|(_, file)| sys::release_lease(file.as_fd()));
+        self.leased.iter().for_each(|(_, file)| lease::release_lease(file.as_fd()));
         Err(Overwritten)
     }
 }
 
 fn take(file: &File) -> bool {
-    sys::take_lease(file.as_fd(), SIGNAL).is_ok()
+    lease::take_lease(file.as_fd(), SIGNAL).is_ok()
 }
 
 fn modified(binary: &Binary) -> Option<SystemTime> {

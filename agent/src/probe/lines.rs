@@ -10,10 +10,10 @@ use libbpf_rs::{
 };
 use nix::errno::Errno;
 
-use super::{ProgramInfo, checked, info, raw_btf};
 use crate::{
+    base::ProgramId,
     symbol::{BpfLines, BtfStrings, JitedLines},
-    target::ProgramId,
+    sys::bpf::{self, ProgramInfo, raw_btf, with_errno},
 };
 
 const RECORD_SIZE: usize = size_of::<bpf_line_info>();
@@ -21,8 +21,8 @@ const RECORD_SIZE: usize = size_of::<bpf_line_info>();
 impl BpfLines {
     /// It finds no line if the program was loaded without any, or the kernel hides addresses.
     pub fn of_loaded(id: ProgramId) -> Result<Self, Errno> {
-        let program = checked(Program::fd_from_id(id.0))?;
-        let counts = info::counts(program.as_fd())?;
+        let program = with_errno(Program::fd_from_id(id.0))?;
+        let counts = bpf::counts(program.as_fd())?;
         let mut starts = vec![0u64; counts.nr_jited_line_info as usize];
         let mut records = vec![0u8; counts.nr_line_info as usize * RECORD_SIZE];
         let request = bpf_prog_info {
@@ -35,7 +35,7 @@ impl BpfLines {
             ..Default::default()
         };
         // SAFETY: both buffers have the lengths that the request states.
-        unsafe { info::query(program.as_fd(), request) }?;
+        unsafe { bpf::query(program.as_fd(), request) }?;
 
         let functions = ProgramInfo::of(program.as_fd())?.code;
         let strings =

@@ -15,12 +15,13 @@ use nix::errno::Errno;
 use rangemap::RangeSet;
 
 use super::{
-    checked,
     maps::create_map,
     peek::{Kernel, Object, Peek},
-    sys,
 };
-use crate::spe::Address;
+use crate::{
+    base::Address,
+    sys::bpf::{self, with_errno},
+};
 
 const NOT_ALLOWED: &str = "cannot open the BPF maps; this needs CAP_SYS_ADMIN";
 const UNKNOWN_LAYOUT: &str = "this kernel keeps its BPF maps in a way that spe-agent does not know";
@@ -54,8 +55,8 @@ pub fn map_ranges() -> Result<Vec<BpfMapRange>> {
     let finder = Finder::new(&kernel).context(UNKNOWN_LAYOUT)?;
     let cpu_offsets = LazyCell::new(|| finder.cpu_offsets().unwrap_or_default());
     let mut ranges = Vec::new();
-    for id in sys::map_ids().context(NOT_ALLOWED)? {
-        let handle = match checked(MapHandle::from_map_id(id)) {
+    for id in bpf::map_ids().context(NOT_ALLOWED)? {
+        let handle = match with_errno(MapHandle::from_map_id(id)) {
             Err(Errno::ENOENT) => continue,
             opened => opened.context(NOT_ALLOWED)?,
         };

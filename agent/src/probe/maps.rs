@@ -15,10 +15,10 @@ use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType, libbpf_sys::bpf_map_creat
 
 use super::{object::Unlinked, rows::Rows, words::PerCpuWords};
 use crate::{
-    event::{Cpu, CpuSet},
-    perf::{Counters, page_size},
+    base::{Cpu, CpuSet, Slot},
+    perf::Counters,
     profile::{MapLayout, Owner},
-    target::Slot,
+    sys::page_size,
 };
 
 /// Of the kernel's memory, which cannot be swapped out.

@@ -11,15 +11,15 @@ use super::{
     object::Unlinked,
     on_one_of,
     pair::Pairs,
-    sys::Purpose,
     threads::Threads,
 };
 use crate::{
-    event::{Cpu, CpuSet, Event},
+    base::{Address, Cpu, CpuSet, Slot},
+    event::Event,
     perf::{Counters, Sharing},
     profile::{MapLayout, Owner, Turn},
-    spe::Address,
-    target::{Code, Program, Slot},
+    sys::bpf::Purpose,
+    target::{Code, Program},
 };
 
 const NEEDS: &str = "cannot set the probes up; this needs CAP_SYS_ADMIN and Linux 6.1 or later";

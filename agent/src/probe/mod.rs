@@ -6,12 +6,10 @@
 
 mod attached;
 mod bench;
-mod btf;
 mod calibrate;
 mod descendants;
 mod description;
 mod idle;
-mod info;
 mod interrupts;
 mod leases;
 mod lines;
@@ -29,7 +27,6 @@ mod rows;
 mod shared_words;
 mod subject;
 mod switch;
-mod sys;
 mod threads;
 mod tracing;
 pub mod trial;
@@ -37,25 +34,20 @@ mod words;
 
 pub use attached::{Hook, Probes};
 pub use bench::Bench;
-pub use btf::{BtfFunction, KernelBtf, raw_btf};
 pub use calibrate::{Calibrator, on_one_of};
 pub use descendants::Descendants;
 pub use description::Description;
-pub use info::{ProgramInfo, program_ids_after};
 pub use interrupts::InterruptProbes;
 pub use leases::{Leases, Overwritten};
-use libbpf_rs::{PrintCallback, PrintLevel};
 pub use links::OtherProbes;
 pub use map_ranges::{BpfMapRange, map_ranges};
 pub use maps::{Sizes, WindowLog};
 pub use meter::Meter;
 pub use moves::{Moved, Moves};
-use nix::errno::Errno;
 use refusal::Refusal;
 use subject::Programs;
 pub use subject::Subject;
 pub use switch::BareSwitch;
-pub use sys::hold_statistics_on;
 pub use threads::{CallerRows, Point, Reach, ThreadPlan, Threads, UprobePlan, points};
 pub use tracing::Tracing;
 
@@ -75,15 +67,3 @@ static THREADS: &[u8] = object!("threads");
 static CALLERS: &[u8] = object!("callers");
 static MOVES: &[u8] = object!("moves");
 static CALIBRATION: &[u8] = object!("calibration");
-
-/// Shows libbpf's messages, the verifier's log among them, or hides them.
-pub fn show_log(shown: bool) {
-    let print: PrintCallback = |_, message| crate::output::log(&message);
-    libbpf_rs::set_print(shown.then_some((PrintLevel::Info, print)));
-}
-
-/// The errno behind a libbpf call that has just returned. Its error type keeps only a rough kind.
-pub fn checked<T>(result: libbpf_rs::Result<T>) -> Result<T, Errno> {
-    let errno = Errno::last();
-    result.map_err(|_| errno)
-}

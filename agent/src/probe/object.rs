@@ -18,10 +18,8 @@ use libbpf_rs::{
 };
 use nix::errno::Errno;
 
-use super::{
-    Refusal,
-    sys::{self, Purpose},
-};
+use super::Refusal;
+use crate::sys::bpf::{self, Purpose};
 
 /// An object whose maps are being made.
 pub struct Unlinked {
@@ -81,14 +79,14 @@ impl Unlinked {
             if map.section_kind() == EbpfSectionKind::Rodata {
                 let handle = MapHandle::from_map_id(data.info()?.id())?;
                 handle.update(&[0; 4], map.data(), MapFlags::ANY)?;
-                sys::freeze(handle.as_fd())?;
+                bpf::freeze(handle.as_fd())?;
             }
         }
         let Self { mut object, made } = self;
         // Without global functions: a loop's callback must be static, whatever its symbol says.
         let features = BtfFeatures::new(true, false, true, true, true, true, true, true);
         let btf = object.fixup_and_sanitize_btf(&features)?.context("the probes lack BTF")?;
-        let btf = Refusal::of("load", sys::load_btf(&btf.to_bytes()), None)?;
+        let btf = Refusal::of("load", bpf::load_btf(&btf.to_bytes()), None)?;
 
         let text: HashSet<_> = object.functions.keys().map(|&(section, _)| section).collect();
         let maps = made.iter().map(|(name, fd, map)| (name.as_str(), fd.as_raw_fd(), map));
@@ -134,8 +132,8 @@ impl Linked {
         }
         let mut log = libbpf_rs::get_print().map(|_| String::new());
         let result =
-            sys::load_program(&function, &program.license, self.btf.as_fd(), purpose, log.as_mut());
-        log.as_deref().map(crate::output::log);
+            bpf::load_program(&function, &program.license, self.btf.as_fd(), purpose, log.as_mut());
+        log.iter().filter(|log| !log.is_empty()).for_each(|log| log::info!("{}", log.trim_end()));
         result
     }
 }

@@ -6,13 +6,12 @@ use agent_common::{Features, Path, Settings};
 use anyhow::Result;
 use nix::errno::Errno;
 
-use super::{
-    Hook, Probes,
-    object::Linked,
-    rows::Rows,
-    sys::{Purpose, Traced},
+use super::{Hook, Probes, object::Linked, rows::Rows};
+use crate::{
+    base::Slot,
+    sys::bpf::{Purpose, Traced},
+    target::Program,
 };
-use crate::target::{Program, Slot};
 
 pub struct Pairs {
     pub object: Linked,

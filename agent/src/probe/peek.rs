@@ -14,8 +14,7 @@ use libbpf_rs::{
 };
 pub use program::Peek;
 
-use super::ProgramInfo;
-use crate::symbol::HIDDEN_ADDRESSES;
+use crate::{symbol::HIDDEN_ADDRESSES, sys::bpf::ProgramInfo};
 
 pub struct Kernel {
     memory: Peek,

@@ -9,7 +9,7 @@ use anyhow::Result;
 use libbpf_rs::{MapHandle, MapType, libbpf_sys::BPF_F_MMAPABLE};
 
 use super::{maps::create_map, object::Variables, shared_words::SharedWords};
-use crate::{event::CpuSet, target::Slot};
+use crate::base::{CpuSet, Slot};
 
 /// No two CPUs may share a cache line, or the pair of lines that some cores fetch together.
 const GAP_BYTES: usize = 128;

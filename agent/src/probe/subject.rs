@@ -8,16 +8,12 @@ use std::{
 use agent_common::{NESTED_CALLS, threads::Gate};
 use anyhow::{Context, Result};
 
-use super::{
-    CALIBRATION, Hook, Meter, Probes, Reach, Refusal, idle,
-    info::Runs,
-    object::Unlinked,
-    points,
-    sys::{self, Purpose},
-};
+use super::{CALIBRATION, Hook, Meter, Probes, Reach, Refusal, idle, object::Unlinked, points};
 use crate::{
+    base::Slot,
     profile::Statistics,
-    target::{Code, KernelFunction, Program, Slot},
+    sys::bpf::{self, Purpose, Runs},
+    target::{Code, KernelFunction, Program},
 };
 
 const FAILED: &str = "cannot run the calibration target";
@@ -73,7 +69,7 @@ impl Programs {
     /// Tells by whether a run is counted, since the sysctl is only one way to switch them on.
     pub fn statistics(&self) -> Result<Statistics> {
         let before = Runs::of(self.empty.as_fd())?;
-        sys::test_filter(self.empty.as_fd(), 1).context(FAILED)?;
+        bpf::test_filter(self.empty.as_fd(), 1).context(FAILED)?;
         Ok(if Runs::of(self.empty.as_fd())?.timed > before.timed {
             Statistics::On
         } else {
@@ -133,9 +129,9 @@ impl Subject {
     /// Reads no clock, because that takes more instructions at some times than at others.
     pub fn call(&self, calls: u32) -> Result<()> {
         match &self.caller {
-            Caller::Program(program) => sys::test_filter(program.as_fd(), calls).map(drop),
+            Caller::Program(program) => bpf::test_filter(program.as_fd(), calls).map(drop),
             Caller::Kernel(tester) => {
-                (0..calls).try_for_each(|_| sys::test_run(tester.as_fd(), &[]))
+                (0..calls).try_for_each(|_| bpf::test_run(tester.as_fd(), &[]))
             }
             Caller::User(function) => {
                 (0..calls).for_each(|_| function());
@@ -148,7 +144,7 @@ impl Subject {
     /// Calls it, and returns the mean time of a call.
     pub fn run(&self, calls: u32) -> Result<Duration> {
         if let Caller::Program(program) = &self.caller {
-            return sys::test_filter(program.as_fd(), calls).context(FAILED);
+            return bpf::test_filter(program.as_fd(), calls).context(FAILED);
         }
         let start = Instant::now();
         self.call(calls)?;

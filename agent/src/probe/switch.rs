@@ -11,13 +11,13 @@ use anyhow::{Context, Result};
 
 use super::{
     bench::{Batch, Bench, Spreads, less, nanoseconds},
-    sys,
     threads::Threads,
 };
 use crate::{
+    base::Slot,
     perf::UprobeEvent,
     profile::{Bias, Calibration, Spread, SwitchCost},
-    target::Slot,
+    sys::sched,
 };
 
 /// Many, because the kernel does some work only once in so many system calls.
@@ -105,7 +105,7 @@ fn with_partner<T>(
     work: impl FnOnce(&mut Partner) -> Result<T>,
 ) -> Result<T> {
     // A wake-up that sometimes preempts and sometimes does not would swamp the probe's cost.
-    sys::forgo_preempting().context("cannot set a thread's scheduling policy")?;
+    sched::forgo_preempting().context("cannot set a thread's scheduling policy")?;
     let ((mut inbox, requests), (answers, mut outbox)) = (io::pipe()?, io::pipe()?);
     thread::scope(|scope| {
         let serve = move || {

@@ -8,7 +8,8 @@ use anyhow::{Context, Result};
 use aya::maps::MapData;
 use libbpf_rs::libbpf_sys;
 
-use super::{object::Unlinked, sys::checked};
+use super::object::Unlinked;
+use crate::sys::bpf::checked;
 
 pub struct PerCpuWords {
     map: MapData,

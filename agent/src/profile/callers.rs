@@ -9,10 +9,7 @@ use agent_common::{Skips, threads::RowKey};
 use hashbrown::HashMap;
 
 use super::{Block, Change, Count, Ledger, MapLayout, Merge, Pooled, Status, Strata, Stratum};
-use crate::{
-    event::{Cpu, CpuSet},
-    target::Slot,
-};
+use crate::base::{Cpu, CpuSet, Slot};
 
 /// The name of the callers that got no row, and of those that cannot be known.
 pub const OTHER_CALLERS: &str = "[other]";

@@ -9,8 +9,8 @@ use agent_common::{
 
 use super::*;
 use crate::{
-    event::{Code, Cpu, CpuSet, Event, EventId, Modifiers, Unit},
-    target::Slot,
+    base::{Cpu, CpuSet, Slot},
+    event::{Code, Event, EventId, Modifiers, Unit},
 };
 
 const SHAPE: Shape = Shape {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ops::AddAssign};
 
 use super::share;
 use crate::{
-    datafile::EventIndex,
+    base::EventIndex,
     spe::{Events, Kind, Level},
 };
 

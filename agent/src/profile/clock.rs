@@ -5,14 +5,10 @@
 
 use std::{collections::VecDeque, mem};
 
-use crate::spe::Ticks;
+use crate::base::{Monotonic, Ticks};
 
 /// Enough to reach back to the start of any window that is still to be joined.
 const PAIRS_KEPT: usize = 1024;
-
-/// Nanoseconds of `CLOCK_MONOTONIC`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Monotonic(pub u64);
 
 /// Both clocks at one instant.
 #[derive(Clone, Copy, Debug)]

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::spe::Address;
+use crate::base::Address;
 
 const BLOCK_BYTES: u64 = 256;
 /// Few enough to stay in a cache.

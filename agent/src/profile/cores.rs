@@ -3,7 +3,10 @@
 use agent_common::{Tuning, threads::MAX_PROBE_LANES};
 
 use super::{Calibration, ProbeCost, Statistics, SwitchCost};
-use crate::event::{Cpu, CpuSet, EventId};
+use crate::{
+    base::{Cpu, CpuSet},
+    event::EventId,
+};
 
 /// Counts up for as long as groups of counters take turns.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -9,12 +9,10 @@ use std::{mem, ops::Range};
 use agent_common::threads::{Edge, EdgeKind, StackId};
 use hashbrown::HashMap;
 
-use super::{ClockMap, Details, Found, Joiner, Monotonic, Sample, WindowsFor, join::Inside};
+use super::{ClockMap, Details, Found, Joiner, Sample, WindowsFor, join::Inside};
 use crate::{
-    event::Cpu,
-    spe::{Address, Thread, Ticks},
+    base::{Address, Cpu, Monotonic, Process, Slot, Thread, Ticks},
     symbol::Location,
-    target::{Process, Slot},
 };
 
 /// What the join must know of a target.

@@ -7,10 +7,9 @@ use agent_common::{
 
 use super::*;
 use crate::{
-    event::Cpu,
-    spe::{Address, Kind, Level, Ticks},
+    base::{Address, Cpu, Monotonic, Slot, Ticks},
+    spe::{Kind, Level},
     symbol::Location,
-    target::Slot,
 };
 
 const TARGET: Slot = Slot(0);

@@ -33,12 +33,8 @@ pub use self::{
     sample::Sample,
 };
 use self::{pcs::PcCounts, queue::Queue, subset::Subset};
-use super::{ClockMap, Monotonic, WindowsFor, code_map::CodeMap};
-use crate::{
-    event::Cpu,
-    spe::{Address, Thread, Ticks},
-    target::Slot,
-};
+use super::{ClockMap, WindowsFor, code_map::CodeMap};
+use crate::base::{Address, Cpu, Monotonic, Slot, Thread, Ticks};
 
 /// A call window in SPE's clock.
 struct Span {

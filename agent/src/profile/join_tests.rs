@@ -6,9 +6,8 @@ use agent_common::{Odds, Window};
 
 use super::*;
 use crate::{
-    event::Cpu,
-    spe::{Address, Kind, Level, Thread, Ticks},
-    target::Slot,
+    base::{Address, Cpu, Monotonic, Slot, Thread, Ticks},
+    spe::{Kind, Level},
 };
 
 const TICK_NS: u64 = 40;

@@ -9,7 +9,7 @@ use agent_common::threads::{CallId, OpenCall, Shape, Shaped};
 use hashbrown::{HashMap, HashSet};
 
 use super::{Change, change::add_lanes};
-use crate::event::Cpu;
+use crate::base::Cpu;
 
 /// Those of one target.
 #[derive(Default)]

@@ -6,7 +6,10 @@ use super::{
     Bias, Block, Change, Class, Cores, Count, Coverage, Measured, Method, Pooled, Pools, Scope,
     Statistics, Status, Sums, Turn, View, ledger::Owner, pools::Pool, share,
 };
-use crate::event::{Cpu, Event, EventId};
+use crate::{
+    base::Cpu,
+    event::{Event, EventId},
+};
 
 /// What all targets have in common in one interval.
 pub struct Merge<'a> {

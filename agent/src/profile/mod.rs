@@ -40,7 +40,7 @@ pub use bias::{Bias, Calibration, InterruptCost, ProbeCost, Spread, Statistics, 
 pub use callers::{CallerLedger, OTHER_CALLERS, UNKNOWN_CALLER};
 pub use category::{Amount, Category, Counts, SpeEvent, Tlb};
 pub use change::{Change, Effort, Seen, Sums};
-pub use clock::{ClockMap, ClockPair, Monotonic};
+pub use clock::{ClockMap, ClockPair};
 pub use cores::{Class, Cores, Places, Turn};
 pub use count::{Count, Measured, Method};
 pub use follow::{Followed, Follower};

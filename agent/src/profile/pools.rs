@@ -9,7 +9,7 @@ use super::{
     change::add_lanes,
     long_calls::{Advances, Spent},
 };
-use crate::event::{Cpu, CpuSet};
+use crate::base::{Cpu, CpuSet};
 
 /// Which CPUs are reported, and how.
 pub struct View {

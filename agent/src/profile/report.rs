@@ -4,9 +4,10 @@ use std::{collections::BTreeMap, ops::AddAssign, time::Duration};
 
 use super::{Count, Histogram, Memory, Status, share};
 use crate::{
-    event::{Cpu, EventId},
+    base::{Cpu, Slot},
+    event::EventId,
     profile::drill::{Contention, Label},
-    target::{BlindSpot, Slot},
+    target::BlindSpot,
 };
 
 /// A target, on one CPU or on all that are counted.

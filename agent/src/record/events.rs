@@ -3,7 +3,8 @@
 use anyhow::{Context, Result, ensure};
 
 use crate::{
-    event::{CpuSet, Modifiers, Pmus, SpeEvent},
+    base::CpuSet,
+    event::{Modifiers, Pmus, SpeEvent},
     output::Notes,
     perf::{self, Privileges, SpeCpus},
 };

@@ -2,11 +2,7 @@
 
 use std::{ffi::OsString, path::PathBuf, str::FromStr, time::Duration};
 
-use crate::{
-    event::{Pmus, Topology},
-    perf::Wishes,
-    target::Filter,
-};
+use crate::{event::Pmus, perf::Wishes, sys::Topology, target::Filter};
 
 const YEAR: Duration = Duration::from_hours(365 * 24);
 

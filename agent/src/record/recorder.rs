@@ -13,11 +13,10 @@ use super::{
     snapshot::Trimmer,
 };
 use crate::{
+    base::{Process, Thread},
     datafile::{Conversion, Task},
     output::{Closed, Notes},
     perf::{Capture, Drained},
-    spe::Thread,
-    target::Process,
 };
 
 /// How much history explains snapshots: as much as the rings hold of samples, within these sizes.

@@ -3,9 +3,9 @@
 use hashbrown::HashMap;
 
 use crate::{
-    datafile::{Conversion, Time},
-    event::Cpu,
-    spe::{Records, Ticks},
+    base::{Cpu, Ticks, Time},
+    datafile::Conversion,
+    spe::Records,
 };
 
 /// A ring still holds what an earlier snapshot took, and can hold samples that are older than all

@@ -8,10 +8,10 @@ use super::{
     recorder::Recorder,
 };
 use crate::{
+    base::Process,
     output::Notes,
     perf::Scope,
     symbol::{BuildId, Cache, HIDDEN_ADDRESSES, KERNEL_NAME, VDSO_NAME},
-    target::Process,
 };
 
 impl Recorder {

@@ -12,7 +12,10 @@
 use std::{collections::VecDeque, mem};
 
 use super::{Scene, walker::pack_sample};
-use crate::datafile::{Chunk, Entry, Header, Ring, Sideband, Time};
+use crate::{
+    base::Time,
+    datafile::{Chunk, Entry, Header, Ring, Sideband},
+};
 
 /// For each thread. Threads wait for one another after a batch.
 const BATCH_BYTES: usize = 16 << 20;

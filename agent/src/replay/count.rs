@@ -23,7 +23,7 @@ use super::{
     walker::{Hit, Reached, Visitor, Walker},
 };
 use crate::{
-    datafile::Time,
+    base::Time,
     profile::{Amount, Category},
 };
 

@@ -12,12 +12,11 @@ use super::{
     walker::{Hit, Source, Visitor, Walker},
 };
 use crate::{
-    datafile::{Header, Sample, Time},
-    event::Cpu,
+    base::{Address, Cpu, Process, Thread, Time},
+    datafile::{Header, Sample},
     profile::Category,
-    spe::{Address, Record, Thread},
+    spe::Record,
     symbol::{FunctionIndex, Unknown},
-    target::Process,
 };
 
 pub trait Exporter {

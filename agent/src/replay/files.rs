@@ -7,10 +7,9 @@ use indexmap::IndexMap;
 
 use super::{Stage, holders::HolderIndex, spaces::Mapping};
 use crate::{
+    base::{Address, Process},
     datafile::{Header, MapRecord},
-    spe::Address,
     symbol::{ANONYMOUS, BuildId, Functions, KERNEL_NAME, Origin, VDSO_NAME, Variables},
-    target::Process,
 };
 
 /// How other names start that lead to no file of code.

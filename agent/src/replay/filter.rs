@@ -10,7 +10,10 @@ use super::{
     names::UNKNOWN,
     sites::Site,
 };
-use crate::{datafile::Time, event::CpuSet, spe::Thread, symbol::Origin, target::Process};
+use crate::{
+    base::{CpuSet, Process, Thread, Time},
+    symbol::Origin,
+};
 
 /// An empty list takes everything.
 #[derive(Default)]

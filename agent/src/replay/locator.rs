@@ -12,10 +12,8 @@ use super::{
     walker::{Hit, Reached},
 };
 use crate::{
-    datafile::{Mode, Time},
-    event::Cpu,
-    spe::{Address, Thread},
-    target::Process,
+    base::{Address, Cpu, Process, Thread, Time},
+    datafile::Mode,
 };
 
 const TENURES: usize = 2048;

@@ -10,7 +10,10 @@ use super::{
     spaces::{Mapping, SpaceIndex},
     versions::overlap,
 };
-use crate::{datafile::Time, spe::Address, symbol::Origin};
+use crate::{
+    base::{Address, Time},
+    symbol::Origin,
+};
 
 /// A program has no more segments of code than this.
 const MOST_SEGMENTS: usize = 4;

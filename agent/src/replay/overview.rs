@@ -8,7 +8,7 @@ use super::{
     Counted, Intervals, Query, Rank, Recording, SortKey, Table, count, latencies::latencies,
 };
 use crate::{
-    datafile::Time,
+    base::Time,
     profile::{Latencies, drill::Ranking},
 };
 

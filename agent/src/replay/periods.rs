@@ -4,7 +4,7 @@ use std::{ops::RangeInclusive, str::FromStr};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use crate::datafile::Time;
+use crate::base::Time;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Periods {

@@ -9,7 +9,10 @@ use super::{
     locator::{Depth, Who},
     walker::Hit,
 };
-use crate::{datafile::Time, profile::drill::Ranking, spe::Address};
+use crate::{
+    base::{Address, Time},
+    profile::drill::Ranking,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, clap::ValueEnum)]
 pub enum SortKey {

@@ -4,7 +4,8 @@ use anyhow::{Result, bail, ensure};
 
 use super::Query;
 use crate::{
-    datafile::{EventIndex, Header},
+    base::EventIndex,
+    datafile::Header,
     profile::{Amount, Category, Counts, SpeEvent, drill::Ranking},
     spe::Level,
 };

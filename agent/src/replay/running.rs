@@ -6,9 +6,8 @@ use hashbrown::HashMap;
 
 use super::versions::{ALWAYS, Versions};
 use crate::{
-    datafile::{Switch, Task, Time},
-    event::Cpu,
-    spe::Thread,
+    base::{Cpu, Thread, Time},
+    datafile::{Switch, Task},
 };
 
 /// Up to this many, all are kept, which also serves a recording whose SPE times go back.

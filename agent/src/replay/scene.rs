@@ -9,9 +9,8 @@ use super::{
     tasks::Tasks,
 };
 use crate::{
-    datafile::{Header, MapRecord, Sideband, Switch, Task, Time},
-    event::Cpu,
-    spe::Address,
+    base::{Address, Cpu, Time},
+    datafile::{Header, MapRecord, Sideband, Switch, Task},
     symbol::{BPF_MAP_PREFIX, BuildId, Catalog, Origin, may_be_copy},
 };
 

@@ -13,7 +13,10 @@ use super::{
     moved::Program,
     versions::{ALWAYS, overlap},
 };
-use crate::{datafile::Time, spe::Address, symbol::SharedRanges};
+use crate::{
+    base::{Address, Time},
+    symbol::SharedRanges,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SpaceIndex(pub u32);

@@ -8,7 +8,7 @@ use super::{
     Crew, Recording, replay,
     walker::{Hit, Visitor, Walker},
 };
-use crate::datafile::Time;
+use crate::base::Time;
 
 /// From the earliest time that it has been shown to the latest.
 #[derive(Clone, Copy, Debug)]

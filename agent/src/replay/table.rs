@@ -17,7 +17,7 @@ use super::{
     store::{Extra, Key, Store},
 };
 use crate::{
-    datafile::Time,
+    base::Time,
     profile::{Category, Counts},
     spe::Level,
     symbol::Unknown,

@@ -13,9 +13,8 @@ use super::{
     versions::{ALWAYS, Versions},
 };
 use crate::{
-    datafile::{Task, Time},
-    spe::Thread,
-    target::Process,
+    base::{Process, Thread, Time},
+    datafile::Task,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::datafile::Time;
+use crate::base::Time;
 
 pub const ALWAYS: Range<Time> = Time(0)..Time::MAX;
 

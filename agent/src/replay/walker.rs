@@ -4,11 +4,10 @@ use std::{iter::Sum, ops::Add};
 
 use super::backlog::{Content, Piece};
 use crate::{
-    datafile::{EventIndex, Header, Mode, Ring, Sample, Sampled, Time},
-    event::Cpu,
+    base::{Address, Cpu, EventIndex, Process, Thread, Time},
+    datafile::{Header, Mode, Ring, Sample, Sampled},
     profile::{Amount, Category},
-    spe::{Address, Damage, Decoder, Events, Kind, Kinds, Record, SourceTable, Thread},
-    target::Process,
+    spe::{Damage, Decoder, Events, Kind, Kinds, Record, SourceTable},
 };
 
 /// The last time in a piece of a CPU's ring.

@@ -12,7 +12,7 @@ use nix::time::ClockId;
 
 use crate::{
     output::prometheus::{Metrics, Usage},
-    perf::page_size,
+    sys::page_size,
 };
 
 /// How long after it was due an interval may end. Setting up hundreds of kprobes takes a minute.

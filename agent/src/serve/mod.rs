@@ -22,9 +22,9 @@ use tokio::{
 };
 
 use crate::{
-    interruption::Interrupted,
     output::{Notes, prometheus::Metrics},
     session::{Plan, Signals},
+    sys::interruption::Interrupted,
     target::{Filter, Targets},
 };
 

@@ -20,6 +20,7 @@ use super::{
     scout::{Survey, Tolerance},
 };
 use crate::{
+    base::Slot,
     output::{
         Notes,
         prometheus::{Identity, MOST_PLACES, Metrics},
@@ -28,7 +29,7 @@ use crate::{
     probe::Overwritten,
     profile::{Report, Status},
     session::{Feed, Seat},
-    target::{Code, Edition, Slot, Target, first_few},
+    target::{Code, Edition, Target, first_few},
 };
 
 /// Probes keep a program or a deleted file alive. Only letting go shows whether its owner has.

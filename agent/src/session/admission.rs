@@ -6,11 +6,12 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::{Phase, Sampler, Session, explain, watch::Watch, watches::drop_at_once};
 use crate::{
-    interruption,
+    base::Slot,
     output::Notes,
     probe::{Hook, points},
     profile::Ledger,
-    target::{Code, Slot, Target},
+    sys::interruption,
+    target::{Code, Target},
 };
 
 const NEW_KIND: &str = "a target needs another kind of probe";

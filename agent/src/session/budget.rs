@@ -4,10 +4,10 @@ use std::{collections::BTreeMap, mem, time::Instant};
 
 use super::{Session, watch::Watch};
 use crate::{
-    event::Cpu,
+    base::{Cpu, Slot},
     probe::{Hook, Meter, Threads},
     profile::{Change, Cores, CpuLoad, Effort, Governor, Load, Order, ProbeCost, Probed},
-    target::{self, Slot},
+    target,
 };
 
 /// For a hook that could not be calibrated. It is several times what a kprobe takes on a server.

@@ -10,14 +10,15 @@ use anyhow::{Context, Result, ensure};
 
 use super::{counting::Counting, watch::Watch};
 use crate::{
-    event::{Cpu, CpuSet, EventId, Pmus},
-    interruption::{self, Interrupted},
+    base::{Cpu, CpuSet},
+    event::{EventId, Pmus},
     output::Notes,
-    probe::{
-        BareSwitch, Bench, Calibrator, Hook, Meter, Subject, Threads, WindowLog,
-        hold_statistics_on, on_one_of,
-    },
+    probe::{BareSwitch, Bench, Calibrator, Hook, Meter, Subject, Threads, WindowLog, on_one_of},
     profile::{Bias, Calibration, Class, ProbeCost, Statistics, Turn},
+    sys::{
+        bpf::hold_statistics_on,
+        interruption::{self, Interrupted},
+    },
 };
 
 const RECHECK_EVERY: Duration = Duration::from_secs(10);

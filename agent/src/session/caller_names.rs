@@ -6,12 +6,11 @@ use hashbrown::HashMap;
 
 use super::kernel_names::KernelNames;
 use crate::{
-    event::{Cpu, CpuSet},
+    base::{Address, Cpu, CpuSet, Process, Ticks},
     perf::{self, MappingRings},
     profile::UNKNOWN_CALLER,
-    spe::{Address, Ticks},
     symbol::{AddressSpaces, KernelSymbols, Location, Mapped, Symbol},
-    target::{Code, Filter, Process},
+    target::{Code, Filter},
 };
 
 /// What return probes and the function-graph tracer put in the place of a return address.

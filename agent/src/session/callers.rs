@@ -9,10 +9,11 @@ use nix::{errno::Errno, sys::signal::kill, unistd::Pid};
 
 use super::{caller_names::CallerNames, watch::Watch};
 use crate::{
-    event::{Cpu, Topology},
+    base::Cpu,
     output::Notes,
     probe::{CallerRows, Meter},
     profile::{Block, CallerLedger, OTHER_CALLERS},
+    sys::Topology,
     target::Filter,
 };
 

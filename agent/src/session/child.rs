@@ -15,7 +15,7 @@ use nix::{
 };
 use tokio::{process, time::timeout};
 
-use crate::target::Process;
+use crate::base::Process;
 
 /// How long a command gets to end after it was told to.
 const GRACE: Duration = Duration::from_secs(2);

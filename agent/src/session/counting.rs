@@ -7,10 +7,10 @@ use anyhow::Result;
 
 use super::{budget::Budget, callers::Callers, interrupts::Interrupts};
 use crate::{
-    event::{Cpu, Selection},
+    base::{Cpu, Slot},
+    event::Selection,
     probe::{Hook, Meter},
     profile::{Change, Cores, Merge, Method, Pools, ProbeCost, Statistics, Times, Turn, View},
-    target::Slot,
 };
 
 pub struct Counting {

@@ -4,11 +4,10 @@ use std::time::Instant;
 
 use super::{kernel_names::RELOAD_EVERY, names::Names};
 use crate::{
+    base::{Address, Process, Ticks},
     output::Notes,
     probe::{self, BpfMapRange},
-    spe::{Address, Ticks},
     symbol::{Datum, Variables},
-    target::Process,
 };
 
 pub struct DataNames {

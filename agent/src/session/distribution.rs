@@ -7,10 +7,9 @@ use anyhow::Result;
 
 use super::counting::Counting;
 use crate::{
-    event::Cpu,
+    base::{Cpu, Slot},
     probe::Hook,
     profile::{Block, Count, Gathered, Histogram, Statistics, Status},
-    target::Slot,
 };
 
 /// The share of an interval's calls that may have had the wrong cost taken out, without moving p99.

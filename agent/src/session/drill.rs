@@ -7,15 +7,14 @@ use indexmap::IndexSet;
 
 use super::{data_names::DataNames, line_names::LineNames, names::Names};
 use crate::{
-    event::Cpu,
+    base::{Address, Cpu, Process, Ticks},
     output::Notes,
     profile::{
         Callee, DatumIndex, Details, Memory, Pick, Sample, Spot,
         drill::{Access, Contended, Contention, Key, Label, LineSet, Ranking},
     },
-    spe::{Address, Record, Ticks},
+    spe::Record,
     symbol::Datum,
-    target::Process,
 };
 
 pub struct Drill {

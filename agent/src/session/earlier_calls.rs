@@ -9,9 +9,10 @@ use anyhow::Result;
 
 use super::Session;
 use crate::{
+    base::Slot,
     output::Notes,
     profile::Report,
-    target::{Slot, first_few, threads_inside},
+    target::{first_few, threads_inside},
 };
 
 /// The interval's report waits for it.

@@ -10,11 +10,12 @@ use super::{
     watch::Watch,
 };
 use crate::{
+    base::Slot,
     event::Selection,
     output::Notes,
     probe::Overwritten,
     profile::{Block, LOOK_EVERY, Report},
-    target::{Code, Slot, Target},
+    target::{Code, Target},
 };
 
 /// A burst can outrun the budget for as long as the session dozes.

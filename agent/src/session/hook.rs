@@ -15,11 +15,11 @@ use hashbrown::HashMap;
 
 use super::{calibration::Calibrating, watch::Watch};
 use crate::{
-    event::Cpu,
+    base::{Address, Cpu},
     perf::{SpeCpus, SpeOptions, SpeRings, pair_clocks},
     probe::{Hook, Meter, Subject, WindowLog, on_one_of},
     profile::{ClockMap, Followed, Follower, Found, Joiner, Sample, WindowsFor},
-    spe::{Address, Kinds},
+    spe::Kinds,
     symbol::{AddressSpaces, KernelSymbols, Symbol},
     target::OWN_PREFIX,
 };

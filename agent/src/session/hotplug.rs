@@ -6,10 +6,12 @@ use anyhow::{Context, Result};
 
 use super::{Accounting, Plan, Session};
 use crate::{
-    event::{Cpu, CpuSet, Pmus, Topology},
+    base::{Cpu, CpuSet},
+    event::Pmus,
     output::Notes,
     perf::{Witness, Witnesses},
     profile::Status,
+    sys::Topology,
 };
 
 pub struct Hotplug {

@@ -5,7 +5,7 @@ use anyhow::Result;
 
 use super::counting::Counting;
 use crate::{
-    event::Cpu,
+    base::Cpu,
     output::Notes,
     probe::{Bench, Calibrator, InterruptProbes, Meter, on_one_of},
     profile::{Cores, InterruptCost, Turn},

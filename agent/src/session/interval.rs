@@ -17,11 +17,11 @@ use super::{
     watch::{Findings, Watch},
 };
 use crate::{
-    event::Cpu,
+    base::{Cpu, Slot},
     output::Notes,
     probe::{Threads, Tracing},
     profile::{Block, Pooled, Pools, Report, Statistics, Status},
-    target::{Program, Slot},
+    target::Program,
 };
 
 /// How often to look again for tail-call maps while a target has yet to be called.

@@ -9,9 +9,9 @@ use anyhow::Result;
 use rangemap::RangeMap;
 
 use crate::{
-    spe::Address,
+    base::{Address, ProgramId},
     symbol::KernelSymbols,
-    target::{self, ProgramId},
+    target,
 };
 
 /// Reading kallsyms is slow, so code that was loaded later stays nameless for up to this long.

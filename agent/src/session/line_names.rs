@@ -6,10 +6,9 @@ use hashbrown::HashMap;
 
 use super::names::Names;
 use crate::{
-    profile::{Callee, drill::LineLabels},
-    spe::Address,
-    symbol::{BpfLines, Catalog, Frames, Host, Origin, OriginLines, Search, Unknown},
-    target::ProgramId,
+    base::{Address, ProgramId},
+    profile::Callee,
+    symbol::{BpfLines, Catalog, Frames, Host, LineLabels, Origin, OriginLines, Search, Unknown},
 };
 
 /// Programs come and go for as long as a run lasts.

@@ -59,7 +59,8 @@ use watch::{Spell, Watch};
 use watches::Watches;
 
 use crate::{
-    event::{Cpu, CpuSet, Selection},
+    base::{Cpu, CpuSet},
+    event::Selection,
     output::Notes,
     probe::{OtherProbes, Threads, Tracing},
     target::{self, BlindSpot, Code, Filter, Kernel, Label},

@@ -4,11 +4,10 @@ use anyhow::Result;
 
 use super::kernel_names::KernelNames;
 use crate::{
-    event::{Cpu, CpuSet},
+    base::{Cpu, CpuSet, Process},
     perf::MappingRings,
     profile::{Callee, ClockMap, Sample},
     symbol::{AddressSpaces, Location, Mapped},
-    target::Process,
 };
 
 #[derive(Default)]

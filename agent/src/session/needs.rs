@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use super::Plan;
 use crate::{
     output::Notes,
-    perf::open_files,
+    sys::open_files,
     target::{Code, Exits, Target},
 };
 

@@ -5,10 +5,12 @@ use std::{collections::BTreeSet, time::Duration};
 use anyhow::{Context, Result};
 
 use crate::{
-    event::{CpuSet, Pmus, Selection, Topology},
+    base::CpuSet,
+    event::{Pmus, Selection},
     output::Notes,
     perf::SpeOptions,
     profile::{Limits, Method, View, drill::Key},
+    sys::Topology,
     target::{Filter, MAX_TARGETS, Target, Targets},
 };
 

@@ -21,7 +21,8 @@ use super::{
     watch::Watch,
 };
 use crate::{
-    event::{Cpu, CpuSet, Pmus},
+    base::{Cpu, CpuSet, Slot},
+    event::Pmus,
     output::Notes,
     perf::{SpeCpus, SpeRings, pair_clocks},
     probe::{Meter, WindowLog},
@@ -31,7 +32,7 @@ use crate::{
     },
     spe::Kinds,
     symbol::Mapped,
-    target::{BlindSpot, Slot},
+    target::BlindSpot,
 };
 
 /// The time between clock pairs, in which a step of 10 ppm moves a window by 25 ns at most.

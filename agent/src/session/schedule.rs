@@ -20,10 +20,10 @@ use super::{
     ticker::{Tick, Ticker, or_never},
 };
 use crate::{
-    interruption,
     output::{Notes, Period, Printer},
     probe::Overwritten,
     profile::Report,
+    sys::interruption,
 };
 
 /// How long the readers of the output and of the notes may each stall, once a signal has come.

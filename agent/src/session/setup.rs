@@ -19,17 +19,18 @@ use super::{
     watches::Watches,
 };
 use crate::{
+    base::Slot,
     event::{Event, Selection},
-    interruption,
     output::{self, Notes},
-    perf::{Counters, Sharing, SpeCpus, tracefs},
+    perf::{Counters, Sharing, SpeCpus},
     probe::{
         Calibrator, Hook, Meter, OtherProbes, Sizes, ThreadPlan, Tracing, UprobePlan, WindowLog,
         points,
     },
     profile::{Cores, Governor, Limits, drill::Key},
     symbol::HIDDEN_ADDRESSES,
-    target::{Slot, Targets},
+    sys::{interruption, tracefs},
+    target::Targets,
 };
 
 impl Plan {

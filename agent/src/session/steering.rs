@@ -7,10 +7,10 @@ use anyhow::Result;
 
 use super::{Phase, Session, interrupts::Interrupts, watches::drop_at_once};
 use crate::{
-    interruption::{self, Interrupted},
     output::Notes,
     probe::Threads,
     profile::{LOOK_EVERY, Order, Turn},
+    sys::interruption::{self, Interrupted},
 };
 
 /// While the load is far below the default budget.

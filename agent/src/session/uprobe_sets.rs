@@ -6,9 +6,10 @@ use agent_common::threads::Role;
 use anyhow::Result;
 
 use crate::{
+    base::Slot,
     probe::{Hook, Point, Probes, points},
     symbol::RealInode,
-    target::{Slot, UserFunction},
+    target::UserFunction,
 };
 
 #[derive(Default)]

@@ -12,12 +12,14 @@ use anyhow::{Context, Result, ensure};
 
 use super::{Watches, uprobe_sets::UprobeSets, watch::Watch, watches::drop_at_once};
 use crate::{
-    event::{Cpu, CpuSet},
-    interruption::{self, Interrupted},
+    base::{Cpu, CpuSet, Process, Slot},
     output::Notes,
-    perf::tracefs,
     probe::{Descendants, Leases, Meter, Moves, Point, Probes, Reach, Threads, points},
-    target::{Code, ExtraProbe, Filter, Process, Slot, UserFunction},
+    sys::{
+        interruption::{self, Interrupted},
+        tracefs,
+    },
+    target::{Code, ExtraProbe, Filter, UserFunction},
 };
 
 /// A process may have copied the breakpoints just before they went, and not have moved yet.

@@ -14,10 +14,10 @@ use anyhow::{Context, Result};
 pub use self::successor::PREDECESSORS_KEPT;
 use super::{Phase, counting::Counting, distribution::Distribution};
 use crate::{
+    base::{Address, Slot},
     probe::{Hook, Meter, Probes, Tracing},
     profile::{Ledger, LongCalls, Pooled, Pools, Status, Strata, Stratum, WindowsFor},
-    spe::Address,
-    target::{BlindSpot, Code, Filter, Slot, Target},
+    target::{BlindSpot, Code, Filter, Target},
 };
 
 #[expect(clippy::struct_excessive_bools, reason = "they are independent")]

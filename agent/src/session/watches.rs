@@ -9,10 +9,7 @@ use std::{
 };
 
 use super::watch::Watch;
-use crate::{
-    probe::Probes,
-    target::{Slot, UserFunction},
-};
+use crate::{base::Slot, probe::Probes, target::UserFunction};
 
 /// Probes on kernel functions queue for one mutex. With hundreds in that queue, the last would wait
 /// for so long that the kernel reports a hung task.

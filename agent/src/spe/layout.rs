@@ -6,9 +6,10 @@
 use std::mem;
 
 use super::{
-    AddressKind, Events, LatencyKind, Operation, Packet, Packets, RawAddress, Record, Thread,
-    Ticks, packet::payload_size,
+    AddressKind, Events, LatencyKind, Operation, Packet, Packets, RawAddress, Record,
+    packet::payload_size,
 };
+use crate::base::{Thread, Ticks};
 
 /// No longer record gets a layout.
 const WIDTH: usize = 64;

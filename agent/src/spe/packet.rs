@@ -1,6 +1,7 @@
 //! Splits a buffer into packets.
 
-use super::{Address, Operation, Thread, Ticks};
+use super::Operation;
+use crate::base::{Address, Thread, Ticks};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Packet {

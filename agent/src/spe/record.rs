@@ -2,9 +2,8 @@
 
 use std::iter;
 
-use super::{
-    Access, Address, AddressKind, Events, LatencyKind, Operation, Packet, Packets, Thread, Ticks,
-};
+use super::{Access, AddressKind, Events, LatencyKind, Operation, Packet, Packets};
+use crate::base::{Address, Thread, Ticks};
 
 /// One sampled operation. Any packet may be absent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -1,6 +1,6 @@
 //! The one naming of the data behind an address. Pure.
 
-use crate::spe::Address;
+use crate::base::Address;
 
 /// What a recording calls a BPF map's memory, before the map's name.
 pub const BPF_MAP_PREFIX: &str = "bpf_map:";

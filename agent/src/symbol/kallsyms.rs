@@ -5,7 +5,7 @@ use std::{
     io::{self, BufRead, BufReader},
 };
 
-use crate::spe::Address;
+use crate::base::Address;
 
 /// kallsyms gives no sizes. Where the next symbol belongs to another owner, assume at most this.
 pub const LAST_SYMBOL_SIZE: u64 = 4096;

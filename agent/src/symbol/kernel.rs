@@ -5,7 +5,7 @@ use std::{fmt, io::BufRead, ops::Range};
 use anyhow::{Context, Result, ensure};
 
 use super::kallsyms::{self, LAST_SYMBOL_SIZE, Line, code_size};
-use crate::spe::Address;
+use crate::base::Address;
 
 pub const HIDDEN_ADDRESSES: &str =
     "the kernel hides its addresses; this needs CAP_SYSLOG, and kernel.kptr_restrict below 2";

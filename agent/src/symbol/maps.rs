@@ -3,10 +3,7 @@
 use std::{fs, io, ops::Range};
 
 use super::{Binary, FileId};
-use crate::{
-    spe::{Address, Thread},
-    target::Process,
-};
+use crate::base::{Address, Process, Thread};
 
 pub struct Maps {
     /// One whose directory in `/proc` shows the process's memory, root and executable.

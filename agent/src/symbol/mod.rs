@@ -1,7 +1,6 @@
 //! Names addresses: in the kernel, in ELF files, and in the processes that map those.
 
 mod datum;
-pub mod demangle;
 mod elf;
 pub mod kallsyms;
 mod kernel;
@@ -21,7 +20,7 @@ pub use recorded::{
     BuildId, Cache, Catalog, FunctionIndex, Functions, Host, KERNEL_NAME, Origin, OriginLines,
     Search, VDSO_NAME, VariableIndex, Variables, module_name,
 };
-pub use source::{BpfLines, BtfStrings, Frames, JitedLines, Lines, SourceLine};
+pub use source::{BpfLines, BtfStrings, Frames, JitedLines, LineLabels, Lines};
 pub use spaces::{
     AddressSpaces, Backing, Change, Inode, Location, Mapping, SharedRanges, may_be_copy,
 };

@@ -7,8 +7,12 @@ use std::{
     time::SystemTime,
 };
 
-use super::{Process, ProgramId, Request, Spec};
-use crate::{probe::program_ids_after, symbol::FileId};
+use super::{Request, Spec};
+use crate::{
+    base::{Process, ProgramId},
+    symbol::FileId,
+    sys::bpf::program_ids_after,
+};
 
 #[derive(PartialEq, Eq)]
 pub struct Clues {

@@ -2,8 +2,11 @@
 
 use std::{fs, os::unix::fs::MetadataExt};
 
-use super::{Code, ProgramId};
-use crate::{spe::Address, symbol::RealInode};
+use super::Code;
+use crate::{
+    base::{Address, ProgramId},
+    symbol::RealInode,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Edition {

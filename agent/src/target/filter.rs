@@ -13,8 +13,12 @@ use std::{
 use agent_common::threads::{MAX_CGROUPS, TaskId};
 use anyhow::{Context, Result, anyhow, ensure};
 
-use super::{Absent, Code, Process};
-use crate::{spe::Thread, symbol::FileId};
+use super::{Absent, Code};
+use crate::{
+    base::{Process, Thread},
+    symbol::FileId,
+    sys::proc::{is_alive, living_thread, process_of},
+};
 
 /// Where the cgroup v2 tree is on a unified host, and on a hybrid one.
 const CGROUP_ROOTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
@@ -138,34 +142,8 @@ impl Filter {
     }
 }
 
-impl Process {
-    pub fn is_alive(self) -> bool {
-        living_thread(self).is_some()
-    }
-
-    /// Whether none of its threads can run.
-    pub fn is_stopped(self) -> bool {
-        let mut threads = self.threads().into_iter().flatten();
-        threads.all(|thread| state(thread).is_none_or(|state| "TtZX".contains(state)))
-    }
-}
-
 fn mount_namespace(process: impl Display) -> io::Result<u64> {
     Ok(fs::metadata(format!("/proc/{process}/ns/mnt"))?.ino())
-}
-
-/// The oldest. A process lives on after its first thread for as long as it has another.
-fn living_thread(process: Process) -> Option<Thread> {
-    let first = Some(Thread(process.0)).filter(|&thread| is_alive(thread));
-    first.or_else(|| process.threads().ok()?.find(|&thread| is_alive(thread)))
-}
-
-fn is_alive(thread: Thread) -> bool {
-    state(thread).is_some_and(|state| !"ZX".contains(state))
-}
-
-fn state(thread: Thread) -> Option<char> {
-    field(&status(thread.0)?, "State")?.chars().next()
 }
 
 /// The processes in a cgroup and below it.
@@ -185,52 +163,6 @@ fn ids(flag: &str, lists: &[String]) -> Result<Vec<u32>> {
     let ids: Vec<_> = words.filter(|word| !word.is_empty()).map(parse).collect::<Result<_>>()?;
     ensure!(lists.is_empty() || !ids.is_empty(), "{flag} is empty; is that process running?");
     Ok(ids)
-}
-
-pub fn process_of(id: u32) -> Result<Process> {
-    let process = status(id).and_then(|status| field(&status, "Tgid")?.parse().ok());
-    process
-        .map(Process)
-        .with_context(|| format!("no process or thread has the id {id}; see `ps -eL`"))
-}
-
-/// A thread's name may be any bytes.
-fn status(id: u32) -> Option<String> {
-    Some(String::from_utf8_lossy(&fs::read(format!("/proc/{id}/status")).ok()?).into_owned())
-}
-
-fn field<'a>(status: &'a str, name: &str) -> Option<&'a str> {
-    status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).map(str::trim)
-}
-
-impl Cgroup {
-    /// Takes the values of `-G`.
-    pub fn names(lists: &[String]) -> Result<Vec<&str>> {
-        let names: Vec<_> = lists.iter().flat_map(|list| list.split(',')).map(str::trim).collect();
-        ensure!(
-            names.len() <= MAX_CGROUPS as usize,
-            "-G takes at most {MAX_CGROUPS} cgroups; name one that holds them all"
-        );
-        Ok(names)
-    }
-
-    /// `name` is as perf takes it, as `/proc/PID/cgroup` shows it, or a whole path.
-    pub fn open(name: &str) -> Result<Self> {
-        ensure!(!name.is_empty(), "-G has an empty name; write / for the root cgroup");
-        let below_root = name.trim_start_matches("0::").trim_start_matches('/');
-        let places = CGROUP_ROOTS.iter().map(|root| Path::new(root).join(below_root));
-        let found = places
-            .chain(Some(name.into()).filter(|_| name.starts_with('/')))
-            .find(|path| path.join("cgroup.controllers").exists());
-        let path = found.ok_or_else(|| {
-            Absent(format!(
-                "there is no cgroup {name:?} of version 2; /proc/PID/cgroup shows a process's"
-            ))
-        })?;
-        let directory = File::open(&path)
-            .with_context(|| format!("cannot open {}; run as root", path.display()))?;
-        Ok(Self { identity: FileId::of(&directory.metadata()?), directory: directory.into(), path })
-    }
 }
 
 #[cfg(test)]
@@ -258,5 +190,34 @@ mod tests {
             std::thread::yield_now();
         }
         assert!(child.wait().unwrap().success());
+    }
+}
+impl Cgroup {
+    /// Takes the values of `-G`.
+    pub fn names(lists: &[String]) -> Result<Vec<&str>> {
+        let names: Vec<_> = lists.iter().flat_map(|list| list.split(',')).map(str::trim).collect();
+        ensure!(
+            names.len() <= MAX_CGROUPS as usize,
+            "-G takes at most {MAX_CGROUPS} cgroups; name one that holds them all"
+        );
+        Ok(names)
+    }
+
+    /// `name` is as perf takes it, as `/proc/PID/cgroup` shows it, or a whole path.
+    pub fn open(name: &str) -> Result<Self> {
+        ensure!(!name.is_empty(), "-G has an empty name; write / for the root cgroup");
+        let below_root = name.trim_start_matches("0::").trim_start_matches('/');
+        let places = CGROUP_ROOTS.iter().map(|root| Path::new(root).join(below_root));
+        let found = places
+            .chain(Some(name.into()).filter(|_| name.starts_with('/')))
+            .find(|path| path.join("cgroup.controllers").exists());
+        let path = found.ok_or_else(|| {
+            Absent(format!(
+                "there is no cgroup {name:?} of version 2; /proc/PID/cgroup shows a process's"
+            ))
+        })?;
+        let directory = File::open(&path)
+            .with_context(|| format!("cannot open {}; run as root", path.display()))?;
+        Ok(Self { identity: FileId::of(&directory.metadata()?), directory: directory.into(), path })
     }
 }

@@ -4,8 +4,11 @@ use std::{os::fd::AsFd, path::PathBuf};
 
 use anyhow::Result;
 
-use super::{Pattern, Program, ProgramId, subprogram};
-use crate::probe::{ProgramInfo, program_ids_after};
+use super::{Pattern, Program, subprogram};
+use crate::{
+    base::ProgramId,
+    sys::bpf::{ProgramInfo, program_ids_after},
+};
 
 #[derive(Clone)]
 pub struct Follower {

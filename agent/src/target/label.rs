@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use super::{KernelFunction, ProgramId, UserFunction};
-use crate::spe::Address;
+use super::{KernelFunction, UserFunction};
+use crate::base::{Address, ProgramId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Label {

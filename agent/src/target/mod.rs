@@ -4,7 +4,6 @@ mod clues;
 mod edition;
 mod filter;
 mod follower;
-mod ids;
 mod kernel;
 mod label;
 mod pattern;
@@ -24,14 +23,13 @@ use std::{fmt, ops::Range, os::fd::AsFd};
 use anyhow::Result;
 pub use clues::Clues;
 pub use edition::Edition;
-pub use filter::{Cgroup, Filter, process_of};
+pub use filter::{Cgroup, Filter};
 pub use follower::Follower;
-pub use ids::Process;
 pub use kernel::{Kernel, KernelFunction, KernelSpec, Probeable};
 pub use label::{Home, Label};
 pub use pattern::{Pattern, first_few};
 pub use preemption::Preemption;
-pub use program::{OWN_PREFIX, Program, ProgramId, loaded_programs};
+pub use program::{OWN_PREFIX, Program, loaded_programs};
 pub use resolve::{Absent, Request, Targets};
 pub use spec::Spec;
 pub use stacks::threads_inside;
@@ -41,26 +39,11 @@ pub use user::{
     Exits, ExtraProbe, Lookup, UserFunction, UserSpec, list as user_functions, moved_by,
 };
 
-use crate::spe::Address;
+use crate::base::Address;
 
 /// Each target takes at least two probes, and about 4 KiB for each CPU.
 pub const MAX_TARGETS: usize = 256;
 const _: () = assert!(MAX_TARGETS + 2 <= agent_common::threads::MAX_SLOTS);
-
-/// An index into the run's targets, and into the maps that the probes share.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Slot(pub u32);
-
-impl Slot {
-    pub fn index(self) -> usize {
-        self.0 as usize
-    }
-
-    /// Numbers the items in order.
-    pub fn each<T>(items: impl IntoIterator<Item = T>) -> impl Iterator<Item = (Self, T)> {
-        (0..).map(Self).zip(items)
-    }
-}
 
 #[derive(Clone)]
 pub struct Target {

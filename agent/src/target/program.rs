@@ -16,15 +16,12 @@ use nix::errno::Errno;
 
 use super::{BlindSpot, Home, Label, Pattern, subprogram::BpfFunction};
 use crate::{
-    probe::{self, ProgramInfo},
-    spe::Address,
+    base::{Address, ProgramId},
+    sys::bpf::{self, ProgramInfo},
 };
 
 /// How the probes of this and every other agent are named.
 pub const OWN_PREFIX: &str = "spe_";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
-pub struct ProgramId(pub u32);
 
 #[derive(Clone)]
 pub struct Program {
@@ -106,7 +103,7 @@ impl Program {
 
     /// Gives nothing if no program has that id.
     pub fn from_id(id: ProgramId) -> Result<Option<Self>> {
-        match probe::checked(libbpf_rs::Program::fd_from_id(id.0)) {
+        match bpf::with_errno(libbpf_rs::Program::fd_from_id(id.0)) {
             Ok(fd) => Self::from_fd(fd).map(Some),
             Err(Errno::ENOENT) => Ok(None),
             Err(errno) => Err(lookup_failed(errno)),
@@ -132,7 +129,7 @@ fn has_name(names: [&str; 2], pattern: &Pattern) -> bool {
 
 fn read_functions(info: &ProgramInfo) -> Result<Vec<BpfFunction>> {
     let Some(&main) = info.function_types.first() else { return Ok(Vec::new()) };
-    let btf = probe::checked(Btf::from_prog_id(info.id.0)).map_err(lookup_failed)?;
+    let btf = bpf::with_errno(Btf::from_prog_id(info.id.0)).map_err(lookup_failed)?;
     let callback = btf
         .type_by_kind::<DeclTag<'_>>()
         .filter(|tag| u32::from(tag.referenced_type_id()) == main)

@@ -5,10 +5,13 @@ use std::collections::BTreeSet;
 use anyhow::{Error, Result, ensure};
 
 use super::{
-    Code, Filter, Kernel, KernelFunction, KernelSpec, Label, Lookup, MAX_TARGETS, Process,
-    ProgramId, Slot, Spec, Target, UserSpec, user,
+    Code, Filter, Kernel, KernelFunction, KernelSpec, Label, Lookup, MAX_TARGETS, Spec, Target,
+    UserSpec, user,
 };
-use crate::{perf::tracefs, probe::program_ids_after};
+use crate::{
+    base::{Process, ProgramId, Slot},
+    sys::{bpf::program_ids_after, tracefs},
+};
 
 const MOST_RETURN_SITES: usize = 4096;
 /// Without tracefs, each can take the kernel tens of milliseconds to remove.

@@ -8,9 +8,8 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use super::{
-    Absent, MAX_TARGETS, Pattern, Program, ProgramId, loaded_programs, pattern::first_few,
-};
+use super::{Absent, MAX_TARGETS, Pattern, Program, loaded_programs, pattern::first_few};
+use crate::base::ProgramId;
 
 pub const WHERE_TO_LOOK: &str = "`spe-agent list programs` shows those that are loaded";
 

@@ -8,11 +8,12 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::{
-    MAX_TARGETS, Pattern, Program, ProgramId,
+    MAX_TARGETS, Pattern, Program,
     follower::{Follower, Trail},
     selector::{Selector, WHERE_TO_LOOK},
     subprogram,
 };
+use crate::base::ProgramId;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Spec {

@@ -8,9 +8,9 @@ use nix::{
     unistd::Pid,
 };
 
-use super::{Code, Process, UserFunction};
+use super::{Code, UserFunction};
 use crate::{
-    spe::{Address, Thread},
+    base::{Address, Process, Thread},
     symbol::{Mapped, Maps},
 };
 

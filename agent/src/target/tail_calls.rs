@@ -4,7 +4,7 @@ use aya::maps::{MapType, loaded_maps};
 use hashbrown::HashSet;
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
 
-use super::ProgramId;
+use crate::base::ProgramId;
 
 /// The programs in any program array. Maps that vanish during the search are passed over.
 pub fn tail_called_programs() -> HashSet<ProgramId> {

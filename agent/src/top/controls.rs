@@ -13,7 +13,7 @@ use nix::{
 use tokio::{net::unix::pipe::Receiver, sync::mpsc};
 
 use super::{screen::Screen, terminal};
-use crate::interruption;
+use crate::sys::interruption;
 
 const ENDING: [Signal; 4] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT];
 

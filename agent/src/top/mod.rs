@@ -21,14 +21,15 @@ use screen::Screen;
 pub use terminal::require_terminal;
 
 use crate::{
-    interruption::Interrupted,
+    base::Slot,
     output::{
         self, Format, Notes,
         top::{Model, Settings, Standing},
     },
     profile::Report,
     session::{Feed, Plan, Seat},
-    target::{Slot, Targets},
+    sys::interruption::Interrupted,
+    target::Targets,
 };
 
 struct Top<P> {

@@ -8,12 +8,12 @@ use std::{
 use anyhow::Result;
 
 use crate::{
+    base::ProgramId,
     output::top::Standing,
-    probe::program_ids_after,
     profile::Report,
+    sys::bpf::program_ids_after,
     target::{
-        Code, Home, Label, MAX_TARGETS, OWN_PREFIX, Program, ProgramId, Target, Targets,
-        loaded_programs,
+        Code, Home, Label, MAX_TARGETS, OWN_PREFIX, Program, Target, Targets, loaded_programs,
     },
 };
 

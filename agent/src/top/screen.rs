@@ -92,7 +92,7 @@ impl Shared {
             match Action::of(key) {
                 // What is typed next is for the shell.
                 Some(Action::Quit) => {
-                    crate::interruption::interrupt();
+                    crate::sys::interruption::interrupt();
                     _ = requests.send(Ok(Request::Quit));
                     return Ok(());
                 }

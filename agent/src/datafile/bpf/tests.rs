@@ -6,7 +6,7 @@ use std::{io::Cursor, ops::Range};
 use super::*;
 use crate::{
     datafile::{Entry, Header, Input, Reader},
-    profile::drill::LineLabels,
+    symbol::LineLabels,
 };
 
 const PROGRAMS: &[u8] = include_bytes!("bpf_prog_info.bin");

@@ -18,9 +18,10 @@ use super::{
     own_stat::{self, AGENT, user_target},
 };
 use crate::{
-    event::{Pmus, Topology},
+    event::Pmus,
     perf::SpeCpus,
     probe::trial::workloads::{self, Chain, Walker},
+    sys::Topology,
 };
 
 const SHORT_CALLS: u64 = 2000;

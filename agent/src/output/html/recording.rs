@@ -10,7 +10,7 @@ use super::{
     words,
 };
 use crate::{
-    datafile::Time,
+    base::Time,
     output::report::{Remarks, Report, counted, facts, losses},
     profile::{Counts, share},
     replay::{Gap, Intervals, Line, Overview, Rank, Sliced, SortKey, Table, Value},

@@ -17,9 +17,9 @@ pub use page::CONTENT_TYPE;
 use sheet::{Sheet, Text};
 
 use crate::{
-    event::{Cpu, Selection},
+    base::{Cpu, Slot},
+    event::Selection,
     profile::{Block, Report},
-    target::Slot,
 };
 
 /// Targets, times CPUs if those are kept apart. Each has up to 200 series.

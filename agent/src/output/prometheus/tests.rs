@@ -6,13 +6,14 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::{
+    base::Slot,
     event::EventId,
     output::{
         Format,
         tests::{CALLS, layout, memory, report},
     },
     profile::{Count, Coverage, Gathered, Status},
-    target::{Home, Label, Slot},
+    target::{Home, Label},
 };
 
 fn identity(name: &str) -> Identity {

@@ -6,8 +6,8 @@ use serde::{Serialize, Serializer};
 
 use super::Report;
 use crate::{
-    datafile::{EventIndex, Header, Time},
-    event::CpuSet,
+    base::{CpuSet, EventIndex, Time},
+    datafile::Header,
     output::inert,
 };
 

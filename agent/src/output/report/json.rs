@@ -8,7 +8,8 @@ use serde_json::json;
 
 use super::{Parts, Report, cachelines, header, lost, print_lines};
 use crate::{
-    datafile::{Header, Time},
+    base::Time,
+    datafile::Header,
     output::{inert, write_whole},
     profile::{Amount, Counts},
     replay::{Line, Value},

@@ -20,7 +20,7 @@ pub(super) use remarks::{counted, losses};
 
 use super::{file::Extensions, write_whole};
 use crate::{
-    datafile::Time,
+    base::Time,
     profile::{Counts, share},
     replay::{Line, Outcome, Table},
 };

@@ -10,7 +10,8 @@ use super::{
     print_lines, remarks,
 };
 use crate::{
-    datafile::{EventIndex, Header},
+    base::EventIndex,
+    datafile::Header,
     output::{inert, write_whole},
     profile::{Counts, SpeEvent},
     replay::{Gap, Line, Rank, SortKey, Table, Value},

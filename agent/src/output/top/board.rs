@@ -4,10 +4,11 @@ use std::{collections::VecDeque, mem};
 
 use super::figures::Stretch;
 use crate::{
+    base::Slot,
     event::{Selection, Unit},
     output::text,
     profile::{Report, Status, share},
-    target::{Label, Slot},
+    target::Label,
 };
 
 const TREND_KEPT: usize = 60;

@@ -11,13 +11,14 @@ use ratatui::{
 
 use super::*;
 use crate::{
-    event::{Code, Cpu, CpuSet, Event, EventId, Modifiers, Selection, Unit},
+    base::{Cpu, CpuSet, ProgramId, Slot},
+    event::{Code, Event, EventId, Modifiers, Selection, Unit},
     profile::{
         Bias, Block, Count, Coverage, Measured, Memory, Method, Mix, Report, Sampling,
         drill::Breakdown,
     },
     spe::Level::{Dram, L1, L2, Peer},
-    target::{BlindSpot, Home, ProgramId, Slot},
+    target::{BlindSpot, Home},
 };
 
 const SECOND: Duration = Duration::from_secs(1);

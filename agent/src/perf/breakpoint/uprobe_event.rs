@@ -16,7 +16,7 @@ use perf_event_open_sys::bindings::{
 };
 
 use super::{Breakpoint, Definition, Descriptor, Kind, attributes, explain, open};
-use crate::{event::Code, spe::Thread};
+use crate::{base::Thread, event::Code};
 
 /// Many uprobes under one tracepoint. They are set wherever any of its perf events reaches, and a
 /// program that is attached to one of those runs for all.

@@ -12,7 +12,8 @@ pub use missing_spe::{MissingSpe, is_virtual_machine};
 
 use super::{Counters, SpeCpus, SpeOptions, SpeRings, USUAL_BUDGET, pair_clocks};
 use crate::{
-    event::{Cpu, CpuSet, Event},
+    base::{Cpu, CpuSet},
+    event::Event,
     profile::Turn,
 };
 

@@ -7,10 +7,8 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use crate::{
+    base::{Monotonic, Process, Thread},
     datafile::{Sideband, Task},
-    profile::Monotonic,
-    spe::Thread,
-    target::Process,
 };
 
 /// The tasks that can swap events with each other, named for the birth of the first.

@@ -14,14 +14,12 @@ use std::{
 use anyhow::Result;
 use lineage::{Lineage, News};
 
-use super::{listener::Listener, sys};
+use super::listener::Listener;
 use crate::{
+    base::{Cpu, CpuSet, Monotonic, Process, Thread},
     datafile::Task,
-    event::{Cpu, CpuSet},
-    perf::{self, Breakpoint, Heirs, SidebandRings, Stamped, Subjects, UprobeEvent, open_files},
-    profile::Monotonic,
-    spe::Thread,
-    target::Process,
+    perf::{self, Breakpoint, Heirs, SidebandRings, Stamped, Subjects, UprobeEvent},
+    sys::{open_files, sched},
 };
 
 /// A fork that was under way while its parent got events gives the child none. In nanoseconds.
@@ -70,7 +68,7 @@ impl Descendants {
         }));
         let (shared, needs_anchors) = (Arc::clone(&state), !UprobeEvent::stays_with_heirs());
         // Without the privilege, processes stay exposed for longer.
-        let hurry = move || _ = needs_anchors.then(sys::insist_on_preempting);
+        let hurry = move || _ = needs_anchors.then(sched::insist_on_preempting);
         let listener = Listener::start(hurry, move || lock(&shared).catch_up())?;
         lock(&state).rings.events().try_for_each(|event| listener.listen_to(event))?;
         Ok(Self { listener, state })

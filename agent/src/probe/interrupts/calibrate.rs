@@ -16,8 +16,9 @@ use nix::sys::signal::{Signal, raise};
 use super::InterruptProbes;
 use crate::{
     perf::Timer,
-    probe::{Bench, Calibrator, Refusal, bench::nanoseconds, sys},
+    probe::{Bench, Calibrator, Refusal, bench::nanoseconds},
     profile::{InterruptCost, Spread},
+    sys::bpf,
 };
 
 const BATCHES: usize = 9;
@@ -42,7 +43,7 @@ impl InterruptProbes {
     pub fn calibrate_alone(&self, bench: Bench<'_>) -> Result<InterruptCost> {
         let programs = self.programs[Kind::Soft as usize].iter();
         let links = programs.map(|it| {
-            Refusal::of("attach", sys::link_tracepoint(it.as_fd(), c"signal_generate"), None)
+            Refusal::of("attach", bpf::link_tracepoint(it.as_fd(), c"signal_generate"), None)
         });
         let _links = links.collect::<Result<Vec<_>, _>>()?;
         let halves = |counters| {
@@ -73,7 +74,7 @@ impl InterruptProbes {
                 (0..USER_LOOP_ROUNDS).for_each(|round| _ = black_box(round));
                 return Ok(());
             }
-            sys::test_filter(calibrator.programs.empty.as_fd(), KERNEL_LOOP_ROUNDS).map(drop)
+            bpf::test_filter(calibrator.programs.empty.as_fd(), KERNEL_LOOP_ROUNDS).map(drop)
         };
         tune(bench, self.counters, false)?;
         let batches = |period| {

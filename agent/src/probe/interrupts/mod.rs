@@ -11,8 +11,8 @@ use agent_common::interrupts::Kind;
 use anyhow::Result;
 use nix::errno::Errno;
 
-use super::{Meter, Refusal, sys};
-use crate::target::Preemption;
+use super::{Meter, Refusal};
+use crate::{sys::bpf, target::Preemption};
 
 /// Each has two tracepoints, whose names end in `_entry` and `_exit`.
 const SOFT: &str = "softirq";
@@ -56,7 +56,7 @@ impl InterruptProbes {
         for (kind, name) in soft.into_iter().chain(hard) {
             let [begin, end] = &self.programs[kind as usize];
             for (program, edge) in [(end, "exit"), (begin, "entry")] {
-                match sys::link_tracepoint(
+                match bpf::link_tracepoint(
                     program.as_fd(),
                     &CString::new(format!("{name}_{edge}"))?,
                 ) {

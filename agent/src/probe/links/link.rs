@@ -12,7 +12,7 @@ use std::{
 use libbpf_rs::{libbpf_sys, query::LinkInfo};
 use nix::errno::Errno;
 
-use crate::probe::sys;
+use crate::sys::bpf;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LinkId(u32);
@@ -72,6 +72,6 @@ impl LinkId {
     /// The descriptor keeps the link attached and makes it look like ours, so close it soon.
     fn open(self) -> Result<OwnedFd, Errno> {
         // SAFETY: the argument is no pointer.
-        sys::owned(unsafe { libbpf_sys::bpf_link_get_fd_by_id(self.0) })
+        bpf::owned(unsafe { libbpf_sys::bpf_link_get_fd_by_id(self.0) })
     }
 }

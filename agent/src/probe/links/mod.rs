@@ -11,7 +11,10 @@ use anyhow::{Context, Result};
 use link::{LinkId, Lookup};
 use place::Place;
 
-use crate::target::{Code, Program, ProgramId, Slot};
+use crate::{
+    base::{ProgramId, Slot},
+    target::{Code, Program},
+};
 
 #[derive(Default)]
 pub struct OtherProbes {

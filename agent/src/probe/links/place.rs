@@ -10,7 +10,7 @@ use std::{
 use libbpf_rs::query::{LinkTypeInfo, PerfEventLinkInfo, PerfEventType};
 
 use crate::{
-    spe::Address,
+    base::Address,
     symbol::{FileId, without_deleted_mark},
     target::{Code, KernelFunction, Program, UserFunction},
 };

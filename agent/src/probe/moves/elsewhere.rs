@@ -18,7 +18,7 @@ use super::{
     origins::{Evidence, Origins, REACH},
 };
 use crate::{
-    spe::{Address, Thread},
+    base::{Address, Thread},
     symbol::{Mapped, Maps, MapsLine},
 };
 

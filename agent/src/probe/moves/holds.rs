@@ -27,7 +27,7 @@ use super::{
     rescue::{Rescuer, drain},
     tracee::Tracee,
 };
-use crate::{probe::sys, spe::Thread};
+use crate::{base::Thread, sys::sched};
 
 /// How often a listener that wants to leave looks for the other.
 const LOOK_MILLISECONDS: u16 = 1;
@@ -75,11 +75,11 @@ impl Shared {
         let serve = move || {
             _ = SigSet::all().thread_block();
             // It fails only for the trial of `doctor`, which holds no other process.
-            _ = sys::insist_on_preempting();
+            _ = sched::insist_on_preempting();
             let (seized, goes_on) = shared.listen();
             let lacks_replacement = goes_on && shared.start().is_err();
             // The hurry is over, and a search can take seconds.
-            _ = sys::stop_preempting();
+            _ = sched::stop_preempting();
             for (hold, tracee) in seized {
                 shared.rescuer.rescue(hold, tracee);
             }

@@ -16,15 +16,15 @@ use libbpf_rs::{
 
 use super::memory;
 use crate::{
-    perf::{Breakpoint, page_size},
-    probe::{
-        Hook, Probes, Refusal, Tracing,
-        object::Linked,
-        peek::member_of,
-        sys::{self, Purpose, Traced},
-    },
+    base::Process,
+    perf::Breakpoint,
+    probe::{Hook, Probes, Refusal, Tracing, object::Linked, peek::member_of},
     symbol::Binary,
-    target::{Preemption, Process},
+    sys::{
+        bpf::{self, Purpose, Traced},
+        lease, page_size,
+    },
+    target::Preemption,
 };
 
 pub type Query = Array<MapData, InodeQuery>;
@@ -49,7 +49,7 @@ pub fn attach(object: &Linked, query: &mut Query, binary: &Binary) -> Result<Pro
         let type_id = function_type(function).context("it has no BTF")?.type_id().into();
         let purpose = Purpose::Fentry(Traced { type_id, program: None, module: None });
         let program = load(&format!("{program}_fentry"), purpose)?;
-        probes.hold(Refusal::of("attach", sys::link_traced(program.as_fd(), purpose, 0), None)?);
+        probes.hold(Refusal::of("attach", bpf::link_traced(program.as_fd(), purpose, 0), None)?);
         Ok(())
     };
     let mut with = |hook| {
@@ -74,7 +74,7 @@ pub fn attach(object: &Linked, query: &mut Query, binary: &Binary) -> Result<Pro
     let trap = load("spe_trap", Purpose::Tracepoint)?;
     probes.hold(Refusal::of(
         "attach",
-        sys::link_tracepoint(trap.as_fd(), c"signal_generate"),
+        bpf::link_tracepoint(trap.as_fd(), c"signal_generate"),
         None,
     )?);
     Ok(probes)
@@ -84,7 +84,7 @@ pub fn attach(object: &Linked, query: &mut Query, binary: &Binary) -> Result<Pro
 /// This also shows that the probe works, and that a repair can.
 pub fn inode_of(binary: &Binary, query: &mut Query) -> Result<u64> {
     let file = fs::File::open(binary.probe_path())?;
-    let mut mapping = sys::map_privately(&file).context("cannot map a probed file")?;
+    let mut mapping = lease::map_privately(&file).context("cannot map a probed file")?;
     // The probe passes over a mapping that has no page of its own.
     mapping[0] = 0;
     let mapping = mapping.make_read_only()?;

@@ -17,7 +17,7 @@ use nix::{
 };
 
 use super::tracee::Tracee;
-use crate::{perf::page_size, spe::Thread, symbol::MapsLine};
+use crate::{base::Thread, symbol::MapsLine, sys::page_size};
 
 const CHUNK: u64 = 4 << 20;
 

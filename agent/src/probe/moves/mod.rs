@@ -31,10 +31,11 @@ use nix::{sys::signal::kill, unistd::Pid};
 use readers::Reader;
 use rescue::{Reasons, Rescuer};
 
-use super::{MOVES, Point, Probes, Reach, object::Unlinked, sys};
+use super::{MOVES, Point, Probes, Reach, object::Unlinked};
 use crate::{
+    base::Process,
     symbol::{Binary, Mapped, Maps},
-    target::Process,
+    sys::sched,
 };
 
 pub struct Moves {
@@ -62,7 +63,7 @@ impl Moves {
     pub fn watch(points: &[Point<'_>], reach: &Reach) -> Result<Self> {
         check_access(reach)?;
         if !matches!(reach, Reach::Agent) {
-            tracee::apart(sys::insist_on_preempting)
+            tracee::apart(sched::insist_on_preempting)
                 .context("coming in time takes a real-time thread, and so root or CAP_SYS_NICE")?;
         }
         let files = File::all_of(points);

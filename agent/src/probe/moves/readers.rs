@@ -7,10 +7,9 @@ use std::{io, ops::Range, sync::mpsc, thread};
 
 use super::{file::File, repair, tracee::Tracee};
 use crate::{
-    perf::page_size,
-    spe::Thread,
+    base::{Process, Thread},
     symbol::{Mapped, Maps, MapsLine},
-    target::Process,
+    sys::page_size,
 };
 
 pub struct Reader<'a> {

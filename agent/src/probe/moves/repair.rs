@@ -20,7 +20,7 @@ use super::{
     memory,
 };
 use crate::{
-    spe::Thread,
+    base::Thread,
     symbol::{Mapped, Maps, MapsLine},
 };
 

@@ -22,7 +22,7 @@ use super::{
     repair,
     tracee::{Tracee, once_stopped},
 };
-use crate::{spe::Thread, target::Process};
+use crate::base::{Process, Thread};
 
 pub struct Rescuer {
     pub files: Vec<File>,

@@ -12,7 +12,7 @@ use nix::{
     unistd::Pid,
 };
 
-use crate::spe::Thread;
+use crate::base::Thread;
 
 /// A thread in an uninterruptible sleep does not stop, but neither does it run.
 const STOPS_WITHIN: Duration = Duration::from_secs(2);

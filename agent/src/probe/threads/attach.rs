@@ -7,12 +7,11 @@ use anyhow::{Context, Result};
 
 use super::{Point, Reach, Threads, uprobes::Uprobes};
 use crate::{
+    base::Slot,
     perf::Breakpoint,
-    probe::{
-        BtfFunction, Hook, Probes, Refusal,
-        sys::{Purpose, Traced},
-    },
-    target::{KernelFunction, Program, Slot},
+    probe::{Hook, Probes, Refusal},
+    sys::bpf::{BtfFunction, Purpose, Traced},
+    target::{KernelFunction, Program},
 };
 
 impl Threads {

@@ -7,10 +7,9 @@ use anyhow::Result;
 
 use super::Threads;
 use crate::{
-    event::{Cpu, CpuSet},
+    base::{Cpu, CpuSet, Thread},
     perf,
-    probe::sys,
-    spe::Thread,
+    sys::bpf,
 };
 
 impl Threads {
@@ -45,7 +44,7 @@ impl Threads {
         for cpu in cpus.iter() {
             let program = self.on_demand(&self.sighter, "spe_sight")?;
             // It fails for a CPU that has gone offline, whose thread has then been switched out.
-            _ = sys::test_run_on(program.as_fd(), cpu);
+            _ = bpf::test_run_on(program.as_fd(), cpu);
         }
         Ok(())
     }

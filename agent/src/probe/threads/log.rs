@@ -5,7 +5,7 @@ use std::os::fd::BorrowedFd;
 use anyhow::{Context, Result};
 use aya_log::EbpfLogger;
 
-use crate::probe::ProgramInfo;
+use crate::sys::bpf::ProgramInfo;
 
 pub struct ProbeLog(EbpfLogger<Lines>);
 
@@ -31,7 +31,7 @@ impl log::Log for Lines {
     }
 
     fn log(&self, record: &log::Record<'_>) {
-        crate::output::log(&format!("probe: {}\n", record.args()));
+        log::info!("probe: {}", record.args());
     }
 
     fn flush(&self) {}

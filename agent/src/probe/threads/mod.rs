@@ -35,16 +35,15 @@ pub use uprobes::{Reach, UprobePlan};
 use super::{
     Calibrator, Hook, Refusal,
     attached::code_of,
-    info::Runs,
     maps::Sizes,
     object::{Linked, Unlinked},
     peek::Peek,
-    sys::{self, Purpose},
     words::PerCpuWords,
 };
 use crate::{
-    spe::Address,
-    target::{Filter, Process, Slot},
+    base::{Address, Process, Slot},
+    sys::bpf::{self, Purpose, Runs},
+    target::Filter,
 };
 
 const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
@@ -243,7 +242,7 @@ impl Threads {
     fn bury(&self, mut holders: impl Iterator<Item = Holder>) -> Result<()> {
         holders.try_for_each(|Holder { address, process }| {
             let program = self.on_demand(&self.burier, "spe_bury")?;
-            Ok(Refusal::of("run", sys::test_run(program.as_fd(), &[address, process]), None)?)
+            Ok(Refusal::of("run", bpf::test_run(program.as_fd(), &[address, process]), None)?)
         })
     }
 
@@ -263,14 +262,14 @@ impl Threads {
     /// Makes the calling thread known to the probes as one of the agent's.
     pub fn introduce(&self) -> Result<()> {
         let program = Refusal::of("load", self.load("spe_introduce", Purpose::Tracepoint), None)?;
-        Ok(Refusal::of("run", sys::test_run(program.as_fd(), &[]), None)?)
+        Ok(Refusal::of("run", bpf::test_run(program.as_fd(), &[]), None)?)
     }
 
     /// Has the calling thread begin or end a call of calibration's last slot.
     pub fn enclose(&self, slot: Slot, role: Role) -> Result<()> {
         let cookie =
             Site { slot: slot.0, role, return_hook: Site::NO_HOOK, ..Site::default() }.cookie();
-        Ok(Refusal::of("run", sys::test_run(self.encloser()?.as_fd(), &[cookie]), None)?)
+        Ok(Refusal::of("run", bpf::test_run(self.encloser()?.as_fd(), &[cookie]), None)?)
     }
 
     fn encloser(&self) -> Result<&OwnedFd> {
@@ -306,5 +305,5 @@ impl Threads {
 }
 
 fn follow(program: &OwnedFd, tracepoint: &CStr) -> Result<OwnedFd> {
-    Ok(Refusal::of("attach", sys::link_tracepoint(program.as_fd(), tracepoint), None)?)
+    Ok(Refusal::of("attach", bpf::link_tracepoint(program.as_fd(), tracepoint), None)?)
 }

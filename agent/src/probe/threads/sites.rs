@@ -11,10 +11,10 @@ use agent_common::threads::{Role, Site};
 use anyhow::{Context, Result};
 
 use crate::{
+    base::{Address, Slot},
     probe::Hook,
-    spe::Address,
     symbol::{Binary, RealInode},
-    target::{Exits, ExtraProbe, Slot, UserFunction},
+    target::{Exits, ExtraProbe, UserFunction},
 };
 
 /// One uprobe.

@@ -15,8 +15,8 @@ use anyhow::Result;
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
 
 use crate::{
+    base::Slot,
     probe::{object::Unlinked, shared_words::SharedWords},
-    target::Slot,
 };
 
 const BATCH: u32 = 1024;

@@ -25,15 +25,15 @@ use super::{
     sites::{self, Point},
 };
 use crate::{
-    interruption,
-    perf::{Breakpoint, Heirs, UprobeEvent, open_files, tracefs},
-    probe::{
-        Descendants, Probes, Refusal,
-        object::Unlinked,
-        sys::{Purpose, UprobeSet},
+    base::{Process, Thread},
+    perf::{Breakpoint, Heirs, UprobeEvent},
+    probe::{Descendants, Probes, Refusal, object::Unlinked},
+    sys::{
+        bpf::{Purpose, UprobeSet},
+        interruption, open_files,
+        proc::process_of,
+        tracefs,
     },
-    spe::Thread,
-    target::{Process, process_of},
 };
 
 /// For the functions of calibration, and those that come later.

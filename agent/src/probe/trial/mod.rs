@@ -12,11 +12,12 @@ use super::{
     idle, on_one_of, peek::Peek, points,
 };
 use crate::{
-    event::{Cpu, Event, Topology},
+    base::{Address, Cpu, Slot},
+    event::Event,
     perf::{Counters, Sharing},
     profile::{Change, Class, Ledger, Turn},
-    spe::Address,
-    target::{Filter, Slot},
+    sys::Topology,
+    target::Filter,
 };
 
 /// How often each hook's target is called.

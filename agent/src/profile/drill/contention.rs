@@ -13,9 +13,8 @@ pub use lines::{Contended, Label, Part, Users};
 pub use sharing::Sharing;
 
 use crate::{
-    event::Cpu,
-    spe::{Address, Kind, Level, Thread},
-    target::Process,
+    base::{Address, Cpu, Process, Thread},
+    spe::{Kind, Level},
 };
 
 pub(super) const LINE_BYTES: u64 = 64;

@@ -6,8 +6,8 @@ use hashbrown::HashSet;
 
 use super::{Access, Contended, Contention, Label, Ranking, contention::LINE_BYTES};
 use crate::{
-    spe::{Address, Kind, Level},
-    target::Process,
+    base::{Address, Process},
+    spe::{Kind, Level},
 };
 
 /// Stores may take half of this, so that a stream of them leaves room for the contended loads.

@@ -6,13 +6,12 @@ use hashbrown::HashMap;
 
 use super::{Callee, Sample};
 use crate::{
-    event::Cpu,
+    base::{Cpu, Process},
     profile::{
         Latencies, Loads, Mix,
         drill::{Breakdown, LineSet},
     },
     spe::Kind,
-    target::Process,
 };
 
 /// A target's sample, as it waits for its code and its data to be found.

@@ -6,11 +6,9 @@ use hashbrown::HashMap;
 
 use super::{Census, Details, Owners, Pick, Sample, Subset, pcs::PcCounts};
 use crate::{
-    event::Cpu,
+    base::{Address, Cpu, Process, Thread},
     profile::{Loads, Memory, Mix, WindowsFor, share},
-    spe::{Address, Thread},
     symbol::Location,
-    target::Process,
 };
 
 /// A place in code that a target has called.

@@ -2,7 +2,7 @@
 
 use hashbrown::HashMap;
 
-use crate::spe::Address;
+use crate::base::Address;
 
 /// The tables do not stay in a cache, so each is brought in for this many records at once.
 const BATCH: usize = 2048;

@@ -3,7 +3,7 @@
 use std::mem;
 
 use super::Sample;
-use crate::spe::Ticks;
+use crate::base::Ticks;
 
 /// A search steps over this many samples at a time, at most this many times.
 const STRIDE: usize = 16;

@@ -1,6 +1,9 @@
 //! What is kept of a record.
 
-use crate::spe::{Address, Events, Kind, Kinds, Level, Record, Thread, Ticks};
+use crate::{
+    base::{Address, Thread, Ticks},
+    spe::{Events, Kind, Kinds, Level, Record},
+};
 
 /// The part of a record that the join needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

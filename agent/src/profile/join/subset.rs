@@ -3,7 +3,7 @@
 use std::{iter, ops::Range};
 
 use super::Sample;
-use crate::{profile::code_map::spans, spe::Address};
+use crate::{base::Address, profile::code_map::spans};
 
 /// Some of a few neighbouring samples.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,11 +7,12 @@ use perf_event_open_sys::bindings as abi;
 use super::{Record, bytes::Bytes, container::event_id};
 use crate::{
     datafile::format::{BUILD_ID_HAS_SIZE, feature, kind},
-    event::{Pmus, Topology},
+    event::Pmus,
     perf::Described,
     probe::Description,
     spe::Midr,
     symbol::BuildId,
+    sys::Topology,
 };
 
 #[derive(Clone)]

@@ -6,11 +6,9 @@ use perf_event_open_sys::bindings as abi;
 
 use super::bytes::Bytes;
 use crate::{
-    datafile::{Task, Time},
-    event::Cpu,
-    spe::Thread,
+    base::{Cpu, Process, Thread, Time},
+    datafile::Task,
     symbol::{BuildId, FileId},
-    target::Process,
 };
 
 const TRAILER_WORDS: usize = 4;

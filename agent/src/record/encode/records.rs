@@ -6,13 +6,13 @@ use perf_event_open_sys::bindings as abi;
 
 use super::{Record, bytes::Bytes, features::Feature};
 use crate::{
+    base::{Address, Cpu},
     datafile::{
         Task,
         format::{AUX_OF_SPE, kind},
     },
-    event::Cpu,
     perf::TimeConversion,
-    spe::{Address, Midr},
+    spe::Midr,
     symbol::BPF_MAP_PREFIX,
 };
 

@@ -11,7 +11,7 @@ use perf_event_open_sys::bindings as abi;
 use world::World;
 
 use super::encode::{Record, View};
-use crate::datafile::Time;
+use crate::base::Time;
 
 #[derive(Default)]
 pub struct History {

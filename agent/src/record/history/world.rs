@@ -7,12 +7,10 @@ use perf_event_open_sys::bindings as abi;
 use rangemap::RangeMap;
 
 use crate::{
-    datafile::{Task, Time},
-    event::Cpu,
+    base::{Cpu, Process, Thread, Time},
+    datafile::Task,
     record::encode::{Mapping, Record, View, records, task, text},
-    spe::Thread,
     symbol::{SharedRanges, may_be_copy},
-    target::Process,
 };
 
 #[derive(Default)]

@@ -6,11 +6,12 @@ use anyhow::Result;
 use hashbrown::{HashMap, HashSet};
 
 use crate::{
-    datafile::Time,
+    base::{ProgramId, Time},
     probe::{self, BpfMapRange, Description},
     record::encode::{Record, View, records},
     symbol::KernelSymbols,
-    target::{OWN_PREFIX, ProgramId},
+    sys::bpf,
+    target::OWN_PREFIX,
 };
 
 /// No ring is drained during a search for maps. So after one, the next waits this many times as long.
@@ -40,7 +41,7 @@ impl Bpf {
     /// The functions and programs that are there now.
     pub fn survey(&mut self, kallsyms: &str) -> Vec<Record> {
         let loaded: Vec<_> =
-            probe::program_ids_after(ProgramId(0)).filter_map(|id| self.learn(id)).collect();
+            bpf::program_ids_after(ProgramId(0)).filter_map(|id| self.learn(id)).collect();
         let programs = || loaded.iter().map(|it| &it.description.program);
         let code: Vec<_> = programs().flat_map(|program| program.code.clone()).collect();
         let listed: String =
@@ -103,7 +104,7 @@ impl Bpf {
         let btf_id = description.btf_id;
         let sibling = self.programs.values().find(|other| other.description.btf_id == btf_id);
         let btf =
-            sibling.map_or_else(|| probe::raw_btf(btf_id).ok().map(Arc::from), |it| it.btf.clone());
+            sibling.map_or_else(|| bpf::raw_btf(btf_id).ok().map(Arc::from), |it| it.btf.clone());
         let program = Arc::new(Program { description, btf });
         self.programs.insert(id.0, Arc::clone(&program));
         Some(program)

@@ -17,9 +17,9 @@ use hashbrown::HashMap;
 use nix::libc::MAP_SHARED;
 
 use crate::{
+    base::Process,
     record::encode::Mapping,
     symbol::{BuildId, FileId, Mapped, Maps, VDSO_NAME},
-    target::Process,
 };
 
 const MOST_FILES: usize = 1 << 16;

@@ -6,8 +6,8 @@ use anyhow::Result;
 use nix::sys::utsname::uname;
 
 use crate::{
+    base::CpuSet,
     datafile::format::feature,
-    event::CpuSet,
     perf::{self, Wishes},
     record::{
         Plan,

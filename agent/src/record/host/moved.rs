@@ -8,8 +8,8 @@ use rangemap::RangeSet;
 
 use super::tasks::mapping;
 use crate::{
+    base::Address,
     record::encode::Mapping,
-    spe::Address,
     symbol::{Maps, may_be_copy},
 };
 

@@ -6,10 +6,10 @@ use nix::libc;
 
 use super::{BuildIds, MovedCode};
 use crate::{
+    base::Process,
     datafile::Task,
     record::encode::{Mapping, Record, records},
     symbol::{Mapped, Maps, MapsLine},
-    target::Process,
 };
 
 pub fn all_processes() -> io::Result<Vec<Process>> {

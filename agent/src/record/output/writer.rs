@@ -9,7 +9,7 @@ use std::{
 
 use super::contents::Contents;
 use crate::{
-    event::Cpu,
+    base::Cpu,
     record::{
         encode::{Extent, Mapping, Preamble, View, feature_table, features::Feature, records},
         host::Program,

@@ -4,8 +4,8 @@ use std::process::Command;
 
 use super::*;
 use crate::{
+    base::{Address, Ticks},
     datafile::MapRecord,
-    spe::{Address, Ticks},
     symbol::BuildId,
 };
 

@@ -18,12 +18,12 @@ use super::{
     output::Writer,
 };
 use crate::{
-    datafile::{Entry, Header, Input, Reader, Sideband, Task, Time, Trouble, format::feature},
-    event::{Cpu, Pmus, SpeEvent},
+    base::{Cpu, Process, Thread, Time},
+    datafile::{Entry, Header, Input, Reader, Sideband, Task, Trouble, format::feature},
+    event::{Pmus, SpeEvent},
     perf::{RingNeeds, Scope, TimeConversion, Wishes},
-    spe::{Midr, Thread},
+    spe::Midr,
     symbol::FileId,
-    target::Process,
 };
 
 const N1: Midr = Midr(0x413f_d0c1);

@@ -7,10 +7,10 @@ use std::{
 
 use super::*;
 use crate::{
-    perf::page_size,
+    base::{Address, Ticks},
     record::host::{BuildIds, MovedCode, describe},
-    spe::{Address, Ticks},
     symbol::{self, AddressSpaces, Backing, Catalog, Change, Host, Inode, Origin, Search},
+    sys::page_size,
 };
 
 fn name_at(address: u64, mapping: &Mapping) -> String {

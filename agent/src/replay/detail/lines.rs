@@ -9,10 +9,9 @@ use hashbrown::HashMap;
 
 use super::Name;
 use crate::{
-    profile::drill::LineLabels,
+    base::Address,
     replay::{Stage, files::FileIndex, sites::Spot},
-    spe::Address,
-    symbol::{Frames, Unknown},
+    symbol::{Frames, LineLabels, Unknown},
 };
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]

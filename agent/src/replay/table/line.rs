@@ -4,7 +4,7 @@ use std::{ops::Range, sync::Arc};
 
 use super::{Stored, Table};
 use crate::{
-    datafile::Time,
+    base::Time,
     profile::Counts,
     replay::{Gap, SortKey, names::UNKNOWN, query::Group},
     symbol::{Frames, Unknown},

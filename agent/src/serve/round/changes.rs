@@ -6,11 +6,12 @@ use anyhow::{Result, bail, ensure};
 
 use super::{Legacy, Member, PATIENCE, Round, UPKEEP_AFTER};
 use crate::{
+    base::Slot,
     output::{Notes, prometheus::MOST_PLACES},
     profile::Report,
     serve::scout::{Scout, Survey, Tolerance, Wishes},
     session::Seat,
-    target::{Edition, Filter, Slot, Target, Targets},
+    target::{Edition, Filter, Target, Targets},
 };
 
 /// A session lets go of a target's fifth predecessor, which may be a namesake that still runs.

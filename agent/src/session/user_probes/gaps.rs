@@ -6,11 +6,12 @@ use agent_common::threads::Role;
 
 use super::UserProbes;
 use crate::{
+    base::{Process, Slot},
     output::Notes,
     probe::{Moved, Moves, Reach, points},
     profile::Status,
     session::Watches,
-    target::{self, Filter, Process, Slot, first_few},
+    target::{self, Filter, first_few},
 };
 
 impl UserProbes {

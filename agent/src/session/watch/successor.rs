@@ -6,10 +6,11 @@ use anyhow::{Result, anyhow, ensure};
 
 use super::Watch;
 use crate::{
+    base::ProgramId,
     output::Notes,
     probe::Meter,
     profile::Status,
-    target::{Code, Program, ProgramId},
+    target::{Code, Program},
 };
 
 /// A program that looks replaced may still run: its owner has yet to switch over, or the newcomer

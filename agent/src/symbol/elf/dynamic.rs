@@ -5,7 +5,7 @@ use std::{ffi::CStr, path::Path};
 use object::{LittleEndian, elf, pod, read::elf::Sym};
 
 use super::{file::ElfFile, plt};
-use crate::spe::Address;
+use crate::base::Address;
 
 type Symbol = elf::Sym64<LittleEndian>;
 

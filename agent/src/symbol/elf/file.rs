@@ -19,7 +19,7 @@ use super::{
     paths,
     sections::{self, DebugLink, Section, Sections, build_id},
 };
-use crate::{disassembly::Machine, spe::Address};
+use crate::{base::Address, disassembly::Machine};
 
 pub const HOST: Machine =
     if cfg!(target_arch = "aarch64") { Machine::Arm64 } else { Machine::X86_64 };

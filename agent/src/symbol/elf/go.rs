@@ -7,7 +7,7 @@ use super::{
     range_of,
     symbols::{ElfSymbol, Symbols},
 };
-use crate::spe::Address;
+use crate::base::Address;
 
 const TABLE_SECTIONS: [&str; 2] = [".gopclntab", ".data.rel.ro.gopclntab"];
 const OTHER_SECTIONS: [&str; 2] = [".go.buildinfo", ".note.go.buildid"];

@@ -35,10 +35,10 @@ use segment::Segment;
 pub use symbols::ElfSymbol;
 use symbols::Symbols;
 
-use super::{Frames, Lines, Unknown, Variables, demangle::demangle};
+use super::{Frames, Lines, Unknown, Variables};
 use crate::{
+    base::{Address, demangle::demangle},
     disassembly::{Machine, Text},
-    spe::Address,
 };
 
 pub const PLT_SECTIONS: [&str; 4] = [".plt", ".plt.got", ".plt.sec", ".iplt"];

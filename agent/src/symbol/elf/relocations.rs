@@ -3,7 +3,7 @@
 use object::{LittleEndian, elf};
 
 use super::file::{ElfFile, HOST};
-use crate::{disassembly::Machine, spe::Address};
+use crate::{base::Address, disassembly::Machine};
 
 /// A file has such a slot only for the IFUNCs that it calls itself.
 pub fn ifunc_slot(file: &ElfFile, resolver: Address) -> Option<Address> {

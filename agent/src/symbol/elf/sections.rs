@@ -9,7 +9,7 @@ use object::{
 };
 
 use super::{file::Header, range_of};
-use crate::spe::Address;
+use crate::base::Address;
 
 /// Each that is read stays in memory, and those of a damaged file can all be as large as the file.
 const MOST_NOTES: usize = 32;

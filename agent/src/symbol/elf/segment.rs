@@ -9,7 +9,7 @@ use super::{
     file::{ElfFile, read_at},
     range_of,
 };
-use crate::spe::Address;
+use crate::base::Address;
 
 /// Windows start this far apart and are twice as long, so nearly any function lies within one.
 const WINDOW_STRIDE: u64 = 256 << 10;

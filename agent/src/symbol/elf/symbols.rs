@@ -12,7 +12,7 @@ use super::{
     file::{ElfFile, Header},
     range_of,
 };
-use crate::{spe::Address, symbol::demangle::LinkerName};
+use crate::base::{Address, demangle::LinkerName};
 
 /// How many symbols back to look for a function that has other entry points inside it.
 const NESTED_SYMBOLS: usize = 16;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use gimli::{BaseAddresses, CieOrFde, EhFrame, LittleEndian, UnwindSection};
 
 use super::{file::ElfFile, range_of};
-use crate::spe::Address;
+use crate::base::Address;
 
 /// Sorted. Damaged entries are left out.
 pub fn extents(file: &ElfFile) -> Vec<Range<Address>> {

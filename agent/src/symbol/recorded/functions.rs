@@ -6,7 +6,7 @@ use super::{
     Unknown,
     table::{FunctionIndex, Table},
 };
-use crate::symbol::demangle::demangle_tagged;
+use crate::base::demangle::demangle_tagged;
 
 /// A run of places, and the addresses that a table has for them.
 #[derive(Clone, Copy)]

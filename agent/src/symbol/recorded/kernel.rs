@@ -11,7 +11,7 @@ use super::{
     unknown::first_found,
 };
 use crate::{
-    spe::Address,
+    base::Address,
     symbol::{Lines, elf::file::ElfFile},
 };
 

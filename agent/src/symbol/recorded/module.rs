@@ -17,7 +17,7 @@ use super::{
     unknown::first_found,
 };
 use crate::{
-    spe::Address,
+    base::Address,
     symbol::elf::{debug_file, file::ElfFile},
 };
 

@@ -5,7 +5,10 @@ use std::path::{Path, PathBuf};
 use object::elf;
 
 use super::BuildId;
-use crate::{spe::Address, symbol::without_deleted_mark, target::Process};
+use crate::{
+    base::{Address, Process},
+    symbol::without_deleted_mark,
+};
 
 /// What recordings and perf's cache call these two.
 pub const KERNEL_NAME: &str = "[kernel.kallsyms]";

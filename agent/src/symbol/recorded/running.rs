@@ -7,7 +7,7 @@ use object::{LittleEndian, read::elf::NoteIterator};
 
 use super::{BuildId, Host, Origin};
 use crate::{
-    spe::Address,
+    base::Address,
     symbol::{
         elf::sections,
         kallsyms::{self, Line},

@@ -10,7 +10,7 @@ use super::{
     open::{self, Wanted},
     table::{FunctionIndex, Table},
 };
-use crate::symbol::{demangle::demangle, elf::file::ElfFile};
+use crate::{base::demangle::demangle, symbol::elf::file::ElfFile};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct VariableIndex(pub u32);

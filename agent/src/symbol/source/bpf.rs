@@ -5,7 +5,7 @@
 use std::{ffi::CStr, ops::Range, sync::Arc};
 
 use super::{Frames, SourceLine};
-use crate::spe::Address;
+use crate::base::Address;
 
 const BTF_MAGIC: [u8; 2] = 0xeb9f_u16.to_le_bytes();
 const COLUMN_BITS: u32 = 10;

@@ -4,7 +4,10 @@ use addr2line::{Context, Location};
 use gimli::{AbbreviationsCacheStrategy, DwarfSections, EndianSlice, LittleEndian, SectionId};
 
 use super::{Frames, SourceLine, discarded};
-use crate::symbol::{Unknown, demangle::demangle, elf::file::ElfFile};
+use crate::{
+    base::demangle::demangle,
+    symbol::{Unknown, elf::file::ElfFile},
+};
 
 const NEEDED: [SectionId; 10] = [
     SectionId::DebugAbbrev,

@@ -4,7 +4,9 @@ mod bpf;
 mod discarded;
 mod dwarf;
 mod frames;
+mod line_labels;
 
 pub use bpf::{BpfLines, BtfStrings, JitedLines};
 pub use dwarf::Lines;
 pub use frames::{Frames, SourceLine};
+pub use line_labels::LineLabels;

@@ -15,9 +15,8 @@ use object::elf::ELFMAG;
 
 use super::Inode;
 use crate::{
-    spe::Address,
+    base::{Address, Process},
     symbol::{Binary, elf::of_descriptor, resolve_in_root},
-    target::Process,
 };
 
 /// Each takes a descriptor, and another for its debug file.

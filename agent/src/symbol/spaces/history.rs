@@ -8,7 +8,7 @@ use std::{collections::VecDeque, ops::Range};
 use rangemap::RangeSet;
 
 use super::{Mapping, SharedRanges};
-use crate::spe::{Address, Ticks};
+use crate::base::{Address, Ticks};
 
 /// No record tells of unmapping, so a process that maps at ever new addresses piles up mappings. When
 /// it has this many more than twice what `/proc` last listed, that is asked again.

@@ -3,9 +3,8 @@
 use std::{ffi::OsStr, ops::Range, os::unix::ffi::OsStrExt, path::Path, sync::Arc};
 
 use crate::{
-    spe::Address,
+    base::{Address, Process},
     symbol::{FileId, Mapped, Maps, MapsLine, Region, without_deleted_mark},
-    target::Process,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]

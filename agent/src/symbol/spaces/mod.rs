@@ -21,9 +21,8 @@ use threads::Threads;
 
 use super::{Frames, Mapped, Unknown};
 use crate::{
-    spe::{Address, Thread, Ticks},
+    base::{Address, Process, Thread, Ticks},
     symbol::Datum,
-    target::Process,
 };
 
 /// With no more processes than this, none is looked for in `/proc`.

@@ -18,9 +18,9 @@ use object::{
 };
 
 use crate::{
-    perf::page_size,
-    spe::Address,
+    base::Address,
     symbol::{ANONYMOUS, Mapped, Maps, MapsLine, elf::file::ElfFile, resolve_in_root},
+    sys::page_size,
 };
 
 /// How many mappings from its code a file's data can be.

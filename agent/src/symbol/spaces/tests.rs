@@ -1,7 +1,10 @@
 use std::{fs, ops::Range, os::unix::ffi::OsStrExt};
 
 use super::*;
-use crate::{spe::Ticks, symbol::FileId, target::Process};
+use crate::{
+    base::{Process, Ticks},
+    symbol::FileId,
+};
 
 /// Above the kernel's highest id, so that `/proc` knows nothing of them.
 const PARENT: Process = Process(5_000_000);

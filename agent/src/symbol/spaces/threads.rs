@@ -3,8 +3,8 @@
 use hashbrown::HashMap;
 
 use crate::{
-    spe::Thread,
-    target::{self, Process},
+    base::{Process, Thread},
+    sys::proc,
 };
 
 /// Past this many, those that have ended are got rid of by starting afresh.
@@ -31,7 +31,7 @@ impl Threads {
     pub fn process_of(&mut self, thread: Thread) -> Option<Process> {
         self.make_room();
         let process = self.processes.entry(thread);
-        process.or_insert_with(|| target::process_of(thread.0).ok()).filter(|_| self.ids_agree)
+        process.or_insert_with(|| proc::process_of(thread.0).ok()).filter(|_| self.ids_agree)
     }
 
     fn make_room(&mut self) {

@@ -8,7 +8,7 @@ use super::{
     hazard::Hazard,
     table::{CORE, Entry, Table},
 };
-use crate::{perf::tracefs, spe::Address};
+use crate::{base::Address, sys::tracefs};
 
 /// Why a kernel function cannot be probed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

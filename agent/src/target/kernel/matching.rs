@@ -7,7 +7,7 @@ use super::{
     table::{Entry, Role, Table},
 };
 use crate::{
-    spe::Address,
+    base::Address,
     target::{
         Absent, Pattern,
         pattern::{first_few, near_names},

@@ -23,9 +23,9 @@ use table::{Entry, Families, Role, Table};
 
 use super::Pattern;
 use crate::{
-    probe::{BtfFunction, KernelBtf},
-    spe::Address,
+    base::Address,
     symbol::kallsyms,
+    sys::bpf::{BtfFunction, KernelBtf},
 };
 
 /// A glob that exceeds the limit by more than this is refused without the wait for ftrace's list.

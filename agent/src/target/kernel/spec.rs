@@ -4,7 +4,7 @@ use std::fmt;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::{spe::Address, target::Pattern};
+use crate::{base::Address, target::Pattern};
 
 const FORMS: &str = "-k takes NAME, a glob, MODULE:NAME, 0xADDRESS or NAME@0xADDRESS";
 const ADDRESS_DIGITS: usize = 16;

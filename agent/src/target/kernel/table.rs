@@ -8,11 +8,11 @@ use std::{
 use hashbrown::HashMap;
 
 use crate::{
-    spe::Address,
-    symbol::{
+    base::{
+        Address,
         demangle::{LinkerName, Piece},
-        kallsyms::{self, LAST_SYMBOL_SIZE, Line, code_size},
     },
+    symbol::kallsyms::{self, LAST_SYMBOL_SIZE, Line, code_size},
 };
 
 /// How users name the kernel itself, as opposed to a module.

@@ -20,7 +20,7 @@ pub fn row_name(symbol: &ElfSymbol, binary: &Binary) -> String {
     let is_alias = |other: &ElfSymbol| {
         let is_library = namesakes.iter().any(|it| it.version.is_some());
         let [own, theirs] = [symbol, other].map(|it| Spellings::new(it.linker_name()).path);
-        let is_plain = !crate::symbol::demangle::is_mangled(&other.name);
+        let is_plain = !crate::base::demangle::is_mangled(&other.name);
         own == theirs || is_plain && (is_library || stem(&own) == stem(&theirs))
     };
     let others: IndexSet<_> =

@@ -7,12 +7,12 @@ use anyhow::{Error, Result, anyhow};
 
 use super::{ifunc, select::shown_name};
 use crate::{
-    disassembly::{Entry, Hazard, Spot, Survey, Text, survey},
-    spe::Address,
-    symbol::{
-        Binary,
+    base::{
+        Address,
         demangle::{Piece, demangle},
     },
+    disassembly::{Entry, Hazard, Spot, Survey, Text, survey},
+    symbol::Binary,
 };
 
 pub(super) const UNCHECKED: &str = "no symbol or unwind entry starts there, so the address is \

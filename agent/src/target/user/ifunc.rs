@@ -3,7 +3,7 @@
 use std::{fs::File, os::unix::fs::FileExt};
 
 use super::{locate::LocatedFile, mapped::Placement};
-use crate::{spe::Address, symbol::Binary, target::pattern::first_few};
+use crate::{base::Address, symbol::Binary, target::pattern::first_few};
 
 /// The C library points these into the vDSO, and the fallbacks beside them never run.
 const IN_VDSO: [&str; 2] = ["time", "gettimeofday"];

@@ -4,11 +4,11 @@ use std::collections::{HashMap, HashSet};
 
 use super::pattern::Spellings;
 use crate::{
-    spe::Address,
-    symbol::{
-        Binary, ElfSymbol,
+    base::{
+        Address,
         demangle::{LinkerName, Piece, is_mangled},
     },
+    symbol::{Binary, ElfSymbol},
 };
 
 pub struct Inlined<'a> {

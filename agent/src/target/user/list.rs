@@ -17,12 +17,11 @@ use super::{
     spec::Wanted,
 };
 use crate::{
-    spe::Address,
-    symbol::{
-        Binary, ElfSymbol,
+    base::{
+        Address, Process,
         demangle::{Piece, is_mangled},
     },
-    target::Process,
+    symbol::{Binary, ElfSymbol},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]

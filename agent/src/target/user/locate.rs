@@ -14,8 +14,9 @@ use super::{
     mapped::{AddressSpace, MappedFile, Placement},
 };
 use crate::{
+    base::Process,
     symbol::{Binary, resolve_in_root},
-    target::{Absent, Process, pattern::first_few},
+    target::{Absent, pattern::first_few},
 };
 
 pub struct Located {

@@ -12,9 +12,8 @@ use std::{
 use anyhow::{Result, anyhow, bail};
 
 use crate::{
-    spe::{Address, Thread},
+    base::{Address, Process, Thread},
     symbol::{Binary, FileId, Mapped, Maps, MapsLine, without_deleted_mark},
-    target::Process,
 };
 
 #[derive(Debug, PartialEq, Eq)]

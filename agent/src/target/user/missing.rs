@@ -7,7 +7,8 @@ use super::{
     select::shown_name,
 };
 use crate::{
-    symbol::{Binary, demangle::Piece},
+    base::demangle::Piece,
+    symbol::Binary,
     target::pattern::{first_few, near_names},
 };
 

@@ -2,9 +2,8 @@
 
 use super::UserFunction;
 use crate::{
-    spe::Address,
+    base::{Address, Process},
     symbol::{Mapped, Maps, MapsLine},
-    target::Process,
 };
 
 /// Whether the process has moved each of the functions. It has moved none if it cannot be read.

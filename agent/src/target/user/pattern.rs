@@ -2,7 +2,7 @@
 
 use wildmatch::WildMatchPattern;
 
-use crate::symbol::demangle::{LinkerName, is_mangled};
+use crate::base::demangle::{LinkerName, is_mangled};
 
 /// Stands for a `*` that is a wildcard. No symbol holds it.
 const ANY: char = '\0';

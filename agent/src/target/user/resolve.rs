@@ -23,9 +23,9 @@ use super::{
     stack_switches,
 };
 use crate::{
-    spe::Address,
+    base::{Address, Process},
     symbol::{Binary, ElfSymbol, RealInode},
-    target::{Process, label::with_address, pattern::first_few, resolve::Judge},
+    target::{label::with_address, pattern::first_few, resolve::Judge},
 };
 
 #[derive(Default)]

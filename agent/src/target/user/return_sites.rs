@@ -10,8 +10,8 @@ use agent_common::threads::Role;
 
 use super::{ExtraProbe, UserFunction, neighbours::Neighbours};
 use crate::{
+    base::Address,
     disassembly::{Branch, ReturnSite, Text, branches_to, return_sites},
-    spe::Address,
     symbol::Binary,
 };
 

@@ -6,10 +6,8 @@ use anyhow::{Result, bail, ensure};
 
 use super::pattern::{Fit, Pattern, Spellings};
 use crate::{
-    symbol::{
-        ElfSymbol,
-        demangle::{Piece, demangle},
-    },
+    base::demangle::{Piece, demangle},
+    symbol::ElfSymbol,
     target::{label::with_address, pattern::first_few},
 };
 
@@ -105,7 +103,7 @@ fn ensure_one_function(symbols: &[&ElfSymbol], text: &str) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::spe::Address;
+    use crate::base::Address;
 
     const SYMBOLS: [(u64, &str); 14] = [
         (0x10, "foo"),

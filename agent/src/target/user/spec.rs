@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use crate::spe::Address;
+use crate::base::Address;
 
 /// nm pads an address to this width, and prints no `0x`.
 const ADDRESS_DIGITS: usize = 16;

@@ -11,10 +11,8 @@ use super::{
     sharing::{Sharing, Votes, Writers},
 };
 use crate::{
-    event::Cpu,
+    base::{Address, Cpu, Process, Thread},
     profile::drill::Ranking,
-    spe::{Address, Thread},
-    target::Process,
 };
 
 const DROPPED: &str = "[dropped]";

@@ -3,7 +3,7 @@
 use std::hash::Hash;
 
 use super::{Contention, Label, Touch};
-use crate::{spe::Address, target::Process};
+use crate::base::{Address, Process};
 
 impl<S: Clone + Ord + Hash> Contention<S> {
     /// Only the contended lines, with names in place of sites.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Touch, Traffic};
-use crate::{event::Cpu, spe::Thread};
+use crate::base::{Cpu, Thread};
 
 /// Samples give no size, so an access is taken to be aligned, and no longer than this.
 const WORD_BYTES: u64 = 8;

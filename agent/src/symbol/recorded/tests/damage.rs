@@ -43,7 +43,7 @@ fn damaged_files_never_panic() {
     let scene = Scene::new();
     scene.sh("gcc -Wl,--build-id=0x$ID,-z,noseparate-code p.c -o p; gcc -c p.c -o p.o
         objcopy --only-keep-debug p p.debug");
-    let start = crate::spe::Address(u64::MAX << 12);
+    let start = crate::base::Address(u64::MAX << 12);
     let origins = [
         Origin::File { path: "/m.ko".into(), build_id: None },
         Origin::Module { path: "/m.ko".into(), build_id: None, start, kernel: None },

@@ -1,5 +1,5 @@
 use super::*;
-use crate::target::Process;
+use crate::base::Process;
 
 #[test]
 fn later_lines_overwrite_earlier_ones() {

@@ -1,5 +1,5 @@
 use super::*;
-use crate::spe::Address;
+use crate::base::Address;
 
 pub const TEXT: u64 = 0xffff_8000_8000_0000;
 pub const MODULE: u64 = 0xffff_8000_7a00_0000;

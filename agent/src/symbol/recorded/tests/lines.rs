@@ -4,9 +4,8 @@ use std::path::Path;
 
 use super::{kernel::TEXT, *};
 use crate::{
-    profile::drill::LineLabels,
-    spe::Address,
-    symbol::{Binary, Frames},
+    base::Address,
+    symbol::{Binary, Frames, LineLabels},
 };
 
 const LIST: &str = "struct node { struct node *next; long key; };

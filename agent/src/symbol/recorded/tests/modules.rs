@@ -2,7 +2,7 @@ use super::{
     kernel::{KALLSYMS, MODULE},
     *,
 };
-use crate::spe::Address;
+use crate::base::Address;
 
 fn module(path: impl Into<PathBuf>, digits: &str, start: u64) -> Origin {
     Origin::Module { path: path.into(), build_id: id(digits), start: Address(start), kernel: None }

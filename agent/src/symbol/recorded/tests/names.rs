@@ -98,7 +98,7 @@ fn names_that_do_not_fit_in_memory_are_read_when_wanted() {
 
 #[test]
 fn origins_are_named_as_in_perf() {
-    use crate::{spe::Address, target::Process};
+    use crate::base::{Address, Process};
     let start = Address(0xffff_8000_8200_0100);
     let module =
         |path: &str| Origin::Module { path: path.into(), build_id: None, start, kernel: None };

@@ -4,7 +4,7 @@ use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::Path};
 
 use super::{kernel::TEXT, *};
 use crate::{
-    spe::Address,
+    base::Address,
     symbol::{Binary, Datum, Region},
 };
 

@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use super::{Lookup, PROGRAM, UserSpec, Workshop, can_run, resolve_all};
-use crate::{disassembly::Text, spe::Address, symbol::Binary};
+use crate::{base::Address, disassembly::Text, symbol::Binary};
 
 #[test]
 fn offsets_and_bytes_agree_with_objdump() {

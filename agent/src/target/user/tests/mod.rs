@@ -15,7 +15,7 @@ use anyhow::Result;
 use tempfile::TempDir;
 
 use super::{Lookup, UserSpec, resolve::Resolved, search};
-use crate::{spe::Address, target::Process};
+use crate::base::{Address, Process};
 
 const PROGRAM: &str = r"
     #include <unistd.h>

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{PROGRAM, Workshop, can_run, resolve};
-use crate::{symbol::FileId, target::Process};
+use crate::{base::Process, symbol::FileId};
 
 /// A build of `PROGRAM` that has reached `main`, and waits for its input to close.
 struct Running(Child);

@@ -20,8 +20,6 @@ use libbpf_rs::libbpf_sys::{
 };
 use nix::errno::Errno;
 
-use super::sys;
-
 /// The kernel's `MODULE_NAME_LEN`, rounded up.
 const NAME_SIZE: usize = 64;
 
@@ -211,7 +209,7 @@ pub fn raw_btf(id: u32) -> Result<Vec<u8>, Errno> {
 
 fn open(id: u32) -> Result<OwnedFd, Errno> {
     // SAFETY: the argument is no pointer.
-    sys::owned(unsafe { libbpf_sys::bpf_btf_get_fd_by_id(id) })
+    super::owned(unsafe { libbpf_sys::bpf_btf_get_fd_by_id(id) })
 }
 
 fn id_of(object: &OwnedFd) -> Option<u32> {
@@ -239,5 +237,5 @@ fn describe(object: &OwnedFd, name: &mut [u8], types: &mut [u8]) -> Result<bpf_b
     let result = unsafe {
         libbpf_sys::bpf_btf_get_info_by_fd(object.as_raw_fd(), &raw mut info, &raw mut size)
     };
-    sys::checked(result).map(|_| info)
+    super::checked(result).map(|_| info)
 }

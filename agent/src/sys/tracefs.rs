@@ -3,6 +3,8 @@
 //!
 //! The lists of definitions are shared by the whole host, and truncating one removes everyone's probes.
 
+#![expect(unsafe_code, reason = "nix cannot mount without a mount point")]
+
 use std::{
     fs::{self, OpenOptions},
     io::{self, Write},
@@ -63,7 +65,7 @@ pub fn takes_uprobes() -> bool {
 }
 
 /// An event in one of the lists. It can be removed only once its perf events are closed.
-pub(super) struct Definition {
+pub struct Definition {
     root: &'static Path,
     list: &'static str,
     /// `GROUP/NAME`

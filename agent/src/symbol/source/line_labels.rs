@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use crate::symbol::{Frames, SourceLine};
+use super::{Frames, SourceLine};
 
 /// Each label that was given, and the path of the file that has it for good.
 #[derive(Default)]

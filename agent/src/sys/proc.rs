@@ -1,17 +1,25 @@
-//! The numbers by which users name tasks.
+//! What `/proc` says of processes and threads.
 
 use std::{fs, io, os::unix::fs::MetadataExt};
 
-use crate::spe::Thread;
+use anyhow::{Context, Result};
+
+use crate::base::{Process, Thread};
 
 /// The inode of the PID namespace in which the probes see ids.
 const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
 
-/// A process: the id of its first thread.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
-pub struct Process(pub u32);
-
 impl Process {
+    pub fn is_alive(self) -> bool {
+        living_thread(self).is_some()
+    }
+
+    /// Whether none of its threads can run.
+    pub fn is_stopped(self) -> bool {
+        let mut threads = self.threads().into_iter().flatten();
+        threads.all(|thread| state(thread).is_none_or(|state| "TtZX".contains(state)))
+    }
+
     /// Whether the agent and the probes know a task by the same number.
     pub fn ids_are_the_hosts() -> bool {
         !fs::metadata("/proc/self/ns/pid").is_ok_and(|link| link.ino() != INITIAL_PID_NAMESPACE)
@@ -47,4 +55,34 @@ impl Thread {
         let flags = after_name.split_whitespace().nth(6).and_then(|it| it.parse::<u32>().ok());
         flags.is_some_and(|flags| flags & PF_EXITING == 0)
     }
+}
+
+/// The oldest thread that is alive. A process lives on after its first thread for as long as it has another.
+pub fn living_thread(process: Process) -> Option<Thread> {
+    let first = Some(Thread(process.0)).filter(|&thread| is_alive(thread));
+    first.or_else(|| process.threads().ok()?.find(|&thread| is_alive(thread)))
+}
+
+pub fn is_alive(thread: Thread) -> bool {
+    state(thread).is_some_and(|state| !"ZX".contains(state))
+}
+
+fn state(thread: Thread) -> Option<char> {
+    field(&status(thread.0)?, "State")?.chars().next()
+}
+
+pub fn process_of(id: u32) -> Result<Process> {
+    let process = status(id).and_then(|status| field(&status, "Tgid")?.parse().ok());
+    process
+        .map(Process)
+        .with_context(|| format!("no process or thread has the id {id}; see `ps -eL`"))
+}
+
+/// A thread's name may be any bytes.
+fn status(id: u32) -> Option<String> {
+    Some(String::from_utf8_lossy(&fs::read(format!("/proc/{id}/status")).ok()?).into_owned())
+}
+
+fn field<'a>(status: &'a str, name: &str) -> Option<&'a str> {
+    status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).map(str::trim)
 }

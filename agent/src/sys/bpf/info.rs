@@ -19,7 +19,7 @@ use libbpf_rs::{
 };
 use nix::errno::Errno;
 
-use crate::{spe::Address, target::ProgramId};
+use crate::base::{Address, ProgramId};
 
 #[derive(Clone)]
 pub struct ProgramInfo {
@@ -138,7 +138,7 @@ impl Runs {
     }
 }
 
-pub(super) fn counts(program: BorrowedFd<'_>) -> Result<bpf_prog_info, Errno> {
+pub fn counts(program: BorrowedFd<'_>) -> Result<bpf_prog_info, Errno> {
     // SAFETY: this request names no buffers.
     unsafe { query(program, bpf_prog_info::default()) }
 }
@@ -146,7 +146,7 @@ pub(super) fn counts(program: BorrowedFd<'_>) -> Result<bpf_prog_info, Errno> {
 /// # Safety
 ///
 /// Each buffer that `request` names must be writable for the length stated beside it.
-pub(super) unsafe fn query(
+pub unsafe fn query(
     program: BorrowedFd<'_>,
     mut request: bpf_prog_info,
 ) -> Result<bpf_prog_info, Errno> {
@@ -155,7 +155,7 @@ pub(super) unsafe fn query(
     let result = unsafe {
         libbpf_sys::bpf_prog_get_info_by_fd(program.as_raw_fd(), &raw mut request, &raw mut size)
     };
-    super::sys::checked(result).map(|_| request)
+    super::checked(result).map(|_| request)
 }
 
 /// How often a kprobe was hit while another was running on the CPU, as x86 allows, or a return probe

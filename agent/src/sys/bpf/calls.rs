@@ -1,4 +1,4 @@
-//! The system calls for which aya, libbpf-rs and nix have no safe form that takes all we need.
+//! The commands of `bpf` for which aya and libbpf-rs have no safe form that takes all we need.
 
 #![expect(unsafe_code, reason = "system calls")]
 
@@ -11,9 +11,9 @@ use std::{
 
 use aya_obj::Function;
 use libbpf_rs::libbpf_sys::{self as sys, bpf_attach_type};
-use nix::{errno::Errno, libc};
+use nix::errno::Errno;
 
-use crate::event::Cpu;
+use crate::base::Cpu;
 
 /// The kernel keeps the end of a longer log, which is where the verdict is.
 const LOG_BYTES: usize = 1 << 20;
@@ -202,55 +202,6 @@ pub fn test_filter(program: BorrowedFd<'_>, runs: u32) -> Result<Duration, Errno
 pub fn hold_statistics_on() -> Result<OwnedFd, Errno> {
     // SAFETY: the argument is no pointer.
     owned(unsafe { sys::bpf_enable_stats(sys::BPF_STATS_RUN_TIME) })
-}
-
-/// Puts the calling thread in `SCHED_BATCH`, in which waking up preempts no other thread.
-pub fn forgo_preempting() -> Result<(), Errno> {
-    set_scheduler(libc::SCHED_BATCH, 0)
-}
-
-/// Has the calling thread preempt all ordinary threads when it wakes up.
-pub fn insist_on_preempting() -> Result<(), Errno> {
-    set_scheduler(libc::SCHED_FIFO, 1)
-}
-
-/// Makes it an ordinary thread again.
-pub fn stop_preempting() -> Result<(), Errno> {
-    set_scheduler(libc::SCHED_OTHER, 0)
-}
-
-fn set_scheduler(policy: c_int, sched_priority: c_int) -> Result<(), Errno> {
-    let parameters = libc::sched_param { sched_priority };
-    // SAFETY: the parameters are valid for the call.
-    Errno::result(unsafe { libc::sched_setscheduler(0, policy, &raw const parameters) }).map(drop)
-}
-
-/// Takes or renews a read lease, and has `signal` sent when a writer breaks it.
-pub fn take_lease(file: BorrowedFd<'_>, signal: c_int) -> Result<(), Errno> {
-    const F_SETSIG: c_int = 10;
-    control(file, F_SETSIG, signal)?;
-    control(file, libc::F_SETLEASE, libc::F_RDLCK).map(drop)
-}
-
-pub fn release_lease(file: BorrowedFd<'_>) {
-    // It fails only if there is none.
-    _ = control(file, libc::F_SETLEASE, libc::F_UNLCK);
-}
-
-/// A lease that is being broken is no longer intact.
-pub fn has_intact_lease(file: BorrowedFd<'_>) -> bool {
-    control(file, libc::F_GETLEASE, 0) == Ok(libc::F_RDLCK)
-}
-
-fn control(file: BorrowedFd<'_>, command: c_int, argument: c_int) -> Result<c_int, Errno> {
-    // SAFETY: no command that is used here takes a pointer.
-    Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), command, argument) })
-}
-
-/// A private mapping of a file's first byte.
-pub fn map_privately(file: &std::fs::File) -> std::io::Result<memmap2::MmapMut> {
-    // SAFETY: the byte is only written to, at once, and the file has a lease where it takes one.
-    unsafe { memmap2::MmapOptions::new().len(1).map_copy(file) }
 }
 
 /// Makes a map constant, so that the verifier can rely on its values.

@@ -1,0 +1,42 @@
+//! The numbers that name code, tasks, programs and targets.
+
+/// A virtual address in its canonical form.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Address(pub u64);
+
+impl Address {
+    pub fn is_kernel(self) -> bool {
+        self.0 >> 63 == 1
+    }
+}
+
+/// A thread, as numbered in the initial PID namespace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Thread(pub u32);
+
+/// A process: the id of its first thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
+pub struct Process(pub u32);
+
+/// The kernel's id of a loaded BPF program.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
+pub struct ProgramId(pub u32);
+
+/// The position of an event among those of a recording.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct EventIndex(pub u16);
+
+/// An index into the run's targets, and into the maps that the probes share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Slot(pub u32);
+
+impl Slot {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+
+    /// Numbers the items in order.
+    pub fn each<T>(items: impl IntoIterator<Item = T>) -> impl Iterator<Item = (Self, T)> {
+        (0..).map(Self).zip(items)
+    }
+}

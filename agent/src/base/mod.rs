@@ -1,0 +1,10 @@
+//! The types that all layers share. It imports nothing from the rest of the agent.
+
+mod cpus;
+pub mod demangle;
+mod ids;
+mod time;
+
+pub use cpus::{Cpu, CpuSet};
+pub use ids::{Address, EventIndex, Process, ProgramId, Slot, Thread};
+pub use time::{Monotonic, Ticks, Time};

@@ -1,0 +1,17 @@
+//! Thin forms of the kernel's interfaces, which know nothing of targets or profiles.
+
+pub mod bpf;
+pub mod interruption;
+pub mod lease;
+pub mod open_files;
+pub mod proc;
+pub mod sched;
+mod topology;
+pub mod tracefs;
+
+pub use topology::Topology;
+
+pub fn page_size() -> usize {
+    let size = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE);
+    size.ok().flatten().expect("Linux has a page size") as usize
+}

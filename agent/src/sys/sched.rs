@@ -1,0 +1,28 @@
+//! The scheduling policy of the calling thread.
+
+#![expect(unsafe_code, reason = "nix cannot set a policy")]
+
+use std::ffi::c_int;
+
+use nix::{errno::Errno, libc};
+
+/// Puts the calling thread in `SCHED_BATCH`, in which waking up preempts no other thread.
+pub fn forgo_preempting() -> Result<(), Errno> {
+    set_scheduler(libc::SCHED_BATCH, 0)
+}
+
+/// Has the calling thread preempt all ordinary threads when it wakes up.
+pub fn insist_on_preempting() -> Result<(), Errno> {
+    set_scheduler(libc::SCHED_FIFO, 1)
+}
+
+/// Makes it an ordinary thread again.
+pub fn stop_preempting() -> Result<(), Errno> {
+    set_scheduler(libc::SCHED_OTHER, 0)
+}
+
+fn set_scheduler(policy: c_int, sched_priority: c_int) -> Result<(), Errno> {
+    let parameters = libc::sched_param { sched_priority };
+    // SAFETY: the parameters are valid for the call.
+    Errno::result(unsafe { libc::sched_setscheduler(0, policy, &raw const parameters) }).map(drop)
+}

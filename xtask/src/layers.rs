@@ -1,0 +1,89 @@
+//! Checks that each module of the agent imports only from the layers below its own.
+
+use std::{fs, path::Path};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use proc_macro2::{TokenStream, TokenTree};
+
+use crate::workspace;
+
+/// The lowest first. Modules of one layer do not import each other.
+const LAYERS: [&[&str]; 13] = [
+    &["base", "progress"],
+    &["sys", "spe", "disassembly", "event"],
+    &["symbol"],
+    &["datafile", "target"],
+    &["profile"],
+    &["perf", "replay"],
+    &["probe"],
+    &["doctor"],
+    &["output"],
+    &["session", "inventory"],
+    &["record", "serve", "top"],
+    &["command"],
+    &["lib", "main"],
+];
+
+pub fn check() -> Result<()> {
+    let mut faults = Vec::new();
+    for entry in fs::read_dir(workspace().join("agent/src"))? {
+        let path = entry?.path();
+        let module = path.file_stem().and_then(|it| it.to_str()).context("a module has no name")?;
+        check_files(module, &path, &mut faults)?;
+    }
+    ensure!(faults.is_empty(), "{}\nsee \"Layers\" in docs/architecture.md", faults.join("\n"));
+    Ok(())
+}
+
+fn check_files(module: &str, path: &Path, faults: &mut Vec<String>) -> Result<()> {
+    if path.is_dir() {
+        return fs::read_dir(path)?.try_for_each(|it| check_files(module, &it?.path(), faults));
+    }
+    if path.extension().is_some_and(|extension| extension == "rs") {
+        for import in upward_imports(module, &fs::read_to_string(path)?)? {
+            faults
+                .push(format!("{} imports {import}, which is not below {module}", path.display()));
+        }
+    }
+    Ok(())
+}
+
+fn upward_imports(module: &str, source: &str) -> Result<Vec<String>> {
+    let layer_of = |name: &str| LAYERS.iter().position(|layer| layer.contains(&name));
+    let own = layer_of(module).with_context(|| format!("give {module} a layer in {}", file!()))?;
+    let mut imports = imports(source.parse().map_err(|error| anyhow!("{error}"))?);
+    imports.retain(|name| name != module && layer_of(name).is_none_or(|layer| layer >= own));
+    Ok(imports)
+}
+
+/// The modules that follow `crate::`, alone or in braces.
+fn imports(code: TokenStream) -> Vec<String> {
+    let tokens: Vec<_> = code.into_iter().collect();
+    let is =
+        |token: &TokenTree, sign| matches!(token, TokenTree::Punct(it) if it.as_char() == sign);
+    let mut names = Vec::new();
+    for (at, token) in tokens.iter().enumerate() {
+        match (token, &tokens[at + 1..]) {
+            (TokenTree::Group(group), _) => names.extend(imports(group.stream())),
+            (TokenTree::Ident(root), [colon, _, next, ..]) if root == "crate" && is(colon, ':') => {
+                let paths: Vec<_> = match next {
+                    TokenTree::Group(braces) => braces.stream().into_iter().collect(),
+                    name => vec![name.clone()],
+                };
+                let firsts = paths.split(|token| is(token, ',')).filter_map(<[_]>::first);
+                names.extend(firsts.map(ToString::to_string));
+            }
+            _ => {}
+        }
+    }
+    names
+}
+
+#[test]
+fn an_import_from_above_or_from_the_same_layer_is_found_wherever_it_stands() {
+    let source = "use crate::{base::{Cpu, Slot}, probe::Hook, target::Code, datafile::{self}};
+        // crate::serve
+        pub(crate) fn f() { if true { crate::output::log(); crate::sys::page_size(); } }";
+    assert_eq!(upward_imports("target", source).unwrap(), ["probe", "datafile", "output"]);
+    assert!(upward_imports("unheard_of", "").is_err());
+}
