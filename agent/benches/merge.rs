@@ -11,9 +11,9 @@ use agent_common::{
 use bytemuck::cast_slice;
 use nix::time::{ClockId, clock_gettime};
 use spe_agent::internals::{
-    Bias, Calibration, Change, Class, Cores, Cpu, CpuSet, Event, EventId, Ledger, MapLayout, Merge,
-    Method, Modifiers, Owner, Places, Pools, ProbeCost, Report, Slot, Statistics, Strata, Stratum,
-    Turn, Unit, View,
+    Bias, BpfStats, Calibration, Change, Class, Cores, Cpu, CpuSet, Event, EventId, Ledger,
+    MapLayout, Merge, Method, Modifiers, MuxGroup, Owner, Places, Pools, ProbeCost, Report, Slot,
+    Strata, Stratum, Unit, View,
 };
 
 const TARGETS: usize = 256;
@@ -64,7 +64,7 @@ impl Run {
             Class::new(cpus.clone(), Places { events, turns: vec![u32::MAX], starved: Vec::new() });
         let bias = |place| ((inside_lane(0), place), Bias { per_call: PROBE as f64, noise: 0.0 });
         class.learn(
-            Statistics::Off,
+            BpfStats::Off,
             vec![Calibration { biases: (0..EVENTS).map(bias).collect(), ..Calibration::default() }],
         );
         let event = Event {
@@ -99,8 +99,11 @@ impl Run {
         let pools = Pools::new(cores, view, layout.shape, &times);
         let mut pool = |ledger: &mut Ledger| {
             ledger.advance(&snapshot, Skips::default(), change);
-            let last =
-                (Stratum { every: Some(1), turn: Some(Turn(0)) }, &*change, Duration::from_secs(1));
+            let last = (
+                Stratum { every: Some(1), turn: Some(MuxGroup(0)) },
+                &*change,
+                Duration::from_secs(1),
+            );
             pools.pool(&Strata::default(), last, ledger.in_flight())
         };
         let targets: Vec<_> = ledgers.iter_mut().map(&mut pool).collect();

@@ -8,7 +8,8 @@ use nix::time::{ClockId, clock_gettime};
 use planted::{Capture, Counts, Expected, Poll};
 use spe_agent::{
     internals::{
-        Followed, Follower, Joiner, Kinds, Location, Memory, Sample, Scope, Slot, WindowsFor,
+        Followed, Joiner, Kinds, Location, Memory, Sample, Scope, Slot, ThreadWindowJoin,
+        WindowsFor,
     },
     spe::{Decoder, Level, SourceTable},
 };
@@ -39,13 +40,13 @@ fn main() {
 struct Pipeline {
     decoders: Vec<Decoder>,
     joiner: Joiner,
-    follower: Option<Follower>,
+    follower: Option<ThreadWindowJoin>,
 }
 
 impl Pipeline {
     fn new(by_thread: bool) -> Self {
         let mut joiner = Joiner::new([], planted::hook_code());
-        let mut follower = Follower::default();
+        let mut follower = ThreadWindowJoin::default();
         for slot in planted::slots() {
             let own_code = planted::own_code(slot);
             joiner.set_code(slot, own_code.clone());

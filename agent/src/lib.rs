@@ -1,19 +1,19 @@
 //! The inside of the `spe-agent` command. This library is internal: the command line and its
 //! outputs are the stable interface, and anything here may change in any release.
 //!
-//! Data flows one way: from `probe`, `perf` or `datafile`, through `spe`, `symbol` and `profile`,
+//! Data flows one way: from `probe`, `perf` or `perfdata`, through `spe`, `symbol` and `profile`,
 //! to `output`. `session` drives that flow for a live run, and `replay` for a recording.
 
 mod base;
 #[doc(hidden)]
 pub mod command;
-mod datafile;
 mod disassembly;
 mod doctor;
 mod event;
 mod inventory;
 mod output;
 mod perf;
+mod perfdata;
 mod probe;
 mod profile;
 mod progress;
@@ -25,7 +25,7 @@ mod session;
 pub mod spe;
 mod symbol;
 mod sys;
-mod target;
+mod targets;
 mod top;
 
 /// What the benchmarks drive.
@@ -44,13 +44,13 @@ pub mod internals {
 #[doc(hidden)]
 pub mod fuzzed {
     pub use crate::{
-        datafile::{Header, Input, Reader},
         output::{
             export::JsonLines,
             packets::PacketLines,
             report::{Format, Parts, Remarks, Report},
         },
+        perfdata::{Header, Input, Reader},
         replay::{Counted, Exporter, Filter, Query, Recording, Row, SortKey, count, export},
-        symbol::{Catalog, Search},
+        symbol::{DsoLoader, Search},
     };
 }

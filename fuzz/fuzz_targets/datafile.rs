@@ -52,10 +52,10 @@ fn report(recording: Recording<'_>, keys: &[SortKey]) -> Result<u64> {
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let empty = || Some(EMPTY.path().into());
     let search = Search { symfs: empty(), buildid_dir: empty(), ..Search::default() };
-    let catalog = &Catalog::open(&search).unwrap();
+    let loader = &DsoLoader::open(&search).unwrap();
     let open = || {
         let input = Input::stream("fuzz".into(), Cursor::new(bytes.to_vec()));
-        Reader::open(input, false, None).map(|reader| Recording { reader, catalog })
+        Reader::open(input, false, None).map(|reader| Recording { reader, loader })
     };
     let Ok(recording) = open() else { return };
 

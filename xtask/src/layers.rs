@@ -12,7 +12,7 @@ const LAYERS: [&[&str]; 13] = [
     &["base", "progress"],
     &["sys", "spe", "disassembly", "event"],
     &["symbol"],
-    &["datafile", "target"],
+    &["perfdata", "targets"],
     &["profile"],
     &["perf", "replay"],
     &["probe"],
@@ -81,9 +81,9 @@ fn imports(code: TokenStream) -> Vec<String> {
 
 #[test]
 fn an_import_from_above_or_from_the_same_layer_is_found_wherever_it_stands() {
-    let source = "use crate::{base::{Cpu, Slot}, probe::Hook, target::Code, datafile::{self}};
+    let source = "use crate::{base::{Cpu, Slot}, probe::Hook, targets::Target, perfdata::{self}};
         // crate::serve
         pub(crate) fn f() { if true { crate::output::log(); crate::sys::page_size(); } }";
-    assert_eq!(upward_imports("target", source).unwrap(), ["probe", "datafile", "output"]);
+    assert_eq!(upward_imports("targets", source).unwrap(), ["probe", "perfdata", "output"]);
     assert!(upward_imports("unheard_of", "").is_err());
 }

@@ -4,11 +4,11 @@ use anyhow::Result;
 
 use super::recording::InputArgs;
 use crate::{
-    datafile::{Entry, Payload},
     output::{
         packets::{self, PacketLines},
         report::Remarks,
     },
+    perfdata::{Entry, Payload},
     progress::Progress,
     symbol::Search,
 };

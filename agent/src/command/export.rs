@@ -12,7 +12,7 @@ use crate::{
         report::Remarks,
     },
     replay::{self, Recording},
-    symbol::{Catalog, Search},
+    symbol::{DsoLoader, Search},
 };
 
 #[derive(clap::Args)]
@@ -54,7 +54,7 @@ impl Extensions for Format {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let catalog = &Catalog::open(&args.search)?;
+    let loader = &DsoLoader::open(&args.search)?;
     let mut source = args.input.open()?;
     let input = source.metadata()?;
     let path = args.output.as_deref();
@@ -65,8 +65,8 @@ pub fn run(args: Args) -> Result<()> {
         "Parquet is not for a terminal; name a file with -o"
     );
 
-    let filter = &source.filter(args.filter, catalog)?;
-    let recording = Recording { reader: source.into_reader()?, catalog };
+    let filter = &source.filter(args.filter, loader)?;
+    let recording = Recording { reader: source.into_reader()?, loader };
     let outcome = match format {
         Format::Csv => replay::export(recording, filter, &mut Csv::start(&mut destination)?)?,
         Format::Json => replay::export(recording, filter, &mut JsonLines(&mut destination))?,

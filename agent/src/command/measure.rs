@@ -10,10 +10,10 @@ use crate::{
     event::{Pmus, Resolver},
     perf::{MAX_PERIOD, SpeOptions, USUAL_BUDGET},
     profile::{Limits, Method, View, drill::Key},
-    serve::Wishes,
-    session::{Accounting, MemoryPlan, Plan, Thrift},
+    serve::TargetRequest,
+    session::{Accounting, MemoryPlan, OverheadPolicy, Plan},
     sys::{Topology, tracefs},
-    target::{Cgroup, Filter, Request, Targets},
+    targets::{Cgroup, Filter, Request, Targets},
 };
 
 const DEFAULT_EVENTS: &str = "cycles,instructions";
@@ -175,13 +175,18 @@ impl MeasureArgs {
     }
 
     /// For a command that waits for its targets and cgroups.
-    pub fn wishes(&self) -> Result<Wishes> {
+    pub fn target_request(&self) -> Result<TargetRequest> {
         let TargetArgs { programs, kernel, user, force } = &self.targets;
         let FilterArgs { pid, tid, cgroup } = &self.filter;
         let mut request = Request::parse(programs, kernel, user)?;
         request.takes_namesakes = true;
         let cgroups = Cgroup::names(cgroup)?.into_iter().map(str::to_owned).collect();
-        Ok(Wishes { request, force: *force, tasks: Filter::parse(pid, tid, &[], false)?, cgroups })
+        Ok(TargetRequest {
+            request,
+            force: *force,
+            tasks: Filter::parse(pid, tid, &[], false)?,
+            cgroups,
+        })
     }
 
     pub fn plan(&self, purpose: &Purpose) -> Result<Plan> {
@@ -244,7 +249,7 @@ impl MeasureArgs {
         let (selection, fallback) = select(&counted)?;
         let view = View { whole_host: cpus == *online, cpus, per_cpu: purpose.per_cpu };
         let budget = (self.cost.max_overhead)
-            .map_or_else(|| Thrift::default_budget(&targets.list, &filter), Limits::firm);
+            .map_or_else(|| OverheadPolicy::default_budget(&targets.list, &filter), Limits::firm);
         Ok(Plan {
             force: *force,
             targets,
@@ -257,7 +262,11 @@ impl MeasureArgs {
             topology,
             view,
             method: Method { scale: !self.no_scale, raw: self.raw },
-            thrift: Thrift { every: self.cost.every, budget, interval: purpose.interval },
+            overhead_policy: OverheadPolicy {
+                every: self.cost.every,
+                budget,
+                interval: purpose.interval,
+            },
             memory,
             by: purpose.by.iter().copied().collect(),
         })

@@ -9,10 +9,10 @@ use crate::{
     base::CpuSet,
     event::{Pmus, SpeEvent},
     output::{Format, Notes, file},
-    perf::{self, Privileges, RingNeeds, Scope, Wishes},
+    perf::{self, Privileges, RecordConfig, RingNeeds, Scope},
     record::{self, Plan, Rotation, Snapshots, Trigger, ring_size},
     sys::{Topology, bpf, page_size},
-    target::Filter,
+    targets::Filter,
 };
 
 #[derive(clap::Args)]
@@ -169,7 +169,7 @@ impl Args {
             sampled_cpus: events.iter().map(|event| event.cpus.len()).sum(),
             page_size: page_size(),
         };
-        let wishes = Wishes {
+        let record_config = RecordConfig {
             events,
             scope,
             online: topology.online.clone(),
@@ -180,7 +180,7 @@ impl Args {
         };
         let most_files = switch_max_files.map(|most| most as usize);
         Ok(Plan {
-            wishes,
+            record_config,
             pmus,
             topology,
             filter,

@@ -12,11 +12,11 @@ use anyhow::{Context, Result};
 use super::interrupt;
 use crate::{
     base::{CpuSet, Process, Thread, Time},
-    datafile::{Input, Reader},
     output::file::{Destination, metadata_of},
+    perfdata::{Input, Reader},
     replay::{self, Filter, Patterns, Periods, Recording},
     spe::Midr,
-    symbol::{Catalog, Search},
+    symbol::{DsoLoader, Search},
 };
 
 #[derive(clap::Args)]
@@ -111,10 +111,10 @@ impl Source<'_> {
     }
 
     /// From the first sample to the last. It takes a pass of its own, for which `flag` is the reason.
-    pub fn extent(&mut self, flag: &str, catalog: &Catalog) -> Result<RangeInclusive<Time>> {
+    pub fn extent(&mut self, flag: &str, loader: &DsoLoader) -> Result<RangeInclusive<Time>> {
         if self.extent.is_none() {
             let reader = self.reader()?;
-            self.extent = replay::survey(Recording { reader, catalog })?;
+            self.extent = replay::survey(Recording { reader, loader })?;
         }
         self.extent.clone().with_context(|| {
             format!(
@@ -124,10 +124,10 @@ impl Source<'_> {
         })
     }
 
-    pub fn filter(&mut self, args: FilterArgs, catalog: &Catalog) -> Result<Filter> {
+    pub fn filter(&mut self, args: FilterArgs, loader: &DsoLoader) -> Result<Filter> {
         let times = match args.time {
             Some(Periods::Absolute(periods)) => periods,
-            Some(relative) => relative.within(&self.extent("--time", catalog)?),
+            Some(relative) => relative.within(&self.extent("--time", loader)?),
             None => Vec::new(),
         };
         Ok(Filter {

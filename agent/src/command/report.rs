@@ -17,7 +17,7 @@ use crate::{
     },
     profile::drill::Ranking,
     replay::{self, Counted, Intervals, Query, Recording, SortKey},
-    symbol::{Catalog, Search},
+    symbol::{DsoLoader, Search},
 };
 
 const ROWS_ON_A_TERMINAL: usize = 40;
@@ -143,7 +143,7 @@ pub fn run(args: Args) -> Result<()> {
     let format = format_for(path, args.named_format, Format::value_variants())?;
     let keys = args.keys(format);
     args.refuse_conflicts(&keys, format)?;
-    let catalog = &Catalog::open(&args.search)?;
+    let loader = &DsoLoader::open(&args.search)?;
     let mut source = args.input.open()?;
     let mut destination = source.destination(path, &args.search)?;
     ensure!(format != Format::Html || !destination.is_terminal(), html::NOT_FOR_A_TERMINAL);
@@ -154,7 +154,7 @@ pub fn run(args: Args) -> Result<()> {
     };
     let mut query = Query {
         keys,
-        filter: source.filter(args.filter, catalog)?,
+        filter: source.filter(args.filter, loader)?,
         event: args.event,
         intervals: None,
         wants_extent: parts != Parts::Rows,
@@ -166,15 +166,15 @@ pub fn run(args: Args) -> Result<()> {
         let nanoseconds =
             milliseconds.saturating_mul(NonZeroU64::try_from(Time::PER_SECOND / 1000)?);
         query.intervals =
-            Some(Intervals { start: *source.extent("-I", catalog)?.start(), nanoseconds });
+            Some(Intervals { start: *source.extent("-I", loader)?.start(), nanoseconds });
     }
 
-    let again = || Ok(Recording { reader: source.reader()?, catalog });
+    let again = || Ok(Recording { reader: source.reader()?, loader });
     let page = (format == Format::Html)
         .then(|| replay::overview(again, &mut query, html::MOST_SLICES as u64));
     let page = page.transpose()?;
     let name = &source.name();
-    let recording = Recording { reader: source.into_reader()?, catalog };
+    let recording = Recording { reader: source.into_reader()?, loader };
     let Counted { table, outcome, extent } = &replay::count(recording, &query)?;
     let remarks = &Remarks::of(outcome).with_rows(table, outcome);
     let limit = match args.limit {

@@ -22,7 +22,7 @@ use crate::{
     profile::Limits,
     serve::{self, Settings},
     sys::bpf,
-    target::{Filter, Targets},
+    targets::{Filter, Targets},
 };
 
 const DEFAULT_PORT: u16 = 9753;
@@ -108,9 +108,9 @@ impl Args {
             self.measure.names_targets(),
             "there is nothing to count; give -b, -k or -u, or in the file bpf-prog, kernel-function or user-function"
         );
-        let wishes = self.measure.wishes()?;
+        let target_request = self.measure.target_request()?;
         ensure!(
-            wishes.request.values() <= MOST_VALUES,
+            target_request.request.values() <= MOST_VALUES,
             "serve takes at most {MOST_VALUES} values of -b, -k and -u; use globs"
         );
         let (interval, budget) =
@@ -126,7 +126,7 @@ impl Args {
             };
             bpf::show_log(verbose);
             let mut plan = measure.plan_for(&purpose, filter, Some(targets))?;
-            plan.thrift.budget = budget.and_then(Limits::firm);
+            plan.overhead_policy.budget = budget.and_then(Limits::firm);
             Ok(plan)
         };
         // A mistake in the events or the CPUs is found while the old probes are still counting.
@@ -137,7 +137,15 @@ impl Args {
                 "{label} is counted twice, and would be one series; drop one, or name it as in cycles/name=other/"
             );
         }
-        Ok(Settings { method, listen, interval, budget, verbose, wishes, plan: Box::new(plan) })
+        Ok(Settings {
+            method,
+            listen,
+            interval,
+            budget,
+            verbose,
+            target_request,
+            plan: Box::new(plan),
+        })
     }
 }
 

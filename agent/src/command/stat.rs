@@ -14,7 +14,7 @@ use crate::{
     profile::drill::Key,
     session::{Plan, Schedule, Signals},
     sys::{bpf, open_files},
-    target::MAX_TARGETS,
+    targets::MAX_TARGETS,
 };
 
 #[derive(clap::Args)]
@@ -136,7 +136,7 @@ async fn count(
     if format == Format::Html && plan.memory.is_some() {
         plan.by.extend([Key::Sym, Key::Line]);
     }
-    let (thrift, cgroup) = (plan.thrift, args.measure.cgroup_field()?);
+    let (overhead_policy, cgroup) = (plan.overhead_policy, args.measure.cgroup_field()?);
     let session = plan.attach(notes)?;
 
     let layout = Layout {
@@ -159,7 +159,7 @@ async fn count(
         command: args.command,
     };
     if let Some(page) = &mut printer.page {
-        stat_page::prepare(page, &mut schedule, thrift)?;
+        stat_page::prepare(page, &mut schedule, overhead_policy)?;
     }
     Box::pin(schedule.run(session, printer, signals, notes)).await
 }

@@ -11,7 +11,7 @@ use nix::sys::utsname::uname;
 use crate::{
     output::html,
     profile::drill::Key,
-    session::{Schedule, Thrift},
+    session::{OverheadPolicy, Schedule},
 };
 
 /// Before the run, whose results would otherwise be of no use.
@@ -24,8 +24,12 @@ pub fn check(to_file: bool, append: bool, by: &[Key]) -> Result<()> {
     Ok(())
 }
 
-pub fn prepare(page: &mut html::Run, schedule: &mut Schedule, thrift: Thrift) -> Result<()> {
-    let is_thrifty = thrift.every > 1 || thrift.budget.is_some();
+pub fn prepare(
+    page: &mut html::Run,
+    schedule: &mut Schedule,
+    overhead_policy: OverheadPolicy,
+) -> Result<()> {
+    let is_thrifty = overhead_policy.every > 1 || overhead_policy.budget.is_some();
     schedule.interval.get_or_insert(html::Run::interval(schedule.timeout, is_thrifty));
     schedule.summary = true;
 

@@ -10,7 +10,7 @@ use crate::{
     output::top::{Settings, TABS},
     profile::Limits,
     sys::bpf,
-    top::{self, Roster},
+    top::{self, ProgramSet},
 };
 
 #[derive(clap::Args)]
@@ -36,11 +36,11 @@ pub fn run(args: &Args) -> Result<()> {
     let purpose = Purpose { by: &TABS, interval: Some(interval), ..Purpose::default() };
     let filter = args.measure.filter(&purpose)?;
     let budget = args.measure.standing_budget();
-    let roster = (!args.measure.names_targets()).then(Roster::of_host).transpose()?;
+    let program_set = (!args.measure.names_targets()).then(ProgramSet::of_host).transpose()?;
     let has_colour = env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    top::run(Settings { interval, budget, has_colour }, roster, |chosen| {
+    top::run(Settings { interval, budget, has_colour }, program_set, |chosen| {
         let mut plan = args.measure.plan_for(&purpose, filter.clone(), chosen)?;
-        plan.thrift.budget = budget.and_then(Limits::firm);
+        plan.overhead_policy.budget = budget.and_then(Limits::firm);
         Ok(plan)
     })
 }

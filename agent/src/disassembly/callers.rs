@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::{
-    Machine, Spot, Text, data,
+    Architecture, Spot, Text, data,
     instruction::{Flow, Instruction},
     part::{Part, is_named_cold},
 };
@@ -26,7 +26,7 @@ pub struct ReturnSite {
 
 /// Those in `code`, which lies at `start`. Decoding all of a large file would take seconds.
 pub fn branches_to(
-    machine: Machine,
+    architecture: Architecture,
     (start, code): (Address, &[u8]),
     targets: &HashSet<Address>,
 ) -> Vec<Branch> {
@@ -35,15 +35,15 @@ pub fn branches_to(
         let target = Address(address.0.wrapping_add_signed(distance));
         targets.contains(&target).then_some(Branch { address, target, is_call })
     };
-    match machine {
+    match architecture {
         // `b` and `bl` differ in the top bit, and end in a distance in words.
-        Machine::Arm64 => {
+        Architecture::Arm64 => {
             (code.as_chunks().0.iter().map(|word| i32::from_le_bytes(*word)).enumerate())
                 .filter(|(_, word)| word >> 26 & 0x1f == 0b101)
                 .filter_map(|(index, word)| branch(4 * index, i64::from(word << 6 >> 4), word < 0))
                 .collect()
         }
-        Machine::X86_64 => memchr::memchr2_iter(0xe8, 0xe9, code)
+        Architecture::X86_64 => memchr::memchr2_iter(0xe8, 0xe9, code)
             .filter_map(|offset| {
                 let distance = i32::from_le_bytes(*code[offset + 1..].first_chunk()?);
                 branch(offset, 5 + i64::from(distance), code[offset] == 0xe8)

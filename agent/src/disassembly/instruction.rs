@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Machine, Spot, Text, arm64, flaw::Flaw, x86};
+use super::{Architecture, Spot, Text, arm64, flaw::Flaw, x86};
 use crate::base::Address;
 
 const LONGEST_INSTRUCTION: u64 = 15;
@@ -91,9 +91,9 @@ pub fn index_of(code: &[Instruction], address: Address) -> Option<usize> {
 pub fn sweep(text: &impl Text, range: Range<Address>) -> Result<Vec<Instruction>, Flaw> {
     let start = range.start;
     let bytes = text.bytes(range).ok_or(Flaw::Undecodable(start))?;
-    match text.machine() {
-        Machine::Arm64 => arm64::sweep(text, start, bytes),
-        Machine::X86_64 => x86::sweep(text, start, bytes),
+    match text.architecture() {
+        Architecture::Arm64 => arm64::sweep(text, start, bytes),
+        Architecture::X86_64 => x86::sweep(text, start, bytes),
     }
 }
 

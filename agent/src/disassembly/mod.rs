@@ -20,14 +20,14 @@ use self::{flaw::Flaw, part::Part, reach::Reach};
 use crate::base::Address;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Machine {
+pub enum Architecture {
     Arm64,
     X86_64,
 }
 
 /// A file's code, at the addresses that it was linked for.
 pub trait Text {
-    fn machine(&self) -> Machine;
+    fn architecture(&self) -> Architecture;
     /// The function, cold part or PLT that holds `address`, if its bounds are known.
     fn extent(&self, address: Address) -> Option<Range<Address>>;
     fn bytes(&self, range: Range<Address>) -> Option<&[u8]>;

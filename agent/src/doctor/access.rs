@@ -20,7 +20,7 @@ use crate::{
     perf::Counters,
     probe::{Calibrator, OtherProbes, trial},
     symbol::{KernelSymbols, kallsyms},
-    target::{Filter, Kernel, KernelFunction},
+    targets::{Filter, Kernel, KernelFunction},
 };
 
 /// Gives the agent's idle targets.

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     base::{Cpu, CpuSet},
-    event::Code,
+    event::EventCode,
     perf::{
         self, SpeCpus,
         trial::{self, Counted, MissingSpe},
@@ -26,8 +26,8 @@ const LEAST_IN_TIME: f64 = 0.9;
 pub fn examine(examiner: &mut Examiner, host: &Host) {
     let may_count = examiner.after(&[Id::PerfEventParanoid]);
     for (id, name, code) in [
-        (Id::Pmu, "cycles", Code::CYCLES),
-        (Id::PmuInstructions, "instructions", Code::INSTRUCTIONS),
+        (Id::Pmu, "cycles", EventCode::CYCLES),
+        (Id::PmuInstructions, "instructions", EventCode::INSTRUCTIONS),
     ] {
         let has_pmu = if id == Id::Pmu { Ok(()) } else { examiner.after(&[Id::Pmu]) };
         // A user who may not count on whole CPUs may still be allowed to ask.

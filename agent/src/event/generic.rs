@@ -8,12 +8,12 @@ pub const RAW: u32 = 4;
 
 /// The `type` and `config` of a generic event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Code {
+pub struct EventCode {
     pub kind: u32,
     pub config: u64,
 }
 
-impl Code {
+impl EventCode {
     pub const CYCLES: Self = Self::hardware(0);
     pub const INSTRUCTIONS: Self = Self::hardware(1);
     pub const CACHE_REFERENCES: Self = Self::hardware(2);
@@ -96,15 +96,15 @@ const OPERATIONS: [Names; 3] = [
 const RESULTS: [Names; 2] = [&["refs", "Reference", "ops", "access"], &["misses", "miss"]];
 
 /// The hardware and software events, each with its spellings.
-pub fn named() -> impl Iterator<Item = (Code, Names)> {
+pub fn named() -> impl Iterator<Item = (EventCode, Names)> {
     let table = |kind, table: &'static [Names]| {
-        (0..).zip(table).map(move |(config, &names)| (Code { kind, config }, names))
+        (0..).zip(table).map(move |(config, &names)| (EventCode { kind, config }, names))
     };
     table(HARDWARE, &HARDWARE_EVENTS).chain(table(SOFTWARE, &SOFTWARE_EVENTS))
 }
 
 /// Every cache event, under its usual name.
-pub fn caches() -> impl Iterator<Item = (Code, String)> {
+pub fn caches() -> impl Iterator<Item = (EventCode, String)> {
     CACHES.iter().enumerate().flat_map(|(cache, (names, operations))| {
         operations.iter().flat_map(move |&operation| {
             let (singular, plural) = (OPERATIONS[operation][0], OPERATIONS[operation][1]);
@@ -117,7 +117,7 @@ pub fn caches() -> impl Iterator<Item = (Code, String)> {
 }
 
 /// The usual name of a generic event.
-pub fn name_of(wanted: Code) -> Option<String> {
+pub fn name_of(wanted: EventCode) -> Option<String> {
     let named = named().map(|(code, names)| (code, names[0].to_owned()));
     named.chain(caches()).find(|&(code, _)| code == wanted).map(|(_, name)| name)
 }
@@ -127,7 +127,7 @@ pub fn cache_parts() -> impl Iterator<Item = Names> {
     CACHES.iter().map(|(names, _)| *names).chain(OPERATIONS).chain(RESULTS)
 }
 
-pub fn lookup(name: &str) -> Option<Code> {
+pub fn lookup(name: &str) -> Option<EventCode> {
     named()
         .find(|(_, names)| names.iter().any(|known| known.eq_ignore_ascii_case(name)))
         .map(|(code, _)| code)
@@ -135,7 +135,7 @@ pub fn lookup(name: &str) -> Option<Code> {
 }
 
 /// Reads `CACHE[-OPERATION][-RESULT]`, whose last two parts may also be swapped.
-fn lookup_cache(name: &str) -> Option<Code> {
+fn lookup_cache(name: &str) -> Option<EventCode> {
     let name = format!("{name}-");
     let mut rest = name.as_str();
     let cache = take_part(&mut rest, CACHES.iter().map(|(names, _)| *names))?;
@@ -158,6 +158,6 @@ fn take_part(text: &mut &str, table: impl IntoIterator<Item = Names>) -> Option<
     Some(row)
 }
 
-fn cache_code(cache: usize, operation: usize, result: usize) -> Code {
-    Code { kind: CACHE, config: (cache | operation << 8 | result << 16) as u64 }
+fn cache_code(cache: usize, operation: usize, result: usize) -> EventCode {
+    EventCode { kind: CACHE, config: (cache | operation << 8 | result << 16) as u64 }
 }

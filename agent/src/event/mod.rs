@@ -8,7 +8,7 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 
-pub use generic::Code;
+pub use generic::EventCode;
 pub use pmu::{Pmu, Pmus};
 pub use resolve::Resolver;
 pub use spe::SpeEvent;
@@ -31,7 +31,7 @@ pub struct Event {
     pub cpus: CpuSet,
     pub unit: Unit,
     /// What it counts, if that is one of the kernel's generic events. Ratios go by this.
-    pub meaning: Option<Code>,
+    pub meaning: Option<EventCode>,
     /// Events with the same number are scheduled together.
     pub group: Option<usize>,
 }
@@ -45,7 +45,7 @@ impl Event {
 
     /// Whether it is `duration_time`, which runs on while a thread is off its CPU.
     pub fn is_wall_time(&self) -> bool {
-        let Code { kind, config } = Code::CPU_CLOCK;
+        let EventCode { kind, config } = EventCode::CPU_CLOCK;
         (self.kind, self.config[0]) == (kind, config) && matches!(self.unit, Unit::Scaled { .. })
     }
 
@@ -56,7 +56,7 @@ impl Event {
     }
 
     pub fn counts_user_instructions(&self) -> bool {
-        self.meaning == Some(Code::INSTRUCTIONS) && !self.modifiers.excludes(Modifiers::USER)
+        self.meaning == Some(EventCode::INSTRUCTIONS) && !self.modifiers.excludes(Modifiers::USER)
     }
 
     /// Software events and tracepoints never wait for a hardware counter.

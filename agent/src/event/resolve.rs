@@ -6,7 +6,7 @@ use agent_common::MAX_EVENTS;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::{
-    Code, Config, Event, EventId, Modifiers, Pmu, Pmus, Selected, Selection, Unit, generic,
+    Config, Event, EventCode, EventId, Modifiers, Pmu, Pmus, Selected, Selection, Unit, generic,
     pmu::config_word,
     syntax::{self, Form, Term},
 };
@@ -36,7 +36,7 @@ struct Draft<'a> {
     kind: u32,
     config: Config,
     unit: Unit,
-    meaning: Option<Code>,
+    meaning: Option<EventCode>,
     name: Option<String>,
 }
 
@@ -200,7 +200,7 @@ impl<'a> Resolver<'a> {
             return Ok(Some(vec![Draft {
                 unit,
                 meaning: None,
-                ..self.generic(Code::CPU_CLOCK, None)
+                ..self.generic(EventCode::CPU_CLOCK, None)
             }]));
         }
         if let Some(code) = generic::lookup(name).or_else(|| raw(name)) {
@@ -221,7 +221,7 @@ impl<'a> Resolver<'a> {
         Ok((!drafts.is_empty()).then_some(drafts))
     }
 
-    fn generic(&self, code: Code, pmu: Option<&'a Pmu>) -> Draft<'a> {
+    fn generic(&self, code: EventCode, pmu: Option<&'a Pmu>) -> Draft<'a> {
         let draft = match pmu {
             Some(pmu) if code.kind == generic::RAW => Draft::new(Some(pmu), pmu.kind, code.config),
             // The upper half of the config chooses among several core PMUs.
@@ -336,10 +336,10 @@ fn check_counts_per_cpu(pmu: &Pmu) -> Result<()> {
 }
 
 /// `rNNN` or `r0xNNN`.
-fn raw(name: &str) -> Option<Code> {
+fn raw(name: &str) -> Option<EventCode> {
     let digits = name.strip_prefix("r0x").or_else(|| name.strip_prefix('r'))?;
     let config = u64::from_str_radix(digits, 16).ok().filter(|_| !digits.starts_with('+'))?;
-    Some(Code { kind: generic::RAW, config })
+    Some(EventCode { kind: generic::RAW, config })
 }
 
 /// "did you mean X? ", or nothing if no name is close.

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use crate::{
     base::Process,
     output::Listing,
-    target::{self, BlindSpot, Filter, Kernel, Pattern, Probeable, UserSpec},
+    targets::{self, BlindSpot, Filter, Kernel, Pattern, Probeable, UserSpec},
 };
 
 pub fn functions(pattern: Option<&str>, pids: &[String]) -> Result<Vec<Listing>> {
@@ -60,7 +60,7 @@ fn can_only_be_module(scope: &str) -> bool {
 }
 
 fn in_file(pattern: &str, processes: &[Process]) -> Result<Listing> {
-    let functions = target::user_functions(&UserSpec::parse(pattern)?, processes)?;
+    let functions = targets::user_functions(&UserSpec::parse(pattern)?, processes)?;
     let rows = functions.into_iter().map(|function| {
         vec![format!("{:#x}", function.address.0), function.name, function.verdict]
     });
@@ -90,9 +90,9 @@ fn in_kernel(kernel: &Kernel, module: Option<&str>, name: &Pattern) -> Listing {
 }
 
 fn in_programs(name: &Pattern) -> Result<Listing> {
-    let tail_called = target::tail_called_programs();
+    let tail_called = targets::tail_called_programs();
     let mut rows = Vec::new();
-    for program in target::loaded_programs() {
+    for program in targets::loaded_programs() {
         let program = program?;
         let id = program.info.id;
         let functions = program.functions().iter().enumerate();

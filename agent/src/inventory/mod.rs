@@ -7,15 +7,15 @@ pub use functions::functions;
 use functions::verdict;
 
 use crate::{
-    event::{Code, Pmus, generic},
+    event::{EventCode, Pmus, generic},
     output::Listing,
     perf::is_supported,
     probe::{self, BpfMapRange},
-    target::{self, BlindSpot},
+    targets::{self, BlindSpot},
 };
 
 pub fn events(pmus: &Pmus) -> Vec<Listing> {
-    let row = |code: Code, names: String| {
+    let row = |code: EventCode, names: String| {
         let absent = is_supported(code.kind, code.config) == Some(false);
         vec![names, if absent { "not supported here" } else { "" }.to_owned()]
     };
@@ -70,8 +70,8 @@ pub fn pmus(pmus: &Pmus) -> Listing {
 }
 
 pub fn programs() -> Result<Listing> {
-    let tail_called = target::tail_called_programs();
-    let rows = target::loaded_programs().map(|program| {
+    let tail_called = targets::tail_called_programs();
+    let rows = targets::loaded_programs().map(|program| {
         let program = program?;
         let id = program.info.id;
         let probes = verdict(

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     event::{Selected, Selection},
-    profile::{Block, Scope, Status, drill::Key, share},
+    profile::{Scope, Status, TargetStats, drill::Key, share},
 };
 
 /// Text adds the others up in one line.
@@ -19,22 +19,23 @@ const CALLERS_SHOWN: usize = 20;
 
 pub struct CallersView<'a> {
     selection: &'a Selection,
-    block: &'a Block,
+    block: &'a TargetStats,
     /// Where among a block's rows of events the first is that has a count.
     first: Option<usize>,
     /// By that event's total, and then by calls.
-    ranked: Vec<(&'a str, Block)>,
+    ranked: Vec<(&'a str, TargetStats)>,
 }
 
 impl<'a> CallersView<'a> {
-    pub fn of(selection: &'a Selection, block: &'a Block) -> Self {
+    pub fn of(selection: &'a Selection, block: &'a TargetStats) -> Self {
         let events = rows::events(selection, block, Scope::Total);
         let first = events.iter().position(|row| row.at_least().is_some());
         let mut view = Self { selection, block, first, ranked: Vec::new() };
         // What is doubtful of the target is so of each part.
-        let Block { blind_spot, caveats, shows_own, coverage, can_abandon_calls, .. } = *block;
+        let TargetStats { blind_spot, caveats, shows_own, coverage, can_abandon_calls, .. } =
+            *block;
         let parts = block.callers.iter().map(|(name, part)| {
-            let part = Block {
+            let part = TargetStats {
                 can_abandon_calls,
                 coverage,
                 blind_spot,
@@ -51,7 +52,7 @@ impl<'a> CallersView<'a> {
     }
 
     pub fn rows(&self) -> Vec<Row> {
-        let of_part = |(name, part): &(&str, Block)| {
+        let of_part = |(name, part): &(&str, TargetStats)| {
             let part_name = Some((Key::Caller, (*name).to_owned()));
             let calls = [Selected::Calls, Selected::LostCalls].into_iter();
             calls
@@ -75,7 +76,7 @@ impl<'a> CallersView<'a> {
             self.ranked.iter().take(count).map(|(name, part)| self.line(name, part, whole)),
         );
         if let Some(others) = self.ranked.get(count..) {
-            let mut sum = Block::default();
+            let mut sum = TargetStats::default();
             for (_, part) in others {
                 sum += part.clone();
             }
@@ -106,7 +107,7 @@ impl<'a> CallersView<'a> {
         (cells, "caller".to_owned())
     }
 
-    fn line(&self, name: &str, part: &Block, whole: f64) -> (Vec<String>, String) {
+    fn line(&self, name: &str, part: &TargetStats, whole: f64) -> (Vec<String>, String) {
         let known = |cell: Option<String>| cell.unwrap_or_else(|| "-".to_owned());
         let mut cells = Vec::new();
         if self.first.is_some() {
@@ -129,7 +130,7 @@ impl<'a> CallersView<'a> {
     }
 
     /// A row for each of the target's events, even if the part's CPUs lack it.
-    fn events(&self, part: &Block) -> Vec<Row> {
+    fn events(&self, part: &TargetStats) -> Vec<Row> {
         let row = |&id| {
             rows::selected(self.selection, part, Selected::Event(id)).unwrap_or_else(|| {
                 Row::unknown(&self.selection.events[id.0].label, Scope::Total, Status::NOT_COUNTED)
@@ -138,7 +139,7 @@ impl<'a> CallersView<'a> {
         self.block.counts.keys().map(row).collect()
     }
 
-    fn total(&self, part: &Block) -> Option<f64> {
+    fn total(&self, part: &TargetStats) -> Option<f64> {
         self.events(part)[self.first?].at_least()
     }
 }

@@ -6,11 +6,11 @@ use super::{tests::layout, *};
 use crate::{
     base::Slot,
     event::EventId,
-    profile::{Bias, Block, Count, Measured, Method, Status},
+    profile::{Bias, Count, Measured, Method, Status, TargetStats},
 };
 
 /// Each call takes these cycles and half as many instructions, besides the probes' 100 of each.
-fn block(calls: u64, cycles: u64) -> Block {
+fn block(calls: u64, cycles: u64) -> TargetStats {
     let count = |each: u64| {
         let raw = Reading { count: calls * (each + 100), enabled: 1, running: 1 };
         let bias = Some(Bias { per_call: 100.0, noise: 0.0 }.times(calls as f64));
@@ -18,11 +18,11 @@ fn block(calls: u64, cycles: u64) -> Block {
         Count::measured(measured, Method { scale: true, raw: false }).finish(0.0, true)
     };
     let counts = [(EventId(0), count(cycles)), (EventId(1), count(cycles / 2))].into();
-    Block { calls, counts, ..Block::default() }
+    TargetStats { calls, counts, ..TargetStats::default() }
 }
 
-fn print(format: Format, callers: impl IntoIterator<Item = (String, Block)>) -> String {
-    let mut target = Block { caveats: Status::INLINED, ..Block::default() };
+fn print(format: Format, callers: impl IntoIterator<Item = (String, TargetStats)>) -> String {
+    let mut target = TargetStats { caveats: Status::INLINED, ..TargetStats::default() };
     for (name, part) in callers {
         target += part.clone();
         target.callers.insert(name, part);
@@ -38,7 +38,7 @@ fn callers_are_ranked_by_the_first_event_and_unknown_counts_are_not_zero() {
     let callers = [
         ("often [app]", block(1000, 30)),
         ("dearly\n\x1b[2J [app]", block(10, 9000)),
-        ("[unknown]", Block { calls: 2, lost: 2, counts, ..Block::default() }),
+        ("[unknown]", TargetStats { calls: 2, lost: 2, counts, ..TargetStats::default() }),
     ]
     .map(|(name, block)| (name.to_owned(), block));
     insta::assert_snapshot!(

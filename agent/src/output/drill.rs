@@ -13,7 +13,7 @@ use super::{
 use crate::{
     event::Unit,
     profile::{
-        Block, Memory, Mix, Report, Scope, Status,
+        Memory, MemoryStats, Report, Scope, Status, TargetStats,
         drill::{Breakdown, Contended, Key},
         share,
     },
@@ -23,7 +23,12 @@ use crate::{
 const PARTS_SHOWN: usize = 10;
 const LINES_SHOWN: usize = 5;
 
-pub fn render(out: &mut String, report: &Report, block: &Block, memory: &Memory) -> fmt::Result {
+pub fn render(
+    out: &mut String,
+    report: &Report,
+    block: &TargetStats,
+    memory: &Memory,
+) -> fmt::Result {
     let view = MemoryView { block, memory, scope: Scope::Total };
     if memory.mix(Scope::Total).all.records == 0 {
         return Ok(());
@@ -78,7 +83,7 @@ fn table(out: &mut String, view: &MemoryView<'_>, key: Key, parts: &Breakdown) -
 }
 
 /// For each part in the order of its rank, the latency lost, and then what was sampled in it.
-pub fn rows(report: &Report, block: &Block) -> Vec<Row> {
+pub fn rows(report: &Report, block: &TargetStats) -> Vec<Row> {
     let Some(memory) = &block.memory else { return Vec::new() };
     let view = MemoryView { block, memory, scope: Scope::Total };
     let mut rows = Vec::new();
@@ -93,7 +98,7 @@ pub fn rows(report: &Report, block: &Block) -> Vec<Row> {
     rows
 }
 
-fn of_part(view: &MemoryView<'_>, mix: &Mix) -> impl Iterator<Item = Row> {
+fn of_part(view: &MemoryView<'_>, mix: &MemoryStats) -> impl Iterator<Item = Row> {
     let total = view.memory.mix(Scope::Total);
     let (all_loads, slow) = (total.loads(|_| true).all, mix.loads(Level::missed_l1));
     let is_known = slow.timed.records > 0 || slow.all.records == 0;

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     event::{Selected, Selection, Unit},
-    profile::{Bias, Block, Bucket, Count, Histogram, Scope, Status},
+    profile::{Bias, Bucket, Count, Histogram, Scope, Status, TargetStats},
 };
 
 const PERCENTILES: [(&str, f64); 3] = [("p50", 0.5), ("p90", 0.9), ("p99", 0.99)];
@@ -36,7 +36,7 @@ pub struct HistogramView<'a> {
 
 impl<'a> HistogramView<'a> {
     /// `None` also if the calls' values are known to be wrong.
-    pub fn of(selection: &Selection, block: &'a Block) -> Option<Self> {
+    pub fn of(selection: &Selection, block: &'a TargetStats) -> Option<Self> {
         let histogram = block.histogram.as_ref()?;
         let events = selection.histogram.iter().map(|id| &selection.events[id.0]);
         let counts = || selection.histogram.iter().filter_map(|id| block.counts.get(id));

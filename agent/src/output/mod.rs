@@ -40,7 +40,7 @@ use notes::printable;
 pub use notes::{Logger, Notes, log};
 pub use printer::{Printer, Sink};
 
-use crate::{event::Selection, profile::Report, target::Label};
+use crate::{event::Selection, profile::Report, targets::Label};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Format {

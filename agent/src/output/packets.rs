@@ -4,7 +4,7 @@ use std::fmt::{Result, Write};
 
 use super::labels;
 use crate::{
-    datafile::Ring,
+    perfdata::Ring,
     spe::{AddressKind, LatencyKind, Operation, Packet, Packets, RawAddress, Unit},
 };
 

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     base::{Cpu, Slot},
     event::Unit,
-    profile::{Block, Report, Scope, Status},
+    profile::{Report, Scope, Status, TargetStats},
 };
 
 struct Line {
@@ -74,7 +74,7 @@ pub fn json(layout: &Layout, report: &Report, period: Period) -> String {
 
 /// In perf's order: all CPUs of one event, and then the next event.
 fn lines(layout: &Layout, report: &Report) -> Vec<Line> {
-    let mut targets = BTreeMap::<Option<Slot>, BTreeMap<Option<Cpu>, Block>>::new();
+    let mut targets = BTreeMap::<Option<Slot>, BTreeMap<Option<Cpu>, TargetStats>>::new();
     for (&(slot, cpu), block) in &report.blocks {
         *targets.entry(layout.per_target.then_some(slot)).or_default().entry(cpu).or_default() +=
             block.clone();

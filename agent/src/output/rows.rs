@@ -6,7 +6,8 @@ use super::{cachelines, histogram::HistogramView};
 use crate::{
     event::{EventId, Selected, Selection, Unit},
     profile::{
-        Bias, Block, Count, Coverage, Memory, Ratio, Scope, Status, Tally, drill::Key, ratio, share,
+        Bias, Count, Coverage, Memory, Ratio, Scope, Status, Tally, TargetStats, drill::Key, ratio,
+        share,
     },
     spe::Level,
 };
@@ -118,7 +119,7 @@ impl Bound {
 }
 
 /// Gives nothing for an event that does not exist on the block's CPU.
-pub fn selected(selection: &Selection, block: &Block, selected: Selected) -> Option<Row> {
+pub fn selected(selection: &Selection, block: &TargetStats, selected: Selected) -> Option<Row> {
     let calls = |name, count: u64, lack| {
         let row = Row::unknown(name, Scope::Total, block.status());
         if block.is_unseen() {
@@ -143,12 +144,12 @@ pub fn selected(selection: &Selection, block: &Block, selected: Selected) -> Opt
 }
 
 /// The rows of the events that are counters. Those of `self` are there once targets have nested.
-pub fn events(selection: &Selection, block: &Block, scope: Scope) -> Vec<Row> {
+pub fn events(selection: &Selection, block: &TargetStats, scope: Scope) -> Vec<Row> {
     let ids = block.counts.keys().filter(|_| scope == Scope::Total || block.shows_own);
     ids.filter_map(|&id| event(selection, block, id, scope)).collect()
 }
 
-fn event(selection: &Selection, block: &Block, id: EventId, scope: Scope) -> Option<Row> {
+fn event(selection: &Selection, block: &TargetStats, id: EventId, scope: Scope) -> Option<Row> {
     let counts = if scope == Scope::Own { &block.own_counts } else { &block.counts };
     let (event, count) = (&selection.events[id.0], counts.get(&id)?);
     let is_pending = block.is_running && !count.has_calls();
@@ -186,7 +187,7 @@ fn event(selection: &Selection, block: &Block, id: EventId, scope: Scope) -> Opt
 }
 
 /// For each of [`events`], what interrupts took during the calls, if that was taken out of it.
-pub fn interrupts(selection: &Selection, block: &Block) -> Vec<Option<Row>> {
+pub fn interrupts(selection: &Selection, block: &TargetStats) -> Vec<Option<Row>> {
     let of = |(&id, count): (&EventId, &Count)| {
         let whole = event(selection, block, id, Scope::Total)?;
         let ((all, each), scale) = (count.interrupts(), whole.unit.scale());
@@ -214,13 +215,13 @@ pub fn interrupts(selection: &Selection, block: &Block) -> Vec<Option<Row>> {
 
 /// One scope of a block's SPE figures.
 pub struct MemoryView<'a> {
-    pub block: &'a Block,
+    pub block: &'a TargetStats,
     pub memory: &'a Memory,
     pub scope: Scope,
 }
 
 impl<'a> MemoryView<'a> {
-    pub fn both(block: &'a Block, memory: &'a Memory) -> [Self; 2] {
+    pub fn both(block: &'a TargetStats, memory: &'a Memory) -> [Self; 2] {
         [Scope::Own, Scope::Total].map(|scope| Self { block, memory, scope })
     }
 
@@ -311,11 +312,11 @@ impl<'a> MemoryView<'a> {
     }
 }
 
-pub fn histogram(selection: &Selection, block: &Block) -> Vec<Row> {
+pub fn histogram(selection: &Selection, block: &TargetStats) -> Vec<Row> {
     HistogramView::of(selection, block).map(|view| view.rows()).unwrap_or_default()
 }
 
-pub fn memory(block: &Block) -> Vec<Row> {
+pub fn memory(block: &TargetStats) -> Vec<Row> {
     let views = block.memory.iter().flat_map(|memory| MemoryView::both(block, memory));
     views.flat_map(|view| view.rows()).collect()
 }

@@ -5,20 +5,20 @@ use agent_common::{Odds, Reading, Window};
 use super::*;
 use crate::{
     base::{Address, Cpu, CpuSet, Monotonic, ProgramId, Slot, Ticks},
-    event::{Code, Event, EventId, Modifiers, Selected, Unit},
+    event::{Event, EventCode, EventId, Modifiers, Selected, Unit},
     profile::{
-        Bias, Block, ClockMap, ClockPair, Count, Coverage, Gathered, Joiner, Measured, Memory,
-        Method, Sample, Sampling, Status, WindowsFor,
+        Bias, ClockMap, ClockPair, Count, Coverage, Gathered, Joiner, Measured, Memory, Method,
+        Sample, Sampling, Status, TargetStats, WindowsFor,
     },
     spe::{Access, Operation, Record, SourceTable},
-    target::{BlindSpot, Home},
+    targets::{BlindSpot, TargetOwner},
 };
 
 pub(super) const CALLS: u64 = 1000;
 const METHOD: Method = Method { scale: true, raw: false };
 
 pub(super) fn layout(format: Format) -> Layout {
-    let event = |label: &str, code: Code| Event {
+    let event = |label: &str, code: EventCode| Event {
         label: label.to_owned(),
         kind: code.kind,
         config: [code.config, 0, 0, 0],
@@ -29,15 +29,17 @@ pub(super) fn layout(format: Format) -> Layout {
         group: None,
     };
     let events = vec![
-        event("cycles", Code::CYCLES),
-        event("instructions", Code::INSTRUCTIONS),
-        event("cpu-clock", Code::CPU_CLOCK),
-        event("cpu/event=1,umask=2/", Code::BRANCHES),
+        event("cycles", EventCode::CYCLES),
+        event("instructions", EventCode::INSTRUCTIONS),
+        event("cpu-clock", EventCode::CPU_CLOCK),
+        event("cpu/event=1,umask=2/", EventCode::BRANCHES),
     ];
     let order =
         [Selected::Calls].into_iter().chain((0..4).map(EventId).map(Selected::Event)).collect();
-    let targets = [("xdp_lb", 254), ("bare", 7)]
-        .map(|(name, id)| Label { name: name.to_owned(), home: Home::Program(ProgramId(id)) });
+    let targets = [("xdp_lb", 254), ("bare", 7)].map(|(name, id)| Label {
+        name: name.to_owned(),
+        owner: TargetOwner::Program(ProgramId(id)),
+    });
     Layout {
         format,
         per_target: false,
@@ -116,17 +118,18 @@ pub(super) fn report(memory: Option<Memory>) -> Report {
         clock_error: 40.0,
         ..Sampling::default()
     });
-    let mut probed = Block {
+    let mut probed = TargetStats {
         calls: CALLS,
         counts: (0..).map(EventId).zip(counts).collect(),
         memory,
         shows_interrupts: true,
-        ..Block::default()
+        ..TargetStats::default()
     };
     probed.finish(0.0, true);
     probed.memory.iter_mut().for_each(Memory::round);
     let counts = [(EventId(0), Count::default())].into();
-    let unseen = Block { blind_spot: Some(BlindSpot::NoBtf), counts, ..Block::default() };
+    let unseen =
+        TargetStats { blind_spot: Some(BlindSpot::NoBtf), counts, ..TargetStats::default() };
     Report {
         duration: Duration::from_secs(1),
         blocks: [((Slot(0), None), probed), ((Slot(1), None), unseen)].into(),
@@ -248,12 +251,12 @@ fn sampled(coverage: Option<Coverage>) -> Report {
         squares: Some(values.iter().map(|value| value.pow(2) as f64).sum()),
         ..Measured::default()
     };
-    let block = Block {
+    let block = TargetStats {
         calls: CALLS,
         coverage,
         counts: [(EventId(0), Count::measured(measured, METHOD).finish(0.0, true))].into(),
         histogram: Some(Gathered::of_values(&values).since(None, 10.0)),
-        ..Block::default()
+        ..TargetStats::default()
     };
     Report { blocks: [((Slot(0), None), block)].into(), ..report(None) }
 }
@@ -262,8 +265,10 @@ fn sampled(coverage: Option<Coverage>) -> Report {
 fn estimates_and_histograms() {
     let now = "2026-01-02T03:04:05.678Z".parse().unwrap();
     let second = Duration::from_secs(1);
-    let unseen =
-        Block { coverage: Some(Coverage::new(Duration::ZERO, second)), ..Block::default() };
+    let unseen = TargetStats {
+        coverage: Some(Coverage::new(Duration::ZERO, second)),
+        ..TargetStats::default()
+    };
     let unseen = Report { blocks: [((Slot(0), None), unseen)].into(), ..report(None) };
     let mut half_seen = sampled(Some(Coverage::new(second, Duration::ZERO)));
     half_seen += unseen.clone();
@@ -309,7 +314,7 @@ fn perfs_formats_name_the_cgroup_after_the_event_and_tell_each_doubt() {
 
 /// The count, the figure per call and the status of the first target's first event in CSV, and its
 /// line in text.
-fn first_event(change: impl Fn(&mut Block)) -> (String, String) {
+fn first_event(change: impl Fn(&mut TargetStats)) -> (String, String) {
     let mut report = report(None);
     report.blocks.values_mut().for_each(change);
     let csv = print(&layout(Format::Csv), &report);
@@ -322,7 +327,7 @@ fn first_event(change: impl Fn(&mut Block)) -> (String, String) {
 
 #[test]
 fn a_count_that_is_too_low_or_too_high_is_only_a_bound() {
-    let check = |change: &dyn Fn(&mut Block), csv: &str, text: &str| {
+    let check = |change: &dyn Fn(&mut TargetStats), csv: &str, text: &str| {
         assert_eq!(first_event(change), (csv.to_owned(), text.to_owned()));
     };
     let second = Duration::from_secs(1);

@@ -13,7 +13,7 @@ use super::{
     rows::{self, Row},
     text_memory,
 };
-use crate::profile::{Bias, Block, Place, Report, Sampling, Scope, Status, share};
+use crate::profile::{Bias, Place, Report, Sampling, Scope, Status, TargetStats, share};
 
 /// The width of the time column and the gap after it.
 pub const INDENT: &str = "           ";
@@ -69,7 +69,7 @@ pub fn render(layout: &Layout, report: &Report, period: Period) -> Result<String
     Ok(printable(&out) + "\n")
 }
 
-fn heading(layout: &Layout, (slot, cpu): Place, block: &Block) -> String {
+fn heading(layout: &Layout, (slot, cpu): Place, block: &TargetStats) -> String {
     let target = &layout.targets[slot.index()];
     let cpu = cpu.map_or_else(String::new, |cpu| format!(" on CPU {cpu}"));
     if block.is_unseen() {
@@ -96,7 +96,7 @@ fn heading(layout: &Layout, (slot, cpu): Place, block: &Block) -> String {
     parts.join("    ")
 }
 
-fn figures(row: &Row, block: &Block) -> String {
+fn figures(row: &Row, block: &TargetStats) -> String {
     let mut parts = vec![match row.at_least() {
         Some(count) => {
             let decimals = if count.fract() == 0.0 { 0 } else { 2 };

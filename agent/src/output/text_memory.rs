@@ -9,7 +9,7 @@ use super::{
     text::{INDENT, percent, small_number},
 };
 use crate::{
-    profile::{Block, Memory, Mix, Scope, Status, Tally, share},
+    profile::{Memory, MemoryStats, Scope, Status, Tally, TargetStats, share},
     spe::Level,
 };
 
@@ -17,7 +17,7 @@ const CALLEES_SHOWN: usize = 3;
 const LEVEL_WIDTH: usize = 8;
 const OPERATION_WIDTH: usize = 14;
 
-pub fn render(out: &mut String, block: &Block, memory: &Memory) -> fmt::Result {
+pub fn render(out: &mut String, block: &TargetStats, memory: &Memory) -> fmt::Result {
     let views = MemoryView::both(block, memory);
     if memory.mix(Scope::Total).all.records == 0 {
         let line = format!("no SPE samples{}", doubts(memory.status));
@@ -32,7 +32,7 @@ pub fn render(out: &mut String, block: &Block, memory: &Memory) -> fmt::Result {
 pub struct LevelColumns(Vec<Level>);
 
 impl LevelColumns {
-    pub fn of(total: &Mix) -> Self {
+    pub fn of(total: &MemoryStats) -> Self {
         let is_shown = |&level: &Level| level <= Level::Remote || total.at(level).all.records > 0;
         Self(Level::ALL.into_iter().filter(is_shown).collect())
     }
@@ -41,7 +41,7 @@ impl LevelColumns {
         self.cells(|level| Some(level.name().to_owned()))
     }
 
-    pub fn shares(&self, mix: &Mix) -> String {
+    pub fn shares(&self, mix: &MemoryStats) -> String {
         let loads = mix.loads(|_| true).all;
         self.cells(|level| {
             let tally = Some(mix.at(level).all).filter(|tally| tally.records > 0)?;

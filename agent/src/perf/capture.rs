@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, ensure};
 
 use super::{
-    Drained, Scope, TimeConversion, Wishes, Witnesses,
-    descriptor::Descriptor,
-    lane::{Lane, Subject},
+    Drained, RecordConfig, Scope, TimeConversion, Witnesses,
+    cpu_rings::{CpuRings, Subject},
+    perf_event::PerfEvent,
     wakeups::Wakeups,
 };
 use crate::{
@@ -21,8 +21,8 @@ const THREAD_SEARCHES: usize = 4;
 const OTHER_FILES: usize = 32;
 
 pub struct Capture {
-    lanes: Vec<Lane>,
-    kernel_code: Vec<Lane>,
+    all_rings: Vec<CpuRings>,
+    kernel_code: Vec<CpuRings>,
     wakeups: Wakeups,
     /// Only for events that belong to a CPU. Those of a thread outlast its absence.
     witnesses: Option<Witnesses>,
@@ -32,53 +32,58 @@ pub struct Capture {
 
 impl Capture {
     /// Only BPF programs are reported so far.
-    pub fn open(wishes: &Wishes) -> Result<Self> {
-        let mut lanes: Vec<_> = wishes.online.iter().map(Lane::empty).collect();
-        let (already, cpus) = (open_files::count()?, lanes.len());
+    pub fn open(record_config: &RecordConfig) -> Result<Self> {
+        let mut all_rings: Vec<_> = record_config.online.iter().map(CpuRings::empty).collect();
+        let (already, cpus) = (open_files::count()?, all_rings.len());
         let make_room = |threads| require_files(already, cpus, threads);
         let mut witnesses = None;
-        let mut add = |subject| lanes.iter_mut().try_for_each(|lane| lane.add(subject, wishes));
-        match &wishes.scope {
+        let mut add = |subject| {
+            all_rings.iter_mut().try_for_each(|cpu_rings| cpu_rings.add(subject, record_config))
+        };
+        match &record_config.scope {
             Scope::Everyone => {
                 make_room(2)?;
                 add(Subject::Everyone)?;
-                witnesses = Some(Witnesses::open(&wishes.online)?);
+                witnesses = Some(Witnesses::open(&record_config.online)?);
             }
             Scope::Command => make_room(1).and_then(|()| add(Subject::Thread(Thread(0))))?,
             Scope::Processes(processes) => add_threads(processes, make_room, add)?,
         }
         ensure!(
-            lanes.iter().any(|lane| !lane.spe.is_empty()),
+            all_rings.iter().any(|cpu_rings| !cpu_rings.spe.is_empty()),
             "the processes of -p have ended; name one that is running"
         );
-        let kernel_code = (wishes.sizes.kernel_code.into_iter())
-            .flat_map(|bytes| wishes.online.iter().map(move |cpu| Lane::of_kernel_code(cpu, bytes)))
+        let kernel_code = (record_config.sizes.kernel_code.into_iter())
+            .flat_map(|bytes| {
+                record_config.online.iter().map(move |cpu| CpuRings::of_kernel_code(cpu, bytes))
+            })
             .collect::<Result<Vec<_>>>()?;
-        let wakeups = Wakeups::new(lanes.len() + kernel_code.len())?;
-        let mut owners = lanes.iter().chain(&kernel_code).filter_map(Lane::owner);
+        let wakeups = Wakeups::new(all_rings.len() + kernel_code.len())?;
+        let mut owners = all_rings.iter().chain(&kernel_code).filter_map(CpuRings::owner);
         owners.try_for_each(|owner| wakeups.watch(owner))?;
-        let starts_on_exec = wishes.scope == Scope::Command;
-        Ok(Self { lanes, kernel_code, wakeups, witnesses, starts_on_exec, is_sampling: false })
+        let starts_on_exec = record_config.scope == Scope::Command;
+        Ok(Self { all_rings, kernel_code, wakeups, witnesses, starts_on_exec, is_sampling: false })
     }
 
     pub fn time_conversion(&self) -> Option<TimeConversion> {
-        self.lanes.iter().find_map(Lane::aux_ring)?.data.time_conversion()
+        self.all_rings.iter().find_map(CpuRings::aux_ring)?.data.time_conversion()
     }
 
     /// The CPUs that have no events, because they have been offline since the start or were so then.
     pub fn missed_cpus(&mut self) -> Result<CpuSet> {
-        let opened: CpuSet = self.lanes.iter().map(|lane| lane.cpu).collect();
+        let opened: CpuSet = self.all_rings.iter().map(|cpu_rings| cpu_rings.cpu).collect();
         let all: CpuSet = opened.iter().chain(Topology::online()?.iter()).collect();
         Ok(all.without(&self.witnesses.as_mut().map_or(Ok(opened), Witnesses::are_running)?))
     }
 
     pub fn spe_events(&self) -> usize {
-        self.lanes.iter().map(|lane| lane.spe.len()).sum()
+        self.all_rings.iter().map(|cpu_rings| cpu_rings.spe.len()).sum()
     }
 
     pub fn start_tracking(&self) -> Result<()> {
-        let lanes = self.lanes.iter().filter(|_| !self.starts_on_exec);
-        let started = lanes.flat_map(|lane| &lane.tracking).try_for_each(Descriptor::enable);
+        let all_rings = self.all_rings.iter().filter(|_| !self.starts_on_exec);
+        let started =
+            all_rings.flat_map(|cpu_rings| &cpu_rings.tracking).try_for_each(PerfEvent::enable);
         started.context("cannot start the event that reports mappings")
     }
 
@@ -89,8 +94,8 @@ impl Capture {
 
     /// Makes all samples so far visible, which hardware otherwise holds until its ring is half full.
     pub fn restart(&self) -> Result<()> {
-        let mut lanes = self.lanes.iter().filter(|_| self.is_sampling);
-        lanes.try_for_each(Lane::restart).context("cannot restart SPE")
+        let mut all_rings = self.all_rings.iter().filter(|_| self.is_sampling);
+        all_rings.try_for_each(CpuRings::restart).context("cannot restart SPE")
     }
 
     pub fn stop_sampling(&mut self) -> Result<()> {
@@ -99,27 +104,28 @@ impl Capture {
     }
 
     fn disable_spe(&self) -> Result<()> {
-        let mut events = self.lanes.iter().flat_map(|lane| &lane.spe);
-        events.try_for_each(Descriptor::disable).context("cannot stop SPE")
+        let mut events = self.all_rings.iter().flat_map(|cpu_rings| &cpu_rings.spe);
+        events.try_for_each(PerfEvent::disable).context("cannot stop SPE")
     }
 
     /// The latest samples of rings that are overwritten. SPE stays off until the next restart.
     pub fn snapshot(&self) -> Result<Vec<(Cpu, Vec<u8>)>> {
         // All at once, so that no CPU overwrites its part while another's is copied.
         self.disable_spe()?;
-        let copy = |lane: &Lane| {
-            let bytes = lane.aux_ring()?.stop_and_copy(&lane.spe).context("cannot stop SPE");
-            Some(bytes.map(|bytes| (lane.cpu, bytes)))
+        let copy = |cpu_rings: &CpuRings| {
+            let bytes =
+                cpu_rings.aux_ring()?.stop_and_copy(&cpu_rings.spe).context("cannot stop SPE");
+            Some(bytes.map(|bytes| (cpu_rings.cpu, bytes)))
         };
-        self.lanes.iter().filter_map(copy).collect()
+        self.all_rings.iter().filter_map(copy).collect()
     }
 
     /// Empties each ring once, and restarts SPE where the kernel has stopped it.
     pub fn drain(&mut self, mut take: impl FnMut(Cpu, Drained<'_>)) -> Result<()> {
-        for lane in self.kernel_code.iter_mut().chain(&mut self.lanes) {
-            let cpu = lane.cpu;
-            if lane.drain(|drained| take(cpu, drained)) && self.is_sampling {
-                lane.restart().with_context(|| format!("cannot restart SPE on CPU {cpu}"))?;
+        for cpu_rings in self.kernel_code.iter_mut().chain(&mut self.all_rings) {
+            let cpu = cpu_rings.cpu;
+            if cpu_rings.drain(|drained| take(cpu, drained)) && self.is_sampling {
+                cpu_rings.restart().with_context(|| format!("cannot restart SPE on CPU {cpu}"))?;
             }
         }
         Ok(())

@@ -12,7 +12,7 @@ use super::packing::{Packed, Packer, Sharing};
 use crate::{
     base::{Cpu, CpuSet},
     event::{Event, EventId},
-    profile::{Places, Turn},
+    profile::{MuxGroup, Places},
 };
 
 /// The counters of each CPU, in the order in which the probes read them.
@@ -82,7 +82,7 @@ impl Counters {
 
     /// Stops the groups of the other turns, and then starts those of this one. A pinned group that
     /// has lost its counters to another user tries again.
-    pub fn take_turn(&self, turn: Turn) -> Result<()> {
+    pub fn take_turn(&self, turn: MuxGroup) -> Result<()> {
         for Packed { counters, turns, .. } in self.cpus.values() {
             let leaders = counters.iter().filter(|counter| counter.leads);
             let (starting, stopping): (Vec<_>, Vec<_>) =

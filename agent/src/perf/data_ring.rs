@@ -69,7 +69,7 @@ impl DataRing {
     pub fn time_conversion(&self) -> Option<TimeConversion> {
         let read = |offset| self.field(offset).load(Ordering::Acquire);
         loop {
-            let (edition, capabilities) = (read(LOCK), read(CAPABILITIES));
+            let (generation, capabilities) = (read(LOCK), read(CAPABILITIES));
             let conversion = TimeConversion {
                 shift: (read(TIME_SCALE) >> 16) as u16,
                 multiplier: (read(TIME_SCALE) >> 32) as u32,
@@ -78,7 +78,7 @@ impl DataRing {
                 mask: read(TIME_MASK),
                 is_short: capabilities & CAP_USER_TIME_SHORT != 0,
             };
-            if edition.is_multiple_of(2) && read(LOCK) == edition {
+            if generation.is_multiple_of(2) && read(LOCK) == generation {
                 return (capabilities & CAP_USER_TIME_ZERO != 0).then_some(conversion);
             }
         }

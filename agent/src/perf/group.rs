@@ -4,10 +4,10 @@ use anyhow::Result;
 use nix::errno::Errno;
 use perf_event_open_sys::bindings::perf_event_attr;
 
-use super::descriptor::{Descriptor, attributes, explain};
+use super::perf_event::{PerfEvent, attributes, explain};
 use crate::{
     base::Cpu,
-    event::{Code, Event, EventId, Modifiers, generic},
+    event::{Event, EventCode, EventId, Modifiers, generic},
 };
 
 /// These mean that the host lacks an event, which is no reason to stop.
@@ -20,7 +20,7 @@ pub type Unit<'a> = [(EventId, &'a Event)];
 pub struct Counter {
     /// Nothing for a filler: the probes read the same number of counters on every CPU.
     pub event: Option<EventId>,
-    pub descriptor: Descriptor,
+    pub descriptor: PerfEvent,
     /// Nothing if it is always on.
     pub turn: Option<usize>,
     pub leads: bool,
@@ -28,8 +28,8 @@ pub struct Counter {
 
 impl Counter {
     pub fn filler(cpu: Cpu, event: Option<EventId>) -> Result<Self> {
-        let attr = attributes(Code::DUMMY.kind, [Code::DUMMY.config, 0, 0, 0]);
-        let descriptor = Descriptor::open(attr, Some(cpu), None);
+        let attr = attributes(EventCode::DUMMY.kind, [EventCode::DUMMY.config, 0, 0, 0]);
+        let descriptor = PerfEvent::open(attr, Some(cpu), None);
         let descriptor = descriptor.map_err(|errno| explain(errno, "the dummy event", cpu))?;
         Ok(Self { event, descriptor, turn: None, leads: true })
     }
@@ -61,7 +61,7 @@ impl Group {
     }
 
     pub fn stop(&self) -> Result<()> {
-        Ok(self.leader().map_or(Ok(()), Descriptor::disable)?)
+        Ok(self.leader().map_or(Ok(()), PerfEvent::disable)?)
     }
 
     fn open(&mut self, unit: &Unit<'_>) -> Result<bool> {
@@ -86,31 +86,31 @@ impl Group {
         Ok(!self.is_pinned || leader.read()?.is_some())
     }
 
-    fn leader(&self) -> Option<&Descriptor> {
+    fn leader(&self) -> Option<&PerfEvent> {
         self.counters.first().map(|leader| &leader.descriptor)
     }
 
-    fn open_event(&self, event: &Event, leader: Option<&Descriptor>) -> Result<Option<Descriptor>> {
+    fn open_event(&self, event: &Event, leader: Option<&PerfEvent>) -> Result<Option<PerfEvent>> {
         let (cpu, mut attr) = (self.cpu, event_attributes(event));
         if leader.is_none() {
             attr.set_disabled(1);
             attr.set_pinned(self.is_pinned.into());
             attr.set_exclusive(event.modifiers.contains(Modifiers::EXCLUSIVE).into());
         }
-        let mut result = Descriptor::open(attr, Some(cpu), leader);
+        let mut result = PerfEvent::open(attr, Some(cpu), leader);
         let names_pmu =
             [generic::HARDWARE, generic::CACHE].contains(&event.kind) && attr.config >> 32 != 0;
         if names_pmu && matches!(result, Err(Errno::ENOENT)) {
             // Before Linux 6.6, Arm's PMUs are chosen by the CPU alone.
             attr.config &= u64::from(u32::MAX);
-            result = Descriptor::open(attr, Some(cpu), leader);
+            result = PerfEvent::open(attr, Some(cpu), leader);
         }
         let guests_excluded_by_default =
             !event.modifiers.intersects(Modifiers::GUEST | Modifiers::HOST);
         if guests_excluded_by_default && matches!(result, Err(Errno::EINVAL | Errno::EOPNOTSUPP)) {
             // Some PMUs can exclude nothing.
             attr.set_exclude_guest(0);
-            result = Descriptor::open(attr, Some(cpu), leader);
+            result = PerfEvent::open(attr, Some(cpu), leader);
         }
         match result {
             Ok(descriptor) => Ok(Some(descriptor)),
@@ -125,7 +125,7 @@ pub fn is_supported(kind: u32, config: u64) -> Option<bool> {
     let mut attr = attributes(kind, [config, 0, 0, 0]);
     attr.set_disabled(1);
     attr.set_exclude_kernel(1);
-    match Descriptor::open(attr, None, None) {
+    match PerfEvent::open(attr, None, None) {
         Ok(_) => Some(true),
         Err(errno) => UNSUPPORTED.contains(&errno).then_some(false),
     }

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::sideband::{SidebandRings, Stamped, Subjects};
 use crate::{
     base::{Cpu, CpuSet, Monotonic},
-    datafile::{MapRecord, Sideband, Task},
+    perfdata::{MapRecord, Sideband, Task},
     symbol::{Backing, Change, Mapped, Mapping},
 };
 
@@ -38,17 +38,17 @@ fn change(sideband: Sideband) -> Option<Change> {
     let process = |task: Task| Some(task.process).filter(|process| process.0 != 0);
     let is_first = |task: Task| task.process.0 == task.thread.0;
     Some(match sideband {
-        Sideband::Mapped(task, record) => {
+        Sideband::Mmap(task, record) => {
             let MapRecord { range, file_offset, name, inode, .. } = *record;
             let backing = Backing::named(&name, inode.unwrap_or_default());
             Change::Mapped(process(task)?, Mapping { range, file_offset, backing })
         }
-        Sideband::Named { task, by_exec: true, .. } => Change::Executed(process(task)?),
-        Sideband::Forked { parent, child, .. } if is_first(child) => {
+        Sideband::Comm { task, by_exec: true, .. } => Change::Executed(process(task)?),
+        Sideband::Fork { parent, child, .. } if is_first(child) => {
             Change::Forked { parent: parent.process, child: process(child)? }
         }
-        Sideband::Forked { child, .. } => Change::Threaded(process(child)?, child.thread),
-        Sideband::Exited(task) if is_first(task) => Change::Exited(process(task)?),
+        Sideband::Fork { child, .. } => Change::Threaded(process(child)?, child.thread),
+        Sideband::Exit(task) if is_first(task) => Change::Exited(process(task)?),
         _ => return None,
     })
 }

@@ -2,27 +2,26 @@
 
 #![expect(unsafe_code, reason = "system calls and memory shared with the kernel")]
 
-mod breakpoint;
 mod capture;
 mod clock;
 mod counters;
+mod cpu_rings;
 mod data_ring;
-mod descriptor;
 mod group;
-mod lane;
 mod limits;
 mod mappings;
 mod packing;
+mod perf_event;
 mod presence;
+mod probe_event;
+mod record_config;
 mod ring;
 mod sideband;
 mod spe;
 mod timer;
 pub mod trial;
 mod wakeups;
-mod wishes;
 
-pub use breakpoint::{Breakpoint, Heirs, UprobeEvent};
 pub use capture::Capture;
 pub use clock::{now, pair_clocks};
 pub use counters::Counters;
@@ -32,8 +31,9 @@ pub use limits::{Privileges, RingNeeds};
 pub use mappings::MappingRings;
 pub use packing::Sharing;
 pub use presence::{CpuNews, Witness, Witnesses};
+pub use probe_event::{Heirs, ProbeEvent, UprobeEvent};
+pub use record_config::{Described, RecordConfig, Scope};
 pub use ring::Drained;
 pub use sideband::{SidebandRings, Stamped, Subjects};
 pub use spe::{MAX_PERIOD, SpeCpus, SpeOptions, SpeRings, USUAL_BUDGET, midr, usable_period};
 pub use timer::Timer;
-pub use wishes::{Described, Scope, Wishes};

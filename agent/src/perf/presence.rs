@@ -12,12 +12,12 @@ use nix::{
 };
 use tokio::net::unix::pipe::Receiver;
 
-use super::{descriptor::Descriptor, group::Counter};
+use super::{group::Counter, perf_event::PerfEvent};
 use crate::base::{Cpu, CpuSet};
 
 /// An event that counts nothing, and so shows only whether its CPU's events still run.
 pub struct Witness {
-    event: Descriptor,
+    event: PerfEvent,
     running: u64,
 }
 

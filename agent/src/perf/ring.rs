@@ -15,7 +15,7 @@ use perf_event_open_sys::bindings::{self, perf_event_mmap_page};
 
 use super::{
     data_ring::{DataRing, notice},
-    descriptor::Descriptor,
+    perf_event::PerfEvent,
 };
 
 /// Room for a few hundred `PERF_RECORD_AUX`, which is all that SPE puts in the data ring.
@@ -115,8 +115,8 @@ impl Ring {
 
     /// Stops `events`, which are all that write here, and copies the latest AUX data. It starts on a
     /// record or on padding.
-    pub fn stop_and_copy(&self, events: &[Descriptor]) -> Result<Vec<u8>, Errno> {
-        events.iter().try_for_each(Descriptor::disable)?;
+    pub fn stop_and_copy(&self, events: &[PerfEvent]) -> Result<Vec<u8>, Errno> {
+        events.iter().try_for_each(PerfEvent::disable)?;
         let head = self.data.field(AUX_HEAD).load(Ordering::Acquire);
         // SAFETY: nothing writes while the events are stopped.
         Ok(latest(head, self.aux.len()).map(|piece| unsafe { self.bytes(piece) }).concat())
@@ -178,6 +178,7 @@ fn pieces(tail: u64, length: u64, size: u64, cuts: &[u64]) -> impl Iterator<Item
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::sys::page_size;
 
     /// The ring is a file here, and the test moves its head.
     #[test]

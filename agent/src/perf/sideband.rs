@@ -12,12 +12,12 @@ use perf_event_open_sys::bindings;
 
 use super::{
     data_ring::DataRing,
-    descriptor::{Descriptor, attributes, explain},
+    perf_event::{PerfEvent, attributes, explain},
 };
 use crate::{
     base::{Cpu, CpuSet, Monotonic},
-    datafile::Sideband,
-    event::Code,
+    event::EventCode,
+    perfdata::Sideband,
     symbol::Mapped,
     sys::page_size,
 };
@@ -33,7 +33,7 @@ pub enum Subjects {
 }
 
 pub struct SidebandRings {
-    rings: BTreeMap<Cpu, (Descriptor, DataRing)>,
+    rings: BTreeMap<Cpu, (PerfEvent, DataRing)>,
     subjects: Subjects,
     /// What rings held when they were replaced.
     salvaged: Vec<Stamped>,
@@ -71,7 +71,7 @@ impl SidebandRings {
 
 impl Subjects {
     fn dummy_event(self) -> bindings::perf_event_attr {
-        let mut attr = attributes(Code::DUMMY.kind, [Code::DUMMY.config, 0, 0, 0]);
+        let mut attr = attributes(EventCode::DUMMY.kind, [EventCode::DUMMY.config, 0, 0, 0]);
         // `mmap` and `comm` ask for the records; `mmap2` and `comm_exec` only for their details.
         if let Self::TasksAnd(mapped) = self {
             attr.set_mmap(1);
@@ -92,10 +92,10 @@ impl Subjects {
         attr
     }
 
-    fn open_ring(self, cpu: Cpu) -> Result<(Descriptor, DataRing)> {
+    fn open_ring(self, cpu: Cpu) -> Result<(PerfEvent, DataRing)> {
         // Either has room for the records of a few hundred short processes.
         let bytes: usize = if self == Self::Tasks { 64 << 10 } else { 256 << 10 };
-        let event = Descriptor::open(self.dummy_event(), Some(cpu), None)
+        let event = PerfEvent::open(self.dummy_event(), Some(cpu), None)
             .map_err(|errno| explain(errno, "the event that reports tasks and mappings", cpu))?;
         let ring = DataRing::map(&event, bytes.div_ceil(page_size()))
             .context("cannot map the ring that reports tasks and mappings; raise ulimit -l")?;

@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{
-    descriptor::{Descriptor, attributes, explain},
+    perf_event::{PerfEvent, attributes, explain},
     ring::Ring,
     trial::MissingSpe,
 };
@@ -79,7 +79,7 @@ pub struct SpeRing {
     pub mean_interval: f64,
     /// What drains have found since it was last taken.
     pub health: Sampling,
-    event: Descriptor,
+    event: PerfEvent,
     ring: Ring,
     decoder: Decoder,
 }
@@ -134,7 +134,7 @@ impl SpeRing {
         attr.set_disabled(1);
         attr.set_exclude_user((!options.user_code).into());
         let event =
-            Descriptor::open(attr, Some(cpu), None).map_err(|errno| explain(errno, "SPE", cpu))?;
+            PerfEvent::open(attr, Some(cpu), None).map_err(|errno| explain(errno, "SPE", cpu))?;
 
         let bytes = options.buffer_bytes.unwrap_or_else(|| {
             let held = ((hertz(cpu) / period * RECORD_BYTES) as f64 * BUFFER_SECONDS) as u64;

@@ -5,18 +5,19 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use nix::errno::Errno;
 
-use super::descriptor::{Descriptor, attributes};
-use crate::{base::Cpu, event::Code};
+use super::perf_event::{PerfEvent, attributes};
+use crate::{base::Cpu, event::EventCode};
 
 /// It belongs to a CPU. A thread's event would make every context switch dearer for a second.
-pub struct Timer(Descriptor);
+pub struct Timer(PerfEvent);
 
 impl Timer {
     pub fn open(cpu: Cpu, period: Duration) -> Result<Self> {
-        let mut attr = attributes(Code::CPU_CLOCK.kind, [Code::CPU_CLOCK.config, 0, 0, 0]);
+        let mut attr =
+            attributes(EventCode::CPU_CLOCK.kind, [EventCode::CPU_CLOCK.config, 0, 0, 0]);
         attr.__bindgen_anon_1.sample_period = period.as_nanos() as u64;
         attr.set_disabled(1);
-        Descriptor::open(attr, Some(cpu), None).map(Self).context("cannot open a timer")
+        PerfEvent::open(attr, Some(cpu), None).map(Self).context("cannot open a timer")
     }
 
     /// It runs only for as long as `work`.

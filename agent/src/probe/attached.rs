@@ -14,9 +14,9 @@ use nix::errno::Errno;
 use super::Refusal;
 use crate::{
     base::Address,
-    perf::Breakpoint,
+    perf::ProbeEvent,
     sys::bpf::{self, BtfFunction, ProgramInfo, Purpose, Runs, Traced, missed_hits},
-    target::{Code, Exits, Program, UserFunction},
+    targets::{Exits, Program, TargetKind, UserFunction},
 };
 
 /// A way to get probes around a call. Each has its own cost.
@@ -55,7 +55,7 @@ impl Hook {
     }
 
     /// The hooks that may turn out to suit some targets, each once.
-    pub fn for_all<'a>(targets: impl Iterator<Item = &'a Code>) -> Vec<Self> {
+    pub fn for_all<'a>(targets: impl Iterator<Item = &'a TargetKind>) -> Vec<Self> {
         targets.flat_map(Self::candidates).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
@@ -67,11 +67,11 @@ impl Hook {
         self >= Self::SteppedUprobe
     }
 
-    fn candidates(code: &Code) -> Vec<Self> {
+    fn candidates(code: &TargetKind) -> Vec<Self> {
         match code {
-            Code::Program(_) => vec![Self::Program],
-            Code::Kernel(_) => vec![Self::Fentry, Self::Kprobe],
-            Code::User(function) => {
+            TargetKind::Program(_) => vec![Self::Program],
+            TargetKind::Kernel(_) => vec![Self::Fentry, Self::Kprobe],
+            TargetKind::User(function) => {
                 let extra = function.extra_probes.iter().map(|probe| &probe.spot);
                 let strays =
                     function.jumps.iter().chain(extra).map(|it| Self::stray(it.is_emulated));
@@ -144,7 +144,7 @@ impl Probes {
         self.held.is_empty()
     }
 
-    pub(super) fn link(&mut self, program: &OwnedFd, event: Breakpoint, cookie: u64) -> Result<()> {
+    pub(super) fn link(&mut self, program: &OwnedFd, event: ProbeEvent, cookie: u64) -> Result<()> {
         let link = bpf::link_breakpoint(program.as_fd(), event.as_fd(), cookie);
         self.hold(event);
         let link = Arc::new(Refusal::of("attach", link, None)?);

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use agent_common::{Reading, Skips};
 use anyhow::{Context, Result};
 
-use super::Meter;
+use super::ProbeSet;
 use crate::{
     base::{Cpu, Slot},
     profile::{Change, Ledger, Scope, Spread, Sums},
@@ -24,7 +24,7 @@ pub type Batch = Vec<Option<f64>>;
 #[derive(Clone, Copy)]
 pub struct Bench<'a> {
     pub cpu: Cpu,
-    pub meter: &'a Meter,
+    pub probe_set: &'a ProbeSet,
     /// A bit for each counter whose turn it is.
     pub turn: u32,
 }
@@ -32,7 +32,7 @@ pub struct Bench<'a> {
 impl Bench<'_> {
     /// The spread of what `batch` gives, divided by the number of things that it does.
     pub fn sample(&self, things: u32, mut batch: impl FnMut() -> Result<Batch>) -> Result<Spreads> {
-        let mut samples = vec![Vec::new(); self.meter.counters.width()];
+        let mut samples = vec![Vec::new(); self.probe_set.counters.width()];
         let deadline = Instant::now() + PATIENCE;
         for round in 0.. {
             let has_enough = |(place, values): (usize, &Vec<_>)| {
@@ -58,7 +58,7 @@ impl Bench<'_> {
         calls: u32,
         work: impl FnOnce() -> Result<()>,
     ) -> Result<Batch> {
-        let (layout, maps) = (self.meter.layout, &self.meter.maps);
+        let (layout, maps) = (self.probe_set.layout, &self.probe_set.maps);
         let (mut ledger, mut change, mut snapshot) =
             (Ledger::new(layout, false), Change::default(), Vec::new());
         let mut look = || {
@@ -90,9 +90,9 @@ impl Bench<'_> {
     }
 
     fn moved(&self, work: impl FnOnce() -> Result<()>) -> Result<Vec<Option<Reading>>> {
-        let before = self.meter.counters.read(self.cpu)?;
+        let before = self.probe_set.counters.read(self.cpu)?;
         work()?;
-        let after = self.meter.counters.read(self.cpu)?;
+        let after = self.probe_set.counters.read(self.cpu)?;
         Ok(after
             .into_iter()
             .zip(before)

@@ -10,13 +10,13 @@ use anyhow::{Context, Result, ensure};
 use nix::{sched, sys::signal::SigSet, unistd::Pid};
 
 use super::{
-    Hook, Meter, Programs, Subject, Tracing, WindowLog,
+    Hook, ProbeSet, Programs, Subject, Tracing, WindowLog,
     bench::{Bench, Spreads, less, nanoseconds},
 };
 use crate::{
     base::{Cpu, CpuSet, Slot},
     profile::{Bias, Calibration, ProbeCost, Spread},
-    target::KernelFunction,
+    targets::KernelFunction,
 };
 
 /// A batch is short, so that most meet no interrupt and their median is clean.
@@ -44,13 +44,13 @@ impl Calibrator {
         Slot(self.slot.0 + 1)
     }
 
-    pub fn subject(&self, hook: Hook, meter: &Meter) -> Result<Subject> {
+    pub fn subject(&self, hook: Hook, probe_set: &ProbeSet) -> Result<Subject> {
         match hook {
             Hook::Program => Ok(Subject::of_program(&self.programs.empty, self.slot)),
             Hook::Fentry | Hook::Kprobe => {
                 let function = self.kernel_function.as_ref();
                 let function = function.context("the kernel lacks BPF's test functions")?;
-                Subject::in_kernel(hook, self.slot, function, meter)
+                Subject::in_kernel(hook, self.slot, function, probe_set)
             }
             _ => Subject::in_agent(hook, self.slot),
         }
@@ -64,22 +64,22 @@ impl Calibrator {
         log: Option<&mut WindowLog>,
         into: &mut Calibration,
     ) -> Result<()> {
-        let (meter, hook) = (bench.meter, bench.meter.index_of(subject.hook));
+        let (probe_set, hook) = (bench.probe_set, bench.probe_set.index_of(subject.hook));
         let (bare_time, bare) = (time(subject)?, self.seen_from_outside(subject, bench)?);
-        let probes = subject.attach(meter)?;
-        check_that_probes_run(subject, meter)?;
+        let probes = subject.attach(probe_set)?;
+        check_that_probes_run(subject, probe_set)?;
         let mut inside = match subject.hook {
-            hook if hook.is_stray() => vec![Some(Spread::default()); meter.counters.width()],
+            hook if hook.is_stray() => vec![Some(Spread::default()); probe_set.counters.width()],
             _ => between_probes(subject, bench)?,
         };
         let whole = self.seen_from_outside(subject, bench)?;
-        into.costs.insert(hook, self.cost(subject, meter, bare_time, log)?);
+        into.costs.insert(hook, self.cost(subject, probe_set, bare_time, log)?);
         drop(probes);
 
         // A target keeps what the subject itself has run: a prologue and an epilogue.
         if subject.hook == Hook::Program {
             let nested = Subject::of_program(&self.programs.nested, self.slot);
-            let _probes = nested.attach(meter)?;
+            let _probes = nested.attach(probe_set)?;
             let calls = less(&between_probes(&nested, bench)?, &inside);
             inside = less(&inside, &part_of(&calls, self.programs.empty_for_nested()));
         } else if let Some((longer, share)) = subject.longer()
@@ -102,7 +102,7 @@ impl Calibrator {
 
     /// What an outer call is charged for each of the subject's, if the accounting knows of nesting.
     fn seen_from_outside(&self, subject: &Subject, bench: Bench<'_>) -> Result<Option<Spreads>> {
-        let Some(threads) = bench.meter.threads() else { return Ok(None) };
+        let Some(threads) = bench.probe_set.threads() else { return Ok(None) };
         let slot = self.outer_slot();
         let batch = || {
             threads.enclose(slot, Role::ENTRY)?;
@@ -116,7 +116,7 @@ impl Calibrator {
     fn cost(
         &self,
         subject: &Subject,
-        meter: &Meter,
+        probe_set: &ProbeSet,
         bare: f64,
         log: Option<&mut WindowLog>,
     ) -> Result<ProbeCost> {
@@ -129,17 +129,17 @@ impl Calibrator {
             log.set_odds(slot, Odds::NEVER)?;
             log.clear();
         }
-        if let Some(threads) = meter.threads() {
+        if let Some(threads) = probe_set.threads() {
             threads.enclose(self.outer_slot(), Role::ENTRY)?;
             cost.inner = more_than(probed)?;
             threads.enclose(self.outer_slot(), Role::EXIT)?;
         }
-        if meter.layout.shape.is_sampled {
-            meter.maps.set_every(slot, u32::MAX)?;
+        if probe_set.layout.shape.is_sampled {
+            probe_set.maps.set_every(slot, u32::MAX)?;
             cost.passed_over = more_than(bare)?;
-            meter.maps.set_every(slot, 1)?;
-            meter.maps.clear_totals(slot)?;
-        } else if let Some(threads) = meter.threads() {
+            probe_set.maps.set_every(slot, 1)?;
+            probe_set.maps.clear_totals(slot)?;
+        } else if let Some(threads) = probe_set.threads() {
             threads.gates.set(slot, Gate::CLOSED)?;
             cost.passed_over = more_than(bare)?;
         }
@@ -149,14 +149,14 @@ impl Calibrator {
 
 /// The kernel takes these probes even while they are switched off, and all would then read zero.
 /// A budget would then take them to be free.
-fn check_that_probes_run(subject: &Subject, meter: &Meter) -> Result<()> {
+fn check_that_probes_run(subject: &Subject, probe_set: &ProbeSet) -> Result<()> {
     if subject.hook == Hook::Program {
         return Ok(());
     }
     let (mut before, mut after) = (Vec::new(), Vec::new());
-    meter.maps.read_totals(subject.slot, &mut before)?;
+    probe_set.maps.read_totals(subject.slot, &mut before)?;
     subject.run(BATCH_CALLS)?;
-    meter.maps.read_totals(subject.slot, &mut after)?;
+    probe_set.maps.read_totals(subject.slot, &mut after)?;
     match Tracing::how_to_switch_on(subject.hook) {
         Some(remedy) => {
             ensure!(before != after, "probes on kernel functions see no calls; {remedy}");

@@ -11,7 +11,7 @@ use crate::{
     base::{Address, Process},
     disassembly::{Entry, Survey},
     symbol::{Binary, Mapped, Mapping},
-    target::{Exits, UserFunction},
+    targets::{Exits, UserFunction},
 };
 
 /// Where the return instruction is in both functions.

@@ -17,11 +17,11 @@ mod links;
 mod listener;
 mod map_ranges;
 mod maps;
-mod meter;
 mod moves;
 mod object;
 mod pair;
 mod peek;
+mod probe_set;
 mod refusal;
 mod rows;
 mod shared_words;
@@ -42,13 +42,13 @@ pub use leases::{Leases, Overwritten};
 pub use links::OtherProbes;
 pub use map_ranges::{BpfMapRange, map_ranges};
 pub use maps::{Sizes, WindowLog};
-pub use meter::Meter;
 pub use moves::{Moved, Moves};
+pub use probe_set::ProbeSet;
 use refusal::Refusal;
 use subject::Programs;
 pub use subject::Subject;
 pub use switch::BareSwitch;
-pub use threads::{CallerRows, Point, Reach, ThreadPlan, Threads, UprobePlan, points};
+pub use threads::{CallerRows, Point, Reach, ThreadBackend, ThreadPlan, UprobePlan, points};
 pub use tracing::Tracing;
 
 /// One of the objects that `cargo xtask bpf` builds.

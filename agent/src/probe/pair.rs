@@ -10,7 +10,7 @@ use super::{Hook, Probes, object::Linked, rows::Rows};
 use crate::{
     base::Slot,
     sys::bpf::{Purpose, Traced},
-    target::Program,
+    targets::Program,
 };
 
 pub struct Pairs {

@@ -3,7 +3,7 @@
 use libbpf_rs::ProgramType;
 use nix::errno::Errno;
 
-use crate::target::Program;
+use crate::targets::Program;
 
 #[derive(Debug, thiserror::Error)]
 #[error("the kernel refused to {step} a probe ({reason}): {advice}")]

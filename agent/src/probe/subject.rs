@@ -8,12 +8,12 @@ use std::{
 use agent_common::{NESTED_CALLS, threads::Gate};
 use anyhow::{Context, Result};
 
-use super::{CALIBRATION, Hook, Meter, Probes, Reach, Refusal, idle, object::Unlinked, points};
+use super::{CALIBRATION, Hook, ProbeSet, Probes, Reach, Refusal, idle, object::Unlinked, points};
 use crate::{
     base::Slot,
-    profile::Statistics,
+    profile::BpfStats,
     sys::bpf::{self, Purpose, Runs},
-    target::{Code, KernelFunction, Program},
+    targets::{KernelFunction, Program, TargetKind},
 };
 
 const FAILED: &str = "cannot run the calibration target";
@@ -28,7 +28,7 @@ pub struct Programs {
 pub struct Subject {
     pub hook: Hook,
     pub slot: Slot,
-    pub code: Code,
+    pub code: TargetKind,
     caller: Caller,
 }
 
@@ -67,20 +67,21 @@ impl Programs {
     }
 
     /// Tells by whether a run is counted, since the sysctl is only one way to switch them on.
-    pub fn statistics(&self) -> Result<Statistics> {
+    pub fn statistics(&self) -> Result<BpfStats> {
         let before = Runs::of(self.empty.as_fd())?;
         bpf::test_filter(self.empty.as_fd(), 1).context(FAILED)?;
         Ok(if Runs::of(self.empty.as_fd())?.timed > before.timed {
-            Statistics::On
+            BpfStats::On
         } else {
-            Statistics::Off
+            BpfStats::Off
         })
     }
 }
 
 impl Subject {
     pub fn of_program(program: &Program, slot: Slot) -> Self {
-        let (code, caller) = (Code::Program(program.clone()), Caller::Program(program.clone()));
+        let (code, caller) =
+            (TargetKind::Program(program.clone()), Caller::Program(program.clone()));
         Self { hook: Hook::Program, slot, code, caller }
     }
 
@@ -88,17 +89,17 @@ impl Subject {
         hook: Hook,
         slot: Slot,
         function: &KernelFunction,
-        meter: &Meter,
+        probe_set: &ProbeSet,
     ) -> Result<Self> {
         let (btf, threads) =
-            function.btf.as_ref().zip(meter.threads()).context("the kernel has no BTF")?;
+            function.btf.as_ref().zip(probe_set.threads()).context("the kernel has no BTF")?;
         let caller = Caller::Kernel(threads.tester(btf)?);
-        Ok(Self { hook, slot, code: Code::Kernel(function.clone()), caller })
+        Ok(Self { hook, slot, code: TargetKind::Kernel(function.clone()), caller })
     }
 
     pub fn in_agent(hook: Hook, slot: Slot) -> Result<Self> {
         let (function, call) = idle::function(hook)?;
-        Ok(Self { hook, slot, code: Code::User(function), caller: Caller::User(call) })
+        Ok(Self { hook, slot, code: TargetKind::User(function), caller: Caller::User(call) })
     }
 
     /// For a function in the agent: one that is longer and has no probes, and the share of the
@@ -109,20 +110,24 @@ impl Subject {
     }
 
     /// The probes count the calling thread's calls, and no other's.
-    pub fn attach(&self, meter: &Meter) -> Result<Probes> {
+    pub fn attach(&self, probe_set: &ProbeSet) -> Result<Probes> {
         let slot = self.slot;
-        let Some(threads) = meter.threads() else {
-            return meter.attach(&self.code, slot);
+        let Some(threads) = probe_set.threads() else {
+            return probe_set.attach(&self.code, slot);
         };
         threads.introduce()?;
         threads.gates.set(slot, Gate::AGENT)?;
         match &self.code {
-            Code::Kernel(function) if self.hook == Hook::Kprobe => threads.kprobes(function, slot),
-            Code::User(function) if self.hook.is_stray() => {
+            TargetKind::Kernel(function) if self.hook == Hook::Kprobe => {
+                threads.kprobes(function, slot)
+            }
+            TargetKind::User(function) if self.hook.is_stray() => {
                 threads.on_exits(&points(&[(slot, function)])?, self.hook, &Reach::Agent)
             }
-            Code::User(function) => threads.on_user(&points(&[(slot, function)])?, &Reach::Agent),
-            code => meter.attach(code, slot),
+            TargetKind::User(function) => {
+                threads.on_user(&points(&[(slot, function)])?, &Reach::Agent)
+            }
+            code => probe_set.attach(code, slot),
         }
     }
 

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 
 use super::{
     bench::{Batch, Bench, Spreads, less, nanoseconds},
-    threads::Threads,
+    threads::ThreadBackend,
 };
 use crate::{
     base::Slot,
@@ -45,7 +45,7 @@ struct Partner {
 }
 
 impl BareSwitch {
-    pub fn measure(bench: Bench<'_>, threads: &Threads, slot: Slot) -> Result<Self> {
+    pub fn measure(bench: Bench<'_>, threads: &ThreadBackend, slot: Slot) -> Result<Self> {
         with_partner(threads, slot, |partner| {
             let counts = per_switch(bench, |rounds| bench.around(|| partner.play(rounds)))?;
             Ok(Self { counts, nanoseconds: partner.time()? })
@@ -56,7 +56,7 @@ impl BareSwitch {
     pub fn calibrate(
         &self,
         bench: Bench<'_>,
-        threads: &Threads,
+        threads: &ThreadBackend,
         slot: Slot,
         into: &mut Calibration,
     ) -> Result<()> {
@@ -76,7 +76,7 @@ impl BareSwitch {
             })?;
             for (place, added) in less(&charged, &self.counts).into_iter().enumerate() {
                 // Wall time runs on through a switch, and so through its probe too.
-                let is_wall = bench.meter.layout.shape.is_wall(place);
+                let is_wall = bench.probe_set.layout.shape.is_wall(place);
                 let added = added.map(|added| Spread { median: added.median.max(0.0), ..added });
                 let bias = if is_wall { Some(Bias::default()) } else { added.map(Bias::from) };
                 into.biases.extend(bias.map(|bias| ((SWITCH_LANE, place), bias)));
@@ -100,7 +100,7 @@ fn per_switch(bench: Bench<'_>, mut batch: impl FnMut(u32) -> Result<Batch>) -> 
 
 /// The partner inherits the calling thread's CPU, and its policy.
 fn with_partner<T>(
-    threads: &Threads,
+    threads: &ThreadBackend,
     slot: Slot,
     work: impl FnOnce(&mut Partner) -> Result<T>,
 ) -> Result<T> {

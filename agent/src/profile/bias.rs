@@ -29,12 +29,12 @@ impl Spread {
 
 /// Whether the kernel times each run of a BPF program, which makes every probe dearer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Statistics {
+pub enum BpfStats {
     Off,
     On,
 }
 
-impl Statistics {
+impl BpfStats {
     #[must_use]
     pub fn other(self) -> Self {
         if self == Self::On { Self::Off } else { Self::On }

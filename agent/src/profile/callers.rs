@@ -8,7 +8,9 @@ use std::{collections::BTreeMap, mem, time::Duration};
 use agent_common::{Skips, threads::RowKey};
 use hashbrown::HashMap;
 
-use super::{Block, Change, Count, Ledger, MapLayout, Merge, Pooled, Status, Strata, Stratum};
+use super::{
+    Change, Count, Ledger, MapLayout, Merge, Pooled, Status, Strata, Stratum, TargetStats,
+};
 use crate::base::{Cpu, CpuSet, Slot};
 
 /// The name of the callers that got no row, and of those that cannot be known.
@@ -92,7 +94,7 @@ impl CallerLedger {
     /// readings, the `whole`. See [`Merge::blocks`].
     pub fn add_to(
         &mut self,
-        blocks: &mut BTreeMap<Option<Cpu>, Block>,
+        blocks: &mut BTreeMap<Option<Cpu>, TargetStats>,
         (slot, whole): (Slot, &Pooled),
         merge: &Merge<'_>,
         timed: f64,
@@ -115,7 +117,7 @@ impl CallerLedger {
             let pooled = merge.pools.pool(&strata, last, ledger.in_flight());
             for (cpu, part) in merge.blocks(&pooled, timed) {
                 if let Some(block) = blocks.get_mut(&cpu).filter(|_| has_calls(&part)) {
-                    block.callers.insert(name.clone(), Block { in_flight: None, ..part });
+                    block.callers.insert(name.clone(), TargetStats { in_flight: None, ..part });
                 }
             }
         }
@@ -158,11 +160,11 @@ fn add(sums: &mut [u64], more: &[u64]) {
     sums.iter_mut().zip(more).for_each(|(sum, more)| *sum = sum.wrapping_add(*more));
 }
 
-fn has_calls(block: &Block) -> bool {
+fn has_calls(block: &TargetStats) -> bool {
     block.calls + block.lost > 0 || block.counts.values().any(Count::has_calls)
 }
 
-fn share_deficits(Block { counts, own_counts, callers, .. }: &mut Block) {
+fn share_deficits(TargetStats { counts, own_counts, callers, .. }: &mut TargetStats) {
     for (id, whole) in counts {
         Count::share_deficit(
             whole,
@@ -178,13 +180,13 @@ fn share_deficits(Block { counts, own_counts, callers, .. }: &mut Block) {
 }
 
 /// No probe saw the caller of a call whose entry the kernel skipped.
-fn add_skipped(block: &mut Block) {
+fn add_skipped(block: &mut TargetStats) {
     let calls = block.calls.saturating_sub(block.callers.values().map(|part| part.calls).sum());
     if calls > 0 {
         let missed = Count::missed(calls, Status::empty()).finish(0.0, false);
         let [counts, own_counts] = [&block.counts, &block.own_counts]
             .map(|counts| counts.keys().map(|&id| (id, missed)).collect());
         *block.callers.entry(UNKNOWN_CALLER.to_owned()).or_default() +=
-            Block { calls, lost: calls, counts, own_counts, ..Block::default() };
+            TargetStats { calls, lost: calls, counts, own_counts, ..TargetStats::default() };
     }
 }

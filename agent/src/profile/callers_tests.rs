@@ -10,7 +10,7 @@ use agent_common::{
 use super::*;
 use crate::{
     base::{Cpu, CpuSet, Slot},
-    event::{Code, Event, EventId, Modifiers, Unit},
+    event::{Event, EventCode, EventId, Modifiers, Unit},
 };
 
 const SHAPE: Shape = Shape {
@@ -56,17 +56,17 @@ impl Run {
     }
 
     /// `left_over` are the target's own totals on the first CPU.
-    fn interval(&mut self, left_over: &[u64], skipped: u64) -> Block {
+    fn interval(&mut self, left_over: &[u64], skipped: u64) -> TargetStats {
         let places = Places { events: vec![Some(EventId(0))], turns: vec![1], starved: Vec::new() };
         let mut class = Class::new(self.cpus.clone(), places);
         let biases = [((1, 0), Bias { per_call: PROBE_COST as f64, noise: 0.0 })].into();
-        class.learn(Statistics::Off, vec![Calibration { biases, ..Calibration::default() }]);
+        class.learn(BpfStats::Off, vec![Calibration { biases, ..Calibration::default() }]);
         let cores = Cores::new(&self.cpus, vec![class]);
         let view = View { cpus: self.cpus.clone(), whole_host: true, per_cpu: false };
         let pools = Pools::new(&cores, &view, SHAPE, &Times::new());
         let event = Event {
             label: "cycles".to_owned(),
-            kind: Code::CYCLES.kind,
+            kind: EventCode::CYCLES.kind,
             config: [0; 4],
             modifiers: Modifiers::empty(),
             cpus: self.cpus.clone(),
@@ -87,7 +87,7 @@ impl Run {
         let (mut snapshot, mut change) = ([left_over, &totals(0, 0)].concat(), Change::default());
         self.callers.complete(Slot(0), &mut snapshot);
         self.target.advance(&snapshot, Skips { entries: skipped, exits: 0 }, &mut change);
-        let stratum = Stratum { every: Some(1), turn: Some(Turn(0)) };
+        let stratum = Stratum { every: Some(1), turn: Some(MuxGroup(0)) };
         self.callers.sort_into(Slot(0), stratum);
         let last = (stratum, &change, Duration::ZERO);
         let pooled = pools.pool(&Strata::default(), last, self.target.in_flight());
@@ -98,9 +98,10 @@ impl Run {
 }
 
 /// The calls and the work of the target, and of each caller.
-fn figures(block: &Block) -> BTreeMap<&str, (u64, Option<u64>)> {
-    let of =
-        |block: &Block| (block.calls, block.counts[&EventId(0)].value().map(|work| work as u64));
+fn figures(block: &TargetStats) -> BTreeMap<&str, (u64, Option<u64>)> {
+    let of = |block: &TargetStats| {
+        (block.calls, block.counts[&EventId(0)].value().map(|work| work as u64))
+    };
     let callers = block.callers.iter().map(|(name, part)| (name.as_str(), of(part)));
     callers.chain([("target", of(block))]).collect()
 }

@@ -2,7 +2,7 @@
 
 use agent_common::{Tuning, threads::MAX_PROBE_LANES};
 
-use super::{Calibration, ProbeCost, Statistics, SwitchCost};
+use super::{BpfStats, Calibration, ProbeCost, SwitchCost};
 use crate::{
     base::{Cpu, CpuSet},
     event::EventId,
@@ -10,9 +10,9 @@ use crate::{
 
 /// Counts up for as long as groups of counters take turns.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Turn(pub usize);
+pub struct MuxGroup(pub usize);
 
-impl Turn {
+impl MuxGroup {
     /// Which it is on a CPU that has this many.
     pub fn among(self, turns: usize) -> usize {
         self.0 % turns.max(1)
@@ -37,7 +37,7 @@ impl Places {
         places.fold(0, |mask, (place, id)| mask | u32::from(id.is_some_and(&wanted)) << place)
     }
 
-    pub fn running_in(&self, turn: Turn) -> u32 {
+    pub fn running_in(&self, turn: MuxGroup) -> u32 {
         self.turns[turn.among(self.turns.len())]
     }
 }
@@ -56,9 +56,9 @@ impl Class {
     }
 
     /// Takes a calibration for each turn. By how far it is from the last, both are in doubt.
-    pub fn learn(&mut self, statistics: Statistics, mut turns: Vec<Calibration>) {
+    pub fn learn(&mut self, statistics: BpfStats, mut turns: Vec<Calibration>) {
         for (turn, new) in turns.iter_mut().enumerate() {
-            let Some(old) = self.calibration(statistics, Turn(turn)) else { continue };
+            let Some(old) = self.calibration(statistics, MuxGroup(turn)) else { continue };
             if self.knows(statistics) {
                 new.compare_with(old);
             }
@@ -67,16 +67,16 @@ impl Class {
         self.calibrations[statistics as usize] = turns;
     }
 
-    pub fn knows(&self, statistics: Statistics) -> bool {
+    pub fn knows(&self, statistics: BpfStats) -> bool {
         !self.calibrations[statistics as usize].is_empty()
     }
 
-    pub fn calibration(&self, statistics: Statistics, turn: Turn) -> Option<&Calibration> {
+    pub fn calibration(&self, statistics: BpfStats, turn: MuxGroup) -> Option<&Calibration> {
         self.turns(statistics).get(turn.among(self.places.turns.len()))
     }
 
     /// Those of the other state stand in for one that is not known.
-    fn turns(&self, statistics: Statistics) -> &[Calibration] {
+    fn turns(&self, statistics: BpfStats) -> &[Calibration] {
         let known = if self.knows(statistics) { statistics } else { statistics.other() };
         &self.calibrations[known as usize]
     }
@@ -85,7 +85,7 @@ impl Class {
     pub fn tuning(
         &self,
         calibration: Option<&Calibration>,
-        turn: Turn,
+        turn: MuxGroup,
         histogram: &[EventId],
     ) -> Tuning {
         let histogram = self.places.mask(|id| histogram.contains(&id));
@@ -122,18 +122,18 @@ impl Cores {
     }
 
     /// The mean over the turns.
-    pub fn cost(&self, class: Option<usize>, statistics: Statistics, hook: usize) -> ProbeCost {
+    pub fn cost(&self, class: Option<usize>, statistics: BpfStats, hook: usize) -> ProbeCost {
         let (mut sum, turns) = (ProbeCost::default(), self.timing(class, statistics));
         turns.iter().filter_map(|turn| turn.costs.get(&hook)).for_each(|cost| sum += *cost);
         sum / turns.len().max(1) as f64
     }
 
-    pub fn switch_cost(&self, class: Option<usize>, statistics: Statistics) -> Option<SwitchCost> {
+    pub fn switch_cost(&self, class: Option<usize>, statistics: BpfStats) -> Option<SwitchCost> {
         self.timing(class, statistics).first()?.switch
     }
 
     /// Probes also run on CPUs that are not counted. Another CPU's times stand in there.
-    fn timing(&self, class: Option<usize>, statistics: Statistics) -> &[Calibration] {
+    fn timing(&self, class: Option<usize>, statistics: BpfStats) -> &[Calibration] {
         let classes = class.map(|class| &self.classes[class]).into_iter().chain(&self.classes);
         classes
             .map(|class| class.turns(statistics))

@@ -24,7 +24,7 @@ pub struct Followed {
 }
 
 #[derive(Default)]
-pub struct Follower {
+pub struct ThreadWindowJoin {
     targets: HashMap<Slot, Followed>,
     waiting: Vec<(Ticks, Edge)>,
     /// Each thread's calls that have a window, outermost first.
@@ -58,7 +58,7 @@ struct Stretch {
     since: Ticks,
 }
 
-impl Follower {
+impl ThreadWindowJoin {
     pub fn follow(&mut self, slot: Slot, target: Followed) {
         self.targets.insert(slot, target);
     }

@@ -27,7 +27,7 @@ fn join(
 ) -> [u64; 3] {
     let mut clock = ClockMap::new(ClockPair { time: Monotonic(0), ticks: Ticks(0) });
     clock.push(ClockPair { time: Monotonic(1000), ticks: Ticks(1000) });
-    let (mut joiner, mut follower) = (Joiner::new([], []), Follower::default());
+    let (mut joiner, mut follower) = (Joiner::new([], []), ThreadWindowJoin::default());
     let own_code = [(0x1000, 0x1100)].map(|(start, end)| Address(start)..Address(end)).into();
     follower.follow(TARGET, Followed { own_code, entry: Some(Address(0x1000)), windows: WINDOWS });
     for &(time, cpu, depth, kind) in edges {
@@ -103,7 +103,7 @@ fn a_recursive_call_that_was_not_chosen_is_a_hole() {
 #[test]
 fn a_forgotten_call_gives_nothing_even_if_its_end_comes() {
     let clock = |at| ClockMap::new(ClockPair { time: Monotonic(at), ticks: Ticks(at) });
-    let (mut joiner, mut follower) = (Joiner::new([], []), Follower::default());
+    let (mut joiner, mut follower) = (Joiner::new([], []), ThreadWindowJoin::default());
     let mut windows_after = |time, kind, forget| {
         let key = CallKey { stack: StackId(1), depth: 1 };
         follower.add_edge(Edge { time, key, kind, ..Edge::default() }, &clock(time));

@@ -11,9 +11,9 @@
 //! Both edges of a window lie deep in the hook, so a coarse timer or a small clock error moves only
 //! records that are left out in any case.
 
-mod census;
 mod details;
 mod found;
+mod kind_counts;
 mod pcs;
 mod queue;
 mod sample;
@@ -26,12 +26,12 @@ use std::{mem, ops::Range};
 use agent_common::Window;
 use hashbrown::HashMap;
 
-pub(super) use self::{census::Census, found::Inside};
 pub use self::{
     details::{DatumIndex, Details, Pick, Spot},
     found::{Callee, Found},
     sample::Sample,
 };
+pub(super) use self::{found::Inside, kind_counts::KindCounts};
 use self::{pcs::PcCounts, queue::Queue, subset::Subset};
 use super::{ClockMap, WindowsFor, code_map::CodeMap};
 use crate::base::{Address, Cpu, Monotonic, Slot, Thread, Ticks};
@@ -59,13 +59,13 @@ pub(super) struct Owners {
 #[derive(Default)]
 struct Own {
     /// By slot.
-    counted: Vec<Census>,
+    counted: Vec<KindCounts>,
     picked: Vec<(Slot, Sample)>,
 }
 
 impl Owners {
     fn count_own(&self, samples: &[Sample], Own { counted, picked }: &mut Own) {
-        counted.resize(self.slots, Census::default());
+        counted.resize(self.slots, KindCounts::default());
         for mut all in Subset::covering(samples) {
             let likely = all.take(|sample| self.targets.may_hold(sample.pc));
             for sample in likely.members() {
@@ -197,7 +197,7 @@ impl Joiner {
             samples.forget_read();
             let counted = Slot::each(own.counted.drain(..));
             for (slot, own) in counted.filter(|(_, own)| own.records() > 0) {
-                self.found.entry((slot, cpu)).or_default().own.add_census(&own, 1.0);
+                self.found.entry((slot, cpu)).or_default().own.add_kind_counts(&own, 1.0);
             }
             for (slot, sample) in own.picked.drain(..) {
                 let pick = Pick { sample, cpu, process: None, window_weight: None };

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, ops::AddAssign};
 
-use super::{Latencies, Loads, Mix, Status, Tally, share};
+use super::{Latencies, Loads, MemoryStats, Status, Tally, share};
 use crate::profile::drill::{Breakdown, Key, LineSet};
 
 /// With fewer samples, a share can be off by more than ten points.
@@ -41,8 +41,8 @@ impl WindowsFor {
 
 #[derive(Clone, Debug, Default)]
 pub struct Memory {
-    pub(super) own: Mix,
-    pub(super) total: Mix,
+    pub(super) own: MemoryStats,
+    pub(super) total: MemoryStats,
     pub needs: WindowsFor,
     /// The loads that missed L1, by the callee that made them.
     pub slow_loads: BTreeMap<String, Loads>,
@@ -64,7 +64,7 @@ pub struct Memory {
 }
 
 impl Memory {
-    pub fn mix(&self, scope: Scope) -> &Mix {
+    pub fn mix(&self, scope: Scope) -> &MemoryStats {
         match scope {
             Scope::Own => &self.own,
             Scope::Total => &self.total,
@@ -118,7 +118,7 @@ impl AddAssign for Memory {
 
 #[cfg(test)]
 impl Memory {
-    pub fn of_mixes(own: &Mix, total: &Mix) -> Self {
+    pub fn of_mixes(own: &MemoryStats, total: &MemoryStats) -> Self {
         Self { own: *own, total: *total, ..Self::default() }
     }
 }

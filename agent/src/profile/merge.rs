@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::{
-    Bias, Block, Change, Class, Cores, Count, Coverage, Measured, Method, Pooled, Pools, Scope,
-    Statistics, Status, Sums, Turn, View, ledger::Owner, pools::Pool, share,
+    Bias, BpfStats, Change, Class, Cores, Count, Coverage, Measured, Method, MuxGroup, Pooled,
+    Pools, Scope, Status, Sums, TargetStats, View, ledger::Owner, pools::Pool, share,
 };
 use crate::{
     base::Cpu,
@@ -26,19 +26,19 @@ pub struct Merge<'a> {
 /// One stratum of one target.
 struct Part<'a> {
     change: &'a Change,
-    turn: Option<Turn>,
+    turn: Option<MuxGroup>,
     serves_interrupts: bool,
 }
 
 impl Merge<'_> {
     /// `timed` is the share of the probes' runs for which the kernel kept statistics.
-    pub fn blocks(&self, pooled: &Pooled, timed: f64) -> BTreeMap<Option<Cpu>, Block> {
+    pub fn blocks(&self, pooled: &Pooled, timed: f64) -> BTreeMap<Option<Cpu>, TargetStats> {
         let serves_interrupts = pooled.serves_interrupts;
         let strata = pooled.strata.0.iter();
         let parts: Vec<_> = strata
             .map(|(stratum, (change, _))| Part { change, turn: stratum.turn, serves_interrupts })
             .collect();
-        let mut blocks = BTreeMap::<Option<Cpu>, Block>::new();
+        let mut blocks = BTreeMap::<Option<Cpu>, TargetStats>::new();
         for (index, pool) in self.pools.list.iter().enumerate() {
             let framed = pooled.in_flight.as_ref().map(|pools| pools[index]);
             let in_flight = framed.filter(|_| !pooled.lacks_frames);
@@ -46,7 +46,8 @@ impl Merge<'_> {
             let is_running = framed > Some(0) && !is_charged;
             let is_busy = parts.iter().any(|part| !part.change.cpus[index].is_idle());
             if pool.is_named || is_busy || is_charged {
-                let mut block = Block { in_flight, is_running, ..self.block(index, &parts, timed) };
+                let mut block =
+                    TargetStats { in_flight, is_running, ..self.block(index, &parts, timed) };
                 block.unseen_calls = self.unseen_calls(index, pooled);
                 self.add_advances(&mut block, index, pooled, timed);
                 *blocks.entry(pool.place).or_default() += block;
@@ -79,8 +80,8 @@ impl Merge<'_> {
             as u64
     }
 
-    fn block(&self, index: usize, parts: &[Part<'_>], timed: f64) -> Block {
-        let mut block = Block::default();
+    fn block(&self, index: usize, parts: &[Part<'_>], timed: f64) -> TargetStats {
+        let mut block = TargetStats::default();
         for Part { change, .. } in parts {
             let seen = &change.cpus[index];
             block.calls += seen.calls;
@@ -96,11 +97,11 @@ impl Merge<'_> {
     }
 
     /// They are corrected like calls that have ended, and stand for no others.
-    fn add_advances(&self, block: &mut Block, index: usize, pooled: &Pooled, timed: f64) {
+    fn add_advances(&self, block: &mut TargetStats, index: usize, pooled: &Pooled, timed: f64) {
         let signed = pooled.advances.iter().flatten().zip([1.0, -1.0]);
         for (change, sign) in signed.filter(|(change, _)| change.cpus[index].observed > 0) {
             let serves_interrupts = pooled.serves_interrupts;
-            let part = [Part { change, turn: Some(Turn(0)), serves_interrupts }];
+            let part = [Part { change, turn: Some(MuxGroup(0)), serves_interrupts }];
             let scopes = [(Scope::Total, &mut block.counts), (Scope::Own, &mut block.own_counts)];
             for (scope, counts) in scopes {
                 for (id, advance) in self.counts(index, &part, scope, timed) {
@@ -156,9 +157,9 @@ impl Counter<'_> {
     fn count(&self, part: &Part<'_>, index: usize, sums: Sums<'_>, method: Method) -> Count {
         let Self { pool, class, place, timed } = *self;
         let seen = &part.change.cpus[index];
-        let runs = |&turn: &Turn| class.places.running_in(turn) >> place & 1 != 0;
+        let runs = |&turn: &MuxGroup| class.places.running_in(turn) >> place & 1 != 0;
         let Some(turn) = part.turn.filter(runs) else {
-            let is_always_on = (0..class.places.turns.len()).map(Turn).all(|turn| runs(&turn));
+            let is_always_on = (0..class.places.turns.len()).map(MuxGroup).all(|turn| runs(&turn));
             let due = seen.ended();
             return if is_always_on {
                 Count::missed(due, Status::empty())
@@ -171,7 +172,7 @@ impl Counter<'_> {
         if part.serves_interrupts {
             raw.count += std::mem::take(&mut interrupts);
         }
-        let states = [(Statistics::Off, 1.0 - timed), (Statistics::On, timed)];
+        let states = [(BpfStats::Off, 1.0 - timed), (BpfStats::On, timed)];
         let states = states.into_iter().filter(|&(_, share)| share > 0.0);
         let bias = states.clone().try_fold(Bias::default(), |mut bias, (statistics, share)| {
             for (lane, runs) in sums.probes() {
@@ -199,8 +200,8 @@ impl Counter<'_> {
     }
 }
 
-/// Adds the skips that no CPU witnessed, and returns what [`Block::finish`] needs to know of them.
-fn add_unplaced(block: &mut Block, parts: &[Part<'_>]) -> f64 {
+/// Adds the skips that no CPU witnessed, and returns what [`TargetStats::finish`] needs to know of them.
+fn add_unplaced(block: &mut TargetStats, parts: &[Part<'_>]) -> f64 {
     let changes = || parts.iter().map(|part| part.change);
     // Each was one of the filter's calls or another's, most likely as those that were seen.
     let skipped = changes().map(|change| change.unattributed).sum::<i64>().max(0) as u64;

@@ -1,7 +1,7 @@
 //! Figures derived from two events, under the names that perf gives them.
 
 use super::{Count, Status, share};
-use crate::event::{Code, Event, Modifiers};
+use crate::event::{Event, EventCode, Modifiers};
 
 #[derive(Debug, PartialEq)]
 pub struct Ratio {
@@ -18,12 +18,14 @@ pub fn ratio<'a>(
 ) -> Option<Ratio> {
     let code = event.meaning?;
     let (base, is_percentage, name) = match code {
-        Code::INSTRUCTIONS => (Code::CYCLES, false, "insn per cycle".to_owned()),
-        Code::CYCLES => (Code::CPU_CLOCK, false, "GHz".to_owned()),
-        Code::BRANCH_MISSES => (Code::BRANCHES, true, "of all branches".to_owned()),
-        Code::CACHE_MISSES => (Code::CACHE_REFERENCES, true, "of all cache refs".to_owned()),
-        Code::FRONTEND_STALLS => (Code::CYCLES, true, "frontend cycles idle".to_owned()),
-        Code::BACKEND_STALLS => (Code::CYCLES, true, "backend cycles idle".to_owned()),
+        EventCode::INSTRUCTIONS => (EventCode::CYCLES, false, "insn per cycle".to_owned()),
+        EventCode::CYCLES => (EventCode::CPU_CLOCK, false, "GHz".to_owned()),
+        EventCode::BRANCH_MISSES => (EventCode::BRANCHES, true, "of all branches".to_owned()),
+        EventCode::CACHE_MISSES => {
+            (EventCode::CACHE_REFERENCES, true, "of all cache refs".to_owned())
+        }
+        EventCode::FRONTEND_STALLS => (EventCode::CYCLES, true, "frontend cycles idle".to_owned()),
+        EventCode::BACKEND_STALLS => (EventCode::CYCLES, true, "backend cycles idle".to_owned()),
         _ => {
             let (accesses, cache) = code.accesses()?;
             (accesses, true, format!("of all {cache} accesses"))

@@ -7,7 +7,7 @@ use crate::{
     base::{Cpu, Slot},
     event::EventId,
     profile::drill::{Contention, Label},
-    target::BlindSpot,
+    targets::BlindSpot,
 };
 
 /// A target, on one CPU or on all that are counted.
@@ -16,7 +16,7 @@ pub type Place = (Slot, Option<Cpu>);
 #[derive(Clone, Debug, Default)]
 pub struct Report {
     pub duration: Duration,
-    pub blocks: BTreeMap<Place, Block>,
+    pub blocks: BTreeMap<Place, TargetStats>,
     /// The nanoseconds that probes took, on each CPU that is online or ran any.
     pub probe_time: BTreeMap<Cpu, f64>,
     /// Whether some hook could not be timed, so that `probe_time` lacks its share.
@@ -28,7 +28,7 @@ pub struct Report {
 
 #[derive(Clone, Debug, Default)]
 #[expect(clippy::struct_excessive_bools, reason = "they are independent")]
-pub struct Block {
+pub struct TargetStats {
     pub calls: u64,
     /// A guess at the calls made while the probes were detached. It only weighs SPE's samples.
     pub unseen_calls: u64,
@@ -112,7 +112,7 @@ impl Report {
     }
 }
 
-impl Block {
+impl TargetStats {
     /// Completes an interval's block, once all its CPUs are added. See [`Count::finish`].
     pub fn finish(&mut self, unplaced: f64, scale: bool) {
         let counts = self.counts.values_mut().chain(self.own_counts.values_mut());
@@ -183,7 +183,7 @@ impl Block {
     }
 }
 
-impl AddAssign for Block {
+impl AddAssign for TargetStats {
     fn add_assign(&mut self, other: Self) {
         self.calls += other.calls;
         self.unseen_calls += other.unseen_calls;

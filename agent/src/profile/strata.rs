@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{Change, Turn};
+use super::{Change, MuxGroup};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Stratum {
@@ -10,7 +10,7 @@ pub struct Stratum {
     /// when only their cost counts.
     pub every: Option<u32>,
     /// Nothing between two turns.
-    pub turn: Option<Turn>,
+    pub turn: Option<MuxGroup>,
 }
 
 /// What happened in each, and for how long it lasted.

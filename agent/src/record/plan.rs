@@ -2,12 +2,12 @@
 
 use std::{ffi::OsString, path::PathBuf, str::FromStr, time::Duration};
 
-use crate::{event::Pmus, perf::Wishes, sys::Topology, target::Filter};
+use crate::{event::Pmus, perf::RecordConfig, sys::Topology, targets::Filter};
 
 const YEAR: Duration = Duration::from_hours(365 * 24);
 
 pub struct Plan {
-    pub wishes: Wishes,
+    pub record_config: RecordConfig,
     pub pmus: Pmus,
     pub topology: Topology,
     /// The processes of `-p`.

@@ -14,9 +14,9 @@ use super::{
 };
 use crate::{
     base::{Process, Thread},
-    datafile::{Conversion, Task},
     output::{Closed, Notes},
     perf::{Capture, Drained},
+    perfdata::{Conversion, Task},
 };
 
 /// How much history explains snapshots: as much as the rings hold of samples, within these sizes.
@@ -60,15 +60,15 @@ impl Recorder {
     pub fn start(plan: &Plan, mut destination: Destination, notes: &mut Notes) -> Result<Self> {
         // A FIFO blocks here until it has a reader, which must not keep SPE from others.
         let file = destination.create()?;
-        let capture = Capture::open(&plan.wishes)?;
+        let capture = Capture::open(&plan.record_config)?;
         let conversion = capture.time_conversion().map(records::time_conversion);
         let body = conversion.as_ref().map(|record| &record.bytes()[8..]);
         let trimmer = Trimmer::new(body.and_then(Conversion::of_record));
         let preamble = Arc::new(host::preamble(plan, conversion)?);
         let writer = Writer::start(file, destination.is_stream(), Arc::clone(&preamble))
             .map_err(|error| explain(&error, &destination))?;
-        let sampled: usize = plan.wishes.events.iter().map(|event| event.cpus.len()).sum();
-        let room = (sampled * plan.wishes.sizes.aux).clamp(HISTORY_BYTES.0, HISTORY_BYTES.1);
+        let sampled: usize = plan.record_config.events.iter().map(|event| event.cpus.len()).sum();
+        let room = (sampled * plan.record_config.sizes.aux).clamp(HISTORY_BYTES.0, HISTORY_BYTES.1);
         let mut recorder = Self {
             capture,
             destination,

@@ -100,7 +100,7 @@ impl<'a> Run<'a> {
         let mut recorder = Recorder::start(plan, destination, notes)?;
         let child = Child::start_with(&plan.command, output, "put commas between the ids of -p")?;
         if let Some(process) = child.as_ref().and_then(Child::process)
-            && plan.wishes.scope == Scope::Command
+            && plan.record_config.scope == Scope::Command
         {
             recorder.introduce(process);
         }

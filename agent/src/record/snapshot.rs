@@ -4,7 +4,7 @@ use hashbrown::HashMap;
 
 use crate::{
     base::{Cpu, Ticks, Time},
-    datafile::Conversion,
+    perfdata::Conversion,
     spe::Records,
 };
 

@@ -21,7 +21,7 @@ impl Recorder {
         if let Some((id, image)) = &self.build_ids.vdso {
             keep(cache.as_ref(), [VDSO_NAME, "vdso"], id, image, notes);
         }
-        if plan.wishes.samples_kernel() {
+        if plan.record_config.samples_kernel() {
             let kernel = Kernel::of_host();
             if kernel.is_hidden() {
                 notes.note(format_args!("kernel code will have no names: {HIDDEN_ADDRESSES}"));
@@ -43,7 +43,7 @@ impl Recorder {
     fn survey_kernel(&mut self, kernel: &Kernel, plan: &Plan, notes: &mut Notes) {
         let mut records = kernel.describe();
         records.extend(self.bpf.survey(&kernel.kallsyms));
-        if plan.wishes.data_mappings && !kernel.is_hidden() {
+        if plan.record_config.data_mappings && !kernel.is_hidden() {
             match self.bpf.search_maps() {
                 Ok(maps) => records.extend(maps),
                 Err(error) => notes.note(format_args!("BPF maps will have no names: {error:#}")),
@@ -55,7 +55,7 @@ impl Recorder {
     }
 
     fn survey_processes(&mut self, plan: &Plan, notes: &mut Notes) -> Result<()> {
-        let processes = match &plan.wishes.scope {
+        let processes = match &plan.record_config.scope {
             Scope::Everyone => host::all_processes().context("cannot read /proc; mount it")?,
             Scope::Processes(processes) => processes.clone(),
             Scope::Command => Vec::new(),
@@ -70,7 +70,7 @@ impl Recorder {
         for process in processes {
             let (records, is_hidden) = host::describe(
                 process,
-                plan.wishes.data_mappings,
+                plan.record_config.data_mappings,
                 &mut self.build_ids,
                 &mut self.moved,
             );

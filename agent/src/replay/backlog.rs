@@ -11,10 +11,10 @@
 
 use std::{collections::VecDeque, mem};
 
-use super::{Scene, walker::pack_sample};
+use super::{Machine, walker::pack_sample};
 use crate::{
     base::Time,
-    datafile::{Chunk, Entry, Header, Ring, Sideband},
+    perfdata::{Chunk, Entry, Header, Ring, Sideband},
 };
 
 /// For each thread. Threads wait for one another after a batch.
@@ -83,7 +83,7 @@ impl Backlog {
         Self { waits, ..Self::default() }
     }
 
-    pub fn add(&mut self, entry: Entry<'_>, header: &Header, offset: u64, scene: &mut Scene) {
+    pub fn add(&mut self, entry: Entry<'_>, header: &Header, offset: u64, machine: &mut Machine) {
         self.offset = offset;
         match entry {
             Entry::Spe(payload) => {
@@ -102,10 +102,10 @@ impl Backlog {
                 self.latest = self.latest.max(time);
                 match sideband {
                     // These are the bulk, and each CPU's come in order. Ordinary samples need none.
-                    Sideband::Switched(cpu, switch) if header.has_spe => {
-                        scene.switch(time, cpu, switch);
+                    Sideband::Switch(cpu, switch) if header.has_spe => {
+                        machine.switch(time, cpu, switch);
                     }
-                    Sideband::Switched(..) => {}
+                    Sideband::Switch(..) => {}
                     _ => self.sideband.push((time, sideband)),
                 }
             }

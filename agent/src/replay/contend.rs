@@ -3,9 +3,9 @@
 use anyhow::{Result, ensure};
 
 use super::{
-    Counted, Crew, Findings, Outcome, Piece, Query, Recording, SortKey, Stage, Table,
-    census::Census,
-    detail::{ClueIndex, Clues, Details, Finder, require_chains},
+    Counted, Findings, Outcome, Piece, Query, Recording, ReplayContext, SortKey, Table, WorkerPool,
+    category_counts::CategoryCounts,
+    detail::{DetailKeyIndex, DetailKeys, Details, Finder, require_chains},
     locator::Locator,
     names::UNKNOWN,
     replay,
@@ -31,23 +31,24 @@ struct Worker {
     locator: Locator,
     sites: Sites,
     finder: Finder,
-    census: Census,
+    category_counts: CategoryCounts,
     extent: Extent,
 }
 
 pub fn contend(recording: Recording<'_>, query: &Query) -> Result<Counted> {
-    let (catalog, crew) = (recording.catalog, Crew::<(Walker, Worker)>::new());
-    let (clues, mut contention) = (&Clues::default(), Contention::default());
-    let (header, trouble, scene) = replay(recording, query.scene(), |stage, batch| {
-        require_chains(query, stage.header.events.have_chains())?;
+    let (loader, pool) = (recording.loader, WorkerPool::<(Walker, Worker)>::new());
+    let (detail_keys, mut contention) = (&DetailKeys::default(), Contention::default());
+    let (header, trouble, machine) = replay(recording, query.machine(), |context, batch| {
+        require_chains(query, context.header.events.have_chains())?;
         let gather = |(walker, own): &mut (Walker, Worker), piece: &Piece| {
-            own.locator.begin(stage, piece);
-            let mut gathering = Gathering { stage, query, clues, own, accesses: Vec::new() };
-            walker.walk(stage.header, piece, &mut gathering);
+            own.locator.begin(context, piece);
+            let mut gathering =
+                Gathering { context, query, detail_keys, own, accesses: Vec::new() };
+            walker.walk(context.header, piece, &mut gathering);
             (gathering.accesses, own.locator.reached(piece))
         };
         // In turn, so that the order of the file decides what is dropped.
-        crew.stream(batch, gather, |accesses| {
+        pool.stream(batch, gather, |accesses| {
             for access in accesses {
                 contention.add(access);
             }
@@ -56,59 +57,60 @@ pub fn contend(recording: Recording<'_>, query: &Query) -> Result<Counted> {
     })?;
 
     let (store, mut findings, mut extents) = (Store::<()>::new(), Findings::default(), Vec::new());
-    for (walker, worker) in crew.disband() {
-        store.add_census(worker.census);
+    for (walker, worker) in pool.into_workers() {
+        store.add_census(worker.category_counts);
         findings = findings + walker.findings + worker.locator.findings;
         extents.push(worker.extent);
     }
-    let stage = Stage { header: &header, scene: &scene, catalog };
+    let context = ReplayContext { header: &header, machine: &machine, loader };
     let mut table =
-        Table::new(stage, &Query { ranking: query.ranking, ..Query::default() }, store)?;
+        Table::new(context, &Query { ranking: query.ranking, ..Query::default() }, store)?;
     let (total, dropped) = (contention.total(), contention.dropped());
     ensure!(
         total != Traffic::default() || table.total.records + table.total.samples() == 0,
         "--sort cacheline needs loads and stores with their addresses, and no sample is one; record with SPE or with `perf c2c record`"
     );
 
-    let hits = contention.weighted_sites().map(|(&clue, count)| (clue, count));
-    let (details, gaps) = Details::name(stage, query, clues, hits);
-    let lines = contention.ranked(query.ranking.unwrap_or(Ranking::Latency), |_, _, &clue| {
-        let name = |key| details.of(details.merged(clue), key);
-        let text = |key| name(key).map_or(UNKNOWN, |name| &name.text).to_owned();
-        let line =
-            name(SortKey::Line).filter(|name| name.gap.is_none()).map(|it| it.text.to_string());
-        Label { data: text(SortKey::Data), sym: text(SortKey::Sym), line }
-    });
+    let hits = contention.weighted_sites().map(|(&detail_key, count)| (detail_key, count));
+    let (details, gaps) = Details::name(context, query, detail_keys, hits);
+    let lines =
+        contention.ranked(query.ranking.unwrap_or(Ranking::Latency), |_, _, &detail_key| {
+            let name = |key| details.of(details.merged(detail_key), key);
+            let text = |key| name(key).map_or(UNKNOWN, |name| &name.text).to_owned();
+            let line =
+                name(SortKey::Line).filter(|name| name.gap.is_none()).map(|it| it.text.to_string());
+            Label { data: text(SortKey::Data), sym: text(SortKey::Sym), line }
+        });
     (table.gaps, table.cachelines) = (gaps, Some(Cachelines { lines, total, dropped }));
     Ok(Counted {
         table,
-        outcome: Outcome { header, trouble, findings, unverified: scene.files.unverified() },
+        outcome: Outcome { header, trouble, findings, unverified: machine.files.unverified() },
         extent: Extent::of_all(extents.into_iter()),
     })
 }
 
 struct Gathering<'a> {
-    stage: Stage<'a>,
+    context: ReplayContext<'a>,
     query: &'a Query,
-    clues: &'a Clues,
+    detail_keys: &'a DetailKeys,
     own: &'a mut Worker,
-    accesses: Vec<Access<ClueIndex>>,
+    accesses: Vec<Access<DetailKeyIndex>>,
 }
 
 impl Visitor for Gathering<'_> {
     fn visit(&mut self, hit: &Hit<'_>) {
-        let Self { stage, query, clues, .. } = *self;
-        let Worker { locator, sites, finder, census, extent } = self.own;
+        let Self { context, query, detail_keys, .. } = *self;
+        let Worker { locator, sites, finder, category_counts, extent } = self.own;
         extent.include(hit.time);
-        if !locator.admit(stage, &query.filter, hit) {
+        if !locator.admit(context, &query.filter, hit) {
             return;
         }
-        let spot = hit.pc.map_or(Spot::UNMAPPED, |pc| locator.spot(stage, hit, pc, hit.mode));
-        if sites.find(stage, &query.filter, query.filter.depth(), spot).is_none() {
+        let spot = hit.pc.map_or(Spot::UNMAPPED, |pc| locator.spot(context, hit, pc, hit.mode));
+        if sites.find(context, &query.filter, query.filter.depth(), spot).is_none() {
             return locator.findings.filtered_out += 1;
         }
-        let Some(site) = finder.find(stage, query, clues, locator, hit) else { return };
-        census.visit(hit);
+        let Some(site) = finder.find(context, query, detail_keys, locator, hit) else { return };
+        category_counts.visit(hit);
         let (who, (kind, is_atomic, latency)) = (locator.who(), operation(hit));
         let (space, thread, cpu) = (who.process, who.thread, who.cpu);
         let access =

@@ -7,10 +7,10 @@ use hashbrown::HashMap;
 use rayon::prelude::*;
 
 use super::{
-    Crew, Findings, Outcome, Recording, Stage,
+    Findings, Outcome, Recording, ReplayContext, WorkerPool,
     amounts::Amounts,
     backlog::Piece,
-    census::Census,
+    category_counts::CategoryCounts,
     contend::contend,
     detail::{Finder, require_chains},
     locator::{Depth, Locator},
@@ -55,20 +55,24 @@ pub fn count(recording: Recording<'_>, query: &Query) -> Result<Counted> {
 }
 
 fn count_by<A: Extra>(recording: Recording<'_>, query: &Query) -> Result<Counted> {
-    let (catalog, store, crew) = (recording.catalog, Store::new(), Crew::<Worker<A>>::new());
-    let (header, trouble, mut scene) = replay(recording, query.scene(), |stage, batch| {
-        require_chains(query, stage.header.events.have_chains())?;
-        Ok(crew.map(batch, |worker, piece| worker.count(stage, query, &store, piece)))
+    let (loader, store, pool) = (recording.loader, Store::new(), WorkerPool::<Worker<A>>::new());
+    let (header, trouble, mut machine) = replay(recording, query.machine(), |context, batch| {
+        require_chains(query, context.header.events.have_chains())?;
+        Ok(pool.map(batch, |worker, piece| worker.count(context, query, &store, piece)))
     })?;
-    scene.keep_only_names();
-    let workers: Vec<_> = crew.disband().collect();
+    machine.keep_only_names();
+    let workers: Vec<_> = pool.into_workers().collect();
     let (findings, extents): (Vec<_>, Vec<_>) =
         workers.into_par_iter().map(|it| it.finish(&store)).unzip();
     let mut findings: Findings = findings.into_iter().sum();
-    findings.lacks_threads &= query.needs_scene();
+    findings.lacks_threads &= query.needs_machine();
     Ok(Counted {
-        table: Table::new(Stage { header: &header, scene: &scene, catalog }, query, store)?,
-        outcome: Outcome { header, trouble, findings, unverified: scene.files.unverified() },
+        table: Table::new(
+            ReplayContext { header: &header, machine: &machine, loader },
+            query,
+            store,
+        )?,
+        outcome: Outcome { header, trouble, findings, unverified: machine.files.unverified() },
         extent: Extent::of_all(extents.into_iter()),
     })
 }
@@ -76,32 +80,34 @@ fn count_by<A: Extra>(recording: Recording<'_>, query: &Query) -> Result<Counted
 #[derive(Default)]
 struct Worker<A> {
     walker: Walker,
-    census: Option<Census>,
+    category_counts: Option<CategoryCounts>,
     counter: Option<Counter<A>>,
 }
 
 impl<A: Extra> Worker<A> {
     fn count(
         &mut self,
-        stage: Stage<'_>,
+        context: ReplayContext<'_>,
         query: &Query,
         store: &Store<A>,
         piece: &Piece,
     ) -> Reached {
         if query.is_by_category_alone() {
-            self.walker.walk(stage.header, piece, self.census.get_or_insert_default());
+            self.walker.walk(context.header, piece, self.category_counts.get_or_insert_default());
             return None;
         }
         let own = self.counter.get_or_insert_default();
-        own.locator.begin(stage, piece);
-        let mut counting = Counting { stage, query, store, depth: query.depth(), own };
-        self.walker.walk(stage.header, piece, &mut counting);
+        own.locator.begin(context, piece);
+        let mut counting = Counting { context, query, store, depth: query.depth(), own };
+        self.walker.walk(context.header, piece, &mut counting);
         counting.work_off();
         own.locator.reached(piece)
     }
 
     fn finish(self, store: &Store<A>) -> (Findings, Extent) {
-        self.census.into_iter().for_each(|census| store.add_census(census));
+        self.category_counts
+            .into_iter()
+            .for_each(|category_counts| store.add_census(category_counts));
         let Some(counter) = self.counter else { return (self.walker.findings, Extent::default()) };
         store.add(counter.amounts.iter());
         (self.walker.findings + counter.locator.findings, counter.extent)
@@ -115,7 +121,7 @@ struct Counter<A> {
     groups: HashMap<Group, GroupIndex>,
     /// The last hit's group, and the stay and the times for which it holds.
     group: GroupIndex,
-    stay: u64,
+    cached_task: u64,
     interval: Option<Range<Time>>,
     queue: Vec<Queued<A>>,
     sites: Sites,
@@ -133,7 +139,7 @@ struct Queued<A> {
 }
 
 struct Counting<'a, A> {
-    stage: Stage<'a>,
+    context: ReplayContext<'a>,
     query: &'a Query,
     store: &'a Store<A>,
     depth: Depth,
@@ -144,31 +150,39 @@ impl<A: Extra> Visitor for Counting<'_, A> {
     #[expect(clippy::inline_always, reason = "see `Visitor`")]
     #[inline(always)]
     fn visit(&mut self, hit: &Hit<'_>) {
-        let Self { stage, query, .. } = *self;
+        let Self { context, query, .. } = *self;
         if query.wants_extent {
             self.own.extent.include(hit.time);
         }
-        if !self.own.locator.admit(stage, &query.filter, hit) {
+        if !self.own.locator.admit(context, &query.filter, hit) {
             return;
         }
         let is_in_interval = || match (&self.own.interval, hit.time) {
             (Some(interval), Some(time)) => interval.contains(&time),
             (interval, time) => interval.is_none() && time.is_none(),
         };
-        if self.own.stay != self.own.locator.stays || query.intervals.is_some() && !is_in_interval()
+        if self.own.cached_task != self.own.locator.cached_tasks
+            || query.intervals.is_some() && !is_in_interval()
         {
             self.regroup(hit.time);
         }
         let spot = match hit.pc {
             Some(pc) if self.depth >= Depth::File => {
-                self.own.locator.spot(stage, hit, pc, hit.mode)
+                self.own.locator.spot(context, hit, pc, hit.mode)
             }
             _ => Spot::UNMAPPED,
         };
         let Counter { finder, locator, .. } = self.own;
-        let clue =
-            || finder.get_or_insert_default().find(stage, query, &self.store.clues, locator, hit);
-        let Some(addresses) = A::of(hit, query, clue) else { return };
+        let detail_key = || {
+            finder.get_or_insert_default().find(
+                context,
+                query,
+                &self.store.detail_keys,
+                locator,
+                hit,
+            )
+        };
+        let Some(addresses) = A::of(hit, query, detail_key) else { return };
         let group = self.own.group;
         self.own.queue.push(Queued {
             spot,
@@ -190,14 +204,14 @@ impl<A: Extra> Counting<'_, A> {
         own.interval = query.intervals.zip(time).map(|(intervals, time)| intervals.around(time));
         let group = query.group_of(own.locator.who(), own.interval.as_ref().map(|it| it.start));
         own.group = *own.groups.entry(group).or_insert_with(|| self.store.index_of(group));
-        own.stay = own.locator.stays;
+        own.cached_task = own.locator.cached_tasks;
     }
 
     #[inline(never)]
     fn work_off(&mut self) {
         let Counter { queue, sites, found, amounts, locator, .. } = self.own;
         let find = |queued: &Queued<A>| {
-            sites.find(self.stage, &self.query.filter, self.depth, queued.spot)
+            sites.find(self.context, &self.query.filter, self.depth, queued.spot)
         };
         found.clear();
         found.extend(queue.iter().map(find));

@@ -4,8 +4,8 @@ use anyhow::Result;
 use hashbrown::HashMap;
 
 use super::{
-    Crew, Filter, Outcome, Piece, Recording, Scene, Stage,
-    files::FileIndex,
+    Filter, Machine, Outcome, Piece, Recording, ReplayContext, WorkerPool,
+    files::DsoIndex,
     locator::{Depth, Locator},
     replay,
     sites::{Site, Sites, Spot},
@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     base::{Address, Cpu, Process, Thread, Time},
-    datafile::{Header, Sample},
+    perfdata::{Header, Sample},
     profile::Category,
     spe::Record,
     symbol::{FunctionIndex, Unknown},
@@ -63,7 +63,7 @@ struct Namer {
     sites: Sites,
     /// No filter applies to these.
     sites_of_callers: Sites,
-    names: HashMap<(FileIndex, FunctionIndex), String>,
+    names: HashMap<(DsoIndex, FunctionIndex), String>,
 }
 
 pub fn export<E: Exporter>(
@@ -71,23 +71,25 @@ pub fn export<E: Exporter>(
     filter: &Filter,
     exporter: &mut E,
 ) -> Result<Outcome> {
-    let crew = Crew::<Worker>::new();
-    let (header, trouble, scene) = replay(recording, Some(Scene::default()), |stage, batch| {
-        let fill = |Worker { walker, namer }: &mut Worker, piece: &Piece| {
-            let mut part = E::Part::default();
-            namer.locator.begin(stage, piece);
-            let take = &mut |row: &Row<'_>| E::add(&mut part, row);
-            walker.walk(stage.header, piece, &mut Rows { stage, filter, namer, take });
-            (part, namer.locator.reached(piece))
-        };
-        crew.stream(batch, fill, |part| exporter.write(part, stage.header))
-    })?;
-    let findings = crew.disband().map(|it| it.walker.findings + it.namer.locator.findings).sum();
-    Ok(Outcome { header, trouble, findings, unverified: scene.files.unverified() })
+    let pool = WorkerPool::<Worker>::new();
+    let (header, trouble, machine) =
+        replay(recording, Some(Machine::default()), |context, batch| {
+            let fill = |Worker { walker, namer }: &mut Worker, piece: &Piece| {
+                let mut part = E::Part::default();
+                namer.locator.begin(context, piece);
+                let take = &mut |row: &Row<'_>| E::add(&mut part, row);
+                walker.walk(context.header, piece, &mut Rows { context, filter, namer, take });
+                (part, namer.locator.reached(piece))
+            };
+            pool.stream(batch, fill, |part| exporter.write(part, context.header))
+        })?;
+    let findings =
+        pool.into_workers().map(|it| it.walker.findings + it.namer.locator.findings).sum();
+    Ok(Outcome { header, trouble, findings, unverified: machine.files.unverified() })
 }
 
 struct Rows<'a> {
-    stage: Stage<'a>,
+    context: ReplayContext<'a>,
     filter: &'a Filter,
     namer: &'a mut Namer,
     take: &'a mut dyn FnMut(&Row<'_>),
@@ -95,22 +97,22 @@ struct Rows<'a> {
 
 impl Visitor for Rows<'_> {
     fn visit(&mut self, hit: &Hit<'_>) {
-        let Self { stage, filter, .. } = *self;
+        let Self { context, filter, .. } = *self;
         let Namer { locator, sites, sites_of_callers, names } = self.namer;
-        if !locator.admit(stage, filter, hit) {
+        if !locator.admit(context, filter, hit) {
             return;
         }
-        let spot = hit.pc.map_or(Spot::UNMAPPED, |pc| locator.spot(stage, hit, pc, hit.mode));
-        let Some(site) = sites.find(stage, filter, Depth::Function, spot) else {
+        let spot = hit.pc.map_or(Spot::UNMAPPED, |pc| locator.spot(context, hit, pc, hit.mode));
+        let Some(site) = sites.find(context, filter, Depth::Function, spot) else {
             return locator.findings.filtered_out += 1;
         };
         let mut callers = Vec::new();
         if let Source::Sample(sample) = hit.source {
             callers.extend(sample.callers().filter_map(|pc| {
-                let spot = locator.spot(stage, hit, pc, sample.mode_of(pc));
+                let spot = locator.spot(context, hit, pc, sample.mode_of(pc));
                 Some((
                     Some(pc),
-                    sites_of_callers.find(stage, &Filter::default(), Depth::Function, spot)?,
+                    sites_of_callers.find(context, &Filter::default(), Depth::Function, spot)?,
                     spot,
                 ))
             }));
@@ -118,14 +120,14 @@ impl Visitor for Rows<'_> {
         let functions =
             callers.iter().map(|caller| caller.1).chain([site]).flat_map(Site::function);
         for (file, function) in functions {
-            names.entry((file, function)).or_insert_with(|| stage.functions(file).name(function));
+            names.entry((file, function)).or_insert_with(|| context.functions(file).name(function));
         }
 
         let code = |(pc, site, spot): (_, Site, Spot)| Code {
             pc,
-            dso: site.file().map(|file| stage.scene.files.name(file)),
+            dso: site.file().map(|file| context.machine.files.name(file)),
             function: site.function().map(|(file, function)| {
-                (&*names[&(file, function)], stage.functions(file).offset(function, spot.place))
+                (&*names[&(file, function)], context.functions(file).offset(function, spot.place))
             }),
         };
         let callers: Vec<_> = callers.into_iter().map(code).collect();
@@ -133,7 +135,7 @@ impl Visitor for Rows<'_> {
             Source::Spe(record) => What::Spe(record),
             Source::Sample(sample) => {
                 let event =
-                    hit.category.event().map_or("", |event| stage.header.events.name(event));
+                    hit.category.event().map_or("", |event| context.header.events.name(event));
                 What::Sample { event, sample, callers: &callers }
             }
         };
@@ -143,7 +145,7 @@ impl Visitor for Rows<'_> {
             cpu: who.cpu,
             process: who.process,
             thread: who.thread,
-            comm: who.comm.map(|comm| stage.scene.tasks.name(comm)),
+            comm: who.comm.map(|comm| context.machine.tasks.name(comm)),
             code: code((hit.pc, site, spot)),
             category: hit.category,
             what,

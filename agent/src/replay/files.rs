@@ -5,26 +5,26 @@ use std::{ffi::OsStr, ops::Range, os::unix::ffi::OsStrExt, path::PathBuf, sync::
 use hashbrown::DefaultHashBuilder;
 use indexmap::IndexMap;
 
-use super::{Stage, holders::HolderIndex, spaces::Mapping};
+use super::{ReplayContext, data_mappings::DataMappingIndex, spaces::Mapping};
 use crate::{
     base::{Address, Process},
-    datafile::{Header, MapRecord},
-    symbol::{ANONYMOUS, BuildId, Functions, KERNEL_NAME, Origin, VDSO_NAME, Variables},
+    perfdata::{Header, MapRecord},
+    symbol::{ANONYMOUS, BuildId, Dso, Functions, KERNEL_NAME, VDSO_NAME, Variables},
 };
 
 /// How other names start that lead to no file of code.
 const NO_FILE: [&[u8]; 2] = [b"//", b"/memfd:"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct FileIndex(pub u32);
+pub struct DsoIndex(pub u32);
 
-impl FileIndex {
+impl DsoIndex {
     /// For what is packed too tightly for an `Option`.
     pub const NONE: Self = Self(u32::MAX);
 }
 
 #[derive(Default)]
-pub struct Files(IndexMap<Origin, File, DefaultHashBuilder>);
+pub struct Dsos(IndexMap<Dso, File, DefaultHashBuilder>);
 
 #[derive(Default)]
 struct File {
@@ -37,52 +37,52 @@ struct File {
     has_namesake: bool,
 }
 
-impl Files {
-    pub fn add(&mut self, origin: Origin) -> FileIndex {
-        let entry = self.0.entry(origin);
-        let index = FileIndex(entry.index() as u32);
-        entry.or_insert_with_key(|origin| File { name: origin.name(), ..File::default() });
+impl Dsos {
+    pub fn add(&mut self, dso: Dso) -> DsoIndex {
+        let entry = self.0.entry(dso);
+        let index = DsoIndex(entry.index() as u32);
+        entry.or_insert_with_key(|dso| File { name: dso.name(), ..File::default() });
         index
     }
 
     /// For a mapping whose places are its addresses.
-    pub fn in_place(&mut self, origin: Origin) -> Mapping {
-        Mapping { file: self.add(origin), bias: 0, holder: HolderIndex::NONE }
+    pub fn in_place(&mut self, dso: Dso) -> Mapping {
+        Mapping { file: self.add(dso), bias: 0, data_mapping: DataMappingIndex::NONE }
     }
 
     pub fn of_process(&mut self, process: Process, mapped: &MapRecord, header: &Header) -> Mapping {
         let name = &*mapped.name;
         let build_id = mapped.build_id.as_ref().or_else(|| header.build_id_of(name)).cloned();
-        let (origin, file_offset) = if name == VDSO_NAME.as_bytes() {
-            (Origin::Vdso { build_id }, 0)
+        let (dso, file_offset) = if name == VDSO_NAME.as_bytes() {
+            (Dso::Vdso { build_id }, 0)
         } else if name.starts_with(b"[") && !is_process_memory(name) {
-            (Origin::File { path: path(name), build_id: None }, 0)
+            (Dso::File { path: path(name), build_id: None }, 0)
         } else if name.is_empty()
             || name[0] == b'['
             || ANONYMOUS.iter().chain(&NO_FILE).any(|it| name.starts_with(it))
         {
-            return self.in_place(Origin::Jit(process));
+            return self.in_place(Dso::Jit(process));
         } else {
-            (Origin::File { path: path(name), build_id }, mapped.file_offset)
+            (Dso::File { path: path(name), build_id }, mapped.file_offset)
         };
-        let index = self.add(origin);
+        let index = self.add(dso);
         if let Some(inode) = mapped.inode.map(|it| it.file.inode) {
             let file = &mut self.0[index.0 as usize];
             file.has_namesake |= *file.inode.get_or_insert(inode) != inode;
         }
         let bias = file_offset.wrapping_sub(mapped.range.start.0);
-        Mapping { file: index, bias, holder: HolderIndex::NONE }
+        Mapping { file: index, bias, data_mapping: DataMappingIndex::NONE }
     }
 
-    pub fn origin(&self, file: FileIndex) -> &Origin {
+    pub fn dso(&self, file: DsoIndex) -> &Dso {
         self.entry(file).0
     }
 
-    pub fn name(&self, file: FileIndex) -> &str {
+    pub fn name(&self, file: DsoIndex) -> &str {
         &self.entry(file).1.name
     }
 
-    fn entry(&self, file: FileIndex) -> (&Origin, &File) {
+    fn entry(&self, file: DsoIndex) -> (&Dso, &File) {
         self.0.get_index(file.0 as usize).expect("no file is ever removed")
     }
 
@@ -95,53 +95,49 @@ impl Files {
     }
 }
 
-impl<'a> Stage<'a> {
+impl<'a> ReplayContext<'a> {
     #[inline]
-    pub fn functions(self, file: FileIndex) -> &'a Functions {
-        let load = || Box::new(self.catalog.load(&self.origin(file), &self.header.host));
-        self.scene.files.entry(file).1.functions.get_or_init(load)
+    pub fn functions(self, file: DsoIndex) -> &'a Functions {
+        let load = || Box::new(self.loader.load(&self.dso(file), &self.header.host));
+        self.machine.files.entry(file).1.functions.get_or_init(load)
     }
 
-    pub fn variables(self, file: FileIndex) -> &'a Variables {
-        let load = || Box::new(self.catalog.variables(&self.origin(file), &self.header.host));
-        self.scene.files.entry(file).1.variables.get_or_init(load)
+    pub fn variables(self, file: DsoIndex) -> &'a Variables {
+        let load = || Box::new(self.loader.variables(&self.dso(file), &self.header.host));
+        self.machine.files.entry(file).1.variables.get_or_init(load)
     }
 
-    pub fn code_segments(self, file: FileIndex) -> &'a [Range<u64>] {
-        let load = || self.catalog.code_segments(&self.origin(file), &self.header.host);
-        self.scene.files.entry(file).1.code_segments.get_or_init(load)
+    pub fn code_segments(self, file: DsoIndex) -> &'a [Range<u64>] {
+        let load = || self.loader.code_segments(&self.dso(file), &self.header.host);
+        self.machine.files.entry(file).1.code_segments.get_or_init(load)
     }
 
     /// With its build id, which in a pipe comes only just before its file's first sample.
-    pub fn origin(self, file: FileIndex) -> Origin {
-        let mut origin = self.scene.files.origin(file).clone();
-        match &mut origin {
-            Origin::File { path, build_id: id @ None }
-            | Origin::Module { path, build_id: id @ None, .. } => {
+    pub fn dso(self, file: DsoIndex) -> Dso {
+        let mut dso = self.machine.files.dso(file).clone();
+        match &mut dso {
+            Dso::File { path, build_id: id @ None }
+            | Dso::Module { path, build_id: id @ None, .. } => {
                 *id = self.header.build_id_of(path.as_os_str().as_bytes()).cloned();
             }
-            Origin::Kernel { build_id: id @ None, .. } => {
+            Dso::Kernel { build_id: id @ None, .. } => {
                 id.clone_from(&self.header.kernel_build_id);
             }
             _ => {}
         }
-        origin
+        dso
     }
 }
 
 /// The kernel itself or a module. Nothing for the other things that perf lists with them.
-pub fn kernel_origin(
-    mapped: &MapRecord,
-    kernel: Option<&BuildId>,
-    header: &Header,
-) -> Option<Origin> {
+pub fn kernel_dso(mapped: &MapRecord, kernel: Option<&BuildId>, header: &Header) -> Option<Dso> {
     let recorded = mapped.build_id.as_ref();
     if let Some(symbol) = mapped.name.strip_prefix(KERNEL_NAME.as_bytes()) {
         let anchor = (String::from_utf8_lossy(symbol).into_owned(), Address(mapped.file_offset));
         let build_id = recorded.or(kernel).cloned();
-        return Some(Origin::Kernel { build_id, anchor: Some(anchor) });
+        return Some(Dso::Kernel { build_id, anchor: Some(anchor) });
     }
-    matches!(mapped.name.first(), Some(b'/' | b'[')).then(|| Origin::Module {
+    matches!(mapped.name.first(), Some(b'/' | b'[')).then(|| Dso::Module {
         path: path(&mapped.name),
         build_id: recorded.or_else(|| header.build_id_of(&mapped.name)).cloned(),
         start: mapped.range.start,

@@ -5,14 +5,14 @@ use std::{convert::Infallible, ops::RangeInclusive, str::FromStr};
 use wildmatch::WildMatch;
 
 use super::{
-    Stage,
+    ReplayContext,
     locator::{Depth, Who},
     names::UNKNOWN,
     sites::Site,
 };
 use crate::{
     base::{CpuSet, Process, Thread, Time},
-    symbol::Origin,
+    symbol::Dso,
 };
 
 /// An empty list takes everything.
@@ -50,34 +50,34 @@ impl Filter {
             || time.is_some_and(|time| self.times.iter().any(|it| it.contains(&time)))
     }
 
-    pub(super) fn takes_task(&self, stage: Stage<'_>, who: Who) -> bool {
+    pub(super) fn takes_task(&self, context: ReplayContext<'_>, who: Who) -> bool {
         fn is_in<T: PartialEq>(list: &[T], value: Option<T>) -> bool {
             list.is_empty() || value.is_some_and(|value| list.contains(&value))
         }
-        let comm = || who.comm.map_or(UNKNOWN, |comm| stage.scene.tasks.name(comm));
+        let comm = || who.comm.map_or(UNKNOWN, |comm| context.machine.tasks.name(comm));
         is_in(&self.processes, who.process)
             && is_in(&self.threads, who.thread)
             && self.cpus.as_ref().is_none_or(|cpus| who.cpu.is_some_and(|cpu| cpus.contains(cpu)))
             && (self.comms.0.is_empty() || self.comms.has(comm()))
     }
 
-    pub(super) fn takes_site(&self, stage: Stage<'_>, site: Site) -> bool {
-        (self.files.0.is_empty() || self.has_file(stage, site))
-            && (self.functions.0.is_empty() || self.has_function(stage, site))
+    pub(super) fn takes_site(&self, context: ReplayContext<'_>, site: Site) -> bool {
+        (self.files.0.is_empty() || self.has_file(context, site))
+            && (self.functions.0.is_empty() || self.has_function(context, site))
     }
 
-    fn has_file(&self, stage: Stage<'_>, site: Site) -> bool {
+    fn has_file(&self, context: ReplayContext<'_>, site: Site) -> bool {
         let Some(file) = site.file() else { return self.files.has(UNKNOWN) };
-        self.files.has(stage.scene.files.name(file))
-            || matches!(stage.scene.files.origin(file),
-                Origin::File { path, .. } if self.files.has(&path.to_string_lossy()))
+        self.files.has(context.machine.files.name(file))
+            || matches!(context.machine.files.dso(file),
+                Dso::File { path, .. } if self.files.has(&path.to_string_lossy()))
     }
 
-    fn has_function(&self, stage: Stage<'_>, site: Site) -> bool {
+    fn has_function(&self, context: ReplayContext<'_>, site: Site) -> bool {
         let Ok((file, function)) = site.function() else {
             return self.functions.has(UNKNOWN);
         };
-        let name = stage.functions(file).name(function);
+        let name = context.functions(file).name(function);
         // Nobody types a C++ function's parameters.
         self.functions.has(&name)
             || name.rmatch_indices('(').any(|(at, _)| self.functions.has(&name[..at]))

@@ -3,8 +3,8 @@
 use anyhow::Result;
 
 use super::{
-    Crew, Query, Recording, Stage,
-    detail::{Clues, Finder},
+    Query, Recording, ReplayContext, WorkerPool,
+    detail::{DetailKeys, Finder},
     locator::{Depth, Locator},
     replay,
     sites::{Sites, Spot},
@@ -22,24 +22,28 @@ struct Gathered {
 
 /// Each record or sample that the query takes counts once.
 pub fn latencies(recording: Recording<'_>, query: &Query) -> Result<Latencies> {
-    let (crew, clues, depth) =
-        (Crew::<(Walker, Gathered)>::new(), &Clues::default(), query.depth());
-    replay(recording, query.scene(), |stage, batch| {
-        Ok(crew.map(batch, |(walker, own), piece| {
-            own.locator.begin(stage, piece);
-            walker.walk(stage.header, piece, &mut Loads { stage, query, clues, depth, own });
+    let (pool, detail_keys, depth) =
+        (WorkerPool::<(Walker, Gathered)>::new(), &DetailKeys::default(), query.depth());
+    replay(recording, query.machine(), |context, batch| {
+        Ok(pool.map(batch, |(walker, own), piece| {
+            own.locator.begin(context, piece);
+            walker.walk(
+                context.header,
+                piece,
+                &mut Loads { context, query, detail_keys, depth, own },
+            );
             own.locator.reached(piece)
         }))
     })?;
     let mut all = Latencies::default();
-    crew.disband().for_each(|(_, own)| all += own.latencies);
+    pool.into_workers().for_each(|(_, own)| all += own.latencies);
     Ok(all)
 }
 
 struct Loads<'a> {
-    stage: Stage<'a>,
+    context: ReplayContext<'a>,
     query: &'a Query,
-    clues: &'a Clues,
+    detail_keys: &'a DetailKeys,
     depth: Depth,
     own: &'a mut Gathered,
 }
@@ -48,18 +52,20 @@ impl Visitor for Loads<'_> {
     #[expect(clippy::inline_always, reason = "see `Visitor`")]
     #[inline(always)]
     fn visit(&mut self, hit: &Hit<'_>) {
-        let Self { stage, query, clues, depth, .. } = *self;
+        let Self { context, query, detail_keys, depth, .. } = *self;
         let filter = &query.filter;
         let Gathered { locator, sites, finder, latencies } = self.own;
         let level = hit.category.kind().level().filter(|_| hit.category.is_timed());
-        let Some(level) = level.filter(|_| locator.admit(stage, filter, hit)) else { return };
+        let Some(level) = level.filter(|_| locator.admit(context, filter, hit)) else { return };
         if depth >= Depth::File {
-            let spot = hit.pc.map_or(Spot::UNMAPPED, |pc| locator.spot(stage, hit, pc, hit.mode));
-            if sites.find(stage, filter, depth, spot).is_none() {
+            let spot = hit.pc.map_or(Spot::UNMAPPED, |pc| locator.spot(context, hit, pc, hit.mode));
+            if sites.find(context, filter, depth, spot).is_none() {
                 return;
             }
         }
-        if query.parent.is_none() || finder.find(stage, query, clues, locator, hit).is_some() {
+        if query.parent.is_none()
+            || finder.find(context, query, detail_keys, locator, hit).is_some()
+        {
             latencies.add(level, hit.amount.cycles, 1.0);
         }
     }

@@ -3,20 +3,20 @@
 use std::ops::Range;
 
 use super::{
-    Filter, Findings, Stage,
+    Filter, Findings, ReplayContext,
     backlog::Piece,
     sites::{Spot, slot},
-    spaces::{Mapping, SpaceIndex, Tenure},
+    spaces::{Mapping, MappingLifetime, SpaceIndex},
     tasks::Comm,
     versions::{ALWAYS, overlap},
     walker::{Hit, Reached},
 };
 use crate::{
     base::{Address, Cpu, Process, Thread, Time},
-    datafile::Mode,
+    perfdata::Mode,
 };
 
-const TENURES: usize = 2048;
+const CACHED_MAPPINGS: usize = 2048;
 
 /// How much has to be known of each hit. Each includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,7 +38,7 @@ pub struct Who {
 
 /// A time in which the hits that say the same of themselves are all of one task.
 #[derive(Default)]
-struct Stay {
+struct CachedTask {
     /// With whether they are dated.
     claim: (Who, bool),
     times: Range<Time>,
@@ -48,38 +48,43 @@ struct Stay {
 }
 
 pub struct Locator {
-    stay: Stay,
+    cached_task: CachedTask,
     /// Counts the stays, so that a caller can keep what it has made of one.
-    pub stays: u64,
+    pub cached_tasks: u64,
     /// That of the piece's ring.
     thread: Option<Thread>,
     last: Time,
-    tenures: Box<[(SpaceIndex, Tenure); TENURES]>,
-    edition: u64,
+    lifetimes: Box<[(SpaceIndex, MappingLifetime); CACHED_MAPPINGS]>,
+    generation: u64,
     pub findings: Findings,
 }
 
 impl Default for Locator {
     fn default() -> Self {
-        let none = Tenure { mapping: None, addresses: Range::default(), times: Range::default() };
+        let none =
+            MappingLifetime { mapping: None, addresses: Range::default(), times: Range::default() };
         Self {
-            stay: Stay::default(),
-            stays: 0,
+            cached_task: CachedTask::default(),
+            cached_tasks: 0,
             thread: None,
             last: Time(0),
-            tenures: vec![(SpaceIndex::KERNEL, none); TENURES].try_into().expect("of that length"),
-            edition: 0,
+            lifetimes: vec![(SpaceIndex::KERNEL, none); CACHED_MAPPINGS]
+                .try_into()
+                .expect("of that length"),
+            generation: 0,
             findings: Findings::default(),
         }
     }
 }
 
 impl Locator {
-    pub fn begin(&mut self, stage: Stage<'_>, piece: &Piece) {
-        (self.stay, self.last) = (Stay::default(), Time(0));
+    pub fn begin(&mut self, context: ReplayContext<'_>, piece: &Piece) {
+        (self.cached_task, self.last) = (CachedTask::default(), Time(0));
         self.thread = piece.ring().and_then(|ring| ring.thread);
-        if std::mem::replace(&mut self.edition, stage.scene.edition) != stage.scene.edition {
-            self.tenures.iter_mut().for_each(|(_, tenure)| tenure.times = Range::default());
+        if std::mem::replace(&mut self.generation, context.machine.generation)
+            != context.machine.generation
+        {
+            self.lifetimes.iter_mut().for_each(|(_, lifetime)| lifetime.times = Range::default());
         }
     }
 
@@ -89,22 +94,22 @@ impl Locator {
 
     /// Of the last hit that was admitted.
     pub fn who(&self) -> Who {
-        self.stay.who
+        self.cached_task.who
     }
 
     /// Finds the hit's task, and tells whether the filter takes that and its time.
     #[expect(clippy::inline_always, reason = "see `Visitor`")]
     #[inline(always)]
-    pub fn admit(&mut self, stage: Stage<'_>, filter: &Filter, hit: &Hit<'_>) -> bool {
+    pub fn admit(&mut self, context: ReplayContext<'_>, filter: &Filter, hit: &Hit<'_>) -> bool {
         self.last = hit.moment;
         let claim = (
             Who { comm: None, process: hit.process, thread: hit.thread, cpu: hit.cpu },
             hit.is_dated,
         );
-        if claim != self.stay.claim || !self.stay.times.contains(&hit.moment) {
-            self.move_on(stage, filter, claim);
+        if claim != self.cached_task.claim || !self.cached_task.times.contains(&hit.moment) {
+            self.move_on(context, filter, claim);
         }
-        let passes = self.stay.passes && filter.takes_time(hit.time);
+        let passes = self.cached_task.passes && filter.takes_time(hit.time);
         if !passes {
             self.findings.filtered_out += 1;
             self.findings.untimed += u64::from(hit.time.is_none() && !filter.takes_time(None));
@@ -115,8 +120,14 @@ impl Locator {
     /// For an address of the hit that was last admitted.
     #[expect(clippy::inline_always, reason = "see `Visitor`")]
     #[inline(always)]
-    pub fn spot(&mut self, stage: Stage<'_>, hit: &Hit<'_>, address: Address, mode: Mode) -> Spot {
-        self.mapping(stage, hit, address, mode).map_or(Spot::UNMAPPED, |mapping| Spot {
+    pub fn spot(
+        &mut self,
+        context: ReplayContext<'_>,
+        hit: &Hit<'_>,
+        address: Address,
+        mode: Mode,
+    ) -> Spot {
+        self.mapping(context, hit, address, mode).map_or(Spot::UNMAPPED, |mapping| Spot {
             file: mapping.file,
             place: address.0.wrapping_add(mapping.bias),
         })
@@ -127,78 +138,85 @@ impl Locator {
     #[inline(always)]
     pub fn mapping(
         &mut self,
-        stage: Stage<'_>,
+        context: ReplayContext<'_>,
         hit: &Hit<'_>,
         address: Address,
         mode: Mode,
     ) -> Option<Mapping> {
         let space = match mode {
             Mode::Kernel => Some(SpaceIndex::KERNEL),
-            Mode::User => self.stay.space,
+            Mode::User => self.cached_task.space,
             Mode::Foreign => None,
         }?;
-        let (owner, tenure) = &mut self.tenures[slot(address.0 >> 16, space.0, TENURES)];
+        let (owner, lifetime) =
+            &mut self.lifetimes[slot(address.0 >> 16, space.0, CACHED_MAPPINGS)];
         if *owner != space
-            || !tenure.addresses.contains(&address)
-            || !tenure.times.contains(&hit.moment)
+            || !lifetime.addresses.contains(&address)
+            || !lifetime.times.contains(&hit.moment)
         {
-            (*owner, *tenure) = (space, tenure_of(stage, space, address, hit.moment, hit.is_dated));
+            (*owner, *lifetime) =
+                (space, lifetime_of(context, space, address, hit.moment, hit.is_dated));
         }
-        tenure.mapping
+        lifetime.mapping
     }
 
     #[cold]
-    fn move_on(&mut self, stage: Stage<'_>, filter: &Filter, (claim, is_dated): (Who, bool)) {
-        let (scene, moment, mut times) = (stage.scene, self.last, ALWAYS);
+    fn move_on(
+        &mut self,
+        context: ReplayContext<'_>,
+        filter: &Filter,
+        (claim, is_dated): (Who, bool),
+    ) {
+        let (machine, moment, mut times) = (context.machine, self.last, ALWAYS);
         let thread = claim.thread.or_else(|| {
             // Without a time, the last switch says nothing about a record. Nor does the start of SPE
             // for a whole CPU, which is not repeated for each thread.
-            let is_tracked = is_dated && (scene.running.has_switches || self.thread.is_some());
+            let is_tracked = is_dated && (machine.running.has_switches || self.thread.is_some());
             let cpu = claim.cpu.filter(|_| is_tracked && claim.process.is_none());
-            let running = cpu.and_then(|cpu| narrow(&mut times, scene.running.at(cpu, moment)));
+            let running = cpu.and_then(|cpu| narrow(&mut times, machine.running.at(cpu, moment)));
             self.findings.lacks_threads |= running.is_none() && self.thread.is_none();
             running.unwrap_or(self.thread)
         });
-        let identity = thread.and_then(|it| narrow(&mut times, scene.tasks.identity(it, moment)));
+        let identity = thread.and_then(|it| narrow(&mut times, machine.tasks.identity(it, moment)));
         let process = claim.process.or(identity.map(|it| it.process));
         // A process's first thread may never have been mentioned, although its others were.
         let owner = process.or(thread.map(|thread| Process(thread.0)));
-        let space = owner.and_then(|it| narrow(&mut times, scene.tasks.space(it, moment)));
+        let space = owner.and_then(|it| narrow(&mut times, machine.tasks.space(it, moment)));
         let process = process.or(space.and(owner));
         let comm = identity.filter(|it| Some(it.process) == process).and_then(|it| it.comm);
         let who = Who { comm, process, thread, cpu: claim.cpu };
-        self.stay = Stay {
+        self.cached_task = CachedTask {
             claim: (claim, is_dated),
             times,
             who,
             space,
-            passes: filter.takes_task(stage, who),
+            passes: filter.takes_task(context, who),
         };
-        self.stays += 1;
+        self.cached_tasks += 1;
     }
 }
 
 #[cold]
-fn tenure_of(
-    stage: Stage<'_>,
+fn lifetime_of(
+    context: ReplayContext<'_>,
     space: SpaceIndex,
     address: Address,
     moment: Time,
     is_dated: bool,
-) -> Tenure {
-    let scene = stage.scene;
-    let mut tenure = scene.spaces.find(space, address, moment);
-    if tenure.mapping.is_none() && !is_dated {
+) -> MappingLifetime {
+    let machine = context.machine;
+    let mut lifetime = machine.spaces.find(space, address, moment);
+    if lifetime.mapping.is_none() && !is_dated {
         // The recorder may have read the mapping's record just after the data.
-        let later = scene.spaces.find(space, address, Time::MAX);
-        tenure.mapping = later.mapping;
-        tenure.addresses = overlap(&tenure.addresses, &later.addresses);
-        tenure.times = moment..Time(moment.0.saturating_add(1));
+        let later = machine.spaces.find(space, address, Time::MAX);
+        lifetime.mapping = later.mapping;
+        lifetime.addresses = overlap(&lifetime.addresses, &later.addresses);
+        lifetime.times = moment..Time(moment.0.saturating_add(1));
     }
     if space == SpaceIndex::KERNEL {
-        tenure.mapping = tenure.mapping.or(scene.unbounded_kernel);
+        lifetime.mapping = lifetime.mapping.or(machine.unbounded_kernel);
     }
-    tenure
+    lifetime
 }
 
 fn narrow<T>(times: &mut Range<Time>, (answer, holds): (T, Range<Time>)) -> T {

@@ -1,20 +1,21 @@
 //! Plays a recording back: finds each record's task and function, on all cores.
 //!
-//! The reader's thread keeps a [`Scene`] of who ran and what was mapped at any time. Records and samples
-//! wait in a backlog until the scene is complete for their time, and are then walked in batches.
+//! The reader's thread keeps a [`Machine`] of who ran and what was mapped at any time. Records and samples
+//! wait in a backlog until the machine is complete for their time, and are then walked in batches.
 
 mod amounts;
 mod backlog;
-mod census;
+mod category_counts;
 mod contend;
 mod count;
+mod data_mappings;
 mod detail;
 mod export;
 mod files;
 mod filter;
-mod holders;
 mod latencies;
 mod locator;
+mod machine;
 mod moved;
 mod names;
 mod overview;
@@ -22,7 +23,6 @@ mod periods;
 mod query;
 mod rank;
 mod running;
-mod scene;
 mod sites;
 mod spaces;
 mod store;
@@ -41,27 +41,27 @@ pub use count::{Counted, count};
 pub use detail::Gap;
 pub use export::{Code, Exporter, Row, What, export};
 pub use filter::{Filter, Patterns};
+use machine::Machine;
 pub use overview::{Overview, Sliced, overview};
 pub use periods::Periods;
 pub use query::{Intervals, Query, SortKey};
 pub use rank::Rank;
 use rayon::prelude::*;
-use scene::Scene;
 pub use survey::survey;
 pub use table::{Line, Table, Value};
 pub use walker::Findings;
 use walker::Reached;
 
 use crate::{
-    datafile::{Header, Reader, Trouble},
+    perfdata::{Header, Reader, Trouble},
     progress::Progress,
-    symbol::Catalog,
+    symbol::DsoLoader,
 };
 
 /// A recording, ready to be read once.
 pub struct Recording<'a> {
     pub reader: Reader,
-    pub catalog: &'a Catalog,
+    pub loader: &'a DsoLoader,
 }
 
 /// All that is known of a recording after it has been read, besides its samples.
@@ -75,50 +75,50 @@ pub struct Outcome {
 
 /// What a batch is walked with.
 #[derive(Clone, Copy)]
-struct Stage<'a> {
+struct ReplayContext<'a> {
     header: &'a Header,
-    scene: &'a Scene,
-    catalog: &'a Catalog,
+    machine: &'a Machine,
+    loader: &'a DsoLoader,
 }
 
 /// Gives `walk` every piece, in batches. It returns how far each ring has come. Without an empty
-/// `scene` to start from, tasks and mappings are not followed.
+/// `machine` to start from, tasks and mappings are not followed.
 fn replay(
-    Recording { reader, catalog }: Recording<'_>,
-    scene: Option<Scene>,
-    mut walk: impl FnMut(Stage<'_>, Vec<Piece>) -> Result<Vec<Reached>>,
-) -> Result<(Header, Trouble, Scene)> {
+    Recording { reader, loader }: Recording<'_>,
+    machine: Option<Machine>,
+    mut walk: impl FnMut(ReplayContext<'_>, Vec<Piece>) -> Result<Vec<Reached>>,
+) -> Result<(Header, Trouble, Machine)> {
     let mut progress = Progress::new(reader.size());
-    let needs_scene = scene.is_some();
-    let (mut backlog, mut scene) = (Backlog::new(needs_scene), scene.unwrap_or_default());
-    let mut play = |backlog: &mut Backlog, scene: &mut Scene, header: &Header| {
+    let needs_machine = machine.is_some();
+    let (mut backlog, mut machine) = (Backlog::new(needs_machine), machine.unwrap_or_default());
+    let mut play = |backlog: &mut Backlog, machine: &mut Machine, header: &Header| {
         for (time, sideband) in backlog.take_ripe_sideband() {
-            scene.apply(time, sideband, header, catalog);
+            machine.apply(time, sideband, header, loader);
         }
-        scene.assume_kernel(header);
+        machine.assume_kernel(header);
         while let Some((batch, offset)) = backlog.take_batch() {
-            let reached = walk(Stage { header, scene, catalog }, batch)?;
-            scene.running.forget(reached.into_iter().flatten());
+            let reached = walk(ReplayContext { header, machine, loader }, batch)?;
+            machine.running.forget(reached.into_iter().flatten());
             progress.show(offset);
         }
         anyhow::Ok(())
     };
-    let reader = if needs_scene { reader } else { reader.without_sideband() };
+    let reader = if needs_machine { reader } else { reader.without_sideband() };
     let check_input = reader.checker();
     let (header, trouble) = reader.read(|entry, header, offset| {
-        backlog.add(entry, header, offset, &mut scene);
-        if backlog.is_due() { play(&mut backlog, &mut scene, header) } else { Ok(()) }
+        backlog.add(entry, header, offset, &mut machine);
+        if backlog.is_due() { play(&mut backlog, &mut machine, header) } else { Ok(()) }
     })?;
     backlog.close();
-    play(&mut backlog, &mut scene, &header)?;
+    play(&mut backlog, &mut machine, &header)?;
     check_input()?;
-    Ok((header, trouble, scene))
+    Ok((header, trouble, machine))
 }
 
 /// The state of each thread that walks pieces. It is made when the thread first needs it.
-struct Crew<W>(Vec<Mutex<Option<W>>>);
+struct WorkerPool<W>(Vec<Mutex<Option<W>>>);
 
-impl<W: Default + Send> Crew<W> {
+impl<W: Default + Send> WorkerPool<W> {
     fn new() -> Self {
         Self((0..rayon::current_num_threads()).map(|_| Mutex::default()).collect())
     }
@@ -155,7 +155,7 @@ impl<W: Default + Send> Crew<W> {
         Ok(reached)
     }
 
-    fn disband(self) -> impl Iterator<Item = W> {
+    fn into_workers(self) -> impl Iterator<Item = W> {
         self.0.into_iter().filter_map(|worker| worker.into_inner().ok()?)
     }
 }

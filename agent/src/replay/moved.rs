@@ -6,13 +6,13 @@
 use std::ops::Range;
 
 use super::{
-    Stage,
+    ReplayContext,
     spaces::{Mapping, SpaceIndex},
     versions::overlap,
 };
 use crate::{
     base::{Address, Time},
-    symbol::Origin,
+    symbol::Dso,
 };
 
 /// A program has no more segments of code than this.
@@ -41,17 +41,16 @@ impl Program {
     }
 }
 
-impl Stage<'_> {
+impl ReplayContext<'_> {
     /// What new anonymous code is, if it lies in the program's.
     pub fn moved_from_program(self, space: SpaceIndex, copy: &Placed) -> Option<Placed> {
-        self.scene.spaces.program(space).code.iter().find_map(|known| self.restore(copy, known))
+        self.machine.spaces.program(space).code.iter().find_map(|known| self.restore(copy, known))
     }
 
     /// What the anonymous memory just below a file's new `code` is, if it lies in the same segment.
     pub fn moved_below(self, space: SpaceIndex, time: Time, code: &Placed) -> Option<Placed> {
-        let below = self.scene.spaces.find(space, Address(code.0.start.0.checked_sub(1)?), time);
-        let is_anonymous =
-            |it: &Mapping| matches!(self.scene.files.origin(it.file), Origin::Jit(_));
+        let below = self.machine.spaces.find(space, Address(code.0.start.0.checked_sub(1)?), time);
+        let is_anonymous = |it: &Mapping| matches!(self.machine.files.dso(it.file), Dso::Jit(_));
         let mapping = below.mapping.filter(is_anonymous)?;
         self.restore(&(below.addresses.start..code.0.start, mapping), code)
     }
@@ -64,6 +63,7 @@ impl Stage<'_> {
         let segment = (segments.map(|places| address(places.start)..address(places.end)))
             .find(|it| known.contains(&it.start) || known.start < it.end && it.end <= known.end)?;
         let moved = overlap(copy, &segment);
-        (!moved.is_empty()).then_some((moved, Mapping { holder: own.holder, ..*of_file }))
+        (!moved.is_empty())
+            .then_some((moved, Mapping { data_mapping: own.data_mapping, ..*of_file }))
     }
 }

@@ -7,7 +7,7 @@ use hashbrown::{HashMap, HashSet};
 use rayon::prelude::*;
 
 use super::{
-    Query, SortKey, Stage,
+    Query, ReplayContext, SortKey,
     query::Group,
     sites::{IndexOrReason, Site},
 };
@@ -15,7 +15,7 @@ use super::{
 pub const UNKNOWN: &str = "[unknown]";
 
 /// What the indexes of a row stand for.
-pub struct Glossary {
+pub struct NameTables {
     /// With their comms.
     pub groups: Vec<(Group, String)>,
     pub files: Vec<String>,
@@ -28,7 +28,7 @@ pub struct Named {
     pub function: IndexOrReason,
 }
 
-/// The indexes in a glossary of what was counted.
+/// The indexes in the name tables of what was counted.
 pub struct Indexes {
     /// By the index that it was counted under.
     pub groups: Vec<u32>,
@@ -37,12 +37,13 @@ pub struct Indexes {
 }
 
 pub fn compile(
-    stage: Stage<'_>,
+    context: ReplayContext<'_>,
     query: &Query,
     groups: &[Group],
     shards: Vec<HashSet<Site>>,
-) -> (Glossary, Indexes) {
-    let comm = |group: &Group| group.who.comm.map_or(UNKNOWN, |comm| stage.scene.tasks.name(comm));
+) -> (NameTables, Indexes) {
+    let comm =
+        |group: &Group| group.who.comm.map_or(UNKNOWN, |comm| context.machine.tasks.name(comm));
     let mut sorted: Vec<_> = groups.iter().map(|group| (*group, comm(group).to_owned())).collect();
     sorted.sort_unstable();
     let position = |group| sorted.partition_point(|(other, _)| other < group) as u32;
@@ -50,7 +51,7 @@ pub fn compile(
 
     let file_name = |site: Site| {
         let file = site.file().filter(|_| query.has(SortKey::Dso));
-        file.map_or(UNKNOWN, |file| stage.scene.files.name(file))
+        file.map_or(UNKNOWN, |file| context.machine.files.name(file))
     };
     let by_file: HashMap<_, _> = shards.iter().flatten().map(|&site| (site.file(), site)).collect();
     let files =
@@ -65,7 +66,7 @@ pub fn compile(
     let wanted = shards.par_iter_mut().filter(|_| query.has(SortKey::Sym));
     let named = wanted.flat_map_iter(HashMap::iter_mut).filter_map(|(site, named)| {
         let (file, function) = site.function().ok()?;
-        Some((stage.functions(file).name(function), &mut named.function))
+        Some((context.functions(file).name(function), &mut named.function))
     });
     let mut named: Vec<_> = named.collect();
     named.par_sort_unstable_by(|a, b| a.0.cmp(&b.0));
@@ -79,7 +80,7 @@ pub fn compile(
 
     let files = files.into_iter().map(str::to_owned).collect();
     (
-        Glossary { groups: sorted, files, functions },
+        NameTables { groups: sorted, files, functions },
         Indexes { groups: group_indexes, sites: shards },
     )
 }

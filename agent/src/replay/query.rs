@@ -5,7 +5,7 @@ use std::{num::NonZeroU64, ops::Range};
 use regex_lite::Regex;
 
 use super::{
-    Filter, Scene,
+    Filter, Machine,
     locator::{Depth, Who},
     walker::Hit,
 };
@@ -153,12 +153,12 @@ impl Query {
         self.keys.iter().any(|key| key.is_detail()) || self.needs_chains()
     }
 
-    pub(super) fn needs_scene(&self) -> bool {
+    pub(super) fn needs_machine(&self) -> bool {
         self.depth() > Depth::Hit
     }
 
-    pub(super) fn scene(&self) -> Option<Scene> {
-        self.needs_scene().then(|| Scene::with_data_if(self.names(SortKey::Data)))
+    pub(super) fn machine(&self) -> Option<Machine> {
+        self.needs_machine().then(|| Machine::with_data_if(self.names(SortKey::Data)))
     }
 
     /// Whether the line or the data of each hit is wanted. Contended lines show both.

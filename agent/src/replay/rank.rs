@@ -5,7 +5,7 @@ use anyhow::{Result, bail, ensure};
 use super::Query;
 use crate::{
     base::EventIndex,
-    datafile::Header,
+    perfdata::Header,
     profile::{Amount, Category, Counts, SpeEvent, drill::Ranking},
     spe::Level,
 };

@@ -7,7 +7,7 @@ use hashbrown::HashMap;
 use super::versions::{ALWAYS, Versions};
 use crate::{
     base::{Cpu, Thread, Time},
-    datafile::{Switch, Task},
+    perfdata::{Switch, Task},
 };
 
 /// Up to this many, all are kept, which also serves a recording whose SPE times go back.

@@ -5,7 +5,7 @@
 use bytemuck::Contiguous;
 use hashbrown::HashMap;
 
-use super::{Filter, Stage, files::FileIndex, locator::Depth};
+use super::{Filter, ReplayContext, files::DsoIndex, locator::Depth};
 use crate::symbol::{FunctionIndex, Unknown};
 
 const SPOTS: usize = 1 << 14;
@@ -15,11 +15,11 @@ const SPOTS: usize = 1 << 14;
 #[repr(C, packed(4))]
 pub struct Spot {
     pub place: u64,
-    pub file: FileIndex,
+    pub file: DsoIndex,
 }
 
 impl Spot {
-    pub const UNMAPPED: Self = Self { place: 0, file: FileIndex::NONE };
+    pub const UNMAPPED: Self = Self { place: 0, file: DsoIndex::NONE };
 }
 
 /// An index, or the reason why there is none.
@@ -52,27 +52,27 @@ impl IndexOrReason {
 /// A function in a file, or the reason why it is not known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Site {
-    file: FileIndex,
+    file: DsoIndex,
     function: IndexOrReason,
 }
 
 impl Site {
     pub const UNMAPPED: Self =
-        Self { file: FileIndex::NONE, function: IndexOrReason::new(Err(Unknown::Unmapped)) };
+        Self { file: DsoIndex::NONE, function: IndexOrReason::new(Err(Unknown::Unmapped)) };
 
-    pub fn at(stage: Stage<'_>, Spot { place, file }: Spot) -> Self {
-        if file == FileIndex::NONE {
+    pub fn at(context: ReplayContext<'_>, Spot { place, file }: Spot) -> Self {
+        if file == DsoIndex::NONE {
             return Self::UNMAPPED;
         }
-        let function = stage.functions(file).find(place).map(|function| function.0);
+        let function = context.functions(file).find(place).map(|function| function.0);
         Self { file, function: IndexOrReason::new(function) }
     }
 
-    pub fn file(self) -> Option<FileIndex> {
-        (self.file != FileIndex::NONE).then_some(self.file)
+    pub fn file(self) -> Option<DsoIndex> {
+        (self.file != DsoIndex::NONE).then_some(self.file)
     }
 
-    pub fn function(self) -> Result<(FileIndex, FunctionIndex), Unknown> {
+    pub fn function(self) -> Result<(DsoIndex, FunctionIndex), Unknown> {
         Ok((self.file, FunctionIndex(self.function.get()?)))
     }
 }
@@ -99,7 +99,7 @@ impl Sites {
     #[inline]
     pub fn find(
         &mut self,
-        stage: Stage<'_>,
+        context: ReplayContext<'_>,
         filter: &Filter,
         depth: Depth,
         spot: Spot,
@@ -107,7 +107,7 @@ impl Sites {
         let spot = Spot { place: if depth == Depth::Function { spot.place } else { 0 }, ..spot };
         let index = slot(spot.place, spot.file.0, SPOTS);
         if self.known[index].0 != spot {
-            self.known[index] = (spot, self.look_up(stage, filter, depth, spot));
+            self.known[index] = (spot, self.look_up(context, filter, depth, spot));
         }
         let function = self.known[index].1;
         (function != IndexOrReason::REFUSED).then_some(Site { file: spot.file, function })
@@ -115,17 +115,17 @@ impl Sites {
 
     fn look_up(
         &mut self,
-        stage: Stage<'_>,
+        context: ReplayContext<'_>,
         filter: &Filter,
         depth: Depth,
         spot: Spot,
     ) -> IndexOrReason {
         let site = match depth {
-            Depth::Function => Site::at(stage, spot),
+            Depth::Function => Site::at(context, spot),
             _ => Site { file: spot.file, ..Site::UNMAPPED },
         };
         let passes = filter.depth() < Depth::File
-            || *self.verdicts.entry(site).or_insert_with(|| filter.takes_site(stage, site));
+            || *self.verdicts.entry(site).or_insert_with(|| filter.takes_site(context, site));
         if passes { site.function } else { IndexOrReason::REFUSED }
     }
 }

@@ -8,8 +8,8 @@ use std::ops::Range;
 use rangemap::RangeSet;
 
 use super::{
-    files::FileIndex,
-    holders::HolderIndex,
+    data_mappings::DataMappingIndex,
+    files::DsoIndex,
     moved::Program,
     versions::{ALWAYS, overlap},
 };
@@ -27,15 +27,15 @@ impl SpaceIndex {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mapping {
-    pub file: FileIndex,
+    pub file: DsoIndex,
     /// From an address to a place in the file, by wrapping addition.
     pub bias: u64,
-    pub holder: HolderIndex,
+    pub data_mapping: DataMappingIndex,
 }
 
 /// An answer, which holds for all of these addresses at all of these times.
 #[derive(Clone, Debug)]
-pub struct Tenure {
+pub struct MappingLifetime {
     pub mapping: Option<Mapping>,
     pub addresses: Range<Address>,
     pub times: Range<Time>,
@@ -49,7 +49,7 @@ struct Space {
     /// With the time since which it is there.
     current: SharedRanges<Address, (Time, Mapping)>,
     /// In the order of their ends.
-    replaced: Vec<Tenure>,
+    replaced: Vec<MappingLifetime>,
     /// Their addresses. A look-up elsewhere need not go through them.
     ever_replaced: RangeSet<Address>,
 }
@@ -95,7 +95,7 @@ impl Spaces {
         for (addresses, &(since, mapping)) in old {
             let addresses = overlap(&addresses, &at);
             ever_replaced.insert(addresses.clone());
-            replaced.push(Tenure { mapping: Some(mapping), addresses, times: since..end });
+            replaced.push(MappingLifetime { mapping: Some(mapping), addresses, times: since..end });
         }
         match mapping {
             Some(mapping) => current.insert(at, (time, mapping)),
@@ -103,32 +103,40 @@ impl Spaces {
         }
     }
 
-    pub fn find(&self, space: SpaceIndex, address: Address, time: Time) -> Tenure {
+    pub fn find(&self, space: SpaceIndex, address: Address, time: Time) -> MappingLifetime {
         self.0[space.0 as usize].find(address, time)
     }
 }
 
 impl Space {
-    fn find(&self, address: Address, time: Time) -> Tenure {
+    fn find(&self, address: Address, time: Time) -> MappingLifetime {
         /// A hole is described only this far, which keeps its search short.
         const NEIGHBOURHOOD: u64 = 0xffff;
 
         let mut hole = match self.current.get(address) {
             Some((addresses, &(since, mapping))) if since <= time => {
-                return Tenure { mapping: Some(mapping), addresses, times: since..ALWAYS.end };
+                return MappingLifetime {
+                    mapping: Some(mapping),
+                    addresses,
+                    times: since..ALWAYS.end,
+                };
             }
             Some((addresses, &(since, _))) => {
-                Tenure { mapping: None, addresses, times: ALWAYS.start..since }
+                MappingLifetime { mapping: None, addresses, times: ALWAYS.start..since }
             }
             None => {
                 let start = address.0 & !NEIGHBOURHOOD;
                 let near = Address(start)..Address(start.saturating_add(NEIGHBOURHOOD + 1));
-                Tenure { mapping: None, addresses: self.current.gap(address, &near), times: ALWAYS }
+                MappingLifetime {
+                    mapping: None,
+                    addresses: self.current.gap(address, &near),
+                    times: ALWAYS,
+                }
             }
         };
         if !self.ever_replaced.contains(&address) {
             let gap = self.ever_replaced.gaps(&hole.addresses).find(|gap| gap.contains(&address));
-            return Tenure { addresses: gap.unwrap_or(address..address), ..hole };
+            return MappingLifetime { addresses: gap.unwrap_or(address..address), ..hole };
         }
         let (earlier, later) =
             self.replaced.split_at(self.replaced.partition_point(|old| old.times.end <= time));

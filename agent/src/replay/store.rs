@@ -11,8 +11,8 @@ use indexmap::IndexSet;
 use super::{
     Query,
     amounts::Amounts,
-    census::Census,
-    detail::{ClueIndex, Clues, Details},
+    category_counts::CategoryCounts,
+    detail::{DetailKeyIndex, DetailKeys, Details},
     query::{Addresses, Group},
     sites::Site,
     walker::Hit,
@@ -36,21 +36,25 @@ pub struct GroupIndex(pub u32);
 
 /// [`Detailed`], [`Addresses`] or, to keep the usual key small, nothing.
 pub trait Extra: Copy + Default + Ord + Hash + Send + Sync + Into<Addresses> {
-    /// `clue` is called only by a key that has room for one. It gives nothing for a refused hit.
-    fn of(hit: &Hit<'_>, query: &Query, clue: impl FnOnce() -> Option<ClueIndex>) -> Option<Self>;
+    /// `detail_key` is called only by a key that has room for one. It gives nothing for a refused hit.
+    fn of(
+        hit: &Hit<'_>,
+        query: &Query,
+        detail_key: impl FnOnce() -> Option<DetailKeyIndex>,
+    ) -> Option<Self>;
 
-    fn clue(self) -> Option<ClueIndex> {
+    fn detail_key(self) -> Option<DetailKeyIndex> {
         None
     }
 
-    /// The same for all clues that read the same.
+    /// The same for all detail keys that read the same.
     fn merged(self, _: &Details) -> Self {
         self
     }
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Detailed(ClueIndex, Addresses);
+pub struct Detailed(DetailKeyIndex, Addresses);
 
 impl From<Detailed> for Addresses {
     fn from(detailed: Detailed) -> Self {
@@ -59,11 +63,15 @@ impl From<Detailed> for Addresses {
 }
 
 impl Extra for Detailed {
-    fn of(hit: &Hit<'_>, query: &Query, clue: impl FnOnce() -> Option<ClueIndex>) -> Option<Self> {
-        Some(Self(clue()?, query.addresses_of(hit)))
+    fn of(
+        hit: &Hit<'_>,
+        query: &Query,
+        detail_key: impl FnOnce() -> Option<DetailKeyIndex>,
+    ) -> Option<Self> {
+        Some(Self(detail_key()?, query.addresses_of(hit)))
     }
 
-    fn clue(self) -> Option<ClueIndex> {
+    fn detail_key(self) -> Option<DetailKeyIndex> {
         Some(self.0)
     }
 
@@ -74,20 +82,24 @@ impl Extra for Detailed {
 
 impl Extra for () {
     #[inline]
-    fn of(_: &Hit<'_>, _: &Query, _: impl FnOnce() -> Option<ClueIndex>) -> Option<Self> {
+    fn of(_: &Hit<'_>, _: &Query, _: impl FnOnce() -> Option<DetailKeyIndex>) -> Option<Self> {
         Some(())
     }
 }
 
 impl Extra for Addresses {
     #[inline]
-    fn of(hit: &Hit<'_>, query: &Query, _: impl FnOnce() -> Option<ClueIndex>) -> Option<Self> {
+    fn of(
+        hit: &Hit<'_>,
+        query: &Query,
+        _: impl FnOnce() -> Option<DetailKeyIndex>,
+    ) -> Option<Self> {
         Some(query.addresses_of(hit))
     }
 }
 
 pub struct Store<A> {
-    pub clues: Clues,
+    pub detail_keys: DetailKeys,
     groups: Mutex<IndexSet<Group, DefaultHashBuilder>>,
     shards: [Mutex<Amounts<Key<A>>>; SHARDS],
     hasher: DefaultHashBuilder,
@@ -96,8 +108,8 @@ pub struct Store<A> {
 impl<A: Extra> Store<A> {
     pub fn new() -> Self {
         let groups = Mutex::new([Group::default()].into_iter().collect());
-        let (clues, shards, hasher) = Default::default();
-        Self { clues, groups, shards, hasher }
+        let (detail_keys, shards, hasher) = Default::default();
+        Self { detail_keys, groups, shards, hasher }
     }
 
     pub fn index_of(&self, group: Group) -> GroupIndex {
@@ -118,18 +130,18 @@ impl<A: Extra> Store<A> {
     }
 
     /// For hits that nothing but their categories tells apart.
-    pub fn add_census(&self, census: Census) {
+    pub fn add_census(&self, category_counts: CategoryCounts) {
         let (group, site, addresses) = (GroupIndex::default(), Site::UNMAPPED, A::default());
-        let amounts = census.amounts();
+        let amounts = category_counts.amounts();
         self.add(
             amounts.map(|(category, amount)| (Key { group, site, category, addresses }, amount)),
         );
     }
 
-    /// The groups by their indexes, the clues, and the amounts in shards. No site is in two of those.
-    pub fn into_parts(self) -> (Vec<Group>, Clues, Vec<Amounts<Key<A>>>) {
+    /// The groups by their indexes, the detail keys, and the amounts in shards. No site is in two of those.
+    pub fn into_parts(self) -> (Vec<Group>, DetailKeys, Vec<Amounts<Key<A>>>) {
         let shards = self.shards.iter().map(|shard| std::mem::take(&mut *lock(shard)));
-        (lock(&self.groups).drain(..).collect(), self.clues, shards.collect())
+        (lock(&self.groups).drain(..).collect(), self.detail_keys, shards.collect())
     }
 }
 

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use anyhow::Result;
 
 use super::{
-    Crew, Recording, replay,
+    Recording, WorkerPool, replay,
     walker::{Hit, Visitor, Walker},
 };
 use crate::base::Time;
@@ -47,12 +47,12 @@ impl Visitor for Extent {
 
 /// Gives nothing if no sample has a time.
 pub fn survey(recording: Recording<'_>) -> Result<Option<RangeInclusive<Time>>> {
-    let crew = Crew::<(Walker, Extent)>::new();
-    replay(recording, None, |stage, batch| {
-        Ok(crew.map(batch, |(walker, extent), piece| {
-            walker.walk(stage.header, piece, extent);
+    let pool = WorkerPool::<(Walker, Extent)>::new();
+    replay(recording, None, |context, batch| {
+        Ok(pool.map(batch, |(walker, extent), piece| {
+            walker.walk(context.header, piece, extent);
             None
         }))
     })?;
-    Ok(Extent::of_all(crew.disband().map(|(_, extent)| extent)))
+    Ok(Extent::of_all(pool.into_workers().map(|(_, extent)| extent)))
 }

@@ -9,10 +9,10 @@ pub use line::{Line, Value};
 use rayon::prelude::*;
 
 use super::{
-    Cachelines, Query, Rank, SortKey, Stage,
+    Cachelines, Query, Rank, ReplayContext, SortKey,
     amounts::{Amounts, Large, Packed},
-    detail::{ClueIndex, Details, Gaps},
-    names::{self, Glossary, Named, UNKNOWN},
+    detail::{DetailKeyIndex, Details, Gaps},
+    names::{self, NameTables, Named, UNKNOWN},
     query::Addresses,
     store::{Extra, Key, Store},
 };
@@ -39,13 +39,13 @@ pub struct Table {
     /// [`Counts`] are large, and are made of these when needed.
     amounts: Vec<(Category, Packed)>,
     large: Large,
-    glossary: Glossary,
+    name_tables: NameTables,
     details: Details,
     /// The latency lost in each interval. Empty if no load has a latency.
     lost: BTreeMap<Option<Time>, u64>,
 }
 
-/// One category of one site. The numbers are indexes in the glossary.
+/// One category of one site. The numbers are indexes in the name tables.
 struct Part<A> {
     group: u32,
     named: Named,
@@ -69,22 +69,27 @@ struct Stored {
     /// Of its largest part.
     named: Named,
     addresses: Option<Box<Addresses>>,
-    clue: ClueIndex,
+    detail_key: DetailKeyIndex,
     amounts: Range<u32>,
     weight: u64,
     hits: u64,
 }
 
 impl Table {
-    pub(super) fn new<A: Extra>(stage: Stage<'_>, query: &Query, store: Store<A>) -> Result<Self> {
-        let (groups, clues, shards) = store.into_parts();
-        let with_clues = shards.iter().filter(|_| query.has_details()).flat_map(Amounts::iter);
-        let hits =
-            with_clues.filter_map(|(key, amount)| Some((key.addresses.clue()?, amount.count)));
-        let (details, gaps) = Details::name(stage, query, &clues, hits);
-        drop(clues);
+    pub(super) fn new<A: Extra>(
+        context: ReplayContext<'_>,
+        query: &Query,
+        store: Store<A>,
+    ) -> Result<Self> {
+        let (groups, detail_keys, shards) = store.into_parts();
+        let with_detail_keys =
+            shards.iter().filter(|_| query.has_details()).flat_map(Amounts::iter);
+        let hits = with_detail_keys
+            .filter_map(|(key, amount)| Some((key.addresses.detail_key()?, amount.count)));
+        let (details, gaps) = Details::name(context, query, &detail_keys, hits);
+        drop(detail_keys);
         let sites = shards.par_iter().map(|shard| shard.iter().map(|(key, _)| key.site).collect());
-        let (glossary, indexes) = names::compile(stage, query, &groups, sites.collect());
+        let (name_tables, indexes) = names::compile(context, query, &groups, sites.collect());
 
         let (mut by_category, mut unnamed) = (Amounts::default(), BTreeMap::new());
         let (mut parts, mut large) =
@@ -94,7 +99,7 @@ impl Table {
             for (Key { group, site, category, addresses }, amount) in shard.iter() {
                 by_category.add(category, amount);
                 if let Some(reason) = site.function().err().filter(|_| query.has(SortKey::Sym)) {
-                    let file = site.file().map_or(UNKNOWN, |file| stage.scene.files.name(file));
+                    let file = site.file().map_or(UNKNOWN, |file| context.machine.files.name(file));
                     *unnamed.entry((reason, file)).or_default() += amount.count;
                 }
                 let (group, named) = (indexes.groups[group.0 as usize], sites[&site]);
@@ -110,12 +115,12 @@ impl Table {
         let mut total = Counts::default();
         by_category.iter().for_each(|(category, amount)| total.add(category, amount));
         let mut lost = BTreeMap::<_, u64>::new();
-        for ((group, _), cycles) in glossary.groups.iter().zip(lost_by_group) {
+        for ((group, _), cycles) in name_tables.groups.iter().zip(lost_by_group) {
             let sum = lost.entry(group.interval).or_default();
             *sum = sum.saturating_add(cycles);
         }
         lost.retain(|_, _| total.mean_latency(|_| true).is_some());
-        let rank = Rank::choose(query, &total, stage.header)?;
+        let rank = Rank::choose(query, &total, context.header)?;
         let rows = parts.chunk_by(|a, b| a.label(by) == b.label(by)).scan(0, |start, parts| {
             let amounts = *start..*start + parts.len() as u32;
             *start = amounts.end;
@@ -123,7 +128,7 @@ impl Table {
         });
         let mut lines: Vec<_> = rows.collect();
         lines.par_sort_unstable_by_key(|line| {
-            let interval = glossary.groups[line.group as usize].0.interval;
+            let interval = name_tables.groups[line.group as usize].0.interval;
             (interval, Reverse((line.weight, line.hits)), line.amounts.start)
         });
         Ok(Self {
@@ -140,7 +145,7 @@ impl Table {
             lines,
             amounts: parts.into_iter().map(|part| (part.category, part.amount)).collect(),
             large,
-            glossary,
+            name_tables,
             details,
             lost,
         })
@@ -181,7 +186,7 @@ impl Stored {
             group,
             named,
             addresses: query.has_addresses().then(|| Box::new(addresses.into())),
-            clue: addresses.clue().unwrap_or_default(),
+            detail_key: addresses.detail_key().unwrap_or_default(),
             amounts,
             weight: weights.fold(0, u64::saturating_add),
             hits: parts.iter().map(count).sum(),

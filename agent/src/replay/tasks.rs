@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     base::{Process, Thread, Time},
-    datafile::Task,
+    perfdata::Task,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -80,11 +80,11 @@ impl Tasks {
         self.exit(child);
         self.identify(time, child, self.identity(parent.thread, time).0.and_then(|it| it.comm));
         if child.process.0 == child.thread.0 && child.process != parent.process {
-            let origin = self.space(parent.process, time).0.filter(|_| inherits);
+            let inherited = self.space(parent.process, time).0.filter(|_| inherits);
             let history = self.processes.entry(child.process).or_default();
             // What perf says of a task that was there before it may follow that task's mappings.
             if inherits || history.spaces.len() == 0 {
-                history.spaces.set(time, spaces.create(origin));
+                history.spaces.set(time, spaces.create(inherited));
             }
         }
         self.enliven(child);

@@ -5,7 +5,7 @@ use std::{iter::Sum, ops::Add};
 use super::backlog::{Content, Piece};
 use crate::{
     base::{Address, Cpu, EventIndex, Process, Thread, Time},
-    datafile::{Header, Mode, Ring, Sample, Sampled},
+    perfdata::{Header, Mode, Ring, Sample, Sampled},
     profile::{Amount, Category},
     spe::{Damage, Decoder, Events, Kind, Kinds, Record, SourceTable},
 };
@@ -15,7 +15,7 @@ pub type Reached = Option<(Cpu, Time)>;
 
 pub struct Hit<'a> {
     pub time: Option<Time>,
-    /// When to look at the scene: at its time if `is_dated`, and else at its place in the file.
+    /// When to look at the machine: at its time if `is_dated`, and else at its place in the file.
     pub moment: Time,
     pub is_dated: bool,
     pub cpu: Option<Cpu>,

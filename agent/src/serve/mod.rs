@@ -4,7 +4,7 @@ mod board;
 mod http;
 mod journal;
 mod round;
-mod scout;
+mod watcher;
 
 use std::{collections::BTreeMap, ffi::OsString, net::SocketAddr, time::Duration};
 
@@ -12,20 +12,20 @@ use anyhow::Result;
 use board::Board;
 use http::Port;
 use journal::Journal;
-use round::{Found, Legacy, Need, Round};
-pub use scout::Wishes;
-use scout::{Survey, Tolerance};
+use round::{Found, Need, RetainedTargets, Round};
 use sd_notify::NotifyState;
 use tokio::{
     signal::unix::{self, SignalKind},
     time,
 };
+pub use watcher::TargetRequest;
+use watcher::{Survey, Tolerance};
 
 use crate::{
     output::{Notes, prometheus::Metrics},
     session::{Plan, Signals},
     sys::interruption::Interrupted,
-    target::{Filter, Targets},
+    targets::{Filter, Targets},
 };
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
@@ -38,7 +38,7 @@ pub struct Settings {
     pub interval: Duration,
     pub budget: Option<f64>,
     pub verbose: bool,
-    pub wishes: Wishes,
+    pub target_request: TargetRequest,
     pub plan: Box<dyn Fn(Filter, Targets) -> Result<Plan>>,
 }
 
@@ -48,7 +48,7 @@ struct Server {
     journal: Journal,
     /// Nothing after a failure.
     round: Option<Round>,
-    legacy: Legacy,
+    retained: RetainedTargets,
     retry_after: Duration,
 }
 
@@ -85,7 +85,7 @@ impl Server {
             settings,
             board: Board::new(),
             round: None,
-            legacy: Legacy::default(),
+            retained: RetainedTargets::default(),
             retry_after: FIRST_RETRY,
         };
         server.begin(Tolerance::Absence)?;
@@ -147,12 +147,13 @@ impl Server {
             journal::say(format_args!("listening on {} takes a restart", settings.listen));
             settings.listen = self.settings.listen;
         }
-        let keeps_old_files = settings.wishes.keeps_user_functions_of(&self.settings.wishes);
+        let keeps_old_files =
+            settings.target_request.keeps_user_functions_of(&self.settings.target_request);
         // A mistake in the targets costs the old ones no call.
         let found = (self.round.as_mut())
             .filter(|round| settings.method == self.settings.method && !round.is_starved())
             .map(|round| {
-                round.search(&settings.wishes, Tolerance::Absence, &mut self.journal.notes)
+                round.search(&settings.target_request, Tolerance::Absence, &mut self.journal.notes)
             })
             .transpose()?;
         let old = std::mem::replace(&mut self.settings, settings);
@@ -160,13 +161,14 @@ impl Server {
             return Ok(());
         }
         self.end();
-        let legacy = std::mem::take(&mut self.legacy);
+        let retained = std::mem::take(&mut self.retained);
         if keeps_old_files {
-            self.legacy = legacy.clone();
+            self.retained = retained.clone();
         }
         self.journal = Journal::new(self.settings.verbose);
         self.begin(Tolerance::Absence).inspect_err(|_| {
-            (self.journal, self.settings, self.legacy) = (Journal::new(old.verbose), old, legacy);
+            (self.journal, self.settings, self.retained) =
+                (Journal::new(old.verbose), old, retained);
             self.renew();
         })
     }
@@ -175,11 +177,13 @@ impl Server {
     /// new round can count them.
     fn retarget(&mut self, reload: Option<(Found, bool)>) -> bool {
         let Some(round) = &mut self.round else { return false };
-        let (wishes, notes) = (&self.settings.wishes, &mut self.journal.notes);
+        let (target_request, notes) = (&self.settings.target_request, &mut self.journal.notes);
         let book = &mut |report| self.board.update(|metrics| metrics.add(report));
         let result = match reload {
-            Some((found, keeps_old)) => round.switch_to((found, wishes, keeps_old), book, notes),
-            None => round.update(wishes, book, notes),
+            Some((found, keeps_old)) => {
+                round.switch_to((found, target_request, keeps_old), book, notes)
+            }
+            None => round.update(target_request, book, notes),
         };
         match &result {
             Ok(()) => self.announce(),
@@ -197,8 +201,8 @@ impl Server {
 
     fn end(&mut self) {
         let Some(round) = self.round.take() else { return };
-        let (last, legacy) = round.end(&mut self.journal.notes);
-        self.legacy = legacy;
+        let (last, retained) = round.end(&mut self.journal.notes);
+        self.retained = retained;
         match last {
             Ok(report) => self.board.update(|metrics| metrics.add(report)),
             Err(error) => {
@@ -211,8 +215,9 @@ impl Server {
     }
 
     fn begin(&mut self, tolerance: Tolerance) -> Result<()> {
-        let round = Round::begin(&self.settings, tolerance, &self.legacy, &mut self.journal.notes)?;
-        self.legacy = Legacy::default();
+        let round =
+            Round::begin(&self.settings, tolerance, &self.retained, &mut self.journal.notes)?;
+        self.retained = RetainedTargets::default();
         self.round = Some(round);
         self.announce();
         Ok(())

@@ -17,7 +17,7 @@ pub use self::changes::Found;
 use self::changes::check_places;
 use super::{
     Settings,
-    scout::{Survey, Tolerance},
+    watcher::{Survey, Tolerance},
 };
 use crate::{
     base::Slot,
@@ -28,8 +28,8 @@ use crate::{
     perf::{SpeCpus, trial},
     probe::Overwritten,
     profile::{Report, Status},
-    session::{Feed, Seat},
-    target::{Code, Edition, Target, first_few},
+    session::{IntervalStream, TargetHandle},
+    targets::{Target, TargetKind, TargetVersion, first_few},
 };
 
 /// Probes keep a program or a deleted file alive. Only letting go shows whether its owner has.
@@ -38,12 +38,12 @@ const UPKEEP_AFTER: Duration = Duration::from_mins(10);
 const PATIENCE: u32 = 10;
 
 pub struct Round {
-    feed: Feed,
+    stream: IntervalStream,
     members: BTreeMap<Slot, Member>,
     /// How many series each target has for the CPUs.
     places: usize,
     /// What the last search found, and the programs that it has followed since.
-    known: BTreeSet<Edition>,
+    known: BTreeSet<TargetVersion>,
     first: Survey,
     surveys: watch::Receiver<Survey>,
     /// Where somebody else had SPE when the round began.
@@ -66,7 +66,7 @@ pub enum Need {
 #[derive(Clone)]
 struct Member {
     identity: Identity,
-    edition: Edition,
+    version: TargetVersion,
     last_call: Instant,
     first_reload: Option<Instant>,
     /// A user function is counted on after its file has been replaced, for the processes that run it.
@@ -75,20 +75,20 @@ struct Member {
 
 /// The user functions of a round that were still being called.
 #[derive(Clone, Default)]
-pub struct Legacy(Vec<Member>);
+pub struct RetainedTargets(Vec<Member>);
 
 impl Round {
     pub fn begin(
         settings: &Settings,
         tolerance: Tolerance,
-        legacy: &Legacy,
+        retained: &RetainedTargets,
         notes: &mut Notes,
     ) -> Result<Self> {
         let asked = Instant::now();
-        let Found { scout, filter, mut targets, survey: first } =
-            Found::now(&settings.wishes, tolerance)?;
-        let has_nobody = settings.wishes.has_filter() && !filter.is_explicit();
-        for old in legacy.0.iter().filter(|_| !has_nobody).filter_map(Member::worth_keeping) {
+        let Found { watcher, filter, mut targets, survey: first } =
+            Found::now(&settings.target_request, tolerance)?;
+        let has_nobody = settings.target_request.has_filter() && !filter.is_explicit();
+        for old in retained.0.iter().filter(|_| !has_nobody).filter_map(Member::worth_keeping) {
             // Without room, it is the old one that goes.
             _ = targets.add(old.clone());
         }
@@ -105,23 +105,23 @@ impl Round {
         }
         let is_renewal = tolerance == Tolerance::Any && !targets.is_empty();
         let spe = plan.memory.and_then(|_| SpeCpus::find(&plan.pmus, &plan.counted).ok());
-        let feed = Feed::start(plan.attach(notes)?, settings.interval, notes)?;
-        let awaited_spe = spe.filter(|cpus| !feed.has_spe() && !trial::is_spe_free(cpus));
+        let stream = IntervalStream::start(plan.attach(notes)?, settings.interval, notes)?;
+        let awaited_spe = spe.filter(|cpus| !stream.has_spe() && !trial::is_spe_free(cpus));
         let patience = if is_renewal { PATIENCE * asked.elapsed() } else { Duration::ZERO };
         let mut round = Self {
-            known: first.editions.clone(),
-            surveys: scout.patrol(first.clone())?,
+            known: first.versions.clone(),
+            surveys: watcher.patrol(first.clone())?,
             start: Instant::now(),
             earliest_end: Instant::now() + patience,
             has_replacement: false,
             is_unintroduced: true,
             members: BTreeMap::new(),
-            feed,
+            stream,
             places,
             first,
             awaited_spe,
         };
-        round.enrol(legacy, notes).map(|()| round)
+        round.enrol(retained, notes).map(|()| round)
     }
 
     pub fn introduce(&mut self, metrics: &mut Metrics, budget: Option<f64>) {
@@ -129,15 +129,16 @@ impl Round {
             return;
         }
         metrics.end_session();
-        let target =
-            |seat: Seat| (seat.slot, (self.members[&seat.slot].identity.clone(), seat.is_probed));
-        let targets = self.feed.seats().map(target).collect();
-        metrics.begin_session(targets, self.feed.selection().clone(), budget);
+        let target = |handle: TargetHandle| {
+            (handle.slot, (self.members[&handle.slot].identity.clone(), handle.is_probed))
+        };
+        let targets = self.stream.handles().map(target).collect();
+        metrics.begin_session(targets, self.stream.selection().clone(), budget);
     }
 
     /// Gives nothing if the round must end at once. Nothing is lost if it is cancelled.
     pub async fn next(&mut self, notes: &mut Notes) -> Result<Option<Report>> {
-        let report = match self.feed.next(notes).await {
+        let report = match self.stream.next(notes).await {
             Err(error) if error.is::<Overwritten>() => {
                 // The checksum covers only its own code, and its probes may be in its callees too.
                 self.members.values_mut().for_each(|member| member.keepsake = None);
@@ -167,8 +168,8 @@ impl Round {
     }
 
     pub fn summary(&self) -> String {
-        let counted = self.feed.seats().filter(|seat| seat.refusal.is_none());
-        match counted.map(|seat| &seat.target.label).collect::<Vec<_>>() {
+        let counted = self.stream.handles().filter(|handle| handle.refusal.is_none());
+        match counted.map(|handle| &handle.target.label).collect::<Vec<_>>() {
             none if none.is_empty() => "there is nothing to count yet".to_owned(),
             labels => format!("counting {}", first_few(labels, ", ")),
         }
@@ -176,7 +177,7 @@ impl Round {
 
     /// Whether a new session could count more of the same targets.
     pub fn is_starved(&self) -> bool {
-        self.feed.is_starved()
+        self.stream.is_starved()
     }
 
     pub fn first_survey(&self) -> &Survey {
@@ -188,42 +189,42 @@ impl Round {
             return None;
         }
         let survey = self.surveys.borrow().clone();
-        if !survey.editions.is_subset(&self.known) {
+        if !survey.versions.is_subset(&self.known) {
             // A reloaded program is followed in the slot that it has.
-            self.known.extend(self.feed.follow(notes).map(Code::edition));
+            self.known.extend(self.stream.follow(notes).map(TargetKind::version));
         }
         let needs_renewal = survey.cgroups != self.first.cgroups
-            || self.feed.is_stuck()
-            || self.start.elapsed() >= UPKEEP_AFTER && self.feed.is_starved()
+            || self.stream.is_stuck()
+            || self.start.elapsed() >= UPKEEP_AFTER && self.stream.is_starved()
             || self.awaited_spe.as_ref().is_some_and(trial::is_spe_free);
         if needs_renewal {
             // The next would start with a whole budget.
-            return (!self.feed.is_in_debt()).then_some(Need::Renewal);
+            return (!self.stream.is_in_debt()).then_some(Need::Renewal);
         }
-        let has_news = self.has_replacement || !survey.editions.is_subset(&self.known);
+        let has_news = self.has_replacement || !survey.versions.is_subset(&self.known);
         (has_news || !self.in_need_of_upkeep().is_empty()).then_some(Need::OtherTargets)
     }
 
     /// Lets the targets go. Also gives the report of the interval that this cuts short.
-    pub fn end(self, notes: &mut Notes) -> (Result<Report>, Legacy) {
-        let Self { feed, members, .. } = self;
+    pub fn end(self, notes: &mut Notes) -> (Result<Report>, RetainedTargets) {
+        let Self { stream, members, .. } = self;
         let kept = members.into_values().filter(|member| member.worth_keeping().is_some());
-        (feed.finish(notes), Legacy(kept.collect()))
+        (stream.finish(notes), RetainedTargets(kept.collect()))
     }
 }
 
 impl Member {
-    fn of(target: &Target, legacy: &Legacy) -> Self {
-        let edition = target.code.edition();
-        let earlier = legacy.0.iter().find(|member| member.edition == edition);
+    fn of(target: &Target, retained: &RetainedTargets) -> Self {
+        let version = target.code.version();
+        let earlier = retained.0.iter().find(|member| member.version == version);
         let keepsake = target.code.user().map(|_| target.clone());
         let last_call = earlier.map_or_else(Instant::now, |member| member.last_call);
-        Self { identity: Identity::of(target), edition, last_call, first_reload: None, keepsake }
+        Self { identity: Identity::of(target), version, last_call, first_reload: None, keepsake }
     }
 
     /// Nothing if it is idle, or if its file has been written to and its offsets lead into other code.
     fn worth_keeping(&self) -> Option<&Target> {
         let is_busy = self.last_call.elapsed() < UPKEEP_AFTER;
-        self.keepsake.as_ref().filter(|target| is_busy && target.code.edition() == self.edition)
+        self.keepsake.as_ref().filter(|target| is_busy && target.code.version() == self.version)
     }
 }

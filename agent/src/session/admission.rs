@@ -4,14 +4,16 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Phase, Sampler, Session, explain, watch::Watch, watches::drop_at_once};
+use super::{
+    Phase, Sampler, Session, attached::AttachedTarget, attached_targets::drop_at_once, explain,
+};
 use crate::{
     base::Slot,
     output::Notes,
     probe::{Hook, points},
     profile::Ledger,
     sys::interruption,
-    target::{Code, Target},
+    targets::{Target, TargetKind},
 };
 
 const NEW_KIND: &str = "a target needs another kind of probe";
@@ -20,16 +22,16 @@ const NO_ROOM: &str = "the probes have no room for more targets";
 impl Session {
     /// All that they have done since the last interval is dropped.
     pub(super) fn remove(&mut self, slots: &BTreeSet<Slot>, notes: &mut Notes) -> Result<()> {
-        let is_gone = |watch: &mut Watch| slots.contains(&watch.slot);
-        let mut gone: Vec<_> = self.watches.0.extract_if(.., is_gone).collect();
-        gone.iter_mut().try_for_each(|watch| watch.pause(&self.counting))?;
-        drop_at_once(gone.iter_mut().flat_map(Watch::take_probes).collect());
-        if gone.iter().any(|watch| watch.target.code.user().is_some()) {
+        let is_gone = |attached: &mut AttachedTarget| slots.contains(&attached.slot);
+        let mut gone: Vec<_> = self.attached_targets.0.extract_if(.., is_gone).collect();
+        gone.iter_mut().try_for_each(|attached| attached.pause(&self.counting))?;
+        drop_at_once(gone.iter_mut().flat_map(AttachedTarget::take_probes).collect());
+        if gone.iter().any(|attached| attached.target.code.user().is_some()) {
             self.admit_user_functions(notes)?;
         }
-        for watch in &mut gone {
-            watch.forget_calls(&mut self.counting)?;
-            self.sampler.iter_mut().try_for_each(|sampler| sampler.forget(watch.slot))?;
+        for attached in &mut gone {
+            attached.forget_calls(&mut self.counting)?;
+            self.sampler.iter_mut().try_for_each(|sampler| sampler.forget(attached.slot))?;
         }
         Ok(())
     }
@@ -37,21 +39,24 @@ impl Session {
     /// They are counted from [`Self::begin_newcomers`] on. After a failure, the run must be set up anew.
     pub(super) fn add(&mut self, mut targets: Vec<Target>, notes: &mut Notes) -> Result<()> {
         targets.iter().try_for_each(|target| self.check_fit(&target.code))?;
-        ensure!(self.watches.len() + targets.len() <= self.slots as usize, NO_ROOM);
+        ensure!(self.attached_targets.len() + targets.len() <= self.slots as usize, NO_ROOM);
         // A look could set their uprobes before their files are protected.
         targets.sort_by_key(|target| target.code.user().is_some());
         let has_user_functions = targets.last().is_some_and(|last| last.code.user().is_some());
         for target in targets {
             interruption::check()?;
-            let (slot, meter) = (self.free_slot()?, &self.counting.meter);
-            let mut watch = Watch::new((slot, target), meter, &self.filter, self.every)?;
-            watch.attach_or_refuse(meter);
-            ensure!(watch.hook.is_none_or(|hook| self.calibrating.knows(hook)), NEW_KIND);
+            let (slot, probe_set) = (self.free_slot()?, &self.counting.probe_set);
+            let mut attached =
+                AttachedTarget::new((slot, target), probe_set, &self.filter, self.every)?;
+            attached.attach_or_refuse(probe_set);
+            ensure!(attached.hook.is_none_or(|hook| self.calibrating.knows(hook)), NEW_KIND);
             if self.phase == Phase::Detached {
-                drop(watch.take_probes());
+                drop(attached.take_probes());
             }
-            let is_user = watch.target.code.user().is_some();
-            self.watches.0.insert(self.watches.partition_point(|it| it.slot < slot), watch);
+            let is_user = attached.target.code.user().is_some();
+            self.attached_targets
+                .0
+                .insert(self.attached_targets.partition_point(|it| it.slot < slot), attached);
             // Attaching is slow, and the budget and the rings cannot wait for all of it.
             if !is_user {
                 self.keep_up(notes)?;
@@ -61,10 +66,10 @@ impl Session {
             self.admit_user_functions(notes)?;
         }
         if let Some(sampler) = &mut self.sampler {
-            sampler.learn_of_newcomers(&self.watches, &self.counting.meter)?;
+            sampler.learn_of_newcomers(&self.attached_targets, &self.counting.probe_set)?;
         }
         self.mark_tail_called(notes);
-        let newcomers = self.watches.iter().filter(|watch| !watch.has_begun);
+        let newcomers = self.attached_targets.iter().filter(|attached| !attached.has_begun);
         explain::probes(&newcomers.collect::<Vec<_>>(), &self.filter, false, notes);
         Ok(())
     }
@@ -77,16 +82,16 @@ impl Session {
 
     /// At the start of an interval.
     pub(super) fn begin_newcomers(&mut self) -> Result<()> {
-        let mut newcomers = self.watches.iter_mut().filter(|watch| !watch.has_begun);
-        newcomers.try_for_each(|watch| watch.begin(&mut self.counting))
+        let mut newcomers = self.attached_targets.iter_mut().filter(|attached| !attached.has_begun);
+        newcomers.try_for_each(|attached| attached.begin(&mut self.counting))
     }
 
     /// The probes were loaded for certain kinds of hook, and have no lanes for others.
-    fn check_fit(&self, code: &Code) -> Result<()> {
-        let meter = &self.counting.meter;
-        let is_planned = |hook| meter.hooks().contains(&hook);
+    fn check_fit(&self, code: &TargetKind) -> Result<()> {
+        let probe_set = &self.counting.probe_set;
+        let is_planned = |hook| probe_set.hooks().contains(&hook);
         let fits = Hook::for_all([code].into_iter()).into_iter().all(is_planned)
-            && match (meter.threads(), code.user()) {
+            && match (probe_set.threads(), code.user()) {
                 (None, _) => code.keeps_its_cpu() && !self.filter.applies_to(code),
                 (Some(threads), Some(function)) => {
                     threads.can_take(&points(&[(Slot(0), function)])?)
@@ -99,11 +104,13 @@ impl Session {
 
     /// One whose last target still has frames would be charged with their loss.
     fn free_slot(&mut self) -> Result<Slot> {
-        let ledger = Ledger::new(self.counting.meter.layout, false);
-        for slot in (0..self.slots).map(Slot).filter(|&slot| self.watches.at(slot).is_none()) {
+        let ledger = Ledger::new(self.counting.probe_set.layout, false);
+        for slot in
+            (0..self.slots).map(Slot).filter(|&slot| self.attached_targets.at(slot).is_none())
+        {
             self.counting.read_totals(slot)?;
             if !ledger.has_open_calls(&self.counting.snapshot) {
-                return self.counting.meter.maps.clear_totals(slot).map(|()| slot);
+                return self.counting.probe_set.maps.clear_totals(slot).map(|()| slot);
             }
         }
         bail!(NO_ROOM)
@@ -111,6 +118,6 @@ impl Session {
 
     fn admit_user_functions(&mut self, notes: &mut Notes) -> Result<()> {
         let user = self.user.as_mut().context(NEW_KIND)?;
-        user.admit(&mut self.watches, (&self.counting.meter, &self.filter), notes)
+        user.admit(&mut self.attached_targets, (&self.counting.probe_set, &self.filter), notes)
     }
 }

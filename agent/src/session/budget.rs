@@ -2,12 +2,12 @@
 
 use std::{collections::BTreeMap, mem, time::Instant};
 
-use super::{Session, watch::Watch};
+use super::{Session, attached::AttachedTarget};
 use crate::{
     base::{Cpu, Slot},
-    probe::{Hook, Meter, Threads},
+    probe::{Hook, ProbeSet, ThreadBackend},
     profile::{Change, Cores, CpuLoad, Effort, Governor, Load, Order, ProbeCost, Probed},
-    target,
+    targets,
 };
 
 /// For a hook that could not be calibrated. It is several times what a kprobe takes on a server.
@@ -32,11 +32,11 @@ struct Tally {
 }
 
 impl Budget {
-    pub fn new(mut governor: Governor, meter: &Meter) -> Self {
-        governor.has_breakpoints = meter.hooks().iter().any(|hook| hook.is_uprobe());
+    pub fn new(mut governor: Governor, probe_set: &ProbeSet) -> Self {
+        governor.has_breakpoints = probe_set.hooks().iter().any(|hook| hook.is_uprobe());
         // A perf event's uprobe takes a lock on any kernel.
-        let has_lockless_uprobes = meter.threads().is_some_and(Threads::has_uprobe_sets)
-            && target::kernel_series() >= Some(LOCKLESS_UPROBES);
+        let has_lockless_uprobes = probe_set.threads().is_some_and(ThreadBackend::has_uprobe_sets)
+            && targets::kernel_series() >= Some(LOCKLESS_UPROBES);
         Self { governor, cpus: BTreeMap::new(), has_lockless_uprobes, failed: None }
     }
 
@@ -61,17 +61,18 @@ impl Session {
         let Budget { cpus, has_lockless_uprobes, .. } = self.budget.as_mut()?;
         let (tallies, are_contended) = (mem::take(cpus), !*has_lockless_uprobes);
         let cpus = tallies.values().map(|tally| self.load_of(tally, are_contended)).collect();
-        let targets = self.watches.iter().map(|watch| self.how_probed(watch)).collect();
+        let targets =
+            self.attached_targets.iter().map(|attached| self.how_probed(attached)).collect();
         let governor = &mut self.budget.as_mut()?.governor;
         governor.targets = targets;
         Some(governor.look(self.start.elapsed(), cpus, fastrand::f64()))
     }
 
-    fn how_probed(&self, watch: &Watch) -> Probed {
-        let user = self.user.as_ref().filter(|_| watch.target.code.user().is_some());
-        if watch.probes().is_none() {
+    fn how_probed(&self, attached: &AttachedTarget) -> Probed {
+        let user = self.user.as_ref().filter(|_| attached.target.code.user().is_some());
+        if attached.probes().is_none() {
             Probed::Not
-        } else if user.is_none_or(|user| user.has_set_of(watch.slot)) {
+        } else if user.is_none_or(|user| user.has_set_of(attached.slot)) {
             Probed::Alone
         } else {
             Probed::WithOthers
@@ -81,13 +82,13 @@ impl Session {
     fn load_of(&self, tally: &Tally, uprobes_are_contended: bool) -> CpuLoad {
         let mut cpu =
             CpuLoad { spent: tally.shared_time, fixed: tally.shared_time, ..CpuLoad::default() };
-        for watch in &*self.watches {
-            let effort = tally.efforts.get(&watch.slot).copied().unwrap_or_default();
-            let mut cost = self.cost_of(watch, tally.class);
+        for attached in &*self.attached_targets {
+            let effort = tally.efforts.get(&attached.slot).copied().unwrap_or_default();
+            let mut cost = self.cost_of(attached, tally.class);
             cpu.spent += cost.of(effort);
             let fixed = cost.passed_over * effort.left_out as f64;
             cpu.fixed += fixed;
-            if uprobes_are_contended && watch.hook.is_some_and(Hook::is_uprobe) {
+            if uprobes_are_contended && attached.hook.is_some_and(Hook::is_uprobe) {
                 cpu.contended += cost.passed_over * effort.calls() as f64;
             }
             cost.measured += cost.inner * effort.inner as f64 / effort.measured.max(1) as f64;
@@ -96,13 +97,13 @@ impl Session {
         cpu
     }
 
-    fn cost_of(&self, watch: &Watch, class: Option<usize>) -> ProbeCost {
-        if watch.hook.is_some_and(|hook| !self.calibrating.knows(hook)) {
+    fn cost_of(&self, attached: &AttachedTarget, class: Option<usize>) -> ProbeCost {
+        if attached.hook.is_some_and(|hook| !self.calibrating.knows(hook)) {
             return ASSUMED_COST;
         }
-        let mut cost = self.counting.cost(watch.hook, class);
+        let mut cost = self.counting.cost(attached.hook, class);
         // As if every measured call logged a window, which most do until they are very many.
-        if self.sampler.is_some() && watch.logs_windows() {
+        if self.sampler.is_some() && attached.logs_windows() {
             cost.measured += cost.window;
         }
         cost

@@ -8,13 +8,15 @@ use std::{
 use agent_common::threads::{SWITCH_LANE, inside_lane};
 use anyhow::{Context, Result, ensure};
 
-use super::{counting::Counting, watch::Watch};
+use super::{attached::AttachedTarget, counting::Counting};
 use crate::{
     base::{Cpu, CpuSet},
     event::{EventId, Pmus},
     output::Notes,
-    probe::{BareSwitch, Bench, Calibrator, Hook, Meter, Subject, Threads, WindowLog, on_one_of},
-    profile::{Bias, Calibration, Class, ProbeCost, Statistics, Turn},
+    probe::{
+        BareSwitch, Bench, Calibrator, Hook, ProbeSet, Subject, ThreadBackend, WindowLog, on_one_of,
+    },
+    profile::{Bias, BpfStats, Calibration, Class, MuxGroup, ProbeCost},
     sys::{
         bpf::hold_statistics_on,
         interruption::{self, Interrupted},
@@ -32,14 +34,14 @@ pub struct Calibrating {
     pub has_all_hooks: bool,
     next_recheck: Instant,
     /// A state of the statistics that is not to be tried again before that.
-    last_tried: Option<Statistics>,
+    last_tried: Option<BpfStats>,
 }
 
 /// CPUs that have the same core and the same counters.
-pub fn classes(meter: &Meter, pmus: &Pmus) -> Vec<Class> {
+pub fn classes(probe_set: &ProbeSet, pmus: &Pmus) -> Vec<Class> {
     let mut alike = BTreeMap::<_, Vec<Cpu>>::new();
-    for cpu in meter.counters.cpus() {
-        alike.entry((pmus.core_of(cpu), meter.counters.places(cpu))).or_default().push(cpu);
+    for cpu in probe_set.counters.cpus() {
+        alike.entry((pmus.core_of(cpu), probe_set.counters.places(cpu))).or_default().push(cpu);
     }
     alike
         .into_iter()
@@ -50,14 +52,15 @@ pub fn classes(meter: &Meter, pmus: &Pmus) -> Vec<Class> {
 impl Calibrating {
     pub fn new(
         calibrator: Calibrator,
-        watches: &[Watch],
-        meter: &Meter,
+        attached_targets: &[AttachedTarget],
+        probe_set: &ProbeSet,
         notes: &mut Notes,
     ) -> Self {
-        let strays = meter.hooks().iter().copied().filter(|hook| hook.is_stray());
-        let hooks: BTreeSet<_> = watches.iter().filter_map(|it| it.hook).chain(strays).collect();
+        let strays = probe_set.hooks().iter().copied().filter(|hook| hook.is_stray());
+        let hooks: BTreeSet<_> =
+            attached_targets.iter().filter_map(|it| it.hook).chain(strays).collect();
         let subject = |hook| {
-            let subject = calibrator.subject(hook, meter).inspect_err(|error| {
+            let subject = calibrator.subject(hook, probe_set).inspect_err(|error| {
                 notes.note(format_args!(
                     "the cost of {hook} is unknown, and stays in the counts: {error:#}"
                 ));
@@ -86,21 +89,21 @@ impl Calibrating {
         notes: &mut Notes,
     ) -> Result<()> {
         let mut bare = Vec::new();
-        counting.take_turn(Turn(0))?;
-        if let Some(threads) = counting.meter.threads() {
+        counting.take_turn(MuxGroup(0))?;
+        if let Some(threads) = counting.probe_set.threads() {
             for class in &counting.cores.classes {
-                let (meter, turn) = (&counting.meter, class.places.running_in(Turn(0)));
+                let (probe_set, turn) = (&counting.probe_set, class.places.running_in(MuxGroup(0)));
                 let slot = self.calibrator.outer_slot();
                 bare.push(on_one_of(&class.cpus, |cpu| {
-                    BareSwitch::measure(Bench { cpu, meter, turn }, threads, slot)
+                    BareSwitch::measure(Bench { cpu, probe_set, turn }, threads, slot)
                 })?);
             }
         }
-        counting.meter.threads_mut().map(Threads::follow_switches).transpose()?;
+        counting.probe_set.threads_mut().map(ThreadBackend::follow_switches).transpose()?;
         self.run(counting, &bare, log).context("cannot start the probes")?;
 
         let is_calibrated =
-            |class: &&Class| class.calibration(counting.statistics, Turn(0)).is_some();
+            |class: &&Class| class.calibration(counting.statistics, MuxGroup(0)).is_some();
         let (done, left_out): (Vec<_>, Vec<_>) =
             counting.cores.classes.iter().partition(is_calibrated);
         if !left_out.is_empty() && !self.subjects.is_empty() {
@@ -125,29 +128,24 @@ impl Calibrating {
     }
 
     /// Whether to calibrate again, now that some probes have run, and some `were_timed`.
-    pub fn is_due(
-        &self,
-        counting: &Counting,
-        now: Statistics,
-        were_timed: bool,
-    ) -> Option<Statistics> {
+    pub fn is_due(&self, counting: &Counting, now: BpfStats, were_timed: bool) -> Option<BpfStats> {
         let is_late = Instant::now() >= self.next_recheck;
-        let lacks = |state: Statistics| {
+        let lacks = |state: BpfStats| {
             let classes = &counting.cores.classes;
             (is_late || self.last_tried != Some(state))
                 && classes.iter().any(|class| class.knows(state.other()) && !class.knows(state))
         };
-        if were_timed && lacks(Statistics::On) {
-            Some(Statistics::On)
+        if were_timed && lacks(BpfStats::On) {
+            Some(BpfStats::On)
         } else {
             (is_late || lacks(now)).then_some(now)
         }
     }
 
     /// A failure leaves the last calibration in place, and the run goes on.
-    pub fn repeat(&mut self, counting: &mut Counting, state: Statistics, notes: &mut Notes) {
+    pub fn repeat(&mut self, counting: &mut Counting, state: BpfStats, notes: &mut Notes) {
         // They have been on in this interval, and may be off again.
-        let held = (state == Statistics::On).then(hold_statistics_on).transpose();
+        let held = (state == BpfStats::On).then(hold_statistics_on).transpose();
         let result = held.map_err(Into::into).and_then(|_held| self.run(counting, &[], None));
         self.last_tried = Some(state);
         match result {
@@ -170,12 +168,15 @@ impl Calibrating {
         counting.statistics = self.calibrator.programs.statistics()?;
         for index in 0..counting.cores.classes.len() {
             let (class, mut turns) = (&counting.cores.classes[index], Vec::new());
-            for turn in (0..class.places.turns.len()).map(Turn) {
+            for turn in (0..class.places.turns.len()).map(MuxGroup) {
                 counting.start_counters(turn)?;
                 let bare = bare.get(index).and_then(Option::as_ref);
                 let measure = |cpu| {
-                    let bench =
-                        Bench { cpu, meter: &counting.meter, turn: class.places.running_in(turn) };
+                    let bench = Bench {
+                        cpu,
+                        probe_set: &counting.probe_set,
+                        turn: class.places.running_in(turn),
+                    };
                     self.measure(bench, bare, log.as_deref_mut())
                 };
                 turns.extend(on_one_of(&class.cpus, measure)?);
@@ -188,7 +189,7 @@ impl Calibrating {
             // Switched in the middle of the first, they spoil only a few batches of it.
             let is_steady = self.calibrator.programs.statistics()? == counting.statistics;
             let class = &mut counting.cores.classes[index];
-            let is_first = class.calibration(counting.statistics, Turn(0)).is_none();
+            let is_first = class.calibration(counting.statistics, MuxGroup(0)).is_none();
             if turns.len() == class.places.turns.len() && (is_steady || is_first) {
                 class.learn(counting.statistics, turns);
             }
@@ -208,7 +209,7 @@ impl Calibrating {
             interruption::check()?;
             self.calibrator.measure(subject, bench, log.as_deref_mut(), &mut calibration)?;
         }
-        if let Some((bare, threads)) = bare.zip(bench.meter.threads()) {
+        if let Some((bare, threads)) = bare.zip(bench.probe_set.threads()) {
             bare.calibrate(bench, threads, self.calibrator.outer_slot(), &mut calibration)?;
         }
         Ok(calibration)
@@ -216,8 +217,10 @@ impl Calibrating {
 
     /// The labels of the events that could not be calibrated.
     fn uncalibrated<'a>(&self, counting: &'a Counting, class: &Class) -> BTreeSet<&'a str> {
-        let lanes =
-            self.subjects.iter().map(|subject| inside_lane(counting.meter.index_of(subject.hook)));
+        let lanes = self
+            .subjects
+            .iter()
+            .map(|subject| inside_lane(counting.probe_set.index_of(subject.hook)));
         let biases = lanes.flat_map(|lane| biases(counting, class, lane));
         biases.filter(|(_, bias)| bias.is_none()).map(|(label, _)| label).collect()
     }
@@ -227,7 +230,7 @@ impl Calibrating {
 fn biases<'a>(counting: &'a Counting, class: &Class, lane: usize) -> Vec<(&'a str, Option<Bias>)> {
     let of = |(place, id): (usize, &Option<EventId>)| {
         let turn = class.places.turns.iter().position(|turn| turn >> place & 1 != 0)?;
-        let calibration = class.calibration(counting.statistics, Turn(turn))?;
+        let calibration = class.calibration(counting.statistics, MuxGroup(turn))?;
         Some((&*counting.selection.events[(*id)?.0].label, calibration.bias(lane, place)))
     };
     class.places.events.iter().enumerate().filter_map(of).collect()
@@ -235,7 +238,7 @@ fn biases<'a>(counting: &'a Counting, class: &Class, lane: usize) -> Vec<(&'a st
 
 /// For `-v`.
 fn show(counting: &Counting, class: &Class, notes: &Notes) {
-    let Some(calibration) = class.calibration(counting.statistics, Turn(0)) else { return };
+    let Some(calibration) = class.calibration(counting.statistics, MuxGroup(0)) else { return };
     let show_biases = |lane, each| {
         for (label, bias) in biases(counting, class, lane) {
             if let Some(Bias { per_call, noise }) = bias {
@@ -252,7 +255,7 @@ fn show(counting: &Counting, class: &Class, notes: &Notes) {
             (*passed_over > 0.0).then(|| format!(", {passed_over:.0} ns if it is passed over")),
         );
         line.extend((*window > 0.0).then(|| format!(", and {window:.0} ns more for a window")));
-        notes.detail(format_args!("{line} ({})", counting.meter.hooks()[hook]));
+        notes.detail(format_args!("{line} ({})", counting.probe_set.hooks()[hook]));
         show_biases(inside_lane(hook), "call");
     }
     if let Some(cost) = calibration.switch {

@@ -10,7 +10,7 @@ use crate::{
     perf::{self, MappingRings},
     profile::UNKNOWN_CALLER,
     symbol::{AddressSpaces, KernelSymbols, Location, Mapped, Symbol},
-    target::{Code, Filter},
+    targets::{Filter, TargetKind},
 };
 
 /// What return probes and the function-graph tracer put in the place of a return address.
@@ -29,7 +29,7 @@ pub struct CallerNames {
 
 impl CallerNames {
     pub fn open<'a>(
-        mut targets: impl Iterator<Item = &'a Code> + Clone,
+        mut targets: impl Iterator<Item = &'a TargetKind> + Clone,
         filter: &Filter,
         cpus: &CpuSet,
     ) -> Result<Self> {

@@ -7,14 +7,14 @@ use anyhow::Result;
 use hashbrown::HashMap;
 use nix::{errno::Errno, sys::signal::kill, unistd::Pid};
 
-use super::{caller_names::CallerNames, watch::Watch};
+use super::{attached::AttachedTarget, caller_names::CallerNames};
 use crate::{
     base::Cpu,
     output::Notes,
-    probe::{CallerRows, Meter},
-    profile::{Block, CallerLedger, OTHER_CALLERS},
+    probe::{CallerRows, ProbeSet},
+    profile::{CallerLedger, OTHER_CALLERS, TargetStats},
     sys::Topology,
-    target::Filter,
+    targets::Filter,
 };
 
 pub struct Callers {
@@ -31,17 +31,17 @@ pub struct Callers {
 impl Callers {
     /// Nothing unless the probes split their totals.
     pub fn open(
-        meter: &mut Meter,
-        watches: &[Watch],
+        probe_set: &mut ProbeSet,
+        attached_targets: &[AttachedTarget],
         filter: &Filter,
         topology: &Topology,
     ) -> Result<Option<Self>> {
-        let rows = meter.threads_mut().and_then(|threads| threads.caller_rows.take());
+        let rows = probe_set.threads_mut().and_then(|threads| threads.caller_rows.take());
         let Some(rows) = rows else { return Ok(None) };
-        let codes = watches.iter().map(|watch| &watch.target.code);
+        let codes = attached_targets.iter().map(|attached| &attached.target.code);
         Ok(Some(Self {
             rows,
-            ledger: CallerLedger::new(meter.layout, &topology.possible),
+            ledger: CallerLedger::new(probe_set.layout, &topology.possible),
             names: CallerNames::open(codes, filter, &topology.online)?,
             processes: HashMap::new(),
             ended: BTreeSet::new(),
@@ -96,7 +96,7 @@ impl Callers {
     /// Tells of the first interval in which callers did not fit.
     pub fn check_room<'a>(
         &mut self,
-        mut blocks: impl Iterator<Item = &'a Block>,
+        mut blocks: impl Iterator<Item = &'a TargetStats>,
         notes: &mut Notes,
     ) {
         if !self.was_full && blocks.any(|block| block.callers.contains_key(OTHER_CALLERS)) {

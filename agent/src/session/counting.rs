@@ -9,19 +9,19 @@ use super::{budget::Budget, callers::Callers, interrupts::Interrupts};
 use crate::{
     base::{Cpu, Slot},
     event::Selection,
-    probe::{Hook, Meter},
-    profile::{Change, Cores, Merge, Method, Pools, ProbeCost, Statistics, Times, Turn, View},
+    probe::{Hook, ProbeSet},
+    profile::{BpfStats, Change, Cores, Merge, Method, MuxGroup, Pools, ProbeCost, Times, View},
 };
 
 pub struct Counting {
-    pub meter: Meter,
+    pub probe_set: ProbeSet,
     pub selection: Selection,
     pub view: View,
     pub method: Method,
     pub cores: Cores,
     /// The state for which the probes are tuned.
-    pub statistics: Statistics,
-    pub turn: Turn,
+    pub statistics: BpfStats,
+    pub turn: MuxGroup,
     /// Where a target's map is read to, and what that shows. All targets use them in turn.
     pub snapshot: Vec<u64>,
     pub change: Change,
@@ -34,16 +34,16 @@ pub struct Counting {
 
 impl Counting {
     pub fn new(
-        meter: Meter,
+        probe_set: ProbeSet,
         selection: Selection,
         view: View,
         method: Method,
         cores: Cores,
     ) -> Self {
         let (turn, snapshot, change, times, switches) = Default::default();
-        let statistics = Statistics::Off;
+        let statistics = BpfStats::Off;
         Self {
-            meter,
+            probe_set,
             selection,
             view,
             method,
@@ -61,7 +61,7 @@ impl Counting {
 
     /// Puts a target's totals in `snapshot`. What its callers' rows add is as it was last gathered.
     pub fn read_totals(&mut self, slot: Slot) -> Result<()> {
-        self.meter.maps.read_totals(slot, &mut self.snapshot)?;
+        self.probe_set.maps.read_totals(slot, &mut self.snapshot)?;
         if let Some(callers) = &mut self.callers {
             callers.ledger().complete(slot, &mut self.snapshot);
         }
@@ -79,14 +79,14 @@ impl Counting {
         self.callers.iter_mut().try_for_each(Callers::gather)
     }
 
-    pub fn take_turn(&mut self, turn: Turn) -> Result<()> {
+    pub fn take_turn(&mut self, turn: MuxGroup) -> Result<()> {
         self.turn = turn;
         self.start_counters(turn)
     }
 
     /// Also gives the probes the latest calibration.
-    pub fn start_counters(&self, turn: Turn) -> Result<()> {
-        self.meter.take_turn(turn, |cpu| {
+    pub fn start_counters(&self, turn: MuxGroup) -> Result<()> {
+        self.probe_set.take_turn(turn, |cpu| {
             let class = self.cores.classes.iter().find(|class| class.cpus.contains(cpu));
             let tuning = class.map(|class| {
                 let calibration =
@@ -104,20 +104,20 @@ impl Counting {
         for event in events.iter_mut().filter(|event| event.cpus.contains(twin)) {
             event.cpus.insert(cpu);
         }
-        let old = self.times.contains_key(&cpu).then(|| self.meter.counters.read(cpu));
+        let old = self.times.contains_key(&cpu).then(|| self.probe_set.counters.read(cpu));
         let old = old.transpose()?.unwrap_or_default();
-        self.meter.reopen(cpu, twin, &events)?;
+        self.probe_set.reopen(cpu, twin, &events)?;
         self.selection.events = events;
         self.cores.add(cpu, twin);
         if self.view.whole_host {
             self.view.cpus.insert(cpu);
         }
         self.start_counters(self.turn)?;
-        self.interrupts.iter().try_for_each(|it| it.tune(&self.meter, &self.cores))?;
+        self.interrupts.iter().try_for_each(|it| it.tune(&self.probe_set, &self.cores))?;
 
-        if !self.meter.layout.shape.is_timed {
+        if !self.probe_set.layout.shape.is_timed {
             // The new counters start from zero, and the interval keeps how far the old ones had run.
-            let mut start = vec![Some(Reading::default()); self.meter.counters.width()];
+            let mut start = vec![Some(Reading::default()); self.probe_set.counters.width()];
             let last = self.times.remove(&cpu).unwrap_or_default();
             for (start, (last, old)) in start.iter_mut().zip(last.into_iter().zip(old)) {
                 *start = last.zip(old).map(|(last, old)| last.since(old)).or(*start);
@@ -129,7 +129,7 @@ impl Counting {
 
     /// Groups the CPUs by how their counters have run since the last call.
     pub fn pools(&mut self) -> Result<Pools> {
-        let (counters, shape) = (&self.meter.counters, self.meter.layout.shape);
+        let (counters, shape) = (&self.probe_set.counters, self.probe_set.layout.shape);
         let cpus = counters.cpus().filter(|_| !shape.is_timed);
         let now: Times = cpus.map(|cpu| Ok((cpu, counters.read(cpu)?))).collect::<Result<_>>()?;
         let since =
@@ -150,25 +150,26 @@ impl Counting {
 
     pub fn merge<'a>(&'a self, pools: &'a Pools, detached: Option<Duration>) -> Merge<'a> {
         let Self { cores, view, method, .. } = self;
-        let (events, owner) = (&self.selection.events, self.meter.layout.owner);
+        let (events, owner) = (&self.selection.events, self.probe_set.layout.owner);
         Merge { cores, pools, events, view, method: *method, owner, detached }
     }
 
     /// On a class of CPUs.
     pub fn cost(&self, hook: Option<Hook>, class: Option<usize>) -> ProbeCost {
-        let cost = |hook| self.cores.cost(class, self.statistics, self.meter.index_of(hook));
+        let cost = |hook| self.cores.cost(class, self.statistics, self.probe_set.index_of(hook));
         hook.map(cost).unwrap_or_default()
     }
 
     /// The nanoseconds that the probes on context switches and interrupts have taken on each CPU since
     /// the last call.
     pub fn take_shared_time(&mut self) -> Result<Vec<(Cpu, f64)>> {
-        let interrupts = self.interrupts.as_mut().map(|it| it.take_time(&self.meter, &self.cores));
+        let interrupts =
+            self.interrupts.as_mut().map(|it| it.take_time(&self.probe_set, &self.cores));
         Ok([interrupts.transpose()?.unwrap_or_default(), self.take_switch_time()?].concat())
     }
 
     fn take_switch_time(&mut self) -> Result<Vec<(Cpu, f64)>> {
-        let Some(threads) = self.meter.threads() else { return Ok(Vec::new()) };
+        let Some(threads) = self.probe_set.threads() else { return Ok(Vec::new()) };
         let last = mem::replace(&mut self.switches, threads.switches()?);
         let time = |((now, last), &(cpu, class)): ((&Switches, Switches), _)| {
             let cost = self.cores.switch_cost(class, self.statistics)?;

@@ -9,7 +9,7 @@ use super::counting::Counting;
 use crate::{
     base::{Cpu, Slot},
     probe::Hook,
-    profile::{Block, Count, Gathered, Histogram, Statistics, Status},
+    profile::{BpfStats, Count, Gathered, Histogram, Status, TargetStats},
 };
 
 /// The share of an interval's calls that may have had the wrong cost taken out, without moving p99.
@@ -27,7 +27,7 @@ impl Distribution {
         if counting.selection.histogram.is_empty() {
             return Ok(());
         }
-        counting.meter.maps.read_histogram(slot, &mut counting.snapshot)?;
+        counting.probe_set.maps.read_histogram(slot, &mut counting.snapshot)?;
         let mut places = BTreeMap::<_, Vec<_>>::new();
         for (&(cpu, _), words) in
             counting.cores.cpus.iter().zip(counting.snapshot.chunks(Gathered::WORDS))
@@ -55,12 +55,12 @@ impl Distribution {
     /// kernel kept them for the share `timed` of the calls.
     pub fn add_to(
         &mut self,
-        blocks: &mut BTreeMap<Option<Cpu>, Block>,
+        blocks: &mut BTreeMap<Option<Cpu>, TargetStats>,
         hook: Option<Hook>,
-        (tuned, timed): (Statistics, f64),
+        (tuned, timed): (BpfStats, f64),
         counting: &Counting,
     ) {
-        let stale = if tuned == Statistics::On { 1.0 - timed } else { timed };
+        let stale = if tuned == BpfStats::On { 1.0 - timed } else { timed };
         let stale = if counting.method.raw { 0.0 } else { stale };
         for (place, mut histogram) in mem::take(&mut self.interval) {
             let Some(block) = blocks.get_mut(&place) else { continue };
@@ -85,8 +85,8 @@ impl Distribution {
 }
 
 /// What a hook adds to the histogram's event.
-fn cost(hook: Hook, state: Statistics, counting: &Counting) -> f64 {
-    let (lane, turn) = (inside_lane(counting.meter.index_of(hook)), counting.turn);
+fn cost(hook: Hook, state: BpfStats, counting: &Counting) -> f64 {
+    let (lane, turn) = (inside_lane(counting.probe_set.index_of(hook)), counting.turn);
     let mut classes = counting.cores.classes.iter();
     let bias = classes.find_map(|class| {
         let place =

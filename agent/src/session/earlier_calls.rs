@@ -12,7 +12,7 @@ use crate::{
     base::Slot,
     output::Notes,
     profile::Report,
-    target::{first_few, threads_inside},
+    targets::{first_few, threads_inside},
 };
 
 /// The interval's report waits for it.
@@ -21,19 +21,20 @@ const LONGEST_SEARCH: Duration = Duration::from_millis(200);
 impl Session {
     /// Only functions without a call are looked for, since a stack does not tell when a call began.
     pub(super) fn find_earlier_calls(&mut self, notes: &mut Notes) -> Result<()> {
-        let mut silent: Vec<_> = (self.watches.iter_mut())
+        let mut silent: Vec<_> = (self.attached_targets.iter_mut())
             .filter(|it| {
                 it.hook.is_some() && !it.was_called() && it.target.code.program().is_none()
             })
             .collect();
-        let Some(threads) = self.counting.meter.threads() else { return Ok(()) };
+        let Some(threads) = self.counting.probe_set.threads() else { return Ok(()) };
         if silent.is_empty() || self.filter.command {
             return Ok(());
         }
-        let has_user_functions = silent.iter().any(|watch| watch.target.code.user().is_some());
+        let has_user_functions =
+            silent.iter().any(|attached| attached.target.code.user().is_some());
         let running =
             if has_user_functions { threads.sightings(&self.online)? } else { Vec::new() };
-        let codes: Vec<_> = silent.iter().map(|watch| &watch.target.code).collect();
+        let codes: Vec<_> = silent.iter().map(|attached| &attached.target.code).collect();
         let deadline = Instant::now() + LONGEST_SEARCH;
         let processes = self.filter.candidates().into_iter();
         let others = processes.filter(|process| process.0 != std::process::id());
@@ -58,9 +59,12 @@ impl Session {
 
     /// What such a call spends is unknown. Nothing tells when it ends, but a new call suggests so.
     pub(super) fn mark_earlier_calls(&mut self, report: &mut Report) {
-        for watch in self.watches.iter_mut().filter(|watch| watch.has_earlier_call) {
-            let own = (watch.slot, None)..(Slot(watch.slot.0 + 1), None);
-            watch.has_earlier_call = report.blocks.range(own.clone()).all(|(_, it)| it.calls == 0);
+        for attached in
+            self.attached_targets.iter_mut().filter(|attached| attached.has_earlier_call)
+        {
+            let own = (attached.slot, None)..(Slot(attached.slot.0 + 1), None);
+            attached.has_earlier_call =
+                report.blocks.range(own.clone()).all(|(_, it)| it.calls == 0);
             report.blocks.range_mut(own).for_each(|(_, block)| block.is_running = true);
         }
     }

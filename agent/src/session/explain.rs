@@ -2,26 +2,31 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::watch::Watch;
+use super::attached::AttachedTarget;
 use crate::{
     output::Notes,
     probe::Hook,
-    target::{Code, Filter, KernelFunction, Target},
+    targets::{Filter, KernelFunction, Target, TargetKind},
 };
 
 /// Tells what the probes cannot see, and what they do to their targets.
-pub fn probes(watches: &[&Watch], filter: &Filter, reach_all: bool, notes: &mut Notes) {
+pub fn probes(
+    attached_targets: &[&AttachedTarget],
+    filter: &Filter,
+    reach_all: bool,
+    notes: &mut Notes,
+) {
     let mut held_modules = BTreeSet::new();
-    for watch in watches {
-        let Target { label, code, .. } = &watch.target;
+    for attached in attached_targets {
+        let Target { label, code, .. } = &attached.target;
         if let Some(obstacle) = code.obstacle() {
             notes.note(format_args!("probes cannot see {label}: {obstacle}"));
         }
-        if let Some(hook) = watch.hook {
+        if let Some(hook) = attached.hook {
             notes.detail(format_args!("{label}: {hook}"));
         }
-        if let Code::Kernel(KernelFunction { module: Some(module), .. }) = code
-            && watch.hook == Some(Hook::Fentry)
+        if let TargetKind::Kernel(KernelFunction { module: Some(module), .. }) = code
+            && attached.hook == Some(Hook::Fentry)
         {
             held_modules.insert(module);
         }
@@ -34,11 +39,11 @@ pub fn probes(watches: &[&Watch], filter: &Filter, reach_all: bool, notes: &mut 
     for module in held_modules {
         notes.note(format_args!("while it is probed, the module {module} cannot be unloaded"));
     }
-    let probed = || watches.iter().filter_map(|watch| watch.probes());
+    let probed = || attached_targets.iter().filter_map(|attached| attached.probes());
     if probed().any(|probes| probes.hook == Hook::Program) {
         notes.note("while it is probed, a program cannot be extended with freplace");
     }
-    let has_uprobes = watches.iter().any(|watch| watch.target.code.user().is_some());
+    let has_uprobes = attached_targets.iter().any(|attached| attached.target.code.user().is_some());
     if reach_all && (filter.command || filter.is_explicit()) {
         notes.note("uprobes slow down every process that runs the function, also those that are not counted");
     }
@@ -51,10 +56,10 @@ pub fn probes(watches: &[&Watch], filter: &Filter, reach_all: bool, notes: &mut 
 }
 
 /// A user function without calls may be the wrong copy, which nothing else would show.
-pub fn silence(watches: &[Watch], notes: &mut Notes) {
-    let silent = watches.iter().filter(|watch| !watch.was_called());
+pub fn silence(attached_targets: &[AttachedTarget], notes: &mut Notes) {
+    let silent = attached_targets.iter().filter(|attached| !attached.was_called());
     let mut files = BTreeMap::<_, Vec<_>>::new();
-    for function in silent.filter_map(|watch| watch.target.code.user()) {
+    for function in silent.filter_map(|attached| attached.target.code.user()) {
         files.entry(function.binary.path()).or_default().push(&function.name);
     }
     for (path, names) in files {

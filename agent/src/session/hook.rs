@@ -13,15 +13,15 @@ use agent_common::{Odds, Window, threads::Edge};
 use anyhow::{Context, Result};
 use hashbrown::HashMap;
 
-use super::{calibration::Calibrating, watch::Watch};
+use super::{attached::AttachedTarget, calibration::Calibrating};
 use crate::{
     base::{Address, Cpu},
     perf::{SpeCpus, SpeOptions, SpeRings, pair_clocks},
-    probe::{Hook, Meter, Subject, WindowLog, on_one_of},
-    profile::{ClockMap, Followed, Follower, Found, Joiner, Sample, WindowsFor},
+    probe::{Hook, ProbeSet, Subject, WindowLog, on_one_of},
+    profile::{ClockMap, Followed, Found, Joiner, Sample, ThreadWindowJoin, WindowsFor},
     spe::Kinds,
     symbol::{AddressSpaces, KernelSymbols, Symbol},
-    target::OWN_PREFIX,
+    targets::OWN_PREFIX,
 };
 
 const RECORDS_WANTED: u64 = 4000;
@@ -56,14 +56,14 @@ pub fn learn(
     cpus: &SpeCpus,
     is_needed: impl Fn(Hook) -> bool,
     calibrating: &Calibrating,
-    meter: &Meter,
+    probe_set: &ProbeSet,
     log: &mut WindowLog,
 ) -> Result<HookCode> {
     let mut code = HookCode::default();
     for subject in calibrating.subjects() {
         if is_needed(subject.hook) {
             log.set_odds(subject.slot, Odds::ALWAYS)?;
-            on_one_of(&cpus.cpus(), |cpu| code.sample(subject, cpus, cpu, meter, log))?
+            on_one_of(&cpus.cpus(), |cpu| code.sample(subject, cpus, cpu, probe_set, log))?
                 .context("the agent may not run on any CPU that has SPE; widen its cpuset")?;
             log.set_odds(subject.slot, Odds::NEVER)?;
         }
@@ -78,14 +78,14 @@ impl HookCode {
         subject: &Subject,
         cpus: &SpeCpus,
         cpu: Cpu,
-        meter: &Meter,
+        probe_set: &ProbeSet,
         log: &mut WindowLog,
     ) -> Result<()> {
-        let _probes = subject.attach(meter)?;
+        let _probes = subject.attach(probe_set)?;
         let mut rings = SpeRings::open(&cpus.only(cpu), SAMPLING)?;
         let (slot, own_code) = (subject.slot, subject.code.own());
         let mut joiner = Joiner::new(own_code.iter().map(|code| (code.clone(), slot)), []);
-        let (mut follower, mut spaces) = (Follower::default(), AddressSpaces::default());
+        let (mut follower, mut spaces) = (ThreadWindowJoin::default(), AddressSpaces::default());
         let windows = WindowsFor { own: false, callees: true };
         follower.follow(slot, Followed { own_code, entry: None, windows });
         let mut clock = ClockMap::new(pair_clocks()?);
@@ -98,7 +98,7 @@ impl HookCode {
             rings.flush()?;
             let kinds = Kinds::new(None);
             rings.list[0].drain(|record| joiner.samples(cpu).extend(Sample::of(record, &kinds)))?;
-            if meter.threads().is_some() {
+            if probe_set.threads().is_some() {
                 log.drain::<Edge>().into_iter().for_each(|edge| follower.add_edge(edge, &clock));
             } else {
                 log.drain::<Window>().iter().for_each(|window| joiner.add_window(window, &clock));
@@ -123,12 +123,18 @@ impl HookCode {
     }
 
     /// Why some of the hook may pass for callees, if it may.
-    pub fn gap(&self, symbols: &KernelSymbols, watches: &[Watch]) -> Option<&'static str> {
+    pub fn gap(
+        &self,
+        symbols: &KernelSymbols,
+        attached_targets: &[AttachedTarget],
+    ) -> Option<&'static str> {
         let has_trampoline =
-            |watch: &Watch| matches!(watch.hook, Some(Hook::Program | Hook::Fentry));
+            |attached: &AttachedTarget| matches!(attached.hook, Some(Hook::Program | Hook::Fentry));
         if self.records() < RECORDS_NEEDED {
             Some("SPE gave few samples of it")
-        } else if watches.iter().any(has_trampoline) && !symbols.iter().any(Symbol::is_trampoline) {
+        } else if attached_targets.iter().any(has_trampoline)
+            && !symbols.iter().any(Symbol::is_trampoline)
+        {
             Some("net.core.bpf_jit_kallsyms is off, or net.core.bpf_jit_harden is on")
         } else {
             None
@@ -139,8 +145,8 @@ impl HookCode {
     pub fn code(
         &self,
         symbols: &KernelSymbols,
-        watches: &[Watch],
-        meter: &Meter,
+        attached_targets: &[AttachedTarget],
+        probe_set: &ProbeSet,
     ) -> Result<Vec<Range<Address>>> {
         let mut functions = HashMap::<Address, u64>::new();
         for (&pc, records) in &self.records {
@@ -160,9 +166,9 @@ impl HookCode {
         if self.moves {
             return Ok(all_but(symbols.iter().filter(|symbol| !is_hook(symbol))));
         }
-        let mut code = meter.shared_code()?;
+        let mut code = probe_set.shared_code()?;
         code.extend(symbols.iter().filter(is_hook).map(|symbol| symbol.range.clone()));
-        for probes in watches.iter().filter_map(Watch::probes) {
+        for probes in attached_targets.iter().filter_map(AttachedTarget::probes) {
             code.extend(probes.code()?);
         }
         Ok(code)

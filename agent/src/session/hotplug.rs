@@ -79,7 +79,7 @@ impl Session {
     fn reopen(&mut self, cpu: Cpu, notes: &mut Notes) -> Result<()> {
         // Some PMUs name a CPU only once it is online.
         let (witness, pmus) = (Witness::open(cpu)?, Pmus::of_host()?);
-        let alike = self.counting.meter.counters.cpus();
+        let alike = self.counting.probe_set.counters.cpus();
         let twin = alike.filter(|&it| pmus.core_of(it) == pmus.core_of(cpu));
         let twin = twin.min_by_key(|&it| it != cpu);
         let twin = twin.context("no core of its kind was online at the start; start again")?;

@@ -7,8 +7,8 @@ use super::counting::Counting;
 use crate::{
     base::Cpu,
     output::Notes,
-    probe::{Bench, Calibrator, InterruptProbes, Meter, on_one_of},
-    profile::{Cores, InterruptCost, Turn},
+    probe::{Bench, Calibrator, InterruptProbes, ProbeSet, on_one_of},
+    profile::{Cores, InterruptCost, MuxGroup},
 };
 
 pub struct Interrupts {
@@ -22,21 +22,21 @@ pub struct Interrupts {
 impl Interrupts {
     /// Attaches and calibrates the probes.
     pub fn start(counting: &Counting, calibrator: &Calibrator, notes: &Notes) -> Result<Self> {
-        let Counting { meter, cores, selection, .. } = counting;
+        let Counting { probe_set, cores, selection, .. } = counting;
         let masks = cores
             .classes
             .iter()
             .map(|class| class.places.mask(|id| selection.events[id.0].can_count_interrupts()));
-        let probes = InterruptProbes::load(meter, masks.fold(0, |all, mask| all | mask))?;
+        let probes = InterruptProbes::load(probe_set, masks.fold(0, |all, mask| all | mask))?;
         let mut this = Self { probes, costs: vec![None; cores.classes.len()], last: Vec::new() };
         this.calibrate(counting, InterruptProbes::calibrate_alone)?;
-        this.probes.attach(meter)?;
-        let in_user_mode = meter.hooks().iter().all(|hook| hook.is_uprobe());
+        this.probes.attach(probe_set)?;
+        let in_user_mode = probe_set.hooks().iter().all(|hook| hook.is_uprobe());
         this.calibrate(counting, |probes, bench| {
             let outside = [Vec::new(), probes.calibrate_hard(bench, calibrator, in_user_mode)?];
             Ok(InterruptCost { outside, ..InterruptCost::default() })
         })?;
-        this.tune(meter, cores)?;
+        this.tune(probe_set, cores)?;
         for (class, cost) in cores.classes.iter().zip(&this.costs) {
             let Some(InterruptCost { any, accounted, outside }) = cost else { continue };
             notes.detail(format_args!(
@@ -60,13 +60,13 @@ impl Interrupts {
         counting: &Counting,
         measure: impl Fn(&InterruptProbes, Bench<'_>) -> Result<InterruptCost> + Sync,
     ) -> Result<()> {
-        let (meter, probes) = (&counting.meter, &self.probes);
+        let (probe_set, probes) = (&counting.probe_set, &self.probes);
         for (class, cost) in counting.cores.classes.iter().zip(&mut self.costs) {
-            for turn in (0..class.places.turns.len()).map(Turn) {
+            for turn in (0..class.places.turns.len()).map(MuxGroup) {
                 counting.start_counters(turn)?;
                 let turn = class.places.running_in(turn);
                 if let Some(more) =
-                    on_one_of(&class.cpus, |cpu| measure(probes, Bench { cpu, meter, turn }))?
+                    on_one_of(&class.cpus, |cpu| measure(probes, Bench { cpu, probe_set, turn }))?
                 {
                     cost.get_or_insert_default().complete_from(&more);
                 }
@@ -76,8 +76,8 @@ impl Interrupts {
     }
 
     /// A CPU without counters has nothing to read.
-    pub fn tune(&self, meter: &Meter, cores: &Cores) -> Result<()> {
-        meter.maps.tune_interrupts(|cpu| {
+    pub fn tune(&self, probe_set: &ProbeSet, cores: &Cores) -> Result<()> {
+        probe_set.maps.tune_interrupts(|cpu| {
             let class = cores.classes.iter().position(|class| class.cpus.contains(cpu));
             let tuning = |class: usize| {
                 self.costs[class].clone().unwrap_or_default().tuning(self.probes.counters)
@@ -86,9 +86,9 @@ impl Interrupts {
         })
     }
 
-    pub fn attach(&mut self, meter: &Meter) -> Result<()> {
+    pub fn attach(&mut self, probe_set: &ProbeSet) -> Result<()> {
         self.last.clear();
-        self.probes.attach(meter)
+        self.probes.attach(probe_set)
     }
 
     pub fn detach(&mut self) {
@@ -96,8 +96,8 @@ impl Interrupts {
     }
 
     /// The nanoseconds that the probes have taken on each CPU since the last call.
-    pub fn take_time(&mut self, meter: &Meter, cores: &Cores) -> Result<Vec<(Cpu, f64)>> {
-        let mut last = std::mem::replace(&mut self.last, meter.maps.interrupts()?);
+    pub fn take_time(&mut self, probe_set: &ProbeSet, cores: &Cores) -> Result<Vec<(Cpu, f64)>> {
+        let mut last = std::mem::replace(&mut self.last, probe_set.maps.interrupts()?);
         last.resize(self.last.len(), State::default());
         let mut times = Vec::new();
         for ((now, last), &(cpu, class)) in self.last.iter().zip(last).zip(&cores.cpus) {

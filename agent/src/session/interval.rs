@@ -11,17 +11,17 @@ use anyhow::Result;
 
 use super::{
     Session,
+    attached::{AttachedTarget, Findings},
     counting::Counting,
     explain,
     sampler::{Sampled, Sampler},
-    watch::{Findings, Watch},
 };
 use crate::{
     base::{Cpu, Slot},
     output::Notes,
-    probe::{Threads, Tracing},
-    profile::{Block, Pooled, Pools, Report, Statistics, Status},
-    target::Program,
+    probe::{ThreadBackend, Tracing},
+    profile::{BpfStats, Pooled, Pools, Report, Status, TargetStats},
+    targets::Program,
 };
 
 /// How often to look again for tail-call maps while a target has yet to be called.
@@ -31,7 +31,7 @@ const TAIL_CALL_SEARCH_EVERY: Duration = Duration::from_secs(10);
 struct Shared<'a> {
     pools: &'a Pools,
     /// The state of the statistics for which the probes were tuned.
-    tuned: Statistics,
+    tuned: BpfStats,
     /// Whether a target that runs inside others was detached, and so passed for their `self`.
     hides_own: bool,
 }
@@ -40,14 +40,16 @@ impl Session {
     /// Ends an interval and starts the next, with nothing lost between them.
     pub(super) fn interval(&mut self, is_last: bool, notes: &mut Notes) -> Result<Report> {
         self.follow_cpus(is_last, notes)?;
-        self.watches.iter_mut().for_each(|watch| watch.check_file(notes));
-        self.counting.meter.threads().map(Threads::bury_orphans).transpose()?;
+        self.attached_targets.iter_mut().for_each(|attached| attached.check_file(notes));
+        self.counting.probe_set.threads().map(ThreadBackend::bury_orphans).transpose()?;
         let pools = self.counting.pools()?;
         let mut open = BTreeMap::<_, Vec<_>>::new();
-        for call in self.counting.meter.threads().map_or(Ok(Vec::new()), Threads::open_calls)? {
+        for call in
+            self.counting.probe_set.threads().map_or(Ok(Vec::new()), ThreadBackend::open_calls)?
+        {
             open.entry(Slot(call.slot)).or_default().push(call);
         }
-        let spell = self.end_spell()?;
+        let poll_period = self.end_poll_period()?;
         let (now, is_first) = (self.last_look, self.interval_start == self.start);
         let mut report = Report {
             duration: now - mem::replace(&mut self.interval_start, now),
@@ -57,12 +59,16 @@ impl Session {
         };
         self.online.iter().for_each(|cpu| _ = report.probe_time.entry(cpu).or_default());
         let mut findings = Vec::new();
-        for watch in &mut *self.watches {
-            let open = open.remove(&watch.slot).unwrap_or_default();
-            findings.push(watch.end_interval(spell, (&pools, open), &mut self.counting)?);
-            self.counting.charge(watch.slot, self.budget.as_mut());
+        for attached in &mut *self.attached_targets {
+            let open = open.remove(&attached.slot).unwrap_or_default();
+            findings.push(attached.end_interval(
+                poll_period,
+                (&pools, open),
+                &mut self.counting,
+            )?);
+            self.counting.charge(attached.slot, self.budget.as_mut());
         }
-        self.counting.meter.threads_mut().into_iter().for_each(Threads::flush_log);
+        self.counting.probe_set.threads_mut().into_iter().for_each(ThreadBackend::flush_log);
         // Before calibration, so that the records are of the same time as the calls.
         let mut sampled = self.sampler.as_mut().map(Sampler::interval).transpose()?;
         report.sampling = sampled.as_ref().map(|sampled| sampled.sampling);
@@ -74,15 +80,18 @@ impl Session {
         let hides_own = findings.iter().any(|found| found.hid_nesting);
         let shared = Shared { pools: &pools, tuned, hides_own };
         self.add_blocks(&mut report, &shared, findings.into_iter().zip(timed), sampled, notes);
-        let is_reported = |watch: &Watch| watch.refusal.is_none() && watch.has_begun;
-        report.blocks.retain(|&(slot, _), _| self.watches.at(slot).is_some_and(is_reported));
+        let is_reported =
+            |attached: &AttachedTarget| attached.refusal.is_none() && attached.has_begun;
+        report
+            .blocks
+            .retain(|&(slot, _), _| self.attached_targets.at(slot).is_some_and(is_reported));
         self.remark_on(&mut report, notes);
         if is_first {
             self.find_earlier_calls(notes)?;
         }
         self.mark_earlier_calls(&mut report);
         if is_last {
-            explain::silence(&self.watches, notes);
+            explain::silence(&self.attached_targets, notes);
         }
         Ok(report)
     }
@@ -100,26 +109,33 @@ impl Session {
         let counting = &self.counting;
         let can_detach = self.budget.is_some() || self.user.is_some();
         let mut probe_time = vec![0.0; counting.cores.cpus.len()];
-        for (watch, (found, timed)) in self.watches.iter_mut().zip(findings) {
+        for (attached, (found, timed)) in self.attached_targets.iter_mut().zip(findings) {
             let merge = counting.merge(pools, can_detach.then_some(found.detached));
             let mut blocks = merge.blocks(&found.pooled, timed);
-            watch.distribution.add_to(&mut blocks, watch.hook, (tuned, timed), counting);
+            attached.distribution.add_to(&mut blocks, attached.hook, (tuned, timed), counting);
             if let Some(callers) = &mut callers {
-                callers.ledger().add_to(&mut blocks, (watch.slot, &found.pooled), &merge, timed);
+                callers.ledger().add_to(&mut blocks, (attached.slot, &found.pooled), &merge, timed);
                 callers.check_room(blocks.values(), notes);
             }
             let classes = 0..counting.cores.classes.len();
-            let costs: Vec<_> = classes.map(|it| counting.cost(watch.hook, Some(it))).collect();
+            let costs: Vec<_> = classes.map(|it| counting.cost(attached.hook, Some(it))).collect();
             found.pooled.add_probe_time(&counting.cores, &costs, &mut probe_time);
             if let Some(sampled) = self.sampler.as_mut().zip(sampled.as_mut()) {
-                add_memory(&mut blocks, watch, &found.pooled, sampled, counting, &mut probe_time);
+                add_memory(
+                    &mut blocks,
+                    attached,
+                    &found.pooled,
+                    sampled,
+                    counting,
+                    &mut probe_time,
+                );
             }
             for (cpu, mut block) in blocks {
                 if hides_own && !found.hid_nesting || block.caveats.contains(Status::MAP_FULL) {
                     block.forget_own();
                 }
-                mark(&mut block, watch, &found, counting);
-                report.blocks.insert((watch.slot, cpu), block);
+                mark(&mut block, attached, &found, counting);
+                report.blocks.insert((attached.slot, cpu), block);
             }
         }
         let times = counting.cores.cpus.iter().zip(probe_time);
@@ -136,7 +152,7 @@ impl Session {
         if self.shows_own && self.sampler.is_some() {
             notes.note_once("an outer target's callees in SPE's rows include some of the inner probes' code; count it alone for those");
         }
-        if report.blocks.values().any(Block::lacks_events) {
+        if report.blocks.values().any(TargetStats::lacks_events) {
             notes.note_once("some calls left by a tail call and returned where no probe was, so their events are unknown; name a caller, or the function that is tail-called");
         }
         if report.blocks.values().any(|block| block.caveats.contains(Status::MAP_FULL)) {
@@ -152,30 +168,34 @@ impl Session {
     ) -> Result<()> {
         let search_is_due =
             is_last || self.last_tail_call_search.elapsed() >= TAIL_CALL_SEARCH_EVERY;
-        if search_is_due && self.watches.iter().any(Watch::looks_idle) {
+        if search_is_due && self.attached_targets.iter().any(AttachedTarget::looks_idle) {
             self.mark_tail_called(notes);
         }
-        let threads = self.counting.meter.threads();
+        let threads = self.counting.probe_set.threads();
         let kin_is_unknown =
             threads.map(|threads| threads.gates.has_overflowed()).transpose()? == Some(true);
-        let had_company: Vec<_> = self.watches.iter().map(|watch| watch.has_company).collect();
+        let had_company: Vec<_> =
+            self.attached_targets.iter().map(|attached| attached.has_company).collect();
         self.find_other_probes(notes)?;
         let hotplug = self.hotplug.end_interval();
-        for ((watch, found), had_company) in
-            self.watches.iter().zip(&mut *findings).zip(had_company)
+        for ((attached, found), had_company) in
+            self.attached_targets.iter().zip(&mut *findings).zip(had_company)
         {
             found.caveats += hotplug
-                | (Status::MAP_FULL | Status::UNFOLLOWED).when(kin_is_unknown && watch.is_filtered)
-                | Status::OTHER_PROBES.when(had_company || watch.has_company);
+                | (Status::MAP_FULL | Status::UNFOLLOWED)
+                    .when(kin_is_unknown && attached.is_filtered)
+                | Status::OTHER_PROBES.when(had_company || attached.has_company);
         }
-        let gaps =
-            self.user.as_mut().map(|user| user.take_gaps(&self.watches, &self.filter, notes));
-        for (watch, found) in self.watches.iter_mut().zip(&mut *findings) {
-            if let Some(&gaps) = gaps.as_ref().and_then(|gaps| gaps.get(&watch.slot))
+        let gaps = self
+            .user
+            .as_mut()
+            .map(|user| user.take_gaps(&self.attached_targets, &self.filter, notes));
+        for (attached, found) in self.attached_targets.iter_mut().zip(&mut *findings) {
+            if let Some(&gaps) = gaps.as_ref().and_then(|gaps| gaps.get(&attached.slot))
                 && !gaps.is_empty()
             {
                 found.caveats += gaps;
-                watch.assume_called();
+                attached.assume_called();
             }
         }
         self.mark_switched_off(findings, notes)
@@ -184,14 +204,14 @@ impl Session {
     fn mark_switched_off(&mut self, findings: &mut [Findings], notes: &mut Notes) -> Result<()> {
         let now = LazyCell::new(Tracing::of_host);
         let mut remedies = BTreeSet::new();
-        for (watch, found) in self.watches.iter().zip(findings) {
-            let Some(hook) = watch.hook else { continue };
+        for (attached, found) in self.attached_targets.iter().zip(findings) {
+            let Some(hook) = attached.hook else { continue };
             let Some(remedy) = Tracing::how_to_switch_on(hook) else { continue };
             let [was_off, is_off] = [self.tracing, *now].map(|tracing| tracing.silences(hook));
             if was_off || is_off {
                 found.caveats += Status::SWITCHED_OFF;
                 // Their exits may have been missed.
-                self.counting.meter.spoil_calls(watch.slot)?;
+                self.counting.probe_set.spoil_calls(attached.slot)?;
             }
             remedies.extend((is_off && !was_off).then_some(remedy));
         }
@@ -203,8 +223,8 @@ impl Session {
     }
 }
 
-fn mark(block: &mut Block, watch: &Watch, found: &Findings, counting: &Counting) {
-    let stops_pmu = watch.target.code.program().is_some_and(Program::handles_overflows);
+fn mark(block: &mut TargetStats, attached: &AttachedTarget, found: &Findings, counting: &Counting) {
+    let stops_pmu = attached.target.code.program().is_some_and(Program::handles_overflows);
     let has_company = found.caveats.contains(Status::OTHER_PROBES) && !counting.method.raw;
     let joined = Status::SKIPPED_PROBES.when(found.pooled.may_join_calls());
     block.update_counts(&|id, count| {
@@ -215,8 +235,8 @@ fn mark(block: &mut Block, watch: &Watch, found: &Findings, counting: &Counting)
         let counts_probes = count.removed().is_some_and(|removed| removed.per_call > 0.0);
         count.add_excess(joined | Status::OTHER_PROBES.when(has_company && counts_probes));
     });
-    block.can_abandon_calls = watch.target.code.user().is_some();
-    block.blind_spot = watch.blind_spot;
+    block.can_abandon_calls = attached.target.code.user().is_some();
+    block.blind_spot = attached.blind_spot;
     block.caveats += found.caveats | joined;
     if let Some(histogram) = &mut block.histogram {
         histogram.status += Status::SKIPPED_PROBES.when(found.pooled.has_dropped_pairs());
@@ -228,8 +248,8 @@ fn mark(block: &mut Block, watch: &Watch, found: &Findings, counting: &Counting)
 
 /// Also adds the time that windows took to each CPU's `probe_time`.
 fn add_memory(
-    blocks: &mut BTreeMap<Option<Cpu>, Block>,
-    watch: &Watch,
+    blocks: &mut BTreeMap<Option<Cpu>, TargetStats>,
+    attached: &AttachedTarget,
     pooled: &Pooled,
     (sampler, records): (&mut Sampler, &mut Sampled),
     counting: &Counting,
@@ -246,11 +266,11 @@ fn add_memory(
             continue;
         };
         let calls = (activity.windowed as f64 * stretch).round() as u64;
-        let Some(mut memory) = sampler.memory(records, watch, cpu, calls) else {
+        let Some(mut memory) = sampler.memory(records, attached, cpu, calls) else {
             ran_without_spe |= activity.effort.calls() > 0 && calls > 0;
             continue;
         };
-        *time += counting.cost(watch.hook, class).window * memory.windows as f64;
+        *time += counting.cost(attached.hook, class).window * memory.windows as f64;
         memory.status += Status::DETACHED.when(block.was_detached());
         *block.memory.get_or_insert_default() += memory;
     }

@@ -11,7 +11,7 @@ use rangemap::RangeMap;
 use crate::{
     base::{Address, ProgramId},
     symbol::KernelSymbols,
-    target,
+    targets,
 };
 
 /// Reading kallsyms is slow, so code that was loaded later stays nameless for up to this long.
@@ -26,7 +26,7 @@ pub struct KernelNames {
 
 impl KernelNames {
     pub fn load(&mut self) -> Result<()> {
-        let programs = target::loaded_programs().flatten();
+        let programs = targets::loaded_programs().flatten();
         let code = programs.flat_map(|it| it.info.code.into_iter().zip(iter::repeat(it.info.id)));
         let code: Vec<_> = code.collect();
         let bpf_code: Vec<_> = code.iter().map(|(range, _)| range.clone()).collect();

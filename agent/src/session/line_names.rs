@@ -8,7 +8,7 @@ use super::names::Names;
 use crate::{
     base::{Address, ProgramId},
     profile::Callee,
-    symbol::{BpfLines, Catalog, Frames, Host, LineLabels, Origin, OriginLines, Search, Unknown},
+    symbol::{BpfLines, Dso, DsoLines, DsoLoader, Frames, Host, LineLabels, Search, Unknown},
 };
 
 /// Programs come and go for as long as a run lasts.
@@ -17,7 +17,7 @@ const MOST_PROGRAMS: usize = 1024;
 pub struct LineNames {
     programs: HashMap<ProgramId, Option<BpfLines>>,
     /// Nothing unless they were asked for.
-    kernel: Option<LazyCell<Result<OriginLines, Unknown>>>,
+    kernel: Option<LazyCell<Result<DsoLines, Unknown>>>,
     labels: LineLabels,
 }
 
@@ -65,7 +65,7 @@ impl LineNames {
     }
 }
 
-fn of_running_kernel() -> Result<OriginLines, Unknown> {
-    let catalog = Catalog::open(&Search::default()).map_err(|_| Unknown::NoKernelImage)?;
-    catalog.load_lines(&Origin::running_kernel(), &Host::running())
+fn of_running_kernel() -> Result<DsoLines, Unknown> {
+    let loader = DsoLoader::open(&Search::default()).map_err(|_| Unknown::NoKernelImage)?;
+    loader.load_lines(&Dso::running_kernel(), &Host::running())
 }

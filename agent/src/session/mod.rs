@@ -2,6 +2,8 @@
 
 mod admission;
 mod alarm;
+mod attached;
+mod attached_targets;
 mod budget;
 mod calibration;
 mod caller_names;
@@ -13,7 +15,6 @@ mod distribution;
 mod drill;
 mod earlier_calls;
 mod explain;
-mod feed;
 mod hook;
 mod hotplug;
 mod interrupts;
@@ -28,11 +29,10 @@ mod sampler;
 mod schedule;
 mod setup;
 mod steering;
+mod stream;
 mod ticker;
 mod uprobe_sets;
 mod user_probes;
-mod watch;
-mod watches;
 
 use std::{
     cell::LazyCell,
@@ -43,27 +43,27 @@ use std::{
 
 pub use alarm::Alarm;
 use anyhow::Result;
+use attached::{AttachedTarget, PollPeriod};
+use attached_targets::AttachedTargets;
 use budget::Budget;
 use calibration::Calibrating;
 use callers::Callers;
 pub use child::{Child, NotStarted, killed_by};
 use counting::Counting;
-pub use feed::{Feed, Seat};
 use hotplug::Hotplug;
-pub use plan::{Accounting, MemoryPlan, Plan, Thrift};
+pub use plan::{Accounting, MemoryPlan, OverheadPolicy, Plan};
 use sampler::Sampler;
 pub use schedule::{Schedule, Signals};
+pub use stream::{IntervalStream, TargetHandle};
 pub use ticker::or_never;
 use user_probes::UserProbes;
-use watch::{Spell, Watch};
-use watches::Watches;
 
 use crate::{
     base::{Cpu, CpuSet},
     event::Selection,
     output::Notes,
-    probe::{OtherProbes, Threads, Tracing},
-    target::{self, BlindSpot, Code, Filter, Kernel, Label},
+    probe::{OtherProbes, ThreadBackend, Tracing},
+    targets::{self, BlindSpot, Filter, Kernel, Label, TargetKind},
 };
 
 const LAST_SWITCH_WITHIN: Duration = Duration::from_millis(100);
@@ -71,7 +71,7 @@ const LAST_SWITCH_WITHIN: Duration = Duration::from_millis(100);
 const BURY_EVERY: Duration = Duration::from_secs(2);
 
 pub struct Session {
-    watches: Watches,
+    attached_targets: AttachedTargets,
     /// How many targets the probes have room for.
     slots: u32,
     /// The least N of a target.
@@ -114,7 +114,7 @@ enum Phase {
 
 impl Session {
     pub fn labels(&self) -> Vec<Label> {
-        self.watches.iter().map(|watch| watch.target.label.clone()).collect()
+        self.attached_targets.iter().map(|attached| attached.target.label.clone()).collect()
     }
 
     pub fn selection(&self) -> &Selection {
@@ -124,8 +124,8 @@ impl Session {
     /// Starts the first interval, and returns when that was. A command that this thread starts
     /// from now on is the one that the filter follows.
     fn begin(&mut self) -> Result<Instant> {
-        let meter = &self.counting.meter;
-        if let Some(threads) = meter.threads().filter(|_| self.filter.command) {
+        let probe_set = &self.counting.probe_set;
+        if let Some(threads) = probe_set.threads().filter(|_| self.filter.command) {
             threads.introduce()?;
         }
         self.sampler.iter_mut().try_for_each(Sampler::begin)?;
@@ -145,18 +145,18 @@ impl Session {
         Ok(())
     }
 
-    /// The last spell before the probes are detached loses its calls in flight.
+    /// The last poll period before the probes are detached loses its calls in flight.
     fn book(&mut self, is_last: bool) -> Result<()> {
-        let spell = Spell { is_last, ..self.end_spell()? };
-        for watch in &mut *self.watches {
-            watch.end_spell(spell, &mut self.counting)?;
-            self.counting.charge(watch.slot, self.budget.as_mut());
+        let poll_period = PollPeriod { is_last, ..self.end_poll_period()? };
+        for attached in &mut *self.attached_targets {
+            attached.end_poll_period(poll_period, &mut self.counting)?;
+            self.counting.charge(attached.slot, self.budget.as_mut());
         }
         Ok(())
     }
 
     /// The time since the last look at the maps. Each target's map is to be read next.
-    fn end_spell(&mut self) -> Result<Spell> {
+    fn end_poll_period(&mut self) -> Result<PollPeriod> {
         for (cpu, time) in self.counting.take_shared_time()? {
             *self.shared_time.entry(cpu).or_default() += time;
             self.budget.iter_mut().for_each(|budget| budget.add_shared_time(cpu, time));
@@ -164,57 +164,66 @@ impl Session {
         self.counting.gather_callers()?;
         let now = Instant::now();
         let duration = now - mem::replace(&mut self.last_look, now);
-        Ok(Spell { phase: self.phase, duration, is_last: false })
+        Ok(PollPeriod { phase: self.phase, duration, is_last: false })
     }
 
     /// Whether [`Self::tend`] has anything to do.
     fn needs_tending(&self) -> bool {
-        self.watches.iter().any(Watch::can_be_reloaded)
+        self.attached_targets.iter().any(AttachedTarget::can_be_reloaded)
             || !self.filter.address_spaces.is_empty()
             || self.user.as_ref().is_some_and(|user| !user.leases.are_all_held())
             || self.counting.callers.as_ref().is_some_and(Callers::needs_tending)
             || self
                 .counting
-                .meter
+                .probe_set
                 .threads()
                 .is_some_and(|threads| threads.log.is_some() || threads.can_have_orphans())
     }
 
     /// Shows the probes' log, and keeps the probes where their targets are.
     fn tend(&mut self, notes: &mut Notes) {
-        self.counting.meter.threads_mut().into_iter().for_each(Threads::flush_log);
+        self.counting.probe_set.threads_mut().into_iter().for_each(ThreadBackend::flush_log);
         self.counting.callers.iter_mut().for_each(Callers::tend);
         self.follow_modules(notes);
         if self.last_burial.elapsed() >= BURY_EVERY {
             self.last_burial = Instant::now();
             // The interval's end tries again, and tells of a failure.
-            _ = self.counting.meter.threads().map(Threads::bury_orphans);
+            _ = self.counting.probe_set.threads().map(ThreadBackend::bury_orphans);
         }
         if self.phase == Phase::Detached {
             return;
         }
-        let (watches, meter) = (&self.watches, &self.counting.meter);
-        if self.user.as_mut().is_some_and(|user| user.follow_threads(watches, meter, &self.filter))
+        let (attached_targets, probe_set) = (&self.attached_targets, &self.counting.probe_set);
+        if self
+            .user
+            .as_mut()
+            .is_some_and(|user| user.follow_threads(attached_targets, probe_set, &self.filter))
         {
-            self.watches.iter_mut().for_each(Watch::mark_reattached);
+            self.attached_targets.iter_mut().for_each(AttachedTarget::mark_reattached);
         }
-        for index in 0..self.watches.len() {
-            let (before, [watch, after @ ..]) = self.watches.split_at_mut(index) else { continue };
-            let taken = |code: &Code| {
+        for index in 0..self.attached_targets.len() {
+            let (before, [attached, after @ ..]) = self.attached_targets.split_at_mut(index) else {
+                continue;
+            };
+            let taken = |code: &TargetKind| {
                 before.iter().chain(&*after).any(|other| other.target.code.is_same(code))
             };
-            if !watch.is_paused && watch.follow(&self.counting.meter, taken, notes) {
-                self.sampler.iter_mut().for_each(|sampler| sampler.learn_of(watch));
+            if !attached.is_paused && attached.follow(&self.counting.probe_set, taken, notes) {
+                self.sampler.iter_mut().for_each(|sampler| sampler.learn_of(attached));
             }
         }
     }
 
     fn follow_modules(&mut self, notes: &mut Notes) {
         let kernel = LazyCell::new(Kernel::of_host);
-        let meter = (self.phase != Phase::Detached).then_some(&self.counting.meter);
-        for watch in &mut *self.watches {
-            if watch.follow_module(|| kernel.as_ref(), meter.filter(|_| !watch.is_paused), notes) {
-                self.sampler.iter_mut().for_each(|sampler| sampler.learn_of(watch));
+        let probe_set = (self.phase != Phase::Detached).then_some(&self.counting.probe_set);
+        for attached in &mut *self.attached_targets {
+            if attached.follow_module(
+                || kernel.as_ref(),
+                probe_set.filter(|_| !attached.is_paused),
+                notes,
+            ) {
+                self.sampler.iter_mut().for_each(|sampler| sampler.learn_of(attached));
             }
         }
     }
@@ -222,10 +231,10 @@ impl Session {
     /// A process is known to have ended before its threads have left their CPUs for the last time,
     /// which is when the calls that they abandoned become lost.
     fn await_last_switches(&mut self) -> Result<()> {
-        self.counting.meter.threads().map(Threads::bury_orphans).transpose()?;
+        self.counting.probe_set.threads().map(ThreadBackend::bury_orphans).transpose()?;
         let deadline = Instant::now() + LAST_SWITCH_WITHIN;
-        for watch in self.watches.iter().filter(|watch| watch.is_filtered) {
-            while watch.has_open_calls(&mut self.counting)? && Instant::now() < deadline {
+        for attached in self.attached_targets.iter().filter(|attached| attached.is_filtered) {
+            while attached.has_open_calls(&mut self.counting)? && Instant::now() < deadline {
                 thread::sleep(Duration::from_millis(1));
             }
         }
@@ -233,16 +242,17 @@ impl Session {
     }
 
     fn find_other_probes(&mut self, notes: &mut Notes) -> Result<()> {
-        let targets = self.watches.iter().map(|watch| (watch.slot, &watch.target.code));
+        let targets =
+            self.attached_targets.iter().map(|attached| (attached.slot, &attached.target.code));
         let mut found = self.other_probes.scan(targets)?;
-        for watch in &mut *self.watches {
-            let others = found.remove(&watch.slot).filter(|_| watch.refusal.is_none());
-            if !mem::replace(&mut watch.has_company, others.is_some())
+        for attached in &mut *self.attached_targets {
+            let others = found.remove(&attached.slot).filter(|_| attached.refusal.is_none());
+            if !mem::replace(&mut attached.has_company, others.is_some())
                 && let Some(others) = others
             {
                 notes.note(format_args!(
                     "another tracer is on {}, and some of its cost may be in the counts: {}",
-                    watch.target.label,
+                    attached.target.label,
                     others.join(", ")
                 ));
             }
@@ -252,12 +262,14 @@ impl Session {
 
     fn mark_tail_called(&mut self, notes: &mut Notes) {
         self.last_tail_call_search = Instant::now();
-        let tail_called = LazyCell::new(target::tail_called_programs);
-        for watch in self.watches.iter_mut().filter(|watch| watch.blind_spot.is_none()) {
-            let program = watch.target.code.program().filter(|program| !program.is_subprogram());
+        let tail_called = LazyCell::new(targets::tail_called_programs);
+        for attached in
+            self.attached_targets.iter_mut().filter(|attached| attached.blind_spot.is_none())
+        {
+            let program = attached.target.code.program().filter(|program| !program.is_subprogram());
             if program.is_some_and(|program| tail_called.contains(&program.info.id)) {
-                watch.blind_spot = Some(BlindSpot::TailCalled);
-                let label = &watch.target.label;
+                attached.blind_spot = Some(BlindSpot::TailCalled);
+                let label = &attached.target.label;
                 notes.note(format_args!(
                     "probes may miss calls of {label}: {}",
                     BlindSpot::TailCalled

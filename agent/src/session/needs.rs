@@ -6,7 +6,7 @@ use super::Plan;
 use crate::{
     output::Notes,
     sys::open_files,
-    target::{Code, Exits, Target},
+    targets::{Exits, Target, TargetKind},
 };
 
 /// For 256 targets on 512 CPUs with 16 events. An interval is held in memory until it is written.
@@ -33,9 +33,10 @@ impl Plan {
         let needed =
             for_the_rest + targets.iter().map(|target| self.files_of(target, false)).sum::<usize>();
         // Successors of programs and CPUs that come online are told of if they find no room.
-        let followed = targets.iter().filter(|target| target.follower.is_some()).count();
+        let followed = targets.iter().filter(|target| target.reload_tracker.is_some()).count();
         let wanted = needed
-            + (followed * super::watch::PREDECESSORS_KEPT + self.spare_slots()) * FILES_OF_A_PAIR
+            + (followed * super::attached::PREDECESSORS_KEPT + self.spare_slots())
+                * FILES_OF_A_PAIR
             + (self.topology.possible.len() - self.topology.online.len())
                 * (self.selection.events.len() + FILES_OF_A_CPU);
         let (limit, mut least) = (open_files::allow(wanted)?, for_the_rest);
@@ -54,7 +55,7 @@ impl Plan {
 
     /// Whether uprobes can share an event or a link shows only once the probes are loaded.
     fn files_of(&self, target: &Target, are_grouped: bool) -> usize {
-        let Code::User(function) = &target.code else { return FILES_OF_A_PAIR };
+        let TargetKind::User(function) = &target.code else { return FILES_OF_A_PAIR };
         let exits = if let Exits::Instructions(exits) = &function.exits { exits.len() } else { 1 };
         // An event and a link for each uprobe, or at most that for each function.
         2 * if are_grouped { 1 } else { 1 + exits + function.extra_probes.len() }

@@ -11,7 +11,7 @@ use crate::{
     perf::SpeOptions,
     profile::{Limits, Method, View, drill::Key},
     sys::Topology,
-    target::{Filter, MAX_TARGETS, Target, Targets},
+    targets::{Filter, MAX_TARGETS, Target, Targets},
 };
 
 /// What to measure.
@@ -28,7 +28,7 @@ pub struct Plan {
     pub topology: Topology,
     pub view: View,
     pub method: Method,
-    pub thrift: Thrift,
+    pub overhead_policy: OverheadPolicy,
     pub memory: Option<MemoryPlan>,
     /// What to break each target down by.
     pub by: BTreeSet<Key>,
@@ -48,7 +48,7 @@ pub enum Accounting {
 
 /// How the probes' cost is kept down.
 #[derive(Clone, Copy)]
-pub struct Thrift {
+pub struct OverheadPolicy {
     /// At most one call in this many is measured.
     pub every: u32,
     pub budget: Option<Limits>,
@@ -74,7 +74,7 @@ impl Plan {
     }
 }
 
-impl Thrift {
+impl OverheadPolicy {
     /// That of `stat`. Whoever starts a command under probes that nothing else meets has chosen to
     /// slow it down.
     pub fn default_budget(targets: &[Target], filter: &Filter) -> Option<Limits> {

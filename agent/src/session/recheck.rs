@@ -6,12 +6,12 @@ use anyhow::Result;
 
 use super::{
     Phase, Session,
-    watch::{Findings, Watch},
+    attached::{AttachedTarget, Findings},
 };
 use crate::{
     output::Notes,
-    probe::{Hook, Threads},
-    profile::{Statistics, share},
+    probe::{Hook, ThreadBackend},
+    profile::{BpfStats, share},
 };
 
 impl Session {
@@ -44,22 +44,30 @@ impl Session {
         }
         let settled = |share: Option<f64>| match (tuned, now, share) {
             // The kernel's count and ours are not read at the same moment.
-            (Statistics::On, Statistics::On, Some(0.5..)) | (Statistics::On, _, None) => 1.0,
+            (BpfStats::On, BpfStats::On, Some(0.5..)) | (BpfStats::On, _, None) => 1.0,
             _ => share.unwrap_or(0.0),
         };
         Ok(shares.into_iter().map(settled).collect())
     }
 
-    fn recalibrate(&mut self, state: Statistics, notes: &mut Notes) -> Result<()> {
+    fn recalibrate(&mut self, state: BpfStats, notes: &mut Notes) -> Result<()> {
         let is_detached = self.phase == Phase::Detached;
         if is_detached {
-            self.counting.meter.threads_mut().map(Threads::follow_switches).transpose()?;
+            self.counting
+                .probe_set
+                .threads_mut()
+                .map(ThreadBackend::follow_switches)
+                .transpose()?;
         } else if self.is_rotating() {
             self.enter(Phase::BetweenTurns)?;
         }
         self.calibrating.repeat(&mut self.counting, state, notes);
         if is_detached {
-            self.counting.meter.threads_mut().map(Threads::ignore_switches).transpose()?;
+            self.counting
+                .probe_set
+                .threads_mut()
+                .map(ThreadBackend::ignore_switches)
+                .transpose()?;
         }
         self.take_timed_uprobes().map(drop)
     }
@@ -69,23 +77,25 @@ impl Session {
         let timed_uprobes = self.take_timed_uprobes()?;
         let calls: Vec<_> = findings.iter().map(|found| found.pooled.effort().calls()).collect();
         // All uprobes share their programs, which run at least twice in a call.
-        let is_uprobe = |watch: &Watch| watch.hook.is_some_and(Hook::is_uprobe);
-        let of_uprobes = self.watches.iter().zip(&calls).filter(|(watch, _)| is_uprobe(watch));
+        let is_uprobe = |attached: &AttachedTarget| attached.hook.is_some_and(Hook::is_uprobe);
+        let of_uprobes =
+            self.attached_targets.iter().zip(&calls).filter(|(attached, _)| is_uprobe(attached));
         let uprobe_runs = 2 * of_uprobes.map(|(_, calls)| calls).sum::<u64>();
-        let shares =
-            self.watches.iter().zip(findings).zip(&calls).map(|((watch, found), &calls)| {
-                let (timed, runs) = if is_uprobe(watch) {
+        let shares = self.attached_targets.iter().zip(findings).zip(&calls).map(
+            |((attached, found), &calls)| {
+                let (timed, runs) = if is_uprobe(attached) {
                     (timed_uprobes, uprobe_runs)
                 } else {
                     (found.timed, calls)
                 };
                 share(timed as f64, runs as f64).map(|share| share.min(1.0))
-            });
+            },
+        );
         Ok(shares.collect())
     }
 
     pub(super) fn take_timed_uprobes(&mut self) -> Result<u64> {
-        let now = self.counting.meter.threads().map_or(Ok(0), Threads::timed_uprobes)?;
+        let now = self.counting.probe_set.threads().map_or(Ok(0), ThreadBackend::timed_uprobes)?;
         Ok(now - mem::replace(&mut self.timed_uprobes, now))
     }
 }

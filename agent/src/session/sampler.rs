@@ -15,24 +15,25 @@ use hashbrown::HashMap;
 
 use super::{
     MemoryPlan,
+    attached::AttachedTarget,
     drill::{Drill, Drilled},
     hook::HookCode,
     names::Names,
-    watch::Watch,
 };
 use crate::{
     base::{Cpu, CpuSet, Slot},
     event::Pmus,
     output::Notes,
     perf::{SpeCpus, SpeRings, pair_clocks},
-    probe::{Meter, WindowLog},
+    probe::{ProbeSet, WindowLog},
     profile::{
-        ClockMap, Followed, Follower, Found, Joiner, Memory, Pace, Sample, Sampling, Status,
+        ClockMap, Followed, Found, Joiner, Memory, Pace, Sample, Sampling, Status,
+        ThreadWindowJoin,
         drill::{Contention, Key, Label},
     },
     spe::Kinds,
     symbol::Mapped,
-    target::BlindSpot,
+    targets::BlindSpot,
 };
 
 /// The time between clock pairs, in which a step of 10 ppm moves a window by 25 ns at most.
@@ -49,7 +50,7 @@ pub struct Sampler {
     joiner: Joiner,
     hook: HookCode,
     /// Joins the windows if calls are accounted by thread.
-    follower: Option<Follower>,
+    follower: Option<ThreadWindowJoin>,
     paces: BTreeMap<Slot, Pace>,
     names: Names,
     drill: Option<Drill>,
@@ -80,12 +81,12 @@ impl Sampler {
     pub fn open(
         cpus: &SpeCpus,
         (MemoryPlan { options, has_kernel_lines, .. }, by): (MemoryPlan, &BTreeSet<Key>),
-        watches: &[Watch],
-        (hook, meter): (HookCode, &Meter),
+        attached_targets: &[AttachedTarget],
+        (hook, probe_set): (HookCode, &ProbeSet),
         log: WindowLog,
         notes: &mut Notes,
     ) -> Result<Self> {
-        let has_windows = watches.iter().any(Watch::logs_windows);
+        let has_windows = attached_targets.iter().any(AttachedTarget::logs_windows);
         let mut names = Names::default();
         let drill = Drill::new(by, has_kernel_lines, notes);
         let wants_data = drill.as_ref().is_some_and(Drill::wants_data);
@@ -96,16 +97,17 @@ impl Sampler {
         // The kernel's code reads and writes the memory of processes too.
         if options.user_code || wants_data {
             let mapped = if wants_data { Mapped::All } else { Mapped::Code };
-            names.follow_mappings(&meter.counters.cpus().collect(), mapped)?;
+            names.follow_mappings(&probe_set.counters.cpus().collect(), mapped)?;
         }
-        let hook_code = hook.code(&names.kernel.symbols, watches, meter)?;
+        let hook_code = hook.code(&names.kernel.symbols, attached_targets, probe_set)?;
         notes.detail(format_args!(
             "the hook is {} functions, learnt from {} records",
             hook_code.len(),
             hook.records()
         ));
 
-        if let Some(gap) = hook.gap(&names.kernel.symbols, watches).filter(|_| has_windows) {
+        if let Some(gap) = hook.gap(&names.kernel.symbols, attached_targets).filter(|_| has_windows)
+        {
             notes.note(format_args!("some of the probes' own code may show as callees: {gap}"));
         }
 
@@ -130,7 +132,7 @@ impl Sampler {
             clock: ClockMap::new(pair_clocks()?),
             joiner: Joiner::new([], hook_code),
             hook,
-            follower: meter.threads().map(|_| Follower::default()),
+            follower: probe_set.threads().map(|_| ThreadWindowJoin::default()),
             paces: BTreeMap::new(),
             names,
             drill: None,
@@ -140,8 +142,8 @@ impl Sampler {
             last_poll: now,
             last_join: now,
         };
-        for watch in watches {
-            sampler.learn_of(watch);
+        for attached in attached_targets {
+            sampler.learn_of(attached);
         }
         if drill.is_some() {
             sampler.joiner.pick_samples();
@@ -150,16 +152,16 @@ impl Sampler {
     }
 
     /// Takes note of where a target's code now is.
-    pub fn learn_of(&mut self, watch: &Watch) {
-        let (slot, windows, own_code) = (watch.slot, watch.windows, watch.own_code());
+    pub fn learn_of(&mut self, attached: &AttachedTarget) {
+        let (slot, windows, own_code) = (attached.slot, attached.windows, attached.own_code());
         if !windows.own {
             self.joiner.set_code(slot, own_code.clone());
         }
         if let Some(follower) = &mut self.follower {
-            let entry = watch.target.code.user().map(|function| function.entry.address);
+            let entry = attached.target.code.user().map(|function| function.entry.address);
             follower.follow(slot, Followed { own_code, entry, windows });
         }
-        if watch.logs_windows() {
+        if attached.logs_windows() {
             self.paces.entry(slot).or_default();
         }
         if let Some(drill) = &mut self.drill {
@@ -169,12 +171,23 @@ impl Sampler {
     }
 
     /// Their probes, and their callees, are code that the kernel did not have before.
-    pub fn learn_of_newcomers(&mut self, watches: &[Watch], meter: &Meter) -> Result<()> {
-        if watches.iter().any(Watch::logs_windows) {
+    pub fn learn_of_newcomers(
+        &mut self,
+        attached_targets: &[AttachedTarget],
+        probe_set: &ProbeSet,
+    ) -> Result<()> {
+        if attached_targets.iter().any(AttachedTarget::logs_windows) {
             self.names.kernel.load()?;
         }
-        self.joiner.set_hook(self.hook.code(&self.names.kernel.symbols, watches, meter)?);
-        watches.iter().filter(|watch| !watch.has_begun).for_each(|watch| self.learn_of(watch));
+        self.joiner.set_hook(self.hook.code(
+            &self.names.kernel.symbols,
+            attached_targets,
+            probe_set,
+        )?);
+        attached_targets
+            .iter()
+            .filter(|attached| !attached.has_begun)
+            .for_each(|attached| self.learn_of(attached));
         self.poll()
     }
 
@@ -194,7 +207,7 @@ impl Sampler {
     /// The probes have been detached, so the windows that are open will never close.
     pub fn forget_calls(&mut self) -> Result<()> {
         self.join()?;
-        self.follower.iter_mut().for_each(Follower::forget_calls);
+        self.follower.iter_mut().for_each(ThreadWindowJoin::forget_calls);
         Ok(())
     }
 
@@ -231,7 +244,7 @@ impl Sampler {
                 | Status::FILTERED.when(self.filtered);
             cpus.insert(ring.cpu, (ring.mean_interval, status));
         }
-        let in_flight = self.follower.iter_mut().flat_map(Follower::details);
+        let in_flight = self.follower.iter_mut().flat_map(ThreadWindowJoin::details);
         let drilled = self.drill.as_mut().map(|it| it.end_interval(in_flight, &mut self.names));
         Ok(Sampled { sampling, found, cpus, drilled })
     }
@@ -248,7 +261,7 @@ impl Sampler {
         }
         self.joiner.join(cut);
         if let Some(drill) = &mut self.drill {
-            let in_flight = self.follower.iter_mut().flat_map(Follower::details);
+            let in_flight = self.follower.iter_mut().flat_map(ThreadWindowJoin::details);
             drill.digest(self.joiner.details().chain(in_flight), cut, &mut self.names);
         }
         self.names.user.forget_before(cut);
@@ -317,16 +330,16 @@ impl Sampler {
     pub fn memory(
         &mut self,
         sampled: &mut Sampled,
-        watch: &Watch,
+        attached: &AttachedTarget,
         cpu: Cpu,
         calls: u64,
     ) -> Option<Memory> {
-        let has_address = watch.target.code.obstacle() != Some(BlindSpot::NotJitted);
+        let has_address = attached.target.code.obstacle() != Some(BlindSpot::NotJitted);
         let &(interval, status) = sampled.cpus.get(&cpu).filter(|_| has_address)?;
-        let mut found = sampled.found.remove(&(watch.slot, cpu)).unwrap_or_default();
+        let mut found = sampled.found.remove(&(attached.slot, cpu)).unwrap_or_default();
         let details = found.estimate_details(interval, calls);
         let mut memory =
-            found.estimate(interval, calls, watch.windows, |callee| self.names.of(callee));
+            found.estimate(interval, calls, attached.windows, |callee| self.names.of(callee));
         if let Some((drill, drilled)) = self.drill.as_mut().zip(sampled.drilled.as_ref()) {
             drill.add_to(&mut memory, &details, drilled, &mut self.names);
         }

@@ -6,7 +6,9 @@ use agent_common::Features;
 use anyhow::{Context, Result, ensure};
 
 use super::{
-    Accounting, Budget, MemoryPlan, Phase, Plan, Session, Thrift,
+    Accounting, Budget, MemoryPlan, OverheadPolicy, Phase, Plan, Session,
+    attached::{AttachedTarget, windows_for},
+    attached_targets::AttachedTargets,
     calibration::{self, Calibrating},
     callers::Callers,
     counting::Counting,
@@ -14,9 +16,7 @@ use super::{
     hotplug::Hotplug,
     interrupts::Interrupts,
     sampler::Sampler,
-    user_probes::{self, Leeway, UserProbes},
-    watch::{Watch, windows_for},
-    watches::Watches,
+    user_probes::{self, Headroom, UserProbes},
 };
 use crate::{
     base::Slot,
@@ -24,13 +24,13 @@ use crate::{
     output::{self, Notes},
     perf::{Counters, Sharing, SpeCpus},
     probe::{
-        Calibrator, Hook, Meter, OtherProbes, Sizes, ThreadPlan, Tracing, UprobePlan, WindowLog,
+        Calibrator, Hook, OtherProbes, ProbeSet, Sizes, ThreadPlan, Tracing, UprobePlan, WindowLog,
         points,
     },
     profile::{Cores, Governor, Limits, drill::Key},
     symbol::HIDDEN_ADDRESSES,
     sys::{interruption, tracefs},
-    target::Targets,
+    targets::Targets,
 };
 
 impl Plan {
@@ -50,33 +50,43 @@ impl Plan {
             .transpose()?;
         let uprobes = reach.as_ref().map(|reach| UprobePlan::new(&planned, reach));
         let slots = (self.targets.list.len() + self.spare_slots()) as u32;
-        let (meter, mut log) =
-            self.meter(counters, slots, spe.is_some(), uprobes.unwrap_or_default(), notes)?;
+        let (probe_set, mut log) =
+            self.probe_set(counters, slots, spe.is_some(), uprobes.unwrap_or_default(), notes)?;
 
-        let Self { mut targets, filter, selection, pmus, topology, view, method, thrift, .. } =
-            self;
-        let watches = Slot::each(mem::take(&mut targets.list))
-            .map(|target| Watch::new(target, &meter, &filter, thrift.every));
-        let mut watches = Watches(watches.collect::<Result<_>>()?);
-        for watch in &mut watches[fitting..] {
-            watch.refuse("the hard limit on open files leaves no room for it");
+        let Self {
+            mut targets,
+            filter,
+            selection,
+            pmus,
+            topology,
+            view,
+            method,
+            overhead_policy,
+            ..
+        } = self;
+        let attached_targets = Slot::each(mem::take(&mut targets.list))
+            .map(|target| AttachedTarget::new(target, &probe_set, &filter, overhead_policy.every));
+        let mut attached_targets = AttachedTargets(attached_targets.collect::<Result<_>>()?);
+        for attached in &mut attached_targets[fitting..] {
+            attached.refuse("the hard limit on open files leaves no room for it");
         }
-        attach_all(&mut watches, &meter, &targets, notes)?;
+        attach_all(&mut attached_targets, &probe_set, &targets, notes)?;
 
         let calibrator = Calibrator::load(Slot(slots), targets.idle_kernel_function)?;
-        let mut calibrating = Calibrating::new(calibrator, &watches, &meter, notes);
+        let mut calibrating = Calibrating::new(calibrator, &attached_targets, &probe_set, notes);
         ensure!(
-            !thrift.budget.is_some_and(Limits::is_firm) || calibrating.has_all_hooks,
+            !overhead_policy.budget.is_some_and(Limits::is_firm) || calibrating.has_all_hooks,
             "the cost of probes on kernel functions is unknown without the kernel's BTF and test functions, \
              so no budget can be held; use --every, and no --max-overhead; top and serve need --max-overhead 100"
         );
-        let cores = Cores::new(&topology.possible, calibration::classes(&meter, &pmus));
-        let mut counting = Counting::new(meter, selection, view, method, cores);
-        counting.callers = Callers::open(&mut counting.meter, &watches, &filter, &topology)?;
-        let points = points(&watches.user_functions())?;
+        let cores = Cores::new(&topology.possible, calibration::classes(&probe_set, &pmus));
+        let mut counting = Counting::new(probe_set, selection, view, method, cores);
+        counting.callers =
+            Callers::open(&mut counting.probe_set, &attached_targets, &filter, &topology)?;
+        let points = points(&attached_targets.user_functions())?;
         // A uprobe that the kernel refuses is told of when it is set.
-        let registered = counting.meter.threads().map(|threads| threads.register(&points));
-        if counting.meter.layout.shape.has_interrupts {
+        let registered = counting.probe_set.threads().map(|threads| threads.register(&points));
+        if counting.probe_set.layout.shape.has_interrupts {
             let interrupts = Interrupts::start(&counting, &calibrating.calibrator, notes);
             counting.interrupts =
                 Some(interrupts.context("cannot probe interrupts; --raw does without")?);
@@ -85,38 +95,52 @@ impl Plan {
         counting.take_turn(counting.turn)?;
         let mut sampler = None;
         if let Some((plan, cpus)) = spe {
-            let meter = &counting.meter;
+            let probe_set = &counting.probe_set;
             let needs = |hook| {
                 targets.are_optional
-                    || watches.iter().any(|it| it.logs_windows() && it.hook == Some(hook))
+                    || attached_targets.iter().any(|it| it.logs_windows() && it.hook == Some(hook))
             };
             let opened =
-                hook::learn(&cpus, needs, &calibrating, meter, &mut log).and_then(|hook| {
-                    let hook = hook.moving(thrift.budget.is_some());
-                    Sampler::open(&cpus, (plan, &self.by), &watches, (hook, meter), log, notes)
+                hook::learn(&cpus, needs, &calibrating, probe_set, &mut log).and_then(|hook| {
+                    let hook = hook.moving(overhead_policy.budget.is_some());
+                    Sampler::open(
+                        &cpus,
+                        (plan, &self.by),
+                        &attached_targets,
+                        (hook, probe_set),
+                        log,
+                        notes,
+                    )
                 });
             sampler = plan.tolerate(opened, notes)?;
         }
 
         // Last, because no budget holds them until the run begins.
-        let leeway = Leeway {
+        let headroom = Headroom {
             targets_are_optional: targets.are_optional,
             force: self.force,
-            targets_go_alone: targets.are_optional || thrift.budget.is_some(),
+            targets_go_alone: targets.are_optional || overhead_policy.budget.is_some(),
         };
-        let mut user = reach.map(|reach| UserProbes::new(reach, &filter, leeway)).transpose()?;
-        let context = (&counting.meter, &filter);
-        user.iter_mut().try_for_each(|user| user.admit(&mut watches, context, notes))?;
+        let mut user = reach.map(|reach| UserProbes::new(reach, &filter, headroom)).transpose()?;
+        let context = (&counting.probe_set, &filter);
+        user.iter_mut().try_for_each(|user| user.admit(&mut attached_targets, context, notes))?;
         drop(registered);
         interruption::check()?;
 
-        let governor = |limits| Governor::new(limits, watches.len(), thrift.interval, thrift.every);
+        let governor = |limits| {
+            Governor::new(
+                limits,
+                attached_targets.len(),
+                overhead_policy.interval,
+                overhead_policy.every,
+            )
+        };
         let now = Instant::now();
         let mut session = Session {
-            budget: thrift.budget.map(|it| Budget::new(governor(it), &counting.meter)),
-            watches,
+            budget: overhead_policy.budget.map(|it| Budget::new(governor(it), &counting.probe_set)),
+            attached_targets,
             slots,
-            every: thrift.every,
+            every: overhead_policy.every,
             user,
             counting,
             calibrating,
@@ -139,7 +163,12 @@ impl Plan {
         session.mark_tail_called(notes);
         session.find_other_probes(notes)?;
         let reach_all = session.user.as_ref().is_some_and(UserProbes::reaches_all);
-        explain::probes(&Vec::from_iter(&*session.watches), &session.filter, reach_all, notes);
+        explain::probes(
+            &Vec::from_iter(&*session.attached_targets),
+            &session.filter,
+            reach_all,
+            notes,
+        );
         Ok(session)
     }
 
@@ -184,14 +213,14 @@ impl Plan {
         Ok(plan.tolerate(cpus, notes)?.map(|cpus| (plan, cpus)))
     }
 
-    fn meter(
+    fn probe_set(
         &self,
         counters: Counters,
         slots: u32,
         has_spe: bool,
         uprobes: UprobePlan,
         notes: &mut Notes,
-    ) -> Result<(Meter, WindowLog)> {
+    ) -> Result<(ProbeSet, WindowLog)> {
         let sizes = Sizes {
             slots: slots + Calibrator::SLOTS,
             features: self.features(&counters, has_spe)?,
@@ -199,7 +228,7 @@ impl Plan {
         };
         sizes.check()?;
         let Accounting::ByThread { debug } = self.accounting else {
-            return Meter::by_cpu(counters, &sizes);
+            return ProbeSet::by_cpu(counters, &sizes);
         };
         let hooks = Hook::for_all(self.targets.list.iter().map(|target| &target.code));
         let mask = |is_wanted: fn(&Event) -> bool| {
@@ -221,26 +250,28 @@ impl Plan {
             by_caller,
             uprobes,
         };
-        let (meter, log) = Meter::by_thread(counters, &sizes, &plan)?;
+        let (probe_set, log) = ProbeSet::by_thread(counters, &sizes, &plan)?;
         let in_kernel = self.targets.list.iter().any(|target| target.code.user().is_none());
-        if by_caller && in_kernel && meter.threads().is_some_and(|threads| !threads.can_peek()) {
+        if by_caller && in_kernel && probe_set.threads().is_some_and(|threads| !threads.can_peek())
+        {
             notes.note("lockdown hides callers in the kernel, which read [unknown]; boot with lockdown=integrity");
         }
-        if meter.counters.sharing == Sharing::Multiplexed && !meter.layout.shape.is_timed {
+        if probe_set.counters.sharing == Sharing::Multiplexed && !probe_set.layout.shape.is_timed {
             notes.detail(
                 "bpf_perf_event_read_value was refused; running times come from user space",
             );
         }
-        Ok((meter, log))
+        Ok((probe_set, log))
     }
 
     /// All targets' probes have the same, so that they take the paths that were calibrated.
     fn features(&self, counters: &Counters, has_spe: bool) -> Result<Features> {
-        let Thrift { every, budget, .. } = self.thrift;
+        let OverheadPolicy { every, budget, .. } = self.overhead_policy;
         let mut windows = has_spe && self.targets.are_optional;
         for target in self.targets.list.iter().filter(|_| has_spe) {
             // The program that replaces a leaf may have callees.
-            windows |= target.follower.is_some() || windows_for(&target.code, &self.filter)?.any();
+            windows |=
+                target.reload_tracker.is_some() || windows_for(&target.code, &self.filter)?.any();
         }
         Ok(Features {
             events: counters.width() as u32,
@@ -257,26 +288,26 @@ impl Plan {
 
 /// A user function gets its probes later, together with the others.
 fn attach_all(
-    watches: &mut [Watch],
-    meter: &Meter,
+    attached_targets: &mut [AttachedTarget],
+    probe_set: &ProbeSet,
     targets: &Targets,
     notes: &mut Notes,
 ) -> Result<()> {
-    for watch in &mut *watches {
+    for attached in &mut *attached_targets {
         interruption::check()?;
         if targets.are_optional {
-            watch.attach_or_refuse(meter);
+            attached.attach_or_refuse(probe_set);
             continue;
         }
-        match watch.attach(meter) {
-            Err(error) if targets.globbed.contains(&watch.slot) => {
+        match attached.attach(probe_set) {
+            Err(error) if targets.globbed.contains(&attached.slot) => {
                 notes.note(format_args!("{error:#}"));
-                watch.refuse(format_args!("{error:#}"));
+                attached.refuse(format_args!("{error:#}"));
             }
             attached => attached?,
         }
     }
-    if let [Watch { refusal: Some(first), .. }, rest @ ..] = watches {
+    if let [AttachedTarget { refusal: Some(first), .. }, rest @ ..] = attached_targets {
         ensure!(targets.are_optional || rest.iter().any(|it| it.refusal.is_none()), "{first}");
     }
     Ok(())

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 use agent_common::threads::Gate;
 use anyhow::Result;
 
-use super::{Phase, Session, interrupts::Interrupts, watches::drop_at_once};
+use super::{Phase, Session, attached_targets::drop_at_once, interrupts::Interrupts};
 use crate::{
     output::Notes,
-    probe::Threads,
-    profile::{LOOK_EVERY, Order, Turn},
+    probe::ThreadBackend,
+    profile::{LOOK_EVERY, MuxGroup, Order},
     sys::interruption::{self, Interrupted},
 };
 
@@ -28,7 +28,7 @@ impl Session {
     }
 
     pub(super) fn is_rotating(&self) -> bool {
-        self.counting.meter.counters.turns() > 1
+        self.counting.probe_set.counters.turns() > 1
     }
 
     /// Returns when it is due again.
@@ -37,8 +37,9 @@ impl Session {
         let mut pause = LOOK_EVERY;
         if self.is_rotating() && self.phase == Phase::Measuring {
             self.enter(Phase::BetweenTurns)?;
-            let next = Turn(self.counting.turn.0 + 1).among(self.counting.meter.counters.turns());
-            self.counting.take_turn(Turn(next))?;
+            let next =
+                MuxGroup(self.counting.turn.0 + 1).among(self.counting.probe_set.counters.turns());
+            self.counting.take_turn(MuxGroup(next))?;
             self.enter(Phase::Measuring)?;
             // Turns of one length could fall into step with the workload.
             pause = pause.mul_f64(0.5 + fastrand::f64() / 2.0);
@@ -71,20 +72,22 @@ impl Session {
     /// Prepares for an interval without looks, if all it would look at is programs that are attached.
     /// The hooks of functions are too dear to be left alone.
     pub(super) fn doze(&mut self) -> Result<bool> {
-        let has_functions = self.watches.iter().any(|watch| watch.target.code.program().is_none());
+        let has_functions =
+            self.attached_targets.iter().any(|attached| attached.target.code.program().is_none());
         let is_detached =
-            self.phase != Phase::Measuring || self.watches.iter().any(|it| it.is_paused);
+            self.phase != Phase::Measuring || self.attached_targets.iter().any(|it| it.is_paused);
         if has_functions || self.is_rotating() || is_detached {
             return Ok(false);
         }
-        let every = self.watches.iter().map(|watch| watch.every().max(DOZING_EVERY));
+        let every = self.attached_targets.iter().map(|attached| attached.every().max(DOZING_EVERY));
         self.set_every(every.collect()).map(|()| true)
     }
 
     fn set_every(&mut self, every: Vec<u32>) -> Result<()> {
         // One that is detached alone comes back with the N that its load needed.
-        let mut targets = self.watches.iter_mut().zip(every).filter(|(watch, _)| !watch.is_paused);
-        targets.try_for_each(|(watch, every)| watch.set_every(every, &mut self.counting))
+        let mut targets =
+            self.attached_targets.iter_mut().zip(every).filter(|(attached, _)| !attached.is_paused);
+        targets.try_for_each(|(attached, every)| attached.set_every(every, &mut self.counting))
     }
 
     /// Takes the uprobes out if somebody is about to write to one of their files. They come back if
@@ -114,26 +117,32 @@ impl Session {
         self.enter(self.phase)?;
         let mut probes = Vec::new();
         for &position in targets {
-            self.watches[position].pause(&self.counting)?;
-            probes.extend(self.watches[position].take_probes());
+            self.attached_targets[position].pause(&self.counting)?;
+            probes.extend(self.attached_targets[position].take_probes());
         }
-        probes.extend(self.user.iter_mut().flat_map(|it| it.take_all_but(&self.watches.probed())));
+        probes.extend(
+            self.user.iter_mut().flat_map(|it| it.take_all_but(&self.attached_targets.probed())),
+        );
         drop_at_once(probes);
         self.enter(self.phase)?;
-        targets.iter().try_for_each(|&it| self.watches[it].forget_calls(&mut self.counting))
+        targets
+            .iter()
+            .try_for_each(|&it| self.attached_targets[it].forget_calls(&mut self.counting))
     }
 
     fn suspend(&mut self) -> Result<()> {
         self.enter(Phase::Detached)?;
-        for watch in &*self.watches {
-            watch.set_gate(&self.counting.meter, Gate::CLOSED)?;
+        for attached in &*self.attached_targets {
+            attached.set_gate(&self.counting.probe_set, Gate::CLOSED)?;
         }
         self.detach();
         self.counting.interrupts.iter_mut().for_each(Interrupts::detach);
-        self.counting.meter.threads_mut().map(Threads::ignore_switches).transpose()?;
+        self.counting.probe_set.threads_mut().map(ThreadBackend::ignore_switches).transpose()?;
         self.enter(Phase::Detached)?;
         self.sampler.iter_mut().try_for_each(super::Sampler::forget_calls)?;
-        self.watches.iter_mut().try_for_each(|watch| watch.start_afresh(&mut self.counting))
+        self.attached_targets
+            .iter_mut()
+            .try_for_each(|attached| attached.start_afresh(&mut self.counting))
     }
 
     fn resume(&mut self, notes: &mut Notes) -> Result<()> {
@@ -152,26 +161,28 @@ impl Session {
             return self.suspend();
         }
         self.enter(Phase::Measuring)?;
-        self.watches.iter_mut().for_each(|watch| watch.is_paused = false);
-        let mut begun = self.watches.iter().filter(|watch| watch.has_begun);
-        begun.try_for_each(|watch| watch.open_gate(&self.counting.meter))
+        self.attached_targets.iter_mut().for_each(|attached| attached.is_paused = false);
+        let mut begun = self.attached_targets.iter().filter(|attached| attached.has_begun);
+        begun.try_for_each(|attached| attached.open_gate(&self.counting.probe_set))
     }
 
     fn attach(&mut self) -> Result<()> {
-        let meter = &mut self.counting.meter;
+        let probe_set = &mut self.counting.probe_set;
         if self.phase == Phase::Detached {
-            self.counting.interrupts.iter_mut().try_for_each(|it| it.attach(meter))?;
-            meter.threads_mut().map(Threads::follow_switches).transpose()?;
+            self.counting.interrupts.iter_mut().try_for_each(|it| it.attach(probe_set))?;
+            probe_set.threads_mut().map(ThreadBackend::follow_switches).transpose()?;
         }
-        for watch in &mut *self.watches {
+        for attached in &mut *self.attached_targets {
             interruption::check()?;
-            watch.attach(meter)?;
+            attached.attach(probe_set)?;
         }
-        self.user.iter_mut().try_for_each(|user| user.attach(&self.watches, meter, &self.filter))
+        self.user
+            .iter_mut()
+            .try_for_each(|user| user.attach(&self.attached_targets, probe_set, &self.filter))
     }
 
     pub(super) fn detach(&mut self) {
-        let mut probes = self.watches.take_probes();
+        let mut probes = self.attached_targets.take_probes();
         probes.extend(self.user.iter_mut().flat_map(super::UserProbes::take_probes));
         drop_at_once(probes);
     }

@@ -9,7 +9,7 @@ use crate::{
     base::Slot,
     probe::{Hook, Point, Probes, points},
     symbol::RealInode,
-    target::UserFunction,
+    targets::UserFunction,
 };
 
 #[derive(Default)]

@@ -10,16 +10,19 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Watches, uprobe_sets::UprobeSets, watch::Watch, watches::drop_at_once};
+use super::{
+    AttachedTargets, attached::AttachedTarget, attached_targets::drop_at_once,
+    uprobe_sets::UprobeSets,
+};
 use crate::{
     base::{Cpu, CpuSet, Process, Slot},
     output::Notes,
-    probe::{Descendants, Leases, Meter, Moves, Point, Probes, Reach, Threads, points},
+    probe::{Descendants, Leases, Moves, Point, ProbeSet, Probes, Reach, ThreadBackend, points},
     sys::{
         interruption::{self, Interrupted},
         tracefs,
     },
-    target::{Code, ExtraProbe, Filter, UserFunction},
+    targets::{ExtraProbe, Filter, TargetKind, UserFunction},
 };
 
 /// A process may have copied the breakpoints just before they went, and not have moved yet.
@@ -28,7 +31,7 @@ const LONGEST_COPYING: Duration = Duration::from_millis(100);
 pub struct UserProbes {
     /// First, so that all else outlasts them.
     sets: UprobeSets,
-    leeway: Leeway,
+    headroom: Headroom,
     removed: Option<Instant>,
     reach: Reach,
     pub leases: Leases,
@@ -55,7 +58,7 @@ pub fn reach_of(filter: &Filter, online: &CpuSet) -> Result<Reach> {
 
 /// What may be left out of a run, and what may be risked.
 #[derive(Clone, Copy)]
-pub struct Leeway {
+pub struct Headroom {
     pub targets_are_optional: bool,
     pub force: bool,
     /// Whether some targets may go while others stay.
@@ -64,41 +67,45 @@ pub struct Leeway {
 
 impl UserProbes {
     /// It has no probes until [`Self::admit`].
-    pub fn new(mut reach: Reach, filter: &Filter, leeway: Leeway) -> Result<Self> {
+    pub fn new(mut reach: Reach, filter: &Filter, headroom: Headroom) -> Result<Self> {
         find_anchors(&mut reach, filter)?;
         let (sets, leases, movers) = (UprobeSets::default(), Leases::new()?, BTreeMap::new());
-        Ok(Self { sets, leeway, removed: None, reach, leases, moves: None, movers })
+        Ok(Self { sets, headroom, removed: None, reach, leases, moves: None, movers })
     }
 
     /// Protects and probes the user functions that are new, and lets go of those that have gone.
     pub fn admit(
         &mut self,
-        watches: &mut Watches,
-        (meter, filter): (&Meter, &Filter),
+        attached_targets: &mut AttachedTargets,
+        (probe_set, filter): (&ProbeSet, &Filter),
         notes: &mut Notes,
     ) -> Result<()> {
-        let leeway = self.leeway;
-        self.arrange(watches, meter)?;
+        let headroom = self.headroom;
+        self.arrange(attached_targets, probe_set)?;
         self.repair_dormant();
-        self.learn_of_moves(watches, filter, notes);
-        self.movers.values_mut().for_each(|slots| slots.retain(|&it| watches.at(it).is_some()));
+        self.learn_of_moves(attached_targets, filter, notes);
+        self.movers
+            .values_mut()
+            .for_each(|slots| slots.retain(|&it| attached_targets.at(it).is_some()));
 
         // A process that has a file mapped would suffer from a writer without any probe.
-        let needs_leases = !leeway.force && filter.address_spaces.is_empty();
-        leeway
-            .check_each(watches, |(_, function)| self.leases.add(&function.binary, needs_leases))?;
-        self.lease_others(watches, needs_leases, notes);
-        let all = points(&watches.user_functions())?;
+        let needs_leases = !headroom.force && filter.address_spaces.is_empty();
+        headroom.check_each(attached_targets, |(_, function)| {
+            self.leases.add(&function.binary, needs_leases)
+        })?;
+        self.lease_others(attached_targets, needs_leases, notes);
+        let all = points(&attached_targets.user_functions())?;
         self.leases.keep_only(&all.iter().map(|point| point.binary.real_inode()).collect());
         // The old guard goes only once the new one is in place.
         match (!all.is_empty()).then(|| Moves::watch(&all, &self.reach)).transpose() {
             Ok(guard) => self.moves = guard,
-            Err(_) if leeway.force => {}
+            Err(_) if headroom.force => {}
             Err(error) => {
                 // The old guard still covers those that it was made for.
-                let covered = watches.iter().filter(|it| it.has_begun && self.moves.is_some());
-                let covered: BTreeSet<_> = covered.map(|watch| watch.slot).collect();
-                leeway.check_each(watches, |(slot, _)| {
+                let covered =
+                    attached_targets.iter().filter(|it| it.has_begun && self.moves.is_some());
+                let covered: BTreeSet<_> = covered.map(|attached| attached.slot).collect();
+                headroom.check_each(attached_targets, |(slot, _)| {
                 ensure!(covered.contains(&slot),
                     "a process that moved this code to huge pages would die, and the agent cannot \
                      prevent that here ({error:#}); --force takes the risk"
@@ -107,40 +114,53 @@ impl UserProbes {
             })?;
             }
         }
-        self.arrange(watches, meter)?;
-        if let Err(error) = self.attach(watches, meter, filter) {
+        self.arrange(attached_targets, probe_set)?;
+        if let Err(error) = self.attach(attached_targets, probe_set, filter) {
             if error.is::<Interrupted>() {
                 return Err(error);
             }
             // Only one at a time shows which is at fault, and none may have its uprobes twice.
             self.remove_all();
-            watches.iter_mut().for_each(Watch::mark_reattached);
+            attached_targets.iter_mut().for_each(AttachedTarget::mark_reattached);
             find_anchors(&mut self.reach, filter)?;
-            leeway.check_each(watches, |it| self.place(&[points(&[it])?], meter).map(drop))?;
-            self.arrange(watches, meter)?;
-            self.attach(watches, meter, filter)?;
+            headroom.check_each(attached_targets, |it| {
+                self.place(&[points(&[it])?], probe_set).map(drop)
+            })?;
+            self.arrange(attached_targets, probe_set)?;
+            self.attach(attached_targets, probe_set, filter)?;
         }
-        self.find_movers(watches, filter, notes);
+        self.find_movers(attached_targets, filter, notes);
         Ok(())
     }
 
-    fn arrange(&mut self, watches: &mut Watches, meter: &Meter) -> Result<()> {
-        let threads = meter.threads().filter(|_| self.leeway.targets_go_alone);
-        let most = threads.map_or(1, Threads::most_uprobe_sets);
-        let (outdated, disturbed) = self.sets.arrange(&watches.user_functions(), most)?;
+    fn arrange(
+        &mut self,
+        attached_targets: &mut AttachedTargets,
+        probe_set: &ProbeSet,
+    ) -> Result<()> {
+        let threads = probe_set.threads().filter(|_| self.headroom.targets_go_alone);
+        let most = threads.map_or(1, ThreadBackend::most_uprobe_sets);
+        let (outdated, disturbed) = self.sets.arrange(&attached_targets.user_functions(), most)?;
         self.remove(outdated);
-        for watch in watches.iter_mut().filter(|watch| disturbed.contains(&watch.slot)) {
-            watch.mark_reattached();
-            meter.spoil_calls(watch.slot)?;
+        for attached in
+            attached_targets.iter_mut().filter(|attached| disturbed.contains(&attached.slot))
+        {
+            attached.mark_reattached();
+            probe_set.spoil_calls(attached.slot)?;
         }
         Ok(())
     }
 
     /// The targets do without their extra probes in a file that cannot be protected.
-    fn lease_others(&mut self, watches: &mut Watches, is_needed: bool, notes: &mut Notes) {
+    fn lease_others(
+        &mut self,
+        attached_targets: &mut AttachedTargets,
+        is_needed: bool,
+        notes: &mut Notes,
+    ) {
         let mut files = BTreeMap::new();
-        for watch in watches.iter_mut().filter(|watch| watch.refusal.is_none()) {
-            let Code::User(function) = &mut watch.target.code else { continue };
+        for attached in attached_targets.iter_mut().filter(|attached| attached.refusal.is_none()) {
+            let TargetKind::User(function) = &mut attached.target.code else { continue };
             function.extra_probes.retain(|ExtraProbe { binary, .. }| {
                 *files.entry(binary.real_inode()).or_insert_with(|| {
                     let added = self.leases.add(binary, is_needed);
@@ -161,24 +181,30 @@ impl UserProbes {
     }
 
     /// Sets the uprobes that the targets which are attached still lack.
-    pub fn attach(&mut self, watches: &Watches, meter: &Meter, filter: &Filter) -> Result<()> {
-        let (all, attached) = (points(&watches.user_functions())?, watches.probed());
-        let lacking: Vec<_> =
-            self.sets.lacking(&attached).iter().map(|it| it.among(&all)).collect();
+    pub fn attach(
+        &mut self,
+        attached_targets: &AttachedTargets,
+        probe_set: &ProbeSet,
+        filter: &Filter,
+    ) -> Result<()> {
+        let (all, probed) =
+            (points(&attached_targets.user_functions())?, attached_targets.probed());
+        let lacking: Vec<_> = self.sets.lacking(&probed).iter().map(|it| it.among(&all)).collect();
         if !lacking.is_empty() {
             // Sets that stay are tied to the old threads, until `follow_threads` finds those gone.
             if !self.sets.has_probes() {
                 find_anchors(&mut self.reach, filter)?;
             }
-            let new = self.place(&lacking, meter)?;
-            let sets = self.sets.lacking(&attached).into_iter().zip(new);
+            let new = self.place(&lacking, probe_set)?;
+            let sets = self.sets.lacking(&probed).into_iter().zip(new);
             sets.for_each(|(set, probes)| set.probes = Some(probes));
         }
         Ok(())
     }
 
-    fn place(&mut self, sets: &[Vec<Point<'_>>], meter: &Meter) -> Result<Vec<Probes>> {
-        let threads = meter.threads().context("a function's calls must be accounted by thread")?;
+    fn place(&mut self, sets: &[Vec<Point<'_>>], probe_set: &ProbeSet) -> Result<Vec<Probes>> {
+        let threads =
+            probe_set.threads().context("a function's calls must be accounted by thread")?;
         let place = |points: &Vec<_>| {
             interruption::check()?;
             threads.on_user(points, &self.reach)
@@ -234,13 +260,18 @@ impl UserProbes {
     }
 
     /// Sets the probes anew if a thread that they were tied to has ended. Returns whether it has.
-    pub fn follow_threads(&mut self, watches: &Watches, meter: &Meter, filter: &Filter) -> bool {
+    pub fn follow_threads(
+        &mut self,
+        attached_targets: &AttachedTargets,
+        probe_set: &ProbeSet,
+        filter: &Filter,
+    ) -> bool {
         let Reach::Threads(anchors) = &self.reach else { return false };
         if filter.anchors().iter().all(|anchor| anchors.contains(anchor)) {
             return false;
         }
         self.remove_all();
-        if self.attach(watches, meter, filter).is_err() {
+        if self.attach(attached_targets, probe_set, filter).is_err() {
             // The new thread has most likely ended too, so the next round tries another.
             self.reach = Reach::Threads(Vec::new());
         }
@@ -260,20 +291,20 @@ impl Drop for UserProbes {
     }
 }
 
-impl Leeway {
+impl Headroom {
     /// Refuses each user function that fails `check`, or else the run.
     fn check_each(
         self,
-        watches: &mut Watches,
+        attached_targets: &mut AttachedTargets,
         mut check: impl FnMut((Slot, &UserFunction)) -> Result<()>,
     ) -> Result<()> {
-        for watch in watches.iter_mut().filter(|watch| watch.refusal.is_none()) {
-            match watch.target.code.user().map(|function| check((watch.slot, function))) {
+        for attached in attached_targets.iter_mut().filter(|attached| attached.refusal.is_none()) {
+            match attached.target.code.user().map(|function| check((attached.slot, function))) {
                 Some(Err(error)) if self.targets_are_optional && !error.is::<Interrupted>() => {
-                    watch.refuse(error.root_cause());
+                    attached.refuse(error.root_cause());
                 }
                 Some(result) => {
-                    result.with_context(|| format!("cannot probe {}", watch.target.label))?;
+                    result.with_context(|| format!("cannot probe {}", attached.target.label))?;
                 }
                 None => {}
             }

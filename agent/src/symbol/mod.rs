@@ -17,8 +17,8 @@ pub use elf::{
 pub use kernel::{HIDDEN_ADDRESSES, KernelSymbols, Symbol};
 pub use maps::{Mapped, Maps, MapsLine};
 pub use recorded::{
-    BuildId, Cache, Catalog, FunctionIndex, Functions, Host, KERNEL_NAME, Origin, OriginLines,
-    Search, VDSO_NAME, VariableIndex, Variables, module_name,
+    BuildId, Cache, Dso, DsoLines, DsoLoader, FunctionIndex, Functions, Host, KERNEL_NAME, Search,
+    VDSO_NAME, VariableIndex, Variables, module_name,
 };
 pub use source::{BpfLines, BtfStrings, Frames, JitedLines, LineLabels, Lines};
 pub use spaces::{

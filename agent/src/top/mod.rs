@@ -4,7 +4,7 @@
 //! because a new program may need other probes. The model of `output::top` outlives them.
 
 mod controls;
-mod roster;
+mod program_set;
 mod screen;
 mod terminal;
 
@@ -15,8 +15,8 @@ use std::{
 
 use anyhow::Result;
 use controls::{Controls, Request};
-use roster::Need;
-pub use roster::Roster;
+use program_set::Need;
+pub use program_set::ProgramSet;
 use screen::Screen;
 pub use terminal::require_terminal;
 
@@ -24,18 +24,18 @@ use crate::{
     base::Slot,
     output::{
         self, Format, Notes,
-        top::{Model, Settings, Standing},
+        top::{AttachState, Model, Settings},
     },
     profile::Report,
-    session::{Feed, Plan, Seat},
+    session::{IntervalStream, Plan, TargetHandle},
     sys::interruption::Interrupted,
-    target::Targets,
+    targets::Targets,
 };
 
 struct Top<P> {
-    /// Makes a plan for the roster's targets, or else for those that the user named.
+    /// Makes a plan for the program set's targets, or else for those that the user named.
     plan: P,
-    roster: Option<Roster>,
+    program_set: Option<ProgramSet>,
     interval: Duration,
     screen: Screen,
     controls: Controls,
@@ -52,7 +52,7 @@ enum Ending {
 /// No other thread may have started yet.
 pub fn run(
     settings: Settings,
-    roster: Option<Roster>,
+    program_set: Option<ProgramSet>,
     plan: impl Fn(Option<Targets>) -> Result<Plan>,
 ) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -60,7 +60,7 @@ pub fn run(
         let (controls, requests) = Controls::catch()?;
         let screen = Screen::open(Model::new(settings), requests)?;
         let notes = Notes::new(&Format::Text, false);
-        Top { plan, roster, interval: settings.interval, screen, controls, notes }.run().await
+        Top { plan, program_set, interval: settings.interval, screen, controls, notes }.run().await
     })?;
     output::log(farewell);
     Ok(())
@@ -88,16 +88,16 @@ impl<P: Fn(Option<Targets>) -> Result<Plan>> Top<P> {
 
     async fn round(&mut self) -> Result<Ending> {
         let asked = Instant::now();
-        let mut feed = match controls::interruptibly(|| self.attach()) {
+        let mut stream = match controls::interruptibly(|| self.attach()) {
             Err(error) if error.is::<Interrupted>() => return Ok(Ending::Requested(Request::Quit)),
-            feed => feed?,
+            stream => stream?,
         };
         let (mut began, mut setup) = (Instant::now(), asked.elapsed());
         loop {
             let report = tokio::select! {
                 biased;
                 request = self.controls.next(&self.screen) => return request.map(Ending::Requested),
-                report = feed.next(&mut self.notes) => report?,
+                report = stream.next(&mut self.notes) => report?,
             };
             let Some(report) = report else { return Ok(Ending::ProcessesEnded) };
             let need = self.show(&report);
@@ -105,7 +105,7 @@ impl<P: Fn(Option<Targets>) -> Result<Plan>> Top<P> {
                 continue;
             };
             let asked = Instant::now();
-            match controls::interruptibly(|| self.retarget(&mut feed, &need, &report)) {
+            match controls::interruptibly(|| self.retarget(&mut stream, &need, &report)) {
                 Err(error) if error.is::<Interrupted>() => {
                     return Ok(Ending::Requested(Request::Quit));
                 }
@@ -116,72 +116,72 @@ impl<P: Fn(Option<Targets>) -> Result<Plan>> Top<P> {
     }
 
     /// Those that stay lose no call.
-    fn retarget(&mut self, feed: &mut Feed, need: &Need, last: &Report) -> Result<()> {
-        let roster = self.roster.as_mut().expect("nothing else has needs");
+    fn retarget(&mut self, stream: &mut IntervalStream, need: &Need, last: &Report) -> Result<()> {
+        let program_set = self.program_set.as_mut().expect("nothing else has needs");
         let book = &mut |report| self.screen.update(|model| model.board.add_to_totals(&report));
         let running = last.blocks.iter().filter(|(_, block)| !block.is_idle());
         let running: BTreeSet<_> = running.map(|((slot, _), _)| *slot).collect();
-        let all_but = |feed: &Feed, kept: &BTreeSet<Slot>| {
-            feed.seats().map(|seat| seat.slot).filter(|slot| !kept.contains(slot)).collect()
+        let all_but = |stream: &IntervalStream, kept: &BTreeSet<Slot>| {
+            stream.handles().map(|handle| handle.slot).filter(|slot| !kept.contains(slot)).collect()
         };
         if matches!(need, Need::Upkeep) {
-            feed.remove(&all_but(feed, &running), book, &mut self.notes)?;
+            stream.remove(&all_but(stream, &running), book, &mut self.notes)?;
         }
-        let chosen = roster.choose(&self.screen.update(|model| model.board.costliest())).list;
-        let kept = chosen.iter().filter_map(|target| feed.slot_of(&target.code)).collect();
-        feed.remove(&all_but(feed, &kept), book, &mut self.notes)?;
-        feed.add(chosen, book, &mut self.notes)?;
-        self.seat(feed);
+        let chosen = program_set.choose(&self.screen.update(|model| model.board.costliest())).list;
+        let kept = chosen.iter().filter_map(|target| stream.slot_of(&target.code)).collect();
+        stream.remove(&all_but(stream, &kept), book, &mut self.notes)?;
+        stream.add(chosen, book, &mut self.notes)?;
+        self.handle(stream);
         Ok(())
     }
 
-    fn attach(&mut self) -> Result<Feed> {
+    fn attach(&mut self) -> Result<IntervalStream> {
         let costliest = self.screen.update(|model| {
             model.is_attaching = true;
             model.board.costliest()
         });
-        let chosen = self.roster.as_mut().map(|roster| roster.choose(&costliest));
+        let chosen = self.program_set.as_mut().map(|program_set| program_set.choose(&costliest));
         let mut plan = (self.plan)(chosen)?;
         plan.memory.take_if(|_| plan.targets.list.is_empty());
         let has_default_events = plan.fallback.is_some();
         let session = plan.attach(&mut self.notes)?;
         let selection = session.selection().clone();
-        let feed = Feed::start(session, self.interval, &mut self.notes)?;
+        let stream = IntervalStream::start(session, self.interval, &mut self.notes)?;
         self.screen.update(|model| model.board.set_events(selection, has_default_events));
-        self.seat(&feed);
-        Ok(feed)
+        self.handle(&stream);
+        Ok(stream)
     }
 
-    fn seat(&mut self, feed: &Feed) {
-        let standing = |seat: Seat| {
-            let skipped = seat.refusal.map(|reason| Standing::Skipped(reason.to_owned()));
-            (seat.target.label.clone(), skipped.unwrap_or(Standing::Watched(seat.slot)))
+    fn handle(&mut self, stream: &IntervalStream) {
+        let attach_state = |handle: TargetHandle| {
+            let skipped = handle.refusal.map(|reason| AttachState::Skipped(reason.to_owned()));
+            (handle.target.label.clone(), skipped.unwrap_or(AttachState::Watched(handle.slot)))
         };
-        let mut standings = feed.seats().map(standing).collect();
-        if let Some(roster) = &mut self.roster {
-            roster.seat(standings);
-            standings = roster.standings();
+        let mut attach_states = stream.handles().map(attach_state).collect();
+        if let Some(program_set) = &mut self.program_set {
+            program_set.handle(attach_states);
+            attach_states = program_set.attach_states();
         }
         self.screen.update(|model| {
             model.is_attaching = false;
-            model.set_targets(standings);
+            model.set_targets(attach_states);
             model.add_notes(self.notes.take_held());
         });
     }
 
-    /// Also says whether the roster needs other targets.
+    /// Also says whether the program set needs other targets.
     fn show(&mut self, report: &Report) -> Option<Need> {
-        let standings = self.roster.as_mut().map(|roster| {
-            roster.refresh();
-            roster.standings()
+        let attach_states = self.program_set.as_mut().map(|program_set| {
+            program_set.refresh();
+            program_set.attach_states()
         });
         self.screen.update(|model| {
-            if let Some(standings) = standings {
-                model.set_targets(standings);
+            if let Some(attach_states) = attach_states {
+                model.set_targets(attach_states);
             }
             model.board.add(report);
             model.add_notes(self.notes.take_held());
         });
-        self.roster.as_ref()?.need(report)
+        self.program_set.as_ref()?.need(report)
     }
 }

@@ -32,14 +32,14 @@ struct Shared {
 
 impl Screen {
     pub fn open(model: Model, requests: Requests) -> Result<Self> {
-        let (redraw, wishes) = mpsc::sync_channel(1);
+        let (redraw, request) = mpsc::sync_channel(1);
         let screen = Self(Shared { model: Arc::new(Mutex::new(model)), redraw });
         terminal::restore_on_panic();
         terminal::enter()?;
 
         let (painter, failure) = (screen.0.clone(), requests.clone());
         thread::Builder::new().spawn(move || {
-            painter.paint(&wishes).unwrap_or_else(|error| _ = failure.send(Err(error)));
+            painter.paint(&request).unwrap_or_else(|error| _ = failure.send(Err(error)));
         })?;
         let reader = screen.0.clone();
         thread::Builder::new().spawn(move || {
@@ -74,8 +74,8 @@ impl Shared {
         result
     }
 
-    fn paint(&self, wishes: &Receiver<()>) -> Result<()> {
-        wishes.iter().try_for_each(|()| {
+    fn paint(&self, request: &Receiver<()>) -> Result<()> {
+        request.iter().try_for_each(|()| {
             terminal::draw(|frame| {
                 let mut model = self.model();
                 model.size = frame.area().as_size();

@@ -10,7 +10,7 @@ fn code(words: &[u32]) -> Vec<u8> {
 }
 
 fn file(words: &[u32]) -> File {
-    File::new(Machine::Arm64, code(words))
+    File::new(Architecture::Arm64, code(words))
 }
 
 #[test]

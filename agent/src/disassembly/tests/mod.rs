@@ -10,7 +10,7 @@ const START: u64 = 0x1000;
 const SPACING: u64 = 0x1000;
 
 struct File {
-    machine: Machine,
+    architecture: Architecture,
     pieces: Vec<(Option<&'static str>, Vec<u8>)>,
     is_go: bool,
     /// A stub, and the function that it is for.
@@ -18,8 +18,8 @@ struct File {
 }
 
 impl File {
-    fn new(machine: Machine, code: Vec<u8>) -> Self {
-        Self { machine, pieces: vec![(Some("f"), code)], is_go: false, bound: None }
+    fn new(architecture: Architecture, code: Vec<u8>) -> Self {
+        Self { architecture, pieces: vec![(Some("f"), code)], is_go: false, bound: None }
     }
 
     fn with(mut self, name: Option<&'static str>, code: Vec<u8>) -> Self {
@@ -49,7 +49,7 @@ impl File {
     /// Of the calls of `target` in the first piece: where each returns to, and whether that is a join.
     fn return_sites(&self, target: u64) -> Vec<Option<(u64, bool)>> {
         let code = (Address(START), &*self.pieces[0].1);
-        let found = branches_to(self.machine, code, &[Address(target)].into());
+        let found = branches_to(self.architecture, code, &[Address(target)].into());
         let calls: Vec<_> = found.iter().filter(|it| it.is_call).map(|it| it.address).collect();
         let sites = return_sites(self, &calls).into_iter();
         sites.map(|site| site.map(|site| (site.spot.address.0, site.is_join))).collect()
@@ -69,8 +69,8 @@ impl File {
 }
 
 impl Text for File {
-    fn machine(&self) -> Machine {
-        self.machine
+    fn architecture(&self) -> Architecture {
+        self.architecture
     }
 
     fn extent(&self, address: Address) -> Option<Range<Address>> {
@@ -114,10 +114,10 @@ proptest::proptest! {
     fn any_bytes_give_sites_inside_the_file_or_a_reason(
         code in proptest::collection::vec(proptest::num::u8::ANY, 1..24),
     ) {
-        for (machine, ending) in
-            [(Machine::X86_64, &[0xc3][..]), (Machine::Arm64, &[0xc0, 0x03, 0x5f, 0xd6])]
+        for (architecture, ending) in
+            [(Architecture::X86_64, &[0xc3][..]), (Architecture::Arm64, &[0xc0, 0x03, 0x5f, 0xd6])]
         {
-            let file = File::new(machine, [&code, ending].concat());
+            let file = File::new(architecture, [&code, ending].concat());
             match survey(&file, Address(START)) {
                 Ok(survey) => assert!(survey.exits.iter().all(|&it| file.piece(it).is_some())),
                 Err(hazard) => assert!(!hazard.reason.is_empty()),

@@ -6,7 +6,7 @@ fn code(instructions: &[&str]) -> Vec<u8> {
 }
 
 fn file(instructions: &[&str]) -> File {
-    File::new(Machine::X86_64, code(instructions))
+    File::new(Architecture::X86_64, code(instructions))
 }
 
 #[test]
@@ -77,7 +77,7 @@ fn a_tail_jump_that_cannot_be_followed_is_the_exit_unless_it_is_conditional() {
 fn code_that_runs_off_its_end_is_followed() {
     let mut padded = code(&["31 c0"]); // xor %eax,%eax
     padded.resize(SPACING as usize, 0x90);
-    let file = File::new(Machine::X86_64, padded).with(Some("g"), code(&["c3"]));
+    let file = File::new(Architecture::X86_64, padded).with(Some("g"), code(&["c3"]));
     assert_eq!(file.exits(), [0x2000]);
 }
 

@@ -31,11 +31,11 @@ pub struct Comparison {
     pub most: Option<f64>,
     /// Nothing if it was not tried, or `stat` gave no such figure.
     pub measured: Option<f64>,
-    pub standing: Standing,
+    pub agreement: Agreement,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum Agreement {
     Passed,
     Failed,
     /// With the reason.
@@ -44,7 +44,7 @@ pub enum Standing {
 
 impl Comparison {
     pub fn has_failed(&self) -> bool {
-        self.standing == Standing::Failed
+        self.agreement == Agreement::Failed
     }
 }
 
@@ -173,10 +173,10 @@ fn comparison(
     bounds: &RangeInclusive<f64>,
     measured: Option<f64>,
 ) -> Comparison {
-    let standing = match needed {
-        Err(reason) => Standing::NotTried(reason.clone()),
-        Ok(()) if measured.is_some_and(|it| bounds.contains(&it)) => Standing::Passed,
-        Ok(()) => Standing::Failed,
+    let agreement = match needed {
+        Err(reason) => Agreement::NotTried(reason.clone()),
+        Ok(()) if measured.is_some_and(|it| bounds.contains(&it)) => Agreement::Passed,
+        Ok(()) => Agreement::Failed,
     };
     Comparison {
         workload,
@@ -184,6 +184,6 @@ fn comparison(
         least: *bounds.start(),
         most: Some(*bounds.end()).filter(|most| most.is_finite()),
         measured: measured.filter(|_| needed.is_ok()),
-        standing,
+        agreement,
     }
 }

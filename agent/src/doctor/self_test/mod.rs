@@ -8,7 +8,7 @@ mod tests;
 use std::num::NonZeroU64;
 
 use anyhow::Result;
-pub use judge::{Comparison, Standing};
+pub use judge::{Agreement, Comparison};
 use judge::{Conditions, Rows};
 use memory::Memory;
 

@@ -81,7 +81,8 @@ fn a_wrong_count_fails_and_so_does_a_missing_one() {
 fn what_cannot_be_tried_neither_passes_nor_fails() {
     let conditions = Conditions { instructions: Err(Id::Pmu), outgrows_caches: false, ..ALL };
     let comparisons = compare(&Rows::new(&rows(&[("dram", 100.0, 4095.0)])), conditions);
-    let untried: Vec<_> = comparisons.iter().filter(|it| it.standing != Standing::Passed).collect();
+    let untried: Vec<_> =
+        comparisons.iter().filter(|it| it.agreement != Agreement::Passed).collect();
     assert_eq!(untried.len(), 3 + 4);
     assert!(untried.iter().all(|it| !it.has_failed() && it.measured.is_none()));
 }

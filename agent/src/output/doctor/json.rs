@@ -6,7 +6,7 @@ use serde::Serialize;
 use crate::{
     doctor::{
         Check, Examination, Outcome, Verdict,
-        self_test::{Comparison, Results, Standing},
+        self_test::{Agreement, Comparison, Results},
     },
     output::inert,
 };
@@ -105,10 +105,10 @@ fn self_test(results: &Results) -> SelfTestObject<'_> {
 
 fn comparison(comparison: &Comparison) -> ComparisonObject<'_> {
     let &Comparison { workload, figure, least, most, measured, .. } = comparison;
-    let (status, reason) = match &comparison.standing {
-        Standing::Passed => (Status::Ok, None),
-        Standing::Failed => (Status::Failed, None),
-        Standing::NotTried(reason) => (Status::NotTried, Some(reason.as_str())),
+    let (status, reason) = match &comparison.agreement {
+        Agreement::Passed => (Status::Ok, None),
+        Agreement::Failed => (Status::Failed, None),
+        Agreement::NotTried(reason) => (Status::NotTried, Some(reason.as_str())),
     };
     ComparisonObject {
         workload: workload.to_string(),

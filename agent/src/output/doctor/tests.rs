@@ -2,7 +2,7 @@ use super::*;
 use crate::{
     doctor::{
         Check, Checks, Examination, Id, Outcome,
-        self_test::{Comparison, Results, Standing, Workload},
+        self_test::{Agreement, Comparison, Results, Workload},
     },
     perf::trial::MissingSpe,
 };
@@ -26,18 +26,18 @@ fn examination() -> Examination {
         ])
         .map(|(id, outcome, finding)| Check { id, outcome, finding: finding.into() });
     let comparisons = [
-        ("calls", 200.0, Some(200.0), Some(200.0), Standing::Passed),
-        ("instructions-per-call", 149_852.0, Some(150_152.0), Some(160_000.25), Standing::Failed),
-        ("cycles-per-load", 0.5, None, None, Standing::Failed),
-        ("l1-percent", 95.0, None, None, Standing::NotTried("needs spe".into())),
+        ("calls", 200.0, Some(200.0), Some(200.0), Agreement::Passed),
+        ("instructions-per-call", 149_852.0, Some(150_152.0), Some(160_000.25), Agreement::Failed),
+        ("cycles-per-load", 0.5, None, None, Agreement::Failed),
+        ("l1-percent", 95.0, None, None, Agreement::NotTried("needs spe".into())),
     ]
-    .map(|(figure, least, most, measured, standing)| Comparison {
+    .map(|(figure, least, most, measured, agreement)| Comparison {
         workload: Workload::L1Loop,
         figure,
         least,
         most,
         measured,
-        standing,
+        agreement,
     });
     Examination {
         kernel: "6.12.0".into(),

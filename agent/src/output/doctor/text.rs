@@ -7,7 +7,7 @@ use thousands::Separable;
 use crate::{
     doctor::{
         Check, Examination, Outcome,
-        self_test::{Comparison, Results, Standing},
+        self_test::{Agreement, Comparison, Results},
     },
     output::inert,
 };
@@ -69,7 +69,7 @@ fn results(out: &mut String, results: &Results) -> fmt::Result {
         results.comparisons.iter().filter(|it| wanted(it)).count()
     };
     let (passed, failed) =
-        (count(|it| it.standing == Standing::Passed), count(Comparison::has_failed));
+        (count(|it| it.agreement == Agreement::Passed), count(Comparison::has_failed));
     let untried = results.comparisons.len() - passed - failed;
     writeln!(out, "  {passed} passed, {failed} failed, {untried} not tried")
 }
@@ -83,10 +83,10 @@ fn comparison(out: &mut String, comparison: &Comparison) -> fmt::Result {
         Some(_) => number(least),
     };
     let measured = format!("{:>12}", measured.map_or_else(|| "none".to_owned(), number));
-    let (status, last) = match &comparison.standing {
-        Standing::Passed => (PASSED, measured),
-        Standing::Failed => (FAILED, measured),
-        Standing::NotTried(reason) => (NOT_TRIED, format!("    {reason}")),
+    let (status, last) = match &comparison.agreement {
+        Agreement::Passed => (PASSED, measured),
+        Agreement::Failed => (FAILED, measured),
+        Agreement::NotTried(reason) => (NOT_TRIED, format!("    {reason}")),
     };
     writeln!(out, "  {status:11}{:10}{figure:23}{expected:>20}{last}", workload.to_string())
 }

@@ -9,8 +9,8 @@ use super::{
     columns::{COLUMNS, Value},
 };
 use crate::{
-    datafile::Header,
     output::{inert, table},
+    perfdata::Header,
     replay::{Exporter, Row},
 };
 

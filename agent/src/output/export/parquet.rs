@@ -20,7 +20,7 @@ use super::{
     columns::{COLUMNS, Column, Value},
 };
 use crate::{
-    datafile::Header,
+    perfdata::Header,
     replay::{Exporter, Row},
 };
 

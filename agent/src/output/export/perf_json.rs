@@ -12,7 +12,7 @@ use serde_json::{
 
 use super::{Destination, IN_MEMORY};
 use crate::{
-    datafile::Header,
+    perfdata::Header,
     replay::{Code, Exporter, Row, What},
 };
 

@@ -13,7 +13,7 @@ use anyhow::{Context, Result, bail, ensure};
 use object::elf::ELFMAG;
 
 use super::metadata_of;
-use crate::{datafile::format::MAGIC, symbol::FileId};
+use crate::{perfdata::format::MAGIC, symbol::FileId};
 
 /// Disk images and padded SPE buffers start with zeros.
 const SAMPLE_SIZE: u64 = 4096;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{table::Table, timeline::Timeline};
 use crate::{
-    profile::{Counts, Latencies, Mix, SpeEvent, share},
+    profile::{Counts, Latencies, MemoryStats, SpeEvent, share},
     spe::Level,
 };
 
@@ -146,8 +146,8 @@ impl From<&Counts> for Usage {
     }
 }
 
-impl From<&Mix> for Usage {
-    fn from(mix: &Mix) -> Self {
+impl From<&MemoryStats> for Usage {
+    fn from(mix: &MemoryStats) -> Self {
         Self {
             samples: mix.all.records,
             loads: Level::ALL.map(|level| mix.at(level).all.operations),

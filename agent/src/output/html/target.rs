@@ -12,7 +12,7 @@ use crate::{
         rows::{self, MemoryView, Row},
     },
     profile::{
-        self, Block, Place, Scope,
+        self, Place, Scope, TargetStats,
         drill::{Breakdown, Key},
         share,
     },
@@ -35,7 +35,7 @@ pub fn per_call(row: &Row) -> Cell {
 pub struct Target<'a> {
     pub layout: &'a Layout,
     pub place: Place,
-    pub block: &'a Block,
+    pub block: &'a TargetStats,
 }
 
 impl Target<'_> {
@@ -177,7 +177,7 @@ impl Target<'_> {
 
 fn ranking(memory: &profile::Memory, key: Key, title: &str, noun: &'static str) -> Ranking {
     let ranked = memory.breakdowns.get(&key).map(Breakdown::ranked).unwrap_or_default();
-    let entry = |&(name, mix): &(&str, &profile::Mix)| {
+    let entry = |&(name, mix): &(&str, &profile::MemoryStats)| {
         let is_thin = mix.loads(|_| true).too_few_for_a_mean();
         let detail = if is_thin { "few samples" } else { "" }.to_owned();
         Entry { name: name.to_owned(), detail, weight: None, usage: mix.into() }

@@ -13,14 +13,14 @@ use crate::{
         histogram::HistogramView,
         rows::{self, MemoryView, Row},
     },
-    profile::{Block, Count, Scope, Status},
+    profile::{Count, Scope, Status, TargetStats},
     spe::Level,
 };
 
 pub struct Entry<'a> {
     pub sheet: &'a mut Sheet,
     pub selection: &'a Selection,
-    pub block: &'a Block,
+    pub block: &'a TargetStats,
     pub seconds: f64,
 }
 

@@ -2,7 +2,7 @@
 //! addresses. So namesakes share their series.
 
 use super::sheet::Text;
-use crate::target::{Home, Target};
+use crate::targets::{Target, TargetOwner};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Identity {
@@ -14,13 +14,13 @@ pub struct Identity {
 
 impl Identity {
     pub fn of(Target { label, code, .. }: &Target) -> Self {
-        let (kind, object) = match &label.home {
-            Home::Program(_) => {
+        let (kind, object) = match &label.owner {
+            TargetOwner::Program(_) => {
                 ("bpf", code.program().map_or("", |program| program.program_name()))
             }
-            Home::Kernel => ("kernel", "vmlinux"),
-            Home::Module(module) => ("kernel", &**module),
-            Home::File(file) => ("user", &**file),
+            TargetOwner::Kernel => ("kernel", "vmlinux"),
+            TargetOwner::Module(module) => ("kernel", &**module),
+            TargetOwner::File(file) => ("user", &**file),
         };
         Self { kind, object: Text::of(object), name: Text::of(label.shared_name()) }
     }

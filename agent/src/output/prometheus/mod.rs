@@ -19,7 +19,7 @@ use sheet::{Sheet, Text};
 use crate::{
     base::{Cpu, Slot},
     event::Selection,
-    profile::{Block, Report},
+    profile::{Report, TargetStats},
 };
 
 /// Targets, times CPUs if those are kept apart. Each has up to 200 series.
@@ -115,7 +115,7 @@ impl Metrics {
             self.agent.add(Metric::SpeCollisions, &[], sampling.collisions as f64);
             self.agent.add(Metric::SpeDamagedRecords, &[], sampling.damaged_records as f64);
         }
-        let mut sums = BTreeMap::<Place, Block>::new();
+        let mut sums = BTreeMap::<Place, TargetStats>::new();
         for ((slot, cpu), block) in report.blocks {
             // A session that fails while it adds a target has not introduced that.
             let Some(identity) = self.identities.get(&slot) else { continue };

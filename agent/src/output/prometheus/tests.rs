@@ -13,7 +13,7 @@ use crate::{
         tests::{CALLS, layout, memory, report},
     },
     profile::{Count, Coverage, Gathered, Status},
-    target::{Home, Label},
+    targets::{Label, TargetOwner},
 };
 
 fn identity(name: &str) -> Identity {
@@ -49,7 +49,7 @@ fn sample(metrics: &Metrics, name: &str, words: &str) -> Option<f64> {
     all.into_values().next()
 }
 
-fn first_block(report: &mut Report) -> &mut Block {
+fn first_block(report: &mut Report) -> &mut TargetStats {
     report.blocks.values_mut().next().unwrap()
 }
 
@@ -88,7 +88,7 @@ fn the_time_without_probes_is_in_neither_the_calls_nor_their_seconds() {
     let (mut metrics, mut interval) = (counting(&["xdp_lb", "bare"]), report(None));
     let coverage = Some(Coverage::new(Duration::from_millis(100), Duration::from_millis(900)));
     *first_block(&mut interval) =
-        Block { calls: 50, unseen_calls: 450, lost: 5, coverage, ..Block::default() };
+        TargetStats { calls: 50, unseen_calls: 450, lost: 5, coverage, ..TargetStats::default() };
     metrics.add(interval);
     let figures = ["calls_total", "lost_calls_total", "counted_seconds_total"]
         .map(|name| sample(&metrics, name, "xdp_lb"));
@@ -110,8 +110,11 @@ fn what_is_unknown_adds_to_neither_side_of_a_ratio() {
     let missed = Count::missed(CALLS, Status::empty()).finish(0.0, true);
     first_block(&mut unread).counts.insert(EventId(0), missed);
     let coverage = Some(Coverage::new(Duration::ZERO, Duration::from_secs(1)));
-    *first_block(&mut detached) =
-        Block { coverage, counts: [(EventId(0), Count::default())].into(), ..Block::default() };
+    *first_block(&mut detached) = TargetStats {
+        coverage,
+        counts: [(EventId(0), Count::default())].into(),
+        ..TargetStats::default()
+    };
     for interval in [known, unread, detached] {
         metrics.add(interval);
     }
@@ -147,7 +150,10 @@ fn namesakes_share_their_series_and_no_label_has_an_address() {
         ("main::{closure#0}", "main::{closure#0}"),
         ("memcpy@GLIBC_2.14", "memcpy@GLIBC_2.14"),
     ] {
-        assert_eq!(Label { name: name.to_owned(), home: Home::Kernel }.shared_name(), shared);
+        assert_eq!(
+            Label { name: name.to_owned(), owner: TargetOwner::Kernel }.shared_name(),
+            shared
+        );
     }
 }
 

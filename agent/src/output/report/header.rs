@@ -7,8 +7,8 @@ use serde::{Serialize, Serializer};
 use super::Report;
 use crate::{
     base::{CpuSet, EventIndex, Time},
-    datafile::Header,
     output::inert,
+    perfdata::Header,
 };
 
 #[derive(Clone, Serialize)]

@@ -9,8 +9,8 @@ use serde_json::json;
 use super::{Parts, Report, cachelines, header, lost, print_lines};
 use crate::{
     base::Time,
-    datafile::Header,
     output::{inert, write_whole},
+    perfdata::Header,
     profile::{Amount, Counts},
     replay::{Line, Value},
     spe::{Kind, Level},

@@ -4,8 +4,8 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::number::Number;
 use crate::{
-    datafile::Container,
     output::{cachelines, inert, log},
+    perfdata::Container,
     replay::{Gap, Outcome, Rank, Table},
 };
 

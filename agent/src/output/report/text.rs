@@ -11,8 +11,8 @@ use super::{
 };
 use crate::{
     base::EventIndex,
-    datafile::Header,
     output::{inert, write_whole},
+    perfdata::Header,
     profile::{Counts, SpeEvent},
     replay::{Gap, Line, Rank, SortKey, Table, Value},
     spe::{Kind, Level},

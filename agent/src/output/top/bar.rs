@@ -7,7 +7,7 @@ use ratatui::{
     text::Span,
 };
 
-use crate::{profile::Mix, spe::Level};
+use crate::{profile::MemoryStats, spe::Level};
 
 /// A level with this share gets a cell, since a few slow loads can be most of the cost.
 const VISIBLE_SHARE: f64 = 0.01;
@@ -30,7 +30,7 @@ pub fn glyphs(level: Level, cells: usize) -> Span<'static> {
 }
 
 /// Has a dash if no load was sampled.
-pub fn levels(mix: &Mix, cells: usize) -> Vec<Span<'static>> {
+pub fn levels(mix: &MemoryStats, cells: usize) -> Vec<Span<'static>> {
     let all = mix.loads(|_| true).all.operations;
     if all <= 0.0 {
         return vec![format!("{:cells$}", "-").into()];

@@ -8,7 +8,7 @@ use crate::{
     event::{Selection, Unit},
     output::text,
     profile::{Report, Status, share},
-    target::Label,
+    targets::Label,
 };
 
 const TREND_KEPT: usize = 60;
@@ -33,7 +33,7 @@ pub(super) struct Summary {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum AttachState {
     Watched(Slot),
     /// It is new, or there are more programs than a session takes.
     Waiting,
@@ -43,7 +43,7 @@ pub enum Standing {
 #[derive(Clone)]
 pub(super) struct Entry {
     pub label: Label,
-    pub standing: Standing,
+    pub attach_state: AttachState,
     /// The last interval in which its probes were attached at all.
     pub last: Option<Stretch>,
     pub totals: Option<Stretch>,
@@ -63,19 +63,19 @@ impl Board {
     }
 
     /// Gives those that had been measured, and are no longer there.
-    pub(super) fn set_targets(&mut self, targets: Vec<(Label, Standing)>) -> Vec<Label> {
+    pub(super) fn set_targets(&mut self, targets: Vec<(Label, AttachState)>) -> Vec<Label> {
         let mut old = VecDeque::from(mem::take(&mut self.entries));
-        for (label, standing) in targets {
+        for (label, attach_state) in targets {
             let known = old.iter().position(|entry| entry.label == label);
             let mut entry = known.and_then(|index| old.remove(index)).unwrap_or(Entry {
                 label,
-                standing: Standing::Waiting,
+                attach_state: AttachState::Waiting,
                 last: None,
                 totals: None,
                 trend: VecDeque::new(),
             });
-            entry.last.take_if(|_| !matches!(standing, Standing::Watched(_)));
-            self.entries.push(Entry { standing, ..entry });
+            entry.last.take_if(|_| !matches!(attach_state, AttachState::Watched(_)));
+            self.entries.push(Entry { attach_state, ..entry });
         }
         old.into_iter().filter(|entry| entry.totals.is_some()).map(|entry| entry.label).collect()
     }
@@ -124,7 +124,7 @@ impl Board {
     }
 }
 
-impl Standing {
+impl AttachState {
     pub(super) fn order(&self) -> u8 {
         match self {
             Self::Watched(_) => 0,
@@ -136,7 +136,7 @@ impl Standing {
 
 impl Entry {
     fn stretch_in(&self, report: &Report) -> Option<Stretch> {
-        let Standing::Watched(slot) = self.standing else { return None };
+        let AttachState::Watched(slot) = self.attach_state else { return None };
         Some(Stretch {
             block: report.blocks.get(&(slot, None))?.clone(),
             duration: report.duration,
@@ -161,10 +161,10 @@ impl Entry {
 
     /// Why it has no figures at all, if that is so.
     pub fn excuse(&self) -> Option<String> {
-        match &self.standing {
-            Standing::Watched(_) => None,
-            Standing::Waiting => Some("waiting for its turn".to_owned()),
-            Standing::Skipped(reason) => Some(format!("skipped: {reason}")),
+        match &self.attach_state {
+            AttachState::Watched(_) => None,
+            AttachState::Waiting => Some("waiting for its turn".to_owned()),
+            AttachState::Skipped(reason) => Some(format!("skipped: {reason}")),
         }
     }
 

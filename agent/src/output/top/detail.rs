@@ -12,9 +12,9 @@ use super::{
 use crate::{
     event::{EventId, Selected},
     output::{Notes, rows::MemoryView, text::percent},
-    profile::{Mix, Scope, drill::Breakdown, share},
+    profile::{MemoryStats, Scope, drill::Breakdown, share},
     spe::Level,
-    target::Label,
+    targets::Label,
 };
 
 const LABEL_WIDTH: usize = 18;
@@ -110,7 +110,7 @@ impl Model {
             ));
             line
         };
-        let row = |&(name, mix): &(&str, &Mix)| {
+        let row = |&(name, mix): &(&str, &MemoryStats)| {
             let is_firm = !mix.loads(Level::missed_l1).too_few_for_a_mean();
             let lost = share(mix.lost_cycles(), all);
             let lost = lost.map_or(Figure::Undefined, |lost| Figure::new(Some(lost), is_firm));
@@ -162,7 +162,7 @@ fn levels(totals: &Stretch, width: usize) -> Lines {
     lines
 }
 
-fn latency(mix: &Mix, levels: impl Fn(Level) -> bool) -> String {
+fn latency(mix: &MemoryStats, levels: impl Fn(Level) -> bool) -> String {
     let loads = mix.loads(levels);
     let mean = Figure::new(loads.mean_latency(), !loads.too_few_for_a_mean());
     if loads.all.records == 0 { Figure::Undefined } else { mean }.text(|mean| format!("{mean:.0}"))

@@ -8,13 +8,13 @@ use crate::{
         rows::{self, MemoryView, Row},
         text::small_number,
     },
-    profile::{Block, Count, Scope, Status, share},
+    profile::{Count, Scope, Status, TargetStats, share},
 };
 
 /// A target over some time.
 #[derive(Clone, Default)]
 pub struct Stretch {
-    pub block: Block,
+    pub block: TargetStats,
     pub duration: Duration,
 }
 
@@ -136,7 +136,7 @@ impl AddAssign for Stretch {
 }
 
 /// The share of a target's calls whose counters were read. Nothing without calls.
-pub fn observed(block: &Block) -> Option<f64> {
+pub fn observed(block: &TargetStats) -> Option<f64> {
     let counted = block.counts.values().filter_map(Count::observed).reduce(f64::max);
     (block.calls > 0 || block.was_detached()).then(|| counted.unwrap_or(1.0) * block.attached())
 }

@@ -14,13 +14,13 @@ mod view;
 
 use std::{cmp::Ordering, time::Duration};
 
-pub use board::Standing;
+pub use board::AttachState;
 use board::{Board, Entry};
 use columns::Column;
 pub use keys::Action;
 use ratatui::layout::Size;
 
-use crate::{profile::drill::Key, target::Label};
+use crate::{profile::drill::Key, targets::Label};
 
 /// What a target's loads are broken down by.
 pub const TABS: [Key; 3] = [Key::Sym, Key::Line, Key::Data];
@@ -80,7 +80,7 @@ impl Model {
         }
     }
 
-    pub fn set_targets(&mut self, targets: Vec<(Label, Standing)>) {
+    pub fn set_targets(&mut self, targets: Vec<(Label, AttachState)>) {
         let gone = self.board.set_targets(targets);
         self.add_notes(gone.iter().map(|label| format!("{label} was unloaded")));
     }
@@ -113,7 +113,9 @@ impl Model {
                 (Some(a), Some(b)) => directed(b.total_cmp(&a)),
                 (a, b) => b.is_some().cmp(&a.is_some()),
             };
-            by_figure(0).then(by_figure(1)).then(a.standing.order().cmp(&b.standing.order()))
+            by_figure(0)
+                .then(by_figure(1))
+                .then(a.attach_state.order().cmp(&b.attach_state.order()))
         });
         rows.into_iter().map(|(entry, _)| entry).collect()
     }

@@ -12,25 +12,25 @@ use ratatui::{
 use super::*;
 use crate::{
     base::{Cpu, CpuSet, ProgramId, Slot},
-    event::{Code, Event, EventId, Modifiers, Selection, Unit},
+    event::{Event, EventCode, EventId, Modifiers, Selection, Unit},
     profile::{
-        Bias, Block, Count, Coverage, Measured, Memory, Method, Mix, Report, Sampling,
-        drill::Breakdown,
+        Bias, Count, Coverage, Measured, Memory, MemoryStats, Method, Report, Sampling,
+        TargetStats, drill::Breakdown,
     },
     spe::Level::{Dram, L1, L2, Peer},
-    target::{BlindSpot, Home},
+    targets::{BlindSpot, TargetOwner},
 };
 
 const SECOND: Duration = Duration::from_secs(1);
-const HARDWARE: [(&str, Code); 2] =
-    [("cycles", Code::CYCLES), ("instructions", Code::INSTRUCTIONS)];
+const HARDWARE: [(&str, EventCode); 2] =
+    [("cycles", EventCode::CYCLES), ("instructions", EventCode::INSTRUCTIONS)];
 
 fn label(name: &str, id: u32) -> Label {
-    Label { name: name.to_owned(), home: Home::Program(ProgramId(id)) }
+    Label { name: name.to_owned(), owner: TargetOwner::Program(ProgramId(id)) }
 }
 
-fn selection(events: &[(&str, Code)]) -> Selection {
-    let event = |&(label, code): &(&str, Code)| Event {
+fn selection(events: &[(&str, EventCode)]) -> Selection {
+    let event = |&(label, code): &(&str, EventCode)| Event {
         label: label.to_owned(),
         kind: code.kind,
         config: [code.config, 0, 0, 0],
@@ -43,17 +43,18 @@ fn selection(events: &[(&str, Code)]) -> Selection {
     Selection { events: events.iter().map(event).collect(), ..Selection::default() }
 }
 
-fn watching(events: &[(&str, Code)], names: &[&str]) -> Model {
+fn watching(events: &[(&str, EventCode)], names: &[&str]) -> Model {
     let mut model = Model::new(Settings { interval: SECOND, budget: Some(0.01), has_colour: true });
     model.is_attaching = false;
     model.board.set_events(selection(events), true);
-    let watched = |(slot, name): (Slot, &&str)| (label(name, slot.0 + 1), Standing::Watched(slot));
+    let watched =
+        |(slot, name): (Slot, &&str)| (label(name, slot.0 + 1), AttachState::Watched(slot));
     model.set_targets(Slot::each(names).map(watched).collect());
     model
 }
 
 /// One call in `every` is measured.
-fn block(calls: u64, every: u64, per_call: &[u64]) -> Block {
+fn block(calls: u64, every: u64, per_call: &[u64]) -> TargetStats {
     let observed = calls / every;
     let count = |each: &u64| {
         let measured = Measured {
@@ -67,10 +68,10 @@ fn block(calls: u64, every: u64, per_call: &[u64]) -> Block {
         Count::measured(measured, Method { scale: true, raw: false }).finish(0.0, true)
     };
     let counts = (0..).map(EventId).zip(per_call.iter().map(count)).collect();
-    Block { calls, counts, ..Block::default() }
+    TargetStats { calls, counts, ..TargetStats::default() }
 }
 
-fn report(blocks: impl IntoIterator<Item = Block>) -> Report {
+fn report(blocks: impl IntoIterator<Item = TargetStats>) -> Report {
     let blocks = Slot::each(blocks).map(|(slot, block)| ((slot, None), block));
     let probe_time = [(Cpu(0), 8e6), (Cpu(1), 8e6)].into();
     Report { duration: SECOND, blocks: blocks.collect(), probe_time, ..Report::default() }
@@ -78,8 +79,8 @@ fn report(blocks: impl IntoIterator<Item = Block>) -> Report {
 
 /// The look-up makes 4% of the loads, and loses 12,000 of the 13,200 cycles.
 fn memory() -> Memory {
-    let own = Mix::of_loads(&[(L1, 860, 4), (L2, 100, 12)]);
-    let (lookup, mut total) = (Mix::of_loads(&[(Dram, 40, 300)]), own);
+    let own = MemoryStats::of_loads(&[(L1, 860, 4), (L2, 100, 12)]);
+    let (lookup, mut total) = (MemoryStats::of_loads(&[(Dram, 40, 300)]), own);
     total += lookup;
     let mut memory = Memory::of_mixes(&own, &total);
     let names = [
@@ -100,19 +101,19 @@ fn memory() -> Memory {
 fn busy_host() -> Model {
     let names = ["idle", "tail", "count_packets_of_each_tenant", "audit", "xdp_lb"];
     let mut model = watching(&HARDWARE, &names);
-    let known = model.board.entries.iter().map(|it| (it.label.clone(), it.standing.clone()));
+    let known = model.board.entries.iter().map(|it| (it.label.clone(), it.attach_state.clone()));
     let others = [
-        (label("sd_devices", 8), Standing::Skipped(BlindSpot::NoBtf.to_string())),
-        (label("newcomer", 9), Standing::Waiting),
+        (label("sd_devices", 8), AttachState::Skipped(BlindSpot::NoBtf.to_string())),
+        (label("newcomer", 9), AttachState::Waiting),
     ];
     model.set_targets(others.into_iter().chain(known).collect());
     model.add_notes(["while it is probed, a program cannot be extended with freplace".to_owned()]);
     for load in [0, 1, 2, 4, 7, 5] {
-        let with = |memory, block| Block { memory: Some(memory), ..block };
-        let few = Mix::of_loads(&[(L1, 3, 4), (Peer, 1, 140)]);
+        let with = |memory, block| TargetStats { memory: Some(memory), ..block };
+        let few = MemoryStats::of_loads(&[(L1, 3, 4), (Peer, 1, 140)]);
         let blocks = [
             with(Memory::default(), block(0, 1, &[0, 0])),
-            Block { blind_spot: Some(BlindSpot::TailCalled), ..block(0, 1, &[0, 0]) },
+            TargetStats { blind_spot: Some(BlindSpot::TailCalled), ..block(0, 1, &[0, 0]) },
             with(Memory::of_mixes(&few, &few), block(200_000, 8, &[50, 90])),
             with(Memory::default(), block(3, 1, &[91_000, 40_000])),
             with(memory(), block(load * 10_000, 1, &[800, 400])),
@@ -178,7 +179,7 @@ fn one_target() {
 
 #[test]
 fn a_host_without_pmu_and_spe() {
-    let mut model = watching(&[("cpu-clock", Code::CPU_CLOCK)], &["xdp_lb"]);
+    let mut model = watching(&[("cpu-clock", EventCode::CPU_CLOCK)], &["xdp_lb"]);
     model.add_notes(["no memory levels: this host has no SPE".to_owned()]);
     let mut shown = screens(&mut model, &[(80, 10)]);
     model.board.add(&report([block(100_000, 1, &[250])]));
@@ -247,7 +248,9 @@ fn a_detached_target_keeps_its_rank_as_an_estimate() {
     let mut model = watching(&HARDWARE, &["cheap", "dear"]);
     model.board.add(&report([1, 900].map(|calls| block(calls, 1, &[10, 10]))));
     let coverage = Some(Coverage::new(Duration::ZERO, SECOND));
-    model.board.add(&report([0, 0].map(|calls| Block { coverage, ..block(calls, 1, &[0, 0]) })));
+    model
+        .board
+        .add(&report([0, 0].map(|calls| TargetStats { coverage, ..block(calls, 1, &[0, 0]) })));
     let row = row_at_cursor(&mut model);
     assert!(
         row.starts_with("dear") && row.contains("~900.0") && row.contains("█? detached"),
@@ -258,7 +261,8 @@ fn a_detached_target_keeps_its_rank_as_an_estimate() {
 
 #[test]
 fn the_cost_on_a_hybrid_cpu_is_that_of_both_kinds_of_core() {
-    let mut events = selection(&[("big/cycles/", Code::CYCLES), ("little/cycles/", Code::CYCLES)]);
+    let mut events =
+        selection(&[("big/cycles/", EventCode::CYCLES), ("little/cycles/", EventCode::CYCLES)]);
     events.events[1].cpus = [Cpu(1)].into_iter().collect();
     let stretch = figures::Stretch { block: block(10, 1, &[300, 50]), duration: 2 * SECOND };
     assert_eq!(stretch.cost(&events), figures::Figure::Exact(1750.0));

@@ -8,7 +8,7 @@ use ratatui::{
     widgets::Widget,
 };
 
-use super::{Model, Page, Standing, bar, board::Summary, cells};
+use super::{AttachState, Model, Page, bar, board::Summary, cells};
 use crate::{output::text::percent, profile::Scope, spe::Level};
 
 /// Lower screens have only the page.
@@ -25,10 +25,10 @@ impl Widget for &Model {
         page.drain(..self.scroll.min(page.len().saturating_sub(height)));
         page.resize(height, Line::default());
         if area.height >= LOWEST_WITH_ALL {
-            page.splice(..0, [self.census(), self.cost(), self.legend()]);
+            page.splice(..0, [self.kind_counts(), self.cost(), self.legend()]);
             page.push(cells::left(&self.remark().unwrap_or_default(), width).into());
         } else if area.height >= LOWEST_WITH_HELP {
-            page.insert(0, self.census());
+            page.insert(0, self.kind_counts());
         }
         page.push(cells::left(&self.help(width), width).reversed().into());
         for (line, row) in page.iter().zip(area.rows()) {
@@ -73,13 +73,13 @@ impl Model {
         }
     }
 
-    fn census(&self) -> Line<'static> {
+    fn kind_counts(&self) -> Line<'static> {
         let entries = &self.shown().entries;
-        let count = |like: &Standing| {
-            entries.iter().filter(|entry| entry.standing.order() == like.order()).count()
+        let count = |like: &AttachState| {
+            entries.iter().filter(|entry| entry.attach_state.order() == like.order()).count()
         };
         let (waiting, skipped) =
-            (count(&Standing::Waiting), count(&Standing::Skipped(String::new())));
+            (count(&AttachState::Waiting), count(&AttachState::Skipped(String::new())));
         let mut parts = vec![format!("{} watched", entries.len() - waiting - skipped)];
         parts.extend((waiting > 0).then(|| format!("{waiting} waiting")));
         parts.extend((skipped > 0).then(|| format!("{skipped} skipped")));

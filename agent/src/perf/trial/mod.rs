@@ -14,7 +14,7 @@ use super::{Counters, SpeCpus, SpeOptions, SpeRings, USUAL_BUDGET, pair_clocks};
 use crate::{
     base::{Cpu, CpuSet},
     event::Event,
-    profile::Turn,
+    profile::MuxGroup,
 };
 
 const RECORDS_WANTED: u64 = 100;
@@ -51,7 +51,7 @@ pub fn count(events: &[Event], cpus: &CpuSet, here: Cpu) -> Result<Counted> {
     if counters.places(here).mask(|_| true) == 0 {
         return Ok(Counted::Unsupported);
     }
-    counters.take_turn(Turn(0))?;
+    counters.take_turn(MuxGroup(0))?;
     let sum = || anyhow::Ok(counters.read(here)?.iter().flatten().map(|it| it.count).sum::<u64>());
     let before = sum()?;
     work();

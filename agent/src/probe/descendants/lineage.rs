@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use crate::{
     base::{Monotonic, Process, Thread},
-    datafile::{Sideband, Task},
+    perfdata::{Sideband, Task},
 };
 
 /// The tasks that can swap events with each other, named for the birth of the first.
@@ -74,11 +74,9 @@ impl Lineage {
         let processes = &self.processes;
         self.exposed.retain(|process| processes.get(process).is_some_and(|it| it.is_exposed(time)));
         match *record {
-            Sideband::Forked { parent, child, .. } => {
-                Vec::from_iter(self.fork(time, parent, child))
-            }
-            Sideband::Exited(task) => self.exit(task),
-            Sideband::Named { task, by_exec: true, .. } => Vec::from_iter(self.exec(task)),
+            Sideband::Fork { parent, child, .. } => Vec::from_iter(self.fork(time, parent, child)),
+            Sideband::Exit(task) => self.exit(task),
+            Sideband::Comm { task, by_exec: true, .. } => Vec::from_iter(self.exec(task)),
             _ => Vec::new(),
         }
     }
@@ -153,11 +151,11 @@ mod tests {
     }
 
     fn fork(lineage: &mut Lineage, time: u64, parent: Task, child: Task) -> Vec<News> {
-        lineage.advance(Monotonic(time), &Sideband::Forked { parent, child, inherits: true })
+        lineage.advance(Monotonic(time), &Sideband::Fork { parent, child, inherits: true })
     }
 
     fn exit(lineage: &mut Lineage, time: u64, task: Task) -> Vec<News> {
-        lineage.advance(Monotonic(time), &Sideband::Exited(task))
+        lineage.advance(Monotonic(time), &Sideband::Exit(task))
     }
 
     /// The agent is process 1, and its command is process 2, which it anchors at time 20.
@@ -208,7 +206,7 @@ mod tests {
 
     #[test]
     fn a_thread_that_calls_exec_takes_the_first_ones_place() {
-        let exec = Sideband::Named { task: task(2, 2), name: [].into(), by_exec: true };
+        let exec = Sideband::Comm { task: task(2, 2), name: [].into(), by_exec: true };
         let mut lineage = started();
         fork(&mut lineage, 30, task(2, 2), task(2, 5));
         assert_eq!(exit(&mut lineage, 31, task(2, 2)), [News::Outlived(task(2, 5))]);

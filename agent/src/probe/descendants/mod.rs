@@ -17,8 +17,8 @@ use lineage::{Lineage, News};
 use super::listener::Listener;
 use crate::{
     base::{Cpu, CpuSet, Monotonic, Process, Thread},
-    datafile::Task,
-    perf::{self, Breakpoint, Heirs, SidebandRings, Stamped, Subjects, UprobeEvent},
+    perf::{self, Heirs, ProbeEvent, SidebandRings, Stamped, Subjects, UprobeEvent},
+    perfdata::Task,
     sys::{open_files, sched},
 };
 
@@ -47,8 +47,8 @@ struct State {
 #[derive(Default)]
 struct Opened {
     events: Vec<UprobeEvent>,
-    inherited: Vec<Breakpoint>,
-    anchors: BTreeMap<Process, Vec<Breakpoint>>,
+    inherited: Vec<ProbeEvent>,
+    anchors: BTreeMap<Process, Vec<ProbeEvent>>,
 }
 
 impl Descendants {
@@ -207,8 +207,8 @@ impl State {
     fn open(
         &mut self,
         thread: Thread,
-        open: impl Fn(&UprobeEvent) -> Result<Breakpoint>,
-    ) -> Vec<Breakpoint> {
+        open: impl Fn(&UprobeEvent) -> Result<ProbeEvent>,
+    ) -> Vec<ProbeEvent> {
         let opened = self.opened.events.iter().map(open).collect::<Result<Vec<_>>>();
         self.has_gap |= opened.is_err() && thread.is_running();
         opened.unwrap_or_default()

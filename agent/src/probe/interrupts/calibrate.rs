@@ -67,7 +67,7 @@ impl InterruptProbes {
         in_user_mode: bool,
     ) -> Result<Vec<f64>> {
         let enclose = |role| {
-            bench.meter.threads().map_or(Ok(()), |it| it.enclose(calibrator.outer_slot(), role))
+            bench.probe_set.threads().map_or(Ok(()), |it| it.enclose(calibrator.outer_slot(), role))
         };
         let spin = || {
             if in_user_mode {
@@ -105,13 +105,15 @@ impl InterruptProbes {
             let each = Spread::of(slopes.collect())?;
             Some(each.median).filter(|&median| median > each.width)
         };
-        Ok((0..bench.meter.counters.width()).map(|place| outside(place).unwrap_or(0.0)).collect())
+        Ok((0..bench.probe_set.counters.width())
+            .map(|place| outside(place).unwrap_or(0.0))
+            .collect())
     }
 }
 
 /// Has the bench's CPU measure all of its interrupts.
 fn tune(bench: Bench<'_>, counters: u32, is_timed: bool) -> Result<()> {
-    bench.meter.maps.tune_interrupts(|cpu| InterruptTuning {
+    bench.probe_set.maps.tune_interrupts(|cpu| InterruptTuning {
         counters,
         measures_all: (cpu == bench.cpu).into(),
         is_timed: is_timed.into(),
@@ -124,7 +126,7 @@ fn observe(
     bench: Bench<'_>,
     work: impl FnOnce() -> Result<()>,
 ) -> Result<(Seen, Vec<Option<f64>>)> {
-    let (maps, width) = (&bench.meter.maps, bench.meter.counters.width());
+    let (maps, width) = (&bench.probe_set.maps, bench.probe_set.counters.width());
     let position = maps.position_of(bench.cpu).context("a CPU has no totals")?;
     let mut states = None;
     let around = bench.around(|| {

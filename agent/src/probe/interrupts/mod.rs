@@ -11,8 +11,8 @@ use agent_common::interrupts::Kind;
 use anyhow::Result;
 use nix::errno::Errno;
 
-use super::{Meter, Refusal};
-use crate::{sys::bpf, target::Preemption};
+use super::{ProbeSet, Refusal};
+use crate::{sys::bpf, targets::Preemption};
 
 /// Each has two tracepoints, whose names end in `_entry` and `_exit`.
 const SOFT: &str = "softirq";
@@ -37,18 +37,18 @@ pub struct InterruptProbes {
 }
 
 impl InterruptProbes {
-    pub fn load(meter: &Meter, counters: u32) -> Result<Self> {
+    pub fn load(probe_set: &ProbeSet, counters: u32) -> Result<Self> {
         let pair = |kind| {
-            let load = |edge| meter.load_shared(&format!("spe_{kind}_{edge}"));
+            let load = |edge| probe_set.load_shared(&format!("spe_{kind}_{edge}"));
             anyhow::Ok([load("begin")?, load("end")?])
         };
         Ok(Self { programs: [pair("soft")?, pair("hard")?], links: Vec::new(), counters })
     }
 
-    pub fn attach(&mut self, meter: &Meter) -> Result<()> {
+    pub fn attach(&mut self, probe_set: &ProbeSet) -> Result<()> {
         self.detach();
         // The end of an interrupt may have been missed.
-        meter.maps.interrupts.write(0, &[])?;
+        probe_set.maps.interrupts.write(0, &[])?;
         // A real-time kernel's soft interrupts are scheduled like threads.
         let soft = (Preemption::of_host() < Preemption::Softirqs).then_some((Kind::Soft, SOFT));
         let vectors = X86_VECTORS.into_iter().filter(|_| cfg!(target_arch = "x86_64"));

@@ -13,7 +13,7 @@ use place::Place;
 
 use crate::{
     base::{ProgramId, Slot},
-    target::{Code, Program},
+    targets::{Program, TargetKind},
 };
 
 #[derive(Default)]
@@ -37,7 +37,7 @@ impl OtherProbes {
     /// Names the programs that are now on each target. A target without any has no entry.
     pub fn scan<'a>(
         &mut self,
-        targets: impl Iterator<Item = (Slot, &'a Code)>,
+        targets: impl Iterator<Item = (Slot, &'a TargetKind)>,
     ) -> Result<BTreeMap<Slot, Vec<String>>> {
         let places: Vec<_> = targets.map(|(slot, code)| (slot, Place::of(code))).collect();
         if places != self.places {

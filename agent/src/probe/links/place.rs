@@ -12,7 +12,7 @@ use libbpf_rs::query::{LinkTypeInfo, PerfEventLinkInfo, PerfEventType};
 use crate::{
     base::Address,
     symbol::{FileId, without_deleted_mark},
-    target::{Code, KernelFunction, Program, UserFunction},
+    targets::{KernelFunction, Program, TargetKind, UserFunction},
 };
 
 /// A target's code, in the terms in which the kernel describes links.
@@ -41,15 +41,15 @@ pub struct Typed {
 }
 
 impl Place {
-    pub fn of(code: &Code) -> Self {
+    pub fn of(code: &TargetKind) -> Self {
         match code {
-            Code::Program(program) => Self::Program(Typed::in_program(program)),
-            Code::Kernel(function) => Self::Kernel {
+            TargetKind::Program(program) => Self::Program(Typed::in_program(program)),
+            TargetKind::Kernel(function) => Self::Kernel {
                 typed: Typed::in_kernel(function),
                 code: code.own(),
                 name: function.name.clone(),
             },
-            Code::User(function) => Self::in_file(function),
+            TargetKind::User(function) => Self::in_file(function),
         }
     }
 

@@ -17,14 +17,14 @@ use libbpf_rs::{
 use super::memory;
 use crate::{
     base::Process,
-    perf::Breakpoint,
+    perf::ProbeEvent,
     probe::{Hook, Probes, Refusal, Tracing, object::Linked, peek::member_of},
     symbol::Binary,
     sys::{
         bpf::{self, Purpose, Traced},
         lease, page_size,
     },
-    target::Preemption,
+    targets::Preemption,
 };
 
 pub type Query = Array<MapData, InodeQuery>;
@@ -40,7 +40,7 @@ pub fn attach(object: &Linked, query: &mut Query, binary: &Binary) -> Result<Pro
 
     let add_kprobe = |probes: &mut Probes, function, program| {
         let program = load(&format!("{program}_kprobe"), Purpose::Breakpoint)?;
-        probes.link(&program, Breakpoint::kprobe_named(function)?, 0)
+        probes.link(&program, ProbeEvent::kprobe_named(function)?, 0)
     };
     let add = |probes: &mut Probes, function, program| {
         if probes.hook == Hook::Kprobe {

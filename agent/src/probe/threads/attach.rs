@@ -5,16 +5,16 @@ use std::os::fd::OwnedFd;
 use agent_common::threads::{Role, Site};
 use anyhow::{Context, Result};
 
-use super::{Point, Reach, Threads, uprobes::Uprobes};
+use super::{Point, Reach, ThreadBackend, uprobes::Uprobes};
 use crate::{
     base::Slot,
-    perf::Breakpoint,
+    perf::ProbeEvent,
     probe::{Hook, Probes, Refusal},
     sys::bpf::{BtfFunction, Purpose, Traced},
-    target::{KernelFunction, Program},
+    targets::{KernelFunction, Program},
 };
 
-impl Threads {
+impl ThreadBackend {
     pub fn on_program(&self, program: &Program, slot: Slot) -> Result<Probes> {
         self.trampoline(Traced::of_program(program)?, slot, Hook::Program, Some(program))
     }
@@ -35,9 +35,9 @@ impl Threads {
         let load = |name| Refusal::of("load", self.load(name, Purpose::Breakpoint), None);
         let (entry, exit) = (load("spe_kprobe")?, load("spe_kretprobe")?);
         // The kprobe that is set last runs first, and that of a return probe hides the caller.
-        let on_return = self.by_caller.then(|| Breakpoint::kretprobe(function)).transpose()?;
-        probes.link(&entry, Breakpoint::kprobe(function)?, site.cookie())?;
-        let on_return = on_return.map_or_else(|| Breakpoint::kretprobe(function), Ok)?;
+        let on_return = self.by_caller.then(|| ProbeEvent::kretprobe(function)).transpose()?;
+        probes.link(&entry, ProbeEvent::kprobe(function)?, site.cookie())?;
+        let on_return = on_return.map_or_else(|| ProbeEvent::kretprobe(function), Ok)?;
         probes.is_limited = on_return.is_limited();
         probes.link(&exit, on_return, site.cookie())?;
         probes.programs = Some([entry, exit]);

@@ -6,7 +6,7 @@ use agent_common::threads::{Gate, TaskId};
 use anyhow::{Context, Result};
 use aya::maps::{Array, CgroupArray, HashMap, MapData};
 
-use crate::{base::Slot, probe::object::Unlinked, target::Filter};
+use crate::{base::Slot, probe::object::Unlinked, targets::Filter};
 
 /// How many threads a command and its descendants can have at once.
 const COMMAND_THREADS: u32 = 32_768;

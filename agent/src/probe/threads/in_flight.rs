@@ -5,14 +5,14 @@ use std::os::fd::AsFd;
 use agent_common::threads::{CallId, OpenCall, Records, Sighting, open_calls};
 use anyhow::Result;
 
-use super::Threads;
+use super::ThreadBackend;
 use crate::{
     base::{Cpu, CpuSet, Thread},
     perf,
     sys::bpf,
 };
 
-impl Threads {
+impl ThreadBackend {
     /// Interrupts each CPU on which a thread is inside a target.
     pub fn open_calls(&self) -> Result<Vec<OpenCall>> {
         let taken: Vec<_> = self.stacks.taken().map(|(id, _)| id).collect();

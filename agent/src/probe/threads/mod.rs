@@ -43,7 +43,7 @@ use super::{
 use crate::{
     base::{Address, Process, Slot},
     sys::bpf::{self, Purpose, Runs},
-    target::Filter,
+    targets::Filter,
 };
 
 const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
@@ -61,7 +61,7 @@ pub struct ThreadPlan<'a> {
     pub uprobes: UprobePlan,
 }
 
-pub struct Threads {
+pub struct ThreadBackend {
     pub gates: Gates,
     pub log: Option<ProbeLog>,
     /// For whoever reads them to take.
@@ -85,7 +85,7 @@ pub struct Threads {
     sighter: OnceLock<Result<OwnedFd, Errno>>,
 }
 
-impl Threads {
+impl ThreadBackend {
     /// Calls are right only after [`Self::follow_switches`].
     pub(super) fn new(
         mut object: Unlinked,
@@ -295,8 +295,8 @@ impl Threads {
 
     /// Where the code of the shared programs is.
     pub fn code(&self) -> Result<Vec<Range<Address>>> {
-        let followers = self.kin.iter().map(|(program, _)| program).chain([&self.switch.0]);
-        code_of(self.uprobes.iter().map(Uprobes::program).chain(followers))
+        let reload_trackers = self.kin.iter().map(|(program, _)| program).chain([&self.switch.0]);
+        code_of(self.uprobes.iter().map(Uprobes::program).chain(reload_trackers))
     }
 
     fn index_of(&self, hook: Hook) -> u8 {

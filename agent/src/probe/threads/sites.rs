@@ -14,7 +14,7 @@ use crate::{
     base::{Address, Slot},
     probe::Hook,
     symbol::{Binary, RealInode},
-    target::{Exits, ExtraProbe, UserFunction},
+    targets::{Exits, ExtraProbe, UserFunction},
 };
 
 /// One uprobe.

@@ -20,13 +20,13 @@ use anyhow::Result;
 use nix::errno::Errno;
 
 use super::{
-    Threads,
+    ThreadBackend,
     cookies::{Cookies, Rows},
     sites::{self, Point},
 };
 use crate::{
     base::{Process, Thread},
-    perf::{Breakpoint, Heirs, UprobeEvent},
+    perf::{Heirs, ProbeEvent, UprobeEvent},
     probe::{Descendants, Probes, Refusal, object::Unlinked},
     sys::{
         bpf::{Purpose, UprobeSet},
@@ -108,7 +108,7 @@ impl Uprobes {
     /// The kernel closes one event at a time.
     const MOST_SETS_IN_TRACEFS: usize = 8;
 
-    pub fn load(threads: &Threads, plan: UprobePlan, cookies: Cookies) -> Result<Self> {
+    pub fn load(threads: &ThreadBackend, plan: UprobePlan, cookies: Cookies) -> Result<Self> {
         let for_sets = plan.is_for_all.then(|| threads.load("spe_uprobe", Purpose::UprobeSet));
         if let Some(program) = for_sets.and_then(Result::ok).filter(sets_work) {
             return Ok(Self { program, way: Way::Sets, is_for_all: true });
@@ -227,7 +227,7 @@ impl Uprobes {
 
 /// One thread's event sets the breakpoints for all. The others get one so that calibration is right
 /// about their context switches too, and any that gets none is still counted.
-fn open_in_siblings(event: &UprobeEvent, anchors: &[Thread]) -> Vec<Breakpoint> {
+fn open_in_siblings(event: &UprobeEvent, anchors: &[Thread]) -> Vec<ProbeEvent> {
     let threads = anchors.iter().filter_map(|anchor| Process(anchor.0).threads().ok()).flatten();
     let siblings: Vec<_> = threads.filter(|thread| !anchors.contains(thread)).collect();
     let room = open_files::count()
@@ -240,8 +240,8 @@ fn is_return(point: &Point<'_>) -> bool {
     point.role.contains(Role::RETURNED)
 }
 
-fn single(point: &Point<'_>, thread: Option<Thread>) -> Result<Breakpoint> {
-    Breakpoint::uprobe(&point.binary.probe_path(), point.offset, thread, is_return(point))
+fn single(point: &Point<'_>, thread: Option<Thread>) -> Result<ProbeEvent> {
+    ProbeEvent::uprobe(&point.binary.probe_path(), point.offset, thread, is_return(point))
 }
 
 /// Gives each event with its link's cookie, and the rows that they use.

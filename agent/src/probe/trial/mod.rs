@@ -8,16 +8,16 @@ use agent_common::{Features, Skips};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{
-    Bench, Calibrator, Hook, Meter, Moves, Reach, Sizes, Subject, ThreadPlan, Threads, UprobePlan,
-    idle, on_one_of, peek::Peek, points,
+    Bench, Calibrator, Hook, Moves, ProbeSet, Reach, Sizes, Subject, ThreadBackend, ThreadPlan,
+    UprobePlan, idle, on_one_of, peek::Peek, points,
 };
 use crate::{
     base::{Address, Cpu, Slot},
     event::Event,
     perf::{Counters, Sharing},
-    profile::{Change, Class, Ledger, Turn},
+    profile::{Change, Class, Ledger, MuxGroup},
     sys::Topology,
-    target::Filter,
+    targets::Filter,
 };
 
 /// How often each hook's target is called.
@@ -30,7 +30,7 @@ const FUNCTION_HOOKS: [Hook; 4] =
 
 /// The probes of one accounting, with one event to read.
 pub struct Trial<'a> {
-    meter: Meter,
+    probe_set: ProbeSet,
     topology: &'a Topology,
 }
 
@@ -50,30 +50,31 @@ impl<'a> Trial<'a> {
     pub fn by_cpu(event: &Event, topology: &'a Topology) -> Result<Self> {
         let counters = Counters::taking_turns(std::slice::from_ref(event), &topology.online)?;
         let sizes = sizes(&counters, topology);
-        Self::start(Meter::by_cpu(counters, &sizes)?.0, topology)
+        Self::start(ProbeSet::by_cpu(counters, &sizes)?.0, topology)
     }
 
     /// With all of the scheduler's tracepoints attached, as for a command.
     pub fn by_thread(event: &Event, topology: &'a Topology) -> Result<Self> {
         let filter = Filter::parse(&[], &[], &[], true)?;
-        let mut meter = thread_meter(event, topology, Sharing::Pinned, &FUNCTION_HOOKS, &filter)?;
-        meter.threads_mut().context("calls are not accounted by thread")?.follow_switches()?;
-        Self::start(meter, topology)
+        let mut probe_set =
+            thread_probe_set(event, topology, Sharing::Pinned, &FUNCTION_HOOKS, &filter)?;
+        probe_set.threads_mut().context("calls are not accounted by thread")?.follow_switches()?;
+        Self::start(probe_set, topology)
     }
 
-    fn start(meter: Meter, topology: &'a Topology) -> Result<Self> {
-        meter.take_turn(Turn(0), |cpu| {
+    fn start(probe_set: ProbeSet, topology: &'a Topology) -> Result<Self> {
+        probe_set.take_turn(MuxGroup(0), |cpu| {
             let class = (topology.online.contains(cpu))
-                .then(|| Class::new(topology.online.clone(), meter.counters.places(cpu)));
-            class.map(|class| class.tuning(None, Turn(0), &[])).unwrap_or_default()
+                .then(|| Class::new(topology.online.clone(), probe_set.counters.places(cpu)));
+            class.map(|class| class.tuning(None, MuxGroup(0), &[])).unwrap_or_default()
         })?;
-        Ok(Self { meter, topology })
+        Ok(Self { probe_set, topology })
     }
 
     /// Fails unless the probe sees this thread go to sleep.
     pub fn see_switch(&self) -> Result<()> {
         const NAPS: usize = 100;
-        let threads = self.meter.threads().context("calls are not accounted by thread")?;
+        let threads = self.probe_set.threads().context("calls are not accounted by thread")?;
         let seen = || anyhow::Ok(threads.switches()?.iter().map(|cpu| cpu.all).sum::<u64>());
         let before = seen()?;
         for _ in 0..NAPS {
@@ -89,29 +90,31 @@ impl<'a> Trial<'a> {
     pub fn missed_switches(&self) -> Result<(u64, u64)> {
         const NAPS: usize = 500;
         (0..NAPS).for_each(|_| thread::sleep(Duration::from_micros(20)));
-        let cpus = self.meter.threads().context("calls are not accounted by thread")?.switches()?;
+        let cpus =
+            self.probe_set.threads().context("calls are not accounted by thread")?.switches()?;
         Ok((cpus.iter().map(|cpu| cpu.missed).sum(), cpus.iter().map(|cpu| cpu.all).sum()))
     }
 
     /// Fails unless the hook counts exactly the calls that are made.
     pub fn hook(&self, hook: Hook, calibrator: &Calibrator) -> Result<Hooked> {
-        let subject = calibrator.subject(hook, &self.meter)?;
+        let subject = calibrator.subject(hook, &self.probe_set)?;
         on_one_of(&self.topology.online, |cpu| self.call(&subject, cpu))?
             .context("the agent may run on no CPU that is online")
     }
 
     fn call(&self, subject: &Subject, cpu: Cpu) -> Result<Hooked> {
-        let meter = &self.meter;
-        let probes = subject.attach(meter)?;
-        let (mut ledger, mut change) = (Ledger::new(meter.layout, false), Change::default());
+        let probe_set = &self.probe_set;
+        let probes = subject.attach(probe_set)?;
+        let (mut ledger, mut change) = (Ledger::new(probe_set.layout, false), Change::default());
         let mut new_calls = || {
             let mut snapshot = Vec::new();
-            meter.maps.read_totals(subject.slot, &mut snapshot)?;
+            probe_set.maps.read_totals(subject.slot, &mut snapshot)?;
             ledger.advance(&snapshot, Skips::default(), &mut change);
             anyhow::Ok(change.cpus.iter().map(|seen| seen.calls).sum::<u64>())
         };
         new_calls()?;
-        let bench = Bench { cpu, meter, turn: meter.counters.places(cpu).running_in(Turn(0)) };
+        let bench =
+            Bench { cpu, probe_set, turn: probe_set.counters.places(cpu).running_in(MuxGroup(0)) };
         let charged = bench.charged(subject.slot, CALLS, || subject.run(CALLS).map(drop))?;
         let calls = new_calls()?;
         ensure!(
@@ -123,7 +126,7 @@ impl<'a> Trial<'a> {
             hook: probes.hook,
             reading: charged.first().copied().flatten().map(|sum| sum / f64::from(CALLS)),
             is_limited: probes.is_limited,
-            is_uprobe_set: meter.threads().is_some_and(Threads::has_uprobe_sets),
+            is_uprobe_set: probe_set.threads().is_some_and(ThreadBackend::has_uprobe_sets),
         })
     }
 }
@@ -131,7 +134,10 @@ impl<'a> Trial<'a> {
 /// Whether the kernel takes probes that read for how long a multiplexed event has run.
 pub fn reads_running_times(event: &Event, topology: &Topology) -> Result<bool> {
     let (hooks, filter) = ([Hook::Program], Filter::default());
-    Ok(thread_meter(event, topology, Sharing::Multiplexed, &hooks, &filter)?.layout.shape.is_timed)
+    Ok(thread_probe_set(event, topology, Sharing::Multiplexed, &hooks, &filter)?
+        .layout
+        .shape
+        .is_timed)
 }
 
 /// Sets up what keeps a process alive that moves probed code.
@@ -145,13 +151,13 @@ pub fn load_memory_reader() -> Result<()> {
     Peek::at_memory().map(drop).context("cannot load a program that reads the kernel's memory")
 }
 
-fn thread_meter(
+fn thread_probe_set(
     event: &Event,
     topology: &Topology,
     sharing: Sharing,
     hooks: &[Hook],
     filter: &Filter,
-) -> Result<Meter> {
+) -> Result<ProbeSet> {
     let mut counters = Counters::aligned(std::slice::from_ref(event), &topology.online)?;
     counters.sharing = sharing;
     let sizes = sizes(&counters, topology);
@@ -165,7 +171,7 @@ fn thread_meter(
         by_caller: false,
         uprobes,
     };
-    Ok(Meter::by_thread(counters, &sizes, &plan)?.0)
+    Ok(ProbeSet::by_thread(counters, &sizes, &plan)?.0)
 }
 
 fn sizes(counters: &Counters, topology: &Topology) -> Sizes {

@@ -2,18 +2,18 @@
 
 use std::{collections::BTreeMap, ops::AddAssign};
 
-use crate::profile::Mix;
+use crate::profile::MemoryStats;
 
 #[derive(Clone, Debug, Default)]
-pub struct Breakdown(BTreeMap<String, Mix>);
+pub struct Breakdown(BTreeMap<String, MemoryStats>);
 
 impl Breakdown {
-    pub fn add(&mut self, name: String, mix: &Mix) {
+    pub fn add(&mut self, name: String, mix: &MemoryStats) {
         *self.0.entry(name).or_default() += *mix;
     }
 
     /// By the latency lost, and then by operations.
-    pub fn ranked(&self) -> Vec<(&str, &Mix)> {
+    pub fn ranked(&self) -> Vec<(&str, &MemoryStats)> {
         let mut rows: Vec<_> = self.0.iter().map(|(name, mix)| (name.as_str(), mix)).collect();
         rows.sort_by(|(_, a), (_, b)| {
             let by_operations = b.all.operations.total_cmp(&a.all.operations);

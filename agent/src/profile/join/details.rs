@@ -8,7 +8,7 @@ use super::{Callee, Sample};
 use crate::{
     base::{Cpu, Process},
     profile::{
-        Latencies, Loads, Mix,
+        Latencies, Loads, MemoryStats,
         drill::{Breakdown, LineSet},
     },
     spe::Kind,
@@ -102,7 +102,7 @@ impl Details {
         part_of: impl Fn(Spot) -> P,
         mut name_of: impl FnMut(P) -> String,
     ) -> Breakdown {
-        let mut parts = HashMap::<P, Mix>::new();
+        let mut parts = HashMap::<P, MemoryStats>::new();
         for (alike, loads) in self.counted.iter().filter(|(it, _)| it.kind.touches_memory()) {
             parts.entry(part_of(alike.spot)).or_default().add_alike(alike.kind, loads);
         }

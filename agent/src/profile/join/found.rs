@@ -4,10 +4,10 @@ use std::mem;
 
 use hashbrown::HashMap;
 
-use super::{Census, Details, Owners, Pick, Sample, Subset, pcs::PcCounts};
+use super::{Details, KindCounts, Owners, Pick, Sample, Subset, pcs::PcCounts};
 use crate::{
     base::{Address, Cpu, Process, Thread},
-    profile::{Loads, Memory, Mix, WindowsFor, share},
+    profile::{Loads, Memory, MemoryStats, WindowsFor, share},
     symbol::Location,
 };
 
@@ -21,10 +21,10 @@ pub enum Callee {
 /// One target's records on one CPU, weighted in records.
 #[derive(Default)]
 pub struct Found {
-    pub(in crate::profile) own: Mix,
+    pub(in crate::profile) own: MemoryStats,
     /// Its own records, where only a window can tell that they are.
-    own_in_windows: Mix,
-    callees: Mix,
+    own_in_windows: MemoryStats,
+    callees: MemoryStats,
     /// The number of records at each PC in a callee in the kernel.
     pub(in crate::profile) kernel_pcs: PcCounts,
     /// The callees' loads that missed L1.
@@ -60,7 +60,7 @@ impl Found {
         take_own: impl for<'a> Fn(&mut Subset<'a>) -> Subset<'a>,
         mut locate: Option<&mut dyn FnMut(&Sample) -> Location>,
     ) {
-        let (mut own, mut callees) = (Census::default(), Census::default());
+        let (mut own, mut callees) = (KindCounts::default(), KindCounts::default());
         for mut all in Subset::covering(samples) {
             // A task that preempted the call is no callee.
             let mut rest = all.take(|sample| sample.may_be_on(thread));
@@ -94,9 +94,9 @@ impl Found {
             }
         }
         if wanted.own {
-            self.own_in_windows.add_census(&own, weight);
+            self.own_in_windows.add_kind_counts(&own, weight);
         }
-        self.callees.add_census(&callees, weight);
+        self.callees.add_kind_counts(&callees, weight);
     }
 
     /// Takes in what one call's window held, and leaves `call` with only its PCs.

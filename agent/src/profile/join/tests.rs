@@ -6,7 +6,7 @@ use proptest::{collection::vec, option, prelude::*, sample::select};
 
 use super::{pcs::PcCounts, *};
 use crate::{
-    profile::{Loads, Mix},
+    profile::{Loads, MemoryStats},
     spe::{Access, Events, Kind, Kinds, Level, Operation, Record, SourceTable, Unit},
 };
 
@@ -60,11 +60,11 @@ proptest! {
 
     #[test]
     fn a_census_gives_what_counting_each_sample_does(samples in samples(100), weight in 1..20u8) {
-        let (mut census, mut mix, weight) = (Census::default(), Mix::default(), f64::from(weight));
+        let (mut kind_counts, mut mix, weight) = (KindCounts::default(), MemoryStats::default(), f64::from(weight));
         for sample in &samples {
-            census.count(sample);
+            kind_counts.count(sample);
         }
-        mix.add_census(&census, weight);
+        mix.add_kind_counts(&kind_counts, weight);
         let plainly = |wanted: &dyn Fn(&Sample) -> bool| {
             let mut loads = Loads::default();
             for sample in samples.iter().filter(|sample| wanted(sample)) {

@@ -12,8 +12,8 @@ use super::{
     records,
 };
 use crate::{
-    datafile::format::{FILE_HEADER_SIZE, MAGIC, PIPE_HEADER_SIZE, SECTION_SIZE, feature, kind},
     perf::Described,
+    perfdata::format::{FILE_HEADER_SIZE, MAGIC, PIPE_HEADER_SIZE, SECTION_SIZE, feature, kind},
 };
 
 /// What all files of a run have in common.

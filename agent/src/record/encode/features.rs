@@ -6,9 +6,9 @@ use perf_event_open_sys::bindings as abi;
 
 use super::{Record, bytes::Bytes, container::event_id};
 use crate::{
-    datafile::format::{BUILD_ID_HAS_SIZE, feature, kind},
     event::Pmus,
     perf::Described,
+    perfdata::format::{BUILD_ID_HAS_SIZE, feature, kind},
     probe::Description,
     spe::Midr,
     symbol::BuildId,

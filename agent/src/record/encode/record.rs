@@ -7,7 +7,7 @@ use perf_event_open_sys::bindings as abi;
 use super::bytes::Bytes;
 use crate::{
     base::{Cpu, Process, Thread, Time},
-    datafile::Task,
+    perfdata::Task,
     symbol::{BuildId, FileId},
 };
 

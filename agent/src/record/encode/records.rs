@@ -7,11 +7,11 @@ use perf_event_open_sys::bindings as abi;
 use super::{Record, bytes::Bytes, features::Feature};
 use crate::{
     base::{Address, Cpu},
-    datafile::{
+    perf::TimeConversion,
+    perfdata::{
         Task,
         format::{AUX_OF_SPE, kind},
     },
-    perf::TimeConversion,
     spe::Midr,
     symbol::BPF_MAP_PREFIX,
 };

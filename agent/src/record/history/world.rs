@@ -8,7 +8,7 @@ use rangemap::RangeMap;
 
 use crate::{
     base::{Cpu, Process, Thread, Time},
-    datafile::Task,
+    perfdata::Task,
     record::encode::{Mapping, Record, View, records, task, text},
     symbol::{SharedRanges, may_be_copy},
 };

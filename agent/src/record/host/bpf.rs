@@ -11,7 +11,7 @@ use crate::{
     record::encode::{Record, View, records},
     symbol::KernelSymbols,
     sys::bpf,
-    target::OWN_PREFIX,
+    targets::OWN_PREFIX,
 };
 
 /// No ring is drained during a search for maps. So after one, the next waits this many times as long.

@@ -7,8 +7,8 @@ use nix::sys::utsname::uname;
 
 use crate::{
     base::CpuSet,
-    datafile::format::feature,
-    perf::{self, Wishes},
+    perf::{self, RecordConfig},
+    perfdata::format::feature,
     record::{
         Plan,
         encode::{
@@ -23,7 +23,7 @@ const NODES: &str = "/sys/devices/system/node";
 
 /// `conversion` is the `TIME_CONV` record.
 pub fn preamble(plan: &Plan, conversion: Option<Record>) -> Result<Preamble> {
-    let (system, cores) = (uname()?, cores(&plan.wishes));
+    let (system, cores) = (uname()?, cores(&plan.record_config));
     let mut all = vec![
         features::text(feature::HOSTNAME, system.nodename().as_bytes()),
         features::text(feature::OS_RELEASE, system.release().as_bytes()),
@@ -37,11 +37,11 @@ pub fn preamble(plan: &Plan, conversion: Option<Record>) -> Result<Preamble> {
     all.extend(kibibytes("/proc/meminfo", "MemTotal:").map(features::memory));
     all.extend(nodes().map(|nodes| features::nodes(&nodes)));
     let setup = conversion.into_iter().chain([records::spe_info(&cores)]).collect();
-    Ok(Preamble::new(plan.wishes.describe(), all, setup))
+    Ok(Preamble::new(plan.record_config.describe(), all, setup))
 }
 
-fn cores(wishes: &Wishes) -> Vec<Core> {
-    let cores = wishes.events.iter().flat_map(|event| {
+fn cores(record_config: &RecordConfig) -> Vec<Core> {
+    let cores = record_config.events.iter().flat_map(|event| {
         let (pmu, min_interval) = (event.pmu.kind, perf::usable_period(1, &event.pmu));
         event.cpus.iter().map(move |cpu| Core { cpu, model: perf::midr(cpu), pmu, min_interval })
     });

@@ -7,7 +7,7 @@ use nix::libc;
 use super::{BuildIds, MovedCode};
 use crate::{
     base::Process,
-    datafile::Task,
+    perfdata::Task,
     record::encode::{Mapping, Record, records},
     symbol::{Mapped, Maps, MapsLine},
 };

@@ -5,7 +5,7 @@ use std::process::Command;
 use super::*;
 use crate::{
     base::{Address, Ticks},
-    datafile::MapRecord,
+    perfdata::MapRecord,
     symbol::BuildId,
 };
 
@@ -35,13 +35,13 @@ fn assert_filled(Read { header, sideband, spe, .. }: &Read) {
     assert_eq!(*spe, [(Cpu(0), loads(100..103)), (Cpu(1), loads(100..105))]);
     assert_eq!(header.conversion().unwrap().time(Ticks(100)), Time(200));
     assert_eq!(header.model_of(Some(Cpu(0))), Some(N1));
-    let [named, mapped, (_, Sideband::Registered { name, .. }), (_, Sideband::MappedInKernel(map))] =
+    let [named, mapped, (_, Sideband::Ksymbol { name, .. }), (_, Sideband::KernelMmap(map))] =
         &sideband[..]
     else {
         panic!("{sideband:?}");
     };
     let comm = (*b"a-name-of-more-").into();
-    assert_eq!(named.1, Sideband::Named { task: task(7, 7), name: comm, by_exec: true });
+    assert_eq!(named.1, Sideband::Comm { task: task(7, 7), name: comm, by_exec: true });
     let server = MapRecord {
         range: Address(0x40_0000)..Address(0x50_0000),
         file_offset: 0x1000,
@@ -50,7 +50,7 @@ fn assert_filled(Read { header, sideband, spe, .. }: &Read) {
         inode: None,
         is_data: false,
     };
-    assert_eq!(*mapped, (Time(50), Sideband::Mapped(task(7, 7), server.into())));
+    assert_eq!(*mapped, (Time(50), Sideband::Mmap(task(7, 7), server.into())));
     assert_eq!(
         (&**name, &*map.name),
         (&b"bpf_prog_0123456789abcdef_lb"[..], &b"bpf_map:flows"[..])

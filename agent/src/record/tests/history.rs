@@ -4,7 +4,7 @@ use perf_event_open_sys::bindings as abi;
 
 use super::*;
 use crate::{
-    datafile::Conversion,
+    perfdata::Conversion,
     record::{encode::View, history::History, snapshot::Trimmer},
 };
 
@@ -35,10 +35,10 @@ fn retold(history: &mut History, has_past: bool) -> Vec<String> {
     writer.end_round().unwrap();
     let Read { sideband, trouble, .. } = read(file.path());
     let lines = sideband.into_iter().map(|(Time(time), change)| match change {
-        Sideband::Named { task, name, .. } => {
+        Sideband::Comm { task, name, .. } => {
             format!("{time} {} is {}", task.process, name.escape_ascii())
         }
-        Sideband::Mapped(task, it) => {
+        Sideband::Mmap(task, it) => {
             let (range, name) = (it.range.start.0..it.range.end.0, it.name.escape_ascii());
             format!("{time} {} has {name}+{:x} at {range:x?}", task.process, it.file_offset)
         }

@@ -19,9 +19,9 @@ use super::{
 };
 use crate::{
     base::{Cpu, Process, Thread, Time},
-    datafile::{Entry, Header, Input, Reader, Sideband, Task, Trouble, format::feature},
     event::{Pmus, SpeEvent},
-    perf::{RingNeeds, Scope, TimeConversion, Wishes},
+    perf::{RecordConfig, RingNeeds, Scope, TimeConversion},
+    perfdata::{Entry, Header, Input, Reader, Sideband, Task, Trouble, format::feature},
     spe::Midr,
     symbol::FileId,
 };
@@ -72,7 +72,7 @@ fn preamble(models: [Midr; 2]) -> Arc<Preamble> {
         sampled_cpus: 2,
         page_size: 4096,
     };
-    let wishes = Wishes {
+    let record_config = RecordConfig {
         events: SpeEvent::resolve(&["arm_spe//"], 4096, &pmus, &online).unwrap(),
         scope: Scope::Everyone,
         online,
@@ -94,7 +94,7 @@ fn preamble(models: [Midr; 2]) -> Arc<Preamble> {
         features::command_line(&["spe-agent".into(), "record".into()]),
         features::pmus(&pmus),
     ];
-    Arc::new(Preamble::new(wishes.describe(), features, setup))
+    Arc::new(Preamble::new(record_config.describe(), features, setup))
 }
 
 fn writer(path: &Path, is_pipe: bool, models: [Midr; 2]) -> Writer {

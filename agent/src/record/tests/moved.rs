@@ -9,7 +9,7 @@ use super::*;
 use crate::{
     base::{Address, Ticks},
     record::host::{BuildIds, MovedCode, describe},
-    symbol::{self, AddressSpaces, Backing, Catalog, Change, Host, Inode, Origin, Search},
+    symbol::{self, AddressSpaces, Backing, Change, Dso, DsoLoader, Host, Inode, Search},
     sys::page_size,
 };
 
@@ -18,12 +18,12 @@ fn name_at(address: u64, mapping: &Mapping) -> String {
         return "[anon]".into();
     }
     let path = str::from_utf8(&mapping.name).unwrap().into();
-    let origin = Origin::File { path, build_id: mapping.build_id.clone() };
-    let functions = Catalog::open(&Search::default()).unwrap().load(&origin, &Host::default());
+    let dso = Dso::File { path, build_id: mapping.build_id.clone() };
+    let functions = DsoLoader::open(&Search::default()).unwrap().load(&dso, &Host::default());
     let place = mapping.file_offset + (address - mapping.range.start);
     let function = functions.find(place).unwrap();
     assert_eq!(functions.offset(function, place), 0);
-    format!("{} [{}]", functions.name(function), origin.name())
+    format!("{} [{}]", functions.name(function), dso.name())
 }
 
 #[test]

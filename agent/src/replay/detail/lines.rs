@@ -10,7 +10,7 @@ use hashbrown::HashMap;
 use super::Name;
 use crate::{
     base::Address,
-    replay::{Stage, files::FileIndex, sites::Spot},
+    replay::{ReplayContext, files::DsoIndex, sites::Spot},
     symbol::{Frames, LineLabels, Unknown},
 };
 
@@ -22,7 +22,7 @@ pub struct NamedLine {
 
 /// One file at a time, since its debug information can take hundreds of megabytes.
 pub fn look_up(
-    stage: Stage<'_>,
+    context: ReplayContext<'_>,
     spots: impl Iterator<Item = Spot>,
 ) -> HashMap<Spot, Arc<NamedLine>> {
     let mut by_file = BTreeMap::<_, BTreeSet<_>>::new();
@@ -33,7 +33,7 @@ pub fn look_up(
     let mut labels = LineLabels::default();
     for (file, places) in by_file {
         let places = Vec::from_iter(places);
-        for (&place, frames) in places.iter().zip(of_file(stage, file, &places)) {
+        for (&place, frames) in places.iter().zip(of_file(context, file, &places)) {
             // A generic function's line is one line, whatever its instances are called.
             let lines = frames.as_ref().map_err(|&reason| reason).map(|frames| {
                 frames.0.iter().map(|frame| (frame.file.clone(), frame.line)).collect::<Vec<_>>()
@@ -52,17 +52,21 @@ pub fn look_up(
     found
 }
 
-fn of_file(stage: Stage<'_>, file: FileIndex, places: &[u64]) -> Vec<Result<Frames, Unknown>> {
-    if file == FileIndex::NONE {
+fn of_file(
+    context: ReplayContext<'_>,
+    file: DsoIndex,
+    places: &[u64],
+) -> Vec<Result<Frames, Unknown>> {
+    if file == DsoIndex::NONE {
         return vec![Err(Unknown::Unmapped); places.len()];
     }
-    let origin = stage.origin(file);
-    let of_program = places.iter().map(|&pc| stage.header.bpf_programs.find(&origin, Address(pc)));
+    let dso = context.dso(file);
+    let of_program = places.iter().map(|&pc| context.header.bpf_programs.find(&dso, Address(pc)));
     let lines = of_program.collect::<Option<Vec<_>>>();
-    let lines = lines.unwrap_or_else(|| stage.catalog.lines(&origin, &stage.header.host, places));
+    let lines = lines.unwrap_or_else(|| context.loader.lines(&dso, &context.header.host, places));
     if lines.iter().any(Result::is_ok) {
         // This is what finds out whether a build id vouches for the file.
-        stage.functions(file);
+        context.functions(file);
     }
     lines
 }

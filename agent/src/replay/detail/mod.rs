@@ -1,21 +1,21 @@
-//! The keys of the drill-down. A hit is counted under its clue, and each clue is named once.
+//! The keys of the drill-down. A hit is counted under its `DetailKey`, and each of those is named once.
 
-mod clue;
 mod data;
+mod detail_key;
 mod gap;
 mod lines;
 
 use std::sync::Arc;
 
-use clue::Clue;
-pub use clue::{ClueIndex, Clues, Finder, require_chains};
+use detail_key::DetailKey;
+pub use detail_key::{DetailKeyIndex, DetailKeys, Finder, require_chains};
 pub use gap::{Gap, Gaps};
 use hashbrown::HashMap;
 use lines::NamedLine;
 
 use super::{
-    Query, SortKey, Stage,
-    files::FileIndex,
+    Query, ReplayContext, SortKey,
+    files::DsoIndex,
     names::UNKNOWN,
     sites::{Site, Spot},
 };
@@ -51,49 +51,55 @@ struct Detail {
 pub struct Details {
     /// In order, so that ties are ranked the same in every run.
     sorted: Vec<Detail>,
-    /// By a clue's index.
-    places: Vec<ClueIndex>,
+    /// By a detail key's index.
+    places: Vec<DetailKeyIndex>,
 }
 
 impl Details {
-    /// Names the clues that `hits` were counted under.
+    /// Names the detail keys that `hits` were counted under.
     pub fn name(
-        stage: Stage<'_>,
+        context: ReplayContext<'_>,
         query: &Query,
-        clues: &Clues,
-        hits: impl Iterator<Item = (ClueIndex, u64)>,
+        detail_keys: &DetailKeys,
+        hits: impl Iterator<Item = (DetailKeyIndex, u64)>,
     ) -> (Self, Gaps) {
-        let clues = clues.all();
-        let mut counts = vec![0; clues.len()];
-        hits.for_each(|(clue, count)| counts[clue.0 as usize] += count);
-        let used = || clues.iter().zip(&counts).enumerate().filter(|(_, (_, count))| **count > 0);
+        let detail_keys = detail_keys.all();
+        let mut counts = vec![0; detail_keys.len()];
+        hits.for_each(|(detail_key, count)| counts[detail_key.0 as usize] += count);
+        let used =
+            || detail_keys.iter().zip(&counts).enumerate().filter(|(_, (_, count))| **count > 0);
 
         let mut namer = Namer {
-            stage,
+            context,
             wants_sym: query.has(SortKey::Cacheline),
-            lines: lines::look_up(stage, used().filter_map(|(_, (clue, _))| clue.code)),
+            lines: lines::look_up(
+                context,
+                used().filter_map(|(_, (detail_key, _))| detail_key.code),
+            ),
             functions: HashMap::new(),
             gaps: Gaps::new(),
         };
-        let mut details: Vec<_> =
-            used().map(|(index, (clue, &count))| (namer.name(clue, count), index)).collect();
+        let mut details: Vec<_> = used()
+            .map(|(index, (detail_key, &count))| (namer.name(detail_key, count), index))
+            .collect();
         details.sort_unstable();
-        let (mut sorted, mut places) = (Vec::new(), vec![ClueIndex::default(); clues.len()]);
+        let (mut sorted, mut places) =
+            (Vec::new(), vec![DetailKeyIndex::default(); detail_keys.len()]);
         for (detail, index) in details {
             if sorted.last() != Some(&detail) {
                 sorted.push(detail);
             }
-            places[index] = ClueIndex(sorted.len() as u32 - 1);
+            places[index] = DetailKeyIndex(sorted.len() as u32 - 1);
         }
         (Self { sorted, places }, namer.gaps)
     }
 
-    /// One index for all clues that read the same. The other methods take that.
-    pub fn merged(&self, clue: ClueIndex) -> ClueIndex {
-        self.places[clue.0 as usize]
+    /// One index for all detail keys that read the same. The other methods take that.
+    pub fn merged(&self, detail_key: DetailKeyIndex) -> DetailKeyIndex {
+        self.places[detail_key.0 as usize]
     }
 
-    pub fn of(&self, merged: ClueIndex, key: SortKey) -> Option<&Name> {
+    pub fn of(&self, merged: DetailKeyIndex, key: SortKey) -> Option<&Name> {
         let detail = self.sorted.get(merged.0 as usize)?;
         match key {
             SortKey::Sym => detail.sym.as_ref(),
@@ -104,17 +110,17 @@ impl Details {
         }
     }
 
-    pub fn frames(&self, merged: ClueIndex) -> Option<&Frames> {
+    pub fn frames(&self, merged: DetailKeyIndex) -> Option<&Frames> {
         self.sorted.get(merged.0 as usize)?.line.as_ref()?.frames.as_ref()
     }
 
-    pub fn stack(&self, merged: ClueIndex) -> &[Arc<str>] {
+    pub fn stack(&self, merged: DetailKeyIndex) -> &[Arc<str>] {
         self.sorted.get(merged.0 as usize).map_or(&[], |detail| &detail.stack)
     }
 }
 
 struct Namer<'a> {
-    stage: Stage<'a>,
+    context: ReplayContext<'a>,
     /// Rows have their functions from elsewhere.
     wants_sym: bool,
     lines: HashMap<Spot, Arc<NamedLine>>,
@@ -123,27 +129,28 @@ struct Namer<'a> {
 }
 
 impl Namer<'_> {
-    fn name(&mut self, clue: &Clue, hits: u64) -> Detail {
+    fn name(&mut self, detail_key: &DetailKey, hits: u64) -> Detail {
         let mut detail = Detail::default();
-        if let Some(spot) = clue.code {
+        if let Some(spot) = detail_key.code {
             let (source, file) = (self.lines[&spot].clone(), spot.file);
             self.note(
                 "source line",
                 &source.name,
-                Some(file).filter(|&it| it != FileIndex::NONE),
+                Some(file).filter(|&it| it != DsoIndex::NONE),
                 hits,
             );
             detail.line = Some(source);
             detail.sym =
-                self.wants_sym.then(|| self.function("symbol", Site::at(self.stage, spot), hits));
+                self.wants_sym.then(|| self.function("symbol", Site::at(self.context, spot), hits));
         }
-        detail.data = clue.data.map(|data| {
-            let name = data
-                .map_or_else(Name::unknown, |data| Name::known(data.datum(self.stage).to_string()));
+        detail.data = detail_key.data.map(|data| {
+            let name = data.map_or_else(Name::unknown, |data| {
+                Name::known(data.datum(self.context).to_string())
+            });
             self.note("data name", &name, None, hits);
             name
         });
-        detail.caller = clue.caller.map(|caller| match caller {
+        detail.caller = detail_key.caller.map(|caller| match caller {
             Ok(site) => self.function("caller", site, hits),
             Err(gap) => {
                 // The recording's own remarks count those without a chain.
@@ -152,11 +159,11 @@ impl Namer<'_> {
                 name
             }
         });
-        for (depth, &site) in clue.stack.iter().enumerate().rev() {
+        for (depth, &site) in detail_key.stack.iter().enumerate().rev() {
             let name = self.function("symbol", site, if depth == 0 { hits } else { 0 });
             detail.stack.push(match site.file().filter(|_| name.gap.is_some()) {
                 Some(file) => {
-                    format!("[{}]", self.stage.scene.files.name(file).trim_matches(['[', ']']))
+                    format!("[{}]", self.context.machine.files.name(file).trim_matches(['[', ']']))
                         .into()
                 }
                 None => name.text,
@@ -167,7 +174,7 @@ impl Namer<'_> {
 
     fn function(&mut self, what: &'static str, site: Site, hits: u64) -> Name {
         let name = self.functions.entry(site).or_insert_with(|| match site.function() {
-            Ok((file, function)) => Name::known(self.stage.functions(file).name(function)),
+            Ok((file, function)) => Name::known(self.context.functions(file).name(function)),
             Err(reason) => Name::unknown(reason.into()),
         });
         let name = name.clone();
@@ -175,9 +182,9 @@ impl Namer<'_> {
         name
     }
 
-    fn note(&mut self, what: &'static str, name: &Name, file: Option<FileIndex>, hits: u64) {
+    fn note(&mut self, what: &'static str, name: &Name, file: Option<DsoIndex>, hits: u64) {
         if let Some(gap) = name.gap.filter(|_| hits > 0) {
-            let file = file.map(|file| self.stage.scene.files.name(file).to_owned());
+            let file = file.map(|file| self.context.machine.files.name(file).to_owned());
             *self.gaps.entry((what, gap, file)).or_default() += hits;
         }
     }

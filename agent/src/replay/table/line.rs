@@ -24,7 +24,7 @@ impl<'a> Line<'a> {
     /// For one of the table's keys.
     pub fn value(self, key: SortKey) -> Value<'a> {
         let Self(table, row) = self;
-        let (Group { who, .. }, comm) = &table.glossary.groups[row.group as usize];
+        let (Group { who, .. }, comm) = &table.name_tables.groups[row.group as usize];
         let (addresses, category) =
             (row.addresses.as_deref(), table.amounts[row.amounts.start as usize].0);
         match key {
@@ -32,27 +32,27 @@ impl<'a> Line<'a> {
             SortKey::Pid => Value::Number(who.process.map(|process| process.0)),
             SortKey::Tid => Value::Number(who.thread.map(|thread| thread.0)),
             SortKey::Cpu => Value::Number(who.cpu.map(|cpu| cpu.0)),
-            SortKey::Dso => Value::Text(&table.glossary.files[row.named.file as usize]),
+            SortKey::Dso => Value::Text(&table.name_tables.files[row.named.file as usize]),
             SortKey::Sym => Value::Text(
                 row.named
                     .function
                     .get()
-                    .map_or(UNKNOWN, |index| &table.glossary.functions[index as usize]),
+                    .map_or(UNKNOWN, |index| &table.name_tables.functions[index as usize]),
             ),
             SortKey::Mem => Value::Text(category.kind().name()),
             SortKey::Tlb => Value::Text(category.tlb().name()),
             SortKey::Pc => Value::Address(addresses.and_then(|it| Some(it.pc?.0))),
             SortKey::Daddr => Value::Address(addresses.and_then(|it| Some(it.data?.0))),
             SortKey::Paddr => Value::Address(addresses.and_then(|it| it.physical)),
-            SortKey::Line | SortKey::Data | SortKey::Caller | SortKey::Cacheline => {
-                Value::Text(table.details.of(row.clue, key).map_or(UNKNOWN, |name| &name.text))
-            }
+            SortKey::Line | SortKey::Data | SortKey::Caller | SortKey::Cacheline => Value::Text(
+                table.details.of(row.detail_key, key).map_or(UNKNOWN, |name| &name.text),
+            ),
         }
     }
 
     /// Its start.
     pub fn interval(self) -> Option<Time> {
-        self.0.glossary.groups[self.1.group as usize].0.interval
+        self.0.name_tables.groups[self.1.group as usize].0.interval
     }
 
     /// Why its function is not known, for most of its hits.
@@ -62,17 +62,17 @@ impl<'a> Line<'a> {
 
     /// Why `key`, if it is one of the drill-down, has no name here.
     pub fn gap(self, key: SortKey) -> Option<Gap> {
-        self.0.details.of(self.1.clue, key)?.gap
+        self.0.details.of(self.1.detail_key, key)?.gap
     }
 
     /// With the key `line`.
     pub fn frames(self) -> Option<&'a Frames> {
-        self.0.details.frames(self.1.clue)
+        self.0.details.frames(self.1.detail_key)
     }
 
     /// Its functions, outermost first, if the query was by stack.
     pub fn stack(self) -> &'a [Arc<str>] {
-        self.0.details.stack(self.1.clue)
+        self.0.details.stack(self.1.detail_key)
     }
 
     /// By all rows of its interval.

@@ -4,22 +4,22 @@ use std::{collections::BTreeSet, time::Instant};
 
 use anyhow::{Result, bail, ensure};
 
-use super::{Legacy, Member, PATIENCE, Round, UPKEEP_AFTER};
+use super::{Member, PATIENCE, RetainedTargets, Round, UPKEEP_AFTER};
 use crate::{
     base::Slot,
     output::{Notes, prometheus::MOST_PLACES},
     profile::Report,
-    serve::scout::{Scout, Survey, Tolerance, Wishes},
-    session::Seat,
-    target::{Edition, Filter, Target, Targets},
+    serve::watcher::{Survey, TargetRequest, TargetWatcher, Tolerance},
+    session::TargetHandle,
+    targets::{Filter, Target, TargetVersion, Targets},
 };
 
 /// A session lets go of a target's fifth predecessor, which may be a namesake that still runs.
 const MOST_FOLLOWED: usize = 4;
 
-/// What a search has found, and the scout that goes on from there.
+/// What a search has found, and the watcher that goes on from there.
 pub struct Found {
-    pub(super) scout: Scout,
+    pub(super) watcher: TargetWatcher,
     pub(super) filter: Filter,
     pub(super) targets: Targets,
     pub(super) survey: Survey,
@@ -30,15 +30,15 @@ impl Round {
     /// this cuts short. After a failure, the round must end.
     pub fn update(
         &mut self,
-        wishes: &Wishes,
+        target_request: &TargetRequest,
         book: &mut impl FnMut(Report),
         notes: &mut Notes,
     ) -> Result<()> {
         let asked = Instant::now();
         // They go before the search, which must not find what only their probes keep loaded.
         self.dismiss(&self.in_need_of_upkeep(), book, notes)?;
-        let found = self.search(wishes, Tolerance::Any, notes)?;
-        self.adopt(found, wishes, book, notes)?;
+        let found = self.search(target_request, Tolerance::Any, notes)?;
+        self.adopt(found, target_request, book, notes)?;
         self.earliest_end = Instant::now() + PATIENCE * asked.elapsed();
         Ok(())
     }
@@ -46,41 +46,41 @@ impl Round {
     /// The same for what new settings have `found`. Replaced files stay unless a `-u` was dropped.
     pub fn switch_to(
         &mut self,
-        (found, wishes, keeps_old_files): (Found, &Wishes, bool),
+        (found, target_request, keeps_old_files): (Found, &TargetRequest, bool),
         book: &mut impl FnMut(Report),
         notes: &mut Notes,
     ) -> Result<()> {
         self.dismiss(&self.unwanted(&found.targets, keeps_old_files), book, notes)?;
-        self.adopt(found, wishes, book, notes)
+        self.adopt(found, target_request, book, notes)
     }
 
     pub fn search(
         &mut self,
-        wishes: &Wishes,
+        target_request: &TargetRequest,
         tolerance: Tolerance,
         notes: &mut Notes,
     ) -> Result<Found> {
-        self.feed.meanwhile(|| Found::now(wishes, tolerance), notes)
+        self.stream.meanwhile(|| Found::now(target_request, tolerance), notes)
     }
 
     fn adopt(
         &mut self,
-        Found { scout, filter, targets, survey }: Found,
-        wishes: &Wishes,
+        Found { watcher, filter, targets, survey }: Found,
+        target_request: &TargetRequest,
         book: &mut impl FnMut(Report),
         notes: &mut Notes,
     ) -> Result<()> {
-        let has_somebody = filter.is_explicit() || !wishes.has_filter();
+        let has_somebody = filter.is_explicit() || !target_request.has_filter();
         ensure!(has_somebody && survey.cgroups == self.first.cgroups, "the filter has changed");
-        let newcomers = targets.list.iter().filter(|it| self.feed.slot_of(&it.code).is_none());
+        let newcomers = targets.list.iter().filter(|it| self.stream.slot_of(&it.code).is_none());
         check_places(self.members.len() + newcomers.count(), self.places)?;
-        self.surveys = scout.patrol(survey.clone())?;
-        self.is_unintroduced |= self.feed.add(targets.list, book, notes)?;
+        self.surveys = watcher.patrol(survey.clone())?;
+        self.is_unintroduced |= self.stream.add(targets.list, book, notes)?;
         for note in targets.notes {
             notes.note(note);
         }
-        (self.known, self.first, self.has_replacement) = (survey.editions.clone(), survey, false);
-        self.enrol(&Legacy::default(), notes)
+        (self.known, self.first, self.has_replacement) = (survey.versions.clone(), survey, false);
+        self.enrol(&RetainedTargets::default(), notes)
     }
 
     fn dismiss(
@@ -91,23 +91,24 @@ impl Round {
     ) -> Result<()> {
         self.is_unintroduced |= !slots.is_empty();
         self.members.retain(|slot, _| !slots.contains(slot));
-        self.feed.remove(slots, book, notes)
+        self.stream.remove(slots, book, notes)
     }
 
     /// Takes note of the targets that are new.
-    pub(super) fn enrol(&mut self, legacy: &Legacy, notes: &mut Notes) -> Result<()> {
-        let complaint =
-            |seat: &Seat| Some(format!("cannot probe {}: {}", seat.target.label, seat.refusal?));
-        let refusals = self.feed.seats().map(|seat| complaint(&seat));
+    pub(super) fn enrol(&mut self, retained: &RetainedTargets, notes: &mut Notes) -> Result<()> {
+        let complaint = |handle: &TargetHandle| {
+            Some(format!("cannot probe {}: {}", handle.target.label, handle.refusal?))
+        };
+        let refusals = self.stream.handles().map(|handle| complaint(&handle));
         if let Some([first, ..]) = refusals.collect::<Option<Vec<_>>>().as_deref() {
             bail!("{first}");
         }
-        for seat in self.feed.seats() {
-            self.members.entry(seat.slot).or_insert_with(|| {
-                if let Some(complaint) = complaint(&seat) {
+        for handle in self.stream.handles() {
+            self.members.entry(handle.slot).or_insert_with(|| {
+                if let Some(complaint) = complaint(&handle) {
                     notes.note(complaint);
                 }
-                Member::of(seat.target, legacy)
+                Member::of(handle.target, retained)
             });
         }
         Ok(())
@@ -115,35 +116,43 @@ impl Round {
 
     /// Those that new settings do not name, or name in another way, and those that deserve another try.
     fn unwanted(&self, targets: &Targets, keeps_old_files: bool) -> BTreeSet<Slot> {
-        let follows = |target: &Target| target.follower.is_some();
-        let named =
-            targets.list.iter().filter_map(|it| Some((self.feed.slot_of(&it.code)?, follows(it))));
+        let follows = |target: &Target| target.reload_tracker.is_some();
+        let named = targets
+            .list
+            .iter()
+            .filter_map(|it| Some((self.stream.slot_of(&it.code)?, follows(it))));
         let named: BTreeSet<_> = named.collect();
-        let is_wanted = |seat: &Seat| {
-            let is_kept = keeps_old_files && self.members[&seat.slot].worth_keeping().is_some();
-            seat.refusal.is_none()
-                && (is_kept || named.contains(&(seat.slot, follows(seat.target))))
+        let is_wanted = |handle: &TargetHandle| {
+            let is_kept = keeps_old_files && self.members[&handle.slot].worth_keeping().is_some();
+            handle.refusal.is_none()
+                && (is_kept || named.contains(&(handle.slot, follows(handle.target))))
         };
-        self.feed.seats().filter(|seat| !is_wanted(seat)).map(|seat| seat.slot).collect()
+        self.stream
+            .handles()
+            .filter(|handle| !is_wanted(handle))
+            .map(|handle| handle.slot)
+            .collect()
     }
 
     pub(super) fn in_need_of_upkeep(&self) -> BTreeSet<Slot> {
         let survey = self.surveys.borrow();
-        let follows_too_many = self.known.len() > self.first.editions.len() + MOST_FOLLOWED;
-        let needs_upkeep = |seat: &Seat| {
-            let member = &self.members[&seat.slot];
-            let is_gone = !survey.editions.contains(&member.edition);
+        let follows_too_many = self.known.len() > self.first.versions.len() + MOST_FOLLOWED;
+        let needs_upkeep = |handle: &TargetHandle| {
+            let member = &self.members[&handle.slot];
+            let is_gone = !survey.versions.contains(&member.version);
             let is_idle = member.last_call.elapsed() >= UPKEEP_AFTER;
-            let is_due = match member.edition {
-                Edition::Program { .. } => is_idle || seat.has_predecessors && follows_too_many,
+            let is_due = match member.version {
+                TargetVersion::Program { .. } => {
+                    is_idle || handle.has_predecessors && follows_too_many
+                }
                 // The kernel may take its probes by now.
-                _ if !seat.is_probed && is_idle => true,
-                Edition::Kernel { .. } => is_gone,
-                Edition::User { .. } => is_gone && is_idle,
+                _ if !handle.is_probed && is_idle => true,
+                TargetVersion::Kernel { .. } => is_gone,
+                TargetVersion::User { .. } => is_gone && is_idle,
             };
             is_due || member.first_reload.is_some_and(|reload| reload.elapsed() >= UPKEEP_AFTER)
         };
-        self.feed.seats().filter(needs_upkeep).map(|seat| seat.slot).collect()
+        self.stream.handles().filter(needs_upkeep).map(|handle| handle.slot).collect()
     }
 }
 
@@ -157,9 +166,9 @@ pub fn check_places(targets: usize, places: usize) -> Result<()> {
 }
 
 impl Found {
-    pub(super) fn now(wishes: &Wishes, tolerance: Tolerance) -> Result<Self> {
-        let mut scout = Scout::new(wishes.clone());
-        let (filter, targets, survey) = scout.gather(tolerance)?;
-        Ok(Self { scout, filter, targets, survey })
+    pub(super) fn now(target_request: &TargetRequest, tolerance: Tolerance) -> Result<Self> {
+        let mut watcher = TargetWatcher::new(target_request.clone());
+        let (filter, targets, survey) = watcher.gather(tolerance)?;
+        Ok(Self { watcher, filter, targets, survey })
     }
 }

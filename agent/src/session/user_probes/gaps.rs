@@ -10,19 +10,19 @@ use crate::{
     output::Notes,
     probe::{Moved, Moves, Reach, points},
     profile::Status,
-    session::Watches,
-    target::{self, Filter, first_few},
+    session::AttachedTargets,
+    targets::{self, Filter, first_few},
 };
 
 impl UserProbes {
     /// Ends an interval, and gives the reasons for which calls of each target were not seen in it.
     pub fn take_gaps(
         &mut self,
-        watches: &Watches,
+        attached_targets: &AttachedTargets,
         filter: &Filter,
         notes: &mut Notes,
     ) -> BTreeMap<Slot, Status> {
-        self.learn_of_moves(watches, filter, notes);
+        self.learn_of_moves(attached_targets, filter, notes);
         let is_unfollowed = matches!(&self.reach, Reach::Command(command) if command.take_gap());
         if is_unfollowed {
             notes.note_once(
@@ -30,25 +30,36 @@ impl UserProbes {
                  program does, so the calls are unknown; count it with -p, -G or -a",
             );
         }
-        let gaps = watches.user_functions().into_iter().map(|(slot, _)| {
+        let gaps = attached_targets.user_functions().into_iter().map(|(slot, _)| {
             let has_moved = self.movers.values().any(|slots| slots.contains(&slot));
             (slot, Status::MOVED.when(has_moved) | Status::UNFOLLOWED.when(is_unfollowed))
         });
         let gaps = gaps.collect();
         // Its children have the copy too. Those of a command are not told from other processes.
         if !filter.command && self.movers.keys().any(|process| !process.is_alive()) {
-            self.find_movers(watches, filter, notes);
+            self.find_movers(attached_targets, filter, notes);
         }
         gaps
     }
 
-    pub(super) fn learn_of_moves(&mut self, watches: &Watches, filter: &Filter, notes: &mut Notes) {
+    pub(super) fn learn_of_moves(
+        &mut self,
+        attached_targets: &AttachedTargets,
+        filter: &Filter,
+        notes: &mut Notes,
+    ) {
         for moved in self.moves.iter().flat_map(Moves::take).collect::<Vec<_>>() {
-            self.learn_of(&moved, watches, filter, notes);
+            self.learn_of(&moved, attached_targets, filter, notes);
         }
     }
 
-    fn learn_of(&mut self, moved: &Moved, watches: &Watches, filter: &Filter, notes: &mut Notes) {
+    fn learn_of(
+        &mut self,
+        moved: &Moved,
+        attached_targets: &AttachedTargets,
+        filter: &Filter,
+        notes: &mut Notes,
+    ) {
         let Moved { process, binary, offsets, repair } = moved;
         if let Err(error) = repair {
             notes.note(format_args!(
@@ -59,7 +70,7 @@ impl UserProbes {
         let is_counted = !filter.is_explicit()
             || filter.candidates().contains(process)
             || filter.address_spaces.is_empty() && !process.is_alive();
-        let functions = watches.user_functions();
+        let functions = attached_targets.user_functions();
         let points = points(&functions).unwrap_or_default();
         let inside = points.iter().filter(|point| {
             point.binary.real_inode() == binary.real_inode()
@@ -67,17 +78,32 @@ impl UserProbes {
                 && offsets.contains(&point.offset)
         });
         if is_counted {
-            self.add_mover(*process, inside.map(|point| point.slot).collect(), watches, notes);
+            self.add_mover(
+                *process,
+                inside.map(|point| point.slot).collect(),
+                attached_targets,
+                notes,
+            );
         }
     }
 
     /// Finds those that have moved code while nobody watched.
-    pub(super) fn find_movers(&mut self, watches: &Watches, filter: &Filter, notes: &mut Notes) {
-        let functions = watches.user_functions();
+    pub(super) fn find_movers(
+        &mut self,
+        attached_targets: &AttachedTargets,
+        filter: &Filter,
+        notes: &mut Notes,
+    ) {
+        let functions = attached_targets.user_functions();
         for process in filter.candidates().into_iter().filter(|_| !filter.command) {
-            let moved = target::moved_by(process, functions.iter().map(|(_, function)| *function));
+            let moved = targets::moved_by(process, functions.iter().map(|(_, function)| *function));
             let slots = functions.iter().zip(moved).filter(|(_, has_moved)| *has_moved);
-            self.add_mover(process, slots.map(|((slot, _), _)| *slot).collect(), watches, notes);
+            self.add_mover(
+                process,
+                slots.map(|((slot, _), _)| *slot).collect(),
+                attached_targets,
+                notes,
+            );
         }
         self.movers.retain(|process, _| process.is_alive());
     }
@@ -86,14 +112,14 @@ impl UserProbes {
         &mut self,
         process: Process,
         slots: BTreeSet<Slot>,
-        watches: &Watches,
+        attached_targets: &AttachedTargets,
         notes: &mut Notes,
     ) {
         let is_new = |slot: &&Slot| !self.movers.values().any(|known| known.contains(*slot));
         let labels: Vec<_> = slots
             .iter()
             .filter(is_new)
-            .filter_map(|&it| Some(&watches.at(it)?.target.label))
+            .filter_map(|&it| Some(&attached_targets.at(it)?.target.label))
             .collect();
         if !labels.is_empty() {
             notes.note(format_args!(

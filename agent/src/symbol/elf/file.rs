@@ -19,10 +19,10 @@ use super::{
     paths,
     sections::{self, DebugLink, Section, Sections, build_id},
 };
-use crate::{base::Address, disassembly::Machine};
+use crate::{base::Address, disassembly::Architecture};
 
-pub const HOST: Machine =
-    if cfg!(target_arch = "aarch64") { Machine::Arm64 } else { Machine::X86_64 };
+pub const HOST: Architecture =
+    if cfg!(target_arch = "aarch64") { Architecture::Arm64 } else { Architecture::X86_64 };
 
 pub type Header = elf::FileHeader64<LittleEndian>;
 
@@ -180,14 +180,13 @@ fn check_kind(file: &File, path: &Path) -> Result<()> {
         "{shown} is no ELF file; name an executable or a shared library"
     );
     ensure!(length == start.len(), damaged(path));
-    let machine = match HOST {
-        Machine::Arm64 => elf::EM_AARCH64,
-        Machine::X86_64 => elf::EM_X86_64,
+    let architecture = match HOST {
+        Architecture::Arm64 => elf::EM_AARCH64,
+        Architecture::X86_64 => elf::EM_X86_64,
     };
-    let Some(header) = Header::parse(&start[..])
-        .ok()
-        .filter(|header| header.is_little_endian() && header.e_machine(LittleEndian) == machine)
-    else {
+    let Some(header) = Header::parse(&start[..]).ok().filter(|header| {
+        header.is_little_endian() && header.e_machine(LittleEndian) == architecture
+    }) else {
         bail!("{shown} is for another architecture; name a 64-bit {} file", std::env::consts::ARCH)
     };
     ensure!(

@@ -38,7 +38,7 @@ use symbols::Symbols;
 use super::{Frames, Lines, Unknown, Variables};
 use crate::{
     base::{Address, demangle::demangle},
-    disassembly::{Machine, Text},
+    disassembly::{Architecture, Text},
 };
 
 pub const PLT_SECTIONS: [&str; 4] = [".plt", ".plt.got", ".plt.sec", ".iplt"];
@@ -221,7 +221,7 @@ impl Binary {
 }
 
 impl Text for Binary {
-    fn machine(&self) -> Machine {
+    fn architecture(&self) -> Architecture {
         file::HOST
     }
 

@@ -3,13 +3,13 @@
 use object::{LittleEndian, elf};
 
 use super::file::{ElfFile, HOST};
-use crate::{base::Address, disassembly::Machine};
+use crate::{base::Address, disassembly::Architecture};
 
 /// A file has such a slot only for the IFUNCs that it calls itself.
 pub fn ifunc_slot(file: &ElfFile, resolver: Address) -> Option<Address> {
     let irelative = match HOST {
-        Machine::Arm64 => elf::R_AARCH64_IRELATIVE,
-        Machine::X86_64 => elf::R_X86_64_IRELATIVE,
+        Architecture::Arm64 => elf::R_AARCH64_IRELATIVE,
+        Architecture::X86_64 => elf::R_X86_64_IRELATIVE,
     };
     [".rela.plt", ".rela.iplt", ".rela.dyn"].into_iter().find_map(|name| {
         let data = file.section_data(name)?;

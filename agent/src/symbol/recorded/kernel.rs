@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{
-    BuildId, Catalog, Functions, Host, KERNEL_NAME, OriginLines, Unknown, Variables,
+    BuildId, DsoLines, DsoLoader, Functions, Host, KERNEL_NAME, Unknown, Variables,
     elf::{self, TableBuilder},
     functions::Span,
     kallsyms,
@@ -20,7 +20,7 @@ pub const PAGE_SIZE: u64 = 4096;
 
 type Anchor = (String, Address);
 
-impl Catalog {
+impl DsoLoader {
     pub(super) fn kernel(
         &self,
         anchor: Option<&Anchor>,
@@ -54,11 +54,11 @@ impl Catalog {
         &self,
         anchor: Option<&Anchor>,
         wanted: Wanted,
-    ) -> Result<OriginLines, Unknown> {
+    ) -> Result<DsoLines, Unknown> {
         let read = |path: &Path| {
             let file = wanted.open(path)?;
             let spans = image_spans(&file, anchor)?;
-            Ok(OriginLines::new(Lines::read(&file)?, spans))
+            Ok(DsoLines::new(Lines::read(&file)?, spans))
         };
         let named = self.search.vmlinux.as_deref().map(read);
         // One that fails to open is some other kernel, or none.

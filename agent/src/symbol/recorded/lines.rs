@@ -1,15 +1,15 @@
 //! Finds the source lines of any origin.
 
-use super::{Catalog, Host, Origin, Unknown, functions::Span, open::Wanted};
+use super::{Dso, DsoLoader, Host, Unknown, functions::Span, open::Wanted};
 use crate::symbol::{Frames, Lines};
 
 /// The debug information of one origin, and where its code lay.
-pub struct OriginLines {
+pub struct DsoLines {
     lines: Lines,
     spans: Vec<Span>,
 }
 
-impl OriginLines {
+impl DsoLines {
     pub(super) fn new(lines: Lines, spans: Vec<Span>) -> Self {
         Self { lines, spans }
     }
@@ -20,37 +20,32 @@ impl OriginLines {
     }
 }
 
-impl Catalog {
+impl DsoLoader {
     /// Reads the debug information for this call alone, since it can take hundreds of megabytes.
-    pub fn lines(
-        &self,
-        origin: &Origin,
-        host: &Host,
-        places: &[u64],
-    ) -> Vec<Result<Frames, Unknown>> {
-        match self.load_lines(origin, host) {
+    pub fn lines(&self, dso: &Dso, host: &Host, places: &[u64]) -> Vec<Result<Frames, Unknown>> {
+        match self.load_lines(dso, host) {
             Ok(lines) => places.iter().map(|&place| lines.find(place)).collect(),
             Err(reason) => vec![Err(reason); places.len()],
         }
     }
 
     /// The lines of a BPF program are in the recording, and not in a file.
-    pub fn load_lines(&self, origin: &Origin, host: &Host) -> Result<OriginLines, Unknown> {
+    pub fn load_lines(&self, dso: &Dso, host: &Host) -> Result<DsoLines, Unknown> {
         let wanted = |build_id| Wanted { build_id: Option::as_ref(build_id), host };
-        match origin {
-            Origin::File { path, build_id } => {
+        match dso {
+            Dso::File { path, build_id } => {
                 self.file_parts(path, wanted(build_id), Lines::read)?.into_lines()
             }
-            Origin::Vdso { build_id } => (self.vdso_parts(wanted(build_id), Lines::read))
+            Dso::Vdso { build_id } => (self.vdso_parts(wanted(build_id), Lines::read))
                 .into_lines()
                 .map_err(|reason| reason.max(Unknown::NoVdso)),
-            Origin::Kernel { build_id, anchor } => {
+            Dso::Kernel { build_id, anchor } => {
                 self.kernel_lines(anchor.as_ref(), wanted(build_id))
             }
-            Origin::Module { path, build_id, start, .. } => {
+            Dso::Module { path, build_id, start, .. } => {
                 self.module_lines(path, *start, wanted(build_id))
             }
-            Origin::Jit(_) | Origin::Ksymbol { .. } => Err(Unknown::NoLine),
+            Dso::Jit(_) | Dso::Ksymbol { .. } => Err(Unknown::NoLine),
         }
     }
 }

@@ -8,12 +8,12 @@ use std::{
 };
 
 use super::{
-    BuildId, Catalog, Functions, OriginLines, Unknown,
+    BuildId, DsoLines, DsoLoader, Functions, Unknown,
+    dso::module_name,
     elf::{self, TableBuilder},
     functions::Span,
     kernel::PAGE_SIZE,
     open::{self, Wanted},
-    origin::module_name,
     unknown::first_found,
 };
 use crate::{
@@ -21,7 +21,7 @@ use crate::{
     symbol::elf::{debug_file, file::ElfFile},
 };
 
-impl Catalog {
+impl DsoLoader {
     pub(super) fn module(
         &self,
         path: &Path,
@@ -47,13 +47,13 @@ impl Catalog {
         path: &Path,
         start: Address,
         wanted: Wanted,
-    ) -> Result<OriginLines, Unknown> {
+    ) -> Result<DsoLines, Unknown> {
         if start == Address(0) {
             return Err(Unknown::KptrRestrict);
         }
         let read = |path: PathBuf| elf::module_lines(&open_module(&path, wanted)?, start.0);
         let lines = first_found(self.module_files(path, wanted).map(read), Unknown::NoKernelImage)?;
-        Ok(OriginLines::new(lines, vec![Span::ALL]))
+        Ok(DsoLines::new(lines, vec![Span::ALL]))
     }
 
     fn module_files(&self, path: &Path, wanted: Wanted) -> impl Iterator<Item = PathBuf> {

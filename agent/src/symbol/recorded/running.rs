@@ -5,7 +5,7 @@ use std::{fs, io::BufRead};
 use nix::sys::utsname::uname;
 use object::{LittleEndian, read::elf::NoteIterator};
 
-use super::{BuildId, Host, Origin};
+use super::{BuildId, Dso, Host};
 use crate::{
     base::Address,
     symbol::{
@@ -26,7 +26,7 @@ impl Host {
     }
 }
 
-impl Origin {
+impl Dso {
     pub fn running_kernel() -> Self {
         let anchor = anchor_address().map(|address| (ANCHOR.to_owned(), address));
         Self::Kernel { build_id: BuildId::of_running_kernel(), anchor }

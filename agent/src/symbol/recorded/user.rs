@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    Catalog, Functions, Host, Origin, OriginLines, Unknown, VDSO_NAME, Variables,
+    Dso, DsoLines, DsoLoader, Functions, Host, Unknown, VDSO_NAME, Variables,
     elf::{self, TableBuilder},
     open::{self, Wanted},
     unknown::first_found,
@@ -26,15 +26,15 @@ const SYSTEM_DIRECTORIES: [&str; 7] =
 pub trait Extract<T>: Fn(&ElfFile) -> Result<T, Unknown> {}
 impl<T, F: Fn(&ElfFile) -> Result<T, Unknown>> Extract<T> for F {}
 
-impl Catalog {
+impl DsoLoader {
     pub(super) fn file(&self, recorded: &Path, wanted: Wanted) -> Result<Functions, Unknown> {
         let functions = self.file_parts(recorded, wanted, functions)?.into_functions(&self.room)?;
         Ok(functions.unverified_if(wanted.build_id.is_none()))
     }
 
     /// The places of the segments of code in an executable or a library, if it is at hand.
-    pub fn code_segments(&self, origin: &Origin, host: &Host) -> Vec<Range<u64>> {
-        let Origin::File { path, build_id } = origin else { return Vec::new() };
+    pub fn code_segments(&self, dso: &Dso, host: &Host) -> Vec<Range<u64>> {
+        let Dso::File { path, build_id } = dso else { return Vec::new() };
         let parts = self.file_parts(path, Wanted { build_id: build_id.as_ref(), host }, |_| Ok(()));
         parts.ok().and_then(|parts| parts.code).as_ref().map(elf::code_segments).unwrap_or_default()
     }
@@ -133,11 +133,11 @@ impl<T> Parts<T> {
 }
 
 impl Parts<Lines> {
-    pub fn into_lines(self) -> Result<OriginLines, Unknown> {
+    pub fn into_lines(self) -> Result<DsoLines, Unknown> {
         let lines = self.names.ok_or(self.reason)?;
         let rebuilt = || elf::rebuilt_spans(self.debug_file.as_ref()?);
         let spans = self.code.as_ref().map(elf::spans).or_else(rebuilt);
-        Ok(OriginLines::new(lines, spans.ok_or(Unknown::OnlyDebugFile)?))
+        Ok(DsoLines::new(lines, spans.ok_or(Unknown::OnlyDebugFile)?))
     }
 }
 

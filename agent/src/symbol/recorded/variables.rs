@@ -3,7 +3,7 @@
 use std::{path::Path, sync::atomic::AtomicUsize};
 
 use super::{
-    Catalog, Host, Origin,
+    Dso, DsoLoader, Host,
     elf::{self, TableBuilder},
     functions::Span,
     kallsyms,
@@ -70,16 +70,16 @@ impl Variables {
     }
 }
 
-impl Catalog {
+impl DsoLoader {
     /// Empty if the origin is neither a file nor the kernel, or its symbols are not here.
-    pub fn variables(&self, origin: &Origin, host: &Host) -> Variables {
+    pub fn variables(&self, dso: &Dso, host: &Host) -> Variables {
         let wanted = |build_id| Wanted { build_id: Option::as_ref(build_id), host };
-        let variables = match origin {
-            Origin::File { path, build_id } => {
+        let variables = match dso {
+            Dso::File { path, build_id } => {
                 let parts = self.file_parts(path, wanted(build_id), TableBuilder::variables);
                 parts.ok().and_then(super::user::Parts::into_variables)
             }
-            Origin::Kernel { build_id, anchor } => {
+            Dso::Kernel { build_id, anchor } => {
                 self.kernel_variables(anchor.as_ref(), wanted(build_id))
             }
             _ => None,

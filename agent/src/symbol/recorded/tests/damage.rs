@@ -33,7 +33,7 @@ fn wrong_flags_name_the_cause_and_the_remedy() {
         (Search { kallsyms: at("fifo"), ..none() }, "wrong kind", "/proc/kallsyms"),
         (Search { vmlinux: at("p.c"), ..none() }, "wrong kind", "uncompressed"),
     ] {
-        let error = Catalog::open(&search).err().unwrap().to_string();
+        let error = DsoLoader::open(&search).err().unwrap().to_string();
         assert!(error.contains(cause) && error.contains(remedy), "{error}");
     }
 }
@@ -45,11 +45,11 @@ fn damaged_files_never_panic() {
         objcopy --only-keep-debug p p.debug");
     let start = crate::base::Address(u64::MAX << 12);
     let origins = [
-        Origin::File { path: "/m.ko".into(), build_id: None },
-        Origin::Module { path: "/m.ko".into(), build_id: None, start, kernel: None },
+        Dso::File { path: "/m.ko".into(), build_id: None },
+        Dso::Module { path: "/m.ko".into(), build_id: None, start, kernel: None },
     ];
-    let (catalog, mut random) =
-        (Catalog::open(&scene.symfs()).unwrap(), fastrand::Rng::with_seed(1));
+    let (loader, mut random) =
+        (DsoLoader::open(&scene.symfs()).unwrap(), fastrand::Rng::with_seed(1));
     let (mut named, mut damaged) = (0, 0);
     for name in ["p", "p.o", "p.debug"] {
         let intact = fs::read(scene.at(name)).unwrap();
@@ -61,8 +61,8 @@ fn damaged_files_never_panic() {
                 bytes[at..at + 8].copy_from_slice(&word.to_le_bytes());
             }
             scene.write("root/m.ko", bytes);
-            for origin in &origins {
-                let functions = catalog.load(origin, &Host::default());
+            for dso in &origins {
+                let functions = loader.load(dso, &Host::default());
                 damaged += usize::from(functions.find(0) == Err(Unknown::Damaged));
                 let places = (0..4096).step_by(64).flat_map(|place| [place, start.0 + place]);
                 named += places.filter(|&place| describe(&functions, place).contains('+')).count();

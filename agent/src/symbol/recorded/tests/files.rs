@@ -12,8 +12,8 @@ fn built() -> (Scene, u64) {
     (scene, hidden)
 }
 
-fn recorded(path: &str, digits: &str) -> Origin {
-    Origin::File { path: path.into(), build_id: id(digits) }
+fn recorded(path: &str, digits: &str) -> Dso {
+    Dso::File { path: path.into(), build_id: id(digits) }
 }
 
 #[test]
@@ -107,7 +107,7 @@ fn without_a_build_id_a_file_must_be_plausible() {
     let (scene, hidden) = built();
     scene.sh("put p root/usr/bin/p");
     let name = |search: &Search, path: &str, host: &Host| {
-        let functions = Catalog::open(search).unwrap().load(&recorded(path, ""), host);
+        let functions = DsoLoader::open(search).unwrap().load(&recorded(path, ""), host);
         assert_eq!(functions.is_unverified(), functions.find(hidden).is_ok());
         describe(&functions, hidden)
     };
@@ -140,7 +140,7 @@ fn nothing_outside_symfs_is_read() {
 fn the_vdso_comes_only_from_its_build_id() {
     let (scene, hidden) = built();
     let name =
-        |digits| describe(&load(&scene.search(), &Origin::Vdso { build_id: id(digits) }), hidden);
+        |digits| describe(&load(&scene.search(), &Dso::Vdso { build_id: id(digits) }), hidden);
     scene.sh("put p cache/[vdso]/$ID/vdso");
     assert_eq!([ID, OTHER_ID, ""].map(name), ["hidden+0", "no-vdso", "no-vdso"]);
 }

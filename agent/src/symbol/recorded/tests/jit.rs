@@ -13,8 +13,7 @@ fn later_lines_overwrite_earlier_ones() {
         2010 10 gone\n2000 40 caf\xe9\n\
         ffffffffffffff00 ffff last",
     );
-    let name =
-        |process, place| describe(&load(&scene.symfs(), &Origin::Jit(Process(process))), place);
+    let name = |process, place| describe(&load(&scene.symfs(), &Dso::Jit(Process(process))), place);
     for (place, expected) in [
         (0xfff, "no-symbol"),
         (0x1000, "LazyCompile:*old app.js:1+0"),

@@ -17,8 +17,8 @@ pub const KALLSYMS: &str = "\
     ffff80007a000008 t dm_first\t[dm_crypt]\n\
     ffff800082000100 t bpf_prog_3b185187f1855c4c_lb\t[bpf]\n";
 
-fn kernel(digits: &str, text: Option<u64>) -> Origin {
-    Origin::Kernel { build_id: id(digits), anchor: text.map(|at| ("_text".into(), Address(at))) }
+fn kernel(digits: &str, text: Option<u64>) -> Dso {
+    Dso::Kernel { build_id: id(digits), anchor: text.map(|at| ("_text".into(), Address(at))) }
 }
 
 #[test]
@@ -53,7 +53,7 @@ fn a_cached_list_needs_the_build_id_and_an_anchor() {
     scene.write("list", KALLSYMS);
     for entry in ["$ID/kallsyms", "$ID"] {
         scene.sh(&format!("rm -r cache; put list cache/[kernel.kallsyms]/{entry}"));
-        for (origin, place, expected) in [
+        for (dso, place, expected) in [
             (kernel(ID, Some(MOVED)), MOVED + 0x1_0000, "first+0"),
             (kernel(ID, Some(TEXT)), PROGRAM, "no-symbol"),
             (kernel(ID, Some(0)), TEXT, "kptr-restrict"),
@@ -61,8 +61,8 @@ fn a_cached_list_needs_the_build_id_and_an_anchor() {
             (kernel(OTHER_ID, Some(TEXT)), TEXT, "no-kernel-symbols"),
             (kernel("", Some(TEXT)), TEXT, "no-kernel-symbols"),
         ] {
-            let functions = load(&scene.search(), &origin);
-            assert_eq!(describe(&functions, place), expected, "{origin:?}");
+            let functions = load(&scene.search(), &dso);
+            assert_eq!(describe(&functions, place), expected, "{dso:?}");
             assert!(!functions.is_unverified());
         }
     }
@@ -78,7 +78,7 @@ fn a_vmlinux_is_checked_and_moved_to_the_anchor() {
     let named = Search { vmlinux: Some(scene.at("vmlinux")), ..scene.search() };
     let name = |search: &Search, digits, anchor| {
         let host = Host { release: Some("6.1.0".into()), ..Host::default() };
-        describe(&Catalog::open(search).unwrap().load(&kernel(digits, anchor), &host), MOVED + 68)
+        describe(&DsoLoader::open(search).unwrap().load(&kernel(digits, anchor), &host), MOVED + 68)
     };
     assert_eq!(name(&named, ID, Some(MOVED)), "schedule+4");
     assert_eq!(name(&named, "", Some(MOVED)), "schedule+4");

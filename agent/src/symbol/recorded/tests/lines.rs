@@ -39,8 +39,8 @@ fn shown(found: &Result<Frames, Unknown>) -> String {
     found.as_ref().map_or_else(|reason| reason.word().into(), |it| LineLabels::default().of(it))
 }
 
-fn line(search: &Search, origin: &Origin, place: u64) -> String {
-    shown(&Catalog::open(search).unwrap().lines(origin, &Host::default(), &[place])[0])
+fn line(search: &Search, dso: &Dso, place: u64) -> String {
+    shown(&DsoLoader::open(search).unwrap().lines(dso, &Host::default(), &[place])[0])
 }
 
 #[test]
@@ -59,11 +59,11 @@ fn each_instruction_has_the_frames_that_binutils_gives() {
                 lines.collect::<Vec<_>>().join(" ")
             });
 
-            let origin = Origin::File { path: scene.at("w"), build_id: id(ID) };
+            let dso = Dso::File { path: scene.at("w"), build_id: id(ID) };
             let first = scene.offset(tools, "w", "walk");
             let places: Vec<_> = (first..first + size).collect();
             let found =
-                Catalog::open(&scene.search()).unwrap().lines(&origin, &Host::default(), &places);
+                DsoLoader::open(&scene.search()).unwrap().lines(&dso, &Host::default(), &places);
             let found = found.into_iter().map(|frames| {
                 let lines = frames.unwrap().0.into_iter();
                 let lines =
@@ -71,7 +71,7 @@ fn each_instruction_has_the_frames_that_binutils_gives() {
                 lines.collect::<Vec<_>>().join(" ")
             });
             assert_eq!(found.collect::<Vec<_>>(), expected.collect::<Vec<_>>(), "{tools} {flags}");
-            assert_eq!(line(&scene.search(), &origin, scene.offset(tools, "w", "chase")), CHASE);
+            assert_eq!(line(&scene.search(), &dso, scene.offset(tools, "w", "chase")), CHASE);
         }
     }
 }
@@ -84,8 +84,8 @@ fn lines_come_only_from_the_recorded_build() {
         objcopy --only-keep-debug w w.debug; objcopy --strip-debug w bare
         objcopy --add-gnu-debuglink=w.debug bare linked"
     ));
-    let (origin, place) =
-        (Origin::File { path: "/w".into(), build_id: id(ID) }, scene.offset("", "w", "chase"));
+    let (dso, place) =
+        (Dso::File { path: "/w".into(), build_id: id(ID) }, scene.offset("", "w", "chase"));
     for (script, expected) in [
         ("put w root/w", CHASE),
         ("put other root/w; put w cache/w/$ID/elf", CHASE),
@@ -98,11 +98,11 @@ fn lines_come_only_from_the_recorded_build() {
         ("", "file-missing"),
     ] {
         scene.sh(&format!("rm -r root cache; mkdir root cache; {script}"));
-        assert_eq!(line(&scene.symfs(), &origin, place), expected, "{script}");
+        assert_eq!(line(&scene.symfs(), &dso, place), expected, "{script}");
     }
     scene.sh("put w root/w");
     for place in [scene.offset("", "w", "_start"), u64::MAX] {
-        assert_eq!(line(&scene.symfs(), &origin, place), "no-line");
+        assert_eq!(line(&scene.symfs(), &dso, place), "no-line");
     }
     for (name, expected) in [("w", CHASE), ("linked", CHASE), ("bare", "no-debug-info")] {
         let binary = Binary::open(&scene.at(name), Path::new("/")).unwrap();
@@ -122,7 +122,7 @@ fn the_kernel_and_its_modules_are_moved_to_where_they_ran() {
             let line = scene.sh(&format!("{tools}nm {file} | grep ' {name}$'"));
             u64::from_str_radix(&line[..16], 16).unwrap()
         };
-        let kernel = |digits| Origin::Kernel {
+        let kernel = |digits| Dso::Kernel {
             build_id: id(digits),
             anchor: Some(("_text".into(), Address(TEXT))),
         };
@@ -132,7 +132,7 @@ fn the_kernel_and_its_modules_are_moved_to_where_they_ran() {
         assert_eq!(line(&named, &kernel(OTHER_ID), place), "other-build");
         assert_eq!(line(&scene.search(), &kernel(ID), place), "no-kernel-image");
 
-        let module = Origin::Module {
+        let module = Dso::Module {
             path: "/m.ko".into(),
             build_id: id(ID),
             start: Address(TEXT),
@@ -160,8 +160,8 @@ fn code_that_the_linker_discarded_gives_no_lines() {
     {
         scene.write("walk.c", source);
         scene.sh(&format!("{BUILD} {flags} -ffunction-sections -Wl,--gc-sections -o w"));
-        let origin = Origin::File { path: scene.at("w"), build_id: None };
-        let at = |label| line(&scene.search(), &origin, scene.offset("", "w", label));
+        let dso = Dso::File { path: scene.at("w"), build_id: None };
+        let at = |label| line(&scene.search(), &dso, scene.offset("", "w", label));
         assert_eq!([at("_start"), at("rare")], ["no-line", "walk.c:10"], "{flags}");
         assert!([CHASE, "list.h:3"].contains(&&*at("chase")), "{}", at("chase"));
     }
@@ -186,8 +186,8 @@ fn a_packed_section_is_held_to_its_stated_size() {
         for (size, expected) in [(1_u64 << 40, "too-large"), (16, "damaged")] {
             bytes[header + 8..][..8].copy_from_slice(&size.to_le_bytes());
             scene.write("w", &bytes);
-            let origin = Origin::File { path: scene.at("w"), build_id: None };
-            assert_eq!(line(&scene.search(), &origin, place), expected, "{format}");
+            let dso = Dso::File { path: scene.at("w"), build_id: None };
+            assert_eq!(line(&scene.search(), &dso, place), expected, "{format}");
         }
     }
 }
@@ -196,13 +196,12 @@ fn a_packed_section_is_held_to_its_stated_size() {
 fn damaged_debug_information_never_panics() {
     let scene = scene();
     scene.sh(&format!("{BUILD} -o w; gcc -O2 -g -c walk.c"));
-    let (catalog, mut random) =
-        (Catalog::open(&scene.symfs()).unwrap(), fastrand::Rng::with_seed(1));
-    let file = Origin::File { path: "/m.ko".into(), build_id: None };
+    let (loader, mut random) =
+        (DsoLoader::open(&scene.symfs()).unwrap(), fastrand::Rng::with_seed(1));
+    let file = Dso::File { path: "/m.ko".into(), build_id: None };
     let module =
-        Origin::Module { path: "/m.ko".into(), build_id: None, start: Address(TEXT), kernel: None };
-    for (name, origin, first) in
-        [("w", file, scene.offset("", "w", "walk")), ("walk.o", module, TEXT)]
+        Dso::Module { path: "/m.ko".into(), build_id: None, start: Address(TEXT), kernel: None };
+    for (name, dso, first) in [("w", file, scene.offset("", "w", "walk")), ("walk.o", module, TEXT)]
     {
         let (intact, (start, _)) =
             (fs::read(scene.at(name)).unwrap(), extent(&scene, name, ".debug_info"));
@@ -215,7 +214,7 @@ fn damaged_debug_information_never_panics() {
                     [0, 0xff, random.u8(..)][random.usize(..3)];
             }
             scene.write("root/m.ko", bytes);
-            let found = catalog.lines(&origin, &Host::default(), &places);
+            let found = loader.lines(&dso, &Host::default(), &places);
             named += found.iter().flatten().count();
             damaged += usize::from(found.contains(&Err(Unknown::Damaged)));
         }

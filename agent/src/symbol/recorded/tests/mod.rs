@@ -13,7 +13,7 @@ use std::{fs, path::PathBuf, process::Command};
 
 use tempfile::TempDir;
 
-use super::{BuildId, Catalog, Functions, Host, Origin, Search, Unknown};
+use super::{BuildId, Dso, DsoLoader, Functions, Host, Search, Unknown};
 
 const PROGRAM: &str = r"
     #include <stdio.h>
@@ -75,7 +75,7 @@ impl Scene {
 
     /// A file of the scene, recorded without a build id.
     fn functions(&self, name: &str) -> Functions {
-        load(&self.search(), &Origin::File { path: self.at(name), build_id: None })
+        load(&self.search(), &Dso::File { path: self.at(name), build_id: None })
     }
 }
 
@@ -84,8 +84,8 @@ fn id(digits: &str) -> Option<BuildId> {
     BuildId::new(&(0..digits.len()).step_by(2).map(byte).collect::<Vec<_>>())
 }
 
-fn load(search: &Search, origin: &Origin) -> Functions {
-    Catalog::open(search).unwrap().load(origin, &Host::default())
+fn load(search: &Search, dso: &Dso) -> Functions {
+    DsoLoader::open(search).unwrap().load(dso, &Host::default())
 }
 
 /// `NAME+OFFSET`, or the word for why there is none.

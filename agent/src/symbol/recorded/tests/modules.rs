@@ -4,8 +4,8 @@ use super::{
 };
 use crate::base::Address;
 
-fn module(path: impl Into<PathBuf>, digits: &str, start: u64) -> Origin {
-    Origin::Module { path: path.into(), build_id: id(digits), start: Address(start), kernel: None }
+fn module(path: impl Into<PathBuf>, digits: &str, start: u64) -> Dso {
+    Dso::Module { path: path.into(), build_id: id(digits), start: Address(start), kernel: None }
 }
 
 #[test]
@@ -13,9 +13,9 @@ fn a_list_must_have_the_module_where_the_recording_does() {
     let scene = Scene::new();
     scene.write("list", KALLSYMS);
     scene.sh("put list cache/[kernel.kallsyms]/$ID/kallsyms");
-    let named = Catalog::open(&Search { kallsyms: Some(scene.at("list")), ..scene.search() });
-    let cached = Catalog::open(&scene.search()).unwrap();
-    for catalog in [named.unwrap(), cached] {
+    let named = DsoLoader::open(&Search { kallsyms: Some(scene.at("list")), ..scene.search() });
+    let cached = DsoLoader::open(&scene.search()).unwrap();
+    for loader in [named.unwrap(), cached] {
         for (path, start, expected) in [
             ("[dm_crypt]", MODULE, "dm_last+4"),
             ("/lib/modules/0/dm-crypt.ko.xz", MODULE, "dm_last+4"),
@@ -24,9 +24,9 @@ fn a_list_must_have_the_module_where_the_recording_does() {
             ("[dummy]", MODULE, "no-kernel-symbols"),
         ] {
             let (path, start) = (PathBuf::from(path), Address(start));
-            let origin = Origin::Module { path, build_id: None, start, kernel: id(ID) };
-            let functions = catalog.load(&origin, &Host::default());
-            assert_eq!(describe(&functions, MODULE + 0x44), expected, "{origin:?}");
+            let dso = Dso::Module { path, build_id: None, start, kernel: id(ID) };
+            let functions = loader.load(&dso, &Host::default());
+            assert_eq!(describe(&functions, MODULE + 0x44), expected, "{dso:?}");
         }
     }
 }

@@ -84,11 +84,11 @@ fn names_that_do_not_fit_in_memory_are_read_when_wanted() {
     let scene = Scene::new();
     scene.sh("gcc -shared -fPIC p.c -o p; cp p whole; strip p -o bare");
     let [work, stub] = ["work", "puts@plt"].map(|label| scene.offset("", "p", label));
-    let mut catalog = Catalog::open(&scene.search()).unwrap();
-    catalog.room = 0.into();
+    let mut loader = DsoLoader::open(&scene.search()).unwrap();
+    loader.room = 0.into();
     for name in ["whole", "bare"] {
-        let origin = Origin::File { path: scene.at(name), build_id: None };
-        let (held, left) = (scene.functions(name), catalog.load(&origin, &Host::default()));
+        let dso = Dso::File { path: scene.at(name), build_id: None };
+        let (held, left) = (scene.functions(name), loader.load(&dso, &Host::default()));
         assert_eq!([work, stub].map(|place| describe(&left, place)), ["work+0", "puts@plt+0"]);
         scene.sh(&format!("sed -i s/work/rest/g {name}"));
         assert_eq!(describe(&held, work), "work+0");
@@ -101,19 +101,19 @@ fn origins_are_named_as_in_perf() {
     use crate::base::{Address, Process};
     let start = Address(0xffff_8000_8200_0100);
     let module =
-        |path: &str| Origin::Module { path: path.into(), build_id: None, start, kernel: None };
-    let program = Origin::Ksymbol { name: "bpf_prog_3b185187f1855c4c_lb".into(), start };
+        |path: &str| Dso::Module { path: path.into(), build_id: None, start, kernel: None };
+    let program = Dso::Ksymbol { name: "bpf_prog_3b185187f1855c4c_lb".into(), start };
     assert_eq!(
         describe(&load(&Scene::new().search(), &program), start.0 + 8),
         "bpf_prog_3b185187f1855c4c_lb+8"
     );
-    for (origin, expected) in [
-        (Origin::File { path: "/lib/libc.so.6 (deleted)".into(), build_id: None }, "libc.so.6"),
+    for (dso, expected) in [
+        (Dso::File { path: "/lib/libc.so.6 (deleted)".into(), build_id: None }, "libc.so.6"),
         (module("/lib/modules/6.1/kernel/dm-crypt.ko.xz"), "[dm_crypt]"),
         (module("[nf_conntrack]"), "[nf_conntrack]"),
-        (Origin::Jit(Process(12)), "[JIT] tid 12"),
+        (Dso::Jit(Process(12)), "[JIT] tid 12"),
         (program, "[bpf]"),
     ] {
-        assert_eq!(origin.name(), expected);
+        assert_eq!(dso.name(), expected);
     }
 }

@@ -66,10 +66,10 @@ fn a_process_has_its_data_where_it_says() {
     scene.write("shared.cpp", LIBRARY);
     // The library names only what it exports.
     scene.sh("g++ -shared -fPIC -s shared.cpp -o libshared.so");
-    let catalog = Catalog::open(&scene.search()).unwrap();
+    let loader = DsoLoader::open(&scene.search()).unwrap();
     let recorded = |path: &Path, place| {
-        let origin = Origin::File { path: path.into(), build_id: None };
-        catalog.variables(&origin, &Host::default()).at(place)
+        let dso = Dso::File { path: path.into(), build_id: None };
+        loader.variables(&dso, &Host::default()).at(place)
     };
     let live = |path: &Path, place| Binary::open(path, Path::new("/")).ok()?.variable_at(place);
     for ending in [
@@ -85,8 +85,8 @@ fn a_process_has_its_data_where_it_says() {
             assert_eq!(locate(maps, hex(address), live).to_string(), expected, "{ending}");
         }
     }
-    let other = Origin::File { path: scene.at("app"), build_id: id(OTHER_ID) };
-    let variables = catalog.variables(&other, &Host::default());
+    let other = Dso::File { path: scene.at("app"), build_id: id(OTHER_ID) };
+    let variables = loader.variables(&other, &Host::default());
     assert!((0..1 << 16).all(|place| variables.find(place).is_none()));
 }
 
@@ -123,7 +123,7 @@ fn kernel_variables_are_moved_to_where_they_were() {
     );
     scene.write("k.s", ".globl _text; _text: nop; .data; .type jiffies, %object; jiffies: .quad 1; .size jiffies, 8; .quad 2");
     scene.sh("as k.s -o k.o; ld --build-id=0x$ID -Ttext=0x400000 -Tdata=0x402000 -e _text k.o -o vmlinux");
-    let origin = Origin::Kernel { build_id: id(ID), anchor: Some(("_text".into(), Address(TEXT))) };
+    let dso = Dso::Kernel { build_id: id(ID), anchor: Some(("_text".into(), Address(TEXT))) };
     let listed = Search { kallsyms: Some(scene.at("list")), ..scene.search() };
     let image = Search { vmlinux: Some(scene.at("vmlinux")), ..scene.search() };
     for (search, offset, expected) in [
@@ -136,7 +136,7 @@ fn kernel_variables_are_moved_to_where_they_were() {
         (&image, 0x2008, "[kernel]"),
         (&scene.search(), 0x2004, "[kernel]"),
     ] {
-        let variables = Catalog::open(search).unwrap().variables(&origin, &Host::default());
+        let variables = DsoLoader::open(search).unwrap().variables(&dso, &Host::default());
         assert_eq!(Datum::in_kernel(None, || variables.at(TEXT + offset)).to_string(), expected);
     }
 }

@@ -1,0 +1,121 @@
+//! An open perf event.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd},
+    ptr, slice,
+};
+
+use agent_common::Reading;
+use anyhow::anyhow;
+use nix::errno::Errno;
+use perf_event_open_sys::{self as sys, bindings, bindings::perf_event_attr};
+
+use crate::{
+    base::{Cpu, Process, Thread},
+    event::Config,
+};
+
+pub struct PerfEvent(File);
+
+pub fn attributes(kind: u32, config: Config) -> perf_event_attr {
+    let mut attr = perf_event_attr {
+        type_: kind,
+        size: size_of::<perf_event_attr>() as u32,
+        config: config[0],
+        config3: config[3],
+        read_format: u64::from(
+            bindings::PERF_FORMAT_TOTAL_TIME_ENABLED | bindings::PERF_FORMAT_TOTAL_TIME_RUNNING,
+        ),
+        ..Default::default()
+    };
+    attr.__bindgen_anon_3.config1 = config[1];
+    attr.__bindgen_anon_4.config2 = config[2];
+    attr
+}
+
+pub fn bytes_of(attr: &perf_event_attr) -> &[u8] {
+    // SAFETY: the struct has no padding, and `attributes` has zeroed all of its unions.
+    unsafe { slice::from_raw_parts(ptr::from_ref(attr).cast(), size_of_val(attr)) }
+}
+
+impl PerfEvent {
+    /// Opens an event for all that runs on `cpu`, or with no CPU, for this thread.
+    pub fn open(
+        attr: perf_event_attr,
+        cpu: Option<Cpu>,
+        leader: Option<&Self>,
+    ) -> Result<Self, Errno> {
+        let (pid, cpu) = cpu.map_or((0, -1), |cpu| (-1, cpu.0.cast_signed()));
+        Self::open_raw(attr, pid, cpu, leader)
+    }
+
+    /// Opens an event that follows a process to any CPU.
+    pub fn open_in(attr: perf_event_attr, process: Process) -> Result<Self, Errno> {
+        Self::open_raw(attr, process.0.cast_signed(), -1, None)
+    }
+
+    /// Opens an event for what a thread runs on `cpu`. Thread 0 is this one.
+    pub fn open_for(attr: perf_event_attr, thread: Thread, cpu: Cpu) -> Result<Self, Errno> {
+        Self::open_raw(attr, thread.0.cast_signed(), cpu.0.cast_signed(), None)
+    }
+
+    fn open_raw(
+        mut attr: perf_event_attr,
+        pid: i32,
+        cpu: i32,
+        leader: Option<&Self>,
+    ) -> Result<Self, Errno> {
+        let leader = leader.map_or(-1, |leader| leader.0.as_raw_fd());
+        let flags = bindings::PERF_FLAG_FD_CLOEXEC.into();
+        // SAFETY: `attr` is valid for the size that it states.
+        let fd =
+            Errno::result(unsafe { sys::perf_event_open(&raw mut attr, pid, cpu, leader, flags) })?;
+        // SAFETY: the descriptor is new, and nothing else owns it.
+        Ok(Self(unsafe { File::from_raw_fd(fd) }))
+    }
+
+    pub fn enable(&self) -> Result<(), Errno> {
+        // SAFETY: the descriptor is open, and the argument is no pointer.
+        Errno::result(unsafe { sys::ioctls::ENABLE(self.0.as_raw_fd(), 0) }).map(drop)
+    }
+
+    pub fn disable(&self) -> Result<(), Errno> {
+        // SAFETY: the descriptor is open, and the argument is no pointer.
+        Errno::result(unsafe { sys::ioctls::DISABLE(self.0.as_raw_fd(), 0) }).map(drop)
+    }
+
+    /// Has the event write to the rings of another on its CPU.
+    pub fn redirect_to(&self, owner: &Self) -> Result<(), Errno> {
+        let (own, owner) = (self.0.as_raw_fd(), owner.0.as_raw_fd());
+        // SAFETY: both descriptors are open.
+        Errno::result(unsafe { sys::ioctls::SET_OUTPUT(own, owner) }).map(drop)
+    }
+
+    /// Gives nothing for a pinned event that has lost its counter.
+    pub fn read(&self) -> io::Result<Option<Reading>> {
+        let mut reading = Reading::default();
+        let length = (&self.0).read(bytemuck::bytes_of_mut(&mut reading))?;
+        Ok((length == size_of::<Reading>()).then_some(reading))
+    }
+}
+
+impl AsFd for PerfEvent {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// Says why `what` would not open, and what to do.
+pub fn explain(errno: Errno, what: &str, cpu: Cpu) -> anyhow::Error {
+    let advice = match errno {
+        Errno::EACCES | Errno::EPERM => "run as root, or with CAP_SYS_ADMIN",
+        Errno::EBUSY => "another profiler holds that PMU; stop it first",
+        Errno::EMFILE => "raise the hard limit on open files (ulimit -Hn), or narrow -C",
+        Errno::ENODEV => "the CPU has gone offline; start again",
+        Errno::E2BIG => "this kernel lacks one of its config words; drop that term",
+        _ => "check its terms and modifiers against `spe-agent list`",
+    };
+    anyhow!("cannot open {what} on CPU {cpu} ({}): {advice}", errno.desc())
+}

@@ -1,0 +1,250 @@
+//! Kprobes and uprobes, as perf events that BPF programs attach to.
+
+mod uprobe_event;
+
+use std::{
+    ffi::CString,
+    fs, io,
+    os::{
+        fd::{AsFd, BorrowedFd},
+        unix::ffi::OsStrExt,
+    },
+    path::Path,
+    sync::{Arc, OnceLock},
+};
+
+use anyhow::{Context, Result, anyhow};
+use nix::errno::Errno;
+use perf_event_open_sys::bindings::{PERF_TYPE_TRACEPOINT, perf_event_attr};
+pub use uprobe_event::{Heirs, UprobeEvent};
+
+use super::perf_event::{PerfEvent, attributes};
+use crate::{
+    base::{Process, Thread},
+    sys::{Topology, tracefs::Definition},
+    targets::KernelFunction,
+};
+
+/// The `retprobe` term of both PMUs.
+const RETURN_PROBE: u64 = 1;
+/// The kernel's own `ENOTSUPP`, which has no name in user space.
+const NOT_SUPPORTED: i32 = 524;
+
+/// A link to this holds the event open, so drop the link first.
+pub struct ProbeEvent {
+    event: PerfEvent,
+    /// After the event, which is the order in which they must be dropped.
+    _definition: Option<Arc<Definition>>,
+    is_limited: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, derive_more::Display)]
+enum Kind {
+    #[display("kprobe")]
+    Kernel,
+    #[display("uprobe")]
+    User,
+}
+
+/// How the kernel is told which function is meant.
+#[derive(Debug, PartialEq, Eq, derive_more::Display)]
+enum Place {
+    #[display("{_0}")]
+    Symbol(String),
+    #[display("{_0:#x}")]
+    Address(u64),
+}
+
+impl Place {
+    fn of(function: &KernelFunction) -> Self {
+        // Some kernels' PMU fails to find MODULE:NAME, so that is the last resort.
+        match (function.is_duplicate, &function.code, &function.module) {
+            (true, Some(code), _) => Self::Address(code.start.0),
+            (true, None, Some(module)) => Self::Symbol(format!("{module}:{}", function.name)),
+            _ => Self::Symbol(function.name.clone()),
+        }
+    }
+}
+
+impl ProbeEvent {
+    pub fn kprobe(function: &KernelFunction) -> Result<Self> {
+        Self::on_kprobe_pmu(Place::of(function), &function.name, false)
+    }
+
+    /// For a function of the kernel itself, whose name no other has.
+    pub fn kprobe_named(name: &str) -> Result<Self> {
+        Self::on_kprobe_pmu(Place::Symbol(name.to_owned()), name, false)
+    }
+
+    pub fn kretprobe(function: &KernelFunction) -> Result<Self> {
+        let failed = |error: io::Error| {
+            explain(error.raw_os_error().unwrap_or_default(), Kind::Kernel, &function.name)
+        };
+        let place = Place::of(function).to_string();
+        let definition = Definition::kretprobe(&function.name, &place).map_err(failed)?;
+        let Some(id) = definition.as_ref().and_then(Definition::tracepoint_id) else {
+            return Self::on_kprobe_pmu(Place::of(function), &function.name, true);
+        };
+        let attr = attributes(PERF_TYPE_TRACEPOINT, [id, 0, 0, 0]);
+        let event = open(&attr, None, Kind::Kernel, &function.name)?;
+        Ok(Self { event, _definition: definition.map(Arc::new), is_limited: false })
+    }
+
+    /// With a thread, only its address space gets the breakpoint, for all threads in it.
+    pub fn uprobe(
+        path: &Path,
+        file_offset: u64,
+        thread: Option<Thread>,
+        is_return: bool,
+    ) -> Result<Self> {
+        let what = format!("{}+{file_offset:#x}", path.display());
+        let path = CString::new(path.as_os_str().as_bytes()).context("a path contains NUL")?;
+        let attr = Kind::User.attributes(is_return, Some(&path), file_offset)?;
+        let event = open(&attr, thread, Kind::User, &what)?;
+        Ok(Self { event, _definition: None, is_limited: false })
+    }
+
+    /// Whether this return probe follows only about two calls for each CPU, or ten if that is
+    /// more, and misses the returns of any further calls in flight.
+    pub fn is_limited(&self) -> bool {
+        self.is_limited
+    }
+
+    fn on_kprobe_pmu(place: Place, name: &str, is_return: bool) -> Result<Self> {
+        let (symbol, offset) = match place {
+            Place::Symbol(symbol) => (Some(CString::new(symbol)?), 0),
+            Place::Address(address) => (None, address),
+        };
+        let attr = Kind::Kernel.attributes(is_return, symbol.as_ref(), offset)?;
+        let event = open(&attr, None, Kind::Kernel, name)?;
+        Ok(Self { event, _definition: None, is_limited: is_return })
+    }
+}
+
+impl AsFd for ProbeEvent {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.event.as_fd()
+    }
+}
+
+impl Kind {
+    fn pmu(self) -> Option<u32> {
+        static TYPES: [OnceLock<u32>; 2] = [const { OnceLock::new() }; 2];
+        let known = &TYPES[self as usize];
+        known.get().copied().or_else(|| {
+            let text = fs::read_to_string(format!("/sys/bus/event_source/devices/{self}/type"));
+            let pmu = text.ok()?.trim().parse().ok()?;
+            Some(*known.get_or_init(|| pmu))
+        })
+    }
+
+    /// The result points at `base`, which the kernel reads when the event is opened.
+    fn attributes(
+        self,
+        is_return: bool,
+        base: Option<&CString>,
+        offset: u64,
+    ) -> Result<perf_event_attr> {
+        let pmu = self.pmu().with_context(|| {
+            let option = self.to_string().to_uppercase();
+            format!("this kernel has no {self} PMU; use one built with CONFIG_{option}_EVENTS")
+        })?;
+        let base = base.map_or(0, |base| base.as_ptr().expose_provenance() as u64);
+        Ok(attributes(pmu, [if is_return { RETURN_PROBE } else { 0 }, base, offset, 0]))
+    }
+}
+
+fn open(
+    attr: &perf_event_attr,
+    thread: Option<Thread>,
+    kind: Kind,
+    what: &str,
+) -> Result<PerfEvent> {
+    let opened = if let Some(thread) = thread {
+        PerfEvent::open_in(*attr, Process(thread.0))
+    } else {
+        // The event needs some CPU, but its programs run on all.
+        let online = Topology::online()?;
+        let cpu = online.iter().next().context("sysfs lists no CPU as online")?;
+        PerfEvent::open(*attr, Some(cpu), None)
+    };
+    // `Errno` keeps no number that it cannot name, so take it while it is still the last.
+    let number = Errno::last_raw();
+    opened.map_err(|_| explain(number, kind, what))
+}
+
+fn explain(number: i32, kind: Kind, what: &str) -> anyhow::Error {
+    const UNFIT: &str = "that instruction cannot be probed; count a caller or a callee";
+    let advice = match (Errno::from_raw(number), kind) {
+        _ if number == NOT_SUPPORTED => UNFIT,
+        (Errno::EOPNOTSUPP | Errno::EILSEQ | Errno::ENOEXEC, _) => UNFIT,
+        (Errno::EPERM | Errno::EACCES, Kind::Kernel) => {
+            "it needs CAP_SYS_ADMIN; if you are root, seccomp or lockdown forbids it: \
+             boot with lockdown=integrity, or count a function that fentry can take"
+        }
+        (Errno::EPERM | Errno::EACCES, Kind::User) => {
+            "it needs CAP_SYS_ADMIN; if you are root, a security module or seccomp forbids it"
+        }
+        (Errno::EMFILE, _) => "raise the hard limit on open files (ulimit -Hn)",
+        (Errno::ENOMEM, _) => "memory is short; name fewer targets",
+        (Errno::ESRCH, _) => "the process has ended; name one that runs",
+        (Errno::EINVAL | Errno::ERANGE, Kind::Kernel) => {
+            "the function is marked notrace, or blacklisted; count a caller or a callee"
+        }
+        (Errno::ENOENT | Errno::EADDRNOTAVAIL, Kind::Kernel) => {
+            "a module has come or gone since the name was looked up; start again"
+        }
+        (Errno::EBUSY, Kind::Kernel) => "a live patch or a tracer holds it; count a caller",
+        (_, Kind::Kernel) => "see dmesg, and error_log in tracefs",
+        (Errno::ENOENT, Kind::User) => "the file has gone; name its process with -p",
+        (Errno::EINVAL, Kind::User) => {
+            "no instruction that can be probed starts there; check the file and the address"
+        }
+        (Errno::EIO, Kind::User) => "its file system cannot take uprobes; copy it to another",
+        (_, Kind::User) => "see dmesg",
+    };
+    let cause = if number == NOT_SUPPORTED {
+        "Not supported".to_owned()
+    } else {
+        io::Error::from_raw_os_error(number).to_string()
+    };
+    anyhow!("cannot set a {kind} on {what} ({cause}): {advice}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::Address;
+
+    #[test]
+    fn only_duplicates_need_more_than_a_name() {
+        let code = Address(0xffff_0000_0000_1000)..Address(0xffff_0000_0000_1040);
+        for (is_duplicate, code, expected) in [
+            (false, Some(code.clone()), "show"),
+            (true, Some(code), "0xffff000000001000"),
+            (true, None, "veth:show"),
+        ] {
+            let function = KernelFunction {
+                name: "show".into(),
+                module: Some("veth".into()),
+                code,
+                cold: Vec::new(),
+                is_duplicate,
+                inlined: false,
+                btf: None,
+            };
+            assert_eq!(Place::of(&function).to_string(), expected);
+        }
+    }
+
+    #[test]
+    fn refusals_name_their_cause() {
+        for (number, kind, cause) in [
+            (Errno::EINVAL as i32, Kind::Kernel, "notrace"),
+            (Errno::EPERM as i32, Kind::Kernel, "lockdown"),
+            (NOT_SUPPORTED, Kind::User, "instruction cannot be probed"),
+        ] {
+            assert!(explain(number, kind, "f").to_string().contains(cause), "{cause}");
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Uprobes that share an event in tracefs, which tasks can inherit.
+
+use std::{
+    io,
+    os::fd::AsFd,
+    path::Path,
+    sync::{Arc, OnceLock},
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use nix::{errno::Errno, sched::sched_getaffinity, unistd::gettid};
+use perf_event_open_sys::bindings::{
+    PERF_SAMPLE_READ, PERF_SAMPLE_TID, PERF_TYPE_TRACEPOINT, perf_event_attr,
+};
+
+use super::{Definition, Kind, PerfEvent, ProbeEvent, attributes, explain, open};
+use crate::{base::Thread, event::EventCode};
+
+/// Many uprobes under one tracepoint. They are set wherever any of its perf events reaches, and a
+/// program that is attached to one of those runs for all.
+#[derive(Clone)]
+pub struct UprobeEvent {
+    definition: Arc<Definition>,
+    id: u64,
+    /// Its first uprobe, for messages.
+    what: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Heirs {
+    Threads,
+    ThreadsAndProcesses,
+}
+
+impl UprobeEvent {
+    /// Each place is a file and an offset in it.
+    pub fn define(places: &[(&Path, u64)], is_return: bool) -> Result<Self> {
+        let failed = |error: io::Error, what: &str| {
+            explain(error.raw_os_error().unwrap_or(Errno::EACCES as i32), Kind::User, what)
+        };
+        let places: Vec<_> =
+            places.iter().map(|(path, offset)| format!("{}:{offset:#x}", path.display())).collect();
+        let what = places.first().context("an event needs a uprobe")?.clone();
+        let definition = Definition::for_uprobes().map_err(|error| failed(error, &what))?;
+        for place in &places {
+            let kind = if is_return { "r" } else { "p" };
+            definition.add(kind, place).map_err(|error| failed(error, place))?;
+        }
+        let id = definition.tracepoint_id().context("tracefs does not show a new uprobe")?;
+        Ok(Self { definition: definition.into(), id, what })
+    }
+
+    /// For a thread's address space, or for all.
+    pub fn open(&self, thread: Option<Thread>) -> Result<ProbeEvent> {
+        self.open_with(self.attributes(), thread)
+    }
+
+    /// Also for the `heirs` that descend from `thread` from now on.
+    pub fn open_inherited(&self, thread: Thread, heirs: Heirs) -> Result<ProbeEvent> {
+        let mut attr = inherited(self.attributes());
+        attr.set_inherit_thread((heirs == Heirs::Threads).into());
+        self.open_with(attr, Some(thread))
+    }
+
+    /// One that sets no breakpoint, since its thread has ended. A program belongs on this: an heir
+    /// of its event would detach it by ending, and breakpoints would outlast its slow detaching.
+    pub fn open_for_nobody(&self) -> Result<ProbeEvent> {
+        let mut attr = self.attributes();
+        // The kernel then waits for an `exec` with the breakpoints.
+        attr.set_enable_on_exec(1);
+        let (id, opened) = thread::scope(|scope| {
+            let open = || (gettid(), self.open_with(attr, Some(Thread(0))));
+            thread::Builder::new().spawn_scoped(scope, open).map(thread::ScopedJoinHandle::join)
+        })?
+        .expect("opening does not panic");
+        // It keeps the agent's memory for a moment after the join. The kernel would meanwhile take
+        // the agent to have its breakpoints already, and set none for calibration.
+        while sched_getaffinity(id).is_ok() {
+            thread::sleep(Duration::from_micros(100));
+        }
+        opened
+    }
+
+    /// Makes the context switches of this thread and its heirs as dear as an inherited event does.
+    pub fn imitate() -> Result<Vec<impl AsFd>, Errno> {
+        let own = (!Self::stays_with_heirs()).then(dummy);
+        let events = own.into_iter().chain([inherited(dummy())]);
+        events.map(|attr| PerfEvent::open(attr, None, None)).collect()
+    }
+
+    /// Before Linux 6.12, tasks with the same inherited events swap them at a context switch. One
+    /// that ends then takes away the event by which the other has its uprobes.
+    pub fn stays_with_heirs() -> bool {
+        static STAYS: OnceLock<bool> = OnceLock::new();
+        *STAYS.get_or_init(|| PerfEvent::open(unswappable(dummy()), None, None).is_ok())
+    }
+
+    /// Uprobes and their programs work while it is disabled, and a context switch then costs less.
+    fn attributes(&self) -> perf_event_attr {
+        let mut attr = attributes(PERF_TYPE_TRACEPOINT, [self.id, 0, 0, 0]);
+        attr.set_disabled(1);
+        attr
+    }
+
+    fn open_with(&self, attr: perf_event_attr, thread: Option<Thread>) -> Result<ProbeEvent> {
+        let event = open(&attr, thread, Kind::User, &self.what)?;
+        Ok(ProbeEvent { event, _definition: Some(Arc::clone(&self.definition)), is_limited: false })
+    }
+}
+
+fn dummy() -> perf_event_attr {
+    let mut attr = attributes(EventCode::DUMMY.kind, [EventCode::DUMMY.config, 0, 0, 0]);
+    attr.set_disabled(1);
+    attr
+}
+
+fn inherited(mut attr: perf_event_attr) -> perf_event_attr {
+    attr.set_inherit(1);
+    if UprobeEvent::stays_with_heirs() { unswappable(attr) } else { attr }
+}
+
+/// The kernel swaps no event whose samples would hold its thread's own count.
+fn unswappable(mut attr: perf_event_attr) -> perf_event_attr {
+    attr.set_inherit(1);
+    attr.sample_type = (PERF_SAMPLE_READ | PERF_SAMPLE_TID).into();
+    attr
+}

@@ -1,0 +1,128 @@
+//! The events of a recording, as `perf_event_open` and the recording's header take them.
+
+use perf_event_open_sys::bindings::{self, perf_event_attr};
+
+use super::{
+    limits::RingSizes,
+    perf_event::{attributes, bytes_of},
+};
+use crate::{
+    base::{Cpu, CpuSet, Process},
+    event::{EventCode, Modifiers, SpeEvent},
+};
+
+/// Every record ends with these.
+const TRAILER: u32 = bindings::PERF_SAMPLE_TID
+    | bindings::PERF_SAMPLE_TIME
+    | bindings::PERF_SAMPLE_CPU
+    | bindings::PERF_SAMPLE_IDENTIFIER;
+
+/// Whose operations are sampled.
+#[derive(PartialEq, Eq)]
+pub enum Scope {
+    Everyone,
+    /// With the threads and processes that they start.
+    Processes(Vec<Process>),
+    /// What the thread that opens the events starts, from its `exec` on. That thread must then end,
+    /// or restarting SPE would sample it too.
+    Command,
+}
+
+pub struct RecordConfig {
+    pub events: Vec<SpeEvent>,
+    pub scope: Scope,
+    /// A mapping is recorded only on the CPU that makes it, so all of these are watched.
+    pub online: CpuSet,
+    pub sizes: RingSizes,
+    pub overwrites: bool,
+    pub data_mappings: bool,
+    pub switches: bool,
+}
+
+/// An event in a recording's header.
+pub struct Described {
+    pub name: String,
+    pub attr: Vec<u8>,
+}
+
+impl RecordConfig {
+    pub fn event_on(&self, cpu: Cpu) -> Option<&SpeEvent> {
+        self.events.iter().find(|event| event.cpus.contains(cpu))
+    }
+
+    pub fn samples_kernel(&self) -> bool {
+        self.events.iter().any(SpeEvent::samples_kernel)
+    }
+
+    /// SPE's come first.
+    pub fn describe(&self) -> Vec<Described> {
+        let spe = self.events.iter().map(|event| (&*event.label, self.spe(event)));
+        let all = spe.chain([("dummy:u", self.tracking(true))]);
+        all.map(|(name, attr)| Described { name: name.into(), attr: shortest(attr) }).collect()
+    }
+
+    pub(super) fn spe(&self, event: &SpeEvent) -> perf_event_attr {
+        let mut attr = self.scoped(attributes(event.pmu.kind, event.config));
+        attr.__bindgen_anon_1.sample_period = event.period;
+        // The kernel ignores these. perf looks for them before it reports on memory.
+        attr.sample_type |= u64::from(bindings::PERF_SAMPLE_IP | bindings::PERF_SAMPLE_DATA_SRC);
+        attr.set_exclude_user(event.modifiers.excludes(Modifiers::USER).into());
+        attr.set_exclude_kernel((!event.samples_kernel()).into());
+        attr
+    }
+
+    /// Tells of tasks and their mappings, and on a CPU that `is_sampled`, of who runs.
+    pub(super) fn tracking(&self, is_sampled: bool) -> perf_event_attr {
+        let mut attr = self.scoped(dummy());
+        attr.set_mmap(1);
+        attr.set_mmap2(1);
+        attr.set_mmap_data(self.data_mappings.into());
+        attr.set_comm(1);
+        attr.set_comm_exec(1);
+        attr.set_task(1);
+        attr.set_context_switch((self.switches && is_sampled).into());
+        attr
+    }
+
+    fn scoped(&self, attr: perf_event_attr) -> perf_event_attr {
+        let mut attr = with_trailer(attr);
+        attr.set_disabled(1);
+        attr.set_inherit((self.scope != Scope::Everyone).into());
+        attr.set_enable_on_exec((self.scope == Scope::Command).into());
+        attr
+    }
+}
+
+/// Tells of BPF programs, whoever loads them, and at once, since one may soon be gone again.
+pub(super) fn kernel_code() -> perf_event_attr {
+    let mut attr = with_trailer(dummy());
+    attr.set_ksymbol(1);
+    attr.set_bpf_event(1);
+    attr.set_watermark(1);
+    attr.__bindgen_anon_2.wakeup_watermark = 1;
+    attr
+}
+
+fn dummy() -> perf_event_attr {
+    let mut attr = attributes(EventCode::DUMMY.kind, [EventCode::DUMMY.config, 0, 0, 0]);
+    attr.__bindgen_anon_1.sample_period = 1;
+    attr.set_exclude_kernel(1);
+    attr.set_exclude_hv(1);
+    attr
+}
+
+fn with_trailer(mut attr: perf_event_attr) -> perf_event_attr {
+    attr.sample_type = TRAILER.into();
+    attr.read_format = bindings::PERF_FORMAT_ID.into();
+    attr.set_sample_id_all(1);
+    attr
+}
+
+/// perf refuses a file whose attrs are longer than those it was built with.
+fn shortest(mut attr: perf_event_attr) -> Vec<u8> {
+    attr.size = match attr.config3 {
+        0 => bindings::PERF_ATTR_SIZE_VER7,
+        _ => bindings::PERF_ATTR_SIZE_VER8,
+    };
+    bytes_of(&attr)[..attr.size as usize].to_vec()
+}

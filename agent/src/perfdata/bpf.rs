@@ -1,0 +1,128 @@
+//! The BPF programs that a recording describes, for the sake of their source lines.
+
+use std::mem::offset_of;
+
+use hashbrown::HashMap;
+use libbpf_rs::libbpf_sys::bpf_prog_info;
+
+use super::fields::Fields;
+use crate::{
+    base::Address,
+    symbol::{BtfStrings, Dso, Frames, JitedLines, Unknown},
+};
+
+/// The arrays that perf may put after a `bpf_prog_info`, by their bits in its mask.
+mod array {
+    pub const FUNCTION_STARTS: u32 = 3;
+    pub const FUNCTION_LENGTHS: u32 = 4;
+    pub const LINES: u32 = 6;
+    pub const LINE_STARTS: u32 = 7;
+    pub const TAGS: u32 = 8;
+}
+
+#[derive(Default)]
+pub struct BpfPrograms {
+    /// Each with the id of its BTF.
+    programs: Vec<(JitedLines, u32)>,
+    /// The indexes of the programs that have a function at an address, with a tag.
+    by_function: HashMap<(Address, u64), Vec<usize>>,
+    strings: HashMap<u32, BtfStrings>,
+}
+
+impl BpfPrograms {
+    /// Programs take over each other's addresses, so `dso` tells whose `pc` it is. Gives nothing
+    /// if that is no BPF program.
+    pub fn find(&self, dso: &Dso, pc: Address) -> Option<Result<Frames, Unknown>> {
+        let Dso::Ksymbol { name, start } = dso else { return None };
+        let tag = u64::from_str_radix(name.strip_prefix("bpf_prog_")?.get(..16)?, 16).ok()?;
+        let programs = self.by_function.get(&(*start, tag)).into_iter().flatten();
+        let mut answers = programs.map(|&index| {
+            let (lines, btf) = &self.programs[index];
+            lines.find(pc, self.strings.get(btf).ok_or(Unknown::NoBtfLines)?).ok_or(Unknown::NoLine)
+        });
+        let first = answers.next().unwrap_or(Err(Unknown::NoBtfLines));
+        // The same instructions can come from two versions of a source.
+        Some(if answers.all(|other| other == first) { first } else { Err(Unknown::NoLine) })
+    }
+
+    /// The `bpf_prog_info` feature. Gives nothing if it is damaged.
+    pub(super) fn read_programs(&mut self, fields: &mut Fields<'_>) -> Option<()> {
+        // Some perfs leave it empty for want of programs.
+        for _ in 0..fields.u32().unwrap_or(0) {
+            let (info_size, data_size, arrays) = (fields.u32()?, fields.u32()?, fields.u64()?);
+            let (info, data) = (fields.bytes(info_size.into())?, fields.bytes(data_size.into())?);
+            // A program may well have no lines.
+            _ = self.add(&Description { arrays, info, data });
+        }
+        Some(())
+    }
+
+    /// The `bpf_btf` feature. Gives nothing if it is damaged.
+    pub(super) fn read_btf(&mut self, fields: &mut Fields<'_>) -> Option<()> {
+        for _ in 0..fields.u32().unwrap_or(0) {
+            let (id, size) = (fields.u32()?, fields.u32()?);
+            self.strings.insert(id, BtfStrings::of(fields.bytes(size.into())?)?);
+        }
+        Some(())
+    }
+
+    fn add(&mut self, program: &Description<'_>) -> Option<()> {
+        macro_rules! field {
+            ($name:ident) => {
+                Fields(program.info.get(offset_of!(bpf_prog_info, $name)..)?)
+            };
+        }
+        macro_rules! entries {
+            ($bit:ident, $offset:ident, $count:ident, $size:expr) => {
+                program.entries(
+                    array::$bit,
+                    field!($offset).u64()?,
+                    field!($count).u32()?,
+                    $size,
+                )?
+            };
+        }
+        let word = |entry| Fields(entry).u64();
+        let starts = entries!(FUNCTION_STARTS, jited_ksyms, nr_jited_ksyms, 8).map_while(word);
+        let lengths = entries!(FUNCTION_LENGTHS, jited_func_lens, nr_jited_func_lens, 4);
+        let tags = entries!(TAGS, prog_tags, nr_prog_tags, 8).map_while(word).map(u64::swap_bytes);
+        let records = entries!(LINES, line_info, nr_line_info, field!(line_info_rec_size).u32()?);
+        let line_starts = entries!(LINE_STARTS, jited_line_info, nr_jited_line_info, 8);
+        let btf = field!(btf_id).u32()?;
+
+        let functions = starts.zip(lengths).map(|(start, length)| {
+            Some(Address(start)..Address(start.checked_add(Fields(length).u32()?.into())?))
+        });
+        let functions: Vec<_> = functions.collect::<Option<_>>()?;
+        for (code, tag) in functions.iter().zip(tags) {
+            self.by_function.entry((code.start, tag)).or_default().push(self.programs.len());
+        }
+        self.programs.push((JitedLines::new(functions, line_starts.map_while(word), records), btf));
+        Some(())
+    }
+}
+
+/// A `bpf_prog_info` whose pointers are offsets in `data`.
+struct Description<'a> {
+    arrays: u64,
+    info: &'a [u8],
+    data: &'a [u8],
+}
+
+impl<'a> Description<'a> {
+    /// Nothing for an array that is absent or empty.
+    fn entries(
+        &self,
+        bit: u32,
+        offset: u64,
+        count: u32,
+        size: u32,
+    ) -> Option<impl Iterator<Item = &'a [u8]> + use<'a>> {
+        let length = u64::from(count) * u64::from(size);
+        let bytes = Fields(self.data.get(usize::try_from(offset).ok()?..)?).bytes(length)?;
+        (self.arrays >> bit & 1 == 1 && length > 0).then(|| bytes.chunks_exact(size as usize))
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,166 @@
+//! Counters and probes together: attaches to targets, and reads what the probes found.
+
+use std::{ops::Range, os::fd::OwnedFd, sync::Arc};
+
+use agent_common::{Features, Tuning, threads::Shape};
+use anyhow::{Context, Result, bail};
+
+use super::{
+    CALLERS, Hook, PROBES, Probes, Refusal, THREADS, ThreadPlan, WindowLog,
+    maps::{Maps, Sizes, Totals},
+    object::Unlinked,
+    on_one_of,
+    pair::Pairs,
+    threads::ThreadBackend,
+};
+use crate::{
+    base::{Address, Cpu, CpuSet, Slot},
+    event::Event,
+    perf::{Counters, Sharing},
+    profile::{MapLayout, MuxGroup, Owner},
+    sys::bpf::Purpose,
+    targets::{Program, TargetKind},
+};
+
+const NEEDS: &str = "cannot set the probes up; this needs CAP_SYS_ADMIN and Linux 6.1 or later";
+
+pub struct ProbeSet {
+    pub counters: Counters,
+    pub maps: Maps,
+    pub layout: MapLayout,
+    accounting: Accounting,
+}
+
+enum Accounting {
+    ByCpu(Box<Pairs>),
+    ByThread(Box<ThreadBackend>),
+}
+
+impl ProbeSet {
+    pub fn by_cpu(counters: Counters, sizes: &Sizes) -> Result<(Self, WindowLog)> {
+        let layout = MapLayout { owner: Owner::Cpu, shape: shape(sizes.features, 1) };
+        let mut object = Unlinked::parse(PROBES)?;
+        let (maps, log) = Maps::create(&mut object, &counters, sizes, layout).context(NEEDS)?;
+        let (object, is_rotating) = (object.link().context(NEEDS)?, counters.turns() > 1);
+        let Totals::ByCpu(rows) = &maps.totals else { unreachable!("the layout is by CPU") };
+        let pairs = Pairs { object, rows: Arc::clone(rows), features: sizes.features, is_rotating };
+        Ok((Self { counters, maps, layout, accounting: Accounting::ByCpu(pairs.into()) }, log))
+    }
+
+    /// If events are multiplexed, the probes read their times, where the kernel takes such probes.
+    /// Otherwise times are read from user space, and cover the interval in place of the calls.
+    pub fn by_thread(
+        counters: Counters,
+        sizes: &Sizes,
+        plan: &ThreadPlan<'_>,
+    ) -> Result<(Self, WindowLog)> {
+        let object = if plan.by_caller { CALLERS } else { THREADS };
+        let load = |is_timed| {
+            let shape = Shape {
+                is_timed,
+                wall: plan.wall,
+                instructions: plan.instructions,
+                ..shape(sizes.features, plan.hooks.len())
+            };
+            let (layout, mut object) =
+                (MapLayout { owner: Owner::Thread, shape }, Unlinked::parse(object)?);
+            let (maps, log) = Maps::create(&mut object, &counters, sizes, layout)?;
+            anyhow::Ok((ThreadBackend::new(object, plan, shape, sizes)?, maps, layout, log))
+        };
+        let wants_times = counters.sharing == Sharing::Multiplexed;
+        let with_times = wants_times.then(|| quietly(|| load(true)).ok()).flatten();
+        let (threads, maps, layout, log) =
+            with_times.map_or_else(|| load(false), Ok).context(NEEDS)?;
+        Ok((Self { counters, maps, layout, accounting: Accounting::ByThread(threads.into()) }, log))
+    }
+
+    /// Nothing if calls are accounted by CPU.
+    pub fn threads(&self) -> Option<&ThreadBackend> {
+        if let Accounting::ByThread(threads) = &self.accounting { Some(threads) } else { None }
+    }
+
+    pub fn threads_mut(&mut self) -> Option<&mut ThreadBackend> {
+        if let Accounting::ByThread(threads) = &mut self.accounting { Some(threads) } else { None }
+    }
+
+    /// See [`ThreadBackend::spoil_calls`]. By CPU, no call outlasts its probes.
+    pub fn spoil_calls(&self, slot: Slot) -> Result<()> {
+        self.threads().map_or(Ok(()), |threads| threads.spoil_calls(slot))
+    }
+
+    /// The kinds of hook, in the order in which the probes count them.
+    pub fn hooks(&self) -> &[Hook] {
+        self.threads().map_or(&[Hook::Program], |threads| &threads.hooks)
+    }
+
+    pub fn index_of(&self, hook: Hook) -> usize {
+        hook.index_in(self.hooks())
+    }
+
+    /// Gives a CPU new counters, like those that `twin` has. None has its turn yet.
+    pub fn reopen(&mut self, cpu: Cpu, twin: Cpu, events: &[Event]) -> Result<()> {
+        self.maps.withdraw_counters(cpu, &self.counters);
+        if self.counters.sharing == Sharing::Multiplexed {
+            // The old ones could still be read. A visit makes the thread that runs there fail a
+            // read, so that its call is lost and not measured from an old counter to a new one.
+            on_one_of(&CpuSet::from_iter([cpu]), |_| Ok(()))?;
+        }
+        self.counters.reopen(cpu, twin, events)?;
+        self.maps.set_counters(cpu, &self.counters)
+    }
+
+    /// User functions get theirs together, from [`ThreadBackend::on_user`].
+    pub fn attach(&self, code: &TargetKind, slot: Slot) -> Result<Probes> {
+        match (code, self.threads()) {
+            (TargetKind::Program(program), _) => self.on_program(program, slot),
+            (TargetKind::Kernel(function), Some(threads)) => threads.on_kernel(function, slot),
+            (TargetKind::User(function), Some(_)) => Ok(Probes::new(Hook::of_user(function))),
+            (_, None) => bail!("a function's calls must be accounted by thread"),
+        }
+    }
+
+    fn on_program(&self, program: &Program, slot: Slot) -> Result<Probes> {
+        match &self.accounting {
+            Accounting::ByThread(threads) => threads.on_program(program, slot),
+            Accounting::ByCpu(pairs) => pairs.attach(program, slot),
+        }
+    }
+
+    /// One of those on a tracepoint, which serve all targets.
+    pub(super) fn load_shared(&self, name: &str) -> Result<OwnedFd> {
+        let program = match &self.accounting {
+            Accounting::ByThread(threads) => threads.load(name, Purpose::Tracepoint),
+            Accounting::ByCpu(pairs) => pairs.load(name, Purpose::Tracepoint, Slot(0)),
+        };
+        Ok(Refusal::of("load", program, None)?)
+    }
+
+    /// Starts a turn's counters, and then tells the probes of them.
+    pub fn take_turn(&self, turn: MuxGroup, tuning: impl Fn(Cpu) -> Tuning) -> Result<()> {
+        self.counters.take_turn(turn)?;
+        self.maps.tune(tuning)
+    }
+
+    /// Where the code is of the probes that belong to no one target.
+    pub fn shared_code(&self) -> Result<Vec<Range<Address>>> {
+        self.threads().map_or_else(|| Ok(Vec::new()), ThreadBackend::code)
+    }
+}
+
+fn shape(features: Features, hooks: usize) -> Shape {
+    Shape {
+        events: features.events as usize,
+        is_sampled: features.sampled != 0,
+        has_interrupts: features.interrupts != 0,
+        hooks,
+        ..Shape::default()
+    }
+}
+
+/// Hides the verifier's log of a refusal that is expected on some kernels.
+fn quietly<T>(attempt: impl FnOnce() -> T) -> T {
+    let print = libbpf_rs::set_print(None);
+    let result = attempt();
+    libbpf_rs::set_print(print);
+    result
+}

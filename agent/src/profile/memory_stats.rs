@@ -1,0 +1,191 @@
+//! Sampled operations by kind and memory level, with the uncertainty that sampling leaves.
+
+use std::{mem, ops::AddAssign};
+
+use super::{CONFIDENCE, ENOUGH_FOR_A_MEAN, join::KindCounts, share};
+use crate::spe::{Kind, Level};
+
+/// An outcome that was never sampled can still be this many samples' worth, at 95%.
+const UNSEEN: f64 = 3.0;
+
+/// Some records, each of which stands for a number of operations: its weight.
+#[derive(Clone, Copy, Debug, Default, PartialEq, derive_more::AddAssign)]
+pub struct Tally {
+    pub records: u64,
+    pub operations: f64,
+    squared_weights: f64,
+}
+
+impl Tally {
+    fn add(&mut self, records: u64, weight: f64) {
+        let operations = records as f64 * weight;
+        *self += Self { records, operations, squared_weights: operations * weight };
+    }
+
+    fn scale(&mut self, factor: f64) {
+        self.operations *= factor;
+        self.squared_weights *= factor * factor;
+    }
+
+    /// How many equally weighted records would be as informative, allowing for one of weight
+    /// `unseen` that might have been drawn and was not.
+    pub(super) fn effective_records(&self, unseen: f64) -> f64 {
+        share(self.operations.powi(2), self.squared_weights + unseen * unseen).unwrap_or(0.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, derive_more::AddAssign)]
+pub struct Loads {
+    pub all: Tally,
+    /// Those that came with a latency.
+    pub timed: Tally,
+    /// Their latencies, times their weights.
+    pub cycles: f64,
+    squared_cycles: f64,
+}
+
+impl Loads {
+    pub(super) fn count(&mut self, latency: Option<u16>, weight: f64) {
+        self.all.add(1, weight);
+        if let Some(cycles) = latency.map(f64::from) {
+            self.timed.add(1, weight);
+            self.cycles += weight * cycles;
+            self.squared_cycles += weight * cycles * cycles;
+        }
+    }
+
+    pub(super) fn scale(&mut self, factor: f64) {
+        self.all.scale(factor);
+        self.timed.scale(factor);
+        self.cycles *= factor;
+        self.squared_cycles *= factor;
+    }
+
+    pub fn mean_latency(&self) -> Option<f64> {
+        share(self.cycles, self.timed.operations)
+    }
+
+    pub fn latency_margin(&self) -> Option<f64> {
+        let variance =
+            share(self.squared_cycles, self.timed.operations)? - self.mean_latency()?.powi(2);
+        let spare_records = self.timed.effective_records(0.0) - 1.0;
+        let of_mean = share(variance.max(0.0), spare_records).filter(|_| self.timed.records > 1)?;
+        Some(CONFIDENCE * of_mean.sqrt())
+    }
+
+    pub fn too_few_for_a_mean(&self) -> bool {
+        self.timed.effective_records(0.0).round() < ENOUGH_FOR_A_MEAN
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct MemoryStats {
+    levels: [Loads; Level::ALL.len()],
+    pub stores: Tally,
+    pub tlb_misses: Tally,
+    pub branch_misses: Tally,
+    /// Loads, stores and branches together.
+    pub all: Tally,
+    /// The weight that one more record would have had.
+    pub(super) grain: f64,
+}
+
+impl MemoryStats {
+    pub(super) fn add_kind_counts(&mut self, kind_counts: &KindCounts, weight: f64) {
+        for (loads, level) in self.levels.iter_mut().zip(Level::ALL) {
+            let bin = kind_counts.of(Kind::load(level));
+            if bin.records > 0 {
+                loads.all.add(bin.records, weight);
+                loads.timed.add(bin.timed, weight);
+                loads.cycles += weight * bin.cycles as f64;
+                loads.squared_cycles += weight * bin.squared_cycles as f64;
+            }
+        }
+        self.stores.add(kind_counts.of(Kind::STORE).records, weight);
+        self.branch_misses.add(kind_counts.branch_misses, weight);
+        self.tlb_misses.add(kind_counts.tlb_misses, weight);
+        self.all.add(kind_counts.records(), weight);
+    }
+
+    /// Takes in loads of one level, or stores that were counted in the same way.
+    pub(super) fn add_alike(&mut self, kind: Kind, counted: &Loads) {
+        match kind.level() {
+            Some(level) => self.levels[level as usize] += *counted,
+            None => self.stores += counted.all,
+        }
+        self.all += counted.all;
+    }
+
+    pub(super) fn scale(&mut self, factor: f64) {
+        self.levels.iter_mut().for_each(|loads| loads.scale(factor));
+        self.others().into_iter().for_each(|tally| tally.scale(factor));
+    }
+
+    /// Moves the records of `other` here. Most levels have none, and are passed over.
+    pub(super) fn take_in(&mut self, other: &mut Self) {
+        for (loads, more) in self.levels.iter_mut().zip(&mut other.levels) {
+            if more.all.records > 0 {
+                *loads += mem::take(more);
+            }
+        }
+        for (tally, more) in self.others().into_iter().zip(other.others()) {
+            *tally += mem::take(more);
+        }
+    }
+
+    /// Makes the estimates whole numbers, so that intervals add up.
+    pub(super) fn round(&mut self) {
+        let round = |tally: &mut Tally| tally.operations = tally.operations.round();
+        self.levels.iter_mut().for_each(|loads| round(&mut loads.all));
+        self.others().into_iter().for_each(round);
+    }
+
+    fn others(&mut self) -> [&mut Tally; 4] {
+        [&mut self.stores, &mut self.tlb_misses, &mut self.branch_misses, &mut self.all]
+    }
+
+    pub fn at(&self, level: Level) -> &Loads {
+        &self.levels[level as usize]
+    }
+
+    /// The loads of the levels that are `wanted`, together.
+    pub fn loads(&self, wanted: impl Fn(Level) -> bool) -> Loads {
+        let mut sum = Loads::default();
+        Level::ALL
+            .into_iter()
+            .filter(|&level| wanted(level))
+            .for_each(|level| sum += *self.at(level));
+        sum
+    }
+
+    /// The latency lost: that of the loads that missed L1, together.
+    pub fn lost_cycles(&self) -> f64 {
+        self.loads(Level::missed_l1).cycles
+    }
+
+    /// The 95% margin of one of this mix's tallies.
+    pub fn margin(&self, tally: &Tally) -> f64 {
+        (CONFIDENCE * tally.squared_weights.sqrt()).hypot(UNSEEN * self.grain)
+    }
+}
+
+#[cfg(test)]
+impl MemoryStats {
+    /// Takes each level's records and their latency.
+    pub fn of_loads(levels: &[(Level, u64, u16)]) -> Self {
+        let mut mix = Self { grain: 1.0, ..Self::default() };
+        for &(level, records, latency) in levels {
+            (0..records).for_each(|_| mix.levels[level as usize].count(Some(latency), 1.0));
+            mix.all.add(records, 1.0);
+        }
+        mix
+    }
+}
+
+impl AddAssign for MemoryStats {
+    fn add_assign(&mut self, mut other: Self) {
+        self.levels.iter_mut().zip(other.levels).for_each(|(loads, more)| *loads += more);
+        self.others().into_iter().zip(other.others()).for_each(|(tally, more)| *tally += *more);
+        self.grain = self.grain.max(other.grain);
+    }
+}

@@ -1,0 +1,45 @@
+//! Counts hits for a query that tells them apart by nothing but their category.
+
+use hashbrown::HashMap;
+
+use super::walker::{Hit, Visitor};
+use crate::profile::{Amount, Category};
+
+pub struct CategoryCounts {
+    /// The count and the cycles. It is large, but few of its pages are ever touched.
+    records: Box<[[u64; 2]; Category::OF_SPE]>,
+    seen: Vec<Category>,
+    samples: HashMap<Category, Amount>,
+}
+
+impl Default for CategoryCounts {
+    fn default() -> Self {
+        Self { records: bytemuck::zeroed_box(), seen: Vec::new(), samples: HashMap::new() }
+    }
+}
+
+impl CategoryCounts {
+    pub fn amounts(self) -> impl Iterator<Item = (Category, Amount)> {
+        let records = self.seen.into_iter().map(move |category| {
+            let [count, cycles] = self.records[category.index()];
+            (category, Amount { count, cycles, period: 0 })
+        });
+        records.chain(self.samples)
+    }
+}
+
+impl Visitor for CategoryCounts {
+    #[expect(clippy::inline_always, reason = "see `Visitor`")]
+    #[inline(always)]
+    fn visit(&mut self, hit: &Hit<'_>) {
+        let Some([count, cycles]) = self.records.get_mut(hit.category.index()) else {
+            return *self.samples.entry(hit.category).or_default() += hit.amount;
+        };
+        if *count == 0 {
+            std::hint::cold_path();
+            self.seen.push(hit.category);
+        }
+        *count += 1;
+        *cycles += hit.amount.cycles;
+    }
+}

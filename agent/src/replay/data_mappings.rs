@@ -1,0 +1,58 @@
+//! What a recording's mappings are, as homes of data. Pure.
+
+use hashbrown::DefaultHashBuilder;
+use indexmap::IndexSet;
+
+use super::{files::DsoIndex, spaces::Mapping};
+use crate::{perfdata::MapRecord, symbol::Datum};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct DataMappingIndex(u32);
+
+impl DataMappingIndex {
+    /// It fits a mapping's padding, which an `Option` would not.
+    pub const NONE: Self = Self(u32::MAX);
+}
+
+#[derive(PartialEq, Eq, Hash)]
+pub struct DataMapping {
+    /// For what is no variable.
+    pub datum: Datum,
+    /// The file whose variables may be here, and what leads from an address to a place in it.
+    pub image: Option<(DsoIndex, u64)>,
+}
+
+#[derive(Default)]
+pub struct DataMappings {
+    all: IndexSet<DataMapping, DefaultHashBuilder>,
+    /// Whether the recording has told of any mapping that is not code.
+    pub has_data: bool,
+}
+
+impl DataMappings {
+    /// `below` ends where this starts.
+    pub fn of_process(
+        &mut self,
+        mapped: &MapRecord,
+        file: Option<Mapping>,
+        below: Option<Mapping>,
+    ) -> DataMappingIndex {
+        self.has_data |= mapped.is_data;
+        let datum = Datum::of_mapping(&mapped.name);
+        let own = file.map(|mapping| (mapping.file, mapping.bias));
+        let image = datum.image(own, || self.get(below?.data_mapping)?.image);
+        self.add(DataMapping { datum, image })
+    }
+
+    pub fn of_map(&mut self, mapped: &MapRecord) -> DataMappingIndex {
+        self.add(DataMapping { datum: Datum::of_mapping(&mapped.name), image: None })
+    }
+
+    pub fn get(&self, index: DataMappingIndex) -> Option<&DataMapping> {
+        self.all.get_index(index.0 as usize)
+    }
+
+    fn add(&mut self, data_mapping: DataMapping) -> DataMappingIndex {
+        DataMappingIndex(self.all.insert_full(data_mapping).0 as u32)
+    }
+}

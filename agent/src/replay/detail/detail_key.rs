@@ -1,0 +1,161 @@
+//! What is noted of a hit while counting, for names that are made afterwards.
+
+use std::sync::{Mutex, MutexGuard};
+
+use anyhow::{Result, ensure};
+use hashbrown::{DefaultHashBuilder, HashMap};
+use indexmap::IndexSet;
+use regex_lite::Regex;
+
+use super::{Gap, data::DataSite};
+use crate::{
+    perfdata::Sample,
+    replay::{
+        Filter, Query, ReplayContext, SortKey,
+        locator::{Depth, Locator},
+        sites::{Site, Sites, Spot},
+        store::lock,
+        walker::{Hit, Source},
+    },
+};
+
+/// A thread forgets its own list at this length, so that threads do not multiply the heap.
+const MOST_OWN_KEYS: usize = 7 << 12;
+
+/// What the query does not ask for is left out.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub struct DetailKey {
+    pub code: Option<Spot>,
+    pub data: Option<Result<DataSite, Gap>>,
+    pub caller: Option<Result<Site, Gap>>,
+    /// Innermost first, from the hit's own function.
+    pub stack: Vec<Site>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct DetailKeyIndex(pub u32);
+
+/// Those of all threads.
+#[derive(Default)]
+pub struct DetailKeys(Mutex<IndexSet<DetailKey, DefaultHashBuilder>>);
+
+impl DetailKeys {
+    pub fn all(&self) -> MutexGuard<'_, IndexSet<DetailKey, DefaultHashBuilder>> {
+        lock(&self.0)
+    }
+}
+
+pub fn require_chains(query: &Query, has_chains: bool) -> Result<()> {
+    let flag = match query {
+        Query { by_stack: true, .. } => "--format folded",
+        Query { parent: Some(_), .. } => "--parent",
+        _ => "--sort caller",
+    };
+    ensure!(
+        has_chains || !query.needs_chains(),
+        "{flag} needs call chains, and no sample has one; record with `perf record -g` or `perf mem record -g`, on another PMU than SPE, which gives none"
+    );
+    Ok(())
+}
+
+#[derive(Default)]
+pub struct Finder {
+    /// The hit's, kept for its allocation.
+    detail_key: DetailKey,
+    known: HashMap<DetailKey, DetailKeyIndex>,
+    /// No filter applies to these.
+    sites: Sites,
+    are_parents: HashMap<Site, bool>,
+}
+
+impl Finder {
+    /// For the hit that `locator` has last admitted. Gives nothing if the query leaves it out.
+    pub fn find(
+        &mut self,
+        context: ReplayContext<'_>,
+        query: &Query,
+        detail_keys: &DetailKeys,
+        locator: &mut Locator,
+        hit: &Hit<'_>,
+    ) -> Option<DetailKeyIndex> {
+        if query.needs_chains() && !self.follow_chain(context, query, locator, hit) {
+            locator.findings.filtered_out += 1;
+            return None;
+        }
+        self.detail_key.code = query.names(SortKey::Line).then(|| own_spot(context, locator, hit));
+        self.detail_key.data =
+            query.names(SortKey::Data).then(|| DataSite::of(context, locator, hit));
+        if let Some(&index) = self.known.get(&self.detail_key) {
+            return Some(index);
+        }
+        if self.known.len() == MOST_OWN_KEYS {
+            self.known.clear();
+        }
+        let index = DetailKeyIndex(detail_keys.all().insert_full(self.detail_key.clone()).0 as u32);
+        self.known.insert(self.detail_key.clone(), index);
+        Some(index)
+    }
+
+    /// Tells whether the query takes the hit.
+    fn follow_chain(
+        &mut self,
+        context: ReplayContext<'_>,
+        query: &Query,
+        locator: &mut Locator,
+        hit: &Hit<'_>,
+    ) -> bool {
+        self.detail_key.stack.clear();
+        let sample = match hit.source {
+            Source::Sample(sample) if sample.has_chain() => sample,
+            _ => {
+                locator.findings.unchained += 1;
+                self.detail_key.caller = Some(Err(Gap::NoCallChain));
+                return query.parent.is_none() && !query.by_stack;
+            }
+        };
+        locator.findings.chained += 1;
+        let callers = if query.parent.is_some() || query.by_stack { usize::MAX } else { 1 };
+        self.unwind(context, locator, hit, sample, callers);
+        let passes = query.parent.as_ref().is_none_or(|parent| self.has_parent(context, parent));
+        let caller = self.detail_key.stack.get(1).copied().ok_or(Gap::NoCaller);
+        self.detail_key.caller = query.has(SortKey::Caller).then_some(caller);
+        if !query.by_stack {
+            self.detail_key.stack.clear();
+        }
+        passes
+    }
+
+    fn unwind(
+        &mut self,
+        context: ReplayContext<'_>,
+        locator: &mut Locator,
+        hit: &Hit<'_>,
+        sample: &Sample<'_>,
+        callers: usize,
+    ) {
+        let (own, all) = (own_spot(context, locator, hit), Filter::default());
+        let calls = sample
+            .calls()
+            .take(callers)
+            .map(|at| locator.spot(context, hit, at, sample.mode_of(at)));
+        let spots = [own].into_iter().chain(calls);
+        self.detail_key
+            .stack
+            .extend(spots.filter_map(|spot| self.sites.find(context, &all, Depth::Function, spot)));
+    }
+
+    fn has_parent(&mut self, context: ReplayContext<'_>, parent: &Regex) -> bool {
+        let matches = |site: Site| {
+            site.function()
+                .is_ok_and(|(file, it)| parent.is_match(&context.functions(file).name(it)))
+        };
+        self.detail_key
+            .stack
+            .iter()
+            .any(|&site| *self.are_parents.entry(site).or_insert_with(|| matches(site)))
+    }
+}
+
+fn own_spot(context: ReplayContext<'_>, locator: &mut Locator, hit: &Hit<'_>) -> Spot {
+    hit.pc.map_or(Spot::UNMAPPED, |pc| locator.spot(context, hit, pc, hit.mode))
+}

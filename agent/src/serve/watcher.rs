@@ -1,0 +1,216 @@
+//! Looks for the targets that the settings name, for as long as they come and go.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, anyhow};
+use tokio::sync::watch;
+
+use crate::{
+    symbol::FileId,
+    targets::{Absent, Cgroup, ChangeHints, Filter, Request, TargetVersion, Targets},
+};
+
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// A search is followed by a pause of so many times its length: after a hint of a change, and without any.
+const PAUSE_DESPITE_HINTS: u32 = 20;
+const PAUSE_WITHOUT_HINTS: u32 = 1000;
+const PROCESSES: &str = "-p";
+
+/// What is to be counted, and for whom.
+#[derive(Clone)]
+pub struct TargetRequest {
+    pub request: Request,
+    pub force: bool,
+    /// The filter without its cgroups, which a service's restart makes anew.
+    pub tasks: Filter,
+    pub cgroups: Vec<String>,
+}
+
+/// Which failures a search goes on past.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tolerance {
+    /// New settings are refused for any other.
+    Absence,
+    Any,
+}
+
+/// What there is, as of some moment. It keeps nothing loaded or open.
+#[derive(Clone, Default, PartialEq)]
+pub struct Survey {
+    pub versions: BTreeSet<TargetVersion>,
+    pub cgroups: Vec<FileId>,
+    /// For each value of the settings, why it gives nothing, if it does not.
+    pub problems: BTreeMap<String, Option<String>>,
+}
+
+pub struct TargetWatcher {
+    target_request: TargetRequest,
+    searches: Vec<KindSearch>,
+    /// The processes' ids may go to others, so that is for good.
+    tasks_have_ended: bool,
+}
+
+/// The search for one kind of target.
+struct KindSearch {
+    request: Request,
+    last: Option<Search>,
+}
+
+struct Search {
+    survey: Survey,
+    files: Vec<PathBuf>,
+    hints: ChangeHints,
+    ended: Instant,
+    took: Duration,
+}
+
+impl TargetRequest {
+    pub fn has_filter(&self) -> bool {
+        self.tasks.is_explicit() || !self.cgroups.is_empty()
+    }
+
+    pub fn keeps_user_functions_of(&self, old: &Self) -> bool {
+        self.request.has_user_functions_of(&old.request) && self.force >= old.force
+    }
+}
+
+impl TargetWatcher {
+    pub fn new(target_request: TargetRequest) -> Self {
+        let searches = target_request
+            .request
+            .by_kind()
+            .into_iter()
+            .map(|request| KindSearch { request, last: None });
+        Self { searches: searches.collect(), target_request, tasks_have_ended: false }
+    }
+
+    /// Searches for everything now.
+    pub fn gather(&mut self, tolerance: Tolerance) -> Result<(Filter, Targets, Survey)> {
+        let (mut survey, mut targets) = (Survey::default(), Targets::default());
+        let Some(filter) = self.filter(tolerance, &mut survey)? else {
+            return Ok((Filter::default(), targets, survey));
+        };
+        for kind_search in &mut self.searches {
+            let found = kind_search.search(&filter, self.target_request.force, tolerance)?;
+            targets.notes.extend(found.notes);
+            targets.idle_kernel_function =
+                targets.idle_kernel_function.or(found.idle_kernel_function);
+            let added = found.list.into_iter().try_for_each(|target| targets.add(target));
+            match added {
+                Err(error) if tolerance == Tolerance::Any => targets.notes.push(error.to_string()),
+                added => added?,
+            }
+        }
+        Ok((filter, targets, self.complete(survey)))
+    }
+
+    /// Goes on by itself, and sends each survey that differs, until nobody listens.
+    pub fn patrol(mut self, first: Survey) -> Result<watch::Receiver<Survey>> {
+        let (sender, receiver) = watch::channel(first);
+        thread::Builder::new().name("scout".to_owned()).spawn(move || {
+            loop {
+                thread::sleep(LOOK_EVERY);
+                if sender.is_closed() {
+                    break;
+                }
+                // What fails as a whole, such as a read of /proc, is tried again.
+                if let Some(survey) = self.survey().ok().filter(|new| *new != *sender.borrow()) {
+                    sender.send_replace(survey);
+                }
+            }
+        })?;
+        Ok(receiver)
+    }
+
+    fn survey(&mut self) -> Result<Survey> {
+        let mut survey = Survey::default();
+        let Some(filter) = self.filter(Tolerance::Any, &mut survey)? else { return Ok(survey) };
+        for kind_search in &mut self.searches {
+            if kind_search.is_stale(&filter) {
+                kind_search.search(&filter, self.target_request.force, Tolerance::Any)?;
+            }
+        }
+        Ok(self.complete(survey))
+    }
+
+    fn complete(&self, mut survey: Survey) -> Survey {
+        for search in self.searches.iter().filter_map(|kind_search| kind_search.last.as_ref()) {
+            survey.versions.extend(search.survey.versions.iter().cloned());
+            survey.problems.extend(search.survey.problems.clone());
+        }
+        survey
+    }
+
+    /// Gives nothing while there is nobody whose calls would count.
+    fn filter(&mut self, tolerance: Tolerance, survey: &mut Survey) -> Result<Option<Filter>> {
+        let mut filter = self.target_request.tasks.clone();
+        if filter.is_explicit() {
+            self.tasks_have_ended |= filter.has_ended();
+            let ended =
+                || anyhow!("the processes have ended; -G follows a service through restarts");
+            survey.judge(
+                PROCESSES.to_owned(),
+                self.tasks_have_ended.then(ended).map_or(Ok(()), Err),
+                Tolerance::Any,
+            )?;
+        }
+        for name in &self.target_request.cgroups {
+            let opened = Cgroup::open(name).map(|cgroup| filter.cgroups.push(cgroup));
+            survey.judge(format!("-G {name}"), opened, tolerance)?;
+        }
+        survey.cgroups = filter.cgroups.iter().map(|cgroup| cgroup.identity).collect();
+        let lacks_cgroups = filter.cgroups.is_empty() && !self.target_request.cgroups.is_empty();
+        Ok(Some(filter).filter(|_| !self.tasks_have_ended && !lacks_cgroups))
+    }
+}
+
+impl KindSearch {
+    fn is_stale(&self, filter: &Filter) -> bool {
+        let Some(last) = &self.last else { return true };
+        let has_waited = |pause| last.ended.elapsed() >= pause * last.took;
+        // A file that is named without a path can turn up in many places.
+        has_waited(PAUSE_WITHOUT_HINTS) && self.request.has_user_functions()
+            || has_waited(PAUSE_DESPITE_HINTS)
+                && last.hints != self.request.hints(&self.request.viewpoints(filter), &last.files)
+    }
+
+    fn search(&mut self, filter: &Filter, force: bool, tolerance: Tolerance) -> Result<Targets> {
+        let known = self.last.take().map(|last| last.files).unwrap_or_default();
+        let viewpoints = &self.request.viewpoints(filter);
+        // Taken first, so that a change during the search leads to another.
+        let mut hints = self.request.hints(viewpoints, &known);
+        let (started, mut survey) = (Instant::now(), Survey::default());
+        let mut judge = |value, result| survey.judge(value, result, tolerance);
+        let targets = self.request.search(filter, force, &mut judge)?;
+        survey.versions = targets.list.iter().map(|target| target.code.version()).collect();
+
+        let functions = targets.list.iter().filter_map(|target| target.code.user());
+        let files: BTreeSet<_> =
+            functions.map(|function| function.binary.path().to_owned()).collect();
+        let files = Vec::from_iter(files);
+        if files != known {
+            hints = self.request.hints(viewpoints, &files);
+        }
+        self.last =
+            Some(Search { survey, files, hints, ended: Instant::now(), took: started.elapsed() });
+        Ok(targets)
+    }
+}
+
+impl Survey {
+    fn judge(&mut self, value: String, result: Result<()>, tolerance: Tolerance) -> Result<()> {
+        let problem = self.problems.entry(value).or_default();
+        match result {
+            Err(error) if tolerance == Tolerance::Any || error.is::<Absent>() => {
+                *problem = Some(format!("{error:#}"));
+                Ok(())
+            }
+            result => result,
+        }
+    }
+}

@@ -1,0 +1,377 @@
+//! One target, for as long as the run lasts.
+
+mod origin;
+mod successor;
+
+use std::{fmt::Display, mem, ops::Range, time::Duration};
+
+use agent_common::{
+    Skips,
+    threads::{Gate, OpenCall},
+};
+use anyhow::{Context, Result};
+
+pub use self::successor::PREDECESSORS_KEPT;
+use super::{Phase, counting::Counting, distribution::Distribution};
+use crate::{
+    base::{Address, Slot},
+    probe::{Hook, ProbeSet, Probes, Tracing},
+    profile::{Ledger, LongCalls, Pooled, Pools, Status, Strata, Stratum, WindowsFor},
+    targets::{BlindSpot, Filter, Target, TargetKind},
+};
+
+#[expect(clippy::struct_excessive_bools, reason = "they are independent")]
+pub struct AttachedTarget {
+    pub target: Target,
+    pub slot: Slot,
+    pub blind_spot: Option<BlindSpot>,
+    pub windows: WindowsFor,
+    pub is_filtered: bool,
+    /// Nothing if it cannot be probed.
+    pub hook: Option<Hook>,
+    /// Why it has no probes, in a run that goes on without it.
+    pub refusal: Option<String>,
+    /// Whether another tracer was on it at the last look.
+    pub has_company: bool,
+    /// Whether it is detached while the others are measured.
+    pub is_paused: bool,
+    /// Until then it is in no report.
+    pub has_begun: bool,
+    /// Whether a thread seems to be in a call that began before the run.
+    pub has_earlier_call: bool,
+    /// Whether it has ever run inside another target.
+    has_nested: bool,
+    pub distribution: Distribution,
+    module: Option<origin::Module>,
+    file: Option<origin::File>,
+    /// The programs that it has replaced, which are counted along with it.
+    predecessors: Vec<TargetKind>,
+    /// Those of the predecessors, and then its own. Empty while they are detached.
+    probes: Vec<Probes>,
+    /// One call in this many is measured.
+    every: u32,
+    ledger: Ledger,
+    long_calls: LongCalls,
+    was_called: bool,
+    /// Whether a program has replaced it that could not be probed.
+    has_unprobed_successor: bool,
+    current: Current,
+}
+
+/// What has been gathered in the current interval.
+#[derive(Default)]
+struct Current {
+    strata: Strata,
+    timed: u64,
+    news: Status,
+    detached: Duration,
+    hid_nesting: bool,
+    has_skipped_exits: bool,
+}
+
+/// The time between two looks at the maps.
+#[derive(Clone, Copy)]
+pub(super) struct PollPeriod {
+    pub phase: Phase,
+    pub duration: Duration,
+    /// Whether the probes are detached next.
+    pub is_last: bool,
+}
+
+/// What the probes saw in an interval.
+pub struct Findings {
+    pub pooled: Pooled,
+    /// For how many calls the kernel kept statistics, if the target has probes of its own.
+    pub timed: u64,
+    pub caveats: Status,
+    pub detached: Duration,
+    /// Whether its calls can have passed for the `self` of a target that was measured meanwhile.
+    pub hid_nesting: bool,
+}
+
+impl AttachedTarget {
+    pub fn new(
+        (slot, target): (Slot, Target),
+        probe_set: &ProbeSet,
+        filter: &Filter,
+        every: u32,
+    ) -> Result<Self> {
+        let code = &target.code;
+        let (blind_spot, is_filtered) = (code.obstacle(), filter.applies_to(code));
+        probe_set.maps.set_every(slot, every)?;
+        Ok(Self {
+            windows: windows_for(code, filter)?,
+            module: origin::Module::of(code),
+            file: origin::File::of(code, filter),
+            target,
+            slot,
+            blind_spot,
+            is_filtered,
+            hook: None,
+            refusal: None,
+            has_company: false,
+            is_paused: false,
+            has_begun: false,
+            has_earlier_call: false,
+            has_nested: false,
+            distribution: Distribution::default(),
+            predecessors: Vec::new(),
+            probes: Vec::new(),
+            every,
+            ledger: Ledger::new(probe_set.layout, is_filtered),
+            long_calls: LongCalls::default(),
+            was_called: false,
+            has_unprobed_successor: false,
+            current: Current::default(),
+        })
+    }
+
+    /// Leaves a program that cannot be probed unprobed: SPE can still see it.
+    pub fn attach(&mut self, probe_set: &ProbeSet) -> Result<()> {
+        let is_absent = self.module.as_ref().is_some_and(|it| it.state != origin::State::Known);
+        if is_absent || !self.probes.is_empty() {
+            return Ok(());
+        }
+        let codes = self.predecessors.iter().chain([&self.target.code]);
+        let probes = codes
+            .filter(|code| code.obstacle().is_none() && self.refusal.is_none())
+            .map(|code| probe_set.attach(code, self.slot));
+        self.probes = probes
+            .collect::<Result<_>>()
+            .with_context(|| format!("cannot probe {}", self.target.label))?;
+        self.hook = self.probes.last().map(|probes| probes.hook);
+        Ok(())
+    }
+
+    /// For a run that goes on without it, if need be.
+    pub fn attach_or_refuse(&mut self, probe_set: &ProbeSet) {
+        if let Err(error) = self.attach(probe_set) {
+            self.refuse(error.root_cause());
+        } else if let Some(hook) = self.hook
+            && let Some(remedy) = Tracing::how_to_switch_on(hook)
+            && Tracing::of_host().silences(hook)
+        {
+            self.refuse(format_args!("its probes are switched off; {remedy}"));
+        }
+    }
+
+    pub fn refuse(&mut self, reason: impl Display) {
+        self.probes.clear();
+        (self.hook, self.refusal) = (None, Some(reason.to_string()));
+    }
+
+    pub fn take_probes(&mut self) -> Vec<Probes> {
+        mem::take(&mut self.probes)
+    }
+
+    pub fn logs_windows(&self) -> bool {
+        self.hook.is_some() && self.windows.any()
+    }
+
+    pub fn probes(&self) -> Option<&Probes> {
+        self.probes.last()
+    }
+
+    pub fn own_code(&self) -> Vec<Range<Address>> {
+        let predecessors = self.predecessors.iter().flat_map(TargetKind::own);
+        self.target.code.own().into_iter().chain(predecessors).collect()
+    }
+
+    /// Itself, or as a program that it has replaced.
+    pub fn counts(&self, code: &TargetKind) -> bool {
+        self.predecessors.iter().chain([&self.target.code]).any(|own| own.is_same(code))
+    }
+
+    pub fn has_predecessors(&self) -> bool {
+        !self.predecessors.is_empty()
+    }
+
+    pub fn every(&self) -> u32 {
+        self.every
+    }
+
+    pub fn was_called(&self) -> bool {
+        self.was_called
+    }
+
+    /// It may have been, for all that the probes know.
+    pub fn assume_called(&mut self) {
+        self.was_called = true;
+    }
+
+    /// Whether it is a program that would be reported as never having run.
+    pub fn looks_idle(&self) -> bool {
+        !self.was_called && self.blind_spot.is_none() && self.target.code.program().is_some()
+    }
+
+    /// Forgets what has happened so far, and lets the probes count.
+    pub fn begin(&mut self, counting: &mut Counting) -> Result<()> {
+        self.distribution.gather(self.slot, self.every, counting)?;
+        self.distribution.discard();
+        self.look(Phase::Measuring, false, counting)?;
+        (self.current, self.was_called, self.has_begun) = (Current::default(), false, true);
+        self.open_gate(&counting.probe_set)
+    }
+
+    pub fn open_gate(&self, probe_set: &ProbeSet) -> Result<()> {
+        self.set_gate(probe_set, if self.is_filtered { Gate::FILTERED } else { Gate::ALL })
+    }
+
+    pub fn set_gate(&self, probe_set: &ProbeSet, gate: Gate) -> Result<()> {
+        probe_set.threads().map_or(Ok(()), |threads| threads.gates.set(self.slot, gate))
+    }
+
+    /// The calls since the last look are booked under the new N, so that must be recent.
+    pub fn set_every(&mut self, every: u32, counting: &mut Counting) -> Result<()> {
+        if every != self.every {
+            counting.probe_set.maps.set_every(self.slot, every)?;
+            self.distribution.gather(self.slot, mem::replace(&mut self.every, every), counting)?;
+        }
+        Ok(())
+    }
+
+    /// Drops the calls that were in flight when the probes were detached.
+    pub fn start_afresh(&mut self, counting: &mut Counting) -> Result<()> {
+        self.ledger = Ledger::new(counting.probe_set.layout, self.is_filtered);
+        counting.callers.iter_mut().for_each(|callers| callers.ledger().start_afresh(self.slot));
+        counting.probe_set.maps.clear_totals(self.slot)
+    }
+
+    /// The same for one that was detached alone. Its frames stay on the stacks of threads that run on.
+    pub fn forget_calls(&mut self, counting: &mut Counting) -> Result<()> {
+        let Some(threads) = counting.probe_set.threads() else {
+            return self.start_afresh(counting);
+        };
+        threads.spoil_calls(self.slot)
+    }
+
+    /// Its probes are to go, and only their cost counts from the last look on.
+    pub(super) fn pause(&mut self, counting: &Counting) -> Result<()> {
+        if let Some(threads) = counting.probe_set.threads() {
+            self.long_calls.find_ended(|call| threads.is_open(call));
+        }
+        self.long_calls.abandon();
+        self.is_paused = true;
+        self.set_gate(&counting.probe_set, Gate::CLOSED)
+    }
+
+    pub fn has_open_calls(&self, counting: &mut Counting) -> Result<bool> {
+        counting.gather_callers()?;
+        counting.read_totals(self.slot)?;
+        Ok(self.ledger.has_open_calls(&counting.snapshot))
+    }
+
+    /// Leaves what has happened in it in `counting.change`.
+    pub(super) fn end_poll_period(
+        &mut self,
+        poll_period: PollPeriod,
+        counting: &mut Counting,
+    ) -> Result<()> {
+        let stratum = self.look(self.phase_in(poll_period), poll_period.is_last, counting)?;
+        self.add_time(poll_period);
+        if poll_period.is_last {
+            self.ledger.abandon(&mut counting.change);
+            self.long_calls.abandon();
+        }
+        self.current.strata.add(stratum, &counting.change, poll_period.duration);
+        Ok(())
+    }
+
+    /// Also ends the last poll period.
+    pub(super) fn end_interval(
+        &mut self,
+        poll_period: PollPeriod,
+        (pools, mut open): (&Pools, Vec<OpenCall>),
+        counting: &mut Counting,
+    ) -> Result<Findings> {
+        self.distribution.gather(self.slot, self.every, counting)?;
+        let stratum = self.look(self.phase_in(poll_period), true, counting)?;
+        let last = (stratum, &counting.change, poll_period.duration);
+        self.add_time(poll_period);
+        let Current { strata, timed, news, detached, hid_nesting, has_skipped_exits } =
+            mem::take(&mut self.current);
+        let mut pooled = pools.pool(&strata, last, self.ledger.in_flight());
+        if let Some(threads) = counting.probe_set.threads() {
+            open.retain(|call| threads.is_open(&call.id) && !self.is_paused);
+            let is_limited = self.probes.iter().any(|probes| probes.is_limited);
+            let has_skipped_exits = has_skipped_exits || is_limited;
+            let interval = (&pooled.whole(), counting.probe_set.layout.shape);
+            let advances = self.long_calls.end_interval(open, has_skipped_exits, interval);
+            pools.add_advances(&mut pooled, advances, &counting.cores);
+        }
+        pooled.lacks_frames = self.ledger.lacks_frames();
+        pooled.serves_interrupts =
+            matches!(&self.target.code, TargetKind::Kernel(it) if it.serves_interrupts());
+        let caveats = match &self.target.code {
+            TargetKind::Program(_) => Status::empty(),
+            TargetKind::Kernel(function) => Status::INLINED.when(function.inlined),
+            TargetKind::User(function) => {
+                // No probe sees a call that the PLT leads to another file's function.
+                let is_unfollowed = pooled
+                    .has(|seen| seen.unfollowed > 0 || function.relies_on_plt && seen.lost > 0);
+                Status::INLINED.when(function.inlined) | Status::JUMPS_AWAY.when(is_unfollowed)
+            }
+        };
+        let caveats = caveats | news | Status::REPLACED.when(self.is_replaced());
+        Ok(Findings { pooled, timed, caveats, detached, hid_nesting })
+    }
+
+    fn phase_in(&self, poll_period: PollPeriod) -> Phase {
+        if self.is_paused { Phase::Detached } else { poll_period.phase }
+    }
+
+    fn add_time(&mut self, poll_period: PollPeriod) {
+        if self.phase_in(poll_period) == Phase::Detached {
+            self.current.detached += poll_period.duration;
+            self.current.hid_nesting |= self.has_nested && poll_period.phase != Phase::Detached;
+        }
+    }
+
+    /// Puts what has happened since the last look in `counting.change`, and says where that belongs.
+    /// It may be the last of an interval, or the last before the probes go.
+    fn look(&mut self, phase: Phase, is_last: bool, counting: &mut Counting) -> Result<Stratum> {
+        counting.read_totals(self.slot)?;
+        // A long call is repaid in the interval whose totals have it.
+        while counting.probe_set.threads().is_some_and(|threads| {
+            is_last && self.long_calls.find_ended(|call| threads.is_open(call))
+        }) {
+            counting.gather_callers()?;
+            counting.read_totals(self.slot)?;
+        }
+        let mut skips = Skips::default();
+        for probes in &mut self.probes {
+            let (skipped, timed) = probes.take_runs()?;
+            skips += skipped;
+            self.current.timed += timed;
+        }
+        self.current.has_skipped_exits |= skips.exits > 0;
+        self.ledger.advance(&counting.snapshot, skips, &mut counting.change);
+        if phase == Phase::BetweenTurns {
+            counting.change.forgive_failed_reads();
+        }
+        self.was_called |= counting.change.cpus.iter().any(|seen| seen.calls > 0);
+        self.has_nested |= counting.change.cpus.iter().any(|seen| seen.nested > 0);
+        let stratum = Stratum {
+            every: (phase != Phase::Detached).then_some(self.every),
+            turn: (phase == Phase::Measuring).then_some(counting.turn),
+        };
+        counting.callers.iter_mut().for_each(|it| it.ledger().sort_into(self.slot, stratum));
+        Ok(stratum)
+    }
+
+    pub fn was_reattached(&self) -> bool {
+        self.current.news.contains(Status::REATTACHED)
+    }
+
+    /// Its uprobes have been set anew, and so were out for a moment.
+    pub fn mark_reattached(&mut self) {
+        self.current.news += Status::REATTACHED.when(self.target.code.user().is_some());
+    }
+}
+
+pub fn windows_for(code: &TargetKind, filter: &Filter) -> Result<WindowsFor> {
+    Ok(WindowsFor {
+        own: filter.applies_to(code) || code.user().is_some(),
+        callees: code.has_callees()?,
+    })
+}

@@ -1,0 +1,150 @@
+//! The module or the file that a function is in, which may be replaced in mid-run.
+
+use std::{fs, mem, os::unix::fs::MetadataExt, path::PathBuf};
+
+use anyhow::{Result, anyhow, bail};
+
+use super::AttachedTarget;
+use crate::{
+    output::Notes,
+    probe::ProbeSet,
+    profile::Status,
+    symbol::FileId,
+    targets::{Filter, Kernel, KernelFunction, KernelSpec, MAX_TARGETS, Pattern, TargetKind},
+};
+
+pub struct Module {
+    name: String,
+    /// Differs from one loading to the next. Nothing while it is not loaded.
+    instance: Option<u64>,
+    pub state: State,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum State {
+    Known,
+    Unloaded,
+    /// It was loaded again, and its function could not be probed.
+    Eluded,
+}
+
+/// Uprobes stay on the old file when a new one takes its path, as in an upgrade.
+pub struct File {
+    path: PathBuf,
+    identity: FileId,
+    is_replaced: bool,
+}
+
+impl AttachedTarget {
+    pub fn can_be_reloaded(&self) -> bool {
+        self.target.reload_tracker.is_some() || self.module.is_some()
+    }
+
+    /// Whether its code now runs from a program, a file or a module that has no probes.
+    pub(super) fn is_replaced(&self) -> bool {
+        self.has_unprobed_successor
+            || self.file.as_ref().is_some_and(|file| file.is_replaced)
+            || self.module.as_ref().is_some_and(|module| module.state == State::Eluded)
+    }
+
+    /// Takes the probes off a module that has gone, and puts them on one that has come. There is no
+    /// `probe_set` while all probes are detached. Returns whether [`Self::own_code`] may have changed.
+    pub fn follow_module<'a>(
+        &mut self,
+        kernel: impl FnOnce() -> Result<&'a Kernel, &'a anyhow::Error>,
+        probe_set: Option<&ProbeSet>,
+        notes: &mut Notes,
+    ) -> bool {
+        let (Some(module), TargetKind::Kernel(old)) = (&mut self.module, &mut self.target.code)
+        else {
+            return false;
+        };
+        let now = instance(&module.name);
+        if mem::replace(&mut module.instance, now) == now {
+            return false;
+        }
+        self.probes.clear();
+        // Other code may get its addresses.
+        (old.code, old.cold, old.btf) = (None, Vec::new(), None);
+        if now.is_none() {
+            module.state = State::Unloaded;
+            notes.note(format_args!("{} was unloaded", self.target.label));
+            return true;
+        }
+        module.state = State::Known;
+        self.current.news += Status::RELOADED;
+        let kernel = kernel().map_err(|error| anyhow!("{error:#}"));
+        let moved = kernel.and_then(|kernel| module.find(&old.name, kernel)).and_then(|new| {
+            self.target.code = TargetKind::Kernel(new);
+            probe_set.map_or(Ok(()), |probe_set| self.attach(probe_set))
+        });
+        let label = &self.target.label;
+        if let Err(error) = moved {
+            self.module.iter_mut().for_each(|module| module.state = State::Eluded);
+            notes.note(format_args!("{label} was reloaded, and is not counted: {error:#}"));
+        } else {
+            notes.note(format_args!("{label} was reloaded, and is counted again"));
+        }
+        true
+    }
+
+    /// The file that has taken the path of its own has a target of its own now, if it has the function.
+    pub fn accept_replacement(&mut self) {
+        self.file.take_if(|file| file.at_path().is_some_and(|now| now != file.identity));
+    }
+
+    pub fn check_file(&mut self, notes: &mut Notes) {
+        let Some(file) = self.file.as_mut().filter(|file| !file.is_replaced) else { return };
+        file.is_replaced = file.at_path().is_some_and(|now| now != file.identity);
+        if file.is_replaced {
+            notes.note(format_args!(
+                "{} was replaced, and the probes of {} are not in the new file{}",
+                file.path.display(),
+                self.target.label,
+                Notes::START_AGAIN
+            ));
+        }
+    }
+}
+
+impl Module {
+    pub fn of(code: &TargetKind) -> Option<Self> {
+        let TargetKind::Kernel(KernelFunction { module: Some(name), .. }) = code else {
+            return None;
+        };
+        Some(Self { name: name.clone(), instance: Some(instance(name)?), state: State::Known })
+    }
+
+    /// Its function of that name, as it is now.
+    fn find(&self, name: &str, kernel: &Kernel) -> Result<KernelFunction> {
+        let module = Some(Pattern::Exact(self.name.clone()));
+        let spec = KernelSpec::Name { module, name: Pattern::Exact(name.to_owned()) };
+        let (mut found, _) = kernel.resolve(&spec, MAX_TARGETS, true)?;
+        found.retain(|function| function.name == name);
+        let Ok([function]) = <[_; 1]>::try_from(found) else {
+            bail!("no single function has its name{}", Notes::START_AGAIN)
+        };
+        Ok(function)
+    }
+}
+
+/// sysfs gives each new file a new number.
+fn instance(module: &str) -> Option<u64> {
+    let state = format!("/sys/module/{module}/initstate");
+    let instance = fs::metadata(&state).ok()?.ino();
+    (fs::read_to_string(&state).ok()?.trim() == "live").then_some(instance)
+}
+
+impl File {
+    /// Nothing if only running processes are counted, which keep the file that they have.
+    pub fn of(code: &TargetKind, filter: &Filter) -> Option<Self> {
+        let binary = &code.user().filter(|_| filter.address_spaces.is_empty())?.binary;
+        let (path, identity) = (binary.path().to_owned(), binary.identity());
+        let file = Self { path, identity, is_replaced: false };
+        (file.at_path() == Some(identity)).then_some(file)
+    }
+
+    fn at_path(&self) -> Option<FileId> {
+        fs::metadata(&self.path).ok().as_ref().map(FileId::of)
+    }
+}

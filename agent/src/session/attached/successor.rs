@@ -1,0 +1,92 @@
+//! Follows a BPF program that is reloaded.
+
+use std::mem;
+
+use anyhow::{Result, anyhow, ensure};
+
+use super::AttachedTarget;
+use crate::{
+    base::ProgramId,
+    output::Notes,
+    probe::ProbeSet,
+    profile::Status,
+    targets::{Program, TargetKind},
+};
+
+/// A program that looks replaced may still run: its owner has yet to switch over, or the newcomer
+/// only shares its name. So this many stay counted, and are kept loaded for it.
+pub const PREDECESSORS_KEPT: usize = 4;
+
+impl AttachedTarget {
+    /// Moves on to the program that has replaced the target, unless that is `taken` by another
+    /// target. Returns whether [`Self::own_code`] may have changed.
+    pub fn follow(
+        &mut self,
+        probe_set: &ProbeSet,
+        taken: impl Fn(&TargetKind) -> bool,
+        notes: &mut Notes,
+    ) -> bool {
+        let Some(reload_tracker) = &mut self.target.reload_tracker else { return false };
+        let Some(successor) = reload_tracker.poll().transpose() else { return false };
+        // All namesakes see the newcomer, and the first counts it.
+        let is_taken = |program: &Program| taken(&TargetKind::Program(program.clone()));
+        if reload_tracker.goes_by_name() && successor.as_ref().is_ok_and(is_taken) {
+            return false;
+        }
+        self.current.news += Status::RELOADED;
+        let moved = successor.and_then(|program| self.move_to(program, probe_set, taken));
+        self.has_unprobed_successor = moved.is_err();
+        let label = &self.target.label;
+        match moved {
+            Ok(id) => notes
+                .note(format_args!("{label} was reloaded, and is counted together with prog {id}")),
+            Err(error) => {
+                notes.note(format_args!("{label} has a successor that is not counted: {error:#}"));
+            }
+        }
+        if self.predecessors.len() > PREDECESSORS_KEPT
+            && let TargetKind::Program(oldest) = self.predecessors.remove(0)
+        {
+            self.probes.remove(0);
+            if let Err(error) = probe_set.spoil_calls(self.slot) {
+                notes.note(format_args!("cannot drop the calls in flight of {label}: {error:#}"));
+            }
+            notes.note(format_args!("{label} no longer includes prog {}", oldest.info.id));
+        }
+        true
+    }
+
+    fn move_to(
+        &mut self,
+        program: Program,
+        probe_set: &ProbeSet,
+        taken: impl Fn(&TargetKind) -> bool,
+    ) -> Result<ProgramId> {
+        let (id, code) = (program.info.id, TargetKind::Program(program));
+        // A pin can go back to a program that still has its probes.
+        let known = self.predecessors.iter().position(|old| old.is_same(&code));
+        let probes = if let Some(index) = known {
+            self.predecessors.remove(index);
+            self.probes.remove(index)
+        } else {
+            ensure!(!taken(&code), "prog {id} is another target already");
+            ensure!(
+                self.hook.is_some(),
+                "the first program could not be probed{}",
+                Notes::START_AGAIN
+            );
+            code.obstacle().map_or(Ok(()), |obstacle| Err(anyhow!("{obstacle}")))?;
+            ensure!(
+                probe_set.threads().is_some() || code.keeps_its_cpu(),
+                "it is of another type{}",
+                Notes::START_AGAIN
+            );
+            self.windows.callees |= code.has_callees()?;
+            probe_set.attach(&code, self.slot)?
+        };
+        self.predecessors.push(mem::replace(&mut self.target.code, code));
+        self.probes.push(probes);
+        (self.blind_spot, self.was_called) = (None, false);
+        Ok(id)
+    }
+}

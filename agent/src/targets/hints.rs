@@ -1,0 +1,54 @@
+//! Cheap signs that a request would now find other targets. Searching is far dearer.
+
+use std::{
+    fs,
+    os::unix::fs::DirEntryExt,
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use super::{Request, Spec};
+use crate::{
+    base::{Process, ProgramId},
+    symbol::FileId,
+    sys::bpf::program_ids_after,
+};
+
+#[derive(PartialEq, Eq)]
+pub struct ChangeHints {
+    programs: Vec<ProgramId>,
+    /// Their inodes in sysfs.
+    modules: Vec<u64>,
+    viewpoints: Vec<Process>,
+    files: Vec<Option<(FileId, SystemTime)>>,
+}
+
+impl Request {
+    /// `found` has the files that the last search led to.
+    pub fn hints(&self, viewpoints: &[Process], found: &[PathBuf]) -> ChangeHints {
+        let mut hints = ChangeHints {
+            programs: Vec::new(),
+            modules: Vec::new(),
+            viewpoints: Vec::new(),
+            files: self.programs.iter().filter_map(Spec::pin).map(|pin| stamp(&pin)).collect(),
+        };
+        if !self.programs.is_empty() {
+            hints.programs.extend(program_ids_after(ProgramId(0)));
+        }
+        if !self.kernel.is_empty() {
+            let modules = fs::read_dir("/sys/module").into_iter().flatten().flatten();
+            hints.modules.extend(modules.map(|module| module.ino()));
+        }
+        if !self.user.is_empty() {
+            let paths = self.user.iter().map(|spec| &spec.path).chain(found);
+            hints.files.extend(paths.map(|path| stamp(path)));
+            hints.viewpoints.extend(viewpoints);
+        }
+        hints
+    }
+}
+
+fn stamp(path: &Path) -> Option<(FileId, SystemTime)> {
+    let metadata = fs::metadata(path).ok()?;
+    Some((FileId::of(&metadata), metadata.modified().ok()?))
+}

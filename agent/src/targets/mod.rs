@@ -1,0 +1,127 @@
+//! From what the user names to what can be probed.
+
+mod filter;
+mod hints;
+mod kernel;
+mod label;
+mod pattern;
+mod preemption;
+mod program;
+mod reload_tracker;
+mod resolve;
+mod selector;
+mod spec;
+mod stacks;
+mod subprogram;
+mod tail_call_fix;
+mod tail_calls;
+mod user;
+mod version;
+
+use std::{fmt, ops::Range, os::fd::AsFd};
+
+use anyhow::Result;
+pub use filter::{Cgroup, Filter};
+pub use hints::ChangeHints;
+pub use kernel::{Kernel, KernelFunction, KernelSpec, Probeable};
+pub use label::{Label, TargetOwner};
+pub use pattern::{Pattern, first_few};
+pub use preemption::Preemption;
+pub use program::{OWN_PREFIX, Program, loaded_programs};
+pub use reload_tracker::ReloadTracker;
+pub use resolve::{Absent, Request, Targets};
+pub use spec::Spec;
+pub use stacks::threads_inside;
+pub use tail_call_fix::kernel_series;
+pub use tail_calls::tail_called_programs;
+pub use user::{
+    Exits, ExtraProbe, Lookup, UserFunction, UserSpec, list as user_functions, moved_by,
+};
+pub use version::TargetVersion;
+
+use crate::base::Address;
+
+/// Each target takes at least two probes, and about 4 KiB for each CPU.
+pub const MAX_TARGETS: usize = 256;
+const _: () = assert!(MAX_TARGETS + 2 <= agent_common::threads::MAX_SLOTS);
+
+#[derive(Clone)]
+pub struct Target {
+    pub label: Label,
+    pub code: TargetKind,
+    /// Finds the program that replaces it, if it was named in a way that allows that.
+    pub reload_tracker: Option<ReloadTracker>,
+}
+
+#[derive(Clone)]
+pub enum TargetKind {
+    Program(Program),
+    Kernel(KernelFunction),
+    User(UserFunction),
+}
+
+impl TargetKind {
+    pub fn program(&self) -> Option<&Program> {
+        if let Self::Program(program) = self { Some(program) } else { None }
+    }
+
+    pub fn user(&self) -> Option<&UserFunction> {
+        if let Self::User(function) = self { Some(function) } else { None }
+    }
+
+    /// Why no probe can attach, if none can.
+    pub fn obstacle(&self) -> Option<BlindSpot> {
+        self.program()?.obstacle()
+    }
+
+    /// Its own instructions. A user function's are at the addresses that it was linked for.
+    pub fn own(&self) -> Vec<Range<Address>> {
+        match self {
+            Self::Program(program) => program.own_code(),
+            Self::Kernel(function) => function.code.iter().chain(&function.cold).cloned().collect(),
+            Self::User(function) => function.own_code.clone(),
+        }
+    }
+
+    /// Whether it is machine code whose address the kernel does not tell.
+    pub fn is_hidden(&self) -> bool {
+        self.obstacle() != Some(BlindSpot::NotJitted) && self.own().is_empty()
+    }
+
+    pub fn has_callees(&self) -> Result<bool> {
+        Ok(match self {
+            Self::Program(program) => !program.info.is_leaf(program.as_fd())?,
+            Self::Kernel(_) => true,
+            Self::User(function) => function.has_callees,
+        })
+    }
+
+    /// Whether the cheaper accounting by CPU is right for it.
+    pub fn keeps_its_cpu(&self) -> bool {
+        let whole = self.program().filter(|program| !program.is_subprogram());
+        whole.is_some_and(|program| Preemption::of_host().spares(program.info.kind))
+    }
+}
+
+/// Why probes miss some or all of a program's runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BlindSpot {
+    NoBtf,
+    NotJitted,
+    TailCalled,
+}
+
+impl fmt::Display for BlindSpot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NoBtf => "it has no BTF, which probes need; load it from an object built with -g",
+            Self::NotJitted => {
+                "it is interpreted or offloaded; set net.core.bpf_jit_enable=1 and load it again"
+            }
+            Self::TailCalled => {
+                "it is in a tail-call map, and a tail call jumps past the probes; \
+                 the program that starts the chain is charged for those runs"
+            }
+        })
+    }
+}

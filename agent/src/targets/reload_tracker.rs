@@ -1,0 +1,78 @@
+//! Finds a target again after its owner has reloaded it.
+
+use std::{os::fd::AsFd, path::PathBuf};
+
+use anyhow::Result;
+
+use super::{Pattern, Program, subprogram};
+use crate::{
+    base::ProgramId,
+    sys::bpf::{ProgramInfo, program_ids_after},
+};
+
+#[derive(Clone)]
+pub struct ReloadTracker {
+    trail: Trail,
+    /// Nothing for the main function, whose name may change with the program.
+    subprogram: Option<Pattern>,
+    force: bool,
+}
+
+#[derive(Clone)]
+pub(super) enum Trail {
+    /// The kernel numbers programs in order of loading.
+    Name {
+        name: Pattern,
+        highest: ProgramId,
+    },
+    Pin {
+        path: PathBuf,
+        held: ProgramId,
+    },
+}
+
+impl ReloadTracker {
+    pub(super) fn new(trail: Trail, current: &Program) -> Self {
+        let subprogram =
+            current.is_subprogram().then(|| Pattern::Exact(current.label.name.clone()));
+        Self { trail, subprogram, force: current.is_forced }
+    }
+
+    pub fn goes_by_name(&self) -> bool {
+        matches!(self.trail, Trail::Name { .. })
+    }
+
+    /// Gives the same function in the program that has taken over since the last call, if one has.
+    /// A successor that cannot be used is an error once, and the search then goes on beyond it.
+    pub fn poll(&mut self) -> Result<Option<Program>> {
+        let Some(mut program) = self.trail.advance()? else { return Ok(None) };
+        program.is_forced = self.force;
+        let Some(name) = &self.subprogram else { return Ok(Some(program)) };
+        let found = subprogram::open(&program, name, self.force)?.into_iter().next();
+        found.map(Some).ok_or_else(|| subprogram::not_found(&program, name))
+    }
+}
+
+impl Trail {
+    fn advance(&mut self) -> Result<Option<Program>> {
+        match self {
+            Self::Name { name, highest } => {
+                let mut newest = None;
+                for id in program_ids_after(*highest) {
+                    *highest = id;
+                    newest = Program::from_id(id)?.filter(|new| new.is_named(name)).or(newest);
+                }
+                Ok(newest)
+            }
+            Self::Pin { path, held } => {
+                // An owner may unpin the old program before it pins the new one.
+                let Ok(fd) = libbpf_rs::Program::fd_from_pinned_path(path) else { return Ok(None) };
+                let id = ProgramInfo::id_of(fd.as_fd())?;
+                if std::mem::replace(held, id) == id {
+                    return Ok(None);
+                }
+                Program::from_fd(fd).map(Some)
+            }
+        }
+    }
+}

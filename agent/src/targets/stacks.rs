@@ -1,0 +1,97 @@
+//! Looks for a function on the stacks of threads that no probe has seen enter it.
+
+use std::{cell::LazyCell, fs, io::IoSliceMut, ops::Range};
+
+use agent_common::threads::Sighting;
+use nix::{
+    sys::uio::{RemoteIoVec, process_vm_readv},
+    unistd::Pid,
+};
+
+use super::{TargetKind, UserFunction};
+use crate::{
+    base::{Address, Process, Thread},
+    symbol::{Mapped, Maps},
+};
+
+/// How far up from its stack pointer a thread is searched.
+const DEEPEST_STACK: u64 = 256 << 10;
+/// The upper bits of a return address may hold a signature.
+const ADDRESS_BITS: u64 = (1 << 48) - 1;
+
+/// Gives each of `codes` that a thread of the process seems to be inside, by its position.
+///
+/// The kernel unwinds its own stacks. A user stack is only searched for an address in the function, and
+/// that may be left over from an earlier call. `running` has the threads that are on a CPU.
+pub fn threads_inside(
+    process: Process,
+    codes: &[&TargetKind],
+    running: &[Sighting],
+) -> Vec<(usize, Thread)> {
+    let Ok((maps, threads)) = Maps::of(process).and_then(|it| Ok((it, process.threads()?))) else {
+        return Vec::new();
+    };
+    let places: Vec<_> = codes
+        .iter()
+        .map(|code| code.user().map_or_else(Vec::new, |it| loaded_at(it, &maps)))
+        .collect();
+    let mut found = Vec::new();
+    for thread in threads {
+        let in_kernel = LazyCell::new(|| fs::read_to_string(format!("/proc/{}/stack", thread.0)));
+        let in_user_code = LazyCell::new(|| thread.addresses(&maps, running).unwrap_or_default());
+        let is_inside = |&position: &usize| match codes[position] {
+            TargetKind::Program(_) => false,
+            TargetKind::Kernel(function) => in_kernel
+                .as_ref()
+                .is_ok_and(|stack| stack.contains(&format!(" {}+", function.name))),
+            // A pointer to the function is no sign of a call.
+            TargetKind::User(_) => places[position].iter().any(|code| {
+                in_user_code.iter().any(|address| (code.start + 1..code.end).contains(address))
+            }),
+        };
+        found.extend((0..codes.len()).filter(is_inside).map(|position| (position, thread)));
+    }
+    found
+}
+
+fn loaded_at(function: &UserFunction, maps: &Maps) -> Vec<Range<u64>> {
+    let lines: Vec<_> = maps.lines(Mapped::Code).filter(|it| it.shows(&function.binary)).collect();
+    let place = |code: &Range<Address>| {
+        let offset = function.binary.offset_of(code.start)?;
+        let start = lines.iter().find_map(|line| {
+            let start = line.range.start.0 + offset.checked_sub(line.file_offset)?;
+            line.range.contains(&Address(start)).then_some(start)
+        })?;
+        Some(start..start + (code.end.0 - code.start.0))
+    };
+    function.own_code.iter().filter_map(place).collect()
+}
+
+impl Thread {
+    /// As many words of its memory as can be read.
+    pub fn words(self, place: Range<u64>) -> Vec<u64> {
+        let (base, len) = (place.start as usize, place.end.saturating_sub(place.start) as usize);
+        let mut words = vec![0u64; len / size_of::<u64>()];
+        let local = &mut [IoSliceMut::new(bytemuck::cast_slice_mut(&mut words))];
+        let id = Pid::from_raw(self.0.cast_signed());
+        let read = process_vm_readv(id, local, &[RemoteIoVec { base, len }]);
+        words.truncate(read.unwrap_or(0) / size_of::<u64>());
+        words
+    }
+
+    /// Its program counter, and all that may be return addresses. Nothing while it waits for a CPU.
+    fn addresses(self, maps: &Maps, running: &[Sighting]) -> Option<Vec<u64>> {
+        let sighting = running.iter().find(|it| it.ids as u32 == self.0).copied();
+        let Sighting { pc, stack, link, .. } = sighting.or_else(|| self.sleeping_at())?;
+        let top = maps.lines(Mapped::All).find(|it| it.range.contains(&Address(stack)))?.range.end;
+        let words = self.words(stack..top.0.min(stack + DEEPEST_STACK));
+        Some(words.into_iter().chain([pc, link]).map(|word| word & ADDRESS_BITS).collect())
+    }
+
+    fn sleeping_at(self) -> Option<Sighting> {
+        let syscall = fs::read_to_string(format!("/proc/{}/syscall", self.0)).ok()?;
+        let mut words = syscall.split_whitespace().rev();
+        let mut next = || u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();
+        Some(Sighting { pc: next()?, stack: next()?, ..Sighting::default() })
+    }
+}

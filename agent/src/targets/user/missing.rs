@@ -1,0 +1,65 @@
+//! Explains why no function has a name.
+
+use anyhow::{Error, anyhow};
+
+use super::{
+    pattern::{Pattern, Spellings},
+    select::shown_name,
+};
+use crate::{
+    base::demangle::Piece,
+    symbol::Binary,
+    targets::pattern::{first_few, near_names},
+};
+
+pub fn explain(binary: &Binary, text: &str) -> Error {
+    let (file, name) = (binary.file_name(), text.split('@').next().unwrap_or(text));
+    let pattern = Pattern::new(name);
+    let fits = |symbol: &str| pattern.fit(&Spellings::of(symbol)).is_some();
+    let having = |piece| -> Vec<_> {
+        (binary.functions().iter())
+            .filter(|symbol| fits(&symbol.name) && symbol.linker_name().piece == piece)
+            .map(shown_name)
+            .collect()
+    };
+    if let others @ [_, ..] = &having(Piece::Whole)[..] {
+        anyhow!("{file} has no {text}; choose from {}", first_few(others, ", "))
+    } else if let remainders @ [_, ..] = &having(Piece::Remainder)[..] {
+        anyhow!(
+            "the beginning of {text} was inlined everywhere in {file}; to count the rest, name {}",
+            first_few(remainders, ", ")
+        )
+    } else if is_list(text) {
+        anyhow!(
+            "{file} has no function {text}; -u takes no list, so repeat -u PATH:FUNCTION for each"
+        )
+    } else if binary.imports().iter().any(|import| fits(import)) {
+        anyhow!(
+            "{text} is only imported by {file}; name the library that defines it, which ldd lists"
+        )
+    } else if binary.inlining().places.keys().any(|inlined| fits(inlined)) {
+        anyhow!("{text} was inlined everywhere in {file}; name a caller, or rebuild it as noinline")
+    } else {
+        let known = binary.functions().iter().map(|symbol| Spellings::new(symbol.linker_name()));
+        let without_parameters = name.split('(').next().unwrap_or(name);
+        let near = near_names(without_parameters, known.map(|it| (it.path, it.demangled)));
+        let near = match &near[..] {
+            [] => String::new(),
+            names => format!(" (near names: {})", names.join(", ")),
+        };
+        let remedy = if binary.is_stripped() {
+            "it is stripped, so install its debug file or give an address"
+        } else {
+            "`spe-agent list` shows those that it has"
+        };
+        anyhow!("{file} has no function {text}{near}; {remedy}")
+    }
+}
+
+/// Whether it has a comma outside brackets, where no name has one.
+fn is_list(text: &str) -> bool {
+    text.match_indices(',').any(|(comma, _)| {
+        let count = |bracket| text[..comma].matches(bracket).count();
+        count(['(', '<', '[']) == count([')', '>', ']'])
+    })
+}

@@ -1,0 +1,199 @@
+//! The host's BPF programs as they come and go, and which of them get probes.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use anyhow::Result;
+
+use crate::{
+    base::ProgramId,
+    output::top::AttachState,
+    profile::Report,
+    sys::bpf::program_ids_after,
+    targets::{
+        Label, MAX_TARGETS, OWN_PREFIX, Program, Target, TargetKind, TargetOwner, Targets,
+        loaded_programs,
+    },
+};
+
+const SHORTEST_TURN: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub struct ProgramSet {
+    /// Nothing for the probes of an agent.
+    members: BTreeMap<ProgramId, Option<Member>>,
+    /// How many rounds there have been.
+    rounds: u64,
+    /// How many programs the current one holds.
+    handles: usize,
+}
+
+struct Member {
+    label: Label,
+    attach_state: AttachState,
+    is_eligible: bool,
+    /// The error may pass.
+    could_not_be_read: bool,
+    /// The last round in which it was chosen, or 0.
+    last_turn: u64,
+}
+
+/// Why the programs should be chosen anew.
+pub enum Need {
+    Newcomers,
+    /// There are more programs than a session takes.
+    Turns,
+    /// One is idle. Its probes keep it loaded, so only letting go shows whether its owner has.
+    Upkeep,
+}
+
+impl Need {
+    /// How long a round lasts despite it, so that setting up takes a small share of the time.
+    pub fn patience(&self, setup: Duration) -> Duration {
+        match self {
+            Self::Newcomers => 10 * setup,
+            Self::Turns => SHORTEST_TURN.max(10 * setup),
+            Self::Upkeep => SHORTEST_TURN.max(50 * setup),
+        }
+    }
+}
+
+impl ProgramSet {
+    pub fn of_host() -> Result<Self> {
+        // Without privileges, the host would seem to have no programs.
+        loaded_programs().next().transpose()?;
+        Ok(Self::default())
+    }
+
+    /// Learns which programs have come and gone.
+    pub(super) fn refresh(&mut self) {
+        let loaded: BTreeSet<_> = program_ids_after(ProgramId(0)).collect();
+        self.members.retain(|id, _| loaded.contains(id));
+        for id in loaded {
+            self.members.entry(id).or_insert_with(|| Member::examine(id));
+        }
+    }
+
+    /// Once the programs that may have gone have been let go.
+    pub(super) fn choose(&mut self, costliest: &[Label]) -> Targets {
+        self.members.retain(|_, member| member.as_ref().is_none_or(|it| !it.could_not_be_read));
+        self.refresh();
+        self.rounds += 1;
+        let eligible = self.members.iter().filter_map(|(&id, member)| {
+            Some((id, member.as_ref().filter(|member| member.is_eligible)?.last_turn))
+        });
+        let costliest = costliest.iter().filter_map(id_of);
+        let chosen = take_turns(eligible.collect(), costliest, MAX_TARGETS);
+
+        let mut list = Vec::new();
+        for (id, member) in &mut self.members {
+            let Some(member) = member.as_mut().filter(|member| member.is_eligible) else {
+                continue;
+            };
+            member.attach_state = AttachState::Waiting;
+            if !chosen.contains(id) {
+                continue;
+            }
+            member.last_turn = self.rounds;
+            match Program::from_id(*id) {
+                Ok(program) => list.extend(program.map(|program| Target {
+                    label: member.label.clone(),
+                    code: TargetKind::Program(program),
+                    reload_tracker: None,
+                })),
+                Err(error) => member.attach_state = AttachState::Skipped(format!("{error:#}")),
+            }
+        }
+        self.handles = chosen.len();
+        Targets { list, are_optional: true, ..Targets::default() }
+    }
+
+    /// Takes note of what became of those that were chosen.
+    pub(super) fn handle(&mut self, attach_states: Vec<(Label, AttachState)>) {
+        for (label, attach_state) in attach_states {
+            if let Some(Some(member)) = id_of(&label).and_then(|id| self.members.get_mut(&id)) {
+                member.attach_state = attach_state;
+            }
+        }
+    }
+
+    pub(super) fn attach_states(&self) -> Vec<(Label, AttachState)> {
+        let members = self.members.values().flatten();
+        members.map(|member| (member.label.clone(), member.attach_state.clone())).collect()
+    }
+
+    /// After the interval of this report.
+    pub(super) fn need(&self, report: &Report) -> Option<Need> {
+        let mut members = self.members.values().flatten();
+        let has_queue = members.any(|member| member.attach_state == AttachState::Waiting);
+        let running = report.blocks.values().filter(|block| block.calls > 0).count();
+        if has_queue {
+            Some(if self.handles < MAX_TARGETS { Need::Newcomers } else { Need::Turns })
+        } else {
+            (running < self.handles).then_some(Need::Upkeep)
+        }
+    }
+}
+
+impl Member {
+    /// Gives nothing for an agent's probe, and for a program that has just gone.
+    fn examine(id: ProgramId) -> Option<Self> {
+        let program = Program::from_id(id).transpose()?;
+        let could_not_be_read = program.is_err();
+        let (label, obstacle) = match program {
+            Ok(program) => {
+                let obstacle = program.obstacle().map(|obstacle| obstacle.to_string());
+                (program.label, obstacle)
+            }
+            Err(error) => {
+                let label = Label { name: "unknown".to_owned(), owner: TargetOwner::Program(id) };
+                (label, Some(format!("{error:#}")))
+            }
+        };
+        (!label.name.starts_with(OWN_PREFIX)).then(|| Self {
+            label,
+            is_eligible: obstacle.is_none(),
+            could_not_be_read,
+            attach_state: obstacle.map_or(AttachState::Waiting, AttachState::Skipped),
+            last_turn: 0,
+        })
+    }
+}
+
+fn id_of(label: &Label) -> Option<ProgramId> {
+    if let TargetOwner::Program(id) = label.owner { Some(id) } else { None }
+}
+
+/// Gives up to half of the seats to the costliest, and the rest to those whose last turn is the
+/// longest ago.
+fn take_turns(
+    mut last_turns: BTreeMap<ProgramId, u64>,
+    costliest: impl Iterator<Item = ProgramId>,
+    handles: usize,
+) -> BTreeSet<ProgramId> {
+    let mut chosen: BTreeSet<_> =
+        costliest.filter(|id| last_turns.remove(id).is_some()).take(handles / 2).collect();
+    let mut queue = Vec::from_iter(last_turns);
+    queue.sort_by_key(|&(_, last_turn)| last_turn);
+    chosen.extend(queue.into_iter().map(|(id, _)| id).take(handles - chosen.len()));
+    chosen
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_costliest_stay_and_the_others_take_turns() {
+        let mut last_turns: BTreeMap<_, _> = (1..=8).map(|id| (ProgramId(id), 0)).collect();
+        let rounds = [1, 2, 3, 4].map(|round| {
+            // The first has been unloaded.
+            let chosen = take_turns(last_turns.clone(), [9, 7, 2, 5].map(ProgramId).into_iter(), 4);
+            last_turns.extend(chosen.iter().map(|&id| (id, round)));
+            chosen.into_iter().map(|id| id.0).collect::<Vec<_>>()
+        });
+        assert_eq!(rounds, [[1, 2, 3, 7], [2, 4, 5, 7], [2, 6, 7, 8], [1, 2, 3, 7]]);
+    }
+}
