@@ -50,7 +50,8 @@ pub mod fuzzed {
             report::{Format, Parts, Remarks, Report},
         },
         perfdata::{Header, Input, Reader},
-        replay::{Counted, Exporter, Filter, Query, Recording, Row, SortKey, count, export},
+        profile::Dimension,
+        replay::{Counted, Exporter, Filter, Query, Recording, Row, count, export},
         symbol::{DsoLoader, Search},
     };
 }

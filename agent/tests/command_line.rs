@@ -15,7 +15,7 @@ fn bad_values_get_one_line_with_a_remedy() {
         ("-b xdp_lb", "write -b name:xdp_lb"),
         ("-b 1 -C 65000", "choose among"),
         ("-b 1 --format html --append", "leave out --append"),
-        ("-b 1 --format html --by caller", "another --format"),
+        ("-b 1 --vmlinux /etc/passwd", "name an uncompressed 64-bit vmlinux"),
         ("-b 1 -C ,", "choose among"),
         ("-b \x1b[2J", "name:\\u{1b}[2J"),
     ] {

@@ -31,7 +31,7 @@ impl Exporter for RowCount {
 }
 
 /// Gives how many records and samples there were.
-fn report(recording: Recording<'_>, keys: &[SortKey]) -> Result<u64> {
+fn report(recording: Recording<'_>, keys: &[Dimension]) -> Result<u64> {
     let query = Query { keys: keys.to_vec(), ..Query::default() };
     let Counted { table, outcome, extent } = &count(recording, &query)?;
     let report = Report {
@@ -62,10 +62,10 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     // Each takes its own path, and all must find the same records.
     let mut rows = RowCount(0);
     let exported = export(recording, &Filter::default(), &mut rows).ok().map(|_| rows.0);
-    let (may_be_refused, others): (Vec<_>, Vec<_>) = (SortKey::value_variants().iter().copied())
-        .partition(|key| matches!(key, SortKey::Cacheline | SortKey::Caller));
+    let (may_be_refused, others): (Vec<_>, Vec<_>) = (Dimension::value_variants().iter().copied())
+        .partition(|key| matches!(key, Dimension::Cacheline | Dimension::Caller));
     let plain: Vec<_> = others.iter().copied().filter(|key| !key.is_detail()).collect();
-    for keys in [vec![SortKey::Mem], plain, others] {
+    for keys in [vec![Dimension::Mem], plain, others] {
         assert_eq!(report(open().unwrap(), &keys).ok(), exported, "{keys:?}");
     }
     for key in may_be_refused {

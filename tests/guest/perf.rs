@@ -186,7 +186,13 @@ fn parse_sample(line: &str) -> Option<(Place, String, u64)> {
         pc: format!("0x{pc}"),
         // To perf, each BPF program is a file.
         dso: if path.starts_with("bpf_") { "[bpf]" } else { path.rsplit('/').next()? }.to_owned(),
-        sym: sym.to_owned(),
+        sym: without_tag(sym).to_owned(),
     };
     Some((place, event.to_owned(), 1))
+}
+
+/// perf calls a BPF function `bpf_prog_TAG_NAME`.
+fn without_tag(sym: &str) -> &str {
+    let tagged = sym.strip_prefix("bpf_prog_").and_then(|rest| rest.split_once('_'));
+    tagged.filter(|(tag, _)| tag.len() == 16).map_or(sym, |(_, name)| name)
 }

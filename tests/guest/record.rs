@@ -110,11 +110,8 @@ fn all_cpus_of_two_pmus_with_a_module_and_bpf_programs_and_no_context_packets() 
     interrupt(recorder);
 
     let recording = Recording::of(&file, false);
-    let listing = succeed(&format!("bpftool -j prog show id {id}")).0;
-    let listing: serde_json::Value = serde_json::from_str(&listing).unwrap();
-    let caller = &format!("bpf_prog_{}_caller", listing["tag"].as_str().unwrap());
     let planted = [
-        ("spe-workload", "[bpf]", &**caller, "2"),
+        ("spe-workload", "[bpf]", "caller", "2"),
         ("spe-workload", KERNEL, "bpf_user_rnd_u32", "d"),
         ("sh", MODULE, "spin_in_module", "p"),
     ];
@@ -122,8 +119,8 @@ fn all_cpus_of_two_pmus_with_a_module_and_bpf_programs_and_no_context_packets() 
     assert_same_as_perf(&recording);
 
     let rows = recording.read_with("spe-agent report --format csv -d '[bpf]' -s cpu,sym");
-    for expected in [format!("\n0,{caller},"), format!("\n1,{caller},"), "_leaf_of_2000".into()] {
-        assert_contains(&rows, &expected);
+    for expected in ["\n0,caller,", "\n1,caller,", ",leaf_of_2000,"] {
+        assert_contains(&rows, expected);
     }
 }
 

@@ -1,6 +1,6 @@
 //! `report` and `dump` beside perf, on what perf records in a guest with the stand-in driver.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use vm_tests::standin;
 
@@ -77,7 +77,11 @@ fn assert_same(recording: &Recording, perfs: &Counts) {
     let misnamed = perfs.places().filter(|place| is_misnamed_by_perf(place) || is_guessed(place));
     let stubs = ours.places().filter(|place| place.sym == ".plt");
     let excused: BTreeSet<_> = misnamed.chain(stubs).map(|place| (place.pid, &place.pc)).collect();
+    let aliases = aliases(&ours, perfs, &excused);
     ours.assert_equal(perfs, |mut place| {
+        if let Some(perfs_name) = aliases.get(&*place.sym) {
+            (*perfs_name).clone_into(&mut place.sym);
+        }
         if excused.contains(&(place.pid, &place.pc)) {
             (place.dso, place.sym) = Default::default();
         } else if place.dso == MODULE {
@@ -86,6 +90,31 @@ fn assert_same(recording: &Recording, perfs: &Counts) {
         }
         place
     });
+}
+
+/// perf's name for each function of the system that the agent calls by another alias. The two names
+/// count as one function only if they stand at exactly the same addresses.
+fn aliases<'a>(
+    ours: &'a Counts,
+    perfs: &'a Counts,
+    excused: &BTreeSet<(Option<u32>, &String)>,
+) -> BTreeMap<&'a str, &'a str> {
+    let is_of_system = |place: &&Place| {
+        [KERNEL, "[vdso]", "libc.so", "ld-linux"].iter().any(|start| place.dso.starts_with(start))
+            && !place.sym.starts_with('[')
+            && !excused.contains(&(place.pid, &place.pc))
+    };
+    let addresses_by_name = |counts: &'a Counts| {
+        let mut addresses = BTreeMap::<_, BTreeSet<_>>::new();
+        for place in counts.places().filter(is_of_system) {
+            addresses.entry(&*place.sym).or_default().insert((place.pid, &place.dso, &place.pc));
+        }
+        addresses
+    };
+    let perfs: BTreeMap<_, _> =
+        addresses_by_name(perfs).into_iter().map(|it| (it.1, it.0)).collect();
+    let ours = addresses_by_name(ours).into_iter();
+    ours.filter_map(|(name, addresses)| Some((name, *perfs.get(&addresses)?))).collect()
 }
 
 fn is_misnamed_by_perf(place: &Place) -> bool {
@@ -165,13 +194,10 @@ fn all_cpus_with_a_module_and_a_bpf_program() {
     standin::plant("1", &patterns).unwrap();
     let recording = Recording::new(&format!("{SPE} -a"), &kernel_work(id)).with_kallsyms();
 
-    let listing = succeed(&format!("bpftool -j prog show id {id}")).0;
-    let listing: serde_json::Value = serde_json::from_str(&listing).unwrap();
-    let caller = &format!("bpf_prog_{}_caller", listing["tag"].as_str().unwrap());
     assert_planted(
         &recording,
         &[
-            ("spe-workload", "[bpf]", caller, "2"),
+            ("spe-workload", "[bpf]", "caller", "2"),
             ("spe-workload", KERNEL, "bpf_user_rnd_u32", "d"),
             ("sh", MODULE, "spin_in_module", "p"),
         ],
@@ -184,7 +210,7 @@ fn compressed_samples_in_a_module_and_a_bpf_program() {
     let (_program, id) = load("caller");
     let recording = Recording::new("-z -e cpu-clock", &kernel_work(id)).with_kallsyms();
     let perfs = recording.by_perf();
-    for name in ["_caller", "spin_in_module"] {
+    for name in ["caller", "spin_in_module"] {
         assert!(perfs.places().any(|place| place.sym.ends_with(name)), "perf found no {name}");
     }
     assert_same(&recording, &perfs);

@@ -80,10 +80,18 @@ pub fn demangle(symbol: &str) -> String {
     name.demangled_stem() + suffix
 }
 
-/// The name to show for a symbol of any language, which may end in `@VERSION` or `@plt`.
+/// The name to show for a symbol of any language, which may end in a tag such as `@plt`.
 pub fn demangle_tagged(symbol: &str) -> String {
+    let symbol = bpf_function(symbol).unwrap_or(symbol);
     let (name, tag) = symbol.split_at(symbol.find('@').unwrap_or(symbol.len()));
     ocaml(name).unwrap_or_else(|| demangle(name)) + tag
+}
+
+/// The function's own name, if `symbol` is the kernel's `bpf_prog_TAG_NAME`.
+pub fn bpf_function(symbol: &str) -> Option<&str> {
+    const TAG_DIGITS: usize = 16;
+    let (tag, name) = symbol.strip_prefix("bpf_prog_")?.split_once('_')?;
+    (tag.len() == TAG_DIGITS && tag.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(name)
 }
 
 pub fn is_mangled(symbol: &str) -> bool {
@@ -156,7 +164,8 @@ mod tests {
             ("camlFoo$$$3e$$3d_7", "Foo.>=_7"),
             ("caml_alloc__small", "caml_alloc__small"),
             ("_Z3fooi@plt", "foo(int)@plt"),
-            ("memcpy@@GLIBC_2.14", "memcpy@@GLIBC_2.14"),
+            ("bpf_prog_3b185187f1855c4c_xdp_lb", "xdp_lb"),
+            ("bpf_prog_get_type_dev", "bpf_prog_get_type_dev"),
         ] {
             assert_eq!(demangle_tagged(symbol), expected);
         }

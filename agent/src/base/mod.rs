@@ -3,8 +3,10 @@
 mod cpus;
 pub mod demangle;
 mod ids;
+mod note;
 mod time;
 
 pub use cpus::{Cpu, CpuSet};
 pub use ids::{Address, EventIndex, Process, ProgramId, Slot, Thread};
+pub use note::{NeedsRestart, Note, Topic};
 pub use time::{Monotonic, Ticks, Time};

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use super::recording::{FilterArgs, InputArgs};
+use super::recording::{FilterArgs, InputArgs, SymbolArgs};
 use crate::{
     output::{
         export::{Csv, JsonLines, Parquet, PerfJson},
@@ -12,7 +12,7 @@ use crate::{
         report::Remarks,
     },
     replay::{self, Recording},
-    symbol::{DsoLoader, Search},
+    symbol::DsoLoader,
 };
 
 #[derive(clap::Args)]
@@ -27,8 +27,8 @@ pub struct Args {
     format: Option<Format>,
     #[command(flatten)]
     filter: FilterArgs,
-    #[command(flatten, next_help_heading = "Symbols")]
-    search: Search,
+    #[command(flatten)]
+    symbols: SymbolArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -54,11 +54,11 @@ impl Extensions for Format {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let loader = &DsoLoader::open(&args.search)?;
+    let loader = &DsoLoader::open(&args.symbols.search())?;
     let mut source = args.input.open()?;
     let input = source.metadata()?;
     let path = args.output.as_deref();
-    let mut destination = source.destination(path, &args.search)?;
+    let mut destination = source.destination(path, &args.symbols.search())?;
     let format = format_for(path, args.format, &[Format::Csv, Format::Json, Format::Parquet])?;
     ensure!(
         format != Format::Parquet || !destination.is_terminal(),

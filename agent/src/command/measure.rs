@@ -9,9 +9,10 @@ use crate::{
     base::CpuSet,
     event::{Pmus, Resolver},
     perf::{MAX_PERIOD, SpeOptions, USUAL_BUDGET},
-    profile::{Limits, Method, View, drill::Key},
+    profile::{Dimension, Limits, Method, View},
     serve::TargetRequest,
     session::{Accounting, MemoryPlan, OverheadPolicy, Plan},
+    symbol::{DsoLoader, Search},
     sys::{Topology, tracefs},
     targets::{Cgroup, Filter, Request, Targets},
 };
@@ -54,7 +55,8 @@ pub struct MeasureArgs {
 #[expect(clippy::struct_excessive_bools, reason = "each stands for a flag")]
 pub struct Purpose<'a> {
     pub histogram: Option<&'a str>,
-    pub by: &'a [Key],
+    pub by: &'a [Dimension],
+    pub vmlinux: Option<&'a Path>,
     pub interval: Option<Duration>,
     pub program: Option<&'a Path>,
     pub narrows_to_command: bool,
@@ -67,6 +69,12 @@ pub struct Purpose<'a> {
 }
 
 impl Purpose<'_> {
+    fn kernel_lines(&self) -> Result<Option<DsoLoader>> {
+        let is_asked = self.requires_levels && self.by.contains(&Dimension::Line);
+        let search = Search { vmlinux: self.vmlinux.map(Path::to_owned), ..Search::default() };
+        (is_asked || search.vmlinux.is_some()).then(|| DsoLoader::open(&search)).transpose()
+    }
+
     /// The event that the `--hist` flags name.
     pub fn one_histogram(events: &[String]) -> Result<Option<&str>> {
         ensure!(
@@ -210,8 +218,9 @@ impl MeasureArgs {
         filter: Filter,
         chosen: Option<Targets>,
     ) -> Result<Plan> {
-        let by_caller = purpose.by.contains(&Key::Caller);
+        let by_caller = purpose.by.contains(&Dimension::Caller);
         let memory = self.memory.plan(purpose)?;
+        let kernel_lines = purpose.kernel_lines()?;
         let TargetArgs { programs, kernel, user, force } = &self.targets;
         let request = Request::parse(programs, kernel, user)?;
         let topology = Topology::of_host()?;
@@ -268,6 +277,7 @@ impl MeasureArgs {
                 interval: purpose.interval,
             },
             memory,
+            kernel_lines,
             by: purpose.by.iter().copied().collect(),
         })
     }
@@ -288,7 +298,6 @@ impl MemoryArgs {
         };
         let wanted = self.mem || !self.no_mem && !purpose.hides_levels;
         let required = self.mem || purpose.requires_levels;
-        let has_kernel_lines = purpose.requires_levels && purpose.by.contains(&Key::Line);
-        Ok(wanted.then_some(MemoryPlan { options, required, has_kernel_lines }))
+        Ok(wanted.then_some(MemoryPlan { options, required }))
     }
 }

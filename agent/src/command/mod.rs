@@ -15,6 +15,7 @@ mod serve;
 mod stat;
 mod stat_page;
 mod top;
+mod values;
 
 use std::{env, process::ExitCode};
 

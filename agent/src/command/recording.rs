@@ -141,3 +141,31 @@ impl Source<'_> {
         })
     }
 }
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Symbols")]
+pub struct SymbolArgs {
+    /// Look for the recording's files under this directory, in place of /
+    #[arg(long, value_name = "DIR")]
+    symfs: Option<PathBuf>,
+    /// A copy of the recording host's /proc/kallsyms, or its System.map
+    #[arg(long, value_name = "FILE")]
+    kallsyms: Option<PathBuf>,
+    /// The recorded kernel, as an ELF file with symbols
+    #[arg(short = 'k', long, value_name = "FILE")]
+    vmlinux: Option<PathBuf>,
+    #[arg(long, value_name = "DIR")]
+    #[arg(help = "perf's build-id cache [default: $PERF_BUILDID_DIR, then ~/.debug]")]
+    buildid_dir: Option<PathBuf>,
+}
+
+impl SymbolArgs {
+    pub fn search(&self) -> Search {
+        Search {
+            symfs: self.symfs.clone(),
+            kallsyms: self.kallsyms.clone(),
+            vmlinux: self.vmlinux.clone(),
+            buildid_dir: self.buildid_dir.clone(),
+        }
+    }
+}

@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use indexmap::IndexSet;
 use regex_lite::Regex;
 
-use super::recording::{FilterArgs, InputArgs};
+use super::recording::{FilterArgs, InputArgs, SymbolArgs};
 use crate::{
     base::Time,
     output::{
@@ -15,9 +15,9 @@ use crate::{
         html,
         report::{Format, Parts, Remarks, Report},
     },
-    profile::drill::Ranking,
-    replay::{self, Counted, Intervals, Query, Recording, SortKey},
-    symbol::{DsoLoader, Search},
+    profile::{Dimension, drill::Ranking},
+    replay::{self, Counted, Intervals, Query, Recording},
+    symbol::DsoLoader,
 };
 
 const ROWS_ON_A_TERMINAL: usize = 40;
@@ -31,7 +31,7 @@ pub struct Args {
     /// What makes a row: any of comm, pid, tid, cpu, dso, sym, pc, mem, tlb, daddr, paddr, line, data
     /// and caller; or cacheline, for contended lines [default: comm,dso,sym]
     #[arg(short, long, value_name = "KEYS", value_parser = sort_keys)]
-    sort: Vec<Box<[SortKey]>>,
+    sort: Vec<Box<[Dimension]>>,
     /// Rank by l1d-miss, l1d-access, llc-miss, llc-access, tlb-miss, tlb-access, branch-miss,
     /// remote-access, memory, or an event that was sampled
     #[arg(short, long)]
@@ -68,18 +68,18 @@ pub struct Args {
     exclude_other: bool,
     #[command(flatten)]
     filter: FilterArgs,
-    #[command(flatten, next_help_heading = "Symbols")]
-    search: Search,
+    #[command(flatten)]
+    symbols: SymbolArgs,
 }
 
-fn sort_keys(list: &str) -> Result<Box<[SortKey]>, String> {
+fn sort_keys(list: &str) -> Result<Box<[Dimension]>, String> {
     let choices = || {
-        let names: Vec<_> = SortKey::value_variants().iter().map(|key| key.name()).collect();
+        let names: Vec<_> = Dimension::value_variants().iter().map(|key| key.name()).collect();
         format!("choose among {}", names.join(", "))
     };
     let mut keys = Vec::new();
     for name in list.split([',', ' ']).filter(|name| !name.is_empty()) {
-        let key = SortKey::from_str(name, true)
+        let key = Dimension::from_str(name, true)
             .map_err(|_| format!("{name:?} is no key; {}", choices()))?;
         keys.push(key);
     }
@@ -87,17 +87,17 @@ fn sort_keys(list: &str) -> Result<Box<[SortKey]>, String> {
 }
 
 impl Args {
-    fn keys(&self, format: Format) -> Vec<SortKey> {
+    fn keys(&self, format: Format) -> Vec<Dimension> {
         match (&*self.sort, format) {
             _ if self.header_only => Vec::new(),
-            ([], Format::Folded) => vec![SortKey::Comm],
-            ([], _) => vec![SortKey::Comm, SortKey::Dso, SortKey::Sym],
+            ([], Format::Folded) => vec![Dimension::Comm],
+            ([], _) => vec![Dimension::Comm, Dimension::Dso, Dimension::Sym],
             (lists, _) => IndexSet::<_>::from_iter(lists.concat()).into_iter().collect(),
         }
     }
 
-    fn refuse_conflicts(&self, keys: &[SortKey], format: Format) -> Result<()> {
-        use SortKey::{Cacheline, Data, Line, Pid, Sym};
+    fn refuse_conflicts(&self, keys: &[Dimension], format: Format) -> Result<()> {
+        use Dimension::{Cacheline, Data, Line, Pid, Sym};
 
         ensure!(
             self.event.is_none() || self.rank != Some(Ranking::Latency),
@@ -114,7 +114,7 @@ impl Args {
             "a page has the header and the rows; leave out --header-only"
         );
         if keys.contains(&Cacheline) {
-            let is_shown = |key: &&SortKey| matches!(key, Cacheline | Data | Line | Pid | Sym);
+            let is_shown = |key: &&Dimension| matches!(key, Cacheline | Data | Line | Pid | Sym);
             if let Some(key) = keys.iter().find(|key| !is_shown(key)) {
                 let key = key.name();
                 bail!(
@@ -143,9 +143,9 @@ pub fn run(args: Args) -> Result<()> {
     let format = format_for(path, args.named_format, Format::value_variants())?;
     let keys = args.keys(format);
     args.refuse_conflicts(&keys, format)?;
-    let loader = &DsoLoader::open(&args.search)?;
+    let loader = &DsoLoader::open(&args.symbols.search())?;
     let mut source = args.input.open()?;
-    let mut destination = source.destination(path, &args.search)?;
+    let mut destination = source.destination(path, &args.symbols.search())?;
     ensure!(format != Format::Html || !destination.is_terminal(), html::NOT_FOR_A_TERMINAL);
     let parts = match (args.header_only, args.header) {
         (true, _) => Parts::Header,

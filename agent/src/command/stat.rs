@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     output::{Format, Layout, Notes, Printer, Sink, file},
-    profile::drill::Key,
+    profile::Dimension,
     session::{Plan, Schedule, Signals},
     sys::{bpf, open_files},
     targets::MAX_TARGETS,
@@ -27,8 +27,11 @@ pub struct Args {
     #[arg(long, value_name = "EVENT")]
     hist: Vec<String>,
     /// Break each target down by these
-    #[arg(long, value_name = "KEYS", value_enum, value_delimiter = ',', ignore_case = true)]
-    by: Vec<Key>,
+    #[arg(long, value_name = "KEYS", value_parser = super::values::live_dimension(), value_delimiter = ',', ignore_case = true)]
+    by: Vec<Dimension>,
+    /// The running kernel with its debug information, for --by line [default: the installed one]
+    #[arg(long, value_name = "FILE")]
+    vmlinux: Option<PathBuf>,
     /// Show the calibration and the verifier's log
     #[arg(short, long, action = clap::ArgAction::Count)]
     verbose: u8,
@@ -107,7 +110,7 @@ pub fn run(args: Args) -> Result<u8> {
     let format = file::format_for(path, args.output.format(), &Format::CHOICES)?;
     let mut notes = Notes::new(&format, args.verbose > 0);
     if format == Format::Html {
-        stat_page::check(path.is_some(), args.output.append, &args.by)?;
+        stat_page::check(path.is_some(), args.output.append)?;
     }
     // Before signals are caught, since a FIFO waits here for its reader.
     let open = |path| Sink::open(path, args.output.append, &file::inputs_of_command(&args.command));
@@ -134,7 +137,7 @@ async fn count(
 ) -> Result<u8> {
     let mut plan = args.plan(&format)?;
     if format == Format::Html && plan.memory.is_some() {
-        plan.by.extend([Key::Sym, Key::Line]);
+        plan.by.extend([Dimension::Sym, Dimension::Line]);
     }
     let (overhead_policy, cgroup) = (plan.overhead_policy, args.measure.cgroup_field()?);
     let session = plan.attach(notes)?;
@@ -173,6 +176,7 @@ impl Args {
         self.measure.plan(&Purpose {
             histogram: Purpose::one_histogram(&self.hist)?,
             by: &self.by,
+            vmlinux: self.vmlinux.as_deref(),
             interval: self.time.interval_print.map(Duration::from_millis),
             program: self.command.first().map(AsRef::as_ref),
             narrows_to_command: !self.command.is_empty() && !self.all_cpus,

@@ -5,20 +5,16 @@ use std::{
     io::{self, IsTerminal},
 };
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use nix::sys::utsname::uname;
 
 use crate::{
     output::html,
-    profile::drill::Key,
     session::{OverheadPolicy, Schedule},
 };
 
 /// Before the run, whose results would otherwise be of no use.
-pub fn check(to_file: bool, append: bool, by: &[Key]) -> Result<()> {
-    if let Some(key) = by.iter().find(|key| matches!(key, Key::Cacheline | Key::Caller)) {
-        bail!("a page has no table for --by {}; choose another --format", key.name());
-    }
+pub fn check(to_file: bool, append: bool) -> Result<()> {
     ensure!(!append, "a page cannot be added to a file; leave out --append");
     ensure!(to_file || !io::stdout().is_terminal(), html::NOT_FOR_A_TERMINAL);
     Ok(())

@@ -19,7 +19,7 @@ use crate::{
     base::Process,
     perf::Counters,
     probe::{Calibrator, OtherProbes, trial},
-    symbol::{KernelSymbols, kallsyms},
+    symbol::{Kallsyms, kallsyms},
     targets::{Filter, Kernel, KernelFunction},
 };
 
@@ -111,11 +111,15 @@ fn addresses(facts: &Facts) -> Result<String> {
     /// Enough to reach code. The whole file is slow to read.
     const HEAD_BYTES: u64 = 256 << 10;
     let mut head = String::new();
-    let read = kallsyms::of_host().and_then(|file| file.take(HEAD_BYTES).read_to_string(&mut head));
-    ensure!(read.is_ok_and(|bytes| bytes > 0), "cannot read /proc/kallsyms");
+    let read =
+        kallsyms::open_host().and_then(|file| file.take(HEAD_BYTES).read_to_string(&mut head));
+    ensure!(
+        read.is_ok_and(|bytes| bytes > 0),
+        Known("cannot read /proc/kallsyms".to_owned(), cause::MASKED_PROC)
+    );
     let restrict = setting("kptr_restrict", facts.kptr_restrict);
     ensure!(
-        KernelSymbols::read(head.as_bytes(), &[]).is_ok(),
+        Kallsyms::read_code(head.as_bytes()).is_ok(),
         "the kernel hides its addresses; {restrict}"
     );
     Ok(format!("read the kernel's addresses; {restrict}"))

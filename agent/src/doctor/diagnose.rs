@@ -1,5 +1,7 @@
 //! From a failure and the host's settings to its likely cause. Pure.
 
+use std::error::Error;
+
 use caps::Capability::{CAP_PERFMON, CAP_SYS_ADMIN, CAP_SYSLOG};
 use nix::errno::Errno;
 
@@ -8,10 +10,14 @@ use super::{
     check::Id,
     facts::Facts,
 };
+use crate::sys::{Facility, KernelError, errno_of};
 
-/// `error` is what `stat` would print, and so has the kernel's reason in words.
-pub fn diagnose(id: Id, error: &str, facts: &Facts) -> Cause {
-    let says = |errno: Errno| error.contains(errno.desc());
+pub fn diagnose(id: Id, error: &anyhow::Error, facts: &Facts) -> Cause {
+    let errno = errno_of(error);
+    let says = |wanted: Errno| errno == Some(wanted);
+    let of_kernel = error.downcast_ref::<KernelError>();
+    let is_of_kprobes = of_kernel.is_some_and(|error| error.facility == Facility::Kprobes);
+    let is_left_out = of_kernel.is_some_and(|error| error.errno.is_none());
     let opens_events = matches!(
         id,
         Id::PerfEventParanoid | Id::Pmu | Id::PmuInstructions | Id::SpeSampling | Id::Kprobes
@@ -22,19 +28,16 @@ pub fn diagnose(id: Id, error: &str, facts: &Facts) -> Cause {
         _ if says(Errno::EMFILE) => cause::FEW_FILES,
         Id::Lockdown | Id::Kprobes | Id::Tracefs if facts.is_confidential() => cause::LOCKDOWN,
         // Kprobes took its place, whatever became of them.
-        Id::FentryKernel if error.contains("kprobe") => cause::NO_DIRECT_CALLS,
+        Id::FentryKernel if is_of_kprobes => cause::NO_DIRECT_CALLS,
         Id::OpenFiles => cause::FEW_FILES,
         Id::LockedMemory if !says(Errno::EBUSY) => cause::LOCKED_MEMORY,
-        Id::KptrRestrict => hidden_addresses(error, facts),
+        Id::KptrRestrict => hidden_addresses(facts),
         Id::PidNamespace => cause::PID_NAMESPACE,
         Id::Cgroups => cause::NO_CGROUP2,
         Id::Tracefs => cause::NO_TRACEFS,
-        Id::Btf if error.contains("/proc/kallsyms") => cause::MASKED_PROC,
-        Id::Btf if error.contains("/sys/kernel/btf") => cause::NO_BTF,
-        Id::Btf => cause::NOT_BUILT_IN,
         _ if is_denied => denial(id, facts),
         _ if says(Errno::ENOSYS) && facts.has_seccomp_filter => cause::SECCOMP,
-        _ if says(Errno::ENOSYS) || error.contains("CONFIG_") => cause::NOT_BUILT_IN,
+        _ if says(Errno::ENOSYS) || is_left_out => cause::NOT_BUILT_IN,
         Id::SpeSampling | Id::LockedMemory if says(Errno::EBUSY) => cause::SPE_TAKEN,
         Id::Kprobes if facts.tracing.kprobes_are_off => cause::KPROBES_OFF,
         Id::FentryKernel | Id::Kprobes if facts.tracing.ftrace_is_off => cause::FTRACE_OFF,
@@ -47,7 +50,7 @@ pub fn diagnose(id: Id, error: &str, facts: &Facts) -> Cause {
         Id::SpeContext => cause::NO_CONTEXT,
         Id::SpeDataSources => cause::UNKNOWN_CPU,
         Id::Bpf | Id::FentryProgram | Id::ContextSwitch | Id::Lockdown
-            if says(Errno::EINVAL) || error.contains("Not supported") =>
+            if says(Errno::EINVAL) || says(Errno::UnknownErrno) =>
         {
             cause::NOT_BUILT_IN
         }
@@ -72,10 +75,8 @@ fn denial(id: Id, facts: &Facts) -> Cause {
     }
 }
 
-fn hidden_addresses(error: &str, facts: &Facts) -> Cause {
-    if error.contains("/proc/kallsyms") {
-        cause::MASKED_PROC
-    } else if facts.kptr_restrict >= Some(2) {
+fn hidden_addresses(facts: &Facts) -> Cause {
+    if facts.kptr_restrict >= Some(2) {
         cause::KPTR_RESTRICT
     } else if facts.in_user_namespace {
         cause::USER_NAMESPACE
@@ -86,18 +87,36 @@ fn hidden_addresses(error: &str, facts: &Facts) -> Cause {
     }
 }
 
-/// Cuts the remedy off `WHAT (REASON): REMEDY`, where the diagnosis has a better one.
-pub fn without_advice(error: &str) -> &str {
-    error.rfind("): ").map_or(error, |end| &error[..=end])
+/// The message of `error` without the remedy, for when the diagnosis has a better one.
+pub fn without_advice(error: &anyhow::Error) -> String {
+    let part = |cause: &(dyn Error + 'static)| {
+        cause.downcast_ref().map_or_else(|| cause.to_string(), KernelError::finding)
+    };
+    error.chain().map(part).collect::<Vec<_>>().join(": ")
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const DENIED: &str = "cannot do it (Operation not permitted): advice";
-    const NO_ACCESS: &str = "cannot do it (Permission denied): advice";
-    const INVALID: &str = "cannot do it (Invalid argument): advice";
+    const DENIED: (Facility, Errno) = (Facility::Bpf, Errno::EPERM);
+    const NO_ACCESS: (Facility, Errno) = (Facility::Bpf, Errno::EACCES);
+    const INVALID: (Facility, Errno) = (Facility::Bpf, Errno::EINVAL);
+
+    fn failure((facility, errno): (Facility, Errno)) -> anyhow::Error {
+        let error = KernelError::new(facility, "cannot do it".to_owned(), errno, "advice");
+        anyhow::Error::new(error).context("at the start")
+    }
+
+    #[test]
+    fn the_words_of_an_error_change_nothing() {
+        let words = anyhow::anyhow!("cannot open /Operation not permitted/CONFIG_kprobe");
+        assert_eq!(diagnose(Id::FentryKernel, &words, &root()), cause::UNKNOWN);
+        let of_std = std::io::Error::from(Errno::EMFILE).into();
+        assert_eq!(diagnose(Id::Uprobes, &of_std, &root()), cause::FEW_FILES);
+        let finding = "at the start: cannot do it (Operation not permitted)";
+        assert_eq!(without_advice(&failure(DENIED)), finding);
+    }
 
     fn root() -> Facts {
         let capabilities = [CAP_SYS_ADMIN, CAP_SYSLOG].into();
@@ -125,32 +144,26 @@ mod tests {
                 cause::PARANOID,
             ),
         ] {
-            assert_eq!(diagnose(id, error, &facts), expected, "{id}: {facts:?}");
+            assert_eq!(diagnose(id, &failure(error), &facts), expected, "{id}: {facts:?}");
         }
     }
 
     #[test]
     fn a_setting_is_blamed_only_for_what_it_affects() {
         let mode = |mode: &str| Facts { lockdown: Some(mode.into()), ..root() };
-        let missing = "it failed: Function not implemented";
+        let missing = (Facility::Bpf, Errno::ENOSYS);
         for (id, error, facts, expected) in [
             (Id::Kprobes, DENIED, mode("confidentiality"), cause::LOCKDOWN),
             (Id::Kprobes, DENIED, mode("integrity"), cause::SECURITY_POLICY),
-            (
-                Id::FentryKernel,
-                "no kprobe (Operation not permitted)",
-                root(),
-                cause::NO_DIRECT_CALLS,
-            ),
-            (Id::Pmu, "", mode("confidentiality"), cause::NO_PMU_DRIVER),
-            (Id::Pmu, "", Facts { is_virtual: true, ..root() }, cause::VIRTUAL_PMU),
+            (Id::FentryKernel, (Facility::Kprobes, Errno::EPERM), root(), cause::NO_DIRECT_CALLS),
+            (Id::Pmu, INVALID, mode("confidentiality"), cause::NO_PMU_DRIVER),
+            (Id::Pmu, INVALID, Facts { is_virtual: true, ..root() }, cause::VIRTUAL_PMU),
             (Id::FentryProgram, INVALID, root(), cause::NOT_BUILT_IN),
             (Id::Bpf, missing, root(), cause::NOT_BUILT_IN),
             (Id::Bpf, missing, Facts { has_seccomp_filter: true, ..root() }, cause::SECCOMP),
-            (Id::Uprobes, "(Too many open files)", root(), cause::FEW_FILES),
-            (Id::KptrRestrict, "cannot read /proc/kallsyms", root(), cause::MASKED_PROC),
+            (Id::Uprobes, (Facility::Uprobes, Errno::EMFILE), root(), cause::FEW_FILES),
         ] {
-            assert_eq!(diagnose(id, error, &facts), expected, "{id}: {facts:?}");
+            assert_eq!(diagnose(id, &failure(error), &facts), expected, "{id}: {facts:?}");
         }
     }
 }

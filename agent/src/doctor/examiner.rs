@@ -35,11 +35,14 @@ impl Examiner {
             Err(obstacle) => (Err(obstacle), Outcome::NotTried(obstacle), String::new()),
             Ok(Ok((gained, finding))) => (Ok(gained), Outcome::Passed, finding),
             Ok(Err(error)) => {
-                let text = format!("{error:#}");
                 let known = error.downcast_ref().map(|Known(_, cause)| *cause);
-                let cause = known.unwrap_or_else(|| diagnose(id, &text, &self.facts));
-                let finding = if cause == cause::UNKNOWN { &text } else { without_advice(&text) };
-                (Err(id), Outcome::Failed(cause), finding.to_owned())
+                let cause = known.unwrap_or_else(|| diagnose(id, &error, &self.facts));
+                let finding = if cause == cause::UNKNOWN {
+                    format!("{error:#}")
+                } else {
+                    without_advice(&error)
+                };
+                (Err(id), Outcome::Failed(cause), finding)
             }
         };
         self.checks.0.push(Check { id, outcome, finding });

@@ -1,18 +1,20 @@
 //! The checks of each kind of hook, and of the helpers that read counters.
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::{
     Host,
     access::Idle,
+    cause,
     check::Id,
-    examiner::{Examiner, Gained, borrowed},
+    examiner::{Examiner, Gained, Known, borrowed},
 };
 use crate::{
     probe::{
         Hook,
         trial::{self, CALLS, Hooked, Trial},
     },
+    symbol::kallsyms::Unreadable,
     sys::bpf::KernelBtf,
 };
 
@@ -41,7 +43,10 @@ pub fn examine(examiner: &mut Examiner, host: &Host, idle: Gained<&Idle>) {
         let hooked = attach(Hook::Fentry)(by_thread)?;
         ensure!(
             hooked.hook == Hook::Fentry,
-            "the kernel refused fentry, and kprobes took its place"
+            Known(
+                "the kernel refused fentry, and kprobes took its place".to_owned(),
+                cause::NO_DIRECT_CALLS
+            )
         );
         Ok(counted(hooked))
     });
@@ -83,9 +88,14 @@ fn counted(hooked: Hooked) -> (Hooked, String) {
 fn btf(idle: Option<&Idle>) -> Result<((), String)> {
     let is_typed = match idle.map(|idle| &idle.kernel_function) {
         Some(Ok(function)) => function.btf.is_some(),
-        Some(Err(error)) => return Err(anyhow!("{error:#}")),
+        Some(Err(error)) => {
+            let cause =
+                if error.is::<Unreadable>() { cause::MASKED_PROC } else { cause::NOT_BUILT_IN };
+            bail!(Known(format!("{error:#}"), cause))
+        }
         None => KernelBtf::of_host().is_some(),
     };
-    ensure!(is_typed, "cannot read the kernel's types from /sys/kernel/btf/vmlinux");
+    let finding = "cannot read the kernel's types from /sys/kernel/btf/vmlinux";
+    ensure!(is_typed, Known(finding.to_owned(), cause::NO_BTF));
     Ok(((), "read the kernel's types".to_owned()))
 }

@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::{
     inert,
     report::{Number, counted},
+    table::{Cell, Column, Table},
 };
 use crate::{
     base::{CpuSet, Thread},
@@ -18,35 +19,28 @@ use crate::{
 
 /// A longer list is given as a count.
 const THREADS_SHOWN: usize = 3;
-const TITLES: [&str; 12] = [
-    "offset", "peer", "remote", "latency", "loads", "stores", "sharing", "readers", "writers",
-    "cpus", "data", "code",
-];
-/// The first columns are numbers, and are aligned to the right.
-const NUMBERS: usize = 6;
+const NUMBER_TITLES: [&str; 6] = ["offset", "peer", "remote", "latency", "loads", "stores"];
+const TEXT_TITLES: [&str; 6] = ["sharing", "readers", "writers", "cpus", "data", "code"];
 
 /// A heading for each line, over a table of its offsets. `total` is what the shares are of.
 pub fn text(lines: &[Contended], total: Traffic, indent: &str) -> String {
     let mut out = String::new();
-    for line in lines {
-        _ = writeln!(out, "{indent}{}", heading(line, total));
-        let rows = [TITLES.map(String::from)].into_iter().chain(line.parts.iter().map(cells));
-        let rows: Vec<_> = rows.collect();
-        let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-        let widths: Vec<_> = (0..TITLES.len()).filter_map(width).collect();
-        for row in &rows {
-            let padded = row.iter().zip(&widths).enumerate().map(|(column, (cell, &width))| {
-                let blanks = " ".repeat(width - cell.chars().count());
-                if column < NUMBERS {
-                    format!("  {blanks}{cell}")
-                } else {
-                    format!("  {cell}{blanks}")
-                }
-            });
-            _ = writeln!(out, "{indent}{}", padded.collect::<String>().trim_end());
-        }
+    for table in lines.iter().map(|line| table(line, total)) {
+        _ = writeln!(out, "{indent}{}", inert::line(&table.label));
+        out += &table.text(&format!("{indent}  "));
     }
     out
+}
+
+/// The offsets of one line. Its label says what the line is, and how much it has cost.
+pub fn table(line: &Contended, total: Traffic) -> Table {
+    let numbers = NUMBER_TITLES.into_iter().map(Column::number);
+    Table {
+        label: heading(line, total),
+        columns: numbers.chain(TEXT_TITLES.map(Column::text)).collect(),
+        rows: line.parts.iter().map(cells).collect(),
+        ..Table::default()
+    }
 }
 
 /// What to tell in place of lines.
@@ -87,36 +81,40 @@ fn heading(line: &Contended, total: Traffic) -> String {
     format!(
         "{:#x}{place}, {}: {verdict}; {} ({}){}",
         line.address.0,
-        inert::line(&line.data()),
+        line.data(),
         counted(traffic.contended(), "contended load"),
         Number::Share(traffic.contended(), total.contended()),
         cycles.unwrap_or_default(),
     )
 }
 
-fn cells(Part { offset, label, users }: &Part) -> [String; TITLES.len()] {
+fn cells(Part { offset, label, users }: &Part) -> Vec<Cell> {
     let traffic = users.traffic;
-    let count = |count| Number::unless_zero(count).to_string();
+    let count = |count| Cell::unless_zero(count as f64, |it| Number::Count(it as u64).to_string());
     let or_dash = |text: String| if text.is_empty() { "-".to_owned() } else { text };
     let threads = |threads: &BTreeSet<Thread>| match threads.len() {
         ..=THREADS_SHOWN => or_dash(list(threads)),
         many => counted(many as u64, "thread"),
     };
     let line = label.line.as_ref().map(|line| format!("  {line}")).unwrap_or_default();
-    [
-        offset.map_or_else(|| "-".to_owned(), |offset| format!("{offset:#04x}")),
+    let mut cells = vec![
+        offset.map_or(Cell::Nothing, |it| Cell::Number(it.into(), format!("{it:#04x}"))),
         count(traffic.peer),
         count(traffic.remote),
         count(mean_latency(traffic).map_or(0, |mean| mean.round() as u64)),
         count(traffic.loads),
         count(traffic.stores),
+    ];
+    let texts = [
         users.sharing().map_or("-", Sharing::word).to_owned(),
         threads(&users.readers),
         threads(&users.writers),
         or_dash(cpus(users)),
-        inert::line(&label.data).into_owned(),
-        inert::line(&(label.sym.clone() + &line)).into_owned(),
-    ]
+        label.data.clone(),
+        label.sym.clone() + &line,
+    ];
+    cells.extend(texts.map(Cell::Text));
+    cells
 }
 
 /// One offset of one line, from one place in the code. Fields are only ever added, at the end.

@@ -1,20 +1,18 @@
 //! The rows of `--by caller`, and its table.
 
-use std::fmt::{self, Write};
-
 use thousands::Separable;
 
 use super::{
-    inert,
     rows::{self, Row},
-    text::{INDENT, percent, small_number},
+    table::{Cell, Column, Table},
+    text::{percent, small_number},
 };
 use crate::{
     event::{Selected, Selection},
-    profile::{Scope, Status, TargetStats, drill::Key, share},
+    profile::{Dimension, Scope, Status, TargetStats, share},
 };
 
-/// Text adds the others up in one line.
+/// A table adds the others up in one line.
 const CALLERS_SHOWN: usize = 20;
 
 pub struct CallersView<'a> {
@@ -53,7 +51,7 @@ impl<'a> CallersView<'a> {
 
     pub fn rows(&self) -> Vec<Row> {
         let of_part = |(name, part): &(&str, TargetStats)| {
-            let part_name = Some((Key::Caller, (*name).to_owned()));
+            let part_name = Some((Dimension::Caller, (*name).to_owned()));
             let calls = [Selected::Calls, Selected::LostCalls].into_iter();
             calls
                 .filter_map(|row| rows::selected(self.selection, part, row))
@@ -65,68 +63,62 @@ impl<'a> CallersView<'a> {
         self.ranked.iter().flat_map(of_part).collect()
     }
 
-    pub fn render(&self, out: &mut String) -> fmt::Result {
-        if self.ranked.is_empty() {
-            return Ok(());
-        }
+    /// `None` if no call was seen.
+    pub fn table(&self) -> Option<Table> {
+        self.ranked.first()?;
         let whole = self.ranked.iter().filter_map(|(_, part)| self.total(part)).sum();
         let count = if self.ranked.len() > CALLERS_SHOWN + 1 { CALLERS_SHOWN } else { usize::MAX };
-        let mut lines = vec![self.titles()];
-        lines.extend(
-            self.ranked.iter().take(count).map(|(name, part)| self.line(name, part, whole)),
-        );
+        let shown = self.ranked.iter().take(count);
+        let mut rows: Vec<_> = shown.map(|(name, part)| self.cells(name, part, whole)).collect();
         if let Some(others) = self.ranked.get(count..) {
             let mut sum = TargetStats::default();
             for (_, part) in others {
                 sum += part.clone();
             }
             let name = format!("[{} more]", others.len().separate_with_commas());
-            lines.push(self.line(&name, &sum, whole));
+            rows.push(self.cells(&name, &sum, whole));
         }
-
-        let width = |column: usize| lines.iter().map(|(cells, _)| cells[column].len()).max();
-        for (cells, name) in &lines {
-            write!(out, "{INDENT}")?;
-            for (column, cell) in cells.iter().enumerate() {
-                write!(out, "{cell:>0$}  ", width(column).unwrap_or(0) + 1)?;
-            }
-            writeln!(out, "{name}")?;
-        }
-        Ok(())
+        Some(Table {
+            label: "Callers".to_owned(),
+            columns: self.columns(),
+            rows,
+            ..Table::default()
+        })
     }
 
-    fn titles(&self) -> (Vec<String>, String) {
+    fn columns(&self) -> Vec<Column> {
         let events = self.events(self.block);
-        let mut cells = Vec::new();
+        let mut columns = Vec::new();
         if let Some(first) = self.first {
-            cells.extend(["share".to_owned(), events[first].event.clone()]);
+            columns.extend(["share", &events[first].event].map(Column::number));
         }
-        cells.push("calls".to_owned());
+        columns.push(Column::number("calls"));
         let counted = events.iter().filter(|row| row.at_least().is_some());
-        cells.extend(counted.map(|row| format!("{} /call", row.event)));
-        (cells, "caller".to_owned())
+        columns.extend(counted.map(|row| Column::Number(format!("{} /call", row.event))));
+        columns.push(Column::text("caller"));
+        columns
     }
 
-    fn line(&self, name: &str, part: &TargetStats, whole: f64) -> (Vec<String>, String) {
-        let known = |cell: Option<String>| cell.unwrap_or_else(|| "-".to_owned());
+    fn cells(&self, name: &str, part: &TargetStats, whole: f64) -> Vec<Cell> {
+        let rounded = |count: f64| count.round().separate_with_commas();
         let mut cells = Vec::new();
         if self.first.is_some() {
             let total = self.total(part);
-            cells.push(known(total.and_then(|total| share(total, whole)).map(percent)));
-            cells.push(known(total.map(|total| total.round().separate_with_commas())));
+            cells.push(Cell::of(total.and_then(|total| share(total, whole)), percent));
+            cells.push(Cell::of(total, rounded));
         }
-        cells.push(known((!part.is_unseen()).then(|| part.calls.separate_with_commas())));
+        cells.push(Cell::of((!part.is_unseen()).then_some(part.calls as f64), rounded));
         let mut doubts = Status::empty();
         for (row, of_target) in self.events(part).iter().zip(self.events(self.block)) {
             if of_target.at_least().is_some() {
-                cells.push(known(row.per_call.map(small_number)));
+                cells.push(Cell::of(row.per_call, small_number));
                 doubts += row.status - of_target.status;
             }
         }
-        let mut last = vec![inert::line(name).into_owned()];
-        last.extend((part.lost > 0).then(|| format!("{} lost", part.lost.separate_with_commas())));
-        last.extend((!doubts.is_empty()).then(|| format!("({doubts})")));
-        (cells, last.join("  "))
+        let lost = (part.lost > 0).then(|| format!("{} lost", part.lost.separate_with_commas()));
+        let remarks = lost.into_iter().chain((!doubts.is_empty()).then(|| format!("({doubts})")));
+        cells.push(Cell::Name(name.to_owned(), remarks.collect::<Vec<_>>().join("  ")));
+        cells
     }
 
     /// A row for each of the target's events, even if the part's CPUs lack it.

@@ -13,15 +13,15 @@ use super::{
 use crate::{
     event::Unit,
     profile::{
-        Memory, MemoryStats, Report, Scope, Status, TargetStats,
-        drill::{Breakdown, Contended, Key},
+        Dimension, Memory, MemoryStats, Report, Scope, Status, TargetStats,
+        drill::{Breakdown, Contended, Traffic},
         share,
     },
     spe::Level,
 };
 
 const PARTS_SHOWN: usize = 10;
-const LINES_SHOWN: usize = 5;
+pub const LINES_SHOWN: usize = 5;
 
 pub fn render(
     out: &mut String,
@@ -36,13 +36,7 @@ pub fn render(
     memory.breakdowns.iter().try_for_each(|(&key, parts)| table(out, &view, key, parts))?;
     let Some(contention) = &report.contention else { return Ok(()) };
     let lines = memory.lines.of(contention);
-    let of_all = "of all contention in the kernel and the targets' processes";
-    let summary = match lines.len() {
-        0 if contention.total().contended() == 0 => cachelines::none(contention.total()),
-        0 => "no load or store was sampled in a contended line".to_owned(),
-        1..=LINES_SHOWN => format!("shares are {of_all}"),
-        all => format!("the first {LINES_SHOWN} of {all}; shares are {of_all}"),
-    };
+    let summary = summary_of_lines(&lines, contention.total());
     writeln!(out, "{INDENT}{:<16}  {summary}", "by cacheline")?;
     let shown = &lines[..lines.len().min(LINES_SHOWN)];
     out.push_str(&cachelines::text(shown, contention.total(), &format!("{INDENT}  ")));
@@ -50,7 +44,23 @@ pub fn render(
     dropped.iter().try_for_each(|remark| writeln!(out, "{INDENT}  {remark}"))
 }
 
-fn table(out: &mut String, view: &MemoryView<'_>, key: Key, parts: &Breakdown) -> fmt::Result {
+/// Says which of a target's contended `lines` are shown, or why there are none.
+pub fn summary_of_lines(lines: &[Contended], total: Traffic) -> String {
+    let of_all = "of all contention in the kernel and the targets' processes";
+    match lines.len() {
+        0 if total.contended() == 0 => cachelines::none(total),
+        0 => "no load or store was sampled in a contended line".to_owned(),
+        1..=LINES_SHOWN => format!("shares are {of_all}"),
+        all => format!("the first {LINES_SHOWN} of {all}; shares are {of_all}"),
+    }
+}
+
+fn table(
+    out: &mut String,
+    view: &MemoryView<'_>,
+    key: Dimension,
+    parts: &Breakdown,
+) -> fmt::Result {
     let total = view.memory.mix(Scope::Total);
     let (columns, parts) = (LevelColumns::of(total), parts.ranked());
     let per = if view.per_call(&total.all).is_some() { "loads/call" } else { "loads" };
@@ -101,15 +111,14 @@ pub fn rows(report: &Report, block: &TargetStats) -> Vec<Row> {
 fn of_part(view: &MemoryView<'_>, mix: &MemoryStats) -> impl Iterator<Item = Row> {
     let total = view.memory.mix(Scope::Total);
     let (all_loads, slow) = (total.loads(|_| true).all, mix.loads(Level::missed_l1));
-    let is_known = slow.timed.records > 0 || slow.all.records == 0;
-    let cycles = Some(slow.cycles).filter(|_| is_known);
+    let cycles = mix.known_lost_cycles();
     let lost = view.estimate("latency-lost".to_owned(), &slow.timed, &all_loads);
     let lost = Row {
         unit: Unit::Scaled { name: "cycles".to_owned(), scale: 1.0 },
         count: lost.count.and(cycles).map(f64::round),
         per_call: lost.per_call.and(cycles).and_then(|it| share(it, view.memory.calls as f64)),
         margin: None,
-        status: lost.status | Status::NOT_SUPPORTED.when(!is_known),
+        status: lost.status | Status::NOT_SUPPORTED.when(cycles.is_none()),
         ..lost
     };
     let loads = Level::ALL.map(|level| (format!("mem-{}", level.name()), mix.at(level).all));
@@ -127,7 +136,7 @@ fn of_line(line: &Contended, status: Status) -> impl Iterator<Item = Row> {
         Row {
             count: Some(samples as f64),
             raw: Some(samples),
-            part: Some((Key::Cacheline, part.cacheline.clone())),
+            part: Some((Dimension::Cacheline, part.cacheline.clone())),
             cacheline: Some(part),
             ..Row::unknown("contended-samples", Scope::Total, status)
         }

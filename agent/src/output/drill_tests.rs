@@ -1,14 +1,14 @@
 //! The exact layout of what `--by` adds.
 
 use super::{
-    Format,
+    Format, Period,
     tests::{CALLS, layout, print, report},
 };
 use crate::{
     base::{Address, Cpu, Process, Slot, Thread, Ticks},
     profile::{
-        Callee, Joiner, Report, Sample, Spot, WindowsFor,
-        drill::{Access, Contention, Key, Label},
+        Callee, Dimension, Joiner, Report, Sample, Spot, WindowsFor,
+        drill::{Access, Contention, Label},
     },
     spe::{self, Kind, Kinds, Level, Operation, Record, SourceTable},
 };
@@ -41,7 +41,7 @@ fn drilled() -> Report {
     let details = found.estimate_details(1000.0, CALLS);
     let mut memory = found.estimate(1000.0, CALLS, WindowsFor::default(), |_| String::new());
     let line = |code| LINES[usize::from(code != Callee::Kernel(Address(CODE)))].to_owned();
-    memory.breakdowns.insert(Key::Line, details.by(|spot| spot.code, line));
+    memory.breakdowns.insert(Dimension::Line, details.by(|spot| spot.code, line));
 
     let mut contention = Contention::default();
     for (thread, kind) in
@@ -75,4 +75,16 @@ fn rows() {
     let is_part = |row: &&str| row.contains("line") && row.contains("1.001");
     let rows = csv.lines().filter(is_part).chain(json.lines().filter(is_part));
     insta::assert_snapshot!(rows.collect::<Vec<_>>().join("\n"));
+}
+
+#[test]
+fn a_page_has_the_contended_lines_and_the_callers() {
+    let mut report = drilled();
+    let target = report.blocks.values_mut().next().unwrap();
+    target.callers.insert("<main> [app]".to_owned(), target.clone());
+    let page = super::html::Run::default().render(&layout(Format::Html), &report, Period::Run);
+    for words in ["Contended cache lines", "0x1000 in pid 10, counters: false sharing", ">0x08<"] {
+        assert!(page.contains(words), "{words}");
+    }
+    assert!(page.contains("<h2>Callers</h2>") && page.contains("<code>&lt;main&gt; [app]</code>"));
 }

@@ -23,7 +23,7 @@ const LONGEST_BAR: f64 = 40.0;
 /// A block's histogram, and what it is of.
 pub struct HistogramView<'a> {
     histogram: &'a Histogram,
-    label: String,
+    pub label: String,
     unit: Unit,
     status: Status,
     /// The row of its event, which has the share of the calls that were measured.
@@ -74,8 +74,8 @@ impl<'a> HistogramView<'a> {
         })
     }
 
-    /// Each figure's name, and its value if any call was measured.
-    fn figures(&self) -> impl Iterator<Item = (&str, Option<f64>)> {
+    /// Each figure's name, and its value if any call was measured. They are the first rows.
+    pub fn figures(&self) -> impl Iterator<Item = (&str, Option<f64>)> {
         let percentiles = PERCENTILES.map(|(name, share)| (name, self.histogram.percentile(share)));
         let all = percentiles.into_iter().chain([("max", self.histogram.largest())]);
         all.map(|(name, value)| (name, value.map(|value| value.round() * self.unit.scale())))

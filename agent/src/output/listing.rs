@@ -1,6 +1,9 @@
 //! The tables of `spe-agent list`.
 
-use super::printable;
+use super::{
+    printable,
+    table::{Cell, Column, Table},
+};
 
 pub struct Listing {
     title: String,
@@ -23,17 +26,13 @@ impl Listing {
         let pattern = pattern.unwrap_or_default().to_lowercase();
         let matches =
             |row: &&Vec<String>| row.iter().any(|cell| cell.to_lowercase().contains(&pattern));
-        let rows: Vec<_> = self.columns.iter().chain(self.rows.iter().filter(matches)).collect();
-        if rows.is_empty() {
-            return String::new();
-        }
-        let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
-        let widths: Vec<_> = (0..rows[0].len()).map(width).collect();
-        let line = |row: &&Vec<String>| {
-            let cells: Vec<_> =
-                row.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}")).collect();
-            format!("  {}\n", cells.join("  ").trim_end())
-        };
-        printable(&format!("{}\n{}\n", self.title, rows.iter().map(line).collect::<String>()))
+        let rows: Vec<Vec<_>> = (self.rows.iter().filter(matches))
+            .map(|row| row.iter().cloned().map(Cell::Text).collect())
+            .collect();
+        let untitled = || Some(vec![String::new(); rows.first()?.len()]);
+        let Some(titles) = self.columns.clone().or_else(untitled) else { return String::new() };
+        let columns = titles.into_iter().map(Column::Text).collect();
+        let table = Table { columns, rows, ..Table::default() };
+        format!("{}\n{}\n", printable(&self.title), table.text("  "))
     }
 }

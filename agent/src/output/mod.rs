@@ -20,6 +20,7 @@ pub mod packets;
 mod perf;
 mod printer;
 pub mod prometheus;
+mod records;
 pub mod report;
 mod rows;
 mod table;
@@ -115,7 +116,7 @@ impl Layout {
             Format::Text | Format::PerfCsv { .. } if to_file => {
                 format!("# started on {}\n\n", now.strftime("%a %b %e %T %Y"))
             }
-            Format::Csv if !continues_file => table::CSV_HEADER.to_owned(),
+            Format::Csv if !continues_file => records::CSV_HEADER.to_owned(),
             _ => String::new(),
         }
     }
@@ -123,8 +124,8 @@ impl Layout {
     fn render(&self, report: &Report, period: Period, now: jiff::Timestamp) -> Result<String> {
         Ok(match &self.format {
             Format::Text => text::render(self, report, period)?,
-            Format::Csv => table::csv(self, report, period, now)?,
-            Format::Json => table::json(self, report, period, now)?,
+            Format::Csv => records::csv(self, report, period, now)?,
+            Format::Json => records::json(self, report, period, now)?,
             Format::PerfCsv { separator } => perf::csv(self, report, period, separator),
             Format::PerfJson => perf::json(self, report, period),
             // It is of all intervals at once, so the printer keeps it.

@@ -13,7 +13,7 @@ use super::{
     printer::{Backlog, Spool},
     text,
 };
-use crate::profile::Report;
+use crate::{base::Note, profile::Report};
 
 /// The share of one CPU's time above which probes get a warning.
 const OVERHEAD_LIMIT: f64 = 0.05;
@@ -36,17 +36,12 @@ pub struct Notes {
     reports_tell: bool,
     overhead_warned: bool,
     /// Notes wait here until the run starts, so that a failed start gives its error alone.
-    held: Option<Vec<String>>,
-    told: Vec<String>,
+    held: Option<Vec<Note>>,
+    told: Vec<Note>,
     said_once: BTreeSet<&'static str>,
 }
 
 impl Notes {
-    /// How the note starts that a page or a screen shows in their place.
-    pub const NO_MEMORY_LEVELS: &str = "no memory levels";
-    /// How a note ends whose remedy is to find the targets anew.
-    pub const START_AGAIN: &str = "; start again to count it";
-
     pub fn new(format: &Format, verbose: bool) -> Self {
         let prefix = if format.is_perfs() { "# " } else { "" };
         Self {
@@ -82,9 +77,13 @@ impl Notes {
     }
 
     pub fn note(&mut self, message: impl Display) {
+        self.add(Note::general(message));
+    }
+
+    pub fn add(&mut self, note: Note) {
         match &mut self.held {
-            Some(held) => held.push(message.to_string()),
-            None => self.tell("note: ", message),
+            Some(held) => held.push(note),
+            None => self.tell("note: ", note),
         }
     }
 
@@ -96,17 +95,17 @@ impl Notes {
     }
 
     /// The first notes and warnings that have been shown, for a page to repeat.
-    pub fn told(&self) -> &[String] {
+    pub fn told(&self) -> &[Note] {
         &self.told
     }
 
     /// Shows the notes so far, and later ones as they come.
     pub fn release(&mut self) {
-        self.held.take().into_iter().flatten().for_each(|message| self.note(message));
+        self.held.take().into_iter().flatten().for_each(|note| self.add(note));
     }
 
     /// Hands over the notes that have not been released, for a screen to show.
-    pub fn take_held(&mut self) -> Vec<String> {
+    pub fn take_held(&mut self) -> Vec<Note> {
         self.held.as_mut().map(mem::take).unwrap_or_default()
     }
 
@@ -124,9 +123,9 @@ impl Notes {
             let (took, limit) = (text::overhead(report), 100.0 * OVERHEAD_LIMIT);
             self.tell(
                 "warning: ",
-                format_args!(
+                Note::general(format_args!(
                     "{took}, above {limit}%; use --every or --max-overhead, or count less"
-                ),
+                )),
             );
         }
     }
@@ -161,10 +160,10 @@ impl Notes {
         self.note(text::overhead(totals));
     }
 
-    fn tell(&mut self, kind: &str, message: impl Display) {
-        self.say(kind, &message);
+    fn tell(&mut self, kind: &str, note: Note) {
+        self.say(kind, &note);
         if self.told.len() < MOST_KEPT {
-            self.told.push(message.to_string());
+            self.told.push(note);
         }
     }
 

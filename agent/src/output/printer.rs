@@ -14,7 +14,7 @@ pub use sink::Sink;
 pub(super) use spool::{Backlog, Spool};
 use tokio::sync::oneshot;
 
-use super::{Format, Layout, Period, html, notes, table};
+use super::{Format, Layout, Period, html, notes, records};
 use crate::profile::Report;
 
 pub struct Printer {
@@ -40,7 +40,7 @@ impl Printer {
             _ => Sink::Stderr,
         });
         let continued = sink.continued().filter(|_| layout.format == Format::Csv);
-        let columns = continued.and_then(|path| table::columns_of(File::open(path).ok()?));
+        let columns = continued.and_then(|path| records::columns_of(File::open(path).ok()?));
         let header = layout.header(sink.is_named(), continued.is_some(), &jiff::Zoned::now());
         sink.begin(header)?;
         // In one place, notes and reports must keep their order.
@@ -60,7 +60,7 @@ impl Printer {
 
     /// Whether all of each row is written.
     pub fn has_all_columns(&self) -> bool {
-        self.columns.is_none_or(|columns| columns == table::CSV_HEADER.split(',').count())
+        self.columns.is_none_or(|columns| columns == records::CSV_HEADER.split(',').count())
     }
 
     /// Whether so much waits for the reader that no more should be printed for now.
@@ -80,7 +80,7 @@ impl Printer {
             None => self.layout.render(report, period, jiff::Timestamp::now())?,
         };
         if let Some(columns) = self.columns {
-            text = table::narrowed(&text, columns)?;
+            text = records::narrowed(&text, columns)?;
         }
         text.as_bytes().chunks(self.most_at_once).for_each(|piece| self.send(piece.to_vec()));
         Ok(())

@@ -6,7 +6,7 @@ use super::{cachelines, histogram::HistogramView};
 use crate::{
     event::{EventId, Selected, Selection, Unit},
     profile::{
-        Bias, Count, Coverage, Memory, Ratio, Scope, Status, Tally, TargetStats, drill::Key, ratio,
+        Bias, Count, Coverage, Dimension, Memory, Ratio, Scope, Status, Tally, TargetStats, ratio,
         share,
     },
     spe::Level,
@@ -40,7 +40,7 @@ pub struct Row {
     /// The values that a histogram's bucket holds.
     pub bucket: Option<Range<f64>>,
     /// The part of the target that it is about, under `--by`.
-    pub part: Option<(Key, String)>,
+    pub part: Option<(Dimension, String)>,
     pub cacheline: Option<cachelines::Row>,
     pub status: Status,
 }

@@ -1,146 +1,122 @@
-//! `--format csv` and `--format json`: the same records, with the same names.
+//! A table for people. It is filled once, and drawn as text here or as part of a page in `html`.
 
-use std::io::Read;
+use unicode_width::UnicodeWidthStr;
 
-use anyhow::Result;
-use jiff::Timestamp;
-use serde::{Serialize, Serializer};
+use super::inert;
+use crate::spe::Level;
 
-use super::{Layout, Period, cachelines, callers::CallersView, drill, inert, rows};
-use crate::{
-    event::Selected,
-    profile::{Report, Scope},
-};
+pub type ByLevel<T> = [T; Level::ALL.len()];
 
-/// The fields of [`Record`]. Columns are only ever added, at the end.
-pub const CSV_HEADER: &str = "timestamp,time,target,cpu,event,scope,count,unit,per_call,\
-                              raw_count,running_pct,observed_pct,error,status,\
-                              probe_cost,probe_noise,low,high,by,key,detail\r\n";
-
-#[derive(Serialize)]
-struct Record<D> {
-    timestamp: String,
-    time: Option<Figure>,
-    target: String,
-    cpu: Option<u32>,
-    event: String,
-    scope: Scope,
-    count: Option<Figure>,
-    unit: String,
-    per_call: Option<Figure>,
-    raw_count: Option<u64>,
-    running_pct: Option<Figure>,
-    observed_pct: Option<Figure>,
-    error: Option<Figure>,
-    status: String,
-    probe_cost: Option<Figure>,
-    probe_noise: Option<Figure>,
-    low: Option<Figure>,
-    high: Option<Figure>,
-    by: Option<&'static str>,
-    key: Option<String>,
-    /// An object in JSON, and that object's text in CSV.
-    detail: Option<D>,
+/// Its texts are raw, and are made inert when they are drawn.
+#[derive(Default)]
+pub struct Table {
+    pub label: String,
+    pub columns: Vec<Column>,
+    pub rows: Vec<Vec<Cell>>,
+    /// The column by which the rows descend.
+    pub sorted_by: Option<usize>,
+    pub remark: String,
 }
 
-/// Written as an integer if it is one, and otherwise without floating-point dust.
-struct Figure(f64);
+pub enum Column {
+    Text(String),
+    Number(String),
+    Level(Level),
+    /// Only a page draws it.
+    Bar,
+}
 
-impl Serialize for Figure {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let rounded = if self.0.fract() == 0.0 { self.0 } else { (self.0 * 1e9).round() / 1e9 };
-        if rounded.fract() == 0.0 {
-            serializer.serialize_i128(rounded as i128)
-        } else {
-            serializer.serialize_f64(rounded)
+pub enum Cell {
+    /// The row's name, and a lesser line under it.
+    Name(String, String),
+    Text(String),
+    /// What it is sorted by, and what it reads.
+    Number(f64, String),
+    /// A share of the whole table.
+    Meter(f64),
+    Bar(ByLevel<f64>),
+    /// There is nothing to count, or it does not apply.
+    Nothing,
+    Unknown,
+}
+
+impl Column {
+    pub fn text(title: &str) -> Self {
+        Self::Text(title.to_owned())
+    }
+
+    pub fn number(title: &str) -> Self {
+        Self::Number(title.to_owned())
+    }
+
+    fn title(&self) -> &str {
+        match self {
+            Self::Text(title) | Self::Number(title) => title,
+            Self::Level(level) => level.name(),
+            Self::Bar => "",
         }
     }
 }
 
-pub fn csv(layout: &Layout, report: &Report, period: Period, now: Timestamp) -> Result<String> {
-    let mut writer = writer();
-    let as_text = |detail| {
-        // Escaped, a semicolon starts no cell in any spreadsheet.
-        inert::json(&serde_json::to_string(&detail).unwrap_or_default()).replace(';', "\\u003b")
+impl Cell {
+    pub fn of(value: Option<f64>, format: fn(f64) -> String) -> Self {
+        value.map_or(Self::Unknown, |value| Self::Number(value, format(value)))
+    }
+
+    pub fn unless_zero(value: f64, format: fn(f64) -> String) -> Self {
+        if value > 0.0 { Self::Number(value, format(value)) } else { Self::Nothing }
+    }
+
+    fn text(&self) -> String {
+        match self {
+            Self::Name(name, detail) => format!("{name}  {detail}").trim_end().to_owned(),
+            Self::Text(text) | Self::Number(_, text) => text.clone(),
+            Self::Meter(share) => format!("{:.1}%", 100.0 * share),
+            Self::Bar(_) => String::new(),
+            Self::Nothing | Self::Unknown => "-".to_owned(),
+        }
+    }
+}
+
+impl Table {
+    /// The titles and the rows, aligned for a terminal. Each line starts with `indent`.
+    pub fn text(&self, indent: &str) -> String {
+        let titles: Vec<_> = self.columns.iter().map(|column| column.title().to_owned()).collect();
+        let titles = Some(titles).filter(|titles| titles.iter().any(|title| !title.is_empty()));
+        let rows = self.rows.iter().map(|row| row.iter().map(Cell::text).collect());
+        let inert = |line: Vec<String>| line.iter().map(|it| inert::line(it).into()).collect();
+        let lines: Vec<Vec<String>> = titles.into_iter().chain(rows).map(inert).collect();
+        let widest = |column: usize| lines.iter().map(|line| width(&line[column])).max();
+        let widths: Vec<_> = (0..self.columns.len()).filter_map(widest).collect();
+
+        let mut out = String::new();
+        for line in &lines {
+            let cells = line.iter().zip(&self.columns).zip(&widths);
+            let padded = cells.map(|((cell, column), widest)| {
+                let blanks = " ".repeat(widest - width(cell));
+                if let Column::Text(_) = column { format!("{cell}{blanks}") } else { blanks + cell }
+            });
+            out.extend([indent, padded.collect::<Vec<_>>().join("  ").trim_end(), "\n"]);
+        }
+        out
+    }
+}
+
+/// How many of a terminal's cells `text` takes.
+#[inline]
+pub fn width(text: &str) -> usize {
+    if text.is_ascii() { text.len() } else { text.width() }
+}
+
+#[test]
+fn columns_line_up_whatever_their_names_hold() {
+    let row = |name: &str, calls: f64| {
+        vec![Cell::Text(name.to_owned()), Cell::unless_zero(calls, |it| it.to_string())]
     };
-    for mut record in records(layout, report, period, now, &as_text) {
-        record.key = record.key.map(|key| inert::cell(&key).into_owned());
-        writer.serialize(record)?;
-    }
-    Ok(String::from_utf8(writer.into_inner()?)?)
-}
-
-/// How many columns a file has, if its header is the start of ours.
-pub fn columns_of(file: impl Read) -> Option<usize> {
-    let header = csv::Reader::from_reader(file).headers().ok()?.clone();
-    let ours = CSV_HEADER.trim_end().split(',');
-    ours.take(header.len()).eq(&header).then_some(header.len())
-}
-
-/// Rows of CSV with only their first columns.
-pub fn narrowed(rows: &str, columns: usize) -> Result<String> {
-    let mut writer = writer();
-    for row in csv::ReaderBuilder::new().has_headers(false).from_reader(rows.as_bytes()).records() {
-        writer.write_record(row?.iter().take(columns))?;
-    }
-    Ok(String::from_utf8(writer.into_inner()?)?)
-}
-
-pub fn writer() -> csv::Writer<Vec<u8>> {
-    csv::WriterBuilder::new()
-        .has_headers(false)
-        .terminator(csv::Terminator::CRLF)
-        .from_writer(Vec::new())
-}
-
-pub fn json(layout: &Layout, report: &Report, period: Period, now: Timestamp) -> Result<String> {
-    records(layout, report, period, now, &|detail| detail)
-        .map(|record| Ok(inert::json(&serde_json::to_string(&record)?).into_owned() + "\n"))
-        .collect()
-}
-
-fn records<D>(
-    layout: &Layout,
-    report: &Report,
-    period: Period,
-    now: Timestamp,
-    detail: &impl Fn(cachelines::Row) -> D,
-) -> impl Iterator<Item = Record<D>> {
-    let percent = |share: f64| Figure((share * 1e6).round() / 1e4);
-    report.blocks.iter().flat_map(move |(&(slot, cpu), block)| {
-        let in_flight = block.in_flight.map(|_| Selected::CallsInFlight);
-        let calls = [Selected::Calls, Selected::LostCalls].into_iter().chain(in_flight);
-        let rows = calls
-            .filter_map(|row| rows::selected(&layout.selection, block, row))
-            .chain(rows::events(&layout.selection, block, Scope::Total))
-            .chain(rows::events(&layout.selection, block, Scope::Own))
-            .chain(rows::interrupts(&layout.selection, block).into_iter().flatten())
-            .chain(CallersView::of(&layout.selection, block).rows())
-            .chain(rows::histogram(&layout.selection, block))
-            .chain(rows::memory(block))
-            .chain(drill::rows(report, block));
-        rows.map(move |row| Record {
-            timestamp: format!("{now:.6}"),
-            time: period.seconds().map(Figure),
-            target: layout.targets[slot.index()].to_string(),
-            cpu: cpu.map(|cpu| cpu.0),
-            scope: row.scope,
-            count: row.count.map(Figure),
-            unit: row.unit.name().to_owned(),
-            per_call: row.per_call.map(Figure),
-            raw_count: row.raw,
-            running_pct: row.running.map(percent),
-            observed_pct: row.observed.map(percent),
-            error: row.margin.map(Figure),
-            status: row.status.to_string(),
-            probe_cost: row.removed.map(|removed| Figure(removed.per_call)),
-            probe_noise: row.removed.map(|removed| Figure(removed.noise)),
-            low: row.bucket.as_ref().map(|values| Figure(values.start)),
-            high: row.bucket.as_ref().map(|values| Figure(values.end)),
-            by: row.part.as_ref().map(|(key, _)| key.name()),
-            key: row.part.map(|(_, name)| name),
-            detail: row.cacheline.map(detail),
-            event: row.event,
-        })
-    })
+    let table = Table {
+        columns: vec![Column::text("name"), Column::number("n")],
+        rows: vec![row("解析器", 10.0), row("café", 0.0), row("a\nb", 7.0)],
+        ..Table::default()
+    };
+    assert_eq!(table.text(" "), " name     n\n 解析器  10\n café     -\n a\\nb     7\n");
 }

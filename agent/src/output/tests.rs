@@ -36,10 +36,8 @@ pub(super) fn layout(format: Format) -> Layout {
     ];
     let order =
         [Selected::Calls].into_iter().chain((0..4).map(EventId).map(Selected::Event)).collect();
-    let targets = [("xdp_lb", 254), ("bare", 7)].map(|(name, id)| Label {
-        name: name.to_owned(),
-        owner: TargetOwner::Program(ProgramId(id)),
-    });
+    let targets = [("xdp_lb", 254), ("bare", 7)]
+        .map(|(name, id)| Label::new(name, TargetOwner::Program(ProgramId(id))));
     Layout {
         format,
         per_target: false,

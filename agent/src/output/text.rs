@@ -45,7 +45,9 @@ pub fn render(layout: &Layout, report: &Report, period: Period) -> Result<String
                 }
             }
         }
-        CallersView::of(&layout.selection, block).render(&mut out)?;
+        out.extend(
+            CallersView::of(&layout.selection, block).table().map(|table| table.text(INDENT)),
+        );
         if let Some(histogram) = HistogramView::of(&layout.selection, block) {
             histogram.render(&mut out, block.status())?;
         }

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     base::{Cpu, Thread},
-    sys::page_size,
+    sys::{Facility, KernelError, page_size},
 };
 
 pub struct CpuRings {
@@ -122,9 +122,8 @@ impl CpuRings {
         false
     }
 
-    /// After a truncation an event can look active though it is not, so enabling is not enough.
     pub fn restart(&self) -> Result<(), Errno> {
-        self.spe.iter().try_for_each(|event| event.disable().and_then(|()| event.enable()))
+        self.spe.iter().try_for_each(PerfEvent::restart)
     }
 }
 
@@ -149,5 +148,6 @@ fn refusal(errno: Errno, what: &str, cpu: Cpu) -> anyhow::Error {
         Errno::EOPNOTSUPP => "the CPU lacks a filter, or a bit of one; drop that term",
         _ => return explain(errno, what, cpu),
     };
-    anyhow!("cannot open {what} on CPU {cpu} ({}): {advice}", errno.desc())
+    let what = format!("cannot open {what} on CPU {cpu}");
+    KernelError::new(Facility::PerfEvents, what, errno, advice).into()
 }

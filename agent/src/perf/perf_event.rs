@@ -8,13 +8,13 @@ use std::{
 };
 
 use agent_common::Reading;
-use anyhow::anyhow;
 use nix::errno::Errno;
 use perf_event_open_sys::{self as sys, bindings, bindings::perf_event_attr};
 
 use crate::{
     base::{Cpu, Process, Thread},
     event::Config,
+    sys::{Facility, KernelError},
 };
 
 pub struct PerfEvent(File);
@@ -86,6 +86,12 @@ impl PerfEvent {
         Errno::result(unsafe { sys::ioctls::DISABLE(self.0.as_raw_fd(), 0) }).map(drop)
     }
 
+    /// After a truncation an SPE event can look active though it is not, so enabling is not enough.
+    pub fn restart(&self) -> Result<(), Errno> {
+        self.disable()?;
+        self.enable()
+    }
+
     /// Has the event write to the rings of another on its CPU.
     pub fn redirect_to(&self, owner: &Self) -> Result<(), Errno> {
         let (own, owner) = (self.0.as_raw_fd(), owner.0.as_raw_fd());
@@ -117,5 +123,6 @@ pub fn explain(errno: Errno, what: &str, cpu: Cpu) -> anyhow::Error {
         Errno::E2BIG => "this kernel lacks one of its config words; drop that term",
         _ => "check its terms and modifiers against `spe-agent list`",
     };
-    anyhow!("cannot open {what} on CPU {cpu} ({}): {advice}", errno.desc())
+    let what = format!("cannot open {what} on CPU {cpu}");
+    KernelError::new(Facility::PerfEvents, what, errno, advice).into()
 }

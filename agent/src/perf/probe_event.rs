@@ -13,7 +13,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use nix::errno::Errno;
 use perf_event_open_sys::bindings::{PERF_TYPE_TRACEPOINT, perf_event_attr};
 pub use uprobe_event::{Heirs, UprobeEvent};
@@ -21,7 +21,7 @@ pub use uprobe_event::{Heirs, UprobeEvent};
 use super::perf_event::{PerfEvent, attributes};
 use crate::{
     base::{Process, Thread},
-    sys::{Topology, tracefs::Definition},
+    sys::{Facility, KernelError, Topology, tracefs::Definition},
     targets::KernelFunction,
 };
 
@@ -138,6 +138,13 @@ impl Kind {
         })
     }
 
+    fn facility(self) -> Facility {
+        match self {
+            Self::Kernel => Facility::Kprobes,
+            Self::User => Facility::Uprobes,
+        }
+    }
+
     /// The result points at `base`, which the kernel reads when the event is opened.
     fn attributes(
         self,
@@ -145,9 +152,16 @@ impl Kind {
         base: Option<&CString>,
         offset: u64,
     ) -> Result<perf_event_attr> {
-        let pmu = self.pmu().with_context(|| {
-            let option = self.to_string().to_uppercase();
-            format!("this kernel has no {self} PMU; use one built with CONFIG_{option}_EVENTS")
+        let pmu = self.pmu().ok_or_else(|| {
+            let remedy = match self {
+                Self::Kernel => "use one built with CONFIG_KPROBE_EVENTS",
+                Self::User => "use one built with CONFIG_UPROBE_EVENTS",
+            };
+            KernelError::not_built_in(
+                self.facility(),
+                format!("this kernel has no {self} PMU"),
+                remedy,
+            )
         })?;
         let base = base.map_or(0, |base| base.as_ptr().expose_provenance() as u64);
         Ok(attributes(pmu, [if is_return { RETURN_PROBE } else { 0 }, base, offset, 0]))
@@ -203,12 +217,8 @@ fn explain(number: i32, kind: Kind, what: &str) -> anyhow::Error {
         (Errno::EIO, Kind::User) => "its file system cannot take uprobes; copy it to another",
         (_, Kind::User) => "see dmesg",
     };
-    let cause = if number == NOT_SUPPORTED {
-        "Not supported".to_owned()
-    } else {
-        io::Error::from_raw_os_error(number).to_string()
-    };
-    anyhow!("cannot set a {kind} on {what} ({cause}): {advice}")
+    let what = format!("cannot set a {kind} on {what}");
+    KernelError::new(kind.facility(), what, Errno::from_raw(number), advice).into()
 }
 
 #[cfg(test)]

@@ -178,10 +178,8 @@ impl SpeRing {
         Ok(())
     }
 
-    /// After a truncation the event can look active though it is not, so enabling is not enough.
     fn restart(&self) -> Result<()> {
-        let result = self.event.disable().and_then(|()| self.event.enable());
-        result.with_context(|| format!("cannot restart SPE on CPU {}", self.cpu))
+        self.event.restart().with_context(|| format!("cannot restart SPE on CPU {}", self.cpu))
     }
 }
 

@@ -57,6 +57,9 @@ pub struct MapRecord {
     pub inode: Option<Inode>,
     /// Whether it is not executable, which only some recordings tell of.
     pub is_data: bool,
+    /// These two are as `mmap` takes them. Only `MMAP2` has them, and they are 0 otherwise.
+    pub protection: i32,
+    pub flags: i32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -163,9 +166,10 @@ fn range(start: u64, length: u64) -> Range<Address> {
 
 fn mapped(kind: u32, misc: u32, fields: &mut Fields<'_>) -> Option<MapRecord> {
     let (range, file_offset) = (range(fields.u64()?, fields.u64()?), fields.u64()?);
-    let (mut build_id, mut inode) = (None, None);
+    let (mut build_id, mut inode, mut protection, mut flags) = (None, None, 0, 0);
     if kind == abi::PERF_RECORD_MMAP2 {
-        let mut identity = fields.words(4)?;
+        let mut identity = fields.words(3)?;
+        (protection, flags) = (fields.u32()? as i32, fields.u32()? as i32);
         if misc & abi::PERF_RECORD_MISC_MMAP_BUILD_ID == 0 {
             let device = nix::libc::makedev(identity.u32()?, identity.u32()?);
             let file = FileId { device, inode: identity.u64()? };
@@ -176,7 +180,8 @@ fn mapped(kind: u32, misc: u32, fields: &mut Fields<'_>) -> Option<MapRecord> {
         }
     }
     let is_data = misc & abi::PERF_RECORD_MISC_MMAP_DATA != 0;
-    Some(MapRecord { range, file_offset, name: fields.name().into(), build_id, inode, is_data })
+    let name = fields.name().into();
+    Some(MapRecord { range, file_offset, name, build_id, inode, is_data, protection, flags })
 }
 
 /// `other` is the task that the record's own fields name.

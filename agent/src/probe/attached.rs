@@ -11,7 +11,7 @@ use agent_common::Skips;
 use anyhow::{Context, Result};
 use nix::errno::Errno;
 
-use super::Refusal;
+use super::explained;
 use crate::{
     base::Address,
     perf::ProbeEvent,
@@ -125,11 +125,11 @@ impl Probes {
     ) -> Result<Self> {
         let mut probes = Self::new(hook);
         let (entry, exit) = (Purpose::Fentry(traced), Purpose::Fexit(traced));
-        let load = |name, purpose| Refusal::of("load", load(name, purpose), target);
+        let load = |name, purpose| explained("load", load(name, purpose), target);
         let programs = [load("spe_entry", entry)?, load("spe_exit", exit)?];
         // With the exit in place first, no entry is left without one.
         for (program, purpose) in programs.iter().zip([entry, exit]).rev() {
-            probes.hold(Refusal::of(
+            probes.hold(explained(
                 "attach",
                 bpf::link_traced(program.as_fd(), purpose, cookie),
                 target,
@@ -147,7 +147,7 @@ impl Probes {
     pub(super) fn link(&mut self, program: &OwnedFd, event: ProbeEvent, cookie: u64) -> Result<()> {
         let link = bpf::link_breakpoint(program.as_fd(), event.as_fd(), cookie);
         self.hold(event);
-        let link = Arc::new(Refusal::of("attach", link, None)?);
+        let link = Arc::new(explained("attach", link, None)?);
         self.kprobes.extend((self.hook == Hook::Kprobe).then(|| Arc::clone(&link)));
         self.hold(link);
         Ok(())

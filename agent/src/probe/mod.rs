@@ -44,7 +44,7 @@ pub use map_ranges::{BpfMapRange, map_ranges};
 pub use maps::{Sizes, WindowLog};
 pub use moves::{Moved, Moves};
 pub use probe_set::ProbeSet;
-use refusal::Refusal;
+use refusal::explained;
 use subject::Programs;
 pub use subject::Subject;
 pub use switch::BareSwitch;

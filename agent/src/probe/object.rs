@@ -18,7 +18,7 @@ use libbpf_rs::{
 };
 use nix::errno::Errno;
 
-use super::Refusal;
+use super::explained;
 use crate::sys::bpf::{self, Purpose};
 
 /// An object whose maps are being made.
@@ -86,7 +86,7 @@ impl Unlinked {
         // Without global functions: a loop's callback must be static, whatever its symbol says.
         let features = BtfFeatures::new(true, false, true, true, true, true, true, true);
         let btf = object.fixup_and_sanitize_btf(&features)?.context("the probes lack BTF")?;
-        let btf = Refusal::of("load", bpf::load_btf(&btf.to_bytes()), None)?;
+        let btf = explained("load", bpf::load_btf(&btf.to_bytes()), None)?;
 
         let text: HashSet<_> = object.functions.keys().map(|&(section, _)| section).collect();
         let maps = made.iter().map(|(name, fd, map)| (name.as_str(), fd.as_raw_fd(), map));

@@ -14,7 +14,10 @@ use libbpf_rs::{
 };
 pub use program::Peek;
 
-use crate::{symbol::HIDDEN_ADDRESSES, sys::bpf::ProgramInfo};
+use crate::{
+    symbol::HIDDEN_ADDRESSES,
+    sys::{Facility, KernelError, bpf::ProgramInfo},
+};
 
 pub struct Kernel {
     memory: Peek,
@@ -30,7 +33,10 @@ impl Kernel {
         // The program would get around `kptr_restrict`, which also hides where programs are.
         ensure!(!ProgramInfo::of(memory.as_fd())?.code.is_empty(), HIDDEN_ADDRESSES);
         let types = Btf::from_vmlinux().ok();
-        let types = types.context("the kernel has no BTF; this needs CONFIG_DEBUG_INFO_BTF")?;
+        let types = types.ok_or_else(|| {
+            let what = "the kernel has no BTF".to_owned();
+            KernelError::not_built_in(Facility::Bpf, what, "this needs CONFIG_DEBUG_INFO_BTF")
+        })?;
         Ok(Self { memory, types })
     }
 

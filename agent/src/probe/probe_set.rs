@@ -6,7 +6,7 @@ use agent_common::{Features, Tuning, threads::Shape};
 use anyhow::{Context, Result, bail};
 
 use super::{
-    CALLERS, Hook, PROBES, Probes, Refusal, THREADS, ThreadPlan, WindowLog,
+    CALLERS, Hook, PROBES, Probes, THREADS, ThreadPlan, WindowLog, explained,
     maps::{Maps, Sizes, Totals},
     object::Unlinked,
     on_one_of,
@@ -132,7 +132,7 @@ impl ProbeSet {
             Accounting::ByThread(threads) => threads.load(name, Purpose::Tracepoint),
             Accounting::ByCpu(pairs) => pairs.load(name, Purpose::Tracepoint, Slot(0)),
         };
-        Ok(Refusal::of("load", program, None)?)
+        Ok(explained("load", program, None)?)
     }
 
     /// Starts a turn's counters, and then tells the probes of them.

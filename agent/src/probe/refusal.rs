@@ -3,47 +3,43 @@
 use libbpf_rs::ProgramType;
 use nix::errno::Errno;
 
-use crate::targets::Program;
+use crate::{
+    sys::{Facility, KernelError},
+    targets::Program,
+};
 
-#[derive(Debug, thiserror::Error)]
-#[error("the kernel refused to {step} a probe ({reason}): {advice}")]
-pub struct Refusal {
+/// Gives the failure to `step` a probe, which is a verb, its remedy.
+pub fn explained<T>(
     step: &'static str,
-    reason: &'static str,
-    advice: &'static str,
-}
-
-impl Refusal {
-    pub(super) fn of<T>(
-        step: &'static str,
-        result: Result<T, Errno>,
-        target: Option<&Program>,
-    ) -> Result<T, Self> {
-        let traces = target.is_some_and(|target| target.info.kind == ProgramType::Tracing);
-        result.map_err(|errno| {
-            let advice = match errno {
-                Errno::EPERM => {
-                    "it needs CAP_SYS_ADMIN; if you are root, a security module, seccomp or the \
+    result: Result<T, Errno>,
+    target: Option<&Program>,
+) -> Result<T, KernelError> {
+    let traces = target.is_some_and(|target| target.info.kind == ProgramType::Tracing);
+    result.map_err(|errno| {
+        let advice = match errno {
+            Errno::EPERM => {
+                "it needs CAP_SYS_ADMIN; if you are root, a security module, seccomp or the \
                      kernel's build forbids tracing programs"
-                }
-                Errno::EBUSY => {
-                    "a freplace extension stands in for the program; count the extension instead"
-                }
-                Errno::E2BIG => {
-                    "the target has all the probes that it can take; stop another tracer"
-                }
-                Errno::EMFILE => "raise the hard limit on open files (ulimit -Hn)",
-                Errno::EINVAL if traces => {
-                    "this kernel cannot trace that tracing program; count its target instead"
-                }
-                // The kernel's own `ENOTSUPP`, which has no name in user space.
-                Errno::UnknownErrno => {
-                    "it lacks BPF trampolines; use Linux 6.1 or later, with the JIT on"
-                }
-                _ => "run again with -v for the verifier's log",
-            };
-            let reason = if errno == Errno::UnknownErrno { "Not supported" } else { errno.desc() };
-            Self { step, reason, advice }
-        })
-    }
+            }
+            Errno::EBUSY => {
+                "a freplace extension stands in for the program; count the extension instead"
+            }
+            Errno::E2BIG => "the target has all the probes that it can take; stop another tracer",
+            Errno::EMFILE => "raise the hard limit on open files (ulimit -Hn)",
+            Errno::EINVAL if traces => {
+                "this kernel cannot trace that tracing program; count its target instead"
+            }
+            // The kernel's own `ENOTSUPP`, which has no name in user space.
+            Errno::UnknownErrno => {
+                "it lacks BPF trampolines; use Linux 6.1 or later, with the JIT on"
+            }
+            _ => "run again with -v for the verifier's log",
+        };
+        KernelError::new(
+            Facility::Bpf,
+            format!("the kernel refused to {step} a probe"),
+            errno,
+            advice,
+        )
+    })
 }

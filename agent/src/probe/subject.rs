@@ -8,7 +8,9 @@ use std::{
 use agent_common::{NESTED_CALLS, threads::Gate};
 use anyhow::{Context, Result};
 
-use super::{CALIBRATION, Hook, ProbeSet, Probes, Reach, Refusal, idle, object::Unlinked, points};
+use super::{
+    CALIBRATION, Hook, ProbeSet, Probes, Reach, explained, idle, object::Unlinked, points,
+};
 use crate::{
     base::Slot,
     profile::BpfStats,
@@ -43,7 +45,7 @@ impl Programs {
     pub fn load() -> Result<Self> {
         let object = Unlinked::parse(CALIBRATION)?.link()?;
         let load = |name| {
-            Program::from_fd(Refusal::of(
+            Program::from_fd(explained(
                 "load",
                 object.load(name, Purpose::Filter, &(), None),
                 None,

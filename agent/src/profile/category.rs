@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, ops::AddAssign};
 
-use super::share;
+use super::{memory_stats::knows_lost_latency, share};
 use crate::{
     base::EventIndex,
     spe::{Events, Kind, Level},
@@ -82,8 +82,8 @@ impl Category {
     }
 
     pub fn is(self, event: SpeEvent) -> bool {
-        // Some cores leave memory bits on other operations.
-        let may_be = self.kind().touches_memory() || event == SpeEvent::BRANCH_MISS;
+        // Some cores leave memory bits on other operations, and no load or store is a branch.
+        let may_be = self.kind().touches_memory() != (event == SpeEvent::BRANCH_MISS);
         may_be && event.bit.is_none_or(|bit| self.has(bit))
     }
 
@@ -189,6 +189,11 @@ impl Counts {
     pub fn lost_cycles(&self) -> u64 {
         let levels = Level::ALL.into_iter().filter(|level| level.missed_l1());
         levels.fold(0, |sum, level| sum.saturating_add(self.timed_loads[level as usize].cycles))
+    }
+
+    pub fn known_lost_cycles(&self) -> Option<u64> {
+        let has_latency = |level| self.timed_loads[level as usize].count > 0;
+        knows_lost_latency(|level| self.at(level) > 0, has_latency).then(|| self.lost_cycles())
     }
 
     /// In cycles, of the loads at the levels that are `wanted`.

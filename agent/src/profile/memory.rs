@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, ops::AddAssign};
 
 use super::{Latencies, Loads, MemoryStats, Status, Tally, share};
-use crate::profile::drill::{Breakdown, Key, LineSet};
+use crate::profile::{
+    Dimension,
+    drill::{Breakdown, LineSet},
+};
 
 /// With fewer samples, a share can be off by more than ten points.
 const ENOUGH_FOR_SHARES: f64 = 100.0;
@@ -47,7 +50,7 @@ pub struct Memory {
     /// The loads that missed L1, by the callee that made them.
     pub slow_loads: BTreeMap<String, Loads>,
     /// `total` under each key of `--by` that gives names.
-    pub breakdowns: BTreeMap<Key, Breakdown>,
+    pub breakdowns: BTreeMap<Dimension, Breakdown>,
     /// Those of `total`'s loads, if `--by` has a key that needs SPE.
     pub latencies: Latencies,
     /// Those of the report's contended lines that it took part in.

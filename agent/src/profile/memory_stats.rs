@@ -78,6 +78,16 @@ impl Loads {
     }
 }
 
+/// Whether the latency lost is known, by the levels that have loads and those that have latencies.
+/// It is not if loads may have missed L1, and none of them tells how long it took.
+pub(super) fn knows_lost_latency(
+    has_loads: impl Fn(Level) -> bool,
+    has_latency: impl Fn(Level) -> bool,
+) -> bool {
+    Level::ALL.into_iter().any(|level| level.missed_l1() && has_latency(level))
+        || Level::ALL.into_iter().all(|level| level == Level::L1 || !has_loads(level))
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct MemoryStats {
     levels: [Loads; Level::ALL.len()],
@@ -161,6 +171,12 @@ impl MemoryStats {
     /// The latency lost: that of the loads that missed L1, together.
     pub fn lost_cycles(&self) -> f64 {
         self.loads(Level::missed_l1).cycles
+    }
+
+    pub fn known_lost_cycles(&self) -> Option<f64> {
+        let has_latency = |level| self.at(level).timed.records > 0;
+        knows_lost_latency(|level| self.at(level).all.records > 0, has_latency)
+            .then(|| self.lost_cycles())
     }
 
     /// The 95% margin of one of this mix's tallies.

@@ -12,6 +12,7 @@ mod cores;
 mod count;
 #[cfg(test)]
 mod count_tests;
+mod dimension;
 pub mod drill;
 mod follow;
 #[cfg(test)]
@@ -43,6 +44,7 @@ pub use change::{Change, Effort, Seen, Sums};
 pub use clock::{ClockMap, ClockPair};
 pub use cores::{Class, Cores, MuxGroup, Places};
 pub use count::{Count, Measured, Method};
+pub use dimension::Dimension;
 pub use follow::{Followed, ThreadWindowJoin};
 pub use governor::{CpuLoad, Governor, LOOK_EVERY, Limits, Load, Order, Probed};
 pub use histogram::{Bucket, Gathered, Histogram};

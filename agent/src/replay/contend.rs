@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::{
-    Counted, Findings, Outcome, Piece, Query, Recording, ReplayContext, SortKey, Table, WorkerPool,
+    Counted, Findings, Outcome, Piece, Query, Recording, ReplayContext, Table, WorkerPool,
     category_counts::CategoryCounts,
     detail::{DetailKeyIndex, DetailKeys, Details, Finder, require_chains},
     locator::Locator,
@@ -15,7 +15,10 @@ use super::{
     walker::{Hit, Source, Visitor, Walker},
 };
 use crate::{
-    profile::drill::{Access, Contended, Contention, Label, Ranking, Traffic},
+    profile::{
+        Dimension,
+        drill::{Access, Contended, Contention, Label, Ranking, Traffic},
+    },
     spe::{Kind, Level},
 };
 
@@ -77,9 +80,10 @@ pub fn contend(recording: Recording<'_>, query: &Query) -> Result<Counted> {
         contention.ranked(query.ranking.unwrap_or(Ranking::Latency), |_, _, &detail_key| {
             let name = |key| details.of(details.merged(detail_key), key);
             let text = |key| name(key).map_or(UNKNOWN, |name| &name.text).to_owned();
-            let line =
-                name(SortKey::Line).filter(|name| name.gap.is_none()).map(|it| it.text.to_string());
-            Label { data: text(SortKey::Data), sym: text(SortKey::Sym), line }
+            let line = name(Dimension::Line)
+                .filter(|name| name.gap.is_none())
+                .map(|it| it.text.to_string());
+            Label { data: text(Dimension::Data), sym: text(Dimension::Sym), line }
         });
     (table.gaps, table.cachelines) = (gaps, Some(Cachelines { lines, total, dropped }));
     Ok(Counted {

@@ -14,7 +14,7 @@ use super::{
     contend::contend,
     detail::{Finder, require_chains},
     locator::{Depth, Locator},
-    query::{Addresses, Group, Query, SortKey},
+    query::{Addresses, Group, Query},
     replay,
     sites::{Site, Sites, Spot},
     store::{Detailed, Extra, GroupIndex, Key, Store},
@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     base::Time,
-    profile::{Amount, Category},
+    profile::{Amount, Category, Dimension},
 };
 
 /// A thread hands its amounts on when it has this many, so that threads do not multiply the heap.
@@ -40,7 +40,7 @@ pub struct Counted {
 }
 
 pub fn count(recording: Recording<'_>, query: &Query) -> Result<Counted> {
-    let counted = if query.has(SortKey::Cacheline) {
+    let counted = if query.has(Dimension::Cacheline) {
         contend(recording, query)
     } else if query.has_details() {
         count_by::<Detailed>(recording, query)

@@ -9,11 +9,8 @@ use super::{ReplayContext, data_mappings::DataMappingIndex, spaces::Mapping};
 use crate::{
     base::{Address, Process},
     perfdata::{Header, MapRecord},
-    symbol::{ANONYMOUS, BuildId, Dso, Functions, KERNEL_NAME, VDSO_NAME, Variables},
+    symbol::{ANONYMOUS, BuildId, Dso, Functions, KERNEL_NAME, MEMFD_PREFIX, VDSO_NAME, Variables},
 };
-
-/// How other names start that lead to no file of code.
-const NO_FILE: [&[u8]; 2] = [b"//", b"/memfd:"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct DsoIndex(pub u32);
@@ -59,7 +56,10 @@ impl Dsos {
             (Dso::File { path: path(name), build_id: None }, 0)
         } else if name.is_empty()
             || name[0] == b'['
-            || ANONYMOUS.iter().chain(&NO_FILE).any(|it| name.starts_with(it))
+            || name.starts_with(b"//")
+            || ANONYMOUS.iter().any(|it| name.starts_with(it))
+            // Only a whole program in a memfd has a build id, and a JIT compiler's code has none.
+            || name.starts_with(MEMFD_PREFIX.as_bytes()) && build_id.is_none()
         {
             return self.in_place(Dso::Jit(process));
         } else {

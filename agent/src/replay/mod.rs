@@ -44,7 +44,7 @@ pub use filter::{Filter, Patterns};
 use machine::Machine;
 pub use overview::{Overview, Sliced, overview};
 pub use periods::Periods;
-pub use query::{Intervals, Query, SortKey};
+pub use query::{Intervals, Query};
 pub use rank::Rank;
 use rayon::prelude::*;
 pub use survey::survey;

@@ -7,10 +7,11 @@ use hashbrown::{HashMap, HashSet};
 use rayon::prelude::*;
 
 use super::{
-    Query, ReplayContext, SortKey,
+    Query, ReplayContext,
     query::Group,
     sites::{IndexOrReason, Site},
 };
+use crate::profile::Dimension;
 
 pub const UNKNOWN: &str = "[unknown]";
 
@@ -50,7 +51,7 @@ pub fn compile(
     let group_indexes = groups.iter().map(position).collect();
 
     let file_name = |site: Site| {
-        let file = site.file().filter(|_| query.has(SortKey::Dso));
+        let file = site.file().filter(|_| query.has(Dimension::Dso));
         file.map_or(UNKNOWN, |file| context.machine.files.name(file))
     };
     let by_file: HashMap<_, _> = shards.iter().flatten().map(|&site| (site.file(), site)).collect();
@@ -63,7 +64,7 @@ pub fn compile(
     let mut shards: Vec<HashMap<_, _>> =
         shards.into_par_iter().map(|sites| sites.into_iter().map(name_file).collect()).collect();
 
-    let wanted = shards.par_iter_mut().filter(|_| query.has(SortKey::Sym));
+    let wanted = shards.par_iter_mut().filter(|_| query.has(Dimension::Sym));
     let named = wanted.flat_map_iter(HashMap::iter_mut).filter_map(|(site, named)| {
         let (file, function) = site.function().ok()?;
         Some((context.functions(file).name(function), &mut named.function))

@@ -4,12 +4,10 @@ use std::{mem, num::NonZeroU64, ops::RangeInclusive};
 
 use anyhow::Result;
 
-use super::{
-    Counted, Intervals, Query, Rank, Recording, SortKey, Table, count, latencies::latencies,
-};
+use super::{Counted, Intervals, Query, Rank, Recording, Table, count, latencies::latencies};
 use crate::{
     base::Time,
-    profile::{Latencies, drill::Ranking},
+    profile::{Dimension, Latencies, drill::Ranking},
 };
 
 /// With fewer loads in each slice, a timeline shows mostly chance.
@@ -38,7 +36,7 @@ pub fn overview<'a>(
     query: &mut Query,
     most_slices: u64,
 ) -> Result<Overview> {
-    let keys = mem::replace(&mut query.keys, vec![SortKey::Line, SortKey::Sym]);
+    let keys = mem::replace(&mut query.keys, vec![Dimension::Line, Dimension::Sym]);
     let asked = query.intervals.take();
     query.wants_extent = true;
     let Counted { table: lines, extent, .. } = count(recording()?, query)?;

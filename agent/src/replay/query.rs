@@ -11,58 +11,10 @@ use super::{
 };
 use crate::{
     base::{Address, Time},
-    profile::drill::Ranking,
+    profile::{Dimension, drill::Ranking},
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, clap::ValueEnum)]
-pub enum SortKey {
-    Comm,
-    Pid,
-    Tid,
-    Cpu,
-    Dso,
-    #[value(alias = "symbol")]
-    Sym,
-    Pc,
-    Mem,
-    Tlb,
-    Daddr,
-    Paddr,
-    #[value(alias = "srcline")]
-    Line,
-    Data,
-    /// It makes a view of its own, and no rows.
-    #[value(alias = "dcacheline")]
-    Cacheline,
-    Caller,
-}
-
-impl SortKey {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Comm => "comm",
-            Self::Pid => "pid",
-            Self::Tid => "tid",
-            Self::Cpu => "cpu",
-            Self::Dso => "dso",
-            Self::Sym => "sym",
-            Self::Pc => "pc",
-            Self::Mem => "mem",
-            Self::Tlb => "tlb",
-            Self::Daddr => "daddr",
-            Self::Paddr => "paddr",
-            Self::Line => "line",
-            Self::Data => "data",
-            Self::Cacheline => "cacheline",
-            Self::Caller => "caller",
-        }
-    }
-
-    /// Whether it belongs to the drill-down, which takes more work for each hit.
-    pub fn is_detail(self) -> bool {
-        matches!(self, Self::Line | Self::Data | Self::Cacheline | Self::Caller)
-    }
-
+impl Dimension {
     fn depth(self) -> Depth {
         match self {
             // The keys of the drill-down find their own places in the task's memory.
@@ -82,7 +34,7 @@ impl SortKey {
 
 #[derive(Default)]
 pub struct Query {
-    pub keys: Vec<SortKey>,
+    pub keys: Vec<Dimension>,
     pub filter: Filter,
     /// The event to rank by, as it was typed.
     pub event: Option<String>,
@@ -132,7 +84,7 @@ impl From<()> for Addresses {
 }
 
 impl Query {
-    pub fn has(&self, key: SortKey) -> bool {
+    pub fn has(&self, key: Dimension) -> bool {
         self.keys.contains(&key)
     }
 
@@ -146,7 +98,7 @@ impl Query {
     }
 
     pub(super) fn needs_chains(&self) -> bool {
-        self.has(SortKey::Caller) || self.parent.is_some() || self.by_stack
+        self.has(Dimension::Caller) || self.parent.is_some() || self.by_stack
     }
 
     pub(super) fn has_details(&self) -> bool {
@@ -158,16 +110,16 @@ impl Query {
     }
 
     pub(super) fn machine(&self) -> Option<Machine> {
-        self.needs_machine().then(|| Machine::with_data_if(self.names(SortKey::Data)))
+        self.needs_machine().then(|| Machine::with_data_if(self.names(Dimension::Data)))
     }
 
     /// Whether the line or the data of each hit is wanted. Contended lines show both.
-    pub(super) fn names(&self, key: SortKey) -> bool {
-        self.has(key) || self.has(SortKey::Cacheline)
+    pub(super) fn names(&self, key: Dimension) -> bool {
+        self.has(key) || self.has(Dimension::Cacheline)
     }
 
     pub(super) fn is_by_category_alone(&self) -> bool {
-        self.keys.iter().all(|key| matches!(key, SortKey::Mem | SortKey::Tlb))
+        self.keys.iter().all(|key| matches!(key, Dimension::Mem | Dimension::Tlb))
             && self.filter.takes_all()
             && self.intervals.is_none()
             && !self.wants_extent
@@ -175,15 +127,15 @@ impl Query {
     }
 
     pub(super) fn has_addresses(&self) -> bool {
-        [SortKey::Pc, SortKey::Daddr, SortKey::Paddr].into_iter().any(|key| self.has(key))
+        [Dimension::Pc, Dimension::Daddr, Dimension::Paddr].into_iter().any(|key| self.has(key))
     }
 
     pub(super) fn group_of(&self, who: Who, interval: Option<Time>) -> Group {
         let who = Who {
-            comm: who.comm.filter(|_| self.has(SortKey::Comm)),
-            process: who.process.filter(|_| self.has(SortKey::Pid)),
-            thread: who.thread.filter(|_| self.has(SortKey::Tid)),
-            cpu: who.cpu.filter(|_| self.has(SortKey::Cpu)),
+            comm: who.comm.filter(|_| self.has(Dimension::Comm)),
+            process: who.process.filter(|_| self.has(Dimension::Pid)),
+            thread: who.thread.filter(|_| self.has(Dimension::Tid)),
+            cpu: who.cpu.filter(|_| self.has(Dimension::Cpu)),
         };
         Group { interval, who }
     }
@@ -191,9 +143,9 @@ impl Query {
     #[inline]
     pub(super) fn addresses_of(&self, hit: &Hit<'_>) -> Addresses {
         Addresses {
-            pc: hit.pc.filter(|_| self.has(SortKey::Pc)),
-            data: hit.data_address.filter(|_| self.has(SortKey::Daddr)),
-            physical: hit.physical_address.filter(|_| self.has(SortKey::Paddr)),
+            pc: hit.pc.filter(|_| self.has(Dimension::Pc)),
+            data: hit.data_address.filter(|_| self.has(Dimension::Daddr)),
+            physical: hit.physical_address.filter(|_| self.has(Dimension::Paddr)),
         }
     }
 }

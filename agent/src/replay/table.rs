@@ -9,7 +9,7 @@ pub use line::{Line, Value};
 use rayon::prelude::*;
 
 use super::{
-    Cachelines, Query, Rank, ReplayContext, SortKey,
+    Cachelines, Query, Rank, ReplayContext,
     amounts::{Amounts, Large, Packed},
     detail::{DetailKeyIndex, Details, Gaps},
     names::{self, NameTables, Named, UNKNOWN},
@@ -18,13 +18,12 @@ use super::{
 };
 use crate::{
     base::Time,
-    profile::{Category, Counts},
-    spe::Level,
+    profile::{Category, Counts, Dimension},
     symbol::Unknown,
 };
 
 pub struct Table {
-    pub keys: Vec<SortKey>,
+    pub keys: Vec<Dimension>,
     pub rank: Rank,
     pub total: Counts,
     /// How many hits have no function, by the reason and the file.
@@ -98,7 +97,7 @@ impl Table {
         for (shard, sites) in shards.into_iter().zip(indexes.sites) {
             for (Key { group, site, category, addresses }, amount) in shard.iter() {
                 by_category.add(category, amount);
-                if let Some(reason) = site.function().err().filter(|_| query.has(SortKey::Sym)) {
+                if let Some(reason) = site.function().err().filter(|_| query.has(Dimension::Sym)) {
                     let file = site.file().map_or(UNKNOWN, |file| context.machine.files.name(file));
                     *unnamed.entry((reason, file)).or_default() += amount.count;
                 }
@@ -109,7 +108,7 @@ impl Table {
                 parts.push(Part { group, named, addresses, category, amount: large.pack(amount) });
             }
         }
-        let by = [SortKey::Sym, SortKey::Mem, SortKey::Tlb].map(|key| query.has(key));
+        let by = [Dimension::Sym, Dimension::Mem, Dimension::Tlb].map(|key| query.has(key));
         parts.par_sort_unstable_by_key(|part| part.label(by));
 
         let mut total = Counts::default();
@@ -153,10 +152,7 @@ impl Table {
 
     /// The latency lost by a part of this table, unless samples lack the latencies to tell.
     pub fn lost_cycles(&self, counts: &Counts) -> Option<u64> {
-        let has_missed =
-            Level::ALL.into_iter().any(|level| level.missed_l1() && counts.at(level) > 0);
-        let is_timed = !has_missed || counts.mean_latency(Level::missed_l1).is_some();
-        (is_timed && !self.lost.is_empty()).then(|| counts.lost_cycles())
+        counts.known_lost_cycles().filter(|_| !self.lost.is_empty())
     }
 
     /// The rows of each interval. Without intervals, all rows at once.

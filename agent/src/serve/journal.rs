@@ -6,7 +6,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::output::{self, Format, Notes};
+use crate::{
+    base::Note,
+    output::{self, Format, Notes},
+};
 
 const MOST_REMEMBERED: usize = 1024;
 const REPEAT_AFTER: Duration = Duration::from_hours(1);
@@ -14,7 +17,7 @@ const REPEAT_AFTER: Duration = Duration::from_hours(1);
 pub struct Journal {
     /// They are held until [`Self::flush`].
     pub notes: Notes,
-    told: VecDeque<(String, Instant)>,
+    told: VecDeque<(Note, Instant)>,
     problems: BTreeMap<String, Option<String>>,
     state: String,
 }
@@ -34,7 +37,7 @@ impl Journal {
         for note in self.notes.take_held() {
             if self.told.iter().all(|(told, _)| *told != note) {
                 // A server sets up anew by itself when its targets change.
-                say(format_args!("note: {}", note.trim_end_matches(Notes::START_AGAIN)));
+                say(format_args!("note: {}", note.text));
                 self.told.truncate(MOST_REMEMBERED);
                 self.told.push_front((note, Instant::now()));
             }

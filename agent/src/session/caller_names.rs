@@ -9,7 +9,7 @@ use crate::{
     base::{Address, Cpu, CpuSet, Process, Ticks},
     perf::{self, MappingRings},
     profile::UNKNOWN_CALLER,
-    symbol::{AddressSpaces, KernelSymbols, Location, Mapped, Symbol},
+    symbol::{AddressSpaces, Kallsyms, KernelSymbol, Location, Mapped},
     targets::{Filter, TargetKind},
 };
 
@@ -73,7 +73,9 @@ impl CallerNames {
 
     /// Its process has ended.
     pub fn forget(&mut self, caller: Caller) {
-        self.located.remove(&caller);
+        if let Some(location @ Location::Anonymous(..)) = self.located.remove(&caller) {
+            self.named.remove(&location);
+        }
     }
 
     pub fn refresh_kernel(&mut self, callers: impl Iterator<Item = Caller>) -> Result<()> {
@@ -87,7 +89,7 @@ impl CallerNames {
             let location = location.unwrap_or_else(|| self.locate(caller, now()));
             self.named.get(&location).cloned()
         } else {
-            in_kernel(&self.kernel.symbols, Address(caller.address)).map(Symbol::to_string)
+            in_kernel(&self.kernel.symbols, Address(caller.address)).map(|it| it.to_string())
         };
         name.unwrap_or_else(|| UNKNOWN_CALLER.to_owned())
     }
@@ -96,13 +98,9 @@ impl CallerNames {
     fn locate(&mut self, caller: Caller, time: Ticks) -> Location {
         let (process, address) = (Process(caller.process as u32), Address(caller.address));
         let location = match self.spaces.locate(process, address, time) {
-            // A call can be the last instruction of its function.
-            Location::File { inode, offset } => {
-                Location::File { inode, offset: offset.saturating_sub(1) }
-            }
             // A function with a return probe has tail-called the target.
             Location::Uprobes => Location::Unknown,
-            location => location,
+            location => location.before(),
         };
         self.named.entry(location).or_insert_with(|| self.spaces.name(location));
         self.located.insert(caller, location);
@@ -111,10 +109,10 @@ impl CallerNames {
 }
 
 /// Nothing if the return address is a tracer's, as after a tail call from a function that it traces.
-fn in_kernel(symbols: &KernelSymbols, address: Address) -> Option<&Symbol> {
-    let is_hook = |symbol: &Symbol| symbol.is_trampoline() || RETURN_HOOKS.contains(&&*symbol.name);
-    let call = symbols.find(Address(address.0.checked_sub(1)?));
-    call.filter(|_| !symbols.find(address).is_some_and(is_hook))
+fn in_kernel(symbols: &Kallsyms, address: Address) -> Option<KernelSymbol<'_>> {
+    let is_hook = |it: KernelSymbol<'_>| it.is_trampoline() || RETURN_HOOKS.contains(&it.name);
+    let call = symbols.function_at(Address(address.0.checked_sub(1)?));
+    call.filter(|_| !symbols.function_at(address).is_some_and(is_hook))
 }
 
 fn now() -> Ticks {
@@ -131,7 +129,7 @@ mod tests {
                         ffff800080010040 T next\n\
                         ffff800080010080 T __kretprobe_trampoline\n\
                         ffff800082000800 t bpf_trampoline_1234\t[bpf]\n";
-        let symbols = KernelSymbols::read(kallsyms.as_bytes(), &[]).unwrap();
+        let symbols = Kallsyms::read_code(kallsyms.as_bytes()).unwrap();
         for (address, expected) in [
             (0xffff_8000_8001_0040, Some("ends_in_a_call")),
             (0xffff_8000_8001_0044, Some("next")),
@@ -139,7 +137,7 @@ mod tests {
             (0xffff_8000_8200_0860, None),
             (0, None),
         ] {
-            let name = in_kernel(&symbols, Address(address)).map(|symbol| &*symbol.name);
+            let name = in_kernel(&symbols, Address(address)).map(|symbol| symbol.name);
             assert_eq!(name, expected, "{address:#x}");
         }
     }

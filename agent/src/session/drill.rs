@@ -10,15 +10,15 @@ use crate::{
     base::{Address, Cpu, Process, Ticks},
     output::Notes,
     profile::{
-        Callee, DatumIndex, Details, Memory, Pick, Sample, Spot,
-        drill::{Access, Contended, Contention, Key, Label, LineSet, Ranking},
+        Callee, DatumIndex, Details, Dimension, Memory, Pick, Sample, Spot,
+        drill::{Access, Contended, Contention, Label, LineSet, Ranking},
     },
     spe::Record,
-    symbol::Datum,
+    symbol::{Datum, DsoLoader},
 };
 
 pub struct Drill {
-    keys: BTreeSet<Key>,
+    keys: BTreeSet<Dimension>,
     line_names: LineNames,
     /// Only if a key is about data.
     data_names: Option<DataNames>,
@@ -50,12 +50,16 @@ pub struct Drilled {
 
 impl Drill {
     /// Nothing unless one of `keys` needs SPE.
-    pub fn new(keys: &BTreeSet<Key>, has_kernel_lines: bool, notes: &mut Notes) -> Option<Self> {
+    pub fn new(
+        keys: &BTreeSet<Dimension>,
+        kernel_lines: Option<DsoLoader>,
+        notes: &mut Notes,
+    ) -> Option<Self> {
         let keys: BTreeSet<_> = keys.iter().copied().filter(|key| key.needs_spe()).collect();
-        let wants_data = keys.contains(&Key::Data) || keys.contains(&Key::Cacheline);
+        let wants_data = keys.contains(&Dimension::Data) || keys.contains(&Dimension::Cacheline);
         (!keys.is_empty()).then(|| Self {
             keys,
-            line_names: LineNames::new(has_kernel_lines),
+            line_names: LineNames::new(kernel_lines),
             data_names: wants_data.then(|| DataNames::load(notes)),
             touches: HashMap::new(),
             data: IndexSet::new(),
@@ -92,7 +96,7 @@ impl Drill {
         for details in details {
             details.digest(|pick, lines| self.spot_of(pick, lines, names));
         }
-        let wants_lines = self.keys.contains(&Key::Cacheline);
+        let wants_lines = self.keys.contains(&Dimension::Cacheline);
         for (&cpu, touches) in &mut self.touches {
             let joined = touches.drain(..touches.partition_point(|it| it.sample.time < cut));
             for touch in joined.take_while(|_| wants_lines) {
@@ -155,7 +159,7 @@ impl Drill {
         Drilled {
             data: numbered,
             contended: contention.ranked(Ranking::Latency, |_, _, _| Label::default()),
-            contention: self.keys.contains(&Key::Cacheline).then_some(contention),
+            contention: self.keys.contains(&Dimension::Cacheline).then_some(contention),
         }
     }
 
@@ -170,10 +174,12 @@ impl Drill {
             |index: Option<DatumIndex>| index.map_or(&Datum::Unknown, |it| &drilled.data[it.0]);
         for &key in &self.keys {
             let breakdown = match key {
-                Key::Sym => details.by(|spot| spot.code, |code| names.of(code)),
-                Key::Line => details.by(|spot| spot.code, |code| self.line_names.of(code, names)),
-                Key::Data => details.by(|spot| spot.datum, |index| datum(index).to_string()),
-                Key::Cacheline | Key::Caller => continue,
+                Dimension::Sym => details.by(|spot| spot.code, |code| names.of(code)),
+                Dimension::Line => {
+                    details.by(|spot| spot.code, |code| self.line_names.of(code, names))
+                }
+                Dimension::Data => details.by(|spot| spot.datum, |index| datum(index).to_string()),
+                _ => continue,
             };
             memory.breakdowns.insert(key, breakdown);
         }

@@ -20,7 +20,7 @@ use crate::{
     probe::{Hook, ProbeSet, Subject, WindowLog, on_one_of},
     profile::{ClockMap, Followed, Found, Joiner, Sample, ThreadWindowJoin, WindowsFor},
     spe::Kinds,
-    symbol::{AddressSpaces, KernelSymbols, Symbol},
+    symbol::{AddressSpaces, Kallsyms, KernelSymbol},
     targets::OWN_PREFIX,
 };
 
@@ -125,7 +125,7 @@ impl HookCode {
     /// Why some of the hook may pass for callees, if it may.
     pub fn gap(
         &self,
-        symbols: &KernelSymbols,
+        symbols: &Kallsyms,
         attached_targets: &[AttachedTarget],
     ) -> Option<&'static str> {
         let has_trampoline =
@@ -133,7 +133,7 @@ impl HookCode {
         if self.records() < RECORDS_NEEDED {
             Some("SPE gave few samples of it")
         } else if attached_targets.iter().any(has_trampoline)
-            && !symbols.iter().any(Symbol::is_trampoline)
+            && !symbols.functions().any(|it| it.is_trampoline())
         {
             Some("net.core.bpf_jit_kallsyms is off, or net.core.bpf_jit_harden is on")
         } else {
@@ -144,30 +144,31 @@ impl HookCode {
     /// The hook's code. `symbols` must date from after the probes were attached.
     pub fn code(
         &self,
-        symbols: &KernelSymbols,
+        symbols: &Kallsyms,
         attached_targets: &[AttachedTarget],
         probe_set: &ProbeSet,
     ) -> Result<Vec<Range<Address>>> {
         let mut functions = HashMap::<Address, u64>::new();
         for (&pc, records) in &self.records {
             // The calibration's own probes are gone by now, and others may have their addresses.
-            if let Some(symbol) = symbols.find(pc).filter(|symbol| symbol.bpf_function().is_none())
+            if let Some(symbol) =
+                symbols.function_at(pc).filter(|symbol| symbol.bpf_function().is_none())
             {
                 *functions.entry(symbol.range.start).or_default() += records;
             }
         }
         let least = (self.records() as f64 * LEAST_SHARE).max(2.0) as u64;
-        let is_hook = |symbol: &&Symbol| {
+        let is_hook = |symbol: &KernelSymbol<'_>| {
             functions.get(&symbol.range.start).is_some_and(|&records| records >= least)
                 || symbol.is_trampoline()
                 || symbol.bpf_function().is_some_and(|name| name.starts_with(OWN_PREFIX))
                 || KNOWN_PREFIXES.iter().any(|prefix| symbol.name.starts_with(prefix))
         };
         if self.moves {
-            return Ok(all_but(symbols.iter().filter(|symbol| !is_hook(symbol))));
+            return Ok(all_but(symbols.functions().filter(|symbol| !is_hook(symbol))));
         }
         let mut code = probe_set.shared_code()?;
-        code.extend(symbols.iter().filter(is_hook).map(|symbol| symbol.range.clone()));
+        code.extend(symbols.functions().filter(is_hook).map(|symbol| symbol.range));
         for probes in attached_targets.iter().filter_map(AttachedTarget::probes) {
             code.extend(probes.code()?);
         }
@@ -176,10 +177,9 @@ impl HookCode {
 }
 
 /// The kernel's addresses between these symbols, which are in order.
-fn all_but<'a>(symbols: impl Iterator<Item = &'a Symbol>) -> Vec<Range<Address>> {
+fn all_but<'a>(symbols: impl Iterator<Item = KernelSymbol<'a>>) -> Vec<Range<Address>> {
     let mut start = Address(1 << 63);
-    let taken =
-        symbols.map(|symbol| symbol.range.clone()).chain([Address(u64::MAX)..Address(u64::MAX)]);
+    let taken = symbols.map(|symbol| symbol.range).chain([Address(u64::MAX)..Address(u64::MAX)]);
     let gaps = taken.map(|taken| std::mem::replace(&mut start, taken.end)..taken.start);
     gaps.filter(|gap| !gap.is_empty()).collect()
 }

@@ -5,12 +5,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rangemap::RangeMap;
 
 use crate::{
     base::{Address, ProgramId},
-    symbol::KernelSymbols,
+    symbol::{Kallsyms, kallsyms},
     targets,
 };
 
@@ -19,9 +19,9 @@ pub const RELOAD_EVERY: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct KernelNames {
-    pub symbols: KernelSymbols,
+    pub symbols: Kallsyms,
     programs: RangeMap<Address, ProgramId>,
-    loaded: Option<Instant>,
+    pub loaded: Option<Instant>,
 }
 
 impl KernelNames {
@@ -31,14 +31,20 @@ impl KernelNames {
         let code: Vec<_> = code.collect();
         let bpf_code: Vec<_> = code.iter().map(|(range, _)| range.clone()).collect();
         self.programs = code.into_iter().filter(|(range, _)| !range.is_empty()).collect();
-        (self.symbols, self.loaded) = (KernelSymbols::of_host(&bpf_code)?, Some(Instant::now()));
+        let text = kallsyms::open_host().context(kallsyms::Unreadable)?;
+        self.symbols = Kallsyms::read_code(text)?.with_bpf_code(&bpf_code);
+        self.loaded = Some(Instant::now());
         Ok(())
     }
 
     /// Loads them again if one of `pcs` has none, and that is due.
     pub fn refresh(&mut self, mut pcs: impl Iterator<Item = Address>) -> Result<()> {
         let is_due = self.loaded.is_none_or(|loaded| loaded.elapsed() >= RELOAD_EVERY);
-        if is_due && pcs.any(|pc| self.symbols.find(pc).is_none()) { self.load() } else { Ok(()) }
+        if is_due && pcs.any(|pc| self.symbols.function_at(pc).is_none()) {
+            self.load()
+        } else {
+            Ok(())
+        }
     }
 
     pub fn program_at(&self, pc: Address) -> Option<ProgramId> {

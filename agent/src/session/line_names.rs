@@ -1,14 +1,14 @@
 //! Finds the source lines of the code of a live run.
 
-use std::cell::LazyCell;
+use std::time::Instant;
 
 use hashbrown::HashMap;
 
-use super::names::Names;
+use super::{kernel_names::KernelNames, names::Names};
 use crate::{
     base::{Address, ProgramId},
     profile::Callee,
-    symbol::{BpfLines, Dso, DsoLines, DsoLoader, Frames, Host, LineLabels, Search, Unknown},
+    symbol::{BpfLines, Dso, DsoLines, DsoLoader, Frames, Host, LineLabels, LoadedModule, Unknown},
 };
 
 /// Programs come and go for as long as a run lasts.
@@ -16,14 +16,27 @@ const MOST_PROGRAMS: usize = 1024;
 
 pub struct LineNames {
     programs: HashMap<ProgramId, Option<BpfLines>>,
-    /// Nothing unless they were asked for.
-    kernel: Option<LazyCell<Result<DsoLines, Unknown>>>,
+    /// `None` unless they were asked for.
+    kernel: Option<KernelLines>,
     labels: LineLabels,
 }
 
+/// The lines of the kernel and its modules, each read when a sample first falls in it.
+struct KernelLines {
+    loader: DsoLoader,
+    by_module: HashMap<Option<String>, Result<DsoLines, Unknown>>,
+    /// When the kernel's symbols were read. After that, a module may have been loaded elsewhere.
+    symbols_of: Option<Instant>,
+}
+
 impl LineNames {
-    pub fn new(has_kernel_lines: bool) -> Self {
-        let kernel = has_kernel_lines.then(|| LazyCell::new(of_running_kernel as _));
+    /// Without a `loader`, the kernel's own code has no lines.
+    pub fn new(loader: Option<DsoLoader>) -> Self {
+        let kernel = loader.map(|loader| KernelLines {
+            loader,
+            by_module: HashMap::new(),
+            symbols_of: None,
+        });
         Self { programs: HashMap::new(), kernel, labels: LineLabels::default() }
     }
 
@@ -43,14 +56,7 @@ impl LineNames {
             Callee::User(location) => names.user.frames(location),
             Callee::Kernel(pc) => match names.kernel.program_at(pc) {
                 Some(program) => self.in_program(program, pc).ok_or(Unknown::NoBtfLines),
-                // The image may have sections at addresses that a module now has.
-                None if names.kernel.symbols.find(pc).is_none_or(|it| it.owner.is_some()) => {
-                    Err(Unknown::NoLine)
-                }
-                None => {
-                    let lines = self.kernel.as_deref().ok_or(Unknown::NoLine)?;
-                    lines.as_ref().map_err(|reason| *reason)?.find(pc.0)
-                }
+                None => self.kernel.as_mut().ok_or(Unknown::NoLine)?.find(pc, &names.kernel),
             },
         }
     }
@@ -65,7 +71,23 @@ impl LineNames {
     }
 }
 
-fn of_running_kernel() -> Result<DsoLines, Unknown> {
-    let loader = DsoLoader::open(&Search::default()).map_err(|_| Unknown::NoKernelImage)?;
-    loader.load_lines(&Dso::running_kernel(), &Host::running())
+impl KernelLines {
+    fn find(&mut self, pc: Address, names: &KernelNames) -> Result<Frames, Unknown> {
+        if self.symbols_of != names.loaded {
+            self.symbols_of = names.loaded;
+            self.by_module.retain(|module, _| module.is_none());
+        }
+        let module = names.symbols.function_at(pc).ok_or(Unknown::NoLine)?.owner;
+        let lines = self.by_module.entry(module.map(str::to_owned)).or_insert_with(|| {
+            let dso = match module {
+                Some(name) => {
+                    let loaded = LoadedModule::all().into_iter().find(|it| it.name == name);
+                    loaded.ok_or(Unknown::NoLine)?.into_dso()
+                }
+                None => Dso::running_kernel(),
+            };
+            self.loader.load_lines(&dso, &Host::running())
+        });
+        lines.as_ref().map_err(|reason| *reason)?.find(pc.0)
+    }
 }

@@ -51,8 +51,8 @@ impl Names {
             Callee::Kernel(pc) => self
                 .kernel
                 .symbols
-                .find(pc)
-                .map_or_else(|| "[unknown]".to_owned(), ToString::to_string),
+                .function_at(pc)
+                .map_or_else(|| "[unknown]".to_owned(), |it| it.to_string()),
             Callee::User(location) => self.user.name(location),
         }
     }

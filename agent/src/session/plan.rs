@@ -5,11 +5,12 @@ use std::{collections::BTreeSet, time::Duration};
 use anyhow::{Context, Result};
 
 use crate::{
-    base::CpuSet,
+    base::{CpuSet, Note, Topic},
     event::{Pmus, Selection},
     output::Notes,
     perf::SpeOptions,
-    profile::{Limits, Method, View, drill::Key},
+    profile::{Dimension, Limits, Method, View},
+    symbol::DsoLoader,
     sys::Topology,
     targets::{Filter, MAX_TARGETS, Target, Targets},
 };
@@ -30,8 +31,11 @@ pub struct Plan {
     pub method: Method,
     pub overhead_policy: OverheadPolicy,
     pub memory: Option<MemoryPlan>,
+    /// Finds the source lines of the kernel. They can take a gigabyte, so they are read only when
+    /// asked for.
+    pub kernel_lines: Option<DsoLoader>,
     /// What to break each target down by.
-    pub by: BTreeSet<Key>,
+    pub by: BTreeSet<Dimension>,
     /// Whether to set uprobes even where they may do harm.
     pub force: bool,
 }
@@ -61,8 +65,6 @@ pub struct MemoryPlan {
     pub options: SpeOptions,
     /// Whether the run fails without memory levels.
     pub required: bool,
-    /// The kernel's debug information can take a gigabyte, so it is read only when asked for.
-    pub has_kernel_lines: bool,
 }
 
 impl Plan {
@@ -96,9 +98,9 @@ impl Accounting {
 impl MemoryPlan {
     /// Without `--mem`, a failure costs only the memory levels.
     pub(super) fn tolerate<T>(self, result: Result<T>, notes: &mut Notes) -> Result<Option<T>> {
-        match result.context(Notes::NO_MEMORY_LEVELS) {
+        match result.context("no memory levels") {
             Err(error) if !self.required => {
-                notes.note(format_args!("{error:#}"));
+                notes.add(Note::new(Topic::NoMemoryLevels, format_args!("{error:#}")));
                 Ok(None)
             }
             result => result.map(Some),

@@ -1,7 +1,7 @@
 //! Keeps SPE records and call windows flowing into the join.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     mem,
     time::{Duration, Instant},
 };
@@ -14,7 +14,6 @@ use anyhow::Result;
 use hashbrown::HashMap;
 
 use super::{
-    MemoryPlan,
     attached::AttachedTarget,
     drill::{Drill, Drilled},
     hook::HookCode,
@@ -24,12 +23,12 @@ use crate::{
     base::{Cpu, CpuSet, Slot},
     event::Pmus,
     output::Notes,
-    perf::{SpeCpus, SpeRings, pair_clocks},
+    perf::{SpeCpus, SpeOptions, SpeRings, pair_clocks},
     probe::{ProbeSet, WindowLog},
     profile::{
         ClockMap, Followed, Found, Joiner, Memory, Pace, Sample, Sampling, Status,
         ThreadWindowJoin,
-        drill::{Contention, Key, Label},
+        drill::{Contention, Label},
     },
     spe::Kinds,
     symbol::Mapped,
@@ -80,7 +79,8 @@ impl Sampled {
 impl Sampler {
     pub fn open(
         cpus: &SpeCpus,
-        (MemoryPlan { options, has_kernel_lines, .. }, by): (MemoryPlan, &BTreeSet<Key>),
+        options: SpeOptions,
+        drill: Option<Drill>,
         attached_targets: &[AttachedTarget],
         (hook, probe_set): (HookCode, &ProbeSet),
         log: WindowLog,
@@ -88,7 +88,6 @@ impl Sampler {
     ) -> Result<Self> {
         let has_windows = attached_targets.iter().any(AttachedTarget::logs_windows);
         let mut names = Names::default();
-        let drill = Drill::new(by, has_kernel_lines, notes);
         let wants_data = drill.as_ref().is_some_and(Drill::wants_data);
         // Otherwise, only callees and the hook need names.
         if has_windows || drill.is_some() {

@@ -12,6 +12,7 @@ use super::{
     calibration::{self, Calibrating},
     callers::Callers,
     counting::Counting,
+    drill::Drill,
     explain, hook,
     hotplug::Hotplug,
     interrupts::Interrupts,
@@ -27,7 +28,7 @@ use crate::{
         Calibrator, Hook, OtherProbes, ProbeSet, Sizes, ThreadPlan, Tracing, UprobePlan, WindowLog,
         points,
     },
-    profile::{Cores, Governor, Limits, drill::Key},
+    profile::{Cores, Dimension, Governor, Limits},
     symbol::HIDDEN_ADDRESSES,
     sys::{interruption, tracefs},
     targets::Targets,
@@ -105,7 +106,8 @@ impl Plan {
                     let hook = hook.moving(overhead_policy.budget.is_some());
                     Sampler::open(
                         &cpus,
-                        (plan, &self.by),
+                        plan.options,
+                        Drill::new(&self.by, self.kernel_lines, notes),
                         &attached_targets,
                         (hook, probe_set),
                         log,
@@ -240,7 +242,7 @@ impl Plan {
         for (slot, target) in Slot::each(&self.targets.list).filter(|_| debug) {
             output::log(&format!("probe: target {} is {}\n", slot.0, target.label));
         }
-        let by_caller = self.by.contains(&Key::Caller);
+        let by_caller = self.by.contains(&Dimension::Caller);
         let plan = ThreadPlan {
             hooks: &hooks,
             wall,

@@ -5,6 +5,9 @@ use std::{fs, io, ops::Range};
 use super::{Binary, FileId};
 use crate::base::{Address, Process, Thread};
 
+/// How the name of a file from `memfd_create` starts.
+pub const MEMFD_PREFIX: &str = "/memfd:";
+
 pub struct Maps {
     /// One whose directory in `/proc` shows the process's memory, root and executable.
     pub thread: Thread,
@@ -81,7 +84,7 @@ impl<'a> MapsLine<'a> {
     /// Whether it is memory that the process has asked for, and no file that ever had a name.
     pub fn is_anonymous(&self) -> bool {
         const NAMES: [&str; 6] =
-            ["[anon", "[heap]", "/anon_hugepage", "/memfd:", "/SYSV", "/dev/zero"];
+            ["[anon", "[heap]", "/anon_hugepage", MEMFD_PREFIX, "/SYSV", "/dev/zero"];
         self.name.is_empty() || NAMES.iter().any(|name| self.name.starts_with(name.as_bytes()))
     }
 }

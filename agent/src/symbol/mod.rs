@@ -1,27 +1,36 @@
 //! Names addresses: in the kernel, in ELF files, and in the processes that map those.
 
+mod alias;
 mod datum;
+mod dso;
 mod elf;
+mod functions;
 pub mod kallsyms;
-mod kernel;
 mod maps;
-mod recorded;
+mod open;
+mod perf_map;
 mod source;
 mod spaces;
+mod span;
+mod table;
 mod unknown;
+mod variables;
 
 pub use datum::{ANONYMOUS, BPF_MAP_PREFIX, Datum, Region};
+pub use dso::{
+    BuildId, Cache, Dso, DsoLines, DsoLoader, Host, KERNEL_NAME, LoadedModule, Search, VDSO_NAME,
+    has_running_vdso, running_vdso,
+};
 pub use elf::{
     Binary, Dynamic, ElfSymbol, FileId, RealInode, resolve_in_root, without_deleted_mark,
 };
-pub use kernel::{HIDDEN_ADDRESSES, KernelSymbols, Symbol};
-pub use maps::{Mapped, Maps, MapsLine};
-pub use recorded::{
-    BuildId, Cache, Dso, DsoLines, DsoLoader, FunctionIndex, Functions, Host, KERNEL_NAME, Search,
-    VDSO_NAME, VariableIndex, Variables, module_name,
-};
+pub use functions::Functions;
+pub use kallsyms::{HIDDEN_ADDRESSES, Kallsyms, KernelSymbol};
+pub use maps::{MEMFD_PREFIX, Mapped, Maps, MapsLine};
 pub use source::{BpfLines, BtfStrings, Frames, JitedLines, LineLabels, Lines};
 pub use spaces::{
     AddressSpaces, Backing, Change, Inode, Location, Mapping, SharedRanges, may_be_copy,
 };
+pub use table::FunctionIndex;
 pub use unknown::Unknown;
+pub use variables::{VariableIndex, Variables};

@@ -1,6 +1,7 @@
 //! Thin forms of the kernel's interfaces, which know nothing of targets or profiles.
 
 pub mod bpf;
+mod error;
 pub mod interruption;
 pub mod lease;
 pub mod open_files;
@@ -9,6 +10,7 @@ pub mod sched;
 mod topology;
 pub mod tracefs;
 
+pub use error::{Facility, KernelError, errno_of};
 pub use topology::Topology;
 
 pub fn page_size() -> usize {

@@ -78,6 +78,11 @@ pub fn process_of(id: u32) -> Result<Process> {
         .with_context(|| format!("no process or thread has the id {id}; see `ps -eL`"))
 }
 
+/// The id that a process has in its own PID namespace.
+pub fn innermost_id(process: Process) -> Option<Process> {
+    field(&status(process.0)?, "NSpid")?.split_whitespace().next_back()?.parse().ok().map(Process)
+}
+
 /// A thread's name may be any bytes.
 fn status(id: u32) -> Option<String> {
     Some(String::from_utf8_lossy(&fs::read(format!("/proc/{id}/status")).ok()?).into_owned())

@@ -128,7 +128,9 @@ pub fn remove_orphans() {
     static SWEEP: Once = Once::new();
     SWEEP.call_once(|| {
         for (root, list) in [(root(), KPROBES), (root_for_uprobes(), UPROBES)] {
-            root.inspect(|root| sweep(root, list));
+            if let Some(root) = root {
+                sweep(root, list);
+            }
         }
     });
 }

@@ -8,6 +8,8 @@ use crate::base::{Address, ProgramId};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Label {
     pub name: String,
+    /// The name without the address, process or number that tells it from its namesakes.
+    pub shared_name: String,
     pub owner: TargetOwner,
 }
 
@@ -20,31 +22,28 @@ pub enum TargetOwner {
 }
 
 impl Label {
+    pub fn new(name: impl Into<String>, owner: TargetOwner) -> Self {
+        let name = name.into();
+        Self { shared_name: name.clone(), name, owner }
+    }
+
     pub(super) fn of_kernel(function: &KernelFunction) -> Self {
         let owner = function.module.clone().map_or(TargetOwner::Kernel, TargetOwner::Module);
         let name = match function.code.as_ref().filter(|_| function.is_duplicate) {
             Some(code) => with_address(&function.name, code.start),
             None => function.name.clone(),
         };
-        Self { name, owner }
+        Self { name, ..Self::new(&function.name, owner) }
     }
 
     pub(super) fn of_user(function: &UserFunction) -> Self {
-        Self { name: function.name.clone(), owner: TargetOwner::File(function.file_name.clone()) }
-    }
-
-    /// The name without what tells it from its namesakes.
-    pub fn shared_name(&self) -> &str {
-        let numbered =
-            self.name.rsplit_once('#').filter(|(_, number)| number.parse::<u32>().is_ok());
-        let name = numbered.map_or(&*self.name, |(name, _)| name);
-        let end = ["@0x", " [pid "].iter().filter_map(|mark| name.find(mark)).min();
-        &name[..end.unwrap_or(name.len())]
+        let owner = TargetOwner::File(function.file_name.clone());
+        Self { name: function.name.clone(), ..Self::new(&function.shared_name, owner) }
     }
 
     /// As perf writes a thread. Its CSV has no quoting.
     pub fn brief(&self) -> String {
-        let Self { name, owner } = self;
+        let Self { name, owner, .. } = self;
         match owner {
             TargetOwner::Program(id) => format!("{name}-{id}"),
             TargetOwner::Kernel => format!("{name}-kernel"),
@@ -60,7 +59,7 @@ pub(super) fn with_address(name: &str, address: Address) -> String {
 
 impl fmt::Display for Label {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { name, owner } = self;
+        let Self { name, owner, .. } = self;
         match owner {
             TargetOwner::Program(id) => write!(f, "{name} (prog {id})"),
             TargetOwner::Kernel => write!(f, "{name} (kernel)"),

@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use libbpf_rs::{
     Btf, ReferencesType,
     btf::{BtfType, types::DeclTag},
@@ -17,7 +17,10 @@ use nix::errno::Errno;
 use super::{BlindSpot, Label, Pattern, TargetOwner, subprogram::BpfFunction};
 use crate::{
     base::{Address, ProgramId},
-    sys::bpf::{self, ProgramInfo},
+    sys::{
+        Facility, KernelError,
+        bpf::{self, ProgramInfo},
+    },
 };
 
 /// How the probes of this and every other agent are named.
@@ -45,7 +48,7 @@ impl Program {
         let name = if name.is_empty() { "unnamed" } else { name }.to_owned();
         Ok(Self {
             fd: Arc::new(fd),
-            label: Label { name, owner: TargetOwner::Program(info.id) },
+            label: Label::new(name, TargetOwner::Program(info.id)),
             info,
             is_forced: false,
             functions: functions.into(),
@@ -57,7 +60,7 @@ impl Program {
     pub(super) fn narrowed_to(&self, index: usize) -> Result<Self> {
         let function = self.functions.get(index).context("a program lacks one of its functions")?;
         Ok(Self {
-            label: Label { name: function.name.clone(), ..self.label.clone() },
+            label: Label::new(&function.name, self.label.owner.clone()),
             index,
             ..self.clone()
         })
@@ -171,7 +174,7 @@ pub(super) fn lookup_failed(errno: Errno) -> anyhow::Error {
         Errno::ENOSYS => "use a kernel built with CONFIG_BPF_SYSCALL",
         _ => "see whether `bpftool prog` works",
     };
-    anyhow!("cannot look up BPF programs ({}): {advice}", errno.desc())
+    KernelError::new(Facility::Bpf, "cannot look up BPF programs".to_owned(), errno, advice).into()
 }
 
 #[cfg(test)]

@@ -131,7 +131,7 @@ impl<P: Fn(Option<Targets>) -> Result<Plan>> Top<P> {
         let kept = chosen.iter().filter_map(|target| stream.slot_of(&target.code)).collect();
         stream.remove(&all_but(stream, &kept), book, &mut self.notes)?;
         stream.add(chosen, book, &mut self.notes)?;
-        self.handle(stream);
+        self.show_targets(stream);
         Ok(())
     }
 
@@ -148,18 +148,18 @@ impl<P: Fn(Option<Targets>) -> Result<Plan>> Top<P> {
         let selection = session.selection().clone();
         let stream = IntervalStream::start(session, self.interval, &mut self.notes)?;
         self.screen.update(|model| model.board.set_events(selection, has_default_events));
-        self.handle(&stream);
+        self.show_targets(&stream);
         Ok(stream)
     }
 
-    fn handle(&mut self, stream: &IntervalStream) {
+    fn show_targets(&mut self, stream: &IntervalStream) {
         let attach_state = |handle: TargetHandle| {
             let skipped = handle.refusal.map(|reason| AttachState::Skipped(reason.to_owned()));
             (handle.target.label.clone(), skipped.unwrap_or(AttachState::Watched(handle.slot)))
         };
         let mut attach_states = stream.handles().map(attach_state).collect();
         if let Some(program_set) = &mut self.program_set {
-            program_set.handle(attach_states);
+            program_set.note_states(attach_states);
             attach_states = program_set.attach_states();
         }
         self.screen.update(|model| {

@@ -27,7 +27,7 @@ pub struct ProgramSet {
     /// How many rounds there have been.
     rounds: u64,
     /// How many programs the current one holds.
-    handles: usize,
+    chosen: usize,
 }
 
 struct Member {
@@ -106,12 +106,12 @@ impl ProgramSet {
                 Err(error) => member.attach_state = AttachState::Skipped(format!("{error:#}")),
             }
         }
-        self.handles = chosen.len();
+        self.chosen = chosen.len();
         Targets { list, are_optional: true, ..Targets::default() }
     }
 
     /// Takes note of what became of those that were chosen.
-    pub(super) fn handle(&mut self, attach_states: Vec<(Label, AttachState)>) {
+    pub(super) fn note_states(&mut self, attach_states: Vec<(Label, AttachState)>) {
         for (label, attach_state) in attach_states {
             if let Some(Some(member)) = id_of(&label).and_then(|id| self.members.get_mut(&id)) {
                 member.attach_state = attach_state;
@@ -130,9 +130,9 @@ impl ProgramSet {
         let has_queue = members.any(|member| member.attach_state == AttachState::Waiting);
         let running = report.blocks.values().filter(|block| block.calls > 0).count();
         if has_queue {
-            Some(if self.handles < MAX_TARGETS { Need::Newcomers } else { Need::Turns })
+            Some(if self.chosen < MAX_TARGETS { Need::Newcomers } else { Need::Turns })
         } else {
-            (running < self.handles).then_some(Need::Upkeep)
+            (running < self.chosen).then_some(Need::Upkeep)
         }
     }
 }
@@ -148,7 +148,7 @@ impl Member {
                 (program.label, obstacle)
             }
             Err(error) => {
-                let label = Label { name: "unknown".to_owned(), owner: TargetOwner::Program(id) };
+                let label = Label::new("unknown", TargetOwner::Program(id));
                 (label, Some(format!("{error:#}")))
             }
         };
@@ -166,18 +166,18 @@ fn id_of(label: &Label) -> Option<ProgramId> {
     if let TargetOwner::Program(id) = label.owner { Some(id) } else { None }
 }
 
-/// Gives up to half of the seats to the costliest, and the rest to those whose last turn is the
+/// Gives up to half of the `room` to the costliest, and the rest to those whose last turn is the
 /// longest ago.
 fn take_turns(
     mut last_turns: BTreeMap<ProgramId, u64>,
     costliest: impl Iterator<Item = ProgramId>,
-    handles: usize,
+    room: usize,
 ) -> BTreeSet<ProgramId> {
     let mut chosen: BTreeSet<_> =
-        costliest.filter(|id| last_turns.remove(id).is_some()).take(handles / 2).collect();
+        costliest.filter(|id| last_turns.remove(id).is_some()).take(room / 2).collect();
     let mut queue = Vec::from_iter(last_turns);
     queue.sort_by_key(|&(_, last_turn)| last_turn);
-    chosen.extend(queue.into_iter().map(|(id, _)| id).take(handles - chosen.len()));
+    chosen.extend(queue.into_iter().map(|(id, _)| id).take(room - chosen.len()));
     chosen
 }
 

@@ -170,15 +170,9 @@ fn a_bpf_program_has_its_addresses_while_it_is_loaded() {
     scene.loads_of(APP, 0, &[(10, pc), (20, pc), (30, pc), (40, pc), (41, START + 40)]);
     assert_eq!(
         scene.timeline("sym"),
-        [
-            "10 [unknown]",
-            &format!("20 {old}"),
-            "30 [unknown]",
-            &format!("40 {new}"),
-            "41 [unknown]"
-        ]
+        ["10 [unknown]", "20 old", "30 [unknown]", "40 new", "41 [unknown]"]
     );
-    assert_eq!(scene.report("--dso [bpf]").rows("sym"), [old, new]);
+    assert_eq!(scene.report("--dso [bpf]").rows("sym"), ["new", "old"]);
 }
 
 #[test]

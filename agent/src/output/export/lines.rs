@@ -9,7 +9,7 @@ use super::{
     columns::{COLUMNS, Value},
 };
 use crate::{
-    output::{inert, table},
+    output::{inert, records},
     perfdata::Header,
     replay::{Exporter, Row},
 };
@@ -30,7 +30,7 @@ pub struct CsvPart {
 
 impl Default for CsvPart {
     fn default() -> Self {
-        Self { writer: table::writer(), scratch: String::new() }
+        Self { writer: records::writer(), scratch: String::new() }
     }
 }
 

@@ -7,11 +7,14 @@ use maud::{Markup, html};
 use super::{
     levels,
     page::{Bar, Memory},
-    table::{Cell, Column, Table},
     timeline::Slice,
     words::{self, plain},
 };
-use crate::{profile::share, spe::Level};
+use crate::{
+    output::table::{Cell, Column, Table},
+    profile::share,
+    spe::Level,
+};
 
 const MOST_TICKS: f64 = 6.0;
 /// The height of a rare value's bar, which would otherwise look like none.

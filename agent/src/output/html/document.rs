@@ -6,10 +6,12 @@ use super::{
     chart::{self, Scale},
     levels,
     page::{Bar, Distribution, Memory, Page, Ranking, Section, Subject, Tile},
-    table::{Cell, Column, Table},
     words::{self, plain},
 };
-use crate::output::report::counted;
+use crate::output::{
+    report::counted,
+    table::{Cell, Column, Table},
+};
 
 /// Nothing may be fetched, and only sort.js may run. After a change to that, renew its hash:
 /// `openssl dgst -sha256 -binary sort.js | base64`.
@@ -91,6 +93,9 @@ impl Subject {
                     None => {},
                 }
                 @for it in &self.rankings { (ranking(it)) }
+                @for (title, tables) in &self.tables {
+                    (card(title, "", &or_why(tables, |all| html! { @for it in all { (it) } })))
+                }
                 @if let Some(Ok(memory)) = &self.memory {
                     (card(
                         "Latency by level",

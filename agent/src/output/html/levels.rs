@@ -4,11 +4,11 @@ use maud::{Markup, html};
 
 use super::{
     chart::{self, Scale},
-    page::{Bar, ByLevel, Memory, Tile, Usage},
-    table::{Cell, Column, Table},
+    page::{Bar, Memory, Tile, Usage},
     words::{self, percent},
 };
 use crate::{
+    output::table::{ByLevel, Cell, Column, Table},
     profile::{Latencies, share},
     spe::Level,
 };

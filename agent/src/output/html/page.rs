@@ -2,15 +2,15 @@
 
 use std::ops::Range;
 
-use super::{table::Table, timeline::Timeline};
+use super::timeline::Timeline;
 use crate::{
+    output::table::{ByLevel, Table},
     profile::{Counts, Latencies, MemoryStats, SpeEvent, share},
     spe::Level,
 };
 
 /// A part of the page, or why it has nothing to show.
 pub type Section<T> = Result<T, String>;
-pub type ByLevel<T> = [T; Level::ALL.len()];
 
 pub struct Page {
     pub command: &'static str,
@@ -38,6 +38,8 @@ pub struct Subject {
     pub calls: Option<Distribution>,
     pub memory: Option<Section<Memory>>,
     pub rankings: Vec<Ranking>,
+    /// Those of `--by caller` and `--by cacheline`, each under its title.
+    pub tables: Vec<(&'static str, Section<Vec<Table>>)>,
 }
 
 /// A headline figure.
@@ -98,7 +100,7 @@ pub struct Usage {
     pub latencies: ByLevel<Option<f64>>,
     pub mean_latency: Option<f64>,
     pub tlb_misses: f64,
-    lost_cycles: f64,
+    pub lost_cycles: Option<f64>,
 }
 
 impl Usage {
@@ -122,14 +124,8 @@ impl Usage {
         share(missed, missed + self.at(Level::L1))
     }
 
-    /// Nothing if loads may have missed L1, and none of them tells how long it took.
-    pub fn lost_cycles(&self) -> Option<f64> {
-        let is_known = self.lost_cycles > 0.0 || self.levels().all(|level| level == Level::L1);
-        is_known.then_some(self.lost_cycles)
-    }
-
     pub fn share_of_lost(&self, total: &Self) -> Option<f64> {
-        share(self.lost_cycles()?, total.lost_cycles()?)
+        share(self.lost_cycles?, total.lost_cycles?)
     }
 }
 
@@ -141,7 +137,7 @@ impl From<&Counts> for Usage {
             latencies: Level::ALL.map(|level| counts.mean_latency(|it| it == level)),
             mean_latency: counts.mean_latency(|_| true),
             tlb_misses: counts.of_event(SpeEvent::TLB_MISS) as f64,
-            lost_cycles: counts.lost_cycles() as f64,
+            lost_cycles: counts.known_lost_cycles().map(|cycles| cycles as f64),
         }
     }
 }
@@ -154,7 +150,7 @@ impl From<&MemoryStats> for Usage {
             latencies: Level::ALL.map(|level| mix.at(level).mean_latency()),
             mean_latency: mix.loads(|_| true).mean_latency(),
             tlb_misses: mix.tlb_misses.operations,
-            lost_cycles: mix.lost_cycles(),
+            lost_cycles: mix.known_lost_cycles(),
         }
     }
 }

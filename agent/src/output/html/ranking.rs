@@ -2,10 +2,15 @@
 
 use super::{
     page::{Entry, Ranking, Tile},
-    table::{Cell, Column, Table},
     words,
 };
-use crate::{output::report::counted, profile::share};
+use crate::{
+    output::{
+        report::counted,
+        table::{Cell, Column, Table},
+    },
+    profile::share,
+};
 
 impl Ranking {
     /// A column is there if the whole has anything for it.
@@ -22,7 +27,7 @@ impl Ranking {
         if let Some(weight) = &self.weight {
             add(Column::number(weight), &|it| it.weight.map_or(Cell::Nothing, Cell::Meter));
         }
-        if self.weight.is_none() || total.lost_cycles().is_some_and(|cycles| cycles > 0.0) {
+        if self.weight.is_none() || total.lost_cycles.is_some_and(|cycles| cycles > 0.0) {
             add(Column::number("Latency lost"), &|it| meter(it.usage.share_of_lost(total)));
         }
         if has_loads {

@@ -12,8 +12,8 @@ use super::{
 use crate::{
     base::Time,
     output::report::{Remarks, Report, counted, facts, losses},
-    profile::{Counts, share},
-    replay::{Gap, Intervals, Line, Overview, Rank, Sliced, SortKey, Table, Value},
+    profile::{Counts, Dimension, share},
+    replay::{Gap, Intervals, Line, Overview, Rank, Sliced, Table, Value},
 };
 
 /// Whatever `--limit` says.
@@ -58,15 +58,15 @@ impl Overview {
     }
 
     fn subject(&self, report: &Report<'_>) -> Subject {
-        let has_functions = report.table.keys.contains(&SortKey::Sym);
+        let has_functions = report.table.keys.contains(&Dimension::Sym);
         let rows = if has_functions {
-            ranking(report, report.table, SortKey::Sym, "Functions", "Function")
+            ranking(report, report.table, Dimension::Sym, "Functions", "Function")
         } else {
             let key = report.table.keys[0];
             ranking(report, report.table, key, &format!("By {}", key.name()), key.name())
         };
-        let mut lines = ranking(report, &self.lines, SortKey::Line, "Source lines", "Line");
-        let gaps = self.lines.intervals().flatten().map(|line| line.gap(SortKey::Line));
+        let mut lines = ranking(report, &self.lines, Dimension::Line, "Source lines", "Line");
+        let gaps = self.lines.intervals().flatten().map(|line| line.gap(Dimension::Line));
         if let Some([first, ..]) = gaps.collect::<Option<Vec<_>>>().as_deref() {
             lines.entries = Err(format!("No source line is known: {}.", first.explanation()));
         }
@@ -120,7 +120,7 @@ impl Overview {
 fn ranking(
     report: &Report<'_>,
     table: &Table,
-    first: SortKey,
+    first: Dimension,
     title: &str,
     noun: &'static str,
 ) -> Ranking {
@@ -183,7 +183,7 @@ fn between(start: Time, end: Time) -> f64 {
     Time(end.0 - start.0).seconds()
 }
 
-fn text(line: Line<'_>, key: SortKey) -> String {
+fn text(line: Line<'_>, key: Dimension) -> String {
     match line.value(key) {
         Value::Text(text) => text.to_owned(),
         Value::Number(Some(number)) => number.to_string(),

@@ -4,17 +4,18 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::{
     page::{Memory, Page, Section, Subject, Usage},
-    table::{Cell, Column, Table},
     target::{Target, per_call},
     timeline::{MOST_SLICES, Slice, Timeline},
     words,
 };
 use crate::{
+    base::{Note, Topic},
     event::Selected,
     output::{
-        Layout, Notes, Period,
+        Layout, Period,
         report::counted,
         rows::{self, MemoryView},
+        table::{Cell, Column, Table},
         text,
     },
     profile::{Place, Report, Scope, Status},
@@ -30,7 +31,7 @@ const THRIFTY_INTERVAL: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub struct Run {
     /// What was said during the run.
-    pub notes: Vec<String>,
+    pub notes: Vec<Note>,
     pub facts: Vec<(String, String)>,
     seconds: f64,
     timelines: BTreeMap<Place, Timeline>,
@@ -76,7 +77,7 @@ impl Run {
         let is_alone = targets.len() == 1;
         let subject = |target: &Target<'_>| Subject {
             name: (!is_alone).then(|| target.name()),
-            ..target.subject(self.memory(target))
+            ..target.subject(self.memory(target), totals.contention.as_ref())
         };
         let mut summary = vec![words::seconds(totals.duration.as_secs_f64())];
         summary.extend(totals.sampling.map(|it| counted(it.records, "SPE record")));
@@ -103,7 +104,7 @@ impl Run {
             losses: listed.join(", "),
             has_losses: losses.iter().any(|&(count, _)| count > 0),
             warnings: totals.sampling.iter().filter_map(text::sampling_trouble).collect(),
-            notes: self.notes.clone(),
+            notes: self.notes.iter().map(Note::to_string).collect(),
             targets: (!is_alone).then(|| overview(layout, &targets)),
             subjects: targets.iter().take(MOST_SUBJECTS).map(subject).collect(),
             facts: self.facts.clone(),
@@ -113,7 +114,7 @@ impl Run {
 
     fn memory(&self, &Target { place, block, .. }: &Target<'_>) -> Section<Memory> {
         let Some(memory) = &block.memory else {
-            let why = self.notes.iter().find(|note| note.starts_with(Notes::NO_MEMORY_LEVELS));
+            let why = self.notes.iter().find(|note| note.topic == Topic::NoMemoryLevels);
             return Err(why.map_or("SPE was left off.".into(), |why| format!("There are {why}.")));
         };
         let (view, mix) =

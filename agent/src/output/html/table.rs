@@ -1,64 +1,12 @@
-//! Tables that can be sorted by any column of names or numbers.
+//! Draws a table so that it can be sorted by any column of names or numbers.
 
 use maud::{Markup, Render, html};
 
 use super::{
     levels,
-    page::ByLevel,
     words::{self, plain},
 };
-use crate::spe::Level;
-
-#[derive(Default)]
-pub struct Table {
-    pub label: String,
-    pub columns: Vec<Column>,
-    pub rows: Vec<Vec<Cell>>,
-    /// The column by which the rows descend.
-    pub sorted_by: Option<usize>,
-    pub remark: String,
-}
-
-pub enum Column {
-    Text(String),
-    Number(String),
-    Level(Level),
-    Bar,
-}
-
-pub enum Cell {
-    /// The row's name, and a lesser line under it.
-    Name(String, String),
-    Text(String),
-    /// What it is sorted by, and what it reads.
-    Number(f64, String),
-    /// A share of the whole table.
-    Meter(f64),
-    Bar(ByLevel<f64>),
-    /// There is nothing to count, or it does not apply.
-    Nothing,
-    Unknown,
-}
-
-impl Column {
-    pub fn text(title: &str) -> Self {
-        Self::Text(title.to_owned())
-    }
-
-    pub fn number(title: &str) -> Self {
-        Self::Number(title.to_owned())
-    }
-}
-
-impl Cell {
-    pub fn of(value: Option<f64>, format: fn(f64) -> String) -> Self {
-        value.map_or(Self::Unknown, |value| Self::Number(value, format(value)))
-    }
-
-    pub fn unless_zero(value: f64, format: fn(f64) -> String) -> Self {
-        if value > 0.0 { Self::Number(value, format(value)) } else { Self::Nothing }
-    }
-}
+use crate::output::table::{Cell, Column, Table};
 
 impl Render for Table {
     fn render(&self) -> Markup {

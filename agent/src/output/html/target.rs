@@ -2,18 +2,21 @@
 
 use super::{
     page::{Bar, Distribution, Entry, Memory, Ranking, Section, Subject, Tile, Usage},
-    table::{Cell, Column, Table},
     words::{self, percent},
 };
 use crate::{
     event::Selected,
     output::{
-        Layout,
+        Layout, cachelines,
+        callers::CallersView,
+        drill,
+        histogram::HistogramView,
         rows::{self, MemoryView, Row},
+        table::{Cell, Column, Table},
     },
     profile::{
-        self, Place, Scope, TargetStats,
-        drill::{Breakdown, Key},
+        self, Dimension, Place, Scope, TargetStats,
+        drill::{Breakdown, Contention, Label},
         share,
     },
 };
@@ -59,10 +62,14 @@ impl Target<'_> {
     }
 
     pub fn lost_cycles(&self) -> f64 {
-        self.loads().and_then(|usage| usage.lost_cycles()).unwrap_or(0.0)
+        self.loads().and_then(|usage| usage.lost_cycles).unwrap_or(0.0)
     }
 
-    pub fn subject(&self, memory: Section<Memory>) -> Subject {
+    pub fn subject(
+        &self,
+        memory: Section<Memory>,
+        contention: Option<&Contention<Label>>,
+    ) -> Subject {
         let mut subject = Subject {
             doubts: self.doubts(memory.is_ok()),
             tiles: vec![self.calls()],
@@ -71,14 +78,21 @@ impl Target<'_> {
             ..Subject::default()
         };
         if let (Ok(memory), Some(sampled)) = (&memory, &self.block.memory) {
-            let functions = ranking(sampled, Key::Sym, "Functions", "Function");
-            let lines = ranking(sampled, Key::Line, "Source lines", "Line");
+            let functions = ranking(sampled, Dimension::Sym, "Functions", "Function");
+            let lines = ranking(sampled, Dimension::Line, "Source lines", "Line");
             subject.tiles.extend(memory.tiles());
             subject.tiles.extend(functions.tile("Costliest function"));
             subject.tiles.extend(lines.tile("Costliest line"));
             subject.rankings = vec![functions, lines];
-            let has_data = sampled.breakdowns.contains_key(&Key::Data);
-            subject.rankings.extend(has_data.then(|| ranking(sampled, Key::Data, "Data", "Data")));
+            let has_data = sampled.breakdowns.contains_key(&Dimension::Data);
+            subject
+                .rankings
+                .extend(has_data.then(|| ranking(sampled, Dimension::Data, "Data", "Data")));
+        }
+        let callers = CallersView::of(&self.layout.selection, self.block).table();
+        subject.tables.extend(callers.map(|table| ("Callers", Ok(vec![table]))));
+        if let (Some(contention), Some(sampled)) = (contention, &self.block.memory) {
+            subject.tables.push(("Contended cache lines", contended_lines(sampled, contention)));
         }
         Subject { memory: Some(memory), ..subject }
     }
@@ -157,25 +171,25 @@ impl Target<'_> {
     }
 
     fn distribution(&self) -> Option<Distribution> {
-        let rows = rows::histogram(&self.layout.selection, self.block);
+        let histogram = HistogramView::of(&self.layout.selection, self.block)?;
+        let rows = histogram.rows();
         let first = rows.first()?;
-        let figure = |row: &Row| {
-            Some(format!("{} {}", row.event.split_once('-')?.0, with_unit(row.count?, row)))
+        let figure = |((name, _), row): ((&str, _), &Row)| {
+            Some(format!("{name} {}", with_unit(row.count?, row)))
         };
-        let mut figures: Vec<_> =
-            rows.iter().filter(|row| row.bucket.is_none()).filter_map(figure).collect();
+        let mut figures: Vec<_> = histogram.figures().zip(&rows).filter_map(figure).collect();
         figures.extend((!first.status.is_empty()).then(|| first.status.to_string()));
         let bar = |row: &Row| Some(Bar { values: row.bucket.clone()?, count: row.at_least()? });
         let bars: Vec<_> = rows.iter().filter_map(bar).collect();
         Some(Distribution {
-            event: first.event.split_once('-')?.1.to_owned(),
+            event: histogram.label.clone(),
             percentiles: figures.join(" · "),
             bars: if bars.is_empty() { Err("No call was measured.".into()) } else { Ok(bars) },
         })
     }
 }
 
-fn ranking(memory: &profile::Memory, key: Key, title: &str, noun: &'static str) -> Ranking {
+fn ranking(memory: &profile::Memory, key: Dimension, title: &str, noun: &'static str) -> Ranking {
     let ranked = memory.breakdowns.get(&key).map(Breakdown::ranked).unwrap_or_default();
     let entry = |&(name, mix): &(&str, &profile::MemoryStats)| {
         let is_thin = mix.loads(|_| true).too_few_for_a_mean();
@@ -193,4 +207,18 @@ fn ranking(memory: &profile::Memory, key: Key, title: &str, noun: &'static str) 
         },
         left_out: ranked.len().saturating_sub(MOST_ENTRIES),
     }
+}
+
+fn contended_lines(memory: &profile::Memory, all: &Contention<Label>) -> Section<Vec<Table>> {
+    let lines = memory.lines.of(all);
+    let summary = drill::summary_of_lines(&lines, all.total());
+    let shown = lines.iter().take(drill::LINES_SHOWN);
+    let mut tables: Vec<_> = shown.map(|line| cachelines::table(line, all.total())).collect();
+    for table in &mut tables {
+        table.remark = format!("{}.", table.label);
+    }
+    let Some(last) = tables.last_mut() else { return Err(format!("None: {summary}.")) };
+    let remarks = [Some(summary), cachelines::dropped(all.dropped())].into_iter().flatten();
+    last.remark.extend(remarks.map(|remark| format!(" Note: {remark}.")));
+    Ok(tables)
 }

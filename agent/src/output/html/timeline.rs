@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::page::ByLevel;
+use crate::output::table::ByLevel;
 
 pub const MOST_SLICES: usize = 120;
 

@@ -22,7 +22,7 @@ impl Identity {
             TargetOwner::Module(module) => ("kernel", &**module),
             TargetOwner::File(file) => ("user", &**file),
         };
-        Self { kind, object: Text::of(object), name: Text::of(label.shared_name()) }
+        Self { kind, object: Text::of(object), name: Text::of(&label.shared_name) }
     }
 
     pub(super) fn labels(&self) -> Vec<(&'static str, &str)> {

@@ -13,7 +13,6 @@ use crate::{
         tests::{CALLS, layout, memory, report},
     },
     profile::{Count, Coverage, Gathered, Status},
-    targets::{Label, TargetOwner},
 };
 
 fn identity(name: &str) -> Identity {
@@ -142,19 +141,6 @@ fn namesakes_share_their_series_and_no_label_has_an_address() {
     metrics.add(interval);
     let of = |name| sample(&metrics, name, "lb");
     assert_eq!([of("calls_total"), of("counted_seconds_total")], [Some(2000.0), Some(1.0)]);
-
-    for (name, shared) in [
-        ("f@0xffff800080012340", "f"),
-        ("f [pid 12]@0x1139#2", "f"),
-        ("f#3", "f"),
-        ("main::{closure#0}", "main::{closure#0}"),
-        ("memcpy@GLIBC_2.14", "memcpy@GLIBC_2.14"),
-    ] {
-        assert_eq!(
-            Label { name: name.to_owned(), owner: TargetOwner::Kernel }.shared_name(),
-            shared
-        );
-    }
 }
 
 #[test]

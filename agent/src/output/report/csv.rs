@@ -6,9 +6,9 @@ use anyhow::Result;
 
 use super::{Parts, Report, cachelines, header, json::latency, lost, print_lines};
 use crate::{
-    output::{inert, log, table::writer, write_whole},
-    profile::SpeEvent,
-    replay::{Gap, Line, SortKey, Table, Value},
+    output::{inert, log, records::writer, write_whole},
+    profile::{Dimension, SpeEvent},
+    replay::{Gap, Line, Table, Value},
     spe::{Kind, Level},
     symbol::Unknown,
 };
@@ -58,7 +58,7 @@ fn titles<'a>(report: &Report<'a>) -> Vec<Cow<'a, str>> {
         .chain(Level::ALL.map(Level::name))
         .chain(["mean_latency"])
         .chain(SpeEvent::ALL.map(|event| event.name))
-        .chain(table.keys.contains(&SortKey::Sym).then_some("sym_unknown"));
+        .chain(table.keys.contains(&Dimension::Sym).then_some("sym_unknown"));
     let sampled = table.total.sampled.keys().flat_map(|&event| {
         let name = inert::cell(report.outcome.header.events.name(event));
         ["samples", "period"].map(|what| format!("{name} {what}").into())
@@ -66,11 +66,11 @@ fn titles<'a>(report: &Report<'a>) -> Vec<Cow<'a, str>> {
     let gaps = details(table).map(|key| format!("{}_unknown", key.name()).into());
     let last = ["lost_cycles", "lost_pct"]
         .into_iter()
-        .chain(table.keys.contains(&SortKey::Line).then_some("line_file"));
+        .chain(table.keys.contains(&Dimension::Line).then_some("line_file"));
     fixed.map(Cow::from).chain(sampled).chain(last.map(Cow::from)).chain(gaps).collect()
 }
 
-fn details(table: &Table) -> impl Iterator<Item = SortKey> {
+fn details(table: &Table) -> impl Iterator<Item = Dimension> {
     table.keys.iter().copied().filter(|key| key.is_detail())
 }
 
@@ -100,10 +100,12 @@ fn cells<'a>(report: &Report<'_>, line: Line<'a>) -> Vec<Cow<'a, str>> {
         .chain(Level::ALL.map(|level| number(counts.at(level))))
         .chain([cell(latency(counts.mean_latency(|_| true)))])
         .chain(counts.events().map(|(_, count)| number(count)))
-        .chain(table.keys.contains(&SortKey::Sym).then(|| cell(line.unknown().map(Unknown::word))))
+        .chain(
+            table.keys.contains(&Dimension::Sym).then(|| cell(line.unknown().map(Unknown::word))),
+        )
         .chain(sampled.map(number))
         .chain([cell(lost_cycles), cell(lost_percent)])
-        .chain(table.keys.contains(&SortKey::Line).then(file))
+        .chain(table.keys.contains(&Dimension::Line).then(file))
         .chain(details(table).map(|key| cell(line.gap(key).map(Gap::word))))
         .collect()
 }

@@ -28,16 +28,12 @@ use crate::{
 /// Rows are formatted on all cores, this many to a task.
 const ROWS_AT_ONCE: usize = 512;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     Text,
-    /// RFC 4180, with a header
     Csv,
-    /// One object
     Json,
-    /// A line for each call stack, for flame graphs
     Folded,
-    /// One page, with charts
     Html,
 }
 

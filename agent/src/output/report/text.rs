@@ -11,10 +11,10 @@ use super::{
 };
 use crate::{
     base::EventIndex,
-    output::{inert, write_whole},
+    output::{inert, table, write_whole},
     perfdata::Header,
-    profile::{Counts, SpeEvent},
-    replay::{Gap, Line, Rank, SortKey, Table, Value},
+    profile::{Counts, Dimension, SpeEvent},
+    replay::{Gap, Line, Rank, Table, Value},
     spe::{Kind, Level},
 };
 
@@ -194,14 +194,14 @@ impl Column {
 /// Columns and keys, each with its width.
 struct Layout<'a> {
     columns: Vec<(Column, &'a str, usize)>,
-    keys: Vec<(SortKey, usize)>,
+    keys: Vec<(Dimension, usize)>,
     total: &'a Counts,
 }
 
 impl<'a> Layout<'a> {
     fn new(
         columns: &'a [(Column, String)],
-        keys: &[SortKey],
+        keys: &[Dimension],
         lines: &[Line<'_>],
         total: &'a Counts,
     ) -> Self {
@@ -210,9 +210,9 @@ impl<'a> Layout<'a> {
                 Column::Share(_) | Column::Level(_) => Number::Share(1, 1),
                 _ => column.of(total, total),
             };
-            (*column, &**title, title.chars().count().max(widest.to_string().len()))
+            (*column, &**title, table::width(title).max(widest.to_string().len()))
         };
-        let key = |(index, &key): (usize, &SortKey)| {
+        let key = |(index, &key): (usize, &Dimension)| {
             let mut text = String::new();
             let width = |line: &Line<'_>| {
                 text.clear();
@@ -271,5 +271,5 @@ fn write_value(out: &mut String, value: &Value<'_>) -> usize {
         Value::Address(Some(address)) => _ = write!(out, "{address:#x}"),
         Value::Number(None) | Value::Address(None) => out.push('-'),
     }
-    out[start..].chars().count()
+    table::width(&out[start..])
 }

@@ -1,15 +1,10 @@
 //! Fits text to a number of a terminal's cells. Names from outside become plain text here.
 
-use ratatui::text::Span;
-
 use crate::output::inert;
+pub use crate::output::table::width;
 
 /// The end of a name has its id or its line number.
 const TAIL_KEPT: usize = 12;
-
-pub fn width(text: &str) -> usize {
-    Span::raw(text).width()
-}
 
 /// Pads it, or cuts its end.
 pub fn left(text: &str, cells: usize) -> String {

@@ -10,8 +10,9 @@ use super::{
     figures::{Figure, Stretch, compact},
 };
 use crate::{
+    base::Topic,
     event::{EventId, Selected},
-    output::{Notes, rows::MemoryView, text::percent},
+    output::{rows::MemoryView, text::percent},
     profile::{MemoryStats, Scope, drill::Breakdown, share},
     spe::Level,
     targets::Label,
@@ -41,8 +42,8 @@ impl Model {
 
         lines.extend(levels(totals, width));
         let Some(view) = totals.memory(Scope::Total) else {
-            let mut notes = self.notes.iter().map(String::as_str);
-            let reason = notes.find(|note| note.starts_with(Notes::NO_MEMORY_LEVELS));
+            let reason = self.notes.iter().find(|note| note.topic == Topic::NoMemoryLevels);
+            let reason = reason.map(|note| &*note.text);
             let unknown =
                 "Its memory levels are unknown, and so are its functions, lines and data.";
             lines.extend(prose(unknown).chain(reason.into_iter().flat_map(prose)));

@@ -20,10 +20,10 @@ use columns::Column;
 pub use keys::Action;
 use ratatui::layout::Size;
 
-use crate::{profile::drill::Key, targets::Label};
+use crate::{base::Note, profile::Dimension, targets::Label};
 
 /// What a target's loads are broken down by.
-pub const TABS: [Key; 3] = [Key::Sym, Key::Line, Key::Data];
+pub const TABS: [Dimension; 3] = [Dimension::Sym, Dimension::Line, Dimension::Data];
 const NOTES_KEPT: usize = 200;
 
 #[derive(Clone, Copy)]
@@ -43,7 +43,7 @@ pub struct Model {
     /// The board as it was when the user paused.
     paused: Option<Board>,
     /// The newest first.
-    notes: Vec<String>,
+    notes: Vec<Note>,
     page: Page,
     /// How many lines of a page other than the table have moved off the top.
     scroll: usize,
@@ -82,11 +82,13 @@ impl Model {
 
     pub fn set_targets(&mut self, targets: Vec<(Label, AttachState)>) {
         let gone = self.board.set_targets(targets);
-        self.add_notes(gone.iter().map(|label| format!("{label} was unloaded")));
+        self.add_notes(
+            gone.iter().map(|label| Note::general(format_args!("{label} was unloaded"))),
+        );
     }
 
     /// Each is kept once, since every round has the same to say.
-    pub fn add_notes(&mut self, notes: impl IntoIterator<Item = String>) {
+    pub fn add_notes(&mut self, notes: impl IntoIterator<Item = Note>) {
         for note in notes {
             if !self.notes.contains(&note) {
                 self.notes.insert(0, note);

@@ -11,7 +11,7 @@ use ratatui::{
 
 use super::*;
 use crate::{
-    base::{Cpu, CpuSet, ProgramId, Slot},
+    base::{Cpu, CpuSet, Note, ProgramId, Slot, Topic},
     event::{Event, EventCode, EventId, Modifiers, Selection, Unit},
     profile::{
         Bias, Count, Coverage, Measured, Memory, MemoryStats, Method, Report, Sampling,
@@ -26,7 +26,7 @@ const HARDWARE: [(&str, EventCode); 2] =
     [("cycles", EventCode::CYCLES), ("instructions", EventCode::INSTRUCTIONS)];
 
 fn label(name: &str, id: u32) -> Label {
-    Label { name: name.to_owned(), owner: TargetOwner::Program(ProgramId(id)) }
+    Label::new(name, TargetOwner::Program(ProgramId(id)))
 }
 
 fn selection(events: &[(&str, EventCode)]) -> Selection {
@@ -107,7 +107,9 @@ fn busy_host() -> Model {
         (label("newcomer", 9), AttachState::Waiting),
     ];
     model.set_targets(others.into_iter().chain(known).collect());
-    model.add_notes(["while it is probed, a program cannot be extended with freplace".to_owned()]);
+    model.add_notes([Note::general(
+        "while it is probed, a program cannot be extended with freplace",
+    )]);
     for load in [0, 1, 2, 4, 7, 5] {
         let with = |memory, block| TargetStats { memory: Some(memory), ..block };
         let few = MemoryStats::of_loads(&[(L1, 3, 4), (Peer, 1, 140)]);
@@ -180,7 +182,7 @@ fn one_target() {
 #[test]
 fn a_host_without_pmu_and_spe() {
     let mut model = watching(&[("cpu-clock", EventCode::CPU_CLOCK)], &["xdp_lb"]);
-    model.add_notes(["no memory levels: this host has no SPE".to_owned()]);
+    model.add_notes([Note::new(Topic::NoMemoryLevels, "no memory levels: this host has no SPE")]);
     let mut shown = screens(&mut model, &[(80, 10)]);
     model.board.add(&report([block(100_000, 1, &[250])]));
     shown += &screens(&mut model, &[(80, 10)]);
@@ -272,7 +274,7 @@ fn the_cost_on_a_hybrid_cpu_is_that_of_both_kinds_of_core() {
 fn names_stay_text_and_keep_the_columns_straight() {
     let mut model =
         watching(&HARDWARE, &["a\x1b[2J\n\u{202e}", "表の名前がとても長いプログラム", "plain"]);
-    model.add_notes(["b\x1b]0;title\x07".to_owned()]);
+    model.add_notes([Note::general("b\x1b]0;title\x07")]);
     model.board.add(&report([30, 20, 10].map(|calls| block(calls, 1, &[777, 1]))));
     let table = screen(&mut model, 70, 12);
     let place = |row: &str| row.split_once("777.0").map(|(before, _)| before.chars().count());

@@ -60,7 +60,9 @@ impl Model {
             Page::Target(label) => self.detail(label, width),
             Page::Notes => {
                 let notes = self.notes.iter().flat_map(|note| {
-                    let lines = cells::wrap(note, width.saturating_sub(2)).into_iter().enumerate();
+                    let lines = cells::wrap(&note.to_string(), width.saturating_sub(2))
+                        .into_iter()
+                        .enumerate();
                     lines.map(|(index, line)| {
                         (if index == 0 { "- " } else { "  " }).to_owned() + &line
                     })

@@ -16,7 +16,7 @@ use nix::sys::signal::{Signal, raise};
 use super::InterruptProbes;
 use crate::{
     perf::Timer,
-    probe::{Bench, Calibrator, Refusal, bench::nanoseconds},
+    probe::{Bench, Calibrator, bench::nanoseconds, explained},
     profile::{InterruptCost, Spread},
     sys::bpf,
 };
@@ -43,7 +43,7 @@ impl InterruptProbes {
     pub fn calibrate_alone(&self, bench: Bench<'_>) -> Result<InterruptCost> {
         let programs = self.programs[Kind::Soft as usize].iter();
         let links = programs.map(|it| {
-            Refusal::of("attach", bpf::link_tracepoint(it.as_fd(), c"signal_generate"), None)
+            explained("attach", bpf::link_tracepoint(it.as_fd(), c"signal_generate"), None)
         });
         let _links = links.collect::<Result<Vec<_>, _>>()?;
         let halves = |counters| {

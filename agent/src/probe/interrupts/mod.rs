@@ -11,7 +11,7 @@ use agent_common::interrupts::Kind;
 use anyhow::Result;
 use nix::errno::Errno;
 
-use super::{ProbeSet, Refusal};
+use super::{ProbeSet, explained};
 use crate::{sys::bpf, targets::Preemption};
 
 /// Each has two tracepoints, whose names end in `_entry` and `_exit`.
@@ -61,7 +61,7 @@ impl InterruptProbes {
                     &CString::new(format!("{name}_{edge}"))?,
                 ) {
                     Err(Errno::ENOENT) if X86_VECTORS.contains(&name) => {}
-                    link => self.links.insert(0, Refusal::of("attach", link, None)?),
+                    link => self.links.insert(0, explained("attach", link, None)?),
                 }
             }
         }

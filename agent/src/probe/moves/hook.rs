@@ -18,7 +18,7 @@ use super::memory;
 use crate::{
     base::Process,
     perf::ProbeEvent,
-    probe::{Hook, Probes, Refusal, Tracing, object::Linked, peek::member_of},
+    probe::{Hook, Probes, Tracing, explained, object::Linked, peek::member_of},
     symbol::Binary,
     sys::{
         bpf::{self, Purpose, Traced},
@@ -33,9 +33,8 @@ pub type Query = Array<MapData, InodeQuery>;
 pub fn attach(object: &Linked, query: &mut Query, binary: &Binary) -> Result<Probes> {
     let types = Btf::from_vmlinux().ok().context("the kernel has no BTF")?;
     let settings = settings(&types).context("the kernel's mappings have an unknown layout")?;
-    let load = |name: &str, purpose| {
-        Refusal::of("load", object.load(name, purpose, &settings, None), None)
-    };
+    let load =
+        |name: &str, purpose| explained("load", object.load(name, purpose, &settings, None), None);
     let function_type = |name| types.type_by_name::<Func>(name);
 
     let add_kprobe = |probes: &mut Probes, function, program| {
@@ -49,7 +48,7 @@ pub fn attach(object: &Linked, query: &mut Query, binary: &Binary) -> Result<Pro
         let type_id = function_type(function).context("it has no BTF")?.type_id().into();
         let purpose = Purpose::Fentry(Traced { type_id, program: None, module: None });
         let program = load(&format!("{program}_fentry"), purpose)?;
-        probes.hold(Refusal::of("attach", bpf::link_traced(program.as_fd(), purpose, 0), None)?);
+        probes.hold(explained("attach", bpf::link_traced(program.as_fd(), purpose, 0), None)?);
         Ok(())
     };
     let mut with = |hook| {
@@ -72,11 +71,7 @@ pub fn attach(object: &Linked, query: &mut Query, binary: &Binary) -> Result<Pro
         ensure!(!Tracing::of_host().silences(Hook::Kprobe), "kprobes are switched off");
     }
     let trap = load("spe_trap", Purpose::Tracepoint)?;
-    probes.hold(Refusal::of(
-        "attach",
-        bpf::link_tracepoint(trap.as_fd(), c"signal_generate"),
-        None,
-    )?);
+    probes.hold(explained("attach", bpf::link_tracepoint(trap.as_fd(), c"signal_generate"), None)?);
     Ok(probes)
 }
 

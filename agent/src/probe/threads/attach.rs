@@ -9,7 +9,7 @@ use super::{Point, Reach, ThreadBackend, uprobes::Uprobes};
 use crate::{
     base::Slot,
     perf::ProbeEvent,
-    probe::{Hook, Probes, Refusal},
+    probe::{Hook, Probes, explained},
     sys::bpf::{BtfFunction, Purpose, Traced},
     targets::{KernelFunction, Program},
 };
@@ -32,7 +32,7 @@ impl ThreadBackend {
         let mut probes = Probes::new(Hook::Kprobe);
         let site = self.site(slot, Hook::Kprobe, Role::empty());
         // Copies of its own, so that the kernel counts this target's skips apart.
-        let load = |name| Refusal::of("load", self.load(name, Purpose::Breakpoint), None);
+        let load = |name| explained("load", self.load(name, Purpose::Breakpoint), None);
         let (entry, exit) = (load("spe_kprobe")?, load("spe_kretprobe")?);
         // The kprobe that is set last runs first, and that of a return probe hides the caller.
         let on_return = self.by_caller.then(|| ProbeEvent::kretprobe(function)).transpose()?;
@@ -81,7 +81,7 @@ impl ThreadBackend {
     /// A tracing program that is never attached. Testing it calls the kernel's own test functions.
     pub fn tester(&self, function: &BtfFunction) -> Result<OwnedFd> {
         let program = self.load("spe_tester", Purpose::Fentry(Traced::of_kernel(function)));
-        Ok(Refusal::of("load", program, None)?)
+        Ok(explained("load", program, None)?)
     }
 
     fn trampoline(

@@ -33,8 +33,9 @@ use uprobes::Uprobes;
 pub use uprobes::{Reach, UprobePlan};
 
 use super::{
-    Calibrator, Hook, Refusal,
+    Calibrator, Hook,
     attached::code_of,
+    explained,
     maps::Sizes,
     object::{Linked, Unlinked},
     peek::Peek,
@@ -135,9 +136,8 @@ impl ThreadBackend {
         let cookies = uprobes.create_cookies(&mut object)?;
         let object = object.link()?;
 
-        let load = |name| {
-            Refusal::of("load", object.load(name, Purpose::Tracepoint, &settings, None), None)
-        };
+        let load =
+            |name| explained("load", object.load(name, Purpose::Tracepoint, &settings, None), None);
         let switch = (load("spe_switch")?, None);
         let mut kin = Vec::new();
         if filter.command {
@@ -242,7 +242,7 @@ impl ThreadBackend {
     fn bury(&self, mut holders: impl Iterator<Item = Holder>) -> Result<()> {
         holders.try_for_each(|Holder { address, process }| {
             let program = self.on_demand(&self.burier, "spe_bury")?;
-            Ok(Refusal::of("run", bpf::test_run(program.as_fd(), &[address, process]), None)?)
+            Ok(explained("run", bpf::test_run(program.as_fd(), &[address, process]), None)?)
         })
     }
 
@@ -261,15 +261,15 @@ impl ThreadBackend {
 
     /// Makes the calling thread known to the probes as one of the agent's.
     pub fn introduce(&self) -> Result<()> {
-        let program = Refusal::of("load", self.load("spe_introduce", Purpose::Tracepoint), None)?;
-        Ok(Refusal::of("run", bpf::test_run(program.as_fd(), &[]), None)?)
+        let program = explained("load", self.load("spe_introduce", Purpose::Tracepoint), None)?;
+        Ok(explained("run", bpf::test_run(program.as_fd(), &[]), None)?)
     }
 
     /// Has the calling thread begin or end a call of calibration's last slot.
     pub fn enclose(&self, slot: Slot, role: Role) -> Result<()> {
         let cookie =
             Site { slot: slot.0, role, return_hook: Site::NO_HOOK, ..Site::default() }.cookie();
-        Ok(Refusal::of("run", bpf::test_run(self.encloser()?.as_fd(), &[cookie]), None)?)
+        Ok(explained("run", bpf::test_run(self.encloser()?.as_fd(), &[cookie]), None)?)
     }
 
     fn encloser(&self) -> Result<&OwnedFd> {
@@ -282,7 +282,7 @@ impl ThreadBackend {
         name: &str,
     ) -> Result<&'a OwnedFd> {
         let program = cell.get_or_init(|| self.load(name, Purpose::Tracepoint));
-        Ok(Refusal::of("load", program.as_ref().map_err(|errno| *errno), None)?)
+        Ok(explained("load", program.as_ref().map_err(|errno| *errno), None)?)
     }
 
     pub(super) fn load(&self, name: &str, purpose: Purpose<'_>) -> Result<OwnedFd, Errno> {
@@ -305,5 +305,5 @@ impl ThreadBackend {
 }
 
 fn follow(program: &OwnedFd, tracepoint: &CStr) -> Result<OwnedFd> {
-    Ok(Refusal::of("attach", bpf::link_tracepoint(program.as_fd(), tracepoint), None)?)
+    Ok(explained("attach", bpf::link_tracepoint(program.as_fd(), tracepoint), None)?)
 }

@@ -27,7 +27,7 @@ use super::{
 use crate::{
     base::{Process, Thread},
     perf::{Heirs, ProbeEvent, UprobeEvent},
-    probe::{Descendants, Probes, Refusal, object::Unlinked},
+    probe::{Descendants, Probes, explained, object::Unlinked},
     sys::{
         bpf::{Purpose, UprobeSet},
         interruption, open_files,
@@ -117,7 +117,7 @@ impl Uprobes {
         settings.by_row = by_row.into();
         let program = threads.object.load("spe_uprobe", Purpose::Breakpoint, &settings, None);
         let way = if by_row { Way::Tracefs(cookies) } else { Way::Singly };
-        Ok(Self { program: Refusal::of("load", program, None)?, way, is_for_all: plan.is_for_all })
+        Ok(Self { program: explained("load", program, None)?, way, is_for_all: plan.is_for_all })
     }
 
     pub fn program(&self) -> &OwnedFd {
@@ -205,7 +205,7 @@ impl Uprobes {
                 .or_else(|errno| {
                     // An event tells which instruction the kernel will not take, and why.
                     set.iter().try_for_each(|(point, _)| single(point, thread).map(drop))?;
-                    anyhow::Ok(Refusal::of("attach", Err(errno), None)?)
+                    anyhow::Ok(explained("attach", Err(errno), None)?)
                 })?;
             probes.hold(link);
         }

@@ -2,12 +2,10 @@
 
 mod breakdown;
 mod contention;
-mod key;
 mod line_set;
 mod ranking;
 
 pub use breakdown::Breakdown;
 pub use contention::{Access, Contended, Contention, Label, Part, Sharing, Traffic, Users};
-pub use key::Key;
 pub use line_set::LineSet;
 pub use ranking::Ranking;

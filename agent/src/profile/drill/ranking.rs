@@ -1,6 +1,6 @@
 //! What puts one row of a drill-down before another.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ranking {
     /// The summed latency of the loads that missed L1
     Latency,

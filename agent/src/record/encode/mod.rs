@@ -7,4 +7,4 @@ mod record;
 pub mod records;
 
 pub use container::{Extent, Preamble, feature_table};
-pub use record::{Mapping, Record, View, task, text};
+pub use record::{Mapping, Record, View};

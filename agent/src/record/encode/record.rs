@@ -6,8 +6,8 @@ use perf_event_open_sys::bindings as abi;
 
 use super::bytes::Bytes;
 use crate::{
-    base::{Cpu, Process, Thread, Time},
-    perfdata::Task,
+    base::{Cpu, Time},
+    perfdata::{MapRecord, Sideband, Task},
     symbol::{BuildId, FileId},
 };
 
@@ -83,6 +83,10 @@ impl<'a> View<'a> {
         self.0.last_chunk::<TRAILER_WORDS>().map_or(0, |trailer| trailer[index])
     }
 
+    pub fn sideband(self) -> Option<Sideband> {
+        Sideband::of_record(bytemuck::cast_slice(self.0))
+    }
+
     pub fn to_record(self) -> Record {
         Record(self.0.to_vec())
     }
@@ -120,30 +124,18 @@ pub struct Mapping {
 
 impl Mapping {
     pub fn parse(record: View<'_>) -> Option<Self> {
-        let body = Some(record.body()).filter(|_| record.kind() == abi::PERF_RECORD_MMAP2)?;
-        let &[ids, start, length, file_offset, device, inode, _, access, ref name @ ..] = body
-        else {
+        if record.kind() != abi::PERF_RECORD_MMAP2 {
             return None;
-        };
-        let mut file = FileId::default();
-        let mut build_id = None;
-        if record.misc() & abi::PERF_RECORD_MISC_MMAP_BUILD_ID == 0 {
-            file =
-                FileId { device: nix::libc::makedev(device as u32, (device >> 32) as u32), inode };
-        } else {
-            let id = &bytemuck::cast_slice::<_, u8>(&body[4..7])[4..];
-            build_id = BuildId::new(id.get(..usize::from(device as u8))?);
         }
-        Some(Self {
-            task: (ids as u32 != u32::MAX).then(|| task(ids)),
-            range: start..start.checked_add(length)?,
-            file_offset,
-            file,
-            build_id,
-            protection: access as i32,
-            flags: (access >> 32) as i32,
-            name: text(name).into(),
-        })
+        let (task, mapped) = match record.sideband()? {
+            Sideband::Mmap(task, mapped) => (Some(task), mapped),
+            Sideband::KernelMmap(mapped) => (None, mapped),
+            _ => return None,
+        };
+        let MapRecord { range, file_offset, name, build_id, inode, protection, flags, .. } =
+            *mapped;
+        let (range, file) = (range.start.0..range.end.0, inode.unwrap_or_default().file);
+        Some(Self { task, range, file_offset, file, build_id, protection, flags, name })
     }
 
     pub fn record(&self) -> Record {
@@ -169,14 +161,4 @@ impl Mapping {
         let name = self.name.get(..nix::libc::PATH_MAX as usize - 1).unwrap_or(&self.name);
         Record::stamped(abi::PERF_RECORD_MMAP2, misc, body.name(name))
     }
-}
-
-/// Of the word that holds a process and one of its threads.
-pub fn task(ids: u64) -> Task {
-    Task { process: Process(ids as u32), thread: Thread((ids >> 32) as u32) }
-}
-
-/// Up to its NUL.
-pub fn text(words: &[u64]) -> &[u8] {
-    bytemuck::cast_slice::<_, u8>(words).split(|&byte| byte == 0).next().unwrap_or_default()
 }

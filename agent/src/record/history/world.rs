@@ -7,9 +7,9 @@ use perf_event_open_sys::bindings as abi;
 use rangemap::RangeMap;
 
 use crate::{
-    base::{Cpu, Process, Thread, Time},
-    perfdata::Task,
-    record::encode::{Mapping, Record, View, records, task, text},
+    base::{Address, Cpu, Process, Thread, Time},
+    perfdata::{Sideband, Task},
+    record::encode::{Mapping, Record, records},
     symbol::{SharedRanges, may_be_copy},
 };
 
@@ -19,7 +19,7 @@ pub struct World {
     /// The kernel itself and its modules.
     kernel: Vec<Record>,
     /// BPF functions, trampolines and maps.
-    bpf: RangeMap<u64, Record>,
+    bpf: RangeMap<Address, Record>,
     programs: BTreeMap<u32, Record>,
     /// Each CPU's last switch in and out. perf goes by the one, and `report` by either.
     switches: BTreeMap<(Cpu, bool), Record>,
@@ -36,43 +36,37 @@ impl World {
     /// Records must come in order of time.
     pub fn apply(&mut self, record: Record) {
         let view = record.view();
-        match (view.kind(), view.body()) {
-            (abi::PERF_RECORD_COMM, &[ids, ref name @ ..]) => {
-                let Task { process, thread } = task(ids);
-                let space = self.processes.entry(process).or_default();
-                if view.misc() & abi::PERF_RECORD_MISC_COMM_EXEC != 0 {
-                    *space = Space::default();
-                }
-                space.threads.insert(thread, Some(text(name).into()));
+        if let Some(id) = view.loaded_program() {
+            self.programs.insert(id, record);
+        } else if let Some(id) = view.unloaded_program() {
+            self.programs.remove(&id);
+        } else if let abi::PERF_RECORD_SWITCH | abi::PERF_RECORD_SWITCH_CPU_WIDE = view.kind() {
+            let is_out = view.misc() & abi::PERF_RECORD_MISC_SWITCH_OUT != 0;
+            self.switches.insert((view.cpu(), is_out), record);
+        } else if let Some(mapping) = Mapping::parse(view) {
+            self.map(mapping, record);
+        } else {
+            match view.sideband() {
+                Some(Sideband::Comm { task, name, by_exec }) => self.rename(task, name, by_exec),
+                Some(Sideband::Fork { parent, child, .. }) => self.fork(parent, child),
+                Some(Sideband::Exit(task)) => self.exit(task),
+                Some(Sideband::KernelMmap(map)) => self.place_bpf(map.range, Some(record)),
+                Some(Sideband::Ksymbol { range, .. }) => self.place_bpf(range, Some(record)),
+                Some(Sideband::KsymbolGone(range)) => self.place_bpf(range, None),
+                _ => {}
             }
-            (abi::PERF_RECORD_FORK, &[processes, threads, ..]) => {
-                self.fork(relatives(processes, threads));
-            }
-            (abi::PERF_RECORD_EXIT, &[processes, threads, ..]) => {
-                self.exit(relatives(processes, threads)[0]);
-            }
-            (abi::PERF_RECORD_MMAP2, _) => self.map(view),
-            (abi::PERF_RECORD_MMAP, &[_, start, length, ..]) => {
-                self.place_bpf(start..start.saturating_add(length), Some(record));
-            }
-            (abi::PERF_RECORD_KSYMBOL, &[start, details, ..]) => {
-                let (length, flags) = (u64::from(details as u32), (details >> 48) as u32);
-                let is_new = flags & abi::PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER == 0;
-                self.place_bpf(start..start.saturating_add(length), is_new.then_some(record));
-            }
-            (abi::PERF_RECORD_BPF_EVENT, &[details, ..]) => match view.loaded_program() {
-                Some(id) => _ = self.programs.insert(id, record),
-                None => _ = self.programs.remove(&((details >> 32) as u32)),
-            },
-            (abi::PERF_RECORD_SWITCH | abi::PERF_RECORD_SWITCH_CPU_WIDE, _) => {
-                let is_out = view.misc() & abi::PERF_RECORD_MISC_SWITCH_OUT != 0;
-                self.switches.insert((view.cpu(), is_out), record);
-            }
-            _ => {}
         }
     }
 
-    fn fork(&mut self, [child, parent]: [Task; 2]) {
+    fn rename(&mut self, Task { process, thread }: Task, name: Box<[u8]>, by_exec: bool) {
+        let space = self.processes.entry(process).or_default();
+        if by_exec {
+            *space = Space::default();
+        }
+        space.threads.insert(thread, Some(name));
+    }
+
+    fn fork(&mut self, parent: Task, child: Task) {
         let origin = self.processes.get(&parent.process);
         let name = origin.and_then(|space| space.threads.get(&parent.thread)?.clone());
         if child.process != parent.process {
@@ -90,15 +84,14 @@ impl World {
         }
     }
 
-    fn map(&mut self, record: View<'_>) {
-        let Some(mapping) = Mapping::parse(record) else { return };
-        let Some(task) = mapping.task else { return self.kernel.push(record.to_record()) };
+    fn map(&mut self, mapping: Mapping, record: Record) {
+        let Some(task) = mapping.task else { return self.kernel.push(record) };
         let space = self.processes.entry(task.process).or_default();
         space.threads.entry(task.thread).or_default();
         space.mappings.insert(mapping.range.clone(), mapping);
     }
 
-    fn place_bpf(&mut self, range: Range<u64>, record: Option<Record>) {
+    fn place_bpf(&mut self, range: Range<Address>, record: Option<Record>) {
         // A map that has been freed leaves no record, and is known to be gone only when it is hit.
         let hit = self.bpf.overlapping(&range).map(|(old, _)| old.clone());
         hit.collect::<Vec<_>>().into_iter().for_each(|old| self.bpf.remove(old));
@@ -141,12 +134,4 @@ impl Space {
         });
         names.chain(mappings)
     }
-}
-
-/// The task that a `FORK` or an `EXIT` is about, and its parent.
-fn relatives(processes: u64, threads: u64) -> [Task; 2] {
-    [0, 32].map(|shift| Task {
-        process: Process((processes >> shift) as u32),
-        thread: Thread((threads >> shift) as u32),
-    })
 }

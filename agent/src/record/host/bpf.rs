@@ -9,7 +9,7 @@ use crate::{
     base::{ProgramId, Time},
     probe::{self, BpfMapRange, Description},
     record::encode::{Record, View, records},
-    symbol::KernelSymbols,
+    symbol::Kallsyms,
     sys::bpf,
     targets::OWN_PREFIX,
 };
@@ -46,13 +46,17 @@ impl Bpf {
         let code: Vec<_> = programs().flat_map(|program| program.code.clone()).collect();
         let listed: String =
             kallsyms.split_inclusive('\n').filter(|it| it.ends_with("[bpf]\n")).collect();
-        let symbols = KernelSymbols::read(listed.as_bytes(), &code).unwrap_or_default();
-        let mut records: Vec<_> =
-            symbols.iter().map(|symbol| records::bpf_symbol(&symbol.range, &symbol.name)).collect();
+        let symbols =
+            Kallsyms::read_code(listed.as_bytes()).unwrap_or_default().with_bpf_code(&code);
+        let mut records: Vec<_> = symbols
+            .functions()
+            .map(|symbol| records::bpf_symbol(&symbol.range, symbol.name))
+            .collect();
         for program in programs() {
             // `net.core.bpf_jit_kallsyms` can keep programs out of kallsyms.
             let name = format!("bpf_prog_{:016x}_{}", program.tag, program.name);
-            let unlisted = program.code.iter().filter(|code| symbols.find(code.start).is_none());
+            let unlisted =
+                program.code.iter().filter(|code| symbols.function_at(code.start).is_none());
             records.extend(unlisted.map(|code| records::bpf_symbol(code, &name)));
             records.push(records::bpf_program(program.id.0, program.tag));
         }

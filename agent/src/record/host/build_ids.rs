@@ -4,22 +4,18 @@
 
 use std::{
     ffi::OsStr,
-    fs::{self, File},
-    os::unix::{
-        ffi::OsStrExt,
-        fs::{FileExt, MetadataExt},
-    },
+    fs,
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::Path,
-    process,
 };
 
 use hashbrown::HashMap;
 use nix::libc::MAP_SHARED;
 
 use crate::{
-    base::Process,
+    base::Address,
     record::encode::Mapping,
-    symbol::{BuildId, FileId, Mapped, Maps, VDSO_NAME},
+    symbol::{BuildId, FileId, VDSO_NAME, has_running_vdso, running_vdso},
 };
 
 const MOST_FILES: usize = 1 << 16;
@@ -32,14 +28,13 @@ pub struct BuildIds {
 
 impl BuildIds {
     pub fn new() -> Self {
-        let vdso = own_vdso().and_then(|image| Some((BuildId::of_image(&image)?, image)));
+        let vdso = running_vdso().and_then(|image| Some((BuildId::of_image(&image)?, image)));
         Self { files: HashMap::new(), vdso }
     }
 
     pub fn identify(&mut self, mapping: &mut Mapping) {
         mapping.build_id = if *mapping.name == *VDSO_NAME.as_bytes() {
-            // A 32-bit process has another.
-            let is_ours = mapping.range.start > u32::MAX.into();
+            let is_ours = has_running_vdso(Address(mapping.range.start));
             self.vdso.as_ref().filter(|_| is_ours).map(|(id, _)| id.clone())
         } else {
             self.of_file(mapping)
@@ -78,12 +73,4 @@ impl BuildIds {
         }
         None
     }
-}
-
-fn own_vdso() -> Option<Vec<u8>> {
-    let maps = Maps::of(Process(process::id())).ok()?;
-    let range = maps.lines(Mapped::Code).find(|line| line.name == VDSO_NAME.as_bytes())?.range;
-    let mut image = vec![0; (range.end.0 - range.start.0) as usize];
-    File::open("/proc/self/mem").ok()?.read_exact_at(&mut image, range.start.0).ok()?;
-    Some(image)
 }

@@ -1,13 +1,12 @@
 //! Where the kernel and its modules are.
 
-use std::{fs, ops::Range, path::Path};
+use std::{fs, ops::Range};
 
-use hashbrown::HashMap;
-use nix::{libc, sys::utsname::uname};
+use nix::libc;
 
 use crate::{
     record::encode::{Mapping, Record},
-    symbol::{BuildId, FileId, KERNEL_NAME, kallsyms::Line, module_name},
+    symbol::{BuildId, FileId, KERNEL_NAME, LoadedModule, kallsyms::Line},
 };
 
 pub struct Kernel {
@@ -33,12 +32,8 @@ impl Kernel {
         let name = format!("{KERNEL_NAME}{anchor}");
         let own =
             Mapping { file_offset: range.start, ..mapping(&name, range, self.build_id.clone()) };
-        let listed = fs::read_to_string("/proc/modules").unwrap_or_default();
-        let paths = module_paths().unwrap_or_default();
-        let modules = modules(&listed).into_iter().map(|(name, range)| {
-            let id = BuildId::of_loaded_module(name);
-            mapping(paths.get(name).unwrap_or(&format!("[{name}]")), range, id)
-        });
+        let modules =
+            LoadedModule::all().into_iter().map(|it| mapping(&it.path, it.range, it.build_id));
         [own].into_iter().chain(modules).map(|mapping| mapping.record()).collect()
     }
 }
@@ -66,34 +61,6 @@ fn extent(kallsyms: &str) -> Option<(String, Range<u64>)> {
     Some((first.name.into(), first.address?.0..last.address?.0))
 }
 
-/// Of `/proc/modules`, by address. A size counts the module's data too, which may lie elsewhere.
-fn modules(listed: &str) -> Vec<(&str, Range<u64>)> {
-    let mut modules: Vec<_> = (listed.lines())
-        .filter_map(|line| {
-            let mut fields = line.split(' ');
-            let (name, size) = (fields.next()?, fields.next()?.parse::<u64>().ok()?);
-            let start = u64::from_str_radix(fields.nth(3)?.strip_prefix("0x")?, 16).ok()?;
-            (start != 0).then_some((name, start..start.saturating_add(size)))
-        })
-        .collect();
-    modules.sort_by_key(|(_, range)| range.start);
-    for index in 1..modules.len() {
-        modules[index - 1].1.end = modules[index - 1].1.end.min(modules[index].1.start);
-    }
-    modules
-}
-
-/// By the names that the kernel gives them.
-fn module_paths() -> Option<HashMap<String, String>> {
-    let directory = Path::new("/lib/modules").join(uname().ok()?.release());
-    let listed = fs::read_to_string(directory.join("modules.dep")).ok()?;
-    let entry = |line: &str| {
-        let path = directory.join(line.split_once(':')?.0);
-        Some((module_name(&path), path.to_str()?.to_owned()))
-    };
-    Some(listed.lines().filter_map(entry).collect())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -105,12 +72,5 @@ mod tests {
         let range = 0xffff_8000_8001_0000..0xffff_8000_8200_0000;
         assert_eq!(extent(kallsyms), Some(("_stext".into(), range)));
         assert_eq!(extent("0000000000000000 T _stext\n"), None);
-    }
-
-    #[test]
-    fn a_module_ends_before_the_next() {
-        let listed = "nft 4096 0 - Live 0x3000 (OE)\nxfs 16384 1 nft, Live 0x1000\n\
-                      hidden 4096 0 - Live 0x0000000000000000\n";
-        assert_eq!(modules(listed), [("xfs", 0x1000..0x3000), ("nft", 0x3000..0x4000)]);
     }
 }

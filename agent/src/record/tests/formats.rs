@@ -49,6 +49,8 @@ fn assert_filled(Read { header, sideband, spe, .. }: &Read) {
         build_id: BuildId::new(&BUILD_ID),
         inode: None,
         is_data: false,
+        protection: nix::libc::PROT_READ | nix::libc::PROT_EXEC,
+        flags: nix::libc::MAP_PRIVATE,
     };
     assert_eq!(*mapped, (Time(50), Sideband::Mmap(task(7, 7), server.into())));
     assert_eq!(

@@ -10,8 +10,9 @@ use regex_lite::Regex;
 use super::{Gap, data::DataSite};
 use crate::{
     perfdata::Sample,
+    profile::Dimension,
     replay::{
-        Filter, Query, ReplayContext, SortKey,
+        Filter, Query, ReplayContext,
         locator::{Depth, Locator},
         sites::{Site, Sites, Spot},
         store::lock,
@@ -82,9 +83,10 @@ impl Finder {
             locator.findings.filtered_out += 1;
             return None;
         }
-        self.detail_key.code = query.names(SortKey::Line).then(|| own_spot(context, locator, hit));
+        self.detail_key.code =
+            query.names(Dimension::Line).then(|| own_spot(context, locator, hit));
         self.detail_key.data =
-            query.names(SortKey::Data).then(|| DataSite::of(context, locator, hit));
+            query.names(Dimension::Data).then(|| DataSite::of(context, locator, hit));
         if let Some(&index) = self.known.get(&self.detail_key) {
             return Some(index);
         }
@@ -118,7 +120,7 @@ impl Finder {
         self.unwind(context, locator, hit, sample, callers);
         let passes = query.parent.as_ref().is_none_or(|parent| self.has_parent(context, parent));
         let caller = self.detail_key.stack.get(1).copied().ok_or(Gap::NoCaller);
-        self.detail_key.caller = query.has(SortKey::Caller).then_some(caller);
+        self.detail_key.caller = query.has(Dimension::Caller).then_some(caller);
         if !query.by_stack {
             self.detail_key.stack.clear();
         }

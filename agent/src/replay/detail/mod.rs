@@ -14,12 +14,15 @@ use hashbrown::HashMap;
 use lines::NamedLine;
 
 use super::{
-    Query, ReplayContext, SortKey,
+    Query, ReplayContext,
     files::DsoIndex,
     names::UNKNOWN,
     sites::{Site, Spot},
 };
-use crate::symbol::{Frames, Unknown};
+use crate::{
+    profile::Dimension,
+    symbol::{Frames, Unknown},
+};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Name {
@@ -71,7 +74,7 @@ impl Details {
 
         let mut namer = Namer {
             context,
-            wants_sym: query.has(SortKey::Cacheline),
+            wants_sym: query.has(Dimension::Cacheline),
             lines: lines::look_up(
                 context,
                 used().filter_map(|(_, (detail_key, _))| detail_key.code),
@@ -99,13 +102,13 @@ impl Details {
         self.places[detail_key.0 as usize]
     }
 
-    pub fn of(&self, merged: DetailKeyIndex, key: SortKey) -> Option<&Name> {
+    pub fn of(&self, merged: DetailKeyIndex, key: Dimension) -> Option<&Name> {
         let detail = self.sorted.get(merged.0 as usize)?;
         match key {
-            SortKey::Sym => detail.sym.as_ref(),
-            SortKey::Line => detail.line.as_ref().map(|source| &source.name),
-            SortKey::Data => detail.data.as_ref(),
-            SortKey::Caller => detail.caller.as_ref(),
+            Dimension::Sym => detail.sym.as_ref(),
+            Dimension::Line => detail.line.as_ref().map(|source| &source.name),
+            Dimension::Data => detail.data.as_ref(),
+            Dimension::Caller => detail.caller.as_ref(),
             _ => None,
         }
     }

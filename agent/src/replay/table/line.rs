@@ -5,8 +5,8 @@ use std::{ops::Range, sync::Arc};
 use super::{Stored, Table};
 use crate::{
     base::Time,
-    profile::Counts,
-    replay::{Gap, SortKey, names::UNKNOWN, query::Group},
+    profile::{Counts, Dimension},
+    replay::{Gap, names::UNKNOWN, query::Group},
     symbol::{Frames, Unknown},
 };
 
@@ -22,31 +22,33 @@ pub enum Value<'a> {
 
 impl<'a> Line<'a> {
     /// For one of the table's keys.
-    pub fn value(self, key: SortKey) -> Value<'a> {
+    pub fn value(self, key: Dimension) -> Value<'a> {
         let Self(table, row) = self;
         let (Group { who, .. }, comm) = &table.name_tables.groups[row.group as usize];
         let (addresses, category) =
             (row.addresses.as_deref(), table.amounts[row.amounts.start as usize].0);
         match key {
-            SortKey::Comm => Value::Text(comm),
-            SortKey::Pid => Value::Number(who.process.map(|process| process.0)),
-            SortKey::Tid => Value::Number(who.thread.map(|thread| thread.0)),
-            SortKey::Cpu => Value::Number(who.cpu.map(|cpu| cpu.0)),
-            SortKey::Dso => Value::Text(&table.name_tables.files[row.named.file as usize]),
-            SortKey::Sym => Value::Text(
+            Dimension::Comm => Value::Text(comm),
+            Dimension::Pid => Value::Number(who.process.map(|process| process.0)),
+            Dimension::Tid => Value::Number(who.thread.map(|thread| thread.0)),
+            Dimension::Cpu => Value::Number(who.cpu.map(|cpu| cpu.0)),
+            Dimension::Dso => Value::Text(&table.name_tables.files[row.named.file as usize]),
+            Dimension::Sym => Value::Text(
                 row.named
                     .function
                     .get()
                     .map_or(UNKNOWN, |index| &table.name_tables.functions[index as usize]),
             ),
-            SortKey::Mem => Value::Text(category.kind().name()),
-            SortKey::Tlb => Value::Text(category.tlb().name()),
-            SortKey::Pc => Value::Address(addresses.and_then(|it| Some(it.pc?.0))),
-            SortKey::Daddr => Value::Address(addresses.and_then(|it| Some(it.data?.0))),
-            SortKey::Paddr => Value::Address(addresses.and_then(|it| it.physical)),
-            SortKey::Line | SortKey::Data | SortKey::Caller | SortKey::Cacheline => Value::Text(
-                table.details.of(row.detail_key, key).map_or(UNKNOWN, |name| &name.text),
-            ),
+            Dimension::Mem => Value::Text(category.kind().name()),
+            Dimension::Tlb => Value::Text(category.tlb().name()),
+            Dimension::Pc => Value::Address(addresses.and_then(|it| Some(it.pc?.0))),
+            Dimension::Daddr => Value::Address(addresses.and_then(|it| Some(it.data?.0))),
+            Dimension::Paddr => Value::Address(addresses.and_then(|it| it.physical)),
+            Dimension::Line | Dimension::Data | Dimension::Caller | Dimension::Cacheline => {
+                Value::Text(
+                    table.details.of(row.detail_key, key).map_or(UNKNOWN, |name| &name.text),
+                )
+            }
         }
     }
 
@@ -57,11 +59,11 @@ impl<'a> Line<'a> {
 
     /// Why its function is not known, for most of its hits.
     pub fn unknown(self) -> Option<Unknown> {
-        self.1.named.function.get().err().filter(|_| self.0.keys.contains(&SortKey::Sym))
+        self.1.named.function.get().err().filter(|_| self.0.keys.contains(&Dimension::Sym))
     }
 
     /// Why `key`, if it is one of the drill-down, has no name here.
-    pub fn gap(self, key: SortKey) -> Option<Gap> {
+    pub fn gap(self, key: Dimension) -> Option<Gap> {
         self.0.details.of(self.1.detail_key, key)?.gap
     }
 

@@ -6,6 +6,7 @@ use anyhow::{Result, anyhow, bail};
 
 use super::AttachedTarget;
 use crate::{
+    base::{NeedsRestart, Note, Topic},
     output::Notes,
     probe::ProbeSet,
     profile::Status,
@@ -81,7 +82,10 @@ impl AttachedTarget {
         let label = &self.target.label;
         if let Err(error) = moved {
             self.module.iter_mut().for_each(|module| module.state = State::Eluded);
-            notes.note(format_args!("{label} was reloaded, and is not counted: {error:#}"));
+            notes.add(Note::of_error(
+                format_args!("{label} was reloaded, and is not counted"),
+                &error,
+            ));
         } else {
             notes.note(format_args!("{label} was reloaded, and is counted again"));
         }
@@ -97,12 +101,10 @@ impl AttachedTarget {
         let Some(file) = self.file.as_mut().filter(|file| !file.is_replaced) else { return };
         file.is_replaced = file.at_path().is_some_and(|now| now != file.identity);
         if file.is_replaced {
-            notes.note(format_args!(
-                "{} was replaced, and the probes of {} are not in the new file{}",
-                file.path.display(),
-                self.target.label,
-                Notes::START_AGAIN
-            ));
+            let (path, label) = (file.path.display(), &self.target.label);
+            let text =
+                format!("{path} was replaced, and the probes of {label} are not in the new file");
+            notes.add(Note::new(Topic::NeedsRestart, text));
         }
     }
 }
@@ -122,7 +124,7 @@ impl Module {
         let (mut found, _) = kernel.resolve(&spec, MAX_TARGETS, true)?;
         found.retain(|function| function.name == name);
         let Ok([function]) = <[_; 1]>::try_from(found) else {
-            bail!("no single function has its name{}", Notes::START_AGAIN)
+            bail!(NeedsRestart("no single function has its name"))
         };
         Ok(function)
     }

@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow, ensure};
 
 use super::AttachedTarget;
 use crate::{
-    base::ProgramId,
+    base::{NeedsRestart, Note, ProgramId},
     output::Notes,
     probe::ProbeSet,
     profile::Status,
@@ -41,7 +41,10 @@ impl AttachedTarget {
             Ok(id) => notes
                 .note(format_args!("{label} was reloaded, and is counted together with prog {id}")),
             Err(error) => {
-                notes.note(format_args!("{label} has a successor that is not counted: {error:#}"));
+                notes.add(Note::of_error(
+                    format_args!("{label} has a successor that is not counted"),
+                    &error,
+                ));
             }
         }
         if self.predecessors.len() > PREDECESSORS_KEPT
@@ -70,16 +73,11 @@ impl AttachedTarget {
             self.probes.remove(index)
         } else {
             ensure!(!taken(&code), "prog {id} is another target already");
-            ensure!(
-                self.hook.is_some(),
-                "the first program could not be probed{}",
-                Notes::START_AGAIN
-            );
+            ensure!(self.hook.is_some(), NeedsRestart("the first program could not be probed"));
             code.obstacle().map_or(Ok(()), |obstacle| Err(anyhow!("{obstacle}")))?;
             ensure!(
                 probe_set.threads().is_some() || code.keeps_its_cpu(),
-                "it is of another type{}",
-                Notes::START_AGAIN
+                NeedsRestart("it is of another type")
             );
             self.windows.callees |= code.has_callees()?;
             probe_set.attach(&code, self.slot)?

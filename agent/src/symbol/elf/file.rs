@@ -16,15 +16,13 @@ use object::{
 };
 
 use super::{
-    paths,
+    Header, paths,
     sections::{self, DebugLink, Section, Sections, build_id},
 };
 use crate::{base::Address, disassembly::Architecture};
 
 pub const HOST: Architecture =
     if cfg!(target_arch = "aarch64") { Architecture::Arm64 } else { Architecture::X86_64 };
-
-pub type Header = elf::FileHeader64<LittleEndian>;
 
 /// The same for every path to one file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

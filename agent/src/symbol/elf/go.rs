@@ -40,9 +40,7 @@ impl GoCode {
                 .retain(|symbol| !["runtime.text", "runtime.etext"].contains(&&*symbol.name));
             return Some(Self::Within(start..end));
         }
-        let functions = (TABLE_SECTIONS.iter().find_map(|name| file.section_data(name)))
-            .and_then(|table| parse_table(&table, &file.section_range(".text")?))
-            .unwrap_or_default();
+        let functions = listed_functions(file);
         let (Some(first), Some(last)) = (functions.first(), functions.last()) else {
             return Some(Self::Anywhere);
         };
@@ -58,6 +56,13 @@ impl GoCode {
             Self::Anywhere => true,
         }
     }
+}
+
+/// The functions in the runtime's table, in order. There are none in a file without Go.
+pub fn listed_functions(file: &ElfFile) -> Vec<ElfSymbol> {
+    (TABLE_SECTIONS.iter().find_map(|name| file.section_data(name)))
+        .and_then(|table| parse_table(&table, &file.section_range(".text")?))
+        .unwrap_or_default()
 }
 
 fn parse_table(table: &[u8], text: &Range<Address>) -> Option<Vec<ElfSymbol>> {

@@ -7,6 +7,8 @@ use object::{
 
 use super::file::ElfFile;
 
+pub const PLT_SECTIONS: [&str; 4] = [".plt", ".plt.got", ".plt.sec", ".iplt"];
+
 type Symbol = elf::Sym64<LittleEndian>;
 
 /// The bytes before the stubs, of each stub, and after them for thread-local storage.

@@ -8,7 +8,7 @@ use object::{
     read::elf::{CompressionHeader, FileHeader, NoteIterator, ProgramHeader, SectionHeader},
 };
 
-use super::{file::Header, range_of};
+use super::{Header, range_of};
 use crate::base::Address;
 
 /// Each that is read stays in memory, and those of a damaged file can all be as large as the file.

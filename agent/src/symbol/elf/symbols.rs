@@ -1,4 +1,4 @@
-//! The function symbols of a file.
+//! Every name and version of the functions of a file, among which `-u` chooses.
 
 use std::ops::Range;
 
@@ -8,17 +8,16 @@ use object::{
     read::elf::{FileHeader, SectionHeader, Sym},
 };
 
-use super::{
-    file::{ElfFile, Header},
-    range_of,
+use super::{Header, file::ElfFile, range_of, raw};
+use crate::{
+    base::{Address, demangle::LinkerName},
+    symbol::alias::{Alias, Binding},
 };
-use crate::base::{Address, demangle::LinkerName};
 
 /// How many symbols back to look for a function that has other entry points inside it.
 const NESTED_SYMBOLS: usize = 16;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[expect(clippy::struct_excessive_bools, reason = "independent facts, not states")]
 pub struct ElfSymbol {
     /// Empty if the size is not known.
     pub range: Range<Address>,
@@ -27,7 +26,7 @@ pub struct ElfSymbol {
     pub version: Option<Box<str>>,
     /// Whether only programs that were linked against an older library call this version.
     pub is_superseded: bool,
-    pub is_local: bool,
+    pub binding: Binding,
     /// Whether the code here is a resolver, which picks an implementation at load time.
     pub is_ifunc: bool,
     pub is_go: bool,
@@ -85,11 +84,9 @@ impl Symbols {
             (later.range.start, &later.name) == (kept.range.start, &kept.name)
                 && (later.version.is_none() || later.version == kept.version)
         });
-        self.functions.sort_by_key(|symbol| {
-            let underscores = symbol.name.bytes().take_while(|&byte| byte == b'_').count();
-            let obscurity = (symbol.is_superseded, symbol.is_local, underscores, symbol.name.len());
-            (symbol.range.start, obscurity)
-        });
+        for aliases in self.functions.chunk_by_mut(|a, b| a.range.start == b.range.start) {
+            aliases.sort_by(|a, b| a.alias().rank().cmp(&b.alias().rank()));
+        }
     }
 
     pub fn starting_at(&self, address: Address) -> &[ElfSymbol] {
@@ -111,6 +108,15 @@ impl ElfSymbol {
         LinkerName::of(&self.name, self.is_go)
     }
 
+    pub fn is_local(&self) -> bool {
+        self.binding == Binding::Local
+    }
+
+    fn alias(&self) -> Alias<'_> {
+        let Self { ref name, binding, is_superseded, .. } = *self;
+        Alias { name: name.as_bytes(), binding, is_superseded }
+    }
+
     fn function(raw: &elf::Sym64<LittleEndian>, name: &str) -> Option<Self> {
         let start = raw.st_value(LittleEndian);
         let is_function = [elf::STT_FUNC, elf::STT_GNU_IFUNC].contains(&raw.st_type());
@@ -122,7 +128,7 @@ impl ElfSymbol {
             is_go: false,
             version: version.map(|version| version.trim_start_matches('@').into()),
             is_superseded: version.is_some_and(|version| !version.starts_with('@')),
-            is_local: raw.is_local(),
+            binding: raw::binding(raw),
             is_ifunc: raw.st_type() == elf::STT_GNU_IFUNC,
         })
     }

@@ -8,5 +8,6 @@ mod line_labels;
 
 pub use bpf::{BpfLines, BtfStrings, JitedLines};
 pub use dwarf::Lines;
-pub use frames::{Frames, SourceLine};
+pub use frames::Frames;
+use frames::SourceLine;
 pub use line_labels::LineLabels;

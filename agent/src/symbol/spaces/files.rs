@@ -16,11 +16,11 @@ use object::elf::ELFMAG;
 use super::Inode;
 use crate::{
     base::{Address, Process},
-    symbol::{Binary, elf::of_descriptor, resolve_in_root},
+    symbol::{dso::OpenDso, elf::of_descriptor, resolve_in_root},
 };
 
 /// Each takes a descriptor, and another for its debug file.
-const MOST_BINARIES: usize = 32;
+const MOST_OPEN: usize = 32;
 const MOST_HELD: usize = 64;
 /// Programs are replaced and temporary files come and go, so past this many, the half in which no
 /// sample has fallen for longest is forgotten.
@@ -34,7 +34,7 @@ pub struct MappedFiles {
     /// Files that only a process leads to, which may end before a name is wanted. Newest last.
     held: VecDeque<(Inode, File)>,
     /// The most recently used come last.
-    binaries: VecDeque<(Inode, Binary)>,
+    dsos: VecDeque<(Inode, OpenDso)>,
 }
 
 /// Where a file was last seen mapped.
@@ -87,28 +87,32 @@ impl MappedFiles {
         Some(self.sightings.get(&inode)?.path.file_name()?.to_string_lossy().into_owned())
     }
 
-    /// Nothing if the file cannot be opened.
-    pub fn with_binary<T>(&mut self, inode: Inode, ask: impl FnOnce(&Binary) -> T) -> Option<T> {
-        let (_, binary) = match self.binaries.iter().position(|(open, _)| *open == inode) {
-            Some(index) => self.binaries.remove(index)?,
+    pub fn is_no_elf(&self, inode: Inode) -> bool {
+        self.sightings.get(&inode).is_some_and(|sighting| sighting.is_no_elf)
+    }
+
+    /// `None` if the file cannot be opened.
+    pub fn with_dso<T>(&mut self, inode: Inode, ask: impl FnOnce(&OpenDso) -> T) -> Option<T> {
+        let (_, dso) = match self.dsos.iter().position(|(open, _)| *open == inode) {
+            Some(index) => self.dsos.remove(index)?,
             None => (inode, self.open(inode)?),
         };
-        let answer = ask(&binary);
-        push_bounded(&mut self.binaries, (inode, binary), MOST_BINARIES);
+        let answer = ask(&dso);
+        push_bounded(&mut self.dsos, (inode, dso), MOST_OPEN);
         Some(answer)
     }
 
-    fn open(&mut self, inode: Inode) -> Option<Binary> {
+    fn open(&mut self, inode: Inode) -> Option<OpenDso> {
         let sighting =
             self.sightings.get_mut(&inode).filter(|it| !it.failed_to_open && !it.is_no_elf)?;
         let held = self.held.iter().filter(|(held, _)| *held == inode);
-        let binary = held
+        let dso = held
             .map(|(_, file)| of_descriptor(file))
             .chain(sighting.paths(inode))
-            .filter_map(|path| Binary::open(&path, &sighting.root()).ok())
-            .find(|binary| binary.identity().inode == inode.file.inode);
-        sighting.failed_to_open = binary.is_none();
-        binary
+            .filter_map(|path| OpenDso::open(&path, &sighting.root()))
+            .find(|dso| dso.identity().inode == inode.file.inode);
+        sighting.failed_to_open = dso.is_none();
+        dso
     }
 }
 

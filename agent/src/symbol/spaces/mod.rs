@@ -2,6 +2,7 @@
 
 mod files;
 mod history;
+mod jit;
 mod mapping;
 mod moved;
 mod ranges;
@@ -9,17 +10,18 @@ mod ranges;
 mod tests;
 mod threads;
 
-use std::path::Path;
+use std::{cell::OnceCell, path::Path};
 
 use files::MappedFiles;
 use hashbrown::HashMap;
 use history::{History, Layout, Step};
+use jit::JitMaps;
 pub use mapping::{Backing, Inode, Mapping};
 pub use moved::may_be_copy;
 pub use ranges::SharedRanges;
 use threads::Threads;
 
-use super::{Frames, Mapped, Unknown};
+use super::{Frames, MEMFD_PREFIX, Mapped, Unknown, dso::OpenDso, has_running_vdso};
 use crate::{
     base::{Address, Process, Thread, Ticks},
     symbol::Datum,
@@ -43,14 +45,34 @@ pub enum Change {
     Lost,
 }
 
-/// A place in user code, whichever process ran it.
+/// A place in user code. One in a file is the same for all processes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Location {
-    File { inode: Inode, offset: u64 },
-    Vdso,
+    File {
+        inode: Inode,
+        offset: u64,
+    },
+    /// The offset is `None` in a 32-bit process, whose vDSO the agent cannot read.
+    Vdso(Option<u64>),
     Uprobes,
-    Anonymous,
+    Anonymous(Process, Address),
     Unknown,
+}
+
+impl Location {
+    /// The place one byte earlier. A call can be the last instruction of its function, and then
+    /// returns to the next.
+    #[must_use]
+    pub fn before(self) -> Self {
+        match self {
+            Self::File { inode, offset } => Self::File { inode, offset: offset.saturating_sub(1) },
+            Self::Vdso(offset) => Self::Vdso(offset.map(|it| it.saturating_sub(1))),
+            Self::Anonymous(process, at) => {
+                Self::Anonymous(process, Address(at.0.saturating_sub(1)))
+            }
+            Self::Uprobes | Self::Unknown => self,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -59,6 +81,8 @@ pub struct AddressSpaces {
     /// How many of them the last look in `/proc` left.
     survivors: usize,
     files: MappedFiles,
+    jit_maps: JitMaps,
+    vdso: OnceCell<Option<OpenDso>>,
     threads: Threads,
     mapped: Mapped,
 }
@@ -110,11 +134,19 @@ impl AddressSpaces {
         match &mapping.backing {
             Backing::File(inode, path) => {
                 self.files.note(*inode, path, process, mapping.range.clone());
+                // A memfd holds either a whole program, or what a JIT compiler has made.
+                let is_memfd = mapping.region().name.starts_with(MEMFD_PREFIX.as_bytes());
+                if is_memfd && self.files.is_no_elf(*inode) {
+                    return Location::Anonymous(process, pc);
+                }
                 Location::File { inode: *inode, offset: mapping.offset_of(pc) }
             }
-            Backing::Vdso => Location::Vdso,
+            Backing::Vdso => {
+                let start = mapping.range.start;
+                Location::Vdso(has_running_vdso(start).then_some(pc.0 - start.0))
+            }
             Backing::Uprobes => Location::Uprobes,
-            Backing::Anonymous(_) => Location::Anonymous,
+            Backing::Anonymous(_) => Location::Anonymous(process, pc),
         }
     }
 
@@ -127,7 +159,7 @@ impl AddressSpaces {
         let variable = |image: &Mapping, place| {
             let Backing::File(inode, path) = &image.backing else { return None };
             self.files.note(*inode, path, process, image.range.clone());
-            self.files.with_binary(*inode, |binary| binary.variable_at(place))?
+            self.files.with_dso(*inode, |dso| dso.variable_at(place))?
         };
         let region = holder.map(Mapping::region);
         Datum::in_process(address, region, || below().map(Mapping::region), variable)
@@ -138,26 +170,37 @@ impl AddressSpaces {
     }
 
     pub fn frames(&mut self, location: Location) -> Result<Frames, Unknown> {
-        let Location::File { inode, offset } = location else { return Err(Unknown::NoLine) };
-        let frames = self.files.with_binary(inode, |binary| binary.frames_at_offset(offset));
-        frames.unwrap_or(Err(Unknown::FileMissing))
+        match location {
+            Location::File { inode, offset } => {
+                let frames = self.files.with_dso(inode, |dso| dso.frames_at(offset));
+                frames.unwrap_or(Err(Unknown::FileMissing))
+            }
+            Location::Vdso(Some(offset)) => self.vdso().ok_or(Unknown::NoLine)?.frames_at(offset),
+            _ => Err(Unknown::NoLine),
+        }
     }
 
     /// Such as `malloc [libc.so.6]`, or `[libc.so.6]` where there is no symbol.
     pub fn name(&mut self, location: Location) -> String {
-        match location {
-            Location::File { inode, offset } => {
-                let file = self.files.file_name(inode).unwrap_or_else(|| "unknown".into());
-                match self.files.with_binary(inode, |it| it.name_at_offset(offset)).flatten() {
-                    Some(function) => format!("{function} [{file}]"),
-                    None => format!("[{file}]"),
-                }
+        let (function, dso) = match location {
+            Location::File { inode, offset } => (
+                self.files.with_dso(inode, |dso| dso.function_at(offset)).flatten(),
+                self.files.file_name(inode).unwrap_or_else(|| "unknown".into()),
+            ),
+            Location::Vdso(offset) => {
+                (offset.and_then(|offset| self.vdso()?.function_at(offset)), "vdso".into())
             }
-            Location::Vdso => "[vdso]".into(),
-            Location::Uprobes => "[uprobes]".into(),
-            Location::Anonymous => "[anon]".into(),
-            Location::Unknown => "[unknown]".into(),
-        }
+            Location::Anonymous(process, address) => {
+                (self.jit_maps.function_at(process, address), "anon".into())
+            }
+            Location::Uprobes => (None, "uprobes".into()),
+            Location::Unknown => (None, "unknown".into()),
+        };
+        function.map_or_else(|| format!("[{dso}]"), |function| format!("{function} [{dso}]"))
+    }
+
+    fn vdso(&self) -> Option<&OpenDso> {
+        self.vdso.get_or_init(OpenDso::running_vdso).as_ref()
     }
 
     /// Call it as samples are done with: it frees ended processes, and keeps lookups quick.

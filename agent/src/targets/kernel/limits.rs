@@ -4,11 +4,12 @@ use std::{fmt, fs, ops::Range};
 
 use hashbrown::HashSet;
 
-use super::{
-    hazard::Hazard,
-    table::{CORE, Entry, Table},
+use super::hazard::Hazard;
+use crate::{
+    base::Address,
+    symbol::kallsyms::{CORE, Entry, Kallsyms},
+    sys::tracefs,
 };
-use crate::{base::Address, sys::tracefs};
 
 /// Why a kernel function cannot be probed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,7 +85,7 @@ impl Traceable {
         traceable
     }
 
-    pub fn contains(&self, table: &Table, entry: &Entry) -> bool {
+    pub fn contains(&self, table: &Kallsyms, entry: &Entry) -> bool {
         match table.extent(entry) {
             // A site is not always the first instruction: a landing pad may come before it.
             Some(code) if !self.sites.is_empty() => {

@@ -2,12 +2,10 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{
-    KernelSpec,
-    table::{Entry, Role, Table},
-};
+use super::KernelSpec;
 use crate::{
     base::Address,
+    symbol::kallsyms::{Entry, Kallsyms, Role},
     targets::{
         Absent, Pattern,
         pattern::{first_few, near_names},
@@ -19,7 +17,7 @@ const ENTRY_OFFSETS: [u64; 3] = [0, 4, 8];
 const SYSTEM_CALL_PREFIXES: [&str; 2] = ["__arm64_sys_", "__x64_sys_"];
 
 /// One entry for each function, and at least one.
-pub fn select<'a>(table: &'a Table, spec: &KernelSpec) -> Result<Vec<&'a Entry>> {
+pub fn select<'a>(table: &'a Kallsyms, spec: &KernelSpec) -> Result<Vec<&'a Entry>> {
     let (module, name) = match spec {
         KernelSpec::Address(address) => return Ok(vec![at_address(table, *address)?]),
         KernelSpec::Namesake { name, address } => {
@@ -90,13 +88,13 @@ fn refuse_namesakes(found: &[&Entry], spec: &KernelSpec) -> Result<()> {
     bail!("{count} kernel functions are named {spec}; choose {how}, from -k {candidates}")
 }
 
-fn at_address(table: &Table, address: Address) -> Result<&Entry> {
+fn at_address(table: &Kallsyms, address: Address) -> Result<&Entry> {
     ensure!(
         !table.hides_addresses(),
         "the kernel hides its addresses; give a name, or have CAP_SYSLOG and \
          kernel.kptr_restrict below 2"
     );
-    let names = table.at_or_below(address).iter().filter(|entry| entry.role != Role::Data);
+    let names = table.at_or_below(address).iter().filter(|entry| entry.is_code());
     let entry = names.min_by_key(|entry| (!entry.is_callable(), entry.name.starts_with('_')));
     let (entry, code) = entry
         .and_then(|entry| Some((entry, table.extent(entry)?)))
@@ -122,7 +120,7 @@ fn at_address(table: &Table, address: Address) -> Result<&Entry> {
 
 fn not_callable(entry: &Entry) -> String {
     let name = &entry.name;
-    if entry.role == Role::Data {
+    if !entry.is_code() {
         return format!("{name} is data; name a function");
     }
     let padded = name.strip_prefix("__pfx_").or_else(|| name.strip_prefix("__cfi_"));
@@ -130,7 +128,7 @@ fn not_callable(entry: &Entry) -> String {
     format!("{name} belongs to {function} and is never called; write -k {function}")
 }
 
-fn why_absent(table: &Table, spec: &KernelSpec, name: &str) -> String {
+fn why_absent(table: &Kallsyms, spec: &KernelSpec, name: &str) -> String {
     let named = |name: &str| table.iter().find(|entry| &*entry.name == name);
     let functions = || table.iter().filter(|entry| entry.is_callable());
 

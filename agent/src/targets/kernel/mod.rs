@@ -5,7 +5,6 @@ mod hazard;
 mod limits;
 mod matching;
 mod spec;
-mod table;
 #[cfg(test)]
 mod tests;
 
@@ -19,12 +18,11 @@ use hashbrown::HashMap;
 use hazard::{Anchor, Hazard, Hazards};
 use limits::{Blacklist, Obstacle, Traceable};
 pub use spec::KernelSpec;
-use table::{Entry, Families, Role, Table};
 
 use super::Pattern;
 use crate::{
     base::Address,
-    symbol::kallsyms,
+    symbol::kallsyms::{Entry, Families, Kallsyms, Role, Unreadable},
     sys::bpf::{BtfFunction, KernelBtf},
 };
 
@@ -73,7 +71,7 @@ pub struct ListedFunction<'a> {
 
 /// What the kernel says of its functions. Each source is slow, and is read at most once.
 pub struct Kernel {
-    table: Table,
+    table: Kallsyms,
     blacklist: Blacklist,
     /// Whether ftrace can call a BPF trampoline at all, which arm64 cannot before Linux 6.4.
     has_fentry: bool,
@@ -88,17 +86,14 @@ pub struct Kernel {
 
 impl Kernel {
     pub fn of_host() -> Result<Self> {
-        let table = kallsyms::of_host()
-            .and_then(Table::read)
+        let table = Kallsyms::of_host()
             .ok()
             .filter(|table| table.iter().next().is_some())
-            .context(
-                "cannot read /proc/kallsyms; it needs CONFIG_KALLSYMS, and an unmasked /proc",
-            )?;
+            .context(Unreadable)?;
         Ok(Self::new(table, Blacklist::of_host()))
     }
 
-    fn new(table: Table, blacklist: Blacklist) -> Self {
+    fn new(table: Kallsyms, blacklist: Blacklist) -> Self {
         let has_fentry = table.iter().any(|entry| &*entry.name == "register_ftrace_direct");
         Self {
             hazards: Hazards::new(&table),

@@ -32,7 +32,10 @@ fn kernel_with(kallsyms: &str, traceable: &str) -> Kernel {
     Kernel {
         traceable: Some(Traceable::parse(traceable)).into(),
         btf: None.into(),
-        ..Kernel::new(Table::read(kallsyms.as_bytes()).unwrap(), Blacklist::parse(BLACKLIST))
+        ..Kernel::new(
+            Kallsyms::read(kallsyms.as_bytes(), |_| true).unwrap(),
+            Blacklist::parse(BLACKLIST),
+        )
     }
 }
 

@@ -24,6 +24,8 @@ pub(super) const UNCHECKED: &str = "no symbol or unwind entry starts there, so t
 pub struct UserFunction {
     /// Demangled, or the address if there is no symbol.
     pub name: String,
+    /// See [`crate::targets::Label::shared_name`].
+    pub shared_name: String,
     pub file_name: String,
     pub binary: Arc<Binary>,
     pub start: Address,
@@ -125,6 +127,7 @@ impl UserFunction {
     ) -> Self {
         let Survey { entry, skipped, own_code, has_callees, jumps, relies_on_plt, .. } = survey;
         Self {
+            shared_name: name.clone(),
             name,
             file_name: binary.file_name(),
             is_go: binary.is_go(start),

@@ -38,7 +38,8 @@ impl<'a> Inlined<'a> {
         self.binary.functions_at(start).iter().find_map(|symbol| {
             let name = Spellings::new(symbol.linker_name());
             // GCC records no linker name for a C++ function that is private to its file.
-            let is_private = symbol.is_local && is_mangled(&symbol.name) && !name.linker.is_rust();
+            let is_private =
+                symbol.is_local() && is_mangled(&symbol.name) && !name.linker.is_rust();
             let places = (self.places.get(&name.demangled))
                 .or_else(|| self.places.get(name.leaf()).filter(|_| is_private));
             let how = match places {

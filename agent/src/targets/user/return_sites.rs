@@ -126,7 +126,7 @@ fn stubs_of(callees: &HashSet<Callee>, files: &Neighbours) -> Vec<(Callee, Calle
     let mut named = HashMap::<&[u8], Vec<Callee>>::new();
     for &(file, start) in callees {
         let symbols = files.0[file].binary().map_or(&[][..], |binary| binary.functions_at(start));
-        for symbol in symbols.iter().filter(|symbol| !symbol.is_local) {
+        for symbol in symbols.iter().filter(|symbol| !symbol.is_local()) {
             named.entry(symbol.name.as_bytes()).or_default().push((file, start));
         }
     }

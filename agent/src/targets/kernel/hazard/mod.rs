@@ -16,7 +16,7 @@ use std::cell::OnceCell;
 
 pub use anchors::{Anchor, types};
 
-use super::table::{Entry, Table};
+use crate::symbol::kallsyms::{Entry, Kallsyms};
 
 /// The most functions in a row that are no anchors, within one file.
 const LONGEST_GAP: usize = 24;
@@ -46,14 +46,14 @@ pub struct Hazards {
 }
 
 impl Hazards {
-    pub fn new(table: &Table) -> Self {
+    pub fn new(table: &Kallsyms) -> Self {
         Self { anchors: vec![OnceCell::new(); table.len()] }
     }
 
     /// `by_type` tells if one of a function's parameters has one of the [`types`].
     pub fn of(
         &self,
-        table: &Table,
+        table: &Kallsyms,
         entry: &Entry,
         by_type: impl Fn(&Entry) -> Option<Anchor>,
     ) -> Option<Hazard> {

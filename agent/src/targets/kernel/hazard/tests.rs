@@ -12,7 +12,7 @@ fn refused(functions: &str) -> Vec<String> {
             writeln!(kallsyms, "{:016x} t {}", number * size, name.replace('[', "\t[")).unwrap();
             typed.extend(types().find(|(it, _)| *it == kind).map(|(_, anchor)| (name, anchor)));
         }
-        let table = Table::read(kallsyms.as_bytes()).unwrap();
+        let table = Kallsyms::read(kallsyms.as_bytes(), |_| true).unwrap();
         let hazards = Hazards::new(&table);
         let by_type = |entry: &Entry| Some(typed.iter().find(|it| it.0 == entry.stem())?.1);
         let found = table.iter().filter(|entry| hazards.of(&table, entry, by_type).is_some());

@@ -17,7 +17,7 @@ fn offsets_and_bytes_agree_with_objdump() {
         let (binary, start) = (function.binary, function.start);
         assert_eq!([start], shop.addresses("app", "work")[..]);
         assert_eq!(binary.offset_of(start), Some(offset));
-        assert_eq!(binary.name_at_offset(offset + 4).as_deref(), Some("work"));
+        assert_eq!(binary.address_of(offset + 4).and_then(|it| binary.name(it)), Some("work"));
 
         fs::remove_file(shop.path("app")).unwrap();
         let contents = fs::read(binary.probe_path()).unwrap();

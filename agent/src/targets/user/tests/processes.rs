@@ -50,6 +50,7 @@ fn a_replaced_executable_is_found_as_each_process_runs_it() {
         let [first, second] = &resolved.functions[..] else { panic!("{resolved:?}") };
         assert_eq!([first.binary.identity(), second.binary.identity()], [old_file, new_file]);
         assert_eq!(first.name, format!("work [pid {}]", old.process()));
+        assert_eq!(first.shared_name, "work");
         assert_eq!((&*first.file_name, resolved.notes.len()), ("app", 0));
     }
 }

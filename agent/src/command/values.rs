@@ -1,0 +1,83 @@
+//! How the enums of the layers below are spelt on the command line.
+
+use clap::{
+    ValueEnum,
+    builder::{EnumValueParser, PossibleValue, TypedValueParser},
+};
+
+use crate::{
+    output::report::Format,
+    profile::{Dimension, drill::Ranking},
+};
+
+impl ValueEnum for Dimension {
+    fn value_variants<'a>() -> &'a [Self] {
+        &Self::ALL
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        let in_perf = match self {
+            Self::Sym => Some("symbol"),
+            Self::Line => Some("srcline"),
+            Self::Cacheline => Some("dcacheline"),
+            _ => None,
+        };
+        Some(PossibleValue::new(self.name()).aliases(in_perf))
+    }
+}
+
+/// A dimension that a live run has, and its help.
+#[derive(Clone)]
+struct Live(Dimension, &'static str);
+
+impl ValueEnum for Live {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[
+            Self(Dimension::Sym, "The function that made the load"),
+            Self(Dimension::Line, "Its source line"),
+            Self(Dimension::Data, "The variable, heap, stack, file or BPF map that it read"),
+            Self(Dimension::Cacheline, "Cache lines that CPUs take from each other"),
+            Self(Dimension::Caller, "The function that called the target"),
+        ]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(self.0.to_possible_value()?.help(self.1))
+    }
+}
+
+pub fn live_dimension() -> impl TypedValueParser<Value = Dimension> {
+    EnumValueParser::<Live>::new().map(|live| live.0)
+}
+
+impl ValueEnum for Ranking {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[Self::Latency, Self::Samples]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(match self {
+            Self::Latency => {
+                PossibleValue::new("latency").help("The summed latency of the loads that missed L1")
+            }
+            Self::Samples => PossibleValue::new("samples").help("How many there are"),
+        })
+    }
+}
+
+impl ValueEnum for Format {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[Self::Text, Self::Csv, Self::Json, Self::Folded, Self::Html]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        let value = PossibleValue::new;
+        Some(match self {
+            Self::Text => value("text"),
+            Self::Csv => value("csv").help("RFC 4180, with a header"),
+            Self::Json => value("json").help("One object"),
+            Self::Folded => value("folded").help("A line for each call stack, for flame graphs"),
+            Self::Html => value("html").help("One page, with charts"),
+        })
+    }
+}

@@ -1,0 +1,146 @@
+//! `--format csv` and `--format json`: the same records, with the same names.
+
+use std::io::Read;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use serde::{Serialize, Serializer};
+
+use super::{Layout, Period, cachelines, callers::CallersView, drill, inert, rows};
+use crate::{
+    event::Selected,
+    profile::{Report, Scope},
+};
+
+/// The fields of [`Record`]. Columns are only ever added, at the end.
+pub const CSV_HEADER: &str = "timestamp,time,target,cpu,event,scope,count,unit,per_call,\
+                              raw_count,running_pct,observed_pct,error,status,\
+                              probe_cost,probe_noise,low,high,by,key,detail\r\n";
+
+#[derive(Serialize)]
+struct Record<D> {
+    timestamp: String,
+    time: Option<Figure>,
+    target: String,
+    cpu: Option<u32>,
+    event: String,
+    scope: Scope,
+    count: Option<Figure>,
+    unit: String,
+    per_call: Option<Figure>,
+    raw_count: Option<u64>,
+    running_pct: Option<Figure>,
+    observed_pct: Option<Figure>,
+    error: Option<Figure>,
+    status: String,
+    probe_cost: Option<Figure>,
+    probe_noise: Option<Figure>,
+    low: Option<Figure>,
+    high: Option<Figure>,
+    by: Option<&'static str>,
+    key: Option<String>,
+    /// An object in JSON, and that object's text in CSV.
+    detail: Option<D>,
+}
+
+/// Written as an integer if it is one, and otherwise without floating-point dust.
+struct Figure(f64);
+
+impl Serialize for Figure {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let rounded = if self.0.fract() == 0.0 { self.0 } else { (self.0 * 1e9).round() / 1e9 };
+        if rounded.fract() == 0.0 {
+            serializer.serialize_i128(rounded as i128)
+        } else {
+            serializer.serialize_f64(rounded)
+        }
+    }
+}
+
+pub fn csv(layout: &Layout, report: &Report, period: Period, now: Timestamp) -> Result<String> {
+    let mut writer = writer();
+    let as_text = |detail| {
+        // Escaped, a semicolon starts no cell in any spreadsheet.
+        inert::json(&serde_json::to_string(&detail).unwrap_or_default()).replace(';', "\\u003b")
+    };
+    for mut record in records(layout, report, period, now, &as_text) {
+        record.key = record.key.map(|key| inert::cell(&key).into_owned());
+        writer.serialize(record)?;
+    }
+    Ok(String::from_utf8(writer.into_inner()?)?)
+}
+
+/// How many columns a file has, if its header is the start of ours.
+pub fn columns_of(file: impl Read) -> Option<usize> {
+    let header = csv::Reader::from_reader(file).headers().ok()?.clone();
+    let ours = CSV_HEADER.trim_end().split(',');
+    ours.take(header.len()).eq(&header).then_some(header.len())
+}
+
+/// Rows of CSV with only their first columns.
+pub fn narrowed(rows: &str, columns: usize) -> Result<String> {
+    let mut writer = writer();
+    for row in csv::ReaderBuilder::new().has_headers(false).from_reader(rows.as_bytes()).records() {
+        writer.write_record(row?.iter().take(columns))?;
+    }
+    Ok(String::from_utf8(writer.into_inner()?)?)
+}
+
+pub fn writer() -> csv::Writer<Vec<u8>> {
+    csv::WriterBuilder::new()
+        .has_headers(false)
+        .terminator(csv::Terminator::CRLF)
+        .from_writer(Vec::new())
+}
+
+pub fn json(layout: &Layout, report: &Report, period: Period, now: Timestamp) -> Result<String> {
+    records(layout, report, period, now, &|detail| detail)
+        .map(|record| Ok(inert::json(&serde_json::to_string(&record)?).into_owned() + "\n"))
+        .collect()
+}
+
+fn records<D>(
+    layout: &Layout,
+    report: &Report,
+    period: Period,
+    now: Timestamp,
+    detail: &impl Fn(cachelines::Row) -> D,
+) -> impl Iterator<Item = Record<D>> {
+    let percent = |share: f64| Figure((share * 1e6).round() / 1e4);
+    report.blocks.iter().flat_map(move |(&(slot, cpu), block)| {
+        let in_flight = block.in_flight.map(|_| Selected::CallsInFlight);
+        let calls = [Selected::Calls, Selected::LostCalls].into_iter().chain(in_flight);
+        let rows = calls
+            .filter_map(|row| rows::selected(&layout.selection, block, row))
+            .chain(rows::events(&layout.selection, block, Scope::Total))
+            .chain(rows::events(&layout.selection, block, Scope::Own))
+            .chain(rows::interrupts(&layout.selection, block).into_iter().flatten())
+            .chain(CallersView::of(&layout.selection, block).rows())
+            .chain(rows::histogram(&layout.selection, block))
+            .chain(rows::memory(block))
+            .chain(drill::rows(report, block));
+        rows.map(move |row| Record {
+            timestamp: format!("{now:.6}"),
+            time: period.seconds().map(Figure),
+            target: layout.targets[slot.index()].to_string(),
+            cpu: cpu.map(|cpu| cpu.0),
+            scope: row.scope,
+            count: row.count.map(Figure),
+            unit: row.unit.name().to_owned(),
+            per_call: row.per_call.map(Figure),
+            raw_count: row.raw,
+            running_pct: row.running.map(percent),
+            observed_pct: row.observed.map(percent),
+            error: row.margin.map(Figure),
+            status: row.status.to_string(),
+            probe_cost: row.removed.map(|removed| Figure(removed.per_call)),
+            probe_noise: row.removed.map(|removed| Figure(removed.noise)),
+            low: row.bucket.as_ref().map(|values| Figure(values.start)),
+            high: row.bucket.as_ref().map(|values| Figure(values.end)),
+            by: row.part.as_ref().map(|(key, _)| key.name()),
+            key: row.part.map(|(_, name)| name),
+            detail: row.cacheline.map(detail),
+            event: row.event,
+        })
+    })
+}

@@ -1,0 +1,168 @@
+//! Finds the symbols of the recorded kernel, and moves them to where it ran.
+
+use std::path::{Path, PathBuf};
+
+use super::{BuildId, DsoLines, DsoLoader, Host, KERNEL_NAME, kallsyms_files, wanted::Wanted};
+use crate::{
+    base::Address,
+    symbol::{
+        Functions, Lines, Unknown, Variables,
+        elf::{TableBuilder, file::ElfFile, layout, raw},
+        span::Span,
+        unknown::first_found,
+    },
+};
+
+/// The kernel and its modules move by whole pages, of at least this size.
+pub const PAGE_SIZE: u64 = 4096;
+
+type Anchor = (String, Address);
+
+impl DsoLoader {
+    pub(super) fn kernel(
+        &self,
+        anchor: Option<&Anchor>,
+        wanted: Wanted,
+    ) -> Result<Functions, Unknown> {
+        let search = &self.search;
+        let named = search.kallsyms.iter().map(|path| {
+            check_list(path, wanted)?;
+            self.named_kallsyms(path, anchor)
+        });
+        let named_image = search.vmlinux.iter().map(|path| vmlinux(path, anchor, wanted));
+        let cached = self.cached_kallsyms(wanted.build_id).map(|path| {
+            let kallsyms = self.kallsyms.get(&path)?;
+            let shift = shift(anchor, |name| kallsyms.anchors.get(name).copied())?;
+            // The cache keeps a kernel's first list, whose modules and programs may be long gone.
+            Ok(Functions::new(kallsyms.table.clone(), vec![Span::shifted(&kallsyms.kernel, shift)]))
+        });
+        let images = self.images(wanted).map(|path| {
+            vmlinux(&path, anchor, wanted).map_err(|reason| match reason {
+                Unknown::OtherBoot | Unknown::KptrRestrict | Unknown::Stripped => reason,
+                // This is some other kernel, or the list that an old cache has in an image's place.
+                _ => Unknown::NoKernelSymbols,
+            })
+        });
+        let is_hidden = matches!(anchor, Some((_, Address(0))));
+        let absent = if is_hidden { Unknown::KptrRestrict } else { Unknown::NoKernelSymbols };
+        first_found(named.chain(named_image).chain(cached).chain(images), absent)
+    }
+
+    pub(super) fn kernel_lines(
+        &self,
+        anchor: Option<&Anchor>,
+        wanted: Wanted,
+    ) -> Result<DsoLines, Unknown> {
+        let read = |path: &Path| {
+            let file = wanted.open(path)?;
+            let spans = image_spans(&file, anchor)?;
+            Ok(DsoLines::new(Lines::read(&file)?, spans))
+        };
+        let named = self.search.vmlinux.as_deref().map(read);
+        // One that fails to open is some other kernel, or none.
+        let images = self.images(wanted).filter(|path| wanted.open(path).is_ok());
+        first_found(named.into_iter().chain(images.map(|path| read(&path))), Unknown::NoKernelImage)
+    }
+
+    /// Images come first, since they tell the sizes.
+    pub(super) fn kernel_variables(
+        &self,
+        anchor: Option<&Anchor>,
+        wanted: Wanted,
+    ) -> Option<Variables> {
+        let from_image = |path: PathBuf| {
+            let file = wanted.open(&path).ok()?;
+            let spans = image_spans(&file, anchor).ok()?;
+            Some(Variables::new(TableBuilder::variables(&file).ok()?.into_table(), spans))
+        };
+        let from_list = |path: PathBuf| {
+            let anchors = &self.kallsyms.get(&path).ok()?.anchors;
+            let shift = match anchor {
+                None | Some((_, Address(0))) if self.search.kallsyms.as_ref() == Some(&path) => 0,
+                _ => shift(anchor, |name| anchors.get(name).copied()).ok()?,
+            };
+            let table = kallsyms_files::read(&path, |_| true).ok()?.variable_table();
+            Some(Variables::new(table, vec![Span::shifted(&(0..u64::MAX), shift)]))
+        };
+        let named = self.search.kallsyms.clone().filter(|path| check_list(path, wanted).is_ok());
+        let mut images = self.search.vmlinux.clone().into_iter().chain(self.images(wanted));
+        images.find_map(from_image).or_else(|| {
+            named.into_iter().chain(self.cached_kallsyms(wanted.build_id)).find_map(from_list)
+        })
+    }
+
+    pub(super) fn cached_kallsyms(&self, id: Option<&BuildId>) -> impl Iterator<Item = PathBuf> {
+        self.search.cached(Path::new(KERNEL_NAME), id, &["kallsyms"])
+    }
+
+    fn named_kallsyms(&self, path: &Path, anchor: Option<&Anchor>) -> Result<Functions, Unknown> {
+        let kallsyms = self.kallsyms.get(path)?;
+        let table = kallsyms.table.clone();
+        // Without an anchor there is only the user's word that this is the recorded boot.
+        let shift = match anchor {
+            None | Some((_, Address(0))) => 0,
+            _ => shift(anchor, |name| kallsyms.anchors.get(name).copied())?,
+        };
+        let functions = if shift == 0 {
+            Functions::new(table, vec![Span::ALL])
+        } else {
+            Functions::new(table, vec![Span::shifted(&kallsyms.kernel, shift)])
+                .with_gap(Unknown::OtherBoot)
+        };
+        Ok(functions.unverified_if(true))
+    }
+
+    /// Where packages put a `vmlinux`. This host's own can count only by its build id.
+    fn images(&self, wanted: Wanted) -> impl Iterator<Item = PathBuf> {
+        let may_look = wanted.build_id.is_some() || self.search.symfs.is_some();
+        let installed = wanted.host.release.iter().flat_map(|release| {
+            [
+                format!("/usr/lib/debug/boot/vmlinux-{release}"),
+                format!("/usr/lib/debug/lib/modules/{release}/vmlinux"),
+                format!("/boot/vmlinux-{release}"),
+                format!("/lib/modules/{release}/build/vmlinux"),
+            ]
+        });
+        let installed = installed.chain(["/vmlinux".into()]).filter(move |_| may_look);
+        (self.search.by_id(Path::new(KERNEL_NAME), wanted.build_id))
+            .chain(installed.filter_map(|path| self.search.local(Path::new(&path))))
+    }
+}
+
+/// This host's own list counts only for the kernel that runs here.
+fn check_list(path: &Path, wanted: Wanted) -> Result<(), Unknown> {
+    let is_live = path.canonicalize().is_ok_and(|path| path.starts_with("/proc"));
+    if is_live && !is_running(wanted) { Err(Unknown::OtherBuild) } else { Ok(()) }
+}
+
+/// Whether all that is known of the recorded kernel fits the one that runs here.
+fn is_running(Wanted { build_id, host }: Wanted) -> bool {
+    if let (Some(recorded), Some(own)) = (build_id, BuildId::of_running_kernel()) {
+        return recorded.matches(own.bytes());
+    }
+    let own = Host::running();
+    let fits = |recorded: &Option<String>, own| recorded.is_none() || *recorded == own;
+    fits(&host.release, own.release) && fits(&host.architecture, own.architecture)
+}
+
+fn vmlinux(path: &Path, anchor: Option<&Anchor>, wanted: Wanted) -> Result<Functions, Unknown> {
+    let file = wanted.open(path)?;
+    let symbols = TableBuilder::complete(&file, &layout::linked_addresses(&file))?;
+    let spans = image_spans(&file, anchor)?;
+    Ok(Functions::new(symbols.into_table(), spans).unverified_if(wanted.build_id.is_none()))
+}
+
+fn image_spans(file: &ElfFile, anchor: Option<&Anchor>) -> Result<Vec<Span>, Unknown> {
+    let shift = shift(anchor, |name| raw::address_of(file, name))?;
+    Ok(vec![Span::shifted(&(0..u64::MAX), shift)])
+}
+
+/// How far above the addresses of `listed` the kernel ran. Each boot puts it somewhere else.
+fn shift(anchor: Option<&Anchor>, listed: impl Fn(&str) -> Option<u64>) -> Result<u64, Unknown> {
+    match anchor.ok_or(Unknown::OtherBoot)? {
+        (_, Address(0)) => Err(Unknown::KptrRestrict),
+        (name, Address(ran_at)) => (listed(name).map(|listed| ran_at.wrapping_sub(listed)))
+            .filter(|shift| shift.is_multiple_of(PAGE_SIZE))
+            .ok_or(Unknown::OtherBuild),
+    }
+}

@@ -1,0 +1,20 @@
+//! The source lines of one DSO.
+
+use crate::symbol::{Frames, Lines, Unknown, span::Span};
+
+/// The debug information of one DSO, and where its code lay.
+pub struct DsoLines {
+    lines: Lines,
+    spans: Vec<Span>,
+}
+
+impl DsoLines {
+    pub(super) fn new(lines: Lines, spans: Vec<Span>) -> Self {
+        Self { lines, spans }
+    }
+
+    pub fn find(&self, place: u64) -> Result<Frames, Unknown> {
+        let address = self.spans.iter().find_map(|span| span.address_of(place));
+        self.lines.find(address.ok_or(Unknown::NoLine)?)
+    }
+}

@@ -1,0 +1,117 @@
+//! Finds the functions, variables and source lines of any DSO of a recording.
+
+use std::{path::Path, sync::atomic::AtomicUsize};
+
+use anyhow::Result;
+
+use super::{
+    Dso, DsoLines, Host, Search, kallsyms_files::KallsymsFiles, parts::Parts, wanted::Wanted,
+};
+use crate::{
+    base::Process,
+    symbol::{
+        Frames, Functions, Lines, Unknown, Variables,
+        elf::TableBuilder,
+        open,
+        perf_map::PerfMap,
+        span::Span,
+        table::{Function, MOST_HELD_BYTES, Names, Table},
+    },
+};
+
+pub struct DsoLoader {
+    pub(super) search: Search,
+    pub(super) kallsyms: KallsymsFiles,
+    /// How many more bytes of names may stay in memory.
+    pub(super) room: AtomicUsize,
+    own_name: Option<String>,
+}
+
+impl DsoLoader {
+    pub fn open(search: &Search) -> Result<Self> {
+        Ok(Self {
+            search: search.completed()?,
+            kallsyms: KallsymsFiles::default(),
+            room: MOST_HELD_BYTES.into(),
+            own_name: Host::running().name,
+        })
+    }
+
+    /// Holds no descriptor afterwards.
+    pub fn load(&self, dso: &Dso, host: &Host) -> Functions {
+        let wanted = |build_id| Wanted { build_id: Option::as_ref(build_id), host };
+        match dso {
+            Dso::File { path, build_id } => self.file(path, wanted(build_id)),
+            Dso::Vdso { build_id } => self.vdso(wanted(build_id)),
+            Dso::Kernel { build_id, anchor } => self.kernel(anchor.as_ref(), wanted(build_id)),
+            Dso::Module { path, build_id, start, kernel } => {
+                self.module(path, *start, kernel.as_ref(), wanted(build_id))
+            }
+            Dso::Jit(process) => {
+                self.perf_map(*process).map(|it| it.unverified_if(self.is_elsewhere(host)))
+            }
+            Dso::Ksymbol { name, start } => {
+                let mut names = Names::default();
+                let function = Function::new(start.0, u64::MAX, names.add(name.as_bytes()));
+                Ok(Functions::new(Table::sorted(vec![function], names), vec![Span::ALL]))
+            }
+        }
+        .unwrap_or_else(Functions::none)
+    }
+
+    /// Empty if the DSO is neither a file nor the kernel, or its symbols are not here.
+    pub fn variables(&self, dso: &Dso, host: &Host) -> Variables {
+        let wanted = |build_id| Wanted { build_id: Option::as_ref(build_id), host };
+        let variables = match dso {
+            Dso::File { path, build_id } => {
+                let parts = self.file_parts(path, wanted(build_id), TableBuilder::variables);
+                parts.ok().and_then(Parts::into_variables)
+            }
+            Dso::Kernel { build_id, anchor } => {
+                self.kernel_variables(anchor.as_ref(), wanted(build_id))
+            }
+            _ => None,
+        };
+        variables.unwrap_or_default().fitted(&self.room)
+    }
+
+    /// Reads the debug information for this call alone, since it can take hundreds of megabytes.
+    pub fn lines(&self, dso: &Dso, host: &Host, places: &[u64]) -> Vec<Result<Frames, Unknown>> {
+        match self.load_lines(dso, host) {
+            Ok(lines) => places.iter().map(|&place| lines.find(place)).collect(),
+            Err(reason) => vec![Err(reason); places.len()],
+        }
+    }
+
+    /// The lines of a BPF program are in the recording, and not in a file.
+    pub fn load_lines(&self, dso: &Dso, host: &Host) -> Result<DsoLines, Unknown> {
+        let wanted = |build_id| Wanted { build_id: Option::as_ref(build_id), host };
+        match dso {
+            Dso::File { path, build_id } => {
+                self.file_parts(path, wanted(build_id), Lines::read)?.into_lines()
+            }
+            Dso::Vdso { build_id } => (self.vdso_parts(wanted(build_id), Lines::read))
+                .into_lines()
+                .map_err(|reason| reason.max(Unknown::NoVdso)),
+            Dso::Kernel { build_id, anchor } => {
+                self.kernel_lines(anchor.as_ref(), wanted(build_id))
+            }
+            Dso::Module { path, build_id, start, .. } => {
+                self.module_lines(path, *start, wanted(build_id))
+            }
+            Dso::Jit(_) | Dso::Ksymbol { .. } => Err(Unknown::NoLine),
+        }
+    }
+
+    fn perf_map(&self, process: Process) -> Result<Functions, Unknown> {
+        let path = self.search.local(Path::new(&format!("/tmp/perf-{process}.map")));
+        let mut map = PerfMap::default();
+        map.update(&path.ok_or(Unknown::NoJitMap)?, open::MOST_BYTES)?;
+        Ok(Functions::new(map.table, vec![Span::ALL]))
+    }
+
+    /// Whether paths lead to this host's files, though another host made the recording.
+    pub(super) fn is_elsewhere(&self, host: &Host) -> bool {
+        self.search.symfs.is_none() && host.name.is_some() && host.name != self.own_name
+    }
+}

@@ -1,0 +1,32 @@
+//! Finds the names and lines of a DSO, which is perf's word for anything that holds code: a file,
+//! the kernel, a module, a BPF program or a JIT compiler's memory.
+//!
+//! A live run has the very file that is mapped, as an [`OpenDso`]. A recording may come from another
+//! host and another time, so the [`DsoLoader`] has a list of places for each kind of [`Dso`], and a
+//! file in one of them counts only if it is the recorded build. Both read a file in the same way.
+
+mod build_id;
+mod cache;
+mod identity;
+mod kallsyms_files;
+mod kernel;
+mod lines;
+mod loader;
+mod module;
+mod open_dso;
+mod parts;
+mod running;
+mod search;
+#[cfg(test)]
+mod tests;
+mod user;
+mod wanted;
+
+pub use build_id::BuildId;
+pub use cache::Cache;
+pub use identity::{Dso, Host, KERNEL_NAME, VDSO_NAME};
+pub use lines::DsoLines;
+pub use loader::DsoLoader;
+pub use open_dso::OpenDso;
+pub use running::{LoadedModule, has_running_vdso, running_vdso};
+pub use search::Search;

@@ -1,0 +1,106 @@
+//! Finds the symbols of a recorded kernel module.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+};
+
+use super::{
+    BuildId, DsoLines, DsoLoader, identity::module_name, kernel::PAGE_SIZE, wanted::Wanted,
+};
+use crate::{
+    base::Address,
+    symbol::{
+        Functions, Unknown,
+        elf::{TableBuilder, debug_file, file::ElfFile, layout, relocate},
+        open,
+        span::Span,
+        unknown::first_found,
+    },
+};
+
+impl DsoLoader {
+    pub(super) fn module(
+        &self,
+        path: &Path,
+        start: Address,
+        kernel: Option<&BuildId>,
+        wanted: Wanted,
+    ) -> Result<Functions, Unknown> {
+        if start == Address(0) {
+            return Err(Unknown::KptrRestrict);
+        }
+        let search = &self.search;
+        let listed = |list: &Path| self.listed_module(list, &module_name(path), start);
+        let files = self.module_files(path, wanted);
+        let attempts = (search.kallsyms.as_deref().map(listed).into_iter())
+            .chain(files.map(|path| module_file(&path, start, wanted)))
+            // Last, since a module can be built again and loaded at the same address.
+            .chain(self.cached_kallsyms(kernel).map(|list| listed(&list)));
+        first_found(attempts, Unknown::NoKernelSymbols)
+    }
+
+    pub(super) fn module_lines(
+        &self,
+        path: &Path,
+        start: Address,
+        wanted: Wanted,
+    ) -> Result<DsoLines, Unknown> {
+        if start == Address(0) {
+            return Err(Unknown::KptrRestrict);
+        }
+        let read = |path: PathBuf| relocate::module_lines(&open_module(&path, wanted)?, start.0);
+        let lines = first_found(self.module_files(path, wanted).map(read), Unknown::NoKernelImage)?;
+        Ok(DsoLines::new(lines, vec![Span::ALL]))
+    }
+
+    fn module_files(&self, path: &Path, wanted: Wanted) -> impl Iterator<Item = PathBuf> {
+        let search = &self.search;
+        // This host's own modules can count only by their build id.
+        let may_look = path.is_absolute() && (wanted.build_id.is_some() || search.symfs.is_some());
+        let plain = path.with_extension("").with_extension("ko");
+        let installed = [path.into(), debug_file::mirror(&plain), plain].into_iter();
+        let installed = installed.filter(move |_| may_look).filter_map(|path| search.local(&path));
+        search.by_id(path, wanted.build_id).chain(installed)
+    }
+
+    /// A list counts only if it has the module where the recording does.
+    fn listed_module(&self, list: &Path, name: &str, start: Address) -> Result<Functions, Unknown> {
+        let kallsyms = self.kallsyms.get(list)?;
+        let code = kallsyms.modules.get(name).ok_or(Unknown::NoKernelSymbols)?;
+        if code.start / PAGE_SIZE != start.0 / PAGE_SIZE {
+            return Err(Unknown::OtherBoot);
+        }
+        Ok(Functions::new(kallsyms.table.clone(), vec![Span::shifted(code, 0)]).unverified_if(true))
+    }
+}
+
+fn module_file(path: &Path, start: Address, wanted: Wanted) -> Result<Functions, Unknown> {
+    let file = open_module(path, wanted)?;
+    let symbols = TableBuilder::complete(&file, &layout::module_addresses(&file))?;
+    let spans = vec![Span::shifted(&(0..u32::MAX.into()), start.0)];
+    Ok(Functions::new(symbols.into_table(), spans).unverified_if(wanted.build_id.is_none()))
+}
+
+fn open_module(path: &Path, wanted: Wanted) -> Result<ElfFile, Unknown> {
+    wanted.check(open::parse(unpacked(open::filled(path)?)?, path)?)
+}
+
+/// perf's cache keeps a module as it was installed, under a name that does not tell how that was.
+fn unpacked(file: File) -> Result<File, Unknown> {
+    let mut magic = [0; 4];
+    file.read_exact_at(&mut magic, 0).or(Err(Unknown::Damaged))?;
+    match magic {
+        [0x28, 0xb5, 0x2f, 0xfd] => {
+            let mut plain = tempfile::tempfile().or(Err(Unknown::Unreadable))?;
+            zstd::Decoder::new(file)
+                .and_then(|packed| io::copy(&mut packed.take(open::MOST_BYTES), &mut plain))
+                .or(Err(Unknown::Damaged))?;
+            Ok(plain)
+        }
+        [0xfd, b'7', b'z', b'X'] | [0x1f, 0x8b, ..] => Err(Unknown::Compressed),
+        _ => Ok(file),
+    }
+}

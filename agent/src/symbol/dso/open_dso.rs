@@ -1,0 +1,73 @@
+//! A file that a running process has mapped, held open so that it outlives its name.
+
+use std::{cell::OnceCell, fs::File, io::Write, path::Path, sync::Arc};
+
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
+use super::{
+    DsoLines, VDSO_NAME,
+    parts::{self, Extract, Parts},
+    running_vdso,
+};
+use crate::symbol::{
+    FileId, Frames, Functions, Lines, Unknown, Variables,
+    elf::{TableBuilder, debug_file, file::ElfFile},
+};
+
+/// Each of its tables is read when it is first asked, and then stays in memory.
+pub struct OpenDso {
+    code: Arc<ElfFile>,
+    debug_file: Option<Arc<ElfFile>>,
+    functions: OnceCell<Option<Functions>>,
+    lines: OnceCell<Result<DsoLines, Unknown>>,
+    variables: OnceCell<Option<Variables>>,
+}
+
+impl OpenDso {
+    /// Looks for a debug file under `root`, such as `/proc/PID/root`, and then under `/`.
+    pub fn open(path: &Path, root: &Path) -> Option<Self> {
+        Some(Self::of(ElfFile::open(path).ok()?, root))
+    }
+
+    pub fn running_vdso() -> Option<Self> {
+        let mut copy = File::from(memfd_create(c"vdso", MFdFlags::MFD_CLOEXEC).ok()?);
+        copy.write_all(&running_vdso()?).ok()?;
+        Some(Self::of(ElfFile::parse(copy, Path::new(VDSO_NAME)).ok()?, Path::new("/")))
+    }
+
+    fn of(code: ElfFile, root: &Path) -> Self {
+        let debug_file = debug_file::find(&code, root).map(Arc::new);
+        let (functions, lines, variables) = Default::default();
+        Self { code: code.into(), debug_file, functions, lines, variables }
+    }
+
+    pub fn identity(&self) -> FileId {
+        self.code.identity
+    }
+
+    pub fn function_at(&self, file_offset: u64) -> Option<String> {
+        let read = || self.parts(parts::functions).into_functions(&usize::MAX.into()).ok();
+        self.functions.get_or_init(read).as_ref()?.name_at(file_offset)
+    }
+
+    pub fn frames_at(&self, file_offset: u64) -> Result<Frames, Unknown> {
+        let lines = self.lines.get_or_init(|| self.parts(Lines::read).into_lines());
+        lines.as_ref().map_err(|reason| *reason)?.find(file_offset)
+    }
+
+    /// `place` is an offset in the file, or runs on from one into `.bss`.
+    pub fn variable_at(&self, place: u64) -> Option<String> {
+        let read = || self.parts(TableBuilder::variables).into_variables();
+        self.variables.get_or_init(read).as_ref()?.at(place)
+    }
+
+    /// The debug file comes first, since the other may have kept only some of its symbols.
+    fn parts<T>(&self, extract: impl Extract<T>) -> Parts<T> {
+        let mut parts = Parts::default();
+        for file in self.debug_file.iter().chain([&self.code]) {
+            parts.add(Arc::clone(file), &extract);
+        }
+        parts.code = Some(Arc::clone(&self.code));
+        parts
+    }
+}

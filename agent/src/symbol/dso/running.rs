@@ -1,0 +1,151 @@
+//! This host and its kernel, in the terms of a recording.
+
+use std::{
+    fs::{self, File},
+    io::BufRead,
+    ops::Range,
+    os::unix::fs::FileExt,
+    path::Path,
+    process,
+};
+
+use hashbrown::HashMap;
+use nix::sys::utsname::uname;
+use object::{LittleEndian, read::elf::NoteIterator};
+
+use super::{BuildId, Dso, Host, VDSO_NAME, identity::module_name};
+use crate::{
+    base::{Address, Process},
+    symbol::{
+        Mapped, Maps,
+        elf::sections,
+        kallsyms::{self, Line},
+    },
+};
+
+const ANCHOR: &str = "_stext";
+const NOTE_ALIGNMENT: u64 = 4;
+
+impl Host {
+    pub fn running() -> Self {
+        let Ok(own) = uname() else { return Self::default() };
+        let [architecture, name, release] = [own.machine(), own.nodename(), own.release()]
+            .map(|field| Some(field.to_string_lossy().into_owned()));
+        Self { architecture, name, release }
+    }
+}
+
+impl Dso {
+    pub fn running_kernel() -> Self {
+        let anchor = anchor_address().map(|address| (ANCHOR.to_owned(), address));
+        Self::Kernel { build_id: BuildId::of_running_kernel(), anchor }
+    }
+}
+
+/// It is among the first lines, and the kernel is slow to write all.
+fn anchor_address() -> Option<Address> {
+    let mut lines = kallsyms::open_host().ok()?.lines().map_while(Result::ok);
+    lines.find_map(|text| {
+        Line::parse(&text)
+            .filter(|line| line.name == ANCHOR)
+            .map(|line| line.address.unwrap_or(Address(0)))
+    })
+}
+
+impl BuildId {
+    pub fn of_running_kernel() -> Option<Self> {
+        Self::of_notes("/sys/kernel/notes")
+    }
+
+    fn of_loaded_module(name: &str) -> Option<Self> {
+        Self::of_notes(&format!("/sys/module/{name}/notes/.note.gnu.build-id"))
+    }
+
+    /// Of a file of bare ELF notes.
+    fn of_notes(path: &str) -> Option<Self> {
+        let notes = fs::read(path).ok()?;
+        let notes = NoteIterator::new(LittleEndian, NOTE_ALIGNMENT, &notes).ok()?;
+        Self::new(sections::build_id_among(notes)?)
+    }
+}
+
+/// The image of the vDSO that this kernel gives its 64-bit processes.
+pub fn running_vdso() -> Option<Vec<u8>> {
+    let maps = Maps::of(Process(process::id())).ok()?;
+    let range = maps.lines(Mapped::Code).find(|line| line.name == VDSO_NAME.as_bytes())?.range;
+    let mut image = vec![0; (range.end.0 - range.start.0) as usize];
+    File::open("/proc/self/mem").ok()?.read_exact_at(&mut image, range.start.0).ok()?;
+    Some(image)
+}
+
+/// Whether a process with its vDSO at `start` has that image. A 32-bit process has another.
+pub fn has_running_vdso(start: Address) -> bool {
+    start.0 > u32::MAX.into()
+}
+
+pub struct LoadedModule {
+    pub name: String,
+    /// The path of its file, or `[NAME]` if that is not known.
+    pub path: String,
+    pub range: Range<u64>,
+    pub build_id: Option<BuildId>,
+}
+
+impl LoadedModule {
+    pub fn all() -> Vec<Self> {
+        let listed = fs::read_to_string("/proc/modules").unwrap_or_default();
+        let mut paths = module_paths().unwrap_or_default();
+        let describe = |(name, range): (&str, _)| Self {
+            name: name.to_owned(),
+            path: paths.remove(name).unwrap_or_else(|| format!("[{name}]")),
+            range,
+            build_id: BuildId::of_loaded_module(name),
+        };
+        modules(&listed).into_iter().map(describe).collect()
+    }
+
+    pub fn into_dso(self) -> Dso {
+        let Self { path, range, build_id, .. } = self;
+        Dso::Module { path: path.into(), build_id, start: Address(range.start), kernel: None }
+    }
+}
+
+/// Of `/proc/modules`, by address. A size counts the module's data too, which may lie elsewhere.
+fn modules(listed: &str) -> Vec<(&str, Range<u64>)> {
+    let mut modules: Vec<_> = (listed.lines())
+        .filter_map(|line| {
+            let mut fields = line.split(' ');
+            let (name, size) = (fields.next()?, fields.next()?.parse::<u64>().ok()?);
+            let start = u64::from_str_radix(fields.nth(3)?.strip_prefix("0x")?, 16).ok()?;
+            (start != 0).then_some((name, start..start.saturating_add(size)))
+        })
+        .collect();
+    modules.sort_by_key(|(_, range)| range.start);
+    for index in 1..modules.len() {
+        modules[index - 1].1.end = modules[index - 1].1.end.min(modules[index].1.start);
+    }
+    modules
+}
+
+/// By the names that the kernel gives them.
+fn module_paths() -> Option<HashMap<String, String>> {
+    let directory = Path::new("/lib/modules").join(uname().ok()?.release());
+    let listed = fs::read_to_string(directory.join("modules.dep")).ok()?;
+    let entry = |line: &str| {
+        let path = directory.join(line.split_once(':')?.0);
+        Some((module_name(&path), path.to_str()?.to_owned()))
+    };
+    Some(listed.lines().filter_map(entry).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_module_ends_before_the_next() {
+        let listed = "nft 4096 0 - Live 0x3000 (OE)\nxfs 16384 1 nft, Live 0x1000\n\
+                      hidden 4096 0 - Live 0x0000000000000000\n";
+        assert_eq!(modules(listed), [("xfs", 0x1000..0x3000), ("nft", 0x3000..0x4000)]);
+    }
+}

@@ -1,0 +1,108 @@
+//! Finds the symbols and the lines of a recorded executable, library or vDSO.
+
+use std::{
+    ops::Range,
+    path::{Path, PathBuf},
+};
+
+use super::{
+    Dso, DsoLoader, Host, VDSO_NAME,
+    parts::{Extract, Parts, functions},
+    wanted::Wanted,
+};
+use crate::symbol::{
+    Functions, Unknown,
+    elf::{debug_file, layout},
+    open,
+    unknown::first_found,
+    without_deleted_mark,
+};
+
+/// Every host has files of the same names there, and seldom of the same build.
+const SYSTEM_DIRECTORIES: [&str; 7] =
+    ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
+
+impl DsoLoader {
+    pub(super) fn file(&self, recorded: &Path, wanted: Wanted) -> Result<Functions, Unknown> {
+        let functions = self.file_parts(recorded, wanted, functions)?.into_functions(&self.room)?;
+        Ok(functions.unverified_if(wanted.build_id.is_none()))
+    }
+
+    /// The places of the segments of code in an executable or a library, if it is at hand.
+    pub fn code_segments(&self, dso: &Dso, host: &Host) -> Vec<Range<u64>> {
+        let Dso::File { path, build_id } = dso else { return Vec::new() };
+        let parts = self.file_parts(path, Wanted { build_id: build_id.as_ref(), host }, |_| Ok(()));
+        parts
+            .ok()
+            .and_then(|parts| parts.code)
+            .map(|it| layout::code_segments(&it))
+            .unwrap_or_default()
+    }
+
+    pub(super) fn vdso(&self, wanted: Wanted) -> Result<Functions, Unknown> {
+        let functions = self.vdso_parts(wanted, functions).into_functions(&self.room);
+        functions.map_err(|reason| reason.max(Unknown::NoVdso))
+    }
+
+    pub(super) fn file_parts<T>(
+        &self,
+        recorded: &Path,
+        wanted: Wanted,
+        extract: impl Extract<T>,
+    ) -> Result<Parts<T>, Unknown> {
+        let path = without_deleted_mark(recorded);
+        if wanted.build_id.is_some() {
+            // The id proves a file that was copied straight into `--symfs`, too.
+            let flat = path.file_name().map(Path::new).filter(|_| self.search.symfs.is_some());
+            let local = [path].into_iter().chain(flat).filter_map(|path| self.search.local(path));
+            let candidates = local.chain(self.search.by_id(path, wanted.build_id));
+            return Ok(self.assemble(path, candidates, wanted, extract));
+        }
+        // What stands in the place of a deleted file is another file.
+        if path != recorded && self.search.symfs.is_none() {
+            return Err(Unknown::FileMissing);
+        }
+        let is_system = SYSTEM_DIRECTORIES.iter().any(|directory| path.starts_with(directory));
+        if is_system && self.is_elsewhere(wanted.host) {
+            return Err(Unknown::OtherHost);
+        }
+        Ok(self.assemble(path, self.search.local(path), wanted, extract))
+    }
+
+    pub(super) fn vdso_parts<T>(&self, wanted: Wanted, extract: impl Extract<T>) -> Parts<T> {
+        let path = Path::new(VDSO_NAME);
+        self.assemble(path, self.search.by_id(path, wanted.build_id), wanted, extract)
+    }
+
+    /// The code's offsets and its names can be in different files.
+    fn assemble<T>(
+        &self,
+        path: &Path,
+        candidates: impl IntoIterator<Item = PathBuf>,
+        wanted: Wanted,
+        extract: impl Extract<T>,
+    ) -> Parts<T> {
+        let mut parts = Parts::default();
+        for candidate in candidates {
+            match wanted.open(&candidate) {
+                Ok(file) => parts.add(file.into(), &extract),
+                Err(reason) => parts.reason = parts.reason.max(reason),
+            }
+            if parts.code.is_some() && parts.names.is_some() {
+                break;
+            }
+        }
+        if let (Some(code), None) = (&parts.code, &parts.names) {
+            let attempts = debug_file::candidates(code, path)
+                .into_iter()
+                .filter_map(|path| open::elf(&self.search.local(&path)?).ok())
+                .filter(|file| debug_file::describes(file, code))
+                .map(|file| extract(&file));
+            match first_found(attempts, parts.reason) {
+                Ok(names) => parts.names = Some(names),
+                Err(reason) => parts.reason = reason,
+            }
+        }
+        parts
+    }
+}

@@ -1,0 +1,219 @@
+//! A file whose functions are to be probed: its code, and every name and version of each function.
+
+use std::{
+    fmt, io,
+    ops::Range,
+    path::{Path, PathBuf},
+    sync::OnceLock,
+};
+
+use anyhow::{Context, Result, ensure};
+
+use super::{
+    debug_file,
+    dynamic::Dynamic,
+    file::{self, ElfFile, FileId},
+    go::GoCode,
+    inlining::Inlining,
+    paths,
+    plt::PLT_SECTIONS,
+    real_inode::RealInode,
+    relocations,
+    segment::Segment,
+    symbols::{ElfSymbol, Symbols},
+    unwind,
+};
+use crate::{
+    base::Address,
+    disassembly::{Architecture, Text},
+};
+
+/// An ELF file, held open so that it outlives its name.
+pub struct Binary {
+    file: ElfFile,
+    real_inode: RealInode,
+    debug_file: Option<ElfFile>,
+    segments: Vec<Segment>,
+    symbols: Symbols,
+    plts: Vec<(&'static str, Range<Address>)>,
+    go: Option<GoCode>,
+    dynamic: OnceLock<Dynamic>,
+    unwind_extents: OnceLock<Vec<Range<Address>>>,
+}
+
+impl Binary {
+    /// Looks for a debug file under `root`, such as `/proc/PID/root`, and then under `/`.
+    pub fn open(path: &Path, root: &Path) -> Result<Self> {
+        let file = ElfFile::open(path)?;
+        ensure!(
+            !file.is_debug_file,
+            "{} holds only debug information; name the file that it describes",
+            file.path.display()
+        );
+        let debug_file = debug_file::find(&file, root);
+        let damaged = || file::damaged(&file.path);
+        let mut symbols = Symbols::read(&file).with_context(damaged)?;
+        if let Some(more) = debug_file.as_ref().and_then(|file| Symbols::read(file).ok()) {
+            symbols.add(more.functions);
+            symbols.is_complete |= more.is_complete;
+        }
+        let go = GoCode::read(&file, &mut symbols);
+        for symbol in &mut symbols.functions {
+            symbol.is_go = go.as_ref().is_some_and(|go| go.holds(symbol.range.start));
+        }
+        let plt = |name| Some((name, file.section_range(name)?));
+        Ok(Self {
+            segments: Segment::all_of(&file).with_context(damaged)?,
+            real_inode: RealInode::of(&file.file)?,
+            plts: PLT_SECTIONS.into_iter().filter_map(plt).collect(),
+            unwind_extents: OnceLock::new(),
+            dynamic: OnceLock::new(),
+            file,
+            debug_file,
+            symbols,
+            go,
+        })
+    }
+
+    pub fn identity(&self) -> FileId {
+        self.file.identity
+    }
+
+    pub fn real_inode(&self) -> RealInode {
+        self.real_inode
+    }
+
+    /// Where the file was when it was opened, in its own mount namespace.
+    pub fn path(&self) -> &Path {
+        &self.file.path
+    }
+
+    pub fn file_name(&self) -> String {
+        self.path().file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    /// Leads this process to the file, even if it is deleted or in another mount namespace.
+    pub fn probe_path(&self) -> PathBuf {
+        paths::of_descriptor(&self.file.file)
+    }
+
+    /// Whether the code that has been disassembled is still in the file.
+    pub fn is_unchanged(&self) -> bool {
+        self.segments.iter().all(|segment| segment.is_unchanged(&self.file.file))
+    }
+
+    /// What the file holds now, as far as it reached when it was opened.
+    pub fn read(&self, offsets: Range<u64>) -> io::Result<Vec<u8>> {
+        let length = offsets.end.min(self.file.size).saturating_sub(offsets.start);
+        file::read_at(&self.file.file, offsets.start, length)
+    }
+
+    /// The offset in the file of a link-time address.
+    pub fn offset_of(&self, address: Address) -> Option<u64> {
+        self.segments.iter().find_map(|segment| segment.offset_of(address))
+    }
+
+    pub fn address_of(&self, file_offset: u64) -> Option<Address> {
+        self.segments.iter().find_map(|segment| segment.address_of(file_offset))
+    }
+
+    pub fn is_code(&self, address: Address) -> bool {
+        // An executable segment can hold constants too, as it does by default on arm64.
+        self.segments.iter().any(|segment| segment.is_code && segment.range.contains(&address))
+            && self.file.may_be_code(address)
+    }
+
+    /// Sorted by address. Of several names for one address, the best known comes first.
+    pub fn functions(&self) -> &[ElfSymbol] {
+        &self.symbols.functions
+    }
+
+    /// Every name of the function that starts at `address`.
+    pub fn functions_at(&self, address: Address) -> &[ElfSymbol] {
+        self.symbols.starting_at(address)
+    }
+
+    /// The symbols that the file takes from libraries.
+    pub fn imports(&self) -> &[Box<str>] {
+        &self.symbols.imports
+    }
+
+    pub fn dynamic(&self) -> &Dynamic {
+        self.dynamic.get_or_init(|| Dynamic::read(&self.file))
+    }
+
+    /// The parts of the file that are loaded as code.
+    pub fn code(&self) -> impl Iterator<Item = &Range<Address>> {
+        self.segments.iter().filter(|segment| segment.is_code).map(|segment| &segment.range)
+    }
+
+    /// Whether only its exported functions have names.
+    pub fn is_stripped(&self) -> bool {
+        !self.symbols.is_complete
+    }
+
+    /// Where the dynamic linker stores what the IFUNC resolver at `resolver` returns.
+    pub fn ifunc_slot(&self, resolver: Address) -> Option<Address> {
+        relocations::ifunc_slot(&self.file, resolver)
+    }
+
+    /// Reads all the debug information, which can take seconds.
+    pub fn inlining(&self) -> Inlining {
+        let mut files = [&self.file].into_iter().chain(&self.debug_file);
+        files.find_map(Inlining::read).unwrap_or_default()
+    }
+
+    fn plt(&self, address: Address) -> Option<&(&'static str, Range<Address>)> {
+        self.plts.iter().find(|(_, range)| range.contains(&address))
+    }
+
+    fn unwind_extent(&self, address: Address) -> Option<Range<Address>> {
+        let extents = self.unwind_extents.get_or_init(|| unwind::extents(&self.file));
+        let after = extents.partition_point(|extent| extent.start <= address);
+        extents[..after].last().filter(|extent| extent.contains(&address)).cloned()
+    }
+}
+
+impl Text for Binary {
+    fn architecture(&self) -> Architecture {
+        file::HOST
+    }
+
+    fn extent(&self, address: Address) -> Option<Range<Address>> {
+        (self.plt(address).map(|(_, range)| range.clone()))
+            .or_else(|| Some(self.symbols.holding(address)?.range.clone()))
+            .or_else(|| self.unwind_extent(address))
+    }
+
+    fn bytes(&self, range: Range<Address>) -> Option<&[u8]> {
+        self.segments.iter().find_map(|segment| segment.bytes(&self.file.file, &range))
+    }
+
+    fn name(&self, address: Address) -> Option<&str> {
+        // Assembly often leaves a symbol without a size.
+        let without_size = || {
+            let start = self.unwind_extent(address).map_or(address, |extent| extent.start);
+            self.functions_at(start).first()
+        };
+        let symbol = self.symbols.holding(address).or_else(without_size);
+        symbol.map(|symbol| &*symbol.name).or_else(|| Some(self.plt(address)?.0))
+    }
+
+    fn is_go(&self, address: Address) -> bool {
+        self.go.as_ref().is_some_and(|go| go.holds(address))
+    }
+
+    fn has_handlers(&self) -> bool {
+        self.file.section_range(".gcc_except_table").is_some()
+    }
+
+    fn behind_stub(&self, address: Address) -> Option<Address> {
+        self.plt(address).and_then(|_| self.dynamic().behind_stub(address))
+    }
+}
+
+impl fmt::Debug for Binary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Binary").field(&self.path()).finish()
+    }
+}

@@ -1,0 +1,202 @@
+//! Gathers the symbols of code or of data, and gives each address one name.
+
+use object::{
+    LittleEndian, elf,
+    read::elf::{SectionHeader, Sym},
+};
+
+use super::{
+    file::ElfFile,
+    go,
+    layout::{Placement, linked_addresses},
+    plt::{self, PLT_SECTIONS},
+    raw::{self, RawSymbol, RawTable},
+    sections::Section,
+};
+use crate::symbol::{
+    Unknown,
+    alias::{Alias, Binding},
+    table::{Function, Name, Names, Table},
+};
+
+/// Of a stub's name. Each is a copy, and a damaged file can give all of them one huge name.
+const LONGEST_IMPORT: usize = 4096;
+
+#[derive(Clone, Copy)]
+struct Candidate {
+    /// Without a size of its own, it reaches to the end of its section.
+    function: Function,
+    has_size: bool,
+    binding: Binding,
+    is_hidden_version: bool,
+}
+
+#[derive(Default)]
+pub struct TableBuilder {
+    candidates: Vec<Candidate>,
+    names: Names,
+    /// How many symbols of the complete table are not local.
+    globals: u64,
+}
+
+impl TableBuilder {
+    /// From the table that stripping removes.
+    pub fn complete(file: &ElfFile, code: &[Option<Placement>]) -> Result<Self, Unknown> {
+        let section = file.sections.of_type(elf::SHT_SYMTAB).ok_or(Unknown::Stripped)?;
+        let mut symbols = Self { globals: globals(section), ..Self::default() };
+        symbols.add(RawTable::read(file, section).ok_or(Unknown::Damaged)?, code);
+        if symbols.candidates.is_empty() { Err(Unknown::Stripped) } else { Ok(symbols) }
+    }
+
+    /// The functions in the Go runtime's own table, which stripping leaves. `None` without one.
+    pub fn of_go(file: &ElfFile) -> Option<Self> {
+        let mut symbols = Self::default();
+        for symbol in go::listed_functions(file) {
+            let (start, end) = (symbol.range.start.0, symbol.range.end.0);
+            symbols.push(start, end - start, symbol.name.as_bytes(), true);
+        }
+        Some(symbols).filter(|symbols| !symbols.candidates.is_empty())
+    }
+
+    /// From the table that stripping removes.
+    pub fn variables(file: &ElfFile) -> Result<Self, Unknown> {
+        Self::variables_in(file, elf::SHT_SYMTAB)
+    }
+
+    pub fn exported_variables(file: &ElfFile) -> Self {
+        Self::variables_in(file, elf::SHT_DYNSYM).unwrap_or_default()
+    }
+
+    fn variables_in(file: &ElfFile, kind: u32) -> Result<Self, Unknown> {
+        let section = file.sections.of_type(kind).ok_or(Unknown::Stripped)?;
+        let table = RawTable::read(file, section).ok_or(Unknown::Damaged)?;
+        let mut symbols = Self::default();
+        symbols.add_extents(table, |symbol, _| {
+            let section = file.sections.all.get(usize::from(symbol.st_shndx(LittleEndian)))?;
+            let is_loaded = section.sh_flags(LittleEndian) & u64::from(elf::SHF_ALLOC) != 0;
+            (is_loaded && symbol.st_type() == elf::STT_OBJECT && symbol.st_name(LittleEndian) != 0)
+                .then(|| (symbol.st_value(LittleEndian), symbol.st_size(LittleEndian)))
+        });
+        if symbols.candidates.is_empty() { Err(Unknown::Stripped) } else { Ok(symbols) }
+    }
+
+    /// Adds what the dynamic linker knows: stubs, and exported functions.
+    pub fn add_dynamic(&mut self, file: &ElfFile) {
+        for name in PLT_SECTIONS {
+            if let Some(section) = file.sections.stored(name) {
+                let (start, size) = (section.sh_addr(LittleEndian), section.sh_size(LittleEndian));
+                self.push(start, size, name.as_bytes(), false);
+            }
+        }
+        let Some(section) = file.sections.of_type(elf::SHT_DYNSYM) else { return };
+        // The complete table repeats these, unless it was thinned out.
+        let adds_exports = self.globals < globals(section);
+        let is_needed = adds_exports || file.sections.stored(".rela.plt").is_some();
+        let Some(table) = is_needed.then(|| RawTable::read(file, section)).flatten() else {
+            return;
+        };
+        let mut name = Vec::new();
+        plt::each_stub(file, table.symbols(), |start, size, destination| {
+            name.clear();
+            name.extend(table.name(destination).iter().take(LONGEST_IMPORT).chain(b"@plt"));
+            self.push(start, size, &name, true);
+        });
+        if adds_exports {
+            self.add(table, &linked_addresses(file));
+        }
+    }
+
+    pub fn into_table(mut self) -> Table {
+        self.candidates.sort_unstable_by_key(|candidate| candidate.function.start);
+        let mut functions = Vec::with_capacity(self.candidates.len());
+        let mut covered = 0;
+        let mut groups =
+            self.candidates.chunk_by(|a, b| a.function.start == b.function.start).peekable();
+        while let Some(aliases) = groups.next() {
+            let Candidate { mut function, has_size, .. } = *self.best(aliases);
+            if has_size {
+                covered = function.end().max(covered);
+            } else if function.start < covered {
+                // A label within a function.
+                continue;
+            } else if let Some([next, ..]) = groups.peek() {
+                let end = function.end().min(next.function.start);
+                function = Function::new(function.start, end - function.start, function.name);
+            }
+            functions.push(function);
+        }
+        Table::sorted(functions, self.names)
+    }
+
+    /// A symbol with a size comes before a mere label.
+    fn best<'a>(&self, aliases: &'a [Candidate]) -> &'a Candidate {
+        let rank = |candidate: &&Candidate| {
+            // `.symtab` writes the default version as `name@@VERSION`, and others with one `@`.
+            let mut parts = self.names.held(candidate.function.name).split(|&byte| byte == b'@');
+            let name = parts.next().unwrap_or_default();
+            let is_superseded =
+                candidate.is_hidden_version || parts.next().is_some_and(|it| !it.is_empty());
+            (!candidate.has_size, Alias { name, binding: candidate.binding, is_superseded }.rank())
+        };
+        match aliases {
+            [only] => only,
+            _ => aliases.iter().min_by_key(rank).unwrap_or(&aliases[0]),
+        }
+    }
+
+    fn add(&mut self, table: RawTable, code: &[Option<Placement>]) {
+        self.candidates.reserve(table.symbols().len());
+        self.add_extents(table, |symbol, strings| {
+            let section = code.get(usize::from(symbol.st_shndx(LittleEndian)))?.as_ref()?;
+            let start = section.base.wrapping_add(symbol.st_value(LittleEndian));
+            let own_size = symbol.st_size(LittleEndian);
+            let size = if own_size == 0 { section.end.saturating_sub(start) } else { own_size };
+            names_code(symbol, strings).then_some((start, size))
+        });
+    }
+
+    /// Adds the symbols for which `extent`, given the table's strings too, has a start and a size.
+    fn add_extents(
+        &mut self,
+        table: RawTable,
+        extent: impl Fn(&RawSymbol, &[u8]) -> Option<(u64, u64)>,
+    ) {
+        let first_new = self.candidates.len();
+        for (index, symbol) in table.symbols().iter().enumerate() {
+            let Some((start, size @ 1..)) = extent(symbol, &table.strings) else { continue };
+            self.candidates.push(Candidate {
+                function: Function::new(start, size, Name(symbol.st_name(LittleEndian))),
+                has_size: symbol.st_size(LittleEndian) != 0,
+                binding: raw::binding(symbol),
+                is_hidden_version: table.is_hidden_version(index),
+            });
+        }
+        let Name(first_name) = self.names.add_table(table.strings, table.source);
+        for Candidate { function, .. } in &mut self.candidates[first_new..] {
+            function.name.0 = function.name.0.saturating_add(first_name);
+        }
+    }
+
+    /// Adds a function whose name is in no string table.
+    fn push(&mut self, start: u64, size: u64, name: &[u8], has_size: bool) {
+        let function = Function::new(start, size, self.names.add(name));
+        let binding = Binding::Global;
+        self.candidates.push(Candidate { function, has_size, binding, is_hidden_version: false });
+    }
+}
+
+/// For a symbol in a section of code.
+fn names_code(symbol: &RawSymbol, strings: &[u8]) -> bool {
+    let name = symbol.st_name(LittleEndian) as usize;
+    match symbol.st_type() {
+        elf::STT_FUNC | elf::STT_GNU_IFUNC | elf::STT_OBJECT => (1..strings.len()).contains(&name),
+        // Assembly often gives no type. `$x` and `.L1` are marks within functions.
+        elf::STT_NOTYPE => !matches!(strings.get(name), None | Some(0 | b'$' | b'.')),
+        _ => false,
+    }
+}
+
+fn globals(table: &Section) -> u64 {
+    let count = table.sh_size(LittleEndian) / size_of::<RawSymbol>() as u64;
+    count.saturating_sub(table.sh_info(LittleEndian).into())
+}

@@ -1,0 +1,33 @@
+//! The variables that kallsyms lists. Pure.
+
+use super::table::{Kallsyms, Role};
+use crate::symbol::table::{Function, Names, Table};
+
+impl Kallsyms {
+    /// The variables of the kernel itself. Each reaches to the next symbol, since the list has no
+    /// sizes.
+    pub(in crate::symbol) fn variable_table(&self) -> Table {
+        let own = self.by_address().filter(|aliases| aliases[0].module.is_none());
+        let mut groups = own
+            .filter_map(|aliases| Some((aliases[0].address.filter(|it| it.is_kernel())?, aliases)))
+            .peekable();
+        let (mut variables, mut names) = (Vec::new(), Names::default());
+        while let (Some((start, aliases)), Some((end, _))) = (groups.next(), groups.peek()) {
+            let data =
+                aliases.iter().filter(|it| it.role == Role::Variable && !is_data_mark(&it.name));
+            if let Some(best) = data.min_by_key(|alias| alias.rank()) {
+                let name = names.add(best.name.as_bytes());
+                variables.push(Function::new(start.0, end.0 - start.0, name));
+            }
+        }
+        Table::sorted(variables, names)
+    }
+}
+
+/// Whether it is the linker's, at an edge of a section.
+fn is_data_mark(name: &str) -> bool {
+    let is_edge =
+        |word| ["start", "stop", "begin", "end", "sdata", "edata", "etext"].contains(&word);
+    let mut words = name.split('_').filter(|word| !word.is_empty());
+    name.starts_with('_') && [words.next(), words.next_back()].into_iter().flatten().any(is_edge)
+}
