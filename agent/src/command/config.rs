@@ -8,10 +8,10 @@ use clap::{Arg, ArgAction, Command, error::ErrorKind};
 use toml::de::{DeTable, DeValue};
 
 const LARGEST_FILE: u64 = 1 << 20;
-/// They say what to do with a file, and are no settings.
+/// Flags that say what to do with the file, and so cannot be keys in it.
 const NOT_KEYS: [&str; 2] = ["config", "check"];
 
-/// Gives the flags that say the same.
+/// Translates the file into the equivalent command-line flags.
 pub fn read(path: &Path, command: &Command) -> Result<Vec<String>> {
     let (shown, mut bytes) = (path.display(), Vec::new());
     File::open(path)
@@ -29,7 +29,7 @@ pub fn read(path: &Path, command: &Command) -> Result<Vec<String>> {
     })
 }
 
-/// An error comes with its place in the text.
+/// An error comes with its byte offset in `text`.
 fn flags(text: &str, command: &Command) -> Result<Vec<String>, (usize, anyhow::Error)> {
     let table = DeTable::parse(text).map_err(|error| {
         let offset = error.span().unwrap_or_default().start;
@@ -53,7 +53,7 @@ fn flags(text: &str, command: &Command) -> Result<Vec<String>, (usize, anyhow::E
     Ok(flags)
 }
 
-/// As much of it as a message has room for.
+/// The line that contains `offset`, cut to fit in a message.
 fn line_at(text: &str, offset: usize) -> String {
     let start = text[..text.floor_char_boundary(offset)].rfind('\n').map_or(0, |end| end + 1);
     text[start..].lines().next().unwrap_or_default().trim().chars().take(80).collect()
@@ -118,13 +118,13 @@ fn plain(value: &DeValue) -> Result<String> {
 
 fn check(words: Vec<String>, command: &Command) -> Result<Vec<String>> {
     match command.clone().no_binary_name(true).try_get_matches_from(&words) {
-        // The targets are under other keys.
+        // Each key is checked alone, so the required targets may be missing.
         Err(error) if error.kind() != ErrorKind::MissingRequiredArgument => Err(complaint(&error)),
         _ => Ok(words),
     }
 }
 
-/// The first line, without the usage that follows it.
+/// The first line of clap's error, without the usage that follows it.
 pub fn complaint(error: &clap::Error) -> anyhow::Error {
     let text = error.to_string();
     anyhow!("{}", text.lines().next().unwrap_or_default().trim_start_matches("error: "))

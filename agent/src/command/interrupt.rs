@@ -7,7 +7,7 @@ use nix::sys::signal::{SigSet, Signal};
 
 use crate::output::log;
 
-/// Lets the first SIGINT pass. No other thread may have started yet.
+/// Survives the first SIGINT, and exits on the second. No other thread may have started yet.
 pub fn spare_once() -> Result<()> {
     let interrupt = SigSet::from(Signal::SIGINT);
     interrupt.thread_block()?;

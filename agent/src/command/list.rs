@@ -52,7 +52,7 @@ pub fn run(args: &Args) -> Result<()> {
         Some(Section::Maps) => vec![maps()?],
         None => {
             let host = Pmus::of_host()?;
-            // The rest is of use without privileges.
+            // The other sections are useful even without privileges.
             let programs = programs()
                 .unwrap_or_else(|error| Listing::new("BPF programs", [vec![format!("{error:#}")]]));
             events(&host).into_iter().chain([pmus(&host), programs]).collect()

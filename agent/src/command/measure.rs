@@ -50,7 +50,7 @@ pub struct MeasureArgs {
     memory: MemoryArgs,
 }
 
-/// What a command adds to the flags.
+/// What a subcommand adds to the shared flags.
 #[derive(Default)]
 #[expect(clippy::struct_excessive_bools, reason = "each stands for a flag")]
 pub struct Purpose<'a> {
@@ -61,9 +61,9 @@ pub struct Purpose<'a> {
     pub program: Option<&'a Path>,
     pub narrows_to_command: bool,
     pub per_cpu: bool,
-    /// Levels that the output would not show are not worth their cost.
+    /// Whether the output omits memory levels, which are then not worth their cost.
     pub hides_levels: bool,
-    /// Whether it would be pointless without them.
+    /// Whether the run would be pointless without memory levels.
     pub requires_levels: bool,
     pub debug_probes: bool,
 }
@@ -171,18 +171,18 @@ impl MeasureArgs {
         [programs, kernel, user].iter().any(|values| !values.is_empty())
     }
 
-    /// For a command that is left running, and so has one unless told otherwise.
+    /// The overhead budget of `top` and `serve`, which are left running and so have one by default.
     pub fn standing_budget(&self) -> Option<f64> {
         Some(self.cost.max_overhead.unwrap_or(DEFAULT_BUDGET)).filter(|&share| share < 1.0)
     }
 
-    /// What perf's formats show of `-G`.
+    /// The cgroup field of `-x` and `-j`, from `-G`.
     pub fn cgroup_field(&self) -> Result<Option<String>> {
         let names = Cgroup::names(&self.filter.cgroup)?;
         Ok((!names.is_empty()).then(|| names.join("+")))
     }
 
-    /// For a command that waits for its targets and cgroups.
+    /// The unresolved targets and cgroups, for `serve`, which waits for them to appear.
     pub fn target_request(&self) -> Result<TargetRequest> {
         let TargetArgs { programs, kernel, user, force } = &self.targets;
         let FilterArgs { pid, tid, cgroup } = &self.filter;
@@ -232,10 +232,9 @@ impl MeasureArgs {
             let resolver = Resolver { pmus: &pmus, cpus, tracefs: tracefs::likely_root() };
             let resolve = |lists: &[&str]| {
                 let mut selection = resolver.resolve(lists)?;
-                purpose
-                    .histogram
-                    .iter()
-                    .try_for_each(|event| resolver.add_histogram(&mut selection, event))?;
+                if let Some(event) = purpose.histogram {
+                    resolver.add_histogram(&mut selection, event)?;
+                }
                 anyhow::Ok(selection)
             };
             let named: Vec<_> = self.events.iter().map(String::as_str).collect();

@@ -57,11 +57,11 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    // For tests, and to repeat a run: which calls are drawn, and when the probes come back.
+    // A fixed seed repeats which calls are measured, and when probes are reattached. Tests use it.
     if let Some(seed) = env::var("SPE_AGENT_SEED").ok().and_then(|seed| seed.trim().parse().ok()) {
         fastrand::seed(seed);
     }
-    // It fails only if there is one already.
+    // This fails only if a logger is set already.
     _ = log::set_logger(&output::Logger);
     log::set_max_level(log::LevelFilter::Info);
     let result = match Command::parse() {

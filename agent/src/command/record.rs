@@ -90,7 +90,7 @@ struct PerfArgs {
     data: bool,
 }
 
-/// In bytes.
+/// The ring sizes of `-m`, in bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 struct Buffers {
     data: Option<usize>,

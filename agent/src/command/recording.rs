@@ -105,12 +105,12 @@ impl Source<'_> {
         self.args.reader(self.input)
     }
 
-    /// For a pass before the last. A pipe goes to a temporary file first.
+    /// A reader for a pass before the last. A pipe is first copied to a temporary file.
     pub fn reader(&mut self) -> Result<Reader> {
         self.args.reader(self.input.duplicate()?)
     }
 
-    /// From the first sample to the last. It takes a pass of its own, for which `flag` is the reason.
+    /// The times of the first and last samples. Takes an extra pass. `flag` is for the error.
     pub fn extent(&mut self, flag: &str, loader: &DsoLoader) -> Result<RangeInclusive<Time>> {
         if self.extent.is_none() {
             let reader = self.reader()?;

@@ -26,9 +26,9 @@ use crate::{
 };
 
 const DEFAULT_PORT: u16 = 9753;
-/// Each takes at least one search, and has a series.
+/// The most values of `-b`, `-k` and `-u`. Each costs at least one search, and has a series.
 const MOST_VALUES: usize = 1024;
-/// The fields of `-b`, `-k` and `-u`.
+/// clap's ids for `-b`, `-k` and `-u`.
 const TARGET_FLAGS: [&str; 3] = ["programs", "kernel", "user"];
 
 #[derive(clap::Args)]
@@ -149,7 +149,7 @@ impl Args {
     }
 }
 
-/// No name is looked up: a static binary cannot, and a name could stand for any interface.
+/// Parses `--listen` without DNS, which a static binary lacks. A name could mean any interface.
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let text = text.trim().replace("localhost", "127.0.0.1");
     if text.strip_prefix(':').is_some_and(|port| port.parse::<u16>().is_ok()) {

@@ -116,7 +116,7 @@ pub fn run(args: Args) -> Result<u8> {
     let open = |path| Sink::open(path, args.output.append, &file::inputs_of_command(&args.command));
     let file = path.map(open).transpose()?;
     bpf::show_log(args.verbose > 0);
-    // Each target that is found holds one or two.
+    // Each target that is found holds one or two file descriptors.
     open_files::allow(2 * MAX_TARGETS)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {

@@ -13,7 +13,7 @@ use crate::{
     session::{OverheadPolicy, Schedule},
 };
 
-/// Before the run, whose results would otherwise be of no use.
+/// Rejects an output that cannot take a page, before the run is wasted on it.
 pub fn check(to_file: bool, append: bool) -> Result<()> {
     ensure!(!append, "a page cannot be added to a file; leave out --append");
     ensure!(to_file || !io::stdout().is_terminal(), html::NOT_FOR_A_TERMINAL);

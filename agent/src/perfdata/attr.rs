@@ -12,7 +12,7 @@ const FREQUENCY: u64 = 1 << 10;
 const SAMPLE_ID_ALL: u64 = 1 << 18;
 const USE_CLOCKID: u64 = 1 << 25;
 
-/// The fields that end a record which is no sample.
+/// The `sample_id` fields, which end every record other than a sample.
 const TRAILER: u32 = PERF_SAMPLE_TID
     | PERF_SAMPLE_TIME
     | PERF_SAMPLE_ID
@@ -24,7 +24,7 @@ const TRAILER: u32 = PERF_SAMPLE_TID
 pub struct Attr {
     pub kind: u32,
     pub config: u64,
-    /// Nothing if the kernel varies it to reach a frequency.
+    /// `None` in frequency mode, where the kernel varies the period.
     pub period: Option<u64>,
     pub sample_type: u32,
     pub read_format: u32,
@@ -36,7 +36,7 @@ pub struct Attr {
 }
 
 impl Attr {
-    /// Of any size: what an older one lacks is zero, and what a newer one adds is passed over.
+    /// Accepts any version of the attr: missing fields are zero, and unknown ones are ignored.
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         let word = |index| Fields(bytes).all_words().nth(index).unwrap_or(0);
         (bytes.len() >= PERF_ATTR_SIZE_VER0 as usize).then(|| Self {
@@ -53,7 +53,7 @@ impl Attr {
         })
     }
 
-    /// How long the one at the start of `bytes` says that it is.
+    /// The `size` field of the attr at the start of `bytes`.
     pub fn size_of(bytes: &[u8]) -> Option<u64> {
         let size = Fields(bytes.get(4..)?).u32()?;
         Some(if size == 0 { PERF_ATTR_SIZE_VER0 } else { size }.into())
@@ -67,7 +67,7 @@ impl Attr {
         (self.sample_type & fields).count_ones() as usize
     }
 
-    /// All events of a recording keep their ids in the same place.
+    /// The event id in a sample. All events of a recording have it in the same place.
     pub fn id_of_sample(&self, body: &[u8]) -> Option<u64> {
         let before = if self.has(PERF_SAMPLE_IDENTIFIER) {
             0
@@ -88,7 +88,7 @@ impl Attr {
         Fields(&rest[rest.len().checked_sub(8 * (after + 1))?..]).u64()
     }
 
-    /// `rest` is what follows a record's own fields.
+    /// Parses the `sample_id` at the end of `rest`, which is what follows a record's own fields.
     pub fn stamp(&self, rest: &[u8]) -> Option<Stamp> {
         let start = rest.len().checked_sub(8 * self.words_of(TRAILER));
         let mut fields = Fields(&rest[start.filter(|_| self.has_trailers)?..]);
@@ -109,7 +109,7 @@ impl Attr {
         Some(())
     }
 
-    /// With the ids before it.
+    /// Skips the id and the stream id, and reads the CPU.
     pub fn read_cpu(&self, fields: &mut Fields<'_>, stamp: &mut Stamp) -> Option<()> {
         fields.words(self.words_of(PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID) as u64)?;
         if self.has(PERF_SAMPLE_CPU) {

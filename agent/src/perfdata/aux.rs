@@ -1,4 +1,4 @@
-//! Cuts AUX data into pieces that can be decoded apart, and so on many cores.
+//! Cuts AUX data into pieces that can be decoded independently, and so in parallel.
 
 use anyhow::Result;
 
@@ -15,16 +15,16 @@ use crate::{
 const PIECE_SIZE: usize = 512 << 10;
 /// How far to look for the end of a record.
 const LOOKAHEAD: usize = 64 << 10;
-/// A break is used up by the next payload of its ring, so real recordings have few at a time.
+/// The next payload of a ring consumes its breaks, so real recordings have few at a time.
 const MOST_BREAKS: usize = 4096;
 
 /// A piece of SPE data, which starts and ends between records.
 pub struct Payload {
     pub ring: Ring,
     pub bytes: Chunk,
-    /// Where it is in what the recorder wrote at once.
+    /// The piece's offset in the data of its `AUXTRACE` record, or in the raw buffer.
     pub offset: u64,
-    /// The size of all that. Nothing for a raw buffer in a pipe.
+    /// The size of all that data. `None` for a raw buffer in a pipe.
     pub whole_size: Option<u64>,
 }
 
@@ -35,11 +35,11 @@ pub struct Ring {
     pub thread: Option<Thread>,
 }
 
-/// An `AUXTRACE` record, which its data follows.
+/// An `AUXTRACE` record, which describes the data that follows it.
 #[derive(Clone, Copy, Default)]
 pub struct Announcement {
     pub size: Option<u64>,
-    /// In all that the ring has held.
+    /// The data's offset in the ring's whole AUX stream.
     position: u64,
     ring: Ring,
 }

@@ -22,16 +22,16 @@ mod array {
 
 #[derive(Default)]
 pub struct BpfPrograms {
-    /// Each with the id of its BTF.
+    /// Each program's line info, and the id of its BTF.
     programs: Vec<(JitedLines, u32)>,
-    /// The indexes of the programs that have a function at an address, with a tag.
+    /// Indexes into `programs`, by a function's start address and tag.
     by_function: HashMap<(Address, u64), Vec<usize>>,
     strings: HashMap<u32, BtfStrings>,
 }
 
 impl BpfPrograms {
-    /// Programs take over each other's addresses, so `dso` tells whose `pc` it is. Gives nothing
-    /// if that is no BPF program.
+    /// The source lines of `pc`. Programs reuse each other's addresses, so `dso` says which one it
+    /// is in. `None` if `dso` is no BPF program.
     pub fn find(&self, dso: &Dso, pc: Address) -> Option<Result<Frames, Unknown>> {
         let Dso::Ksymbol { name, start } = dso else { return None };
         let tag = u64::from_str_radix(name.strip_prefix("bpf_prog_")?.get(..16)?, 16).ok()?;
@@ -45,9 +45,9 @@ impl BpfPrograms {
         Some(if answers.all(|other| other == first) { first } else { Err(Unknown::NoLine) })
     }
 
-    /// The `bpf_prog_info` feature. Gives nothing if it is damaged.
+    /// Reads the `bpf_prog_info` feature. `None` if it is damaged.
     pub(super) fn read_programs(&mut self, fields: &mut Fields<'_>) -> Option<()> {
-        // Some perfs leave it empty for want of programs.
+        // Some versions of perf leave the feature empty if there are no programs.
         for _ in 0..fields.u32().unwrap_or(0) {
             let (info_size, data_size, arrays) = (fields.u32()?, fields.u32()?, fields.u64()?);
             let (info, data) = (fields.bytes(info_size.into())?, fields.bytes(data_size.into())?);
@@ -57,7 +57,7 @@ impl BpfPrograms {
         Some(())
     }
 
-    /// The `bpf_btf` feature. Gives nothing if it is damaged.
+    /// Reads the `bpf_btf` feature. `None` if it is damaged.
     pub(super) fn read_btf(&mut self, fields: &mut Fields<'_>) -> Option<()> {
         for _ in 0..fields.u32().unwrap_or(0) {
             let (id, size) = (fields.u32()?, fields.u32()?);
@@ -110,7 +110,7 @@ struct Description<'a> {
 }
 
 impl<'a> Description<'a> {
-    /// Nothing for an array that is absent or empty.
+    /// The entries of one of the arrays, or `None` if it is absent or empty.
     fn entries(
         &self,
         bit: u32,

@@ -16,7 +16,7 @@ pub const PIPE_HEADER_SIZE: usize = 16;
 pub const FILE_HEADER_SIZE: usize = 104;
 pub const SECTION_SIZE: usize = 16;
 
-/// Leaves `input` at its first record. Also gives the offset at which the records should end.
+/// Reads the header, and leaves `input` at the first record. Also returns where the records end.
 pub fn open(input: &mut Input, trouble: &mut Trouble) -> Result<(Header, Option<u64>)> {
     let name = input.name.clone();
     let start = input.peek(SAMPLE_SIZE)?;
@@ -91,7 +91,7 @@ impl Section {
 }
 
 struct Layout<'a> {
-    /// With the section of its ids.
+    /// The size of an entry in `attrs`: the attr, and the file section of its ids.
     attr_size: u64,
     attrs: Section,
     data: Section,
@@ -116,7 +116,7 @@ fn read_attrs(file: &[u8], layout: &Layout<'_>, header: &mut Header) -> Option<(
     Some(())
 }
 
-/// Reads what it can, and tells whether that was all.
+/// Reads the features that it can, and returns whether all were intact.
 fn read_features(file: &[u8], layout: &Layout<'_>, table: u64, header: &mut Header) -> bool {
     let mut table = Fields(&file[table as usize..]);
     let is_present = |&bit: &usize| layout.feature_bits[bit / 8] >> (bit % 8) & 1 == 1;

@@ -17,7 +17,7 @@ impl DataSource {
         }
     }
 
-    /// Those of SPE's events that it proves.
+    /// The SPE event bits that this data source implies.
     pub fn events(self) -> Events {
         let tlb = self.field(abi::PERF_MEM_TLB_SHIFT, 7);
         let mut events = Events::empty();
@@ -91,7 +91,7 @@ impl DataSource {
     }
 }
 
-/// Older kernels give only these.
+/// The level from the `mem_lvl` bits, which are all that older kernels give.
 fn level_by_flags(flags: u32) -> Level {
     let remote = abi::PERF_MEM_LVL_REM_RAM1
         | abi::PERF_MEM_LVL_REM_RAM2

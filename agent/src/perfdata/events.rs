@@ -23,12 +23,12 @@ pub struct EventList {
     attrs: Vec<Attr>,
     names: Vec<String>,
     by_id: HashMap<u64, EventIndex>,
-    /// Repeats count, so that a file cannot make us read one list again and again.
+    /// Includes repeated ids, so that a file cannot make us read one list again and again.
     ids_read: usize,
 }
 
 impl EventList {
-    /// Gives nothing past the limits.
+    /// `None` if there are too many events or ids.
     pub(super) fn add(&mut self, attr: Attr, ids: Fields<'_>) -> Option<()> {
         self.ids_read += ids.0.len() / 8;
         (self.attrs.len() < MOST_EVENTS && self.ids_read <= MOST_IDS).then_some(())?;
@@ -63,7 +63,7 @@ impl EventList {
         self.attrs.iter().any(|attr| attr.has(PERF_SAMPLE_CALLCHAIN))
     }
 
-    /// Whether samples hold a copy of the user's stack, in place of its frames.
+    /// Whether samples hold a copy of the user stack, as with `--call-graph dwarf`.
     pub fn copy_stacks(&self) -> bool {
         self.attrs.iter().any(|attr| attr.has(PERF_SAMPLE_STACK_USER))
     }
@@ -87,8 +87,8 @@ impl EventList {
         }
     }
 
-    /// `rest` is what follows a record's own fields. Those that perf makes up have the id 0, and the
-    /// first event's layout.
+    /// Parses the `sample_id` in `rest`, which is what follows a record's own fields. Records that
+    /// perf synthesizes have the id 0, and the first event's layout.
     pub(super) fn stamp(&self, rest: &[u8]) -> Stamp {
         let stamp = self.attrs.first().and_then(|first| {
             let event = first.id_in_trailer(rest).and_then(|id| self.with_id(id));

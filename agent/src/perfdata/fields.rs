@@ -1,11 +1,11 @@
-//! Takes little-endian fields off the front of some bytes. Each gives nothing if they run out.
+//! Takes little-endian fields off the front of a byte slice. Each gives `None` if it is too short.
 
 use crate::base::{Cpu, Process, Thread, Time};
 
 #[derive(Clone, Copy)]
 pub struct Fields<'a>(pub &'a [u8]);
 
-/// What starts every record.
+/// A `perf_event_header`.
 #[derive(Clone, Copy)]
 pub struct RecordHeader {
     pub kind: u32,
@@ -54,14 +54,14 @@ impl<'a> Fields<'a> {
         Some(RecordHeader { kind: self.u32()?, misc: self.u16()?.into(), size: self.u16()?.into() })
     }
 
-    /// Ends at a NUL, and is padded to whole words.
+    /// Reads a NUL-terminated string, padded to a multiple of 8 bytes.
     pub fn name(&mut self) -> &'a [u8] {
         let name = until_nul(self.0);
         self.0 = self.0.get((name.len() + 1).next_multiple_of(8)..).unwrap_or_default();
         name
     }
 
-    /// Its length comes first.
+    /// Reads a string as perf's header has them: a `u32` length, then the padded text.
     pub fn text(&mut self) -> Option<String> {
         let length = self.u32()?;
         Some(String::from_utf8_lossy(until_nul(self.bytes(length.into())?)).into_owned())
@@ -72,7 +72,7 @@ fn until_nul(bytes: &[u8]) -> &[u8] {
     bytes.split(|&byte| byte == 0).next().unwrap_or_default()
 }
 
-/// Where, when and in whom something happened, as far as its record says.
+/// The task, time and CPU of a record, as far as it has them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stamp {
     pub process: Option<Process>,
@@ -81,7 +81,7 @@ pub struct Stamp {
     pub cpu: Option<Cpu>,
 }
 
-/// The kernel writes -1 for a task that is gone, and perf for any task or any CPU.
+/// `None` for -1, which the kernel writes for a task that is gone, and perf for any task or CPU.
 pub fn known(id: u32) -> Option<u32> {
     (id != u32::MAX).then_some(id)
 }

@@ -83,7 +83,7 @@ pub struct Header {
     pub kernel_build_id: Option<BuildId>,
     pub bpf_programs: BpfPrograms,
     pub(super) build_ids: HashMap<Box<[u8]>, BuildId>,
-    /// The user's word, which goes before the recording's.
+    /// The model from `--midr`, which overrides the recording's.
     pub(super) given_model: Option<Midr>,
     pub(super) conversion: Option<Conversion>,
     /// Whether the samples are in other files beside this one.
@@ -104,7 +104,7 @@ impl Header {
         self.given_model.or_else(recorded)
     }
 
-    /// Nothing if SPE's timer cannot be related to the times of the other records.
+    /// The conversion of SPE's timestamps to the other records' clock, if there is one.
     pub fn conversion(&self) -> Option<Conversion> {
         self.conversion.filter(|_| !self.events.have_own_clock())
     }
@@ -118,7 +118,7 @@ impl Header {
         self.build_ids.get(name)
     }
 
-    /// Gives nothing if it is damaged.
+    /// Reads one feature section. `None` if it is damaged.
     pub(super) fn read_feature(&mut self, feature: u64, mut fields: Fields<'_>) -> Option<()> {
         let fields = &mut fields;
         match feature {

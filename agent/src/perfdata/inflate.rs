@@ -1,4 +1,4 @@
-//! The zstd stream that runs through a recording's compressed records. Records may straddle those.
+//! The one zstd stream that spans all compressed records. An inner record may straddle two of them.
 
 use std::io::{self, Read};
 
@@ -9,7 +9,7 @@ const LARGEST_WINDOW_LOG: u32 = 27;
 /// perf compresses at most one ring's contents into a record, and rings are far smaller.
 const LARGEST_EXPANSION: usize = 256 << 20;
 
-/// Reads as ended whenever it needs to be fed.
+/// A decompressor whose `read` returns 0 whenever it needs another `feed`.
 pub struct Inflater {
     decoder: Decoder<'static>,
     compressed: Vec<u8>,

@@ -16,11 +16,11 @@ use super::mapped::Mapped;
 
 /// A pipe gives no more than 64 KiB at a time.
 const READ_SIZE: usize = 64 << 10;
-/// Giving pages back takes a system call, and interrupts the other threads.
+/// Releasing pages takes a system call, and interrupts the other threads.
 const WORTH_RELEASING: usize = 64 << 10;
 
 pub struct Input {
-    /// For messages.
+    /// The input's name for messages.
     pub name: String,
     source: Source,
     offset: u64,
@@ -93,7 +93,7 @@ impl Input {
         Ok(map)
     }
 
-    /// Makes a test of whether the bytes read so far are sound, which outlives the input.
+    /// Returns a check that the file has not changed under the reader. It can outlive the input.
     pub(super) fn checker(&self) -> impl Fn() -> Result<()> + use<> {
         let name = self.name.clone();
         let map = if let Source::Mapped(map) = &self.source { Some(Arc::clone(map)) } else { None };
@@ -111,7 +111,7 @@ impl Input {
         self.offset
     }
 
-    /// Only for a mapped input.
+    /// Restricts reading to `part`. The input must be mapped.
     pub(super) fn narrow_to(&mut self, part: Range<u64>) {
         (self.offset, self.end) = (part.start, part.end);
     }
@@ -129,7 +129,7 @@ impl Input {
         }
     }
 
-    /// `count` bytes have been peeked at.
+    /// Skips `count` bytes, which `peek` must have returned.
     pub(super) fn skip(&mut self, count: usize) {
         self.offset += count as u64;
         if let Source::Stream(stream) = &mut self.source {
@@ -137,7 +137,7 @@ impl Input {
         }
     }
 
-    /// `count` bytes have been peeked at.
+    /// Takes `count` bytes, which `peek` must have returned.
     pub(super) fn take(&mut self, count: usize) -> Chunk {
         let start = self.offset as usize;
         let chunk = match &self.source {
@@ -149,7 +149,7 @@ impl Input {
     }
 }
 
-/// Unlike `BufReader`, it can look any distance ahead.
+/// A buffered reader that, unlike `BufReader`, can look any distance ahead.
 pub(super) struct Buffered<R> {
     pub reader: R,
     buffer: Vec<u8>,
@@ -182,7 +182,7 @@ impl<R: Read> Buffered<R> {
     }
 }
 
-/// Bytes that outlive the reader's position.
+/// Bytes of the input that stay valid after the reader has moved on.
 pub struct Chunk(Place);
 
 enum Place {

@@ -1,4 +1,4 @@
-//! Does with each record what its kind calls for.
+//! Handles each record according to its type.
 
 use std::ops::Range;
 
@@ -31,7 +31,7 @@ pub mod kind {
 }
 
 const UPDATE_OF_NAME: u64 = 2;
-/// By the number in `AUXTRACE_INFO`.
+/// The names of the kinds of AUX data, indexed by the type in `AUXTRACE_INFO`.
 const AUX_KINDS: [&str; 8] = [
     "unknown",
     "Intel PT",
@@ -47,12 +47,12 @@ pub const AUX_OF_SPE: u32 = 4;
 /// What the reader has to do after a record.
 pub enum Sequel {
     Nothing,
-    /// It follows the record, outside its size.
+    /// Consume the data that follows the record, which its size does not include.
     Data {
         announcement: Announcement,
         is_spe: bool,
     },
-    /// Where in the record.
+    /// Decompress this range of the record.
     Compressed(Range<usize>),
 }
 
@@ -122,7 +122,7 @@ impl Interpreter {
         Ok(Sequel::Nothing)
     }
 
-    /// Tells whether it was readable.
+    /// Passes a sample to `take`, and returns whether it was readable.
     fn sample(&mut self, record: &[u8], offset: u64, take: &mut impl Take) -> Result<bool> {
         let events = &self.header.events;
         let Some(event) = events.of_sample(&record[RecordHeader::SIZE..]) else { return Ok(false) };
@@ -145,7 +145,7 @@ impl Interpreter {
         Ok(true)
     }
 
-    /// For the records that concern no one but the reader. Gives nothing for a damaged one.
+    /// Handles the records that are not passed to the caller. `None` for a damaged one.
     fn note(&mut self, header: RecordHeader, mut fields: Fields<'_>) -> Option<Sequel> {
         let add = |sum: &mut u64, more| *sum = sum.saturating_add(more);
         match header.kind {
@@ -169,7 +169,7 @@ impl Interpreter {
                 self.aux_kind = fields.u64()? as u32;
                 self.header.has_spe = self.aux_kind == AUX_OF_SPE;
                 if self.header.has_spe {
-                    // A file that is cut short has lost its own word for this.
+                    // A truncated file has lost its `ARCH` feature.
                     self.header.host.architecture.get_or_insert_with(|| "aarch64".into());
                     self.header.models = spe_setup::models(fields)?;
                 }

@@ -27,7 +27,7 @@ use nix::{
 use super::container::FILE_HEADER_SIZE;
 use crate::sys::page_size;
 
-/// How much of a file's end is compared.
+/// How many bytes at a file's end are compared to detect a change.
 const ENDING_SIZE: usize = 4096;
 
 static SLOTS: Slot = Slot::new();
@@ -37,11 +37,11 @@ static PAGE_SIZE: OnceLock<usize> = OnceLock::new();
 pub struct Mapped {
     map: Mmap,
     slot: &'static Slot,
-    /// Nothing for a temporary file, which nobody else can reach.
+    /// `None` for a temporary file, which nobody else can reach.
     witness: Option<Witness>,
 }
 
-/// A file that is cut within a page, or that has grown again, raises no signal.
+/// A copy of the file's end. Truncation within a page, or followed by growth, raises no SIGBUS.
 struct Witness {
     file: File,
     offset: u64,
@@ -61,7 +61,7 @@ struct Slot {
 impl Mapped {
     pub fn of_shared(file: &File) -> io::Result<Self> {
         let mut mapped = Self::of_temporary(file)?;
-        // A recorder that finishes writes the header again.
+        // Leave out the header, which a recorder rewrites when it finishes.
         let offset = mapped.len().saturating_sub(ENDING_SIZE).max(FILE_HEADER_SIZE);
         let offset = offset.min(mapped.len().saturating_sub(1));
         let ending = mapped[offset..].to_vec();
@@ -133,8 +133,8 @@ impl Slot {
         }
     }
 
-    /// Puts zeros from `page` to the mapping's end. Tells whether the page is this one's, and can now
-    /// be read.
+    /// Maps zeros from `page` to the mapping's end. Returns whether the page is in this mapping,
+    /// and can now be read.
     fn mend(&self, page: usize) -> bool {
         let start = self.start.load(SeqCst);
         let end = start + self.length.load(SeqCst);
@@ -150,7 +150,7 @@ impl Slot {
     }
 }
 
-/// Gives the size of a page, which the handler cannot ask for.
+/// Installs the SIGBUS handler. Returns the page size, which the handler cannot ask for.
 fn catch_faults() -> usize {
     let action = SigAction::new(SigHandler::SigAction(on_fault), SaFlags::empty(), SigSet::empty());
     // SAFETY: the handler only uses atomics and makes system calls.

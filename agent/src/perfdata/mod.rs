@@ -31,7 +31,7 @@ pub use sideband::{MapRecord, Sideband, Switch, Task};
 pub use spe_setup::Conversion;
 pub use trouble::Trouble;
 
-/// The numbers of the format, for its writer.
+/// The format's constants, for `record` to write it with.
 pub mod format {
     pub use super::{
         container::{FILE_HEADER_SIZE, MAGIC, PIPE_HEADER_SIZE, SECTION_SIZE},

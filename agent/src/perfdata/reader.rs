@@ -29,7 +29,7 @@ pub enum Entry<'a> {
     Round,
 }
 
-/// A sample that read its group's counters comes once for each `member` that has moved.
+/// A sample. One that read its group's counters comes once for each `member` whose count changed.
 pub struct Sampled<'a> {
     pub event: EventIndex,
     pub member: EventIndex,
@@ -38,7 +38,7 @@ pub struct Sampled<'a> {
     pub record: &'a [u8],
 }
 
-/// Is given each entry, the header so far, and how far into the input the reader is.
+/// A callback that gets each entry, the header so far, and the reader's offset in the input.
 pub trait Take: FnMut(Entry<'_>, &Header, u64) -> Result<()> {}
 impl<F: FnMut(Entry<'_>, &Header, u64) -> Result<()>> Take for F {}
 
@@ -51,7 +51,7 @@ pub struct Reader {
 }
 
 impl Reader {
-    /// `model` goes before any that the recording names.
+    /// `model` overrides any CPU model that the recording names.
     pub fn open(mut input: Input, is_raw: bool, model: Option<Midr>) -> Result<Self> {
         let mut trouble = Trouble::default();
         let (mut header, end) = if is_raw {
@@ -78,8 +78,8 @@ impl Reader {
         self.input.size()
     }
 
-    /// For a caller that goes on using payloads after [`Self::read`], and must then ask again whether
-    /// the file has stayed as it was.
+    /// Returns a check that the file is unchanged, for a caller that still uses payloads after
+    /// [`Self::read`].
     pub fn checker(&self) -> impl Fn() -> Result<()> + use<> {
         self.input.checker()
     }
@@ -99,7 +99,7 @@ impl Reader {
         Ok((header, trouble))
     }
 
-    /// Says why it stopped, if that was before the end.
+    /// Returns the reason, if it stopped before the end.
     fn read_records(&mut self, take: &mut impl Take) -> Result<Option<String>> {
         let cut = Ok(Some("the recording is cut short".to_owned()));
         loop {
@@ -142,7 +142,7 @@ impl Reader {
         }
     }
 
-    /// Tells whether the input had all of it.
+    /// Reads the data that follows a record, and returns whether the input had all of it.
     fn read_data(
         &mut self,
         what: Announcement,
@@ -156,7 +156,7 @@ impl Reader {
     }
 }
 
-/// Reads the whole records that have come out. Says why it cannot go on, if it cannot.
+/// Reads the complete records that have been decompressed. Returns the reason if it cannot go on.
 fn read_inflated(
     inflated: &mut Buffered<Inflater>,
     interpreter: &mut Interpreter,

@@ -24,7 +24,7 @@ impl Mode {
         if address.is_kernel() { Self::Kernel } else { Self::User }
     }
 
-    /// Nothing if the record does not say.
+    /// The cpumode in a record's `misc`, or `None` if it is unknown.
     pub(super) fn of_misc(misc: u32) -> Option<Self> {
         match misc & abi::PERF_RECORD_MISC_CPUMODE_MASK {
             abi::PERF_RECORD_MISC_CPUMODE_UNKNOWN => None,
@@ -40,14 +40,14 @@ pub struct Sample<'a> {
     pub stamp: Stamp,
     pub pc: Option<Address>,
     is_foreign: bool,
-    /// How many events it stands for.
+    /// How many events the sample stands for.
     pub period: Option<u64>,
-    /// In cycles, for a load.
+    /// A load's latency in cycles.
     pub weight: Option<u64>,
     pub data_address: Option<Address>,
     pub physical_address: Option<u64>,
     pub data_source: Option<DataSource>,
-    /// For each counter that was read with it: a value, an id, and perhaps more.
+    /// The `PERF_SAMPLE_READ` values. Each counter has a value, an id, and perhaps more.
     counters: &'a [u8],
     counter_words: usize,
     id_word: usize,
@@ -127,7 +127,7 @@ impl<'a> Sample<'a> {
         !self.counters.is_empty()
     }
 
-    /// The id and the value of each counter that was read with it.
+    /// The id and the value of each counter that the sample read.
     pub(super) fn counters(&self) -> impl Iterator<Item = (u64, u64)> {
         self.counters.chunks(8 * self.counter_words.max(1)).filter_map(|counter| {
             let word = |index| Fields(counter).all_words().nth(index);
@@ -135,7 +135,7 @@ impl<'a> Sample<'a> {
         })
     }
 
-    /// By the address, since an interrupt can come after the CPU has changed its mode.
+    /// Goes by the address, not the cpumode: with skid, the interrupt can come in another mode.
     pub fn mode_of(&self, address: Address) -> Mode {
         if self.is_foreign { Mode::Foreign } else { Mode::of_address(address) }
     }
@@ -147,7 +147,7 @@ impl<'a> Sample<'a> {
     /// An address in each call that led to the sample, innermost first. A return address would
     /// not do: after a call that never returns, it is in the next function.
     pub fn calls(&self) -> impl Iterator<Item = Address> {
-        // A marker starts each mode's frames, and the first of those is where that mode stopped.
+        // A context marker starts each mode's frames, whose first is a PC and no return address.
         let frames = Fields(self.chain).all_words().scan(false, |after_marker, word| {
             let is_marker = word >= abi::PERF_CONTEXT_MAX;
             let has_stopped_here = std::mem::replace(after_marker, is_marker);

@@ -27,7 +27,7 @@ pub enum Sideband {
         name: Box<[u8]>,
         by_exec: bool,
     },
-    /// perf also describes the tasks that were there before it as forks, but those inherit nothing.
+    /// perf also synthesizes forks for tasks that were already running, but those inherit nothing.
     Fork {
         parent: Task,
         child: Task,
@@ -49,35 +49,35 @@ pub enum Sideband {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MapRecord {
     pub range: Range<Address>,
-    /// For the kernel itself, the address of the symbol that ends its name.
+    /// For the kernel itself, the address of the symbol in its name, such as `_text`.
     pub file_offset: u64,
     pub name: Box<[u8]>,
-    /// A record has at most one of these two.
+    /// A record has at most one of `build_id` and `inode`.
     pub build_id: Option<BuildId>,
     pub inode: Option<Inode>,
-    /// Whether it is not executable, which only some recordings tell of.
+    /// Whether the mapping is not executable. Only some recordings have such mappings.
     pub is_data: bool,
-    /// These two are as `mmap` takes them. Only `MMAP2` has them, and they are 0 otherwise.
+    /// `protection` and `flags` are `mmap`'s bits. Only `MMAP2` has them, and they are 0 otherwise.
     pub protection: i32,
     pub flags: i32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Switch {
-    /// The recording sees all that runs on the CPU.
+    /// `SWITCH_CPU_WIDE`: the recording sees all that runs on the CPU.
     Between {
         from: Option<Task>,
         to: Option<Task>,
     },
-    /// It sees only its own tasks.
+    /// `SWITCH`, like `Out`: the recording sees only its own tasks.
     In(Task),
     Out(Task),
-    /// SPE was started for this task.
+    /// `ITRACE_START`: SPE was started for this task.
     Started(Task),
 }
 
 impl Sideband {
-    /// Of a record that lies in a ring. Its trailer is not read, so a switch has no task of its own.
+    /// Parses a record from a live ring. `sample_id` is not read, so a switch lacks its own task.
     pub fn of_record(record: &[u8]) -> Option<Self> {
         let mut fields = Fields(record);
         let header = fields.record_header().filter(|header| Self::is_one(header.kind))?;
@@ -99,7 +99,7 @@ impl Sideband {
         )
     }
 
-    /// Gives nothing for a damaged record, and `Some(None)` for one that concerns no known task.
+    /// `None` for a damaged record, and `Some(None)` for one that concerns no known task.
     #[expect(clippy::option_option, reason = "`?` handles the outer one throughout")]
     pub(super) fn parse(
         RecordHeader { kind, misc, .. }: RecordHeader,

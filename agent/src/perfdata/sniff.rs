@@ -2,13 +2,13 @@
 
 use crate::spe::Records;
 
-/// How much of a file is worth looking at.
+/// How many bytes at a file's start are examined.
 pub const SAMPLE_SIZE: usize = 512;
 
 const UNPACK: &str = "unpack it, and name the perf.data inside";
 const RECORD: &str = "name a file that `perf record` wrote";
 
-/// Where a signature is, the signature, what it stands for, and the remedy.
+/// Each magic number's offset, its bytes, what it stands for, and the remedy.
 const SIGNATURES: [(usize, &[u8], &str, &str); 12] = [
     (0, b"PERFILE2", "a perf.data file", "leave --raw out"),
     (0, b"2ELIFREP", "a big-endian host's perf.data", "only little-endian ones can be read"),

@@ -8,7 +8,7 @@ use crate::{
     spe::Midr,
 };
 
-/// The models in the words of an `AUXTRACE_INFO` record. Its first version has two words, and none.
+/// Each CPU's model, from an `AUXTRACE_INFO` record. Version 1 has just two words, and no models.
 pub fn models(mut words: Fields<'_>) -> Option<HashMap<Cpu, Midr>> {
     let mut models = HashMap::new();
     if words.0.len() > 2 * 8 {
@@ -28,7 +28,7 @@ pub struct Conversion {
     shift: u32,
     multiplier: u64,
     zero: u64,
-    /// The timer is narrower than 64 bits, and may have wrapped since this reading.
+    /// `time_cycles`: the timer is narrower than 64 bits, and may have wrapped since this reading.
     epoch: u64,
     mask: u64,
 }
@@ -39,7 +39,7 @@ impl Conversion {
         Self::parse(Fields(body))
     }
 
-    /// Gives nothing if the kernel offered no conversion.
+    /// `None` if the kernel offered no conversion.
     pub(super) fn parse(mut fields: Fields<'_>) -> Option<Self> {
         let shift = u32::try_from(fields.u64()?).ok().filter(|&shift| shift < 64)?;
         let (multiplier, zero) = (fields.u64().filter(|&it| it != 0)?, fields.u64()?);

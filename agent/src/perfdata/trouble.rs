@@ -4,11 +4,11 @@
 pub struct Trouble {
     /// Records that did not fit in the kernel's ring.
     pub lost: u64,
-    /// Samples that the PMU dropped. Newer perfs count those of `lost` here again.
+    /// Samples that the PMU dropped. Newer versions of perf include `lost` in this too.
     pub lost_samples: u64,
     /// How often SPE stopped because its buffer was full. What it missed is not known.
     pub truncated: u64,
-    /// In how many stretches of SPE data a sample collided with the one before it.
+    /// How many `AUX` records flag that a sample collided with the one before it.
     pub collisions: u64,
     pub warnings: Vec<String>,
     pub notes: Vec<String>,

@@ -33,7 +33,7 @@ pub fn choose_events(
     let mut events = SpeEvent::resolve(lists, period, pmus, cpus)?;
     for event in &mut events {
         let (name, period) = (&event.pmu.name, perf::usable_period(event.period, &event.pmu));
-        // A rounding by less than a hundredth is not worth a word.
+        // Rounding by less than 1% is not worth a note.
         if period.abs_diff(event.period) > period / 100 {
             notes.note(format_args!("{name} samples one in {period}, not {}", event.period));
         }

@@ -1,7 +1,7 @@
 //! Writes a recording: `perf.data`, in file or pipe mode.
 //!
 //! The kernel's records come from `perf::Capture`, and `host` adds what the kernel does not tell.
-//! They go to `output` as they come. `history` keeps what a file needs that begins later.
+//! They go to `output` as they come. `history` keeps the sideband for files that begin later.
 
 mod encode;
 mod events;

@@ -26,7 +26,7 @@ pub struct Rotation {
     pub most_files: Option<usize>,
 }
 
-/// What ends a file.
+/// What makes `--switch-output` start the next file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Trigger {
     Signal,
@@ -67,7 +67,7 @@ impl FromStr for Trigger {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Snapshots {
     pub at_end: bool,
-    /// Of each CPU's ring.
+    /// The size of each CPU's AUX ring.
     pub bytes: Option<u64>,
 }
 

@@ -19,7 +19,7 @@ use crate::{
     perfdata::{Conversion, Task},
 };
 
-/// How much history explains snapshots: as much as the rings hold of samples, within these sizes.
+/// Bounds on the sideband that is kept for snapshots. Within them, it is the AUX rings' total size.
 const HISTORY_BYTES: (usize, usize) = (8 << 20, 256 << 20);
 
 pub struct Recorder {
@@ -33,7 +33,7 @@ pub struct Recorder {
     flow: Flow,
     preamble: Arc<Preamble>,
     writer: Writer,
-    /// The file's size when it had been told what came before it. Nothing until then.
+    /// The file's size once the history had first been written to it. `None` until then.
     told_size: Option<u64>,
     trimmer: Trimmer,
 }
@@ -42,9 +42,9 @@ pub struct Recorder {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Flow {
     File,
-    /// The next file will need them.
+    /// To the file, and to the history for the next file.
     Both,
-    /// They wait for the survey's end or for a snapshot, and this many bytes of them are kept.
+    /// Only to the history, until the survey ends or a snapshot is taken. It keeps this many bytes.
     History(usize),
 }
 
@@ -93,7 +93,7 @@ impl Recorder {
         Ok(recorder)
     }
 
-    /// A command is sampled for a moment before the kernel reports its new name.
+    /// Gives the command a `comm`, since it is sampled briefly before the kernel reports its own.
     pub fn introduce(&mut self, process: Process) {
         let task = Task { process, thread: Thread(process.0) };
         let record = records::name(task, b"spe-agent", false);
@@ -128,7 +128,7 @@ impl Recorder {
         })
     }
 
-    /// Writes the latest samples, with all that explains them.
+    /// Writes the latest samples, with the sideband that they need.
     pub fn snapshot(&mut self) -> Result<()> {
         let rings = self.capture.snapshot()?;
         self.collect()?;
@@ -153,7 +153,7 @@ impl Recorder {
         self.writer.end_round().map_err(|error| explain(&error, &self.destination))
     }
 
-    /// Of the file, without what it repeats of the time before it.
+    /// The file's size, without the header and the history that it starts with.
     pub fn fresh_bytes(&self) -> u64 {
         self.told_size.map_or(0, |told| self.writer.size() - told)
     }
@@ -172,10 +172,10 @@ impl Recorder {
         Ok(written)
     }
 
-    /// Also after an error. Gives nothing if the file was of no use, or had been finished.
+    /// Finishes the file, even after an error. `None` if it was discarded or already finished.
     pub fn finish(&mut self) -> Result<Option<Written>> {
         let finished = self.writer.finish();
-        // One that got no snapshot, or no room, must not push another past the cap.
+        // A file without a snapshot, or without room for samples, must not rotate another out.
         let is_useless =
             self.told_size.is_none() || self.writer.has_failed() && !self.writer.has_samples();
         if is_useless && self.destination.discard() {

@@ -26,8 +26,8 @@ use crate::{
 
 /// A recorder that is killed loses about this much.
 const FLUSH_EVERY: Duration = Duration::from_secs(1);
-/// With more SPE events than this, a flush takes too many system calls to be made unasked. Each
-/// thread still flushes its own whenever it leaves a CPU.
+/// With more SPE events than this, periodic flushes take too many system calls and are skipped. A
+/// thread's event is still flushed whenever the thread leaves a CPU.
 const MOST_FLUSHED_EVENTS: usize = 1024;
 
 #[derive(Clone, Copy)]
@@ -61,7 +61,9 @@ pub async fn run(plan: &Plan, notes: &mut Notes) -> Result<u8> {
         Ok(Ending::Signalled(signal)) => signal,
         _ => Signal::SIGTERM,
     };
-    run.child.iter().for_each(|child| child.signal(signal));
+    if let Some(child) = &run.child {
+        child.signal(signal);
+    }
     let finished = run.recorder.finish().map(|written| run.announce(written));
     warn_of(run.recorder.losses);
     if let Some(cpus) = run.recorder.capture.missed_cpus().ok().filter(|cpus| !cpus.is_empty()) {
@@ -69,7 +71,7 @@ pub async fn run(plan: &Plan, notes: &mut Notes) -> Result<u8> {
             "warning: nothing was recorded on CPUs {cpus} after they went offline or came online\n"
         ));
     }
-    // SPE is let go at once, however long the command takes to end.
+    // Release SPE at once, however long the command takes to end.
     let Run { mut child, recorder, .. } = run;
     drop(recorder);
 
@@ -158,7 +160,7 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Only now is it sure that there is a run, for which an existing file has to make way.
+    /// Replaces an existing file, now that the run is sure to start, and says that it has.
     fn begin(&mut self, notes: &mut Notes) -> Result<()> {
         if let Some(old) = self.recorder.destination.install()? {
             let name = self.recorder.destination.name();

@@ -11,7 +11,7 @@ use crate::session::{self, killed_by, or_never};
 
 pub struct Signals {
     endings: session::Signals,
-    /// Nothing under `nohup`.
+    /// `None` if SIGHUP is ignored, as under `nohup`.
     hangup: Option<unix::Signal>,
     request: unix::Signal,
 }
@@ -26,7 +26,7 @@ impl Signals {
         })
     }
 
-    /// A request comes before an ending.
+    /// Waits for a signal. SIGUSR2 takes priority over those that end the run.
     pub async fn next(&mut self) -> Signal {
         tokio::select! {
             biased;
@@ -37,7 +37,8 @@ impl Signals {
     }
 }
 
-/// For a pipe, whose reader can block the recorder for ever, and which needs no finishing.
+/// Makes a second SIGINT or SIGTERM exit at once. This is for a pipe, whose reader can block the
+/// recorder for ever, and which needs no finishing.
 pub fn exit_on_the_second() -> Result<()> {
     let is_second = Arc::default();
     for signal in [Signal::SIGINT, Signal::SIGTERM].map(|signal| signal as i32) {

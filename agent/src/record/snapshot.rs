@@ -1,4 +1,4 @@
-//! Which of a ring's samples go into a snapshot. Pure.
+//! Chooses which of a ring's samples go into a snapshot. Makes no system calls.
 
 use hashbrown::HashMap;
 
@@ -8,8 +8,8 @@ use crate::{
     spe::Records,
 };
 
-/// A ring still holds what an earlier snapshot took, and can hold samples that are older than all
-/// that is known of threads and mappings. Neither is written.
+/// Drops the samples that an earlier snapshot took, which the ring still holds, and those from
+/// before the history's horizon, whose threads and mappings are unknown.
 pub struct Trimmer {
     conversion: Option<Conversion>,
     rings: HashMap<Cpu, Taken>,
@@ -26,7 +26,7 @@ impl Trimmer {
         Self { conversion, rings: HashMap::new() }
     }
 
-    /// The end of `bytes` that is to be written, and its position among all of this ring's.
+    /// Returns the position in this CPU's AUX stream, and the tail of `bytes` to write there.
     pub fn trim<'a>(&mut self, cpu: Cpu, bytes: &'a [u8], horizon: Time) -> (u64, &'a [u8]) {
         let taken = self.rings.entry(cpu).or_default();
         let (mut records, mut start, earlier) = (Records::new(bytes), 0, taken.last);

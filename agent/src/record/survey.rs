@@ -15,7 +15,7 @@ use crate::{
 };
 
 impl Recorder {
-    /// Each kind of change is watched before its state is read, so that none falls in between.
+    /// Synthesizes the initial state. Tracking starts before each read, so no change is missed.
     pub(super) fn survey(&mut self, plan: &Plan, notes: &mut Notes) -> Result<()> {
         let cache = Cache::usual().filter(|_| plan.fills_cache);
         if let Some((id, image)) = &self.build_ids.vdso {

@@ -1,4 +1,4 @@
-//! What the thread that measures shares with the one that answers. Neither holds it for long.
+//! The state that the measuring thread shares with the HTTP thread. Neither locks it for long.
 
 use std::{
     fs,
@@ -15,7 +15,7 @@ use crate::{
     sys::page_size,
 };
 
-/// How long after it was due an interval may end. Setting up hundreds of kprobes takes a minute.
+/// How overdue an interval may be. Setting up hundreds of kprobes takes a minute.
 const GRACE: Duration = Duration::from_mins(5);
 
 #[derive(Clone)]
@@ -25,7 +25,7 @@ struct State {
     metrics: Metrics,
     /// Grows with each change of the metrics.
     version: u64,
-    /// When the next interval is to end. Nothing while the probes cannot be set up.
+    /// When the next interval is to end. `None` while the probes cannot be set up.
     due: Option<Instant>,
 }
 
@@ -36,7 +36,7 @@ pub enum Health {
     Stalled,
 }
 
-/// The metrics as text. However many clients ask, it is made once for each interval.
+/// The metrics as text, rendered once for each interval however many clients ask.
 #[derive(Default)]
 pub struct Page {
     version: u64,

@@ -1,5 +1,5 @@
-//! Answers `/metrics` and `/healthz` on a thread of its own, so that no client can delay a probe's
-//! budget, and no slow set-up a scrape.
+//! Answers `/metrics` and `/healthz` on a thread of its own, so that no client can delay the
+//! enforcement of the overhead budget, and no slow set-up can delay a scrape.
 
 use std::{
     cell::RefCell,
@@ -32,7 +32,7 @@ use tokio::{
 use super::board::{Board, Health, Page};
 use crate::output::prometheus;
 
-/// One more closes the oldest, so idle ones cannot keep a scrape out.
+/// A connection beyond this many closes the oldest, so idle ones cannot keep a scrape out.
 const MOST_CONNECTIONS: usize = 64;
 const CONNECTION_LIFE: Duration = Duration::from_secs(30);
 const LARGEST_REQUEST: usize = 16 << 10;
@@ -40,7 +40,7 @@ const LARGEST_REQUEST: usize = 16 << 10;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 const TEXT: &str = "text/plain; charset=utf-8";
 
-/// A port that is ours. Connections wait until it is opened.
+/// A bound listening socket. Connections wait in its backlog until [`Self::open`].
 pub struct Port(net::TcpListener);
 
 impl Port {
@@ -87,8 +87,10 @@ async fn accept(listener: TcpListener, board: Board) {
             continue;
         };
         connections.retain(|connection| !connection.is_finished());
-        if connections.len() == MOST_CONNECTIONS {
-            connections.pop_front().iter().for_each(JoinHandle::abort);
+        if connections.len() == MOST_CONNECTIONS
+            && let Some(oldest) = connections.pop_front()
+        {
+            oldest.abort();
         }
         connections.push_back(task::spawn_local(converse(stream, Rc::clone(&site))));
         // A request that has come is answered before a backlog of others can push it out.

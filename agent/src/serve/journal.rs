@@ -15,7 +15,7 @@ const MOST_REMEMBERED: usize = 1024;
 const REPEAT_AFTER: Duration = Duration::from_hours(1);
 
 pub struct Journal {
-    /// They are held until [`Self::flush`].
+    /// Notes are held here until [`Self::flush`].
     pub notes: Notes,
     told: VecDeque<(Note, Instant)>,
     problems: BTreeMap<String, Option<String>>,
@@ -36,7 +36,7 @@ impl Journal {
         self.told.retain(|(_, time)| time.elapsed() < REPEAT_AFTER);
         for note in self.notes.take_held() {
             if self.told.iter().all(|(told, _)| *told != note) {
-                // A server sets up anew by itself when its targets change.
+                // Leave out the advice to start again: a server does that when its targets change.
                 say(format_args!("note: {}", note.text));
                 self.told.truncate(MOST_REMEMBERED);
                 self.told.push_front((note, Instant::now()));
@@ -55,7 +55,7 @@ impl Journal {
         self.problems.clone_from(problems);
     }
 
-    /// What is being counted, or why nothing is.
+    /// Logs what is being counted, or why nothing is, if that has changed.
     pub fn tell_state(&mut self, state: String) {
         if state != self.state {
             say(&state);

@@ -32,7 +32,7 @@ const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LAST_RETRY: Duration = Duration::from_mins(1);
 
 pub struct Settings {
-    /// The values of all flags but those that name targets, with those of the file.
+    /// The values of all flags but `-b`, `-k` and `-u`, from the command line and the file.
     pub method: BTreeMap<String, Vec<OsString>>,
     pub listen: SocketAddr,
     pub interval: Duration,
@@ -46,7 +46,7 @@ struct Server {
     settings: Settings,
     board: Board,
     journal: Journal,
-    /// Nothing after a failure.
+    /// `None` after a failure, until a retry succeeds.
     round: Option<Round>,
     retained: RetainedTargets,
     retry_after: Duration,
@@ -98,7 +98,7 @@ impl Server {
         Ok(server)
     }
 
-    /// Nothing is lost if it is cancelled.
+    /// Handles one interval, or one retry after a failure. Cancel-safe.
     async fn step(&mut self) {
         let Some(round) = &mut self.round else {
             time::sleep(self.retry_after).await;
@@ -149,7 +149,7 @@ impl Server {
         }
         let keeps_old_files =
             settings.target_request.keeps_user_functions_of(&self.settings.target_request);
-        // A mistake in the targets costs the old ones no call.
+        // Search first, so that a mistake in the new targets makes the old ones miss no call.
         let found = (self.round.as_mut())
             .filter(|round| settings.method == self.settings.method && !round.is_starved())
             .map(|round| {
@@ -223,7 +223,7 @@ impl Server {
         Ok(())
     }
 
-    /// Tells of the round's present targets.
+    /// Publishes the round's current targets in the metrics and the log.
     fn announce(&mut self) {
         let Some(round) = &mut self.round else { return };
         self.board.update(|metrics| round.introduce(metrics, self.settings.budget));

@@ -1,6 +1,6 @@
 //! One session of a server, and the reasons to change its targets or to start another.
 //!
-//! Nothing is counted between two sessions. So targets come and go within one for as long as they can.
+//! Nothing is counted between two sessions, so targets change within one whenever possible.
 
 mod changes;
 
@@ -32,7 +32,8 @@ use crate::{
     targets::{Target, TargetKind, TargetVersion, first_few},
 };
 
-/// Probes keep a program or a deleted file alive. Only letting go shows whether its owner has.
+/// The idle time after which a target is detached. Probes keep a program or a deleted file alive,
+/// so only detaching shows whether its owner has released it.
 const UPKEEP_AFTER: Duration = Duration::from_mins(10);
 /// However fast targets change, setting up takes no more than one part in this many of the time.
 const PATIENCE: u32 = 10;
@@ -40,19 +41,19 @@ const PATIENCE: u32 = 10;
 pub struct Round {
     stream: IntervalStream,
     members: BTreeMap<Slot, Member>,
-    /// How many series each target has for the CPUs.
+    /// How many series each target has: one for each CPU with `-A`, and otherwise 1.
     places: usize,
-    /// What the last search found, and the programs that it has followed since.
+    /// The targets that the last search found, and the reloaded programs followed since.
     known: BTreeSet<TargetVersion>,
     first: Survey,
     surveys: watch::Receiver<Survey>,
-    /// Where somebody else had SPE when the round began.
+    /// The CPUs to sample, if another user held SPE when the round began.
     awaited_spe: Option<SpeCpus>,
     start: Instant,
     earliest_end: Instant,
     /// Whether a file has been replaced since the last search.
     has_replacement: bool,
-    /// Whether the metrics have yet to hear of its present targets.
+    /// Whether the metrics have yet to be given the current targets.
     is_unintroduced: bool,
 }
 
@@ -69,7 +70,7 @@ struct Member {
     version: TargetVersion,
     last_call: Instant,
     first_reload: Option<Instant>,
-    /// A user function is counted on after its file has been replaced, for the processes that run it.
+    /// A user function, kept to go on counting the processes that run its file once it is replaced.
     keepsake: Option<Target>,
 }
 
@@ -89,7 +90,7 @@ impl Round {
             Found::now(&settings.target_request, tolerance)?;
         let has_nobody = settings.target_request.has_filter() && !filter.is_explicit();
         for old in retained.0.iter().filter(|_| !has_nobody).filter_map(Member::worth_keeping) {
-            // Without room, it is the old one that goes.
+            // If there are too many targets, the retained one is dropped.
             _ = targets.add(old.clone());
         }
         targets.are_optional = true;
@@ -136,11 +137,11 @@ impl Round {
         metrics.begin_session(targets, self.stream.selection().clone(), budget);
     }
 
-    /// Gives nothing if the round must end at once. Nothing is lost if it is cancelled.
+    /// The next interval's report, or `None` if the round must end at once. Cancel-safe.
     pub async fn next(&mut self, notes: &mut Notes) -> Result<Option<Report>> {
         let report = match self.stream.next(notes).await {
             Err(error) if error.is::<Overwritten>() => {
-                // The checksum covers only its own code, and its probes may be in its callees too.
+                // A checksum covers only the function's code, but its callees may have probes too.
                 self.members.values_mut().for_each(|member| member.keepsake = None);
                 None
             }
@@ -161,7 +162,7 @@ impl Round {
         Ok(Some(report))
     }
 
-    /// The latest, if it has not been given yet.
+    /// The latest survey, unless it has been returned already.
     pub fn news(&mut self) -> Option<Survey> {
         let survey = self.surveys.borrow_and_update();
         survey.has_changed().then(|| survey.clone())
@@ -198,14 +199,14 @@ impl Round {
             || self.start.elapsed() >= UPKEEP_AFTER && self.stream.is_starved()
             || self.awaited_spe.as_ref().is_some_and(trial::is_spe_free);
         if needs_renewal {
-            // The next would start with a whole budget.
+            // Repay an overspent budget first, since a new session starts with a full one.
             return (!self.stream.is_in_debt()).then_some(Need::Renewal);
         }
         let has_news = self.has_replacement || !survey.versions.is_subset(&self.known);
         (has_news || !self.in_need_of_upkeep().is_empty()).then_some(Need::OtherTargets)
     }
 
-    /// Lets the targets go. Also gives the report of the interval that this cuts short.
+    /// Detaches the targets. Returns the last, partial interval's report and those to retain.
     pub fn end(self, notes: &mut Notes) -> (Result<Report>, RetainedTargets) {
         let Self { stream, members, .. } = self;
         let kept = members.into_values().filter(|member| member.worth_keeping().is_some());
@@ -222,7 +223,7 @@ impl Member {
         Self { identity: Identity::of(target), version, last_call, first_reload: None, keepsake }
     }
 
-    /// Nothing if it is idle, or if its file has been written to and its offsets lead into other code.
+    /// The user function, unless it is idle, or its file was modified and its offsets are stale.
     fn worth_keeping(&self) -> Option<&Target> {
         let is_busy = self.last_call.elapsed() < UPKEEP_AFTER;
         self.keepsake.as_ref().filter(|target| is_busy && target.code.version() == self.version)

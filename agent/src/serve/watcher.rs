@@ -16,7 +16,7 @@ use crate::{
 };
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
-/// A search is followed by a pause of so many times its length: after a hint of a change, and without any.
+/// The pause after a search, in multiples of its duration: with a hint of a change, and without.
 const PAUSE_DESPITE_HINTS: u32 = 20;
 const PAUSE_WITHOUT_HINTS: u32 = 1000;
 const PROCESSES: &str = "-p";
@@ -26,32 +26,32 @@ const PROCESSES: &str = "-p";
 pub struct TargetRequest {
     pub request: Request,
     pub force: bool,
-    /// The filter without its cgroups, which a service's restart makes anew.
+    /// The filter without its cgroups, which are recreated when a service restarts.
     pub tasks: Filter,
     pub cgroups: Vec<String>,
 }
 
-/// Which failures a search goes on past.
+/// Which errors a search tolerates.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Tolerance {
-    /// New settings are refused for any other.
+    /// Only a target or cgroup that does not exist yet. Any other error rejects new settings.
     Absence,
     Any,
 }
 
-/// What there is, as of some moment. It keeps nothing loaded or open.
+/// The targets and cgroups that exist at one moment. It keeps nothing loaded or open.
 #[derive(Clone, Default, PartialEq)]
 pub struct Survey {
     pub versions: BTreeSet<TargetVersion>,
     pub cgroups: Vec<FileId>,
-    /// For each value of the settings, why it gives nothing, if it does not.
+    /// For each selector, such as `-k vfs_read`, why it matches nothing, or `None` if it matches.
     pub problems: BTreeMap<String, Option<String>>,
 }
 
 pub struct TargetWatcher {
     target_request: TargetRequest,
     searches: Vec<KindSearch>,
-    /// The processes' ids may go to others, so that is for good.
+    /// Never reset, since the PIDs may be reused by other processes.
     tasks_have_ended: bool,
 }
 
@@ -109,7 +109,7 @@ impl TargetWatcher {
         Ok((filter, targets, self.complete(survey)))
     }
 
-    /// Goes on by itself, and sends each survey that differs, until nobody listens.
+    /// Keeps searching on a thread, and sends each changed survey until the receiver is dropped.
     pub fn patrol(mut self, first: Survey) -> Result<watch::Receiver<Survey>> {
         let (sender, receiver) = watch::channel(first);
         thread::Builder::new().name("scout".to_owned()).spawn(move || {
@@ -118,7 +118,7 @@ impl TargetWatcher {
                 if sender.is_closed() {
                     break;
                 }
-                // What fails as a whole, such as a read of /proc, is tried again.
+                // A survey that fails as a whole, as on a read of /proc, is retried next time.
                 if let Some(survey) = self.survey().ok().filter(|new| *new != *sender.borrow()) {
                     sender.send_replace(survey);
                 }
@@ -146,7 +146,7 @@ impl TargetWatcher {
         survey
     }
 
-    /// Gives nothing while there is nobody whose calls would count.
+    /// Opens the filter. `None` if its processes have ended, or none of its cgroups exists.
     fn filter(&mut self, tolerance: Tolerance, survey: &mut Survey) -> Result<Option<Filter>> {
         let mut filter = self.target_request.tasks.clone();
         if filter.is_explicit() {

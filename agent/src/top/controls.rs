@@ -25,17 +25,17 @@ pub enum Request {
 #[derive(Clone, Copy)]
 pub enum Whom {
     Agent,
-    /// As Ctrl-Z does, with the script or the `sudo` that has started the agent.
+    /// The whole process group, as with Ctrl-Z, with any script or `sudo` that started the agent.
     Job,
 }
 
-/// Where other threads send keys and their failures.
+/// The channel on which other threads send the requests of keys, and their own errors.
 pub type Requests = mpsc::UnboundedSender<Result<Request>>;
 
-/// Signals are blocked and read, since a handler would take SIGTSTP's own effect away for good.
+/// Reads signals from a signalfd, since a handler would remove SIGTSTP's default action for good.
 pub struct Controls {
     signals: SignalFd,
-    /// The same descriptor, to wait on.
+    /// A duplicate of `signals`, for tokio to wait on.
     readiness: Receiver,
     requests: mpsc::UnboundedReceiver<Result<Request>>,
 }
@@ -64,7 +64,7 @@ impl Controls {
         Ok((Self { signals, readiness, requests }, sender))
     }
 
-    /// Keeps the screen whole meanwhile. Nothing is lost if it is cancelled.
+    /// Waits for a request, and redraws after SIGCONT and SIGWINCH meanwhile. Cancel-safe.
     pub async fn next(&mut self, screen: &Screen) -> Result<Request> {
         loop {
             tokio::select! {
@@ -99,7 +99,7 @@ impl Controls {
         let stop = SigSet::from(Signal::SIGTSTP);
         stop.thread_unblock()?;
         stop.thread_block()?;
-        // A job that is killed is continued in the background, where the terminal would stop it.
+        // `kill` resumes a job in the background, where using the terminal would stop it again.
         while let Some(signal) = self.pending()? {
             if ENDING.contains(&signal) {
                 return Ok(false);

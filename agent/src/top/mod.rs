@@ -67,14 +67,14 @@ pub fn run(
 }
 
 impl<P: Fn(Option<Targets>) -> Result<Plan>> Top<P> {
-    /// Gives what is left to say once the screen has gone.
+    /// Returns the message to print once the terminal has been restored.
     async fn run(mut self) -> Result<&'static str> {
         loop {
             match self.round().await? {
                 Ending::Renewal => {}
                 Ending::ProcessesEnded => return Ok("note: the processes have ended\n"),
                 Ending::Requested(Request::Quit) => return Ok(""),
-                // The probes are gone by now, as they must be while nobody holds their budget.
+                // The probes are detached by now, since a stopped agent enforces no budget.
                 Ending::Requested(Request::Suspend(whom)) => {
                     terminal::leave();
                     if !self.controls.stop(whom)? {
@@ -115,7 +115,7 @@ impl<P: Fn(Option<Targets>) -> Result<Plan>> Top<P> {
         }
     }
 
-    /// Those that stay lose no call.
+    /// Changes the targets within the session. Those that stay lose no call.
     fn retarget(&mut self, stream: &mut IntervalStream, need: &Need, last: &Report) -> Result<()> {
         let program_set = self.program_set.as_mut().expect("nothing else has needs");
         let book = &mut |report| self.screen.update(|model| model.board.add_to_totals(&report));
@@ -169,7 +169,7 @@ impl<P: Fn(Option<Targets>) -> Result<Plan>> Top<P> {
         });
     }
 
-    /// Also says whether the program set needs other targets.
+    /// Shows a report, and returns whether the program set needs other targets.
     fn show(&mut self, report: &Report) -> Option<Need> {
         let attach_states = self.program_set.as_mut().map(|program_set| {
             program_set.refresh();

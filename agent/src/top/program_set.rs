@@ -22,11 +22,11 @@ const SHORTEST_TURN: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct ProgramSet {
-    /// Nothing for the probes of an agent.
+    /// Every loaded program. The value is `None` for the probes of any agent.
     members: BTreeMap<ProgramId, Option<Member>>,
-    /// How many rounds there have been.
+    /// How many times programs have been chosen.
     rounds: u64,
-    /// How many programs the current one holds.
+    /// How many programs were chosen the last time.
     chosen: usize,
 }
 
@@ -34,9 +34,9 @@ struct Member {
     label: Label,
     attach_state: AttachState,
     is_eligible: bool,
-    /// The error may pass.
+    /// Such an error may be transient, so the program is examined again at the next choice.
     could_not_be_read: bool,
-    /// The last round in which it was chosen, or 0.
+    /// The value of `rounds` when the program was last chosen, or 0.
     last_turn: u64,
 }
 
@@ -45,12 +45,12 @@ pub enum Need {
     Newcomers,
     /// There are more programs than a session takes.
     Turns,
-    /// One is idle. Its probes keep it loaded, so only letting go shows whether its owner has.
+    /// A program is idle. Probes keep it loaded, so only detaching shows if it still has an owner.
     Upkeep,
 }
 
 impl Need {
-    /// How long a round lasts despite it, so that setting up takes a small share of the time.
+    /// How long to put off the change, so that setting up takes a small share of the time.
     pub fn patience(&self, setup: Duration) -> Duration {
         match self {
             Self::Newcomers => 10 * setup,
@@ -76,7 +76,7 @@ impl ProgramSet {
         }
     }
 
-    /// Once the programs that may have gone have been let go.
+    /// Chooses the programs to probe. Detach idle ones first, so that ownerless ones unload.
     pub(super) fn choose(&mut self, costliest: &[Label]) -> Targets {
         self.members.retain(|_, member| member.as_ref().is_none_or(|it| !it.could_not_be_read));
         self.refresh();
@@ -110,7 +110,7 @@ impl ProgramSet {
         Targets { list, are_optional: true, ..Targets::default() }
     }
 
-    /// Takes note of what became of those that were chosen.
+    /// Records whether each of the chosen programs was attached or skipped.
     pub(super) fn note_states(&mut self, attach_states: Vec<(Label, AttachState)>) {
         for (label, attach_state) in attach_states {
             if let Some(Some(member)) = id_of(&label).and_then(|id| self.members.get_mut(&id)) {
@@ -124,7 +124,7 @@ impl ProgramSet {
         members.map(|member| (member.label.clone(), member.attach_state.clone())).collect()
     }
 
-    /// After the interval of this report.
+    /// Why to choose anew after the interval of `report`, if there is a reason.
     pub(super) fn need(&self, report: &Report) -> Option<Need> {
         let mut members = self.members.values().flatten();
         let has_queue = members.any(|member| member.attach_state == AttachState::Waiting);
@@ -138,7 +138,7 @@ impl ProgramSet {
 }
 
 impl Member {
-    /// Gives nothing for an agent's probe, and for a program that has just gone.
+    /// `None` for an agent's probe, and for a program that has just been unloaded.
     fn examine(id: ProgramId) -> Option<Self> {
         let program = Program::from_id(id).transpose()?;
         let could_not_be_read = program.is_err();

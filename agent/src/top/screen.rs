@@ -20,13 +20,13 @@ use super::{
 };
 use crate::output::top::{Action, Model};
 
-/// The terminal is given back when it is dropped.
+/// The live screen. Dropping it restores the terminal.
 pub struct Screen(Shared);
 
 #[derive(Clone)]
 struct Shared {
     model: Arc<Mutex<Model>>,
-    /// Holds one wish at most, so changes that come faster than the terminal are drawn as one.
+    /// Holds one request at most, so changes that outpace the terminal are drawn together.
     redraw: SyncSender<()>,
 }
 

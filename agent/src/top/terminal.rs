@@ -17,10 +17,10 @@ use ratatui::{
     },
 };
 
-/// That of any Rust program.
+/// The exit status of any Rust program that panics.
 const PANIC_STATUS: i32 = 101;
 
-/// Nothing while the shell has it.
+/// `None` while the shell has the terminal.
 static TERMINAL: Mutex<Option<DefaultTerminal>> = Mutex::new(None);
 
 pub fn require_terminal() -> Result<()> {
@@ -37,7 +37,7 @@ pub fn require_terminal() -> Result<()> {
     Ok(())
 }
 
-/// A panic on any thread then ends the process, with its message where it can be read.
+/// Makes a panic on any thread restore the terminal, print its message and end the process.
 pub fn restore_on_panic() {
     let tell = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
@@ -75,7 +75,7 @@ pub fn draw(render: impl FnOnce(&mut Frame<'_>)) -> Result<()> {
     drawn.unwrap_or(Ok(())).context("cannot write to the terminal")
 }
 
-/// A terminal that has hung up has nothing left to restore.
+/// Ignores errors, since a terminal that has hung up has nothing left to restore.
 fn restore() {
     _ = terminal::disable_raw_mode();
     _ = execute!(io::stdout(), LeaveAlternateScreen, cursor::Show);

@@ -1,4 +1,4 @@
-//! Puts little-endian fields one after another.
+//! Serializes little-endian fields one after another.
 
 #[derive(Default)]
 pub struct Bytes(pub Vec<u8>);
@@ -25,7 +25,7 @@ impl Bytes {
         words.iter().copied().fold(self, Self::u64)
     }
 
-    /// Cut or padded to `size`.
+    /// Appends `bytes`, truncated or zero-padded to `size`.
     pub fn fixed(mut self, bytes: &[u8], size: usize) -> Self {
         let end = self.0.len() + size;
         self.0.extend_from_slice(bytes);
@@ -33,17 +33,17 @@ impl Bytes {
         self
     }
 
-    /// Ends at a NUL, and is padded to whole words.
+    /// Appends a NUL-terminated string, padded to a multiple of 8 bytes.
     pub fn name(self, name: &[u8]) -> Self {
         self.fixed(name, padded_size(name))
     }
 
-    /// Its length comes first.
+    /// Appends a string as perf's header has them: a `u32` length, then the padded text.
     pub fn text(self, text: impl AsRef<[u8]>) -> Self {
         self.u32(padded_size(text.as_ref()) as u32).name(text.as_ref())
     }
 
-    /// Their number comes first.
+    /// Appends a `u32` count, then the items.
     pub fn list<T>(
         self,
         items: impl IntoIterator<Item = T, IntoIter: ExactSizeIterator>,

@@ -16,22 +16,22 @@ use crate::{
     perfdata::format::{FILE_HEADER_SIZE, MAGIC, PIPE_HEADER_SIZE, SECTION_SIZE, feature, kind},
 };
 
-/// What all files of a run have in common.
+/// The attrs, features and first records that all files of a run share.
 pub struct Preamble {
     events: Vec<Described>,
     pub features: Vec<Feature>,
-    /// The first records.
+    /// The records that start each file: `TIME_CONV` and `AUXTRACE_INFO`.
     setup: Vec<Record>,
 }
 
-/// What only a finished file's header tells.
+/// The header's fields that are known only once the file is finished.
 #[derive(Default)]
 pub struct Extent<'a> {
     pub data_size: u64,
     pub features: &'a [Feature],
 }
 
-/// All events end their records alike, so no record has to name its own. perf still wants ids.
+/// An event's id, only because perf wants one: all events have the same `sample_id` layout.
 pub fn event_id(index: usize) -> u64 {
     index as u64 + 1
 }
@@ -62,7 +62,7 @@ impl Preamble {
         let attrs = self.events.iter().enumerate().fold(ids, |bytes, (index, event)| {
             bytes.raw(&event.attr).words(&[(FILE_HEADER_SIZE + 8 * index) as u64, 8])
         });
-        // A recorder that is killed writes no features, and no level is known without the model.
+        // A killed recorder writes no features, and memory levels need the CPU model.
         let model = self.features.iter().filter(|it| it.id == feature::CPU_ID);
         self.with_setup(attrs, model.filter_map(records::feature))
     }
@@ -83,7 +83,7 @@ impl Preamble {
         sizes.words([attrs, data, event_types].as_flattened()).words(&bits).0
     }
 
-    /// With the section of its ids.
+    /// The size of an entry in the attrs section: the attr, and the file section of its ids.
     fn attr_size(&self) -> u64 {
         (self.events[0].attr.len() + SECTION_SIZE) as u64
     }
@@ -93,7 +93,8 @@ impl Preamble {
     }
 }
 
-/// With the features themselves, to be written at `offset`. It sorts them, as the table must be.
+/// The feature table and then the features, to be written at `offset`. Sorts `features` by id, as
+/// the table requires.
 pub fn feature_table(features: &mut [Feature], offset: u64) -> Vec<u8> {
     features.sort_by_key(|feature| feature.id);
     let mut next = offset + (features.len() * SECTION_SIZE) as u64;

@@ -49,7 +49,7 @@ pub fn command_line(words: &[OsString]) -> Feature {
     Feature::new(feature::COMMAND_LINE, words)
 }
 
-/// Their attrs are of one size.
+/// The `EVENT_DESC` feature. All attrs must have the same size.
 pub fn events(events: &[Described]) -> Feature {
     let start = Bytes::default().u32(events.len() as u32).u32(events[0].attr.len() as u32);
     let bytes = events.iter().enumerate().fold(start, |bytes, (index, event)| {
@@ -78,7 +78,7 @@ pub fn nodes(nodes: &[Node]) -> Feature {
     Feature::new(feature::NODES, bytes)
 }
 
-/// Each with its file's name, and whether that is the kernel or a module.
+/// The `BUILD_ID` feature. Each item is a DSO's name, whether it is kernel code, and its build id.
 pub fn build_ids<'a>(ids: impl Iterator<Item = (&'a [u8], bool, &'a BuildId)>) -> Feature {
     let bytes = ids.fold(Bytes::default(), |bytes, (name, is_kernel, id)| {
         let mode =
@@ -90,7 +90,7 @@ pub fn build_ids<'a>(ids: impl Iterator<Item = (&'a [u8], bool, &'a BuildId)>) -
     Feature::new(feature::BUILD_ID, bytes)
 }
 
-/// The offset and the size of each record that announces AUX data.
+/// The `AUXTRACE` feature: the file offset and size of each `AUXTRACE` record.
 pub fn aux_index(entries: &[[u64; 2]]) -> Feature {
     let bytes = Bytes::default().u64(entries.len() as u64).words(entries.as_flattened());
     Feature::new(feature::AUX_INDEX, bytes)

@@ -1,4 +1,4 @@
-//! The bytes of a recording. Pure.
+//! Encodes the `perf.data` format. Makes no system calls.
 
 mod bytes;
 mod container;

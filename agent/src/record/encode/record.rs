@@ -1,4 +1,4 @@
-//! One record, as words. Those of the kernel's kinds end with their task, time, CPU and event.
+//! One record, as 64-bit words. The kernel's types end with a `sample_id`: task, time, CPU and id.
 
 use std::ops::Range;
 
@@ -12,30 +12,30 @@ use crate::{
 };
 
 const TRAILER_WORDS: usize = 4;
-/// perf keeps no more.
+/// perf stores no more bytes of a build id.
 const BUILD_ID_SIZE: usize = 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record(Vec<u64>);
 
-/// A record that may still lie in the kernel's ring.
+/// A borrowed record, which may still be in the kernel's ring buffer.
 #[derive(Clone, Copy)]
 pub struct View<'a>(pub &'a [u64]);
 
 impl Record {
-    /// Nothing if it is longer than its header can say.
+    /// `None` if the record is too long for the header's 16-bit size.
     pub fn try_new(kind: u32, misc: u32, body: &Bytes) -> Option<Self> {
         let size = u16::try_from(8 + body.0.len().next_multiple_of(8)).ok()?;
         let bytes = Bytes::default().u32(kind).u16(misc as u16).u16(size).raw(&body.0);
         Some(Self(bytemuck::pod_collect_to_vec(&bytes.0)))
     }
 
-    /// For a body that holds no more than a path.
+    /// Panics if the record is too long, so `body` should hold little more than a path.
     pub fn new(kind: u32, misc: u32, body: &Bytes) -> Self {
         Self::try_new(kind, misc, body).expect("a path fits in a record")
     }
 
-    /// One of the kernel's kinds, from before the recording began.
+    /// A synthesized kernel record. Its `sample_id` is zero, which dates it before the recording.
     pub fn stamped(kind: u32, misc: u32, body: Bytes) -> Self {
         Self::new(kind, misc, &body.words(&[0; TRAILER_WORDS]))
     }
@@ -66,7 +66,7 @@ impl<'a> View<'a> {
         u32::from((self.0[0] >> 32) as u16)
     }
 
-    /// Between the header and the trailer.
+    /// The words between the header and the `sample_id` trailer.
     pub fn body(self) -> &'a [u64] {
         self.0.get(1..self.0.len().saturating_sub(TRAILER_WORDS)).unwrap_or_default()
     }
@@ -91,7 +91,7 @@ impl<'a> View<'a> {
         Record(self.0.to_vec())
     }
 
-    /// The id of the program, if this tells that one was loaded.
+    /// The program's id, if this is the `BPF_EVENT` record of a load.
     pub fn loaded_program(self) -> Option<u32> {
         self.program_of(abi::PERF_BPF_EVENT_PROG_LOAD)
     }
@@ -109,14 +109,14 @@ impl<'a> View<'a> {
 /// What an `MMAP2` record says.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mapping {
-    /// Nothing for the kernel's own.
+    /// `None` for the kernel and its modules.
     pub task: Option<Task>,
     pub range: Range<u64>,
     pub file_offset: u64,
     pub file: FileId,
-    /// It takes the place of `file` in the record.
+    /// If present, replaces `file` in the record.
     pub build_id: Option<BuildId>,
-    /// These two are as `mmap` takes them.
+    /// `protection` and `flags` are `mmap`'s `PROT_*` and `MAP_*` bits.
     pub protection: i32,
     pub flags: i32,
     pub name: Box<[u8]>,

@@ -1,4 +1,4 @@
-//! The records that the kernel does not write, or wrote before anyone listened.
+//! Synthesized records: perf's own types, and the kernel's for what preceded the recording.
 
 use std::ops::Range;
 
@@ -16,18 +16,18 @@ use crate::{
     symbol::BPF_MAP_PREFIX,
 };
 
-/// A thread's name has no more.
+/// `TASK_COMM_LEN`, without the NUL.
 const NAME_SIZE: usize = 15;
 const CPU_BLOCK_MAGIC: u64 = 0x1010_1010_1010_1010;
 
-/// With `by_exec`, it also tells that the process has nothing mapped.
+/// A `COMM` record. With `by_exec`, it also tells readers to drop the process's mappings.
 pub fn name(task: Task, name: &[u8], by_exec: bool) -> Record {
     let misc = if by_exec { abi::PERF_RECORD_MISC_COMM_EXEC } else { 0 };
     let body = Bytes::default().u32(task.process.0).u32(task.thread.0);
     Record::stamped(abi::PERF_RECORD_COMM, misc, body.name(name.get(..NAME_SIZE).unwrap_or(name)))
 }
 
-/// A BPF function, or a trampoline.
+/// A `KSYMBOL` record for a BPF function or trampoline.
 pub fn bpf_symbol(code: &Range<Address>, name: &str) -> Record {
     let body = Bytes::default().u64(code.start.0).u32((code.end.0 - code.start.0) as u32);
     let body = body.u16(abi::PERF_RECORD_KSYMBOL_TYPE_BPF as u16).u16(0).name(name.as_bytes());
@@ -39,7 +39,7 @@ pub fn bpf_program(id: u32, tag: u64) -> Record {
     Record::stamped(abi::PERF_RECORD_BPF_EVENT, 0, body.raw(&tag.to_be_bytes()))
 }
 
-/// perf passes over a kernel mapping of such a name.
+/// A kernel `MMAP` record for a BPF map's memory. perf ignores one with such a name.
 pub fn bpf_map(range: &Range<Address>, name: &str) -> Record {
     let body = Bytes::default().u32(u32::MAX).u32(0);
     let body = body.words(&[range.start.0, range.end.0 - range.start.0, 0]);
@@ -62,7 +62,7 @@ pub fn time_conversion(conversion: TimeConversion) -> Record {
 pub struct Core {
     pub cpu: Cpu,
     pub model: Option<Midr>,
-    /// The `type` of its SPE.
+    /// The perf event `type` of its SPE PMU.
     pub pmu: u32,
     pub min_interval: u64,
 }
@@ -79,7 +79,7 @@ pub fn spe_info(cores: &[Core]) -> Record {
     if cores.iter().all(|core| model(core).is_same_core(model(&cores[0]))) {
         return Record::new(kind::AUXTRACE_INFO, 0, &start.u64(1));
     }
-    // These are the lengths in words: of the header, and of a block's rest.
+    // 4 is the header's length in words, and 3 is that of the rest of a CPU's block.
     let header = start.words(&[4, pmu, cores.len() as u64]);
     let body = cores.iter().fold(header, |body, core| {
         let body = body.words(&[CPU_BLOCK_MAGIC, core.cpu.0.into(), 3]);
@@ -88,19 +88,19 @@ pub fn spe_info(cores: &[Core]) -> Record {
     Record::try_new(kind::AUXTRACE_INFO, 0, &body).unwrap_or_else(|| spe_info(&cores[..1]))
 }
 
-/// Announces `size` bytes of a CPU's AUX data, which are whole words and follow the record.
+/// An `AUXTRACE` record. `size` bytes of the CPU's AUX data follow it, a multiple of 8.
 pub fn aux_data(cpu: Cpu, position: u64, size: usize) -> Record {
     let (reference, ring, any_thread) = (0, cpu.0, u32::MAX);
     let body = Bytes::default().words(&[size as u64, position, reference]);
     Record::new(kind::AUXTRACE, 0, &body.u32(ring).u32(any_thread).u32(cpu.0).u32(0))
 }
 
-/// All rings have been emptied once more.
+/// A `FINISHED_ROUND` record, which says that each ring has been drained once more.
 pub fn round() -> Record {
     Record::new(kind::FINISHED_ROUND, 0, &Bytes::default())
 }
 
-/// Nothing if it does not fit.
+/// A feature as a pipe-mode record, or `None` if it is too large for one.
 pub fn feature(feature: &Feature) -> Option<Record> {
     Record::try_new(kind::FEATURE, 0, &Bytes::default().u64(feature.id).raw(&feature.bytes))
 }

@@ -1,7 +1,7 @@
-//! What a file needs to know that begins in the middle of a run. Pure.
+//! The sideband that a file needs if it begins in the middle of a run. Makes no system calls.
 //!
-//! That is a world as of some time, the horizon, and all records since. Records settle into the
-//! world as they age, so memory does not grow with the length of the run.
+//! It is kept as a `World`, the state at a time called the horizon, plus all records since. Old
+//! records are folded into that state, so memory does not grow with the length of the run.
 
 mod world;
 
@@ -17,16 +17,16 @@ use crate::base::Time;
 pub struct History {
     world: World,
     horizon: Time,
-    /// In order of time.
+    /// The records since the horizon, in order of time.
     recent: VecDeque<Record>,
     recent_bytes: usize,
-    /// Another CPU's ring may still hold a record that is older than these.
+    /// The newest records. Another CPU's ring may still hold an older one.
     unsorted: Vec<Record>,
     latest_of_last_round: Time,
 }
 
 impl History {
-    /// For what was there before any record that is added.
+    /// Adds a synthesized record of the initial state, which precedes all that `add` gets.
     pub fn found(&mut self, record: Record) {
         self.world.apply(record);
     }
@@ -35,7 +35,7 @@ impl History {
         self.unsorted.push(record.to_record());
     }
 
-    /// All rings have been emptied once more. Keeps `room` bytes of the records that could settle.
+    /// Call after draining all rings. Folds all but `room` bytes of sorted records into the world.
     pub fn end_round(&mut self, room: usize) {
         self.unsorted.sort_by_key(|record| record.view().time());
         let latest = self.unsorted.last().map_or(self.latest_of_last_round, |it| it.view().time());
@@ -58,13 +58,13 @@ impl History {
         }
     }
 
-    /// Nothing is known of who ran before this, or of what was mapped.
+    /// The time before which context switches and mappings are not known.
     pub fn horizon(&self) -> Time {
         self.horizon
     }
 
-    /// Shows `take` all that is known. A file that `has_past` gets the world as of the horizon, and
-    /// any other as of always.
+    /// Passes the world and all later records to `take`. The world's records are dated at the
+    /// horizon if the file `has_past` records, and otherwise at time 0.
     pub fn retell(&mut self, has_past: bool, mut take: impl FnMut(View<'_>)) {
         let since = if has_past { self.horizon } else { Time::default() };
         self.world.describe(since).for_each(|record| take(record.view()));
@@ -74,7 +74,7 @@ impl History {
     }
 }
 
-/// Whether it tells of a loss, or may. Two files that had it would count the loss twice.
+/// Whether the record can report a loss, which would be counted twice if two files had it.
 pub fn is_notice(record: View<'_>) -> bool {
     matches!(record.kind(), abi::PERF_RECORD_LOST | abi::PERF_RECORD_AUX)
 }

@@ -1,4 +1,4 @@
-//! The tasks, mappings and kernel code of one moment, as records have made them.
+//! The tasks, mappings and kernel code at one moment, built up from sideband records.
 
 use std::{collections::BTreeMap, ops::Range};
 
@@ -21,13 +21,13 @@ pub struct World {
     /// BPF functions, trampolines and maps.
     bpf: RangeMap<Address, Record>,
     programs: BTreeMap<u32, Record>,
-    /// Each CPU's last switch in and out. perf goes by the one, and `report` by either.
+    /// Each CPU's last switch in and last switch out. perf reads only the latter, `report` both.
     switches: BTreeMap<(Cpu, bool), Record>,
 }
 
 #[derive(Default)]
 struct Space {
-    /// With their names, if those are known.
+    /// Each thread's `comm`, if known.
     threads: BTreeMap<Thread, Option<Box<[u8]>>>,
     mappings: SharedRanges<u64, Mapping>,
 }
@@ -92,7 +92,7 @@ impl World {
     }
 
     fn place_bpf(&mut self, range: Range<Address>, record: Option<Record>) {
-        // A map that has been freed leaves no record, and is known to be gone only when it is hit.
+        // Freeing a BPF map emits no record, so only the reuse of its range shows it is gone.
         let hit = self.bpf.overlapping(&range).map(|(old, _)| old.clone());
         hit.collect::<Vec<_>>().into_iter().for_each(|old| self.bpf.remove(old));
         if let Some(record) = record.filter(|_| !range.is_empty()) {
@@ -100,7 +100,7 @@ impl World {
         }
     }
 
-    /// The records that make this world from any other, as of `time`.
+    /// The records that recreate this world whatever the reader's state, dated `time`.
     pub fn describe(&self, time: Time) -> impl Iterator<Item = Record> {
         let bpf = self.bpf.iter().map(|(_, record)| record).chain(self.programs.values());
         let kernel = self.kernel.iter().chain(bpf).cloned();
@@ -123,7 +123,7 @@ impl Space {
             records::name(Task { process, thread }, name, index == 0)
         });
         let task = self.threads.keys().next().map(|&thread| Task { process, thread });
-        // A file that came after the anonymous code in its midst would seem to be loaded still.
+        // Anonymous code goes last: a file mapped over it later would seem to be still loaded.
         let mut mappings: Vec<_> = self.mappings.iter().collect();
         mappings.sort_by_key(|(_, it)| {
             it.protection & PROT_EXEC != 0 && may_be_copy(&it.name) && it.build_id.is_none()

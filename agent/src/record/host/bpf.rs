@@ -14,9 +14,9 @@ use crate::{
     targets::OWN_PREFIX,
 };
 
-/// No ring is drained during a search for maps. So after one, the next waits this many times as long.
+/// No ring is drained during a search for maps, so the next waits this many times its duration.
 const REST: u32 = 10;
-/// A snapshot may yet have samples of a program that has been unloaded, so this many are kept.
+/// How many unloaded programs are kept, since a snapshot may still have samples of them.
 const MOST_UNLOADED: usize = 1024;
 
 pub struct Program {
@@ -27,18 +27,18 @@ pub struct Program {
 #[derive(Default)]
 pub struct Bpf {
     programs: HashMap<u32, Arc<Program>>,
-    /// Oldest first.
+    /// The ids of unloaded programs, oldest first.
     unloaded: VecDeque<u32>,
-    /// Nothing if they cannot be found.
+    /// The result of the last search for maps. `None` if none has succeeded.
     maps: Option<Vec<BpfMapRange>>,
-    /// When a program was loaded that no search has yet followed.
+    /// The time of the first program load since the last search for maps.
     maps_stale_since: Option<Time>,
     latest: Time,
     rests_until: Option<Instant>,
 }
 
 impl Bpf {
-    /// The functions and programs that are there now.
+    /// Synthesizes `KSYMBOL` and `BPF_EVENT` records for what is loaded now.
     pub fn survey(&mut self, kallsyms: &str) -> Vec<Record> {
         let loaded: Vec<_> =
             bpf::program_ids_after(ProgramId(0)).filter_map(|id| self.learn(id)).collect();
@@ -63,7 +63,7 @@ impl Bpf {
         records
     }
 
-    /// The maps that were not there at the last search.
+    /// Returns records for the maps that are new since the last search.
     pub fn search_maps(&mut self) -> Result<Vec<Record>> {
         let key = |piece: &BpfMapRange| (piece.id, piece.range.clone());
         let found = probe::map_ranges()?;
@@ -72,7 +72,7 @@ impl Bpf {
         Ok(new.map(|piece| records::bpf_map(&piece.range, &piece.name)).collect())
     }
 
-    /// Is shown each of the kernel's records.
+    /// Tracks program loads and unloads. Must see each of the kernel's records.
     pub fn notice(&mut self, record: View<'_>) {
         self.latest = self.latest.max(record.time());
         self.unloaded.extend(record.unloaded_program());
@@ -86,7 +86,7 @@ impl Bpf {
         }
     }
 
-    /// Those of the programs that have been loaded since the last call, unless it is too soon.
+    /// Records for new maps, if a program has been loaded and the last search is long enough ago.
     pub fn new_maps(&mut self) -> Vec<Record> {
         let Some(since) = self.maps_stale_since.take().filter(|_| self.maps.is_some()) else {
             return Vec::new();
@@ -102,7 +102,7 @@ impl Bpf {
         records.into_iter().map(|record| record.at(since)).collect()
     }
 
-    /// Nothing if it is gone, or may not be looked at.
+    /// Reads and stores a program's description. `None` if it is unloaded, or access is denied.
     fn learn(&mut self, id: ProgramId) -> Option<Arc<Program>> {
         let description = Description::of(id).ok()?;
         let btf_id = description.btf_id;
@@ -118,7 +118,8 @@ impl Bpf {
         self.programs.get(&id)
     }
 
-    /// Forgets the programs that the current file does not hold. It must have been told all history.
+    /// Forgets the programs that the current file does not refer to. Call only after the whole
+    /// history has been written to that file.
     pub fn forget_unused(&mut self) {
         self.programs.retain(|_, program| Arc::strong_count(program) > 1);
     }

@@ -21,7 +21,7 @@ use crate::{
 const MOST_FILES: usize = 1 << 16;
 
 pub struct BuildIds {
-    /// By the time of its last change too, since a new file often gets the inode of an old one.
+    /// Keyed by ctime too, since a new file often reuses the inode of an old one.
     files: HashMap<(FileId, i64, i64), Option<BuildId>>,
     pub vdso: Option<(BuildId, Vec<u8>)>,
 }
@@ -42,11 +42,11 @@ impl BuildIds {
     }
 
     fn of_file(&mut self, mapping: &Mapping) -> Option<BuildId> {
-        // No loader shares a mapping, and a database may share thousands.
+        // Loaders never use `MAP_SHARED`, and a database may have thousands of such mappings.
         let may_be_loaded = mapping.file.inode != 0 && mapping.flags & MAP_SHARED == 0;
         let id = mapping.task.filter(|_| may_be_loaded)?.thread.0;
         let name = Path::new(OsStr::from_bytes(&mapping.name));
-        // The first reaches even a deleted file, and the last is all there is once the task is gone.
+        // `map_files` reaches even a deleted file. Only the plain path outlives the task.
         let paths = [
             format!("/proc/{id}/map_files/{:x}-{:x}", mapping.range.start, mapping.range.end)
                 .into(),

@@ -12,7 +12,7 @@ use crate::{
 pub struct Kernel {
     pub kallsyms: String,
     pub build_id: Option<BuildId>,
-    /// The symbol at which it starts, and its addresses. Nothing if they are hidden.
+    /// The kernel's start symbol and address range. `None` if addresses are hidden.
     extent: Option<(String, Range<u64>)>,
 }
 
@@ -51,7 +51,7 @@ fn mapping(name: &str, range: Range<u64>, build_id: Option<BuildId>) -> Mapping 
     }
 }
 
-/// To its last symbol, so that its variables are within it where kallsyms lists them.
+/// The range ends at the kernel's last symbol, so that it covers the variables that kallsyms lists.
 fn extent(kallsyms: &str) -> Option<(String, Range<u64>)> {
     let first = kallsyms
         .lines()

@@ -48,7 +48,7 @@ fn cores(record_config: &RecordConfig) -> Vec<Core> {
     cores.collect()
 }
 
-/// `perf c2c` reads no recording without them.
+/// The NUMA nodes, without which `perf c2c` refuses a recording.
 fn nodes() -> Option<Vec<Node>> {
     let node = |id| {
         let memory = format!("{NODES}/node{id}/meminfo");
@@ -57,7 +57,7 @@ fn nodes() -> Option<Vec<Node>> {
             (kibibytes(&memory, "MemTotal:")?, kibibytes(&memory, "MemFree:")?);
         Some(Node { id, total_kib, free_kib, cpus })
     };
-    // Nodes are listed as CPUs are.
+    // The list of nodes has the syntax of a CPU list.
     CpuSet::read(&Path::new(NODES).join("online")).ok()?.iter().map(|id| node(id.0)).collect()
 }
 

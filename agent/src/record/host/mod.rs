@@ -1,4 +1,4 @@
-//! What the kernel's records do not tell: what was there before them, and which build a file is.
+//! What the kernel's records do not tell: the state before the recording, and build ids.
 
 mod bpf;
 mod build_ids;

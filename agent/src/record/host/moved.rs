@@ -1,7 +1,7 @@
 //! Records code that a process moves out of a file as a mapping of that file, which perf can name too.
 //!
-//! Only the running process can tell that from a JIT compiler's code in the place of an unloaded
-//! library.
+//! Only the live process shows whether anonymous code is such a copy, or JIT code at the address of
+//! an unloaded library.
 
 use nix::libc::PROT_EXEC;
 use rangemap::RangeSet;
@@ -15,13 +15,13 @@ use crate::{
 
 const MOST_RANGES: usize = 1 << 16;
 
-/// Where any process has had a file's code. A JIT compiler can map thousands of times a second, and
-/// `/proc` is asked only about what it maps there.
+/// The address ranges at which any process has mapped a file's code. A JIT compiler can map
+/// thousands of times a second, so `/proc` is read only for mappings in these ranges.
 #[derive(Default)]
 pub struct MovedCode(RangeSet<u64>);
 
 impl MovedCode {
-    /// For a mapping that needs no second look.
+    /// Remembers the mapping's range, if it is a file's code.
     pub fn notice(&mut self, mapping: &Mapping) {
         if is_code(mapping) && !may_be_copy(&mapping.name) {
             if self.0.len() == MOST_RANGES {
@@ -31,7 +31,7 @@ impl MovedCode {
         }
     }
 
-    /// For a mapping that the kernel has just reported.
+    /// If a mapping that the kernel has just reported is moved code, rewrites it as its file's.
     pub fn restore(&mut self, new: &mut Mapping) {
         if is_code(new)
             && may_be_copy(&new.name)

@@ -18,8 +18,8 @@ pub fn all_processes() -> io::Result<Vec<Process>> {
     Ok(names.filter_map(|name| name.parse().ok().map(Process)).collect())
 }
 
-/// Its threads' names, and then its mappings. What vanishes meanwhile is left out. Also tells
-/// whether we may not see its mappings.
+/// Synthesizes a process's `COMM` and `MMAP2` records, without what vanishes meanwhile. The flag
+/// says whether access to its mappings was denied.
 pub fn describe(
     process: Process,
     with_data: bool,
@@ -45,7 +45,7 @@ pub fn describe(
     (records, false)
 }
 
-/// As the kernel would have reported it.
+/// Converts a line of `/proc/PID/maps` to the mapping that the kernel would have reported.
 pub(super) fn mapping(task: Task, line: &MapsLine<'_>) -> Mapping {
     let allows = |letter, bit| if line.permissions.contains(letter) { bit } else { 0 };
     Mapping {

@@ -1,4 +1,4 @@
-//! What a file's records have mentioned, and its features must describe. Pure.
+//! What a file's records refer to, and its feature sections must describe. Makes no system calls.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -17,7 +17,7 @@ use crate::{
 
 #[derive(Default)]
 pub struct Contents {
-    /// By name, and by whether it is of the kernel. Nothing for a name that has led to two builds.
+    /// Keyed by DSO name, and whether it is kernel code. `None` unless the name has exactly one id.
     build_ids: BTreeMap<(Box<[u8]>, bool), Option<BuildId>>,
     programs: BTreeMap<u32, Arc<Program>>,
     btf: BTreeMap<u32, Arc<[u8]>>,
@@ -39,7 +39,7 @@ impl Contents {
         known.take_if(|known| Some(&*known) != build_id.as_ref());
     }
 
-    /// Gives the features that are new with it.
+    /// Returns the features for the program and its BTF, unless the file has them already.
     pub fn add_program(&mut self, program: &Arc<Program>) -> Vec<Feature> {
         let Program { description, btf } = &**program;
         let mut new = Vec::new();
@@ -54,7 +54,7 @@ impl Contents {
         new
     }
 
-    /// A pipe has no features at its end, and it does no harm to tell it of one twice.
+    /// Bounds memory in pipe mode, which has no features at the end and may repeat one harmlessly.
     pub fn forget_many_programs(&mut self) {
         const MANY: usize = 1024;
         if self.programs.len() > MANY {
@@ -76,7 +76,7 @@ impl Contents {
 
 #[derive(Clone, Copy, Default)]
 pub struct Losses {
-    /// Of tasks, mappings and switches.
+    /// Lost sideband records: of tasks, mappings and context switches.
     pub records: u64,
     pub truncations: u64,
 }

@@ -17,7 +17,7 @@ use jiff::{SignedDuration, Timestamp, tz::TimeZone};
 
 use crate::{output::file::names_descriptor, symbol::FileId};
 
-/// The last digit of the time in a file's name.
+/// The resolution of the timestamp in a file's name.
 const NAME_STEP: SignedDuration = SignedDuration::from_millis(10);
 const UNFINISHED: &str = "part";
 
@@ -26,14 +26,14 @@ pub struct Destination {
     kind: Kind,
     /// The file that is being written, while it lacks its final name.
     draft: Option<PathBuf>,
-    /// The earliest for the next name, so that names are in the order of their files.
+    /// The earliest timestamp for the next name, so that names sort in the order of their files.
     next_time: Timestamp,
 }
 
 enum Kind {
     Stream,
     Single,
-    /// With the finished files that count towards `most`, oldest first.
+    /// Rotated files. `finished` has those that count towards `most`, oldest first.
     Series {
         most: Option<usize>,
         finished: VecDeque<(PathBuf, (FileId, u64))>,
@@ -65,7 +65,7 @@ impl Destination {
         matches!(self.kind, Kind::Stream)
     }
 
-    /// For messages.
+    /// The destination's name for messages.
     pub fn name(&self) -> String {
         if self.path == Path::new("-") {
             "the standard output".into()
@@ -104,7 +104,7 @@ impl Destination {
         Ok(file)
     }
 
-    /// The run has begun, so a single file takes its name. Tells where the one that had it went.
+    /// Gives a single file its final name once the run has begun. Returns where the old file went.
     pub fn install(&mut self) -> Result<Option<PathBuf>> {
         let (Kind::Single, Some(draft)) = (&self.kind, &self.draft) else { return Ok(None) };
         let installed =
@@ -115,7 +115,7 @@ impl Destination {
         Ok(old)
     }
 
-    /// The file is finished. Gives its name for messages, or nothing if it will never have one.
+    /// Gives a finished file its final name. Returns that for messages, or `None` if it gets none.
     pub fn publish(&mut self) -> Result<Option<String>> {
         let Kind::Series { most, finished } = &mut self.kind else {
             return Ok(self.draft.is_none().then(|| self.name()));
@@ -142,22 +142,22 @@ impl Destination {
     }
 }
 
-/// A draft that is left is that of a run which could not start.
+/// A draft that is left over belongs to a run that could not start.
 impl Drop for Destination {
     fn drop(&mut self) {
         self.discard();
     }
 }
 
-/// With its size, since a new file often gets the inode of one that was removed.
+/// A file's id and size. The id is not enough, since a new file often reuses a removed one's inode.
 fn identity(path: &Path) -> Option<(FileId, u64)> {
     fs::symlink_metadata(path).ok().map(|found| (FileId::of(&found), found.len()))
 }
 
-/// Moves what is at `path` to `path.old`, as perf does, and what was there to a number.
+/// Renames `path` to `path.old`, as perf does, and an existing `path.old` to `path.old.N`.
 fn make_way(path: &Path) -> io::Result<Option<PathBuf>> {
     let Ok(found) = fs::symlink_metadata(path) else { return Ok(None) };
-    // Such as one that `mktemp` made.
+    // An empty file, as `mktemp` makes, is not worth keeping.
     if found.is_file() && found.len() == 0 {
         return fs::remove_file(path).map(|()| None);
     }
@@ -168,7 +168,7 @@ fn make_way(path: &Path) -> io::Result<Option<PathBuf>> {
     move_to_free(path, &old).map(Some)
 }
 
-/// To `wanted`, or else to the first of `wanted.1`, `wanted.2` and so on that is free.
+/// Renames `from` to `wanted`, or else to the first free one of `wanted.1`, `wanted.2` and so on.
 fn move_to_free(from: &Path, wanted: &Path) -> io::Result<PathBuf> {
     let numbered = (1..u32::MAX).map(|number| wanted.with_added_extension(number.to_string()));
     // Not every file system can rename without replacing, but all can claim a name.
@@ -177,7 +177,8 @@ fn move_to_free(from: &Path, wanted: &Path) -> io::Result<PathBuf> {
     Ok(claimed)
 }
 
-/// A recording shows where the kernel is and what others run, so it is private.
+/// Creates the first of `paths` that is free. The mode is 0600, since a recording shows kernel
+/// addresses and what other users run.
 fn create_first(paths: impl Iterator<Item = PathBuf>) -> io::Result<(PathBuf, File)> {
     for path in paths {
         match File::options().write(true).create_new(true).mode(0o600).open(&path) {

@@ -24,7 +24,7 @@ pub struct Writer {
     preamble: Arc<Preamble>,
     contents: Contents,
     buffer: Vec<u8>,
-    /// Of all that has been handed over, and of the rounds that have been written whole.
+    /// `size` counts all bytes, buffered ones too. `whole_size` ends at the last complete round.
     size: u64,
     whole_size: u64,
     /// Rings are drained through callbacks, so an error waits here for the end of the round.
@@ -61,7 +61,7 @@ impl Writer {
         !self.contents.aux_index.is_empty()
     }
 
-    /// One of the kernel's kinds, with the BPF program that it tells of.
+    /// Writes a kernel record. `program` is the BPF program whose load it reports, if any.
     pub fn record(&mut self, record: View<'_>, program: Option<&Arc<Program>>) {
         if let Some(mapping) = Mapping::parse(record).filter(|_| !self.is_pipe) {
             self.contents.add_mapping(mapping);
@@ -71,7 +71,7 @@ impl Writer {
             features.iter().filter_map(records::feature).for_each(|it| self.put(it.bytes()));
             self.contents.forget_many_programs();
         }
-        // The header cannot list the kernel's id for each thread and CPU. 0 is any event's.
+        // The header cannot list the kernel's id for each thread and CPU, so write 0: any event.
         let without_id = &record.0[..record.0.len() - 1];
         self.put(bytemuck::cast_slice(without_id));
         self.put(&[0; 8]);
@@ -109,7 +109,7 @@ impl Writer {
         self.buffer.clear();
     }
 
-    /// After an error, nothing more is written.
+    /// Ends the round and flushes it. After an error, nothing more is written.
     pub fn end_round(&mut self) -> io::Result<()> {
         if self.size > self.whole_size {
             self.put(records::round().bytes());
@@ -122,8 +122,8 @@ impl Writer {
         Ok(())
     }
 
-    /// Ends the file after its last whole round. Without room for its features it goes without, and
-    /// that is an error.
+    /// Ends the file after its last complete round. If the features cannot be written, the file is
+    /// finished without them and the error is returned.
     pub fn finish(&mut self) -> io::Result<()> {
         if self.is_pipe {
             return Ok(());

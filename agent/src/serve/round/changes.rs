@@ -14,7 +14,7 @@ use crate::{
     targets::{Filter, Target, TargetVersion, Targets},
 };
 
-/// A session lets go of a target's fifth predecessor, which may be a namesake that still runs.
+/// A session drops a target's fifth predecessor, which may be a live program of the same name.
 const MOST_FOLLOWED: usize = 4;
 
 /// What a search has found, and the watcher that goes on from there.
@@ -26,8 +26,8 @@ pub struct Found {
 }
 
 impl Round {
-    /// Brings its targets up to date, while those that stay count on. `book` gets the intervals that
-    /// this cuts short. After a failure, the round must end.
+    /// Brings the targets up to date, while those that stay keep counting. `book` gets the reports
+    /// of the intervals that this cuts short. After a failure, the round must end.
     pub fn update(
         &mut self,
         target_request: &TargetRequest,
@@ -35,7 +35,7 @@ impl Round {
         notes: &mut Notes,
     ) -> Result<()> {
         let asked = Instant::now();
-        // They go before the search, which must not find what only their probes keep loaded.
+        // Detach before the search, which must not find what only our probes keep loaded.
         self.dismiss(&self.in_need_of_upkeep(), book, notes)?;
         let found = self.search(target_request, Tolerance::Any, notes)?;
         self.adopt(found, target_request, book, notes)?;
@@ -43,7 +43,8 @@ impl Round {
         Ok(())
     }
 
-    /// The same for what new settings have `found`. Replaced files stay unless a `-u` was dropped.
+    /// Like [`Self::update`], with the targets `found` for new settings. Functions in replaced
+    /// files stay, unless a `-u` was dropped.
     pub fn switch_to(
         &mut self,
         (found, target_request, keeps_old_files): (Found, &TargetRequest, bool),
@@ -94,7 +95,7 @@ impl Round {
         self.stream.remove(slots, book, notes)
     }
 
-    /// Takes note of the targets that are new.
+    /// Adds a member for each new target. Fails if all targets were refused.
     pub(super) fn enrol(&mut self, retained: &RetainedTargets, notes: &mut Notes) -> Result<()> {
         let complaint = |handle: &TargetHandle| {
             Some(format!("cannot probe {}: {}", handle.target.label, handle.refusal?))
@@ -114,7 +115,7 @@ impl Round {
         Ok(())
     }
 
-    /// Those that new settings do not name, or name in another way, and those that deserve another try.
+    /// The targets that new settings omit or name in another way, and refused ones, to be retried.
     fn unwanted(&self, targets: &Targets, keeps_old_files: bool) -> BTreeSet<Slot> {
         let follows = |target: &Target| target.reload_tracker.is_some();
         let named = targets
@@ -145,7 +146,7 @@ impl Round {
                 TargetVersion::Program { .. } => {
                     is_idle || handle.has_predecessors && follows_too_many
                 }
-                // The kernel may take its probes by now.
+                // The kernel refused its probes, but may accept them by now.
                 _ if !handle.is_probed && is_idle => true,
                 TargetVersion::Kernel { .. } => is_gone,
                 TargetVersion::User { .. } => is_gone && is_idle,
