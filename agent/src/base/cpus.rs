@@ -24,7 +24,7 @@ impl CpuSet {
         self.0.iter().copied()
     }
 
-    /// One more than the highest number in it.
+    /// The highest CPU number plus one, or 0 if the set is empty.
     pub fn end(&self) -> u32 {
         self.iter().last().map_or(0, |last| last.0 + 1)
     }

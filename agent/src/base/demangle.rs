@@ -1,23 +1,23 @@
-//! Turns the linker's names into the programmer's. Pure.
+//! Demangles symbol names, and parses the suffixes that compilers add to them. Pure.
 
 use cpp_demangle::DemangleOptions;
 
-/// Words that compilers append to the name of a copy that stands in for the function.
+/// Suffixes that compilers give to a clone, which callers use in place of the function.
 const CLONE_MARKS: [&str; 7] =
     ["isra", "constprop", "lto_priv", "llvm", "localalias", "specialized", "__uniq"];
 
-/// What a symbol holds of the function that it is named for.
+/// Which part of its source function a symbol covers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Piece {
-    /// All of it, perhaps specialized for some callers.
+    /// The whole function, perhaps specialized for some callers.
     Whole,
-    /// What is left after its beginning was inlined.
+    /// A `.part` symbol: what is left after the function's beginning was inlined.
     Remainder,
-    /// Unlikely paths, which are entered by a jump.
+    /// A `.cold` symbol: unlikely paths, which are entered by a jump.
     Cold,
 }
 
-/// A symbol's name, apart from what the optimizer added to it.
+/// A symbol's name, split into its stem and the suffix that the optimizer added.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LinkerName<'a> {
     pub stem: &'a str,
@@ -27,7 +27,7 @@ pub struct LinkerName<'a> {
 }
 
 impl<'a> LinkerName<'a> {
-    /// Go adds no suffixes, and its `main.cold` is a function like any other.
+    /// Parses `symbol`, except in Go, which adds no suffixes: `main.cold` is an ordinary function.
     pub fn of(symbol: &'a str, is_go: bool) -> Self {
         if is_go {
             Self { stem: symbol, suffix: "", piece: Piece::Whole }
@@ -54,7 +54,7 @@ impl<'a> LinkerName<'a> {
         Self { stem, suffix: &symbol[stem.len()..], piece }
     }
 
-    /// Without a Rust hash or a C++ return type. A name that is not mangled stays as it is.
+    /// Demangles the stem, without a Rust hash or a C++ return type. A plain name is unchanged.
     pub fn demangled_stem(&self) -> String {
         rust(self.stem)
             .or_else(|| cpp(self.stem, DemangleOptions::new()))
@@ -109,8 +109,8 @@ fn cpp(symbol: &str, options: DemangleOptions) -> Option<String> {
     symbol.demangle_with_options(&options.no_return_type()).ok()
 }
 
-/// Modules end in `__` before OCaml 5.1, and since then in `.` or `$`. The final number stays, as
-/// it alone tells anonymous functions apart.
+/// Demangles an OCaml symbol. A module's name ends in `__` before OCaml 5.1, and since then in `.`
+/// or `$`. The final number stays, as it alone tells anonymous functions apart.
 fn ocaml(symbol: &str) -> Option<String> {
     let mut rest = symbol.strip_prefix("caml")?;
     rest.chars().next().filter(char::is_ascii_uppercase)?;
@@ -128,7 +128,8 @@ fn ocaml(symbol: &str) -> Option<String> {
     Some(name)
 }
 
-/// Its code starts with a digit, which a name such as the `add` of `$add` cannot.
+/// Decodes the two hex digits of an escaped operator character. The code of printable ASCII starts
+/// with a decimal digit, which a name such as the `add` of `$add` cannot.
 fn ocaml_operator(digits: &str) -> Option<char> {
     let code = u8::from_str_radix(digits.get(..2)?, 16).ok()?;
     (b' '..=b'~').contains(&code).then_some(code.into())

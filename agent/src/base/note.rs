@@ -1,4 +1,4 @@
-//! A message for the user, with a topic by which code can pick it without reading its words.
+//! A message for the user, with a topic so that code can select it without parsing its text.
 
 use std::fmt;
 
@@ -7,7 +7,7 @@ pub enum Topic {
     General,
     /// Why a run has no memory levels. A page or a screen shows this in their place.
     NoMemoryLevels,
-    /// Something is not counted, and would be by a new run. `serve` starts that by itself.
+    /// Something is not counted until the run is restarted, which `serve` does by itself.
     NeedsRestart,
 }
 

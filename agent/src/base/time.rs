@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// A reading of the generic timer, which stamps the records.
+/// A reading of Arm's generic timer, which timestamps SPE records.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticks(pub u64);
 
@@ -23,7 +23,7 @@ impl Time {
     }
 }
 
-/// In seconds, to the nanosecond.
+/// Prints seconds, to the nanosecond.
 impl fmt::Display for Time {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}.{:09}", self.0 / Self::PER_SECOND, self.0 % Self::PER_SECOND)

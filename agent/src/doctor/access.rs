@@ -23,7 +23,7 @@ use crate::{
     targets::{Filter, Kernel, KernelFunction},
 };
 
-/// Gives the agent's idle targets.
+/// Runs the permission checks, and returns the idle targets that later checks attach to.
 pub fn examine(examiner: &mut Examiner, host: &Host) -> Gained<Idle> {
     let facts = &examiner.facts.clone();
     examiner.check(Id::OpenFiles, Ok(()), |()| open_files(host));
@@ -43,11 +43,11 @@ pub fn examine(examiner: &mut Examiner, host: &Host) -> Gained<Idle> {
         );
         Ok((idle, "loaded and compiled a program".to_owned()))
     });
-    // Where a file says so, there is no need to be allowed to try.
+    // If securityfs shows lockdown, report it even though the BPF check has failed.
     let may_try = if facts.is_confidential() { Ok(()) } else { examiner.after(&[Id::Bpf]) };
     examiner.check(Id::Lockdown, may_try, |()| lockdown(facts));
     if examiner.checks.outcome(Id::Lockdown) == Outcome::Failed(cause::LOCKDOWN) {
-        // Without securityfs, this is how later failures can be laid to it.
+        // Record it, so that later failures are blamed on lockdown even without securityfs.
         examiner.facts.lockdown = Some(CONFIDENTIALITY.to_owned());
     }
     examiner.check(Id::KptrRestrict, Ok(()), |()| addresses(facts));
@@ -63,7 +63,7 @@ pub fn examine(examiner: &mut Examiner, host: &Host) -> Gained<Idle> {
     idle
 }
 
-/// The targets on which hooks are tried.
+/// The do-nothing targets on which each kind of hook is tried.
 pub struct Idle {
     pub calibrator: Calibrator,
     pub kernel_function: Result<KernelFunction>,
@@ -79,7 +79,7 @@ impl Idle {
     }
 }
 
-/// Every run lists the links, which takes the same as to open a program by its id.
+/// Lists BPF links, as every run does. That needs the same privilege as opening a program by id.
 fn capabilities(facts: &Facts) -> Result<String> {
     OtherProbes::default().scan(iter::empty())?;
     let others = [
@@ -108,7 +108,7 @@ fn lockdown(facts: &Facts) -> Result<String> {
 }
 
 fn addresses(facts: &Facts) -> Result<String> {
-    /// Enough to reach code. The whole file is slow to read.
+    /// Enough of kallsyms to reach a text symbol. The whole file is slow to read.
     const HEAD_BYTES: u64 = 256 << 10;
     let mut head = String::new();
     let read =
@@ -125,10 +125,10 @@ fn addresses(facts: &Facts) -> Result<String> {
     Ok(format!("read the kernel's addresses; {restrict}"))
 }
 
-/// Raises the soft limit as a run would, and opens as many as one of a single target takes.
+/// Raises the soft limit to the hard one, and opens as many files as a run with one target needs.
 fn open_files(host: &Host) -> Result<String> {
     const FOR_PROBES: usize = 96;
-    /// The default events, SPE, and what follows mappings and hotplug.
+    /// Descriptors for the default events, SPE, and the events that track mappings and hotplug.
     const FOR_EACH_CPU: usize = 6;
     let hard = getrlimit(Resource::RLIMIT_NOFILE)?.1;
     setrlimit(Resource::RLIMIT_NOFILE, hard, hard)?;

@@ -4,7 +4,7 @@ use crate::perf::trial::MissingSpe;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cause {
-    /// For programs. It never changes.
+    /// A stable identifier, for machine-readable output.
     pub word: &'static str,
     pub explanation: &'static str,
     pub remedy: &'static str,

@@ -1,8 +1,8 @@
-//! What is tried, and how a trial came out.
+//! The checks that `doctor` makes, and their outcomes.
 
 use super::cause::Cause;
 
-/// In JSON, its name in lower case with hyphens.
+/// Identifies a check. JSON shows the variant's name in kebab case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
 #[display(rename_all = "kebab-case")]
 pub enum Id {
@@ -39,7 +39,7 @@ pub enum Id {
 }
 
 impl Id {
-    /// What its failure means for the user.
+    /// What the failure of this check means for the user.
     pub fn effect(self) -> &'static str {
         match self {
             Self::Capabilities
@@ -84,7 +84,7 @@ impl Id {
 pub struct Check {
     pub id: Id,
     pub outcome: Outcome,
-    /// What was seen, in a few words. It can hold text from outside.
+    /// What the check observed, in a few words. It can hold untrusted text.
     pub finding: String,
 }
 
@@ -92,7 +92,7 @@ pub struct Check {
 pub enum Outcome {
     Passed,
     Failed(Cause),
-    /// Because of the failure of this other check.
+    /// Skipped, because the given check failed.
     NotTried(Id),
 }
 
@@ -100,7 +100,8 @@ pub enum Outcome {
 pub struct Checks(pub Vec<Check>);
 
 impl Checks {
-    /// Gives the failed check that stands in the way of these, which have all been made.
+    /// Succeeds if all of `ids` passed, or else returns the failed check to blame. All of them must
+    /// have an outcome already.
     pub fn require(&self, ids: &[Id]) -> Result<(), Id> {
         ids.iter().try_for_each(|&id| match self.outcome(id) {
             Outcome::Passed => Ok(()),

@@ -1,4 +1,4 @@
-//! From a failure and the host's settings to its likely cause. Pure.
+//! Infers the likely cause of a failure from its error and the host's settings. Pure.
 
 use std::error::Error;
 
@@ -22,12 +22,12 @@ pub fn diagnose(id: Id, error: &anyhow::Error, facts: &Facts) -> Cause {
         id,
         Id::PerfEventParanoid | Id::Pmu | Id::PmuInstructions | Id::SpeSampling | Id::Kprobes
     );
-    // From the verifier, EACCES means a fault in the program.
+    // From the verifier, EACCES means a rejected program, not a lack of privilege.
     let is_denied = says(Errno::EPERM) || says(Errno::EACCES) && opens_events;
     match id {
         _ if says(Errno::EMFILE) => cause::FEW_FILES,
         Id::Lockdown | Id::Kprobes | Id::Tracefs if facts.is_confidential() => cause::LOCKDOWN,
-        // Kprobes took its place, whatever became of them.
+        // An error from kprobes means that fentry was refused and the fallback was tried.
         Id::FentryKernel if is_of_kprobes => cause::NO_DIRECT_CALLS,
         Id::OpenFiles => cause::FEW_FILES,
         Id::LockedMemory if !says(Errno::EBUSY) => cause::LOCKED_MEMORY,
@@ -58,7 +58,7 @@ pub fn diagnose(id: Id, error: &anyhow::Error, facts: &Facts) -> Cause {
     }
 }
 
-/// In the order in which a user would have to lift them.
+/// The cause of a permission error: the first restriction that the user would have to lift.
 fn denial(id: Id, facts: &Facts) -> Cause {
     // Debian's kernels take 3 and more to mean that only CAP_SYS_ADMIN will do.
     let is_paranoid = |level| level > 2 || level > 0 && !facts.has(CAP_PERFMON);

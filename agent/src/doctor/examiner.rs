@@ -1,4 +1,4 @@
-//! Makes the checks in order, and keeps each from being tried if one that it needs has failed.
+//! Runs the checks in order, and skips each one whose prerequisite has failed.
 
 use anyhow::Result;
 
@@ -10,10 +10,10 @@ use super::{
     verdict,
 };
 
-/// What a check gave for later ones to use, or the failed check that stands in their way.
+/// A value that a check produced for later checks, or the id of the failed check that blocks them.
 pub type Gained<T> = Result<T, Id>;
 
-/// A failure that needs no diagnosis.
+/// A failure whose cause is already known, so that it needs no diagnosis.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Known(pub String, pub Cause);
@@ -24,7 +24,8 @@ pub struct Examiner {
 }
 
 impl Examiner {
-    /// `trial` gives what later checks need, and its finding.
+    /// Runs and records a check, unless `needed` is an error. `trial` returns a value for later
+    /// checks, and its finding.
     pub fn gain<I, T>(
         &mut self,
         id: Id,
@@ -49,7 +50,7 @@ impl Examiner {
         gained
     }
 
-    /// `trial` gives its finding.
+    /// Like [`Self::gain`], for a check whose `trial` returns only its finding.
     pub fn check<I>(&mut self, id: Id, needed: Gained<I>, trial: impl FnOnce(I) -> Result<String>) {
         _ = self.gain(id, needed, |input| Ok(((), trial(input)?)));
     }

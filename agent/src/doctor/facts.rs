@@ -6,10 +6,10 @@ use caps::{CapSet, Capability, CapsHashSet};
 
 use crate::{perf::trial::is_virtual_machine, probe::Tracing};
 
-/// The mode of lockdown that gets in the way.
+/// The lockdown mode that restricts the probes.
 pub const CONFIDENTIALITY: &str = "confidentiality";
 
-/// What a file does not tell is nothing, or false.
+/// The settings. One that cannot be read is `None` or false.
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
     pub capabilities: CapsHashSet,
@@ -53,7 +53,7 @@ impl Facts {
     }
 }
 
-/// `kernel.NAME is VALUE`
+/// Describes a sysctl as `kernel.NAME is VALUE`.
 pub fn setting(name: &str, value: Option<i64>) -> String {
     value.map_or_else(
         || format!("kernel.{name} cannot be read"),

@@ -20,7 +20,8 @@ use crate::{
     spe::SourceTable,
 };
 
-/// Another clock would put all records out, so a few without a timestamp prove nothing.
+/// The least share of SPE records whose timestamp must fall within the trial. A wrong clock would
+/// put all of them outside it, so a few without a timestamp prove nothing.
 const LEAST_IN_TIME: f64 = 0.9;
 
 pub fn examine(examiner: &mut Examiner, host: &Host) {
@@ -30,7 +31,7 @@ pub fn examine(examiner: &mut Examiner, host: &Host) {
         (Id::PmuInstructions, "instructions", EventCode::INSTRUCTIONS),
     ] {
         let has_pmu = if id == Id::Pmu { Ok(()) } else { examiner.after(&[Id::Pmu]) };
-        // A user who may not count on whole CPUs may still be allowed to ask.
+        // A user who may not count CPU-wide may still be able to open a per-thread event.
         let for_thread = may_count.or_else(|obstacle| {
             perf::is_supported(code.kind, code.config).map(drop).ok_or(obstacle)
         });

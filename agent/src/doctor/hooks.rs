@@ -84,7 +84,8 @@ fn counted(hooked: Hooked) -> (Hooked, String) {
     (hooked, format!("counted {CALLS} of {CALLS} calls"))
 }
 
-/// The kernel's hooks are tried on a function that only its type can have called.
+/// Checks for the kernel's BTF. Kernel hooks are tried on a test function, which the agent can get
+/// called only through its BTF type.
 fn btf(idle: Option<&Idle>) -> Result<((), String)> {
     let is_typed = match idle.map(|idle| &idle.kernel_function) {
         Some(Ok(function)) => function.btf.is_some(),

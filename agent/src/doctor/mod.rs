@@ -29,7 +29,7 @@ use crate::{
 };
 
 pub struct Examination {
-    /// The kernel's release, for whoever reads a report. No check goes by it.
+    /// The kernel's release, for whoever reads a report. No check depends on it.
     pub kernel: String,
     pub architecture: &'static str,
     pub checks: Checks,
@@ -78,7 +78,7 @@ impl Host {
         Ok(Self { topology, pmus, clock })
     }
 
-    /// One for each kind of core.
+    /// Resolves `name` to one event for each kind of core.
     fn events(&self, name: &str) -> Result<Vec<Event>> {
         resolve(name, &self.pmus, &self.topology)
     }

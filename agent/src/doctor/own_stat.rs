@@ -11,7 +11,7 @@ use super::{
 };
 use crate::probe::trial::{self, workloads};
 
-/// It names this binary in each process that runs it, even once the file has been replaced.
+/// A path to this binary in each process that runs it, even once the file has been replaced.
 pub const AGENT: &str = "/proc/self/exe";
 
 /// What the self-test reads of a row of `--format json`.
@@ -26,7 +26,7 @@ pub struct Row {
 
 pub fn run(arguments: &[String]) -> Result<Vec<Row>> {
     let mut command = Command::new(AGENT);
-    // The agent neither moves its code nor can be overwritten while it runs.
+    // `--force` is safe: the agent does not remap its code, and cannot be overwritten as it runs.
     command
         .args(["stat", "--format=json", "--max-overhead=100", "--force"])
         .args(arguments)

@@ -25,7 +25,8 @@ pub struct Verdict {
     pub memory_levels: Answer,
 }
 
-/// With any other fault of fentry, `stat -k` still chooses it.
+/// Whether `stat -k` uses kprobes in place of fentry. It does so only if ftrace lacks direct calls,
+/// and still chooses fentry after any other failure of it.
 pub fn falls_back_to_kprobes(checks: &Checks) -> bool {
     checks.outcome(Id::FentryKernel) == Outcome::Failed(cause::NO_DIRECT_CALLS)
 }
@@ -50,7 +51,7 @@ impl Verdict {
         }
     }
 
-    /// 1 and 2 are taken by errors, as in all commands.
+    /// The exit status of `doctor`. 1 and 2 are reserved for errors, as in all commands.
     pub fn exit_status(self, self_test_failed: bool) -> u8 {
         let kinds = [self.programs, self.kernel_functions, self.user_functions];
         match kinds.iter().filter(|&&answer| answer == Answer::Yes).count() {

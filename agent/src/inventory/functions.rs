@@ -31,13 +31,13 @@ pub fn functions(pattern: Option<&str>, pids: &[String]) -> Result<Vec<Listing>>
 }
 
 fn everywhere(name: &Pattern) -> Result<Vec<Listing>> {
-    // The kernel's functions are of use without privileges.
+    // Without the privilege to list BPF programs, still list the kernel's functions.
     let bpf = in_programs(name)
         .unwrap_or_else(|error| Listing::new("BPF functions", [vec![format!("{error:#}")]]));
     Ok(vec![in_kernel(&Kernel::of_host()?, None, name), bpf])
 }
 
-/// The kernel, if what stands before the colon is one of its modules.
+/// Loads the kernel's symbols if `scope`, the text before the colon, names a module or `vmlinux`.
 fn module(scope: &str) -> Result<Option<Kernel>> {
     if can_only_be_module(scope) {
         let kernel = Kernel::of_host()?;
@@ -47,7 +47,7 @@ fn module(scope: &str) -> Result<Option<Kernel>> {
         );
         return Ok(Some(kernel));
     }
-    // Reading the kernel's symbols is slow.
+    // Reading the kernel's symbols is slow, so look in sysfs first.
     let is_loaded =
         Path::new("/sys/module").join(scope.replace('-', "_")).join("initstate").exists();
     let may_be = !scope.contains('/') && (is_loaded || scope == "vmlinux");

@@ -1,4 +1,4 @@
-//! What a host has to count, and to count with: the tables of `spe-agent list`.
+//! The tables of `spe-agent list`: a host's events, PMUs, functions, BPF programs and maps.
 
 mod functions;
 

@@ -1,4 +1,4 @@
-//! A failure of the kernel's, as a type, so that `doctor` can find its cause without reading it.
+//! Typed kernel errors, so that `doctor` can find a failure's cause without parsing its message.
 
 use std::{fmt, io};
 

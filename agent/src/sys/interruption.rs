@@ -14,12 +14,12 @@ static SIGNAL: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 #[error("{0} came before counting began")]
 pub struct Interrupted(pub Signal);
 
-/// Has [`check`] fail once `signal` has come.
+/// Installs a handler that makes [`check`] fail once `signal` has arrived.
 pub fn heed(signal: Signal) -> std::io::Result<()> {
     signal_hook::flag::register_usize(signal as i32, Arc::clone(&SIGNAL), signal as usize).map(drop)
 }
 
-/// As if by Ctrl-C, which a raw terminal does not turn into a signal.
+/// Acts as if SIGINT had arrived, since a raw terminal does not turn Ctrl-C into a signal.
 pub fn interrupt() {
     SIGNAL.store(Signal::SIGINT as usize, Ordering::Relaxed);
 }

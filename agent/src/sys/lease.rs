@@ -17,11 +17,11 @@ pub fn take_lease(file: BorrowedFd<'_>, signal: c_int) -> Result<(), Errno> {
 }
 
 pub fn release_lease(file: BorrowedFd<'_>) {
-    // It fails only if there is none.
+    // This fails only if there is no lease.
     _ = control(file, libc::F_SETLEASE, libc::F_UNLCK);
 }
 
-/// A lease that is being broken is no longer intact.
+/// Whether the read lease is still held, and no writer has begun to break it.
 pub fn has_intact_lease(file: BorrowedFd<'_>) -> bool {
     control(file, libc::F_GETLEASE, 0) == Ok(libc::F_RDLCK)
 }

@@ -1,4 +1,4 @@
-//! Thin forms of the kernel's interfaces, which know nothing of targets or profiles.
+//! Thin wrappers of the kernel's interfaces, which know nothing of targets or profiles.
 
 pub mod bpf;
 mod error;

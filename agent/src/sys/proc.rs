@@ -38,7 +38,7 @@ impl Process {
         })
     }
 
-    /// Oldest first.
+    /// The process's threads, oldest first.
     pub fn threads(self) -> io::Result<impl Iterator<Item = Thread>> {
         let tasks = fs::read_dir(format!("/proc/{self}/task"))?;
         Ok(tasks.filter_map(|task| task.ok()?.file_name().to_str()?.parse().ok().map(Thread)))
@@ -46,7 +46,7 @@ impl Process {
 }
 
 impl Thread {
-    /// Unlike its state, its flags show at once that it has begun to exit.
+    /// Whether the thread exists and is not exiting. Its flags show that sooner than its state.
     pub fn is_running(self) -> bool {
         const PF_EXITING: u32 = 4;
         let stat = fs::read(format!("/proc/{}/stat", self.0)).unwrap_or_default();
@@ -57,7 +57,7 @@ impl Thread {
     }
 }
 
-/// The oldest thread that is alive. A process lives on after its first thread for as long as it has another.
+/// The oldest living thread. A process outlives its first thread for as long as it has another.
 pub fn living_thread(process: Process) -> Option<Thread> {
     let first = Some(Thread(process.0)).filter(|&thread| is_alive(thread));
     first.or_else(|| process.threads().ok()?.find(|&thread| is_alive(thread)))
@@ -83,7 +83,7 @@ pub fn innermost_id(process: Process) -> Option<Process> {
     field(&status(process.0)?, "NSpid")?.split_whitespace().next_back()?.parse().ok().map(Process)
 }
 
-/// A thread's name may be any bytes.
+/// Reads `/proc/ID/status` lossily, because a thread's name need not be UTF-8.
 fn status(id: u32) -> Option<String> {
     Some(String::from_utf8_lossy(&fs::read(format!("/proc/{id}/status")).ok()?).into_owned())
 }

@@ -11,12 +11,12 @@ pub fn forgo_preempting() -> Result<(), Errno> {
     set_scheduler(libc::SCHED_BATCH, 0)
 }
 
-/// Has the calling thread preempt all ordinary threads when it wakes up.
+/// Puts the calling thread in `SCHED_FIFO`, so that it preempts ordinary threads when it wakes up.
 pub fn insist_on_preempting() -> Result<(), Errno> {
     set_scheduler(libc::SCHED_FIFO, 1)
 }
 
-/// Makes it an ordinary thread again.
+/// Returns the calling thread to `SCHED_OTHER`.
 pub fn stop_preempting() -> Result<(), Errno> {
     set_scheduler(libc::SCHED_OTHER, 0)
 }

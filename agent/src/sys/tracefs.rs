@@ -1,7 +1,7 @@
-//! Probes defined in tracefs. Only there can a return kprobe follow many calls at once, and one
-//! event hold many uprobes and be inherited.
+//! Probes defined in tracefs. Only there can a kretprobe's `maxactive` be raised, and only there
+//! can one event hold many uprobes and be inherited.
 //!
-//! The lists of definitions are shared by the whole host, and truncating one removes everyone's probes.
+//! The lists of definitions are shared by the whole host: truncating one removes everyone's probes.
 
 #![expect(unsafe_code, reason = "nix cannot mount without a mount point")]
 
@@ -21,7 +21,7 @@ const KPROBES: &str = "kprobe_events";
 const UPROBES: &str = "uprobe_events";
 const MOUNTS: [&str; 2] = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"];
 const GROUP_PREFIX: &str = "spe_agent_";
-/// The most that the kernel allows.
+/// A kretprobe's `maxactive`: the most that the kernel allows.
 const CALLS_IN_FLIGHT: u32 = 4096;
 /// With its suffix, an event's name stays within the kernel's 63 characters.
 const NAME_LENGTH: usize = 40;
@@ -31,12 +31,13 @@ pub fn root() -> Option<&'static Path> {
     MOUNTS.map(Path::new).into_iter().find(|root| root.join("events").exists())
 }
 
-/// For a reader that tells by itself why it cannot read.
+/// [`root`], or else the usual mount point, for callers that report their own read errors.
 pub fn likely_root() -> &'static Path {
     root().unwrap_or(Path::new(MOUNTS[0]))
 }
 
-/// The same, or else a mount that only this process can see. A container seldom has one of its own.
+/// A tracefs with a writable `uprobe_events`: [`root`], or else a detached mount that only this
+/// process can see. A container seldom has tracefs mounted.
 fn root_for_uprobes() -> Option<&'static Path> {
     static MOUNT: LazyLock<Option<(PathBuf, OwnedFd)>> = LazyLock::new(|| {
         let mount = mount_apart().ok()?;
@@ -64,7 +65,7 @@ pub fn takes_uprobes() -> bool {
     root_for_uprobes().is_some()
 }
 
-/// An event in one of the lists. It can be removed only once its perf events are closed.
+/// An event in `kprobe_events` or `uprobe_events`. Its perf events must be closed to remove it.
 pub struct Definition {
     root: &'static Path,
     list: &'static str,
@@ -73,7 +74,7 @@ pub struct Definition {
 }
 
 impl Definition {
-    /// Gives nothing without a writable tracefs.
+    /// Defines a kretprobe. Returns `None` without a writable tracefs.
     pub fn kretprobe(function: &str, place: &str) -> io::Result<Option<Self>> {
         let Some(root) = root().filter(|root| open(root, KPROBES).is_ok()) else { return Ok(None) };
         let definition = Self::empty(root, KPROBES, function);
@@ -88,7 +89,7 @@ impl Definition {
     }
 
     fn empty(root: &'static Path, list: &'static str, name: &str) -> Self {
-        // The time tells namesakes apart, and agents with one id in different PID namespaces.
+        // The time tells apart equal names, and agents with equal PIDs in different namespaces.
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
         let event = format!("{GROUP_PREFIX}{}/{}_{now:x}", process::id(), identifier(name));
         Self { root, list, event }
@@ -123,7 +124,7 @@ fn remove(root: &Path, list: &str, event: &str) {
     let _ = append(root, list, &format!("-:{event}\n"));
 }
 
-/// Removes what killed agents have left. To be called before this one defines anything.
+/// Removes the definitions that killed agents have left. Call it before defining any.
 pub fn remove_orphans() {
     static SWEEP: Once = Once::new();
     SWEEP.call_once(|| {
@@ -137,7 +138,7 @@ pub fn remove_orphans() {
 
 fn sweep(root: &Path, list: &str) {
     let definitions = fs::read_to_string(root.join(list)).unwrap_or_default();
-    // We have defined nothing yet, so whatever bears our id is from an earlier holder of it.
+    // We have defined nothing yet, so an event with our PID is from an earlier process.
     let is_gone = |pid| pid == process::id() || !Path::new(&format!("/proc/{pid}")).exists();
     let mut events: Vec<_> = orphans(&definitions, is_gone).collect();
     events.dedup();

@@ -1,4 +1,4 @@
-//! Whose calls are counted: `-p`, `-t`, `-G`, or a command's.
+//! The filter on whose calls are counted: `-p`, `-t`, `-G`, or a command and its descendants.
 
 use std::{
     collections::BTreeMap,
@@ -48,7 +48,7 @@ impl Filter {
     pub const HIDDEN_VIEWPOINTS: &str = "some processes of -G cannot be looked into, so a \
         container's own files are not counted; run as root, or with CAP_SYS_PTRACE";
 
-    /// Takes the values of the three flags. Without any, `or_command` narrows to the command.
+    /// Parses `-p`, `-t` and `-G`. Without any, `or_command` narrows the filter to the command.
     pub fn parse(
         pids: &[String],
         tids: &[String],
@@ -81,7 +81,8 @@ impl Filter {
         !self.address_spaces.is_empty() || !self.cgroups.is_empty()
     }
 
-    /// A command never narrows a BPF program, which mostly runs on behalf of no process.
+    /// Whether `code` is filtered. A command never narrows a BPF program, which mostly runs on
+    /// behalf of no process.
     pub fn applies_to(&self, code: &TargetKind) -> bool {
         self.is_explicit() || self.command && code.program().is_none()
     }
@@ -103,7 +104,7 @@ impl Filter {
         self.address_spaces.iter().filter_map(|&process| living_thread(process)).collect()
     }
 
-    /// The processes that may pass now, unless it is a command's descendants that do.
+    /// The running processes that may pass the filter. A command is not taken into account.
     pub fn candidates(&self) -> Vec<Process> {
         if !self.address_spaces.is_empty() {
             self.address_spaces.clone()
@@ -114,7 +115,7 @@ impl Filter {
         }
     }
 
-    /// The processes through whose eyes files are looked up: none if the agent's own will do.
+    /// The processes in whose mount namespaces files are looked up. Empty if the agent's will do.
     pub(super) fn viewpoints(&self) -> Vec<Process> {
         if !self.address_spaces.is_empty() {
             return self.address_spaces.clone();
@@ -130,7 +131,7 @@ impl Filter {
         namespaces.into_values().filter(|_| is_foreign).collect()
     }
 
-    /// Whether [`Self::viewpoints`] lacks some for want of privilege.
+    /// Whether [`Self::viewpoints`] misses some processes for lack of privilege.
     pub fn has_hidden_viewpoints(&self) -> bool {
         let is_denied = |error: io::Error| error.kind() == ErrorKind::PermissionDenied;
         self.address_spaces.is_empty()
@@ -154,7 +155,7 @@ fn members(cgroup: &Path) -> Vec<u32> {
     own.lines().filter_map(|id| id.parse().ok()).chain(below).collect()
 }
 
-/// Takes commas as perf does, and spaces as `pidof` and `pgrep` give them.
+/// Parses ids separated by commas, as perf takes them, or whitespace, as `pidof` and `pgrep` print.
 fn ids(flag: &str, lists: &[String]) -> Result<Vec<u32>> {
     let words = lists.iter().flat_map(|list| list.split([',', ' ', '\t', '\n', '\r']));
     let parse = |word: &str| {
@@ -193,7 +194,7 @@ mod tests {
     }
 }
 impl Cgroup {
-    /// Takes the values of `-G`.
+    /// Splits the values of `-G` into the names of cgroups.
     pub fn names(lists: &[String]) -> Result<Vec<&str>> {
         let names: Vec<_> = lists.iter().flat_map(|list| list.split(',')).map(str::trim).collect();
         ensure!(

@@ -1,4 +1,4 @@
-//! Cheap signs that a request would now find other targets. Searching is far dearer.
+//! Cheap signs that a request would find other targets. Resolving it again costs far more.
 
 use std::{
     fs,
@@ -17,14 +17,14 @@ use crate::{
 #[derive(PartialEq, Eq)]
 pub struct ChangeHints {
     programs: Vec<ProgramId>,
-    /// Their inodes in sysfs.
+    /// The inodes of the directories in `/sys/module`.
     modules: Vec<u64>,
     viewpoints: Vec<Process>,
     files: Vec<Option<(FileId, SystemTime)>>,
 }
 
 impl Request {
-    /// `found` has the files that the last search led to.
+    /// Takes a snapshot, to compare with a later one. `found` has the files of the last search.
     pub fn hints(&self, viewpoints: &[Process], found: &[PathBuf]) -> ChangeHints {
         let mut hints = ChangeHints {
             programs: Vec::new(),

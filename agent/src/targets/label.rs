@@ -8,7 +8,7 @@ use crate::base::{Address, ProgramId};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Label {
     pub name: String,
-    /// The name without the address, process or number that tells it from its namesakes.
+    /// The name without the address, process or number that is added to make it unique.
     pub shared_name: String,
     pub owner: TargetOwner,
 }
@@ -41,7 +41,7 @@ impl Label {
         Self { name: function.name.clone(), ..Self::new(&function.shared_name, owner) }
     }
 
-    /// As perf writes a thread. Its CSV has no quoting.
+    /// The label as `NAME-OWNER`, like perf's `COMM-TID`, because perf's CSV has no quoting.
     pub fn brief(&self) -> String {
         let Self { name, owner, .. } = self;
         match owner {
@@ -52,7 +52,7 @@ impl Label {
     }
 }
 
-/// Tells apart functions that have one name, in a way that `-k` and `-u` take back.
+/// Formats `NAME@0xADDRESS`, which tells apart functions of one name. `-k` and `-u` accept it.
 pub(super) fn with_address(name: &str, address: Address) -> String {
     format!("{name}@{:#x}", address.0)
 }

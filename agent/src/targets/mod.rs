@@ -1,4 +1,4 @@
-//! From what the user names to what can be probed.
+//! Resolves what the user names into targets that can be probed.
 
 mod filter;
 mod hints;
@@ -74,7 +74,7 @@ impl TargetKind {
         self.program()?.obstacle()
     }
 
-    /// Its own instructions. A user function's are at the addresses that it was linked for.
+    /// The address ranges of the target's own code. A user function's are link-time addresses.
     pub fn own(&self) -> Vec<Range<Address>> {
         match self {
             Self::Program(program) => program.own_code(),
@@ -83,7 +83,7 @@ impl TargetKind {
         }
     }
 
-    /// Whether it is machine code whose address the kernel does not tell.
+    /// Whether the target is machine code whose address the kernel hides.
     pub fn is_hidden(&self) -> bool {
         self.obstacle() != Some(BlindSpot::NotJitted) && self.own().is_empty()
     }
@@ -96,7 +96,8 @@ impl TargetKind {
         })
     }
 
-    /// Whether the cheaper accounting by CPU is right for it.
+    /// Whether no other task can run on the CPU during a call, so that the cheaper per-CPU
+    /// accounting is correct.
     pub fn keeps_its_cpu(&self) -> bool {
         let whole = self.program().filter(|program| !program.is_subprogram());
         whole.is_some_and(|program| Preemption::of_host().spares(program.info.kind))

@@ -5,7 +5,7 @@ use std::{fs, sync::LazyLock};
 use libbpf_rs::ProgramType as Kind;
 use nix::sys::utsname::uname;
 
-/// What the kernel takes the CPU from, when it has not asked for that.
+/// The code that the kernel can preempt. Each variant includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Preemption {
     UserCode,
@@ -14,7 +14,7 @@ pub enum Preemption {
 }
 
 impl Preemption {
-    /// As it was when it was first asked for.
+    /// The host's preemption model, read once and cached.
     pub fn of_host() -> Self {
         static HOST: LazyLock<Preemption> = LazyLock::new(Preemption::read);
         *HOST

@@ -23,7 +23,7 @@ use crate::{
     },
 };
 
-/// How the probes of this and every other agent are named.
+/// The prefix of the names of every agent's own BPF programs.
 pub const OWN_PREFIX: &str = "spe_";
 
 #[derive(Clone)]
@@ -31,14 +31,14 @@ pub struct Program {
     fd: Arc<OwnedFd>,
     pub label: Label,
     pub info: ProgramInfo,
-    /// The user has accepted the risks, for the programs that replace this one too.
+    /// Whether `--force` was given. It also covers the programs that replace this one.
     pub(super) is_forced: bool,
     functions: Arc<[BpfFunction]>,
     index: usize,
 }
 
 impl Program {
-    /// Gives the main function.
+    /// Returns the program's main function.
     pub fn from_fd(fd: OwnedFd) -> Result<Self> {
         let info = ProgramInfo::of(fd.as_fd()).context("cannot read a program's details")?;
         let functions = read_functions(&info)?;
@@ -56,7 +56,7 @@ impl Program {
         })
     }
 
-    /// Gives the function at this index of `functions`.
+    /// Returns the function at this index of `functions`.
     pub(super) fn narrowed_to(&self, index: usize) -> Result<Self> {
         let function = self.functions.get(index).context("a program lacks one of its functions")?;
         Ok(Self {
@@ -66,12 +66,12 @@ impl Program {
         })
     }
 
-    /// The function to which probes attach. Nothing without BTF.
+    /// The function to which probes attach. `None` without BTF.
     pub fn function(&self) -> Option<&BpfFunction> {
         self.functions.get(self.index)
     }
 
-    /// Most drivers stop the PMU while such a program runs for one of its counters.
+    /// Whether it is a `perf_event` program, during which most drivers stop the overflowing PMU.
     pub fn handles_overflows(&self) -> bool {
         self.info.kind == libbpf_rs::ProgramType::PerfEvent
     }
@@ -85,7 +85,7 @@ impl Program {
         &self.functions
     }
 
-    /// The whole program for its main function, and a subprogram's own code for that.
+    /// The code of the whole program for its main function, or else only that of the subprogram.
     pub fn own_code(&self) -> Vec<Range<Address>> {
         if self.is_subprogram() {
             self.info.code.get(self.index).cloned().into_iter().collect()
@@ -99,12 +99,12 @@ impl Program {
         self.functions.first().map_or(&self.label.name, |main| &main.name)
     }
 
-    /// Takes the full name, or the kernel's short one. No glob takes an agent's probes.
+    /// Matches the full name, or the kernel's truncated one. Globs never match an agent's probes.
     pub(super) fn is_named(&self, pattern: &Pattern) -> bool {
         has_name([self.program_name(), &self.info.name], pattern)
     }
 
-    /// Gives nothing if no program has that id.
+    /// Returns `None` if no program has that id.
     pub fn from_id(id: ProgramId) -> Result<Option<Self>> {
         match bpf::with_errno(libbpf_rs::Program::fd_from_id(id.0)) {
             Ok(fd) => Self::from_fd(fd).map(Some),
@@ -151,7 +151,7 @@ impl AsFd for Program {
     }
 }
 
-/// One at a time, so that a host with thousands needs no more descriptors.
+/// Opens the loaded programs one at a time, so that thousands of them need no more descriptors.
 pub fn loaded_programs() -> impl Iterator<Item = Result<Program>> {
     aya::programs::loaded_programs().filter_map(|listed| match listed {
         Ok(listed) => Program::from_id(ProgramId(listed.id())).transpose(),

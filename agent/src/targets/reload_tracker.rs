@@ -13,14 +13,14 @@ use crate::{
 #[derive(Clone)]
 pub struct ReloadTracker {
     trail: Trail,
-    /// Nothing for the main function, whose name may change with the program.
+    /// The subprogram's name. `None` for the main function, whose name may change on a reload.
     subprogram: Option<Pattern>,
     force: bool,
 }
 
 #[derive(Clone)]
 pub(super) enum Trail {
-    /// The kernel numbers programs in order of loading.
+    /// Ids grow in order of loading, so a successor has an id above `highest`.
     Name {
         name: Pattern,
         highest: ProgramId,
@@ -42,8 +42,8 @@ impl ReloadTracker {
         matches!(self.trail, Trail::Name { .. })
     }
 
-    /// Gives the same function in the program that has taken over since the last call, if one has.
-    /// A successor that cannot be used is an error once, and the search then goes on beyond it.
+    /// Returns the same function in the program that has taken over since the last call, if any. An
+    /// unusable successor is reported as an error once, and later calls skip it.
     pub fn poll(&mut self) -> Result<Option<Program>> {
         let Some(mut program) = self.trail.advance()? else { return Ok(None) };
         program.is_forced = self.force;

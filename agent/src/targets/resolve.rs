@@ -1,4 +1,4 @@
-//! From the values of `-b`, `-k` and `-u` to the run's targets.
+//! Resolves the values of `-b`, `-k` and `-u` into the run's targets.
 
 use std::collections::BTreeSet;
 
@@ -14,7 +14,7 @@ use crate::{
 };
 
 const MOST_RETURN_SITES: usize = 4096;
-/// Without tracefs, each can take the kernel tens of milliseconds to remove.
+/// The limit without tracefs, where each uprobe can take the kernel tens of milliseconds to remove.
 const MOST_SINGLE_RETURN_SITES: usize = 32;
 
 #[derive(Clone, Default, PartialEq)]
@@ -26,26 +26,26 @@ pub struct Request {
     pub takes_namesakes: bool,
 }
 
-/// Nothing has this name now, but something may be loaded or installed under it later.
+/// The error for a name that matches nothing yet, but may once something is loaded or installed.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Absent(pub String);
 
-/// Hears how each value fared, and ends the search by giving an error. The value comes with its
-/// flag, and without any kernel address.
+/// A callback that gets the result of resolving each value, and ends the search by returning an
+/// error. The value comes with its flag, and without any kernel address.
 pub type Judge<'a> = &'a mut dyn FnMut(String, Result<()>) -> Result<()>;
 
 #[derive(Default)]
 pub struct Targets {
-    /// In the order given, programs first and user functions last, each once.
+    /// The targets, each once: programs, then kernel and then user functions, in the order given.
     pub list: Vec<Target>,
-    /// What probes on kernel functions are calibrated on.
+    /// The function on which the probes for kernel functions are calibrated.
     pub idle_kernel_function: Option<KernelFunction>,
     pub notes: Vec<String>,
-    /// Whether nobody named them, so that the run goes on without one that the kernel refuses, and
-    /// others may come and go.
+    /// Whether the run goes on without a target that the kernel refuses, and targets may come and
+    /// go, as in `top` and `serve`.
     pub are_optional: bool,
-    /// The programs that only globs name. The run goes on without those too, and says so.
+    /// The programs that only globs matched. If one is refused, the run goes on and says so.
     pub globbed: BTreeSet<Slot>,
 }
 
@@ -63,7 +63,7 @@ impl Request {
         })
     }
 
-    /// One for each kind of target that it has.
+    /// Splits the request into one for each kind of target that it has.
     pub fn by_kind(&self) -> Vec<Self> {
         let none = Self { takes_namesakes: self.takes_namesakes, ..Self::default() };
         let mut parts = vec![
@@ -87,7 +87,7 @@ impl Request {
         other.user.iter().all(|spec| self.user.contains(spec))
     }
 
-    /// The processes as which files are looked for: none if the agent itself will do.
+    /// The processes in whose mount namespaces files are looked up. Empty if the agent's will do.
     pub fn viewpoints(&self, filter: &Filter) -> Vec<Process> {
         if self.has_user_functions() { filter.viewpoints() } else { Vec::new() }
     }
@@ -96,7 +96,7 @@ impl Request {
         self.search(filter, force, &mut |_, result| result)
     }
 
-    /// Like [`Self::resolve`], and goes on past the failures that `judge` forgives.
+    /// Like [`Self::resolve`], but goes on past each failure for which `judge` returns `Ok`.
     pub fn search(&self, filter: &Filter, force: bool, judge: Judge) -> Result<Targets> {
         let mut targets = Targets::default();
         for spec in &self.programs {
@@ -150,7 +150,7 @@ impl Targets {
         let programs = spec.open(force, takes_namesakes, &mut self.notes)?;
         let mut newest = programs.iter().fold(ProgramId(0), |id, program| id.max(program.info.id));
         if programs.len() > MAX_TARGETS {
-            // The namesakes that were not opened are no successors either.
+            // Matching programs beyond the limit were not opened, and must not pass for reloads.
             newest = program_ids_after(newest).last().unwrap_or(newest);
         }
         programs.into_iter().try_for_each(|program| {

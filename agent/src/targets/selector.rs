@@ -18,19 +18,19 @@ pub enum Selector {
     Id(ProgramId),
     Name(Pattern),
     Tag(u64),
-    /// With any `:FUNCTION` still on it, since only the file system can tell where the path ends.
+    /// A pin's path, with any `:FUNCTION` still on it: only the file system can tell where it ends.
     Pinned(PathBuf),
 }
 
 impl Selector {
-    /// Gives the main functions, of one program more than fits at most.
+    /// Returns the main function of each matching program, up to `MAX_TARGETS + 1` of them.
     pub fn open(&self, takes_namesakes: bool) -> Result<Vec<Program>> {
         let missing = || format!("no BPF program has {self}; {WHERE_TO_LOOK}");
         let find = |matches: &dyn Fn(&Program) -> bool, is_glob: bool| {
             if is_glob || takes_namesakes { every(matches) } else { self.only(matches) }
         };
         let programs = match self {
-            // Whatever gets that id later is another program.
+            // Not `Absent`: whatever gets that id later is another program.
             Self::Id(id) => vec![Program::from_id(*id)?.with_context(missing)?],
             Self::Name(name) => find(&|program| program.is_named(name), name.is_glob())?,
             Self::Tag(tag) => find(&|program| program.info.tag == *tag, false)?,

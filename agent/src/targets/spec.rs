@@ -18,7 +18,7 @@ use crate::base::ProgramId;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Spec {
     selector: Selector,
-    /// Nothing for the main function.
+    /// The subprograms to select, or `None` for the main function.
     function: Option<Pattern>,
 }
 
@@ -83,15 +83,15 @@ impl Spec {
         Ok(Self { selector, function })
     }
 
-    /// Whether it takes whatever matches, and so passes over what cannot be probed.
+    /// Whether the program or the function is a glob, which skips what cannot be probed.
     pub fn is_glob(&self) -> bool {
         let Self { selector, function } = self.with_pin_split(Path::exists);
         matches!(selector, Selector::Name(Pattern::Glob(_)))
             || function.is_some_and(|it| it.is_glob())
     }
 
-    /// Gives one `Program` for each function, and at least one. `force` takes the subprograms that
-    /// this kernel cannot probe safely too. `notes` is told of what a glob passes over.
+    /// Returns one `Program` for each function, and at least one. `force` also allows subprograms
+    /// that this kernel cannot probe safely. What a glob skips is added to `notes`.
     pub fn open(
         &self,
         force: bool,
@@ -100,7 +100,7 @@ impl Spec {
     ) -> Result<Vec<Program>> {
         let Self { selector, function } = self.with_pin_split(Path::exists);
         let mut programs = selector.open(takes_namesakes)?;
-        // Of namesakes, those that fit are taken before the excess is refused.
+        // With `takes_namesakes`, the caller adds those that fit before it refuses the excess.
         ensure!(
             programs.len() <= MAX_TARGETS || takes_namesakes && function.is_none(),
             "more than {MAX_TARGETS} BPF programs have {selector}; narrow it"
@@ -131,8 +131,8 @@ impl Spec {
         }
     }
 
-    /// Gives nothing for an id or a tag, which no reloaded program would share. Its namesakes up to
-    /// the `newest` are targets too, and no successors.
+    /// Returns `None` for an id or a tag, which no reloaded program would share. Programs of the
+    /// same name with ids up to `newest` are targets themselves, and do not count as reloads.
     pub fn reload_tracker(&self, current: &Program, newest: ProgramId) -> Option<ReloadTracker> {
         let id = current.info.id;
         let trail = match &self.selector {
@@ -143,7 +143,7 @@ impl Spec {
             },
             Selector::Name(name) => Trail::Name { name: name.clone(), highest: newest },
             Selector::Pinned(typed) => {
-                // The pin may be absent just now, so go by the function that it gave.
+                // The pin may be absent mid-reload, so split by the name of the function found.
                 let split = split_function(typed).filter(|(_, function)| {
                     function.matches(&current.label.name) && !typed.exists()
                 });
@@ -163,7 +163,7 @@ impl Spec {
         Some(path)
     }
 
-    /// A path that exists as typed has no function on it.
+    /// Splits `:FUNCTION` off a pin's path, unless the path exists as typed.
     fn with_pin_split(&self, exists: impl Fn(&Path) -> bool) -> Self {
         if let Selector::Pinned(typed) = &self.selector
             && !exists(typed)
@@ -183,7 +183,10 @@ impl fmt::Display for Spec {
             Selector::Tag(tag) => write!(f, "tag:{tag:016x}"),
             Selector::Pinned(path) => write!(f, "pinned:{}", path.display()),
         }?;
-        self.function.iter().try_for_each(|function| write!(f, ":{function}"))
+        if let Some(function) = &self.function {
+            write!(f, ":{function}")?;
+        }
+        Ok(())
     }
 }
 

@@ -16,13 +16,13 @@ use crate::{
 
 /// How far up from its stack pointer a thread is searched.
 const DEEPEST_STACK: u64 = 256 << 10;
-/// The upper bits of a return address may hold a signature.
+/// The upper bits of a return address may hold a pointer authentication code.
 const ADDRESS_BITS: u64 = (1 << 48) - 1;
 
-/// Gives each of `codes` that a thread of the process seems to be inside, by its position.
+/// Finds the threads that seem to be inside one of `codes`, each with its index in `codes`.
 ///
-/// The kernel unwinds its own stacks. A user stack is only searched for an address in the function, and
-/// that may be left over from an earlier call. `running` has the threads that are on a CPU.
+/// The kernel unwinds its own stacks. A user stack is only searched for an address in the function,
+/// which may be left over from an earlier call. `running` has the threads that are on a CPU.
 pub fn threads_inside(
     process: Process,
     codes: &[&TargetKind],
@@ -68,7 +68,7 @@ fn loaded_at(function: &UserFunction, maps: &Maps) -> Vec<Range<u64>> {
 }
 
 impl Thread {
-    /// As many words of its memory as can be read.
+    /// Reads as many words of the thread's memory at `place` as it can.
     pub fn words(self, place: Range<u64>) -> Vec<u64> {
         let (base, len) = (place.start as usize, place.end.saturating_sub(place.start) as usize);
         let mut words = vec![0u64; len / size_of::<u64>()];
@@ -79,7 +79,7 @@ impl Thread {
         words
     }
 
-    /// Its program counter, and all that may be return addresses. Nothing while it waits for a CPU.
+    /// The thread's PC and all possible return addresses. `None` while it waits for a CPU.
     fn addresses(self, maps: &Maps, running: &[Sighting]) -> Option<Vec<u64>> {
         let sighting = running.iter().find(|it| it.ids as u32 == self.0).copied();
         let Sighting { pc, stack, link, .. } = sighting.or_else(|| self.sleeping_at())?;

@@ -9,7 +9,7 @@ use super::{BlindSpot, Pattern, Program, pattern::first_few, tail_call_fix::host
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BpfFunction {
     pub name: String,
-    /// Its id in the program's BTF.
+    /// The function's type id in the program's BTF.
     pub type_id: u32,
     pub is_exception_callback: bool,
 }

@@ -40,7 +40,7 @@ pub fn host_lacks_fix() -> bool {
     })
 }
 
-/// Takes what `uname` prints for `-m`, `-r` and `-v`. A kernel that cannot be placed lacks the fix.
+/// Takes what `uname` prints for `-m`, `-r` and `-v`. An unparsable version counts as unfixed.
 fn lacks_fix(architecture: &str, release: &str, build: &str) -> bool {
     // Debian's release says 6.1.0 throughout, and its build has the true version.
     let debian = build.split_once("Debian ").and_then(|(_, rest)| Version::parse(rest));

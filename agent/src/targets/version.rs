@@ -23,13 +23,13 @@ pub enum TargetVersion {
     User {
         file: RealInode,
         start: Address,
-        /// Of its code. A file can be written to in place.
+        /// A checksum of the function's code, because a file can be overwritten in place.
         checksum: u32,
     },
 }
 
 impl TargetKind {
-    /// As its module or file is now.
+    /// The target's version, from the current state of its module or file.
     pub fn version(&self) -> TargetVersion {
         match self {
             Self::Program(program) => {

@@ -1,4 +1,4 @@
-//! What the workloads must read, and whether they did. Pure.
+//! The figures that `stat` must report for each workload, and whether it did. Pure.
 //!
 //! `docs/doctor.md` gives the reason for each bound.
 
@@ -11,7 +11,7 @@ use crate::{
     spe::Level,
 };
 
-/// What the host allows to be compared.
+/// Which figures can be compared on this host.
 #[derive(Clone, Copy)]
 pub struct Conditions {
     pub counts: Gained<()>,
@@ -27,9 +27,9 @@ pub struct Comparison {
     pub workload: Workload,
     pub figure: &'static str,
     pub least: f64,
-    /// Nothing if any larger figure will do.
+    /// The upper bound, or `None` if there is none.
     pub most: Option<f64>,
-    /// Nothing if it was not tried, or `stat` gave no such figure.
+    /// `None` if the comparison was skipped, or `stat` gave no such figure.
     pub measured: Option<f64>,
     pub agreement: Agreement,
 }
@@ -38,7 +38,7 @@ pub struct Comparison {
 pub enum Agreement {
     Passed,
     Failed,
-    /// With the reason.
+    /// Skipped, for the given reason.
     NotTried(String),
 }
 
@@ -61,7 +61,7 @@ impl<'a> Rows<'a> {
         rows.iter().filter(move |row| row.scope == "total" && wanted(&row.event))
     }
 
-    /// Of all rows of these events, of which a hybrid CPU has one for each kind of core.
+    /// Sums the rows of the `wanted` events. A hybrid CPU has one row for each kind of core.
     fn sum(&self, workload: Workload, wanted: impl Fn(&str) -> bool) -> Option<f64> {
         self.of(workload, wanted).filter_map(|row| row.count).reduce(|a, b| a + b)
     }

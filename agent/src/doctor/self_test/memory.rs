@@ -4,7 +4,8 @@ use std::{fs, path::Path};
 
 /// sysfs leaves out a system-level cache that the firmware does not describe, as on Ampere Altra.
 const HIDDEN_CACHE_BYTES: u64 = 32 << 20;
-/// Whatever a cache keeps, it can serve at most one in this many loads of a random cycle.
+/// The chase's preferred size, in multiples of the last-level cache. Whatever its replacement
+/// policy, the cache then serves at most one in this many loads of a random cycle.
 const WANTED_CACHES: u64 = 8;
 const LEAST_CACHES: u64 = 4;
 const MOST_BYTES: u64 = 4 << 30;
@@ -12,7 +13,7 @@ const MOST_BYTES: u64 = 4 << 30;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Memory {
     pub cache_bytes: Option<u64>,
-    /// What neither the host nor a cgroup of this process would have to reclaim.
+    /// Memory that can be allocated without reclaim, by the host or by a cgroup of this process.
     pub free_bytes: u64,
 }
 

@@ -30,8 +30,8 @@ const STEPS: NonZeroU64 = NonZeroU64::new(50_000).unwrap();
 /// A quarter of the smallest L1 data cache.
 const L1_BYTES: usize = 4 << 10;
 
-/// This gives about 600 samples of each walker's loads. A sampled load has long finished when the
-/// next operation is picked, and no CPU fills the ring between two drains.
+/// Flags that give about 600 samples of each walker's loads. At this period, a sampled load has
+/// long finished when SPE picks the next operation, and no CPU fills the ring between two drains.
 const SPE_FLAGS: [&str; 3] = ["--mem", "--spe-period=16384", "--spe-buffer=256K"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
@@ -56,11 +56,11 @@ impl Workload {
 }
 
 pub struct Results {
-    /// Those of the `stat` that ran. Its targets are the workloads, in their order.
+    /// The arguments of `stat`, if it ran. Its targets are the workloads, in their order.
     pub arguments: Option<Vec<String>>,
-    /// Why that failed, if it did.
+    /// Why `stat` failed, if it did.
     pub error: Option<String>,
-    /// The largest that sysfs shows.
+    /// The size of the largest cache that sysfs shows.
     pub cache_bytes: Option<u64>,
     pub chase_bytes: u64,
     pub comparisons: Vec<Comparison>,
@@ -95,7 +95,7 @@ fn arguments(conditions: Conditions, chase_bytes: u64) -> Result<Vec<String>> {
     for workload in Workload::ALL {
         arguments.extend(["-u".to_owned(), user_target(workload.code())?]);
     }
-    // Without the kernel, interrupts add nothing to a call.
+    // With `:u`, interrupts add nothing to a call's counts.
     let events = match (conditions.cycles, conditions.instructions) {
         (Ok(()), Ok(())) => "cycles:u,instructions:u",
         (Ok(()), Err(_)) => "cycles:u",

@@ -1,4 +1,4 @@
-//! The BTF in the kernel: its own and its modules', by which fentry names a function, and programs'.
+//! Reads the BTF of the kernel and its modules, which identifies fentry targets, and of programs.
 
 #![expect(unsafe_code, reason = "libbpf-rs can neither read a module's BTF nor open it")]
 
@@ -25,7 +25,7 @@ const NAME_SIZE: usize = 64;
 
 #[derive(Clone, Debug)]
 pub struct BtfFunction {
-    /// The module's BTF, or nothing for the kernel's own.
+    /// The module's BTF object, or `None` for vmlinux.
     pub object: Option<Arc<OwnedFd>>,
     pub type_id: u32,
 }
@@ -42,19 +42,19 @@ impl BtfFunction {
 }
 
 pub struct KernelBtf {
-    /// Those asked for so far. They point into `vmlinux`, and so are dropped before it.
+    /// The modules looked up so far. They point into `vmlinux`, and so are dropped before it.
     modules: RefCell<HashMap<String, Option<Module>>>,
     vmlinux: Types,
 }
 
 struct Module {
     types: Types,
-    /// Opening it takes more privilege than reading the types.
+    /// The module's BTF object. Opening it takes more privilege than reading the types.
     object: OnceCell<Option<Arc<OwnedFd>>>,
 }
 
 impl KernelBtf {
-    /// Gives nothing for a kernel without BTF.
+    /// Returns `None` for a kernel without BTF.
     pub fn of_host() -> Option<Self> {
         // SAFETY: there is no base.
         let vmlinux = unsafe { Types::read("vmlinux", None) }?;
@@ -73,8 +73,8 @@ impl KernelBtf {
         })?
     }
 
-    /// Names the functions of a module, or of the kernel itself, that take one of the `structures`
-    /// or a pointer to it. Each comes with the value of the first that it takes.
+    /// Finds the functions of a module, or of vmlinux, that take one of the `structures` or a
+    /// pointer to it. Each name maps to the value of the first such structure that it takes.
     pub fn functions_taking<T: Copy>(
         &self,
         module: Option<&str>,
@@ -103,7 +103,7 @@ struct Type<'a> {
     name_offset: u32,
     /// What a pointer, qualifier or typedef leads to, or a function's prototype.
     refers_to: u32,
-    /// Of a prototype.
+    /// Empty unless the type is a function prototype.
     parameters: &'a [btf_param],
 }
 
@@ -146,7 +146,7 @@ impl Types {
         found.collect()
     }
 
-    /// Its name, past pointers, qualifiers and typedefs.
+    /// The name of the struct that type `id` leads to, through pointers, qualifiers and typedefs.
     fn structure_behind(&self, id: u32) -> Option<&str> {
         let found = self.get(id)?;
         match found.kind {
@@ -222,7 +222,7 @@ fn is_of_module(object: &OwnedFd, module: &str) -> bool {
         && CStr::from_bytes_until_nul(&name).is_ok_and(|name| name.to_bytes() == module.as_bytes())
 }
 
-/// Gives the whole size of the types, however much of them fits.
+/// Queries a BTF object. The returned `btf_size` is the full size, even if `types` is smaller.
 fn describe(object: &OwnedFd, name: &mut [u8], types: &mut [u8]) -> Result<bpf_btf_info, Errno> {
     let mut info = bpf_btf_info {
         // The kernel refuses a pointer without a length.

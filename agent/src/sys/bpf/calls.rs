@@ -29,7 +29,7 @@ pub enum Purpose<'a> {
     Fexit(Traced<'a>),
 }
 
-/// A function, by its type in the BTF of a program, a module, or with neither, the kernel.
+/// A function to trace, by its type id in the BTF of `program`, of `module`, or else of vmlinux.
 #[derive(Clone, Copy)]
 pub struct Traced<'a> {
     pub type_id: u32,
@@ -154,12 +154,12 @@ pub fn link_tracepoint(program: BorrowedFd<'_>, name: &CStr) -> Result<OwnedFd, 
     owned(unsafe { sys::bpf_raw_tracepoint_open(name.as_ptr(), program.as_raw_fd()) })
 }
 
-/// Has the kernel test a program. Only a tracepoint's takes `arguments`.
+/// Runs a program with `BPF_PROG_TEST_RUN`. Only a tracepoint program takes `arguments`.
 pub fn test_run(program: BorrowedFd<'_>, arguments: &[u64]) -> Result<(), Errno> {
     test_result(program, arguments).map(drop)
 }
 
-/// The same, and gives what the program returned.
+/// Like [`test_run`], but returns the program's return value.
 pub fn test_result(program: BorrowedFd<'_>, arguments: &[u64]) -> Result<u32, Errno> {
     test(program, arguments, None)
 }
@@ -198,7 +198,7 @@ pub fn test_filter(program: BorrowedFd<'_>, runs: u32) -> Result<Duration, Errno
     Ok(Duration::from_nanos(options.duration.into()))
 }
 
-/// Has the kernel time every BPF program for as long as the result is open.
+/// Enables BPF run-time statistics for as long as the returned descriptor is open.
 pub fn hold_statistics_on() -> Result<OwnedFd, Errno> {
     // SAFETY: the argument is no pointer.
     owned(unsafe { sys::bpf_enable_stats(sys::BPF_STATS_RUN_TIME) })
@@ -210,7 +210,7 @@ pub fn freeze(map: BorrowedFd<'_>) -> Result<(), Errno> {
     checked(unsafe { sys::bpf_map_freeze(map.as_raw_fd()) }).map(drop)
 }
 
-/// Of all loaded maps, in ascending order.
+/// The ids of all loaded maps, in ascending order.
 pub fn map_ids() -> Result<Vec<u32>, Errno> {
     let (mut ids, mut id) = (Vec::new(), 0);
     loop {

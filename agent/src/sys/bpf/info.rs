@@ -25,7 +25,7 @@ use crate::base::{Address, ProgramId};
 pub struct ProgramInfo {
     pub id: ProgramId,
     pub kind: ProgramType,
-    /// Cut to 15 characters.
+    /// The name as the kernel keeps it, cut to 15 characters.
     pub name: String,
     pub tag: u64,
     pub jitted: bool,
@@ -94,7 +94,7 @@ impl ProgramInfo {
         Ok(self.instructions(program)?.is_none_or(|code| code.iter().any(is_tail_call)))
     }
 
-    /// Gives nothing if the kernel hides them.
+    /// The program's instructions after verification, or `None` if the kernel hides them.
     fn instructions(&self, program: BorrowedFd<'_>) -> Result<Option<Vec<bpf_insn>>, Errno> {
         let mut code = vec![bpf_insn::default(); self.length as usize];
         let request = bpf_prog_info {
@@ -126,9 +126,9 @@ pub fn program_ids_after(ProgramId(mut id): ProgramId) -> impl Iterator<Item = P
 /// What the kernel has counted of a program's runs.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Runs {
-    /// Because it was already running on the CPU.
+    /// Runs skipped because the program was already running on the CPU.
     pub skipped: u64,
-    /// Those while BPF's run-time statistics were on.
+    /// Runs made while BPF's run-time statistics were on.
     pub timed: u64,
 }
 
@@ -158,8 +158,8 @@ pub unsafe fn query(
     super::checked(result).map(|_| request)
 }
 
-/// How often a kprobe was hit while another was running on the CPU, as x86 allows, or a return probe
-/// had no room. Linux tells that from 6.7 on.
+/// A kprobe's missed hits: those while another kprobe was running on the CPU, as x86 allows, and
+/// those for which a kretprobe had no free instance. Linux reports them from 6.7 on.
 pub fn missed_hits(link: BorrowedFd<'_>) -> u64 {
     match LinkInfo::from_fd(link).map(|link| link.info) {
         Ok(LinkTypeInfo::PerfEvent(PerfEventLinkInfo {

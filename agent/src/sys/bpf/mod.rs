@@ -16,7 +16,7 @@ pub fn show_log(shown: bool) {
     libbpf_rs::set_print(shown.then_some((PrintLevel::Info, print)));
 }
 
-/// The errno behind a libbpf call that has just returned. Its error type keeps only a rough kind.
+/// Takes the errno of a libbpf call that has just returned, as its error keeps only a rough kind.
 pub fn with_errno<T>(result: libbpf_rs::Result<T>) -> Result<T, Errno> {
     let errno = Errno::last();
     result.map_err(|_| errno)

@@ -2,7 +2,8 @@
 
 use wildmatch::WildMatch;
 
-/// The tracepoints around a handler lie within these. To match too many costs only their correction.
+/// Globs of the functions that enclose the tracepoints around an interrupt handler. A false match
+/// only keeps interrupts from being subtracted from that function's counts.
 const DISPATCHERS: [&str; 9] = [
     "*softirq*",
     "*local_bh_enable*",

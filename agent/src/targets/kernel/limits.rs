@@ -55,14 +55,14 @@ impl fmt::Display for Obstacle {
 /// The functions that ftrace can patch.
 #[derive(Default)]
 pub struct Traceable {
-    /// As `OWNER:NAME`.
+    /// The functions as `MODULE:NAME`, where the core kernel counts as a module.
     names: HashSet<String>,
     /// The patched instructions, sorted. Linux gives them since 6.5.
     sites: Vec<Address>,
 }
 
 impl Traceable {
-    /// This takes seconds.
+    /// Reads ftrace's list of functions, which takes seconds.
     pub fn of_host() -> Option<Self> {
         let root = tracefs::root()?;
         let read = |name| fs::read_to_string(root.join(name));
@@ -108,7 +108,7 @@ pub struct Blacklist {
 }
 
 impl Blacklist {
-    /// Empty without debugfs. The kernel then does the refusing, when the probe is made.
+    /// Reads the blacklist. Without debugfs it is empty, and the kernel refuses the probe itself.
     pub fn of_host() -> Self {
         Self::parse(&fs::read_to_string("/sys/kernel/debug/kprobes/blacklist").unwrap_or_default())
     }

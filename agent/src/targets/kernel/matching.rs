@@ -12,11 +12,12 @@ use crate::{
     },
 };
 
-/// ftrace names the instruction that it patches, which follows any landing pad for IBT or BTI.
+/// Offsets that count as a function's entry. ftrace lists the instruction that it patches, which
+/// follows any landing pad for IBT or BTI.
 const ENTRY_OFFSETS: [u64; 3] = [0, 4, 8];
 const SYSTEM_CALL_PREFIXES: [&str; 2] = ["__arm64_sys_", "__x64_sys_"];
 
-/// One entry for each function, and at least one.
+/// The symbols that `spec` matches, one for each function. No match is an error.
 pub fn select<'a>(table: &'a Kallsyms, spec: &KernelSpec) -> Result<Vec<&'a Entry>> {
     let (module, name) = match spec {
         KernelSpec::Address(address) => return Ok(vec![at_address(table, *address)?]),
@@ -62,7 +63,7 @@ pub fn select<'a>(table: &'a Kallsyms, spec: &KernelSpec) -> Result<Vec<&'a Entr
     Ok(found)
 }
 
-/// A name also stands for the copies that have further suffixes.
+/// Whether `pattern` matches the symbol, with or without compiler suffixes such as `.isra.0`.
 pub fn is_named(entry: &Entry, pattern: &Pattern) -> bool {
     let name = &entry.name;
     let mut dots = (entry.stem().len()..name.len()).filter(|&at| name.as_bytes()[at] == b'.');

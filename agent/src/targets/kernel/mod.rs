@@ -26,20 +26,20 @@ use crate::{
     sys::bpf::{BtfFunction, KernelBtf},
 };
 
-/// A glob that exceeds the limit by more than this is refused without the wait for ftrace's list.
+/// A glob that exceeds the limit by more than this is refused without waiting for ftrace's list.
 const MOST_SKIPPED: usize = 2048;
 
 #[derive(Clone, Debug)]
 pub struct KernelFunction {
     pub name: String,
     pub module: Option<String>,
-    /// Nothing if the kernel hides its addresses.
+    /// The function's addresses, or `None` if the kernel hides them.
     pub code: Option<Range<Address>>,
     /// Its unlikely blocks, where the compiler has moved them away.
     pub cold: Vec<Range<Address>>,
     /// Another symbol has this name, so the kernel cannot find the function by it.
     pub is_duplicate: bool,
-    /// Some callers have a copy of its head, and their calls pass the probes by.
+    /// Some callers have its beginning inlined, so their calls bypass the probes.
     pub inlined: bool,
     /// Present only where fentry would hit exactly this function.
     pub btf: Option<BtfFunction>,
@@ -54,7 +54,7 @@ impl KernelFunction {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Probeable {
     Yes,
-    /// ftrace passes it over. Whether a kprobe takes it depends on the kernel's build.
+    /// ftrace does not list it. Whether a kprobe can attach depends on the kernel's build.
     NotListed,
     /// ftrace's list cannot be read.
     Unknown,
@@ -78,9 +78,9 @@ pub struct Kernel {
     traceable: OnceCell<Option<Traceable>>,
     btf: OnceCell<Option<KernelBtf>>,
     hazards: Hazards,
-    /// By owner and then by name, the functions that a parameter's type makes anchors.
+    /// The functions that are anchors because of a parameter's type, by module and then by name.
     typed_anchors: RefCell<HashMap<String, HashMap<String, Anchor>>>,
-    /// The place of the helper that `--force` has taken.
+    /// The kallsyms index of the one helper that `--force` has allowed.
     forced: OnceCell<usize>,
 }
 
@@ -107,8 +107,8 @@ impl Kernel {
         }
     }
 
-    /// Gives between one and `limit` functions, and notes for the user. `force` takes one
-    /// of the helpers that the probes call, unless a glob found it.
+    /// Returns between one and `limit` functions, and notes for the user. `force` allows one of the
+    /// helpers that the probes call, but not through a glob.
     pub fn resolve(
         &self,
         spec: &KernelSpec,
@@ -145,7 +145,7 @@ impl Kernel {
         self.table.iter().any(|entry| !entry.is_bpf() && module.matches(entry.owner()))
     }
 
-    /// By name. BPF code is left out, since `-b` names it otherwise.
+    /// The matching functions, sorted by name. BPF code is left out: `-b` names it differently.
     pub fn list(&self, module: Option<&str>, name: &Pattern) -> Vec<ListedFunction<'_>> {
         let module = module.map(spec::module_pattern);
         let mut found: Vec<_> = (self.table.iter())
@@ -164,7 +164,7 @@ impl Kernel {
         rows.collect()
     }
 
-    /// A glob takes only what is likely to attach.
+    /// Keeps only those matches of a glob that are likely to attach.
     fn sift_glob<'a>(
         &'a self,
         spec: &KernelSpec,
@@ -187,7 +187,7 @@ impl Kernel {
         Ok((matches, note.into_iter().collect()))
     }
 
-    /// A name is refused only if none of its copies can be probed.
+    /// Keeps the copies of a named function that can be probed, and fails only if there are none.
     fn sift_named<'a>(
         &'a self,
         mut matches: Vec<&'a Entry>,
@@ -210,7 +210,7 @@ impl Kernel {
         }
     }
 
-    /// The probes on several helpers would set each other off in every possible order.
+    /// Allows only one helper a run: probes on several would trigger each other in every order.
     fn may_force(&self, entry: &Entry) -> bool {
         let place = self.table.place(&self.table.aliases(entry)[0]);
         *self.forced.get_or_init(|| place) == place
@@ -225,7 +225,8 @@ impl Kernel {
         }
     }
 
-    /// Only a blacklisted function costs a reading of ftrace's list: fentry may still take it.
+    /// Why `entry` cannot be probed, if so. ftrace's slow list is read only for a blacklisted
+    /// function, to which fentry may still attach.
     fn obstacle<'a>(&'a self, entry: &'a Entry, families: &Families<'a>) -> Option<Obstacle> {
         let has_own_name = || {
             families.is_unique(entry)
@@ -247,7 +248,7 @@ impl Kernel {
         } else if self.blacklist.contains(entry) && !may_have_fentry() {
             Some(Obstacle::Blacklisted)
         } else {
-            // It comes last, so that forcing it hides no other obstacle.
+            // Hazards come last, so that forcing one hides no other obstacle.
             self.hazards.of(&self.table, entry, |it| self.typed_anchor(it)).map(Obstacle::Unsafe)
         }
     }
@@ -263,7 +264,8 @@ impl Kernel {
         anchors.get(entry.stem()).copied()
     }
 
-    /// fentry finds its address by name, and BTF knows only one of a function's names.
+    /// Looks up `entry` in BTF under each of its unique aliases: fentry finds the address by name,
+    /// and BTF knows only one of a function's names.
     fn btf_of<'a>(&'a self, entry: &'a Entry, families: &Families<'a>) -> Option<BtfFunction> {
         let aliases = self.table.aliases(entry).iter();
         (aliases.filter(|alias| alias.is_callable() && families.is_unique(alias)))
@@ -280,7 +282,7 @@ impl Kernel {
 
     fn describe<'a>(&'a self, entry: &'a Entry, families: &Families<'a>) -> KernelFunction {
         let aliases = || self.table.aliases(entry).iter().filter(|alias| alias.is_callable());
-        // Among namesakes in one module, nothing tells whose cold part is whose.
+        // If functions in one module share a name, their cold parts cannot be told apart.
         let cold =
             aliases().filter(|alias| families.is_unique_in_module(alias)).flat_map(|alias| {
                 families.relatives(alias).filter(|other| other.hot_name() == Some(&alias.name))

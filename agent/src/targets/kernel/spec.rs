@@ -16,7 +16,7 @@ pub enum KernelSpec {
         name: Pattern,
     },
     Address(Address),
-    /// `NAME@0xADDRESS`, as the output tells namesakes apart.
+    /// `NAME@0xADDRESS`, the form in which the output shows functions that share a name.
     Namesake {
         name: String,
         address: Address,
@@ -71,7 +71,7 @@ impl KernelSpec {
         Ok(Self::Name { module: module.map(module_pattern), name: Pattern::new(name) })
     }
 
-    /// For those who may not learn where the kernel lies.
+    /// The spec with any address masked, for readers who must not learn the kernel's layout.
     pub fn without_address(&self) -> String {
         match self {
             Self::Name { .. } => self.to_string(),

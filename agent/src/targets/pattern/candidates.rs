@@ -1,4 +1,4 @@
-//! The names that an error offers in the place of one that fits nothing, or too much. Pure.
+//! The names that an error suggests when a name matches nothing, or too much. Pure.
 
 use std::collections::BTreeSet;
 

@@ -23,7 +23,7 @@ impl Pattern {
         }
     }
 
-    /// For listings, where plain text matches anywhere, and case does not matter.
+    /// A pattern for listings, where plain text matches anywhere, and case does not matter.
     pub fn search(text: &str) -> Self {
         let glob = if Self::new(text).is_glob() { text.to_owned() } else { format!("*{text}*") };
         Self::Glob(WildMatch::new_case_insensitive(&glob))

@@ -6,12 +6,12 @@ use indexmap::IndexSet;
 use super::{pattern::Spellings, select::shown_name};
 use crate::symbol::{Binary, ElfSymbol};
 
-/// Generic code can fold thousands.
+/// The most names in one row. Generic code can fold thousands of functions into one.
 const MOST_NAMED: usize = 8;
 
 /// `symbol`'s name, and then those of the other functions at its address.
 pub fn row_name(symbol: &ElfSymbol, binary: &Binary) -> String {
-    // Its address is that of its resolver, which gets no probe.
+    // An IFUNC's address is that of its resolver, which gets no probe.
     if symbol.is_ifunc {
         return shown_name(symbol);
     }
@@ -30,7 +30,7 @@ pub fn row_name(symbol: &ElfSymbol, binary: &Binary) -> String {
     names.chain((more > 0).then(|| format!("{more} more"))).collect::<Vec<_>>().join(" + ")
 }
 
-/// Without the marks of the C library's internal names, and of GCC's `.localalias`.
+/// A name without the affixes of the C library's internal aliases, or GCC's `.localalias`.
 fn stem(name: &str) -> &str {
     let name = name.split('.').next().unwrap_or(name).trim_start_matches('_');
     let name = name.trim_start_matches("GI_").trim_start_matches('_');

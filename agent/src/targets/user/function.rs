@@ -18,7 +18,7 @@ use crate::{
 pub(super) const UNCHECKED: &str = "no symbol or unwind entry starts there, so the address is \
     unchecked, and a wrong one corrupts the program";
 
-/// All addresses are those that the file was linked for.
+/// A function in an ELF file. All addresses are link-time addresses.
 #[derive(Clone, Debug)]
 #[expect(clippy::struct_excessive_bools, reason = "independent facts, not states")]
 pub struct UserFunction {
@@ -39,11 +39,11 @@ pub struct UserFunction {
     pub relies_on_plt: bool,
     pub extra_probes: Vec<ExtraProbe>,
     pub is_go: bool,
-    /// Whether some callers hold a copy, whose runs are not counted.
+    /// Whether some callers have an inlined copy, whose runs are not counted.
     pub inlined: bool,
 }
 
-/// One that a function needs in other code: a return site, or a place where stacks are switched.
+/// A probe that a function needs in other code: at a return site, or where stacks are switched.
 #[derive(Clone, Debug)]
 pub struct ExtraProbe {
     pub binary: Arc<Binary>,
@@ -78,7 +78,7 @@ pub(super) enum Refusal {
 }
 
 impl UserFunction {
-    /// Does not look for inlined copies.
+    /// The function that starts at `start`. This does not look for inlined copies.
     pub fn at(binary: Arc<Binary>, start: Address, force: bool) -> Result<Self> {
         let name = name_at(&binary, start);
         let refused = Arc::clone(&binary);
@@ -86,7 +86,7 @@ impl UserFunction {
             .map_err(|refusal| refusal.explain(&name, &refused, start))
     }
 
-    /// Of what its file holds now.
+    /// A checksum of the function's code, as the file holds it at this moment.
     pub fn checksum(&self) -> u32 {
         let mut sum = crc32fast::Hasher::new();
         for code in &self.own_code {
@@ -150,7 +150,7 @@ pub(super) fn name_at(binary: &Binary, start: Address) -> String {
     binary.functions_at(start).first().map_or_else(|| format!("{:#x}", start.0), shown_name)
 }
 
-/// Whether `start` may lie in data, or inside an instruction, for all that the file says.
+/// Whether no symbol or unwind entry covers `start`, which may then be data or mid-instruction.
 pub(super) fn is_unchecked(binary: &Binary, start: Address) -> bool {
     binary.functions_at(start).is_empty() && binary.extent(start).is_none()
 }

@@ -5,14 +5,14 @@ use std::{fs::File, os::unix::fs::FileExt};
 use super::{locate::LocatedFile, mapped::Placement};
 use crate::{base::Address, symbol::Binary, targets::pattern::first_few};
 
-/// The C library points these into the vDSO, and the fallbacks beside them never run.
+/// IFUNCs that the C library resolves into the vDSO, so that their fallbacks never run.
 const IN_VDSO: [&str; 2] = ["time", "gettimeofday"];
 
 pub fn is_resolver(binary: &Binary, start: Address) -> bool {
     binary.functions_at(start).iter().any(|symbol| symbol.is_ifunc)
 }
 
-/// What calls to the IFUNC at `start` run, if the processes that have loaded the file agree.
+/// The implementation that the IFUNC at `start` chose, if all processes that map the file agree.
 pub fn implementation(file: &LocatedFile, start: Address) -> Option<Address> {
     let binary = &file.binary;
     let (first, others) = file.placements.split_first().filter(|_| is_resolver(binary, start))?;
@@ -31,7 +31,7 @@ pub fn implementation(file: &LocatedFile, start: Address) -> Option<Address> {
     })
 }
 
-/// What to name in the place of the IFUNC at `start`.
+/// Advice on what to name in place of the IFUNC at `start`.
 pub fn remedy(binary: &Binary, start: Address) -> String {
     let bare = |name| str::trim_start_matches(name, '_');
     let ifuncs: Vec<_> =

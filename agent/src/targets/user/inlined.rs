@@ -13,7 +13,7 @@ use crate::{
 
 pub struct Inlined<'a> {
     binary: &'a Binary,
-    /// By demangled name, so that a Rust function covers its instances.
+    /// Counts of inlined copies, by demangled name so that a Rust function covers its instances.
     places: HashMap<String, usize>,
     /// The functions that have a `.part` symbol.
     split: HashSet<&'a str>,

@@ -21,7 +21,7 @@ pub fn is_version_of(name: &str, file_name: &str) -> bool {
         .is_some_and(|rest| rest.split(['.', '-']).all(|part| part == "so" || is_number(part)))
 }
 
-/// In the order of the dynamic linker's search, as paths inside `root`.
+/// The library directories in the dynamic linker's search order, as paths inside `root`.
 pub fn directories(root: &Path) -> Vec<PathBuf> {
     let mut directories = directories_in("LD_LIBRARY_PATH");
     read_configuration(root, Path::new("/etc/ld.so.conf"), MAX_INCLUDE_DEPTH, &mut directories);

@@ -31,7 +31,7 @@ pub struct Listed {
     pub verdict: String,
 }
 
-/// Sorted by name. A name without wildcards matches anywhere, in either case.
+/// Lists the matching functions by name. A name without wildcards matches anywhere, ignoring case.
 pub fn list(spec: &UserSpec, processes: &[Process]) -> Result<Vec<Listed>> {
     let mut listed = Vec::new();
     for file in locate(&spec.path, processes)?.files {

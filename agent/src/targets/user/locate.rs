@@ -20,14 +20,14 @@ use crate::{
 };
 
 pub struct Located {
-    /// Distinct, and never empty.
+    /// The distinct files, of which there is at least one.
     pub files: Vec<LocatedFile>,
     pub notes: Vec<String>,
 }
 
 pub struct LocatedFile {
     pub binary: Arc<Binary>,
-    /// The first process that led to it.
+    /// The first process through which the file was found.
     pub process: Option<Process>,
     pub placements: Vec<Placement>,
 }
@@ -119,7 +119,7 @@ impl View<'_> {
     }
 
     fn find_path(&self, path: &Path) -> Result<Vec<Binary>> {
-        // Links in /proc lead to files that no path names, and its numbers are the agent's.
+        // Take /proc paths as typed: their links reach files with no path, and their PIDs are ours.
         if let Some(space) = self.space.filter(|_| !path.starts_with("/proc")) {
             let theirs =
                 fs::read_link(space.proc_path("cwd")).map(|directory| directory.join(path));
@@ -169,7 +169,7 @@ impl View<'_> {
         Ok(Vec::new())
     }
 
-    /// Prefers what the process has mapped under that path. Nothing if there is no such file.
+    /// Opens `path`, preferring what the process has mapped under it. `None` if it does not exist.
     fn open(&self, path: &Path) -> Result<Option<Vec<Binary>>> {
         let inside = resolve_in_root(&self.root, path);
         if let Some(space) = self.space {

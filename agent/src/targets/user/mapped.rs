@@ -18,11 +18,11 @@ use crate::{
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct MappedFile {
-    /// Inside the process's root.
+    /// The path inside the process's root.
     pub path: PathBuf,
     is_deleted: bool,
     inode: u64,
-    /// Of its first mapping with code.
+    /// The addresses of the file's first executable mapping.
     addresses: Range<Address>,
     file_offset: u64,
 }
@@ -30,7 +30,7 @@ pub struct MappedFile {
 /// Where a process has a file's code.
 #[derive(Clone, Copy, Debug)]
 pub struct Placement {
-    /// Any of its threads that lives.
+    /// Any living thread of the process.
     pub thread: Thread,
     pub start: Address,
     pub file_offset: u64,
@@ -88,7 +88,7 @@ impl AddressSpace {
     }
 
     pub fn placement(&self, binary: &Binary) -> Option<Placement> {
-        // Devices are left out, as overlayfs and btrfs give `maps` another one than `stat`.
+        // Ignore the device in `maps`: on overlayfs and btrfs, it differs from that of `stat`.
         let file = self.files.iter().find(|file| match fs::metadata(self.link_to(file)) {
             Ok(metadata) => FileId::of(&metadata) == binary.identity(),
             Err(_) => file.inode == binary.identity().inode || file.path == binary.path(),

@@ -1,4 +1,4 @@
-//! Explains why no function has a name.
+//! Explains why a name matches no function in a file.
 
 use anyhow::{Error, anyhow};
 
@@ -56,7 +56,7 @@ pub fn explain(binary: &Binary, text: &str) -> Error {
     }
 }
 
-/// Whether it has a comma outside brackets, where no name has one.
+/// Whether `text` has a comma outside brackets, which no function's name does.
 fn is_list(text: &str) -> bool {
     text.match_indices(',').any(|(comma, _)| {
         let count = |bracket| text[..comma].matches(bracket).count();

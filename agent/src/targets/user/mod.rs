@@ -1,4 +1,4 @@
-//! From `-u PATH:FUNCTION` to the places where probes go.
+//! Resolves `-u PATH:FUNCTION` into the addresses where probes go.
 
 mod folded;
 mod function;

@@ -6,7 +6,7 @@ use crate::{
     symbol::{Mapped, Maps, MapsLine},
 };
 
-/// Whether the process has moved each of the functions. It has moved none if it cannot be read.
+/// For each function, whether the process runs it from a copy. All false if `maps` is unreadable.
 pub fn moved_by<'a>(
     process: Process,
     functions: impl Iterator<Item = &'a UserFunction>,
@@ -20,7 +20,8 @@ pub fn moved_by<'a>(
     functions.map(is_moved).collect()
 }
 
-/// Whatever is still mapped of a file, if only its data, shows where its `code` belongs.
+/// Whether an executable mapping of something else lies where the file's `code` belongs. Any
+/// remaining mapping of the file, even of its data, gives the load bias.
 fn is_replaced(
     lines: &[MapsLine],
     is_own: impl Fn(&MapsLine) -> bool,

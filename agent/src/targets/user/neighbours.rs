@@ -9,10 +9,10 @@ use std::{
 use super::{Lookup, libraries, mapped::AddressSpace};
 use crate::symbol::{Binary, Dynamic, FileId, RealInode};
 
-/// Those of a cgroup mostly run the same files.
+/// The most processes whose mappings are read. Those of a cgroup mostly run the same files.
 const MOST_PROCESSES: usize = 32;
 
-/// The targets' own files come first.
+/// The files that share a process with the targets, starting with the targets' own.
 pub struct Neighbours(pub Vec<Neighbour>);
 
 pub struct Neighbour {
@@ -72,7 +72,7 @@ impl Neighbours {
 }
 
 impl Neighbour {
-    /// Opens it, the first time.
+    /// The parsed file, which is opened on first use.
     pub fn binary(&self) -> Option<&Arc<Binary>> {
         self.binary.get_or_init(|| Binary::open(&self.path, &self.root).ok().map(Arc::new)).as_ref()
     }

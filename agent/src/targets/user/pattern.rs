@@ -7,7 +7,7 @@ use crate::base::demangle::{LinkerName, is_mangled};
 /// Stands for a `*` that is a wildcard. No symbol holds it.
 const ANY: char = '\0';
 
-/// The closest comes first, and hides the others.
+/// How closely a pattern matches a name, best first. A better match hides all worse ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fit {
     Exact,
@@ -20,7 +20,7 @@ pub struct Spellings<'a> {
     pub linker: LinkerName<'a>,
     pub demangled: String,
     without_parameters: Option<String>,
-    /// Without parameters or generic arguments, so the same for all overloads and instances.
+    /// The name without parameters or generic arguments, which overloads and instances share.
     pub path: String,
 }
 
@@ -49,7 +49,7 @@ impl<'a> Spellings<'a> {
 }
 
 pub struct Pattern {
-    /// Without spaces, which tools place differently in C++ names.
+    /// The pattern without spaces, which tools place differently in C++ names.
     text: String,
     glob: Option<WildMatchPattern<ANY, '?'>>,
 }
@@ -65,12 +65,12 @@ impl Pattern {
         self.glob.is_some()
     }
 
-    /// How well it names the function that the symbol is a copy or a piece of.
+    /// How well the pattern matches the function that the symbol is a copy or a piece of.
     pub fn fit(&self, name: &Spellings) -> Option<Fit> {
         self.fit_with(name, "")
     }
 
-    /// How well it names this very symbol, by a suffix such as `.part.0`.
+    /// How well the pattern matches this very symbol, with a suffix such as `.part.0`.
     pub fn fit_by_suffix(&self, name: &Spellings) -> Option<Fit> {
         let suffix = name.linker.suffix;
         let mark = suffix.split('.').nth(1)?;

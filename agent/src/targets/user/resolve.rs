@@ -30,15 +30,15 @@ use crate::{
 
 #[derive(Default)]
 pub struct Lookup<'a> {
-    /// Whose view of the file system counts. With none, the agent's own does.
+    /// The processes in whose mount namespaces files are looked up. If empty, the agent's is used.
     pub processes: &'a [Process],
     pub force: bool,
     /// More functions than this are an error.
     pub limit: usize,
-    /// Whose code may call them: the processes that a filter names, and the command's program.
+    /// The processes that a filter names. Their code, and that of `program`, may call the targets.
     pub counted: &'a [Process],
     pub program: Option<&'a Path>,
-    /// Whether the breakpoints will be in a command alone.
+    /// Whether the uprobes will be only in a command that the agent starts.
     pub is_for_command: bool,
     /// How many return sites may get probes.
     pub return_sites: usize,
@@ -55,7 +55,7 @@ pub struct Resolved {
     pub notes: Vec<String>,
 }
 
-/// Gives each function once, in the order named, and reads each file's debug information once.
+/// Returns each function once, in the order named, and reads each file's debug information once.
 pub fn search(specs: &[UserSpec], lookup: &Lookup, judge: Judge) -> Result<Resolved> {
     let (mut resolved, mut binaries) = (Resolved::default(), BTreeMap::new());
     for spec in specs {
@@ -218,7 +218,7 @@ impl Resolved {
         Ok(())
     }
 
-    /// Gives the files of Go whose scheduler is not known.
+    /// Adds probes at return sites and stack switches. Returns Go files with an unknown scheduler.
     fn add_extra_probes(
         &mut self,
         binaries: &BTreeMap<RealInode, Arc<Binary>>,
@@ -228,7 +228,7 @@ impl Resolved {
             return Vec::new();
         }
         let files = Neighbours::of(binaries, lookup);
-        // A join traps each time that its function runs, which a budget could have to pay for dearly.
+        // A join also traps on paths that skip the call, which can use up much of a budget.
         let allowance =
             Allowance { probes: lookup.return_sites, takes_joins: lookup.is_for_command };
         return_sites::add_to(&mut self.functions, &files, allowance);

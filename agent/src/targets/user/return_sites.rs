@@ -1,5 +1,5 @@
-//! Finds where the calls end of a function that leaves by a jump to unknown code: at the instructions
-//! after its calls, and after the calls of whatever tail-calls it.
+//! Finds the return sites of a function that exits by a jump to unknown code: the instructions
+//! after the calls to it, and after the calls to whatever tail-calls it.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -28,11 +28,12 @@ type Callee = (usize, Address);
 #[derive(Default)]
 struct Callers {
     sites: Vec<ReturnSite>,
-    /// Those that jump to it.
+    /// The functions and PLT entries that jump to the callee.
     jumpers: Vec<Callee>,
 }
 
-/// How many probes the return sites may take in all, and whether they may be on joins.
+/// How many probes the return sites may take in all, and whether they may be on joins: sites that
+/// the caller can also reach without the call.
 #[derive(Clone, Copy)]
 pub struct Allowance {
     pub probes: usize,
@@ -50,7 +51,7 @@ pub fn add_to(functions: &mut [UserFunction], files: &Neighbours, allowance: All
     let mut found: Vec<_> = (functions.iter_mut())
         .filter_map(|function| Some((sites_of(callee(function)?, &graph, allowance), function)))
         .collect();
-    // Those that need few come first, so that as many as can be get all of theirs.
+    // Serve the functions with the fewest sites first, so that as many as possible get all theirs.
     found.sort_by_key(|(sites, _)| sites.len());
     let mut taken = HashSet::new();
     for (sites, function) in found {
@@ -141,7 +142,8 @@ fn stubs_of(callees: &HashSet<Callee>, files: &Neighbours) -> Vec<(Callee, Calle
     stubs
 }
 
-/// In order. It reads past the file's cache of code, which would keep all of it.
+/// Finds the branches to `targets`, in order. It bypasses the file's code cache, which would
+/// otherwise keep all of the code.
 fn scan(binary: &Binary, targets: &HashSet<Address>) -> impl Iterator<Item = Branch> {
     let chunks = binary.code().flat_map(|code| {
         (code.start.0..code.end.0).step_by(CHUNK as usize).map(|start| (start, code.end.0 - start))

@@ -13,9 +13,9 @@ use crate::{
 
 #[derive(Default)]
 pub struct Selection<'a> {
-    /// One for each address, in order.
+    /// The chosen symbols, one for each address, in order of address.
     pub symbols: Vec<&'a ElfSymbol>,
-    /// Older versions of those, at other addresses.
+    /// Older symbol versions of `symbols`, at other addresses.
     pub superseded: Vec<&'a ElfSymbol>,
     pub is_glob: bool,
 }
@@ -52,7 +52,7 @@ pub fn select<'a>(functions: &'a [ElfSymbol], text: &str) -> Result<Selection<'a
     Ok(Selection { symbols, superseded, is_glob: best == Fit::Glob })
 }
 
-/// The name to show, which `select` takes back.
+/// The name to show, which `select` also accepts.
 pub fn shown_name(symbol: &ElfSymbol) -> String {
     match &symbol.version {
         Some(version) if symbol.is_superseded => format!("{}@{version}", demangle(&symbol.name)),
@@ -60,7 +60,7 @@ pub fn shown_name(symbol: &ElfSymbol) -> String {
     }
 }
 
-/// An address can stand in the place of a version.
+/// Whether the symbol has `version`, which may also be its address, as in `NAME@0xADDRESS`.
 fn has_version(symbol: &ElfSymbol, version: &str) -> bool {
     match version.strip_prefix("0x") {
         Some(digits) => u64::from_str_radix(digits, 16) == Ok(symbol.range.start.0),
@@ -73,12 +73,12 @@ pub fn fit(pattern: &Pattern, symbol: &ElfSymbol) -> Option<Fit> {
     match name.linker.piece {
         Piece::Whole => pattern.fit(&name).or_else(|| pattern.fit_by_suffix(&name)),
         Piece::Remainder => pattern.fit_by_suffix(&name),
-        // Whoever names a cold part is told why it cannot be probed.
+        // Match a cold part by name, so that the user is told why it cannot be probed.
         Piece::Cold => pattern.fit_by_suffix(&name).filter(|&fit| fit != Fit::Glob),
     }
 }
 
-/// Overloads, generic instances and specialized copies are one function to their author.
+/// Fails if the name is ambiguous. Overloads, generic instances and clones count as one function.
 fn ensure_one_function(symbols: &[&ElfSymbol], text: &str) -> Result<()> {
     let paths: BTreeSet<_> =
         symbols.iter().map(|symbol| Spellings::new(symbol.linker_name()).path).collect();

@@ -20,7 +20,7 @@ pub struct UserSpec {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Wanted {
-    /// Or a glob. It may be empty, which suits `list` alone.
+    /// A name or a glob. Only `list` accepts an empty one.
     Name(String),
     Address(Address),
 }
@@ -56,7 +56,7 @@ impl UserSpec {
         Ok(Self { path: path.trim_end().into(), function })
     }
 
-    /// Only `list` takes a file alone.
+    /// Fails if no function is named. Only `list` takes a file alone.
     pub fn require_function(&self) -> Result<()> {
         ensure!(
             self.function != Wanted::Name(String::new()),

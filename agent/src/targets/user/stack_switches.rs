@@ -7,7 +7,7 @@ use agent_common::threads::Role;
 use super::{ExtraProbe, UserFunction, neighbours::Neighbours};
 use crate::{disassembly::spot_at, symbol::Binary};
 
-/// A goroutine passes one of the first three before any other thread can run it.
+/// Go's stack switches. A goroutine passes one of the first three before another thread can run it.
 const IN_GO: [(&str, Role); 4] = [
     ("runtime.mcall", Role::PARKS_RUNNING),
     ("runtime.goschedImpl", Role::PARKS_ARGUMENT),
@@ -15,7 +15,7 @@ const IN_GO: [(&str, Role); 4] = [
     ("gogo", Role::RESUMES_GOROUTINE),
 ];
 
-/// The last two are Boost's.
+/// The stack switches of the C library and, in the last two, of Boost.
 const IN_LIBRARIES: [(&str, Role); 4] = [
     ("swapcontext", Role::SWAPS_CONTEXT),
     ("setcontext", Role::SETS_CONTEXT),
@@ -23,7 +23,7 @@ const IN_LIBRARIES: [(&str, Role); 4] = [
     ("ontop_fcontext", Role::SETS_CONTEXT),
 ];
 
-/// Gives the files of Go whose scheduler is not known.
+/// Adds the probes on stack switches. Returns the names of Go files whose scheduler is unknown.
 pub fn add_to(functions: &mut [UserFunction], files: &Neighbours) -> Vec<String> {
     let is_imported =
         |&(name, _): &(&str, Role)| files.0.iter().any(|file| file.dynamic.imports(name));
@@ -43,7 +43,7 @@ pub fn add_to(functions: &mut [UserFunction], files: &Neighbours) -> Vec<String>
         let UserFunction { binary, is_go, file_name, .. } = &functions[0];
         let mut probes = probes_in(binary, if *is_go { &IN_GO } else { &IN_LIBRARIES });
         if !*is_go {
-            // A program has them only if it uses them, but a library has them for others.
+            // A program contains these only if it uses them, but a library exports them regardless.
             probes.retain(|_| !IN_LIBRARIES.iter().any(|it| binary.dynamic().exports(it.0)));
             probes.extend(shared.iter().cloned());
         } else if probes.len() < IN_GO.len() {

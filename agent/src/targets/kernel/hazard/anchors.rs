@@ -1,6 +1,6 @@
 //! The names and types by which each hazardous part of the kernel is recognised. Pure.
 //!
-//! They need not be complete, because the functions between them are found by their place.
+//! They need not be complete: the functions between anchors are found by their order in kallsyms.
 
 use std::sync::LazyLock;
 
@@ -8,7 +8,7 @@ use wildmatch::WildMatch;
 
 use super::Hazard;
 
-/// What a name or a parameter's type says of a function.
+/// The hazard that a function's name, or the type of one of its parameters, reveals.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Anchor {
     pub hazard: Hazard,
@@ -32,7 +32,7 @@ const fn with_file(hazard: Hazard) -> Anchor {
     Anchor { hazard, stands_for_file: true }
 }
 
-/// The first that matches counts.
+/// The hazardous parts of the kernel. The first part that matches a name wins.
 const PARTS: [Part; 6] = [
     // No lock is held as these begin or return.
     Part {
@@ -47,7 +47,7 @@ const PARTS: [Part; 6] = [
             bpf_probe_read_user copy_from_kernel_nofault* copy_from_user_nofault nmi_uaccess_okay",
         types: "",
     },
-    // The maps, and what calls a kprobe's program.
+    // The implementation of maps, and the code that calls a kprobe's program.
     Part {
         anchor: with_file(Hazard::WithinProbes),
         names: "htab_* __htab_* *_htab_elem* lookup_*elem_raw *pcpu_freelist_* *bpf_ringbuf_* \
@@ -76,7 +76,7 @@ const PARTS: [Part; 6] = [
             read_hv_*clock_* clocksource_mmio_read*",
         types: "clocksource tk_read_base",
     },
-    // The drivers get at their registers through these.
+    // PMU drivers access their registers through these.
     Part {
         anchor: alone(Hazard::Counters),
         names: "native_read_msr* native_write_msr* xen_*read_msr* xen_*write_msr* *_read_pmc \
@@ -93,11 +93,11 @@ const PARTS: [Part; 6] = [
     },
 ];
 
-/// Each tracepoint has functions like these, named after it, in the file that defines it.
+/// Prefixes of the functions generated for each tracepoint, in the file that defines it.
 const OF_TRACEPOINTS: [&str; 6] =
     ["perf_trace_", "trace_", "__bpf_trace_", "__traceiter_", "__probestub_", "__SCT__"];
 
-/// `stem` is a name without a compiler's suffixes.
+/// The anchor that a function's name makes it, if any. `stem` has no compiler suffixes.
 pub fn of_name(stem: &str) -> Option<Anchor> {
     static GLOBS: LazyLock<Vec<(WildMatch, Anchor)>> = LazyLock::new(|| {
         let globs = |part: &'static Part| {
@@ -110,7 +110,7 @@ pub fn of_name(stem: &str) -> Option<Anchor> {
     Some(anchor).filter(|anchor| !(anchor.stands_for_file && is_of_tracepoint))
 }
 
-/// The structures, by name.
+/// The names of the structures that make an anchor of any function that takes one.
 pub fn types() -> impl Iterator<Item = (&'static str, Anchor)> {
     PARTS.iter().flat_map(|part| part.types.split_whitespace().map(|name| (name, part.anchor)))
 }

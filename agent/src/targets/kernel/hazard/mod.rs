@@ -18,15 +18,16 @@ pub use anchors::{Anchor, types};
 
 use crate::symbol::kallsyms::{Entry, Kallsyms};
 
-/// The most functions in a row that are no anchors, within one file.
+/// The most consecutive functions without an anchor that are still taken to be in one file.
 const LONGEST_GAP: usize = 24;
-/// Within that distance of a function. Fewer are just some hooks for perf in another's file.
+/// The fewest anchors within `LONGEST_GAP` of a function that make it hazardous. Fewer are just
+/// some perf hooks in an unrelated file.
 const FEWEST_AROUND: usize = 6;
 /// A module with no more functions than this, and some anchors among them, is a PMU's driver.
 const LARGEST_DRIVER: usize = 256;
 const FEWEST_IN_DRIVER: usize = 2;
 
-/// The worst comes last.
+/// Why a function is unsafe to probe, from the mildest to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
 pub enum Hazard {
     #[display("the probes call it, so they would count themselves")]
@@ -39,9 +40,9 @@ pub enum Hazard {
     Counters,
 }
 
-/// Looks only at the surroundings of the functions that it is asked about.
+/// Finds hazards lazily, looking only at the neighbours of the functions that it is asked about.
 pub struct Hazards {
-    /// By place in the table.
+    /// Each symbol's cached anchor, by its index in kallsyms.
     anchors: Vec<OnceCell<Option<Anchor>>>,
 }
 
@@ -50,7 +51,7 @@ impl Hazards {
         Self { anchors: vec![OnceCell::new(); table.len()] }
     }
 
-    /// `by_type` tells if one of a function's parameters has one of the [`types`].
+    /// The hazard of `entry`. `by_type` tells whether a function takes one of the [`types`].
     pub fn of(
         &self,
         table: &Kallsyms,
