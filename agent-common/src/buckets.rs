@@ -9,12 +9,12 @@ const VALUE_BITS: u32 = 40;
 
 pub const BUCKETS: usize = ((VALUE_BITS - SPLIT_BITS + 1) << SPLIT_BITS) as usize;
 
-/// One target's calls on one CPU. Every field only grows.
+/// The histogram of one target's calls on one CPU. Every field only grows.
 #[repr(C)]
 pub struct Buckets<Word = u64> {
     pub largest: Word,
-    /// The number of calls, and the sum of their values. With the sum, a percentile is exact when
-    /// calls repeat exactly.
+    /// For each bucket, the number of calls and the sum of their values. With the sum, a percentile
+    /// is exact when calls repeat exactly.
     pub buckets: [[Word; 2]; BUCKETS],
 }
 
@@ -24,7 +24,7 @@ pub fn bucket_of(value: u64) -> usize {
     (((shift as usize) << SPLIT_BITS) + (value >> shift) as usize).min(BUCKETS - 1)
 }
 
-/// The values in a bucket. The last also has all that are larger.
+/// The range of values in a bucket. The last bucket also takes all larger values.
 pub fn values_of(bucket: usize) -> Range<u64> {
     let start = |bucket: usize| {
         let shift = (bucket >> SPLIT_BITS).saturating_sub(1);

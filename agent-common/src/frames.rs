@@ -3,7 +3,7 @@
 //! A call is known by an address on its stack, so calls may overlap and end in any order, and a
 //! skipped probe does not shift the pairing as it would with a depth counter.
 //!
-//! One trap is left. The kernel skips a probe that is already running on the CPU. If call A loses
+//! One risk is left. The kernel skips a probe that is already running on the CPU. If call A loses
 //! its exit, and a later call B at the same address loses its entry, B's exit finds A's frame.
 //! But A's exit was skipped because another call, at another address, was in its exit probe. So
 //! when the previous exit had this exit's address, the pair is *certain*. Other pairs are summed
@@ -38,14 +38,14 @@ pub trait Core {
     fn draws(&self, countdown: &Cell<u64>) -> bool;
     fn has_windows(&self) -> bool;
     fn is_rotating(&self) -> bool;
-    /// A bit for each counter whose turn it is.
+    /// A bit for each counter of the group that is on the PMU, when groups take turns.
     fn turn(&self) -> u32;
-    /// This CPU's counter for an event, if it [`is_count`].
+    /// Reads this CPU's counter for an event. [`is_count`] tells a count from an error.
     fn read(&self, event: usize) -> u64;
     /// Decides whether a call logs its window, and gives its start and the odds that it had.
     fn open_window(&self) -> Option<(u64, Odds)>;
     fn close_window(&self, start: u64, odds: Odds);
-    /// Nothing if there is no histogram.
+    /// This CPU's tuning, or `None` if the run has no histogram.
     fn histogram(&self) -> Option<&Tuning>;
     fn record(&self, value: u64);
 }
@@ -59,7 +59,7 @@ impl FrameId {
     const FREE: Self = Self(0);
 }
 
-/// What a call's entry has read: the counters of some turn, or one of the constants.
+/// Which counters a call's entry has read: a mask from [`Core::turn`], or one of the constants.
 #[repr(transparent)]
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 struct Start(u64);
@@ -72,7 +72,7 @@ impl Start {
 
 /// All that the probes know of one target on one CPU, so that each needs one look-up.
 ///
-/// A frame is the same index in each array. Only the other probe of the pair can interrupt one.
+/// A frame is an index into each array. A probe can be interrupted only by the other of its pair.
 #[repr(C)]
 #[derive(Default)]
 pub struct Calls {
@@ -99,13 +99,13 @@ struct OpenWindow {
 }
 
 shared! {
-    /// One event.
+    /// One event's sums and entry readings, for one target on one CPU.
     pub struct Column {
         pub certain: Sum,
         pub doubtful: Sum,
         /// What interrupts have added to the counter during calls, and is taken off each reading.
         pub interrupts: u64,
-        /// The counter at the start of the last.
+        /// The counter's value at the start of the last interrupt.
         last_interrupt: u64,
         at_entry: [u64; CAPACITY],
     }
@@ -127,7 +127,7 @@ macro_rules! each_event {
     };
 }
 
-/// One that the probe of an interrupt can change at any moment.
+/// Reads a word that an interrupt's probe can change at any moment.
 #[inline(always)]
 #[expect(unsafe_code, reason = "the compiler takes what is behind a reference to be constant")]
 fn shared_word(word: &u64) -> u64 {
@@ -136,7 +136,7 @@ fn shared_word(word: &u64) -> u64 {
 }
 
 impl Column {
-    /// Gives the counter as it was read, and without the interrupts.
+    /// Returns the raw count, and the count less what interrupts have added.
     #[inline(always)]
     fn read(&self, core: &impl Core, event: usize) -> (u64, u64) {
         let (count, interrupts) = read_corrected(
@@ -157,8 +157,8 @@ impl Calls {
         offset_of!(Self, columns) + events * size_of::<Column>()
     }
 
-    /// A shortcut through [`Self::enter`] for a call that is alone and is not drawn, if N is fixed.
-    /// Returns whether this was one.
+    /// The fast path of [`Self::enter`] with a fixed sampling period, for a call that is not
+    /// sampled and finds no other in flight. Returns whether the fast path applied.
     #[inline(always)]
     pub fn pass_entry(&mut self, id: FrameId) -> bool {
         let passes = self.is_empty() && counts_down(&self.countdown);
@@ -169,7 +169,7 @@ impl Calls {
         passes
     }
 
-    /// The same through [`Self::exit`], if there are no windows.
+    /// The matching fast path of [`Self::exit`], for runs without windows.
     #[inline(always)]
     pub fn pass_exit(&mut self, id: FrameId) -> bool {
         let passes = self.starts[0] == Start::PASSED_OVER && self.ids[0] == id;
@@ -191,7 +191,7 @@ impl Calls {
         is_read(0) || self.crowded != 0 && (1..CAPACITY).any(is_read)
     }
 
-    /// For an interrupt that has ended.
+    /// Takes the counts of an interrupt that has just ended out of the calls being measured.
     #[inline(always)]
     pub fn take_out(&mut self, events: Range<usize>, amounts: &Amounts) {
         if self.is_measuring() {
@@ -342,7 +342,7 @@ impl Calls {
             let victim = self.totals.evicted as usize % CAPACITY;
             if self.ids[victim] == self.last_exit { (victim + 1) % CAPACITY } else { victim }
         };
-        // Or the compiler would use `id` for one of these, and the verifier knows that as a pointer.
+        // Without this the compiler reuses `id` below, which the verifier knows as a pointer.
         compiler_fence(Ordering::SeqCst);
         self.crowded = self.ids[1..].iter().fold(frame as u64, |any, id| any | id.0);
         frame
@@ -356,7 +356,7 @@ impl Calls {
 
 type End = [MaybeUninit<u64>; MAX_EVENTS];
 
-/// Gives nothing if a read fails.
+/// Reads the counters of this turn into `end`. Returns `None` if a read fails.
 #[inline(always)]
 fn read_all<'a>(
     core: &impl Core,

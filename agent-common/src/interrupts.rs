@@ -11,7 +11,7 @@ use core::{
 
 use crate::{MAX_EVENTS, add, is_count};
 
-/// A hard interrupt can land in a soft one, and neither in one of its own kind.
+/// A softirq or a hardirq. A hardirq can interrupt a softirq, but neither nests in its own kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Soft,
@@ -37,8 +37,8 @@ pub struct Amount<Word = Cell<u64>> {
     pub added: Word,
 }
 
-/// Reads a counter, and gives it with the `correction` that suits it, which each interrupt changes.
-/// One that comes meanwhile is in the count if that is above the counter's value at its `start`.
+/// Reads a counter and the matching `correction`, which each interrupt changes. An interrupt during
+/// the read is in the count only if the count is above `start`, the counter as the interrupt began.
 #[inline(always)]
 pub(crate) fn read_corrected<T>(
     read: impl FnOnce() -> T,
@@ -63,15 +63,15 @@ pub(crate) fn read_corrected<T>(
 /// What the probes on interrupts need from the kernel. The tests supply a model.
 pub trait Counters {
     fn events(&self) -> Range<usize>;
-    /// This CPU's counter for an event, if it [`is_count`].
+    /// Reads this CPU's counter for an event. [`is_count`] tells a count from an error.
     fn read(&self, event: usize) -> u64;
     fn now(&self) -> u64;
     fn tuning(&self) -> Option<&InterruptTuning>;
 }
 
-/// What they need from an accounting.
+/// What the probes on interrupts need from an accounting.
 pub trait Interrupted: Counters {
-    /// Whether the calls below a hard interrupt are told of it, even if a soft one lies between.
+    /// Whether a hardirq is taken out of all calls below it, even with a softirq in between.
     const SEES_THROUGH: bool;
 
     /// Whether the code that runs at a level is inside a call that is being measured.
@@ -91,7 +91,7 @@ shared! {
     }
 }
 
-/// One CPU's state. The agent reads it as plain words.
+/// One CPU's interrupt state. The agent reads it as plain words.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Interrupts<Word = Cell<u64>> {
@@ -106,16 +106,16 @@ pub struct Interrupts<Word = Cell<u64>> {
 pub struct Handlers<Word = Cell<u64>> {
     pub runs: Word,
     pub measured: Word,
-    /// Between the readings of those that were measured, and in nanoseconds if they are timed.
+    /// The counts spent in measured handlers. `time` has their nanoseconds, if they are timed.
     pub spent: [Word; MAX_EVENTS],
     pub time: Word,
-    /// Of the one that is running.
+    /// This field and those below describe the handler that is running.
     is_measured: Word,
     began: Word,
     amounts: Amounts<Word>,
 }
 
-/// What no read gives.
+/// Stands for a counter that was not read. It fails [`is_count`].
 const UNREAD: u64 = u64::MAX;
 
 impl Interrupts {

@@ -8,12 +8,12 @@ pub const MAX_EVENTS: usize = 16;
 /// How many empty functions the second calibration target calls.
 pub const NESTED_CALLS: u32 = 16;
 
-/// The size of the ring of windows, which holds a quarter of a second of their budget.
+/// The size of the ring buffer of windows: a quarter of a second at their budgeted rate.
 pub const WINDOW_RING_BYTES: u32 = 1 << 20;
 
-/// A probe gets a setting from an instruction that sets a register to this plus the setting's
-/// offset. The agent puts the value there before it loads the probe, and so the verifier removes
-/// the paths that it rules out.
+/// A probe reads a setting with an instruction that loads this constant plus the setting's offset.
+/// The agent patches in the real value before it loads the probe, so the verifier removes the
+/// branches that the value rules out.
 pub const SETTING_PLACEHOLDER: u32 = 0x5e77_1000;
 
 shared! {
@@ -25,7 +25,7 @@ shared! {
         pub windows: u32,
         /// Counters are read on only some calls.
         pub sampled: u32,
-        /// How many that is changes in mid-run.
+        /// The sampling period changes in mid-run.
         pub steered: u32,
         pub histogram: u32,
         /// Interrupts are taken out of the calls.
@@ -34,31 +34,31 @@ shared! {
 
     /// The settings of a probe pair that accounts by CPU.
     pub struct Settings {
-        /// At the start of both accountings' settings.
+        /// Must come first, so that its offsets are the same in both accountings' settings.
         pub features: Features,
         /// The target's index in the shared maps.
         pub slot: u32,
-        /// Non-zero if counters take turns.
+        /// Non-zero if groups of counters take turns on the PMU.
         pub rotating: u32,
         pub path: Path,
-        /// Each of so many targets has a row for each CPU number below `cpus`.
+        /// The number of targets. Each has a row for each CPU number below `cpus`.
         pub slots: u32,
         pub cpus: u32,
         pub row_bytes: u32,
     }
 
-    /// Which form of the accounting by CPU a run needs.
+    /// Which code path of the accounting by CPU a run needs.
     pub struct Path {
         pub number: u32,
     }
 
-    /// What differs between CPUs, and changes in mid-run.
+    /// The per-CPU settings, which the agent changes in mid-run.
     pub struct Tuning {
-        /// A bit for each counter whose turn it is.
+        /// A bit for each counter of the group that is on the PMU, when groups take turns.
         pub turn: u32,
         /// A bit for each counter that goes into the histogram.
         pub histogram: u32,
-        /// What each kind of probe adds to those, in units of [`Tuning::COST_UNIT`].
+        /// What each kind of probe adds to the histogram's counters, times [`Tuning::COST_UNIT`].
         pub costs: [i64; MAX_PROBE_LANES],
     }
 
@@ -88,7 +88,7 @@ shared! {
 }
 
 impl Path {
-    /// No counters take turns, and all flags of the features are zero.
+    /// No counters take turns, and there are no windows, no sampling and no histogram.
     pub const LEAN: Self = Self { number: 0 };
     /// Calls are sampled, with a fixed N and no windows.
     pub const QUICK: Self = Self { number: 1 };
@@ -107,10 +107,10 @@ impl Path {
 }
 
 impl Tuning {
-    /// How many units make one event.
+    /// The fixed-point scale of `costs`: this many units make one count.
     pub const COST_UNIT: i64 = 256;
 
-    /// What is left of a call's `reading` without a `cost` in those units.
+    /// Subtracts a fixed-point `cost` from a call's `reading`, stopping at zero.
     #[inline]
     pub fn correct(reading: u64, cost: i64) -> u64 {
         let rounded = cost.wrapping_add(Self::COST_UNIT / 2) >> Self::COST_UNIT.ilog2();
@@ -118,7 +118,7 @@ impl Tuning {
     }
 }
 
-/// A read gives an error in place of the count, as when a pinned group has lost its counters. An
+/// Whether a read gave a count, and not an errno as when a pinned group has lost its counters. An
 /// `Option` would leave a register undefined, which the verifier does not let a probe copy.
 #[inline(always)]
 pub fn is_count(read: u64) -> bool {

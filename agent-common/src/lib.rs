@@ -43,7 +43,7 @@ pub use layout::{
 pub use sampling::{Dice, draws, next_random, square, sum_of_squares};
 pub use settle::{Settled, Skips, Sum, Totals, Vetting};
 
-/// Adds to a word that no other probe writes meanwhile.
+/// Adds non-atomically, to a word that no other probe writes meanwhile.
 #[inline(always)]
 fn add(cell: &core::cell::Cell<u64>, amount: u64) {
     cell.set(cell.get().wrapping_add(amount));

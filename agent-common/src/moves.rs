@@ -1,5 +1,5 @@
-//! Tells when a process takes breakpoints for code or data of its own: when it puts a copy in its
-//! code's place, when it runs a copy elsewhere, and when it maps a probed file to read it.
+//! Detects when a process mistakes uprobe breakpoints for its own code or data: when it replaces
+//! its code with a copy, runs a copy elsewhere, or maps a probed file to read it.
 
 use core::ops::Range;
 
@@ -19,9 +19,9 @@ shared! {
         /// The agent's PID namespace, or 0 for the host's.
         pub namespace_device: u32,
         pub namespace_inode: u32,
-        /// The agent's process id. Nobody would continue it.
+        /// The agent's process id. It is never stopped, since nobody would continue it.
         pub agent: u32,
-        /// Zero if the agent can continue only the processes of this user.
+        /// Zero if the agent can send `SIGCONT` only to the processes of `user`.
         pub signals_all: u32,
         pub user: u32,
     }
@@ -34,7 +34,7 @@ shared! {
 
     pub struct ProbedFile {
         pub index: u64,
-        /// The offsets of its first and its last uprobe.
+        /// The file offsets of the first and the last uprobe.
         pub first: u64,
         pub last: u64,
     }
@@ -59,7 +59,7 @@ shared! {
 }
 
 impl Move {
-    /// In the place of a file. The process's mappings show which files it reads, and where.
+    /// The `file` of a mapping made for reading. The process's mappings show what it reads.
     pub const READ: u32 = u32::MAX;
 }
 
@@ -70,19 +70,19 @@ impl ProbedFile {
     }
 }
 
-/// What one probe remembers of a thread for the next.
+/// The per-thread state that one probe leaves for the next.
 #[derive(Clone, Copy)]
 pub enum Stage {
-    /// It is mapping a probed file to read it, and may be given breakpoints.
+    /// The thread is mapping a probed file to read it, and the mapping may get breakpoints.
     Reading = 1,
-    /// The agent has been told of it.
+    /// The agent has been sent a [`Hold`] for the thread.
     Held,
-    /// It has breakpoints of its own, which are none of the agent's business.
+    /// The thread has breakpoints of its own, which the agent leaves alone.
     Spared,
 }
 
 impl Stage {
-    /// Threads share the places of an array, which needs no cleaning up when they end.
+    /// The length of the array of stages. Threads share entries, so none needs cleaning up at exit.
     pub const PLACES: u32 = 4096;
 
     #[inline(always)]
@@ -90,21 +90,21 @@ impl Stage {
         thread % Self::PLACES
     }
 
-    /// The value in a thread's place.
+    /// The array entry which says that `thread` is at this stage.
     #[inline(always)]
     pub fn of(self, thread: u32) -> u64 {
         (u64::from(thread) << 32) | self as u64
     }
 }
 
-/// The system calls that change the mappings of a process that goes on.
+/// The system calls that change a process's mappings, other than by exec or exit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Syscall {
     Mmap,
     Mremap,
     Munmap,
     Shmat,
-    /// Such as `mprotect`, which can only split one.
+    /// Any other call, such as `mprotect`, which can only split a mapping.
     Other,
 }
 
@@ -117,7 +117,7 @@ const MREMAP_FIXED: u64 = 2;
 const SHM_REMAP: u64 = 0o40000;
 
 impl Syscall {
-    /// The part of the mapping `code` that it takes away, unless it is unloading a whole library.
+    /// The part of the mapping `code` that this call takes away, unless it unloads a whole library.
     #[inline(always)]
     pub fn replaces(self, arguments: [u64; 5], code: &Range<u64>) -> Option<Range<u64>> {
         let [first, second, third, flags, fifth] = arguments;
@@ -135,8 +135,8 @@ impl Syscall {
         (part.start < part.end).then_some(part)
     }
 
-    /// Whether a mapping that it makes or splits is only to be read. The kernel sets breakpoints anew
-    /// in both halves of a split. glibc's loader also maps code as data at first, but gives itself away.
+    /// Whether a mapping that the call makes or splits is only read. A split sets breakpoints anew
+    /// in both halves. glibc's loader maps code as data first too, but with `MAP_DENYWRITE`.
     #[inline(always)]
     pub fn maps_to_read(self, [_, _, _, flags, _]: [u64; 5], vm_flags: u64) -> bool {
         let is_loader = self == Self::Mmap && flags & MAP_DENYWRITE != 0;

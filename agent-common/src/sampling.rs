@@ -4,7 +4,7 @@ use core::cell::Cell;
 
 /// What a draw needs from the kernel.
 pub trait Dice {
-    /// N, where 0 stands for 1.
+    /// The sampling period N: one call in N is measured. 0 stands for 1.
     fn every(&self) -> u32;
     /// Whether N can change in mid-run.
     fn is_steered(&self) -> bool;
@@ -45,7 +45,7 @@ pub fn draws(countdown: &Cell<u64>, dice: &impl Dice) -> bool {
     false
 }
 
-/// Does what [`draws`] does with a fixed N, if that is to pass the call over, and returns whether it was.
+/// The fast path of [`draws`] for a fixed N. Counts down and returns true if the call is not drawn.
 #[inline(always)]
 pub fn counts_down(countdown: &Cell<u64>) -> bool {
     let left = countdown.get();
@@ -58,7 +58,7 @@ pub fn counts_down(countdown: &Cell<u64>) -> bool {
 /// The square of a reading as two words, whose sums do not overflow: the low 32 bits and the rest.
 #[inline(always)]
 pub fn square(value: u64) -> [u64; 2] {
-    // One from which an interrupt was taken can be below zero.
+    // A reading can be negative once an interrupt has been subtracted.
     let value = value.cast_signed().unsigned_abs();
     if value >> 32 == 0 {
         [(value * value) & u64::from(u32::MAX), (value * value) >> 32]

@@ -1,4 +1,4 @@
-//! From what the probes saw and what the kernel skipped, to calls measured and calls lost.
+//! Works out the measured and the lost calls from the probes' totals and the kernel's skips.
 
 shared! {
     /// What happened to one target on one CPU. Every field only grows.
@@ -16,7 +16,7 @@ shared! {
         pub unmatched: u64,
         /// Calls for which a counter could not be read.
         pub read_errors: u64,
-        /// Calls that were not drawn, or during which other counters took their turn.
+        /// Calls that were not sampled, or during which another group of counters took its turn.
         pub passed_over: u64,
         /// Measured calls whose entry and exit provably belong together.
         pub certain: u64,
@@ -27,7 +27,7 @@ shared! {
     /// One event's exit minus entry, summed over some calls.
     pub struct Sum {
         pub count: u64,
-        /// Of [`crate::square`], if calls are sampled.
+        /// The sums of the two words of [`crate::square`], if calls are sampled.
         pub squares: [u64; 2],
     }
 }
@@ -58,7 +58,7 @@ pub struct Vetting {
 }
 
 impl Vetting {
-    /// Takes one interval's exits without an entry on all CPUs, and its skips.
+    /// Whether to trust an interval's doubtful pairs. `explained` is all CPUs' exits without entry.
     pub fn trusts(&mut self, explained: u64, skips: Skips) -> bool {
         let suspect = skips.entries + self.pending > explained;
         self.pending = skips.entries.saturating_sub(explained);

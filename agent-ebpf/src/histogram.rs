@@ -12,7 +12,7 @@ use crate::read;
 #[btf_map]
 static HISTOGRAMS: PerCpuArray<Buckets, 1> = PerCpuArray::new();
 
-/// Nothing if there is no histogram.
+/// This CPU's tuning, or `None` if the run has no histogram.
 #[inline(always)]
 pub fn tuning() -> Option<&'static Tuning> {
     if setting!(Features, histogram) == 0 { None } else { read::tuning() }

@@ -1,4 +1,4 @@
-//! The probes on interrupts. Each accounting makes their [`Host`] `Interrupted`.
+//! The probes on interrupts. Each accounting implements `Interrupted` for [`Host`].
 
 use core::ops::Range;
 

@@ -20,7 +20,7 @@ pub fn cpu() -> u32 {
     wide_cpu() as u32
 }
 
-/// aya's form of the helper costs two instructions to widen.
+/// The CPU's number as a `u64`. Widening the result of aya's binding would cost two instructions.
 #[inline(always)]
 pub fn wide_cpu() -> u64 {
     // SAFETY: a helper is called by its number, and this one sets all of its result's register.
@@ -33,7 +33,7 @@ pub fn index_of(event: usize) -> u64 {
     wide_cpu() * setting!(Features, events) + event as u64
 }
 
-/// See [`agent_common::is_count`].
+/// Reads this CPU's counter for an event. [`agent_common::is_count`] tells a count from an error.
 #[inline(always)]
 pub fn count(event: usize) -> u64 {
     let map = core::ptr::from_ref(&COUNTERS).cast_mut().cast();

@@ -6,10 +6,10 @@ use aya_ebpf::{
     macros::btf_map,
 };
 
-/// Each target's N.
+/// Each target's sampling period: one call in N is measured.
 #[btf_map]
 static EVERY: Array<u32, 1> = Array::new();
-/// The state of each CPU's random numbers. Unlike the kernel's, it takes a seed.
+/// The state of each CPU's random number generator. Unlike the kernel's, it can be seeded.
 #[btf_map]
 static RANDOM: PerCpuArray<u64, 1> = PerCpuArray::new();
 
@@ -19,7 +19,7 @@ pub fn random() -> u32 {
     RANDOM.get_ptr_mut(0).map_or(0, |state| agent_common::next_random(unsafe { &mut *state }))
 }
 
-/// A way to get a target's slot, which for a constant need not be kept in a register.
+/// A closure that gives a target's slot, so that a constant slot need not be kept in a register.
 pub struct Target<F>(pub F);
 
 impl<F: Fn() -> u32> Dice for Target<F> {

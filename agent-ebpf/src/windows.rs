@@ -15,7 +15,7 @@ static ODDS: Array<Odds, 1> = Array::new();
 #[btf_map]
 static WINDOWS: RingBuf<(), 4096> = RingBuf::new();
 
-/// If the call is chosen, gives the odds that it had.
+/// Decides whether a call logs its window, and if so returns the odds that it had.
 #[inline]
 pub fn draw(slot: u32) -> Option<Odds> {
     let &odds = ODDS.get(slot).filter(|&&odds| odds != Odds::NEVER)?;

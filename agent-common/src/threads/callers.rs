@@ -17,7 +17,7 @@ shared! {
     pub struct Caller {
         /// 0 if it cannot be known.
         pub address: u64,
-        /// Whose address that is, or 0 for the kernel's.
+        /// The process that `address` belongs to, or 0 for the kernel.
         pub process: u64,
     }
 
@@ -39,10 +39,10 @@ shared! {
 
 impl Caller {
     pub const UNKNOWN: Self = Self { address: 0, process: 0 };
-    /// Has no row, so its call ends in the target's totals even if room is made meanwhile.
+    /// Marks a call that got no row. It ends in the target's totals even if room is made meanwhile.
     pub(super) const LEFT_OVER: Self = Self { address: 0, process: 1 };
 
-    /// The upper bits of `address` may hold a signature.
+    /// A caller in the kernel. The upper bits of `address` may hold a PAC signature.
     #[inline]
     pub fn kernel(address: u64) -> Self {
         if address == 0 {
@@ -62,7 +62,7 @@ impl Caller {
     }
 }
 
-/// Where a call that begins now is counted, and what its frame is to remember of that.
+/// Returns the counts that a new call goes into, and the caller to store in its frame.
 #[cfg(feature = "callers")]
 #[inline(always)]
 pub(super) fn place<'a>(
@@ -79,7 +79,7 @@ pub(super) fn place<'a>(
     }
 }
 
-/// Where the call of a frame was counted.
+/// The totals in which a frame's call was counted: its caller's row, or else its target's.
 #[inline(always)]
 pub(super) fn totals_of<'a>(host: &'a impl Host, frame: &ThreadFrame) -> Option<&'a ThreadTotals> {
     let (slot, cpu) = (frame.slot.get(), frame.cpu.get());
@@ -91,7 +91,7 @@ pub(super) fn totals_of<'a>(host: &'a impl Host, frame: &ThreadFrame) -> Option<
     host.totals(slot, cpu)
 }
 
-/// The caller is kept in one more lane, so that frames are no longer where calls are not split.
+/// The caller is kept in an extra lane, so that frames do not grow in runs without `--by caller`.
 impl ThreadFrame {
     pub fn size_with_caller(shape: Shape) -> usize {
         Self::size(shape) + size_of::<FrameLane>()

@@ -48,7 +48,7 @@ pub(super) fn charge(
     }
 }
 
-/// Has the call begin with the instructions that came before its entry probe.
+/// Adds to the call the instructions that its function ran before the entry probe.
 #[inline(always)]
 fn add_skipped(host: &impl Host, frame: &ThreadFrame) {
     let (shape, skipped) = (host.shape(), u64::from(frame.skipped.get()));
@@ -62,7 +62,7 @@ fn add_skipped(host: &impl Host, frame: &ThreadFrame) {
     }
 }
 
-/// Completes a frame's lanes. Nothing has been charged since its entry, unless this was done before.
+/// Fills in a frame's `charged` and `recursed`, once. Until then nothing was charged in the call.
 #[inline(always)]
 pub(super) fn prepare_for_inner(host: &impl Host, thread: &Thread, frame: &ThreadFrame) {
     if frame.has_inner.replace(1) == 0 {
@@ -87,7 +87,7 @@ fn spent(thread: &Thread, frame: &ThreadFrame, lane: usize) -> [u64; 2] {
     [without(since.recursed.get()), without(in_targets)]
 }
 
-/// The same for an event, without what inner probes saw themselves add.
+/// A call's `total` and `self` for an event, less what inner probes measured of their own work.
 #[inline(always)]
 fn net(host: &impl Host, thread: &Thread, frame: &ThreadFrame, event: usize) -> [u64; 2] {
     let lane = host.shape().of_event(event);

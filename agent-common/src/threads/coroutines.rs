@@ -1,14 +1,14 @@
 //! Lets calls belong to a goroutine or a coroutine, and not to the thread that happens to run it.
 //!
 //! When a thread leaves such a stack, its whole record is *parked*: the counters stop, and the record
-//! gets the stack's name in place of the task's. Whichever thread resumes the stack takes it over.
+//! is keyed by the stack in place of the task. Whichever thread resumes the stack takes it over.
 
 use super::{
     EdgeKind, Holder, Host, Role, Site, Task, Thread, counters, outside_lane, probe::finish,
     records, stack::Stack,
 };
 
-/// The names of the stacks that a thread leaves and resumes. An address is 0 where there is none.
+/// The keys of the stacks that a thread leaves and resumes. An address is 0 where there is none.
 #[derive(Clone, Copy)]
 pub struct StackSwitch {
     pub from: Holder,
@@ -67,7 +67,7 @@ pub fn switch_stack(
     stack.release();
 }
 
-/// The stack's process has ended, or the probes have gone.
+/// Counts a parked stack's calls as lost, once its process has ended or the probes have gone.
 #[inline(always)]
 pub fn bury_parked(host: &impl Host, holder: Holder) {
     if let Some(thread) = take_parked(host, holder) {
@@ -75,7 +75,7 @@ pub fn bury_parked(host: &impl Host, holder: Holder) {
     }
 }
 
-/// A parked record is not free for a probe, so it belongs to whoever removes its name.
+/// Takes a parked record. No probe can claim one, so it belongs to whoever removes its key.
 #[inline(always)]
 fn take_parked(host: &impl Host, holder: Holder) -> Option<&Thread> {
     let thread = host.thread(host.held_by(holder)?)?;

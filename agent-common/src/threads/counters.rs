@@ -11,10 +11,10 @@ use crate::{
     interrupts::{Amounts, read_corrected},
 };
 
-/// A thread that was just preempted has a fresh time slice.
+/// Tries of a read that a switch can spoil. Few are needed: a retry has a fresh time slice.
 const ATTEMPTS: usize = 3;
 
-/// Returns whether the thread is inside a target.
+/// Stops the thread's counters, and returns whether the thread is inside a target.
 ///
 /// This and [`switch_in`] may run while one of the thread's probes is preempted, so they leave the
 /// frames alone. They log their edges while the thread's counters stand still.
@@ -78,7 +78,7 @@ fn interrupts_of(shape: impl Shaped, thread: &Thread, event: usize) -> Option<&T
     (lanes.start + event < lanes.end).then(|| thread.lanes.get(lanes.start + event))?
 }
 
-/// Switches out and in alternate. Where the kernel has skipped one, a whole counter is in the offsets.
+/// Counts a switch. Out and in alternate: a skipped one leaves a whole counter in the offsets.
 #[inline(always)]
 fn note_switch(host: &impl Host, thread: &Thread, edge: EdgeKind) {
     let was_missed = (thread.switches.get() % 2) ^ u64::from(edge == EdgeKind::RESUME);
@@ -95,14 +95,14 @@ pub(super) fn log_edge(host: &impl Host, thread: &Thread, edge: EdgeKind) {
     }
 }
 
-/// A probe's work begins. Reads the thread's counters into its lanes' `now`.
+/// Reads the thread's counters into its lanes' `now`, as a probe begins its work.
 #[inline(always)]
 pub(super) fn pause(host: &impl Host, thread: &Thread) {
     sample(host, thread, true, |_, _, lane, value| lane.now.set(value.of_thread()));
     thread.switches_at_pause.set(thread.switches.get());
 }
 
-/// A probe's work ends. Reads them again, and notes what the work has added.
+/// Reads the thread's counters again as a probe ends its work, and notes what the work has added.
 #[inline(always)]
 pub(super) fn resume(host: &impl Host, thread: &Thread) {
     sample(host, thread, true, |event, paused, lane, value| {
@@ -116,7 +116,7 @@ pub(super) fn resume(host: &impl Host, thread: &Thread) {
     });
 }
 
-/// Has the counters of a stack that was parked go on from the last [`pause`], on this CPU.
+/// Restarts a parked stack's counters on this CPU, from their values at the last [`pause`].
 #[inline(always)]
 pub(super) fn restart(host: &impl Host, thread: &Thread) {
     sample(host, thread, false, |_, _, lane, value| {
@@ -142,7 +142,7 @@ fn sample(host: &impl Host, thread: &Thread, with_wall: bool, take: impl Take) {
     add(&thread.faults, 1);
 }
 
-/// Notes `runs` of the kind of probe that has this one of [`Shaped::of_probes`].
+/// Adds `runs` to a lane that counts probe runs. `which` is an index into [`Shaped::of_probes`].
 #[inline(always)]
 pub(super) fn count_probe(host: &impl Host, thread: &Thread, which: usize, runs: i64) {
     let index = host.opaque(host.shape().first_of_probes() + which);
@@ -153,7 +153,7 @@ pub(super) fn count_probe(host: &impl Host, thread: &Thread, which: usize, runs:
     }
 }
 
-/// A CPU's counter, and the offset that suits it.
+/// A CPU's counter, and the thread's offset that matches this reading.
 #[derive(Clone, Copy)]
 struct Value {
     of_cpu: u64,
@@ -167,7 +167,7 @@ impl Value {
     }
 }
 
-/// Gets an event, its lane of paused if this is its count, a lane, and the value for that.
+/// A callback for each lane read: the event, its `paused` lane (for a count), the lane, the value.
 trait Take: Fn(usize, Option<&ThreadLane>, &ThreadLane, Value) + Copy {}
 
 impl<F: Fn(usize, Option<&ThreadLane>, &ThreadLane, Value) + Copy> Take for F {}

@@ -8,10 +8,10 @@ use crate::{Features, Odds, interrupts::Level};
 /// How many threads can be inside targets at once, and how many goroutines or coroutines.
 pub const MAX_THREADS: u32 = 4096;
 pub const MAX_COROUTINES: u32 = 16_384;
-/// How many calls can be inside other calls, in all of them together.
+/// How many calls can be nested in other calls at once, over all threads.
 pub const MAX_NESTED_CALLS: u32 = 16_384;
-/// Room for the targets, and for those of calibration. A power of two, since the verifier follows
-/// a mask better than a comparison.
+/// The most targets, including calibration's. A power of two, since the verifier follows a mask
+/// better than a comparison.
 pub const MAX_SLOTS: usize = 512;
 pub const MAX_CGROUPS: u32 = 16;
 
@@ -25,7 +25,7 @@ impl Task {
     /// The size of the filter's cache of threads that it admits.
     pub const BINS: u32 = 1 << 12;
 
-    /// Whose calls are those that begin at a level of interrupts on a CPU. No address is so low.
+    /// The pseudo-task that owns a CPU's calls at an interrupt level. No real address is so low.
     #[inline]
     pub fn of_interrupt(cpu: u32, level: Level) -> Self {
         Self((u64::from(cpu) << 2 | level.0) << 6)
@@ -36,14 +36,14 @@ impl Task {
         self.scatter(Self::BINS)
     }
 
-    /// A number below `bound` that differs for most tasks.
+    /// Hashes the task to a number below `bound`.
     #[inline]
     pub(super) fn scatter(self, bound: u32) -> u32 {
         below(bound, ((self.0 >> 6) as u32).wrapping_mul(0x61c8_8647))
     }
 }
 
-/// Scales a random number.
+/// Scales a random `u32` to `0..bound`.
 #[inline]
 pub(super) fn below(bound: u32, random: u32) -> u32 {
     ((u64::from(random) * u64::from(bound)) >> u32::BITS) as u32
@@ -55,7 +55,7 @@ pub(super) fn below(bound: u32, random: u32) -> u32 {
 #[cfg_attr(feature = "user", derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct StackId(pub u32);
 
-/// A position in the array of frames. No frame is at 0, and then comes each thread's outermost.
+/// An index into the array of frames: 0 is unused, then come threads' outermost, then nested ones.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct FrameIndex(pub u16);
@@ -63,14 +63,14 @@ pub struct FrameIndex(pub u16);
 impl FrameIndex {
     pub const NONE: Self = Self(0);
 
-    /// The length of the array.
+    /// The length of the array of frames, for `stacks` thread records.
     pub const fn count(stacks: u32) -> u32 {
         1 + stacks + MAX_NESTED_CALLS
     }
 }
 
 impl StackId {
-    /// The length of the array that has room for so many. A fifth stays free, so that searches are short.
+    /// The length of the array for `threads` records. A fifth stays free, to keep searches short.
     pub const fn count(threads: u32) -> u32 {
         threads + threads / 4
     }
@@ -81,28 +81,28 @@ const _: () = assert!(FrameIndex::count(StackId::count(MAX_COROUTINES)) <= u16::
 shared! {
     /// The settings of the probes that account by thread.
     pub struct ThreadSettings {
-        /// At the start of both accountings' settings.
+        /// Must come first, so that its offsets are the same in both accountings' settings.
         pub features: Features,
-        /// These are those of the [`Shape`].
+        /// This field and the next four describe the [`Shape`].
         pub timed: u32,
         pub wall: u32,
         pub instructions: u32,
         pub first_of_probes: u32,
         pub lanes: u32,
-        /// How many slots are not calibration's.
+        /// How many slots are real targets'. The rest are for calibration.
         pub targets: u32,
-        /// How many there are in all, and how many threads' records.
+        /// The number of all slots. `stacks` is the number of thread records.
         pub slots: u32,
         pub stacks: u32,
-        /// The bits of all roles that the run's uprobes have.
+        /// The union of the [`super::Role`] bits of the run's uprobes.
         pub roles: u32,
-        /// Entries and exits are logged for the slots below this.
+        /// `--debug-probes` logs the entries and exits of the slots below this.
         pub log: u32,
         /// Non-zero if the probes may read the kernel's memory.
         pub peek: u32,
-        /// Non-zero if a uprobe's cookie has a row for its slot: see [`super::Site::index`].
+        /// Non-zero if a uprobe's cookie holds a row, not a slot: see [`super::Site::index`].
         pub by_row: u32,
-        /// Non-zero if they note where threads are in user code: see [`Sighting`].
+        /// Non-zero if the probes record threads' user registers: see [`Sighting`].
         pub sights: u32,
         /// Always zero, which the compiler does not know.
         pub never: u32,
@@ -118,17 +118,17 @@ shared! {
         pub all: u64,
         /// How often a thread that is inside a target left the CPU.
         pub accounted: u64,
-        /// How often the thread that left was not the one that had come, and that one's task.
+        /// How often `prev` was not the previous switch's `next`, which is kept in `last`.
         pub missed: u64,
         pub last: Task,
     }
 
-    /// Whose record is not where a task's address points: a task's, or that of a stack which no
-    /// thread runs at present.
+    /// The hash key of a record that a task's address does not point to: that of a displaced task,
+    /// or of a parked stack, which no thread runs at present.
     pub struct Holder {
-        /// Of the task, of the goroutine, or of the `ucontext_t`.
+        /// The address of the task, the goroutine or the `ucontext_t`.
         pub address: u64,
-        /// 0 for a task.
+        /// The process id for a parked stack, and 0 for a task.
         pub process: u64,
     }
 
@@ -138,7 +138,7 @@ shared! {
         pub depth: u32,
     }
 
-    /// Whose calls of a target are counted.
+    /// Selects the threads whose calls of a target are counted.
     pub struct Gate {
         value: u32,
     }
@@ -183,7 +183,7 @@ impl Gate {
 impl Kinship {
     /// One of the agent's own threads.
     pub const AGENT: Self = Self { value: 0 };
-    /// Its child, which still runs the agent's code.
+    /// A child of the agent that has not called exec yet.
     pub const FORKED: Self = Self { value: 1 };
     /// The command, or a descendant of it.
     pub const COMMAND: Self = Self { value: 2 };
@@ -205,10 +205,10 @@ impl EdgeKind {
     pub const OPEN: Self = Self { value: 1 };
     /// A recursive call begins that was not chosen, and so is a hole in its outer call's window.
     pub const HOLE: Self = Self { value: 2 };
-    /// Either kind of call returns, or is lost.
+    /// An `OPEN` or `HOLE` call returns (`CLOSE`) or is lost (`DROP`).
     pub const CLOSE: Self = Self { value: 3 };
     pub const DROP: Self = Self { value: 4 };
-    /// The thread leaves a CPU, or gets one.
+    /// The thread is switched out (`LEAVE`) or in (`RESUME`).
     pub const LEAVE: Self = Self { value: 5 };
     pub const RESUME: Self = Self { value: 6 };
 }
@@ -218,29 +218,29 @@ impl EdgeKind {
 #[repr(C)]
 #[derive(Default)]
 pub struct Thread {
-    /// Its [`Task`], [`Self::VACANT`] or [`Self::PARKED`].
+    /// The [`Task`] that owns the record, or [`Self::VACANT`] or [`Self::PARKED`].
     pub(super) owner: Cell<u64>,
-    /// How many tasks point here, and have their records elsewhere.
+    /// How many tasks hash to this record, but have their records elsewhere.
     pub(super) displaced: Cell<u64>,
-    /// Its process and thread ids, if windows are logged.
+    /// The thread's process and thread ids, if windows are logged.
     pub ids: Cell<u64>,
     /// Zero while one of its probes runs, so that a probe in an interrupt keeps out.
     pub(super) free: Cell<u64>,
-    /// Switches out and in, so it is odd while the thread has no CPU.
+    /// Counts switches both out and in, so it is odd while the thread is switched out.
     pub(super) switches: Cell<u64>,
-    /// That, when the running probe first read the counters.
+    /// The value of `switches` when the running probe first read the counters.
     pub(super) switches_at_pause: Cell<u64>,
-    /// Readings that failed, and switches that were missed. One spoils every frame that is open.
+    /// Counts failed reads and missed context switches. Each invalidates every open frame.
     pub(super) faults: Cell<u64>,
     /// How many of its frames log edges.
     pub(super) windows: Cell<u64>,
     pub(super) depth: Cell<u64>,
     pub(super) id: Cell<StackId>,
-    /// Whose counters its offsets are for.
+    /// The CPU whose counters the lanes' offsets apply to.
     pub(super) cpu: Cell<u32>,
     pub(super) top: Cell<FrameIndex>,
     pub(super) sweep: Sweep,
-    /// From when it last left a CPU or its stack, or the agent asked.
+    /// The user registers at the last switch out, switch of stacks, or request by the agent.
     pub(super) sighting: Cell<Sighting>,
     pub(super) lanes: Lanes<ThreadLane>,
 }
@@ -251,8 +251,8 @@ pub type Innermost = [Cell<FrameIndex>; MAX_SLOTS];
 #[repr(C)]
 #[derive(Default)]
 pub(super) struct ThreadLane {
-    /// What makes the CPU's counter the thread's. In a lane of interrupts, the CPU's counter at the
-    /// start of the last.
+    /// Added to the CPU's counter, this gives the thread's. In a lane of interrupts, it is the
+    /// CPU's counter at the start of the last interrupt.
     pub offset: Cell<u64>,
     /// The thread's counter, as the running probe read it.
     pub now: Cell<u64>,
@@ -264,32 +264,32 @@ pub(super) struct ThreadLane {
 #[repr(C)]
 #[derive(Default)]
 pub struct ThreadFrame {
-    /// Non-zero while a nested call has it.
+    /// Non-zero while a nested call uses the frame.
     pub(super) owner: Cell<u64>,
     pub slot: Cell<u32>,
-    /// Where it began, which is where it is counted.
+    /// The CPU on which the call began, and in whose totals it is counted.
     pub(super) cpu: Cell<u32>,
     pub window: Cell<EdgeKind>,
     pub odds: Cell<Odds>,
     pub(super) mark: Cell<Mark>,
-    /// The word at the mark, if the site is sealed.
+    /// The stack word at the mark, if the site is [`super::Role::SEALED`].
     pub(super) seal: Cell<u64>,
-    /// The next frame, and the next of the same target.
+    /// The next frame down. `outer` is the next one down of the same target.
     pub(super) below: Cell<FrameIndex>,
     pub(super) outer: Cell<FrameIndex>,
     /// Zero for a call that was not drawn, and has a frame only for the sake of outer calls.
     pub(super) is_drawn: Cell<u8>,
-    /// Non-zero once a frame has been put on it. Until then its lanes have only their `start`.
+    /// Non-zero once a frame has been pushed on this one. Until then its lanes have only `start`.
     pub(super) has_inner: Cell<u8>,
-    /// Non-zero once it has passed a [`super::Role::JUMP`], and so have the frames below at its mark.
+    /// Non-zero once the call, and so those below at its mark, passed a [`super::Role::JUMP`].
     pub(super) has_left: Cell<u8>,
     pub(super) skipped: Cell<u8>,
     pub(super) depth: Cell<u64>,
     /// The depth of the first frame at this mark. Tail calls put more on top.
     pub(super) first_at_mark: Cell<u64>,
-    /// This call, and the recursive calls in it that could not be charged by themselves.
+    /// Counts this call, and the recursive calls in it that could not be charged by themselves.
     pub(super) calls: Cell<u64>,
-    /// The thread's, at the entry.
+    /// The thread's `switches` and `faults` at the call's entry.
     pub(super) switches: Cell<u64>,
     pub(super) faults: Cell<u64>,
     pub(super) lanes: Lanes<FrameLane>,
@@ -299,14 +299,14 @@ pub struct ThreadFrame {
 #[derive(Default)]
 pub(super) struct FrameLane {
     pub start: Cell<u64>,
-    /// The thread's, at the entry.
+    /// The thread's `charged` at the call's entry.
     pub charged: Cell<u64>,
     /// What inner calls of the same target have been charged.
     pub recursed: Cell<u64>,
 }
 
 impl Thread {
-    /// The owners that are no task. The owner is a record's first word.
+    /// The two values of `owner` that are not a task. `owner` is a record's first word.
     pub const VACANT: u64 = 0;
     pub const PARKED: u64 = 1;
 
@@ -316,7 +316,7 @@ impl Thread {
 }
 
 impl ThreadFrame {
-    /// Where `faults` is, in bytes. A call is lost if that is changed.
+    /// The byte offset of `faults`. Changing that field makes the call count as lost.
     pub const FAULTS_AT: usize = core::mem::offset_of!(Self, faults);
 
     pub fn size(shape: Shape) -> usize {
@@ -329,12 +329,12 @@ impl ThreadFrame {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ThreadCalls<Word = u64> {
     pub entries: Word,
-    /// Calls that returned, calls that were abandoned, could not be read or had no room, and calls
-    /// that were not drawn and needed no frame. The other entries are in flight.
+    /// Calls that returned. `lost` ones were abandoned, could not be read or had no room, and
+    /// `unframed` ones were not drawn and needed no frame. The other entries are in flight.
     pub exits: Word,
     pub lost: Word,
     pub unframed: Word,
-    /// Calls whose events are in the sums, calls that were not drawn, and other calls that have ended.
+    /// Calls that are in the sums. Other ended calls are `passed_over` (not drawn) or `unobserved`.
     pub observed: Word,
     pub passed_over: Word,
     pub unobserved: Word,
@@ -342,7 +342,7 @@ pub struct ThreadCalls<Word = u64> {
     pub folded: Word,
     /// Calls for which the lack of a frame has made some figure wrong or unknown.
     pub crowded_out: Word,
-    /// Calls that began inside any call that has a frame, and inside one of another target.
+    /// Calls that began inside a call with a frame. For `nested`, that call is another target's.
     pub inner: Word,
     pub nested: Word,
     /// Calls in the kernel during which the thread left the CPU. Only then can it have met a
@@ -352,7 +352,7 @@ pub struct ThreadCalls<Word = u64> {
     pub unfollowed: Word,
     /// Exits in the kernel that found no frame, unless calls are being passed over.
     pub unmatched: Word,
-    /// Runs of a probe that began or ended no frame, but for unframed entries.
+    /// Runs of a probe that neither pushed nor popped a frame, other than `unframed` entries.
     pub idle_probes: Word,
 }
 

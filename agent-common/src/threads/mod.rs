@@ -62,14 +62,14 @@ use crate::{Odds, Reading, Tuning, add};
 pub trait Host {
     fn shape(&self) -> impl Shaped;
     fn cpu(&self) -> u32;
-    /// This CPU's counter for an event, if its count [`crate::is_count`].
+    /// Reads this CPU's counter for an event. [`crate::is_count`] tells a count from an error.
     fn read(&self, event: usize) -> Reading;
     /// A clock that all CPUs share.
     fn now(&self) -> u64;
 
     /// The word on the kernel's stack at a mark.
     fn peek(&self, mark: Mark) -> u64;
-    /// The same at the mark of the running entry probe, which may know a cheaper way.
+    /// [`Self::peek`] at the running entry probe's own mark, for which there may be a cheaper way.
     fn seal(&self, mark: Mark) -> u64 {
         self.peek(mark)
     }
@@ -81,7 +81,7 @@ pub trait Host {
 
     /// The running thread's process and thread ids.
     fn ids(&self) -> u64;
-    /// Nothing in a run without user functions.
+    /// The running thread's user registers, or `None` if the run does not record them.
     fn sighting(&self) -> Option<Sighting>;
 
     /// The length of the array of threads' records.
@@ -91,19 +91,19 @@ pub trait Host {
     fn innermost(&self, id: StackId, slot: u32) -> Option<&Cell<FrameIndex>>;
     /// This CPU's guess at the running thread's record.
     fn last_found(&self) -> Option<&Cell<StackId>>;
-    /// Atomically, and in order with all that comes before and after. Returns whether it was `old`.
+    /// A fully ordered atomic compare-and-swap. Returns whether `word` was `old`.
     fn compare_exchange(&self, word: &Cell<u64>, old: u64, new: u64) -> bool;
 
     fn held_by(&self, holder: Holder) -> Option<StackId>;
-    /// These two return whether they worked.
+    /// This and [`Self::remove_holder`] return whether the map update succeeded.
     fn add_holder(&self, holder: Holder, id: StackId) -> bool;
     fn remove_holder(&self, holder: Holder) -> bool;
 
-    /// The other slots are calibration's.
+    /// Whether a slot is a real target's. The other slots are for calibration.
     fn is_target(&self, slot: u32) -> bool;
     /// Whether the running thread's calls of a target are counted.
     fn admits(&self, slot: u32) -> bool;
-    /// Whether some of a target's calls are passed over at present.
+    /// Whether a target's sampling period is above 1 at present.
     fn is_thinned(&self, slot: u32) -> bool;
     /// Whether a call is measured: see [`crate::draws`].
     fn draws(&self, slot: u32, countdown: &Cell<u64>) -> bool;
@@ -112,14 +112,14 @@ pub trait Host {
     fn row(&self, _: &RowKey) -> Option<&ThreadTotals> {
         None
     }
-    /// The row, zeroed unless it is there already, if there is room.
+    /// Returns a caller's row, adding a zeroed one if it is missing. `None` if the map is full.
     fn add_row(&self, _: &RowKey) -> Option<&ThreadTotals> {
         None
     }
     /// Adds to a total atomically: any probe on any CPU may be doing the same.
     fn add(&self, total: &Cell<u64>, amount: u64);
 
-    /// Nothing if there is no histogram.
+    /// This CPU's tuning, or `None` if the run has no histogram.
     fn histogram(&self) -> Option<&Tuning>;
     fn record(&self, slot: u32, cpu: u32, value: u64);
 
@@ -129,6 +129,6 @@ pub trait Host {
 
     /// Runs [`sweep_step`] until it returns false, at most [`MAX_DEPTH`] times.
     fn sweep<const CLOSES: bool>(&self, thread: &Thread);
-    /// The same for [`Search::step`], at most [`Search::TRIES`] times.
+    /// Runs [`Search::step`] until it returns false, at most [`Search::TRIES`] times.
     fn search(&self, search: &Search);
 }

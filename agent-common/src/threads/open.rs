@@ -13,7 +13,7 @@ pub trait Records {
     fn frame(&self, index: FrameIndex) -> impl Deref<Target = ThreadFrame>;
 }
 
-/// No two calls have the same, because one of the lanes counts the entries.
+/// Identifies one call. It is unique because one of the lanes in `start` counts the entries.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct CallId {
     stack: StackId,
@@ -25,10 +25,10 @@ pub struct CallId {
 pub struct OpenCall {
     pub id: CallId,
     pub slot: u32,
-    /// Where it began.
+    /// The CPU on which the call began.
     pub cpu: u32,
     pub is_user: bool,
-    /// For each lane, what it would be charged as `total` and as `self` if it ended now.
+    /// For each lane, what the call would be charged as `total` and as `self` if it ended now.
     pub spent: Vec<[u64; 2]>,
 }
 
@@ -57,7 +57,7 @@ pub fn open_calls(
         let (id, mark) = (CallId::of(stack, *index, frame, shape), frame.mark.get());
         let elapsed: Vec<_> =
             counters.iter().zip(&id.start).map(|(now, start)| now.wrapping_sub(*start)).collect();
-        // It has begun since the record was read.
+        // The call began after the thread's record was read.
         let is_newer = shape.events().any(|it| elapsed[shape.of_event(it)].cast_signed() < 0);
         let is_sound = !is_newer && frame.faults == thread.faults && frame.calls.get() != 0;
         let mut sighting = thread.sighting.get();
@@ -96,7 +96,7 @@ pub fn frames_of(records: &impl Records, stack: StackId, slot: u32) -> Vec<Frame
 }
 
 impl Thread {
-    /// Nothing while it has no CPU.
+    /// The CPU that the thread runs on, or `None` while it is switched out or parked.
     pub fn running_on(&self) -> Option<u32> {
         (self.switches.get().is_multiple_of(2) && self.owner.get() != Self::PARKED)
             .then(|| self.cpu.get())
@@ -109,7 +109,7 @@ impl CallId {
         Self { stack, frame: index, start: start.collect() }
     }
 
-    /// An exit empties the frame's `calls` before it adds to any total.
+    /// Whether the call is still in flight. An exit zeroes `calls` before it adds to any total.
     pub fn is_open(&self, records: &impl Records, shape: Shape) -> bool {
         let (thread, frame) = (records.thread(self.stack), records.frame(self.frame));
         frame.calls.get() != 0
@@ -118,7 +118,7 @@ impl CallId {
     }
 }
 
-/// A frame that has just been given back still leads to the next.
+/// A thread's frames, innermost first. A frame that has just been freed still links to the next.
 fn frames<'a, R: Records>(
     records: &'a R,
     thread: &Thread,
@@ -126,7 +126,7 @@ fn frames<'a, R: Records>(
     let read = |index| (index != FrameIndex::NONE).then(|| (index, records.frame(index)));
     let chain = iter::successors(read(thread.top.get()), |(_, frame)| read(frame.below.get()));
     let (own, depths) = (u64::from(thread.id.get().0) + 1, (1..=thread.depth.get()).rev());
-    // One that another thread has taken leads into that one's.
+    // A frame that another thread has reused links into that thread's frames, so stop there.
     let in_place = depths.zip(chain).map_while(|(depth, (index, frame))| {
         let owner = if depth == 1 { index.0.into() } else { frame.owner.get() };
         let is_own = frame.depth.get() == depth && [own, Thread::VACANT].contains(&owner);

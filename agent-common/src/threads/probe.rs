@@ -5,8 +5,8 @@ use super::{
     stack::{Stack, refuse},
 };
 
-/// `caller` is asked only for a call that is counted. Like `mark`, it is asked after the first reading
-/// of the counters, because its cost varies.
+/// Handles an entry. `caller` is called only for a call that is counted. Like `mark`, it is called
+/// after the first reading of the counters, because its cost varies.
 #[inline(always)]
 pub fn enter(
     host: &impl Host,
@@ -66,7 +66,7 @@ pub fn enter(
     stack.release();
 }
 
-/// For an exit, a jump or a return site. Returns whether a call has ended there.
+/// Handles an exit, a jump or a return site. Returns whether a call has ended there.
 #[inline(always)]
 pub fn exit(host: &impl Host, task: Task, site: Site, mark: impl FnOnce() -> Mark) -> bool {
     let stack = records::running(host, task).and_then(|thread| Stack::claim(host, thread));
@@ -105,7 +105,7 @@ pub(super) fn finish(stack: &Stack<'_, impl Host>, task: Task) {
     }
 }
 
-/// The thread has ended, or its probes have gone, and so its calls will never be seen to end.
+/// Counts a thread's calls in flight as lost, once it has ended or its probes have gone.
 #[inline(always)]
 pub fn bury(host: &impl Host, task: Task) {
     let Some(thread) = records::find(host, task) else { return };

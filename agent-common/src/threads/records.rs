@@ -18,12 +18,12 @@ pub struct Search {
     is_for_frame: u64,
     owner: u64,
     random: Cell<u64>,
-    /// One more than the position that it has taken.
+    /// One more than the index that the search has taken, or 0 if it has taken none.
     taken: Cell<u64>,
 }
 
 impl Search {
-    /// In an array that is four fifths full, all fail once in two billion searches.
+    /// In an array that is four fifths full, one search in two billion fails all its tries.
     pub const TRIES: u32 = 96;
 
     #[inline(always)]
@@ -34,7 +34,7 @@ impl Search {
         search.taken.get().checked_sub(1)
     }
 
-    /// Returns whether to go on.
+    /// Tries one random index, and returns whether to go on.
     #[inline(always)]
     pub fn step(&self, host: &impl Host) -> bool {
         let mut state = self.random.get();
@@ -55,7 +55,7 @@ impl Search {
     }
 }
 
-/// Reading first leaves a busy record's cache line with its CPU.
+/// Takes a vacant record or frame. Reading first leaves a busy one's cache line with its CPU.
 #[inline(always)]
 fn take(host: &impl Host, word: &Cell<u64>, owner: u64) -> bool {
     word.get() == Thread::VACANT && host.compare_exchange(word, Thread::VACANT, owner)
@@ -83,15 +83,15 @@ pub(super) fn find(host: &impl Host, task: Task) -> Option<&Thread> {
     host.thread(host.held_by(holder(task))?).filter(|thread| thread.owner.get() == task.0)
 }
 
-/// The same for the running thread. It takes as long for one that is displaced, which matters
-/// because an exit does this before it reads the counters.
+/// [`find`] for the running thread, through a per-CPU cache. It takes no longer for a displaced
+/// thread, which matters because an exit does this before it reads the counters.
 #[inline(always)]
 pub(super) fn running(host: &impl Host, task: Task) -> Option<&Thread> {
     let last = host.thread(host.last_found()?.get())?;
     if last.owner.get() == task.0 { Some(last) } else { find(host, task) }
 }
 
-/// The thread is about to run on this CPU.
+/// Notes that the thread is about to run on this CPU, for [`running`] to find it.
 #[inline(always)]
 pub(super) fn expect(host: &impl Host, thread: &Thread) {
     thread.cpu.set(host.cpu());
@@ -100,7 +100,7 @@ pub(super) fn expect(host: &impl Host, thread: &Thread) {
     }
 }
 
-/// For the running thread, which has none. The record is not free for another probe.
+/// Allocates a record for the running thread, which has none. It comes claimed by this probe.
 #[inline(always)]
 pub(super) fn add_thread(host: &impl Host, task: Task) -> Option<&Thread> {
     let mut id = home_of(host, task);
@@ -136,7 +136,7 @@ pub(super) fn announce(host: &impl Host, task: Task, thread: &Thread) -> bool {
     home.inspect(|home| host.add(&home.displaced, 1)).is_some()
 }
 
-/// Takes a record from its task.
+/// Passes a record from `task` to `owner`, and undoes [`announce`].
 #[inline(always)]
 pub(super) fn hand_over(host: &impl Host, task: Task, thread: &Thread, owner: u64) {
     let home = home_of(host, task);
@@ -149,7 +149,7 @@ pub(super) fn hand_over(host: &impl Host, task: Task, thread: &Thread, owner: u6
     host.compare_exchange(&thread.owner, task.0, owner);
 }
 
-/// [`FrameIndex::NONE`] if there is no room.
+/// Allocates the frame for a call at `depth`, or returns [`FrameIndex::NONE`] if there is no room.
 #[inline(always)]
 pub(super) fn add_frame(host: &impl Host, thread: &Thread, depth: u64) -> FrameIndex {
     let own = u64::from(thread.id.get().0) + 1;

@@ -9,15 +9,15 @@ pub const MAX_HOOKS: usize = 8;
 pub const MAX_PROBE_LANES: usize = 1 + 2 * MAX_HOOKS;
 pub const MAX_LANES: usize = 7 * MAX_EVENTS + MAX_PROBE_LANES;
 
-/// Among the lanes of the probes, the one that counts context switches.
+/// The index, among the probes' lanes, of the lane that counts context switches.
 pub const SWITCH_LANE: usize = 0;
 
-/// The one that counts the part of a hook which lies between a call's two readings.
+/// The probes' lane that counts the part of a hook which lies between a call's two readings.
 pub const fn inside_lane(hook: usize) -> usize {
     1 + 2 * hook
 }
 
-/// The one that counts the part before and after its probes' work, which only an outer call sees.
+/// The lane for the part of a hook before and after its probes' work. Only an outer call sees it.
 pub const fn outside_lane(hook: usize) -> usize {
     inside_lane(hook) + 1
 }
@@ -28,7 +28,7 @@ pub const fn outside_lane(hook: usize) -> usize {
 ///   enabled and running times if they are read;
 /// - if interrupts are taken out, what they would have added to each event;
 /// - the runs of each part of each kind of probe, so that their cost can be taken out of any figure,
-///   which can be fewer than none;
+///   and this count can be negative;
 /// - in the totals alone, and if calls are sampled, two for the squares of each event.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Shape {
@@ -38,12 +38,12 @@ pub struct Shape {
     pub has_interrupts: bool,
     /// A bit for each event that is wall time.
     pub wall: u32,
-    /// A bit for each that counts the instructions of user code.
+    /// A bit for each event that counts the instructions of user code.
     pub instructions: u32,
     pub hooks: usize,
 }
 
-/// Only the lanes in use exist in a map's value, so this comes last in it.
+/// An array of lanes. A map's value has only those in use, so this must be its last field.
 #[repr(transparent)]
 pub struct Lanes<T>([T; MAX_LANES]);
 
@@ -68,7 +68,7 @@ pub trait Shaped: Copy {
         if self.is_timed() { 4 * event } else { 2 * event }
     }
 
-    /// One for each event, or none.
+    /// The lanes of interrupts: one for each event, or none if interrupts are not taken out.
     #[inline(always)]
     fn of_interrupts(self) -> Range<usize> {
         self.of_event(self.events().end)..self.first_of_probes()

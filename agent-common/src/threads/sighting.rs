@@ -7,7 +7,7 @@ use super::Mark;
 #[derive(Clone, Copy, Debug, Default)]
 #[cfg_attr(feature = "user", derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct Sighting {
-    /// Its process and thread ids.
+    /// The thread's process and thread ids.
     pub ids: u64,
     pub pc: u64,
     pub stack: u64,
@@ -17,14 +17,14 @@ pub struct Sighting {
     pub goroutine: u64,
 }
 
-/// Where Go's record of a goroutine has the top of its stack.
+/// The offset of `stack.hi`, the top of the stack, in Go's `g` struct.
 pub const GO_STACK_TOP: u64 = 8;
 const GO_DEPTH_BITS: u32 = 24;
 const WORD: u64 = 8;
 /// An arm64 function saves its return address anywhere in its frame, which is seldom larger.
 const LARGEST_FRAME: u64 = 64 << 10;
 
-/// Go moves a stack to grow it. The goroutine stays, and so does the depth.
+/// A stand-in for the stack pointer. Go moves a stack to grow it, but goroutine and depth stay.
 #[inline(always)]
 pub fn go_position(goroutine: u64, depth: u64) -> u64 {
     (goroutine << GO_DEPTH_BITS).wrapping_sub(depth)

@@ -6,7 +6,7 @@ pub struct Site {
     pub slot: u32,
     /// An index among the run's kinds of hook.
     pub hook: u8,
-    /// The kind under which a run is counted that begins and ends no call.
+    /// The kind of hook that is counted when the probe fires without beginning or ending a call.
     pub stray_hook: u8,
     /// The kind of a stray return instruction, if the run has one. A call's hook includes one such
     /// trap, and this is taken off again for a call that ends without a trap of its own.
@@ -63,14 +63,14 @@ impl Role {
 }
 
 impl Site {
-    /// In the place of a hook that the run does not have.
+    /// The index for a kind of hook that the run does not use.
     pub const NO_HOOK: u8 = u8::MAX;
 
-    /// The uprobes of one event share its cookie. They differ in the low bits of their addresses,
-    /// which are those of their offsets in the file, and those pick a place in a row this long.
+    /// The length of a row in the map of sites. The uprobes of one event share its cookie, but
+    /// differ in the low bits of their addresses (and file offsets), which index the event's row.
     pub const ROW: u32 = 4096;
 
-    /// Where the cookie is of a uprobe of the event that has `row`.
+    /// The index, in the map of sites, of the uprobe at `address` whose event has `row`.
     #[inline]
     pub fn index(row: u32, address: u64) -> u32 {
         row.wrapping_mul(Self::ROW) | (address as u32 % Self::ROW)
@@ -117,7 +117,7 @@ impl Mark {
 
     #[inline]
     pub fn user(stack: u64, return_address: u64) -> Self {
-        // The upper bits may hold a signature at one end of a call and not at the other.
+        // The upper bits may hold a PAC signature at one end of a call and not at the other.
         Self { stack, return_address: return_address << 16 | 1 }
     }
 
@@ -126,7 +126,7 @@ impl Mark {
         self.return_address != 0
     }
 
-    /// Of a mark in user code, without any signature.
+    /// The return address of a mark in user code, without any PAC signature.
     #[inline]
     pub fn returns_to(self) -> u64 {
         self.return_address >> 16

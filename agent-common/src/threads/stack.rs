@@ -13,7 +13,7 @@ use super::{
     sweep::sweep,
 };
 
-/// A recursive call that is deeper is measured as a part of its outer call.
+/// The most frames that a thread can have. A deeper recursive call is folded into its outer call.
 pub const MAX_DEPTH: u32 = u8::MAX as u32;
 
 pub(super) struct Stack<'a, H> {
@@ -31,7 +31,7 @@ pub(super) fn refuse(host: &impl Host, calls: &ThreadCalls<Cell<u64>>, is_full: 
 }
 
 impl<'a, H: Host> Stack<'a, H> {
-    /// Gives nothing to a probe in an interrupt, on top of another probe of the same thread.
+    /// Locks the thread's record. `None` if this probe has interrupted another of the same thread.
     #[inline(always)]
     pub fn claim(host: &'a H, thread: &'a Thread) -> Option<Self> {
         if thread.free.get() == 0 {
@@ -42,27 +42,27 @@ impl<'a, H: Host> Stack<'a, H> {
         Some(Self { host, thread })
     }
 
-    /// Lets the next probe at it.
+    /// Unlocks the record for the next probe.
     #[inline(always)]
     pub fn release(&self) {
         compiler_fence(Ordering::SeqCst);
         self.thread.free.set(1);
     }
 
-    /// Gives the record back, which must have no frames.
+    /// Frees the thread's record, which must have no frames.
     #[inline(always)]
     pub fn vacate(&self, task: Task) {
         records::hand_over(self.host, task, self.thread, Thread::VACANT);
     }
 
-    /// Loses all of its calls.
+    /// Pops all frames, and counts their calls as lost.
     #[inline(always)]
     pub fn abandon(&self) {
         let site = Site { return_hook: Site::NO_HOOK, ..Site::default() };
         sweep::<false>(self, site, Mark::default(), 0);
     }
 
-    /// Gives the call's frame, whose lanes are yet to be set, if a call begins here and gets one.
+    /// Pushes a frame, whose lanes are yet to be set. `None` if no call begins or there is no room.
     #[inline(always)]
     pub fn push(
         &self,
@@ -109,8 +109,8 @@ impl<'a, H: Host> Stack<'a, H> {
         Some(frame)
     }
 
-    /// Takes off the frames that are over. Gives the new call's `first_at_mark`, unless this is only
-    /// another round of a loop.
+    /// Pops the frames that are over. Returns the new call's `first_at_mark`, or `None` if this is
+    /// only another iteration of a loop.
     #[inline(always)]
     fn prepare_to_nest(
         &self,
@@ -131,7 +131,7 @@ impl<'a, H: Host> Stack<'a, H> {
         Some(if top.mark.get() == mark { top.first_at_mark.get() } else { self.depth() + 1 })
     }
 
-    /// Has a call without a frame be measured as a part of its target's `outer` call.
+    /// Folds a call that got no frame into its target's `outer` call, or else counts it as lost.
     #[inline(always)]
     fn fold(&self, slot: u32, outer: FrameIndex, calls: &ThreadCalls<Cell<u64>>, has_room: bool) {
         let host = self.host;
@@ -148,7 +148,7 @@ impl<'a, H: Host> Stack<'a, H> {
         }
     }
 
-    /// For an exit, a jump or a return site. Returns whether a call has ended there.
+    /// Handles an exit, a jump or a return site. Returns whether a call has ended there.
     #[inline(always)]
     pub fn pop(&self, site: Site, mark: Mark) -> bool {
         let mut floor = u64::MAX;
@@ -188,7 +188,7 @@ impl<'a, H: Host> Stack<'a, H> {
                 host.add(&totals.calls.unobserved, frame.calls.get());
             }
         }
-        // The target's next frame learns what has been charged, and stands in for what has not.
+        // The target's outer frame inherits what has been charged, and the calls that have not.
         if let Some(outer) = self.frame(frame.outer.get()) {
             add(&outer.calls, frame.calls.get());
             if frame.has_inner.get() != 0 {
@@ -234,7 +234,7 @@ impl<'a, H: Host> Stack<'a, H> {
         self.thread.depth.get()
     }
 
-    /// Of the top frame.
+    /// The key of the top frame.
     #[inline(always)]
     fn key(&self) -> CallKey {
         CallKey { stack: self.thread.id.get(), depth: self.depth() as u32 }

@@ -27,8 +27,8 @@ pub(super) struct Sweep {
     has_closed: Cell<bool>,
 }
 
-/// Takes frames off, and returns whether a call has ended. One that only abandons them is far less
-/// work for the verifier than one that `CLOSES` them too.
+/// Pops the frames that are over, and returns whether a call has ended. Without `CLOSES` it only
+/// abandons frames, which is far less work for the verifier.
 #[inline(always)]
 pub(super) fn sweep<const CLOSES: bool>(
     stack: &Stack<'_, impl Host>,
@@ -115,7 +115,7 @@ impl Sweep {
                 && (top.slot.get() == self.slot.get() || self.is(Role::SHARED))
     }
 
-    /// See [`Site::return_hook`].
+    /// Takes one return trap off the thread's count of probe runs: see [`Site::return_hook`].
     #[inline(always)]
     fn uncount_trap(&self, Stack { host, thread }: &Stack<'_, impl Host>) {
         counters::count_probe(*host, thread, outside_lane(self.return_hook.get().into()), -1);

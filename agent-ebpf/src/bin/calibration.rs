@@ -27,7 +27,7 @@ fn spe_nested(_: SkBuffContext) -> i64 {
     spe_nothing()
 }
 
-/// A mangled name would hold a hash of where the standard library was built.
+/// Not mangled, since a mangled name would depend on where the standard library was built.
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn spe_nothing() -> i64 {

@@ -1,4 +1,4 @@
-//! Holds a thread that is about to be misled or killed by a breakpoint, until the agent has come.
+//! Holds a thread that a breakpoint is about to mislead or kill, until the agent is its tracer.
 //!
 //! | Hook | Sees |
 //! |---|---|
@@ -47,11 +47,11 @@ const SIGTRAP: u32 = 5;
 const SIGSTOP: u32 = 19;
 const NO_SYSCALL: u32 = u32::MAX;
 
-/// Rounds of a few nanoseconds each, and the most that the kernel allows. The agent needs well under a
-/// millisecond, unless a hypervisor has taken its CPU away.
+/// The most iterations that `bpf_loop` allows, of a few nanoseconds each. The agent needs well
+/// under a millisecond, unless a hypervisor has taken its CPU away.
 const LONGEST_WAIT: u32 = 1 << 23;
-/// Enough for the interrupt that wakes the agent to arrive. If the agent is woken on this CPU, it
-/// then runs before the long wait.
+/// Enough iterations for the interrupt that wakes the agent to arrive. If the agent is woken on
+/// this CPU, it then runs before the long wait.
 const WAKING: u32 = 1 << 10;
 
 /// Indices into `struct pt_regs`.
@@ -67,15 +67,15 @@ mod index {
 
 #[btf_map]
 static QUERY: Array<InodeQuery, 1> = Array::new();
-/// By the address of their inodes. The agent sizes it.
+/// The probed files, by the address of their inodes. The agent sizes the map.
 #[btf_map]
 static FILES: HashMap<u64, ProbedFile, 1> = HashMap::new();
-/// How many mappings have been made to read them.
+/// How many mappings have been made to read probed files.
 #[btf_map]
 static READS: Array<u64, 1> = Array::new();
 #[btf_map]
 static STAGES: Array<u64, { Stage::PLACES as usize }> = Array::new();
-/// One for each thread that waits, and the reasons why. The agent reads those once it has stopped.
+/// A `Hold` for each waiting thread. `MOVES` has the reasons, which the agent reads once it stops.
 #[btf_map]
 static HOLDS: RingBuf<(), { 64 << 10 }> = RingBuf::new();
 #[btf_map]
@@ -175,7 +175,7 @@ fn unmapping(mapping: Mapping<impl Fn(u64) -> u64>) -> Option<()> {
     Some(())
 }
 
-/// Only the next hook shows whether this process gets breakpoints.
+/// Notes a probed file being mapped for reading. Only [`patching`] shows if it gets breakpoints.
 #[inline(always)]
 fn mapping(mapping: Mapping<impl Fn(u64) -> u64>) -> Option<()> {
     // SAFETY: no entry is ever removed.
@@ -223,7 +223,7 @@ fn trapping() -> Option<()> {
     Some(())
 }
 
-/// A tracer can take a signal back. Without one, a stop shows to the parent, and a trap kills.
+/// Waits for a tracer, which can cancel the signal. Else the parent sees a stop, or a trap kills.
 #[inline(always)]
 fn signalled() -> Option<()> {
     Current::ids().filter(|current| current.is(Stage::Held))?.set(0);
@@ -237,7 +237,7 @@ fn wait(rounds: u32) {
     unsafe { bpf_loop(rounds, spe_has_tracer as *mut c_void, ptr::null_mut(), 0) };
 }
 
-/// A mangled name would hold a hash of where the standard library was built.
+/// Not mangled, since a mangled name would depend on where the standard library was built.
 #[unsafe(no_mangle)]
 extern "C" fn spe_has_tracer(_round: u64, _context: u64) -> u64 {
     u64::from(is_traced())
@@ -252,7 +252,7 @@ fn is_traced() -> bool {
     }
 }
 
-/// Those with which the thread has entered the kernel.
+/// The user registers that were saved when the thread entered the kernel.
 #[inline(always)]
 fn registers() -> *const u64 {
     // SAFETY: the helpers have no preconditions.
@@ -287,7 +287,7 @@ struct Current {
 }
 
 impl Current {
-    /// Nothing if the agent could not continue it. Another tracer's breakpoints can be anywhere.
+    /// `None` if the agent could not continue the thread. Others' breakpoints can be anywhere.
     #[inline(always)]
     fn get() -> Option<Self> {
         let is_foreign = setting!(MoveSettings, signals_all) == 0
@@ -323,7 +323,7 @@ impl Current {
         }
     }
 
-    /// One system call can replace several mappings, and is stopped once for all.
+    /// Reports a move and sends `SIGSTOP`: only once, though a call can replace several mappings.
     #[inline(always)]
     fn stop(self, moved: Move) {
         let (ring, size) = (ptr::from_ref(&MOVES).cast_mut().cast(), size_of::<Move>() as u64);

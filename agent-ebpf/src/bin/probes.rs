@@ -44,9 +44,9 @@ use aya_ebpf::{
 };
 use sampling::Target;
 
-/// The agent puts a map here in which each target has a [`Calls`] for each CPU, cut short to the events
-/// in use. A pair's begins with its own target. To reach that takes half as long as a look-up in a
-/// per-CPU array.
+/// The agent puts a map here in which each target has a [`Calls`] for each CPU, cut short to the
+/// events in use. For each probe pair, the symbol points at its own target's rows. Reaching a row
+/// takes half as long as a look-up in a per-CPU array.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = ".bss")]
 static mut ROWS: u64 = 0;
@@ -88,8 +88,8 @@ fn keep_apart() {
     compiler_fence(Ordering::SeqCst);
 }
 
-/// Functions of their own, so that a call which is passed over saves no registers for them. A mangled
-/// name would hold a hash of where the standard library was built.
+/// The full paths are not inlined, so that a call which is not sampled saves no registers for them.
+/// They are not mangled, since the name would depend on where the standard library was built.
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn spe_full_entry(calls: &mut Calls, id: FrameId) -> u64 {
@@ -119,7 +119,7 @@ fn this_cpu() -> Option<&'static mut Calls> {
     this_cpu_of(0)
 }
 
-/// `target` counts from the start of [`ROWS`].
+/// This CPU's row for a target. `target` counts from the start of [`ROWS`].
 #[inline(always)]
 fn this_cpu_of(target: u64) -> Option<&'static mut Calls> {
     let cpu = read::wide_cpu();
@@ -147,7 +147,7 @@ fn this_cpu_of(target: u64) -> Option<&'static mut Calls> {
     }
 }
 
-/// Linux 6.1 keeps a product's bounds only if the constant is on the right.
+/// Multiplies with the constant on the right. Only then does Linux 6.1's verifier keep the bounds.
 #[inline(always)]
 fn times(mut number: u64, constant: u64) -> u64 {
     // SAFETY: it touches only its operands.
@@ -173,7 +173,7 @@ impl Interrupted for interrupts::Host {
     }
 }
 
-/// Through a helper, so that the verifier need not walk every round.
+/// Runs `step` for each target in `bpf_loop`, so that the verifier need not walk every iteration.
 #[inline(always)]
 fn each_target<T>(step: *mut c_void, context: &T) {
     let context = core::ptr::from_ref(context).cast_mut().cast();

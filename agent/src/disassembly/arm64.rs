@@ -102,7 +102,7 @@ impl Word {
         })
     }
 
-    /// The bytes that it loads from among the code.
+    /// The addresses that a literal load reads from among the code.
     fn constant(&self) -> Option<Range<Address>> {
         let start = self.target().filter(|_| self.is(&LITERAL_LOAD))?;
         let is_vector = self.bits >> 26 & 1 == 1;
@@ -165,7 +165,7 @@ fn is_switch(text: &impl Text, word: &Word, jump: &Decoded, before: &[Word]) -> 
     }
 }
 
-/// The last instruction to have `operand` as its first, and those before that one.
+/// The last instruction whose first operand is the register `operand`, and the code before it.
 fn last_writer<'a>(code: &'a [Word], operand: &Operand) -> Option<(Decoded, &'a [Word])> {
     let wanted = register(operand)?;
     (code.iter().enumerate().rev().take(LOOK_BACK))

@@ -24,7 +24,8 @@ pub struct ReturnSite {
     pub is_join: bool,
 }
 
-/// Those in `code`, which lies at `start`. Decoding all of a large file would take seconds.
+/// Scans `code`, which lies at `start`, for direct calls and jumps to `targets`. It matches bytes,
+/// since decoding all of a large file would take seconds.
 pub fn branches_to(
     architecture: Architecture,
     (start, code): (Address, &[u8]),
@@ -55,16 +56,16 @@ pub fn branches_to(
 /// A function that makes calls.
 struct Caller {
     part: Part,
-    /// The targets of its own jumps, and of those that come from its cold parts.
+    /// The targets of the function's own jumps, and of the jumps from its cold parts.
     joins: HashSet<Address>,
-    /// Those that a handler of exceptions may jump to.
+    /// The addresses that an exception handler may jump to.
     after_handlers: HashSet<Address>,
     has_table: bool,
 }
 
-/// For each of `calls`, which are in order. Nothing for one that is no instruction, and where a probe
-/// is impossible, could trap in every round of a loop that makes no such call, or could take the end
-/// of a `catch` for a return.
+/// The return site of each of `calls`, which are sorted. `None` for bytes that only look like a
+/// call, and where a probe is impossible, could trap in every iteration of a loop that makes no
+/// such call, or could mistake the end of a `catch` for a return.
 pub fn return_sites(text: &impl Text, calls: &[Address]) -> Vec<Option<ReturnSite>> {
     let mut last: Option<Caller> = None;
     let site = |&call: &Address| {
@@ -124,7 +125,7 @@ fn loops_without(part: &Part, call: usize) -> bool {
                 waiting.push(next);
             }
         }
-        // It can lead anywhere.
+        // A jump table can lead anywhere.
         if instruction.flow == Flow::Table {
             return true;
         }

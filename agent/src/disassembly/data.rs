@@ -1,13 +1,13 @@
-//! Finds data among a function's code that reads as an exit. A probe there would change it.
+//! Finds data among a function's code that decodes as an exit. A probe there would corrupt it.
 
 use super::instruction::{Flow, Instruction, index_of};
 use crate::base::Address;
 
-/// The first exit that nothing leads to, and that follows an address which the code takes.
+/// The first unreachable exit that follows an address which the code computes, and so may be data.
 pub fn false_exit(code: &[Instruction]) -> Option<Address> {
     let is_reached = reached(code);
     let running = || code.iter().zip(&is_reached).filter_map(|(it, &runs)| runs.then_some(it));
-    // The address may then be that of a case or a label.
+    // With an indirect jump, a computed address may be that of a case or a label.
     if running().any(|it| matches!(it.flow, Flow::Table | Flow::Pointer)) {
         return None;
     }

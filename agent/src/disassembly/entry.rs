@@ -9,7 +9,7 @@ use super::{
 };
 use crate::base::Address;
 
-/// Takes the earliest instruction that will do, since a loop that holds it holds the later too.
+/// Takes the earliest suitable instruction, since a loop that contains it contains later ones too.
 pub fn choose(reach: &Reach, is_go: bool) -> Result<Entry, Flaw> {
     let function = reach.function();
     let start = if is_go { after_stack_checks(function) } else { function.extent.start };
@@ -26,7 +26,7 @@ pub fn choose(reach: &Reach, is_go: bool) -> Result<Entry, Flaw> {
         .ok_or(Flaw::UnfitEntry)
 }
 
-/// A return probe works only from the very first instruction, and Go's runtime dies of one.
+/// The entry for `--force`. A uretprobe works only at the first instruction, and crashes Go.
 pub fn forced(text: &impl Text, start: Address, repeats: bool) -> Option<Entry> {
     let first = instruction::decode_one(text, start)?;
     (first.can_be_probed() && !text.is_go(start)).then(|| entry_at(&first, repeats))
@@ -37,8 +37,8 @@ fn entry_at(instruction: &Instruction, repeats: bool) -> Entry {
     Entry { address: instruction.address, is_emulated, repeats }
 }
 
-/// The comparisons vary with the machine, the release and the size of the frame, so a check is
-/// known by where it branches to.
+/// The address after a Go function's stack checks. Their comparisons vary with the architecture,
+/// the release and the frame's size, so a check is recognised by where it branches to.
 fn after_stack_checks(function: &Part) -> Address {
     let mut after = function.extent.start;
     for instruction in &function.instructions {

@@ -24,7 +24,7 @@ impl Depths {
         *self.0.get(index)?
     }
 
-    /// A jump through a pointer is no tail call while the frame is up: it is a computed `goto`.
+    /// Marks indirect jumps made with a stack frame set up as computed `goto`s, not tail calls.
     pub fn mark_computed_gotos(&self, code: &mut [Instruction]) {
         if self.switches_without_frame(code) {
             return;
@@ -36,7 +36,7 @@ impl Depths {
         }
     }
 
-    /// Whether the instruction is an indirect jump that is made with the frame up.
+    /// Whether the instruction is an indirect jump that is made with a stack frame set up.
     fn stays_in_frame(&self, code: &[Instruction], index: usize) -> bool {
         // A depth can be wrong after a call that never returns, and a missed exit loses calls.
         let follows_epilogue = || {
@@ -48,7 +48,7 @@ impl Depths {
             && !follows_epilogue()
     }
 
-    /// If so, nothing tells which cases run with a frame.
+    /// Whether a jump table is used without a stack frame. Nothing then tells which cases have one.
     fn switches_without_frame(&self, code: &[Instruction]) -> bool {
         (code.iter().zip(&self.0))
             .any(|(it, depth)| it.flow == Flow::Table && depth.is_some_and(|depth| depth <= 0))
@@ -68,7 +68,7 @@ impl Depths {
             let Some(growth) = instruction.stack_growth else { continue };
             let depth = depth.saturating_add(growth);
             if instruction.flow == Flow::Call {
-                // The callee may never return, so any other path to what follows knows better.
+                // The callee may never return, so any other path to the next instruction wins.
                 paths.push_back((index + 1, depth));
             } else if instruction.falls_through() {
                 paths.push_front((index + 1, depth));

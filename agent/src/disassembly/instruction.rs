@@ -1,4 +1,4 @@
-//! What a survey needs to know of an instruction, on either machine.
+//! What a survey needs to know of an instruction, on either architecture.
 
 use std::ops::Range;
 
@@ -19,7 +19,7 @@ pub struct Instruction {
     pub is_passable: bool,
     /// Whether a branch may enter it after its first byte, to run it without its `lock` prefix.
     pub has_optional_prefix: bool,
-    /// An address that it computes from its own, other than to jump or call there.
+    /// A PC-relative address that it computes, other than as the target of a jump or call.
     pub taken_address: Option<Address>,
 }
 
@@ -27,26 +27,26 @@ pub struct Instruction {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flow {
     Next,
-    /// To the next, unless it is padding.
+    /// A no-op: to the next instruction, unless it is padding that never runs.
     Nop,
     Call,
     SystemCall,
     Jump(Address),
-    /// To the address or to the next.
+    /// A conditional branch: to the address or to the next instruction.
     Branch(Address),
     /// To a case of a `switch`, or the label of a computed `goto`.
     Table,
-    /// To wherever a pointer says.
+    /// Any other indirect jump, which is taken for a tail call.
     Pointer,
     Return,
-    /// Nowhere: it is a trap, or data.
+    /// Nowhere: the instruction is a trap, or data.
     Stop,
 }
 
 /// What Linux 6.1 and later make of a uprobe on an instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Probing {
-    /// Some kernel rejects it, which it may do in silence, or runs it wrongly.
+    /// Some kernel version rejects the uprobe, perhaps silently, or runs the instruction wrongly.
     Unfit,
     Stepped,
     Emulated,

@@ -1,4 +1,4 @@
-//! Finds where a user function can be probed, so that no return address is rewritten. Pure.
+//! Finds where a user function can be probed without rewriting its return address. Does no I/O.
 
 mod arm64;
 mod callers;
@@ -45,13 +45,13 @@ pub trait Text {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Survey {
     pub entry: Entry,
-    /// How many instructions come before that.
+    /// How many of the function's instructions come before `entry`.
     pub skipped: u8,
     /// Where a call returns or jumps away, with the stack pointer and return address as they were at the entry.
     pub exits: Vec<Address>,
     /// The function and its cold parts.
     pub own_code: Vec<Range<Address>>,
-    /// Whether it runs any code but its own, the kernel's included.
+    /// Whether the function runs any code but its own, the kernel's included.
     pub has_callees: bool,
     /// The exits that are jumps to code without probes, where the call goes on.
     pub jumps: Vec<Spot>,
@@ -59,7 +59,7 @@ pub struct Survey {
     pub relies_on_plt: bool,
 }
 
-/// An instruction that takes a probe.
+/// An instruction that can be probed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Spot {
     pub address: Address,
@@ -70,9 +70,9 @@ pub struct Spot {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Entry {
     pub address: Address,
-    /// Whether the kernel emulates it, which is cheaper than stepping over it.
+    /// Whether the kernel emulates the instruction, which is cheaper than single-stepping it.
     pub is_emulated: bool,
-    /// Whether one call can run it again.
+    /// Whether one call can run the instruction more than once.
     pub repeats: bool,
 }
 
@@ -81,12 +81,12 @@ pub struct Entry {
 #[error("{reason}")]
 pub struct Hazard {
     pub reason: String,
-    /// Where `--force` can put its entry probe, beside a probe that rewrites the return address.
+    /// Where `--force` can put the entry probe, paired with a uretprobe.
     pub forced: Option<Entry>,
 }
 
 impl Survey {
-    /// For a function of which nothing else is known.
+    /// The survey of a function of which only the entry and the extent are known.
     pub fn blind(entry: Entry, own_code: Vec<Range<Address>>) -> Self {
         let (exits, jumps) = (Vec::new(), Vec::new());
         Self { entry, skipped: 0, exits, own_code, has_callees: true, jumps, relies_on_plt: false }
@@ -111,7 +111,7 @@ pub fn survey(text: &impl Text, start: Address) -> Result<Survey, Hazard> {
     Ok(reach.into_survey(entry))
 }
 
-/// Nothing if the instruction at `address` takes no probe.
+/// `None` if the instruction at `address` cannot be probed.
 pub fn spot_at(text: &impl Text, address: Address) -> Option<Spot> {
     instruction::decode_one(text, address)?.spot()
 }

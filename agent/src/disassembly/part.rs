@@ -13,7 +13,7 @@ use crate::base::{
     demangle::{LinkerName, Piece},
 };
 
-/// On arm64 with every protection: `bti`, `adrp`, `ldr`, `add`, `autia1716`, `br`.
+/// The most instructions in a stub, on arm64: `bti`, `adrp`, `ldr`, `add`, `autia1716`, `br`.
 const LONGEST_STUB: usize = 6;
 
 /// Enough no-ops to reach the next cache line.
@@ -47,7 +47,7 @@ impl Part {
     pub fn stub(text: &impl Text, address: Address) -> Option<Self> {
         for instruction in instruction::decode_from(text, address).take(LONGEST_STUB) {
             if instruction.flow == Flow::Pointer {
-                // Only with what leads up to it does a jump table show as one.
+                // A jump table is recognised only together with the instructions before the jump.
                 let stub = Self::sweep(text, address..instruction.end).ok()?;
                 return (stub.instructions.last()?.flow == Flow::Pointer).then_some(stub);
             }
@@ -77,7 +77,7 @@ impl Part {
         self.index_of(address).is_some() || before.is_some_and(|it| it.has_optional_prefix)
     }
 
-    /// The code after it, if it runs on into that, as functions written in assembly may.
+    /// The address of the code that this part falls through into, as functions in assembly may.
     pub fn runs_into(&self, text: &impl Text) -> Option<Address> {
         let last = self.instructions.iter().rfind(|it| it.flow != Flow::Nop);
         // A final call is to a function that never returns, and Go's may end with constants.

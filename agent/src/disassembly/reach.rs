@@ -17,10 +17,10 @@ const MOST_SWEEPS: usize = 512;
 
 #[derive(Default)]
 pub struct Reach {
-    /// The function, then its cold parts, then the code of others.
+    /// The function, then its cold parts, then the code that it tail-calls.
     parts: Vec<Part>,
     own_parts: usize,
-    /// The function's own come first. A direct jump among them was not followed.
+    /// The function's own exits come first. A direct jump among the exits was not followed.
     exits: Vec<Instruction>,
     own_exits: usize,
     sweeps: usize,
@@ -30,7 +30,7 @@ pub struct Reach {
 /// A way from one function into another, other than a call.
 struct TailCall {
     target: Address,
-    /// The jump, if running it always means leaving and it can be probed.
+    /// The jump, as a fallback exit, if it is unconditional and can be probed.
     stand_in: Option<Instruction>,
 }
 
@@ -155,7 +155,7 @@ impl Reach {
     }
 
     fn follow_all(&mut self, text: &impl Text, mut calls: Vec<TailCall>) -> Result<(), Flaw> {
-        // Those that must be followed get the first of the allowance.
+        // Tail calls without a fallback must be followed, so they get first use of the limits.
         calls.sort_by_key(|call| call.stand_in.is_some());
         for TailCall { target, stand_in } in calls {
             let behind = text.behind_stub(target);
@@ -202,7 +202,7 @@ impl Reach {
         Part::holding(text, address)
     }
 
-    /// Whether `target` is in code already swept. It is a flaw if the sweep saw no start there.
+    /// Whether `target` is in code already decoded. Fails if it lies inside an instruction.
     fn holds(&self, target: Address) -> Result<bool, Flaw> {
         match self.parts.iter().find(|part| part.extent.contains(&target)) {
             Some(part) if !part.can_be_entered_at(target) => Err(Flaw::SplitInstruction(target)),

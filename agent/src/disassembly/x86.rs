@@ -123,7 +123,7 @@ fn reads_case_address(text: &impl Text, load: &Decoded, before: &[Decoded]) -> b
     }
 }
 
-/// The instruction that gave `register` its value, and those before that one.
+/// The instruction that gave `register` its value, and the code before it.
 fn last_writer(code: &[Decoded], register: Register) -> Option<(&Decoded, &[Decoded])> {
     let mut factory = InstructionInfoFactory::new();
     let runs_on = |it: &Decoded| {
@@ -170,7 +170,7 @@ fn probing(decoded: &Decoded, bytes: &[u8]) -> Probing {
     if decoded.encoding() != EncodingKind::Legacy
         || prefixes.iter().any(|prefix| REJECTED_PREFIXES.contains(prefix))
         || decoded.is_privileged()
-        // One step is one round of a repeated string instruction.
+        // A single step runs only one iteration of a repeated string instruction.
         || decoded.is_string_instruction()
         || decoded.op0_register() == Register::SS
     {

@@ -76,7 +76,7 @@ const SOFTWARE_EVENTS: [Names; 12] = [
     &["cgroup-switches"],
 ];
 
-/// Each cache, with the operations that it has.
+/// Each cache, with the indexes in [`OPERATIONS`] of the operations that it has.
 const CACHES: [(Names, &[usize]); 7] = [
     (&["L1-dcache", "l1-d", "l1d", "L1-data"], &[0, 1, 2]),
     (&["L1-icache", "l1-i", "l1i", "L1-instruction"], &[0, 2]),

@@ -30,7 +30,7 @@ pub struct Event {
     pub modifiers: Modifiers,
     pub cpus: CpuSet,
     pub unit: Unit,
-    /// What it counts, if that is one of the kernel's generic events. Ratios go by this.
+    /// The generic or raw event that this one counts, if known. Ratios find their events by this.
     pub meaning: Option<EventCode>,
     /// Events with the same number are scheduled together.
     pub group: Option<usize>,
@@ -49,7 +49,8 @@ impl Event {
         (self.kind, self.config[0]) == (kind, config) && matches!(self.unit, Unit::Scaled { .. })
     }
 
-    /// Wall time runs on through an interrupt, and that is all in the kernel.
+    /// Whether interrupts can be counted apart: not for wall time, nor if the kernel is excluded.
+    /// `cpu-clock` and `task-clock` count them whatever the modifiers.
     pub fn can_count_interrupts(&self) -> bool {
         let is_clock = self.unit == Unit::Clock;
         !self.is_wall_time() && (is_clock || !self.modifiers.excludes(Modifiers::KERNEL))

@@ -10,12 +10,12 @@ use anyhow::{Context, Result, bail, ensure};
 use super::{Config, Unit};
 use crate::base::{Cpu, CpuSet};
 
-/// Beside an event's file, these hold its properties.
+/// The suffixes of the files in `events/` that hold an event's properties.
 const PROPERTY_SUFFIXES: [&str; 4] = [".scale", ".unit", ".per-pkg", ".snapshot"];
 
 pub struct Pmus {
     readable: Vec<Pmu>,
-    /// By name, with the cause. They fail only what needs them.
+    /// The name and error of each unreadable PMU. Only an event that needs one fails.
     unreadable: Vec<(String, String)>,
 }
 
@@ -30,7 +30,7 @@ impl Pmus {
         for name in file_names(root) {
             match Pmu::read(root, name.clone()) {
                 Ok(pmu) => pmus.readable.push(pmu),
-                // Without it, the calls on some CPUs would go uncounted.
+                // Without a core PMU, the calls on some CPUs would go uncounted.
                 Err(error) if is_core(&root.join(&name)) => return Err(error),
                 Err(error) => pmus.unreadable.push((name, error.to_string())),
             }
@@ -48,7 +48,7 @@ impl Pmus {
         broken.map_or(Ok(()), |(_, cause)| bail!("{cause}; see what dmesg says of its driver"))
     }
 
-    /// A hybrid CPU has more than one.
+    /// The core PMUs. A hybrid CPU has more than one.
     pub fn cores(&self) -> impl Iterator<Item = &Pmu> {
         self.iter().filter(|pmu| pmu.is_core)
     }
@@ -73,7 +73,7 @@ pub struct Pmu {
     /// The `type` of `perf_event_attr`.
     pub kind: u32,
     pub is_core: bool,
-    /// Where it can be opened, if not everywhere.
+    /// The CPUs on which its events can be opened, or `None` for all.
     pub cpus: Option<CpuSet>,
     directory: PathBuf,
 }
@@ -108,7 +108,7 @@ impl Pmu {
         family(&self.name) == Self::SPE
     }
 
-    /// Whether it counts for a whole package or device, which no single call can be charged with.
+    /// Whether this is an uncore PMU, of a package or device, which no call can be charged with.
     pub fn is_shared(&self) -> bool {
         !self.is_core && !self.is_spe() && self.cpus.is_some()
     }
@@ -189,7 +189,7 @@ fn read_line(path: &Path) -> Option<String> {
     fs::read_to_string(path).ok().map(|text| text.trim().to_owned())
 }
 
-/// Sorted, and empty if there is no such directory.
+/// The sorted names in a directory, or none if it cannot be read.
 fn file_names(directory: &Path) -> Vec<String> {
     let entries = fs::read_dir(directory).into_iter().flatten().flatten();
     let mut names: Vec<_> =

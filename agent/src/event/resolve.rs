@@ -17,7 +17,7 @@ const LOST_CALLS: &str = "lost-calls";
 const CALLS_IN_FLIGHT: &str = "calls-in-flight";
 const DURATION: &str = "duration_time";
 
-/// perf accepts these on any event. They do not change a count.
+/// Terms that perf accepts on any event, and that do not change a count.
 const IGNORED_TERMS: [&str; 4] = ["period", "freq", "percore", "metric-id"];
 
 /// How alike two names must be for one to be suggested in place of the other.
@@ -342,7 +342,7 @@ fn raw(name: &str) -> Option<EventCode> {
     Some(EventCode { kind: generic::RAW, config })
 }
 
-/// "did you mean X? ", or nothing if no name is close.
+/// "did you mean X? ", or an empty string if no name is close.
 fn suggest(typed: &str, known: impl Iterator<Item = String>) -> String {
     let typed = typed.to_lowercase();
     known

@@ -23,7 +23,7 @@ pub struct SpeEvent {
 }
 
 impl SpeEvent {
-    /// One for each PMU that is named and serves some of `cpus`. A term can override `period`.
+    /// One event for each named PMU that serves some of `cpus`. A term can override `period`.
     pub fn resolve(lists: &[&str], period: u64, pmus: &Pmus, cpus: &CpuSet) -> Result<Vec<Self>> {
         let mut events = Vec::<Self>::new();
         for list in lists {

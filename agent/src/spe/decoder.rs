@@ -7,20 +7,20 @@ use super::{
     layout::{Frame, Layout, Telltales},
 };
 
-/// A core has one for each class of operation, and for each packet that it can leave out.
+/// A core writes a layout for each class of operation, and for each packet that it can leave out.
 const MOST_LAYOUTS: usize = 16;
 /// Records are matched to layouts this many at a time, and then read. Two short loops let the CPU
 /// work on more records at once than a long one does.
 const BATCH: usize = 64;
-/// New telltales are chosen after so many wrong guesses: soon at first, and then ever more seldom.
+/// How many wrong guesses lead to new [`Telltales`]. The number doubles each time, up to the limit.
 const PATIENCE: std::ops::RangeInclusive<u32> = 8..=8192;
 
-/// Gives exactly what [`Records`] does.
+/// A faster decoder that yields exactly the same records as [`Records`].
 pub struct Decoder {
     layouts: [Layout; MOST_LAYOUTS],
-    /// By a sample of the records. They decay, so that they follow the workload.
+    /// How often each layout fits, from a sample of records. Counts decay, to follow the workload.
     uses: [u32; MOST_LAYOUTS],
-    /// For the layouts in use.
+    /// The header bytes that tell apart the layouts in use.
     telltales: Telltales,
     /// By signature, the layout that last fitted. Kinds of record come in no order, so trying the
     /// layouts in turn would mispredict a branch for most records.
@@ -49,7 +49,7 @@ struct Batch<'a> {
 }
 
 impl Decoder {
-    /// Shows `take` each whole record, and returns what else there was. If `take` is inlined, the
+    /// Calls `take` with each whole record, and returns the damage found. If `take` is inlined, the
     /// fields that it ignores are not read.
     #[inline]
     pub fn decode(&mut self, buffer: &[u8], mut take: impl FnMut(&Record)) -> Damage {
@@ -103,7 +103,7 @@ impl Decoder {
         matched
     }
 
-    /// Tells whether the record that starts `rest` will now be matched.
+    /// Finds or learns the layout of the record that starts `rest`. Returns whether it succeeded.
     #[cold]
     fn correct_guess(&mut self, rest: &[u8]) -> bool {
         let Some::<&Frame>(frame) = rest.first_chunk() else { return false };

@@ -1,4 +1,4 @@
-//! What a sampled operation was, as far as counts tell operations apart.
+//! The kinds of operation by which samples are counted.
 
 use std::array;
 
@@ -30,7 +30,7 @@ impl Kind {
         Self(index.min(Self::OTHER.index()) as u8)
     }
 
-    /// Nothing unless it is a load.
+    /// The memory level of a load, or `None` for any other kind.
     pub fn level(self) -> Option<Level> {
         Level::ALL.get(self.index()).copied()
     }
@@ -49,12 +49,12 @@ impl Kind {
     }
 }
 
-/// Finds the kinds of one CPU's records. They come in no order, so that is a look-up and no branch.
+/// Classifies one CPU's records. Kinds come in no order, so a table is used in place of branches.
 #[derive(Clone, Copy)]
 pub struct Kinds([[Kind; SourceTable::CODES]; CLASSES]);
 
 const CLASSES: usize = 6;
-/// No sample keeps this kind.
+/// A placeholder for a load whose data source gives no level. Its event bits then decide.
 const UNSOURCED_LOAD: Kind = Kind(u8::MAX);
 
 impl Kinds {

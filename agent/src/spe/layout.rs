@@ -11,13 +11,14 @@ use super::{
 };
 use crate::base::{Thread, Ticks};
 
-/// No longer record gets a layout.
+/// The length in bytes of the longest record that gets a layout.
 const WIDTH: usize = 64;
 
 /// The bytes from a record's start on. A word at any `u8` offset is in bounds, and needs no check.
 pub type Frame = [u8; u8::MAX as usize + size_of::<u64>()];
 
-/// Aligned, and with its arrays first, for vector instructions. Its size is then a power of two.
+/// The headers and payload offsets of one kind of record. It is aligned, with its arrays first, for
+/// vector instructions. Its size is then a power of two.
 #[repr(C, align(256))]
 pub struct Layout {
     /// All ones at each byte that is no payload.
@@ -25,7 +26,7 @@ pub struct Layout {
     headers: [u8; WIDTH],
     pub length: u8,
     payloads: Payloads,
-    /// By payload, for the class that the operation's header gives.
+    /// The operation for each payload byte, in the class that the operation packet's header gives.
     operations: &'static [Option<Operation>; 256],
 }
 
@@ -33,7 +34,7 @@ pub struct Layout {
 #[derive(Clone, Copy, Default)]
 pub struct Telltales([u8; 3]);
 
-/// One for each field of a [`Record`].
+/// Where the payload of each field of a [`Record`] lies.
 #[derive(Default)]
 struct Payloads {
     pc: Payload,
@@ -51,7 +52,7 @@ struct Payloads {
     time: Payload,
 }
 
-/// That of an absent packet reads as zero, which takes no branch.
+/// Where one packet's payload lies. An absent packet's reads as zero, which takes no branch.
 #[derive(Clone, Copy, Default)]
 struct Payload {
     is_present: bool,
@@ -60,7 +61,7 @@ struct Payload {
 }
 
 impl Layout {
-    /// Fits no frame.
+    /// A placeholder layout that fits no frame.
     pub fn none() -> Self {
         Self {
             mask: [0; WIDTH],
@@ -71,8 +72,8 @@ impl Layout {
         }
     }
 
-    /// Gives nothing for a record that is too long or damaged, or that has an alignment packet,
-    /// whose length depends on where it is.
+    /// The layout of the record that starts `frame`. `None` if the record is too long or damaged,
+    /// or has an alignment packet, whose length depends on where it is.
     pub fn of(frame: &Frame) -> Option<Self> {
         let mut layout = Self { headers: [0; WIDTH], ..Self::none() };
         for (packet, bytes) in Packets::new(&frame[..WIDTH]) {
@@ -158,7 +159,7 @@ impl Telltales {
         best
     }
 
-    /// The same for all records of one of the layouts, and most likely another for the others.
+    /// Hashes the telltale bytes: equal for all records of a layout, and seldom for two layouts.
     #[inline]
     pub fn signature(self, record: &[u8]) -> u8 {
         self.0.iter().fold(0, |sum, &at| sum.wrapping_mul(5).wrapping_add(record[usize::from(at)]))

@@ -15,7 +15,7 @@ pub enum Level {
     /// Another socket.
     Remote,
     Io,
-    /// It missed L1, and nothing says where it was served.
+    /// The load missed L1, and nothing says where it was served.
     BeyondL1,
     Unknown,
 }
@@ -47,7 +47,7 @@ impl Level {
         }
     }
 
-    /// The data source decides if there is one and its table is known. Otherwise the event bits do.
+    /// A load's level: from its data source if the CPU's table has that, else from the event bits.
     /// [`super::Kinds`] does the same without a branch, and is tested against this.
     pub fn of_load(record: &Record, table: Option<SourceTable>) -> Self {
         let by_source = table.zip(record.source).and_then(|(table, code)| table.level(code));
@@ -59,7 +59,8 @@ impl Level {
         !matches!(self, Self::L1 | Self::Unknown)
     }
 
-    /// No bit proves DRAM: Neoverse N1 reports a last-level miss for system-cache hits too.
+    /// The level that the event bits prove. No bit proves DRAM: Neoverse N1 reports a last-level
+    /// miss for system-cache hits too.
     pub fn proved_by(events: Events) -> Self {
         let hit = |access, miss| events.contains(access) && !events.intersects(miss);
         let past_l1 = Events::L1_MISS | Events::L2_MISS | Events::LLC_MISS;
@@ -120,10 +121,10 @@ pub enum SourceTable {
 }
 
 impl SourceTable {
-    /// No table lists the last of these codes, or any higher one.
+    /// A bound on data source codes. No table lists `CODES - 1` or any higher code.
     pub const CODES: usize = 32;
 
-    /// Only for models whose table is published. A relative's is never assumed.
+    /// The table of a CPU model, if it is published. A related model's table is never assumed.
     pub fn of(midr: Midr) -> Option<Self> {
         const ARM: u64 = 0x41;
         const HISILICON: u64 = 0x48;

@@ -1,4 +1,4 @@
-//! Decodes Arm's Statistical Profiling Extension: packets, records and memory levels. Pure.
+//! Decodes Arm's Statistical Profiling Extension: packets, records and memory levels. Does no I/O.
 
 mod decoder;
 mod kind;

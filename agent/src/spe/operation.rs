@@ -70,7 +70,7 @@ pub enum BranchRole {
 }
 
 impl Operation {
-    /// By payload, what [`Self::decode`] gives. A look-up has no branch to mispredict.
+    /// The result of [`Self::decode`] for each payload. A look-up has no branch to mispredict.
     pub(super) fn table(class: u8) -> &'static [Option<Self>; 256] {
         static ALL: [[Option<Operation>; 256]; 4] = {
             let (mut all, mut code) = ([[None; _]; _], 0);

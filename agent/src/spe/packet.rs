@@ -75,7 +75,7 @@ impl RawAddress {
         self.0 << 8 >> 8
     }
 
-    /// For the address of an instruction.
+    /// The exception level, which only the address of an instruction carries.
     pub fn exception_level(self) -> u8 {
         (self.0 >> 61 & 3) as u8
     }
@@ -120,7 +120,7 @@ impl<'a> Packets<'a> {
         Self::resume(buffer, 0)
     }
 
-    /// Takes the byte at `offset` for a header.
+    /// Starts at `offset`, whose byte is taken to be a packet's header.
     pub fn resume(buffer: &'a [u8], offset: usize) -> Self {
         Self { buffer, offset }
     }
@@ -173,7 +173,7 @@ fn with_payload(header: u8, high_index: u8, following: &[u8]) -> (Packet, usize)
     if following.len() < size { (Packet::Bad, 1 + following.len()) } else { (packet, 1 + size) }
 }
 
-/// For the bytes of a whole packet that has a payload.
+/// The size of the payload, given all the bytes of a packet that has one.
 pub(super) fn payload_size(packet: &[u8]) -> usize {
     match *packet {
         [0x20..=0x23, header, ..] | [header, ..] => size_after(header),

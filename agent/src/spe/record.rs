@@ -26,17 +26,17 @@ pub struct Record {
 /// What a buffer held besides whole records.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, derive_more::AddAssign)]
 pub struct Damage {
-    /// Those that started no packet.
+    /// Bytes that started no whole packet.
     pub bytes: u64,
-    /// Those that were damaged or unfinished.
+    /// Records that were damaged or unfinished.
     pub records: u64,
 }
 
 /// Yields the whole records of a buffer.
 ///
 /// A record with a bad byte is dropped up to its end, since what follows the damage may be payload
-/// read as headers. So may that end, and only a record that looks complete shows that the damage is
-/// over. A record that is cut off, by the buffer's end or by the next record's PC, is dropped too.
+/// read as headers. That end may be false too, so only a record that looks complete shows that the
+/// damage is over. A record cut off by the buffer's end or by the next record's PC is dropped too.
 pub struct Records<'a> {
     packets: Packets<'a>,
     pub damage: Damage,
@@ -47,7 +47,7 @@ impl<'a> Records<'a> {
         Self { packets: Packets::new(buffer), damage: Damage::default() }
     }
 
-    /// `offset` lies between two records.
+    /// Starts at `offset`, which must lie between two records.
     pub(super) fn resume(buffer: &'a [u8], offset: usize) -> Self {
         let mut records = Self::new(buffer);
         records.packets.offset = offset;

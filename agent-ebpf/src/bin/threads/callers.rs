@@ -13,7 +13,7 @@ use aya_ebpf::{
 use crate::{kernel::read_word, prelude::IS_X86, registers::Registers};
 
 const WORD: u64 = 8;
-/// The call of a trampoline ends within this many bytes of its function's start.
+/// The patched call to a trampoline ends within this many bytes of its function's start.
 const PATCH_REACH: u64 = 16;
 
 /// The kernel replaces the return address for a return probe only after the entry probe has run.

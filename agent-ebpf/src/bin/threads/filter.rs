@@ -21,7 +21,7 @@ static IDS: HashMap<TaskId, u8, 1> = HashMap::new();
 static CGROUPS: CgroupArray<{ MAX_CGROUPS as usize }> = CgroupArray::new();
 #[btf_map]
 static KIN: HashMap<Task, Kinship, 1> = HashMap::new();
-/// Some of the threads whose kinship is `COMMAND`, each in its [`Task::bin`].
+/// A cache of threads whose kinship is `COMMAND`, indexed by [`Task::bin`].
 #[btf_map]
 static KNOWN_KIN: Array<Cell<Task>, { Task::BINS as usize }> = Array::new();
 /// Non-zero once `KIN` has had no room for a thread.

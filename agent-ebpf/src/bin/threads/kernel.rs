@@ -50,7 +50,7 @@ pub struct Kernel {
 #[derive(Clone, Copy)]
 struct Settings;
 
-/// Spares the compiler a check that the verifier makes anyway.
+/// Tells the compiler that `setting` is at most `limit`, to save a check that the verifier makes.
 #[inline(always)]
 fn at_most(limit: usize, setting: u64) -> usize {
     // SAFETY: a larger one would lead out of a map's value, and the program would be refused.
@@ -299,7 +299,7 @@ impl Host for Kernel {
         }
     }
 
-    /// Through a helper, so that the verifier need not walk every round.
+    /// Uses `bpf_loop`, so that the verifier need not walk every iteration.
     #[inline(always)]
     fn sweep<const CLOSES: bool>(&self, thread: &Thread) {
         let step = if CLOSES { spe_close } else { spe_abandon };
@@ -314,7 +314,7 @@ impl Host for Kernel {
     }
 }
 
-/// A mangled name would hold a hash of where the standard library was built.
+/// Not mangled, since a mangled name would depend on where the standard library was built.
 #[unsafe(no_mangle)]
 extern "C" fn spe_close(_round: u64, thread: &&Thread) -> u64 {
     u64::from(!sweep_step::<true>(&Kernel::default(), thread))
@@ -330,7 +330,7 @@ extern "C" fn spe_search(_round: u64, search: &Search) -> u64 {
     u64::from(!search.step(&Kernel::default()))
 }
 
-/// 0 if it cannot be read.
+/// Reads a word of kernel memory, or gives 0 if it cannot be read.
 #[inline(always)]
 pub fn read_word(address: u64) -> u64 {
     // SAFETY: the helper checks the address.

@@ -22,7 +22,7 @@ pub fn log(step: Step, site: Site, mark: Mark) {
     spe_log(step, site.slot, mark.stack);
 }
 
-/// A mangled name would hold a hash of where the standard library was built.
+/// Not mangled, since a mangled name would depend on where the standard library was built.
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn spe_log(step: Step, slot: u32, stack: u64) -> u32 {

@@ -59,7 +59,7 @@ const TASK_DEAD: u32 = 0x80;
 static SWITCHES: PerCpuArray<Switches, 1> = PerCpuArray::new();
 #[btf_map]
 static SIGHTINGS: PerCpuArray<Sighting, 1> = PerCpuArray::new();
-/// The agent sizes it.
+/// The cookies of uprobes that share an event, at [`Site::index`]. The agent sizes the map.
 #[btf_map]
 static SITES: Array<u64, 1> = Array::new();
 
@@ -100,7 +100,7 @@ fn spe_kretprobe(ctx: ProbeContext) -> u32 {
     0
 }
 
-/// One instruction can be both the first and the last.
+/// The program of all uprobes. One instruction can be both a function's entry and its exit.
 #[uprobe]
 fn spe_uprobe(ctx: ProbeContext) -> u32 {
     stay_on_the_threads_stack(&ctx);
@@ -116,7 +116,7 @@ fn spe_uprobe(ctx: ProbeContext) -> u32 {
             || callers::of_uprobe(mark()),
         );
     }
-    // An entry that is a jump has seen to both.
+    // For an entry that is also a jump, `enter` has handled both roles.
     let is_later_jump = site.role & (Role::JUMP | Role::ENTRY) == Role::JUMP;
     if is_later_jump || site.role.intersects(Role::EXIT | Role::RETURN_SITE) {
         exit(site, mark);
@@ -175,7 +175,7 @@ fn spe_enclose(ctx: RawTracePointContext) -> u32 {
     0
 }
 
-/// Never attached. Loses the calls of the [`Holder`] that its two arguments make.
+/// Never attached. Counts as lost the calls of the [`Holder`] that its two arguments make.
 #[raw_tracepoint]
 fn spe_bury(ctx: RawTracePointContext) -> u32 {
     let (kernel, holder) = (Kernel::default(), Holder { address: ctx.arg(0), process: ctx.arg(1) });
@@ -187,7 +187,7 @@ fn spe_bury(ctx: RawTracePointContext) -> u32 {
     0
 }
 
-/// Never attached. The agent runs it on a CPU, for the thread that this interrupts there.
+/// Never attached. The agent runs it on a CPU, to update the record of the thread it interrupts.
 #[raw_tracepoint]
 fn spe_sight(_: RawTracePointContext) -> u32 {
     let kernel = Kernel::default();
@@ -201,7 +201,7 @@ fn spe_sight(_: RawTracePointContext) -> u32 {
     0
 }
 
-/// Never attached. Testing it calls the kernel's own test functions.
+/// Never attached. `BPF_PROG_TEST_RUN` on it calls the kernel's own test functions.
 #[fentry]
 fn spe_tester(_: FEntryContext) -> u32 {
     0
@@ -253,7 +253,7 @@ fn site(ctx: &impl EbpfContext) -> Site {
     Site::from_cookie(unsafe { bpf_get_attach_cookie(ctx.as_ptr()) })
 }
 
-/// With what the compiler can know of it.
+/// A kernel probe's site, with constants for the fields that are known at compile time.
 #[inline(always)]
 fn kernel_site(ctx: &impl EbpfContext, role: Role) -> Site {
     Site { role: role | Role::KERNEL, return_hook: Site::NO_HOOK, skipped: 0, ..site(ctx) }
@@ -278,7 +278,7 @@ fn address_of(ctx: &impl EbpfContext) -> u64 {
     address
 }
 
-/// Whose calls are those that begin or end now.
+/// The owner of the calls that begin or end now: the running task, or an interrupt's pseudo-task.
 #[inline(always)]
 fn current() -> Task {
     if setting!(Features, interrupts) == 0 {

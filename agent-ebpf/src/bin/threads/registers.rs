@@ -38,7 +38,7 @@ impl Registers {
         Self(ctx.as_ptr().cast())
     }
 
-    /// From the registers with which the running thread has entered the kernel.
+    /// Reads the user registers that were saved when the running thread entered the kernel.
     #[inline(always)]
     pub fn sighting() -> Sighting {
         // SAFETY: the helpers have no preconditions.
@@ -87,7 +87,7 @@ impl Registers {
         } else if role.contains(Role::RESUMES_GOROUTINE) {
             (0, next)
         } else if role.contains(Role::SWAPS_CONTEXT) {
-            // On arm64, glibc's goes on to call `setcontext`.
+            // On arm64, glibc's `swapcontext` goes on to call `setcontext`.
             (first, if IS_X86 { second } else { 0 })
         } else {
             (0, first)
@@ -96,7 +96,7 @@ impl Registers {
         StackSwitch { from: Holder { address: from, process }, to: Holder { address: to, process } }
     }
 
-    /// At a kernel function's first instruction.
+    /// The return address, for a probe at a kernel function's first instruction.
     #[cfg(feature = "callers")]
     #[inline(always)]
     pub fn kernel_return_address(self) -> u64 {
@@ -119,7 +119,7 @@ impl Registers {
     }
 }
 
-/// A word that cannot be read makes the mark differ, and so the call is lost.
+/// Reads a word of user memory. A failed read gives 0, so the mark differs and the call is lost.
 #[inline(always)]
 fn read_word(address: u64) -> u64 {
     // SAFETY: the helper checks the address.

@@ -34,7 +34,7 @@ pub fn add(key: &RowKey) -> Option<&'static ThreadTotals> {
     // SAFETY: the key is the map's, and `BLANK` is as long as any value.
     if unsafe { bpf_map_update_elem(erased(&ROWS), erased(key), erased(&BLANK), flags) } == 0 {
         let new = NewRow { key: *key, time: windows::now() };
-        // The agent also finds a row of which it was not told, only later.
+        // If the ring is full, the agent still finds the row, only later.
         let _ = NEW_ROWS.output_untyped::<NewRow>(&new, BPF_RB_NO_WAKEUP.into());
     }
     find(key)
