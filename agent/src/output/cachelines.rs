@@ -17,7 +17,7 @@ use crate::{
     },
 };
 
-/// A longer list is given as a count.
+/// A longer list of threads is shown as a count.
 const THREADS_SHOWN: usize = 3;
 const NUMBER_TITLES: [&str; 6] = ["offset", "peer", "remote", "latency", "loads", "stores"];
 const TEXT_TITLES: [&str; 6] = ["sharing", "readers", "writers", "cpus", "data", "code"];
@@ -43,7 +43,7 @@ pub fn table(line: &Contended, total: Traffic) -> Table {
     }
 }
 
-/// What to tell in place of lines.
+/// The message for when there are no contended lines to show.
 pub fn none(total: Traffic) -> String {
     match total.unplaced {
         0 => "no sampled load with an address came from another core's cache".to_owned(),
@@ -54,7 +54,7 @@ pub fn none(total: Traffic) -> String {
     }
 }
 
-/// What to tell of the accesses that there was no room for.
+/// The message about accesses that were dropped for lack of room, if any were.
 pub fn dropped(dropped: Traffic) -> Option<String> {
     (dropped != Traffic::default()).then(|| {
         format!(
@@ -122,7 +122,7 @@ fn cells(Part { offset, label, users }: &Part) -> Vec<Cell> {
 pub struct Row {
     pub cacheline: String,
     pub pid: Option<u32>,
-    /// Of the whole line, like the next three.
+    /// This field and the next three describe the whole cache line.
     pub sharing: Option<&'static str>,
     pub sharing_unknown: Option<&'static str>,
     pub cacheline_contended: u64,
@@ -137,13 +137,13 @@ pub struct Row {
     pub peer: u64,
     pub remote: u64,
     pub lost_cycles: Option<u64>,
-    /// Lists, joined by commas.
+    /// This field and the next two are lists, joined by commas.
     pub readers: String,
     pub writers: String,
     pub cpus: String,
 }
 
-/// Names are as they came: a format has yet to make them [`inert`].
+/// The rows of one cache line. Names are raw: the format has yet to make them [`inert`].
 pub fn rows(line: &Contended) -> impl Iterator<Item = Row> {
     let lost = |it: Traffic| (it.timed > 0 || it.contended() == 0).then_some(it.cycles);
     line.parts.iter().map(move |Part { offset, label, users }| Row {

@@ -12,15 +12,15 @@ use crate::{
     profile::{Dimension, Scope, Status, TargetStats, share},
 };
 
-/// A table adds the others up in one line.
+/// The table adds up any further callers in one line.
 const CALLERS_SHOWN: usize = 20;
 
 pub struct CallersView<'a> {
     selection: &'a Selection,
     block: &'a TargetStats,
-    /// Where among a block's rows of events the first is that has a count.
+    /// The index, among the target's event rows, of the first that has a count.
     first: Option<usize>,
-    /// By that event's total, and then by calls.
+    /// The callers, ranked by that event's total and then by calls.
     ranked: Vec<(&'a str, TargetStats)>,
 }
 
@@ -29,7 +29,7 @@ impl<'a> CallersView<'a> {
         let events = rows::events(selection, block, Scope::Total);
         let first = events.iter().position(|row| row.at_least().is_some());
         let mut view = Self { selection, block, first, ranked: Vec::new() };
-        // What is doubtful of the target is so of each part.
+        // The target's caveats apply to each of its callers.
         let TargetStats { blind_spot, caveats, shows_own, coverage, can_abandon_calls, .. } =
             *block;
         let parts = block.callers.iter().map(|(name, part)| {

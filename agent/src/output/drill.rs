@@ -1,4 +1,4 @@
-//! What `--by` adds to a block from SPE: tables for people, and rows for programs.
+//! The SPE breakdowns that `--by` adds to a target: tables for people, and rows for programs.
 
 use std::fmt::{self, Write};
 
@@ -40,8 +40,10 @@ pub fn render(
     writeln!(out, "{INDENT}{:<16}  {summary}", "by cacheline")?;
     let shown = &lines[..lines.len().min(LINES_SHOWN)];
     out.push_str(&cachelines::text(shown, contention.total(), &format!("{INDENT}  ")));
-    let dropped = cachelines::dropped(contention.dropped());
-    dropped.iter().try_for_each(|remark| writeln!(out, "{INDENT}  {remark}"))
+    if let Some(remark) = cachelines::dropped(contention.dropped()) {
+        writeln!(out, "{INDENT}  {remark}")?;
+    }
+    Ok(())
 }
 
 /// Says which of a target's contended `lines` are shown, or why there are none.

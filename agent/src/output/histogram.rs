@@ -15,27 +15,27 @@ use crate::{
 };
 
 const PERCENTILES: [(&str, f64); 3] = [("p50", 0.5), ("p90", 0.9), ("p99", 0.99)];
-/// With fewer, p99 is the maximum of a sample that may well lack the slow calls.
+/// With fewer calls, p99 is the maximum of a sample that may well lack the slow calls.
 const ENOUGH_FOR_PERCENTILES: u64 = 100;
 const MOST_BARS: usize = 12;
 const LONGEST_BAR: f64 = 40.0;
 
-/// A block's histogram, and what it is of.
+/// A target's histogram, and the event that it is of.
 pub struct HistogramView<'a> {
     histogram: &'a Histogram,
     pub label: String,
     unit: Unit,
     status: Status,
-    /// The row of its event, which has the share of the calls that were measured.
+    /// The event's row, which has the share of the calls that were measured.
     event: Row,
-    /// What was taken out of each call.
+    /// The probes' cost that was subtracted from each call.
     removed: Bias,
     /// The reasons for which the buckets lack calls.
     lack: Status,
 }
 
 impl<'a> HistogramView<'a> {
-    /// `None` also if the calls' values are known to be wrong.
+    /// `None` without a histogram, or if the calls' values are known to be wrong.
     pub fn of(selection: &Selection, block: &'a TargetStats) -> Option<Self> {
         let histogram = block.histogram.as_ref()?;
         let events = selection.histogram.iter().map(|id| &selection.events[id.0]);
@@ -51,7 +51,7 @@ impl<'a> HistogramView<'a> {
         let event =
             selection.histogram.iter().filter_map(row).max_by_key(|it| it.observed.is_some())?;
         let is_partial = counts().any(|count| count.observed().is_some_and(|share| share < 1.0));
-        // These two are about the mean.
+        // The statuses that are removed here are about the mean, and not the distribution.
         let mut status = (counts().map(Count::status).collect::<Status>() | event.status)
             - (Status::BELOW_NOISE | Status::FEW_SAMPLES | Status::IN_FLIGHT);
         status += histogram.status;
@@ -117,7 +117,7 @@ impl<'a> HistogramView<'a> {
         figures.chain(buckets).collect()
     }
 
-    /// Without the lost calls, where the others cannot stand for those.
+    /// The calls in `bucket`, without the lost ones if too many were lost to extrapolate.
     fn calls_in(&self, bucket: Bucket) -> f64 {
         let is_alone = self.lack.contains(Status::MANY_LOST);
         if is_alone { bucket.observed as f64 } else { bucket.calls.round() }
@@ -156,8 +156,8 @@ impl<'a> HistogramView<'a> {
         Ok(())
     }
 
-    /// The start, end and calls of each. Neighbours are joined, twice as many each time, until the
-    /// chart is short. Values that no call had get no bar.
+    /// The start, end and calls of each bar. Neighbours are joined, twice as many each time, until
+    /// the chart is short. Values that no call had get no bar.
     fn bars(&self) -> Vec<(u64, u64, f64)> {
         let buckets: Vec<_> = self.histogram.buckets().collect();
         let joined = |shift: u32| {

@@ -1,4 +1,4 @@
-//! Keeps a name from a file plain text, in a terminal and in a spreadsheet.
+//! Escapes untrusted names, so that they stay plain text in a terminal and in a spreadsheet.
 
 use std::borrow::Cow;
 
@@ -35,7 +35,7 @@ pub fn cell(text: &str) -> Cow<'_, str> {
     text.split_inclusive(';').flat_map(guard).collect()
 }
 
-/// Escapes in JSON text what JSON itself lets through. A parser reads the same values as before.
+/// Escapes the control and bidi characters that JSON allows. A parser reads the same values.
 pub fn json(text: &str) -> Cow<'_, str> {
     if text.is_ascii() && !text.contains('\x7f') {
         return text.into();

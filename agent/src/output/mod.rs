@@ -58,7 +58,7 @@ pub enum Format {
 }
 
 impl Format {
-    /// Those that a file's name can choose, the default first.
+    /// The formats that a file's name can choose, the default first.
     pub const CHOICES: [Self; 4] = [Self::Text, Self::Csv, Self::Json, Self::Html];
 
     pub fn is_perfs(&self) -> bool {
@@ -83,7 +83,7 @@ pub struct Layout {
     pub format: Format,
     /// Whether perf's formats keep targets apart. The others always do.
     pub per_target: bool,
-    /// The field that they have under `-G`.
+    /// The cgroup field that perf's formats have under `-G`.
     pub cgroup: Option<String>,
     pub targets: Vec<Label>,
     pub selection: Selection,
@@ -128,7 +128,7 @@ impl Layout {
             Format::Json => records::json(self, report, period, now)?,
             Format::PerfCsv { separator } => perf::csv(self, report, period, separator),
             Format::PerfJson => perf::json(self, report, period),
-            // It is of all intervals at once, so the printer keeps it.
+            // The page covers all intervals at once, so the printer builds it.
             Format::Html => String::new(),
         })
     }

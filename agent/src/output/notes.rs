@@ -19,7 +19,7 @@ use crate::{base::Note, profile::Report};
 const OVERHEAD_LIMIT: f64 = 0.05;
 const MOST_KEPT: usize = 100;
 
-/// Present while nothing may wait for the reader of stderr.
+/// The queue for stderr, which is set while no message may block on its reader.
 static SPOOLED: Mutex<Option<Spooled>> = Mutex::new(None);
 
 struct Spooled {
@@ -55,8 +55,8 @@ impl Notes {
         }
     }
 
-    /// From now on, no message waits for the reader of stderr. Those that [`Self::flush`] has not
-    /// seen written are lost when the process ends.
+    /// Queues all later messages, so that none waits for the reader of stderr. Those still queued
+    /// are lost when the process ends, unless [`Self::flush`] is awaited.
     pub fn never_block() -> io::Result<()> {
         *spooled() =
             Some(Spooled { spool: Spool::start()?, backlog: Backlog::default(), dropped: 0 });
@@ -87,7 +87,7 @@ impl Notes {
         }
     }
 
-    /// For what would otherwise be said again and again.
+    /// Adds a note, unless this message has been given before.
     pub fn note_once(&mut self, message: &'static str) {
         if self.said_once.insert(message) {
             self.note(message);
@@ -130,7 +130,7 @@ impl Notes {
         }
     }
 
-    /// Tells what a format for programs has no field for.
+    /// Notes the losses and the overhead at the end of a run, unless the text format shows them.
     pub fn conclude(&mut self, totals: &Report) {
         if self.reports_tell {
             return;
@@ -156,7 +156,9 @@ impl Notes {
         } else if let Some(share) = totals.measured() {
             self.note(format_args!("counters were read on {} of the calls", text::percent(share)));
         }
-        totals.sampling.iter().filter_map(text::sampling_trouble).for_each(|line| self.note(line));
+        if let Some(line) = totals.sampling.as_ref().and_then(text::sampling_trouble) {
+            self.note(line);
+        }
         self.note(text::overhead(totals));
     }
 
@@ -202,7 +204,7 @@ impl log::Log for Logger {
     fn flush(&self) {}
 }
 
-/// That of the messages, if they have one.
+/// The spool that writes the messages, if there is one.
 pub(super) fn spool() -> Option<Spool> {
     spooled().as_ref().map(|spooled| spooled.spool.clone())
 }

@@ -91,8 +91,8 @@ fn is_alignment(padding: &[u8]) -> bool {
     padding[0] != 0
 }
 
-/// Of a packet that the payload's end cuts off, perf calls one byte bad and reads on. It does the
-/// same for an alignment packet with less than its whole alignment `left`.
+/// perf calls one byte bad and reads on if the payload's end cuts a packet off. It does the same
+/// for an alignment packet with less than its whole alignment `left`.
 fn as_perf_reads(packet: Packet, bytes: &[u8], left: u64) -> (Packet, &[u8]) {
     let lacks_room = packet == Packet::Padding && is_alignment(bytes) && left < 2 << (bytes[0] & 3);
     if packet == Packet::Bad || lacks_room { (Packet::Bad, &bytes[..1]) } else { (packet, bytes) }

@@ -91,7 +91,7 @@ fn lines(layout: &Layout, report: &Report) -> Vec<Line> {
                 .map(|&row| rows::selected(&layout.selection, &block, row));
             let own = rows::events(&layout.selection, &block, Scope::Own);
             let more = own.into_iter().filter(|_| layout.per_target).chain(rows::memory(&block));
-            // Last, since each CPU has buckets of its own.
+            // The histogram comes last, since each CPU has buckets of its own.
             let more = more.chain(rows::histogram(&layout.selection, &block));
             let rows = selected.chain(more.map(Some)).enumerate();
             numbered.extend(rows.filter_map(|(number, row)| {
@@ -144,14 +144,14 @@ impl Line {
         Some((self.row.per_call?, name.trim_start().to_owned()))
     }
 
-    /// What the other formats say of a number that is printed, or of a bound that is not.
+    /// The row's status, where it qualifies a printed number or a bound that is not printed.
     fn doubts(&self) -> Option<Status> {
         let Row { count, per_call, bound, status, .. } = self.row;
         let has_figure = count.or(per_call).is_some() || bound.is_some();
         Some(status).filter(|status| has_figure && !status.is_empty())
     }
 
-    /// `-x` has no field for them but the metric's name.
+    /// Appends the status to the metric's name, since `-x` has no other field for it.
     fn with_doubts(&self, name: &str) -> String {
         let Some(doubts) = self.doubts() else { return name.to_owned() };
         format!("{name} ({})", doubts.to_string().replace('-', " ")).trim_start().to_owned()

@@ -22,15 +22,15 @@ pub struct Printer {
     spool: Spool,
     backlog: Backlog,
     most_at_once: usize,
-    /// Nothing once a write has failed, so that no later one leaves a gap behind it.
+    /// `None` once a write has failed, so that no later one leaves a gap behind it.
     open: Arc<Mutex<Option<Open>>>,
     failure: oneshot::Receiver<anyhow::Error>,
-    /// Those of a CSV file that is being continued, which an earlier release may have begun.
+    /// The column count of a CSV file that is appended to, which an older release may have begun.
     columns: Option<usize>,
     pub page: Option<html::Run>,
 }
 
-/// With the way to tell of its failure.
+/// The sink, and the channel that reports its first failed write.
 type Open = (Sink, oneshot::Sender<anyhow::Error>);
 
 impl Printer {
@@ -43,7 +43,7 @@ impl Printer {
         let columns = continued.and_then(|path| records::columns_of(File::open(path).ok()?));
         let header = layout.header(sink.is_named(), continued.is_some(), &jiff::Zoned::now());
         sink.begin(header)?;
-        // In one place, notes and reports must keep their order.
+        // If notes and reports go to the same file, one spool keeps them in order.
         let shared = notes::spool().filter(|_| sink.is_shared_with_stderr());
         let (fail, failure) = oneshot::channel();
         Ok(Self {
@@ -58,7 +58,7 @@ impl Printer {
         })
     }
 
-    /// Whether all of each row is written.
+    /// Whether rows keep all their columns, which they may not when appended to an older file.
     pub fn has_all_columns(&self) -> bool {
         self.columns.is_none_or(|columns| columns == records::CSV_HEADER.split(',').count())
     }
@@ -98,7 +98,7 @@ impl Printer {
         });
     }
 
-    /// Waits for a write to fail, which it tells once. Nothing is lost if it is cancelled.
+    /// Waits for a write to fail, and returns the error only once. It is cancel-safe.
     pub async fn failure(&mut self) -> anyhow::Error {
         if !self.failure.is_terminated()
             && let Ok(error) = (&mut self.failure).await

@@ -43,7 +43,7 @@ struct Record<D> {
     detail: Option<D>,
 }
 
-/// Written as an integer if it is one, and otherwise without floating-point dust.
+/// A number that is written as an integer if it is one, and otherwise rounded to nine decimals.
 struct Figure(f64);
 
 impl Serialize for Figure {

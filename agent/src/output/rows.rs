@@ -1,4 +1,4 @@
-//! A block's figures as rows, which is all that the formats need to know of them.
+//! The figures of a *block* (one target, on one CPU or all) as the rows that every format prints.
 
 use std::ops::Range;
 
@@ -19,7 +19,7 @@ const LOST_TOLERATED: f64 = 0.02;
 pub struct Row {
     pub event: String,
     pub scope: Scope,
-    /// Nothing if it is unknown, and then `status` says why.
+    /// `None` if the count is unknown, and then `status` says why.
     pub count: Option<f64>,
     pub unit: Unit,
     pub per_call: Option<f64>,
@@ -31,15 +31,15 @@ pub struct Row {
     pub running: Option<f64>,
     /// The share of the calls that were measured.
     pub observed: Option<f64>,
-    /// Whether the others were left out to save time.
+    /// Whether the other calls were left unmeasured on purpose, to limit the overhead.
     pub is_thinned: bool,
     pub margin: Option<f64>,
     pub ratio: Option<Ratio>,
-    /// What was taken out of each call.
+    /// The probes' cost that was subtracted from each call.
     pub removed: Option<Bias>,
     /// The values that a histogram's bucket holds.
     pub bucket: Option<Range<f64>>,
-    /// The part of the target that it is about, under `--by`.
+    /// Under `--by`, the key and the name of the part of the target that the row is about.
     pub part: Option<(Dimension, String)>,
     pub cacheline: Option<cachelines::Row>,
     pub status: Status,
@@ -52,12 +52,12 @@ pub struct Bound {
     pub per_call: Option<f64>,
     /// The reasons for which `count` lacks some of the target's work.
     pub lack: Status,
-    /// Those for which both hold work that is not the target's.
+    /// The reasons for which `count` and `per_call` include work that is not the target's.
     pub excess: Status,
 }
 
 impl Row {
-    /// Gives it the figures of `found` as far as they are right, and keeps the rest as a bound.
+    /// Sets the row's figures from `found` as far as they are right, and keeps the rest as a bound.
     pub fn with(self, found: Bound) -> Self {
         let is_right = (found.lack | found.excess).is_empty();
         Self {
@@ -78,12 +78,12 @@ impl Row {
         }
     }
 
-    /// The count, or else what it is at least.
+    /// The count, or else its lower bound.
     pub fn at_least(&self) -> Option<f64> {
         self.count.or(self.bound.filter(|bound| bound.excess.is_empty()).map(|bound| bound.count))
     }
 
-    /// What a call has taken at most, if that is all that is known.
+    /// The upper bound on the count per call, if that is all that is known.
     pub fn per_call_at_most(&self) -> Option<f64> {
         self.bound.filter(|bound| !bound.excess.is_empty())?.per_call
     }
@@ -118,7 +118,7 @@ impl Bound {
     }
 }
 
-/// Gives nothing for an event that does not exist on the block's CPU.
+/// The row of `selected`. `None` for an event that does not exist on the block's CPU.
 pub fn selected(selection: &Selection, block: &TargetStats, selected: Selected) -> Option<Row> {
     let calls = |name, count: u64, lack| {
         let row = Row::unknown(name, Scope::Total, block.status());
@@ -143,7 +143,7 @@ pub fn selected(selection: &Selection, block: &TargetStats, selected: Selected) 
     }
 }
 
-/// The rows of the events that are counters. Those of `self` are there once targets have nested.
+/// The rows of the events that are counters. `Scope::Own` has rows only once targets have nested.
 pub fn events(selection: &Selection, block: &TargetStats, scope: Scope) -> Vec<Row> {
     let ids = block.counts.keys().filter(|_| scope == Scope::Total || block.shows_own);
     ids.filter_map(|&id| event(selection, block, id, scope)).collect()
@@ -167,7 +167,7 @@ fn event(selection: &Selection, block: &TargetStats, id: EventId, scope: Scope) 
     let is_known = !block.is_unseen() && !block.lacks_events() && !is_pending;
     let Some(value) = count.value().filter(|_| is_known) else { return Some(row) };
 
-    // The part of the value that only stands in for other calls can be off by all of itself.
+    // The part of the value that is extrapolated to lost or skipped calls can be wholly wrong.
     let stood_in = (lost * count.of_ended_calls()).round();
     let skipped = share(block.calls_margin as f64, block.calls as f64).unwrap_or(0.0) * value;
     let guessed = Some(stood_in + skipped).filter(|&guessed| guessed > 0.0);
@@ -248,7 +248,7 @@ impl<'a> MemoryView<'a> {
         probes | self.memory.status | Status::FEW_SAMPLES.when(few)
     }
 
-    /// The reasons for which its estimates of operations are unknown, though their shares hold.
+    /// The reasons for which the estimated totals are unknown, though their shares hold.
     pub fn lack(&self) -> Status {
         self.memory.status & (Status::lost_samples() | Status::PARTLY_SAMPLED)
             | self.block.gaps().when(self.needs_probes())

@@ -7,7 +7,7 @@ use crate::spe::Level;
 
 pub type ByLevel<T> = [T; Level::ALL.len()];
 
-/// Its texts are raw, and are made inert when they are drawn.
+/// A table whose texts are raw, and are made inert when they are drawn.
 #[derive(Default)]
 pub struct Table {
     pub label: String,
@@ -22,7 +22,7 @@ pub enum Column {
     Text(String),
     Number(String),
     Level(Level),
-    /// Only a page draws it.
+    /// A stacked bar of loads by level, which only the HTML page draws.
     Bar,
 }
 
@@ -30,7 +30,7 @@ pub enum Cell {
     /// The row's name, and a lesser line under it.
     Name(String, String),
     Text(String),
-    /// What it is sorted by, and what it reads.
+    /// The value to sort by, and the text to show.
     Number(f64, String),
     /// A share of the whole table.
     Meter(f64),

@@ -62,7 +62,9 @@ pub fn render(layout: &Layout, report: &Report, period: Period) -> Result<String
             out,
             "{INDENT}SPE wrote {records} records; its clock and the probes' agree to {error:.0} ns"
         )?;
-        sampling_trouble(sampling).iter().try_for_each(|line| writeln!(out, "{INDENT}{line}"))?;
+        if let Some(line) = sampling_trouble(sampling) {
+            writeln!(out, "{INDENT}{line}")?;
+        }
     }
     writeln!(out, "{INDENT}{}", overhead(report))?;
     if period.seconds().is_none() {
@@ -141,7 +143,7 @@ pub fn small_number(value: f64) -> String {
     if value >= 1000.0 { format!("{value:.0}").separate_with_commas() } else { text }
 }
 
-/// With decimals only if it has any.
+/// Formats `value`, with decimals only if it has any.
 pub fn number(value: f64) -> String {
     if value.fract() == 0.0 {
         format!("{value:.0}").separate_with_commas()
@@ -150,7 +152,7 @@ pub fn number(value: f64) -> String {
     }
 }
 
-/// A little does not pass for none, nor nearly all for all.
+/// Formats a share, without rounding a small one to 0% or a large one to 100%.
 pub fn percent(share: f64) -> String {
     if share > 0.0 && share < 0.0005 {
         "<0.1%".to_owned()

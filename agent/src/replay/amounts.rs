@@ -6,7 +6,7 @@ use hashbrown::HashMap;
 
 use crate::profile::Amount;
 
-/// A small amount without a period, or the index of another in a [`Large`].
+/// A small [`Amount`] without a period, or else the index of the full amount in a [`Large`].
 #[derive(Clone, Copy, Default)]
 pub struct Packed {
     count: u32,

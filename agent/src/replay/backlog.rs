@@ -17,13 +17,14 @@ use crate::{
     perfdata::{Chunk, Entry, Header, Ring, Sideband},
 };
 
-/// For each thread. Threads wait for one another after a batch.
+/// The size of a batch for each thread. Threads wait for one another after a batch.
 const BATCH_BYTES: usize = 16 << 20;
 const SAMPLES_PIECE_BYTES: usize = 128 << 10;
-/// More than this waits in a temporary file.
+/// Pieces that hold more heap than this are spilled to a temporary file.
 const MOST_HEAP_BYTES: usize = 8 << 20;
 const BATCH_SIDEBAND: usize = 1 << 14;
-/// More than this is taken to be in order, since the recording seems to have no rounds.
+/// With this many sideband records waiting, the recording seems to have no rounds, so the oldest
+/// are applied anyway.
 const MOST_SIDEBAND: usize = 1 << 18;
 
 pub struct Piece {
@@ -42,7 +43,7 @@ impl Piece {
 
 #[derive(Clone, Copy)]
 pub enum Content {
-    /// Records without a time count as of `written`.
+    /// SPE data. Its records without a timestamp count as of `written`.
     Spe {
         ring: Ring,
         written: Time,
@@ -58,17 +59,17 @@ struct Waiting {
 
 #[derive(Default)]
 pub struct Backlog {
-    /// Otherwise every piece is ripe at once.
+    /// Whether pieces wait for their sideband. If not, each is ripe (ready to walk) at once.
     waits: bool,
     pieces: VecDeque<Waiting>,
-    /// How many of them are ripe, and their size.
+    /// How many of `pieces` are ripe, and their size.
     ripe: usize,
     ripe_bytes: usize,
     heap_bytes: usize,
     cannot_spill: bool,
     samples: Vec<u8>,
     sideband: Vec<(Time, Sideband)>,
-    /// How much of it there was when the last round ended, unless some has been taken since.
+    /// The length of `sideband` when the last round ended, or 0 if some has been taken since.
     fresh_sideband: usize,
     round: u64,
     offset: u64,
@@ -101,7 +102,7 @@ impl Backlog {
                 let time = time.unwrap_or(Time(self.latest.0.saturating_add(1)));
                 self.latest = self.latest.max(time);
                 match sideband {
-                    // These are the bulk, and each CPU's come in order. Ordinary samples need none.
+                    // Switches are the bulk, and each CPU's come in order. Only SPE needs them.
                     Sideband::Switch(cpu, switch) if header.has_spe => {
                         machine.switch(time, cpu, switch);
                     }
@@ -170,7 +171,7 @@ impl Backlog {
             || self.sideband.len() >= MOST_SIDEBAND
     }
 
-    /// In order of time.
+    /// Takes the sideband records that can be applied now, in order of time.
     pub fn take_ripe_sideband(&mut self) -> impl Iterator<Item = (Time, Sideband)> {
         self.fresh_sideband = 0;
         self.sideband.sort_by_key(|(time, _)| *time);

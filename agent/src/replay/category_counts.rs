@@ -6,7 +6,7 @@ use super::walker::{Hit, Visitor};
 use crate::profile::{Amount, Category};
 
 pub struct CategoryCounts {
-    /// The count and the cycles. It is large, but few of its pages are ever touched.
+    /// The count and cycles of each SPE category. Few pages of this large array are ever touched.
     records: Box<[[u64; 2]; Category::OF_SPE]>,
     seen: Vec<Category>,
     samples: HashMap<Category, Amount>,

@@ -23,7 +23,7 @@ use crate::{
 };
 
 pub struct Cachelines {
-    /// Best first.
+    /// The contended lines, highest rank first.
     pub lines: Vec<Contended>,
     pub total: Traffic,
     pub dropped: Traffic,
@@ -50,7 +50,7 @@ pub fn contend(recording: Recording<'_>, query: &Query) -> Result<Counted> {
             walker.walk(context.header, piece, &mut gathering);
             (gathering.accesses, own.locator.reached(piece))
         };
-        // In turn, so that the order of the file decides what is dropped.
+        // Accesses are added serially, so that the order of the file decides what is dropped.
         pool.stream(batch, gather, |accesses| {
             for access in accesses {
                 contention.add(access);
@@ -123,14 +123,14 @@ impl Visitor for Gathering<'_> {
     }
 }
 
-/// Its kind, whether it is atomic, and its latency.
+/// The hit's kind, whether it is atomic, and its latency.
 fn operation(hit: &Hit<'_>) -> (Kind, bool, Option<u64>) {
     let kind = hit.category.kind();
     match hit.source {
         Source::Spe(record) => (kind, record.is_atomic(), record.total_latency.map(u64::from)),
         Source::Sample(sample) => {
             let Some(source) = sample.data_source else { return (kind, false, None) };
-            // Without a snoop that says so, it counts as any other miss.
+            // A peer or remote load whose snoop shows no contention counts as any other miss.
             let is_far = matches!(kind.level(), Some(Level::Peer | Level::Remote));
             let is_quiet = is_far && !source.is_contended();
             (

@@ -27,7 +27,7 @@ use crate::{
     profile::{Amount, Category, Dimension},
 };
 
-/// A thread hands its amounts on when it has this many, so that threads do not multiply the heap.
+/// A thread flushes to the shared store at this many keys, so threads do not multiply the heap.
 const MOST_OWN_KEYS: usize = 7 << 12;
 /// The look-ups of this many hits are made in a row, so that their cache misses overlap.
 const QUEUE_LENGTH: usize = 256;
@@ -35,7 +35,7 @@ const QUEUE_LENGTH: usize = 256;
 pub struct Counted {
     pub table: Table,
     pub outcome: Outcome,
-    /// From the first sample to the last, if the query asks for that.
+    /// The times of the first and the last sample, if the query asks for them.
     pub extent: Option<RangeInclusive<Time>>,
 }
 
@@ -105,9 +105,9 @@ impl<A: Extra> Worker<A> {
     }
 
     fn finish(self, store: &Store<A>) -> (Findings, Extent) {
-        self.category_counts
-            .into_iter()
-            .for_each(|category_counts| store.add_census(category_counts));
+        if let Some(category_counts) = self.category_counts {
+            store.add_census(category_counts);
+        }
         let Some(counter) = self.counter else { return (self.walker.findings, Extent::default()) };
         store.add(counter.amounts.iter());
         (self.walker.findings + counter.locator.findings, counter.extent)
@@ -119,7 +119,7 @@ struct Counter<A> {
     locator: Locator,
     extent: Extent,
     groups: HashMap<Group, GroupIndex>,
-    /// The last hit's group, and the stay and the times for which it holds.
+    /// The last hit's group, and the value of `Locator::cached_tasks` and the times it holds for.
     group: GroupIndex,
     cached_task: u64,
     interval: Option<Range<Time>>,

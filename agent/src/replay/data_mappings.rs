@@ -1,4 +1,4 @@
-//! What a recording's mappings are, as homes of data. Pure.
+//! A recording's mappings, as far as they are needed to name data addresses. Pure.
 
 use hashbrown::DefaultHashBuilder;
 use indexmap::IndexSet;
@@ -10,15 +10,15 @@ use crate::{perfdata::MapRecord, symbol::Datum};
 pub struct DataMappingIndex(u32);
 
 impl DataMappingIndex {
-    /// It fits a mapping's padding, which an `Option` would not.
+    /// Stands for `None`, since an `Option` would not fit in the padding of a `Mapping`.
     pub const NONE: Self = Self(u32::MAX);
 }
 
 #[derive(PartialEq, Eq, Hash)]
 pub struct DataMapping {
-    /// For what is no variable.
+    /// The name for an address that no variable covers.
     pub datum: Datum,
-    /// The file whose variables may be here, and what leads from an address to a place in it.
+    /// The file whose variables may be here, and the bias from an address to a place in it.
     pub image: Option<(DsoIndex, u64)>,
 }
 
@@ -30,7 +30,7 @@ pub struct DataMappings {
 }
 
 impl DataMappings {
-    /// `below` ends where this starts.
+    /// Adds a process's mapping. `below` is the mapping that ends where `mapped` starts.
     pub fn of_process(
         &mut self,
         mapped: &MapRecord,

@@ -24,7 +24,7 @@ pub trait Exporter {
     type Part: Default + Send;
 
     fn add(part: &mut Self::Part, row: &Row<'_>);
-    /// In the order of the file.
+    /// Writes one part. Parts arrive in the order of the file.
     fn write(&mut self, part: Self::Part, header: &Header) -> Result<()>;
 }
 
@@ -42,7 +42,7 @@ pub struct Row<'a> {
 pub struct Code<'a> {
     pub pc: Option<Address>,
     pub dso: Option<&'a str>,
-    /// With the offset in it.
+    /// The function's name, and the offset of `pc` in it.
     pub function: Result<(&'a str, u64), Unknown>,
 }
 
@@ -61,7 +61,7 @@ struct Worker {
 struct Namer {
     locator: Locator,
     sites: Sites,
-    /// No filter applies to these.
+    /// The sites in call chains, to which no filter applies.
     sites_of_callers: Sites,
     names: HashMap<(DsoIndex, FunctionIndex), String>,
 }

@@ -1,4 +1,4 @@
-//! The files and other homes of code that a recording mentions. Each loads its functions when first asked.
+//! The DSOs that a recording mentions. Each loads its functions on first use.
 
 use std::{ffi::OsStr, ops::Range, os::unix::ffi::OsStrExt, path::PathBuf, sync::OnceLock};
 
@@ -16,7 +16,7 @@ use crate::{
 pub struct DsoIndex(pub u32);
 
 impl DsoIndex {
-    /// For what is packed too tightly for an `Option`.
+    /// Stands for `None` in types that are packed too tightly for an `Option`.
     pub const NONE: Self = Self(u32::MAX);
 }
 
@@ -30,7 +30,7 @@ struct File {
     variables: OnceLock<Box<Variables>>,
     code_segments: OnceLock<Vec<Range<u64>>>,
     inode: Option<u64>,
-    /// Whether its path has led to another file too. The recording has one build id for both.
+    /// Whether the path was mapped with a second inode. The recording has one build id for both.
     has_namesake: bool,
 }
 
@@ -42,7 +42,7 @@ impl Dsos {
         index
     }
 
-    /// For a mapping whose places are its addresses.
+    /// Adds a DSO whose places are addresses, and returns a mapping without a bias.
     pub fn in_place(&mut self, dso: Dso) -> Mapping {
         Mapping { file: self.add(dso), bias: 0, data_mapping: DataMappingIndex::NONE }
     }
@@ -86,7 +86,7 @@ impl Dsos {
         self.0.get_index(file.0 as usize).expect("no file is ever removed")
     }
 
-    /// The names of those that were used without a build id to vouch for them.
+    /// The names of the DSOs whose symbols were used without a build id to vouch for them.
     pub fn unverified(&self) -> Vec<String> {
         let is_unverified = |file: &&File| {
             file.functions.get().is_some_and(|it| it.is_unverified() || file.has_namesake)
@@ -112,7 +112,7 @@ impl<'a> ReplayContext<'a> {
         self.machine.files.entry(file).1.code_segments.get_or_init(load)
     }
 
-    /// With its build id, which in a pipe comes only just before its file's first sample.
+    /// The DSO with its build id, which in a pipe comes only just before the file's first sample.
     pub fn dso(self, file: DsoIndex) -> Dso {
         let mut dso = self.machine.files.dso(file).clone();
         match &mut dso {
@@ -129,7 +129,7 @@ impl<'a> ReplayContext<'a> {
     }
 }
 
-/// The kernel itself or a module. Nothing for the other things that perf lists with them.
+/// The kernel or module that `mapped` describes. `None` for what else perf lists with them.
 pub fn kernel_dso(mapped: &MapRecord, kernel: Option<&BuildId>, header: &Header) -> Option<Dso> {
     let recorded = mapped.build_id.as_ref();
     if let Some(symbol) = mapped.name.strip_prefix(KERNEL_NAME.as_bytes()) {
@@ -145,7 +145,7 @@ pub fn kernel_dso(mapped: &MapRecord, kernel: Option<&BuildId>, header: &Header)
     })
 }
 
-/// Where a JIT compiler may put code.
+/// Whether `name` is the heap, a stack or anonymous memory, where a JIT compiler may put code.
 fn is_process_memory(name: &[u8]) -> bool {
     [&b"[heap]"[..], b"[stack", b"[anon"].iter().any(|start| name.starts_with(start))
 }

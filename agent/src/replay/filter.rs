@@ -15,7 +15,7 @@ use crate::{
     symbol::Dso,
 };
 
-/// An empty list takes everything.
+/// The conditions that a hit must meet. An empty list takes everything.
 #[derive(Default)]
 pub struct Filter {
     pub comms: Patterns,

@@ -1,4 +1,4 @@
-//! Finds a hit's task and the mapping that it was in. Each answer is kept while it holds.
+//! Finds a hit's task and the mapping that it was in. Each answer is cached while it is valid.
 
 use std::ops::Range;
 
@@ -36,10 +36,10 @@ pub struct Who {
     pub cpu: Option<Cpu>,
 }
 
-/// A time in which the hits that say the same of themselves are all of one task.
+/// The task of all hits that carry the same ids, within a range of time.
 #[derive(Default)]
 struct CachedTask {
-    /// With whether they are dated.
+    /// The ids that the hits carry, and their `Hit::is_dated`.
     claim: (Who, bool),
     times: Range<Time>,
     who: Who,
@@ -49,9 +49,9 @@ struct CachedTask {
 
 pub struct Locator {
     cached_task: CachedTask,
-    /// Counts the stays, so that a caller can keep what it has made of one.
+    /// How often `cached_task` has been replaced, so that a caller can cache what it derives.
     pub cached_tasks: u64,
-    /// That of the piece's ring.
+    /// The thread of the piece's ring, if it is a per-thread ring.
     thread: Option<Thread>,
     last: Time,
     lifetimes: Box<[(SpaceIndex, MappingLifetime); CACHED_MAPPINGS]>,
@@ -92,7 +92,7 @@ impl Locator {
         Some((piece.ring()?.cpu?, self.last))
     }
 
-    /// Of the last hit that was admitted.
+    /// The task and CPU of the hit that was admitted last.
     pub fn who(&self) -> Who {
         self.cached_task.who
     }
@@ -117,7 +117,7 @@ impl Locator {
         passes
     }
 
-    /// For an address of the hit that was last admitted.
+    /// The DSO and place of `address`. `hit` must be the one that was admitted last.
     #[expect(clippy::inline_always, reason = "see `Visitor`")]
     #[inline(always)]
     pub fn spot(
@@ -133,7 +133,7 @@ impl Locator {
         })
     }
 
-    /// Likewise.
+    /// The mapping at `address`. `hit` must be the one that was admitted last.
     #[expect(clippy::inline_always, reason = "see `Visitor`")]
     #[inline(always)]
     pub fn mapping(
@@ -179,7 +179,7 @@ impl Locator {
         });
         let identity = thread.and_then(|it| narrow(&mut times, machine.tasks.identity(it, moment)));
         let process = claim.process.or(identity.map(|it| it.process));
-        // A process's first thread may never have been mentioned, although its others were.
+        // A process's main thread may never have been mentioned, although its others were.
         let owner = process.or(thread.map(|thread| Process(thread.0)));
         let space = owner.and_then(|it| narrow(&mut times, machine.tasks.space(it, moment)));
         let process = process.or(space.and(owner));

@@ -20,15 +20,15 @@ pub struct Machine {
     pub running: Running,
     pub spaces: Spaces,
     pub files: Dsos,
-    /// Only if data is to be named.
+    /// `None` unless data addresses are to be named.
     pub data_mappings: Option<DataMappings>,
     pub kernel: Option<DsoIndex>,
-    /// For kernel addresses that no mapping holds, unless the recording says where the kernel ends.
+    /// The fallback for unmapped kernel addresses, unless the recording gives the kernel's range.
     pub unbounded_kernel: Option<Mapping>,
     has_kernel_record: bool,
-    /// From that record.
+    /// The build id in the kernel's mmap record.
     kernel_build_id: Option<BuildId>,
-    /// Changes with everything but a switch, so that what was looked up can be kept until then.
+    /// Grows with each sideband record but a switch, so that lookups can be cached until then.
     pub generation: u64,
 }
 
@@ -49,7 +49,7 @@ impl Machine {
         }
     }
 
-    /// Except for switches, they must come in order of time.
+    /// Applies a sideband record. Except for switches, records must come in order of time.
     pub fn apply(&mut self, time: Time, sideband: Sideband, header: &Header, loader: &DsoLoader) {
         let Self { tasks, spaces, files, .. } = self;
         match sideband {
@@ -145,7 +145,7 @@ impl Machine {
         (self.running, self.spaces) = Default::default();
     }
 
-    /// Gives kernel addresses a home in a recording that does not mention the kernel.
+    /// Adds a DSO for kernel addresses, if the recording has no mmap record for the kernel.
     pub fn assume_kernel(&mut self, header: &Header) {
         if !self.has_kernel_record && self.unbounded_kernel.is_none() {
             let dso = Dso::Kernel { build_id: header.kernel_build_id.clone(), anchor: None };

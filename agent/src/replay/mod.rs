@@ -1,7 +1,8 @@
 //! Plays a recording back: finds each record's task and function, on all cores.
 //!
-//! The reader's thread keeps a [`Machine`] of who ran and what was mapped at any time. Records and samples
-//! wait in a backlog until the machine is complete for their time, and are then walked in batches.
+//! The reader's thread keeps a [`Machine`] of who ran and what was mapped at any time. *Hits* (SPE
+//! records and ordinary samples) wait in a backlog, in chunks called *pieces*, until the machine is
+//! complete for their time. They are then walked in batches.
 
 mod amounts;
 mod backlog;
@@ -81,8 +82,8 @@ struct ReplayContext<'a> {
     loader: &'a DsoLoader,
 }
 
-/// Gives `walk` every piece, in batches. It returns how far each ring has come. Without an empty
-/// `machine` to start from, tasks and mappings are not followed.
+/// Gives `walk` every piece, in batches; `walk` returns how far each ring has come. If `machine` is
+/// `None`, tasks and mappings are not tracked.
 fn replay(
     Recording { reader, loader }: Recording<'_>,
     machine: Option<Machine>,
@@ -136,7 +137,7 @@ impl<W: Default + Send> WorkerPool<W> {
         pieces.into_par_iter().with_max_len(1).map(work).collect()
     }
 
-    /// For results that are several times the size of their pieces, so that only a few wait for `take`.
+    /// Like `map`, but a few pieces at a time, for results several times the size of their pieces.
     fn stream<T: Send>(
         &self,
         mut pieces: Vec<Piece>,

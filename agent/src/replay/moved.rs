@@ -1,7 +1,8 @@
 //! Tells code that a process has moved out of its file from code that a JIT compiler has made.
 //!
-//! Both are anonymous memory, and no record tells of unmapping. So memory counts as a file's code only
-//! where that file is sure to be loaded still. A program always is, and any file is as it is mapped.
+//! Both are anonymous memory, and no record tells of unmapping. So memory counts as a file's code
+//! only where that file is sure to be loaded still: the executable always is, and any other file is
+//! at the moment when it is mapped.
 
 use std::ops::Range;
 
@@ -29,7 +30,7 @@ pub struct Program {
 }
 
 impl Program {
-    /// For each mapping of a file's code.
+    /// Must be called for each executable mapping of a file.
     pub fn notice(&mut self, (range, mapping): &Placed, file_name: &str) {
         // If all of a program's code had moved before the recording, a library is the first.
         self.is_complete |= file_name.contains(".so")
@@ -42,12 +43,12 @@ impl Program {
 }
 
 impl ReplayContext<'_> {
-    /// What new anonymous code is, if it lies in the program's.
+    /// Attributes the anonymous code `copy` to the executable, if it lies in one of its segments.
     pub fn moved_from_program(self, space: SpaceIndex, copy: &Placed) -> Option<Placed> {
         self.machine.spaces.program(space).code.iter().find_map(|known| self.restore(copy, known))
     }
 
-    /// What the anonymous memory just below a file's new `code` is, if it lies in the same segment.
+    /// Attributes anonymous memory just below a file's new `code` to it, within the same segment.
     pub fn moved_below(self, space: SpaceIndex, time: Time, code: &Placed) -> Option<Placed> {
         let below = self.machine.spaces.find(space, Address(code.0.start.0.checked_sub(1)?), time);
         let is_anonymous = |it: &Mapping| matches!(self.machine.files.dso(it.file), Dso::Jit(_));

@@ -1,4 +1,4 @@
-//! Numbers the names of a report's rows in their own order, so that rows compare as integers, and ties
+//! Numbers the names of a report's rows in sorted order, so that rows compare as integers, and ties
 //! are ranked the same in every run.
 
 use std::collections::BTreeSet;
@@ -17,7 +17,7 @@ pub const UNKNOWN: &str = "[unknown]";
 
 /// What the indexes of a row stand for.
 pub struct NameTables {
-    /// With their comms.
+    /// Each group, with the text of its comm.
     pub groups: Vec<(Group, String)>,
     pub files: Vec<String>,
     pub functions: Vec<String>,
@@ -31,9 +31,9 @@ pub struct Named {
 
 /// The indexes in the name tables of what was counted.
 pub struct Indexes {
-    /// By the index that it was counted under.
+    /// The sorted index of each group, by the index that it was counted under.
     pub groups: Vec<u32>,
-    /// For each shard, each site's.
+    /// For each shard, the indexes of each site's file and function.
     pub sites: Vec<HashMap<Site, Named>>,
 }
 

@@ -1,4 +1,4 @@
-//! What a page shows of a recording besides its rows. Each part takes a pass.
+//! What the HTML page shows of a recording besides its rows. Each part takes a pass over the file.
 
 use std::{mem, num::NonZeroU64, ops::RangeInclusive};
 
@@ -16,21 +16,22 @@ const FEWEST_SLICES: u64 = 12;
 
 pub struct Overview {
     pub lines: Table,
-    /// Nothing if there are no times.
+    /// `None` if no sample has a time.
     pub timeline: Option<Sliced>,
     pub latencies: Latencies,
 }
 
-/// A row for each interval.
+/// The data of the timeline: a table with a row for each interval.
 pub struct Sliced {
     pub table: Table,
     pub intervals: Intervals,
     pub end: Time,
-    /// Those of `--time`.
+    /// The periods of `--time`.
     pub periods: Vec<RangeInclusive<Time>>,
 }
 
-/// Leaves `query` fit for the page's table. Its intervals go to the timeline, and it ranks as lines do.
+/// Leaves `query` ready for the page's main table: without intervals, which go to the timeline, and
+/// ranked by latency if the source lines are.
 pub fn overview<'a>(
     mut recording: impl FnMut() -> Result<Recording<'a>>,
     query: &mut Query,
@@ -72,7 +73,7 @@ fn one_more(number: u64) -> NonZeroU64 {
     NonZeroU64::MIN.saturating_add(number)
 }
 
-/// Without what lies before all periods, or after them.
+/// `extent`, without what lies before the first period or after the last.
 fn within(extent: &RangeInclusive<Time>, periods: &[RangeInclusive<Time>]) -> RangeInclusive<Time> {
     let first = periods.iter().map(RangeInclusive::start).min().unwrap_or(extent.start());
     let last = periods.iter().map(RangeInclusive::end).max().unwrap_or(extent.end());

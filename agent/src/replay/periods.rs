@@ -9,7 +9,7 @@ use crate::base::Time;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Periods {
     Absolute(Vec<RangeInclusive<Time>>),
-    /// From 0 at the first sample to 1 at the last.
+    /// Shares of the recording, from 0 at the first sample to 1 at the last.
     Relative(Vec<RangeInclusive<f64>>),
 }
 
@@ -37,7 +37,7 @@ impl FromStr for Periods {
             let slices = text.split(',').map(str::trim).filter(|slice| !slice.is_empty());
             return slices.map(relative).collect::<Result<_>>().map(Self::Relative);
         }
-        // Blanks part periods, so one after a comma is in doubt unless it is the only period.
+        // Blanks separate periods, so a blank after a comma is allowed only in a single period.
         let periods: Vec<_> = match text.matches(',').count() {
             0 | 1 => vec![text],
             _ => text.split_whitespace().collect(),
@@ -59,7 +59,7 @@ fn absolute(period: &str) -> Result<RangeInclusive<Time>> {
     Ok(start..=end)
 }
 
-/// Exactly, since a float would lose the nanoseconds of a long uptime.
+/// Parses seconds exactly, since a float would lose the nanoseconds of a long uptime.
 fn seconds(text: &str) -> Option<Time> {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
     let are_digits = whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit());

@@ -17,7 +17,7 @@ use crate::{
 impl Dimension {
     fn depth(self) -> Depth {
         match self {
-            // The keys of the drill-down find their own places in the task's memory.
+            // The keys of the drill-down do their own lookups in the task's address space.
             Self::Comm
             | Self::Pid
             | Self::Tid
@@ -41,9 +41,9 @@ pub struct Query {
     pub intervals: Option<Intervals>,
     /// Whether the times of the first and the last sample are wanted.
     pub wants_extent: bool,
-    /// Without it, the keys decide.
+    /// `--rank`. If it is `None`, the keys decide.
     pub ranking: Option<Ranking>,
-    /// Only hits with a function of such a name in their call chains.
+    /// Keeps only hits with a matching function in their call chains.
     pub parent: Option<Regex>,
     /// Whether each call stack is to have its own rows.
     pub by_stack: bool,
@@ -69,7 +69,7 @@ pub struct Group {
     pub who: Who,
 }
 
-/// Likewise for the part that changes with every hit.
+/// The part of a row's key that changes with every hit. What is not sorted by is left out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Addresses {
     pub pc: Option<Address>,

@@ -1,4 +1,4 @@
-//! What puts one row before another.
+//! The figure by which rows are ranked.
 
 use anyhow::{Result, bail, ensure};
 
@@ -14,9 +14,9 @@ use crate::{
 pub enum Rank {
     Records,
     Event(SpeEvent),
-    /// By the sum of its samples' periods.
+    /// By the sum of the periods of this event's samples.
     Sampled(EventIndex),
-    /// By the latency lost.
+    /// By the latency lost: the summed latency of the loads that missed L1.
     Latency,
 }
 
@@ -38,7 +38,7 @@ impl Rank {
         }
     }
 
-    /// Without a name, it is SPE records if there are any, and else the first event that has samples.
+    /// Ranks by the event `name`. The default is SPE records, or else the first event with samples.
     fn named(name: Option<&str>, total: &Counts, header: &Header) -> Result<Self> {
         let mut sampled = total.sampled.keys().copied();
         let Some(name) = name.map(str::trim) else {

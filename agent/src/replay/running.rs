@@ -10,13 +10,13 @@ use crate::{
     perfdata::{Switch, Task},
 };
 
-/// Up to this many, all are kept, which also serves a recording whose SPE times go back.
+/// Up to this many switches are all kept, which also serves a recording whose SPE times go back.
 const MOST_SWITCHES: usize = 1 << 16;
 
 #[derive(Default)]
 pub struct Running {
     cpus: HashMap<Cpu, Occupancy>,
-    /// Otherwise it knows only for whom SPE was started.
+    /// Whether switches were recorded. If not, only the threads that SPE started for are known.
     pub has_switches: bool,
 }
 
@@ -54,7 +54,7 @@ impl Running {
         }
     }
 
-    /// Nothing if no switch was recorded there. Also gives the times for which the answer is the same.
+    /// The thread on `cpu`, or `None` if no switch was recorded there, and when that answer holds.
     #[expect(
         clippy::option_option,
         reason = "a switch may lead to a thread that has no id any more"
@@ -63,7 +63,7 @@ impl Running {
         self.cpus.get(&cpu).map_or((None, ALWAYS), |occupancy| occupancy.threads.at(time))
     }
 
-    /// A ring's records come in order, so what is older than its last is of no more use.
+    /// Drops old switches. A ring's records come in order, so none needs what precedes its last.
     pub fn forget(&mut self, reached: impl Iterator<Item = (Cpu, Time)>) {
         if self.cpus.values().map(|occupancy| occupancy.threads.len()).sum::<usize>()
             > MOST_SWITCHES

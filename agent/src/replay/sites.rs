@@ -1,4 +1,4 @@
-//! From a place in a file to its function, with one look-up for each place that stays in use.
+//! Finds the function at a place in a DSO, through a cache that spares hot places the look-up.
 //!
 //! Waiting for memory is most of a report's time, so these types are packed.
 
@@ -10,7 +10,7 @@ use crate::symbol::{FunctionIndex, Unknown};
 
 const SPOTS: usize = 1 << 14;
 
-/// A place in a file.
+/// A place in a DSO: a file offset, or an address for the kernel and JIT code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(C, packed(4))]
 pub struct Spot {
@@ -43,7 +43,7 @@ impl IndexOrReason {
         reason.map_or(Ok(self.0), Err)
     }
 
-    /// The same for all reasons, and above every index.
+    /// A sort key: the index, or one value above every index for all reasons.
     pub fn order(self) -> u32 {
         self.0.min(Self::FIRST_REASON)
     }
@@ -78,9 +78,9 @@ impl Site {
 }
 
 pub struct Sites {
-    /// By a hash of the spot. Hot code fits, and a larger table would be slower than a new look-up.
+    /// A direct-mapped cache. Hot code fits, and a larger one would be slower than a new look-up.
     known: Box<[(Spot, IndexOrReason); SPOTS]>,
-    /// The filter's, which has to make the name.
+    /// The filter's verdict on each site, cached because it has to build the function's name.
     verdicts: HashMap<Site, bool>,
 }
 
@@ -95,7 +95,7 @@ impl Default for Sites {
 }
 
 impl Sites {
-    /// Gives nothing if the filter refuses it. The filter and the depth must not change.
+    /// `None` if the filter refuses the site. `filter` and `depth` must not change between calls.
     #[inline]
     pub fn find(
         &mut self,
@@ -130,7 +130,7 @@ impl Sites {
     }
 }
 
-/// Where a cache keeps what belongs to `owner` at `place`. Its size is a power of two.
+/// Hashes `owner` and `place` to an index in a cache of `size` entries, a power of two.
 #[inline]
 pub fn slot(place: u64, owner: u32, size: usize) -> usize {
     const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;

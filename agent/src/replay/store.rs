@@ -19,7 +19,7 @@ use super::{
 };
 use crate::profile::{Amount, Category};
 
-/// Threads then seldom wait for one another, and the tables do not all grow at once.
+/// With this many shards, threads seldom wait for a lock, and the tables do not all grow at once.
 const SHARDS: usize = 32;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -30,13 +30,13 @@ pub struct Key<A> {
     pub addresses: A,
 }
 
-/// The default is that of the default group.
+/// An index in the store's groups. The default index is that of `Group::default()`.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct GroupIndex(pub u32);
 
-/// [`Detailed`], [`Addresses`] or, to keep the usual key small, nothing.
+/// A [`Key`]'s optional part: [`Detailed`], [`Addresses`], or `()` to keep the usual key small.
 pub trait Extra: Copy + Default + Ord + Hash + Send + Sync + Into<Addresses> {
-    /// `detail_key` is called only by a key that has room for one. It gives nothing for a refused hit.
+    /// `None` if the query refuses the hit. Only a type that stores the result calls `detail_key`.
     fn of(
         hit: &Hit<'_>,
         query: &Query,
@@ -47,7 +47,7 @@ pub trait Extra: Copy + Default + Ord + Hash + Send + Sync + Into<Addresses> {
         None
     }
 
-    /// The same for all detail keys that read the same.
+    /// Replaces the detail key by the index shared by all detail keys with the same names.
     fn merged(self, _: &Details) -> Self {
         self
     }
@@ -129,7 +129,7 @@ impl<A: Extra> Store<A> {
         }
     }
 
-    /// For hits that nothing but their categories tells apart.
+    /// Adds hits that were counted by category alone.
     pub fn add_census(&self, category_counts: CategoryCounts) {
         let (group, site, addresses) = (GroupIndex::default(), Site::UNMAPPED, A::default());
         let amounts = category_counts.amounts();
@@ -138,7 +138,7 @@ impl<A: Extra> Store<A> {
         );
     }
 
-    /// The groups by their indexes, the detail keys, and the amounts in shards. No site is in two of those.
+    /// The groups by index, the detail keys, and the amounts in shards. No site is in two shards.
     pub fn into_parts(self) -> (Vec<Group>, DetailKeys, Vec<Amounts<Key<A>>>) {
         let shards = self.shards.iter().map(|shard| std::mem::take(&mut *lock(shard)));
         (lock(&self.groups).drain(..).collect(), self.detail_keys, shards.collect())

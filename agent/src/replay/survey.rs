@@ -10,7 +10,7 @@ use super::{
 };
 use crate::base::Time;
 
-/// From the earliest time that it has been shown to the latest.
+/// The earliest and the latest of the times that were included.
 #[derive(Clone, Copy, Debug)]
 pub struct Extent {
     first: Time,
@@ -45,7 +45,7 @@ impl Visitor for Extent {
     }
 }
 
-/// Gives nothing if no sample has a time.
+/// `None` if no sample has a time.
 pub fn survey(recording: Recording<'_>) -> Result<Option<RangeInclusive<Time>>> {
     let pool = WorkerPool::<(Walker, Extent)>::new();
     replay(recording, None, |context, batch| {

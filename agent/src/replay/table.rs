@@ -28,14 +28,14 @@ pub struct Table {
     pub total: Counts,
     /// How many hits have no function, by the reason and the file.
     pub unnamed: BTreeMap<(Unknown, String), u64>,
-    /// The same for the keys of the drill-down.
+    /// How many hits lack a name under the keys of the drill-down.
     pub gaps: Gaps,
-    /// With the key `cacheline`, these take the place of rows.
+    /// With `--sort cacheline`, the contended lines that take the place of rows.
     pub cachelines: Option<Cachelines>,
 
-    /// By interval, and then best first.
+    /// The rows, by interval and then highest rank first.
     lines: Vec<Stored>,
-    /// [`Counts`] are large, and are made of these when needed.
+    /// The rows' amounts by category. [`Counts`] are large, so they are built from these on demand.
     amounts: Vec<(Category, Packed)>,
     large: Large,
     name_tables: NameTables,
@@ -54,7 +54,7 @@ struct Part<A> {
 }
 
 impl<A: Extra> Part<A> {
-    /// Equal for the parts of one row.
+    /// A sort key that is equal for the parts of one row.
     fn label(&self, [by_function, by_kind, by_tlb]: [bool; 3]) -> impl Ord + Send + use<A> {
         let function = if by_function { self.named.function.order() } else { 0 };
         let (kind, tlb) =
@@ -65,7 +65,7 @@ impl<A: Extra> Part<A> {
 
 struct Stored {
     group: u32,
-    /// Of its largest part.
+    /// The file and function of the row's largest part.
     named: Named,
     addresses: Option<Box<Addresses>>,
     detail_key: DetailKeyIndex,

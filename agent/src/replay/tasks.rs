@@ -55,7 +55,7 @@ impl Default for Tasks {
 }
 
 impl Tasks {
-    /// For a thread that nothing else may tell of.
+    /// Notes the process of a thread that no other record may mention.
     pub fn notice(&mut self, Task { process, thread }: Task) {
         let history = self.threads.entry(thread).or_default();
         if history.identities.len() == 0 {
@@ -82,7 +82,7 @@ impl Tasks {
         if child.process.0 == child.thread.0 && child.process != parent.process {
             let inherited = self.space(parent.process, time).0.filter(|_| inherits);
             let history = self.processes.entry(child.process).or_default();
-            // What perf says of a task that was there before it may follow that task's mappings.
+            // perf's synthesized fork of an existing task may come after that task's mappings.
             if inherits || history.spaces.len() == 0 {
                 history.spaces.set(time, spaces.create(inherited));
             }
@@ -129,12 +129,12 @@ impl Tasks {
         }
     }
 
-    /// Also gives the times for which the answer is the same.
+    /// The thread's process and comm at `time`, and the times for which that answer holds.
     pub fn identity(&self, thread: Thread, time: Time) -> (Option<Identity>, Range<Time>) {
         self.threads.get(&thread).map_or((None, ALWAYS), |history| history.identities.at(time))
     }
 
-    /// Likewise.
+    /// The process's address space at `time`, and the times for which that answer holds.
     pub fn space(&self, process: Process, time: Time) -> (Option<SpaceIndex>, Range<Time>) {
         self.processes.get(&process).map_or((None, ALWAYS), |history| history.spaces.at(time))
     }

@@ -15,11 +15,12 @@ pub type Reached = Option<(Cpu, Time)>;
 
 pub struct Hit<'a> {
     pub time: Option<Time>,
-    /// When to look at the machine: at its time if `is_dated`, and else at its place in the file.
+    /// The time for task and mapping lookups: the hit's own if `is_dated`, or else the latest that
+    /// precedes it in the file.
     pub moment: Time,
     pub is_dated: bool,
     pub cpu: Option<Cpu>,
-    /// These two are what the hit itself says.
+    /// The thread and process that the hit itself carries, before any lookup.
     pub thread: Option<Thread>,
     pub process: Option<Process>,
     pub pc: Option<Address>,
@@ -37,7 +38,7 @@ pub enum Source<'a> {
     Sample(&'a Sample<'a>),
 }
 
-/// Its method is to be inlined, so that no field is decoded that it does not use.
+/// Receives each hit. `visit` should be inlined, so that no field is decoded that it does not use.
 pub trait Visitor {
     fn visit(&mut self, hit: &Hit<'_>);
 }
@@ -47,15 +48,15 @@ pub trait Visitor {
 pub struct Findings {
     pub damage: Damage,
     pub filtered_out: u64,
-    /// Those of `filtered_out` that had no time for `--time` to judge.
+    /// How many of `filtered_out` had no time for `--time` to judge.
     pub untimed: u64,
     /// Whether some SPE data came from a CPU whose data sources are not known.
     pub lacks_table: bool,
-    /// Whether some had to do without its timestamps, although the other records have times.
+    /// Whether SPE timestamps could not be converted, although the other records have times.
     pub lacks_conversion: bool,
-    /// Whether nothing told the thread of some.
+    /// Whether the thread of some hits could not be found.
     pub lacks_threads: bool,
-    /// Of the hits whose callers were wanted, those with a call chain and those without.
+    /// How many of the hits whose callers were wanted had a call chain, and how many had none.
     pub chained: u64,
     pub unchained: u64,
 }

@@ -16,7 +16,7 @@ pub enum Binding {
 
 #[derive(Clone, Copy)]
 pub struct Alias<'a> {
-    /// Without a version.
+    /// The symbol's name, without its version.
     pub name: &'a [u8],
     pub binding: Binding,
     /// Whether only programs that were linked against an older library use it, as with `cfree`.

@@ -1,13 +1,13 @@
-//! The one naming of the data behind an address. Pure.
+//! Names the data at an address, for live runs and recordings alike. Pure.
 
 use crate::base::Address;
 
-/// What a recording calls a BPF map's memory, before the map's name.
+/// The prefix, before the map's name, of a BPF map's mapping in a recording.
 pub const BPF_MAP_PREFIX: &str = "bpf_map:";
-/// How the names start that look like paths, for memory that no file is behind.
+/// Prefixes of mapping names that look like paths, but stand for anonymous memory.
 pub const ANONYMOUS: [&[u8]; 4] = [b"//anon", b"/dev/zero", b"/anon_hugepage", b"/SYSV"];
 
-/// Its text is from outside, and may hold any character.
+/// What lies at a data address. The names are untrusted, and may hold any character.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
 pub enum Datum {
     /// `owner` is the base name of a file, or `kernel`.
@@ -15,12 +15,12 @@ pub enum Datum {
     Variable { name: String, owner: String },
     #[display("[heap]")]
     Heap,
-    /// That of the first thread. The kernel does not tell the others from anonymous memory.
+    /// The main thread's stack. The kernel reports other stacks as anonymous memory.
     #[display("[stack]")]
     Stack,
     #[display("[anon]")]
     Anonymous,
-    /// By the kernel's name for it, such as `[vvar]` or `[anon:arena]`.
+    /// A mapping that the kernel names, such as `[vvar]` or `[anon:arena]`.
     #[display("{_0}")]
     Labelled(String),
     #[display("[file {_0}]")]
@@ -36,16 +36,16 @@ pub enum Datum {
 /// A mapping of a process. `file` is whatever leads the caller to its file.
 #[derive(Clone, Copy)]
 pub struct Region<'a, F> {
-    /// The kernel's, from `/proc` or from a perf record.
+    /// The kernel's name for the mapping, from `/proc` or from a perf record.
     pub name: &'a [u8],
     pub start: Address,
-    /// Of `start`.
+    /// The file offset that is mapped at `start`.
     pub file_offset: u64,
     pub file: F,
 }
 
 impl Datum {
-    /// By its name alone, which never tells a variable.
+    /// Classifies a mapping by its name alone, so the result is never a variable.
     pub fn of_mapping(name: &[u8]) -> Self {
         let name = name.strip_suffix(b" (deleted)").unwrap_or(name);
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
@@ -65,7 +65,7 @@ impl Datum {
         }
     }
 
-    /// Whose variables a mapping of this name may hold: those of its own file, or of the one below,
+    /// Picks the file whose variables such a mapping may hold: its own, or the one mapped below it,
     /// since `.bss` runs on past its file into anonymous memory.
     pub fn image<T>(&self, own: Option<T>, below: impl FnOnce() -> Option<T>) -> Option<T> {
         match self {

@@ -9,10 +9,10 @@ use super::{
 };
 
 pub struct Functions {
-    /// The kernel and its modules can share one.
+    /// The kernel and its modules can share one table.
     table: Arc<Table>,
     spans: Vec<Span>,
-    /// Why other places have no name.
+    /// The reason to give for a place that no function covers.
     gap: Unknown,
     is_unverified: bool,
 }
@@ -47,7 +47,7 @@ impl Functions {
         self.find(place).ok().map(|function| self.name(function))
     }
 
-    /// From the start of `function`, which was found at `place`.
+    /// The offset of `place` from the start of `function`, which was found there.
     pub fn offset(&self, function: FunctionIndex, place: u64) -> u64 {
         self.address_of(place).unwrap_or(place).wrapping_sub(self.table.start(function))
     }

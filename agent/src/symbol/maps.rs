@@ -9,7 +9,7 @@ use crate::base::{Address, Process, Thread};
 pub const MEMFD_PREFIX: &str = "/memfd:";
 
 pub struct Maps {
-    /// One whose directory in `/proc` shows the process's memory, root and executable.
+    /// A thread whose directory in `/proc` shows the process's memory, root and executable.
     pub thread: Thread,
     text: Vec<u8>,
 }
@@ -38,7 +38,7 @@ impl Maps {
         if !first.text.is_empty() {
             return Ok(first);
         }
-        // A first thread that ends before the others shows no mappings.
+        // A main thread that exits before the others shows no mappings.
         let mut others = process.threads()?.filter_map(|thread| Self::of_thread(thread).ok());
         Ok(others.find(|maps| !maps.text.is_empty()).unwrap_or(first))
     }
@@ -53,7 +53,7 @@ impl Maps {
 }
 
 impl<'a> MapsLine<'a> {
-    /// Reads `START-END PERMISSIONS OFFSET MAJOR:MINOR INODE NAME`, if it matters.
+    /// Parses `START-END PERMISSIONS OFFSET MAJOR:MINOR INODE NAME`, if `mapped` selects the line.
     pub fn parse(line: &'a [u8], mapped: Mapped) -> Option<Self> {
         let mut fields = line.splitn(6, |&byte| byte == b' ');
         let mut field = || str::from_utf8(fields.next()?).ok();
@@ -69,7 +69,7 @@ impl<'a> MapsLine<'a> {
         Some(Self { range, permissions, file_offset, file, name })
     }
 
-    /// overlayfs and btrfs give `maps` another device than `stat`.
+    /// Whether this maps `binary`. overlayfs and btrfs give `maps` another device than `stat`.
     pub fn shows(&self, binary: &Binary) -> bool {
         let name = || binary.path().file_name().unwrap_or_default().as_encoded_bytes();
         self.file == binary.identity()
@@ -81,7 +81,7 @@ impl<'a> MapsLine<'a> {
         self.permissions.ends_with('p')
     }
 
-    /// Whether it is memory that the process has asked for, and no file that ever had a name.
+    /// Whether this is memory that the process has allocated, and no file that ever had a name.
     pub fn is_anonymous(&self) -> bool {
         const NAMES: [&str; 6] =
             ["[anon", "[heap]", "/anon_hugepage", MEMFD_PREFIX, "/SYSV", "/dev/zero"];

@@ -12,7 +12,7 @@ use object::elf;
 
 use super::{Unknown, elf::file::ElfFile};
 
-/// Of a text file or an unpacked module.
+/// The most that is read of a text file or a decompressed module.
 pub const MOST_BYTES: u64 = 1 << 30;
 
 pub fn elf(path: &Path) -> Result<ElfFile, Unknown> {
@@ -41,12 +41,12 @@ pub fn text(path: &Path, limit: u64) -> Result<String, Unknown> {
     Ok(text)
 }
 
-/// A regular file with a size. Those in `/proc` have none, and reading them can have effects.
+/// Opens a regular file whose size is not 0, which rules out `/proc`, where reads can have effects.
 pub fn filled(path: &Path) -> Result<File, Unknown> {
     Ok(regular(path, 1)?.0)
 }
 
-/// Fails with the system's own words if `path` is missing, or is a file that cannot be read.
+/// Fails with the OS error if `path` is missing, or is a file that cannot be read.
 pub fn probe(path: &Path) -> io::Result<()> {
     if fs::metadata(path)?.is_file() {
         File::open(path)?;

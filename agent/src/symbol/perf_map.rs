@@ -40,7 +40,7 @@ impl PerfMap {
         Ok(())
     }
 
-    /// A line without its end counts for now, and is read again once it has grown.
+    /// A line without its newline is used as it is, and read again once the file has grown.
     fn add(&mut self, line: &[u8]) {
         let text = String::from_utf8_lossy(line);
         if let Some((start, size, name)) = parse_line(text.trim_start_matches(BYTE_ORDER_MARK)) {

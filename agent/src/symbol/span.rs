@@ -1,8 +1,8 @@
-//! From the places at which code or data lay to the addresses of its symbols. Pure.
+//! Translates places (file offsets or run-time addresses) to the addresses of symbols. Pure.
 
 use std::ops::Range;
 
-/// A run of places, and the addresses that a table has for them.
+/// A range of places, and the addresses that a symbol table has for them.
 #[derive(Clone, Copy)]
 pub struct Span {
     pub place: u64,
@@ -14,7 +14,7 @@ impl Span {
     /// Each place is its own address.
     pub const ALL: Self = Self { place: 0, address: 0, size: u64::MAX };
 
-    /// For code that ran `shift` bytes above `addresses`, with wrap-around.
+    /// The span of code that ran `shift` bytes above `addresses`, with wrap-around.
     pub fn shifted(addresses: &Range<u64>, shift: u64) -> Self {
         let Range { start, end } = *addresses;
         Self { place: start.wrapping_add(shift), address: start, size: end.saturating_sub(start) }

@@ -1,6 +1,6 @@
 //! Why an address has no name. Pure.
 
-/// Where several places fail, the reason that comes last here says the most.
+/// Why a lookup failed. Where several attempts fail, the latest variant here is the most telling.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, bytemuck::Contiguous)]
 #[repr(u8)]
 pub enum Unknown {
@@ -29,7 +29,7 @@ pub enum Unknown {
 }
 
 impl Unknown {
-    /// Stable, for CSV and JSON.
+    /// The reason's stable name, for CSV and JSON.
     pub fn word(self) -> &'static str {
         match self {
             Self::Unmapped => "unmapped",

@@ -11,7 +11,7 @@ use super::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct VariableIndex(pub u32);
 
-/// In a file, the places of `.bss` run on from those of its segment, as if the file held its zeros.
+/// Variables by place. The places of `.bss` run on from its segment, as if the file held its zeros.
 #[derive(Default)]
 pub struct Variables {
     table: Table,
@@ -23,7 +23,7 @@ impl Variables {
         Self { table, spans }
     }
 
-    /// Places are addresses. There are none if the kernel hides them, or lists only its code.
+    /// Places are addresses here. Empty if the kernel hides them, or lists only its code.
     pub fn of_running_kernel() -> Self {
         let table = Kallsyms::of_host().map(|kallsyms| kallsyms.variable_table());
         Self::new(table.unwrap_or_default(), vec![Span::ALL])

@@ -1,4 +1,4 @@
-//! One object. Fields are only ever added.
+//! `doctor`'s findings as one JSON object. Fields are only ever added.
 
 use anyhow::Result;
 use serde::Serialize;

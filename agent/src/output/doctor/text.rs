@@ -1,4 +1,4 @@
-//! For people. Its layout may change.
+//! `doctor`'s findings as text for people. The layout may change.
 
 use std::fmt::{self, Write};
 
@@ -33,7 +33,9 @@ pub fn render(examination: &Examination, version: &str) -> Result<String, fmt::E
     ] {
         writeln!(out, "  {what:23}{answer}")?;
     }
-    self_test.iter().try_for_each(|it| results(&mut out, it))?;
+    if let Some(self_test) = self_test {
+        results(&mut out, self_test)?;
+    }
     Ok(out)
 }
 

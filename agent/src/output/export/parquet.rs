@@ -43,9 +43,9 @@ pub struct Part {
 /// One column of a part.
 #[derive(Default)]
 struct Values {
-    /// For each row, 1 if it has a value.
+    /// Parquet's definition levels: for each row, 1 if it has a value.
     levels: Vec<i16>,
-    /// For text, where each value ends.
+    /// The values, or in a text column, where each value ends in `text`.
     numbers: Vec<i64>,
     text: Vec<u8>,
 }
@@ -62,7 +62,7 @@ impl Values {
         }));
     }
 
-    /// Gives back spare room, and tells how many bytes are left.
+    /// Frees spare capacity, and returns how many bytes are still in use.
     fn shrink(&mut self) -> usize {
         self.levels.shrink_to_fit();
         self.numbers.shrink_to_fit();

@@ -83,7 +83,7 @@ impl<'a> PerfJson<'a> {
         self.destination.write(b"\n\t]\n}\n")
     }
 
-    /// Comes as late as it can, since a pipe gives its header bit by bit.
+    /// Writes the headers, as late as possible, since a pipe gives its header bit by bit.
     fn start(&mut self, header: &Header) -> Result<()> {
         let mut text = b"{\n\t\"linux-perf-json-version\": 1,\n\t\"headers\": ".to_vec();
         let headers = headers(header, self.modified).into_iter();

@@ -1,4 +1,4 @@
-//! Where results go that are of use only when they are whole. A file is replaced at the end.
+//! The output for results that are of use only when whole. A file is replaced at the end.
 
 use std::{
     fs::{File, Metadata, Permissions},
@@ -20,13 +20,13 @@ pub struct Destination {
 
 struct Draft {
     name: TempPath,
-    /// The name that it takes at the end, and the file that has it now.
+    /// The path that the draft takes at the end, and the file that is there until then.
     path: PathBuf,
     old: Option<File>,
 }
 
 impl Destination {
-    /// Standard output, if there is no `path`. `inputs` are the files that are being read.
+    /// Opens `path`, or else standard output. `inputs` are the files that are being read.
     pub fn open(path: Option<&Path>, inputs: &[Metadata]) -> Result<Self> {
         let place = match path {
             Some(path) => Place::of(path, inputs)?,
@@ -37,7 +37,7 @@ impl Destination {
             Place::Existing(old, path) => (Some(old), path),
             Place::New(path) => (None, path),
         };
-        // One that replaces a private file must not be readable meanwhile.
+        // A draft that replaces a private file must not be readable meanwhile.
         let mode = if old.is_some() { 0o600 } else { 0o666 };
         let folder = path.parent().ok_or(io::Error::from(ErrorKind::IsADirectory));
         let draft = folder.and_then(|folder| {
@@ -65,7 +65,7 @@ impl Destination {
         self.write(inert::json(str::from_utf8(json)?).as_bytes())
     }
 
-    /// Without this, what was written to a file is thrown away.
+    /// Puts the file in place. Without this call, what was written to a file is thrown away.
     pub fn keep(self) -> Result<()> {
         let Some(draft) = self.draft else { return Ok(()) };
         let cannot = cannot_write(&draft.path);
@@ -83,7 +83,7 @@ impl Draft {
         if is_alike && self.name.persist(&self.path).is_ok() {
             return Ok(());
         }
-        // Only root can give a file away, and a file that is mounted into a container keeps its name.
+        // Copy instead: only root can change the owner, and a bind-mounted file cannot be replaced.
         clear_for(&old, file.metadata()?.len())?;
         file.rewind()?;
         io::copy(&mut file, &mut old)?;

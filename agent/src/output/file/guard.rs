@@ -15,14 +15,14 @@ use object::elf::ELFMAG;
 use super::metadata_of;
 use crate::{perfdata::format::MAGIC, symbol::FileId};
 
-/// Disk images and padded SPE buffers start with zeros.
+/// How much of a file is examined. Disk images and padded SPE buffers start with zeros.
 const SAMPLE_SIZE: u64 = 4096;
 const REMEDY: &str = "name another file with -o";
 
 /// What a file holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Content {
-    /// Nothing, or what may be the results of an earlier run.
+    /// No bytes, or what may be the results of an earlier run.
     Results,
     Program,
     Recording,
@@ -73,8 +73,8 @@ pub fn spare_content(path: &Path) -> Result<()> {
     bail!("{shown} holds {what}, which would be lost; {REMEDY}, or remove this one first")
 }
 
-/// For `record`, which moves a file aside and so loses nothing, but would leave a program or its
-/// input without a name.
+/// Refuses a program or an input as the output of `record`, which renames an old file and so loses
+/// no data, but would take such a file from its path.
 pub fn spare_program(path: &Path, inputs: &[Metadata]) -> Result<()> {
     match (Content::of(path), fs::metadata(path)) {
         (Ok(Content::Program), _) => bail!("{} holds a program; {REMEDY}", path.display()),

@@ -1,4 +1,4 @@
-//! The file of `-o`, for every command: what its name promises, what it may replace, and when.
+//! The file of `-o`, for every command: the format its name implies, what it may replace, and when.
 
 mod destination;
 mod guard;

@@ -1,4 +1,4 @@
-//! The format that a file's name promises. Pure.
+//! The format that a file's extension promises. Pure.
 
 use std::path::Path;
 
@@ -8,7 +8,7 @@ const COMPRESSED: &[&str] = &[
     "7z", "br", "bz2", "gz", "gzip", "lz", "lz4", "lzma", "lzo", "rar", "snappy", "svgz", "tar",
     "tbz2", "tgz", "txz", "tzst", "xz", "z", "zip", "zst", "zstd",
 ];
-/// Ours come first. Others, such as `txt`, `log` and `out`, promise nothing.
+/// Extensions that promise a format, ours first. Others, such as `txt`, `log` and `out`, do not.
 const FORMATS: &[&str] = &[
     "csv",
     "tsv",
@@ -73,7 +73,7 @@ const RECORDING: &str = "perf.data";
 
 /// A format that a command can write.
 pub trait Extensions: Clone {
-    /// How the names end that suit it, the usual one first.
+    /// The extensions that suit the format, the usual one first.
     fn extensions(&self) -> &'static [&'static str];
 }
 

@@ -66,7 +66,7 @@ impl Place {
     }
 }
 
-/// Also for a link to a file that has yet to be made. The links are known not to form a loop.
+/// Follows symlinks, even to a file that does not exist yet. They are known not to form a loop.
 fn end_of_links(path: &Path) -> io::Result<PathBuf> {
     let mut path = path::absolute(path)?;
     while let Ok(target) = fs::read_link(&path) {
@@ -76,7 +76,7 @@ fn end_of_links(path: &Path) -> io::Result<PathBuf> {
     Ok(path)
 }
 
-/// Whether it is like `/dev/stdout`, wherever that leads. Anyone can make a link elsewhere in `/dev`.
+/// Whether `path` is a link like `/dev/stdout`. Anyone can make a link elsewhere in `/dev`.
 pub fn names_descriptor(path: &Path) -> bool {
     let own_links = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"];
     path.is_symlink() && own_links.iter().any(|it| path.starts_with(it))

@@ -20,7 +20,7 @@ const MOST_TICKS: f64 = 6.0;
 /// The height of a rare value's bar, which would otherwise look like none.
 const LOWEST_BAR: f64 = 0.03;
 
-/// Places in a chart are shares of its width and height.
+/// Formats a position, which is a share of the chart's width or height, as a CSS percentage.
 fn css(share: f64) -> String {
     format!("{}%", (1e4 * share).round() / 100.0)
 }
@@ -43,12 +43,12 @@ fn axis(ticks: impl Iterator<Item = (f64, String)>) -> Markup {
     }
 }
 
-/// What a chart shows to a pointer, for a keyboard and a screen reader.
+/// A chart's tooltips as a collapsed table, for a keyboard and a screen reader.
 pub fn numbers(table: &Table) -> Markup {
     html! { details { summary { "The numbers" } (table) } }
 }
 
-/// Loads a second, with the farthest level at the bottom, where it is easiest to follow.
+/// Draws loads per second, with the farthest level at the bottom, where it is easiest to follow.
 pub fn timeline(memory: &Memory, slices: &[Slice], id: usize) -> Markup {
     let all: Vec<_> = memory.total.levels().collect();
     let misses: Vec<_> = all.iter().copied().filter(|level| level.missed_l1()).collect();

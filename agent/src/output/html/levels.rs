@@ -13,7 +13,7 @@ use crate::{
     spe::Level,
 };
 
-/// With fewer, a part of a large bar has no room for its label.
+/// With a smaller share, a part of a large bar has no room for its label.
 const SHARE_FOR_A_LABEL: f64 = 0.09;
 
 pub fn key(level: Level) -> Markup {

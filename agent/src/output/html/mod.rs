@@ -1,4 +1,4 @@
-//! One self-contained page about a run or a recording. Pure.
+//! One self-contained HTML page about a run or a recording. Pure.
 //!
 //! Both fill a [`page::Page`], which alone is drawn. Figures and charts are markup and style, so the
 //! script only sorts.
@@ -18,5 +18,5 @@ mod words;
 pub use run::Run;
 pub use timeline::MOST_SLICES;
 
-/// For whoever is about to write a page.
+/// The error for a command that would write a page to a terminal.
 pub const NOT_FOR_A_TERMINAL: &str = "a page is not for a terminal; name a file with -o";

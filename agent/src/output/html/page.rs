@@ -15,13 +15,13 @@ pub type Section<T> = Result<T, String>;
 pub struct Page {
     pub command: &'static str,
     pub title: String,
-    /// A few words each, under the title.
+    /// Short phrases that go under the title.
     pub summary: Vec<String>,
     pub losses: String,
     pub has_losses: bool,
     pub warnings: Vec<String>,
     pub notes: Vec<String>,
-    /// Of a run with several.
+    /// The table of targets, if the run has several.
     pub targets: Option<Table>,
     pub subjects: Vec<Subject>,
     pub facts: Vec<(String, String)>,
@@ -30,7 +30,7 @@ pub struct Page {
 /// A recording, or one target of a run.
 #[derive(Default)]
 pub struct Subject {
-    /// Nothing if it is the page's title.
+    /// `None` if the name is the page's title.
     pub name: Option<String>,
     pub doubts: Vec<String>,
     pub tiles: Vec<Tile>,
@@ -38,19 +38,19 @@ pub struct Subject {
     pub calls: Option<Distribution>,
     pub memory: Option<Section<Memory>>,
     pub rankings: Vec<Ranking>,
-    /// Those of `--by caller` and `--by cacheline`, each under its title.
+    /// The tables of `--by caller` and `--by cacheline`, each under its title.
     pub tables: Vec<(&'static str, Section<Vec<Table>>)>,
 }
 
 /// A headline figure.
 pub struct Tile {
     pub label: &'static str,
-    /// Nothing if it is not known.
+    /// `None` if the figure is unknown.
     pub value: Option<String>,
     pub remark: String,
 }
 
-/// One event over the calls.
+/// The distribution of one event's count per call.
 pub struct Distribution {
     pub event: String,
     pub percentiles: String,
@@ -64,7 +64,7 @@ pub struct Bar {
 }
 
 pub struct Memory {
-    /// What the numbers of loads are: "sampled loads", or estimates of all "loads".
+    /// What the numbers of loads count: "sampled loads" or "estimated loads".
     pub unit: &'static str,
     pub total: Usage,
     pub timeline: Section<Timeline>,
@@ -75,12 +75,12 @@ pub struct Memory {
 
 pub struct Ranking {
     pub title: String,
-    /// What a row is.
+    /// The heading of the column of names, such as "Function".
     pub noun: &'static str,
-    /// What the entries' `weight` is a share of. Nothing if they are ranked by the latency lost.
+    /// What the entries' `weight` is a share of. `None` if they are ranked by the latency lost.
     pub weight: Option<String>,
     pub total: Usage,
-    /// Best first.
+    /// The rows, highest rank first.
     pub entries: Section<Vec<Entry>>,
     pub left_out: usize,
 }
@@ -92,7 +92,7 @@ pub struct Entry {
     pub usage: Usage,
 }
 
-/// The operations of a row or of a whole, from either source.
+/// The sampled operations of a row or of a total, from a live run or a recording.
 #[derive(Clone, Default)]
 pub struct Usage {
     pub samples: u64,
@@ -112,12 +112,12 @@ impl Usage {
         self.loads.iter().sum()
     }
 
-    /// Those that have loads.
+    /// The levels that have loads.
     pub fn levels(&self) -> impl Iterator<Item = Level> + Clone {
         Level::ALL.into_iter().filter(|&level| self.at(level) > 0.0)
     }
 
-    /// Among the loads of which that is known.
+    /// The share of loads that missed L1, among those whose level is known.
     pub fn missed_l1(&self) -> Option<f64> {
         let missed = self.levels().filter(|level| level.missed_l1()).map(|level| self.at(level));
         let missed = missed.fold(0.0, |sum, loads| sum + loads);

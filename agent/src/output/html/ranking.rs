@@ -13,7 +13,7 @@ use crate::{
 };
 
 impl Ranking {
-    /// A column is there if the whole has anything for it.
+    /// Builds the table, with only the columns for which the total has data.
     pub fn table(&self, entries: &[Entry]) -> Table {
         let (total, has_loads) = (&self.total, self.total.all_loads() > 0.0);
         let mut table = Table { label: self.title.clone(), ..Table::default() };
@@ -59,7 +59,7 @@ impl Ranking {
         Table { sorted_by: Some(1), ..table }
     }
 
-    /// The first row, if it has lost any latency.
+    /// A headline tile for the first row, if rows are ranked by latency lost and it has any.
     pub fn tile(&self, label: &'static str) -> Option<Tile> {
         let first = self.entries.as_ref().ok()?.first().filter(|_| self.weight.is_none())?;
         let share = first.usage.share_of_lost(&self.total).filter(|&share| share > 0.0)?;

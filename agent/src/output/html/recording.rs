@@ -16,7 +16,7 @@ use crate::{
     replay::{Gap, Intervals, Line, Overview, Rank, Sliced, Table, Value},
 };
 
-/// Whatever `--limit` says.
+/// The limit on a table's rows, whatever `--limit` says.
 const MOST_ROWS: usize = 2000;
 
 impl Overview {

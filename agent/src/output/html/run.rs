@@ -22,7 +22,7 @@ use crate::{
 };
 
 const MOST_TARGETS: usize = 500;
-/// Those that get charts and tables of their own.
+/// How many targets get charts and tables of their own.
 const MOST_SUBJECTS: usize = 8;
 const INTERVAL: Duration = Duration::from_millis(100);
 /// Where few calls are measured, a short interval would often have none.
@@ -30,7 +30,7 @@ const THRIFTY_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Run {
-    /// What was said during the run.
+    /// The notes and warnings that were shown during the run.
     pub notes: Vec<Note>,
     pub facts: Vec<(String, String)>,
     seconds: f64,
@@ -38,13 +38,13 @@ pub struct Run {
 }
 
 impl Run {
-    /// For the timeline of a run without `-I`.
+    /// The length of the timeline's intervals in a run without `-I`.
     pub fn interval(timeout: Option<Duration>, is_thrifty: bool) -> Duration {
         let shortest = if is_thrifty { THRIFTY_INTERVAL } else { INTERVAL };
         shortest.max(timeout.unwrap_or_default() / MOST_SLICES as u32)
     }
 
-    /// Gives nothing for an interval, and the page for the totals.
+    /// Returns an empty string for an interval, and the page for the totals.
     pub fn render(&mut self, layout: &Layout, report: &Report, period: Period) -> String {
         if let Period::Interval(_) = period {
             self.gather(report);

@@ -1,4 +1,4 @@
-//! Loads over time, in bounded room: when it is full, neighbours are joined.
+//! Loads over time, in a bounded number of slices: at the limit, neighbours are joined.
 
 use std::ops::Range;
 
@@ -16,7 +16,7 @@ pub struct Timeline {
 
 #[derive(Clone)]
 pub struct Slice {
-    /// From the start.
+    /// The time that the slice covers, in seconds from the start.
     pub seconds: Range<f64>,
     pub loads: ByLevel<f64>,
     /// Whether some of its loads were lost or could not be seen.
@@ -36,7 +36,7 @@ impl Slice {
 }
 
 impl Timeline {
-    /// The interval that follows the last.
+    /// Appends an interval, which must follow the last one.
     pub fn push(&mut self, interval: Slice) {
         if self.intervals >> self.doublings == MOST_SLICES {
             let joined = self.slices.chunks_exact_mut(2).map(|pair| {
@@ -54,7 +54,7 @@ impl Timeline {
         self.intervals += 1;
     }
 
-    /// A stub at the end joins the slice before it, since its rate would be mostly chance.
+    /// The slices. A short last one joins the one before it, since its rate would be mostly chance.
     pub fn slices(&self) -> Vec<Slice> {
         let mut slices = self.slices.clone();
         if let [.., before, last] = &mut slices[..]

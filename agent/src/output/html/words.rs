@@ -5,10 +5,10 @@ use thousands::Separable;
 use crate::output::inert;
 pub use crate::output::text::{number, percent};
 
-/// Of a name or a note. C++ has names of many kilobytes.
+/// The longest name or note that is shown. C++ has names of many kilobytes.
 const MOST_LETTERS: usize = 500;
 
-/// Of bounded length, and without what would reorder the text around it. Markup is maud's to escape.
+/// Truncates `text`, and escapes control and bidi characters. Markup is left for maud to escape.
 pub fn plain(text: &str) -> String {
     match text.char_indices().nth(MOST_LETTERS) {
         Some((end, _)) => format!("{}…", inert::line(&text[..end])),
@@ -20,7 +20,7 @@ pub fn whole(value: f64) -> String {
     format!("{value:.0}").separate_with_commas()
 }
 
-/// For an axis.
+/// A short number for an axis, such as `16.4k`.
 pub fn short(value: f64) -> String {
     let prefixes = [(1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")];
     match prefixes.into_iter().find(|&(size, _)| value >= f64::max(size, 1e4)) {

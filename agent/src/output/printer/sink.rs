@@ -19,7 +19,7 @@ use crate::{
 pub enum Sink {
     Stdout,
     Stderr,
-    /// What `-o` names, if that is no file of its own.
+    /// A device, a FIFO or an open descriptor that `-o` names.
     Stream(File),
     File(Log),
 }
@@ -29,13 +29,13 @@ pub struct Log {
     file: File,
     path: PathBuf,
     state: State,
-    /// It is written along with the first report.
+    /// The header, which is written along with the first report.
     header: Vec<u8>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
-    /// This run has made it, and removes it if it stays empty.
+    /// This run created the file, and removes it if it stays empty.
     Created,
     ToBeReplaced,
     Growing,
@@ -78,7 +78,7 @@ impl Sink {
         identity(self) == identity(&Self::Stderr)
     }
 
-    /// A file takes a report whole. Pieces show that a slow reader has not stalled.
+    /// The size of one write. A file takes a report whole; pieces show a slow reader's progress.
     pub fn most_at_once(&self) -> usize {
         if self.metadata().is_ok_and(|it| it.is_file()) { usize::MAX } else { 16 << 10 }
     }

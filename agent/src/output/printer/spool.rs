@@ -15,7 +15,7 @@ use tokio::sync::oneshot;
 
 type Job = Box<dyn FnOnce() + Send>;
 
-/// Does its writes in order.
+/// A handle to the writer thread, which does its writes in order.
 #[derive(Clone)]
 pub struct Spool(mpsc::Sender<Job>);
 
@@ -61,7 +61,7 @@ impl Backlog {
         self.0.load(Ordering::Relaxed)
     }
 
-    /// One more write is always taken before that, however long it is.
+    /// Whether to stop queueing. Until then a write is always taken, however long it is.
     pub fn is_full(&self) -> bool {
         self.bytes() >= 1 << 20
     }

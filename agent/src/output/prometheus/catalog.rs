@@ -1,8 +1,8 @@
-//! Every metric's name, type, labels and meaning. These are released.
+//! Every metric's name, type, labels and meaning. These are a stable interface.
 
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram};
 
-/// In the order of the page.
+/// The metrics, in the order in which a scrape lists them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Metric {
     Calls,
@@ -42,10 +42,10 @@ pub enum Metric {
 }
 
 pub struct Description {
-    /// A counter's gets `_total`.
+    /// The name, without the `_total` that the encoder adds to a counter's.
     pub name: &'static str,
     pub kind: MetricType,
-    /// Beyond those of the target, if it is about one.
+    /// The metric's own labels. A metric about a target has the target's labels too.
     pub labels: &'static [&'static str],
     pub help: &'static str,
 }

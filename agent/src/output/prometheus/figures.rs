@@ -1,4 +1,4 @@
-//! From a target's figures in one interval to what its series gain.
+//! Adds a target's figures of one interval to its series.
 //!
 //! A figure that is unknown adds nothing, and neither does its denominator. So a ratio of rates is
 //! right or absent, and never too low.

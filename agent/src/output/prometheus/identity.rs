@@ -1,5 +1,5 @@
 //! A target's labels. They leave out all that changes when it is reloaded or restarted, and all
-//! addresses. So namesakes share their series.
+//! addresses. So targets of the same name share their series.
 
 use super::sheet::Text;
 use crate::targets::{Target, TargetOwner};
@@ -7,7 +7,7 @@ use crate::targets::{Target, TargetOwner};
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Identity {
     pub(super) kind: &'static str,
-    /// The program, module or file that it is in.
+    /// The program, module or file that holds the target.
     pub(super) object: Text,
     pub(super) name: Text,
 }

@@ -22,9 +22,9 @@ use crate::{
     profile::{Report, TargetStats},
 };
 
-/// Targets, times CPUs if those are kept apart. Each has up to 200 series.
+/// The limit on targets, times CPUs if those are kept apart. Each has up to 200 series.
 pub const MOST_PLACES: usize = 2048;
-/// Beyond these, those that have been gone for longest are forgotten.
+/// How many places keep their series after their target has gone. The oldest are forgotten first.
 const MOST_RETIRED_PLACES: usize = 1024;
 
 type Place = (Identity, Option<Cpu>);
@@ -33,7 +33,7 @@ type Place = (Identity, Option<Cpu>);
 pub struct Metrics {
     agent: Sheet,
     places: BTreeMap<Place, Account>,
-    /// Those that are counted at present.
+    /// The targets that are counted at present.
     identities: BTreeMap<Slot, Identity>,
     selection: Selection,
     sessions: u64,
@@ -71,7 +71,7 @@ impl Metrics {
         self.sessions += 1;
         self.agent.add(Metric::Attachments, &[], 1.0);
         self.agent.set(Metric::Budget, &[], budget.unwrap_or(1.0));
-        // Of namesakes, one that was refused has the last word.
+        // Of targets that share a series, one that was refused sets the gauge.
         let (attached, refused): (Vec<_>, Vec<_>) = targets.values().partition(|(_, is)| *is);
         for (identity, is_attached) in attached.into_iter().chain(refused) {
             let sheet = self.sheet((identity.clone(), None));
@@ -117,7 +117,7 @@ impl Metrics {
         }
         let mut sums = BTreeMap::<Place, TargetStats>::new();
         for ((slot, cpu), block) in report.blocks {
-            // A session that fails while it adds a target has not introduced that.
+            // A session that fails while it adds a target reports a slot that has no identity.
             let Some(identity) = self.identities.get(&slot) else { continue };
             *sums.entry((identity.clone(), cpu)).or_default() += block;
         }

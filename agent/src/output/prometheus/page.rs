@@ -52,7 +52,7 @@ fn encode_value(mut encoder: MetricEncoder, kind: MetricType, value: &Value) -> 
     match kind {
         MetricType::Counter => encoder.encode_counter::<NoLabelSet, _, f64>(&value.number, None),
         MetricType::Histogram => {
-            // Each is rounded by itself, so that none can fall.
+            // Each bucket is rounded by itself, so that no count can fall between scrapes.
             let buckets: Vec<_> = value
                 .buckets
                 .iter()

@@ -8,7 +8,7 @@ use super::catalog::Metric;
 use crate::{output::inert, profile::Histogram};
 
 const LONGEST_LABEL: usize = 256;
-/// Each power of two from 16 on is halved, up to 2^34.
+/// Two buckets for each power of two from 16 to 2^34.
 const BUCKETS: usize = 61;
 
 /// A label's value.
@@ -16,7 +16,7 @@ const BUCKETS: usize = 61;
 pub struct Text(pub Cow<'static, str>);
 
 impl Text {
-    /// For words from outside. Long ones are cut, and stay distinct.
+    /// Escapes untrusted text. A long one is cut, and ends in a hash so that it stays distinct.
     pub fn of(words: &str) -> Self {
         let text = inert::line(words);
         if text.len() <= LONGEST_LABEL {
@@ -42,7 +42,7 @@ pub struct Sheet(pub BTreeMap<Series, Value>);
 
 #[derive(Clone, Debug, Default)]
 pub struct Value {
-    /// Of a histogram, the sum.
+    /// The value of a counter or a gauge, or the sum of a histogram.
     pub number: f64,
     /// The largest value of each bucket, and its calls.
     pub buckets: Vec<(f64, f64)>,
@@ -50,7 +50,7 @@ pub struct Value {
 
 impl Sheet {
     pub fn add(&mut self, metric: Metric, labels: &[Text], amount: f64) {
-        // `max` also turns NaN, which would stay for good, into nothing.
+        // `max` also turns NaN, which would stay for good, into 0.
         self.value(metric, labels).number += amount.max(0.0);
     }
 
@@ -75,7 +75,7 @@ impl Sheet {
         self.0.retain(|(other, _), _| *other != metric);
     }
 
-    /// They would go on to show a moment that has passed.
+    /// Removes the gauges, which would otherwise go on showing stale values.
     pub fn forget_gauges(&mut self) {
         self.0.retain(|(metric, _), _| !matches!(metric.describe().kind, MetricType::Gauge));
     }

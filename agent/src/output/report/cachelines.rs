@@ -31,7 +31,7 @@ pub fn csv(all: &Cachelines, limit: usize) -> Result<String> {
         csv::WriterBuilder::new().terminator(csv::Terminator::CRLF).from_writer(Vec::new());
     let inert = |text: &str| inert::cell(text).into_owned();
     let mut rows = rows(all, limit).peekable();
-    // The titles come with the first row, and are due without one too.
+    // The writer emits the header with the first row, so an empty report needs a dummy row.
     let is_empty = rows.peek().is_none();
     for row in rows.chain(is_empty.then(Row::default)) {
         let (data, sym, line) = (inert(&row.data), inert(&row.sym), row.line.as_deref().map(inert));

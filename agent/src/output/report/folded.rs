@@ -38,8 +38,8 @@ fn weight(table: &Table, line: Line<'_>) -> u64 {
     }
 }
 
-/// The format has no escapes. A semicolon would part the frame, a `#` may start a comment, and a
-/// number after a blank would pass for a second weight.
+/// Makes `name` safe, since the format has no escapes. A semicolon would split the frame, a `#` may
+/// start a comment, and a number after a blank would pass for a second weight.
 fn frame(name: &str) -> String {
     let mut name = inert::line(name).trim().replace(';', ":");
     let is_number = |word: &str| word.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');

@@ -21,7 +21,7 @@ pub enum Fact {
     Seconds(#[serde(serialize_with = "seconds")] Time),
 }
 
-/// With nothing for what the recording does not say.
+/// The header's facts by name, with `None` for what the recording does not say.
 pub fn facts(report: &Report<'_>) -> Vec<(&'static str, Option<Fact>)> {
     let header = &report.outcome.header;
     let (first, last) = report.extent.clone().map(RangeInclusive::into_inner).unzip();

@@ -39,7 +39,7 @@ fn to_string(value: &impl Serialize) -> Result<String> {
     Ok(inert::json(&serde_json::to_string(value)?).into_owned())
 }
 
-/// To a hundredth of a cycle.
+/// Rounds a mean latency to a hundredth of a cycle.
 pub fn latency(mean: Option<f64>) -> Option<f64> {
     mean.map(|cycles| (100.0 * cycles).round() / 100.0)
 }
@@ -154,7 +154,7 @@ fn add_counts<M: SerializeMap>(
     map.serialize_entry("sampled", &Object(sampled))
 }
 
-/// Keeps the order of its keys.
+/// A JSON object that keeps the order of its keys.
 struct Object<I>(I);
 
 impl<I: Clone + Iterator<Item = (K, V)>, K: Serialize, V: Serialize> Serialize for Object<I> {

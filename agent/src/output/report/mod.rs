@@ -61,11 +61,11 @@ pub struct Report<'a> {
     pub table: &'a Table,
     pub outcome: &'a Outcome,
     pub remarks: &'a Remarks,
-    /// From the first sample to the last.
+    /// The times of the first and the last sample.
     pub extent: Option<RangeInclusive<Time>>,
     pub parts: Parts,
     pub has_intervals: bool,
-    /// Of rows, in each interval.
+    /// The most rows to show in each interval.
     pub limit: usize,
 }
 
@@ -92,7 +92,7 @@ fn lost(table: &Table, line: Line<'_>, counts: &Counts) -> (Option<u64>, Option<
     (cycles, part.map(|part| (part * 1e6).round() / 1e4))
 }
 
-/// `render` also learns whether its lines are the first.
+/// Renders `lines` on all cores, and writes them in order. `render` is told if it has the first.
 fn print_lines(
     out: &mut impl Write,
     lines: &[Line<'_>],

@@ -17,7 +17,7 @@ impl Number {
         if count == 0 { Self::None } else { Self::Count(count) }
     }
 
-    /// Right-aligned.
+    /// Appends the number, right-aligned in `width` columns.
     pub fn write(self, out: &mut String, width: usize) {
         let mut digits = itoa::Buffer::new();
         let mut start = |length: usize| pad(out, width.saturating_sub(length));
@@ -34,7 +34,7 @@ impl Number {
             }
             Self::Share(part @ 1.., whole @ 1..) => {
                 let tenths = (1000.0 * part as f64 / whole as f64 + 0.5) as u64;
-                // Neither a little nor nearly all is to pass for none or all.
+                // Rounding must not turn a small share into 0%, or a large one into 100%.
                 let (sign, tenths) = match tenths {
                     0 => ("<", 1),
                     1000 if part < whole => (">", 999),

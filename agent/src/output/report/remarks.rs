@@ -111,7 +111,7 @@ impl Remarks {
         }
     }
 
-    /// For a format that has no place for them.
+    /// Logs the losses to stderr, for a format that has no place for them.
     pub fn log_losses(outcome: &Outcome) {
         log(&format!("note: {}\n", losses(outcome)));
     }

@@ -122,7 +122,7 @@ enum Column {
     Latency,
 }
 
-/// Those that the recording has something for, with their titles.
+/// The columns for which the recording has data, with their titles.
 fn columns(table: &Table, header: &Header) -> Vec<(Column, String)> {
     let total = &table.total;
     let mut columns = Vec::new();
@@ -162,7 +162,8 @@ fn columns(table: &Table, header: &Header) -> Vec<(Column, String)> {
     columns
 }
 
-/// The summary has the whole name. What tells events apart is mostly at its ends.
+/// Cuts the middle of a long event name, since names differ mostly at their ends. The summary has
+/// the whole name.
 fn abridged(name: &str) -> String {
     let letters: Vec<_> = name.chars().collect();
     if letters.len() <= WIDEST_TITLE {
@@ -262,7 +263,7 @@ impl<'a> Layout<'a> {
     }
 }
 
-/// Tells how wide it was.
+/// Appends `value`, and returns its width in terminal cells.
 fn write_value(out: &mut String, value: &Value<'_>) -> usize {
     let start = out.len();
     match *value {

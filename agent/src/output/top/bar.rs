@@ -29,7 +29,7 @@ pub fn glyphs(level: Level, cells: usize) -> Span<'static> {
     glyph.repeat(cells).fg(Color::Indexed(colour))
 }
 
-/// Has a dash if no load was sampled.
+/// The stacked bar of loads by level, or a dash if no load was sampled.
 pub fn levels(mix: &MemoryStats, cells: usize) -> Vec<Span<'static>> {
     let all = mix.loads(|_| true).all.operations;
     if all <= 0.0 {
@@ -49,7 +49,7 @@ pub fn levels(mix: &MemoryStats, cells: usize) -> Vec<Span<'static>> {
     Level::ALL.into_iter().zip(given).map(|(level, cells)| glyphs(level, cells)).collect()
 }
 
-/// The last values, from zero to the highest of them. Only zero is at the bottom.
+/// A sparkline of the last values, scaled to the highest. Only zero gets the lowest glyph.
 pub fn trend(values: &VecDeque<Option<f64>>, cells: usize) -> String {
     let shown = values.iter().skip(values.len().saturating_sub(cells));
     let highest = shown.clone().flatten().fold(f64::MIN_POSITIVE, |a, &b| a.max(b));

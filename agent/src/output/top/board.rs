@@ -18,7 +18,7 @@ pub struct Board {
     pub(super) entries: Vec<Entry>,
     pub(super) events: Selection,
     pub(super) lacks_pmu: bool,
-    /// Nothing before the first interval has ended.
+    /// `None` until the first interval has ended.
     pub(super) last: Option<Summary>,
 }
 
@@ -35,7 +35,7 @@ pub(super) struct Summary {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum AttachState {
     Watched(Slot),
-    /// It is new, or there are more programs than a session takes.
+    /// The target is new, or there are more programs than a session takes.
     Waiting,
     Skipped(String),
 }
@@ -47,14 +47,14 @@ pub(super) struct Entry {
     /// The last interval in which its probes were attached at all.
     pub last: Option<Stretch>,
     pub totals: Option<Stretch>,
-    /// Its cost in each interval, the newest last.
+    /// The target's cost in each interval, the newest last.
     pub trend: VecDeque<Option<f64>>,
 }
 
 impl Board {
     pub fn set_events(&mut self, events: Selection, are_default: bool) {
         self.lacks_pmu = are_default && events.events.iter().all(|event| event.unit == Unit::Clock);
-        // Counts are known by their place in the list.
+        // Counts are keyed by their index in the list, so a new list invalidates them.
         let [old, new] = [&self.events, &events].map(|of| of.events.iter().map(|it| &it.label));
         if old.ne(new) {
             self.entries.clear();
@@ -62,7 +62,7 @@ impl Board {
         self.events = events;
     }
 
-    /// Gives those that had been measured, and are no longer there.
+    /// Replaces the targets, and returns those that had been measured and are gone.
     pub(super) fn set_targets(&mut self, targets: Vec<(Label, AttachState)>) -> Vec<Label> {
         let mut old = VecDeque::from(mem::take(&mut self.entries));
         for (label, attach_state) in targets {
@@ -80,7 +80,7 @@ impl Board {
         old.into_iter().filter(|entry| entry.totals.is_some()).map(|entry| entry.label).collect()
     }
 
-    /// For an interval that was cut too short to be shown.
+    /// Adds an interval that was cut too short to be shown, to the totals alone.
     pub fn add_to_totals(&mut self, report: &Report) {
         for entry in &mut self.entries {
             if let Some(stretch) = entry.stretch_in(report) {
@@ -151,7 +151,7 @@ impl Entry {
         let Some(now) = now else { return };
         *self.totals.get_or_insert_default() += now.clone();
         match &mut self.last {
-            // The dearest target is detached the most, and must not drop to the bottom for it.
+            // The costliest target is detached the most, and must not drop to the bottom for it.
             Some(last) if now.block.was_detached() && now.block.calls == 0 => {
                 last.block.caveats += Status::DETACHED;
             }
@@ -159,7 +159,7 @@ impl Entry {
         }
     }
 
-    /// Why it has no figures at all, if that is so.
+    /// Why the target has no figures at all, if that is so.
     pub fn excuse(&self) -> Option<String> {
         match &self.attach_state {
             AttachState::Watched(_) => None,
@@ -168,7 +168,7 @@ impl Entry {
         }
     }
 
-    /// Why its figures are missing or doubtful.
+    /// Why the target's figures are missing or doubtful.
     pub fn remark(&self) -> Option<String> {
         self.excuse().or_else(|| {
             let block = &self.last.as_ref()?.block;

@@ -3,15 +3,15 @@
 use crate::output::inert;
 pub use crate::output::table::width;
 
-/// The end of a name has its id or its line number.
+/// How many cells are kept of a long name's end, which has its id or its line number.
 const TAIL_KEPT: usize = 12;
 
-/// Pads it, or cuts its end.
+/// Pads `text` to `cells`, or cuts its end.
 pub fn left(text: &str, cells: usize) -> String {
     fit(text, cells, 0)
 }
 
-/// Pads it, or cuts its middle.
+/// Pads `text` to `cells`, or cuts its middle.
 pub fn name(text: &str, cells: usize) -> String {
     fit(text, cells, TAIL_KEPT.min(cells / 2))
 }
@@ -22,7 +22,7 @@ pub fn right(text: &str, cells: usize) -> String {
     " ".repeat(text.len() - words.len()) + words
 }
 
-/// Breaks it between words.
+/// Breaks `text` between words into lines of at most `cells`.
 pub fn wrap(text: &str, cells: usize) -> Vec<String> {
     let mut lines = Vec::<String>::new();
     for word in inert::line(text).split(' ') {

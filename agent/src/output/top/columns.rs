@@ -14,13 +14,13 @@ use crate::{
     profile::Scope,
 };
 
-/// A compact figure with its mark.
+/// The width of a compact figure with its `~` or `<`.
 const FIGURE_WIDTH: usize = 7;
 const WIDEST_EVENT: usize = 20;
 const NARROWEST_NAME: usize = 20;
 const WIDEST_NAME: usize = 60;
 
-/// In the order in which they stand.
+/// The table's columns, from left to right.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Column {
     Target,
@@ -34,7 +34,7 @@ pub enum Column {
 }
 
 impl Column {
-    /// Those that the board has, the most telling first.
+    /// The columns that the board has data for, the most telling first.
     fn by_worth(board: &Board) -> Vec<Self> {
         let mut events = (0..board.events.events.len()).map(EventId).map(Self::PerCall);
         let mut columns = vec![Self::Cost, Self::Calls];
@@ -53,7 +53,7 @@ impl Column {
         columns
     }
 
-    /// Those that fit with a blank before each, and their widths. `sort` is the last to go.
+    /// The columns that fit with a blank before each, and their widths. `sort` is dropped last.
     pub fn fitting(board: &Board, sort: Self, width: usize) -> Vec<(Self, usize)> {
         let labels = board.entries.iter().map(|entry| cells::width(&entry.label.to_string()));
         let longest = labels.max().unwrap_or(0).clamp(NARROWEST_NAME, WIDEST_NAME);
@@ -88,7 +88,7 @@ impl Column {
             Self::Status => 20,
             _ => {
                 let [upper, lower] = self.heading(board).map(|line| cells::width(&line));
-                // The lower line has the mark of the order.
+                // The lower line needs a cell for the sort arrow.
                 upper.max(lower + 1).clamp(FIGURE_WIDTH, WIDEST_EVENT)
             }
         }
@@ -116,7 +116,7 @@ impl Column {
         Self::Target < self && self < Self::Trend
     }
 
-    /// What it is sorted by.
+    /// The figure by which this column sorts `entry`.
     pub fn figure(self, entry: &Entry, board: &Board) -> Figure {
         let Some(last) = &entry.last else { return Figure::Unknown };
         match self {

@@ -21,7 +21,7 @@ use crate::{
 const LABEL_WIDTH: usize = 18;
 const FIGURE_WIDTH: usize = 10;
 const BAR_WIDTH: usize = 30;
-/// Below this, a breakdown has only its shares and its names.
+/// On a narrower screen, a breakdown has only its shares and its names.
 const WIDE: usize = 60;
 const NAMES_SHOWN: usize = 200;
 
@@ -132,7 +132,7 @@ impl Model {
     }
 }
 
-/// Of all the time that the target was watched, since one interval has few samples.
+/// The memory levels over all the time that the target was watched, as an interval has few samples.
 fn levels(totals: &Stretch, width: usize) -> Lines {
     let mut lines = Lines::new();
     let mut widest = None;

@@ -11,7 +11,7 @@ use crate::{
     profile::{Count, Scope, Status, TargetStats, share},
 };
 
-/// A target over some time.
+/// A target's statistics over one or more intervals, and how long those lasted.
 #[derive(Clone, Default)]
 pub struct Stretch {
     pub block: TargetStats,
@@ -23,7 +23,7 @@ pub enum Figure {
     Exact(f64),
     /// An estimate, or a count that has a status.
     About(f64),
-    /// It holds the cost of probes too.
+    /// An upper bound, which includes the cost of probes.
     AtMost(f64),
     /// There was nothing to divide by.
     Undefined,
@@ -67,7 +67,7 @@ impl Figure {
 }
 
 impl Stretch {
-    /// For each second in which the probes were attached.
+    /// The count per second of the time in which the probes were attached.
     pub fn rate(&self, events: &Selection, what: Selected) -> Figure {
         let Some(row) = self.row(events, what) else { return Figure::Unknown };
         let each_second = |count| self.each_second(share(count, self.block.attached())?);
@@ -114,7 +114,7 @@ impl Stretch {
         Some(MemoryView { block: &self.block, memory, scope }).filter(|view| !view.is_unknown())
     }
 
-    /// The cycles of each second that went to loads which missed L1.
+    /// The cycles per second that went to loads which missed L1.
     pub fn latency_lost(&self) -> Figure {
         let view = self.memory(Scope::Total).filter(|it| (it.lack() - Status::DETACHED).is_empty());
         let lost = view.map(|view| view.memory.mix(view.scope).lost_cycles());
@@ -135,13 +135,13 @@ impl AddAssign for Stretch {
     }
 }
 
-/// The share of a target's calls whose counters were read. Nothing without calls.
+/// The share of a target's calls whose counters were read. `None` without calls, unless detached.
 pub fn observed(block: &TargetStats) -> Option<f64> {
     let counted = block.counts.values().filter_map(Count::observed).reduce(f64::max);
     (block.calls > 0 || block.was_detached()).then(|| counted.unwrap_or(1.0) * block.attached())
 }
 
-/// In six characters at most.
+/// Formats `value` in at most six characters.
 pub fn compact(value: f64) -> String {
     match value {
         ..=0.0 => return "0".to_owned(),

@@ -29,7 +29,7 @@ const NOTES_KEPT: usize = 200;
 #[derive(Clone, Copy)]
 pub struct Settings {
     pub interval: Duration,
-    /// The share of all CPU time that the probes may take.
+    /// The share of each CPU that the probes may take.
     pub budget: Option<f64>,
     pub has_colour: bool,
 }
@@ -37,17 +37,17 @@ pub struct Settings {
 pub struct Model {
     pub board: Board,
     pub is_attaching: bool,
-    /// That of the screen, by which keys turn pages.
+    /// The screen's size, which decides how far the paging keys move.
     pub size: Size,
     settings: Settings,
     /// The board as it was when the user paused.
     paused: Option<Board>,
-    /// The newest first.
+    /// The notes, the newest first.
     notes: Vec<Note>,
     page: Page,
     /// How many lines of a page other than the table have moved off the top.
     scroll: usize,
-    /// The cursor follows its target from rank to rank. Until it is moved, it is on the first row.
+    /// The target under the cursor, which follows it from rank to rank. `None` is the first row.
     chosen: Option<Label>,
     /// An index into [`TABS`].
     tab: usize,
@@ -87,7 +87,7 @@ impl Model {
         );
     }
 
-    /// Each is kept once, since every round has the same to say.
+    /// Adds the notes that are new, since every round of targets repeats the same ones.
     pub fn add_notes(&mut self, notes: impl IntoIterator<Item = Note>) {
         for note in notes {
             if !self.notes.contains(&note) {

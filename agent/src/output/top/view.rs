@@ -11,7 +11,7 @@ use ratatui::{
 use super::{AttachState, Model, Page, bar, board::Summary, cells};
 use crate::{output::text::percent, profile::Scope, spe::Level};
 
-/// Lower screens have only the page.
+/// The least heights for the title and help lines, and for all lines around the page.
 const LOWEST_WITH_HELP: u16 = 5;
 const LOWEST_WITH_ALL: u16 = 10;
 
@@ -132,7 +132,7 @@ impl Model {
         line
     }
 
-    /// On the row under the cursor, or else on the run.
+    /// The remark on the row under the cursor, or else on the run.
     fn remark(&self) -> Option<String> {
         let ranked = if self.page == Page::Table { self.ranked() } else { Vec::new() };
         let on_row = ranked.get(self.cursor(&ranked)).and_then(|entry| entry.remark());
@@ -142,7 +142,7 @@ impl Model {
             .or_else(|| note.map(|note| format!("note: {note}")))
     }
 
-    /// As many keys as fit.
+    /// The help line, with as many keys as fit.
     fn help(&self, width: usize) -> String {
         let pause = if self.paused.is_some() { "p resume" } else { "p pause" };
         let notes = format!("n notes ({})", self.notes.len());

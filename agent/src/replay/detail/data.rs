@@ -19,7 +19,7 @@ pub enum DataSite {
 }
 
 impl DataSite {
-    /// For the hit that `locator` has last admitted.
+    /// `hit` must be the one that `locator` admitted last.
     pub fn of(
         context: ReplayContext<'_>,
         locator: &mut Locator,
@@ -27,7 +27,7 @@ impl DataSite {
     ) -> Result<Self, Gap> {
         let address = hit.data_address.ok_or(Gap::NoAddress)?;
         let mode = if hit.mode == Mode::Foreign { hit.mode } else { Mode::of_address(address) };
-        // A library is first mapped whole, as code. Alone, that would give its data wrong places.
+        // A library is first mapped whole, as code. That record alone would misplace its data.
         let data_mappings = context.machine.data_mappings.as_ref();
         let data_mappings = data_mappings
             .filter(|it| it.has_data || mode != Mode::User)
@@ -54,7 +54,7 @@ impl DataSite {
     pub fn datum(self, context: ReplayContext<'_>) -> Datum {
         match self {
             Self::Variable(file, variable) => {
-                // This is what finds out whether a build id vouches for the file.
+                // Loading the functions is what notes whether a build id vouches for the file.
                 context.functions(file);
                 let is_kernel = context.machine.kernel == Some(file);
                 let owner = if is_kernel { "kernel" } else { context.machine.files.name(file) };

@@ -20,23 +20,23 @@ use crate::{
     },
 };
 
-/// A thread forgets its own list at this length, so that threads do not multiply the heap.
+/// A thread clears its own cache of keys at this size, so that threads do not multiply the heap.
 const MOST_OWN_KEYS: usize = 7 << 12;
 
-/// What the query does not ask for is left out.
+/// A hit's source line, data and callers, still unnamed. What the query does not need is left out.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct DetailKey {
     pub code: Option<Spot>,
     pub data: Option<Result<DataSite, Gap>>,
     pub caller: Option<Result<Site, Gap>>,
-    /// Innermost first, from the hit's own function.
+    /// The call stack, innermost first, starting with the hit's own function.
     pub stack: Vec<Site>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct DetailKeyIndex(pub u32);
 
-/// Those of all threads.
+/// The detail keys of all threads.
 #[derive(Default)]
 pub struct DetailKeys(Mutex<IndexSet<DetailKey, DefaultHashBuilder>>);
 
@@ -61,16 +61,16 @@ pub fn require_chains(query: &Query, has_chains: bool) -> Result<()> {
 
 #[derive(Default)]
 pub struct Finder {
-    /// The hit's, kept for its allocation.
+    /// The current hit's key, kept here to reuse its allocation.
     detail_key: DetailKey,
     known: HashMap<DetailKey, DetailKeyIndex>,
-    /// No filter applies to these.
+    /// The sites in call chains, to which no filter applies.
     sites: Sites,
     are_parents: HashMap<Site, bool>,
 }
 
 impl Finder {
-    /// For the hit that `locator` has last admitted. Gives nothing if the query leaves it out.
+    /// Finds the key of the hit that `locator` admitted last. `None` if the query leaves it out.
     pub fn find(
         &mut self,
         context: ReplayContext<'_>,
@@ -98,7 +98,7 @@ impl Finder {
         Some(index)
     }
 
-    /// Tells whether the query takes the hit.
+    /// Notes the hit's caller or stack, and returns whether the query takes the hit.
     fn follow_chain(
         &mut self,
         context: ReplayContext<'_>,

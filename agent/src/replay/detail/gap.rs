@@ -17,7 +17,7 @@ pub enum Gap {
 }
 
 impl Gap {
-    /// Stable, for CSV and JSON.
+    /// The reason's stable name, for CSV and JSON.
     pub fn word(self) -> &'static str {
         match self {
             Self::Symbol(reason) => reason.word(),

@@ -20,7 +20,7 @@ pub struct NamedLine {
     pub frames: Option<Frames>,
 }
 
-/// One file at a time, since its debug information can take hundreds of megabytes.
+/// Reads one file at a time, since its debug information can take hundreds of megabytes.
 pub fn look_up(
     context: ReplayContext<'_>,
     spots: impl Iterator<Item = Spot>,
@@ -65,7 +65,7 @@ fn of_file(
     let lines = of_program.collect::<Option<Vec<_>>>();
     let lines = lines.unwrap_or_else(|| context.loader.lines(&dso, &context.header.host, places));
     if lines.iter().any(Result::is_ok) {
-        // This is what finds out whether a build id vouches for the file.
+        // Loading the functions is what notes whether a build id vouches for the file.
         context.functions(file);
     }
     lines

@@ -27,7 +27,7 @@ use crate::{
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Name {
     pub text: Arc<str>,
-    /// Why the text says no more.
+    /// Why the name is unknown, if it is.
     pub gap: Option<Gap>,
 }
 
@@ -47,14 +47,14 @@ struct Detail {
     line: Option<Arc<NamedLine>>,
     data: Option<Name>,
     caller: Option<Name>,
-    /// Outermost first.
+    /// The call stack, outermost first.
     stack: Vec<Arc<str>>,
 }
 
 pub struct Details {
-    /// In order, so that ties are ranked the same in every run.
+    /// The distinct details, sorted so that ties are ranked the same in every run.
     sorted: Vec<Detail>,
-    /// By a detail key's index.
+    /// For each detail key, the index of its detail in `sorted`.
     places: Vec<DetailKeyIndex>,
 }
 
@@ -97,7 +97,7 @@ impl Details {
         (Self { sorted, places }, namer.gaps)
     }
 
-    /// One index for all detail keys that read the same. The other methods take that.
+    /// The index shared by all detail keys with the same names, which the other methods take.
     pub fn merged(&self, detail_key: DetailKeyIndex) -> DetailKeyIndex {
         self.places[detail_key.0 as usize]
     }
@@ -124,7 +124,7 @@ impl Details {
 
 struct Namer<'a> {
     context: ReplayContext<'a>,
-    /// Rows have their functions from elsewhere.
+    /// Whether to name the function too. Only cache lines need that; rows have it from their site.
     wants_sym: bool,
     lines: HashMap<Spot, Arc<NamedLine>>,
     functions: HashMap<Site, Name>,
@@ -156,7 +156,7 @@ impl Namer<'_> {
         detail.caller = detail_key.caller.map(|caller| match caller {
             Ok(site) => self.function("caller", site, hits),
             Err(gap) => {
-                // The recording's own remarks count those without a chain.
+                // Hits without a call chain are already counted in `Findings::unchained`.
                 let name = Name::unknown(gap);
                 self.note("caller", &name, None, if gap == Gap::NoCallChain { 0 } else { hits });
                 name

@@ -21,7 +21,7 @@ pub enum Value<'a> {
 }
 
 impl<'a> Line<'a> {
-    /// For one of the table's keys.
+    /// The row's value for `key`, which must be one of the table's keys.
     pub fn value(self, key: Dimension) -> Value<'a> {
         let Self(table, row) = self;
         let (Group { who, .. }, comm) = &table.name_tables.groups[row.group as usize];
@@ -52,12 +52,12 @@ impl<'a> Line<'a> {
         }
     }
 
-    /// Its start.
+    /// The start of the row's interval.
     pub fn interval(self) -> Option<Time> {
         self.0.name_tables.groups[self.1.group as usize].0.interval
     }
 
-    /// Why its function is not known, for most of its hits.
+    /// Why the row's function is unknown. Of several reasons, that of its largest part.
     pub fn unknown(self) -> Option<Unknown> {
         self.1.named.function.get().err().filter(|_| self.0.keys.contains(&Dimension::Sym))
     }
@@ -67,22 +67,22 @@ impl<'a> Line<'a> {
         self.0.details.of(self.1.detail_key, key)?.gap
     }
 
-    /// With the key `line`.
+    /// The row's source line and the calls that inlined it, if `line` is a key.
     pub fn frames(self) -> Option<&'a Frames> {
         self.0.details.frames(self.1.detail_key)
     }
 
-    /// Its functions, outermost first, if the query was by stack.
+    /// The row's call stack, outermost first, if the query was by stack.
     pub fn stack(self) -> &'a [Arc<str>] {
         self.0.details.stack(self.1.detail_key)
     }
 
-    /// By all rows of its interval.
+    /// The latency lost by all rows of this row's interval.
     pub fn lost_by_all(self) -> u64 {
         self.0.lost.get(&self.interval()).copied().unwrap_or(0)
     }
 
-    /// What it is ranked by.
+    /// The figure by which the row is ranked.
     pub fn weight(self) -> u64 {
         self.1.weight
     }

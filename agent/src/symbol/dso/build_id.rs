@@ -1,17 +1,17 @@
-//! What tells one build of a file from every other. Pure.
+//! GNU build ids, and the padding that perf gives them. Pure.
 
 use std::fmt;
 
 /// perf keeps no more of an id, and its old versions pad a shorter one to this with zeros.
 const RECORDED_SIZE: usize = 20;
-/// Those of SHA-1, MD5 and xxHash.
+/// The sizes of SHA-1, MD5 and xxHash ids.
 const USUAL_SIZES: [usize; 3] = [RECORDED_SIZE, 16, 8];
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct BuildId(Box<[u8]>);
 
 impl BuildId {
-    /// Nothing if it is empty or all zeros.
+    /// `None` if `bytes` is empty or all zeros.
     pub fn new(bytes: &[u8]) -> Option<Self> {
         bytes.iter().any(|&byte| byte != 0).then(|| Self(bytes.into()))
     }

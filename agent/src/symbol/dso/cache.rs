@@ -1,4 +1,4 @@
-//! The recording host's side: reads build ids, and keeps in perf's cache what is in no file.
+//! Used while recording: reads build ids, and saves in perf's build-id cache what is in no file.
 
 use std::{
     env,
@@ -26,8 +26,8 @@ impl Cache {
         usual_directory().map(Self)
     }
 
-    /// Keeps `bytes` as `file` in the entry of a build of `name`, unless there is one already. Only
-    /// the owner may read it, since kallsyms gives the kernel's place away.
+    /// Saves `bytes` as `file` in the cache entry for `name` and `id`, unless it is there already.
+    /// Only the owner may read it, since kallsyms gives the kernel's addresses away.
     pub fn keep(&self, name: &str, id: &BuildId, file: &str, bytes: &[u8]) -> io::Result<()> {
         let create = |directory| DirBuilder::new().recursive(true).mode(0o700).create(directory);
         let entry = Path::new(name).join(id.to_string());
@@ -39,7 +39,9 @@ impl Cache {
         let mut copy = NamedTempFile::new_in(&directory)?;
         copy.write_all(bytes)?;
         copy.persist(directory.join(file))?;
-        link.parent().into_iter().try_for_each(create)?;
+        if let Some(parent) = link.parent() {
+            create(parent)?;
+        }
         match symlink(Path::new("../..").join(entry), &link) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
             linked => linked,

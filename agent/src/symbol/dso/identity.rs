@@ -10,7 +10,7 @@ use crate::{
     symbol::without_deleted_mark,
 };
 
-/// What recordings and perf's cache call these two.
+/// The names of the kernel and the vDSO in recordings and in perf's build-id cache.
 pub const KERNEL_NAME: &str = "[kernel.kallsyms]";
 pub const VDSO_NAME: &str = "[vdso]";
 
@@ -23,7 +23,7 @@ pub struct Host {
 }
 
 impl Host {
-    /// Its number in an ELF header.
+    /// The `e_machine` value of the host's architecture.
     pub(super) fn machine(&self) -> Option<u16> {
         Some(match self.architecture.as_deref()? {
             "aarch64" | "arm64" => elf::EM_AARCH64,
@@ -39,15 +39,15 @@ impl Host {
     }
 }
 
-/// Where code came from. That decides what a *place* in it is.
+/// Where code came from. The variant decides whether a *place* in it is an offset or an address.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Dso {
     /// A place is an offset in the file.
     File { path: PathBuf, build_id: Option<BuildId> },
     /// A place is an offset.
     Vdso { build_id: Option<BuildId> },
-    /// A place is an address, as in all that follow. `anchor` is a symbol such as `_text` and where
-    /// it was, which is 0 if `kptr_restrict` hid it.
+    /// A place is an address, as in all later variants. `anchor` is a symbol such as `_text` and
+    /// its run-time address, which is 0 if `kptr_restrict` hid it.
     Kernel { build_id: Option<BuildId>, anchor: Option<(String, Address)> },
     /// `path` is that of a `.ko` file, perhaps compressed, or `[name]`. The build id of its
     /// `kernel` leads to a cached kallsyms.
@@ -59,7 +59,7 @@ pub enum Dso {
 }
 
 impl Dso {
-    /// As in perf's `dso` column.
+    /// The name that perf shows in its `dso` column.
     pub fn name(&self) -> String {
         match self {
             Self::File { path, .. } => base_name(without_deleted_mark(path)),
@@ -73,7 +73,7 @@ impl Dso {
     }
 }
 
-/// As the kernel spells it.
+/// The name of the module at `path`, as the kernel spells it.
 pub fn module_name(path: &Path) -> String {
     let name = base_name(path);
     let name = name.rsplit_once(".ko").map_or(&*name, |(stem, _)| stem);

@@ -20,7 +20,7 @@ const ANCHORS: [&str; 2] = ["_text", "_stext"];
 /// A `System.map` can start with many lines that are no symbols of the running kernel.
 const SAMPLE_BYTES: u64 = 16 << 10;
 
-/// Each is read once, for the kernel and all of its modules.
+/// The parsed files, by path. Each is read once, for the kernel and all of its modules.
 #[derive(Default)]
 pub struct KallsymsFiles(Mutex<HashMap<PathBuf, Result<Arc<ListedCode>, Unknown>>>);
 
@@ -41,12 +41,12 @@ pub fn read(path: &Path, keeps: impl Fn(&Line<'_>) -> bool) -> Result<Kallsyms, 
     Kallsyms::read(text.as_bytes(), keeps).or(Err(Unknown::Damaged))
 }
 
-/// The functions of one list, packed for a report's lookups.
+/// The functions of one kallsyms file, packed for a report's lookups.
 pub struct ListedCode {
     pub table: Arc<Table>,
     /// The code of the kernel itself.
     pub kernel: Range<u64>,
-    /// That of each module, and of `bpf`.
+    /// The code range of each module, and of `bpf`.
     pub modules: HashMap<Box<str>, Range<u64>>,
     pub anchors: HashMap<Box<str>, u64>,
 }

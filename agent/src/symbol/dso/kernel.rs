@@ -1,4 +1,4 @@
-//! Finds the symbols of the recorded kernel, and moves them to where it ran.
+//! Finds the symbols of the recorded kernel, and relocates them to where it ran.
 
 use std::path::{Path, PathBuf};
 
@@ -33,13 +33,13 @@ impl DsoLoader {
         let cached = self.cached_kallsyms(wanted.build_id).map(|path| {
             let kallsyms = self.kallsyms.get(&path)?;
             let shift = shift(anchor, |name| kallsyms.anchors.get(name).copied())?;
-            // The cache keeps a kernel's first list, whose modules and programs may be long gone.
+            // The cache keeps a build's first kallsyms, whose modules and programs may be gone.
             Ok(Functions::new(kallsyms.table.clone(), vec![Span::shifted(&kallsyms.kernel, shift)]))
         });
         let images = self.images(wanted).map(|path| {
             vmlinux(&path, anchor, wanted).map_err(|reason| match reason {
                 Unknown::OtherBoot | Unknown::KptrRestrict | Unknown::Stripped => reason,
-                // This is some other kernel, or the list that an old cache has in an image's place.
+                // This is another kernel, or a kallsyms that an old cache has in place of an image.
                 _ => Unknown::NoKernelSymbols,
             })
         });
@@ -59,12 +59,12 @@ impl DsoLoader {
             Ok(DsoLines::new(Lines::read(&file)?, spans))
         };
         let named = self.search.vmlinux.as_deref().map(read);
-        // One that fails to open is some other kernel, or none.
+        // A candidate that fails to open is another kernel, or no image at all.
         let images = self.images(wanted).filter(|path| wanted.open(path).is_ok());
         first_found(named.into_iter().chain(images.map(|path| read(&path))), Unknown::NoKernelImage)
     }
 
-    /// Images come first, since they tell the sizes.
+    /// Prefers a `vmlinux` to kallsyms, which has no sizes.
     pub(super) fn kernel_variables(
         &self,
         anchor: Option<&Anchor>,
@@ -112,7 +112,7 @@ impl DsoLoader {
         Ok(functions.unverified_if(true))
     }
 
-    /// Where packages put a `vmlinux`. This host's own can count only by its build id.
+    /// The paths where a `vmlinux` may be. This host's own are tried only with a build id to check.
     fn images(&self, wanted: Wanted) -> impl Iterator<Item = PathBuf> {
         let may_look = wanted.build_id.is_some() || self.search.symfs.is_some();
         let installed = wanted.host.release.iter().flat_map(|release| {
@@ -129,7 +129,7 @@ impl DsoLoader {
     }
 }
 
-/// This host's own list counts only for the kernel that runs here.
+/// Refuses this host's `/proc/kallsyms`, unless the recorded kernel is the one that runs here.
 fn check_list(path: &Path, wanted: Wanted) -> Result<(), Unknown> {
     let is_live = path.canonicalize().is_ok_and(|path| path.starts_with("/proc"));
     if is_live && !is_running(wanted) { Err(Unknown::OtherBuild) } else { Ok(()) }
@@ -157,7 +157,7 @@ fn image_spans(file: &ElfFile, anchor: Option<&Anchor>) -> Result<Vec<Span>, Unk
     Ok(vec![Span::shifted(&(0..u64::MAX), shift)])
 }
 
-/// How far above the addresses of `listed` the kernel ran. Each boot puts it somewhere else.
+/// The KASLR offset: how far above the addresses of `listed` the kernel ran.
 fn shift(anchor: Option<&Anchor>, listed: impl Fn(&str) -> Option<u64>) -> Result<u64, Unknown> {
     match anchor.ok_or(Unknown::OtherBoot)? {
         (_, Address(0)) => Err(Unknown::KptrRestrict),

@@ -37,7 +37,7 @@ impl DsoLoader {
         })
     }
 
-    /// Holds no descriptor afterwards.
+    /// Loads the functions of `dso`, and leaves no file open.
     pub fn load(&self, dso: &Dso, host: &Host) -> Functions {
         let wanted = |build_id| Wanted { build_id: Option::as_ref(build_id), host };
         match dso {
@@ -110,7 +110,7 @@ impl DsoLoader {
         Ok(Functions::new(map.table, vec![Span::ALL]))
     }
 
-    /// Whether paths lead to this host's files, though another host made the recording.
+    /// Whether another host made the recording, and no `--symfs` redirects its paths.
     pub(super) fn is_elsewhere(&self, host: &Host) -> bool {
         self.search.symfs.is_none() && host.name.is_some() && host.name != self.own_name
     }

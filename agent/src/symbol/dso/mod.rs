@@ -1,9 +1,9 @@
 //! Finds the names and lines of a DSO, which is perf's word for anything that holds code: a file,
 //! the kernel, a module, a BPF program or a JIT compiler's memory.
 //!
-//! A live run has the very file that is mapped, as an [`OpenDso`]. A recording may come from another
-//! host and another time, so the [`DsoLoader`] has a list of places for each kind of [`Dso`], and a
-//! file in one of them counts only if it is the recorded build. Both read a file in the same way.
+//! A live run holds the mapped file itself, as an [`OpenDso`]. A recording may come from another
+//! host and another time, so the [`DsoLoader`] searches a list of paths for each kind of [`Dso`],
+//! and accepts a file only if it is the recorded build. Both read a file in the same way.
 
 mod build_id;
 mod cache;

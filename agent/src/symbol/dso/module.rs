@@ -58,7 +58,7 @@ impl DsoLoader {
 
     fn module_files(&self, path: &Path, wanted: Wanted) -> impl Iterator<Item = PathBuf> {
         let search = &self.search;
-        // This host's own modules can count only by their build id.
+        // This host's own modules are tried only with a build id to check.
         let may_look = path.is_absolute() && (wanted.build_id.is_some() || search.symfs.is_some());
         let plain = path.with_extension("").with_extension("ko");
         let installed = [path.into(), debug_file::mirror(&plain), plain].into_iter();
@@ -66,7 +66,7 @@ impl DsoLoader {
         search.by_id(path, wanted.build_id).chain(installed)
     }
 
-    /// A list counts only if it has the module where the recording does.
+    /// Accepts the kallsyms file `list` only if it has the module in the page of `start`.
     fn listed_module(&self, list: &Path, name: &str, start: Address) -> Result<Functions, Unknown> {
         let kallsyms = self.kallsyms.get(list)?;
         let code = kallsyms.modules.get(name).ok_or(Unknown::NoKernelSymbols)?;
@@ -88,7 +88,7 @@ fn open_module(path: &Path, wanted: Wanted) -> Result<ElfFile, Unknown> {
     wanted.check(open::parse(unpacked(open::filled(path)?)?, path)?)
 }
 
-/// perf's cache keeps a module as it was installed, under a name that does not tell how that was.
+/// Decompresses a module by its magic number, since its name in perf's cache hides the format.
 fn unpacked(file: File) -> Result<File, Unknown> {
     let mut magic = [0; 4];
     file.read_exact_at(&mut magic, 0).or(Err(Unknown::Damaged))?;

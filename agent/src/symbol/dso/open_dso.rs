@@ -14,7 +14,7 @@ use crate::symbol::{
     elf::{TableBuilder, debug_file, file::ElfFile},
 };
 
-/// Each of its tables is read when it is first asked, and then stays in memory.
+/// An open DSO. Each of its tables is read on first use, and then stays in memory.
 pub struct OpenDso {
     code: Arc<ElfFile>,
     debug_file: Option<Arc<ElfFile>>,
@@ -61,7 +61,7 @@ impl OpenDso {
         self.variables.get_or_init(read).as_ref()?.at(place)
     }
 
-    /// The debug file comes first, since the other may have kept only some of its symbols.
+    /// The debug file comes first, since the mapped file may have kept only some of its symbols.
     fn parts<T>(&self, extract: impl Extract<T>) -> Parts<T> {
         let mut parts = Parts::default();
         for file in self.debug_file.iter().chain([&self.code]) {

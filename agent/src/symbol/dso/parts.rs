@@ -8,7 +8,7 @@ use crate::symbol::{
     elf::{TableBuilder, file::ElfFile, layout},
 };
 
-/// Takes what is wanted out of one of a build's files.
+/// Reads the functions, variables or lines from one of a build's files.
 pub trait Extract<T>: Fn(&ElfFile) -> Result<T, Unknown> {}
 impl<T, F: Fn(&ElfFile) -> Result<T, Unknown>> Extract<T> for F {}
 
@@ -16,7 +16,7 @@ pub fn functions(file: &ElfFile) -> Result<TableBuilder, Unknown> {
     TableBuilder::complete(file, &layout::linked_addresses(file))
 }
 
-/// What has been found of one build.
+/// The files of one build that have been found, and the names that were read from them.
 pub struct Parts<T> {
     pub code: Option<Arc<ElfFile>>,
     debug_file: Option<Arc<ElfFile>>,

@@ -42,7 +42,7 @@ impl Dso {
     }
 }
 
-/// It is among the first lines, and the kernel is slow to write all.
+/// Reads kallsyms only up to `ANCHOR`, which comes early. The kernel is slow to list it all.
 fn anchor_address() -> Option<Address> {
     let mut lines = kallsyms::open_host().ok()?.lines().map_while(Result::ok);
     lines.find_map(|text| {
@@ -61,7 +61,7 @@ impl BuildId {
         Self::of_notes(&format!("/sys/module/{name}/notes/.note.gnu.build-id"))
     }
 
-    /// Of a file of bare ELF notes.
+    /// Reads the build id from a file of bare ELF notes.
     fn of_notes(path: &str) -> Option<Self> {
         let notes = fs::read(path).ok()?;
         let notes = NoteIterator::new(LittleEndian, NOTE_ALIGNMENT, &notes).ok()?;
@@ -78,7 +78,7 @@ pub fn running_vdso() -> Option<Vec<u8>> {
     Some(image)
 }
 
-/// Whether a process with its vDSO at `start` has that image. A 32-bit process has another.
+/// Whether a vDSO at `start` is the image of [`running_vdso`]. A 32-bit process has another.
 pub fn has_running_vdso(start: Address) -> bool {
     start.0 > u32::MAX.into()
 }
@@ -110,7 +110,8 @@ impl LoadedModule {
     }
 }
 
-/// Of `/proc/modules`, by address. A size counts the module's data too, which may lie elsewhere.
+/// Parses `/proc/modules`, and sorts by address. A range is cut at the next module, since a size
+/// counts the module's data too, which may lie elsewhere.
 fn modules(listed: &str) -> Vec<(&str, Range<u64>)> {
     let mut modules: Vec<_> = (listed.lines())
         .filter_map(|line| {
@@ -127,7 +128,7 @@ fn modules(listed: &str) -> Vec<(&str, Range<u64>)> {
     modules
 }
 
-/// By the names that the kernel gives them.
+/// The paths in `modules.dep`, by the kernel's name for each module.
 fn module_paths() -> Option<HashMap<String, String>> {
     let directory = Path::new("/lib/modules").join(uname().ok()?.release());
     let listed = fs::read_to_string(directory.join("modules.dep")).ok()?;

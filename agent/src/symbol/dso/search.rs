@@ -23,7 +23,7 @@ pub struct Search {
 }
 
 impl Search {
-    /// Checks what was given, and fills in the rest.
+    /// Checks the paths that were given, and fills in the default build-id cache.
     pub(super) fn completed(&self) -> Result<Self> {
         check("--symfs", self.symfs.as_deref(), "a directory", Path::is_dir)?;
         check("--buildid-dir", self.buildid_dir.as_deref(), "a directory", Path::is_dir)?;

@@ -18,7 +18,7 @@ use crate::symbol::{
     without_deleted_mark,
 };
 
-/// Every host has files of the same names there, and seldom of the same build.
+/// Every host has files of the same names in these directories, but seldom of the same build.
 const SYSTEM_DIRECTORIES: [&str; 7] =
     ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
 
@@ -28,7 +28,7 @@ impl DsoLoader {
         Ok(functions.unverified_if(wanted.build_id.is_none()))
     }
 
-    /// The places of the segments of code in an executable or a library, if it is at hand.
+    /// The file offsets of the executable segments of a program or library, if it can be found.
     pub fn code_segments(&self, dso: &Dso, host: &Host) -> Vec<Range<u64>> {
         let Dso::File { path, build_id } = dso else { return Vec::new() };
         let parts = self.file_parts(path, Wanted { build_id: build_id.as_ref(), host }, |_| Ok(()));
@@ -52,13 +52,13 @@ impl DsoLoader {
     ) -> Result<Parts<T>, Unknown> {
         let path = without_deleted_mark(recorded);
         if wanted.build_id.is_some() {
-            // The id proves a file that was copied straight into `--symfs`, too.
+            // With a build id to check, a file directly in `--symfs` will do too.
             let flat = path.file_name().map(Path::new).filter(|_| self.search.symfs.is_some());
             let local = [path].into_iter().chain(flat).filter_map(|path| self.search.local(path));
             let candidates = local.chain(self.search.by_id(path, wanted.build_id));
             return Ok(self.assemble(path, candidates, wanted, extract));
         }
-        // What stands in the place of a deleted file is another file.
+        // A file that is now at the path of a deleted one is another file.
         if path != recorded && self.search.symfs.is_none() {
             return Err(Unknown::FileMissing);
         }
@@ -74,7 +74,7 @@ impl DsoLoader {
         self.assemble(path, self.search.by_id(path, wanted.build_id), wanted, extract)
     }
 
-    /// The code's offsets and its names can be in different files.
+    /// Searches `candidates` for the code and for its names, which can be in different files.
     fn assemble<T>(
         &self,
         path: &Path,

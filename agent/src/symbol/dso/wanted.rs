@@ -7,7 +7,7 @@ use object::{LittleEndian, read::elf::FileHeader};
 use super::{build_id::BuildId, identity::Host};
 use crate::symbol::{Unknown, elf::file::ElfFile, open};
 
-/// What a file must be to give names.
+/// The build id and architecture that a file must have for its symbols to be used.
 #[derive(Clone, Copy)]
 pub struct Wanted<'a> {
     pub build_id: Option<&'a BuildId>,

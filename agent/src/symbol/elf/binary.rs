@@ -92,7 +92,7 @@ impl Binary {
         self.path().file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
-    /// Leads this process to the file, even if it is deleted or in another mount namespace.
+    /// A path that opens the file, even if it is deleted or in another mount namespace.
     pub fn probe_path(&self) -> PathBuf {
         paths::of_descriptor(&self.file.file)
     }
@@ -102,7 +102,7 @@ impl Binary {
         self.segments.iter().all(|segment| segment.is_unchanged(&self.file.file))
     }
 
-    /// What the file holds now, as far as it reached when it was opened.
+    /// Reads the file's current bytes, up to the size that it had when it was opened.
     pub fn read(&self, offsets: Range<u64>) -> io::Result<Vec<u8>> {
         let length = offsets.end.min(self.file.size).saturating_sub(offsets.start);
         file::read_at(&self.file.file, offsets.start, length)
@@ -147,7 +147,7 @@ impl Binary {
         self.segments.iter().filter(|segment| segment.is_code).map(|segment| &segment.range)
     }
 
-    /// Whether only its exported functions have names.
+    /// Whether only the exported functions have names.
     pub fn is_stripped(&self) -> bool {
         !self.symbols.is_complete
     }

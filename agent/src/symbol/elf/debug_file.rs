@@ -32,7 +32,7 @@ pub fn id_link(build_id: &[u8]) -> PathBuf {
     path.into()
 }
 
-/// For a file that is installed at `path`.
+/// The paths where the debug file of `file`, which is installed at `path`, may be.
 pub fn candidates(file: &ElfFile, path: &Path) -> Vec<PathBuf> {
     let mut paths = Vec::from_iter(file.build_id.as_deref().map(path_by_id));
     if let (Some(link), Some(directory)) = (&file.debug_link, path.parent()) {
@@ -47,7 +47,8 @@ pub fn mirror(path: &Path) -> PathBuf {
     Path::new(DEBUG_DIRECTORY).join(path.strip_prefix("/").unwrap_or(path))
 }
 
-/// The symbols of another build would put probes in the middle of instructions.
+/// Whether the build ids, or else the debug link's CRC, match. The symbols of another build would
+/// put probes in the middle of instructions.
 pub fn describes(debug_file: &ElfFile, file: &ElfFile) -> bool {
     match (&debug_file.build_id, &file.build_id) {
         (Some(theirs), Some(ours)) => theirs == ours,

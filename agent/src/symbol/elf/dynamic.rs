@@ -11,11 +11,11 @@ type Symbol = elf::Sym64<LittleEndian>;
 
 #[derive(Default)]
 pub struct Dynamic {
-    /// The names of the libraries that it loads.
+    /// The names of the libraries that the file loads, from `DT_NEEDED`.
     pub needed: Vec<String>,
     symbols: Vec<u8>,
     strings: Vec<u8>,
-    /// Its PLT entries, in order.
+    /// The PLT entries, in the order of their addresses.
     stubs: Vec<(Address, Symbol)>,
 }
 
@@ -24,7 +24,7 @@ impl Dynamic {
         ElfFile::open(path).ok().as_ref().map(Self::read)
     }
 
-    /// It is empty for a static program.
+    /// The result is empty for a static program.
     pub(super) fn read(file: &ElfFile) -> Self {
         let section = |name| file.section_data(name).unwrap_or_default();
         let (symbols, strings, entries) =

@@ -24,7 +24,7 @@ use crate::{base::Address, disassembly::Architecture};
 pub const HOST: Architecture =
     if cfg!(target_arch = "aarch64") { Architecture::Arm64 } else { Architecture::X86_64 };
 
-/// The same for every path to one file.
+/// A file's device and inode, which are the same for every path to it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FileId {
     pub device: u64,
@@ -44,7 +44,7 @@ pub struct ElfFile {
     pub identity: FileId,
     pub modified: Option<SystemTime>,
     pub build_id: Option<Box<[u8]>>,
-    /// Whether its code was left out.
+    /// Whether `.text` is `SHT_NOBITS`, as in a separate debug file.
     pub is_debug_file: bool,
     pub debug_link: Option<DebugLink>,
     pub loads: Vec<elf::ProgramHeader64<LittleEndian>>,
@@ -98,12 +98,12 @@ impl ElfFile {
         self.sections.all.is_empty() || self.sections.all.iter().any(holds)
     }
 
-    /// After decompression.
+    /// The size of a section after decompression.
     pub fn section_size(&self, name: &str) -> Option<u64> {
         Some(sections::storage(self.sections.stored(name)?, &self.file)?.uncompressed_size)
     }
 
-    /// Decompressed. Nothing if the section is absent or damaged.
+    /// The decompressed contents of a section. `None` if it is absent or damaged.
     pub fn section_data(&self, name: &str) -> Option<Vec<u8>> {
         let stored = sections::storage(self.sections.stored(name)?, &self.file)?;
         let bytes = self.bytes(stored.offset, stored.compressed_size)?;
@@ -126,7 +126,7 @@ impl ElfFile {
         }
     }
 
-    /// As it is stored, so never larger than the file.
+    /// The contents of a section without decompression, so never larger than the file.
     pub fn raw_data(&self, section: &Section) -> Option<Vec<u8>> {
         let (offset, size) = section.file_range(LittleEndian)?;
         self.bytes(offset, size)

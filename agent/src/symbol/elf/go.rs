@@ -11,14 +11,14 @@ use crate::base::Address;
 
 const TABLE_SECTIONS: [&str; 2] = [".gopclntab", ".data.rel.ro.gopclntab"];
 const OTHER_SECTIONS: [&str; 2] = [".go.buildinfo", ".note.go.buildid"];
-/// Of Go 1.18, and of 1.20 and later.
+/// The table's magic numbers in Go 1.18, and in 1.20 and later.
 const MAGICS: [u32; 2] = [0xffff_fff0, 0xffff_fff1];
 /// Offsets in the runtime's `pcHeader`.
 const FUNCTION_COUNT: usize = 8;
 const TEXT_START: usize = 24;
 const NAMES_OFFSET: usize = 32;
 const FUNCTIONS_OFFSET: usize = 64;
-/// Less than the C runtime adds to `.text` when the system's linker is used.
+/// The padding allowed in `.text`: less than the C runtime adds when the system's linker is used.
 const MAX_PADDING: u64 = 64;
 
 /// The part of a file that the Go toolchain made. With cgo, the rest is C.
@@ -28,7 +28,7 @@ pub enum GoCode {
 }
 
 impl GoCode {
-    /// Nothing for a file without Go in it. Names the functions of a stripped one.
+    /// `None` for a file without Go in it. Adds the functions of a stripped one to `symbols`.
     pub fn read(file: &ElfFile, symbols: &mut Symbols) -> Option<Self> {
         TABLE_SECTIONS.iter().chain(&OTHER_SECTIONS).find_map(|name| file.section_range(name))?;
         let address =

@@ -30,7 +30,7 @@ pub struct Inlining {
 }
 
 impl Inlining {
-    /// Nothing for a file without DWARF.
+    /// `None` for a file without DWARF.
     pub(super) fn read(file: &ElfFile) -> Option<Self> {
         file.section_size(".debug_info")?;
         let names = [".debug_info", ".debug_abbrev", ".debug_str", ".debug_str_offsets"];
@@ -63,7 +63,7 @@ struct Position {
 struct Description<'a> {
     linker_name: Option<&'a [u8]>,
     name: Option<&'a [u8]>,
-    /// The entry that says the rest.
+    /// The entry that `DW_AT_abstract_origin` or `DW_AT_specification` refers to.
     dso: Option<DebugInfoOffset>,
     /// Where a function is declared, or a copy is called.
     position: Position,

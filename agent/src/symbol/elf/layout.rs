@@ -10,10 +10,10 @@ use object::{
 use super::{file::ElfFile, sections};
 use crate::symbol::span::Span;
 
-/// The kernel sizes these as it loads a module, so the file does not tell what follows where.
+/// The kernel sizes these sections as it loads a module, so the offsets of later ones are unknown.
 const GROWING_SECTIONS: [&str; 2] = [".plt", ".text.ftrace_trampoline"];
 
-/// A section of code.
+/// Where a section of code lies in memory.
 #[derive(Clone, Copy)]
 pub struct Placement {
     /// What to add to the values of its symbols.
@@ -21,7 +21,7 @@ pub struct Placement {
     pub end: u64,
 }
 
-/// By the index of the section.
+/// The link-time placement of each section, by its index. `None` for one that is not code.
 pub fn linked_addresses(file: &ElfFile) -> Vec<Option<Placement>> {
     let place = |section| Placement { base: 0, end: sections::range(section).end.0 };
     file.sections.all.iter().map(|it| sections::is_code(it).then(|| place(it))).collect()
@@ -45,14 +45,14 @@ pub fn module_addresses(file: &ElfFile) -> Vec<Option<Placement>> {
     placements
 }
 
-/// As offsets in the file.
+/// The executable segments, as offsets in the file.
 pub fn code_segments(file: &ElfFile) -> Vec<Range<u64>> {
     let code = file.loads.iter().filter(|load| load.p_flags(LittleEndian) & elf::PF_X != 0);
     let ranges = code.map(|load| load.file_range(LittleEndian));
     ranges.map(|(start, size)| start..start.saturating_add(size)).collect()
 }
 
-/// From offsets in the file to addresses.
+/// The load segments, as spans from file offsets to link-time addresses.
 pub fn spans(file: &ElfFile) -> Vec<Span> {
     let span = |load: &elf::ProgramHeader64<_>| {
         let (place, size) = load.file_range(LittleEndian);
@@ -61,7 +61,7 @@ pub fn spans(file: &ElfFile) -> Vec<Span> {
     file.loads.iter().map(span).collect()
 }
 
-/// The same, with the zeros that follow a segment in memory.
+/// Like [`spans`], but with the zero-filled memory that follows a segment, such as `.bss`.
 pub fn memory_spans(file: &ElfFile) -> Vec<Span> {
     let sizes = file.loads.iter().map(|load| load.p_memsz(LittleEndian));
     spans(file).into_iter().zip(sizes).map(|(span, size)| Span { size, ..span }).collect()

@@ -18,7 +18,7 @@ pub fn resolve_in_root(root: &Path, path: &Path) -> PathBuf {
     resolved
 }
 
-/// The path below `root`. Nothing if links form a loop, which the kernel might follow out of it.
+/// Resolves `path` below `root`. `None` if links form a loop, which the kernel might follow out.
 pub fn confined_to(root: &Path, path: &Path) -> Option<PathBuf> {
     let (mut resolved, mut links_left) = (PathBuf::new(), MAX_SYMLINKS);
     walk(root, path, &mut resolved, &mut links_left);
@@ -48,7 +48,7 @@ pub fn without_deleted_mark(path: &Path) -> &Path {
     Path::new(OsStr::from_bytes(bytes.strip_suffix(b" (deleted)").unwrap_or(bytes)))
 }
 
-/// It leads other processes to the file too, which is how they can tell where a uprobe is.
+/// The `/proc/PID/fd/N` of `file`. Other processes can follow it too, to tell where a uprobe is.
 pub fn of_descriptor(file: &File) -> PathBuf {
     // Our own id would be wrong in the `/proc` of another PID namespace.
     let process = fs::read_link("/proc/self").unwrap_or_else(|_| "self".into());

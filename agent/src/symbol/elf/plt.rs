@@ -11,7 +11,7 @@ pub const PLT_SECTIONS: [&str; 4] = [".plt", ".plt.got", ".plt.sec", ".iplt"];
 
 type Symbol = elf::Sym64<LittleEndian>;
 
-/// The bytes before the stubs, of each stub, and after them for thread-local storage.
+/// A PLT's layout: the bytes before the stubs, in each stub, and after them for TLS.
 type Shape = (u64, u64, u64);
 
 const ARM64_SHAPES: [Shape; 6] =

@@ -22,7 +22,7 @@ pub struct RawTable {
 }
 
 impl RawTable {
-    /// Nothing if it is damaged.
+    /// `None` if the table is damaged.
     pub fn read(file: &ElfFile, section: &Section) -> Option<Self> {
         let strings = file.sections.linked_to(section)?;
         let source = Source::of(file, strings.sh_offset(LittleEndian));

@@ -1,4 +1,4 @@
-//! Tells whether two files are one to the kernel's uprobes.
+//! Tells whether the kernel's uprobes see two files as the same inode.
 
 use std::{fs::File, io, os::unix::fs::MetadataExt, time::SystemTime};
 
@@ -10,8 +10,8 @@ use super::FileId;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RealInode {
     Own(FileId),
-    /// In a layer of overlayfs, such as a container's image. Each mount claims a device of its own,
-    /// and a file that is copied up keeps its number but is born anew.
+    /// A file in a layer of overlayfs, such as a container's image. Each mount has its own device
+    /// number, and a file that is copied up keeps its inode number but gets a new birth time.
     InLayer {
         inode: u64,
         born: Option<SystemTime>,

@@ -8,7 +8,7 @@ use object::{
 use super::{file::ElfFile, layout::module_addresses, raw::RawTable};
 use crate::symbol::{Lines, Unknown};
 
-/// For a module whose code ran at `start`. What the kernel put elsewhere is linked at 0.
+/// Reads the lines of a module that ran at `start`. Sections that lay elsewhere are linked at 0.
 pub fn module_lines(file: &ElfFile, start: u64) -> Result<Lines, Unknown> {
     let table = file.sections.of_type(elf::SHT_SYMTAB).ok_or(Unknown::NoDebugInfo)?;
     let table = RawTable::read(file, table).ok_or(Unknown::Damaged)?;
@@ -28,7 +28,7 @@ pub fn module_lines(file: &ElfFile, start: u64) -> Result<Lines, Unknown> {
             let size = match (machine, entry.r_type(LittleEndian, false)) {
                 (elf::EM_AARCH64, elf::R_AARCH64_ABS64) | (elf::EM_X86_64, elf::R_X86_64_64) => 8,
                 (elf::EM_AARCH64, elf::R_AARCH64_ABS32) | (elf::EM_X86_64, elf::R_X86_64_32) => 4,
-                // These say where variables are.
+                // The other relocations only locate variables.
                 (elf::EM_AARCH64 | elf::EM_X86_64, _) => continue,
                 _ => return None,
             };

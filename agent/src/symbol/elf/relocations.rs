@@ -5,7 +5,7 @@ use object::{LittleEndian, elf};
 use super::file::{ElfFile, HOST};
 use crate::{base::Address, disassembly::Architecture};
 
-/// A file has such a slot only for the IFUNCs that it calls itself.
+/// The slot of the `IRELATIVE` relocation for `resolver`. Only IFUNCs that the file calls have one.
 pub fn ifunc_slot(file: &ElfFile, resolver: Address) -> Option<Address> {
     let irelative = match HOST {
         Architecture::Arm64 => elf::R_AARCH64_IRELATIVE,

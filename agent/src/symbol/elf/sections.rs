@@ -11,7 +11,7 @@ use object::{
 use super::{Header, range_of};
 use crate::base::Address;
 
-/// Each that is read stays in memory, and those of a damaged file can all be as large as the file.
+/// Each note that is read stays in memory, and in a damaged file each can be as large as the file.
 const MOST_NOTES: usize = 32;
 
 pub type Section = elf::SectionHeader64<LittleEndian>;
@@ -20,7 +20,7 @@ type Data<'a> = &'a ReadCache<&'a File>;
 #[derive(Default)]
 pub struct Sections {
     pub all: Vec<Section>,
-    /// Read in one piece, since each would cost a system call.
+    /// The section name table, read in one piece since each name would cost a system call.
     names: Vec<u8>,
 }
 
@@ -35,7 +35,7 @@ impl Sections {
         Ok(Self { all: all.to_vec(), names: names.unwrap_or_default().to_vec() })
     }
 
-    /// What follows `prefix` in the section's name and beyond, if the name starts so.
+    /// The rest of the name table after `prefix`, if the section's name starts with `prefix`.
     pub fn after(&self, prefix: &str, section: &Section) -> Option<&[u8]> {
         self.names.get(section.sh_name(LittleEndian) as usize..)?.strip_prefix(prefix.as_bytes())
     }
@@ -44,7 +44,7 @@ impl Sections {
         self.all.iter().find(|section| matches!(self.after(name, section), Some([0, ..])))
     }
 
-    /// Nothing if its contents were left out.
+    /// The section called `name`, unless it is `SHT_NOBITS`.
     pub fn stored(&self, name: &str) -> Option<&Section> {
         self.named(name).filter(|section| section.sh_type(LittleEndian) != elf::SHT_NOBITS)
     }

@@ -11,7 +11,8 @@ use super::{
 };
 use crate::base::Address;
 
-/// Windows start this far apart and are twice as long, so nearly any function lies within one.
+/// A segment is read in windows that start this far apart and are twice as long, so nearly any
+/// function lies within one.
 const WINDOW_STRIDE: u64 = 256 << 10;
 
 type LazyBytes = OnceLock<Option<Vec<u8>>>;

@@ -21,7 +21,7 @@ const NESTED_SYMBOLS: usize = 16;
 pub struct ElfSymbol {
     /// Empty if the size is not known.
     pub range: Range<Address>,
-    /// As the linker knows it, without a version.
+    /// The mangled name, without a version.
     pub name: Box<str>,
     pub version: Option<Box<str>>,
     /// Whether only programs that were linked against an older library call this version.

@@ -19,12 +19,12 @@ use crate::symbol::{
     table::{Function, Name, Names, Table},
 };
 
-/// Of a stub's name. Each is a copy, and a damaged file can give all of them one huge name.
+/// The limit on a PLT stub's name. Each is copied, and a damaged file can give all one huge name.
 const LONGEST_IMPORT: usize = 4096;
 
 #[derive(Clone, Copy)]
 struct Candidate {
-    /// Without a size of its own, it reaches to the end of its section.
+    /// A symbol without a size reaches to the end of its section.
     function: Function,
     has_size: bool,
     binding: Binding,
@@ -35,12 +35,12 @@ struct Candidate {
 pub struct TableBuilder {
     candidates: Vec<Candidate>,
     names: Names,
-    /// How many symbols of the complete table are not local.
+    /// How many symbols of `.symtab` are not local.
     globals: u64,
 }
 
 impl TableBuilder {
-    /// From the table that stripping removes.
+    /// Reads the functions in `.symtab`, which stripping removes.
     pub fn complete(file: &ElfFile, code: &[Option<Placement>]) -> Result<Self, Unknown> {
         let section = file.sections.of_type(elf::SHT_SYMTAB).ok_or(Unknown::Stripped)?;
         let mut symbols = Self { globals: globals(section), ..Self::default() };
@@ -58,7 +58,7 @@ impl TableBuilder {
         Some(symbols).filter(|symbols| !symbols.candidates.is_empty())
     }
 
-    /// From the table that stripping removes.
+    /// Reads the variables in `.symtab`.
     pub fn variables(file: &ElfFile) -> Result<Self, Unknown> {
         Self::variables_in(file, elf::SHT_SYMTAB)
     }
@@ -89,7 +89,7 @@ impl TableBuilder {
             }
         }
         let Some(section) = file.sections.of_type(elf::SHT_DYNSYM) else { return };
-        // The complete table repeats these, unless it was thinned out.
+        // `.symtab` repeats the exported symbols, unless it was partly stripped.
         let adds_exports = self.globals < globals(section);
         let is_needed = adds_exports || file.sections.stored(".rela.plt").is_some();
         let Some(table) = is_needed.then(|| RawTable::read(file, section)).flatten() else {
@@ -185,7 +185,7 @@ impl TableBuilder {
     }
 }
 
-/// For a symbol in a section of code.
+/// Whether a symbol in a section of code is fit to name that code.
 fn names_code(symbol: &RawSymbol, strings: &[u8]) -> bool {
     let name = symbol.st_name(LittleEndian) as usize;
     match symbol.st_type() {

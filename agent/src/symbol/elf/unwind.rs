@@ -7,7 +7,7 @@ use gimli::{BaseAddresses, CieOrFde, EhFrame, LittleEndian, UnwindSection};
 use super::{file::ElfFile, range_of};
 use crate::base::Address;
 
-/// Sorted. Damaged entries are left out.
+/// The address range of each FDE, sorted. Damaged entries are left out.
 pub fn extents(file: &ElfFile) -> Vec<Range<Address>> {
     let (Some(range), Some(data)) =
         (file.section_range(".eh_frame"), file.section_data(".eh_frame"))

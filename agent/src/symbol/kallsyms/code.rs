@@ -56,7 +56,7 @@ impl Kallsyms {
         self.function(self.at_or_below(address)).filter(|symbol| symbol.range.contains(&address))
     }
 
-    /// In the order of their addresses.
+    /// All functions, in the order of their addresses.
     pub fn functions(&self) -> impl Iterator<Item = KernelSymbol<'_>> {
         self.by_address().filter_map(|aliases| self.function(aliases))
     }

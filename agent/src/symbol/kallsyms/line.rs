@@ -15,13 +15,13 @@ pub fn open_host() -> io::Result<impl BufRead> {
 
 #[derive(Clone, Copy)]
 pub struct Line<'a> {
-    /// Nothing if the kernel hides it.
+    /// `None` if the kernel hides addresses.
     pub address: Option<Address>,
     pub is_code: bool,
     pub is_data: bool,
     pub binding: Binding,
     pub name: &'a str,
-    /// A module, `bpf`, or nothing for the kernel itself.
+    /// A module, `bpf`, or `None` for the kernel itself.
     pub owner: Option<&'a str>,
 }
 

@@ -1,4 +1,4 @@
-//! The one table of the kernel's symbols, with their aliases, namesakes and compilers' suffixes.
+//! The table of the kernel's symbols, with their aliases, duplicate names and compilers' suffixes.
 
 use std::{
     io::{self, BufRead},
@@ -38,14 +38,14 @@ pub enum Role {
 
 #[derive(Debug)]
 pub struct Entry {
-    /// Nothing if the kernel hides it.
+    /// `None` if the kernel hides addresses.
     pub address: Option<Address>,
     pub name: Box<str>,
     pub module: Option<Box<str>>,
     pub role: Role,
     binding: Binding,
     stem_length: u16,
-    /// Its memory was given back after boot.
+    /// Whether the symbol is in the init sections, which the kernel frees after boot.
     pub is_freed: bool,
 }
 
@@ -118,7 +118,7 @@ fn functions_beside<'a>(
     side.filter(|other| other.is_callable()).take_while(|other| other.module == entry.module)
 }
 
-/// Sorted by address, or in the kernel's order if that is hidden.
+/// The kernel's symbols, sorted by address, or in the kernel's order if addresses are hidden.
 #[derive(Default)]
 pub struct Kallsyms {
     entries: Vec<Entry>,
@@ -139,7 +139,7 @@ impl Kallsyms {
             line.clear();
         }
         // The kernel's own symbols come in order of address, even where that is hidden, and no
-        // lasting code follows the code for booting.
+        // permanent code follows `_sinittext`.
         if let Some(mark) = entries.iter().position(|entry| &*entry.name == "_sinittext") {
             let start = entries[mark].address;
             for (index, entry) in entries.iter_mut().enumerate() {
@@ -151,7 +151,7 @@ impl Kallsyms {
         Ok(Self { entries, exact_ends: HashMap::new() })
     }
 
-    /// Sets the sizes of the loaded BPF functions, which the kernel tells apart from this list.
+    /// Sets the sizes of the loaded BPF functions, which the kernel reports outside kallsyms.
     #[must_use]
     pub fn with_bpf_code(self, code: &[Range<Address>]) -> Self {
         Self { exact_ends: code.iter().map(|range| (range.start, range.end)).collect(), ..self }
@@ -174,7 +174,7 @@ impl Kallsyms {
         self.entries.element_offset(entry).expect("entries come from the table")
     }
 
-    /// Those of the entry's module, the nearest first.
+    /// The callable functions before `entry` in its module, the nearest first.
     pub fn functions_before<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = &'a Entry> {
         functions_beside(entry, self.entries[..self.place(entry)].iter().rev())
     }
@@ -213,7 +213,7 @@ impl Kallsyms {
         Some(start..self.exact_ends.get(&start).copied().unwrap_or(end))
     }
 
-    /// Finds the relatives of these entries and of their aliases, in one pass over the table.
+    /// Finds all symbols that share a stem with these entries or their aliases, in one pass.
     pub fn families<'a>(&'a self, entries: &[&'a Entry]) -> Families<'a> {
         let aliases = entries.iter().flat_map(|entry| self.aliases(entry));
         let mut families: HashMap<_, _> = aliases.map(|alias| (alias.stem(), Vec::new())).collect();
@@ -233,12 +233,12 @@ impl Kallsyms {
 pub struct Families<'a>(HashMap<&'a str, Vec<&'a Entry>>);
 
 impl<'a> Families<'a> {
-    /// Those of the entry's stem in the entry's module.
+    /// The symbols with the stem of `entry` in its module, such as `foo` and `foo.cold`.
     pub fn relatives(&self, entry: &'a Entry) -> impl Iterator<Item = &'a Entry> {
         self.of(entry).filter(|other| other.module == entry.module)
     }
 
-    /// Data counts too, because the kernel looks names up without regard to their kind.
+    /// Whether no other symbol has this name. Data counts too, as in the kernel's own lookup.
     pub fn is_unique(&self, entry: &'a Entry) -> bool {
         self.of(entry).filter(|other| other.name == entry.name).count() == 1
     }

@@ -24,7 +24,7 @@ impl Kallsyms {
     }
 }
 
-/// Whether it is the linker's, at an edge of a section.
+/// Whether `name` is a linker symbol at the edge of a section, such as `__bss_start`.
 fn is_data_mark(name: &str) -> bool {
     let is_edge =
         |word| ["start", "stop", "begin", "end", "sdata", "edata", "etext"].contains(&word);

@@ -24,7 +24,7 @@ impl BpfLines {
 /// Where the JIT put each line of one program.
 pub struct JitedLines {
     functions: Vec<Range<Address>>,
-    /// In the order of their addresses.
+    /// The line table, sorted by address.
     rows: Vec<Row>,
 }
 
@@ -65,7 +65,7 @@ impl JitedLines {
 pub struct BtfStrings(Box<[u8]>);
 
 impl BtfStrings {
-    /// Nothing if `btf` is damaged.
+    /// `None` if `btf` is damaged.
     pub fn of(btf: &[u8]) -> Option<Self> {
         let field = |index| Some(word(btf, index)? as usize);
         let (header_size, offset, size) = (field(1)?, field(4)?, field(5)?);
@@ -73,7 +73,7 @@ impl BtfStrings {
         btf.starts_with(&BTF_MAGIC).then(|| Self(strings.into()))
     }
 
-    /// Nothing for an empty one.
+    /// The string at `offset`, trimmed. `None` if it is empty.
     fn at(&self, offset: u32) -> Option<Arc<str>> {
         let string = CStr::from_bytes_until_nul(self.0.get(offset as usize..)?).ok()?;
         let string = string.to_bytes().trim_ascii();

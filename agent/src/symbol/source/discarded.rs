@@ -20,6 +20,6 @@ pub fn is_function<R: Reader>(
     unit: UnitRef<'_, R>,
     entry: UnitOffset<R::Offset>,
 ) -> gimli::Result<bool> {
-    // In a list of ranges they write 1, since 0 can end the list.
+    // In a range list linkers write 1, since 0 can end the list.
     Ok(unit.die_ranges(&unit.entry(entry)?)?.next()?.is_some_and(|range| range.begin <= 1))
 }

@@ -21,7 +21,7 @@ const NEEDED: [SectionId; 10] = [
     SectionId::DebugStr,
     SectionId::DebugStrOffsets,
 ];
-/// Of those sections together, unpacked. A distribution's kernel has a quarter of this.
+/// The limit on the `NEEDED` sections together, unpacked. A distribution's kernel has a quarter.
 const MOST_BYTES: u64 = 2 << 30;
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
@@ -42,7 +42,7 @@ impl Lines {
         Self::read_relocated(file, |_, _| Some(()))
     }
 
-    /// `relocate` is given each section's name and contents, and gives nothing if it fails.
+    /// `relocate` is given each section's name and contents, and returns `None` if it fails.
     pub(in crate::symbol) fn read_relocated(
         file: &ElfFile,
         relocate: impl Fn(&str, &mut [u8]) -> Option<()>,
@@ -74,9 +74,9 @@ impl Lines {
         parsed.map(Self).or(Err(Unknown::Damaged))
     }
 
-    /// `address` is that of link time.
+    /// Looks up a link-time address.
     pub fn find(&self, address: u64) -> Result<Frames, Unknown> {
-        // The search adds 1 to it.
+        // `addr2line` adds 1 to the address, which would overflow.
         if address == u64::MAX {
             return Err(Unknown::NoLine);
         }
@@ -103,7 +103,7 @@ fn lines_at(units: &Units<'_>, address: u64) -> gimli::Result<Vec<SourceLine>> {
     Ok(lines)
 }
 
-/// Nothing for code that the compiler puts on no line. The call that inlined it may still have one.
+/// `None` for code that the compiler puts on no line. The call that inlined it may still have one.
 fn source_line(location: Option<Location<'_>>, function: Option<String>) -> Option<SourceLine> {
     let Location { file, line, .. } = location?;
     Some(SourceLine {

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-/// All of its text is from outside, and may hold any character.
+/// One line of source. All of its text is untrusted, and may hold any character.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SourceLine {
     /// The full path, as the compiler knew it.
     pub file: Arc<str>,
     pub line: u32,
-    /// Demangled. BTF does not tell it.
+    /// The demangled name of the function. BTF does not give it.
     pub function: Option<Arc<str>>,
     /// What the line says, without its indentation. Only BTF tells it.
     pub text: Option<Arc<str>>,

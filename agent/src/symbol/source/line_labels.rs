@@ -1,4 +1,4 @@
-//! Short names for source lines, which keep the lines of namesake files apart. Pure.
+//! Short names for source lines, which keep files of the same name apart. Pure.
 
 use std::sync::Arc;
 
@@ -6,12 +6,12 @@ use hashbrown::HashMap;
 
 use super::{Frames, SourceLine};
 
-/// Each label that was given, and the path of the file that has it for good.
+/// Each label that was given out, and the path of the file that keeps it from then on.
 #[derive(Default)]
 pub struct LineLabels(HashMap<String, Arc<str>>);
 
 impl LineLabels {
-    /// `list.h:7 < walk.c:42`
+    /// A label such as `list.h:7 < walk.c:42`, with the innermost frame first.
     pub fn of(&mut self, frames: &Frames) -> String {
         frames.0.iter().map(|line| self.of_line(line)).collect::<Vec<_>>().join(" < ")
     }

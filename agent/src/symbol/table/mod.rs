@@ -38,7 +38,7 @@ pub struct Table {
     functions: Vec<Function>,
     guide: Guide,
     names: Names,
-    /// What is left of each, where later functions overwrite earlier ones.
+    /// For JIT code, the ranges that each function still owns after later ones overwrote it.
     remains: Option<RangeMap<u64, FunctionIndex>>,
 }
 
@@ -77,8 +77,8 @@ impl Table {
         self.functions[function.0 as usize].start
     }
 
-    /// The name, demangled and without a version. It is text from outside, and may hold any
-    /// character. If it was left in a file that has changed since, the address stands in for it.
+    /// The name, demangled and without a version. It is untrusted, and may hold any character. If
+    /// it was left in a file that has changed since, the address stands in for it.
     pub fn name(&self, function: FunctionIndex) -> String {
         let Function { start, name, .. } = self.functions[function.0 as usize];
         let Some(name) = self.names.get(name) else { return format!("{start:#x}") };
@@ -100,8 +100,8 @@ fn without_version(symbol: &str) -> &str {
     versioned.map_or(symbol, |(name, _)| name)
 }
 
-/// Cuts the addresses into about as many equal stretches as there are functions. A search through all
-/// functions would miss the cache at most of its steps.
+/// An index that cuts the addresses into about as many equal stretches as there are functions. A
+/// binary search through all functions would miss the cache at most of its steps.
 #[derive(Default)]
 struct Guide {
     first: u64,

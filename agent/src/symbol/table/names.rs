@@ -24,11 +24,11 @@ const USUAL_NAME_BYTES: usize = 256;
 #[derive(Clone, Copy)]
 pub struct Name(pub u32);
 
-/// Strings that end in a zero, so that an ELF string table serves as it is.
+/// NUL-terminated strings, so that an ELF string table serves as it is.
 #[derive(Default)]
 pub struct Names {
     held: Vec<u8>,
-    /// The first string table, and the names that it holds.
+    /// The file of the first string table, and the range of names that it holds.
     source: Option<(Source, Range<usize>)>,
     /// Whether that table was cut out of `held`.
     is_released: bool,
@@ -65,7 +65,7 @@ impl Names {
         start
     }
 
-    /// Returns where the first of them starts.
+    /// Appends an ELF string table, and returns where it starts.
     pub fn add_table(&mut self, strings: Vec<u8>, source: Source) -> Name {
         let (start, length) = (self.end(), self.held.len());
         self.source.get_or_insert((source, length..length + strings.len()));
@@ -96,7 +96,7 @@ impl Names {
         string_at(&self.held, name.0 as usize)
     }
 
-    /// Nothing if it was left in a file that has changed since.
+    /// `None` if the name was left in a file that has changed since.
     pub fn get(&self, name: Name) -> Option<Cow<'_, [u8]>> {
         let start = name.0 as usize;
         let held = |start| Some(string_at(&self.held, start).into());
@@ -114,7 +114,7 @@ impl Names {
     }
 }
 
-/// Empty if there is none.
+/// The NUL-terminated string at `start`, or an empty one if there is none.
 pub fn string_at(strings: &[u8], start: usize) -> &[u8] {
     let rest = strings.get(start..).unwrap_or_default();
     CStr::from_bytes_until_nul(rest).map(CStr::to_bytes).unwrap_or_default()
