@@ -1,4 +1,4 @@
-//! SPE and the records that explain it, as they come from the kernel.
+//! Collects SPE data and sideband records from the kernel, for a recording.
 
 use std::collections::BTreeSet;
 
@@ -17,21 +17,21 @@ use crate::{
 
 /// How often to look for threads that began meanwhile. A process may never stop starting them.
 const THREAD_SEARCHES: usize = 4;
-/// The output, timers, the command, and the files that are read for build ids.
+/// Descriptors for the output, timers, the command, and the files read for build ids.
 const OTHER_FILES: usize = 32;
 
 pub struct Capture {
     all_rings: Vec<CpuRings>,
     kernel_code: Vec<CpuRings>,
     wakeups: Wakeups,
-    /// Only for events that belong to a CPU. Those of a thread outlast its absence.
+    /// Only for CPU-wide events. A thread's events survive their CPU going offline.
     witnesses: Option<Witnesses>,
     starts_on_exec: bool,
     is_sampling: bool,
 }
 
 impl Capture {
-    /// Only BPF programs are reported so far.
+    /// Opens all events. Only those that report BPF programs start enabled.
     pub fn open(record_config: &RecordConfig) -> Result<Self> {
         let mut all_rings: Vec<_> = record_config.online.iter().map(CpuRings::empty).collect();
         let (already, cpus) = (open_files::count()?, all_rings.len());
@@ -69,7 +69,7 @@ impl Capture {
         self.all_rings.iter().find_map(CpuRings::aux_ring)?.data.time_conversion()
     }
 
-    /// The CPUs that have no events, because they have been offline since the start or were so then.
+    /// The CPUs that have no running events, because they were offline at the start or since.
     pub fn missed_cpus(&mut self) -> Result<CpuSet> {
         let opened: CpuSet = self.all_rings.iter().map(|cpu_rings| cpu_rings.cpu).collect();
         let all: CpuSet = opened.iter().chain(Topology::online()?.iter()).collect();
@@ -92,7 +92,7 @@ impl Capture {
         if self.starts_on_exec { Ok(()) } else { self.restart() }
     }
 
-    /// Makes all samples so far visible, which hardware otherwise holds until its ring is half full.
+    /// Makes all samples so far visible. Hardware otherwise holds them until a ring is half full.
     pub fn restart(&self) -> Result<()> {
         let mut all_rings = self.all_rings.iter().filter(|_| self.is_sampling);
         all_rings.try_for_each(CpuRings::restart).context("cannot restart SPE")
@@ -153,7 +153,7 @@ fn add_threads(
     Ok(())
 }
 
-/// Beside `already`, each thread takes two on each CPU, and each CPU one for BPF programs.
+/// Beyond those `already` open, a thread needs two files per CPU, and a CPU one for BPF programs.
 fn require_files(already: usize, cpus: usize, threads: usize) -> Result<()> {
     open_files::require(already + OTHER_FILES + cpus * (2 * threads + 1), "record fewer threads")
 }

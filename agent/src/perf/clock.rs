@@ -13,7 +13,7 @@ use crate::{
 /// The tightest of several tries is one that no interrupt or cache miss got into.
 const TRIES: usize = 4;
 
-/// By the probes' clock.
+/// The time by `CLOCK_MONOTONIC`, which is the probes' clock.
 pub fn now() -> Monotonic {
     let time = clock_gettime(ClockId::CLOCK_MONOTONIC).expect("Linux has this clock");
     Monotonic(Duration::from(time).as_nanos() as u64)

@@ -19,22 +19,23 @@ use crate::{
 pub struct Counters {
     cpus: BTreeMap<Cpu, Packed>,
     width: usize,
-    /// Only if each event has the same place on every CPU.
+    /// The order of the events, if it is the same on every CPU.
     order: Option<BTreeSet<EventId>>,
     pub sharing: Sharing,
 }
 
 impl Counters {
-    /// For calls that stay on their CPU, and are far shorter than a turn. None has its turn yet.
+    /// Opens pinned groups that the agent rotates, for calls that stay on their CPU and are far
+    /// shorter than a group's turn. No group runs until [`Self::take_turn`].
     pub fn taking_turns(events: &[Event], cpus: &CpuSet) -> Result<Self> {
         let mut all = Self::open(events, cpus, Sharing::Pinned)?;
         all.cpus.iter_mut().try_for_each(|(&cpu, packed)| packed.fill(cpu, all.width))?;
         Ok(all)
     }
 
-    /// For calls that may move, so each event has the same place on every CPU. On a core whose PMU
-    /// it does not belong to, it stands still. Such a call may also outlast a turn, so the kernel
-    /// multiplexes events that do not fit, and tells each call for how long they ran.
+    /// Gives each event the same index on every CPU, for calls that may migrate. An event stands
+    /// still on a core of another PMU. Such a call may also outlast a turn, so the kernel
+    /// multiplexes events that do not fit, and each call learns for how long they ran.
     pub fn aligned(events: &[Event], cpus: &CpuSet) -> Result<Self> {
         let mut all = Self::open(events, cpus, Sharing::Pinned)?;
         if all.turns() > 1 || !all.starved().is_empty() {
@@ -59,9 +60,11 @@ impl Counters {
         Ok(Self { cpus, width, order: None, sharing })
     }
 
-    /// Gives a CPU new counters, like those that `twin` has. None has its turn yet.
+    /// Gives a CPU new counters, like those of `twin`. No turn runs until [`Self::take_turn`].
     pub fn reopen(&mut self, cpu: Cpu, twin: Cpu, events: &[Event]) -> Result<()> {
-        self.cpus.get(&cpu).into_iter().for_each(Packed::stop);
+        if let Some(old) = self.cpus.get(&cpu) {
+            old.stop();
+        }
         let mut packed = Packer::pack(cpu, events, self.sharing)?;
         match &self.order {
             Some(order) => packed.align(cpu, events, order)?,

@@ -20,10 +20,10 @@ use crate::{
 
 pub struct CpuRings {
     pub cpu: Cpu,
-    /// Each has one for every thread that it was opened for.
+    /// `spe` and `tracking` each hold one event per thread that they were opened for.
     pub spe: Vec<PerfEvent>,
     pub tracking: Vec<PerfEvent>,
-    /// They belong to the first event, and all later ones are redirected to it.
+    /// The first event owns the rings, and all later events are redirected to it.
     rings: Option<Rings>,
 }
 
@@ -37,7 +37,7 @@ enum Rings {
 pub enum Subject {
     Everyone,
     Thread(Thread),
-    /// One that began while events were being opened, and so may have inherited them.
+    /// A thread that began while events were being opened, and so may have inherited them.
     Newcomer(Thread),
 }
 
@@ -46,7 +46,7 @@ impl CpuRings {
         Self { cpu, spe: Vec::new(), tracking: Vec::new(), rings: None }
     }
 
-    /// Opens and starts a ring whose records tell of BPF programs.
+    /// Opens and starts a ring that reports the loading and unloading of BPF programs.
     pub fn of_kernel_code(cpu: Cpu, bytes: usize) -> Result<Self> {
         let event = PerfEvent::open(record_config::kernel_code(), Some(cpu), None)
             .map_err(|errno| refusal(errno, "the event that reports BPF programs", cpu))?;
@@ -54,7 +54,7 @@ impl CpuRings {
         Ok(Self { rings, tracking: vec![event], ..Self::empty(cpu) })
     }
 
-    /// Passes over a thread that has ended.
+    /// Opens the SPE and tracking events for `subject`. Skips a thread that has ended.
     pub fn add(&mut self, subject: Subject, record_config: &RecordConfig) -> Result<()> {
         let (sampled, sizes) = (record_config.event_on(self.cpu), record_config.sizes);
         if let Some(sampled) = sampled {
@@ -91,7 +91,9 @@ impl CpuRings {
             }
         };
         let redirected = opened.and_then(|event| {
-            self.owner().iter().try_for_each(|owner| event.redirect_to(owner))?;
+            if let Some(owner) = self.owner() {
+                event.redirect_to(owner)?;
+            }
             Ok(event)
         });
         match (redirected, subject) {
@@ -112,7 +114,7 @@ impl CpuRings {
         }
     }
 
-    /// Tells whether the kernel may have stopped SPE.
+    /// Empties the rings, and returns whether the kernel may have stopped SPE.
     pub fn drain(&mut self, mut take: impl FnMut(Drained<'_>)) -> bool {
         match &mut self.rings {
             Some(Rings::WithAux(ring)) => return ring.drain_all(take).truncated,

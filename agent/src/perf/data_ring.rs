@@ -15,7 +15,7 @@ use crate::sys::page_size;
 const DATA_HEAD: usize = offset_of!(perf_event_mmap_page, data_head);
 const DATA_TAIL: usize = offset_of!(perf_event_mmap_page, data_tail);
 
-/// Its upper half is another field.
+/// The sequence lock. The upper half of its word is another field.
 const LOCK: usize = offset_of!(perf_event_mmap_page, lock);
 const CAPABILITIES: usize = offset_of!(perf_event_mmap_page, __bindgen_anon_1);
 /// The word that ends with `time_shift` and `time_mult`.
@@ -26,7 +26,7 @@ const TIME_MASK: usize = offset_of!(perf_event_mmap_page, time_mask);
 const CAP_USER_TIME_ZERO: u64 = 1 << 4;
 const CAP_USER_TIME_SHORT: u64 = 1 << 5;
 
-/// From the timer's ticks to perf's clock, in the kernel's terms.
+/// The conversion from timer ticks to perf's clock, as `perf_event_mmap_page` gives it.
 #[derive(Clone, Copy)]
 pub struct TimeConversion {
     pub shift: u16,
@@ -65,7 +65,7 @@ impl DataRing {
         unsafe { AtomicU64::from_ptr(self.mapping.as_mut_ptr().add(offset).cast()) }
     }
 
-    /// Gives nothing if the kernel offers none.
+    /// `None` if the kernel does not set `cap_user_time_zero`.
     pub fn time_conversion(&self) -> Option<TimeConversion> {
         let read = |offset| self.field(offset).load(Ordering::Acquire);
         loop {
@@ -84,8 +84,8 @@ impl DataRing {
         }
     }
 
-    /// Shows `take` the words of each new record, header first, and frees them. If the head or a size
-    /// cannot be right, the rest is dropped, and one lost record is reported for it.
+    /// Shows `take` the words of each new record, header first, and frees them. If the head or a
+    /// size cannot be right, the rest is dropped, and one lost record is reported for it.
     pub fn drain(&mut self, mut take: impl FnMut(&[u64])) {
         let head = self.field(DATA_HEAD).load(Ordering::Acquire);
         let mut tail = self.field(DATA_TAIL).load(Ordering::Relaxed);
@@ -111,7 +111,7 @@ impl DataRing {
     }
 }
 
-/// A record that the kernel would have written, had it known. Its task, time, CPU and event are 0.
+/// Synthesizes a record in the kernel's format. Its task, time, CPU and event id are 0.
 pub(super) fn notice(kind: u32, body: &[u64]) -> Vec<u64> {
     let mut record = [&[0], body, &[0; 4]].concat();
     record[0] = u64::from(kind) | (8 * record.len() as u64) << 48;

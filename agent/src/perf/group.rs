@@ -10,7 +10,7 @@ use crate::{
     event::{Event, EventCode, EventId, Modifiers, generic},
 };
 
-/// These mean that the host lacks an event, which is no reason to stop.
+/// Errors that mean that the host lacks an event, which is no reason to stop.
 const UNSUPPORTED: [Errno; 5] =
     [Errno::ENOENT, Errno::EINVAL, Errno::EOPNOTSUPP, Errno::ENOSYS, Errno::ENXIO];
 
@@ -18,10 +18,10 @@ const UNSUPPORTED: [Errno; 5] =
 pub type Unit<'a> = [(EventId, &'a Event)];
 
 pub struct Counter {
-    /// Nothing for a filler: the probes read the same number of counters on every CPU.
+    /// `None` for a filler, a dummy event that gives every CPU the same number of counters.
     pub event: Option<EventId>,
     pub descriptor: PerfEvent,
-    /// Nothing if it is always on.
+    /// The turn in which the counter runs, or `None` if it is always on.
     pub turn: Option<usize>,
     pub leads: bool,
 }
@@ -47,7 +47,7 @@ impl Group {
         Self { counters: Vec::new(), cpu, is_pinned }
     }
 
-    /// Adds those of a unit's events that the CPU supports, and leaves the group running. Adds none,
+    /// Adds the events of `unit` that the CPU supports, and leaves the group running. Adds none,
     /// and returns false, if they do not fit beside the others.
     pub fn add(&mut self, unit: &Unit<'_>) -> Result<bool> {
         let before = self.counters.len();
@@ -78,8 +78,8 @@ impl Group {
         Ok(true)
     }
 
-    /// A group opens if it would fit on an idle PMU. Only running a pinned one shows whether it fits
-    /// beside what others have pinned, such as the NMI watchdog.
+    /// A group opens if it would fit on an idle PMU. Only running a pinned one shows whether it
+    /// fits beside what others have pinned, such as the NMI watchdog.
     fn start(&self) -> Result<bool> {
         let Some(leader) = self.leader() else { return Ok(true) };
         leader.enable()?;
@@ -120,7 +120,7 @@ impl Group {
     }
 }
 
-/// Whether this thread could count a generic event, or nothing if it may not try.
+/// Whether this thread could count a generic event. `None` on other errors, such as no permission.
 pub fn is_supported(kind: u32, config: u64) -> Option<bool> {
     let mut attr = attributes(kind, [config, 0, 0, 0]);
     attr.set_disabled(1);

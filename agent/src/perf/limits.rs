@@ -22,7 +22,7 @@ pub const LOCKED_MEMORY_REMEDY: &str = "lower -m, or raise kernel.perf_event_mlo
 pub struct Privileges {
     pub samples_kernel: bool,
     pub samples_cpus: bool,
-    /// In bytes. Nothing if there is no limit.
+    /// How many bytes may be locked for rings, or `None` if there is no limit.
     pub lockable: Option<usize>,
 }
 
@@ -50,19 +50,19 @@ fn setting(name: &str) -> Result<i64> {
     value.with_context(|| format!("cannot read {path}; this needs a kernel with perf events"))
 }
 
-/// In bytes, for each CPU. Each is a power-of-two number of pages.
+/// The sizes of one CPU's rings, in bytes. Each is a power-of-two number of pages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RingSizes {
     pub data: usize,
     pub aux: usize,
-    /// Of the ring that tells of BPF programs, if there is one.
+    /// The size of the ring that reports BPF programs, if there is one.
     pub kernel_code: Option<usize>,
 }
 
 /// What the rings' sizes follow from.
 #[derive(Clone, Copy)]
 pub struct RingNeeds {
-    /// These two are what the user asked for.
+    /// `data` and `aux` are the sizes that the user asked for, in bytes.
     pub data: Option<usize>,
     pub aux: Option<usize>,
     pub watches_kernel_code: bool,
@@ -101,7 +101,7 @@ impl RingNeeds {
         Ok(sizes)
     }
 
-    /// Each data ring has a control page.
+    /// The bytes that all rings lock, including each data ring's control page.
     fn locked(self, RingSizes { data, aux, kernel_code }: RingSizes) -> usize {
         let data_rings = [data].into_iter().chain(kernel_code).map(|bytes| self.page_size + bytes);
         self.online_cpus * data_rings.sum::<usize>() + self.sampled_cpus * aux

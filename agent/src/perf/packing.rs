@@ -14,7 +14,8 @@ use crate::{
 /// How events that need a hardware counter get one.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Sharing {
-    /// In as few pinned groups as hold them, which take turns. The kernel never multiplexes those.
+    /// Events go in as few pinned groups as hold them, and the agent runs the groups in turns. The
+    /// kernel never multiplexes those.
     Pinned,
     /// The kernel multiplexes them as it sees fit.
     Multiplexed,
@@ -24,11 +25,11 @@ pub struct Packer {
     cpu: Cpu,
     sharing: Sharing,
     always_on: Vec<Counter>,
-    /// Only the last is running.
+    /// The group of each turn. Only the last is running.
     turns: Vec<Group>,
     /// Whether the last turn wants the PMU to itself.
     is_exclusive: bool,
-    /// Events for which others have left no counter.
+    /// Events for which other users of the PMU have left no counter.
     starved: Vec<EventId>,
 }
 
@@ -40,7 +41,7 @@ pub struct Packed {
 }
 
 impl Packed {
-    /// Adds fillers until it has this many counters.
+    /// Adds dummy events until there are `width` counters.
     pub fn fill(&mut self, cpu: Cpu, width: usize) -> Result<()> {
         while self.counters.len() < width {
             self.counters.push(Counter::filler(cpu, None)?);
@@ -48,7 +49,7 @@ impl Packed {
         Ok(())
     }
 
-    /// Gives it a counter for each of `order`, in that order.
+    /// Arranges the counters as in `order`, with a dummy event for each that this CPU lacks.
     pub fn align(&mut self, cpu: Cpu, events: &[Event], order: &BTreeSet<EventId>) -> Result<()> {
         let mut here: BTreeMap<_, _> =
             self.counters.drain(..).map(|counter| (counter.event, counter)).collect();
@@ -73,11 +74,11 @@ impl Packed {
         }
     }
 
-    /// The probes' map keeps the events open until the kernel frees it, some time after the run.
-    /// Until then they would keep their counters from others.
+    /// Disables all groups. The probes' map keeps the events open until the kernel frees it, some
+    /// time after the run, and until then they would keep their counters from others.
     pub fn stop(&self) {
         for leader in self.counters.iter().filter(|counter| counter.leads) {
-            // One that cannot be stopped goes with the map.
+            // An event that cannot be disabled is closed with the map.
             let _ = leader.descriptor.disable();
         }
     }
@@ -97,7 +98,9 @@ impl Packer {
         units.into_iter().try_for_each(|unit| packer.place(unit))?;
 
         let Self { always_on: mut counters, turns, starved, .. } = packer;
-        turns.last().map(Group::stop).transpose()?;
+        if let Some(last) = turns.last() {
+            last.stop()?;
+        }
         let count = turns.len();
         for (turn, group) in turns.into_iter().enumerate() {
             counters

@@ -92,14 +92,14 @@ impl PerfEvent {
         self.enable()
     }
 
-    /// Has the event write to the rings of another on its CPU.
+    /// Makes this event write to the rings of `owner`, which is on the same CPU.
     pub fn redirect_to(&self, owner: &Self) -> Result<(), Errno> {
         let (own, owner) = (self.0.as_raw_fd(), owner.0.as_raw_fd());
         // SAFETY: both descriptors are open.
         Errno::result(unsafe { sys::ioctls::SET_OUTPUT(own, owner) }).map(drop)
     }
 
-    /// Gives nothing for a pinned event that has lost its counter.
+    /// `None` for a pinned event that has lost its counter.
     pub fn read(&self) -> io::Result<Option<Reading>> {
         let mut reading = Reading::default();
         let length = (&self.0).read(bytemuck::bytes_of_mut(&mut reading))?;

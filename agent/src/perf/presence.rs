@@ -1,7 +1,7 @@
 //! Finds the CPUs that have lost their events.
 //!
-//! The kernel stops a CPU's events for good when it goes offline, as all but one also do while the
-//! host is suspended. Their descriptors stay valid, and nothing tells their owner.
+//! The kernel stops a CPU's events for good when it goes offline, as all CPUs but one do while the
+//! host is suspended. The descriptors stay valid, and nothing tells their owner.
 
 use std::{collections::BTreeMap, io, mem, os::fd::AsRawFd};
 
@@ -24,7 +24,7 @@ pub struct Witness {
 pub struct Witnesses(BTreeMap<Cpu, Witness>);
 
 impl Witness {
-    /// It vouches for the events that are opened after it.
+    /// A witness that still runs proves the same of the events opened on `cpu` after it.
     pub fn open(cpu: Cpu) -> Result<Self> {
         Ok(Self { event: Counter::filler(cpu, None)?.descriptor, running: 0 })
     }
@@ -39,7 +39,7 @@ impl Witnesses {
         self.0.insert(cpu, witness);
     }
 
-    /// It takes twice as long as [`Self::have_run`].
+    /// The CPUs whose events are running now. Takes twice as long as [`Self::have_run`].
     pub fn are_running(&mut self) -> io::Result<CpuSet> {
         self.have_run().and_then(|_| self.have_run())
     }
@@ -57,7 +57,7 @@ impl Witnesses {
     }
 }
 
-/// The kernel's announcements of devices, as udev gets them. The socket reads like a pipe.
+/// The kernel's uevents, which announce CPU hotplug. The netlink socket is read like a pipe.
 pub struct CpuNews(Receiver);
 
 impl CpuNews {
@@ -70,7 +70,7 @@ impl CpuNews {
         Receiver::from_owned_fd_unchecked(socket).map(Self)
     }
 
-    /// Waits until a CPU may have come or gone. Nothing is lost if it is cancelled.
+    /// Waits until a CPU may have gone online or offline. Cancel-safe.
     pub async fn next(&self) -> io::Result<()> {
         const SUBJECTS: [&[u8]; 2] =
             [b"online@/devices/system/cpu/", b"offline@/devices/system/cpu/"];
@@ -81,7 +81,7 @@ impl CpuNews {
                 has_news |= match self.0.try_read(&mut message) {
                     Ok(length) => SUBJECTS.iter().any(|it| message[..length].starts_with(it)),
                     Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
-                    // Some were dropped.
+                    // The kernel has dropped some uevents.
                     Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => true,
                     Err(error) => return Err(error),
                 };

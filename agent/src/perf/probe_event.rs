@@ -30,10 +30,10 @@ const RETURN_PROBE: u64 = 1;
 /// The kernel's own `ENOTSUPP`, which has no name in user space.
 const NOT_SUPPORTED: i32 = 524;
 
-/// A link to this holds the event open, so drop the link first.
+/// A kprobe or uprobe event. A BPF link to it holds it open, so drop the link first.
 pub struct ProbeEvent {
     event: PerfEvent,
-    /// After the event, which is the order in which they must be dropped.
+    /// Declared after `event`, which must be dropped first.
     _definition: Option<Arc<Definition>>,
     is_limited: bool,
 }
@@ -71,7 +71,7 @@ impl ProbeEvent {
         Self::on_kprobe_pmu(Place::of(function), &function.name, false)
     }
 
-    /// For a function of the kernel itself, whose name no other has.
+    /// Opens a kprobe on a function of vmlinux whose name is unique.
     pub fn kprobe_named(name: &str) -> Result<Self> {
         Self::on_kprobe_pmu(Place::Symbol(name.to_owned()), name, false)
     }
@@ -90,7 +90,7 @@ impl ProbeEvent {
         Ok(Self { event, _definition: definition.map(Arc::new), is_limited: false })
     }
 
-    /// With a thread, only its address space gets the breakpoint, for all threads in it.
+    /// With a `thread`, only its address space gets the breakpoint, for all threads in it.
     pub fn uprobe(
         path: &Path,
         file_offset: u64,
@@ -104,8 +104,8 @@ impl ProbeEvent {
         Ok(Self { event, _definition: None, is_limited: false })
     }
 
-    /// Whether this return probe follows only about two calls for each CPU, or ten if that is
-    /// more, and misses the returns of any further calls in flight.
+    /// Whether this kretprobe has the default `maxactive`: about two calls per CPU, or ten if that
+    /// is more. It misses the returns of any further calls in flight.
     pub fn is_limited(&self) -> bool {
         self.is_limited
     }
@@ -182,7 +182,7 @@ fn open(
         let cpu = online.iter().next().context("sysfs lists no CPU as online")?;
         PerfEvent::open(*attr, Some(cpu), None)
     };
-    // `Errno` keeps no number that it cannot name, so take it while it is still the last.
+    // `Errno` loses numbers that it cannot name, so read the raw one before it is overwritten.
     let number = Errno::last_raw();
     opened.map_err(|_| explain(number, kind, what))
 }

@@ -11,7 +11,7 @@ use crate::{
     event::{EventCode, Modifiers, SpeEvent},
 };
 
-/// Every record ends with these.
+/// The `sample_id` fields with which every record ends.
 const TRAILER: u32 = bindings::PERF_SAMPLE_TID
     | bindings::PERF_SAMPLE_TIME
     | bindings::PERF_SAMPLE_CPU
@@ -21,17 +21,17 @@ const TRAILER: u32 = bindings::PERF_SAMPLE_TID
 #[derive(PartialEq, Eq)]
 pub enum Scope {
     Everyone,
-    /// With the threads and processes that they start.
+    /// These processes, and the threads and processes that they start.
     Processes(Vec<Process>),
-    /// What the thread that opens the events starts, from its `exec` on. That thread must then end,
-    /// or restarting SPE would sample it too.
+    /// The command that the thread which opens the events starts, from its `exec` on. That thread
+    /// must then end, or restarting SPE would sample it too.
     Command,
 }
 
 pub struct RecordConfig {
     pub events: Vec<SpeEvent>,
     pub scope: Scope,
-    /// A mapping is recorded only on the CPU that makes it, so all of these are watched.
+    /// The online CPUs. All are watched, since a mapping is recorded only on the CPU that makes it.
     pub online: CpuSet,
     pub sizes: RingSizes,
     pub overwrites: bool,
@@ -54,7 +54,7 @@ impl RecordConfig {
         self.events.iter().any(SpeEvent::samples_kernel)
     }
 
-    /// SPE's come first.
+    /// The events for the recording's header, with the SPE events first.
     pub fn describe(&self) -> Vec<Described> {
         let spe = self.events.iter().map(|event| (&*event.label, self.spe(event)));
         let all = spe.chain([("dummy:u", self.tracking(true))]);
@@ -71,7 +71,7 @@ impl RecordConfig {
         attr
     }
 
-    /// Tells of tasks and their mappings, and on a CPU that `is_sampled`, of who runs.
+    /// The dummy event that reports tasks, mappings and, if the CPU `is_sampled`, context switches.
     pub(super) fn tracking(&self, is_sampled: bool) -> perf_event_attr {
         let mut attr = self.scoped(dummy());
         attr.set_mmap(1);
@@ -93,7 +93,8 @@ impl RecordConfig {
     }
 }
 
-/// Tells of BPF programs, whoever loads them, and at once, since one may soon be gone again.
+/// The dummy event that reports BPF programs, whoever loads them. Each record wakes the reader,
+/// since a program may soon be unloaded.
 pub(super) fn kernel_code() -> perf_event_attr {
     let mut attr = with_trailer(dummy());
     attr.set_ksymbol(1);

@@ -34,9 +34,9 @@ pub struct Ring {
 
 #[derive(Clone, Copy)]
 pub enum Drained<'a> {
-    /// Its words, header first.
+    /// A record of the data ring, as words, header first.
     Record(&'a [u64]),
-    /// `position` counts all that the ring has held.
+    /// AUX data. `position` is its offset in the whole stream, and not in the ring.
     Aux { position: u64, bytes: &'a [u8] },
 }
 
@@ -81,18 +81,19 @@ impl Ring {
         })
     }
 
-    /// Likewise, after the data ring's records. AUX data that is being overwritten is left alone.
+    /// Shows `take` the data ring's records and then the new AUX data, and frees both. An AUX ring
+    /// in overwrite mode is left alone.
     pub fn drain_all(&mut self, mut take: impl FnMut(Drained<'_>)) -> Trouble {
         let (mut trouble, damaged_ends) = self.read_notices(|it| take(Drained::Record(it)));
         if self.overwrites {
             return trouble;
         }
-        // Padding moves the head without a notice, so the head says how much there is.
+        // Padding moves the head without a `PERF_RECORD_AUX`, so the head says how much there is.
         let head = self.data.field(AUX_HEAD).load(Ordering::Acquire);
         let tail = self.data.field(AUX_TAIL).load(Ordering::Relaxed);
         let size = self.aux.len() as u64;
         let length = head.wrapping_sub(tail);
-        // On a ring that is full when it starts, the kernel stops the event without a notice.
+        // If the ring is full when the event starts, the kernel stops it without a record.
         trouble.truncated |= length >= size - 1;
 
         if length > size {
@@ -113,8 +114,8 @@ impl Ring {
         trouble
     }
 
-    /// Stops `events`, which are all that write here, and copies the latest AUX data. It starts on a
-    /// record or on padding.
+    /// Stops `events`, which are all that write here, and copies the latest AUX data. The copy
+    /// starts on a record or on padding.
     pub fn stop_and_copy(&self, events: &[PerfEvent]) -> Result<Vec<u8>, Errno> {
         events.iter().try_for_each(PerfEvent::disable)?;
         let head = self.data.field(AUX_HEAD).load(Ordering::Acquire);
@@ -144,7 +145,7 @@ impl Ring {
                         damaged_ends.push(offset.wrapping_add(size));
                     }
                 }
-                // A lost notice may have been of a truncation.
+                // A lost record may have reported a truncation.
                 (bindings::PERF_RECORD_LOST, _) => trouble.truncated = true,
                 _ => {}
             }
@@ -162,7 +163,7 @@ fn latest(head: u64, size: usize) -> [Range<usize>; 2] {
 }
 
 /// Cuts `length` bytes of the stream from `tail` at the ring's end, which no record crosses, and at
-/// `cuts`. Yields offsets into the ring. After a wild head, positions can wrap around.
+/// `cuts`. Yields offsets into the ring. After a corrupt head, positions can overflow.
 fn pieces(tail: u64, length: u64, size: u64, cuts: &[u64]) -> impl Iterator<Item = Range<usize>> {
     let mut done = 0;
     iter::from_fn(move || {

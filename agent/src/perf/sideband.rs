@@ -22,12 +22,12 @@ use crate::{
     sys::page_size,
 };
 
-/// A record, or nothing in the place of some that were lost.
+/// A record with its time. `None` stands for records that were lost.
 pub type Stamped = (Monotonic, Option<Sideband>);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Subjects {
-    /// Each record wakes the reader.
+    /// Only forks, execs and exits. Each record wakes the reader.
     Tasks,
     TasksAnd(Mapped),
 }
@@ -46,7 +46,8 @@ impl SidebandRings {
         Ok(Self { rings: rings.collect::<Result<_>>()?, subjects, salvaged: Vec::new() })
     }
 
-    /// For a CPU that has come online, and may have made changes since. Gives its new event.
+    /// Opens a new event and ring for a CPU that has come online, and returns the event. The CPU
+    /// may have made changes already, so this also reports lost records.
     pub fn reopen(&mut self, cpu: Cpu) -> Result<BorrowedFd<'_>> {
         self.salvaged = self.drain();
         self.rings.insert(cpu, self.subjects.open_ring(cpu)?);
@@ -58,7 +59,7 @@ impl SidebandRings {
         self.rings.values().map(|(event, _)| event.as_fd())
     }
 
-    /// The records since the last time, in order.
+    /// The records since the last call, in order of time.
     pub fn drain(&mut self) -> Vec<Stamped> {
         let mut records = mem::take(&mut self.salvaged);
         for (_, ring) in self.rings.values_mut() {
@@ -93,7 +94,7 @@ impl Subjects {
     }
 
     fn open_ring(self, cpu: Cpu) -> Result<(PerfEvent, DataRing)> {
-        // Either has room for the records of a few hundred short processes.
+        // Either size has room for the records of a few hundred short processes.
         let bytes: usize = if self == Self::Tasks { 64 << 10 } else { 256 << 10 };
         let event = PerfEvent::open(self.dummy_event(), Some(cpu), None)
             .map_err(|errno| explain(errno, "the event that reports tasks and mappings", cpu))?;

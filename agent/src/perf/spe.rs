@@ -20,23 +20,23 @@ use crate::{
 /// The hardware drops a period's low eight bits.
 const PERIOD_STEP: u64 = 256;
 pub const MAX_PERIOD: u64 = 0xffff_ff00;
-/// Records a second, of all CPUs together.
+/// The default budget, in records per second on all CPUs together.
 pub const USUAL_BUDGET: u64 = 500_000;
 const RECORD_BYTES: u64 = 64;
 /// A default buffer holds this much of a busy CPU's records, within these sizes.
 const BUFFER_SECONDS: f64 = 0.25;
 const BUFFER_BYTES: (u64, u64) = (256 << 10, 4 << 20);
-/// Taken for a CPU that does not say how fast it is.
+/// The clock rate assumed for a CPU that does not report one.
 const USUAL_HERTZ: u64 = 3_000_000_000;
 
 #[derive(Clone, Copy)]
 pub struct SpeOptions {
-    /// Operations between samples, or nothing to derive that from the budget.
+    /// Operations between samples, or `None` to derive that from the budget.
     pub period: Option<u64>,
     /// Records a second, on all CPUs together.
     pub budget: u64,
     pub min_latency: u16,
-    /// For each CPU.
+    /// The size of each CPU's AUX ring, or `None` to derive it from the period.
     pub buffer_bytes: Option<u64>,
     /// Whether to sample user code too. Only a user function has any among its callees.
     pub user_code: bool,
@@ -77,7 +77,7 @@ pub struct SpeRing {
     pub table: Option<SourceTable>,
     /// How many operations one record stands for.
     pub mean_interval: f64,
-    /// What drains have found since it was last taken.
+    /// The losses that drains have found since this field was last taken.
     pub health: Sampling,
     event: PerfEvent,
     ring: Ring,
@@ -87,12 +87,12 @@ pub struct SpeRing {
 pub struct SpeRings {
     pub list: Vec<SpeRing>,
     options: SpeOptions,
-    /// Of the budget, for each CPU.
+    /// Each CPU's share of the budget, in records per second.
     share: u64,
 }
 
 impl SpeRings {
-    /// They start stopped: the first [`Self::flush`] starts them.
+    /// Opens the events disabled. The first [`Self::flush`] starts them.
     pub fn open(cpus: &SpeCpus, options: SpeOptions) -> Result<Self> {
         let share = (options.budget / cpus.0.len() as u64).max(1);
         let rings = cpus.0.iter().map(|(cpu, pmu)| SpeRing::open(*cpu, pmu, options, share));

@@ -8,7 +8,7 @@ use nix::errno::Errno;
 use super::perf_event::{PerfEvent, attributes};
 use crate::{base::Cpu, event::EventCode};
 
-/// It belongs to a CPU. A thread's event would make every context switch dearer for a second.
+/// A CPU-wide `cpu-clock` event. A per-thread one would slow every context switch for a second.
 pub struct Timer(PerfEvent);
 
 impl Timer {
@@ -20,7 +20,7 @@ impl Timer {
         PerfEvent::open(attr, Some(cpu), None).map(Self).context("cannot open a timer")
     }
 
-    /// It runs only for as long as `work`.
+    /// Runs `work` with the timer enabled.
     pub fn during(&self, work: impl FnOnce() -> Result<(), Errno>) -> Result<()> {
         self.0
             .enable()

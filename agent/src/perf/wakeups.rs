@@ -9,8 +9,8 @@ use std::{
 use mio::{Events, Interest, Poll, Token, unix::SourceFd};
 use tokio::io::unix::AsyncFd;
 
-/// An epoll of its own, which is edge-triggered. An event whose task has ended is hung up for good
-/// though its ring goes on, and tokio would take it to be ready from then on.
+/// A separate, edge-triggered epoll for the rings. An event whose task has ended reports `POLLHUP`
+/// for good though its ring goes on, and tokio would take it to be ready from then on.
 pub struct Wakeups {
     poll: AsyncFd<Poll>,
     events: Events,

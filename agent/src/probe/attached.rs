@@ -34,8 +34,8 @@ pub enum Hook {
     EmulatedUprobe,
     #[display("uprobes that rewrite the return address")]
     Uretprobe,
-    /// One that begins and ends no call by itself, such as the return of a function that a target
-    /// tail-calls when something else has called it.
+    /// A uprobe that begins and ends no call by itself, such as one on the return of a function
+    /// that a target tail-calls, when something else has called that function.
     #[display("a lone uprobe")]
     SteppedStray,
     #[display("a lone uprobe that is emulated")]
@@ -43,7 +43,7 @@ pub enum Hook {
 }
 
 impl Hook {
-    /// That of a return instruction.
+    /// The kind of stray uprobe on a return instruction, which only arm64 emulates.
     pub const STRAY_RETURN: Self = Self::stray(cfg!(target_arch = "aarch64"));
 
     pub const fn stray(is_emulated: bool) -> Self {
@@ -96,7 +96,7 @@ pub struct Probes {
     pub is_limited: bool,
     /// The entry and the exit probe, where the target has its own.
     pub(super) programs: Option<[OwnedFd; 2]>,
-    /// The links of a kprobe and its return probe, which count the hits that never got to the programs.
+    /// The links of a kprobe and its kretprobe, which count the hits that missed the programs.
     kprobes: Vec<Arc<OwnedFd>>,
     /// Links and their events, dropped last to first.
     held: Vec<Box<dyn Send>>,
@@ -139,7 +139,7 @@ impl Probes {
         Ok(probes)
     }
 
-    /// A user function has none of its own.
+    /// Whether no link is held, as for a user function, whose uprobes are attached with all others.
     pub fn is_empty(&self) -> bool {
         self.held.is_empty()
     }
@@ -162,8 +162,8 @@ impl Probes {
         code_of(self.programs.iter().flatten())
     }
 
-    /// Since the last call: how often the kernel has skipped these probes, and for how many calls it
-    /// has timed them.
+    /// How often the kernel has skipped these probes, and how many calls it has timed for its BPF
+    /// statistics, since this was last asked.
     pub fn take_runs(&mut self) -> Result<(Skips, u64)> {
         let Some([entry, exit]) = &self.programs else { return Ok(Default::default()) };
         let mut now = [Runs::of(entry.as_fd())?, Runs::of(exit.as_fd())?];

@@ -15,10 +15,10 @@ const BATCHES: usize = 15;
 /// How long to wait for multiplexed events to take their turns.
 const PATIENCE: Duration = Duration::from_millis(500);
 
-/// For each counter, or nothing if it never ran for a whole batch.
+/// A spread for each counter, or `None` if it never ran for a whole batch.
 pub type Spreads = Vec<Option<Spread>>;
 
-/// What each counter read in one batch, or nothing if it did not run throughout.
+/// What each counter read in one batch, or `None` if it did not run throughout.
 pub type Batch = Vec<Option<f64>>;
 
 #[derive(Clone, Copy)]
@@ -30,7 +30,7 @@ pub struct Bench<'a> {
 }
 
 impl Bench<'_> {
-    /// The spread of what `batch` gives, divided by the number of things that it does.
+    /// Repeats `batch`, and gives the spread of its counts divided by `things`, its operations.
     pub fn sample(&self, things: u32, mut batch: impl FnMut() -> Result<Batch>) -> Result<Spreads> {
         let mut samples = vec![Vec::new(); self.probe_set.counters.width()];
         let deadline = Instant::now() + PATIENCE;
@@ -50,8 +50,8 @@ impl Bench<'_> {
         Ok(samples.into_iter().map(Spread::of).collect())
     }
 
-    /// What the probes charge to `slot` while `work` makes this many calls of it, without what
-    /// inner probes saw themselves add.
+    /// What the probes charge to `slot` while `work` calls it `calls` times, less the overhead that
+    /// the probes of inner calls have measured of themselves.
     pub fn charged(
         &self,
         slot: Slot,
@@ -107,7 +107,7 @@ pub fn nanoseconds(mut batch: impl FnMut() -> Result<Duration>) -> Result<f64> {
     Ok(Spread::of(batches).context("no batch was timed")?.median)
 }
 
-/// For each counter, one spread without another.
+/// Subtracts `others` from `spreads`, counter by counter.
 pub fn less(spreads: &Spreads, others: &Spreads) -> Spreads {
     spreads
         .iter()

@@ -32,14 +32,14 @@ pub struct Calibrator {
 }
 
 impl Calibrator {
-    /// How many slots it takes, from its first.
+    /// How many consecutive slots the calibrator uses.
     pub const SLOTS: u32 = 2;
 
     pub fn load(slot: Slot, kernel_function: Option<KernelFunction>) -> Result<Self> {
         Ok(Self { programs: Programs::load()?, slot, kernel_function })
     }
 
-    /// That of the calls which it puts around others.
+    /// The slot of the outer calls that calibration puts around the calls that it measures.
     pub fn outer_slot(&self) -> Slot {
         Slot(self.slot.0 + 1)
     }
@@ -76,7 +76,7 @@ impl Calibrator {
         into.costs.insert(hook, self.cost(subject, probe_set, bare_time, log)?);
         drop(probes);
 
-        // A target keeps what the subject itself has run: a prologue and an epilogue.
+        // The subject's own prologue and epilogue are no overhead, so take them out of the bias.
         if subject.hook == Hook::Program {
             let nested = Subject::of_program(&self.programs.nested, self.slot);
             let _probes = nested.attach(probe_set)?;
@@ -100,7 +100,8 @@ impl Calibrator {
         Ok(())
     }
 
-    /// What an outer call is charged for each of the subject's, if the accounting knows of nesting.
+    /// What an outer call is charged for each call of the subject. `None` in the accounting by CPU,
+    /// which knows no nesting.
     fn seen_from_outside(&self, subject: &Subject, bench: Bench<'_>) -> Result<Option<Spreads>> {
         let Some(threads) = bench.probe_set.threads() else { return Ok(None) };
         let slot = self.outer_slot();
@@ -147,8 +148,8 @@ impl Calibrator {
     }
 }
 
-/// The kernel takes these probes even while they are switched off, and all would then read zero.
-/// A budget would then take them to be free.
+/// Fails if the probes see no calls. The kernel attaches them even while they are switched off. All
+/// would then read zero, and a budget would take them to be free.
 fn check_that_probes_run(subject: &Subject, probe_set: &ProbeSet) -> Result<()> {
     if subject.hook == Hook::Program {
         return Ok(());
@@ -183,7 +184,7 @@ fn time(subject: &Subject) -> Result<f64> {
     nanoseconds(|| subject.run(BATCH_CALLS))
 }
 
-/// Runs `work` on one of `cpus`, or gives nothing if this process may use none of them.
+/// Runs `work` on one of `cpus`, or gives `None` if this process may use none of them.
 ///
 /// It gets a thread of its own, so that the command which we start later inherits no affinity.
 pub fn on_one_of<T: Send>(

@@ -12,12 +12,13 @@ use crate::{
     sys::bpf::{self, ProgramInfo, with_errno},
 };
 
-/// Up to its last array. perf refuses more than it knows of, and needs none of what follows.
+/// The size of `bpf_prog_info` up to its last array. perf refuses more than it knows of, and needs
+/// none of what follows.
 const INFO_SIZE: usize = std::mem::offset_of!(bpf_prog_info, run_time_ns);
 
 pub struct Description {
     pub program: ProgramInfo,
-    /// 0 if it has none.
+    /// 0 if the program has no BTF.
     pub btf_id: u32,
     /// A `bpf_prog_info` whose pointers are offsets in `data`.
     pub info: Vec<u8>,
@@ -29,7 +30,7 @@ pub struct Description {
 impl Description {
     pub fn of(id: ProgramId) -> Result<Self, Errno> {
         let program = with_errno(Program::fd_from_id(id.0))?;
-        // With the lengths of all arrays, and no buffer for any.
+        // This has the lengths of all arrays, and no buffer for any.
         let counts = bpf::counts(program.as_fd())?;
         let mut request = bpf_prog_info { xlated_prog_len: 0, nr_map_ids: 0, ..counts };
         let (mut described, mut data_size, mut bits) = (request, 0, 0);
@@ -56,7 +57,7 @@ impl Description {
     }
 }
 
-/// Each one's bit, pointer and size.
+/// The bit, pointer and size in bytes of each array that a recording carries.
 fn arrays(info: &mut bpf_prog_info) -> [(u32, &mut u64, usize); 7] {
     let size = |count: u32, each: u32| count as usize * each as usize;
     [

@@ -53,7 +53,7 @@ pub fn longer(hook: Hook) -> Option<(extern "C" fn(), f64)> {
     is_measured.then_some((padded, f64::from(own) / f64::from(PADDING + 2 - own)))
 }
 
-/// The function that suits `hook`: as a target, and to call.
+/// The idle function that suits `hook`, both as a target and as a pointer to call.
 pub fn function(hook: Hook) -> Result<(UserFunction, extern "C" fn())> {
     let is_emulated = matches!(hook, Hook::EmulatedUprobe | Hook::EmulatedStray);
     let call: extern "C" fn() = if is_emulated { emulated } else { stepped };
@@ -69,7 +69,7 @@ pub fn function(hook: Hook) -> Result<(UserFunction, extern "C" fn())> {
     let exit = Address(start.0 + RETURN_AT);
     let exits = match hook {
         Hook::Uretprobe => Exits::ReturnAddress,
-        // The kernel runs its first instruction in the other way than a return.
+        // Of the first instruction and the return, the kernel emulates one and steps the other.
         _ if hook.is_stray() && hook != Hook::STRAY_RETURN => Exits::Instructions(vec![start]),
         _ => Exits::Instructions(vec![exit]),
     };

@@ -25,7 +25,7 @@ use crate::{
     sys::lease,
 };
 
-/// Unlike the usual `SIGIO`, it ends no process.
+/// The signal for a lease break. Unlike the usual `SIGIO`, it ends no process.
 const SIGNAL: i32 = libc::SIGURG;
 /// A writer that does not wait, such as `touch`, has given up by then.
 const GIVES_UP_WITHIN: Duration = Duration::from_millis(20);
@@ -37,7 +37,7 @@ pub struct Overwritten;
 
 pub struct Leases {
     leased: Vec<(Arc<Binary>, File)>,
-    /// With their times of modification.
+    /// The files without a lease, each with its last modification time.
     unleased: Vec<(Arc<Binary>, Option<SystemTime>)>,
     breaks: Signal,
 }
@@ -48,7 +48,7 @@ impl Leases {
         Ok(Self { leased: Vec::new(), unleased: Vec::new(), breaks })
     }
 
-    /// Unless a lease `is_needed`, a file that takes none is only looked at from time to time.
+    /// Takes a lease on the file. If that fails and none `is_needed`, the file is polled instead.
     pub fn add(&mut self, binary: &Arc<Binary>, is_needed: bool) -> Result<()> {
         if self.binaries().any(|known| known.real_inode() == binary.real_inode()) {
             return Ok(());
@@ -106,13 +106,13 @@ impl Leases {
         self.unleased.is_empty()
     }
 
-    /// Ends when a lease may be broken.
+    /// Waits until a lease may have been broken.
     pub async fn next_break(&mut self) {
         self.breaks.recv().await;
     }
 
     /// Whether a writer waits, or has written to a file without a lease. Renews the leases that
-    /// were broken by one that has given up.
+    /// were broken by a writer that has given up.
     pub fn have_writer(&mut self) -> bool {
         let is_changed = |(binary, last): &mut (Arc<Binary>, _)| {
             std::mem::replace(last, modified(binary)) != *last && !binary.is_unchanged()
@@ -157,7 +157,8 @@ fn is_on_a_server(file: &File) -> bool {
     nix::sys::statfs::fstatfs(file).is_ok_and(|it| KINDS.contains(&(it.filesystem_type().0 as u32)))
 }
 
-/// It counts its naps and reads no clock, so a stall of the whole host takes none of the time.
+/// Retries `attempt` for `time`. Counts sleeps and reads no clock, so that a stall of the whole
+/// host uses none of the time.
 fn succeeds_within(time: Duration, attempt: impl Fn() -> bool) -> bool {
     let after_a_nap = |_| {
         thread::sleep(Duration::from_millis(1));

@@ -19,7 +19,7 @@ use crate::{
 const RECORD_SIZE: usize = size_of::<bpf_line_info>();
 
 impl BpfLines {
-    /// It finds no line if the program was loaded without any, or the kernel hides addresses.
+    /// Finds no lines if the program was loaded without any, or the kernel hides addresses.
     pub fn of_loaded(id: ProgramId) -> Result<Self, Errno> {
         let program = with_errno(Program::fd_from_id(id.0))?;
         let counts = bpf::counts(program.as_fd())?;

@@ -12,7 +12,7 @@ use nix::sys::signal::SigSet;
 const NEWS: Token = Token(0);
 const END: Token = Token(1);
 
-/// When it is dropped, the thread works once more and ends.
+/// Dropping the listener makes its thread run `work` once more and end.
 pub struct Listener {
     registry: Registry,
     end: Waker,
@@ -20,7 +20,7 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// `work` runs whenever a descriptor has news, and must take all of it.
+    /// `work` runs whenever a descriptor becomes readable, and must drain it.
     pub fn start(
         set_up: impl FnOnce() + Send + 'static,
         mut work: impl FnMut() + Send + 'static,

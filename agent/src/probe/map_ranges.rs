@@ -48,8 +48,8 @@ impl BpfMapRange {
     }
 }
 
-/// In the order of their addresses. Elements that a map allocates one by one are not among them, nor
-/// are maps that vanish during the search. An error says why no address can be known.
+/// The memory of all BPF maps, in order of address. Leaves out elements that a map allocates one by
+/// one, and maps that vanish during the search. An error says why no address can be known.
 pub fn map_ranges() -> Result<Vec<BpfMapRange>> {
     let kernel = Kernel::open()?;
     let finder = Finder::new(&kernel).context(UNKNOWN_LAYOUT)?;
@@ -108,7 +108,7 @@ impl<'a> Finder<'a> {
         attempt().or_else(attempt)
     }
 
-    /// What was allocated with the map. Each kind's structure starts with the common one.
+    /// The memory allocated with the map. Each map type's structure starts with `struct bpf_map`.
     fn contents(&self, map: Object<'a>, handle: &MapHandle) -> Option<Vec<Range<u64>>> {
         let entries = u64::from(handle.max_entries());
         let pieces = match handle.map_type() {
@@ -134,7 +134,7 @@ impl<'a> Finder<'a> {
                 let table = map.cast(self.table?);
                 let buckets = table.member("buckets")?.follow()?;
                 let bucket_bytes = buckets.size()? * table.member("n_buckets")?.number()?;
-                // Each CPU has a spare, with which it replaces an element.
+                // Each CPU has a spare element, which an update swaps with the old one.
                 let spares = if kind == MapType::Hash { num_possible_cpus().ok()? } else { 0 };
                 let element_bytes =
                     table.member("elem_size")?.number()? * (entries + spares as u64);

@@ -21,7 +21,7 @@ use crate::{
     sys::page_size,
 };
 
-/// Of the kernel's memory, which cannot be swapped out.
+/// The most that histograms may take of the kernel's memory, which cannot be swapped out.
 const HISTOGRAM_BYTES: usize = 256 << 20;
 
 pub struct Sizes {
@@ -104,13 +104,13 @@ impl Maps {
         Ok(())
     }
 
-    /// The probes' reads on that CPU fail from now on.
+    /// Removes a CPU's counters from the map, so that the probes' reads on it fail.
     pub fn withdraw_counters(&self, cpu: Cpu, counters: &Counters) {
-        // It may have none.
+        // The map may have no counters for this CPU.
         counter_keys(cpu, counters).for_each(|key| _ = self.counters.delete(&key));
     }
 
-    /// Each possible CPU's, since the probes on interrupts were attached.
+    /// Each possible CPU's interrupt totals, since the probes on interrupts were attached.
     pub fn interrupts(&self) -> Result<Vec<Interrupts<u64>>> {
         let mut words = Vec::new();
         self.interrupts.read(0, &mut words)?;
@@ -122,7 +122,7 @@ impl Maps {
         self.interrupt_tuning.write(0, bytemuck::cast_slice(&cpus))
     }
 
-    /// Where a CPU's value is among those of a key.
+    /// The index of a CPU's value among the per-CPU values of a key.
     pub fn position_of(&self, cpu: Cpu) -> Option<usize> {
         self.possible.iter().position(|possible| possible == cpu)
     }
@@ -135,7 +135,7 @@ impl Maps {
         Ok(())
     }
 
-    /// By CPU, this also closes the frames. None of the slot's probes may be running.
+    /// The accounting by CPU also loses its open frames. None of the slot's probes may be running.
     pub fn clear_totals(&self, slot: Slot) -> Result<()> {
         match &self.totals {
             Totals::ByCpu(rows) => rows.clear(slot),
@@ -173,13 +173,13 @@ impl Sizes {
     }
 }
 
-/// Places go by CPU number, not by position, so an offline CPU leaves a hole.
+/// A CPU's keys in the counters' map. They go by CPU number, so an offline CPU leaves a hole.
 fn counter_keys(cpu: Cpu, counters: &Counters) -> impl Iterator<Item = [u8; 4]> {
     let width = counters.width() as u32;
     (cpu.0 * width..).take(width as usize).map(u32::to_ne_bytes)
 }
 
-/// One that an index picks from.
+/// Creates a map whose keys are `u32` indices.
 pub(super) fn create_map(
     kind: MapType,
     name: &str,

@@ -1,8 +1,8 @@
 //! Loads, attaches and calibrates the probes, and reads their maps.
 //!
-//! There are two accountings. That by CPU is the cheaper, and suits a program that nothing can
-//! preempt. That by thread suits any target. All of it is held by descriptors and nothing is pinned,
-//! so the kernel detaches the probes however the agent ends.
+//! Calls are accounted by CPU or by thread. The former is cheaper, and suits a program that nothing
+//! can preempt. The latter suits any target. Everything is held by descriptors and nothing is
+//! pinned, so the kernel detaches the probes however the agent ends.
 
 mod attached;
 mod bench;

@@ -34,7 +34,7 @@ pub struct Linked {
     _maps: Vec<OwnedFd>,
 }
 
-/// A place in the one value of a map.
+/// Where a program's global variables are: an offset in the only value of a map.
 #[derive(Clone, Copy)]
 pub struct Variables<'a> {
     pub map: BorrowedFd<'a>,
@@ -101,8 +101,8 @@ impl Unlinked {
 }
 
 impl Linked {
-    /// `settings` are all of type `u32`. `variables` takes the place of the object's global variables.
-    /// The verifier's log is shown if libbpf's is.
+    /// Loads one program. The fields of `settings` are all `u32`. `variables` replaces the object's
+    /// global variables. The verifier's log is shown if libbpf's is.
     pub fn load(
         &self,
         name: &str,
@@ -133,7 +133,9 @@ impl Linked {
         let mut log = libbpf_rs::get_print().map(|_| String::new());
         let result =
             bpf::load_program(&function, &program.license, self.btf.as_fd(), purpose, log.as_mut());
-        log.iter().filter(|log| !log.is_empty()).for_each(|log| log::info!("{}", log.trim_end()));
+        if let Some(log) = log.filter(|log| !log.is_empty()) {
+            log::info!("{}", log.trim_end());
+        }
         result
     }
 }

@@ -40,7 +40,7 @@ impl Kernel {
         Ok(Self { memory, types })
     }
 
-    /// Searches all types.
+    /// Finds a struct by name, with a linear search of all types.
     pub fn structure(&self, name: &str) -> Option<BtfType<'_>> {
         let mut structures = self.types.type_by_kind::<Struct>();
         structures.find(|it| it.name().is_some_and(|it| it == name)).map(|it| *it)
@@ -70,7 +70,7 @@ impl<'a> Object<'a> {
         Some(self.plus(offset).cast(kind))
     }
 
-    /// What a pointer leads to. Nothing if it is null.
+    /// Dereferences a pointer. `None` if it is null.
     pub fn follow(self) -> Option<Self> {
         let kind = Ptr::try_from(self.kind).ok()?.referenced_type().skip_mods_and_typedefs();
         let address = self.word().filter(|&address| address != 0)?;
@@ -81,7 +81,7 @@ impl<'a> Object<'a> {
         Self { address: self.address.wrapping_add(bytes), ..self }
     }
 
-    /// The value of a pointer. It is 0 if nothing is at the address.
+    /// The value of a pointer, or 0 if its memory cannot be read.
     pub fn word(self) -> Option<u64> {
         self.kernel.memory.word(self.address)
     }
@@ -91,7 +91,7 @@ impl<'a> Object<'a> {
         self.kernel.memory.half(self.address, 0).map(u64::from)
     }
 
-    /// Of a structure.
+    /// The size of a struct or union, in bytes.
     pub fn size(self) -> Option<u64> {
         Some(Composite::try_from(self.kind).ok()?.size() as u64)
     }

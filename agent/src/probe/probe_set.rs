@@ -47,8 +47,9 @@ impl ProbeSet {
         Ok((Self { counters, maps, layout, accounting: Accounting::ByCpu(pairs.into()) }, log))
     }
 
-    /// If events are multiplexed, the probes read their times, where the kernel takes such probes.
-    /// Otherwise times are read from user space, and cover the interval in place of the calls.
+    /// If events are multiplexed, the probes read their enabled and running times, where the kernel
+    /// accepts such probes. Otherwise user space reads the times, for the interval and not the
+    /// calls.
     pub fn by_thread(
         counters: Counters,
         sizes: &Sizes,
@@ -74,7 +75,7 @@ impl ProbeSet {
         Ok((Self { counters, maps, layout, accounting: Accounting::ByThread(threads.into()) }, log))
     }
 
-    /// Nothing if calls are accounted by CPU.
+    /// `None` if calls are accounted by CPU.
     pub fn threads(&self) -> Option<&ThreadBackend> {
         if let Accounting::ByThread(threads) = &self.accounting { Some(threads) } else { None }
     }
@@ -97,19 +98,20 @@ impl ProbeSet {
         hook.index_in(self.hooks())
     }
 
-    /// Gives a CPU new counters, like those that `twin` has. None has its turn yet.
+    /// Gives a CPU new counters, like those of `twin`. No turn runs until [`Self::take_turn`].
     pub fn reopen(&mut self, cpu: Cpu, twin: Cpu, events: &[Event]) -> Result<()> {
         self.maps.withdraw_counters(cpu, &self.counters);
         if self.counters.sharing == Sharing::Multiplexed {
-            // The old ones could still be read. A visit makes the thread that runs there fail a
-            // read, so that its call is lost and not measured from an old counter to a new one.
+            // The old counters could still be read. Running on the CPU makes its current thread
+            // fail a read, so that its call is lost and not measured from an old counter to a new
+            // one.
             on_one_of(&CpuSet::from_iter([cpu]), |_| Ok(()))?;
         }
         self.counters.reopen(cpu, twin, events)?;
         self.maps.set_counters(cpu, &self.counters)
     }
 
-    /// User functions get theirs together, from [`ThreadBackend::on_user`].
+    /// Attaches a target's probes. User functions get theirs from [`ThreadBackend::on_user`].
     pub fn attach(&self, code: &TargetKind, slot: Slot) -> Result<Probes> {
         match (code, self.threads()) {
             (TargetKind::Program(program), _) => self.on_program(program, slot),
@@ -126,7 +128,7 @@ impl ProbeSet {
         }
     }
 
-    /// One of those on a tracepoint, which serve all targets.
+    /// Loads one of the tracepoint programs, which serve all targets.
     pub(super) fn load_shared(&self, name: &str) -> Result<OwnedFd> {
         let program = match &self.accounting {
             Accounting::ByThread(threads) => threads.load(name, Purpose::Tracepoint),
@@ -141,7 +143,7 @@ impl ProbeSet {
         self.maps.tune(tuning)
     }
 
-    /// Where the code is of the probes that belong to no one target.
+    /// The address ranges of the probes that all targets share.
     pub fn shared_code(&self) -> Result<Vec<Range<Address>>> {
         self.threads().map_or_else(|| Ok(Vec::new()), ThreadBackend::code)
     }

@@ -8,7 +8,7 @@ use crate::{
     targets::Program,
 };
 
-/// Gives the failure to `step` a probe, which is a verb, its remedy.
+/// Adds a remedy to the kernel's refusal of a probe. `step` is a verb, such as "load".
 pub fn explained<T>(
     step: &'static str,
     result: Result<T, Errno>,

@@ -30,7 +30,7 @@ impl Rows {
         Ok(Self { map, memory, slots, possible: possible.clone(), used_bytes })
     }
 
-    /// Of each target.
+    /// How many rows each target has: one for each CPU number.
     pub fn count(&self) -> u32 {
         self.possible.end()
     }
@@ -39,7 +39,7 @@ impl Rows {
         (self.used_bytes + GAP_BYTES) as u32
     }
 
-    /// The rows from a target's first on.
+    /// The place of a target's first row, which its probes use as their global variables.
     pub fn starting_at(&self, slot: Slot) -> Variables<'_> {
         Variables { map: self.map.as_fd(), offset: slot.0 * self.count() * self.row_bytes() }
     }

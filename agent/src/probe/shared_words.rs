@@ -16,7 +16,7 @@ impl SharedWords {
         Ok(Self(MmapOptions::new().len(bytes).map_raw(&map)?))
     }
 
-    /// So many bytes, from this one on.
+    /// The words in the `bytes` bytes from offset `start`.
     pub fn at(&self, start: usize, bytes: usize) -> &[AtomicU64] {
         // SAFETY: the mapping lives as long as `self`, and any bits make a word.
         let all = unsafe { slice::from_raw_parts(self.0.as_ptr().cast(), self.0.len() / WORD) };

@@ -54,8 +54,8 @@ impl Programs {
         Ok(Self { empty: load("spe_empty")?, nested: load("spe_nested")? })
     }
 
-    /// The empty program's cost, for each unit of that of `nested`'s calls. Each of those also takes
-    /// the instructions that make it, and has another prologue. The lengths of the code tell how much.
+    /// The ratio of the empty program's cost to that of `nested`'s calls. Each call also takes the
+    /// instructions that make it, and has another prologue. The JIT code's lengths tell how much.
     pub fn empty_for_nested(&self) -> f64 {
         let lengths = |program: &Program| -> Vec<_> {
             program.info.code.iter().map(|code| (code.end.0 - code.start.0) as f64).collect()
@@ -63,12 +63,12 @@ impl Programs {
         let calls = f64::from(NESTED_CALLS);
         match (&lengths(&self.empty)[..], &lengths(&self.nested)[..]) {
             ([empty], [main, callee]) => empty / (main - empty + calls * callee),
-            // The kernel hides them.
+            // The kernel hides the code's addresses.
             _ => 1.0 / calls,
         }
     }
 
-    /// Tells by whether a run is counted, since the sysctl is only one way to switch them on.
+    /// Whether BPF run-time statistics are on. Tries a run, as the sysctl is not the only switch.
     pub fn statistics(&self) -> Result<BpfStats> {
         let before = Runs::of(self.empty.as_fd())?;
         bpf::test_filter(self.empty.as_fd(), 1).context(FAILED)?;
@@ -104,8 +104,8 @@ impl Subject {
         Ok(Self { hook, slot, code: TargetKind::User(function), caller: Caller::User(call) })
     }
 
-    /// For a function in the agent: one that is longer and has no probes, and the share of the
-    /// difference that this one's own instructions make.
+    /// A longer function without probes, if the subject is a function in the agent. Also gives the
+    /// cost of the subject's own instructions, as a share of the difference between the two.
     pub fn longer(&self) -> Option<(Self, f64)> {
         let (call, share) = idle::longer(self.hook)?;
         Some((Self { code: self.code.clone(), caller: Caller::User(call), ..*self }, share))
@@ -133,7 +133,7 @@ impl Subject {
         }
     }
 
-    /// Reads no clock, because that takes more instructions at some times than at others.
+    /// Calls the subject. Reads no clock, because that takes a varying number of instructions.
     pub fn call(&self, calls: u32) -> Result<()> {
         match &self.caller {
             Caller::Program(program) => bpf::test_filter(program.as_fd(), calls).map(drop),
@@ -148,7 +148,7 @@ impl Subject {
         .context(FAILED)
     }
 
-    /// Calls it, and returns the mean time of a call.
+    /// Calls the subject, and returns the mean time of a call.
     pub fn run(&self, calls: u32) -> Result<Duration> {
         if let Caller::Program(program) = &self.caller {
             return bpf::test_filter(program.as_fd(), calls).context(FAILED);

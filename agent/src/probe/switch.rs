@@ -20,12 +20,12 @@ use crate::{
     sys::sched,
 };
 
-/// Many, because the kernel does some work only once in so many system calls.
+/// Rounds in a batch. Many, because the kernel does some work only once in several system calls.
 const ROUNDS: u32 = 48;
 const SWITCHES: u32 = 2 * ROUNDS;
 const TIMED_ROUNDS: u32 = 4;
 
-/// What a context switch costs without the probe, which can be measured only before that is attached.
+/// What a context switch costs without the probe, measured before the probe is attached.
 pub struct BareSwitch {
     counts: Spreads,
     nanoseconds: f64,
@@ -52,7 +52,7 @@ impl BareSwitch {
         })
     }
 
-    /// What both threads are charged, less what the CPU would have done anyway, is the probe's.
+    /// Measures the probe's cost: what both threads are charged, less the cost of a bare switch.
     pub fn calibrate(
         &self,
         bench: Bench<'_>,
@@ -92,7 +92,7 @@ impl BareSwitch {
     }
 }
 
-/// A batch of no rounds shows what is spent around them.
+/// The counts for one switch, less the fixed cost that a batch of no rounds shows.
 fn per_switch(bench: Bench<'_>, mut batch: impl FnMut(u32) -> Result<Batch>) -> Result<Spreads> {
     let fixed = bench.sample(SWITCHES, || batch(0))?;
     Ok(less(&bench.sample(SWITCHES, || batch(ROUNDS))?, &fixed))
@@ -134,7 +134,7 @@ impl Partner {
         (0..rounds).try_for_each(|_| self.ask(Request::Nothing))
     }
 
-    /// Of one switch, in nanoseconds.
+    /// The time of one switch, in nanoseconds.
     fn time(&mut self) -> Result<f64> {
         nanoseconds(|| {
             let start = Instant::now();

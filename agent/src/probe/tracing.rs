@@ -1,4 +1,4 @@
-//! The host's switches for ftrace and kprobes. Probes stay attached while one is off, and see nothing.
+//! The host's switches for ftrace and kprobes. While one is off, its probes attach but see nothing.
 
 use std::fs;
 
@@ -31,7 +31,7 @@ impl Tracing {
         }
     }
 
-    /// Nothing for a hook that has no switch.
+    /// `None` for a hook that has no switch.
     pub fn how_to_switch_on(hook: Hook) -> Option<&'static str> {
         match hook {
             Hook::Fentry => Some("set kernel.ftrace_enabled=1"),

@@ -27,7 +27,7 @@ impl PerCpuWords {
         Ok(Self { map, length })
     }
 
-    /// Each possible CPU's value, one after the other.
+    /// Reads each possible CPU's value, one after the other.
     pub fn read(&self, key: u32, into: &mut Vec<u64>) -> Result<()> {
         into.resize(self.length, 0);
         // SAFETY: the key is an array's, and the buffer holds a value for each possible CPU.

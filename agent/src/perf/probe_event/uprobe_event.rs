@@ -24,7 +24,7 @@ use crate::{base::Thread, event::EventCode};
 pub struct UprobeEvent {
     definition: Arc<Definition>,
     id: u64,
-    /// Its first uprobe, for messages.
+    /// The place of the first uprobe, for messages.
     what: String,
 }
 
@@ -52,52 +52,54 @@ impl UprobeEvent {
         Ok(Self { definition: definition.into(), id, what })
     }
 
-    /// For a thread's address space, or for all.
+    /// Sets the uprobes in the address space of `thread`, or with `None` in all processes.
     pub fn open(&self, thread: Option<Thread>) -> Result<ProbeEvent> {
         self.open_with(self.attributes(), thread)
     }
 
-    /// Also for the `heirs` that descend from `thread` from now on.
+    /// Sets the uprobes for `thread`, and for the `heirs` that descend from it from now on.
     pub fn open_inherited(&self, thread: Thread, heirs: Heirs) -> Result<ProbeEvent> {
         let mut attr = inherited(self.attributes());
         attr.set_inherit_thread((heirs == Heirs::Threads).into());
         self.open_with(attr, Some(thread))
     }
 
-    /// One that sets no breakpoint, since its thread has ended. A program belongs on this: an heir
-    /// of its event would detach it by ending, and breakpoints would outlast its slow detaching.
+    /// Opens an event that sets no breakpoint, since its thread has ended. Attach BPF programs
+    /// here: a task that inherited a program's event would detach the program by exiting, and
+    /// breakpoints would outlast the slow detaching.
     pub fn open_for_nobody(&self) -> Result<ProbeEvent> {
         let mut attr = self.attributes();
-        // The kernel then waits for an `exec` with the breakpoints.
+        // The kernel then sets no breakpoints before an `exec`.
         attr.set_enable_on_exec(1);
         let (id, opened) = thread::scope(|scope| {
             let open = || (gettid(), self.open_with(attr, Some(Thread(0))));
             thread::Builder::new().spawn_scoped(scope, open).map(thread::ScopedJoinHandle::join)
         })?
         .expect("opening does not panic");
-        // It keeps the agent's memory for a moment after the join. The kernel would meanwhile take
-        // the agent to have its breakpoints already, and set none for calibration.
+        // The thread keeps the agent's `mm` for a moment after the join. The kernel would meanwhile
+        // take the agent to have its breakpoints already, and set none for calibration.
         while sched_getaffinity(id).is_ok() {
             thread::sleep(Duration::from_micros(100));
         }
         opened
     }
 
-    /// Makes the context switches of this thread and its heirs as dear as an inherited event does.
+    /// Opens dummy events that slow the context switches of this thread and its later children as
+    /// much as an inherited uprobe event does.
     pub fn imitate() -> Result<Vec<impl AsFd>, Errno> {
         let own = (!Self::stays_with_heirs()).then(dummy);
         let events = own.into_iter().chain([inherited(dummy())]);
         events.map(|attr| PerfEvent::open(attr, None, None)).collect()
     }
 
-    /// Before Linux 6.12, tasks with the same inherited events swap them at a context switch. One
-    /// that ends then takes away the event by which the other has its uprobes.
+    /// Whether inherited events stay with their tasks. Before Linux 6.12, tasks with the same ones
+    /// swap them at a context switch, and a task that exits takes away the other's uprobes.
     pub fn stays_with_heirs() -> bool {
         static STAYS: OnceLock<bool> = OnceLock::new();
         *STAYS.get_or_init(|| PerfEvent::open(unswappable(dummy()), None, None).is_ok())
     }
 
-    /// Uprobes and their programs work while it is disabled, and a context switch then costs less.
+    /// The event is disabled: uprobes and their programs still work, and switches cost less.
     fn attributes(&self) -> perf_event_attr {
         let mut attr = attributes(PERF_TYPE_TRACEPOINT, [self.id, 0, 0, 0]);
         attr.set_disabled(1);

@@ -42,7 +42,7 @@ impl MissingSpe {
         }
     }
 
-    /// sysfs does not show the KPTI that KASLR turns on, and the log may be closed or have moved on.
+    /// sysfs does not show the KPTI that KASLR turns on, and the log may be closed or have wrapped.
     fn of_driver(log: &str, command_line: &str) -> Self {
         let turns_kpti_off = |word| ["kpti=off", "kpti=0", "kpti=no", "kpti=n"].contains(&word);
         if log.contains("profiling buffer inaccessible") {

@@ -29,7 +29,7 @@ const USUAL: SpeOptions = SpeOptions {
     buffer_bytes: None,
     user_code: true,
 };
-/// Small enough for any user's allowance of locked memory.
+/// Options whose rings fit in any user's allowance of locked memory.
 const FRUGAL: SpeOptions =
     SpeOptions { period: Some(1 << 16), buffer_bytes: Some(32 << 10), ..USUAL };
 
@@ -62,7 +62,7 @@ pub fn count(events: &[Event], cpus: &CpuSet, here: Cpu) -> Result<Counted> {
 pub struct Sampled {
     pub records: u64,
     pub with_thread: u64,
-    /// Those whose timestamp lies within the trial, by the timer that the agent reads.
+    /// The records whose timestamp lies within the trial, by the timer that the agent reads.
     pub in_time: u64,
 }
 

@@ -1,8 +1,8 @@
 //! Which tasks descend from the agent, and whether any can have been without its uprobes. Pure.
 //!
 //! Where tasks swap their inherited events, each process is *anchored*: the agent opens an event of
-//! its own on one of its threads. That thread then swaps no more, and neither do its later children.
-//! Until then the process is exposed, and loses its uprobes if a task that it can swap with ends.
+//! its own on one of its threads. That thread then swaps no more, nor do its later children. Until
+//! then the process is exposed, and loses its uprobes if a task that it can swap with ends.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -11,7 +11,7 @@ use crate::{
     perfdata::{Sideband, Task},
 };
 
-/// The tasks that can swap events with each other, named for the birth of the first.
+/// Identifies tasks that can swap events with each other, by the fork time and id of the first.
 type Family = (Monotonic, Thread);
 
 /// How many ended processes are remembered. One that has lost its events is found out soon.
@@ -20,7 +20,7 @@ const ENDED_KEPT: usize = 256;
 pub struct Lineage {
     agent: Task,
     processes: BTreeMap<Process, Member>,
-    /// Those that were not anchored at the time of the last record.
+    /// The processes that were not anchored at the time of the last record.
     exposed: BTreeSet<Process>,
     ended: VecDeque<Process>,
 }
@@ -35,11 +35,11 @@ struct Member {
 #[derive(Debug, PartialEq, Eq)]
 pub enum News {
     Born(Task),
-    /// Its anchor has ended, and this thread is the next.
+    /// The anchor thread of a process has ended, and this thread is the next anchor.
     Outlived(Task),
     /// The last thread of a process has ended, or has lost its events.
     Ended(Task),
-    /// So it was the latter, and the process has run to its end without them.
+    /// A process has exited after `Ended`, so it had only lost its events, and ran on without them.
     EndedAgain,
     /// A task has ended that could have had an exposed process's event.
     Doubt,
@@ -81,7 +81,7 @@ impl Lineage {
         }
     }
 
-    /// Returns whether its process is new.
+    /// Adds a task, and returns whether its process is new.
     pub fn adopt(&mut self, task: Task, family: Family) -> bool {
         let is_new = !self.has(task.process);
         let new = || Member { threads: BTreeMap::new(), anchor: task.thread, anchored: None };
@@ -127,7 +127,7 @@ impl Lineage {
         news
     }
 
-    /// Whichever thread has called it is now the only one, and has the first one's id.
+    /// The thread that has called `exec` is now the only one, and has the leader's id.
     fn exec(&mut self, task: Task) -> Option<News> {
         let member = self.processes.get_mut(&task.process)?;
         member.threads = [(task.thread, *member.threads.values().next()?)].into();

@@ -1,7 +1,7 @@
 //! Keeps uprobes in a command and its descendants, and in no other process.
 //!
-//! They inherit the events of the agent's first thread. This follows them all the same, because
-//! events that are opened anew reach only later children, and because [`lineage`] needs anchors.
+//! They inherit the events of the agent's main thread. This module tracks them all the same,
+//! because newly opened events reach only later children, and because [`lineage`] needs anchors.
 
 mod lineage;
 
@@ -22,7 +22,8 @@ use crate::{
     sys::{open_files, sched},
 };
 
-/// A fork that was under way while its parent got events gives the child none. In nanoseconds.
+/// The longest time that a fork takes, in nanoseconds. A fork that is under way while the parent
+/// gets events gives the child none.
 const LONGEST_FORK: u64 = 100_000_000;
 
 pub struct Descendants {
@@ -30,7 +31,7 @@ pub struct Descendants {
     state: Arc<Mutex<State>>,
 }
 
-/// The descendants lose their uprobes when it is dropped.
+/// A guard whose drop takes the uprobes from the descendants.
 pub struct Tie(Arc<Mutex<State>>);
 
 struct State {
@@ -39,7 +40,7 @@ struct State {
     early: Vec<Stamped>,
     lineage: Lineage,
     opened: Opened,
-    /// Processes that are born until then need events of their own.
+    /// Processes that are forked up to this time need events of their own.
     late_until: Monotonic,
     has_gap: bool,
 }
@@ -74,13 +75,13 @@ impl Descendants {
         Ok(Self { listener, state })
     }
 
-    /// For a CPU that has come online.
+    /// Resumes tracking on a CPU that has come online.
     pub fn reopen(&self, cpu: Cpu) -> Result<()> {
         Ok(self.listener.listen_to(lock(&self.state).rings.reopen(cpu)?)?)
     }
 
-    /// Takes events that the [root](Self::root) has opened for its heirs, and gives them to those
-    /// that are alive.
+    /// Takes events that the [root](Self::root) has opened for its children to inherit, and opens
+    /// them for the descendants that are already alive.
     pub fn tie(&self, events: Vec<UprobeEvent>) -> Tie {
         let mut state = lock(&self.state);
         state.catch_up();

@@ -22,7 +22,7 @@ use crate::{
 };
 
 const BATCHES: usize = 9;
-/// The busy loops in which calibration's interrupts land, and about how many are to land in one.
+/// The lengths of the busy loops that calibration interrupts, and the interrupts wanted in each.
 const KERNEL_LOOP_ROUNDS: u32 = 4096;
 const USER_LOOP_ROUNDS: u32 = 1 << 16;
 const INTERRUPTS_IN_LOOP: u32 = 24;
@@ -38,8 +38,8 @@ struct Seen {
 }
 
 impl InterruptProbes {
-    /// Measures the probes themselves, while they are detached. The soft pair goes on one tracepoint,
-    /// so that only its own two halves lie between its readings. The other two take as long.
+    /// Measures the probes themselves, while they are detached. Both softirq programs go on one
+    /// tracepoint, so only half of each lies between their readings. The other halves take as long.
     pub fn calibrate_alone(&self, bench: Bench<'_>) -> Result<InterruptCost> {
         let programs = self.programs[Kind::Soft as usize].iter();
         let links = programs.map(|it| {
@@ -58,8 +58,8 @@ impl InterruptProbes {
         Ok(InterruptCost { any, accounted, outside: [soft, Vec::new()] })
     }
 
-    /// For each counter, what a hard interrupt adds to a call beyond what the probes read. That is 0
-    /// where the noise is larger. One costs more in user mode than in the kernel.
+    /// For each counter, what a hard interrupt adds to a call beyond what the probes read, or 0
+    /// where the noise is larger. An interrupt costs more in user mode than in the kernel.
     pub fn calibrate_hard(
         &self,
         bench: Bench<'_>,
@@ -111,7 +111,7 @@ impl InterruptProbes {
     }
 }
 
-/// Has the bench's CPU measure all of its interrupts.
+/// Makes the probes measure every interrupt on the bench's CPU.
 fn tune(bench: Bench<'_>, counters: u32, is_timed: bool) -> Result<()> {
     bench.probe_set.maps.tune_interrupts(|cpu| InterruptTuning {
         counters,
@@ -121,7 +121,7 @@ fn tune(bench: Bench<'_>, counters: u32, is_timed: bool) -> Result<()> {
     })
 }
 
-/// Also gives what the CPU's counters read around `work`.
+/// What the probes see of interrupts during `work`, and what the CPU's counters read around it.
 fn observe(
     bench: Bench<'_>,
     work: impl FnOnce() -> Result<()>,
@@ -144,7 +144,7 @@ fn observe(
     Ok((Seen { interrupts, spent: spent.collect() }, around))
 }
 
-/// Of each column.
+/// The median of each column.
 fn medians(rows: &[Vec<f64>]) -> Vec<f64> {
     let median = |column: usize| Spread::of(rows.iter().map(|row| row[column]).collect());
     (0..rows[0].len()).filter_map(median).map(|spread| spread.median).collect()

@@ -14,10 +14,10 @@ use nix::errno::Errno;
 use super::{ProbeSet, explained};
 use crate::{sys::bpf, targets::Preemption};
 
-/// Each has two tracepoints, whose names end in `_entry` and `_exit`.
+/// The prefixes of pairs of tracepoints, whose names end in `_entry` and `_exit`.
 const SOFT: &str = "softirq";
 const HARD: &str = "irq_handler";
-/// These do not go through `HARD` on x86. Which of them there are depends on the kernel's build.
+/// The x86 vectors that bypass `HARD`. Which of them exist depends on the kernel's build.
 const X86_VECTORS: [&str; 6] = [
     "local_timer",
     "reschedule",
@@ -30,7 +30,7 @@ const X86_VECTORS: [&str; 6] = [
 pub struct InterruptProbes {
     /// By [`Kind`], the programs for an interrupt's beginning and for its end.
     programs: [[OwnedFd; 2]; 2],
-    /// Those of the beginnings come first, so that they are dropped first.
+    /// The links to `_entry` tracepoints come before their `_exit`, so that they are dropped first.
     links: Vec<OwnedFd>,
     /// A bit for each counter that an interrupt can add to.
     pub counters: u32,

@@ -19,14 +19,14 @@ pub struct LinkId(u32);
 
 pub enum Lookup {
     Found(LinkInfo),
-    /// It has its id, but is not attached yet.
+    /// The link has its id, but is not attached yet.
     Unsettled,
-    /// It has gone, or the kernel cannot describe it.
+    /// The link has gone, or the kernel cannot describe it.
     Unavailable,
 }
 
 impl LinkId {
-    /// In ascending order.
+    /// The ids of all links after this one, in ascending order.
     pub fn later_ones(self) -> Result<Vec<Self>, Errno> {
         let (mut id, mut ids) = (self.0, Vec::new());
         loop {

@@ -18,11 +18,11 @@ use crate::{
 
 #[derive(Default)]
 pub struct OtherProbes {
-    /// What the links have been compared with.
+    /// The targets' code, with which the links have been compared.
     places: Vec<(Slot, Place)>,
-    /// The kernel gives ids in ascending order, so all links up to this one have been met.
+    /// The last link examined. The kernel gives ids in ascending order.
     newest: LinkId,
-    /// Those that were still being attached when they were met.
+    /// The links that were still being attached when they were examined.
     unsettled: Vec<LinkId>,
     tracers: BTreeMap<LinkId, Tracer>,
 }
@@ -57,7 +57,7 @@ impl OtherProbes {
         Ok(names.into_iter().map(listed).collect())
     }
 
-    /// After an error, the next call meets the same links again.
+    /// Examines the new and unsettled links. After an error, the next call examines them again.
     fn meet_new_links(&mut self) -> Result<()> {
         let new = self.newest.later_ones()?;
         let (mut on_targets, mut unsettled) = (Vec::new(), Vec::new());

@@ -106,7 +106,7 @@ impl Place {
         let (Self::User { file, path, offsets }, Some(probed_path)) = (self, probed_path) else {
             return false;
         };
-        // An event keeps the path as its owner gave it, and these mean another file to us.
+        // An event keeps the path as its owner gave it, and such paths mean another file to us.
         let is_owners_own = probed_path.is_relative() || probed_path.starts_with("/proc/self");
         // A file that is deleted or in another mount namespace can be told only by its path.
         let is_same_file = || {

@@ -7,7 +7,7 @@ pub const BREAKPOINT: &[u8] =
     if cfg!(target_arch = "aarch64") { &[0xa0, 0x00, 0x20, 0xd4] } else { &[0xcc] };
 const WIDTH: usize = BREAKPOINT.len();
 
-/// How many bytes on each side of a uprobe identify a copy, and how many identify a breakpoint in it.
+/// How many bytes on each side identify a copy (`SAMPLE_REACH`), and a breakpoint in it.
 pub const SAMPLE_REACH: usize = 128;
 const CONTEXT_REACH: usize = 32;
 const MOST_SAMPLES: usize = 8;
@@ -15,13 +15,13 @@ const MOST_SAMPLES: usize = 8;
 /// Code as its file has it.
 pub struct Original {
     pub bytes: Vec<u8>,
-    /// Where our uprobes are in it, in order.
+    /// The offsets of our uprobes in `bytes`, in order.
     pub uprobes: Vec<usize>,
 }
 
 impl Original {
-    /// Pieces of it as they read with our breakpoints, each with its place. There are several,
-    /// because a copy that is made while uprobes come or go has only some.
+    /// Pieces of the code as they read with our breakpoints, each with its offset. There are
+    /// several, because a copy that is made while uprobes come or go has only some breakpoints.
     pub fn samples(&self) -> Vec<(usize, Vec<u8>)> {
         let sample = |&uprobe: &usize| {
             let range = self.around(uprobe, SAMPLE_REACH);
@@ -41,7 +41,7 @@ impl Original {
         pairs.all(|(copied, original)| copied == original || copied == BREAKPOINT)
     }
 
-    /// Another tracer's are among them, because the process can be stopped only once.
+    /// The breakpoints in `copy`. Includes other tracers', as the process can be stopped only once.
     pub fn breakpoints_in(&self, copy: &[u8]) -> Vec<Range<usize>> {
         const BLOCK: usize = 4096;
         let blocks = copy.chunks(BLOCK).zip(self.bytes.chunks(BLOCK)).enumerate();

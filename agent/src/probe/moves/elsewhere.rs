@@ -22,10 +22,10 @@ use crate::{
     symbol::{Mapped, Maps, MapsLine},
 };
 
-/// For each process. Only a compiler at run time has much code of this kind.
+/// The time limit for each process. Only a JIT compiler has much anonymous code.
 const LONGEST_SEARCH: Duration = Duration::from_secs(1);
 
-/// A file's position among all, and the offset of one of its uprobes.
+/// A file's index among the probed files, and the offset of one of its uprobes.
 pub type Uprobe = (usize, u64);
 
 pub fn origins(files: &[File]) -> Origins<Uprobe> {
@@ -37,7 +37,8 @@ pub fn origins(files: &[File]) -> Origins<Uprobe> {
     Origins::new(uprobes.filter_map(around))
 }
 
-/// Gives the uprobes of which the breakpoint may be a copy, which are none if it is the program's own.
+/// Repairs a breakpoint that was hit, and gives the uprobes of which it may be a copy. There are
+/// none if it is the program's own.
 pub fn repair_hit(
     thread: Thread,
     address: u64,
@@ -54,7 +55,7 @@ pub fn repair_hit(
     Ok(origin.uprobes)
 }
 
-/// For the breakpoints that have not been hit.
+/// Finds and repairs the copied breakpoints that have not been hit.
 pub fn repair_all(maps: &Maps, origins: &Origins<Uprobe>) -> io::Result<()> {
     let (memory, deadline) = (memory::open(maps.thread.0)?, Instant::now() + LONGEST_SEARCH);
     for line in copies(maps) {

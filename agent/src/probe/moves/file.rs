@@ -24,7 +24,7 @@ impl File {
         files.into_values().collect()
     }
 
-    /// The part of `offsets` that has all their uprobes, and enough code to know them by.
+    /// The part of `offsets` that has all uprobes in that range, and enough code to recognize them.
     pub fn probed_part(&self, offsets: &Range<u64>) -> Option<Range<u64>> {
         let (inside, reach) = (self.uprobes_in(offsets), SAMPLE_REACH as u64);
         let start = inside.first()?.saturating_sub(reach).max(offsets.start);

@@ -1,8 +1,9 @@
 //! Becomes the tracer of each thread that the probes hold.
 //!
 //! A held thread spins in the kernel, and whatever is queued on its CPU has to wait. So a real-time
-//! thread must always be listening, and do nothing that can sleep. There are two. One that has seized
-//! some threads leaves if the other is there, starts its own replacement, rescues them, and ends.
+//! thread must always be listening, and do nothing that can sleep. There are two such listeners.
+//! One that has seized some threads stops listening if the other is there, starts its own
+//! replacement, rescues them, and ends.
 
 use std::{
     io::{self, PipeReader, PipeWriter},
@@ -31,20 +32,20 @@ use crate::{base::Thread, sys::sched};
 
 /// How often a listener that wants to leave looks for the other.
 const LOOK_MILLISECONDS: u16 = 1;
-/// Allocating can sleep.
+/// How many seized threads a listener has room for in advance, since allocating can sleep.
 const ROOM: usize = 64;
 
-/// When it is dropped, all rescues are completed.
+/// The listener threads. Dropping this waits until all rescues are complete.
 pub struct Holds {
     running: Option<PipeWriter>,
-    /// Nothing is sent. It fails once the last thread has ended.
+    /// Nothing is sent. Receiving fails once the last thread has ended.
     threads: mpsc::Receiver<()>,
 }
 
 struct Shared {
     ring: Mutex<RingBuf<MapData>>,
     readiness: OwnedFd,
-    /// It becomes readable when its other end is closed.
+    /// A pipe that becomes readable when `Holds` closes its other end.
     end: PipeReader,
     listeners: AtomicU32,
     rescuer: Arc<Rescuer>,
@@ -74,7 +75,7 @@ impl Shared {
         let shared = Arc::clone(self);
         let serve = move || {
             _ = SigSet::all().thread_block();
-            // It fails only for the trial of `doctor`, which holds no other process.
+            // This fails only in the trial of `doctor`, which holds no other process.
             _ = sched::insist_on_preempting();
             let (seized, goes_on) = shared.listen();
             let lacks_replacement = goes_on && shared.start().is_err();

@@ -29,7 +29,7 @@ use crate::{
 
 pub type Query = Array<MapData, InodeQuery>;
 
-/// Takes the first kind of hook that sees `binary` unmapped.
+/// Attaches with fentry, or else kprobes: the first that sees a test mapping of `binary` unmapped.
 pub fn attach(object: &Linked, query: &mut Query, binary: &Binary) -> Result<Probes> {
     let types = Btf::from_vmlinux().ok().context("the kernel has no BTF")?;
     let settings = settings(&types).context("the kernel's mappings have an unknown layout")?;
@@ -63,8 +63,8 @@ pub fn attach(object: &Linked, query: &mut Query, binary: &Binary) -> Result<Pro
         anyhow::Ok(probes)
     };
     let mut probes = with(Hook::Fentry).or_else(|_| with(Hook::Kprobe))?;
-    // While a thread is preempted in the waiting fentry, the kernel skips that for all others on its
-    // CPU. A kprobe runs before it, and cannot be preempted.
+    // While a thread is preempted in the fentry program that waits, the kernel skips it for all
+    // others on that CPU. A kprobe runs before it, and cannot be preempted.
     if probes.hook == Hook::Fentry && Preemption::of_host() > Preemption::UserCode {
         add_kprobe(&mut probes, "get_signal", "spe_wait")
             .context("a preemptible kernel takes a kprobe to hold a thread")?;

@@ -31,16 +31,16 @@ pub fn write(memory: &File, thread: Thread, address: u64, bytes: &[u8]) -> io::R
     memory.write_all_at(bytes, address).or_else(|_| Tracee::stopped(thread)?.write(address, bytes))
 }
 
-/// Whether [`write`] can work. `address` is a read-only one of the agent's that nothing reads.
+/// Whether [`write`] can work. `address` is read-only memory of the agent's that nothing reads.
 pub fn can_write_code(address: u64) -> bool {
     let scope = || fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
-    // A filter on system calls would give another error.
+    // A seccomp filter would give another error.
     let can_trace =
         || ptrace::detach(Pid::this(), None) == Err(Errno::ESRCH) && scope().trim() != "3";
     open("self").and_then(|memory| memory.write_all_at(&[0], address)).is_ok() || can_trace()
 }
 
-/// Leaves `bytes` as they are where `holder` has nothing.
+/// Reads from `start`, and leaves `bytes` as they are where a page of `holder` cannot be read.
 pub fn read_what_is_there(holder: &File, start: u64, bytes: &mut [u8]) {
     let (page, mut done) = (page_size() as u64, 0);
     while done < bytes.len() {
@@ -61,12 +61,12 @@ pub fn writer_to(path: &Path) -> io::Result<impl Fn(u64, &[u8]) -> io::Result<()
     Ok(move |at, bytes: &[u8]| own.write_all_at(bytes, mapping.as_ptr().addr() as u64 + at))
 }
 
-/// Pieces that are small enough to be read at once.
+/// Splits a range into pieces that are small enough to be read at once.
 pub fn chunks(whole: Range<u64>) -> impl Iterator<Item = Range<u64>> {
     whole.clone().step_by(CHUNK as usize).map(move |start| start..whole.end.min(start + CHUNK))
 }
 
-/// Those pieces that are present or swapped out. Reading the others would allocate them.
+/// The pieces of `whole` that are present or swapped out. Reading the others would allocate them.
 pub fn in_use(thread: Thread, whole: Range<u64>) -> io::Result<impl Iterator<Item = Range<u64>>> {
     let (pages, page) = (File::open(format!("/proc/{}/pagemap", thread.0))?, page_size() as u64);
     Ok(chunks(whole).flat_map(move |chunk| {
@@ -83,7 +83,7 @@ pub fn in_use(thread: Thread, whole: Range<u64>) -> io::Result<impl Iterator<Ite
     }))
 }
 
-/// The same for a mapping of a file that is kept in memory, whose holes must not be read either.
+/// The pieces of a mapped in-memory file that hold data. Reading its holes would allocate them.
 pub fn written(
     thread: Thread,
     line: &MapsLine,

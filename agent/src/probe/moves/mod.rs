@@ -1,8 +1,8 @@
 //! Keeps our breakpoints from a process that copies probed code, or reads it through `mmap`.
 //!
-//! The kernel knows of no uprobe in a copy, and would kill the process with `SIGTRAP`. So probes hold
-//! a thread when it replaces the code's mapping, maps the file to read it, or hits such a breakpoint.
-//! The agent then takes the breakpoints out, and lets it go on.
+//! The kernel knows of no uprobe in a copy, and would kill the process with `SIGTRAP`. So probes
+//! hold a thread when it replaces the code's mapping, maps the file to read it, or hits such a
+//! breakpoint. The agent then takes the breakpoints out, and lets the thread go on.
 
 mod copy;
 mod elsewhere;
@@ -39,14 +39,14 @@ use crate::{
 };
 
 pub struct Moves {
-    /// In the order in which they must go, so that no process stays stopped.
+    /// The fields are dropped in this order, so that no process stays stopped.
     _hook: Probes,
     _holds: Holds,
     rescuer: Arc<Rescuer>,
     moved: mpsc::Receiver<Moved>,
     /// How many mappings have been made to read the files.
     reads: Array<MapData, u64>,
-    /// What that said when there was last no reader.
+    /// The value of `reads` when a search last found no reader.
     reads_without_readers: Option<u64>,
 }
 
@@ -92,8 +92,9 @@ impl Moves {
         Ok(Self { _hook: hook, _holds: holds, rescuer, moved, reads, reads_without_readers: None })
     }
 
-    /// Has `attach` set the uprobes, but not for good in the mappings through which the files are
-    /// being read. Looking for those is slow, and is left out while none can have been made.
+    /// Runs `attach`, which sets the uprobes, and takes them out of the mappings through which the
+    /// files are being read. The search for those is slow, and is skipped if none can have been
+    /// made.
     pub fn spare_readers<T>(&mut self, reach: &Reach, attach: impl FnOnce() -> T) -> T {
         let (files, reads) = (&self.rescuer.files, || self.reads.get(&0, 0).ok());
         let find = |none_since: Option<u64>| {
@@ -111,7 +112,7 @@ impl Moves {
         result
     }
 
-    /// Repairs the copies that have not run yet, and would kill their process after the agent's end.
+    /// Repairs the copies that have not run yet, and would kill their process after the agent ends.
     pub fn repair_dormant(&self, processes: &[Process]) {
         for maps in processes.iter().filter_map(|&process| Maps::of(process).ok()) {
             let is_mapped = |file: &File| maps.lines(Mapped::All).any(|it| it.shows(&file.binary));
@@ -124,7 +125,7 @@ impl Moves {
         }
     }
 
-    /// Those since the last call.
+    /// The moves since the last call.
     pub fn take(&self) -> impl Iterator<Item = Moved> {
         self.moved.try_iter()
     }
@@ -137,7 +138,7 @@ fn check_access(reach: &Reach) -> Result<()> {
         Reach::Threads(threads) => threads.iter().map(|thread| thread.0).collect(),
         Reach::All => {
             ensure!(Process::ids_are_the_hosts(), "the agent is not in the host's PID namespace");
-            // It stands for the processes of other users.
+            // PID 1 stands for the processes of other users.
             vec![1]
         }
     };

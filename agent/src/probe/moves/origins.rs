@@ -1,4 +1,4 @@
-//! Tells from the code around a breakpoint of which uprobe it is a copy. Pure.
+//! Identifies the uprobe that a breakpoint was copied from, by the code around it. Pure.
 
 use std::collections::HashMap;
 
@@ -13,16 +13,16 @@ pub type Surroundings = [u8; 2 * REACH];
 
 pub struct Origins<T> {
     uprobes: Vec<(T, Surroundings)>,
-    /// The positions among those, by the word before the breakpoint and by the one after it.
+    /// Indices into `uprobes`, by the word before the breakpoint and by the one after it.
     by_neighbour: HashMap<Vec<u8>, Vec<usize>>,
 }
 
 /// What speaks for a breakpoint being ours, and so how many bytes beside it must agree.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Evidence {
-    /// A thread has run into it, and is about to die.
+    /// A thread has hit the breakpoint, and is about to die.
     Hit = 8,
-    /// It may as well be padding.
+    /// A search has found the breakpoint, which may as well be padding.
     Found = 16,
 }
 
@@ -45,7 +45,8 @@ impl<T: Copy> Origins<T> {
         origins
     }
 
-    /// Nothing if none is like it, or if those that are most like it have different instructions.
+    /// The uprobes whose code is most like `copy`. `None` if none is alike enough, or if the best
+    /// matches have different instructions.
     pub fn of(&self, copy: &Surroundings, evidence: Evidence) -> Option<Origin<'_, T>> {
         let mut positions: Vec<_> =
             neighbours(copy).filter_map(|word| self.by_neighbour.get(word)).flatten().collect();

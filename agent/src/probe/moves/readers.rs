@@ -26,18 +26,19 @@ struct Mapping<'a> {
 }
 
 impl<'a> Reader<'a> {
-    /// For one that the probes have seen making such a mapping.
+    /// Examines a process that the probes have seen mapping a file to read it.
     pub fn held(process: Process, files: &'a [File]) -> Option<Self> {
         Self::of(process, files, 0)
     }
 
-    /// For any process. A program's other segments can share their first or last page with its code,
-    /// which does not make it a reader.
+    /// Examines any process. A program's other segments can share their first or last page with its
+    /// code, which does not make it a reader.
     pub fn found(process: Process, files: &'a [File]) -> Option<Self> {
         Self::of(process, files, page_size() as u64)
     }
 
-    /// Nothing if it reads no probed code. If it runs the file, a `margin` at each end does not count.
+    /// `None` if the process reads no probed code. In a file that it also runs, `margin` bytes at
+    /// each end of a mapping do not count.
     fn of(process: Process, files: &'a [File], margin: u64) -> Option<Self> {
         let maps = Maps::of(process).ok()?;
         let (mut mappings, mut also_runs_it) = (Vec::new(), true);
@@ -53,7 +54,7 @@ impl<'a> Reader<'a> {
         (!mappings.is_empty()).then_some(Self { process, mappings, also_runs_it })
     }
 
-    /// `thread` is one of its own.
+    /// Takes the breakpoints out of the reader's mappings. `thread` is one of its threads.
     pub fn repair(&self, thread: Thread) -> io::Result<()> {
         self.mappings.iter().try_for_each(|Mapping { file, address, offsets }| {
             repair::in_place(thread, *address, &file.original(offsets)?)
@@ -62,7 +63,7 @@ impl<'a> Reader<'a> {
 }
 
 impl<'a> Mapping<'a> {
-    /// Leaves so many bytes out at each end.
+    /// Leaves out `margin` bytes at each end.
     fn of(line: &MapsLine, file: &'a File, margin: u64) -> Option<Self> {
         let (start, length) = (line.range.start.0, line.range.end.0 - line.range.start.0);
         let within = line.file_offset + margin..line.file_offset + (length - margin).max(margin);
@@ -72,7 +73,7 @@ impl<'a> Mapping<'a> {
     }
 }
 
-/// Keeps `readers` from running while `attach` sets uprobes, and then repairs those that `find` gives.
+/// Pauses `readers` while `attach` sets uprobes, and then repairs the readers that `find` gives.
 pub fn pause<'a, T>(
     readers: &[Reader<'_>],
     attach: impl FnOnce() -> T,
@@ -85,7 +86,7 @@ pub fn pause<'a, T>(
         scope.spawn(move || {
             let idle = readers.iter().filter(|reader| !reader.also_runs_it);
             for thread in idle.filter_map(|reader| reader.process.threads().ok()).flatten() {
-                // One that has another tracer is repaired all the same, a moment late.
+                // A thread that has another tracer is repaired all the same, a moment late.
                 _ = Tracee::stopped(thread);
             }
             drop(pausing);

@@ -29,7 +29,7 @@ const LONGEST_SEARCH: Duration = Duration::from_secs(5);
 /// A file with a copy is no larger than the code, rounded up to the largest huge page.
 const LARGEST_PADDING: u64 = 1 << 30;
 
-/// `original` lay at `address`, until `thread` replaced it.
+/// Repairs the copies of `original`, which lay at `address` until `thread` replaced it.
 pub fn moved(thread: Thread, address: u64, original: &Original) -> io::Result<()> {
     let (memory, search) = (memory::open(thread.0)?, Search::for_copies_of(original));
     let is_in_place = search.samples.iter().any(|(at, sample)| {
@@ -51,7 +51,7 @@ pub fn moved(thread: Thread, address: u64, original: &Original) -> io::Result<()
     search.repair_files(open.chain(shared.iter().map(|line| memory::file_behind(thread, line))))
 }
 
-/// For a copy or a mapping that is known to be at `address`.
+/// Repairs a copy or a mapping that is known to be at `address`.
 pub fn in_place(thread: Thread, address: u64, original: &Original) -> io::Result<()> {
     let memory = memory::open(thread.0)?;
     restore(&memory, |at, bytes| memory::write(&memory, thread, at, bytes), address, original)
@@ -72,7 +72,7 @@ impl<'a> Search<'a> {
         Instant::now() < self.deadline
     }
 
-    /// Where each copy starts, which is before 0 if it lacks the code's first part.
+    /// Where each copy starts. The offset can wrap below 0 if a copy lacks the code's first part.
     fn copies(&self, holder: &File, parts: impl Iterator<Item = Range<u64>>) -> BTreeSet<u64> {
         let (mut starts, mut bytes) = (BTreeSet::new(), Vec::new());
         for part in parts {
@@ -96,7 +96,7 @@ impl<'a> Search<'a> {
         starts.into_iter().try_for_each(|start| in_place(thread, start, self.original))
     }
 
-    /// Only those without a name, such as a memfd.
+    /// Repairs the copies in files that have no name, such as a memfd.
     fn repair_files(&self, paths: impl Iterator<Item = PathBuf>) -> io::Result<()> {
         let largest = self.original.bytes.len() as u64 + LARGEST_PADDING;
         let may_hold_copy = |it: &Metadata| it.is_file() && it.nlink() == 0 && it.len() <= largest;
@@ -112,7 +112,7 @@ impl<'a> Search<'a> {
     }
 }
 
-/// The copy is at `start` in `holder`.
+/// Puts the original bytes back in the copy that is at `start` in `holder`.
 fn restore(
     holder: &File,
     write: impl Fn(u64, &[u8]) -> io::Result<()>,

@@ -35,18 +35,18 @@ pub struct Rescuer {
 /// Why threads have been stopped.
 pub struct Reasons {
     pub ring: RingBuf<MapData>,
-    /// Those that another thread's rescue has come across.
+    /// The moves that the rescue of another thread has read from the ring.
     pub unclaimed: Vec<Move>,
 }
 
 impl Rescuer {
-    /// The thread goes on when the calling one ends, at the latest.
+    /// Does a held thread's repair. The thread resumes when the calling one ends, at the latest.
     pub fn rescue(&self, Hold { process, thread, trap }: Hold, tracee: Option<Tracee>) {
         let (process, thread) = (Process(process), Thread(thread));
         if trap == 0 {
             return self.after_stop(process, thread, tracee);
         }
-        // While the targets change, a second guard can have seized it first.
+        // While the targets change, a second `Moves` can have seized the thread first.
         let Some(tracee) = tracee else { return };
         if tracee.catch(Signal::SIGTRAP)
             && self.after_trap(process, thread, trap)
@@ -109,7 +109,7 @@ impl Rescuer {
 }
 
 impl Reasons {
-    /// The kernel can tell of a mapping twice.
+    /// Takes a thread's moves, without duplicates: the kernel can report a mapping twice.
     fn take(&mut self, thread: Thread) -> Vec<Move> {
         self.unclaimed.extend(drain::<Move>(&mut self.ring));
         let mut own: Vec<_> = self.unclaimed.extract_if(.., |it| it.thread == thread.0).collect();

@@ -17,8 +17,8 @@ use crate::base::Thread;
 /// A thread in an uninterruptible sleep does not stop, but neither does it run.
 const STOPS_WITHIN: Duration = Duration::from_secs(2);
 
-/// The kernel lets it go, with any signal that it was about to get, when the thread that has seized
-/// it ends. That also works for one that is running or has been killed, which cannot be detached.
+/// A seized thread. The kernel resumes it, with any signal that it was about to get, when the
+/// tracer thread ends. That also works if it is running or killed, and so cannot be detached.
 pub struct Tracee(Pid);
 
 /// Runs `trace` on a thread of its own, so that its tracees go on afterwards.
@@ -26,7 +26,7 @@ pub fn apart<T: Send>(trace: impl FnOnce() -> T + Send) -> T {
     thread::scope(|scope| scope.spawn(trace).join()).unwrap_or_else(|it| panic::resume_unwind(it))
 }
 
-/// Gives what `look` finds once a thread has stopped, and nothing if it takes too long.
+/// Polls `look` while a thread comes to a stop. Gives what it finds, or `None` on a timeout.
 pub fn once_stopped<T>(look: impl Fn() -> Option<T>) -> Option<T> {
     let deadline = Instant::now() + STOPS_WITHIN;
     loop {
@@ -45,7 +45,7 @@ impl Tracee {
         Ok(Self(id))
     }
 
-    /// It may be the calling thread's stopped tracee already.
+    /// Seizes and stops `thread`, unless it is the calling thread's stopped tracee already.
     pub fn stopped(thread: Thread) -> io::Result<Self> {
         let tracee = Self(Pid::from_raw(thread.0.cast_signed()));
         if ptrace::getsiginfo(tracee.0).is_err() {
@@ -56,7 +56,7 @@ impl Tracee {
         Ok(tracee)
     }
 
-    /// Lets it go on until it is about to get `wanted`. Returns false if it has got that already.
+    /// Runs the tracee until it is about to get `wanted`. Returns false if it has got that already.
     pub fn catch(&self, wanted: Signal) -> bool {
         // Only signals with lower numbers come first.
         for _ in 0..=wanted as i32 {
@@ -73,7 +73,7 @@ impl Tracee {
         false
     }
 
-    /// Within one word, even if that is not writable.
+    /// Writes within one word, even if that is not writable.
     pub fn write(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
         let within = address as usize % size_of::<i64>();
         let place = ptr::without_provenance_mut(address as usize - within);
@@ -82,7 +82,7 @@ impl Tracee {
         Ok(ptrace::write(self.0, place, i64::from_ne_bytes(word))?)
     }
 
-    /// Has it run the instruction in the place of the breakpoint that it has hit.
+    /// Rewinds the tracee, so that it runs the instruction that has replaced the breakpoint.
     pub fn go_back_to(&self, breakpoint: u64) -> io::Result<()> {
         /// The offset of `rip` in `struct user`. arm64 has not gone past the breakpoint.
         const X86_PC: usize = 16 * 8;
@@ -93,7 +93,7 @@ impl Tracee {
         Ok(())
     }
 
-    /// It goes on without the signal that it was [caught](Self::catch) at.
+    /// Detaches the tracee, and discards the signal that it was [caught](Self::catch) at.
     pub fn spare(self) {
         // It fails only for a thread that has been killed.
         _ = ptrace::detach(self.0, None);

@@ -1,4 +1,4 @@
-//! Programs that tell one word of the kernel's, and are only ever test-run.
+//! BPF programs that return one word of kernel memory, and run only by `BPF_PROG_TEST_RUN`.
 //!
 //! They are attached to nothing, and write to nothing but their own stack.
 
@@ -31,10 +31,10 @@ const STACK: u8 = 10;
 pub struct Peek(OwnedFd);
 
 impl Peek {
-    /// In place of an address, asks for that of the calling thread's `task_struct`.
+    /// The argument that asks for the address of the calling thread's `task_struct`.
     pub const OWN_TASK: u64 = 0;
 
-    /// Given an address, it tells what is there, or 0 if nothing is.
+    /// Loads a program that returns the word at an address, or 0 if that cannot be read.
     pub fn at_memory() -> Result<Self, Errno> {
         let read = read_argument();
         let for_task =
@@ -42,7 +42,7 @@ impl Peek {
         Self::load(&[&[call(BPF_FUNC_get_current_task), for_task][..], &read].concat())
     }
 
-    /// Given a CPU, it tells where that CPU's first value of a per-CPU array is.
+    /// Loads a program that returns the address of a CPU's first value in a per-CPU array.
     pub fn at_values_of(map: BorrowedFd<'_>) -> Result<Self, Errno> {
         let lookup = [
             insn(BPF_LD | BPF_DW | BPF_IMM, 1, BPF_PSEUDO_MAP_FD as u8, 0, map.as_raw_fd()),

@@ -31,10 +31,10 @@ impl ThreadBackend {
     pub fn kprobes(&self, function: &KernelFunction, slot: Slot) -> Result<Probes> {
         let mut probes = Probes::new(Hook::Kprobe);
         let site = self.site(slot, Hook::Kprobe, Role::empty());
-        // Copies of its own, so that the kernel counts this target's skips apart.
+        // The target gets its own copies of the programs, so that its skips are counted apart.
         let load = |name| explained("load", self.load(name, Purpose::Breakpoint), None);
         let (entry, exit) = (load("spe_kprobe")?, load("spe_kretprobe")?);
-        // The kprobe that is set last runs first, and that of a return probe hides the caller.
+        // The kprobe that is set last runs first, and a kretprobe's hides the return address.
         let on_return = self.by_caller.then(|| ProbeEvent::kretprobe(function)).transpose()?;
         probes.link(&entry, ProbeEvent::kprobe(function)?, site.cookie())?;
         let on_return = on_return.map_or_else(|| ProbeEvent::kretprobe(function), Ok)?;
@@ -44,7 +44,7 @@ impl ThreadBackend {
         Ok(probes)
     }
 
-    /// The probes of many user functions at once, since the kernel is slow to close each event.
+    /// Attaches to many user functions at once, since the kernel is slow to close each event.
     pub fn on_user(&self, points: &[Point<'_>], reach: &Reach) -> Result<Probes> {
         let index = |hook| {
             self.hooks.iter().position(|&it| it == hook).map_or(Site::NO_HOOK, |it| it as u8)

@@ -8,11 +8,11 @@ use libbpf_rs::{MapCore, MapFlags, MapHandle};
 
 use crate::probe::object::Unlinked;
 
-/// A place of a call takes a row for each target, process and CPU that it is seen with.
+/// A call site takes a row for each target, process and CPU that it is seen with.
 const ROWS_FOR_A_CPU: usize = 2048;
 const FEWEST_ROWS: usize = 8192;
 const MOST_ROWS: usize = 65_536;
-/// A ring puts this before each record.
+/// The size of the header of each record in a BPF ring buffer.
 const RING_HEADER_BYTES: usize = 8;
 
 pub struct CallerRows {
@@ -39,7 +39,7 @@ impl CallerRows {
         self.rows.max_entries()
     }
 
-    /// Those that have been added since the last call.
+    /// The rows that have been added since the last call.
     pub fn take_new(&mut self) -> Vec<NewRow> {
         std::iter::from_fn(|| self.new_rows.next().map(|bytes| pod_read_unaligned(&bytes)))
             .collect()
@@ -56,7 +56,7 @@ impl CallerRows {
         found.context("cannot read the callers' totals")
     }
 
-    /// Gives its last value. No probe may have any more use for it.
+    /// Deletes a row, and gives its last value. No probe may still be using it.
     pub fn remove(&self, key: &RowKey) -> Option<Vec<u64>> {
         Some(pod_collect_to_vec(&self.rows.lookup_and_delete(bytes_of(key)).ok()??))
     }

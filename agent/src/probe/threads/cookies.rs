@@ -16,7 +16,7 @@ struct Table {
     free_rows: Vec<u32>,
 }
 
-/// Those of some events. They are free again when it is dropped.
+/// The rows of the cookie table that some events use. Dropping this frees them.
 pub struct Rows {
     cookies: Cookies,
     taken: Vec<u32>,
@@ -38,7 +38,7 @@ impl Cookies {
 }
 
 impl Rows {
-    /// Takes the offsets of one event's uprobes, and gives its row.
+    /// Stores the cookies of one event's uprobes by their offsets, and gives the event's row.
     pub fn add(&mut self, uprobes: impl Iterator<Item = (u64, Site)>) -> Result<u32> {
         let mut table = self.cookies.lock();
         let row = table.free_rows.pop().context("the probes have no room for more uprobes")?;

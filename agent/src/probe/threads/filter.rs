@@ -10,10 +10,10 @@ use crate::{base::Slot, probe::object::Unlinked, targets::Filter};
 
 /// How many threads a command and its descendants can have at once.
 const COMMAND_THREADS: u32 = 32_768;
-/// The agent's own, which are known for as long as they live.
+/// Room for the agent's own threads, which stay in the map for as long as they live.
 const AGENT_THREADS: u32 = 64;
 
-/// All are closed at first, so that no call is half counted.
+/// Each slot's gate, which says whose calls count. All start closed, so no call is half counted.
 pub struct Gates {
     gates: std::sync::Mutex<Array<MapData, Gate>>,
     overflow: Array<MapData, u32>,

@@ -13,7 +13,7 @@ use crate::{
 };
 
 impl ThreadBackend {
-    /// Interrupts each CPU on which a thread is inside a target.
+    /// The calls in flight. Interrupts each CPU on which a thread is inside a target.
     pub fn open_calls(&self) -> Result<Vec<OpenCall>> {
         let taken: Vec<_> = self.stacks.taken().map(|(id, _)| id).collect();
         let cpus = taken.iter().filter_map(|&id| self.stacks.thread(id).running_on());
@@ -27,7 +27,7 @@ impl ThreadBackend {
         Ok(taken.into_iter().flat_map(of).collect())
     }
 
-    /// Where the threads are in user code that run on these CPUs now. Empty without user functions.
+    /// The user registers of the threads that run on `cpus` now. Empty without user functions.
     pub fn sightings(&self, cpus: &CpuSet) -> Result<Vec<Sighting>> {
         let mut words = Vec::new();
         self.sightings.write(0, &[])?;

@@ -54,7 +54,7 @@ pub struct ThreadPlan<'a> {
     pub hooks: &'a [Hook],
     /// A bit for each counter that stands for wall time.
     pub wall: u32,
-    /// One for each that counts the instructions of user code.
+    /// A bit for each counter that counts the instructions of user code.
     pub instructions: u32,
     pub filter: &'a Filter,
     pub debug: bool,
@@ -65,7 +65,7 @@ pub struct ThreadPlan<'a> {
 pub struct ThreadBackend {
     pub gates: Gates,
     pub log: Option<ProbeLog>,
-    /// For whoever reads them to take.
+    /// The totals by caller, until their reader takes them from here.
     pub caller_rows: Option<CallerRows>,
     by_caller: bool,
     object: Linked,
@@ -80,7 +80,7 @@ pub struct ThreadBackend {
     switch: (OwnedFd, Option<OwnedFd>),
     /// Each program that follows a command's descendants, and its link.
     kin: Vec<(OwnedFd, OwnedFd)>,
-    /// These are loaded when they are first needed, which is after the targets have their probes.
+    /// These three programs are loaded on first use, which is after the targets have their probes.
     encloser: OnceLock<Result<OwnedFd, Errno>>,
     burier: OnceLock<Result<OwnedFd, Errno>>,
     sighter: OnceLock<Result<OwnedFd, Errno>>,
@@ -112,10 +112,10 @@ impl ThreadBackend {
             }),
             roles: uprobes.roles.bits().into(),
             log: if debug { targets } else { 0 },
-            // In lockdown the helper that reads memory is unknown, and securityfs may not be there to say so.
+            // Lockdown hides the helper that reads memory, and securityfs may not be mounted.
             peek: (Peek::at_memory().err() != Some(Errno::EINVAL)).into(),
             by_row: 0,
-            // The helper needs the kernel's types, and the agent the ids that the probes see.
+            // The helper needs the kernel's BTF, and the agent needs the host's PID namespace.
             sights: (!uprobes.roles.is_empty()
                 && Path::new(KERNEL_BTF).exists()
                 && Process::ids_are_the_hosts())
@@ -187,7 +187,8 @@ impl ThreadBackend {
         self.uprobes.as_ref().is_some_and(Uprobes::are_sets)
     }
 
-    /// The code for goroutines and coroutines is there only if the first uprobes needed it.
+    /// Whether the loaded probes can handle `points`. They have the code for goroutines and
+    /// coroutines only if the first uprobes needed it.
     pub fn can_take(&self, points: &[Point<'_>]) -> bool {
         self.switches_stacks() || !points.iter().any(|it| it.role.intersects(Role::SWITCHES_STACK))
     }
@@ -209,19 +210,19 @@ impl ThreadBackend {
         Ok(())
     }
 
-    /// Also forgets the calls in flight, so no target may have probes.
+    /// Detaches from `sched_switch` and forgets the calls in flight, so no target may have probes.
     pub fn ignore_switches(&mut self) -> Result<()> {
         self.switch.1 = None;
         self.bury(self.stacks.running().into_iter().chain(self.stacks.parked()?))
     }
 
-    /// Has a target's calls in flight be lost. Their exits will be missed, and a later call's could pass
-    /// for one.
+    /// Marks a target's calls in flight as lost. Their exits will be missed, and a later call's
+    /// exit could be mistaken for theirs.
     pub fn spoil_calls(&self, slot: Slot) -> Result<()> {
         self.stacks.spoil(slot)
     }
 
-    /// Whether [`Self::bury_orphans`] can have work. It must know the ids that the probes see.
+    /// Whether [`Self::bury_orphans`] can have work. It needs the host's PID namespace.
     pub fn can_have_orphans(&self) -> bool {
         self.switches_stacks() && Process::ids_are_the_hosts()
     }
@@ -246,7 +247,7 @@ impl ThreadBackend {
         })
     }
 
-    /// Each possible CPU's, since the start.
+    /// Each possible CPU's counts of context switches, since the start.
     pub fn switches(&self) -> Result<Vec<Switches>> {
         let mut words = Vec::new();
         self.switches.read(0, &mut words)?;
@@ -265,7 +266,7 @@ impl ThreadBackend {
         Ok(explained("run", bpf::test_run(program.as_fd(), &[]), None)?)
     }
 
-    /// Has the calling thread begin or end a call of calibration's last slot.
+    /// Makes the calling thread begin or end a synthetic call in `slot`, for calibration.
     pub fn enclose(&self, slot: Slot, role: Role) -> Result<()> {
         let cookie =
             Site { slot: slot.0, role, return_hook: Site::NO_HOOK, ..Site::default() }.cookie();
@@ -290,7 +291,9 @@ impl ThreadBackend {
     }
 
     pub fn flush_log(&mut self) {
-        self.log.iter_mut().for_each(ProbeLog::flush);
+        if let Some(log) = &mut self.log {
+            log.flush();
+        }
     }
 
     /// Where the code of the shared programs is.

@@ -21,18 +21,18 @@ use crate::{
 #[derive(Clone, Copy)]
 pub struct Point<'a> {
     pub binary: &'a Arc<Binary>,
-    /// The target that it belongs to, and that one's kind of hook.
+    /// The target that the uprobe belongs to, and that target's kind of hook.
     pub slot: Slot,
     pub hook: Hook,
     pub offset: u64,
     pub role: Role,
     /// See [`Site::skipped`].
     pub skipped: u8,
-    /// The kind of hook that it is when it ends no call.
+    /// The kind of hook that a hit is charged as when it ends no call.
     pub stray_hook: Hook,
 }
 
-/// In the order of their files and targets, with the return probes last.
+/// The uprobes for `functions`, in order of file and target, with the return probes last.
 pub fn points<'a>(functions: &[(Slot, &'a UserFunction)]) -> Result<Vec<Point<'a>>> {
     let (mut points, mut on_return) = (BTreeMap::<(RealInode, Address), Point>::new(), Vec::new());
     let point = |(slot, function): (Slot, &UserFunction),
@@ -73,7 +73,7 @@ pub fn points<'a>(functions: &[(Slot, &'a UserFunction)]) -> Result<Vec<Point<'a
             let old = points.entry((binary.real_inode(), address)).or_insert(new);
             let shared = if old.slot == slot { Role::empty() } else { Role::SHARED };
             let owner = if role.contains(Role::ENTRY) { new } else { *old };
-            // Whoever meets it without a call of its own pays for the one trap alone.
+            // A thread that hits it outside a call pays for the one trap alone.
             let stray_hook = old.stray_hook.max(stray_hook);
             *old = Point { role: old.role | new.role | shared, stray_hook, ..owner };
         }
@@ -95,7 +95,7 @@ pub fn points<'a>(functions: &[(Slot, &'a UserFunction)]) -> Result<Vec<Point<'a
     Ok(points)
 }
 
-/// Deals uprobes out to as few events as can tell them apart: see [`Site::index`].
+/// Spreads uprobes over as few events as can tell them apart: see [`Site::index`].
 pub fn rows<T>(uprobes: impl IntoIterator<Item = T>, offset: impl Fn(&T) -> u64) -> Vec<Vec<T>> {
     let (mut rows, mut taken) = (Vec::<Vec<T>>::new(), HashMap::<u32, usize>::new());
     for uprobe in uprobes {

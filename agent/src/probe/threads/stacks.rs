@@ -23,11 +23,11 @@ const BATCH: u32 = 1024;
 const WORD: usize = size_of::<u64>();
 
 pub struct Stacks {
-    /// All are searched in each interval, so they are mapped.
+    /// The threads' records. All are searched in each interval, so they are mapped.
     threads: SharedWords,
     thread_bytes: usize,
     count: u32,
-    /// Few of its megabytes are ever read.
+    /// The calls' frames. Not mapped, since few of these megabytes are ever read.
     frames: MapHandle,
     holders: MapHandle,
 }
@@ -76,7 +76,7 @@ impl Stacks {
         tasks.map(|(_, address)| Holder { address, process: 0 }).collect()
     }
 
-    /// Gives a target's frames a number of faults that no thread has.
+    /// Marks a target's open calls as lost, by giving their frames a `faults` that no thread has.
     pub fn spoil(&self, slot: Slot) -> Result<()> {
         let frames = self.taken().flat_map(|(stack, _)| frames_of(self, stack, slot.0));
         let frames: Vec<_> = frames.map(|frame| usize::from(frame.0)).collect();
@@ -90,7 +90,7 @@ impl Stacks {
         Ok(())
     }
 
-    /// The goroutines and coroutines that have some, and that no thread runs.
+    /// The goroutines and coroutines that have calls in flight, and that no thread runs.
     pub fn parked(&self) -> Result<Vec<Holder>> {
         let entries = self.holders.lookup_batch(BATCH, MapFlags::ANY, MapFlags::ANY)?;
         let holders = entries.map(|(key, _)| bytemuck::pod_read_unaligned::<Holder>(&key));
@@ -106,7 +106,7 @@ impl Records for Stacks {
     }
 
     fn frame(&self, index: FrameIndex) -> impl Deref<Target = ThreadFrame> {
-        // An array has every index, and a frame of zeros would be nobody's.
+        // A lookup in an array always succeeds, and a frame of zeros would belong to no call.
         let value = self.frames.lookup(&u32::from(index.0).to_ne_bytes(), MapFlags::ANY);
         let bytes = value.ok().flatten().unwrap_or_default();
         let words = bytes.as_chunks().0.iter().copied().map(u64::from_ne_bytes);

@@ -36,21 +36,21 @@ use crate::{
     },
 };
 
-/// For the functions of calibration, and those that come later.
+/// Rows of cookies for calibration's functions, and for targets that are added later.
 const SPARE_ROWS: u32 = 16;
 
 /// The processes that get breakpoints.
 pub enum Reach {
     All,
-    /// The kernel ties a process's uprobes to one of its threads.
+    /// The processes of these threads. The kernel ties a process's uprobes to one of its threads.
     Threads(Vec<Thread>),
     Command(Descendants),
-    /// For calibration.
+    /// Only the agent itself, for calibration.
     Agent,
 }
 
 impl Reach {
-    /// Those that are alive, but for the agent.
+    /// The live processes that get breakpoints, without the agent.
     pub fn processes(&self) -> Vec<Process> {
         match self {
             Self::All => Process::all().filter(|&it| it != Descendants::root().process).collect(),
@@ -92,20 +92,20 @@ impl UprobePlan {
         Self { is_for_all: matches!(reach, Reach::All), rows, roles }
     }
 
-    /// For calibration's uprobes alone.
+    /// A plan for calibration's uprobes alone.
     pub fn for_trial() -> Self {
         Self { is_for_all: true, ..Self::default() }
     }
 
     pub(super) fn create_cookies(self, object: &mut Unlinked) -> Result<Cookies> {
-        // No set has more rows than all uprobes together, which calibration has once more.
+        // No set needs more rows than all uprobes together, and calibration registers all again.
         let rows = self.rows * (Uprobes::MOST_SETS_IN_TRACEFS as u32 + 2) + SPARE_ROWS;
         Cookies::create(object, if self.roles.is_empty() && !self.is_for_all { 1 } else { rows })
     }
 }
 
 impl Uprobes {
-    /// The kernel closes one event at a time.
+    /// Few, because the kernel closes one event at a time.
     const MOST_SETS_IN_TRACEFS: usize = 8;
 
     pub fn load(threads: &ThreadBackend, plan: UprobePlan, cookies: Cookies) -> Result<Self> {
@@ -128,11 +128,11 @@ impl Uprobes {
         matches!(self.way, Way::Sets)
     }
 
-    /// Into how many sets the targets' uprobes may be split, so that each can go by itself.
+    /// Into how many sets the targets' uprobes may be split, so that each can be detached alone.
     pub fn most_sets(&self) -> usize {
         match self.way {
             Way::Sets | Way::Singly => usize::MAX,
-            // Calibration knows the context switch of a thread that has one event.
+            // Calibration measures the context switch of a thread that has only one event.
             Way::Tracefs(_) if self.are_inherited() => 1,
             Way::Tracefs(_) => Self::MOST_SETS_IN_TRACEFS,
         }
@@ -244,7 +244,7 @@ fn single(point: &Point<'_>, thread: Option<Thread>) -> Result<ProbeEvent> {
     ProbeEvent::uprobe(&point.binary.probe_path(), point.offset, thread, is_return(point))
 }
 
-/// Gives each event with its link's cookie, and the rows that they use.
+/// Defines the tracefs events. Gives each with its link's cookie, and the rows that they use.
 fn define(uprobes: &[Uprobe<'_>], cookies: &Cookies) -> Result<(Vec<(UprobeEvent, Site)>, Rows)> {
     let event = |uprobes: &[&Uprobe]| {
         let paths: Vec<_> = uprobes.iter().map(|it| it.0.binary.probe_path()).collect();
@@ -264,8 +264,8 @@ fn define(uprobes: &[Uprobe<'_>], cookies: &Cookies) -> Result<(Vec<(UprobeEvent
     Ok((events, rows))
 }
 
-/// The first kernels with sets took a process for its first thread alone. The fix for that also
-/// made a negative id invalid, which shows before the kernel finds that `/` is no program.
+/// Whether `uprobe_multi` links work. Their first kernels filtered by thread and not by process.
+/// The fix also made a negative pid invalid, which shows before the kernel rejects the path `/`.
 fn sets_work(program: &OwnedFd) -> bool {
     let error = |pid| {
         UprobeSet { path: c"/", offsets: &[0], cookies: &[0], pid, is_return: false }

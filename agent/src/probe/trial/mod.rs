@@ -34,10 +34,10 @@ pub struct Trial<'a> {
     topology: &'a Topology,
 }
 
-/// What a hook that counted all calls has shown besides.
+/// What else the trial of a hook has shown, once it has counted all calls.
 #[derive(Clone, Copy)]
 pub struct Hooked {
-    /// Kprobes take the place of a refused fentry.
+    /// The hook that was attached. Kprobes take the place of a refused fentry.
     pub hook: Hook,
     /// What the probes read of the event in a call, if they could read it.
     pub reading: Option<f64>,
@@ -53,7 +53,7 @@ impl<'a> Trial<'a> {
         Self::start(ProbeSet::by_cpu(counters, &sizes)?.0, topology)
     }
 
-    /// With all of the scheduler's tracepoints attached, as for a command.
+    /// Loads the accounting by thread, with all scheduler tracepoints attached, as for a command.
     pub fn by_thread(event: &Event, topology: &'a Topology) -> Result<Self> {
         let filter = Filter::parse(&[], &[], &[], true)?;
         let mut probe_set =
@@ -86,7 +86,8 @@ impl<'a> Trial<'a> {
         bail!("the probe was attached, but saw no context switch")
     }
 
-    /// Sleeps many times. Gives how often the probe has found that it missed a switch, and its runs.
+    /// Sleeps many times. Gives how often the probe found that it missed a switch, and how often it
+    /// ran.
     pub fn missed_switches(&self) -> Result<(u64, u64)> {
         const NAPS: usize = 500;
         (0..NAPS).for_each(|_| thread::sleep(Duration::from_micros(20)));
@@ -140,7 +141,7 @@ pub fn reads_running_times(event: &Event, topology: &Topology) -> Result<bool> {
         .is_timed)
 }
 
-/// Sets up what keeps a process alive that moves probed code.
+/// Tries the probes that protect a process which moves probed code.
 pub fn watch_moves() -> Result<()> {
     let (function, _) = idle::function(Hook::SteppedUprobe)?;
     Moves::watch(&points(&[(SLOT, &function)])?, &Reach::Agent).map(drop)

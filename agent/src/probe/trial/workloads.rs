@@ -11,10 +11,10 @@ use anyhow::{Context, Result};
 pub const LINE_BYTES: usize = 64;
 const WORDS_IN_A_LINE: usize = LINE_BYTES / size_of::<u64>();
 
-/// Its return among them.
+/// How many instructions `short` runs, including its return.
 pub const SHORT_INSTRUCTIONS: u64 = 100;
 
-/// A load, a subtraction and a branch for each step, and a move and the return.
+/// The instructions of a walk: a load, a subtraction and a branch per step, a move and the return.
 pub const fn walk_instructions(steps: NonZeroU64) -> u64 {
     3 * steps.get() + 2
 }
@@ -96,13 +96,13 @@ impl Walker {
 /// Cache lines that lead from one to the next in a random order, which no prefetcher can guess.
 /// They hold indices, since some prefetchers follow what looks like a pointer.
 pub struct Chain {
-    /// Each is an index of a word.
+    /// Each word holds the index of another word.
     words: Vec<u64>,
     at: u64,
 }
 
 impl Chain {
-    /// It goes through all of its lines before it comes back to any.
+    /// Builds a chain that goes through all of its lines before it comes back to any.
     pub fn new(bytes: usize) -> Result<Self> {
         let lines = (bytes / LINE_BYTES).max(1);
         let mut words = Vec::new();
