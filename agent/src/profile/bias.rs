@@ -6,7 +6,7 @@ use agent_common::{interrupts::InterruptTuning, threads::SWITCH_LANE};
 
 use super::Effort;
 
-/// The middle and the width of some measurements, which outliers do not move.
+/// The median and spread of some measurements, both robust against outliers.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Spread {
     pub median: f64,
@@ -27,7 +27,7 @@ impl Spread {
     }
 }
 
-/// Whether the kernel times each run of a BPF program, which makes every probe dearer.
+/// Whether the kernel times each BPF run (`bpf_stats_enabled`), which makes every probe slower.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BpfStats {
     Off,
@@ -63,24 +63,24 @@ impl From<Spread> for Bias {
     }
 }
 
-/// What the probes add on one kind of CPU, while one turn's counters run.
+/// What the probes add on one class of CPU, during one multiplexing turn.
 #[derive(Clone, Debug, Default)]
 pub struct Calibration {
-    /// By the lane that counts the probe, and the counter's place.
+    /// Keyed by the lane that counts the probe's runs, and by the counter's index.
     pub biases: BTreeMap<(usize, usize), Bias>,
-    /// For each hook that could be measured.
+    /// The time cost of each hook that could be measured, keyed by the hook's index.
     pub costs: BTreeMap<usize, ProbeCost>,
     pub switch: Option<SwitchCost>,
 }
 
 impl Calibration {
-    /// Nothing if the probe could not be measured, or the counter never ran for a whole batch.
+    /// `None` if the probe could not be measured, or the counter never ran for a whole batch.
     pub fn bias(&self, lane: usize, place: usize) -> Option<Bias> {
         self.biases.get(&(lane, place)).copied()
     }
 
-    /// Counts the drift since an `earlier` one under the same conditions as noise, and keeps what
-    /// only that one could measure.
+    /// Counts the drift since an `earlier` calibration under the same conditions as noise, and
+    /// keeps the biases that only `earlier` could measure.
     pub fn compare_with(&mut self, earlier: &Self) {
         for (key, new) in &mut self.biases {
             let drift =
@@ -107,9 +107,9 @@ impl Calibration {
 #[derive(Clone, Copy, Debug, Default, derive_more::AddAssign, derive_more::Div)]
 pub struct ProbeCost {
     pub measured: f64,
-    /// For a call that is not drawn, or that a filter leaves out.
+    /// The cost for a call that sampling or a filter leaves out.
     pub passed_over: f64,
-    /// In addition, for a call inside another, and for one that logs its window.
+    /// The extra cost of a call inside another call, and of a call that logs its window.
     pub inner: f64,
     pub window: f64,
 }
@@ -122,7 +122,7 @@ impl ProbeCost {
     }
 }
 
-/// The same for a context switch, and in addition for a thread that is inside a target.
+/// Nanoseconds added to any context switch, and on top of that if the thread is inside a target.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SwitchCost {
     pub any: f64,
@@ -132,10 +132,10 @@ pub struct SwitchCost {
 /// What the probes on interrupts cost on one kind of CPU.
 #[derive(Clone, Debug, Default)]
 pub struct InterruptCost {
-    /// In nanoseconds for any interrupt, and in addition for one that lands in a call.
+    /// Nanoseconds added to any interrupt, and on top of that if it lands in a call.
     pub any: f64,
     pub accounted: f64,
-    /// For each kind of interrupt and each counter, what the probes' readings around a handler miss.
+    /// Per kind of interrupt and counter, the events outside the probes' reads around the handler.
     pub outside: [Vec<f64>; 2],
 }
 

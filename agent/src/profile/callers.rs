@@ -1,7 +1,7 @@
-//! From the probes' rows to what each calling function has done in an interval.
+//! Turns the probes' per-caller map entries (rows) into each caller's figures for an interval.
 //!
-//! A target's totals in the probes' map have only the calls that got no row. The same readings of
-//! the rows complete those and make the callers' figures, so the two cannot disagree.
+//! A target's totals in the probes' map cover only the calls that got no row. One reading of the
+//! rows both completes the totals and gives the callers' figures, so the two cannot disagree.
 
 use std::{collections::BTreeMap, mem, time::Duration};
 
@@ -13,7 +13,7 @@ use super::{
 };
 use crate::base::{Cpu, CpuSet, Slot};
 
-/// The name of the callers that got no row, and of those that cannot be known.
+/// The names shown for callers that got no row, and for callers that cannot be identified.
 pub const OTHER_CALLERS: &str = "[other]";
 pub const UNKNOWN_CALLER: &str = "[unknown]";
 
@@ -23,19 +23,19 @@ type ByPosition = BTreeMap<usize, Words>;
 
 pub struct CallerLedger {
     layout: MapLayout,
-    /// Where each possible CPU's totals are among a target's.
+    /// Maps each possible CPU to its position in a target's per-CPU totals.
     positions: HashMap<u32, usize>,
-    /// Each row at the last look.
+    /// Each row's value when it was last read.
     rows: HashMap<RowKey, Words>,
     targets: HashMap<Slot, Split>,
 }
 
-/// One target.
+/// One target's totals, split by caller.
 struct Split {
-    /// For every possible CPU: the sum of all rows so far, and the target's totals at the last look.
+    /// Per possible CPU: the sum of all rows so far, and the target's totals as last read.
     in_rows: Words,
     left_over: Words,
-    /// What has happened since the last look, and before that in this interval, by caller.
+    /// Deltas by caller: those not yet assigned to a stratum, and the rest of this interval's.
     unsorted: BTreeMap<String, ByPosition>,
     interval: BTreeMap<String, BTreeMap<Stratum, ByPosition>>,
 }
@@ -46,7 +46,7 @@ impl CallerLedger {
         Self { layout, positions, rows: HashMap::new(), targets: HashMap::new() }
     }
 
-    /// Takes a row's value. `name` is asked only if that has changed.
+    /// Records a row's current value. `name` is called only if the value has changed.
     pub fn advance(&mut self, key: RowKey, now: &[u64], name: impl FnOnce() -> String) {
         let Some(&position) = self.positions.get(&key.cpu) else { return };
         let last = self.rows.entry(key).or_insert_with(|| vec![0; now.len()]);
@@ -56,12 +56,12 @@ impl CallerLedger {
         split.book(name(), position, &more);
     }
 
-    /// The row has been removed, so another with its key starts from zero.
+    /// Forgets a deleted row, so that a new row with its key starts from zero.
     pub fn forget(&mut self, key: &RowKey) {
         self.rows.remove(key);
     }
 
-    /// Takes a target's totals as the probes have them, and adds the rows.
+    /// Adds the rows to `snapshot`, a target's totals as read from the probes' map.
     pub fn complete(&mut self, slot: Slot, snapshot: &mut [u64]) {
         let (width, split) = (self.width(), self.split(slot));
         for (position, now) in snapshot.chunks_exact(width).enumerate() {
@@ -72,7 +72,7 @@ impl CallerLedger {
         add(snapshot, &split.in_rows);
     }
 
-    /// Says where all belongs that a target's last look has found.
+    /// Assigns the deltas from a target's last reading to `stratum`.
     pub fn sort_into(&mut self, slot: Slot, stratum: Stratum) {
         let split = self.split(slot);
         for (name, cpus) in mem::take(&mut split.unsorted) {
@@ -83,15 +83,15 @@ impl CallerLedger {
         }
     }
 
-    /// The target's totals in the probes' map have been cleared, and its rows have not.
+    /// To be called when the target's totals in the probes' map are cleared. Its rows are not.
     pub fn start_afresh(&mut self, slot: Slot) {
         let split = self.split(slot);
         split.in_rows.fill(0);
         split.left_over.fill(0);
     }
 
-    /// Ends an interval, and gives their callers to the `blocks` that were made of a target's
-    /// readings, the `whole`. See [`Merge::blocks`].
+    /// Ends an interval, and adds the per-caller figures to the `blocks` that [`Merge::blocks`]
+    /// made from `whole`, the target's readings.
     pub fn add_to(
         &mut self,
         blocks: &mut BTreeMap<Option<Cpu>, TargetStats>,
@@ -101,7 +101,7 @@ impl CallerLedger {
     ) {
         let (width, mut change) = (self.width(), Change::default());
         for (name, mut parts) in mem::take(&mut self.split(slot).interval) {
-            // All of the target's, even without calls, since their times add up to the time attached.
+            // Include the strata without calls, since all durations add up to the time attached.
             let mut strata = Strata::default();
             let mut ledger = Ledger::new(self.layout, false);
             let mut snapshot = vec![0; width * self.positions.len()];
@@ -179,7 +179,7 @@ fn share_deficits(TargetStats { counts, own_counts, callers, .. }: &mut TargetSt
     }
 }
 
-/// No probe saw the caller of a call whose entry the kernel skipped.
+/// Puts the calls whose entry probe the kernel skipped under [`UNKNOWN_CALLER`].
 fn add_skipped(block: &mut TargetStats) {
     let calls = block.calls.saturating_sub(block.callers.values().map(|part| part.calls).sum());
     if calls > 0 {

@@ -1,4 +1,4 @@
-//! Counts of a recording's SPE records and ordinary samples, by all that tells them apart.
+//! Counts a recording's SPE records and ordinary samples by kind of operation and by event.
 
 use std::{collections::BTreeMap, ops::AddAssign};
 
@@ -12,7 +12,7 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SpeEvent {
     pub name: &'static str,
-    /// Nothing for any load or store.
+    /// `None` matches any load or store.
     bit: Option<Events>,
 }
 
@@ -42,12 +42,12 @@ impl SpeEvent {
 pub struct Category(u32);
 
 impl Category {
-    /// The events keep their own places, in bits 2 to 10.
+    /// The event bits keep the positions that they have in [`Events`]: bits 2 to 10.
     const EVENTS: u32 = 0b111_1011_1100;
     const TIMED: u32 = 1;
     const KIND_SHIFT: u32 = 11;
     const SAMPLED_SHIFT: u32 = 15;
-    /// How many there are for SPE records.
+    /// The number of categories that SPE records can have.
     pub const OF_SPE: usize = 1 << Self::SAMPLED_SHIFT;
 
     #[inline]
@@ -70,13 +70,13 @@ impl Category {
         Kind::from_index((self.index() % Self::OF_SPE) >> Self::KIND_SHIFT)
     }
 
-    /// Whether it came with a latency.
+    /// Whether the record or sample has a latency.
     #[inline]
     pub fn is_timed(self) -> bool {
         self.0 & Self::TIMED != 0
     }
 
-    /// Nothing for an SPE record.
+    /// The event of an ordinary sample. `None` for an SPE record.
     pub fn event(self) -> Option<EventIndex> {
         (self.0 >> Self::SAMPLED_SHIFT).checked_sub(1).map(|index| EventIndex(index as u16))
     }
@@ -126,7 +126,7 @@ pub struct Amount {
     pub period: u64,
 }
 
-/// A file can claim any weight and any period.
+/// Saturates, because a file can claim any weight and any period.
 impl AddAssign for Amount {
     #[inline]
     fn add_assign(&mut self, other: Self) {
@@ -136,7 +136,7 @@ impl AddAssign for Amount {
     }
 }
 
-/// What is printed of a row, or of a whole recording.
+/// The counts printed for one row, or for a whole recording.
 #[derive(Clone, Debug, Default)]
 pub struct Counts {
     pub records: u64,
@@ -185,7 +185,7 @@ impl Counts {
         self.events().find(|&(event, _)| event.bit == wanted.bit).map_or(0, |(_, count)| count)
     }
 
-    /// The latency lost: that of the loads that missed L1, together.
+    /// The latency lost: the summed latency of the loads that missed L1.
     pub fn lost_cycles(&self) -> u64 {
         let levels = Level::ALL.into_iter().filter(|level| level.missed_l1());
         levels.fold(0, |sum, level| sum.saturating_add(self.timed_loads[level as usize].cycles))
@@ -196,7 +196,7 @@ impl Counts {
         knows_lost_latency(|level| self.at(level) > 0, has_latency).then(|| self.lost_cycles())
     }
 
-    /// In cycles, of the loads at the levels that are `wanted`.
+    /// The mean latency in cycles of the loads at the `wanted` levels.
     pub fn mean_latency(&self, wanted: impl Fn(Level) -> bool) -> Option<f64> {
         let mut sum = Amount::default();
         let levels = Level::ALL.into_iter().filter(|&level| wanted(level));

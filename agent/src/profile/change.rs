@@ -1,4 +1,4 @@
-//! What a target's probes saw in some stretch of time, in one form for both accountings.
+//! What a target's probes saw over some time, in one form for per-CPU and per-thread accounting.
 
 use std::ops::AddAssign;
 
@@ -11,25 +11,25 @@ use super::Scope;
 
 #[derive(Default)]
 pub struct Change {
-    /// For every possible CPU, in the order of the maps.
+    /// One entry per possible CPU, in the order of the per-CPU maps.
     pub cpus: Vec<Seen>,
     /// Each CPU's [`Sums`], one after the other.
     pub sums: Vec<[u64; 2]>,
-    /// What the kernel's count of skips adds to the calls and the lost calls. It is one figure
-    /// for all CPUs.
+    /// The calls and lost calls that the kernel's count of skipped probe runs adds. That count is
+    /// not per CPU.
     pub unplaced_calls: i64,
     pub unplaced_lost: i64,
-    /// Skipped entries of which a filter does not know whose they were, less those of earlier
-    /// stretches that have turned out to be its own.
+    /// Skipped entries that may or may not match the filter, minus the earlier ones that have since
+    /// turned out to match.
     pub unattributed: i64,
     /// Whether skips that left no trace may have hidden calls from a filter.
     pub is_doubtful: bool,
-    /// Whether skipped probes can have made one call's exit end an earlier call. To drop every call
-    /// that could be such a pair would drop all that sleep.
+    /// Whether skipped probes may have paired a call's exit with an earlier call's entry. Dropping
+    /// every such candidate would drop all calls that sleep.
     pub may_join_calls: bool,
     /// Whether pairs that may be wrong were dropped, which a histogram cannot do.
     pub has_dropped_pairs: bool,
-    /// Room for a ledger to work in, which stays in the cache as targets take their turns with it.
+    /// A ledger's scratch buffer, which all targets share so that it stays in the cache.
     pub(super) spare: Vec<u64>,
 }
 
@@ -38,9 +38,9 @@ pub struct Change {
 pub struct Seen {
     pub calls: u64,
     pub lost: u64,
-    /// Those of the lost ones for which a counter could not be read, by CPU.
+    /// The lost calls for which a counter could not be read. Only with per-CPU accounting.
     pub unreadable: u64,
-    /// The calls that have ended: those that the sums cover, those not drawn, and the rest.
+    /// The calls that have ended: those in the sums, those that sampling left out, and the rest.
     pub observed: u64,
     pub passed_over: u64,
     pub unobserved: u64,
@@ -48,7 +48,7 @@ pub struct Seen {
     pub windowed: u64,
     pub nested: u64,
     pub crowded_out: u64,
-    /// Those of the lost ones that had left by a jump.
+    /// The lost calls that left by a jump, and returned to where no probe was.
     pub unfollowed: u64,
     pub effort: Effort,
 }
@@ -58,7 +58,7 @@ pub struct Seen {
 pub struct Effort {
     pub measured: u64,
     pub passed_over: u64,
-    /// By a filter.
+    /// Calls that a filter rejected.
     pub left_out: u64,
     /// Measured calls that began inside another.
     pub inner: u64,
@@ -73,7 +73,8 @@ pub struct Sums<'a> {
 }
 
 impl Change {
-    /// Readies it for a ledger, which always sets the same figures by CPU, and hands over `spare`.
+    /// Resizes the buffers and hands over `spare`. Per-CPU figures are not zeroed, since a ledger
+    /// always overwrites the same ones.
     pub(super) fn reuse(&mut self, cpus: usize, shape: Shape) -> Vec<u64> {
         let Self { cpus: mut seen, mut sums, spare, .. } = std::mem::take(self);
         seen.resize(cpus, Seen::default());
@@ -82,7 +83,7 @@ impl Change {
         spare
     }
 
-    /// The same but for its figures by CPU, of which it has this many that are all zero.
+    /// A copy whose per-CPU figures are replaced by `cpus` zeroed entries.
     #[must_use]
     pub fn emptied(&self, cpus: usize, shape: Shape) -> Self {
         let sums = vec![[0; 2]; cpus * shape.summed_lanes()];
@@ -99,7 +100,7 @@ impl Change {
         &self.sums[position * shape.summed_lanes()..][..shape.summed_lanes()]
     }
 
-    /// For a stretch in which counters were changing turns, so that failed reads lose nothing.
+    /// Stops counting failed reads as lost calls. They are expected while counters are rotated.
     pub fn forgive_failed_reads(&mut self) {
         self.cpus.iter_mut().for_each(|seen| seen.lost -= seen.unreadable);
     }
@@ -143,7 +144,7 @@ impl Effort {
 }
 
 impl Sums<'_> {
-    /// Its times are zero unless the probes read them.
+    /// The summed reading of a counter. Its times are zero unless the probes read them.
     pub fn reading(self, place: usize) -> Reading {
         let first = self.shape.of_event(place);
         let time = |offset: usize| if self.shape.is_timed { self.lane(first + offset) } else { 0 };
@@ -152,7 +153,7 @@ impl Sums<'_> {
         Reading { count, enabled: time(2), running: time(3) }
     }
 
-    /// The part of the reading that inner probes saw themselves add.
+    /// The part of the reading that inner calls' probes measured as their own cost.
     pub fn paused(self, place: usize) -> u64 {
         self.lane(self.shape.of_event(place) + 1)
     }
@@ -162,13 +163,13 @@ impl Sums<'_> {
         self.shape.of_interrupts().nth(place).map_or(0, |lane| self.lane(lane))
     }
 
-    /// Of each call's reading without that part. Only if calls are sampled.
+    /// The sum of squares of each call's reading less `paused`. `None` unless calls are sampled.
     pub fn squares(self, place: usize) -> Option<f64> {
         let first = self.shape.of_squares(place);
         self.shape.is_sampled.then(|| sum_of_squares([self.lane(first), self.lane(first + 1)]))
     }
 
-    /// Each lane of the probes that counts any, and how many.
+    /// The index and count of each non-zero lane that counts probe runs.
     pub fn probes(self) -> impl Iterator<Item = (usize, i64)> {
         let runs = self.shape.of_probes().map(move |lane| self.lane(lane).cast_signed());
         runs.enumerate().filter(|&(_, runs)| runs != 0)

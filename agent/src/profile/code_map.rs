@@ -11,11 +11,11 @@ const BLOCKS: usize = 1 << 13;
 /// Ranges of code, each with a value. Any two are disjoint or the same.
 pub struct CodeMap<T> {
     ranges: Vec<(Range<Address>, T)>,
-    /// Spares most samples a search. Distant blocks share an entry.
+    /// A lookup table that saves most samples a binary search. Distant blocks share an entry.
     blocks: Box<[Touching; BLOCKS]>,
 }
 
-/// The index of the one range that reaches into a block, or one of two other values.
+/// The index of the only range that overlaps a block, or `NONE` or `SEVERAL`.
 type Touching = u16;
 const NONE: Touching = 1 << 15;
 const SEVERAL: Touching = NONE - 1;
@@ -40,7 +40,7 @@ impl<T> CodeMap<T> {
         self.ranges.iter()
     }
 
-    /// Never wrong when it says no.
+    /// A quick test for [`Self::holds`], with false positives but no false negatives.
     #[inline]
     pub fn may_hold(&self, pc: Address) -> bool {
         self.touching(pc) != NONE
@@ -58,7 +58,7 @@ impl<T> CodeMap<T> {
         if touching == SEVERAL {
             return self.search(pc).iter().any(|(_, value)| wanted(value));
         }
-        // Where no range reaches, the first will do to say no.
+        // `NONE` masks to index 0, and that range does not hold `pc` either.
         let only = self.ranges.get(usize::from(touching & !NONE));
         only.is_some_and(|(range, value)| spans(range, pc) & wanted(value))
     }

@@ -8,12 +8,12 @@ use crate::{
     event::EventId,
 };
 
-/// Counts up for as long as groups of counters take turns.
+/// The number of a multiplexing turn, in which one group of counters runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct MuxGroup(pub usize);
 
 impl MuxGroup {
-    /// Which it is on a CPU that has this many.
+    /// The index of this turn on a CPU that rotates through `turns` groups.
     pub fn among(self, turns: usize) -> usize {
         self.0 % turns.max(1)
     }
@@ -22,9 +22,9 @@ impl MuxGroup {
 /// One CPU's counters.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Places {
-    /// The event at each place. Nothing for a filler.
+    /// The event at each counter index (place). `None` for a dummy event that pads the list.
     pub events: Vec<Option<EventId>>,
-    /// For each turn, of which there is at least one, a bit for each place that runs in it.
+    /// For each multiplexing turn (at least one), a bitmask of the places that run in it.
     pub turns: Vec<u32>,
     /// Events for which other users of the PMU have left no counter.
     pub starved: Vec<EventId>,
@@ -46,7 +46,7 @@ impl Places {
 pub struct Class {
     pub cpus: CpuSet,
     pub places: Places,
-    /// For each state of the statistics, that of each turn. Empty until it has been measured.
+    /// Indexed by [`BpfStats`], then by turn. Empty until that state has been measured.
     calibrations: [Vec<Calibration>; 2],
 }
 
@@ -55,7 +55,7 @@ impl Class {
         Self { cpus, places, calibrations: Default::default() }
     }
 
-    /// Takes a calibration for each turn. By how far it is from the last, both are in doubt.
+    /// Stores a calibration for each turn. Drift from the previous one counts as noise.
     pub fn learn(&mut self, statistics: BpfStats, mut turns: Vec<Calibration>) {
         for (turn, new) in turns.iter_mut().enumerate() {
             let Some(old) = self.calibration(statistics, MuxGroup(turn)) else { continue };
@@ -75,13 +75,13 @@ impl Class {
         self.turns(statistics).get(turn.among(self.places.turns.len()))
     }
 
-    /// Those of the other state stand in for one that is not known.
+    /// Each turn's calibration. Falls back to the other [`BpfStats`] state if this one is unknown.
     fn turns(&self, statistics: BpfStats) -> &[Calibration] {
         let known = if self.knows(statistics) { statistics } else { statistics.other() };
         &self.calibrations[known as usize]
     }
 
-    /// `histogram` has the events that go into it.
+    /// The probes' settings for one turn. `histogram` lists the events that go into the histogram.
     pub fn tuning(
         &self,
         calibration: Option<&Calibration>,
@@ -112,7 +112,7 @@ impl Cores {
         Self { cpus: possible.iter().map(|cpu| (cpu, class_of(cpu))).collect(), classes }
     }
 
-    /// Puts a CPU in the class of another.
+    /// Puts `cpu` in the class of `twin`.
     pub fn add(&mut self, cpu: Cpu, twin: Cpu) {
         let class = self.classes.iter().position(|class| class.cpus.contains(twin));
         if let Some(class) = class {
@@ -121,7 +121,7 @@ impl Cores {
         self.cpus.iter_mut().filter(|(it, _)| *it == cpu).for_each(|(_, own)| *own = class);
     }
 
-    /// The mean over the turns.
+    /// The time cost of a hook, averaged over the multiplexing turns.
     pub fn cost(&self, class: Option<usize>, statistics: BpfStats, hook: usize) -> ProbeCost {
         let (mut sum, turns) = (ProbeCost::default(), self.timing(class, statistics));
         turns.iter().filter_map(|turn| turn.costs.get(&hook)).for_each(|cost| sum += *cost);
@@ -132,7 +132,8 @@ impl Cores {
         self.timing(class, statistics).first()?.switch
     }
 
-    /// Probes also run on CPUs that are not counted. Another CPU's times stand in there.
+    /// The calibrations to take time costs from. Probes also run on CPUs that are not counted,
+    /// where another class stands in.
     fn timing(&self, class: Option<usize>, statistics: BpfStats) -> &[Calibration] {
         let classes = class.map(|class| &self.classes[class]).into_iter().chain(&self.classes);
         classes

@@ -8,21 +8,21 @@ use super::{Bias, CONFIDENCE, ENOUGH_FOR_A_MEAN, Status, share};
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Measured {
     pub raw: Reading,
-    /// The calls that `raw` covers, those that were not drawn, and all that ended.
+    /// The calls that `raw` covers, those that sampling left out, and all that ended.
     pub observed: u64,
     pub passed_over: u64,
     pub due: u64,
-    /// The part of `raw` that inner probes saw themselves add.
+    /// The part of `raw` that inner calls' probes measured as their own cost.
     pub paused: u64,
     /// What interrupts have added besides, where they are kept out of `raw`.
     pub interrupts: u64,
-    /// What else all the probes added, while the counter ran throughout.
+    /// The rest of what the probes added, assuming that the counter ran throughout.
     pub bias: Option<Bias>,
     /// If calls are sampled, the sum of the squares of their readings without `paused`.
     pub squares: Option<f64>,
 }
 
-/// What is to be made of readings.
+/// How readings are corrected.
 #[derive(Clone, Copy, Debug)]
 pub struct Method {
     /// Whether to scale up for what was not measured.
@@ -31,7 +31,7 @@ pub struct Method {
     pub raw: bool,
 }
 
-/// One event, for some CPUs and intervals.
+/// The estimated count of one event, over some CPUs and intervals.
 ///
 /// Each stratum's figure is made with [`Self::measured`], [`Self::missed`] or [`Self::out_of_turn`].
 /// Those are added up, and [`Self::finish`] is called once. Finished counts add up to totals.
@@ -40,24 +40,25 @@ pub struct Count {
     value: f64,
     /// How many calls `value` stands for.
     calls: f64,
-    /// What interrupts would have added to it.
+    /// What interrupts would have added to `value`.
     interrupts: f64,
-    /// What calls in flight have added, less what earlier intervals got of the calls in `value`.
+    /// What calls in flight have added, minus what earlier intervals were charged for the calls in
+    /// `value`.
     advance: f64,
     advance_of_interrupts: f64,
     /// How many calls ended, and how many of those were measured.
     due: f64,
     observed: f64,
-    /// Calls that were not drawn, and calls that ended while other counters had their turn.
+    /// Calls that sampling left out, and calls that ended while this counter was multiplexed out.
     passed_over: f64,
     out_of_turn: f64,
-    /// Calls of intervals in which none happened to be measured, for which the other intervals stand.
+    /// Calls in intervals where none happened to be measured. The other intervals stand for them.
     undrawn: f64,
     /// What was taken out of `value`, and the part of `value` that calibration cannot vouch for.
     removed: Bias,
     /// How far below zero a value came out.
     deficit: f64,
-    /// That of `value`, from sampling.
+    /// The variance of `value` due to sampling.
     variance: f64,
     /// As read, with the probes' cost in it.
     pub raw: Reading,
@@ -119,7 +120,7 @@ impl Count {
         Self { out_of_turn: due as f64, ..Self::missed(due, Status::empty()) }
     }
 
-    /// Takes what was measured of calls in flight. It is repaid if the `sign` is negative.
+    /// Turns a count of calls in flight into an advance, or its repayment if `sign` is negative.
     #[must_use]
     pub fn advanced(self, sign: f64) -> Self {
         Self {
@@ -136,17 +137,17 @@ impl Count {
         Self { status: self.status | status, ..self }
     }
 
-    /// Makes its value an upper bound.
+    /// Marks the value as an upper bound.
     pub fn add_excess(&mut self, reason: Status) {
         self.excess += reason;
     }
 
-    /// The reasons for which its value is only an upper bound. One of 0 is exact all the same.
+    /// Why the value is only an upper bound. Empty for a value of 0, which is exact anyway.
     pub fn excess(&self) -> Status {
         self.excess.when(self.value + self.advance > 0.0)
     }
 
-    /// Whether it lacks calls for which nothing stands, so that its value is only a lower bound.
+    /// Whether some calls were neither measured nor scaled for, so the value is a lower bound.
     pub fn lacks_calls(&self) -> bool {
         self.status.contains(Status::NOT_COUNTED)
     }
@@ -189,8 +190,8 @@ impl Count {
         self
     }
 
-    /// Makes finished `parts` add up to their finished `whole` again. Those that came out below zero
-    /// were raised to it, so the others hold that much of the probes' noise.
+    /// Scales finished `parts` so that they add up to their finished `whole` again. Negative parts
+    /// were clamped to zero, so the others hold that much of the probes' noise.
     pub fn share_deficit(whole: &Self, mut parts: Vec<&mut Self>) {
         let sum: f64 = parts.iter().map(|part| part.value).sum();
         if sum > whole.value && parts.iter().any(|part| part.deficit > 0.0) {
@@ -202,7 +203,7 @@ impl Count {
         }
     }
 
-    /// Makes it unknown if it holds less than half of what the probes add while the counter runs.
+    /// Makes the count unknown if it is at most half of what the probes add to a running counter.
     pub fn discard_if_stopped(&mut self) {
         let removed = self.removed().map_or(0.0, |removed| removed.per_call) * self.observed;
         if self.observed > 0.0 && self.raw.count as f64 <= removed / 2.0 {
@@ -210,7 +211,7 @@ impl Count {
         }
     }
 
-    /// Makes it unknown, unless the target did not run.
+    /// Makes the count unknown, unless the target did not run.
     pub fn discard(&mut self) {
         let status = Status::NOT_COUNTED.when(self.due > 0.0 || self.advance != 0.0);
         *self = Self { due: self.due, raw: self.raw, status, ..Self::default() };
@@ -223,23 +224,24 @@ impl Count {
             .then(|| self.of_ended_calls() + self.advance)
     }
 
-    /// All that the calls which have ended have spent, in whichever interval.
+    /// The whole count of the calls that have ended, including their part in earlier intervals.
     pub fn of_ended_calls(&self) -> f64 {
         (self.value * self.stand_in()).round()
     }
 
-    /// How many calls that stands for. They are fewer than are due only under `--no-scale`.
+    /// How many calls [`Self::of_ended_calls`] stands for. Fewer than ended only under
+    /// `--no-scale`.
     pub fn calls(&self) -> f64 {
         if self.value > 0.0 { self.calls * self.stand_in() } else { self.due }
     }
 
-    /// What interrupts have taken during the calls, in all and in each.
+    /// The events that interrupts took during the calls: in total, and per call.
     pub fn interrupts(&self) -> (f64, Option<f64>) {
         let all = self.interrupts * self.stand_in() + self.advance_of_interrupts;
         (all.round().max(0.0), share(self.interrupts, self.calls))
     }
 
-    /// The 95% margin of the value if calls were sampled, plus calibration's noise if that is all of it.
+    /// The 95% margin from sampling calls, plus the calibration noise if the value is below that.
     pub fn margin(&self) -> Option<f64> {
         let sampling = (self.is_sampled() && self.observed > 0.0)
             .then(|| CONFIDENCE * self.variance.sqrt() * self.stand_in());
@@ -259,7 +261,7 @@ impl Count {
         1.0 + share(self.undrawn, self.calls).unwrap_or(0.0)
     }
 
-    /// What was taken out of each call.
+    /// The probe overhead that was subtracted from each call.
     pub fn removed(&self) -> Option<Bias> {
         share(1.0, self.calls).map(|each| self.removed.times(each))
     }

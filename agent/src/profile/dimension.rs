@@ -15,7 +15,7 @@ pub enum Dimension {
     Paddr,
     Line,
     Data,
-    /// It makes a view of its own, and no rows.
+    /// Has a view of its own instead of rows.
     Cacheline,
     Caller,
 }
@@ -59,12 +59,12 @@ impl Dimension {
         }
     }
 
-    /// Whether it belongs to the drill-down, which takes more work for each hit.
+    /// Whether this is a drill-down key, which takes more work for each hit.
     pub fn is_detail(self) -> bool {
         matches!(self, Self::Line | Self::Data | Self::Cacheline | Self::Caller)
     }
 
-    /// Whether a live run takes it from SPE's samples. The probes count callers themselves.
+    /// Whether a live run needs SPE samples for this key. The probes count callers themselves.
     pub fn needs_spe(self) -> bool {
         self != Self::Caller
     }

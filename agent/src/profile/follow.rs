@@ -1,8 +1,8 @@
-//! Gives SPE records to calls that belong to a thread.
+//! Attributes SPE records to calls under per-thread accounting.
 //!
-//! Such a call's window is the stretches for which its thread ran, on whichever CPUs. The probes log
-//! each edge as it happens, since a call may outlast any buffer of records. What a window holds is
-//! kept apart until its call returns, and dropped if the call is lost.
+//! A call's window is the periods in which its thread ran, on any CPU. The probes log each edge as
+//! it happens, since a call may outlast any buffer of records. A window's records are kept apart
+//! until its call returns, and dropped if the call is lost.
 
 use std::{mem, ops::Range};
 
@@ -30,9 +30,9 @@ pub struct ThreadWindowJoin {
     /// Each thread's calls that have a window, outermost first.
     calls: HashMap<StackId, Vec<Call>>,
     running: HashMap<Cpu, Stretch>,
-    /// The targets that have had the current stretch's samples.
+    /// The targets that have already been given the current stretch's samples.
     served: Vec<Slot>,
-    /// Left empty by calls that have returned, and reused because they are large.
+    /// Emptied buffers of calls that have returned, reused because they are large.
     #[expect(clippy::vec_box, reason = "calls take them without a copy")]
     spares: Vec<Box<Found>>,
 }
@@ -40,16 +40,16 @@ pub struct ThreadWindowJoin {
 struct Call {
     depth: u32,
     slot: Slot,
-    /// Where it began, which is where it is counted.
+    /// The CPU on which the call began, and under which it is counted.
     cpu: Cpu,
-    /// How far its code is from where it was linked for.
+    /// The load bias: the code's run-time address minus its link-time address.
     displacement: u64,
-    /// How many calls it stands for. Nothing for a hole in an outer call's window.
+    /// How many calls this one stands for. `None` for a hole in an outer call's window.
     weight: Option<f64>,
     found: Box<Found>,
 }
 
-/// A thread with a window has been on a CPU since some time.
+/// The current run on a CPU of a thread that has an open window.
 #[derive(Clone, Copy)]
 struct Stretch {
     stack: StackId,
@@ -75,7 +75,7 @@ impl ThreadWindowJoin {
         self.running.clear();
     }
 
-    /// Those of the calls in flight.
+    /// The drill-down details of the calls in flight.
     pub fn details(&mut self) -> impl Iterator<Item = &mut Details> {
         self.calls.values_mut().flatten().map(|call| &mut call.found.details)
     }

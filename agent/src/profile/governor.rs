@@ -1,39 +1,41 @@
 //! Holds the probes' share of each CPU under a budget.
 //!
-//! Time is cut into periods, each with an allowance. What is left of that is shared among the targets
-//! for the rest of the period, and each gets the smallest N that its share pays for. If even the
-//! largest is too dear, the probes run until the allowance is gone, and come back in a later period.
-//! Only the dearest targets' probes go, as long as the others keep within the budget by themselves.
+//! Time is cut into periods, each with an allowance of CPU time. What is left of it is shared among
+//! the targets, and each measures one call in N, with the smallest N that its share pays for. If
+//! even the largest N costs too much, the probes run until the allowance is spent, and are
+//! reattached in a later period. Only the costliest targets are detached, as long as the others
+//! keep within the budget by themselves.
 //!
-//! Each look is charged with its busiest CPU. So the budget also holds for a thread that moves.
+//! A look is one poll of the probes' maps. Each is charged with its busiest CPU, so the budget also
+//! holds for a thread that migrates.
 
 use std::{collections::BTreeSet, time::Duration};
 
 use super::ProbeCost;
 
 pub const LOOK_EVERY: Duration = Duration::from_millis(10);
-/// Beyond this, nearly all that is left is the cost of the hook itself.
+/// The largest N that the governor picks. Beyond it, nearly all cost is that of the hook itself.
 const LAST_USEFUL_EVERY: u32 = 256;
 /// The share of the allowance that is planned with. The rest is for a burst between two looks.
 const PLANNED: f64 = 0.8;
-/// The next look may come late, and detaching lets the probes run on for about two more.
+/// Looks' worth of cost to hold back: the next may be late, and detaching takes about two more.
 const LOOKS_IN_RESERVE: f64 = 4.0;
-/// The kernel waits for a grace period before it takes breakpoints out.
+/// Extra looks to hold back for uprobes, whose breakpoints go only after a grace period.
 const LOOKS_FOR_BREAKPOINTS: f64 = 2.0;
 /// Attaching and detaching take time, and patch the kernel's code.
 const SHORTEST_PERIOD: Duration = Duration::from_millis(200);
 const LONGEST_PERIOD: Duration = Duration::from_secs(1);
 
-/// The share of the budget that the other targets are given while the dearest ones are detached.
+/// The share of the budget that the other targets get while the costliest ones are detached.
 const LEFT_TO_OTHERS: f64 = PLANNED / 2.0;
-/// One look says little of a quiet target, so one that is this many times cheaper than the dearest stays.
+/// A target this many times cheaper than the costliest stays attached: one look says little of it.
 const FAR_CHEAPER: f64 = 8.0;
 /// The share of the budget that still goes to measuring once the hooks have taken it all.
 const ALWAYS_MEASURED: f64 = 0.1;
-/// How many times dearer a trap is taken to be while many CPUs take turns at its locks.
+/// The assumed slowdown of a uprobe trap while many CPUs contend for its locks.
 const CONTENDED: f64 = 10.0;
 
-/// Shares of one CPU's time.
+/// Overhead limits, as fractions of one CPU's time.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limits {
     budget: f64,
@@ -42,10 +44,10 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// Those of `stat`.
+    /// The default limits of `stat`.
     pub const DEFAULT: Self = Self { budget: 0.05, ceiling: 0.25 };
 
-    /// All of a CPU is no limit.
+    /// A budget that is also the ceiling. `None` for a whole CPU or more, which is no limit.
     pub fn firm(budget: f64) -> Option<Self> {
         (budget < 1.0).then_some(Self { budget, ceiling: budget })
     }
@@ -55,45 +57,45 @@ impl Limits {
     }
 }
 
-/// One CPU since the last look, in calibrated nanoseconds.
+/// The probes' time on one CPU since the last look, in calibrated nanoseconds.
 #[derive(Clone, Debug, Default)]
 pub struct CpuLoad {
     pub spent: f64,
-    /// The part of that which no N changes, and which belongs to no call that is counted.
+    /// The part of `spent` that no N changes, and that belongs to no counted call.
     pub fixed: f64,
-    /// The part in traps that take locks which other CPUs' traps take too.
+    /// The part of `spent` in traps that share locks with other CPUs' traps.
     pub contended: f64,
     pub targets: Vec<Load>,
 }
 
-/// One target on one CPU.
+/// The calls of one target on one CPU, and their cost.
 #[derive(Clone, Copy, Debug)]
 pub struct Load {
     pub calls: u64,
     pub cost: ProbeCost,
-    /// Its part of [`CpuLoad::fixed`].
+    /// This target's part of [`CpuLoad::fixed`].
     pub fixed: f64,
 }
 
-/// Whether a target has probes that can be taken away.
+/// Whether a target has probes, and whether they can be detached on their own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Probed {
     Not,
     Alone,
-    /// They share a link with another target's.
+    /// The target's probes share a link with another target's.
     WithOthers,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Order {
-    /// Be attached, but for those that were detached alone, with this N for each target.
+    /// Be attached, with this N for each target. Targets that were detached alone stay detached.
     Measure(Vec<u32>),
     Attach,
-    /// The targets at these positions, which come back with their N.
+    /// Detach the targets at these positions. The second list has every target's N.
     DetachSome(Vec<usize>, Vec<u32>),
-    /// And come back with this N for each target.
+    /// Detach all targets, and use this N for each once they are reattached.
     Detach(Vec<u32>),
-    /// And change nothing for those that are attached.
+    /// Leave the detached targets detached, and the others unchanged.
     StayDetached,
 }
 
@@ -101,34 +103,34 @@ pub struct Governor {
     limits: Limits,
     pub targets: Vec<Probed>,
     pub has_breakpoints: bool,
-    /// In nanoseconds, like all CPU time here.
+    /// The probes' CPU time per period. All CPU time here is in nanoseconds.
     allowance: f64,
     period: Duration,
-    /// The user's N.
+    /// The smallest N, as set by `--every`.
     least: u32,
-    /// Like all moments here, since the start.
+    /// Measured from the start of the run, like all points in time here.
     period_end: Duration,
     last_look: Duration,
     /// The allowance for the part of this period that was left at its first look.
     granted: f64,
-    /// What is left of that. A debt is carried into the next period, and nothing else.
+    /// What is left of `granted`. A debt carries over into the next period, and a surplus does not.
     credit: f64,
-    /// What may be spent beyond it before the probes detach. After they have, there is none.
+    /// What may be spent beyond `credit` before the probes detach. Zero in the period after that.
     slack: f64,
-    /// What has been spent while they were attached in this period, and in how many seconds.
+    /// The nanoseconds spent while attached in this period, and the seconds attached.
     attached: (f64, f64),
     was_paused: bool,
     pause: Option<Pause>,
 }
 
 struct Pause {
-    /// What the probes took in each second when they were detached.
+    /// The probes' cost in nanoseconds per second at the time they were detached.
     rate: f64,
     earliest: Duration,
     until: Option<Duration>,
     /// What the targets that are still attached may spend beyond their share, if there are any.
     credit_of_others: Option<f64>,
-    /// Whether the next look still has the calls that were made while the probes were going.
+    /// Whether the next look still includes calls made while the probes were being detached.
     is_fresh: bool,
 }
 
@@ -169,7 +171,8 @@ impl Governor {
         self.slack > 0.0 && self.credit > self.granted * PLANNED
     }
 
-    /// Takes the CPUs on which probes have run since the last look, and a `random` number from 0 to 1.
+    /// Decides what to do next. `cpus` are those that ran probes since the last look, and `random`
+    /// is from 0 to 1.
     pub fn look(&mut self, now: Duration, mut cpus: Vec<CpuLoad>, random: f64) -> Order {
         let elapsed =
             now.saturating_sub(std::mem::replace(&mut self.last_look, now)).as_secs_f64().max(1e-6);
@@ -227,7 +230,7 @@ impl Governor {
         let looks =
             LOOKS_IN_RESERVE + if self.has_breakpoints { LOOKS_FOR_BREAKPOINTS } else { 0.0 };
         let reserve = rate * left.as_secs_f64().min(looks * pace);
-        // Those that stay go on spending for the rest of the period.
+        // The targets that stay attached go on spending for the rest of the period.
         let for_others =
             dearest.as_ref().map_or(0.0, |_| LEFT_TO_OTHERS * steady * left.as_secs_f64());
         let credit = credit_of_others.unwrap_or(self.credit + PLANNED * self.slack - for_others);
@@ -247,8 +250,8 @@ impl Governor {
         }
     }
 
-    /// The targets without which the others take about `affordable` of each CPU at most. Nothing if
-    /// they cannot go alone, if no other would stay, or if no target is to blame.
+    /// The targets to detach so that the others take at most about `affordable` of each CPU. `None`
+    /// if they cannot be detached alone, if no other would stay, or if no target is to blame.
     fn dearest(&self, cpus: &[CpuLoad], every: &[u32], affordable: f64) -> Option<Vec<usize>> {
         let mut dearest = BTreeSet::new();
         for cpu in cpus {
@@ -267,7 +270,7 @@ impl Governor {
         (go_alone && (1..probed).contains(&dearest.len())).then(|| Vec::from_iter(dearest))
     }
 
-    /// Both are nanoseconds in each second: what the probes take, and what the budget gives.
+    /// `rate` is the probes' cost and `steady` the budget, both in nanoseconds per second.
     fn is_too_dear(&self, rate: f64, steady: f64) -> bool {
         if self.limits.is_firm() {
             return rate > steady * PLANNED;
@@ -292,8 +295,8 @@ impl Governor {
         self.credit = self.credit.min(self.granted);
     }
 
-    /// The cheapest targets go first, and leave what they do not need to the others. Together they
-    /// may spend what is `kept` on measuring, whatever their hooks take.
+    /// Picks each target's N, cheapest first, so that unused shares pass to the others. Together
+    /// they may spend `kept` on measuring, whatever their hooks take.
     fn share_out(&self, mut affordable: f64, kept: f64, loads: &[Load]) -> Vec<u32> {
         let mut order: Vec<_> = loads.iter().enumerate().collect();
         order.sort_by(|a, b| a.1.cost_with(self.least).total_cmp(&b.1.cost_with(self.least)));
@@ -311,8 +314,8 @@ impl Governor {
     }
 }
 
-/// Calibration times a trap on one thread. Flat out, CPUs get no more done than one alone would, so
-/// each trap is then as many times dearer as there are CPUs.
+/// Adds lock contention, which calibration on one thread misses. At saturation, all CPUs together
+/// handle no more traps than one would, so a trap's cost is multiplied by the number of CPUs.
 fn add_contention(cpus: &mut [CpuLoad], seconds: f64) {
     let times = || cpus.iter().map(|cpu| cpu.contended);
     let (all, most) = (times().sum::<f64>(), times().fold(1.0, f64::max));

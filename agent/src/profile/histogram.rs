@@ -23,7 +23,7 @@ pub struct Bucket {
     /// The calls that were measured, and those that they stand for.
     pub observed: u64,
     pub calls: f64,
-    /// Of the values of `calls`.
+    /// The sum of the values of `calls`.
     sum: f64,
 }
 
@@ -33,11 +33,11 @@ impl Bucket {
     }
 }
 
-/// What the probes have gathered on some CPUs since the start.
+/// The probes' cumulative histogram, summed over some CPUs.
 pub struct Gathered(Vec<u64>);
 
 impl Gathered {
-    /// Those of [`Buckets`]: the largest value, and then each bucket's calls and their sum.
+    /// The words in [`Buckets`]: the largest value, and then each bucket's calls and their sum.
     pub const WORDS: usize = size_of::<Buckets>() / size_of::<u64>();
 
     pub fn of<'a>(cpus: impl Iterator<Item = &'a [u64]>) -> Self {
@@ -87,7 +87,7 @@ impl Histogram {
         self.buckets.values().map(|bucket| bucket.calls).sum()
     }
 
-    /// The mean of the bucket with which this share of the calls is reached.
+    /// The mean of the bucket in which the cumulative share of calls reaches `share`.
     pub fn percentile(&self, share: f64) -> Option<f64> {
         // Rounding must not carry a rank that a bucket just reaches into the next.
         let mut rank = share * self.calls() * (1.0 - 1e-12);
@@ -107,7 +107,7 @@ impl Histogram {
         self.buckets.iter().map(|(&index, &bucket)| (values_of(index), bucket))
     }
 
-    /// Makes it stand for so many calls in all.
+    /// Scales the buckets so that they add up to `calls`.
     pub fn scale_to(&mut self, calls: f64) {
         let factor = share(calls, self.calls()).filter(|&factor| factor > 0.0).unwrap_or(1.0);
         for bucket in self.buckets.values_mut() {
@@ -115,7 +115,7 @@ impl Histogram {
         }
     }
 
-    /// Adds the same to every call's value.
+    /// Adds `amount` to every call's value.
     pub fn shift(&mut self, amount: f64) {
         self.largest = (self.largest + amount).max(0.0);
         for bucket in std::mem::take(&mut self.buckets).into_values() {

@@ -1,4 +1,4 @@
-//! Gives SPE records to targets.
+//! Attributes SPE records to targets.
 //!
 //! A record is a target's own when its PC is in the target. It is a callee's when it falls in one
 //! of the target's call windows on the same CPU, and is neither the target's nor the hook's:
@@ -45,10 +45,10 @@ struct Span {
     weight: f64,
 }
 
-/// Which code is whose.
+/// The address ranges of the targets and of the hook.
 pub(super) struct Owners {
     targets: CodeMap<Slot>,
-    /// More than any slot of `targets`.
+    /// Greater than every slot index in `targets`.
     slots: usize,
     hook: CodeMap<()>,
     /// Whether a drill-down wants each of the targets' samples.
@@ -58,7 +58,7 @@ pub(super) struct Owners {
 /// The samples that are a target's own by their addresses.
 #[derive(Default)]
 struct Own {
-    /// By slot.
+    /// Indexed by slot.
     counted: Vec<KindCounts>,
     picked: Vec<(Slot, Sample)>,
 }
@@ -71,13 +71,15 @@ impl Owners {
             for sample in likely.members() {
                 self.targets.for_each(sample.pc, |slot| counted[slot.index()].count(sample));
             }
-            for sample in likely.members().take_while(|_| self.picks) {
-                self.targets.for_each(sample.pc, |&slot| picked.push((slot, *sample)));
+            if self.picks {
+                for sample in likely.members() {
+                    self.targets.for_each(sample.pc, |&slot| picked.push((slot, *sample)));
+                }
             }
         }
     }
 
-    /// A target that the hook runs is still a callee.
+    /// Moves out the samples in the hook's code. A target that the hook runs is still a callee.
     #[inline]
     fn take_hook<'a>(&self, samples: &mut Subset<'a>) -> Subset<'a> {
         samples.take_few(
@@ -95,13 +97,14 @@ impl Owners {
 #[derive(Default)]
 pub(super) struct Waiting {
     samples: Queue,
-    /// Among the samples that have been read.
+    /// The targets' own samples among those read so far.
     own: Own,
     spans: Vec<Span>,
 }
 
 impl Waiting {
-    /// Counts the targets' own samples on the way, so that each is fetched from memory only once.
+    /// The samples in `ticks` that precede `cut`. Counts the targets' own samples on the way, so
+    /// that each is fetched from memory only once.
     pub(super) fn during(&mut self, ticks: Range<Ticks>, cut: Ticks, owners: &Owners) -> &[Sample] {
         self.samples.read_on(ticks.end, cut, |samples| owners.count_own(samples, &mut self.own));
         self.samples.between(ticks.start, ticks.end.min(cut))
@@ -112,7 +115,7 @@ pub struct Joiner {
     pub(super) owners: Owners,
     pub(super) waiting: HashMap<Cpu, Waiting>,
     pub(super) found: HashMap<(Slot, Cpu), Found>,
-    /// Not by CPU, since each would fill a table with the same PCs.
+    /// Callees' kernel PCs. Not kept per CPU, since each would fill a table with the same PCs.
     pub(super) kernel_pcs: HashMap<Slot, PcCounts>,
 }
 
@@ -135,7 +138,7 @@ impl Joiner {
         }
     }
 
-    /// From now on, each target's samples wait in its [`Details`].
+    /// Starts queueing each target's samples in its [`Details`], for a drill-down.
     pub fn pick_samples(&mut self) {
         self.owners.picks = true;
     }
@@ -144,7 +147,7 @@ impl Joiner {
         self.found.values_mut().map(|found| &mut found.details)
     }
 
-    /// Gives a target other code, when its program is replaced.
+    /// Replaces a target's address ranges, as when its program is reloaded.
     pub fn set_code(&mut self, slot: Slot, code: Vec<Range<Address>>) {
         self.owners.slots = self.owners.slots.max(slot.index() + 1);
         let others = self.owners.targets.iter().filter(|(_, owner)| *owner != slot).cloned();
@@ -206,7 +209,7 @@ impl Joiner {
         }
     }
 
-    /// All that was joined since the last call.
+    /// Takes the results joined since the last call.
     pub fn take(&mut self) -> HashMap<(Slot, Cpu), Found> {
         for ((slot, _), found) in &mut self.found {
             found.kernel_pcs = self.kernel_pcs.remove(slot).unwrap_or_default();

@@ -12,7 +12,7 @@ const SPLIT_BITS: u32 = 2;
 pub struct Latencies(Vec<[f64; Level::ALL.len()]>);
 
 impl Latencies {
-    /// One record, which stands for `weight` loads.
+    /// Adds one record, which stands for `weight` loads.
     #[inline]
     pub fn add(&mut self, level: Level, cycles: u64, weight: f64) {
         let bucket = Self::bucket_of(cycles);

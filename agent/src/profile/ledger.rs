@@ -1,4 +1,4 @@
-//! From the totals that the probes keep, which only grow, to what has happened since the last look.
+//! Turns the probes' cumulative totals into deltas since the last reading.
 
 use std::{mem, slice::ChunksExact};
 
@@ -10,7 +10,7 @@ use bytemuck::{Pod, cast_slice};
 
 use super::{Change, Effort, Seen};
 
-/// Who owns the calls in flight.
+/// Whether calls in flight are tracked per CPU or per thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Owner {
     Cpu,
@@ -45,7 +45,7 @@ const WORD: usize = size_of::<u64>();
 
 pub struct Ledger {
     layout: MapLayout,
-    /// Each CPU's totals at the last look, or nothing if all were zero.
+    /// Each CPU's totals at the last reading. Empty before the first, which stands for all zero.
     last: Vec<u64>,
     vetting: Vetting,
     /// Whether the kernel's count of skips includes calls that are not to be counted.
@@ -55,12 +55,13 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    /// For totals that are all zero.
+    /// A ledger for totals that start at zero.
     pub fn new(layout: MapLayout, is_filtered: bool) -> Self {
         Self { layout, last: Vec::new(), vetting: Vetting::default(), is_filtered, awaited: 0 }
     }
 
-    /// Takes a target's value for every possible CPU, and the skips since the last look.
+    /// Writes the deltas to `change`, given a target's map value for every possible CPU, and the
+    /// probe runs that the kernel has skipped since the last reading.
     pub fn advance(&mut self, snapshot: &[u64], skips: Skips, change: &mut Change) {
         let layout = self.layout;
         let (cpus, width) =
@@ -81,7 +82,7 @@ impl Ledger {
         change.spare = words;
     }
 
-    /// The calls that had a frame on each CPU at the last look. Only the accounting by thread knows.
+    /// The calls with a frame on each CPU at the last reading. `None` with per-CPU accounting.
     pub fn in_flight(&self) -> Option<impl Iterator<Item = u64>> {
         Some(self.frames()?.map(in_flight))
     }
@@ -97,7 +98,7 @@ impl Ledger {
             .then(|| self.last.chunks_exact(width).map(|totals| split(totals).0))
     }
 
-    /// Adds the calls in flight to the `change` of the last look as lost, because the probes are about to go.
+    /// Adds the calls in flight to the last reading's `change` as lost, before the probes detach.
     pub fn abandon(&self, change: &mut Change) {
         for (seen, calls) in change.cpus.iter_mut().zip(self.in_flight().into_iter().flatten()) {
             (seen.lost, seen.unobserved) = (seen.lost + calls, seen.unobserved + calls);
@@ -124,7 +125,7 @@ impl Ledger {
             change.has_dropped_pairs |= !trusted && totals.doubtful > 0;
             let (lost, passed_over) =
                 (settled.unmeasured + settled.witnessed.exits, totals.passed_over);
-            // An exit alone, as while the pair is attached, is half a call.
+            // An exit without an entry, as while the probes are being attached, costs half a call.
             let measured = (totals.entries + totals.unmatched / 2).saturating_sub(passed_over);
             let calls = settled.entries + settled.witnessed.entries;
             *seen = Seen {
@@ -199,7 +200,7 @@ impl Ledger {
     }
 }
 
-/// A header, and the words after it.
+/// Splits `words` into a header and the rest.
 fn split<Header: Pod>(words: &[u64]) -> (&Header, &[u64]) {
     let (header, rest) = words.split_at(size_of::<Header>() / WORD);
     (&cast_slice(header)[0], rest)

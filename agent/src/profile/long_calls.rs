@@ -1,7 +1,8 @@
 //! Charges a call to the intervals in which it runs, and not all to the one in which it ends.
 //!
-//! The probes add a call to the totals when it returns. So each interval is given what the calls in
-//! flight have spent in it, and the one in which a call ends is relieved of all that again.
+//! The probes add a call to the totals when it returns. So each interval is charged what the calls
+//! in flight have spent in it, and those charges are subtracted from the interval in which they
+//! end.
 
 use std::mem;
 
@@ -11,22 +12,22 @@ use hashbrown::{HashMap, HashSet};
 use super::{Change, change::add_lanes};
 use crate::base::Cpu;
 
-/// Those of one target.
+/// One target's calls that span intervals.
 #[derive(Default)]
 pub struct LongCalls {
     charged: HashMap<CallId, Spent>,
     ended: Vec<Spent>,
-    /// Calls in the kernel that may be over, because it has skipped one of the target's exits.
+    /// Kernel calls that may have ended unseen, since the kernel skipped one of the target's exits.
     doubted: HashSet<CallId>,
 }
 
-/// The lanes of one call, which began on this CPU.
+/// The counts (lanes) of one call, and the CPU on which it began.
 pub struct Spent {
     pub cpu: Cpu,
     pub lanes: Vec<[u64; 2]>,
 }
 
-/// What an interval gains from calls in flight, and what earlier ones got of the calls that it ends.
+/// An interval's charges for calls in flight, and the earlier charges for calls that ended in it.
 #[derive(Default)]
 pub struct Advances {
     pub gained: Vec<Spent>,
@@ -47,8 +48,8 @@ impl LongCalls {
         self.charged.clear();
     }
 
-    /// `open` are the calls that were in flight all through the last reading of the totals, and
-    /// `interval` is what those have gained.
+    /// `open` are the calls that were in flight throughout the last reading of the totals, and
+    /// `interval` is what the totals have gained.
     pub fn end_interval(
         &mut self,
         open: Vec<OpenCall>,
@@ -65,7 +66,8 @@ impl LongCalls {
             if let Some(earlier) = self.charged.get(&id) {
                 subtract(&mut lanes, &earlier.lanes);
             }
-            // A thread that woke while the records were read has only an older reading in its own.
+            // A thread that woke while the records were read has only an older reading in its
+            // record.
             if shape.events().any(|event| lanes[shape.of_event(event)][0].cast_signed() < 0) {
                 continue;
             }
@@ -76,7 +78,7 @@ impl LongCalls {
     }
 }
 
-/// Leaves out the calls that the totals cannot hold, which must be among the lost ones.
+/// Drops the ended calls that exceed the interval's totals, and so must be among the lost ones.
 fn measured(mut ended: Vec<Spent>, interval: &Change, shape: Shape) -> Vec<Spent> {
     let (mut lost, mut left) = (0, vec![[0; 2]; shape.summed_lanes()]);
     for (position, seen) in interval.cpus.iter().enumerate() {

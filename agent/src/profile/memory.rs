@@ -19,16 +19,16 @@ pub enum Scope {
     /// The target's own instructions.
     #[serde(rename = "self")]
     Own,
-    /// Those, and all that it calls.
+    /// The target's instructions and those of its callees.
     Total,
 }
 
 /// Which of a target's records only its call windows can find.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct WindowsFor {
-    /// Its own, if its address alone does not tell: it is user code, or a filter applies.
+    /// The target's own records, if the PC alone does not tell: in user code, or under a filter.
     pub own: bool,
-    /// Those of its callees, if it has any. Otherwise `total` is `self`.
+    /// The records of its callees, if it has any. Otherwise `total` is `self`.
     pub callees: bool,
 }
 
@@ -49,11 +49,11 @@ pub struct Memory {
     pub needs: WindowsFor,
     /// The loads that missed L1, by the callee that made them.
     pub slow_loads: BTreeMap<String, Loads>,
-    /// `total` under each key of `--by` that gives names.
+    /// `total` broken down by each `--by` key that gives names.
     pub breakdowns: BTreeMap<Dimension, Breakdown>,
-    /// Those of `total`'s loads, if `--by` has a key that needs SPE.
+    /// The latencies of `total`'s loads, if `--by` has a key that needs SPE.
     pub latencies: Latencies,
-    /// Those of the report's contended lines that it took part in.
+    /// The report's contended cache lines that the target accessed.
     pub lines: LineSet,
     /// Records in windows: all of them, and those that were left out as the hook's.
     pub records_in_windows: u64,
@@ -74,7 +74,7 @@ impl Memory {
         }
     }
 
-    /// Whether `population`, a tally of this scope, is too thin to be divided into shares.
+    /// Whether `population`, a tally of this scope, has too few samples to be split into shares.
     pub fn too_few(&self, scope: Scope, population: &Tally) -> bool {
         let unseen = self.unseen_calls as f64 > UNSEEN_CALLS_TOLERATED * self.calls as f64;
         population.effective_records(self.mix(scope).grain) < ENOUGH_FOR_SHARES

@@ -37,9 +37,9 @@ impl Tally {
 #[derive(Clone, Copy, Debug, Default, PartialEq, derive_more::AddAssign)]
 pub struct Loads {
     pub all: Tally,
-    /// Those that came with a latency.
+    /// The loads that have a latency.
     pub timed: Tally,
-    /// Their latencies, times their weights.
+    /// The weighted sum of the latencies of `timed`.
     pub cycles: f64,
     squared_cycles: f64,
 }
@@ -78,8 +78,8 @@ impl Loads {
     }
 }
 
-/// Whether the latency lost is known, by the levels that have loads and those that have latencies.
-/// It is not if loads may have missed L1, and none of them tells how long it took.
+/// Whether the latency lost is known. It is not if some loads may have missed L1, and no load that
+/// missed has a latency.
 pub(super) fn knows_lost_latency(
     has_loads: impl Fn(Level) -> bool,
     has_latency: impl Fn(Level) -> bool,
@@ -117,7 +117,7 @@ impl MemoryStats {
         self.all.add(kind_counts.records(), weight);
     }
 
-    /// Takes in loads of one level, or stores that were counted in the same way.
+    /// Adds loads of one level, or stores that were counted as [`Loads`].
     pub(super) fn add_alike(&mut self, kind: Kind, counted: &Loads) {
         match kind.level() {
             Some(level) => self.levels[level as usize] += *counted,
@@ -168,7 +168,7 @@ impl MemoryStats {
         sum
     }
 
-    /// The latency lost: that of the loads that missed L1, together.
+    /// The latency lost: the summed latency of the loads that missed L1.
     pub fn lost_cycles(&self) -> f64 {
         self.loads(Level::missed_l1).cycles
     }
@@ -179,7 +179,7 @@ impl MemoryStats {
             .then(|| self.lost_cycles())
     }
 
-    /// The 95% margin of one of this mix's tallies.
+    /// The 95% margin of one of the tallies in `self`.
     pub fn margin(&self, tally: &Tally) -> f64 {
         (CONFIDENCE * tally.squared_weights.sqrt()).hypot(UNSEEN * self.grain)
     }

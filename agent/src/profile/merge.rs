@@ -19,7 +19,7 @@ pub struct Merge<'a> {
     pub view: &'a View,
     pub method: Method,
     pub owner: Owner,
-    /// For how long the probes were detached, if a budget allows for that.
+    /// How long the probes were detached. `None` if this run never detaches them.
     pub detached: Option<Duration>,
 }
 
@@ -66,7 +66,8 @@ impl Merge<'_> {
         blocks
     }
 
-    /// The probes detach under the load that has made N largest, so that load stands for the gap.
+    /// Estimates the calls made while detached. The probes detach under the load that made N
+    /// largest, so the call rate at that N stands for the gap.
     fn unseen_calls(&self, index: usize, pooled: &Pooled) -> u64 {
         let strata = &pooled.strata.0;
         let largest = strata.keys().map(|stratum| stratum.every).max().flatten();
@@ -96,7 +97,8 @@ impl Merge<'_> {
         block
     }
 
-    /// They are corrected like calls that have ended, and stand for no others.
+    /// Adds the charges for calls in flight. They are corrected like ended calls, but stand for no
+    /// other calls.
     fn add_advances(&self, block: &mut TargetStats, index: usize, pooled: &Pooled, timed: f64) {
         let signed = pooled.advances.iter().flatten().zip([1.0, -1.0]);
         for (change, sign) in signed.filter(|(change, _)| change.cpus[index].observed > 0) {
@@ -122,7 +124,7 @@ impl Merge<'_> {
         let due = parts.iter().map(|part| part.change.cpus[index].ended()).sum();
         let events = (0..).map(EventId).zip(self.events);
         let Some(class) = pool.class.map(|class| &self.cores.classes[class]) else {
-            // It came online, and has no counters yet.
+            // The CPU came online in mid-run, and has no counters yet.
             return events.map(|(id, _)| (id, Count::missed(due, Status::empty()))).collect();
         };
         let missed = |id| {
@@ -145,7 +147,7 @@ impl Merge<'_> {
     }
 }
 
-/// One place on the CPUs of one pool.
+/// One counter on the CPUs of one pool.
 struct Counter<'a> {
     pool: &'a Pool,
     class: &'a Class,
@@ -200,10 +202,10 @@ impl Counter<'_> {
     }
 }
 
-/// Adds the skips that no CPU witnessed, and returns what [`TargetStats::finish`] needs to know of them.
+/// Adds the skipped calls whose CPU is unknown, and returns `unplaced` for [`TargetStats::finish`].
 fn add_unplaced(block: &mut TargetStats, parts: &[Part<'_>]) -> f64 {
     let changes = || parts.iter().map(|part| part.change);
-    // Each was one of the filter's calls or another's, most likely as those that were seen.
+    // Assume that skipped calls match the filter as often as the calls that were seen.
     let skipped = changes().map(|change| change.unattributed).sum::<i64>().max(0) as u64;
     let left_out: u64 = changes().map(|change| change.effort().left_out).sum();
     let likely = share(block.calls as f64, (block.calls + left_out) as f64).unwrap_or(0.0);

@@ -62,11 +62,11 @@ pub use report::{Coverage, Place, Report, Sampling, TargetStats};
 pub use status::Status;
 pub use strata::{Strata, Stratum};
 
-/// Standard deviations to a 95% margin.
+/// The number of standard deviations in a 95% margin.
 const CONFIDENCE: f64 = 1.96;
 const ENOUGH_FOR_A_MEAN: f64 = 30.0;
 
-/// `part / whole`, or nothing if there is no whole.
+/// `part / whole`, or `None` unless `whole` is positive.
 pub fn share(part: f64, whole: f64) -> Option<f64> {
     (whole > 0.0).then(|| part / whole)
 }

@@ -2,13 +2,13 @@
 
 use agent_common::Odds;
 
-/// One window in this many calls is the fewest that a target logs.
+/// At worst, a target logs one window in 2 to the power of this many calls.
 const MAX_HALVINGS: u32 = 24;
 
 /// The odds of a window, as a power of one half, so that steady traffic needs no map updates.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Pace {
-    /// Nothing until the odds have been set.
+    /// `None` until the odds have been set.
     halvings: Option<u32>,
 }
 

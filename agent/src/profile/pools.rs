@@ -19,41 +19,40 @@ pub struct View {
     pub per_cpu: bool,
 }
 
-/// By how much each CPU's counters have moved, as user space reads them. Nothing for one that cannot
-/// be read.
+/// The deltas of each CPU's counters, as user space reads them. `None` for an unreadable counter.
 pub type Times = BTreeMap<Cpu, Vec<Option<Reading>>>;
 
 pub struct Pools {
     pub(super) list: Vec<Pool>,
-    /// For every possible CPU, in the order of the maps. Nothing if it is not reported.
+    /// Each possible CPU's index in `list`, in the order of the maps. `None` if it is not reported.
     of_cpus: Vec<Option<usize>>,
     pub(super) shape: Shape,
 }
 
 pub(super) struct Pool {
-    /// The first of its CPUs.
+    /// The pool's first CPU.
     pub cpu: Cpu,
     pub place: Option<Cpu>,
     pub class: Option<usize>,
-    /// Whether it is reported even without calls.
+    /// Whether the pool is reported even without calls.
     pub is_named: bool,
-    /// For each counter, unless the probes read the times themselves.
+    /// Each counter's enabled and running times, unless the probes read those themselves.
     pub times: Vec<Reading>,
 }
 
-/// One target's interval.
+/// One target's readings for an interval, summed by pool.
 #[derive(Default)]
 pub struct Pooled {
-    /// These have a pool where a [`Change`] otherwise has a CPU.
+    /// The `cpus` of each [`Change`] in here are indexed by pool, not by CPU.
     pub(super) strata: Strata,
     pub(super) in_flight: Option<Vec<u64>>,
     /// What calls in flight have gained, and what is repaid, as if those were calls that had ended.
     pub(super) advances: Option<[Change; 2]>,
     /// See [`super::Ledger::lacks_frames`].
     pub lacks_frames: bool,
-    /// Whether the target's own work is to call the handlers of interrupts, which it then keeps.
+    /// Whether the target's job is to call interrupt handlers, whose events it then keeps.
     pub serves_interrupts: bool,
-    /// For every possible CPU.
+    /// One entry per possible CPU.
     pub cpus: Vec<Activity>,
 }
 
@@ -71,19 +70,19 @@ impl Pooled {
         sum
     }
 
-    /// Adds to each CPU's nanoseconds. `costs` are those of each class.
+    /// Adds the probes' nanoseconds to each CPU's entry in `times`. `costs` is indexed by class.
     pub fn add_probe_time(&self, cores: &Cores, costs: &[ProbeCost], times: &mut [f64]) {
         for ((time, activity), (_, class)) in times.iter_mut().zip(&self.cpus).zip(&cores.cpus) {
             *time += costs.get(class.unwrap_or(0)).map_or(0.0, |cost| cost.of(activity.effort));
         }
     }
 
-    /// Whether anything was `seen` so, on any CPU that is reported.
+    /// Whether `seen` holds for any stratum of any pool.
     pub fn has(&self, seen: impl Fn(&Seen) -> bool) -> bool {
         self.strata.0.values().flat_map(|(change, _)| &change.cpus).any(seen)
     }
 
-    /// All of its strata together.
+    /// The sum of all strata.
     pub fn whole(&self) -> Change {
         let mut whole = Change::default();
         self.strata.0.values().for_each(|(change, _)| whole += change);
@@ -100,7 +99,7 @@ impl Pooled {
 }
 
 impl Pool {
-    /// Where the probes read no times, those of the whole interval stand in.
+    /// Fills in the whole interval's enabled and running times, if the probes read none.
     pub fn with_times(&self, reading: Reading, place: usize, shape: Shape) -> Reading {
         if shape.is_timed { reading } else { Reading { count: reading.count, ..self.times[place] } }
     }
@@ -137,7 +136,7 @@ impl Pools {
         Self { list, of_cpus, shape }
     }
 
-    /// Takes the strata that are over, the one that is ending, and each CPU's calls in flight.
+    /// Sums by pool the finished strata, the one that is ending, and each CPU's calls in flight.
     pub fn pool(
         &self,
         earlier: &Strata,

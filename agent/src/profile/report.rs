@@ -22,7 +22,7 @@ pub struct Report {
     /// Whether some hook could not be timed, so that `probe_time` lacks its share.
     pub lacks_probe_time: bool,
     pub sampling: Option<Sampling>,
-    /// Of all code that SPE samples, under `--by cacheline`.
+    /// Cache line contention in all code that SPE samples, under `--by cacheline`.
     pub contention: Option<Contention<Label>>,
 }
 
@@ -30,25 +30,25 @@ pub struct Report {
 #[expect(clippy::struct_excessive_bools, reason = "they are independent")]
 pub struct TargetStats {
     pub calls: u64,
-    /// A guess at the calls made while the probes were detached. It only weighs SPE's samples.
+    /// An estimate of the calls made while the probes were detached. Only weights SPE samples.
     pub unseen_calls: u64,
     pub lost: u64,
-    /// Whether lost calls can be unlike the others, as those are that an exception has left.
+    /// Whether lost calls may be atypical, such as those that an exception has unwound.
     pub can_abandon_calls: bool,
     /// How far `calls` can be off, if some of it is an estimate of those that the kernel skipped.
     pub calls_margin: u64,
-    /// Only under a budget.
+    /// `None` unless the probes can be detached in mid-run: under a budget, or with uprobes.
     pub coverage: Option<Coverage>,
     pub blind_spot: Option<BlindSpot>,
-    /// At the end. Only the accounting by thread knows.
+    /// The calls in flight at the end. Known only with per-thread accounting.
     pub in_flight: Option<u64>,
-    /// Whether calls were in flight by then, and what they had spent could not be told.
+    /// Whether calls were in flight at the end, and their counts so far are unknown.
     pub is_running: bool,
-    /// What else there is to say of all that the probes measure.
+    /// Further status flags that apply to everything that the probes measure.
     pub caveats: Status,
     /// The events that exist on this block's CPUs.
     pub counts: BTreeMap<EventId, Count>,
-    /// The same without the targets that it called. Only the accounting by thread has them.
+    /// `counts` without the targets that this one called. Only with per-thread accounting.
     pub own_counts: BTreeMap<EventId, Count>,
     /// Whether any target has run inside another, so that `own_counts` are worth showing.
     pub shows_own: bool,
@@ -60,7 +60,7 @@ pub struct TargetStats {
     pub callers: BTreeMap<String, Self>,
 }
 
-/// How much of some time the probes saw.
+/// For how much of a period the probes were attached.
 #[derive(Clone, Copy, Debug, Default, derive_more::AddAssign)]
 pub struct Coverage {
     attached: Duration,
@@ -77,7 +77,7 @@ impl Coverage {
     }
 }
 
-/// How SPE fared, on all CPUs together.
+/// SPE's record and error counts, over all CPUs.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sampling {
     pub records: u64,
@@ -95,7 +95,7 @@ impl Report {
         share(self.probe_time.values().sum(), available).unwrap_or(0.0)
     }
 
-    /// The share of all calls that were measured, if some were not drawn.
+    /// The share of all calls that were measured, if sampling left some out.
     pub fn measured(&self) -> Option<f64> {
         let (mut observed, mut due) = (0.0, 0.0);
         for block in self.blocks.values() {
@@ -119,14 +119,14 @@ impl TargetStats {
         counts.for_each(|count| *count = count.finish(unplaced, scale));
     }
 
-    /// Changes each of its counts, and those of its callers.
+    /// Applies `update` to each count, including those of the callers.
     pub fn update_counts(&mut self, update: &impl Fn(EventId, &mut Count)) {
         let counts = self.counts.iter_mut().chain(&mut self.own_counts);
         counts.for_each(|(&id, count)| update(id, count));
         self.callers.values_mut().for_each(|part| part.update_counts(update));
     }
 
-    /// Makes `self` unknown.
+    /// Makes the counts of the `self` scope unknown, including those of the callers.
     pub fn forget_own(&mut self) {
         self.own_counts.values_mut().for_each(Count::discard);
         self.callers.values_mut().for_each(Self::forget_own);
@@ -149,12 +149,12 @@ impl TargetStats {
         self.calls == 0 && !self.gaps().is_empty()
     }
 
-    /// Whether it is known not to have been called.
+    /// Whether the target is known not to have been called.
     pub fn is_idle(&self) -> bool {
         self.calls == 0 && self.gaps().is_empty()
     }
 
-    /// The share of the calls that were measured, if some were not drawn.
+    /// The share of the calls that were measured, if sampling left some out.
     pub fn measured(&self) -> Option<f64> {
         let sampled = self.counts.values().filter(|count| count.is_sampled());
         sampled.filter_map(Count::observed).reduce(f64::max)
@@ -169,7 +169,8 @@ impl TargetStats {
         self.coverage.map_or(1.0, Coverage::share)
     }
 
-    /// Of one interval. `None` if the probes were detached for all of it.
+    /// The estimated calls per call seen, for a single interval. `None` if the probes were detached
+    /// for all of it.
     pub fn calls_for_each_seen(&self) -> Option<f64> {
         (self.attached() > 0.0)
             .then(|| 1.0 + share(self.unseen_calls as f64, self.calls as f64).unwrap_or(0.0))

@@ -32,7 +32,7 @@ bitflags::bitflags! {
         const MAP_FULL = 1 << 14;
         /// The program was replaced, and its first calls may be missing.
         const RELOADED = 1 << 15;
-        /// The uprobes had to be set anew, and calls may have passed meanwhile.
+        /// The uprobes had to be reattached, and calls may have been missed meanwhile.
         const REATTACHED = 1 << 16;
         /// The kernel skipped probes that left no trace.
         const SKIPPED_PROBES = 1 << 17;
@@ -62,7 +62,7 @@ bitflags::bitflags! {
 }
 
 impl Status {
-    /// Those under which the calls that were seen are an unknown part of all.
+    /// The flags under which the calls that were seen are an unknown part of all calls.
     pub fn gaps() -> Self {
         Self::MOVED
             | Self::UNFOLLOWED
@@ -72,7 +72,7 @@ impl Status {
             | Self::SWITCHED_OFF
     }
 
-    /// Those under which SPE's samples are an unknown part of what it should have taken.
+    /// The flags under which SPE has lost an unknown share of its samples.
     pub fn lost_samples() -> Self {
         Self::TRUNCATED | Self::COLLISIONS
     }
@@ -94,7 +94,7 @@ impl From<Option<BlindSpot>> for Status {
     }
 }
 
-/// A sum has the doubts of all its parts.
+/// A sum has the flags of all its parts.
 impl AddAssign for Status {
     fn add_assign(&mut self, other: Self) {
         self.insert(other);

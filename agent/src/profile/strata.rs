@@ -6,14 +6,14 @@ use super::{Change, MuxGroup};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Stratum {
-    /// One call in this many is measured. Nothing while the probes are being attached or detached,
+    /// One call in this many is measured. `None` while the probes are being attached or detached,
     /// when only their cost counts.
     pub every: Option<u32>,
-    /// Nothing between two turns.
+    /// The multiplexing turn. `None` between two turns, and while detached.
     pub turn: Option<MuxGroup>,
 }
 
-/// What happened in each, and for how long it lasted.
+/// Each stratum's deltas and duration.
 #[derive(Default)]
 pub struct Strata(pub(super) BTreeMap<Stratum, (Change, Duration)>);
 

@@ -4,9 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{
-    Phase, Sampler, Session, attached::AttachedTarget, attached_targets::drop_at_once, explain,
-};
+use super::{Phase, Session, attached::AttachedTarget, attached_targets::drop_at_once, explain};
 use crate::{
     base::Slot,
     output::Notes,
@@ -20,7 +18,7 @@ const NEW_KIND: &str = "a target needs another kind of probe";
 const NO_ROOM: &str = "the probes have no room for more targets";
 
 impl Session {
-    /// All that they have done since the last interval is dropped.
+    /// Removes targets, and drops what they have done since the last interval.
     pub(super) fn remove(&mut self, slots: &BTreeSet<Slot>, notes: &mut Notes) -> Result<()> {
         let is_gone = |attached: &mut AttachedTarget| slots.contains(&attached.slot);
         let mut gone: Vec<_> = self.attached_targets.0.extract_if(.., is_gone).collect();
@@ -31,16 +29,19 @@ impl Session {
         }
         for attached in &mut gone {
             attached.forget_calls(&mut self.counting)?;
-            self.sampler.iter_mut().try_for_each(|sampler| sampler.forget(attached.slot))?;
+            if let Some(sampler) = &mut self.sampler {
+                sampler.forget(attached.slot)?;
+            }
         }
         Ok(())
     }
 
-    /// They are counted from [`Self::begin_newcomers`] on. After a failure, the run must be set up anew.
+    /// Adds targets, which are counted from [`Self::begin_newcomers`] on. After a failure, the
+    /// session must be set up again.
     pub(super) fn add(&mut self, mut targets: Vec<Target>, notes: &mut Notes) -> Result<()> {
         targets.iter().try_for_each(|target| self.check_fit(&target.code))?;
         ensure!(self.attached_targets.len() + targets.len() <= self.slots as usize, NO_ROOM);
-        // A look could set their uprobes before their files are protected.
+        // User functions go last, or `keep_up` could probe their files before those are protected.
         targets.sort_by_key(|target| target.code.user().is_some());
         let has_user_functions = targets.last().is_some_and(|last| last.code.user().is_some());
         for target in targets {
@@ -74,13 +75,15 @@ impl Session {
         Ok(())
     }
 
-    /// Does what cannot wait for the main loop.
+    /// Drains the SPE rings and enforces the budget, while slow work holds up the main loop.
     pub(super) fn keep_up(&mut self, notes: &mut Notes) -> Result<()> {
-        self.sampler.iter_mut().try_for_each(Sampler::poll)?;
+        if let Some(sampler) = &mut self.sampler {
+            sampler.poll()?;
+        }
         self.steer(notes).map(drop)
     }
 
-    /// At the start of an interval.
+    /// Starts counting the newly added targets. To be called at the start of an interval.
     pub(super) fn begin_newcomers(&mut self) -> Result<()> {
         let mut newcomers = self.attached_targets.iter_mut().filter(|attached| !attached.has_begun);
         newcomers.try_for_each(|attached| attached.begin(&mut self.counting))
@@ -102,7 +105,8 @@ impl Session {
         Ok(())
     }
 
-    /// One whose last target still has frames would be charged with their loss.
+    /// Finds and clears an unused slot. Skips those whose last target still has calls in flight,
+    /// since the new target would be charged with their loss.
     fn free_slot(&mut self) -> Result<Slot> {
         let ledger = Ledger::new(self.counting.probe_set.layout, false);
         for slot in

@@ -15,14 +15,14 @@ use tokio::net::unix::pipe::Receiver;
 pub struct Alarm(Receiver);
 
 impl Alarm {
-    /// Rings at multiples of `every` from `start`, so that delays do not add up. Those that are
-    /// missed ring as one.
+    /// Fires at multiples of `every` from `start`, so that delays do not add up. Missed expirations
+    /// are merged into one.
     pub fn every(start: Instant, every: Duration) -> io::Result<Self> {
         let timer = TimerFd::new(
             ClockId::CLOCK_MONOTONIC,
             TimerFlags::TFD_NONBLOCK | TimerFlags::TFD_CLOEXEC,
         )?;
-        // Zero would switch it off.
+        // Zero would disarm the timer.
         let first = every.saturating_sub(start.elapsed()).max(Duration::from_nanos(1));
         timer.set(
             Expiration::IntervalDelayed(first.into(), every.into()),
@@ -38,7 +38,7 @@ impl Alarm {
         Ok(())
     }
 
-    /// Tells of each ring once, if the runtime has looked at its descriptors since.
+    /// Reports each expiration once, provided that the runtime has polled its descriptors since.
     pub fn has_rung(&self) -> io::Result<bool> {
         match self.0.try_read(&mut [0; size_of::<u64>()]) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(false),

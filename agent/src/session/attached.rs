@@ -27,15 +27,15 @@ pub struct AttachedTarget {
     pub blind_spot: Option<BlindSpot>,
     pub windows: WindowsFor,
     pub is_filtered: bool,
-    /// Nothing if it cannot be probed.
+    /// `None` if the target cannot be probed.
     pub hook: Option<Hook>,
-    /// Why it has no probes, in a run that goes on without it.
+    /// Why the target has no probes, in a run that goes on without it.
     pub refusal: Option<String>,
-    /// Whether another tracer was on it at the last look.
+    /// Whether another tracer was attached to the target at the last check.
     pub has_company: bool,
     /// Whether it is detached while the others are measured.
     pub is_paused: bool,
-    /// Until then it is in no report.
+    /// Whether counting has begun. Until then the target is in no report.
     pub has_begun: bool,
     /// Whether a thread seems to be in a call that began before the run.
     pub has_earlier_call: bool,
@@ -46,14 +46,14 @@ pub struct AttachedTarget {
     file: Option<origin::File>,
     /// The programs that it has replaced, which are counted along with it.
     predecessors: Vec<TargetKind>,
-    /// Those of the predecessors, and then its own. Empty while they are detached.
+    /// The predecessors' probes, and then the target's own. Empty while they are detached.
     probes: Vec<Probes>,
     /// One call in this many is measured.
     every: u32,
     ledger: Ledger,
     long_calls: LongCalls,
     was_called: bool,
-    /// Whether a program has replaced it that could not be probed.
+    /// Whether the target was replaced by a program that could not be probed.
     has_unprobed_successor: bool,
     current: Current,
 }
@@ -69,7 +69,7 @@ struct Current {
     has_skipped_exits: bool,
 }
 
-/// The time between two looks at the maps.
+/// The time between two readings of the probes' maps.
 #[derive(Clone, Copy)]
 pub(super) struct PollPeriod {
     pub phase: Phase,
@@ -85,7 +85,7 @@ pub struct Findings {
     pub timed: u64,
     pub caveats: Status,
     pub detached: Duration,
-    /// Whether its calls can have passed for the `self` of a target that was measured meanwhile.
+    /// Whether the target, while paused, may have been counted in the `self` of an outer target.
     pub hid_nesting: bool,
 }
 
@@ -143,7 +143,7 @@ impl AttachedTarget {
         Ok(())
     }
 
-    /// For a run that goes on without it, if need be.
+    /// Attaches the probes, or records why that failed, so that the run can go on without them.
     pub fn attach_or_refuse(&mut self, probe_set: &ProbeSet) {
         if let Err(error) = self.attach(probe_set) {
             self.refuse(error.root_cause());
@@ -177,7 +177,7 @@ impl AttachedTarget {
         self.target.code.own().into_iter().chain(predecessors).collect()
     }
 
-    /// Itself, or as a program that it has replaced.
+    /// Whether `code` is this target's code, or a program that it has replaced.
     pub fn counts(&self, code: &TargetKind) -> bool {
         self.predecessors.iter().chain([&self.target.code]).any(|own| own.is_same(code))
     }
@@ -194,12 +194,12 @@ impl AttachedTarget {
         self.was_called
     }
 
-    /// It may have been, for all that the probes know.
+    /// Treats the target as called, where the probes may have missed its calls.
     pub fn assume_called(&mut self) {
         self.was_called = true;
     }
 
-    /// Whether it is a program that would be reported as never having run.
+    /// Whether the target is a BPF program that would be reported as never having run.
     pub fn looks_idle(&self) -> bool {
         !self.was_called && self.blind_spot.is_none() && self.target.code.program().is_some()
     }
@@ -221,7 +221,8 @@ impl AttachedTarget {
         probe_set.threads().map_or(Ok(()), |threads| threads.gates.set(self.slot, gate))
     }
 
-    /// The calls since the last look are booked under the new N, so that must be recent.
+    /// Sets N. The calls since the last reading are booked under the new N, so that reading must be
+    /// recent.
     pub fn set_every(&mut self, every: u32, counting: &mut Counting) -> Result<()> {
         if every != self.every {
             counting.probe_set.maps.set_every(self.slot, every)?;
@@ -233,11 +234,14 @@ impl AttachedTarget {
     /// Drops the calls that were in flight when the probes were detached.
     pub fn start_afresh(&mut self, counting: &mut Counting) -> Result<()> {
         self.ledger = Ledger::new(counting.probe_set.layout, self.is_filtered);
-        counting.callers.iter_mut().for_each(|callers| callers.ledger().start_afresh(self.slot));
+        if let Some(callers) = &mut counting.callers {
+            callers.ledger().start_afresh(self.slot);
+        }
         counting.probe_set.maps.clear_totals(self.slot)
     }
 
-    /// The same for one that was detached alone. Its frames stay on the stacks of threads that run on.
+    /// Like [`Self::start_afresh`], for a target that was detached alone. Its frames stay on the
+    /// stacks of threads that keep running.
     pub fn forget_calls(&mut self, counting: &mut Counting) -> Result<()> {
         let Some(threads) = counting.probe_set.threads() else {
             return self.start_afresh(counting);
@@ -245,7 +249,7 @@ impl AttachedTarget {
         threads.spoil_calls(self.slot)
     }
 
-    /// Its probes are to go, and only their cost counts from the last look on.
+    /// Prepares for detaching this target alone. From the last reading on, only its cost counts.
     pub(super) fn pause(&mut self, counting: &Counting) -> Result<()> {
         if let Some(threads) = counting.probe_set.threads() {
             self.long_calls.find_ended(|call| threads.is_open(call));
@@ -261,7 +265,7 @@ impl AttachedTarget {
         Ok(self.ledger.has_open_calls(&counting.snapshot))
     }
 
-    /// Leaves what has happened in it in `counting.change`.
+    /// Books the poll period, and leaves its deltas in `counting.change`.
     pub(super) fn end_poll_period(
         &mut self,
         poll_period: PollPeriod,
@@ -277,7 +281,7 @@ impl AttachedTarget {
         Ok(())
     }
 
-    /// Also ends the last poll period.
+    /// Ends the interval, and its last poll period with it.
     pub(super) fn end_interval(
         &mut self,
         poll_period: PollPeriod,
@@ -327,8 +331,8 @@ impl AttachedTarget {
         }
     }
 
-    /// Puts what has happened since the last look in `counting.change`, and says where that belongs.
-    /// It may be the last of an interval, or the last before the probes go.
+    /// Puts the deltas since the last reading in `counting.change`, and returns their stratum.
+    /// `is_last` marks the last reading of an interval, or the last before the probes detach.
     fn look(&mut self, phase: Phase, is_last: bool, counting: &mut Counting) -> Result<Stratum> {
         counting.read_totals(self.slot)?;
         // A long call is repaid in the interval whose totals have it.
@@ -355,7 +359,9 @@ impl AttachedTarget {
             every: (phase != Phase::Detached).then_some(self.every),
             turn: (phase == Phase::Measuring).then_some(counting.turn),
         };
-        counting.callers.iter_mut().for_each(|it| it.ledger().sort_into(self.slot, stratum));
+        if let Some(callers) = &mut counting.callers {
+            callers.ledger().sort_into(self.slot, stratum);
+        }
         Ok(stratum)
     }
 
@@ -363,7 +369,7 @@ impl AttachedTarget {
         self.current.news.contains(Status::REATTACHED)
     }
 
-    /// Its uprobes have been set anew, and so were out for a moment.
+    /// Notes that the target's uprobes were reattached, and so were missing for a moment.
     pub fn mark_reattached(&mut self) {
         self.current.news += Status::REATTACHED.when(self.target.code.user().is_some());
     }

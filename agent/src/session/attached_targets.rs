@@ -15,7 +15,7 @@ use crate::{base::Slot, probe::Probes, targets::UserFunction};
 /// for so long that the kernel reports a hung task.
 const MOST_AT_ONCE: usize = 32;
 
-/// In the order of their slots.
+/// The targets, sorted by slot.
 pub struct AttachedTargets(pub Vec<AttachedTarget>);
 
 impl AttachedTargets {
@@ -23,7 +23,7 @@ impl AttachedTargets {
         Some(&self.0[self.0.binary_search_by_key(&slot, |attached| attached.slot).ok()?])
     }
 
-    /// Those that are attached at present.
+    /// The slots of the targets whose probes are attached.
     pub fn probed(&self) -> BTreeSet<Slot> {
         self.0
             .iter()
@@ -36,7 +36,7 @@ impl AttachedTargets {
         self.0.iter_mut().flat_map(AttachedTarget::take_probes).collect()
     }
 
-    /// Those that have not been refused.
+    /// The user functions that have not been refused.
     pub fn user_functions(&self) -> Vec<(Slot, &UserFunction)> {
         let probed = self.0.iter().filter(|attached| attached.refusal.is_none());
         probed.filter_map(|attached| Some((attached.slot, attached.target.code.user()?))).collect()
@@ -63,7 +63,7 @@ impl Drop for AttachedTargets {
     }
 }
 
-/// The kernel waits for a grace period or more at each probe, so many go at once.
+/// Detaches probes in parallel, since the kernel waits for at least a grace period for each.
 pub fn drop_at_once(mut probes: Vec<Probes>) {
     probes.retain(|probes| !probes.is_empty());
     let (helpers, queue) = (probes.len().min(MOST_AT_ONCE), Mutex::new(probes.into_iter()));

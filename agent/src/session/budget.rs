@@ -10,10 +10,10 @@ use crate::{
     targets,
 };
 
-/// For a hook that could not be calibrated. It is several times what a kprobe takes on a server.
+/// The cost of a hook that could not be calibrated: several times a kprobe's on a server.
 const ASSUMED_COST: ProbeCost =
     ProbeCost { measured: 4000.0, passed_over: 2000.0, inner: 0.0, window: 0.0 };
-/// Before it, each uprobe that is hit takes locks of its process, or of the whole host.
+/// Before this kernel version, each uprobe hit takes per-process or global locks.
 const LOCKLESS_UPROBES: (u32, u32) = (7, 3);
 
 pub struct Budget {
@@ -56,7 +56,7 @@ impl Budget {
 }
 
 impl Session {
-    /// Nothing without a budget.
+    /// Asks the governor what to do next. `None` without a budget.
     pub(super) fn consult(&mut self) -> Option<Order> {
         let Budget { cpus, has_lockless_uprobes, .. } = self.budget.as_mut()?;
         let (tallies, are_contended) = (mem::take(cpus), !*has_lockless_uprobes);

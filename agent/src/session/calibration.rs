@@ -13,9 +13,7 @@ use crate::{
     base::{Cpu, CpuSet},
     event::{EventId, Pmus},
     output::Notes,
-    probe::{
-        BareSwitch, Bench, Calibrator, Hook, ProbeSet, Subject, ThreadBackend, WindowLog, on_one_of,
-    },
+    probe::{BareSwitch, Bench, Calibrator, Hook, ProbeSet, Subject, WindowLog, on_one_of},
     profile::{Bias, BpfStats, Calibration, Class, MuxGroup, ProbeCost},
     sys::{
         bpf::hold_statistics_on,
@@ -29,15 +27,15 @@ const RECHECK_PAUSE: u32 = 100;
 
 pub struct Calibrating {
     pub calibrator: Calibrator,
-    /// One for each hook that is in use, and has an empty target.
+    /// A subject for each hook that is in use and has an empty target to calibrate on.
     subjects: Vec<Subject>,
     pub has_all_hooks: bool,
     next_recheck: Instant,
-    /// A state of the statistics that is not to be tried again before that.
+    /// The state last calibrated for, which is not tried again before `next_recheck`.
     last_tried: Option<BpfStats>,
 }
 
-/// CPUs that have the same core and the same counters.
+/// Groups the CPUs that have the same core and the same counters.
 pub fn classes(probe_set: &ProbeSet, pmus: &Pmus) -> Vec<Class> {
     let mut alike = BTreeMap::<_, Vec<Cpu>>::new();
     for cpu in probe_set.counters.cpus() {
@@ -99,7 +97,9 @@ impl Calibrating {
                 })?);
             }
         }
-        counting.probe_set.threads_mut().map(ThreadBackend::follow_switches).transpose()?;
+        if let Some(threads) = counting.probe_set.threads_mut() {
+            threads.follow_switches()?;
+        }
         self.run(counting, &bare, log).context("cannot start the probes")?;
 
         let is_calibrated =
@@ -127,7 +127,8 @@ impl Calibrating {
         Ok(())
     }
 
-    /// Whether to calibrate again, now that some probes have run, and some `were_timed`.
+    /// The state to calibrate again for, if that is due. `were_timed` says whether the kernel kept
+    /// BPF statistics for any probe run.
     pub fn is_due(&self, counting: &Counting, now: BpfStats, were_timed: bool) -> Option<BpfStats> {
         let is_late = Instant::now() >= self.next_recheck;
         let lacks = |state: BpfStats| {
@@ -142,9 +143,9 @@ impl Calibrating {
         }
     }
 
-    /// A failure leaves the last calibration in place, and the run goes on.
+    /// Calibrates again. A failure leaves the last calibration in place, and the run goes on.
     pub fn repeat(&mut self, counting: &mut Counting, state: BpfStats, notes: &mut Notes) {
-        // They have been on in this interval, and may be off again.
+        // BPF statistics were on during this interval, but may be off again by now.
         let held = (state == BpfStats::On).then(hold_statistics_on).transpose();
         let result = held.map_err(Into::into).and_then(|_held| self.run(counting, &[], None));
         self.last_tried = Some(state);
@@ -181,12 +182,12 @@ impl Calibrating {
                 };
                 turns.extend(on_one_of(&class.cpus, measure)?);
             }
-            // SPE was off during the first calibration, and these move only while it is on.
+            // SPE was off during the first calibration, and these events count only while it is on.
             let unsteady = class.places.mask(|id| counting.selection.events[id.0].counts_spe());
             for calibration in &mut turns {
                 calibration.biases.retain(|&(_, place), _| unsteady >> place & 1 == 0);
             }
-            // Switched in the middle of the first, they spoil only a few batches of it.
+            // Toggling BPF statistics during the first calibration spoils only a few batches.
             let is_steady = self.calibrator.programs.statistics()? == counting.statistics;
             let class = &mut counting.cores.classes[index];
             let is_first = class.calibration(counting.statistics, MuxGroup(0)).is_none();
@@ -236,7 +237,7 @@ fn biases<'a>(counting: &'a Counting, class: &Class, lane: usize) -> Vec<(&'a st
     class.places.events.iter().enumerate().filter_map(of).collect()
 }
 
-/// For `-v`.
+/// Prints a class's calibration under `-v`.
 fn show(counting: &Counting, class: &Class, notes: &Notes) {
     let Some(calibration) = class.calibration(counting.statistics, MuxGroup(0)) else { return };
     let show_biases = |lane, each| {

@@ -20,7 +20,7 @@ const RETURN_HOOKS: [&str; 3] =
 #[derive(Default)]
 pub struct CallerNames {
     kernel: KernelNames,
-    /// Its clock is `CLOCK_MONOTONIC`, which needs no Arm timer.
+    /// Timed by `CLOCK_MONOTONIC`, which needs no Arm timer.
     spaces: AddressSpaces,
     mappings: Option<MappingRings>,
     located: HashMap<Caller, Location>,
@@ -56,10 +56,14 @@ impl CallerNames {
     }
 
     pub fn reopen(&mut self, cpu: Cpu) -> Result<()> {
-        self.mappings.iter_mut().try_for_each(|mappings| mappings.reopen(cpu))
+        if let Some(mappings) = &mut self.mappings {
+            mappings.reopen(cpu)?;
+        }
+        Ok(())
     }
 
-    /// `new_rows` is asked first, so that all which was mapped before their calls is known.
+    /// Resolves the callers of new rows. `new_rows` is called before the mapping events are
+    /// drained, so that every mapping made before those calls is known.
     pub fn learn(&mut self, new_rows: impl FnOnce() -> Vec<NewRow>) {
         let (cut, rows) = (now(), new_rows());
         for (time, change) in self.mappings.iter_mut().flat_map(MappingRings::drain) {
@@ -71,7 +75,7 @@ impl CallerNames {
         self.spaces.forget_before(cut);
     }
 
-    /// Its process has ended.
+    /// Forgets a caller whose process has ended.
     pub fn forget(&mut self, caller: Caller) {
         if let Some(location @ Location::Anonymous(..)) = self.located.remove(&caller) {
             self.named.remove(&location);
@@ -94,7 +98,7 @@ impl CallerNames {
         name.unwrap_or_else(|| UNKNOWN_CALLER.to_owned())
     }
 
-    /// Also names it, while its file is sure to be there.
+    /// Locates a user caller, and names it at once, while its file is sure to exist.
     fn locate(&mut self, caller: Caller, time: Ticks) -> Location {
         let (process, address) = (Process(caller.process as u32), Address(caller.address));
         let location = match self.spaces.locate(process, address, time) {
@@ -108,7 +112,8 @@ impl CallerNames {
     }
 }
 
-/// Nothing if the return address is a tracer's, as after a tail call from a function that it traces.
+/// The kernel function that made a call. `None` if the return address is a tracer's, as after a
+/// tail call from a function that it traces.
 fn in_kernel(symbols: &Kallsyms, address: Address) -> Option<KernelSymbol<'_>> {
     let is_hook = |it: KernelSymbol<'_>| it.is_trampoline() || RETURN_HOOKS.contains(&it.name);
     let call = symbols.function_at(Address(address.0.checked_sub(1)?));

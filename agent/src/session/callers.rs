@@ -1,4 +1,4 @@
-//! `--by caller`: keeps the probes' rows named, read and cleared away.
+//! `--by caller`: reads, names and deletes the probes' per-caller map entries (rows).
 
 use std::collections::BTreeSet;
 
@@ -23,13 +23,13 @@ pub struct Callers {
     names: CallerNames,
     /// The rows of user code, by process.
     processes: HashMap<u64, Vec<RowKey>>,
-    /// Those that were gone at the last look. Their threads have left their CPUs by the next.
+    /// The processes that were gone at the last check. Their threads are off the CPUs by the next.
     ended: BTreeSet<u64>,
     was_full: bool,
 }
 
 impl Callers {
-    /// Nothing unless the probes split their totals.
+    /// `None` unless the probes split their totals by caller.
     pub fn open(
         probe_set: &mut ProbeSet,
         attached_targets: &[AttachedTarget],
@@ -57,12 +57,12 @@ impl Callers {
         self.names.follows_processes()
     }
 
-    /// For a CPU that has come online.
+    /// Reopens the mapping events of a CPU that has come online.
     pub fn reopen(&mut self, cpu: Cpu) -> Result<()> {
         self.names.reopen(cpu)
     }
 
-    /// Names new callers while their processes live, and makes room after those that have ended.
+    /// Names new callers while their processes live, and deletes the rows of ended processes.
     pub fn tend(&mut self) {
         self.learn_of_new_rows();
         for process in std::mem::take(&mut self.ended).into_iter().filter(|&id| has_ended(id)) {
@@ -93,7 +93,7 @@ impl Callers {
         Ok(())
     }
 
-    /// Tells of the first interval in which callers did not fit.
+    /// Warns in the first interval in which callers did not fit in the map.
     pub fn check_room<'a>(
         &mut self,
         mut blocks: impl Iterator<Item = &'a TargetStats>,

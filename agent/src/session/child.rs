@@ -31,14 +31,14 @@ pub struct NotStarted {
 }
 
 impl NotStarted {
-    /// As a shell would give it.
+    /// The exit status that a shell would give.
     pub fn status(&self) -> u8 {
         if self.source.kind() == ErrorKind::NotFound { 127 } else { 126 }
     }
 }
 
 impl Child {
-    /// Gives nothing if there is no command.
+    /// Returns `None` if `command` is empty.
     pub fn start(command: &[OsString]) -> Result<Option<Self>, NotStarted> {
         Self::start_with(command, Stdio::inherit(), "put commas between the ids of -b")
     }
@@ -60,7 +60,7 @@ impl Child {
         Ok(Some(Self(child)))
     }
 
-    /// Nothing once it has been waited for.
+    /// `None` once the command has been waited for.
     pub fn process(&self) -> Option<Process> {
         self.0.id().map(Process)
     }

@@ -19,14 +19,14 @@ pub struct Counting {
     pub view: View,
     pub method: Method,
     pub cores: Cores,
-    /// The state for which the probes are tuned.
+    /// The state of BPF statistics for which the probes are tuned.
     pub statistics: BpfStats,
     pub turn: MuxGroup,
-    /// Where a target's map is read to, and what that shows. All targets use them in turn.
+    /// Buffers that all targets share: a target's map value, and the deltas computed from it.
     pub snapshot: Vec<u64>,
     pub change: Change,
     pub callers: Option<Callers>,
-    /// Nothing if no event can count them, or under `--raw`.
+    /// `None` if no event can count interrupts, or under `--raw`.
     pub interrupts: Option<Interrupts>,
     times: Times,
     switches: Vec<Switches>,
@@ -59,7 +59,7 @@ impl Counting {
         }
     }
 
-    /// Puts a target's totals in `snapshot`. What its callers' rows add is as it was last gathered.
+    /// Reads a target's totals into `snapshot`, and adds its callers' rows as last gathered.
     pub fn read_totals(&mut self, slot: Slot) -> Result<()> {
         self.probe_set.maps.read_totals(slot, &mut self.snapshot)?;
         if let Some(callers) = &mut self.callers {
@@ -68,7 +68,7 @@ impl Counting {
         Ok(())
     }
 
-    /// Takes `change` for that of the target in `slot`.
+    /// Charges `change` to the budget, on behalf of the target in `slot`.
     pub fn charge(&self, slot: Slot, budget: Option<&mut Budget>) {
         if let Some(budget) = budget {
             budget.add_change(slot, &self.change, &self.cores);
@@ -76,7 +76,10 @@ impl Counting {
     }
 
     pub fn gather_callers(&mut self) -> Result<()> {
-        self.callers.iter_mut().try_for_each(Callers::gather)
+        if let Some(callers) = &mut self.callers {
+            callers.gather()?;
+        }
+        Ok(())
     }
 
     pub fn take_turn(&mut self, turn: MuxGroup) -> Result<()> {
@@ -84,7 +87,7 @@ impl Counting {
         self.start_counters(turn)
     }
 
-    /// Also gives the probes the latest calibration.
+    /// Starts the counters of `turn`, and gives the probes the latest calibration.
     pub fn start_counters(&self, turn: MuxGroup) -> Result<()> {
         self.probe_set.take_turn(turn, |cpu| {
             let class = self.cores.classes.iter().find(|class| class.cpus.contains(cpu));
@@ -113,7 +116,9 @@ impl Counting {
             self.view.cpus.insert(cpu);
         }
         self.start_counters(self.turn)?;
-        self.interrupts.iter().try_for_each(|it| it.tune(&self.probe_set, &self.cores))?;
+        if let Some(interrupts) = &self.interrupts {
+            interrupts.tune(&self.probe_set, &self.cores)?;
+        }
 
         if !self.probe_set.layout.shape.is_timed {
             // The new counters start from zero, and the interval keeps how far the old ones had run.
@@ -154,7 +159,7 @@ impl Counting {
         Merge { cores, pools, events, view, method: *method, owner, detached }
     }
 
-    /// On a class of CPUs.
+    /// The time cost of a hook on a class of CPUs.
     pub fn cost(&self, hook: Option<Hook>, class: Option<usize>) -> ProbeCost {
         let cost = |hook| self.cores.cost(class, self.statistics, self.probe_set.index_of(hook));
         hook.map(cost).unwrap_or_default()

@@ -1,4 +1,4 @@
-//! Finds the data behind the addresses of a live run.
+//! Resolves the data addresses of a live run to variables and BPF maps.
 
 use std::time::Instant;
 
@@ -13,7 +13,7 @@ use crate::{
 pub struct DataNames {
     variables: Variables,
     maps: Vec<BpfMapRange>,
-    /// Nothing once they are in doubt.
+    /// When `maps` was read. `None` once it may be out of date.
     maps_found: Option<Instant>,
 }
 

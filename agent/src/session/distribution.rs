@@ -22,7 +22,7 @@ pub struct Distribution {
 }
 
 impl Distribution {
-    /// Takes in the calls since the last time, which were measured one in `every`.
+    /// Adds the calls since the last reading, of which one in `every` was measured.
     pub fn gather(&mut self, slot: Slot, every: u32, counting: &mut Counting) -> Result<()> {
         if counting.selection.histogram.is_empty() {
             return Ok(());
@@ -32,11 +32,9 @@ impl Distribution {
         for (&(cpu, _), words) in
             counting.cores.cpus.iter().zip(counting.snapshot.chunks(Gathered::WORDS))
         {
-            counting
-                .view
-                .place_of(cpu)
-                .into_iter()
-                .for_each(|place| places.entry(place).or_default().push(words));
+            if let Some(place) = counting.view.place_of(cpu) {
+                places.entry(place).or_default().push(words);
+            }
         }
         let weight = if counting.method.scale { every.into() } else { 1.0 };
         for (place, cpus) in places {
@@ -51,8 +49,8 @@ impl Distribution {
         self.interval.clear();
     }
 
-    /// Ends an interval, in which the probes were `tuned` for one state of the statistics, and the
-    /// kernel kept them for the share `timed` of the calls.
+    /// Ends an interval, and adds its histograms to `blocks`. The probes were `tuned` for one state
+    /// of BPF statistics, and the kernel kept those for the share `timed` of the calls.
     pub fn add_to(
         &mut self,
         blocks: &mut BTreeMap<Option<Cpu>, TargetStats>,

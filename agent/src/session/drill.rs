@@ -1,4 +1,4 @@
-//! Follows the targets' samples to their code and their data, for `--by`.
+//! Resolves the targets' samples to their code and their data, for `--by`.
 
 use std::{collections::BTreeSet, mem};
 
@@ -20,16 +20,16 @@ use crate::{
 pub struct Drill {
     keys: BTreeSet<Dimension>,
     line_names: LineNames,
-    /// Only if a key is about data.
+    /// `None` unless a `--by` key needs data addresses.
     data_names: Option<DataNames>,
-    /// Each CPU's. The join is bound by memory, so its samples leave their data addresses here.
+    /// Each CPU's data addresses. They are kept out of [`Sample`], as the join is memory-bound.
     touches: HashMap<Cpu, Vec<Touch>>,
-    /// The rest is of this interval.
+    /// The data names seen. This field and those below cover the current interval.
     data: IndexSet<Datum>,
-    /// Those in which a target has run. No other can share a user address with it.
+    /// The processes in which a target has run. No other can share a user address with it.
     processes: HashSet<Process>,
     contention: Contention<Callee>,
-    /// Found while their processes still lived.
+    /// The data at contended addresses, resolved while their processes still lived.
     contended_data: HashMap<(Option<Process>, Address), Datum>,
 }
 
@@ -37,7 +37,7 @@ struct Touch {
     sample: Sample,
     address: Address,
     is_atomic: bool,
-    /// Where a call's window tells it.
+    /// Set if a call's window identifies the process.
     process: Option<Process>,
 }
 
@@ -49,7 +49,7 @@ pub struct Drilled {
 }
 
 impl Drill {
-    /// Nothing unless one of `keys` needs SPE.
+    /// `None` unless one of `keys` needs SPE.
     pub fn new(
         keys: &BTreeSet<Dimension>,
         kernel_lines: Option<DsoLoader>,
@@ -73,9 +73,11 @@ impl Drill {
         self.data_names.is_some()
     }
 
-    /// A target's program has been replaced, and its maps may be new too.
+    /// To be called when a target's program is replaced, since its BPF maps may be new too.
     pub fn forget_maps(&mut self) {
-        self.data_names.iter_mut().for_each(DataNames::forget_maps);
+        if let Some(data_names) = &mut self.data_names {
+            data_names.forget_maps();
+        }
     }
 
     pub fn note(&mut self, cpu: Cpu, sample: Sample, record: &Record) {
@@ -99,7 +101,11 @@ impl Drill {
         let wants_lines = self.keys.contains(&Dimension::Cacheline);
         for (&cpu, touches) in &mut self.touches {
             let joined = touches.drain(..touches.partition_point(|it| it.sample.time < cut));
-            for touch in joined.take_while(|_| wants_lines) {
+            if !wants_lines {
+                // Dropping `joined` still removes its touches.
+                continue;
+            }
+            for touch in joined {
                 let in_kernel = touch.address.is_kernel() && touch.sample.pc.is_kernel();
                 let process = if in_kernel { None } else { touch.process(names) };
                 if in_kernel || process.is_some_and(|process| self.processes.contains(&process)) {
@@ -138,7 +144,7 @@ impl Drill {
         Spot { code, datum }
     }
 
-    /// The calls that are `in_flight` take their samples along into the next.
+    /// The calls that are `in_flight` carry their samples over into the next interval.
     pub fn end_interval<'a>(
         &mut self,
         in_flight: impl Iterator<Item = &'a mut Details>,

@@ -1,4 +1,4 @@
-//! Tells of calls that began before the run, which would otherwise make a busy function look idle.
+//! Reports calls that began before the run, which would otherwise make a busy function look idle.
 
 use std::{
     collections::BTreeMap,
@@ -15,7 +15,7 @@ use crate::{
     targets::{first_few, threads_inside},
 };
 
-/// The interval's report waits for it.
+/// Bounds the search of stacks, which delays the interval's report.
 const LONGEST_SEARCH: Duration = Duration::from_millis(200);
 
 impl Session {
@@ -57,7 +57,8 @@ impl Session {
         Ok(())
     }
 
-    /// What such a call spends is unknown. Nothing tells when it ends, but a new call suggests so.
+    /// Marks the targets with such a call as running, since what it spends is unknown. Its end
+    /// cannot be seen, so a new call is taken as the sign of it.
     pub(super) fn mark_earlier_calls(&mut self, report: &mut Report) {
         for attached in
             self.attached_targets.iter_mut().filter(|attached| attached.has_earlier_call)

@@ -55,7 +55,7 @@ pub fn probes(
     }
 }
 
-/// A user function without calls may be the wrong copy, which nothing else would show.
+/// Notes the user functions without calls, since the wrong copy of a file may have been probed.
 pub fn silence(attached_targets: &[AttachedTarget], notes: &mut Notes) {
     let silent = attached_targets.iter().filter(|attached| !attached.was_called());
     let mut files = BTreeMap::<_, Vec<_>>::new();

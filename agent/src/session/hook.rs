@@ -25,7 +25,7 @@ use crate::{
 };
 
 const RECORDS_WANTED: u64 = 4000;
-/// With fewer, a function that takes 1% of a window may well be missed.
+/// With fewer records, a function that takes 1% of a window may well be missed.
 const RECORDS_NEEDED: u64 = 400;
 const PATIENCE: Duration = Duration::from_millis(500);
 const BATCH_CALLS: u32 = 200;
@@ -122,7 +122,7 @@ impl HookCode {
         self.records.values().sum()
     }
 
-    /// Why some of the hook may pass for callees, if it may.
+    /// The reason why some of the hook's code may be mistaken for callees, if there is one.
     pub fn gap(
         &self,
         symbols: &Kallsyms,

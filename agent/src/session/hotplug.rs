@@ -16,16 +16,16 @@ use crate::{
 
 pub struct Hotplug {
     witnesses: Witnesses,
-    /// Nothing if every CPU that is online is to have counters.
+    /// The CPUs to count. `None` if every online CPU is to have counters.
     only: Option<CpuSet>,
-    /// Those whose failure has been told.
+    /// The CPUs whose failure to reopen has already been reported.
     failed: CpuSet,
     /// Whether a CPU has been online without its events in this interval.
     had_gap: bool,
 }
 
 impl Hotplug {
-    /// Before any other event is opened.
+    /// Must be called before any other perf event is opened.
     pub fn watch(plan: &Plan) -> Result<Self> {
         let takes_all = plan.view.whole_host || plan.accounting != Accounting::ByCpu;
         Ok(Self {
@@ -42,8 +42,9 @@ impl Hotplug {
 }
 
 impl Session {
-    /// Without `news` of a change, a CPU that has gone and come back since the last look is found
-    /// only at the next, which spares each CPU an interrupt.
+    /// Reopens the events of CPUs that have come online. Without `news` of a change, a CPU that
+    /// went offline and came back since the last check is found only at the next, which saves each
+    /// CPU an interrupt.
     pub(super) fn follow_cpus(&mut self, news: bool, notes: &mut Notes) -> Result<()> {
         let online = Topology::online()?;
         let gone = self.online.without(&online);
@@ -84,8 +85,12 @@ impl Session {
         let twin = twin.min_by_key(|&it| it != cpu);
         let twin = twin.context("no core of its kind was online at the start; start again")?;
         self.counting.reopen(cpu, twin)?;
-        self.counting.callers.iter_mut().try_for_each(|callers| callers.reopen(cpu))?;
-        self.user.iter().try_for_each(|user| user.reopen(cpu))?;
+        if let Some(callers) = &mut self.counting.callers {
+            callers.reopen(cpu)?;
+        }
+        if let Some(user) = &self.user {
+            user.reopen(cpu)?;
+        }
         if let Some(Err(error)) = self.sampler.as_mut().map(|it| it.reopen(cpu, &pmus)) {
             notes.note(format_args!("no memory levels on CPU {cpu}: {error:#}"));
         }

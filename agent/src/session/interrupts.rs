@@ -13,9 +13,9 @@ use crate::{
 
 pub struct Interrupts {
     probes: InterruptProbes,
-    /// For each class of CPUs. Nothing if the agent may not run there.
+    /// The cost on each class of CPUs. `None` if the agent may not run there.
     costs: Vec<Option<InterruptCost>>,
-    /// Each possible CPU's, at the last look.
+    /// Each possible CPU's interrupt totals at the last reading.
     last: Vec<State<u64>>,
 }
 
@@ -54,7 +54,7 @@ impl Interrupts {
         Ok(this)
     }
 
-    /// On each class of CPUs, in each of its turns.
+    /// Runs `measure` on each class of CPUs, in each of its multiplexing turns.
     fn calibrate(
         &mut self,
         counting: &Counting,
@@ -75,7 +75,7 @@ impl Interrupts {
         Ok(())
     }
 
-    /// A CPU without counters has nothing to read.
+    /// Gives the probes their calibration. On a CPU without counters, they read none.
     pub fn tune(&self, probe_set: &ProbeSet, cores: &Cores) -> Result<()> {
         probe_set.maps.tune_interrupts(|cpu| {
             let class = cores.classes.iter().position(|class| class.cpus.contains(cpu));

@@ -30,9 +30,9 @@ const TAIL_CALL_SEARCH_EVERY: Duration = Duration::from_secs(10);
 /// What all targets have in common in one interval.
 struct Shared<'a> {
     pools: &'a Pools,
-    /// The state of the statistics for which the probes were tuned.
+    /// The state of BPF statistics for which the probes were tuned.
     tuned: BpfStats,
-    /// Whether a target that runs inside others was detached, and so passed for their `self`.
+    /// Whether a target that runs inside others was detached, and so was counted in their `self`.
     hides_own: bool,
 }
 
@@ -41,7 +41,9 @@ impl Session {
     pub(super) fn interval(&mut self, is_last: bool, notes: &mut Notes) -> Result<Report> {
         self.follow_cpus(is_last, notes)?;
         self.attached_targets.iter_mut().for_each(|attached| attached.check_file(notes));
-        self.counting.probe_set.threads().map(ThreadBackend::bury_orphans).transpose()?;
+        if let Some(threads) = self.counting.probe_set.threads() {
+            threads.bury_orphans()?;
+        }
         let pools = self.counting.pools()?;
         let mut open = BTreeMap::<_, Vec<_>>::new();
         for call in
@@ -68,7 +70,9 @@ impl Session {
             )?);
             self.counting.charge(attached.slot, self.budget.as_mut());
         }
-        self.counting.probe_set.threads_mut().into_iter().for_each(ThreadBackend::flush_log);
+        if let Some(threads) = self.counting.probe_set.threads_mut() {
+            threads.flush_log();
+        }
         // Before calibration, so that the records are of the same time as the calls.
         let mut sampled = self.sampler.as_mut().map(Sampler::interval).transpose()?;
         report.sampling = sampled.as_ref().map(|sampled| sampled.sampling);
@@ -96,7 +100,7 @@ impl Session {
         Ok(report)
     }
 
-    /// Each target comes with the share of its probes' runs for which the kernel kept statistics.
+    /// Each of `findings` comes with the share of its probe runs that BPF statistics timed.
     fn add_blocks(
         &mut self,
         report: &mut Report,
@@ -145,7 +149,7 @@ impl Session {
         self.counting.callers = callers;
     }
 
-    /// What follows from all targets' blocks together.
+    /// Sets the flags and adds the notes that depend on all targets' blocks together.
     fn remark_on(&mut self, report: &mut Report, notes: &mut Notes) {
         self.shows_own |= report.blocks.values().any(|block| block.shows_own);
         report.blocks.values_mut().for_each(|block| block.shows_own = self.shows_own);
@@ -210,7 +214,7 @@ impl Session {
             let [was_off, is_off] = [self.tracing, *now].map(|tracing| tracing.silences(hook));
             if was_off || is_off {
                 found.caveats += Status::SWITCHED_OFF;
-                // Their exits may have been missed.
+                // The exits of the calls in flight may have been missed.
                 self.counting.probe_set.spoil_calls(attached.slot)?;
             }
             remedies.extend((is_off && !was_off).then_some(remedy));
@@ -246,7 +250,7 @@ fn mark(block: &mut TargetStats, attached: &AttachedTarget, found: &Findings, co
     }
 }
 
-/// Also adds the time that windows took to each CPU's `probe_time`.
+/// Adds SPE's figures to `blocks`, and the time spent logging windows to each CPU's `probe_time`.
 fn add_memory(
     blocks: &mut BTreeMap<Option<Cpu>, TargetStats>,
     attached: &AttachedTarget,

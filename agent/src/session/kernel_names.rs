@@ -37,7 +37,7 @@ impl KernelNames {
         Ok(())
     }
 
-    /// Loads them again if one of `pcs` has none, and that is due.
+    /// Reloads the symbols if one of `pcs` has none, at most once per [`RELOAD_EVERY`].
     pub fn refresh(&mut self, mut pcs: impl Iterator<Item = Address>) -> Result<()> {
         let is_due = self.loaded.is_none_or(|loaded| loaded.elapsed() >= RELOAD_EVERY);
         if is_due && pcs.any(|pc| self.symbols.function_at(pc).is_none()) {

@@ -11,12 +11,12 @@ use crate::{
     symbol::{BpfLines, Dso, DsoLines, DsoLoader, Frames, Host, LineLabels, LoadedModule, Unknown},
 };
 
-/// Programs come and go for as long as a run lasts.
+/// Bounds the cache of line tables, since BPF programs come and go throughout a run.
 const MOST_PROGRAMS: usize = 1024;
 
 pub struct LineNames {
     programs: HashMap<ProgramId, Option<BpfLines>>,
-    /// `None` unless they were asked for.
+    /// `None` unless the kernel's source lines were asked for.
     kernel: Option<KernelLines>,
     labels: LineLabels,
 }
@@ -40,7 +40,7 @@ impl LineNames {
         Self { programs: HashMap::new(), kernel, labels: LineLabels::default() }
     }
 
-    /// Without a line, the function and the reason.
+    /// The source line of `code`, or else its function and the reason why it has no line.
     pub fn of(&mut self, code: Callee, names: &mut Names) -> String {
         let label = self.label(code, names);
         label.unwrap_or_else(|reason| format!("{} ({})", names.of(code), reason.word()))

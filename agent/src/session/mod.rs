@@ -62,28 +62,29 @@ use crate::{
     base::{Cpu, CpuSet},
     event::Selection,
     output::Notes,
-    probe::{OtherProbes, ThreadBackend, Tracing},
+    probe::{OtherProbes, Tracing},
     targets::{self, BlindSpot, Filter, Kernel, Label, TargetKind},
 };
 
 const LAST_SWITCH_WITHIN: Duration = Duration::from_millis(100);
-/// The records of goroutines whose process has ended would otherwise fill the map in a long interval.
+/// How often to delete the goroutine records of ended processes, which could fill the map in a long
+/// interval.
 const BURY_EVERY: Duration = Duration::from_secs(2);
 
 pub struct Session {
     attached_targets: AttachedTargets,
     /// How many targets the probes have room for.
     slots: u32,
-    /// The least N of a target.
+    /// The smallest N of any target, where one call in N is measured.
     every: u32,
-    /// Nothing without user functions.
+    /// `None` without user functions.
     user: Option<UserProbes>,
     counting: Counting,
     calibrating: Calibrating,
     sampler: Option<Sampler>,
     budget: Option<Budget>,
     other_probes: OtherProbes,
-    /// At the start of this interval.
+    /// The state of the ftrace and kprobes switches at the start of this interval.
     tracing: Tracing,
     hotplug: Hotplug,
     filter: Filter,
@@ -96,9 +97,9 @@ pub struct Session {
     last_look: Instant,
     last_tail_call_search: Instant,
     last_burial: Instant,
-    /// In this interval so far.
+    /// The nanoseconds of the probes on context switches and interrupts, so far in this interval.
     shared_time: BTreeMap<Cpu, f64>,
-    /// At the start of this interval.
+    /// The uprobe runs that BPF statistics had timed at the start of this interval.
     timed_uprobes: u64,
 }
 
@@ -106,9 +107,9 @@ pub struct Session {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
     Measuring,
-    /// They are counted, but counters are stopping and starting.
+    /// Calls are counted, but the counters are being rotated.
     BetweenTurns,
-    /// Only their cost counts. This includes attaching and detaching.
+    /// Only the probes' cost counts. This includes attaching and detaching.
     Detached,
 }
 
@@ -128,7 +129,9 @@ impl Session {
         if let Some(threads) = probe_set.threads().filter(|_| self.filter.command) {
             threads.introduce()?;
         }
-        self.sampler.iter_mut().try_for_each(Sampler::begin)?;
+        if let Some(sampler) = &mut self.sampler {
+            sampler.begin()?;
+        }
         self.take_timed_uprobes()?;
         self.counting.take_shared_time()?;
         self.counting.pools()?;
@@ -145,7 +148,7 @@ impl Session {
         Ok(())
     }
 
-    /// The last poll period before the probes are detached loses its calls in flight.
+    /// Books a poll period. The last one before the probes detach loses its calls in flight.
     fn book(&mut self, is_last: bool) -> Result<()> {
         let poll_period = PollPeriod { is_last, ..self.end_poll_period()? };
         for attached in &mut *self.attached_targets {
@@ -155,11 +158,13 @@ impl Session {
         Ok(())
     }
 
-    /// The time since the last look at the maps. Each target's map is to be read next.
+    /// Ends the period since the maps were last read. Each target's map is to be read next.
     fn end_poll_period(&mut self) -> Result<PollPeriod> {
         for (cpu, time) in self.counting.take_shared_time()? {
             *self.shared_time.entry(cpu).or_default() += time;
-            self.budget.iter_mut().for_each(|budget| budget.add_shared_time(cpu, time));
+            if let Some(budget) = &mut self.budget {
+                budget.add_shared_time(cpu, time);
+            }
         }
         self.counting.gather_callers()?;
         let now = Instant::now();
@@ -180,15 +185,21 @@ impl Session {
                 .is_some_and(|threads| threads.log.is_some() || threads.can_have_orphans())
     }
 
-    /// Shows the probes' log, and keeps the probes where their targets are.
+    /// Prints the probes' debug log, and moves probes after reloaded code and ended threads.
     fn tend(&mut self, notes: &mut Notes) {
-        self.counting.probe_set.threads_mut().into_iter().for_each(ThreadBackend::flush_log);
-        self.counting.callers.iter_mut().for_each(Callers::tend);
+        if let Some(threads) = self.counting.probe_set.threads_mut() {
+            threads.flush_log();
+        }
+        if let Some(callers) = &mut self.counting.callers {
+            callers.tend();
+        }
         self.follow_modules(notes);
         if self.last_burial.elapsed() >= BURY_EVERY {
             self.last_burial = Instant::now();
-            // The interval's end tries again, and tells of a failure.
-            _ = self.counting.probe_set.threads().map(ThreadBackend::bury_orphans);
+            // The end of the interval tries again, and reports a failure.
+            if let Some(threads) = self.counting.probe_set.threads() {
+                _ = threads.bury_orphans();
+            }
         }
         if self.phase == Phase::Detached {
             return;
@@ -208,8 +219,11 @@ impl Session {
             let taken = |code: &TargetKind| {
                 before.iter().chain(&*after).any(|other| other.target.code.is_same(code))
             };
-            if !attached.is_paused && attached.follow(&self.counting.probe_set, taken, notes) {
-                self.sampler.iter_mut().for_each(|sampler| sampler.learn_of(attached));
+            if !attached.is_paused
+                && attached.follow(&self.counting.probe_set, taken, notes)
+                && let Some(sampler) = &mut self.sampler
+            {
+                sampler.learn_of(attached);
             }
         }
     }
@@ -222,16 +236,19 @@ impl Session {
                 || kernel.as_ref(),
                 probe_set.filter(|_| !attached.is_paused),
                 notes,
-            ) {
-                self.sampler.iter_mut().for_each(|sampler| sampler.learn_of(attached));
+            ) && let Some(sampler) = &mut self.sampler
+            {
+                sampler.learn_of(attached);
             }
         }
     }
 
-    /// A process is known to have ended before its threads have left their CPUs for the last time,
-    /// which is when the calls that they abandoned become lost.
+    /// Waits briefly for the last context switches of an ended process. Its exit is seen before its
+    /// threads leave their CPUs, and only then do their abandoned calls become lost.
     fn await_last_switches(&mut self) -> Result<()> {
-        self.counting.probe_set.threads().map(ThreadBackend::bury_orphans).transpose()?;
+        if let Some(threads) = self.counting.probe_set.threads() {
+            threads.bury_orphans()?;
+        }
         let deadline = Instant::now() + LAST_SWITCH_WITHIN;
         for attached in self.attached_targets.iter().filter(|attached| attached.is_filtered) {
             while attached.has_open_calls(&mut self.counting)? && Instant::now() < deadline {

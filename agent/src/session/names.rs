@@ -25,10 +25,13 @@ impl Names {
     }
 
     pub fn reopen(&mut self, cpu: Cpu) -> Result<()> {
-        self.mappings.iter_mut().try_for_each(|mappings| mappings.reopen(cpu))
+        if let Some(mappings) = &mut self.mappings {
+            mappings.reopen(cpu)?;
+        }
+        Ok(())
     }
 
-    /// Takes in how mappings have changed. `clock` is asked once the changes are read.
+    /// Applies the pending changes of mappings. `clock` is called after they have been read.
     pub fn drain<'a>(&mut self, clock: impl FnOnce() -> Result<&'a ClockMap>) -> Result<()> {
         let changes = self.mappings.as_mut().map(MappingRings::drain);
         let clock = clock()?;

@@ -9,16 +9,17 @@ use crate::{
     targets::{Exits, Target, TargetKind},
 };
 
-/// For 256 targets on 512 CPUs with 16 events. An interval is held in memory until it is written.
+/// Enough for 256 targets on 512 CPUs with 16 events. An interval stays in memory until written.
 const MOST_ROWS: usize = 2_500_000;
 /// `calls` and `lost-calls`
 const ROWS_OF_CALLS: usize = 2;
 
-/// The shared maps and programs, calibration, timers and the output.
+/// Descriptors for the shared maps and programs, calibration, timers and the output.
 const SHARED_FILES: usize = 100;
-/// Beside its counters: SPE, the mappings for SPE and for callers, the tasks, and the witness.
+/// Descriptors per CPU besides its counters: SPE, mapping events for SPE and for callers, task
+/// events, and the hotplug witness.
 const FILES_OF_A_CPU: usize = 5;
-/// Two programs with their links, and either a map or two kprobes.
+/// Descriptors per entry and exit pair: two programs, their links, and a map or two kprobes.
 const FILES_OF_A_PAIR: usize = 6;
 
 impl Plan {
@@ -32,7 +33,7 @@ impl Plan {
         let for_the_rest = open_files::count()? + SHARED_FILES + for_cpus;
         let needed =
             for_the_rest + targets.iter().map(|target| self.files_of(target, false)).sum::<usize>();
-        // Successors of programs and CPUs that come online are told of if they find no room.
+        // Reloaded programs and hotplugged CPUs are optional: a note tells if they find no room.
         let followed = targets.iter().filter(|target| target.reload_tracker.is_some()).count();
         let wanted = needed
             + (followed * super::attached::PREDECESSORS_KEPT + self.spare_slots())
@@ -53,7 +54,8 @@ impl Plan {
         Ok(fitting)
     }
 
-    /// Whether uprobes can share an event or a link shows only once the probes are loaded.
+    /// The descriptors that a target needs. Whether uprobes can share an event or a link
+    /// (`are_grouped`) is known only once the probes are loaded.
     fn files_of(&self, target: &Target, are_grouped: bool) -> usize {
         let TargetKind::User(function) = &target.code else { return FILES_OF_A_PAIR };
         let exits = if let Exits::Instructions(exits) = &function.exits { exits.len() } else { 1 };

@@ -31,8 +31,7 @@ pub struct Plan {
     pub method: Method,
     pub overhead_policy: OverheadPolicy,
     pub memory: Option<MemoryPlan>,
-    /// Finds the source lines of the kernel. They can take a gigabyte, so they are read only when
-    /// asked for.
+    /// Loads the kernel's source lines. They can take a gigabyte, so they are read only on request.
     pub kernel_lines: Option<DsoLoader>,
     /// What to break each target down by.
     pub by: BTreeSet<Dimension>,
@@ -40,7 +39,7 @@ pub struct Plan {
     pub force: bool,
 }
 
-/// Who owns the calls in flight.
+/// Whether calls in flight are tracked per CPU or per thread.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Accounting {
     ByCpu,
@@ -56,7 +55,7 @@ pub struct OverheadPolicy {
     /// At most one call in this many is measured.
     pub every: u32,
     pub budget: Option<Limits>,
-    /// For each of these, if there are any.
+    /// The reporting interval, if there is one. The budget's periods are aligned with it.
     pub interval: Option<Duration>,
 }
 
@@ -68,7 +67,7 @@ pub struct MemoryPlan {
 }
 
 impl Plan {
-    /// Room for targets that come later. Each place makes an interrupt a little dearer.
+    /// Slots for targets that are added later. Each makes an interrupt a little slower.
     pub(super) fn spare_slots(&self) -> usize {
         const SPARE: usize = 8;
         let room = MAX_TARGETS.saturating_sub(self.targets.list.len());
@@ -77,8 +76,8 @@ impl Plan {
 }
 
 impl OverheadPolicy {
-    /// That of `stat`. Whoever starts a command under probes that nothing else meets has chosen to
-    /// slow it down.
+    /// The default budget of `stat`. `None` if all probes are uprobes confined to the command,
+    /// which the user has then chosen to slow down.
     pub fn default_budget(targets: &[Target], filter: &Filter) -> Option<Limits> {
         let has_only_uprobes = targets.iter().all(|target| target.code.user().is_some());
         (!(has_only_uprobes && super::user_probes::can_tie_to_command(filter)))
@@ -87,7 +86,7 @@ impl OverheadPolicy {
 }
 
 impl Accounting {
-    /// The cheaper one, wherever that gives the same figures.
+    /// Picks the cheaper per-CPU accounting wherever it gives the same figures.
     pub fn choose(targets: &[Target], filter: &Filter, debug: bool) -> Self {
         let by_cpu =
             |target: &Target| target.code.keeps_its_cpu() && !filter.applies_to(&target.code);

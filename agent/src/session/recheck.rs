@@ -53,26 +53,20 @@ impl Session {
     fn recalibrate(&mut self, state: BpfStats, notes: &mut Notes) -> Result<()> {
         let is_detached = self.phase == Phase::Detached;
         if is_detached {
-            self.counting
-                .probe_set
-                .threads_mut()
-                .map(ThreadBackend::follow_switches)
-                .transpose()?;
+            if let Some(threads) = self.counting.probe_set.threads_mut() {
+                threads.follow_switches()?;
+            }
         } else if self.is_rotating() {
             self.enter(Phase::BetweenTurns)?;
         }
         self.calibrating.repeat(&mut self.counting, state, notes);
-        if is_detached {
-            self.counting
-                .probe_set
-                .threads_mut()
-                .map(ThreadBackend::ignore_switches)
-                .transpose()?;
+        if is_detached && let Some(threads) = self.counting.probe_set.threads_mut() {
+            threads.ignore_switches()?;
         }
         self.take_timed_uprobes().map(drop)
     }
 
-    /// Nothing for a target at which no call began.
+    /// The share of each target's probe runs that BPF statistics timed. `None` if no call began.
     fn shares_with_statistics(&mut self, findings: &[Findings]) -> Result<Vec<Option<f64>>> {
         let timed_uprobes = self.take_timed_uprobes()?;
         let calls: Vec<_> = findings.iter().map(|found| found.pooled.effort().calls()).collect();

@@ -39,7 +39,7 @@ use crate::{
 pub const POLL_EVERY: Duration = Duration::from_millis(10);
 /// Bounds the memory that waiting records take, however long the interval is.
 const JOIN_EVERY: Duration = Duration::from_millis(250);
-/// For all targets and CPUs together.
+/// The budget of call windows, for all targets and CPUs together.
 const WINDOWS_A_SECOND: f64 = 100_000.0;
 
 pub struct Sampler {
@@ -169,7 +169,7 @@ impl Sampler {
         }
     }
 
-    /// Their probes, and their callees, are code that the kernel did not have before.
+    /// Registers newly added targets. Their probes and callees may be new code in the kernel.
     pub fn learn_of_newcomers(
         &mut self,
         attached_targets: &[AttachedTarget],
@@ -190,7 +190,7 @@ impl Sampler {
         self.poll()
     }
 
-    /// Other code may get the addresses of a target that has gone.
+    /// Forgets a removed target, whose addresses other code may reuse.
     pub fn forget(&mut self, slot: Slot) -> Result<()> {
         self.joiner.set_code(slot, Vec::new());
         self.paces.remove(&slot);
@@ -206,11 +206,13 @@ impl Sampler {
     /// The probes have been detached, so the windows that are open will never close.
     pub fn forget_calls(&mut self) -> Result<()> {
         self.join()?;
-        self.follower.iter_mut().for_each(ThreadWindowJoin::forget_calls);
+        if let Some(follower) = &mut self.follower {
+            follower.forget_calls();
+        }
         Ok(())
     }
 
-    /// For a CPU that has come online.
+    /// Reopens the rings of a CPU that has come online.
     pub fn reopen(&mut self, cpu: Cpu, pmus: &Pmus) -> Result<()> {
         self.drain()?;
         self.rings.reopen(cpu, pmus).and(self.names.reopen(cpu))
@@ -272,7 +274,7 @@ impl Sampler {
         for ring in &mut self.rings.list {
             let (samples, kinds) = (self.joiner.samples(ring.cpu), Kinds::new(ring.table));
             let cpu = ring.cpu;
-            // Apart, so that the decoder can skip the data address where none is wanted.
+            // Two closures, so that the decoder can skip the data address where none is wanted.
             match self.drill.as_mut().filter(|drill| drill.wants_data()) {
                 Some(drill) => ring.drain(|record| {
                     self.records += 1;
@@ -305,7 +307,9 @@ impl Sampler {
             count(window.slot, window.odds);
         }
         for edge in edges {
-            self.follower.iter_mut().for_each(|follower| follower.add_edge(edge, &self.clock));
+            if let Some(follower) = &mut self.follower {
+                follower.add_edge(edge, &self.clock);
+            }
             if edge.kind == EdgeKind::OPEN {
                 count(edge.slot, edge.odds);
             }
@@ -325,7 +329,7 @@ impl Sampler {
         Ok(())
     }
 
-    /// Gives nothing where SPE has nothing to say: the code has no address, or the CPU no SPE.
+    /// A target's SPE figures on one CPU. `None` if the code has no address, or the CPU no SPE.
     pub fn memory(
         &mut self,
         sampled: &mut Sampled,

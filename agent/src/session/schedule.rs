@@ -1,4 +1,4 @@
-//! A run that is printed: decides when it ends, and what is printed then.
+//! Drives a run with printed output: decides when it ends, and what is printed then.
 
 use std::{
     ffi::OsString,
@@ -37,7 +37,7 @@ pub struct Schedule {
     pub command: Vec<OsString>,
 }
 
-/// Made before anything is attached, so that an early signal still ends the run in order.
+/// Catches SIGINT and SIGTERM before anything is attached, so an early signal ends the run cleanly.
 pub struct Signals {
     interrupt: unix::Signal,
     terminate: unix::Signal,
@@ -63,7 +63,7 @@ impl Signals {
         signal
     }
 
-    /// Gives nothing if a signal has come or comes, and `unread` then stands still for a while.
+    /// Awaits `reading`. Returns `None` if, after a signal, `unread` stays the same for `PATIENCE`.
     pub async fn wait_for<F: Future>(
         &mut self,
         reading: F,
@@ -122,7 +122,7 @@ impl Schedule {
         notes: &mut Notes,
     ) -> Result<u8> {
         notes.release();
-        // They belong before whatever the command prints.
+        // The notes belong before whatever the command prints.
         _ = time::timeout(PATIENCE, Notes::all_written()).await;
         let start = session.begin()?;
         let mut child = Child::start(&self.command)?;
@@ -134,7 +134,7 @@ impl Schedule {
         if let Some(child) = &child {
             child.signal(signal);
         }
-        // The targets are let go at once, however long the command takes to end.
+        // The probes are detached at once, however long the command takes to end.
         session.detach();
         drop(session);
 
@@ -211,7 +211,9 @@ impl Schedule {
             }
         };
 
-        printer.page.iter_mut().for_each(|page| page.notes = notes.told().to_vec());
+        if let Some(page) = &mut printer.page {
+            page.notes = notes.told().to_vec();
+        }
         // perf's parsers expect no totals after intervals unless they asked for them.
         let interrupted =
             matches!(ending, Ending::Signalled(_)) && !printer.layout.format.is_perfs();

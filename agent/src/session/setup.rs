@@ -85,7 +85,7 @@ impl Plan {
         counting.callers =
             Callers::open(&mut counting.probe_set, &attached_targets, &filter, &topology)?;
         let points = points(&attached_targets.user_functions())?;
-        // A uprobe that the kernel refuses is told of when it is set.
+        // A uprobe that the kernel refuses is reported when it is attached.
         let registered = counting.probe_set.threads().map(|threads| threads.register(&points));
         if counting.probe_set.layout.shape.has_interrupts {
             let interrupts = Interrupts::start(&counting, &calibrating.calibrator, notes);
@@ -117,7 +117,7 @@ impl Plan {
             sampler = plan.tolerate(opened, notes)?;
         }
 
-        // Last, because no budget holds them until the run begins.
+        // Uprobes come last, because no budget limits them until the run begins.
         let headroom = Headroom {
             targets_are_optional: targets.are_optional,
             force: self.force,
@@ -125,7 +125,9 @@ impl Plan {
         };
         let mut user = reach.map(|reach| UserProbes::new(reach, &filter, headroom)).transpose()?;
         let context = (&counting.probe_set, &filter);
-        user.iter_mut().try_for_each(|user| user.admit(&mut attached_targets, context, notes))?;
+        if let Some(user) = &mut user {
+            user.admit(&mut attached_targets, context, notes)?;
+        }
         drop(registered);
         interruption::check()?;
 
@@ -266,7 +268,7 @@ impl Plan {
         Ok((probe_set, log))
     }
 
-    /// All targets' probes have the same, so that they take the paths that were calibrated.
+    /// The features of the probes. All targets share them, so that they take the calibrated paths.
     fn features(&self, counters: &Counters, has_spe: bool) -> Result<Features> {
         let OverheadPolicy { every, budget, .. } = self.overhead_policy;
         let mut windows = has_spe && self.targets.are_optional;
@@ -288,7 +290,7 @@ impl Plan {
     }
 }
 
-/// A user function gets its probes later, together with the others.
+/// Attaches the targets in the kernel. User functions get their uprobes later, all together.
 fn attach_all(
     attached_targets: &mut [AttachedTarget],
     probe_set: &ProbeSet,

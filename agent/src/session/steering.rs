@@ -5,20 +5,19 @@ use std::time::{Duration, Instant};
 use agent_common::threads::Gate;
 use anyhow::Result;
 
-use super::{Phase, Session, attached_targets::drop_at_once, interrupts::Interrupts};
+use super::{Phase, Session, attached_targets::drop_at_once};
 use crate::{
     output::Notes,
-    probe::ThreadBackend,
     profile::{LOOK_EVERY, MuxGroup, Order},
     sys::interruption::{self, Interrupted},
 };
 
-/// While the load is far below the default budget.
+/// The time between the governor's looks while the load is far below the default budget.
 const CALM_LOOK_EVERY: Duration = Duration::from_millis(50);
-/// With many targets and CPUs a look is slow, and is then taken less often.
+/// The pause after a look is at least this many times its length, as many targets and CPUs slow it.
 const LOOK_PAUSE: u32 = 10;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
-/// The N of a session that dozes: few enough calls that a burst costs little more than its hook.
+/// The least N while a session dozes: large enough that a burst costs little more than its hook.
 const DOZING_EVERY: u32 = 16;
 
 impl Session {
@@ -31,7 +30,7 @@ impl Session {
         self.counting.probe_set.counters.turns() > 1
     }
 
-    /// Returns when it is due again.
+    /// Rotates the counters and applies the governor's order. Returns when the next call is due.
     pub(super) fn steer(&mut self, notes: &mut Notes) -> Result<Instant> {
         let started = Instant::now();
         let mut pause = LOOK_EVERY;
@@ -69,8 +68,8 @@ impl Session {
         Ok(Instant::now() + pause)
     }
 
-    /// Prepares for an interval without looks, if all it would look at is programs that are attached.
-    /// The hooks of functions are too dear to be left alone.
+    /// Prepares for an interval without budget checks, if all targets are attached BPF programs.
+    /// Hooks on functions cost too much to go unchecked. Returns whether the session may doze.
     pub(super) fn doze(&mut self) -> Result<bool> {
         let has_functions =
             self.attached_targets.iter().any(|attached| attached.target.code.program().is_none());
@@ -84,7 +83,7 @@ impl Session {
     }
 
     fn set_every(&mut self, every: Vec<u32>) -> Result<()> {
-        // One that is detached alone comes back with the N that its load needed.
+        // A target that is detached alone comes back with the N that its load needed.
         let mut targets =
             self.attached_targets.iter_mut().zip(every).filter(|(attached, _)| !attached.is_paused);
         targets.try_for_each(|(attached, every)| attached.set_every(every, &mut self.counting))
@@ -103,7 +102,7 @@ impl Session {
             user.leases.admit_writers()?;
         }
         if was_attached {
-            // They have been out since the last look.
+            // The uprobes count as detached since the last reading.
             self.phase = Phase::Detached;
             self.book(true)?;
             self.suspend()?;
@@ -136,10 +135,16 @@ impl Session {
             attached.set_gate(&self.counting.probe_set, Gate::CLOSED)?;
         }
         self.detach();
-        self.counting.interrupts.iter_mut().for_each(Interrupts::detach);
-        self.counting.probe_set.threads_mut().map(ThreadBackend::ignore_switches).transpose()?;
+        if let Some(interrupts) = &mut self.counting.interrupts {
+            interrupts.detach();
+        }
+        if let Some(threads) = self.counting.probe_set.threads_mut() {
+            threads.ignore_switches()?;
+        }
         self.enter(Phase::Detached)?;
-        self.sampler.iter_mut().try_for_each(super::Sampler::forget_calls)?;
+        if let Some(sampler) = &mut self.sampler {
+            sampler.forget_calls()?;
+        }
         self.attached_targets
             .iter_mut()
             .try_for_each(|attached| attached.start_afresh(&mut self.counting))
@@ -151,9 +156,9 @@ impl Session {
             return Ok(());
         }
         let result = self.attach();
-        self.budget
-            .iter_mut()
-            .for_each(|budget| budget.failed = result.is_err().then(Instant::now));
+        if let Some(budget) = &mut self.budget {
+            budget.failed = result.is_err().then(Instant::now);
+        }
         if let Err(error) = result {
             if failed.is_none() && !error.is::<Interrupted>() {
                 notes.note(format_args!("the probes stay detached for now: {error:#}"));
@@ -169,16 +174,21 @@ impl Session {
     fn attach(&mut self) -> Result<()> {
         let probe_set = &mut self.counting.probe_set;
         if self.phase == Phase::Detached {
-            self.counting.interrupts.iter_mut().try_for_each(|it| it.attach(probe_set))?;
-            probe_set.threads_mut().map(ThreadBackend::follow_switches).transpose()?;
+            if let Some(interrupts) = &mut self.counting.interrupts {
+                interrupts.attach(probe_set)?;
+            }
+            if let Some(threads) = probe_set.threads_mut() {
+                threads.follow_switches()?;
+            }
         }
         for attached in &mut *self.attached_targets {
             interruption::check()?;
             attached.attach(probe_set)?;
         }
-        self.user
-            .iter_mut()
-            .try_for_each(|user| user.attach(&self.attached_targets, probe_set, &self.filter))
+        if let Some(user) = &mut self.user {
+            user.attach(&self.attached_targets, probe_set, &self.filter)?;
+        }
+        Ok(())
     }
 
     pub(super) fn detach(&mut self) {

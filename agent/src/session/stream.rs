@@ -18,23 +18,23 @@ use crate::{
     targets::{Target, TargetKind},
 };
 
-/// A burst can outrun the budget for as long as the session dozes.
+/// The longest interval without budget checks, during which a burst can exceed the budget.
 const LONGEST_DOZE: Duration = Duration::from_secs(5);
 
-/// The probes go when it is dropped.
+/// A session that yields a report per interval. Dropping it detaches the probes.
 pub struct IntervalStream {
     session: Session,
     ticker: Ticker,
     can_doze: bool,
 }
 
-/// One of its targets.
+/// One target of an [`IntervalStream`].
 pub struct TargetHandle<'a> {
     pub slot: Slot,
     pub target: &'a Target,
-    /// The kernel's reason, if it took no probes for it.
+    /// Why the target's probes were refused, if they were.
     pub refusal: Option<&'a str>,
-    /// A program without BTF has no probes, though the kernel was not asked.
+    /// Can be false without a `refusal`: no attempt is made to probe a program without BTF.
     pub is_probed: bool,
     /// Whether programs that it has replaced are counted along with it.
     pub has_predecessors: bool,
@@ -83,7 +83,8 @@ impl IntervalStream {
         })
     }
 
-    /// Ends the interval early, so that they lose no call, and gives its report to `book`.
+    /// Removes targets. First ends the interval, so that they lose no call, and passes its report
+    /// to `book`.
     pub fn remove(
         &mut self,
         slots: &BTreeSet<Slot>,
@@ -98,8 +99,8 @@ impl IntervalStream {
         Ok(())
     }
 
-    /// Adds those that are not counted yet, and returns whether there were any. `book` gets the
-    /// interval that ends as they begin. After a failure, only a new stream can count them.
+    /// Adds the targets that are not counted yet, and returns whether there were any. `book` gets
+    /// the interval that ends as they begin. After a failure, only a new stream can count them.
     pub fn add(
         &mut self,
         mut targets: Vec<Target>,
@@ -122,7 +123,7 @@ impl IntervalStream {
         Ok(has_newcomers)
     }
 
-    /// Keeps the interval short in which calls are unknown because uprobes were set anew.
+    /// Ends the interval early if uprobes were reattached in it, since its calls are then unknown.
     fn book_if_disturbed(
         &mut self,
         book: &mut impl FnMut(Report),
@@ -147,23 +148,23 @@ impl IntervalStream {
         !self.session.counting.probe_set.counters.starved().is_empty()
     }
 
-    /// Moves the probes to reloaded programs now, and gives what each target then is.
+    /// Moves the probes to reloaded programs now, and returns each target's current code.
     pub fn follow(&mut self, notes: &mut Notes) -> impl Iterator<Item = &TargetKind> {
         self.session.tend(notes);
         self.session.attached_targets.iter().map(|attached| &attached.target.code)
     }
 
-    /// Whether the probes have taken time that they have yet to pay back.
+    /// Whether the probes have overspent their budget, and have yet to make up for it.
     pub fn is_in_debt(&self) -> bool {
         self.session.budget.as_ref().is_some_and(|budget| budget.governor.is_in_debt())
     }
 
-    /// Whether the probes were detached for the budget's sake, and one target will not take them back.
+    /// Whether the probes were detached for the budget's sake, and reattaching a target fails.
     pub fn is_stuck(&self) -> bool {
         self.session.budget.as_ref().is_some_and(|budget| budget.failed.is_some())
     }
 
-    /// Gives nothing once the processes of the filter have ended. Nothing is lost if it is cancelled.
+    /// The next interval's report, or `None` once the filter's processes have ended. Cancel safe.
     pub async fn next(&mut self, notes: &mut Notes) -> Result<Option<Report>> {
         let report = match self.ticker.next(&mut self.session, notes).await? {
             Tick::Interval => self.session.interval(false, notes)?,
@@ -171,7 +172,7 @@ impl IntervalStream {
             Tick::Overwritten => return Err(Overwritten.into()),
         };
 
-        // It runs for hours or months, so an idle one does not wake to look at its budget.
+        // A stream runs for hours or months, so an idle one does not wake to check its budget.
         let Self { session, ticker, can_doze } = self;
         if *can_doze {
             let due = session.steer(notes)?;

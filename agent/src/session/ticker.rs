@@ -8,7 +8,7 @@ use std::{
 use anyhow::Result;
 use tokio::{task, time};
 
-use super::{Sampler, Session, alarm::Alarm, sampler::POLL_EVERY};
+use super::{Session, alarm::Alarm, sampler::POLL_EVERY};
 use crate::{output::Notes, perf::CpuNews, probe::Overwritten};
 
 /// How often to look for reloaded programs and ended processes.
@@ -18,7 +18,7 @@ pub struct Ticker {
     intervals: Option<Alarm>,
     polls: Option<Alarm>,
     chores: Option<Alarm>,
-    /// Where a sandbox forbids it, CPUs are followed only from one interval to the next.
+    /// Hotplug uevents. Where a sandbox forbids them, CPUs are checked only once per interval.
     cpu_news: Option<CpuNews>,
     /// When the session is next to be steered.
     pub steering: Option<Instant>,
@@ -26,14 +26,14 @@ pub struct Ticker {
 
 pub enum Tick {
     Interval,
-    /// Those of `-p` and `-t`.
+    /// The processes of `-p` and `-t` have ended.
     ProcessesEnded,
     /// A probed file was written to, and all uprobes have been taken out.
     Overwritten,
 }
 
 impl Ticker {
-    /// For a session that has begun.
+    /// The session must have begun.
     pub fn start(
         session: &mut Session,
         interval: Option<Duration>,
@@ -54,14 +54,14 @@ impl Ticker {
         })
     }
 
-    /// For a session whose targets have changed.
+    /// Resets the timers after the session's targets have changed.
     pub fn adapt(&mut self, session: &Session) -> Result<()> {
         let chores = session.needs_tending().then(|| Alarm::every(session.start, TEND_EVERY));
         (self.chores, self.steering) = (chores.transpose()?, session.first_steering());
         Ok(())
     }
 
-    /// Nothing is lost if it is cancelled.
+    /// Does the chores that are due until the next [`Tick`]. Cancel safe.
     pub async fn next(&mut self, session: &mut Session, notes: &mut Notes) -> Result<Tick> {
         // If intervals take longer than they last, one is always due and nothing below ever waits.
         // The runtime must still get to see signals and timers, and the chores must be done.
@@ -101,7 +101,9 @@ impl Ticker {
                 }
                 rung = or_never(self.polls.as_ref().map(Alarm::ring)) => {
                     rung?;
-                    session.sampler.iter_mut().try_for_each(Sampler::poll)?;
+                    if let Some(sampler) = &mut session.sampler {
+                        sampler.poll()?;
+                    }
                 }
             }
         }

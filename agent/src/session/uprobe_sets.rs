@@ -1,4 +1,4 @@
-//! Splits the user functions' uprobes into sets, each of which can go while the others count on.
+//! Splits the user functions' uprobes into sets that can be detached independently.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,21 +17,21 @@ pub struct UprobeSets(Vec<Set>);
 
 pub struct Set {
     uprobes: BTreeSet<Uprobe>,
-    /// The targets that need any of them.
+    /// The targets that need any of these uprobes.
     users: BTreeSet<Slot>,
-    /// Nothing while they are detached.
+    /// `None` while the set is detached.
     pub probes: Option<Probes>,
 }
 
 /// A file, an offset in it, and whether the probe is on the return.
 type Place = (RealInode, u64, bool);
-/// All that the probes know of one.
+/// A uprobe as the probes know it: its place, its target, its role bits and its hooks.
 type Uprobe = (Place, Slot, u16, [Hook; 2]);
 
 impl UprobeSets {
     /// Makes at most `most` sets for the functions that are new, and one for what they share.
     ///
-    /// Gives the probes that must go first, and the targets that lose some of theirs for a moment.
+    /// Returns the probes to detach first, and the targets that lose some of theirs for a moment.
     pub fn arrange(
         &mut self,
         functions: &[(Slot, &UserFunction)],
@@ -69,7 +69,7 @@ impl UprobeSets {
         Ok((outdated, disturbed))
     }
 
-    /// Those that have no probes, though one of these targets needs them.
+    /// The detached sets that a target in `probed` needs.
     pub fn lacking(&mut self, probed: &BTreeSet<Slot>) -> Vec<&mut Set> {
         let is_lacking = |set: &&mut Set| set.probes.is_none() && !set.users.is_disjoint(probed);
         self.0.iter_mut().filter(is_lacking).collect()

@@ -25,23 +25,24 @@ use crate::{
     targets::{ExtraProbe, Filter, TargetKind, UserFunction},
 };
 
-/// A process may have copied the breakpoints just before they went, and not have moved yet.
+/// The time allowed for a process that copied code just before its breakpoints were removed to move
+/// the copy into place.
 const LONGEST_COPYING: Duration = Duration::from_millis(100);
 
 pub struct UserProbes {
-    /// First, so that all else outlasts them.
+    /// Declared first, so that the uprobes are dropped before what guards them.
     sets: UprobeSets,
     headroom: Headroom,
     removed: Option<Instant>,
     reach: Reach,
     pub leases: Leases,
-    /// Nothing only under `--force`.
+    /// The guard against moved code. With uprobes attached, `None` only under `--force`.
     moves: Option<Moves>,
     /// The counted processes that run targets from a copy.
     movers: BTreeMap<Process, BTreeSet<Slot>>,
 }
 
-/// Whether a run's uprobes can be kept in its command.
+/// Whether a run's uprobes can be confined to its command's processes.
 pub fn can_tie_to_command(filter: &Filter) -> bool {
     filter.command && tracefs::takes_uprobes()
 }
@@ -61,12 +62,12 @@ pub fn reach_of(filter: &Filter, online: &CpuSet) -> Result<Reach> {
 pub struct Headroom {
     pub targets_are_optional: bool,
     pub force: bool,
-    /// Whether some targets may go while others stay.
+    /// Whether some targets may be detached while others stay attached.
     pub targets_go_alone: bool,
 }
 
 impl UserProbes {
-    /// It has no probes until [`Self::admit`].
+    /// Attaches no probes until [`Self::admit`].
     pub fn new(mut reach: Reach, filter: &Filter, headroom: Headroom) -> Result<Self> {
         find_anchors(&mut reach, filter)?;
         let (sets, leases, movers) = (UprobeSets::default(), Leases::new()?, BTreeMap::new());
@@ -119,7 +120,8 @@ impl UserProbes {
             if error.is::<Interrupted>() {
                 return Err(error);
             }
-            // Only one at a time shows which is at fault, and none may have its uprobes twice.
+            // Attach one at a time to find the faulty target. Detach first, so none is probed
+            // twice.
             self.remove_all();
             attached_targets.iter_mut().for_each(AttachedTarget::mark_reattached);
             find_anchors(&mut self.reach, filter)?;
@@ -151,7 +153,7 @@ impl UserProbes {
         Ok(())
     }
 
-    /// The targets do without their extra probes in a file that cannot be protected.
+    /// Leases the files of the extra probes, and drops those probes whose file cannot be protected.
     fn lease_others(
         &mut self,
         attached_targets: &mut AttachedTargets,
@@ -235,7 +237,7 @@ impl UserProbes {
         self.remove(probes);
     }
 
-    /// The kernel can take long, and a process can copy a breakpoint until it is done.
+    /// Detaches probes, and notes when that finished: until then, a process can copy a breakpoint.
     fn remove(&mut self, probes: Vec<Probes>) {
         if !probes.is_empty() {
             drop_at_once(probes);
@@ -248,7 +250,7 @@ impl UserProbes {
         probes
     }
 
-    /// Copies of the breakpoints that have gone would outlast the guard that knows them.
+    /// Repairs copies of removed breakpoints, which would outlast the guard that knows them.
     fn repair_dormant(&mut self) {
         if let Some((moves, removed)) = self.moves.as_ref().zip(self.removed.take())
             && let processes = self.reach.processes()
@@ -278,7 +280,7 @@ impl UserProbes {
         true
     }
 
-    /// For a CPU that has come online.
+    /// Follows the command's tasks on a CPU that has come online.
     pub fn reopen(&self, cpu: Cpu) -> Result<()> {
         if let Reach::Command(descendants) = &self.reach { descendants.reopen(cpu) } else { Ok(()) }
     }
@@ -292,7 +294,7 @@ impl Drop for UserProbes {
 }
 
 impl Headroom {
-    /// Refuses each user function that fails `check`, or else the run.
+    /// Refuses each user function that fails `check`. Fails instead, unless targets are optional.
     fn check_each(
         self,
         attached_targets: &mut AttachedTargets,

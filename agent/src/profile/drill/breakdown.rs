@@ -1,4 +1,4 @@
-//! A target's operations under the names that one key gives them. Pure.
+//! A target's sampled operations, grouped by the values of one `--by` key. Pure.
 
 use std::{collections::BTreeMap, ops::AddAssign};
 
@@ -12,7 +12,7 @@ impl Breakdown {
         *self.0.entry(name).or_default() += *mix;
     }
 
-    /// By the latency lost, and then by operations.
+    /// The rows in descending order of latency lost, and then of operations.
     pub fn ranked(&self) -> Vec<(&str, &MemoryStats)> {
         let mut rows: Vec<_> = self.0.iter().map(|(name, mix)| (name.as_str(), mix)).collect();
         rows.sort_by(|(_, a), (_, b)| {

@@ -18,13 +18,13 @@ use crate::{
 };
 
 pub(super) const LINE_BYTES: u64 = 64;
-/// At this many, the less telling half is dropped. A hash table of 2^17 slots is then full.
+/// At this many touches, the less useful half is dropped. They then fill a table of 2^17 slots.
 const MOST_TOUCHES: usize = 7 << 14;
 
 /// One sampled operation. `S` is how the caller identifies its code.
 #[derive(Clone, Copy, Debug)]
 pub struct Access<S> {
-    /// Disregarded for a kernel address, which is the same in every process.
+    /// The address space. Ignored for a kernel address, which is the same in every process.
     pub space: Option<Process>,
     pub address: Address,
     pub kind: Kind,
@@ -44,7 +44,7 @@ pub struct Traffic {
     /// The loads that another core's cache served, on this socket and on another.
     pub peer: u64,
     pub remote: u64,
-    /// Those of them that came with a latency, and its sum.
+    /// How many of the `peer` and `remote` loads have a latency, and the sum of those latencies.
     pub timed: u64,
     pub cycles: u64,
     /// The loads that do not say whether another core's cache served them.
@@ -83,7 +83,7 @@ impl Traffic {
     }
 }
 
-/// A file can claim any latency.
+/// Saturates, because a file can claim any latency.
 impl AddAssign for Traffic {
     fn add_assign(&mut self, other: Self) {
         self.loads += other.loads;
@@ -96,7 +96,7 @@ impl AddAssign for Traffic {
     }
 }
 
-/// All that tells accesses apart.
+/// The key by which accesses are aggregated.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Touch<S> {
     space: Option<Process>,
@@ -114,12 +114,12 @@ impl<S> Touch<S> {
     }
 }
 
-/// A line's writer may be sampled before any load shows that it is contended, so quiet lines are
-/// kept too, for as long as there is room. Only that detail is bounded.
+/// Sampled accesses by cache line. A line's writer may be sampled before any load shows contention,
+/// so quiet lines are kept too while there is room. Only `touches` is bounded.
 #[derive(Clone, Debug)]
 pub struct Contention<S> {
     touches: HashMap<Touch<S>, Traffic>,
-    /// All of each line's contended loads.
+    /// Each line's contended loads, including those dropped from `touches`.
     lines: HashMap<LineId, Traffic>,
     total: Traffic,
     dropped: Traffic,
@@ -133,7 +133,7 @@ impl<S> Default for Contention<S> {
 }
 
 impl<S: Clone + Ord + Hash> Contention<S> {
-    /// What is no load or store is passed over.
+    /// Ignores anything but loads and stores.
     pub fn add(&mut self, access: Access<S>) {
         if access.kind.touches_memory() {
             let traffic = Traffic::of(&access);
@@ -148,7 +148,7 @@ impl<S: Clone + Ord + Hash> Contention<S> {
         }
     }
 
-    /// Of all that was added.
+    /// The traffic of all accesses, including the dropped ones.
     pub fn total(&self) -> Traffic {
         self.total
     }
@@ -158,12 +158,12 @@ impl<S: Clone + Ord + Hash> Contention<S> {
         self.dropped
     }
 
-    /// Those that [`Self::ranked`] will ask the names of, with repeats.
+    /// The sites that [`Self::ranked`] will ask to label, with repeats.
     pub fn sites(&self) -> impl Iterator<Item = (Option<Process>, Address, &S)> {
         self.of_contended_lines().map(|(touch, _)| (touch.space, touch.address, &touch.site))
     }
 
-    /// The same, each with a number of its samples.
+    /// The sites of [`Self::sites`], each with a sample count as its weight.
     pub fn weighted_sites(&self) -> impl Iterator<Item = (&S, u64)> {
         self.of_contended_lines()
             .map(|(touch, traffic)| (&touch.site, traffic.loads.max(traffic.stores)))
@@ -180,8 +180,8 @@ impl<S: Clone + Ord + Hash> Contention<S> {
         }
     }
 
-    /// Each line keeps its busiest touches, and as many as its share of the contention earns it. Ties
-    /// are broken by the touch, so that the same input always leaves the same.
+    /// Drops half of the touches. Each line keeps its busiest, in proportion to its share of the
+    /// contention. Ties are broken by the key, so the result is deterministic.
     #[cold]
     fn make_room(&mut self) {
         let mut touches: Vec<_> = self.touches.drain().collect();

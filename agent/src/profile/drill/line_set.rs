@@ -10,7 +10,7 @@ use crate::{
     spe::{Kind, Level},
 };
 
-/// Stores may take half of this, so that a stream of them leaves room for the contended loads.
+/// The most lines kept. Stores may fill only half, to leave room for the contended loads.
 const MOST: usize = 1 << 14;
 
 #[derive(Clone, Debug, Default)]
@@ -29,7 +29,7 @@ impl LineSet {
         }
     }
 
-    /// Those of them that are contended, by the latency lost.
+    /// The contended lines that are in this set, ranked by latency lost.
     pub fn of(&self, contention: &Contention<Label>) -> Vec<Contended> {
         let mut lines = contention.ranked(Ranking::Latency, |_, _, label| label.clone());
         lines.retain(|line| self.has(line));

@@ -1,4 +1,4 @@
-//! What puts one row of a drill-down before another.
+//! The sort order of a drill-down's rows.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ranking {

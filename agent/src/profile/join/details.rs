@@ -14,34 +14,34 @@ use crate::{
     spe::Kind,
 };
 
-/// A target's sample, as it waits for its code and its data to be found.
+/// A target's sample whose code and data addresses have yet to be resolved.
 #[derive(Clone, Copy)]
 pub struct Pick {
     pub sample: Sample,
     pub cpu: Cpu,
-    /// Only the accounting by thread knows.
+    /// Known only with per-thread accounting.
     pub process: Option<Process>,
-    /// How many calls its window stands for. Nothing if it needed no window.
+    /// How many calls the sample's window stands for. `None` if it needed no window.
     pub(super) window_weight: Option<f64>,
 }
 
-/// Numbers the names of data, since their addresses have no bound.
+/// The index of a data name. Samples are keyed by name, since addresses are unbounded in number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct DatumIndex(pub usize);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Spot {
     pub code: Callee,
-    /// Nothing for a branch, or if no key asks for data.
+    /// `None` for a branch, or if no `--by` key asks for data.
     pub datum: Option<DatumIndex>,
 }
 
-/// Samples that count alike.
+/// The key by which samples are aggregated.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Alike {
     spot: Spot,
     kind: Kind,
-    /// Also a part of the key for the sake of the histogram, in its steps.
+    /// The bucket in [`Latencies`], so that the latency histogram can be built from the keys.
     latency_bucket: Option<u8>,
     is_in_window: bool,
 }
@@ -50,12 +50,12 @@ struct Alike {
 pub struct Details {
     pub(super) picks: Vec<Pick>,
     counted: HashMap<Alike, Loads>,
-    /// Those that the target may be fighting over.
+    /// The cache lines that the target may be contending for.
     pub lines: LineSet,
 }
 
 impl Details {
-    /// Counts the samples that wait.
+    /// Resolves the queued samples with `spot_of`, and counts them.
     pub fn digest(&mut self, mut spot_of: impl FnMut(&Pick, &mut LineSet) -> Spot) {
         for pick in self.picks.drain(..) {
             let latency = pick.sample.latency().filter(|_| pick.sample.kind.level().is_some());
@@ -96,7 +96,7 @@ impl Details {
         }
     }
 
-    /// Loads and stores under their names. `name_of` is asked once for each value of `part_of`.
+    /// Groups loads and stores by name. `name_of` is called once for each value of `part_of`.
     pub fn by<P: Copy + Eq + std::hash::Hash>(
         &self,
         part_of: impl Fn(Spot) -> P,

@@ -18,11 +18,11 @@ pub enum Callee {
     User(Location),
 }
 
-/// One target's records on one CPU, weighted in records.
+/// One target's records on one CPU. Weights are in records, not yet in operations.
 #[derive(Default)]
 pub struct Found {
     pub(in crate::profile) own: MemoryStats,
-    /// Its own records, where only a window can tell that they are.
+    /// The target's own records, where a window is needed to attribute them.
     own_in_windows: MemoryStats,
     callees: MemoryStats,
     /// The number of records at each PC in a callee in the kernel.
@@ -40,18 +40,18 @@ pub struct Found {
 pub(in crate::profile) struct Inside<'a> {
     pub samples: &'a [Sample],
     pub cpu: Cpu,
-    /// Only the accounting by thread knows.
+    /// Known only with per-thread accounting.
     pub process: Option<Process>,
     pub thread: Thread,
-    /// How many calls it stands for.
+    /// How many calls the window stands for.
     pub weight: f64,
     /// Which of the samples to count.
     pub wanted: WindowsFor,
 }
 
 impl Found {
-    /// Only a slow load is reported by its callee, so few others are given to `locate`. Without it,
-    /// all code counts as the kernel's.
+    /// Counts a window's samples. Only L1 misses are reported by callee, so `locate` is called for
+    /// few other samples. Without `locate`, all code counts as the kernel's.
     #[inline]
     pub(in crate::profile) fn count(
         &mut self,
@@ -75,12 +75,18 @@ impl Found {
                 in_target.members().for_each(|sample| own.count(sample));
             }
             if owners.picks {
-                let own = in_target.members().take_while(|_| wanted.own);
-                let counted = own.chain(rest.members().take_while(|_| wanted.callees));
                 let pick = |&sample| Pick { sample, cpu, process, window_weight: Some(weight) };
-                self.details.picks.extend(counted.map(pick));
+                if wanted.own {
+                    self.details.picks.extend(in_target.members().map(pick));
+                }
+                if wanted.callees {
+                    self.details.picks.extend(rest.members().map(pick));
+                }
             }
-            for sample in rest.members().take_while(|_| wanted.callees) {
+            if !wanted.callees {
+                continue;
+            }
+            for sample in rest.members() {
                 callees.count(sample);
                 let in_user_code = locate.as_mut().filter(|_| !sample.pc.is_kernel());
                 if in_user_code.is_none() {
@@ -99,7 +105,7 @@ impl Found {
         self.callees.add_kind_counts(&callees, weight);
     }
 
-    /// Takes in what one call's window held, and leaves `call` with only its PCs.
+    /// Moves in the records of one call's window, and leaves `call` with only its `kernel_pcs`.
     pub(in crate::profile) fn add_window(&mut self, call: &mut Self, weight: f64) {
         self.own_in_windows.take_in(&mut call.own_in_windows);
         self.callees.take_in(&mut call.callees);
@@ -119,7 +125,7 @@ impl Found {
         self.kernel_pcs.iter()
     }
 
-    /// The parts of what [`Self::estimate`] gives as the total.
+    /// Takes the drill-down details, scaled like the total of [`Self::estimate`].
     pub fn estimate_details(&mut self, interval: f64, calls: u64) -> Details {
         let mut details = mem::take(&mut self.details);
         details.scale(self.window_factor(interval, calls), interval);
@@ -169,7 +175,8 @@ impl Found {
     }
 }
 
-/// The kernel runs the instruction under a breakpoint in a page of its own, in the first free slot.
+/// Whether the PC may be in the uprobes XOL page, where the kernel single-steps a probed
+/// instruction in the first free slot.
 fn may_be_stepped(sample: &Sample) -> bool {
     sample.pc.0 % 4096 < 256 && !sample.pc.is_kernel()
 }

@@ -14,7 +14,7 @@ pub struct KindCounts {
 #[derive(Clone, Copy, Default)]
 pub struct Bin {
     pub records: u64,
-    /// Those that came with a latency.
+    /// The records that have a latency.
     pub timed: u64,
     pub cycles: u64,
     pub squared_cycles: u64,

@@ -4,7 +4,7 @@ use hashbrown::HashMap;
 
 use crate::base::Address;
 
-/// The tables do not stay in a cache, so each is brought in for this many records at once.
+/// The hash tables do not stay in the cache, so each is updated for this many records at once.
 const BATCH: usize = 2048;
 
 #[derive(Default)]
@@ -39,7 +39,7 @@ impl PcCounts {
         }
     }
 
-    /// A PC comes only once if the counts are settled.
+    /// A PC can appear more than once unless [`Self::settle`] has been called.
     pub fn iter(&self) -> impl Iterator<Item = (Address, u64)> {
         let settled = self.table.iter().map(|(&pc, &records)| (pc, records));
         settled.chain(self.batch.iter().map(|&pc| (pc, 1)))

@@ -8,17 +8,17 @@ use crate::base::Ticks;
 /// A search steps over this many samples at a time, at most this many times.
 const STRIDE: usize = 16;
 const MOST_STRIDES: usize = 64;
-/// This many for each CPU stay in a cache together.
+/// Samples read at a time: few enough that those of all CPUs stay in the cache together.
 const READ_AHEAD: usize = 1024;
 
 #[derive(Default)]
 pub struct Queue {
     samples: Vec<Sample>,
-    /// Noted as they come, since a pass of its own would fetch them all from memory again.
+    /// Set on push, since a separate check would fetch all samples from memory again.
     is_out_of_order: bool,
     /// Where the last search ended, which is near where the next one will.
     last_seen: usize,
-    /// How many [`Self::read_on`] has shown.
+    /// How many samples [`Self::read_on`] has visited.
     read: usize,
 }
 
@@ -38,8 +38,8 @@ impl Queue {
         }
     }
 
-    /// Shows `visit` the samples that it has not yet seen, up to `until` at least and `cut` at most.
-    /// None may be pushed between this and [`Self::forget_read`].
+    /// Passes the unread samples to `visit`, up to `until` at least and `cut` at most. No sample
+    /// may be pushed between this and [`Self::forget_read`].
     #[inline]
     pub(super) fn read_on(&mut self, until: Ticks, cut: Ticks, mut visit: impl FnMut(&[Sample])) {
         self.sort();
@@ -73,8 +73,8 @@ impl Queue {
         }
     }
 
-    /// How many samples come before `time`. It walks in even strides, whose loads overlap, where
-    /// those of a binary search would each wait for the last.
+    /// How many samples come before `time`. Scans in fixed strides, whose loads overlap, whereas
+    /// each load of a binary search depends on the previous one.
     fn seek(&mut self, time: Ticks) -> usize {
         let is_before = |sample: &Sample| sample.time < time;
         let (behind, ahead) = self.samples.split_at(self.last_seen);

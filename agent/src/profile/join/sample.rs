@@ -1,4 +1,4 @@
-//! What is kept of a record.
+//! The compact form of an SPE record.
 
 use crate::{
     base::{Address, Thread, Ticks},
@@ -11,7 +11,7 @@ pub struct Sample {
     pub pc: Address,
     pub time: Ticks,
     pub kind: Kind,
-    // Options would make it a third larger, and the join is bound by memory.
+    // `Option`s would make the struct a third larger, and the join is memory-bound.
     thread: Thread,
     cycles: u16,
     flags: u8,
@@ -24,7 +24,7 @@ const TLB_MISS: u8 = Events::TLB_MISS.bits() as u8;
 const MISPREDICTED: u8 = Events::MISPREDICTED.bits() as u8;
 
 impl Sample {
-    /// Gives nothing for a record that cannot be placed in code and in time.
+    /// `None` for a record without a PC or a timestamp.
     #[expect(clippy::inline_always, reason = "the decoder then skips the fields not used here")]
     #[inline(always)]
     pub fn of(record: &Record, kinds: &Kinds) -> Option<Self> {

@@ -1,11 +1,11 @@
-//! Sorts samples out without a branch for each, which would often be mispredicted.
+//! Filters samples with bitmasks, since a branch per sample would often be mispredicted.
 
 use std::{iter, ops::Range};
 
 use super::Sample;
 use crate::{base::Address, profile::code_map::spans};
 
-/// Some of a few neighbouring samples.
+/// A subset of up to 64 consecutive samples.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Subset<'a> {
     samples: &'a [Sample],
@@ -32,7 +32,7 @@ impl<'a> Subset<'a> {
         Self { members, ..*self }
     }
 
-    /// As [`Self::take`], for a dear test. Only the members that pass `likely` are put to it.
+    /// Like [`Self::take`], for a costly test, which runs only on the members that pass `likely`.
     #[inline]
     pub fn take_few(
         &mut self,

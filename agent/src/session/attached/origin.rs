@@ -16,7 +16,7 @@ use crate::{
 
 pub struct Module {
     name: String,
-    /// Differs from one loading to the next. Nothing while it is not loaded.
+    /// Differs each time that the module is loaded. `None` while it is not loaded.
     instance: Option<u64>,
     pub state: State,
 }
@@ -25,7 +25,7 @@ pub struct Module {
 pub enum State {
     Known,
     Unloaded,
-    /// It was loaded again, and its function could not be probed.
+    /// The module was loaded again, and the function could not be probed.
     Eluded,
 }
 
@@ -41,15 +41,16 @@ impl AttachedTarget {
         self.target.reload_tracker.is_some() || self.module.is_some()
     }
 
-    /// Whether its code now runs from a program, a file or a module that has no probes.
+    /// Whether the target's code now runs from a program, a file or a module that has no probes.
     pub(super) fn is_replaced(&self) -> bool {
         self.has_unprobed_successor
             || self.file.as_ref().is_some_and(|file| file.is_replaced)
             || self.module.as_ref().is_some_and(|module| module.state == State::Eluded)
     }
 
-    /// Takes the probes off a module that has gone, and puts them on one that has come. There is no
-    /// `probe_set` while all probes are detached. Returns whether [`Self::own_code`] may have changed.
+    /// Detaches from a module that was unloaded, and attaches to one that was loaded again.
+    /// `probe_set` is `None` while the target is detached. Returns whether [`Self::own_code`] may
+    /// have changed.
     pub fn follow_module<'a>(
         &mut self,
         kernel: impl FnOnce() -> Result<&'a Kernel, &'a anyhow::Error>,
@@ -81,7 +82,9 @@ impl AttachedTarget {
         });
         let label = &self.target.label;
         if let Err(error) = moved {
-            self.module.iter_mut().for_each(|module| module.state = State::Eluded);
+            if let Some(module) = &mut self.module {
+                module.state = State::Eluded;
+            }
             notes.add(Note::of_error(
                 format_args!("{label} was reloaded, and is not counted"),
                 &error,
@@ -92,7 +95,8 @@ impl AttachedTarget {
         true
     }
 
-    /// The file that has taken the path of its own has a target of its own now, if it has the function.
+    /// Stops tracking a file that was replaced. The new file has a target of its own by now, if it
+    /// has the function.
     pub fn accept_replacement(&mut self) {
         self.file.take_if(|file| file.at_path().is_some_and(|now| now != file.identity));
     }
@@ -117,7 +121,7 @@ impl Module {
         Some(Self { name: name.clone(), instance: Some(instance(name)?), state: State::Known })
     }
 
-    /// Its function of that name, as it is now.
+    /// Looks up the function `name` in the module as it is loaded now.
     fn find(&self, name: &str, kernel: &Kernel) -> Result<KernelFunction> {
         let module = Some(Pattern::Exact(self.name.clone()));
         let spec = KernelSpec::Name { module, name: Pattern::Exact(name.to_owned()) };
@@ -130,7 +134,7 @@ impl Module {
     }
 }
 
-/// sysfs gives each new file a new number.
+/// Identifies one load of a live module by a sysfs inode number, which is new for each file.
 fn instance(module: &str) -> Option<u64> {
     let state = format!("/sys/module/{module}/initstate");
     let instance = fs::metadata(&state).ok()?.ino();
@@ -138,7 +142,7 @@ fn instance(module: &str) -> Option<u64> {
 }
 
 impl File {
-    /// Nothing if only running processes are counted, which keep the file that they have.
+    /// `None` if only running processes are counted, which keep the file that they have mapped.
     pub fn of(code: &TargetKind, filter: &Filter) -> Option<Self> {
         let binary = &code.user().filter(|_| filter.address_spaces.is_empty())?.binary;
         let (path, identity) = (binary.path().to_owned(), binary.identity());

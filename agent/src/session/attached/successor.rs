@@ -13,8 +13,8 @@ use crate::{
     targets::{Program, TargetKind},
 };
 
-/// A program that looks replaced may still run: its owner has yet to switch over, or the newcomer
-/// only shares its name. So this many stay counted, and are kept loaded for it.
+/// How many replaced programs stay counted, and so loaded. One that looks replaced may still run:
+/// its owner has yet to switch over, or the new program only shares its name.
 pub const PREDECESSORS_KEPT: usize = 4;
 
 impl AttachedTarget {
@@ -28,7 +28,7 @@ impl AttachedTarget {
     ) -> bool {
         let Some(reload_tracker) = &mut self.target.reload_tracker else { return false };
         let Some(successor) = reload_tracker.poll().transpose() else { return false };
-        // All namesakes see the newcomer, and the first counts it.
+        // All targets of that name see the new program, and the first one counts it.
         let is_taken = |program: &Program| taken(&TargetKind::Program(program.clone()));
         if reload_tracker.goes_by_name() && successor.as_ref().is_ok_and(is_taken) {
             return false;

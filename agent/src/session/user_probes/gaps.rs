@@ -35,7 +35,8 @@ impl UserProbes {
             (slot, Status::MOVED.when(has_moved) | Status::UNFOLLOWED.when(is_unfollowed))
         });
         let gaps = gaps.collect();
-        // Its children have the copy too. Those of a command are not told from other processes.
+        // An ended mover's children have the copy too. A command's cannot be told from other
+        // processes.
         if !filter.command && self.movers.keys().any(|process| !process.is_alive()) {
             self.find_movers(attached_targets, filter, notes);
         }
@@ -87,7 +88,7 @@ impl UserProbes {
         }
     }
 
-    /// Finds those that have moved code while nobody watched.
+    /// Finds the processes that moved code while the guard was not watching.
     pub(super) fn find_movers(
         &mut self,
         attached_targets: &AttachedTargets,

@@ -36,7 +36,7 @@ pub struct Users {
 }
 
 impl Users {
-    /// The cause of most contended loads. Nothing if there is none.
+    /// The cause of most contended loads. `None` if there are no such loads.
     pub fn sharing(&self) -> Option<Sharing> {
         self.votes.verdict()
     }
@@ -55,7 +55,7 @@ impl Users {
 /// The accesses to one offset that have one label.
 #[derive(Clone, Debug)]
 pub struct Part {
-    /// Nothing for the contended loads whose detail found no room.
+    /// `None` for the contended loads whose detail was dropped for lack of room.
     pub offset: Option<u8>,
     pub label: Label,
     pub users: Users,
@@ -63,16 +63,16 @@ pub struct Part {
 
 #[derive(Clone, Debug)]
 pub struct Contended {
-    /// Nothing in the kernel, or if the process is not known.
+    /// `None` for a kernel address, or if the process is unknown.
     pub space: Option<Process>,
     pub address: Address,
     pub users: Users,
-    /// By offset.
+    /// Sorted by offset.
     pub parts: Vec<Part>,
 }
 
 impl Contended {
-    /// The names of all that was touched in it, by offset.
+    /// The names of the data accessed in this line, in order of offset.
     pub fn data(&self) -> String {
         let names: indexmap::IndexSet<_> = self.parts.iter().map(|it| &*it.label.data).collect();
         Vec::from_iter(names).join(", ")
@@ -80,7 +80,7 @@ impl Contended {
 }
 
 impl<S: Clone + Ord + Hash> Contention<S> {
-    /// The lines of which another cache served a load. `label` is asked only about those.
+    /// The lines with a load that another core's cache served. `label` is called only for those.
     pub fn ranked(
         &self,
         ranking: Ranking,

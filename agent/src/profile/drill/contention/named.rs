@@ -1,4 +1,4 @@
-//! What is kept of contention once the code and the data that it refers to may be gone.
+//! Resolves contention to names, which stay valid after the code and data are unmapped.
 
 use std::hash::Hash;
 
@@ -6,7 +6,7 @@ use super::{Contention, Label, Touch};
 use crate::base::{Address, Process};
 
 impl<S: Clone + Ord + Hash> Contention<S> {
-    /// Only the contended lines, with names in place of sites.
+    /// A copy with only the contended lines, and with labels in place of sites.
     pub fn named(
         &self,
         mut label: impl FnMut(Option<Process>, Address, &S) -> Label,

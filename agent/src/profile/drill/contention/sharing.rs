@@ -8,16 +8,16 @@ use crate::base::{Cpu, Thread};
 /// Samples give no size, so an access is taken to be aligned, and no longer than this.
 const WORD_BYTES: u64 = 8;
 
-/// Why a load found its line in another cache. Among equals, the later one is a line's verdict.
+/// Why a load found its line in another cache. In a tie, the later variant is the line's verdict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Sharing {
     /// No write by anyone else was sampled.
     NoWriter,
-    /// Another writes so near that the sizes would decide.
+    /// Another thread or CPU writes so near that overlap depends on the access sizes.
     MayOverlap,
     /// Others write only to other bytes of the line.
     False,
-    /// Another writes the very address.
+    /// Another thread or CPU writes the same address.
     True,
 }
 
@@ -30,7 +30,7 @@ impl Sharing {
         }
     }
 
-    /// Why it is unknown.
+    /// Why the kind of sharing is unknown, if it is.
     pub fn doubt(self) -> Option<&'static str> {
         match self {
             Self::NoWriter => Some("no-writer"),
@@ -49,13 +49,14 @@ impl Votes {
         *self.0.entry(sharing).or_default() += loads;
     }
 
-    /// Nothing without contended loads.
+    /// The most common cause. `None` without contended loads.
     pub fn verdict(&self) -> Option<Sharing> {
         self.0.iter().max_by_key(|(_, loads)| **loads).map(|(&sharing, _)| sharing)
     }
 }
 
-/// Who can own data. A thread takes its own along to the next CPU, and the kernel's stays there.
+/// The owner of an access: the thread for user data, which migrates with it, and the CPU for kernel
+/// data.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Party {
     Thread(Thread),
@@ -73,7 +74,7 @@ impl Party {
     }
 }
 
-/// Those of one line, by the address that they write.
+/// The writers of one cache line, by the address that they write.
 pub struct Writers(BTreeMap<u64, BTreeSet<Party>>);
 
 impl Writers {
@@ -89,7 +90,7 @@ impl Writers {
         let (Some(reader), read) = (Party::of(load), load.address.0) else {
             return Sharing::NoWriter;
         };
-        // Two that each write an address of their own hardly write over each other.
+        // Two parties that each write an address of their own are unlikely to overlap.
         let is_its_own = self.0.get(&read).is_some_and(|writers| writers.contains(&reader));
         let by_others =
             self.0.iter().filter(|(_, all)| all.iter().any(|it| it.is_surely_not(reader)));
