@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Layout, Period, printable,
+    Layout, Period, inert, printable,
     rows::{self, Row},
 };
 use crate::{
@@ -48,7 +48,7 @@ pub fn csv(layout: &Layout, report: &Report, period: Period, separator: &str) ->
 }
 
 pub fn json(layout: &Layout, report: &Report, period: Period) -> String {
-    let string = |text: &str| serde_json::Value::from(text).to_string();
+    let string = |text: &str| inert::json(&serde_json::Value::from(text).to_string()).into_owned();
     let render = |line: Line| {
         let metric = line.metric();
         let members = [

@@ -64,6 +64,7 @@ pub fn csv(layout: &Layout, report: &Report, period: Period, now: Timestamp) -> 
         inert::json(&serde_json::to_string(&detail).unwrap_or_default()).replace(';', "\\u003b")
     };
     for mut record in records(layout, report, period, now, &as_text) {
+        record.target = inert::cell(&record.target).into_owned();
         record.key = record.key.map(|key| inert::cell(&key).into_owned());
         writer.serialize(record)?;
     }

@@ -186,6 +186,17 @@ fn perf_csv() {
 }
 
 #[test]
+fn a_targets_name_stays_text_in_every_format() {
+    for format in [Format::Text, Format::Csv, Format::Json, Format::PerfJson] {
+        let mut layout = Layout { per_target: true, ..layout(format) };
+        layout.targets[0].name = "=cmd\x1b[2J\u{9b}\u{202e}".to_owned();
+        let printed = print(&layout, &report(None));
+        assert!(printed.contains("=cmd") && !printed.contains(",=cmd"), "{printed}");
+        assert!(!printed.contains(['\x1b', '\u{9b}', '\u{202e}']), "{printed:?}");
+    }
+}
+
+#[test]
 fn perf_json() {
     insta::assert_snapshot!(print(&layout(Format::PerfJson), &visible()));
 }
