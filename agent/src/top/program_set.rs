@@ -25,7 +25,7 @@ pub struct ProgramSet {
     /// Every loaded program. The value is `None` for the probes of any agent.
     members: BTreeMap<ProgramId, Option<Member>>,
     /// How many times programs have been chosen.
-    rounds: u64,
+    choices: u64,
     /// How many programs were chosen the last time.
     chosen: usize,
 }
@@ -36,7 +36,7 @@ struct Member {
     is_eligible: bool,
     /// Such an error may be transient, so the program is examined again at the next choice.
     could_not_be_read: bool,
-    /// The value of `rounds` when the program was last chosen, or 0.
+    /// The value of `choices` when the program was last chosen, or 0.
     last_turn: u64,
 }
 
@@ -80,7 +80,7 @@ impl ProgramSet {
     pub(super) fn choose(&mut self, costliest: &[Label]) -> Targets {
         self.members.retain(|_, member| member.as_ref().is_none_or(|it| !it.could_not_be_read));
         self.refresh();
-        self.rounds += 1;
+        self.choices += 1;
         let eligible = self.members.iter().filter_map(|(&id, member)| {
             Some((id, member.as_ref().filter(|member| member.is_eligible)?.last_turn))
         });
@@ -96,7 +96,7 @@ impl ProgramSet {
             if !chosen.contains(id) {
                 continue;
             }
-            member.last_turn = self.rounds;
+            member.last_turn = self.choices;
             match Program::from_id(*id) {
                 Ok(program) => list.extend(program.map(|program| Target {
                     label: member.label.clone(),
@@ -188,12 +188,12 @@ mod tests {
     #[test]
     fn the_costliest_stay_and_the_others_take_turns() {
         let mut last_turns: BTreeMap<_, _> = (1..=8).map(|id| (ProgramId(id), 0)).collect();
-        let rounds = [1, 2, 3, 4].map(|round| {
+        let choices = [1, 2, 3, 4].map(|round| {
             // The first has been unloaded.
             let chosen = take_turns(last_turns.clone(), [9, 7, 2, 5].map(ProgramId).into_iter(), 4);
             last_turns.extend(chosen.iter().map(|&id| (id, round)));
             chosen.into_iter().map(|id| id.0).collect::<Vec<_>>()
         });
-        assert_eq!(rounds, [[1, 2, 3, 7], [2, 4, 5, 7], [2, 6, 7, 8], [1, 2, 3, 7]]);
+        assert_eq!(choices, [[1, 2, 3, 7], [2, 4, 5, 7], [2, 6, 7, 8], [1, 2, 3, 7]]);
     }
 }

@@ -298,8 +298,8 @@ impl ThreadBackend {
 
     /// Where the code of the shared programs is.
     pub fn code(&self) -> Result<Vec<Range<Address>>> {
-        let reload_trackers = self.kin.iter().map(|(program, _)| program).chain([&self.switch.0]);
-        code_of(self.uprobes.iter().map(Uprobes::program).chain(reload_trackers))
+        let task_probes = self.kin.iter().map(|(program, _)| program).chain([&self.switch.0]);
+        code_of(self.uprobes.iter().map(Uprobes::program).chain(task_probes))
     }
 
     fn index_of(&self, hook: Hook) -> u8 {

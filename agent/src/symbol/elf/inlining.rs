@@ -64,7 +64,7 @@ struct Description<'a> {
     linker_name: Option<&'a [u8]>,
     name: Option<&'a [u8]>,
     /// The entry that `DW_AT_abstract_origin` or `DW_AT_specification` refers to.
-    dso: Option<DebugInfoOffset>,
+    origin: Option<DebugInfoOffset>,
     /// Where a function is declared, or a copy is called.
     position: Position,
 }
@@ -117,7 +117,7 @@ impl<'a> Scan<'a> {
                 gimli::DW_TAG_inlined_subroutine => {
                     entries.read_attributes(abbreviation.attributes(), &mut attributes)?;
                     let copy = self.describe(unit, string_base, &attributes);
-                    *self.copies.entry((copy.dso, copy.position)).or_default() += 1;
+                    *self.copies.entry((copy.origin, copy.position)).or_default() += 1;
                 }
                 _ => entries.skip_attributes(abbreviation.attributes())?,
             }
@@ -150,7 +150,7 @@ impl<'a> Scan<'a> {
                     found.linker_name = string(attribute.value());
                 }
                 gimli::DW_AT_abstract_origin | gimli::DW_AT_specification => {
-                    found.dso = match attribute.value() {
+                    found.origin = match attribute.value() {
                         AttributeValue::UnitRef(offset) => offset.to_debug_info_offset(unit),
                         AttributeValue::DebugInfoRef(offset) => Some(offset),
                         _ => None,
@@ -171,9 +171,9 @@ impl<'a> Scan<'a> {
     fn finish(self) -> Inlining {
         let mut inlining = Inlining { places: HashMap::new(), is_partial: self.is_partial };
         let function = |offset: Option<DebugInfoOffset>| self.functions.get(&offset?);
-        for (&(dso, called_at), count) in &self.copies {
+        for (&(origin, called_at), count) in &self.copies {
             let chain =
-                || iter::successors(function(dso), |entry| function(entry.dso)).take(MAX_LINKS);
+                || iter::successors(function(origin), |entry| function(entry.origin)).take(MAX_LINKS);
             let declared_at = Position {
                 line: chain().find_map(|entry| entry.position.line),
                 column: chain().find_map(|entry| entry.position.column),
