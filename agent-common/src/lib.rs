@@ -40,7 +40,7 @@ pub use layout::{
     Features, MAX_EVENTS, NESTED_CALLS, Odds, Path, Reading, SETTING_PLACEHOLDER, Settings, Tuning,
     WINDOW_RING_BYTES, Window, is_count,
 };
-pub use sampling::{Dice, draws, next_random, square, sum_of_squares};
+pub use sampling::{SampleRng, draws, next_random, square, sum_of_squares};
 pub use settle::{Settled, Skips, Sum, Totals, Vetting};
 
 /// Adds non-atomically, to a word that no other probe writes meanwhile.

@@ -3,7 +3,7 @@
 use core::cell::Cell;
 
 /// What a draw needs from the kernel.
-pub trait Dice {
+pub trait SampleRng {
     /// The sampling period N: one call in N is measured. 0 stands for 1.
     fn every(&self) -> u32;
     /// Whether N can change in mid-run.
@@ -23,15 +23,15 @@ pub fn next_random(state: &mut u64) -> u32 {
 /// Gaps are uniform from 1 to 2N - 1, so no pattern in the calls can keep step with them, and a call
 /// that is passed over costs only a subtraction.
 #[inline(always)]
-pub fn draws(countdown: &Cell<u64>, dice: &impl Dice) -> bool {
-    let longest_gap = || 2 * u64::from(dice.every().max(1)) - 1;
+pub fn draws(countdown: &Cell<u64>, rng: &impl SampleRng) -> bool {
+    let longest_gap = || 2 * u64::from(rng.every().max(1)) - 1;
     let mut left = countdown.get();
     // A gap that was drawn for a larger N could hide a quiet target for a long time.
-    if dice.is_steered() && left > longest_gap() {
+    if rng.is_steered() && left > longest_gap() {
         left = 0;
     }
     if left <= 1 {
-        let gap = || 1 + ((u64::from(dice.random()) * longest_gap()) >> u32::BITS);
+        let gap = || 1 + ((u64::from(rng.random()) * longest_gap()) >> u32::BITS);
         // The first call, whose caches are cold, gets no better chance than the others.
         if left == 0 {
             left = gap();

@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 
-use agent_common::{BUCKETS, Dice, bucket_of, draws, square, sum_of_squares, values_of};
+use agent_common::{BUCKETS, SampleRng, bucket_of, draws, square, sum_of_squares, values_of};
 use proptest::prelude::*;
 
 struct Seeded {
@@ -10,7 +10,7 @@ struct Seeded {
     random: RefCell<fastrand::Rng>,
 }
 
-impl Dice for Seeded {
+impl SampleRng for Seeded {
     fn every(&self) -> u32 {
         self.every.get()
     }
@@ -22,31 +22,31 @@ impl Dice for Seeded {
     }
 }
 
-fn dice(every: u32) -> Seeded {
+fn rng(every: u32) -> Seeded {
     Seeded { every: every.into(), random: fastrand::Rng::with_seed(7).into() }
 }
 
 #[test]
 fn each_place_in_a_pattern_of_n_calls_is_drawn_once_in_n() {
-    let (dice, countdown, mut drawn) = (dice(64), Cell::new(0), [0; 64]);
+    let (rng, countdown, mut drawn) = (rng(64), Cell::new(0), [0; 64]);
     for call in 0..64 * 64 * 400 {
-        drawn[call % 64] += u32::from(draws(&countdown, &dice));
+        drawn[call % 64] += u32::from(draws(&countdown, &rng));
     }
     assert!(drawn.iter().all(|times| (320..480).contains(times)), "{drawn:?}");
 }
 
 #[test]
 fn the_first_call_is_not_favoured() {
-    let dice = dice(64);
-    assert!((0..6400).filter(|_| draws(&Cell::new(0), &dice)).count() <= 100);
+    let rng = rng(64);
+    assert!((0..6400).filter(|_| draws(&Cell::new(0), &rng)).count() <= 100);
 }
 
 #[test]
 fn a_long_gap_ends_when_n_falls() {
-    let (dice, countdown) = (dice(1 << 20), Cell::new(0));
-    assert!(!draws(&countdown, &dice));
-    dice.every.set(1);
-    assert!((0..10).all(|_| draws(&countdown, &dice)));
+    let (rng, countdown) = (rng(1 << 20), Cell::new(0));
+    assert!(!draws(&countdown, &rng));
+    rng.every.set(1);
+    assert!((0..10).all(|_| draws(&countdown, &rng)));
 }
 
 fn of_any_size() -> impl Strategy<Value = u64> {

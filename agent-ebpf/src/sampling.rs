@@ -1,6 +1,6 @@
 //! Decides which of a target's calls are measured.
 
-use agent_common::{Dice, Features};
+use agent_common::{Features, SampleRng};
 use aya_ebpf::{
     btf_maps::{Array, PerCpuArray},
     macros::btf_map,
@@ -22,7 +22,7 @@ pub fn random() -> u32 {
 /// A closure that gives a target's slot, so that a constant slot need not be kept in a register.
 pub struct Target<F>(pub F);
 
-impl<F: Fn() -> u32> Dice for Target<F> {
+impl<F: Fn() -> u32> SampleRng for Target<F> {
     #[inline(always)]
     fn every(&self) -> u32 {
         EVERY.get(self.0()).copied().unwrap_or(1)

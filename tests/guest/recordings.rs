@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use vm_tests::standin;
 
 use crate::{
-    agent::{load, succeed},
+    agent::load,
     perf::{Counts, Place, Recording},
 };
 

@@ -11,7 +11,7 @@ pub(super) fn charge(
     totals: &ThreadTotals,
 ) {
     let (shape, calls) = (host.shape(), &totals.calls);
-    if frame.switches.get() != thread.switches.get() && !frame.mark.get().is_user() {
+    if frame.switches.get() != thread.switches.get() && !frame.frame_key.get().is_user() {
         host.add(&calls.switched, 1);
     }
     host.add(&calls.exits, 1);

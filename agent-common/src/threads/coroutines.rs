@@ -4,15 +4,15 @@
 //! is keyed by the stack in place of the task. Whichever thread resumes the stack takes it over.
 
 use super::{
-    EdgeKind, Holder, Host, Role, Site, Task, Thread, counters, outside_lane, probe::finish,
+    EdgeKind, Host, RecordOwner, Role, Site, Task, Thread, counters, outside_lane, probe::finish,
     records, stack::Stack,
 };
 
 /// The keys of the stacks that a thread leaves and resumes. An address is 0 where there is none.
 #[derive(Clone, Copy)]
 pub struct StackSwitch {
-    pub from: Holder,
-    pub to: Holder,
+    pub from: RecordOwner,
+    pub to: RecordOwner,
 }
 
 #[inline(always)]
@@ -69,7 +69,7 @@ pub fn switch_stack(
 
 /// Counts a parked stack's calls as lost, once its process has ended or the probes have gone.
 #[inline(always)]
-pub fn bury_parked(host: &impl Host, holder: Holder) {
+pub fn release_parked(host: &impl Host, holder: RecordOwner) {
     if let Some(thread) = take_parked(host, holder) {
         discard(&Stack { host, thread });
     }
@@ -77,7 +77,7 @@ pub fn bury_parked(host: &impl Host, holder: Holder) {
 
 /// Takes a parked record. No probe can claim one, so it belongs to whoever removes its key.
 #[inline(always)]
-fn take_parked(host: &impl Host, holder: Holder) -> Option<&Thread> {
+fn take_parked(host: &impl Host, holder: RecordOwner) -> Option<&Thread> {
     let thread = host.thread(host.held_by(holder)?)?;
     (thread.owner.get() == Thread::PARKED && host.remove_holder(holder)).then_some(thread)
 }

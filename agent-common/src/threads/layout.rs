@@ -2,7 +2,7 @@
 
 use core::cell::Cell;
 
-use super::{Mark, Shape, Sighting, shape::Lanes, sweep::Sweep};
+use super::{FrameKey, Shape, Sighting, shape::Lanes, sweep::Sweep};
 use crate::{Features, Odds, interrupts::Level};
 
 /// How many threads can be inside targets at once, and how many goroutines or coroutines.
@@ -125,7 +125,7 @@ shared! {
 
     /// The hash key of a record that a task's address does not point to: that of a displaced task,
     /// or of a parked stack, which no thread runs at present.
-    pub struct Holder {
+    pub struct RecordOwner {
         /// The address of the task, the goroutine or the `ucontext_t`.
         pub address: u64,
         /// The process id for a parked stack, and 0 for a task.
@@ -271,8 +271,8 @@ pub struct ThreadFrame {
     pub(super) cpu: Cell<u32>,
     pub window: Cell<EdgeKind>,
     pub odds: Cell<Odds>,
-    pub(super) mark: Cell<Mark>,
-    /// The stack word at the mark, if the site is [`super::Role::SEALED`].
+    pub(super) frame_key: Cell<FrameKey>,
+    /// The stack word at the key, if the site is [`super::Role::SEALED`].
     pub(super) seal: Cell<u64>,
     /// The next frame down. `outer` is the next one down of the same target.
     pub(super) below: Cell<FrameIndex>,
@@ -281,11 +281,11 @@ pub struct ThreadFrame {
     pub(super) is_drawn: Cell<u8>,
     /// Non-zero once a frame has been pushed on this one. Until then its lanes have only `start`.
     pub(super) has_inner: Cell<u8>,
-    /// Non-zero once the call, and so those below at its mark, passed a [`super::Role::JUMP`].
+    /// Non-zero once the call, and so those below at its key, passed a [`super::Role::JUMP`].
     pub(super) has_left: Cell<u8>,
     pub(super) skipped: Cell<u8>,
     pub(super) depth: Cell<u64>,
-    /// The depth of the first frame at this mark. Tail calls put more on top.
+    /// The depth of the first frame at this key. Tail calls put more on top.
     pub(super) first_at_mark: Cell<u64>,
     /// Counts this call, and the recursive calls in it that could not be charged by themselves.
     pub(super) calls: Cell<u64>,

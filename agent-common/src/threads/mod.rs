@@ -37,22 +37,22 @@ mod sweep;
 use core::cell::Cell;
 
 pub use callers::{Caller, NewRow, RowKey};
-pub use coroutines::{StackSwitch, bury_parked, switch_stack};
+pub use coroutines::{StackSwitch, release_parked, switch_stack};
 pub use counters::{has_calls, sight, switch_in, switch_out, take_out};
 pub use layout::{
-    CallKey, Edge, EdgeKind, FrameIndex, Gate, Holder, Innermost, Kinship, MAX_CGROUPS,
-    MAX_COROUTINES, MAX_SLOTS, MAX_THREADS, StackId, Switches, Task, TaskId, Thread, ThreadCalls,
+    CallKey, Edge, EdgeKind, FrameIndex, Gate, Innermost, Kinship, MAX_CGROUPS, MAX_COROUTINES,
+    MAX_SLOTS, MAX_THREADS, RecordOwner, StackId, Switches, Task, TaskId, Thread, ThreadCalls,
     ThreadFrame, ThreadSettings, ThreadTotals,
 };
 #[cfg(feature = "user")]
 pub use open::{CallId, OpenCall, Records, frames_of, open_calls};
-pub use probe::{bury, enter, exit};
+pub use probe::{enter, exit, on_thread_exit};
 pub use records::Search;
 pub use shape::{
     MAX_HOOKS, MAX_LANES, MAX_PROBE_LANES, SWITCH_LANE, Shape, Shaped, inside_lane, outside_lane,
 };
 pub use sighting::{GO_STACK_TOP, Sighting, go_position};
-pub use site::{Mark, Role, Site};
+pub use site::{FrameKey, Role, Site};
 pub use stack::MAX_DEPTH;
 pub use sweep::sweep_step;
 
@@ -67,11 +67,11 @@ pub trait Host {
     /// A clock that all CPUs share.
     fn now(&self) -> u64;
 
-    /// The word on the kernel's stack at a mark.
-    fn peek(&self, mark: Mark) -> u64;
-    /// [`Self::peek`] at the running entry probe's own mark, for which there may be a cheaper way.
-    fn seal(&self, mark: Mark) -> u64 {
-        self.peek(mark)
+    /// The word on the kernel's stack at a key.
+    fn peek(&self, frame_key: FrameKey) -> u64;
+    /// [`Self::peek`] at the running entry probe's own key, for which there may be a cheaper way.
+    fn seal(&self, frame_key: FrameKey) -> u64 {
+        self.peek(frame_key)
     }
     /// Hides a number from the compiler. The verifier needs the very register that was compared to
     /// be the one that is then an index.
@@ -94,10 +94,10 @@ pub trait Host {
     /// A fully ordered atomic compare-and-swap. Returns whether `word` was `old`.
     fn compare_exchange(&self, word: &Cell<u64>, old: u64, new: u64) -> bool;
 
-    fn held_by(&self, holder: Holder) -> Option<StackId>;
+    fn held_by(&self, holder: RecordOwner) -> Option<StackId>;
     /// This and [`Self::remove_holder`] return whether the map update succeeded.
-    fn add_holder(&self, holder: Holder, id: StackId) -> bool;
-    fn remove_holder(&self, holder: Holder) -> bool;
+    fn add_holder(&self, holder: RecordOwner, id: StackId) -> bool;
+    fn remove_holder(&self, holder: RecordOwner) -> bool;
 
     /// Whether a slot is a real target's. The other slots are for calibration.
     fn is_target(&self, slot: u32) -> bool;

@@ -4,7 +4,8 @@ use alloc::{collections::BTreeMap, vec, vec::Vec};
 use core::{iter, ops::Deref};
 
 use super::{
-    FrameIndex, MAX_DEPTH, Mark, SWITCH_LANE, Shape, Shaped, Sighting, StackId, Thread, ThreadFrame,
+    FrameIndex, FrameKey, MAX_DEPTH, SWITCH_LANE, Shape, Shaped, Sighting, StackId, Thread,
+    ThreadFrame,
 };
 
 /// The arrays of records and frames, which the probes go on changing.
@@ -40,7 +41,7 @@ pub fn open_calls(
     records: &impl Records,
     (shape, stack): (Shape, StackId),
     now: u64,
-    mut is_inside: impl FnMut(Sighting, Mark) -> bool,
+    mut is_inside: impl FnMut(Sighting, FrameKey) -> bool,
 ) -> Vec<OpenCall> {
     let thread = records.thread(stack);
     let (counters, frames) = (counters(&thread, shape, now), frames(records, &thread));
@@ -54,7 +55,7 @@ pub fn open_calls(
     let (mut calls, mut in_open_calls) = (Vec::new(), vec![0u64; shape.lanes()]);
     let mut recursed = BTreeMap::<u32, Vec<u64>>::new();
     for (index, frame) in frames.iter().skip(unfinished) {
-        let (id, mark) = (CallId::of(stack, *index, frame, shape), frame.mark.get());
+        let (id, frame_key) = (CallId::of(stack, *index, frame, shape), frame.frame_key.get());
         let elapsed: Vec<_> =
             counters.iter().zip(&id.start).map(|(now, start)| now.wrapping_sub(*start)).collect();
         // The call began after the thread's record was read.
@@ -65,7 +66,7 @@ pub fn open_calls(
         if frame.has_left.get() != 0 {
             sighting.link = sighting.link.min(1);
         }
-        if !is_sound || mark.is_user() && !is_inside(sighting, mark) {
+        if !is_sound || frame_key.is_user() && !is_inside(sighting, frame_key) {
             continue;
         }
         let inner = recursed.insert(frame.slot.get(), elapsed.clone());
@@ -83,7 +84,7 @@ pub fn open_calls(
         let spent = in_open_calls.iter_mut().enumerate().map(spent).collect();
         if !shape.is_sampled || frame.is_drawn.get() != 0 {
             let (slot, cpu) = (frame.slot.get(), frame.cpu.get());
-            calls.push(OpenCall { id, slot, cpu, is_user: mark.is_user(), spent });
+            calls.push(OpenCall { id, slot, cpu, is_user: frame_key.is_user(), spent });
         }
     }
     calls

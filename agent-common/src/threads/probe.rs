@@ -1,18 +1,18 @@
 //! What each probe does.
 
 use super::{
-    Host, Mark, Role, Shaped, Site, Task, counters, inside_lane, outside_lane, records,
+    FrameKey, Host, Role, Shaped, Site, Task, counters, inside_lane, outside_lane, records,
     stack::{Stack, refuse},
 };
 
-/// Handles an entry. `caller` is called only for a call that is counted. Like `mark`, it is called
+/// Handles an entry. `caller` is called only for a call that is counted. Like `frame_key`, it is called
 /// after the first reading of the counters, because its cost varies.
 #[inline(always)]
 pub fn enter(
     host: &impl Host,
     task: Task,
     site: Site,
-    mark: impl FnOnce() -> Mark,
+    frame_key: impl FnOnce() -> FrameKey,
     #[cfg(feature = "callers")] caller: impl FnOnce() -> super::Caller,
 ) {
     let thread = records::running(host, task);
@@ -49,7 +49,7 @@ pub fn enter(
     };
 
     let thread = stack.thread;
-    let frame = if is_admitted { stack.push(site, mark(), calls, is_drawn) } else { None };
+    let frame = if is_admitted { stack.push(site, frame_key(), calls, is_drawn) } else { None };
     let Some(frame) = frame else {
         // The exit counts the outside part.
         counters::count_probe(host, thread, inside_lane(site.hook.into()), 1);
@@ -68,7 +68,12 @@ pub fn enter(
 
 /// Handles an exit, a jump or a return site. Returns whether a call has ended there.
 #[inline(always)]
-pub fn exit(host: &impl Host, task: Task, site: Site, mark: impl FnOnce() -> Mark) -> bool {
+pub fn exit(
+    host: &impl Host,
+    task: Task,
+    site: Site,
+    frame_key: impl FnOnce() -> FrameKey,
+) -> bool {
     let stack = records::running(host, task).and_then(|thread| Stack::claim(host, thread));
     let mut found = false;
     if let Some(stack) = stack {
@@ -77,7 +82,7 @@ pub fn exit(host: &impl Host, task: Task, site: Site, mark: impl FnOnce() -> Mar
         if site.role.contains(Role::ENTRY) {
             counters::count_probe(host, thread, outside_lane(site.return_hook.into()), -1);
         }
-        found = stack.pop(site, mark());
+        found = stack.pop(site, frame_key());
         // A function that a target tail-calls has probes on its returns, whoever calls it.
         if !found || site.role.contains(Role::RETURN_SITE) {
             counters::count_probe(host, thread, outside_lane(site.stray_hook.into()), 1);
@@ -107,7 +112,7 @@ pub(super) fn finish(stack: &Stack<'_, impl Host>, task: Task) {
 
 /// Counts a thread's calls in flight as lost, once it has ended or its probes have gone.
 #[inline(always)]
-pub fn bury(host: &impl Host, task: Task) {
+pub fn on_thread_exit(host: &impl Host, task: Task) {
     let Some(thread) = records::find(host, task) else { return };
     if let Some(stack) = Stack::claim(host, thread) {
         stack.abandon();

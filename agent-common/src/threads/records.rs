@@ -7,7 +7,7 @@
 use core::cell::Cell;
 
 use super::{
-    FrameIndex, Holder, Host, StackId, Task, Thread,
+    FrameIndex, Host, RecordOwner, StackId, Task, Thread,
     layout::{MAX_NESTED_CALLS, below},
 };
 use crate::next_random;
@@ -67,8 +67,8 @@ fn home_of(host: &impl Host, task: Task) -> StackId {
 }
 
 #[inline(always)]
-fn holder(task: Task) -> Holder {
-    Holder { address: task.0, process: 0 }
+fn holder(task: Task) -> RecordOwner {
+    RecordOwner { address: task.0, process: 0 }
 }
 
 #[inline(always)]

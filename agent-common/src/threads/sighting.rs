@@ -1,6 +1,6 @@
 //! Tells a call that is still running from one that `longjmp` or an exception has left.
 
-use super::Mark;
+use super::FrameKey;
 
 /// A thread's registers in user code, as they were when a probe last noted them.
 #[repr(C)]
@@ -31,15 +31,15 @@ pub fn go_position(goroutine: u64, depth: u64) -> u64 {
 }
 
 impl Sighting {
-    /// Whether the thread is below the call's mark, and still has the call's return address.
+    /// Whether the thread is below the call's key, and still has the call's return address.
     ///
     /// `any_word` tests the words of the thread's memory from one address to another.
     pub fn is_inside(
         self,
-        mark: Mark,
+        frame_key: FrameKey,
         any_word: impl Fn(core::ops::Range<u64>, &mut dyn FnMut(u64) -> bool) -> bool,
     ) -> bool {
-        let mut at = mark.stack;
+        let mut at = frame_key.stack;
         let depth = go_position(self.goroutine, at);
         if depth >> GO_DEPTH_BITS == 0 {
             let top = self.goroutine.wrapping_add(GO_STACK_TOP);
@@ -48,7 +48,7 @@ impl Sighting {
                 true
             });
         }
-        let mut is_return = |word| Mark::user(mark.stack, word) == mark;
+        let mut is_return = |word| FrameKey::user(frame_key.stack, word) == frame_key;
         if self.stack > at {
             false
         } else if self.link == 0 {

@@ -31,7 +31,7 @@ bitflags::bitflags! {
         const RETURNED = 1 << 4;
         /// The code is Go's, whose stacks move.
         const GO = 1 << 5;
-        /// The word at the mark stays as it is for as long as the call lasts.
+        /// The word at the key stays as it is for as long as the call lasts.
         const SEALED = 1 << 6;
         /// A tail call to code that has no probes. Only a return site can end the call after it.
         const JUMP = 1 << 7;
@@ -100,13 +100,13 @@ impl Site {
 /// What tells a call from the others of its thread. It is the same at entry and at exit.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Mark {
+pub struct FrameKey {
     pub stack: u64,
     /// 0 in the kernel, where a return probe has replaced it.
     return_address: u64,
 }
 
-impl Mark {
+impl FrameKey {
     /// Two kernel addresses that are closer than this are on the same stack.
     const KERNEL_STACK_REACH: u64 = 8192;
 
@@ -126,7 +126,7 @@ impl Mark {
         self.return_address != 0
     }
 
-    /// The return address of a mark in user code, without any PAC signature.
+    /// The return address of a key in user code, without any PAC signature.
     #[inline]
     pub fn returns_to(self) -> u64 {
         self.return_address >> 16

@@ -6,7 +6,7 @@ use core::{
 };
 
 use super::{
-    CallKey, EdgeKind, FrameIndex, Host, Mark, Role, Shaped, Site, Task, Thread, ThreadCalls,
+    CallKey, EdgeKind, FrameIndex, FrameKey, Host, Role, Shaped, Site, Task, Thread, ThreadCalls,
     ThreadFrame, add, callers,
     charge::{charge, prepare_for_inner},
     records,
@@ -59,7 +59,7 @@ impl<'a, H: Host> Stack<'a, H> {
     #[inline(always)]
     pub fn abandon(&self) {
         let site = Site { return_hook: Site::NO_HOOK, ..Site::default() };
-        sweep::<false>(self, site, Mark::default(), 0);
+        sweep::<false>(self, site, FrameKey::default(), 0);
     }
 
     /// Pushes a frame, whose lanes are yet to be set. `None` if no call begins or there is no room.
@@ -67,7 +67,7 @@ impl<'a, H: Host> Stack<'a, H> {
     pub fn push(
         &self,
         site: Site,
-        mark: Mark,
+        frame_key: FrameKey,
         calls: &ThreadCalls<Cell<u64>>,
         is_drawn: bool,
     ) -> Option<&'a ThreadFrame> {
@@ -75,7 +75,7 @@ impl<'a, H: Host> Stack<'a, H> {
         let innermost = self.innermost(site.slot)?;
         let mut first_at_mark = 1;
         if self.depth() != 0 {
-            first_at_mark = self.prepare_to_nest(site, mark, calls)?;
+            first_at_mark = self.prepare_to_nest(site, frame_key, calls)?;
         }
         let depth = self.depth() + 1;
         let has_room = depth <= MAX_DEPTH.into();
@@ -89,9 +89,9 @@ impl<'a, H: Host> Stack<'a, H> {
         host.add(&calls.entries, 1);
         frame.slot.set(site.slot);
         frame.cpu.set(host.cpu());
-        frame.mark.set(mark);
+        frame.frame_key.set(frame_key);
         if site.role.contains(Role::SEALED) {
-            frame.seal.set(host.seal(mark));
+            frame.seal.set(host.seal(frame_key));
         }
         frame.depth.set(depth);
         frame.first_at_mark.set(first_at_mark);
@@ -115,20 +115,24 @@ impl<'a, H: Host> Stack<'a, H> {
     fn prepare_to_nest(
         &self,
         site: Site,
-        mark: Mark,
+        frame_key: FrameKey,
         calls: &ThreadCalls<Cell<u64>>,
     ) -> Option<u64> {
         let (host, repeats) = (self.host, site.role.contains(Role::REPEATS));
-        sweep::<false>(self, site, mark, u64::MAX);
+        sweep::<false>(self, site, frame_key, u64::MAX);
         let Some(top) = self.top() else { return Some(1) };
         host.add(&calls.inner, 1);
-        if repeats && self.is_at(top, site.slot, mark) {
+        if repeats && self.is_at(top, site.slot, frame_key) {
             return None;
         }
         let outer = top.slot.get();
         host.add(&calls.nested, u64::from(outer != site.slot && host.is_target(outer)));
         prepare_for_inner(host, self.thread, top);
-        Some(if top.mark.get() == mark { top.first_at_mark.get() } else { self.depth() + 1 })
+        Some(if top.frame_key.get() == frame_key {
+            top.first_at_mark.get()
+        } else {
+            self.depth() + 1
+        })
     }
 
     /// Folds a call that got no frame into its target's `outer` call, or else counts it as lost.
@@ -150,24 +154,24 @@ impl<'a, H: Host> Stack<'a, H> {
 
     /// Handles an exit, a jump or a return site. Returns whether a call has ended there.
     #[inline(always)]
-    pub fn pop(&self, site: Site, mark: Mark) -> bool {
+    pub fn pop(&self, site: Site, frame_key: FrameKey) -> bool {
         let mut floor = u64::MAX;
         // What lies above the call's frame is over, even if it is on an interrupt's stack.
         if self.depth() > 1
             && !site.role.intersects(Role::SHARED | Role::JUMP | Role::RETURN_SITE)
             && let Some(own) = self.innermost_frame(site.slot)
-            && own.mark.get() == mark
+            && own.frame_key.get() == frame_key
             && own.has_left.get() == 0
         {
             floor = own.depth.get();
         }
-        sweep::<true>(self, site, mark, floor)
+        sweep::<true>(self, site, frame_key, floor)
     }
 
-    /// Whether a target has a frame at `mark`: `top`, or one that has tail-called its way to `top`.
+    /// Whether a target has a frame at `frame_key`: `top`, or one that has tail-called its way to `top`.
     #[inline(always)]
-    pub fn is_at(&self, top: &ThreadFrame, slot: u32, mark: Mark) -> bool {
-        top.mark.get() == mark
+    pub fn is_at(&self, top: &ThreadFrame, slot: u32, frame_key: FrameKey) -> bool {
+        top.frame_key.get() == frame_key
             && self
                 .innermost_frame(slot)
                 .is_some_and(|own| own.depth.get() >= top.first_at_mark.get())

@@ -1,8 +1,8 @@
 //! Decides which of a thread's frames are over.
 //!
-//! Frames that the thread has left are abandoned. For those at its very mark, the probe's role says:
+//! Frames that the thread has left are abandoned. For those at its very key, the probe's role says:
 //!
-//! | At | The frames at the mark |
+//! | At | The frames at the key |
 //! |---|---|
 //! | an entry | are abandoned if one is of the same target, since that call never ended |
 //! | an exit | end: the top one if it is the target's, or all where targets share the exit |
@@ -11,14 +11,16 @@
 
 use core::cell::Cell;
 
-use super::{Host, Mark, Role, Site, Thread, ThreadFrame, counters, outside_lane, stack::Stack};
+use super::{
+    FrameKey, Host, Role, Site, Thread, ThreadFrame, counters, outside_lane, stack::Stack,
+};
 
 /// The running probe's request. A BPF loop cannot take a closure. It is kept in the thread's record,
 /// because the verifier would follow each set of values that it saw on the stack.
 #[repr(C)]
 #[derive(Default)]
 pub(super) struct Sweep {
-    mark: Cell<Mark>,
+    frame_key: Cell<FrameKey>,
     /// Frames that are deeper than this are abandoned too.
     floor: Cell<u64>,
     slot: Cell<u32>,
@@ -33,11 +35,11 @@ pub(super) struct Sweep {
 pub(super) fn sweep<const CLOSES: bool>(
     stack: &Stack<'_, impl Host>,
     site: Site,
-    mark: Mark,
+    frame_key: FrameKey,
     floor: u64,
 ) -> bool {
     let sweep = &stack.thread.sweep;
-    sweep.mark.set(mark);
+    sweep.frame_key.set(frame_key);
     sweep.floor.set(floor);
     sweep.slot.set(site.slot);
     sweep.role.set(site.role);
@@ -60,13 +62,13 @@ pub fn sweep_step<const CLOSES: bool>(host: &impl Host, thread: &Thread) -> bool
         {
             below.has_left.set(1);
         }
-        if top.mark.get().is_user() {
+        if top.frame_key.get().is_user() {
             sweep.uncount_trap(&stack);
         }
         stack.remove(top, false);
         return true;
     }
-    if !CLOSES || top.mark.get() != sweep.mark.get() || !sweep.ends(&stack, top) {
+    if !CLOSES || top.frame_key.get() != sweep.frame_key.get() || !sweep.ends(&stack, top) {
         return false;
     }
     let goes_on = was_tail_called();
@@ -89,23 +91,23 @@ impl Sweep {
         stack: &Stack<'_, impl Host>,
         top: &ThreadFrame,
     ) -> bool {
-        let mark = self.mark.get();
+        let frame_key = self.frame_key.get();
         if stack.depth() > self.floor.get() {
             true
-        } else if top.mark.get() != mark {
-            top.mark.get().is_left(mark) || self.is_overwritten(stack.host, top)
+        } else if top.frame_key.get() != frame_key {
+            top.frame_key.get().is_left(frame_key) || self.is_overwritten(stack.host, top)
         } else if CLOSES {
             self.is(Role::RETURN_SITE) && top.has_left.get() == 0 && !self.has_closed.get()
         } else {
-            !self.is(Role::REPEATS) && stack.is_at(top, self.slot.get(), mark)
+            !self.is(Role::REPEATS) && stack.is_at(top, self.slot.get(), frame_key)
         }
     }
 
-    /// Whether the call of a frame at the mark returns here.
+    /// Whether the call of a frame at the key returns here.
     #[inline(always)]
     fn ends(&self, stack: &Stack<'_, impl Host>, top: &ThreadFrame) -> bool {
         if self.is(Role::JUMP) {
-            if self.is(Role::SHARED) || stack.is_at(top, self.slot.get(), self.mark.get()) {
+            if self.is(Role::SHARED) || stack.is_at(top, self.slot.get(), self.frame_key.get()) {
                 top.has_left.set(1);
             }
             return false;
@@ -127,7 +129,7 @@ impl Sweep {
     fn is_overwritten(&self, host: &impl Host, top: &ThreadFrame) -> bool {
         self.is(Role::SEALED)
             && top.slot.get() == self.slot.get()
-            && host.peek(top.mark.get()) != top.seal.get()
+            && host.peek(top.frame_key.get()) != top.seal.get()
     }
 }
 

@@ -16,10 +16,10 @@ impl Machine {
     }
 
     fn call_from(&self, address: u64, work: impl FnOnce()) {
-        let mark = Mark::user(0x8000, address);
-        self.enter(0, Role::empty(), mark);
+        let frame_key = FrameKey::user(0x8000, address);
+        self.enter(0, Role::empty(), frame_key);
         work();
-        self.exit(0, Role::empty(), mark);
+        self.exit(0, Role::empty(), frame_key);
     }
 
     fn row_of(&self, address: u64) -> Option<[u64; 4]> {
@@ -39,7 +39,7 @@ proptest! {
         // The first to come get the rows.
         let mut rows = Vec::new();
         let places: Vec<_> = calls.iter().map(|call| {
-            let row = (call.cpu, call.mark.returns_to());
+            let row = (call.cpu, call.frame_key.returns_to());
             if rows.len() < room && !rows.contains(&(call.slot, row)) {
                 rows.push((call.slot, row));
             }
@@ -85,9 +85,9 @@ fn a_call_without_a_row_ends_where_it_began_though_its_caller_gets_one() {
     machine.call_from(0x10, || {
         machine.work(5);
         machine.room_for_rows.set(1);
-        let (site, mark) = (site(0, Role::empty()), Mark::user(0x9000, 0x10));
-        machine.enter_in(task(1), site, mark);
-        threads::exit(&machine, task(1), site, || mark);
+        let (site, frame_key) = (site(0, Role::empty()), FrameKey::user(0x9000, 0x10));
+        machine.enter_in(task(1), site, frame_key);
+        threads::exit(&machine, task(1), site, || frame_key);
     });
     assert_eq!(
         (figures(&machine.totals[0]), machine.row_of(0x10)),
@@ -97,7 +97,7 @@ fn a_call_without_a_row_ends_where_it_began_though_its_caller_gets_one() {
 
 #[test]
 fn a_signature_is_no_part_of_a_return_address() {
-    assert_eq!(Mark::user(0x8000, 0x002a_aaaa_bbbb_0010).returns_to(), 0xaaaa_bbbb_0010);
+    assert_eq!(FrameKey::user(0x8000, 0x002a_aaaa_bbbb_0010).returns_to(), 0xaaaa_bbbb_0010);
     assert_eq!(Caller::kernel(0x93d5_8000_8001_0040), Caller::kernel(0xffff_8000_8001_0040));
     assert_eq!([Caller::kernel(0), Caller::user(0, PROCESS)], [Caller::UNKNOWN; 2]);
 }

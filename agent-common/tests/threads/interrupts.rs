@@ -55,10 +55,10 @@ impl Cpu {
     }
 
     fn call(&self, slot: usize, body: impl FnOnce()) {
-        let (task, mark) = (task_at(self.state.level()), Mark::kernel(0x8000));
-        self.machine.enter_in(task, site(slot, Role::KERNEL), mark);
+        let (task, frame_key) = (task_at(self.state.level()), FrameKey::kernel(0x8000));
+        self.machine.enter_in(task, site(slot, Role::KERNEL), frame_key);
         body();
-        assert!(threads::exit(&self.machine, task, site(slot, Role::KERNEL), || mark));
+        assert!(threads::exit(&self.machine, task, site(slot, Role::KERNEL), || frame_key));
     }
 
     fn interrupt(&self, kind: Kind, handler: impl FnOnce()) {

@@ -15,9 +15,9 @@ use std::{
 use agent_common::{
     Odds, Reading, Tuning,
     threads::{
-        self, CallKey, Caller, EdgeKind, FrameIndex, Holder, Host, MAX_DEPTH, Mark, Role, RowKey,
-        Search, Shape, Shaped, Sighting, Site, StackId, Task, Thread, ThreadCalls, ThreadFrame,
-        ThreadTotals, inside_lane, outside_lane,
+        self, CallKey, Caller, EdgeKind, FrameIndex, FrameKey, Host, MAX_DEPTH, RecordOwner, Role,
+        RowKey, Search, Shape, Shaped, Sighting, Site, StackId, Task, Thread, ThreadCalls,
+        ThreadFrame, ThreadTotals, inside_lane, outside_lane,
     },
 };
 use proptest::prelude::*;
@@ -59,7 +59,7 @@ struct Machine {
     frames: RefCell<HashMap<u16, &'static ThreadFrame>>,
     innermost: [[Cell<FrameIndex>; SLOTS]; STACKS as usize],
     last_found: [Cell<StackId>; CPUS],
-    holders: RefCell<HashMap<Holder, StackId>>,
+    holders: RefCell<HashMap<RecordOwner, StackId>>,
     /// How many records and nested frames have an owner.
     taken: Cell<i64>,
     totals: [ThreadTotals; SLOTS],
@@ -87,7 +87,7 @@ impl Host for Machine {
     fn now(&self) -> u64 {
         self.clock.get()
     }
-    fn peek(&self, _: Mark) -> u64 {
+    fn peek(&self, _: FrameKey) -> u64 {
         self.stack.get()
     }
     fn ids(&self) -> u64 {
@@ -117,13 +117,13 @@ impl Host for Machine {
         self.work(self.probe_work);
         true
     }
-    fn held_by(&self, holder: Holder) -> Option<StackId> {
+    fn held_by(&self, holder: RecordOwner) -> Option<StackId> {
         self.holders.borrow().get(&holder).copied()
     }
-    fn add_holder(&self, holder: Holder, id: StackId) -> bool {
+    fn add_holder(&self, holder: RecordOwner, id: StackId) -> bool {
         self.holders.borrow_mut().insert(holder, id).is_none()
     }
-    fn remove_holder(&self, holder: Holder) -> bool {
+    fn remove_holder(&self, holder: RecordOwner) -> bool {
         self.holders.borrow_mut().remove(&holder).is_some()
     }
     fn is_target(&self, _: u32) -> bool {
@@ -188,16 +188,22 @@ impl Machine {
         self.clock.update(|time| time + amount);
     }
 
-    fn enter(&self, slot: usize, role: Role, mark: Mark) {
-        self.enter_in(TASK, site(slot, role), mark);
+    fn enter(&self, slot: usize, role: Role, frame_key: FrameKey) {
+        self.enter_in(TASK, site(slot, role), frame_key);
     }
 
-    fn enter_in(&self, task: Task, site: Site, mark: Mark) {
-        threads::enter(self, task, site, || mark, || Caller::user(mark.returns_to(), PROCESS));
+    fn enter_in(&self, task: Task, site: Site, frame_key: FrameKey) {
+        threads::enter(
+            self,
+            task,
+            site,
+            || frame_key,
+            || Caller::user(frame_key.returns_to(), PROCESS),
+        );
     }
 
-    fn exit(&self, slot: usize, role: Role, mark: Mark) -> bool {
-        threads::exit(self, TASK, site(slot, role), || mark)
+    fn exit(&self, slot: usize, role: Role, frame_key: FrameKey) -> bool {
+        threads::exit(self, TASK, site(slot, role), || frame_key)
     }
 
     /// Entries, lost calls, calls that the sums cover, and one lane's total and self.
@@ -245,7 +251,7 @@ fn action() -> impl Strategy<Value = Action> {
 
 struct Call {
     slot: usize,
-    mark: Mark,
+    frame_key: FrameKey,
     cpu: usize,
     returned: bool,
 }
@@ -265,16 +271,16 @@ impl Machine {
             let site = |slot| site(slot, Role::empty());
             match action {
                 Action::Call { slot, from, gap } => {
-                    let above = stack.last().map_or(1 << 20, |&call| calls[call].mark.stack);
-                    let mark = Mark::user(above - 16 * gap, from);
-                    self.enter_in(task, site(slot), mark);
+                    let above = stack.last().map_or(1 << 20, |&call| calls[call].frame_key.stack);
+                    let frame_key = FrameKey::user(above - 16 * gap, from);
+                    self.enter_in(task, site(slot), frame_key);
                     stack.push(calls.len());
-                    calls.push(Call { slot, mark, cpu: self.cpu.get(), returned: false });
+                    calls.push(Call { slot, frame_key, cpu: self.cpu.get(), returned: false });
                 }
                 Action::Return => {
                     let Some(call) = stack.pop().map(|call| &mut calls[call]) else { continue };
                     call.returned = true;
-                    prop_assert!(threads::exit(self, task, site(call.slot), || call.mark));
+                    prop_assert!(threads::exit(self, task, site(call.slot), || call.frame_key));
                 }
                 Action::Longjmp(frames) => stack.truncate(stack.len().saturating_sub(frames)),
                 Action::Work(amount) => {
@@ -290,7 +296,7 @@ impl Machine {
                 }
             }
         }
-        (0..3).for_each(|number| threads::bury(self, task(number)));
+        (0..3).for_each(|number| threads::on_thread_exit(self, task(number)));
         Ok(Run { calls, work })
     }
 }
@@ -321,26 +327,26 @@ proptest! {
 
 #[test]
 fn wall_time_runs_on_while_the_thread_sleeps() {
-    let (machine, mark) = (Machine::new(), Mark::kernel(0x8000));
-    machine.enter(0, Role::empty(), mark);
+    let (machine, frame_key) = (Machine::new(), FrameKey::kernel(0x8000));
+    machine.enter(0, Role::empty(), frame_key);
     machine.work(5);
     threads::switch_out(&machine, TASK);
     machine.cpu.set(1);
     machine.work(100);
     threads::switch_in(&machine, TASK);
-    machine.exit(0, Role::empty(), mark);
+    machine.exit(0, Role::empty(), frame_key);
     assert_eq!([WORK, WALL].map(|lane| machine.figures(0, lane)[3]), [5, 105]);
 }
 
 #[test]
 fn recursion_beyond_the_frames_is_measured_by_its_outer_calls() {
     let machine = Machine::new();
-    let marks = || (0..1000).map(|depth| Mark::user((1 << 20) - 16 * depth, 1));
-    for mark in marks() {
-        machine.enter(0, Role::empty(), mark);
+    let marks = || (0..1000).map(|depth| FrameKey::user((1 << 20) - 16 * depth, 1));
+    for frame_key in marks() {
+        machine.enter(0, Role::empty(), frame_key);
         machine.work(3);
     }
-    marks().rev().for_each(|mark| _ = machine.exit(0, Role::empty(), mark));
+    marks().rev().for_each(|frame_key| _ = machine.exit(0, Role::empty(), frame_key));
     assert_eq!(machine.figures(0, WORK), [1000, 0, 1000, 3000, 3000]);
     assert_eq!(machine.figures(0, PROBES + inside_lane(0))[3], 1000);
     assert_eq!(machine.figures(0, PROBES + outside_lane(0))[3], 254);
@@ -351,38 +357,39 @@ fn recursion_beyond_the_frames_is_measured_by_its_outer_calls() {
 #[test]
 fn a_call_without_room_is_lost_and_leaves_nothing_behind() {
     let (machine, tasks) = (Machine::new(), || (0..=STACKS as usize).map(task));
-    tasks().for_each(|task| machine.enter_in(task, site(0, Role::empty()), Mark::user(0x8000, 1)));
+    tasks()
+        .for_each(|task| machine.enter_in(task, site(0, Role::empty()), FrameKey::user(0x8000, 1)));
     assert_eq!(
         (machine.figures(0, WORK), machine.totals[0].calls.crowded_out.get()),
         ([9, 1, 0, 0, 0], 1)
     );
-    tasks().for_each(|task| threads::bury(&machine, task));
+    tasks().for_each(|task| threads::on_thread_exit(&machine, task));
     assert!(machine.is_clean());
 }
 
 #[test]
 fn the_instructions_before_an_entry_probe_are_charged_once() {
     let (machine, site) = (Machine::new(), Site { skipped: 3, ..site(0, Role::empty()) });
-    let marks = [0x8000, 0x7000].map(|stack| Mark::user(stack, 1));
-    for mark in marks {
+    let marks = [0x8000, 0x7000].map(|stack| FrameKey::user(stack, 1));
+    for frame_key in marks {
         machine.work(3);
-        machine.enter_in(TASK, site, mark);
+        machine.enter_in(TASK, site, frame_key);
         machine.work(10);
     }
-    marks.into_iter().rev().for_each(|mark| _ = machine.exit(0, Role::empty(), mark));
+    marks.into_iter().rev().for_each(|frame_key| _ = machine.exit(0, Role::empty(), frame_key));
     assert_eq!(machine.figures(0, WORK), [2, 0, 2, 26, 26]);
 }
 
 #[test]
 fn one_return_ends_a_chain_of_tail_calls_and_a_loop_head_begins_no_call() {
-    let (machine, mark) = (Machine::new(), Mark::user(0x8000, 1));
-    machine.enter(0, Role::empty(), mark);
+    let (machine, frame_key) = (Machine::new(), FrameKey::user(0x8000, 1));
+    machine.enter(0, Role::empty(), frame_key);
     machine.work(5);
     for _ in 0..7 {
-        machine.enter(1, Role::REPEATS, mark);
+        machine.enter(1, Role::REPEATS, frame_key);
         machine.work(10);
     }
-    machine.exit(0, Role::SHARED, mark);
+    machine.exit(0, Role::SHARED, frame_key);
     assert_eq!(
         [0, 1].map(|slot| machine.figures(slot, WORK)),
         [[1, 0, 1, 75, 5], [1, 0, 1, 70, 70]]
@@ -392,7 +399,7 @@ fn one_return_ends_a_chain_of_tail_calls_and_a_loop_head_begins_no_call() {
 #[test]
 fn a_call_on_an_interrupts_stack_leaves_the_threads_calls_open() {
     let machine = Machine::new();
-    let (on_thread, in_interrupt) = (Mark::kernel(0x1_3e00), Mark::kernel(0x1_8e00));
+    let (on_thread, in_interrupt) = (FrameKey::kernel(0x1_3e00), FrameKey::kernel(0x1_8e00));
     machine.enter(0, Role::empty(), on_thread);
     machine.enter(1, Role::empty(), in_interrupt);
     machine.work(10);
@@ -410,7 +417,7 @@ fn a_call_on_an_interrupts_stack_leaves_the_threads_calls_open() {
 #[test]
 fn a_frame_whose_exit_was_skipped_does_not_pass_for_an_outer_call() {
     let machine = Machine::new();
-    let (first, shifted) = (Mark::kernel(0x1_3e00), Mark::kernel(0x1_3d00));
+    let (first, shifted) = (FrameKey::kernel(0x1_3e00), FrameKey::kernel(0x1_3d00));
     machine.enter(0, Role::SEALED, first);
     machine.stack.set(1);
     machine.enter(0, Role::SEALED, shifted);
@@ -422,7 +429,7 @@ fn a_frame_whose_exit_was_skipped_does_not_pass_for_an_outer_call() {
 
 /// Target 0 works for 100 around two calls of target 1, which work for 7 each.
 fn nest(machine: &Machine, outer_is_drawn: bool, inner_are_drawn: [bool; 2]) {
-    let (outer, inner) = (Mark::user(0x8000, 1), Mark::user(0x7000, 1));
+    let (outer, inner) = (FrameKey::user(0x8000, 1), FrameKey::user(0x7000, 1));
     machine.passes_over.set(!outer_is_drawn);
     machine.enter(0, Role::empty(), outer);
     machine.work(100);
@@ -462,9 +469,9 @@ fn a_call_is_charged_only_if_it_was_drawn_itself() {
 
 #[test]
 fn a_loop_head_begins_no_call_in_one_that_was_not_drawn() {
-    let (machine, mark) = (Machine::new(), Mark::user(0x8000, 1));
+    let (machine, frame_key) = (Machine::new(), FrameKey::user(0x8000, 1));
     machine.passes_over.set(true);
-    (0..7).for_each(|_| machine.enter(0, Role::REPEATS, mark));
-    machine.exit(0, Role::empty(), mark);
+    (0..7).for_each(|_| machine.enter(0, Role::REPEATS, frame_key));
+    machine.exit(0, Role::empty(), frame_key);
     assert_eq!(machine.figures(0, WORK), [1, 0, 0, 0, 0]);
 }

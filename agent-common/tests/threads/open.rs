@@ -22,14 +22,14 @@ impl Machine {
     }
 
     fn calls_as_last_seen(&self) -> Vec<OpenCall> {
-        let is_inside = |sighting: Sighting, mark: Mark| sighting.stack <= mark.stack;
+        let is_inside = |sighting: Sighting, frame_key: FrameKey| sighting.stack <= frame_key.stack;
         let of = |id| open_calls(self, (SHAPE, StackId(id)), self.clock.get(), is_inside);
         (0..STACKS).flat_map(of).collect()
     }
 }
 
-fn mark(depth: usize) -> Mark {
-    Mark::user((1 << 20) - 16 * depth as u64, 1)
+fn frame_key(depth: usize) -> FrameKey {
+    FrameKey::user((1 << 20) - 16 * depth as u64, 1)
 }
 
 proptest! {
@@ -41,10 +41,10 @@ proptest! {
         let (machine, mut stack, mut truth) = (Machine::new(), Vec::new(), [[0; 2]; SLOTS]);
         for (call, amount) in steps {
             if let Some(slot) = call {
-                machine.enter(slot, Role::empty(), mark(stack.len()));
+                machine.enter(slot, Role::empty(), frame_key(stack.len()));
                 stack.push(slot);
             } else if let Some(slot) = stack.pop() {
-                machine.exit(slot, Role::empty(), mark(stack.len()));
+                machine.exit(slot, Role::empty(), frame_key(stack.len()));
             }
             machine.work(amount);
             let open = machine.open_calls();
@@ -64,7 +64,7 @@ proptest! {
 #[test]
 fn only_wall_time_grows_while_the_thread_sleeps() {
     let machine = Machine::new();
-    machine.enter(0, Role::empty(), Mark::kernel(0x8000));
+    machine.enter(0, Role::empty(), FrameKey::kernel(0x8000));
     machine.work(5);
     threads::switch_out(&machine, TASK);
     machine.work(100);
@@ -75,9 +75,9 @@ fn only_wall_time_grows_while_the_thread_sleeps() {
 #[test]
 fn the_work_after_a_longjmp_is_the_outer_calls_own() {
     let machine = Machine::new();
-    machine.enter(0, Role::empty(), mark(0));
-    machine.enter(1, Role::empty(), mark(2));
-    machine.stack_pointer.set(mark(1).stack);
+    machine.enter(0, Role::empty(), frame_key(0));
+    machine.enter(1, Role::empty(), frame_key(2));
+    machine.stack_pointer.set(frame_key(1).stack);
     machine.work(70);
     let open: Vec<_> = machine.open_calls().iter().map(|it| (it.slot, it.spent[WORK])).collect();
     assert_eq!(open, [(0, [70, 70])]);
@@ -86,12 +86,12 @@ fn the_work_after_a_longjmp_is_the_outer_calls_own() {
 #[test]
 fn the_next_call_in_the_same_frame_is_another() {
     let machine = Machine::new();
-    machine.enter(0, Role::empty(), mark(0));
+    machine.enter(0, Role::empty(), frame_key(0));
     let first = machine.open_calls().remove(0).id;
     assert!(first.is_open(&machine, SHAPE));
-    machine.exit(0, Role::empty(), mark(0));
+    machine.exit(0, Role::empty(), frame_key(0));
     assert!(!first.is_open(&machine, SHAPE));
-    machine.enter(0, Role::empty(), mark(0));
+    machine.enter(0, Role::empty(), frame_key(0));
     assert!(!first.is_open(&machine, SHAPE));
 }
 
@@ -101,7 +101,7 @@ fn is_inside(sighting: Sighting, position: u64, memory: &[(u64, u64)]) -> bool {
     let any_word = |place: Range<u64>, test: &mut dyn FnMut(u64) -> bool| {
         memory.iter().any(|&(at, word)| place.contains(&at) && test(word))
     };
-    sighting.is_inside(Mark::user(position, RETURN), any_word)
+    sighting.is_inside(FrameKey::user(position, RETURN), any_word)
 }
 
 #[test]

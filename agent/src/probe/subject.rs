@@ -35,7 +35,7 @@ pub struct Subject {
 }
 
 enum Caller {
-    Program(Program),
+    Program(Box<Program>),
     /// The program whose test calls the kernel's function.
     Kernel(OwnedFd),
     User(extern "C" fn()),
@@ -83,7 +83,7 @@ impl Programs {
 impl Subject {
     pub fn of_program(program: &Program, slot: Slot) -> Self {
         let (code, caller) =
-            (TargetKind::Program(program.clone()), Caller::Program(program.clone()));
+            (TargetKind::Program(program.clone()), Caller::Program(program.clone().into()));
         Self { hook: Hook::Program, slot, code, caller }
     }
 

@@ -40,7 +40,7 @@ impl DataMappings {
         self.has_data |= mapped.is_data;
         let datum = Datum::of_mapping(&mapped.name);
         let own = file.map(|mapping| (mapping.file, mapping.bias));
-        let image = datum.image(own, || self.get(below?.data_mapping)?.image);
+        let image = datum.image(own, || self.get(below?.data)?.image);
         self.add(DataMapping { datum, image })
     }
 

@@ -44,7 +44,7 @@ impl Dsos {
 
     /// Adds a DSO whose places are addresses, and returns a mapping without a bias.
     pub fn in_place(&mut self, dso: Dso) -> Mapping {
-        Mapping { file: self.add(dso), bias: 0, data_mapping: DataMappingIndex::NONE }
+        Mapping { file: self.add(dso), bias: 0, data: DataMappingIndex::NONE }
     }
 
     pub fn of_process(&mut self, process: Process, mapped: &MapRecord, header: &Header) -> Mapping {
@@ -71,7 +71,7 @@ impl Dsos {
             file.has_namesake |= *file.inode.get_or_insert(inode) != inode;
         }
         let bias = file_offset.wrapping_sub(mapped.range.start.0);
-        Mapping { file: index, bias, data_mapping: DataMappingIndex::NONE }
+        Mapping { file: index, bias, data: DataMappingIndex::NONE }
     }
 
     pub fn dso(&self, file: DsoIndex) -> &Dso {

@@ -95,8 +95,7 @@ impl Machine {
         if let Some(data_mappings) = &mut self.data_mappings {
             let below = Address(mapped.range.start.0.wrapping_sub(1));
             let below = spaces.find(space, below, time).mapping;
-            mapping.data_mapping =
-                data_mappings.of_process(mapped, is_file.then_some(mapping), below);
+            mapping.data = data_mappings.of_process(mapped, is_file.then_some(mapping), below);
         }
         spaces.map(space, time, mapped.range.clone(), Some(mapping));
         if mapped.is_data {
@@ -121,7 +120,7 @@ impl Machine {
             && mapped.name.starts_with(BPF_MAP_PREFIX.as_bytes())
         {
             let data_mapping = data_mappings.of_map(&mapped);
-            let mapping = Mapping { file: DsoIndex::NONE, bias: 0, data_mapping };
+            let mapping = Mapping { file: DsoIndex::NONE, bias: 0, data: data_mapping };
             return self.spaces.map(SpaceIndex::KERNEL, time, mapped.range, Some(mapping));
         }
         let kernel = self.kernel_build_id.as_ref().or(header.kernel_build_id.as_ref());

@@ -64,7 +64,6 @@ impl ReplayContext<'_> {
         let segment = (segments.map(|places| address(places.start)..address(places.end)))
             .find(|it| known.contains(&it.start) || known.start < it.end && it.end <= known.end)?;
         let moved = overlap(copy, &segment);
-        (!moved.is_empty())
-            .then_some((moved, Mapping { data_mapping: own.data_mapping, ..*of_file }))
+        (!moved.is_empty()).then_some((moved, Mapping { data: own.data, ..*of_file }))
     }
 }

@@ -30,7 +30,7 @@ pub struct Mapping {
     pub file: DsoIndex,
     /// From an address to a place in the file, by wrapping addition.
     pub bias: u64,
-    pub data_mapping: DataMappingIndex,
+    pub data: DataMappingIndex,
 }
 
 /// An answer, which holds for all of these addresses at all of these times.

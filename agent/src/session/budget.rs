@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, mem, time::Instant};
 
-use super::{Session, attached::AttachedTarget};
+use super::{OverheadPolicy, Session, attached::AttachedTarget};
 use crate::{
     base::{Cpu, Slot},
     probe::{Hook, ProbeSet, ThreadBackend},
@@ -32,12 +32,14 @@ struct Tally {
 }
 
 impl Budget {
-    pub fn new(mut governor: Governor, probe_set: &ProbeSet) -> Self {
+    /// `None` if the policy sets no budget.
+    pub fn of(policy: OverheadPolicy, targets: usize, probe_set: &ProbeSet) -> Option<Self> {
+        let mut governor = Governor::new(policy.budget?, targets, policy.interval, policy.every);
         governor.has_breakpoints = probe_set.hooks().iter().any(|hook| hook.is_uprobe());
         // A perf event's uprobe takes a lock on any kernel.
         let has_lockless_uprobes = probe_set.threads().is_some_and(ThreadBackend::has_uprobe_sets)
             && targets::kernel_series() >= Some(LOCKLESS_UPROBES);
-        Self { governor, cpus: BTreeMap::new(), has_lockless_uprobes, failed: None }
+        Some(Self { governor, cpus: BTreeMap::new(), has_lockless_uprobes, failed: None })
     }
 
     pub fn add_shared_time(&mut self, cpu: Cpu, time: f64) {

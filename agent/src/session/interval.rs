@@ -42,7 +42,7 @@ impl Session {
         self.follow_cpus(is_last, notes)?;
         self.attached_targets.iter_mut().for_each(|attached| attached.check_file(notes));
         if let Some(threads) = self.counting.probe_set.threads() {
-            threads.bury_orphans()?;
+            threads.release_orphans()?;
         }
         let pools = self.counting.pools()?;
         let mut open = BTreeMap::<_, Vec<_>>::new();

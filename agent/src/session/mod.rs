@@ -69,7 +69,7 @@ use crate::{
 const LAST_SWITCH_WITHIN: Duration = Duration::from_millis(100);
 /// How often to delete the goroutine records of ended processes, which could fill the map in a long
 /// interval.
-const BURY_EVERY: Duration = Duration::from_secs(2);
+const RELEASE_ORPHANS_EVERY: Duration = Duration::from_secs(2);
 
 pub struct Session {
     attached_targets: AttachedTargets,
@@ -96,7 +96,7 @@ pub struct Session {
     interval_start: Instant,
     last_look: Instant,
     last_tail_call_search: Instant,
-    last_burial: Instant,
+    last_release: Instant,
     /// The nanoseconds of the probes on context switches and interrupts, so far in this interval.
     shared_time: BTreeMap<Cpu, f64>,
     /// The uprobe runs that BPF statistics had timed at the start of this interval.
@@ -194,11 +194,11 @@ impl Session {
             callers.tend();
         }
         self.follow_modules(notes);
-        if self.last_burial.elapsed() >= BURY_EVERY {
-            self.last_burial = Instant::now();
+        if self.last_release.elapsed() >= RELEASE_ORPHANS_EVERY {
+            self.last_release = Instant::now();
             // The end of the interval tries again, and reports a failure.
             if let Some(threads) = self.counting.probe_set.threads() {
-                _ = threads.bury_orphans();
+                _ = threads.release_orphans();
             }
         }
         if self.phase == Phase::Detached {
@@ -247,7 +247,7 @@ impl Session {
     /// threads leave their CPUs, and only then do their abandoned calls become lost.
     fn await_last_switches(&mut self) -> Result<()> {
         if let Some(threads) = self.counting.probe_set.threads() {
-            threads.bury_orphans()?;
+            threads.release_orphans()?;
         }
         let deadline = Instant::now() + LAST_SWITCH_WITHIN;
         for attached in self.attached_targets.iter().filter(|attached| attached.is_filtered) {

@@ -28,11 +28,22 @@ use crate::{
         Calibrator, Hook, OtherProbes, ProbeSet, Sizes, ThreadPlan, Tracing, UprobePlan, WindowLog,
         points,
     },
-    profile::{Cores, Dimension, Governor, Limits},
+    profile::{Cores, Dimension, Limits},
     symbol::HIDDEN_ADDRESSES,
     sys::{interruption, tracefs},
     targets::Targets,
 };
+
+impl Session {
+    /// Tells the user what the probes may miss, and whom they reach.
+    fn describe_probes(&mut self, notes: &mut Notes) -> Result<()> {
+        self.mark_tail_called(notes);
+        self.find_other_probes(notes)?;
+        let reach_all = self.user.as_ref().is_some_and(UserProbes::reaches_all);
+        explain::probes(&Vec::from_iter(&*self.attached_targets), &self.filter, reach_all, notes);
+        Ok(())
+    }
+}
 
 impl Plan {
     /// Attaches everything. Counting starts with [`Session::begin`].
@@ -54,25 +65,9 @@ impl Plan {
         let (probe_set, mut log) =
             self.probe_set(counters, slots, spe.is_some(), uprobes.unwrap_or_default(), notes)?;
 
-        let Self {
-            mut targets,
-            filter,
-            selection,
-            pmus,
-            topology,
-            view,
-            method,
-            overhead_policy,
-            ..
-        } = self;
-        let attached_targets = Slot::each(mem::take(&mut targets.list))
-            .map(|target| AttachedTarget::new(target, &probe_set, &filter, overhead_policy.every));
-        let mut attached_targets = AttachedTargets(attached_targets.collect::<Result<_>>()?);
-        for attached in &mut attached_targets[fitting..] {
-            attached.refuse("the hard limit on open files leaves no room for it");
-        }
-        attach_all(&mut attached_targets, &probe_set, &targets, notes)?;
+        let mut attached_targets = self.attach_targets(fitting, &probe_set, notes)?;
 
+        let Self { targets, filter, selection, pmus, topology, view, overhead_policy, .. } = self;
         let calibrator = Calibrator::load(Slot(slots), targets.idle_kernel_function)?;
         let mut calibrating = Calibrating::new(calibrator, &attached_targets, &probe_set, notes);
         ensure!(
@@ -81,7 +76,7 @@ impl Plan {
              so no budget can be held; use --every, and no --max-overhead; top and serve need --max-overhead 100"
         );
         let cores = Cores::new(&topology.possible, calibration::classes(&probe_set, &pmus));
-        let mut counting = Counting::new(probe_set, selection, view, method, cores);
+        let mut counting = Counting::new(probe_set, selection, view, self.method, cores);
         counting.callers =
             Callers::open(&mut counting.probe_set, &attached_targets, &filter, &topology)?;
         let points = points(&attached_targets.user_functions())?;
@@ -101,19 +96,12 @@ impl Plan {
                 targets.are_optional
                     || attached_targets.iter().any(|it| it.logs_windows() && it.hook == Some(hook))
             };
-            let opened =
-                hook::learn(&cpus, needs, &calibrating, probe_set, &mut log).and_then(|hook| {
-                    let hook = hook.moving(overhead_policy.budget.is_some());
-                    Sampler::open(
-                        &cpus,
-                        plan.options,
-                        Drill::new(&self.by, self.kernel_lines, notes),
-                        &attached_targets,
-                        (hook, probe_set),
-                        log,
-                        notes,
-                    )
-                });
+            let hook = hook::learn(&cpus, needs, &calibrating, probe_set, &mut log);
+            let opened = hook.and_then(|hook| {
+                let hook = (hook.moving(overhead_policy.budget.is_some()), probe_set);
+                let drill = Drill::new(&self.by, self.kernel_lines, notes);
+                Sampler::open(&cpus, plan.options, drill, &attached_targets, hook, log, notes)
+            });
             sampler = plan.tolerate(opened, notes)?;
         }
 
@@ -131,17 +119,9 @@ impl Plan {
         drop(registered);
         interruption::check()?;
 
-        let governor = |limits| {
-            Governor::new(
-                limits,
-                attached_targets.len(),
-                overhead_policy.interval,
-                overhead_policy.every,
-            )
-        };
         let now = Instant::now();
         let mut session = Session {
-            budget: overhead_policy.budget.map(|it| Budget::new(governor(it), &counting.probe_set)),
+            budget: Budget::of(overhead_policy, attached_targets.len(), &counting.probe_set),
             attached_targets,
             slots,
             every: overhead_policy.every,
@@ -160,20 +140,30 @@ impl Plan {
             interval_start: now,
             last_look: now,
             last_tail_call_search: now,
-            last_burial: now,
+            last_release: now,
             shared_time: BTreeMap::new(),
             timed_uprobes: 0,
         };
-        session.mark_tail_called(notes);
-        session.find_other_probes(notes)?;
-        let reach_all = session.user.as_ref().is_some_and(UserProbes::reaches_all);
-        explain::probes(
-            &Vec::from_iter(&*session.attached_targets),
-            &session.filter,
-            reach_all,
-            notes,
-        );
+        session.describe_probes(notes)?;
         Ok(session)
+    }
+
+    /// Takes the targets out of the plan. Only the first `fitting` have room for their descriptors.
+    fn attach_targets(
+        &mut self,
+        fitting: usize,
+        probe_set: &ProbeSet,
+        notes: &mut Notes,
+    ) -> Result<AttachedTargets> {
+        let all = Slot::each(mem::take(&mut self.targets.list)).map(|target| {
+            AttachedTarget::new(target, probe_set, &self.filter, self.overhead_policy.every)
+        });
+        let mut all = AttachedTargets(all.collect::<Result<_>>()?);
+        for attached in &mut all[fitting..] {
+            attached.refuse("the hard limit on open files leaves no room for it");
+        }
+        attach_all(&mut all, probe_set, &self.targets, notes)?;
+        Ok(all)
     }
 
     fn open_counters(&mut self, notes: &mut Notes) -> Result<Counters> {

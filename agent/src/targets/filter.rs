@@ -166,33 +166,6 @@ fn ids(flag: &str, lists: &[String]) -> Result<Vec<u32>> {
     Ok(ids)
 }
 
-#[cfg(test)]
-mod tests {
-    use std::process::{Command, Stdio};
-
-    use super::*;
-
-    #[test]
-    fn ids_are_read_as_perf_pidof_and_pgrep_write_them() {
-        assert_eq!(ids("-p", &["1,2 3\n".into(), "4".into()]).unwrap(), [1, 2, 3, 4]);
-        for (text, message) in [("", "is empty"), ("redis", "pgrep"), ("-1", "takes ids")] {
-            assert!(ids("-p", &[text.into()]).unwrap_err().to_string().contains(message));
-        }
-    }
-
-    #[test]
-    fn a_process_has_ended_before_it_is_waited_for() {
-        let mut child = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
-        let processes = vec![process_of(child.id()).unwrap()];
-        let filter = Filter { address_spaces: processes.clone(), processes, ..Filter::default() };
-        assert!(!filter.has_ended());
-        drop(child.stdin.take());
-        while !filter.has_ended() {
-            std::thread::yield_now();
-        }
-        assert!(child.wait().unwrap().success());
-    }
-}
 impl Cgroup {
     /// Splits the values of `-G` into the names of cgroups.
     pub fn names(lists: &[String]) -> Result<Vec<&str>> {
@@ -220,5 +193,33 @@ impl Cgroup {
         let directory = File::open(&path)
             .with_context(|| format!("cannot open {}; run as root", path.display()))?;
         Ok(Self { identity: FileId::of(&directory.metadata()?), directory: directory.into(), path })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn ids_are_read_as_perf_pidof_and_pgrep_write_them() {
+        assert_eq!(ids("-p", &["1,2 3\n".into(), "4".into()]).unwrap(), [1, 2, 3, 4]);
+        for (text, message) in [("", "is empty"), ("redis", "pgrep"), ("-1", "takes ids")] {
+            assert!(ids("-p", &[text.into()]).unwrap_err().to_string().contains(message));
+        }
+    }
+
+    #[test]
+    fn a_process_has_ended_before_it_is_waited_for() {
+        let mut child = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
+        let processes = vec![process_of(child.id()).unwrap()];
+        let filter = Filter { address_spaces: processes.clone(), processes, ..Filter::default() };
+        assert!(!filter.has_ended());
+        drop(child.stdin.take());
+        while !filter.has_ended() {
+            std::thread::yield_now();
+        }
+        assert!(child.wait().unwrap().success());
     }
 }

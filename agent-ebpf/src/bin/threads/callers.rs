@@ -1,6 +1,6 @@
 //! Finds where a call returns to.
 
-use agent_common::threads::{Caller, Mark};
+use agent_common::threads::{Caller, FrameKey};
 use aya_ebpf::{
     EbpfContext as _,
     helpers::{
@@ -18,8 +18,8 @@ const PATCH_REACH: u64 = 16;
 
 /// The kernel replaces the return address for a return probe only after the entry probe has run.
 #[inline(always)]
-pub fn of_uprobe(mark: Mark) -> Caller {
-    Caller::user(mark.returns_to(), (bpf_get_current_pid_tgid() >> 32) as u32)
+pub fn of_uprobe(frame_key: FrameKey) -> Caller {
+    Caller::user(frame_key.returns_to(), (bpf_get_current_pid_tgid() >> 32) as u32)
 }
 
 #[inline(always)]

@@ -3,11 +3,11 @@
 use core::{cell::Cell, ffi::c_void, mem::MaybeUninit, ops::Range, ptr};
 
 use agent_common::{
-    Dice, Features, MAX_EVENTS, Odds, Reading, Tuning,
+    Features, MAX_EVENTS, Odds, Reading, SampleRng, Tuning,
     threads::{
-        CallKey, Edge, EdgeKind, FrameIndex, Holder, Host, Innermost, MAX_DEPTH, MAX_LANES,
-        MAX_SLOTS, Mark, Search, Shaped, Sighting, StackId, Thread, ThreadFrame, ThreadSettings,
-        ThreadTotals, sweep_step,
+        CallKey, Edge, EdgeKind, FrameIndex, FrameKey, Host, Innermost, MAX_DEPTH, MAX_LANES,
+        MAX_SLOTS, RecordOwner, Search, Shaped, Sighting, StackId, Thread, ThreadFrame,
+        ThreadSettings, ThreadTotals, sweep_step,
     },
 };
 use aya_ebpf::{
@@ -35,7 +35,7 @@ static INNERMOST: Array<Innermost, 1> = Array::new();
 #[btf_map]
 static TOTALS: PerCpuArray<ThreadTotals, 1> = PerCpuArray::new();
 #[btf_map]
-static HOLDERS: HashMap<Holder, StackId, 1> = HashMap::new();
+static HOLDERS: HashMap<RecordOwner, StackId, 1> = HashMap::new();
 #[btf_map]
 static LAST_FOUND: PerCpuArray<Cell<StackId>, 1> = PerCpuArray::new();
 
@@ -135,18 +135,18 @@ impl Host for Kernel {
     }
 
     #[inline(always)]
-    fn peek(&self, mark: Mark) -> u64 {
-        read_word(mark.stack)
+    fn peek(&self, frame_key: FrameKey) -> u64 {
+        read_word(frame_key.stack)
     }
 
     #[inline(always)]
-    fn seal(&self, mark: Mark) -> u64 {
+    fn seal(&self, frame_key: FrameKey) -> u64 {
         let mut argument = 0;
         let context = self.trampoline.filter(|_| setting!(ThreadSettings, peek) != 0);
         // SAFETY: the helper takes the program's context. It fails for a function without arguments.
         let is_known =
             context.is_some_and(|it| unsafe { bpf_get_func_arg(it, 0, &raw mut argument) } == 0);
-        if is_known { argument } else { self.peek(mark) }
+        if is_known { argument } else { self.peek(frame_key) }
     }
 
     #[inline(always)]
@@ -199,18 +199,18 @@ impl Host for Kernel {
     }
 
     #[inline(always)]
-    fn held_by(&self, holder: Holder) -> Option<StackId> {
+    fn held_by(&self, holder: RecordOwner) -> Option<StackId> {
         // SAFETY: the value is copied at once, and its record's owner is checked.
         unsafe { HOLDERS.get(holder) }.copied()
     }
 
     #[inline(always)]
-    fn add_holder(&self, holder: Holder, id: StackId) -> bool {
+    fn add_holder(&self, holder: RecordOwner, id: StackId) -> bool {
         HOLDERS.insert(holder, id, 0).is_ok()
     }
 
     #[inline(always)]
-    fn remove_holder(&self, holder: Holder) -> bool {
+    fn remove_holder(&self, holder: RecordOwner) -> bool {
         HOLDERS.remove(holder).is_ok()
     }
 

@@ -1,6 +1,6 @@
 //! What `--debug-probes` shows.
 
-use agent_common::threads::{Mark, Site, ThreadSettings};
+use agent_common::threads::{FrameKey, Site, ThreadSettings};
 use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use aya_log_ebpf::debug;
 
@@ -18,8 +18,8 @@ pub fn is_on(site: Site) -> bool {
 }
 
 #[inline(always)]
-pub fn log(step: Step, site: Site, mark: Mark) {
-    spe_log(step, site.slot, mark.stack);
+pub fn log(step: Step, site: Site, frame_key: FrameKey) {
+    spe_log(step, site.slot, frame_key.stack);
 }
 
 /// Not mangled, since a mangled name would depend on where the standard library was built.

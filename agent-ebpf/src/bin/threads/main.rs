@@ -38,7 +38,8 @@ use agent_common::{
     Features,
     interrupts::{Amounts, Interrupted, Interrupts, Level},
     threads::{
-        self, Holder, Host as _, Mark, Role, Sighting, Site, Switches, Task, ThreadSettings,
+        self, FrameKey, Host as _, RecordOwner, Role, Sighting, Site, Switches, Task,
+        ThreadSettings,
     },
 };
 use aya_ebpf::{
@@ -68,7 +69,7 @@ static SITES: Array<u64, 1> = Array::new();
 fn spe_entry(ctx: FEntryContext) -> u32 {
     enter(
         kernel_site(&ctx, Role::SEALED),
-        || Mark::kernel(address_of(&ctx)),
+        || FrameKey::kernel(address_of(&ctx)),
         &Kernel { trampoline: Some(ctx.as_ptr()), ..Kernel::default() },
         #[cfg(feature = "callers")]
         || callers::of_trampoline(&ctx),
@@ -78,7 +79,7 @@ fn spe_entry(ctx: FEntryContext) -> u32 {
 
 #[fexit]
 fn spe_exit(ctx: FExitContext) -> u32 {
-    exit(kernel_site(&ctx, Role::SEALED), || Mark::kernel(address_of(&ctx)));
+    exit(kernel_site(&ctx, Role::SEALED), || FrameKey::kernel(address_of(&ctx)));
     0
 }
 
@@ -86,7 +87,7 @@ fn spe_exit(ctx: FExitContext) -> u32 {
 fn spe_kprobe(ctx: ProbeContext) -> u32 {
     enter(
         kernel_site(&ctx, Role::empty()),
-        || Mark::kernel(Registers::of(&ctx).stack(false)),
+        || FrameKey::kernel(Registers::of(&ctx).stack(false)),
         &Kernel::default(),
         #[cfg(feature = "callers")]
         || callers::of_kprobe(Registers::of(&ctx)),
@@ -96,7 +97,7 @@ fn spe_kprobe(ctx: ProbeContext) -> u32 {
 
 #[kprobe]
 fn spe_kretprobe(ctx: ProbeContext) -> u32 {
-    exit(kernel_site(&ctx, Role::empty()), || Mark::kernel(Registers::of(&ctx).stack(true)));
+    exit(kernel_site(&ctx, Role::empty()), || FrameKey::kernel(Registers::of(&ctx).stack(true)));
     0
 }
 
@@ -106,20 +107,20 @@ fn spe_uprobe(ctx: ProbeContext) -> u32 {
     stay_on_the_threads_stack(&ctx);
     let registers = Registers::of(&ctx);
     let Some(site) = user_site(&ctx, registers) else { return 0 };
-    let mark = || registers.user_mark(site.role);
+    let frame_key = || registers.user_mark(site.role);
     if site.role.contains(Role::ENTRY) {
         enter(
             site,
-            mark,
+            frame_key,
             &Kernel { entry: registers.pc(), ..Kernel::default() },
             #[cfg(feature = "callers")]
-            || callers::of_uprobe(mark()),
+            || callers::of_uprobe(frame_key()),
         );
     }
     // For an entry that is also a jump, `enter` has handled both roles.
     let is_later_jump = site.role & (Role::JUMP | Role::ENTRY) == Role::JUMP;
     if is_later_jump || site.role.intersects(Role::EXIT | Role::RETURN_SITE) {
-        exit(site, mark);
+        exit(site, frame_key);
     }
     let planned = Role::from_bits_retain(setting!(ThreadSettings, roles) as u16);
     if planned.intersects(Role::SWITCHES_STACK) && site.role.intersects(Role::SWITCHES_STACK) {
@@ -141,7 +142,7 @@ fn spe_switch(ctx: RawTracePointContext) -> u32 {
     if ctx.arg::<u32>(3) & TASK_DEAD == 0 {
         was_inside = threads::switch_out(&kernel, previous);
     } else {
-        threads::bury(&kernel, previous);
+        threads::on_thread_exit(&kernel, previous);
         filter::forget(previous);
     }
     // SAFETY: the value belongs to this CPU, and interrupts are off.
@@ -159,30 +160,31 @@ fn spe_switch(ctx: RawTracePointContext) -> u32 {
 /// around all that the thread does meanwhile, in which calibration sees what an outer call would.
 #[raw_tracepoint]
 fn spe_enclose(ctx: RawTracePointContext) -> u32 {
-    let (site, mark) = (Site::from_cookie(ctx.arg(0)), || Mark::user(i64::MAX as u64, 0));
+    let (site, frame_key) = (Site::from_cookie(ctx.arg(0)), || FrameKey::user(i64::MAX as u64, 0));
     let (enters, site) = (site.role.contains(Role::ENTRY), Site { role: Role::empty(), ..site });
     if enters {
         enter(
             site,
-            mark,
+            frame_key,
             &Kernel::default(),
             #[cfg(feature = "callers")]
             || threads::Caller::UNKNOWN,
         );
     } else {
-        exit(site, mark);
+        exit(site, frame_key);
     }
     0
 }
 
-/// Never attached. Counts as lost the calls of the [`Holder`] that its two arguments make.
+/// Never attached. Counts as lost the calls of the [`RecordOwner`] that its two arguments make.
 #[raw_tracepoint]
-fn spe_bury(ctx: RawTracePointContext) -> u32 {
-    let (kernel, holder) = (Kernel::default(), Holder { address: ctx.arg(0), process: ctx.arg(1) });
+fn spe_release(ctx: RawTracePointContext) -> u32 {
+    let (kernel, holder) =
+        (Kernel::default(), RecordOwner { address: ctx.arg(0), process: ctx.arg(1) });
     if holder.process == 0 {
-        threads::bury(&kernel, Task(holder.address));
+        threads::on_thread_exit(&kernel, Task(holder.address));
     } else {
-        threads::bury_parked(&kernel, holder);
+        threads::release_parked(&kernel, holder);
     }
     0
 }
@@ -210,29 +212,29 @@ fn spe_tester(_: FEntryContext) -> u32 {
 #[inline(always)]
 fn enter(
     site: Site,
-    mark: impl Fn() -> Mark,
+    frame_key: impl Fn() -> FrameKey,
     kernel: &Kernel,
     #[cfg(feature = "callers")] caller: impl FnOnce() -> threads::Caller,
 ) {
     if log::is_on(site) && filter::admits(site.slot) {
-        log(Step::Enter, site, mark());
+        log(Step::Enter, site, frame_key());
     }
     threads::enter(
         kernel,
         current(),
         site,
-        mark,
+        frame_key,
         #[cfg(feature = "callers")]
         caller,
     );
 }
 
 #[inline(always)]
-fn exit(site: Site, mark: impl Fn() -> Mark + Copy) {
-    let found = threads::exit(&Kernel::default(), current(), site, mark);
+fn exit(site: Site, frame_key: impl Fn() -> FrameKey + Copy) {
+    let found = threads::exit(&Kernel::default(), current(), site, frame_key);
     if log::is_on(site) && filter::admits(site.slot) && (found || site.role.contains(Role::KERNEL))
     {
-        log(if found { Step::Exit } else { Step::Unmatched }, site, mark());
+        log(if found { Step::Exit } else { Step::Unmatched }, site, frame_key());
     }
 }
 

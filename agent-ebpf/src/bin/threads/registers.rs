@@ -1,6 +1,8 @@
 //! The registers at a kprobe or uprobe.
 
-use agent_common::threads::{GO_STACK_TOP, Holder, Mark, Role, Sighting, StackSwitch, go_position};
+use agent_common::threads::{
+    FrameKey, GO_STACK_TOP, RecordOwner, Role, Sighting, StackSwitch, go_position,
+};
 use aya_ebpf::{
     EbpfContext as _,
     helpers::{
@@ -64,7 +66,7 @@ impl Registers {
     }
 
     #[inline(always)]
-    pub fn user_mark(self, role: Role) -> Mark {
+    pub fn user_mark(self, role: Role) -> FrameKey {
         let returned = role.intersects(Role::RETURNED | Role::RETURN_SITE);
         let (mut stack, pc, link) = (self.stack(returned), self.pc(), self.return_address());
         if role.contains(Role::GO) {
@@ -72,7 +74,7 @@ impl Registers {
             let depth = read_word(goroutine.wrapping_add(GO_STACK_TOP)).wrapping_sub(stack);
             stack = go_position(goroutine, depth);
         }
-        Mark::user(stack, if returned { pc } else { link })
+        FrameKey::user(stack, if returned { pc } else { link })
     }
 
     #[inline(always)]
@@ -93,7 +95,10 @@ impl Registers {
             (0, first)
         };
         let process = bpf_get_current_pid_tgid() >> 32;
-        StackSwitch { from: Holder { address: from, process }, to: Holder { address: to, process } }
+        StackSwitch {
+            from: RecordOwner { address: from, process },
+            to: RecordOwner { address: to, process },
+        }
     }
 
     /// The return address, for a probe at a kernel function's first instruction.
@@ -119,7 +124,7 @@ impl Registers {
     }
 }
 
-/// Reads a word of user memory. A failed read gives 0, so the mark differs and the call is lost.
+/// Reads a word of user memory. A failed read gives 0, so the key differs and the call is lost.
 #[inline(always)]
 fn read_word(address: u64) -> u64 {
     // SAFETY: the helper checks the address.

@@ -19,7 +19,7 @@ use std::{
 };
 
 use agent_common::threads::{
-    Gate, Holder, MAX_COROUTINES, MAX_THREADS, Role, Shape, Shaped, Sighting, Site, StackId,
+    Gate, MAX_COROUTINES, MAX_THREADS, RecordOwner, Role, Shape, Shaped, Sighting, Site, StackId,
     Switches, ThreadSettings,
 };
 use anyhow::Result;
@@ -82,7 +82,7 @@ pub struct ThreadBackend {
     kin: Vec<(OwnedFd, OwnedFd)>,
     /// These three programs are loaded on first use, which is after the targets have their probes.
     encloser: OnceLock<Result<OwnedFd, Errno>>,
-    burier: OnceLock<Result<OwnedFd, Errno>>,
+    releaser: OnceLock<Result<OwnedFd, Errno>>,
     sighter: OnceLock<Result<OwnedFd, Errno>>,
 }
 
@@ -166,7 +166,7 @@ impl ThreadBackend {
             switch,
             kin,
             encloser,
-            burier: OnceLock::new(),
+            releaser: OnceLock::new(),
             sighter: OnceLock::new(),
         };
         if debug {
@@ -213,7 +213,7 @@ impl ThreadBackend {
     /// Detaches from `sched_switch` and forgets the calls in flight, so no target may have probes.
     pub fn ignore_switches(&mut self) -> Result<()> {
         self.switch.1 = None;
-        self.bury(self.stacks.running().into_iter().chain(self.stacks.parked()?))
+        self.on_thread_exit(self.stacks.running().into_iter().chain(self.stacks.parked()?))
     }
 
     /// Marks a target's calls in flight as lost. Their exits will be missed, and a later call's
@@ -222,27 +222,27 @@ impl ThreadBackend {
         self.stacks.spoil(slot)
     }
 
-    /// Whether [`Self::bury_orphans`] can have work. It needs the host's PID namespace.
+    /// Whether [`Self::release_orphans`] can have work. It needs the host's PID namespace.
     pub fn can_have_orphans(&self) -> bool {
         self.switches_stacks() && Process::ids_are_the_hosts()
     }
 
     /// Loses the calls of goroutines and coroutines whose processes have ended.
-    pub fn bury_orphans(&self) -> Result<()> {
+    pub fn release_orphans(&self) -> Result<()> {
         if !self.can_have_orphans() {
             return Ok(());
         }
         let mut parked = self.stacks.parked()?;
         parked.sort_by_key(|holder| holder.process);
         let processes = parked.chunk_by(|a, b| a.process == b.process);
-        self.bury(
+        self.on_thread_exit(
             processes.filter(|own| !Process(own[0].process as u32).is_alive()).flatten().copied(),
         )
     }
 
-    fn bury(&self, mut holders: impl Iterator<Item = Holder>) -> Result<()> {
-        holders.try_for_each(|Holder { address, process }| {
-            let program = self.on_demand(&self.burier, "spe_bury")?;
+    fn on_thread_exit(&self, mut holders: impl Iterator<Item = RecordOwner>) -> Result<()> {
+        holders.try_for_each(|RecordOwner { address, process }| {
+            let program = self.on_demand(&self.releaser, "spe_release")?;
             Ok(explained("run", bpf::test_run(program.as_fd(), &[address, process]), None)?)
         })
     }

@@ -9,7 +9,8 @@ use std::{
 };
 
 use agent_common::threads::{
-    FrameIndex, Holder, Records, Shape, StackId, Thread, ThreadFrame, ThreadSettings, frames_of,
+    FrameIndex, RecordOwner, Records, Shape, StackId, Thread, ThreadFrame, ThreadSettings,
+    frames_of,
 };
 use anyhow::Result;
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
@@ -71,9 +72,9 @@ impl Stacks {
     }
 
     /// The tasks that have calls in flight.
-    pub fn running(&self) -> Vec<Holder> {
+    pub fn running(&self) -> Vec<RecordOwner> {
         let tasks = self.taken().filter(|&(_, owner)| owner != Thread::PARKED);
-        tasks.map(|(_, address)| Holder { address, process: 0 }).collect()
+        tasks.map(|(_, address)| RecordOwner { address, process: 0 }).collect()
     }
 
     /// Marks a target's open calls as lost, by giving their frames a `faults` that no thread has.
@@ -91,9 +92,9 @@ impl Stacks {
     }
 
     /// The goroutines and coroutines that have calls in flight, and that no thread runs.
-    pub fn parked(&self) -> Result<Vec<Holder>> {
+    pub fn parked(&self) -> Result<Vec<RecordOwner>> {
         let entries = self.holders.lookup_batch(BATCH, MapFlags::ANY, MapFlags::ANY)?;
-        let holders = entries.map(|(key, _)| bytemuck::pod_read_unaligned::<Holder>(&key));
+        let holders = entries.map(|(key, _)| bytemuck::pod_read_unaligned::<RecordOwner>(&key));
         Ok(holders.filter(|holder| holder.process != 0).collect())
     }
 }

@@ -14,7 +14,7 @@ use crate::{
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum DataSite {
     Variable(DsoIndex, VariableIndex),
-    Holder(DataMappingIndex),
+    Mapping(DataMappingIndex),
     Kernel,
 }
 
@@ -36,12 +36,12 @@ impl DataSite {
             |file, place| Some(Self::Variable(file, context.variables(file).find(place)?));
         let index = locator
             .mapping(context, hit, address, mode)
-            .map_or(DataMappingIndex::NONE, |it| it.data_mapping);
+            .map_or(DataMappingIndex::NONE, |it| it.data);
         match data_mappings.get(index) {
             Some(data_mapping) => Ok(data_mapping
                 .image
                 .and_then(|(file, bias)| variable(file, address.0.wrapping_add(bias)))
-                .unwrap_or(Self::Holder(index))),
+                .unwrap_or(Self::Mapping(index))),
             None if mode == Mode::Kernel => Ok(context
                 .machine
                 .kernel
@@ -63,7 +63,7 @@ impl DataSite {
                     owner: owner.into(),
                 }
             }
-            Self::Holder(index) => {
+            Self::Mapping(index) => {
                 let data_mapping = context
                     .machine
                     .data_mappings

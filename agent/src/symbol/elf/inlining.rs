@@ -172,8 +172,9 @@ impl<'a> Scan<'a> {
         let mut inlining = Inlining { places: HashMap::new(), is_partial: self.is_partial };
         let function = |offset: Option<DebugInfoOffset>| self.functions.get(&offset?);
         for (&(origin, called_at), count) in &self.copies {
-            let chain =
-                || iter::successors(function(origin), |entry| function(entry.origin)).take(MAX_LINKS);
+            let chain = || {
+                iter::successors(function(origin), |entry| function(entry.origin)).take(MAX_LINKS)
+            };
             let declared_at = Position {
                 line: chain().find_map(|entry| entry.position.line),
                 column: chain().find_map(|entry| entry.position.column),

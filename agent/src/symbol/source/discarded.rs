@@ -8,7 +8,7 @@ const START_AT_ZERO: [u8; 11] = [0, 9, 2, 0, 0, 0, 0, 0, 0, 0, 0];
 const OPCODE_SIZE: usize = 3;
 
 /// Moves such lines of `.debug_line` to the last address, where readers ignore them.
-pub fn bury_lines(section: &mut [u8]) {
+pub fn hide_lines(section: &mut [u8]) {
     for start in 0..section.len() {
         if section[start..].starts_with(&START_AT_ZERO) {
             section[start..][OPCODE_SIZE..START_AT_ZERO.len()].fill(0xff);

@@ -62,7 +62,7 @@ impl Lines {
             let mut bytes = file.section_data(id.name()).ok_or(Unknown::Damaged)?;
             relocate(id.name(), &mut bytes).ok_or(Unknown::Damaged)?;
             if id == SectionId::DebugLine {
-                discarded::bury_lines(&mut bytes);
+                discarded::hide_lines(&mut bytes);
             }
             Ok::<_, Unknown>(bytes)
         })?;
