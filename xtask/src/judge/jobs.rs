@@ -33,14 +33,14 @@ pub const JOBS: [Job; 5] = [
 ];
 
 /// Symbols are bound before the first call, and Go's collector and signals, which
-/// come by the clock, are off.
+/// come by the clock, are off. So is Go's heap profiler, which samples allocations at random.
 pub const ENVIRONMENT: [&str; 6] = [
     "LD_BIND_NOW=1",
     "HOME=/nonexistent",
     "TZ=UTC",
     "GOGC=off",
     "GOMAXPROCS=1",
-    "GODEBUG=asyncpreemptoff=1",
+    "GODEBUG=asyncpreemptoff=1,memprofilerate=0",
 ];
 
 impl Job {

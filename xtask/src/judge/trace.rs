@@ -56,7 +56,11 @@ pub fn run(job: &Job, tree: &Path, variant: usize) -> Result<Trace> {
     command.args(["-s", &((8 + variant * 3) << 20).to_string()]).env_clear();
     let padding = (0..variant * 7).map(|nth| format!("PADDING{nth}={}", "x".repeat(177)));
     for variable in environment(job, tree, folder.path()).into_iter().chain(padding) {
-        command.args(["-E", &variable]);
+        // `-E` would split a value at its commas. The emulator passes its own variables on.
+        match variable.split_once('=').filter(|(_, value)| value.contains(',')) {
+            Some((name, value)) => command.env(name, value),
+            None => command.args(["-E", &variable]),
+        };
     }
     command.arg(&program).args(job.command.split(' ').skip(1)).current_dir(inputs());
     let mut child =
