@@ -91,7 +91,8 @@ pub fn demangle_tagged(symbol: &str) -> String {
 pub fn bpf_function(symbol: &str) -> Option<&str> {
     const TAG_DIGITS: usize = 16;
     let (tag, name) = symbol.strip_prefix("bpf_prog_")?.split_once('_')?;
-    (tag.len() == TAG_DIGITS && tag.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(name)
+    let is_tag = tag.len() == TAG_DIGITS && tag.bytes().all(|byte| byte.is_ascii_hexdigit());
+    (is_tag && !name.is_empty()).then_some(name)
 }
 
 pub fn is_mangled(symbol: &str) -> bool {

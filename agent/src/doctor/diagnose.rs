@@ -28,7 +28,9 @@ pub fn diagnose(id: Id, error: &anyhow::Error, facts: &Facts) -> Cause {
         _ if says(Errno::EMFILE) => cause::FEW_FILES,
         Id::Lockdown | Id::Kprobes | Id::Tracefs if facts.is_confidential() => cause::LOCKDOWN,
         // An error from kprobes means that fentry was refused and the fallback was tried.
-        Id::FentryKernel if is_of_kprobes => cause::NO_DIRECT_CALLS,
+        Id::FentryKernel if is_of_kprobes || facts.tracing.kprobes_are_off && errno.is_none() => {
+            cause::NO_DIRECT_CALLS
+        }
         Id::OpenFiles => cause::FEW_FILES,
         Id::LockedMemory if !says(Errno::EBUSY) => cause::LOCKED_MEMORY,
         Id::KptrRestrict => hidden_addresses(facts),

@@ -55,7 +55,7 @@ pub fn probe(path: &Path) -> io::Result<()> {
 }
 
 /// Opens a regular file, and gives its size too.
-pub fn regular(path: &Path, least_size: u64) -> Result<(File, u64), Unknown> {
+fn regular(path: &Path, least_size: u64) -> Result<(File, u64), Unknown> {
     let explain = |error: io::Error| match error.kind() {
         ErrorKind::PermissionDenied => Unknown::Unreadable,
         _ => Unknown::FileMissing,

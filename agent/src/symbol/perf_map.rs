@@ -1,54 +1,60 @@
 //! The `/tmp/perf-PID.map` in which a runtime lists the code that it has compiled.
 
-use std::{
-    io::{BufRead, BufReader, Read, Seek, SeekFrom},
-    path::Path,
-};
+use std::{fs::File, io, os::unix::fs::FileExt, path::Path, time::SystemTime};
 
-use super::{Unknown, elf::file::FileId, open, table::Table};
+use super::{Unknown, elf::file::read_at, open, table::Table};
 
-const BYTE_ORDER_MARK: char = '\u{feff}';
-
-#[derive(Default)]
-pub struct PerfMap {
-    pub table: Table,
-    file: FileId,
-    /// The size of the file when it was last read.
-    pub size: u64,
-    /// Where the last whole line that was read ends.
-    parsed: u64,
+/// Reads the map of a process that has ended.
+pub fn read(path: &Path) -> Result<Table, Unknown> {
+    let text = open::text(path, open::MOST_BYTES).map_err(|it| it.max(Unknown::NoJitMap))?;
+    let mut table = Table::default();
+    add_lines(&mut table, &text);
+    Ok(table)
 }
 
-impl PerfMap {
-    /// Reads what the runtime has added since the last call, up to `limit` bytes of the file.
-    pub fn update(&mut self, path: &Path, limit: u64) -> Result<(), Unknown> {
-        let (mut file, size) = open::regular(path, 0).map_err(|it| it.max(Unknown::NoJitMap))?;
-        let id = FileId::of(&file.metadata().or(Err(Unknown::Unreadable))?);
-        if id != self.file || size < self.size {
-            *self = Self { file: id, ..Self::default() };
+/// The map of a process that may still be writing it.
+#[derive(Default)]
+pub struct GrowingMap {
+    pub table: Table,
+    /// How many bytes of the file are in the table. They are whole lines.
+    pub length: u64,
+    /// The last of those lines. If the file no longer has it there, it has been written anew.
+    last_line: Vec<u8>,
+    /// The file's size and time of change when it was last read.
+    version: Option<(u64, SystemTime)>,
+}
+
+impl GrowingMap {
+    /// Reads what has changed. A file of over `limit` bytes leaves the table empty, because its
+    /// later lines may replace the earlier ones.
+    pub fn update(&mut self, file: &File, limit: u64) -> io::Result<()> {
+        let metadata = file.metadata()?;
+        let (size, version) = (metadata.len(), Some((metadata.len(), metadata.modified()?)));
+        if version == self.version {
+            return Ok(());
         }
-        if size > self.size {
-            file.seek(SeekFrom::Start(self.parsed)).or(Err(Unknown::Unreadable))?;
-            let mut rest = BufReader::new(file.take(size.min(limit).saturating_sub(self.parsed)));
-            let mut line = Vec::new();
-            while rest.read_until(b'\n', &mut line).or(Err(Unknown::Unreadable))? > 0 {
-                self.add(&line);
-                line.clear();
+        let mut line = vec![0; self.last_line.len()];
+        let start = self.length - line.len() as u64;
+        if size > limit || file.read_exact_at(&mut line, start).is_err() || line != self.last_line {
+            *self = Self::default();
+        }
+        self.version = version;
+        if size <= limit {
+            let bytes = read_at(file, self.length, size.saturating_sub(self.length))?;
+            let whole = &bytes[..memchr::memrchr(b'\n', &bytes).map_or(0, |end| end + 1)];
+            if let Some(last) = whole.split_inclusive(|&byte| byte == b'\n').next_back() {
+                self.last_line = last.to_vec();
             }
-            self.size = size;
+            self.length += whole.len() as u64;
+            add_lines(&mut self.table, &String::from_utf8_lossy(whole));
         }
         Ok(())
     }
+}
 
-    /// A line without its newline is used as it is, and read again once the file has grown.
-    fn add(&mut self, line: &[u8]) {
-        let text = String::from_utf8_lossy(line);
-        if let Some((start, size, name)) = parse_line(text.trim_start_matches(BYTE_ORDER_MARK)) {
-            self.table.overwrite(start, size, name.as_bytes());
-        }
-        if line.ends_with(b"\n") {
-            self.parsed += line.len() as u64;
-        }
+fn add_lines(table: &mut Table, text: &str) {
+    for (start, size, name) in text.lines().filter_map(parse_line) {
+        table.overwrite(start, size, name.as_bytes());
     }
 }
 

@@ -83,6 +83,11 @@ pub fn innermost_id(process: Process) -> Option<Process> {
     field(&status(process.0)?, "NSpid")?.split_whitespace().next_back()?.parse().ok().map(Process)
 }
 
+/// The user that owns the files which a process creates.
+pub fn user_of(process: Process) -> Option<u32> {
+    field(&status(process.0)?, "Uid")?.split_whitespace().next_back()?.parse().ok()
+}
+
 /// Reads `/proc/ID/status` lossily, because a thread's name need not be UTF-8.
 fn status(id: u32) -> Option<String> {
     Some(String::from_utf8_lossy(&fs::read(format!("/proc/{id}/status")).ok()?).into_owned())

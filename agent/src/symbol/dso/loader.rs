@@ -12,8 +12,7 @@ use crate::{
     symbol::{
         Frames, Functions, Lines, Unknown, Variables,
         elf::TableBuilder,
-        open,
-        perf_map::PerfMap,
+        perf_map,
         span::Span,
         table::{Function, MOST_HELD_BYTES, Names, Table},
     },
@@ -105,9 +104,7 @@ impl DsoLoader {
 
     fn perf_map(&self, process: Process) -> Result<Functions, Unknown> {
         let path = self.search.local(Path::new(&format!("/tmp/perf-{process}.map")));
-        let mut map = PerfMap::default();
-        map.update(&path.ok_or(Unknown::NoJitMap)?, open::MOST_BYTES)?;
-        Ok(Functions::new(map.table, vec![Span::ALL]))
+        Ok(Functions::new(perf_map::read(&path.ok_or(Unknown::NoJitMap)?)?, vec![Span::ALL]))
     }
 
     /// Whether another host made the recording, and no `--symfs` redirects its paths.

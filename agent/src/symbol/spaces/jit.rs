@@ -1,43 +1,116 @@
 //! Names the code of running JIT compilers, from the maps that they write for perf.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs::{self, File},
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    path::Path,
+    time::{Duration, Instant},
+};
 
 use hashbrown::HashMap;
+use nix::libc::{O_NOCTTY, O_NOFOLLOW, O_NONBLOCK};
 
 use crate::{
     base::{Address, Process},
-    symbol::{elf::confined_to, perf_map::PerfMap},
+    symbol::{elf::confined_to, perf_map::GrowingMap},
     sys::proc,
 };
 
-/// The agent shares the host with these processes, so it holds only this much of all their maps.
+/// The agent shares the host with these processes, so it reads only this much of all their maps.
 const MOST_BYTES: u64 = 32 << 20;
-const MOST_PROCESSES: usize = 1024;
+/// Each map takes a descriptor.
+const MOST_MAPS: usize = 32;
+/// A process without a map may yet begin one.
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+const MOST_WITHOUT_MAP: usize = 4096;
 
 #[derive(Default)]
-pub struct JitMaps(HashMap<Process, (PathBuf, PerfMap)>);
+pub struct JitMaps {
+    /// The files stay open, because a container's `/tmp` cannot be reached once its process has ended.
+    maps: HashMap<Process, (File, GrowingMap)>,
+    /// When each process that has no map was last searched for one.
+    without_map: HashMap<Process, Instant>,
+}
 
 impl JitMaps {
-    /// `None` also if the map is too large, since its unread lines may replace the earlier ones.
-    pub fn function_at(&mut self, process: Process, address: Address) -> Option<String> {
-        if !self.0.contains_key(&process) {
-            let held: u64 = self.0.values().map(|(_, map)| map.size.min(MOST_BYTES)).sum();
-            if held > MOST_BYTES || self.0.len() >= MOST_PROCESSES {
-                self.0.clear();
-            }
+    /// Opens the map of a process that runs anonymous code, if it has one and there is room.
+    pub fn note(&mut self, process: Process) {
+        let is_recent = |searched: &Instant| searched.elapsed() < RETRY_AFTER;
+        if self.maps.contains_key(&process) || self.without_map.get(&process).is_some_and(is_recent)
+        {
+            return;
         }
-        let (path, map) =
-            self.0.entry(process).or_insert_with(|| (path_of(process), PerfMap::default()));
-        // A container's map cannot be reached once its process has ended, and what was read holds.
-        _ = map.update(path, MOST_BYTES);
-        let function = map.table.find(address.0).filter(|_| map.size <= MOST_BYTES)?;
-        Some(map.table.name(function))
+        if let Some(file) = open_map(process).filter(|_| self.make_room()) {
+            self.maps.insert(process, (file, GrowingMap::default()));
+            return;
+        }
+        if self.without_map.len() >= MOST_WITHOUT_MAP {
+            self.without_map.clear();
+        }
+        self.without_map.insert(process, Instant::now());
+    }
+
+    /// Drops what is known of an earlier process that had this id.
+    pub fn forget(&mut self, process: Process) {
+        self.maps.remove(&process);
+    }
+
+    pub fn function_at(&mut self, process: Process, address: Address) -> Option<String> {
+        self.note(process);
+        let of_others = self.bytes() - self.maps.get(&process)?.1.length;
+        let (file, map) = self.maps.get_mut(&process)?;
+        map.update(file, MOST_BYTES.saturating_sub(of_others)).ok()?;
+        map.table.find(address.0).map(|function| map.table.name(function))
+    }
+
+    /// Ended processes give way only to a new one, since their samples may still await names.
+    fn make_room(&mut self) -> bool {
+        if self.maps.len() >= MOST_MAPS || self.bytes() > MOST_BYTES / 2 {
+            self.maps.retain(|process, _| process.is_alive());
+        }
+        self.maps.len() < MOST_MAPS
+    }
+
+    fn bytes(&self) -> u64 {
+        self.maps.values().map(|(_, map)| map.length).sum()
     }
 }
 
-/// A process in a container writes to its own `/tmp`, under the id that it has there.
-fn path_of(process: Process) -> PathBuf {
-    let named = |id: Process| PathBuf::from(format!("/tmp/perf-{id}.map"));
-    let within = |id| confined_to(Path::new(&format!("/proc/{process}/root")), &named(id));
-    proc::innermost_id(process).and_then(within).unwrap_or_else(|| named(process))
+/// A process in a container writes to its own `/tmp`, under the id that it has there. Anybody can
+/// put anything in `/tmp`, so only a plain file of the process's user or of root counts.
+fn open_map(process: Process) -> Option<File> {
+    let folder = confined_to(Path::new(&format!("/proc/{process}/root")), Path::new("/tmp"))?;
+    let path = folder.join(format!("perf-{}.map", proc::innermost_id(process)?));
+    fs::symlink_metadata(&path).ok().filter(fs::Metadata::is_file)?;
+    let file = File::options()
+        .read(true)
+        .custom_flags(O_NOFOLLOW | O_NONBLOCK | O_NOCTTY)
+        .open(path)
+        .ok()?;
+    let metadata = file.metadata().ok()?;
+    let is_trusted = metadata.uid() == 0 || proc::user_of(process) == Some(metadata.uid());
+    (metadata.is_file() && is_trusted).then_some(file)
+}
+
+#[test]
+fn a_link_is_no_map_and_a_map_outlives_its_process() {
+    use std::{io::Write, os::unix::fs::symlink, process::Command};
+
+    let mut child = Command::new("sleep").arg("1000").spawn().unwrap();
+    let (process, mut other) = (Process(child.id()), tempfile::NamedTempFile::new().unwrap());
+    let path = format!("/tmp/perf-{process}.map");
+    writeln!(other, "1000 10 secret").unwrap();
+    _ = fs::remove_file(&path);
+    symlink(other.path(), &path).unwrap();
+    let through_link = JitMaps::default().function_at(process, Address(0x1000));
+
+    fs::remove_file(&path).unwrap();
+    let (mut map, mut maps) = (File::create_new(&path).unwrap(), JitMaps::default());
+    maps.note(process);
+    child.kill().and_then(|()| child.wait()).unwrap();
+    writeln!(map, "1000 10 last").and_then(|()| fs::remove_file(&path)).unwrap();
+    assert_eq!(through_link, None);
+    assert_eq!(maps.function_at(process, Address(0x1000)).as_deref(), Some("last"));
+    maps.forget(process);
+    assert_eq!(maps.function_at(process, Address(0x1000)), None);
 }

@@ -103,6 +103,7 @@ impl AddressSpaces {
             Change::Threaded(process, thread) => return self.threads.add(thread, process),
             Change::Forked { parent, child } => {
                 self.threads.add(Thread(child.0), child);
+                self.jit_maps.forget(child);
                 // The child may be gone by the time that its samples arrive.
                 let history = self.histories.entry(parent).or_default();
                 history.complete(time, || Mapping::all_of(parent, self.mapped));
@@ -137,6 +138,7 @@ impl AddressSpaces {
                 // A memfd holds either a whole program, or what a JIT compiler has made.
                 let is_memfd = mapping.region().name.starts_with(MEMFD_PREFIX.as_bytes());
                 if is_memfd && self.files.is_no_elf(*inode) {
+                    self.jit_maps.note(process);
                     return Location::Anonymous(process, pc);
                 }
                 Location::File { inode: *inode, offset: mapping.offset_of(pc) }
@@ -146,7 +148,10 @@ impl AddressSpaces {
                 Location::Vdso(has_running_vdso(start).then_some(pc.0 - start.0))
             }
             Backing::Uprobes => Location::Uprobes,
-            Backing::Anonymous(_) => Location::Anonymous(process, pc),
+            Backing::Anonymous(_) => {
+                self.jit_maps.note(process);
+                Location::Anonymous(process, pc)
+            }
         }
     }
 

@@ -100,17 +100,21 @@ fn stripped_go_has_its_names_either_way() {
 }
 
 #[test]
-fn a_growing_map_is_followed_through_half_written_lines() {
+fn a_map_is_followed_as_it_grows_and_when_it_is_written_anew() {
     let scene = Scene::new();
-    let mut map = crate::symbol::perf_map::PerfMap::default();
+    scene.write("map", "");
+    let file = fs::File::open(scene.at("map")).unwrap();
+    let mut map = crate::symbol::perf_map::GrowingMap::default();
     for (script, expected) in [
-        ("echo 1000 10 first >map", "first"),
-        ("printf '1000 10 sec' >>map", "sec"),
-        ("echo ond >>map", "second"),
-        ("echo 1000 10 anew >map", "anew"),
+        ("echo 1000 10 first >map", Some("first")),
+        ("printf '1000 10 sec' >>map", Some("first")),
+        ("echo ond >>map", Some("second")),
+        ("echo 1000 10 anew >map", Some("anew")),
+        ("(echo 1000 10 again; echo 2000 10 and longer) >map", Some("again")),
+        ("seq 100 >>map", None),
     ] {
         scene.sh(script);
-        map.update(&scene.at("map"), u64::MAX).unwrap();
-        assert_eq!(map.table.name(map.table.find(0x1000).unwrap()), expected);
+        map.update(&file, 100).unwrap();
+        assert_eq!(map.table.find(0x1000).map(|it| map.table.name(it)).as_deref(), expected);
     }
 }
