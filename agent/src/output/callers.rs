@@ -5,7 +5,7 @@ use thousands::Separable;
 use super::{
     rows::{self, Row},
     table::{Cell, Column, Table},
-    text::{percent, small_number},
+    text_style::{percent, small_number},
 };
 use crate::{
     event::{Selected, Selection},

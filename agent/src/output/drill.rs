@@ -7,8 +7,8 @@ use thousands::Separable;
 use super::{
     cachelines, inert,
     rows::{MemoryView, Row},
-    text::{INDENT, percent, small_number},
     text_memory::{LevelColumns, doubts},
+    text_style::{INDENT, percent, small_number},
 };
 use crate::{
     event::Unit,

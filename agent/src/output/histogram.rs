@@ -7,7 +7,7 @@ use std::{
 
 use super::{
     rows::{self, Bound, Row},
-    text::{INDENT, number, percent},
+    text_style::{INDENT, number, percent},
 };
 use crate::{
     event::{Selected, Selection, Unit},
@@ -171,4 +171,8 @@ impl<'a> HistogramView<'a> {
         };
         (0..usize::BITS).map(joined).find(|bars| bars.len() <= MOST_BARS).unwrap_or_default()
     }
+}
+
+pub fn rows(selection: &Selection, block: &TargetStats) -> Vec<Row> {
+    HistogramView::of(selection, block).map(|view| view.rows()).unwrap_or_default()
 }

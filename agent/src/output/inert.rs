@@ -23,6 +23,15 @@ pub fn line(text: &str) -> Cow<'_, str> {
     escaped.into()
 }
 
+/// Escapes what a terminal would take for a command, and keeps line breaks and tabs.
+pub fn printable(text: &str) -> String {
+    let parts = text.split_inclusive(['\n', '\t']).flat_map(|part| {
+        let (words, layout) = part.split_at(part.trim_end_matches(['\n', '\t']).len());
+        [line(words), layout.into()]
+    });
+    parts.collect()
+}
+
 /// Like [`line`], and puts an apostrophe before what would be a formula. Quoting is the CSV
 /// writer's job.
 pub fn cell(text: &str) -> Cow<'_, str> {

@@ -23,11 +23,13 @@ pub mod prometheus;
 mod records;
 pub mod report;
 mod rows;
+mod spool;
 mod table;
 #[cfg(test)]
 mod tests;
 mod text;
 mod text_memory;
+mod text_style;
 pub mod top;
 
 use std::{
@@ -36,8 +38,8 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use inert::printable;
 pub use listing::Listing;
-use notes::printable;
 pub use notes::{Logger, Notes, log};
 pub use printer::{Printer, Sink};
 

@@ -9,9 +9,11 @@ use std::{
 };
 
 use super::{
-    Format, inert,
-    printer::{Backlog, Spool},
+    Format,
+    inert::printable,
+    spool::{Backlog, Spool},
     text,
+    text_style::percent,
 };
 use crate::{base::Note, profile::Report};
 
@@ -149,12 +151,12 @@ impl Notes {
             .find(|block| block.was_detached())
             .and_then(|block| block.coverage)
         {
-            let share = text::percent(coverage.share());
+            let share = percent(coverage.share());
             self.note(format_args!(
                 "the probes were attached for {share} of the time, so only figures per call are known; raise --max-overhead"
             ));
         } else if let Some(share) = totals.measured() {
-            self.note(format_args!("counters were read on {} of the calls", text::percent(share)));
+            self.note(format_args!("counters were read on {} of the calls", percent(share)));
         }
         if let Some(line) = totals.sampling.as_ref().and_then(text::sampling_trouble) {
             self.note(line);
@@ -220,13 +222,4 @@ impl Spooled {
             dropped => format!("# {dropped} messages were dropped, because stderr was not read\n"),
         }
     }
-}
-
-/// Escapes what a terminal would take for a command, and keeps line breaks and tabs.
-pub fn printable(text: &str) -> String {
-    let parts = text.split_inclusive(['\n', '\t']).flat_map(|part| {
-        let (words, layout) = part.split_at(part.trim_end_matches(['\n', '\t']).len());
-        [inert::line(words), layout.into()]
-    });
-    parts.collect()
 }

@@ -1,7 +1,6 @@
 //! Writes the reports of a live run, without ever waiting for their reader.
 
 mod sink;
-mod spool;
 
 use std::{
     fs::File,
@@ -11,10 +10,12 @@ use std::{
 
 use anyhow::Result;
 pub use sink::Sink;
-pub(super) use spool::{Backlog, Spool};
 use tokio::sync::oneshot;
 
-use super::{Format, Layout, Period, html, notes, records};
+use super::{
+    Format, Layout, Period, html, notes, records,
+    spool::{Backlog, Spool},
+};
 use crate::profile::Report;
 
 pub struct Printer {

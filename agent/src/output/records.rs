@@ -6,7 +6,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
-use super::{Layout, Period, cachelines, callers::CallersView, drill, inert, rows};
+use super::{Layout, Period, cachelines, callers::CallersView, drill, histogram, inert, rows};
 use crate::{
     event::Selected,
     profile::{Report, Scope},
@@ -117,7 +117,7 @@ fn records<D>(
             .chain(rows::events(&layout.selection, block, Scope::Own))
             .chain(rows::interrupts(&layout.selection, block).into_iter().flatten())
             .chain(CallersView::of(&layout.selection, block).rows())
-            .chain(rows::histogram(&layout.selection, block))
+            .chain(histogram::rows(&layout.selection, block))
             .chain(rows::memory(block))
             .chain(drill::rows(report, block));
         rows.map(move |row| Record {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{cachelines, histogram::HistogramView};
+use super::cachelines;
 use crate::{
     event::{EventId, Selected, Selection, Unit},
     profile::{
@@ -310,10 +310,6 @@ impl<'a> MemoryView<'a> {
         }
         row
     }
-}
-
-pub fn histogram(selection: &Selection, block: &TargetStats) -> Vec<Row> {
-    HistogramView::of(selection, block).map(|view| view.rows()).unwrap_or_default()
 }
 
 pub fn memory(block: &TargetStats) -> Vec<Row> {

@@ -12,11 +12,9 @@ use super::{
     printable,
     rows::{self, Row},
     text_memory,
+    text_style::{INDENT, percent, small_number},
 };
 use crate::profile::{Bias, Place, Report, Sampling, Scope, Status, TargetStats, share};
-
-/// The width of the time column and the gap after it.
-pub const INDENT: &str = "           ";
 
 pub fn render(layout: &Layout, report: &Report, period: Period) -> Result<String, fmt::Error> {
     let mut out = String::new();
@@ -133,34 +131,6 @@ fn figures(row: &Row, block: &TargetStats) -> String {
     let doubts = row.status - block.status();
     parts.extend((!doubts.is_empty()).then(|| format!(" ({doubts})")));
     parts.join("  ")
-}
-
-/// Enough decimals that a rare event does not look like none.
-pub fn small_number(value: f64) -> String {
-    let decimals =
-        if value > 0.0 && value < 1.0 { (1.0 - value.log10().floor()) as usize } else { 1 };
-    let text = format!("{value:.decimals$}");
-    if value >= 1000.0 { format!("{value:.0}").separate_with_commas() } else { text }
-}
-
-/// Formats `value`, with decimals only if it has any.
-pub fn number(value: f64) -> String {
-    if value.fract() == 0.0 {
-        format!("{value:.0}").separate_with_commas()
-    } else {
-        small_number(value)
-    }
-}
-
-/// Formats a share, without rounding a small one to 0% or a large one to 100%.
-pub fn percent(share: f64) -> String {
-    if share > 0.0 && share < 0.0005 {
-        "<0.1%".to_owned()
-    } else if (0.9995..1.0 - 1e-9).contains(&share) {
-        ">99.9%".to_owned()
-    } else {
-        format!("{:.1}%", 100.0 * share)
-    }
 }
 
 pub fn overhead(report: &Report) -> String {

@@ -6,7 +6,7 @@ use thousands::Separable;
 
 use super::{
     rows::MemoryView,
-    text::{INDENT, percent, small_number},
+    text_style::{INDENT, percent, small_number},
 };
 use crate::{
     profile::{Memory, MemoryStats, Scope, Status, Tally, TargetStats, share},

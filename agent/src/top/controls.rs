@@ -12,25 +12,14 @@ use nix::{
 };
 use tokio::{net::unix::pipe::Receiver, sync::mpsc};
 
-use super::{screen::Screen, terminal};
+use super::{
+    request::{Request, Requests, Whom},
+    screen::Screen,
+    terminal,
+};
 use crate::sys::interruption;
 
 const ENDING: [Signal; 4] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT];
-
-pub enum Request {
-    Quit,
-    Suspend(Whom),
-}
-
-#[derive(Clone, Copy)]
-pub enum Whom {
-    Agent,
-    /// The whole process group, as with Ctrl-Z, with any script or `sudo` that started the agent.
-    Job,
-}
-
-/// The channel on which other threads send the requests of keys, and their own errors.
-pub type Requests = mpsc::UnboundedSender<Result<Request>>;
 
 /// Reads signals from a signalfd, since a handler would remove SIGTSTP's default action for good.
 pub struct Controls {

@@ -5,6 +5,7 @@
 
 mod controls;
 mod program_set;
+mod request;
 mod screen;
 mod terminal;
 
@@ -14,9 +15,10 @@ use std::{
 };
 
 use anyhow::Result;
-use controls::{Controls, Request};
+use controls::Controls;
 use program_set::Need;
 pub use program_set::ProgramSet;
+use request::Request;
 use screen::Screen;
 pub use terminal::require_terminal;
 

@@ -15,7 +15,7 @@ use anyhow::{Context, Result};
 use ratatui::crossterm::event::{self, Event};
 
 use super::{
-    controls::{Request, Requests, Whom},
+    request::{Request, Requests, Whom},
     terminal,
 };
 use crate::output::top::{Action, Model};

@@ -5,14 +5,13 @@ use std::{
     ffi::{OsStr, OsString},
     fs::{self, File, Metadata},
     io::{self, Read},
-    os::unix::ffi::OsStrExt,
+    os::{fd::AsFd, unix::ffi::OsStrExt},
     path::Path,
 };
 
 use anyhow::{Context, Result, bail, ensure};
 use object::elf::ELFMAG;
 
-use super::metadata_of;
 use crate::{perfdata::format::MAGIC, symbol::FileId};
 
 /// How much of a file is examined. Disk images and padded SPE buffers start with zeros.
@@ -95,4 +94,9 @@ pub fn inputs_of_command(command: &[OsString]) -> Vec<Metadata> {
     let values = values.map(OsStr::from_bytes).chain(arguments.iter().map(OsString::as_os_str));
     let named = programs.chain(values.map(Into::into)).map(fs::metadata);
     named.chain([metadata_of(io::stdin())]).flatten().collect()
+}
+
+/// Asks the descriptor, because a small container or initramfs has no `/dev/stdin`.
+pub fn metadata_of(stream: impl AsFd) -> io::Result<Metadata> {
+    File::from(stream.as_fd().try_clone_to_owned()?).metadata()
 }

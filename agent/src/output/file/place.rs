@@ -16,7 +16,7 @@ use nix::{
     fcntl::{FallocateFlags, fallocate},
 };
 
-use super::guard::{spare_content, spare_inputs};
+use super::guard::{metadata_of, spare_content, spare_inputs};
 use crate::symbol::FileId;
 
 pub enum Place {
@@ -80,11 +80,6 @@ fn end_of_links(path: &Path) -> io::Result<PathBuf> {
 pub fn names_descriptor(path: &Path) -> bool {
     let own_links = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"];
     path.is_symlink() && own_links.iter().any(|it| path.starts_with(it))
-}
-
-/// Asks the descriptor, because a small container or initramfs has no `/dev/stdin`.
-pub fn metadata_of(stream: impl AsFd) -> io::Result<Metadata> {
-    File::from(stream.as_fd().try_clone_to_owned()?).metadata()
 }
 
 pub fn cannot_write(path: &Path) -> String {

@@ -5,7 +5,6 @@ use std::{iter, ops::Range};
 use maud::{Markup, html};
 
 use super::{
-    levels,
     page::{Bar, Memory},
     timeline::Slice,
     words::{self, plain},
@@ -43,6 +42,14 @@ fn axis(ticks: impl Iterator<Item = (f64, String)>) -> Markup {
     }
 }
 
+pub fn key(level: Level) -> Markup {
+    html! { span.key { i class=(level.name()) {} (level.name()) } }
+}
+
+pub fn legend(levels: impl Iterator<Item = Level>) -> Markup {
+    html! { p.legend { @for level in levels { (key(level)) " " } } }
+}
+
 /// A chart's tooltips as a collapsed table, for a keyboard and a screen reader.
 pub fn numbers(table: &Table) -> Markup {
     html! { details { summary { "The numbers" } (table) } }
@@ -56,7 +63,7 @@ pub fn timeline(memory: &Memory, slices: &[Slice], id: usize) -> Markup {
     html! {
         .timeline {
             .controls {
-                (levels::legend(all.iter().copied()))
+                (legend(all.iter().copied()))
                 @if has_choice {
                     .choice role="radiogroup" aria-label="Levels to draw" {
                         @let group = format!("levels{id}");

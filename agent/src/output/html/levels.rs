@@ -16,14 +16,6 @@ use crate::{
 /// With a smaller share, a part of a large bar has no room for its label.
 const SHARE_FOR_A_LABEL: f64 = 0.09;
 
-pub fn key(level: Level) -> Markup {
-    html! { span.key { i class=(level.name()) {} (level.name()) } }
-}
-
-pub fn legend(levels: impl Iterator<Item = Level>) -> Markup {
-    html! { p.legend { @for level in levels { (key(level)) " " } } }
-}
-
 fn shares(amounts: &ByLevel<f64>) -> Vec<(Level, f64)> {
     let all = amounts.iter().sum();
     let present = Level::ALL.into_iter().zip(amounts).filter(|&(_, &amount)| amount > 0.0);
@@ -75,7 +67,7 @@ pub fn overview(total: &Usage) -> Markup {
                 }
             }
         }
-        (legend(total.levels()))
+        (chart::legend(total.levels()))
     }
 }
 
@@ -97,7 +89,7 @@ pub fn latencies(Memory { total, latencies, unit, .. }: &Memory) -> Markup {
         .ridges {
             @for (level, bars) in &levels {
                 div {
-                    (key(*level))
+                    (chart::key(*level))
                     small {
                         (percent(total.at(*level) / total.all_loads())) ", mean "
                         (total.latencies[*level as usize].map_or("unknown".into(), words::whole))

@@ -3,7 +3,7 @@
 use maud::{Markup, Render, html};
 
 use super::{
-    levels,
+    chart, levels,
     words::{self, plain},
 };
 use crate::output::table::{Cell, Column, Table};
@@ -31,7 +31,7 @@ fn heading(column: &Column, order: Option<&str>) -> Markup {
         @match column {
             Column::Text(title) => th.text scope="col" { button { (plain(title)) } },
             Column::Number(title) => th scope="col" aria-sort=[order] { button { (plain(title)) } },
-            Column::Level(level) => th scope="col" { button { (levels::key(*level)) } },
+            Column::Level(level) => th scope="col" { button { (chart::key(*level)) } },
             Column::Bar => th.text.bar scope="col" { "Loads by level" },
         }
     }

@@ -3,7 +3,7 @@
 use thousands::Separable;
 
 use crate::output::inert;
-pub use crate::output::text::{number, percent};
+pub use crate::output::text_style::{number, percent};
 
 /// The longest name or note that is shown. C++ has names of many kilobytes.
 const MOST_LETTERS: usize = 500;

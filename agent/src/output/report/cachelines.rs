@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{counted, text::more};
+use super::{counted, remarks::more};
 use crate::{
     output::{
         cachelines::{self, Row},

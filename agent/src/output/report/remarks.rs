@@ -135,6 +135,14 @@ pub fn counted(count: u64, what: &str) -> String {
     format!("{} {what}{}", Number::Count(count), if count == 1 { "" } else { "s" })
 }
 
+/// What follows the rows that `--limit` shows.
+pub fn more(hidden: usize) -> String {
+    match hidden {
+        0 => String::new(),
+        _ => format!("  and {} more; --limit 0 shows all\n", Number::Count(hidden as u64)),
+    }
+}
+
 fn some_of(names: &[&str]) -> String {
     match names.split_at_checked(FILES_NAMED) {
         Some((some, rest @ [_, ..])) => format!("{} and {} more", some.join(", "), rest.len()),

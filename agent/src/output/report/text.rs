@@ -56,17 +56,9 @@ pub fn print(report: &Report<'_>, out: &mut impl Write) -> Result<()> {
         let layout = Layout::new(&columns, &table.keys, &lines, &total);
         write_whole(out, &(title + &layout.heading()))?;
         print_lines(out, &lines, |lines, _| Ok(layout.rows(lines)))?;
-        write_whole(out, &more(hidden))?;
+        write_whole(out, &remarks::more(hidden))?;
     }
     Ok(())
-}
-
-/// What follows the rows that `--limit` shows.
-pub fn more(hidden: usize) -> String {
-    match hidden {
-        0 => String::new(),
-        _ => format!("  and {} more; --limit 0 shows all\n", Number::Count(hidden as u64)),
-    }
 }
 
 fn summary(report: &Report<'_>) -> String {

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     event::{Event, EventId, Selected, Unit},
-    output::text::percent,
+    output::text_style::percent,
     profile::Scope,
 };
 

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     base::Topic,
     event::{EventId, Selected},
-    output::{rows::MemoryView, text::percent},
+    output::{rows::MemoryView, text_style::percent},
     profile::{MemoryStats, Scope, drill::Breakdown, share},
     spe::Level,
     targets::Label,

@@ -6,7 +6,7 @@ use crate::{
     event::{Event, EventId, Selected, Selection},
     output::{
         rows::{self, MemoryView, Row},
-        text::small_number,
+        text_style::small_number,
     },
     profile::{Count, Scope, Status, TargetStats, share},
 };
