@@ -7,14 +7,9 @@ use super::{
     attr::Attr,
     events::MOST_EVENTS,
     fields::Fields,
-    header::Container,
+    header::{Container, FILE_HEADER_SIZE, MAGIC, PIPE_HEADER_SIZE, SECTION_SIZE},
     sniff::{self, SAMPLE_SIZE},
 };
-
-pub const MAGIC: &[u8] = b"PERFILE2";
-pub const PIPE_HEADER_SIZE: usize = 16;
-pub const FILE_HEADER_SIZE: usize = 104;
-pub const SECTION_SIZE: usize = 16;
 
 /// Reads the header, and leaves `input` at the first record. Also returns where the records end.
 pub fn open(input: &mut Input, trouble: &mut Trouble) -> Result<(Header, Option<u64>)> {

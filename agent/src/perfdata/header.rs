@@ -17,6 +17,11 @@ use crate::{
     symbol::{BuildId, Host},
 };
 
+pub const MAGIC: &[u8] = b"PERFILE2";
+pub const PIPE_HEADER_SIZE: usize = 16;
+pub const FILE_HEADER_SIZE: usize = 104;
+pub const SECTION_SIZE: usize = 16;
+
 pub mod feature {
     pub const BUILD_ID: u64 = 2;
     pub const HOSTNAME: u64 = 3;

@@ -10,8 +10,8 @@ use super::{
     Entry, Header, Sample, Sampled, Sideband, Trouble,
     attr::Attr,
     aux::{Announcement, Cutter},
+    entry::Take,
     fields::{Fields, RecordHeader},
-    reader::Take,
     spe_setup::{self, Conversion},
 };
 

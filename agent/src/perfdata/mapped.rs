@@ -24,7 +24,7 @@ use nix::{
     sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, raise, sigaction, signal},
 };
 
-use super::container::FILE_HEADER_SIZE;
+use super::header::FILE_HEADER_SIZE;
 use crate::sys::page_size;
 
 /// How many bytes at a file's end are compared to detect a change.

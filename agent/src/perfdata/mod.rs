@@ -8,6 +8,7 @@ mod aux;
 mod bpf;
 mod container;
 mod data_source;
+mod entry;
 mod events;
 mod fields;
 mod header;
@@ -23,9 +24,10 @@ mod spe_setup;
 mod trouble;
 
 pub use aux::{Payload, Ring};
+pub use entry::{Entry, Sampled};
 pub use header::{Container, Header};
 pub use input::{Chunk, Input};
-pub use reader::{Entry, Reader, Sampled};
+pub use reader::Reader;
 pub use sample::{Mode, Sample};
 pub use sideband::{MapRecord, Sideband, Switch, Task};
 pub use spe_setup::Conversion;
@@ -34,8 +36,9 @@ pub use trouble::Trouble;
 /// The format's constants, for `record` to write it with.
 pub mod format {
     pub use super::{
-        container::{FILE_HEADER_SIZE, MAGIC, PIPE_HEADER_SIZE, SECTION_SIZE},
-        header::{BUILD_ID_HAS_SIZE, feature},
+        header::{
+            BUILD_ID_HAS_SIZE, FILE_HEADER_SIZE, MAGIC, PIPE_HEADER_SIZE, SECTION_SIZE, feature,
+        },
         interpret::{AUX_OF_SPE, kind},
     };
 }

@@ -3,9 +3,10 @@
 use anyhow::{Result, bail};
 
 use super::{
-    Header, Input, Payload, Sideband, Trouble,
+    Entry, Header, Input, Trouble,
     aux::Announcement,
     container,
+    entry::Take,
     fields::{Fields, RecordHeader},
     header::Container,
     inflate::Inflater,
@@ -13,34 +14,10 @@ use super::{
     interpret::{Interpreter, Sequel},
     sniff::{self, SAMPLE_SIZE},
 };
-use crate::{
-    base::{EventIndex, Time},
-    spe::Midr,
-};
+use crate::spe::Midr;
 
 /// The kernel's kinds of record and perf's own all lie far below this.
 const LAST_KIND: u32 = 255;
-
-pub enum Entry<'a> {
-    Spe(Payload),
-    Sample(Sampled<'a>),
-    Sideband(Option<Time>, Sideband),
-    /// The recorder has emptied each of its rings once more.
-    Round,
-}
-
-/// A sample. One that read its group's counters comes once for each `member` whose count changed.
-pub struct Sampled<'a> {
-    pub event: EventIndex,
-    pub member: EventIndex,
-    pub period: Option<u64>,
-    pub time: Option<Time>,
-    pub record: &'a [u8],
-}
-
-/// A callback that gets each entry, the header so far, and the reader's offset in the input.
-pub trait Take: FnMut(Entry<'_>, &Header, u64) -> Result<()> {}
-impl<F: FnMut(Entry<'_>, &Header, u64) -> Result<()>> Take for F {}
 
 pub struct Reader {
     input: Input,

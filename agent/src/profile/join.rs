@@ -13,10 +13,8 @@
 
 mod details;
 mod found;
-mod kind_counts;
 mod pcs;
 mod queue;
-mod sample;
 mod subset;
 #[cfg(test)]
 mod tests;
@@ -26,14 +24,13 @@ use std::{mem, ops::Range};
 use agent_common::Window;
 use hashbrown::HashMap;
 
+pub(super) use self::found::Inside;
 pub use self::{
     details::{DatumIndex, Details, Pick, Spot},
     found::{Callee, Found},
-    sample::Sample,
 };
-pub(super) use self::{found::Inside, kind_counts::KindCounts};
 use self::{pcs::PcCounts, queue::Queue, subset::Subset};
-use super::{ClockMap, WindowsFor, code_map::CodeMap};
+use super::{ClockMap, Sample, WindowsFor, code_map::CodeMap, kind_counts::KindCounts};
 use crate::base::{Address, Cpu, Monotonic, Slot, Thread, Ticks};
 
 /// A call window in SPE's clock.

@@ -2,7 +2,7 @@
 
 use std::{mem, ops::AddAssign};
 
-use super::{CONFIDENCE, ENOUGH_FOR_A_MEAN, join::KindCounts, share};
+use super::{CONFIDENCE, ENOUGH_FOR_A_MEAN, kind_counts::KindCounts, share};
 use crate::spe::{Kind, Level};
 
 /// An outcome that was never sampled can still be this many samples' worth, at 95%.

@@ -24,6 +24,7 @@ mod histogram;
 mod join;
 #[cfg(test)]
 mod join_tests;
+mod kind_counts;
 mod latencies;
 mod ledger;
 mod long_calls;
@@ -34,6 +35,7 @@ mod pace;
 mod pools;
 mod ratio;
 mod report;
+mod sample;
 mod status;
 mod strata;
 
@@ -48,7 +50,7 @@ pub use dimension::Dimension;
 pub use follow::{Followed, ThreadWindowJoin};
 pub use governor::{CpuLoad, Governor, LOOK_EVERY, Limits, Load, Order, Probed};
 pub use histogram::{Bucket, Gathered, Histogram};
-pub use join::{Callee, DatumIndex, Details, Found, Joiner, Pick, Sample, Spot};
+pub use join::{Callee, DatumIndex, Details, Found, Joiner, Pick, Spot};
 pub use latencies::Latencies;
 pub use ledger::{Ledger, MapLayout, Owner};
 pub use long_calls::LongCalls;
@@ -59,6 +61,7 @@ pub use pace::Pace;
 pub use pools::{Pooled, Pools, Times, View};
 pub use ratio::{Ratio, ratio};
 pub use report::{Coverage, Place, Report, Sampling, TargetStats};
+pub use sample::Sample;
 pub use status::Status;
 pub use strata::{Strata, Stratum};
 

@@ -11,10 +11,13 @@
 
 use std::{collections::VecDeque, mem};
 
-use super::{Machine, walker::pack_sample};
+use super::{
+    Machine,
+    piece::{Content, Piece, pack_sample},
+};
 use crate::{
     base::Time,
-    perfdata::{Chunk, Entry, Header, Ring, Sideband},
+    perfdata::{Chunk, Entry, Header, Sideband},
 };
 
 /// The size of a batch for each thread. Threads wait for one another after a batch.
@@ -26,30 +29,6 @@ const BATCH_SIDEBAND: usize = 1 << 14;
 /// With this many sideband records waiting, the recording seems to have no rounds, so the oldest
 /// are applied anyway.
 const MOST_SIDEBAND: usize = 1 << 18;
-
-pub struct Piece {
-    pub bytes: Chunk,
-    pub content: Content,
-}
-
-impl Piece {
-    pub fn ring(&self) -> Option<Ring> {
-        match self.content {
-            Content::Spe { ring, .. } => Some(ring),
-            Content::Samples => None,
-        }
-    }
-}
-
-#[derive(Clone, Copy)]
-pub enum Content {
-    /// SPE data. Its records without a timestamp count as of `written`.
-    Spe {
-        ring: Ring,
-        written: Time,
-    },
-    Samples,
-}
 
 struct Waiting {
     piece: Piece,

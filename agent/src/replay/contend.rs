@@ -3,13 +3,14 @@
 use anyhow::{Result, ensure};
 
 use super::{
-    Counted, Findings, Outcome, Piece, Query, Recording, ReplayContext, Table, WorkerPool,
+    Cachelines, Counted, Findings, Outcome, Piece, Query, Recording, ReplayContext, Table,
+    WorkerPool,
     category_counts::CategoryCounts,
     detail::{DetailKeyIndex, DetailKeys, Details, Finder, require_chains},
     locator::Locator,
-    names::UNKNOWN,
     replay,
-    sites::{Sites, Spot},
+    site::{Spot, UNKNOWN},
+    sites::Sites,
     store::Store,
     survey::Extent,
     walker::{Hit, Source, Visitor, Walker},
@@ -17,17 +18,10 @@ use super::{
 use crate::{
     profile::{
         Dimension,
-        drill::{Access, Contended, Contention, Label, Ranking, Traffic},
+        drill::{Access, Contention, Label, Ranking, Traffic},
     },
     spe::{Kind, Level},
 };
-
-pub struct Cachelines {
-    /// The contended lines, highest rank first.
-    pub lines: Vec<Contended>,
-    pub total: Traffic,
-    pub dropped: Traffic,
-}
 
 #[derive(Default)]
 struct Worker {

@@ -1,22 +1,24 @@
 //! Counts a recording's hits under the keys that a query sorts by.
 
-use std::ops::{Range, RangeInclusive};
+use std::ops::Range;
 
 use anyhow::Result;
 use hashbrown::HashMap;
 use rayon::prelude::*;
 
 use super::{
-    Findings, Outcome, Recording, ReplayContext, WorkerPool,
+    Counted, Findings, Outcome, Recording, ReplayContext, WorkerPool,
     amounts::Amounts,
-    backlog::Piece,
     category_counts::CategoryCounts,
     contend::contend,
+    depth::Depth,
     detail::{Finder, require_chains},
-    locator::{Depth, Locator},
+    locator::Locator,
+    piece::Piece,
     query::{Addresses, Group, Query},
     replay,
-    sites::{Site, Sites, Spot},
+    site::{Site, Spot},
+    sites::Sites,
     store::{Detailed, Extra, GroupIndex, Key, Store},
     survey::Extent,
     table::Table,
@@ -31,13 +33,6 @@ use crate::{
 const MOST_OWN_KEYS: usize = 7 << 12;
 /// The look-ups of this many hits are made in a row, so that their cache misses overlap.
 const QUEUE_LENGTH: usize = 256;
-
-pub struct Counted {
-    pub table: Table,
-    pub outcome: Outcome,
-    /// The times of the first and the last sample, if the query asks for them.
-    pub extent: Option<RangeInclusive<Time>>,
-}
 
 pub fn count(recording: Recording<'_>, query: &Query) -> Result<Counted> {
     let counted = if query.has(Dimension::Cacheline) {

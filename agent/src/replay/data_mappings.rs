@@ -3,16 +3,8 @@
 use hashbrown::DefaultHashBuilder;
 use indexmap::IndexSet;
 
-use super::{files::DsoIndex, spaces::Mapping};
+use super::mapping::{DataMappingIndex, DsoIndex, Mapping};
 use crate::{perfdata::MapRecord, symbol::Datum};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct DataMappingIndex(u32);
-
-impl DataMappingIndex {
-    /// Stands for `None`, since an `Option` would not fit in the padding of a `Mapping`.
-    pub const NONE: Self = Self(u32::MAX);
-}
 
 #[derive(PartialEq, Eq, Hash)]
 pub struct DataMapping {

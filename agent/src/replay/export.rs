@@ -5,10 +5,12 @@ use hashbrown::HashMap;
 
 use super::{
     Filter, Machine, Outcome, Piece, Recording, ReplayContext, WorkerPool,
-    files::DsoIndex,
-    locator::{Depth, Locator},
+    depth::Depth,
+    locator::Locator,
+    mapping::DsoIndex,
     replay,
-    sites::{Site, Sites, Spot},
+    site::{Site, Spot},
+    sites::Sites,
     walker::{Hit, Source, Visitor, Walker},
 };
 use crate::{

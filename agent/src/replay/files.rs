@@ -5,20 +5,15 @@ use std::{ffi::OsStr, ops::Range, os::unix::ffi::OsStrExt, path::PathBuf, sync::
 use hashbrown::DefaultHashBuilder;
 use indexmap::IndexMap;
 
-use super::{ReplayContext, data_mappings::DataMappingIndex, spaces::Mapping};
+use super::{
+    ReplayContext,
+    mapping::{DataMappingIndex, DsoIndex, Mapping},
+};
 use crate::{
     base::{Address, Process},
     perfdata::{Header, MapRecord},
     symbol::{ANONYMOUS, BuildId, Dso, Functions, KERNEL_NAME, MEMFD_PREFIX, VDSO_NAME, Variables},
 };
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct DsoIndex(pub u32);
-
-impl DsoIndex {
-    /// Stands for `None` in types that are packed too tightly for an `Option`.
-    pub const NONE: Self = Self(u32::MAX);
-}
 
 #[derive(Default)]
 pub struct Dsos(IndexMap<Dso, File, DefaultHashBuilder>);

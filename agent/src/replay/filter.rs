@@ -6,9 +6,9 @@ use wildmatch::WildMatch;
 
 use super::{
     ReplayContext,
-    locator::{Depth, Who},
-    names::UNKNOWN,
-    sites::Site,
+    depth::Depth,
+    site::{Site, UNKNOWN},
+    tasks::Who,
 };
 use crate::{
     base::{CpuSet, Process, Thread, Time},

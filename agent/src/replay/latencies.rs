@@ -4,10 +4,12 @@ use anyhow::Result;
 
 use super::{
     Query, Recording, ReplayContext, WorkerPool,
+    depth::Depth,
     detail::{DetailKeys, Finder},
-    locator::{Depth, Locator},
+    locator::Locator,
     replay,
-    sites::{Sites, Spot},
+    site::Spot,
+    sites::Sites,
     walker::{Hit, Visitor, Walker},
 };
 use crate::profile::Latencies;

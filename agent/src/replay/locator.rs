@@ -4,37 +4,21 @@ use std::ops::Range;
 
 use super::{
     Filter, Findings, ReplayContext,
-    backlog::Piece,
-    sites::{Spot, slot},
-    spaces::{Mapping, MappingLifetime, SpaceIndex},
-    tasks::Comm,
+    mapping::Mapping,
+    piece::Piece,
+    site::Spot,
+    sites::slot,
+    spaces::{MappingLifetime, SpaceIndex},
+    tasks::Who,
     versions::{ALWAYS, overlap},
     walker::{Hit, Reached},
 };
 use crate::{
-    base::{Address, Cpu, Process, Thread, Time},
+    base::{Address, Process, Thread, Time},
     perfdata::Mode,
 };
 
 const CACHED_MAPPINGS: usize = 2048;
-
-/// How much has to be known of each hit. Each includes those before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Depth {
-    /// Only what the hit itself says.
-    Hit,
-    Task,
-    File,
-    Function,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Who {
-    pub comm: Option<Comm>,
-    pub process: Option<Process>,
-    pub thread: Option<Thread>,
-    pub cpu: Option<Cpu>,
-}
 
 /// The task of all hits that carry the same ids, within a range of time.
 #[derive(Default)]

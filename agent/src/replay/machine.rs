@@ -3,9 +3,10 @@
 use super::{
     ReplayContext,
     data_mappings::DataMappings,
-    files::{DsoIndex, Dsos, kernel_dso},
+    files::{Dsos, kernel_dso},
+    mapping::{DsoIndex, Mapping},
     running::Running,
-    spaces::{Mapping, SpaceIndex, Spaces},
+    spaces::{SpaceIndex, Spaces},
     tasks::Tasks,
 };
 use crate::{

@@ -4,43 +4,16 @@
 //! only where that file is sure to be loaded still: the executable always is, and any other file is
 //! at the moment when it is mapped.
 
-use std::ops::Range;
-
 use super::{
     ReplayContext,
-    spaces::{Mapping, SpaceIndex},
+    mapping::{Mapping, Placed},
+    spaces::SpaceIndex,
     versions::overlap,
 };
 use crate::{
     base::{Address, Time},
     symbol::Dso,
 };
-
-/// A program has no more segments of code than this.
-const MOST_SEGMENTS: usize = 4;
-
-pub type Placed = (Range<Address>, Mapping);
-
-/// The first mappings of the code of a process's executable, which comes before its libraries both in
-/// time and in `/proc`.
-#[derive(Clone, Default)]
-pub struct Program {
-    code: Vec<Placed>,
-    is_complete: bool,
-}
-
-impl Program {
-    /// Must be called for each executable mapping of a file.
-    pub fn notice(&mut self, (range, mapping): &Placed, file_name: &str) {
-        // If all of a program's code had moved before the recording, a library is the first.
-        self.is_complete |= file_name.contains(".so")
-            || self.code.len() == MOST_SEGMENTS
-            || self.code.first().is_some_and(|(_, first)| first.file != mapping.file);
-        if !self.is_complete {
-            self.code.push((range.clone(), *mapping));
-        }
-    }
-}
 
 impl ReplayContext<'_> {
     /// Attributes the anonymous code `copy` to the executable, if it lies in one of its segments.

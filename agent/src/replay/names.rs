@@ -9,11 +9,9 @@ use rayon::prelude::*;
 use super::{
     Query, ReplayContext,
     query::Group,
-    sites::{IndexOrReason, Site},
+    site::{IndexOrReason, Site, UNKNOWN},
 };
 use crate::profile::Dimension;
-
-pub const UNKNOWN: &str = "[unknown]";
 
 /// What the indexes of a row stand for.
 pub struct NameTables {

@@ -4,11 +4,7 @@ use std::{num::NonZeroU64, ops::Range};
 
 use regex_lite::Regex;
 
-use super::{
-    Filter, Machine,
-    locator::{Depth, Who},
-    walker::Hit,
-};
+use super::{Filter, Machine, depth::Depth, tasks::Who, walker::Hit};
 use crate::{
     base::{Address, Time},
     profile::{Dimension, drill::Ranking},

@@ -8,9 +8,8 @@ use std::ops::Range;
 use rangemap::RangeSet;
 
 use super::{
-    data_mappings::DataMappingIndex,
-    files::DsoIndex,
-    moved::Program,
+    mapping::Mapping,
+    program::Program,
     versions::{ALWAYS, overlap},
 };
 use crate::{
@@ -23,14 +22,6 @@ pub struct SpaceIndex(pub u32);
 
 impl SpaceIndex {
     pub const KERNEL: Self = Self(0);
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Mapping {
-    pub file: DsoIndex,
-    /// From an address to a place in the file, by wrapping addition.
-    pub bias: u64,
-    pub data: DataMappingIndex,
 }
 
 /// An answer, which holds for all of these addresses at all of these times.

@@ -14,7 +14,7 @@ use super::{
     category_counts::CategoryCounts,
     detail::{DetailKeyIndex, DetailKeys, Details},
     query::{Addresses, Group},
-    sites::Site,
+    site::Site,
     walker::Hit,
 };
 use crate::profile::{Amount, Category};

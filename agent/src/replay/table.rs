@@ -9,16 +9,20 @@ pub use line::{Line, Value};
 use rayon::prelude::*;
 
 use super::{
-    Cachelines, Query, Rank, ReplayContext,
+    Query, Rank, ReplayContext,
     amounts::{Amounts, Large, Packed},
     detail::{DetailKeyIndex, Details, Gaps},
-    names::{self, NameTables, Named, UNKNOWN},
+    names::{self, NameTables, Named},
     query::Addresses,
+    site::UNKNOWN,
     store::{Extra, Key, Store},
 };
 use crate::{
     base::Time,
-    profile::{Category, Counts, Dimension},
+    profile::{
+        Category, Counts, Dimension,
+        drill::{Contended, Traffic},
+    },
     symbol::Unknown,
 };
 
@@ -42,6 +46,13 @@ pub struct Table {
     details: Details,
     /// The latency lost in each interval. Empty if no load has a latency.
     lost: BTreeMap<Option<Time>, u64>,
+}
+
+pub struct Cachelines {
+    /// The contended lines, highest rank first.
+    pub lines: Vec<Contended>,
+    pub total: Traffic,
+    pub dropped: Traffic,
 }
 
 /// One category of one site. The numbers are indexes in the name tables.

@@ -13,7 +13,7 @@ use super::{
     versions::{ALWAYS, Versions},
 };
 use crate::{
-    base::{Process, Thread, Time},
+    base::{Cpu, Process, Thread, Time},
     perfdata::Task,
 };
 
@@ -24,6 +24,14 @@ pub struct Comm(u32);
 pub struct Identity {
     pub process: Process,
     pub comm: Option<Comm>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Who {
+    pub comm: Option<Comm>,
+    pub process: Option<Process>,
+    pub thread: Option<Thread>,
+    pub cpu: Option<Cpu>,
 }
 
 pub struct Tasks {

@@ -2,10 +2,10 @@
 
 use std::{iter::Sum, ops::Add};
 
-use super::backlog::{Content, Piece};
+use super::piece::{Content, Piece, Prefix};
 use crate::{
     base::{Address, Cpu, EventIndex, Process, Thread, Time},
-    perfdata::{Header, Mode, Ring, Sample, Sampled},
+    perfdata::{Header, Mode, Ring, Sample},
     profile::{Amount, Category},
     spe::{Damage, Decoder, Events, Kind, Kinds, Record, SourceTable},
 };
@@ -139,31 +139,6 @@ impl Walker {
         );
         self.findings.damage.records += without_pc;
     }
-}
-
-/// What the reader knew of a sample. In a piece, the sample's record follows it.
-#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
-#[repr(C)]
-struct Prefix {
-    written: u64,
-    period: u64,
-    has_period: u16,
-    event: u16,
-    member: u16,
-    size: u16,
-}
-
-pub fn pack_sample(piece: &mut Vec<u8>, sampled: &Sampled<'_>, written: Time) {
-    let Sampled { event, member, period, record, .. } = *sampled;
-    piece.extend_from_slice(bytemuck::bytes_of(&Prefix {
-        written: written.0,
-        period: period.unwrap_or(0),
-        has_period: period.is_some().into(),
-        event: event.0,
-        member: member.0,
-        size: record.len() as u16,
-    }));
-    piece.extend_from_slice(record);
 }
 
 fn samples(header: &Header, mut piece: &[u8], visitor: &mut impl Visitor) {

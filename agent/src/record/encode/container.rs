@@ -8,7 +8,7 @@
 use super::{
     Record,
     bytes::Bytes,
-    features::{self, Feature},
+    features::{self, Feature, event_id},
     records,
 };
 use crate::{
@@ -29,11 +29,6 @@ pub struct Preamble {
 pub struct Extent<'a> {
     pub data_size: u64,
     pub features: &'a [Feature],
-}
-
-/// An event's id, only because perf wants one: all events have the same `sample_id` layout.
-pub fn event_id(index: usize) -> u64 {
-    index as u64 + 1
 }
 
 impl Preamble {

@@ -4,7 +4,7 @@ use std::{ffi::OsString, os::unix::ffi::OsStrExt};
 
 use perf_event_open_sys::bindings as abi;
 
-use super::{Record, bytes::Bytes, container::event_id};
+use super::{Record, bytes::Bytes};
 use crate::{
     event::Pmus,
     perf::Described,
@@ -47,6 +47,11 @@ pub fn memory(kibibytes: u64) -> Feature {
 pub fn command_line(words: &[OsString]) -> Feature {
     let words = Bytes::default().list(words, |bytes, word| bytes.text(word.as_bytes()));
     Feature::new(feature::COMMAND_LINE, words)
+}
+
+/// An event's id, only because perf wants one: all events have the same `sample_id` layout.
+pub fn event_id(index: usize) -> u64 {
+    index as u64 + 1
 }
 
 /// The `EVENT_DESC` feature. All attrs must have the same size.

@@ -4,6 +4,7 @@ mod bpf;
 mod build_ids;
 mod kernel;
 mod machine;
+mod maps_line;
 mod moved;
 mod tasks;
 

@@ -6,7 +6,7 @@
 use nix::libc::PROT_EXEC;
 use rangemap::RangeSet;
 
-use super::tasks::mapping;
+use super::maps_line::mapping;
 use crate::{
     base::Address,
     record::encode::Mapping,

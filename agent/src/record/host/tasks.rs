@@ -2,14 +2,12 @@
 
 use std::{fs, io};
 
-use nix::libc;
-
-use super::{BuildIds, MovedCode};
+use super::{BuildIds, MovedCode, maps_line::mapping};
 use crate::{
     base::Process,
     perfdata::Task,
-    record::encode::{Mapping, Record, records},
-    symbol::{Mapped, Maps, MapsLine},
+    record::encode::{Record, records},
+    symbol::{Mapped, Maps},
 };
 
 pub fn all_processes() -> io::Result<Vec<Process>> {
@@ -43,21 +41,4 @@ pub fn describe(
         records.push(mapping.record());
     }
     (records, false)
-}
-
-/// Converts a line of `/proc/PID/maps` to the mapping that the kernel would have reported.
-pub(super) fn mapping(task: Task, line: &MapsLine<'_>) -> Mapping {
-    let allows = |letter, bit| if line.permissions.contains(letter) { bit } else { 0 };
-    Mapping {
-        task: Some(task),
-        range: line.range.start.0..line.range.end.0,
-        file_offset: line.file_offset,
-        file: line.file,
-        build_id: None,
-        protection: allows('r', libc::PROT_READ)
-            | allows('w', libc::PROT_WRITE)
-            | allows('x', libc::PROT_EXEC),
-        flags: allows('s', libc::MAP_SHARED) | allows('p', libc::MAP_PRIVATE),
-        name: if line.name.is_empty() { b"//anon" } else { line.name }.into(),
-    }
 }

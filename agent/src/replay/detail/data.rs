@@ -4,7 +4,9 @@ use super::Gap;
 use crate::{
     perfdata::Mode,
     replay::{
-        ReplayContext, data_mappings::DataMappingIndex, files::DsoIndex, locator::Locator,
+        ReplayContext,
+        locator::Locator,
+        mapping::{DataMappingIndex, DsoIndex},
         walker::Hit,
     },
     symbol::{Datum, Unknown, VariableIndex},

@@ -13,8 +13,10 @@ use crate::{
     profile::Dimension,
     replay::{
         Filter, Query, ReplayContext,
-        locator::{Depth, Locator},
-        sites::{Site, Sites, Spot},
+        depth::Depth,
+        locator::Locator,
+        site::{Site, Spot},
+        sites::Sites,
         store::lock,
         walker::{Hit, Source},
     },

@@ -10,7 +10,7 @@ use hashbrown::HashMap;
 use super::Name;
 use crate::{
     base::Address,
-    replay::{ReplayContext, files::DsoIndex, sites::Spot},
+    replay::{ReplayContext, mapping::DsoIndex, site::Spot},
     symbol::{Frames, LineLabels, Unknown},
 };
 

@@ -15,9 +15,8 @@ use lines::NamedLine;
 
 use super::{
     Query, ReplayContext,
-    files::DsoIndex,
-    names::UNKNOWN,
-    sites::{Site, Spot},
+    mapping::DsoIndex,
+    site::{Site, Spot, UNKNOWN},
 };
 use crate::{
     profile::Dimension,

@@ -6,7 +6,7 @@ use super::{Stored, Table};
 use crate::{
     base::Time,
     profile::{Counts, Dimension},
-    replay::{Gap, names::UNKNOWN, query::Group},
+    replay::{Gap, query::Group, site::UNKNOWN},
     symbol::{Frames, Unknown},
 };
 

@@ -34,7 +34,7 @@ impl Sample {
     }
 
     #[inline]
-    pub(in crate::profile) fn new(
+    pub(super) fn new(
         pc: Address,
         time: Ticks,
         kind: Kind,
@@ -47,7 +47,7 @@ impl Sample {
     }
 
     #[inline]
-    pub(in crate::profile) fn on(self, thread: Thread) -> Self {
+    pub(super) fn on(self, thread: Thread) -> Self {
         Self { thread, ..self }
     }
 
@@ -77,7 +77,7 @@ impl Sample {
     }
 
     #[inline]
-    pub(in crate::profile) fn is_slow_load(&self) -> bool {
+    pub(super) fn is_slow_load(&self) -> bool {
         const SLOW: [bool; Kind::COUNT] = {
             let (mut slow, mut level) = ([false; _], 0);
             while level < Level::ALL.len() {

@@ -33,7 +33,7 @@ impl KindCounts {
         self.branch_misses += u64::from(sample.was_mispredicted());
     }
 
-    pub(in crate::profile) fn of(&self, kind: Kind) -> &Bin {
+    pub(super) fn of(&self, kind: Kind) -> &Bin {
         &self.kinds[kind.index()]
     }
 
