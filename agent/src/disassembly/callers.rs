@@ -3,9 +3,11 @@
 use std::collections::HashSet;
 
 use super::{
-    Architecture, Spot, Text, data,
+    Architecture, Spot, Text,
+    cold::is_named_cold,
+    data,
     instruction::{Flow, Instruction},
-    part::{Part, is_named_cold},
+    part::Part,
 };
 use crate::base::Address;
 

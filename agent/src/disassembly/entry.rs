@@ -1,9 +1,9 @@
 //! Chooses the instruction whose probe opens a call.
 
 use super::{
-    Entry, Text,
+    Entry, Text, decode,
     flaw::Flaw,
-    instruction::{self, Flow, Instruction, Probing},
+    instruction::{Flow, Instruction, Probing},
     part::Part,
     reach::Reach,
 };
@@ -28,7 +28,7 @@ pub fn choose(reach: &Reach, is_go: bool) -> Result<Entry, Flaw> {
 
 /// The entry for `--force`. A uretprobe works only at the first instruction, and crashes Go.
 pub fn forced(text: &impl Text, start: Address, repeats: bool) -> Option<Entry> {
-    let first = instruction::decode_one(text, start)?;
+    let first = decode::decode_one(text, start)?;
     (first.can_be_probed() && !text.is_go(start)).then(|| entry_at(&first, repeats))
 }
 

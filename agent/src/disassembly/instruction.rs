@@ -1,11 +1,7 @@
 //! What a survey needs to know of an instruction, on either architecture.
 
-use std::ops::Range;
-
-use super::{Architecture, Spot, Text, arm64, flaw::Flaw, x86};
+use super::Spot;
 use crate::base::Address;
-
-const LONGEST_INSTRUCTION: u64 = 15;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Instruction {
@@ -85,26 +81,4 @@ impl Instruction {
 /// Which instruction of a sweep starts at `address`.
 pub fn index_of(code: &[Instruction], address: Address) -> Option<usize> {
     code.binary_search_by_key(&address, |it| it.address).ok()
-}
-
-/// Decodes all of `range`, one instruction after the other.
-pub fn sweep(text: &impl Text, range: Range<Address>) -> Result<Vec<Instruction>, Flaw> {
-    let start = range.start;
-    let bytes = text.bytes(range).ok_or(Flaw::Undecodable(start))?;
-    match text.architecture() {
-        Architecture::Arm64 => arm64::sweep(text, start, bytes),
-        Architecture::X86_64 => x86::sweep(text, start, bytes),
-    }
-}
-
-/// Decodes one instruction, of code whose bounds may be unknown.
-pub fn decode_one(text: &impl Text, address: Address) -> Option<Instruction> {
-    (1..=LONGEST_INSTRUCTION).find_map(|length| {
-        sweep(text, address..Address(address.0.checked_add(length)?)).ok()?.pop()
-    })
-}
-
-/// The instructions from `address` on, for as long as they decode.
-pub fn decode_from(text: &impl Text, address: Address) -> impl Iterator<Item = Instruction> {
-    std::iter::successors(decode_one(text, address), |previous| decode_one(text, previous.end))
 }

@@ -2,7 +2,9 @@
 
 mod arm64;
 mod callers;
+mod cold;
 mod data;
+mod decode;
 mod entry;
 mod flaw;
 mod frame;
@@ -99,7 +101,7 @@ pub fn survey(text: &impl Text, start: Address) -> Result<Survey, Hazard> {
         forced: entry::forced(text, start, repeats).filter(|_| flaw != Flaw::NoFunction),
     };
     let function = Part::holding(text, start).map_err(|flaw| hazard(flaw, false))?;
-    if function.extent.start != start || part::is_named_cold(text, start) {
+    if function.extent.start != start || cold::is_named_cold(text, start) {
         return Err(hazard(Flaw::NoFunction, false));
     }
     let loops_to_start = function.jumps().any(|(_, target)| target == start);
@@ -113,5 +115,5 @@ pub fn survey(text: &impl Text, start: Address) -> Result<Survey, Hazard> {
 
 /// `None` if the instruction at `address` cannot be probed.
 pub fn spot_at(text: &impl Text, address: Address) -> Option<Spot> {
-    instruction::decode_one(text, address)?.spot()
+    decode::decode_one(text, address)?.spot()
 }

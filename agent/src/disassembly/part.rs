@@ -3,15 +3,12 @@
 use std::ops::Range;
 
 use super::{
-    Text,
+    Text, decode,
     flaw::Flaw,
     frame::Depths,
     instruction::{self, Flow, Instruction},
 };
-use crate::base::{
-    Address,
-    demangle::{LinkerName, Piece},
-};
+use crate::base::Address;
 
 /// The most instructions in a stub, on arm64: `bti`, `adrp`, `ldr`, `add`, `autia1716`, `br`.
 const LONGEST_STUB: usize = 6;
@@ -25,14 +22,9 @@ pub struct Part {
     depths: Depths,
 }
 
-pub fn is_named_cold(text: &impl Text, address: Address) -> bool {
-    text.name(address)
-        .is_some_and(|name| LinkerName::of(name, text.is_go(address)).piece == Piece::Cold)
-}
-
 impl Part {
     fn sweep(text: &impl Text, extent: Range<Address>) -> Result<Self, Flaw> {
-        let mut instructions = instruction::sweep(text, extent.clone())?;
+        let mut instructions = decode::sweep(text, extent.clone())?;
         let depths = Depths::of(&instructions);
         depths.mark_computed_gotos(&mut instructions);
         Ok(Self { extent, instructions, depths })
@@ -45,7 +37,7 @@ impl Part {
 
     /// The PLT entry or veneer at `address`, known by its shape, as it seldom has a symbol.
     pub fn stub(text: &impl Text, address: Address) -> Option<Self> {
-        for instruction in instruction::decode_from(text, address).take(LONGEST_STUB) {
+        for instruction in decode::decode_from(text, address).take(LONGEST_STUB) {
             if instruction.flow == Flow::Pointer {
                 // A jump table is recognised only together with the instructions before the jump.
                 let stub = Self::sweep(text, address..instruction.end).ok()?;
@@ -85,7 +77,7 @@ impl Part {
         if ends || text.is_go(self.extent.start) {
             return None;
         }
-        let mut after = instruction::decode_from(text, self.extent.end).take(LONGEST_PADDING);
+        let mut after = decode::decode_from(text, self.extent.end).take(LONGEST_PADDING);
         Some(after.find(|it| it.flow != Flow::Nop).map_or(self.extent.end, |it| it.address))
     }
 

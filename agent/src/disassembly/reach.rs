@@ -1,10 +1,12 @@
 //! All the code that a call can run without making another, and the exits from it.
 
 use super::{
-    Entry, Survey, Text, data,
+    Entry, Survey, Text,
+    cold::is_named_cold,
+    data,
     flaw::Flaw,
     instruction::{Flow, Instruction},
-    part::{self, Part},
+    part::Part,
 };
 use crate::base::Address;
 
@@ -135,7 +137,7 @@ impl Reach {
         jump: &Instruction,
         target: Address,
     ) -> Result<Option<Part>, Flaw> {
-        if part::is_named_cold(text, target) {
+        if is_named_cold(text, target) {
             return self.sweep(text, target).map(Some);
         }
         if text.name(target).is_some() || Part::stub(text, target).is_some() {

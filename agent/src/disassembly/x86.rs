@@ -7,6 +7,7 @@ use iced_x86::{
 
 use super::{
     Text,
+    cold::is_named_cold,
     flaw::Flaw,
     instruction::{Flow, Instruction, Probing},
 };
@@ -116,7 +117,7 @@ fn reads_case_address(text: &impl Text, load: &Decoded, before: &[Decoded]) -> b
         Some(first) => {
             let case = Address(u64::from_le_bytes(first));
             text.extent(case).is_some_and(|extent| extent.start != case)
-                || super::part::is_named_cold(text, case)
+                || is_named_cold(text, case)
         }
         // A switch checks its bounds.
         None => before.iter().rev().take(3).any(|it| it.mnemonic() == Mnemonic::Ja),

@@ -10,6 +10,7 @@ mod data_ring;
 mod group;
 mod limits;
 mod mappings;
+mod missing_spe;
 mod packing;
 mod perf_event;
 mod presence;

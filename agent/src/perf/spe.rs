@@ -5,9 +5,9 @@ use std::fs;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{
+    missing_spe::MissingSpe,
     perf_event::{PerfEvent, attributes, explain},
     ring::Ring,
-    trial::MissingSpe,
 };
 use crate::{
     base::{Cpu, CpuSet},

@@ -1,20 +1,17 @@
 //! Measures the probes on targets of our own.
 
-use std::{panic, thread};
-
 use agent_common::{
     Odds,
     threads::{Gate, Role, inside_lane, outside_lane},
 };
 use anyhow::{Context, Result, ensure};
-use nix::{sched, sys::signal::SigSet, unistd::Pid};
 
 use super::{
     Hook, ProbeSet, Programs, Subject, Tracing, WindowLog,
     bench::{Bench, Spreads, less, nanoseconds},
 };
 use crate::{
-    base::{Cpu, CpuSet, Slot},
+    base::Slot,
     profile::{Bias, Calibration, ProbeCost, Spread},
     targets::KernelFunction,
 };
@@ -32,9 +29,6 @@ pub struct Calibrator {
 }
 
 impl Calibrator {
-    /// How many consecutive slots the calibrator uses.
-    pub const SLOTS: u32 = 2;
-
     pub fn load(slot: Slot, kernel_function: Option<KernelFunction>) -> Result<Self> {
         Ok(Self { programs: Programs::load()?, slot, kernel_function })
     }
@@ -182,30 +176,4 @@ fn between_probes(subject: &Subject, bench: Bench<'_>) -> Result<Spreads> {
 
 fn time(subject: &Subject) -> Result<f64> {
     nanoseconds(|| subject.run(BATCH_CALLS))
-}
-
-/// Runs `work` on one of `cpus`, or gives `None` if this process may use none of them.
-///
-/// It gets a thread of its own, so that the command which we start later inherits no affinity.
-pub fn on_one_of<T: Send>(
-    cpus: &CpuSet,
-    work: impl FnOnce(Cpu) -> Result<T> + Send,
-) -> Result<Option<T>> {
-    let bind = |cpu: &Cpu| {
-        let mut set = sched::CpuSet::new();
-        set.set(cpu.0 as usize)
-            .and_then(|()| sched::sched_setaffinity(Pid::from_raw(0), &set))
-            .is_ok()
-    };
-    thread::scope(|scope| {
-        let worker = scope.spawn(|| {
-            // A signal would cut a test run short.
-            SigSet::all().thread_block()?;
-            // The CPU that the scheduler chose is the least likely to be reserved for other work.
-            let current =
-                Some(Cpu(sched::sched_getcpu()? as u32)).filter(|&cpu| cpus.contains(cpu));
-            current.into_iter().chain(cpus.iter()).find(bind).map(work).transpose()
-        });
-        worker.join().unwrap_or_else(|panic| panic::resume_unwind(panic))
-    })
 }

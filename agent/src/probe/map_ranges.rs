@@ -15,7 +15,7 @@ use nix::errno::Errno;
 use rangemap::RangeSet;
 
 use super::{
-    maps::create_map,
+    new_map::create_map,
     peek::{Kernel, Object, Peek},
 };
 use crate::{

@@ -11,9 +11,9 @@ use agent_common::{
 };
 use anyhow::{Context, Result, ensure};
 use aya::maps::{Array, MapData, RingBuf};
-use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType, libbpf_sys::bpf_map_create_opts};
+use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType};
 
-use super::{object::Unlinked, rows::Rows, words::PerCpuWords};
+use super::{new_map::create_map, object::Unlinked, rows::Rows, words::PerCpuWords};
 use crate::{
     base::{Cpu, CpuSet, Slot},
     perf::Counters,
@@ -160,6 +160,9 @@ impl Maps {
 }
 
 impl Sizes {
+    /// How many consecutive slots the calibrator uses.
+    pub const CALIBRATOR_SLOTS: u32 = 2;
+
     pub fn check(&self) -> Result<()> {
         let room = HISTOGRAM_BYTES / (size_of::<Buckets>() * self.possible.len());
         ensure!(
@@ -167,7 +170,7 @@ impl Sizes {
             "--hist may take {} MiB of the kernel's memory, which on {} possible CPUs holds {} targets; name fewer",
             HISTOGRAM_BYTES >> 20,
             self.possible.len(),
-            room.saturating_sub(super::Calibrator::SLOTS as usize)
+            room.saturating_sub(Self::CALIBRATOR_SLOTS as usize)
         );
         Ok(())
     }
@@ -177,29 +180,6 @@ impl Sizes {
 fn counter_keys(cpu: Cpu, counters: &Counters) -> impl Iterator<Item = [u8; 4]> {
     let width = counters.width() as u32;
     (cpu.0 * width..).take(width as usize).map(u32::to_ne_bytes)
-}
-
-/// Creates a map whose keys are `u32` indices.
-pub(super) fn create_map(
-    kind: MapType,
-    name: &str,
-    value_bytes: u32,
-    entries: u32,
-    map_flags: u32,
-) -> Result<MapHandle> {
-    let options = bpf_map_create_opts {
-        sz: size_of::<bpf_map_create_opts>() as u64,
-        map_flags,
-        ..Default::default()
-    };
-    Ok(MapHandle::create(
-        kind,
-        Some(name),
-        size_of::<u32>() as u32,
-        value_bytes,
-        entries,
-        &options,
-    )?)
 }
 
 impl WindowLog {

@@ -4,6 +4,7 @@
 //! can preempt. The latter suits any target. Everything is held by descriptors and nothing is
 //! pinned, so the kernel detaches the probes however the agent ends.
 
+mod affinity;
 mod attached;
 mod bench;
 mod calibrate;
@@ -18,6 +19,7 @@ mod listener;
 mod map_ranges;
 mod maps;
 mod moves;
+mod new_map;
 mod object;
 mod pair;
 mod peek;
@@ -32,9 +34,10 @@ mod tracing;
 pub mod trial;
 mod words;
 
+pub use affinity::on_one_of;
 pub use attached::{Hook, Probes};
 pub use bench::Bench;
-pub use calibrate::{Calibrator, on_one_of};
+pub use calibrate::Calibrator;
 pub use descendants::Descendants;
 pub use description::Description;
 pub use interrupts::InterruptProbes;

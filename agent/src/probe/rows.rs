@@ -8,7 +8,7 @@ use std::{
 use anyhow::Result;
 use libbpf_rs::{MapHandle, MapType, libbpf_sys::BPF_F_MMAPABLE};
 
-use super::{maps::create_map, object::Variables, shared_words::SharedWords};
+use super::{new_map::create_map, object::Variables, shared_words::SharedWords};
 use crate::base::{CpuSet, Slot};
 
 /// No two CPUs may share a cache line, or the pair of lines that some cores fetch together.

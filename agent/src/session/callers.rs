@@ -7,14 +7,14 @@ use anyhow::Result;
 use hashbrown::HashMap;
 use nix::{errno::Errno, sys::signal::kill, unistd::Pid};
 
-use super::{attached::AttachedTarget, caller_names::CallerNames};
+use super::caller_names::CallerNames;
 use crate::{
     base::Cpu,
     output::Notes,
     probe::{CallerRows, ProbeSet},
     profile::{CallerLedger, OTHER_CALLERS, TargetStats},
     sys::Topology,
-    targets::Filter,
+    targets::{Filter, TargetKind},
 };
 
 pub struct Callers {
@@ -30,15 +30,14 @@ pub struct Callers {
 
 impl Callers {
     /// `None` unless the probes split their totals by caller.
-    pub fn open(
+    pub fn open<'a>(
         probe_set: &mut ProbeSet,
-        attached_targets: &[AttachedTarget],
+        codes: impl Iterator<Item = &'a TargetKind> + Clone,
         filter: &Filter,
         topology: &Topology,
     ) -> Result<Option<Self>> {
         let rows = probe_set.threads_mut().and_then(|threads| threads.caller_rows.take());
         let Some(rows) = rows else { return Ok(None) };
-        let codes = attached_targets.iter().map(|attached| &attached.target.code);
         Ok(Some(Self {
             rows,
             ledger: CallerLedger::new(probe_set.layout, &topology.possible),

@@ -5,7 +5,7 @@ use std::{mem, time::Duration};
 use agent_common::{Reading, Tuning, threads::Switches};
 use anyhow::Result;
 
-use super::{budget::Budget, callers::Callers, interrupts::Interrupts};
+use super::{callers::Callers, interrupts::Interrupts};
 use crate::{
     base::{Cpu, Slot},
     event::Selection,
@@ -66,13 +66,6 @@ impl Counting {
             callers.ledger().complete(slot, &mut self.snapshot);
         }
         Ok(())
-    }
-
-    /// Charges `change` to the budget, on behalf of the target in `slot`.
-    pub fn charge(&self, slot: Slot, budget: Option<&mut Budget>) {
-        if let Some(budget) = budget {
-            budget.add_change(slot, &self.change, &self.cores);
-        }
     }
 
     pub fn gather_callers(&mut self) -> Result<()> {

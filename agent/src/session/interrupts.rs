@@ -3,9 +3,9 @@
 use agent_common::interrupts::{Interrupts as State, Kind};
 use anyhow::Result;
 
-use super::counting::Counting;
 use crate::{
     base::Cpu,
+    event::Selection,
     output::Notes,
     probe::{Bench, Calibrator, InterruptProbes, ProbeSet, on_one_of},
     profile::{Cores, InterruptCost, MuxGroup},
@@ -20,19 +20,25 @@ pub struct Interrupts {
 }
 
 impl Interrupts {
-    /// Attaches and calibrates the probes.
-    pub fn start(counting: &Counting, calibrator: &Calibrator, notes: &Notes) -> Result<Self> {
-        let Counting { probe_set, cores, selection, .. } = counting;
+    /// Attaches and calibrates the probes. `start_counters` starts those of one multiplexing turn.
+    pub fn start(
+        probe_set: &ProbeSet,
+        cores: &Cores,
+        selection: &Selection,
+        start_counters: impl Fn(MuxGroup) -> Result<()>,
+        calibrator: &Calibrator,
+        notes: &Notes,
+    ) -> Result<Self> {
         let masks = cores
             .classes
             .iter()
             .map(|class| class.places.mask(|id| selection.events[id.0].can_count_interrupts()));
         let probes = InterruptProbes::load(probe_set, masks.fold(0, |all, mask| all | mask))?;
         let mut this = Self { probes, costs: vec![None; cores.classes.len()], last: Vec::new() };
-        this.calibrate(counting, InterruptProbes::calibrate_alone)?;
+        this.calibrate(probe_set, cores, &start_counters, InterruptProbes::calibrate_alone)?;
         this.probes.attach(probe_set)?;
         let in_user_mode = probe_set.hooks().iter().all(|hook| hook.is_uprobe());
-        this.calibrate(counting, |probes, bench| {
+        this.calibrate(probe_set, cores, &start_counters, |probes, bench| {
             let outside = [Vec::new(), probes.calibrate_hard(bench, calibrator, in_user_mode)?];
             Ok(InterruptCost { outside, ..InterruptCost::default() })
         })?;
@@ -57,13 +63,15 @@ impl Interrupts {
     /// Runs `measure` on each class of CPUs, in each of its multiplexing turns.
     fn calibrate(
         &mut self,
-        counting: &Counting,
+        probe_set: &ProbeSet,
+        cores: &Cores,
+        start_counters: impl Fn(MuxGroup) -> Result<()>,
         measure: impl Fn(&InterruptProbes, Bench<'_>) -> Result<InterruptCost> + Sync,
     ) -> Result<()> {
-        let (probe_set, probes) = (&counting.probe_set, &self.probes);
-        for (class, cost) in counting.cores.classes.iter().zip(&mut self.costs) {
+        let probes = &self.probes;
+        for (class, cost) in cores.classes.iter().zip(&mut self.costs) {
             for turn in (0..class.places.turns.len()).map(MuxGroup) {
-                counting.start_counters(turn)?;
+                start_counters(turn)?;
                 let turn = class.places.running_in(turn);
                 if let Some(more) =
                     on_one_of(&class.cpus, |cpu| measure(probes, Bench { cpu, probe_set, turn }))?

@@ -68,7 +68,9 @@ impl Session {
                 (&pools, open),
                 &mut self.counting,
             )?);
-            self.counting.charge(attached.slot, self.budget.as_mut());
+            if let Some(budget) = &mut self.budget {
+                budget.add_change(attached.slot, &self.counting.change, &self.counting.cores);
+            }
         }
         if let Some(threads) = self.counting.probe_set.threads_mut() {
             threads.flush_log();

@@ -153,7 +153,9 @@ impl Session {
         let poll_period = PollPeriod { is_last, ..self.end_poll_period()? };
         for attached in &mut *self.attached_targets {
             attached.end_poll_period(poll_period, &mut self.counting)?;
-            self.counting.charge(attached.slot, self.budget.as_mut());
+            if let Some(budget) = &mut self.budget {
+                budget.add_change(attached.slot, &self.counting.change, &self.counting.cores);
+            }
         }
         Ok(())
     }

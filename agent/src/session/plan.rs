@@ -11,7 +11,7 @@ use crate::{
     perf::SpeOptions,
     profile::{Dimension, Limits, Method, View},
     symbol::DsoLoader,
-    sys::Topology,
+    sys::{Topology, tracefs},
     targets::{Filter, MAX_TARGETS, Target, Targets},
 };
 
@@ -80,8 +80,7 @@ impl OverheadPolicy {
     /// which the user has then chosen to slow down.
     pub fn default_budget(targets: &[Target], filter: &Filter) -> Option<Limits> {
         let has_only_uprobes = targets.iter().all(|target| target.code.user().is_some());
-        (!(has_only_uprobes && super::user_probes::can_tie_to_command(filter)))
-            .then_some(Limits::DEFAULT)
+        (!(has_only_uprobes && can_tie_to_command(filter))).then_some(Limits::DEFAULT)
     }
 }
 
@@ -105,4 +104,9 @@ impl MemoryPlan {
             result => result.map(Some),
         }
     }
+}
+
+/// Whether a run's uprobes can be confined to its command's processes.
+pub fn can_tie_to_command(filter: &Filter) -> bool {
+    filter.command && tracefs::takes_uprobes()
 }

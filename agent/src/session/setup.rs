@@ -77,13 +77,17 @@ impl Plan {
         );
         let cores = Cores::new(&topology.possible, calibration::classes(&probe_set, &pmus));
         let mut counting = Counting::new(probe_set, selection, view, self.method, cores);
-        counting.callers =
-            Callers::open(&mut counting.probe_set, &attached_targets, &filter, &topology)?;
+        let codes = attached_targets.iter().map(|attached| &attached.target.code);
+        counting.callers = Callers::open(&mut counting.probe_set, codes, &filter, &topology)?;
         let points = points(&attached_targets.user_functions())?;
         // A uprobe that the kernel refuses is reported when it is attached.
         let registered = counting.probe_set.threads().map(|threads| threads.register(&points));
         if counting.probe_set.layout.shape.has_interrupts {
-            let interrupts = Interrupts::start(&counting, &calibrating.calibrator, notes);
+            let Counting { probe_set, cores, selection, .. } = &counting;
+            let calibrator = &calibrating.calibrator;
+            let start = |turn| counting.start_counters(turn);
+            let interrupts =
+                Interrupts::start(probe_set, cores, selection, start, calibrator, notes);
             counting.interrupts =
                 Some(interrupts.context("cannot probe interrupts; --raw does without")?);
         }
@@ -216,7 +220,7 @@ impl Plan {
         notes: &mut Notes,
     ) -> Result<(ProbeSet, WindowLog)> {
         let sizes = Sizes {
-            slots: slots + Calibrator::SLOTS,
+            slots: slots + Sizes::CALIBRATOR_SLOTS,
             features: self.features(&counters, has_spe)?,
             possible: self.topology.possible.clone(),
         };

@@ -12,16 +12,13 @@ use anyhow::{Context, Result, ensure};
 
 use super::{
     AttachedTargets, attached::AttachedTarget, attached_targets::drop_at_once,
-    uprobe_sets::UprobeSets,
+    plan::can_tie_to_command, uprobe_sets::UprobeSets,
 };
 use crate::{
     base::{Cpu, CpuSet, Process, Slot},
     output::Notes,
     probe::{Descendants, Leases, Moves, Point, ProbeSet, Probes, Reach, ThreadBackend, points},
-    sys::{
-        interruption::{self, Interrupted},
-        tracefs,
-    },
+    sys::interruption::{self, Interrupted},
     targets::{ExtraProbe, Filter, TargetKind, UserFunction},
 };
 
@@ -40,11 +37,6 @@ pub struct UserProbes {
     moves: Option<Moves>,
     /// The counted processes that run targets from a copy.
     movers: BTreeMap<Process, BTreeSet<Slot>>,
-}
-
-/// Whether a run's uprobes can be confined to its command's processes.
-pub fn can_tie_to_command(filter: &Filter) -> bool {
-    filter.command && tracefs::takes_uprobes()
 }
 
 pub fn reach_of(filter: &Filter, online: &CpuSet) -> Result<Reach> {

@@ -14,7 +14,7 @@ use libbpf_rs::{
 };
 use nix::errno::Errno;
 
-use super::{BlindSpot, Label, Pattern, TargetOwner, subprogram::BpfFunction};
+use super::{BlindSpot, Label, Pattern, TargetOwner};
 use crate::{
     base::{Address, ProgramId},
     sys::{
@@ -35,6 +35,14 @@ pub struct Program {
     pub(super) is_forced: bool,
     functions: Arc<[BpfFunction]>,
     index: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BpfFunction {
+    pub name: String,
+    /// The function's type id in the program's BTF.
+    pub type_id: u32,
+    pub is_exception_callback: bool,
 }
 
 impl Program {

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use anyhow::{Error, Result, ensure};
 
 use super::{
-    Filter, Kernel, KernelFunction, KernelSpec, Label, Lookup, MAX_TARGETS, Spec, Target,
-    TargetKind, UserSpec, user,
+    Absent, Filter, Kernel, KernelFunction, KernelSpec, Label, Lookup, MAX_TARGETS, Spec, Target,
+    TargetKind, UserSpec, outcome::Judge, user,
 };
 use crate::{
     base::{Process, ProgramId, Slot},
@@ -25,15 +25,6 @@ pub struct Request {
     /// Whether a name or tag stands for all programs that have it, and need not be unique.
     pub takes_namesakes: bool,
 }
-
-/// The error for a name that matches nothing yet, but may once something is loaded or installed.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Absent(pub String);
-
-/// A callback that gets the result of resolving each value, and ends the search by returning an
-/// error. The value comes with its flag, and without any kernel address.
-pub type Judge<'a> = &'a mut dyn FnMut(String, Result<()>) -> Result<()>;
 
 #[derive(Default)]
 pub struct Targets {

@@ -4,15 +4,10 @@ use std::{os::fd::AsFd, sync::LazyLock};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use super::{BlindSpot, Pattern, Program, pattern::first_few, tail_call_fix::host_lacks_fix};
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct BpfFunction {
-    pub name: String,
-    /// The function's type id in the program's BTF.
-    pub type_id: u32,
-    pub is_exception_callback: bool,
-}
+use super::{
+    BlindSpot, Pattern, Program, pattern::first_few, program::BpfFunction,
+    tail_call_fix::host_lacks_fix,
+};
 
 impl Program {
     /// Whether, on this kernel, a probe on a subprogram may make its tail calls loop forever.

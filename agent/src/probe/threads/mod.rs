@@ -33,7 +33,7 @@ use uprobes::Uprobes;
 pub use uprobes::{Reach, UprobePlan};
 
 use super::{
-    Calibrator, Hook,
+    Hook,
     attached::code_of,
     explained,
     maps::Sizes,
@@ -95,7 +95,7 @@ impl ThreadBackend {
         sizes: &Sizes,
     ) -> Result<Self> {
         let ThreadPlan { hooks, wall, instructions, filter, debug, by_caller, uprobes } = *plan;
-        let targets = sizes.slots - Calibrator::SLOTS;
+        let targets = sizes.slots - Sizes::CALIBRATOR_SLOTS;
         let settings = ThreadSettings {
             features: sizes.features,
             timed: shape.is_timed.into(),

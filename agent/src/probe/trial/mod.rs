@@ -177,7 +177,7 @@ fn thread_probe_set(
 
 fn sizes(counters: &Counters, topology: &Topology) -> Sizes {
     Sizes {
-        slots: Calibrator::SLOTS,
+        slots: Sizes::CALIBRATOR_SLOTS,
         features: Features { events: counters.width() as u32, ..bytemuck::Zeroable::zeroed() },
         possible: topology.possible.clone(),
     }

@@ -7,6 +7,7 @@ mod inlined;
 mod libraries;
 mod list;
 mod locate;
+mod lookup;
 mod mapped;
 mod missing;
 mod moved;
@@ -22,6 +23,7 @@ mod tests;
 
 pub use function::{Exits, ExtraProbe, UserFunction};
 pub use list::list;
+pub use lookup::Lookup;
 pub use moved::moved_by;
-pub use resolve::{Lookup, search};
+pub use resolve::search;
 pub use spec::UserSpec;

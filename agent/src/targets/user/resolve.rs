@@ -2,14 +2,13 @@
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
-    path::Path,
     sync::Arc,
 };
 
 use anyhow::{Result, anyhow, bail, ensure};
 
 use super::{
-    UserFunction, UserSpec,
+    Lookup, UserFunction, UserSpec,
     folded::row_name,
     function::{UNCHECKED, is_unchecked, name_at},
     ifunc,
@@ -23,26 +22,10 @@ use super::{
     stack_switches,
 };
 use crate::{
-    base::{Address, Process},
+    base::Address,
     symbol::{Binary, ElfSymbol, RealInode},
-    targets::{label::with_address, pattern::first_few, resolve::Judge},
+    targets::{label::with_address, outcome::Judge, pattern::first_few},
 };
-
-#[derive(Default)]
-pub struct Lookup<'a> {
-    /// The processes in whose mount namespaces files are looked up. If empty, the agent's is used.
-    pub processes: &'a [Process],
-    pub force: bool,
-    /// More functions than this are an error.
-    pub limit: usize,
-    /// The processes that a filter names. Their code, and that of `program`, may call the targets.
-    pub counted: &'a [Process],
-    pub program: Option<&'a Path>,
-    /// Whether the uprobes will be only in a command that the agent starts.
-    pub is_for_command: bool,
-    /// How many return sites may get probes.
-    pub return_sites: usize,
-}
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]

@@ -1,15 +1,13 @@
 //! Tries counters and SPE as a run would, for a moment.
 
-mod missing_spe;
-
 use std::{
     hint,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
-pub use missing_spe::{MissingSpe, is_virtual_machine};
 
+pub use super::missing_spe::{MissingSpe, is_virtual_machine};
 use super::{Counters, SpeCpus, SpeOptions, SpeRings, USUAL_BUDGET, pair_clocks};
 use crate::{
     base::{Cpu, CpuSet},
