@@ -1,9 +1,13 @@
-//! Checks that each module of the agent imports only from the layers below its own.
+//! Checks that each module of the agent imports only from the layers below its own, and that the
+//! files of one folder do not import each other in a circle.
+
+mod cycles;
+mod imports;
 
 use std::{fs, path::Path};
 
-use anyhow::{Context, Result, anyhow, ensure};
-use proc_macro2::{TokenStream, TokenTree};
+use anyhow::{Context, Result, ensure};
+use imports::{paths_from, tokens_of};
 
 use crate::workspace;
 
@@ -37,6 +41,7 @@ pub fn check() -> Result<()> {
 
 fn check_files(module: &str, path: &Path, faults: &mut Vec<String>) -> Result<()> {
     if path.is_dir() {
+        faults.extend(cycles::in_folder(path)?);
         return fs::read_dir(path)?.try_for_each(|it| check_files(module, &it?.path(), faults));
     }
     if path.extension().is_some_and(|extension| extension == "rs") {
@@ -51,32 +56,9 @@ fn check_files(module: &str, path: &Path, faults: &mut Vec<String>) -> Result<()
 fn upward_imports(module: &str, source: &str) -> Result<Vec<String>> {
     let layer_of = |name: &str| LAYERS.iter().position(|layer| layer.contains(&name));
     let own = layer_of(module).with_context(|| format!("give {module} a layer in {}", file!()))?;
-    let mut imports = imports(source.parse().map_err(|error| anyhow!("{error}"))?);
+    let mut imports = paths_from("crate", tokens_of(source)?);
     imports.retain(|name| name != module && layer_of(name).is_none_or(|layer| layer >= own));
     Ok(imports)
-}
-
-/// The modules that follow `crate::`, alone or in braces.
-fn imports(code: TokenStream) -> Vec<String> {
-    let tokens: Vec<_> = code.into_iter().collect();
-    let is =
-        |token: &TokenTree, sign| matches!(token, TokenTree::Punct(it) if it.as_char() == sign);
-    let mut names = Vec::new();
-    for (at, token) in tokens.iter().enumerate() {
-        match (token, &tokens[at + 1..]) {
-            (TokenTree::Group(group), _) => names.extend(imports(group.stream())),
-            (TokenTree::Ident(root), [colon, _, next, ..]) if root == "crate" && is(colon, ':') => {
-                let paths: Vec<_> = match next {
-                    TokenTree::Group(braces) => braces.stream().into_iter().collect(),
-                    name => vec![name.clone()],
-                };
-                let firsts = paths.split(|token| is(token, ',')).filter_map(<[_]>::first);
-                names.extend(firsts.map(ToString::to_string));
-            }
-            _ => {}
-        }
-    }
-    names
 }
 
 #[test]

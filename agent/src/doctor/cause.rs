@@ -1,6 +1,6 @@
 //! The likely causes of failures, each with its remedy.
 
-use crate::perf::trial::MissingSpe;
+use crate::perf::MissingSpe;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cause {

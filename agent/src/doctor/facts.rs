@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use caps::{CapSet, Capability, CapsHashSet};
 
-use crate::{perf::trial::is_virtual_machine, probe::Tracing};
+use crate::{perf::is_virtual_machine, probe::Tracing};
 
 /// The lockdown mode that restricts the probes.
 pub const CONFIDENTIALITY: &str = "confidentiality";

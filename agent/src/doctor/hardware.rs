@@ -13,8 +13,8 @@ use crate::{
     base::{Cpu, CpuSet},
     event::EventCode,
     perf::{
-        self, SpeCpus,
-        trial::{self, Counted, MissingSpe},
+        self, MissingSpe, SpeCpus,
+        trial::{self, Counted},
     },
     probe::on_one_of,
     spe::SourceTable,

@@ -30,6 +30,7 @@ pub use data_ring::TimeConversion;
 pub use group::is_supported;
 pub use limits::{Privileges, RingNeeds};
 pub use mappings::MappingRings;
+pub use missing_spe::{MissingSpe, is_virtual_machine};
 pub use packing::Sharing;
 pub use presence::{CpuNews, Witness, Witnesses};
 pub use probe_event::{Heirs, ProbeEvent, UprobeEvent};

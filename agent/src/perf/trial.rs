@@ -7,7 +7,6 @@ use std::{
 
 use anyhow::{Context, Result};
 
-pub use super::missing_spe::{MissingSpe, is_virtual_machine};
 use super::{Counters, SpeCpus, SpeOptions, SpeRings, USUAL_BUDGET, pair_clocks};
 use crate::{
     base::{Cpu, CpuSet},
