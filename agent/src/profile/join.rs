@@ -11,6 +11,7 @@
 //! Both edges of a window lie deep in the hook, so a coarse timer or a small clock error moves only
 //! records that are left out in any case.
 
+mod callee;
 mod details;
 mod found;
 mod pcs;
@@ -26,8 +27,9 @@ use hashbrown::HashMap;
 
 pub(super) use self::found::Inside;
 pub use self::{
+    callee::Callee,
     details::{DatumIndex, Details, Pick, Spot},
-    found::{Callee, Found},
+    found::Found,
 };
 use self::{pcs::PcCounts, queue::Queue, subset::Subset};
 use super::{ClockMap, Sample, WindowsFor, code_map::CodeMap, kind_counts::KindCounts};

@@ -77,8 +77,8 @@ impl Plan {
         );
         let cores = Cores::new(&topology.possible, calibration::classes(&probe_set, &pmus));
         let mut counting = Counting::new(probe_set, selection, view, self.method, cores);
-        let codes = attached_targets.iter().map(|attached| &attached.target.code);
-        counting.callers = Callers::open(&mut counting.probe_set, codes, &filter, &topology)?;
+        let kinds = attached_targets.iter().map(|attached| &attached.target.code);
+        counting.callers = Callers::open(&mut counting.probe_set, kinds, &filter, &topology)?;
         let points = points(&attached_targets.user_functions())?;
         // A uprobe that the kernel refuses is reported when it is attached.
         let registered = counting.probe_set.threads().map(|threads| threads.register(&points));

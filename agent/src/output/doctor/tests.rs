@@ -4,7 +4,7 @@ use crate::{
         Check, Checks, Examination, Id, Outcome,
         self_test::{Agreement, Comparison, Results, Workload},
     },
-    perf::trial::MissingSpe,
+    perf::MissingSpe,
 };
 
 /// With the checks that the verdict goes by.

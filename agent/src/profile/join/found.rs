@@ -4,19 +4,12 @@ use std::mem;
 
 use hashbrown::HashMap;
 
-use super::{Details, KindCounts, Owners, Pick, Sample, Subset, pcs::PcCounts};
+use super::{Callee, Details, KindCounts, Owners, Pick, Sample, Subset, pcs::PcCounts};
 use crate::{
     base::{Address, Cpu, Process, Thread},
     profile::{Loads, Memory, MemoryStats, WindowsFor, share},
     symbol::Location,
 };
-
-/// A place in code that a target has called.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Callee {
-    Kernel(Address),
-    User(Location),
-}
 
 /// One target's records on one CPU. Weights are in records, not yet in operations.
 #[derive(Default)]
