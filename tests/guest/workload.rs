@@ -86,7 +86,8 @@ impl Workload {
     }
 
     pub fn send(&mut self, line: &str) {
-        writeln!(self.child.stdin.as_ref().unwrap(), "{line}").unwrap();
+        // `writeln!` would write twice, and the workload might then make a second `read`.
+        self.child.stdin.as_ref().unwrap().write_all(format!("{line}\n").as_bytes()).unwrap();
     }
 
     #[track_caller]
