@@ -119,7 +119,7 @@ fn all_cpus_of_two_pmus_with_a_module_and_bpf_programs_and_no_context_packets() 
     assert_same_as_perf(&recording);
 
     let rows = recording.read_with("spe-agent report --format csv -d '[bpf]' -s cpu,sym");
-    for expected in ["\n0,caller,", "\n1,caller,", ",leaf_of_2000,"] {
+    for expected in ["\n0,caller,", "\n1,caller,", ",leaf_of_2000_"] {
         assert_contains(&rows, expected);
     }
 }
