@@ -10,13 +10,17 @@ use super::{
     check::Id,
     facts::Facts,
 };
-use crate::sys::{Facility, KernelError, errno_of};
+use crate::{
+    probe::{Hook, trial::MissedCalls},
+    sys::{Facility, KernelError, errno_of},
+};
 
 pub fn diagnose(id: Id, error: &anyhow::Error, facts: &Facts) -> Cause {
     let errno = errno_of(error);
     let says = |wanted: Errno| errno == Some(wanted);
     let of_kernel = error.downcast_ref::<KernelError>();
-    let is_of_kprobes = of_kernel.is_some_and(|error| error.facility == Facility::Kprobes);
+    let is_of_kprobes = of_kernel.is_some_and(|error| error.facility == Facility::Kprobes)
+        || error.downcast_ref::<MissedCalls>().is_some_and(|missed| missed.hook == Hook::Kprobe);
     let is_left_out = of_kernel.is_some_and(|error| error.errno.is_none());
     let opens_events = matches!(
         id,
@@ -28,9 +32,7 @@ pub fn diagnose(id: Id, error: &anyhow::Error, facts: &Facts) -> Cause {
         _ if says(Errno::EMFILE) => cause::FEW_FILES,
         Id::Lockdown | Id::Kprobes | Id::Tracefs if facts.is_confidential() => cause::LOCKDOWN,
         // An error from kprobes means that fentry was refused and the fallback was tried.
-        Id::FentryKernel if is_of_kprobes || facts.tracing.kprobes_are_off && errno.is_none() => {
-            cause::NO_DIRECT_CALLS
-        }
+        Id::FentryKernel if is_of_kprobes => cause::NO_DIRECT_CALLS,
         Id::OpenFiles => cause::FEW_FILES,
         Id::LockedMemory if !says(Errno::EBUSY) => cause::LOCKED_MEMORY,
         Id::KptrRestrict => hidden_addresses(facts),

@@ -46,6 +46,14 @@ pub struct Hooked {
     pub is_uprobe_set: bool,
 }
 
+/// A hook has attached, and has not counted the calls that were made.
+#[derive(Debug, thiserror::Error)]
+#[error("attached with {hook}, but saw {seen} of {CALLS} calls")]
+pub struct MissedCalls {
+    pub hook: Hook,
+    seen: u64,
+}
+
 impl<'a> Trial<'a> {
     pub fn by_cpu(event: &Event, topology: &'a Topology) -> Result<Self> {
         let counters = Counters::taking_turns(std::slice::from_ref(event), &topology.online)?;
@@ -118,11 +126,7 @@ impl<'a> Trial<'a> {
             Bench { cpu, probe_set, turn: probe_set.counters.places(cpu).running_in(MuxGroup(0)) };
         let charged = bench.charged(subject.slot, CALLS, || subject.run(CALLS).map(drop))?;
         let calls = new_calls()?;
-        ensure!(
-            calls == u64::from(CALLS),
-            "attached with {}, but saw {calls} of {CALLS} calls",
-            probes.hook
-        );
+        ensure!(calls == u64::from(CALLS), MissedCalls { hook: probes.hook, seen: calls });
         Ok(Hooked {
             hook: probes.hook,
             reading: charged.first().copied().flatten().map(|sum| sum / f64::from(CALLS)),
