@@ -15,7 +15,19 @@ impl Address {
 pub struct Thread(pub u32);
 
 /// A process: the id of its first thread.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    derive_more::Display,
+    serde::Serialize,
+    serde::Deserialize,
+)]
 pub struct Process(pub u32);
 
 /// The kernel's id of a loaded BPF program.

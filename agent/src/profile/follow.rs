@@ -12,7 +12,7 @@ use hashbrown::HashMap;
 use super::{ClockMap, Details, Found, Joiner, Sample, WindowsFor, join::Inside};
 use crate::{
     base::{Address, Cpu, Monotonic, Process, Slot, Thread, Ticks},
-    symbol::Location,
+    symbol::UserPlace,
 };
 
 /// What the join must know of a target.
@@ -85,7 +85,7 @@ impl ThreadWindowJoin {
         &mut self,
         joiner: &mut Joiner,
         cut: Ticks,
-        mut locate: impl FnMut(Process, Address, Ticks) -> Location,
+        mut locate: impl FnMut(Process, Address, Ticks) -> UserPlace,
     ) {
         self.waiting.sort_by_key(|(_, edge)| edge.time);
         let ready = self.waiting.partition_point(|(time, _)| *time < cut);
@@ -144,7 +144,7 @@ impl ThreadWindowJoin {
         joiner: &mut Joiner,
         cpu: Cpu,
         (until, cut): (Ticks, Ticks),
-        locate: &mut impl FnMut(Process, Address, Ticks) -> Location,
+        locate: &mut impl FnMut(Process, Address, Ticks) -> UserPlace,
     ) {
         let Some(stretch) = self.running.get_mut(&cpu) else { return };
         let since = mem::replace(&mut stretch.since, until);

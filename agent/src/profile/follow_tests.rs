@@ -9,7 +9,7 @@ use super::*;
 use crate::{
     base::{Address, Cpu, Monotonic, Slot, Ticks},
     spe::{Kind, Level},
-    symbol::Location,
+    symbol::UserPlace,
 };
 
 const TARGET: Slot = Slot(0);
@@ -41,7 +41,7 @@ fn join(
         let sample = Sample::new(pc, time, kind, None, crate::spe::Events::empty());
         joiner.samples(Cpu(cpu)).push(sample);
     }
-    let locate = |_, pc, _| if pc == STEPPED { Location::Uprobes } else { Location::Unknown };
+    let locate = |_, pc, _| if pc == STEPPED { UserPlace::Uprobes } else { UserPlace::Unknown };
     for &cut in cuts {
         follower.join(&mut joiner, Ticks(cut), locate);
         joiner.join(Ticks(cut));

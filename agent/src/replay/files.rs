@@ -33,7 +33,7 @@ impl Dsos {
     pub fn add(&mut self, dso: Dso) -> DsoIndex {
         let entry = self.0.entry(dso);
         let index = DsoIndex(entry.index() as u32);
-        entry.or_insert_with_key(|dso| File { name: dso.name(), ..File::default() });
+        entry.or_insert_with_key(|dso| File { name: dso.name().to_string(), ..File::default() });
         index
     }
 

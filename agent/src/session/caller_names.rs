@@ -9,7 +9,7 @@ use crate::{
     base::{Address, Cpu, CpuSet, Process, Ticks},
     perf::{self, MappingRings},
     profile::UNKNOWN_CALLER,
-    symbol::{AddressSpaces, Kallsyms, KernelSymbol, Location, Mapped},
+    symbol::{AddressSpaces, Kallsyms, KernelSymbol, Mapped, UserPlace},
     targets::{Filter, TargetKind},
 };
 
@@ -23,8 +23,8 @@ pub struct CallerNames {
     /// Timed by `CLOCK_MONOTONIC`, which needs no Arm timer.
     spaces: AddressSpaces,
     mappings: Option<MappingRings>,
-    located: HashMap<Caller, Location>,
-    named: HashMap<Location, String>,
+    located: HashMap<Caller, UserPlace>,
+    named: HashMap<UserPlace, String>,
 }
 
 impl CallerNames {
@@ -77,7 +77,7 @@ impl CallerNames {
 
     /// Forgets a caller whose process has ended.
     pub fn forget(&mut self, caller: Caller) {
-        if let Some(location @ Location::Anonymous(..)) = self.located.remove(&caller) {
+        if let Some(location @ UserPlace::Anonymous(..)) = self.located.remove(&caller) {
             self.named.remove(&location);
         }
     }
@@ -99,11 +99,11 @@ impl CallerNames {
     }
 
     /// Locates a user caller, and names it at once, while its file is sure to exist.
-    fn locate(&mut self, caller: Caller, time: Ticks) -> Location {
+    fn locate(&mut self, caller: Caller, time: Ticks) -> UserPlace {
         let (process, address) = (Process(caller.process as u32), Address(caller.address));
         let location = match self.spaces.locate(process, address, time) {
             // A function with a return probe has tail-called the target.
-            Location::Uprobes => Location::Unknown,
+            UserPlace::Uprobes => UserPlace::Unknown,
             location => location.before(),
         };
         self.named.entry(location).or_insert_with(|| self.spaces.name(location));

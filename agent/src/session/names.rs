@@ -7,7 +7,7 @@ use crate::{
     base::{Cpu, CpuSet, Process},
     perf::MappingRings,
     profile::{Callee, ClockMap, Sample},
-    symbol::{AddressSpaces, Location, Mapped},
+    symbol::{AddressSpaces, Mapped, UserPlace},
 };
 
 #[derive(Default)]
@@ -45,7 +45,7 @@ impl Names {
         match process {
             _ if sample.pc.is_kernel() => Callee::Kernel(sample.pc),
             Some(process) => Callee::User(self.user.locate(process, sample.pc, sample.time)),
-            None => Callee::User(Location::Unknown),
+            None => Callee::User(UserPlace::Unknown),
         }
     }
 

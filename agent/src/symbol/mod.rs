@@ -6,6 +6,7 @@ mod dso;
 mod elf;
 mod functions;
 pub mod kallsyms;
+mod location;
 mod maps;
 mod open;
 mod perf_map;
@@ -18,18 +19,19 @@ mod variables;
 
 pub use datum::{ANONYMOUS, BPF_MAP_PREFIX, Datum, Region};
 pub use dso::{
-    BuildId, Cache, Dso, DsoLines, DsoLoader, Host, KERNEL_NAME, LoadedModule, Search, VDSO_NAME,
-    has_running_vdso, running_vdso,
+    BuildId, Cache, Dso, DsoId, DsoLines, DsoLoader, DsoName, Host, KERNEL_NAME, LoadedModule,
+    Search, VDSO_NAME, has_running_vdso, running_vdso,
 };
 pub use elf::{
     Binary, Dynamic, ElfSymbol, FileId, RealInode, resolve_in_root, without_deleted_mark,
 };
 pub use functions::Functions;
 pub use kallsyms::{HIDDEN_ADDRESSES, Kallsyms, KernelSymbol};
+pub use location::{LabelledLine, Location};
 pub use maps::{MEMFD_PREFIX, Mapped, Maps, MapsLine};
 pub use source::{BpfLines, BtfStrings, Frames, JitedLines, LineLabels, Lines};
 pub use spaces::{
-    AddressSpaces, Backing, Change, Inode, Location, Mapping, SharedRanges, may_be_copy,
+    AddressSpaces, Backing, Change, Inode, Mapping, SharedRanges, UserPlace, may_be_copy,
 };
 pub use table::FunctionIndex;
 pub use unknown::Unknown;

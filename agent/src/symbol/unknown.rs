@@ -1,7 +1,20 @@
 //! Why an address has no name. Pure.
 
 /// Why a lookup failed. Where several attempts fail, the latest variant here is the most telling.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, bytemuck::Contiguous)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    bytemuck::Contiguous,
+    serde::Serialize,
+    serde::Deserialize,
+)]
+#[serde(rename_all = "kebab-case")]
 #[repr(u8)]
 pub enum Unknown {
     Unmapped,

@@ -8,7 +8,7 @@ use super::{Callee, Details, KindCounts, Owners, Pick, Sample, Subset, pcs::PcCo
 use crate::{
     base::{Address, Cpu, Process, Thread},
     profile::{Loads, Memory, MemoryStats, WindowsFor, share},
-    symbol::Location,
+    symbol::UserPlace,
 };
 
 /// One target's records on one CPU. Weights are in records, not yet in operations.
@@ -51,7 +51,7 @@ impl Found {
         &Inside { samples, cpu, process, thread, weight, wanted }: &Inside,
         owners: &Owners,
         take_own: impl for<'a> Fn(&mut Subset<'a>) -> Subset<'a>,
-        mut locate: Option<&mut dyn FnMut(&Sample) -> Location>,
+        mut locate: Option<&mut dyn FnMut(&Sample) -> UserPlace>,
     ) {
         let (mut own, mut callees) = (KindCounts::default(), KindCounts::default());
         for mut all in Subset::covering(samples) {
@@ -61,7 +61,7 @@ impl Found {
             let in_target = take_own(&mut rest);
             self.hook_records += owners.take_hook(&mut rest).count();
             if let Some(locate) = &mut locate {
-                let is_stepped = |sample: &Sample| locate(sample) == Location::Uprobes;
+                let is_stepped = |sample: &Sample| locate(sample) == UserPlace::Uprobes;
                 self.hook_records += rest.take_few(may_be_stepped, is_stepped).count();
             }
             if wanted.own {

@@ -7,7 +7,9 @@ const RECORDED_SIZE: usize = 20;
 /// The sizes of SHA-1, MD5 and xxHash ids.
 const USUAL_SIZES: [usize; 3] = [RECORDED_SIZE, 16, 8];
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct BuildId(Box<[u8]>);
 
 impl BuildId {

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use object::elf;
+use serde::{Deserialize, Serialize};
 
 use super::BuildId;
 use crate::{
@@ -58,17 +59,46 @@ pub enum Dso {
     Ksymbol { name: String, start: Address },
 }
 
+/// What identifies a DSO in a result.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct DsoId {
+    pub name: DsoName,
+    pub build_id: Option<BuildId>,
+}
+
+/// Prints as perf's `dso` column does.
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, derive_more::Display,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum DsoName {
+    /// The last part of the file's path.
+    File(String),
+    #[display("{VDSO_NAME}")]
+    Vdso,
+    #[display("{KERNEL_NAME}")]
+    Kernel,
+    /// A module, or `bpf` for all BPF programs, as in kallsyms.
+    #[display("[{_0}]")]
+    Module(String),
+    #[display("[JIT] tid {_0}")]
+    Jit(Process),
+    Ksymbol(String),
+    /// The page where the kernel runs the instructions that uprobes displace.
+    #[display("[uprobes]")]
+    Uprobes,
+}
+
 impl Dso {
-    /// The name that perf shows in its `dso` column.
-    pub fn name(&self) -> String {
+    pub fn name(&self) -> DsoName {
         match self {
-            Self::File { path, .. } => base_name(without_deleted_mark(path)),
-            Self::Vdso { .. } => VDSO_NAME.into(),
-            Self::Kernel { .. } => KERNEL_NAME.into(),
-            Self::Module { path, .. } => format!("[{}]", module_name(path)),
-            Self::Jit(process) => format!("[JIT] tid {process}"),
-            Self::Ksymbol { name, .. } if name.starts_with("bpf_") => "[bpf]".into(),
-            Self::Ksymbol { name, .. } => name.clone(),
+            Self::File { path, .. } => DsoName::File(base_name(without_deleted_mark(path))),
+            Self::Vdso { .. } => DsoName::Vdso,
+            Self::Kernel { .. } => DsoName::Kernel,
+            Self::Module { path, .. } => DsoName::Module(module_name(path)),
+            Self::Jit(process) => DsoName::Jit(*process),
+            Self::Ksymbol { name, .. } if name.starts_with("bpf_") => DsoName::Module("bpf".into()),
+            Self::Ksymbol { name, .. } => DsoName::Ksymbol(name.clone()),
         }
     }
 }

@@ -24,7 +24,7 @@ mod wanted;
 
 pub use build_id::BuildId;
 pub use cache::Cache;
-pub use identity::{Dso, Host, KERNEL_NAME, VDSO_NAME};
+pub use identity::{Dso, DsoId, DsoName, Host, KERNEL_NAME, VDSO_NAME};
 pub use lines::DsoLines;
 pub use loader::DsoLoader;
 pub use open_dso::OpenDso;

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 /// One line of source. All of its text is untrusted, and may hold any character.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct SourceLine {
     /// The full path, as the compiler knew it.
     pub file: Arc<str>,
@@ -15,7 +17,9 @@ pub struct SourceLine {
 }
 
 /// A line, and then each call into which it was inlined. Never empty.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct Frames(pub Vec<SourceLine>);
 
 impl Frames {

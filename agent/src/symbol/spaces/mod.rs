@@ -47,7 +47,7 @@ pub enum Change {
 
 /// A place in user code. One in a file is the same for all processes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Location {
+pub enum UserPlace {
     File {
         inode: Inode,
         offset: u64,
@@ -59,7 +59,7 @@ pub enum Location {
     Unknown,
 }
 
-impl Location {
+impl UserPlace {
     /// The place one byte earlier. A call can be the last instruction of its function, and then
     /// returns to the next.
     #[must_use]
@@ -128,10 +128,10 @@ impl AddressSpaces {
     }
 
     /// What `process` had at `pc` at `time`, whatever later changes have been applied.
-    pub fn locate(&mut self, process: Process, pc: Address, time: Ticks) -> Location {
+    pub fn locate(&mut self, process: Process, pc: Address, time: Ticks) -> UserPlace {
         let history = self.histories.entry(process).or_default();
         let found = history.seek(pc, time, || Mapping::all_of(process, self.mapped));
-        let Some(mapping) = found else { return Location::Unknown };
+        let Some(mapping) = found else { return UserPlace::Unknown };
         match &mapping.backing {
             Backing::File(inode, path) => {
                 self.files.note(*inode, path, process, mapping.range.clone());
@@ -139,18 +139,18 @@ impl AddressSpaces {
                 let is_memfd = mapping.region().name.starts_with(MEMFD_PREFIX.as_bytes());
                 if is_memfd && self.files.is_no_elf(*inode) {
                     self.jit_maps.note(process);
-                    return Location::Anonymous(process, pc);
+                    return UserPlace::Anonymous(process, pc);
                 }
-                Location::File { inode: *inode, offset: mapping.offset_of(pc) }
+                UserPlace::File { inode: *inode, offset: mapping.offset_of(pc) }
             }
             Backing::Vdso => {
                 let start = mapping.range.start;
-                Location::Vdso(has_running_vdso(start).then_some(pc.0 - start.0))
+                UserPlace::Vdso(has_running_vdso(start).then_some(pc.0 - start.0))
             }
-            Backing::Uprobes => Location::Uprobes,
+            Backing::Uprobes => UserPlace::Uprobes,
             Backing::Anonymous(_) => {
                 self.jit_maps.note(process);
-                Location::Anonymous(process, pc)
+                UserPlace::Anonymous(process, pc)
             }
         }
     }
@@ -174,32 +174,32 @@ impl AddressSpaces {
         self.threads.process_of(thread)
     }
 
-    pub fn frames(&mut self, location: Location) -> Result<Frames, Unknown> {
+    pub fn frames(&mut self, location: UserPlace) -> Result<Frames, Unknown> {
         match location {
-            Location::File { inode, offset } => {
+            UserPlace::File { inode, offset } => {
                 let frames = self.files.with_dso(inode, |dso| dso.frames_at(offset));
                 frames.unwrap_or(Err(Unknown::FileMissing))
             }
-            Location::Vdso(Some(offset)) => self.vdso().ok_or(Unknown::NoLine)?.frames_at(offset),
+            UserPlace::Vdso(Some(offset)) => self.vdso().ok_or(Unknown::NoLine)?.frames_at(offset),
             _ => Err(Unknown::NoLine),
         }
     }
 
     /// Such as `malloc [libc.so.6]`, or `[libc.so.6]` where there is no symbol.
-    pub fn name(&mut self, location: Location) -> String {
+    pub fn name(&mut self, location: UserPlace) -> String {
         let (function, dso) = match location {
-            Location::File { inode, offset } => (
+            UserPlace::File { inode, offset } => (
                 self.files.with_dso(inode, |dso| dso.function_at(offset)).flatten(),
                 self.files.file_name(inode).unwrap_or_else(|| "unknown".into()),
             ),
-            Location::Vdso(offset) => {
+            UserPlace::Vdso(offset) => {
                 (offset.and_then(|offset| self.vdso()?.function_at(offset)), "vdso".into())
             }
-            Location::Anonymous(process, address) => {
+            UserPlace::Anonymous(process, address) => {
                 (self.jit_maps.function_at(process, address), "anon".into())
             }
-            Location::Uprobes => (None, "uprobes".into()),
-            Location::Unknown => (None, "unknown".into()),
+            UserPlace::Uprobes => (None, "uprobes".into()),
+            UserPlace::Unknown => (None, "unknown".into()),
         };
         function.map_or_else(|| format!("[{dso}]"), |function| format!("{function} [{dso}]"))
     }

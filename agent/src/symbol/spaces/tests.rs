@@ -21,8 +21,8 @@ fn map(process: Process, range: Range<u64>, number: u64) -> Change {
     Change::Mapped(process, Mapping { range, file_offset: 0, backing })
 }
 
-fn within(number: u64, offset: u64) -> Location {
-    Location::File { inode: inode(number), offset }
+fn within(number: u64, offset: u64) -> UserPlace {
+    UserPlace::File { inode: inode(number), offset }
 }
 
 fn after(changes: impl IntoIterator<Item = (u64, Change)>) -> AddressSpaces {
@@ -40,13 +40,13 @@ fn landmark() -> (Process, Address) {
 fn a_later_mapping_splits_an_earlier_from_its_own_time_on() {
     let mut spaces =
         after([(20, map(PARENT, 0x2000..0x3000, 2)), (10, map(PARENT, 0x1000..0x5000, 1))]);
-    assert_eq!(spaces.locate(PARENT, Address(0x2010), Ticks(9)), Location::Unknown);
+    assert_eq!(spaces.locate(PARENT, Address(0x2010), Ticks(9)), UserPlace::Unknown);
     assert_eq!(spaces.locate(PARENT, Address(0x2010), Ticks(19)), within(1, 0x1010));
     for forgotten in [0, 15, 25] {
         spaces.forget_before(Ticks(forgotten));
         let found = [0x1fff, 0x2000, 0x3000, 0x5000]
             .map(|pc| spaces.locate(PARENT, Address(pc), Ticks(25)));
-        assert_eq!(found, [within(1, 0xfff), within(2, 0), within(1, 0x2000), Location::Unknown]);
+        assert_eq!(found, [within(1, 0xfff), within(2, 0), within(1, 0x2000), UserPlace::Unknown]);
     }
 }
 
@@ -61,7 +61,7 @@ fn fork_inherits_and_exec_clears() {
         (60, Change::Exited(CHILD)),
     ]);
     let found = [35, 45, 55].map(|time| spaces.locate(CHILD, Address(0x1000), Ticks(time)));
-    assert_eq!(found, [within(1, 0), Location::Unknown, within(3, 0)]);
+    assert_eq!(found, [within(1, 0), UserPlace::Unknown, within(3, 0)]);
 
     spaces.forget_before(Ticks(61));
     assert_eq!(spaces.histories.keys().collect::<Vec<_>>(), [&PARENT]);
@@ -86,7 +86,7 @@ fn a_running_process_is_read_from_proc_and_again_after_a_loss() {
 fn the_present_does_not_speak_for_what_has_since_been_replaced() {
     let (this, pc) = landmark();
     for change in [Change::Executed(this), map(this, pc.0..pc.0 + 1, 1)] {
-        assert_eq!(after([(10, change)]).locate(this, pc, Ticks(5)), Location::Unknown);
+        assert_eq!(after([(10, change)]).locate(this, pc, Ticks(5)), UserPlace::Unknown);
     }
 }
 
@@ -150,7 +150,7 @@ fn mappings_at_ever_new_addresses_give_way_to_the_present_ones() {
     assert_eq!(spaces.locate(this, Address(0x1000), Ticks(1)), within(1, 0));
 
     spaces.forget_before(Ticks(2));
-    assert_eq!(spaces.locate(this, Address(0x1000), Ticks(2)), Location::Unknown);
+    assert_eq!(spaces.locate(this, Address(0x1000), Ticks(2)), UserPlace::Unknown);
     let location = spaces.locate(this, pc, Ticks(2));
     assert!(spaces.name(location).contains("landmark"));
 }

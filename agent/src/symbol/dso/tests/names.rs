@@ -111,6 +111,6 @@ fn origins_are_named_as_in_perf() {
         (Dso::Jit(Process(12)), "[JIT] tid 12"),
         (program, "[bpf]"),
     ] {
-        assert_eq!(dso.name(), expected);
+        assert_eq!(dso.name().to_string(), expected);
     }
 }
