@@ -8,7 +8,7 @@ use nix::time::{ClockId, clock_gettime};
 use planted::{Capture, Counts, Expected, Poll};
 use spe_agent::{
     internals::{
-        Followed, Joiner, Kinds, Memory, Sample, Scope, Slot, ThreadWindowJoin, UserPlace,
+        Followed, Joiner, Kinds, Memory, PackedSample, Scope, Slot, ThreadWindowJoin, UserPlace,
         WindowsFor,
     },
     spe::{Decoder, Level, SourceTable},
@@ -87,7 +87,7 @@ impl Pipeline {
                 #[inline(always)]
                 |record| {
                     records += 1;
-                    samples.extend(Sample::of(record, &kinds));
+                    samples.extend(PackedSample::of_spe(record, &kinds));
                 },
             );
         }

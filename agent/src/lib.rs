@@ -36,7 +36,7 @@ pub mod internals {
         event::{Event, EventId, Modifiers, Unit},
         profile::*,
         spe::{Kind, Kinds},
-        symbol::UserPlace,
+        symbol::{DsoId, DsoName, LabelledLine, Location, UserPlace},
     };
 }
 

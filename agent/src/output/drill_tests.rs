@@ -7,7 +7,7 @@ use super::{
 use crate::{
     base::{Address, Cpu, Process, Slot, Thread, Ticks},
     profile::{
-        Callee, Dimension, Joiner, Report, Sample, Spot, WindowsFor,
+        Callee, Dimension, Joiner, PackedSample, Report, Spot, WindowsFor,
         drill::{Access, Contention, Label},
     },
     spe::{self, Kind, Kinds, Level, Operation, Record, SourceTable},
@@ -30,7 +30,7 @@ fn drilled() -> Report {
             total_latency: Some(latency),
             ..Record::default()
         };
-        let sample = Sample::of(&record, &Kinds::new(Some(SourceTable::Common))).unwrap();
+        let sample = PackedSample::of_spe(&record, &Kinds::new(Some(SourceTable::Common))).unwrap();
         joiner.samples(Cpu(0)).extend(vec![sample; records]);
     }
     joiner.join(Ticks(u64::MAX));

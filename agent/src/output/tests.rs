@@ -8,7 +8,7 @@ use crate::{
     event::{Event, EventCode, EventId, Modifiers, Selected, Unit},
     profile::{
         Bias, ClockMap, ClockPair, Count, Coverage, Gathered, Joiner, Measured, Memory, Method,
-        Sample, Sampling, Status, TargetStats, WindowsFor,
+        PackedSample, Sampling, Status, TargetStats, WindowsFor,
     },
     spe::{Access, Operation, Record, SourceTable},
     targets::{BlindSpot, TargetOwner},
@@ -71,7 +71,7 @@ pub(super) fn memory() -> Memory {
             ..Record::default()
         };
         joiner.samples(Cpu(0)).extend(vec![
-            Sample::of(
+            PackedSample::of_spe(
                 &record,
                 &crate::spe::Kinds::new(Some(SourceTable::Common))
             )

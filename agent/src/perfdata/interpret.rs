@@ -7,7 +7,7 @@ use hashbrown::HashMap;
 use perf_event_open_sys::bindings as abi;
 
 use super::{
-    Entry, Header, Sample, Sampled, Sideband, Trouble,
+    Entry, Header, SampleRecord, Sampled, Sideband, Trouble,
     attr::Attr,
     aux::{Announcement, Cutter},
     entry::Take,
@@ -126,7 +126,9 @@ impl Interpreter {
     fn sample(&mut self, record: &[u8], offset: u64, take: &mut impl Take) -> Result<bool> {
         let events = &self.header.events;
         let Some(event) = events.of_sample(&record[RecordHeader::SIZE..]) else { return Ok(false) };
-        let Some(sample) = Sample::parse(events.attr(event), record) else { return Ok(false) };
+        let Some(sample) = SampleRecord::parse(events.attr(event), record) else {
+            return Ok(false);
+        };
         let mut give = |member, period| {
             let sampled = Sampled { event, member, period, time: sample.stamp.time, record };
             take(Entry::Sample(sampled), &self.header, offset)

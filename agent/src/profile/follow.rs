@@ -9,7 +9,7 @@ use std::{mem, ops::Range};
 use agent_common::threads::{Edge, EdgeKind, StackId};
 use hashbrown::HashMap;
 
-use super::{ClockMap, Details, Found, Joiner, Sample, WindowsFor, join::Inside};
+use super::{ClockMap, Details, Found, Joiner, PackedSample, WindowsFor, join::Inside};
 use crate::{
     base::{Address, Cpu, Monotonic, Process, Slot, Thread, Ticks},
     symbol::UserPlace,
@@ -169,7 +169,8 @@ impl ThreadWindowJoin {
             };
             let (process, thread, wanted) = (Some(stretch.process), stretch.thread, target.windows);
             let inside = Inside { samples, cpu, process, thread, weight, wanted };
-            let mut locate = |sample: &Sample| locate(stretch.process, sample.pc, sample.time);
+            let mut locate =
+                |sample: &PackedSample| locate(stretch.process, sample.pc, sample.time);
             call.found.count(
                 &inside,
                 &joiner.owners,

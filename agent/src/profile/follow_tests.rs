@@ -38,7 +38,7 @@ fn join(
     }
     for &(time, cpu, pc) in samples {
         let (time, kind) = (Ticks(time), Kind::load(Level::L1));
-        let sample = Sample::new(pc, time, kind, None, crate::spe::Events::empty());
+        let sample = PackedSample::new(pc, time, kind, None, crate::spe::Events::empty());
         joiner.samples(Cpu(cpu)).push(sample);
     }
     let locate = |_, pc, _| if pc == STEPPED { UserPlace::Uprobes } else { UserPlace::Unknown };

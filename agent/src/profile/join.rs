@@ -32,7 +32,7 @@ pub use self::{
     found::Found,
 };
 use self::{pcs::PcCounts, queue::Queue, subset::Subset};
-use super::{ClockMap, Sample, WindowsFor, code_map::CodeMap, kind_counts::KindCounts};
+use super::{ClockMap, PackedSample, WindowsFor, code_map::CodeMap, kind_counts::KindCounts};
 use crate::base::{Address, Cpu, Monotonic, Slot, Thread, Ticks};
 
 /// A call window in SPE's clock.
@@ -59,11 +59,11 @@ pub(super) struct Owners {
 struct Own {
     /// Indexed by slot.
     counted: Vec<KindCounts>,
-    picked: Vec<(Slot, Sample)>,
+    picked: Vec<(Slot, PackedSample)>,
 }
 
 impl Owners {
-    fn count_own(&self, samples: &[Sample], Own { counted, picked }: &mut Own) {
+    fn count_own(&self, samples: &[PackedSample], Own { counted, picked }: &mut Own) {
         counted.resize(self.slots, KindCounts::default());
         for mut all in Subset::covering(samples) {
             let likely = all.take(|sample| self.targets.may_hold(sample.pc));
@@ -104,7 +104,12 @@ pub(super) struct Waiting {
 impl Waiting {
     /// The samples in `ticks` that precede `cut`. Counts the targets' own samples on the way, so
     /// that each is fetched from memory only once.
-    pub(super) fn during(&mut self, ticks: Range<Ticks>, cut: Ticks, owners: &Owners) -> &[Sample] {
+    pub(super) fn during(
+        &mut self,
+        ticks: Range<Ticks>,
+        cut: Ticks,
+        owners: &Owners,
+    ) -> &[PackedSample] {
         self.samples.read_on(ticks.end, cut, |samples| owners.count_own(samples, &mut self.own));
         self.samples.between(ticks.start, ticks.end.min(cut))
     }

@@ -32,14 +32,14 @@ impl Code {
         Address(0x1000 * self as u64)..Address(0x1000 * self as u64 + 0x100)
     }
 
-    fn sample(self, at: u64) -> Sample {
+    fn sample(self, at: u64) -> PackedSample {
         let (level, latency) = match self {
             Self::Target => (Level::L1, 4),
             Self::Callee => (Level::Dram, 300),
             Self::Hook => (Level::Peer, 140),
             Self::Caller => (Level::Remote, 600),
         };
-        Sample::new(
+        PackedSample::new(
             self.range().start,
             Ticks(at / TICK_NS),
             Kind::load(level),

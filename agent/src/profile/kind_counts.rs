@@ -1,6 +1,6 @@
 //! Counts samples of equal weight, in whole numbers and without a branch.
 
-use super::Sample;
+use super::PackedSample;
 use crate::spe::Kind;
 
 #[derive(Clone, Default)]
@@ -22,7 +22,7 @@ pub struct Bin {
 
 impl KindCounts {
     #[inline]
-    pub fn count(&mut self, sample: &Sample) {
+    pub fn count(&mut self, sample: &PackedSample) {
         let bin = &mut self.kinds[sample.kind.index()];
         let cycles = u64::from(sample.latency().unwrap_or(0));
         bin.records += 1;

@@ -1,91 +1,156 @@
-//! The compact form of an SPE record.
+//! One sampled operation, whatever its source. A new source of samples adds a constructor here.
 
+use super::{
+    Amount, Category,
+    packed_sample::{NO_THREAD, PackedSample},
+};
 use crate::{
-    base::{Address, Thread, Ticks},
+    base::{Address, Cpu, EventIndex, Process, Thread, Ticks, Time},
+    perfdata::{Mode, SampleRecord},
     spe::{Events, Kind, Kinds, Level, Record},
 };
 
-/// The part of a record that the join needs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Sample {
-    pub pc: Address,
-    pub time: Ticks,
+/// `Clock` is the type of its times: a recording's nanoseconds, or the timer's ticks in a live run.
+///
+/// Hot loops never store one. They inline its constructor, so that unused fields are not decoded.
+pub struct Sample<'a, Clock = Time> {
+    pub time: Option<Clock>,
+    /// The time for task and mapping lookups: the sample's own if `is_dated`, or else the latest
+    /// that precedes it in the file.
+    pub moment: Clock,
+    pub is_dated: bool,
+    pub cpu: Option<Cpu>,
+    /// The thread and process that the sample itself carries, before any lookup.
+    pub thread: Option<Thread>,
+    pub process: Option<Process>,
+    pub pc: Option<Address>,
+    pub mode: Mode,
+    pub data_address: Option<Address>,
+    pub physical_address: Option<u64>,
     pub kind: Kind,
-    // `Option`s would make the struct a third larger, and the join is memory-bound.
-    thread: Thread,
-    cycles: u16,
-    flags: u8,
+    pub events: Events,
+    /// The latency in cycles.
+    pub latency: Option<u64>,
+    /// The event whose counter overflowed, and how many events that stands for. `None` for SPE.
+    pub overflow: Option<(EventIndex, u64)>,
+    pub source: Source<'a>,
 }
 
-/// No thread has this id.
-const UNKNOWN: Thread = Thread(u32::MAX);
-const TIMED: u8 = 1;
-const TLB_MISS: u8 = Events::TLB_MISS.bits() as u8;
-const MISPREDICTED: u8 = Events::MISPREDICTED.bits() as u8;
+/// The record that a sample was made from.
+#[derive(Clone, Copy)]
+pub enum Source<'a> {
+    Spe(&'a Record),
+    Sample(&'a SampleRecord<'a>),
+}
 
-impl Sample {
-    /// `None` for a record without a PC or a timestamp.
+impl<'a, Clock: Copy + Default> Sample<'a, Clock> {
+    /// `time` is the record's timestamp on the caller's clock.
+    #[expect(clippy::inline_always, reason = "see `Sample`")]
+    #[inline(always)]
+    pub fn of_spe(record: &'a Record, kinds: &Kinds, time: Option<Clock>) -> Self {
+        Self {
+            time,
+            moment: time.unwrap_or_default(),
+            is_dated: time.is_some(),
+            cpu: None,
+            thread: record.thread,
+            process: None,
+            pc: record.pc,
+            mode: Mode::of_address(record.pc.unwrap_or_default()),
+            data_address: record.data_address,
+            physical_address: record.physical_address,
+            kind: kinds.of(record),
+            events: record.events,
+            latency: record.total_latency.map(u64::from),
+            overflow: None,
+            source: Source::Spe(record),
+        }
+    }
+
+    #[inline]
+    pub fn category(&self) -> Category {
+        let category = Category::new(self.kind, self.events, self.latency.is_some());
+        self.overflow.map_or(category, |(event, _)| category.sampled_by(event))
+    }
+
+    #[inline]
+    pub fn amount(&self) -> Amount {
+        let period = self.overflow.map_or(0, |(_, period)| period);
+        Amount { count: 1, cycles: self.latency.unwrap_or(0), period }
+    }
+
+    /// The kind, whether the operation is atomic, and its latency, as evidence of contention.
+    pub fn access(&self) -> (Kind, bool, Option<u64>) {
+        match self.source {
+            Source::Spe(record) => (self.kind, record.is_atomic(), self.latency),
+            Source::Sample(record) => {
+                let Some(source) = record.data_source else { return (self.kind, false, None) };
+                // A peer or remote load whose snoop shows no contention counts as any other miss.
+                let is_far = matches!(self.kind.level(), Some(Level::Peer | Level::Remote));
+                let is_quiet = is_far && !source.is_contended();
+                let kind = if is_quiet { Kind::load(Level::Dram) } else { self.kind };
+                (kind, source.is_locked(), self.latency)
+            }
+        }
+    }
+}
+
+impl<'a> Sample<'a> {
+    /// `written` is the last time before the record in its file.
+    #[inline]
+    pub fn of_overflow(record: &'a SampleRecord<'a>, event: EventIndex, written: Time) -> Self {
+        let (kind, events) = record
+            .data_source
+            .map_or((Kind::OTHER, Events::empty()), |source| (source.kind(), source.events()));
+        Self {
+            time: record.stamp.time,
+            moment: record.stamp.time.unwrap_or(written),
+            is_dated: record.stamp.time.is_some(),
+            cpu: record.stamp.cpu,
+            thread: record.stamp.thread,
+            process: record.stamp.process,
+            pc: record.pc,
+            mode: record.mode_of(record.pc.unwrap_or_default()),
+            data_address: record.data_address,
+            physical_address: record.physical_address,
+            kind,
+            events,
+            latency: record.weight,
+            overflow: Some((event, record.period.unwrap_or(1))),
+            source: Source::Sample(record),
+        }
+    }
+}
+
+impl PackedSample {
+    /// `None` for a sample without a PC or a timestamp.
     #[expect(clippy::inline_always, reason = "the decoder then skips the fields not used here")]
     #[inline(always)]
-    pub fn of(record: &Record, kinds: &Kinds) -> Option<Self> {
-        let kind = kinds.of(record);
-        let sample = Self::new(record.pc?, record.time?, kind, record.total_latency, record.events);
-        Some(sample.on(record.thread.unwrap_or(UNKNOWN)))
+    pub fn of(sample: &Sample<'_, Ticks>) -> Option<Self> {
+        let latency = sample.latency.map(|cycles| cycles.try_into().unwrap_or(u16::MAX));
+        let packed = Self::new(sample.pc?, sample.time?, sample.kind, latency, sample.events);
+        Some(packed.on(sample.thread.unwrap_or(NO_THREAD)))
     }
 
-    #[inline]
-    pub(super) fn new(
-        pc: Address,
-        time: Ticks,
-        kind: Kind,
-        latency: Option<u16>,
-        events: Events,
-    ) -> Self {
-        let flags =
-            (u8::from(latency.is_some()) * TIMED) | events.bits() as u8 & (TLB_MISS | MISPREDICTED);
-        Self { pc, time, kind, thread: UNKNOWN, cycles: latency.unwrap_or(0), flags }
+    #[expect(clippy::inline_always, reason = "see `of`")]
+    #[inline(always)]
+    pub fn of_spe(record: &Record, kinds: &Kinds) -> Option<Self> {
+        Self::of(&Sample::of_spe(record, kinds, record.time))
     }
+}
 
-    #[inline]
-    pub(super) fn on(self, thread: Thread) -> Self {
-        Self { thread, ..self }
-    }
+#[test]
+fn only_what_is_no_load_or_store_can_be_a_branch_miss_live_or_recorded() {
+    use super::SpeEvent;
 
-    pub fn thread(&self) -> Option<Thread> {
-        Some(self.thread).filter(|&thread| thread != UNKNOWN)
-    }
-
-    #[inline]
-    pub(super) fn may_be_on(&self, thread: Thread) -> bool {
-        self.thread == thread || self.thread == UNKNOWN
-    }
-
-    #[inline]
-    pub fn latency(&self) -> Option<u16> {
-        (self.flags & TIMED != 0).then_some(self.cycles)
-    }
-
-    #[inline]
-    pub(super) fn missed_tlb(&self) -> bool {
-        // Some cores leave memory bits on other operations.
-        self.flags & TLB_MISS != 0 && self.kind.touches_memory()
-    }
-
-    #[inline]
-    pub(super) fn was_mispredicted(&self) -> bool {
-        self.flags & MISPREDICTED != 0 && !self.kind.touches_memory()
-    }
-
-    #[inline]
-    pub(super) fn is_slow_load(&self) -> bool {
-        const SLOW: [bool; Kind::COUNT] = {
-            let (mut slow, mut level) = ([false; _], 0);
-            while level < Level::ALL.len() {
-                slow[level] = Level::ALL[level].missed_l1();
-                level += 1;
-            }
-            slow
-        };
-        SLOW[self.kind.index()]
+    for (kind, events, expected) in [
+        (Kind::OTHER, Events::MISPREDICTED, true),
+        (Kind::OTHER, Events::empty(), false),
+        (Kind::load(Level::Dram), Events::MISPREDICTED, false),
+        (Kind::STORE, Events::MISPREDICTED, false),
+    ] {
+        let live = PackedSample::new(Address(0), Ticks(0), kind, None, events).was_mispredicted();
+        let recorded = Category::new(kind, events, false).is(SpeEvent::BRANCH_MISS);
+        assert_eq!((live, recorded), (expected, expected), "{kind:?}");
     }
 }

@@ -2,8 +2,8 @@
 
 use hashbrown::HashMap;
 
-use super::walker::{Hit, Visitor};
-use crate::profile::{Amount, Category};
+use super::walker::Visitor;
+use crate::profile::{Amount, Category, Sample};
 
 pub struct CategoryCounts {
     /// The count and cycles of each SPE category. Few pages of this large array are ever touched.
@@ -31,15 +31,15 @@ impl CategoryCounts {
 impl Visitor for CategoryCounts {
     #[expect(clippy::inline_always, reason = "see `Visitor`")]
     #[inline(always)]
-    fn visit(&mut self, hit: &Hit<'_>) {
-        let Some([count, cycles]) = self.records.get_mut(hit.category.index()) else {
-            return *self.samples.entry(hit.category).or_default() += hit.amount;
+    fn visit(&mut self, hit: &Sample<'_>) {
+        let Some([count, cycles]) = self.records.get_mut(hit.category().index()) else {
+            return *self.samples.entry(hit.category()).or_default() += hit.amount();
         };
         if *count == 0 {
             std::hint::cold_path();
-            self.seen.push(hit.category);
+            self.seen.push(hit.category());
         }
         *count += 1;
-        *cycles += hit.amount.cycles;
+        *cycles += hit.amount().cycles;
     }
 }

@@ -13,14 +13,11 @@ use super::{
     sites::Sites,
     store::Store,
     survey::Extent,
-    walker::{Hit, Source, Visitor, Walker},
+    walker::{Visitor, Walker},
 };
-use crate::{
-    profile::{
-        Dimension,
-        drill::{Access, Contention, Label, Ranking, Traffic},
-    },
-    spe::{Kind, Level},
+use crate::profile::{
+    Dimension, Sample,
+    drill::{Access, Contention, Label, Ranking, Traffic},
 };
 
 #[derive(Default)]
@@ -96,7 +93,7 @@ struct Gathering<'a> {
 }
 
 impl Visitor for Gathering<'_> {
-    fn visit(&mut self, hit: &Hit<'_>) {
+    fn visit(&mut self, hit: &Sample<'_>) {
         let Self { context, query, detail_keys, .. } = *self;
         let Worker { locator, sites, finder, category_counts, extent } = self.own;
         extent.include(hit.time);
@@ -109,29 +106,10 @@ impl Visitor for Gathering<'_> {
         }
         let Some(site) = finder.find(context, query, detail_keys, locator, hit) else { return };
         category_counts.visit(hit);
-        let (who, (kind, is_atomic, latency)) = (locator.who(), operation(hit));
+        let (who, (kind, is_atomic, latency)) = (locator.who(), hit.access());
         let (space, thread, cpu) = (who.process, who.thread, who.cpu);
         let access =
             |address| Access { space, address, kind, is_atomic, latency, thread, cpu, site };
         self.accesses.extend(hit.data_address.map(access));
-    }
-}
-
-/// The hit's kind, whether it is atomic, and its latency.
-fn operation(hit: &Hit<'_>) -> (Kind, bool, Option<u64>) {
-    let kind = hit.category.kind();
-    match hit.source {
-        Source::Spe(record) => (kind, record.is_atomic(), record.total_latency.map(u64::from)),
-        Source::Sample(sample) => {
-            let Some(source) = sample.data_source else { return (kind, false, None) };
-            // A peer or remote load whose snoop shows no contention counts as any other miss.
-            let is_far = matches!(kind.level(), Some(Level::Peer | Level::Remote));
-            let is_quiet = is_far && !source.is_contended();
-            (
-                if is_quiet { Kind::load(Level::Dram) } else { kind },
-                source.is_locked(),
-                sample.weight,
-            )
-        }
     }
 }

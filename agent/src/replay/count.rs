@@ -22,11 +22,11 @@ use super::{
     store::{Detailed, Extra, GroupIndex, Key, Store},
     survey::Extent,
     table::Table,
-    walker::{Hit, Reached, Visitor, Walker},
+    walker::{Reached, Visitor, Walker},
 };
 use crate::{
     base::Time,
-    profile::{Amount, Category, Dimension},
+    profile::{Amount, Category, Dimension, Sample},
 };
 
 /// A thread flushes to the shared store at this many keys, so threads do not multiply the heap.
@@ -144,7 +144,7 @@ struct Counting<'a, A> {
 impl<A: Extra> Visitor for Counting<'_, A> {
     #[expect(clippy::inline_always, reason = "see `Visitor`")]
     #[inline(always)]
-    fn visit(&mut self, hit: &Hit<'_>) {
+    fn visit(&mut self, hit: &Sample<'_>) {
         let Self { context, query, .. } = *self;
         if query.wants_extent {
             self.own.extent.include(hit.time);
@@ -182,9 +182,9 @@ impl<A: Extra> Visitor for Counting<'_, A> {
         self.own.queue.push(Queued {
             spot,
             group,
-            category: hit.category,
+            category: hit.category(),
             addresses,
-            amount: hit.amount,
+            amount: hit.amount(),
         });
         if self.own.queue.len() == QUEUE_LENGTH {
             self.work_off();

@@ -11,12 +11,12 @@ use super::{
     replay,
     site::{Site, Spot},
     sites::Sites,
-    walker::{Hit, Source, Visitor, Walker},
+    walker::{Visitor, Walker},
 };
 use crate::{
     base::{Address, Cpu, Process, Thread, Time},
-    perfdata::{Header, Sample},
-    profile::Category,
+    perfdata::{Header, SampleRecord},
+    profile::{Category, Sample, Source},
     spe::Record,
     symbol::{FunctionIndex, Unknown},
 };
@@ -50,7 +50,7 @@ pub struct Code<'a> {
 
 pub enum What<'a> {
     Spe(&'a Record),
-    Sample { event: &'a str, sample: &'a Sample<'a>, callers: &'a [Code<'a>] },
+    Sample { event: &'a str, sample: &'a SampleRecord<'a>, callers: &'a [Code<'a>] },
 }
 
 #[derive(Default)]
@@ -98,7 +98,7 @@ struct Rows<'a> {
 }
 
 impl Visitor for Rows<'_> {
-    fn visit(&mut self, hit: &Hit<'_>) {
+    fn visit(&mut self, hit: &Sample<'_>) {
         let Self { context, filter, .. } = *self;
         let Namer { locator, sites, sites_of_callers, names } = self.namer;
         if !locator.admit(context, filter, hit) {
@@ -137,7 +137,7 @@ impl Visitor for Rows<'_> {
             Source::Spe(record) => What::Spe(record),
             Source::Sample(sample) => {
                 let event =
-                    hit.category.event().map_or("", |event| context.header.events.name(event));
+                    hit.category().event().map_or("", |event| context.header.events.name(event));
                 What::Sample { event, sample, callers: &callers }
             }
         };
@@ -149,7 +149,7 @@ impl Visitor for Rows<'_> {
             thread: who.thread,
             comm: who.comm.map(|comm| context.machine.tasks.name(comm)),
             code: code((hit.pc, site, spot)),
-            category: hit.category,
+            category: hit.category(),
             what,
         });
     }

@@ -10,9 +10,9 @@ use super::{
     replay,
     site::Spot,
     sites::Sites,
-    walker::{Hit, Visitor, Walker},
+    walker::{Visitor, Walker},
 };
-use crate::profile::Latencies;
+use crate::profile::{Latencies, Sample};
 
 #[derive(Default)]
 struct Gathered {
@@ -53,11 +53,11 @@ struct Loads<'a> {
 impl Visitor for Loads<'_> {
     #[expect(clippy::inline_always, reason = "see `Visitor`")]
     #[inline(always)]
-    fn visit(&mut self, hit: &Hit<'_>) {
+    fn visit(&mut self, hit: &Sample<'_>) {
         let Self { context, query, detail_keys, depth, .. } = *self;
         let filter = &query.filter;
         let Gathered { locator, sites, finder, latencies } = self.own;
-        let level = hit.category.kind().level().filter(|_| hit.category.is_timed());
+        let level = hit.category().kind().level().filter(|_| hit.category().is_timed());
         let Some(level) = level.filter(|_| locator.admit(context, filter, hit)) else { return };
         if depth >= Depth::File {
             let spot = hit.pc.map_or(Spot::UNMAPPED, |pc| locator.spot(context, hit, pc, hit.mode));
@@ -68,7 +68,7 @@ impl Visitor for Loads<'_> {
         if query.parent.is_none()
             || finder.find(context, query, detail_keys, locator, hit).is_some()
         {
-            latencies.add(level, hit.amount.cycles, 1.0);
+            latencies.add(level, hit.amount().cycles, 1.0);
         }
     }
 }

@@ -11,11 +11,12 @@ use super::{
     spaces::{MappingLifetime, SpaceIndex},
     tasks::Who,
     versions::{ALWAYS, overlap},
-    walker::{Hit, Reached},
+    walker::Reached,
 };
 use crate::{
     base::{Address, Process, Thread, Time},
     perfdata::Mode,
+    profile::Sample,
 };
 
 const CACHED_MAPPINGS: usize = 2048;
@@ -23,7 +24,7 @@ const CACHED_MAPPINGS: usize = 2048;
 /// The task of all hits that carry the same ids, within a range of time.
 #[derive(Default)]
 struct CachedTask {
-    /// The ids that the hits carry, and their `Hit::is_dated`.
+    /// The ids that the hits carry, and their `Sample::is_dated`.
     claim: (Who, bool),
     times: Range<Time>,
     who: Who,
@@ -84,7 +85,7 @@ impl Locator {
     /// Finds the hit's task, and tells whether the filter takes that and its time.
     #[expect(clippy::inline_always, reason = "see `Visitor`")]
     #[inline(always)]
-    pub fn admit(&mut self, context: ReplayContext<'_>, filter: &Filter, hit: &Hit<'_>) -> bool {
+    pub fn admit(&mut self, context: ReplayContext<'_>, filter: &Filter, hit: &Sample<'_>) -> bool {
         self.last = hit.moment;
         let claim = (
             Who { comm: None, process: hit.process, thread: hit.thread, cpu: hit.cpu },
@@ -107,7 +108,7 @@ impl Locator {
     pub fn spot(
         &mut self,
         context: ReplayContext<'_>,
-        hit: &Hit<'_>,
+        hit: &Sample<'_>,
         address: Address,
         mode: Mode,
     ) -> Spot {
@@ -123,7 +124,7 @@ impl Locator {
     pub fn mapping(
         &mut self,
         context: ReplayContext<'_>,
-        hit: &Hit<'_>,
+        hit: &Sample<'_>,
         address: Address,
         mode: Mode,
     ) -> Option<Mapping> {

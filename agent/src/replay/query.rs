@@ -4,10 +4,10 @@ use std::{num::NonZeroU64, ops::Range};
 
 use regex_lite::Regex;
 
-use super::{Filter, Machine, depth::Depth, tasks::Who, walker::Hit};
+use super::{Filter, Machine, depth::Depth, tasks::Who};
 use crate::{
     base::{Address, Time},
-    profile::{Dimension, drill::Ranking},
+    profile::{Dimension, Sample, drill::Ranking},
 };
 
 impl Dimension {
@@ -137,7 +137,7 @@ impl Query {
     }
 
     #[inline]
-    pub(super) fn addresses_of(&self, hit: &Hit<'_>) -> Addresses {
+    pub(super) fn addresses_of(&self, hit: &Sample<'_>) -> Addresses {
         Addresses {
             pc: hit.pc.filter(|_| self.has(Dimension::Pc)),
             data: hit.data_address.filter(|_| self.has(Dimension::Daddr)),

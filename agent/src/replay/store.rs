@@ -15,9 +15,8 @@ use super::{
     detail::{DetailKeyIndex, DetailKeys, Details},
     query::{Addresses, Group},
     site::Site,
-    walker::Hit,
 };
-use crate::profile::{Amount, Category};
+use crate::profile::{Amount, Category, Sample};
 
 /// With this many shards, threads seldom wait for a lock, and the tables do not all grow at once.
 const SHARDS: usize = 32;
@@ -38,7 +37,7 @@ pub struct GroupIndex(pub u32);
 pub trait Extra: Copy + Default + Ord + Hash + Send + Sync + Into<Addresses> {
     /// `None` if the query refuses the hit. Only a type that stores the result calls `detail_key`.
     fn of(
-        hit: &Hit<'_>,
+        hit: &Sample<'_>,
         query: &Query,
         detail_key: impl FnOnce() -> Option<DetailKeyIndex>,
     ) -> Option<Self>;
@@ -64,7 +63,7 @@ impl From<Detailed> for Addresses {
 
 impl Extra for Detailed {
     fn of(
-        hit: &Hit<'_>,
+        hit: &Sample<'_>,
         query: &Query,
         detail_key: impl FnOnce() -> Option<DetailKeyIndex>,
     ) -> Option<Self> {
@@ -82,7 +81,7 @@ impl Extra for Detailed {
 
 impl Extra for () {
     #[inline]
-    fn of(_: &Hit<'_>, _: &Query, _: impl FnOnce() -> Option<DetailKeyIndex>) -> Option<Self> {
+    fn of(_: &Sample<'_>, _: &Query, _: impl FnOnce() -> Option<DetailKeyIndex>) -> Option<Self> {
         Some(())
     }
 }
@@ -90,7 +89,7 @@ impl Extra for () {
 impl Extra for Addresses {
     #[inline]
     fn of(
-        hit: &Hit<'_>,
+        hit: &Sample<'_>,
         query: &Query,
         _: impl FnOnce() -> Option<DetailKeyIndex>,
     ) -> Option<Self> {

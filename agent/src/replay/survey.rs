@@ -6,9 +6,9 @@ use anyhow::Result;
 
 use super::{
     Recording, WorkerPool, replay,
-    walker::{Hit, Visitor, Walker},
+    walker::{Visitor, Walker},
 };
-use crate::base::Time;
+use crate::{base::Time, profile::Sample};
 
 /// The earliest and the latest of the times that were included.
 #[derive(Clone, Copy, Debug)]
@@ -40,7 +40,7 @@ impl Extent {
 impl Visitor for Extent {
     #[expect(clippy::inline_always, reason = "see `Visitor`")]
     #[inline(always)]
-    fn visit(&mut self, hit: &Hit<'_>) {
+    fn visit(&mut self, hit: &Sample<'_>) {
         self.include(hit.time);
     }
 }

@@ -4,43 +4,18 @@ use std::{iter::Sum, ops::Add};
 
 use super::piece::{Content, Piece, Prefix};
 use crate::{
-    base::{Address, Cpu, EventIndex, Process, Thread, Time},
-    perfdata::{Header, Mode, Ring, Sample},
-    profile::{Amount, Category},
-    spe::{Damage, Decoder, Events, Kind, Kinds, Record, SourceTable},
+    base::{Cpu, EventIndex, Time},
+    perfdata::{Header, Ring, SampleRecord},
+    profile::Sample,
+    spe::{Damage, Decoder, Kinds, SourceTable},
 };
 
 /// The last time in a piece of a CPU's ring.
 pub type Reached = Option<(Cpu, Time)>;
 
-pub struct Hit<'a> {
-    pub time: Option<Time>,
-    /// The time for task and mapping lookups: the hit's own if `is_dated`, or else the latest that
-    /// precedes it in the file.
-    pub moment: Time,
-    pub is_dated: bool,
-    pub cpu: Option<Cpu>,
-    /// The thread and process that the hit itself carries, before any lookup.
-    pub thread: Option<Thread>,
-    pub process: Option<Process>,
-    pub pc: Option<Address>,
-    pub mode: Mode,
-    pub data_address: Option<Address>,
-    pub physical_address: Option<u64>,
-    pub category: Category,
-    pub amount: Amount,
-    pub source: Source<'a>,
-}
-
-#[derive(Clone, Copy)]
-pub enum Source<'a> {
-    Spe(&'a Record),
-    Sample(&'a Sample<'a>),
-}
-
 /// Receives each hit. `visit` should be inlined, so that no field is decoded that it does not use.
 pub trait Visitor {
-    fn visit(&mut self, hit: &Hit<'_>);
+    fn visit(&mut self, hit: &Sample<'_>);
 }
 
 /// What walking has found besides counts.
@@ -117,23 +92,15 @@ impl Walker {
             #[inline(always)]
             |record| {
                 // Hardware gives every record a PC, so this is the tail of one that was overwritten.
-                let Some(pc) = record.pc else { return without_pc += 1 };
+                if record.pc.is_none() {
+                    return without_pc += 1;
+                }
                 let time = conversion.zip(record.time).map(|(it, ticks)| it.time(ticks));
-                let latency = record.total_latency;
-                visitor.visit(&Hit {
-                    time,
+                visitor.visit(&Sample {
                     moment: time.filter(|_| is_timed).unwrap_or(written),
                     is_dated: is_timed && time.is_some(),
                     cpu: ring.cpu,
-                    thread: record.thread,
-                    process: None,
-                    pc: Some(pc),
-                    mode: Mode::of_address(pc),
-                    data_address: record.data_address,
-                    physical_address: record.physical_address,
-                    category: Category::new(kinds.of(record), record.events, latency.is_some()),
-                    amount: Amount { count: 1, cycles: latency.unwrap_or(0).into(), period: 0 },
-                    source: Source::Spe(record),
+                    ..Sample::of_spe(record, &kinds, time)
                 });
             },
         );
@@ -146,32 +113,14 @@ fn samples(header: &Header, mut piece: &[u8], visitor: &mut impl Visitor) {
         let prefix: Prefix = bytemuck::pod_read_unaligned(prefix);
         let record = piece.split_off(..usize::from(prefix.size)).unwrap_or_default();
         let attr = header.events.attr(EventIndex(prefix.event));
-        let Some(mut sample) = Sample::parse(attr, record) else { continue };
+        let Some(mut sample) = SampleRecord::parse(attr, record) else { continue };
         sample.period = (prefix.has_period != 0).then_some(prefix.period);
         // The access is the leader's, and would otherwise be counted for each member of a group.
         sample.data_source = sample.data_source.filter(|_| prefix.member == prefix.event);
-        let (kind, events) = sample
-            .data_source
-            .map_or((Kind::OTHER, Events::empty()), |it| (it.kind(), it.events()));
-        visitor.visit(&Hit {
-            time: sample.stamp.time,
-            moment: sample.stamp.time.unwrap_or(Time(prefix.written)),
-            is_dated: sample.stamp.time.is_some(),
-            cpu: sample.stamp.cpu,
-            thread: sample.stamp.thread,
-            process: sample.stamp.process,
-            pc: sample.pc,
-            mode: sample.mode_of(sample.pc.unwrap_or_default()),
-            data_address: sample.data_address,
-            physical_address: sample.physical_address,
-            category: Category::new(kind, events, sample.weight.is_some())
-                .sampled_by(EventIndex(prefix.member)),
-            amount: Amount {
-                count: 1,
-                cycles: sample.weight.unwrap_or(0),
-                period: sample.period.unwrap_or(1),
-            },
-            source: Source::Sample(&sample),
-        });
+        visitor.visit(&Sample::of_overflow(
+            &sample,
+            EventIndex(prefix.member),
+            Time(prefix.written),
+        ));
     }
 }

@@ -10,10 +10,9 @@ use crate::{
     base::{Address, Cpu, Process, Ticks},
     output::Notes,
     profile::{
-        Callee, DatumIndex, Details, Dimension, Memory, Pick, Sample, Spot,
+        Callee, DatumIndex, Details, Dimension, Memory, PackedSample, Pick, Sample, Spot,
         drill::{Access, Contended, Contention, Label, LineSet, Ranking},
     },
-    spe::Record,
     symbol::{Datum, DsoLoader},
 };
 
@@ -22,7 +21,7 @@ pub struct Drill {
     line_names: LineNames,
     /// `None` unless a `--by` key needs data addresses.
     data_names: Option<DataNames>,
-    /// Each CPU's data addresses. They are kept out of [`Sample`], as the join is memory-bound.
+    /// Each CPU's data addresses. They are kept out of [`PackedSample`], as the join is memory-bound.
     touches: HashMap<Cpu, Vec<Touch>>,
     /// The data names seen. This field and those below cover the current interval.
     data: IndexSet<Datum>,
@@ -34,7 +33,7 @@ pub struct Drill {
 }
 
 struct Touch {
-    sample: Sample,
+    sample: PackedSample,
     address: Address,
     is_atomic: bool,
     /// Set if a call's window identifies the process.
@@ -80,9 +79,10 @@ impl Drill {
         }
     }
 
-    pub fn note(&mut self, cpu: Cpu, sample: Sample, record: &Record) {
-        if let Some(address) = record.data_address.filter(|_| sample.kind.touches_memory()) {
-            let touch = Touch { sample, address, is_atomic: record.is_atomic(), process: None };
+    pub fn note(&mut self, cpu: Cpu, packed: PackedSample, sample: &Sample<'_, Ticks>) {
+        if let Some(address) = sample.data_address.filter(|_| sample.kind.touches_memory()) {
+            let (_, is_atomic, _) = sample.access();
+            let touch = Touch { sample: packed, address, is_atomic, process: None };
             self.touches.entry(cpu).or_default().push(touch);
         }
     }

@@ -18,7 +18,7 @@ use crate::{
     base::{Address, Cpu},
     perf::{SpeCpus, SpeOptions, SpeRings, pair_clocks},
     probe::{Hook, ProbeSet, Subject, WindowLog, on_one_of},
-    profile::{ClockMap, Followed, Found, Joiner, Sample, ThreadWindowJoin, WindowsFor},
+    profile::{ClockMap, Followed, Found, Joiner, PackedSample, ThreadWindowJoin, WindowsFor},
     spe::Kinds,
     symbol::{AddressSpaces, Kallsyms, KernelSymbol},
     targets::OWN_PREFIX,
@@ -97,7 +97,8 @@ impl HookCode {
             clock.push(now);
             rings.flush()?;
             let kinds = Kinds::new(None);
-            rings.list[0].drain(|record| joiner.samples(cpu).extend(Sample::of(record, &kinds)))?;
+            rings.list[0]
+                .drain(|record| joiner.samples(cpu).extend(PackedSample::of_spe(record, &kinds)))?;
             if probe_set.threads().is_some() {
                 log.drain::<Edge>().into_iter().for_each(|edge| follower.add_edge(edge, &clock));
             } else {

@@ -6,7 +6,7 @@ use super::kernel_names::KernelNames;
 use crate::{
     base::{Cpu, CpuSet, Process},
     perf::MappingRings,
-    profile::{Callee, ClockMap, Sample},
+    profile::{Callee, ClockMap, PackedSample},
     symbol::{AddressSpaces, Mapped, UserPlace},
 };
 
@@ -41,7 +41,7 @@ impl Names {
         Ok(())
     }
 
-    pub fn locate(&mut self, process: Option<Process>, sample: &Sample) -> Callee {
+    pub fn locate(&mut self, process: Option<Process>, sample: &PackedSample) -> Callee {
         match process {
             _ if sample.pc.is_kernel() => Callee::Kernel(sample.pc),
             Some(process) => Callee::User(self.user.locate(process, sample.pc, sample.time)),

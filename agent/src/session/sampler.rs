@@ -26,7 +26,7 @@ use crate::{
     perf::{SpeCpus, SpeOptions, SpeRings, pair_clocks},
     probe::{ProbeSet, WindowLog},
     profile::{
-        ClockMap, Followed, Found, Joiner, Memory, Pace, Sample, Sampling, Status,
+        ClockMap, Followed, Found, Joiner, Memory, Pace, PackedSample, Sample, Sampling, Status,
         ThreadWindowJoin,
         drill::{Contention, Label},
     },
@@ -278,14 +278,15 @@ impl Sampler {
             match self.drill.as_mut().filter(|drill| drill.wants_data()) {
                 Some(drill) => ring.drain(|record| {
                     self.records += 1;
-                    let sample = Sample::of(record, &kinds);
-                    samples.extend(sample.inspect(|&sample| drill.note(cpu, sample, record)));
+                    let sample = Sample::of_spe(record, &kinds, record.time);
+                    let packed = PackedSample::of(&sample);
+                    samples.extend(packed.inspect(|&packed| drill.note(cpu, packed, &sample)));
                 }),
                 None => ring.drain(
                     #[inline(always)]
                     |record| {
                         self.records += 1;
-                        samples.extend(Sample::of(record, &kinds));
+                        samples.extend(PackedSample::of_spe(record, &kinds));
                     },
                 ),
             }?;

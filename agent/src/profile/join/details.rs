@@ -4,7 +4,7 @@ use std::mem;
 
 use hashbrown::HashMap;
 
-use super::{Callee, Sample};
+use super::{Callee, PackedSample};
 use crate::{
     base::{Cpu, Process},
     profile::{
@@ -17,7 +17,7 @@ use crate::{
 /// A target's sample whose code and data addresses have yet to be resolved.
 #[derive(Clone, Copy)]
 pub struct Pick {
-    pub sample: Sample,
+    pub sample: PackedSample,
     pub cpu: Cpu,
     /// Known only with per-thread accounting.
     pub process: Option<Process>,

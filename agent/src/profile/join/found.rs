@@ -4,7 +4,7 @@ use std::mem;
 
 use hashbrown::HashMap;
 
-use super::{Callee, Details, KindCounts, Owners, Pick, Sample, Subset, pcs::PcCounts};
+use super::{Callee, Details, KindCounts, Owners, PackedSample, Pick, Subset, pcs::PcCounts};
 use crate::{
     base::{Address, Cpu, Process, Thread},
     profile::{Loads, Memory, MemoryStats, WindowsFor, share},
@@ -31,7 +31,7 @@ pub struct Found {
 
 /// Samples from a time in which a call had its window open.
 pub(in crate::profile) struct Inside<'a> {
-    pub samples: &'a [Sample],
+    pub samples: &'a [PackedSample],
     pub cpu: Cpu,
     /// Known only with per-thread accounting.
     pub process: Option<Process>,
@@ -51,7 +51,7 @@ impl Found {
         &Inside { samples, cpu, process, thread, weight, wanted }: &Inside,
         owners: &Owners,
         take_own: impl for<'a> Fn(&mut Subset<'a>) -> Subset<'a>,
-        mut locate: Option<&mut dyn FnMut(&Sample) -> UserPlace>,
+        mut locate: Option<&mut dyn FnMut(&PackedSample) -> UserPlace>,
     ) {
         let (mut own, mut callees) = (KindCounts::default(), KindCounts::default());
         for mut all in Subset::covering(samples) {
@@ -61,7 +61,7 @@ impl Found {
             let in_target = take_own(&mut rest);
             self.hook_records += owners.take_hook(&mut rest).count();
             if let Some(locate) = &mut locate {
-                let is_stepped = |sample: &Sample| locate(sample) == UserPlace::Uprobes;
+                let is_stepped = |sample: &PackedSample| locate(sample) == UserPlace::Uprobes;
                 self.hook_records += rest.take_few(may_be_stepped, is_stepped).count();
             }
             if wanted.own {
@@ -170,6 +170,6 @@ impl Found {
 
 /// Whether the PC may be in the uprobes XOL page, where the kernel single-steps a probed
 /// instruction in the first free slot.
-fn may_be_stepped(sample: &Sample) -> bool {
+fn may_be_stepped(sample: &PackedSample) -> bool {
     sample.pc.0 % 4096 < 256 && !sample.pc.is_kernel()
 }

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use super::Sample;
+use super::PackedSample;
 use crate::base::Ticks;
 
 /// A search steps over this many samples at a time, at most this many times.
@@ -13,7 +13,7 @@ const READ_AHEAD: usize = 1024;
 
 #[derive(Default)]
 pub struct Queue {
-    samples: Vec<Sample>,
+    samples: Vec<PackedSample>,
     /// Set on push, since a separate check would fetch all samples from memory again.
     is_out_of_order: bool,
     /// Where the last search ended, which is near where the next one will.
@@ -24,7 +24,7 @@ pub struct Queue {
 
 impl Queue {
     #[inline]
-    pub fn push(&mut self, sample: Sample) {
+    pub fn push(&mut self, sample: PackedSample) {
         if self.samples.last().is_some_and(|last| sample.time < last.time) {
             self.is_out_of_order = true;
         }
@@ -32,7 +32,7 @@ impl Queue {
     }
 
     #[inline]
-    pub fn extend(&mut self, samples: impl IntoIterator<Item = Sample>) {
+    pub fn extend(&mut self, samples: impl IntoIterator<Item = PackedSample>) {
         for sample in samples {
             self.push(sample);
         }
@@ -41,7 +41,12 @@ impl Queue {
     /// Passes the unread samples to `visit`, up to `until` at least and `cut` at most. No sample
     /// may be pushed between this and [`Self::forget_read`].
     #[inline]
-    pub(super) fn read_on(&mut self, until: Ticks, cut: Ticks, mut visit: impl FnMut(&[Sample])) {
+    pub(super) fn read_on(
+        &mut self,
+        until: Ticks,
+        cut: Ticks,
+        mut visit: impl FnMut(&[PackedSample]),
+    ) {
         self.sort();
         for mut next in self.samples[self.read..].chunks(READ_AHEAD) {
             if next[0].time >= until.min(cut) {
@@ -56,7 +61,7 @@ impl Queue {
         }
     }
 
-    pub(super) fn between(&mut self, since: Ticks, until: Ticks) -> &[Sample] {
+    pub(super) fn between(&mut self, since: Ticks, until: Ticks) -> &[PackedSample] {
         self.sort();
         let (start, end) = (self.seek(since), self.seek(until));
         &self.samples[start.min(end)..end]
@@ -76,7 +81,7 @@ impl Queue {
     /// How many samples come before `time`. Scans in fixed strides, whose loads overlap, whereas
     /// each load of a binary search depends on the previous one.
     fn seek(&mut self, time: Ticks) -> usize {
-        let is_before = |sample: &Sample| sample.time < time;
+        let is_before = |sample: &PackedSample| sample.time < time;
         let (behind, ahead) = self.samples.split_at(self.last_seen);
         let strides = ahead.as_chunks::<STRIDE>().0.iter().take(MOST_STRIDES);
         let passed = strides.take_while(|[.., last]| is_before(last)).count();

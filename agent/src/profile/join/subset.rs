@@ -2,20 +2,20 @@
 
 use std::{iter, ops::Range};
 
-use super::Sample;
+use super::PackedSample;
 use crate::{base::Address, profile::code_map::spans};
 
 /// A subset of up to 64 consecutive samples.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Subset<'a> {
-    samples: &'a [Sample],
+    samples: &'a [PackedSample],
     /// A bit for each sample.
     members: u64,
 }
 
 impl<'a> Subset<'a> {
     /// Subsets that together have all of `samples`.
-    pub fn covering(samples: &'a [Sample]) -> impl Iterator<Item = Self> {
+    pub fn covering(samples: &'a [PackedSample]) -> impl Iterator<Item = Self> {
         samples
             .chunks(64)
             .map(|samples| Self { samples, members: u64::MAX >> (64 - samples.len()) })
@@ -23,7 +23,7 @@ impl<'a> Subset<'a> {
 
     /// Moves out the members that are `wanted`.
     #[inline]
-    pub fn take(&mut self, wanted: impl Fn(&Sample) -> bool) -> Self {
+    pub fn take(&mut self, wanted: impl Fn(&PackedSample) -> bool) -> Self {
         // Forwards, which is the way that memory is prefetched.
         let shift_in = |bits: u64, sample| (bits | u64::from(wanted(sample))).rotate_right(1);
         let bits = self.samples.iter().fold(0, shift_in).rotate_left(self.samples.len() as u32);
@@ -36,8 +36,8 @@ impl<'a> Subset<'a> {
     #[inline]
     pub fn take_few(
         &mut self,
-        likely: impl Fn(&Sample) -> bool,
-        mut wanted: impl FnMut(&Sample) -> bool,
+        likely: impl Fn(&PackedSample) -> bool,
+        mut wanted: impl FnMut(&PackedSample) -> bool,
     ) -> Self {
         let bit = |index| u64::from(wanted(&self.samples[index])) << index;
         let members: u64 = { *self }.take(likely).indices().map(bit).sum();
@@ -60,7 +60,7 @@ impl<'a> Subset<'a> {
     }
 
     #[inline]
-    pub fn members(self) -> impl Iterator<Item = &'a Sample> {
+    pub fn members(self) -> impl Iterator<Item = &'a PackedSample> {
         self.indices().map(move |index| &self.samples[index])
     }
 

@@ -28,10 +28,10 @@ prop_compose! {
     }
 }
 
-fn samples(most: usize) -> impl Strategy<Value = Vec<Sample>> {
+fn samples(most: usize) -> impl Strategy<Value = Vec<PackedSample>> {
     vec(
         records().prop_map(|record| {
-            Sample::of(&record, &Kinds::new(Some(SourceTable::Common))).unwrap()
+            PackedSample::of_spe(&record, &Kinds::new(Some(SourceTable::Common))).unwrap()
         }),
         0..most,
     )
@@ -50,7 +50,7 @@ proptest! {
             Some(Operation::Branch { .. }) => (Kind::BRANCH, false),
             _ => (Kind::OTHER, false),
         };
-        let sample = Sample::of(&record, &Kinds::new(table)).unwrap();
+        let sample = PackedSample::of_spe(&record, &Kinds::new(table)).unwrap();
         prop_assert_eq!(sample.latency(), record.total_latency);
         prop_assert_eq!((sample.kind, sample.missed_tlb()), (kind, tlb_miss));
         let may_branch = matches!(kind, Kind::BRANCH | Kind::OTHER);
@@ -65,7 +65,7 @@ proptest! {
             kind_counts.count(sample);
         }
         mix.add_kind_counts(&kind_counts, weight);
-        let plainly = |wanted: &dyn Fn(&Sample) -> bool| {
+        let plainly = |wanted: &dyn Fn(&PackedSample) -> bool| {
             let mut loads = Loads::default();
             for sample in samples.iter().filter(|sample| wanted(sample)) {
                 loads.count(sample.latency(), weight);
@@ -83,9 +83,9 @@ proptest! {
 
     #[test]
     fn subsets_part_samples_as_a_filter_does(samples in samples(200)) {
-        let (mut taken, mut left) = <(Vec<&Sample>, Vec<&Sample>)>::default();
+        let (mut taken, mut left) = <(Vec<&PackedSample>, Vec<&PackedSample>)>::default();
         for mut subset in Subset::covering(&samples) {
-            taken.extend(subset.take(Sample::missed_tlb).members());
+            taken.extend(subset.take(PackedSample::missed_tlb).members());
             left.extend(subset.members());
         }
         prop_assert_eq!((taken, left), samples.iter().partition(|sample| sample.missed_tlb()));
@@ -94,12 +94,12 @@ proptest! {
     #[test]
     fn the_quicker_ways_to_take_agree_with_the_plain_one(samples in samples(200), displacement in 0..20u64) {
         let code = [Address(10)..Address(30), Address(50)..Address(51), Address(70)..Address(60)];
-        let wanted = |sample: &Sample| {
+        let wanted = |sample: &PackedSample| {
             let linked = Address(sample.pc.0.wrapping_sub(displacement));
             code.iter().any(|range| range.contains(&linked))
         };
         for mut all in Subset::covering(&samples) {
-            all.take(Sample::missed_tlb);
+            all.take(PackedSample::missed_tlb);
             let [mut plain, mut few, mut within] = [all; 3];
             let expected = (plain.take(wanted), plain);
             prop_assert_eq!((few.take_few(|sample| sample.pc.0 < 80, wanted), few), expected);

@@ -3,11 +3,11 @@
 use super::Gap;
 use crate::{
     perfdata::Mode,
+    profile::Sample,
     replay::{
         ReplayContext,
         locator::Locator,
         mapping::{DataMappingIndex, DsoIndex},
-        walker::Hit,
     },
     symbol::{Datum, Unknown, VariableIndex},
 };
@@ -25,7 +25,7 @@ impl DataSite {
     pub fn of(
         context: ReplayContext<'_>,
         locator: &mut Locator,
-        hit: &Hit<'_>,
+        hit: &Sample<'_>,
     ) -> Result<Self, Gap> {
         let address = hit.data_address.ok_or(Gap::NoAddress)?;
         let mode = if hit.mode == Mode::Foreign { hit.mode } else { Mode::of_address(address) };

@@ -9,8 +9,8 @@ use regex_lite::Regex;
 
 use super::{Gap, data::DataSite};
 use crate::{
-    perfdata::Sample,
-    profile::Dimension,
+    perfdata::SampleRecord,
+    profile::{Dimension, Sample, Source},
     replay::{
         Filter, Query, ReplayContext,
         depth::Depth,
@@ -18,7 +18,6 @@ use crate::{
         site::{Site, Spot},
         sites::Sites,
         store::lock,
-        walker::{Hit, Source},
     },
 };
 
@@ -79,7 +78,7 @@ impl Finder {
         query: &Query,
         detail_keys: &DetailKeys,
         locator: &mut Locator,
-        hit: &Hit<'_>,
+        hit: &Sample<'_>,
     ) -> Option<DetailKeyIndex> {
         if query.needs_chains() && !self.follow_chain(context, query, locator, hit) {
             locator.findings.filtered_out += 1;
@@ -106,7 +105,7 @@ impl Finder {
         context: ReplayContext<'_>,
         query: &Query,
         locator: &mut Locator,
-        hit: &Hit<'_>,
+        hit: &Sample<'_>,
     ) -> bool {
         self.detail_key.stack.clear();
         let sample = match hit.source {
@@ -133,8 +132,8 @@ impl Finder {
         &mut self,
         context: ReplayContext<'_>,
         locator: &mut Locator,
-        hit: &Hit<'_>,
-        sample: &Sample<'_>,
+        hit: &Sample<'_>,
+        sample: &SampleRecord<'_>,
         callers: usize,
     ) {
         let (own, all) = (own_spot(context, locator, hit), Filter::default());
@@ -160,6 +159,6 @@ impl Finder {
     }
 }
 
-fn own_spot(context: ReplayContext<'_>, locator: &mut Locator, hit: &Hit<'_>) -> Spot {
+fn own_spot(context: ReplayContext<'_>, locator: &mut Locator, hit: &Sample<'_>) -> Spot {
     hit.pc.map_or(Spot::UNMAPPED, |pc| locator.spot(context, hit, pc, hit.mode))
 }

@@ -36,7 +36,7 @@ impl Mode {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Sample<'a> {
+pub struct SampleRecord<'a> {
     pub stamp: Stamp,
     pub pc: Option<Address>,
     is_foreign: bool,
@@ -54,7 +54,7 @@ pub struct Sample<'a> {
     chain: &'a [u8],
 }
 
-impl<'a> Sample<'a> {
+impl<'a> SampleRecord<'a> {
     /// `record` starts with its header.
     pub fn parse(attr: &Attr, record: &'a [u8]) -> Option<Self> {
         let fields = &mut Fields(record);
