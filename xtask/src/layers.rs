@@ -1,5 +1,5 @@
-//! Checks that each module of the agent imports only from the layers below its own, and that the
-//! files of one folder do not import each other in a circle.
+//! Checks that each module of the agent imports only from the layers below its own, that the files
+//! of one folder do not import each other in a circle, and that some crates stay in one module.
 
 mod cycles;
 mod imports;
@@ -28,6 +28,16 @@ const LAYERS: [&[&str]; 13] = [
     &["lib", "main"],
 ];
 
+/// The crates that only one module may name, each with that module.
+const CONFINED: [(&str, &str); 6] = [
+    ("aya", "sys"),
+    ("aya_log", "sys"),
+    ("aya_obj", "sys"),
+    ("libbpf_rs", "sys"),
+    ("libbpf_sys", "sys"),
+    ("clap", "command"),
+];
+
 pub fn check() -> Result<()> {
     let mut faults = Vec::new();
     for entry in fs::read_dir(workspace().join("agent/src"))? {
@@ -45,7 +55,11 @@ fn check_files(module: &str, path: &Path, faults: &mut Vec<String>) -> Result<()
         return fs::read_dir(path)?.try_for_each(|it| check_files(module, &it?.path(), faults));
     }
     if path.extension().is_some_and(|extension| extension == "rs") {
-        for import in upward_imports(module, &fs::read_to_string(path)?)? {
+        let source = fs::read_to_string(path)?;
+        for (name, owner) in confined_crates(module, &source)? {
+            faults.push(format!("{} uses {name}, which only {owner} may", path.display()));
+        }
+        for import in upward_imports(module, &source)? {
             faults
                 .push(format!("{} imports {import}, which is not below {module}", path.display()));
         }
@@ -59,6 +73,20 @@ fn upward_imports(module: &str, source: &str) -> Result<Vec<String>> {
     let mut imports = paths_from("crate", tokens_of(source)?);
     imports.retain(|name| name != module && layer_of(name).is_none_or(|layer| layer >= own));
     Ok(imports)
+}
+
+/// The crates that `source` names although they are confined to another module.
+fn confined_crates(module: &str, source: &str) -> Result<Vec<(&'static str, &'static str)>> {
+    let tokens = tokens_of(source)?;
+    let is_named = |name| !paths_from(name, tokens.clone()).is_empty();
+    Ok(CONFINED.into_iter().filter(|&(name, owner)| owner != module && is_named(name)).collect())
+}
+
+#[test]
+fn a_confined_crate_is_found_outside_its_module() {
+    let source = "use clap::Args; /* aya::Pod */ fn f() { libbpf_rs::set_print(None); }";
+    assert_eq!(confined_crates("sys", source).unwrap(), [("clap", "command")]);
+    assert_eq!(confined_crates("command", source).unwrap(), [("libbpf_rs", "sys")]);
 }
 
 #[test]

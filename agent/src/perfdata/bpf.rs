@@ -3,12 +3,12 @@
 use std::mem::offset_of;
 
 use hashbrown::HashMap;
-use libbpf_rs::libbpf_sys::bpf_prog_info;
 
 use super::fields::Fields;
 use crate::{
     base::Address,
     symbol::{BtfStrings, Dso, Frames, JitedLines, Unknown},
+    sys::bpf::bpf_prog_info,
 };
 
 /// The arrays that perf may put after a `bpf_prog_info`, by their bits in its mask.

@@ -11,11 +11,10 @@ use agent_common::Skips;
 use anyhow::{Context, Result};
 use nix::errno::Errno;
 
-use super::explained;
 use crate::{
     base::Address,
     perf::ProbeEvent,
-    sys::bpf::{self, BtfFunction, ProgramInfo, Purpose, Runs, Traced, missed_hits},
+    sys::bpf::{self, BtfFunction, ProgramInfo, Purpose, Runs, Traced, explained, missed_hits},
     targets::{Exits, Program, TargetKind, UserFunction},
 };
 
@@ -125,6 +124,7 @@ impl Probes {
     ) -> Result<Self> {
         let mut probes = Self::new(hook);
         let (entry, exit) = (Purpose::Fentry(traced), Purpose::Fexit(traced));
+        let target = target.map(|program| program.info.kind);
         let load = |name, purpose| explained("load", load(name, purpose), target);
         let programs = [load("spe_entry", entry)?, load("spe_exit", exit)?];
         // With the exit in place first, no entry is left without one.

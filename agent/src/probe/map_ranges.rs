@@ -10,17 +10,13 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use libbpf_rs::{MapCore, MapHandle, MapType, btf::BtfType, num_possible_cpus};
 use nix::errno::Errno;
 use rangemap::RangeSet;
 
-use super::{
-    new_map::create_map,
-    peek::{Kernel, Object, Peek},
-};
+use super::peek::{Kernel, Object};
 use crate::{
     base::Address,
-    sys::bpf::{self, with_errno},
+    sys::bpf::{Map, MapType, Peek, Type, possible_cpus},
 };
 
 const NOT_ALLOWED: &str = "cannot open the BPF maps; this needs CAP_SYS_ADMIN";
@@ -55,8 +51,8 @@ pub fn map_ranges() -> Result<Vec<BpfMapRange>> {
     let finder = Finder::new(&kernel).context(UNKNOWN_LAYOUT)?;
     let cpu_offsets = LazyCell::new(|| finder.cpu_offsets().unwrap_or_default());
     let mut ranges = Vec::new();
-    for id in bpf::map_ids().context(NOT_ALLOWED)? {
-        let handle = match with_errno(MapHandle::from_map_id(id)) {
+    for id in Map::ids().context(NOT_ALLOWED)? {
+        let handle = match Map::from_id(id) {
             Err(Errno::ENOENT) => continue,
             opened => opened.context(NOT_ALLOWED)?,
         };
@@ -64,11 +60,11 @@ pub fn map_ranges() -> Result<Vec<BpfMapRange>> {
         let mut pieces = RangeSet::new();
         pieces.extend(extent(map, map.size()));
         pieces.extend(finder.contents(map, &handle).into_iter().flatten());
-        if handle.map_type() == MapType::PercpuArray {
+        if handle.kind() == MapType::PercpuArray {
             pieces.extend(finder.per_cpu_values(map, &handle, &cpu_offsets).into_iter().flatten());
         }
-        let name = handle.name().to_string_lossy();
-        let name = if name.is_empty() { id.to_string() } else { name.into_owned() };
+        let name = handle.name();
+        let name = if name.is_empty() { id.to_string() } else { name };
         ranges.extend(pieces.into_iter().map(|Range { start, end }| BpfMapRange {
             name: name.clone(),
             id,
@@ -81,22 +77,22 @@ pub fn map_ranges() -> Result<Vec<BpfMapRange>> {
 
 struct Finder<'a> {
     task: Object<'a>,
-    map: BtfType<'a>,
-    array: Option<BtfType<'a>>,
-    table: Option<BtfType<'a>>,
-    ring: Option<BtfType<'a>>,
+    map: Type<'a>,
+    array: Option<Type<'a>>,
+    table: Option<Type<'a>>,
+    ring: Option<Type<'a>>,
 }
 
 impl<'a> Finder<'a> {
     fn new(kernel: &'a Kernel) -> Option<Self> {
         let [array, table, ring] =
-            ["bpf_array", "bpf_htab", "bpf_ringbuf_map"].map(|name| kernel.structure(name));
-        let (task, map) = (kernel.own_task()?, kernel.structure("bpf_map")?);
+            ["bpf_array", "bpf_htab", "bpf_ringbuf_map"].map(|name| kernel.types.structure(name));
+        let (task, map) = (kernel.own_task()?, kernel.types.structure("bpf_map")?);
         Some(Self { task, map, array, table, ring })
     }
 
-    fn behind(&self, handle: &MapHandle) -> Option<Object<'a>> {
-        let id = handle.info().ok()?.info.id;
+    fn behind(&self, handle: &Map) -> Option<Object<'a>> {
+        let id = handle.id();
         let attempt = || {
             let table = self.task.member("files")?.follow()?.member("fdt")?.follow()?;
             let slot = handle.as_fd().as_raw_fd() as u64 * POINTER_SIZE;
@@ -109,9 +105,9 @@ impl<'a> Finder<'a> {
     }
 
     /// The memory allocated with the map. Each map type's structure starts with `struct bpf_map`.
-    fn contents(&self, map: Object<'a>, handle: &MapHandle) -> Option<Vec<Range<u64>>> {
+    fn contents(&self, map: Object<'a>, handle: &Map) -> Option<Vec<Range<u64>>> {
         let entries = u64::from(handle.max_entries());
-        let pieces = match handle.map_type() {
+        let pieces = match handle.kind() {
             MapType::Array => {
                 let array = map.cast(self.array?);
                 let values = array.member("elem_size")?.number()? * entries;
@@ -135,7 +131,7 @@ impl<'a> Finder<'a> {
                 let buckets = table.member("buckets")?.follow()?;
                 let bucket_bytes = buckets.size()? * table.member("n_buckets")?.number()?;
                 // Each CPU has a spare element, which an update swaps with the old one.
-                let spares = if kind == MapType::Hash { num_possible_cpus().ok()? } else { 0 };
+                let spares = if kind == MapType::Hash { possible_cpus().ok()? } else { 0 };
                 let element_bytes =
                     table.member("elem_size")?.number()? * (entries + spares as u64);
                 let elements = table.member("elems")?.follow();
@@ -158,7 +154,7 @@ impl<'a> Finder<'a> {
     fn per_cpu_values(
         &self,
         map: Object<'a>,
-        handle: &MapHandle,
+        handle: &Map,
         cpu_offsets: &[u64],
     ) -> Option<Vec<Range<u64>>> {
         let entries = Some(handle.max_entries()).filter(|&it| it <= MOST_PER_CPU_ENTRIES)?;
@@ -179,10 +175,10 @@ impl<'a> Finder<'a> {
 
     /// What each CPU adds to a per-CPU pointer. A map of the agent's own shows that.
     fn cpu_offsets(&self) -> Option<Vec<u64>> {
-        let own = create_map(MapType::PercpuArray, "spe_peek", 8, 1, 0).ok()?;
+        let own = Map::create(MapType::PercpuArray, c"spe_peek", 8, 1).ok()?;
         let pointer = self.behind(&own)?.cast(self.array?).member("pptrs")?.word()?;
         let values = Peek::at_values_of(own.as_fd()).ok()?;
-        let on_cpus = (0..num_possible_cpus().ok()?).filter_map(|cpu| values.word(cpu as u64));
+        let on_cpus = (0..possible_cpus().ok()?).filter_map(|cpu| values.word(cpu as u64));
         let is_real = |value: &u64| ![0, pointer].contains(value);
         Some(on_cpus.filter(is_real).map(|value| value.wrapping_sub(pointer)).collect())
     }

@@ -2,7 +2,7 @@
 
 use std::{
     os::fd::{AsFd, AsRawFd},
-    sync::{Arc, Mutex},
+    sync::Arc,
 };
 
 use agent_common::{
@@ -10,15 +10,16 @@ use agent_common::{
     interrupts::{InterruptTuning, Interrupts},
 };
 use anyhow::{Context, Result, ensure};
-use aya::maps::{Array, MapData, RingBuf};
-use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType};
 
-use super::{new_map::create_map, object::Unlinked, rows::Rows, words::PerCpuWords};
+use super::{rows::Rows, words::PerCpuWords};
 use crate::{
     base::{Cpu, CpuSet, Slot},
     perf::Counters,
     profile::{MapLayout, Owner},
-    sys::page_size,
+    sys::{
+        bpf::{Array, Map, MapType, RingBuffer, Unlinked},
+        page_size,
+    },
 };
 
 /// The most that histograms may take of the kernel's memory, which cannot be swapped out.
@@ -31,13 +32,13 @@ pub struct Sizes {
 }
 
 pub struct Maps {
-    counters: MapHandle,
+    counters: Map,
     pub(super) totals: Totals,
     histograms: PerCpuWords,
     tuning: PerCpuWords,
     pub(super) interrupts: PerCpuWords,
     interrupt_tuning: PerCpuWords,
-    every: Mutex<Array<MapData, u32>>,
+    every: Array<u32>,
     possible: CpuSet,
 }
 
@@ -48,8 +49,8 @@ pub(super) enum Totals {
 
 /// The agent's end of the call windows.
 pub struct WindowLog {
-    odds: Array<MapData, Odds>,
-    ring: RingBuf<MapData>,
+    odds: Array<Odds>,
+    ring: RingBuffer,
 }
 
 impl Maps {
@@ -59,9 +60,9 @@ impl Maps {
         Sizes { slots, features, possible }: &Sizes,
         layout: MapLayout,
     ) -> Result<(Self, WindowLog)> {
-        // Made with libbpf, because aya caps a perf event array at one entry for each CPU.
+        // Made outside the object, because aya caps a perf event array at one entry for each CPU.
         let places = (possible.end() * counters.width() as u32).max(1);
-        let counter_array = create_map(MapType::PerfEventArray, "COUNTERS", 4, places, 0)?;
+        let counter_array = Map::create(MapType::PerfEventArray, c"COUNTERS", 4, places)?;
         object.provide("COUNTERS", counter_array.as_fd().try_clone_to_owned()?)?;
         let histograms = if features.histogram == 0 { 1 } else { *slots };
         let histogram_bytes =
@@ -83,7 +84,7 @@ impl Maps {
                 1,
                 size_of::<InterruptTuning>(),
             )?,
-            every: Array::try_from(object.create("EVERY", *slots)?)?.into(),
+            every: object.array("EVERY", *slots)?,
             possible: possible.clone(),
         };
         let seeds: Vec<_> = possible.iter().map(|_| fastrand::u64(..)).collect();
@@ -91,15 +92,15 @@ impl Maps {
         counters.cpus().try_for_each(|cpu| maps.set_counters(cpu, counters))?;
         let ring_bytes = if features.windows == 0 { page_size() as u32 } else { WINDOW_RING_BYTES };
         let log = WindowLog {
-            odds: object.create("ODDS", *slots)?.try_into()?,
-            ring: object.create("WINDOWS", ring_bytes)?.try_into()?,
+            odds: object.array("ODDS", *slots)?,
+            ring: object.ring("WINDOWS", Some(ring_bytes))?,
         };
         Ok((maps, log))
     }
 
     pub fn set_counters(&self, cpu: Cpu, counters: &Counters) -> Result<()> {
         for (key, counter) in counter_keys(cpu, counters).zip(counters.descriptors(cpu)) {
-            self.counters.update(&key, &counter.as_raw_fd().to_ne_bytes(), MapFlags::ANY)?;
+            self.counters.set(&key, &[counter.as_raw_fd()])?;
         }
         Ok(())
     }
@@ -149,8 +150,7 @@ impl Maps {
     }
 
     pub fn set_every(&self, slot: Slot, every: u32) -> Result<()> {
-        let mut map = self.every.lock().expect("nothing panics under this lock");
-        map.set(slot.0, every, 0).context("cannot steer the probes")
+        self.every.set(slot.0, every).context("cannot steer the probes")
     }
 
     pub fn tune(&self, tuning: impl Fn(Cpu) -> Tuning) -> Result<()> {
@@ -177,23 +177,22 @@ impl Sizes {
 }
 
 /// A CPU's keys in the counters' map. They go by CPU number, so an offline CPU leaves a hole.
-fn counter_keys(cpu: Cpu, counters: &Counters) -> impl Iterator<Item = [u8; 4]> {
+fn counter_keys(cpu: Cpu, counters: &Counters) -> impl Iterator<Item = u32> {
     let width = counters.width() as u32;
-    (cpu.0 * width..).take(width as usize).map(u32::to_ne_bytes)
+    (cpu.0 * width..).take(width as usize)
 }
 
 impl WindowLog {
     pub fn set_odds(&mut self, slot: Slot, odds: Odds) -> Result<()> {
-        self.odds.set(slot.0, odds, 0).context("cannot steer the call windows")
+        self.odds.set(slot.0, odds).context("cannot steer the call windows")
     }
 
     pub fn clear(&mut self) {
-        while self.ring.next().is_some() {}
+        self.ring.clear();
     }
 
     /// Takes at most one ring's worth, so that busy probes cannot keep the caller here.
     pub fn drain<Record: bytemuck::Pod>(&mut self) -> Vec<Record> {
-        let next = || self.ring.next().map(|bytes| bytemuck::pod_read_unaligned(&bytes));
-        std::iter::from_fn(next).take(WINDOW_RING_BYTES as usize / size_of::<Record>()).collect()
+        self.ring.drain().take(WINDOW_RING_BYTES as usize / size_of::<Record>()).collect()
     }
 }

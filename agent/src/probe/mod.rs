@@ -9,7 +9,6 @@ mod attached;
 mod bench;
 mod calibrate;
 mod descendants;
-mod description;
 mod idle;
 mod interrupts;
 mod leases;
@@ -19,12 +18,9 @@ mod listener;
 mod map_ranges;
 mod maps;
 mod moves;
-mod new_map;
-mod object;
 mod pair;
 mod peek;
 mod probe_set;
-mod refusal;
 mod rows;
 mod shared_words;
 mod subject;
@@ -39,7 +35,6 @@ pub use attached::{Hook, Probes};
 pub use bench::Bench;
 pub use calibrate::Calibrator;
 pub use descendants::Descendants;
-pub use description::Description;
 pub use interrupts::InterruptProbes;
 pub use leases::{Leases, Overwritten};
 pub use links::OtherProbes;
@@ -47,7 +42,6 @@ pub use map_ranges::{BpfMapRange, map_ranges};
 pub use maps::{Sizes, WindowLog};
 pub use moves::{Moved, Moves};
 pub use probe_set::ProbeSet;
-use refusal::explained;
 use subject::Programs;
 pub use subject::Subject;
 pub use switch::BareSwitch;
@@ -58,9 +52,11 @@ pub use tracing::Tracing;
 macro_rules! object {
     ($name:literal) => {{
         #[cfg(target_arch = "aarch64")]
-        let bytes = aya::include_bytes_aligned!(concat!("../../bpf/aarch64/", $name, ".o"));
+        let bytes =
+            crate::sys::bpf::include_bytes_aligned!(concat!("../../bpf/aarch64/", $name, ".o"));
         #[cfg(target_arch = "x86_64")]
-        let bytes = aya::include_bytes_aligned!(concat!("../../bpf/x86_64/", $name, ".o"));
+        let bytes =
+            crate::sys::bpf::include_bytes_aligned!(concat!("../../bpf/x86_64/", $name, ".o"));
         bytes
     }};
 }

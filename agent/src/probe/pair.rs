@@ -6,10 +6,10 @@ use agent_common::{Features, Path, Settings};
 use anyhow::Result;
 use nix::errno::Errno;
 
-use super::{Hook, Probes, object::Linked, rows::Rows};
+use super::{Hook, Probes, rows::Rows};
 use crate::{
     base::Slot,
-    sys::bpf::{Purpose, Traced},
+    sys::bpf::{Linked, Purpose, Traced},
     targets::Program,
 };
 

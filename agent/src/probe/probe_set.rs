@@ -6,9 +6,8 @@ use agent_common::{Features, Tuning, threads::Shape};
 use anyhow::{Context, Result, bail};
 
 use super::{
-    CALLERS, Hook, PROBES, Probes, THREADS, ThreadPlan, WindowLog, explained,
+    CALLERS, Hook, PROBES, Probes, THREADS, ThreadPlan, WindowLog,
     maps::{Maps, Sizes, Totals},
-    object::Unlinked,
     on_one_of,
     pair::Pairs,
     threads::ThreadBackend,
@@ -18,7 +17,7 @@ use crate::{
     event::Event,
     perf::{Counters, Sharing},
     profile::{MapLayout, MuxGroup, Owner},
-    sys::bpf::Purpose,
+    sys::bpf::{Purpose, Unlinked, explained, quietly},
     targets::{Program, TargetKind},
 };
 
@@ -157,12 +156,4 @@ fn shape(features: Features, hooks: usize) -> Shape {
         hooks,
         ..Shape::default()
     }
-}
-
-/// Hides the verifier's log of a refusal that is expected on some kernels.
-fn quietly<T>(attempt: impl FnOnce() -> T) -> T {
-    let print = libbpf_rs::set_print(None);
-    let result = attempt();
-    libbpf_rs::set_print(print);
-    result
 }

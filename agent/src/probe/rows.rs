@@ -6,16 +6,18 @@ use std::{
 };
 
 use anyhow::Result;
-use libbpf_rs::{MapHandle, MapType, libbpf_sys::BPF_F_MMAPABLE};
 
-use super::{new_map::create_map, object::Variables, shared_words::SharedWords};
-use crate::base::{CpuSet, Slot};
+use super::shared_words::SharedWords;
+use crate::{
+    base::{CpuSet, Slot},
+    sys::bpf::{Map, MapType, Variables},
+};
 
 /// No two CPUs may share a cache line, or the pair of lines that some cores fetch together.
 const GAP_BYTES: usize = 128;
 
 pub struct Rows {
-    map: MapHandle,
+    map: Map,
     memory: SharedWords,
     pub slots: u32,
     possible: CpuSet,
@@ -25,7 +27,7 @@ pub struct Rows {
 impl Rows {
     pub fn create(slots: u32, possible: &CpuSet, used_bytes: usize) -> Result<Self> {
         let bytes = slots * possible.end() * (used_bytes + GAP_BYTES) as u32;
-        let map = create_map(MapType::Array, "TOTALS", bytes, 1, BPF_F_MMAPABLE)?;
+        let map = Map::create(MapType::Array, c"TOTALS", bytes, 1)?;
         let memory = SharedWords::of(map.as_fd(), bytes as usize)?;
         Ok(Self { map, memory, slots, possible: possible.clone(), used_bytes })
     }

@@ -8,13 +8,11 @@ use std::{
 use agent_common::{NESTED_CALLS, threads::Gate};
 use anyhow::{Context, Result};
 
-use super::{
-    CALIBRATION, Hook, ProbeSet, Probes, Reach, explained, idle, object::Unlinked, points,
-};
+use super::{CALIBRATION, Hook, ProbeSet, Probes, Reach, idle, points};
 use crate::{
     base::Slot,
     profile::BpfStats,
-    sys::bpf::{self, Purpose, Runs},
+    sys::bpf::{self, Purpose, Runs, Unlinked, explained},
     targets::{KernelFunction, Program, TargetKind},
 };
 

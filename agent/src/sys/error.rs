@@ -54,14 +54,8 @@ impl fmt::Display for KernelError {
 pub fn errno_of(error: &anyhow::Error) -> Option<Errno> {
     error.chain().find_map(|cause| {
         let of_io = || cause.downcast_ref::<io::Error>()?.raw_os_error().map(Errno::from_raw);
-        let of_libbpf = || match cause.downcast_ref::<libbpf_rs::Error>()?.kind() {
-            libbpf_rs::ErrorKind::PermissionDenied => Some(Errno::EPERM),
-            libbpf_rs::ErrorKind::Unsupported => Some(Errno::ENOSYS),
-            _ => None,
-        };
         (cause.downcast_ref::<KernelError>().and_then(|error| error.errno))
             .or_else(|| cause.downcast_ref().copied())
             .or_else(of_io)
-            .or_else(of_libbpf)
     })
 }

@@ -2,8 +2,9 @@
 
 use std::{fs, sync::LazyLock};
 
-use libbpf_rs::ProgramType as Kind;
 use nix::sys::utsname::uname;
+
+use crate::sys::bpf::ProgramType as Kind;
 
 /// The code that the kernel can preempt. Each variant includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

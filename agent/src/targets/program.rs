@@ -1,17 +1,12 @@
 //! One function of a loaded BPF program, which is held open so that it cannot go away.
 
 use std::{
-    io,
     ops::Range,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
     sync::Arc,
 };
 
 use anyhow::{Context, Result};
-use libbpf_rs::{
-    Btf, ReferencesType,
-    btf::{BtfType, types::DeclTag},
-};
 use nix::errno::Errno;
 
 use super::{BlindSpot, Label, Pattern, TargetOwner};
@@ -19,7 +14,7 @@ use crate::{
     base::{Address, ProgramId},
     sys::{
         Facility, KernelError,
-        bpf::{self, ProgramInfo},
+        bpf::{self, BpfFunction, ProgramInfo, ProgramType},
     },
 };
 
@@ -37,19 +32,11 @@ pub struct Program {
     index: usize,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct BpfFunction {
-    pub name: String,
-    /// The function's type id in the program's BTF.
-    pub type_id: u32,
-    pub is_exception_callback: bool,
-}
-
 impl Program {
     /// Returns the program's main function.
     pub fn from_fd(fd: OwnedFd) -> Result<Self> {
         let info = ProgramInfo::of(fd.as_fd()).context("cannot read a program's details")?;
-        let functions = read_functions(&info)?;
+        let functions = BpfFunction::all_of(&info).map_err(lookup_failed)?;
         let main = functions.first();
         // The kernel keeps only 15 characters of a name.
         let name = main.map_or(&info.name, |main| &main.name);
@@ -81,7 +68,7 @@ impl Program {
 
     /// Whether it is a `perf_event` program, during which most drivers stop the overflowing PMU.
     pub fn handles_overflows(&self) -> bool {
-        self.info.kind == libbpf_rs::ProgramType::PerfEvent
+        self.info.kind == ProgramType::PerfEvent
     }
 
     pub fn is_subprogram(&self) -> bool {
@@ -114,7 +101,7 @@ impl Program {
 
     /// Returns `None` if no program has that id.
     pub fn from_id(id: ProgramId) -> Result<Option<Self>> {
-        match bpf::with_errno(libbpf_rs::Program::fd_from_id(id.0)) {
+        match bpf::open_program(id) {
             Ok(fd) => Self::from_fd(fd).map(Some),
             Err(Errno::ENOENT) => Ok(None),
             Err(errno) => Err(lookup_failed(errno)),
@@ -138,21 +125,6 @@ fn has_name(names: [&str; 2], pattern: &Pattern) -> bool {
     !(is_probe && pattern.is_glob()) && names.iter().any(|name| pattern.matches(name))
 }
 
-fn read_functions(info: &ProgramInfo) -> Result<Vec<BpfFunction>> {
-    let Some(&main) = info.function_types.first() else { return Ok(Vec::new()) };
-    let btf = bpf::with_errno(Btf::from_prog_id(info.id.0)).map_err(lookup_failed)?;
-    let callback = btf
-        .type_by_kind::<DeclTag<'_>>()
-        .filter(|tag| u32::from(tag.referenced_type_id()) == main)
-        .find_map(|tag| tag.name()?.to_str()?.strip_prefix("exception_callback:"));
-    let read = |&type_id: &u32| {
-        let name = btf.type_by_id::<BtfType<'_>>(type_id.into()).and_then(|func| func.name());
-        let name = name.context("a program's BTF lacks a name")?.display().to_string();
-        Ok(BpfFunction { is_exception_callback: callback == Some(&name), name, type_id })
-    };
-    info.function_types.iter().map(read).collect()
-}
-
 impl AsFd for Program {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.fd.as_fd()
@@ -161,19 +133,12 @@ impl AsFd for Program {
 
 /// Opens the loaded programs one at a time, so that thousands of them need no more descriptors.
 pub fn loaded_programs() -> impl Iterator<Item = Result<Program>> {
-    aya::programs::loaded_programs().filter_map(|listed| match listed {
-        Ok(listed) => Program::from_id(ProgramId(listed.id())).transpose(),
-        Err(aya::programs::ProgramError::SyscallError(error)) => match errno_of(&error.io_error) {
-            // It was unloaded while we went through the list.
-            Errno::ENOENT => None,
-            errno => Some(Err(lookup_failed(errno))),
-        },
-        Err(error) => Some(Err(error.into())),
-    })
-}
-
-fn errno_of(error: &io::Error) -> Errno {
-    Errno::from_raw(error.raw_os_error().unwrap_or_default())
+    let (ids, failure) = match bpf::program_ids() {
+        Ok(ids) => (ids, None),
+        Err(errno) => (Vec::new(), Some(Err(lookup_failed(errno)))),
+    };
+    // A program may be unloaded while we go through the list.
+    ids.into_iter().filter_map(|id| Program::from_id(id).transpose()).chain(failure)
 }
 
 pub(super) fn lookup_failed(errno: Errno) -> anyhow::Error {

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::{Pattern, Program, subprogram};
 use crate::{
     base::ProgramId,
-    sys::bpf::{ProgramInfo, program_ids_after},
+    sys::bpf::{ProgramInfo, open_pinned, program_ids_after},
 };
 
 #[derive(Clone)]
@@ -66,7 +66,7 @@ impl Trail {
             }
             Self::Pin { path, held } => {
                 // An owner may unpin the old program before it pins the new one.
-                let Ok(fd) = libbpf_rs::Program::fd_from_pinned_path(path) else { return Ok(None) };
+                let Ok(fd) = open_pinned(path) else { return Ok(None) };
                 let id = ProgramInfo::id_of(fd.as_fd())?;
                 if std::mem::replace(held, id) == id {
                     return Ok(None);

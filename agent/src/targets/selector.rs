@@ -9,7 +9,10 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::{Absent, MAX_TARGETS, Pattern, Program, loaded_programs, pattern::first_few};
-use crate::base::ProgramId;
+use crate::{
+    base::ProgramId,
+    sys::bpf::{PinError, open_pinned},
+};
 
 pub const WHERE_TO_LOOK: &str = "`spe-agent list programs` shows those that are loaded";
 
@@ -65,19 +68,19 @@ fn every(matches: impl Fn(&Program) -> bool) -> Result<Vec<Program>> {
 }
 
 fn open_pin(path: &Path) -> Result<Program> {
-    let fd = libbpf_rs::Program::fd_from_pinned_path(path).map_err(|error| {
+    let fd = open_pinned(path).map_err(|error| {
         let explain = |problem| {
             format!("{} {problem}; `bpftool prog -f` shows pinned programs", path.display())
         };
-        match (path.metadata().map_err(|error| error.kind()), error.kind()) {
+        match (path.metadata().map_err(|error| error.kind()), error) {
             (Err(ErrorKind::NotFound), _) => anyhow!(Absent(explain("does not exist"))),
             (Err(_), _) => {
                 anyhow!(explain("cannot be reached; run as root, or with CAP_DAC_OVERRIDE"))
             }
-            (Ok(_), libbpf_rs::ErrorKind::PermissionDenied) => anyhow!(explain(
+            (Ok(_), PinError::Forbidden) => anyhow!(explain(
                 "is no pinned program that you may open, without root or CAP_DAC_OVERRIDE"
             )),
-            (_, libbpf_rs::ErrorKind::InvalidData) => anyhow!(explain("holds a map or a link")),
+            (_, PinError::OtherObject) => anyhow!(explain("holds a map or a link")),
             _ => anyhow!(explain("is no pinned program that you may open")),
         }
     })?;

@@ -16,9 +16,9 @@ use nix::sys::signal::{Signal, raise};
 use super::InterruptProbes;
 use crate::{
     perf::Timer,
-    probe::{Bench, Calibrator, bench::nanoseconds, explained},
+    probe::{Bench, Calibrator, bench::nanoseconds},
     profile::{InterruptCost, Spread},
-    sys::bpf,
+    sys::bpf::{self, explained},
 };
 
 const BATCHES: usize = 9;

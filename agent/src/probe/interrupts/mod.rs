@@ -11,8 +11,11 @@ use agent_common::interrupts::Kind;
 use anyhow::Result;
 use nix::errno::Errno;
 
-use super::{ProbeSet, explained};
-use crate::{sys::bpf, targets::Preemption};
+use super::ProbeSet;
+use crate::{
+    sys::bpf::{self, explained},
+    targets::Preemption,
+};
 
 /// The prefixes of pairs of tracepoints, whose names end in `_entry` and `_exit`.
 const SOFT: &str = "softirq";

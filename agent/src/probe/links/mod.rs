@@ -2,17 +2,16 @@
 //!
 //! Only links show: a program that was attached with a perf `ioctl` has none, nor has ftrace.
 
-mod link;
 mod place;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
-use link::{LinkId, Lookup};
 use place::Place;
 
 use crate::{
     base::{ProgramId, Slot},
+    sys::bpf::{LinkId, Lookup},
     targets::{Program, TargetKind},
 };
 
@@ -63,11 +62,11 @@ impl OtherProbes {
         let (mut on_targets, mut unsettled) = (Vec::new(), Vec::new());
         for &id in self.unsettled.iter().chain(&new) {
             match id.look_up()? {
-                Lookup::Found(link) => {
-                    let hit = self.places.iter().filter(|(_, place)| place.has(&link.info));
+                Lookup::Found { program, target } => {
+                    let hit = self.places.iter().filter(|(_, place)| place.has(&target));
                     let slots: Vec<_> = hit.map(|&(slot, _)| slot).collect();
                     if !slots.is_empty() {
-                        on_targets.push((id, ProgramId(link.prog_id), slots));
+                        on_targets.push((id, program, slots));
                     }
                 }
                 Lookup::Unsettled => unsettled.push(id),

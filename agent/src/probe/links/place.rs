@@ -7,11 +7,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use libbpf_rs::query::{LinkTypeInfo, PerfEventLinkInfo, PerfEventType};
-
 use crate::{
     base::Address,
     symbol::{FileId, without_deleted_mark},
+    sys::bpf::LinkTarget,
     targets::{KernelFunction, Program, TargetKind, UserFunction},
 };
 
@@ -67,28 +66,18 @@ impl Place {
         }
     }
 
-    /// Before Linux 6.6, only a trampoline's link says where it is.
-    pub fn has(&self, link: &LinkTypeInfo) -> bool {
+    pub fn has(&self, link: &LinkTarget) -> bool {
         match link {
-            LinkTypeInfo::Tracing(link) => {
-                let target =
-                    Some(Typed { object: link.target_obj_id, type_id: link.target_btf_id });
+            &LinkTarget::Trampoline { object, type_id } => {
+                let target = Some(Typed { object, type_id });
                 matches!(self, Self::Program(typed) | Self::Kernel { typed, .. } if *typed == target)
             }
-            LinkTypeInfo::KprobeMulti(set) => {
-                set.addrs.iter().any(|&address| self.has_kprobe(Address(address), None))
+            LinkTarget::Kprobes { addresses, symbol } => {
+                let symbol = symbol.as_deref().and_then(OsStr::to_str);
+                addresses.iter().any(|&address| self.has_kprobe(Address(address), symbol))
             }
-            LinkTypeInfo::UprobeMulti(set) => self.has_uprobe(set.path.as_deref(), &set.offsets),
-            LinkTypeInfo::PerfEvent(PerfEventLinkInfo { event_type, .. }) => match event_type {
-                PerfEventType::Kprobe { addr, func_name, .. } => {
-                    self.has_kprobe(Address(*addr), func_name.as_deref().and_then(OsStr::to_str))
-                }
-                PerfEventType::Uprobe { file_name, offset, .. } => {
-                    self.has_uprobe(file_name.as_deref().map(Path::new), &[u64::from(*offset)])
-                }
-                _ => false,
-            },
-            _ => false,
+            LinkTarget::Uprobes { path, offsets } => self.has_uprobe(path.as_deref(), offsets),
+            LinkTarget::Other => false,
         }
     }
 

@@ -18,17 +18,16 @@ use std::{
 };
 
 use agent_common::moves::Hold;
-use aya::maps::{MapData, RingBuf};
 use nix::{
     poll::{PollFd, PollFlags, PollTimeout, poll},
     sys::signal::SigSet,
 };
 
-use super::{
-    rescue::{Rescuer, drain},
-    tracee::Tracee,
+use super::{rescue::Rescuer, tracee::Tracee};
+use crate::{
+    base::Thread,
+    sys::{bpf::RingBuffer, sched},
 };
-use crate::{base::Thread, sys::sched};
 
 /// How often a listener that wants to leave looks for the other.
 const LOOK_MILLISECONDS: u16 = 1;
@@ -43,7 +42,7 @@ pub struct Holds {
 }
 
 struct Shared {
-    ring: Mutex<RingBuf<MapData>>,
+    ring: Mutex<RingBuffer>,
     readiness: OwnedFd,
     /// A pipe that becomes readable when `Holds` closes its other end.
     end: PipeReader,
@@ -53,7 +52,7 @@ struct Shared {
 }
 
 impl Holds {
-    pub fn serve(ring: RingBuf<MapData>, rescuer: Arc<Rescuer>) -> io::Result<Self> {
+    pub fn serve(ring: RingBuffer, rescuer: Arc<Rescuer>) -> io::Result<Self> {
         let ((end, running), (alive, threads)) = (io::pipe()?, mpsc::channel());
         let readiness = ring.as_fd().try_clone_to_owned()?;
         let (ring, listeners) = (ring.into(), 0.into());
@@ -116,6 +115,6 @@ impl Shared {
     }
 
     fn next(&self) -> Option<Hold> {
-        drain(&mut self.ring.lock().expect("nothing panics under this lock")).next()
+        self.ring.lock().expect("nothing panics under this lock").drain().next()
     }
 }

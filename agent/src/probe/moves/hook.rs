@@ -7,35 +7,29 @@ use std::{
 
 use agent_common::moves::{InodeQuery, MoveSettings};
 use anyhow::{Context, Result, ensure};
-use aya::maps::{Array, MapData};
 use caps::{CapSet, Capability};
-use libbpf_rs::{
-    Btf,
-    btf::types::{Func, Struct},
-};
 
 use super::memory;
 use crate::{
     base::Process,
     perf::ProbeEvent,
-    probe::{Hook, Probes, Tracing, explained, object::Linked, peek::member_of},
+    probe::{Hook, Probes, Tracing},
     symbol::Binary,
     sys::{
-        bpf::{self, Purpose, Traced},
+        bpf::{self, Array, Linked, Purpose, Traced, Type, Vmlinux, explained},
         lease, page_size,
     },
     targets::Preemption,
 };
 
-pub type Query = Array<MapData, InodeQuery>;
+pub type Query = Array<InodeQuery>;
 
 /// Attaches with fentry, or else kprobes: the first that sees a test mapping of `binary` unmapped.
-pub fn attach(object: &Linked, query: &mut Query, binary: &Binary) -> Result<Probes> {
-    let types = Btf::from_vmlinux().ok().context("the kernel has no BTF")?;
+pub fn attach(object: &Linked, query: &Query, binary: &Binary) -> Result<Probes> {
+    let types = Vmlinux::open().context("the kernel has no BTF")?;
     let settings = settings(&types).context("the kernel's mappings have an unknown layout")?;
     let load =
         |name: &str, purpose| explained("load", object.load(name, purpose, &settings, None), None);
-    let function_type = |name| types.type_by_name::<Func>(name);
 
     let add_kprobe = |probes: &mut Probes, function, program| {
         let program = load(&format!("{program}_kprobe"), Purpose::Breakpoint)?;
@@ -45,19 +39,20 @@ pub fn attach(object: &Linked, query: &mut Query, binary: &Binary) -> Result<Pro
         if probes.hook == Hook::Kprobe {
             return add_kprobe(probes, function, program);
         }
-        let type_id = function_type(function).context("it has no BTF")?.type_id().into();
+        let type_id = types.function(function).context("it has no BTF")?;
         let purpose = Purpose::Fentry(Traced { type_id, program: None, module: None });
         let program = load(&format!("{program}_fentry"), purpose)?;
         probes.hold(explained("attach", bpf::link_traced(program.as_fd(), purpose, 0), None)?);
         Ok(())
     };
-    let mut with = |hook| {
+    let with = |hook| {
         let mut probes = Probes::new(hook);
         add(&mut probes, "get_signal", "spe_wait")?;
         add(&mut probes, "uprobe_munmap", "spe_unmap")?;
         inode_of(binary, query)?;
         // Newer kernels do the work in this function, and inline the other.
-        let patch = function_type("uprobe_write").map_or("uprobe_write_opcode", |_| "uprobe_write");
+        let patch =
+            types.function("uprobe_write").map_or("uprobe_write_opcode", |_| "uprobe_write");
         add(&mut probes, patch, "spe_patch")?;
         add(&mut probes, "uprobe_mmap", "spe_map")?;
         anyhow::Ok(probes)
@@ -77,7 +72,7 @@ pub fn attach(object: &Linked, query: &mut Query, binary: &Binary) -> Result<Pro
 
 /// The inode that a file's mappings have, which on overlayfs is not the one that `stat` shows.
 /// This also shows that the probe works, and that a repair can.
-pub fn inode_of(binary: &Binary, query: &mut Query) -> Result<u64> {
+pub fn inode_of(binary: &Binary, query: &Query) -> Result<u64> {
     let file = fs::File::open(binary.probe_path())?;
     let mut mapping = lease::map_privately(&file).context("cannot map a probed file")?;
     // The probe passes over a mapping that has no page of its own.
@@ -88,20 +83,18 @@ pub fn inode_of(binary: &Binary, query: &mut Query) -> Result<u64> {
         memory::can_write_code(address),
         "ptrace is forbidden, and nothing else may write to code"
     );
-    query.set(0, InodeQuery { address, inode: 0 }, 0)?;
+    query.set(0, InodeQuery { address, inode: 0 })?;
     drop(mapping);
-    let answer = query.get(&0, 0);
-    query.set(0, InodeQuery::default(), 0)?;
+    let answer = query.get(0);
+    query.set(0, InodeQuery::default())?;
     let InodeQuery { inode, .. } = answer?;
     ensure!(inode != 0, "ftrace and kprobes are switched off");
     Ok(inode)
 }
 
-fn settings(types: &Btf<'_>) -> Option<MoveSettings> {
-    let structure =
-        |name| types.type_by_kind::<Struct>().find(|it| it.name().is_some_and(|it| it == name));
-    let (mapping, file) = (*structure("vm_area_struct")?, *structure("file")?);
-    let offset = |of, name| member_of(types, of, name).map(|(offset, _)| offset as u32);
+fn settings(types: &Vmlinux) -> Option<MoveSettings> {
+    let (mapping, file) = (types.structure("vm_area_struct")?, types.structure("file")?);
+    let offset = |of: Type<'_>, name| of.member(name).map(|(offset, _)| offset as u32);
     let namespace =
         fs::metadata("/proc/self/ns/pid").ok().filter(|_| !Process::ids_are_the_hosts());
     Some(MoveSettings {
@@ -112,7 +105,7 @@ fn settings(types: &Btf<'_>) -> Option<MoveSettings> {
         vm_file: offset(mapping, "vm_file")?,
         anon_vma: offset(mapping, "anon_vma")?,
         f_inode: offset(file, "f_inode")?,
-        ptrace: offset(*structure("task_struct")?, "ptrace")?,
+        ptrace: offset(types.structure("task_struct")?, "ptrace")?,
         page_shift: page_size().ilog2(),
         namespace_device: namespace.as_ref().map_or(0, |it| it.dev() as u32),
         namespace_inode: namespace.as_ref().map_or(0, |it| it.ino() as u32),

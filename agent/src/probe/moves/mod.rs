@@ -24,18 +24,20 @@ use std::{
 
 use agent_common::moves::{ProbedFile, Stage};
 use anyhow::{Context, Result, ensure};
-use aya::maps::{Array, HashMap, Map, MapData, RingBuf};
 use file::File;
 use holds::Holds;
 use nix::{sys::signal::kill, unistd::Pid};
 use readers::Reader;
 use rescue::{Reasons, Rescuer};
 
-use super::{MOVES, Point, Probes, Reach, object::Unlinked};
+use super::{MOVES, Point, Probes, Reach};
 use crate::{
     base::Process,
     symbol::{Binary, Mapped, Maps},
-    sys::sched,
+    sys::{
+        bpf::{Array, Unlinked},
+        sched,
+    },
 };
 
 pub struct Moves {
@@ -45,7 +47,7 @@ pub struct Moves {
     rescuer: Arc<Rescuer>,
     moved: mpsc::Receiver<Moved>,
     /// How many mappings have been made to read the files.
-    reads: Array<MapData, u64>,
+    reads: Array<u64>,
     /// The value of `reads` when a search last found no reader.
     reads_without_readers: Option<u64>,
 }
@@ -68,14 +70,11 @@ impl Moves {
         }
         let files = File::all_of(points);
         let mut object = Unlinked::parse(MOVES)?;
-        let mut query = object.create("QUERY", 1)?.try_into()?;
-        let mut inodes: HashMap<_, u64, ProbedFile> =
-            object.create("FILES", files.len() as u32)?.try_into()?;
-        let reads = object.create("READS", 1)?.try_into()?;
-        let stages = Array::try_from(object.create("STAGES", Stage::PLACES)?)?.into();
-        let mut ring =
-            |name| anyhow::Ok(RingBuf::try_from(Map::RingBuf(object.create_with(name, |_| {})?))?);
-        let (holds, ring) = (ring("HOLDS")?, ring("MOVES")?);
+        let query = object.array("QUERY", 1)?;
+        let inodes = object.create("FILES", files.len() as u32)?;
+        let reads = object.array("READS", 1)?;
+        let stages = object.array("STAGES", Stage::PLACES)?;
+        let (holds, ring) = (object.ring("HOLDS", None)?, object.ring("MOVES", None)?);
         let object = object.link()?;
 
         let (sender, moved) = mpsc::channel();
@@ -84,10 +83,10 @@ impl Moves {
         let holds = Holds::serve(holds, Arc::clone(&rescuer))?;
 
         let first = rescuer.files.first().context("no file")?;
-        let hook = hook::attach(&object, &mut query, &first.binary)?;
+        let hook = hook::attach(&object, &query, &first.binary)?;
         for (index, File { binary, uprobes }) in (0..).zip(&rescuer.files) {
             let file = ProbedFile { index, first: uprobes[0], last: uprobes[uprobes.len() - 1] };
-            inodes.insert(hook::inode_of(binary, &mut query)?, file, 0)?;
+            inodes.set(&hook::inode_of(binary, &query)?, &[file])?;
         }
         Ok(Self { _hook: hook, _holds: holds, rescuer, moved, reads, reads_without_readers: None })
     }
@@ -96,7 +95,7 @@ impl Moves {
     /// files are being read. The search for those is slow, and is skipped if none can have been
     /// made.
     pub fn spare_readers<T>(&mut self, reach: &Reach, attach: impl FnOnce() -> T) -> T {
-        let (files, reads) = (&self.rescuer.files, || self.reads.get(&0, 0).ok());
+        let (files, reads) = (&self.rescuer.files, || self.reads.get(0).ok());
         let find = |none_since: Option<u64>| {
             let may_be_some = none_since.is_none() || none_since != reads();
             let processes = if may_be_some { reach.processes() } else { Vec::new() };

@@ -7,7 +7,6 @@ use std::{
 };
 
 use agent_common::moves::{Hold, Move, Stage};
-use aya::maps::{Array, MapData, RingBuf};
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
@@ -22,19 +21,22 @@ use super::{
     repair,
     tracee::{Tracee, once_stopped},
 };
-use crate::base::{Process, Thread};
+use crate::{
+    base::{Process, Thread},
+    sys::bpf::{Array, RingBuffer},
+};
 
 pub struct Rescuer {
     pub files: Vec<File>,
     pub origins: OnceLock<Origins<Uprobe>>,
     pub reasons: Mutex<Reasons>,
-    pub stages: Mutex<Array<MapData, u64>>,
+    pub stages: Array<u64>,
     pub moved: mpsc::Sender<Moved>,
 }
 
 /// Why threads have been stopped.
 pub struct Reasons {
-    pub ring: RingBuf<MapData>,
+    pub ring: RingBuffer,
     /// The moves that the rescue of another thread has read from the ring.
     pub unclaimed: Vec<Move>,
 }
@@ -55,7 +57,7 @@ impl Rescuer {
             tracee.spare();
         } else {
             let (place, stage) = (Stage::place(thread.0), Stage::Spared.of(thread.0));
-            _ = self.stages.lock().expect("nothing panics under this lock").set(place, stage, 0);
+            _ = self.stages.set(place, stage);
         }
     }
 
@@ -111,14 +113,10 @@ impl Rescuer {
 impl Reasons {
     /// Takes a thread's moves, without duplicates: the kernel can report a mapping twice.
     fn take(&mut self, thread: Thread) -> Vec<Move> {
-        self.unclaimed.extend(drain::<Move>(&mut self.ring));
+        self.unclaimed.extend(self.ring.drain::<Move>());
         let mut own: Vec<_> = self.unclaimed.extract_if(.., |it| it.thread == thread.0).collect();
         own.sort_by_key(|moved| (moved.address, moved.length));
         own.dedup();
         own
     }
-}
-
-pub fn drain<T: bytemuck::Pod>(ring: &mut RingBuf<MapData>) -> impl Iterator<Item = T> {
-    std::iter::from_fn(|| ring.next().map(|bytes| bytemuck::pod_read_unaligned(&bytes)))
 }

@@ -9,8 +9,8 @@ use super::{Point, Reach, ThreadBackend, uprobes::Uprobes};
 use crate::{
     base::Slot,
     perf::ProbeEvent,
-    probe::{Hook, Probes, explained},
-    sys::bpf::{BtfFunction, Purpose, Traced},
+    probe::{Hook, Probes},
+    sys::bpf::{BtfFunction, Purpose, Traced, explained},
     targets::{KernelFunction, Program},
 };
 

@@ -4,15 +4,14 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use agent_common::threads::Site;
 use anyhow::{Context, Result};
-use aya::maps::{Array, MapData};
 
-use crate::probe::object::Unlinked;
+use crate::sys::bpf::{Array, Unlinked};
 
 #[derive(Clone)]
 pub struct Cookies(Arc<Mutex<Table>>);
 
 struct Table {
-    map: Array<MapData, u64>,
+    map: Array<u64>,
     free_rows: Vec<u32>,
 }
 
@@ -24,7 +23,7 @@ pub struct Rows {
 
 impl Cookies {
     pub fn create(object: &mut Unlinked, rows: u32) -> Result<Self> {
-        let map = object.create("SITES", rows * Site::ROW)?.try_into()?;
+        let map = object.array("SITES", rows * Site::ROW)?;
         Ok(Self(Arc::new(Table { map, free_rows: (0..rows).collect() }.into())))
     }
 
@@ -45,7 +44,7 @@ impl Rows {
         self.taken.push(row);
         for (offset, site) in uprobes {
             let index = Site::index(row, offset);
-            table.map.set(index, site.cookie(), 0).context("cannot steer the probes")?;
+            table.map.set(index, site.cookie()).context("cannot steer the probes")?;
         }
         Ok(row)
     }

@@ -5,7 +5,6 @@ mod callers;
 mod cookies;
 mod filter;
 mod in_flight;
-mod log;
 mod sites;
 mod stacks;
 mod uprobes;
@@ -25,25 +24,16 @@ use agent_common::threads::{
 use anyhow::Result;
 pub use callers::CallerRows;
 pub use filter::Gates;
-use log::ProbeLog;
 use nix::errno::Errno;
 pub use sites::{Point, points};
 use stacks::Stacks;
 use uprobes::Uprobes;
 pub use uprobes::{Reach, UprobePlan};
 
-use super::{
-    Hook,
-    attached::code_of,
-    explained,
-    maps::Sizes,
-    object::{Linked, Unlinked},
-    peek::Peek,
-    words::PerCpuWords,
-};
+use super::{Hook, attached::code_of, maps::Sizes, words::PerCpuWords};
 use crate::{
     base::{Address, Process, Slot},
-    sys::bpf::{self, Purpose, Runs},
+    sys::bpf::{self, Linked, Peek, ProbeLog, Purpose, Runs, Unlinked, explained},
     targets::Filter,
 };
 

@@ -5,7 +5,10 @@
 use std::{
     ops::Deref,
     os::fd::AsFd,
-    sync::atomic::{AtomicU64, Ordering::Acquire, Ordering::Relaxed},
+    sync::atomic::{
+        AtomicU64,
+        Ordering::{Acquire, Relaxed},
+    },
 };
 
 use agent_common::threads::{
@@ -13,14 +16,13 @@ use agent_common::threads::{
     frames_of,
 };
 use anyhow::Result;
-use libbpf_rs::{MapCore, MapFlags, MapHandle};
 
 use crate::{
     base::Slot,
-    probe::{object::Unlinked, shared_words::SharedWords},
+    probe::shared_words::SharedWords,
+    sys::bpf::{Map, Unlinked},
 };
 
-const BATCH: u32 = 1024;
 const WORD: usize = size_of::<u64>();
 
 pub struct Stacks {
@@ -29,8 +31,8 @@ pub struct Stacks {
     thread_bytes: usize,
     count: u32,
     /// The calls' frames. Not mapped, since few of these megabytes are ever read.
-    frames: MapHandle,
-    holders: MapHandle,
+    frames: Map,
+    holders: Map,
 }
 
 impl Stacks {
@@ -41,23 +43,17 @@ impl Stacks {
         by_caller: bool,
     ) -> Result<Self> {
         let frame_size = if by_caller { ThreadFrame::size_with_caller } else { ThreadFrame::size };
-        let mut create = |name, entries, bytes: usize| {
-            object.create_with(name, |map| {
-                map.set_max_entries(entries);
-                map.set_value_size(bytes as u32);
-            })
-        };
-        create("INNERMOST", stacks, slots as usize * size_of::<FrameIndex>())?;
-        let holders = create("HOLDERS", stacks, size_of::<StackId>())?;
-        let frames = create("CALLS", FrameIndex::count(stacks), frame_size(shape))?;
+        object.create_sized("INNERMOST", stacks, slots as usize * size_of::<FrameIndex>())?;
+        let holders = object.create_sized("HOLDERS", stacks, size_of::<StackId>())?;
+        let frames = object.create_sized("CALLS", FrameIndex::count(stacks), frame_size(shape))?;
         let thread_bytes = Thread::size(shape);
-        let threads = create("THREADS", stacks, thread_bytes)?;
+        let threads = object.create_sized("THREADS", stacks, thread_bytes)?;
         Ok(Self {
-            threads: SharedWords::of(threads.fd().as_fd(), stacks as usize * thread_bytes)?,
+            threads: SharedWords::of(threads.as_fd(), stacks as usize * thread_bytes)?,
             thread_bytes,
             count: stacks,
-            frames: MapHandle::from_map_id(frames.info()?.id())?,
-            holders: MapHandle::from_map_id(holders.info()?.id())?,
+            frames,
+            holders,
         })
     }
 
@@ -83,7 +79,7 @@ impl Stacks {
         let frames: Vec<_> = frames.map(|frame| usize::from(frame.0)).collect();
         let Some(last) = frames.iter().max() else { return Ok(()) };
         // A probe may be writing the frame's other words.
-        let bytes = self.frames.value_size() as usize;
+        let bytes = self.frames.bytes_per_key();
         let words = SharedWords::of(self.frames.as_fd(), (last + 1) * bytes)?;
         for frame in frames {
             words.at(frame * bytes + ThreadFrame::FAULTS_AT, WORD)[0].fetch_or(1 << 62, Relaxed);
@@ -93,9 +89,9 @@ impl Stacks {
 
     /// The goroutines and coroutines that have calls in flight, and that no thread runs.
     pub fn parked(&self) -> Result<Vec<RecordOwner>> {
-        let entries = self.holders.lookup_batch(BATCH, MapFlags::ANY, MapFlags::ANY)?;
-        let holders = entries.map(|(key, _)| bytemuck::pod_read_unaligned::<RecordOwner>(&key));
-        Ok(holders.filter(|holder| holder.process != 0).collect())
+        let mut holders = self.holders.keys::<RecordOwner>()?;
+        holders.retain(|holder| holder.process != 0);
+        Ok(holders)
     }
 }
 
@@ -108,10 +104,9 @@ impl Records for Stacks {
 
     fn frame(&self, index: FrameIndex) -> impl Deref<Target = ThreadFrame> {
         // A lookup in an array always succeeds, and a frame of zeros would belong to no call.
-        let value = self.frames.lookup(&u32::from(index.0).to_ne_bytes(), MapFlags::ANY);
-        let bytes = value.ok().flatten().unwrap_or_default();
-        let words = bytes.as_chunks().0.iter().copied().map(u64::from_ne_bytes);
+        let mut words = Vec::new();
+        _ = self.frames.read_words(&u32::from(index.0), &mut words);
         // SAFETY: as above.
-        Box::new(unsafe { ThreadFrame::from_words(words) })
+        Box::new(unsafe { ThreadFrame::from_words(words.into_iter()) })
     }
 }

@@ -27,9 +27,9 @@ use super::{
 use crate::{
     base::{Process, Thread},
     perf::{Heirs, ProbeEvent, UprobeEvent},
-    probe::{Descendants, Probes, explained, object::Unlinked},
+    probe::{Descendants, Probes},
     sys::{
-        bpf::{Purpose, UprobeSet},
+        bpf::{Purpose, Unlinked, UprobeSet, explained},
         interruption, open_files,
         proc::process_of,
         tracefs,

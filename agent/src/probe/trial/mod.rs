@@ -9,14 +9,14 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::{
     Bench, Calibrator, Hook, Moves, ProbeSet, Reach, Sizes, Subject, ThreadBackend, ThreadPlan,
-    UprobePlan, idle, on_one_of, peek::Peek, points,
+    UprobePlan, idle, on_one_of, points,
 };
 use crate::{
     base::{Address, Cpu, Slot},
     event::Event,
     perf::{Counters, Sharing},
     profile::{Change, Class, Ledger, MuxGroup},
-    sys::Topology,
+    sys::{Topology, bpf::Peek},
     targets::Filter,
 };
 

@@ -9,10 +9,9 @@ use crate::{
     event::Pmus,
     perf::Described,
     perfdata::format::{BUILD_ID_HAS_SIZE, feature, kind},
-    probe::Description,
     spe::Midr,
     symbol::BuildId,
-    sys::Topology,
+    sys::{Topology, bpf::Description},
 };
 
 #[derive(Clone)]

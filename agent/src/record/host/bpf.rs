@@ -7,10 +7,10 @@ use hashbrown::{HashMap, HashSet};
 
 use crate::{
     base::{ProgramId, Time},
-    probe::{self, BpfMapRange, Description},
+    probe::{self, BpfMapRange},
     record::encode::{Record, View, records},
     symbol::Kallsyms,
-    sys::bpf,
+    sys::bpf::{self, Description},
     targets::OWN_PREFIX,
 };
 

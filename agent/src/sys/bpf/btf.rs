@@ -5,7 +5,6 @@
 use std::{
     cell::{OnceCell, RefCell},
     ffi::{CStr, CString},
-    iter,
     os::fd::{AsRawFd, OwnedFd},
     ptr::{self, NonNull},
     slice,
@@ -19,6 +18,8 @@ use libbpf_rs::libbpf_sys::{
     bpf_btf_info, btf_param, btf_type,
 };
 use nix::errno::Errno;
+
+use super::calls::{checked, ids_after, owned};
 
 /// The kernel's `MODULE_NAME_LEN`, rounded up.
 const NAME_SIZE: usize = 64;
@@ -192,12 +193,8 @@ impl Drop for Types {
 }
 
 fn open_module(module: &str) -> Option<OwnedFd> {
-    let mut id = 0;
-    let ids = iter::from_fn(|| {
-        // SAFETY: `id` is writable.
-        (unsafe { libbpf_sys::bpf_btf_get_next_id(id, &raw mut id) } == 0).then_some(id)
-    });
-    ids.flat_map(open).find(|object| is_of_module(object, module))
+    let ids = ids_after(0, libbpf_sys::bpf_btf_get_next_id).ok()?;
+    ids.into_iter().flat_map(open).find(|object| is_of_module(object, module))
 }
 
 pub fn raw_btf(id: u32) -> Result<Vec<u8>, Errno> {
@@ -209,7 +206,7 @@ pub fn raw_btf(id: u32) -> Result<Vec<u8>, Errno> {
 
 fn open(id: u32) -> Result<OwnedFd, Errno> {
     // SAFETY: the argument is no pointer.
-    super::owned(unsafe { libbpf_sys::bpf_btf_get_fd_by_id(id) })
+    owned(unsafe { libbpf_sys::bpf_btf_get_fd_by_id(id) })
 }
 
 fn id_of(object: &OwnedFd) -> Option<u32> {
@@ -237,5 +234,5 @@ fn describe(object: &OwnedFd, name: &mut [u8], types: &mut [u8]) -> Result<bpf_b
     let result = unsafe {
         libbpf_sys::bpf_btf_get_info_by_fd(object.as_raw_fd(), &raw mut info, &raw mut size)
     };
-    super::checked(result).map(|_| info)
+    checked(result).map(|_| info)
 }

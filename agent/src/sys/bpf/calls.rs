@@ -204,18 +204,15 @@ pub fn hold_statistics_on() -> Result<OwnedFd, Errno> {
     owned(unsafe { sys::bpf_enable_stats(sys::BPF_STATS_RUN_TIME) })
 }
 
-/// Makes a map constant, so that the verifier can rely on its values.
-pub fn freeze(map: BorrowedFd<'_>) -> Result<(), Errno> {
-    // SAFETY: the descriptor is open.
-    checked(unsafe { sys::bpf_map_freeze(map.as_raw_fd()) }).map(drop)
-}
-
-/// The ids of all loaded maps, in ascending order.
-pub fn map_ids() -> Result<Vec<u32>, Errno> {
-    let (mut ids, mut id) = (Vec::new(), 0);
+/// The ids after `id` that `next`, one of libbpf's `get_next_id` functions, finds. They ascend.
+pub fn ids_after(
+    mut id: u32,
+    next: unsafe extern "C" fn(u32, *mut u32) -> c_int,
+) -> Result<Vec<u32>, Errno> {
+    let mut ids = Vec::new();
     loop {
         // SAFETY: `id` is writable.
-        match checked(unsafe { sys::bpf_map_get_next_id(id, &raw mut id) }) {
+        match checked(unsafe { next(id, &raw mut id) }) {
             Ok(_) => ids.push(id),
             Err(Errno::ENOENT) => return Ok(ids),
             Err(errno) => return Err(errno),

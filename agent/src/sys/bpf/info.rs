@@ -7,18 +7,18 @@
 
 use std::{
     ffi::CStr,
-    iter,
     ops::Range,
-    os::fd::{AsRawFd, BorrowedFd},
+    os::fd::{AsRawFd, BorrowedFd, OwnedFd},
+    path::Path,
 };
 
-use libbpf_rs::query::{LinkInfo, LinkTypeInfo, PerfEventLinkInfo, PerfEventType};
 use libbpf_rs::{
-    ProgramType,
+    ErrorKind, Program, ProgramType,
     libbpf_sys::{self, bpf_func_info, bpf_insn, bpf_prog_info},
 };
 use nix::errno::Errno;
 
+use super::calls::{checked, ids_after, owned};
 use crate::base::{Address, ProgramId};
 
 #[derive(Clone)]
@@ -114,12 +114,34 @@ fn is_jump(insn: bpf_insn, operation: u32) -> bool {
     u32::from(insn.code) == libbpf_sys::BPF_JMP | operation
 }
 
-/// The ids of the loaded programs that are above `id`, in ascending order.
-pub fn program_ids_after(ProgramId(mut id): ProgramId) -> impl Iterator<Item = ProgramId> {
-    iter::from_fn(move || {
-        // SAFETY: `id` is writable.
-        let result = unsafe { libbpf_sys::bpf_prog_get_next_id(id, &raw mut id) };
-        (result == 0).then_some(ProgramId(id))
+/// The ids of all loaded programs, in ascending order.
+pub fn program_ids() -> Result<Vec<ProgramId>, Errno> {
+    Ok(ids_after(0, libbpf_sys::bpf_prog_get_next_id)?.into_iter().map(ProgramId).collect())
+}
+
+/// The ids of the loaded programs that are above `id`, in ascending order. Empty after an error.
+pub fn program_ids_after(id: ProgramId) -> impl Iterator<Item = ProgramId> {
+    ids_after(id.0, libbpf_sys::bpf_prog_get_next_id).into_iter().flatten().map(ProgramId)
+}
+
+pub fn open_program(id: ProgramId) -> Result<OwnedFd, Errno> {
+    // SAFETY: the argument is no pointer.
+    owned(unsafe { libbpf_sys::bpf_prog_get_fd_by_id(id.0) })
+}
+
+/// Why a path has given no program.
+pub enum PinError {
+    Forbidden,
+    /// A map or a link is pinned there.
+    OtherObject,
+    Other,
+}
+
+pub fn open_pinned(path: &Path) -> Result<OwnedFd, PinError> {
+    Program::fd_from_pinned_path(path).map_err(|error| match error.kind() {
+        ErrorKind::PermissionDenied => PinError::Forbidden,
+        ErrorKind::InvalidData => PinError::OtherObject,
+        _ => PinError::Other,
     })
 }
 
@@ -155,17 +177,5 @@ pub unsafe fn query(
     let result = unsafe {
         libbpf_sys::bpf_prog_get_info_by_fd(program.as_raw_fd(), &raw mut request, &raw mut size)
     };
-    super::checked(result).map(|_| request)
-}
-
-/// A kprobe's missed hits: those while another kprobe was running on the CPU, as x86 allows, and
-/// those for which a kretprobe had no free instance. Linux reports them from 6.7 on.
-pub fn missed_hits(link: BorrowedFd<'_>) -> u64 {
-    match LinkInfo::from_fd(link).map(|link| link.info) {
-        Ok(LinkTypeInfo::PerfEvent(PerfEventLinkInfo {
-            event_type: PerfEventType::Kprobe { missed, .. },
-            ..
-        })) => missed,
-        _ => 0,
-    }
+    checked(result).map(|_| request)
 }

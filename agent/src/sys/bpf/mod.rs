@@ -1,14 +1,41 @@
-//! The `bpf` system call, and what the kernel says of programs and types.
+//! The `bpf` system call, and what the kernel says of programs, maps, links and types.
+//!
+//! No other module names aya or libbpf. Of their types, only the kernel's own enums and the layout
+//! of `bpf_prog_info` leave this one.
 
 mod btf;
 mod calls;
+mod description;
+mod functions;
 mod info;
+mod link;
+mod map;
+mod object;
+mod peek;
+mod probe_log;
+mod refusal;
+mod structures;
 
+pub use aya::include_bytes_aligned;
 pub use btf::{BtfFunction, KernelBtf, raw_btf};
-pub use calls::*;
-pub use info::{ProgramInfo, Runs, counts, missed_hits, program_ids_after, query};
+pub use calls::{
+    Purpose, Traced, UprobeSet, hold_statistics_on, link_breakpoint, link_traced, link_tracepoint,
+    test_filter, test_run, test_run_on,
+};
+pub use description::{Description, LineInfo};
+pub use functions::BpfFunction;
+pub use info::{
+    PinError, ProgramInfo, Runs, open_pinned, open_program, program_ids, program_ids_after,
+};
+pub use libbpf_rs::{MapType, ProgramType, libbpf_sys::bpf_prog_info};
 use libbpf_rs::{PrintCallback, PrintLevel};
-use nix::errno::Errno;
+pub use link::{LinkId, LinkTarget, Lookup, missed_hits};
+pub use map::{Array, Map, RingBuffer, possible_cpus};
+pub use object::{Linked, Unlinked, Variables};
+pub use peek::Peek;
+pub use probe_log::ProbeLog;
+pub use refusal::explained;
+pub use structures::{Type, Vmlinux};
 
 /// Shows libbpf's messages, the verifier's log among them, or hides them.
 pub fn show_log(shown: bool) {
@@ -16,8 +43,10 @@ pub fn show_log(shown: bool) {
     libbpf_rs::set_print(shown.then_some((PrintLevel::Info, print)));
 }
 
-/// Takes the errno of a libbpf call that has just returned, as its error keeps only a rough kind.
-pub fn with_errno<T>(result: libbpf_rs::Result<T>) -> Result<T, Errno> {
-    let errno = Errno::last();
-    result.map_err(|_| errno)
+/// Hides the verifier's log of a refusal that is expected on some kernels.
+pub fn quietly<T>(attempt: impl FnOnce() -> T) -> T {
+    let print = libbpf_rs::set_print(None);
+    let result = attempt();
+    libbpf_rs::set_print(print);
+    result
 }

@@ -10,16 +10,15 @@ use std::{
 
 use agent_common::SETTING_PLACEHOLDER;
 use anyhow::{Context, Result};
-use aya::maps::{Map, MapData};
+use aya::maps::MapData;
 use aya_obj::{EbpfSectionKind, btf::BtfFeatures};
-use libbpf_rs::{
-    MapCore, MapFlags, MapHandle,
-    libbpf_sys::{BPF_ALU64, BPF_DW, BPF_IMM, BPF_K, BPF_LD, BPF_MOV, BPF_PSEUDO_MAP_VALUE},
+use bytemuck::Pod;
+use libbpf_rs::libbpf_sys::{
+    BPF_ALU64, BPF_DW, BPF_IMM, BPF_K, BPF_LD, BPF_MOV, BPF_PSEUDO_MAP_VALUE,
 };
 use nix::errno::Errno;
 
-use super::explained;
-use crate::sys::bpf::{self, Purpose};
+use super::{Array, Map, Purpose, RingBuffer, calls, explained};
 
 /// An object whose maps are being made.
 pub struct Unlinked {
@@ -47,10 +46,29 @@ impl Unlinked {
     }
 
     pub fn create(&mut self, name: &str, entries: u32) -> Result<Map> {
-        Ok(Map::from_map_data(self.create_with(name, |map| map.set_max_entries(entries))?)?)
+        opened(&self.create_with(name, |map| map.set_max_entries(entries))?)
     }
 
-    pub fn create_with(
+    /// Creates a map whose values have another size than the object declares.
+    pub fn create_sized(&mut self, name: &str, entries: u32, value_bytes: usize) -> Result<Map> {
+        opened(&self.create_with(name, |map| {
+            map.set_max_entries(entries);
+            map.set_value_size(value_bytes as u32);
+        })?)
+    }
+
+    pub fn array<V: Pod>(&mut self, name: &str, entries: u32) -> Result<Array<V>> {
+        self.create(name, entries).map(Array::new)
+    }
+
+    /// Creates a ring buffer. Without `bytes`, it has the size that the object declares.
+    pub fn ring(&mut self, name: &str, bytes: Option<u32>) -> Result<RingBuffer> {
+        RingBuffer::new(self.create_with(name, |map| {
+            map.set_max_entries(bytes.unwrap_or(map.max_entries()));
+        })?)
+    }
+
+    fn create_with(
         &mut self,
         name: &str,
         adjust: impl FnOnce(&mut aya_obj::Map),
@@ -77,16 +95,16 @@ impl Unlinked {
         for (name, map) in self.object.maps.clone() {
             let data = self.create_with(&name, |_| {})?;
             if map.section_kind() == EbpfSectionKind::Rodata {
-                let handle = MapHandle::from_map_id(data.info()?.id())?;
-                handle.update(&[0; 4], map.data(), MapFlags::ANY)?;
-                bpf::freeze(handle.as_fd())?;
+                let constants = opened(&data)?;
+                constants.set(&0u32, map.data())?;
+                constants.freeze()?;
             }
         }
         let Self { mut object, made } = self;
         // Without global functions: a loop's callback must be static, whatever its symbol says.
         let features = BtfFeatures::new(true, false, true, true, true, true, true, true);
         let btf = object.fixup_and_sanitize_btf(&features)?.context("the probes lack BTF")?;
-        let btf = explained("load", bpf::load_btf(&btf.to_bytes()), None)?;
+        let btf = explained("load", calls::load_btf(&btf.to_bytes()), None)?;
 
         let text: HashSet<_> = object.functions.keys().map(|&(section, _)| section).collect();
         let maps = made.iter().map(|(name, fd, map)| (name.as_str(), fd.as_raw_fd(), map));
@@ -100,6 +118,10 @@ impl Unlinked {
     }
 }
 
+fn opened(map: &MapData) -> Result<Map> {
+    Ok(Map::from_fd(map.fd().as_fd().try_clone_to_owned()?)?)
+}
+
 impl Linked {
     /// Loads one program. The fields of `settings` are all `u32`. `variables` replaces the object's
     /// global variables. The verifier's log is shown if libbpf's is.
@@ -107,7 +129,7 @@ impl Linked {
         &self,
         name: &str,
         purpose: Purpose<'_>,
-        settings: &impl bytemuck::Pod,
+        settings: &impl Pod,
         variables: Option<Variables<'_>>,
     ) -> Result<OwnedFd, Errno> {
         const SETS_REGISTER: u32 = BPF_ALU64 | BPF_MOV | BPF_K;
@@ -131,8 +153,13 @@ impl Linked {
             instruction.imm = replacement.unwrap_or(instruction.imm);
         }
         let mut log = libbpf_rs::get_print().map(|_| String::new());
-        let result =
-            bpf::load_program(&function, &program.license, self.btf.as_fd(), purpose, log.as_mut());
+        let result = calls::load_program(
+            &function,
+            &program.license,
+            self.btf.as_fd(),
+            purpose,
+            log.as_mut(),
+        );
         if let Some(log) = log.filter(|log| !log.is_empty()) {
             log::info!("{}", log.trim_end());
         }

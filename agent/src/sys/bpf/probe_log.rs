@@ -5,7 +5,7 @@ use std::os::fd::BorrowedFd;
 use anyhow::{Context, Result};
 use aya_log::EbpfLogger;
 
-use crate::sys::bpf::ProgramInfo;
+use super::ProgramInfo;
 
 pub struct ProbeLog(EbpfLogger<Lines>);
 
@@ -13,7 +13,7 @@ struct Lines;
 
 impl ProbeLog {
     /// aya-log finds its ring through a program that uses it.
-    pub(super) fn open(program: BorrowedFd<'_>) -> Result<Self> {
+    pub fn open(program: BorrowedFd<'_>) -> Result<Self> {
         let id = ProgramInfo::of(program)?.id;
         let logger = EbpfLogger::init_from_id_with_logger(id.0, Lines);
         logger.map(Self).context("cannot read the probes' log")

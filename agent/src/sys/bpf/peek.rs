@@ -17,7 +17,7 @@ use libbpf_rs::libbpf_sys::{
 };
 use nix::errno::Errno;
 
-use crate::sys::bpf;
+use super::calls;
 
 const LOAD: u32 = BPF_LDX | BPF_MEM | BPF_DW;
 const COPY: u32 = BPF_ALU64 | BPF_MOV | BPF_X;
@@ -66,7 +66,7 @@ impl Peek {
     }
 
     pub fn half(&self, argument: u64, shift: u64) -> Option<u32> {
-        bpf::test_result(self.as_fd(), &[argument, shift]).ok()
+        calls::test_result(self.as_fd(), &[argument, shift]).ok()
     }
 
     /// `body` leaves the word in register 0.
@@ -78,7 +78,7 @@ impl Peek {
         ];
         let code = [&start, body, &end].concat();
         // SAFETY: the strings and the code outlive the call, and options may be null.
-        let loaded = bpf::owned(unsafe {
+        let loaded = calls::owned(unsafe {
             let (name, license) = (c"spe_peek".as_ptr(), c"Dual MIT/GPL".as_ptr());
             let (kind, length) = (libbpf_sys::BPF_PROG_TYPE_RAW_TRACEPOINT, code.len() as _);
             libbpf_sys::bpf_prog_load(kind, name, license, code.as_ptr(), length, ptr::null_mut())

@@ -3,18 +3,16 @@
 use libbpf_rs::ProgramType;
 use nix::errno::Errno;
 
-use crate::{
-    sys::{Facility, KernelError},
-    targets::Program,
-};
+use crate::sys::{Facility, KernelError};
 
-/// Adds a remedy to the kernel's refusal of a probe. `step` is a verb, such as "load".
+/// Adds a remedy to the kernel's refusal of a probe. `step` is a verb, such as "load". `target`
+/// is the type of the program to be probed, if the target is one.
 pub fn explained<T>(
     step: &'static str,
     result: Result<T, Errno>,
-    target: Option<&Program>,
+    target: Option<ProgramType>,
 ) -> Result<T, KernelError> {
-    let traces = target.is_some_and(|target| target.info.kind == ProgramType::Tracing);
+    let traces = target == Some(ProgramType::Tracing);
     result.map_err(|errno| {
         let advice = match errno {
             Errno::EPERM => {
