@@ -89,21 +89,17 @@ fn the_mean_of_the_measured_calls_is_unbiased_though_probes_are_preempted() {
         let signals = [None, Some(Signal::SIGURG)].into_iter().cycle();
         signals.take(10_000).for_each(|signal| kill(Pid::this(), signal).unwrap());
     };
-    let results = stat_during(&format!("-k {function} -e {SIGNALS} -a -I 100"), |_| {
+    let results = stat_during(&format!("-k {function} -e {SIGNALS} -a"), |_| {
         thread::scope(|scope| {
             for _ in 0..2 {
                 scope.spawn(|| on_cpu(1, send_every_other_time));
             }
         });
     });
-    let [calls, signals] = ["calls", SIGNALS].map(|event| results.rows(function, event, "total"));
-    let known = calls.zip(signals).filter_map(|(calls, signals)| calls.count.zip(signals.count));
-    let (calls, signals) = known.fold((0.0, 0.0), |sum, row| (sum.0 + row.0, sum.1 + row.1));
-    let lost: u64 = results.intervals(function, "lost-calls").iter().sum();
-    tell(&format!("({lost} lost; {signals} signals in {calls} known calls) "));
-    assert_eq!(results.known_calls(function), 20_000);
-    assert!(calls > 2000.0);
-    assert_near(signals / calls, 0.5, 0.01);
+    let ((calls, lost), signals) = (results.calls(function), results.total(function, SIGNALS));
+    tell(&format!("({lost} lost; {:?} signals a call, {}) ", signals.per_call, signals.status));
+    assert_eq!(calls, 20_000);
+    assert_near(signals.per_call.unwrap(), 0.5, 0.01);
 }
 
 #[test]
