@@ -2,7 +2,7 @@
 
 use std::{
     io::{self, PipeReader, PipeWriter, Read, Write},
-    thread,
+    mem, thread,
     time::Instant,
 };
 
@@ -61,33 +61,42 @@ impl BareSwitch {
         into: &mut Calibration,
     ) -> Result<()> {
         let outside = with_partner(threads, slot, Partner::time)?;
-        let _events = threads.has_inherited_uprobes().then(UprobeEvent::imitate).transpose()?;
-        with_partner(threads, slot, |partner| {
-            let inside =
-                |partner: &mut Partner, work: &mut dyn FnMut(&mut Partner) -> Result<()>| {
-                    threads.enclose(slot, Role::ENTRY)?;
-                    partner.ask(Request::Enter)?;
-                    work(partner)?;
-                    partner.ask(Request::Leave)?;
-                    threads.enclose(slot, Role::EXIT)
-                };
-            let charged = per_switch(bench, |rounds| {
-                bench.charged(slot, 2, || inside(partner, &mut |partner| partner.play(rounds)))
-            })?;
-            for (place, added) in less(&charged, &self.counts).into_iter().enumerate() {
-                // Wall time runs on through a switch, and so through its probe too.
-                let is_wall = bench.probe_set.layout.shape.is_wall(place);
-                let added = added.map(|added| Spread { median: added.median.max(0.0), ..added });
-                let bias = if is_wall { Some(Bias::default()) } else { added.map(Bias::from) };
-                into.biases.extend(bias.map(|bias| ((SWITCH_LANE, place), bias)));
+        let mut charged = self.charged(bench, threads, slot)?;
+        if threads.has_inherited_uprobes() {
+            // A counted thread has perf events, which are switched with it. It is charged for its
+            // own and for those of the thread before it, which may have none.
+            let _events = UprobeEvent::imitate()?;
+            let without = mem::replace(&mut charged, self.charged(bench, threads, slot)?);
+            for (with, without) in charged.iter_mut().zip(without) {
+                if let Some((with, without)) = with.as_mut().zip(without) {
+                    with.width = with.width.max(with.median - without.median);
+                }
             }
-            let mut within = 0.0;
-            inside(partner, &mut |partner| partner.time().map(|time| within = time))?;
-            into.switch = Some(SwitchCost {
-                any: (outside - self.nanoseconds).max(0.0),
-                accounted: (within - outside).max(0.0),
-            });
-            Ok(())
+        }
+        for (place, added) in charged.into_iter().enumerate() {
+            // Wall time runs on through a switch, and so through its probe too.
+            let is_wall = bench.probe_set.layout.shape.is_wall(place);
+            let added = added.map(|added| Spread { median: added.median.max(0.0), ..added });
+            let bias = if is_wall { Some(Bias::default()) } else { added.map(Bias::from) };
+            into.biases.extend(bias.map(|bias| ((SWITCH_LANE, place), bias)));
+        }
+        let _events = threads.has_inherited_uprobes().then(UprobeEvent::imitate).transpose()?;
+        let within =
+            with_partner(threads, slot, |partner| partner.inside(threads, slot, Partner::time))?;
+        into.switch = Some(SwitchCost {
+            any: (outside - self.nanoseconds).max(0.0),
+            accounted: (within - outside).max(0.0),
+        });
+        Ok(())
+    }
+
+    /// What a switch between two threads that are inside calls adds to a bare one.
+    fn charged(&self, bench: Bench<'_>, threads: &ThreadBackend, slot: Slot) -> Result<Spreads> {
+        with_partner(threads, slot, |partner| {
+            let charged = per_switch(bench, |rounds| {
+                bench.charged(slot, 2, || partner.inside(threads, slot, |it| it.play(rounds)))
+            })?;
+            Ok(less(&charged, &self.counts))
         })
     }
 }
@@ -128,6 +137,21 @@ impl Partner {
     fn ask(&mut self, request: Request) -> Result<()> {
         self.requests.write_all(&[request as u8])?;
         Ok(self.answers.read_exact(&mut [0])?)
+    }
+
+    /// Runs `work` while both threads are inside a call.
+    fn inside<T>(
+        &mut self,
+        threads: &ThreadBackend,
+        slot: Slot,
+        work: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        threads.enclose(slot, Role::ENTRY)?;
+        self.ask(Request::Enter)?;
+        let result = work(self)?;
+        self.ask(Request::Leave)?;
+        threads.enclose(slot, Role::EXIT)?;
+        Ok(result)
     }
 
     fn play(&mut self, rounds: u32) -> Result<()> {
