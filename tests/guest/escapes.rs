@@ -59,6 +59,18 @@ fn a_call_that_swapcontext_suspends_is_not_charged_for_another_stack() {
 }
 
 #[test]
+fn a_call_that_a_programs_own_switch_suspends_is_lost_and_not_charged_for_another_stack() {
+    for (mode, within) in [("assembly", 0), ("jumps", 10)] {
+        let results = count("escapes", &["suspend_unseen", "jump_within"], mode, "done");
+        assert_eq!(results.calls("suspend_unseen"), (20, 20), "{mode}");
+        let marks = results.total("suspend_unseen", MARKS);
+        assert_eq!((marks.count, marks.per_call), (None, None), "{mode}");
+        assert_eq!(results.calls("jump_within"), (within, 0), "{mode}");
+        assert_eq!(results.count("jump_within", MARKS), 3 * within, "{mode}");
+    }
+}
+
+#[test]
 fn a_go_call_belongs_to_its_goroutine_while_it_sleeps_or_is_preempted() {
     for program in ["parks", "parks-newest"] {
         let results = count(program, &["main.handle", "main.spin", "main.wait"], "", "done");

@@ -242,7 +242,17 @@ pub struct Thread {
     pub(super) sweep: Sweep,
     /// The user registers at the last switch out, switch of stacks, or request by the agent.
     pub(super) sighting: Cell<Sighting>,
+    /// Where the thread was just before it loaded its stack pointer, until it has done so.
+    pub(super) before_load: Cell<Position>,
     pub(super) lanes: Lanes<ThreadLane>,
+}
+
+/// A thread's program counter and stack pointer in user mode.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Position {
+    pub pc: u64,
+    pub stack: u64,
 }
 
 /// For each target, a thread's innermost frame. A map's value has only the slots that are in use.

@@ -32,6 +32,7 @@ mod shape;
 mod sighting;
 mod site;
 mod stack;
+mod stack_loads;
 mod sweep;
 
 use core::cell::Cell;
@@ -41,8 +42,8 @@ pub use coroutines::{StackSwitch, release_parked, switch_stack};
 pub use counters::{has_calls, sight, switch_in, switch_out, take_out};
 pub use layout::{
     CallKey, Edge, EdgeKind, FrameIndex, Gate, Innermost, Kinship, MAX_CGROUPS, MAX_COROUTINES,
-    MAX_SLOTS, MAX_THREADS, RecordOwner, StackId, Switches, Task, TaskId, Thread, ThreadCalls,
-    ThreadFrame, ThreadSettings, ThreadTotals,
+    MAX_SLOTS, MAX_THREADS, Position, RecordOwner, StackId, Switches, Task, TaskId, Thread,
+    ThreadCalls, ThreadFrame, ThreadSettings, ThreadTotals,
 };
 #[cfg(feature = "user")]
 pub use open::{CallId, OpenCall, Records, frames_of, open_calls};
@@ -54,6 +55,7 @@ pub use shape::{
 pub use sighting::{GO_STACK_TOP, Sighting, go_position};
 pub use site::{FrameKey, Role, Site};
 pub use stack::MAX_DEPTH;
+pub use stack_loads::{LOAD_REACH, watch_stack};
 pub use sweep::sweep_step;
 
 use crate::{Odds, Reading, Tuning, add};

@@ -51,6 +51,9 @@ bitflags::bitflags! {
         const SWAPS_CONTEXT = 1 << 13;
         /// `setcontext` and its like, which give no name to the stack that they leave.
         const SETS_CONTEXT = 1 << 14;
+
+        /// An instruction that loads the stack pointer, or the one after it.
+        const LOADS_STACK = 1 << 15;
     }
 }
 

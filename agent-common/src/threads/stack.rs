@@ -62,6 +62,13 @@ impl<'a, H: Host> Stack<'a, H> {
         sweep::<false>(self, site, FrameKey::default(), 0);
     }
 
+    /// Pops the frames that the thread has left if it is at `frame_key`, and counts them as lost.
+    #[inline(always)]
+    pub fn abandon_up_to(&self, frame_key: FrameKey) {
+        let site = Site { return_hook: Site::NO_HOOK, ..Site::default() };
+        sweep::<false>(self, site, frame_key, u64::MAX);
+    }
+
     /// Pushes a frame, whose lanes are yet to be set. `None` if no call begins or there is no room.
     #[inline(always)]
     pub fn push(

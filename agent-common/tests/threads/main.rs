@@ -5,6 +5,7 @@ mod callers;
 mod interrupts;
 mod jumps;
 mod open;
+mod stack_loads;
 mod switches;
 
 use std::{

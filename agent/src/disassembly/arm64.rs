@@ -9,6 +9,7 @@ use super::{
     Text,
     flaw::Flaw,
     instruction::{Flow, Instruction, Probing},
+    transfer::{Convention, Registers, Transfer},
 };
 use crate::base::Address;
 
@@ -25,6 +26,15 @@ struct Class {
     bits: u32,
 }
 
+pub const CONVENTION: Convention = Convention {
+    stack_pointer: Registers::of(STACK_POINTER as u32),
+    frame_pointer: Registers::of(29),
+    // x19 to x28.
+    preserved: Registers(0x3ff << 19),
+};
+
+/// `add sp, xN, #IMMEDIATE`, of which `mov sp, xN` is a case.
+const ADD_TO_STACK_POINTER: Class = Class { mask: 0xff80_001f, bits: 0x9100_001f };
 const BRANCH_OR_SYSTEM: Class = Class { mask: 0x1c00_0000, bits: 0x1400_0000 };
 const BTI: Class = Class { mask: 0xffff_ff3f, bits: 0xd503_241f };
 const EXCLUSIVE: Class = Class { mask: 0x3f80_0000, bits: 0x0800_0000 };
@@ -47,12 +57,7 @@ pub fn sweep(text: &impl Text, start: Address, bytes: &[u8]) -> Result<Vec<Instr
     if !rest.is_empty() || !start.0.is_multiple_of(WORD) {
         return Err(Flaw::Undecodable(start));
     }
-    let decode = |(index, bytes): (u64, &[u8; 4])| Word {
-        address: Address(start.0.wrapping_add(index * WORD)),
-        bits: u32::from_le_bytes(*bytes),
-        decoded: InstDecoder::default().decode(&mut U8Reader::new(bytes)).ok(),
-    };
-    let code: Vec<_> = (0..).zip(words).map(decode).collect();
+    let code: Vec<_> = decode(start, words).collect();
     // A constant can look like a return, and a probe on it would change its value.
     let constants: Vec<_> = code.iter().filter_map(Word::constant).collect();
     let describe = |(index, word): (usize, &Word)| {
@@ -88,6 +93,66 @@ pub fn sweep(text: &impl Text, start: Address, bytes: &[u8]) -> Result<Vec<Instr
         }
     };
     code.iter().enumerate().map(describe).collect()
+}
+
+fn decode(start: Address, words: &[[u8; 4]]) -> impl Iterator<Item = Word> {
+    (0..).zip(words).map(move |(index, bytes)| Word {
+        address: Address(start.0.wrapping_add(index * WORD)),
+        bits: u32::from_le_bytes(*bytes),
+        decoded: InstDecoder::default().decode(&mut U8Reader::new(bytes)).ok(),
+    })
+}
+
+/// The offsets of the words that set the stack pointer from another register.
+pub fn stack_writes(code: &[u8]) -> Vec<usize> {
+    let Class { mask, bits } = ADD_TO_STACK_POINTER;
+    let is_wanted = |word: u32| word & mask == bits && word >> 5 & 31 != u32::from(STACK_POINTER);
+    let words = code.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word)).enumerate();
+    words.filter(|&(_, word)| is_wanted(word)).map(|(index, _)| index * WORD as usize).collect()
+}
+
+pub fn transfers(start: Address, code: &[u8]) -> impl Iterator<Item = Option<Transfer>> {
+    decode(start, code.as_chunks().0).map(|word| {
+        let place = word.address..Address(word.address.0.wrapping_add(WORD));
+        let plain = Transfer { place, ..Transfer::default() };
+        let Some(Decoded { opcode, operands }) = word.decoded else {
+            return (word.is(&SVE) || word.is(&SME) || word.is(&MEMORY_COPY_OR_SET))
+                .then_some(plain);
+        };
+        let set = |operands: &[Operand]| operands.iter().map(general_register).collect();
+        Some(match operands.iter().enumerate().find_map(|(at, it)| Some((at, pointer(it)?))) {
+            _ if word.is(&BRANCH_OR_SYSTEM) => {
+                Transfer { is_return: opcode == Opcode::RET, ..plain }
+            }
+            Some((at, pointer)) if matches!(opcode, Opcode::LDR | Opcode::LDUR | Opcode::LDP) => {
+                Transfer {
+                    written: set(&operands[..at]),
+                    pointers: Registers::of(pointer.into()),
+                    ..plain
+                }
+            }
+            Some(_) => plain,
+            None => Transfer { written: set(&operands[..1]), read: set(&operands[1..]), ..plain },
+        })
+    })
+}
+
+/// Register 31 is the stack pointer in some operands, and reads as zero in the others.
+fn general_register(operand: &Operand) -> Registers {
+    let is_real =
+        |&number: &u16| number != STACK_POINTER || matches!(operand, Operand::RegisterOrSP(..));
+    register(operand).filter(is_real).map_or(Registers::NONE, |number| Registers::of(number.into()))
+}
+
+/// The base register of an operand in memory.
+fn pointer(operand: &Operand) -> Option<u16> {
+    match *operand {
+        Operand::RegPreIndex(base, ..)
+        | Operand::RegPostIndex(base, _)
+        | Operand::RegPostIndexReg(base, _)
+        | Operand::RegRegOffset(base, ..) => Some(base),
+        _ => None,
+    }
 }
 
 impl Word {

@@ -11,13 +11,18 @@ mod frame;
 mod instruction;
 mod part;
 mod reach;
+mod stack_loads;
 #[cfg(test)]
 mod tests;
+mod transfer;
 mod x86;
 
 use std::ops::Range;
 
-pub use self::callers::{Branch, ReturnSite, branches_to, return_sites};
+pub use self::{
+    callers::{Branch, ReturnSite, branches_to, return_sites},
+    stack_loads::{likely_stack_loads, stack_load},
+};
 use self::{flaw::Flaw, part::Part, reach::Reach};
 use crate::base::Address;
 
@@ -32,6 +37,8 @@ pub trait Text {
     fn architecture(&self) -> Architecture;
     /// The function, cold part or PLT that holds `address`, if its bounds are known.
     fn extent(&self, address: Address) -> Option<Range<Address>>;
+    /// Where the section of code that holds `address` ends.
+    fn end_of_code(&self, address: Address) -> Option<Address>;
     fn bytes(&self, range: Range<Address>) -> Option<&[u8]>;
     /// The symbol that holds `address`, as the linker knows it.
     fn name(&self, address: Address) -> Option<&str>;

@@ -10,6 +10,7 @@ use super::{
     cold::is_named_cold,
     flaw::Flaw,
     instruction::{Flow, Instruction, Probing},
+    transfer::{Convention, Registers, Transfer},
 };
 use crate::base::Address;
 
@@ -22,6 +23,51 @@ const REJECTED_PREFIXES: [u8; 5] = [0x26, 0x2e, 0x36, 0x3e, 0xf0];
 const OTHER_PREFIXES: [u8; 6] = [0x64, 0x65, OPERAND_SIZE, 0x67, 0xf2, 0xf3];
 const OPERAND_SIZE: u8 = 0x66;
 const LOCK: u8 = 0xf0;
+
+pub const CONVENTION: Convention = Convention {
+    stack_pointer: Registers::of(4),
+    frame_pointer: Registers::of(5),
+    // rbx, and r12 to r15.
+    preserved: Registers(1 << 3 | 0xf << 12),
+};
+
+/// The offsets of bytes that look like a `mov`, `lea` or `xchg` with a register field of `rsp`.
+pub fn stack_writes(code: &[u8]) -> Vec<usize> {
+    let is_wanted = |bytes: &[u8]| match *bytes {
+        [0x48 | 0x4c, 0x89, operands] => operands & 0o307 == 0o304,
+        [0x48 | 0x49, 0x87 | 0x8b | 0x8d, operands] => operands & 0o070 == 0o040,
+        _ => false,
+    };
+    code.windows(3).enumerate().filter(|(_, bytes)| is_wanted(bytes)).map(|it| it.0).collect()
+}
+
+pub fn transfers(start: Address, code: &[u8]) -> impl Iterator<Item = Option<Transfer>> {
+    let mut factory = InstructionInfoFactory::new();
+    Decoder::with_ip(64, code, start.0, DecoderOptions::NONE).into_iter().map(move |decoded| {
+        let general = |register: Register| match register.full_register() {
+            register if register.is_gpr64() => Registers::of(register.number() as u32),
+            _ => Registers::NONE,
+        };
+        let info = factory.info(&decoded);
+        let used = |is_wanted: fn(OpAccess) -> bool| -> Registers {
+            let wanted = info.used_registers().iter().filter(|used| is_wanted(used.access()));
+            wanted.map(|used| general(used.register())).collect()
+        };
+        let pointers: Registers =
+            info.used_memory().iter().map(|used| general(used.base())).collect();
+        let mut read = used(|access| access != OpAccess::Write).without(pointers);
+        if decoded.mnemonic() == Mnemonic::Xchg {
+            read = read.without(CONVENTION.stack_pointer);
+        }
+        (!decoded.is_invalid()).then(|| Transfer {
+            place: Address(decoded.ip())..Address(decoded.next_ip()),
+            written: used(writes),
+            read,
+            pointers,
+            is_return: decoded.flow_control() == FlowControl::Return,
+        })
+    })
+}
 
 pub fn sweep(text: &impl Text, start: Address, bytes: &[u8]) -> Result<Vec<Instruction>, Flaw> {
     let code: Vec<_> =

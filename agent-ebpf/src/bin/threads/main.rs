@@ -38,7 +38,7 @@ use agent_common::{
     Features,
     interrupts::{Amounts, Interrupted, Interrupts, Level},
     threads::{
-        self, FrameKey, Host as _, RecordOwner, Role, Sighting, Site, Switches, Task,
+        self, FrameKey, Host as _, Position, RecordOwner, Role, Sighting, Site, Switches, Task,
         ThreadSettings,
     },
 };
@@ -130,6 +130,10 @@ fn spe_uprobe(ctx: ProbeContext) -> u32 {
             site,
             registers.stack_switch(site.role),
         );
+    }
+    if planned.contains(Role::LOADS_STACK) && site.role.contains(Role::LOADS_STACK) {
+        let now = Position { pc: registers.pc(), stack: registers.stack(false) };
+        threads::watch_stack(&Kernel::default(), current(), site, now);
     }
     0
 }

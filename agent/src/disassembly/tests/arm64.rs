@@ -153,3 +153,18 @@ fn a_return_site_takes_no_probe_if_a_handler_goes_on_there() {
     let split = file(&[0x9400_0800, RET, 0x1400_03fe]).with(None, code(&[0x17ff_fc01]));
     assert_eq!(split.return_sites(0x3000), [None]);
 }
+
+#[test]
+fn a_stack_pointer_from_other_memory_or_an_argument_is_a_switch() {
+    const MOV_SP_X3: u32 = 0x9100_007f;
+    let loads = |before: &[u32]| file(&[before, &[MOV_SP_X3, RET]].concat()).stack_loads();
+    assert_eq!(loads(&[]), [[0x1000, 0x1004]]);
+    assert_eq!(loads(&[0xf940_0023]), [[0x1004, 0x1008]]); // ldr x3, [x1]
+    assert_eq!(loads(&[0xa940_0c02]), [[0x1004, 0x1008]]); // ldp x2, x3, [x0]
+    // ldr x1, [sp, #8]; ldr x3, [x1]
+    assert_eq!(loads(&[0xf940_07e1, 0xf940_0023]), [[0x1008, 0x100c]]);
+    // mov x3, sp; sub x3, x3, x0
+    assert!(loads(&[0x9100_03e3, 0xcb00_0063]).is_empty());
+    // sub x1, x29, #256; ldr x3, [x1]
+    assert!(loads(&[0xd104_03a1, 0xf940_0023]).is_empty());
+}

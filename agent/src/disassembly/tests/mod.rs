@@ -55,6 +55,13 @@ impl File {
         sites.map(|site| site.map(|site| (site.spot.address.0, site.is_join))).collect()
     }
 
+    /// The two probes of each stack switch in the first piece.
+    fn stack_loads(&self) -> Vec<[u64; 2]> {
+        let likely = likely_stack_loads(self.architecture, (Address(START), &self.pieces[0].1));
+        let load = |address| stack_load(self, address, |range| Some(self.bytes(range)?.to_vec()));
+        likely.into_iter().filter_map(load).map(|spots| spots.map(|spot| spot.address.0)).collect()
+    }
+
     fn own_code(&self) -> Vec<(u64, u64)> {
         self.survey().own_code.iter().map(|code| (code.start.0, code.end.0)).collect()
     }
@@ -77,6 +84,10 @@ impl Text for File {
         let (_, code, offset) = self.piece(address)?;
         let start = address.0 - offset as u64;
         Some(Address(start)..Address(start + code.len() as u64))
+    }
+
+    fn end_of_code(&self, _: Address) -> Option<Address> {
+        None
     }
 
     fn bytes(&self, range: Range<Address>) -> Option<&[u8]> {

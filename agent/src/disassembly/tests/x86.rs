@@ -228,3 +228,18 @@ fn a_call_inside_another_instruction_is_none() {
     let caller = file(&["e8 fb 0f 00 00", "48 b8 e8 f4 0f 00 00 00 00 00", "c3"]);
     assert_eq!(caller.return_sites(0x2000), [Some((0x1005, false)), None]);
 }
+
+#[test]
+fn a_stack_pointer_from_other_memory_or_an_argument_is_a_switch() {
+    let loads = |code: &[&str]| file(&[code, &["c3"]].concat()).stack_loads();
+    assert_eq!(loads(&["48 8b 26"]), [[0x1000, 0x1003]]); // mov (%rsi),%rsp
+    assert_eq!(loads(&["48 87 27"]), [[0x1000, 0x1003]]); // xchg %rsp,(%rdi)
+    assert_eq!(loads(&["48 89 fc"]), [[0x1000, 0x1003]]); // mov %rdi,%rsp
+    // mov 0x30(%rdi),%r8; ror $0x11,%r8; mov %r8,%rsp
+    assert_eq!(loads(&["4c 8b 47 30", "49 c1 c8 11", "4c 89 c4"]), [[0x1008, 0x100b]]);
+    // mov (%rdi),%rax; neg %rax; add %rsp,%rax; mov %rax,%rsp
+    assert!(loads(&["48 8b 07", "48 f7 d8", "48 01 e0", "48 89 c4"]).is_empty());
+    // mov 0x8(%rsp),%rsi; lea (%rsi),%rsp
+    assert!(loads(&["48 8b 74 24 08", "48 8d 26"]).is_empty());
+    assert!(loads(&["b8 48 8b 26 00"]).is_empty()); // mov $0x268b48,%eax
+}

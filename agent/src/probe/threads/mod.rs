@@ -180,11 +180,13 @@ impl ThreadBackend {
     /// Whether the loaded probes can handle `points`. They have the code for goroutines and
     /// coroutines only if the first uprobes needed it.
     pub fn can_take(&self, points: &[Point<'_>]) -> bool {
-        self.switches_stacks() || !points.iter().any(|it| it.role.intersects(Role::SWITCHES_STACK))
+        [Role::SWITCHES_STACK, Role::LOADS_STACK].into_iter().all(|roles| {
+            self.roles().intersects(roles) || !points.iter().any(|it| it.role.intersects(roles))
+        })
     }
 
-    fn switches_stacks(&self) -> bool {
-        Role::from_bits_retain(self.settings.roles as u16).intersects(Role::SWITCHES_STACK)
+    fn roles(&self) -> Role {
+        Role::from_bits_retain(self.settings.roles as u16)
     }
 
     pub fn most_uprobe_sets(&self) -> usize {
@@ -214,7 +216,7 @@ impl ThreadBackend {
 
     /// Whether [`Self::release_orphans`] can have work. It needs the host's PID namespace.
     pub fn can_have_orphans(&self) -> bool {
-        self.switches_stacks() && Process::ids_are_the_hosts()
+        self.roles().intersects(Role::SWITCHES_STACK) && Process::ids_are_the_hosts()
     }
 
     /// Loses the calls of goroutines and coroutines whose processes have ended.

@@ -185,6 +185,10 @@ impl Text for Binary {
             .or_else(|| self.unwind_extent(address))
     }
 
+    fn end_of_code(&self, address: Address) -> Option<Address> {
+        self.file.section_range(".text").filter(|text| text.contains(&address)).map(|text| text.end)
+    }
+
     fn bytes(&self, range: Range<Address>) -> Option<&[u8]> {
         self.segments.iter().find_map(|segment| segment.bytes(&self.file.file, &range))
     }

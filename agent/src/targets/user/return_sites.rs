@@ -8,7 +8,7 @@ use std::{
 
 use agent_common::threads::Role;
 
-use super::{ExtraProbe, UserFunction, neighbours::Neighbours};
+use super::{ExtraProbe, UserFunction, code, neighbours::Neighbours};
 use crate::{
     base::Address,
     disassembly::{Branch, ReturnSite, Text, branches_to, return_sites},
@@ -18,9 +18,6 @@ use crate::{
 /// Each step along a chain of tail calls reads all the code of the files once more.
 const LONGEST_CHAIN: usize = 6;
 const MOST_FOR_A_FUNCTION: usize = 1024;
-const CHUNK: u64 = 1 << 20;
-/// A branch that starts in a chunk may end this far into the next.
-const OVERLAP: u64 = 4;
 
 /// A function or a PLT entry, and the position of its file among the neighbours.
 type Callee = (usize, Address);
@@ -142,17 +139,8 @@ fn stubs_of(callees: &HashSet<Callee>, files: &Neighbours) -> Vec<(Callee, Calle
     stubs
 }
 
-/// Finds the branches to `targets`, in order. It bypasses the file's code cache, which would
-/// otherwise keep all of the code.
+/// Finds the branches to `targets`, in order.
 fn scan(binary: &Binary, targets: &HashSet<Address>) -> impl Iterator<Item = Branch> {
-    let chunks = binary.code().flat_map(|code| {
-        (code.start.0..code.end.0).step_by(CHUNK as usize).map(|start| (start, code.end.0 - start))
-    });
-    chunks.flat_map(move |(start, rest)| {
-        let read = |offset| binary.read(offset..offset + rest.min(CHUNK + OVERLAP)).ok();
-        let code = binary.offset_of(Address(start)).and_then(read).unwrap_or_default();
-        let mut branches = branches_to(binary.architecture(), (Address(start), &code), targets);
-        branches.retain(|branch| branch.address.0 < start + CHUNK);
-        branches
-    })
+    let search = |code: (Address, &[u8])| branches_to(binary.architecture(), code, targets);
+    code::scan(binary, search, |branch| branch.address)
 }
