@@ -67,6 +67,11 @@ pub trait Counters {
     fn read(&self, event: usize) -> u64;
     fn now(&self) -> u64;
     fn tuning(&self) -> Option<&InterruptTuning>;
+    /// Whether calls log their windows, from which the agent then cuts each [`HandlerRun`].
+    fn has_windows(&self) -> bool {
+        false
+    }
+    fn log(&self, _start: u64, _end: u64) {}
 }
 
 /// What the probes on interrupts need from an accounting.
@@ -80,6 +85,14 @@ pub trait Interrupted: Counters {
 }
 
 shared! {
+    /// When a handler ran inside a call, in `CLOCK_MONOTONIC` nanoseconds. It shares the ring of the
+    /// call windows, and its size tells it from their records.
+    pub struct HandlerRun {
+        pub start: u64,
+        pub end: u64,
+        pub cpu: u64,
+    }
+
     pub struct InterruptTuning {
         /// A bit for each counter that interrupts are taken out of.
         pub counters: u32,
@@ -137,7 +150,7 @@ impl Interrupts {
         let is_measured = host.has_calls(below) || tuning.measures_all != 0;
         own.is_measured.set(is_measured.into());
         if is_measured {
-            if tuning.is_timed != 0 {
+            if host.has_windows() || tuning.is_timed != 0 {
                 own.began.set(host.now());
             }
             for event in host.events() {
@@ -153,6 +166,9 @@ impl Interrupts {
         if own.is_measured.replace(0) != 0
             && let Some(tuning) = host.tuning()
         {
+            if host.has_windows() && tuning.measures_all == 0 {
+                host.log(own.began.get(), host.now());
+            }
             // Without a branch, which the verifier would follow each way for each event.
             for event in host.events() {
                 let (now, start) = (read(host, tuning, event), own.amounts[event].start.get());

@@ -4,7 +4,7 @@ use core::ops::Range;
 
 use agent_common::{
     Features, MAX_EVENTS,
-    interrupts::{Counters, InterruptTuning, Interrupts, Kind},
+    interrupts::{Counters, HandlerRun, InterruptTuning, Interrupts, Kind},
 };
 use aya_ebpf::{
     btf_maps::PerCpuArray,
@@ -45,6 +45,18 @@ impl Counters for Host {
     #[inline(always)]
     fn tuning(&self) -> Option<&InterruptTuning> {
         IRQ_TUNING.get(0)
+    }
+
+    #[inline(always)]
+    fn has_windows(&self) -> bool {
+        setting!(Features, windows) != 0
+    }
+
+    #[inline(always)]
+    fn log(&self, start: u64, end: u64) {
+        if windows::has_room() {
+            windows::log(HandlerRun { start, end, cpu: read::cpu().into() });
+        }
     }
 }
 

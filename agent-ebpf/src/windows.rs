@@ -30,7 +30,7 @@ pub fn log<T>(record: T) {
 
 /// Takes no lock, so a burst of calls stops contending for the ring once that is nearly full.
 #[inline]
-fn has_room() -> bool {
+pub fn has_room() -> bool {
     let ring = core::ptr::from_ref(&WINDOWS).cast_mut().cast();
     // SAFETY: the map is a ring buffer.
     let used = unsafe { bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA.into()) };

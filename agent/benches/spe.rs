@@ -50,7 +50,10 @@ impl Pipeline {
         for slot in planted::slots() {
             let own_code = planted::own_code(slot);
             joiner.set_code(slot, own_code.clone());
-            follower.follow(slot, Followed { own_code, entry: None, windows: WINDOWS });
+            follower.follow(
+                slot,
+                Followed { own_code, entry: None, windows: WINDOWS, serves_interrupts: false },
+            );
         }
         let decoders = planted::cpus().map(|_| Decoder::default()).collect();
         Self { decoders, joiner, follower: by_thread.then_some(follower) }

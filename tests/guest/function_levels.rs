@@ -3,6 +3,7 @@
 use std::{
     fs::{self, File},
     io::Read,
+    net::UdpSocket,
     time::Instant,
 };
 
@@ -10,9 +11,11 @@ use nix::sys::signal::Signal;
 use vm_tests::standin;
 
 use crate::{
-    agent::{Results, Running, assert_contains, assert_near, stat_command, stat_during, succeed},
+    agent::{
+        Results, Running, assert_contains, assert_near, stat_command, stat_during, succeed, tell,
+    },
     levels::PERIOD,
-    workload::functions,
+    workload::{Workload, functions},
 };
 
 /// As in `loads.c`, for one call.
@@ -103,4 +106,37 @@ fn a_kernel_function_and_its_callees() {
     assert_near(total("mem-llc") / total("mem-dram"), 1.0 / 3.0, 0.05);
     let loads: f64 = ["mem-l1", "mem-l2", "mem-llc", "mem-dram"].map(total).iter().sum();
     assert_near(loads, instructions, 0.15 * instructions);
+}
+
+#[test]
+fn a_soft_interrupt_that_runs_inside_a_call_is_no_callee() {
+    let send_to_self = || {
+        let (socket, mut bytes) = (UdpSocket::bind("127.0.0.1:0").unwrap(), [0; 64]);
+        socket.connect(socket.local_addr().unwrap()).unwrap();
+        for _ in 0..5000 {
+            socket.send(&bytes).unwrap();
+            socket.recv(&mut bytes).unwrap();
+        }
+    };
+    standin::plant("o", &[("ip_output", "2"), ("__udp4_lib_rcv", "d")]).unwrap();
+    let [taken_out, kept] = ["", "--raw"].map(|flag| {
+        let arguments =
+            format!("-k udp_sendmsg --mem --spe-period 16384 {flag} -p {}", std::process::id());
+        let results = stat_during(&arguments, |_| send_to_self());
+        ["mem-l2", "mem-dram"].map(|event| results.total("udp_sendmsg", event).raw_count.unwrap())
+    });
+    assert!(taken_out[0] > 0 && taken_out[1] == 0 && kept[1] > 0, "{taken_out:?} {kept:?}");
+}
+
+#[test]
+fn probes_inside_a_call_are_no_callees() {
+    const OPERATIONS: f64 = 23.0 + 20.0 * 13.0;
+    standin::plant("1", &[]).unwrap();
+    let mut timed = Workload::timed(0);
+    let targets = functions("timed", &["calls_20_times", "add_first_13"]);
+    let arguments = format!("{targets} --mem --spe-period 16384 -p {}", timed.pid());
+    let results = stat_during(&arguments, |_| _ = timed.time("calls_20_times", 2000));
+    let row = results.total("calls_20_times", "mem-l1");
+    tell(&format!("{row:?}"));
+    assert_near(row.count.unwrap(), 2000.0 * OPERATIONS, row.error.unwrap());
 }

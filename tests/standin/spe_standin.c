@@ -19,6 +19,7 @@
 #include <linux/module.h>
 #include <linux/perf_event.h>
 #include <linux/random.h>
+#include <linux/tracepoint.h>
 #include <linux/vmalloc.h>
 
 #include <asm/irq_regs.h>
@@ -138,6 +139,7 @@ struct sampler {
 	struct perf_output_handle handle;
 	size_t written, room;	/* In the open transaction; no room if none is. */
 	unsigned int records;
+	u64 entered;		/* When the running interrupt reached its tracepoint. */
 };
 static DEFINE_PER_CPU(struct sampler, samplers);
 
@@ -252,6 +254,17 @@ static void put_packet(u8 *at, u8 header, u64 payload)
 }
 
 /* Packets sit where Neoverse N1 puts them, with padding between. */
+/*
+ * A record is of the code that the timer has interrupted, so its time must lie
+ * before the handler's. The way in is longer than a quarter of the way here.
+ */
+static u64 interrupted_at(void)
+{
+	u64 entered = this_cpu_read(samplers.entered);
+
+	return entered - (read_sysreg(cntvct_el0) - entered) / 4 - 1;
+}
+
 static void encode(u8 *record, const struct perf_event_attr *attr, const struct operation *op,
 		   struct pt_regs *regs, unsigned long data)
 {
@@ -281,7 +294,7 @@ static void encode(u8 *record, const struct perf_event_attr *attr, const struct 
 	if (op->kind == LOADS)
 		put_packet(record + 51, 0x43, op->source);
 	if (attr->config & TS_ENABLE)
-		put_packet(record + 55, 0x71, read_sysreg(cntvct_el0));
+		put_packet(record + 55, 0x71, interrupted_at());
 	else
 		record[RECORD_SIZE - 1] = 0x01;
 }
@@ -557,6 +570,25 @@ static void unregister_first(unsigned int count)
 		perf_pmu_unregister(&standins[count].pmu);
 }
 
+static struct tracepoint *handler_entry;
+
+static void note_entry(void *unused, int irq, void *action)
+{
+	this_cpu_write(samplers.entered, read_sysreg(cntvct_el0));
+}
+
+static void find_handler_entry(struct tracepoint *tracepoint, void *unused)
+{
+	if (!strcmp(tracepoint->name, "irq_handler_entry"))
+		handler_entry = tracepoint;
+}
+
+static void stop_noting_entries(void)
+{
+	tracepoint_probe_unregister(handler_entry, note_entry, NULL);
+	tracepoint_synchronize_unregister();
+}
+
 static int __init standin_init(void)
 {
 	static const char *const names[MAX_PMUS] = { "arm_spe_0", "arm_spe_1" };
@@ -565,6 +597,12 @@ static int __init standin_init(void)
 
 	if (pmus < 1 || pmus > MAX_PMUS)
 		return -EINVAL;
+	for_each_kernel_tracepoint(find_handler_entry, NULL);
+	if (!handler_entry)
+		return -ENOENT;
+	error = tracepoint_probe_register_prio(handler_entry, note_entry, NULL, INT_MAX);
+	if (error)
+		return error;
 	for_each_possible_cpu(cpu) {
 		struct hrtimer *timer = &per_cpu(samplers, cpu).timer;
 
@@ -590,6 +628,7 @@ static int __init standin_init(void)
 		error = perf_pmu_register(&standins[i].pmu, names[i], -1);
 		if (error) {
 			unregister_first(i);
+			stop_noting_entries();
 			return error;
 		}
 	}
@@ -600,6 +639,7 @@ module_init(standin_init);
 static void __exit standin_exit(void)
 {
 	unregister_first(pmus);
+	stop_noting_entries();
 }
 module_exit(standin_exit);
 

@@ -7,7 +7,7 @@ use std::{
 
 use agent_common::{
     Buckets, Features, Odds, Tuning, WINDOW_RING_BYTES,
-    interrupts::{InterruptTuning, Interrupts},
+    interrupts::{HandlerRun, InterruptTuning, Interrupts},
 };
 use anyhow::{Context, Result, ensure};
 
@@ -192,7 +192,15 @@ impl WindowLog {
     }
 
     /// Takes at most one ring's worth, so that busy probes cannot keep the caller here.
-    pub fn drain<Record: bytemuck::Pod>(&mut self) -> Vec<Record> {
-        self.ring.drain().take(WINDOW_RING_BYTES as usize / size_of::<Record>()).collect()
+    pub fn drain<Record: bytemuck::Pod>(&mut self) -> (Vec<Record>, Vec<HandlerRun>) {
+        const { assert!(size_of::<Record>() > size_of::<HandlerRun>()) };
+        let (mut records, mut interrupts) = (Vec::new(), Vec::new());
+        let sort = |bytes: &[u8]| match bytemuck::try_pod_read_unaligned(bytes) {
+            Ok(record) => records.push(record),
+            Err(_) => interrupts.push(bytemuck::pod_read_unaligned(bytes)),
+        };
+        let most = WINDOW_RING_BYTES as usize / size_of::<HandlerRun>();
+        self.ring.drain_with(sort).take(most).for_each(drop);
+        (records, interrupts)
     }
 }

@@ -21,6 +21,8 @@ pub struct Followed {
     /// For user code, the address of its entry probe among those of `own_code`.
     pub entry: Option<Address>,
     pub windows: WindowsFor,
+    /// Whether its work is to call the handlers of interrupts, which are then its callees.
+    pub serves_interrupts: bool,
 }
 
 #[derive(Default)]
@@ -30,6 +32,8 @@ pub struct ThreadWindowJoin {
     /// Each thread's calls that have a window, outermost first.
     calls: HashMap<StackId, Vec<Call>>,
     running: HashMap<Cpu, Stretch>,
+    /// The stretches that wait for a call in an interrupt to end, the innermost last.
+    interrupted: HashMap<Cpu, Vec<Stretch>>,
     /// The targets that have already been given the current stretch's samples.
     served: Vec<Slot>,
     /// Emptied buffers of calls that have returned, reused because they are large.
@@ -55,6 +59,8 @@ struct Stretch {
     stack: StackId,
     process: Process,
     thread: Thread,
+    opened: Ticks,
+    /// The samples before this time have been shared out.
     since: Ticks,
 }
 
@@ -73,6 +79,7 @@ impl ThreadWindowJoin {
         self.waiting.clear();
         self.calls.clear();
         self.running.clear();
+        self.interrupted.clear();
     }
 
     /// The drill-down details of the calls in flight.
@@ -131,10 +138,20 @@ impl ThreadWindowJoin {
             self.calls.remove(&stack);
         }
         if edge.kind == EdgeKind::LEAVE || !self.calls.contains_key(&stack) {
-            self.running.remove(&cpu);
+            let ends = self.running.remove(&cpu).is_some_and(|it| it.stack == stack);
+            let below = self.interrupted.get_mut(&cpu).filter(|_| ends).and_then(Vec::pop);
+            self.running.extend(below.map(|below| (cpu, Stretch { since: time, ..below })));
         } else {
             let (process, thread) = (Process(edge.process), Thread(edge.thread));
-            self.running.insert(cpu, Stretch { stack, process, thread, since: time });
+            let stretch = Stretch { stack, process, thread, opened: time, since: time };
+            let is_interrupt =
+                || joiner.waiting.get(&cpu).is_some_and(|it| it.interrupts.hold(time));
+            if let Some(other) = self.running.insert(cpu, stretch)
+                && other.stack != stack
+                && is_interrupt()
+            {
+                self.interrupted.entry(cpu).or_default().push(other);
+            }
         }
     }
 
@@ -153,30 +170,37 @@ impl ThreadWindowJoin {
         else {
             return;
         };
-        let samples = waiting.during(since..until, cut, &joiner.owners);
-        if samples.is_empty() {
-            return;
-        }
-        self.served.clear();
-        // Of a target's recursive calls, the innermost alone has the samples.
-        for call in calls.iter_mut().rev() {
-            if self.served.contains(&call.slot) {
-                continue;
+        let times = [stretch.opened, cut];
+        waiting.during(since..until, times, &joiner.owners, |samples, is_interrupt| {
+            if samples.is_empty() {
+                return;
             }
-            self.served.push(call.slot);
-            let (Some(target), Some(weight)) = (self.targets.get(&call.slot), call.weight) else {
-                continue;
-            };
-            let (process, thread, wanted) = (Some(stretch.process), stretch.thread, target.windows);
-            let inside = Inside { samples, cpu, process, thread, weight, wanted };
-            let mut locate =
-                |sample: &PackedSample| locate(stretch.process, sample.pc, sample.time);
-            call.found.count(
-                &inside,
-                &joiner.owners,
-                |samples| samples.take_within(&target.own_code, call.displacement),
-                Some(&mut locate),
-            );
-        }
+            self.served.clear();
+            // Of a target's recursive calls, the innermost alone has the samples.
+            for call in calls.iter_mut().rev() {
+                if self.served.contains(&call.slot) {
+                    continue;
+                }
+                self.served.push(call.slot);
+                let (Some(target), Some(weight)) = (self.targets.get(&call.slot), call.weight)
+                else {
+                    continue;
+                };
+                if is_interrupt && !target.serves_interrupts {
+                    continue;
+                }
+                let (process, thread, wanted) =
+                    (Some(stretch.process), stretch.thread, target.windows);
+                let inside = Inside { samples, cpu, process, thread, weight, wanted };
+                let mut locate =
+                    |sample: &PackedSample| locate(stretch.process, sample.pc, sample.time);
+                call.found.count(
+                    &inside,
+                    &joiner.owners,
+                    |samples| samples.take_within(&target.own_code, call.displacement),
+                    Some(&mut locate),
+                );
+            }
+        });
     }
 }

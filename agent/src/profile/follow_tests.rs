@@ -2,6 +2,7 @@
 
 use agent_common::{
     Odds,
+    interrupts::HandlerRun,
     threads::{CallKey, Edge, EdgeKind, StackId},
 };
 
@@ -29,7 +30,15 @@ fn join(
     clock.push(ClockPair { time: Monotonic(1000), ticks: Ticks(1000) });
     let (mut joiner, mut follower) = (Joiner::new([], []), ThreadWindowJoin::default());
     let own_code = [(0x1000, 0x1100)].map(|(start, end)| Address(start)..Address(end)).into();
-    follower.follow(TARGET, Followed { own_code, entry: Some(Address(0x1000)), windows: WINDOWS });
+    follower.follow(
+        TARGET,
+        Followed {
+            own_code,
+            entry: Some(Address(0x1000)),
+            windows: WINDOWS,
+            serves_interrupts: false,
+        },
+    );
     for &(time, cpu, depth, kind) in edges {
         let key = CallKey { stack: StackId(1), depth };
         let edge =
@@ -117,4 +126,35 @@ fn a_forgotten_call_gives_nothing_even_if_its_end_comes() {
         windows_after(start, EdgeKind::OPEN, forget);
         assert_eq!(windows_after(start + 100, EdgeKind::CLOSE, false), windows);
     }
+}
+
+#[test]
+fn an_interrupt_is_no_callee_and_a_call_in_it_does_not_end_the_window_below() {
+    const HANDLER: Slot = Slot(1);
+    let mut clock = ClockMap::new(ClockPair { time: Monotonic(0), ticks: Ticks(0) });
+    clock.push(ClockPair { time: Monotonic(1000), ticks: Ticks(1000) });
+    let (mut joiner, mut follower) = (Joiner::new([], []), ThreadWindowJoin::default());
+    for (slot, start, end) in [(TARGET, 100, 900), (HANDLER, 400, 500)] {
+        let target = Followed {
+            own_code: Vec::new(),
+            entry: None,
+            windows: WINDOWS,
+            serves_interrupts: false,
+        };
+        follower.follow(slot, target);
+        for (time, kind) in [(start, EdgeKind::OPEN), (end, EdgeKind::CLOSE)] {
+            let (key, odds) = (CallKey { stack: StackId(slot.0), depth: 1 }, Odds::ALWAYS);
+            follower
+                .add_edge(Edge { time, key, slot: slot.0, kind, odds, ..Edge::default() }, &clock);
+        }
+    }
+    joiner.add_interrupt(HandlerRun { start: 300, end: 600, cpu: 0 }, &clock);
+    for time in [150, 250, 350, 450, 550, 650, 750] {
+        let (kind, events) = (Kind::load(Level::L1), crate::spe::Events::empty());
+        joiner.samples(Cpu(0)).push(PackedSample::new(CALLEE, Ticks(time), kind, None, events));
+    }
+    follower.join(&mut joiner, Ticks(999), |_, _, _| unreachable!());
+    let found = joiner.take();
+    let records = |slot| found[&(slot, Cpu(0))].callee_pcs().map(|it| it.1).sum::<u64>();
+    assert_eq!([TARGET, HANDLER].map(records), [4, 1]);
 }

@@ -9,11 +9,12 @@
 //! ```
 //!
 //! Both edges of a window lie deep in the hook, so a coarse timer or a small clock error moves only
-//! records that are left out in any case.
+//! records that are left out in any case. The interrupts that land in a window are cut out of it.
 
 mod callee;
 mod details;
 mod found;
+mod interrupts;
 mod pcs;
 mod queue;
 mod subset;
@@ -22,7 +23,7 @@ mod tests;
 
 use std::{mem, ops::Range};
 
-use agent_common::Window;
+use agent_common::{Window, interrupts::HandlerRun};
 use hashbrown::HashMap;
 
 pub(super) use self::found::Inside;
@@ -31,7 +32,7 @@ pub use self::{
     details::{DatumIndex, Details, Pick, Spot},
     found::Found,
 };
-use self::{pcs::PcCounts, queue::Queue, subset::Subset};
+use self::{interrupts::Interrupts, pcs::PcCounts, queue::Queue, subset::Subset};
 use super::{ClockMap, PackedSample, WindowsFor, code_map::CodeMap, kind_counts::KindCounts};
 use crate::base::{Address, Cpu, Monotonic, Slot, Thread, Ticks};
 
@@ -99,19 +100,26 @@ pub(super) struct Waiting {
     /// The targets' own samples among those read so far.
     own: Own,
     spans: Vec<Span>,
+    pub(super) interrupts: Interrupts,
 }
 
 impl Waiting {
-    /// The samples in `ticks` that precede `cut`. Counts the targets' own samples on the way, so
-    /// that each is fetched from memory only once.
+    /// Visits the samples in `ticks` that precede `cut`, in pieces that are an interrupt's or not: see
+    /// [`Interrupts::split`]. Counts the targets' own samples on the way, so that each is fetched from
+    /// memory only once.
+    #[inline]
     pub(super) fn during(
         &mut self,
         ticks: Range<Ticks>,
-        cut: Ticks,
+        [opened, cut]: [Ticks; 2],
         owners: &Owners,
-    ) -> &[PackedSample] {
+        mut visit: impl FnMut(&[PackedSample], bool),
+    ) {
         self.samples.read_on(ticks.end, cut, |samples| owners.count_own(samples, &mut self.own));
-        self.samples.between(ticks.start, ticks.end.min(cut))
+        for (piece, is_interrupt) in self.interrupts.split(ticks.start..ticks.end.min(cut), opened)
+        {
+            visit(self.samples.between(piece.start, piece.end), is_interrupt);
+        }
     }
 }
 
@@ -178,6 +186,12 @@ impl Joiner {
         });
     }
 
+    /// `clock` must have a pair from after the handler's end.
+    pub fn add_interrupt(&mut self, HandlerRun { start, end, cpu }: HandlerRun, clock: &ClockMap) {
+        let run = clock.ticks(Monotonic(start))..clock.ticks(Monotonic(end));
+        self.waiting.entry(Cpu(cpu as u32)).or_default().interrupts.add(run);
+    }
+
     /// Joins all that happened before `cut`, which must have been added by now. The rest waits.
     pub fn join(&mut self, cut: Ticks) {
         // A target's own samples are known by their addresses.
@@ -186,11 +200,25 @@ impl Joiner {
         for (&cpu, waiting) in &mut self.waiting {
             let mut spans = mem::take(&mut waiting.spans);
             for span in &spans {
-                let samples = waiting.during(span.ticks.clone(), cut, owners);
-                let Span { thread, weight, .. } = *span;
-                let inside = Inside { samples, cpu, process: None, thread, weight, wanted };
-                let found = self.found.entry((span.slot, cpu)).or_default();
-                found.count(&inside, owners, |samples| owners.take_own(samples, span.slot), None);
+                let Span { ref ticks, slot, thread, weight } = *span;
+                let found = self.found.entry((slot, cpu)).or_default();
+                waiting.during(
+                    ticks.clone(),
+                    [ticks.start, cut],
+                    owners,
+                    |samples, is_interrupt| {
+                        if !is_interrupt {
+                            let inside =
+                                Inside { samples, cpu, process: None, thread, weight, wanted };
+                            found.count(
+                                &inside,
+                                owners,
+                                |samples| owners.take_own(samples, slot),
+                                None,
+                            );
+                        }
+                    },
+                );
                 self.kernel_pcs.entry(span.slot).or_default().take_in(&mut found.kernel_pcs);
                 if span.ticks.end <= cut {
                     found.windows += 1;
@@ -199,6 +227,7 @@ impl Joiner {
             }
             spans.retain(|span| span.ticks.end > cut);
             waiting.spans = spans;
+            waiting.interrupts.forget_before(cut);
             let Waiting { samples, own, .. } = waiting;
             samples.read_on(cut, cut, |samples| owners.count_own(samples, own));
             samples.forget_read();

@@ -164,6 +164,10 @@ impl AttachedTarget {
         mem::take(&mut self.probes)
     }
 
+    pub fn serves_interrupts(&self) -> bool {
+        matches!(&self.target.code, TargetKind::Kernel(it) if it.serves_interrupts())
+    }
+
     pub fn logs_windows(&self) -> bool {
         self.hook.is_some() && self.windows.any()
     }
@@ -304,8 +308,7 @@ impl AttachedTarget {
             pools.add_advances(&mut pooled, advances, &counting.cores);
         }
         pooled.lacks_frames = self.ledger.lacks_frames();
-        pooled.serves_interrupts =
-            matches!(&self.target.code, TargetKind::Kernel(it) if it.serves_interrupts());
+        pooled.serves_interrupts = self.serves_interrupts();
         let caveats = match &self.target.code {
             TargetKind::Program(_) => Status::empty(),
             TargetKind::Kernel(function) => Status::INLINED.when(function.inlined),

@@ -44,6 +44,38 @@ const SAMPLING: SpeOptions = SpeOptions {
 /// Parts of any hook, some of which are too short to be sure of a sample.
 const KNOWN_PREFIXES: [&str; 3] = ["__bpf_tramp_", "__bpf_prog_enter", "__bpf_prog_exit"];
 
+/// The way into and out of an interrupt on arm64, which lies outside the tracepoints around its
+/// handler. The last are those tracepoints' own code.
+const INTERRUPT_PREFIXES: [&str; 27] = [
+    "el0t_64_irq",
+    "el1h_64_irq",
+    "el0_interrupt",
+    "el1_interrupt",
+    "__el0_irq",
+    "call_on_irq_stack",
+    "do_interrupt_handler",
+    "gic_handle_irq",
+    "__gic_handle_irq",
+    "gic_eoi",
+    "irq_enter",
+    "irq_exit",
+    "__irq_exit_rcu",
+    "irqtime_account_irq",
+    "generic_handle_domain_irq",
+    "__irq_resolve_mapping",
+    "handle_irq_",
+    "__handle_irq_event_percpu",
+    "handle_fasteoi_irq",
+    "handle_percpu_devid_irq",
+    "do_handle_IPI",
+    "handle_softirqs",
+    "__do_softirq",
+    "____do_softirq",
+    "__traceiter_irq_handler_",
+    "__traceiter_softirq_",
+    "bpf_trace_run",
+];
+
 /// The number of records at each PC inside the empty targets' windows.
 #[derive(Default)]
 pub struct HookCode {
@@ -87,7 +119,8 @@ impl HookCode {
         let mut joiner = Joiner::new(own_code.iter().map(|code| (code.clone(), slot)), []);
         let (mut follower, mut spaces) = (ThreadWindowJoin::default(), AddressSpaces::default());
         let windows = WindowsFor { own: false, callees: true };
-        follower.follow(slot, Followed { own_code, entry: None, windows });
+        follower
+            .follow(slot, Followed { own_code, entry: None, windows, serves_interrupts: false });
         let mut clock = ClockMap::new(pair_clocks()?);
         let (wanted, deadline) = (self.records() + RECORDS_WANTED, Instant::now() + PATIENCE);
         rings.flush()?;
@@ -99,11 +132,16 @@ impl HookCode {
             let kinds = Kinds::new(None);
             rings.list[0]
                 .drain(|record| joiner.samples(cpu).extend(PackedSample::of_spe(record, &kinds)))?;
-            if probe_set.threads().is_some() {
-                log.drain::<Edge>().into_iter().for_each(|edge| follower.add_edge(edge, &clock));
+            let interrupts = if probe_set.threads().is_some() {
+                let (edges, interrupts) = log.drain::<Edge>();
+                edges.into_iter().for_each(|edge| follower.add_edge(edge, &clock));
+                interrupts
             } else {
-                log.drain::<Window>().iter().for_each(|window| joiner.add_window(window, &clock));
-            }
+                let (windows, interrupts) = log.drain::<Window>();
+                windows.iter().for_each(|window| joiner.add_window(window, &clock));
+                interrupts
+            };
+            interrupts.into_iter().for_each(|run| joiner.add_interrupt(run, &clock));
             follower
                 .join(&mut joiner, now.ticks, |process, pc, time| spaces.locate(process, pc, time));
             joiner.join(now.ticks);
@@ -159,11 +197,15 @@ impl HookCode {
             }
         }
         let least = (self.records() as f64 * LEAST_SHARE).max(2.0) as u64;
+        let cuts_interrupts = probe_set.layout.shape.has_interrupts
+            && !attached_targets.iter().any(AttachedTarget::serves_interrupts);
+        let prefixes =
+            KNOWN_PREFIXES.iter().chain(INTERRUPT_PREFIXES.iter().filter(|_| cuts_interrupts));
         let is_hook = |symbol: &KernelSymbol<'_>| {
             functions.get(&symbol.range.start).is_some_and(|&records| records >= least)
                 || symbol.is_trampoline()
                 || symbol.bpf_function().is_some_and(|name| name.starts_with(OWN_PREFIX))
-                || KNOWN_PREFIXES.iter().any(|prefix| symbol.name.starts_with(prefix))
+                || prefixes.clone().any(|prefix| symbol.name.starts_with(prefix))
         };
         if self.moves {
             return Ok(all_but(symbols.functions().filter(|symbol| !is_hook(symbol))));

@@ -155,9 +155,6 @@ impl Session {
     fn remark_on(&mut self, report: &mut Report, notes: &mut Notes) {
         self.shows_own |= report.blocks.values().any(|block| block.shows_own);
         report.blocks.values_mut().for_each(|block| block.shows_own = self.shows_own);
-        if self.shows_own && self.sampler.is_some() {
-            notes.note_once("an outer target's callees in SPE's rows include some of the inner probes' code; count it alone for those");
-        }
         if report.blocks.values().any(TargetStats::lacks_events) {
             notes.note_once("some calls left by a tail call and returned where no probe was, so their events are unknown; name a caller, or the function that is tail-called");
         }

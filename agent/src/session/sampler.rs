@@ -158,7 +158,15 @@ impl Sampler {
         }
         if let Some(follower) = &mut self.follower {
             let entry = attached.target.code.user().map(|function| function.entry.address);
-            follower.follow(slot, Followed { own_code, entry, windows });
+            follower.follow(
+                slot,
+                Followed {
+                    own_code,
+                    entry,
+                    windows,
+                    serves_interrupts: attached.serves_interrupts(),
+                },
+            );
         }
         if attached.logs_windows() {
             self.paces.entry(slot).or_default();
@@ -291,15 +299,18 @@ impl Sampler {
                 ),
             }?;
         }
-        let (windows, edges): (Vec<Window>, Vec<Edge>) = match self.follower {
-            Some(_) => (Vec::new(), self.log.drain()),
-            None => (self.log.drain(), Vec::new()),
-        };
+        let (mut windows, mut edges) = (Vec::<Window>::new(), Vec::<Edge>::new());
+        let interrupts;
+        match self.follower {
+            Some(_) => (edges, interrupts) = self.log.drain(),
+            None => (windows, interrupts) = self.log.drain(),
+        }
         self.names.drain(|| {
             self.clock.push(pair_clocks()?);
             Ok(&self.clock)
         })?;
 
+        interrupts.into_iter().for_each(|run| self.joiner.add_interrupt(run, &self.clock));
         let mut calls = HashMap::<Slot, f64>::new();
         let mut count =
             |slot, odds: Odds| *calls.entry(Slot(slot)).or_default() += 1.0 / odds.probability();

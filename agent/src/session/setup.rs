@@ -96,9 +96,11 @@ impl Plan {
         let mut sampler = None;
         if let Some((plan, cpus)) = spe {
             let probe_set = &counting.probe_set;
+            // A target without windows can still run inside the window of another.
+            let has_windows = attached_targets.iter().any(AttachedTarget::logs_windows);
             let needs = |hook| {
                 targets.are_optional
-                    || attached_targets.iter().any(|it| it.logs_windows() && it.hook == Some(hook))
+                    || has_windows && attached_targets.iter().any(|it| it.hook == Some(hook))
             };
             let hook = hook::learn(&cpus, needs, &calibrating, probe_set, &mut log);
             let opened = hook.and_then(|hook| {
@@ -278,7 +280,7 @@ impl Plan {
             steered: budget.is_some().into(),
             histogram: (!self.selection.histogram.is_empty()).into(),
             interrupts: (!self.method.raw
-                && self.selection.events.iter().any(Event::can_count_interrupts))
+                && (windows || self.selection.events.iter().any(Event::can_count_interrupts)))
             .into(),
         })
     }

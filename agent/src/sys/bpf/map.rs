@@ -228,7 +228,12 @@ impl RingBuffer {
 
     /// Takes records, which must all be of type `T`, until the ring is empty.
     pub fn drain<T: Pod>(&mut self) -> impl Iterator<Item = T> {
-        std::iter::from_fn(|| self.0.next().map(|bytes| pod_read_unaligned(&bytes)))
+        self.drain_with(pod_read_unaligned)
+    }
+
+    /// Takes records until the ring is empty, and gives what `read` makes of each one's bytes.
+    pub fn drain_with<T>(&mut self, mut read: impl FnMut(&[u8]) -> T) -> impl Iterator<Item = T> {
+        std::iter::from_fn(move || self.0.next().map(|bytes| read(&bytes)))
     }
 
     pub fn clear(&mut self) {
