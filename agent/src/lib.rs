@@ -2,7 +2,7 @@
 //! outputs are the stable interface, and anything here may change in any release.
 //!
 //! Data flows one way: from `probe`, `perf` or `perfdata`, through `spe`, `symbol` and `profile`,
-//! to `output`. `session` drives that flow for a live run, and `replay` for a recording.
+//! into `model`, which `output` draws. `session` drives that flow for a live run, and `replay` for a recording.
 
 mod base;
 #[doc(hidden)]
@@ -11,6 +11,7 @@ mod disassembly;
 mod doctor;
 mod event;
 mod inventory;
+mod model;
 mod output;
 mod perf;
 mod perfdata;
@@ -34,6 +35,7 @@ pub mod internals {
     pub use crate::{
         base::{Address, Cpu, CpuSet, Monotonic, Slot, Thread, Ticks},
         event::{Event, EventId, Modifiers, Unit},
+        model::*,
         profile::*,
         spe::{Kind, Kinds},
         symbol::{DsoId, DsoName, LabelledLine, Location, UserPlace},
@@ -44,14 +46,17 @@ pub mod internals {
 #[doc(hidden)]
 pub mod fuzzed {
     pub use crate::{
+        model::{
+            Dimension,
+            export::{Exporter, Row},
+        },
         output::{
             export::JsonLines,
             packets::PacketLines,
             report::{Format, Parts, Remarks, Report},
         },
         perfdata::{Header, Input, Reader},
-        profile::Dimension,
-        replay::{Counted, Exporter, Filter, Query, Recording, Row, count, export},
+        replay::{Counted, Filter, Query, Recording, count, export},
         symbol::{DsoLoader, Search},
     };
 }

@@ -16,12 +16,12 @@ const LAYERS: [&[&str]; 13] = [
     &["base", "progress"],
     &["sys", "spe", "disassembly", "event"],
     &["symbol"],
-    &["perfdata", "targets"],
-    &["profile"],
+    &["perfdata"],
+    &["model"],
+    &["output", "profile", "targets"],
     &["perf", "replay"],
     &["probe"],
     &["doctor"],
-    &["output"],
     &["session", "inventory"],
     &["record", "serve", "top"],
     &["command"],
@@ -59,7 +59,12 @@ fn check_files(module: &str, path: &Path, faults: &mut Vec<String>) -> Result<()
         for (name, owner) in confined_crates(module, &source)? {
             faults.push(format!("{} uses {name}, which only {owner} may", path.display()));
         }
-        for import in upward_imports(module, &source)? {
+        let mut imports = upward_imports(module, &source)?;
+        // The tests of the formats make their fixtures with the join.
+        if module == "output" && path.to_string_lossy().ends_with("tests.rs") {
+            imports.retain(|import| import != "profile");
+        }
+        for import in imports {
             faults
                 .push(format!("{} imports {import}, which is not below {module}", path.display()));
         }
@@ -94,6 +99,6 @@ fn an_import_from_above_or_from_the_same_layer_is_found_wherever_it_stands() {
     let source = "use crate::{base::{Cpu, Slot}, probe::Hook, targets::Target, perfdata::{self}};
         // crate::serve
         pub(crate) fn f() { if true { crate::output::log(); crate::sys::page_size(); } }";
-    assert_eq!(upward_imports("targets", source).unwrap(), ["probe", "perfdata", "output"]);
+    assert_eq!(upward_imports("targets", source).unwrap(), ["probe", "output"]);
     assert!(upward_imports("unheard_of", "").is_err());
 }

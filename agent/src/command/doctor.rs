@@ -5,8 +5,8 @@ use std::io;
 use anyhow::Result;
 
 use crate::{
-    doctor::{Examination, self_test},
-    output::{self, Closed, write_whole},
+    doctor::{Examination, print, self_test},
+    output::{Closed, write_whole},
     sys::bpf,
 };
 
@@ -41,8 +41,8 @@ pub fn run(args: &Args) -> Result<u8> {
     bpf::show_log(args.verbose);
     let (examination, version) = (Examination::of_host(args.self_test)?, env!("CARGO_PKG_VERSION"));
     let text = match args.format {
-        Format::Text => output::doctor::text(&examination, version)?,
-        Format::Json => output::doctor::json(&examination, version)?,
+        Format::Text => print::text(&examination, version)?,
+        Format::Json => print::json(&examination, version)?,
     };
     match write_whole(&mut io::stdout(), &text) {
         // The status holds however much of the report was read.

@@ -8,8 +8,9 @@ use clap::value_parser;
 use crate::{
     base::CpuSet,
     event::{Pmus, Resolver},
+    model::{Dimension, Method},
     perf::{MAX_PERIOD, SpeOptions, USUAL_BUDGET},
-    profile::{Dimension, Limits, Method, View},
+    profile::{Limits, View},
     serve::TargetRequest,
     session::{Accounting, MemoryPlan, OverheadPolicy, Plan},
     symbol::{DsoLoader, Search},

@@ -10,13 +10,13 @@ use regex_lite::Regex;
 use super::recording::{FilterArgs, InputArgs, SymbolArgs};
 use crate::{
     base::Time,
+    model::{Dimension, Intervals, drill::Ranking},
     output::{
         file::format_for,
         html,
         report::{Format, Parts, Remarks, Report},
     },
-    profile::{Dimension, drill::Ranking},
-    replay::{self, Counted, Intervals, Query, Recording},
+    replay::{self, Counted, Query, Recording},
     symbol::DsoLoader,
 };
 

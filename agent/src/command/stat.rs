@@ -10,8 +10,8 @@ use super::{
     stat_page,
 };
 use crate::{
+    model::Dimension,
     output::{Format, Layout, Notes, Printer, Sink, file},
-    profile::Dimension,
     session::{Plan, Schedule, Signals},
     sys::{bpf, open_files},
     targets::MAX_TARGETS,

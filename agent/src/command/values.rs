@@ -6,8 +6,8 @@ use clap::{
 };
 
 use crate::{
+    model::{Dimension, drill::Ranking},
     output::report::Format,
-    profile::{Dimension, drill::Ranking},
 };
 
 impl ValueEnum for Dimension {

@@ -9,6 +9,7 @@ mod facts;
 mod hardware;
 mod hooks;
 mod own_stat;
+pub mod print;
 pub mod self_test;
 mod verdict;
 

@@ -6,8 +6,9 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{
     base::Process,
+    model::BlindSpot,
     output::Listing,
-    targets::{self, BlindSpot, Filter, Kernel, Pattern, Probeable, UserSpec},
+    targets::{self, Filter, Kernel, Pattern, Probeable, UserSpec},
 };
 
 pub fn functions(pattern: Option<&str>, pids: &[String]) -> Result<Vec<Listing>> {

@@ -8,10 +8,11 @@ use functions::verdict;
 
 use crate::{
     event::{EventCode, Pmus, generic},
+    model::BlindSpot,
     output::Listing,
     perf::is_supported,
     probe::{self, BpfMapRange},
-    targets::{self, BlindSpot},
+    targets,
 };
 
 pub fn events(pmus: &Pmus) -> Vec<Listing> {

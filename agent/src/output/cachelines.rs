@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     base::{CpuSet, Thread},
-    profile::{
+    model::{
         drill::{Contended, Part, Sharing, Traffic, Users},
         share,
     },

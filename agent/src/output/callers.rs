@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     event::{Selected, Selection},
-    profile::{Dimension, Scope, Status, TargetStats, share},
+    model::{Dimension, Scope, Status, TargetStats, share},
 };
 
 /// The table adds up any further callers in one line.

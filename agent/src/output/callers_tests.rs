@@ -6,7 +6,7 @@ use super::{tests::layout, *};
 use crate::{
     base::Slot,
     event::EventId,
-    profile::{Bias, Count, Measured, Method, Status, TargetStats},
+    model::{Bias, Count, Measured, Method, Status, TargetStats},
 };
 
 /// Each call takes these cycles and half as many instructions, besides the probes' 100 of each.

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     event::Unit,
-    profile::{
+    model::{
         Dimension, Memory, MemoryStats, Report, Scope, Status, TargetStats,
         drill::{Breakdown, Contended, Traffic},
         share,

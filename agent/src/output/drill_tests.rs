@@ -6,10 +6,11 @@ use super::{
 };
 use crate::{
     base::{Address, Cpu, Process, Slot, Thread, Ticks},
-    profile::{
-        Callee, Dimension, Joiner, PackedSample, Report, Spot, WindowsFor,
+    model::{
+        Dimension, Report, WindowsFor,
         drill::{Access, Contention, Label},
     },
+    profile::{Callee, Joiner, PackedSample, Spot},
     spe::{self, Kind, Kinds, Level, Operation, Record, SourceTable},
 };
 

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     event::{Selected, Selection, Unit},
-    profile::{Bias, Bucket, Count, Histogram, Scope, Status, TargetStats},
+    model::{Bias, Bucket, Count, Histogram, Scope, Status, TargetStats},
 };
 
 const PERCENTILES: [(&str, f64); 3] = [("p50", 0.5), ("p90", 0.9), ("p99", 0.99)];

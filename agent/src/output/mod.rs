@@ -4,7 +4,6 @@ pub mod cachelines;
 mod callers;
 #[cfg(test)]
 mod callers_tests;
-pub mod doctor;
 mod drill;
 #[cfg(test)]
 mod drill_tests;
@@ -43,7 +42,10 @@ pub use listing::Listing;
 pub use notes::{Logger, Notes, log};
 pub use printer::{Printer, Sink};
 
-use crate::{event::Selection, profile::Report, targets::Label};
+use crate::{
+    event::Selection,
+    model::{Label, Report},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Format {

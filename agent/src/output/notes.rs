@@ -15,7 +15,7 @@ use super::{
     text,
     text_style::percent,
 };
-use crate::{base::Note, profile::Report};
+use crate::{base::Note, model::Report};
 
 /// The share of one CPU's time above which probes get a warning.
 const OVERHEAD_LIMIT: f64 = 0.05;

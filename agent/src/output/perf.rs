@@ -9,7 +9,7 @@ use super::{
 use crate::{
     base::{Cpu, Slot},
     event::Unit,
-    profile::{Report, Scope, Status, TargetStats},
+    model::{Report, Scope, Status, TargetStats},
 };
 
 struct Line {

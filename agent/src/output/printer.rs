@@ -16,7 +16,7 @@ use super::{
     Format, Layout, Period, html, notes, records,
     spool::{Backlog, Spool},
 };
-use crate::profile::Report;
+use crate::model::Report;
 
 pub struct Printer {
     pub layout: Layout,

@@ -9,7 +9,7 @@ use serde::{Serialize, Serializer};
 use super::{Layout, Period, cachelines, callers::CallersView, drill, histogram, inert, rows};
 use crate::{
     event::Selected,
-    profile::{Report, Scope},
+    model::{Report, Scope},
 };
 
 /// The fields of [`Record`]. Columns are only ever added, at the end.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::cachelines;
 use crate::{
     event::{EventId, Selected, Selection, Unit},
-    profile::{
+    model::{
         Bias, Count, Coverage, Dimension, Memory, Ratio, Scope, Status, Tally, TargetStats, ratio,
         share,
     },

@@ -6,12 +6,12 @@ use super::*;
 use crate::{
     base::{Address, Cpu, CpuSet, Monotonic, ProgramId, Slot, Ticks},
     event::{Event, EventCode, EventId, Modifiers, Selected, Unit},
-    profile::{
-        Bias, ClockMap, ClockPair, Count, Coverage, Gathered, Joiner, Measured, Memory, Method,
-        PackedSample, Sampling, Status, TargetStats, WindowsFor,
+    model::{
+        Bias, BlindSpot, Count, Coverage, Gathered, Measured, Memory, Method, Sampling, Status,
+        TargetOwner, TargetStats, WindowsFor,
     },
+    profile::{ClockMap, ClockPair, Joiner, PackedSample},
     spe::{Access, Operation, Record, SourceTable},
-    targets::{BlindSpot, TargetOwner},
 };
 
 pub(super) const CALLS: u64 = 1000;

@@ -14,7 +14,7 @@ use super::{
     text_memory,
     text_style::{INDENT, percent, small_number},
 };
-use crate::profile::{Bias, Place, Report, Sampling, Scope, Status, TargetStats, share};
+use crate::model::{Bias, Place, Report, Sampling, Scope, Status, TargetStats, share};
 
 pub fn render(layout: &Layout, report: &Report, period: Period) -> Result<String, fmt::Error> {
     let mut out = String::new();

@@ -9,7 +9,7 @@ use super::{
     text_style::{INDENT, percent, small_number},
 };
 use crate::{
-    profile::{Memory, MemoryStats, Scope, Status, Tally, TargetStats, share},
+    model::{Memory, MemoryStats, Scope, Status, Tally, TargetStats, share},
     spe::Level,
 };
 

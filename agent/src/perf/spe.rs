@@ -12,7 +12,7 @@ use super::{
 use crate::{
     base::{Cpu, CpuSet},
     event::{Config, Pmu, Pmus},
-    profile::Sampling,
+    model::Sampling,
     spe::{Decoder, Midr, Record, SourceTable},
     sys::page_size,
 };

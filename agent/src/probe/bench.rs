@@ -8,7 +8,8 @@ use anyhow::{Context, Result};
 use super::ProbeSet;
 use crate::{
     base::{Cpu, Slot},
-    profile::{Change, Ledger, Scope, Spread, Sums},
+    model::Scope,
+    profile::{Change, Ledger, Spread, Sums},
 };
 
 const BATCHES: usize = 15;

@@ -12,7 +12,8 @@ use super::{
 };
 use crate::{
     base::Slot,
-    profile::{Bias, Calibration, ProbeCost, Spread},
+    model::Bias,
+    profile::{Calibration, ProbeCost, Spread},
     targets::KernelFunction,
 };
 

@@ -15,8 +15,9 @@ use super::{
 };
 use crate::{
     base::Slot,
+    model::Bias,
     perf::UprobeEvent,
-    profile::{Bias, Calibration, Spread, SwitchCost},
+    profile::{Calibration, Spread, SwitchCost},
     sys::sched,
 };
 

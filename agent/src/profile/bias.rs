@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use agent_common::{interrupts::InterruptTuning, threads::SWITCH_LANE};
 
 use super::Effort;
+use crate::model::Bias;
 
 /// The median and spread of some measurements, both robust against outliers.
 #[derive(Clone, Copy, Debug, Default)]
@@ -38,22 +39,6 @@ impl BpfStats {
     #[must_use]
     pub fn other(self) -> Self {
         if self == Self::On { Self::Off } else { Self::On }
-    }
-}
-
-/// What some probes add to one event.
-#[derive(Clone, Copy, Debug, Default, PartialEq, derive_more::AddAssign)]
-pub struct Bias {
-    /// Negative where a probe runs an instruction of the target's in the kernel, and `:u` misses it.
-    pub per_call: f64,
-    /// A result smaller than this may be all probe.
-    pub noise: f64,
-}
-
-impl Bias {
-    #[must_use]
-    pub fn times(self, factor: f64) -> Self {
-        Self { per_call: self.per_call * factor, noise: self.noise * factor.abs() }
     }
 }
 

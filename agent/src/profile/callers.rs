@@ -8,10 +8,11 @@ use std::{collections::BTreeMap, mem, time::Duration};
 use agent_common::{Skips, threads::RowKey};
 use hashbrown::HashMap;
 
-use super::{
-    Change, Count, Ledger, MapLayout, Merge, Pooled, Status, Strata, Stratum, TargetStats,
+use super::{Change, Ledger, MapLayout, Merge, Pooled, Strata, Stratum};
+use crate::{
+    base::{Cpu, CpuSet, Slot},
+    model::{Count, Status, TargetStats},
 };
-use crate::base::{Cpu, CpuSet, Slot};
 
 /// The names shown for callers that got no row, and for callers that cannot be identified.
 pub const OTHER_CALLERS: &str = "[other]";

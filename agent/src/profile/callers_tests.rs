@@ -11,6 +11,7 @@ use super::*;
 use crate::{
     base::{Cpu, CpuSet, Slot},
     event::{Event, EventCode, EventId, Modifiers, Unit},
+    model::{Bias, Method, TargetStats},
 };
 
 const SHAPE: Shape = Shape {

@@ -7,7 +7,7 @@ use agent_common::{
     threads::{Shape, Shaped},
 };
 
-use super::Scope;
+use crate::model::Scope;
 
 #[derive(Default)]
 pub struct Change {

@@ -9,9 +9,10 @@ use std::{mem, ops::Range};
 use agent_common::threads::{Edge, EdgeKind, StackId};
 use hashbrown::HashMap;
 
-use super::{ClockMap, Details, Found, Joiner, PackedSample, WindowsFor, join::Inside};
+use super::{ClockMap, Details, Found, Joiner, PackedSample, join::Inside};
 use crate::{
     base::{Address, Cpu, Monotonic, Process, Slot, Thread, Ticks},
+    model::WindowsFor,
     symbol::UserPlace,
 };
 

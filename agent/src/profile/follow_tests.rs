@@ -8,6 +8,7 @@ use agent_common::{
 use super::*;
 use crate::{
     base::{Address, Cpu, Monotonic, Slot, Ticks},
+    model::{Scope, WindowsFor},
     spe::{Kind, Level},
     symbol::UserPlace,
 };

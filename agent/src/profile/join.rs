@@ -32,8 +32,11 @@ pub use self::{
     found::Found,
 };
 use self::{pcs::PcCounts, queue::Queue, subset::Subset};
-use super::{ClockMap, PackedSample, WindowsFor, code_map::CodeMap, kind_counts::KindCounts};
-use crate::base::{Address, Cpu, Monotonic, Slot, Thread, Ticks};
+use super::{ClockMap, PackedSample, code_map::CodeMap, kind_counts::KindCounts};
+use crate::{
+    base::{Address, Cpu, Monotonic, Slot, Thread, Ticks},
+    model::WindowsFor,
+};
 
 /// A call window in SPE's clock.
 struct Span {
@@ -204,7 +207,7 @@ impl Joiner {
             samples.forget_read();
             let counted = Slot::each(own.counted.drain(..));
             for (slot, own) in counted.filter(|(_, own)| own.records() > 0) {
-                self.found.entry((slot, cpu)).or_default().own.add_kind_counts(&own, 1.0);
+                own.add_to(&mut self.found.entry((slot, cpu)).or_default().own, 1.0);
             }
             for (slot, sample) in own.picked.drain(..) {
                 let pick = Pick { sample, cpu, process: None, window_weight: None };

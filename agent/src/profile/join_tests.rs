@@ -7,6 +7,7 @@ use agent_common::{Odds, Window};
 use super::*;
 use crate::{
     base::{Address, Cpu, Monotonic, Slot, Thread, Ticks},
+    model::{Memory, Scope, WindowsFor},
     spe::{Kind, Level},
 };
 

@@ -1,23 +1,16 @@
 //! Counts samples of equal weight, in whole numbers and without a branch.
 
 use super::PackedSample;
-use crate::spe::Kind;
+use crate::{
+    model::{Bin, MemoryStats},
+    spe::Kind,
+};
 
 #[derive(Clone, Default)]
 pub struct KindCounts {
     kinds: [Bin; Kind::COUNT],
-    pub tlb_misses: u64,
-    pub branch_misses: u64,
-}
-
-/// The samples of one kind.
-#[derive(Clone, Copy, Default)]
-pub struct Bin {
-    pub records: u64,
-    /// The records that have a latency.
-    pub timed: u64,
-    pub cycles: u64,
-    pub squared_cycles: u64,
+    tlb_misses: u64,
+    branch_misses: u64,
 }
 
 impl KindCounts {
@@ -33,11 +26,15 @@ impl KindCounts {
         self.branch_misses += u64::from(sample.was_mispredicted());
     }
 
-    pub(super) fn of(&self, kind: Kind) -> &Bin {
-        &self.kinds[kind.index()]
-    }
-
     pub fn records(&self) -> u64 {
         self.kinds.iter().map(|bin| bin.records).sum()
+    }
+
+    pub fn add_to(&self, stats: &mut MemoryStats, weight: f64) {
+        for (index, bin) in self.kinds.iter().enumerate().filter(|(_, bin)| bin.records > 0) {
+            stats.add_records(Kind::from_index(index), bin, weight);
+        }
+        stats.branch_misses.add(self.branch_misses, weight);
+        stats.tlb_misses.add(self.tlb_misses, weight);
     }
 }

@@ -3,12 +3,12 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::{
-    Bias, BpfStats, Change, Class, Cores, Count, Coverage, Measured, Method, MuxGroup, Pooled,
-    Pools, Scope, Status, Sums, TargetStats, View, ledger::Owner, pools::Pool, share,
+    BpfStats, Change, Class, Cores, MuxGroup, Pooled, Pools, Sums, View, ledger::Owner, pools::Pool,
 };
 use crate::{
     base::Cpu,
     event::{Event, EventId},
+    model::{Bias, Count, Coverage, Measured, Method, Scope, Status, TargetStats, share},
 };
 
 /// What all targets have in common in one interval.

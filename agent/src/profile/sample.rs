@@ -1,11 +1,9 @@
 //! One sampled operation, whatever its source. A new source of samples adds a constructor here.
 
-use super::{
-    Amount, Category,
-    packed_sample::{NO_THREAD, PackedSample},
-};
+use super::packed_sample::{NO_THREAD, PackedSample};
 use crate::{
     base::{Address, Cpu, EventIndex, Process, Thread, Ticks, Time},
+    model::{Amount, Category},
     perfdata::{Mode, SampleRecord},
     spe::{Events, Kind, Kinds, Level, Record},
 };
@@ -141,7 +139,7 @@ impl PackedSample {
 
 #[test]
 fn only_what_is_no_load_or_store_can_be_a_branch_miss_live_or_recorded() {
-    use super::SpeEvent;
+    use crate::model::SpeEvent;
 
     for (kind, events, expected) in [
         (Kind::OTHER, Events::MISPREDICTED, true),

@@ -3,7 +3,10 @@
 use hashbrown::HashMap;
 
 use super::walker::Visitor;
-use crate::profile::{Amount, Category, Sample};
+use crate::{
+    model::{Amount, Category},
+    profile::Sample,
+};
 
 pub struct CategoryCounts {
     /// The count and cycles of each SPE category. Few pages of this large array are ever touched.

@@ -3,21 +3,23 @@
 use anyhow::{Result, ensure};
 
 use super::{
-    Cachelines, Counted, Findings, Outcome, Piece, Query, Recording, ReplayContext, Table,
-    WorkerPool,
+    Counted, Piece, Query, Recording, ReplayContext, WorkerPool,
     category_counts::CategoryCounts,
     detail::{DetailKeyIndex, DetailKeys, Details, Finder, require_chains},
     locator::Locator,
     replay,
-    site::{Spot, UNKNOWN},
+    site::Spot,
     sites::Sites,
     store::Store,
     survey::Extent,
     walker::{Visitor, Walker},
 };
-use crate::profile::{
-    Dimension, Sample,
-    drill::{Access, Contention, Label, Ranking, Traffic},
+use crate::{
+    model::{
+        Cachelines, Dimension, Findings, Outcome, Table, UNKNOWN,
+        drill::{Access, Contention, Label, Ranking, Traffic},
+    },
+    profile::Sample,
 };
 
 #[derive(Default)]
@@ -69,7 +71,7 @@ pub fn contend(recording: Recording<'_>, query: &Query) -> Result<Counted> {
     let (details, gaps) = Details::name(context, query, detail_keys, hits);
     let lines =
         contention.ranked(query.ranking.unwrap_or(Ranking::Latency), |_, _, &detail_key| {
-            let name = |key| details.of(details.merged(detail_key), key);
+            let name = |key| details.sorted.get(details.merged(detail_key).0 as usize)?.name(key);
             let text = |key| name(key).map_or(UNKNOWN, |name| &name.text).to_owned();
             let line = name(Dimension::Line)
                 .filter(|name| name.gap.is_none())

@@ -7,7 +7,7 @@ use hashbrown::HashMap;
 use rayon::prelude::*;
 
 use super::{
-    Counted, Findings, Outcome, Recording, ReplayContext, WorkerPool,
+    Counted, Recording, ReplayContext, WorkerPool,
     amounts::Amounts,
     category_counts::CategoryCounts,
     contend::contend,
@@ -15,18 +15,18 @@ use super::{
     detail::{Finder, require_chains},
     locator::Locator,
     piece::Piece,
-    query::{Addresses, Group, Query},
+    query::{Group, Query},
     replay,
     site::{Site, Spot},
     sites::Sites,
     store::{Detailed, Extra, GroupIndex, Key, Store},
     survey::Extent,
-    table::Table,
     walker::{Reached, Visitor, Walker},
 };
 use crate::{
     base::Time,
-    profile::{Amount, Category, Dimension, Sample},
+    model::{Addresses, Amount, Category, Dimension, Findings, Outcome, Table},
+    profile::Sample,
 };
 
 /// A thread flushes to the shared store at this many keys, so threads do not multiply the heap.

@@ -2,8 +2,10 @@
 
 use std::ops::RangeInclusive;
 
-use super::{Outcome, Table};
-use crate::base::Time;
+use crate::{
+    base::Time,
+    model::{Outcome, Table},
+};
 
 pub struct Counted {
     pub table: Table,

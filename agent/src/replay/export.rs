@@ -4,7 +4,7 @@ use anyhow::Result;
 use hashbrown::HashMap;
 
 use super::{
-    Filter, Machine, Outcome, Piece, Recording, ReplayContext, WorkerPool,
+    Filter, Machine, Piece, Recording, ReplayContext, WorkerPool,
     depth::Depth,
     locator::Locator,
     mapping::DsoIndex,
@@ -14,44 +14,13 @@ use super::{
     walker::{Visitor, Walker},
 };
 use crate::{
-    base::{Address, Cpu, Process, Thread, Time},
-    perfdata::{Header, SampleRecord},
-    profile::{Category, Sample, Source},
-    spe::Record,
-    symbol::{FunctionIndex, Unknown},
+    model::{
+        Outcome,
+        export::{Code, Exporter, Row, What},
+    },
+    profile::{Sample, Source},
+    symbol::FunctionIndex,
 };
-
-pub trait Exporter {
-    /// The rows of one piece. Many threads fill one each.
-    type Part: Default + Send;
-
-    fn add(part: &mut Self::Part, row: &Row<'_>);
-    /// Writes one part. Parts arrive in the order of the file.
-    fn write(&mut self, part: Self::Part, header: &Header) -> Result<()>;
-}
-
-pub struct Row<'a> {
-    pub time: Option<Time>,
-    pub cpu: Option<Cpu>,
-    pub process: Option<Process>,
-    pub thread: Option<Thread>,
-    pub comm: Option<&'a str>,
-    pub code: Code<'a>,
-    pub category: Category,
-    pub what: What<'a>,
-}
-
-pub struct Code<'a> {
-    pub pc: Option<Address>,
-    pub dso: Option<&'a str>,
-    /// The function's name, and the offset of `pc` in it.
-    pub function: Result<(&'a str, u64), Unknown>,
-}
-
-pub enum What<'a> {
-    Spe(&'a Record),
-    Sample { event: &'a str, sample: &'a SampleRecord<'a>, callers: &'a [Code<'a>] },
-}
 
 #[derive(Default)]
 struct Worker {

@@ -4,14 +4,10 @@ use std::{convert::Infallible, ops::RangeInclusive, str::FromStr};
 
 use wildmatch::WildMatch;
 
-use super::{
-    ReplayContext,
-    depth::Depth,
-    site::{Site, UNKNOWN},
-    tasks::Who,
-};
+use super::{ReplayContext, depth::Depth, site::Site, tasks::Who};
 use crate::{
     base::{CpuSet, Process, Thread, Time},
+    model::UNKNOWN,
     symbol::Dso,
 };
 

@@ -12,7 +12,7 @@ use super::{
     sites::Sites,
     walker::{Visitor, Walker},
 };
-use crate::profile::{Latencies, Sample};
+use crate::{model::Latencies, profile::Sample};
 
 #[derive(Default)]
 struct Gathered {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{
-    Filter, Findings, ReplayContext,
+    Filter, ReplayContext,
     mapping::Mapping,
     piece::Piece,
     site::Spot,
@@ -15,6 +15,7 @@ use super::{
 };
 use crate::{
     base::{Address, Process, Thread, Time},
+    model::Findings,
     perfdata::Mode,
     profile::Sample,
 };

@@ -45,19 +45,15 @@ use anyhow::Result;
 use backlog::Backlog;
 pub use count::count;
 pub use counted::Counted;
-pub use detail::Gap;
-pub use export::{Code, Exporter, Row, What, export};
+pub use export::export;
 pub use filter::{Filter, Patterns};
 use machine::Machine;
-pub use overview::{Overview, Sliced, overview};
+pub use overview::overview;
 pub use periods::Periods;
 use piece::Piece;
-pub use query::{Intervals, Query};
-pub use rank::Rank;
+pub use query::Query;
 use rayon::prelude::*;
 pub use survey::survey;
-pub use table::{Cachelines, Line, Table, Value};
-pub use walker::Findings;
 use walker::Reached;
 
 use crate::{
@@ -70,15 +66,6 @@ use crate::{
 pub struct Recording<'a> {
     pub reader: Reader,
     pub loader: &'a DsoLoader,
-}
-
-/// All that is known of a recording after it has been read, besides its samples.
-pub struct Outcome {
-    pub header: Header,
-    pub trouble: Trouble,
-    pub findings: Findings,
-    /// The files that gave names although no build id vouches for them.
-    pub unverified: Vec<String>,
 }
 
 /// What a batch is walked with.

@@ -6,26 +6,8 @@ use std::collections::BTreeSet;
 use hashbrown::{HashMap, HashSet};
 use rayon::prelude::*;
 
-use super::{
-    Query, ReplayContext,
-    query::Group,
-    site::{IndexOrReason, Site, UNKNOWN},
-};
-use crate::profile::Dimension;
-
-/// What the indexes of a row stand for.
-pub struct NameTables {
-    /// Each group, with the text of its comm.
-    pub groups: Vec<(Group, String)>,
-    pub files: Vec<String>,
-    pub functions: Vec<String>,
-}
-
-#[derive(Clone, Copy)]
-pub struct Named {
-    pub file: u32,
-    pub function: IndexOrReason,
-}
+use super::{Query, ReplayContext, query::Group, site::Site};
+use crate::model::{Dimension, IndexOrReason, NameTables, Named, Task, UNKNOWN};
 
 /// The indexes in the name tables of what was counted.
 pub struct Indexes {
@@ -43,10 +25,18 @@ pub fn compile(
 ) -> (NameTables, Indexes) {
     let comm =
         |group: &Group| group.who.comm.map_or(UNKNOWN, |comm| context.machine.tasks.name(comm));
-    let mut sorted: Vec<_> = groups.iter().map(|group| (*group, comm(group).to_owned())).collect();
+    let mut sorted = groups.to_vec();
     sorted.sort_unstable();
-    let position = |group| sorted.partition_point(|(other, _)| other < group) as u32;
+    let position = |group| sorted.partition_point(|other| other < group) as u32;
     let group_indexes = groups.iter().map(position).collect();
+    let task = |group @ &Group { interval, who }| Task {
+        interval,
+        comm: comm(group).to_owned(),
+        process: who.process,
+        thread: who.thread,
+        cpu: who.cpu,
+    };
+    let tasks = sorted.iter().map(task).collect();
 
     let file_name = |site: Site| {
         let file = site.file().filter(|_| query.has(Dimension::Dso));
@@ -79,7 +69,7 @@ pub fn compile(
 
     let files = files.into_iter().map(str::to_owned).collect();
     (
-        NameTables { groups: sorted, files, functions },
+        NameTables { tasks, files, functions, details: Vec::new() },
         Indexes { groups: group_indexes, sites: shards },
     )
 }

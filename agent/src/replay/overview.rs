@@ -1,34 +1,18 @@
-//! What the HTML page shows of a recording besides its rows. Each part takes a pass over the file.
+//! Gathers the [`Overview`] of a recording. Each part takes a pass over the file.
 
 use std::{mem, num::NonZeroU64, ops::RangeInclusive};
 
 use anyhow::Result;
 
-use super::{Counted, Intervals, Query, Rank, Recording, Table, count, latencies::latencies};
+use super::{Counted, Query, Recording, count, latencies::latencies};
 use crate::{
     base::Time,
-    profile::{Dimension, Latencies, drill::Ranking},
+    model::{Dimension, Intervals, Overview, Rank, Sliced, drill::Ranking},
 };
 
 /// With fewer loads in each slice, a timeline shows mostly chance.
 const LOADS_IN_A_SLICE: u64 = 30;
 const FEWEST_SLICES: u64 = 12;
-
-pub struct Overview {
-    pub lines: Table,
-    /// `None` if no sample has a time.
-    pub timeline: Option<Sliced>,
-    pub latencies: Latencies,
-}
-
-/// The data of the timeline: a table with a row for each interval.
-pub struct Sliced {
-    pub table: Table,
-    pub intervals: Intervals,
-    pub end: Time,
-    /// The periods of `--time`.
-    pub periods: Vec<RangeInclusive<Time>>,
-}
 
 /// Leaves `query` ready for the page's main table: without intervals, which go to the timeline, and
 /// ranked by latency if the source lines are.

@@ -1,13 +1,12 @@
 //! What a report is asked for.
 
-use std::{num::NonZeroU64, ops::Range};
-
 use regex_lite::Regex;
 
 use super::{Filter, Machine, depth::Depth, tasks::Who};
 use crate::{
-    base::{Address, Time},
-    profile::{Dimension, Sample, drill::Ranking},
+    base::Time,
+    model::{Addresses, Dimension, Intervals, drill::Ranking},
+    profile::Sample,
 };
 
 impl Dimension {
@@ -45,38 +44,11 @@ pub struct Query {
     pub by_stack: bool,
 }
 
-#[derive(Clone, Copy)]
-pub struct Intervals {
-    pub start: Time,
-    pub nanoseconds: NonZeroU64,
-}
-
-impl Intervals {
-    pub(super) fn around(self, time: Time) -> Range<Time> {
-        let start = time.0 - time.0.saturating_sub(self.start.0) % self.nanoseconds;
-        Time(start)..Time(start.saturating_add(self.nanoseconds.get()))
-    }
-}
-
 /// The part of a row's key that changes seldom. What is not sorted by is left out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Group {
     pub interval: Option<Time>,
     pub who: Who,
-}
-
-/// The part of a row's key that changes with every hit. What is not sorted by is left out.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Addresses {
-    pub pc: Option<Address>,
-    pub data: Option<Address>,
-    pub physical: Option<u64>,
-}
-
-impl From<()> for Addresses {
-    fn from((): ()) -> Self {
-        Self::default()
-    }
 }
 
 impl Query {

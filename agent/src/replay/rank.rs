@@ -1,24 +1,13 @@
-//! The figure by which rows are ranked.
+//! Chooses the figure by which rows are ranked.
 
 use anyhow::{Result, bail, ensure};
 
 use super::Query;
 use crate::{
     base::EventIndex,
+    model::{Counts, Rank, SpeEvent, drill::Ranking},
     perfdata::Header,
-    profile::{Amount, Category, Counts, SpeEvent, drill::Ranking},
-    spe::Level,
 };
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rank {
-    Records,
-    Event(SpeEvent),
-    /// By the sum of the periods of this event's samples.
-    Sampled(EventIndex),
-    /// By the latency lost: the summed latency of the loads that missed L1.
-    Latency,
-}
 
 impl Rank {
     pub(super) fn choose(query: &Query, total: &Counts, header: &Header) -> Result<Self> {
@@ -72,24 +61,5 @@ impl Rank {
             bail!("the recording has no event {name}; choose among {}", names.escape_debug());
         };
         Ok(rank)
-    }
-
-    pub(super) fn weight(self, category: Category, amount: Amount) -> u64 {
-        match self {
-            Self::Records if category.event().is_none() => amount.count,
-            Self::Event(event) if category.is(event) => amount.count,
-            Self::Sampled(event) if category.event() == Some(event) => amount.period,
-            Self::Latency if category.kind().level().is_some_and(Level::missed_l1) => amount.cycles,
-            _ => 0,
-        }
-    }
-
-    pub fn of(self, counts: &Counts) -> u64 {
-        match self {
-            Self::Records => counts.records,
-            Self::Event(event) => counts.of_event(event),
-            Self::Sampled(event) => counts.sampled.get(&event).map_or(0, |amount| amount.period),
-            Self::Latency => counts.lost_cycles(),
-        }
     }
 }

@@ -5,8 +5,9 @@ use hashbrown::HashMap;
 use super::{
     Filter, ReplayContext,
     depth::Depth,
-    site::{IndexOrReason, Site, Spot},
+    site::{Site, Spot},
 };
+use crate::model::IndexOrReason;
 
 const SPOTS: usize = 1 << 14;
 

@@ -13,10 +13,13 @@ use super::{
     amounts::Amounts,
     category_counts::CategoryCounts,
     detail::{DetailKeyIndex, DetailKeys, Details},
-    query::{Addresses, Group},
+    query::Group,
     site::Site,
 };
-use crate::profile::{Amount, Category, Sample};
+use crate::{
+    model::{Addresses, Amount, Category},
+    profile::Sample,
+};
 
 /// With this many shards, threads seldom wait for a lock, and the tables do not all grow at once.
 const SHARDS: usize = 32;

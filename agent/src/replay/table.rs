@@ -1,59 +1,20 @@
-//! A report's rows: named, merged where their names are the same, and ranked.
-
-mod line;
+//! Makes a report's rows: names them, merges those whose names are the same, and ranks them.
 
 use std::{cmp::Reverse, collections::BTreeMap, ops::Range};
 
 use anyhow::Result;
-pub use line::{Line, Value};
 use rayon::prelude::*;
 
 use super::{
-    Query, Rank, ReplayContext,
-    amounts::{Amounts, Large, Packed},
-    detail::{DetailKeyIndex, Details, Gaps},
-    names::{self, NameTables, Named},
-    query::Addresses,
-    site::UNKNOWN,
+    Query, ReplayContext,
+    amounts::Amounts,
+    detail::Details,
+    names,
     store::{Extra, Key, Store},
 };
-use crate::{
-    base::Time,
-    profile::{
-        Category, Counts, Dimension,
-        drill::{Contended, Traffic},
-    },
-    symbol::Unknown,
+use crate::model::{
+    Category, Counts, Dimension, Large, NameTables, Named, Packed, PackedRow, Rank, Table, UNKNOWN,
 };
-
-pub struct Table {
-    pub keys: Vec<Dimension>,
-    pub rank: Rank,
-    pub total: Counts,
-    /// How many hits have no function, by the reason and the file.
-    pub unnamed: BTreeMap<(Unknown, String), u64>,
-    /// How many hits lack a name under the keys of the drill-down.
-    pub gaps: Gaps,
-    /// With `--sort cacheline`, the contended lines that take the place of rows.
-    pub cachelines: Option<Cachelines>,
-
-    /// The rows, by interval and then highest rank first.
-    lines: Vec<Stored>,
-    /// The rows' amounts by category. [`Counts`] are large, so they are built from these on demand.
-    amounts: Vec<(Category, Packed)>,
-    large: Large,
-    name_tables: NameTables,
-    details: Details,
-    /// The latency lost in each interval. Empty if no load has a latency.
-    lost: BTreeMap<Option<Time>, u64>,
-}
-
-pub struct Cachelines {
-    /// The contended lines, highest rank first.
-    pub lines: Vec<Contended>,
-    pub total: Traffic,
-    pub dropped: Traffic,
-}
 
 /// One category of one site. The numbers are indexes in the name tables.
 struct Part<A> {
@@ -72,17 +33,6 @@ impl<A: Extra> Part<A> {
             (by_kind.then(|| self.category.kind()), by_tlb.then(|| self.category.tlb()));
         (self.group, self.named.file, function, kind, tlb, self.addresses)
     }
-}
-
-struct Stored {
-    group: u32,
-    /// The file and function of the row's largest part.
-    named: Named,
-    addresses: Option<Box<Addresses>>,
-    detail_key: DetailKeyIndex,
-    amounts: Range<u32>,
-    weight: u64,
-    hits: u64,
 }
 
 impl Table {
@@ -125,8 +75,8 @@ impl Table {
         let mut total = Counts::default();
         by_category.iter().for_each(|(category, amount)| total.add(category, amount));
         let mut lost = BTreeMap::<_, u64>::new();
-        for ((group, _), cycles) in name_tables.groups.iter().zip(lost_by_group) {
-            let sum = lost.entry(group.interval).or_default();
+        for (task, cycles) in name_tables.tasks.iter().zip(lost_by_group) {
+            let sum = lost.entry(task.interval).or_default();
             *sum = sum.saturating_add(cycles);
         }
         lost.retain(|_, _| total.mean_latency(|_| true).is_some());
@@ -134,11 +84,11 @@ impl Table {
         let rows = parts.chunk_by(|a, b| a.label(by) == b.label(by)).scan(0, |start, parts| {
             let amounts = *start..*start + parts.len() as u32;
             *start = amounts.end;
-            Some(Stored::new(parts, amounts, &large, rank, query))
+            Some(PackedRow::new(parts, amounts, &large, rank, query))
         });
         let mut lines: Vec<_> = rows.collect();
         lines.par_sort_unstable_by_key(|line| {
-            let interval = name_tables.groups[line.group as usize].0.interval;
+            let interval = name_tables.tasks[line.task as usize].interval;
             (interval, Reverse((line.weight, line.hits)), line.amounts.start)
         });
         Ok(Self {
@@ -155,28 +105,13 @@ impl Table {
             lines,
             amounts: parts.into_iter().map(|part| (part.category, part.amount)).collect(),
             large,
-            name_tables,
-            details,
+            name_tables: NameTables { details: details.sorted, ..name_tables },
             lost,
         })
     }
-
-    /// The latency lost by a part of this table, unless samples lack the latencies to tell.
-    pub fn lost_cycles(&self, counts: &Counts) -> Option<u64> {
-        counts.known_lost_cycles().filter(|_| !self.lost.is_empty())
-    }
-
-    /// The rows of each interval. Without intervals, all rows at once.
-    pub fn intervals(&self) -> impl Iterator<Item = Vec<Line<'_>>> {
-        let same_interval =
-            |a: &Stored, b: &Stored| Line(self, a).interval() == Line(self, b).interval();
-        self.lines
-            .chunk_by(same_interval)
-            .map(|lines| lines.iter().map(|it| Line(self, it)).collect())
-    }
 }
 
-impl Stored {
+impl PackedRow {
     fn new<A: Extra>(
         parts: &[Part<A>],
         amounts: Range<u32>,
@@ -190,10 +125,10 @@ impl Stored {
         let weights =
             parts.iter().map(|part| rank.weight(part.category, large.unpack(part.amount)));
         Self {
-            group,
+            task: group,
             named,
             addresses: query.has_addresses().then(|| Box::new(addresses.into())),
-            detail_key: addresses.detail_key().unwrap_or_default(),
+            detail: addresses.detail_key().unwrap_or_default().0,
             amounts,
             weight: weights.fold(0, u64::saturating_add),
             hits: parts.iter().map(count).sum(),

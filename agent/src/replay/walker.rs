@@ -1,13 +1,12 @@
 //! Turns a piece into hits: SPE records and ordinary samples, in one shape.
 
-use std::{iter::Sum, ops::Add};
-
 use super::piece::{Content, Piece, Prefix};
 use crate::{
     base::{Cpu, EventIndex, Time},
+    model::Findings,
     perfdata::{Header, Ring, SampleRecord},
     profile::Sample,
-    spe::{Damage, Decoder, Kinds, SourceTable},
+    spe::{Decoder, Kinds, SourceTable},
 };
 
 /// The last time in a piece of a CPU's ring.
@@ -16,46 +15,6 @@ pub type Reached = Option<(Cpu, Time)>;
 /// Receives each hit. `visit` should be inlined, so that no field is decoded that it does not use.
 pub trait Visitor {
     fn visit(&mut self, hit: &Sample<'_>);
-}
-
-/// What walking has found besides counts.
-#[derive(Clone, Debug, Default)]
-pub struct Findings {
-    pub damage: Damage,
-    pub filtered_out: u64,
-    /// How many of `filtered_out` had no time for `--time` to judge.
-    pub untimed: u64,
-    /// Whether some SPE data came from a CPU whose data sources are not known.
-    pub lacks_table: bool,
-    /// Whether SPE timestamps could not be converted, although the other records have times.
-    pub lacks_conversion: bool,
-    /// Whether the thread of some hits could not be found.
-    pub lacks_threads: bool,
-    /// How many of the hits whose callers were wanted had a call chain, and how many had none.
-    pub chained: u64,
-    pub unchained: u64,
-}
-
-impl Add for Findings {
-    type Output = Self;
-
-    fn add(mut self, other: Self) -> Self {
-        self.damage += other.damage;
-        self.filtered_out += other.filtered_out;
-        self.untimed += other.untimed;
-        self.chained += other.chained;
-        self.unchained += other.unchained;
-        self.lacks_table |= other.lacks_table;
-        self.lacks_conversion |= other.lacks_conversion;
-        self.lacks_threads |= other.lacks_threads;
-        self
-    }
-}
-
-impl Sum for Findings {
-    fn sum<I: Iterator<Item = Self>>(findings: I) -> Self {
-        findings.fold(Self::default(), Add::add)
-    }
 }
 
 #[derive(Default)]

@@ -21,15 +21,15 @@ use super::{
 };
 use crate::{
     base::Slot,
+    model::{Report, Status},
     output::{
         Notes,
         prometheus::{Identity, MOST_PLACES, Metrics},
     },
     perf::{SpeCpus, trial},
     probe::Overwritten,
-    profile::{Report, Status},
     session::{IntervalStream, TargetHandle},
-    targets::{Target, TargetKind, TargetVersion, first_few},
+    targets::{Program, Target, TargetKind, TargetVersion, first_few},
 };
 
 /// The idle time after which a target is detached. Probes keep a program or a deleted file alive,
@@ -220,7 +220,9 @@ impl Member {
         let earlier = retained.0.iter().find(|member| member.version == version);
         let keepsake = target.code.user().map(|_| target.clone());
         let last_call = earlier.map_or_else(Instant::now, |member| member.last_call);
-        Self { identity: Identity::of(target), version, last_call, first_reload: None, keepsake }
+        let program = target.code.program().map(Program::program_name);
+        let identity = Identity::of(&target.label, program);
+        Self { identity, version, last_call, first_reload: None, keepsake }
     }
 
     /// The user function, unless it is idle, or its file was modified and its offsets are stale.

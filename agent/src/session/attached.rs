@@ -15,9 +15,10 @@ pub use self::successor::PREDECESSORS_KEPT;
 use super::{Phase, counting::Counting, distribution::Distribution};
 use crate::{
     base::{Address, Slot},
+    model::{BlindSpot, Status, WindowsFor},
     probe::{Hook, ProbeSet, Probes, Tracing},
-    profile::{Ledger, LongCalls, Pooled, Pools, Status, Strata, Stratum, WindowsFor},
-    targets::{BlindSpot, Filter, Target, TargetKind},
+    profile::{Ledger, LongCalls, Pooled, Pools, Strata, Stratum},
+    targets::{Filter, Target, TargetKind},
 };
 
 #[expect(clippy::struct_excessive_bools, reason = "they are independent")]

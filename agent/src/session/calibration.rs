@@ -12,9 +12,10 @@ use super::{attached::AttachedTarget, counting::Counting};
 use crate::{
     base::{Cpu, CpuSet},
     event::{EventId, Pmus},
+    model::Bias,
     output::Notes,
     probe::{BareSwitch, Bench, Calibrator, Hook, ProbeSet, Subject, WindowLog, on_one_of},
-    profile::{Bias, BpfStats, Calibration, Class, MuxGroup, ProbeCost},
+    profile::{BpfStats, Calibration, Class, MuxGroup, ProbeCost},
     sys::{
         bpf::hold_statistics_on,
         interruption::{self, Interrupted},

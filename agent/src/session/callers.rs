@@ -10,9 +10,10 @@ use nix::{errno::Errno, sys::signal::kill, unistd::Pid};
 use super::caller_names::CallerNames;
 use crate::{
     base::Cpu,
+    model::TargetStats,
     output::Notes,
     probe::{CallerRows, ProbeSet},
-    profile::{CallerLedger, OTHER_CALLERS, TargetStats},
+    profile::{CallerLedger, OTHER_CALLERS},
     sys::Topology,
     targets::{Filter, TargetKind},
 };

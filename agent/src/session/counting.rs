@@ -9,8 +9,9 @@ use super::{callers::Callers, interrupts::Interrupts};
 use crate::{
     base::{Cpu, Slot},
     event::Selection,
+    model::Method,
     probe::{Hook, ProbeSet},
-    profile::{BpfStats, Change, Cores, Merge, Method, MuxGroup, Pools, ProbeCost, Times, View},
+    profile::{BpfStats, Change, Cores, Merge, MuxGroup, Pools, ProbeCost, Times, View},
 };
 
 pub struct Counting {

@@ -8,8 +8,9 @@ use anyhow::Result;
 use super::counting::Counting;
 use crate::{
     base::{Cpu, Slot},
+    model::{Count, Gathered, Histogram, Status, TargetStats},
     probe::Hook,
-    profile::{BpfStats, Count, Gathered, Histogram, Status, TargetStats},
+    profile::BpfStats,
 };
 
 /// The share of an interval's calls that may have had the wrong cost taken out, without moving p99.

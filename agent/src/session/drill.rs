@@ -8,11 +8,12 @@ use indexmap::IndexSet;
 use super::{data_names::DataNames, line_names::LineNames, names::Names};
 use crate::{
     base::{Address, Cpu, Process, Ticks},
-    output::Notes,
-    profile::{
-        Callee, DatumIndex, Details, Dimension, Memory, PackedSample, Pick, Sample, Spot,
+    model::{
+        Dimension, Memory,
         drill::{Access, Contended, Contention, Label, LineSet, Ranking},
     },
+    output::Notes,
+    profile::{Callee, DatumIndex, Details, PackedSample, Pick, Sample, Spot},
     symbol::{Datum, DsoLoader},
 };
 

@@ -10,8 +10,8 @@ use anyhow::Result;
 use super::Session;
 use crate::{
     base::Slot,
+    model::Report,
     output::Notes,
-    profile::Report,
     targets::{first_few, threads_inside},
 };
 

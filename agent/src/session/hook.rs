@@ -16,9 +16,10 @@ use hashbrown::HashMap;
 use super::{attached::AttachedTarget, calibration::Calibrating};
 use crate::{
     base::{Address, Cpu},
+    model::WindowsFor,
     perf::{SpeCpus, SpeOptions, SpeRings, pair_clocks},
     probe::{Hook, ProbeSet, Subject, WindowLog, on_one_of},
-    profile::{ClockMap, Followed, Found, Joiner, PackedSample, ThreadWindowJoin, WindowsFor},
+    profile::{ClockMap, Followed, Found, Joiner, PackedSample, ThreadWindowJoin},
     spe::Kinds,
     symbol::{AddressSpaces, Kallsyms, KernelSymbol},
     targets::OWN_PREFIX,

@@ -8,9 +8,9 @@ use super::{Accounting, Plan, Session};
 use crate::{
     base::{Cpu, CpuSet},
     event::Pmus,
+    model::Status,
     output::Notes,
     perf::{Witness, Witnesses},
-    profile::Status,
     sys::Topology,
 };
 

@@ -18,9 +18,10 @@ use super::{
 };
 use crate::{
     base::{Cpu, Slot},
+    model::{Report, Status, TargetStats},
     output::Notes,
     probe::{ThreadBackend, Tracing},
-    profile::{BpfStats, Pooled, Pools, Report, Status, TargetStats},
+    profile::{BpfStats, Pooled, Pools},
     targets::Program,
 };
 

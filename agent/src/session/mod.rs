@@ -61,9 +61,10 @@ use user_probes::UserProbes;
 use crate::{
     base::{Cpu, CpuSet},
     event::Selection,
+    model::{BlindSpot, Label},
     output::Notes,
     probe::{OtherProbes, Tracing},
-    targets::{self, BlindSpot, Filter, Kernel, Label, TargetKind},
+    targets::{self, Filter, Kernel, TargetKind},
 };
 
 const LAST_SWITCH_WITHIN: Duration = Duration::from_millis(100);

@@ -7,9 +7,10 @@ use anyhow::{Context, Result};
 use crate::{
     base::{CpuSet, Note, Topic},
     event::{Pmus, Selection},
+    model::{Dimension, Method},
     output::Notes,
     perf::SpeOptions,
-    profile::{Dimension, Limits, Method, View},
+    profile::{Limits, View},
     symbol::DsoLoader,
     sys::{Topology, tracefs},
     targets::{Filter, MAX_TARGETS, Target, Targets},

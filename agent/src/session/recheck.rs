@@ -9,9 +9,10 @@ use super::{
     attached::{AttachedTarget, Findings},
 };
 use crate::{
+    model::share,
     output::Notes,
     probe::{Hook, ThreadBackend},
-    profile::{BpfStats, share},
+    profile::BpfStats,
 };
 
 impl Session {

@@ -22,17 +22,16 @@ use super::{
 use crate::{
     base::{Cpu, CpuSet, Slot},
     event::Pmus,
+    model::{
+        BlindSpot, Memory, Sampling, Status,
+        drill::{Contention, Label},
+    },
     output::Notes,
     perf::{SpeCpus, SpeOptions, SpeRings, pair_clocks},
     probe::{ProbeSet, WindowLog},
-    profile::{
-        ClockMap, Followed, Found, Joiner, Memory, Pace, PackedSample, Sample, Sampling, Status,
-        ThreadWindowJoin,
-        drill::{Contention, Label},
-    },
+    profile::{ClockMap, Followed, Found, Joiner, Pace, PackedSample, Sample, ThreadWindowJoin},
     spe::Kinds,
     symbol::Mapped,
-    targets::BlindSpot,
 };
 
 /// The time between clock pairs, in which a step of 10 ppm moves a window by 25 ns at most.

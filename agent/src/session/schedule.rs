@@ -20,9 +20,9 @@ use super::{
     ticker::{Tick, Ticker, or_never},
 };
 use crate::{
+    model::Report,
     output::{Notes, Period, Printer},
     probe::Overwritten,
-    profile::Report,
     sys::interruption,
 };
 

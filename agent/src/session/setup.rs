@@ -22,13 +22,14 @@ use super::{
 use crate::{
     base::Slot,
     event::{Event, Selection},
+    model::Dimension,
     output::{self, Notes},
     perf::{Counters, Sharing, SpeCpus},
     probe::{
         Calibrator, Hook, OtherProbes, ProbeSet, Sizes, ThreadPlan, Tracing, UprobePlan, WindowLog,
         points,
     },
-    profile::{Cores, Dimension, Limits},
+    profile::{Cores, Limits},
     symbol::HIDDEN_ADDRESSES,
     sys::{interruption, tracefs},
     targets::Targets,

@@ -12,9 +12,10 @@ use super::{
 use crate::{
     base::Slot,
     event::Selection,
+    model::{Report, TargetStats},
     output::Notes,
     probe::Overwritten,
-    profile::{LOOK_EVERY, Report, TargetStats},
+    profile::LOOK_EVERY,
     targets::{Target, TargetKind},
 };
 

@@ -19,13 +19,12 @@ mod tail_calls;
 mod user;
 mod version;
 
-use std::{fmt, ops::Range, os::fd::AsFd};
+use std::{ops::Range, os::fd::AsFd};
 
 use anyhow::Result;
 pub use filter::{Cgroup, Filter};
 pub use hints::ChangeHints;
 pub use kernel::{Kernel, KernelFunction, KernelSpec, Probeable};
-pub use label::{Label, TargetOwner};
 pub use outcome::Absent;
 pub use pattern::{Pattern, first_few};
 pub use preemption::Preemption;
@@ -41,7 +40,10 @@ pub use user::{
 };
 pub use version::TargetVersion;
 
-use crate::base::Address;
+use crate::{
+    base::Address,
+    model::{BlindSpot, Label},
+};
 
 /// Each target takes at least two probes, and about 4 KiB for each CPU.
 pub const MAX_TARGETS: usize = 256;
@@ -103,28 +105,5 @@ impl TargetKind {
     pub fn keeps_its_cpu(&self) -> bool {
         let whole = self.program().filter(|program| !program.is_subprogram());
         whole.is_some_and(|program| Preemption::of_host().spares(program.info.kind))
-    }
-}
-
-/// Why probes miss some or all of a program's runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum BlindSpot {
-    NoBtf,
-    NotJitted,
-    TailCalled,
-}
-
-impl fmt::Display for BlindSpot {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::NoBtf => "it has no BTF, which probes need; load it from an object built with -g",
-            Self::NotJitted => {
-                "it is interpreted or offloaded; set net.core.bpf_jit_enable=1 and load it again"
-            }
-            Self::TailCalled => {
-                "it is in a tail-call map, and a tail call jumps past the probes; \
-                 the program that starts the chain is charged for those runs"
-            }
-        })
     }
 }

@@ -9,9 +9,10 @@ use std::{
 use anyhow::{Context, Result};
 use nix::errno::Errno;
 
-use super::{BlindSpot, Label, Pattern, TargetOwner};
+use super::Pattern;
 use crate::{
     base::{Address, ProgramId},
+    model::{BlindSpot, Label, TargetOwner},
     sys::{
         Facility, KernelError,
         bpf::{self, BpfFunction, ProgramInfo, ProgramType},

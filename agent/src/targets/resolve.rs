@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 use anyhow::{Error, Result, ensure};
 
 use super::{
-    Absent, Filter, Kernel, KernelFunction, KernelSpec, Label, Lookup, MAX_TARGETS, Spec, Target,
+    Absent, Filter, Kernel, KernelFunction, KernelSpec, Lookup, MAX_TARGETS, Spec, Target,
     TargetKind, UserSpec, outcome::Judge, user,
 };
 use crate::{
     base::{Process, ProgramId, Slot},
+    model::Label,
     sys::{bpf::program_ids_after, tracefs},
 };
 

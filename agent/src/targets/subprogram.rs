@@ -4,8 +4,8 @@ use std::{os::fd::AsFd, sync::LazyLock};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use super::{BlindSpot, Pattern, Program, pattern::first_few, tail_call_fix::host_lacks_fix};
-use crate::sys::bpf::BpfFunction;
+use super::{Pattern, Program, pattern::first_few, tail_call_fix::host_lacks_fix};
+use crate::{model::BlindSpot, sys::bpf::BpfFunction};
 
 impl Program {
     /// Whether, on this kernel, a probe on a subprogram may make its tail calls loop forever.

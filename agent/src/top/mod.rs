@@ -24,11 +24,11 @@ pub use terminal::require_terminal;
 
 use crate::{
     base::Slot,
+    model::Report,
     output::{
         self, Format, Notes,
         top::{AttachState, Model, Settings},
     },
-    profile::Report,
     session::{IntervalStream, Plan, TargetHandle},
     sys::interruption::Interrupted,
     targets::Targets,

@@ -9,13 +9,10 @@ use anyhow::Result;
 
 use crate::{
     base::ProgramId,
+    model::{Label, Report, TargetOwner},
     output::top::AttachState,
-    profile::Report,
     sys::bpf::program_ids_after,
-    targets::{
-        Label, MAX_TARGETS, OWN_PREFIX, Program, Target, TargetKind, TargetOwner, Targets,
-        loaded_programs,
-    },
+    targets::{MAX_TARGETS, OWN_PREFIX, Program, Target, TargetKind, Targets, loaded_programs},
 };
 
 const SHORTEST_TURN: Duration = Duration::from_secs(10);

@@ -5,9 +5,11 @@ use std::fmt;
 use Column::{Bits, Number, Text, Words};
 
 use crate::{
+    model::{
+        Tlb,
+        export::{Row, What},
+    },
     output::labels,
-    profile::Tlb,
-    replay::{Row, What},
     spe::{Kind, Level, Operation, Record, Unit},
 };
 

@@ -9,9 +9,9 @@ use super::{
     columns::{COLUMNS, Value},
 };
 use crate::{
+    model::export::{Exporter, Row},
     output::{inert, records},
     perfdata::Header,
-    replay::{Exporter, Row},
 };
 
 pub struct Csv<'a>(&'a mut Destination);

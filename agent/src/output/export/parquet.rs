@@ -20,8 +20,8 @@ use super::{
     columns::{COLUMNS, Column, Value},
 };
 use crate::{
+    model::export::{Exporter, Row},
     perfdata::Header,
-    replay::{Exporter, Row},
 };
 
 /// The heap that the rows of one group may take while they wait.

@@ -12,8 +12,8 @@ use serde_json::{
 
 use super::{Destination, IN_MEMORY};
 use crate::{
+    model::export::{Code, Exporter, Row, What},
     perfdata::Header,
-    replay::{Code, Exporter, Row, What},
 };
 
 /// What perf writes for a time or an id that it does not know.

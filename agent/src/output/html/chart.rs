@@ -10,8 +10,8 @@ use super::{
     words::{self, plain},
 };
 use crate::{
+    model::share,
     output::table::{Cell, Column, Table},
-    profile::share,
     spe::Level,
 };
 

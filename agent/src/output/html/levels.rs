@@ -8,8 +8,8 @@ use super::{
     words::{self, percent},
 };
 use crate::{
+    model::{Latencies, share},
     output::table::{ByLevel, Cell, Column, Table},
-    profile::{Latencies, share},
     spe::Level,
 };
 

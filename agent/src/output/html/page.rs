@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::timeline::Timeline;
 use crate::{
+    model::{Counts, Latencies, MemoryStats, SpeEvent, share},
     output::table::{ByLevel, Table},
-    profile::{Counts, Latencies, MemoryStats, SpeEvent, share},
     spe::Level,
 };
 

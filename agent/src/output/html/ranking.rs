@@ -5,11 +5,11 @@ use super::{
     words,
 };
 use crate::{
+    model::share,
     output::{
         report::counted,
         table::{Cell, Column, Table},
     },
-    profile::share,
 };
 
 impl Ranking {

@@ -11,9 +11,8 @@ use super::{
 };
 use crate::{
     base::Time,
+    model::{Counts, Dimension, Gap, Intervals, Line, Overview, Rank, Sliced, Table, Value, share},
     output::report::{Remarks, Report, counted, facts, losses},
-    profile::{Counts, Dimension, share},
-    replay::{Gap, Intervals, Line, Overview, Rank, Sliced, Table, Value},
 };
 
 /// The limit on a table's rows, whatever `--limit` says.

@@ -11,6 +11,7 @@ use super::{
 use crate::{
     base::{Note, Topic},
     event::Selected,
+    model::{Place, Report, Scope, Status},
     output::{
         Layout, Period,
         report::counted,
@@ -18,7 +19,6 @@ use crate::{
         table::{Cell, Column, Table},
         text,
     },
-    profile::{Place, Report, Scope, Status},
 };
 
 const MOST_TARGETS: usize = 500;

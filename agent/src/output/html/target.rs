@@ -6,6 +6,11 @@ use super::{
 };
 use crate::{
     event::Selected,
+    model::{
+        self, Dimension, Place, Scope, TargetStats,
+        drill::{Breakdown, Contention, Label},
+        share,
+    },
     output::{
         Layout, cachelines,
         callers::CallersView,
@@ -13,11 +18,6 @@ use crate::{
         histogram::HistogramView,
         rows::{self, MemoryView, Row},
         table::{Cell, Column, Table},
-    },
-    profile::{
-        self, Dimension, Place, Scope, TargetStats,
-        drill::{Breakdown, Contention, Label},
-        share,
     },
 };
 
@@ -189,9 +189,9 @@ impl Target<'_> {
     }
 }
 
-fn ranking(memory: &profile::Memory, key: Dimension, title: &str, noun: &'static str) -> Ranking {
+fn ranking(memory: &model::Memory, key: Dimension, title: &str, noun: &'static str) -> Ranking {
     let ranked = memory.breakdowns.get(&key).map(Breakdown::ranked).unwrap_or_default();
-    let entry = |&(name, mix): &(&str, &profile::MemoryStats)| {
+    let entry = |&(name, mix): &(&str, &model::MemoryStats)| {
         let is_thin = mix.loads(|_| true).too_few_for_a_mean();
         let detail = if is_thin { "few samples" } else { "" }.to_owned();
         Entry { name: name.to_owned(), detail, weight: None, usage: mix.into() }
@@ -209,7 +209,7 @@ fn ranking(memory: &profile::Memory, key: Dimension, title: &str, noun: &'static
     }
 }
 
-fn contended_lines(memory: &profile::Memory, all: &Contention<Label>) -> Section<Vec<Table>> {
+fn contended_lines(memory: &model::Memory, all: &Contention<Label>) -> Section<Vec<Table>> {
     let lines = memory.lines.of(all);
     let summary = drill::summary_of_lines(&lines, all.total());
     let shown = lines.iter().take(drill::LINES_SHOWN);

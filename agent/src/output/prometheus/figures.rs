@@ -9,11 +9,11 @@ use super::{
 };
 use crate::{
     event::{Selected, Selection},
+    model::{Count, Scope, Status, TargetStats},
     output::{
         histogram::HistogramView,
         rows::{self, MemoryView, Row},
     },
-    profile::{Count, Scope, Status, TargetStats},
     spe::Level,
 };
 

@@ -2,7 +2,7 @@
 //! addresses. So targets of the same name share their series.
 
 use super::sheet::Text;
-use crate::targets::{Target, TargetOwner};
+use crate::model::{Label, TargetOwner};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Identity {
@@ -13,11 +13,10 @@ pub struct Identity {
 }
 
 impl Identity {
-    pub fn of(Target { label, code, .. }: &Target) -> Self {
+    /// `program` names the BPF program that holds the target, if one does.
+    pub fn of(label: &Label, program: Option<&str>) -> Self {
         let (kind, object) = match &label.owner {
-            TargetOwner::Program(_) => {
-                ("bpf", code.program().map_or("", |program| program.program_name()))
-            }
+            TargetOwner::Program(_) => ("bpf", program.unwrap_or_default()),
             TargetOwner::Kernel => ("kernel", "vmlinux"),
             TargetOwner::Module(module) => ("kernel", &**module),
             TargetOwner::File(file) => ("user", &**file),

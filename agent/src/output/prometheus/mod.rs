@@ -19,7 +19,7 @@ use sheet::{Sheet, Text};
 use crate::{
     base::{Cpu, Slot},
     event::Selection,
-    profile::{Report, TargetStats},
+    model::{Report, TargetStats},
 };
 
 /// The limit on targets, times CPUs if those are kept apart. Each has up to 200 series.

@@ -5,7 +5,7 @@ use std::{borrow::Cow, collections::BTreeMap};
 use prometheus_client::metrics::MetricType;
 
 use super::catalog::Metric;
-use crate::{output::inert, profile::Histogram};
+use crate::{model::Histogram, output::inert};
 
 const LONGEST_LABEL: usize = 256;
 /// Two buckets for each power of two from 16 to 2^34.

@@ -8,11 +8,11 @@ use super::*;
 use crate::{
     base::Slot,
     event::EventId,
+    model::{Count, Coverage, Gathered, Status},
     output::{
         Format,
         tests::{CALLS, layout, memory, report},
     },
-    profile::{Count, Coverage, Gathered, Status},
 };
 
 fn identity(name: &str) -> Identity {

@@ -5,12 +5,11 @@ use serde_json::{Value, json};
 
 use super::{counted, remarks::more};
 use crate::{
+    model::{Cachelines, drill::Contended},
     output::{
         cachelines::{self, Row},
         inert,
     },
-    profile::drill::Contended,
-    replay::Cachelines,
 };
 
 pub fn text(all: &Cachelines, limit: usize) -> String {

@@ -6,9 +6,8 @@ use anyhow::Result;
 
 use super::{Parts, Report, cachelines, header, json::latency, lost, print_lines};
 use crate::{
+    model::{Dimension, Gap, Line, SpeEvent, Table, Value},
     output::{inert, log, records::writer, write_whole},
-    profile::{Dimension, SpeEvent},
-    replay::{Gap, Line, Table, Value},
     spe::{Kind, Level},
     symbol::Unknown,
 };

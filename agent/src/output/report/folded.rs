@@ -6,8 +6,8 @@ use anyhow::Result;
 
 use super::{Report, print_lines};
 use crate::{
+    model::{Line, Rank, Table, Value},
     output::inert,
-    replay::{Line, Rank, Table, Value},
 };
 
 pub fn print(report: &Report<'_>, out: &mut impl Write) -> Result<()> {

@@ -9,10 +9,9 @@ use serde_json::json;
 use super::{Parts, Report, cachelines, header, lost, print_lines};
 use crate::{
     base::Time,
+    model::{Amount, Counts, Line, Value},
     output::{inert, write_whole},
     perfdata::Header,
-    profile::{Amount, Counts},
-    replay::{Line, Value},
     spe::{Kind, Level},
 };
 

@@ -21,8 +21,7 @@ pub(super) use remarks::{counted, losses};
 use super::{file::Extensions, write_whole};
 use crate::{
     base::Time,
-    profile::{Counts, share},
-    replay::{Line, Outcome, Table},
+    model::{Counts, Line, Outcome, Table, share},
 };
 
 /// Rows are formatted on all cores, this many to a task.

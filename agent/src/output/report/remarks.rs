@@ -4,9 +4,9 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::number::Number;
 use crate::{
+    model::{Gap, Outcome, Rank, Table},
     output::{cachelines, inert, log},
     perfdata::Container,
-    replay::{Gap, Outcome, Rank, Table},
 };
 
 const FILES_NAMED: usize = 3;

@@ -11,10 +11,9 @@ use super::{
 };
 use crate::{
     base::EventIndex,
+    model::{Counts, Dimension, Gap, Line, Rank, SpeEvent, Table, Value},
     output::{inert, table, write_whole},
     perfdata::Header,
-    profile::{Counts, Dimension, SpeEvent},
-    replay::{Gap, Line, Rank, Table, Value},
     spe::{Kind, Level},
 };
 

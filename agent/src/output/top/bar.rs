@@ -7,7 +7,7 @@ use ratatui::{
     text::Span,
 };
 
-use crate::{profile::MemoryStats, spe::Level};
+use crate::{model::MemoryStats, spe::Level};
 
 /// A level with this share gets a cell, since a few slow loads can be most of the cost.
 const VISIBLE_SHARE: f64 = 0.01;

@@ -6,9 +6,8 @@ use super::figures::Stretch;
 use crate::{
     base::Slot,
     event::{Selection, Unit},
+    model::{Label, Report, Status, share},
     output::text,
-    profile::{Report, Status, share},
-    targets::Label,
 };
 
 const TREND_KEPT: usize = 60;

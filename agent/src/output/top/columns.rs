@@ -10,8 +10,8 @@ use super::{
 };
 use crate::{
     event::{Event, EventId, Selected, Unit},
+    model::Scope,
     output::text_style::percent,
-    profile::Scope,
 };
 
 /// The width of a compact figure with its `~` or `<`.

@@ -12,10 +12,9 @@ use super::{
 use crate::{
     base::Topic,
     event::{EventId, Selected},
+    model::{Label, MemoryStats, Scope, drill::Breakdown, share},
     output::{rows::MemoryView, text_style::percent},
-    profile::{MemoryStats, Scope, drill::Breakdown, share},
     spe::Level,
-    targets::Label,
 };
 
 const LABEL_WIDTH: usize = 18;

@@ -4,11 +4,11 @@ use std::{ops::AddAssign, time::Duration};
 
 use crate::{
     event::{Event, EventId, Selected, Selection},
+    model::{Count, Scope, Status, TargetStats, share},
     output::{
         rows::{self, MemoryView, Row},
         text_style::small_number,
     },
-    profile::{Count, Scope, Status, TargetStats, share},
 };
 
 /// A target's statistics over one or more intervals, and how long those lasted.

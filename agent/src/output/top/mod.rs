@@ -20,7 +20,10 @@ use columns::Column;
 pub use keys::Action;
 use ratatui::layout::Size;
 
-use crate::{base::Note, profile::Dimension, targets::Label};
+use crate::{
+    base::Note,
+    model::{Dimension, Label},
+};
 
 /// What a target's loads are broken down by.
 pub const TABS: [Dimension; 3] = [Dimension::Sym, Dimension::Line, Dimension::Data];

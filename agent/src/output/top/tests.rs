@@ -13,12 +13,11 @@ use super::*;
 use crate::{
     base::{Cpu, CpuSet, Note, ProgramId, Slot, Topic},
     event::{Event, EventCode, EventId, Modifiers, Selection, Unit},
-    profile::{
-        Bias, Count, Coverage, Measured, Memory, MemoryStats, Method, Report, Sampling,
-        TargetStats, drill::Breakdown,
+    model::{
+        Bias, BlindSpot, Count, Coverage, Measured, Memory, MemoryStats, Method, Report, Sampling,
+        TargetOwner, TargetStats, drill::Breakdown,
     },
     spe::Level::{Dram, L1, L2, Peer},
-    targets::{BlindSpot, TargetOwner},
 };
 
 const SECOND: Duration = Duration::from_secs(1);

@@ -9,7 +9,7 @@ use ratatui::{
 };
 
 use super::{AttachState, Model, Page, bar, board::Summary, cells};
-use crate::{output::text_style::percent, profile::Scope, spe::Level};
+use crate::{model::Scope, output::text_style::percent, spe::Level};
 
 /// The least heights for the title and help lines, and for all lines around the page.
 const LOWEST_WITH_HELP: u16 = 5;

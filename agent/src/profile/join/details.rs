@@ -7,7 +7,7 @@ use hashbrown::HashMap;
 use super::{Callee, PackedSample};
 use crate::{
     base::{Cpu, Process},
-    profile::{
+    model::{
         Latencies, Loads, MemoryStats,
         drill::{Breakdown, LineSet},
     },

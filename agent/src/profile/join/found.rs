@@ -7,7 +7,7 @@ use hashbrown::HashMap;
 use super::{Callee, Details, KindCounts, Owners, PackedSample, Pick, Subset, pcs::PcCounts};
 use crate::{
     base::{Address, Cpu, Process, Thread},
-    profile::{Loads, Memory, MemoryStats, WindowsFor, share},
+    model::{Loads, Memory, MemoryStats, WindowsFor, share},
     symbol::UserPlace,
 };
 
@@ -93,9 +93,9 @@ impl Found {
             }
         }
         if wanted.own {
-            self.own_in_windows.add_kind_counts(&own, weight);
+            own.add_to(&mut self.own_in_windows, weight);
         }
-        self.callees.add_kind_counts(&callees, weight);
+        callees.add_to(&mut self.callees, weight);
     }
 
     /// Moves in the records of one call's window, and leaves `call` with only its `kernel_pcs`.

@@ -6,7 +6,7 @@ use proptest::{collection::vec, option, prelude::*, sample::select};
 
 use super::{pcs::PcCounts, *};
 use crate::{
-    profile::{Loads, MemoryStats},
+    model::{Loads, MemoryStats},
     spe::{Access, Events, Kind, Kinds, Level, Operation, Record, SourceTable, Unit},
 };
 
@@ -64,7 +64,7 @@ proptest! {
         for sample in &samples {
             kind_counts.count(sample);
         }
-        mix.add_kind_counts(&kind_counts, weight);
+        kind_counts.add_to(&mut mix, weight);
         let plainly = |wanted: &dyn Fn(&PackedSample) -> bool| {
             let mut loads = Loads::default();
             for sample in samples.iter().filter(|sample| wanted(sample)) {

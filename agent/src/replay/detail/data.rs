@@ -1,7 +1,7 @@
 //! Finds what a hit has read or written.
 
-use super::Gap;
 use crate::{
+    model::Gap,
     perfdata::Mode,
     profile::Sample,
     replay::{

@@ -7,10 +7,11 @@ use hashbrown::{DefaultHashBuilder, HashMap};
 use indexmap::IndexSet;
 use regex_lite::Regex;
 
-use super::{Gap, data::DataSite};
+use super::data::DataSite;
 use crate::{
+    model::{Dimension, Gap},
     perfdata::SampleRecord,
-    profile::{Dimension, Sample, Source},
+    profile::{Sample, Source},
     replay::{
         Filter, Query, ReplayContext,
         depth::Depth,

@@ -7,18 +7,12 @@ use std::{
 
 use hashbrown::HashMap;
 
-use super::Name;
 use crate::{
     base::Address,
+    model::{Name, NamedLine},
     replay::{ReplayContext, mapping::DsoIndex, site::Spot},
     symbol::{Frames, LineLabels, Unknown},
 };
-
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub struct NamedLine {
-    pub name: Name,
-    pub frames: Option<Frames>,
-}
 
 /// Reads one file at a time, since its debug information can take hundreds of megabytes.
 pub fn look_up(

@@ -2,57 +2,24 @@
 
 mod data;
 mod detail_key;
-mod gap;
 mod lines;
 
 use std::sync::Arc;
 
 use detail_key::DetailKey;
 pub use detail_key::{DetailKeyIndex, DetailKeys, Finder, require_chains};
-pub use gap::{Gap, Gaps};
 use hashbrown::HashMap;
-use lines::NamedLine;
 
 use super::{
     Query, ReplayContext,
     mapping::DsoIndex,
-    site::{Site, Spot, UNKNOWN},
+    site::{Site, Spot},
 };
-use crate::{
-    profile::Dimension,
-    symbol::{Frames, Unknown},
-};
-
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Name {
-    pub text: Arc<str>,
-    /// Why the name is unknown, if it is.
-    pub gap: Option<Gap>,
-}
-
-impl Name {
-    fn known(text: impl Into<Arc<str>>) -> Self {
-        Self { text: text.into(), gap: None }
-    }
-
-    fn unknown(gap: Gap) -> Self {
-        Self { text: UNKNOWN.into(), gap: Some(gap) }
-    }
-}
-
-#[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Detail {
-    sym: Option<Name>,
-    line: Option<Arc<NamedLine>>,
-    data: Option<Name>,
-    caller: Option<Name>,
-    /// The call stack, outermost first.
-    stack: Vec<Arc<str>>,
-}
+use crate::model::{Detail, Dimension, Gap, Gaps, Name, NamedLine};
 
 pub struct Details {
     /// The distinct details, sorted so that ties are ranked the same in every run.
-    sorted: Vec<Detail>,
+    pub sorted: Vec<Detail>,
     /// For each detail key, the index of its detail in `sorted`.
     places: Vec<DetailKeyIndex>,
 }
@@ -96,28 +63,9 @@ impl Details {
         (Self { sorted, places }, namer.gaps)
     }
 
-    /// The index shared by all detail keys with the same names, which the other methods take.
+    /// The index in `sorted` that all detail keys with the same names share.
     pub fn merged(&self, detail_key: DetailKeyIndex) -> DetailKeyIndex {
         self.places[detail_key.0 as usize]
-    }
-
-    pub fn of(&self, merged: DetailKeyIndex, key: Dimension) -> Option<&Name> {
-        let detail = self.sorted.get(merged.0 as usize)?;
-        match key {
-            Dimension::Sym => detail.sym.as_ref(),
-            Dimension::Line => detail.line.as_ref().map(|source| &source.name),
-            Dimension::Data => detail.data.as_ref(),
-            Dimension::Caller => detail.caller.as_ref(),
-            _ => None,
-        }
-    }
-
-    pub fn frames(&self, merged: DetailKeyIndex) -> Option<&Frames> {
-        self.sorted.get(merged.0 as usize)?.line.as_ref()?.frames.as_ref()
-    }
-
-    pub fn stack(&self, merged: DetailKeyIndex) -> &[Arc<str>] {
-        self.sorted.get(merged.0 as usize).map_or(&[], |detail| &detail.stack)
     }
 }
 
@@ -189,11 +137,5 @@ impl Namer<'_> {
             let file = file.map(|file| self.context.machine.files.name(file).to_owned());
             *self.gaps.entry((what, gap, file)).or_default() += hits;
         }
-    }
-}
-
-impl From<Unknown> for Gap {
-    fn from(reason: Unknown) -> Self {
-        Self::Symbol(reason)
     }
 }

@@ -7,8 +7,8 @@ use anyhow::{Result, bail, ensure};
 use super::{Member, PATIENCE, RetainedTargets, Round, UPKEEP_AFTER};
 use crate::{
     base::Slot,
+    model::Report,
     output::{Notes, prometheus::MOST_PLACES},
-    profile::Report,
     serve::watcher::{Survey, TargetRequest, TargetWatcher, Tolerance},
     session::TargetHandle,
     targets::{Filter, Target, TargetVersion, Targets},

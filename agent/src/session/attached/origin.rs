@@ -7,9 +7,9 @@ use anyhow::{Result, anyhow, bail};
 use super::AttachedTarget;
 use crate::{
     base::{NeedsRestart, Note, Topic},
+    model::Status,
     output::Notes,
     probe::ProbeSet,
-    profile::Status,
     symbol::FileId,
     targets::{Filter, Kernel, KernelFunction, KernelSpec, MAX_TARGETS, Pattern, TargetKind},
 };

@@ -7,9 +7,9 @@ use anyhow::{Result, anyhow, ensure};
 use super::AttachedTarget;
 use crate::{
     base::{NeedsRestart, Note, ProgramId},
+    model::Status,
     output::Notes,
     probe::ProbeSet,
-    profile::Status,
     targets::{Program, TargetKind},
 };
 

@@ -7,9 +7,9 @@ use agent_common::threads::Role;
 use super::UserProbes;
 use crate::{
     base::{Process, Slot},
+    model::Status,
     output::Notes,
     probe::{Moved, Moves, Reach, points},
-    profile::Status,
     session::AttachedTargets,
     targets::{self, Filter, first_few},
 };

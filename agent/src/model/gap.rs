@@ -1,4 +1,4 @@
-//! Why a key of the drill-down has no name for a hit. Pure.
+//! Why a key of the drill-down has no name for a hit.
 
 use std::collections::BTreeMap;
 
@@ -43,5 +43,11 @@ impl Gap {
                 "the call chain ends in the sampled function; build with frame pointers"
             }
         }
+    }
+}
+
+impl From<Unknown> for Gap {
+    fn from(reason: Unknown) -> Self {
+        Self::Symbol(reason)
     }
 }

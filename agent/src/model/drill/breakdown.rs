@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, ops::AddAssign};
 
-use crate::profile::MemoryStats;
+use crate::model::MemoryStats;
 
 #[derive(Clone, Debug, Default)]
 pub struct Breakdown(BTreeMap<String, MemoryStats>);

@@ -1,5 +1,5 @@
 use super::*;
-use crate::profile::drill::Ranking;
+use crate::model::drill::Ranking;
 
 const LINE: u64 = 0x1000;
 const KERNEL: u64 = 0xffff_8000_0000_0000;

@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, ops::AddAssign};
 
-use super::{Latencies, Loads, MemoryStats, Status, Tally, share};
-use crate::profile::{
-    Dimension,
+use super::{
+    Dimension, Latencies, Loads, MemoryStats, Status, Tally,
     drill::{Breakdown, LineSet},
+    share,
 };
 
 /// With fewer samples, a share can be off by more than ten points.
@@ -44,8 +44,8 @@ impl WindowsFor {
 
 #[derive(Clone, Debug, Default)]
 pub struct Memory {
-    pub(super) own: MemoryStats,
-    pub(super) total: MemoryStats,
+    pub own: MemoryStats,
+    pub total: MemoryStats,
     pub needs: WindowsFor,
     /// The loads that missed L1, by the callee that made them.
     pub slow_loads: BTreeMap<String, Loads>,
@@ -62,7 +62,7 @@ pub struct Memory {
     /// Calls on CPUs that have SPE.
     pub calls: u64,
     /// Calls on CPUs that logged no window.
-    pub(super) unseen_calls: u64,
+    pub unseen_calls: u64,
     pub status: Status,
 }
 

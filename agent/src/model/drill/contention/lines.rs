@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     base::{Address, Cpu, Process, Thread},
-    profile::drill::Ranking,
+    model::drill::Ranking,
 };
 
 const DROPPED: &str = "[dropped]";

@@ -2,12 +2,14 @@
 
 use std::{collections::BTreeMap, ops::AddAssign, time::Duration};
 
-use super::{Count, Histogram, Memory, Status, share};
+use super::{
+    BlindSpot, Count, Histogram, Memory, Status,
+    drill::{Contention, Label},
+    share,
+};
 use crate::{
     base::{Cpu, Slot},
     event::EventId,
-    profile::drill::{Contention, Label},
-    targets::BlindSpot,
 };
 
 /// A target, on one CPU or on all that are counted.

@@ -2,7 +2,7 @@
 
 use std::{fmt, ops::AddAssign};
 
-use crate::targets::BlindSpot;
+use super::BlindSpot;
 
 bitflags::bitflags! {
     /// Each name, in lower case with hyphens, is a word of the `status` field.

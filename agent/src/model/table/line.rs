@@ -2,17 +2,16 @@
 
 use std::{ops::Range, sync::Arc};
 
-use super::{Stored, Table};
+use super::{PackedRow, Table, Task};
 use crate::{
     base::Time,
-    profile::{Counts, Dimension},
-    replay::{Gap, query::Group, site::UNKNOWN},
+    model::{Counts, Detail, Dimension, Gap, Name, UNKNOWN},
     symbol::{Frames, Unknown},
 };
 
 /// A row, as a format sees it.
 #[derive(Clone, Copy)]
-pub struct Line<'a>(pub(super) &'a Table, pub(super) &'a Stored);
+pub struct Line<'a>(pub(super) &'a Table, pub(super) &'a PackedRow);
 
 pub enum Value<'a> {
     Text(&'a str),
@@ -24,14 +23,14 @@ impl<'a> Line<'a> {
     /// The row's value for `key`, which must be one of the table's keys.
     pub fn value(self, key: Dimension) -> Value<'a> {
         let Self(table, row) = self;
-        let (Group { who, .. }, comm) = &table.name_tables.groups[row.group as usize];
+        let task = self.task();
         let (addresses, category) =
             (row.addresses.as_deref(), table.amounts[row.amounts.start as usize].0);
         match key {
-            Dimension::Comm => Value::Text(comm),
-            Dimension::Pid => Value::Number(who.process.map(|process| process.0)),
-            Dimension::Tid => Value::Number(who.thread.map(|thread| thread.0)),
-            Dimension::Cpu => Value::Number(who.cpu.map(|cpu| cpu.0)),
+            Dimension::Comm => Value::Text(&task.comm),
+            Dimension::Pid => Value::Number(task.process.map(|process| process.0)),
+            Dimension::Tid => Value::Number(task.thread.map(|thread| thread.0)),
+            Dimension::Cpu => Value::Number(task.cpu.map(|cpu| cpu.0)),
             Dimension::Dso => Value::Text(&table.name_tables.files[row.named.file as usize]),
             Dimension::Sym => Value::Text(
                 row.named
@@ -45,16 +44,26 @@ impl<'a> Line<'a> {
             Dimension::Daddr => Value::Address(addresses.and_then(|it| Some(it.data?.0))),
             Dimension::Paddr => Value::Address(addresses.and_then(|it| it.physical)),
             Dimension::Line | Dimension::Data | Dimension::Caller | Dimension::Cacheline => {
-                Value::Text(
-                    table.details.of(row.detail_key, key).map_or(UNKNOWN, |name| &name.text),
-                )
+                Value::Text(self.name(key).map_or(UNKNOWN, |name| &name.text))
             }
         }
     }
 
+    fn task(self) -> &'a Task {
+        &self.0.name_tables.tasks[self.1.task as usize]
+    }
+
+    fn detail(self) -> Option<&'a Detail> {
+        self.0.name_tables.details.get(self.1.detail as usize)
+    }
+
+    fn name(self, key: Dimension) -> Option<&'a Name> {
+        self.detail()?.name(key)
+    }
+
     /// The start of the row's interval.
     pub fn interval(self) -> Option<Time> {
-        self.0.name_tables.groups[self.1.group as usize].0.interval
+        self.task().interval
     }
 
     /// Why the row's function is unknown. Of several reasons, that of its largest part.
@@ -64,17 +73,17 @@ impl<'a> Line<'a> {
 
     /// Why `key`, if it is one of the drill-down, has no name here.
     pub fn gap(self, key: Dimension) -> Option<Gap> {
-        self.0.details.of(self.1.detail_key, key)?.gap
+        self.name(key)?.gap
     }
 
     /// The row's source line and the calls that inlined it, if `line` is a key.
     pub fn frames(self) -> Option<&'a Frames> {
-        self.0.details.frames(self.1.detail_key)
+        self.detail()?.line.as_ref()?.frames.as_ref()
     }
 
     /// The row's call stack, outermost first, if the query was by stack.
     pub fn stack(self) -> &'a [Arc<str>] {
-        self.0.details.stack(self.1.detail_key)
+        self.detail().map_or(&[], |detail| &detail.stack)
     }
 
     /// The latency lost by all rows of this row's interval.

@@ -2,7 +2,7 @@
 
 use std::{mem, ops::AddAssign};
 
-use super::{CONFIDENCE, ENOUGH_FOR_A_MEAN, kind_counts::KindCounts, share};
+use super::{CONFIDENCE, ENOUGH_FOR_A_MEAN, share};
 use crate::spe::{Kind, Level};
 
 /// An outcome that was never sampled can still be this many samples' worth, at 95%.
@@ -17,7 +17,8 @@ pub struct Tally {
 }
 
 impl Tally {
-    fn add(&mut self, records: u64, weight: f64) {
+    #[inline]
+    pub fn add(&mut self, records: u64, weight: f64) {
         let operations = records as f64 * weight;
         *self += Self { records, operations, squared_weights: operations * weight };
     }
@@ -45,7 +46,7 @@ pub struct Loads {
 }
 
 impl Loads {
-    pub(super) fn count(&mut self, latency: Option<u16>, weight: f64) {
+    pub fn count(&mut self, latency: Option<u16>, weight: f64) {
         self.all.add(1, weight);
         if let Some(cycles) = latency.map(f64::from) {
             self.timed.add(1, weight);
@@ -54,7 +55,7 @@ impl Loads {
         }
     }
 
-    pub(super) fn scale(&mut self, factor: f64) {
+    pub fn scale(&mut self, factor: f64) {
         self.all.scale(factor);
         self.timed.scale(factor);
         self.cycles *= factor;
@@ -78,9 +79,19 @@ impl Loads {
     }
 }
 
+/// Some records of one kind and of equal weight.
+#[derive(Clone, Copy, Default)]
+pub struct Bin {
+    pub records: u64,
+    /// The records that have a latency.
+    pub timed: u64,
+    pub cycles: u64,
+    pub squared_cycles: u64,
+}
+
 /// Whether the latency lost is known. It is not if some loads may have missed L1, and no load that
 /// missed has a latency.
-pub(super) fn knows_lost_latency(
+pub fn knows_lost_latency(
     has_loads: impl Fn(Level) -> bool,
     has_latency: impl Fn(Level) -> bool,
 ) -> bool {
@@ -97,28 +108,26 @@ pub struct MemoryStats {
     /// Loads, stores and branches together.
     pub all: Tally,
     /// The weight that one more record would have had.
-    pub(super) grain: f64,
+    pub grain: f64,
 }
 
 impl MemoryStats {
-    pub(super) fn add_kind_counts(&mut self, kind_counts: &KindCounts, weight: f64) {
-        for (loads, level) in self.levels.iter_mut().zip(Level::ALL) {
-            let bin = kind_counts.of(Kind::load(level));
-            if bin.records > 0 {
-                loads.all.add(bin.records, weight);
-                loads.timed.add(bin.timed, weight);
-                loads.cycles += weight * bin.cycles as f64;
-                loads.squared_cycles += weight * bin.squared_cycles as f64;
-            }
+    #[inline]
+    pub fn add_records(&mut self, kind: Kind, bin: &Bin, weight: f64) {
+        if let Some(level) = kind.level() {
+            let loads = &mut self.levels[level as usize];
+            loads.all.add(bin.records, weight);
+            loads.timed.add(bin.timed, weight);
+            loads.cycles += weight * bin.cycles as f64;
+            loads.squared_cycles += weight * bin.squared_cycles as f64;
+        } else if kind == Kind::STORE {
+            self.stores.add(bin.records, weight);
         }
-        self.stores.add(kind_counts.of(Kind::STORE).records, weight);
-        self.branch_misses.add(kind_counts.branch_misses, weight);
-        self.tlb_misses.add(kind_counts.tlb_misses, weight);
-        self.all.add(kind_counts.records(), weight);
+        self.all.add(bin.records, weight);
     }
 
     /// Adds loads of one level, or stores that were counted as [`Loads`].
-    pub(super) fn add_alike(&mut self, kind: Kind, counted: &Loads) {
+    pub fn add_alike(&mut self, kind: Kind, counted: &Loads) {
         match kind.level() {
             Some(level) => self.levels[level as usize] += *counted,
             None => self.stores += counted.all,
@@ -126,13 +135,13 @@ impl MemoryStats {
         self.all += counted.all;
     }
 
-    pub(super) fn scale(&mut self, factor: f64) {
+    pub fn scale(&mut self, factor: f64) {
         self.levels.iter_mut().for_each(|loads| loads.scale(factor));
         self.others().into_iter().for_each(|tally| tally.scale(factor));
     }
 
     /// Moves the records of `other` here. Most levels have none, and are passed over.
-    pub(super) fn take_in(&mut self, other: &mut Self) {
+    pub fn take_in(&mut self, other: &mut Self) {
         for (loads, more) in self.levels.iter_mut().zip(&mut other.levels) {
             if more.all.records > 0 {
                 *loads += mem::take(more);
@@ -144,7 +153,7 @@ impl MemoryStats {
     }
 
     /// Makes the estimates whole numbers, so that intervals add up.
-    pub(super) fn round(&mut self) {
+    pub fn round(&mut self) {
         let round = |tally: &mut Tally| tally.operations = tally.operations.round();
         self.levels.iter_mut().for_each(|loads| round(&mut loads.all));
         self.others().into_iter().for_each(round);

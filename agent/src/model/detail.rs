@@ -1,0 +1,55 @@
+//! The names that a drill-down gives to the hits of a recording.
+
+use std::sync::Arc;
+
+use super::{Dimension, Gap};
+use crate::symbol::Frames;
+
+/// The name of what is not known.
+pub const UNKNOWN: &str = "[unknown]";
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct NamedLine {
+    pub name: Name,
+    pub frames: Option<Frames>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Name {
+    pub text: Arc<str>,
+    /// Why the name is unknown, if it is.
+    pub gap: Option<Gap>,
+}
+
+impl Name {
+    pub fn known(text: impl Into<Arc<str>>) -> Self {
+        Self { text: text.into(), gap: None }
+    }
+
+    pub fn unknown(gap: Gap) -> Self {
+        Self { text: UNKNOWN.into(), gap: Some(gap) }
+    }
+}
+
+/// A row's names under the keys of the drill-down.
+#[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Detail {
+    pub sym: Option<Name>,
+    pub line: Option<Arc<NamedLine>>,
+    pub data: Option<Name>,
+    pub caller: Option<Name>,
+    /// The call stack, outermost first.
+    pub stack: Vec<Arc<str>>,
+}
+
+impl Detail {
+    pub fn name(&self, key: Dimension) -> Option<&Name> {
+        match key {
+            Dimension::Sym => self.sym.as_ref(),
+            Dimension::Line => self.line.as_ref().map(|source| &source.name),
+            Dimension::Data => self.data.as_ref(),
+            Dimension::Caller => self.caller.as_ref(),
+            _ => None,
+        }
+    }
+}

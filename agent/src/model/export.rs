@@ -1,0 +1,43 @@
+//! The SPE records and samples of a recording one by one, with their names.
+
+use anyhow::Result;
+
+use super::Category;
+use crate::{
+    base::{Address, Cpu, Process, Thread, Time},
+    perfdata::{Header, SampleRecord},
+    spe::Record,
+    symbol::Unknown,
+};
+
+pub trait Exporter {
+    /// The rows of one piece. Many threads fill one each.
+    type Part: Default + Send;
+
+    fn add(part: &mut Self::Part, row: &Row<'_>);
+    /// Writes one part. Parts arrive in the order of the file.
+    fn write(&mut self, part: Self::Part, header: &Header) -> Result<()>;
+}
+
+pub struct Row<'a> {
+    pub time: Option<Time>,
+    pub cpu: Option<Cpu>,
+    pub process: Option<Process>,
+    pub thread: Option<Thread>,
+    pub comm: Option<&'a str>,
+    pub code: Code<'a>,
+    pub category: Category,
+    pub what: What<'a>,
+}
+
+pub struct Code<'a> {
+    pub pc: Option<Address>,
+    pub dso: Option<&'a str>,
+    /// The function's name, and the offset of `pc` in it.
+    pub function: Result<(&'a str, u64), Unknown>,
+}
+
+pub enum What<'a> {
+    Spe(&'a Record),
+    Sample { event: &'a str, sample: &'a SampleRecord<'a>, callers: &'a [Code<'a>] },
+}

@@ -1,0 +1,54 @@
+//! The results of a live run or a recording, and all that `output` may see of either. Pure.
+
+mod bias;
+mod category;
+mod count;
+#[cfg(test)]
+mod count_tests;
+mod detail;
+mod dimension;
+pub mod drill;
+pub mod export;
+mod gap;
+mod histogram;
+mod latencies;
+mod memory;
+mod memory_stats;
+mod outcome;
+mod overview;
+mod packed;
+mod rank;
+mod ratio;
+mod report;
+mod status;
+mod table;
+mod target;
+
+pub use bias::Bias;
+pub use category::{Amount, Category, Counts, SpeEvent, Tlb};
+pub use count::{Count, Measured, Method};
+pub use detail::{Detail, Name, NamedLine, UNKNOWN};
+pub use dimension::Dimension;
+pub use gap::{Gap, Gaps};
+pub use histogram::{Bucket, Gathered, Histogram};
+pub use latencies::Latencies;
+pub use memory::{Memory, Scope, WindowsFor};
+pub use memory_stats::{Bin, Loads, MemoryStats, Tally};
+pub use outcome::{Findings, Outcome};
+pub use overview::{Intervals, Overview, Sliced};
+pub use packed::{IndexOrReason, Large, Packed};
+pub use rank::Rank;
+pub use ratio::{Ratio, ratio};
+pub use report::{Coverage, Place, Report, Sampling, TargetStats};
+pub use status::Status;
+pub use table::{Addresses, Cachelines, Line, NameTables, Named, PackedRow, Table, Task, Value};
+pub use target::{BlindSpot, Label, TargetOwner};
+
+/// The number of standard deviations in a 95% margin.
+const CONFIDENCE: f64 = 1.96;
+const ENOUGH_FOR_A_MEAN: f64 = 30.0;
+
+/// `part / whole`, or `None` unless `whole` is positive.
+pub fn share(part: f64, whole: f64) -> Option<f64> {
+    (whole > 0.0).then(|| part / whole)
+}

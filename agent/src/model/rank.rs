@@ -1,0 +1,36 @@
+//! The figure by which the rows of a recording are ranked.
+
+use super::{Amount, Category, Counts, SpeEvent};
+use crate::{base::EventIndex, spe::Level};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rank {
+    Records,
+    Event(SpeEvent),
+    /// By the sum of the periods of this event's samples.
+    Sampled(EventIndex),
+    /// By the latency lost: the summed latency of the loads that missed L1.
+    Latency,
+}
+
+impl Rank {
+    #[inline]
+    pub fn weight(self, category: Category, amount: Amount) -> u64 {
+        match self {
+            Self::Records if category.event().is_none() => amount.count,
+            Self::Event(event) if category.is(event) => amount.count,
+            Self::Sampled(event) if category.event() == Some(event) => amount.period,
+            Self::Latency if category.kind().level().is_some_and(Level::missed_l1) => amount.cycles,
+            _ => 0,
+        }
+    }
+
+    pub fn of(self, counts: &Counts) -> u64 {
+        match self {
+            Self::Records => counts.records,
+            Self::Event(event) => counts.of_event(event),
+            Self::Sampled(event) => counts.sampled.get(&event).map_or(0, |amount| amount.period),
+            Self::Latency => counts.lost_cycles(),
+        }
+    }
+}

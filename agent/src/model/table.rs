@@ -1,0 +1,109 @@
+//! The rows of a recording. There can be millions, so they are packed, and read through [`Line`].
+
+mod line;
+
+use std::{collections::BTreeMap, ops::Range};
+
+pub use line::{Line, Value};
+
+use super::{
+    Category, Counts, Detail, Dimension, Gaps, IndexOrReason, Large, Packed, Rank,
+    drill::{Contended, Traffic},
+};
+use crate::{
+    base::{Address, Cpu, Process, Thread, Time},
+    symbol::Unknown,
+};
+
+pub struct Table {
+    pub keys: Vec<Dimension>,
+    pub rank: Rank,
+    pub total: Counts,
+    /// How many hits have no function, by the reason and the file.
+    pub unnamed: BTreeMap<(Unknown, String), u64>,
+    /// How many hits lack a name under the keys of the drill-down.
+    pub gaps: Gaps,
+    /// With `--sort cacheline`, the contended lines that take the place of rows.
+    pub cachelines: Option<Cachelines>,
+
+    /// The rows, by interval and then highest rank first.
+    pub lines: Vec<PackedRow>,
+    /// The rows' amounts by category. [`Counts`] are large, so they are built from these on demand.
+    pub amounts: Vec<(Category, Packed)>,
+    pub large: Large,
+    pub name_tables: NameTables,
+    /// The latency lost in each interval. Empty if no load has a latency.
+    pub lost: BTreeMap<Option<Time>, u64>,
+}
+
+pub struct Cachelines {
+    /// The contended lines, highest rank first.
+    pub lines: Vec<Contended>,
+    pub total: Traffic,
+    pub dropped: Traffic,
+}
+
+/// A row. Its numbers are indexes in the [`NameTables`].
+pub struct PackedRow {
+    pub task: u32,
+    /// The file and function of the row's largest part.
+    pub named: Named,
+    pub addresses: Option<Box<Addresses>>,
+    pub detail: u32,
+    pub amounts: Range<u32>,
+    pub weight: u64,
+    pub hits: u64,
+}
+
+/// What the indexes of a row stand for.
+pub struct NameTables {
+    pub tasks: Vec<Task>,
+    pub files: Vec<String>,
+    pub functions: Vec<String>,
+    pub details: Vec<Detail>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Named {
+    pub file: u32,
+    pub function: IndexOrReason,
+}
+
+/// Who ran, where and when. What is not sorted by is left out.
+pub struct Task {
+    pub interval: Option<Time>,
+    pub comm: String,
+    pub process: Option<Process>,
+    pub thread: Option<Thread>,
+    pub cpu: Option<Cpu>,
+}
+
+/// The part of a row's key that changes with every hit. What is not sorted by is left out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Addresses {
+    pub pc: Option<Address>,
+    pub data: Option<Address>,
+    pub physical: Option<u64>,
+}
+
+impl From<()> for Addresses {
+    fn from((): ()) -> Self {
+        Self::default()
+    }
+}
+
+impl Table {
+    /// The latency lost by a part of this table, unless samples lack the latencies to tell.
+    pub fn lost_cycles(&self, counts: &Counts) -> Option<u64> {
+        counts.known_lost_cycles().filter(|_| !self.lost.is_empty())
+    }
+
+    /// The rows of each interval. Without intervals, all rows at once.
+    pub fn intervals(&self) -> impl Iterator<Item = Vec<Line<'_>>> {
+        let same_interval =
+            |a: &PackedRow, b: &PackedRow| Line(self, a).interval() == Line(self, b).interval();
+        self.lines
+            .chunk_by(same_interval)
+            .map(|lines| lines.iter().map(|it| Line(self, it)).collect())
+    }
+}
