@@ -9,23 +9,40 @@ use crate::{
     symbol::{Backing, Change, Mapped, Mapping},
 };
 
-pub struct MappingRings(SidebandRings);
+pub struct MappingRings {
+    rings: SidebandRings,
+    /// Changes that were read, but may yet be preceded by ones that were not.
+    held: Vec<(Monotonic, Change)>,
+}
 
 impl MappingRings {
     /// `cpus` should be all that are online.
     pub fn open(cpus: &CpuSet, mapped: Mapped) -> Result<Self> {
-        SidebandRings::open(cpus, Subjects::TasksAnd(mapped)).map(Self)
+        Ok(Self { rings: SidebandRings::open(cpus, Subjects::TasksAnd(mapped))?, held: Vec::new() })
     }
 
     /// For a CPU that has come online.
     pub fn reopen(&mut self, cpu: Cpu) -> Result<()> {
-        self.0.reopen(cpu).map(drop)
+        self.rings.reopen(cpu).map(drop)
     }
 
-    /// The changes since the last time, in order.
+    /// The changes up to now, in an order that later calls continue.
     pub fn drain(&mut self) -> Vec<(Monotonic, Change)> {
-        self.0.drain().into_iter().filter_map(stamped_change).collect()
+        in_order(&mut self.held, || self.rings.drain().into_iter().filter_map(stamped_change))
     }
+}
+
+/// The rings are read one after the other, so a reading can have a child's mapping but miss its
+/// fork on another CPU. A second reading has all that preceded the first, and its rest is `held`.
+fn in_order<T, I: IntoIterator<Item = (Monotonic, T)>>(
+    held: &mut Vec<(Monotonic, T)>,
+    mut read: impl FnMut() -> I,
+) -> Vec<(Monotonic, T)> {
+    held.extend(read());
+    let Some(last) = held.iter().map(|(time, _)| *time).max() else { return Vec::new() };
+    held.extend(read());
+    held.sort_by_key(|(time, _)| *time);
+    held.drain(..held.partition_point(|(time, _)| *time <= last)).collect()
 }
 
 /// Gives nothing for a record that changes no address space.
@@ -98,6 +115,17 @@ mod tests {
             (&[0x20000000000002, 1, 17, 99], 99, Change::Lost),
         ] {
             assert_eq!(parse(record), Some((Monotonic(time), change)));
+        }
+    }
+
+    #[test]
+    fn a_change_that_one_reading_misses_still_comes_before_later_ones() {
+        let mut readings = [vec![20], vec![10, 40], vec![30], vec![], vec![]].into_iter();
+        let mut read = || readings.next().unwrap().into_iter().map(|time| (Monotonic(time), time));
+        let mut held = Vec::new();
+        for expected in [&[10, 20][..], &[30, 40], &[]] {
+            let times = in_order(&mut held, &mut read).into_iter().map(|(_, time)| time);
+            assert_eq!(Vec::from_iter(times), expected);
         }
     }
 

@@ -3,14 +3,7 @@
 use std::ops::Range;
 
 use super::{
-    Filter, ReplayContext,
-    mapping::Mapping,
-    piece::Piece,
-    site::Spot,
-    sites::slot,
-    spaces::{MappingLifetime, SpaceIndex},
-    tasks::Who,
-    versions::{ALWAYS, overlap},
+    Filter, ReplayContext, mapping::Mapping, piece::Piece, site::Spot, sites::slot, tasks::Who,
     walker::Reached,
 };
 use crate::{
@@ -18,6 +11,7 @@ use crate::{
     model::Findings,
     perfdata::Mode,
     profile::Sample,
+    symbol::{ALWAYS, MappingLifetime, SpaceIndex, overlap},
 };
 
 const CACHED_MAPPINGS: usize = 2048;
@@ -40,7 +34,7 @@ pub struct Locator {
     /// The thread of the piece's ring, if it is a per-thread ring.
     thread: Option<Thread>,
     last: Time,
-    lifetimes: Box<[(SpaceIndex, MappingLifetime); CACHED_MAPPINGS]>,
+    lifetimes: Box<[(SpaceIndex, MappingLifetime<Mapping>); CACHED_MAPPINGS]>,
     generation: u64,
     pub findings: Findings,
 }
@@ -167,7 +161,7 @@ impl Locator {
         let process = claim.process.or(identity.map(|it| it.process));
         // A process's main thread may never have been mentioned, although its others were.
         let owner = process.or(thread.map(|thread| Process(thread.0)));
-        let space = owner.and_then(|it| narrow(&mut times, machine.tasks.space(it, moment)));
+        let space = owner.and_then(|it| narrow(&mut times, machine.spaces.of(it, moment)));
         let process = process.or(space.and(owner));
         let comm = identity.filter(|it| Some(it.process) == process).and_then(|it| it.comm);
         let who = Who { comm, process, thread, cpu: claim.cpu };
@@ -189,13 +183,14 @@ fn lifetime_of(
     address: Address,
     moment: Time,
     is_dated: bool,
-) -> MappingLifetime {
+) -> MappingLifetime<Mapping> {
     let machine = context.machine;
-    let mut lifetime = machine.spaces.find(space, address, moment);
+    let MappingLifetime { mapping, addresses, times } = machine.spaces[space].find(address, moment);
+    let mut lifetime = MappingLifetime { mapping: mapping.copied(), addresses, times };
     if lifetime.mapping.is_none() && !is_dated {
         // The recorder may have read the mapping's record just after the data.
-        let later = machine.spaces.find(space, address, Time::MAX);
-        lifetime.mapping = later.mapping;
+        let later = machine.spaces[space].find(address, Time::MAX);
+        lifetime.mapping = later.mapping.copied();
         lifetime.addresses = overlap(&lifetime.addresses, &later.addresses);
         lifetime.times = moment..Time(moment.0.saturating_add(1));
     }

@@ -5,21 +5,21 @@ use super::{
     data_mappings::DataMappings,
     files::{Dsos, kernel_dso},
     mapping::{DsoIndex, Mapping},
+    program::RecordedSpaces,
     running::Running,
-    spaces::{SpaceIndex, Spaces},
     tasks::Tasks,
 };
 use crate::{
     base::{Address, Cpu, Time},
     perfdata::{Header, MapRecord, Sideband, Switch, Task},
-    symbol::{BPF_MAP_PREFIX, BuildId, Dso, DsoLoader, may_be_copy},
+    symbol::{BPF_MAP_PREFIX, BuildId, Dso, DsoLoader, SpaceIndex, may_be_copy},
 };
 
 #[derive(Default)]
 pub struct Machine {
     pub tasks: Tasks,
     pub running: Running,
-    pub spaces: Spaces,
+    pub spaces: RecordedSpaces,
     pub files: Dsos,
     /// `None` unless data addresses are to be named.
     pub data_mappings: Option<DataMappings>,
@@ -59,7 +59,7 @@ impl Machine {
                 tasks.act(time, task, spaces);
                 tasks.rename(time, task, &name);
                 if by_exec {
-                    tasks.exec(time, task.process, spaces);
+                    spaces.begin(task.process, time, None);
                 }
             }
             Sideband::Fork { parent, child, inherits } => {
@@ -74,9 +74,9 @@ impl Machine {
             Sideband::Ksymbol { range, name } => {
                 let name = String::from_utf8_lossy(&name).into_owned();
                 let mapping = files.in_place(Dso::Ksymbol { name, start: range.start });
-                spaces.map(SpaceIndex::KERNEL, time, range, Some(mapping));
+                spaces[SpaceIndex::KERNEL].map(time, range, Some(mapping));
             }
-            Sideband::KsymbolGone(range) => spaces.map(SpaceIndex::KERNEL, time, range, None),
+            Sideband::KsymbolGone(range) => spaces[SpaceIndex::KERNEL].map(time, range, None),
         }
         self.generation += 1;
     }
@@ -95,10 +95,10 @@ impl Machine {
         let is_file = matches!(files.dso(mapping.file), Dso::File { .. });
         if let Some(data_mappings) = &mut self.data_mappings {
             let below = Address(mapped.range.start.0.wrapping_sub(1));
-            let below = spaces.find(space, below, time).mapping;
+            let below = spaces[space].find(below, time).mapping.copied();
             mapping.data = data_mappings.of_process(mapped, is_file.then_some(mapping), below);
         }
-        spaces.map(space, time, mapped.range.clone(), Some(mapping));
+        spaces[space].map(time, mapped.range.clone(), Some(mapping));
         if mapped.is_data {
             return;
         }
@@ -109,10 +109,10 @@ impl Machine {
             .flatten()
             .or_else(|| is_file.then(|| context.moved_below(space, time, code))?);
         if let Some((range, mapping)) = moved {
-            self.spaces.map(space, time, range, Some(mapping));
+            self.spaces[space].map(time, range, Some(mapping));
         }
         if is_file {
-            self.spaces.program_mut(space).notice(code, self.files.name(mapping.file));
+            self.spaces[space].state.notice(code, self.files.name(mapping.file));
         }
     }
 
@@ -122,7 +122,7 @@ impl Machine {
         {
             let data_mapping = data_mappings.of_map(&mapped);
             let mapping = Mapping { file: DsoIndex::NONE, bias: 0, data: data_mapping };
-            return self.spaces.map(SpaceIndex::KERNEL, time, mapped.range, Some(mapping));
+            return self.spaces[SpaceIndex::KERNEL].map(time, mapped.range, Some(mapping));
         }
         let kernel = self.kernel_build_id.as_ref().or(header.kernel_build_id.as_ref());
         let Some(dso) = kernel_dso(&mapped, kernel, header) else { return };
@@ -131,7 +131,7 @@ impl Machine {
         // `kptr_restrict` leaves zeros.
         let is_placed = mapped.range.start.0 != 0 && !mapped.range.is_empty();
         if is_placed {
-            self.spaces.map(SpaceIndex::KERNEL, time, mapped.range, Some(mapping));
+            self.spaces[SpaceIndex::KERNEL].map(time, mapped.range, Some(mapping));
         }
         if is_kernel {
             self.unbounded_kernel = (!is_placed).then_some(mapping);

@@ -31,12 +31,10 @@ mod rank;
 mod running;
 mod site;
 mod sites;
-mod spaces;
 mod store;
 mod survey;
 mod table;
 mod tasks;
-mod versions;
 mod walker;
 
 use std::sync::Mutex;

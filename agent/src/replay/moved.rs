@@ -7,25 +7,23 @@
 use super::{
     ReplayContext,
     mapping::{Mapping, Placed},
-    spaces::SpaceIndex,
-    versions::overlap,
 };
 use crate::{
     base::{Address, Time},
-    symbol::Dso,
+    symbol::{Dso, SpaceIndex, overlap},
 };
 
 impl ReplayContext<'_> {
     /// Attributes the anonymous code `copy` to the executable, if it lies in one of its segments.
     pub fn moved_from_program(self, space: SpaceIndex, copy: &Placed) -> Option<Placed> {
-        self.machine.spaces.program(space).code.iter().find_map(|known| self.restore(copy, known))
+        self.machine.spaces[space].state.code.iter().find_map(|known| self.restore(copy, known))
     }
 
     /// Attributes anonymous memory just below a file's new `code` to it, within the same segment.
     pub fn moved_below(self, space: SpaceIndex, time: Time, code: &Placed) -> Option<Placed> {
-        let below = self.machine.spaces.find(space, Address(code.0.start.0.checked_sub(1)?), time);
+        let below = self.machine.spaces[space].find(Address(code.0.start.0.checked_sub(1)?), time);
         let is_anonymous = |it: &Mapping| matches!(self.machine.files.dso(it.file), Dso::Jit(_));
-        let mapping = below.mapping.filter(is_anonymous)?;
+        let mapping = below.mapping.copied().filter(is_anonymous)?;
         self.restore(&(below.addresses.start..code.0.start, mapping), code)
     }
 

@@ -1,6 +1,9 @@
 //! Tells a process's executable from its libraries.
 
-use super::mapping::Placed;
+use super::mapping::{Mapping, Placed};
+use crate::symbol::Spaces;
+
+pub type RecordedSpaces = Spaces<Mapping, Program>;
 
 /// A program has no more segments of code than this.
 const MOST_SEGMENTS: usize = 4;

@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use hashbrown::HashMap;
 
-use super::versions::{ALWAYS, Versions};
 use crate::{
     base::{Cpu, Thread, Time},
     perfdata::{Switch, Task},
+    symbol::{ALWAYS, Versions},
 };
 
 /// Up to this many switches are all kept, which also serves a recording whose SPE times go back.
@@ -69,7 +69,7 @@ impl Running {
             > MOST_SWITCHES
         {
             for (cpu, time) in reached.collect::<HashMap<_, _>>() {
-                self.cpus.entry(cpu).or_default().threads.forget_before(time);
+                _ = self.cpus.entry(cpu).or_default().threads.forget_before(time);
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Each thread's process and name, and each process's address space, through time. Pure.
+//! Each thread's process and name through time, and when a process gets a new address space. Pure.
 //!
 //! An exit ends nothing: a task is sampled for a while after its record, which may also never come.
 //! It only tells that the next mention of the process id is of another process.
@@ -8,13 +8,11 @@ use std::ops::Range;
 use hashbrown::{DefaultHashBuilder, HashMap};
 use indexmap::IndexSet;
 
-use super::{
-    spaces::{SpaceIndex, Spaces},
-    versions::{ALWAYS, Versions},
-};
+use super::program::RecordedSpaces;
 use crate::{
     base::{Cpu, Process, Thread, Time},
     perfdata::Task,
+    symbol::{ALWAYS, SpaceIndex, Versions},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -36,7 +34,7 @@ pub struct Who {
 
 pub struct Tasks {
     threads: HashMap<Thread, ThreadHistory>,
-    processes: HashMap<Process, ProcessHistory>,
+    live_threads: HashMap<Process, u32>,
     comms: IndexSet<String, DefaultHashBuilder>,
 }
 
@@ -46,16 +44,13 @@ struct ThreadHistory {
     is_alive: bool,
 }
 
-#[derive(Default)]
-struct ProcessHistory {
-    spaces: Versions<SpaceIndex>,
-    live_threads: u32,
-}
-
 impl Default for Tasks {
     fn default() -> Self {
-        let mut tasks =
-            Self { threads: HashMap::new(), processes: HashMap::new(), comms: IndexSet::default() };
+        let mut tasks = Self {
+            threads: HashMap::new(),
+            live_threads: HashMap::new(),
+            comms: IndexSet::default(),
+        };
         // No record names the idle task.
         tasks.rename(ALWAYS.start, Task { process: Process(0), thread: Thread(0) }, b"swapper");
         tasks
@@ -83,23 +78,18 @@ impl Tasks {
         parent: Task,
         child: Task,
         inherits: bool,
-        spaces: &mut Spaces,
+        spaces: &mut RecordedSpaces,
     ) {
         self.exit(child);
         self.identify(time, child, self.identity(parent.thread, time).0.and_then(|it| it.comm));
         if child.process.0 == child.thread.0 && child.process != parent.process {
-            let inherited = self.space(parent.process, time).0.filter(|_| inherits);
-            let history = self.processes.entry(child.process).or_default();
+            let inherited = spaces.of(parent.process, time).0.filter(|_| inherits);
             // perf's synthesized fork of an existing task may come after that task's mappings.
-            if inherits || history.spaces.len() == 0 {
-                history.spaces.set(time, spaces.create(inherited));
+            if inherits || spaces.latest_of(child.process).is_none() {
+                spaces.begin(child.process, time, inherited);
             }
         }
         self.enliven(child);
-    }
-
-    pub fn exec(&mut self, time: Time, process: Process, spaces: &mut Spaces) {
-        self.processes.entry(process).or_default().spaces.set(time, spaces.create(None));
     }
 
     pub fn exit(&mut self, Task { thread, .. }: Task) {
@@ -107,21 +97,18 @@ impl Tasks {
             && let Some((_, identity)) = history.identities.last()
         {
             history.is_alive = false;
-            let process = self.processes.entry(identity.process).or_default();
-            process.live_threads = process.live_threads.saturating_sub(1);
+            let live_threads = self.live_threads.entry(identity.process).or_default();
+            *live_threads = live_threads.saturating_sub(1);
         }
     }
 
     /// Notes that a task has done something, and gives its address space.
-    pub fn act(&mut self, time: Time, task: Task, spaces: &mut Spaces) -> SpaceIndex {
+    pub fn act(&mut self, time: Time, task: Task, spaces: &mut RecordedSpaces) -> SpaceIndex {
         self.notice(task);
-        let history = self.processes.entry(task.process).or_default();
-        let is_reborn = history.live_threads == 0 && task.process.0 == task.thread.0;
-        let space = history.spaces.at(time).0.filter(|_| !is_reborn).unwrap_or_else(|| {
-            let space = spaces.create(None);
-            history.spaces.set(time, space);
-            space
-        });
+        let has_ended = self.live_threads.get(&task.process).is_none_or(|&count| count == 0);
+        let is_reborn = has_ended && task.process.0 == task.thread.0;
+        let known = spaces.of(task.process, time).0.filter(|_| !is_reborn);
+        let space = known.unwrap_or_else(|| spaces.begin(task.process, time, None));
         self.enliven(task);
         space
     }
@@ -133,18 +120,13 @@ impl Tasks {
 
     fn enliven(&mut self, task: Task) {
         if !std::mem::replace(&mut self.threads.entry(task.thread).or_default().is_alive, true) {
-            self.processes.entry(task.process).or_default().live_threads += 1;
+            *self.live_threads.entry(task.process).or_default() += 1;
         }
     }
 
     /// The thread's process and comm at `time`, and the times for which that answer holds.
     pub fn identity(&self, thread: Thread, time: Time) -> (Option<Identity>, Range<Time>) {
         self.threads.get(&thread).map_or((None, ALWAYS), |history| history.identities.at(time))
-    }
-
-    /// The process's address space at `time`, and the times for which that answer holds.
-    pub fn space(&self, process: Process, time: Time) -> (Option<SpaceIndex>, Range<Time>) {
-        self.processes.get(&process).map_or((None, ALWAYS), |history| history.spaces.at(time))
     }
 
     pub fn name(&self, comm: Comm) -> &str {

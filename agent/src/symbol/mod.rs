@@ -6,6 +6,7 @@ mod dso;
 mod elf;
 mod functions;
 pub mod kallsyms;
+mod live;
 mod location;
 mod maps;
 mod open;
@@ -27,12 +28,11 @@ pub use elf::{
 };
 pub use functions::Functions;
 pub use kallsyms::{HIDDEN_ADDRESSES, Kallsyms, KernelSymbol};
+pub use live::{AddressSpaces, Backing, Change, Inode, Mapping, UserPlace, may_be_copy};
 pub use location::{LabelledLine, Location};
 pub use maps::{MEMFD_PREFIX, Mapped, Maps, MapsLine};
 pub use source::{BpfLines, BtfStrings, Frames, JitedLines, LineLabels, Lines};
-pub use spaces::{
-    AddressSpaces, Backing, Change, Inode, Mapping, SharedRanges, UserPlace, may_be_copy,
-};
+pub use spaces::{ALWAYS, MappingLifetime, SharedRanges, SpaceIndex, Spaces, Versions, overlap};
 pub use table::FunctionIndex;
 pub use unknown::Unknown;
 pub use variables::{VariableIndex, Variables};

@@ -1,225 +1,128 @@
-//! Names user addresses, following the mappings of every process as they change.
+//! Which address space each process had, and what that had mapped, at any time. Pure.
+//!
+//! Samples arrive long after they were taken, so the past is kept. A recording keeps all of it, and
+//! a live run forgets what it has finished with. Changes must come in order of time.
 
-mod files;
-mod history;
-mod jit;
-mod mapping;
-mod moved;
 mod ranges;
-#[cfg(test)]
-mod tests;
-mod threads;
+mod space;
+mod versions;
 
-use std::{cell::OnceCell, path::Path};
+use std::ops::{Index, IndexMut, Range};
 
-use files::MappedFiles;
 use hashbrown::HashMap;
-use history::{History, Layout, Step};
-use jit::JitMaps;
-pub use mapping::{Backing, Inode, Mapping};
-pub use moved::may_be_copy;
 pub use ranges::SharedRanges;
-use threads::Threads;
+pub use space::{MappingLifetime, Space};
+pub use versions::{ALWAYS, Versions, overlap};
 
-use super::{Frames, MEMFD_PREFIX, Mapped, Unknown, dso::OpenDso, has_running_vdso};
-use crate::{
-    base::{Address, Process, Thread, Ticks},
-    symbol::Datum,
-};
+use crate::base::{Process, Time};
 
-/// With no more processes than this, none is looked for in `/proc`.
-const UNCHECKED_PROCESSES: usize = 1024;
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SpaceIndex(pub u32);
 
-/// Unmapping is not among them: nothing runs at an address until it is mapped again.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Change {
-    Mapped(Process, Mapping),
-    Executed(Process),
-    Forked {
-        parent: Process,
-        child: Process,
-    },
-    Threaded(Process, Thread),
-    Exited(Process),
-    /// Some changes went unrecorded.
-    Lost,
+impl SpaceIndex {
+    pub const KERNEL: Self = Self(0);
 }
 
-/// A place in user code. One in a file is the same for all processes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum UserPlace {
-    File {
-        inode: Inode,
-        offset: u64,
-    },
-    /// The offset is `None` in a 32-bit process, whose vDSO the agent cannot read.
-    Vdso(Option<u64>),
-    Uprobes,
-    Anonymous(Process, Address),
-    Unknown,
+/// `M` describes a mapping, and `S` is whatever else the owner keeps for each address space.
+pub struct Spaces<M, S> {
+    spaces: Vec<Space<M, S>>,
+    /// The indexes of forgotten spaces, which are used again.
+    free: Vec<SpaceIndex>,
+    processes: HashMap<Process, Versions<SpaceIndex>>,
 }
 
-impl UserPlace {
-    /// The place one byte earlier. A call can be the last instruction of its function, and then
-    /// returns to the next.
-    #[must_use]
-    pub fn before(self) -> Self {
-        match self {
-            Self::File { inode, offset } => Self::File { inode, offset: offset.saturating_sub(1) },
-            Self::Vdso(offset) => Self::Vdso(offset.map(|it| it.saturating_sub(1))),
-            Self::Anonymous(process, at) => {
-                Self::Anonymous(process, Address(at.0.saturating_sub(1)))
-            }
-            Self::Uprobes | Self::Unknown => self,
-        }
+impl<M, S: Default> Default for Spaces<M, S> {
+    fn default() -> Self {
+        Self { spaces: vec![Space::default()], free: Vec::new(), processes: HashMap::new() }
     }
 }
 
-#[derive(Default)]
-pub struct AddressSpaces {
-    histories: HashMap<Process, History>,
-    /// How many of them the last look in `/proc` left.
-    survivors: usize,
-    files: MappedFiles,
-    jit_maps: JitMaps,
-    vdso: OnceCell<Option<OpenDso>>,
-    threads: Threads,
-    mapped: Mapped,
-}
-
-impl AddressSpaces {
-    pub fn of(mapped: Mapped) -> Self {
-        Self { mapped, ..Self::default() }
-    }
-
-    pub fn apply(&mut self, time: Ticks, change: Change) {
-        let (process, step) = match change {
-            Change::Mapped(process, mapping) if self.may_have_moved(process, &mapping, time) => {
-                (process, Step::Map(mapping.restored(process)))
-            }
-            Change::Mapped(process, mapping) => (process, Step::Map(mapping)),
-            Change::Executed(process) => (process, Step::Replace(Layout::empty())),
-            Change::Exited(process) => (process, Step::Exit),
-            Change::Threaded(process, thread) => return self.threads.add(thread, process),
-            Change::Forked { parent, child } => {
-                self.threads.add(Thread(child.0), child);
-                self.jit_maps.forget(child);
-                // The child may be gone by the time that its samples arrive.
-                let history = self.histories.entry(parent).or_default();
-                history.complete(time, || Mapping::all_of(parent, self.mapped));
-                (child, Step::Replace(history.layout_at(time)))
-            }
-            Change::Lost => {
-                for history in self.histories.values_mut() {
-                    history.record(time, Step::Replace(Layout::default()));
-                }
-                return;
-            }
-        };
-        self.histories.entry(process).or_default().record(time, step);
-    }
-
-    /// Whether `/proc` is worth asking. Mappings of data take the place of files far too often.
-    fn may_have_moved(&self, process: Process, new: &Mapping, time: Ticks) -> bool {
-        let old = || self.histories.get(&process)?.find(new.range.start, time);
-        self.mapped == Mapped::Code
-            && may_be_copy(new.region().name)
-            && old().is_some_and(|old| !may_be_copy(old.region().name))
-    }
-
-    /// What `process` had at `pc` at `time`, whatever later changes have been applied.
-    pub fn locate(&mut self, process: Process, pc: Address, time: Ticks) -> UserPlace {
-        let history = self.histories.entry(process).or_default();
-        let found = history.seek(pc, time, || Mapping::all_of(process, self.mapped));
-        let Some(mapping) = found else { return UserPlace::Unknown };
-        match &mapping.backing {
-            Backing::File(inode, path) => {
-                self.files.note(*inode, path, process, mapping.range.clone());
-                // A memfd holds either a whole program, or what a JIT compiler has made.
-                let is_memfd = mapping.region().name.starts_with(MEMFD_PREFIX.as_bytes());
-                if is_memfd && self.files.is_no_elf(*inode) {
-                    self.jit_maps.note(process);
-                    return UserPlace::Anonymous(process, pc);
-                }
-                UserPlace::File { inode: *inode, offset: mapping.offset_of(pc) }
-            }
-            Backing::Vdso => {
-                let start = mapping.range.start;
-                UserPlace::Vdso(has_running_vdso(start).then_some(pc.0 - start.0))
-            }
-            Backing::Uprobes => UserPlace::Uprobes,
-            Backing::Anonymous(_) => {
-                self.jit_maps.note(process);
-                UserPlace::Anonymous(process, pc)
-            }
-        }
-    }
-
-    /// Likewise for data.
-    pub fn locate_data(&mut self, process: Process, address: Address, time: Ticks) -> Datum {
-        let history = self.histories.entry(process).or_default();
-        history.seek(address, time, || Mapping::all_of(process, self.mapped));
-        let holder = history.find(address, time);
-        let below = || history.find(Address(holder?.range.start.0.checked_sub(1)?), time);
-        let variable = |image: &Mapping, place| {
-            let Backing::File(inode, path) = &image.backing else { return None };
-            self.files.note(*inode, path, process, image.range.clone());
-            self.files.with_dso(*inode, |dso| dso.variable_at(place))?
-        };
-        let region = holder.map(Mapping::region);
-        Datum::in_process(address, region, || below().map(Mapping::region), variable)
-    }
-
-    pub fn process_of(&mut self, thread: Thread) -> Option<Process> {
-        self.threads.process_of(thread)
-    }
-
-    pub fn frames(&mut self, location: UserPlace) -> Result<Frames, Unknown> {
-        match location {
-            UserPlace::File { inode, offset } => {
-                let frames = self.files.with_dso(inode, |dso| dso.frames_at(offset));
-                frames.unwrap_or(Err(Unknown::FileMissing))
-            }
-            UserPlace::Vdso(Some(offset)) => self.vdso().ok_or(Unknown::NoLine)?.frames_at(offset),
-            _ => Err(Unknown::NoLine),
-        }
-    }
-
-    /// Such as `malloc [libc.so.6]`, or `[libc.so.6]` where there is no symbol.
-    pub fn name(&mut self, location: UserPlace) -> String {
-        let (function, dso) = match location {
-            UserPlace::File { inode, offset } => (
-                self.files.with_dso(inode, |dso| dso.function_at(offset)).flatten(),
-                self.files.file_name(inode).unwrap_or_else(|| "unknown".into()),
-            ),
-            UserPlace::Vdso(offset) => {
-                (offset.and_then(|offset| self.vdso()?.function_at(offset)), "vdso".into())
-            }
-            UserPlace::Anonymous(process, address) => {
-                (self.jit_maps.function_at(process, address), "anon".into())
-            }
-            UserPlace::Uprobes => (None, "uprobes".into()),
-            UserPlace::Unknown => (None, "unknown".into()),
-        };
-        function.map_or_else(|| format!("[{dso}]"), |function| format!("{function} [{dso}]"))
-    }
-
-    fn vdso(&self) -> Option<&OpenDso> {
-        self.vdso.get_or_init(OpenDso::running_vdso).as_ref()
-    }
-
-    /// Call it as samples are done with: it frees ended processes, and keeps lookups quick.
-    /// Locations keep their names, until samples have fallen in thousands of other files.
-    pub fn forget_before(&mut self, time: Ticks) {
-        self.histories.retain(|_, history| {
-            history.settle(time);
-            !history.is_empty()
+impl<M: Clone, S: Clone + Default> Spaces<M, S> {
+    /// Gives `process` a new address space from `time` on: a copy of `forked_from`, or an empty one.
+    pub fn begin(
+        &mut self,
+        process: Process,
+        time: Time,
+        forked_from: Option<SpaceIndex>,
+    ) -> SpaceIndex {
+        let space = Space::new(time, forked_from.map(|parent| &self[parent]));
+        let index = self.free.pop().unwrap_or_else(|| {
+            self.spaces.push(Space::default());
+            SpaceIndex(self.spaces.len() as u32 - 1)
         });
-        // An exit goes unseen if the first thread is not the last, or ends on a CPU without a ring.
-        if self.histories.len() > UNCHECKED_PROCESSES + 2 * self.survivors {
-            let exists = |process| Path::new(&format!("/proc/{process}")).exists();
-            self.histories.retain(|&process, history| !history.is_settled() || exists(process));
-            self.survivors = self.histories.len();
+        self[index] = space;
+        self.processes.entry(process).or_default().set(time, index);
+        index
+    }
+
+    /// The process's address space at `time`, and the times for which that answer holds.
+    pub fn of(&self, process: Process, time: Time) -> (Option<SpaceIndex>, Range<Time>) {
+        self.processes.get(&process).map_or((None, ALWAYS), |spaces| spaces.at(time))
+    }
+
+    pub fn latest_of(&self, process: Process) -> Option<SpaceIndex> {
+        Some(self.processes.get(&process)?.last()?.1)
+    }
+
+    pub fn processes(&self) -> impl ExactSizeIterator<Item = Process> {
+        self.processes.keys().copied()
+    }
+
+    /// Frees what only lookups before `time` need. `keep` is shown the space that each process had
+    /// at `time`. A process that it refuses is forgotten, unless that has changed since.
+    pub fn forget_before(
+        &mut self,
+        time: Time,
+        mut keep: impl FnMut(Process, &mut Space<M, S>) -> bool,
+    ) {
+        let (spaces, free) = (&mut self.spaces, &mut self.free);
+        let freed = free.len();
+        self.processes.retain(|&process, versions| {
+            free.extend(versions.forget_before(time));
+            let Some(index) = versions.at(time).0 else { return true };
+            let space = &mut spaces[index.0 as usize];
+            space.forget_replaced_before(time);
+            let stays = keep(process, space) || versions.len() > 1 || space.has_changed_since(time);
+            free.extend((!stays).then_some(index));
+            stays
+        });
+        for index in &free[freed..] {
+            spaces[index.0 as usize] = Space::default();
         }
     }
+}
+
+impl<M, S> Index<SpaceIndex> for Spaces<M, S> {
+    type Output = Space<M, S>;
+
+    fn index(&self, index: SpaceIndex) -> &Self::Output {
+        &self.spaces[index.0 as usize]
+    }
+}
+
+impl<M, S> IndexMut<SpaceIndex> for Spaces<M, S> {
+    fn index_mut(&mut self, index: SpaceIndex) -> &mut Self::Output {
+        &mut self.spaces[index.0 as usize]
+    }
+}
+
+#[test]
+fn memory_stays_bounded_while_processes_exec_remap_and_end() {
+    use crate::base::Address;
+
+    let (mut spaces, shell) = (Spaces::<u64, ()>::default(), Process(0));
+    let parent = spaces.begin(shell, Time(0), None);
+    for round in 1..1000 {
+        let (time, child) = (|step| Time(10 * round + step), Process(round as u32));
+        spaces[parent].map(time(0), Address(0)..Address(1), Some(round));
+        spaces.begin(child, time(1), Some(parent));
+        spaces.begin(child, time(2), None);
+        spaces.forget_before(time(1), |process, _| process == shell);
+
+        let forked = spaces.of(child, time(1)).0.unwrap();
+        assert_eq!(spaces[forked].find(Address(0), time(1)).mapping, Some(&round));
+        assert_eq!(spaces[parent].find(Address(0), Time(10 * round - 1)).mapping, None);
+        assert_eq!(spaces.processes().len(), 2);
+    }
+    assert_eq!(spaces.spaces.len(), 6, "the kernel's, the shell's, and two each for two children");
 }

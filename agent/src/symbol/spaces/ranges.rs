@@ -53,17 +53,12 @@ impl<K: Ord + Copy, V: Clone> SharedRanges<K, V> {
     }
 
     pub fn remove(&mut self, hole: &Range<K>) {
-        self.cut(hole, |value, _| value.clone());
-    }
-
-    /// Like [`Self::remove`], where `narrow` makes the value for what is left of a range.
-    pub fn cut(&mut self, hole: &Range<K>, narrow: impl Fn(&V, Range<K>) -> V) {
         let hit: Vec<_> = self.overlapping(hole).map(|(range, it)| (range, it.clone())).collect();
         for (old, value) in hit {
             self.0.remove_mut(&old.start);
             for left in [old.start..hole.start, hole.end..old.end] {
                 if !left.is_empty() {
-                    self.0.insert_mut(left.start, (left.end, narrow(&value, left.clone())));
+                    self.0.insert_mut(left.start, (left.end, value.clone()));
                 }
             }
         }

@@ -1,9 +1,9 @@
 use std::{fs, ops::Range, os::unix::ffi::OsStrExt};
 
-use super::*;
+use super::{processes::UNCHECKED_PROCESSES, *};
 use crate::{
-    base::{Process, Ticks},
-    symbol::FileId,
+    base::{Address, Process, Ticks},
+    symbol::{FileId, Mapped},
 };
 
 /// Above the kernel's highest id, so that `/proc` knows nothing of them.
@@ -39,7 +39,7 @@ fn landmark() -> (Process, Address) {
 #[test]
 fn a_later_mapping_splits_an_earlier_from_its_own_time_on() {
     let mut spaces =
-        after([(20, map(PARENT, 0x2000..0x3000, 2)), (10, map(PARENT, 0x1000..0x5000, 1))]);
+        after([(10, map(PARENT, 0x1000..0x5000, 1)), (20, map(PARENT, 0x2000..0x3000, 2))]);
     assert_eq!(spaces.locate(PARENT, Address(0x2010), Ticks(9)), UserPlace::Unknown);
     assert_eq!(spaces.locate(PARENT, Address(0x2010), Ticks(19)), within(1, 0x1010));
     for forgotten in [0, 15, 25] {
@@ -64,7 +64,7 @@ fn fork_inherits_and_exec_clears() {
     assert_eq!(found, [within(1, 0), UserPlace::Unknown, within(3, 0)]);
 
     spaces.forget_before(Ticks(61));
-    assert_eq!(spaces.histories.keys().collect::<Vec<_>>(), [&PARENT]);
+    assert_eq!(Vec::from_iter(spaces.processes.spaces.processes()), [PARENT]);
     assert_eq!(spaces.name(within(3, 0)), "[lib3.so]");
 }
 
@@ -136,7 +136,7 @@ fn processes_whose_exits_go_unseen_do_not_pile_up() {
             spaces.forget_before(Ticks(round));
             assert_eq!(spaces.locate(process, Address(0x1000), Ticks(round)), within(2, 0));
         }
-        assert!(spaces.histories.len() < 2 * UNCHECKED_PROCESSES);
+        assert!(spaces.processes.spaces.processes().len() < 2 * UNCHECKED_PROCESSES);
     }
     assert_eq!(spaces.locate(this, pc, Ticks(u64::MAX)), within(1, 0));
 }
@@ -144,7 +144,7 @@ fn processes_whose_exits_go_unseen_do_not_pile_up() {
 #[test]
 fn mappings_at_ever_new_addresses_give_way_to_the_present_ones() {
     let (this, pc) = landmark();
-    let pages = (1..=history::SPARE_MAPPINGS as u64 + 1).map(|page| page << 12);
+    let pages = (1..=processes::SPARE_MAPPINGS as u64 + 1).map(|page| page << 12);
     let mut spaces = after([(0, Change::Executed(this))]);
     pages.for_each(|start| spaces.apply(Ticks(1), map(this, start..start + 1, 1)));
     assert_eq!(spaces.locate(this, Address(0x1000), Ticks(1)), within(1, 0));

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use nix::libc::{O_NOCTTY, O_NOFOLLOW, O_NONBLOCK};
 
 use crate::{
@@ -28,16 +28,15 @@ const MOST_WITHOUT_MAP: usize = 4096;
 pub struct JitMaps {
     /// The files stay open, because a container's `/tmp` cannot be reached once its process has ended.
     maps: HashMap<Process, (File, GrowingMap)>,
-    /// When each process that has no map was last searched for one.
-    without_map: HashMap<Process, Instant>,
+    /// The processes that were searched in vain since `retried`.
+    without_map: HashSet<Process>,
+    retried: Option<Instant>,
 }
 
 impl JitMaps {
     /// Opens the map of a process that runs anonymous code, if it has one and there is room.
     pub fn note(&mut self, process: Process) {
-        let is_recent = |searched: &Instant| searched.elapsed() < RETRY_AFTER;
-        if self.maps.contains_key(&process) || self.without_map.get(&process).is_some_and(is_recent)
-        {
+        if self.maps.contains_key(&process) || self.without_map.contains(&process) {
             return;
         }
         if let Some(file) = open_map(process).filter(|_| self.make_room()) {
@@ -47,7 +46,15 @@ impl JitMaps {
         if self.without_map.len() >= MOST_WITHOUT_MAP {
             self.without_map.clear();
         }
-        self.without_map.insert(process, Instant::now());
+        self.without_map.insert(process);
+    }
+
+    /// To be called between batches of samples, which spares each sample a reading of the clock.
+    pub fn allow_retries(&mut self) {
+        if self.retried.is_none_or(|retried| retried.elapsed() >= RETRY_AFTER) {
+            self.without_map.clear();
+            self.retried = Some(Instant::now());
+        }
     }
 
     /// Drops what is known of an earlier process that had this id.

@@ -39,8 +39,9 @@ impl<T: Copy> Versions<T> {
         self.0.len()
     }
 
-    pub fn forget_before(&mut self, time: Time) {
-        self.0.drain(..self.until(time).saturating_sub(1));
+    /// Removes the values that were replaced by `time`, whether or not the result is used.
+    pub fn forget_before(&mut self, time: Time) -> impl Iterator<Item = T> {
+        self.0.drain(..self.until(time).saturating_sub(1)).map(|(_, value)| value)
     }
 
     fn until(&self, time: Time) -> usize {
