@@ -8,7 +8,7 @@ use nix::time::{ClockId, clock_gettime};
 use planted::{Capture, Counts, Expected, Poll};
 use spe_agent::{
     internals::{
-        Followed, Joiner, Kinds, Memory, PackedSample, Scope, Slot, ThreadWindowJoin, UserPlace,
+        Followed, Joiner, Kinds, LivePlace, Memory, PackedSample, Scope, Slot, ThreadWindowJoin,
         WindowsFor,
     },
     spe::{Decoder, Level, SourceTable},
@@ -61,7 +61,7 @@ impl Pipeline {
         let started = cpu_time();
         let records: u64 = capture.polls.iter().map(|poll| self.drain(poll, capture)).sum();
         if let Some(follower) = &mut self.follower {
-            follower.join(&mut self.joiner, capture.end, |_, _, _| UserPlace::Unknown);
+            follower.join(&mut self.joiner, capture.end, |_, _, _| LivePlace::Unknown);
         }
         self.joiner.join(capture.end);
         let found = self.joiner.take();

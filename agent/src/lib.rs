@@ -38,7 +38,7 @@ pub mod internals {
         model::*,
         profile::*,
         spe::{Kind, Kinds},
-        symbol::{DsoId, DsoName, LabelledLine, Location, UserPlace},
+        symbol::LivePlace,
     };
 }
 

@@ -3,16 +3,10 @@
 use std::sync::Arc;
 
 use super::{Dimension, Gap};
-use crate::symbol::Frames;
+use crate::symbol::LabelledLine;
 
 /// The name of what is not known.
 pub const UNKNOWN: &str = "[unknown]";
-
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub struct NamedLine {
-    pub name: Name,
-    pub frames: Option<Frames>,
-}
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Name {
@@ -35,7 +29,9 @@ impl Name {
 #[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Detail {
     pub sym: Option<Name>,
-    pub line: Option<Arc<NamedLine>>,
+    pub line: Option<Name>,
+    /// The frames behind `line`, if it is known.
+    pub source: Option<Arc<LabelledLine>>,
     pub data: Option<Name>,
     pub caller: Option<Name>,
     /// The call stack, outermost first.
@@ -46,7 +42,7 @@ impl Detail {
     pub fn name(&self, key: Dimension) -> Option<&Name> {
         match key {
             Dimension::Sym => self.sym.as_ref(),
-            Dimension::Line => self.line.as_ref().map(|source| &source.name),
+            Dimension::Line => self.line.as_ref(),
             Dimension::Data => self.data.as_ref(),
             Dimension::Caller => self.caller.as_ref(),
             _ => None,

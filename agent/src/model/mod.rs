@@ -27,7 +27,7 @@ mod target;
 pub use bias::Bias;
 pub use category::{Amount, Category, Counts, SpeEvent, Tlb};
 pub use count::{Count, Measured, Method};
-pub use detail::{Detail, Name, NamedLine, UNKNOWN};
+pub use detail::{Detail, Name, UNKNOWN};
 pub use dimension::Dimension;
 pub use gap::{Gap, Gaps};
 pub use histogram::{Bucket, Gathered, Histogram};

@@ -101,8 +101,8 @@ pub fn rows(report: &Report, block: &TargetStats) -> Vec<Row> {
     let mut rows = Vec::new();
     for (&key, parts) in memory.breakdowns.iter().filter(|_| !view.is_unknown()) {
         for (name, mix) in parts.ranked() {
-            let part = Some((key, name.to_owned()));
-            rows.extend(of_part(&view, mix).map(|row| Row { part: part.clone(), ..row }));
+            let part = Some((key, name));
+            rows.extend(of_part(&view, &mix).map(|row| Row { part: part.clone(), ..row }));
         }
     }
     let lines = report.contention.iter().flat_map(|contention| memory.lines.of(contention));

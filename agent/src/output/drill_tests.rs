@@ -8,10 +8,11 @@ use crate::{
     base::{Address, Cpu, Process, Slot, Thread, Ticks},
     model::{
         Dimension, Report, WindowsFor,
-        drill::{Access, Contention, Label},
+        drill::{Access, BreakdownKey, Contention, Label},
     },
-    profile::{Callee, Joiner, PackedSample, Spot},
+    profile::{Joiner, PackedSample, Spot},
     spe::{self, Kind, Kinds, Level, Operation, Record, SourceTable},
+    symbol::{LivePlace, Location},
 };
 
 const CODE: u64 = 0xffff << 48;
@@ -36,12 +37,15 @@ fn drilled() -> Report {
     }
     joiner.join(Ticks(u64::MAX));
     for details in joiner.details() {
-        details.digest(|pick, _| Spot { code: Callee::Kernel(pick.sample.pc), datum: None });
+        details.digest(|pick, _| Spot { code: LivePlace::Kernel(pick.sample.pc), datum: None });
     }
     let mut found = joiner.take().into_values().next().unwrap();
     let details = found.estimate_details(1000.0, CALLS);
     let mut memory = found.estimate(1000.0, CALLS, WindowsFor::default(), |_| String::new());
-    let line = |code| LINES[usize::from(code != Callee::Kernel(Address(CODE)))].to_owned();
+    let line = |code| {
+        let name = LINES[usize::from(code != LivePlace::Kernel(Address(CODE)))];
+        BreakdownKey::Line(Location { function: Ok(name.into()), ..Location::UNMAPPED })
+    };
     memory.breakdowns.insert(Dimension::Line, details.by(|spot| spot.code, line));
 
     let mut contention = Contention::default();

@@ -12,7 +12,6 @@ mod descendants;
 mod idle;
 mod interrupts;
 mod leases;
-mod lines;
 mod links;
 mod listener;
 mod map_ranges;

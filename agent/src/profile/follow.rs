@@ -13,7 +13,7 @@ use super::{ClockMap, Details, Found, Joiner, PackedSample, join::Inside};
 use crate::{
     base::{Address, Cpu, Monotonic, Process, Slot, Thread, Ticks},
     model::WindowsFor,
-    symbol::UserPlace,
+    symbol::LivePlace,
 };
 
 /// What the join must know of a target.
@@ -86,7 +86,7 @@ impl ThreadWindowJoin {
         &mut self,
         joiner: &mut Joiner,
         cut: Ticks,
-        mut locate: impl FnMut(Process, Address, Ticks) -> UserPlace,
+        mut locate: impl FnMut(Process, Address, Ticks) -> LivePlace,
     ) {
         self.waiting.sort_by_key(|(_, edge)| edge.time);
         let ready = self.waiting.partition_point(|(time, _)| *time < cut);
@@ -145,7 +145,7 @@ impl ThreadWindowJoin {
         joiner: &mut Joiner,
         cpu: Cpu,
         (until, cut): (Ticks, Ticks),
-        locate: &mut impl FnMut(Process, Address, Ticks) -> UserPlace,
+        locate: &mut impl FnMut(Process, Address, Ticks) -> LivePlace,
     ) {
         let Some(stretch) = self.running.get_mut(&cpu) else { return };
         let since = mem::replace(&mut stretch.since, until);

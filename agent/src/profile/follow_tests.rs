@@ -10,7 +10,7 @@ use crate::{
     base::{Address, Cpu, Monotonic, Slot, Ticks},
     model::{Scope, WindowsFor},
     spe::{Kind, Level},
-    symbol::UserPlace,
+    symbol::LivePlace,
 };
 
 const TARGET: Slot = Slot(0);
@@ -42,7 +42,7 @@ fn join(
         let sample = PackedSample::new(pc, time, kind, None, crate::spe::Events::empty());
         joiner.samples(Cpu(cpu)).push(sample);
     }
-    let locate = |_, pc, _| if pc == STEPPED { UserPlace::Uprobes } else { UserPlace::Unknown };
+    let locate = |_, pc, _| if pc == STEPPED { LivePlace::Uprobes } else { LivePlace::Unknown };
     for &cut in cuts {
         follower.join(&mut joiner, Ticks(cut), locate);
         joiner.join(Ticks(cut));

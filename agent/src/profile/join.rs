@@ -11,7 +11,6 @@
 //! Both edges of a window lie deep in the hook, so a coarse timer or a small clock error moves only
 //! records that are left out in any case.
 
-mod callee;
 mod details;
 mod found;
 mod pcs;
@@ -27,7 +26,6 @@ use hashbrown::HashMap;
 
 pub(super) use self::found::Inside;
 pub use self::{
-    callee::Callee,
     details::{DatumIndex, Details, Pick, Spot},
     found::Found,
 };

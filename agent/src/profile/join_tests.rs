@@ -128,8 +128,8 @@ fn simulate(pair_every_ms: u64, odds: impl Fn(u64) -> f64, kept: impl Fn(u64) ->
     let found = joiner.take().remove(&(TARGET, CPU)).unwrap();
     let memory =
         found.estimate(MEAN_INTERVAL_NS as f64, CALLS, callees(true), |callee| match callee {
-            Callee::Kernel(pc) => format!("{:#x}", pc.0),
-            Callee::User(_) => unreachable!(),
+            crate::symbol::LivePlace::Kernel(pc) => format!("{:#x}", pc.0),
+            _ => unreachable!(),
         });
     Outcome { memory, callee_samples, clock_error: clock.take_error() }
 }

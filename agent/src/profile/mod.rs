@@ -34,7 +34,7 @@ pub use clock::{ClockMap, ClockPair};
 pub use cores::{Class, Cores, MuxGroup, Places};
 pub use follow::{Followed, ThreadWindowJoin};
 pub use governor::{CpuLoad, Governor, LOOK_EVERY, Limits, Load, Order, Probed};
-pub use join::{Callee, DatumIndex, Details, Found, Joiner, Pick, Spot};
+pub use join::{DatumIndex, Details, Found, Joiner, Pick, Spot};
 pub use ledger::{Ledger, MapLayout, Owner};
 pub use long_calls::LongCalls;
 pub use merge::Merge;

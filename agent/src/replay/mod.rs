@@ -33,6 +33,7 @@ mod site;
 mod sites;
 mod store;
 mod survey;
+mod symbolizer;
 mod table;
 mod tasks;
 mod walker;

@@ -4,12 +4,12 @@ use agent_common::threads::{Caller, NewRow};
 use anyhow::{Context, Result, ensure};
 use hashbrown::HashMap;
 
-use super::kernel_names::KernelNames;
+use super::names::Names;
 use crate::{
     base::{Address, Cpu, CpuSet, Process, Ticks},
-    perf::{self, MappingRings},
+    perf,
     profile::UNKNOWN_CALLER,
-    symbol::{AddressSpaces, Kallsyms, KernelSymbol, Mapped, UserPlace},
+    symbol::{Kallsyms, KernelSymbol, LivePlace, Mapped, Symbolizer},
     targets::{Filter, TargetKind},
 };
 
@@ -19,12 +19,10 @@ const RETURN_HOOKS: [&str; 3] =
 
 #[derive(Default)]
 pub struct CallerNames {
-    kernel: KernelNames,
     /// Timed by `CLOCK_MONOTONIC`, which needs no Arm timer.
-    spaces: AddressSpaces,
-    mappings: Option<MappingRings>,
-    located: HashMap<Caller, UserPlace>,
-    named: HashMap<UserPlace, String>,
+    names: Names,
+    located: HashMap<Caller, LivePlace>,
+    named: HashMap<LivePlace, String>,
 }
 
 impl CallerNames {
@@ -33,58 +31,55 @@ impl CallerNames {
         filter: &Filter,
         cpus: &CpuSet,
     ) -> Result<Self> {
-        let mut names = Self::default();
+        let mut names = Names::default();
         if targets.clone().any(|code| code.user().is_none()) {
-            names.kernel.load().context("cannot name callers")?;
+            names.symbolizer.kernel.load().context("cannot name callers")?;
         }
         if targets.any(|code| code.user().is_some()) {
             ensure!(
                 Process::ids_are_the_hosts(),
                 "--by caller needs the host's PID namespace for user functions; run the agent there"
             );
-            names.mappings = Some(MappingRings::open(cpus, Mapped::Code)?);
+            names.follow_mappings(cpus, Mapped::Code)?;
             // This reads their mappings, which may be gone a moment after their first call.
             for &process in &filter.address_spaces {
-                names.spaces.locate(process, Address(0), now());
+                names.symbolizer.locate(process, Address(0), now());
             }
         }
-        Ok(names)
+        Ok(Self { names, ..Self::default() })
     }
 
     pub fn follows_processes(&self) -> bool {
-        self.mappings.is_some()
+        self.names.follows_mappings()
     }
 
     pub fn reopen(&mut self, cpu: Cpu) -> Result<()> {
-        if let Some(mappings) = &mut self.mappings {
-            mappings.reopen(cpu)?;
-        }
-        Ok(())
+        self.names.reopen(cpu)
     }
 
     /// Resolves the callers of new rows. `new_rows` is called before the mapping events are
     /// drained, so that every mapping made before those calls is known.
     pub fn learn(&mut self, new_rows: impl FnOnce() -> Vec<NewRow>) {
         let (cut, rows) = (now(), new_rows());
-        for (time, change) in self.mappings.iter_mut().flat_map(MappingRings::drain) {
-            self.spaces.apply(Ticks(time.0), change);
+        for (time, change) in self.names.changes() {
+            self.names.symbolizer.apply(Ticks(time.0), change);
         }
         for row in rows {
             self.locate(row.key.caller, Ticks(row.time));
         }
-        self.spaces.forget_before(cut);
+        self.names.symbolizer.forget_before(cut);
     }
 
     /// Forgets a caller whose process has ended.
     pub fn forget(&mut self, caller: Caller) {
-        if let Some(location @ UserPlace::Anonymous(..)) = self.located.remove(&caller) {
+        if let Some(location @ LivePlace::Anonymous(..)) = self.located.remove(&caller) {
             self.named.remove(&location);
         }
     }
 
     pub fn refresh_kernel(&mut self, callers: impl Iterator<Item = Caller>) -> Result<()> {
         let in_kernel = callers.filter(|&caller| !caller.is_user() && caller != Caller::UNKNOWN);
-        self.kernel.refresh(in_kernel.map(|caller| Address(caller.address - 1)))
+        self.names.symbolizer.kernel.refresh(in_kernel.map(|caller| Address(caller.address - 1)))
     }
 
     pub fn of(&mut self, caller: Caller) -> String {
@@ -93,20 +88,24 @@ impl CallerNames {
             let location = location.unwrap_or_else(|| self.locate(caller, now()));
             self.named.get(&location).cloned()
         } else {
-            in_kernel(&self.kernel.symbols, Address(caller.address)).map(|it| it.to_string())
+            let (symbolizer, address) = (&mut self.names.symbolizer, Address(caller.address));
+            let is_known = in_kernel(&symbolizer.kernel.symbols, address).is_some();
+            is_known.then(|| symbolizer.location(LivePlace::Kernel(address).before()).to_string())
         };
         name.unwrap_or_else(|| UNKNOWN_CALLER.to_owned())
     }
 
     /// Locates a user caller, and names it at once, while its file is sure to exist.
-    fn locate(&mut self, caller: Caller, time: Ticks) -> UserPlace {
+    fn locate(&mut self, caller: Caller, time: Ticks) -> LivePlace {
         let (process, address) = (Process(caller.process as u32), Address(caller.address));
-        let location = match self.spaces.locate(process, address, time) {
+        let location = match self.names.symbolizer.locate(process, address, time) {
             // A function with a return probe has tail-called the target.
-            UserPlace::Uprobes => UserPlace::Unknown,
+            LivePlace::Uprobes => LivePlace::Unknown,
             location => location.before(),
         };
-        self.named.entry(location).or_insert_with(|| self.spaces.name(location));
+        self.named
+            .entry(location)
+            .or_insert_with(|| self.names.symbolizer.location(location).to_string());
         self.located.insert(caller, location);
         location
     }

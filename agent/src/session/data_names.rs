@@ -2,12 +2,11 @@
 
 use std::time::Instant;
 
-use super::{kernel_names::RELOAD_EVERY, names::Names};
 use crate::{
     base::{Address, Process, Ticks},
     output::Notes,
     probe::{self, BpfMapRange},
-    symbol::{Datum, Variables},
+    symbol::{Datum, LiveSymbolizer, RELOAD_EVERY, Variables},
 };
 
 pub struct DataNames {
@@ -35,10 +34,10 @@ impl DataNames {
         process: Option<Process>,
         address: Address,
         time: Ticks,
-        names: &mut Names,
+        symbolizer: &mut LiveSymbolizer,
     ) -> Datum {
         if !address.is_kernel() {
-            let locate = |process| names.user.locate_data(process, address, time);
+            let locate = |process| symbolizer.locate_data(process, address, time);
             return process.map_or(Datum::Unknown, locate);
         }
         if self.maps_found.is_none_or(|found| found.elapsed() >= RELOAD_EVERY) {

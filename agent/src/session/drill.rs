@@ -5,21 +5,23 @@ use std::{collections::BTreeSet, mem};
 use hashbrown::{HashMap, HashSet};
 use indexmap::IndexSet;
 
-use super::{data_names::DataNames, line_names::LineNames, names::Names};
+use super::data_names::DataNames;
 use crate::{
     base::{Address, Cpu, Process, Ticks},
     model::{
         Dimension, Memory,
-        drill::{Access, Contended, Contention, Label, LineSet, Ranking},
+        drill::{Access, BreakdownKey, Contended, Contention, Label, LineSet, Ranking},
     },
     output::Notes,
-    profile::{Callee, DatumIndex, Details, PackedSample, Pick, Sample, Spot},
-    symbol::{Datum, DsoLoader},
+    profile::{DatumIndex, Details, PackedSample, Pick, Sample, Spot},
+    symbol::{Datum, DsoLoader, LineLabels, LivePlace, LiveSymbolizer, Symbolizer},
 };
 
 pub struct Drill {
     keys: BTreeSet<Dimension>,
-    line_names: LineNames,
+    /// For the symbolizer to take, if the kernel's source lines are wanted.
+    pub kernel_lines: Option<DsoLoader>,
+    labels: LineLabels,
     /// `None` unless a `--by` key needs data addresses.
     data_names: Option<DataNames>,
     /// Each CPU's data addresses. They are kept out of [`PackedSample`], as the join is memory-bound.
@@ -28,7 +30,7 @@ pub struct Drill {
     data: IndexSet<Datum>,
     /// The processes in which a target has run. No other can share a user address with it.
     processes: HashSet<Process>,
-    contention: Contention<Callee>,
+    contention: Contention<LivePlace>,
     /// The data at contended addresses, resolved while their processes still lived.
     contended_data: HashMap<(Option<Process>, Address), Datum>,
 }
@@ -59,7 +61,8 @@ impl Drill {
         let wants_data = keys.contains(&Dimension::Data) || keys.contains(&Dimension::Cacheline);
         (!keys.is_empty()).then(|| Self {
             keys,
-            line_names: LineNames::new(kernel_lines),
+            kernel_lines,
+            labels: LineLabels::default(),
             data_names: wants_data.then(|| DataNames::load(notes)),
             touches: HashMap::new(),
             data: IndexSet::new(),
@@ -88,16 +91,16 @@ impl Drill {
         }
     }
 
-    /// To be called after each join, while `names` can still answer for the time before `cut`.
+    /// To be called after each join, while `symbolizer` can still answer for the time before `cut`.
     pub fn digest<'a>(
         &mut self,
         details: impl Iterator<Item = &'a mut Details>,
         cut: Ticks,
-        names: &mut Names,
+        symbolizer: &mut LiveSymbolizer,
     ) {
         self.touches.values_mut().for_each(|all| all.sort_by_key(|touch| touch.sample.time));
         for details in details {
-            details.digest(|pick, lines| self.spot_of(pick, lines, names));
+            details.digest(|pick, lines| self.spot_of(pick, lines, symbolizer));
         }
         let wants_lines = self.keys.contains(&Dimension::Cacheline);
         for (&cpu, touches) in &mut self.touches {
@@ -108,9 +111,9 @@ impl Drill {
             }
             for touch in joined {
                 let in_kernel = touch.address.is_kernel() && touch.sample.pc.is_kernel();
-                let process = if in_kernel { None } else { touch.process(names) };
+                let process = if in_kernel { None } else { touch.process(symbolizer) };
                 if in_kernel || process.is_some_and(|process| self.processes.contains(&process)) {
-                    let code = names.locate(process, &touch.sample);
+                    let code = place_of(&touch.sample, process, symbolizer);
                     self.contention.add(touch.access(cpu, process, code));
                 }
             }
@@ -120,15 +123,20 @@ impl Drill {
         for (space, address, _) in self.contention.sites() {
             let locate = || {
                 let known = known.remove(&(space, address));
-                known.unwrap_or_else(|| data_names.of(space, address, cut, names))
+                known.unwrap_or_else(|| data_names.of(space, address, cut, symbolizer))
             };
             self.contended_data.entry((space, address)).or_insert_with(locate);
         }
     }
 
-    fn spot_of(&mut self, pick: &Pick, lines: &mut LineSet, names: &mut Names) -> Spot {
+    fn spot_of(
+        &mut self,
+        pick: &Pick,
+        lines: &mut LineSet,
+        symbolizer: &mut LiveSymbolizer,
+    ) -> Spot {
         let Pick { sample, cpu, process, .. } = *pick;
-        let code = names.locate(process, &sample);
+        let code = place_of(&sample, process, symbolizer);
         self.processes.extend(process);
         let Some(data_names) = &mut self.data_names else { return Spot { code, datum: None } };
         let touches = self.touches.get_mut(&cpu).map_or(&mut [][..], Vec::as_mut_slice);
@@ -137,9 +145,9 @@ impl Drill {
             touches[first..].iter_mut().take_while(|it| it.sample.time == sample.time);
         let datum = at_once.find(|touch| touch.sample == sample).map(|touch| {
             touch.process = touch.process.or(process);
-            let process = if touch.address.is_kernel() { None } else { touch.process(names) };
+            let process = if touch.address.is_kernel() { None } else { touch.process(symbolizer) };
             lines.note(&touch.access(cpu, process, code));
-            let datum = data_names.of(process, touch.address, sample.time, names);
+            let datum = data_names.of(process, touch.address, sample.time, symbolizer);
             DatumIndex(self.data.insert_full(datum).0)
         });
         Spot { code, datum }
@@ -149,7 +157,7 @@ impl Drill {
     pub fn end_interval<'a>(
         &mut self,
         in_flight: impl Iterator<Item = &'a mut Details>,
-        names: &mut Names,
+        symbolizer: &mut LiveSymbolizer,
     ) -> Drilled {
         self.processes.clear();
         let numbered = mem::take(&mut self.data);
@@ -158,10 +166,11 @@ impl Drill {
         }
         let (data, contention) =
             (mem::take(&mut self.contended_data), mem::take(&mut self.contention));
-        let contention = contention.named(|space, address, &code| Label {
-            data: data[&(space, address)].to_string(),
-            sym: names.of(code),
-            line: self.line_names.label(code, names).ok(),
+        let contention = contention.named(|space, address, &code| {
+            let location = symbolizer.location_with_line(code, &mut self.labels);
+            let sym = location.to_string();
+            let line = location.line.and_then(Result::ok).map(|line| line.label.to_string());
+            Label { data: data[&(space, address)].to_string(), sym, line }
         });
         Drilled {
             data: numbered,
@@ -175,17 +184,23 @@ impl Drill {
         memory: &mut Memory,
         details: &Details,
         drilled: &Drilled,
-        names: &mut Names,
+        symbolizer: &mut LiveSymbolizer,
     ) {
         let datum =
             |index: Option<DatumIndex>| index.map_or(&Datum::Unknown, |it| &drilled.data[it.0]);
         for &key in &self.keys {
             let breakdown = match key {
-                Dimension::Sym => details.by(|spot| spot.code, |code| names.of(code)),
-                Dimension::Line => {
-                    details.by(|spot| spot.code, |code| self.line_names.of(code, names))
+                Dimension::Sym => details
+                    .by(|spot| spot.code, |code| BreakdownKey::Function(symbolizer.location(code))),
+                Dimension::Line => details.by(
+                    |spot| spot.code,
+                    |code| {
+                        BreakdownKey::Line(symbolizer.location_with_line(code, &mut self.labels))
+                    },
+                ),
+                Dimension::Data => {
+                    details.by(|spot| spot.datum, |index| BreakdownKey::Data(datum(index).clone()))
                 }
-                Dimension::Data => details.by(|spot| spot.datum, |index| datum(index).to_string()),
                 _ => continue,
             };
             memory.breakdowns.insert(key, breakdown);
@@ -196,11 +211,11 @@ impl Drill {
 }
 
 impl Touch {
-    fn process(&self, names: &mut Names) -> Option<Process> {
-        self.process.or_else(|| names.user.process_of(self.sample.thread()?))
+    fn process(&self, symbolizer: &mut LiveSymbolizer) -> Option<Process> {
+        self.process.or_else(|| symbolizer.process_of(self.sample.thread()?))
     }
 
-    fn access(&self, cpu: Cpu, space: Option<Process>, site: Callee) -> Access<Callee> {
+    fn access(&self, cpu: Cpu, space: Option<Process>, site: LivePlace) -> Access<LivePlace> {
         let Self { sample, address, is_atomic, .. } = *self;
         let (latency, thread) = (sample.latency().map(u64::from), sample.thread());
         Access {
@@ -213,5 +228,17 @@ impl Touch {
             cpu: Some(cpu),
             site,
         }
+    }
+}
+
+fn place_of(
+    sample: &PackedSample,
+    process: Option<Process>,
+    symbolizer: &mut LiveSymbolizer,
+) -> LivePlace {
+    match process {
+        _ if sample.pc.is_kernel() => LivePlace::Kernel(sample.pc),
+        Some(process) => symbolizer.locate(process, sample.pc, sample.time),
+        None => LivePlace::Unknown,
     }
 }

@@ -21,7 +21,7 @@ use crate::{
     probe::{Hook, ProbeSet, Subject, WindowLog, on_one_of},
     profile::{ClockMap, Followed, Found, Joiner, PackedSample, ThreadWindowJoin},
     spe::Kinds,
-    symbol::{AddressSpaces, Kallsyms, KernelSymbol},
+    symbol::{Kallsyms, KernelSymbol, LiveSymbolizer},
     targets::OWN_PREFIX,
 };
 
@@ -86,7 +86,7 @@ impl HookCode {
         let mut rings = SpeRings::open(&cpus.only(cpu), SAMPLING)?;
         let (slot, own_code) = (subject.slot, subject.code.own());
         let mut joiner = Joiner::new(own_code.iter().map(|code| (code.clone(), slot)), []);
-        let (mut follower, mut spaces) = (ThreadWindowJoin::default(), AddressSpaces::default());
+        let (mut follower, mut spaces) = (ThreadWindowJoin::default(), LiveSymbolizer::default());
         let windows = WindowsFor { own: false, callees: true };
         follower.follow(slot, Followed { own_code, entry: None, windows });
         let mut clock = ClockMap::new(pair_clocks()?);

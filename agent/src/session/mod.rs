@@ -19,8 +19,6 @@ mod hook;
 mod hotplug;
 mod interrupts;
 mod interval;
-mod kernel_names;
-mod line_names;
 mod names;
 mod needs;
 mod plan;

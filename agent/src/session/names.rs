@@ -1,27 +1,29 @@
-//! Keeps the names of callees current.
+//! Feeds the changes of mappings to the symbolizer of a live run.
 
 use anyhow::Result;
 
-use super::kernel_names::KernelNames;
 use crate::{
-    base::{Cpu, CpuSet, Process},
+    base::{Cpu, CpuSet, Monotonic},
     perf::MappingRings,
-    profile::{Callee, ClockMap, PackedSample},
-    symbol::{AddressSpaces, Mapped, UserPlace},
+    profile::ClockMap,
+    symbol::{Change, LiveSymbolizer, Mapped},
 };
 
 #[derive(Default)]
 pub struct Names {
-    pub kernel: KernelNames,
-    pub user: AddressSpaces,
+    pub symbolizer: LiveSymbolizer,
     mappings: Option<MappingRings>,
 }
 
 impl Names {
     pub fn follow_mappings(&mut self, cpus: &CpuSet, mapped: Mapped) -> Result<()> {
-        self.user = AddressSpaces::of(mapped);
+        self.symbolizer.follow(mapped);
         self.mappings = Some(MappingRings::open(cpus, mapped)?);
         Ok(())
+    }
+
+    pub fn follows_mappings(&self) -> bool {
+        self.mappings.is_some()
     }
 
     pub fn reopen(&mut self, cpu: Cpu) -> Result<()> {
@@ -33,30 +35,15 @@ impl Names {
 
     /// Applies the pending changes of mappings. `clock` is called after they have been read.
     pub fn drain<'a>(&mut self, clock: impl FnOnce() -> Result<&'a ClockMap>) -> Result<()> {
-        let changes = self.mappings.as_mut().map(MappingRings::drain);
+        let changes = self.changes();
         let clock = clock()?;
-        for (time, change) in changes.into_iter().flatten() {
-            self.user.apply(clock.ticks(time), change);
+        for (time, change) in changes {
+            self.symbolizer.apply(clock.ticks(time), change);
         }
         Ok(())
     }
 
-    pub fn locate(&mut self, process: Option<Process>, sample: &PackedSample) -> Callee {
-        match process {
-            _ if sample.pc.is_kernel() => Callee::Kernel(sample.pc),
-            Some(process) => Callee::User(self.user.locate(process, sample.pc, sample.time)),
-            None => Callee::User(UserPlace::Unknown),
-        }
-    }
-
-    pub fn of(&mut self, callee: Callee) -> String {
-        match callee {
-            Callee::Kernel(pc) => self
-                .kernel
-                .symbols
-                .function_at(pc)
-                .map_or_else(|| "[unknown]".to_owned(), |it| it.to_string()),
-            Callee::User(location) => self.user.name(location),
-        }
+    pub fn changes(&mut self) -> Vec<(Monotonic, Change)> {
+        self.mappings.as_mut().map(MappingRings::drain).unwrap_or_default()
     }
 }

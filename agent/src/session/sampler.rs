@@ -31,7 +31,7 @@ use crate::{
     probe::{ProbeSet, WindowLog},
     profile::{ClockMap, Followed, Found, Joiner, Pace, PackedSample, Sample, ThreadWindowJoin},
     spe::Kinds,
-    symbol::Mapped,
+    symbol::{Mapped, Symbolizer},
 };
 
 /// The time between clock pairs, in which a step of 10 ppm moves a window by 25 ns at most.
@@ -79,7 +79,7 @@ impl Sampler {
     pub fn open(
         cpus: &SpeCpus,
         options: SpeOptions,
-        drill: Option<Drill>,
+        mut drill: Option<Drill>,
         attached_targets: &[AttachedTarget],
         (hook, probe_set): (HookCode, &ProbeSet),
         log: WindowLog,
@@ -87,24 +87,26 @@ impl Sampler {
     ) -> Result<Self> {
         let has_windows = attached_targets.iter().any(AttachedTarget::logs_windows);
         let mut names = Names::default();
+        names.symbolizer.kernel.loader = drill.as_mut().and_then(|drill| drill.kernel_lines.take());
         let wants_data = drill.as_ref().is_some_and(Drill::wants_data);
         // Otherwise, only callees and the hook need names.
         if has_windows || drill.is_some() {
-            names.kernel.load()?;
+            names.symbolizer.kernel.load()?;
         }
         // The kernel's code reads and writes the memory of processes too.
         if options.user_code || wants_data {
             let mapped = if wants_data { Mapped::All } else { Mapped::Code };
             names.follow_mappings(&probe_set.counters.cpus().collect(), mapped)?;
         }
-        let hook_code = hook.code(&names.kernel.symbols, attached_targets, probe_set)?;
+        let hook_code = hook.code(&names.symbolizer.kernel.symbols, attached_targets, probe_set)?;
         notes.detail(format_args!(
             "the hook is {} functions, learnt from {} records",
             hook_code.len(),
             hook.records()
         ));
 
-        if let Some(gap) = hook.gap(&names.kernel.symbols, attached_targets).filter(|_| has_windows)
+        if let Some(gap) =
+            hook.gap(&names.symbolizer.kernel.symbols, attached_targets).filter(|_| has_windows)
         {
             notes.note(format_args!("some of the probes' own code may show as callees: {gap}"));
         }
@@ -175,10 +177,10 @@ impl Sampler {
         probe_set: &ProbeSet,
     ) -> Result<()> {
         if attached_targets.iter().any(AttachedTarget::logs_windows) {
-            self.names.kernel.load()?;
+            self.names.symbolizer.kernel.load()?;
         }
         self.joiner.set_hook(self.hook.code(
-            &self.names.kernel.symbols,
+            &self.names.symbolizer.kernel.symbols,
             attached_targets,
             probe_set,
         )?);
@@ -226,9 +228,12 @@ impl Sampler {
         self.join()?;
         let found = self.joiner.take();
         if mem::take(&mut self.names_are_stale) {
-            self.names.kernel.load()?;
+            self.names.symbolizer.kernel.load()?;
         }
-        self.names.kernel.refresh(found.values().flat_map(Found::callee_pcs).map(|(pc, _)| pc))?;
+        self.names
+            .symbolizer
+            .kernel
+            .refresh(found.values().flat_map(Found::callee_pcs).map(|(pc, _)| pc))?;
 
         let mut sampling = Sampling {
             records: mem::take(&mut self.records),
@@ -245,7 +250,8 @@ impl Sampler {
             cpus.insert(ring.cpu, (ring.mean_interval, status));
         }
         let in_flight = self.follower.iter_mut().flat_map(ThreadWindowJoin::details);
-        let drilled = self.drill.as_mut().map(|it| it.end_interval(in_flight, &mut self.names));
+        let drilled =
+            self.drill.as_mut().map(|it| it.end_interval(in_flight, &mut self.names.symbolizer));
         Ok(Sampled { sampling, found, cpus, drilled })
     }
 
@@ -255,16 +261,16 @@ impl Sampler {
         self.rings.flush()?;
         self.drain()?;
         if let Some(follower) = &mut self.follower {
-            let spaces = &mut self.names.user;
+            let spaces = &mut self.names.symbolizer;
             follower
                 .join(&mut self.joiner, cut, |process, pc, time| spaces.locate(process, pc, time));
         }
         self.joiner.join(cut);
         if let Some(drill) = &mut self.drill {
             let in_flight = self.follower.iter_mut().flat_map(ThreadWindowJoin::details);
-            drill.digest(self.joiner.details().chain(in_flight), cut, &mut self.names);
+            drill.digest(self.joiner.details().chain(in_flight), cut, &mut self.names.symbolizer);
         }
-        self.names.user.forget_before(cut);
+        self.names.symbolizer.forget_before(cut);
         self.last_join = Instant::now();
         Ok(())
     }
@@ -341,10 +347,11 @@ impl Sampler {
         let &(interval, status) = sampled.cpus.get(&cpu).filter(|_| has_address)?;
         let mut found = sampled.found.remove(&(attached.slot, cpu)).unwrap_or_default();
         let details = found.estimate_details(interval, calls);
-        let mut memory =
-            found.estimate(interval, calls, attached.windows, |callee| self.names.of(callee));
+        let mut memory = found.estimate(interval, calls, attached.windows, |callee| {
+            self.names.symbolizer.location(callee).to_string()
+        });
         if let Some((drill, drilled)) = self.drill.as_mut().zip(sampled.drilled.as_ref()) {
-            drill.add_to(&mut memory, &details, drilled, &mut self.names);
+            drill.add_to(&mut memory, &details, drilled, &mut self.names.symbolizer);
         }
         memory.status = status;
         Some(memory)

@@ -14,25 +14,29 @@ mod perf_map;
 mod source;
 mod spaces;
 mod span;
+mod symbolizer;
 mod table;
 mod unknown;
 mod variables;
 
 pub use datum::{ANONYMOUS, BPF_MAP_PREFIX, Datum, Region};
 pub use dso::{
-    BuildId, Cache, Dso, DsoId, DsoLines, DsoLoader, DsoName, Host, KERNEL_NAME, LoadedModule,
-    Search, VDSO_NAME, has_running_vdso, running_vdso,
+    BuildId, Cache, Dso, DsoId, DsoLoader, DsoName, Host, KERNEL_NAME, LoadedModule, Search,
+    VDSO_NAME, has_running_vdso, running_vdso,
 };
 pub use elf::{
     Binary, Dynamic, ElfSymbol, FileId, RealInode, resolve_in_root, without_deleted_mark,
 };
 pub use functions::Functions;
 pub use kallsyms::{HIDDEN_ADDRESSES, Kallsyms, KernelSymbol};
-pub use live::{AddressSpaces, Backing, Change, Inode, Mapping, UserPlace, may_be_copy};
+pub use live::{
+    Backing, Change, Inode, LivePlace, LiveSymbolizer, Mapping, RELOAD_EVERY, may_be_copy,
+};
 pub use location::{LabelledLine, Location};
 pub use maps::{MEMFD_PREFIX, Mapped, Maps, MapsLine};
-pub use source::{BpfLines, BtfStrings, Frames, JitedLines, LineLabels, Lines};
+pub use source::{BtfStrings, Frames, JitedLines, LineLabels, Lines};
 pub use spaces::{ALWAYS, MappingLifetime, SharedRanges, SpaceIndex, Spaces, Versions, overlap};
+pub use symbolizer::{FoundLine, Symbolizer};
 pub use table::FunctionIndex;
 pub use unknown::Unknown;
 pub use variables::{VariableIndex, Variables};

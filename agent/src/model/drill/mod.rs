@@ -5,7 +5,7 @@ mod contention;
 mod line_set;
 mod ranking;
 
-pub use breakdown::Breakdown;
+pub use breakdown::{Breakdown, BreakdownKey};
 pub use contention::{Access, Contended, Contention, Label, Part, Sharing, Traffic, Users};
 pub use line_set::LineSet;
 pub use ranking::Ranking;

@@ -78,7 +78,7 @@ impl<'a> Line<'a> {
 
     /// The row's source line and the calls that inlined it, if `line` is a key.
     pub fn frames(self) -> Option<&'a Frames> {
-        self.detail()?.line.as_ref()?.frames.as_ref()
+        Some(&self.detail()?.source.as_ref()?.frames)
     }
 
     /// The row's call stack, outermost first, if the query was by stack.

@@ -191,10 +191,10 @@ impl Target<'_> {
 
 fn ranking(memory: &model::Memory, key: Dimension, title: &str, noun: &'static str) -> Ranking {
     let ranked = memory.breakdowns.get(&key).map(Breakdown::ranked).unwrap_or_default();
-    let entry = |&(name, mix): &(&str, &model::MemoryStats)| {
+    let entry = |(name, mix): &(String, model::MemoryStats)| {
         let is_thin = mix.loads(|_| true).too_few_for_a_mean();
         let detail = if is_thin { "few samples" } else { "" }.to_owned();
-        Entry { name: name.to_owned(), detail, weight: None, usage: mix.into() }
+        Entry { name: name.clone(), detail, weight: None, usage: mix.into() }
     };
     Ranking {
         title: title.to_owned(),

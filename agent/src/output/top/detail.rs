@@ -110,7 +110,7 @@ impl Model {
             ));
             line
         };
-        let row = |&(name, mix): &(&str, &MemoryStats)| {
+        let row = |(name, mix): &(String, MemoryStats)| {
             let is_firm = !mix.loads(Level::missed_l1).too_few_for_a_mean();
             let lost = share(mix.lost_cycles(), all);
             let lost = lost.map_or(Figure::Undefined, |lost| Figure::new(Some(lost), is_firm));

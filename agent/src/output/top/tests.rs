@@ -15,9 +15,11 @@ use crate::{
     event::{Event, EventCode, EventId, Modifiers, Selection, Unit},
     model::{
         Bias, BlindSpot, Count, Coverage, Measured, Memory, MemoryStats, Method, Report, Sampling,
-        TargetOwner, TargetStats, drill::Breakdown,
+        TargetOwner, TargetStats,
+        drill::{Breakdown, BreakdownKey},
     },
     spe::Level::{Dram, L1, L2, Peer},
+    symbol::Datum,
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -89,8 +91,8 @@ fn memory() -> Memory {
     ];
     for (key, [cheap, dear]) in TABS.into_iter().zip(names) {
         let mut breakdown = Breakdown::default();
-        breakdown.add(cheap.to_owned(), &own);
-        breakdown.add(dear.to_owned(), &lookup);
+        breakdown.add(BreakdownKey::Data(Datum::Labelled(cheap.into())), &own);
+        breakdown.add(BreakdownKey::Data(Datum::Labelled(dear.into())), &lookup);
         memory.breakdowns.insert(key, breakdown);
     }
     memory

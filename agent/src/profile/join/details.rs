@@ -1,17 +1,18 @@
 //! A target's samples by their code and their data, for a drill-down.
 
-use std::mem;
+use std::{collections::BTreeMap, mem};
 
 use hashbrown::HashMap;
 
-use super::{Callee, PackedSample};
+use super::PackedSample;
 use crate::{
     base::{Cpu, Process},
     model::{
         Latencies, Loads, MemoryStats,
-        drill::{Breakdown, LineSet},
+        drill::{Breakdown, BreakdownKey, LineSet},
     },
     spe::Kind,
+    symbol::LivePlace,
 };
 
 /// A target's sample whose code and data addresses have yet to be resolved.
@@ -31,7 +32,7 @@ pub struct DatumIndex(pub usize);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Spot {
-    pub code: Callee,
+    pub code: LivePlace,
     /// `None` for a branch, or if no `--by` key asks for data.
     pub datum: Option<DatumIndex>,
 }
@@ -96,18 +97,18 @@ impl Details {
         }
     }
 
-    /// Groups loads and stores by name. `name_of` is called once for each value of `part_of`.
-    pub fn by<P: Copy + Eq + std::hash::Hash>(
+    /// Groups loads and stores. `key_of` is called once for each value of `part_of`.
+    pub fn by<P: Copy + Ord>(
         &self,
         part_of: impl Fn(Spot) -> P,
-        mut name_of: impl FnMut(P) -> String,
+        mut key_of: impl FnMut(P) -> BreakdownKey,
     ) -> Breakdown {
-        let mut parts = HashMap::<P, MemoryStats>::new();
+        let mut parts = BTreeMap::<P, MemoryStats>::new();
         for (alike, loads) in self.counted.iter().filter(|(it, _)| it.kind.touches_memory()) {
             parts.entry(part_of(alike.spot)).or_default().add_alike(alike.kind, loads);
         }
         let mut breakdown = Breakdown::default();
-        parts.into_iter().for_each(|(part, mix)| breakdown.add(name_of(part), &mix));
+        parts.into_iter().for_each(|(part, mix)| breakdown.add(key_of(part), &mix));
         breakdown
     }
 

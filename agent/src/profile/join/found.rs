@@ -4,11 +4,11 @@ use std::mem;
 
 use hashbrown::HashMap;
 
-use super::{Callee, Details, KindCounts, Owners, PackedSample, Pick, Subset, pcs::PcCounts};
+use super::{Details, KindCounts, Owners, PackedSample, Pick, Subset, pcs::PcCounts};
 use crate::{
     base::{Address, Cpu, Process, Thread},
     model::{Loads, Memory, MemoryStats, WindowsFor, share},
-    symbol::UserPlace,
+    symbol::LivePlace,
 };
 
 /// One target's records on one CPU. Weights are in records, not yet in operations.
@@ -21,7 +21,7 @@ pub struct Found {
     /// The number of records at each PC in a callee in the kernel.
     pub(in crate::profile) kernel_pcs: PcCounts,
     /// The callees' loads that missed L1.
-    slow_loads: HashMap<Callee, Loads>,
+    slow_loads: HashMap<LivePlace, Loads>,
     pub(in crate::profile) details: Details,
     records_in_windows: u64,
     hook_records: u64,
@@ -51,7 +51,7 @@ impl Found {
         &Inside { samples, cpu, process, thread, weight, wanted }: &Inside,
         owners: &Owners,
         take_own: impl for<'a> Fn(&mut Subset<'a>) -> Subset<'a>,
-        mut locate: Option<&mut dyn FnMut(&PackedSample) -> UserPlace>,
+        mut locate: Option<&mut dyn FnMut(&PackedSample) -> LivePlace>,
     ) {
         let (mut own, mut callees) = (KindCounts::default(), KindCounts::default());
         for mut all in Subset::covering(samples) {
@@ -61,7 +61,7 @@ impl Found {
             let in_target = take_own(&mut rest);
             self.hook_records += owners.take_hook(&mut rest).count();
             if let Some(locate) = &mut locate {
-                let is_stepped = |sample: &PackedSample| locate(sample) == UserPlace::Uprobes;
+                let is_stepped = |sample: &PackedSample| locate(sample) == LivePlace::Uprobes;
                 self.hook_records += rest.take_few(may_be_stepped, is_stepped).count();
             }
             if wanted.own {
@@ -86,8 +86,8 @@ impl Found {
                     self.kernel_pcs.count(sample.pc);
                 }
                 if sample.is_slow_load() {
-                    let callee = in_user_code
-                        .map_or(Callee::Kernel(sample.pc), |locate| Callee::User(locate(sample)));
+                    let callee =
+                        in_user_code.map_or(LivePlace::Kernel(sample.pc), |locate| locate(sample));
                     self.slow_loads.entry(callee).or_default().count(sample.latency(), weight);
                 }
             }
@@ -136,7 +136,7 @@ impl Found {
         interval: f64,
         calls: u64,
         windows: WindowsFor,
-        mut name_of: impl FnMut(Callee) -> String,
+        mut name_of: impl FnMut(LivePlace) -> String,
     ) -> Memory {
         let factor = self.window_factor(interval, calls);
         self.own.scale(interval);

@@ -9,7 +9,9 @@ use super::*;
 use crate::{
     base::{Address, Ticks},
     record::host::{BuildIds, MovedCode, describe},
-    symbol::{self, AddressSpaces, Backing, Change, Dso, DsoLoader, Host, Inode, Search},
+    symbol::{
+        self, Backing, Change, Dso, DsoLoader, Host, Inode, LiveSymbolizer, Search, Symbolizer,
+    },
     sys::page_size,
 };
 
@@ -51,13 +53,13 @@ fn moved_code_keeps_its_name_and_code_in_the_place_of_an_unloaded_library_gets_n
             let mut mappings = records.iter().filter_map(|record| Mapping::parse(record.view()));
             mappings.find(|it| it.range.contains(&hot)).unwrap()
         };
-        let live = |spaces: &mut AddressSpaces, time| {
+        let live = |spaces: &mut LiveSymbolizer, time| {
             let location = spaces.locate(process, Address(hot), Ticks(time));
-            spaces.name(location)
+            spaces.location(location).to_string()
         };
 
         // These two begin before the move, and are told of it as the kernel would tell them.
-        let (mut moved, mut spaces) = (MovedCode::default(), AddressSpaces::default());
+        let (mut moved, mut spaces) = (MovedCode::default(), LiveSymbolizer::default());
         survey(&mut moved);
         live(&mut spaces, 0);
         child.stdin.as_ref().unwrap().write_all(b"\n").unwrap();
@@ -74,7 +76,7 @@ fn moved_code_keeps_its_name_and_code_in_the_place_of_an_unloaded_library_gets_n
             name_at(hot, &reported),
             name_at(hot, &survey(&mut MovedCode::default())),
             live(&mut spaces, 2),
-            live(&mut AddressSpaces::default(), 2),
+            live(&mut LiveSymbolizer::default(), 2),
         ];
         assert_eq!(names, [name; 4], "{how} {what}");
         assert!(child.wait().unwrap().success());

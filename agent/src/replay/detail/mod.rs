@@ -2,7 +2,6 @@
 
 mod data;
 mod detail_key;
-mod lines;
 
 use std::sync::Arc;
 
@@ -15,7 +14,10 @@ use super::{
     mapping::DsoIndex,
     site::{Site, Spot},
 };
-use crate::model::{Detail, Dimension, Gap, Gaps, Name, NamedLine};
+use crate::{
+    model::{Detail, Dimension, Gap, Gaps, Name},
+    symbol::{FoundLine, LineLabels, Symbolizer, Unknown},
+};
 
 pub struct Details {
     /// The distinct details, sorted so that ties are ranked the same in every run.
@@ -27,7 +29,7 @@ pub struct Details {
 impl Details {
     /// Names the detail keys that `hits` were counted under.
     pub fn name(
-        context: ReplayContext<'_>,
+        mut context: ReplayContext<'_>,
         query: &Query,
         detail_keys: &DetailKeys,
         hits: impl Iterator<Item = (DetailKeyIndex, u64)>,
@@ -38,13 +40,11 @@ impl Details {
         let used =
             || detail_keys.iter().zip(&counts).enumerate().filter(|(_, (_, count))| **count > 0);
 
+        let spots = used().filter_map(|(_, (detail_key, _))| detail_key.code);
         let mut namer = Namer {
             context,
             wants_sym: query.has(Dimension::Cacheline),
-            lines: lines::look_up(
-                context,
-                used().filter_map(|(_, (detail_key, _))| detail_key.code),
-            ),
+            lines: context.lines(spots.map(|it| (it.file, it.place)), &mut LineLabels::default()),
             functions: HashMap::new(),
             gaps: Gaps::new(),
         };
@@ -73,7 +73,7 @@ struct Namer<'a> {
     context: ReplayContext<'a>,
     /// Whether to name the function too. Only cache lines need that; rows have it from their site.
     wants_sym: bool,
-    lines: HashMap<Spot, Arc<NamedLine>>,
+    lines: HashMap<(DsoIndex, u64), FoundLine>,
     functions: HashMap<Site, Name>,
     gaps: Gaps,
 }
@@ -81,17 +81,18 @@ struct Namer<'a> {
 impl Namer<'_> {
     fn name(&mut self, detail_key: &DetailKey, hits: u64) -> Detail {
         let mut detail = Detail::default();
-        if let Some(spot) = detail_key.code {
-            let (source, file) = (self.lines[&spot].clone(), spot.file);
-            self.note(
-                "source line",
-                &source.name,
-                Some(file).filter(|&it| it != DsoIndex::NONE),
-                hits,
-            );
-            detail.line = Some(source);
-            detail.sym =
-                self.wants_sym.then(|| self.function("symbol", Site::at(self.context, spot), hits));
+        if let Some(Spot { place, file }) = detail_key.code {
+            let (place, file) = ((file, place), Some(file).filter(|&it| it != DsoIndex::NONE));
+            let line = self.lines[&place].clone();
+            let function = self.wants_sym.then(|| self.context.location(place).function);
+            let mut name = |what, found: Result<Arc<str>, Unknown>| {
+                let name = found.map_or_else(|reason| Name::unknown(reason.into()), Name::known);
+                self.note(what, &name, file, hits);
+                name
+            };
+            detail.line = Some(name("source line", line.clone().map(|line| line.label.clone())));
+            detail.source = line.ok();
+            detail.sym = function.map(|function| name("symbol", function));
         }
         detail.data = detail_key.data.map(|data| {
             let name = data.map_or_else(Name::unknown, |data| {

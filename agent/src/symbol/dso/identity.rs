@@ -90,6 +90,16 @@ pub enum DsoName {
 }
 
 impl Dso {
+    pub fn build_id(&self) -> Option<&BuildId> {
+        match self {
+            Self::File { build_id, .. }
+            | Self::Vdso { build_id }
+            | Self::Kernel { build_id, .. }
+            | Self::Module { build_id, .. } => build_id.as_ref(),
+            Self::Jit(_) | Self::Ksymbol { .. } => None,
+        }
+    }
+
     pub fn name(&self) -> DsoName {
         match self {
             Self::File { path, .. } => DsoName::File(base_name(without_deleted_mark(path))),

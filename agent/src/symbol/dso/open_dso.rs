@@ -5,7 +5,7 @@ use std::{cell::OnceCell, fs::File, io::Write, path::Path, sync::Arc};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use super::{
-    DsoLines, VDSO_NAME,
+    BuildId, DsoLines, VDSO_NAME,
     parts::{self, Extract, Parts},
     running_vdso,
 };
@@ -43,6 +43,10 @@ impl OpenDso {
 
     pub fn identity(&self) -> FileId {
         self.code.identity
+    }
+
+    pub fn build_id(&self) -> Option<BuildId> {
+        BuildId::new(self.code.build_id.as_deref()?)
     }
 
     pub fn function_at(&self, file_offset: u64) -> Option<String> {

@@ -1,6 +1,6 @@
 //! Names addresses in the kernel, its modules and BPF programs.
 
-use std::{fmt, io::BufRead, ops::Range};
+use std::{io::BufRead, ops::Range};
 
 use anyhow::{Context, Result, ensure};
 
@@ -23,6 +23,10 @@ pub struct KernelSymbol<'a> {
 }
 
 impl KernelSymbol<'_> {
+    pub fn demangled(&self) -> String {
+        demangle_tagged(self.name)
+    }
+
     /// The name of a BPF function without its `bpf_prog_TAG_` prefix.
     pub fn bpf_function(&self) -> Option<&str> {
         bpf_function(self.name)
@@ -31,16 +35,6 @@ impl KernelSymbol<'_> {
     pub fn is_trampoline(&self) -> bool {
         // The kernel has ordinary functions with this prefix too.
         self.owner == Some("bpf") && self.name.starts_with("bpf_trampoline_")
-    }
-}
-
-impl fmt::Display for KernelSymbol<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&demangle_tagged(self.name))?;
-        match self.owner {
-            Some(owner) => write!(f, " [{owner}]"),
-            None => Ok(()),
-        }
     }
 }
 
@@ -71,6 +65,7 @@ impl Kallsyms {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::symbol::{LivePlace, LiveSymbolizer, Symbolizer};
 
     const KALLSYMS: &str = "\
         ffff800080010000 T __pi_memcpy\n\
@@ -86,6 +81,8 @@ mod tests {
     fn addresses_resolve_within_their_function_only() {
         let program = Address(0xffff_8000_8200_0100)..Address(0xffff_8000_8200_0180);
         let symbols = Kallsyms::read_code(KALLSYMS.as_bytes()).unwrap().with_bpf_code(&[program]);
+        let mut symbolizer = LiveSymbolizer::default();
+        symbolizer.kernel.symbols = symbols;
         for (address, expected) in [
             (0xffff_8000_8001_2ffc, Some("memcpy")),
             (0xffff_8000_8001_3000, Some("htab_map_hash")),
@@ -97,8 +94,8 @@ mod tests {
             (0xffff_8000_8200_0804, Some("bpf_trampoline_1234 [bpf]")),
             (0x40_0000, None),
         ] {
-            let name = symbols.function_at(Address(address)).map(|symbol| symbol.to_string());
-            assert_eq!(name.as_deref(), expected, "{address:#x}");
+            let name = symbolizer.location(LivePlace::Kernel(Address(address))).to_string();
+            assert_eq!(name, expected.unwrap_or("[unknown]"), "{address:#x}");
         }
     }
 

@@ -2,15 +2,19 @@
 
 mod files;
 mod jit;
+mod kernel;
 mod mapping;
 mod moved;
+mod place;
 mod processes;
+mod symbolizer;
 #[cfg(test)]
 mod tests;
 mod threads;
-mod user;
 
+pub use kernel::{RELOAD_EVERY, RunningKernel};
 pub use mapping::{Backing, Inode, Mapping};
 pub use moved::may_be_copy;
+pub use place::LivePlace;
 pub use processes::Change;
-pub use user::{AddressSpaces, UserPlace};
+pub use symbolizer::LiveSymbolizer;

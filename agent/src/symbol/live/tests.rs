@@ -3,7 +3,7 @@ use std::{fs, ops::Range, os::unix::ffi::OsStrExt};
 use super::{processes::UNCHECKED_PROCESSES, *};
 use crate::{
     base::{Address, Process, Ticks},
-    symbol::{FileId, Mapped},
+    symbol::{FileId, Mapped, Symbolizer},
 };
 
 /// Above the kernel's highest id, so that `/proc` knows nothing of them.
@@ -21,12 +21,12 @@ fn map(process: Process, range: Range<u64>, number: u64) -> Change {
     Change::Mapped(process, Mapping { range, file_offset: 0, backing })
 }
 
-fn within(number: u64, offset: u64) -> UserPlace {
-    UserPlace::File { inode: inode(number), offset }
+fn within(number: u64, offset: u64) -> LivePlace {
+    LivePlace::File { inode: inode(number), offset }
 }
 
-fn after(changes: impl IntoIterator<Item = (u64, Change)>) -> AddressSpaces {
-    let mut spaces = AddressSpaces::default();
+fn after(changes: impl IntoIterator<Item = (u64, Change)>) -> LiveSymbolizer {
+    let mut spaces = LiveSymbolizer::default();
     changes.into_iter().for_each(|(time, change)| spaces.apply(Ticks(time), change));
     spaces
 }
@@ -40,13 +40,13 @@ fn landmark() -> (Process, Address) {
 fn a_later_mapping_splits_an_earlier_from_its_own_time_on() {
     let mut spaces =
         after([(10, map(PARENT, 0x1000..0x5000, 1)), (20, map(PARENT, 0x2000..0x3000, 2))]);
-    assert_eq!(spaces.locate(PARENT, Address(0x2010), Ticks(9)), UserPlace::Unknown);
+    assert_eq!(spaces.locate(PARENT, Address(0x2010), Ticks(9)), LivePlace::Unknown);
     assert_eq!(spaces.locate(PARENT, Address(0x2010), Ticks(19)), within(1, 0x1010));
     for forgotten in [0, 15, 25] {
         spaces.forget_before(Ticks(forgotten));
         let found = [0x1fff, 0x2000, 0x3000, 0x5000]
             .map(|pc| spaces.locate(PARENT, Address(pc), Ticks(25)));
-        assert_eq!(found, [within(1, 0xfff), within(2, 0), within(1, 0x2000), UserPlace::Unknown]);
+        assert_eq!(found, [within(1, 0xfff), within(2, 0), within(1, 0x2000), LivePlace::Unknown]);
     }
 }
 
@@ -61,21 +61,24 @@ fn fork_inherits_and_exec_clears() {
         (60, Change::Exited(CHILD)),
     ]);
     let found = [35, 45, 55].map(|time| spaces.locate(CHILD, Address(0x1000), Ticks(time)));
-    assert_eq!(found, [within(1, 0), UserPlace::Unknown, within(3, 0)]);
+    assert_eq!(found, [within(1, 0), LivePlace::Unknown, within(3, 0)]);
 
     spaces.forget_before(Ticks(61));
     assert_eq!(Vec::from_iter(spaces.processes.spaces.processes()), [PARENT]);
-    assert_eq!(spaces.name(within(3, 0)), "[lib3.so]");
+    assert_eq!(spaces.location(within(3, 0)).to_string(), "[lib3.so]");
 }
 
 #[test]
 fn a_running_process_is_read_from_proc_and_again_after_a_loss() {
     let (this, pc) = landmark();
-    let mut spaces = AddressSpaces::default();
+    let mut spaces = LiveSymbolizer::default();
     let location = spaces.locate(this, pc, Ticks(0));
     let program = std::env::current_exe().unwrap();
     let program = program.file_name().unwrap().display();
-    assert_eq!(spaces.name(location), format!("{}::landmark [{program}]", module_path!()));
+    assert_eq!(
+        spaces.location(location).to_string(),
+        format!("{}::landmark [{program}]", module_path!())
+    );
 
     spaces.apply(Ticks(10), map(this, pc.0..pc.0 + 1, 1));
     spaces.apply(Ticks(20), Change::Lost);
@@ -86,7 +89,7 @@ fn a_running_process_is_read_from_proc_and_again_after_a_loss() {
 fn the_present_does_not_speak_for_what_has_since_been_replaced() {
     let (this, pc) = landmark();
     for change in [Change::Executed(this), map(this, pc.0..pc.0 + 1, 1)] {
-        assert_eq!(after([(10, change)]).locate(this, pc, Ticks(5)), UserPlace::Unknown);
+        assert_eq!(after([(10, change)]).locate(this, pc, Ticks(5)), LivePlace::Unknown);
     }
 }
 
@@ -101,7 +104,7 @@ fn a_file_gives_names_after_its_process_only_if_it_is_the_same_inode() {
         mapping.backing = Backing::named(program.as_os_str().as_bytes(), inode(number));
         let mut spaces = after([(0, Change::Mapped(PARENT, mapping.clone()))]);
         let location = spaces.locate(PARENT, pc, Ticks(1));
-        assert_eq!(spaces.name(location).contains("landmark"), is_named);
+        assert_eq!(spaces.location(location).to_string().contains("landmark"), is_named);
     }
 }
 
@@ -121,7 +124,7 @@ fn lines_of_maps_are_named_by_what_backs_them() {
                 .map(|it| (0, Change::Mapped(PARENT, it))),
         );
         let location = spaces.locate(PARENT, Address(0x1800), Ticks(1));
-        assert_eq!(spaces.name(location), name, "{line}");
+        assert_eq!(spaces.location(location).to_string(), name, "{line}");
     }
 }
 
@@ -150,9 +153,9 @@ fn mappings_at_ever_new_addresses_give_way_to_the_present_ones() {
     assert_eq!(spaces.locate(this, Address(0x1000), Ticks(1)), within(1, 0));
 
     spaces.forget_before(Ticks(2));
-    assert_eq!(spaces.locate(this, Address(0x1000), Ticks(2)), UserPlace::Unknown);
+    assert_eq!(spaces.locate(this, Address(0x1000), Ticks(2)), LivePlace::Unknown);
     let location = spaces.locate(this, pc, Ticks(2));
-    assert!(spaces.name(location).contains("landmark"));
+    assert!(spaces.location(location).to_string().contains("landmark"));
 }
 
 #[test]
@@ -166,6 +169,6 @@ fn files_without_recent_samples_are_forgotten() {
             spaces.locate(PARENT, Address(pc), Ticks(number + 1));
         }
     }
-    let names = [0, 1, last].map(|number| spaces.name(within(number, 0)));
+    let names = [0, 1, last].map(|number| spaces.location(within(number, 0)).to_string());
     assert_eq!(names, ["[lib0.so]", "[unknown]", &format!("[lib{last}.so]")]);
 }
