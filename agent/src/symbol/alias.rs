@@ -23,6 +23,25 @@ pub struct Alias<'a> {
     pub is_superseded: bool,
 }
 
+/// A name from `.symtab`, which writes the default version of a symbol as `name@@VERSION`, and the
+/// others with one `@`.
+pub struct Versioned<'a> {
+    pub name: &'a [u8],
+    pub version: Option<&'a [u8]>,
+    pub is_superseded: bool,
+}
+
+impl<'a> Versioned<'a> {
+    pub fn of(symbol: &'a [u8]) -> Self {
+        let Some(at) = memchr::memchr(b'@', symbol) else {
+            return Self { name: symbol, version: None, is_superseded: false };
+        };
+        let (name, tag) = (&symbol[..at], &symbol[at + 1..]);
+        let default = tag.strip_prefix(b"@");
+        Self { name, version: default.or(Some(tag)), is_superseded: default.is_none() }
+    }
+}
+
 impl<'a> Alias<'a> {
     /// The alias with the lowest rank is shown. Underscores weigh more than weak binding, because
     /// libc's `puts` is a weak alias of `_IO_puts`.

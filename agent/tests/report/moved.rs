@@ -96,3 +96,19 @@ fn compiled_code_lies_beside_a_program_or_around_a_piece_of_it() {
     }
     assert_eq!(names(scene, CODE), [JIT, "node b", "node c", JIT]);
 }
+
+#[test]
+fn a_memfd_is_a_program_if_it_has_a_build_id_and_otherwise_compiled_code() {
+    let mut scene = Scene::new();
+    let program = scene.install("/memfd:app", &NAMES, CODE);
+    let build_id = scene.recording.build_ids.pop().map(|(_, id)| id);
+    let program = Mapping { path: "/memfd:app (deleted)".into(), build_id, ..program };
+    let compiled = Mapping::code(pages(LIBRARY, &(0..1)), "/memfd:jit (deleted)");
+    for mapping in [program, compiled] {
+        scene.recording.synthesize(APP, &Sideband::Mmap2(mapping));
+    }
+    scene.loads_of(APP, 1, &[(30, function(LIBRARY, 0))]);
+    let names = names(scene, CODE);
+    assert_eq!(names[..4], all_of("memfd:app"));
+    assert_eq!(names[4..], [JIT]);
+}

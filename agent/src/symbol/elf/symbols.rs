@@ -11,7 +11,7 @@ use object::{
 use super::{Header, file::ElfFile, range_of, raw};
 use crate::{
     base::{Address, demangle::LinkerName},
-    symbol::alias::{Alias, Binding},
+    symbol::alias::{Alias, Binding, Versioned},
 };
 
 /// How many symbols back to look for a function that has other entry points inside it.
@@ -120,14 +120,14 @@ impl ElfSymbol {
     fn function(raw: &elf::Sym64<LittleEndian>, name: &str) -> Option<Self> {
         let start = raw.st_value(LittleEndian);
         let is_function = [elf::STT_FUNC, elf::STT_GNU_IFUNC].contains(&raw.st_type());
-        // `.symtab` writes the default version as `name@@VERSION`, and others with one `@`.
-        let (name, version) = name.split_once('@').map_or((name, None), |(a, b)| (a, Some(b)));
+        let Versioned { name, version, is_superseded } = Versioned::of(name.as_bytes());
+        let text = |bytes| String::from_utf8_lossy(bytes).as_ref().into();
         (is_function && start != 0 && !name.is_empty()).then(|| Self {
             range: range_of(start, raw.st_size(LittleEndian)),
-            name: name.into(),
+            name: text(name),
             is_go: false,
-            version: version.map(|version| version.trim_start_matches('@').into()),
-            is_superseded: version.is_some_and(|version| !version.starts_with('@')),
+            version: version.map(text),
+            is_superseded,
             binding: raw::binding(raw),
             is_ifunc: raw.st_type() == elf::STT_GNU_IFUNC,
         })

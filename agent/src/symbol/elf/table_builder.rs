@@ -15,7 +15,7 @@ use super::{
 };
 use crate::symbol::{
     Unknown,
-    alias::{Alias, Binding},
+    alias::{Alias, Binding, Versioned},
     table::{Function, Name, Names, Table},
 };
 
@@ -131,11 +131,9 @@ impl TableBuilder {
     /// A symbol with a size comes before a mere label.
     fn best<'a>(&self, aliases: &'a [Candidate]) -> &'a Candidate {
         let rank = |candidate: &&Candidate| {
-            // `.symtab` writes the default version as `name@@VERSION`, and others with one `@`.
-            let mut parts = self.names.held(candidate.function.name).split(|&byte| byte == b'@');
-            let name = parts.next().unwrap_or_default();
-            let is_superseded =
-                candidate.is_hidden_version || parts.next().is_some_and(|it| !it.is_empty());
+            let Versioned { name, is_superseded, .. } =
+                Versioned::of(self.names.held(candidate.function.name));
+            let is_superseded = is_superseded || candidate.is_hidden_version;
             (!candidate.has_size, Alias { name, binding: candidate.binding, is_superseded }.rank())
         };
         match aliases {

@@ -8,7 +8,7 @@ use std::{ops::Range, sync::atomic::AtomicUsize};
 pub use names::{MOST_HELD_BYTES, Name, Names, Source, string_at};
 use rangemap::RangeMap;
 
-use crate::base::demangle::demangle_tagged;
+use crate::{base::demangle::demangle_tagged, symbol::alias::Versioned};
 
 /// How many functions back to look for one that has other entry points inside it.
 const NESTED_FUNCTIONS: usize = 16;
@@ -94,10 +94,10 @@ impl Table {
     }
 }
 
-/// `.symtab` writes a symbol with a version as `name@VERSION` or `name@@VERSION`.
+/// The `@plt` of a stub is no version, and stays.
 fn without_version(symbol: &str) -> &str {
-    let versioned = symbol.split_once('@').filter(|&(name, tag)| !name.is_empty() && tag != "plt");
-    versioned.map_or(symbol, |(name, _)| name)
+    let Versioned { name, version, .. } = Versioned::of(symbol.as_bytes());
+    if name.is_empty() || version == Some(b"plt") { symbol } else { &symbol[..name.len()] }
 }
 
 /// An index that cuts the addresses into about as many equal stretches as there are functions. A
