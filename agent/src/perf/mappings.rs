@@ -125,7 +125,7 @@ mod tests {
         let mut held = Vec::new();
         for expected in [&[10, 20][..], &[30, 40], &[]] {
             let times = in_order(&mut held, &mut read).into_iter().map(|(_, time)| time);
-            assert_eq!(Vec::from_iter(times), expected);
+            assert_eq!(times.collect::<Vec<_>>(), expected);
         }
     }
 

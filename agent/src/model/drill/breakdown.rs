@@ -57,5 +57,5 @@ fn places_stay_apart_until_they_are_named() {
     }
     assert_eq!(breakdown.0.len(), 3);
     let rows = breakdown.ranked().into_iter().map(|(name, mix)| (name, mix.all.records));
-    assert_eq!(Vec::from_iter(rows), [("main".to_owned(), 1), ("walk".to_owned(), 3)]);
+    assert_eq!(rows.collect::<Vec<_>>(), [("main".to_owned(), 1), ("walk".to_owned(), 3)]);
 }

@@ -108,7 +108,9 @@ impl Details {
             parts.entry(part_of(alike.spot)).or_default().add_alike(alike.kind, loads);
         }
         let mut breakdown = Breakdown::default();
-        parts.into_iter().for_each(|(part, mix)| breakdown.add(key_of(part), &mix));
+        for (part, mix) in parts {
+            breakdown.add(key_of(part), &mix);
+        }
         breakdown
     }
 

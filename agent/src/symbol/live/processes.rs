@@ -85,7 +85,7 @@ impl Processes {
             }
             Change::Threaded(..) => {}
             Change::Lost => {
-                for process in Vec::from_iter(self.spaces.processes()) {
+                for process in self.spaces.processes().collect::<Vec<_>>() {
                     self.spaces.begin(process, time, None);
                 }
             }

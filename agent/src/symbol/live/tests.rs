@@ -64,7 +64,7 @@ fn fork_inherits_and_exec_clears() {
     assert_eq!(found, [within(1, 0), LivePlace::Unknown, within(3, 0)]);
 
     spaces.forget_before(Ticks(61));
-    assert_eq!(Vec::from_iter(spaces.processes.spaces.processes()), [PARENT]);
+    assert_eq!(spaces.processes.spaces.processes().collect::<Vec<_>>(), [PARENT]);
     assert_eq!(spaces.location(within(3, 0)).to_string(), "[lib3.so]");
 }
 

@@ -25,7 +25,7 @@ impl SpaceIndex {
 
 /// `M` describes a mapping, and `S` is whatever else the owner keeps for each address space.
 pub struct Spaces<M, S> {
-    spaces: Vec<Space<M, S>>,
+    all: Vec<Space<M, S>>,
     /// The indexes of forgotten spaces, which are used again.
     free: Vec<SpaceIndex>,
     processes: HashMap<Process, Versions<SpaceIndex>>,
@@ -33,7 +33,7 @@ pub struct Spaces<M, S> {
 
 impl<M, S: Default> Default for Spaces<M, S> {
     fn default() -> Self {
-        Self { spaces: vec![Space::default()], free: Vec::new(), processes: HashMap::new() }
+        Self { all: vec![Space::default()], free: Vec::new(), processes: HashMap::new() }
     }
 }
 
@@ -47,8 +47,8 @@ impl<M: Clone, S: Clone + Default> Spaces<M, S> {
     ) -> SpaceIndex {
         let space = Space::new(time, forked_from.map(|parent| &self[parent]));
         let index = self.free.pop().unwrap_or_else(|| {
-            self.spaces.push(Space::default());
-            SpaceIndex(self.spaces.len() as u32 - 1)
+            self.all.push(Space::default());
+            SpaceIndex(self.all.len() as u32 - 1)
         });
         self[index] = space;
         self.processes.entry(process).or_default().set(time, index);
@@ -75,7 +75,7 @@ impl<M: Clone, S: Clone + Default> Spaces<M, S> {
         time: Time,
         mut keep: impl FnMut(Process, &mut Space<M, S>) -> bool,
     ) {
-        let (spaces, free) = (&mut self.spaces, &mut self.free);
+        let (spaces, free) = (&mut self.all, &mut self.free);
         let freed = free.len();
         self.processes.retain(|&process, versions| {
             free.extend(versions.forget_before(time));
@@ -96,13 +96,13 @@ impl<M, S> Index<SpaceIndex> for Spaces<M, S> {
     type Output = Space<M, S>;
 
     fn index(&self, index: SpaceIndex) -> &Self::Output {
-        &self.spaces[index.0 as usize]
+        &self.all[index.0 as usize]
     }
 }
 
 impl<M, S> IndexMut<SpaceIndex> for Spaces<M, S> {
     fn index_mut(&mut self, index: SpaceIndex) -> &mut Self::Output {
-        &mut self.spaces[index.0 as usize]
+        &mut self.all[index.0 as usize]
     }
 }
 
@@ -124,5 +124,5 @@ fn memory_stays_bounded_while_processes_exec_remap_and_end() {
         assert_eq!(spaces[parent].find(Address(0), Time(10 * round - 1)).mapping, None);
         assert_eq!(spaces.processes().len(), 2);
     }
-    assert_eq!(spaces.spaces.len(), 6, "the kernel's, the shell's, and two each for two children");
+    assert_eq!(spaces.all.len(), 6, "the kernel's, the shell's, and two each for two children");
 }
