@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use super::{
     Drained, RecordConfig, Scope, TimeConversion, Witnesses,
     cpu_rings::{CpuRings, Subject},
+    cpu_spe::CpuSpe,
     perf_event::PerfEvent,
     wakeups::Wakeups,
 };
@@ -27,7 +28,6 @@ pub struct Capture {
     /// Only for CPU-wide events. A thread's events survive their CPU going offline.
     witnesses: Option<Witnesses>,
     starts_on_exec: bool,
-    is_sampling: bool,
 }
 
 impl Capture {
@@ -50,7 +50,7 @@ impl Capture {
             Scope::Processes(processes) => add_threads(processes, make_room, add)?,
         }
         ensure!(
-            all_rings.iter().any(|cpu_rings| !cpu_rings.spe.is_empty()),
+            all_rings.iter().any(|cpu_rings| cpu_rings.spe.is_some()),
             "the processes of -p have ended; name one that is running"
         );
         let kernel_code = (record_config.sizes.kernel_code.into_iter())
@@ -62,11 +62,11 @@ impl Capture {
         let mut owners = all_rings.iter().chain(&kernel_code).filter_map(CpuRings::owner);
         owners.try_for_each(|owner| wakeups.watch(owner))?;
         let starts_on_exec = record_config.scope == Scope::Command;
-        Ok(Self { all_rings, kernel_code, wakeups, witnesses, starts_on_exec, is_sampling: false })
+        Ok(Self { all_rings, kernel_code, wakeups, witnesses, starts_on_exec })
     }
 
     pub fn time_conversion(&self) -> Option<TimeConversion> {
-        self.all_rings.iter().find_map(CpuRings::aux_ring)?.data.time_conversion()
+        self.spe().next()?.time_conversion()
     }
 
     /// The CPUs that have no running events, because they were offline at the start or since.
@@ -77,7 +77,7 @@ impl Capture {
     }
 
     pub fn spe_events(&self) -> usize {
-        self.all_rings.iter().map(|cpu_rings| cpu_rings.spe.len()).sum()
+        self.spe().map(|spe| spe.events().len()).sum()
     }
 
     pub fn start_tracking(&self) -> Result<()> {
@@ -88,47 +88,41 @@ impl Capture {
     }
 
     pub fn start_sampling(&mut self) -> Result<()> {
-        self.is_sampling = true;
+        self.spe_mut().for_each(CpuSpe::allow_sampling);
         if self.starts_on_exec { Ok(()) } else { self.restart() }
     }
 
     /// Makes all samples so far visible. Hardware otherwise holds them until a ring is half full.
     pub fn restart(&self) -> Result<()> {
-        let mut all_rings = self.all_rings.iter().filter(|_| self.is_sampling);
-        all_rings.try_for_each(CpuRings::restart).context("cannot restart SPE")
+        self.spe().try_for_each(CpuSpe::restart)
     }
 
     pub fn stop_sampling(&mut self) -> Result<()> {
-        self.is_sampling = false;
-        self.disable_spe()
-    }
-
-    fn disable_spe(&self) -> Result<()> {
-        let mut events = self.all_rings.iter().flat_map(|cpu_rings| &cpu_rings.spe);
-        events.try_for_each(PerfEvent::disable).context("cannot stop SPE")
+        self.spe_mut().try_for_each(CpuSpe::stop)
     }
 
     /// The latest samples of rings that are overwritten. SPE stays off until the next restart.
     pub fn snapshot(&self) -> Result<Vec<(Cpu, Vec<u8>)>> {
         // All at once, so that no CPU overwrites its part while another's is copied.
-        self.disable_spe()?;
-        let copy = |cpu_rings: &CpuRings| {
-            let bytes =
-                cpu_rings.aux_ring()?.stop_and_copy(&cpu_rings.spe).context("cannot stop SPE");
-            Some(bytes.map(|bytes| (cpu_rings.cpu, bytes)))
-        };
-        self.all_rings.iter().filter_map(copy).collect()
+        self.spe().try_for_each(CpuSpe::pause)?;
+        self.spe().map(|spe| Ok((spe.cpu, spe.snapshot()?))).collect()
     }
 
     /// Empties each ring once, and restarts SPE where the kernel has stopped it.
     pub fn drain(&mut self, mut take: impl FnMut(Cpu, Drained<'_>)) -> Result<()> {
         for cpu_rings in self.kernel_code.iter_mut().chain(&mut self.all_rings) {
             let cpu = cpu_rings.cpu;
-            if cpu_rings.drain(|drained| take(cpu, drained)) && self.is_sampling {
-                cpu_rings.restart().with_context(|| format!("cannot restart SPE on CPU {cpu}"))?;
-            }
+            cpu_rings.drain(|drained| take(cpu, drained))?;
         }
         Ok(())
+    }
+
+    fn spe(&self) -> impl Iterator<Item = &CpuSpe> {
+        self.all_rings.iter().filter_map(|cpu_rings| cpu_rings.spe.as_ref())
+    }
+
+    fn spe_mut(&mut self) -> impl Iterator<Item = &mut CpuSpe> {
+        self.all_rings.iter_mut().filter_map(|cpu_rings| cpu_rings.spe.as_mut())
     }
 
     /// Waits until a ring is half full, a BPF program comes or goes, or a task ends.

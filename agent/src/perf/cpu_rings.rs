@@ -7,6 +7,7 @@ use nix::errno::Errno;
 use perf_event_open_sys::bindings::perf_event_attr;
 
 use super::{
+    cpu_spe::CpuSpe,
     data_ring::DataRing,
     limits::LOCKED_MEMORY_REMEDY,
     perf_event::{PerfEvent, explain},
@@ -20,16 +21,11 @@ use crate::{
 
 pub struct CpuRings {
     pub cpu: Cpu,
-    /// `spe` and `tracking` each hold one event per thread that they were opened for.
-    pub spe: Vec<PerfEvent>,
+    pub spe: Option<CpuSpe>,
+    /// One event for each thread. On a CPU with SPE, they write to SPE's data ring.
     pub tracking: Vec<PerfEvent>,
-    /// The first event owns the rings, and all later events are redirected to it.
-    rings: Option<Rings>,
-}
-
-enum Rings {
-    WithAux(Ring),
-    Plain(DataRing),
+    /// The ring of the first tracking event, on a CPU without SPE.
+    plain: Option<DataRing>,
 }
 
 /// Whose operations an event sees.
@@ -43,15 +39,15 @@ pub enum Subject {
 
 impl CpuRings {
     pub fn empty(cpu: Cpu) -> Self {
-        Self { cpu, spe: Vec::new(), tracking: Vec::new(), rings: None }
+        Self { cpu, spe: None, tracking: Vec::new(), plain: None }
     }
 
     /// Opens and starts a ring that reports the loading and unloading of BPF programs.
     pub fn of_kernel_code(cpu: Cpu, bytes: usize) -> Result<Self> {
         let event = PerfEvent::open(record_config::kernel_code(), Some(cpu), None)
             .map_err(|errno| refusal(errno, "the event that reports BPF programs", cpu))?;
-        let rings = Some(Rings::Plain(map_data(&event, bytes)?));
-        Ok(Self { rings, tracking: vec![event], ..Self::empty(cpu) })
+        let plain = Some(map_data(&event, bytes)?);
+        Ok(Self { plain, tracking: vec![event], ..Self::empty(cpu) })
     }
 
     /// Opens the SPE and tracking events for `subject`. Skips a thread that has ended.
@@ -61,17 +57,19 @@ impl CpuRings {
             let Some(event) = self.open(record_config.spe(sampled), subject, "SPE")? else {
                 return Ok(());
             };
-            if self.rings.is_none() {
+            if let Some(spe) = &mut self.spe {
+                spe.add(event);
+            } else {
                 let data = map_data(&event, sizes.data)?;
                 let ring = Ring::after(data, &event, sizes.aux, record_config.overwrites);
-                self.rings = Some(Rings::WithAux(ring.map_err(|it| unmapped(&it, sizes.aux))?));
+                let ring = ring.map_err(|error| unmapped(&error, sizes.aux))?;
+                self.spe = Some(CpuSpe::new(self.cpu, event, ring));
             }
-            self.spe.push(event);
         }
         let attr = record_config.tracking(sampled.is_some());
         if let Some(event) = self.open(attr, subject, "the event that reports mappings")? {
-            if self.rings.is_none() {
-                self.rings = Some(Rings::Plain(map_data(&event, sizes.data)?));
+            if self.owner().is_none() {
+                self.plain = Some(map_data(&event, sizes.data)?);
             }
             self.tracking.push(event);
         }
@@ -103,29 +101,17 @@ impl CpuRings {
         }
     }
 
+    /// The event that owns the rings. All later events are redirected to it.
     pub fn owner(&self) -> Option<&PerfEvent> {
-        self.spe.first().or(self.tracking.first())
+        self.spe.as_ref().map_or(&*self.tracking, CpuSpe::events).first()
     }
 
-    pub fn aux_ring(&self) -> Option<&Ring> {
-        match &self.rings {
-            Some(Rings::WithAux(ring)) => Some(ring),
-            _ => None,
+    /// Empties the rings, and restarts SPE if the kernel has stopped it.
+    pub fn drain(&mut self, mut take: impl FnMut(Drained<'_>)) -> Result<()> {
+        if let Some(ring) = &mut self.plain {
+            ring.drain(|record| take(Drained::Record(record)));
         }
-    }
-
-    /// Empties the rings, and returns whether the kernel may have stopped SPE.
-    pub fn drain(&mut self, mut take: impl FnMut(Drained<'_>)) -> bool {
-        match &mut self.rings {
-            Some(Rings::WithAux(ring)) => return ring.drain_all(take).truncated,
-            Some(Rings::Plain(ring)) => ring.drain(|record| take(Drained::Record(record))),
-            None => {}
-        }
-        false
-    }
-
-    pub fn restart(&self) -> Result<(), Errno> {
-        self.spe.iter().try_for_each(PerfEvent::restart)
+        self.spe.as_mut().map_or(Ok(()), |spe| spe.drain(take).map(drop))
     }
 }
 

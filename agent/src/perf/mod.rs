@@ -6,6 +6,7 @@ mod capture;
 mod clock;
 mod counters;
 mod cpu_rings;
+mod cpu_spe;
 mod data_ring;
 mod group;
 mod limits;

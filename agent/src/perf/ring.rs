@@ -72,18 +72,9 @@ impl Ring {
         Ok(Self { data, aux, overwrites })
     }
 
-    /// Shows `decode` all new AUX data in place, in pieces that start on a record, and frees it.
-    pub fn drain(&mut self, mut decode: impl FnMut(&[u8])) -> Trouble {
-        self.drain_all(|drained| {
-            if let Drained::Aux { bytes, .. } = drained {
-                decode(bytes);
-            }
-        })
-    }
-
-    /// Shows `take` the data ring's records and then the new AUX data, and frees both. An AUX ring
-    /// in overwrite mode is left alone.
-    pub fn drain_all(&mut self, mut take: impl FnMut(Drained<'_>)) -> Trouble {
+    /// Shows `take` the data ring's records and then the new AUX data, and frees both. The AUX data
+    /// comes in place, in pieces that start on a record. An AUX ring in overwrite mode is left alone.
+    pub fn drain(&mut self, mut take: impl FnMut(Drained<'_>)) -> Trouble {
         let (mut trouble, damaged_ends) = self.read_notices(|it| take(Drained::Record(it)));
         if self.overwrites {
             return trouble;
@@ -190,7 +181,7 @@ mod tests {
         let mut drain_to = |head: u64| {
             ring.data.field(AUX_HEAD).store(head, Ordering::Relaxed);
             let (mut count, mut notices) = (0, 0);
-            let trouble = ring.drain_all(|drained| match drained {
+            let trouble = ring.drain(|drained| match drained {
                 Drained::Aux { bytes, .. } => {
                     count += bytes.len();
                     assert!(count <= size);

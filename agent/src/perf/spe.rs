@@ -5,9 +5,10 @@ use std::fs;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{
+    cpu_spe::CpuSpe,
     missing_spe::MissingSpe,
     perf_event::{PerfEvent, attributes, explain},
-    ring::Ring,
+    ring::{Drained, Ring},
 };
 use crate::{
     base::{Cpu, CpuSet},
@@ -71,7 +72,7 @@ impl SpeCpus {
     }
 }
 
-/// SPE on one CPU.
+/// SPE on one CPU, whose records are decoded as they come.
 pub struct SpeRing {
     pub cpu: Cpu,
     pub table: Option<SourceTable>,
@@ -79,8 +80,7 @@ pub struct SpeRing {
     pub mean_interval: f64,
     /// The losses that drains have found since this field was last taken.
     pub health: Sampling,
-    event: PerfEvent,
-    ring: Ring,
+    spe: CpuSpe,
     decoder: Decoder,
 }
 
@@ -107,14 +107,14 @@ impl SpeRings {
             return Ok(());
         };
         let ring = SpeRing { health, ..SpeRing::open(cpu, &found[0].1, self.options, self.share)? };
-        ring.restart()?;
+        ring.spe.restart()?;
         self.list.push(ring);
         Ok(())
     }
 
     /// Makes all records so far visible. Hardware otherwise holds them until the watermark.
     pub fn flush(&self) -> Result<()> {
-        self.list.iter().try_for_each(SpeRing::restart)
+        self.list.iter().try_for_each(|ring| ring.spe.restart())
     }
 }
 
@@ -147,6 +147,8 @@ impl SpeRing {
                 bytes >> 10
             )
         })?;
+        let mut spe = CpuSpe::new(cpu, event, ring);
+        spe.allow_sampling();
         // Plain jitter adds 0 to 255 operations. The enhanced kind keeps the mean.
         let jitter = if pmu.capability("ernd") == Some(1) { 0.0 } else { 127.5 };
         Ok(Self {
@@ -154,32 +156,25 @@ impl SpeRing {
             table: midr(cpu).and_then(SourceTable::of),
             mean_interval: period as f64 + jitter,
             health: Sampling::default(),
-            event,
-            ring,
+            spe,
             decoder: Decoder::default(),
         })
     }
 
     /// Decodes what is visible, and restarts SPE if the kernel has stopped it.
     pub fn drain(&mut self, mut take: impl FnMut(&Record)) -> Result<()> {
-        let trouble = self.ring.drain(|bytes| {
+        let trouble = self.spe.drain(|drained| {
+            let Drained::Aux { bytes, .. } = drained else { return };
             let damage = self.decoder.decode(
                 bytes,
                 #[inline(always)]
                 |record| take(record),
             );
             self.health.damaged_records += damage.records;
-        });
+        })?;
         self.health.collisions += u64::from(trouble.collided);
-        if trouble.truncated {
-            self.health.truncations += 1;
-            self.restart()?;
-        }
+        self.health.truncations += u64::from(trouble.truncated);
         Ok(())
-    }
-
-    fn restart(&self) -> Result<()> {
-        self.event.restart().with_context(|| format!("cannot restart SPE on CPU {}", self.cpu))
     }
 }
 
