@@ -3,27 +3,35 @@
 mod board;
 mod http;
 mod journal;
+mod policy;
 mod round;
 mod watcher;
 
-use std::{collections::BTreeMap, ffi::OsString, net::SocketAddr, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ffi::OsString,
+    net::SocketAddr,
+    time::Duration,
+};
 
 use anyhow::Result;
 use board::Board;
 use http::Port;
 use journal::Journal;
-use round::{Found, Need, RetainedTargets, Round};
+use policy::RetainedTargets;
+use round::Round;
 use sd_notify::NotifyState;
 use tokio::{
     signal::unix::{self, SignalKind},
     time,
 };
 pub use watcher::TargetRequest;
-use watcher::{Survey, Tolerance};
+use watcher::{Found, Survey, Tolerance};
 
 use crate::{
+    base::Slot,
     output::{Notes, prometheus::Metrics},
-    session::{Plan, Signals},
+    session::{Need, Plan, Signals},
     sys::interruption::Interrupted,
     targets::{Filter, Targets},
 };
@@ -50,6 +58,14 @@ struct Server {
     round: Option<Round>,
     retained: RetainedTargets,
     retry_after: Duration,
+}
+
+/// Why a round's targets are to change.
+enum Change {
+    /// The host has changed, or these targets are due to be detached and searched for again.
+    Upkeep(BTreeSet<Slot>),
+    /// New settings name these targets.
+    Reload(Box<Found>),
 }
 
 /// Runs until SIGINT or SIGTERM. Once it has started, no failure ends it.
@@ -107,15 +123,17 @@ impl Server {
         };
         match round.next(&mut self.journal.notes).await {
             Ok(Some(report)) => {
+                let Round { supervisor, policy } = round;
+                let news = policy.news();
+                let need = supervisor.need(policy, &report, &mut self.journal.notes);
                 self.board.update(|metrics| metrics.add(report));
                 self.board.expect_interval_in(self.settings.interval);
                 self.retry_after = FIRST_RETRY;
-                let (news, need) = (round.news(), round.need(&mut self.journal.notes));
                 if let Some(survey) = news {
                     self.publish(&survey);
                 }
                 let needs_renewal = match need {
-                    Some(Need::OtherTargets) => !self.retarget(None),
+                    Some(Need::OtherTargets(due)) => !self.retarget(Change::Upkeep(due)),
                     need => need.is_some(),
                 };
                 if needs_renewal {
@@ -150,14 +168,15 @@ impl Server {
         let keeps_old_files =
             settings.target_request.keeps_user_functions_of(&self.settings.target_request);
         // Search first, so that a mistake in the new targets makes the old ones miss no call.
-        let found = (self.round.as_mut())
-            .filter(|round| settings.method == self.settings.method && !round.is_starved())
-            .map(|round| {
-                round.search(&settings.target_request, Tolerance::Absence, &mut self.journal.notes)
-            })
+        let stream = self.round.as_mut().map(|round| &mut round.supervisor.stream);
+        let search = || Found::now(&settings.target_request, Tolerance::Absence);
+        // A new session could count the events that found no counter in this one.
+        let found = stream
+            .filter(|stream| settings.method == self.settings.method && !stream.is_starved())
+            .map(|stream| stream.meanwhile(search, &mut self.journal.notes))
             .transpose()?;
         let old = std::mem::replace(&mut self.settings, settings);
-        if found.is_some_and(|found| self.retarget(Some((found, keeps_old_files)))) {
+        if found.is_some_and(|found| self.retarget(Change::Reload(found.into()))) {
             return Ok(());
         }
         self.end();
@@ -173,17 +192,16 @@ impl Server {
         })
     }
 
-    /// Changes the round's targets, to what a reload has found if there was one. Returns false if only a
-    /// new round can count them.
-    fn retarget(&mut self, reload: Option<(Found, bool)>) -> bool {
-        let Some(round) = &mut self.round else { return false };
-        let (target_request, notes) = (&self.settings.target_request, &mut self.journal.notes);
+    /// Changes the round's targets. Returns false if only a new round can count them.
+    fn retarget(&mut self, change: Change) -> bool {
+        let Some(Round { supervisor, policy }) = &mut self.round else { return false };
+        let notes = &mut self.journal.notes;
         let book = &mut |report| self.board.update(|metrics| metrics.add(report));
-        let result = match reload {
-            Some((found, keeps_old)) => {
-                round.switch_to((found, target_request, keeps_old), book, notes)
-            }
-            None => round.update(target_request, book, notes),
+        let result = match change {
+            Change::Upkeep(due) => supervisor.retarget(policy, &due, book, notes),
+            Change::Reload(found) => policy
+                .switch_to(&self.settings.target_request, *found, &supervisor.stream)
+                .and_then(|choice| supervisor.apply(policy, choice, book, notes)),
         };
         match &result {
             Ok(()) => self.announce(),
@@ -226,9 +244,10 @@ impl Server {
     /// Publishes the round's current targets in the metrics and the log.
     fn announce(&mut self) {
         let Some(round) = &mut self.round else { return };
-        self.board.update(|metrics| round.introduce(metrics, self.settings.budget));
+        let (stream, budget) = (&round.supervisor.stream, self.settings.budget);
+        self.board.update(|metrics| round.policy.introduce(stream, metrics, budget));
         self.board.expect_interval_in(self.settings.interval);
-        let (survey, summary) = (round.first_survey().clone(), round.summary());
+        let (survey, summary) = (round.policy.chosen.clone(), round.summary());
         self.publish(&survey);
         self.journal.flush();
         self.journal.tell_state(summary);

@@ -48,6 +48,14 @@ pub struct Survey {
     pub problems: BTreeMap<String, Option<String>>,
 }
 
+/// What a search has found, and the watcher that goes on from there.
+pub struct Found {
+    pub watcher: TargetWatcher,
+    pub filter: Filter,
+    pub targets: Targets,
+    pub survey: Survey,
+}
+
 pub struct TargetWatcher {
     target_request: TargetRequest,
     searches: Vec<KindSearch>,
@@ -79,8 +87,16 @@ impl TargetRequest {
     }
 }
 
+impl Found {
+    pub fn now(target_request: &TargetRequest, tolerance: Tolerance) -> Result<Self> {
+        let mut watcher = TargetWatcher::new(target_request.clone());
+        let (filter, targets, survey) = watcher.gather(tolerance)?;
+        Ok(Self { watcher, filter, targets, survey })
+    }
+}
+
 impl TargetWatcher {
-    pub fn new(target_request: TargetRequest) -> Self {
+    fn new(target_request: TargetRequest) -> Self {
         let searches = target_request
             .request
             .by_kind()
@@ -90,7 +106,7 @@ impl TargetWatcher {
     }
 
     /// Searches for everything now.
-    pub fn gather(&mut self, tolerance: Tolerance) -> Result<(Filter, Targets, Survey)> {
+    fn gather(&mut self, tolerance: Tolerance) -> Result<(Filter, Targets, Survey)> {
         let (mut survey, mut targets) = (Survey::default(), Targets::default());
         let Some(filter) = self.filter(tolerance, &mut survey)? else {
             return Ok((Filter::default(), targets, survey));

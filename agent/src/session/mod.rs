@@ -28,6 +28,7 @@ mod schedule;
 mod setup;
 mod steering;
 mod stream;
+mod supervisor;
 mod ticker;
 mod uprobe_sets;
 mod user_probes;
@@ -53,6 +54,7 @@ pub use plan::{Accounting, MemoryPlan, OverheadPolicy, Plan};
 use sampler::Sampler;
 pub use schedule::{Schedule, Signals};
 pub use stream::{IntervalStream, TargetHandle};
+pub use supervisor::{Choice, Need, Pace, Policy, Supervisor};
 pub use ticker::or_never;
 use user_probes::UserProbes;
 

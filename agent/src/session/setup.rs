@@ -202,7 +202,8 @@ impl Plan {
     }
 
     fn find_spe(&self, notes: &mut Notes) -> Result<Option<(MemoryPlan, SpeCpus)>> {
-        let Some(mut plan) = self.memory else { return Ok(None) };
+        let wanted = self.memory.filter(|_| !self.targets.list.is_empty());
+        let Some(mut plan) = wanted else { return Ok(None) };
         let mut targets = self.targets.list.iter();
         plan.options.user_code = targets.clone().any(|target| target.code.user().is_some());
         let cpus = SpeCpus::find(&self.pmus, &self.counted).and_then(|cpus| {

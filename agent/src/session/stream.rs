@@ -42,7 +42,11 @@ pub struct TargetHandle<'a> {
 }
 
 impl IntervalStream {
-    pub fn start(mut session: Session, interval: Duration, notes: &mut Notes) -> Result<Self> {
+    pub(super) fn start(
+        mut session: Session,
+        interval: Duration,
+        notes: &mut Notes,
+    ) -> Result<Self> {
         session.begin()?;
         let ticker = Ticker::start(&mut session, Some(interval), notes)?;
         let can_doze = session.budget.is_some() && interval <= LONGEST_DOZE;
@@ -57,6 +61,11 @@ impl IntervalStream {
             is_probed: attached.hook.is_some(),
             has_predecessors: attached.has_predecessors(),
         })
+    }
+
+    /// The slots of all targets but those in `kept`.
+    pub fn all_but(&self, kept: &BTreeSet<Slot>) -> BTreeSet<Slot> {
+        self.handles().map(|handle| handle.slot).filter(|slot| !kept.contains(slot)).collect()
     }
 
     /// The slot that counts this code.
@@ -86,7 +95,7 @@ impl IntervalStream {
 
     /// Removes targets. First ends the interval, so that they lose no call, and passes its report
     /// to `book`.
-    pub fn remove(
+    pub(super) fn remove(
         &mut self,
         slots: &BTreeSet<Slot>,
         book: &mut impl FnMut(Report),
@@ -100,17 +109,16 @@ impl IntervalStream {
         Ok(())
     }
 
-    /// Adds the targets that are not counted yet, and returns whether there were any. `book` gets
-    /// the interval that ends as they begin. After a failure, only a new stream can count them.
-    pub fn add(
+    /// Adds the targets that are not counted yet. `book` gets the interval that ends as they begin.
+    /// After a failure, only a new stream can count them.
+    pub(super) fn add(
         &mut self,
         mut targets: Vec<Target>,
         book: &mut impl FnMut(Report),
         notes: &mut Notes,
-    ) -> Result<bool> {
+    ) -> Result<()> {
         targets.retain(|target| self.slot_of(&target.code).is_none());
-        let has_newcomers = !targets.is_empty();
-        if has_newcomers {
+        if !targets.is_empty() {
             // Their uprobes can displace the others' for a moment.
             if targets.iter().any(|target| target.code.user().is_some()) {
                 book(self.session.interval(false, notes)?);
@@ -121,7 +129,7 @@ impl IntervalStream {
             self.ticker.adapt(&self.session)?;
         }
         self.session.attached_targets.iter_mut().for_each(AttachedTarget::accept_replacement);
-        Ok(has_newcomers)
+        Ok(())
     }
 
     /// Ends the interval early if uprobes were reattached in it, since its calls are then unknown.

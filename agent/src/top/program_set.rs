@@ -1,9 +1,6 @@
 //! The host's BPF programs as they come and go, and which of them get probes.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
@@ -14,8 +11,6 @@ use crate::{
     sys::bpf::program_ids_after,
     targets::{MAX_TARGETS, OWN_PREFIX, Program, Target, TargetKind, Targets, loaded_programs},
 };
-
-const SHORTEST_TURN: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct ProgramSet {
@@ -38,23 +33,12 @@ struct Member {
 }
 
 /// Why the programs should be chosen anew.
-pub enum Need {
+pub enum Reason {
     Newcomers,
     /// There are more programs than a session takes.
     Turns,
     /// A program is idle. Probes keep it loaded, so only detaching shows if it still has an owner.
     Upkeep,
-}
-
-impl Need {
-    /// How long to put off the change, so that setting up takes a small share of the time.
-    pub fn patience(&self, setup: Duration) -> Duration {
-        match self {
-            Self::Newcomers => 10 * setup,
-            Self::Turns => SHORTEST_TURN.max(10 * setup),
-            Self::Upkeep => SHORTEST_TURN.max(50 * setup),
-        }
-    }
 }
 
 impl ProgramSet {
@@ -122,14 +106,14 @@ impl ProgramSet {
     }
 
     /// Why to choose anew after the interval of `report`, if there is a reason.
-    pub(super) fn need(&self, report: &Report) -> Option<Need> {
+    pub(super) fn reason_to_choose(&self, report: &Report) -> Option<Reason> {
         let mut members = self.members.values().flatten();
         let has_queue = members.any(|member| member.attach_state == AttachState::Waiting);
         let running = report.blocks.values().filter(|block| block.calls > 0).count();
         if has_queue {
-            Some(if self.chosen < MAX_TARGETS { Need::Newcomers } else { Need::Turns })
+            Some(if self.chosen < MAX_TARGETS { Reason::Newcomers } else { Reason::Turns })
         } else {
-            (running < self.chosen).then_some(Need::Upkeep)
+            (running < self.chosen).then_some(Reason::Upkeep)
         }
     }
 }
