@@ -180,15 +180,6 @@ fn a_user_function_is_detached_to_hold_its_budget() {
 }
 
 #[test]
-fn by_default_a_kernel_function_is_thinned_to_five_percent() {
-    let (mut timed, function) = (Workload::timed(0), system_call("getppid"));
-    let flags = format!("{EVENTS} -k {function} -p {}", timed.pid());
-    let burst = &mut |calls| timed.time("get_parent", calls);
-    // Measuring them all takes over 10%.
-    Load { target: &*function, flags, few: 1, burst }.check_thinned_by_default(40, 1.0..5.0);
-}
-
-#[test]
 fn by_default_traps_are_borne_up_to_a_quarter_and_detached_beyond_with_their_callers() {
     let (mut timed, target) = (Workload::timed(0), "add_first_13");
     let flags =

@@ -32,20 +32,6 @@ fn a_program_its_subprogram_a_kernel_function_and_a_user_function_in_one_run() {
 }
 
 #[test]
-fn a_program_is_followed_by_name_when_it_is_reloaded() {
-    let (old, id) = load("bystander");
-    let results = stat_during("-b name:bystander", |agent| {
-        old.run(100).unwrap();
-        let (new, _) = load("bystander");
-        drop(old);
-        agent.wait_for_note("was reloaded");
-        new.run(200).unwrap();
-    });
-    assert_eq!(results.calls_at_least(id), 300);
-    assert!(results.has_status(id, "reloaded"));
-}
-
-#[test]
 fn a_pin_is_followed_to_the_program_that_replaces_it() {
     let [(old, old_id), (new, new_id)] = ["short", "short_plus_100"].map(load);
     let pin = "/sys/fs/bpf/followed";

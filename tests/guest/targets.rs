@@ -61,17 +61,3 @@ fn programs_that_probes_cannot_see_are_not_idle() {
     assert_contains(&results.notes, "tail call");
     assert_contains(&results.notes, "no BTF");
 }
-
-#[test]
-fn a_program_that_joins_a_tail_call_map_later_is_noticed() {
-    let dispatcher = Loaded::new("dispatcher").unwrap();
-    let (next, id) = load("short");
-    let results = stat_during(&format!("-b {id}"), |_| dispatcher.jump_to(&next).unwrap());
-    assert_eq!(results.total(id, "calls").count, None);
-
-    let results = stat_during(&format!("-b {id}"), |_| next.run(10).unwrap());
-    assert_eq!(
-        (results.calls_at_least(id), &*results.total(id, "calls").status),
-        (10, "tail-called")
-    );
-}

@@ -33,7 +33,7 @@ pub use limits::{Privileges, RingNeeds};
 pub use mappings::MappingRings;
 pub use missing_spe::{MissingSpe, is_virtual_machine};
 pub use packing::Sharing;
-pub use presence::{CpuNews, Witness, Witnesses};
+pub use presence::{CpuNews, Witnesses};
 pub use probe_event::{Heirs, ProbeEvent, UprobeEvent};
 pub use record_config::{Described, RecordConfig, Scope};
 pub use ring::Drained;

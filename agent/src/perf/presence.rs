@@ -16,7 +16,7 @@ use super::{group::Counter, perf_event::PerfEvent};
 use crate::base::{Cpu, CpuSet};
 
 /// An event that counts nothing, and so shows only whether its CPU's events still run.
-pub struct Witness {
+struct Witness {
     event: PerfEvent,
     running: u64,
 }
@@ -25,7 +25,7 @@ pub struct Witnesses(BTreeMap<Cpu, Witness>);
 
 impl Witness {
     /// A witness that still runs proves the same of the events opened on `cpu` after it.
-    pub fn open(cpu: Cpu) -> Result<Self> {
+    fn open(cpu: Cpu) -> Result<Self> {
         Ok(Self { event: Counter::filler(cpu, None)?.descriptor, running: 0 })
     }
 }
@@ -35,8 +35,14 @@ impl Witnesses {
         cpus.iter().map(|cpu| Ok((cpu, Witness::open(cpu)?))).collect::<Result<_>>().map(Self)
     }
 
-    pub fn replace(&mut self, cpu: Cpu, witness: Witness) {
-        self.0.insert(cpu, witness);
+    /// Opens a new witness on `cpu`, in place of any old one.
+    pub fn add(&mut self, cpu: Cpu) -> Result<()> {
+        self.0.insert(cpu, Witness::open(cpu)?);
+        Ok(())
+    }
+
+    pub fn remove(&mut self, cpu: Cpu) {
+        self.0.remove(&cpu);
     }
 
     /// The CPUs whose events are running now. Takes twice as long as [`Self::have_run`].

@@ -58,7 +58,7 @@ impl Hook {
         targets.flat_map(Self::candidates).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
-    pub(super) fn index_in(self, planned: &[Self]) -> usize {
+    pub fn index_in(self, planned: &[Self]) -> usize {
         planned.iter().position(|&hook| hook == self).expect("all hooks are planned")
     }
 
@@ -103,7 +103,7 @@ pub struct Probes {
 }
 
 impl Probes {
-    pub(super) fn new(hook: Hook) -> Self {
+    pub fn new(hook: Hook) -> Self {
         Self {
             hook,
             is_limited: false,
@@ -153,7 +153,7 @@ impl Probes {
         Ok(())
     }
 
-    pub(super) fn hold(&mut self, link: impl Send + 'static) {
+    pub fn hold(&mut self, link: impl Send + 'static) {
         self.held.insert(0, Box::new(link));
     }
 

@@ -1,6 +1,6 @@
 //! Counters and probes together: attaches to targets, and reads what the probes found.
 
-use std::{ops::Range, os::fd::OwnedFd, sync::Arc};
+use std::{os::fd::OwnedFd, sync::Arc};
 
 use agent_common::{Features, Tuning, threads::Shape};
 use anyhow::{Context, Result, bail};
@@ -13,7 +13,7 @@ use super::{
     threads::ThreadBackend,
 };
 use crate::{
-    base::{Address, Cpu, CpuSet, Slot},
+    base::{Cpu, CpuSet, Slot},
     event::Event,
     perf::{Counters, Sharing},
     profile::{MapLayout, MuxGroup, Owner},
@@ -83,11 +83,6 @@ impl ProbeSet {
         if let Accounting::ByThread(threads) = &mut self.accounting { Some(threads) } else { None }
     }
 
-    /// See [`ThreadBackend::spoil_calls`]. By CPU, no call outlasts its probes.
-    pub fn spoil_calls(&self, slot: Slot) -> Result<()> {
-        self.threads().map_or(Ok(()), |threads| threads.spoil_calls(slot))
-    }
-
     /// The kinds of hook, in the order in which the probes count them.
     pub fn hooks(&self) -> &[Hook] {
         self.threads().map_or(&[Hook::Program], |threads| &threads.hooks)
@@ -140,11 +135,6 @@ impl ProbeSet {
     pub fn take_turn(&self, turn: MuxGroup, tuning: impl Fn(Cpu) -> Tuning) -> Result<()> {
         self.counters.take_turn(turn)?;
         self.maps.tune(tuning)
-    }
-
-    /// The address ranges of the probes that all targets share.
-    pub fn shared_code(&self) -> Result<Vec<Range<Address>>> {
-        self.threads().map_or_else(|| Ok(Vec::new()), ThreadBackend::code)
     }
 }
 

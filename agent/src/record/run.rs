@@ -112,9 +112,9 @@ impl<'a> Run<'a> {
     async fn record(&mut self, signals: &mut Signals, notes: &mut Notes) -> Result<Ending> {
         self.begin(notes)?;
         let (start, trigger) = (Instant::now(), self.plan.rotation.map(|it| it.trigger));
-        let flushes = Alarm::every(start, FLUSH_EVERY)?;
+        let flushes = Alarm::every(start.into(), FLUSH_EVERY)?;
         let rotations = match trigger {
-            Some(Trigger::Time(every)) => Some(Alarm::every(start, every)?),
+            Some(Trigger::Time(every)) => Some(Alarm::every(start.into(), every)?),
             _ => None,
         };
         let takes_snapshots = self.plan.snapshots.is_some();

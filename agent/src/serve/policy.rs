@@ -3,11 +3,11 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     mem,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use anyhow::{Result, bail, ensure};
-use tokio::sync::watch;
+use tokio::{sync::watch, time::Instant};
 
 use super::watcher::{Found, Survey, TargetRequest, TargetWatcher, Tolerance};
 use crate::{

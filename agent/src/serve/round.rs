@@ -1,8 +1,7 @@
 //! One session of a server.
 
-use std::time::Instant;
-
 use anyhow::{Result, ensure};
+use tokio::time::Instant;
 
 use super::{
     Settings,

@@ -46,10 +46,10 @@ impl Session {
         let has_user_functions = targets.last().is_some_and(|last| last.code.user().is_some());
         for target in targets {
             interruption::check()?;
-            let (slot, probe_set) = (self.free_slot()?, &self.counting.probe_set);
+            let (slot, backend) = (self.free_slot()?, &self.counting.backend);
             let mut attached =
-                AttachedTarget::new((slot, target), probe_set, &self.filter, self.every)?;
-            attached.attach_or_refuse(probe_set);
+                AttachedTarget::new((slot, target), backend, &self.filter, self.every)?;
+            attached.attach_or_refuse(backend);
             ensure!(attached.hook.is_none_or(|hook| self.calibrating.knows(hook)), NEW_KIND);
             if self.phase == Phase::Detached {
                 drop(attached.take_probes());
@@ -67,7 +67,7 @@ impl Session {
             self.admit_user_functions(notes)?;
         }
         if let Some(sampler) = &mut self.sampler {
-            sampler.learn_of_newcomers(&self.attached_targets, &self.counting.probe_set)?;
+            sampler.learn_of_newcomers(&self.attached_targets, &self.counting.backend)?;
         }
         self.mark_tail_called(notes);
         let newcomers = self.attached_targets.iter().filter(|attached| !attached.has_begun);
@@ -91,10 +91,10 @@ impl Session {
 
     /// The probes were loaded for certain kinds of hook, and have no lanes for others.
     fn check_fit(&self, code: &TargetKind) -> Result<()> {
-        let probe_set = &self.counting.probe_set;
-        let is_planned = |hook| probe_set.hooks().contains(&hook);
+        let backend = &self.counting.backend;
+        let is_planned = |hook| backend.hooks().contains(&hook);
         let fits = Hook::for_all([code].into_iter()).into_iter().all(is_planned)
-            && match (probe_set.threads(), code.user()) {
+            && match (backend.threads(), code.user()) {
                 (None, _) => code.keeps_its_cpu() && !self.filter.applies_to(code),
                 (Some(threads), Some(function)) => {
                     threads.can_take(&points(&[(Slot(0), function)])?)
@@ -108,13 +108,13 @@ impl Session {
     /// Finds and clears an unused slot. Skips those whose last target still has calls in flight,
     /// since the new target would be charged with their loss.
     fn free_slot(&mut self) -> Result<Slot> {
-        let ledger = Ledger::new(self.counting.probe_set.layout, false);
+        let ledger = Ledger::new(self.counting.backend.layout(), false);
         for slot in
             (0..self.slots).map(Slot).filter(|&slot| self.attached_targets.at(slot).is_none())
         {
             self.counting.read_totals(slot)?;
             if !ledger.has_open_calls(&self.counting.snapshot) {
-                return self.counting.probe_set.maps.clear_totals(slot).map(|()| slot);
+                return self.counting.backend.clear_totals(slot).map(|()| slot);
             }
         }
         bail!(NO_ROOM)
@@ -122,6 +122,6 @@ impl Session {
 
     fn admit_user_functions(&mut self, notes: &mut Notes) -> Result<()> {
         let user = self.user.as_mut().context(NEW_KIND)?;
-        user.admit(&mut self.attached_targets, (&self.counting.probe_set, &self.filter), notes)
+        user.admit(&mut self.attached_targets, (&self.counting.backend, &self.filter), notes)
     }
 }

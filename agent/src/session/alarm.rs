@@ -2,14 +2,10 @@
 //!
 //! tokio's own timers wake it on the way too, as they move down their wheel.
 
-use std::{
-    io,
-    os::fd::AsFd,
-    time::{Duration, Instant},
-};
+use std::{io, os::fd::AsFd, time::Duration};
 
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
-use tokio::net::unix::pipe::Receiver;
+use tokio::{net::unix::pipe::Receiver, time::Instant};
 
 /// A timerfd, which reads like a pipe.
 pub struct Alarm(Receiver);

@@ -5,18 +5,18 @@ mod successor;
 
 use std::{fmt::Display, mem, ops::Range, time::Duration};
 
+pub use self::successor::PREDECESSORS_KEPT;
 use agent_common::{
     Skips,
     threads::{Gate, OpenCall},
 };
 use anyhow::{Context, Result};
 
-pub use self::successor::PREDECESSORS_KEPT;
-use super::{Phase, counting::Counting, distribution::Distribution};
+use super::{Phase, backend::Backend, counting::Counting, distribution::Distribution};
 use crate::{
     base::{Address, Slot},
     model::{BlindSpot, Status, WindowsFor},
-    probe::{Hook, ProbeSet, Probes, Tracing},
+    probe::{Hook, Probes, Tracing},
     profile::{Ledger, LongCalls, Pooled, Pools, Strata, Stratum},
     targets::{Filter, Target, TargetKind},
 };
@@ -93,13 +93,13 @@ pub struct Findings {
 impl AttachedTarget {
     pub fn new(
         (slot, target): (Slot, Target),
-        probe_set: &ProbeSet,
+        backend: &dyn Backend,
         filter: &Filter,
         every: u32,
     ) -> Result<Self> {
         let code = &target.code;
         let (blind_spot, is_filtered) = (code.obstacle(), filter.applies_to(code));
-        probe_set.maps.set_every(slot, every)?;
+        backend.set_every(slot, every)?;
         Ok(Self {
             windows: windows_for(code, filter)?,
             module: origin::Module::of(code),
@@ -119,7 +119,7 @@ impl AttachedTarget {
             predecessors: Vec::new(),
             probes: Vec::new(),
             every,
-            ledger: Ledger::new(probe_set.layout, is_filtered),
+            ledger: Ledger::new(backend.layout(), is_filtered),
             long_calls: LongCalls::default(),
             was_called: false,
             has_unprobed_successor: false,
@@ -128,7 +128,7 @@ impl AttachedTarget {
     }
 
     /// Leaves a program that cannot be probed unprobed: SPE can still see it.
-    pub fn attach(&mut self, probe_set: &ProbeSet) -> Result<()> {
+    pub fn attach(&mut self, backend: &dyn Backend) -> Result<()> {
         let is_absent = self.module.as_ref().is_some_and(|it| it.state != origin::State::Known);
         if is_absent || !self.probes.is_empty() {
             return Ok(());
@@ -136,7 +136,7 @@ impl AttachedTarget {
         let codes = self.predecessors.iter().chain([&self.target.code]);
         let probes = codes
             .filter(|code| code.obstacle().is_none() && self.refusal.is_none())
-            .map(|code| probe_set.attach(code, self.slot));
+            .map(|code| backend.attach(code, self.slot));
         self.probes = probes
             .collect::<Result<_>>()
             .with_context(|| format!("cannot probe {}", self.target.label))?;
@@ -145,8 +145,8 @@ impl AttachedTarget {
     }
 
     /// Attaches the probes, or records why that failed, so that the run can go on without them.
-    pub fn attach_or_refuse(&mut self, probe_set: &ProbeSet) {
-        if let Err(error) = self.attach(probe_set) {
+    pub fn attach_or_refuse(&mut self, backend: &dyn Backend) {
+        if let Err(error) = self.attach(backend) {
             self.refuse(error.root_cause());
         } else if let Some(hook) = self.hook
             && let Some(remedy) = Tracing::how_to_switch_on(hook)
@@ -211,22 +211,22 @@ impl AttachedTarget {
         self.distribution.discard();
         self.look(Phase::Measuring, false, counting)?;
         (self.current, self.was_called, self.has_begun) = (Current::default(), false, true);
-        self.open_gate(&counting.probe_set)
+        self.open_gate(&counting.backend)
     }
 
-    pub fn open_gate(&self, probe_set: &ProbeSet) -> Result<()> {
-        self.set_gate(probe_set, if self.is_filtered { Gate::FILTERED } else { Gate::ALL })
+    pub fn open_gate(&self, backend: &dyn Backend) -> Result<()> {
+        self.set_gate(backend, if self.is_filtered { Gate::FILTERED } else { Gate::ALL })
     }
 
-    pub fn set_gate(&self, probe_set: &ProbeSet, gate: Gate) -> Result<()> {
-        probe_set.threads().map_or(Ok(()), |threads| threads.gates.set(self.slot, gate))
+    pub fn set_gate(&self, backend: &dyn Backend, gate: Gate) -> Result<()> {
+        backend.threads().map_or(Ok(()), |threads| threads.gates.set(self.slot, gate))
     }
 
     /// Sets N. The calls since the last reading are booked under the new N, so that reading must be
     /// recent.
     pub fn set_every(&mut self, every: u32, counting: &mut Counting) -> Result<()> {
         if every != self.every {
-            counting.probe_set.maps.set_every(self.slot, every)?;
+            counting.backend.set_every(self.slot, every)?;
             self.distribution.gather(self.slot, mem::replace(&mut self.every, every), counting)?;
         }
         Ok(())
@@ -234,17 +234,17 @@ impl AttachedTarget {
 
     /// Drops the calls that were in flight when the probes were detached.
     pub fn start_afresh(&mut self, counting: &mut Counting) -> Result<()> {
-        self.ledger = Ledger::new(counting.probe_set.layout, self.is_filtered);
+        self.ledger = Ledger::new(counting.backend.layout(), self.is_filtered);
         if let Some(callers) = &mut counting.callers {
             callers.ledger().start_afresh(self.slot);
         }
-        counting.probe_set.maps.clear_totals(self.slot)
+        counting.backend.clear_totals(self.slot)
     }
 
     /// Like [`Self::start_afresh`], for a target that was detached alone. Its frames stay on the
     /// stacks of threads that keep running.
     pub fn forget_calls(&mut self, counting: &mut Counting) -> Result<()> {
-        let Some(threads) = counting.probe_set.threads() else {
+        let Some(threads) = counting.backend.threads() else {
             return self.start_afresh(counting);
         };
         threads.spoil_calls(self.slot)
@@ -252,12 +252,12 @@ impl AttachedTarget {
 
     /// Prepares for detaching this target alone. From the last reading on, only its cost counts.
     pub(super) fn pause(&mut self, counting: &Counting) -> Result<()> {
-        if let Some(threads) = counting.probe_set.threads() {
+        if let Some(threads) = counting.backend.threads() {
             self.long_calls.find_ended(|call| threads.is_open(call));
         }
         self.long_calls.abandon();
         self.is_paused = true;
-        self.set_gate(&counting.probe_set, Gate::CLOSED)
+        self.set_gate(&counting.backend, Gate::CLOSED)
     }
 
     pub fn has_open_calls(&self, counting: &mut Counting) -> Result<bool> {
@@ -296,11 +296,11 @@ impl AttachedTarget {
         let Current { strata, timed, news, detached, hid_nesting, has_skipped_exits } =
             mem::take(&mut self.current);
         let mut pooled = pools.pool(&strata, last, self.ledger.in_flight());
-        if let Some(threads) = counting.probe_set.threads() {
+        if let Some(threads) = counting.backend.threads() {
             open.retain(|call| threads.is_open(&call.id) && !self.is_paused);
             let is_limited = self.probes.iter().any(|probes| probes.is_limited);
             let has_skipped_exits = has_skipped_exits || is_limited;
-            let interval = (&pooled.whole(), counting.probe_set.layout.shape);
+            let interval = (&pooled.whole(), counting.backend.layout().shape);
             let advances = self.long_calls.end_interval(open, has_skipped_exits, interval);
             pools.add_advances(&mut pooled, advances, &counting.cores);
         }
@@ -337,7 +337,7 @@ impl AttachedTarget {
     fn look(&mut self, phase: Phase, is_last: bool, counting: &mut Counting) -> Result<Stratum> {
         counting.read_totals(self.slot)?;
         // A long call is repaid in the interval whose totals have it.
-        while counting.probe_set.threads().is_some_and(|threads| {
+        while counting.backend.threads().is_some_and(|threads| {
             is_last && self.long_calls.find_ended(|call| threads.is_open(call))
         }) {
             counting.gather_callers()?;

@@ -1,11 +1,13 @@
 //! Adds up what the probes have done on each CPU, for the governor's next look.
 
-use std::{collections::BTreeMap, mem, time::Instant};
+use std::{collections::BTreeMap, mem};
 
-use super::{OverheadPolicy, Session, attached::AttachedTarget};
+use tokio::time::Instant;
+
+use super::{OverheadPolicy, Session, attached::AttachedTarget, backend::Backend};
 use crate::{
     base::{Cpu, Slot},
-    probe::{Hook, ProbeSet, ThreadBackend},
+    probe::{Hook, ThreadBackend},
     profile::{Change, Cores, CpuLoad, Effort, Governor, Load, Order, ProbeCost, Probed},
     targets,
 };
@@ -33,11 +35,11 @@ struct Tally {
 
 impl Budget {
     /// `None` if the policy sets no budget.
-    pub fn of(policy: OverheadPolicy, targets: usize, probe_set: &ProbeSet) -> Option<Self> {
+    pub fn of(policy: OverheadPolicy, targets: usize, backend: &dyn Backend) -> Option<Self> {
         let mut governor = Governor::new(policy.budget?, targets, policy.interval, policy.every);
-        governor.has_breakpoints = probe_set.hooks().iter().any(|hook| hook.is_uprobe());
+        governor.has_breakpoints = backend.hooks().iter().any(|hook| hook.is_uprobe());
         // A perf event's uprobe takes a lock on any kernel.
-        let has_lockless_uprobes = probe_set.threads().is_some_and(ThreadBackend::has_uprobe_sets)
+        let has_lockless_uprobes = backend.threads().is_some_and(ThreadBackend::has_uprobe_sets)
             && targets::kernel_series() >= Some(LOCKLESS_UPROBES);
         Some(Self { governor, cpus: BTreeMap::new(), has_lockless_uprobes, failed: None })
     }

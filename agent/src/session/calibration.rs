@@ -2,24 +2,23 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use agent_common::threads::{SWITCH_LANE, inside_lane};
 use anyhow::{Context, Result, ensure};
+use tokio::time::Instant;
 
-use super::{attached::AttachedTarget, counting::Counting};
+use super::{backend::Backend, counting::Counting, kernel_backend::KernelBackend};
 use crate::{
     base::{Cpu, CpuSet},
     event::{EventId, Pmus},
     model::Bias,
     output::Notes,
-    probe::{BareSwitch, Bench, Calibrator, Hook, ProbeSet, Subject, WindowLog, on_one_of},
+    perf::Counters,
+    probe::{BareSwitch, Bench, Hook, WindowLog, on_one_of},
     profile::{BpfStats, Calibration, Class, MuxGroup, ProbeCost},
-    sys::{
-        bpf::hold_statistics_on,
-        interruption::{self, Interrupted},
-    },
+    sys::{bpf::hold_statistics_on, interruption::Interrupted},
 };
 
 const RECHECK_EVERY: Duration = Duration::from_secs(10);
@@ -27,9 +26,8 @@ const RECHECK_EVERY: Duration = Duration::from_secs(10);
 const RECHECK_PAUSE: u32 = 100;
 
 pub struct Calibrating {
-    pub calibrator: Calibrator,
-    /// A subject for each hook that is in use and has an empty target to calibrate on.
-    subjects: Vec<Subject>,
+    /// The hooks that are in use and have an empty target to calibrate on.
+    hooks: Vec<Hook>,
     pub has_all_hooks: bool,
     next_recheck: Instant,
     /// The state last calibrated for, which is not tried again before `next_recheck`.
@@ -37,10 +35,10 @@ pub struct Calibrating {
 }
 
 /// Groups the CPUs that have the same core and the same counters.
-pub fn classes(probe_set: &ProbeSet, pmus: &Pmus) -> Vec<Class> {
+pub fn classes(counters: &Counters, pmus: &Pmus) -> Vec<Class> {
     let mut alike = BTreeMap::<_, Vec<Cpu>>::new();
-    for cpu in probe_set.counters.cpus() {
-        alike.entry((pmus.core_of(cpu), probe_set.counters.places(cpu))).or_default().push(cpu);
+    for cpu in counters.cpus() {
+        alike.entry((pmus.core_of(cpu), counters.places(cpu))).or_default().push(cpu);
     }
     alike
         .into_iter()
@@ -49,65 +47,48 @@ pub fn classes(probe_set: &ProbeSet, pmus: &Pmus) -> Vec<Class> {
 }
 
 impl Calibrating {
-    pub fn new(
-        calibrator: Calibrator,
-        attached_targets: &[AttachedTarget],
-        probe_set: &ProbeSet,
-        notes: &mut Notes,
-    ) -> Self {
-        let strays = probe_set.hooks().iter().copied().filter(|hook| hook.is_stray());
-        let hooks: BTreeSet<_> =
-            attached_targets.iter().filter_map(|it| it.hook).chain(strays).collect();
-        let subject = |hook| {
-            let subject = calibrator.subject(hook, probe_set).inspect_err(|error| {
-                notes.note(format_args!(
-                    "the cost of {hook} is unknown, and stays in the counts: {error:#}"
-                ));
-            });
-            subject.ok()
-        };
-        let subjects: Vec<_> = hooks.iter().copied().filter_map(subject).collect();
-        let has_all_hooks = subjects.len() == hooks.len();
-        Self { calibrator, subjects, has_all_hooks, next_recheck: Instant::now(), last_tried: None }
+    pub fn new(hooks: Vec<Hook>, has_all_hooks: bool) -> Self {
+        Self { hooks, has_all_hooks, next_recheck: Instant::now(), last_tried: None }
     }
 
     pub fn knows(&self, hook: Hook) -> bool {
-        self.subjects.iter().any(|subject| subject.hook == hook)
-    }
-
-    pub fn subjects(&self) -> &[Subject] {
-        &self.subjects
+        self.hooks.contains(&hook)
     }
 
     /// The first calibration, which also attaches the probe on the context switch. `log` is given if
     /// the probes log windows.
     pub fn start(
         &mut self,
-        counting: &mut Counting,
-        log: Option<&mut WindowLog>,
+        counting: &mut Counting<KernelBackend>,
+        mut log: Option<&mut WindowLog>,
         notes: &mut Notes,
     ) -> Result<()> {
         let mut bare = Vec::new();
         counting.take_turn(MuxGroup(0))?;
-        if let Some(threads) = counting.probe_set.threads() {
+        if let Some(threads) = counting.backend.threads() {
             for class in &counting.cores.classes {
-                let (probe_set, turn) = (&counting.probe_set, class.places.running_in(MuxGroup(0)));
-                let slot = self.calibrator.outer_slot();
+                let (probe_set, turn) =
+                    (&counting.backend.probe_set, class.places.running_in(MuxGroup(0)));
+                let slot = counting.backend.calibrator.outer_slot();
                 bare.push(on_one_of(&class.cpus, |cpu| {
                     BareSwitch::measure(Bench { cpu, probe_set, turn }, threads, slot)
                 })?);
             }
         }
-        if let Some(threads) = counting.probe_set.threads_mut() {
+        if let Some(threads) = counting.backend.threads_mut() {
             threads.follow_switches()?;
         }
-        self.run(counting, &bare, log).context("cannot start the probes")?;
+        self.run(counting, |backend, (index, class), turn| {
+            let bare = bare.get(index).and_then(Option::as_ref);
+            backend.calibrate_with(class, turn, bare, log.as_deref_mut())
+        })
+        .context("cannot start the probes")?;
 
         let is_calibrated =
             |class: &&Class| class.calibration(counting.statistics, MuxGroup(0)).is_some();
         let (done, left_out): (Vec<_>, Vec<_>) =
             counting.cores.classes.iter().partition(is_calibrated);
-        if !left_out.is_empty() && !self.subjects.is_empty() {
+        if !left_out.is_empty() && !self.hooks.is_empty() {
             ensure!(
                 !done.is_empty(),
                 "the agent may run on none of the counted CPUs, where it must calibrate; widen its cpuset or -C"
@@ -148,7 +129,9 @@ impl Calibrating {
     pub fn repeat(&mut self, counting: &mut Counting, state: BpfStats, notes: &mut Notes) {
         // BPF statistics were on during this interval, but may be off again by now.
         let held = (state == BpfStats::On).then(hold_statistics_on).transpose();
-        let result = held.map_err(Into::into).and_then(|_held| self.run(counting, &[], None));
+        let result = held.map_err(Into::into).and_then(|_held| {
+            self.run(counting, |backend, (_, class), turn| backend.calibrate(class, turn))
+        });
         self.last_tried = Some(state);
         match result {
             Ok(()) => {
@@ -159,29 +142,20 @@ impl Calibrating {
         }
     }
 
-    fn run(
+    /// Calibrates each class of CPUs in each of its turns. `measure` also gets the class's index.
+    fn run<B: Backend + ?Sized>(
         &mut self,
-        counting: &mut Counting,
-        bare: &[Option<BareSwitch>],
-        mut log: Option<&mut WindowLog>,
+        counting: &mut Counting<B>,
+        mut measure: impl FnMut(&B, (usize, &Class), MuxGroup) -> Result<Option<Calibration>>,
     ) -> Result<()> {
         let started = Instant::now();
         self.next_recheck = started + RECHECK_EVERY;
-        counting.statistics = self.calibrator.programs.statistics()?;
+        counting.statistics = counting.backend.statistics()?;
         for index in 0..counting.cores.classes.len() {
             let (class, mut turns) = (&counting.cores.classes[index], Vec::new());
             for turn in (0..class.places.turns.len()).map(MuxGroup) {
                 counting.start_counters(turn)?;
-                let bare = bare.get(index).and_then(Option::as_ref);
-                let measure = |cpu| {
-                    let bench = Bench {
-                        cpu,
-                        probe_set: &counting.probe_set,
-                        turn: class.places.running_in(turn),
-                    };
-                    self.measure(bench, bare, log.as_deref_mut())
-                };
-                turns.extend(on_one_of(&class.cpus, measure)?);
+                turns.extend(measure(&counting.backend, (index, class), turn)?);
             }
             // SPE was off during the first calibration, and these events count only while it is on.
             let unsteady = class.places.mask(|id| counting.selection.events[id.0].counts_spe());
@@ -189,7 +163,7 @@ impl Calibrating {
                 calibration.biases.retain(|&(_, place), _| unsteady >> place & 1 == 0);
             }
             // Toggling BPF statistics during the first calibration spoils only a few batches.
-            let is_steady = self.calibrator.programs.statistics()? == counting.statistics;
+            let is_steady = counting.backend.statistics()? == counting.statistics;
             let class = &mut counting.cores.classes[index];
             let is_first = class.calibration(counting.statistics, MuxGroup(0)).is_none();
             if turns.len() == class.places.turns.len() && (is_steady || is_first) {
@@ -200,29 +174,9 @@ impl Calibrating {
         Ok(())
     }
 
-    fn measure(
-        &self,
-        bench: Bench<'_>,
-        bare: Option<&BareSwitch>,
-        mut log: Option<&mut WindowLog>,
-    ) -> Result<Calibration> {
-        let mut calibration = Calibration::default();
-        for subject in &self.subjects {
-            interruption::check()?;
-            self.calibrator.measure(subject, bench, log.as_deref_mut(), &mut calibration)?;
-        }
-        if let Some((bare, threads)) = bare.zip(bench.probe_set.threads()) {
-            bare.calibrate(bench, threads, self.calibrator.outer_slot(), &mut calibration)?;
-        }
-        Ok(calibration)
-    }
-
     /// The labels of the events that could not be calibrated.
     fn uncalibrated<'a>(&self, counting: &'a Counting, class: &Class) -> BTreeSet<&'a str> {
-        let lanes = self
-            .subjects
-            .iter()
-            .map(|subject| inside_lane(counting.probe_set.index_of(subject.hook)));
+        let lanes = self.hooks.iter().map(|&hook| inside_lane(counting.backend.index_of(hook)));
         let biases = lanes.flat_map(|lane| biases(counting, class, lane));
         biases.filter(|(_, bias)| bias.is_none()).map(|(label, _)| label).collect()
     }
@@ -257,7 +211,7 @@ fn show(counting: &Counting, class: &Class, notes: &Notes) {
             (*passed_over > 0.0).then(|| format!(", {passed_over:.0} ns if it is passed over")),
         );
         line.extend((*window > 0.0).then(|| format!(", and {window:.0} ns more for a window")));
-        notes.detail(format_args!("{line} ({})", counting.probe_set.hooks()[hook]));
+        notes.detail(format_args!("{line} ({})", counting.backend.hooks()[hook]));
         show_biases(inside_lane(hook), "call");
     }
     if let Some(cost) = calibration.switch {

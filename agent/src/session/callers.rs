@@ -7,12 +7,12 @@ use anyhow::Result;
 use hashbrown::HashMap;
 use nix::{errno::Errno, sys::signal::kill, unistd::Pid};
 
-use super::caller_names::CallerNames;
+use super::{backend::Backend, caller_names::CallerNames};
 use crate::{
     base::Cpu,
     model::TargetStats,
     output::Notes,
-    probe::{CallerRows, ProbeSet},
+    probe::CallerRows,
     profile::{CallerLedger, OTHER_CALLERS},
     sys::Topology,
     targets::{Filter, TargetKind},
@@ -32,16 +32,16 @@ pub struct Callers {
 impl Callers {
     /// `None` unless the probes split their totals by caller.
     pub fn open<'a>(
-        probe_set: &mut ProbeSet,
+        backend: &mut dyn Backend,
         codes: impl Iterator<Item = &'a TargetKind> + Clone,
         filter: &Filter,
         topology: &Topology,
     ) -> Result<Option<Self>> {
-        let rows = probe_set.threads_mut().and_then(|threads| threads.caller_rows.take());
+        let rows = backend.threads_mut().and_then(|threads| threads.caller_rows.take());
         let Some(rows) = rows else { return Ok(None) };
         Ok(Some(Self {
             rows,
-            ledger: CallerLedger::new(probe_set.layout, &topology.possible),
+            ledger: CallerLedger::new(backend.layout(), &topology.possible),
             names: CallerNames::open(codes, filter, &topology.online)?,
             processes: HashMap::new(),
             ended: BTreeSet::new(),

@@ -5,17 +5,17 @@ use std::{mem, time::Duration};
 use agent_common::{Reading, Tuning, threads::Switches};
 use anyhow::Result;
 
-use super::{callers::Callers, interrupts::Interrupts};
+use super::{backend::Backend, callers::Callers};
 use crate::{
     base::{Cpu, Slot},
     event::Selection,
     model::Method,
-    probe::{Hook, ProbeSet},
+    probe::Hook,
     profile::{BpfStats, Change, Cores, Merge, MuxGroup, Pools, ProbeCost, Times, View},
 };
 
-pub struct Counting {
-    pub probe_set: ProbeSet,
+/// Set-up knows the type of the backend, and a running session only its interface.
+pub struct Counting<B: ?Sized = dyn Backend> {
     pub selection: Selection,
     pub view: View,
     pub method: Method,
@@ -27,24 +27,16 @@ pub struct Counting {
     pub snapshot: Vec<u64>,
     pub change: Change,
     pub callers: Option<Callers>,
-    /// `None` if no event can count interrupts, or under `--raw`.
-    pub interrupts: Option<Interrupts>,
     times: Times,
     switches: Vec<Switches>,
+    pub backend: B,
 }
 
-impl Counting {
-    pub fn new(
-        probe_set: ProbeSet,
-        selection: Selection,
-        view: View,
-        method: Method,
-        cores: Cores,
-    ) -> Self {
+impl<B: Backend> Counting<B> {
+    pub fn new(backend: B, selection: Selection, view: View, method: Method, cores: Cores) -> Self {
         let (turn, snapshot, change, times, switches) = Default::default();
         let statistics = BpfStats::Off;
         Self {
-            probe_set,
             selection,
             view,
             method,
@@ -54,15 +46,17 @@ impl Counting {
             snapshot,
             change,
             callers: None,
-            interrupts: None,
             times,
             switches,
+            backend,
         }
     }
+}
 
+impl<B: Backend + ?Sized> Counting<B> {
     /// Reads a target's totals into `snapshot`, and adds its callers' rows as last gathered.
     pub fn read_totals(&mut self, slot: Slot) -> Result<()> {
-        self.probe_set.maps.read_totals(slot, &mut self.snapshot)?;
+        self.backend.read_totals(slot, &mut self.snapshot)?;
         if let Some(callers) = &mut self.callers {
             callers.ledger().complete(slot, &mut self.snapshot);
         }
@@ -83,7 +77,7 @@ impl Counting {
 
     /// Starts the counters of `turn`, and gives the probes the latest calibration.
     pub fn start_counters(&self, turn: MuxGroup) -> Result<()> {
-        self.probe_set.take_turn(turn, |cpu| {
+        self.backend.take_turn(turn, &|cpu| {
             let class = self.cores.classes.iter().find(|class| class.cpus.contains(cpu));
             let tuning = class.map(|class| {
                 let calibration =
@@ -101,22 +95,22 @@ impl Counting {
         for event in events.iter_mut().filter(|event| event.cpus.contains(twin)) {
             event.cpus.insert(cpu);
         }
-        let old = self.times.contains_key(&cpu).then(|| self.probe_set.counters.read(cpu));
+        let old = self.times.contains_key(&cpu).then(|| self.backend.counters().read(cpu));
         let old = old.transpose()?.unwrap_or_default();
-        self.probe_set.reopen(cpu, twin, &events)?;
+        self.backend.reopen(cpu, twin, &events)?;
         self.selection.events = events;
         self.cores.add(cpu, twin);
         if self.view.whole_host {
             self.view.cpus.insert(cpu);
         }
         self.start_counters(self.turn)?;
-        if let Some(interrupts) = &self.interrupts {
-            interrupts.tune(&self.probe_set, &self.cores)?;
+        if let Some((interrupts, probe_set)) = self.backend.interrupts() {
+            interrupts.tune(probe_set, &self.cores)?;
         }
 
-        if !self.probe_set.layout.shape.is_timed {
+        if !self.backend.layout().shape.is_timed {
             // The new counters start from zero, and the interval keeps how far the old ones had run.
-            let mut start = vec![Some(Reading::default()); self.probe_set.counters.width()];
+            let mut start = vec![Some(Reading::default()); self.backend.counters().width()];
             let last = self.times.remove(&cpu).unwrap_or_default();
             for (start, (last, old)) in start.iter_mut().zip(last.into_iter().zip(old)) {
                 *start = last.zip(old).map(|(last, old)| last.since(old)).or(*start);
@@ -128,7 +122,7 @@ impl Counting {
 
     /// Groups the CPUs by how their counters have run since the last call.
     pub fn pools(&mut self) -> Result<Pools> {
-        let (counters, shape) = (&self.probe_set.counters, self.probe_set.layout.shape);
+        let (counters, shape) = (&self.backend.counters(), self.backend.layout().shape);
         let cpus = counters.cpus().filter(|_| !shape.is_timed);
         let now: Times = cpus.map(|cpu| Ok((cpu, counters.read(cpu)?))).collect::<Result<_>>()?;
         let since =
@@ -149,13 +143,13 @@ impl Counting {
 
     pub fn merge<'a>(&'a self, pools: &'a Pools, detached: Option<Duration>) -> Merge<'a> {
         let Self { cores, view, method, .. } = self;
-        let (events, owner) = (&self.selection.events, self.probe_set.layout.owner);
+        let (events, owner) = (&self.selection.events, self.backend.layout().owner);
         Merge { cores, pools, events, view, method: *method, owner, detached }
     }
 
     /// The time cost of a hook on a class of CPUs.
     pub fn cost(&self, hook: Option<Hook>, class: Option<usize>) -> ProbeCost {
-        let cost = |hook| self.cores.cost(class, self.statistics, self.probe_set.index_of(hook));
+        let cost = |hook| self.cores.cost(class, self.statistics, self.backend.index_of(hook));
         hook.map(cost).unwrap_or_default()
     }
 
@@ -163,12 +157,12 @@ impl Counting {
     /// the last call.
     pub fn take_shared_time(&mut self) -> Result<Vec<(Cpu, f64)>> {
         let interrupts =
-            self.interrupts.as_mut().map(|it| it.take_time(&self.probe_set, &self.cores));
+            self.backend.interrupts().map(|(it, probe_set)| it.take_time(probe_set, &self.cores));
         Ok([interrupts.transpose()?.unwrap_or_default(), self.take_switch_time()?].concat())
     }
 
     fn take_switch_time(&mut self) -> Result<Vec<(Cpu, f64)>> {
-        let Some(threads) = self.probe_set.threads() else { return Ok(Vec::new()) };
+        let Some(threads) = self.backend.threads() else { return Ok(Vec::new()) };
         let last = mem::replace(&mut self.switches, threads.switches()?);
         let time = |((now, last), &(cpu, class)): ((&Switches, Switches), _)| {
             let cost = self.cores.switch_cost(class, self.statistics)?;

@@ -28,7 +28,7 @@ impl Distribution {
         if counting.selection.histogram.is_empty() {
             return Ok(());
         }
-        counting.probe_set.maps.read_histogram(slot, &mut counting.snapshot)?;
+        counting.backend.read_histogram(slot, &mut counting.snapshot)?;
         let mut places = BTreeMap::<_, Vec<_>>::new();
         for (&(cpu, _), words) in
             counting.cores.cpus.iter().zip(counting.snapshot.chunks(Gathered::WORDS))
@@ -85,7 +85,7 @@ impl Distribution {
 
 /// What a hook adds to the histogram's event.
 fn cost(hook: Hook, state: BpfStats, counting: &Counting) -> f64 {
-    let (lane, turn) = (inside_lane(counting.probe_set.index_of(hook)), counting.turn);
+    let (lane, turn) = (inside_lane(counting.backend.index_of(hook)), counting.turn);
     let mut classes = counting.cores.classes.iter();
     let bias = classes.find_map(|class| {
         let place =

@@ -26,14 +26,14 @@ impl Session {
                 it.hook.is_some() && !it.was_called() && it.target.code.program().is_none()
             })
             .collect();
-        let Some(threads) = self.counting.probe_set.threads() else { return Ok(()) };
+        let Some(threads) = self.counting.backend.threads() else { return Ok(()) };
         if silent.is_empty() || self.filter.command {
             return Ok(());
         }
         let has_user_functions =
             silent.iter().any(|attached| attached.target.code.user().is_some());
         let running =
-            if has_user_functions { threads.sightings(&self.online)? } else { Vec::new() };
+            if has_user_functions { threads.sightings(&self.hotplug.online)? } else { Vec::new() };
         let codes: Vec<_> = silent.iter().map(|attached| &attached.target.code).collect();
         let deadline = Instant::now() + LONGEST_SEARCH;
         let processes = self.filter.candidates().into_iter();

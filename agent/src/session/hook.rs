@@ -13,12 +13,12 @@ use agent_common::{Odds, Window, threads::Edge};
 use anyhow::{Context, Result};
 use hashbrown::HashMap;
 
-use super::{attached::AttachedTarget, calibration::Calibrating};
+use super::{attached::AttachedTarget, backend::Backend, kernel_backend::KernelBackend};
 use crate::{
     base::{Address, Cpu},
     model::WindowsFor,
     perf::{SpeCpus, SpeOptions, SpeRings, pair_clocks},
-    probe::{Hook, ProbeSet, Subject, WindowLog, on_one_of},
+    probe::{Hook, ProbeSet, Subject, ThreadBackend, WindowLog, on_one_of},
     profile::{ClockMap, Followed, Found, Joiner, PackedSample, ThreadWindowJoin},
     spe::Kinds,
     symbol::{Kallsyms, KernelSymbol, LiveSymbolizer},
@@ -56,12 +56,11 @@ pub struct HookCode {
 pub fn learn(
     cpus: &SpeCpus,
     is_needed: impl Fn(Hook) -> bool,
-    calibrating: &Calibrating,
-    probe_set: &ProbeSet,
+    KernelBackend { probe_set, subjects, .. }: &KernelBackend,
     log: &mut WindowLog,
 ) -> Result<HookCode> {
     let mut code = HookCode::default();
-    for subject in calibrating.subjects() {
+    for subject in subjects {
         if is_needed(subject.hook) {
             log.set_odds(subject.slot, Odds::ALWAYS)?;
             on_one_of(&cpus.cpus(), |cpu| code.sample(subject, cpus, cpu, probe_set, log))?
@@ -148,7 +147,7 @@ impl HookCode {
         &self,
         symbols: &Kallsyms,
         attached_targets: &[AttachedTarget],
-        probe_set: &ProbeSet,
+        backend: &dyn Backend,
     ) -> Result<Vec<Range<Address>>> {
         let mut functions = HashMap::<Address, u64>::new();
         for (&pc, records) in &self.records {
@@ -169,7 +168,7 @@ impl HookCode {
         if self.moves {
             return Ok(all_but(symbols.functions().filter(|symbol| !is_hook(symbol))));
         }
-        let mut code = probe_set.shared_code()?;
+        let mut code = backend.threads().map_or(Ok(Vec::new()), ThreadBackend::code)?;
         code.extend(symbols.functions().filter(is_hook).map(|symbol| symbol.range));
         for probes in attached_targets.iter().filter_map(AttachedTarget::probes) {
             code.extend(probes.code()?);

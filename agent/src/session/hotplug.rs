@@ -4,18 +4,15 @@ use std::mem;
 
 use anyhow::{Context, Result};
 
-use super::{Accounting, Plan, Session};
+use super::Session;
 use crate::{
     base::{Cpu, CpuSet},
-    event::Pmus,
     model::Status,
     output::Notes,
-    perf::{Witness, Witnesses},
-    sys::Topology,
 };
 
 pub struct Hotplug {
-    witnesses: Witnesses,
+    pub online: CpuSet,
     /// The CPUs to count. `None` if every online CPU is to have counters.
     only: Option<CpuSet>,
     /// The CPUs whose failure to reopen has already been reported.
@@ -25,15 +22,8 @@ pub struct Hotplug {
 }
 
 impl Hotplug {
-    /// Must be called before any other perf event is opened.
-    pub fn watch(plan: &Plan) -> Result<Self> {
-        let takes_all = plan.view.whole_host || plan.accounting != Accounting::ByCpu;
-        Ok(Self {
-            witnesses: Witnesses::open(&plan.counted)?,
-            only: (!takes_all).then(|| plan.counted.clone()),
-            failed: CpuSet::default(),
-            had_gap: false,
-        })
+    pub fn new(online: CpuSet, only: Option<CpuSet>) -> Self {
+        Self { online, only, failed: CpuSet::default(), had_gap: false }
     }
 
     pub fn end_interval(&mut self) -> Status {
@@ -46,16 +36,15 @@ impl Session {
     /// went offline and came back since the last check is found only at the next, which saves each
     /// CPU an interrupt.
     pub(super) fn follow_cpus(&mut self, news: bool, notes: &mut Notes) -> Result<()> {
-        let online = Topology::online()?;
-        let gone = self.online.without(&online);
+        let online = self.host.online()?;
+        let gone = self.hotplug.online.without(&online);
         if !gone.is_empty() {
             notes.note(format_args!("CPU {gone} went offline"));
         }
         let wanted = online.within(self.hotplug.only.as_ref().unwrap_or(&online));
-        self.online = online;
+        self.hotplug.online = online;
 
-        let witnesses = &mut self.hotplug.witnesses;
-        let running = if news { witnesses.are_running() } else { witnesses.have_run() }?;
+        let running = self.host.running(news)?;
         let mut failed = CpuSet::default();
         for cpu in wanted.without(&running).iter() {
             self.hotplug.had_gap = true;
@@ -64,6 +53,7 @@ impl Session {
                     notes.note(format_args!("CPU {cpu} came online, and is counted from now on"));
                 }
                 Err(error) => {
+                    self.host.unwatch(cpu);
                     failed.insert(cpu);
                     if !self.hotplug.failed.contains(cpu) {
                         notes.note(format_args!(
@@ -78,9 +68,8 @@ impl Session {
     }
 
     fn reopen(&mut self, cpu: Cpu, notes: &mut Notes) -> Result<()> {
-        // Some PMUs name a CPU only once it is online.
-        let (witness, pmus) = (Witness::open(cpu)?, Pmus::of_host()?);
-        let alike = self.counting.probe_set.counters.cpus();
+        let pmus = self.host.watch(cpu)?;
+        let alike = self.counting.backend.counters().cpus();
         let twin = alike.filter(|&it| pmus.core_of(it) == pmus.core_of(cpu));
         let twin = twin.min_by_key(|&it| it != cpu);
         let twin = twin.context("no core of its kind was online at the start; start again")?;
@@ -94,7 +83,6 @@ impl Session {
         if let Some(Err(error)) = self.sampler.as_mut().map(|it| it.reopen(cpu, &pmus)) {
             notes.note(format_args!("no memory levels on CPU {cpu}: {error:#}"));
         }
-        self.hotplug.witnesses.replace(cpu, witness);
         Ok(())
     }
 }

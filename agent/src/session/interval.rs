@@ -42,13 +42,13 @@ impl Session {
     pub(super) fn interval(&mut self, is_last: bool, notes: &mut Notes) -> Result<Report> {
         self.follow_cpus(is_last, notes)?;
         self.attached_targets.iter_mut().for_each(|attached| attached.check_file(notes));
-        if let Some(threads) = self.counting.probe_set.threads() {
+        if let Some(threads) = self.counting.backend.threads() {
             threads.release_orphans()?;
         }
         let pools = self.counting.pools()?;
         let mut open = BTreeMap::<_, Vec<_>>::new();
         for call in
-            self.counting.probe_set.threads().map_or(Ok(Vec::new()), ThreadBackend::open_calls)?
+            self.counting.backend.threads().map_or(Ok(Vec::new()), ThreadBackend::open_calls)?
         {
             open.entry(Slot(call.slot)).or_default().push(call);
         }
@@ -60,20 +60,12 @@ impl Session {
             lacks_probe_time: !self.calibrating.has_all_hooks,
             ..Report::default()
         };
-        self.online.iter().for_each(|cpu| _ = report.probe_time.entry(cpu).or_default());
-        let mut findings = Vec::new();
-        for attached in &mut *self.attached_targets {
+        self.hotplug.online.iter().for_each(|cpu| _ = report.probe_time.entry(cpu).or_default());
+        let mut findings = self.read_targets(|attached, counting| {
             let open = open.remove(&attached.slot).unwrap_or_default();
-            findings.push(attached.end_interval(
-                poll_period,
-                (&pools, open),
-                &mut self.counting,
-            )?);
-            if let Some(budget) = &mut self.budget {
-                budget.add_change(attached.slot, &self.counting.change, &self.counting.cores);
-            }
-        }
-        if let Some(threads) = self.counting.probe_set.threads_mut() {
+            attached.end_interval(poll_period, (&pools, open), counting)
+        })?;
+        if let Some(threads) = self.counting.backend.threads_mut() {
             threads.flush_log();
         }
         // Before calibration, so that the records are of the same time as the calls.
@@ -178,7 +170,7 @@ impl Session {
         if search_is_due && self.attached_targets.iter().any(AttachedTarget::looks_idle) {
             self.mark_tail_called(notes);
         }
-        let threads = self.counting.probe_set.threads();
+        let threads = self.counting.backend.threads();
         let kin_is_unknown =
             threads.map(|threads| threads.gates.has_overflowed()).transpose()? == Some(true);
         let had_company: Vec<_> =
@@ -218,7 +210,7 @@ impl Session {
             if was_off || is_off {
                 found.caveats += Status::SWITCHED_OFF;
                 // The exits of the calls in flight may have been missed.
-                self.counting.probe_set.spoil_calls(attached.slot)?;
+                self.counting.backend.spoil_calls(attached.slot)?;
             }
             remedies.extend((is_off && !was_off).then_some(remedy));
         }

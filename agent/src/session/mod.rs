@@ -1,9 +1,14 @@
 //! A live run: sets the probes and SPE up, and turns what they gather into reports.
+//!
+//! Once set up, a session reaches the kernel through `Backend` and `Host`, and takes the time from
+//! tokio's clock. The tests replace all three.
 
 mod admission;
+#[cfg_attr(test, path = "tests/alarm.rs")]
 mod alarm;
 mod attached;
 mod attached_targets;
+mod backend;
 mod budget;
 mod calibration;
 mod caller_names;
@@ -16,9 +21,11 @@ mod drill;
 mod earlier_calls;
 mod explain;
 mod hook;
+mod host;
 mod hotplug;
 mod interrupts;
 mod interval;
+mod kernel_backend;
 mod names;
 mod needs;
 mod plan;
@@ -29,16 +36,13 @@ mod setup;
 mod steering;
 mod stream;
 mod supervisor;
+#[cfg(test)]
+mod tests;
 mod ticker;
 mod uprobe_sets;
 mod user_probes;
 
-use std::{
-    cell::LazyCell,
-    collections::BTreeMap,
-    mem, thread,
-    time::{Duration, Instant},
-};
+use std::{cell::LazyCell, collections::BTreeMap, mem, thread, time::Duration};
 
 pub use alarm::Alarm;
 use anyhow::Result;
@@ -49,6 +53,7 @@ use calibration::Calibrating;
 use callers::Callers;
 pub use child::{Child, NotStarted, killed_by};
 use counting::Counting;
+use host::Host;
 use hotplug::Hotplug;
 pub use plan::{Accounting, MemoryPlan, OverheadPolicy, Plan};
 use sampler::Sampler;
@@ -56,15 +61,16 @@ pub use schedule::{Schedule, Signals};
 pub use stream::{IntervalStream, TargetHandle};
 pub use supervisor::{Choice, Need, Pace, Policy, Supervisor};
 pub use ticker::or_never;
+use tokio::time::Instant;
 use user_probes::UserProbes;
 
 use crate::{
-    base::{Cpu, CpuSet},
+    base::Cpu,
     event::Selection,
     model::{BlindSpot, Label},
     output::Notes,
-    probe::{OtherProbes, Tracing},
-    targets::{self, Filter, Kernel, TargetKind},
+    probe::Tracing,
+    targets::{Filter, Kernel, TargetKind},
 };
 
 const LAST_SWITCH_WITHIN: Duration = Duration::from_millis(100);
@@ -80,16 +86,15 @@ pub struct Session {
     every: u32,
     /// `None` without user functions.
     user: Option<UserProbes>,
-    counting: Counting,
+    counting: Box<Counting>,
     calibrating: Calibrating,
     sampler: Option<Sampler>,
     budget: Option<Budget>,
-    other_probes: OtherProbes,
+    host: Box<dyn Host>,
     /// The state of the ftrace and kprobes switches at the start of this interval.
     tracing: Tracing,
     hotplug: Hotplug,
     filter: Filter,
-    online: CpuSet,
     phase: Phase,
     /// Whether any target has run inside another.
     shows_own: bool,
@@ -115,6 +120,42 @@ enum Phase {
 }
 
 impl Session {
+    /// A session without uprobes, SPE or a filter, whose probes have room for `slots` targets.
+    fn new(
+        attached_targets: AttachedTargets,
+        slots: u32,
+        policy: OverheadPolicy,
+        counting: Box<Counting>,
+        calibrating: Calibrating,
+        host: Box<dyn Host>,
+        hotplug: Hotplug,
+    ) -> Self {
+        let now = Instant::now();
+        Self {
+            budget: Budget::of(policy, attached_targets.len(), &counting.backend),
+            attached_targets,
+            slots,
+            every: policy.every,
+            user: None,
+            counting,
+            calibrating,
+            sampler: None,
+            host,
+            tracing: Tracing::default(),
+            hotplug,
+            filter: Filter::default(),
+            phase: Phase::Measuring,
+            shows_own: false,
+            start: now,
+            interval_start: now,
+            last_look: now,
+            last_tail_call_search: now,
+            last_release: now,
+            shared_time: BTreeMap::new(),
+            timed_uprobes: 0,
+        }
+    }
+
     pub fn labels(&self) -> Vec<Label> {
         self.attached_targets.iter().map(|attached| attached.target.label.clone()).collect()
     }
@@ -126,8 +167,8 @@ impl Session {
     /// Starts the first interval, and returns when that was. A command that this thread starts
     /// from now on is the one that the filter follows.
     fn begin(&mut self) -> Result<Instant> {
-        let probe_set = &self.counting.probe_set;
-        if let Some(threads) = probe_set.threads().filter(|_| self.filter.command) {
+        let backend = &self.counting.backend;
+        if let Some(threads) = backend.threads().filter(|_| self.filter.command) {
             threads.introduce()?;
         }
         if let Some(sampler) = &mut self.sampler {
@@ -152,13 +193,23 @@ impl Session {
     /// Books a poll period. The last one before the probes detach loses its calls in flight.
     fn book(&mut self, is_last: bool) -> Result<()> {
         let poll_period = PollPeriod { is_last, ..self.end_poll_period()? };
-        for attached in &mut *self.attached_targets {
-            attached.end_poll_period(poll_period, &mut self.counting)?;
+        self.read_targets(|attached, counting| attached.end_poll_period(poll_period, counting))
+            .map(drop)
+    }
+
+    /// Has `read` take each target's deltas from the probes' maps, and charges those to the budget.
+    fn read_targets<T>(
+        &mut self,
+        mut read: impl FnMut(&mut AttachedTarget, &mut Counting) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let each = self.attached_targets.iter_mut().map(|attached| {
+            let result = read(attached, &mut self.counting)?;
             if let Some(budget) = &mut self.budget {
                 budget.add_change(attached.slot, &self.counting.change, &self.counting.cores);
             }
-        }
-        Ok(())
+            Ok(result)
+        });
+        each.collect()
     }
 
     /// Ends the period since the maps were last read. Each target's map is to be read next.
@@ -183,14 +234,14 @@ impl Session {
             || self.counting.callers.as_ref().is_some_and(Callers::needs_tending)
             || self
                 .counting
-                .probe_set
+                .backend
                 .threads()
                 .is_some_and(|threads| threads.log.is_some() || threads.can_have_orphans())
     }
 
     /// Prints the probes' debug log, and moves probes after reloaded code and ended threads.
     fn tend(&mut self, notes: &mut Notes) {
-        if let Some(threads) = self.counting.probe_set.threads_mut() {
+        if let Some(threads) = self.counting.backend.threads_mut() {
             threads.flush_log();
         }
         if let Some(callers) = &mut self.counting.callers {
@@ -200,18 +251,18 @@ impl Session {
         if self.last_release.elapsed() >= RELEASE_ORPHANS_EVERY {
             self.last_release = Instant::now();
             // The end of the interval tries again, and reports a failure.
-            if let Some(threads) = self.counting.probe_set.threads() {
+            if let Some(threads) = self.counting.backend.threads() {
                 _ = threads.release_orphans();
             }
         }
         if self.phase == Phase::Detached {
             return;
         }
-        let (attached_targets, probe_set) = (&self.attached_targets, &self.counting.probe_set);
+        let (attached_targets, backend) = (&self.attached_targets, &self.counting.backend);
         if self
             .user
             .as_mut()
-            .is_some_and(|user| user.follow_threads(attached_targets, probe_set, &self.filter))
+            .is_some_and(|user| user.follow_threads(attached_targets, backend, &self.filter))
         {
             self.attached_targets.iter_mut().for_each(AttachedTarget::mark_reattached);
         }
@@ -223,7 +274,7 @@ impl Session {
                 before.iter().chain(&*after).any(|other| other.target.code.is_same(code))
             };
             if !attached.is_paused
-                && attached.follow(&self.counting.probe_set, taken, notes)
+                && attached.follow(&*self.host, &self.counting.backend, taken, notes)
                 && let Some(sampler) = &mut self.sampler
             {
                 sampler.learn_of(attached);
@@ -233,11 +284,11 @@ impl Session {
 
     fn follow_modules(&mut self, notes: &mut Notes) {
         let kernel = LazyCell::new(Kernel::of_host);
-        let probe_set = (self.phase != Phase::Detached).then_some(&self.counting.probe_set);
+        let backend = (self.phase != Phase::Detached).then_some(&self.counting.backend);
         for attached in &mut *self.attached_targets {
             if attached.follow_module(
                 || kernel.as_ref(),
-                probe_set.filter(|_| !attached.is_paused),
+                backend.filter(|_| !attached.is_paused),
                 notes,
             ) && let Some(sampler) = &mut self.sampler
             {
@@ -249,7 +300,7 @@ impl Session {
     /// Waits briefly for the last context switches of an ended process. Its exit is seen before its
     /// threads leave their CPUs, and only then do their abandoned calls become lost.
     fn await_last_switches(&mut self) -> Result<()> {
-        if let Some(threads) = self.counting.probe_set.threads() {
+        if let Some(threads) = self.counting.backend.threads() {
             threads.release_orphans()?;
         }
         let deadline = Instant::now() + LAST_SWITCH_WITHIN;
@@ -264,7 +315,7 @@ impl Session {
     fn find_other_probes(&mut self, notes: &mut Notes) -> Result<()> {
         let targets =
             self.attached_targets.iter().map(|attached| (attached.slot, &attached.target.code));
-        let mut found = self.other_probes.scan(targets)?;
+        let mut found = self.host.other_probes(&targets.collect::<Vec<_>>())?;
         for attached in &mut *self.attached_targets {
             let others = found.remove(&attached.slot).filter(|_| attached.refusal.is_none());
             if !mem::replace(&mut attached.has_company, others.is_some())
@@ -282,7 +333,7 @@ impl Session {
 
     fn mark_tail_called(&mut self, notes: &mut Notes) {
         self.last_tail_call_search = Instant::now();
-        let tail_called = LazyCell::new(targets::tail_called_programs);
+        let tail_called = LazyCell::new(|| self.host.tail_called());
         for attached in
             self.attached_targets.iter_mut().filter(|attached| attached.blind_spot.is_none())
         {

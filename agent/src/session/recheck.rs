@@ -23,8 +23,7 @@ impl Session {
         findings: &[Findings],
         notes: &mut Notes,
     ) -> Result<Vec<f64>> {
-        let (tuned, now) =
-            (self.counting.statistics, self.calibrating.calibrator.programs.statistics()?);
+        let (tuned, now) = (self.counting.statistics, self.counting.backend.statistics()?);
         let shares = self.shares_with_statistics(findings)?;
         let has_run = shares.iter().any(Option::is_some);
         let due = self.calibrating.is_due(
@@ -54,14 +53,14 @@ impl Session {
     fn recalibrate(&mut self, state: BpfStats, notes: &mut Notes) -> Result<()> {
         let is_detached = self.phase == Phase::Detached;
         if is_detached {
-            if let Some(threads) = self.counting.probe_set.threads_mut() {
+            if let Some(threads) = self.counting.backend.threads_mut() {
                 threads.follow_switches()?;
             }
         } else if self.is_rotating() {
             self.enter(Phase::BetweenTurns)?;
         }
         self.calibrating.repeat(&mut self.counting, state, notes);
-        if is_detached && let Some(threads) = self.counting.probe_set.threads_mut() {
+        if is_detached && let Some(threads) = self.counting.backend.threads_mut() {
             threads.ignore_switches()?;
         }
         self.take_timed_uprobes().map(drop)
@@ -90,7 +89,7 @@ impl Session {
     }
 
     pub(super) fn take_timed_uprobes(&mut self) -> Result<u64> {
-        let now = self.counting.probe_set.threads().map_or(Ok(0), ThreadBackend::timed_uprobes)?;
+        let now = self.counting.backend.threads().map_or(Ok(0), ThreadBackend::timed_uprobes)?;
         Ok(now - mem::replace(&mut self.timed_uprobes, now))
     }
 }

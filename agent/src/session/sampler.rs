@@ -15,6 +15,7 @@ use hashbrown::HashMap;
 
 use super::{
     attached::AttachedTarget,
+    backend::Backend,
     drill::{Drill, Drilled},
     hook::HookCode,
     names::Names,
@@ -28,7 +29,7 @@ use crate::{
     },
     output::Notes,
     perf::{SpeCpus, SpeOptions, SpeRings, pair_clocks},
-    probe::{ProbeSet, WindowLog},
+    probe::WindowLog,
     profile::{ClockMap, Followed, Found, Joiner, Pace, PackedSample, Sample, ThreadWindowJoin},
     spe::Kinds,
     symbol::{Mapped, Symbolizer},
@@ -81,7 +82,7 @@ impl Sampler {
         options: SpeOptions,
         mut drill: Option<Drill>,
         attached_targets: &[AttachedTarget],
-        (hook, probe_set): (HookCode, &ProbeSet),
+        (hook, backend): (HookCode, &dyn Backend),
         log: WindowLog,
         notes: &mut Notes,
     ) -> Result<Self> {
@@ -96,9 +97,9 @@ impl Sampler {
         // The kernel's code reads and writes the memory of processes too.
         if options.user_code || wants_data {
             let mapped = if wants_data { Mapped::All } else { Mapped::Code };
-            names.follow_mappings(&probe_set.counters.cpus().collect(), mapped)?;
+            names.follow_mappings(&backend.counters().cpus().collect(), mapped)?;
         }
-        let hook_code = hook.code(&names.symbolizer.kernel.symbols, attached_targets, probe_set)?;
+        let hook_code = hook.code(&names.symbolizer.kernel.symbols, attached_targets, backend)?;
         notes.detail(format_args!(
             "the hook is {} functions, learnt from {} records",
             hook_code.len(),
@@ -132,7 +133,7 @@ impl Sampler {
             clock: ClockMap::new(pair_clocks()?),
             joiner: Joiner::new([], hook_code),
             hook,
-            follower: probe_set.threads().map(|_| ThreadWindowJoin::default()),
+            follower: backend.threads().map(|_| ThreadWindowJoin::default()),
             paces: BTreeMap::new(),
             names,
             drill: None,
@@ -174,7 +175,7 @@ impl Sampler {
     pub fn learn_of_newcomers(
         &mut self,
         attached_targets: &[AttachedTarget],
-        probe_set: &ProbeSet,
+        backend: &dyn Backend,
     ) -> Result<()> {
         if attached_targets.iter().any(AttachedTarget::logs_windows) {
             self.names.symbolizer.kernel.load()?;
@@ -182,7 +183,7 @@ impl Sampler {
         self.joiner.set_hook(self.hook.code(
             &self.names.symbolizer.kernel.symbols,
             attached_targets,
-            probe_set,
+            backend,
         )?);
         attached_targets
             .iter()

@@ -1,16 +1,12 @@
 //! Drives a run with printed output: decides when it ends, and what is printed then.
 
-use std::{
-    ffi::OsString,
-    mem,
-    time::{Duration, Instant},
-};
+use std::{ffi::OsString, mem, time::Duration};
 
 use anyhow::{Result, anyhow, ensure};
 use nix::sys::signal::Signal;
 use tokio::{
     signal::unix::{self, SignalKind},
-    time,
+    time::{self, Instant},
 };
 
 use super::{

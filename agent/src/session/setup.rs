@@ -1,21 +1,24 @@
 //! From a plan to a session whose probes are attached and calibrated.
 
-use std::{collections::BTreeMap, mem, time::Instant};
+use std::mem;
 
 use agent_common::Features;
 use anyhow::{Context, Result, ensure};
 
 use super::{
-    Accounting, Budget, MemoryPlan, OverheadPolicy, Phase, Plan, Session,
+    Accounting, MemoryPlan, OverheadPolicy, Plan, Session,
     attached::{AttachedTarget, windows_for},
     attached_targets::AttachedTargets,
+    backend::Backend,
     calibration::{self, Calibrating},
     callers::Callers,
     counting::Counting,
     drill::Drill,
     explain, hook,
+    host::LocalHost,
     hotplug::Hotplug,
     interrupts::Interrupts,
+    kernel_backend::KernelBackend,
     sampler::Sampler,
     user_probes::{self, Headroom, UserProbes},
 };
@@ -25,10 +28,7 @@ use crate::{
     model::Dimension,
     output::{self, Notes},
     perf::{Counters, Sharing, SpeCpus},
-    probe::{
-        Calibrator, Hook, OtherProbes, ProbeSet, Sizes, ThreadPlan, Tracing, UprobePlan, WindowLog,
-        points,
-    },
+    probe::{Calibrator, Hook, ProbeSet, Sizes, ThreadPlan, UprobePlan, WindowLog, points},
     profile::{Cores, Limits},
     symbol::HIDDEN_ADDRESSES,
     sys::{interruption, tracefs},
@@ -52,7 +52,7 @@ impl Plan {
         self.targets.notes.drain(..).for_each(|note| notes.note(note));
         let fitting = self.check_needs(notes)?;
         tracefs::remove_orphans();
-        let hotplug = Hotplug::watch(&self)?;
+        let (host, hotplug) = (LocalHost::watching(&self.counted)?, self.hotplug());
         let counters = self.open_counters(notes)?;
         let spe = self.find_spe(notes)?;
         let functions = Slot::each(&self.targets.list)
@@ -65,45 +65,49 @@ impl Plan {
         let slots = (self.targets.list.len() + self.spare_slots()) as u32;
         let (probe_set, mut log) =
             self.probe_set(counters, slots, spe.is_some(), uprobes.unwrap_or_default(), notes)?;
+        let calibrator = Calibrator::load(Slot(slots), self.targets.idle_kernel_function.take())?;
+        let mut backend = KernelBackend::new(probe_set, calibrator);
 
-        let mut attached_targets = self.attach_targets(fitting, &probe_set, notes)?;
+        let mut attached_targets = self.attach_targets(fitting, &backend, notes)?;
 
         let Self { targets, filter, selection, pmus, topology, view, overhead_policy, .. } = self;
-        let calibrator = Calibrator::load(Slot(slots), targets.idle_kernel_function)?;
-        let mut calibrating = Calibrating::new(calibrator, &attached_targets, &probe_set, notes);
+        let has_all_hooks =
+            backend.find_subjects(attached_targets.iter().filter_map(|it| it.hook), notes);
+        let hooks = backend.subjects.iter().map(|subject| subject.hook).collect();
+        let mut calibrating = Calibrating::new(hooks, has_all_hooks);
         ensure!(
-            !overhead_policy.budget.is_some_and(Limits::is_firm) || calibrating.has_all_hooks,
+            !overhead_policy.budget.is_some_and(Limits::is_firm) || has_all_hooks,
             "the cost of probes on kernel functions is unknown without the kernel's BTF and test functions, \
              so no budget can be held; use --every, and no --max-overhead; top and serve need --max-overhead 100"
         );
-        let cores = Cores::new(&topology.possible, calibration::classes(&probe_set, &pmus));
-        let mut counting = Counting::new(probe_set, selection, view, self.method, cores);
+        let cores = Cores::new(&topology.possible, calibration::classes(backend.counters(), &pmus));
+        let mut counting = Counting::new(backend, selection, view, self.method, cores);
         let kinds = attached_targets.iter().map(|attached| &attached.target.code);
-        counting.callers = Callers::open(&mut counting.probe_set, kinds, &filter, &topology)?;
+        counting.callers = Callers::open(&mut counting.backend, kinds, &filter, &topology)?;
         let points = points(&attached_targets.user_functions())?;
         // A uprobe that the kernel refuses is reported when it is attached.
-        let registered = counting.probe_set.threads().map(|threads| threads.register(&points));
-        if counting.probe_set.layout.shape.has_interrupts {
-            let Counting { probe_set, cores, selection, .. } = &counting;
-            let calibrator = &calibrating.calibrator;
+        let registered = counting.backend.threads().map(|threads| threads.register(&points));
+        if counting.backend.layout().shape.has_interrupts {
+            let Counting { backend, cores, selection, .. } = &counting;
+            let KernelBackend { probe_set, calibrator, .. } = backend;
             let start = |turn| counting.start_counters(turn);
             let interrupts =
                 Interrupts::start(probe_set, cores, selection, start, calibrator, notes);
-            counting.interrupts =
+            counting.backend.interrupts =
                 Some(interrupts.context("cannot probe interrupts; --raw does without")?);
         }
         calibrating.start(&mut counting, spe.is_some().then_some(&mut log), notes)?;
         counting.take_turn(counting.turn)?;
         let mut sampler = None;
         if let Some((plan, cpus)) = spe {
-            let probe_set = &counting.probe_set;
+            let backend = &counting.backend;
             let needs = |hook| {
                 targets.are_optional
                     || attached_targets.iter().any(|it| it.logs_windows() && it.hook == Some(hook))
             };
-            let hook = hook::learn(&cpus, needs, &calibrating, probe_set, &mut log);
+            let hook = hook::learn(&cpus, needs, backend, &mut log);
             let opened = hook.and_then(|hook| {
-                let hook = (hook.moving(overhead_policy.budget.is_some()), probe_set);
+                let hook = (hook.moving(overhead_policy.budget.is_some()), backend as &dyn Backend);
                 let drill = Drill::new(&self.by, self.kernel_lines, notes);
                 Sampler::open(&cpus, plan.options, drill, &attached_targets, hook, log, notes)
             });
@@ -117,57 +121,48 @@ impl Plan {
             targets_go_alone: targets.are_optional || overhead_policy.budget.is_some(),
         };
         let mut user = reach.map(|reach| UserProbes::new(reach, &filter, headroom)).transpose()?;
-        let context = (&counting.probe_set, &filter);
+        let context: (&dyn Backend, _) = (&counting.backend, &filter);
         if let Some(user) = &mut user {
             user.admit(&mut attached_targets, context, notes)?;
         }
         drop(registered);
         interruption::check()?;
 
-        let now = Instant::now();
-        let mut session = Session {
-            budget: Budget::of(overhead_policy, attached_targets.len(), &counting.probe_set),
+        let (counting, host) = (Box::new(counting), Box::new(host));
+        let plain = Session::new(
             attached_targets,
             slots,
-            every: overhead_policy.every,
-            user,
+            overhead_policy,
             counting,
             calibrating,
-            sampler,
-            other_probes: OtherProbes::default(),
-            tracing: Tracing::default(),
+            host,
             hotplug,
-            filter,
-            online: topology.online,
-            phase: Phase::Measuring,
-            shows_own: false,
-            start: now,
-            interval_start: now,
-            last_look: now,
-            last_tail_call_search: now,
-            last_release: now,
-            shared_time: BTreeMap::new(),
-            timed_uprobes: 0,
-        };
+        );
+        let mut session = Session { user, sampler, filter, ..plain };
         session.describe_probes(notes)?;
         Ok(session)
+    }
+
+    fn hotplug(&self) -> Hotplug {
+        let takes_all = self.view.whole_host || self.accounting != Accounting::ByCpu;
+        Hotplug::new(self.topology.online.clone(), (!takes_all).then(|| self.counted.clone()))
     }
 
     /// Takes the targets out of the plan. Only the first `fitting` have room for their descriptors.
     fn attach_targets(
         &mut self,
         fitting: usize,
-        probe_set: &ProbeSet,
+        backend: &dyn Backend,
         notes: &mut Notes,
     ) -> Result<AttachedTargets> {
         let all = Slot::each(mem::take(&mut self.targets.list)).map(|target| {
-            AttachedTarget::new(target, probe_set, &self.filter, self.overhead_policy.every)
+            AttachedTarget::new(target, backend, &self.filter, self.overhead_policy.every)
         });
         let mut all = AttachedTargets(all.collect::<Result<_>>()?);
         for attached in &mut all[fitting..] {
             attached.refuse("the hard limit on open files leaves no room for it");
         }
-        attach_all(&mut all, probe_set, &self.targets, notes)?;
+        attach_all(&mut all, backend, &self.targets, notes)?;
         Ok(all)
     }
 
@@ -289,17 +284,17 @@ impl Plan {
 /// Attaches the targets in the kernel. User functions get their uprobes later, all together.
 fn attach_all(
     attached_targets: &mut [AttachedTarget],
-    probe_set: &ProbeSet,
+    backend: &dyn Backend,
     targets: &Targets,
     notes: &mut Notes,
 ) -> Result<()> {
     for attached in &mut *attached_targets {
         interruption::check()?;
         if targets.are_optional {
-            attached.attach_or_refuse(probe_set);
+            attached.attach_or_refuse(backend);
             continue;
         }
-        match attached.attach(probe_set) {
+        match attached.attach(backend) {
             Err(error) if targets.globbed.contains(&attached.slot) => {
                 notes.note(format_args!("{error:#}"));
                 attached.refuse(format_args!("{error:#}"));

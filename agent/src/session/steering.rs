@@ -1,9 +1,10 @@
 //! What a run does between intervals: it rotates counters, and keeps to its budget.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use agent_common::threads::Gate;
 use anyhow::Result;
+use tokio::time::Instant;
 
 use super::{Phase, Session, attached_targets::drop_at_once};
 use crate::{
@@ -27,7 +28,7 @@ impl Session {
     }
 
     pub(super) fn is_rotating(&self) -> bool {
-        self.counting.probe_set.counters.turns() > 1
+        self.counting.backend.counters().turns() > 1
     }
 
     /// Rotates the counters and applies the governor's order. Returns when the next call is due.
@@ -37,7 +38,7 @@ impl Session {
         if self.is_rotating() && self.phase == Phase::Measuring {
             self.enter(Phase::BetweenTurns)?;
             let next =
-                MuxGroup(self.counting.turn.0 + 1).among(self.counting.probe_set.counters.turns());
+                MuxGroup(self.counting.turn.0 + 1).among(self.counting.backend.counters().turns());
             self.counting.take_turn(MuxGroup(next))?;
             self.enter(Phase::Measuring)?;
             // Turns of one length could fall into step with the workload.
@@ -132,13 +133,13 @@ impl Session {
     fn suspend(&mut self) -> Result<()> {
         self.enter(Phase::Detached)?;
         for attached in &*self.attached_targets {
-            attached.set_gate(&self.counting.probe_set, Gate::CLOSED)?;
+            attached.set_gate(&self.counting.backend, Gate::CLOSED)?;
         }
         self.detach();
-        if let Some(interrupts) = &mut self.counting.interrupts {
+        if let Some((interrupts, _)) = self.counting.backend.interrupts() {
             interrupts.detach();
         }
-        if let Some(threads) = self.counting.probe_set.threads_mut() {
+        if let Some(threads) = self.counting.backend.threads_mut() {
             threads.ignore_switches()?;
         }
         self.enter(Phase::Detached)?;
@@ -168,25 +169,25 @@ impl Session {
         self.enter(Phase::Measuring)?;
         self.attached_targets.iter_mut().for_each(|attached| attached.is_paused = false);
         let mut begun = self.attached_targets.iter().filter(|attached| attached.has_begun);
-        begun.try_for_each(|attached| attached.open_gate(&self.counting.probe_set))
+        begun.try_for_each(|attached| attached.open_gate(&self.counting.backend))
     }
 
     fn attach(&mut self) -> Result<()> {
-        let probe_set = &mut self.counting.probe_set;
+        let backend = &mut self.counting.backend;
         if self.phase == Phase::Detached {
-            if let Some(interrupts) = &mut self.counting.interrupts {
+            if let Some((interrupts, probe_set)) = backend.interrupts() {
                 interrupts.attach(probe_set)?;
             }
-            if let Some(threads) = probe_set.threads_mut() {
+            if let Some(threads) = backend.threads_mut() {
                 threads.follow_switches()?;
             }
         }
         for attached in &mut *self.attached_targets {
             interruption::check()?;
-            attached.attach(probe_set)?;
+            attached.attach(backend)?;
         }
         if let Some(user) = &mut self.user {
-            user.attach(&self.attached_targets, probe_set, &self.filter)?;
+            user.attach(&self.attached_targets, backend, &self.filter)?;
         }
         Ok(())
     }

@@ -154,7 +154,7 @@ impl IntervalStream {
 
     /// Whether an event found no free counter at the start. This session will never count it.
     pub fn is_starved(&self) -> bool {
-        !self.session.counting.probe_set.counters.starved().is_empty()
+        !self.session.counting.backend.counters().starved().is_empty()
     }
 
     /// Moves the probes to reloaded programs now, and returns each target's current code.

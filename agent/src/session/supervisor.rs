@@ -2,12 +2,10 @@
 //!
 //! Nothing is counted between two sessions, so targets change within one whenever possible.
 
-use std::{
-    collections::BTreeSet,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::Result;
+use tokio::time::Instant;
 
 use super::{IntervalStream, Session};
 use crate::{base::Slot, model::Report, output::Notes, targets::Targets};

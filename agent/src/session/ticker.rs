@@ -1,12 +1,12 @@
 //! Does a session's chores when they are due, and says when an interval is over.
 
-use std::{
-    future, mem,
-    time::{Duration, Instant},
-};
+use std::{future, mem, time::Duration};
 
 use anyhow::Result;
-use tokio::{task, time};
+use tokio::{
+    task,
+    time::{self, Instant},
+};
 
 use super::{Session, alarm::Alarm, sampler::POLL_EVERY};
 use crate::{output::Notes, perf::CpuNews, probe::Overwritten};
@@ -39,7 +39,7 @@ impl Ticker {
         interval: Option<Duration>,
         notes: &mut Notes,
     ) -> Result<Self> {
-        let cpu_news = CpuNews::listen().ok();
+        let cpu_news = session.host.cpu_news();
         // Nobody listened while the session was set up.
         session.follow_cpus(true, notes)?;
         let alarm = |every: Option<Duration>| {
@@ -84,7 +84,7 @@ impl Ticker {
                         return Ok(Tick::Overwritten);
                     }
                 }
-                () = or_never(self.steering.map(|due| time::sleep_until(due.into()))) => {
+                () = or_never(self.steering.map(time::sleep_until)) => {
                     self.steering = Some(session.steer(notes)?);
                 }
                 news = or_never(self.cpu_news.as_ref().map(CpuNews::next)) => {

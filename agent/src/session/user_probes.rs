@@ -11,13 +11,13 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use super::{
-    AttachedTargets, attached::AttachedTarget, attached_targets::drop_at_once,
+    AttachedTargets, attached::AttachedTarget, attached_targets::drop_at_once, backend::Backend,
     plan::can_tie_to_command, uprobe_sets::UprobeSets,
 };
 use crate::{
     base::{Cpu, CpuSet, Process, Slot},
     output::Notes,
-    probe::{Descendants, Leases, Moves, Point, ProbeSet, Probes, Reach, ThreadBackend, points},
+    probe::{Descendants, Leases, Moves, Point, Probes, Reach, ThreadBackend, points},
     sys::interruption::{self, Interrupted},
     targets::{ExtraProbe, Filter, TargetKind, UserFunction},
 };
@@ -70,11 +70,11 @@ impl UserProbes {
     pub fn admit(
         &mut self,
         attached_targets: &mut AttachedTargets,
-        (probe_set, filter): (&ProbeSet, &Filter),
+        (backend, filter): (&dyn Backend, &Filter),
         notes: &mut Notes,
     ) -> Result<()> {
         let headroom = self.headroom;
-        self.arrange(attached_targets, probe_set)?;
+        self.arrange(attached_targets, backend)?;
         self.repair_dormant();
         self.learn_of_moves(attached_targets, filter, notes);
         self.movers
@@ -107,8 +107,8 @@ impl UserProbes {
             })?;
             }
         }
-        self.arrange(attached_targets, probe_set)?;
-        if let Err(error) = self.attach(attached_targets, probe_set, filter) {
+        self.arrange(attached_targets, backend)?;
+        if let Err(error) = self.attach(attached_targets, backend, filter) {
             if error.is::<Interrupted>() {
                 return Err(error);
             }
@@ -118,10 +118,10 @@ impl UserProbes {
             attached_targets.iter_mut().for_each(AttachedTarget::mark_reattached);
             find_anchors(&mut self.reach, filter)?;
             headroom.check_each(attached_targets, |it| {
-                self.place(&[points(&[it])?], probe_set).map(drop)
+                self.place(&[points(&[it])?], backend).map(drop)
             })?;
-            self.arrange(attached_targets, probe_set)?;
-            self.attach(attached_targets, probe_set, filter)?;
+            self.arrange(attached_targets, backend)?;
+            self.attach(attached_targets, backend, filter)?;
         }
         self.find_movers(attached_targets, filter, notes);
         Ok(())
@@ -130,9 +130,9 @@ impl UserProbes {
     fn arrange(
         &mut self,
         attached_targets: &mut AttachedTargets,
-        probe_set: &ProbeSet,
+        backend: &dyn Backend,
     ) -> Result<()> {
-        let threads = probe_set.threads().filter(|_| self.headroom.targets_go_alone);
+        let threads = backend.threads().filter(|_| self.headroom.targets_go_alone);
         let most = threads.map_or(1, ThreadBackend::most_uprobe_sets);
         let (outdated, disturbed) = self.sets.arrange(&attached_targets.user_functions(), most)?;
         self.remove(outdated);
@@ -140,7 +140,7 @@ impl UserProbes {
             attached_targets.iter_mut().filter(|attached| disturbed.contains(&attached.slot))
         {
             attached.mark_reattached();
-            probe_set.spoil_calls(attached.slot)?;
+            backend.spoil_calls(attached.slot)?;
         }
         Ok(())
     }
@@ -178,7 +178,7 @@ impl UserProbes {
     pub fn attach(
         &mut self,
         attached_targets: &AttachedTargets,
-        probe_set: &ProbeSet,
+        backend: &dyn Backend,
         filter: &Filter,
     ) -> Result<()> {
         let (all, probed) =
@@ -189,16 +189,16 @@ impl UserProbes {
             if !self.sets.has_probes() {
                 find_anchors(&mut self.reach, filter)?;
             }
-            let new = self.place(&lacking, probe_set)?;
+            let new = self.place(&lacking, backend)?;
             let sets = self.sets.lacking(&probed).into_iter().zip(new);
             sets.for_each(|(set, probes)| set.probes = Some(probes));
         }
         Ok(())
     }
 
-    fn place(&mut self, sets: &[Vec<Point<'_>>], probe_set: &ProbeSet) -> Result<Vec<Probes>> {
+    fn place(&mut self, sets: &[Vec<Point<'_>>], backend: &dyn Backend) -> Result<Vec<Probes>> {
         let threads =
-            probe_set.threads().context("a function's calls must be accounted by thread")?;
+            backend.threads().context("a function's calls must be accounted by thread")?;
         let place = |points: &Vec<_>| {
             interruption::check()?;
             threads.on_user(points, &self.reach)
@@ -257,7 +257,7 @@ impl UserProbes {
     pub fn follow_threads(
         &mut self,
         attached_targets: &AttachedTargets,
-        probe_set: &ProbeSet,
+        backend: &dyn Backend,
         filter: &Filter,
     ) -> bool {
         let Reach::Threads(anchors) = &self.reach else { return false };
@@ -265,7 +265,7 @@ impl UserProbes {
             return false;
         }
         self.remove_all();
-        if self.attach(attached_targets, probe_set, filter).is_err() {
+        if self.attach(attached_targets, backend, filter).is_err() {
             // The new thread has most likely ended too, so the next round tries another.
             self.reach = Reach::Threads(Vec::new());
         }

@@ -152,6 +152,32 @@ pub(super) fn lookup_failed(errno: Errno) -> anyhow::Error {
 }
 
 #[cfg(test)]
+impl Program {
+    /// A program that is not loaded, for a fake backend. No kernel preempts one of its type.
+    pub fn fake(id: ProgramId, name: &str) -> Self {
+        let info = ProgramInfo {
+            id,
+            kind: ProgramType::PerfEvent,
+            name: name.to_owned(),
+            tag: 0,
+            jitted: true,
+            function_types: vec![1],
+            code: Vec::new(),
+            length: 0,
+        };
+        let main = BpfFunction { name: name.to_owned(), type_id: 1, is_exception_callback: false };
+        Self {
+            fd: Arc::new(tempfile::tempfile().unwrap().into()),
+            label: Label::new(name, TargetOwner::Program(id)),
+            info,
+            is_forced: false,
+            functions: [main].into(),
+            index: 0,
+        }
+    }
+}
+
+#[cfg(test)]
 mod tests {
     use super::*;
 

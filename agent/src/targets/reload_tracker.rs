@@ -32,6 +32,12 @@ pub(super) enum Trail {
 }
 
 impl ReloadTracker {
+    #[cfg(test)]
+    pub fn by_name(current: &Program) -> Self {
+        let name = Pattern::Exact(current.label.name.clone());
+        Self::new(Trail::Name { name, highest: current.info.id }, current)
+    }
+
     pub(super) fn new(trail: Trail, current: &Program) -> Self {
         let subprogram =
             current.is_subprogram().then(|| Pattern::Exact(current.label.name.clone()));

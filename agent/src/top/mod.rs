@@ -10,7 +10,7 @@ mod request;
 mod screen;
 mod terminal;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use controls::Controls;
@@ -19,6 +19,7 @@ pub use program_set::ProgramSet;
 use request::Request;
 use screen::Screen;
 pub use terminal::require_terminal;
+use tokio::time::Instant;
 
 use crate::{
     output::{

@@ -125,22 +125,6 @@ fn spaced(call: impl Fn(u32)) -> impl Fn(u32) {
 }
 
 #[test]
-fn a_cpu_that_stays_away_or_is_not_named_spoils_nothing() {
-    let (program, id) = load("caller");
-    let results = stat_during(&format!("--no-mem -b {id} -C 0 -e cpu-clock"), |agent| {
-        let _hole = Unplugged::new(1);
-        agent.wait_for_note("CPU 1 went offline");
-        plug(2, true);
-        for cpu in [0, 2] {
-            on_cpu(cpu, || program.run(SEEN).unwrap());
-        }
-        plug(2, false);
-    });
-    assert_eq!(results.calls(id), (SEEN.into(), 0));
-    assert!(!results.has_status(id, "hotplug") && !results.notes.contains("came online"));
-}
-
-#[test]
 #[cfg_attr(not(target_arch = "aarch64"), ignore = "only arm64 guests have the stand-in")]
 fn memory_levels_resume_each_time_with_every_record() {
     let ((program, id), before) = (load_sampled(), l2_records());

@@ -9,7 +9,7 @@ use crate::{
     base::{NeedsRestart, Note, Topic},
     model::Status,
     output::Notes,
-    probe::ProbeSet,
+    session::backend::Backend,
     symbol::FileId,
     targets::{Filter, Kernel, KernelFunction, KernelSpec, MAX_TARGETS, Pattern, TargetKind},
 };
@@ -49,12 +49,12 @@ impl AttachedTarget {
     }
 
     /// Detaches from a module that was unloaded, and attaches to one that was loaded again.
-    /// `probe_set` is `None` while the target is detached. Returns whether [`Self::own_code`] may
+    /// `backend` is `None` while the target is detached. Returns whether [`Self::own_code`] may
     /// have changed.
     pub fn follow_module<'a>(
         &mut self,
         kernel: impl FnOnce() -> Result<&'a Kernel, &'a anyhow::Error>,
-        probe_set: Option<&ProbeSet>,
+        backend: Option<&dyn Backend>,
         notes: &mut Notes,
     ) -> bool {
         let (Some(module), TargetKind::Kernel(old)) = (&mut self.module, &mut self.target.code)
@@ -78,7 +78,7 @@ impl AttachedTarget {
         let kernel = kernel().map_err(|error| anyhow!("{error:#}"));
         let moved = kernel.and_then(|kernel| module.find(&old.name, kernel)).and_then(|new| {
             self.target.code = TargetKind::Kernel(new);
-            probe_set.map_or(Ok(()), |probe_set| self.attach(probe_set))
+            backend.map_or(Ok(()), |backend| self.attach(backend))
         });
         let label = &self.target.label;
         if let Err(error) = moved {

@@ -9,7 +9,7 @@ use crate::{
     base::{NeedsRestart, Note, ProgramId},
     model::Status,
     output::Notes,
-    probe::ProbeSet,
+    session::{backend::Backend, host::Host},
     targets::{Program, TargetKind},
 };
 
@@ -22,19 +22,20 @@ impl AttachedTarget {
     /// target. Returns whether [`Self::own_code`] may have changed.
     pub fn follow(
         &mut self,
-        probe_set: &ProbeSet,
+        host: &dyn Host,
+        backend: &dyn Backend,
         taken: impl Fn(&TargetKind) -> bool,
         notes: &mut Notes,
     ) -> bool {
         let Some(reload_tracker) = &mut self.target.reload_tracker else { return false };
-        let Some(successor) = reload_tracker.poll().transpose() else { return false };
+        let Some(successor) = host.successor(reload_tracker).transpose() else { return false };
         // All targets of that name see the new program, and the first one counts it.
         let is_taken = |program: &Program| taken(&TargetKind::Program(program.clone()));
         if reload_tracker.goes_by_name() && successor.as_ref().is_ok_and(is_taken) {
             return false;
         }
         self.current.news += Status::RELOADED;
-        let moved = successor.and_then(|program| self.move_to(program, probe_set, taken));
+        let moved = successor.and_then(|program| self.move_to(program, backend, taken));
         self.has_unprobed_successor = moved.is_err();
         let label = &self.target.label;
         match moved {
@@ -51,7 +52,7 @@ impl AttachedTarget {
             && let TargetKind::Program(oldest) = self.predecessors.remove(0)
         {
             self.probes.remove(0);
-            if let Err(error) = probe_set.spoil_calls(self.slot) {
+            if let Err(error) = backend.spoil_calls(self.slot) {
                 notes.note(format_args!("cannot drop the calls in flight of {label}: {error:#}"));
             }
             notes.note(format_args!("{label} no longer includes prog {}", oldest.info.id));
@@ -62,7 +63,7 @@ impl AttachedTarget {
     fn move_to(
         &mut self,
         program: Program,
-        probe_set: &ProbeSet,
+        backend: &dyn Backend,
         taken: impl Fn(&TargetKind) -> bool,
     ) -> Result<ProgramId> {
         let (id, code) = (program.info.id, TargetKind::Program(program));
@@ -76,11 +77,11 @@ impl AttachedTarget {
             ensure!(self.hook.is_some(), NeedsRestart("the first program could not be probed"));
             code.obstacle().map_or(Ok(()), |obstacle| Err(anyhow!("{obstacle}")))?;
             ensure!(
-                probe_set.threads().is_some() || code.keeps_its_cpu(),
+                backend.threads().is_some() || code.keeps_its_cpu(),
                 NeedsRestart("it is of another type")
             );
             self.windows.callees |= code.has_callees()?;
-            probe_set.attach(&code, self.slot)?
+            backend.attach(&code, self.slot)?
         };
         self.predecessors.push(mem::replace(&mut self.target.code, code));
         self.probes.push(probes);

@@ -33,8 +33,8 @@ pub struct ProgramInfo {
     pub function_types: Vec<u32>,
     /// Where its functions are, in the same order. Empty if the kernel hides addresses.
     pub code: Vec<Range<Address>>,
-    /// How many BPF instructions it has after verification.
-    length: u32,
+    /// How many BPF instructions it has after verification, or 0 if the kernel hides them.
+    pub length: u32,
 }
 
 impl ProgramInfo {
@@ -96,6 +96,9 @@ impl ProgramInfo {
 
     /// The program's instructions after verification, or `None` if the kernel hides them.
     fn instructions(&self, program: BorrowedFd<'_>) -> Result<Option<Vec<bpf_insn>>, Errno> {
+        if self.length == 0 {
+            return Ok(None);
+        }
         let mut code = vec![bpf_insn::default(); self.length as usize];
         let request = bpf_prog_info {
             xlated_prog_len: size_of_val(code.as_slice()) as u32,
