@@ -9,10 +9,11 @@ use std::{mem, ops::Range};
 use agent_common::threads::{Edge, EdgeKind, StackId};
 use hashbrown::HashMap;
 
-use super::{ClockMap, Details, Found, Joiner, PackedSample, WindowsFor, join::Inside};
+use super::{ClockMap, Details, Found, Joiner, PackedSample, join::Inside};
 use crate::{
     base::{Address, Cpu, Monotonic, Process, Slot, Thread, Ticks},
-    symbol::UserPlace,
+    model::WindowsFor,
+    symbol::LivePlace,
 };
 
 /// What the join must know of a target.
@@ -92,7 +93,7 @@ impl ThreadWindowJoin {
         &mut self,
         joiner: &mut Joiner,
         cut: Ticks,
-        mut locate: impl FnMut(Process, Address, Ticks) -> UserPlace,
+        mut locate: impl FnMut(Process, Address, Ticks) -> LivePlace,
     ) {
         self.waiting.sort_by_key(|(_, edge)| edge.time);
         let ready = self.waiting.partition_point(|(time, _)| *time < cut);
@@ -161,7 +162,7 @@ impl ThreadWindowJoin {
         joiner: &mut Joiner,
         cpu: Cpu,
         (until, cut): (Ticks, Ticks),
-        locate: &mut impl FnMut(Process, Address, Ticks) -> UserPlace,
+        locate: &mut impl FnMut(Process, Address, Ticks) -> LivePlace,
     ) {
         let Some(stretch) = self.running.get_mut(&cpu) else { return };
         let since = mem::replace(&mut stretch.since, until);

@@ -11,7 +11,6 @@
 //! Both edges of a window lie deep in the hook, so a coarse timer or a small clock error moves only
 //! records that are left out in any case. The interrupts that land in a window are cut out of it.
 
-mod callee;
 mod details;
 mod found;
 mod interrupts;
@@ -28,13 +27,15 @@ use hashbrown::HashMap;
 
 pub(super) use self::found::Inside;
 pub use self::{
-    callee::Callee,
     details::{DatumIndex, Details, Pick, Spot},
     found::Found,
 };
 use self::{interrupts::Interrupts, pcs::PcCounts, queue::Queue, subset::Subset};
-use super::{ClockMap, PackedSample, WindowsFor, code_map::CodeMap, kind_counts::KindCounts};
-use crate::base::{Address, Cpu, Monotonic, Slot, Thread, Ticks};
+use super::{ClockMap, PackedSample, code_map::CodeMap, kind_counts::KindCounts};
+use crate::{
+    base::{Address, Cpu, Monotonic, Slot, Thread, Ticks},
+    model::WindowsFor,
+};
 
 /// A call window in SPE's clock.
 struct Span {
@@ -233,7 +234,7 @@ impl Joiner {
             samples.forget_read();
             let counted = Slot::each(own.counted.drain(..));
             for (slot, own) in counted.filter(|(_, own)| own.records() > 0) {
-                self.found.entry((slot, cpu)).or_default().own.add_kind_counts(&own, 1.0);
+                own.add_to(&mut self.found.entry((slot, cpu)).or_default().own, 1.0);
             }
             for (slot, sample) in own.picked.drain(..) {
                 let pick = Pick { sample, cpu, process: None, window_weight: None };

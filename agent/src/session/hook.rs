@@ -13,14 +13,15 @@ use agent_common::{Odds, Window, threads::Edge};
 use anyhow::{Context, Result};
 use hashbrown::HashMap;
 
-use super::{attached::AttachedTarget, calibration::Calibrating};
+use super::{attached::AttachedTarget, backend::Backend, kernel_backend::KernelBackend};
 use crate::{
     base::{Address, Cpu},
+    model::WindowsFor,
     perf::{SpeCpus, SpeOptions, SpeRings, pair_clocks},
-    probe::{Hook, ProbeSet, Subject, WindowLog, on_one_of},
-    profile::{ClockMap, Followed, Found, Joiner, PackedSample, ThreadWindowJoin, WindowsFor},
+    probe::{Hook, ProbeSet, Subject, ThreadBackend, WindowLog, on_one_of},
+    profile::{ClockMap, Followed, Found, Joiner, PackedSample, ThreadWindowJoin},
     spe::Kinds,
-    symbol::{AddressSpaces, Kallsyms, KernelSymbol},
+    symbol::{Kallsyms, KernelSymbol, LiveSymbolizer},
     targets::OWN_PREFIX,
 };
 
@@ -87,12 +88,11 @@ pub struct HookCode {
 pub fn learn(
     cpus: &SpeCpus,
     is_needed: impl Fn(Hook) -> bool,
-    calibrating: &Calibrating,
-    probe_set: &ProbeSet,
+    KernelBackend { probe_set, subjects, .. }: &KernelBackend,
     log: &mut WindowLog,
 ) -> Result<HookCode> {
     let mut code = HookCode::default();
-    for subject in calibrating.subjects() {
+    for subject in subjects {
         if is_needed(subject.hook) {
             log.set_odds(subject.slot, Odds::ALWAYS)?;
             on_one_of(&cpus.cpus(), |cpu| code.sample(subject, cpus, cpu, probe_set, log))?
@@ -117,7 +117,7 @@ impl HookCode {
         let mut rings = SpeRings::open(&cpus.only(cpu), SAMPLING)?;
         let (slot, own_code) = (subject.slot, subject.code.own());
         let mut joiner = Joiner::new(own_code.iter().map(|code| (code.clone(), slot)), []);
-        let (mut follower, mut spaces) = (ThreadWindowJoin::default(), AddressSpaces::default());
+        let (mut follower, mut spaces) = (ThreadWindowJoin::default(), LiveSymbolizer::default());
         let windows = WindowsFor { own: false, callees: true };
         follower
             .follow(slot, Followed { own_code, entry: None, windows, serves_interrupts: false });
@@ -134,14 +134,20 @@ impl HookCode {
                 .drain(|record| joiner.samples(cpu).extend(PackedSample::of_spe(record, &kinds)))?;
             let interrupts = if probe_set.threads().is_some() {
                 let (edges, interrupts) = log.drain::<Edge>();
-                edges.into_iter().for_each(|edge| follower.add_edge(edge, &clock));
+                for edge in edges {
+                    follower.add_edge(edge, &clock);
+                }
                 interrupts
             } else {
                 let (windows, interrupts) = log.drain::<Window>();
-                windows.iter().for_each(|window| joiner.add_window(window, &clock));
+                for window in &windows {
+                    joiner.add_window(window, &clock);
+                }
                 interrupts
             };
-            interrupts.into_iter().for_each(|run| joiner.add_interrupt(run, &clock));
+            for run in interrupts {
+                joiner.add_interrupt(run, &clock);
+            }
             follower
                 .join(&mut joiner, now.ticks, |process, pc, time| spaces.locate(process, pc, time));
             joiner.join(now.ticks);
@@ -185,7 +191,7 @@ impl HookCode {
         &self,
         symbols: &Kallsyms,
         attached_targets: &[AttachedTarget],
-        probe_set: &ProbeSet,
+        backend: &dyn Backend,
     ) -> Result<Vec<Range<Address>>> {
         let mut functions = HashMap::<Address, u64>::new();
         for (&pc, records) in &self.records {
@@ -210,7 +216,7 @@ impl HookCode {
         if self.moves {
             return Ok(all_but(symbols.functions().filter(|symbol| !is_hook(symbol))));
         }
-        let mut code = probe_set.shared_code()?;
+        let mut code = backend.threads().map_or(Ok(Vec::new()), ThreadBackend::code)?;
         code.extend(symbols.functions().filter(is_hook).map(|symbol| symbol.range));
         for probes in attached_targets.iter().filter_map(AttachedTarget::probes) {
             code.extend(probes.code()?);

@@ -15,6 +15,7 @@ use hashbrown::HashMap;
 
 use super::{
     attached::AttachedTarget,
+    backend::Backend,
     drill::{Drill, Drilled},
     hook::HookCode,
     names::Names,
@@ -22,17 +23,16 @@ use super::{
 use crate::{
     base::{Cpu, CpuSet, Slot},
     event::Pmus,
-    output::Notes,
-    perf::{SpeCpus, SpeOptions, SpeRings, pair_clocks},
-    probe::{ProbeSet, WindowLog},
-    profile::{
-        ClockMap, Followed, Found, Joiner, Memory, Pace, PackedSample, Sample, Sampling, Status,
-        ThreadWindowJoin,
+    model::{
+        BlindSpot, Memory, Sampling, Status,
         drill::{Contention, Label},
     },
+    output::Notes,
+    perf::{SpeCpus, SpeOptions, SpeRings, pair_clocks},
+    probe::WindowLog,
+    profile::{ClockMap, Followed, Found, Joiner, Pace, PackedSample, Sample, ThreadWindowJoin},
     spe::Kinds,
-    symbol::Mapped,
-    targets::BlindSpot,
+    symbol::{Mapped, Symbolizer},
 };
 
 /// The time between clock pairs, in which a step of 10 ppm moves a window by 25 ns at most.
@@ -80,32 +80,34 @@ impl Sampler {
     pub fn open(
         cpus: &SpeCpus,
         options: SpeOptions,
-        drill: Option<Drill>,
+        mut drill: Option<Drill>,
         attached_targets: &[AttachedTarget],
-        (hook, probe_set): (HookCode, &ProbeSet),
+        (hook, backend): (HookCode, &dyn Backend),
         log: WindowLog,
         notes: &mut Notes,
     ) -> Result<Self> {
         let has_windows = attached_targets.iter().any(AttachedTarget::logs_windows);
         let mut names = Names::default();
+        names.symbolizer.kernel.loader = drill.as_mut().and_then(|drill| drill.kernel_lines.take());
         let wants_data = drill.as_ref().is_some_and(Drill::wants_data);
         // Otherwise, only callees and the hook need names.
         if has_windows || drill.is_some() {
-            names.kernel.load()?;
+            names.symbolizer.kernel.load()?;
         }
         // The kernel's code reads and writes the memory of processes too.
         if options.user_code || wants_data {
             let mapped = if wants_data { Mapped::All } else { Mapped::Code };
-            names.follow_mappings(&probe_set.counters.cpus().collect(), mapped)?;
+            names.follow_mappings(&backend.counters().cpus().collect(), mapped)?;
         }
-        let hook_code = hook.code(&names.kernel.symbols, attached_targets, probe_set)?;
+        let hook_code = hook.code(&names.symbolizer.kernel.symbols, attached_targets, backend)?;
         notes.detail(format_args!(
             "the hook is {} functions, learnt from {} records",
             hook_code.len(),
             hook.records()
         ));
 
-        if let Some(gap) = hook.gap(&names.kernel.symbols, attached_targets).filter(|_| has_windows)
+        if let Some(gap) =
+            hook.gap(&names.symbolizer.kernel.symbols, attached_targets).filter(|_| has_windows)
         {
             notes.note(format_args!("some of the probes' own code may show as callees: {gap}"));
         }
@@ -131,7 +133,7 @@ impl Sampler {
             clock: ClockMap::new(pair_clocks()?),
             joiner: Joiner::new([], hook_code),
             hook,
-            follower: probe_set.threads().map(|_| ThreadWindowJoin::default()),
+            follower: backend.threads().map(|_| ThreadWindowJoin::default()),
             paces: BTreeMap::new(),
             names,
             drill: None,
@@ -181,15 +183,15 @@ impl Sampler {
     pub fn learn_of_newcomers(
         &mut self,
         attached_targets: &[AttachedTarget],
-        probe_set: &ProbeSet,
+        backend: &dyn Backend,
     ) -> Result<()> {
         if attached_targets.iter().any(AttachedTarget::logs_windows) {
-            self.names.kernel.load()?;
+            self.names.symbolizer.kernel.load()?;
         }
         self.joiner.set_hook(self.hook.code(
-            &self.names.kernel.symbols,
+            &self.names.symbolizer.kernel.symbols,
             attached_targets,
-            probe_set,
+            backend,
         )?);
         attached_targets
             .iter()
@@ -235,9 +237,12 @@ impl Sampler {
         self.join()?;
         let found = self.joiner.take();
         if mem::take(&mut self.names_are_stale) {
-            self.names.kernel.load()?;
+            self.names.symbolizer.kernel.load()?;
         }
-        self.names.kernel.refresh(found.values().flat_map(Found::callee_pcs).map(|(pc, _)| pc))?;
+        self.names
+            .symbolizer
+            .kernel
+            .refresh(found.values().flat_map(Found::callee_pcs).map(|(pc, _)| pc))?;
 
         let mut sampling = Sampling {
             records: mem::take(&mut self.records),
@@ -254,7 +259,8 @@ impl Sampler {
             cpus.insert(ring.cpu, (ring.mean_interval, status));
         }
         let in_flight = self.follower.iter_mut().flat_map(ThreadWindowJoin::details);
-        let drilled = self.drill.as_mut().map(|it| it.end_interval(in_flight, &mut self.names));
+        let drilled =
+            self.drill.as_mut().map(|it| it.end_interval(in_flight, &mut self.names.symbolizer));
         Ok(Sampled { sampling, found, cpus, drilled })
     }
 
@@ -264,16 +270,16 @@ impl Sampler {
         self.rings.flush()?;
         self.drain()?;
         if let Some(follower) = &mut self.follower {
-            let spaces = &mut self.names.user;
+            let spaces = &mut self.names.symbolizer;
             follower
                 .join(&mut self.joiner, cut, |process, pc, time| spaces.locate(process, pc, time));
         }
         self.joiner.join(cut);
         if let Some(drill) = &mut self.drill {
             let in_flight = self.follower.iter_mut().flat_map(ThreadWindowJoin::details);
-            drill.digest(self.joiner.details().chain(in_flight), cut, &mut self.names);
+            drill.digest(self.joiner.details().chain(in_flight), cut, &mut self.names.symbolizer);
         }
-        self.names.user.forget_before(cut);
+        self.names.symbolizer.forget_before(cut);
         self.last_join = Instant::now();
         Ok(())
     }
@@ -301,16 +307,19 @@ impl Sampler {
         }
         let (mut windows, mut edges) = (Vec::<Window>::new(), Vec::<Edge>::new());
         let interrupts;
-        match self.follower {
-            Some(_) => (edges, interrupts) = self.log.drain(),
-            None => (windows, interrupts) = self.log.drain(),
+        if self.follower.is_some() {
+            (edges, interrupts) = self.log.drain();
+        } else {
+            (windows, interrupts) = self.log.drain();
         }
         self.names.drain(|| {
             self.clock.push(pair_clocks()?);
             Ok(&self.clock)
         })?;
 
-        interrupts.into_iter().for_each(|run| self.joiner.add_interrupt(run, &self.clock));
+        for run in interrupts {
+            self.joiner.add_interrupt(run, &self.clock);
+        }
         let mut calls = HashMap::<Slot, f64>::new();
         let mut count =
             |slot, odds: Odds| *calls.entry(Slot(slot)).or_default() += 1.0 / odds.probability();
@@ -353,10 +362,11 @@ impl Sampler {
         let &(interval, status) = sampled.cpus.get(&cpu).filter(|_| has_address)?;
         let mut found = sampled.found.remove(&(attached.slot, cpu)).unwrap_or_default();
         let details = found.estimate_details(interval, calls);
-        let mut memory =
-            found.estimate(interval, calls, attached.windows, |callee| self.names.of(callee));
+        let mut memory = found.estimate(interval, calls, attached.windows, |callee| {
+            self.names.symbolizer.location(callee).to_string()
+        });
         if let Some((drill, drilled)) = self.drill.as_mut().zip(sampled.drilled.as_ref()) {
-            drill.add_to(&mut memory, &details, drilled, &mut self.names);
+            drill.add_to(&mut memory, &details, drilled, &mut self.names.symbolizer);
         }
         memory.status = status;
         Some(memory)

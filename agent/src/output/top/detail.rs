@@ -12,10 +12,9 @@ use super::{
 use crate::{
     base::Topic,
     event::{EventId, Selected},
+    model::{Label, MemoryStats, Scope, drill::Breakdown, share},
     output::{rows::MemoryView, text_style::percent},
-    profile::{MemoryStats, Scope, drill::Breakdown, share},
     spe::Level,
-    targets::Label,
 };
 
 const LABEL_WIDTH: usize = 18;
@@ -111,7 +110,7 @@ impl Model {
             ));
             line
         };
-        let row = |&(name, mix): &(&str, &MemoryStats)| {
+        let row = |(name, mix): &(String, MemoryStats)| {
             let is_firm = !mix.loads(Level::missed_l1).too_few_for_a_mean();
             let lost = share(mix.lost_cycles(), all);
             let lost = lost.map_or(Figure::Undefined, |lost| Figure::new(Some(lost), is_firm));

@@ -2,57 +2,26 @@
 
 mod data;
 mod detail_key;
-mod gap;
-mod lines;
 
 use std::sync::Arc;
 
 use detail_key::DetailKey;
 pub use detail_key::{DetailKeyIndex, DetailKeys, Finder, require_chains};
-pub use gap::{Gap, Gaps};
 use hashbrown::HashMap;
-use lines::NamedLine;
 
 use super::{
     Query, ReplayContext,
     mapping::DsoIndex,
-    site::{Site, Spot, UNKNOWN},
+    site::{Site, Spot},
 };
 use crate::{
-    profile::Dimension,
-    symbol::{Frames, Unknown},
+    model::{Detail, Dimension, Gap, Gaps, Name},
+    symbol::{FoundLine, LineLabels, Symbolizer, Unknown},
 };
-
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Name {
-    pub text: Arc<str>,
-    /// Why the name is unknown, if it is.
-    pub gap: Option<Gap>,
-}
-
-impl Name {
-    fn known(text: impl Into<Arc<str>>) -> Self {
-        Self { text: text.into(), gap: None }
-    }
-
-    fn unknown(gap: Gap) -> Self {
-        Self { text: UNKNOWN.into(), gap: Some(gap) }
-    }
-}
-
-#[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Detail {
-    sym: Option<Name>,
-    line: Option<Arc<NamedLine>>,
-    data: Option<Name>,
-    caller: Option<Name>,
-    /// The call stack, outermost first.
-    stack: Vec<Arc<str>>,
-}
 
 pub struct Details {
     /// The distinct details, sorted so that ties are ranked the same in every run.
-    sorted: Vec<Detail>,
+    pub sorted: Vec<Detail>,
     /// For each detail key, the index of its detail in `sorted`.
     places: Vec<DetailKeyIndex>,
 }
@@ -60,7 +29,7 @@ pub struct Details {
 impl Details {
     /// Names the detail keys that `hits` were counted under.
     pub fn name(
-        context: ReplayContext<'_>,
+        mut context: ReplayContext<'_>,
         query: &Query,
         detail_keys: &DetailKeys,
         hits: impl Iterator<Item = (DetailKeyIndex, u64)>,
@@ -71,13 +40,11 @@ impl Details {
         let used =
             || detail_keys.iter().zip(&counts).enumerate().filter(|(_, (_, count))| **count > 0);
 
+        let spots = used().filter_map(|(_, (detail_key, _))| detail_key.code);
         let mut namer = Namer {
             context,
             wants_sym: query.has(Dimension::Cacheline),
-            lines: lines::look_up(
-                context,
-                used().filter_map(|(_, (detail_key, _))| detail_key.code),
-            ),
+            lines: context.lines(spots.map(|it| (it.file, it.place)), &mut LineLabels::default()),
             functions: HashMap::new(),
             gaps: Gaps::new(),
         };
@@ -96,28 +63,9 @@ impl Details {
         (Self { sorted, places }, namer.gaps)
     }
 
-    /// The index shared by all detail keys with the same names, which the other methods take.
+    /// The index in `sorted` that all detail keys with the same names share.
     pub fn merged(&self, detail_key: DetailKeyIndex) -> DetailKeyIndex {
         self.places[detail_key.0 as usize]
-    }
-
-    pub fn of(&self, merged: DetailKeyIndex, key: Dimension) -> Option<&Name> {
-        let detail = self.sorted.get(merged.0 as usize)?;
-        match key {
-            Dimension::Sym => detail.sym.as_ref(),
-            Dimension::Line => detail.line.as_ref().map(|source| &source.name),
-            Dimension::Data => detail.data.as_ref(),
-            Dimension::Caller => detail.caller.as_ref(),
-            _ => None,
-        }
-    }
-
-    pub fn frames(&self, merged: DetailKeyIndex) -> Option<&Frames> {
-        self.sorted.get(merged.0 as usize)?.line.as_ref()?.frames.as_ref()
-    }
-
-    pub fn stack(&self, merged: DetailKeyIndex) -> &[Arc<str>] {
-        self.sorted.get(merged.0 as usize).map_or(&[], |detail| &detail.stack)
     }
 }
 
@@ -125,7 +73,7 @@ struct Namer<'a> {
     context: ReplayContext<'a>,
     /// Whether to name the function too. Only cache lines need that; rows have it from their site.
     wants_sym: bool,
-    lines: HashMap<Spot, Arc<NamedLine>>,
+    lines: HashMap<(DsoIndex, u64), FoundLine>,
     functions: HashMap<Site, Name>,
     gaps: Gaps,
 }
@@ -133,17 +81,18 @@ struct Namer<'a> {
 impl Namer<'_> {
     fn name(&mut self, detail_key: &DetailKey, hits: u64) -> Detail {
         let mut detail = Detail::default();
-        if let Some(spot) = detail_key.code {
-            let (source, file) = (self.lines[&spot].clone(), spot.file);
-            self.note(
-                "source line",
-                &source.name,
-                Some(file).filter(|&it| it != DsoIndex::NONE),
-                hits,
-            );
-            detail.line = Some(source);
-            detail.sym =
-                self.wants_sym.then(|| self.function("symbol", Site::at(self.context, spot), hits));
+        if let Some(Spot { place, file }) = detail_key.code {
+            let (place, file) = ((file, place), Some(file).filter(|&it| it != DsoIndex::NONE));
+            let line = self.lines[&place].clone();
+            let function = self.wants_sym.then(|| self.context.location(place).function);
+            let mut name = |what, found: Result<Arc<str>, Unknown>| {
+                let name = found.map_or_else(|reason| Name::unknown(reason.into()), Name::known);
+                self.note(what, &name, file, hits);
+                name
+            };
+            detail.line = Some(name("source line", line.clone().map(|line| line.label.clone())));
+            detail.source = line.ok();
+            detail.sym = function.map(|function| name("symbol", function));
         }
         detail.data = detail_key.data.map(|data| {
             let name = data.map_or_else(Name::unknown, |data| {
@@ -189,11 +138,5 @@ impl Namer<'_> {
             let file = file.map(|file| self.context.machine.files.name(file).to_owned());
             *self.gaps.entry((what, gap, file)).or_default() += hits;
         }
-    }
-}
-
-impl From<Unknown> for Gap {
-    fn from(reason: Unknown) -> Self {
-        Self::Symbol(reason)
     }
 }

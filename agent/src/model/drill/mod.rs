@@ -1,0 +1,11 @@
+//! Breaks loads down to the line and the data, the same way for a live run and for a recording.
+
+mod breakdown;
+mod contention;
+mod line_set;
+mod ranking;
+
+pub use breakdown::{Breakdown, BreakdownKey};
+pub use contention::{Access, Contended, Contention, Label, Part, Sharing, Traffic, Users};
+pub use line_set::LineSet;
+pub use ranking::Ranking;

@@ -1,0 +1,248 @@
+//! All figures of an interval. Reports add up, which is how totals are made.
+
+use std::{collections::BTreeMap, ops::AddAssign, time::Duration};
+
+use super::{
+    BlindSpot, Count, Histogram, Memory, Status,
+    drill::{Contention, Label},
+    share,
+};
+use crate::{
+    base::{Cpu, Slot},
+    event::EventId,
+};
+
+/// A target, on one CPU or on all that are counted.
+pub type Place = (Slot, Option<Cpu>);
+
+#[derive(Clone, Debug, Default)]
+pub struct Report {
+    pub duration: Duration,
+    pub blocks: BTreeMap<Place, TargetStats>,
+    /// The nanoseconds that probes took, on each CPU that is online or ran any.
+    pub probe_time: BTreeMap<Cpu, f64>,
+    /// Whether some hook could not be timed, so that `probe_time` lacks its share.
+    pub lacks_probe_time: bool,
+    pub sampling: Option<Sampling>,
+    /// Cache line contention in all code that SPE samples, under `--by cacheline`.
+    pub contention: Option<Contention<Label>>,
+}
+
+#[derive(Clone, Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent")]
+pub struct TargetStats {
+    pub calls: u64,
+    /// An estimate of the calls made while the probes were detached. Only weights SPE samples.
+    pub unseen_calls: u64,
+    pub lost: u64,
+    /// Whether lost calls may be atypical, such as those that an exception has unwound.
+    pub can_abandon_calls: bool,
+    /// How far `calls` can be off, if some of it is an estimate of those that the kernel skipped.
+    pub calls_margin: u64,
+    /// `None` unless the probes can be detached in mid-run: under a budget, or with uprobes.
+    pub coverage: Option<Coverage>,
+    pub blind_spot: Option<BlindSpot>,
+    /// The calls in flight at the end. Known only with per-thread accounting.
+    pub in_flight: Option<u64>,
+    /// Whether calls were in flight at the end, and their counts so far are unknown.
+    pub is_running: bool,
+    /// Further status flags that apply to everything that the probes measure.
+    pub caveats: Status,
+    /// The events that exist on this block's CPUs.
+    pub counts: BTreeMap<EventId, Count>,
+    /// `counts` without the targets that this one called. Only with per-thread accounting.
+    pub own_counts: BTreeMap<EventId, Count>,
+    /// Whether any target has run inside another, so that `own_counts` are worth showing.
+    pub shows_own: bool,
+    /// Whether interrupts have been taken out of the counts.
+    pub shows_interrupts: bool,
+    pub histogram: Option<Histogram>,
+    pub memory: Option<Memory>,
+    /// Under `--by caller`, the calls and counts of each calling function.
+    pub callers: BTreeMap<String, Self>,
+}
+
+/// For how much of a period the probes were attached.
+#[derive(Clone, Copy, Debug, Default, derive_more::AddAssign)]
+pub struct Coverage {
+    attached: Duration,
+    whole: Duration,
+}
+
+impl Coverage {
+    pub fn new(attached: Duration, detached: Duration) -> Self {
+        Self { attached, whole: attached + detached }
+    }
+
+    pub fn share(self) -> f64 {
+        share(self.attached.as_secs_f64(), self.whole.as_secs_f64()).unwrap_or(1.0)
+    }
+}
+
+/// SPE's record and error counts, over all CPUs.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sampling {
+    pub records: u64,
+    pub truncations: u64,
+    pub collisions: u64,
+    pub damaged_records: u64,
+    /// How far windows may be out of place, in nanoseconds.
+    pub clock_error: f64,
+}
+
+impl Report {
+    /// The probes' share of all CPU time.
+    pub fn overhead(&self) -> f64 {
+        let available = self.duration.as_nanos() as f64 * self.probe_time.len() as f64;
+        share(self.probe_time.values().sum(), available).unwrap_or(0.0)
+    }
+
+    /// The share of all calls that were measured, if sampling left some out.
+    pub fn measured(&self) -> Option<f64> {
+        let (mut observed, mut due) = (0.0, 0.0);
+        for block in self.blocks.values() {
+            observed += block.measured().unwrap_or(1.0) * block.calls as f64;
+            due += block.calls as f64;
+        }
+        share(observed, due).filter(|&share| share < 1.0)
+    }
+
+    /// The CPU on which probes took the most, and their share of its time.
+    pub fn worst_overhead(&self) -> Option<(Cpu, f64)> {
+        let (&cpu, &time) = self.probe_time.iter().max_by(|a, b| a.1.total_cmp(b.1))?;
+        Some((cpu, share(time, self.duration.as_nanos() as f64)?))
+    }
+}
+
+impl TargetStats {
+    /// Completes an interval's block, once all its CPUs are added. See [`Count::finish`].
+    pub fn finish(&mut self, unplaced: f64, scale: bool) {
+        let counts = self.counts.values_mut().chain(self.own_counts.values_mut());
+        counts.for_each(|count| *count = count.finish(unplaced, scale));
+    }
+
+    /// Applies `update` to each count, including those of the callers.
+    pub fn update_counts(&mut self, update: &impl Fn(EventId, &mut Count)) {
+        let counts = self.counts.iter_mut().chain(&mut self.own_counts);
+        counts.for_each(|(&id, count)| update(id, count));
+        self.callers.values_mut().for_each(|part| part.update_counts(update));
+    }
+
+    /// Makes the counts of the `self` scope unknown, including those of the callers.
+    pub fn forget_own(&mut self) {
+        self.own_counts.values_mut().for_each(Count::discard);
+        self.callers.values_mut().for_each(Self::forget_own);
+    }
+
+    /// The reasons for which the calls that were seen are an unknown part of all.
+    pub fn gaps(&self) -> Status {
+        self.caveats & Status::gaps()
+            | Status::from(self.blind_spot)
+            | Status::DETACHED.when(self.was_detached())
+    }
+
+    /// Whether some calls are known to be unlike those that were measured.
+    pub fn lacks_events(&self) -> bool {
+        self.caveats.contains(Status::JUMPS_AWAY)
+    }
+
+    /// Whether the target may have run although the probes saw nothing.
+    pub fn is_unseen(&self) -> bool {
+        self.calls == 0 && !self.gaps().is_empty()
+    }
+
+    /// Whether the target is known not to have been called.
+    pub fn is_idle(&self) -> bool {
+        self.calls == 0 && self.gaps().is_empty()
+    }
+
+    /// The share of the calls that were measured, if sampling left some out.
+    pub fn measured(&self) -> Option<f64> {
+        let sampled = self.counts.values().filter(|count| count.is_sampled());
+        sampled.filter_map(Count::observed).reduce(f64::max)
+    }
+
+    pub fn was_detached(&self) -> bool {
+        self.coverage.is_some_and(|coverage| coverage.attached < coverage.whole)
+    }
+
+    /// The share of the time in which the probes were attached.
+    pub fn attached(&self) -> f64 {
+        self.coverage.map_or(1.0, Coverage::share)
+    }
+
+    /// The estimated calls per call seen, for a single interval. `None` if the probes were detached
+    /// for all of it.
+    pub fn calls_for_each_seen(&self) -> Option<f64> {
+        (self.attached() > 0.0)
+            .then(|| 1.0 + share(self.unseen_calls as f64, self.calls as f64).unwrap_or(0.0))
+    }
+
+    /// The status of anything that the probes measure.
+    pub fn status(&self) -> Status {
+        let unseen =
+            if self.blind_spot.is_some() { Status::NOT_SUPPORTED } else { Status::NOT_COUNTED };
+        self.gaps() | self.caveats | unseen.when(self.is_unseen())
+    }
+}
+
+impl AddAssign for TargetStats {
+    fn add_assign(&mut self, other: Self) {
+        self.calls += other.calls;
+        self.unseen_calls += other.unseen_calls;
+        self.lost += other.lost;
+        self.can_abandon_calls |= other.can_abandon_calls;
+        self.calls_margin += other.calls_margin;
+        merge_option(&mut self.coverage, other.coverage);
+        self.blind_spot = self.blind_spot.or(other.blind_spot);
+        merge_option(&mut self.in_flight, other.in_flight);
+        self.is_running |= other.is_running;
+        self.caveats += other.caveats;
+        merge(&mut self.counts, other.counts);
+        merge(&mut self.own_counts, other.own_counts);
+        self.shows_own |= other.shows_own;
+        self.shows_interrupts |= other.shows_interrupts;
+        merge_option(&mut self.histogram, other.histogram);
+        merge_option(&mut self.memory, other.memory);
+        merge(&mut self.callers, other.callers);
+    }
+}
+
+impl AddAssign for Sampling {
+    fn add_assign(&mut self, other: Self) {
+        self.records += other.records;
+        self.truncations += other.truncations;
+        self.collisions += other.collisions;
+        self.damaged_records += other.damaged_records;
+        self.clock_error = self.clock_error.max(other.clock_error);
+    }
+}
+
+impl AddAssign for Report {
+    fn add_assign(&mut self, other: Self) {
+        self.duration += other.duration;
+        // Calls in flight do not add up over time.
+        for (place, block) in &mut self.blocks {
+            let is_known = other.blocks.get(place).is_none_or(|later| later.in_flight.is_some());
+            (block.in_flight, block.is_running) =
+                (block.in_flight.and(Some(0)).filter(|_| is_known), false);
+        }
+        merge(&mut self.blocks, other.blocks);
+        merge(&mut self.probe_time, other.probe_time);
+        self.lacks_probe_time |= other.lacks_probe_time;
+        merge_option(&mut self.sampling, other.sampling);
+        merge_option(&mut self.contention, other.contention);
+    }
+}
+
+fn merge<K: Ord, V: AddAssign + Default>(sums: &mut BTreeMap<K, V>, more: BTreeMap<K, V>) {
+    for (key, value) in more {
+        *sums.entry(key).or_default() += value;
+    }
+}
+
+fn merge_option<V: AddAssign + Default>(sum: &mut Option<V>, more: Option<V>) {
+    if let Some(value) = more {
+        *sum.get_or_insert_default() += value;
+    }
+}
