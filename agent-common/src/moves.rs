@@ -19,8 +19,8 @@ shared! {
         /// The agent's PID namespace, or 0 for the host's.
         pub namespace_device: u32,
         pub namespace_inode: u32,
-        /// The agent's process id. It is never stopped, since nobody would continue it.
-        pub agent: u32,
+        /// The guard's process id. It is never stopped, since nobody would continue it.
+        pub guard: u32,
         /// Zero if the agent can send `SIGCONT` only to the processes of `user`.
         pub signals_all: u32,
         pub user: u32,

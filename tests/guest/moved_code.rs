@@ -2,8 +2,14 @@
 
 use std::fs;
 
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+
 use crate::{
     agent::{Results, Running, assert_contains, assert_one_line, shell, succeed},
+    running::wait_until,
     workload::{BIN, Workload, functions},
 };
 
@@ -49,18 +55,57 @@ fn a_copy_at_another_address_makes_the_calls_unknown() {
     assert_unknown(&count(&hot(), "moves beside").1);
 }
 
-#[test]
-fn a_copy_that_first_runs_after_the_agents_end_has_no_breakpoint() {
+/// Starts processes that make copies, and lets those run only after `end_agent`.
+fn assert_copies_outlive(end_agent: impl FnOnce(Running)) {
     let agent = Running::start_by_default(&format!("--format csv -a {}", hot()));
-    let mut movers = ["beside", "mirror"].map(|way| Workload::start(&format!("exec moves {way}")));
+    let mut movers = ["beside", "mirror", "parked", "parked-file"]
+        .map(|way| Workload::start(&format!("exec moves {way}")));
     for mover in &mut movers {
         mover.expect("moved");
     }
-    agent.results();
+    end_agent(agent);
     for mover in &mut movers {
         mover.send("");
         mover.expect("survived");
     }
+}
+
+fn guard_of(agent: &Running) -> i32 {
+    let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", agent.pid())).unwrap();
+    children.trim().parse().unwrap()
+}
+
+#[test]
+fn a_copy_that_first_runs_after_the_agents_end_has_no_breakpoint() {
+    assert_copies_outlive(|agent| _ = agent.results());
+}
+
+#[test]
+fn processes_survive_an_agent_that_is_stopped_or_killed() {
+    assert_copies_outlive(|agent| {
+        agent.while_stopped(|| {
+            for way in WAYS {
+                assert_eq!(
+                    succeed(&format!("moves watched {way}")).0,
+                    "moved\nsurvived\n",
+                    "{way}"
+                );
+            }
+        });
+        let guard = format!("/proc/{}/exe", guard_of(&agent));
+        agent.signal(Signal::SIGKILL);
+        agent.wait();
+        wait_until("the end of the guard", || fs::read_link(&guard).is_err());
+    });
+}
+
+#[test]
+fn the_agent_takes_its_uprobes_out_if_the_guard_is_killed() {
+    let agent = Running::start_by_default(&format!("--format csv -I 100 -a {}", hot()));
+    kill(Pid::from_raw(guard_of(&agent)), Signal::SIGKILL).unwrap();
+    let (status, _, notes) = agent.wait();
+    assert_eq!(status, Some(1));
+    assert_contains(&notes, "spe-guard");
 }
 
 #[test]

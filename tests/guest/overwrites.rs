@@ -5,7 +5,7 @@ use std::{
     os::unix::fs::OpenOptionsExt,
 };
 
-use nix::libc;
+use nix::{libc, sys::signal::Signal};
 
 use crate::{
     agent::{NO_BUDGET, Results, Running, assert_contains, assert_refused, succeed},
@@ -38,6 +38,15 @@ fn a_new_build_runs_its_own_instructions_and_stat_ends_with_its_counts() {
         assert_eq!((status, results.calls("step3")), (Some(1), (1, 0)));
         assert_contains(&results.notes, "a file of -u was overwritten");
     }
+}
+
+#[test]
+fn a_stopped_agent_is_continued_before_the_kernel_lets_a_writer_in() {
+    install_old_build();
+    let agent = Running::start_by_default(&format!("--format csv -a {TARGETS}"));
+    agent.signal(Signal::SIGSTOP);
+    assert_new_build_computes_right();
+    assert_contains(&agent.wait().2, "a file of -u was overwritten");
 }
 
 #[test]

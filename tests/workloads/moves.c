@@ -11,6 +11,8 @@
  *	shared	maps that memfd over the code
  *	beside	runs a copy at another address, from eight threads at once
  *	mirror	the same, through a shared mapping of a memfd
+ *	parked	copies the code to the heap, and moves it from there only after the line
+ *	parked-file	the same, with a memfd that is not yet mapped
  *	library	moves nothing, but loads and unloads libwork.so, and fails if it is stopped meanwhile
  *
  *	moves read FILE	prints FILE through a private mapping, as git and linkers read
@@ -207,7 +209,8 @@ static int watch(char **arguments)
 int main(int argc, char **argv)
 {
 	void (*function)(volatile long *) = hot;
-	char *code = (char *)hot, line[8];
+	char *code = (char *)hot, *parked = NULL, line[8];
+	int parked_file = -1;
 
 	if (is_mode(argc, argv, "read") || is_mode(argc, argv, "parts"))
 		return print_mapped(open(argv[2], O_RDONLY), is_mode(argc, argv, "parts"));
@@ -228,6 +231,10 @@ int main(int argc, char **argv)
 		remap(code);
 	else if (is_mode(argc, argv, "beside") || is_mode(argc, argv, "mirror"))
 		function = copy_beside(code, is_mode(argc, argv, "mirror"));
+	else if (is_mode(argc, argv, "parked"))
+		parked = memcpy(malloc(LENGTH), code, LENGTH);
+	else if (is_mode(argc, argv, "parked-file"))
+		CHECK(write(parked_file = memfd_create("code", 0), code, LENGTH) == LENGTH);
 	else if (is_mode(argc, argv, "library"))
 		use_library();
 	else
@@ -235,6 +242,11 @@ int main(int argc, char **argv)
 	__builtin___clear_cache(code, code + LENGTH);
 	puts("moved");
 	CHECK(fgets(line, sizeof(line), stdin) || feof(stdin));
+	if (parked)
+		CHECK(mprotect(memcpy(map_empty(code), parked, LENGTH), LENGTH, CODE) == 0);
+	if (parked_file >= 0)
+		map(code, CODE, MAP_PRIVATE, parked_file);
+	__builtin___clear_cache(code, code + LENGTH);
 	if (function != hot)
 		call_at_once(function);
 	REPEAT(1000)

@@ -292,7 +292,7 @@ impl Current {
     fn get() -> Option<Self> {
         let is_foreign = setting!(MoveSettings, signals_all) == 0
             && bpf_get_current_uid_gid() as u32 != setting!(MoveSettings, user) as u32;
-        Self::ids().filter(|it| !is_foreign && it.process != setting!(MoveSettings, agent) as u32)
+        Self::ids().filter(|it| !is_foreign && it.process != setting!(MoveSettings, guard) as u32)
     }
 
     #[inline(always)]

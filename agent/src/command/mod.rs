@@ -23,6 +23,7 @@ use clap::Parser;
 
 use crate::{
     output::{self, Closed},
+    probe::guard,
     session::{NotStarted, killed_by},
     sys::interruption::Interrupted,
 };
@@ -54,6 +55,9 @@ enum Command {
     /// Write the man pages to a directory
     #[command(hide = true)]
     Manual(manual::PageArgs),
+    /// Rescue the processes that the agent's uprobes would kill; the agent starts this itself
+    #[command(name = guard::SUBCOMMAND, hide = true)]
+    Guard,
 }
 
 pub fn main() -> ExitCode {
@@ -75,6 +79,7 @@ pub fn main() -> ExitCode {
         Command::Dump(args) => dump::run(&args).map(|()| 0),
         Command::Export(args) => export::run(*args).map(|()| 0),
         Command::Completions(args) => manual::complete(&args).map(|()| 0),
+        Command::Guard => guard::run().map(|()| 0),
         Command::Manual(args) => manual::write_pages(&args).map(|()| 0),
     };
     ExitCode::from(result.unwrap_or_else(|error| {

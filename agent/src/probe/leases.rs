@@ -15,7 +15,6 @@ use std::{
 use anyhow::{Result, anyhow, ensure};
 use nix::{
     errno::Errno,
-    libc,
     sys::statvfs::{FsFlags, fstatvfs},
 };
 use tokio::signal::unix::{self, Signal, SignalKind};
@@ -25,8 +24,6 @@ use crate::{
     sys::lease,
 };
 
-/// The signal for a lease break. Unlike the usual `SIGIO`, it ends no process.
-const SIGNAL: i32 = libc::SIGURG;
 /// A writer that does not wait, such as `touch`, has given up by then.
 const GIVES_UP_WITHIN: Duration = Duration::from_millis(20);
 const CLOSES_WITHIN: Duration = Duration::from_secs(2);
@@ -44,7 +41,7 @@ pub struct Leases {
 
 impl Leases {
     pub fn new() -> Result<Self> {
-        let breaks = unix::signal(SignalKind::from_raw(SIGNAL))?;
+        let breaks = unix::signal(SignalKind::from_raw(lease::SIGNAL as i32))?;
         Ok(Self { leased: Vec::new(), unleased: Vec::new(), breaks })
     }
 
@@ -62,7 +59,7 @@ impl Leases {
                  or name a process with -p; --force takes the risk"
             )
         };
-        let is_leased = match lease::take_lease(file.as_fd(), SIGNAL) {
+        let is_leased = match lease::take_lease(file.as_fd()) {
             Ok(()) => true,
             Err(_) if !is_needed => false,
             Err(Errno::EAGAIN) if is_on_a_server(&file) => {
@@ -144,7 +141,7 @@ impl Leases {
 }
 
 fn take(file: &File) -> bool {
-    lease::take_lease(file.as_fd(), SIGNAL).is_ok()
+    lease::take_lease(file.as_fd()).is_ok()
 }
 
 fn modified(binary: &Binary) -> Option<SystemTime> {

@@ -39,7 +39,7 @@ pub use leases::{Leases, Overwritten};
 pub use links::OtherProbes;
 pub use map_ranges::{BpfMapRange, map_ranges};
 pub use maps::{Sizes, WindowLog};
-pub use moves::{Moved, Moves};
+pub use moves::{Moved, Moves, guard};
 pub use probe_set::ProbeSet;
 use subject::Programs;
 pub use subject::Subject;

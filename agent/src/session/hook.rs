@@ -203,7 +203,7 @@ impl HookCode {
             }
         }
         let least = (self.records() as f64 * LEAST_SHARE).max(2.0) as u64;
-        let cuts_interrupts = probe_set.layout.shape.has_interrupts
+        let cuts_interrupts = backend.layout().shape.has_interrupts
             && !attached_targets.iter().any(AttachedTarget::serves_interrupts);
         let prefixes =
             KNOWN_PREFIXES.iter().chain(INTERRUPT_PREFIXES.iter().filter(|_| cuts_interrupts));

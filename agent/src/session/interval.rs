@@ -185,7 +185,8 @@ impl Session {
         let gaps = self
             .user
             .as_mut()
-            .map(|user| user.take_gaps(&self.attached_targets, &self.filter, notes));
+            .map(|user| user.take_gaps(&self.attached_targets, &self.filter, notes))
+            .transpose()?;
         for (attached, found) in self.attached_targets.iter_mut().zip(&mut *findings) {
             if let Some(&gaps) = gaps.as_ref().and_then(|gaps| gaps.get(&attached.slot))
                 && !gaps.is_empty()

@@ -28,7 +28,7 @@ use crate::{
     model::Dimension,
     output::{self, Notes},
     perf::{Counters, Sharing, SpeCpus},
-    probe::{Calibrator, Hook, ProbeSet, Sizes, ThreadPlan, UprobePlan, WindowLog, points},
+    probe::{Calibrator, Hook, Moves, ProbeSet, Sizes, ThreadPlan, UprobePlan, WindowLog, points},
     profile::{Cores, Limits},
     symbol::HIDDEN_ADDRESSES,
     sys::{interruption, tracefs},
@@ -58,6 +58,7 @@ impl Plan {
         let functions = Slot::each(&self.targets.list)
             .filter_map(|(slot, target)| Some((slot, target.code.user()?)));
         let planned = points(&functions.collect::<Vec<_>>())?;
+        let moves = (!planned.is_empty()).then(Moves::new).transpose()?;
         let reach = (!planned.is_empty())
             .then(|| user_probes::reach_of(&self.filter, &self.topology.online))
             .transpose()?;
@@ -122,7 +123,10 @@ impl Plan {
             force: self.force,
             targets_go_alone: targets.are_optional || overhead_policy.budget.is_some(),
         };
-        let mut user = reach.map(|reach| UserProbes::new(reach, &filter, headroom)).transpose()?;
+        let mut user = moves
+            .zip(reach)
+            .map(|(moves, reach)| UserProbes::new(moves, reach, &filter, headroom))
+            .transpose()?;
         let context: (&dyn Backend, _) = (&counting.backend, &filter);
         if let Some(user) = &mut user {
             user.admit(&mut attached_targets, context, notes)?;

@@ -4,8 +4,7 @@ mod gaps;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    thread,
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -22,10 +21,6 @@ use crate::{
     targets::{ExtraProbe, Filter, TargetKind, UserFunction},
 };
 
-/// The time allowed for a process that copied code just before its breakpoints were removed to move
-/// the copy into place.
-const LONGEST_COPYING: Duration = Duration::from_millis(100);
-
 pub struct UserProbes {
     /// Declared first, so that the uprobes are dropped before what guards them.
     sets: UprobeSets,
@@ -33,8 +28,8 @@ pub struct UserProbes {
     removed: Option<Instant>,
     reach: Reach,
     pub leases: Leases,
-    /// The guard against moved code. With uprobes attached, `None` only under `--force`.
-    moves: Option<Moves>,
+    /// The guard against moved code. It watches all uprobes, unless `--force` takes the risk.
+    moves: Moves,
     /// The counted processes that run targets from a copy.
     movers: BTreeMap<Process, BTreeSet<Slot>>,
 }
@@ -60,10 +55,15 @@ pub struct Headroom {
 
 impl UserProbes {
     /// Attaches no probes until [`Self::admit`].
-    pub fn new(mut reach: Reach, filter: &Filter, headroom: Headroom) -> Result<Self> {
+    pub fn new(
+        moves: Moves,
+        mut reach: Reach,
+        filter: &Filter,
+        headroom: Headroom,
+    ) -> Result<Self> {
         find_anchors(&mut reach, filter)?;
-        let (sets, leases, movers) = (UprobeSets::default(), Leases::new()?, BTreeMap::new());
-        Ok(Self { sets, headroom, removed: None, reach, leases, moves: None, movers })
+        let (sets, leases) = (UprobeSets::default(), Leases::new()?);
+        Ok(Self { sets, headroom, removed: None, reach, leases, moves, movers: BTreeMap::new() })
     }
 
     /// Protects and probes the user functions that are new, and lets go of those that have gone.
@@ -76,7 +76,7 @@ impl UserProbes {
         let headroom = self.headroom;
         self.arrange(attached_targets, backend)?;
         self.repair_dormant();
-        self.learn_of_moves(attached_targets, filter, notes);
+        self.learn_of_moves(attached_targets, filter, notes)?;
         self.movers
             .values_mut()
             .for_each(|slots| slots.retain(|&it| attached_targets.at(it).is_some()));
@@ -89,14 +89,13 @@ impl UserProbes {
         self.lease_others(attached_targets, needs_leases, notes);
         let all = points(&attached_targets.user_functions())?;
         self.leases.keep_only(&all.iter().map(|point| point.binary.real_inode()).collect());
-        // The old guard goes only once the new one is in place.
-        match (!all.is_empty()).then(|| Moves::watch(&all, &self.reach)).transpose() {
-            Ok(guard) => self.moves = guard,
+        match self.moves.watch(&all, &self.reach) {
+            Ok(()) => {}
             Err(_) if headroom.force => {}
             Err(error) => {
-                // The old guard still covers those that it was made for.
+                // The guard still covers those that it watched before.
                 let covered =
-                    attached_targets.iter().filter(|it| it.has_begun && self.moves.is_some());
+                    attached_targets.iter().filter(|it| it.has_begun && self.moves.is_watching());
                 let covered: BTreeSet<_> = covered.map(|attached| attached.slot).collect();
                 headroom.check_each(attached_targets, |(slot, _)| {
                 ensure!(covered.contains(&slot),
@@ -204,10 +203,7 @@ impl UserProbes {
             threads.on_user(points, &self.reach)
         };
         let attach = || sets.iter().map(place).collect();
-        match &mut self.moves {
-            Some(moves) => moves.spare_readers(&self.reach, attach),
-            None => attach(),
-        }
+        self.moves.spare_readers(&self.reach, attach)
     }
 
     pub fn has_set_of(&self, slot: Slot) -> bool {
@@ -244,12 +240,8 @@ impl UserProbes {
 
     /// Repairs copies of removed breakpoints, which would outlast the guard that knows them.
     fn repair_dormant(&mut self) {
-        if let Some((moves, removed)) = self.moves.as_ref().zip(self.removed.take())
-            && let processes = self.reach.processes()
-            && !processes.is_empty()
-        {
-            thread::sleep(LONGEST_COPYING.saturating_sub(removed.elapsed()));
-            moves.repair_dormant(&processes);
+        if let Some(removed) = self.removed.take() {
+            self.moves.repair_dormant(&self.reach, removed);
         }
     }
 

@@ -1,6 +1,6 @@
 //! Reads the mappings in `/proc/PID/maps`.
 
-use std::{fs, io, ops::Range};
+use std::{ffi::OsStr, fs, io, ops::Range};
 
 use super::{Binary, FileId};
 use crate::base::{Address, Process, Thread};
@@ -69,12 +69,15 @@ impl<'a> MapsLine<'a> {
         Some(Self { range, permissions, file_offset, file, name })
     }
 
-    /// Whether this maps `binary`. overlayfs and btrfs give `maps` another device than `stat`.
     pub fn shows(&self, binary: &Binary) -> bool {
-        let name = || binary.path().file_name().unwrap_or_default().as_encoded_bytes();
-        self.file == binary.identity()
-            || self.file.inode == binary.identity().inode
-                && memchr::memmem::find(self.name, name()).is_some()
+        self.shows_file(binary.identity(), binary.path().file_name().unwrap_or_default())
+    }
+
+    /// Whether this maps a file. overlayfs and btrfs give `maps` another device than `stat`.
+    pub fn shows_file(&self, identity: FileId, name: &OsStr) -> bool {
+        self.file == identity
+            || self.file.inode == identity.inode
+                && memchr::memmem::find(self.name, name.as_encoded_bytes()).is_some()
     }
 
     pub fn is_private(&self) -> bool {

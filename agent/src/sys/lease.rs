@@ -7,12 +7,15 @@ use std::{
     os::fd::{AsRawFd, BorrowedFd},
 };
 
-use nix::{errno::Errno, libc};
+use nix::{errno::Errno, libc, sys::signal::Signal};
 
-/// Takes or renews a read lease, and has `signal` sent when a writer breaks it.
-pub fn take_lease(file: BorrowedFd<'_>, signal: c_int) -> Result<(), Errno> {
+/// The signal for a lease break. Unlike the usual `SIGIO`, it ends no process.
+pub const SIGNAL: Signal = Signal::SIGURG;
+
+/// Takes or renews a read lease, and has [`SIGNAL`] sent when a writer breaks it.
+pub fn take_lease(file: BorrowedFd<'_>) -> Result<(), Errno> {
     const F_SETSIG: c_int = 10;
-    control(file, F_SETSIG, signal)?;
+    control(file, F_SETSIG, SIGNAL as c_int)?;
     control(file, libc::F_SETLEASE, libc::F_RDLCK).map(drop)
 }
 

@@ -1,6 +1,7 @@
 //! Thin wrappers of the kernel's interfaces, which know nothing of targets or profiles.
 
 pub mod bpf;
+pub mod channel;
 mod error;
 pub mod interruption;
 pub mod lease;

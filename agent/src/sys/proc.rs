@@ -3,6 +3,7 @@
 use std::{fs, io, os::unix::fs::MetadataExt};
 
 use anyhow::{Context, Result};
+use nix::sys::signal::Signal;
 
 use crate::base::{Process, Thread};
 
@@ -18,6 +19,12 @@ impl Process {
     pub fn is_stopped(self) -> bool {
         let mut threads = self.threads().into_iter().flatten();
         threads.all(|thread| state(thread).is_none_or(|state| "TtZX".contains(state)))
+    }
+
+    /// Whether `signal` has been sent to the process, and no thread has taken it yet.
+    pub fn has_pending(self, signal: Signal) -> bool {
+        let mask = |status: String| u64::from_str_radix(field(&status, "ShdPnd")?, 16).ok();
+        status(self.0).and_then(mask).is_some_and(|mask| mask >> (signal as u32 - 1) & 1 == 1)
     }
 
     /// Whether the agent and the probes know a task by the same number.

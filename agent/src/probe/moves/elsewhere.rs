@@ -1,18 +1,11 @@
 //! Breakpoints in copies that lie at other addresses than the code did.
 //!
 //! Nothing shows when such a copy is made. Its breakpoints are taken out as they are hit, and the
-//! rest when the run ends.
+//! rest [when the run ends](super::dormant).
 
-use std::{
-    fs, io,
-    ops::Range,
-    time::{Duration, Instant},
-};
-
-use memchr::memmem;
+use std::{fs, io};
 
 use super::{
-    copy::BREAKPOINT,
     file::File,
     memory,
     origins::{Evidence, Origins, REACH},
@@ -22,18 +15,15 @@ use crate::{
     symbol::{Mapped, Maps, MapsLine},
 };
 
-/// The time limit for each process. Only a JIT compiler has much anonymous code.
-const LONGEST_SEARCH: Duration = Duration::from_secs(1);
-
 /// A file's index among the probed files, and the offset of one of its uprobes.
 pub type Uprobe = (usize, u64);
 
 pub fn origins(files: &[File]) -> Origins<Uprobe> {
     let around = |((index, file), offset): ((usize, &File), &u64)| {
-        let code = file.binary.read(offset.checked_sub(REACH as u64)?..offset + REACH as u64);
+        let code = file.read(&(offset.checked_sub(REACH as u64)?..offset + REACH as u64));
         Some(((index, *offset), code.ok()?.try_into().ok()?))
     };
-    let uprobes = files.iter().enumerate().flat_map(|it| std::iter::repeat(it).zip(&it.1.uprobes));
+    let uprobes = files.iter().enumerate().flat_map(|it| std::iter::repeat(it).zip(it.1.uprobes()));
     Origins::new(uprobes.filter_map(around))
 }
 
@@ -55,34 +45,8 @@ pub fn repair_hit(
     Ok(origin.uprobes)
 }
 
-/// Finds and repairs the copied breakpoints that have not been hit.
-pub fn repair_all(maps: &Maps, origins: &Origins<Uprobe>) -> io::Result<()> {
-    let (memory, deadline) = (memory::open(maps.thread.0)?, Instant::now() + LONGEST_SEARCH);
-    for line in copies(maps) {
-        // What was written to a file need not have been touched through its mapping.
-        let parts: Box<dyn Iterator<Item = _>> =
-            if line.is_private() && !line.name.starts_with(b"/memfd:") {
-                Box::new(memory::in_use(maps.thread, line.range.start.0..line.range.end.0)?)
-            } else {
-                Box::new(memory::written(maps.thread, &line)?)
-            };
-        let parts = parts.take_while(|_| Instant::now() < deadline);
-        for Range { start, end } in parts.filter(|part| !part.is_empty()) {
-            let mut bytes = vec![0; (end - start) as usize + 2 * REACH];
-            memory::read_what_is_there(&memory, start - REACH as u64, &mut bytes);
-            for at in memmem::find_iter(&bytes[REACH..bytes.len() - REACH], BREAKPOINT) {
-                let code = bytes[at..].first_chunk();
-                if let Some(origin) = code.and_then(|code| origins.of(code, Evidence::Found)) {
-                    write(&memory, maps.thread, &line, start + at as u64, origin.instruction)?;
-                }
-            }
-        }
-    }
-    Ok(())
-}
-
 /// The mappings in which a copy can run.
-pub fn copies(maps: &Maps) -> impl Iterator<Item = MapsLine<'_>> {
+fn copies(maps: &Maps) -> impl Iterator<Item = MapsLine<'_>> {
     maps.lines(Mapped::Code).filter(MapsLine::is_anonymous)
 }
 

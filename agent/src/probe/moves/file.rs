@@ -1,27 +1,61 @@
 //! The probed files, and their code as it is without breakpoints.
 
-use std::{collections::BTreeMap, io, ops::Range, sync::Arc};
+use std::{
+    collections::BTreeMap, ffi::OsString, fs, io, ops::Range, os::unix::fs::FileExt, sync::Arc,
+};
+
+use serde::{Deserialize, Serialize};
 
 use super::copy::{Original, SAMPLE_REACH};
-use crate::{probe::Point, symbol::Binary};
+use crate::{
+    probe::Point,
+    symbol::{Binary, FileId, Mapped, Maps, MapsLine},
+};
 
-pub struct File {
-    pub binary: Arc<Binary>,
+/// What the guard must know of a probed file, besides a descriptor.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Description {
+    name: OsString,
     /// The offsets of its uprobes, in order. There is at least one.
     pub uprobes: Vec<u64>,
 }
 
+pub struct File {
+    pub opened: fs::File,
+    pub description: Description,
+    identity: FileId,
+    size: u64,
+}
+
 impl File {
-    pub fn all_of(points: &[Point<'_>]) -> Vec<Self> {
-        let mut files = BTreeMap::new();
+    pub fn new(opened: fs::File, description: Description) -> io::Result<Self> {
+        let metadata = opened.metadata()?;
+        Ok(Self { opened, description, identity: FileId::of(&metadata), size: metadata.len() })
+    }
+
+    /// The files that `points` are in, each with the [`Binary`] that it was opened from.
+    pub fn all_of(points: &[Point<'_>]) -> io::Result<(Vec<Arc<Binary>>, Vec<Self>)> {
+        let mut offsets = BTreeMap::new();
         for Point { binary, offset, .. } in points {
-            let new = || Self { binary: Arc::clone(binary), uprobes: Vec::new() };
-            files.entry(binary.real_inode()).or_insert_with(new).uprobes.push(*offset);
+            offsets.entry(binary.real_inode()).or_insert((*binary, Vec::new())).1.push(*offset);
         }
-        for file in files.values_mut() {
-            file.uprobes.sort_unstable();
-        }
-        files.into_values().collect()
+        let open = |(binary, mut uprobes): (&Arc<Binary>, Vec<u64>)| {
+            uprobes.sort_unstable();
+            let name = binary.path().file_name().unwrap_or_default().to_owned();
+            let file = fs::File::open(binary.probe_path())?;
+            Ok((Arc::clone(binary), Self::new(file, Description { name, uprobes })?))
+        };
+        offsets.into_values().map(open).collect()
+    }
+
+    pub fn uprobes(&self) -> &[u64] {
+        &self.description.uprobes
+    }
+
+    /// The mappings of this file among `maps`.
+    pub fn mappings<'a>(&self, maps: &'a Maps) -> impl Iterator<Item = MapsLine<'a>> {
+        maps.lines(Mapped::All)
+            .filter(|line| line.shows_file(self.identity, &self.description.name))
     }
 
     /// The part of `offsets` that has all uprobes in that range, and enough code to recognize them.
@@ -31,13 +65,20 @@ impl File {
         Some(start..(inside.last()? + reach).min(offsets.end))
     }
 
+    /// Reads up to the size that the file had when it was opened.
+    pub fn read(&self, offsets: &Range<u64>) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; offsets.end.min(self.size).saturating_sub(offsets.start) as usize];
+        self.opened.read_exact_at(&mut bytes, offsets.start)?;
+        Ok(bytes)
+    }
+
     pub fn original(&self, offsets: &Range<u64>) -> io::Result<Original> {
         let uprobes = self.uprobes_in(offsets).iter().map(|at| (at - offsets.start) as usize);
-        Ok(Original { bytes: self.binary.read(offsets.clone())?, uprobes: uprobes.collect() })
+        Ok(Original { bytes: self.read(offsets)?, uprobes: uprobes.collect() })
     }
 
     fn uprobes_in(&self, offsets: &Range<u64>) -> &[u64] {
-        let before = |limit| self.uprobes.partition_point(|&offset| offset < limit);
-        &self.uprobes[before(offsets.start)..before(offsets.end)]
+        let before = |limit| self.uprobes().partition_point(|&offset| offset < limit);
+        &self.uprobes()[before(offsets.start)..before(offsets.end)]
     }
 }

@@ -1,4 +1,4 @@
-//! The probes that hold a thread for the agent.
+//! The probes that hold a thread for the guard.
 
 use std::{
     fs,
@@ -14,7 +14,6 @@ use crate::{
     base::Process,
     perf::ProbeEvent,
     probe::{Hook, Probes, Tracing},
-    symbol::Binary,
     sys::{
         bpf::{self, Array, Linked, Purpose, Traced, Type, Vmlinux, explained},
         lease, page_size,
@@ -24,8 +23,8 @@ use crate::{
 
 pub type Query = Array<InodeQuery>;
 
-/// Attaches with fentry, or else kprobes: the first that sees a test mapping of `binary` unmapped.
-pub fn attach(object: &Linked, query: &Query, binary: &Binary) -> Result<Probes> {
+/// Attaches with fentry, or else kprobes: the first that sees a test mapping of `file` unmapped.
+pub fn attach(object: &Linked, query: &Query, file: &fs::File) -> Result<Probes> {
     let types = Vmlinux::open().context("the kernel has no BTF")?;
     let settings = settings(&types).context("the kernel's mappings have an unknown layout")?;
     let load =
@@ -49,7 +48,7 @@ pub fn attach(object: &Linked, query: &Query, binary: &Binary) -> Result<Probes>
         let mut probes = Probes::new(hook);
         add(&mut probes, "get_signal", "spe_wait")?;
         add(&mut probes, "uprobe_munmap", "spe_unmap")?;
-        inode_of(binary, query)?;
+        inode_of(file, query)?;
         // Newer kernels do the work in this function, and inline the other.
         let patch =
             types.function("uprobe_write").map_or("uprobe_write_opcode", |_| "uprobe_write");
@@ -72,9 +71,8 @@ pub fn attach(object: &Linked, query: &Query, binary: &Binary) -> Result<Probes>
 
 /// The inode that a file's mappings have, which on overlayfs is not the one that `stat` shows.
 /// This also shows that the probe works, and that a repair can.
-pub fn inode_of(binary: &Binary, query: &Query) -> Result<u64> {
-    let file = fs::File::open(binary.probe_path())?;
-    let mut mapping = lease::map_privately(&file).context("cannot map a probed file")?;
+pub fn inode_of(file: &fs::File, query: &Query) -> Result<u64> {
+    let mut mapping = lease::map_privately(file).context("cannot map a probed file")?;
     // The probe passes over a mapping that has no page of its own.
     mapping[0] = 0;
     let mapping = mapping.make_read_only()?;
@@ -109,7 +107,7 @@ fn settings(types: &Vmlinux) -> Option<MoveSettings> {
         page_shift: page_size().ilog2(),
         namespace_device: namespace.as_ref().map_or(0, |it| it.dev() as u32),
         namespace_inode: namespace.as_ref().map_or(0, |it| it.ino() as u32),
-        agent: std::process::id(),
+        guard: std::process::id(),
         signals_all: caps::has_cap(None, CapSet::Effective, Capability::CAP_KILL)
             .unwrap_or(false)
             .into(),

@@ -33,11 +33,16 @@ pub fn write(memory: &File, thread: Thread, address: u64, bytes: &[u8]) -> io::R
 
 /// Whether [`write`] can work. `address` is read-only memory of the agent's that nothing reads.
 pub fn can_write_code(address: u64) -> bool {
-    let scope = || fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
     // A seccomp filter would give another error.
     let can_trace =
-        || ptrace::detach(Pid::this(), None) == Err(Errno::ESRCH) && scope().trim() != "3";
+        || ptrace::detach(Pid::this(), None) == Err(Errno::ESRCH) && ptrace_scope() != 3;
     open("self").and_then(|memory| memory.write_all_at(&[0], address)).is_ok() || can_trace()
+}
+
+/// Yama's setting, which is 0 where a user may trace all their own processes.
+pub fn ptrace_scope() -> u32 {
+    let text = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+    text.trim().parse().unwrap_or(0)
 }
 
 /// Reads from `start`, and leaves `bytes` as they are where a page of `holder` cannot be read.
@@ -66,13 +71,26 @@ pub fn chunks(whole: Range<u64>) -> impl Iterator<Item = Range<u64>> {
     whole.clone().step_by(CHUNK as usize).map(move |start| start..whole.end.min(start + CHUNK))
 }
 
-/// The pieces of `whole` that are present or swapped out. Reading the others would allocate them.
-pub fn in_use(thread: Thread, whole: Range<u64>) -> io::Result<impl Iterator<Item = Range<u64>>> {
+/// Which pages to read, as bits of an entry of `/proc/PID/pagemap`.
+#[derive(Clone, Copy)]
+pub struct Pages(u64);
+
+impl Pages {
+    pub const PRESENT: Self = Self(1 << 63);
+    pub const PRESENT_OR_SWAPPED: Self = Self(3 << 62);
+}
+
+/// The pieces of `whole` that have such pages. Reading the others would allocate them.
+pub fn in_use(
+    thread: Thread,
+    whole: Range<u64>,
+    Pages(wanted): Pages,
+) -> io::Result<impl Iterator<Item = Range<u64>>> {
     let (pages, page) = (File::open(format!("/proc/{}/pagemap", thread.0))?, page_size() as u64);
     Ok(chunks(whole).flat_map(move |chunk| {
         let mut entries = vec![0u64; ((chunk.end - chunk.start) / page) as usize];
         _ = pages.read_exact_at(bytemuck::cast_slice_mut(&mut entries), chunk.start / page * 8);
-        let (is_used, mut end) = (|entry: &u64| entry >> 62 != 0, chunk.start);
+        let (is_used, mut end) = (|entry: &u64| entry & wanted != 0, chunk.start);
         let runs = entries.chunk_by(|a, b| is_used(a) == is_used(b)).map(|run| {
             let start = end;
             end += run.len() as u64 * page;
@@ -83,19 +101,19 @@ pub fn in_use(thread: Thread, whole: Range<u64>) -> io::Result<impl Iterator<Ite
     }))
 }
 
-/// The pieces of a mapped in-memory file that hold data. Reading its holes would allocate them.
-pub fn written(
-    thread: Thread,
-    line: &MapsLine,
-) -> io::Result<impl Iterator<Item = Range<u64>> + use<>> {
-    let (file, first) = (File::open(file_behind(thread, line))?, line.file_offset);
-    let (base, mut offset) = (line.range.start.0.wrapping_sub(first), first);
-    let last = line.range.end.0.wrapping_sub(base);
+/// The pieces of an in-memory file that hold data. Reading its holes would allocate them.
+pub fn written(file: &File) -> impl Iterator<Item = Range<u64>> {
+    let mut offset = 0;
     let data = iter::from_fn(move || {
-        let seek = |from: u64, to| Some(lseek(&file, from.cast_signed(), to).ok()?.cast_unsigned());
-        let start = seek(offset, Whence::SeekData).filter(|&start| start < last)?;
-        offset = seek(start, Whence::SeekHole)?.min(last);
-        Some(base.wrapping_add(start)..base.wrapping_add(offset))
+        let seek = |from: u64, to| Some(lseek(file, from.cast_signed(), to).ok()?.cast_unsigned());
+        let start = seek(offset, Whence::SeekData)?;
+        offset = seek(start, Whence::SeekHole)?;
+        Some(start..offset)
     });
-    Ok(data.flat_map(chunks))
+    data.flat_map(chunks)
+}
+
+/// The paths of all that a thread has open.
+pub fn open_files(thread: Thread) -> io::Result<impl Iterator<Item = PathBuf>> {
+    Ok(fs::read_dir(format!("/proc/{}/fd", thread.0))?.flatten().map(|entry| entry.path()))
 }

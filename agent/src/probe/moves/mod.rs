@@ -2,11 +2,13 @@
 //!
 //! The kernel knows of no uprobe in a copy, and would kill the process with `SIGTRAP`. So probes
 //! hold a thread when it replaces the code's mapping, maps the file to read it, or hits such a
-//! breakpoint. The agent then takes the breakpoints out, and lets the thread go on.
+//! breakpoint. The guard then takes the breakpoints out, and lets the thread go on.
 
 mod copy;
+mod dormant;
 mod elsewhere;
 mod file;
+pub mod guard;
 mod holds;
 mod hook;
 mod memory;
@@ -15,40 +17,27 @@ mod readers;
 mod repair;
 mod rescue;
 mod tracee;
+mod watch;
 
-use std::{
-    io,
-    ops::Range,
-    sync::{Arc, OnceLock, mpsc},
-};
+use std::{io, ops::Range, sync::Arc, thread, time::Instant};
 
-use agent_common::moves::{ProbedFile, Stage};
 use anyhow::{Context, Result, ensure};
 use file::File;
-use holds::Holds;
+use guard::Guard;
 use nix::{sys::signal::kill, unistd::Pid};
 use readers::Reader;
-use rescue::{Reasons, Rescuer};
+use rescue::Rescue;
 
-use super::{MOVES, Point, Probes, Reach};
-use crate::{
-    base::Process,
-    symbol::{Binary, Mapped, Maps},
-    sys::{
-        bpf::{Array, Unlinked},
-        sched,
-    },
-};
+use super::{Point, Reach};
+use crate::{base::Process, symbol::Binary};
 
+/// The agent's side of the protection. The [guard] does all that cannot wait.
 pub struct Moves {
-    /// The fields are dropped in this order, so that no process stays stopped.
-    _hook: Probes,
-    _holds: Holds,
-    rescuer: Arc<Rescuer>,
-    moved: mpsc::Receiver<Moved>,
-    /// How many mappings have been made to read the files.
-    reads: Array<u64>,
-    /// The value of `reads` when a search last found no reader.
+    guard: Guard,
+    /// The files that the guard watches. `binaries` has the same order.
+    files: Vec<File>,
+    binaries: Vec<Arc<Binary>>,
+    /// The guard's count of mappings for reading, when a search last found no reader.
     reads_without_readers: Option<u64>,
 }
 
@@ -57,76 +46,80 @@ pub struct Moved {
     pub process: Process,
     pub binary: Arc<Binary>,
     pub offsets: Range<u64>,
-    pub repair: io::Result<()>,
+    /// Why the breakpoints could not be taken out.
+    pub failure: Option<String>,
 }
 
 impl Moves {
-    /// Fails unless each process within `reach` would survive.
-    pub fn watch(points: &[Point<'_>], reach: &Reach) -> Result<Self> {
-        check_access(reach)?;
-        if !matches!(reach, Reach::Agent) {
-            tracee::apart(sched::insist_on_preempting)
-                .context("coming in time takes a real-time thread, and so root or CAP_SYS_NICE")?;
-        }
-        let files = File::all_of(points);
-        let mut object = Unlinked::parse(MOVES)?;
-        let query = object.array("QUERY", 1)?;
-        let inodes = object.create("FILES", files.len() as u32)?;
-        let reads = object.array("READS", 1)?;
-        let stages = object.array("STAGES", Stage::PLACES)?;
-        let (holds, ring) = (object.ring("HOLDS", None)?, object.ring("MOVES", None)?);
-        let object = object.link()?;
+    /// Starts the guard. To be called before the agent's children are taken for its command.
+    pub fn new() -> Result<Self> {
+        let (files, binaries) = (Vec::new(), Vec::new());
+        Ok(Self { guard: Guard::start()?, files, binaries, reads_without_readers: None })
+    }
 
-        let (sender, moved) = mpsc::channel();
-        let (reasons, origins) = (Reasons { ring, unclaimed: Vec::new() }.into(), OnceLock::new());
-        let rescuer = Arc::new(Rescuer { files, origins, reasons, stages, moved: sender });
-        let holds = Holds::serve(holds, Arc::clone(&rescuer))?;
+    /// Tries the guard's probes in this process.
+    pub fn try_out(points: &[Point<'_>]) -> Result<()> {
+        watch::Watch::new(File::all_of(points)?.1).map(drop)
+    }
 
-        let first = rescuer.files.first().context("no file")?;
-        let hook = hook::attach(&object, &query, &first.binary)?;
-        for (index, File { binary, uprobes }) in (0..).zip(&rescuer.files) {
-            let file = ProbedFile { index, first: uprobes[0], last: uprobes[uprobes.len() - 1] };
-            inodes.set(&hook::inode_of(binary, &query)?, &[file])?;
+    /// Watches `points` in place of the earlier ones. Fails, and goes on with those, unless each
+    /// process within `reach` would survive.
+    pub fn watch(&mut self, points: &[Point<'_>], reach: &Reach) -> Result<()> {
+        if !points.is_empty() {
+            check_access(reach)?;
         }
-        Ok(Self { _hook: hook, _holds: holds, rescuer, moved, reads, reads_without_readers: None })
+        let (binaries, files) = File::all_of(points)?;
+        self.guard.watch(&files)?;
+        (self.binaries, self.files, self.reads_without_readers) = (binaries, files, None);
+        Ok(())
+    }
+
+    pub fn is_watching(&self) -> bool {
+        !self.files.is_empty()
     }
 
     /// Runs `attach`, which sets the uprobes, and takes them out of the mappings through which the
     /// files are being read. The search for those is slow, and is skipped if none can have been
     /// made.
     pub fn spare_readers<T>(&mut self, reach: &Reach, attach: impl FnOnce() -> T) -> T {
-        let (files, reads) = (&self.rescuer.files, || self.reads.get(0).ok());
         let find = |none_since: Option<u64>| {
-            let may_be_some = none_since.is_none() || none_since != reads();
-            let processes = if may_be_some { reach.processes() } else { Vec::new() };
+            let may_be_some = none_since.is_none() || none_since != self.guard.reads();
+            let processes = if may_be_some { self.processes(reach) } else { Vec::new() };
             processes
                 .into_iter()
-                .filter_map(|process| Reader::found(process, files))
+                .filter_map(|process| Reader::found(process, &self.files))
                 .collect::<Vec<_>>()
         };
-        let (before, readers) = (reads(), find(self.reads_without_readers));
+        let (before, readers) = (self.guard.reads(), find(self.reads_without_readers));
         let none_since = before.filter(|_| readers.is_empty());
         let result = readers::pause(&readers, attach, || find(none_since));
         self.reads_without_readers = none_since;
         result
     }
 
-    /// Repairs the copies that have not run yet, and would kill their process after the agent ends.
-    pub fn repair_dormant(&self, processes: &[Process]) {
-        for maps in processes.iter().filter_map(|&process| Maps::of(process).ok()) {
-            let is_mapped = |file: &File| maps.lines(Mapped::All).any(|it| it.shows(&file.binary));
-            if elsewhere::copies(&maps).next().is_some() && self.rescuer.files.iter().any(is_mapped)
-            {
-                let origins = self.rescuer.origins();
-                // It fails only for a process that has ended or has unmapped the copy.
-                _ = tracee::apart(|| elsewhere::repair_all(&maps, origins));
-            }
+    /// Repairs the copies of breakpoints that were `removed` at that time, and have not run yet.
+    pub fn repair_dormant(&self, reach: &Reach, removed: Instant) {
+        let processes = self.processes(reach);
+        if !processes.is_empty() {
+            thread::sleep(dormant::LONGEST_COPYING.saturating_sub(removed.elapsed()));
+            dormant::repair(&self.files, &processes);
         }
     }
 
-    /// The moves since the last call.
-    pub fn take(&self) -> impl Iterator<Item = Moved> {
-        self.moved.try_iter()
+    /// The moves since the last call. Fails if the guard has been killed.
+    pub fn take(&self) -> Result<Vec<Moved>> {
+        let moved = |Rescue { process, file, offsets, failure }| {
+            let (process, binary) = (Process(process), Arc::clone(&self.binaries[file]));
+            Moved { process, binary, offsets, failure }
+        };
+        Ok(self.guard.rescues()?.into_iter().map(moved).collect())
+    }
+
+    /// The processes that can have the watched breakpoints.
+    fn processes(&self, reach: &Reach) -> Vec<Process> {
+        let mut processes = if self.is_watching() { reach.processes() } else { Vec::new() };
+        processes.retain(|&process| process != self.guard.process());
+        processes
     }
 }
 

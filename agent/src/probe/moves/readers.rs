@@ -8,7 +8,7 @@ use std::{io, ops::Range, sync::mpsc, thread};
 use super::{file::File, repair, tracee::Tracee};
 use crate::{
     base::{Process, Thread},
-    symbol::{Mapped, Maps, MapsLine},
+    symbol::{Maps, MapsLine},
     sys::page_size,
 };
 
@@ -43,8 +43,7 @@ impl<'a> Reader<'a> {
         let maps = Maps::of(process).ok()?;
         let (mut mappings, mut also_runs_it) = (Vec::new(), true);
         for file in files {
-            let lines: Vec<_> =
-                maps.lines(Mapped::All).filter(|it| it.shows(&file.binary)).collect();
+            let lines: Vec<_> = file.mappings(&maps).collect();
             let (runs_it, before) =
                 (lines.iter().any(|it| it.permissions.contains('x')), mappings.len());
             let margin = if runs_it { margin } else { 0 };

@@ -5,7 +5,7 @@
 
 use std::{
     collections::BTreeSet,
-    fs::{self, File, Metadata},
+    fs::{File, Metadata},
     io,
     ops::Range,
     os::unix::fs::{FileExt, MetadataExt},
@@ -17,7 +17,7 @@ use memchr::memmem;
 
 use super::{
     copy::{Original, SAMPLE_REACH},
-    memory,
+    memory::{self, Pages},
 };
 use crate::{
     base::Thread,
@@ -47,7 +47,7 @@ pub fn moved(thread: Thread, address: u64, original: &Original) -> io::Result<()
     // A file's own code is left out, because that is where uprobes belong.
     private.retain(|line| line.permissions.contains('w') || line.is_anonymous());
     search.repair_memory(thread, private)?;
-    let open = fs::read_dir(format!("/proc/{}/fd", thread.0))?.flatten().map(|entry| entry.path());
+    let open = memory::open_files(thread)?;
     search.repair_files(open.chain(shared.iter().map(|line| memory::file_behind(thread, line))))
 }
 
@@ -89,7 +89,9 @@ impl<'a> Search<'a> {
     fn repair_memory(&self, thread: Thread, mut lines: Vec<MapsLine>) -> io::Result<()> {
         lines.retain(|line| line.permissions.starts_with('r'));
         lines.sort_by_key(|line| line.range.end.0 - line.range.start.0);
-        let parts = lines.iter().map(|it| memory::in_use(thread, it.range.start.0..it.range.end.0));
+        let parts = lines.iter().map(|it| {
+            memory::in_use(thread, it.range.start.0..it.range.end.0, Pages::PRESENT_OR_SWAPPED)
+        });
         let parts =
             parts.flatten().flatten().take_while(|_| self.has_time()).filter(|it| !it.is_empty());
         let starts = self.copies(&memory::open(thread.0)?, parts);

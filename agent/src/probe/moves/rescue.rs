@@ -1,9 +1,9 @@
-//! What the agent does for a thread that the probes hold.
+//! What the guard does for a thread that the probes hold.
 
 use std::{
     io,
     ops::Range,
-    sync::{Arc, Mutex, OnceLock, mpsc},
+    sync::{Mutex, OnceLock, mpsc},
 };
 
 use agent_common::moves::{Hold, Move, Stage};
@@ -11,9 +11,9 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
+use serde::{Deserialize, Serialize};
 
 use super::{
-    Moved,
     elsewhere::{self, Uprobe},
     file::File,
     origins::Origins,
@@ -31,7 +31,18 @@ pub struct Rescuer {
     pub origins: OnceLock<Origins<Uprobe>>,
     pub reasons: Mutex<Reasons>,
     pub stages: Array<u64>,
-    pub moved: mpsc::Sender<Moved>,
+    pub moved: mpsc::Sender<Rescue>,
+}
+
+/// Code that a process now runs from a copy.
+#[derive(Serialize, Deserialize)]
+pub struct Rescue {
+    pub process: u32,
+    /// An index among the probed files.
+    pub file: usize,
+    pub offsets: Range<u64>,
+    /// Why the breakpoints could not be taken out.
+    pub failure: Option<String>,
 }
 
 /// Why threads have been stopped.
@@ -48,7 +59,7 @@ impl Rescuer {
         if trap == 0 {
             return self.after_stop(process, thread, tracee);
         }
-        // While the targets change, a second `Moves` can have seized the thread first.
+        // While the targets change, a second `Watch` can have seized the thread first.
         let Some(tracee) = tracee else { return };
         if tracee.catch(Signal::SIGTRAP)
             && self.after_trap(process, thread, trap)
@@ -65,7 +76,7 @@ impl Rescuer {
         self.origins.get_or_init(|| elsewhere::origins(&self.files))
     }
 
-    /// If the agent comes late, or the thread has another tracer, the whole process stops.
+    /// If the guard comes late, or the thread has another tracer, the whole process stops.
     fn after_stop(&self, process: Process, thread: Thread, tracee: Option<Tracee>) {
         let caught = tracee.filter(|tracee| tracee.catch(Signal::SIGSTOP));
         if caught.is_none() {
@@ -91,7 +102,8 @@ impl Rescuer {
             (&self.files[moved.file as usize], moved.offset..moved.offset + moved.length);
         if file.probed_part(&offsets).is_some() {
             let repair = |original| repair::moved(thread, moved.address, &original);
-            self.tell(process, file, offsets.clone(), file.original(&offsets).and_then(repair));
+            let repair = file.original(&offsets).and_then(repair);
+            self.tell(process, moved.file as usize, offsets, repair);
         }
     }
 
@@ -99,14 +111,15 @@ impl Rescuer {
     fn after_trap(&self, process: Process, thread: Thread, address: u64) -> bool {
         let uprobes = elsewhere::repair_hit(thread, address, self.origins()).unwrap_or_default();
         for &(file, offset) in &uprobes {
-            self.tell(process, &self.files[file], offset..offset + 1, Ok(()));
+            self.tell(process, file, offset..offset + 1, Ok(()));
         }
         !uprobes.is_empty()
     }
 
-    fn tell(&self, process: Process, file: &File, offsets: Range<u64>, repair: io::Result<()>) {
+    fn tell(&self, process: Process, file: usize, offsets: Range<u64>, repair: io::Result<()>) {
+        let failure = repair.err().map(|error| error.to_string());
         // Nobody listens once the run is over.
-        _ = self.moved.send(Moved { process, binary: Arc::clone(&file.binary), offsets, repair });
+        _ = self.moved.send(Rescue { process: process.0, file, offsets, failure });
     }
 }
 

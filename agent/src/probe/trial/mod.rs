@@ -8,7 +8,7 @@ use agent_common::{Features, Skips};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{
-    Bench, Calibrator, Hook, Moves, ProbeSet, Reach, Sizes, Subject, ThreadBackend, ThreadPlan,
+    Bench, Calibrator, Hook, Moves, ProbeSet, Sizes, Subject, ThreadBackend, ThreadPlan,
     UprobePlan, idle, on_one_of, points,
 };
 use crate::{
@@ -148,7 +148,7 @@ pub fn reads_running_times(event: &Event, topology: &Topology) -> Result<bool> {
 /// Tries the probes that protect a process which moves probed code.
 pub fn watch_moves() -> Result<()> {
     let (function, _) = idle::function(Hook::SteppedUprobe)?;
-    Moves::watch(&points(&[(SLOT, &function)])?, &Reach::Agent).map(drop)
+    Moves::try_out(&points(&[(SLOT, &function)])?)
 }
 
 /// Loads a program that reads the kernel's memory, which is what lockdown forbids. It is never run.

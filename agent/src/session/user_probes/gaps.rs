@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use agent_common::threads::Role;
+use anyhow::Result;
 
 use super::UserProbes;
 use crate::{
     base::{Process, Slot},
     model::Status,
     output::Notes,
-    probe::{Moved, Moves, Reach, points},
+    probe::{Moved, Reach, points},
     session::AttachedTargets,
     targets::{self, Filter, first_few},
 };
@@ -21,8 +22,8 @@ impl UserProbes {
         attached_targets: &AttachedTargets,
         filter: &Filter,
         notes: &mut Notes,
-    ) -> BTreeMap<Slot, Status> {
-        self.learn_of_moves(attached_targets, filter, notes);
+    ) -> Result<BTreeMap<Slot, Status>> {
+        self.learn_of_moves(attached_targets, filter, notes)?;
         let is_unfollowed = matches!(&self.reach, Reach::Command(command) if command.take_gap());
         if is_unfollowed {
             notes.note_once(
@@ -40,7 +41,7 @@ impl UserProbes {
         if !filter.command && self.movers.keys().any(|process| !process.is_alive()) {
             self.find_movers(attached_targets, filter, notes);
         }
-        gaps
+        Ok(gaps)
     }
 
     pub(super) fn learn_of_moves(
@@ -48,10 +49,11 @@ impl UserProbes {
         attached_targets: &AttachedTargets,
         filter: &Filter,
         notes: &mut Notes,
-    ) {
-        for moved in self.moves.iter().flat_map(Moves::take).collect::<Vec<_>>() {
+    ) -> Result<()> {
+        for moved in self.moves.take()? {
             self.learn_of(&moved, attached_targets, filter, notes);
         }
+        Ok(())
     }
 
     fn learn_of(
@@ -61,8 +63,8 @@ impl UserProbes {
         filter: &Filter,
         notes: &mut Notes,
     ) {
-        let Moved { process, binary, offsets, repair } = moved;
-        if let Err(error) = repair {
+        let Moved { process, binary, offsets, failure } = moved;
+        if let Some(error) = failure {
             notes.note(format_args!(
                 "process {process} has moved code of {} with breakpoints that could not be taken out: {error}",
                 binary.file_name()
