@@ -1,11 +1,10 @@
-//! Counts a recording's SPE records and ordinary samples by kind of operation and by event.
+//! Tells SPE records and ordinary samples apart by kind of operation and by event.
 
-use std::{collections::BTreeMap, ops::AddAssign};
+use std::ops::AddAssign;
 
-use super::{memory_stats::knows_lost_latency, share};
 use crate::{
     base::EventIndex,
-    spe::{Events, Kind, Level},
+    spe::{Events, Kind},
 };
 
 /// The events that perf makes out of SPE records. One record can be several.
@@ -13,7 +12,7 @@ use crate::{
 pub struct SpeEvent {
     pub name: &'static str,
     /// `None` matches any load or store.
-    bit: Option<Events>,
+    pub(super) bit: Option<Events>,
 }
 
 impl SpeEvent {
@@ -133,74 +132,5 @@ impl AddAssign for Amount {
         self.count += other.count;
         self.cycles = self.cycles.saturating_add(other.cycles);
         self.period = self.period.saturating_add(other.period);
-    }
-}
-
-/// The counts printed for one row, or for a whole recording.
-#[derive(Clone, Debug, Default)]
-pub struct Counts {
-    pub records: u64,
-    pub sampled: BTreeMap<EventIndex, Amount>,
-    kinds: [u64; Kind::COUNT],
-    events: [u64; SpeEvent::ALL.len()],
-    timed_loads: [Amount; Level::ALL.len()],
-}
-
-impl Counts {
-    pub fn add(&mut self, category: Category, amount: Amount) {
-        match category.event() {
-            Some(event) => *self.sampled.entry(event).or_default() += amount,
-            None => self.records += amount.count,
-        }
-        self.kinds[category.kind().index()] += amount.count;
-        for (count, event) in self.events.iter_mut().zip(SpeEvent::ALL) {
-            *count += if category.is(event) { amount.count } else { 0 };
-        }
-        if let Some(level) = category.kind().level().filter(|_| category.is_timed()) {
-            self.timed_loads[level as usize] += amount;
-        }
-    }
-
-    pub fn samples(&self) -> u64 {
-        self.sampled.values().map(|amount| amount.count).sum()
-    }
-
-    pub fn of_kind(&self, kind: Kind) -> u64 {
-        self.kinds[kind.index()]
-    }
-
-    pub fn at(&self, level: Level) -> u64 {
-        self.of_kind(Kind::load(level))
-    }
-
-    pub fn loads(&self) -> u64 {
-        Level::ALL.into_iter().map(|level| self.at(level)).sum()
-    }
-
-    pub fn events(&self) -> impl Iterator<Item = (SpeEvent, u64)> {
-        SpeEvent::ALL.into_iter().zip(self.events)
-    }
-
-    pub fn of_event(&self, wanted: SpeEvent) -> u64 {
-        self.events().find(|&(event, _)| event.bit == wanted.bit).map_or(0, |(_, count)| count)
-    }
-
-    /// The latency lost: the summed latency of the loads that missed L1.
-    pub fn lost_cycles(&self) -> u64 {
-        let levels = Level::ALL.into_iter().filter(|level| level.missed_l1());
-        levels.fold(0, |sum, level| sum.saturating_add(self.timed_loads[level as usize].cycles))
-    }
-
-    pub fn known_lost_cycles(&self) -> Option<u64> {
-        let has_latency = |level| self.timed_loads[level as usize].count > 0;
-        knows_lost_latency(|level| self.at(level) > 0, has_latency).then(|| self.lost_cycles())
-    }
-
-    /// The mean latency in cycles of the loads at the `wanted` levels.
-    pub fn mean_latency(&self, wanted: impl Fn(Level) -> bool) -> Option<f64> {
-        let mut sum = Amount::default();
-        let levels = Level::ALL.into_iter().filter(|&level| wanted(level));
-        levels.for_each(|level| sum += self.timed_loads[level as usize]);
-        share(sum.cycles as f64, sum.count as f64)
     }
 }

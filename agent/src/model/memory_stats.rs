@@ -8,6 +8,8 @@ use crate::spe::{Kind, Level};
 /// An outcome that was never sampled can still be this many samples' worth, at 95%.
 const UNSEEN: f64 = 3.0;
 
+pub type ByLevel<T> = [T; Level::ALL.len()];
+
 /// Some records, each of which stands for a number of operations: its weight.
 #[derive(Clone, Copy, Debug, Default, PartialEq, derive_more::AddAssign)]
 pub struct Tally {
@@ -66,7 +68,11 @@ impl Loads {
         share(self.cycles, self.timed.operations)
     }
 
+    /// `None` for the loads of a recording, of which no squares are kept.
     pub fn latency_margin(&self) -> Option<f64> {
+        if self.squared_cycles == 0.0 && self.cycles > 0.0 {
+            return None;
+        }
         let variance =
             share(self.squared_cycles, self.timed.operations)? - self.mean_latency()?.powi(2);
         let spare_records = self.timed.effective_records(0.0) - 1.0;
@@ -89,19 +95,10 @@ pub struct Bin {
     pub squared_cycles: u64,
 }
 
-/// Whether the latency lost is known. It is not if some loads may have missed L1, and no load that
-/// missed has a latency.
-pub fn knows_lost_latency(
-    has_loads: impl Fn(Level) -> bool,
-    has_latency: impl Fn(Level) -> bool,
-) -> bool {
-    Level::ALL.into_iter().any(|level| level.missed_l1() && has_latency(level))
-        || Level::ALL.into_iter().all(|level| level == Level::L1 || !has_loads(level))
-}
-
+/// The memory total of a live run or a recording, or of any part of one.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct MemoryStats {
-    levels: [Loads; Level::ALL.len()],
+    levels: ByLevel<Loads>,
     pub stores: Tally,
     pub tlb_misses: Tally,
     pub branch_misses: Tally,
@@ -167,7 +164,51 @@ impl MemoryStats {
         &self.levels[level as usize]
     }
 
+    /// The number of sampled loads at `level`.
+    #[inline]
+    pub fn records_at(&self, level: Level) -> u64 {
+        self.at(level).all.records
+    }
+
+    #[inline]
+    pub fn load_records(&self) -> u64 {
+        self.levels.iter().map(|loads| loads.all.records).sum()
+    }
+
+    /// The number of loads at `level` that the samples stand for.
+    pub fn operations_at(&self, level: Level) -> f64 {
+        self.at(level).all.operations
+    }
+
+    pub fn load_operations(&self) -> f64 {
+        self.loads(|_| true).all.operations
+    }
+
+    pub fn by_level(&self) -> ByLevel<f64> {
+        Level::ALL.map(|level| self.operations_at(level))
+    }
+
+    /// The levels that have loads.
+    pub fn levels(&self) -> impl Iterator<Item = Level> + Clone {
+        Level::ALL.into_iter().filter(|&level| self.operations_at(level) > 0.0)
+    }
+
+    /// The mean latency of all loads, in cycles.
+    pub fn mean_latency(&self) -> Option<f64> {
+        self.loads(|_| true).mean_latency()
+    }
+
+    /// What is counted besides loads: each one's name for programs, its title, and its tally.
+    pub fn besides_loads(&self) -> [(&'static str, &'static str, Tally); 3] {
+        [
+            ("spe-stores", "stores", self.stores),
+            ("spe-tlb-misses", "TLB misses", self.tlb_misses),
+            ("spe-branch-misses", "branch misses", self.branch_misses),
+        ]
+    }
+
     /// The loads of the levels that are `wanted`, together.
+    #[inline]
     pub fn loads(&self, wanted: impl Fn(Level) -> bool) -> Loads {
         let mut sum = Loads::default();
         Level::ALL
@@ -182,10 +223,23 @@ impl MemoryStats {
         self.loads(Level::missed_l1).cycles
     }
 
+    /// `None` if some loads may have missed L1, and no load that missed has a latency.
     pub fn known_lost_cycles(&self) -> Option<f64> {
-        let has_latency = |level| self.at(level).timed.records > 0;
-        knows_lost_latency(|level| self.at(level).all.records > 0, has_latency)
-            .then(|| self.lost_cycles())
+        let missed = self.loads(Level::missed_l1);
+        let is_known =
+            missed.timed.records > 0 || self.load_records() == self.records_at(Level::L1);
+        is_known.then_some(missed.cycles)
+    }
+
+    /// This part's share of the latency that `whole` has lost.
+    pub fn share_of_lost(&self, whole: &Self) -> Option<f64> {
+        share(self.known_lost_cycles()?, whole.known_lost_cycles()?)
+    }
+
+    /// The share of loads that missed L1, among those whose level is known.
+    pub fn missed_l1(&self) -> Option<f64> {
+        let missed = self.loads(Level::missed_l1).all.operations;
+        share(missed, missed + self.operations_at(Level::L1))
     }
 
     /// The 95% margin of one of the tallies in `self`.

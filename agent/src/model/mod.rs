@@ -5,6 +5,7 @@ mod category;
 mod count;
 #[cfg(test)]
 mod count_tests;
+mod counts;
 mod detail;
 mod dimension;
 pub mod drill;
@@ -25,15 +26,16 @@ mod table;
 mod target;
 
 pub use bias::Bias;
-pub use category::{Amount, Category, Counts, SpeEvent, Tlb};
+pub use category::{Amount, Category, SpeEvent, Tlb};
 pub use count::{Count, Measured, Method};
+pub use counts::Counts;
 pub use detail::{Detail, Name, UNKNOWN};
 pub use dimension::Dimension;
 pub use gap::{Gap, Gaps};
 pub use histogram::{Bucket, Gathered, Histogram};
 pub use latencies::Latencies;
 pub use memory::{Memory, Scope, WindowsFor};
-pub use memory_stats::{Bin, Loads, MemoryStats, Tally};
+pub use memory_stats::{Bin, ByLevel, Loads, MemoryStats, Tally};
 pub use outcome::{Findings, Outcome};
 pub use overview::{Intervals, Overview, Sliced};
 pub use packed::{IndexOrReason, Large, Packed};

@@ -30,7 +30,7 @@ impl Rank {
             Self::Records => counts.records,
             Self::Event(event) => counts.of_event(event),
             Self::Sampled(event) => counts.sampled.get(&event).map_or(0, |amount| amount.period),
-            Self::Latency => counts.lost_cycles(),
+            Self::Latency => counts.memory.lost_cycles() as u64,
         }
     }
 }

@@ -95,7 +95,7 @@ impl From<()> for Addresses {
 impl Table {
     /// The latency lost by a part of this table, unless samples lack the latencies to tell.
     pub fn lost_cycles(&self, counts: &Counts) -> Option<u64> {
-        counts.known_lost_cycles().filter(|_| !self.lost.is_empty())
+        Some(counts.memory.known_lost_cycles()? as u64).filter(|_| !self.lost.is_empty())
     }
 
     /// The rows of each interval. Without intervals, all rows at once.

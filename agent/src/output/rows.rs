@@ -268,12 +268,8 @@ impl<'a> MemoryView<'a> {
             self.estimate(format!("mem-{}", level.name()), &mix.at(level).all, &loads)
         });
         let latencies = Level::ALL.map(|level| self.latency(level));
-        let others = [
-            ("spe-stores", &mix.stores),
-            ("spe-tlb-misses", &mix.tlb_misses),
-            ("spe-branch-misses", &mix.branch_misses),
-        ]
-        .map(|(name, tally)| self.estimate(name.to_owned(), tally, &mix.all));
+        let others = (mix.besides_loads())
+            .map(|(name, _, tally)| self.estimate(name.to_owned(), &tally, &mix.all));
         by_level.into_iter().chain(latencies).chain(others).collect()
     }
 

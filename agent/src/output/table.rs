@@ -3,9 +3,7 @@
 use unicode_width::UnicodeWidthStr;
 
 use super::inert;
-use crate::spe::Level;
-
-pub type ByLevel<T> = [T; Level::ALL.len()];
+use crate::{model::ByLevel, spe::Level};
 
 /// A table whose texts are raw, and are made inert when they are drawn.
 #[derive(Default)]

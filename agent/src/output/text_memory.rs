@@ -78,16 +78,11 @@ fn levels(out: &mut String, memory: &Memory, views: &[MemoryView<'_>]) -> fmt::R
 }
 
 fn operations(out: &mut String, views: &[MemoryView<'_>]) -> fmt::Result {
-    let cells = |cells: [String; 4]| cells.map(|cell| format!("{cell:>OPERATION_WIDTH$}")).concat();
+    let padded = |cell: &str| format!("{cell:>OPERATION_WIDTH$}");
     let is_per_call = views.iter().any(|view| view.per_call(&Tally::default()).is_some());
     let title = if is_per_call { "per call" } else { "in all" };
-    line(
-        out,
-        title,
-        &cells(["loads", "stores", "TLB misses", "branch misses"].map(String::from)),
-        "samples",
-        "",
-    )?;
+    let titles = MemoryStats::default().besides_loads().map(|(_, title, _)| padded(title));
+    line(out, title, &(padded("loads") + &titles.concat()), "samples", "")?;
     for view in views {
         let mix = view.memory.mix(view.scope);
         let cell = |tally: Tally| match view.per_call(&tally) {
@@ -96,8 +91,9 @@ fn operations(out: &mut String, views: &[MemoryView<'_>]) -> fmt::Result {
             None if view.lack().is_empty() => tally.operations.separate_with_commas(),
             None => "?".to_owned(),
         };
-        let tallies = [mix.loads(|_| true).all, mix.stores, mix.tlb_misses, mix.branch_misses];
-        scope_line(out, view, &cells(tallies.map(cell)), &mix.all)?;
+        let others = mix.besides_loads().map(|(.., tally)| padded(&cell(tally)));
+        let cells = padded(&cell(mix.loads(|_| true).all)) + &others.concat();
+        scope_line(out, view, &cells, &mix.all)?;
     }
     Ok(())
 }

@@ -36,7 +36,8 @@ pub fn overview<'a>(
     let slice = |extent| {
         let (start, end) = within(&extent, &periods).into_inner();
         let span = end.0.saturating_sub(start.0);
-        let slices = (lines.total.loads() / LOADS_IN_A_SLICE).clamp(FEWEST_SLICES, most_slices);
+        let slices = (lines.total.memory.load_records() / LOADS_IN_A_SLICE)
+            .clamp(FEWEST_SLICES, most_slices);
         let nanoseconds = match asked {
             Some(Intervals { nanoseconds, .. }) => {
                 nanoseconds.saturating_mul(one_more(span / nanoseconds / most_slices))

@@ -15,12 +15,12 @@ impl Rank {
         match query.ranking {
             Some(Ranking::Latency) => {
                 ensure!(
-                    total.mean_latency(|_| true).is_some() || total.records + total.samples() == 0,
+                    total.memory.mean_latency().is_some() || total.records + total.samples() == 0,
                     "--rank latency needs the latencies of loads, and no sample has one; record loads with SPE or with `perf mem record`"
                 );
                 Ok(Self::Latency)
             }
-            None if is_drilled && query.event.is_none() && total.lost_cycles() > 0 => {
+            None if is_drilled && query.event.is_none() && total.memory.lost_cycles() > 0.0 => {
                 Ok(Self::Latency)
             }
             _ => Self::named(query.event.as_deref(), total, header),

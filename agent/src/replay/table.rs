@@ -79,7 +79,7 @@ impl Table {
             let sum = lost.entry(task.interval).or_default();
             *sum = sum.saturating_add(cycles);
         }
-        lost.retain(|_, _| total.mean_latency(|_| true).is_some());
+        lost.retain(|_, _| total.memory.mean_latency().is_some());
         let rank = Rank::choose(query, &total, context.header)?;
         let rows = parts.chunk_by(|a, b| a.label(by) == b.label(by)).scan(0, |start, parts| {
             let amounts = *start..*start + parts.len() as u32;

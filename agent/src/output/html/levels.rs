@@ -4,12 +4,12 @@ use maud::{Markup, html};
 
 use super::{
     chart::{self, Scale},
-    page::{Bar, Memory, Tile, Usage},
+    page::{Bar, Memory, Tile},
     words::{self, percent},
 };
 use crate::{
-    model::{Latencies, share},
-    output::table::{ByLevel, Cell, Column, Table},
+    model::{ByLevel, Latencies, MemoryStats, share},
+    output::table::{Cell, Column, Table},
     spe::Level,
 };
 
@@ -43,13 +43,13 @@ pub fn bar(amounts: &ByLevel<f64>) -> Markup {
 }
 
 /// The loads beside their latency, which shows how few of them take most of the time.
-pub fn overview(total: &Usage) -> Markup {
-    let cycles = Level::ALL.map(|it| Some(total.at(it) * total.latencies[it as usize]?));
+pub fn overview(total: &MemoryStats) -> Markup {
+    let cycles = Level::ALL.map(|it| Some(total.operations_at(it) * total.at(it).mean_latency()?));
     let is_timed = total.levels().all(|level| cycles[level as usize].is_some());
     let cycles = is_timed.then(|| cycles.map(Option::unwrap_or_default));
     html! {
         .overview {
-            @for (title, amounts) in [("Loads", Some(total.loads)), ("Their latency", cycles)] {
+            @for (title, amounts) in [("Loads", Some(total.by_level())), ("Their latency", cycles)] {
                 b { (title) }
                 @if let Some(amounts) = amounts {
                     div {
@@ -91,8 +91,8 @@ pub fn latencies(Memory { total, latencies, unit, .. }: &Memory) -> Markup {
                 div {
                     (chart::key(*level))
                     small {
-                        (percent(total.at(*level) / total.all_loads())) ", mean "
-                        (total.latencies[*level as usize].map_or("unknown".into(), words::whole))
+                        (percent(total.operations_at(*level) / total.load_operations())) ", mean "
+                        (total.at(*level).mean_latency().map_or("unknown".into(), words::whole))
                     }
                 }
                 (scale.histogram(bars, level.name(), level.name(), unit))
@@ -104,7 +104,7 @@ pub fn latencies(Memory { total, latencies, unit, .. }: &Memory) -> Markup {
     }
 }
 
-fn buckets(total: &Usage, latencies: &Latencies) -> Table {
+fn buckets(total: &MemoryStats, latencies: &Latencies) -> Table {
     let levels: Vec<Vec<_>> = total.levels().map(|level| latencies.at(level).collect()).collect();
     let filled = (0..latencies.at(Level::L1).count())
         .filter(|&bucket| levels.iter().any(|loads| loads[bucket] > 0.0));
@@ -126,7 +126,7 @@ fn buckets(total: &Usage, latencies: &Latencies) -> Table {
 impl Memory {
     pub fn tiles(&self) -> [Tile; 2] {
         let Self { total, unit, .. } = self;
-        let known = total.all_loads() - total.at(Level::Unknown);
+        let known = total.load_operations() - total.operations_at(Level::Unknown);
         [
             Tile {
                 label: "Missed L1",
@@ -135,7 +135,7 @@ impl Memory {
             },
             Tile {
                 label: "Mean latency",
-                value: total.mean_latency.map(words::number),
+                value: total.mean_latency().map(words::number),
                 remark: "cycles for a load".to_owned(),
             },
         ]

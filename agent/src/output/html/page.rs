@@ -4,9 +4,8 @@ use std::ops::Range;
 
 use super::timeline::Timeline;
 use crate::{
-    model::{Counts, Latencies, MemoryStats, SpeEvent, share},
-    output::table::{ByLevel, Table},
-    spe::Level,
+    model::{Latencies, MemoryStats},
+    output::table::Table,
 };
 
 /// A part of the page, or why it has nothing to show.
@@ -66,7 +65,7 @@ pub struct Bar {
 pub struct Memory {
     /// What the numbers of loads count: "sampled loads" or "estimated loads".
     pub unit: &'static str,
-    pub total: Usage,
+    pub total: MemoryStats,
     pub timeline: Section<Timeline>,
     /// What the timeline leaves out.
     pub timeline_remark: String,
@@ -79,7 +78,7 @@ pub struct Ranking {
     pub noun: &'static str,
     /// What the entries' `weight` is a share of. `None` if they are ranked by the latency lost.
     pub weight: Option<String>,
-    pub total: Usage,
+    pub total: MemoryStats,
     /// The rows, highest rank first.
     pub entries: Section<Vec<Entry>>,
     pub left_out: usize,
@@ -89,68 +88,5 @@ pub struct Entry {
     pub name: String,
     pub detail: String,
     pub weight: Option<f64>,
-    pub usage: Usage,
-}
-
-/// The sampled operations of a row or of a total, from a live run or a recording.
-#[derive(Clone, Default)]
-pub struct Usage {
-    pub samples: u64,
-    pub loads: ByLevel<f64>,
-    pub latencies: ByLevel<Option<f64>>,
-    pub mean_latency: Option<f64>,
-    pub tlb_misses: f64,
-    pub lost_cycles: Option<f64>,
-}
-
-impl Usage {
-    pub fn at(&self, level: Level) -> f64 {
-        self.loads[level as usize]
-    }
-
-    pub fn all_loads(&self) -> f64 {
-        self.loads.iter().sum()
-    }
-
-    /// The levels that have loads.
-    pub fn levels(&self) -> impl Iterator<Item = Level> + Clone {
-        Level::ALL.into_iter().filter(|&level| self.at(level) > 0.0)
-    }
-
-    /// The share of loads that missed L1, among those whose level is known.
-    pub fn missed_l1(&self) -> Option<f64> {
-        let missed = self.levels().filter(|level| level.missed_l1()).map(|level| self.at(level));
-        let missed = missed.fold(0.0, |sum, loads| sum + loads);
-        share(missed, missed + self.at(Level::L1))
-    }
-
-    pub fn share_of_lost(&self, total: &Self) -> Option<f64> {
-        share(self.lost_cycles?, total.lost_cycles?)
-    }
-}
-
-impl From<&Counts> for Usage {
-    fn from(counts: &Counts) -> Self {
-        Self {
-            samples: counts.records + counts.samples(),
-            loads: Level::ALL.map(|level| counts.at(level) as f64),
-            latencies: Level::ALL.map(|level| counts.mean_latency(|it| it == level)),
-            mean_latency: counts.mean_latency(|_| true),
-            tlb_misses: counts.of_event(SpeEvent::TLB_MISS) as f64,
-            lost_cycles: counts.known_lost_cycles().map(|cycles| cycles as f64),
-        }
-    }
-}
-
-impl From<&MemoryStats> for Usage {
-    fn from(mix: &MemoryStats) -> Self {
-        Self {
-            samples: mix.all.records,
-            loads: Level::ALL.map(|level| mix.at(level).all.operations),
-            latencies: Level::ALL.map(|level| mix.at(level).mean_latency()),
-            mean_latency: mix.loads(|_| true).mean_latency(),
-            tlb_misses: mix.tlb_misses.operations,
-            lost_cycles: mix.known_lost_cycles(),
-        }
-    }
+    pub memory: MemoryStats,
 }

@@ -15,7 +15,7 @@ use crate::{
 impl Ranking {
     /// Builds the table, with only the columns for which the total has data.
     pub fn table(&self, entries: &[Entry]) -> Table {
-        let (total, has_loads) = (&self.total, self.total.all_loads() > 0.0);
+        let (total, has_loads) = (&self.total, self.total.load_operations() > 0.0);
         let mut table = Table { label: self.title.clone(), ..Table::default() };
         table.rows.resize_with(entries.len(), Vec::new);
         let mut add = |column, cell: &dyn Fn(&Entry) -> Cell| {
@@ -27,31 +27,35 @@ impl Ranking {
         if let Some(weight) = &self.weight {
             add(Column::number(weight), &|it| it.weight.map_or(Cell::Nothing, Cell::Meter));
         }
-        if self.weight.is_none() || total.lost_cycles.is_some_and(|cycles| cycles > 0.0) {
-            add(Column::number("Latency lost"), &|it| meter(it.usage.share_of_lost(total)));
+        if self.weight.is_none() || total.lost_cycles() > 0.0 {
+            add(Column::number("Latency lost"), &|it| meter(it.memory.share_of_lost(total)));
         }
         if has_loads {
-            add(Column::Bar, &|it| Cell::Bar(it.usage.loads));
+            add(Column::Bar, &|it| Cell::Bar(it.memory.by_level()));
             for level in total.levels() {
-                add(Column::Level(level), &|Entry { usage, .. }| {
-                    let part = share(usage.at(level), usage.all_loads());
+                add(Column::Level(level), &|Entry { memory, .. }| {
+                    let part = share(memory.operations_at(level), memory.load_operations());
                     Cell::unless_zero(part.unwrap_or(0.0), words::percent)
                 });
             }
             add(Column::number("Loads"), &|it| {
-                Cell::unless_zero(it.usage.all_loads(), words::whole)
+                Cell::unless_zero(it.memory.load_operations(), words::whole)
             });
-            add(Column::number("Mean cycles"), &|Entry { usage, .. }| match usage.all_loads() {
+            add(Column::number("Mean cycles"), &|Entry { memory, .. }| match memory
+                .load_operations()
+            {
                 0.0 => Cell::Nothing,
-                _ => Cell::of(usage.mean_latency, words::whole),
+                _ => Cell::of(memory.mean_latency(), words::whole),
             });
         }
-        if total.tlb_misses > 0.0 {
+        if total.tlb_misses.operations > 0.0 {
             add(Column::number("TLB misses"), &|it| {
-                Cell::unless_zero(it.usage.tlb_misses, words::whole)
+                Cell::unless_zero(it.memory.tlb_misses.operations, words::whole)
             });
         }
-        add(Column::number("Samples"), &|it| Cell::of(Some(it.usage.samples as f64), words::whole));
+        add(Column::number("Samples"), &|it| {
+            Cell::of(Some(it.memory.all.records as f64), words::whole)
+        });
         if self.left_out > 0 {
             table.remark =
                 format!("Left out: {} of lower rank.", counted(self.left_out as u64, "row"));
@@ -62,7 +66,7 @@ impl Ranking {
     /// A headline tile for the first row, if rows are ranked by latency lost and it has any.
     pub fn tile(&self, label: &'static str) -> Option<Tile> {
         let first = self.entries.as_ref().ok()?.first().filter(|_| self.weight.is_none())?;
-        let share = first.usage.share_of_lost(&self.total).filter(|&share| share > 0.0)?;
+        let share = first.memory.share_of_lost(&self.total).filter(|&share| share > 0.0)?;
         let remark = format!("{} of the latency lost", words::percent(share));
         Some(Tile { label, value: Some(first.name.clone()), remark })
     }

@@ -5,7 +5,7 @@ use std::ops::{Range, RangeInclusive};
 use indexmap::IndexSet;
 
 use super::{
-    page::{Entry, Memory, Page, Ranking, Section, Subject, Tile, Usage},
+    page::{Entry, Memory, Page, Ranking, Section, Subject, Tile},
     timeline::{Slice, Timeline},
     words,
 };
@@ -81,7 +81,7 @@ impl Overview {
 
     fn memory(&self, report: &Report<'_>) -> Section<Memory> {
         let total = &report.table.total;
-        if total.loads() == 0 {
+        if total.memory.load_records() == 0 {
             return Err(if report.outcome.findings.filtered_out > 0 {
                 "The filters leave no load."
             } else {
@@ -91,7 +91,7 @@ impl Overview {
         }
         let timeline = self.timeline.as_ref().map(Sliced::timeline);
         let timed = timeline.iter().flat_map(Timeline::slices).flat_map(|it| it.loads).sum::<f64>();
-        let untimed = Some(total.loads() - timed as u64).filter(|&loads| loads > 0);
+        let untimed = Some(total.memory.load_records() - timed as u64).filter(|&loads| loads > 0);
         let remarks = [
             untimed.map(|loads| format!("Left out: {} without a time.", counted(loads, "load"))),
             self.timeline.as_ref().and_then(|it| {
@@ -100,7 +100,7 @@ impl Overview {
         ];
         Ok(Memory {
             unit: "sampled loads",
-            total: total.into(),
+            total: total.memory,
             timeline: match timeline.filter(|_| timed > 0.0) {
                 None => Err(
                     "No load has a time; record with ts_enable=1 and -T, and without --clockid."
@@ -137,7 +137,7 @@ fn ranking(
             name: text(line, first),
             detail: others.chain(why).collect::<Vec<_>>().join(" · "),
             weight: share(line.weight() as f64, table.rank.of(&table.total) as f64),
-            usage: Usage::from(&line.counts()),
+            memory: line.counts().memory,
         }
     };
     Ranking {
@@ -149,7 +149,7 @@ fn ranking(
             Rank::Event(event) => Some(event.name.to_owned()),
             Rank::Sampled(event) => Some(report.outcome.header.events.name(event).to_owned()),
         },
-        total: Usage::from(&table.total),
+        total: table.total.memory,
         entries: match shown {
             0 => Err("There are no samples to rank.".to_owned()),
             _ => Ok(lines[..shown].iter().map(entry).collect()),
@@ -172,7 +172,7 @@ impl Sliced {
             let covers =
                 |period: &RangeInclusive<Time>| period.contains(&from) && period.contains(&to);
             let is_incomplete = !self.periods.is_empty() && !self.periods.iter().any(covers);
-            timeline.push(Slice { seconds, loads: Usage::from(&counts).loads, is_incomplete });
+            timeline.push(Slice { seconds, loads: counts.memory.by_level(), is_incomplete });
         }
         timeline
     }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::{
-    page::{Memory, Page, Section, Subject, Usage},
+    page::{Memory, Page, Section, Subject},
     target::{Target, per_call},
     timeline::{MOST_SLICES, Slice, Timeline},
     words,
@@ -62,8 +62,7 @@ impl Run {
             let mix = memory.mix(Scope::Total);
             let gaps = Status::lost_samples() | Status::DETACHED;
             let is_incomplete = view.is_unknown() || view.status(&mix.all).intersects(gaps);
-            let slice =
-                Slice { seconds: seconds.clone(), loads: Usage::from(mix).loads, is_incomplete };
+            let slice = Slice { seconds: seconds.clone(), loads: mix.by_level(), is_incomplete };
             self.timelines.entry(place).or_default().push(slice);
         }
     }
@@ -122,14 +121,13 @@ impl Run {
         if view.is_unknown() {
             return Err(format!("The levels are unknown ({}).", view.status(&mix.all)));
         }
-        let total = Usage::from(mix);
-        if total.all_loads() == 0.0 {
+        if mix.load_operations() == 0.0 {
             return Err("SPE sampled no load here; run longer, or lower --spe-period.".into());
         }
         let timeline = self.timelines.get(&place).filter(|it| it.slices().len() > 1).cloned();
         Ok(Memory {
             unit: "estimated loads",
-            total,
+            total: *mix,
             timeline: timeline
                 .ok_or("The run had one interval; give a shorter one with -I.".into()),
             timeline_remark: String::new(),
@@ -155,7 +153,7 @@ fn overview(layout: &Layout, targets: &[Target<'_>]) -> Table {
             counts.iter().find(|row| row.event == event.label).map_or(Cell::Nothing, per_call)
         }));
         cells.extend(
-            has_levels.then(|| target.loads().map_or(Cell::Unknown, |it| Cell::Bar(it.loads))),
+            has_levels.then(|| target.loads().map_or(Cell::Unknown, |it| Cell::Bar(it.by_level()))),
         );
         let status = counts.iter().fold(target.block.status(), |all, row| all | row.status);
         cells.push(Cell::Text(status.to_string()));

@@ -1,13 +1,13 @@
 //! A page's part about one target of a run.
 
 use super::{
-    page::{Bar, Distribution, Entry, Memory, Ranking, Section, Subject, Tile, Usage},
+    page::{Bar, Distribution, Entry, Memory, Ranking, Section, Subject, Tile},
     words::{self, percent},
 };
 use crate::{
     event::Selected,
     model::{
-        self, Dimension, Place, Scope, TargetStats,
+        self, Dimension, MemoryStats, Place, Scope, TargetStats,
         drill::{Breakdown, Contention, Label},
         share,
     },
@@ -57,12 +57,12 @@ impl Target<'_> {
         Some(MemoryView { block: self.block, memory, scope: Scope::Total })
     }
 
-    pub fn loads(&self) -> Option<Usage> {
-        Some(self.view().filter(|view| !view.is_unknown())?.memory.mix(Scope::Total).into())
+    pub fn loads(&self) -> Option<&MemoryStats> {
+        Some(self.view().filter(|view| !view.is_unknown())?.memory.mix(Scope::Total))
     }
 
     pub fn lost_cycles(&self) -> f64 {
-        self.loads().and_then(|usage| usage.lost_cycles).unwrap_or(0.0)
+        self.loads().and_then(MemoryStats::known_lost_cycles).unwrap_or(0.0)
     }
 
     pub fn subject(
@@ -191,16 +191,16 @@ impl Target<'_> {
 
 fn ranking(memory: &model::Memory, key: Dimension, title: &str, noun: &'static str) -> Ranking {
     let ranked = memory.breakdowns.get(&key).map(Breakdown::ranked).unwrap_or_default();
-    let entry = |(name, mix): &(String, model::MemoryStats)| {
+    let entry = |(name, mix): &(String, MemoryStats)| {
         let is_thin = mix.loads(|_| true).too_few_for_a_mean();
         let detail = if is_thin { "few samples" } else { "" }.to_owned();
-        Entry { name: name.clone(), detail, weight: None, usage: mix.into() }
+        Entry { name: name.clone(), detail, weight: None, memory: *mix }
     };
     Ranking {
         title: title.to_owned(),
         noun,
         weight: None,
-        total: memory.mix(Scope::Total).into(),
+        total: *memory.mix(Scope::Total),
         entries: match ranked.len() {
             0 => Err("No sample could be named.".to_owned()),
             _ => Ok(ranked.iter().take(MOST_ENTRIES).map(entry).collect()),

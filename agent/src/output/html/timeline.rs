@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::output::table::ByLevel;
+use crate::model::ByLevel;
 
 pub const MOST_SLICES: usize = 120;
 

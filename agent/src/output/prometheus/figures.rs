@@ -122,7 +122,7 @@ impl Entry<'_> {
         self.sheet.add(Metric::Stores, &labels, mix.stores.operations);
         self.sheet.add(Metric::TlbMisses, &labels, mix.tlb_misses.operations);
         self.sheet.add(Metric::BranchMisses, &labels, mix.branch_misses.operations);
-        self.sheet.add(Metric::LoadSamples, &labels, mix.loads(|_| true).all.records as f64);
+        self.sheet.add(Metric::LoadSamples, &labels, mix.load_records() as f64);
         if self.block.blind_spot.is_none() {
             self.sheet.add(Metric::SampledCalls, &labels, view.memory.calls as f64);
         }

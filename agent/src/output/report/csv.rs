@@ -8,7 +8,7 @@ use super::{Parts, Report, cachelines, header, json::latency, lost, print_lines}
 use crate::{
     model::{Dimension, Gap, Line, SpeEvent, Table, Value},
     output::{inert, log, records::writer, write_whole},
-    spe::{Kind, Level},
+    spe::Level,
     symbol::Unknown,
 };
 
@@ -53,7 +53,7 @@ fn titles<'a>(report: &Report<'a>) -> Vec<Cow<'a, str>> {
     let table = report.table;
     let fixed = (report.has_intervals.then_some("time").into_iter())
         .chain(table.keys.iter().map(|key| key.name()))
-        .chain(["records", "samples", "loads", "stores", "branches"])
+        .chain(table.total.totals().map(|(name, _)| name))
         .chain(Level::ALL.map(Level::name))
         .chain(["mean_latency"])
         .chain(SpeEvent::ALL.map(|event| event.name))
@@ -84,7 +84,6 @@ fn cells<'a>(report: &Report<'_>, line: Line<'a>) -> Vec<Cow<'a, str>> {
         Value::Address(address) => cell(address.map(|address| format!("{address:#x}"))),
     });
     let number = |count| cell(Some(count));
-    let kinds = [Kind::STORE, Kind::BRANCH].map(|kind| counts.of_kind(kind));
     let sampled = table.total.sampled.keys().flat_map(|event| {
         counts.sampled.get(event).map_or([0, 0], |amount| [amount.count, amount.period])
     });
@@ -93,11 +92,9 @@ fn cells<'a>(report: &Report<'_>, line: Line<'a>) -> Vec<Cow<'a, str>> {
         || line.frames().map(|frames| inert::cell(&frames.innermost().file)).unwrap_or_default();
     (report.has_intervals.then(|| cell(line.interval())).into_iter())
         .chain(keys)
-        .chain(
-            [counts.records, counts.samples(), counts.loads()].into_iter().chain(kinds).map(number),
-        )
-        .chain(Level::ALL.map(|level| number(counts.at(level))))
-        .chain([cell(latency(counts.mean_latency(|_| true)))])
+        .chain(counts.totals().map(|(_, count)| number(count)))
+        .chain(Level::ALL.map(|level| number(counts.memory.records_at(level))))
+        .chain([cell(latency(counts.memory.mean_latency()))])
         .chain(counts.events().map(|(_, count)| number(count)))
         .chain(
             table.keys.contains(&Dimension::Sym).then(|| cell(line.unknown().map(Unknown::word))),

@@ -12,7 +12,7 @@ use crate::{
     model::{Amount, Counts, Line, Value},
     output::{inert, write_whole},
     perfdata::Header,
-    spe::{Kind, Level},
+    spe::Level,
 };
 
 pub fn print(report: &Report<'_>, out: &mut impl Write) -> Result<()> {
@@ -125,22 +125,17 @@ fn add_counts<M: SerializeMap>(
     counts: &Counts,
     header: &Header,
 ) -> Result<(), M::Error> {
-    for (name, count) in [
-        ("records", counts.records),
-        ("samples", counts.samples()),
-        ("loads", counts.loads()),
-        ("stores", counts.of_kind(Kind::STORE)),
-        ("branches", counts.of_kind(Kind::BRANCH)),
-    ] {
+    for (name, count) in counts.totals() {
         map.serialize_entry(name, &count)?;
     }
-    let events: Vec<_> = counts.events().map(|(event, count)| (event.name, count)).collect();
-    map.serialize_entry("events", &Object(events.iter().copied()))?;
-    let levels = Level::ALL.into_iter();
-    map.serialize_entry("levels", &Object(levels.clone().map(|it| (it.name(), counts.at(it)))))?;
-    map.serialize_entry("mean_latency", &latency(counts.mean_latency(|_| true)))?;
-    let latencies = levels
-        .filter_map(|level| Some((level.name(), latency(counts.mean_latency(|it| it == level))?)));
+    let events = counts.events().map(|(event, count)| (event.name, count));
+    map.serialize_entry("events", &Object(events))?;
+    let (levels, memory) = (Level::ALL.into_iter(), &counts.memory);
+    let loads = levels.clone().map(|level| (level.name(), memory.records_at(level)));
+    map.serialize_entry("levels", &Object(loads))?;
+    map.serialize_entry("mean_latency", &latency(memory.mean_latency()))?;
+    let latencies =
+        levels.filter_map(|level| Some((level.name(), latency(memory.at(level).mean_latency())?)));
     map.serialize_entry("latency", &Object(latencies))?;
     // An object cannot have two events of one name.
     let mut sampled = BTreeMap::<_, Amount>::new();

@@ -14,7 +14,7 @@ use crate::{
     model::{Counts, Dimension, Gap, Line, Rank, SpeEvent, Table, Value},
     output::{inert, table, write_whole},
     perfdata::Header,
-    spe::{Kind, Level},
+    spe::Level,
 };
 
 const GAP: usize = 2;
@@ -69,21 +69,16 @@ fn summary(report: &Report<'_>) -> String {
         if items.is_empty() { String::new() } else { format!("  {title:<8}{}\n", items.join(", ")) }
     };
     let name_of = |event| report.outcome.header.events.name(event);
-    let kinds = [
-        ("loads", total.loads()),
-        ("stores", total.of_kind(Kind::STORE)),
-        ("branches", total.of_kind(Kind::BRANCH)),
-    ];
-    let levels = Level::ALL.map(|level| (level.name(), total.at(level)));
+    let levels = Level::ALL.map(|level| (level.name(), total.memory.records_at(level)));
     let latency = Level::ALL.into_iter().filter_map(|level| {
-        Some((level.name(), total.mean_latency(|it| it == level)?.round() as u64))
+        Some((level.name(), total.memory.at(level).mean_latency()?.round() as u64))
     });
     let events =
         total.events().filter(|_| total.records > 0).map(|(event, count)| (event.name, count));
     [
         format!("{}: {}\n", inert::line(report.name), hits(total)),
         list("samples", &mut total.sampled.iter().map(|(&event, it)| (name_of(event), it.count))),
-        list("kinds", &mut kinds.into_iter().filter(|&(_, count)| count > 0)),
+        list("kinds", &mut total.kinds().into_iter().filter(|&(_, count)| count > 0)),
         list("levels", &mut levels.into_iter().filter(|&(_, count)| count > 0)),
         list("latency", &mut { latency }),
         list("events", &mut { events }),
@@ -136,13 +131,13 @@ fn columns(table: &Table, header: &Header) -> Vec<(Column, String)> {
         add(Column::Share(Rank::Sampled(event)), &abridged(header.events.name(event)));
         add(Column::Samples(event), "samples");
     }
-    if total.loads() > 0 {
+    if total.memory.load_records() > 0 {
         add(Column::Loads, "loads");
-        let levels = Level::ALL.into_iter().filter(|&level| total.at(level) > 0);
+        let levels = total.memory.levels();
         levels.for_each(|level| add(Column::Level(level), level.name()));
         add(Column::Latency, "latency");
     }
-    if is_drilled && table.rank != Rank::Latency && total.lost_cycles() > 0 {
+    if is_drilled && table.rank != Rank::Latency && total.memory.lost_cycles() > 0.0 {
         add(Column::Share(Rank::Latency), "lost");
     }
     for event in [SpeEvent::TLB_MISS, SpeEvent::BRANCH_MISS] {
@@ -174,10 +169,13 @@ impl Column {
                 counts.sampled.get(&event).map_or(Number::None, |it| Number::Count(it.count))
             }
             Self::Event(event) => Number::unless_zero(counts.of_event(event)),
-            Self::Loads => Number::unless_zero(counts.loads()),
-            Self::Level(level) => Number::Share(counts.at(level), counts.loads()),
+            Self::Loads => Number::unless_zero(counts.memory.load_records()),
+            Self::Level(level) => {
+                Number::Share(counts.memory.records_at(level), counts.memory.load_records())
+            }
             Self::Latency => counts
-                .mean_latency(|_| true)
+                .memory
+                .mean_latency()
                 .map_or(Number::None, |mean| Number::Count((mean + 0.5) as u64)),
         }
     }

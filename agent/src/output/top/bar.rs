@@ -31,7 +31,7 @@ pub fn glyphs(level: Level, cells: usize) -> Span<'static> {
 
 /// The stacked bar of loads by level, or a dash if no load was sampled.
 pub fn levels(mix: &MemoryStats, cells: usize) -> Vec<Span<'static>> {
-    let all = mix.loads(|_| true).all.operations;
+    let all = mix.load_operations();
     if all <= 0.0 {
         return vec![format!("{:cells$}", "-").into()];
     }

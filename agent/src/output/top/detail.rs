@@ -116,7 +116,7 @@ impl Model {
             let lost = lost.map_or(Figure::Undefined, |lost| Figure::new(Some(lost), is_firm));
             let mut line = Line::from(format!("{:>7}", lost.text(percent)));
             if width >= WIDE {
-                let samples = mix.loads(|_| true).all.records.separate_with_commas();
+                let samples = mix.load_records().separate_with_commas();
                 line.push_span(format!("{samples:>11}{:>9}  ", latency(mix, |_| true)));
                 line.extend(bar::levels(mix, 12));
             }
@@ -148,7 +148,7 @@ fn levels(totals: &Stretch, width: usize) -> Lines {
         widest = Some(mix);
     }
     let Some(mix) = widest else { return lines };
-    let all = mix.loads(|_| true).all.operations;
+    let all = mix.load_operations();
     let mut rows = ["", "  share", "  mean latency"].map(|name| Line::from(cells::left(name, 14)));
     for level in Level::ALL.into_iter().filter(|&level| mix.at(level).all.records > 0) {
         let cells = level.name().len().max(6) + 4;
