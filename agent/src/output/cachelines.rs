@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use super::{
     inert,
-    report::{Number, counted},
-    table::{Cell, Column, Table},
+    report::counted,
+    table::{Cell, Column, Number, Table},
 };
 use crate::{
     base::{CpuSet, Thread},

@@ -1,6 +1,11 @@
-//! A table for people. It is filled once, and drawn as text here or as part of a page in `html`.
+//! A table for people. It is filled once, and drawn as text here, on a page in `html`, or on the
+//! screen in `top`.
 
-use unicode_width::UnicodeWidthStr;
+mod aligner;
+mod number;
+
+pub use aligner::{Aligner, width};
+pub use number::Number;
 
 use super::inert;
 use crate::{model::ByLevel, spe::Level};
@@ -20,7 +25,7 @@ pub enum Column {
     Text(String),
     Number(String),
     Level(Level),
-    /// A stacked bar of loads by level, which only the HTML page draws.
+    /// A stacked bar of loads by level, which text leaves out.
     Bar,
 }
 
@@ -28,11 +33,15 @@ pub enum Cell {
     /// The row's name, and a lesser line under it.
     Name(String, String),
     Text(String),
+    /// Why the row has no figures. It is the last cell, and takes their place.
+    Remark(String),
     /// The value to sort by, and the text to show.
     Number(f64, String),
     /// A share of the whole table.
     Meter(f64),
     Bar(ByLevel<f64>),
+    /// A bar that rests on few samples, or has another status.
+    RoughBar(ByLevel<f64>),
     /// There is nothing to count, or it does not apply.
     Nothing,
     Unknown,
@@ -47,7 +56,7 @@ impl Column {
         Self::Number(title.to_owned())
     }
 
-    fn title(&self) -> &str {
+    pub fn title(&self) -> &str {
         match self {
             Self::Text(title) | Self::Number(title) => title,
             Self::Level(level) => level.name(),
@@ -65,45 +74,65 @@ impl Cell {
         if value > 0.0 { Self::Number(value, format(value)) } else { Self::Nothing }
     }
 
-    fn text(&self) -> String {
-        match self {
+    pub fn text(&self) -> String {
+        let text = match self {
             Self::Name(name, detail) => format!("{name}  {detail}").trim_end().to_owned(),
-            Self::Text(text) | Self::Number(_, text) => text.clone(),
+            Self::Text(text) | Self::Remark(text) | Self::Number(_, text) => text.clone(),
             Self::Meter(share) => format!("{:.1}%", 100.0 * share),
-            Self::Bar(_) => String::new(),
+            Self::Bar(_) | Self::RoughBar(_) => String::new(),
             Self::Nothing | Self::Unknown => "-".to_owned(),
-        }
+        };
+        inert::line(&text).into_owned()
     }
 }
 
 impl Table {
     /// The titles and the rows, aligned for a terminal. Each line starts with `indent`.
     pub fn text(&self, indent: &str) -> String {
-        let titles: Vec<_> = self.columns.iter().map(|column| column.title().to_owned()).collect();
-        let titles = Some(titles).filter(|titles| titles.iter().any(|title| !title.is_empty()));
         let rows = self.rows.iter().map(|row| row.iter().map(Cell::text).collect());
-        let inert = |line: Vec<String>| line.iter().map(|it| inert::line(it).into()).collect();
-        let lines: Vec<Vec<String>> = titles.into_iter().chain(rows).map(inert).collect();
-        let widest = |column: usize| lines.iter().map(|line| width(&line[column])).max();
-        let widths: Vec<_> = (0..self.columns.len()).filter_map(widest).collect();
-
-        let mut out = String::new();
-        for line in &lines {
-            let cells = line.iter().zip(&self.columns).zip(&widths);
-            let padded = cells.map(|((cell, column), widest)| {
-                let blanks = " ".repeat(widest - width(cell));
-                if let Column::Text(_) = column { format!("{cell}{blanks}") } else { blanks + cell }
-            });
-            out.extend([indent, padded.collect::<Vec<_>>().join("  ").trim_end(), "\n"]);
+        let rows: Vec<Vec<String>> = rows.collect();
+        let widest = |column: usize| {
+            rows.iter().map(|row| row.get(column).map_or(0, |text| width(text))).max().unwrap_or(0)
+        };
+        let aligner = self.aligner(indent, widest);
+        let mut out = self.heading(&aligner);
+        for row in &rows {
+            self.write_line(&mut out, &aligner, row);
         }
         out
     }
-}
 
-/// How many of a terminal's cells `text` takes.
-#[inline]
-pub fn width(text: &str) -> usize {
-    if text.is_ascii() { text.len() } else { text.width() }
+    /// Aligns rows that are not kept in the table. `widest` gives the width of a column's cells.
+    pub fn aligner<'a>(&self, indent: &'a str, widest: impl Fn(usize) -> usize) -> Aligner<'a> {
+        let widths = self.titles().enumerate().map(|(at, title)| width(&title).max(widest(at)));
+        Aligner { indent, widths: widths.collect() }
+    }
+
+    /// The line of titles. Empty if no column has one.
+    pub fn heading(&self, aligner: &Aligner<'_>) -> String {
+        let (titles, mut out) = (Vec::from_iter(self.titles()), String::new());
+        if titles.iter().any(|title| !title.is_empty()) {
+            self.write_line(&mut out, aligner, &titles);
+        }
+        out
+    }
+
+    fn titles(&self) -> impl Iterator<Item = String> {
+        self.columns.iter().map(|column| inert::line(column.title()).into_owned())
+    }
+
+    fn write_line(&self, out: &mut String, aligner: &Aligner<'_>, texts: &[String]) {
+        let start = out.len() + aligner.indent.len();
+        let mut row = aligner.row(out);
+        for (text, column) in texts.iter().zip(&self.columns) {
+            match column {
+                Column::Text(_) => row.left(|out| out.push_str(text)),
+                _ => row.right(text),
+            }
+        }
+        out.truncate(start + out[start..].trim_end().len());
+        out.push('\n');
+    }
 }
 
 #[test]

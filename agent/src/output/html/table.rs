@@ -45,12 +45,12 @@ impl Render for Cell {
                     code { (plain(name)) }
                     @if !detail.is_empty() { " " small { (plain(detail)) } }
                 },
-                Self::Text(text) => td.text { (plain(text)) },
+                Self::Text(text) | Self::Remark(text) => td.text { (plain(text)) },
                 Self::Number(value, text) => td data-value=(value) { (plain(text)) },
                 Self::Meter(share) => td.meter data-value=(share) style=(format!("--share:{share:.3}")) {
                     (words::percent(*share))
                 },
-                Self::Bar(loads) => td.bar { (levels::bar(loads)) },
+                Self::Bar(loads) | Self::RoughBar(loads) => td.bar { (levels::bar(loads)) },
                 Self::Nothing => td.faint data-value="0" { "–" },
                 Self::Unknown => td.faint { "unknown" },
             }

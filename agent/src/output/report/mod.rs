@@ -5,7 +5,6 @@ mod csv;
 mod folded;
 mod header;
 mod json;
-mod number;
 mod remarks;
 mod text;
 
@@ -13,7 +12,6 @@ use std::{io::Write, ops::RangeInclusive};
 
 use anyhow::Result;
 pub(super) use header::facts;
-pub(super) use number::Number;
 use rayon::prelude::*;
 pub use remarks::Remarks;
 pub(super) use remarks::{counted, losses};

@@ -2,10 +2,9 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use super::number::Number;
 use crate::{
     model::{Gap, Outcome, Rank, Table},
-    output::{cachelines, inert, log},
+    output::{cachelines, inert, log, table::Number},
     perfdata::Container,
 };
 

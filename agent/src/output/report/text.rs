@@ -4,20 +4,19 @@ use std::{fmt::Write as _, io::Write};
 
 use anyhow::Result;
 
-use super::{
-    Parts, Report, cachelines, header,
-    number::{Number, pad},
-    print_lines, remarks,
-};
+use super::{Parts, Report, cachelines, header, print_lines, remarks};
 use crate::{
     base::EventIndex,
     model::{Counts, Dimension, Gap, Line, Rank, SpeEvent, Table, Value},
-    output::{inert, table, write_whole},
+    output::{
+        inert,
+        table::{self, Aligner, Number},
+        write_whole,
+    },
     perfdata::Header,
     spe::Level,
 };
 
-const GAP: usize = 2;
 /// A longer name pushes the rest of its own row to the right.
 const WIDEST_KEY: usize = 40;
 const WIDEST_TITLE: usize = 24;
@@ -53,7 +52,7 @@ pub fn print(report: &Report<'_>, out: &mut impl Write) -> Result<()> {
         let hidden = lines.len().saturating_sub(report.limit);
         lines.truncate(report.limit);
         let layout = Layout::new(&columns, &table.keys, &lines, &total);
-        write_whole(out, &(title + &layout.heading()))?;
+        write_whole(out, &(title + &layout.heading))?;
         print_lines(out, &lines, |lines, _| Ok(layout.rows(lines)))?;
         write_whole(out, &remarks::more(hidden))?;
     }
@@ -112,7 +111,7 @@ enum Column {
 fn columns(table: &Table, header: &Header) -> Vec<(Column, String)> {
     let total = &table.total;
     let mut columns = Vec::new();
-    let mut add = |column, title: &str| columns.push((column, inert::line(title).into_owned()));
+    let mut add = |column, title: &str| columns.push((column, title.to_owned()));
     let ranked_by = if let Rank::Event(event) = table.rank { Some(event) } else { None };
     let is_drilled = table.keys.iter().any(|key| key.is_detail());
     if table.rank == Rank::Latency {
@@ -181,65 +180,58 @@ impl Column {
     }
 }
 
-/// Columns and keys, each with its width.
+/// The columns of figures and then the keys, aligned for the rows of one interval.
 struct Layout<'a> {
-    columns: Vec<(Column, &'a str, usize)>,
-    keys: Vec<(Dimension, usize)>,
+    columns: &'a [(Column, String)],
+    keys: &'a [Dimension],
     total: &'a Counts,
+    heading: String,
+    aligner: Aligner<'a>,
 }
 
 impl<'a> Layout<'a> {
     fn new(
         columns: &'a [(Column, String)],
-        keys: &[Dimension],
+        keys: &'a [Dimension],
         lines: &[Line<'_>],
         total: &'a Counts,
     ) -> Self {
-        let column = |(column, title): &'a (Column, String)| {
-            let widest = match column {
-                Column::Share(_) | Column::Level(_) => Number::Share(1, 1),
-                _ => column.of(total, total),
-            };
-            (*column, &**title, table::width(title).max(widest.to_string().len()))
-        };
-        let key = |(index, &key): (usize, &Dimension)| {
+        let of_figures = columns.iter().map(|(column, _)| match column {
+            Column::Share(_) | Column::Level(_) => Number::Share(1, 1).to_string().len(),
+            _ => column.of(total, total).to_string().len(),
+        });
+        let of_keys = keys.iter().enumerate().map(|(index, &key)| {
             let mut text = String::new();
             let width = |line: &Line<'_>| {
                 text.clear();
-                write_value(&mut text, &line.value(key))
+                write_value(&mut text, &line.value(key));
+                table::width(&text)
             };
             let padded = if index + 1 < keys.len() { lines } else { &[] };
-            (key, padded.iter().map(width).fold(key.name().len(), usize::max).min(WIDEST_KEY))
-        };
-        Self {
-            columns: columns.iter().map(column).collect(),
-            keys: keys.iter().enumerate().map(key).collect(),
-            total,
-        }
-    }
-
-    fn heading(&self) -> String {
-        let columns = self.columns.iter().map(|(_, title, width)| format!("  {title:>width$}"));
-        let keys = self.keys.iter().map(|(key, width)| format!("  {:width$}", key.name()));
-        columns.chain(keys).collect::<String>().trim_end().to_owned() + "\n"
+            padded.iter().map(width).max().unwrap_or(0).min(WIDEST_KEY)
+        });
+        let widths: Vec<_> = of_figures.chain(of_keys).collect();
+        let titles = columns.iter().map(|(_, title)| table::Column::number(title));
+        let titles = titles.chain(keys.iter().map(|key| table::Column::text(key.name())));
+        let table = table::Table { columns: titles.collect(), ..table::Table::default() };
+        let aligner = table.aligner("  ", |column| widths[column]);
+        Self { columns, keys, total, heading: table.heading(&aligner), aligner }
     }
 
     fn rows(&self, lines: &[Line<'_>]) -> String {
         let mut out = String::with_capacity(200 * lines.len());
         for line in lines {
-            let counts = line.counts();
-            for &(column, _, width) in &self.columns {
-                column.of(&counts, self.total).write(&mut out, GAP + width);
+            let (counts, mut row) = (line.counts(), self.aligner.row(&mut out));
+            for (column, _) in self.columns {
+                row.number(column.of(&counts, self.total));
             }
-            let mut blanks = 0;
-            for &(key, width) in &self.keys {
-                pad(&mut out, GAP + blanks);
-                blanks = width.saturating_sub(write_value(&mut out, &line.value(key)));
+            for &key in self.keys {
+                row.left(|out| write_value(out, &line.value(key)));
             }
             if let Some(reason) = line.unknown() {
                 out.extend(["  (", reason.word(), ")"]);
             }
-            for (key, gap) in self.keys.iter().filter_map(|&(key, _)| Some((key, line.gap(key)?))) {
+            for (key, gap) in self.keys.iter().filter_map(|&key| Some((key, line.gap(key)?))) {
                 match gap {
                     Gap::Symbol(reason) if line.unknown() == Some(reason) => {}
                     _ if self.keys.len() == 1 => out.extend(["  (", gap.word(), ")"]),
@@ -252,14 +244,11 @@ impl<'a> Layout<'a> {
     }
 }
 
-/// Appends `value`, and returns its width in terminal cells.
-fn write_value(out: &mut String, value: &Value<'_>) -> usize {
-    let start = out.len();
+fn write_value(out: &mut String, value: &Value<'_>) {
     match *value {
         Value::Text(text) => out.push_str(&inert::line(text)),
         Value::Number(Some(number)) => out.push_str(itoa::Buffer::new().format(number)),
         Value::Address(Some(address)) => _ = write!(out, "{address:#x}"),
         Value::Number(None) | Value::Address(None) => out.push('-'),
     }
-    table::width(&out[start..])
 }

@@ -7,7 +7,7 @@ use ratatui::{
     text::Span,
 };
 
-use crate::{model::MemoryStats, spe::Level};
+use crate::{model::ByLevel, spe::Level};
 
 /// A level with this share gets a cell, since a few slow loads can be most of the cost.
 const VISIBLE_SHARE: f64 = 0.01;
@@ -30,12 +30,12 @@ pub fn glyphs(level: Level, cells: usize) -> Span<'static> {
 }
 
 /// The stacked bar of loads by level, or a dash if no load was sampled.
-pub fn levels(mix: &MemoryStats, cells: usize) -> Vec<Span<'static>> {
-    let all = mix.load_operations();
+pub fn levels(loads: &ByLevel<f64>, cells: usize) -> Vec<Span<'static>> {
+    let all = loads.iter().sum::<f64>();
     if all <= 0.0 {
         return vec![format!("{:cells$}", "-").into()];
     }
-    let shares = Level::ALL.map(|level| mix.at(level).all.operations / all);
+    let shares = loads.map(|loads| loads / all);
     let mut given = [0; Level::ALL.len()];
     for _ in 0..cells {
         let claim = |&index: &usize| {

@@ -1,7 +1,5 @@
 //! The columns of the table: what each holds, and which of them fit.
 
-use ratatui::text::Span;
-
 use super::{
     bar,
     board::{Board, Entry},
@@ -11,7 +9,7 @@ use super::{
 use crate::{
     event::{Event, EventId, Selected, Unit},
     model::Scope,
-    output::text_style::percent,
+    output::{table::Cell, text_style::percent},
 };
 
 /// The width of a compact figure with its `~` or `<`.
@@ -129,32 +127,36 @@ impl Column {
         }
     }
 
-    pub fn cell(self, entry: &Entry, board: &Board, width: usize) -> Vec<Span<'static>> {
+    pub fn cell(self, entry: &Entry, board: &Board, width: usize) -> Cell {
         let figure = |format: fn(f64) -> String| {
-            cells::right(&self.figure(entry, board).text(format), width)
+            let figure = self.figure(entry, board);
+            let text = figure.text(format);
+            if let Some(value) = figure.value() {
+                Cell::Number(value, text)
+            } else {
+                Cell::Text(text)
+            }
         };
         let is_time = board.events.events.first().is_some_and(|event| event.unit == Unit::Clock);
-        let text = match self {
-            Self::Target => cells::name(&entry.label.to_string(), width),
+        match self {
+            Self::Target => Cell::Name(entry.label.to_string(), String::new()),
             Self::Cost if is_time => figure(|nanoseconds| percent(nanoseconds / 1e9)),
             Self::Cost | Self::Calls | Self::PerCall(_) => figure(compact),
             Self::Observed => figure(percent),
-            Self::Trend => bar::trend(&entry.trend, width),
-            Self::Levels => return levels(entry, width),
-            Self::Status if entry.status().is_empty() => cells::left("", width),
-            Self::Status => cells::left(&entry.status().to_string(), width),
-        };
-        vec![text.into()]
+            Self::Trend => Cell::Text(bar::trend(&entry.trend, width)),
+            Self::Levels => levels(entry),
+            Self::Status if entry.status().is_empty() => Cell::Text(String::new()),
+            Self::Status => Cell::Text(entry.status().to_string()),
+        }
     }
 }
 
-/// A bar that rests on few samples, or has another status, is marked as a figure would be.
-fn levels(entry: &Entry, width: usize) -> Vec<Span<'static>> {
+fn levels(entry: &Entry) -> Cell {
     let Some(view) = entry.last.as_ref().and_then(|last| last.memory(Scope::Total)) else {
-        return vec![cells::left(" ?", width).into()];
+        return Cell::Text(" ?".to_owned());
     };
     let mix = view.memory.mix(view.scope);
     let loads = mix.loads(|_| true).all;
-    let mark = if loads.records == 0 || view.status(&loads).is_empty() { " " } else { "~" };
-    [vec![mark.into()], bar::levels(mix, width - 1)].concat()
+    let is_firm = loads.records == 0 || view.status(&loads).is_empty();
+    if is_firm { Cell::Bar(mix.by_level()) } else { Cell::RoughBar(mix.by_level()) }
 }

@@ -118,7 +118,7 @@ impl Model {
             if width >= WIDE {
                 let samples = mix.load_records().separate_with_commas();
                 line.push_span(format!("{samples:>11}{:>9}  ", latency(mix, |_| true)));
-                line.extend(bar::levels(mix, 12));
+                line.extend(bar::levels(&mix.by_level(), 12));
             }
             finish(line, name)
         };
@@ -140,7 +140,10 @@ fn levels(totals: &Stretch, width: usize) -> Lines {
         let mix = view.memory.mix(scope);
         let loads = mix.loads(|_| true).all;
         let mut line = Line::from(cells::left(name, LABEL_WIDTH));
-        line.extend(bar::levels(mix, width.saturating_sub(LABEL_WIDTH).clamp(1, BAR_WIDTH)));
+        line.extend(bar::levels(
+            &mix.by_level(),
+            width.saturating_sub(LABEL_WIDTH).clamp(1, BAR_WIDTH),
+        ));
         line.push_span(format!("  {} samples", loads.records.separate_with_commas()));
         let status = view.status(&loads);
         line.extend((!status.is_empty()).then(|| format!(" ({status})").into()));

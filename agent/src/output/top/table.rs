@@ -1,11 +1,12 @@
 //! The first page: a row for each target.
 
-use ratatui::{
-    style::Stylize,
-    text::{Line, Span},
-};
+use ratatui::{style::Stylize, text::Line};
 
-use super::{Model, board::Entry, cells, columns::Column};
+use super::{Model, bar, board::Entry, cells, columns::Column};
+use crate::output::{
+    inert,
+    table::{self, Cell, Table},
+};
 
 const HEADING_LINES: usize = 2;
 
@@ -26,50 +27,77 @@ impl Model {
         }
         let columns = Column::fitting(self.shown(), self.sort, width);
         let (cursor, rows) = (self.cursor(&ranked), Self::table_rows(height));
-        let heading = (0..HEADING_LINES).map(|line| self.heading(&columns, line));
-        let page = ranked.iter().enumerate().skip(cursor / rows * rows).take(rows);
-        heading
-            .skip((HEADING_LINES + rows).saturating_sub(height))
-            .chain(page.map(|(rank, entry)| self.row(&columns, entry, rank == cursor, width)))
-            .collect()
-    }
-
-    fn heading(&self, columns: &[(Column, usize)], line: usize) -> Line<'static> {
-        let cell = |&(column, width): &(Column, usize)| {
-            let words = &column.heading(self.shown())[line];
-            let mark = match (column == Column::Target) == self.is_reversed {
-                _ if column != self.sort || line == 0 => "",
-                true => "▼",
-                false => "▲",
-            };
-            if column.is_numeric() {
-                format!(" {}", cells::right(&format!("{mark}{words}"), width))
-            } else {
-                format!(" {}", cells::left(&format!("{words}{mark}"), width))
-            }
+        let page = ranked.iter().skip(cursor / rows * rows).take(rows);
+        let table = Table {
+            columns: columns.iter().map(|&(column, _)| self.heading(column)).collect(),
+            rows: page.map(|entry| self.row(&columns, entry)).collect(),
+            ..Table::default()
         };
-        columns.iter().map(cell).collect::<String>().bold().into()
+        let widths: Vec<_> = columns.iter().map(|&(_, cells)| cells).collect();
+        let mut lines = draw(&table, &widths, width, cursor % rows);
+        lines.split_off((HEADING_LINES + rows).saturating_sub(height).min(lines.len()))
     }
 
-    fn row(
-        &self,
-        columns: &[(Column, usize)],
-        entry: &Entry,
-        has_cursor: bool,
-        width: usize,
-    ) -> Line<'static> {
-        let (excuse, mut line) = (entry.excuse(), Line::default());
-        for &(column, cells) in columns {
-            let is_cursor = has_cursor && column == Column::Target;
-            line.push_span(if is_cursor { ">" } else { " " });
-            if let Some(excuse) = excuse.as_ref().filter(|_| column != Column::Target) {
-                line.push_span(cells::left(excuse, width.saturating_sub(line.width())));
-                break;
+    fn heading(&self, column: Column) -> table::Column {
+        let [upper, lower] = column.heading(self.shown()).map(|it| inert::line(&it).into_owned());
+        let mark = match (column == Column::Target) == self.is_reversed {
+            _ if column != self.sort => "",
+            true => "▼",
+            false => "▲",
+        };
+        if column.is_numeric() {
+            table::Column::Number(format!("{upper}\n{mark}{lower}"))
+        } else {
+            table::Column::Text(format!("{upper}\n{lower}{mark}"))
+        }
+    }
+
+    fn row(&self, columns: &[(Column, usize)], entry: &Entry) -> Vec<Cell> {
+        let cells = columns.iter().map(|&(column, width)| column.cell(entry, self.shown(), width));
+        match entry.excuse() {
+            Some(excuse) => {
+                cells.take(1).chain([Cell::Remark(excuse)]).take(columns.len()).collect()
             }
-            // Reversing a bar would turn its light shades into the dark ones.
-            let shown = |span: Span<'static>| if is_cursor { span.reversed() } else { span };
-            line.extend(column.cell(entry, self.shown(), cells).into_iter().map(shown));
+            None => cells.collect(),
+        }
+    }
+}
+
+/// Draws `table` on a screen that is `width` wide. Its titles have [`HEADING_LINES`] lines.
+fn draw(table: &Table, widths: &[usize], width: usize, cursor: usize) -> Vec<Line<'static>> {
+    let columns = || table.columns.iter().zip(widths.iter().copied());
+    let aligned = |column: &table::Column, text: &str, cells| match column {
+        table::Column::Text(_) => cells::left(text, cells),
+        _ => cells::right(text, cells),
+    };
+    let heading = (0..HEADING_LINES).map(|line| {
+        let titles = columns().map(|(column, cells)| {
+            " ".to_owned() + &aligned(column, column.title().lines().nth(line).unwrap_or(""), cells)
+        });
+        Line::from(titles.collect::<String>().bold())
+    });
+    let rows = table.rows.iter().enumerate().map(|(index, row)| {
+        let mut line = Line::default();
+        for (cell, (column, cells)) in row.iter().zip(columns()) {
+            // Only the name is reversed, which would turn a bar's light shades into the dark ones.
+            let is_cursor = index == cursor && matches!(cell, Cell::Name(..));
+            line.push_span(if is_cursor { ">" } else { " " });
+            match cell {
+                Cell::Name(name, _) if is_cursor => {
+                    line.push_span(cells::name(name, cells).reversed());
+                }
+                Cell::Name(name, _) => line.push_span(cells::name(name, cells)),
+                Cell::Remark(text) => {
+                    line.push_span(cells::left(text, width.saturating_sub(line.width())));
+                }
+                Cell::Bar(loads) | Cell::RoughBar(loads) => {
+                    line.push_span(if let Cell::Bar(_) = cell { " " } else { "~" });
+                    line.extend(bar::levels(loads, cells - 1));
+                }
+                _ => line.push_span(aligned(column, &cell.text(), cells)),
+            }
         }
         line
-    }
+    });
+    heading.chain(rows).collect()
 }

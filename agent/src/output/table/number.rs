@@ -18,7 +18,7 @@ impl Number {
     }
 
     /// Appends the number, right-aligned in `width` columns.
-    pub fn write(self, out: &mut String, width: usize) {
+    pub(super) fn write(self, out: &mut String, width: usize) {
         let mut digits = itoa::Buffer::new();
         let mut start = |length: usize| pad(out, width.saturating_sub(length));
         match self {
@@ -61,9 +61,13 @@ impl fmt::Display for Number {
     }
 }
 
-pub fn pad(out: &mut String, blanks: usize) {
+pub(super) fn pad(out: &mut String, mut blanks: usize) {
     const BLANKS: &str = "                                                                ";
-    out.push_str(&BLANKS[..blanks.min(BLANKS.len())]);
+    while blanks > BLANKS.len() {
+        out.push_str(BLANKS);
+        blanks -= BLANKS.len();
+    }
+    out.push_str(&BLANKS[..blanks]);
 }
 
 #[cfg(test)]
