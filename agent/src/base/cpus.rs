@@ -3,11 +3,24 @@
 use std::{collections::BTreeSet, fmt, fs, path::Path, str::FromStr};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use serde::{Deserialize, Serialize};
 
 /// Far above any kernel's `NR_CPUS`. It keeps a mistyped range from filling memory.
 const MAX_CPU: u32 = 65_535;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    derive_more::Display,
+    Serialize,
+    Deserialize,
+)]
 pub struct Cpu(pub u32);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

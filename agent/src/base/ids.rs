@@ -1,7 +1,11 @@
 //! The numbers that name code, tasks, programs and targets.
 
+use serde::{Deserialize, Serialize};
+
 /// A virtual address in its canonical form.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Address(pub u64);
 
 impl Address {
@@ -11,7 +15,7 @@ impl Address {
 }
 
 /// A thread, as numbered in the initial PID namespace.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Thread(pub u32);
 
 /// A process: the id of its first thread.
@@ -25,8 +29,8 @@ pub struct Thread(pub u32);
     Ord,
     Hash,
     derive_more::Display,
-    serde::Serialize,
-    serde::Deserialize,
+    Serialize,
+    Deserialize,
 )]
 pub struct Process(pub u32);
 
@@ -35,11 +39,11 @@ pub struct Process(pub u32);
 pub struct ProgramId(pub u32);
 
 /// The position of an event among those of a recording.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct EventIndex(pub u16);
 
 /// An index into the run's targets, and into the maps that the probes share.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Slot(pub u32);
 
 impl Slot {

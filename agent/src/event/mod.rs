@@ -1,5 +1,7 @@
 //! From perf's event syntax to what `perf_event_open` takes.
 
+use serde::{Deserialize, Serialize};
+
 pub mod generic;
 mod pmu;
 mod resolve;
@@ -91,7 +93,7 @@ impl Unit {
 }
 
 /// An index into [`Selection::events`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct EventId(pub usize);
 
 /// One thing that `-e` named.

@@ -1,7 +1,11 @@
 //! The probes' own cost.
 
+use serde::{Deserialize, Serialize};
+
 /// What some probes add to one event.
-#[derive(Clone, Copy, Debug, Default, PartialEq, derive_more::AddAssign)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, derive_more::AddAssign, Serialize, Deserialize,
+)]
 pub struct Bias {
     /// Negative where a probe runs an instruction of the target's in the kernel, and `:u` misses it.
     pub per_call: f64,

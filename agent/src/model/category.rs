@@ -2,6 +2,8 @@
 
 use std::ops::AddAssign;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{
     base::EventIndex,
     spe::{Events, Kind},
@@ -117,7 +119,7 @@ impl Tlb {
 }
 
 /// Some records or samples of one category.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Amount {
     pub count: u64,
     pub cycles: u64,

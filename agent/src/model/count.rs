@@ -1,6 +1,7 @@
 //! From a counter's readings to the best estimate of what a target did.
 
 use agent_common::Reading;
+use serde::{Deserialize, Serialize};
 
 use super::{Bias, CONFIDENCE, ENOUGH_FOR_A_MEAN, Status, share};
 
@@ -35,7 +36,9 @@ pub struct Method {
 ///
 /// Each stratum's figure is made with [`Self::measured`], [`Self::missed`] or [`Self::out_of_turn`].
 /// Those are added up, and [`Self::finish`] is called once. Finished counts add up to totals.
-#[derive(Clone, Copy, Debug, Default, PartialEq, derive_more::AddAssign)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, derive_more::AddAssign, Serialize, Deserialize,
+)]
 pub struct Count {
     value: f64,
     /// How many calls `value` stands for.
@@ -61,10 +64,20 @@ pub struct Count {
     /// The variance of `value` due to sampling.
     variance: f64,
     /// As read, with the probes' cost in it.
+    #[serde(with = "ReadingFields")]
     pub raw: Reading,
     status: Status,
     /// The reasons for which `value` holds an unknown amount of work that is not the target's.
     excess: Status,
+}
+
+/// Tells serde of the fields of a type that the probes share, and that cannot depend on it.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Reading")]
+struct ReadingFields {
+    count: u64,
+    enabled: u64,
+    running: u64,
 }
 
 impl Count {

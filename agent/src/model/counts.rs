@@ -1,16 +1,18 @@
 //! The measures of a recording: of one row, or of all.
 
-use std::collections::BTreeMap;
+use std::ops::AddAssign;
 
-use super::{Amount, Bin, Category, MemoryStats, SpeEvent};
+use serde::{Deserialize, Serialize};
+
+use super::{Amount, Bin, Category, MemoryStats, Profile, SpeEvent};
 use crate::{base::EventIndex, spe::Kind};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Counts {
     /// The number of SPE records.
     pub records: u64,
     /// The ordinary samples of each event.
-    pub sampled: BTreeMap<EventIndex, Amount>,
+    pub sampled: Profile<EventIndex, Amount>,
     /// Records and samples together, each with a weight of 1.
     pub memory: MemoryStats,
     branches: u64,
@@ -21,7 +23,7 @@ impl Counts {
     pub fn add(&mut self, category: Category, amount: Amount) {
         let (kind, records) = (category.kind(), amount.count);
         match category.event() {
-            Some(event) => *self.sampled.entry(event).or_default() += amount,
+            Some(event) => self.sampled.add(event, amount),
             None => self.records += records,
         }
         let only_if = |condition| if condition { records } else { 0 };
@@ -31,8 +33,11 @@ impl Counts {
         }
         let (timed, cycles) = if category.is_timed() { (records, amount.cycles) } else { (0, 0) };
         self.memory.add_records(kind, &Bin { records, timed, cycles, squared_cycles: 0 }, 1.0);
-        self.memory.tlb_misses.add(only_if(category.is(SpeEvent::TLB_MISS)), 1.0);
-        self.memory.branch_misses.add(only_if(category.is(SpeEvent::BRANCH_MISS)), 1.0);
+        if category.is(SpeEvent::TLB_MISS) {
+            self.memory.tlb_misses.add(records, 1.0);
+        } else if category.is(SpeEvent::BRANCH_MISS) {
+            self.memory.branch_misses.add(records, 1.0);
+        }
     }
 
     pub fn samples(&self) -> u64 {
@@ -59,5 +64,15 @@ impl Counts {
 
     pub fn of_event(&self, wanted: SpeEvent) -> u64 {
         self.events().find(|&(event, _)| event.bit == wanted.bit).map_or(0, |(_, count)| count)
+    }
+}
+
+impl AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.records += other.records;
+        self.sampled += other.sampled;
+        self.memory += other.memory;
+        self.branches += other.branches;
+        self.events.iter_mut().zip(other.events).for_each(|(sum, more)| *sum += more);
     }
 }

@@ -1,6 +1,8 @@
 //! What samples and calls can be grouped by, in a live run (`--by`) and in a recording (`--sort`).
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Dimension {
     Comm,
     Pid,

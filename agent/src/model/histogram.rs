@@ -6,10 +6,11 @@ use std::{
 };
 
 use agent_common::{Buckets, bucket_of, values_of};
+use serde::{Deserialize, Serialize};
 
 use super::{Status, share};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Histogram {
     buckets: BTreeMap<usize, Bucket>,
     largest: f64,
@@ -18,7 +19,7 @@ pub struct Histogram {
     pub status: Status,
 }
 
-#[derive(Clone, Copy, Debug, Default, derive_more::AddAssign)]
+#[derive(Clone, Copy, Debug, Default, derive_more::AddAssign, Serialize, Deserialize)]
 pub struct Bucket {
     /// The calls that were measured, and those that they stand for.
     pub observed: u64,

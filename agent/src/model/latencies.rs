@@ -2,13 +2,15 @@
 
 use std::ops::{AddAssign, RangeInclusive};
 
+use serde::{Deserialize, Serialize};
+
 use crate::spe::Level;
 
 /// Each power of two is split in four, so a bucket is at most a quarter wide.
 const SPLIT_BITS: u32 = 2;
 
 /// For each bucket up to the highest that has any, the loads at each level.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Latencies(Vec<[f64; Level::ALL.len()]>);
 
 impl Latencies {

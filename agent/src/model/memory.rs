@@ -1,9 +1,11 @@
 //! What SPE says about a target, and how far that can be trusted.
 
-use std::{collections::BTreeMap, ops::AddAssign};
+use std::ops::AddAssign;
+
+use serde::{Deserialize, Serialize};
 
 use super::{
-    Dimension, Latencies, Loads, MemoryStats, Status, Tally,
+    Dimension, Latencies, Loads, MemoryStats, Profile, Status, Tally,
     drill::{Breakdown, LineSet},
     share,
 };
@@ -13,7 +15,7 @@ const ENOUGH_FOR_SHARES: f64 = 100.0;
 /// The share of calls that may lack any window before `total` is in doubt.
 const UNSEEN_CALLS_TOLERATED: f64 = 0.05;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Scope {
     /// The target's own instructions.
@@ -24,7 +26,7 @@ pub enum Scope {
 }
 
 /// Which of a target's records only its call windows can find.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct WindowsFor {
     /// The target's own records, if the PC alone does not tell: in user code, or under a filter.
     pub own: bool,
@@ -42,15 +44,15 @@ impl WindowsFor {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Memory {
     pub own: MemoryStats,
     pub total: MemoryStats,
     pub needs: WindowsFor,
     /// The loads that missed L1, by the callee that made them.
-    pub slow_loads: BTreeMap<String, Loads>,
+    pub slow_loads: Profile<String, Loads>,
     /// `total` broken down by each `--by` key that gives names.
-    pub breakdowns: BTreeMap<Dimension, Breakdown>,
+    pub breakdowns: Profile<Dimension, Breakdown>,
     /// The latencies of `total`'s loads, if `--by` has a key that needs SPE.
     pub latencies: Latencies,
     /// The report's contended cache lines that the target accessed.
@@ -102,12 +104,8 @@ impl AddAssign for Memory {
         self.total += other.total;
         self.needs.own |= other.needs.own;
         self.needs.callees |= other.needs.callees;
-        for (callee, loads) in other.slow_loads {
-            *self.slow_loads.entry(callee).or_default() += loads;
-        }
-        for (key, breakdown) in other.breakdowns {
-            *self.breakdowns.entry(key).or_default() += breakdown;
-        }
+        self.slow_loads += other.slow_loads;
+        self.breakdowns += other.breakdowns;
         self.latencies += other.latencies;
         self.lines += other.lines;
         self.records_in_windows += other.records_in_windows;

@@ -2,6 +2,8 @@
 
 use std::{mem, ops::AddAssign};
 
+use serde::{Deserialize, Serialize};
+
 use super::{CONFIDENCE, ENOUGH_FOR_A_MEAN, share};
 use crate::spe::{Kind, Level};
 
@@ -11,7 +13,9 @@ const UNSEEN: f64 = 3.0;
 pub type ByLevel<T> = [T; Level::ALL.len()];
 
 /// Some records, each of which stands for a number of operations: its weight.
-#[derive(Clone, Copy, Debug, Default, PartialEq, derive_more::AddAssign)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, derive_more::AddAssign, Serialize, Deserialize,
+)]
 pub struct Tally {
     pub records: u64,
     pub operations: f64,
@@ -37,7 +41,9 @@ impl Tally {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, derive_more::AddAssign)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, derive_more::AddAssign, Serialize, Deserialize,
+)]
 pub struct Loads {
     pub all: Tally,
     /// The loads that have a latency.
@@ -96,7 +102,7 @@ pub struct Bin {
 }
 
 /// The memory total of a live run or a recording, or of any part of one.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct MemoryStats {
     levels: ByLevel<Loads>,
     pub stores: Tally,

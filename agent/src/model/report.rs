@@ -1,9 +1,11 @@
 //! All figures of an interval. Reports add up, which is how totals are made.
 
-use std::{collections::BTreeMap, ops::AddAssign, time::Duration};
+use std::{ops::AddAssign, time::Duration};
+
+use serde::{Deserialize, Serialize};
 
 use super::{
-    BlindSpot, Count, Histogram, Memory, Status,
+    BlindSpot, Count, Histogram, Memory, Profile, Status,
     drill::{Contention, Label},
     share,
 };
@@ -15,12 +17,12 @@ use crate::{
 /// A target, on one CPU or on all that are counted.
 pub type Place = (Slot, Option<Cpu>);
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Report {
     pub duration: Duration,
-    pub blocks: BTreeMap<Place, TargetStats>,
+    pub blocks: Profile<Place, TargetStats>,
     /// The nanoseconds that probes took, on each CPU that is online or ran any.
-    pub probe_time: BTreeMap<Cpu, f64>,
+    pub probe_time: Profile<Cpu, f64>,
     /// Whether some hook could not be timed, so that `probe_time` lacks its share.
     pub lacks_probe_time: bool,
     pub sampling: Option<Sampling>,
@@ -28,7 +30,7 @@ pub struct Report {
     pub contention: Option<Contention<Label>>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[expect(clippy::struct_excessive_bools, reason = "they are independent")]
 pub struct TargetStats {
     pub calls: u64,
@@ -49,9 +51,9 @@ pub struct TargetStats {
     /// Further status flags that apply to everything that the probes measure.
     pub caveats: Status,
     /// The events that exist on this block's CPUs.
-    pub counts: BTreeMap<EventId, Count>,
+    pub counts: Profile<EventId, Count>,
     /// `counts` without the targets that this one called. Only with per-thread accounting.
-    pub own_counts: BTreeMap<EventId, Count>,
+    pub own_counts: Profile<EventId, Count>,
     /// Whether any target has run inside another, so that `own_counts` are worth showing.
     pub shows_own: bool,
     /// Whether interrupts have been taken out of the counts.
@@ -59,11 +61,11 @@ pub struct TargetStats {
     pub histogram: Option<Histogram>,
     pub memory: Option<Memory>,
     /// Under `--by caller`, the calls and counts of each calling function.
-    pub callers: BTreeMap<String, Self>,
+    pub callers: Profile<String, Self>,
 }
 
 /// For how much of a period the probes were attached.
-#[derive(Clone, Copy, Debug, Default, derive_more::AddAssign)]
+#[derive(Clone, Copy, Debug, Default, derive_more::AddAssign, Serialize, Deserialize)]
 pub struct Coverage {
     attached: Duration,
     whole: Duration,
@@ -80,7 +82,7 @@ impl Coverage {
 }
 
 /// SPE's record and error counts, over all CPUs.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Sampling {
     pub records: u64,
     pub truncations: u64,
@@ -123,7 +125,7 @@ impl TargetStats {
 
     /// Applies `update` to each count, including those of the callers.
     pub fn update_counts(&mut self, update: &impl Fn(EventId, &mut Count)) {
-        let counts = self.counts.iter_mut().chain(&mut self.own_counts);
+        let counts = self.counts.iter_mut().chain(self.own_counts.iter_mut());
         counts.for_each(|(&id, count)| update(id, count));
         self.callers.values_mut().for_each(|part| part.update_counts(update));
     }
@@ -198,13 +200,13 @@ impl AddAssign for TargetStats {
         merge_option(&mut self.in_flight, other.in_flight);
         self.is_running |= other.is_running;
         self.caveats += other.caveats;
-        merge(&mut self.counts, other.counts);
-        merge(&mut self.own_counts, other.own_counts);
+        self.counts += other.counts;
+        self.own_counts += other.own_counts;
         self.shows_own |= other.shows_own;
         self.shows_interrupts |= other.shows_interrupts;
         merge_option(&mut self.histogram, other.histogram);
         merge_option(&mut self.memory, other.memory);
-        merge(&mut self.callers, other.callers);
+        self.callers += other.callers;
     }
 }
 
@@ -222,22 +224,16 @@ impl AddAssign for Report {
     fn add_assign(&mut self, other: Self) {
         self.duration += other.duration;
         // Calls in flight do not add up over time.
-        for (place, block) in &mut self.blocks {
+        for (place, block) in self.blocks.iter_mut() {
             let is_known = other.blocks.get(place).is_none_or(|later| later.in_flight.is_some());
             (block.in_flight, block.is_running) =
                 (block.in_flight.and(Some(0)).filter(|_| is_known), false);
         }
-        merge(&mut self.blocks, other.blocks);
-        merge(&mut self.probe_time, other.probe_time);
+        self.blocks += other.blocks;
+        self.probe_time += other.probe_time;
         self.lacks_probe_time |= other.lacks_probe_time;
         merge_option(&mut self.sampling, other.sampling);
         merge_option(&mut self.contention, other.contention);
-    }
-}
-
-fn merge<K: Ord, V: AddAssign + Default>(sums: &mut BTreeMap<K, V>, more: BTreeMap<K, V>) {
-    for (key, value) in more {
-        *sums.entry(key).or_default() += value;
     }
 }
 

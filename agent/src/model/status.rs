@@ -2,6 +2,8 @@
 
 use std::{fmt, ops::AddAssign};
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
 use super::BlindSpot;
 
 bitflags::bitflags! {
@@ -108,5 +110,26 @@ impl fmt::Display for Status {
         }
         let words: Vec<_> = self.iter_names().map(|(name, _)| name).collect();
         f.write_str(&words.join("+").to_lowercase().replace('_', "-"))
+    }
+}
+
+/// A status is stored as the words that it prints as, so that its bits can be renumbered.
+impl Serialize for Status {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Status {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let flag = |word: &str| {
+            let flag = Self::from_name(&word.to_uppercase().replace('-', "_"));
+            flag.ok_or_else(|| de::Error::custom(format!("{word:?} is no status")))
+        };
+        String::deserialize(deserializer)?
+            .split('+')
+            .filter(|&word| word != "ok")
+            .map(flag)
+            .collect()
     }
 }

@@ -1,13 +1,16 @@
-//! The rows of a recording. There can be millions, so they are packed, and read through [`Line`].
+//! The rows of a recording. There can be millions, so this is a packed [`Profile`], which is read
+//! through [`Line`].
 
 mod line;
+#[cfg(test)]
+mod tests;
 
 use std::{collections::BTreeMap, ops::Range};
 
 pub use line::{Line, Value};
 
 use super::{
-    Category, Counts, Detail, Dimension, Gaps, IndexOrReason, Large, Packed, Rank,
+    Category, Counts, Detail, Dimension, Gaps, IndexOrReason, Large, Packed, Profile, Rank,
     drill::{Contended, Traffic},
 };
 use crate::{
@@ -96,6 +99,12 @@ impl Table {
     /// The latency lost by a part of this table, unless samples lack the latencies to tell.
     pub fn lost_cycles(&self, counts: &Counts) -> Option<u64> {
         Some(counts.memory.known_lost_cycles()? as u64).filter(|_| !self.lost.is_empty())
+    }
+
+    /// Unpacks the rows, and adds up those to which `key_of` gives the same key.
+    pub fn group_by<'a, K: Ord>(&'a self, key_of: impl Fn(Line<'a>) -> K) -> Profile<K, Counts> {
+        let lines = self.lines.iter().map(|row| Line(self, row));
+        lines.map(|line| (key_of(line), line.counts())).collect()
     }
 
     /// The rows of each interval. Without intervals, all rows at once.

@@ -1,68 +1,17 @@
-//! The rows of `--by caller`, and its table.
+//! The table of `--by caller`.
 
 use thousands::Separable;
 
 use super::{
-    rows::{self, Row},
     table::{Cell, Column, Table},
     text_style::{percent, small_number},
 };
-use crate::{
-    event::{Selected, Selection},
-    model::{Dimension, Scope, Status, TargetStats, share},
-};
+use crate::model::{Status, TargetStats, rows::CallersView, share};
 
 /// The table adds up any further callers in one line.
 const CALLERS_SHOWN: usize = 20;
 
-pub struct CallersView<'a> {
-    selection: &'a Selection,
-    block: &'a TargetStats,
-    /// The index, among the target's event rows, of the first that has a count.
-    first: Option<usize>,
-    /// The callers, ranked by that event's total and then by calls.
-    ranked: Vec<(&'a str, TargetStats)>,
-}
-
-impl<'a> CallersView<'a> {
-    pub fn of(selection: &'a Selection, block: &'a TargetStats) -> Self {
-        let events = rows::events(selection, block, Scope::Total);
-        let first = events.iter().position(|row| row.at_least().is_some());
-        let mut view = Self { selection, block, first, ranked: Vec::new() };
-        // The target's caveats apply to each of its callers.
-        let TargetStats { blind_spot, caveats, shows_own, coverage, can_abandon_calls, .. } =
-            *block;
-        let parts = block.callers.iter().map(|(name, part)| {
-            let part = TargetStats {
-                can_abandon_calls,
-                coverage,
-                blind_spot,
-                caveats,
-                shows_own,
-                ..part.clone()
-            };
-            (view.total(&part).unwrap_or(0.0), name.as_str(), part)
-        });
-        let mut parts: Vec<_> = parts.collect();
-        parts.sort_by(|a, b| b.0.total_cmp(&a.0).then(b.2.calls.cmp(&a.2.calls)));
-        view.ranked = parts.into_iter().map(|(_, name, part)| (name, part)).collect();
-        view
-    }
-
-    pub fn rows(&self) -> Vec<Row> {
-        let of_part = |(name, part): &(&str, TargetStats)| {
-            let part_name = Some((Dimension::Caller, (*name).to_owned()));
-            let calls = [Selected::Calls, Selected::LostCalls].into_iter();
-            calls
-                .filter_map(|row| rows::selected(self.selection, part, row))
-                .chain(self.events(part))
-                .chain(rows::events(self.selection, part, Scope::Own))
-                .map(|row| Row { part: part_name.clone(), ..row })
-                .collect::<Vec<_>>()
-        };
-        self.ranked.iter().flat_map(of_part).collect()
-    }
-
+impl CallersView<'_> {
     /// `None` if no call was seen.
     pub fn table(&self) -> Option<Table> {
         self.ranked.first()?;
@@ -119,19 +68,5 @@ impl<'a> CallersView<'a> {
         let remarks = lost.into_iter().chain((!doubts.is_empty()).then(|| format!("({doubts})")));
         cells.push(Cell::Name(name.to_owned(), remarks.collect::<Vec<_>>().join("  ")));
         cells
-    }
-
-    /// A row for each of the target's events, even if the part's CPUs lack it.
-    fn events(&self, part: &TargetStats) -> Vec<Row> {
-        let row = |&id| {
-            rows::selected(self.selection, part, Selected::Event(id)).unwrap_or_else(|| {
-                Row::unknown(&self.selection.events[id.0].label, Scope::Total, Status::NOT_COUNTED)
-            })
-        };
-        self.block.counts.keys().map(row).collect()
-    }
-
-    fn total(&self, part: &TargetStats) -> Option<f64> {
-        self.events(part)[self.first?].at_least()
     }
 }

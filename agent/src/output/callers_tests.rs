@@ -6,7 +6,7 @@ use super::{tests::layout, *};
 use crate::{
     base::Slot,
     event::EventId,
-    model::{Bias, Count, Measured, Method, Status, TargetStats},
+    model::{Bias, Count, Measured, Method, Profile, Status, TargetStats},
 };
 
 /// Each call takes these cycles and half as many instructions, besides the probes' 100 of each.
@@ -17,7 +17,7 @@ fn block(calls: u64, cycles: u64) -> TargetStats {
         let measured = Measured { raw, observed: calls, due: calls, bias, ..Measured::default() };
         Count::measured(measured, Method { scale: true, raw: false }).finish(0.0, true)
     };
-    let counts = [(EventId(0), count(cycles)), (EventId(1), count(cycles / 2))].into();
+    let counts = Profile::from_iter([(EventId(0), count(cycles)), (EventId(1), count(cycles / 2))]);
     TargetStats { calls, counts, ..TargetStats::default() }
 }
 
@@ -27,14 +27,15 @@ fn print(format: Format, callers: impl IntoIterator<Item = (String, TargetStats)
         target += part.clone();
         target.callers.insert(name, part);
     }
-    let report = Report { blocks: [((Slot(0), None), target)].into(), ..Report::default() };
+    let report =
+        Report { blocks: Profile::from_iter([((Slot(0), None), target)]), ..Report::default() };
     layout(format).render(&report, Period::Run, jiff::Timestamp::UNIX_EPOCH).unwrap()
 }
 
 #[test]
 fn callers_are_ranked_by_the_first_event_and_unknown_counts_are_not_zero() {
     let missed = Count::missed(2, Status::empty()).finish(0.0, true);
-    let counts = [0, 1].map(|id| (EventId(id), missed)).into();
+    let counts = (0..2).map(|id| (EventId(id), missed)).collect();
     let callers = [
         ("often [app]", block(1000, 30)),
         ("dearly\n\x1b[2J [app]", block(10, 9000)),

@@ -1,4 +1,4 @@
-//! The SPE breakdowns that `--by` adds to a target: tables for people, and rows for programs.
+//! The SPE breakdowns that `--by` adds to a target, as tables for people.
 
 use std::fmt::{self, Write};
 
@@ -6,18 +6,14 @@ use thousands::Separable;
 
 use super::{
     cachelines, inert,
-    rows::{MemoryView, Row},
     text_memory::{LevelColumns, doubts},
     text_style::{INDENT, percent, small_number},
 };
-use crate::{
-    event::Unit,
-    model::{
-        Dimension, Memory, MemoryStats, Report, Scope, Status, TargetStats,
-        drill::{Breakdown, Contended, Traffic},
-        share,
-    },
-    spe::Level,
+use crate::model::{
+    Dimension, Memory, Report, Scope, TargetStats,
+    drill::{Breakdown, Contended, Traffic},
+    rows::MemoryView,
+    share,
 };
 
 const PARTS_SHOWN: usize = 10;
@@ -92,55 +88,4 @@ fn table(
         0 => Ok(()),
         more => writeln!(out, "{INDENT}  and {more} more, which --format csv lists"),
     }
-}
-
-/// For each part in the order of its rank, the latency lost, and then what was sampled in it.
-pub fn rows(report: &Report, block: &TargetStats) -> Vec<Row> {
-    let Some(memory) = &block.memory else { return Vec::new() };
-    let view = MemoryView { block, memory, scope: Scope::Total };
-    let mut rows = Vec::new();
-    for (&key, parts) in memory.breakdowns.iter().filter(|_| !view.is_unknown()) {
-        for (name, mix) in parts.ranked() {
-            let part = Some((key, name));
-            rows.extend(of_part(&view, &mix).map(|row| Row { part: part.clone(), ..row }));
-        }
-    }
-    let lines = report.contention.iter().flat_map(|contention| memory.lines.of(contention));
-    lines.for_each(|line| rows.extend(of_line(&line, memory.status)));
-    rows
-}
-
-fn of_part(view: &MemoryView<'_>, mix: &MemoryStats) -> impl Iterator<Item = Row> {
-    let total = view.memory.mix(Scope::Total);
-    let (all_loads, slow) = (total.loads(|_| true).all, mix.loads(Level::missed_l1));
-    let cycles = mix.known_lost_cycles();
-    let lost = view.estimate("latency-lost".to_owned(), &slow.timed, &all_loads);
-    let lost = Row {
-        unit: Unit::Scaled { name: "cycles".to_owned(), scale: 1.0 },
-        count: lost.count.and(cycles).map(f64::round),
-        per_call: lost.per_call.and(cycles).and_then(|it| share(it, view.memory.calls as f64)),
-        margin: None,
-        status: lost.status | Status::NOT_SUPPORTED.when(cycles.is_none()),
-        ..lost
-    };
-    let loads = Level::ALL.map(|level| (format!("mem-{}", level.name()), mix.at(level).all));
-    let tallies = loads.into_iter().chain([("spe-stores".to_owned(), mix.stores)]);
-    let sampled = tallies.filter(|(_, tally)| tally.records > 0).map(move |(name, tally)| {
-        let row = view.estimate(name, &tally, &all_loads);
-        Row { count: row.count.map(f64::round), ..row }
-    });
-    [lost].into_iter().chain(sampled)
-}
-
-fn of_line(line: &Contended, status: Status) -> impl Iterator<Item = Row> {
-    cachelines::rows(line).map(move |part| {
-        let samples = part.peer + part.remote;
-        Row {
-            count: Some(samples as f64),
-            raw: Some(samples),
-            part: Some((Dimension::Cacheline, part.cacheline.clone())),
-            cacheline: Some(part),
-            ..Row::unknown("contended-samples", Scope::Total, status)
-        }
-    })
 }

@@ -7,7 +7,7 @@ use super::{
 use crate::{
     base::{Address, Cpu, Process, Slot, Thread, Ticks},
     model::{
-        Dimension, Report, WindowsFor,
+        Dimension, Gathered, Report, Status, WindowsFor,
         drill::{Access, BreakdownKey, Contention, Label},
     },
     profile::{Joiner, PackedSample, Spot},
@@ -86,10 +86,34 @@ fn rows() {
 fn a_page_has_the_contended_lines_and_the_callers() {
     let mut report = drilled();
     let target = report.blocks.values_mut().next().unwrap();
-    target.callers.insert("<main> [app]".to_owned(), target.clone());
+    let caller = target.clone();
+    target.callers.add("<main> [app]".to_owned(), caller);
     let page = super::html::Run::default().render(&layout(Format::Html), &report, Period::Run);
     for words in ["Contended cache lines", "0x1000 in pid 10, counters: false sharing", ">0x08<"] {
         assert!(page.contains(words), "{words}");
     }
     assert!(page.contains("<h2>Callers</h2>") && page.contains("<code>&lt;main&gt; [app]</code>"));
+}
+
+#[test]
+fn a_report_that_is_read_back_prints_and_adds_up_as_before() {
+    let mut report = drilled();
+    let target = report.blocks.values_mut().next().unwrap();
+    let caller = target.clone();
+    target.callers.add("main [app]".to_owned(), caller);
+    target.histogram = Some(Gathered::of_values(&[700, 900]).since(None, 500.0));
+    target.caveats += Status::MAP_FULL | Status::OTHER_PROBES;
+
+    let stored = serde_json::to_string(&report).unwrap();
+    assert!(stored.contains(r#""caveats":"map-full+other-probes""#));
+    assert!(serde_json::from_str::<Report>(&stored.replace("map-full", "unheard-of")).is_err());
+    let mut read: Report = serde_json::from_str(&stored).unwrap();
+    let printed =
+        |report: &Report| [Format::Text, Format::Json].map(|it| print(&layout(it), report));
+    assert_eq!(printed(&read), printed(&report));
+
+    read += report.clone();
+    report += report.clone();
+    assert_eq!(read.blocks[&(Slot(0), None)].calls, 2 * CALLS);
+    assert_eq!(printed(&read), printed(&report));
 }

@@ -21,7 +21,6 @@ mod printer;
 pub mod prometheus;
 mod records;
 pub mod report;
-mod rows;
 mod spool;
 mod table;
 #[cfg(test)]

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use super::{
-    Layout, Period, histogram, inert, printable,
-    rows::{self, Row},
-};
+use super::{Layout, Period, inert, printable};
 use crate::{
     base::{Cpu, Slot},
     event::Unit,
-    model::{Report, Scope, Status, TargetStats},
+    model::{
+        Report, Scope, Status, TargetStats,
+        rows::{self, Row},
+    },
 };
 
 struct Line {
@@ -92,7 +92,7 @@ fn lines(layout: &Layout, report: &Report) -> Vec<Line> {
             let own = rows::events(&layout.selection, &block, Scope::Own);
             let more = own.into_iter().filter(|_| layout.per_target).chain(rows::memory(&block));
             // The histogram comes last, since each CPU has buckets of its own.
-            let more = more.chain(histogram::rows(&layout.selection, &block));
+            let more = more.chain(rows::histogram(&layout.selection, &block));
             let rows = selected.chain(more.map(Some)).enumerate();
             numbered.extend(rows.filter_map(|(number, row)| {
                 Some((number, Line { target: target.clone(), cpu, row: row? }))

@@ -6,10 +6,10 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
-use super::{Layout, Period, cachelines, callers::CallersView, drill, histogram, inert, rows};
-use crate::{
-    event::Selected,
-    model::{Report, Scope},
+use super::{Layout, Period, inert};
+use crate::model::{
+    Report, Scope, Status,
+    rows::{self, cachelines},
 };
 
 /// The fields of [`Record`]. Columns are only ever added, at the end.
@@ -32,7 +32,7 @@ struct Record<D> {
     running_pct: Option<Figure>,
     observed_pct: Option<Figure>,
     error: Option<Figure>,
-    status: String,
+    status: Status,
     probe_cost: Option<Figure>,
     probe_noise: Option<Figure>,
     low: Option<Figure>,
@@ -109,18 +109,7 @@ fn records<D>(
 ) -> impl Iterator<Item = Record<D>> {
     let percent = |share: f64| Figure((share * 1e6).round() / 1e4);
     report.blocks.iter().flat_map(move |(&(slot, cpu), block)| {
-        let in_flight = block.in_flight.map(|_| Selected::CallsInFlight);
-        let calls = [Selected::Calls, Selected::LostCalls].into_iter().chain(in_flight);
-        let rows = calls
-            .filter_map(|row| rows::selected(&layout.selection, block, row))
-            .chain(rows::events(&layout.selection, block, Scope::Total))
-            .chain(rows::events(&layout.selection, block, Scope::Own))
-            .chain(rows::interrupts(&layout.selection, block).into_iter().flatten())
-            .chain(CallersView::of(&layout.selection, block).rows())
-            .chain(histogram::rows(&layout.selection, block))
-            .chain(rows::memory(block))
-            .chain(drill::rows(report, block));
-        rows.map(move |row| Record {
+        rows::all(&layout.selection, report, block).into_iter().map(move |row| Record {
             timestamp: format!("{now:.6}"),
             time: period.seconds().map(Figure),
             target: layout.targets[slot.index()].to_string(),
@@ -133,7 +122,7 @@ fn records<D>(
             running_pct: row.running.map(percent),
             observed_pct: row.observed.map(percent),
             error: row.margin.map(Figure),
-            status: row.status.to_string(),
+            status: row.status,
             probe_cost: row.removed.map(|removed| Figure(removed.per_call)),
             probe_noise: row.removed.map(|removed| Figure(removed.noise)),
             low: row.bucket.as_ref().map(|values| Figure(values.start)),

@@ -110,7 +110,7 @@ impl Table {
 
     /// The line of titles. Empty if no column has one.
     pub fn heading(&self, aligner: &Aligner<'_>) -> String {
-        let (titles, mut out) = (Vec::from_iter(self.titles()), String::new());
+        let (titles, mut out) = (self.titles().collect::<Vec<_>>(), String::new());
         if titles.iter().any(|title| !title.is_empty()) {
             self.write_line(&mut out, aligner, &titles);
         }

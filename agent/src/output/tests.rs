@@ -7,8 +7,8 @@ use crate::{
     base::{Address, Cpu, CpuSet, Monotonic, ProgramId, Slot, Ticks},
     event::{Event, EventCode, EventId, Modifiers, Selected, Unit},
     model::{
-        Bias, BlindSpot, Count, Coverage, Gathered, Measured, Memory, Method, Sampling, Status,
-        TargetOwner, TargetStats, WindowsFor,
+        Bias, BlindSpot, Count, Coverage, Gathered, Measured, Memory, Method, Profile, Sampling,
+        Status, TargetOwner, TargetStats, WindowsFor,
     },
     profile::{ClockMap, ClockPair, Joiner, PackedSample},
     spe::{Access, Operation, Record, SourceTable},
@@ -125,13 +125,13 @@ pub(super) fn report(memory: Option<Memory>) -> Report {
     };
     probed.finish(0.0, true);
     probed.memory.iter_mut().for_each(Memory::round);
-    let counts = [(EventId(0), Count::default())].into();
+    let counts = Profile::from_iter([(EventId(0), Count::default())]);
     let unseen =
         TargetStats { blind_spot: Some(BlindSpot::NoBtf), counts, ..TargetStats::default() };
     Report {
         duration: Duration::from_secs(1),
-        blocks: [((Slot(0), None), probed), ((Slot(1), None), unseen)].into(),
-        probe_time: [(Cpu(0), 18e6), (Cpu(1), 0.0)].into(),
+        blocks: Profile::from_iter([((Slot(0), None), probed), ((Slot(1), None), unseen)]),
+        probe_time: Profile::from_iter([(Cpu(0), 18e6), (Cpu(1), 0.0)]),
         lacks_probe_time: false,
         sampling,
         contention: None,
@@ -263,11 +263,14 @@ fn sampled(coverage: Option<Coverage>) -> Report {
     let block = TargetStats {
         calls: CALLS,
         coverage,
-        counts: [(EventId(0), Count::measured(measured, METHOD).finish(0.0, true))].into(),
+        counts: Profile::from_iter([(
+            EventId(0),
+            Count::measured(measured, METHOD).finish(0.0, true),
+        )]),
         histogram: Some(Gathered::of_values(&values).since(None, 10.0)),
         ..TargetStats::default()
     };
-    Report { blocks: [((Slot(0), None), block)].into(), ..report(None) }
+    Report { blocks: Profile::from_iter([((Slot(0), None), block)]), ..report(None) }
 }
 
 #[test]
@@ -278,7 +281,7 @@ fn estimates_and_histograms() {
         coverage: Some(Coverage::new(Duration::ZERO, second)),
         ..TargetStats::default()
     };
-    let unseen = Report { blocks: [((Slot(0), None), unseen)].into(), ..report(None) };
+    let unseen = Report { blocks: Profile::from_iter([((Slot(0), None), unseen)]), ..report(None) };
     let mut half_seen = sampled(Some(Coverage::new(second, Duration::ZERO)));
     half_seen += unseen.clone();
     let separator = ";".to_owned();

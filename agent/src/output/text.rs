@@ -5,16 +5,14 @@ use std::fmt::{self, Write};
 use thousands::Separable;
 
 use super::{
-    Layout, Period,
-    callers::CallersView,
-    drill,
-    histogram::HistogramView,
-    printable,
-    rows::{self, Row},
-    text_memory,
+    Layout, Period, drill, printable, text_memory,
     text_style::{INDENT, percent, small_number},
 };
-use crate::model::{Bias, Place, Report, Sampling, Scope, Status, TargetStats, share};
+use crate::model::{
+    Bias, Place, Report, Sampling, Scope, Status, TargetStats,
+    rows::{self, CallersView, HistogramView, Row},
+    share,
+};
 
 pub fn render(layout: &Layout, report: &Report, period: Period) -> Result<String, fmt::Error> {
     let mut out = String::new();

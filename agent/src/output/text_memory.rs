@@ -4,12 +4,9 @@ use std::fmt::{self, Write};
 
 use thousands::Separable;
 
-use super::{
-    rows::MemoryView,
-    text_style::{INDENT, percent, small_number},
-};
+use super::text_style::{INDENT, percent, small_number};
 use crate::{
-    model::{Memory, MemoryStats, Scope, Status, Tally, TargetStats, share},
+    model::{Memory, MemoryStats, Scope, Status, Tally, TargetStats, rows::MemoryView, share},
     spe::Level,
 };
 

@@ -166,13 +166,13 @@ fn has_calls(block: &TargetStats) -> bool {
 }
 
 fn share_deficits(TargetStats { counts, own_counts, callers, .. }: &mut TargetStats) {
-    for (id, whole) in counts {
+    for (id, whole) in counts.iter() {
         Count::share_deficit(
             whole,
             callers.values_mut().filter_map(|it| it.counts.get_mut(id)).collect(),
         );
     }
-    for (id, whole) in own_counts {
+    for (id, whole) in own_counts.iter() {
         Count::share_deficit(
             whole,
             callers.values_mut().filter_map(|it| it.own_counts.get_mut(id)).collect(),

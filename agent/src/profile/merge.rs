@@ -8,7 +8,7 @@ use super::{
 use crate::{
     base::Cpu,
     event::{Event, EventId},
-    model::{Bias, Count, Coverage, Measured, Method, Scope, Status, TargetStats, share},
+    model::{Bias, Count, Coverage, Measured, Method, Profile, Scope, Status, TargetStats, share},
 };
 
 /// What all targets have in common in one interval.
@@ -107,7 +107,7 @@ impl Merge<'_> {
             let scopes = [(Scope::Total, &mut block.counts), (Scope::Own, &mut block.own_counts)];
             for (scope, counts) in scopes {
                 for (id, advance) in self.counts(index, &part, scope, timed) {
-                    *counts.entry(id).or_default() += advance.advanced(sign);
+                    counts.add(id, advance.advanced(sign));
                 }
             }
         }
@@ -119,7 +119,7 @@ impl Merge<'_> {
         parts: &[Part<'_>],
         scope: Scope,
         timed: f64,
-    ) -> BTreeMap<EventId, Count> {
+    ) -> Profile<EventId, Count> {
         let (pool, shape) = (&self.pools.list[index], self.pools.shape);
         let due = parts.iter().map(|part| part.change.cpus[index].ended()).sum();
         let events = (0..).map(EventId).zip(self.events);
@@ -131,7 +131,7 @@ impl Merge<'_> {
             Count::missed(due, Status::NOT_SUPPORTED.when(!class.places.starved.contains(&id)))
         };
         let here = events.filter(|(_, event)| event.cpus.contains(pool.cpu));
-        let mut counts: BTreeMap<_, _> = here.map(|(id, _)| (id, missed(id))).collect();
+        let mut counts: Profile<_, _> = here.map(|(id, _)| (id, missed(id))).collect();
         for (place, id) in class.places.events.iter().enumerate() {
             let mut count = Count::default();
             for part in parts {

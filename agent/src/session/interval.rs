@@ -56,7 +56,7 @@ impl Session {
         let (now, is_first) = (self.last_look, self.interval_start == self.start);
         let mut report = Report {
             duration: now - mem::replace(&mut self.interval_start, now),
-            probe_time: mem::take(&mut self.shared_time),
+            probe_time: mem::take(&mut self.shared_time).into_iter().collect(),
             lacks_probe_time: !self.calibrating.has_all_hooks,
             ..Report::default()
         };

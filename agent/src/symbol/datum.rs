@@ -1,5 +1,7 @@
 //! Names the data at an address, for live runs and recordings alike. Pure.
 
+use serde::{Deserialize, Serialize};
+
 use crate::base::Address;
 
 /// The prefix, before the map's name, of a BPF map's mapping in a recording.
@@ -8,7 +10,9 @@ pub const BPF_MAP_PREFIX: &str = "bpf_map:";
 pub const ANONYMOUS: [&[u8]; 4] = [b"//anon", b"/dev/zero", b"/anon_hugepage", b"/SYSV"];
 
 /// What lies at a data address. The names are untrusted, and may hold any character.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display, Serialize, Deserialize,
+)]
 pub enum Datum {
     /// `owner` is the base name of a file, or `kernel`.
     #[display("{name} [{owner}]")]

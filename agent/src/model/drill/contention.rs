@@ -10,6 +10,7 @@ use std::{cmp::Reverse, hash::Hash, ops::AddAssign};
 
 use hashbrown::HashMap;
 pub use lines::{Contended, Label, Part, Users};
+use serde::{Deserialize, Serialize};
 pub use sharing::Sharing;
 
 use crate::{
@@ -37,7 +38,7 @@ pub struct Access<S> {
 }
 
 /// Counts of samples. An atomic is a load and a store.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Traffic {
     pub loads: u64,
     pub stores: u64,
@@ -97,7 +98,7 @@ impl AddAssign for Traffic {
 }
 
 /// The key by which accesses are aggregated.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 struct Touch<S> {
     space: Option<Process>,
     address: Address,
@@ -116,10 +117,13 @@ impl<S> Touch<S> {
 
 /// Sampled accesses by cache line. A line's writer may be sampled before any load shows contention,
 /// so quiet lines are kept too while there is room. Only `touches` is bounded.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(bound(serialize = "S: Serialize", deserialize = "S: Eq + Hash + Deserialize<'de>"))]
 pub struct Contention<S> {
+    #[serde(with = "crate::model::list")]
     touches: HashMap<Touch<S>, Traffic>,
     /// Each line's contended loads, including those dropped from `touches`.
+    #[serde(with = "crate::model::list")]
     lines: HashMap<LineId, Traffic>,
     total: Traffic,
     dropped: Traffic,

@@ -3,6 +3,7 @@
 use std::ops::AddAssign;
 
 use hashbrown::HashSet;
+use serde::{Deserialize, Serialize};
 
 use super::{Access, Contended, Contention, Label, Ranking, contention::LINE_BYTES};
 use crate::{
@@ -13,8 +14,8 @@ use crate::{
 /// The most lines kept. Stores may fill only half, to leave room for the contended loads.
 const MOST: usize = 1 << 14;
 
-#[derive(Clone, Debug, Default)]
-pub struct LineSet(HashSet<(Option<Process>, Address)>);
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct LineSet(#[serde(with = "crate::model::list")] HashSet<(Option<Process>, Address)>);
 
 impl LineSet {
     pub fn note<S>(&mut self, access: &Access<S>) {

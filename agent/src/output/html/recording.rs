@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     base::Time,
-    model::{Counts, Dimension, Gap, Intervals, Line, Overview, Rank, Sliced, Table, Value, share},
+    model::{Dimension, Gap, Intervals, Line, Overview, Rank, Sliced, Table, Value, share},
     output::report::{Remarks, Report, counted, facts, losses},
 };
 
@@ -161,18 +161,17 @@ fn ranking(
 impl Sliced {
     fn timeline(&self) -> Timeline {
         let Intervals { start, nanoseconds } = self.intervals;
-        let lines = self.table.intervals().flatten();
-        let mut lines = lines.filter(|line| line.interval().is_some()).peekable();
+        let by_interval = self.table.group_by(Line::interval);
         let mut timeline = Timeline::default();
         for from in (start.0..=self.end.0).step_by(nanoseconds.get() as usize).map(Time) {
-            let counts = lines.next_if(|line| line.interval() == Some(from));
-            let counts = counts.map_or_else(Counts::default, Line::counts);
+            let counts = by_interval.get(&Some(from));
+            let loads = counts.map(|counts| counts.memory.by_level()).unwrap_or_default();
             let to = Time(from.0.saturating_add(nanoseconds.get())).min(self.end);
             let seconds = Range { start: between(start, from), end: between(start, to) };
             let covers =
                 |period: &RangeInclusive<Time>| period.contains(&from) && period.contains(&to);
             let is_incomplete = !self.periods.is_empty() && !self.periods.iter().any(covers);
-            timeline.push(Slice { seconds, loads: counts.memory.by_level(), is_incomplete });
+            timeline.push(Slice { seconds, loads, is_incomplete });
         }
         timeline
     }

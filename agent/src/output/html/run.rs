@@ -11,11 +11,13 @@ use super::{
 use crate::{
     base::{Note, Topic},
     event::Selected,
-    model::{Place, Report, Scope, Status},
+    model::{
+        Place, Report, Scope, Status,
+        rows::{self, MemoryView},
+    },
     output::{
         Layout, Period,
         report::counted,
-        rows::{self, MemoryView},
         table::{Cell, Column, Table},
         text,
     },

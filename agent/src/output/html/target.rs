@@ -9,14 +9,11 @@ use crate::{
     model::{
         self, Dimension, MemoryStats, Place, Scope, TargetStats,
         drill::{Breakdown, Contention, Label},
+        rows::{self, CallersView, HistogramView, MemoryView, Row},
         share,
     },
     output::{
-        Layout, cachelines,
-        callers::CallersView,
-        drill,
-        histogram::HistogramView,
-        rows::{self, MemoryView, Row},
+        Layout, cachelines, drill,
         table::{Cell, Column, Table},
     },
 };

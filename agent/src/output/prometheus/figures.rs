@@ -9,10 +9,9 @@ use super::{
 };
 use crate::{
     event::{Selected, Selection},
-    model::{Count, Scope, Status, TargetStats},
-    output::{
-        histogram::HistogramView,
-        rows::{self, MemoryView, Row},
+    model::{
+        Count, Scope, Status, TargetStats,
+        rows::{self, HistogramView, MemoryView, Row},
     },
     spe::Level,
 };

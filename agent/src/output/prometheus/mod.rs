@@ -19,7 +19,7 @@ use sheet::{Sheet, Text};
 use crate::{
     base::{Cpu, Slot},
     event::Selection,
-    model::{Report, TargetStats},
+    model::{Profile, Report, TargetStats},
 };
 
 /// The limit on targets, times CPUs if those are kept apart. Each has up to 200 series.
@@ -115,12 +115,11 @@ impl Metrics {
             self.agent.add(Metric::SpeCollisions, &[], sampling.collisions as f64);
             self.agent.add(Metric::SpeDamagedRecords, &[], sampling.damaged_records as f64);
         }
-        let mut sums = BTreeMap::<Place, TargetStats>::new();
-        for ((slot, cpu), block) in report.blocks {
-            // A session that fails while it adds a target reports a slot that has no identity.
-            let Some(identity) = self.identities.get(&slot) else { continue };
-            *sums.entry((identity.clone(), cpu)).or_default() += block;
-        }
+        // A session that fails while it adds a target reports a slot that has no identity.
+        let identified = report.blocks.into_iter().filter_map(|((slot, cpu), block)| {
+            Some(((self.identities.get(&slot)?.clone(), cpu), block))
+        });
+        let sums: Profile<Place, TargetStats> = identified.collect();
         let selection = self.selection.clone();
         for (place, block) in sums {
             Entry { sheet: self.sheet(place), selection: &selection, block: &block, seconds }

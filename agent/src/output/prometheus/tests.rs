@@ -8,7 +8,7 @@ use super::*;
 use crate::{
     base::Slot,
     event::EventId,
-    model::{Count, Coverage, Gathered, Status},
+    model::{Count, Coverage, Gathered, Profile, Status},
     output::{
         Format,
         tests::{CALLS, layout, memory, report},
@@ -111,7 +111,7 @@ fn what_is_unknown_adds_to_neither_side_of_a_ratio() {
     let coverage = Some(Coverage::new(Duration::ZERO, Duration::from_secs(1)));
     *first_block(&mut detached) = TargetStats {
         coverage,
-        counts: [(EventId(0), Count::default())].into(),
+        counts: Profile::from_iter([(EventId(0), Count::default())]),
         ..TargetStats::default()
     };
     for interval in [known, unread, detached] {

@@ -5,11 +5,12 @@ use serde_json::{Value, json};
 
 use super::{counted, remarks::more};
 use crate::{
-    model::{Cachelines, drill::Contended},
-    output::{
-        cachelines::{self, Row},
-        inert,
+    model::{
+        Cachelines,
+        drill::Contended,
+        rows::{self, cachelines::Row},
     },
+    output::{cachelines, inert},
 };
 
 pub fn text(all: &Cachelines, limit: usize) -> String {
@@ -41,7 +42,7 @@ pub fn csv(all: &Cachelines, limit: usize) -> Result<String> {
 }
 
 pub fn rows(all: &Cachelines, limit: usize) -> impl Iterator<Item = Row> {
-    shown(all, limit).flat_map(cachelines::rows)
+    shown(all, limit).flat_map(rows::cachelines::rows)
 }
 
 pub fn summary(Cachelines { lines, total, dropped }: &Cachelines) -> Value {

@@ -1,6 +1,6 @@
 //! The report as one JSON object, with a line for each row. Keys are only ever added.
 
-use std::{collections::BTreeMap, io::Write};
+use std::io::Write;
 
 use anyhow::Result;
 use serde::{Serialize, Serializer, ser::SerializeMap};
@@ -9,7 +9,7 @@ use serde_json::json;
 use super::{Parts, Report, cachelines, header, lost, print_lines};
 use crate::{
     base::Time,
-    model::{Amount, Counts, Line, Value},
+    model::{Counts, Line, Value},
     output::{inert, write_whole},
     perfdata::Header,
     spe::Level,
@@ -138,10 +138,7 @@ fn add_counts<M: SerializeMap>(
         levels.filter_map(|level| Some((level.name(), latency(memory.at(level).mean_latency())?)));
     map.serialize_entry("latency", &Object(latencies))?;
     // An object cannot have two events of one name.
-    let mut sampled = BTreeMap::<_, Amount>::new();
-    for (&event, &amount) in &counts.sampled {
-        *sampled.entry(header.events.name(event)).or_default() += amount;
-    }
+    let sampled = counts.sampled.group_by(|&event| header.events.name(event));
     let sampled = sampled.iter().map(|(name, it)| {
         (name, Object([("samples", it.count), ("period", it.period)].into_iter()))
     });

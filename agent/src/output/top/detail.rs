@@ -12,8 +12,8 @@ use super::{
 use crate::{
     base::Topic,
     event::{EventId, Selected},
-    model::{Label, MemoryStats, Scope, drill::Breakdown, share},
-    output::{rows::MemoryView, text_style::percent},
+    model::{Label, MemoryStats, Scope, drill::Breakdown, rows::MemoryView, share},
+    output::text_style::percent,
     spe::Level,
 };
 

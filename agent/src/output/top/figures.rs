@@ -4,11 +4,12 @@ use std::{ops::AddAssign, time::Duration};
 
 use crate::{
     event::{Event, EventId, Selected, Selection},
-    model::{Count, Scope, Status, TargetStats, share},
-    output::{
+    model::{
+        Count, Scope, Status, TargetStats,
         rows::{self, MemoryView, Row},
-        text_style::small_number,
+        share,
     },
+    output::text_style::small_number,
 };
 
 /// A target's statistics over one or more intervals, and how long those lasted.

@@ -14,8 +14,8 @@ use crate::{
     base::{Cpu, CpuSet, Note, ProgramId, Slot, Topic},
     event::{Event, EventCode, EventId, Modifiers, Selection, Unit},
     model::{
-        Bias, BlindSpot, Count, Coverage, Measured, Memory, MemoryStats, Method, Report, Sampling,
-        TargetOwner, TargetStats,
+        Bias, BlindSpot, Count, Coverage, Measured, Memory, MemoryStats, Method, Profile, Report,
+        Sampling, TargetOwner, TargetStats,
         drill::{Breakdown, BreakdownKey},
     },
     spe::Level::{Dram, L1, L2, Peer},
@@ -74,7 +74,7 @@ fn block(calls: u64, every: u64, per_call: &[u64]) -> TargetStats {
 
 fn report(blocks: impl IntoIterator<Item = TargetStats>) -> Report {
     let blocks = Slot::each(blocks).map(|(slot, block)| ((slot, None), block));
-    let probe_time = [(Cpu(0), 8e6), (Cpu(1), 8e6)].into();
+    let probe_time = Profile::from_iter([(Cpu(0), 8e6), (Cpu(1), 8e6)]);
     Report { duration: SECOND, blocks: blocks.collect(), probe_time, ..Report::default() }
 }
 
@@ -91,8 +91,8 @@ fn memory() -> Memory {
     ];
     for (key, [cheap, dear]) in TABS.into_iter().zip(names) {
         let mut breakdown = Breakdown::default();
-        breakdown.add(BreakdownKey::Data(Datum::Labelled(cheap.into())), &own);
-        breakdown.add(BreakdownKey::Data(Datum::Labelled(dear.into())), &lookup);
+        breakdown.add(BreakdownKey::Data(Datum::Labelled(cheap.into())), own);
+        breakdown.add(BreakdownKey::Data(Datum::Labelled(dear.into())), lookup);
         memory.breakdowns.insert(key, breakdown);
     }
     memory

@@ -107,11 +107,7 @@ impl Details {
         for (alike, loads) in self.counted.iter().filter(|(it, _)| it.kind.touches_memory()) {
             parts.entry(part_of(alike.spot)).or_default().add_alike(alike.kind, loads);
         }
-        let mut breakdown = Breakdown::default();
-        for (part, mix) in parts {
-            breakdown.add(key_of(part), &mix);
-        }
-        breakdown
+        parts.into_iter().map(|(part, mix)| (key_of(part), mix)).collect()
     }
 
     pub fn latencies(&self) -> Latencies {

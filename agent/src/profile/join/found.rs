@@ -162,7 +162,7 @@ impl Found {
         memory.total += self.callees;
         for (callee, mut loads) in self.slow_loads {
             loads.scale(factor);
-            *memory.slow_loads.entry(name_of(callee)).or_default() += loads;
+            memory.slow_loads.add(name_of(callee), loads);
         }
         memory
     }

@@ -6,6 +6,8 @@ use std::{
     hash::Hash,
 };
 
+use serde::{Deserialize, Serialize};
+
 use super::{
     Contention, LINE_BYTES, LineId, Touch, Traffic,
     sharing::{Sharing, Votes, Writers},
@@ -18,7 +20,7 @@ use crate::{
 const DROPPED: &str = "[dropped]";
 
 /// The names of what an access touched, and of the code that made it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Label {
     pub data: String,
     pub sym: String,
