@@ -4,20 +4,19 @@ use std::{fmt::Write as _, io::Write};
 
 use anyhow::Result;
 
-use super::{
-    Parts, Report, cachelines, header,
-    number::{Number, pad},
-    print_lines, remarks,
-};
+use super::{Parts, Report, cachelines, header, print_lines, remarks};
 use crate::{
     base::EventIndex,
     model::{Counts, Dimension, Gap, Line, Rank, SpeEvent, Table, Value},
-    output::{inert, table, write_whole},
+    output::{
+        inert,
+        table::{self, Aligner, Number},
+        write_whole,
+    },
     perfdata::Header,
-    spe::{Kind, Level},
+    spe::Level,
 };
 
-const GAP: usize = 2;
 /// A longer name pushes the rest of its own row to the right.
 const WIDEST_KEY: usize = 40;
 const WIDEST_TITLE: usize = 24;
@@ -53,7 +52,7 @@ pub fn print(report: &Report<'_>, out: &mut impl Write) -> Result<()> {
         let hidden = lines.len().saturating_sub(report.limit);
         lines.truncate(report.limit);
         let layout = Layout::new(&columns, &table.keys, &lines, &total);
-        write_whole(out, &(title + &layout.heading()))?;
+        write_whole(out, &(title + &layout.heading))?;
         print_lines(out, &lines, |lines, _| Ok(layout.rows(lines)))?;
         write_whole(out, &remarks::more(hidden))?;
     }
@@ -69,21 +68,16 @@ fn summary(report: &Report<'_>) -> String {
         if items.is_empty() { String::new() } else { format!("  {title:<8}{}\n", items.join(", ")) }
     };
     let name_of = |event| report.outcome.header.events.name(event);
-    let kinds = [
-        ("loads", total.loads()),
-        ("stores", total.of_kind(Kind::STORE)),
-        ("branches", total.of_kind(Kind::BRANCH)),
-    ];
-    let levels = Level::ALL.map(|level| (level.name(), total.at(level)));
+    let levels = Level::ALL.map(|level| (level.name(), total.memory.records_at(level)));
     let latency = Level::ALL.into_iter().filter_map(|level| {
-        Some((level.name(), total.mean_latency(|it| it == level)?.round() as u64))
+        Some((level.name(), total.memory.at(level).mean_latency()?.round() as u64))
     });
     let events =
         total.events().filter(|_| total.records > 0).map(|(event, count)| (event.name, count));
     [
         format!("{}: {}\n", inert::line(report.name), hits(total)),
         list("samples", &mut total.sampled.iter().map(|(&event, it)| (name_of(event), it.count))),
-        list("kinds", &mut kinds.into_iter().filter(|&(_, count)| count > 0)),
+        list("kinds", &mut total.kinds().into_iter().filter(|&(_, count)| count > 0)),
         list("levels", &mut levels.into_iter().filter(|&(_, count)| count > 0)),
         list("latency", &mut { latency }),
         list("events", &mut { events }),
@@ -117,7 +111,7 @@ enum Column {
 fn columns(table: &Table, header: &Header) -> Vec<(Column, String)> {
     let total = &table.total;
     let mut columns = Vec::new();
-    let mut add = |column, title: &str| columns.push((column, inert::line(title).into_owned()));
+    let mut add = |column, title: &str| columns.push((column, title.to_owned()));
     let ranked_by = if let Rank::Event(event) = table.rank { Some(event) } else { None };
     let is_drilled = table.keys.iter().any(|key| key.is_detail());
     if table.rank == Rank::Latency {
@@ -136,13 +130,13 @@ fn columns(table: &Table, header: &Header) -> Vec<(Column, String)> {
         add(Column::Share(Rank::Sampled(event)), &abridged(header.events.name(event)));
         add(Column::Samples(event), "samples");
     }
-    if total.loads() > 0 {
+    if total.memory.load_records() > 0 {
         add(Column::Loads, "loads");
-        let levels = Level::ALL.into_iter().filter(|&level| total.at(level) > 0);
+        let levels = total.memory.levels();
         levels.for_each(|level| add(Column::Level(level), level.name()));
         add(Column::Latency, "latency");
     }
-    if is_drilled && table.rank != Rank::Latency && total.lost_cycles() > 0 {
+    if is_drilled && table.rank != Rank::Latency && total.memory.lost_cycles() > 0.0 {
         add(Column::Share(Rank::Latency), "lost");
     }
     for event in [SpeEvent::TLB_MISS, SpeEvent::BRANCH_MISS] {
@@ -174,74 +168,70 @@ impl Column {
                 counts.sampled.get(&event).map_or(Number::None, |it| Number::Count(it.count))
             }
             Self::Event(event) => Number::unless_zero(counts.of_event(event)),
-            Self::Loads => Number::unless_zero(counts.loads()),
-            Self::Level(level) => Number::Share(counts.at(level), counts.loads()),
+            Self::Loads => Number::unless_zero(counts.memory.load_records()),
+            Self::Level(level) => {
+                Number::Share(counts.memory.records_at(level), counts.memory.load_records())
+            }
             Self::Latency => counts
-                .mean_latency(|_| true)
+                .memory
+                .mean_latency()
                 .map_or(Number::None, |mean| Number::Count((mean + 0.5) as u64)),
         }
     }
 }
 
-/// Columns and keys, each with its width.
+/// The columns of figures and then the keys, aligned for the rows of one interval.
 struct Layout<'a> {
-    columns: Vec<(Column, &'a str, usize)>,
-    keys: Vec<(Dimension, usize)>,
+    columns: &'a [(Column, String)],
+    keys: &'a [Dimension],
     total: &'a Counts,
+    heading: String,
+    aligner: Aligner<'a>,
 }
 
 impl<'a> Layout<'a> {
     fn new(
         columns: &'a [(Column, String)],
-        keys: &[Dimension],
+        keys: &'a [Dimension],
         lines: &[Line<'_>],
         total: &'a Counts,
     ) -> Self {
-        let column = |(column, title): &'a (Column, String)| {
-            let widest = match column {
-                Column::Share(_) | Column::Level(_) => Number::Share(1, 1),
-                _ => column.of(total, total),
-            };
-            (*column, &**title, table::width(title).max(widest.to_string().len()))
-        };
-        let key = |(index, &key): (usize, &Dimension)| {
+        let of_figures = columns.iter().map(|(column, _)| match column {
+            Column::Share(_) | Column::Level(_) => Number::Share(1, 1).to_string().len(),
+            _ => column.of(total, total).to_string().len(),
+        });
+        let of_keys = keys.iter().enumerate().map(|(index, &key)| {
             let mut text = String::new();
             let width = |line: &Line<'_>| {
                 text.clear();
-                write_value(&mut text, &line.value(key))
+                write_value(&mut text, &line.value(key));
+                table::width(&text)
             };
             let padded = if index + 1 < keys.len() { lines } else { &[] };
-            (key, padded.iter().map(width).fold(key.name().len(), usize::max).min(WIDEST_KEY))
-        };
-        Self {
-            columns: columns.iter().map(column).collect(),
-            keys: keys.iter().enumerate().map(key).collect(),
-            total,
-        }
-    }
-
-    fn heading(&self) -> String {
-        let columns = self.columns.iter().map(|(_, title, width)| format!("  {title:>width$}"));
-        let keys = self.keys.iter().map(|(key, width)| format!("  {:width$}", key.name()));
-        columns.chain(keys).collect::<String>().trim_end().to_owned() + "\n"
+            padded.iter().map(width).max().unwrap_or(0).min(WIDEST_KEY)
+        });
+        let widths: Vec<_> = of_figures.chain(of_keys).collect();
+        let titles = columns.iter().map(|(_, title)| table::Column::number(title));
+        let titles = titles.chain(keys.iter().map(|key| table::Column::text(key.name())));
+        let table = table::Table { columns: titles.collect(), ..table::Table::default() };
+        let aligner = table.aligner("  ", |column| widths[column]);
+        Self { columns, keys, total, heading: table.heading(&aligner), aligner }
     }
 
     fn rows(&self, lines: &[Line<'_>]) -> String {
         let mut out = String::with_capacity(200 * lines.len());
         for line in lines {
-            let counts = line.counts();
-            for &(column, _, width) in &self.columns {
-                column.of(&counts, self.total).write(&mut out, GAP + width);
+            let (counts, mut row) = (line.counts(), self.aligner.row(&mut out));
+            for (column, _) in self.columns {
+                row.number(column.of(&counts, self.total));
             }
-            let mut blanks = 0;
-            for &(key, width) in &self.keys {
-                pad(&mut out, GAP + blanks);
-                blanks = width.saturating_sub(write_value(&mut out, &line.value(key)));
+            for &key in self.keys {
+                row.left(|out| write_value(out, &line.value(key)));
             }
             if let Some(reason) = line.unknown() {
                 out.extend(["  (", reason.word(), ")"]);
             }
-            for (key, gap) in self.keys.iter().filter_map(|&(key, _)| Some((key, line.gap(key)?))) {
+            for (key, gap) in self.keys.iter().filter_map(|&key| Some((key, line.gap(key)?))) {
                 match gap {
                     Gap::Symbol(reason) if line.unknown() == Some(reason) => {}
                     _ if self.keys.len() == 1 => out.extend(["  (", gap.word(), ")"]),
@@ -254,14 +244,11 @@ impl<'a> Layout<'a> {
     }
 }
 
-/// Appends `value`, and returns its width in terminal cells.
-fn write_value(out: &mut String, value: &Value<'_>) -> usize {
-    let start = out.len();
+fn write_value(out: &mut String, value: &Value<'_>) {
     match *value {
         Value::Text(text) => out.push_str(&inert::line(text)),
         Value::Number(Some(number)) => out.push_str(itoa::Buffer::new().format(number)),
         Value::Address(Some(address)) => _ = write!(out, "{address:#x}"),
         Value::Number(None) | Value::Address(None) => out.push('-'),
     }
-    table::width(&out[start..])
 }

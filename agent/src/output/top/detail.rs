@@ -12,8 +12,8 @@ use super::{
 use crate::{
     base::Topic,
     event::{EventId, Selected},
-    model::{Label, MemoryStats, Scope, drill::Breakdown, share},
-    output::{rows::MemoryView, text_style::percent},
+    model::{Label, MemoryStats, Scope, drill::Breakdown, rows::MemoryView, share},
+    output::text_style::percent,
     spe::Level,
 };
 
@@ -116,9 +116,9 @@ impl Model {
             let lost = lost.map_or(Figure::Undefined, |lost| Figure::new(Some(lost), is_firm));
             let mut line = Line::from(format!("{:>7}", lost.text(percent)));
             if width >= WIDE {
-                let samples = mix.loads(|_| true).all.records.separate_with_commas();
+                let samples = mix.load_records().separate_with_commas();
                 line.push_span(format!("{samples:>11}{:>9}  ", latency(mix, |_| true)));
-                line.extend(bar::levels(mix, 12));
+                line.extend(bar::levels(&mix.by_level(), 12));
             }
             finish(line, name)
         };
@@ -140,7 +140,10 @@ fn levels(totals: &Stretch, width: usize) -> Lines {
         let mix = view.memory.mix(scope);
         let loads = mix.loads(|_| true).all;
         let mut line = Line::from(cells::left(name, LABEL_WIDTH));
-        line.extend(bar::levels(mix, width.saturating_sub(LABEL_WIDTH).clamp(1, BAR_WIDTH)));
+        line.extend(bar::levels(
+            &mix.by_level(),
+            width.saturating_sub(LABEL_WIDTH).clamp(1, BAR_WIDTH),
+        ));
         line.push_span(format!("  {} samples", loads.records.separate_with_commas()));
         let status = view.status(&loads);
         line.extend((!status.is_empty()).then(|| format!(" ({status})").into()));
@@ -148,7 +151,7 @@ fn levels(totals: &Stretch, width: usize) -> Lines {
         widest = Some(mix);
     }
     let Some(mix) = widest else { return lines };
-    let all = mix.loads(|_| true).all.operations;
+    let all = mix.load_operations();
     let mut rows = ["", "  share", "  mean latency"].map(|name| Line::from(cells::left(name, 14)));
     for level in Level::ALL.into_iter().filter(|&level| mix.at(level).all.records > 0) {
         let cells = level.name().len().max(6) + 4;
