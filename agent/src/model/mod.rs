@@ -45,7 +45,7 @@ pub use packed::{IndexOrReason, Large, Packed};
 pub use profile::Profile;
 pub use rank::Rank;
 pub use ratio::{Ratio, ratio};
-pub use report::{Coverage, Place, Report, Sampling, TargetStats};
+pub use report::{CallerKey, Coverage, Place, Report, Sampling, TargetStats};
 pub use status::Status;
 pub use table::{Addresses, Cachelines, Line, NameTables, Named, PackedRow, Table, Task, Value};
 pub use target::{BlindSpot, Label, TargetOwner};

@@ -12,10 +12,32 @@ use super::{
 use crate::{
     base::{Cpu, Slot},
     event::EventId,
+    symbol::Location,
 };
 
 /// A target, on one CPU or on all that are counted.
 pub type Place = (Slot, Option<Cpu>);
+
+/// Who made some calls. Keys that print alike, such as two builds of a library, make one row.
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display, Serialize, Deserialize,
+)]
+pub enum CallerKey {
+    /// The location has no place, since a function's calls are estimated together.
+    Function(Location),
+    /// All callers for which the probes had no room.
+    #[display("[other]")]
+    Other,
+}
+
+impl CallerKey {
+    pub const UNKNOWN: Self = Self::Function(Location::UNMAPPED);
+
+    /// The function that holds `call`.
+    pub fn of(call: Location) -> Self {
+        Self::Function(Location { place: None, line: None, ..call })
+    }
+}
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Report {
@@ -61,7 +83,7 @@ pub struct TargetStats {
     pub histogram: Option<Histogram>,
     pub memory: Option<Memory>,
     /// Under `--by caller`, the calls and counts of each calling function.
-    pub callers: Profile<String, Self>,
+    pub callers: Profile<CallerKey, Self>,
 }
 
 /// For how much of a period the probes were attached.

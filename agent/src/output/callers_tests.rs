@@ -6,7 +6,8 @@ use super::{tests::layout, *};
 use crate::{
     base::Slot,
     event::EventId,
-    model::{Bias, Count, Measured, Method, Profile, Status, TargetStats},
+    model::{Bias, CallerKey, Count, Measured, Method, Profile, Status, TargetStats},
+    symbol::{BuildId, DsoId, DsoName, Location},
 };
 
 /// Each call takes these cycles and half as many instructions, besides the probes' 100 of each.
@@ -21,11 +22,15 @@ fn block(calls: u64, cycles: u64) -> TargetStats {
     TargetStats { calls, counts, ..TargetStats::default() }
 }
 
-fn print(format: Format, callers: impl IntoIterator<Item = (String, TargetStats)>) -> String {
+pub(super) fn caller(name: &str) -> CallerKey {
+    CallerKey::of(Location { function: Ok(name.into()), ..Location::UNMAPPED })
+}
+
+fn print(format: Format, callers: impl IntoIterator<Item = (CallerKey, TargetStats)>) -> String {
     let mut target = TargetStats { caveats: Status::INLINED, ..TargetStats::default() };
-    for (name, part) in callers {
+    for (caller, part) in callers {
         target += part.clone();
-        target.callers.insert(name, part);
+        target.callers.insert(caller, part);
     }
     let report =
         Report { blocks: Profile::from_iter([((Slot(0), None), target)]), ..Report::default() };
@@ -41,7 +46,7 @@ fn callers_are_ranked_by_the_first_event_and_unknown_counts_are_not_zero() {
         ("dearly\n\x1b[2J [app]", block(10, 9000)),
         ("[unknown]", TargetStats { calls: 2, lost: 2, counts, ..TargetStats::default() }),
     ]
-    .map(|(name, block)| (name.to_owned(), block));
+    .map(|(name, block)| (caller(name), block));
     insta::assert_snapshot!(
         [Format::Text, Format::Csv].map(|format| print(format, callers.clone())).concat()
     );
@@ -49,7 +54,7 @@ fn callers_are_ranked_by_the_first_event_and_unknown_counts_are_not_zero() {
 
 #[test]
 fn text_adds_the_least_callers_up_and_json_has_all() {
-    let callers = || (1..=25).map(|number| (format!("f{number}"), block(1, 100 * number)));
+    let callers = || (1..=25).map(|number| (caller(&format!("f{number}")), block(1, 100 * number)));
     let text = print(Format::Text, callers());
     let last = text.lines().find(|line| line.ends_with("[5 more]")).unwrap();
     assert_eq!(
@@ -58,4 +63,15 @@ fn text_adds_the_least_callers_up_and_json_has_all() {
     );
     assert!(text.contains(" f6\n") && !text.contains(" f5\n"), "{text}");
     assert_eq!(print(Format::Json, callers()).matches(r#""by":"caller""#).count(), 25 * 4);
+}
+
+#[test]
+fn a_function_in_two_builds_of_a_library_is_one_caller() {
+    let in_build = |id| {
+        let dso = DsoId { name: DsoName::File("libc.so.6".into()), build_id: BuildId::new(&[id]) };
+        let (dso, function) = (Some(dso.into()), Ok("qsort".into()));
+        CallerKey::of(Location { dso, function, ..Location::UNMAPPED })
+    };
+    let apart = print(Format::Csv, [(in_build(1), block(3, 50)), (in_build(2), block(4, 50))]);
+    assert_eq!(apart, print(Format::Csv, [(caller("qsort [libc.so.6]"), block(7, 50))]));
 }

@@ -11,12 +11,8 @@ use hashbrown::HashMap;
 use super::{Change, Ledger, MapLayout, Merge, Pooled, Strata, Stratum};
 use crate::{
     base::{Cpu, CpuSet, Slot},
-    model::{Count, Status, TargetStats},
+    model::{CallerKey, Count, Status, TargetStats},
 };
-
-/// The names shown for callers that got no row, and for callers that cannot be identified.
-pub const OTHER_CALLERS: &str = "[other]";
-pub const UNKNOWN_CALLER: &str = "[unknown]";
 
 /// Totals as the probes lay them out.
 type Words = Vec<u64>;
@@ -37,8 +33,8 @@ struct Split {
     in_rows: Words,
     left_over: Words,
     /// Deltas by caller: those not yet assigned to a stratum, and the rest of this interval's.
-    unsorted: BTreeMap<String, ByPosition>,
-    interval: BTreeMap<String, BTreeMap<Stratum, ByPosition>>,
+    unsorted: BTreeMap<CallerKey, ByPosition>,
+    interval: BTreeMap<CallerKey, BTreeMap<Stratum, ByPosition>>,
 }
 
 impl CallerLedger {
@@ -47,14 +43,14 @@ impl CallerLedger {
         Self { layout, positions, rows: HashMap::new(), targets: HashMap::new() }
     }
 
-    /// Records a row's current value. `name` is called only if the value has changed.
-    pub fn advance(&mut self, key: RowKey, now: &[u64], name: impl FnOnce() -> String) {
+    /// Records a row's current value. `caller` is called only if the value has changed.
+    pub fn advance(&mut self, key: RowKey, now: &[u64], caller: impl FnOnce() -> CallerKey) {
         let Some(&position) = self.positions.get(&key.cpu) else { return };
         let last = self.rows.entry(key).or_insert_with(|| vec![0; now.len()]);
         let Some(more) = moved(last, now) else { return };
         let split = self.split(Slot(key.slot));
         add(&mut split.in_rows[position * now.len()..], &more);
-        split.book(name(), position, &more);
+        split.book(caller(), position, &more);
     }
 
     /// Forgets a deleted row, so that a new row with its key starts from zero.
@@ -67,7 +63,7 @@ impl CallerLedger {
         let (width, split) = (self.width(), self.split(slot));
         for (position, now) in snapshot.chunks_exact(width).enumerate() {
             if let Some(more) = moved(&mut split.left_over[position * width..][..width], now) {
-                split.book(OTHER_CALLERS.to_owned(), position, &more);
+                split.book(CallerKey::Other, position, &more);
             }
         }
         add(snapshot, &split.in_rows);
@@ -76,8 +72,8 @@ impl CallerLedger {
     /// Assigns the deltas from a target's last reading to `stratum`.
     pub fn sort_into(&mut self, slot: Slot, stratum: Stratum) {
         let split = self.split(slot);
-        for (name, cpus) in mem::take(&mut split.unsorted) {
-            let sums = split.interval.entry(name).or_default().entry(stratum).or_default();
+        for (caller, cpus) in mem::take(&mut split.unsorted) {
+            let sums = split.interval.entry(caller).or_default().entry(stratum).or_default();
             for (position, more) in cpus {
                 book(sums, position, &more);
             }
@@ -101,7 +97,7 @@ impl CallerLedger {
         timed: f64,
     ) {
         let (width, mut change) = (self.width(), Change::default());
-        for (name, mut parts) in mem::take(&mut self.split(slot).interval) {
+        for (caller, mut parts) in mem::take(&mut self.split(slot).interval) {
             // Include the strata without calls, since all durations add up to the time attached.
             let mut strata = Strata::default();
             let mut ledger = Ledger::new(self.layout, false);
@@ -118,7 +114,7 @@ impl CallerLedger {
             let pooled = merge.pools.pool(&strata, last, ledger.in_flight());
             for (cpu, part) in merge.blocks(&pooled, timed) {
                 if let Some(block) = blocks.get_mut(&cpu).filter(|_| has_calls(&part)) {
-                    block.callers.insert(name.clone(), TargetStats { in_flight: None, ..part });
+                    block.callers.insert(caller.clone(), TargetStats { in_flight: None, ..part });
                 }
             }
         }
@@ -142,8 +138,8 @@ impl CallerLedger {
 }
 
 impl Split {
-    fn book(&mut self, name: String, position: usize, more: &[u64]) {
-        book(self.unsorted.entry(name).or_default(), position, more);
+    fn book(&mut self, caller: CallerKey, position: usize, more: &[u64]) {
+        book(self.unsorted.entry(caller).or_default(), position, more);
     }
 }
 
@@ -180,14 +176,14 @@ fn share_deficits(TargetStats { counts, own_counts, callers, .. }: &mut TargetSt
     }
 }
 
-/// Puts the calls whose entry probe the kernel skipped under [`UNKNOWN_CALLER`].
+/// Puts the calls whose entry probe the kernel skipped under [`CallerKey::UNKNOWN`].
 fn add_skipped(block: &mut TargetStats) {
     let calls = block.calls.saturating_sub(block.callers.values().map(|part| part.calls).sum());
     if calls > 0 {
         let missed = Count::missed(calls, Status::empty()).finish(0.0, false);
         let [counts, own_counts] = [&block.counts, &block.own_counts]
             .map(|counts| counts.keys().map(|&id| (id, missed)).collect());
-        *block.callers.entry(UNKNOWN_CALLER.to_owned()).or_default() +=
+        *block.callers.entry(CallerKey::UNKNOWN).or_default() +=
             TargetStats { calls, lost: calls, counts, own_counts, ..TargetStats::default() };
     }
 }

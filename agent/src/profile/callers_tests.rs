@@ -11,7 +11,8 @@ use super::*;
 use crate::{
     base::{Cpu, CpuSet, Slot},
     event::{Event, EventCode, EventId, Modifiers, Unit},
-    model::{Bias, Method, TargetStats},
+    model::{Bias, CallerKey, Method, TargetStats},
+    symbol::Location,
 };
 
 const SHAPE: Shape = Shape {
@@ -53,7 +54,9 @@ impl Run {
     }
 
     fn see(&mut self, key: RowKey, name: &str, calls: u64, work: u64) {
-        self.callers.advance(key, &totals(calls, work), || name.to_owned());
+        let place = Some(key.caller.address);
+        let call = Location { place, function: Ok(name.into()), ..Location::UNMAPPED };
+        self.callers.advance(key, &totals(calls, work), || CallerKey::of(call));
     }
 
     /// `left_over` are the target's own totals on the first CPU.
@@ -103,7 +106,10 @@ fn figures(block: &TargetStats) -> BTreeMap<&str, (u64, Option<u64>)> {
     let of = |block: &TargetStats| {
         (block.calls, block.counts[&EventId(0)].value().map(|work| work as u64))
     };
-    let callers = block.callers.iter().map(|(name, part)| (name.as_str(), of(part)));
+    let callers = block.callers.iter().map(|(caller, part)| match caller {
+        CallerKey::Function(call) => (call.function.as_deref().unwrap_or("[unknown]"), of(part)),
+        CallerKey::Other => ("[other]", of(part)),
+    });
     callers.chain([("target", of(block))]).collect()
 }
 
@@ -153,5 +159,5 @@ fn a_skipped_entry_has_an_unknown_caller_and_no_count() {
     let block = run.interval(&totals(0, 0), 2);
     let expected =
         [("parse", (8, Some(80))), ("[unknown]", (2, None)), ("target", (10, Some(100)))];
-    assert_eq!((figures(&block), block.callers["[unknown]"].lost), (expected.into(), 2));
+    assert_eq!((figures(&block), block.callers[&CallerKey::UNKNOWN].lost), (expected.into(), 2));
 }

@@ -28,7 +28,7 @@ mod sample;
 mod strata;
 
 pub use bias::{BpfStats, Calibration, InterruptCost, ProbeCost, Spread, SwitchCost};
-pub use callers::{CallerLedger, OTHER_CALLERS, UNKNOWN_CALLER};
+pub use callers::CallerLedger;
 pub use change::{Change, Effort, Seen, Sums};
 pub use clock::{ClockMap, ClockPair};
 pub use cores::{Class, Cores, MuxGroup, Places};

@@ -1,4 +1,4 @@
-//! From a return address to the name of the function that made the call.
+//! From a return address to the function that made the call.
 
 use agent_common::threads::{Caller, NewRow};
 use anyhow::{Context, Result, ensure};
@@ -7,8 +7,8 @@ use hashbrown::HashMap;
 use super::names::Names;
 use crate::{
     base::{Address, Cpu, CpuSet, Process, Ticks},
+    model::CallerKey,
     perf,
-    profile::UNKNOWN_CALLER,
     symbol::{Kallsyms, KernelSymbol, LivePlace, Mapped, Symbolizer},
     targets::{Filter, TargetKind},
 };
@@ -22,7 +22,7 @@ pub struct CallerNames {
     /// Timed by `CLOCK_MONOTONIC`, which needs no Arm timer.
     names: Names,
     located: HashMap<Caller, LivePlace>,
-    named: HashMap<LivePlace, String>,
+    named: HashMap<LivePlace, CallerKey>,
 }
 
 impl CallerNames {
@@ -72,8 +72,8 @@ impl CallerNames {
 
     /// Forgets a caller whose process has ended.
     pub fn forget(&mut self, caller: Caller) {
-        if let Some(location @ LivePlace::Anonymous(..)) = self.located.remove(&caller) {
-            self.named.remove(&location);
+        if let Some(place @ LivePlace::Anonymous(..)) = self.located.remove(&caller) {
+            self.named.remove(&place);
         }
     }
 
@@ -82,32 +82,33 @@ impl CallerNames {
         self.names.symbolizer.kernel.refresh(in_kernel.map(|caller| Address(caller.address - 1)))
     }
 
-    pub fn of(&mut self, caller: Caller) -> String {
+    pub fn of(&mut self, caller: Caller) -> CallerKey {
         let name = if caller.is_user() {
-            let location = self.located.get(&caller).copied();
-            let location = location.unwrap_or_else(|| self.locate(caller, now()));
-            self.named.get(&location).cloned()
+            let place = self.located.get(&caller).copied();
+            let place = place.unwrap_or_else(|| self.locate(caller, now()));
+            self.named.get(&place).cloned()
         } else {
             let (symbolizer, address) = (&mut self.names.symbolizer, Address(caller.address));
             let is_known = in_kernel(&symbolizer.kernel.symbols, address).is_some();
-            is_known.then(|| symbolizer.location(LivePlace::Kernel(address).before()).to_string())
+            is_known
+                .then(|| CallerKey::of(symbolizer.location(LivePlace::Kernel(address).before())))
         };
-        name.unwrap_or_else(|| UNKNOWN_CALLER.to_owned())
+        name.unwrap_or(CallerKey::UNKNOWN)
     }
 
     /// Locates a user caller, and names it at once, while its file is sure to exist.
     fn locate(&mut self, caller: Caller, time: Ticks) -> LivePlace {
         let (process, address) = (Process(caller.process as u32), Address(caller.address));
-        let location = match self.names.symbolizer.locate(process, address, time) {
+        let place = match self.names.symbolizer.locate(process, address, time) {
             // A function with a return probe has tail-called the target.
             LivePlace::Uprobes => LivePlace::Unknown,
-            location => location.before(),
+            place => place.before(),
         };
         self.named
-            .entry(location)
-            .or_insert_with(|| self.names.symbolizer.location(location).to_string());
-        self.located.insert(caller, location);
-        location
+            .entry(place)
+            .or_insert_with(|| CallerKey::of(self.names.symbolizer.location(place)));
+        self.located.insert(caller, place);
+        place
     }
 }
 

@@ -10,10 +10,10 @@ use nix::{errno::Errno, sys::signal::kill, unistd::Pid};
 use super::{backend::Backend, caller_names::CallerNames};
 use crate::{
     base::Cpu,
-    model::TargetStats,
+    model::{CallerKey, TargetStats},
     output::Notes,
     probe::CallerRows,
-    profile::{CallerLedger, OTHER_CALLERS},
+    profile::CallerLedger,
     sys::Topology,
     targets::{Filter, TargetKind},
 };
@@ -99,11 +99,12 @@ impl Callers {
         mut blocks: impl Iterator<Item = &'a TargetStats>,
         notes: &mut Notes,
     ) {
-        if !self.was_full && blocks.any(|block| block.callers.contains_key(OTHER_CALLERS)) {
+        if !self.was_full && blocks.any(|block| block.callers.contains_key(&CallerKey::Other)) {
             self.was_full = true;
             notes.note(format_args!(
-                "the probes have room for {} places of calls, and count further ones under {OTHER_CALLERS}; narrow the targets or the filter",
-                self.rows.room()
+                "the probes have room for {} places of calls, and count further ones under {}; narrow the targets or the filter",
+                self.rows.room(),
+ CallerKey::Other
             ));
         }
     }

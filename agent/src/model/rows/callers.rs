@@ -3,7 +3,7 @@
 use super::{Row, counters};
 use crate::{
     event::{Selected, Selection},
-    model::{Dimension, Scope, Status, TargetStats},
+    model::{CallerKey, Dimension, Scope, Status, TargetStats},
 };
 
 pub struct CallersView<'a> {
@@ -12,7 +12,7 @@ pub struct CallersView<'a> {
     /// The index, among the target's event rows, of the first that has a count.
     pub first: Option<usize>,
     /// The callers, ranked by that event's total and then by calls.
-    pub ranked: Vec<(&'a str, TargetStats)>,
+    pub ranked: Vec<(String, TargetStats)>,
 }
 
 impl<'a> CallersView<'a> {
@@ -23,16 +23,10 @@ impl<'a> CallersView<'a> {
         // The target's caveats apply to each of its callers.
         let TargetStats { blind_spot, caveats, shows_own, coverage, can_abandon_calls, .. } =
             *block;
-        let parts = block.callers.iter().map(|(name, part)| {
-            let part = TargetStats {
-                can_abandon_calls,
-                coverage,
-                blind_spot,
-                caveats,
-                shows_own,
-                ..part.clone()
-            };
-            (view.total(&part).unwrap_or(0.0), name.as_str(), part)
+        let parts = block.callers.group_by(CallerKey::to_string).into_iter().map(|(name, part)| {
+            let part =
+                TargetStats { can_abandon_calls, coverage, blind_spot, caveats, shows_own, ..part };
+            (view.total(&part).unwrap_or(0.0), name, part)
         });
         let mut parts: Vec<_> = parts.collect();
         parts.sort_by(|a, b| b.0.total_cmp(&a.0).then(b.2.calls.cmp(&a.2.calls)));
@@ -41,8 +35,8 @@ impl<'a> CallersView<'a> {
     }
 
     pub fn rows(&self) -> Vec<Row> {
-        let of_part = |(name, part): &(&str, TargetStats)| {
-            let part_name = Some((Dimension::Caller, (*name).to_owned()));
+        let of_part = |(name, part): &(String, TargetStats)| {
+            let part_name = Some((Dimension::Caller, name.clone()));
             let calls = [Selected::Calls, Selected::LostCalls].into_iter();
             calls
                 .filter_map(|row| counters::selected(self.selection, part, row))
