@@ -1,4 +1,4 @@
-//! The names that a drill-down gives to the hits of a recording.
+//! The names that a drill-down gives to the samples of a recording.
 
 use std::sync::Arc;
 

@@ -61,7 +61,7 @@ impl Dimension {
         }
     }
 
-    /// Whether this is a drill-down key, which takes more work for each hit.
+    /// Whether this is a drill-down key, which takes more work for each sample.
     pub fn is_detail(self) -> bool {
         matches!(self, Self::Line | Self::Data | Self::Cacheline | Self::Caller)
     }

@@ -1,10 +1,10 @@
-//! Why a key of the drill-down has no name for a hit.
+//! Why a key of the drill-down has no name for a sample.
 
 use std::collections::BTreeMap;
 
 use crate::symbol::Unknown;
 
-/// How many hits lack a name, by what is missing, the reason and the file.
+/// How many samples lack a name, by what is missing, the reason and the file.
 pub type Gaps = BTreeMap<(&'static str, Gap, Option<String>), u64>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

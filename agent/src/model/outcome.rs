@@ -27,9 +27,9 @@ pub struct Findings {
     pub lacks_table: bool,
     /// Whether SPE timestamps could not be converted, although the other records have times.
     pub lacks_conversion: bool,
-    /// Whether the thread of some hits could not be found.
+    /// Whether the thread of some samples could not be found.
     pub lacks_threads: bool,
-    /// How many of the hits whose callers were wanted had a call chain, and how many had none.
+    /// How many of the samples whose callers were wanted had a call chain, and how many had none.
     pub chained: u64,
     pub unchained: u64,
 }

@@ -22,9 +22,9 @@ pub struct Table {
     pub keys: Vec<Dimension>,
     pub rank: Rank,
     pub total: Counts,
-    /// How many hits have no function, by the reason and the file.
+    /// How many samples have no function, by the reason and the file.
     pub unnamed: BTreeMap<(Unknown, String), u64>,
-    /// How many hits lack a name under the keys of the drill-down.
+    /// How many samples lack a name under the keys of the drill-down.
     pub gaps: Gaps,
     /// With `--sort cacheline`, the contended lines that take the place of rows.
     pub cachelines: Option<Cachelines>,
@@ -81,7 +81,7 @@ pub struct Task {
     pub cpu: Option<Cpu>,
 }
 
-/// The part of a row's key that changes with every hit. What is not sorted by is left out.
+/// The part of a row's key that changes with every sample. What is not sorted by is left out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Addresses {
     pub pc: Option<Address>,

@@ -1,4 +1,4 @@
-//! Counts hits for a query that tells them apart by nothing but their category.
+//! Counts samples for a query that tells them apart by nothing but their category.
 
 use hashbrown::HashMap;
 
@@ -34,15 +34,15 @@ impl CategoryCounts {
 impl Visitor for CategoryCounts {
     #[expect(clippy::inline_always, reason = "see `Visitor`")]
     #[inline(always)]
-    fn visit(&mut self, hit: &Sample<'_>) {
-        let Some([count, cycles]) = self.records.get_mut(hit.category().index()) else {
-            return *self.samples.entry(hit.category()).or_default() += hit.amount();
+    fn visit(&mut self, sample: &Sample<'_>) {
+        let Some([count, cycles]) = self.records.get_mut(sample.category().index()) else {
+            return *self.samples.entry(sample.category()).or_default() += sample.amount();
         };
         if *count == 0 {
             std::hint::cold_path();
-            self.seen.push(hit.category());
+            self.seen.push(sample.category());
         }
         *count += 1;
-        *cycles += hit.amount().cycles;
+        *cycles += sample.amount().cycles;
     }
 }

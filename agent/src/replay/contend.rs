@@ -67,8 +67,8 @@ pub fn contend(recording: Recording<'_>, query: &Query) -> Result<Counted> {
         "--sort cacheline needs loads and stores with their addresses, and no sample is one; record with SPE or with `perf c2c record`"
     );
 
-    let hits = contention.weighted_sites().map(|(&detail_key, count)| (detail_key, count));
-    let (details, gaps) = Details::name(context, query, detail_keys, hits);
+    let samples = contention.weighted_sites().map(|(&detail_key, count)| (detail_key, count));
+    let (details, gaps) = Details::name(context, query, detail_keys, samples);
     let lines =
         contention.ranked(query.ranking.unwrap_or(Ranking::Latency), |_, _, &detail_key| {
             let name = |key| details.sorted.get(details.merged(detail_key).0 as usize)?.name(key);
@@ -95,23 +95,24 @@ struct Gathering<'a> {
 }
 
 impl Visitor for Gathering<'_> {
-    fn visit(&mut self, hit: &Sample<'_>) {
+    fn visit(&mut self, sample: &Sample<'_>) {
         let Self { context, query, detail_keys, .. } = *self;
         let Worker { locator, sites, finder, category_counts, extent } = self.own;
-        extent.include(hit.time);
-        if !locator.admit(context, &query.filter, hit) {
+        extent.include(sample.time);
+        if !locator.admit(context, &query.filter, sample) {
             return;
         }
-        let spot = hit.pc.map_or(Spot::UNMAPPED, |pc| locator.spot(context, hit, pc, hit.mode));
+        let spot =
+            sample.pc.map_or(Spot::UNMAPPED, |pc| locator.spot(context, sample, pc, sample.mode));
         if sites.find(context, &query.filter, query.filter.depth(), spot).is_none() {
             return locator.findings.filtered_out += 1;
         }
-        let Some(site) = finder.find(context, query, detail_keys, locator, hit) else { return };
-        category_counts.visit(hit);
-        let (who, (kind, is_atomic, latency)) = (locator.who(), hit.access());
+        let Some(site) = finder.find(context, query, detail_keys, locator, sample) else { return };
+        category_counts.visit(sample);
+        let (who, (kind, is_atomic, latency)) = (locator.who(), sample.access());
         let (space, thread, cpu) = (who.process, who.thread, who.cpu);
         let access =
             |address| Access { space, address, kind, is_atomic, latency, thread, cpu, site };
-        self.accesses.extend(hit.data_address.map(access));
+        self.accesses.extend(sample.data_address.map(access));
     }
 }

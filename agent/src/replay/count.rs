@@ -1,4 +1,4 @@
-//! Counts a recording's hits under the keys that a query sorts by.
+//! Counts a recording's samples under the keys that a query sorts by.
 
 use std::ops::Range;
 
@@ -31,7 +31,7 @@ use crate::{
 
 /// A thread flushes to the shared store at this many keys, so threads do not multiply the heap.
 const MOST_OWN_KEYS: usize = 7 << 12;
-/// The look-ups of this many hits are made in a row, so that their cache misses overlap.
+/// The look-ups of this many samples are made in a row, so that their cache misses overlap.
 const QUEUE_LENGTH: usize = 256;
 
 pub fn count(recording: Recording<'_>, query: &Query) -> Result<Counted> {
@@ -114,7 +114,7 @@ struct Counter<A> {
     locator: Locator,
     extent: Extent,
     groups: HashMap<Group, GroupIndex>,
-    /// The last hit's group, and the value of `Locator::cached_tasks` and the times it holds for.
+    /// The last sample's group, and the value of `Locator::cached_tasks` and the times it holds for.
     group: GroupIndex,
     cached_task: u64,
     interval: Option<Range<Time>>,
@@ -144,26 +144,26 @@ struct Counting<'a, A> {
 impl<A: Extra> Visitor for Counting<'_, A> {
     #[expect(clippy::inline_always, reason = "see `Visitor`")]
     #[inline(always)]
-    fn visit(&mut self, hit: &Sample<'_>) {
+    fn visit(&mut self, sample: &Sample<'_>) {
         let Self { context, query, .. } = *self;
         if query.wants_extent {
-            self.own.extent.include(hit.time);
+            self.own.extent.include(sample.time);
         }
-        if !self.own.locator.admit(context, &query.filter, hit) {
+        if !self.own.locator.admit(context, &query.filter, sample) {
             return;
         }
-        let is_in_interval = || match (&self.own.interval, hit.time) {
+        let is_in_interval = || match (&self.own.interval, sample.time) {
             (Some(interval), Some(time)) => interval.contains(&time),
             (interval, time) => interval.is_none() && time.is_none(),
         };
         if self.own.cached_task != self.own.locator.cached_tasks
             || query.intervals.is_some() && !is_in_interval()
         {
-            self.regroup(hit.time);
+            self.regroup(sample.time);
         }
-        let spot = match hit.pc {
+        let spot = match sample.pc {
             Some(pc) if self.depth >= Depth::File => {
-                self.own.locator.spot(context, hit, pc, hit.mode)
+                self.own.locator.spot(context, sample, pc, sample.mode)
             }
             _ => Spot::UNMAPPED,
         };
@@ -174,17 +174,17 @@ impl<A: Extra> Visitor for Counting<'_, A> {
                 query,
                 &self.store.detail_keys,
                 locator,
-                hit,
+                sample,
             )
         };
-        let Some(addresses) = A::of(hit, query, detail_key) else { return };
+        let Some(addresses) = A::of(sample, query, detail_key) else { return };
         let group = self.own.group;
         self.own.queue.push(Queued {
             spot,
             group,
-            category: hit.category(),
+            category: sample.category(),
             addresses,
-            amount: hit.amount(),
+            amount: sample.amount(),
         });
         if self.own.queue.len() == QUEUE_LENGTH {
             self.work_off();

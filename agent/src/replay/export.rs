@@ -1,4 +1,4 @@
-//! Gives each hit, with its names, to something that writes rows.
+//! Gives each sample, with its names, to something that writes rows.
 
 use anyhow::Result;
 use hashbrown::HashMap;
@@ -67,20 +67,21 @@ struct Rows<'a> {
 }
 
 impl Visitor for Rows<'_> {
-    fn visit(&mut self, hit: &Sample<'_>) {
+    fn visit(&mut self, sample: &Sample<'_>) {
         let Self { context, filter, .. } = *self;
         let Namer { locator, sites, sites_of_callers, names } = self.namer;
-        if !locator.admit(context, filter, hit) {
+        if !locator.admit(context, filter, sample) {
             return;
         }
-        let spot = hit.pc.map_or(Spot::UNMAPPED, |pc| locator.spot(context, hit, pc, hit.mode));
+        let spot =
+            sample.pc.map_or(Spot::UNMAPPED, |pc| locator.spot(context, sample, pc, sample.mode));
         let Some(site) = sites.find(context, filter, Depth::Function, spot) else {
             return locator.findings.filtered_out += 1;
         };
         let mut callers = Vec::new();
-        if let Source::Sample(sample) = hit.source {
-            callers.extend(sample.callers().filter_map(|pc| {
-                let spot = locator.spot(context, hit, pc, sample.mode_of(pc));
+        if let Source::Sample(record) = sample.source {
+            callers.extend(record.callers().filter_map(|pc| {
+                let spot = locator.spot(context, sample, pc, record.mode_of(pc));
                 Some((
                     Some(pc),
                     sites_of_callers.find(context, &Filter::default(), Depth::Function, spot)?,
@@ -102,23 +103,23 @@ impl Visitor for Rows<'_> {
             }),
         };
         let callers: Vec<_> = callers.into_iter().map(code).collect();
-        let what = match hit.source {
+        let what = match sample.source {
             Source::Spe(record) => What::Spe(record),
-            Source::Sample(sample) => {
+            Source::Sample(record) => {
                 let event =
-                    hit.category().event().map_or("", |event| context.header.events.name(event));
-                What::Sample { event, sample, callers: &callers }
+                    sample.category().event().map_or("", |event| context.header.events.name(event));
+                What::Sample { event, sample: record, callers: &callers }
             }
         };
         let who = locator.who();
         (self.take)(&Row {
-            time: hit.time,
+            time: sample.time,
             cpu: who.cpu,
             process: who.process,
             thread: who.thread,
             comm: who.comm.map(|comm| context.machine.tasks.name(comm)),
-            code: code((hit.pc, site, spot)),
-            category: hit.category(),
+            code: code((sample.pc, site, spot)),
+            category: sample.category(),
             what,
         });
     }

@@ -1,4 +1,4 @@
-//! Which hits are wanted.
+//! Which samples are wanted.
 
 use std::{convert::Infallible, ops::RangeInclusive, str::FromStr};
 
@@ -11,7 +11,7 @@ use crate::{
     symbol::Dso,
 };
 
-/// The conditions that a hit must meet. An empty list takes everything.
+/// The conditions that a sample must meet. An empty list takes everything.
 #[derive(Default)]
 pub struct Filter {
     pub comms: Patterns,
@@ -32,12 +32,12 @@ impl Filter {
         } else if self.comms.0.len() + self.processes.len() + self.threads.len() > 0 {
             Depth::Task
         } else {
-            Depth::Hit
+            Depth::Sample
         }
     }
 
     pub fn takes_all(&self) -> bool {
-        self.depth() == Depth::Hit && self.cpus.is_none() && self.times.is_empty()
+        self.depth() == Depth::Sample && self.cpus.is_none() && self.times.is_empty()
     }
 
     #[inline]

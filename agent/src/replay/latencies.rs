@@ -53,22 +53,24 @@ struct Loads<'a> {
 impl Visitor for Loads<'_> {
     #[expect(clippy::inline_always, reason = "see `Visitor`")]
     #[inline(always)]
-    fn visit(&mut self, hit: &Sample<'_>) {
+    fn visit(&mut self, sample: &Sample<'_>) {
         let Self { context, query, detail_keys, depth, .. } = *self;
         let filter = &query.filter;
         let Gathered { locator, sites, finder, latencies } = self.own;
-        let level = hit.category().kind().level().filter(|_| hit.category().is_timed());
-        let Some(level) = level.filter(|_| locator.admit(context, filter, hit)) else { return };
+        let level = sample.kind.level().filter(|_| sample.latency.is_some());
+        let Some(level) = level.filter(|_| locator.admit(context, filter, sample)) else { return };
         if depth >= Depth::File {
-            let spot = hit.pc.map_or(Spot::UNMAPPED, |pc| locator.spot(context, hit, pc, hit.mode));
+            let spot = sample
+                .pc
+                .map_or(Spot::UNMAPPED, |pc| locator.spot(context, sample, pc, sample.mode));
             if sites.find(context, filter, depth, spot).is_none() {
                 return;
             }
         }
         if query.parent.is_none()
-            || finder.find(context, query, detail_keys, locator, hit).is_some()
+            || finder.find(context, query, detail_keys, locator, sample).is_some()
         {
-            latencies.add(level, hit.amount().cycles, 1.0);
+            latencies.add(level, sample.amount().cycles, 1.0);
         }
     }
 }

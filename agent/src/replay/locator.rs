@@ -1,4 +1,4 @@
-//! Finds a hit's task and the mapping that it was in. Each answer is cached while it is valid.
+//! Finds a sample's task and the mapping that it was in. Each answer is cached while it is valid.
 
 use std::ops::Range;
 
@@ -16,10 +16,10 @@ use crate::{
 
 const CACHED_MAPPINGS: usize = 2048;
 
-/// The task of all hits that carry the same ids, within a range of time.
+/// The task of all samples that carry the same ids, within a range of time.
 #[derive(Default)]
 struct CachedTask {
-    /// The ids that the hits carry, and their `Sample::is_dated`.
+    /// The ids that the samples carry, and their `Sample::is_dated`.
     claim: (Who, bool),
     times: Range<Time>,
     who: Who,
@@ -72,54 +72,59 @@ impl Locator {
         Some((piece.ring()?.cpu?, self.last))
     }
 
-    /// The task and CPU of the hit that was admitted last.
+    /// The task and CPU of the sample that was admitted last.
     pub fn who(&self) -> Who {
         self.cached_task.who
     }
 
-    /// Finds the hit's task, and tells whether the filter takes that and its time.
+    /// Finds the sample's task, and tells whether the filter takes that and its time.
     #[expect(clippy::inline_always, reason = "see `Visitor`")]
     #[inline(always)]
-    pub fn admit(&mut self, context: ReplayContext<'_>, filter: &Filter, hit: &Sample<'_>) -> bool {
-        self.last = hit.moment;
+    pub fn admit(
+        &mut self,
+        context: ReplayContext<'_>,
+        filter: &Filter,
+        sample: &Sample<'_>,
+    ) -> bool {
+        self.last = sample.moment;
         let claim = (
-            Who { comm: None, process: hit.process, thread: hit.thread, cpu: hit.cpu },
-            hit.is_dated,
+            Who { comm: None, process: sample.process, thread: sample.thread, cpu: sample.cpu },
+            sample.is_dated,
         );
-        if claim != self.cached_task.claim || !self.cached_task.times.contains(&hit.moment) {
+        if claim != self.cached_task.claim || !self.cached_task.times.contains(&sample.moment) {
             self.move_on(context, filter, claim);
         }
-        let passes = self.cached_task.passes && filter.takes_time(hit.time);
+        let passes = self.cached_task.passes && filter.takes_time(sample.time);
         if !passes {
             self.findings.filtered_out += 1;
-            self.findings.untimed += u64::from(hit.time.is_none() && !filter.takes_time(None));
+            self.findings.untimed += u64::from(sample.time.is_none() && !filter.takes_time(None));
         }
         passes
     }
 
-    /// The DSO and place of `address`. `hit` must be the one that was admitted last.
+    /// The DSO and place of `address`. `sample` must be the one that was admitted last.
     #[expect(clippy::inline_always, reason = "see `Visitor`")]
     #[inline(always)]
     pub fn spot(
         &mut self,
         context: ReplayContext<'_>,
-        hit: &Sample<'_>,
+        sample: &Sample<'_>,
         address: Address,
         mode: Mode,
     ) -> Spot {
-        self.mapping(context, hit, address, mode).map_or(Spot::UNMAPPED, |mapping| Spot {
+        self.mapping(context, sample, address, mode).map_or(Spot::UNMAPPED, |mapping| Spot {
             file: mapping.file,
             place: address.0.wrapping_add(mapping.bias),
         })
     }
 
-    /// The mapping at `address`. `hit` must be the one that was admitted last.
+    /// The mapping at `address`. `sample` must be the one that was admitted last.
     #[expect(clippy::inline_always, reason = "see `Visitor`")]
     #[inline(always)]
     pub fn mapping(
         &mut self,
         context: ReplayContext<'_>,
-        hit: &Sample<'_>,
+        sample: &Sample<'_>,
         address: Address,
         mode: Mode,
     ) -> Option<Mapping> {
@@ -132,10 +137,10 @@ impl Locator {
             &mut self.lifetimes[slot(address.0 >> 16, space.0, CACHED_MAPPINGS)];
         if *owner != space
             || !lifetime.addresses.contains(&address)
-            || !lifetime.times.contains(&hit.moment)
+            || !lifetime.times.contains(&sample.moment)
         {
             (*owner, *lifetime) =
-                (space, lifetime_of(context, space, address, hit.moment, hit.is_dated));
+                (space, lifetime_of(context, space, address, sample.moment, sample.is_dated));
         }
         lifetime.mapping
     }

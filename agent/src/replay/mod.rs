@@ -1,6 +1,6 @@
 //! Plays a recording back: finds each record's task and function, on all cores.
 //!
-//! The reader's thread keeps a [`Machine`] of who ran and what was mapped at any time. *Hits* (SPE
+//! The reader's thread keeps a [`Machine`] of who ran and what was mapped at any time. *Samples* (SPE
 //! records and ordinary samples) wait in a backlog, in chunks called *pieces*, until the machine is
 //! complete for their time. They are then walked in batches.
 

@@ -22,7 +22,9 @@ impl Dimension {
             | Self::Caller => Depth::Task,
             Self::Dso => Depth::File,
             Self::Sym => Depth::Function,
-            Self::Cpu | Self::Pc | Self::Mem | Self::Tlb | Self::Daddr | Self::Paddr => Depth::Hit,
+            Self::Cpu | Self::Pc | Self::Mem | Self::Tlb | Self::Daddr | Self::Paddr => {
+                Depth::Sample
+            }
         }
     }
 }
@@ -38,7 +40,7 @@ pub struct Query {
     pub wants_extent: bool,
     /// `--rank`. If it is `None`, the keys decide.
     pub ranking: Option<Ranking>,
-    /// Keeps only hits with a matching function in their call chains.
+    /// Keeps only samples with a matching function in their call chains.
     pub parent: Option<Regex>,
     /// Whether each call stack is to have its own rows.
     pub by_stack: bool,
@@ -74,14 +76,14 @@ impl Query {
     }
 
     pub(super) fn needs_machine(&self) -> bool {
-        self.depth() > Depth::Hit
+        self.depth() > Depth::Sample
     }
 
     pub(super) fn machine(&self) -> Option<Machine> {
         self.needs_machine().then(|| Machine::with_data_if(self.names(Dimension::Data)))
     }
 
-    /// Whether the line or the data of each hit is wanted. Contended lines show both.
+    /// Whether the line or the data of each sample is wanted. Contended lines show both.
     pub(super) fn names(&self, key: Dimension) -> bool {
         self.has(key) || self.has(Dimension::Cacheline)
     }
@@ -109,11 +111,11 @@ impl Query {
     }
 
     #[inline]
-    pub(super) fn addresses_of(&self, hit: &Sample<'_>) -> Addresses {
+    pub(super) fn addresses_of(&self, sample: &Sample<'_>) -> Addresses {
         Addresses {
-            pc: hit.pc.filter(|_| self.has(Dimension::Pc)),
-            data: hit.data_address.filter(|_| self.has(Dimension::Daddr)),
-            physical: hit.physical_address.filter(|_| self.has(Dimension::Paddr)),
+            pc: sample.pc.filter(|_| self.has(Dimension::Pc)),
+            data: sample.data_address.filter(|_| self.has(Dimension::Daddr)),
+            physical: sample.physical_address.filter(|_| self.has(Dimension::Paddr)),
         }
     }
 }

@@ -38,9 +38,9 @@ pub struct GroupIndex(pub u32);
 
 /// A [`Key`]'s optional part: [`Detailed`], [`Addresses`], or `()` to keep the usual key small.
 pub trait Extra: Copy + Default + Ord + Hash + Send + Sync + Into<Addresses> {
-    /// `None` if the query refuses the hit. Only a type that stores the result calls `detail_key`.
+    /// `None` if the query refuses the sample. Only a type that stores the result calls `detail_key`.
     fn of(
-        hit: &Sample<'_>,
+        sample: &Sample<'_>,
         query: &Query,
         detail_key: impl FnOnce() -> Option<DetailKeyIndex>,
     ) -> Option<Self>;
@@ -66,11 +66,11 @@ impl From<Detailed> for Addresses {
 
 impl Extra for Detailed {
     fn of(
-        hit: &Sample<'_>,
+        sample: &Sample<'_>,
         query: &Query,
         detail_key: impl FnOnce() -> Option<DetailKeyIndex>,
     ) -> Option<Self> {
-        Some(Self(detail_key()?, query.addresses_of(hit)))
+        Some(Self(detail_key()?, query.addresses_of(sample)))
     }
 
     fn detail_key(self) -> Option<DetailKeyIndex> {
@@ -92,11 +92,11 @@ impl Extra for () {
 impl Extra for Addresses {
     #[inline]
     fn of(
-        hit: &Sample<'_>,
+        sample: &Sample<'_>,
         query: &Query,
         _: impl FnOnce() -> Option<DetailKeyIndex>,
     ) -> Option<Self> {
-        Some(query.addresses_of(hit))
+        Some(query.addresses_of(sample))
     }
 }
 
@@ -131,7 +131,7 @@ impl<A: Extra> Store<A> {
         }
     }
 
-    /// Adds hits that were counted by category alone.
+    /// Adds samples that were counted by category alone.
     pub fn add_census(&self, category_counts: CategoryCounts) {
         let (group, site, addresses) = (GroupIndex::default(), Site::UNMAPPED, A::default());
         let amounts = category_counts.amounts();

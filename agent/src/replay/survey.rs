@@ -40,8 +40,8 @@ impl Extent {
 impl Visitor for Extent {
     #[expect(clippy::inline_always, reason = "see `Visitor`")]
     #[inline(always)]
-    fn visit(&mut self, hit: &Sample<'_>) {
-        self.include(hit.time);
+    fn visit(&mut self, sample: &Sample<'_>) {
+        self.include(sample.time);
     }
 }
 

@@ -44,9 +44,9 @@ impl Table {
         let (groups, detail_keys, shards) = store.into_parts();
         let with_detail_keys =
             shards.iter().filter(|_| query.has_details()).flat_map(Amounts::iter);
-        let hits = with_detail_keys
+        let samples = with_detail_keys
             .filter_map(|(key, amount)| Some((key.addresses.detail_key()?, amount.count)));
-        let (details, gaps) = Details::name(context, query, &detail_keys, hits);
+        let (details, gaps) = Details::name(context, query, &detail_keys, samples);
         drop(detail_keys);
         let sites = shards.par_iter().map(|shard| shard.iter().map(|(key, _)| key.site).collect());
         let (name_tables, indexes) = names::compile(context, query, &groups, sites.collect());

@@ -1,4 +1,4 @@
-//! Turns a piece into hits: SPE records and ordinary samples, in one shape.
+//! Turns a piece into samples: SPE records and ordinary samples, in one shape.
 
 use super::piece::{Content, Piece, Prefix};
 use crate::{
@@ -12,9 +12,9 @@ use crate::{
 /// The last time in a piece of a CPU's ring.
 pub type Reached = Option<(Cpu, Time)>;
 
-/// Receives each hit. `visit` should be inlined, so that no field is decoded that it does not use.
+/// Receives each sample. `visit` should be inlined, so that no field is decoded that it does not use.
 pub trait Visitor {
-    fn visit(&mut self, hit: &Sample<'_>);
+    fn visit(&mut self, sample: &Sample<'_>);
 }
 
 #[derive(Default)]

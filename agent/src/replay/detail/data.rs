@@ -1,4 +1,4 @@
-//! Finds what a hit has read or written.
+//! Finds what a sample has read or written.
 
 use crate::{
     model::Gap,
@@ -21,14 +21,15 @@ pub enum DataSite {
 }
 
 impl DataSite {
-    /// `hit` must be the one that `locator` admitted last.
+    /// `sample` must be the one that `locator` admitted last.
     pub fn of(
         context: ReplayContext<'_>,
         locator: &mut Locator,
-        hit: &Sample<'_>,
+        sample: &Sample<'_>,
     ) -> Result<Self, Gap> {
-        let address = hit.data_address.ok_or(Gap::NoAddress)?;
-        let mode = if hit.mode == Mode::Foreign { hit.mode } else { Mode::of_address(address) };
+        let address = sample.data_address.ok_or(Gap::NoAddress)?;
+        let mode =
+            if sample.mode == Mode::Foreign { sample.mode } else { Mode::of_address(address) };
         // A library is first mapped whole, as code. That record alone would misplace its data.
         let data_mappings = context.machine.data_mappings.as_ref();
         let data_mappings = data_mappings
@@ -37,7 +38,7 @@ impl DataSite {
         let variable =
             |file, place| Some(Self::Variable(file, context.variables(file).find(place)?));
         let index = locator
-            .mapping(context, hit, address, mode)
+            .mapping(context, sample, address, mode)
             .map_or(DataMappingIndex::NONE, |it| it.data);
         match data_mappings.get(index) {
             Some(data_mapping) => Ok(data_mapping

@@ -1,4 +1,4 @@
-//! What is noted of a hit while counting, for names that are made afterwards.
+//! What is noted of a sample while counting, for names that are made afterwards.
 
 use std::sync::{Mutex, MutexGuard};
 
@@ -25,13 +25,13 @@ use crate::{
 /// A thread clears its own cache of keys at this size, so that threads do not multiply the heap.
 const MOST_OWN_KEYS: usize = 7 << 12;
 
-/// A hit's source line, data and callers, still unnamed. What the query does not need is left out.
+/// A sample's source line, data and callers, still unnamed. What the query does not need is left out.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct DetailKey {
     pub code: Option<Spot>,
     pub data: Option<Result<DataSite, Gap>>,
     pub caller: Option<Result<Site, Gap>>,
-    /// The call stack, innermost first, starting with the hit's own function.
+    /// The call stack, innermost first, starting with the sample's own function.
     pub stack: Vec<Site>,
 }
 
@@ -63,7 +63,7 @@ pub fn require_chains(query: &Query, has_chains: bool) -> Result<()> {
 
 #[derive(Default)]
 pub struct Finder {
-    /// The current hit's key, kept here to reuse its allocation.
+    /// The current sample's key, kept here to reuse its allocation.
     detail_key: DetailKey,
     known: HashMap<DetailKey, DetailKeyIndex>,
     /// The sites in call chains, to which no filter applies.
@@ -72,23 +72,23 @@ pub struct Finder {
 }
 
 impl Finder {
-    /// Finds the key of the hit that `locator` admitted last. `None` if the query leaves it out.
+    /// Finds the key of the sample that `locator` admitted last. `None` if the query leaves it out.
     pub fn find(
         &mut self,
         context: ReplayContext<'_>,
         query: &Query,
         detail_keys: &DetailKeys,
         locator: &mut Locator,
-        hit: &Sample<'_>,
+        sample: &Sample<'_>,
     ) -> Option<DetailKeyIndex> {
-        if query.needs_chains() && !self.follow_chain(context, query, locator, hit) {
+        if query.needs_chains() && !self.follow_chain(context, query, locator, sample) {
             locator.findings.filtered_out += 1;
             return None;
         }
         self.detail_key.code =
-            query.names(Dimension::Line).then(|| own_spot(context, locator, hit));
+            query.names(Dimension::Line).then(|| own_spot(context, locator, sample));
         self.detail_key.data =
-            query.names(Dimension::Data).then(|| DataSite::of(context, locator, hit));
+            query.names(Dimension::Data).then(|| DataSite::of(context, locator, sample));
         if let Some(&index) = self.known.get(&self.detail_key) {
             return Some(index);
         }
@@ -100,17 +100,17 @@ impl Finder {
         Some(index)
     }
 
-    /// Notes the hit's caller or stack, and returns whether the query takes the hit.
+    /// Notes the sample's caller or stack, and returns whether the query takes the sample.
     fn follow_chain(
         &mut self,
         context: ReplayContext<'_>,
         query: &Query,
         locator: &mut Locator,
-        hit: &Sample<'_>,
+        sample: &Sample<'_>,
     ) -> bool {
         self.detail_key.stack.clear();
-        let sample = match hit.source {
-            Source::Sample(sample) if sample.has_chain() => sample,
+        let record = match sample.source {
+            Source::Sample(record) if record.has_chain() => record,
             _ => {
                 locator.findings.unchained += 1;
                 self.detail_key.caller = Some(Err(Gap::NoCallChain));
@@ -119,7 +119,7 @@ impl Finder {
         };
         locator.findings.chained += 1;
         let callers = if query.parent.is_some() || query.by_stack { usize::MAX } else { 1 };
-        self.unwind(context, locator, hit, sample, callers);
+        self.unwind(context, locator, sample, record, callers);
         let passes = query.parent.as_ref().is_none_or(|parent| self.has_parent(context, parent));
         let caller = self.detail_key.stack.get(1).copied().ok_or(Gap::NoCaller);
         self.detail_key.caller = query.has(Dimension::Caller).then_some(caller);
@@ -133,15 +133,15 @@ impl Finder {
         &mut self,
         context: ReplayContext<'_>,
         locator: &mut Locator,
-        hit: &Sample<'_>,
-        sample: &SampleRecord<'_>,
+        sample: &Sample<'_>,
+        record: &SampleRecord<'_>,
         callers: usize,
     ) {
-        let (own, all) = (own_spot(context, locator, hit), Filter::default());
-        let calls = sample
+        let (own, all) = (own_spot(context, locator, sample), Filter::default());
+        let calls = record
             .calls()
             .take(callers)
-            .map(|at| locator.spot(context, hit, at, sample.mode_of(at)));
+            .map(|at| locator.spot(context, sample, at, record.mode_of(at)));
         let spots = [own].into_iter().chain(calls);
         self.detail_key
             .stack
@@ -160,6 +160,6 @@ impl Finder {
     }
 }
 
-fn own_spot(context: ReplayContext<'_>, locator: &mut Locator, hit: &Sample<'_>) -> Spot {
-    hit.pc.map_or(Spot::UNMAPPED, |pc| locator.spot(context, hit, pc, hit.mode))
+fn own_spot(context: ReplayContext<'_>, locator: &mut Locator, sample: &Sample<'_>) -> Spot {
+    sample.pc.map_or(Spot::UNMAPPED, |pc| locator.spot(context, sample, pc, sample.mode))
 }

@@ -1,4 +1,4 @@
-//! The keys of the drill-down. A hit is counted under its `DetailKey`, and each of those is named once.
+//! The keys of the drill-down. A sample is counted under its `DetailKey`, and each of those is named once.
 
 mod data;
 mod detail_key;
@@ -27,16 +27,16 @@ pub struct Details {
 }
 
 impl Details {
-    /// Names the detail keys that `hits` were counted under.
+    /// Names the detail keys that `samples` were counted under.
     pub fn name(
         mut context: ReplayContext<'_>,
         query: &Query,
         detail_keys: &DetailKeys,
-        hits: impl Iterator<Item = (DetailKeyIndex, u64)>,
+        samples: impl Iterator<Item = (DetailKeyIndex, u64)>,
     ) -> (Self, Gaps) {
         let detail_keys = detail_keys.all();
         let mut counts = vec![0; detail_keys.len()];
-        hits.for_each(|(detail_key, count)| counts[detail_key.0 as usize] += count);
+        samples.for_each(|(detail_key, count)| counts[detail_key.0 as usize] += count);
         let used =
             || detail_keys.iter().zip(&counts).enumerate().filter(|(_, (_, count))| **count > 0);
 
@@ -79,7 +79,7 @@ struct Namer<'a> {
 }
 
 impl Namer<'_> {
-    fn name(&mut self, detail_key: &DetailKey, hits: u64) -> Detail {
+    fn name(&mut self, detail_key: &DetailKey, samples: u64) -> Detail {
         let mut detail = Detail::default();
         if let Some(Spot { place, file }) = detail_key.code {
             let (place, file) = ((file, place), Some(file).filter(|&it| it != DsoIndex::NONE));
@@ -87,7 +87,7 @@ impl Namer<'_> {
             let function = self.wants_sym.then(|| self.context.location(place).function);
             let mut name = |what, found: Result<Arc<str>, Unknown>| {
                 let name = found.map_or_else(|reason| Name::unknown(reason.into()), Name::known);
-                self.note(what, &name, file, hits);
+                self.note(what, &name, file, samples);
                 name
             };
             detail.line = Some(name("source line", line.clone().map(|line| line.label.clone())));
@@ -98,20 +98,20 @@ impl Namer<'_> {
             let name = data.map_or_else(Name::unknown, |data| {
                 Name::known(data.datum(self.context).to_string())
             });
-            self.note("data name", &name, None, hits);
+            self.note("data name", &name, None, samples);
             name
         });
         detail.caller = detail_key.caller.map(|caller| match caller {
-            Ok(site) => self.function("caller", site, hits),
+            Ok(site) => self.function("caller", site, samples),
             Err(gap) => {
-                // Hits without a call chain are already counted in `Findings::unchained`.
+                // Samples without a call chain are already counted in `Findings::unchained`.
                 let name = Name::unknown(gap);
-                self.note("caller", &name, None, if gap == Gap::NoCallChain { 0 } else { hits });
+                self.note("caller", &name, None, if gap == Gap::NoCallChain { 0 } else { samples });
                 name
             }
         });
         for (depth, &site) in detail_key.stack.iter().enumerate().rev() {
-            let name = self.function("symbol", site, if depth == 0 { hits } else { 0 });
+            let name = self.function("symbol", site, if depth == 0 { samples } else { 0 });
             detail.stack.push(match site.file().filter(|_| name.gap.is_some()) {
                 Some(file) => {
                     format!("[{}]", self.context.machine.files.name(file).trim_matches(['[', ']']))
@@ -123,20 +123,20 @@ impl Namer<'_> {
         detail
     }
 
-    fn function(&mut self, what: &'static str, site: Site, hits: u64) -> Name {
+    fn function(&mut self, what: &'static str, site: Site, samples: u64) -> Name {
         let name = self.functions.entry(site).or_insert_with(|| match site.function() {
             Ok((file, function)) => Name::known(self.context.functions(file).name(function)),
             Err(reason) => Name::unknown(reason.into()),
         });
         let name = name.clone();
-        self.note(what, &name, site.file(), hits);
+        self.note(what, &name, site.file(), samples);
         name
     }
 
-    fn note(&mut self, what: &'static str, name: &Name, file: Option<DsoIndex>, hits: u64) {
-        if let Some(gap) = name.gap.filter(|_| hits > 0) {
+    fn note(&mut self, what: &'static str, name: &Name, file: Option<DsoIndex>, samples: u64) {
+        if let Some(gap) = name.gap.filter(|_| samples > 0) {
             let file = file.map(|file| self.context.machine.files.name(file).to_owned());
-            *self.gaps.entry((what, gap, file)).or_default() += hits;
+            *self.gaps.entry((what, gap, file)).or_default() += samples;
         }
     }
 }
