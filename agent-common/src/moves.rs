@@ -4,7 +4,7 @@
 use core::ops::Range;
 
 shared! {
-    /// The settings of the probes that hold a thread for the agent.
+    /// The settings of the probes that hold a thread for the guard.
     pub struct MoveSettings {
         /// The offsets of members of `struct vm_area_struct`, `struct file` and `struct task_struct`.
         pub vm_start: u32,
@@ -16,17 +16,17 @@ shared! {
         pub f_inode: u32,
         pub ptrace: u32,
         pub page_shift: u32,
-        /// The agent's PID namespace, or 0 for the host's.
+        /// The guard's PID namespace, or 0 for the host's.
         pub namespace_device: u32,
         pub namespace_inode: u32,
         /// The guard's process id. It is never stopped, since nobody would continue it.
         pub guard: u32,
-        /// Zero if the agent can send `SIGCONT` only to the processes of `user`.
+        /// Zero if the guard can send `SIGCONT` only to the processes of `user`.
         pub signals_all: u32,
         pub user: u32,
     }
 
-    /// The agent maps a file at `address` and unmaps it, and the probe gives the file's inode.
+    /// The guard maps a file at `address` and unmaps it, and the probe gives the file's inode.
     pub struct InodeQuery {
         pub address: u64,
         pub inode: u64,
@@ -39,7 +39,7 @@ shared! {
         pub last: u64,
     }
 
-    /// A thread that waits for the agent to become its tracer.
+    /// A thread that waits for the guard to become its tracer.
     pub struct Hold {
         pub process: u32,
         pub thread: u32,
@@ -75,9 +75,9 @@ impl ProbedFile {
 pub enum Stage {
     /// The thread is mapping a probed file to read it, and the mapping may get breakpoints.
     Reading = 1,
-    /// The agent has been sent a [`Hold`] for the thread.
+    /// The guard has been sent a [`Hold`] for the thread.
     Held,
-    /// The thread has breakpoints of its own, which the agent leaves alone.
+    /// The thread has breakpoints of its own, which the guard leaves alone.
     Spared,
 }
 

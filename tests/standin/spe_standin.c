@@ -253,7 +253,6 @@ static void put_packet(u8 *at, u8 header, u64 payload)
 	memcpy(at + 1, &payload, 1 << ((header >> 4) & 3));
 }
 
-/* Packets sit where Neoverse N1 puts them, with padding between. */
 /*
  * A record is of the code that the timer has interrupted, so its time must lie
  * before the handler's. The way in is longer than a quarter of the way here.
@@ -265,6 +264,7 @@ static u64 interrupted_at(void)
 	return entered - (read_sysreg(cntvct_el0) - entered) / 4 - 1;
 }
 
+/* Packets sit where Neoverse N1 puts them, with padding between. */
 static void encode(u8 *record, const struct perf_event_attr *attr, const struct operation *op,
 		   struct pt_regs *regs, unsigned long data)
 {

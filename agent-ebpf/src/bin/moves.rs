@@ -1,4 +1,4 @@
-//! Holds a thread that a breakpoint is about to mislead or kill, until the agent is its tracer.
+//! Holds a thread that a breakpoint is about to mislead or kill, until the guard is its tracer.
 //!
 //! | Hook | Sees |
 //! |---|---|
@@ -47,10 +47,10 @@ const SIGTRAP: u32 = 5;
 const SIGSTOP: u32 = 19;
 const NO_SYSCALL: u32 = u32::MAX;
 
-/// The most iterations that `bpf_loop` allows, of a few nanoseconds each. The agent needs well
+/// The most iterations that `bpf_loop` allows, of a few nanoseconds each. The guard needs well
 /// under a millisecond, unless a hypervisor has taken its CPU away.
 const LONGEST_WAIT: u32 = 1 << 23;
-/// Enough iterations for the interrupt that wakes the agent to arrive. If the agent is woken on
+/// Enough iterations for the interrupt that wakes the guard to arrive. If the guard is woken on
 /// this CPU, it then runs before the long wait.
 const WAKING: u32 = 1 << 10;
 
@@ -67,7 +67,7 @@ mod index {
 
 #[btf_map]
 static QUERY: Array<InodeQuery, 1> = Array::new();
-/// The probed files, by the address of their inodes. The agent sizes the map.
+/// The probed files, by the address of their inodes. The guard sizes the map.
 #[btf_map]
 static FILES: HashMap<u64, ProbedFile, 1> = HashMap::new();
 /// How many mappings have been made to read probed files.
@@ -75,7 +75,7 @@ static FILES: HashMap<u64, ProbedFile, 1> = HashMap::new();
 static READS: Array<u64, 1> = Array::new();
 #[btf_map]
 static STAGES: Array<u64, { Stage::PLACES as usize }> = Array::new();
-/// A `Hold` for each waiting thread. `MOVES` has the reasons, which the agent reads once it stops.
+/// A `Hold` for each waiting thread. `MOVES` has the reasons, which the guard reads once it stops.
 #[btf_map]
 static HOLDS: RingBuf<(), { 64 << 10 }> = RingBuf::new();
 #[btf_map]
@@ -153,7 +153,7 @@ fn unmapping(mapping: Mapping<impl Fn(u64) -> u64>) -> Option<()> {
         return None;
     }
     let (code, inode) = (member!(mapping, vm_start)..member!(mapping, vm_end), mapping.inode());
-    // SAFETY: the agent reads it only after its own call has come here.
+    // SAFETY: the guard reads it only after its own call has come here.
     let query = unsafe { &mut *QUERY.get_ptr_mut(0)? };
     if query.address == code.start {
         query.inode = inode;
@@ -279,7 +279,7 @@ fn syscall() -> Option<(Syscall, [u64; 5])> {
     Some((syscall, [argument(0), argument(1), argument(2), argument(3), argument(4)]))
 }
 
-/// The running thread, as the agent knows it.
+/// The running thread, as the guard knows it.
 #[derive(Clone, Copy)]
 struct Current {
     process: u32,
@@ -287,7 +287,7 @@ struct Current {
 }
 
 impl Current {
-    /// `None` if the agent could not continue the thread. Others' breakpoints can be anywhere.
+    /// `None` if the guard could not continue the thread. Others' breakpoints can be anywhere.
     #[inline(always)]
     fn get() -> Option<Self> {
         let is_foreign = setting!(MoveSettings, signals_all) == 0
@@ -337,7 +337,7 @@ impl Current {
         }
     }
 
-    /// The record is reserved first, so that no thread is signalled without the agent hearing of it.
+    /// The record is reserved first, so that no thread is signalled without the guard hearing of it.
     #[inline(always)]
     fn hold(self, trap: u64, signal: impl Fn() -> bool) {
         let ring = ptr::from_ref(&HOLDS).cast_mut().cast();
