@@ -13,17 +13,17 @@ use crate::{MAX_EVENTS, add, is_count};
 
 /// A softirq or a hardirq. A hardirq can interrupt a softirq, but neither nests in its own kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum InterruptKind {
     Soft,
     Hard,
 }
 
-/// A bit for each [`Kind`] of interrupt that a CPU is in.
+/// A bit for each [`InterruptKind`] of interrupt that a CPU is in.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Level(pub u64);
+pub struct InterruptNesting(pub u64);
 
-impl Level {
+impl InterruptNesting {
     pub const TASK: Self = Self(0);
 }
 
@@ -80,8 +80,8 @@ pub trait Interrupted: Counters {
     const SEES_THROUGH: bool;
 
     /// Whether the code that runs at a level is inside a call that is being measured.
-    fn has_calls(&self, level: Level) -> bool;
-    fn take_out(&self, level: Level, amounts: &Amounts);
+    fn has_calls(&self, level: InterruptNesting) -> bool;
+    fn take_out(&self, level: InterruptNesting, amounts: &Amounts);
 }
 
 shared! {
@@ -99,7 +99,7 @@ shared! {
         /// For calibration: non-zero to measure interrupts outside calls too, and to time them.
         pub measures_all: u16,
         pub is_timed: u16,
-        /// For each [`Kind`] and counter, what an interrupt costs outside the two readings.
+        /// For each [`InterruptKind`] and counter, what an interrupt costs outside the two readings.
         pub outside: [[u64; MAX_EVENTS]; 2],
     }
 }
@@ -109,7 +109,7 @@ shared! {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Interrupts<Word = Cell<u64>> {
     level: Word,
-    /// By [`Kind`].
+    /// By [`InterruptKind`].
     pub handlers: [Handlers<Word>; 2],
 }
 
@@ -133,12 +133,12 @@ const UNREAD: u64 = u64::MAX;
 
 impl Interrupts {
     #[inline(always)]
-    pub fn level(&self) -> Level {
-        Level(self.level.get())
+    pub fn level(&self) -> InterruptNesting {
+        InterruptNesting(self.level.get())
     }
 
     #[inline(always)]
-    pub fn begin(&self, host: &impl Interrupted, kind: Kind) -> Option<()> {
+    pub fn begin(&self, host: &impl Interrupted, kind: InterruptKind) -> Option<()> {
         let (below, own) = (self.level(), &self.handlers[kind as usize]);
         // Some tracepoints lie within others.
         if below.0 & kind.bit() != 0 {
@@ -161,8 +161,9 @@ impl Interrupts {
     }
 
     #[inline(always)]
-    pub fn end<H: Interrupted>(&self, host: &H, kind: Kind) {
-        let (below, own) = (Level(self.level.get() & !kind.bit()), &self.handlers[kind as usize]);
+    pub fn end<H: Interrupted>(&self, host: &H, kind: InterruptKind) {
+        let (below, own) =
+            (InterruptNesting(self.level.get() & !kind.bit()), &self.handlers[kind as usize]);
         if own.is_measured.replace(0) != 0
             && let Some(tuning) = host.tuning()
         {
@@ -191,8 +192,8 @@ impl Interrupts {
                 );
             }
             host.take_out(below, &own.amounts);
-            let soft = &self.handlers[Kind::Soft as usize];
-            if H::SEES_THROUGH && kind == Kind::Hard && soft.is_measured.get() != 0 {
+            let soft = &self.handlers[InterruptKind::Soft as usize];
+            if H::SEES_THROUGH && kind == InterruptKind::Hard && soft.is_measured.get() != 0 {
                 for event in
                     host.events().filter(|&event| is_count(soft.amounts[event].start.get()))
                 {
@@ -204,7 +205,7 @@ impl Interrupts {
     }
 }
 
-impl Kind {
+impl InterruptKind {
     #[inline(always)]
     fn bit(self) -> u64 {
         1 << self as u64

@@ -4,7 +4,7 @@ use core::ops::Range;
 
 use agent_common::{
     Features, MAX_EVENTS,
-    interrupts::{Counters, HandlerRun, InterruptTuning, Interrupts, Kind},
+    interrupts::{Counters, HandlerRun, InterruptKind, InterruptTuning, Interrupts},
 };
 use aya_ebpf::{
     btf_maps::PerCpuArray,
@@ -77,5 +77,5 @@ macro_rules! probes {
     };
 }
 
-probes!(Kind::Soft, spe_soft_begin, spe_soft_end);
-probes!(Kind::Hard, spe_hard_begin, spe_hard_end);
+probes!(InterruptKind::Soft, spe_soft_begin, spe_soft_end);
+probes!(InterruptKind::Hard, spe_hard_begin, spe_hard_end);

@@ -11,9 +11,9 @@ use agent_common::{
 use bytemuck::cast_slice;
 use nix::time::{ClockId, clock_gettime};
 use spe_agent::internals::{
-    Bias, BpfStats, Calibration, Change, Class, Cores, Cpu, CpuSet, Event, EventId, Ledger,
+    Bias, BpfStats, Calibration, CoreClass, Cores, Cpu, CpuSet, CpuView, Event, EventId, Ledger,
     MapLayout, Merge, Method, Modifiers, MuxGroup, Owner, Places, Pools, ProbeCost, Report, Slot,
-    Strata, Stratum, Unit, View,
+    Strata, Stratum, TotalsDelta, Unit,
 };
 
 const TARGETS: usize = 256;
@@ -50,18 +50,20 @@ fn main() {
 struct Run {
     layout: MapLayout,
     cores: Cores,
-    view: View,
+    view: CpuView,
     events: Vec<Event>,
     ledgers: Vec<Ledger>,
-    change: Change,
+    change: TotalsDelta,
 }
 
 impl Run {
     fn new(layout: MapLayout) -> Self {
         let cpus: CpuSet = (0..CPUS).map(Cpu).collect();
         let events = (0..EVENTS).map(|id| Some(EventId(id))).collect();
-        let mut class =
-            Class::new(cpus.clone(), Places { events, turns: vec![u32::MAX], starved: Vec::new() });
+        let mut class = CoreClass::new(
+            cpus.clone(),
+            Places { events, turns: vec![u32::MAX], starved: Vec::new() },
+        );
         let bias = |place| ((inside_lane(0), place), Bias { per_call: PROBE as f64, noise: 0.0 });
         class.learn(
             BpfStats::Off,
@@ -80,10 +82,10 @@ impl Run {
         Self {
             layout,
             cores: Cores::new(&cpus, vec![class]),
-            view: View { cpus, whole_host: true, per_cpu: false },
+            view: CpuView { cpus, whole_host: true, per_cpu: false },
             events: vec![event; EVENTS],
             ledgers: (0..TARGETS).map(|_| Ledger::new(layout, false)).collect(),
-            change: Change::default(),
+            change: TotalsDelta::default(),
         }
     }
 

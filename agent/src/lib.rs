@@ -48,15 +48,15 @@ pub mod fuzzed {
     pub use crate::{
         model::{
             Dimension,
-            export::{Exporter, Row},
+            export::{ExportRow, Exporter},
         },
         output::{
             export::JsonLines,
             packets::PacketLines,
-            report::{Format, Parts, Remarks, Report},
+            report::{RecordingReport, Remarks, ReportFormat, ReportParts},
         },
         perfdata::{Header, Input, Reader},
-        replay::{Counted, Filter, Query, Recording, count, export},
-        symbol::{DsoLoader, Search},
+        replay::{Counted, Query, Recording, SampleFilter, count, export},
+        symbol::{DsoLoader, SearchPaths},
     };
 }

@@ -19,7 +19,7 @@ struct RowCount(u64);
 impl Exporter for RowCount {
     type Part = (u64, <JsonLines<'static> as Exporter>::Part);
 
-    fn add((count, text): &mut Self::Part, row: &Row<'_>) {
+    fn add((count, text): &mut Self::Part, row: &ExportRow<'_>) {
         *count += 1;
         JsonLines::add(text, row);
     }
@@ -34,24 +34,24 @@ impl Exporter for RowCount {
 fn report(recording: Recording<'_>, keys: &[Dimension]) -> Result<u64> {
     let query = Query { keys: keys.to_vec(), ..Query::default() };
     let Counted { table, outcome, extent } = &count(recording, &query)?;
-    let report = Report {
+    let report = RecordingReport {
         name: "fuzz",
         table,
         outcome,
         remarks: &Remarks::of(outcome).with_rows(table, outcome),
         extent: extent.clone(),
-        parts: Parts::HeaderAndRows,
+        parts: ReportParts::HeaderAndRows,
         has_intervals: false,
         limit: usize::MAX,
     };
-    report.print(Format::Text, &mut io::sink()).unwrap();
-    report.print(Format::Json, &mut io::sink()).unwrap();
+    report.print(ReportFormat::Text, &mut io::sink()).unwrap();
+    report.print(ReportFormat::Json, &mut io::sink()).unwrap();
     Ok(table.total.records + table.total.samples())
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let empty = || Some(EMPTY.path().into());
-    let search = Search { symfs: empty(), buildid_dir: empty(), ..Search::default() };
+    let search = SearchPaths { symfs: empty(), buildid_dir: empty(), ..SearchPaths::default() };
     let loader = &DsoLoader::open(&search).unwrap();
     let open = || {
         let input = Input::stream("fuzz".into(), Cursor::new(bytes.to_vec()));
@@ -61,7 +61,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
 
     // Each takes its own path, and all must find the same records.
     let mut rows = RowCount(0);
-    let exported = export(recording, &Filter::default(), &mut rows).ok().map(|_| rows.0);
+    let exported = export(recording, &SampleFilter::default(), &mut rows).ok().map(|_| rows.0);
     let (may_be_refused, others): (Vec<_>, Vec<_>) = (Dimension::value_variants().iter().copied())
         .partition(|key| matches!(key, Dimension::Cacheline | Dimension::Caller));
     let plain: Vec<_> = others.iter().copied().filter(|key| !key.is_detail()).collect();

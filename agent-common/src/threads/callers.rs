@@ -10,7 +10,7 @@
 //! Probes do this only with the feature `callers`. Even a branch that is never taken would change
 //! how the code of the others is laid out.
 
-use super::{Host, Shape, Shaped, ThreadFrame, ThreadTotals, layout::FrameLane};
+use super::{Shape, Shaped, ThreadFrame, ThreadKernel, ThreadTotals, layout::FrameLane};
 
 shared! {
     /// Where a call returns to.
@@ -66,7 +66,7 @@ impl Caller {
 #[cfg(feature = "callers")]
 #[inline(always)]
 pub(super) fn place<'a>(
-    host: &'a impl Host,
+    host: &'a impl ThreadKernel,
     slot: u32,
     caller: Caller,
     of_target: &'a super::ThreadCalls<core::cell::Cell<u64>>,
@@ -81,7 +81,10 @@ pub(super) fn place<'a>(
 
 /// The totals in which a frame's call was counted: its caller's row, or else its target's.
 #[inline(always)]
-pub(super) fn totals_of<'a>(host: &'a impl Host, frame: &ThreadFrame) -> Option<&'a ThreadTotals> {
+pub(super) fn totals_of<'a>(
+    host: &'a impl ThreadKernel,
+    frame: &ThreadFrame,
+) -> Option<&'a ThreadTotals> {
     let (slot, cpu) = (frame.slot.get(), frame.cpu.get());
     if cfg!(feature = "callers")
         && let Some(row) = host.row(&RowKey { caller: frame.caller(host.shape()), slot, cpu })

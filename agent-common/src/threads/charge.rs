@@ -1,12 +1,12 @@
 //! Charges a call that has returned.
 
-use super::{Host, Shaped, Thread, ThreadFrame, ThreadTotals, add};
+use super::{Shaped, ThreadFrame, ThreadKernel, ThreadRecord, ThreadTotals, add};
 use crate::{Tuning, square};
 
 #[inline(always)]
 pub(super) fn charge(
-    host: &impl Host,
-    thread: &Thread,
+    host: &impl ThreadKernel,
+    thread: &ThreadRecord,
     frame: &ThreadFrame,
     totals: &ThreadTotals,
 ) {
@@ -50,7 +50,7 @@ pub(super) fn charge(
 
 /// Adds to the call the instructions that its function ran before the entry probe.
 #[inline(always)]
-fn add_skipped(host: &impl Host, frame: &ThreadFrame) {
+fn add_skipped(host: &impl ThreadKernel, frame: &ThreadFrame) {
     let (shape, skipped) = (host.shape(), u64::from(frame.skipped.get()));
     if skipped == 0 || shape.instructions() == 0 {
         return;
@@ -64,7 +64,11 @@ fn add_skipped(host: &impl Host, frame: &ThreadFrame) {
 
 /// Fills in a frame's `charged` and `recursed`, once. Until then nothing was charged in the call.
 #[inline(always)]
-pub(super) fn prepare_for_inner(host: &impl Host, thread: &Thread, frame: &ThreadFrame) {
+pub(super) fn prepare_for_inner(
+    host: &impl ThreadKernel,
+    thread: &ThreadRecord,
+    frame: &ThreadFrame,
+) {
     if frame.has_inner.replace(1) == 0 {
         for (lane, from) in frame.lanes.iter().zip(&*thread.lanes).take(host.shape().lanes()) {
             lane.charged.set(from.charged.get());
@@ -75,7 +79,7 @@ pub(super) fn prepare_for_inner(host: &impl Host, thread: &Thread, frame: &Threa
 
 /// A call's `total` and `self` in one lane.
 #[inline(always)]
-fn spent(thread: &Thread, frame: &ThreadFrame, lane: usize) -> [u64; 2] {
+fn spent(thread: &ThreadRecord, frame: &ThreadFrame, lane: usize) -> [u64; 2] {
     let (Some(now), Some(since)) = (thread.lanes.get(lane), frame.lanes.get(lane)) else {
         return [0; 2];
     };
@@ -89,14 +93,24 @@ fn spent(thread: &Thread, frame: &ThreadFrame, lane: usize) -> [u64; 2] {
 
 /// A call's `total` and `self` for an event, less what inner probes measured of their own work.
 #[inline(always)]
-fn net(host: &impl Host, thread: &Thread, frame: &ThreadFrame, event: usize) -> [u64; 2] {
+fn net(
+    host: &impl ThreadKernel,
+    thread: &ThreadRecord,
+    frame: &ThreadFrame,
+    event: usize,
+) -> [u64; 2] {
     let lane = host.shape().of_event(event);
     let (count, paused) = (spent(thread, frame, lane), spent(thread, frame, lane + 1));
     [count[0].wrapping_sub(paused[0]), count[1].wrapping_sub(paused[1])]
 }
 
 #[inline(always)]
-fn add_squares(host: &impl Host, thread: &Thread, frame: &ThreadFrame, totals: &ThreadTotals) {
+fn add_squares(
+    host: &impl ThreadKernel,
+    thread: &ThreadRecord,
+    frame: &ThreadFrame,
+    totals: &ThreadTotals,
+) {
     for event in host.shape().events() {
         let ([total, own], first) =
             (net(host, thread, frame, event), host.shape().of_squares(event));
@@ -111,7 +125,7 @@ fn add_squares(host: &impl Host, thread: &Thread, frame: &ThreadFrame, totals: &
 }
 
 #[inline(always)]
-fn record(host: &impl Host, thread: &Thread, frame: &ThreadFrame, tuning: &Tuning) {
+fn record(host: &impl ThreadKernel, thread: &ThreadRecord, frame: &ThreadFrame, tuning: &Tuning) {
     let (mut reading, mut cost) = (0u64, 0i64);
     for event in host.shape().events() {
         let is_wanted = u64::from(tuning.histogram >> event & 1);

@@ -4,8 +4,8 @@
 //! is keyed by the stack in place of the task. Whichever thread resumes the stack takes it over.
 
 use super::{
-    EdgeKind, Host, RecordOwner, Role, Site, Task, Thread, counters, outside_lane, probe::finish,
-    records, stack::Stack,
+    EdgeKind, RecordOwner, Role, Site, TaskPointer, ThreadKernel, ThreadRecord, counters,
+    outside_lane, probe::finish, records, stack::Stack,
 };
 
 /// The keys of the stacks that a thread leaves and resumes. An address is 0 where there is none.
@@ -17,8 +17,8 @@ pub struct StackSwitch {
 
 #[inline(always)]
 pub fn switch_stack(
-    host: &impl Host,
-    task: Task,
+    host: &impl ThreadKernel,
+    task: TaskPointer,
     site: Site,
     StackSwitch { from, to }: StackSwitch,
 ) {
@@ -43,7 +43,7 @@ pub fn switch_stack(
         {
             counters::log_edge(host, thread, EdgeKind::LEAVE);
             counters::note_sighting(host, thread);
-            records::hand_over(host, task, thread, Thread::PARKED);
+            records::hand_over(host, task, thread, ThreadRecord::PARKED);
         } else {
             // Go also comes here to go on with the same goroutine, after its stack has grown.
             if resumed.is_some() || !site.role.contains(Role::GO) {
@@ -58,7 +58,7 @@ pub fn switch_stack(
     if !records::announce(host, task, thread) {
         return discard(&stack);
     }
-    host.compare_exchange(&thread.owner, Thread::PARKED, task.0);
+    host.compare_exchange(&thread.owner, ThreadRecord::PARKED, task.0);
     thread.ids.set(host.ids());
     records::expect(host, thread);
     count_trap(thread);
@@ -69,7 +69,7 @@ pub fn switch_stack(
 
 /// Counts a parked stack's calls as lost, once its process has ended or the probes have gone.
 #[inline(always)]
-pub fn release_parked(host: &impl Host, holder: RecordOwner) {
+pub fn release_parked(host: &impl ThreadKernel, holder: RecordOwner) {
     if let Some(thread) = take_parked(host, holder) {
         discard(&Stack { host, thread });
     }
@@ -77,13 +77,13 @@ pub fn release_parked(host: &impl Host, holder: RecordOwner) {
 
 /// Takes a parked record. No probe can claim one, so it belongs to whoever removes its key.
 #[inline(always)]
-fn take_parked(host: &impl Host, holder: RecordOwner) -> Option<&Thread> {
+fn take_parked(host: &impl ThreadKernel, holder: RecordOwner) -> Option<&ThreadRecord> {
     let thread = host.thread(host.held_by(holder)?)?;
-    (thread.owner.get() == Thread::PARKED && host.remove_holder(holder)).then_some(thread)
+    (thread.owner.get() == ThreadRecord::PARKED && host.remove_holder(holder)).then_some(thread)
 }
 
 #[inline(always)]
-fn discard(stack: &Stack<'_, impl Host>) {
+fn discard(stack: &Stack<'_, impl ThreadKernel>) {
     stack.abandon();
-    stack.host.compare_exchange(&stack.thread.owner, Thread::PARKED, Thread::VACANT);
+    stack.host.compare_exchange(&stack.thread.owner, ThreadRecord::PARKED, ThreadRecord::VACANT);
 }

@@ -3,7 +3,7 @@
 use core::cell::Cell;
 
 use super::{FrameKey, Shape, Sighting, shape::Lanes, sweep::Sweep};
-use crate::{Features, Odds, interrupts::Level};
+use crate::{Features, Odds, interrupts::InterruptNesting};
 
 /// How many threads can be inside targets at once, and how many goroutines or coroutines.
 pub const MAX_THREADS: u32 = 4096;
@@ -19,15 +19,15 @@ pub const MAX_CGROUPS: u32 = 16;
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "user", derive(bytemuck::Pod, bytemuck::Zeroable))]
-pub struct Task(pub u64);
+pub struct TaskPointer(pub u64);
 
-impl Task {
+impl TaskPointer {
     /// The size of the filter's cache of threads that it admits.
     pub const BINS: u32 = 1 << 12;
 
     /// The pseudo-task that owns a CPU's calls at an interrupt level. No real address is so low.
     #[inline]
-    pub fn of_interrupt(cpu: u32, level: Level) -> Self {
+    pub fn of_interrupt(cpu: u32, level: InterruptNesting) -> Self {
         Self((u64::from(cpu) << 2 | level.0) << 6)
     }
 
@@ -120,7 +120,7 @@ shared! {
         pub accounted: u64,
         /// How often `prev` was not the previous switch's `next`, which is kept in `last`.
         pub missed: u64,
-        pub last: Task,
+        pub last: TaskPointer,
     }
 
     /// The hash key of a record that a task's address does not point to: that of a displaced task,
@@ -217,8 +217,8 @@ impl EdgeKind {
 /// cleared: only differences between its lanes' values count.
 #[repr(C)]
 #[derive(Default)]
-pub struct Thread {
-    /// The [`Task`] that owns the record, or [`Self::VACANT`] or [`Self::PARKED`].
+pub struct ThreadRecord {
+    /// The [`TaskPointer`] that owns the record, or [`Self::VACANT`] or [`Self::PARKED`].
     pub(super) owner: Cell<u64>,
     /// How many tasks hash to this record, but have their records elsewhere.
     pub(super) displaced: Cell<u64>,
@@ -315,7 +315,7 @@ pub(super) struct FrameLane {
     pub recursed: Cell<u64>,
 }
 
-impl Thread {
+impl ThreadRecord {
     /// The two values of `owner` that are not a task. `owner` is a record's first word.
     pub const VACANT: u64 = 0;
     pub const PARKED: u64 = 1;

@@ -42,13 +42,13 @@ pub use coroutines::{StackSwitch, release_parked, switch_stack};
 pub use counters::{has_calls, sight, switch_in, switch_out, take_out};
 pub use layout::{
     CallKey, Edge, EdgeKind, FrameIndex, Gate, Innermost, Kinship, MAX_CGROUPS, MAX_COROUTINES,
-    MAX_SLOTS, MAX_THREADS, Position, RecordOwner, StackId, Switches, Task, TaskId, Thread,
-    ThreadCalls, ThreadFrame, ThreadSettings, ThreadTotals,
+    MAX_SLOTS, MAX_THREADS, Position, RecordOwner, StackId, Switches, TaskId, TaskPointer,
+    ThreadCalls, ThreadFrame, ThreadRecord, ThreadSettings, ThreadTotals,
 };
 #[cfg(feature = "user")]
-pub use open::{CallId, OpenCall, Records, frames_of, open_calls};
+pub use open::{CallId, OpenCall, ThreadTables, frames_of, open_calls};
 pub use probe::{enter, exit, on_thread_exit};
-pub use records::Search;
+pub use records::VacancySearch;
 pub use shape::{
     MAX_HOOKS, MAX_LANES, MAX_PROBE_LANES, SWITCH_LANE, Shape, Shaped, inside_lane, outside_lane,
 };
@@ -61,7 +61,7 @@ pub use sweep::sweep_step;
 use crate::{Odds, Reading, Tuning, add};
 
 /// What the accounting needs from the kernel. The tests supply a model.
-pub trait Host {
+pub trait ThreadKernel {
     fn shape(&self) -> impl Shaped;
     fn cpu(&self) -> u32;
     /// Reads this CPU's counter for an event. [`crate::is_count`] tells a count from an error.
@@ -88,7 +88,7 @@ pub trait Host {
 
     /// The length of the array of threads' records.
     fn stacks(&self) -> u32;
-    fn thread(&self, id: StackId) -> Option<&Thread>;
+    fn thread(&self, id: StackId) -> Option<&ThreadRecord>;
     fn frame(&self, index: FrameIndex) -> Option<&ThreadFrame>;
     fn innermost(&self, id: StackId, slot: u32) -> Option<&Cell<FrameIndex>>;
     /// This CPU's guess at the running thread's record.
@@ -127,10 +127,10 @@ pub trait Host {
 
     /// Decides whether a call logs its window, and gives the odds that it had.
     fn draw_window(&self, slot: u32) -> Option<Odds>;
-    fn log(&self, kind: EdgeKind, key: CallKey, thread: &Thread, frame: Option<&ThreadFrame>);
+    fn log(&self, kind: EdgeKind, key: CallKey, thread: &ThreadRecord, frame: Option<&ThreadFrame>);
 
     /// Runs [`sweep_step`] until it returns false, at most [`MAX_DEPTH`] times.
-    fn sweep<const CLOSES: bool>(&self, thread: &Thread);
-    /// Runs [`Search::step`] until it returns false, at most [`Search::TRIES`] times.
-    fn search(&self, search: &Search);
+    fn sweep<const CLOSES: bool>(&self, thread: &ThreadRecord);
+    /// Runs [`VacancySearch::step`] until it returns false, at most [`VacancySearch::TRIES`] times.
+    fn search(&self, search: &VacancySearch);
 }

@@ -4,13 +4,13 @@ use alloc::{collections::BTreeMap, vec, vec::Vec};
 use core::{iter, ops::Deref};
 
 use super::{
-    FrameIndex, FrameKey, MAX_DEPTH, SWITCH_LANE, Shape, Shaped, Sighting, StackId, Thread,
-    ThreadFrame,
+    FrameIndex, FrameKey, MAX_DEPTH, SWITCH_LANE, Shape, Shaped, Sighting, StackId, ThreadFrame,
+    ThreadRecord,
 };
 
 /// The arrays of records and frames, which the probes go on changing.
-pub trait Records {
-    fn thread(&self, id: StackId) -> impl Deref<Target = Thread>;
+pub trait ThreadTables {
+    fn thread(&self, id: StackId) -> impl Deref<Target = ThreadRecord>;
     fn frame(&self, index: FrameIndex) -> impl Deref<Target = ThreadFrame>;
 }
 
@@ -38,7 +38,7 @@ pub struct OpenCall {
 /// A frame that `longjmp` has left behind looks like any other, so `is_inside` is asked about each
 /// one in user code.
 pub fn open_calls(
-    records: &impl Records,
+    records: &impl ThreadTables,
     (shape, stack): (Shape, StackId),
     now: u64,
     mut is_inside: impl FnMut(Sighting, FrameKey) -> bool,
@@ -51,7 +51,8 @@ pub fn open_calls(
         return Vec::new();
     }
     // A probe that has the record may still be filling in the top frame.
-    let unfinished = usize::from(thread.free.get() == 0 && thread.owner.get() != Thread::PARKED);
+    let unfinished =
+        usize::from(thread.free.get() == 0 && thread.owner.get() != ThreadRecord::PARKED);
     let (mut calls, mut in_open_calls) = (Vec::new(), vec![0u64; shape.lanes()]);
     let mut recursed = BTreeMap::<u32, Vec<u64>>::new();
     for (index, frame) in frames.iter().skip(unfinished) {
@@ -91,12 +92,12 @@ pub fn open_calls(
 }
 
 /// The positions of one thread's frames of a target.
-pub fn frames_of(records: &impl Records, stack: StackId, slot: u32) -> Vec<FrameIndex> {
+pub fn frames_of(records: &impl ThreadTables, stack: StackId, slot: u32) -> Vec<FrameIndex> {
     let frames = frames(records, &records.thread(stack)).into_iter();
     frames.filter(|(_, frame)| frame.slot.get() == slot).map(|(index, _)| index).collect()
 }
 
-impl Thread {
+impl ThreadRecord {
     /// The CPU that the thread runs on, or `None` while it is switched out or parked.
     pub fn running_on(&self) -> Option<u32> {
         (self.switches.get().is_multiple_of(2) && self.owner.get() != Self::PARKED)
@@ -111,7 +112,7 @@ impl CallId {
     }
 
     /// Whether the call is still in flight. An exit zeroes `calls` before it adds to any total.
-    pub fn is_open(&self, records: &impl Records, shape: Shape) -> bool {
+    pub fn is_open(&self, records: &impl ThreadTables, shape: Shape) -> bool {
         let (thread, frame) = (records.thread(self.stack), records.frame(self.frame));
         frame.calls.get() != 0
             && thread.depth.get() >= frame.depth.get()
@@ -120,9 +121,9 @@ impl CallId {
 }
 
 /// A thread's frames, innermost first. A frame that has just been freed still links to the next.
-fn frames<'a, R: Records>(
+fn frames<'a, R: ThreadTables>(
     records: &'a R,
-    thread: &Thread,
+    thread: &ThreadRecord,
 ) -> Vec<(FrameIndex, impl Deref<Target = ThreadFrame> + use<'a, R>)> {
     let read = |index| (index != FrameIndex::NONE).then(|| (index, records.frame(index)));
     let chain = iter::successors(read(thread.top.get()), |(_, frame)| read(frame.below.get()));
@@ -130,14 +131,14 @@ fn frames<'a, R: Records>(
     // A frame that another thread has reused links into that thread's frames, so stop there.
     let in_place = depths.zip(chain).map_while(|(depth, (index, frame))| {
         let owner = if depth == 1 { index.0.into() } else { frame.owner.get() };
-        let is_own = frame.depth.get() == depth && [own, Thread::VACANT].contains(&owner);
+        let is_own = frame.depth.get() == depth && [own, ThreadRecord::VACANT].contains(&owner);
         is_own.then_some((index, frame))
     });
     in_place.take(MAX_DEPTH as usize).collect()
 }
 
 /// The thread's value in each lane.
-fn counters(thread: &Thread, shape: Shape, now: u64) -> Vec<u64> {
+fn counters(thread: &ThreadRecord, shape: Shape, now: u64) -> Vec<u64> {
     let lanes = &thread.lanes[..shape.lanes()];
     let mut values: Vec<_> = lanes.iter().map(|lane| lane.now.get()).collect();
     let is_switched_out = thread.switches.get() % 2 == 1;
@@ -177,4 +178,4 @@ macro_rules! from_words {
     )*};
 }
 
-from_words!(Thread, ThreadFrame);
+from_words!(ThreadRecord, ThreadFrame);

@@ -1,7 +1,8 @@
 //! What each probe does.
 
 use super::{
-    FrameKey, Host, Role, Shaped, Site, Task, counters, inside_lane, outside_lane, records,
+    FrameKey, Role, Shaped, Site, TaskPointer, ThreadKernel, counters, inside_lane, outside_lane,
+    records,
     stack::{Stack, refuse},
 };
 
@@ -9,8 +10,8 @@ use super::{
 /// after the first reading of the counters, because its cost varies.
 #[inline(always)]
 pub fn enter(
-    host: &impl Host,
-    task: Task,
+    host: &impl ThreadKernel,
+    task: TaskPointer,
     site: Site,
     frame_key: impl FnOnce() -> FrameKey,
     #[cfg(feature = "callers")] caller: impl FnOnce() -> super::Caller,
@@ -69,8 +70,8 @@ pub fn enter(
 /// Handles an exit, a jump or a return site. Returns whether a call has ended there.
 #[inline(always)]
 pub fn exit(
-    host: &impl Host,
-    task: Task,
+    host: &impl ThreadKernel,
+    task: TaskPointer,
     site: Site,
     frame_key: impl FnOnce() -> FrameKey,
 ) -> bool {
@@ -101,7 +102,7 @@ pub fn exit(
 }
 
 #[inline(always)]
-pub(super) fn finish(stack: &Stack<'_, impl Host>, task: Task) {
+pub(super) fn finish(stack: &Stack<'_, impl ThreadKernel>, task: TaskPointer) {
     if stack.depth() == 0 {
         stack.vacate(task);
     } else {
@@ -112,7 +113,7 @@ pub(super) fn finish(stack: &Stack<'_, impl Host>, task: Task) {
 
 /// Counts a thread's calls in flight as lost, once it has ended or its probes have gone.
 #[inline(always)]
-pub fn on_thread_exit(host: &impl Host, task: Task) {
+pub fn on_thread_exit(host: &impl ThreadKernel, task: TaskPointer) {
     let Some(thread) = records::find(host, task) else { return };
     if let Some(stack) = Stack::claim(host, thread) {
         stack.abandon();

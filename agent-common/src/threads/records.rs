@@ -7,14 +7,14 @@
 use core::cell::Cell;
 
 use super::{
-    FrameIndex, Host, RecordOwner, StackId, Task, Thread,
+    FrameIndex, RecordOwner, StackId, TaskPointer, ThreadKernel, ThreadRecord,
     layout::{MAX_NESTED_CALLS, below},
 };
 use crate::next_random;
 
 /// Looks for a vacant record or frame, and takes it. It is plain data, since a BPF loop cannot
 /// take a closure.
-pub struct Search {
+pub struct VacancySearch {
     is_for_frame: u64,
     owner: u64,
     random: Cell<u64>,
@@ -22,12 +22,12 @@ pub struct Search {
     taken: Cell<u64>,
 }
 
-impl Search {
+impl VacancySearch {
     /// In an array that is four fifths full, one search in two billion fails all its tries.
     pub const TRIES: u32 = 96;
 
     #[inline(always)]
-    fn run(host: &impl Host, is_for_frame: bool, owner: u64, seed: u64) -> Option<u64> {
+    fn run(host: &impl ThreadKernel, is_for_frame: bool, owner: u64, seed: u64) -> Option<u64> {
         let (random, taken) = (Cell::new(seed), Cell::new(0));
         let search = Self { is_for_frame: is_for_frame.into(), owner, random, taken };
         host.search(&search);
@@ -36,7 +36,7 @@ impl Search {
 
     /// Tries one random index, and returns whether to go on.
     #[inline(always)]
-    pub fn step(&self, host: &impl Host) -> bool {
+    pub fn step(&self, host: &impl ThreadKernel) -> bool {
         let mut state = self.random.get();
         let random = next_random(&mut state);
         self.random.set(state);
@@ -57,22 +57,22 @@ impl Search {
 
 /// Takes a vacant record or frame. Reading first leaves a busy one's cache line with its CPU.
 #[inline(always)]
-fn take(host: &impl Host, word: &Cell<u64>, owner: u64) -> bool {
-    word.get() == Thread::VACANT && host.compare_exchange(word, Thread::VACANT, owner)
+fn take(host: &impl ThreadKernel, word: &Cell<u64>, owner: u64) -> bool {
+    word.get() == ThreadRecord::VACANT && host.compare_exchange(word, ThreadRecord::VACANT, owner)
 }
 
 #[inline(always)]
-fn home_of(host: &impl Host, task: Task) -> StackId {
+fn home_of(host: &impl ThreadKernel, task: TaskPointer) -> StackId {
     StackId(task.scatter(host.stacks()))
 }
 
 #[inline(always)]
-fn holder(task: Task) -> RecordOwner {
+fn holder(task: TaskPointer) -> RecordOwner {
     RecordOwner { address: task.0, process: 0 }
 }
 
 #[inline(always)]
-pub(super) fn find(host: &impl Host, task: Task) -> Option<&Thread> {
+pub(super) fn find(host: &impl ThreadKernel, task: TaskPointer) -> Option<&ThreadRecord> {
     let home = host.thread(home_of(host, task))?;
     if home.owner.get() == task.0 {
         return Some(home);
@@ -86,14 +86,14 @@ pub(super) fn find(host: &impl Host, task: Task) -> Option<&Thread> {
 /// [`find`] for the running thread, through a per-CPU cache. It takes no longer for a displaced
 /// thread, which matters because an exit does this before it reads the counters.
 #[inline(always)]
-pub(super) fn running(host: &impl Host, task: Task) -> Option<&Thread> {
+pub(super) fn running(host: &impl ThreadKernel, task: TaskPointer) -> Option<&ThreadRecord> {
     let last = host.thread(host.last_found()?.get())?;
     if last.owner.get() == task.0 { Some(last) } else { find(host, task) }
 }
 
 /// Notes that the thread is about to run on this CPU, for [`running`] to find it.
 #[inline(always)]
-pub(super) fn expect(host: &impl Host, thread: &Thread) {
+pub(super) fn expect(host: &impl ThreadKernel, thread: &ThreadRecord) {
     thread.cpu.set(host.cpu());
     if let Some(last) = host.last_found() {
         last.set(thread.id.get());
@@ -102,7 +102,7 @@ pub(super) fn expect(host: &impl Host, thread: &Thread) {
 
 /// Allocates a record for the running thread, which has none. It comes claimed by this probe.
 #[inline(always)]
-pub(super) fn add_thread(host: &impl Host, task: Task) -> Option<&Thread> {
+pub(super) fn add_thread(host: &impl ThreadKernel, task: TaskPointer) -> Option<&ThreadRecord> {
     let mut id = home_of(host, task);
     let mut thread = host.thread(id)?;
     if take(host, &thread.owner, task.0) {
@@ -111,11 +111,11 @@ pub(super) fn add_thread(host: &impl Host, task: Task) -> Option<&Thread> {
         // A probe in an interrupt has just taken it.
         return None;
     } else {
-        id = StackId(Search::run(host, false, task.0, task.0)? as u32);
+        id = StackId(VacancySearch::run(host, false, task.0, task.0)? as u32);
         thread = host.thread(id)?;
         thread.id.set(id);
         if !announce(host, task, thread) {
-            host.compare_exchange(&thread.owner, task.0, Thread::VACANT);
+            host.compare_exchange(&thread.owner, task.0, ThreadRecord::VACANT);
             return None;
         }
     }
@@ -127,7 +127,7 @@ pub(super) fn add_thread(host: &impl Host, task: Task) -> Option<&Thread> {
 
 /// Lets [`find`] reach a record that `task` takes. Returns whether that has worked.
 #[inline(always)]
-pub(super) fn announce(host: &impl Host, task: Task, thread: &Thread) -> bool {
+pub(super) fn announce(host: &impl ThreadKernel, task: TaskPointer, thread: &ThreadRecord) -> bool {
     let home = home_of(host, task);
     if thread.id.get() == home {
         return true;
@@ -138,7 +138,12 @@ pub(super) fn announce(host: &impl Host, task: Task, thread: &Thread) -> bool {
 
 /// Passes a record from `task` to `owner`, and undoes [`announce`].
 #[inline(always)]
-pub(super) fn hand_over(host: &impl Host, task: Task, thread: &Thread, owner: u64) {
+pub(super) fn hand_over(
+    host: &impl ThreadKernel,
+    task: TaskPointer,
+    thread: &ThreadRecord,
+    owner: u64,
+) {
     let home = home_of(host, task);
     if thread.id.get() != home {
         host.remove_holder(holder(task));
@@ -151,11 +156,11 @@ pub(super) fn hand_over(host: &impl Host, task: Task, thread: &Thread, owner: u6
 
 /// Allocates the frame for a call at `depth`, or returns [`FrameIndex::NONE`] if there is no room.
 #[inline(always)]
-pub(super) fn add_frame(host: &impl Host, thread: &Thread, depth: u64) -> FrameIndex {
+pub(super) fn add_frame(host: &impl ThreadKernel, thread: &ThreadRecord, depth: u64) -> FrameIndex {
     let own = u64::from(thread.id.get().0) + 1;
     if depth == 1 {
         return FrameIndex(own as u16);
     }
     // A thread gets the same frames each time, and so finds them in its CPU's cache.
-    FrameIndex(Search::run(host, true, own, own << 8 | depth).unwrap_or(0) as u16)
+    FrameIndex(VacancySearch::run(host, true, own, own << 8 | depth).unwrap_or(0) as u16)
 }

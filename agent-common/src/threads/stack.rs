@@ -6,8 +6,8 @@ use core::{
 };
 
 use super::{
-    CallKey, EdgeKind, FrameIndex, FrameKey, Host, Role, Shaped, Site, Task, Thread, ThreadCalls,
-    ThreadFrame, add, callers,
+    CallKey, EdgeKind, FrameIndex, FrameKey, Role, Shaped, Site, TaskPointer, ThreadCalls,
+    ThreadFrame, ThreadKernel, ThreadRecord, add, callers,
     charge::{charge, prepare_for_inner},
     records,
     sweep::sweep,
@@ -18,22 +18,22 @@ pub const MAX_DEPTH: u32 = u8::MAX as u32;
 
 pub(super) struct Stack<'a, H> {
     pub host: &'a H,
-    pub thread: &'a Thread,
+    pub thread: &'a ThreadRecord,
 }
 
 /// Counts a call that can get no frame, for lack of room or because it has interrupted a probe.
 #[inline(always)]
-pub(super) fn refuse(host: &impl Host, calls: &ThreadCalls<Cell<u64>>, is_full: bool) {
+pub(super) fn refuse(host: &impl ThreadKernel, calls: &ThreadCalls<Cell<u64>>, is_full: bool) {
     host.add(&calls.entries, 1);
     host.add(&calls.lost, 1);
     host.add(&calls.unobserved, 1);
     host.add(&calls.crowded_out, is_full.into());
 }
 
-impl<'a, H: Host> Stack<'a, H> {
+impl<'a, H: ThreadKernel> Stack<'a, H> {
     /// Locks the thread's record. `None` if this probe has interrupted another of the same thread.
     #[inline(always)]
-    pub fn claim(host: &'a H, thread: &'a Thread) -> Option<Self> {
+    pub fn claim(host: &'a H, thread: &'a ThreadRecord) -> Option<Self> {
         if thread.free.get() == 0 {
             return None;
         }
@@ -51,8 +51,8 @@ impl<'a, H: Host> Stack<'a, H> {
 
     /// Frees the thread's record, which must have no frames.
     #[inline(always)]
-    pub fn vacate(&self, task: Task) {
-        records::hand_over(self.host, task, self.thread, Thread::VACANT);
+    pub fn vacate(&self, task: TaskPointer) {
+        records::hand_over(self.host, task, self.thread, ThreadRecord::VACANT);
     }
 
     /// Pops all frames, and counts their calls as lost.
@@ -219,7 +219,7 @@ impl<'a, H: Host> Stack<'a, H> {
         thread.top.set(frame.below.get());
         add(&thread.depth, u64::MAX);
         if self.depth() != 0 {
-            host.compare_exchange(&frame.owner, frame.owner.get(), Thread::VACANT);
+            host.compare_exchange(&frame.owner, frame.owner.get(), ThreadRecord::VACANT);
         }
     }
 

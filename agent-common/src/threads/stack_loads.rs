@@ -5,8 +5,8 @@
 //! where it was and where the call began, as after a `longjmp` within the call.
 
 use super::{
-    FrameKey, Host, Position, Role, Site, Task, counters, outside_lane, probe::finish, records,
-    stack::Stack,
+    FrameKey, Position, Role, Site, TaskPointer, ThreadKernel, counters, outside_lane,
+    probe::finish, records, stack::Stack,
 };
 
 /// The probe after a load is at most this many bytes behind the probe on it.
@@ -14,7 +14,7 @@ pub const LOAD_REACH: u64 = 32;
 
 /// Handles either of the two probes.
 #[inline(always)]
-pub fn watch_stack(host: &impl Host, task: Task, site: Site, now: Position) {
+pub fn watch_stack(host: &impl ThreadKernel, task: TaskPointer, site: Site, now: Position) {
     let stack = records::running(host, task).and_then(|thread| Stack::claim(host, thread));
     if let Some(stack) = &stack {
         counters::pause(host, stack.thread);

@@ -12,7 +12,8 @@
 use core::cell::Cell;
 
 use super::{
-    FrameKey, Host, Role, Site, Thread, ThreadFrame, counters, outside_lane, stack::Stack,
+    FrameKey, Role, Site, ThreadFrame, ThreadKernel, ThreadRecord, counters, outside_lane,
+    stack::Stack,
 };
 
 /// The running probe's request. A BPF loop cannot take a closure. It is kept in the thread's record,
@@ -33,7 +34,7 @@ pub(super) struct Sweep {
 /// abandons frames, which is far less work for the verifier.
 #[inline(always)]
 pub(super) fn sweep<const CLOSES: bool>(
-    stack: &Stack<'_, impl Host>,
+    stack: &Stack<'_, impl ThreadKernel>,
     site: Site,
     frame_key: FrameKey,
     floor: u64,
@@ -51,7 +52,7 @@ pub(super) fn sweep<const CLOSES: bool>(
 
 /// Deals with the top frame, and returns whether to go on.
 #[inline(always)]
-pub fn sweep_step<const CLOSES: bool>(host: &impl Host, thread: &Thread) -> bool {
+pub fn sweep_step<const CLOSES: bool>(host: &impl ThreadKernel, thread: &ThreadRecord) -> bool {
     let (stack, sweep) = (Stack { host, thread }, &thread.sweep);
     let Some(top) = stack.top() else { return false };
     let was_tail_called = || top.first_at_mark.get() < top.depth.get();
@@ -88,7 +89,7 @@ impl Sweep {
     #[inline(always)]
     fn abandons<const CLOSES: bool>(
         &self,
-        stack: &Stack<'_, impl Host>,
+        stack: &Stack<'_, impl ThreadKernel>,
         top: &ThreadFrame,
     ) -> bool {
         let frame_key = self.frame_key.get();
@@ -105,7 +106,7 @@ impl Sweep {
 
     /// Whether the call of a frame at the key returns here.
     #[inline(always)]
-    fn ends(&self, stack: &Stack<'_, impl Host>, top: &ThreadFrame) -> bool {
+    fn ends(&self, stack: &Stack<'_, impl ThreadKernel>, top: &ThreadFrame) -> bool {
         if self.is(Role::JUMP) {
             if self.is(Role::SHARED) || stack.is_at(top, self.slot.get(), self.frame_key.get()) {
                 top.has_left.set(1);
@@ -119,14 +120,14 @@ impl Sweep {
 
     /// Takes one return trap off the thread's count of probe runs: see [`Site::return_hook`].
     #[inline(always)]
-    fn uncount_trap(&self, Stack { host, thread }: &Stack<'_, impl Host>) {
+    fn uncount_trap(&self, Stack { host, thread }: &Stack<'_, impl ThreadKernel>) {
         counters::count_probe(*host, thread, outside_lane(self.return_hook.get().into()), -1);
     }
 
     /// The kernel shifts its stack at random for each system call. So a frame whose exit was
     /// skipped may lie above the next call, and pass for an outer one.
     #[inline(always)]
-    fn is_overwritten(&self, host: &impl Host, top: &ThreadFrame) -> bool {
+    fn is_overwritten(&self, host: &impl ThreadKernel, top: &ThreadFrame) -> bool {
         self.is(Role::SEALED)
             && top.slot.get() == self.slot.get()
             && host.peek(top.frame_key.get()) != top.seal.get()
@@ -136,7 +137,7 @@ impl Sweep {
 /// Whether the thread's counters have been right since the call began. They are not if a switch in
 /// was missed, which leaves an odd number of switches, or one to another CPU.
 #[inline(always)]
-fn is_intact(host: &impl Host, thread: &Thread, frame: &ThreadFrame) -> bool {
+fn is_intact(host: &impl ThreadKernel, thread: &ThreadRecord, frame: &ThreadFrame) -> bool {
     (frame.faults.get() ^ thread.faults.get())
         | ((frame.switches.get() ^ thread.switches.get()) % 2)
         | u64::from(thread.cpu.get() ^ host.cpu())

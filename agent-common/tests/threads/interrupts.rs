@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use agent_common::interrupts::{
-    Amounts, Counters, InterruptTuning, Interrupted, Interrupts, Kind, Level,
+    Amounts, Counters, InterruptKind, InterruptNesting, InterruptTuning, Interrupted, Interrupts,
 };
 
 use super::*;
@@ -35,22 +35,22 @@ impl Counters for Cpu {
 impl Interrupted for Cpu {
     const SEES_THROUGH: bool = false;
 
-    fn has_calls(&self, level: Level) -> bool {
+    fn has_calls(&self, level: InterruptNesting) -> bool {
         threads::has_calls(&self.machine, task_at(level))
     }
-    fn take_out(&self, level: Level, amounts: &Amounts) {
+    fn take_out(&self, level: InterruptNesting, amounts: &Amounts) {
         threads::take_out(&self.machine, task_at(level), amounts);
     }
 }
 
-fn task_at(level: Level) -> Task {
-    if level == Level::TASK { TASK } else { Task::of_interrupt(0, level) }
+fn task_at(level: InterruptNesting) -> TaskPointer {
+    if level == InterruptNesting::TASK { TASK } else { TaskPointer::of_interrupt(0, level) }
 }
 
 impl Cpu {
     fn new() -> Self {
         let mut tuning = InterruptTuning { counters: 0b01, ..InterruptTuning::default() };
-        tuning.outside[Kind::Hard as usize][0] = OUTSIDE;
+        tuning.outside[InterruptKind::Hard as usize][0] = OUTSIDE;
         Self { machine: Machine::new(), state: Interrupts::default(), tuning }
     }
 
@@ -61,8 +61,8 @@ impl Cpu {
         assert!(threads::exit(&self.machine, task, site(slot, Role::KERNEL), || frame_key));
     }
 
-    fn interrupt(&self, kind: Kind, handler: impl FnOnce()) {
-        self.machine.work(if kind == Kind::Hard { OUTSIDE } else { 0 });
+    fn interrupt(&self, kind: InterruptKind, handler: impl FnOnce()) {
+        self.machine.work(if kind == InterruptKind::Hard { OUTSIDE } else { 0 });
         self.state.begin(self, kind);
         handler();
         self.state.end(self, kind);
@@ -75,11 +75,11 @@ fn each_call_keeps_only_its_own_work_and_wall_time_keeps_all() {
     let work = |amount| cpu.machine.work(amount);
     cpu.call(0, || {
         work(5);
-        cpu.interrupt(Kind::Soft, || {
+        cpu.interrupt(InterruptKind::Soft, || {
             work(100);
             cpu.call(1, || {
                 work(7);
-                cpu.interrupt(Kind::Hard, || cpu.call(0, || work(1000)));
+                cpu.interrupt(InterruptKind::Hard, || cpu.call(0, || work(1000)));
             });
         });
     });
@@ -96,13 +96,13 @@ fn an_end_without_a_beginning_and_a_tracepoint_within_another_take_nothing_twice
     let cpu = Cpu::new();
     cpu.call(0, || {
         cpu.machine.work(5);
-        cpu.state.end(&cpu, Kind::Hard);
-        cpu.interrupt(Kind::Hard, || {
-            cpu.state.begin(&cpu, Kind::Hard);
+        cpu.state.end(&cpu, InterruptKind::Hard);
+        cpu.interrupt(InterruptKind::Hard, || {
+            cpu.state.begin(&cpu, InterruptKind::Hard);
             cpu.machine.work(100);
-            cpu.state.end(&cpu, Kind::Hard);
+            cpu.state.end(&cpu, InterruptKind::Hard);
         });
     });
     assert_eq!(cpu.machine.figures(0, WORK), [1, 0, 1, 5, 5]);
-    assert_eq!(cpu.state.level(), Level::TASK);
+    assert_eq!(cpu.state.level(), InterruptNesting::TASK);
 }

@@ -16,9 +16,9 @@ use std::{
 use agent_common::{
     Odds, Reading, Tuning,
     threads::{
-        self, CallKey, Caller, EdgeKind, FrameIndex, FrameKey, Host, MAX_DEPTH, RecordOwner, Role,
-        RowKey, Search, Shape, Shaped, Sighting, Site, StackId, Task, Thread, ThreadCalls,
-        ThreadFrame, ThreadTotals, inside_lane, outside_lane,
+        self, CallKey, Caller, EdgeKind, FrameIndex, FrameKey, MAX_DEPTH, RecordOwner, Role,
+        RowKey, Shape, Shaped, Sighting, Site, StackId, TaskPointer, ThreadCalls, ThreadFrame,
+        ThreadKernel, ThreadRecord, ThreadTotals, VacancySearch, inside_lane, outside_lane,
     },
 };
 use proptest::prelude::*;
@@ -28,7 +28,7 @@ const SLOTS: usize = 3;
 const PROCESS: u32 = 7;
 /// So few that threads often point to the same record.
 const STACKS: u32 = 8;
-const TASK: Task = Task(0x1000);
+const TASK: TaskPointer = TaskPointer(0x1000);
 /// The second kind of hook.
 const STRAY: u8 = 1;
 const SHAPE: Shape = Shape {
@@ -56,7 +56,7 @@ struct Machine {
     stack: Cell<u64>,
     stack_pointer: Cell<u64>,
     /// Leaked, since the accounting holds references while more are made.
-    threads: RefCell<HashMap<StackId, &'static Thread>>,
+    threads: RefCell<HashMap<StackId, &'static ThreadRecord>>,
     frames: RefCell<HashMap<u16, &'static ThreadFrame>>,
     innermost: [[Cell<FrameIndex>; SLOTS]; STACKS as usize],
     last_found: [Cell<StackId>; CPUS],
@@ -75,7 +75,7 @@ struct Machine {
     recorded: RefCell<Vec<u64>>,
 }
 
-impl Host for Machine {
+impl ThreadKernel for Machine {
     fn shape(&self) -> impl Shaped {
         SHAPE
     }
@@ -100,7 +100,7 @@ impl Host for Machine {
     fn stacks(&self) -> u32 {
         STACKS
     }
-    fn thread(&self, id: StackId) -> Option<&Thread> {
+    fn thread(&self, id: StackId) -> Option<&ThreadRecord> {
         Some(self.threads.borrow_mut().entry(id).or_insert_with(|| Box::leak(Box::default())))
     }
     fn frame(&self, index: FrameIndex) -> Option<&ThreadFrame> {
@@ -161,12 +161,12 @@ impl Host for Machine {
     fn draw_window(&self, _: u32) -> Option<Odds> {
         None
     }
-    fn log(&self, _: EdgeKind, _: CallKey, _: &Thread, _: Option<&ThreadFrame>) {}
-    fn sweep<const CLOSES: bool>(&self, thread: &Thread) {
+    fn log(&self, _: EdgeKind, _: CallKey, _: &ThreadRecord, _: Option<&ThreadFrame>) {}
+    fn sweep<const CLOSES: bool>(&self, thread: &ThreadRecord) {
         (0..MAX_DEPTH).all(|_| threads::sweep_step::<CLOSES>(self, thread));
     }
-    fn search(&self, search: &Search) {
-        (0..Search::TRIES).all(|_| search.step(self));
+    fn search(&self, search: &VacancySearch) {
+        (0..VacancySearch::TRIES).all(|_| search.step(self));
     }
 }
 
@@ -175,8 +175,8 @@ fn site(slot: usize, role: Role) -> Site {
 }
 
 /// The first two of these point to the same record.
-fn task(number: usize) -> Task {
-    Task(TASK.0 + number as u64 * 0x20)
+fn task(number: usize) -> TaskPointer {
+    TaskPointer(TASK.0 + number as u64 * 0x20)
 }
 
 impl Machine {
@@ -193,7 +193,7 @@ impl Machine {
         self.enter_in(TASK, site(slot, role), frame_key);
     }
 
-    fn enter_in(&self, task: Task, site: Site, frame_key: FrameKey) {
+    fn enter_in(&self, task: TaskPointer, site: Site, frame_key: FrameKey) {
         threads::enter(
             self,
             task,

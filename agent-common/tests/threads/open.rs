@@ -2,16 +2,16 @@
 
 use std::ops::{Deref, Range};
 
-use agent_common::threads::{OpenCall, Records, go_position, open_calls};
+use agent_common::threads::{OpenCall, ThreadTables, go_position, open_calls};
 
 use super::*;
 
-impl Records for Machine {
-    fn thread(&self, id: StackId) -> impl Deref<Target = Thread> {
-        Host::thread(self, id).unwrap()
+impl ThreadTables for Machine {
+    fn thread(&self, id: StackId) -> impl Deref<Target = ThreadRecord> {
+        ThreadKernel::thread(self, id).unwrap()
     }
     fn frame(&self, index: FrameIndex) -> impl Deref<Target = ThreadFrame> {
-        Host::frame(self, index).unwrap()
+        ThreadKernel::frame(self, index).unwrap()
     }
 }
 

@@ -31,7 +31,7 @@ fn a_call_is_lost_whichever_switches_are_missed_and_the_next_is_right() {
     }
 }
 
-fn switch(machine: &Machine, task: Task, role: Role, [from, to]: [u64; 2]) {
+fn switch(machine: &Machine, task: TaskPointer, role: Role, [from, to]: [u64; 2]) {
     let [from, to] = [from, to].map(|address| RecordOwner { address, process: PROCESS.into() });
     threads::switch_stack(machine, task, site(0, role), StackSwitch { from, to });
 }

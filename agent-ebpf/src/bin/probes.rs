@@ -34,7 +34,7 @@ use core::{
 
 use agent_common::{
     Calls, Core, Features, FrameId, Odds, Path, Settings, Tuning, Window,
-    interrupts::{Amounts, Counters as _, Interrupted, Level},
+    interrupts::{Amounts, Counters as _, InterruptNesting, Interrupted},
 };
 use aya_ebpf::{
     EbpfContext as _,
@@ -161,14 +161,14 @@ impl Interrupted for interrupts::Host {
     const SEES_THROUGH: bool = true;
 
     #[inline(always)]
-    fn has_calls(&self, _: Level) -> bool {
+    fn has_calls(&self, _: InterruptNesting) -> bool {
         let found = Cell::new(0u64);
         each_target(spe_has_calls as *mut c_void, &found);
         found.get() != 0
     }
 
     #[inline(always)]
-    fn take_out(&self, _: Level, amounts: &Amounts) {
+    fn take_out(&self, _: InterruptNesting, amounts: &Amounts) {
         each_target(spe_take_out as *mut c_void, &amounts);
     }
 }

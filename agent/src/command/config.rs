@@ -134,13 +134,13 @@ pub fn complaint(error: &clap::Error) -> anyhow::Error {
 mod tests {
     use clap::Args as _;
 
-    use super::{super::serve::Args, *};
+    use super::{super::serve::ServeArgs, *};
 
     fn read_bytes(bytes: impl AsRef<[u8]>) -> Result<String, String> {
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().join("serve.toml");
         std::fs::write(&path, bytes).unwrap();
-        let command = Args::augment_args(Command::new("serve"));
+        let command = ServeArgs::augment_args(Command::new("serve"));
         read(&path, &command).map(|flags| flags.join(" ")).map_err(|error| error.to_string())
     }
 

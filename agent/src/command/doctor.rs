@@ -13,13 +13,13 @@ use crate::{
 #[derive(clap::Args)]
 #[command(after_help = "Exit status: 0 if stat can count every kind of target, 3 if only some, \
                         4 if none, and 5 if the self-test fails.")]
-pub struct Args {
+pub struct DoctorArgs {
     /// Also count workloads whose calls, instructions and memory levels are known, and compare
     #[arg(long)]
     self_test: bool,
     /// Text for people, or one JSON object
-    #[arg(long, value_enum, default_value_t = Format::Text, ignore_case = true)]
-    format: Format,
+    #[arg(long, value_enum, default_value_t = DoctorFormat::Text, ignore_case = true)]
+    format: DoctorFormat,
     /// Show the verifier's log of a refused probe
     #[arg(short, long)]
     verbose: bool,
@@ -29,20 +29,20 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
+enum DoctorFormat {
     Text,
     Json,
 }
 
-pub fn run(args: &Args) -> Result<u8> {
+pub fn run(args: &DoctorArgs) -> Result<u8> {
     if let Some(bytes) = args.workload {
         return self_test::work(bytes).map(|()| 0);
     }
     bpf::show_log(args.verbose);
     let (examination, version) = (Examination::of_host(args.self_test)?, env!("CARGO_PKG_VERSION"));
     let text = match args.format {
-        Format::Text => print::text(&examination, version)?,
-        Format::Json => print::json(&examination, version)?,
+        DoctorFormat::Text => print::text(&examination, version)?,
+        DoctorFormat::Json => print::json(&examination, version)?,
     };
     match write_whole(&mut io::stdout(), &text) {
         // The status holds however much of the report was read.

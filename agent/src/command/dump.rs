@@ -10,18 +10,18 @@ use crate::{
     },
     perfdata::{Entry, Payload},
     progress::Progress,
-    symbol::Search,
+    symbol::SearchPaths,
 };
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct DumpArgs {
     #[command(flatten)]
     input: InputArgs,
 }
 
-pub fn run(args: &Args) -> Result<()> {
+pub fn run(args: &DumpArgs) -> Result<()> {
     let source = args.input.open()?;
-    let mut out = source.destination(None, &Search::default())?;
+    let mut out = source.destination(None, &SearchPaths::default())?;
     let reader = source.into_reader()?.without_sideband();
     // A bar would get between the lines on a terminal, or in a pager.
     let is_to_file = out.file().metadata()?.is_file();

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use super::recording::{FilterArgs, InputArgs, SymbolArgs};
+use super::recording::{InputArgs, SampleFilterArgs, SymbolArgs};
 use crate::{
     output::{
         export::{Csv, JsonLines, Parquet, PerfJson},
@@ -16,7 +16,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct ExportArgs {
     #[command(flatten)]
     input: InputArgs,
     /// Write to this file [default: the standard output]
@@ -24,15 +24,15 @@ pub struct Args {
     output: Option<PathBuf>,
     /// [default: what the output's extension says, or csv]
     #[arg(long, value_enum, ignore_case = true)]
-    format: Option<Format>,
+    format: Option<ExportFormat>,
     #[command(flatten)]
-    filter: FilterArgs,
+    filter: SampleFilterArgs,
     #[command(flatten)]
     symbols: SymbolArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Format {
+enum ExportFormat {
     Csv,
     /// JSON Lines
     #[value(aliases = ["jsonl", "ndjson"])]
@@ -42,7 +42,7 @@ enum Format {
     PerfJson,
 }
 
-impl Extensions for Format {
+impl Extensions for ExportFormat {
     fn extensions(&self) -> &'static [&'static str] {
         match self {
             Self::Csv => &["csv"],
@@ -53,30 +53,34 @@ impl Extensions for Format {
     }
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub fn run(args: ExportArgs) -> Result<()> {
     let loader = &DsoLoader::open(&args.symbols.search())?;
     let mut source = args.input.open()?;
     let input = source.metadata()?;
     let path = args.output.as_deref();
     let mut destination = source.destination(path, &args.symbols.search())?;
-    let format = format_for(path, args.format, &[Format::Csv, Format::Json, Format::Parquet])?;
+    let format = format_for(
+        path,
+        args.format,
+        &[ExportFormat::Csv, ExportFormat::Json, ExportFormat::Parquet],
+    )?;
     ensure!(
-        format != Format::Parquet || !destination.is_terminal(),
+        format != ExportFormat::Parquet || !destination.is_terminal(),
         "Parquet is not for a terminal; name a file with -o"
     );
 
     let filter = &source.filter(args.filter, loader)?;
     let recording = Recording { reader: source.into_reader()?, loader };
     let outcome = match format {
-        Format::Csv => replay::export(recording, filter, &mut Csv::start(&mut destination)?)?,
-        Format::Json => replay::export(recording, filter, &mut JsonLines(&mut destination))?,
-        Format::Parquet => {
+        ExportFormat::Csv => replay::export(recording, filter, &mut Csv::start(&mut destination)?)?,
+        ExportFormat::Json => replay::export(recording, filter, &mut JsonLines(&mut destination))?,
+        ExportFormat::Parquet => {
             let mut parquet = Parquet::start(&mut destination)?;
             let outcome = replay::export(recording, filter, &mut parquet)?;
             parquet.finish()?;
             outcome
         }
-        Format::PerfJson => {
+        ExportFormat::PerfJson => {
             let modified = input.modified().ok().and_then(|time| time.try_into().ok());
             let mut json = PerfJson::new(&mut destination, modified);
             let outcome = replay::export(recording, filter, &mut json)?;

@@ -12,10 +12,10 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct ListArgs {
     /// Show only this [default: all but functions and maps]
     #[arg(value_enum)]
-    section: Option<Section>,
+    section: Option<ListSection>,
     /// Show only the lines that contain this, in any case. Functions need one, which may be a
     /// glob: PATTERN searches the kernel and BPF programs, MODULE:PATTERN a module, and
     /// PATH:PATTERN an executable or a library
@@ -26,7 +26,7 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Section {
+enum ListSection {
     Events,
     #[value(alias = "pmu")]
     Pmus,
@@ -37,19 +37,19 @@ enum Section {
     Maps,
 }
 
-pub fn run(args: &Args) -> Result<()> {
+pub fn run(args: &ListArgs) -> Result<()> {
     ensure!(
-        args.pid.is_empty() || matches!(args.section, Some(Section::Functions)),
+        args.pid.is_empty() || matches!(args.section, Some(ListSection::Functions)),
         "-p is for the functions of a file; write `list functions PATH:PATTERN -p PID`"
     );
     bpf::show_log(false);
     let mut filter = args.pattern.as_deref();
     let listings = match args.section {
-        Some(Section::Functions) => functions(filter.take(), &args.pid)?,
-        Some(Section::Events) => events(&Pmus::of_host()?),
-        Some(Section::Pmus) => vec![pmus(&Pmus::of_host()?)],
-        Some(Section::Programs) => vec![programs()?],
-        Some(Section::Maps) => vec![maps()?],
+        Some(ListSection::Functions) => functions(filter.take(), &args.pid)?,
+        Some(ListSection::Events) => events(&Pmus::of_host()?),
+        Some(ListSection::Pmus) => vec![pmus(&Pmus::of_host()?)],
+        Some(ListSection::Programs) => vec![programs()?],
+        Some(ListSection::Maps) => vec![maps()?],
         None => {
             let host = Pmus::of_host()?;
             // The other sections are useful even without privileges.

@@ -10,12 +10,12 @@ use crate::{
     event::{Pmus, Resolver},
     model::{Dimension, Method},
     perf::{MAX_PERIOD, SpeOptions, USUAL_BUDGET},
-    profile::{Limits, View},
+    profile::{CpuView, Limits},
     serve::TargetRequest,
-    session::{Accounting, MemoryPlan, OverheadPolicy, Plan},
-    symbol::{DsoLoader, Search},
+    session::{AccountingChoice, MemoryPlan, OverheadPolicy, Plan},
+    symbol::{DsoLoader, SearchPaths},
     sys::{Topology, tracefs},
-    targets::{Cgroup, Filter, Request, Targets},
+    targets::{Cgroup, TargetSpecs, Targets, ThreadFilter},
 };
 
 const DEFAULT_EVENTS: &str = "cycles,instructions";
@@ -44,7 +44,7 @@ pub struct MeasureArgs {
     #[command(flatten)]
     targets: TargetArgs,
     #[command(flatten)]
-    filter: FilterArgs,
+    filter: ThreadFilterArgs,
     #[command(flatten)]
     cost: CostArgs,
     #[command(flatten)]
@@ -54,7 +54,7 @@ pub struct MeasureArgs {
 /// What a subcommand adds to the shared flags.
 #[derive(Default)]
 #[expect(clippy::struct_excessive_bools, reason = "each stands for a flag")]
-pub struct Purpose<'a> {
+pub struct SubcommandOptions<'a> {
     pub histogram: Option<&'a str>,
     pub by: &'a [Dimension],
     pub vmlinux: Option<&'a Path>,
@@ -69,10 +69,11 @@ pub struct Purpose<'a> {
     pub debug_probes: bool,
 }
 
-impl Purpose<'_> {
+impl SubcommandOptions<'_> {
     fn kernel_lines(&self) -> Result<Option<DsoLoader>> {
         let is_asked = self.requires_levels && self.by.contains(&Dimension::Line);
-        let search = Search { vmlinux: self.vmlinux.map(Path::to_owned), ..Search::default() };
+        let search =
+            SearchPaths { vmlinux: self.vmlinux.map(Path::to_owned), ..SearchPaths::default() };
         (is_asked || search.vmlinux.is_some()).then(|| DsoLoader::open(&search)).transpose()
     }
 
@@ -106,7 +107,7 @@ struct TargetArgs {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Filters")]
-struct FilterArgs {
+struct ThreadFilterArgs {
     /// Count the calls of these processes, with all their threads
     #[arg(short, long, value_name = "PIDS")]
     pid: Vec<String>,
@@ -186,28 +187,28 @@ impl MeasureArgs {
     /// The unresolved targets and cgroups, for `serve`, which waits for them to appear.
     pub fn target_request(&self) -> Result<TargetRequest> {
         let TargetArgs { programs, kernel, user, force } = &self.targets;
-        let FilterArgs { pid, tid, cgroup } = &self.filter;
-        let mut request = Request::parse(programs, kernel, user)?;
+        let ThreadFilterArgs { pid, tid, cgroup } = &self.filter;
+        let mut request = TargetSpecs::parse(programs, kernel, user)?;
         request.takes_namesakes = true;
         let cgroups = Cgroup::names(cgroup)?.into_iter().map(str::to_owned).collect();
         Ok(TargetRequest {
             request,
             force: *force,
-            tasks: Filter::parse(pid, tid, &[], false)?,
+            tasks: ThreadFilter::parse(pid, tid, &[], false)?,
             cgroups,
         })
     }
 
-    pub fn plan(&self, purpose: &Purpose) -> Result<Plan> {
+    pub fn plan(&self, purpose: &SubcommandOptions) -> Result<Plan> {
         self.plan_for(purpose, self.filter(purpose)?, None)
     }
 
-    pub fn filter(&self, purpose: &Purpose) -> Result<Filter> {
+    pub fn filter(&self, purpose: &SubcommandOptions) -> Result<ThreadFilter> {
         let TargetArgs { kernel, user, .. } = &self.targets;
-        let FilterArgs { pid, tid, cgroup } = &self.filter;
+        let ThreadFilterArgs { pid, tid, cgroup } = &self.filter;
         let has_functions = !kernel.is_empty() || !user.is_empty();
         let to_command = has_functions && purpose.narrows_to_command;
-        let mut filter = Filter::parse(pid, tid, cgroup, to_command)?;
+        let mut filter = ThreadFilter::parse(pid, tid, cgroup, to_command)?;
         filter.program = purpose.program.map(Path::to_owned);
         Ok(filter)
     }
@@ -215,15 +216,15 @@ impl MeasureArgs {
     /// The `chosen` targets stand in for those of the flags.
     pub fn plan_for(
         &self,
-        purpose: &Purpose,
-        filter: Filter,
+        purpose: &SubcommandOptions,
+        filter: ThreadFilter,
         chosen: Option<Targets>,
     ) -> Result<Plan> {
         let by_caller = purpose.by.contains(&Dimension::Caller);
         let memory = self.memory.plan(purpose)?;
         let kernel_lines = purpose.kernel_lines()?;
         let TargetArgs { programs, kernel, user, force } = &self.targets;
-        let request = Request::parse(programs, kernel, user)?;
+        let request = TargetSpecs::parse(programs, kernel, user)?;
         let topology = Topology::of_host()?;
         let online = &topology.online;
         let cpus = topology.choose(self.cpus.as_ref())?;
@@ -249,14 +250,15 @@ impl MeasureArgs {
         select(&cpus)?;
         let targets = chosen.map_or_else(|| request.resolve(&filter, *force), Ok)?;
         let accounting = if by_caller {
-            Accounting::ByThread { debug: purpose.debug_probes }
+            AccountingChoice::ByThread { debug: purpose.debug_probes }
         } else {
-            Accounting::choose(&targets.list, &filter, purpose.debug_probes)
+            AccountingChoice::choose(&targets.list, &filter, purpose.debug_probes)
         };
         // A thread's call can move to any CPU.
-        let counted = if accounting == Accounting::ByCpu { cpus.clone() } else { online.clone() };
+        let counted =
+            if accounting == AccountingChoice::ByCpu { cpus.clone() } else { online.clone() };
         let (selection, fallback) = select(&counted)?;
-        let view = View { whole_host: cpus == *online, cpus, per_cpu: purpose.per_cpu };
+        let view = CpuView { whole_host: cpus == *online, cpus, per_cpu: purpose.per_cpu };
         let budget = (self.cost.max_overhead)
             .map_or_else(|| OverheadPolicy::default_budget(&targets.list, &filter), Limits::firm);
         Ok(Plan {
@@ -284,7 +286,7 @@ impl MeasureArgs {
 }
 
 impl MemoryArgs {
-    fn plan(&self, purpose: &Purpose) -> Result<Option<MemoryPlan>> {
+    fn plan(&self, purpose: &SubcommandOptions) -> Result<Option<MemoryPlan>> {
         ensure!(
             !(self.no_mem && purpose.requires_levels),
             "only --by caller works without SPE; leave out --no-mem"

@@ -25,7 +25,7 @@ use crate::{
     output::{self, Closed},
     probe::guard,
     session::{NotStarted, killed_by},
-    sys::interruption::Interrupted,
+    sys::interruption::SetUpInterrupted,
 };
 
 /// What does one function cost per call on this host, and where do its loads come from?
@@ -33,23 +33,23 @@ use crate::{
 #[command(name = "spe-agent", version, args_override_self = true)]
 enum Command {
     /// Count events for each call of functions and BPF programs, with memory levels where SPE exists
-    Stat(Box<stat::Args>),
+    Stat(Box<stat::StatArgs>),
     /// Rank the loaded BPF programs, or the given targets, by their cost on a live screen
-    Top(Box<top::Args>),
+    Top(Box<top::TopArgs>),
     /// Count for as long as the host runs, and answer Prometheus's scrapes
-    Serve(Box<serve::Args>),
+    Serve(Box<serve::ServeArgs>),
     /// Show events, PMUs, loaded BPF programs, and functions that can be probed
-    List(list::Args),
+    List(list::ListArgs),
     /// Try what this host supports, and give the remedy for what it does not
-    Doctor(doctor::Args),
+    Doctor(doctor::DoctorArgs),
     /// Write SPE's samples to a perf.data file, for `report` and for perf
-    Record(Box<record::Args>),
+    Record(Box<record::RecordArgs>),
     /// Show where the loads of a recording came from, by function or by other keys
-    Report(Box<report::Args>),
+    Report(Box<report::ReportArgs>),
     /// Print a recording's SPE packets, as `perf report -D` does
-    Dump(dump::Args),
+    Dump(dump::DumpArgs),
     /// Write a row for each record of a recording, as CSV, JSON or Parquet
-    Export(Box<export::Args>),
+    Export(Box<export::ExportArgs>),
     /// Print a shell's completion script
     Completions(manual::CompletionArgs),
     /// Write the man pages to a directory
@@ -87,7 +87,8 @@ pub fn main() -> ExitCode {
             return 0;
         }
         output::log(&format!("spe-agent: {error:#}\n"));
-        let interrupted = error.downcast_ref().map(|&Interrupted(signal)| killed_by(signal as i32));
+        let interrupted =
+            error.downcast_ref().map(|&SetUpInterrupted(signal)| killed_by(signal as i32));
         interrupted.or_else(|| error.downcast_ref().map(NotStarted::status)).unwrap_or(1)
     }))
 }

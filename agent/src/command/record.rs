@@ -7,16 +7,16 @@ use clap::value_parser;
 
 use crate::{
     base::CpuSet,
-    event::{Pmus, SpeEvent},
+    event::{Pmus, SpePmuEvent},
     output::{Format, Notes, file},
-    perf::{self, Privileges, RecordConfig, RingNeeds, Scope},
-    record::{self, Plan, Rotation, Snapshots, Trigger, ring_size},
+    perf::{self, Privileges, RecordConfig, RecordScope, RingNeeds},
+    record::{self, RecordPlan, Rotation, Snapshots, Trigger, ring_size},
     sys::{Topology, bpf, page_size},
-    targets::Filter,
+    targets::ThreadFilter,
 };
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct RecordArgs {
     /// SPE in perf's syntax, such as `arm_spe/load_filter=1,min_latency=30/u` [default: loads, stores and branches, with jitter]
     #[arg(short, long = "event", value_name = "EVENTS")]
     events: Vec<String>,
@@ -39,7 +39,7 @@ pub struct Args {
     #[command(flatten)]
     scope: ScopeArgs,
     #[command(flatten)]
-    output: OutputArgs,
+    output: RecordOutputArgs,
     #[command(flatten)]
     _always: PerfArgs,
 
@@ -64,7 +64,7 @@ struct ScopeArgs {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Output")]
-struct OutputArgs {
+struct RecordOutputArgs {
     /// The file, or - for the standard output
     #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
     output: PathBuf,
@@ -123,7 +123,7 @@ impl file::Extensions for PerfData {
     }
 }
 
-pub fn run(args: Args) -> Result<u8> {
+pub fn run(args: RecordArgs) -> Result<u8> {
     // The files of a series get new names, which only start with that of -o.
     if args.output.switch_output.is_none() && args.output.output != *"-" {
         file::format_for(Some(&args.output.output), None, &[PerfData])?;
@@ -136,26 +136,26 @@ pub fn run(args: Args) -> Result<u8> {
     runtime.block_on(record::run(&plan, &mut notes))
 }
 
-impl Args {
-    fn plan(self, notes: &mut Notes) -> Result<Plan> {
-        let OutputArgs { switch_output, switch_max_files, .. } = self.output;
+impl RecordArgs {
+    fn plan(self, notes: &mut Notes) -> Result<RecordPlan> {
+        let RecordOutputArgs { switch_output, switch_max_files, .. } = self.output;
         ensure!(
             self.snapshot.is_none() || !matches!(switch_output, Some(Trigger::Time(_))),
             "snapshots come on SIGUSR2, not in time; give --switch-output=signal or a size"
         );
-        let filter = Filter::parse(&self.scope.pid, &[], &[], false)?;
+        let filter = ThreadFilter::parse(&self.scope.pid, &[], &[], false)?;
         let (topology, pmus) = (Topology::of_host()?, Pmus::of_host()?);
         let privileges = Privileges::of_process(topology.online.len())?;
         let cpus = topology.choose(self.scope.cpus.as_ref())?;
         let events =
             record::choose_events(&self.events, self.count, (&pmus, &cpus), privileges, notes)?;
         ensure!(
-            self.snapshot.is_none() || events.iter().all(SpeEvent::has_timestamps),
+            self.snapshot.is_none() || events.iter().all(SpePmuEvent::has_timestamps),
             "--snapshot needs timestamps; drop ts_enable=0"
         );
         let scope = self.scope(&filter);
         ensure!(
-            scope != Scope::Everyone || privileges.samples_cpus,
+            scope != RecordScope::Everyone || privileges.samples_cpus,
             "sampling whole CPUs needs root, CAP_PERFMON or kernel.perf_event_paranoid=0; \
              or name a command or -p"
         );
@@ -164,7 +164,7 @@ impl Args {
             data,
             aux: aux.or(self.snapshot.and_then(|it| it.bytes).map(|bytes| bytes as usize)),
             watches_kernel_code: privileges.samples_cpus
-                && events.iter().any(SpeEvent::samples_kernel),
+                && events.iter().any(SpePmuEvent::samples_kernel),
             online_cpus: topology.online.len(),
             sampled_cpus: events.iter().map(|event| event.cpus.len()).sum(),
             page_size: page_size(),
@@ -179,7 +179,7 @@ impl Args {
             switches: !self.no_switch_events,
         };
         let most_files = switch_max_files.map(|most| most as usize);
-        Ok(Plan {
+        Ok(RecordPlan {
             record_config,
             pmus,
             topology,
@@ -193,13 +193,13 @@ impl Args {
         })
     }
 
-    fn scope(&self, filter: &Filter) -> Scope {
+    fn scope(&self, filter: &ThreadFilter) -> RecordScope {
         if !filter.address_spaces.is_empty() {
-            Scope::Processes(filter.address_spaces.clone())
+            RecordScope::Processes(filter.address_spaces.clone())
         } else if self.scope.all_cpus || self.scope.cpus.is_some() || self.command.is_empty() {
-            Scope::Everyone
+            RecordScope::Everyone
         } else {
-            Scope::Command
+            RecordScope::Command
         }
     }
 }

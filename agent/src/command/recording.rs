@@ -14,9 +14,9 @@ use crate::{
     base::{CpuSet, Process, Thread, Time},
     output::file::{Destination, metadata_of},
     perfdata::{Input, Reader},
-    replay::{self, Filter, Patterns, Periods, Recording},
+    replay::{self, Patterns, Periods, Recording, SampleFilter},
     spe::Midr,
-    symbol::{DsoLoader, Search},
+    symbol::{DsoLoader, SearchPaths},
 };
 
 #[derive(clap::Args)]
@@ -34,7 +34,7 @@ pub struct InputArgs {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Filters")]
-pub struct FilterArgs {
+pub struct SampleFilterArgs {
     /// Only these thread names; * and ? are wildcards here, in --dso and in --symbol
     #[arg(short, long, alias = "comms", value_name = "NAMES", allow_hyphen_values = true)]
     comm: Vec<Patterns>,
@@ -63,19 +63,19 @@ fn id(text: &str) -> Result<u32, &'static str> {
 }
 
 /// A recording that has been opened, and not yet read.
-pub struct Source<'a> {
+pub struct OpenedRecording<'a> {
     args: &'a InputArgs,
     input: Input,
     extent: Option<RangeInclusive<Time>>,
 }
 
 impl InputArgs {
-    pub fn open(&self) -> Result<Source<'_>> {
+    pub fn open(&self) -> Result<OpenedRecording<'_>> {
         let input = Input::open(&self.input)?;
         if input.size().is_none() {
             interrupt::spare_once()?;
         }
-        Ok(Source { args: self, input, extent: None })
+        Ok(OpenedRecording { args: self, input, extent: None })
     }
 
     fn reader(&self, input: Input) -> Result<Reader> {
@@ -83,7 +83,7 @@ impl InputArgs {
     }
 }
 
-impl Source<'_> {
+impl OpenedRecording<'_> {
     pub fn name(&self) -> String {
         self.input.name.clone()
     }
@@ -95,7 +95,7 @@ impl Source<'_> {
     }
 
     /// The standard output, or the file at `path`. Neither may be the input, or a file of `search`.
-    pub fn destination(&self, path: Option<&Path>, search: &Search) -> Result<Destination> {
+    pub fn destination(&self, path: Option<&Path>, search: &SearchPaths) -> Result<Destination> {
         let symbols = search.kallsyms.iter().chain(&search.vmlinux).flat_map(fs::metadata);
         let inputs: Vec<_> = symbols.chain([self.metadata()?]).collect();
         Destination::open(path.filter(|&path| path != "-"), &inputs)
@@ -124,13 +124,13 @@ impl Source<'_> {
         })
     }
 
-    pub fn filter(&mut self, args: FilterArgs, loader: &DsoLoader) -> Result<Filter> {
+    pub fn filter(&mut self, args: SampleFilterArgs, loader: &DsoLoader) -> Result<SampleFilter> {
         let times = match args.time {
             Some(Periods::Absolute(periods)) => periods,
             Some(relative) => relative.within(&self.extent("--time", loader)?),
             None => Vec::new(),
         };
-        Ok(Filter {
+        Ok(SampleFilter {
             comms: args.comm.into_iter().collect(),
             processes: args.pid.into_iter().map(Process).collect(),
             threads: args.tid.into_iter().map(Thread).collect(),
@@ -160,8 +160,8 @@ pub struct SymbolArgs {
 }
 
 impl SymbolArgs {
-    pub fn search(&self) -> Search {
-        Search {
+    pub fn search(&self) -> SearchPaths {
+        SearchPaths {
             symfs: self.symfs.clone(),
             kallsyms: self.kallsyms.clone(),
             vmlinux: self.vmlinux.clone(),

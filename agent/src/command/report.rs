@@ -7,14 +7,14 @@ use clap::ValueEnum;
 use indexmap::IndexSet;
 use regex_lite::Regex;
 
-use super::recording::{FilterArgs, InputArgs, SymbolArgs};
+use super::recording::{InputArgs, SampleFilterArgs, SymbolArgs};
 use crate::{
     base::Time,
     model::{Dimension, Intervals, drill::Ranking},
     output::{
         file::format_for,
         html,
-        report::{Format, Parts, Remarks, Report},
+        report::{RecordingReport, Remarks, ReportFormat, ReportParts},
     },
     replay::{self, Counted, Query, Recording},
     symbol::DsoLoader,
@@ -25,7 +25,7 @@ const ROWS_ON_A_PAGE: usize = 100;
 
 #[derive(clap::Args)]
 #[expect(clippy::struct_excessive_bools, reason = "they are flags")]
-pub struct Args {
+pub struct ReportArgs {
     #[command(flatten)]
     input: InputArgs,
     /// What makes a row: any of comm, pid, tid, cpu, dso, sym, pc, mem, tlb, daddr, paddr, line, data
@@ -56,7 +56,7 @@ pub struct Args {
     limit: Option<usize>,
     /// [default: what the output's extension says, or text]
     #[arg(long = "format", value_name = "FORMAT", value_enum, ignore_case = true)]
-    named_format: Option<Format>,
+    named_format: Option<ReportFormat>,
     /// Write to this file [default: the standard output]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -67,7 +67,7 @@ pub struct Args {
     #[arg(long, hide = true, short = 'x', requires = "parent")]
     exclude_other: bool,
     #[command(flatten)]
-    filter: FilterArgs,
+    filter: SampleFilterArgs,
     #[command(flatten)]
     symbols: SymbolArgs,
 }
@@ -86,31 +86,31 @@ fn sort_keys(list: &str) -> Result<Box<[Dimension]>, String> {
     if keys.is_empty() { Err(choices()) } else { Ok(keys.into()) }
 }
 
-impl Args {
-    fn keys(&self, format: Format) -> Vec<Dimension> {
+impl ReportArgs {
+    fn keys(&self, format: ReportFormat) -> Vec<Dimension> {
         match (&*self.sort, format) {
             _ if self.header_only => Vec::new(),
-            ([], Format::Folded) => vec![Dimension::Comm],
+            ([], ReportFormat::Folded) => vec![Dimension::Comm],
             ([], _) => vec![Dimension::Comm, Dimension::Dso, Dimension::Sym],
             (lists, _) => IndexSet::<_>::from_iter(lists.concat()).into_iter().collect(),
         }
     }
 
-    fn refuse_conflicts(&self, keys: &[Dimension], format: Format) -> Result<()> {
+    fn refuse_conflicts(&self, keys: &[Dimension], format: ReportFormat) -> Result<()> {
         use Dimension::{Cacheline, Data, Line, Pid, Sym};
 
         ensure!(
             self.event.is_none() || self.rank != Some(Ranking::Latency),
             "-e and --rank latency both say what to rank by; leave one out"
         );
-        if format == Format::Folded {
+        if format == ReportFormat::Folded {
             ensure!(
                 self.interval.is_none() && !self.header && !self.header_only,
                 "folded stacks have no place for intervals or a header; choose a period with --time, or another --format"
             );
         }
         ensure!(
-            format != Format::Html || !self.header_only,
+            format != ReportFormat::Html || !self.header_only,
             "a page has the header and the rows; leave out --header-only"
         );
         if keys.contains(&Cacheline) {
@@ -130,7 +130,7 @@ impl Args {
                 "contended lines rank by their loads from other caches; leave out -e, and see --rank"
             );
             ensure!(
-                matches!(format, Format::Text | Format::Csv | Format::Json),
+                matches!(format, ReportFormat::Text | ReportFormat::Csv | ReportFormat::Json),
                 "contended lines are printed as text, csv or json; choose one with --format"
             );
         }
@@ -138,29 +138,29 @@ impl Args {
     }
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub fn run(args: ReportArgs) -> Result<()> {
     let path = args.output.as_deref();
-    let format = format_for(path, args.named_format, Format::value_variants())?;
+    let format = format_for(path, args.named_format, ReportFormat::value_variants())?;
     let keys = args.keys(format);
     args.refuse_conflicts(&keys, format)?;
     let loader = &DsoLoader::open(&args.symbols.search())?;
     let mut source = args.input.open()?;
     let mut destination = source.destination(path, &args.symbols.search())?;
-    ensure!(format != Format::Html || !destination.is_terminal(), html::NOT_FOR_A_TERMINAL);
+    ensure!(format != ReportFormat::Html || !destination.is_terminal(), html::NOT_FOR_A_TERMINAL);
     let parts = match (args.header_only, args.header) {
-        (true, _) => Parts::Header,
-        (false, true) => Parts::HeaderAndRows,
-        (false, false) => Parts::Rows,
+        (true, _) => ReportParts::Header,
+        (false, true) => ReportParts::HeaderAndRows,
+        (false, false) => ReportParts::Rows,
     };
     let mut query = Query {
         keys,
         filter: source.filter(args.filter, loader)?,
         event: args.event,
         intervals: None,
-        wants_extent: parts != Parts::Rows,
+        wants_extent: parts != ReportParts::Rows,
         ranking: args.rank,
         parent: args.parent,
-        by_stack: format == Format::Folded,
+        by_stack: format == ReportFormat::Folded,
     };
     if let Some(milliseconds) = args.interval {
         let nanoseconds =
@@ -170,7 +170,7 @@ pub fn run(args: Args) -> Result<()> {
     }
 
     let again = || Ok(Recording { reader: source.reader()?, loader });
-    let page = (format == Format::Html)
+    let page = (format == ReportFormat::Html)
         .then(|| replay::overview(again, &mut query, html::MOST_SLICES as u64));
     let page = page.transpose()?;
     let name = &source.name();
@@ -178,13 +178,13 @@ pub fn run(args: Args) -> Result<()> {
     let Counted { table, outcome, extent } = &replay::count(recording, &query)?;
     let remarks = &Remarks::of(outcome).with_rows(table, outcome);
     let limit = match args.limit {
-        None if format == Format::Text && destination.is_terminal() => ROWS_ON_A_TERMINAL,
-        None if format == Format::Html => ROWS_ON_A_PAGE,
+        None if format == ReportFormat::Text && destination.is_terminal() => ROWS_ON_A_TERMINAL,
+        None if format == ReportFormat::Html => ROWS_ON_A_PAGE,
         None | Some(0) => usize::MAX,
         Some(limit) => limit,
     };
     let has_intervals = query.intervals.is_some();
-    let report = Report {
+    let report = RecordingReport {
         name,
         table,
         outcome,
@@ -198,7 +198,7 @@ pub fn run(args: Args) -> Result<()> {
         Some(page) => destination.write(page.draw(&report).as_bytes()),
         None => report.print(format, destination.file()),
     };
-    if matches!(format, Format::Csv | Format::Folded) {
+    if matches!(format, ReportFormat::Csv | ReportFormat::Folded) {
         Remarks::log_losses(outcome);
     }
     remarks.log();

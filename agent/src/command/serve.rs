@@ -14,15 +14,15 @@ use clap::{Args as _, FromArgMatches};
 
 use super::{
     config,
-    measure::{MeasureArgs, Purpose},
+    measure::{MeasureArgs, SubcommandOptions},
 };
 use crate::{
     event::Event,
     output,
     profile::Limits,
-    serve::{self, Settings},
+    serve::{self, ServeSettings},
     sys::bpf,
-    targets::{Filter, Targets},
+    targets::{Targets, ThreadFilter},
 };
 
 const DEFAULT_PORT: u16 = 9753;
@@ -35,7 +35,7 @@ const TARGET_FLAGS: [&str; 3] = ["programs", "kernel", "user"];
 #[command(after_help = "Targets that do not exist yet are counted once they appear. \
                         --max-overhead is 1 by default, and 100 lifts the budget.")]
 #[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
-pub struct Args {
+pub struct ServeArgs {
     /// A TOML file whose keys are these long flags; SIGHUP reads it again
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -68,7 +68,7 @@ pub struct Args {
     measure: MeasureArgs,
 }
 
-pub fn run(args: &Args) -> Result<()> {
+pub fn run(args: &ServeArgs) -> Result<()> {
     if args.check {
         load(args)?;
         output::log("the settings are valid\n");
@@ -78,8 +78,8 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 /// The command line comes after the file, so it adds to lists and overrides the rest.
-fn load(typed: &Args) -> Result<Settings> {
-    let command = Args::augment_args(clap::Command::new("serve")).args_override_self(true);
+fn load(typed: &ServeArgs) -> Result<ServeSettings> {
+    let command = ServeArgs::augment_args(clap::Command::new("serve")).args_override_self(true);
     let stored = typed.config.as_ref().map(|path| config::read(path, &command)).transpose()?;
     let words = stored.into_iter().flatten().map(OsString::from).chain(env::args_os().skip(2));
     let flags = command.get_arguments().map(|flag| flag.get_id().to_string());
@@ -91,15 +91,15 @@ fn load(typed: &Args) -> Result<Settings> {
         (flag, values)
     };
     let method = flags.into_iter().map(values).collect();
-    let mut args = Args::from_arg_matches(&matches).map_err(complain)?;
+    let mut args = ServeArgs::from_arg_matches(&matches).map_err(complain)?;
     if !typed.hist.is_empty() {
         args.hist.clone_from(&typed.hist);
     }
     args.settings(method)
 }
 
-impl Args {
-    fn settings(self, method: BTreeMap<String, Vec<OsString>>) -> Result<Settings> {
+impl ServeArgs {
+    fn settings(self, method: BTreeMap<String, Vec<OsString>>) -> Result<ServeSettings> {
         ensure!(
             self.by.is_empty(),
             "--by would make a label of every function, line or address; use `spe-agent stat --by`"
@@ -115,14 +115,14 @@ impl Args {
         );
         let (interval, budget) =
             (Duration::from_millis(self.interval), self.measure.standing_budget());
-        let hist = Purpose::one_histogram(&self.hist)?.map(str::to_owned);
+        let hist = SubcommandOptions::one_histogram(&self.hist)?.map(str::to_owned);
         let Self { listen, verbose, no_aggr, measure, .. } = self;
         let plan = move |filter, targets| {
-            let purpose = Purpose {
+            let purpose = SubcommandOptions {
                 histogram: hist.as_deref(),
                 interval: Some(interval),
                 per_cpu: no_aggr,
-                ..Purpose::default()
+                ..SubcommandOptions::default()
             };
             bpf::show_log(verbose);
             let mut plan = measure.plan_for(&purpose, filter, Some(targets))?;
@@ -130,14 +130,15 @@ impl Args {
             Ok(plan)
         };
         // A mistake in the events or the CPUs is found while the old probes are still counting.
-        let (trial, mut labels) = (plan(Filter::default(), Targets::default())?, BTreeSet::new());
+        let (trial, mut labels) =
+            (plan(ThreadFilter::default(), Targets::default())?, BTreeSet::new());
         for Event { label, .. } in &trial.selection.events {
             ensure!(
                 labels.insert(label),
                 "{label} is counted twice, and would be one series; drop one, or name it as in cycles/name=other/"
             );
         }
-        Ok(Settings {
+        Ok(ServeSettings {
             method,
             listen,
             interval,

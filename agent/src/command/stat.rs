@@ -6,12 +6,12 @@ use anyhow::{Result, ensure};
 use clap::{ArgGroup, builder::NonEmptyStringValueParser, value_parser};
 
 use super::{
-    measure::{LONGEST_TIME, MeasureArgs, Purpose},
+    measure::{LONGEST_TIME, MeasureArgs, SubcommandOptions},
     stat_page,
 };
 use crate::{
     model::Dimension,
-    output::{Format, Layout, Notes, Printer, Sink, file},
+    output::{Format, Notes, OutputOptions, Printer, Sink, file},
     session::{Plan, Schedule, Signals},
     sys::{bpf, open_files},
     targets::MAX_TARGETS,
@@ -19,7 +19,7 @@ use crate::{
 
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("target").args(["programs", "kernel", "user"]).multiple(true).required(true))]
-pub struct Args {
+pub struct StatArgs {
     /// Count the calls of all processes, even with a command
     #[arg(short, long)]
     all_cpus: bool,
@@ -44,7 +44,7 @@ pub struct Args {
     #[command(flatten)]
     time: TimeArgs,
     #[command(flatten)]
-    output: OutputArgs,
+    output: StatOutputArgs,
 
     /// Count for as long as this command runs, and exit with its status
     #[arg(trailing_var_arg = true, help_heading = None::<&str>)]
@@ -72,7 +72,7 @@ struct TimeArgs {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Output")]
 #[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
-struct OutputArgs {
+struct StatOutputArgs {
     /// Text goes to stderr; the others go to stdout [default: what the extension of -o says, or text]
     #[arg(long, value_enum, group = "style", ignore_case = true)]
     format: Option<FormatName>,
@@ -105,7 +105,7 @@ enum FormatName {
     Html,
 }
 
-pub fn run(args: Args) -> Result<u8> {
+pub fn run(args: StatArgs) -> Result<u8> {
     let path = args.output.output.as_deref().filter(|&path| path != "-");
     let format = file::format_for(path, args.output.format(), &Format::CHOICES)?;
     let mut notes = Notes::new(&format, args.verbose > 0);
@@ -129,7 +129,7 @@ pub fn run(args: Args) -> Result<u8> {
 }
 
 async fn count(
-    args: Args,
+    args: StatArgs,
     format: Format,
     file: Option<Sink>,
     signals: &mut Signals,
@@ -142,7 +142,7 @@ async fn count(
     let (overhead_policy, cgroup) = (plan.overhead_policy, args.measure.cgroup_field()?);
     let session = plan.attach(notes)?;
 
-    let layout = Layout {
+    let layout = OutputOptions {
         format,
         per_target: args.output.per_target,
         cgroup,
@@ -167,14 +167,14 @@ async fn count(
     Box::pin(schedule.run(session, printer, signals, notes)).await
 }
 
-impl Args {
+impl StatArgs {
     fn plan(&self, format: &Format) -> Result<Plan> {
         ensure!(
             self.by.is_empty() || !format.is_perfs(),
             "-x and -j have no field for the keys of --by; use --format csv or --format json"
         );
-        self.measure.plan(&Purpose {
-            histogram: Purpose::one_histogram(&self.hist)?,
+        self.measure.plan(&SubcommandOptions {
+            histogram: SubcommandOptions::one_histogram(&self.hist)?,
             by: &self.by,
             vmlinux: self.vmlinux.as_deref(),
             interval: self.time.interval_print.map(Duration::from_millis),
@@ -188,7 +188,7 @@ impl Args {
     }
 }
 
-impl OutputArgs {
+impl StatOutputArgs {
     fn format(&self) -> Option<Format> {
         Some(match (&self.field_separator, self.format) {
             (Some(separator), _) if separator == "\\t" => {

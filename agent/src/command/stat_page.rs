@@ -21,12 +21,12 @@ pub fn check(to_file: bool, append: bool) -> Result<()> {
 }
 
 pub fn prepare(
-    page: &mut html::Run,
+    page: &mut html::RunPage,
     schedule: &mut Schedule,
     overhead_policy: OverheadPolicy,
 ) -> Result<()> {
     let is_thrifty = overhead_policy.every > 1 || overhead_policy.budget.is_some();
-    schedule.interval.get_or_insert(html::Run::interval(schedule.timeout, is_thrifty));
+    schedule.interval.get_or_insert(html::RunPage::interval(schedule.timeout, is_thrifty));
     schedule.summary = true;
 
     let host = uname()?;

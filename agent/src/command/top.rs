@@ -5,9 +5,9 @@ use std::{env, time::Duration};
 use anyhow::Result;
 use clap::value_parser;
 
-use super::measure::{MeasureArgs, Purpose};
+use super::measure::{MeasureArgs, SubcommandOptions};
 use crate::{
-    output::top::{Settings, TABS},
+    output::top::{TABS, TopSettings},
     profile::Limits,
     sys::bpf,
     top::{self, ProgramSet},
@@ -16,7 +16,7 @@ use crate::{
 #[derive(clap::Args)]
 #[command(after_help = "Without targets, it watches all loaded BPF programs. \
                         --max-overhead is 1 by default, and 100 lifts the budget.")]
-pub struct Args {
+pub struct TopArgs {
     /// Refresh every MS milliseconds
     #[arg(short = 'I', long, alias = "interval-print", value_name = "MS", default_value_t = 1000)]
     #[arg(value_parser = value_parser!(u64).range(100..=3_600_000))]
@@ -29,16 +29,17 @@ pub struct Args {
     measure: MeasureArgs,
 }
 
-pub fn run(args: &Args) -> Result<()> {
+pub fn run(args: &TopArgs) -> Result<()> {
     top::require_terminal()?;
     bpf::show_log(false);
     let interval = Duration::from_millis(args.interval);
-    let purpose = Purpose { by: &TABS, interval: Some(interval), ..Purpose::default() };
+    let purpose =
+        SubcommandOptions { by: &TABS, interval: Some(interval), ..SubcommandOptions::default() };
     let filter = args.measure.filter(&purpose)?;
     let budget = args.measure.standing_budget();
     let program_set = (!args.measure.names_targets()).then(ProgramSet::of_host).transpose()?;
     let has_colour = env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    top::run(Settings { interval, budget, has_colour }, program_set, |chosen| {
+    top::run(TopSettings { interval, budget, has_colour }, program_set, |chosen| {
         let mut plan = args.measure.plan_for(&purpose, filter.clone(), chosen)?;
         plan.overhead_policy.budget = budget.and_then(Limits::firm);
         Ok(plan)

@@ -7,7 +7,7 @@ use clap::{
 
 use crate::{
     model::{Dimension, drill::Ranking},
-    output::report::Format,
+    output::report::ReportFormat,
 };
 
 impl ValueEnum for Dimension {
@@ -65,7 +65,7 @@ impl ValueEnum for Ranking {
     }
 }
 
-impl ValueEnum for Format {
+impl ValueEnum for ReportFormat {
     fn value_variants<'a>() -> &'a [Self] {
         &[Self::Text, Self::Csv, Self::Json, Self::Folded, Self::Html]
     }

@@ -21,7 +21,7 @@ const STACK_POINTER: u16 = 31;
 const LOOK_BACK: usize = 24;
 
 /// The instructions whose bits under `mask` equal `bits`.
-struct Class {
+struct Encoding {
     mask: u32,
     bits: u32,
 }
@@ -34,16 +34,16 @@ pub const CONVENTION: Convention = Convention {
 };
 
 /// `add sp, xN, #IMMEDIATE`, of which `mov sp, xN` is a case.
-const ADD_TO_STACK_POINTER: Class = Class { mask: 0xff80_001f, bits: 0x9100_001f };
-const BRANCH_OR_SYSTEM: Class = Class { mask: 0x1c00_0000, bits: 0x1400_0000 };
-const BTI: Class = Class { mask: 0xffff_ff3f, bits: 0xd503_241f };
-const EXCLUSIVE: Class = Class { mask: 0x3f80_0000, bits: 0x0800_0000 };
-const LITERAL_LOAD: Class = Class { mask: 0x3b00_0000, bits: 0x1800_0000 };
-const MEMORY_COPY_OR_SET: Class = Class { mask: 0x3b20_0c00, bits: 0x1900_0400 };
-const NOP: Class = Class { mask: !0, bits: 0xd503_201f };
-const READ_THREAD_POINTER: Class = Class { mask: !0x1f, bits: 0xd53b_d040 };
-const SME: Class = Class { mask: 0x9e00_0000, bits: 0x8000_0000 };
-const SVE: Class = Class { mask: 0x1e00_0000, bits: 0x0400_0000 };
+const ADD_TO_STACK_POINTER: Encoding = Encoding { mask: 0xff80_001f, bits: 0x9100_001f };
+const BRANCH_OR_SYSTEM: Encoding = Encoding { mask: 0x1c00_0000, bits: 0x1400_0000 };
+const BTI: Encoding = Encoding { mask: 0xffff_ff3f, bits: 0xd503_241f };
+const EXCLUSIVE: Encoding = Encoding { mask: 0x3f80_0000, bits: 0x0800_0000 };
+const LITERAL_LOAD: Encoding = Encoding { mask: 0x3b00_0000, bits: 0x1800_0000 };
+const MEMORY_COPY_OR_SET: Encoding = Encoding { mask: 0x3b20_0c00, bits: 0x1900_0400 };
+const NOP: Encoding = Encoding { mask: !0, bits: 0xd503_201f };
+const READ_THREAD_POINTER: Encoding = Encoding { mask: !0x1f, bits: 0xd53b_d040 };
+const SME: Encoding = Encoding { mask: 0x9e00_0000, bits: 0x8000_0000 };
+const SVE: Encoding = Encoding { mask: 0x1e00_0000, bits: 0x0400_0000 };
 
 #[derive(Clone, Copy)]
 struct Word {
@@ -105,7 +105,7 @@ fn decode(start: Address, words: &[[u8; 4]]) -> impl Iterator<Item = Word> {
 
 /// The offsets of the words that set the stack pointer from another register.
 pub fn stack_writes(code: &[u8]) -> Vec<usize> {
-    let Class { mask, bits } = ADD_TO_STACK_POINTER;
+    let Encoding { mask, bits } = ADD_TO_STACK_POINTER;
     let is_wanted = |word: u32| word & mask == bits && word >> 5 & 31 != u32::from(STACK_POINTER);
     let words = code.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word)).enumerate();
     words.filter(|&(_, word)| is_wanted(word)).map(|(index, _)| index * WORD as usize).collect()
@@ -156,7 +156,7 @@ fn pointer(operand: &Operand) -> Option<u16> {
 }
 
 impl Word {
-    fn is(&self, class: &Class) -> bool {
+    fn is(&self, class: &Encoding) -> bool {
         self.bits & class.mask == class.bits
     }
 

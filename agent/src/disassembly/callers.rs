@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 
 use super::{
-    Architecture, Spot, Text,
+    Architecture, ProbePoint, Text,
     cold::is_named_cold,
     data,
     instruction::{Flow, Instruction},
-    part::Part,
+    part::FunctionPart,
 };
 use crate::base::Address;
 
@@ -21,7 +21,7 @@ pub struct Branch {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ReturnSite {
-    pub spot: Spot,
+    pub spot: ProbePoint,
     /// Whether the caller can also get there without the call.
     pub is_join: bool,
 }
@@ -56,8 +56,8 @@ pub fn branches_to(
 }
 
 /// A function that makes calls.
-struct Caller {
-    part: Part,
+struct CallingFunction {
+    part: FunctionPart,
     /// The targets of the function's own jumps, and of the jumps from its cold parts.
     joins: HashSet<Address>,
     /// The addresses that an exception handler may jump to.
@@ -69,12 +69,12 @@ struct Caller {
 /// call, and where a probe is impossible, could trap in every iteration of a loop that makes no
 /// such call, or could mistake the end of a `catch` for a return.
 pub fn return_sites(text: &impl Text, calls: &[Address]) -> Vec<Option<ReturnSite>> {
-    let mut last: Option<Caller> = None;
+    let mut last: Option<CallingFunction> = None;
     let site = |&call: &Address| {
         if last.as_ref().is_none_or(|caller| !caller.part.extent.contains(&call)) {
-            last = Caller::holding(text, call);
+            last = CallingFunction::holding(text, call);
         }
-        let Caller { part, joins, after_handlers, has_table } = last.as_ref()?;
+        let CallingFunction { part, joins, after_handlers, has_table } = last.as_ref()?;
         let index =
             part.index_of(call).filter(|&index| part.instructions[index].flow == Flow::Call)?;
         let spot = part.instructions.get(index + 1)?.spot()?;
@@ -87,9 +87,9 @@ pub fn return_sites(text: &impl Text, calls: &[Address]) -> Vec<Option<ReturnSit
     calls.iter().map(site).collect()
 }
 
-impl Caller {
+impl CallingFunction {
     fn holding(text: &impl Text, address: Address) -> Option<Self> {
-        let part = Part::holding(text, address).ok()?;
+        let part = FunctionPart::holding(text, address).ok()?;
         let mut joins: HashSet<_> = part.jumps().map(|(_, target)| target).collect();
         let is_cold = |&&target: &&Address| {
             !part.extent.contains(&target)
@@ -97,8 +97,9 @@ impl Caller {
         };
         let cold: HashSet<_> =
             joins.iter().filter(is_cold).filter_map(|&it| Some(text.extent(it)?.start)).collect();
-        let cold: Vec<_> = cold.into_iter().flat_map(|start| Part::holding(text, start)).collect();
-        let from_cold = || cold.iter().flat_map(Part::jumps).map(|(_, target)| target);
+        let cold: Vec<_> =
+            cold.into_iter().flat_map(|start| FunctionPart::holding(text, start)).collect();
+        let from_cold = || cold.iter().flat_map(FunctionPart::jumps).map(|(_, target)| target);
         joins.extend(from_cold());
 
         // The unwinder enters a handler, and no branch does.
@@ -113,7 +114,7 @@ impl Caller {
 }
 
 /// Whether the instruction after the call at `call` can run again before the call does.
-fn loops_without(part: &Part, call: usize) -> bool {
+fn loops_without(part: &FunctionPart, call: usize) -> bool {
     let code = &part.instructions;
     let (mut is_seen, mut waiting) = (vec![false; code.len()], vec![call + 1]);
     is_seen[call] = true;

@@ -1,6 +1,6 @@
 //! What a survey needs to know of an instruction, on either architecture.
 
-use super::Spot;
+use super::ProbePoint;
 use crate::base::Address;
 
 #[derive(Clone, Copy, Debug)]
@@ -72,9 +72,9 @@ impl Instruction {
         self.probing != Probing::Unfit
     }
 
-    pub fn spot(&self) -> Option<Spot> {
+    pub fn spot(&self) -> Option<ProbePoint> {
         let is_emulated = self.probing == Probing::Emulated;
-        self.can_be_probed().then_some(Spot { address: self.address, is_emulated })
+        self.can_be_probed().then_some(ProbePoint { address: self.address, is_emulated })
     }
 }
 

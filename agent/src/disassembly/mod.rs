@@ -23,7 +23,7 @@ pub use self::{
     callers::{Branch, ReturnSite, branches_to, return_sites},
     stack_loads::{likely_stack_loads, stack_load},
 };
-use self::{flaw::Flaw, part::Part, reach::Reach};
+use self::{flaw::Flaw, part::FunctionPart, reach::ReachableCode};
 use crate::base::Address;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,7 +53,7 @@ pub trait Text {
 /// Where the probes of one function go.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Survey {
-    pub entry: Entry,
+    pub entry: EntryPoint,
     /// How many of the function's instructions come before `entry`.
     pub skipped: u8,
     /// Where a call returns or jumps away, with the stack pointer and return address as they were at the entry.
@@ -63,21 +63,21 @@ pub struct Survey {
     /// Whether the function runs any code but its own, the kernel's included.
     pub has_callees: bool,
     /// The exits that are jumps to code without probes, where the call goes on.
-    pub jumps: Vec<Spot>,
+    pub jumps: Vec<ProbePoint>,
     /// Whether a tail call was followed through the PLT, which another file's function can take over.
     pub relies_on_plt: bool,
 }
 
 /// An instruction that can be probed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Spot {
+pub struct ProbePoint {
     pub address: Address,
     pub is_emulated: bool,
 }
 
 /// An instruction that every call runs before it moves the stack pointer or the return address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Entry {
+pub struct EntryPoint {
     pub address: Address,
     /// Whether the kernel emulates the instruction, which is cheaper than single-stepping it.
     pub is_emulated: bool,
@@ -88,31 +88,31 @@ pub struct Entry {
 /// Why a function cannot be probed both safely and rightly.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{reason}")]
-pub struct Hazard {
+pub struct Unprobeable {
     pub reason: String,
     /// Where `--force` can put the entry probe, paired with a uretprobe.
-    pub forced: Option<Entry>,
+    pub forced: Option<EntryPoint>,
 }
 
 impl Survey {
     /// The survey of a function of which only the entry and the extent are known.
-    pub fn blind(entry: Entry, own_code: Vec<Range<Address>>) -> Self {
+    pub fn blind(entry: EntryPoint, own_code: Vec<Range<Address>>) -> Self {
         let (exits, jumps) = (Vec::new(), Vec::new());
         Self { entry, skipped: 0, exits, own_code, has_callees: true, jumps, relies_on_plt: false }
     }
 }
 
-pub fn survey(text: &impl Text, start: Address) -> Result<Survey, Hazard> {
-    let hazard = |flaw: Flaw, repeats| Hazard {
+pub fn survey(text: &impl Text, start: Address) -> Result<Survey, Unprobeable> {
+    let hazard = |flaw: Flaw, repeats| Unprobeable {
         reason: flaw.to_string(),
         forced: entry::forced(text, start, repeats).filter(|_| flaw != Flaw::NoFunction),
     };
-    let function = Part::holding(text, start).map_err(|flaw| hazard(flaw, false))?;
+    let function = FunctionPart::holding(text, start).map_err(|flaw| hazard(flaw, false))?;
     if function.extent.start != start || cold::is_named_cold(text, start) {
         return Err(hazard(Flaw::NoFunction, false));
     }
     let loops_to_start = function.jumps().any(|(_, target)| target == start);
-    let reach = Reach::of(text, function).map_err(|flaw| hazard(flaw, loops_to_start))?;
+    let reach = ReachableCode::of(text, function).map_err(|flaw| hazard(flaw, loops_to_start))?;
     let entry = entry::choose(&reach, text.is_go(start)).map_err(|flaw| hazard(flaw, false))?;
     if entry.repeats && reach.makes_calls() {
         return Err(hazard(Flaw::LoopsAndCalls, true));
@@ -121,6 +121,6 @@ pub fn survey(text: &impl Text, start: Address) -> Result<Survey, Hazard> {
 }
 
 /// `None` if the instruction at `address` cannot be probed.
-pub fn spot_at(text: &impl Text, address: Address) -> Option<Spot> {
+pub fn spot_at(text: &impl Text, address: Address) -> Option<ProbePoint> {
     decode::decode_one(text, address)?.spot()
 }

@@ -16,13 +16,13 @@ const LONGEST_STUB: usize = 6;
 /// Enough no-ops to reach the next cache line.
 const LONGEST_PADDING: usize = 64;
 
-pub struct Part {
+pub struct FunctionPart {
     pub extent: Range<Address>,
     pub instructions: Vec<Instruction>,
     depths: Depths,
 }
 
-impl Part {
+impl FunctionPart {
     fn sweep(text: &impl Text, extent: Range<Address>) -> Result<Self, Flaw> {
         let mut instructions = decode::sweep(text, extent.clone())?;
         let depths = Depths::of(&instructions);

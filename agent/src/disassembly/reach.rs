@@ -1,12 +1,12 @@
 //! All the code that a call can run without making another, and the exits from it.
 
 use super::{
-    Entry, Survey, Text,
+    EntryPoint, Survey, Text,
     cold::is_named_cold,
     data,
     flaw::Flaw,
     instruction::{Flow, Instruction},
-    part::Part,
+    part::FunctionPart,
 };
 use crate::base::Address;
 
@@ -18,9 +18,9 @@ const MOST_EXITS: usize = 256;
 const MOST_SWEEPS: usize = 512;
 
 #[derive(Default)]
-pub struct Reach {
+pub struct ReachableCode {
     /// The function, then its cold parts, then the code that it tail-calls.
-    parts: Vec<Part>,
+    parts: Vec<FunctionPart>,
     own_parts: usize,
     /// The function's own exits come first. A direct jump among the exits was not followed.
     exits: Vec<Instruction>,
@@ -36,8 +36,8 @@ struct TailCall {
     stand_in: Option<Instruction>,
 }
 
-impl Reach {
-    pub fn of(text: &impl Text, function: Part) -> Result<Self, Flaw> {
+impl ReachableCode {
+    pub fn of(text: &impl Text, function: FunctionPart) -> Result<Self, Flaw> {
         let mut reach = Self::default();
         let tail_calls = reach.add_function(text, function)?;
         (reach.own_parts, reach.own_exits) = (reach.parts.len(), reach.exits.len());
@@ -49,7 +49,7 @@ impl Reach {
         }
     }
 
-    pub fn function(&self) -> &Part {
+    pub fn function(&self) -> &FunctionPart {
         &self.parts[0]
     }
 
@@ -61,7 +61,7 @@ impl Reach {
         self.instructions().any(|it| it.flow == Flow::Call)
     }
 
-    pub fn into_survey(self, entry: Entry) -> Survey {
+    pub fn into_survey(self, entry: EntryPoint) -> Survey {
         let jumps = self.exits.iter().filter(|exit| exit.flow != Flow::Return);
         let jumps: Vec<_> = jumps.filter_map(Instruction::spot).collect();
         let has_callees = !jumps.is_empty()
@@ -90,7 +90,11 @@ impl Reach {
     }
 
     /// Adds a function with its cold parts, and returns the ways out that are yet to follow.
-    fn add_function(&mut self, text: &impl Text, function: Part) -> Result<Vec<TailCall>, Flaw> {
+    fn add_function(
+        &mut self,
+        text: &impl Text,
+        function: FunctionPart,
+    ) -> Result<Vec<TailCall>, Flaw> {
         let first = self.parts.len();
         self.add_part(function)?;
         let mut tail_calls = Vec::new();
@@ -117,7 +121,7 @@ impl Reach {
         Ok(tail_calls)
     }
 
-    fn add_part(&mut self, part: Part) -> Result<(), Flaw> {
+    fn add_part(&mut self, part: FunctionPart) -> Result<(), Flaw> {
         if let Some(address) = data::false_exit(&part.instructions) {
             return Err(Flaw::DataAsExit(address));
         }
@@ -136,11 +140,11 @@ impl Reach {
         owner: usize,
         jump: &Instruction,
         target: Address,
-    ) -> Result<Option<Part>, Flaw> {
+    ) -> Result<Option<FunctionPart>, Flaw> {
         if is_named_cold(text, target) {
             return self.sweep(text, target).map(Some);
         }
-        if text.name(target).is_some() || Part::stub(text, target).is_some() {
+        if text.name(target).is_some() || FunctionPart::stub(text, target).is_some() {
             return Ok(None);
         }
         if self.parts[owner].is_in_frame(jump.address) {
@@ -167,7 +171,7 @@ impl Reach {
                 continue;
             }
             // A probe on a stub would trap every other call that goes through it.
-            if let Some(jump) = stand_in.filter(|_| Part::stub(text, target).is_some()) {
+            if let Some(jump) = stand_in.filter(|_| FunctionPart::stub(text, target).is_some()) {
                 self.exits.push(jump);
                 continue;
             }
@@ -187,7 +191,7 @@ impl Reach {
     }
 
     fn follow(&mut self, text: &impl Text, target: Address) -> Result<(), Flaw> {
-        if let Some(stub) = Part::stub(text, target) {
+        if let Some(stub) = FunctionPart::stub(text, target) {
             return self.add_part(stub);
         }
         let callee = self.sweep(text, target)?;
@@ -196,12 +200,12 @@ impl Reach {
         self.follow_all(text, tail_calls)
     }
 
-    fn sweep(&mut self, text: &impl Text, address: Address) -> Result<Part, Flaw> {
+    fn sweep(&mut self, text: &impl Text, address: Address) -> Result<FunctionPart, Flaw> {
         self.sweeps += 1;
         if self.sweeps > MOST_SWEEPS {
             return Err(Flaw::TooManyParts);
         }
-        Part::holding(text, address)
+        FunctionPart::holding(text, address)
     }
 
     /// Whether `target` is in code already decoded. Fails if it lies inside an instruction.

@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use super::{
-    Architecture, Spot, Text, arm64, decode,
+    Architecture, ProbePoint, Text, arm64, decode,
     transfer::{Convention, Registers, Transfer},
     x86,
 };
@@ -44,7 +44,7 @@ pub fn stack_load(
     text: &impl Text,
     address: Address,
     read: impl FnOnce(Range<Address>) -> Option<Vec<u8>>,
-) -> Option<[Spot; 2]> {
+) -> Option<[ProbePoint; 2]> {
     let extent = text.extent(address).or_else(|| gap_around(text, address))?;
     let (start, architecture) = (extent.start, text.architecture());
     let code: Vec<_> = transfers(architecture, start, &read(extent)?).collect::<Option<_>>()?;

@@ -10,27 +10,27 @@ use nix::{
 };
 
 use super::{
-    Host, cause,
-    check::{Id, Outcome},
+    ExaminedHost, cause,
+    check::{CheckOutcome, Id},
     examiner::{Examiner, Gained, Known},
     facts::{CONFIDENTIALITY, Facts, setting},
 };
 use crate::{
     base::Process,
-    perf::Counters,
+    perf::CpuCounters,
     probe::{Calibrator, OtherProbes, trial},
     symbol::{Kallsyms, kallsyms},
-    targets::{Filter, Kernel, KernelFunction},
+    targets::{KernelFunction, KernelFunctions, ThreadFilter},
 };
 
 /// Runs the permission checks, and returns the idle targets that later checks attach to.
-pub fn examine(examiner: &mut Examiner, host: &Host) -> Gained<Idle> {
+pub fn examine(examiner: &mut Examiner, host: &ExaminedHost) -> Gained<Idle> {
     let facts = &examiner.facts.clone();
     examiner.check(Id::OpenFiles, Ok(()), |()| open_files(host));
     examiner.check(Id::Capabilities, Ok(()), |()| capabilities(facts));
     examiner.check(Id::PerfEventParanoid, Ok(()), |()| {
         let paranoid = setting("perf_event_paranoid", facts.paranoid);
-        Counters::taking_turns(slice::from_ref(&host.clock), &host.topology.online)
+        CpuCounters::taking_turns(slice::from_ref(&host.clock), &host.topology.online)
             .context(paranoid.clone())?;
         Ok(format!("counted on whole CPUs; {paranoid}"))
     });
@@ -46,7 +46,7 @@ pub fn examine(examiner: &mut Examiner, host: &Host) -> Gained<Idle> {
     // If securityfs shows lockdown, report it even though the BPF check has failed.
     let may_try = if facts.is_confidential() { Ok(()) } else { examiner.after(&[Id::Bpf]) };
     examiner.check(Id::Lockdown, may_try, |()| lockdown(facts));
-    if examiner.checks.outcome(Id::Lockdown) == Outcome::Failed(cause::LOCKDOWN) {
+    if examiner.checks.outcome(Id::Lockdown) == CheckOutcome::Failed(cause::LOCKDOWN) {
         // Record it, so that later failures are blamed on lockdown even without securityfs.
         examiner.facts.lockdown = Some(CONFIDENTIALITY.to_owned());
     }
@@ -56,7 +56,7 @@ pub fn examine(examiner: &mut Examiner, host: &Host) -> Gained<Idle> {
         Ok("process ids are the host's".to_owned())
     });
     examiner.check(Id::Cgroups, Ok(()), |()| {
-        Filter::parse(&[], &[], &["/".to_owned()], false)
+        ThreadFilter::parse(&[], &[], &["/".to_owned()], false)
             .map_err(|_| anyhow!("cannot open the root cgroup"))?;
         Ok("opened the root cgroup".to_owned())
     });
@@ -71,7 +71,7 @@ pub struct Idle {
 
 impl Idle {
     fn load() -> Result<Self> {
-        let kernel_function = Kernel::of_host().and_then(|kernel| {
+        let kernel_function = KernelFunctions::of_host().and_then(|kernel| {
             kernel.idle_function().context("the kernel lacks BPF's test functions")
         });
         let calibrator = Calibrator::load(trial::SLOT, kernel_function.as_ref().ok().cloned())?;
@@ -126,7 +126,7 @@ fn addresses(facts: &Facts) -> Result<String> {
 }
 
 /// Raises the soft limit to the hard one, and opens as many files as a run with one target needs.
-fn open_files(host: &Host) -> Result<String> {
+fn open_files(host: &ExaminedHost) -> Result<String> {
     const FOR_PROBES: usize = 96;
     /// Descriptors for the default events, SPE, and the events that track mappings and hotplug.
     const FOR_EACH_CPU: usize = 6;

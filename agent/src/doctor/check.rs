@@ -83,13 +83,13 @@ impl Id {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Check {
     pub id: Id,
-    pub outcome: Outcome,
+    pub outcome: CheckOutcome,
     /// What the check observed, in a few words. It can hold untrusted text.
     pub finding: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum CheckOutcome {
     Passed,
     Failed(Cause),
     /// Skipped, because the given check failed.
@@ -104,17 +104,17 @@ impl Checks {
     /// have an outcome already.
     pub fn require(&self, ids: &[Id]) -> Result<(), Id> {
         ids.iter().try_for_each(|&id| match self.outcome(id) {
-            Outcome::Passed => Ok(()),
-            Outcome::Failed(_) => Err(id),
-            Outcome::NotTried(obstacle) => Err(obstacle),
+            CheckOutcome::Passed => Ok(()),
+            CheckOutcome::Failed(_) => Err(id),
+            CheckOutcome::NotTried(obstacle) => Err(obstacle),
         })
     }
 
     pub fn passed(&self, id: Id) -> bool {
-        self.outcome(id) == Outcome::Passed
+        self.outcome(id) == CheckOutcome::Passed
     }
 
-    pub fn outcome(&self, id: Id) -> Outcome {
+    pub fn outcome(&self, id: Id) -> CheckOutcome {
         self.0.iter().find(|check| check.id == id).expect("checks are made in order").outcome
     }
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::{
     cause::{self, Cause},
-    check::{Check, Checks, Id, Outcome},
+    check::{Check, CheckOutcome, Checks, Id},
     diagnose::{diagnose, without_advice},
     facts::Facts,
     verdict,
@@ -33,8 +33,8 @@ impl Examiner {
         trial: impl FnOnce(I) -> Result<(T, String)>,
     ) -> Gained<T> {
         let (gained, outcome, finding) = match needed.map(trial) {
-            Err(obstacle) => (Err(obstacle), Outcome::NotTried(obstacle), String::new()),
-            Ok(Ok((gained, finding))) => (Ok(gained), Outcome::Passed, finding),
+            Err(obstacle) => (Err(obstacle), CheckOutcome::NotTried(obstacle), String::new()),
+            Ok(Ok((gained, finding))) => (Ok(gained), CheckOutcome::Passed, finding),
             Ok(Err(error)) => {
                 let known = error.downcast_ref().map(|Known(_, cause)| *cause);
                 let cause = known.unwrap_or_else(|| diagnose(id, &error, &self.facts));
@@ -43,7 +43,7 @@ impl Examiner {
                 } else {
                     without_advice(&error)
                 };
-                (Err(id), Outcome::Failed(cause), finding)
+                (Err(id), CheckOutcome::Failed(cause), finding)
             }
         };
         self.checks.0.push(Check { id, outcome, finding });

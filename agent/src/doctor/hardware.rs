@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
 use super::{
-    Host, cause,
+    ExaminedHost, cause,
     check::Id,
     examiner::{Examiner, Known, borrowed},
     facts::setting,
@@ -14,7 +14,7 @@ use crate::{
     event::EventCode,
     perf::{
         self, MissingSpe, SpeCpus,
-        trial::{self, Counted},
+        trial::{self, CounterTrial},
     },
     probe::on_one_of,
     spe::SourceTable,
@@ -24,7 +24,7 @@ use crate::{
 /// put all of them outside it, so a few without a timestamp prove nothing.
 const LEAST_IN_TIME: f64 = 0.9;
 
-pub fn examine(examiner: &mut Examiner, host: &Host) {
+pub fn examine(examiner: &mut Examiner, host: &ExaminedHost) {
     let may_count = examiner.after(&[Id::PerfEventParanoid]);
     for (id, name, code) in [
         (Id::Pmu, "cycles", EventCode::CYCLES),
@@ -90,13 +90,13 @@ pub fn bound_to<T: Send>(cpus: &CpuSet, work: impl FnOnce(Cpu) -> Result<T> + Se
         .with_context(|| format!("the agent may run on none of CPUs {cpus}; widen its cpuset"))
 }
 
-fn count(name: &str, host: &Host) -> Result<String> {
+fn count(name: &str, host: &ExaminedHost) -> Result<String> {
     let (events, cpus) = (host.events(name)?, &host.topology.online);
     match bound_to(cpus, |cpu| trial::count(&events, cpus, cpu))? {
-        Counted::Moved => Ok(format!("counted {name}")),
-        Counted::Unsupported => bail!("no counter has {name}"),
-        Counted::StoodStill => bail!("the counter of {name} stands still"),
-        Counted::Starved => {
+        CounterTrial::Moved => Ok(format!("counted {name}")),
+        CounterTrial::Unsupported => bail!("no counter has {name}"),
+        CounterTrial::StoodStill => bail!("the counter of {name} stands still"),
+        CounterTrial::Starved => {
             bail!(Known(format!("no counter is free for {name}"), cause::PMU_TAKEN))
         }
     }

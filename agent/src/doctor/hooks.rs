@@ -3,7 +3,7 @@
 use anyhow::{Result, bail, ensure};
 
 use super::{
-    Host,
+    ExaminedHost,
     access::Idle,
     cause,
     check::Id,
@@ -18,8 +18,8 @@ use crate::{
     sys::bpf::KernelBtf,
 };
 
-pub fn examine(examiner: &mut Examiner, host: &Host, idle: Gained<&Idle>) {
-    let Host { clock, topology, .. } = host;
+pub fn examine(examiner: &mut Examiner, host: &ExaminedHost, idle: Gained<&Idle>) {
+    let ExaminedHost { clock, topology, .. } = host;
     let typed = examiner.gain(Id::Btf, Ok(()), |()| btf(idle.ok()));
     let idle = examiner.after(&[Id::PerfEventParanoid]).and(idle);
     let program = examiner.gain(Id::FentryProgram, idle, |idle| {

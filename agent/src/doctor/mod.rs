@@ -18,7 +18,7 @@ use std::fs;
 use anyhow::Result;
 #[cfg(test)]
 pub use check::Id;
-pub use check::{Check, Checks, Outcome};
+pub use check::{Check, CheckOutcome, Checks};
 use examiner::{Examiner, borrowed};
 use facts::Facts;
 use self_test::Comparison;
@@ -39,7 +39,7 @@ pub struct Examination {
 
 impl Examination {
     pub fn of_host(with_self_test: bool) -> Result<Self> {
-        let host = Host::find()?;
+        let host = ExaminedHost::find()?;
         let mut examiner = Examiner { facts: Facts::of_host(), checks: Checks::default() };
         let idle = access::examine(&mut examiner, &host);
         hooks::examine(&mut examiner, &host, borrowed(&idle));
@@ -65,14 +65,14 @@ impl Examination {
     }
 }
 
-struct Host {
+struct ExaminedHost {
     topology: Topology,
     pmus: Pmus,
     /// An event that every host has.
     clock: Event,
 }
 
-impl Host {
+impl ExaminedHost {
     fn find() -> Result<Self> {
         let (topology, pmus) = (Topology::of_host()?, Pmus::of_host()?);
         let clock = resolve("cpu-clock", &pmus, &topology)?.remove(0);

@@ -16,7 +16,7 @@ pub const AGENT: &str = "/proc/self/exe";
 
 /// What the self-test reads of a row of `--format json`.
 #[derive(Clone, Debug, Default, serde::Deserialize)]
-pub struct Row {
+pub struct StatRow {
     pub target: String,
     pub event: String,
     pub scope: String,
@@ -24,7 +24,7 @@ pub struct Row {
     pub raw_count: Option<u64>,
 }
 
-pub fn run(arguments: &[String]) -> Result<Vec<Row>> {
+pub fn run(arguments: &[String]) -> Result<Vec<StatRow>> {
     let mut command = Command::new(AGENT);
     // `--force` is safe: the agent does not remap its code, and cannot be overwritten as it runs.
     command

@@ -2,7 +2,7 @@
 
 use super::{
     cause,
-    check::{Checks, Id, Outcome},
+    check::{CheckOutcome, Checks, Id},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, derive_more::Display)]
@@ -28,15 +28,15 @@ pub struct Verdict {
 /// Whether `stat -k` uses kprobes in place of fentry. It does so only if ftrace lacks direct calls,
 /// and still chooses fentry after any other failure of it.
 pub fn falls_back_to_kprobes(checks: &Checks) -> bool {
-    checks.outcome(Id::FentryKernel) == Outcome::Failed(cause::NO_DIRECT_CALLS)
+    checks.outcome(Id::FentryKernel) == CheckOutcome::Failed(cause::NO_DIRECT_CALLS)
 }
 
 impl Verdict {
     pub fn of(checks: &Checks) -> Self {
         let all = |ids: &[Id]| checks.passed(Id::Stat) && checks.require(ids).is_ok();
         let answer = |works| if works { Answer::Yes } else { Answer::No };
-        let lacks_target = checks.outcome(Id::Kprobes) == Outcome::NotTried(Id::Btf)
-            && checks.outcome(Id::Btf) != Outcome::Failed(cause::MASKED_PROC);
+        let lacks_target = checks.outcome(Id::Kprobes) == CheckOutcome::NotTried(Id::Btf)
+            && checks.outcome(Id::Btf) != CheckOutcome::Failed(cause::MASKED_PROC);
         let falls_back = falls_back_to_kprobes(checks);
         Self {
             programs: answer(all(&[Id::FentryProgram])),

@@ -46,9 +46,9 @@ impl EventCode {
 }
 
 /// Spellings of one thing, the usual one first. A table's index is the kernel's number.
-type Names = &'static [&'static str];
+type NameVariants = &'static [&'static str];
 
-const HARDWARE_EVENTS: [Names; 10] = [
+const HARDWARE_EVENTS: [NameVariants; 10] = [
     &["cycles", "cpu-cycles"],
     &["instructions"],
     &["cache-references"],
@@ -61,7 +61,7 @@ const HARDWARE_EVENTS: [Names; 10] = [
     &["ref-cycles"],
 ];
 
-const SOFTWARE_EVENTS: [Names; 12] = [
+const SOFTWARE_EVENTS: [NameVariants; 12] = [
     &["cpu-clock"],
     &["task-clock"],
     &["page-faults", "faults"],
@@ -77,7 +77,7 @@ const SOFTWARE_EVENTS: [Names; 12] = [
 ];
 
 /// Each cache, with the indexes in [`OPERATIONS`] of the operations that it has.
-const CACHES: [(Names, &[usize]); 7] = [
+const CACHES: [(NameVariants, &[usize]); 7] = [
     (&["L1-dcache", "l1-d", "l1d", "L1-data"], &[0, 1, 2]),
     (&["L1-icache", "l1-i", "l1i", "L1-instruction"], &[0, 2]),
     (&["LLC", "L2"], &[0, 1, 2]),
@@ -87,17 +87,17 @@ const CACHES: [(Names, &[usize]); 7] = [
     (&["node"], &[0, 1, 2]),
 ];
 
-const OPERATIONS: [Names; 3] = [
+const OPERATIONS: [NameVariants; 3] = [
     &["load", "loads", "read"],
     &["store", "stores", "write"],
     &["prefetch", "prefetches", "speculative-read", "speculative-load"],
 ];
 
-const RESULTS: [Names; 2] = [&["refs", "Reference", "ops", "access"], &["misses", "miss"]];
+const RESULTS: [NameVariants; 2] = [&["refs", "Reference", "ops", "access"], &["misses", "miss"]];
 
 /// The hardware and software events, each with its spellings.
-pub fn named() -> impl Iterator<Item = (EventCode, Names)> {
-    let table = |kind, table: &'static [Names]| {
+pub fn named() -> impl Iterator<Item = (EventCode, NameVariants)> {
+    let table = |kind, table: &'static [NameVariants]| {
         (0..).zip(table).map(move |(config, &names)| (EventCode { kind, config }, names))
     };
     table(HARDWARE, &HARDWARE_EVENTS).chain(table(SOFTWARE, &SOFTWARE_EVENTS))
@@ -123,7 +123,7 @@ pub fn name_of(wanted: EventCode) -> Option<String> {
 }
 
 /// The spellings of each part of a cache event's name.
-pub fn cache_parts() -> impl Iterator<Item = Names> {
+pub fn cache_parts() -> impl Iterator<Item = NameVariants> {
     CACHES.iter().map(|(names, _)| *names).chain(OPERATIONS).chain(RESULTS)
 }
 
@@ -147,7 +147,7 @@ fn lookup_cache(name: &str) -> Option<EventCode> {
 }
 
 /// Strips a spelling and its hyphen from `text`, and returns the spelling's row in `table`.
-fn take_part(text: &mut &str, table: impl IntoIterator<Item = Names>) -> Option<usize> {
+fn take_part(text: &mut &str, table: impl IntoIterator<Item = NameVariants>) -> Option<usize> {
     let (row, rest) = table.into_iter().enumerate().find_map(|(row, names)| {
         names.iter().find_map(|name| {
             let (start, rest) = text.split_at_checked(name.len())?;

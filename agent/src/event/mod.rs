@@ -13,7 +13,7 @@ mod tests;
 pub use generic::EventCode;
 pub use pmu::{Pmu, Pmus};
 pub use resolve::Resolver;
-pub use spe::SpeEvent;
+pub use spe::SpePmuEvent;
 pub use syntax::Modifiers;
 
 use crate::base::CpuSet;

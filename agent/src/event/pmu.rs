@@ -79,7 +79,7 @@ pub struct Pmu {
 }
 
 /// An event that a PMU's driver names.
-pub struct Alias {
+pub struct PmuAlias {
     pub terms: String,
     pub unit: Unit,
 }
@@ -132,7 +132,7 @@ impl Pmu {
         names
     }
 
-    pub fn alias(&self, name: &str) -> Option<Alias> {
+    pub fn alias(&self, name: &str) -> Option<PmuAlias> {
         let name = self.alias_names().into_iter().find(|known| known.eq_ignore_ascii_case(name))?;
         let file = |suffix| read_line(&self.directory.join(format!("events/{name}{suffix}")));
         let unit = match (file(".unit"), file(".scale").and_then(|text| text.parse().ok())) {
@@ -141,7 +141,7 @@ impl Pmu {
                 Unit::Scaled { name: name.unwrap_or_default(), scale: scale.unwrap_or(1.0) }
             }
         };
-        Some(Alias { terms: file("")?, unit })
+        Some(PmuAlias { terms: file("")?, unit })
     }
 
     /// Stores `value` in the bits that the format field `name` occupies.

@@ -31,7 +31,7 @@ pub struct Resolver<'a> {
 }
 
 /// An event on one PMU, before it has a label.
-struct Draft<'a> {
+struct UnlabelledEvent<'a> {
     pmu: Option<&'a Pmu>,
     kind: u32,
     config: Config,
@@ -40,7 +40,7 @@ struct Draft<'a> {
     name: Option<String>,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> UnlabelledEvent<'a> {
     fn new(pmu: Option<&'a Pmu>, kind: u32, config: u64) -> Self {
         Self { pmu, kind, config: [config, 0, 0, 0], unit: Unit::Count, meaning: None, name: None }
     }
@@ -159,7 +159,7 @@ impl<'a> Resolver<'a> {
                 (None, name) => name.unwrap_or_else(|| text.to_owned()),
             };
             let cpus = draft.pmu.map_or_else(|| self.cpus.clone(), |pmu| pmu.serves(self.cpus));
-            let Draft { kind, config, unit, meaning, .. } = draft;
+            let UnlabelledEvent { kind, config, unit, meaning, .. } = draft;
             events.push(Event { label, kind, config, modifiers, cpus, unit, meaning, group: None });
         }
         events.retain(|event| !event.cpus.is_empty());
@@ -168,7 +168,11 @@ impl<'a> Resolver<'a> {
     }
 
     /// Returns the event's drafts, and the part of `suffix` that holds modifiers.
-    fn plain<'t>(&self, name: &str, suffix: &'t str) -> Result<(Vec<Draft<'a>>, &'t str)> {
+    fn plain<'t>(
+        &self,
+        name: &str,
+        suffix: &'t str,
+    ) -> Result<(Vec<UnlabelledEvent<'a>>, &'t str)> {
         if let Some(drafts) = self.named(name)? {
             return Ok((drafts, suffix));
         }
@@ -189,15 +193,15 @@ impl<'a> Resolver<'a> {
             };
             anyhow!("cannot read {}: {error}; {remedy}", path.display())
         })?;
-        Ok((vec![Draft::new(None, generic::TRACEPOINT, id.trim().parse()?)], letters))
+        Ok((vec![UnlabelledEvent::new(None, generic::TRACEPOINT, id.trim().parse()?)], letters))
     }
 
     /// A generic, raw or sysfs event, on each PMU that has it.
-    fn named(&self, name: &str) -> Result<Option<Vec<Draft<'a>>>> {
+    fn named(&self, name: &str) -> Result<Option<Vec<UnlabelledEvent<'a>>>> {
         if name.eq_ignore_ascii_case(DURATION) {
             // For a call that stays on its CPU, that CPU's clock gives the wall time.
             let unit = Unit::Scaled { name: "ns".to_owned(), scale: 1.0 };
-            return Ok(Some(vec![Draft {
+            return Ok(Some(vec![UnlabelledEvent {
                 unit,
                 meaning: None,
                 ..self.generic(EventCode::CPU_CLOCK, None)
@@ -216,27 +220,30 @@ impl<'a> Resolver<'a> {
         let drafts = owners
             .into_iter()
             .filter(|pmu| pmu.is_core || !prefer_cores)
-            .map(|pmu| self.apply(Draft::on(pmu), &[Term { name, value: None }]))
+            .map(|pmu| self.apply(UnlabelledEvent::on(pmu), &[Term { name, value: None }]))
             .collect::<Result<Vec<_>>>()?;
         Ok((!drafts.is_empty()).then_some(drafts))
     }
 
-    fn generic(&self, code: EventCode, pmu: Option<&'a Pmu>) -> Draft<'a> {
+    fn generic(&self, code: EventCode, pmu: Option<&'a Pmu>) -> UnlabelledEvent<'a> {
         let draft = match pmu {
-            Some(pmu) if code.kind == generic::RAW => Draft::new(Some(pmu), pmu.kind, code.config),
+            Some(pmu) if code.kind == generic::RAW => {
+                UnlabelledEvent::new(Some(pmu), pmu.kind, code.config)
+            }
             // The upper half of the config chooses among several core PMUs.
             Some(pmu) if self.is_hybrid() => {
-                Draft::new(Some(pmu), code.kind, u64::from(pmu.kind) << 32 | code.config)
+                UnlabelledEvent::new(Some(pmu), code.kind, u64::from(pmu.kind) << 32 | code.config)
             }
-            _ => Draft::new(pmu, code.kind, code.config),
+            _ => UnlabelledEvent::new(pmu, code.kind, code.config),
         };
         let unit = if code.is_clock() { Unit::Clock } else { Unit::Count };
-        Draft { unit, meaning: Some(code), ..draft }
+        UnlabelledEvent { unit, meaning: Some(code), ..draft }
     }
 
-    fn with_terms(&self, head: &str, terms: &[Term<'_>]) -> Result<Vec<Draft<'a>>> {
+    fn with_terms(&self, head: &str, terms: &[Term<'_>]) -> Result<Vec<UnlabelledEvent<'a>>> {
         self.pmus.require_readable(head)?;
-        let mut drafts: Vec<_> = self.pmus.named(head).into_iter().map(Draft::on).collect();
+        let mut drafts: Vec<_> =
+            self.pmus.named(head).into_iter().map(UnlabelledEvent::on).collect();
         if drafts.is_empty() {
             drafts = self.named(head)?.ok_or_else(|| {
                 let hint = suggest(head, self.pmus.iter().map(|pmu| pmu.name.clone()));
@@ -246,7 +253,11 @@ impl<'a> Resolver<'a> {
         drafts.into_iter().map(|draft| self.apply(draft, terms)).collect()
     }
 
-    fn apply(&self, mut draft: Draft<'a>, terms: &[Term<'_>]) -> Result<Draft<'a>> {
+    fn apply(
+        &self,
+        mut draft: UnlabelledEvent<'a>,
+        terms: &[Term<'_>],
+    ) -> Result<UnlabelledEvent<'a>> {
         // A named event sets the defaults that the other terms override, wherever they stand.
         let mut settings = Vec::new();
         for &term in terms {
@@ -302,7 +313,7 @@ impl<'a> Resolver<'a> {
     }
 }
 
-fn set(draft: &mut Draft<'_>, term: Term<'_>) -> Result<()> {
+fn set(draft: &mut UnlabelledEvent<'_>, term: Term<'_>) -> Result<()> {
     if term.name == "name" {
         // A label that starts otherwise could be taken for a formula in a spreadsheet.
         let name =

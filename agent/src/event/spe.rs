@@ -13,7 +13,7 @@ const TIMESTAMPS: &str = "ts_enable";
 
 /// What to sample on the CPUs of one PMU.
 #[derive(Clone, Debug)]
-pub struct SpeEvent {
+pub struct SpePmuEvent {
     pub label: String,
     pub pmu: Pmu,
     pub cpus: CpuSet,
@@ -22,7 +22,7 @@ pub struct SpeEvent {
     pub modifiers: Modifiers,
 }
 
-impl SpeEvent {
+impl SpePmuEvent {
     /// One event for each named PMU that serves some of `cpus`. A term can override `period`.
     pub fn resolve(lists: &[&str], period: u64, pmus: &Pmus, cpus: &CpuSet) -> Result<Vec<Self>> {
         let mut events = Vec::<Self>::new();
@@ -115,7 +115,7 @@ mod tests {
 
     use super::*;
 
-    fn resolve(list: &str, cpus: &str) -> Result<Vec<SpeEvent>> {
+    fn resolve(list: &str, cpus: &str) -> Result<Vec<SpePmuEvent>> {
         let sysfs = tempfile::tempdir().unwrap();
         for (pmu, kind, cpus) in [("arm_spe_0", "9", "0-1"), ("arm_spe_1", "10", "2-3")] {
             fs::create_dir_all(sysfs.path().join(pmu).join("format")).unwrap();
@@ -129,7 +129,7 @@ mod tests {
                 fs::write(sysfs.path().join(pmu).join(file), text).unwrap();
             }
         }
-        SpeEvent::resolve(&[list], 4096, &Pmus::read(sysfs.path())?, &cpus.parse()?)
+        SpePmuEvent::resolve(&[list], 4096, &Pmus::read(sysfs.path())?, &cpus.parse()?)
     }
 
     #[test]

@@ -8,7 +8,7 @@ use crate::{
     base::Process,
     model::BlindSpot,
     output::Listing,
-    targets::{self, Filter, Kernel, Pattern, Probeable, UserSpec},
+    targets::{self, KernelFunctions, Pattern, Probeable, ThreadFilter, UserSpec},
 };
 
 pub fn functions(pattern: Option<&str>, pids: &[String]) -> Result<Vec<Listing>> {
@@ -18,7 +18,10 @@ pub fn functions(pattern: Option<&str>, pids: &[String]) -> Result<Vec<Listing>>
     )?;
     if !pids.is_empty() {
         ensure!(pattern.contains(':'), "-p is for the functions of a file; write PATH:{pattern}");
-        return Ok(vec![in_file(pattern, &Filter::parse(pids, &[], &[], false)?.address_spaces)?]);
+        return Ok(vec![in_file(
+            pattern,
+            &ThreadFilter::parse(pids, &[], &[], false)?.address_spaces,
+        )?]);
     }
     match pattern.split_once(':') {
         None => everywhere(&Pattern::search(pattern)),
@@ -35,13 +38,13 @@ fn everywhere(name: &Pattern) -> Result<Vec<Listing>> {
     // Without the privilege to list BPF programs, still list the kernel's functions.
     let bpf = in_programs(name)
         .unwrap_or_else(|error| Listing::new("BPF functions", [vec![format!("{error:#}")]]));
-    Ok(vec![in_kernel(&Kernel::of_host()?, None, name), bpf])
+    Ok(vec![in_kernel(&KernelFunctions::of_host()?, None, name), bpf])
 }
 
 /// Loads the kernel's symbols if `scope`, the text before the colon, names a module or `vmlinux`.
-fn module(scope: &str) -> Result<Option<Kernel>> {
+fn module(scope: &str) -> Result<Option<KernelFunctions>> {
     if can_only_be_module(scope) {
-        let kernel = Kernel::of_host()?;
+        let kernel = KernelFunctions::of_host()?;
         ensure!(
             kernel.has_module(scope),
             "no module {scope} is loaded; load it, or if it is built in, leave it out"
@@ -52,7 +55,7 @@ fn module(scope: &str) -> Result<Option<Kernel>> {
     let is_loaded =
         Path::new("/sys/module").join(scope.replace('-', "_")).join("initstate").exists();
     let may_be = !scope.contains('/') && (is_loaded || scope == "vmlinux");
-    Ok(may_be.then(Kernel::of_host).transpose()?.filter(|kernel| kernel.has_module(scope)))
+    Ok(may_be.then(KernelFunctions::of_host).transpose()?.filter(|kernel| kernel.has_module(scope)))
 }
 
 fn can_only_be_module(scope: &str) -> bool {
@@ -68,7 +71,7 @@ fn in_file(pattern: &str, processes: &[Process]) -> Result<Listing> {
     Ok(Listing::new("User functions", rows).with_columns(&["ADDRESS", "NAME", "CAN BE PROBED"]))
 }
 
-fn in_kernel(kernel: &Kernel, module: Option<&str>, name: &Pattern) -> Listing {
+fn in_kernel(kernel: &KernelFunctions, module: Option<&str>, name: &Pattern) -> Listing {
     let rows = kernel.list(module, name).into_iter().map(|function| {
         vec![
             function.address.map_or_else(|| "hidden".to_owned(), |at| format!("{:#x}", at.0)),

@@ -120,7 +120,7 @@ impl Tlb {
 
 /// Some records or samples of one category.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Amount {
+pub struct CategoryCount {
     pub count: u64,
     pub cycles: u64,
     /// How many events the samples stand for.
@@ -128,7 +128,7 @@ pub struct Amount {
 }
 
 /// Saturates, because a file can claim any weight and any period.
-impl AddAssign for Amount {
+impl AddAssign for CategoryCount {
     #[inline]
     fn add_assign(&mut self, other: Self) {
         self.count += other.count;

@@ -4,7 +4,7 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Amount, Bin, Category, MemoryStats, Profile, SpeEvent};
+use super::{Bin, Category, CategoryCount, MemoryStats, Profile, SpeEvent};
 use crate::{base::EventIndex, spe::Kind};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -12,7 +12,7 @@ pub struct Counts {
     /// The number of SPE records.
     pub records: u64,
     /// The ordinary samples of each event.
-    pub sampled: Profile<EventIndex, Amount>,
+    pub sampled: Profile<EventIndex, CategoryCount>,
     /// Records and samples together, each with a weight of 1.
     pub memory: MemoryStats,
     branches: u64,
@@ -20,7 +20,7 @@ pub struct Counts {
 }
 
 impl Counts {
-    pub fn add(&mut self, category: Category, amount: Amount) {
+    pub fn add(&mut self, category: Category, amount: CategoryCount) {
         let (kind, records) = (category.kind(), amount.count);
         match category.event() {
             Some(event) => self.sampled.add(event, amount),

@@ -14,12 +14,12 @@ pub trait Exporter {
     /// The rows of one piece. Many threads fill one each.
     type Part: Default + Send;
 
-    fn add(part: &mut Self::Part, row: &Row<'_>);
+    fn add(part: &mut Self::Part, row: &ExportRow<'_>);
     /// Writes one part. Parts arrive in the order of the file.
     fn write(&mut self, part: Self::Part, header: &Header) -> Result<()>;
 }
 
-pub struct Row<'a> {
+pub struct ExportRow<'a> {
     pub time: Option<Time>,
     pub cpu: Option<Cpu>,
     pub process: Option<Process>,

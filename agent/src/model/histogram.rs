@@ -35,9 +35,9 @@ impl Bucket {
 }
 
 /// The probes' cumulative histogram, summed over some CPUs.
-pub struct Gathered(Vec<u64>);
+pub struct HistogramTotals(Vec<u64>);
 
-impl Gathered {
+impl HistogramTotals {
     /// The words in [`Buckets`]: the largest value, and then each bucket's calls and their sum.
     pub const WORDS: usize = size_of::<Buckets>() / size_of::<u64>();
 
@@ -140,7 +140,7 @@ impl AddAssign for Histogram {
 }
 
 #[cfg(test)]
-impl Gathered {
+impl HistogramTotals {
     pub fn of_values(values: &[u64]) -> Self {
         let mut words = vec![0; Self::WORDS];
         for &value in values {
@@ -166,7 +166,7 @@ mod tests {
     #[test]
     fn one_slow_call_in_50_shows_at_p99_alone() {
         let values = [vec![1013; 980], vec![50_000; 19], vec![50_020]].concat();
-        let mut histogram = Gathered::of_values(&values).since(None, 1.0);
+        let mut histogram = HistogramTotals::of_values(&values).since(None, 1.0);
         assert_eq!(figures(&histogram), [1013, 1013, 50_001, 50_020]);
         histogram.shift(-1000.0);
         assert_eq!(figures(&histogram), [13, 13, 49_001, 49_020]);
@@ -174,8 +174,8 @@ mod tests {
 
     #[test]
     fn an_interval_does_not_inherit_an_earlier_maximum() {
-        let earlier = Gathered::of_values(&[9000]);
-        let mut histogram = Gathered::of_values(&[9000, 40]).since(Some(&earlier), 200.0);
+        let earlier = HistogramTotals::of_values(&[9000]);
+        let mut histogram = HistogramTotals::of_values(&[9000, 40]).since(Some(&earlier), 200.0);
         assert_eq!(figures(&histogram), [40; 4]);
         histogram += earlier.since(None, 1.0);
         assert_eq!(figures(&histogram), [40, 40, 40, 9000]);
@@ -187,7 +187,7 @@ mod tests {
         fn a_percentile_is_within_a_sixteenth_of_the_sorted_values(
             mut values in prop::collection::vec((0..40u32, any::<u64>()).prop_map(|(bits, any)| any >> (63 - bits)), 1..300),
         ) {
-            let histogram = Gathered::of_values(&values).since(None, 1.0);
+            let histogram = HistogramTotals::of_values(&values).since(None, 1.0);
             values.sort_unstable();
             for percent in [50, 90, 99] {
                 let truth = values[(values.len() * percent).div_ceil(100) - 1] as f64;

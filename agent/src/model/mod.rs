@@ -29,25 +29,27 @@ mod table;
 mod target;
 
 pub use bias::Bias;
-pub use category::{Amount, Category, SpeEvent, Tlb};
+pub use category::{Category, CategoryCount, SpeEvent, Tlb};
 pub use count::{Count, Measured, Method};
 pub use counts::Counts;
 pub use detail::{Detail, Name, UNKNOWN};
 pub use dimension::Dimension;
 pub use gap::{Gap, Gaps};
-pub use histogram::{Bucket, Gathered, Histogram};
+pub use histogram::{Bucket, Histogram, HistogramTotals};
 pub use latencies::Latencies;
 pub use memory::{Memory, Scope, WindowsFor};
 pub use memory_stats::{Bin, ByLevel, Loads, MemoryStats, Tally};
-pub use outcome::{Findings, Outcome};
+pub use outcome::{Outcome, SampleFindings};
 pub use overview::{Intervals, Overview, Sliced};
-pub use packed::{IndexOrReason, Large, Packed};
+pub use packed::{IndexOrReason, Large, PackedCount};
 pub use profile::Profile;
 pub use rank::Rank;
 pub use ratio::{Ratio, ratio};
-pub use report::{CallerKey, Coverage, Place, Report, Sampling, TargetStats};
+pub use report::{CallerKey, Coverage, Report, Sampling, TargetCpu, TargetStats};
 pub use status::Status;
-pub use table::{Addresses, Cachelines, Line, NameTables, Named, PackedRow, Table, Task, Value};
+pub use table::{
+    Addresses, Cachelines, Line, NameTables, Named, PackedRow, RecordingProfile, TaskKey, Value,
+};
 pub use target::{BlindSpot, Label, TargetOwner};
 
 /// The number of standard deviations in a 95% margin.

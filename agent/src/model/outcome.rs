@@ -11,14 +11,14 @@ use crate::{
 pub struct Outcome {
     pub header: Header,
     pub trouble: Trouble,
-    pub findings: Findings,
+    pub findings: SampleFindings,
     /// The files that gave names although no build id vouches for them.
     pub unverified: Vec<String>,
 }
 
 /// What was left out while the samples were counted, and what they lacked.
 #[derive(Clone, Debug, Default)]
-pub struct Findings {
+pub struct SampleFindings {
     pub damage: Damage,
     pub filtered_out: u64,
     /// How many of `filtered_out` had no time for `--time` to judge.
@@ -34,7 +34,7 @@ pub struct Findings {
     pub unchained: u64,
 }
 
-impl Add for Findings {
+impl Add for SampleFindings {
     type Output = Self;
 
     fn add(mut self, other: Self) -> Self {
@@ -50,7 +50,7 @@ impl Add for Findings {
     }
 }
 
-impl Sum for Findings {
+impl Sum for SampleFindings {
     fn sum<I: Iterator<Item = Self>>(findings: I) -> Self {
         findings.fold(Self::default(), Add::add)
     }

@@ -5,11 +5,11 @@ use std::{
     ops::{Range, RangeInclusive},
 };
 
-use super::{Latencies, Table};
+use super::{Latencies, RecordingProfile};
 use crate::base::Time;
 
 pub struct Overview {
-    pub lines: Table,
+    pub lines: RecordingProfile,
     /// `None` if no sample has a time.
     pub timeline: Option<Sliced>,
     pub latencies: Latencies,
@@ -17,7 +17,7 @@ pub struct Overview {
 
 /// The data of the timeline: a table with a row for each interval.
 pub struct Sliced {
-    pub table: Table,
+    pub table: RecordingProfile,
     pub intervals: Intervals,
     pub end: Time,
     /// The periods of `--time`.

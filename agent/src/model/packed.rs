@@ -2,12 +2,12 @@
 
 use bytemuck::Contiguous;
 
-use super::Amount;
+use super::CategoryCount;
 use crate::symbol::Unknown;
 
-/// A small [`Amount`] without a period, or else the index of the full amount in a [`Large`].
+/// A small [`CategoryCount`] without a period, or else the index of the full amount in a [`Large`].
 #[derive(Clone, Copy, Default)]
-pub struct Packed {
+pub struct PackedCount {
     count: u32,
     cycles_or_index: u32,
 }
@@ -15,31 +15,33 @@ pub struct Packed {
 const IS_LARGE: u32 = u32::MAX;
 
 #[derive(Default)]
-pub struct Large(Vec<Amount>);
+pub struct Large(Vec<CategoryCount>);
 
 impl Large {
     #[inline]
-    pub fn unpack(&self, packed: Packed) -> Amount {
+    pub fn unpack(&self, packed: PackedCount) -> CategoryCount {
         match packed.count {
             IS_LARGE => self.0[packed.cycles_or_index as usize],
-            count => {
-                Amount { count: count.into(), cycles: packed.cycles_or_index.into(), period: 0 }
-            }
+            count => CategoryCount {
+                count: count.into(),
+                cycles: packed.cycles_or_index.into(),
+                period: 0,
+            },
         }
     }
 
-    pub fn pack(&mut self, amount: Amount) -> Packed {
-        let mut packed = Packed::default();
+    pub fn pack(&mut self, amount: CategoryCount) -> PackedCount {
+        let mut packed = PackedCount::default();
         self.add(&mut packed, amount);
         packed
     }
 
     #[inline]
-    pub fn add(&mut self, packed: &mut Packed, more: Amount) {
+    pub fn add(&mut self, packed: &mut PackedCount, more: CategoryCount) {
         let count = u64::from(packed.count) + more.count;
         let cycles = u64::from(packed.cycles_or_index).saturating_add(more.cycles);
         if count < IS_LARGE.into() && cycles <= u32::MAX.into() && more.period == 0 {
-            *packed = Packed { count: count as u32, cycles_or_index: cycles as u32 };
+            *packed = PackedCount { count: count as u32, cycles_or_index: cycles as u32 };
         } else {
             self.add_large(packed, more);
         }
@@ -50,10 +52,10 @@ impl Large {
     }
 
     #[cold]
-    fn add_large(&mut self, packed: &mut Packed, more: Amount) {
+    fn add_large(&mut self, packed: &mut PackedCount, more: CategoryCount) {
         if packed.count != IS_LARGE {
             self.0.push(self.unpack(*packed));
-            *packed = Packed { count: IS_LARGE, cycles_or_index: self.0.len() as u32 - 1 };
+            *packed = PackedCount { count: IS_LARGE, cycles_or_index: self.0.len() as u32 - 1 };
         }
         self.0[packed.cycles_or_index as usize] += more;
     }

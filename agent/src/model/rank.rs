@@ -1,6 +1,6 @@
 //! The figure by which the rows of a recording are ranked.
 
-use super::{Amount, Category, Counts, SpeEvent};
+use super::{Category, CategoryCount, Counts, SpeEvent};
 use crate::{base::EventIndex, spe::Level};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,7 +15,7 @@ pub enum Rank {
 
 impl Rank {
     #[inline]
-    pub fn weight(self, category: Category, amount: Amount) -> u64 {
+    pub fn weight(self, category: Category, amount: CategoryCount) -> u64 {
         match self {
             Self::Records if category.event().is_none() => amount.count,
             Self::Event(event) if category.is(event) => amount.count,

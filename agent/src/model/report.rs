@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     BlindSpot, Count, Histogram, Memory, Profile, Status,
-    drill::{Contention, Label},
+    drill::{AccessLabel, Contention},
     share,
 };
 use crate::{
@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// A target, on one CPU or on all that are counted.
-pub type Place = (Slot, Option<Cpu>);
+pub type TargetCpu = (Slot, Option<Cpu>);
 
 /// Who made some calls. Keys that print alike, such as two builds of a library, make one row.
 #[derive(
@@ -42,14 +42,14 @@ impl CallerKey {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Report {
     pub duration: Duration,
-    pub blocks: Profile<Place, TargetStats>,
+    pub blocks: Profile<TargetCpu, TargetStats>,
     /// The nanoseconds that probes took, on each CPU that is online or ran any.
     pub probe_time: Profile<Cpu, f64>,
     /// Whether some hook could not be timed, so that `probe_time` lacks its share.
     pub lacks_probe_time: bool,
     pub sampling: Option<Sampling>,
     /// Cache line contention in all code that SPE samples, under `--by cacheline`.
-    pub contention: Option<Contention<Label>>,
+    pub contention: Option<Contention<AccessLabel>>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

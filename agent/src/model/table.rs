@@ -10,7 +10,7 @@ use std::{collections::BTreeMap, ops::Range};
 pub use line::{Line, Value};
 
 use super::{
-    Category, Counts, Detail, Dimension, Gaps, IndexOrReason, Large, Packed, Profile, Rank,
+    Category, Counts, Detail, Dimension, Gaps, IndexOrReason, Large, PackedCount, Profile, Rank,
     drill::{Contended, Traffic},
 };
 use crate::{
@@ -18,7 +18,7 @@ use crate::{
     symbol::Unknown,
 };
 
-pub struct Table {
+pub struct RecordingProfile {
     pub keys: Vec<Dimension>,
     pub rank: Rank,
     pub total: Counts,
@@ -32,7 +32,7 @@ pub struct Table {
     /// The rows, by interval and then highest rank first.
     pub lines: Vec<PackedRow>,
     /// The rows' amounts by category. [`Counts`] are large, so they are built from these on demand.
-    pub amounts: Vec<(Category, Packed)>,
+    pub amounts: Vec<(Category, PackedCount)>,
     pub large: Large,
     pub name_tables: NameTables,
     /// The latency lost in each interval. Empty if no load has a latency.
@@ -60,7 +60,7 @@ pub struct PackedRow {
 
 /// What the indexes of a row stand for.
 pub struct NameTables {
-    pub tasks: Vec<Task>,
+    pub tasks: Vec<TaskKey>,
     pub files: Vec<String>,
     pub functions: Vec<String>,
     pub details: Vec<Detail>,
@@ -73,7 +73,7 @@ pub struct Named {
 }
 
 /// Who ran, where and when. What is not sorted by is left out.
-pub struct Task {
+pub struct TaskKey {
     pub interval: Option<Time>,
     pub comm: String,
     pub process: Option<Process>,
@@ -95,7 +95,7 @@ impl From<()> for Addresses {
     }
 }
 
-impl Table {
+impl RecordingProfile {
     /// The latency lost by a part of this table, unless samples lack the latencies to tell.
     pub fn lost_cycles(&self, counts: &Counts) -> Option<u64> {
         Some(counts.memory.known_lost_cycles()? as u64).filter(|_| !self.lost.is_empty())

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     base::Thread,
     model::{
-        drill::{Contended, Part, Sharing, Traffic},
+        drill::{Contended, OffsetAccesses, Sharing, Traffic},
         rows::cachelines::{cpus, list},
         share,
     },
@@ -87,7 +87,7 @@ fn heading(line: &Contended, total: Traffic) -> String {
     )
 }
 
-fn cells(Part { offset, label, users }: &Part) -> Vec<Cell> {
+fn cells(OffsetAccesses { offset, label, users }: &OffsetAccesses) -> Vec<Cell> {
     let traffic = users.traffic;
     let count = |count| Cell::unless_zero(count as f64, |it| Number::Count(it as u64).to_string());
     let or_dash = |text: String| if text.is_empty() { "-".to_owned() } else { text };

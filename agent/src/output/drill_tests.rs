@@ -7,10 +7,10 @@ use super::{
 use crate::{
     base::{Address, Cpu, Process, Slot, Thread, Ticks},
     model::{
-        Dimension, Gathered, Report, Status, WindowsFor,
-        drill::{Access, BreakdownKey, Contention, Label},
+        Dimension, HistogramTotals, Report, Status, WindowsFor,
+        drill::{AccessLabel, BreakdownKey, Contention, SampledAccess},
     },
-    profile::{Joiner, PackedSample, Spot},
+    profile::{DetailSite, Joiner, PackedSample},
     spe::{self, Kind, Kinds, Level, Operation, Record, SourceTable},
     symbol::{LivePlace, Location},
 };
@@ -37,7 +37,8 @@ fn drilled() -> Report {
     }
     joiner.join(Ticks(u64::MAX));
     for details in joiner.details() {
-        details.digest(|pick, _| Spot { code: LivePlace::Kernel(pick.sample.pc), datum: None });
+        details
+            .digest(|pick, _| DetailSite { code: LivePlace::Kernel(pick.sample.pc), datum: None });
     }
     let mut found = joiner.take().into_values().next().unwrap();
     let details = found.estimate_details(1000.0, CALLS);
@@ -53,7 +54,7 @@ fn drilled() -> Report {
         [0, 1].into_iter().flat_map(|it| [(it, Kind::STORE), (it, Kind::load(Level::Peer))])
     {
         let offset = 8 * u64::from(thread);
-        let access = Access {
+        let access = SampledAccess {
             space: Some(Process(10)),
             address: Address(0x1000 + offset),
             kind,
@@ -61,7 +62,7 @@ fn drilled() -> Report {
             latency: Some(140),
             thread: Some(Thread(10 + thread)),
             cpu: Some(Cpu(thread)),
-            site: Label { data: "counters".into(), sym: "count".into(), line: None },
+            site: AccessLabel { data: "counters".into(), sym: "count".into(), line: None },
         };
         memory.lines.note(&access);
         contention.add(access);
@@ -88,7 +89,7 @@ fn a_page_has_the_contended_lines_and_the_callers() {
     let target = report.blocks.values_mut().next().unwrap();
     let caller = target.clone();
     target.callers.add(super::callers_tests::caller("<main> [app]"), caller);
-    let page = super::html::Run::default().render(&layout(Format::Html), &report, Period::Run);
+    let page = super::html::RunPage::default().render(&layout(Format::Html), &report, Period::Run);
     for words in ["Contended cache lines", "0x1000 in pid 10, counters: false sharing", ">0x08<"] {
         assert!(page.contains(words), "{words}");
     }
@@ -101,7 +102,7 @@ fn a_report_that_is_read_back_prints_and_adds_up_as_before() {
     let target = report.blocks.values_mut().next().unwrap();
     let caller = target.clone();
     target.callers.add(super::callers_tests::caller("main [app]"), caller);
-    target.histogram = Some(Gathered::of_values(&[700, 900]).since(None, 500.0));
+    target.histogram = Some(HistogramTotals::of_values(&[700, 900]).since(None, 500.0));
     target.caveats += Status::MAP_FULL | Status::OTHER_PROBES;
 
     let stored = serde_json::to_string(&report).unwrap();

@@ -2,7 +2,7 @@
 
 use std::fmt::{Result, Write};
 
-use crate::spe::{Access, BranchRole, Events, Operation, Unit};
+use crate::spe::{Access, BranchRole, Events, ExecutionUnit, Operation};
 
 const EVENTS: [(Events, &str); 22] = [
     (Events::EXCEPTION, " EXCEPTION-GEN"),
@@ -65,24 +65,24 @@ pub fn details(operation: Operation, out: &mut String) -> Result {
     Ok(())
 }
 
-fn other(unit: Unit, floating_point: bool, out: &mut String) -> Result {
+fn other(unit: ExecutionUnit, floating_point: bool, out: &mut String) -> Result {
     let selection = |conditional| if conditional { " COND-SELECT" } else { " INSN-OTHER" };
     match unit {
-        Unit::General { conditional, simd } => {
+        ExecutionUnit::General { conditional, simd } => {
             flag(simd, " ASE", out);
             flag(floating_point, " FP", out);
             out.push_str(selection(conditional));
         }
-        Unit::Sve(vector) => {
+        ExecutionUnit::Sve(vector) => {
             write!(out, " EVLEN {}", vector.bits)?;
             flag(floating_point, " FP", out);
             flag(vector.predicated, " PRED", out);
         }
-        Unit::Sme { bits } => {
+        ExecutionUnit::Sme { bits } => {
             write!(out, " ETS {bits}")?;
             flag(floating_point, " FP", out);
         }
-        Unit::Reserved(payload) => out.push_str(selection(payload & 1 == 1)),
+        ExecutionUnit::Reserved(payload) => out.push_str(selection(payload & 1 == 1)),
     }
     Ok(())
 }

@@ -82,7 +82,7 @@ impl file::Extensions for Format {
 }
 
 /// How reports are to look.
-pub struct Layout {
+pub struct OutputOptions {
     pub format: Format,
     /// Whether perf's formats keep targets apart. The others always do.
     pub per_target: bool,
@@ -112,7 +112,7 @@ impl Period {
     }
 }
 
-impl Layout {
+impl OutputOptions {
     /// What comes before the first report.
     fn header(&self, to_file: bool, continues_file: bool, now: &jiff::Zoned) -> String {
         match self.format {

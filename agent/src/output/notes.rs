@@ -11,7 +11,7 @@ use std::{
 use super::{
     Format,
     inert::printable,
-    spool::{Backlog, Spool},
+    spool::{Spool, UnwrittenBytes},
     text,
     text_style::percent,
 };
@@ -26,7 +26,7 @@ static SPOOLED: Mutex<Option<Spooled>> = Mutex::new(None);
 
 struct Spooled {
     spool: Spool,
-    backlog: Backlog,
+    backlog: UnwrittenBytes,
     dropped: u64,
 }
 
@@ -60,8 +60,11 @@ impl Notes {
     /// Queues all later messages, so that none waits for the reader of stderr. Those still queued
     /// are lost when the process ends, unless [`Self::flush`] is awaited.
     pub fn never_block() -> io::Result<()> {
-        *spooled() =
-            Some(Spooled { spool: Spool::start()?, backlog: Backlog::default(), dropped: 0 });
+        *spooled() = Some(Spooled {
+            spool: Spool::start()?,
+            backlog: UnwrittenBytes::default(),
+            dropped: 0,
+        });
         Ok(())
     }
 

@@ -4,8 +4,8 @@ use std::fmt::{Result, Write};
 
 use super::labels;
 use crate::{
-    perfdata::Ring,
-    spe::{AddressKind, LatencyKind, Operation, Packet, Packets, RawAddress, Unit},
+    perfdata::RingOwner,
+    spe::{AddressKind, ExecutionUnit, LatencyKind, Operation, Packet, Packets, RawAddress},
 };
 
 /// The most bytes on a line.
@@ -14,8 +14,8 @@ const BLANKS: &str = "                                                 ";
 const DIGITS: &[u8; 16] = b"0123456789abcdef";
 
 /// What comes before a payload's packets.
-pub fn heading(ring: Ring, size: Option<u64>, out: &mut String) -> Result {
-    if ring != Ring::default() {
+pub fn heading(ring: RingOwner, size: Option<u64>, out: &mut String) -> Result {
+    if ring != RingOwner::default() {
         let (thread, cpu) = (ring.thread.map(|thread| thread.0), ring.cpu.map(|cpu| cpu.0));
         let [thread, cpu] = [thread, cpu].map(|id| id.map_or(-1, i64::from));
         writeln!(out, "\nPERF_RECORD_AUXTRACE tid: {thread}  cpu: {cpu}")?;
@@ -143,8 +143,8 @@ fn describe(packet: Packet, out: &mut String) -> Result {
 
 fn class(operation: Operation) -> &'static str {
     match operation {
-        Operation::Other { unit: Unit::Sve(_), .. } => "SVE-OTHER",
-        Operation::Other { unit: Unit::Sme { .. }, .. } => "SME-OTHER",
+        Operation::Other { unit: ExecutionUnit::Sve(_), .. } => "SVE-OTHER",
+        Operation::Other { unit: ExecutionUnit::Sme { .. }, .. } => "SME-OTHER",
         Operation::Other { .. } => "OTHER",
         Operation::Load(_) => "LD",
         Operation::Store(_) => "ST",

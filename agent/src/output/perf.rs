@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Layout, Period, inert, printable};
+use super::{OutputOptions, Period, inert, printable};
 use crate::{
     base::{Cpu, Slot},
     event::Unit,
@@ -12,19 +12,19 @@ use crate::{
     },
 };
 
-struct Line {
+struct PerfStatLine {
     target: Option<String>,
     cpu: Option<Cpu>,
     row: Row,
 }
 
-pub fn csv(layout: &Layout, report: &Report, period: Period, separator: &str) -> String {
+pub fn csv(layout: &OutputOptions, report: &Report, period: Period, separator: &str) -> String {
     let time = match period {
         Period::Interval(time) => Some(format!("{:.9}", time.as_secs_f64())),
         Period::Summary => Some("summary".to_owned()),
         Period::Run => None,
     };
-    let render = |line: Line| {
+    let render = |line: PerfStatLine| {
         let whole =
             line.row.unit != Unit::Clock && line.row.count.is_none_or(|count| count.fract() == 0.0);
         let (metric, metric_name) = line
@@ -47,9 +47,9 @@ pub fn csv(layout: &Layout, report: &Report, period: Period, separator: &str) ->
     lines(layout, report).into_iter().map(render).collect()
 }
 
-pub fn json(layout: &Layout, report: &Report, period: Period) -> String {
+pub fn json(layout: &OutputOptions, report: &Report, period: Period) -> String {
     let string = |text: &str| inert::json(&serde_json::Value::from(text).to_string()).into_owned();
-    let render = |line: Line| {
+    let render = |line: PerfStatLine| {
         let metric = line.metric();
         let members = [
             ("interval", period.seconds().map(|seconds| format!("{seconds:.9}"))),
@@ -73,7 +73,7 @@ pub fn json(layout: &Layout, report: &Report, period: Period) -> String {
 }
 
 /// In perf's order: all CPUs of one event, and then the next event.
-fn lines(layout: &Layout, report: &Report) -> Vec<Line> {
+fn lines(layout: &OutputOptions, report: &Report) -> Vec<PerfStatLine> {
     let mut targets = BTreeMap::<Option<Slot>, BTreeMap<Option<Cpu>, TargetStats>>::new();
     for (&(slot, cpu), block) in &report.blocks {
         *targets.entry(layout.per_target.then_some(slot)).or_default().entry(cpu).or_default() +=
@@ -95,7 +95,7 @@ fn lines(layout: &Layout, report: &Report) -> Vec<Line> {
             let more = more.chain(rows::histogram(&layout.selection, &block));
             let rows = selected.chain(more.map(Some)).enumerate();
             numbered.extend(rows.filter_map(|(number, row)| {
-                Some((number, Line { target: target.clone(), cpu, row: row? }))
+                Some((number, PerfStatLine { target: target.clone(), cpu, row: row? }))
             }));
         }
         numbered.sort_by_key(|(number, _)| *number);
@@ -104,7 +104,7 @@ fn lines(layout: &Layout, report: &Report) -> Vec<Line> {
     lines
 }
 
-impl Line {
+impl PerfStatLine {
     fn count(&self, decimals: usize) -> String {
         match self.row.count {
             Some(nanoseconds) if self.row.unit == Unit::Clock => {

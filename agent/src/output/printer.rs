@@ -13,29 +13,29 @@ pub use sink::Sink;
 use tokio::sync::oneshot;
 
 use super::{
-    Format, Layout, Period, html, notes, records,
-    spool::{Backlog, Spool},
+    Format, OutputOptions, Period, html, notes, records,
+    spool::{Spool, UnwrittenBytes},
 };
 use crate::model::Report;
 
 pub struct Printer {
-    pub layout: Layout,
+    pub layout: OutputOptions,
     spool: Spool,
-    backlog: Backlog,
+    backlog: UnwrittenBytes,
     most_at_once: usize,
     /// `None` once a write has failed, so that no later one leaves a gap behind it.
     open: Arc<Mutex<Option<Open>>>,
     failure: oneshot::Receiver<anyhow::Error>,
     /// The column count of a CSV file that is appended to, which an older release may have begun.
     columns: Option<usize>,
-    pub page: Option<html::Run>,
+    pub page: Option<html::RunPage>,
 }
 
 /// The sink, and the channel that reports its first failed write.
 type Open = (Sink, oneshot::Sender<anyhow::Error>);
 
 impl Printer {
-    pub fn open(layout: Layout, file: Option<Sink>) -> Result<Self> {
+    pub fn open(layout: OutputOptions, file: Option<Sink>) -> Result<Self> {
         let mut sink = file.unwrap_or(match layout.format {
             Format::Csv | Format::Json | Format::Html => Sink::Stdout,
             _ => Sink::Stderr,
@@ -49,12 +49,12 @@ impl Printer {
         let (fail, failure) = oneshot::channel();
         Ok(Self {
             spool: shared.map_or_else(Spool::start, Ok)?,
-            backlog: Backlog::default(),
+            backlog: UnwrittenBytes::default(),
             most_at_once: sink.most_at_once(),
             open: Arc::new(Mutex::new(Some((sink, fail)))),
             failure,
             columns,
-            page: (layout.format == Format::Html).then(html::Run::default),
+            page: (layout.format == Format::Html).then(html::RunPage::default),
             layout,
         })
     }

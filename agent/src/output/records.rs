@@ -6,37 +6,37 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
-use super::{Layout, Period, inert};
+use super::{OutputOptions, Period, inert};
 use crate::model::{
     Report, Scope, Status,
     rows::{self, cachelines},
 };
 
-/// The fields of [`Record`]. Columns are only ever added, at the end.
+/// The fields of [`OutputRow`]. Columns are only ever added, at the end.
 pub const CSV_HEADER: &str = "timestamp,time,target,cpu,event,scope,count,unit,per_call,\
                               raw_count,running_pct,observed_pct,error,status,\
                               probe_cost,probe_noise,low,high,by,key,detail\r\n";
 
 #[derive(Serialize)]
-struct Record<D> {
+struct OutputRow<D> {
     timestamp: String,
-    time: Option<Figure>,
+    time: Option<RoundedNumber>,
     target: String,
     cpu: Option<u32>,
     event: String,
     scope: Scope,
-    count: Option<Figure>,
+    count: Option<RoundedNumber>,
     unit: String,
-    per_call: Option<Figure>,
+    per_call: Option<RoundedNumber>,
     raw_count: Option<u64>,
-    running_pct: Option<Figure>,
-    observed_pct: Option<Figure>,
-    error: Option<Figure>,
+    running_pct: Option<RoundedNumber>,
+    observed_pct: Option<RoundedNumber>,
+    error: Option<RoundedNumber>,
     status: Status,
-    probe_cost: Option<Figure>,
-    probe_noise: Option<Figure>,
-    low: Option<Figure>,
-    high: Option<Figure>,
+    probe_cost: Option<RoundedNumber>,
+    probe_noise: Option<RoundedNumber>,
+    low: Option<RoundedNumber>,
+    high: Option<RoundedNumber>,
     by: Option<&'static str>,
     key: Option<String>,
     /// An object in JSON, and that object's text in CSV.
@@ -44,9 +44,9 @@ struct Record<D> {
 }
 
 /// A number that is written as an integer if it is one, and otherwise rounded to nine decimals.
-struct Figure(f64);
+struct RoundedNumber(f64);
 
-impl Serialize for Figure {
+impl Serialize for RoundedNumber {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let rounded = if self.0.fract() == 0.0 { self.0 } else { (self.0 * 1e9).round() / 1e9 };
         if rounded.fract() == 0.0 {
@@ -57,7 +57,12 @@ impl Serialize for Figure {
     }
 }
 
-pub fn csv(layout: &Layout, report: &Report, period: Period, now: Timestamp) -> Result<String> {
+pub fn csv(
+    layout: &OutputOptions,
+    report: &Report,
+    period: Period,
+    now: Timestamp,
+) -> Result<String> {
     let mut writer = writer();
     let as_text = |detail| {
         // Escaped, a semicolon starts no cell in any spreadsheet.
@@ -94,39 +99,44 @@ pub fn writer() -> csv::Writer<Vec<u8>> {
         .from_writer(Vec::new())
 }
 
-pub fn json(layout: &Layout, report: &Report, period: Period, now: Timestamp) -> Result<String> {
+pub fn json(
+    layout: &OutputOptions,
+    report: &Report,
+    period: Period,
+    now: Timestamp,
+) -> Result<String> {
     records(layout, report, period, now, &|detail| detail)
         .map(|record| Ok(inert::json(&serde_json::to_string(&record)?).into_owned() + "\n"))
         .collect()
 }
 
 fn records<D>(
-    layout: &Layout,
+    layout: &OutputOptions,
     report: &Report,
     period: Period,
     now: Timestamp,
-    detail: &impl Fn(cachelines::Row) -> D,
-) -> impl Iterator<Item = Record<D>> {
-    let percent = |share: f64| Figure((share * 1e6).round() / 1e4);
+    detail: &impl Fn(cachelines::CachelineRow) -> D,
+) -> impl Iterator<Item = OutputRow<D>> {
+    let percent = |share: f64| RoundedNumber((share * 1e6).round() / 1e4);
     report.blocks.iter().flat_map(move |(&(slot, cpu), block)| {
-        rows::all(&layout.selection, report, block).into_iter().map(move |row| Record {
+        rows::all(&layout.selection, report, block).into_iter().map(move |row| OutputRow {
             timestamp: format!("{now:.6}"),
-            time: period.seconds().map(Figure),
+            time: period.seconds().map(RoundedNumber),
             target: layout.targets[slot.index()].to_string(),
             cpu: cpu.map(|cpu| cpu.0),
             scope: row.scope,
-            count: row.count.map(Figure),
+            count: row.count.map(RoundedNumber),
             unit: row.unit.name().to_owned(),
-            per_call: row.per_call.map(Figure),
+            per_call: row.per_call.map(RoundedNumber),
             raw_count: row.raw,
             running_pct: row.running.map(percent),
             observed_pct: row.observed.map(percent),
-            error: row.margin.map(Figure),
+            error: row.margin.map(RoundedNumber),
             status: row.status,
-            probe_cost: row.removed.map(|removed| Figure(removed.per_call)),
-            probe_noise: row.removed.map(|removed| Figure(removed.noise)),
-            low: row.bucket.as_ref().map(|values| Figure(values.start)),
-            high: row.bucket.as_ref().map(|values| Figure(values.end)),
+            probe_cost: row.removed.map(|removed| RoundedNumber(removed.per_call)),
+            probe_noise: row.removed.map(|removed| RoundedNumber(removed.noise)),
+            low: row.bucket.as_ref().map(|values| RoundedNumber(values.start)),
+            high: row.bucket.as_ref().map(|values| RoundedNumber(values.end)),
             by: row.part.as_ref().map(|(key, _)| key.name()),
             key: row.part.map(|(_, name)| name),
             detail: row.cacheline.map(detail),

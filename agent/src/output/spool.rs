@@ -21,7 +21,7 @@ pub struct Spool(mpsc::Sender<Job>);
 
 /// The bytes that one user of a spool has yet to see written.
 #[derive(Clone, Default)]
-pub struct Backlog(Arc<AtomicUsize>);
+pub struct UnwrittenBytes(Arc<AtomicUsize>);
 
 impl Spool {
     pub fn start() -> io::Result<Self> {
@@ -33,10 +33,10 @@ impl Spool {
     pub fn push(
         &self,
         text: Vec<u8>,
-        backlog: &Backlog,
+        backlog: &UnwrittenBytes,
         write: impl FnOnce(&[u8]) + Send + 'static,
     ) {
-        let Backlog(bytes) = backlog.clone();
+        let UnwrittenBytes(bytes) = backlog.clone();
         bytes.fetch_add(text.len(), Ordering::Relaxed);
         self.run(move || {
             write(&text);
@@ -56,7 +56,7 @@ impl Spool {
     }
 }
 
-impl Backlog {
+impl UnwrittenBytes {
     pub fn bytes(&self) -> usize {
         self.0.load(Ordering::Relaxed)
     }

@@ -7,8 +7,8 @@ use crate::{
     base::{Address, Cpu, CpuSet, Monotonic, ProgramId, Slot, Ticks},
     event::{Event, EventCode, EventId, Modifiers, Selected, Unit},
     model::{
-        Bias, BlindSpot, Count, Coverage, Gathered, Measured, Memory, Method, Profile, Sampling,
-        Status, TargetOwner, TargetStats, WindowsFor,
+        Bias, BlindSpot, Count, Coverage, HistogramTotals, Measured, Memory, Method, Profile,
+        Sampling, Status, TargetOwner, TargetStats, WindowsFor,
     },
     profile::{ClockMap, ClockPair, Joiner, PackedSample},
     spe::{Access, Operation, Record, SourceTable},
@@ -17,7 +17,7 @@ use crate::{
 pub(super) const CALLS: u64 = 1000;
 const METHOD: Method = Method { scale: true, raw: false };
 
-pub(super) fn layout(format: Format) -> Layout {
+pub(super) fn layout(format: Format) -> OutputOptions {
     let event = |label: &str, code: EventCode| Event {
         label: label.to_owned(),
         kind: code.kind,
@@ -38,7 +38,7 @@ pub(super) fn layout(format: Format) -> Layout {
         [Selected::Calls].into_iter().chain((0..4).map(EventId).map(Selected::Event)).collect();
     let targets = [("xdp_lb", 254), ("bare", 7)]
         .map(|(name, id)| Label::new(name, TargetOwner::Program(ProgramId(id))));
-    Layout {
+    OutputOptions {
         format,
         per_target: false,
         cgroup: None,
@@ -139,7 +139,7 @@ pub(super) fn report(memory: Option<Memory>) -> Report {
 }
 
 /// An interval, and then the totals.
-pub(super) fn print(layout: &Layout, report: &Report) -> String {
+pub(super) fn print(layout: &OutputOptions, report: &Report) -> String {
     let now = "2026-01-02T03:04:05.678Z".parse().unwrap();
     let periods = [Period::Interval(Duration::from_millis(1001)), Period::Summary];
     layout.header(false, false, &jiff::Zoned::now())
@@ -181,14 +181,14 @@ fn perf_csv() {
     let layout = layout(Format::PerfCsv { separator: ";".to_owned() });
     let summed = print(&layout, &visible());
     insta::assert_snapshot!(
-        summed + "\n" + &print(&Layout { per_target: true, ..layout }, &report(None))
+        summed + "\n" + &print(&OutputOptions { per_target: true, ..layout }, &report(None))
     );
 }
 
 #[test]
 fn a_targets_name_stays_text_in_every_format() {
     for format in [Format::Text, Format::Csv, Format::Json, Format::PerfJson] {
-        let mut layout = Layout { per_target: true, ..layout(format) };
+        let mut layout = OutputOptions { per_target: true, ..layout(format) };
         layout.targets[0].name = "=cmd\x1b[2J\u{9b}\u{202e}".to_owned();
         let printed = print(&layout, &report(None));
         assert!(printed.contains("=cmd") && !printed.contains(",=cmd"), "{printed}");
@@ -267,7 +267,7 @@ fn sampled(coverage: Option<Coverage>) -> Report {
             EventId(0),
             Count::measured(measured, METHOD).finish(0.0, true),
         )]),
-        histogram: Some(Gathered::of_values(&values).since(None, 10.0)),
+        histogram: Some(HistogramTotals::of_values(&values).since(None, 10.0)),
         ..TargetStats::default()
     };
     Report { blocks: Profile::from_iter([((Slot(0), None), block)]), ..report(None) }
@@ -314,7 +314,8 @@ fn perfs_formats_name_the_cgroup_after_the_event_and_tell_each_doubt() {
     let mut report = report(None);
     report.blocks.values_mut().for_each(|block| block.caveats += Status::OTHER_PROBES);
     let first_line = |format| {
-        let layout = Layout { cgroup: Some("a,b".to_owned()), per_target: true, ..layout(format) };
+        let layout =
+            OutputOptions { cgroup: Some("a,b".to_owned()), per_target: true, ..layout(format) };
         print(&layout, &report).lines().next().unwrap().to_owned()
     };
     let csv = first_line(Format::PerfCsv { separator: ",".to_owned() });

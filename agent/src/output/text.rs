@@ -5,16 +5,20 @@ use std::fmt::{self, Write};
 use thousands::Separable;
 
 use super::{
-    Layout, Period, drill, printable, text_memory,
+    OutputOptions, Period, drill, printable, text_memory,
     text_style::{INDENT, percent, small_number},
 };
 use crate::model::{
-    Bias, Place, Report, Sampling, Scope, Status, TargetStats,
+    Bias, Report, Sampling, Scope, Status, TargetCpu, TargetStats,
     rows::{self, CallersView, HistogramView, Row},
     share,
 };
 
-pub fn render(layout: &Layout, report: &Report, period: Period) -> Result<String, fmt::Error> {
+pub fn render(
+    layout: &OutputOptions,
+    report: &Report,
+    period: Period,
+) -> Result<String, fmt::Error> {
     let mut out = String::new();
     let time =
         period.seconds().map_or_else(|| "total".to_owned(), |seconds| format!("{seconds:.3}"));
@@ -69,7 +73,7 @@ pub fn render(layout: &Layout, report: &Report, period: Period) -> Result<String
     Ok(printable(&out) + "\n")
 }
 
-fn heading(layout: &Layout, (slot, cpu): Place, block: &TargetStats) -> String {
+fn heading(layout: &OutputOptions, (slot, cpu): TargetCpu, block: &TargetStats) -> String {
     let target = &layout.targets[slot.index()];
     let cpu = cpu.map_or_else(String::new, |cpu| format!(" on CPU {cpu}"));
     if block.is_unseen() {

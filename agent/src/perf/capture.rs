@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, ensure};
 
 use super::{
-    Drained, RecordConfig, Scope, TimeConversion, Witnesses,
-    cpu_rings::{CpuRings, Subject},
+    Drained, RecordConfig, RecordScope, TimeConversion, Witnesses,
+    cpu_rings::{CpuRings, EventScope},
     cpu_spe::CpuSpe,
     perf_event::PerfEvent,
     wakeups::Wakeups,
@@ -41,13 +41,15 @@ impl Capture {
             all_rings.iter_mut().try_for_each(|cpu_rings| cpu_rings.add(subject, record_config))
         };
         match &record_config.scope {
-            Scope::Everyone => {
+            RecordScope::Everyone => {
                 make_room(2)?;
-                add(Subject::Everyone)?;
+                add(EventScope::Everyone)?;
                 witnesses = Some(Witnesses::open(&record_config.online)?);
             }
-            Scope::Command => make_room(1).and_then(|()| add(Subject::Thread(Thread(0))))?,
-            Scope::Processes(processes) => add_threads(processes, make_room, add)?,
+            RecordScope::Command => {
+                make_room(1).and_then(|()| add(EventScope::Thread(Thread(0))))?
+            }
+            RecordScope::Processes(processes) => add_threads(processes, make_room, add)?,
         }
         ensure!(
             all_rings.iter().any(|cpu_rings| cpu_rings.spe.is_some()),
@@ -61,7 +63,7 @@ impl Capture {
         let wakeups = Wakeups::new(all_rings.len() + kernel_code.len())?;
         let mut owners = all_rings.iter().chain(&kernel_code).filter_map(CpuRings::owner);
         owners.try_for_each(|owner| wakeups.watch(owner))?;
-        let starts_on_exec = record_config.scope == Scope::Command;
+        let starts_on_exec = record_config.scope == RecordScope::Command;
         Ok(Self { all_rings, kernel_code, wakeups, witnesses, starts_on_exec })
     }
 
@@ -134,14 +136,14 @@ impl Capture {
 fn add_threads(
     processes: &[Process],
     make_room: impl Fn(usize) -> Result<()>,
-    mut add: impl FnMut(Subject) -> Result<()>,
+    mut add: impl FnMut(EventScope) -> Result<()>,
 ) -> Result<()> {
     let mut known = BTreeSet::new();
     for search in 0..THREAD_SEARCHES {
         let threads = processes.iter().filter_map(|process| process.threads().ok()).flatten();
         let new: Vec<_> = threads.filter(|&thread| known.insert(thread)).collect();
         make_room(known.len())?;
-        let subject = if search == 0 { Subject::Thread } else { Subject::Newcomer };
+        let subject = if search == 0 { EventScope::Thread } else { EventScope::Newcomer };
         new.into_iter().map(subject).try_for_each(&mut add)?;
     }
     Ok(())

@@ -8,7 +8,7 @@ use std::{
 use agent_common::{MAX_EVENTS, Reading};
 use anyhow::{Result, ensure};
 
-use super::packing::{Packed, Packer, Sharing};
+use super::packing::{CounterSharing, PackedCounters, Packer};
 use crate::{
     base::{Cpu, CpuSet},
     event::{Event, EventId},
@@ -16,19 +16,19 @@ use crate::{
 };
 
 /// The counters of each CPU, in the order in which the probes read them.
-pub struct Counters {
-    cpus: BTreeMap<Cpu, Packed>,
+pub struct CpuCounters {
+    cpus: BTreeMap<Cpu, PackedCounters>,
     width: usize,
     /// The order of the events, if it is the same on every CPU.
     order: Option<BTreeSet<EventId>>,
-    pub sharing: Sharing,
+    pub sharing: CounterSharing,
 }
 
-impl Counters {
+impl CpuCounters {
     /// Opens pinned groups that the agent rotates, for calls that stay on their CPU and are far
     /// shorter than a group's turn. No group runs until [`Self::take_turn`].
     pub fn taking_turns(events: &[Event], cpus: &CpuSet) -> Result<Self> {
-        let mut all = Self::open(events, cpus, Sharing::Pinned)?;
+        let mut all = Self::open(events, cpus, CounterSharing::Pinned)?;
         all.cpus.iter_mut().try_for_each(|(&cpu, packed)| packed.fill(cpu, all.width))?;
         Ok(all)
     }
@@ -37,10 +37,10 @@ impl Counters {
     /// still on a core of another PMU. Such a call may also outlast a turn, so the kernel
     /// multiplexes events that do not fit, and each call learns for how long they ran.
     pub fn aligned(events: &[Event], cpus: &CpuSet) -> Result<Self> {
-        let mut all = Self::open(events, cpus, Sharing::Pinned)?;
+        let mut all = Self::open(events, cpus, CounterSharing::Pinned)?;
         if all.turns() > 1 || !all.starved().is_empty() {
             drop(all);
-            all = Self::open(events, cpus, Sharing::Multiplexed)?;
+            all = Self::open(events, cpus, CounterSharing::Multiplexed)?;
         }
         let opened: BTreeSet<_> =
             all.cpus().flat_map(|cpu| all.places(cpu).events).flatten().collect();
@@ -53,7 +53,7 @@ impl Counters {
         Ok(all)
     }
 
-    fn open(events: &[Event], cpus: &CpuSet, sharing: Sharing) -> Result<Self> {
+    fn open(events: &[Event], cpus: &CpuSet, sharing: CounterSharing) -> Result<Self> {
         let cpus = cpus.iter().map(|cpu| Ok((cpu, Packer::pack(cpu, events, sharing)?)));
         let cpus: BTreeMap<_, _> = cpus.collect::<Result<_>>()?;
         let width = cpus.values().map(|packed| packed.counters.len()).max().unwrap_or(0);
@@ -86,7 +86,7 @@ impl Counters {
     /// Stops the groups of the other turns, and then starts those of this one. A pinned group that
     /// has lost its counters to another user tries again.
     pub fn take_turn(&self, turn: MuxGroup) -> Result<()> {
-        for Packed { counters, turns, .. } in self.cpus.values() {
+        for PackedCounters { counters, turns, .. } in self.cpus.values() {
             let leaders = counters.iter().filter(|counter| counter.leads);
             let (starting, stopping): (Vec<_>, Vec<_>) =
                 leaders.partition(|leader| leader.turn.is_none_or(|own| own == turn.among(*turns)));
@@ -124,8 +124,8 @@ impl Counters {
     }
 }
 
-impl Drop for Counters {
+impl Drop for CpuCounters {
     fn drop(&mut self) {
-        self.cpus.values().for_each(Packed::stop);
+        self.cpus.values().for_each(PackedCounters::stop);
     }
 }

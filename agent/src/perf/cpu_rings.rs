@@ -30,7 +30,7 @@ pub struct CpuRings {
 
 /// Whose operations an event sees.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Subject {
+pub enum EventScope {
     Everyone,
     Thread(Thread),
     /// A thread that began while events were being opened, and so may have inherited them.
@@ -51,7 +51,7 @@ impl CpuRings {
     }
 
     /// Opens the SPE and tracking events for `subject`. Skips a thread that has ended.
-    pub fn add(&mut self, subject: Subject, record_config: &RecordConfig) -> Result<()> {
+    pub fn add(&mut self, subject: EventScope, record_config: &RecordConfig) -> Result<()> {
         let (sampled, sizes) = (record_config.event_on(self.cpu), record_config.sizes);
         if let Some(sampled) = sampled {
             let Some(event) = self.open(record_config.spe(sampled), subject, "SPE")? else {
@@ -79,12 +79,12 @@ impl CpuRings {
     fn open(
         &self,
         attr: perf_event_attr,
-        subject: Subject,
+        subject: EventScope,
         what: &str,
     ) -> Result<Option<PerfEvent>> {
         let opened = match subject {
-            Subject::Everyone => PerfEvent::open(attr, Some(self.cpu), None),
-            Subject::Thread(thread) | Subject::Newcomer(thread) => {
+            EventScope::Everyone => PerfEvent::open(attr, Some(self.cpu), None),
+            EventScope::Thread(thread) | EventScope::Newcomer(thread) => {
                 PerfEvent::open_for(attr, thread, self.cpu)
             }
         };
@@ -96,7 +96,7 @@ impl CpuRings {
         });
         match (redirected, subject) {
             (Ok(event), _) => Ok(Some(event)),
-            (Err(Errno::ESRCH), _) | (Err(Errno::EBUSY), Subject::Newcomer(_)) => Ok(None),
+            (Err(Errno::ESRCH), _) | (Err(Errno::EBUSY), EventScope::Newcomer(_)) => Ok(None),
             (Err(errno), _) => Err(refusal(errno, what, self.cpu)),
         }
     }

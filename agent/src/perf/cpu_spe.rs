@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use super::{
     data_ring::TimeConversion,
     perf_event::PerfEvent,
-    ring::{Drained, Ring, Trouble},
+    ring::{Drained, Ring, RingTrouble},
 };
 use crate::base::Cpu;
 
@@ -62,7 +62,7 @@ impl CpuSpe {
     }
 
     /// Empties the rings, and restarts SPE if the kernel has stopped it for lack of room.
-    pub fn drain(&mut self, take: impl FnMut(Drained<'_>)) -> Result<Trouble> {
+    pub fn drain(&mut self, take: impl FnMut(Drained<'_>)) -> Result<RingTrouble> {
         let trouble = self.ring.drain(take);
         if trouble.truncated {
             self.restart()?;

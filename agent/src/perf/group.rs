@@ -15,7 +15,7 @@ const UNSUPPORTED: [Errno; 5] =
     [Errno::ENOENT, Errno::EINVAL, Errno::EOPNOTSUPP, Errno::ENOSYS, Errno::ENXIO];
 
 /// Events that the user wants scheduled together, or one event.
-pub type Unit<'a> = [(EventId, &'a Event)];
+pub type SchedulingUnit<'a> = [(EventId, &'a Event)];
 
 pub struct Counter {
     /// `None` for a filler, a dummy event that gives every CPU the same number of counters.
@@ -36,20 +36,20 @@ impl Counter {
 }
 
 /// Counters that the kernel schedules together. The first leads.
-pub struct Group {
+pub struct CounterGroup {
     pub counters: Vec<Counter>,
     cpu: Cpu,
     is_pinned: bool,
 }
 
-impl Group {
+impl CounterGroup {
     pub fn new(cpu: Cpu, is_pinned: bool) -> Self {
         Self { counters: Vec::new(), cpu, is_pinned }
     }
 
     /// Adds the events of `unit` that the CPU supports, and leaves the group running. Adds none,
     /// and returns false, if they do not fit beside the others.
-    pub fn add(&mut self, unit: &Unit<'_>) -> Result<bool> {
+    pub fn add(&mut self, unit: &SchedulingUnit<'_>) -> Result<bool> {
         let before = self.counters.len();
         self.stop()?;
         let fits = self.open(unit)? && self.start()?;
@@ -64,7 +64,7 @@ impl Group {
         Ok(self.leader().map_or(Ok(()), PerfEvent::disable)?)
     }
 
-    fn open(&mut self, unit: &Unit<'_>) -> Result<bool> {
+    fn open(&mut self, unit: &SchedulingUnit<'_>) -> Result<bool> {
         for &(id, event) in unit {
             let leads = self.counters.is_empty();
             match self.open_event(event, self.leader())? {

@@ -6,18 +6,18 @@ use super::sideband::{SidebandRings, Stamped, Subjects};
 use crate::{
     base::{Cpu, CpuSet, Monotonic},
     perfdata::{MapRecord, Sideband, Task},
-    symbol::{Backing, Change, Mapped, Mapping},
+    symbol::{Backing, LiveMapping, MappingFilter, ProcessChange},
 };
 
 pub struct MappingRings {
     rings: SidebandRings,
     /// Changes that were read, but may yet be preceded by ones that were not.
-    held: Vec<(Monotonic, Change)>,
+    held: Vec<(Monotonic, ProcessChange)>,
 }
 
 impl MappingRings {
     /// `cpus` should be all that are online.
-    pub fn open(cpus: &CpuSet, mapped: Mapped) -> Result<Self> {
+    pub fn open(cpus: &CpuSet, mapped: MappingFilter) -> Result<Self> {
         Ok(Self { rings: SidebandRings::open(cpus, Subjects::TasksAnd(mapped))?, held: Vec::new() })
     }
 
@@ -27,7 +27,7 @@ impl MappingRings {
     }
 
     /// The changes up to now, in an order that later calls continue.
-    pub fn drain(&mut self) -> Vec<(Monotonic, Change)> {
+    pub fn drain(&mut self) -> Vec<(Monotonic, ProcessChange)> {
         in_order(&mut self.held, || self.rings.drain().into_iter().filter_map(stamped_change))
     }
 }
@@ -46,11 +46,11 @@ fn in_order<T, I: IntoIterator<Item = (Monotonic, T)>>(
 }
 
 /// Gives nothing for a record that changes no address space.
-fn stamped_change((time, record): Stamped) -> Option<(Monotonic, Change)> {
-    Some((time, record.map_or(Some(Change::Lost), change)?))
+fn stamped_change((time, record): Stamped) -> Option<(Monotonic, ProcessChange)> {
+    Some((time, record.map_or(Some(ProcessChange::Lost), change)?))
 }
 
-fn change(sideband: Sideband) -> Option<Change> {
+fn change(sideband: Sideband) -> Option<ProcessChange> {
     // Every process outside this PID namespace has the id 0.
     let process = |task: Task| Some(task.process).filter(|process| process.0 != 0);
     let is_first = |task: Task| task.process.0 == task.thread.0;
@@ -58,14 +58,14 @@ fn change(sideband: Sideband) -> Option<Change> {
         Sideband::Mmap(task, record) => {
             let MapRecord { range, file_offset, name, inode, .. } = *record;
             let backing = Backing::named(&name, inode.unwrap_or_default());
-            Change::Mapped(process(task)?, Mapping { range, file_offset, backing })
+            ProcessChange::Mapped(process(task)?, LiveMapping { range, file_offset, backing })
         }
-        Sideband::Comm { task, by_exec: true, .. } => Change::Executed(process(task)?),
+        Sideband::Comm { task, by_exec: true, .. } => ProcessChange::Executed(process(task)?),
         Sideband::Fork { parent, child, .. } if is_first(child) => {
-            Change::Forked { parent: parent.process, child: process(child)? }
+            ProcessChange::Forked { parent: parent.process, child: process(child)? }
         }
-        Sideband::Fork { child, .. } => Change::Threaded(process(child)?, child.thread),
-        Sideband::Exit(task) if is_first(task) => Change::Exited(process(task)?),
+        Sideband::Fork { child, .. } => ProcessChange::Threaded(process(child)?, child.thread),
+        Sideband::Exit(task) if is_first(task) => ProcessChange::Exited(process(task)?),
         _ => return None,
     })
 }
@@ -79,7 +79,7 @@ mod tests {
         symbol::{FileId, Inode},
     };
 
-    fn parse(record: &[u64]) -> Option<(Monotonic, Change)> {
+    fn parse(record: &[u64]) -> Option<(Monotonic, ProcessChange)> {
         stamped_change(crate::perf::sideband::parse(record)?)
     }
 
@@ -99,7 +99,7 @@ mod tests {
     fn records_become_changes() {
         let process = Process(0x4b04);
         let inode = Inode { file: FileId { device: 65024, inode: 247857 }, generation: 0 };
-        let mapping = Mapping {
+        let mapping = LiveMapping {
             range: Address(0x556cef7d5000)..Address(0x556cef7d9000),
             file_offset: 0x2000,
             backing: Backing::named(b"/usr/bin/true", inode),
@@ -107,12 +107,16 @@ mod tests {
         let mut new_thread = FORK;
         new_thread[1] = 0x4b0400004b04;
         for (record, time, change) in [
-            (&FORK[..], 0xb2a3a2bc48f, Change::Forked { parent: process, child: Process(0x4b05) }),
-            (&new_thread, 0xb2a3a2bc48f, Change::Threaded(process, Thread(0x4b05))),
-            (&EXEC, 0xb2a3a3c33a2, Change::Executed(process)),
-            (&MMAP, 0xb2a3a3e7e1c, Change::Mapped(process, mapping)),
-            (&EXIT, 0xb2a3a4f8c9c, Change::Exited(process)),
-            (&[0x20000000000002, 1, 17, 99], 99, Change::Lost),
+            (
+                &FORK[..],
+                0xb2a3a2bc48f,
+                ProcessChange::Forked { parent: process, child: Process(0x4b05) },
+            ),
+            (&new_thread, 0xb2a3a2bc48f, ProcessChange::Threaded(process, Thread(0x4b05))),
+            (&EXEC, 0xb2a3a3c33a2, ProcessChange::Executed(process)),
+            (&MMAP, 0xb2a3a3e7e1c, ProcessChange::Mapped(process, mapping)),
+            (&EXIT, 0xb2a3a4f8c9c, ProcessChange::Exited(process)),
+            (&[0x20000000000002, 1, 17, 99], 99, ProcessChange::Lost),
         ] {
             assert_eq!(parse(record), Some((Monotonic(time), change)));
         }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
 
-use super::group::{Counter, Group, Unit};
+use super::group::{Counter, CounterGroup, SchedulingUnit};
 use crate::{
     base::Cpu,
     event::{Event, EventId, Modifiers},
@@ -13,7 +13,7 @@ use crate::{
 
 /// How events that need a hardware counter get one.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Sharing {
+pub enum CounterSharing {
     /// Events go in as few pinned groups as hold them, and the agent runs the groups in turns. The
     /// kernel never multiplexes those.
     Pinned,
@@ -23,10 +23,10 @@ pub enum Sharing {
 
 pub struct Packer {
     cpu: Cpu,
-    sharing: Sharing,
+    sharing: CounterSharing,
     always_on: Vec<Counter>,
     /// The group of each turn. Only the last is running.
-    turns: Vec<Group>,
+    turns: Vec<CounterGroup>,
     /// Whether the last turn wants the PMU to itself.
     is_exclusive: bool,
     /// Events for which other users of the PMU have left no counter.
@@ -34,13 +34,13 @@ pub struct Packer {
 }
 
 /// One CPU's counters, all of whose turns are stopped.
-pub struct Packed {
+pub struct PackedCounters {
     pub counters: Vec<Counter>,
     pub turns: usize,
     pub starved: Vec<EventId>,
 }
 
-impl Packed {
+impl PackedCounters {
     /// Adds dummy events until there are `width` counters.
     pub fn fill(&mut self, cpu: Cpu, width: usize) -> Result<()> {
         while self.counters.len() < width {
@@ -86,7 +86,7 @@ impl Packed {
 
 impl Packer {
     /// Leaves out the events that the CPU does not support.
-    pub fn pack(cpu: Cpu, events: &[Event], sharing: Sharing) -> Result<Packed> {
+    pub fn pack(cpu: Cpu, events: &[Event], sharing: CounterSharing) -> Result<PackedCounters> {
         let (always_on, turns, starved) = Default::default();
         let mut packer = Self { cpu, sharing, always_on, turns, is_exclusive: false, starved };
         let events = (0..).map(EventId).zip(events);
@@ -106,11 +106,11 @@ impl Packer {
             counters
                 .extend(group.counters.into_iter().map(|one| Counter { turn: Some(turn), ..one }));
         }
-        Ok(Packed { counters, turns: count, starved })
+        Ok(PackedCounters { counters, turns: count, starved })
     }
 
-    fn place(&mut self, unit: &Unit<'_>) -> Result<()> {
-        let takes_turns = self.sharing == Sharing::Pinned
+    fn place(&mut self, unit: &SchedulingUnit<'_>) -> Result<()> {
+        let takes_turns = self.sharing == CounterSharing::Pinned
             && !has(unit, Modifiers::PINNED)
             && unit.iter().any(|(_, event)| event.can_be_multiplexed());
         if if takes_turns { self.place_in_turn(unit)? } else { self.place_alone(unit)? } {
@@ -131,16 +131,17 @@ impl Packer {
         Ok(())
     }
 
-    fn place_alone(&mut self, unit: &Unit<'_>) -> Result<bool> {
+    fn place_alone(&mut self, unit: &SchedulingUnit<'_>) -> Result<bool> {
         // Only a pinned event fails to be read once its CPU has been offline. Others stand still.
         let needs_no_counter = !unit.iter().any(|(_, event)| event.can_be_multiplexed());
-        let mut group = Group::new(self.cpu, needs_no_counter || has(unit, Modifiers::PINNED));
+        let mut group =
+            CounterGroup::new(self.cpu, needs_no_counter || has(unit, Modifiers::PINNED));
         let fits = group.add(unit)?;
         self.always_on.extend(group.counters);
         Ok(fits)
     }
 
-    fn place_in_turn(&mut self, unit: &Unit<'_>) -> Result<bool> {
+    fn place_in_turn(&mut self, unit: &SchedulingUnit<'_>) -> Result<bool> {
         let is_exclusive = has(unit, Modifiers::EXCLUSIVE);
         if let Some(last) = self.turns.last_mut() {
             if !is_exclusive && !self.is_exclusive && last.add(unit)? {
@@ -148,7 +149,7 @@ impl Packer {
             }
             last.stop()?;
         }
-        let mut group = Group::new(self.cpu, true);
+        let mut group = CounterGroup::new(self.cpu, true);
         let fits = group.add(unit)?;
         if !group.counters.is_empty() {
             self.turns.push(group);
@@ -158,6 +159,6 @@ impl Packer {
     }
 }
 
-fn has(unit: &Unit<'_>, modifier: Modifiers) -> bool {
+fn has(unit: &SchedulingUnit<'_>, modifier: Modifiers) -> bool {
     unit.iter().any(|(_, event)| event.modifiers.contains(modifier))
 }

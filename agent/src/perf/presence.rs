@@ -16,14 +16,14 @@ use super::{group::Counter, perf_event::PerfEvent};
 use crate::base::{Cpu, CpuSet};
 
 /// An event that counts nothing, and so shows only whether its CPU's events still run.
-struct Witness {
+struct DummyEvent {
     event: PerfEvent,
     running: u64,
 }
 
-pub struct Witnesses(BTreeMap<Cpu, Witness>);
+pub struct Witnesses(BTreeMap<Cpu, DummyEvent>);
 
-impl Witness {
+impl DummyEvent {
     /// A witness that still runs proves the same of the events opened on `cpu` after it.
     fn open(cpu: Cpu) -> Result<Self> {
         Ok(Self { event: Counter::filler(cpu, None)?.descriptor, running: 0 })
@@ -32,12 +32,12 @@ impl Witness {
 
 impl Witnesses {
     pub fn open(cpus: &CpuSet) -> Result<Self> {
-        cpus.iter().map(|cpu| Ok((cpu, Witness::open(cpu)?))).collect::<Result<_>>().map(Self)
+        cpus.iter().map(|cpu| Ok((cpu, DummyEvent::open(cpu)?))).collect::<Result<_>>().map(Self)
     }
 
     /// Opens a new witness on `cpu`, in place of any old one.
     pub fn add(&mut self, cpu: Cpu) -> Result<()> {
-        self.0.insert(cpu, Witness::open(cpu)?);
+        self.0.insert(cpu, DummyEvent::open(cpu)?);
         Ok(())
     }
 
@@ -53,7 +53,7 @@ impl Witnesses {
     /// The CPUs whose events have run at all since the last call.
     pub fn have_run(&mut self) -> io::Result<CpuSet> {
         let mut cpus = CpuSet::default();
-        for (&cpu, Witness { event, running }) in &mut self.0 {
+        for (&cpu, DummyEvent { event, running }) in &mut self.0 {
             let now = event.read()?.map_or(*running, |reading| reading.running);
             if mem::replace(running, now) != now {
                 cpus.insert(cpu);

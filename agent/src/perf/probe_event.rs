@@ -39,7 +39,7 @@ pub struct ProbeEvent {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, derive_more::Display)]
-enum Kind {
+enum ProbePmu {
     #[display("kprobe")]
     Kernel,
     #[display("uprobe")]
@@ -48,14 +48,14 @@ enum Kind {
 
 /// How the kernel is told which function is meant.
 #[derive(Debug, PartialEq, Eq, derive_more::Display)]
-enum Place {
+enum ProbeAddress {
     #[display("{_0}")]
     Symbol(String),
     #[display("{_0:#x}")]
     Address(u64),
 }
 
-impl Place {
+impl ProbeAddress {
     fn of(function: &KernelFunction) -> Self {
         // Some kernels' PMU fails to find MODULE:NAME, so that is the last resort.
         match (function.is_duplicate, &function.code, &function.module) {
@@ -68,25 +68,25 @@ impl Place {
 
 impl ProbeEvent {
     pub fn kprobe(function: &KernelFunction) -> Result<Self> {
-        Self::on_kprobe_pmu(Place::of(function), &function.name, false)
+        Self::on_kprobe_pmu(ProbeAddress::of(function), &function.name, false)
     }
 
     /// Opens a kprobe on a function of vmlinux whose name is unique.
     pub fn kprobe_named(name: &str) -> Result<Self> {
-        Self::on_kprobe_pmu(Place::Symbol(name.to_owned()), name, false)
+        Self::on_kprobe_pmu(ProbeAddress::Symbol(name.to_owned()), name, false)
     }
 
     pub fn kretprobe(function: &KernelFunction) -> Result<Self> {
         let failed = |error: io::Error| {
-            explain(error.raw_os_error().unwrap_or_default(), Kind::Kernel, &function.name)
+            explain(error.raw_os_error().unwrap_or_default(), ProbePmu::Kernel, &function.name)
         };
-        let place = Place::of(function).to_string();
+        let place = ProbeAddress::of(function).to_string();
         let definition = Definition::kretprobe(&function.name, &place).map_err(failed)?;
         let Some(id) = definition.as_ref().and_then(Definition::tracepoint_id) else {
-            return Self::on_kprobe_pmu(Place::of(function), &function.name, true);
+            return Self::on_kprobe_pmu(ProbeAddress::of(function), &function.name, true);
         };
         let attr = attributes(PERF_TYPE_TRACEPOINT, [id, 0, 0, 0]);
-        let event = open(&attr, None, Kind::Kernel, &function.name)?;
+        let event = open(&attr, None, ProbePmu::Kernel, &function.name)?;
         Ok(Self { event, _definition: definition.map(Arc::new), is_limited: false })
     }
 
@@ -99,8 +99,8 @@ impl ProbeEvent {
     ) -> Result<Self> {
         let what = format!("{}+{file_offset:#x}", path.display());
         let path = CString::new(path.as_os_str().as_bytes()).context("a path contains NUL")?;
-        let attr = Kind::User.attributes(is_return, Some(&path), file_offset)?;
-        let event = open(&attr, thread, Kind::User, &what)?;
+        let attr = ProbePmu::User.attributes(is_return, Some(&path), file_offset)?;
+        let event = open(&attr, thread, ProbePmu::User, &what)?;
         Ok(Self { event, _definition: None, is_limited: false })
     }
 
@@ -110,13 +110,13 @@ impl ProbeEvent {
         self.is_limited
     }
 
-    fn on_kprobe_pmu(place: Place, name: &str, is_return: bool) -> Result<Self> {
+    fn on_kprobe_pmu(place: ProbeAddress, name: &str, is_return: bool) -> Result<Self> {
         let (symbol, offset) = match place {
-            Place::Symbol(symbol) => (Some(CString::new(symbol)?), 0),
-            Place::Address(address) => (None, address),
+            ProbeAddress::Symbol(symbol) => (Some(CString::new(symbol)?), 0),
+            ProbeAddress::Address(address) => (None, address),
         };
-        let attr = Kind::Kernel.attributes(is_return, symbol.as_ref(), offset)?;
-        let event = open(&attr, None, Kind::Kernel, name)?;
+        let attr = ProbePmu::Kernel.attributes(is_return, symbol.as_ref(), offset)?;
+        let event = open(&attr, None, ProbePmu::Kernel, name)?;
         Ok(Self { event, _definition: None, is_limited: is_return })
     }
 }
@@ -127,7 +127,7 @@ impl AsFd for ProbeEvent {
     }
 }
 
-impl Kind {
+impl ProbePmu {
     fn pmu(self) -> Option<u32> {
         static TYPES: [OnceLock<u32>; 2] = [const { OnceLock::new() }; 2];
         let known = &TYPES[self as usize];
@@ -171,7 +171,7 @@ impl Kind {
 fn open(
     attr: &perf_event_attr,
     thread: Option<Thread>,
-    kind: Kind,
+    kind: ProbePmu,
     what: &str,
 ) -> Result<PerfEvent> {
     let opened = if let Some(thread) = thread {
@@ -187,35 +187,35 @@ fn open(
     opened.map_err(|_| explain(number, kind, what))
 }
 
-fn explain(number: i32, kind: Kind, what: &str) -> anyhow::Error {
+fn explain(number: i32, kind: ProbePmu, what: &str) -> anyhow::Error {
     const UNFIT: &str = "that instruction cannot be probed; count a caller or a callee";
     let advice = match (Errno::from_raw(number), kind) {
         _ if number == NOT_SUPPORTED => UNFIT,
         (Errno::EOPNOTSUPP | Errno::EILSEQ | Errno::ENOEXEC, _) => UNFIT,
-        (Errno::EPERM | Errno::EACCES, Kind::Kernel) => {
+        (Errno::EPERM | Errno::EACCES, ProbePmu::Kernel) => {
             "it needs CAP_SYS_ADMIN; if you are root, seccomp or lockdown forbids it: \
              boot with lockdown=integrity, or count a function that fentry can take"
         }
-        (Errno::EPERM | Errno::EACCES, Kind::User) => {
+        (Errno::EPERM | Errno::EACCES, ProbePmu::User) => {
             "it needs CAP_SYS_ADMIN; if you are root, a security module or seccomp forbids it"
         }
         (Errno::EMFILE, _) => "raise the hard limit on open files (ulimit -Hn)",
         (Errno::ENOMEM, _) => "memory is short; name fewer targets",
         (Errno::ESRCH, _) => "the process has ended; name one that runs",
-        (Errno::EINVAL | Errno::ERANGE, Kind::Kernel) => {
+        (Errno::EINVAL | Errno::ERANGE, ProbePmu::Kernel) => {
             "the function is marked notrace, or blacklisted; count a caller or a callee"
         }
-        (Errno::ENOENT | Errno::EADDRNOTAVAIL, Kind::Kernel) => {
+        (Errno::ENOENT | Errno::EADDRNOTAVAIL, ProbePmu::Kernel) => {
             "a module has come or gone since the name was looked up; start again"
         }
-        (Errno::EBUSY, Kind::Kernel) => "a live patch or a tracer holds it; count a caller",
-        (_, Kind::Kernel) => "see dmesg, and error_log in tracefs",
-        (Errno::ENOENT, Kind::User) => "the file has gone; name its process with -p",
-        (Errno::EINVAL, Kind::User) => {
+        (Errno::EBUSY, ProbePmu::Kernel) => "a live patch or a tracer holds it; count a caller",
+        (_, ProbePmu::Kernel) => "see dmesg, and error_log in tracefs",
+        (Errno::ENOENT, ProbePmu::User) => "the file has gone; name its process with -p",
+        (Errno::EINVAL, ProbePmu::User) => {
             "no instruction that can be probed starts there; check the file and the address"
         }
-        (Errno::EIO, Kind::User) => "its file system cannot take uprobes; copy it to another",
-        (_, Kind::User) => "see dmesg",
+        (Errno::EIO, ProbePmu::User) => "its file system cannot take uprobes; copy it to another",
+        (_, ProbePmu::User) => "see dmesg",
     };
     let what = format!("cannot set a {kind} on {what}");
     KernelError::new(kind.facility(), what, Errno::from_raw(number), advice).into()
@@ -243,16 +243,16 @@ mod tests {
                 inlined: false,
                 btf: None,
             };
-            assert_eq!(Place::of(&function).to_string(), expected);
+            assert_eq!(ProbeAddress::of(&function).to_string(), expected);
         }
     }
 
     #[test]
     fn refusals_name_their_cause() {
         for (number, kind, cause) in [
-            (Errno::EINVAL as i32, Kind::Kernel, "notrace"),
-            (Errno::EPERM as i32, Kind::Kernel, "lockdown"),
-            (NOT_SUPPORTED, Kind::User, "instruction cannot be probed"),
+            (Errno::EINVAL as i32, ProbePmu::Kernel, "notrace"),
+            (Errno::EPERM as i32, ProbePmu::Kernel, "lockdown"),
+            (NOT_SUPPORTED, ProbePmu::User, "instruction cannot be probed"),
         ] {
             assert!(explain(number, kind, "f").to_string().contains(cause), "{cause}");
         }

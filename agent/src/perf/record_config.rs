@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     base::{Cpu, CpuSet, Process},
-    event::{EventCode, Modifiers, SpeEvent},
+    event::{EventCode, Modifiers, SpePmuEvent},
 };
 
 /// The `sample_id` fields with which every record ends.
@@ -19,7 +19,7 @@ const TRAILER: u32 = bindings::PERF_SAMPLE_TID
 
 /// Whose operations are sampled.
 #[derive(PartialEq, Eq)]
-pub enum Scope {
+pub enum RecordScope {
     Everyone,
     /// These processes, and the threads and processes that they start.
     Processes(Vec<Process>),
@@ -29,8 +29,8 @@ pub enum Scope {
 }
 
 pub struct RecordConfig {
-    pub events: Vec<SpeEvent>,
-    pub scope: Scope,
+    pub events: Vec<SpePmuEvent>,
+    pub scope: RecordScope,
     /// The online CPUs. All are watched, since a mapping is recorded only on the CPU that makes it.
     pub online: CpuSet,
     pub sizes: RingSizes,
@@ -46,12 +46,12 @@ pub struct Described {
 }
 
 impl RecordConfig {
-    pub fn event_on(&self, cpu: Cpu) -> Option<&SpeEvent> {
+    pub fn event_on(&self, cpu: Cpu) -> Option<&SpePmuEvent> {
         self.events.iter().find(|event| event.cpus.contains(cpu))
     }
 
     pub fn samples_kernel(&self) -> bool {
-        self.events.iter().any(SpeEvent::samples_kernel)
+        self.events.iter().any(SpePmuEvent::samples_kernel)
     }
 
     /// The events for the recording's header, with the SPE events first.
@@ -61,7 +61,7 @@ impl RecordConfig {
         all.map(|(name, attr)| Described { name: name.into(), attr: shortest(attr) }).collect()
     }
 
-    pub(super) fn spe(&self, event: &SpeEvent) -> perf_event_attr {
+    pub(super) fn spe(&self, event: &SpePmuEvent) -> perf_event_attr {
         let mut attr = self.scoped(attributes(event.pmu.kind, event.config));
         attr.__bindgen_anon_1.sample_period = event.period;
         // The kernel ignores these. perf looks for them before it reports on memory.
@@ -87,8 +87,8 @@ impl RecordConfig {
     fn scoped(&self, attr: perf_event_attr) -> perf_event_attr {
         let mut attr = with_trailer(attr);
         attr.set_disabled(1);
-        attr.set_inherit((self.scope != Scope::Everyone).into());
-        attr.set_enable_on_exec((self.scope == Scope::Command).into());
+        attr.set_inherit((self.scope != RecordScope::Everyone).into());
+        attr.set_enable_on_exec((self.scope == RecordScope::Command).into());
         attr
     }
 }

@@ -42,7 +42,7 @@ pub enum Drained<'a> {
 
 /// What went wrong in the data just drained.
 #[derive(Default)]
-pub struct Trouble {
+pub struct RingTrouble {
     /// Data was lost, and the kernel has stopped the event.
     pub truncated: bool,
     pub collided: bool,
@@ -74,7 +74,7 @@ impl Ring {
 
     /// Shows `take` the data ring's records and then the new AUX data, and frees both. The AUX data
     /// comes in place, in pieces that start on a record. An AUX ring in overwrite mode is left alone.
-    pub fn drain(&mut self, mut take: impl FnMut(Drained<'_>)) -> Trouble {
+    pub fn drain(&mut self, mut take: impl FnMut(Drained<'_>)) -> RingTrouble {
         let (mut trouble, damaged_ends) = self.read_notices(|it| take(Drained::Record(it)));
         if self.overwrites {
             return trouble;
@@ -124,8 +124,8 @@ impl Ring {
     }
 
     /// Empties the data ring. Also returns the AUX positions at which a record was cut short.
-    fn read_notices(&mut self, mut take: impl FnMut(&[u64])) -> (Trouble, Vec<u64>) {
-        let (mut trouble, mut damaged_ends) = (Trouble::default(), Vec::new());
+    fn read_notices(&mut self, mut take: impl FnMut(&[u64])) -> (RingTrouble, Vec<u64>) {
+        let (mut trouble, mut damaged_ends) = (RingTrouble::default(), Vec::new());
         self.data.drain(|record| {
             match (record[0] as u32, record) {
                 (bindings::PERF_RECORD_AUX, &[_, offset, size, flags, ..]) => {

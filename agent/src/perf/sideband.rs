@@ -18,7 +18,7 @@ use crate::{
     base::{Cpu, CpuSet, Monotonic},
     event::EventCode,
     perfdata::Sideband,
-    symbol::Mapped,
+    symbol::MappingFilter,
     sys::page_size,
 };
 
@@ -29,7 +29,7 @@ pub type Stamped = (Monotonic, Option<Sideband>);
 pub enum Subjects {
     /// Only forks, execs and exits. Each record wakes the reader.
     Tasks,
-    TasksAnd(Mapped),
+    TasksAnd(MappingFilter),
 }
 
 pub struct SidebandRings {
@@ -76,7 +76,7 @@ impl Subjects {
         // `mmap` and `comm` ask for the records; `mmap2` and `comm_exec` only for their details.
         if let Self::TasksAnd(mapped) = self {
             attr.set_mmap(1);
-            attr.set_mmap_data((mapped == Mapped::All).into());
+            attr.set_mmap_data((mapped == MappingFilter::All).into());
             attr.set_mmap2(1);
         } else {
             attr.set_watermark(1);

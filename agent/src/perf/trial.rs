@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use super::{Counters, SpeCpus, SpeOptions, SpeRings, USUAL_BUDGET, pair_clocks};
+use super::{CpuCounters, SpeCpus, SpeOptions, SpeRings, USUAL_BUDGET, pair_clocks};
 use crate::{
     base::{Cpu, CpuSet},
     event::Event,
@@ -31,7 +31,7 @@ const FRUGAL: SpeOptions =
     SpeOptions { period: Some(1 << 16), buffer_bytes: Some(32 << 10), ..USUAL };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Counted {
+pub enum CounterTrial {
     Moved,
     Unsupported,
     /// Others have pinned all counters of some CPU.
@@ -40,23 +40,23 @@ pub enum Counted {
 }
 
 /// Opens the events on all of `cpus`, and watches them on `here`, where this thread is bound.
-pub fn count(events: &[Event], cpus: &CpuSet, here: Cpu) -> Result<Counted> {
-    let counters = Counters::taking_turns(events, cpus)?;
+pub fn count(events: &[Event], cpus: &CpuSet, here: Cpu) -> Result<CounterTrial> {
+    let counters = CpuCounters::taking_turns(events, cpus)?;
     if !counters.starved().is_empty() {
-        return Ok(Counted::Starved);
+        return Ok(CounterTrial::Starved);
     }
     if counters.places(here).mask(|_| true) == 0 {
-        return Ok(Counted::Unsupported);
+        return Ok(CounterTrial::Unsupported);
     }
     counters.take_turn(MuxGroup(0))?;
     let sum = || anyhow::Ok(counters.read(here)?.iter().flatten().map(|it| it.count).sum::<u64>());
     let before = sum()?;
     work();
-    Ok(if sum()? > before { Counted::Moved } else { Counted::StoodStill })
+    Ok(if sum()? > before { CounterTrial::Moved } else { CounterTrial::StoodStill })
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Sampled {
+pub struct SpeTrial {
     pub records: u64,
     pub with_thread: u64,
     /// The records whose timestamp lies within the trial, by the timer that the agent reads.
@@ -68,11 +68,11 @@ pub fn is_spe_free(cpus: &SpeCpus) -> bool {
 }
 
 /// Opens SPE on all of `cpus`, and samples `here`, where this thread is bound.
-pub fn sample(cpus: &SpeCpus, here: Cpu) -> Result<Sampled> {
+pub fn sample(cpus: &SpeCpus, here: Cpu) -> Result<SpeTrial> {
     let mut rings = SpeRings::open(cpus, FRUGAL)?;
     rings.list.retain(|ring| ring.cpu == here);
     let (start, deadline) = (pair_clocks()?.ticks, Instant::now() + PATIENCE);
-    let mut sampled = Sampled::default();
+    let mut sampled = SpeTrial::default();
     rings.flush()?;
     while sampled.records < RECORDS_WANTED && Instant::now() < deadline {
         work();

@@ -20,7 +20,7 @@ const MOST_BREAKS: usize = 4096;
 
 /// A piece of SPE data, which starts and ends between records.
 pub struct Payload {
-    pub ring: Ring,
+    pub ring: RingOwner,
     pub bytes: Chunk,
     /// The piece's offset in the data of its `AUXTRACE` record, or in the raw buffer.
     pub offset: u64,
@@ -30,7 +30,7 @@ pub struct Payload {
 
 /// A ring belongs to a CPU or, without one, to a thread.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Ring {
+pub struct RingOwner {
     pub cpu: Option<Cpu>,
     pub thread: Option<Thread>,
 }
@@ -41,14 +41,14 @@ pub struct Announcement {
     pub size: Option<u64>,
     /// The data's offset in the ring's whole AUX stream.
     position: u64,
-    ring: Ring,
+    ring: RingOwner,
 }
 
 impl Announcement {
     pub fn parse(mut fields: Fields<'_>) -> Option<Self> {
         let (size, position, _reference) = (fields.u64()?, fields.u64()?, fields.u64()?);
         let (_index, thread, cpu) = (fields.u32()?, fields.u32()?, fields.u32()?);
-        let ring = Ring { cpu: known(cpu).map(Cpu), thread: known(thread).map(Thread) };
+        let ring = RingOwner { cpu: known(cpu).map(Cpu), thread: known(thread).map(Thread) };
         Some(Self { size: Some(size), position, ring })
     }
 

@@ -52,7 +52,7 @@ impl BpfPrograms {
             let (info_size, data_size, arrays) = (fields.u32()?, fields.u32()?, fields.u64()?);
             let (info, data) = (fields.bytes(info_size.into())?, fields.bytes(data_size.into())?);
             // A program may well have no lines.
-            _ = self.add(&Description { arrays, info, data });
+            _ = self.add(&RecordedProgInfo { arrays, info, data });
         }
         Some(())
     }
@@ -66,7 +66,7 @@ impl BpfPrograms {
         Some(())
     }
 
-    fn add(&mut self, program: &Description<'_>) -> Option<()> {
+    fn add(&mut self, program: &RecordedProgInfo<'_>) -> Option<()> {
         macro_rules! field {
             ($name:ident) => {
                 Fields(program.info.get(offset_of!(bpf_prog_info, $name)..)?)
@@ -103,13 +103,13 @@ impl BpfPrograms {
 }
 
 /// A `bpf_prog_info` whose pointers are offsets in `data`.
-struct Description<'a> {
+struct RecordedProgInfo<'a> {
     arrays: u64,
     info: &'a [u8],
     data: &'a [u8],
 }
 
-impl<'a> Description<'a> {
+impl<'a> RecordedProgInfo<'a> {
     /// The entries of one of the arrays, or `None` if it is absent or empty.
     fn entries(
         &self,

@@ -27,7 +27,7 @@ pub fn open(input: &mut Input, trouble: &mut Trouble) -> Result<(Header, Option<
 
     // The features come last, and are needed first.
     let file = input.map()?;
-    let layout = Layout::parse(&file).with_context(|| cut(file.len()))?;
+    let layout = FileSections::parse(&file).with_context(|| cut(file.len()))?;
     let mut header = Header::default();
     read_attrs(&file, &layout, &mut header).with_context(|| {
         format!(
@@ -36,7 +36,7 @@ pub fn open(input: &mut Input, trouble: &mut Trouble) -> Result<(Header, Option<
             layout.attrs.offset
         )
     })?;
-    let Section { offset, size } = layout.data;
+    let FileSection { offset, size } = layout.data;
     ensure!(
         offset >= FILE_HEADER_SIZE as u64,
         "{name} is damaged: its header puts the records at offset {offset}; copy it again"
@@ -70,12 +70,12 @@ pub fn open(input: &mut Input, trouble: &mut Trouble) -> Result<(Header, Option<
 }
 
 #[derive(Clone, Copy)]
-struct Section {
+struct FileSection {
     offset: u64,
     size: u64,
 }
 
-impl Section {
+impl FileSection {
     fn parse(fields: &mut Fields<'_>) -> Option<Self> {
         Some(Self { offset: fields.u64()?, size: fields.u64()? })
     }
@@ -85,39 +85,39 @@ impl Section {
     }
 }
 
-struct Layout<'a> {
+struct FileSections<'a> {
     /// The size of an entry in `attrs`: the attr, and the file section of its ids.
     attr_size: u64,
-    attrs: Section,
-    data: Section,
+    attrs: FileSection,
+    data: FileSection,
     feature_bits: &'a [u8],
 }
 
-impl<'a> Layout<'a> {
+impl<'a> FileSections<'a> {
     fn parse(file: &'a [u8]) -> Option<Self> {
         let fields = &mut Fields(file.get(PIPE_HEADER_SIZE..FILE_HEADER_SIZE)?);
-        let (attr_size, attrs) = (fields.u64()?, Section::parse(fields)?);
-        let (data, _event_types) = (Section::parse(fields)?, Section::parse(fields)?);
+        let (attr_size, attrs) = (fields.u64()?, FileSection::parse(fields)?);
+        let (data, _event_types) = (FileSection::parse(fields)?, FileSection::parse(fields)?);
         Some(Self { attr_size, attrs, data, feature_bits: fields.0 })
     }
 }
 
-fn read_attrs(file: &[u8], layout: &Layout<'_>, header: &mut Header) -> Option<()> {
+fn read_attrs(file: &[u8], layout: &FileSections<'_>, header: &mut Header) -> Option<()> {
     let mut attrs = layout.attrs.of(file)?;
     while !attrs.0.is_empty() {
         let attr = Attr::parse(attrs.bytes(layout.attr_size.checked_sub(SECTION_SIZE as u64)?)?)?;
-        header.events.add(attr, Section::parse(&mut attrs)?.of(file)?)?;
+        header.events.add(attr, FileSection::parse(&mut attrs)?.of(file)?)?;
     }
     Some(())
 }
 
 /// Reads the features that it can, and returns whether all were intact.
-fn read_features(file: &[u8], layout: &Layout<'_>, table: u64, header: &mut Header) -> bool {
+fn read_features(file: &[u8], layout: &FileSections<'_>, table: u64, header: &mut Header) -> bool {
     let mut table = Fields(&file[table as usize..]);
     let is_present = |&bit: &usize| layout.feature_bits[bit / 8] >> (bit % 8) & 1 == 1;
     let mut is_whole = true;
     for feature in (0..8 * layout.feature_bits.len()).filter(is_present) {
-        let section = Section::parse(&mut table).and_then(|section| section.of(file));
+        let section = FileSection::parse(&mut table).and_then(|section| section.of(file));
         is_whole &= section.and_then(|it| header.read_feature(feature as u64, it)).is_some();
     }
     is_whole

@@ -7,14 +7,14 @@ use crate::base::{EventIndex, Time};
 
 pub enum Entry<'a> {
     Spe(Payload),
-    Sample(Sampled<'a>),
+    Sample(SampleEntry<'a>),
     Sideband(Option<Time>, Sideband),
     /// The recorder has emptied each of its rings once more.
     Round,
 }
 
 /// A sample. One that read its group's counters comes once for each `member` whose count changed.
-pub struct Sampled<'a> {
+pub struct SampleEntry<'a> {
     pub event: EventIndex,
     pub member: EventIndex,
     pub period: Option<u64>,
@@ -23,5 +23,5 @@ pub struct Sampled<'a> {
 }
 
 /// A callback that gets each entry, the header so far, and the reader's offset in the input.
-pub trait Take: FnMut(Entry<'_>, &Header, u64) -> Result<()> {}
-impl<F: FnMut(Entry<'_>, &Header, u64) -> Result<()>> Take for F {}
+pub trait OnEntry: FnMut(Entry<'_>, &Header, u64) -> Result<()> {}
+impl<F: FnMut(Entry<'_>, &Header, u64) -> Result<()>> OnEntry for F {}

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     base::{Cpu, EventIndex, Time},
     spe::Midr,
-    symbol::{BuildId, Host},
+    symbol::{BuildId, RecordingHost},
 };
 
 pub const MAGIC: &[u8] = b"PERFILE2";
@@ -71,7 +71,7 @@ pub struct Header {
     /// Where the records are, in file mode.
     pub data: Range<u64>,
     pub is_compressed: bool,
-    pub host: Host,
+    pub host: RecordingHost,
     pub perf_version: Option<String>,
     pub cpus_available: Option<u32>,
     pub cpus_online: Option<u32>,

@@ -12,7 +12,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::mapped::Mapped;
+use super::mapped::MmapInput;
 
 /// A pipe gives no more than 64 KiB at a time.
 const READ_SIZE: usize = 64 << 10;
@@ -22,13 +22,13 @@ const WORTH_RELEASING: usize = 64 << 10;
 pub struct Input {
     /// The input's name for messages.
     pub name: String,
-    source: Source,
+    source: ByteSource,
     offset: u64,
     end: u64,
 }
 
-enum Source {
-    Mapped(Arc<Mapped>),
+enum ByteSource {
+    Mapped(Arc<MmapInput>),
     Stream(Buffered<Box<dyn Read + Send>>),
 }
 
@@ -61,49 +61,50 @@ impl Input {
         }
         let is_whole_file =
             metadata.is_file() && metadata.len() > 0 && file.stream_position()? == 0;
-        Ok(match is_whole_file.then(|| Mapped::of_shared(&file)) {
-            Some(Ok(map)) => Self::new(name, Source::Mapped(map.into())),
+        Ok(match is_whole_file.then(|| MmapInput::of_shared(&file)) {
+            Some(Ok(map)) => Self::new(name, ByteSource::Mapped(map.into())),
             _ => Self::stream(name, file),
         })
     }
 
     pub fn stream(name: String, reader: impl Read + Send + 'static) -> Self {
-        Self::new(name, Source::Stream(Buffered::new(Box::new(reader))))
+        Self::new(name, ByteSource::Stream(Buffered::new(Box::new(reader))))
     }
 
-    fn new(name: String, source: Source) -> Self {
+    fn new(name: String, source: ByteSource) -> Self {
         Self { name, source, offset: 0, end: u64::MAX }
     }
 
     /// Another input with the same bytes. A stream, which must be unread, goes to a temporary file.
     pub fn duplicate(&mut self) -> Result<Self> {
         let map = self.map()?;
-        Ok(Self::new(self.name.clone(), Source::Mapped(map)))
+        Ok(Self::new(self.name.clone(), ByteSource::Mapped(map)))
     }
 
-    pub(super) fn map(&mut self) -> Result<Arc<Mapped>> {
+    pub(super) fn map(&mut self) -> Result<Arc<MmapInput>> {
         let map = match &mut self.source {
-            Source::Mapped(map) => Arc::clone(map),
-            Source::Stream(stream) => spool(|file| {
+            ByteSource::Mapped(map) => Arc::clone(map),
+            ByteSource::Stream(stream) => spool(|file| {
                 file.write_all(stream.peek(0)?)?;
                 io::copy(&mut stream.reader, file).map(drop)
             })?,
         };
-        self.source = Source::Mapped(Arc::clone(&map));
+        self.source = ByteSource::Mapped(Arc::clone(&map));
         Ok(map)
     }
 
     /// Returns a check that the file has not changed under the reader. It can outlive the input.
     pub(super) fn checker(&self) -> impl Fn() -> Result<()> + use<> {
         let name = self.name.clone();
-        let map = if let Source::Mapped(map) = &self.source { Some(Arc::clone(map)) } else { None };
+        let map =
+            if let ByteSource::Mapped(map) = &self.source { Some(Arc::clone(map)) } else { None };
         move || map.as_ref().map_or(Ok(()), |map| map.check(&name))
     }
 
     pub fn size(&self) -> Option<u64> {
         match &self.source {
-            Source::Mapped(map) => Some(map.len() as u64),
-            Source::Stream(_) => None,
+            ByteSource::Mapped(map) => Some(map.len() as u64),
+            ByteSource::Stream(_) => None,
         }
     }
 
@@ -119,11 +120,11 @@ impl Input {
     /// The next bytes: at least `count`, unless the input ends first.
     pub(super) fn peek(&mut self, count: usize) -> Result<&[u8]> {
         match &mut self.source {
-            Source::Mapped(map) => {
+            ByteSource::Mapped(map) => {
                 let end = self.end.min(map.len() as u64);
                 Ok(map.get(self.offset as usize..end as usize).unwrap_or_default())
             }
-            Source::Stream(stream) => {
+            ByteSource::Stream(stream) => {
                 stream.peek(count).with_context(|| format!("cannot read {}", self.name))
             }
         }
@@ -132,7 +133,7 @@ impl Input {
     /// Skips `count` bytes, which `peek` must have returned.
     pub(super) fn skip(&mut self, count: usize) {
         self.offset += count as u64;
-        if let Source::Stream(stream) = &mut self.source {
+        if let ByteSource::Stream(stream) = &mut self.source {
             stream.skip(count);
         }
     }
@@ -141,8 +142,10 @@ impl Input {
     pub(super) fn take(&mut self, count: usize) -> Chunk {
         let start = self.offset as usize;
         let chunk = match &self.source {
-            Source::Mapped(map) => Chunk(Place::Mapped(Arc::clone(map), start..start + count)),
-            Source::Stream(stream) => stream.buffer[stream.start..][..count].to_vec().into(),
+            ByteSource::Mapped(map) => {
+                Chunk(InputPath::Mapped(Arc::clone(map), start..start + count))
+            }
+            ByteSource::Stream(stream) => stream.buffer[stream.start..][..count].to_vec().into(),
         };
         self.skip(count);
         chunk
@@ -183,18 +186,18 @@ impl<R: Read> Buffered<R> {
 }
 
 /// Bytes of the input that stay valid after the reader has moved on.
-pub struct Chunk(Place);
+pub struct Chunk(InputPath);
 
-enum Place {
-    Mapped(Arc<Mapped>, Range<usize>),
+enum InputPath {
+    Mapped(Arc<MmapInput>, Range<usize>),
     Heap(Vec<u8>),
 }
 
 impl Chunk {
     pub fn heap_size(&self) -> usize {
         match &self.0 {
-            Place::Mapped(..) => 0,
-            Place::Heap(bytes) => bytes.capacity(),
+            InputPath::Mapped(..) => 0,
+            InputPath::Heap(bytes) => bytes.capacity(),
         }
     }
 
@@ -205,7 +208,7 @@ impl Chunk {
         for chunk in chunks {
             let range = start..start + chunk.len();
             start = range.end;
-            **chunk = Self(Place::Mapped(Arc::clone(&map), range));
+            **chunk = Self(InputPath::Mapped(Arc::clone(&map), range));
         }
         Ok(())
     }
@@ -213,7 +216,7 @@ impl Chunk {
 
 impl From<Vec<u8>> for Chunk {
     fn from(bytes: Vec<u8>) -> Self {
-        Self(Place::Heap(bytes))
+        Self(InputPath::Heap(bytes))
     }
 }
 
@@ -222,15 +225,15 @@ impl Deref for Chunk {
 
     fn deref(&self) -> &[u8] {
         match &self.0 {
-            Place::Mapped(map, range) => &map[range.clone()],
-            Place::Heap(bytes) => bytes,
+            InputPath::Mapped(map, range) => &map[range.clone()],
+            InputPath::Heap(bytes) => bytes,
         }
     }
 }
 
 impl Drop for Chunk {
     fn drop(&mut self) {
-        if let Place::Mapped(map, range) = &self.0
+        if let InputPath::Mapped(map, range) = &self.0
             && range.len() >= WORTH_RELEASING
         {
             map.release(range);
@@ -238,9 +241,9 @@ impl Drop for Chunk {
     }
 }
 
-fn spool(fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<Arc<Mapped>> {
+fn spool(fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<Arc<MmapInput>> {
     let mapped = tempfile::tempfile()
-        .and_then(|mut file| fill(&mut file).and_then(|()| Mapped::of_temporary(&file)));
+        .and_then(|mut file| fill(&mut file).and_then(|()| MmapInput::of_temporary(&file)));
     mapped.map(Arc::new).map_err(|error| {
         anyhow::anyhow!(
             "cannot keep the input in {}: {error}; set TMPDIR to a directory with room, or save \

@@ -7,10 +7,10 @@ use hashbrown::HashMap;
 use perf_event_open_sys::bindings as abi;
 
 use super::{
-    Entry, Header, SampleRecord, Sampled, Sideband, Trouble,
+    Entry, Header, SampleEntry, SampleRecord, Sideband, Trouble,
     attr::Attr,
     aux::{Announcement, Cutter},
-    entry::Take,
+    entry::OnEntry,
     fields::{Fields, RecordHeader},
     spe_setup::{self, Conversion},
 };
@@ -97,7 +97,7 @@ impl Interpreter {
         header: RecordHeader,
         record: &[u8],
         offset: u64,
-        take: &mut impl Take,
+        take: &mut impl OnEntry,
     ) -> Result<Sequel> {
         let body = Fields(&record[RecordHeader::SIZE..]);
         let is_readable = match header.kind {
@@ -123,14 +123,14 @@ impl Interpreter {
     }
 
     /// Passes a sample to `take`, and returns whether it was readable.
-    fn sample(&mut self, record: &[u8], offset: u64, take: &mut impl Take) -> Result<bool> {
+    fn sample(&mut self, record: &[u8], offset: u64, take: &mut impl OnEntry) -> Result<bool> {
         let events = &self.header.events;
         let Some(event) = events.of_sample(&record[RecordHeader::SIZE..]) else { return Ok(false) };
         let Some(sample) = SampleRecord::parse(events.attr(event), record) else {
             return Ok(false);
         };
         let mut give = |member, period| {
-            let sampled = Sampled { event, member, period, time: sample.stamp.time, record };
+            let sampled = SampleEntry { event, member, period, time: sample.stamp.time, record };
             take(Entry::Sample(sampled), &self.header, offset)
         };
         if !sample.has_counters() {

@@ -1,7 +1,7 @@
 //! A mapped file that others may shrink or write over.
 //!
 //! A page that the file has lost raises SIGBUS. The handler puts zeros in its place, so readers run
-//! on without a check of their own, and [`Mapped::check`] fails before their results are used.
+//! on without a check of their own, and [`MmapInput::check`] fails before their results are used.
 
 #![expect(unsafe_code, reason = "a mapping is as stable as its file")]
 
@@ -30,42 +30,42 @@ use crate::sys::page_size;
 /// How many bytes at a file's end are compared to detect a change.
 const ENDING_SIZE: usize = 4096;
 
-static SLOTS: Slot = Slot::new();
+static SLOTS: MmapSlot = MmapSlot::new();
 /// Set once the handler is in place.
 static PAGE_SIZE: OnceLock<usize> = OnceLock::new();
 
-pub struct Mapped {
+pub struct MmapInput {
     map: Mmap,
-    slot: &'static Slot,
+    slot: &'static MmapSlot,
     /// `None` for a temporary file, which nobody else can reach.
-    witness: Option<Witness>,
+    witness: Option<TailCopy>,
 }
 
 /// A copy of the file's end. Truncation within a page, or followed by growth, raises no SIGBUS.
-struct Witness {
+struct TailCopy {
     file: File,
     offset: u64,
     ending: Vec<u8>,
 }
 
 /// One mapping, in a list that the handler can walk without a lock. Slots are reused, never freed.
-struct Slot {
+struct MmapSlot {
     is_taken: AtomicBool,
     start: AtomicUsize,
     /// 0 while there is no mapping.
     length: AtomicUsize,
     has_faulted: AtomicBool,
-    next: OnceLock<Box<Slot>>,
+    next: OnceLock<Box<MmapSlot>>,
 }
 
-impl Mapped {
+impl MmapInput {
     pub fn of_shared(file: &File) -> io::Result<Self> {
         let mut mapped = Self::of_temporary(file)?;
         // Leave out the header, which a recorder rewrites when it finishes.
         let offset = mapped.len().saturating_sub(ENDING_SIZE).max(FILE_HEADER_SIZE);
         let offset = offset.min(mapped.len().saturating_sub(1));
         let ending = mapped[offset..].to_vec();
-        mapped.witness = Some(Witness { file: file.try_clone()?, offset: offset as u64, ending });
+        mapped.witness = Some(TailCopy { file: file.try_clone()?, offset: offset as u64, ending });
         Ok(mapped)
     }
 
@@ -76,7 +76,7 @@ impl Mapped {
         let map = unsafe { Mmap::map(file) }?;
         let mut slot = &SLOTS;
         while slot.is_taken.swap(true, SeqCst) {
-            slot = slot.next.get_or_init(|| Box::new(Slot::new()));
+            slot = slot.next.get_or_init(|| Box::new(MmapSlot::new()));
         }
         slot.has_faulted.store(false, SeqCst);
         slot.start.store(map.as_ptr().addr(), SeqCst);
@@ -86,7 +86,7 @@ impl Mapped {
 
     /// Fails if what has been read so far may not be what the file held when it was mapped.
     pub fn check(&self, name: &str) -> Result<()> {
-        let is_unchanged = |Witness { file, offset, ending }: &Witness| {
+        let is_unchanged = |TailCopy { file, offset, ending }: &TailCopy| {
             let mut now = vec![0; ending.len()];
             file.read_exact_at(&mut now, *offset).is_ok() && now == *ending
         };
@@ -107,7 +107,7 @@ impl Mapped {
     }
 }
 
-impl Deref for Mapped {
+impl Deref for MmapInput {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
@@ -115,14 +115,14 @@ impl Deref for Mapped {
     }
 }
 
-impl Drop for Mapped {
+impl Drop for MmapInput {
     fn drop(&mut self) {
         self.slot.length.store(0, SeqCst);
         self.slot.is_taken.store(false, SeqCst);
     }
 }
 
-impl Slot {
+impl MmapSlot {
     const fn new() -> Self {
         Self {
             is_taken: AtomicBool::new(false),

@@ -23,8 +23,8 @@ mod sniff;
 mod spe_setup;
 mod trouble;
 
-pub use aux::{Payload, Ring};
-pub use entry::{Entry, Sampled};
+pub use aux::{Payload, RingOwner};
+pub use entry::{Entry, SampleEntry};
 pub use header::{Container, Header};
 pub use input::{Chunk, Input};
 pub use reader::Reader;

@@ -6,7 +6,7 @@ use super::{
     Entry, Header, Input, Trouble,
     aux::Announcement,
     container,
-    entry::Take,
+    entry::OnEntry,
     fields::{Fields, RecordHeader},
     header::Container,
     inflate::Inflater,
@@ -61,7 +61,7 @@ impl Reader {
         self.input.checker()
     }
 
-    pub fn read(mut self, mut take: impl Take) -> Result<(Header, Trouble)> {
+    pub fn read(mut self, mut take: impl OnEntry) -> Result<(Header, Trouble)> {
         let stop = if self.interpreter.header.container == Container::Raw {
             self.read_data(Announcement::of_size(self.input.size()), true, &mut take)?;
             None
@@ -77,7 +77,7 @@ impl Reader {
     }
 
     /// Returns the reason, if it stopped before the end.
-    fn read_records(&mut self, take: &mut impl Take) -> Result<Option<String>> {
+    fn read_records(&mut self, take: &mut impl OnEntry) -> Result<Option<String>> {
         let cut = Ok(Some("the recording is cut short".to_owned()));
         loop {
             let offset = self.input.offset();
@@ -124,7 +124,7 @@ impl Reader {
         &mut self,
         what: Announcement,
         is_spe: bool,
-        take: &mut impl Take,
+        take: &mut impl OnEntry,
     ) -> Result<bool> {
         let Interpreter { header, cutter, .. } = &mut self.interpreter;
         cutter.cut(&mut self.input, what, |payload, offset| {
@@ -138,7 +138,7 @@ fn read_inflated(
     inflated: &mut Buffered<Inflater>,
     interpreter: &mut Interpreter,
     offset: u64,
-    take: &mut impl Take,
+    take: &mut impl OnEntry,
 ) -> Result<Option<String>> {
     let mut wanted = RecordHeader::SIZE;
     loop {

@@ -14,7 +14,7 @@ use nix::errno::Errno;
 use crate::{
     base::Address,
     perf::ProbeEvent,
-    sys::bpf::{self, BtfFunction, ProgramInfo, Purpose, Runs, Traced, explained, missed_hits},
+    sys::bpf::{self, BtfFunction, ProgramInfo, ProgramKind, Runs, Traced, explained, missed_hits},
     targets::{Exits, Program, TargetKind, UserFunction},
 };
 
@@ -120,10 +120,10 @@ impl Probes {
         traced: Traced<'a>,
         target: Option<&Program>,
         cookie: u64,
-        load: impl Fn(&'static str, Purpose<'a>) -> Result<OwnedFd, Errno>,
+        load: impl Fn(&'static str, ProgramKind<'a>) -> Result<OwnedFd, Errno>,
     ) -> Result<Self> {
         let mut probes = Self::new(hook);
-        let (entry, exit) = (Purpose::Fentry(traced), Purpose::Fexit(traced));
+        let (entry, exit) = (ProgramKind::Fentry(traced), ProgramKind::Fexit(traced));
         let target = target.map(|program| program.info.kind);
         let load = |name, purpose| explained("load", load(name, purpose), target);
         let programs = [load("spe_entry", entry)?, load("spe_exit", exit)?];

@@ -9,7 +9,7 @@ use super::ProbeSet;
 use crate::{
     base::{Cpu, Slot},
     model::Scope,
-    profile::{Change, Ledger, Spread, Sums},
+    profile::{Ledger, Spread, Sums, TotalsDelta},
 };
 
 const BATCHES: usize = 15;
@@ -20,7 +20,7 @@ const PATIENCE: Duration = Duration::from_millis(500);
 pub type Spreads = Vec<Option<Spread>>;
 
 /// What each counter read in one batch, or `None` if it did not run throughout.
-pub type Batch = Vec<Option<f64>>;
+pub type BatchReadings = Vec<Option<f64>>;
 
 #[derive(Clone, Copy)]
 pub struct Bench<'a> {
@@ -32,7 +32,11 @@ pub struct Bench<'a> {
 
 impl Bench<'_> {
     /// Repeats `batch`, and gives the spread of its counts divided by `things`, its operations.
-    pub fn sample(&self, things: u32, mut batch: impl FnMut() -> Result<Batch>) -> Result<Spreads> {
+    pub fn sample(
+        &self,
+        things: u32,
+        mut batch: impl FnMut() -> Result<BatchReadings>,
+    ) -> Result<Spreads> {
         let mut samples = vec![Vec::new(); self.probe_set.counters.width()];
         let deadline = Instant::now() + PATIENCE;
         for round in 0.. {
@@ -58,10 +62,10 @@ impl Bench<'_> {
         slot: Slot,
         calls: u32,
         work: impl FnOnce() -> Result<()>,
-    ) -> Result<Batch> {
+    ) -> Result<BatchReadings> {
         let (layout, maps) = (self.probe_set.layout, &self.probe_set.maps);
         let (mut ledger, mut change, mut snapshot) =
-            (Ledger::new(layout, false), Change::default(), Vec::new());
+            (Ledger::new(layout, false), TotalsDelta::default(), Vec::new());
         let mut look = || {
             maps.read_totals(slot, &mut snapshot)?;
             ledger.advance(&snapshot, Skips::default(), &mut change);
@@ -84,7 +88,7 @@ impl Bench<'_> {
     }
 
     /// What the CPU's counters read around `work`.
-    pub fn around(&self, work: impl FnOnce() -> Result<()>) -> Result<Batch> {
+    pub fn around(&self, work: impl FnOnce() -> Result<()>) -> Result<BatchReadings> {
         let whole =
             |reading: Reading| (reading.running == reading.enabled).then_some(reading.count as f64);
         Ok(self.moved(work)?.into_iter().map(|reading| reading.and_then(whole)).collect())

@@ -7,7 +7,7 @@ use agent_common::{
 use anyhow::{Context, Result, ensure};
 
 use super::{
-    Hook, ProbeSet, Programs, Subject, Tracing, WindowLog,
+    CalibrationTarget, Hook, ProbeSet, Programs, Tracing, WindowLog,
     bench::{Bench, Spreads, less, nanoseconds},
 };
 use crate::{
@@ -39,22 +39,22 @@ impl Calibrator {
         Slot(self.slot.0 + 1)
     }
 
-    pub fn subject(&self, hook: Hook, probe_set: &ProbeSet) -> Result<Subject> {
+    pub fn subject(&self, hook: Hook, probe_set: &ProbeSet) -> Result<CalibrationTarget> {
         match hook {
-            Hook::Program => Ok(Subject::of_program(&self.programs.empty, self.slot)),
+            Hook::Program => Ok(CalibrationTarget::of_program(&self.programs.empty, self.slot)),
             Hook::Fentry | Hook::Kprobe => {
                 let function = self.kernel_function.as_ref();
                 let function = function.context("the kernel lacks BPF's test functions")?;
-                Subject::in_kernel(hook, self.slot, function, probe_set)
+                CalibrationTarget::in_kernel(hook, self.slot, function, probe_set)
             }
-            _ => Subject::in_agent(hook, self.slot),
+            _ => CalibrationTarget::in_agent(hook, self.slot),
         }
     }
 
     /// Measures what one kind of hook adds. With a `log`, that includes the time of a window.
     pub fn measure(
         &self,
-        subject: &Subject,
+        subject: &CalibrationTarget,
         bench: Bench<'_>,
         log: Option<&mut WindowLog>,
         into: &mut Calibration,
@@ -73,7 +73,7 @@ impl Calibrator {
 
         // The subject's own prologue and epilogue are no overhead, so take them out of the bias.
         if subject.hook == Hook::Program {
-            let nested = Subject::of_program(&self.programs.nested, self.slot);
+            let nested = CalibrationTarget::of_program(&self.programs.nested, self.slot);
             let _probes = nested.attach(probe_set)?;
             let calls = less(&between_probes(&nested, bench)?, &inside);
             inside = less(&inside, &part_of(&calls, self.programs.empty_for_nested()));
@@ -97,7 +97,11 @@ impl Calibrator {
 
     /// What an outer call is charged for each call of the subject. `None` in the accounting by CPU,
     /// which knows no nesting.
-    fn seen_from_outside(&self, subject: &Subject, bench: Bench<'_>) -> Result<Option<Spreads>> {
+    fn seen_from_outside(
+        &self,
+        subject: &CalibrationTarget,
+        bench: Bench<'_>,
+    ) -> Result<Option<Spreads>> {
         let Some(threads) = bench.probe_set.threads() else { return Ok(None) };
         let slot = self.outer_slot();
         let batch = || {
@@ -111,7 +115,7 @@ impl Calibrator {
     /// Times each path through the subject's probes, which are attached.
     fn cost(
         &self,
-        subject: &Subject,
+        subject: &CalibrationTarget,
         probe_set: &ProbeSet,
         bare: f64,
         log: Option<&mut WindowLog>,
@@ -145,7 +149,7 @@ impl Calibrator {
 
 /// Fails if the probes see no calls. The kernel attaches them even while they are switched off. All
 /// would then read zero, and a budget would take them to be free.
-fn check_that_probes_run(subject: &Subject, probe_set: &ProbeSet) -> Result<()> {
+fn check_that_probes_run(subject: &CalibrationTarget, probe_set: &ProbeSet) -> Result<()> {
     if subject.hook == Hook::Program {
         return Ok(());
     }
@@ -170,11 +174,11 @@ fn part_of(spreads: &Spreads, share: f64) -> Spreads {
     spreads.iter().map(|whole| whole.map(part)).collect()
 }
 
-fn between_probes(subject: &Subject, bench: Bench<'_>) -> Result<Spreads> {
+fn between_probes(subject: &CalibrationTarget, bench: Bench<'_>) -> Result<Spreads> {
     let batch = || subject.run(BATCH_CALLS).map(drop);
     bench.sample(BATCH_CALLS, || bench.charged(subject.slot, BATCH_CALLS, batch))
 }
 
-fn time(subject: &Subject) -> Result<f64> {
+fn time(subject: &CalibrationTarget) -> Result<f64> {
     nanoseconds(|| subject.run(BATCH_CALLS))
 }

@@ -9,8 +9,8 @@ use anyhow::{Context, Result};
 use super::Hook;
 use crate::{
     base::{Address, Process},
-    disassembly::{Entry, Survey},
-    symbol::{Binary, Mapped, Mapping},
+    disassembly::{EntryPoint, Survey},
+    symbol::{Binary, LiveMapping, MappingFilter},
     targets::{Exits, UserFunction},
 };
 
@@ -59,7 +59,7 @@ pub fn function(hook: Hook) -> Result<(UserFunction, extern "C" fn())> {
     let call: extern "C" fn() = if is_emulated { emulated } else { stepped };
     let binary = Binary::open(Path::new("/proc/self/exe"), Path::new("/"))?;
     let loaded = Address(call as usize as u64);
-    let start = Mapping::all_of(Process(std::process::id()), Mapped::Code)
+    let start = LiveMapping::all_of(Process(std::process::id()), MappingFilter::Code)
         .into_iter()
         .find(|mapping| mapping.range.contains(&loaded))
         .and_then(|mapping| {
@@ -73,7 +73,7 @@ pub fn function(hook: Hook) -> Result<(UserFunction, extern "C" fn())> {
         _ if hook.is_stray() && hook != Hook::STRAY_RETURN => Exits::Instructions(vec![start]),
         _ => Exits::Instructions(vec![exit]),
     };
-    let entry = Entry { address: start, is_emulated, repeats: false };
+    let entry = EntryPoint { address: start, is_emulated, repeats: false };
     let own_code = vec![Range { start, end: Address(exit.0 + 1) }];
     let survey = Survey { has_callees: false, ..Survey::blind(entry, own_code) };
     Ok((UserFunction::surveyed("idle".to_owned(), Arc::new(binary), start, exits, survey), call))

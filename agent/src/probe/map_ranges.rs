@@ -13,10 +13,10 @@ use anyhow::{Context, Result};
 use nix::errno::Errno;
 use rangemap::RangeSet;
 
-use super::peek::{Kernel, Object};
+use super::peek::{KernelMemory, KernelObject};
 use crate::{
     base::Address,
-    sys::bpf::{Map, MapType, Peek, Type, possible_cpus},
+    sys::bpf::{KernelType, Map, MapType, Peek, possible_cpus},
 };
 
 const NOT_ALLOWED: &str = "cannot open the BPF maps; this needs CAP_SYS_ADMIN";
@@ -47,8 +47,8 @@ impl BpfMapRange {
 /// The memory of all BPF maps, in order of address. Leaves out elements that a map allocates one by
 /// one, and maps that vanish during the search. An error says why no address can be known.
 pub fn map_ranges() -> Result<Vec<BpfMapRange>> {
-    let kernel = Kernel::open()?;
-    let finder = Finder::new(&kernel).context(UNKNOWN_LAYOUT)?;
+    let kernel = KernelMemory::open()?;
+    let finder = MapRangeFinder::new(&kernel).context(UNKNOWN_LAYOUT)?;
     let cpu_offsets = LazyCell::new(|| finder.cpu_offsets().unwrap_or_default());
     let mut ranges = Vec::new();
     for id in Map::ids().context(NOT_ALLOWED)? {
@@ -75,23 +75,23 @@ pub fn map_ranges() -> Result<Vec<BpfMapRange>> {
     Ok(ranges)
 }
 
-struct Finder<'a> {
-    task: Object<'a>,
-    map: Type<'a>,
-    array: Option<Type<'a>>,
-    table: Option<Type<'a>>,
-    ring: Option<Type<'a>>,
+struct MapRangeFinder<'a> {
+    task: KernelObject<'a>,
+    map: KernelType<'a>,
+    array: Option<KernelType<'a>>,
+    table: Option<KernelType<'a>>,
+    ring: Option<KernelType<'a>>,
 }
 
-impl<'a> Finder<'a> {
-    fn new(kernel: &'a Kernel) -> Option<Self> {
+impl<'a> MapRangeFinder<'a> {
+    fn new(kernel: &'a KernelMemory) -> Option<Self> {
         let [array, table, ring] =
             ["bpf_array", "bpf_htab", "bpf_ringbuf_map"].map(|name| kernel.types.structure(name));
         let (task, map) = (kernel.own_task()?, kernel.types.structure("bpf_map")?);
         Some(Self { task, map, array, table, ring })
     }
 
-    fn behind(&self, handle: &Map) -> Option<Object<'a>> {
+    fn behind(&self, handle: &Map) -> Option<KernelObject<'a>> {
         let id = handle.id();
         let attempt = || {
             let table = self.task.member("files")?.follow()?.member("fdt")?.follow()?;
@@ -105,7 +105,7 @@ impl<'a> Finder<'a> {
     }
 
     /// The memory allocated with the map. Each map type's structure starts with `struct bpf_map`.
-    fn contents(&self, map: Object<'a>, handle: &Map) -> Option<Vec<Range<u64>>> {
+    fn contents(&self, map: KernelObject<'a>, handle: &Map) -> Option<Vec<Range<u64>>> {
         let entries = u64::from(handle.max_entries());
         let pieces = match handle.kind() {
             MapType::Array => {
@@ -153,7 +153,7 @@ impl<'a> Finder<'a> {
 
     fn per_cpu_values(
         &self,
-        map: Object<'a>,
+        map: KernelObject<'a>,
         handle: &Map,
         cpu_offsets: &[u64],
     ) -> Option<Vec<Range<u64>>> {
@@ -184,7 +184,7 @@ impl<'a> Finder<'a> {
     }
 }
 
-fn extent(object: Object<'_>, size: Option<u64>) -> Option<Range<u64>> {
+fn extent(object: KernelObject<'_>, size: Option<u64>) -> Option<Range<u64>> {
     range(object.address, size?)
 }
 

@@ -11,10 +11,10 @@ use agent_common::{
 };
 use anyhow::{Context, Result, ensure};
 
-use super::{rows::Rows, words::PerCpuWords};
+use super::{rows::MapRows, words::PerCpuWords};
 use crate::{
     base::{Cpu, CpuSet, Slot},
-    perf::Counters,
+    perf::CpuCounters,
     profile::{MapLayout, Owner},
     sys::{
         bpf::{Array, Map, MapType, RingBuffer, Unlinked},
@@ -43,7 +43,7 @@ pub struct Maps {
 }
 
 pub(super) enum Totals {
-    ByCpu(Arc<Rows>),
+    ByCpu(Arc<MapRows>),
     ByThread(PerCpuWords),
 }
 
@@ -56,7 +56,7 @@ pub struct WindowLog {
 impl Maps {
     pub(super) fn create(
         object: &mut Unlinked,
-        counters: &Counters,
+        counters: &CpuCounters,
         Sizes { slots, features, possible }: &Sizes,
         layout: MapLayout,
     ) -> Result<(Self, WindowLog)> {
@@ -70,7 +70,9 @@ impl Maps {
         let maps = Self {
             counters: counter_array,
             totals: match layout.owner {
-                Owner::Cpu => Totals::ByCpu(Rows::create(*slots, possible, layout.size())?.into()),
+                Owner::Cpu => {
+                    Totals::ByCpu(MapRows::create(*slots, possible, layout.size())?.into())
+                }
                 Owner::Thread => {
                     Totals::ByThread(PerCpuWords::create(object, "TOTALS", *slots, layout.size())?)
                 }
@@ -98,7 +100,7 @@ impl Maps {
         Ok((maps, log))
     }
 
-    pub fn set_counters(&self, cpu: Cpu, counters: &Counters) -> Result<()> {
+    pub fn set_counters(&self, cpu: Cpu, counters: &CpuCounters) -> Result<()> {
         for (key, counter) in counter_keys(cpu, counters).zip(counters.descriptors(cpu)) {
             self.counters.set(&key, &[counter.as_raw_fd()])?;
         }
@@ -106,7 +108,7 @@ impl Maps {
     }
 
     /// Removes a CPU's counters from the map, so that the probes' reads on it fail.
-    pub fn withdraw_counters(&self, cpu: Cpu, counters: &Counters) {
+    pub fn withdraw_counters(&self, cpu: Cpu, counters: &CpuCounters) {
         // The map may have no counters for this CPU.
         counter_keys(cpu, counters).for_each(|key| _ = self.counters.delete(&key));
     }
@@ -177,7 +179,7 @@ impl Sizes {
 }
 
 /// A CPU's keys in the counters' map. They go by CPU number, so an offline CPU leaves a hole.
-fn counter_keys(cpu: Cpu, counters: &Counters) -> impl Iterator<Item = u32> {
+fn counter_keys(cpu: Cpu, counters: &CpuCounters) -> impl Iterator<Item = u32> {
     let width = counters.width() as u32;
     (cpu.0 * width..).take(width as usize)
 }

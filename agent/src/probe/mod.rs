@@ -41,10 +41,10 @@ pub use map_ranges::{BpfMapRange, map_ranges};
 pub use maps::{Sizes, WindowLog};
 pub use moves::{Moved, Moves, guard};
 pub use probe_set::ProbeSet;
+pub use subject::CalibrationTarget;
 use subject::Programs;
-pub use subject::Subject;
 pub use switch::BareSwitch;
-pub use threads::{CallerRows, Point, Reach, ThreadBackend, ThreadPlan, UprobePlan, points};
+pub use threads::{CallerRows, Point, ThreadBackend, ThreadPlan, UprobePlan, UprobeScope, points};
 pub use tracing::Tracing;
 
 /// One of the objects that `cargo xtask bpf` builds.

@@ -6,16 +6,16 @@ use agent_common::{Features, Path, Settings};
 use anyhow::Result;
 use nix::errno::Errno;
 
-use super::{Hook, Probes, rows::Rows};
+use super::{Hook, Probes, rows::MapRows};
 use crate::{
     base::Slot,
-    sys::bpf::{Linked, Purpose, Traced},
+    sys::bpf::{Linked, ProgramKind, Traced},
     targets::Program,
 };
 
 pub struct Pairs {
     pub object: Linked,
-    pub rows: Arc<Rows>,
+    pub rows: Arc<MapRows>,
     pub features: Features,
     pub is_rotating: bool,
 }
@@ -26,7 +26,7 @@ impl Pairs {
         Probes::on_trampoline(Hook::Program, Traced::of_program(target)?, Some(target), 0, load)
     }
 
-    pub fn load(&self, name: &str, purpose: Purpose<'_>, slot: Slot) -> Result<OwnedFd, Errno> {
+    pub fn load(&self, name: &str, purpose: ProgramKind<'_>, slot: Slot) -> Result<OwnedFd, Errno> {
         let rows = &self.rows;
         let settings = Settings {
             features: self.features,

@@ -8,16 +8,16 @@ use crate::{
     symbol::HIDDEN_ADDRESSES,
     sys::{
         Facility, KernelError,
-        bpf::{Peek, ProgramInfo, Type, Vmlinux},
+        bpf::{KernelType, Peek, ProgramInfo, Vmlinux},
     },
 };
 
-pub struct Kernel {
+pub struct KernelMemory {
     memory: Peek,
     pub types: Vmlinux,
 }
 
-impl Kernel {
+impl KernelMemory {
     /// Fails if the kernel would not tell this process its addresses.
     pub fn open() -> Result<Self> {
         let memory = Peek::at_memory().context(
@@ -32,22 +32,22 @@ impl Kernel {
         Ok(Self { memory, types })
     }
 
-    pub fn own_task(&self) -> Option<Object<'_>> {
+    pub fn own_task(&self) -> Option<KernelObject<'_>> {
         let address = self.memory.word(Peek::OWN_TASK)?;
-        Some(Object { kernel: self, address, kind: self.types.structure("task_struct")? })
+        Some(KernelObject { kernel: self, address, kind: self.types.structure("task_struct")? })
     }
 }
 
 /// Something of a known type in the kernel's memory.
 #[derive(Clone, Copy)]
-pub struct Object<'a> {
-    kernel: &'a Kernel,
+pub struct KernelObject<'a> {
+    kernel: &'a KernelMemory,
     pub address: u64,
-    kind: Type<'a>,
+    kind: KernelType<'a>,
 }
 
-impl<'a> Object<'a> {
-    pub fn cast(self, kind: Type<'a>) -> Self {
+impl<'a> KernelObject<'a> {
+    pub fn cast(self, kind: KernelType<'a>) -> Self {
         Self { kind, ..self }
     }
 

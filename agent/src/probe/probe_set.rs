@@ -15,16 +15,16 @@ use super::{
 use crate::{
     base::{Cpu, CpuSet, Slot},
     event::Event,
-    perf::{Counters, Sharing},
+    perf::{CounterSharing, CpuCounters},
     profile::{MapLayout, MuxGroup, Owner},
-    sys::bpf::{Purpose, Unlinked, explained, quietly},
+    sys::bpf::{ProgramKind, Unlinked, explained, quietly},
     targets::{Program, TargetKind},
 };
 
 const NEEDS: &str = "cannot set the probes up; this needs CAP_SYS_ADMIN and Linux 6.1 or later";
 
 pub struct ProbeSet {
-    pub counters: Counters,
+    pub counters: CpuCounters,
     pub maps: Maps,
     pub layout: MapLayout,
     accounting: Accounting,
@@ -36,7 +36,7 @@ enum Accounting {
 }
 
 impl ProbeSet {
-    pub fn by_cpu(counters: Counters, sizes: &Sizes) -> Result<(Self, WindowLog)> {
+    pub fn by_cpu(counters: CpuCounters, sizes: &Sizes) -> Result<(Self, WindowLog)> {
         let layout = MapLayout { owner: Owner::Cpu, shape: shape(sizes.features, 1) };
         let mut object = Unlinked::parse(PROBES)?;
         let (maps, log) = Maps::create(&mut object, &counters, sizes, layout).context(NEEDS)?;
@@ -50,7 +50,7 @@ impl ProbeSet {
     /// accepts such probes. Otherwise user space reads the times, for the interval and not the
     /// calls.
     pub fn by_thread(
-        counters: Counters,
+        counters: CpuCounters,
         sizes: &Sizes,
         plan: &ThreadPlan<'_>,
     ) -> Result<(Self, WindowLog)> {
@@ -67,7 +67,7 @@ impl ProbeSet {
             let (maps, log) = Maps::create(&mut object, &counters, sizes, layout)?;
             anyhow::Ok((ThreadBackend::new(object, plan, shape, sizes)?, maps, layout, log))
         };
-        let wants_times = counters.sharing == Sharing::Multiplexed;
+        let wants_times = counters.sharing == CounterSharing::Multiplexed;
         let with_times = wants_times.then(|| quietly(|| load(true)).ok()).flatten();
         let (threads, maps, layout, log) =
             with_times.map_or_else(|| load(false), Ok).context(NEEDS)?;
@@ -95,7 +95,7 @@ impl ProbeSet {
     /// Gives a CPU new counters, like those of `twin`. No turn runs until [`Self::take_turn`].
     pub fn reopen(&mut self, cpu: Cpu, twin: Cpu, events: &[Event]) -> Result<()> {
         self.maps.withdraw_counters(cpu, &self.counters);
-        if self.counters.sharing == Sharing::Multiplexed {
+        if self.counters.sharing == CounterSharing::Multiplexed {
             // The old counters could still be read. Running on the CPU makes its current thread
             // fail a read, so that its call is lost and not measured from an old counter to a new
             // one.
@@ -125,8 +125,8 @@ impl ProbeSet {
     /// Loads one of the tracepoint programs, which serve all targets.
     pub(super) fn load_shared(&self, name: &str) -> Result<OwnedFd> {
         let program = match &self.accounting {
-            Accounting::ByThread(threads) => threads.load(name, Purpose::Tracepoint),
-            Accounting::ByCpu(pairs) => pairs.load(name, Purpose::Tracepoint, Slot(0)),
+            Accounting::ByThread(threads) => threads.load(name, ProgramKind::Tracepoint),
+            Accounting::ByCpu(pairs) => pairs.load(name, ProgramKind::Tracepoint, Slot(0)),
         };
         Ok(explained("load", program, None)?)
     }

@@ -10,13 +10,13 @@ use anyhow::Result;
 use super::shared_words::SharedWords;
 use crate::{
     base::{CpuSet, Slot},
-    sys::bpf::{Map, MapType, Variables},
+    sys::bpf::{GlobalsLayout, Map, MapType},
 };
 
 /// No two CPUs may share a cache line, or the pair of lines that some cores fetch together.
 const GAP_BYTES: usize = 128;
 
-pub struct Rows {
+pub struct MapRows {
     map: Map,
     memory: SharedWords,
     pub slots: u32,
@@ -24,7 +24,7 @@ pub struct Rows {
     used_bytes: usize,
 }
 
-impl Rows {
+impl MapRows {
     pub fn create(slots: u32, possible: &CpuSet, used_bytes: usize) -> Result<Self> {
         let bytes = slots * possible.end() * (used_bytes + GAP_BYTES) as u32;
         let map = Map::create(MapType::Array, c"TOTALS", bytes, 1)?;
@@ -42,8 +42,8 @@ impl Rows {
     }
 
     /// The place of a target's first row, which its probes use as their global variables.
-    pub fn starting_at(&self, slot: Slot) -> Variables<'_> {
-        Variables { map: self.map.as_fd(), offset: slot.0 * self.count() * self.row_bytes() }
+    pub fn starting_at(&self, slot: Slot) -> GlobalsLayout<'_> {
+        GlobalsLayout { map: self.map.as_fd(), offset: slot.0 * self.count() * self.row_bytes() }
     }
 
     /// Each possible CPU's row, without the gaps.

@@ -8,11 +8,11 @@ use std::{
 use agent_common::{NESTED_CALLS, threads::Gate};
 use anyhow::{Context, Result};
 
-use super::{CALIBRATION, Hook, ProbeSet, Probes, Reach, idle, points};
+use super::{CALIBRATION, Hook, ProbeSet, Probes, UprobeScope, idle, points};
 use crate::{
     base::Slot,
     profile::BpfStats,
-    sys::bpf::{self, Purpose, Runs, Unlinked, explained},
+    sys::bpf::{self, ProgramKind, Runs, Unlinked, explained},
     targets::{KernelFunction, Program, TargetKind},
 };
 
@@ -25,14 +25,14 @@ pub struct Programs {
     pub nested: Program,
 }
 
-pub struct Subject {
+pub struct CalibrationTarget {
     pub hook: Hook,
     pub slot: Slot,
     pub code: TargetKind,
-    caller: Caller,
+    caller: CallMethod,
 }
 
-enum Caller {
+enum CallMethod {
     Program(Box<Program>),
     /// The program whose test calls the kernel's function.
     Kernel(OwnedFd),
@@ -45,7 +45,7 @@ impl Programs {
         let load = |name| {
             Program::from_fd(explained(
                 "load",
-                object.load(name, Purpose::Filter, &(), None),
+                object.load(name, ProgramKind::Filter, &(), None),
                 None,
             )?)
         };
@@ -78,10 +78,10 @@ impl Programs {
     }
 }
 
-impl Subject {
+impl CalibrationTarget {
     pub fn of_program(program: &Program, slot: Slot) -> Self {
         let (code, caller) =
-            (TargetKind::Program(program.clone()), Caller::Program(program.clone().into()));
+            (TargetKind::Program(program.clone()), CallMethod::Program(program.clone().into()));
         Self { hook: Hook::Program, slot, code, caller }
     }
 
@@ -93,20 +93,20 @@ impl Subject {
     ) -> Result<Self> {
         let (btf, threads) =
             function.btf.as_ref().zip(probe_set.threads()).context("the kernel has no BTF")?;
-        let caller = Caller::Kernel(threads.tester(btf)?);
+        let caller = CallMethod::Kernel(threads.tester(btf)?);
         Ok(Self { hook, slot, code: TargetKind::Kernel(function.clone()), caller })
     }
 
     pub fn in_agent(hook: Hook, slot: Slot) -> Result<Self> {
         let (function, call) = idle::function(hook)?;
-        Ok(Self { hook, slot, code: TargetKind::User(function), caller: Caller::User(call) })
+        Ok(Self { hook, slot, code: TargetKind::User(function), caller: CallMethod::User(call) })
     }
 
     /// A longer function without probes, if the subject is a function in the agent. Also gives the
     /// cost of the subject's own instructions, as a share of the difference between the two.
     pub fn longer(&self) -> Option<(Self, f64)> {
         let (call, share) = idle::longer(self.hook)?;
-        Some((Self { code: self.code.clone(), caller: Caller::User(call), ..*self }, share))
+        Some((Self { code: self.code.clone(), caller: CallMethod::User(call), ..*self }, share))
     }
 
     /// The probes count the calling thread's calls, and no other's.
@@ -122,10 +122,10 @@ impl Subject {
                 threads.kprobes(function, slot)
             }
             TargetKind::User(function) if self.hook.is_stray() => {
-                threads.on_exits(&points(&[(slot, function)])?, self.hook, &Reach::Agent)
+                threads.on_exits(&points(&[(slot, function)])?, self.hook, &UprobeScope::Agent)
             }
             TargetKind::User(function) => {
-                threads.on_user(&points(&[(slot, function)])?, &Reach::Agent)
+                threads.on_user(&points(&[(slot, function)])?, &UprobeScope::Agent)
             }
             code => probe_set.attach(code, slot),
         }
@@ -134,11 +134,11 @@ impl Subject {
     /// Calls the subject. Reads no clock, because that takes a varying number of instructions.
     pub fn call(&self, calls: u32) -> Result<()> {
         match &self.caller {
-            Caller::Program(program) => bpf::test_filter(program.as_fd(), calls).map(drop),
-            Caller::Kernel(tester) => {
+            CallMethod::Program(program) => bpf::test_filter(program.as_fd(), calls).map(drop),
+            CallMethod::Kernel(tester) => {
                 (0..calls).try_for_each(|_| bpf::test_run(tester.as_fd(), &[]))
             }
-            Caller::User(function) => {
+            CallMethod::User(function) => {
                 (0..calls).for_each(|_| function());
                 Ok(())
             }
@@ -148,7 +148,7 @@ impl Subject {
 
     /// Calls the subject, and returns the mean time of a call.
     pub fn run(&self, calls: u32) -> Result<Duration> {
-        if let Caller::Program(program) = &self.caller {
+        if let CallMethod::Program(program) = &self.caller {
             return bpf::test_filter(program.as_fd(), calls).context(FAILED);
         }
         let start = Instant::now();

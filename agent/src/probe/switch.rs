@@ -10,7 +10,7 @@ use agent_common::threads::{Role, SWITCH_LANE, Shaped};
 use anyhow::{Context, Result};
 
 use super::{
-    bench::{Batch, Bench, Spreads, less, nanoseconds},
+    bench::{BatchReadings, Bench, Spreads, less, nanoseconds},
     threads::ThreadBackend,
 };
 use crate::{
@@ -34,7 +34,7 @@ pub struct BareSwitch {
 
 /// What the partner does before it answers.
 #[derive(Clone, Copy)]
-enum Request {
+enum PartnerRequest {
     Nothing,
     Enter,
     Leave,
@@ -103,7 +103,10 @@ impl BareSwitch {
 }
 
 /// The counts for one switch, less the fixed cost that a batch of no rounds shows.
-fn per_switch(bench: Bench<'_>, mut batch: impl FnMut(u32) -> Result<Batch>) -> Result<Spreads> {
+fn per_switch(
+    bench: Bench<'_>,
+    mut batch: impl FnMut(u32) -> Result<BatchReadings>,
+) -> Result<Spreads> {
     let fixed = bench.sample(SWITCHES, || batch(0))?;
     Ok(less(&bench.sample(SWITCHES, || batch(ROUNDS))?, &fixed))
 }
@@ -121,8 +124,8 @@ fn with_partner<T>(
         let serve = move || {
             let mut request = [0];
             while inbox.read(&mut request)? == 1 {
-                if request[0] != Request::Nothing as u8 {
-                    let enters = request[0] == Request::Enter as u8;
+                if request[0] != PartnerRequest::Nothing as u8 {
+                    let enters = request[0] == PartnerRequest::Enter as u8;
                     threads.enclose(slot, if enters { Role::ENTRY } else { Role::EXIT })?;
                 }
                 outbox.write_all(&request)?;
@@ -135,7 +138,7 @@ fn with_partner<T>(
 }
 
 impl Partner {
-    fn ask(&mut self, request: Request) -> Result<()> {
+    fn ask(&mut self, request: PartnerRequest) -> Result<()> {
         self.requests.write_all(&[request as u8])?;
         Ok(self.answers.read_exact(&mut [0])?)
     }
@@ -148,15 +151,15 @@ impl Partner {
         work: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
         threads.enclose(slot, Role::ENTRY)?;
-        self.ask(Request::Enter)?;
+        self.ask(PartnerRequest::Enter)?;
         let result = work(self)?;
-        self.ask(Request::Leave)?;
+        self.ask(PartnerRequest::Leave)?;
         threads.enclose(slot, Role::EXIT)?;
         Ok(result)
     }
 
     fn play(&mut self, rounds: u32) -> Result<()> {
-        (0..rounds).try_for_each(|_| self.ask(Request::Nothing))
+        (0..rounds).try_for_each(|_| self.ask(PartnerRequest::Nothing))
     }
 
     /// The time of one switch, in nanoseconds.

@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, mem, time::Duration};
 use agent_common::{Skips, threads::RowKey};
 use hashbrown::HashMap;
 
-use super::{Change, Ledger, MapLayout, Merge, Pooled, Strata, Stratum};
+use super::{Ledger, MapLayout, Merge, Pooled, Strata, Stratum, TotalsDelta};
 use crate::{
     base::{Cpu, CpuSet, Slot},
     model::{CallerKey, Count, Status, TargetStats},
@@ -96,7 +96,7 @@ impl CallerLedger {
         merge: &Merge<'_>,
         timed: f64,
     ) {
-        let (width, mut change) = (self.width(), Change::default());
+        let (width, mut change) = (self.width(), TotalsDelta::default());
         for (caller, mut parts) in mem::take(&mut self.split(slot).interval) {
             // Include the strata without calls, since all durations add up to the time attached.
             let mut strata = Strata::default();

@@ -62,11 +62,11 @@ impl Run {
     /// `left_over` are the target's own totals on the first CPU.
     fn interval(&mut self, left_over: &[u64], skipped: u64) -> TargetStats {
         let places = Places { events: vec![Some(EventId(0))], turns: vec![1], starved: Vec::new() };
-        let mut class = Class::new(self.cpus.clone(), places);
+        let mut class = CoreClass::new(self.cpus.clone(), places);
         let biases = [((1, 0), Bias { per_call: PROBE_COST as f64, noise: 0.0 })].into();
         class.learn(BpfStats::Off, vec![Calibration { biases, ..Calibration::default() }]);
         let cores = Cores::new(&self.cpus, vec![class]);
-        let view = View { cpus: self.cpus.clone(), whole_host: true, per_cpu: false };
+        let view = CpuView { cpus: self.cpus.clone(), whole_host: true, per_cpu: false };
         let pools = Pools::new(&cores, &view, SHAPE, &Times::new());
         let event = Event {
             label: "cycles".to_owned(),
@@ -88,7 +88,8 @@ impl Run {
             detached: None,
         };
 
-        let (mut snapshot, mut change) = ([left_over, &totals(0, 0)].concat(), Change::default());
+        let (mut snapshot, mut change) =
+            ([left_over, &totals(0, 0)].concat(), TotalsDelta::default());
         self.callers.complete(Slot(0), &mut snapshot);
         self.target.advance(&snapshot, Skips { entries: skipped, exits: 0 }, &mut change);
         let stratum = Stratum { every: Some(1), turn: Some(MuxGroup(0)) };

@@ -10,9 +10,9 @@ use agent_common::{
 use crate::model::Scope;
 
 #[derive(Default)]
-pub struct Change {
+pub struct TotalsDelta {
     /// One entry per possible CPU, in the order of the per-CPU maps.
-    pub cpus: Vec<Seen>,
+    pub cpus: Vec<CallCounts>,
     /// Each CPU's [`Sums`], one after the other.
     pub sums: Vec<[u64; 2]>,
     /// The calls and lost calls that the kernel's count of skipped probe runs adds. That count is
@@ -35,7 +35,7 @@ pub struct Change {
 
 /// The calls that began on some CPUs.
 #[derive(Clone, Copy, Debug, Default, derive_more::AddAssign)]
-pub struct Seen {
+pub struct CallCounts {
     pub calls: u64,
     pub lost: u64,
     /// The lost calls for which a counter could not be read. Only with per-CPU accounting.
@@ -72,12 +72,12 @@ pub struct Sums<'a> {
     pub scope: Scope,
 }
 
-impl Change {
+impl TotalsDelta {
     /// Resizes the buffers and hands over `spare`. Per-CPU figures are not zeroed, since a ledger
     /// always overwrites the same ones.
     pub(super) fn reuse(&mut self, cpus: usize, shape: Shape) -> Vec<u64> {
         let Self { cpus: mut seen, mut sums, spare, .. } = std::mem::take(self);
-        seen.resize(cpus, Seen::default());
+        seen.resize(cpus, CallCounts::default());
         sums.resize(cpus * shape.summed_lanes(), [0; 2]);
         *self = Self { cpus: seen, sums, ..Self::default() };
         spare
@@ -87,7 +87,7 @@ impl Change {
     #[must_use]
     pub fn emptied(&self, cpus: usize, shape: Shape) -> Self {
         let sums = vec![[0; 2]; cpus * shape.summed_lanes()];
-        Self { cpus: vec![Seen::default(); cpus], sums, spare: Vec::new(), ..*self }
+        Self { cpus: vec![CallCounts::default(); cpus], sums, spare: Vec::new(), ..*self }
     }
 
     pub fn effort(&self) -> Effort {
@@ -106,9 +106,9 @@ impl Change {
     }
 }
 
-impl AddAssign<&Self> for Change {
+impl AddAssign<&Self> for TotalsDelta {
     fn add_assign(&mut self, other: &Self) {
-        self.cpus.resize(other.cpus.len(), Seen::default());
+        self.cpus.resize(other.cpus.len(), CallCounts::default());
         self.sums.resize(other.sums.len(), [0; 2]);
         self.cpus.iter_mut().zip(&other.cpus).for_each(|(seen, more)| *seen += *more);
         add_lanes(&mut self.sums, &other.sums);
@@ -127,7 +127,7 @@ pub fn add_lanes(sums: &mut [[u64; 2]], more: &[[u64; 2]]) {
     words.for_each(|(sum, more)| *sum = sum.wrapping_add(*more));
 }
 
-impl Seen {
+impl CallCounts {
     pub fn ended(&self) -> u64 {
         self.observed + self.passed_over + self.unobserved
     }

@@ -43,14 +43,14 @@ impl Places {
 }
 
 /// CPUs that have the same core and the same counters.
-pub struct Class {
+pub struct CoreClass {
     pub cpus: CpuSet,
     pub places: Places,
     /// Indexed by [`BpfStats`], then by turn. Empty until that state has been measured.
     calibrations: [Vec<Calibration>; 2],
 }
 
-impl Class {
+impl CoreClass {
     pub fn new(cpus: CpuSet, places: Places) -> Self {
         Self { cpus, places, calibrations: Default::default() }
     }
@@ -101,13 +101,13 @@ impl Class {
 }
 
 pub struct Cores {
-    pub classes: Vec<Class>,
+    pub classes: Vec<CoreClass>,
     /// Every possible CPU, in the order of the maps, and its class if it has counters.
     pub cpus: Vec<(Cpu, Option<usize>)>,
 }
 
 impl Cores {
-    pub fn new(possible: &CpuSet, classes: Vec<Class>) -> Self {
+    pub fn new(possible: &CpuSet, classes: Vec<CoreClass>) -> Self {
         let class_of = |cpu| classes.iter().position(|class| class.cpus.contains(cpu));
         Self { cpus: possible.iter().map(|cpu| (cpu, class_of(cpu))).collect(), classes }
     }

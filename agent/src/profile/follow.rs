@@ -9,7 +9,7 @@ use std::{mem, ops::Range};
 use agent_common::threads::{Edge, EdgeKind, StackId};
 use hashbrown::HashMap;
 
-use super::{ClockMap, Details, Found, Joiner, PackedSample, join::Inside};
+use super::{ClockMap, JoinDetails, JoinedRecords, Joiner, PackedSample, join::Inside};
 use crate::{
     base::{Address, Cpu, Monotonic, Process, Slot, Thread, Ticks},
     model::WindowsFor,
@@ -32,14 +32,14 @@ pub struct ThreadWindowJoin {
     waiting: Vec<(Ticks, Edge)>,
     /// Each thread's calls that have a window, outermost first.
     calls: HashMap<StackId, Vec<Call>>,
-    running: HashMap<Cpu, Stretch>,
+    running: HashMap<Cpu, OnCpuRun>,
     /// The stretches that wait for a call in an interrupt to end, the innermost last.
-    interrupted: HashMap<Cpu, Vec<Stretch>>,
+    interrupted: HashMap<Cpu, Vec<OnCpuRun>>,
     /// The targets that have already been given the current stretch's samples.
     served: Vec<Slot>,
     /// Emptied buffers of calls that have returned, reused because they are large.
     #[expect(clippy::vec_box, reason = "calls take them without a copy")]
-    spares: Vec<Box<Found>>,
+    spares: Vec<Box<JoinedRecords>>,
 }
 
 struct Call {
@@ -51,12 +51,12 @@ struct Call {
     displacement: u64,
     /// How many calls this one stands for. `None` for a hole in an outer call's window.
     weight: Option<f64>,
-    found: Box<Found>,
+    found: Box<JoinedRecords>,
 }
 
 /// The current run on a CPU of a thread that has an open window.
 #[derive(Clone, Copy)]
-struct Stretch {
+struct OnCpuRun {
     stack: StackId,
     process: Process,
     thread: Thread,
@@ -84,7 +84,7 @@ impl ThreadWindowJoin {
     }
 
     /// The drill-down details of the calls in flight.
-    pub fn details(&mut self) -> impl Iterator<Item = &mut Details> {
+    pub fn details(&mut self) -> impl Iterator<Item = &mut JoinDetails> {
         self.calls.values_mut().flatten().map(|call| &mut call.found.details)
     }
 
@@ -141,10 +141,10 @@ impl ThreadWindowJoin {
         if edge.kind == EdgeKind::LEAVE || !self.calls.contains_key(&stack) {
             let ends = self.running.remove(&cpu).is_some_and(|it| it.stack == stack);
             let below = self.interrupted.get_mut(&cpu).filter(|_| ends).and_then(Vec::pop);
-            self.running.extend(below.map(|below| (cpu, Stretch { since: time, ..below })));
+            self.running.extend(below.map(|below| (cpu, OnCpuRun { since: time, ..below })));
         } else {
             let (process, thread) = (Process(edge.process), Thread(edge.thread));
-            let stretch = Stretch { stack, process, thread, opened: time, since: time };
+            let stretch = OnCpuRun { stack, process, thread, opened: time, since: time };
             let is_interrupt =
                 || joiner.waiting.get(&cpu).is_some_and(|it| it.interrupts.hold(time));
             if let Some(other) = self.running.insert(cpu, stretch)

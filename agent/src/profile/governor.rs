@@ -65,12 +65,12 @@ pub struct CpuLoad {
     pub fixed: f64,
     /// The part of `spent` in traps that share locks with other CPUs' traps.
     pub contended: f64,
-    pub targets: Vec<Load>,
+    pub targets: Vec<ProbeLoad>,
 }
 
 /// The calls of one target on one CPU, and their cost.
 #[derive(Clone, Copy, Debug)]
-pub struct Load {
+pub struct ProbeLoad {
     pub calls: u64,
     pub cost: ProbeCost,
     /// This target's part of [`CpuLoad::fixed`].
@@ -297,7 +297,7 @@ impl Governor {
 
     /// Picks each target's N, cheapest first, so that unused shares pass to the others. Together
     /// they may spend `kept` on measuring, whatever their hooks take.
-    fn share_out(&self, mut affordable: f64, kept: f64, loads: &[Load]) -> Vec<u32> {
+    fn share_out(&self, mut affordable: f64, kept: f64, loads: &[ProbeLoad]) -> Vec<u32> {
         let mut order: Vec<_> = loads.iter().enumerate().collect();
         order.sort_by(|a, b| a.1.cost_with(self.least).total_cmp(&b.1.cost_with(self.least)));
         let mut every = vec![self.least; loads.len()];
@@ -333,7 +333,7 @@ impl Limits {
     }
 }
 
-impl Load {
+impl ProbeLoad {
     fn cost_with(self, every: u32) -> f64 {
         let ProbeCost { measured, passed_over, .. } = self.cost;
         self.calls as f64 * (passed_over + (measured - passed_over).max(0.0) / f64::from(every))

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{CpuLoad, Governor, Limits, Load, Order, ProbeCost, Probed};
+use super::{CpuLoad, Governor, Limits, Order, ProbeCost, ProbeLoad, Probed};
 
 const LOOK: Duration = Duration::from_millis(10);
 const SECOND: Duration = Duration::from_secs(1);
@@ -22,7 +22,7 @@ fn cpu_load(calls: &[u64], every: &[u32], is_contended: bool) -> CpuLoad {
         spent: each.sum(),
         fixed: 0.0,
         contended: if is_contended { traps } else { 0.0 },
-        targets: calls.iter().map(|&calls| Load { calls, cost: COST, fixed: 0.0 }).collect(),
+        targets: calls.iter().map(|&calls| ProbeLoad { calls, cost: COST, fixed: 0.0 }).collect(),
     }
 }
 

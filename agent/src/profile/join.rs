@@ -27,10 +27,10 @@ use hashbrown::HashMap;
 
 pub(super) use self::found::Inside;
 pub use self::{
-    details::{DatumIndex, Details, Pick, Spot},
-    found::Found,
+    details::{DatumIndex, DetailSite, JoinDetails, Pick},
+    found::JoinedRecords,
 };
-use self::{interrupts::Interrupts, pcs::PcCounts, queue::Queue, subset::Subset};
+use self::{interrupts::HandlerRuns, pcs::PcCounts, queue::Queue, subset::Subset};
 use super::{ClockMap, PackedSample, code_map::CodeMap, kind_counts::KindCounts};
 use crate::{
     base::{Address, Cpu, Monotonic, Slot, Thread, Ticks},
@@ -38,7 +38,7 @@ use crate::{
 };
 
 /// A call window in SPE's clock.
-struct Span {
+struct TickWindow {
     ticks: Range<Ticks>,
     slot: Slot,
     thread: Thread,
@@ -100,13 +100,13 @@ pub(super) struct Waiting {
     samples: Queue,
     /// The targets' own samples among those read so far.
     own: Own,
-    spans: Vec<Span>,
-    pub(super) interrupts: Interrupts,
+    spans: Vec<TickWindow>,
+    pub(super) interrupts: HandlerRuns,
 }
 
 impl Waiting {
     /// Visits the samples in `ticks` that precede `cut`, in pieces that are an interrupt's or not: see
-    /// [`Interrupts::split`]. Counts the targets' own samples on the way, so that each is fetched from
+    /// [`HandlerRuns::split`]. Counts the targets' own samples on the way, so that each is fetched from
     /// memory only once.
     #[inline]
     pub(super) fn during(
@@ -127,7 +127,7 @@ impl Waiting {
 pub struct Joiner {
     pub(super) owners: Owners,
     pub(super) waiting: HashMap<Cpu, Waiting>,
-    pub(super) found: HashMap<(Slot, Cpu), Found>,
+    pub(super) found: HashMap<(Slot, Cpu), JoinedRecords>,
     /// Callees' kernel PCs. Not kept per CPU, since each would fill a table with the same PCs.
     pub(super) kernel_pcs: HashMap<Slot, PcCounts>,
 }
@@ -151,12 +151,12 @@ impl Joiner {
         }
     }
 
-    /// Starts queueing each target's samples in its [`Details`], for a drill-down.
+    /// Starts queueing each target's samples in its [`JoinDetails`], for a drill-down.
     pub fn pick_samples(&mut self) {
         self.owners.picks = true;
     }
 
-    pub fn details(&mut self) -> impl Iterator<Item = &mut Details> {
+    pub fn details(&mut self) -> impl Iterator<Item = &mut JoinDetails> {
         self.found.values_mut().map(|found| &mut found.details)
     }
 
@@ -179,7 +179,7 @@ impl Joiner {
 
     /// `clock` must have a pair from after the window's end.
     pub fn add_window(&mut self, window: &Window, clock: &ClockMap) {
-        self.waiting.entry(Cpu(window.cpu)).or_default().spans.push(Span {
+        self.waiting.entry(Cpu(window.cpu)).or_default().spans.push(TickWindow {
             ticks: clock.ticks(Monotonic(window.start))..clock.ticks(Monotonic(window.end)),
             slot: Slot(window.slot),
             thread: Thread(window.thread),
@@ -201,7 +201,7 @@ impl Joiner {
         for (&cpu, waiting) in &mut self.waiting {
             let mut spans = mem::take(&mut waiting.spans);
             for span in &spans {
-                let Span { ref ticks, slot, thread, weight } = *span;
+                let TickWindow { ref ticks, slot, thread, weight } = *span;
                 let found = self.found.entry((slot, cpu)).or_default();
                 waiting.during(
                     ticks.clone(),
@@ -244,7 +244,7 @@ impl Joiner {
     }
 
     /// Takes the results joined since the last call.
-    pub fn take(&mut self) -> HashMap<(Slot, Cpu), Found> {
+    pub fn take(&mut self) -> HashMap<(Slot, Cpu), JoinedRecords> {
         for ((slot, _), found) in &mut self.found {
             found.kernel_pcs = self.kernel_pcs.remove(slot).unwrap_or_default();
             found.kernel_pcs.settle();

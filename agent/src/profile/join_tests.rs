@@ -213,7 +213,7 @@ fn a_window_takes_another_targets_code_but_not_another_threads() {
     joiner.join(Ticks(u64::MAX));
 
     let mut found = joiner.take();
-    let pcs: Vec<_> = found.values().flat_map(Found::callee_pcs).collect();
+    let pcs: Vec<_> = found.values().flat_map(JoinedRecords::callee_pcs).collect();
     assert_eq!(pcs, [(Code::Callee.range().start, 1)]);
     let mut memory = |slot, calls| {
         found

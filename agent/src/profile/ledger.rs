@@ -8,7 +8,7 @@ use agent_common::{
 };
 use bytemuck::{Pod, cast_slice};
 
-use super::{Change, Effort, Seen};
+use super::{CallCounts, Effort, TotalsDelta};
 
 /// Whether calls in flight are tracked per CPU or per thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,7 +62,7 @@ impl Ledger {
 
     /// Writes the deltas to `change`, given a target's map value for every possible CPU, and the
     /// probe runs that the kernel has skipped since the last reading.
-    pub fn advance(&mut self, snapshot: &[u64], skips: Skips, change: &mut Change) {
+    pub fn advance(&mut self, snapshot: &[u64], skips: Skips, change: &mut TotalsDelta) {
         let layout = self.layout;
         let (cpus, width) =
             (layout.totals(snapshot).len(), layout.totals(snapshot).next().map_or(1, <[_]>::len));
@@ -99,7 +99,7 @@ impl Ledger {
     }
 
     /// Adds the calls in flight to the last reading's `change` as lost, before the probes detach.
-    pub fn abandon(&self, change: &mut Change) {
+    pub fn abandon(&self, change: &mut TotalsDelta) {
         for (seen, calls) in change.cpus.iter_mut().zip(self.in_flight().into_iter().flatten()) {
             (seen.lost, seen.unobserved) = (seen.lost + calls, seen.unobserved + calls);
         }
@@ -111,7 +111,7 @@ impl Ledger {
             && self.layout.totals(snapshot).any(|totals| in_flight(split(totals).0) > 0)
     }
 
-    fn by_cpu(&mut self, rows: &ChunksExact<'_, u64>, skips: Skips, change: &mut Change) {
+    fn by_cpu(&mut self, rows: &ChunksExact<'_, u64>, skips: Skips, change: &mut TotalsDelta) {
         let cpus = || rows.clone().map(split::<Totals>);
         let explained = cpus().map(|(totals, _)| totals.exits_without_entry()).sum();
         let (trusted, shape) = (self.vetting.trusts(explained, skips), self.layout.shape);
@@ -128,7 +128,7 @@ impl Ledger {
             // An exit without an entry, as while the probes are being attached, costs half a call.
             let measured = (totals.entries + totals.unmatched / 2).saturating_sub(passed_over);
             let calls = settled.entries + settled.witnessed.entries;
-            *seen = Seen {
+            *seen = CallCounts {
                 calls,
                 windowed: calls,
                 lost,
@@ -137,7 +137,7 @@ impl Ledger {
                 unobserved: lost,
                 effort: Effort { measured, passed_over, ..Effort::default() },
                 unreadable: totals.read_errors,
-                ..Seen::default()
+                ..CallCounts::default()
             };
             lanes[inside] = [settled.measured; 2];
             for (event, column) in cast_slice::<_, Column>(columns).iter().enumerate() {
@@ -157,7 +157,7 @@ impl Ledger {
         }
     }
 
-    fn by_thread(&mut self, rows: &ChunksExact<'_, u64>, skips: Skips, change: &mut Change) {
+    fn by_thread(&mut self, rows: &ChunksExact<'_, u64>, skips: Skips, change: &mut TotalsDelta) {
         let cpus = || rows.clone().map(split::<ThreadCalls>);
         let trusted = self.vetting.trusts(cpus().map(|(calls, _)| calls.unmatched).sum(), skips);
         let mut unplaced = skips.entries + self.awaited;
@@ -168,7 +168,7 @@ impl Ledger {
             unplaced -= skipped;
             change.may_join_calls |= !trusted && calls.switched > 0;
             let passed_over = calls.passed_over + calls.unframed;
-            *seen = Seen {
+            *seen = CallCounts {
                 calls: calls.entries + skipped,
                 lost: calls.lost + skipped,
                 unreadable: 0,
@@ -226,7 +226,7 @@ mod tests {
     ) -> ([u64; 3], bool) {
         let calls = ThreadCalls { entries, exits, lost, unmatched, switched, ..Default::default() };
         let snapshot = [&[0], cast_slice(&[calls]), &[0, 0]].concat();
-        let mut change = Change::default();
+        let mut change = TotalsDelta::default();
         ledger.advance(&snapshot, Skips { entries: skips[0], exits: skips[1] }, &mut change);
         let calls = change.cpus[0].calls + change.unplaced_calls as u64;
         let lost = change.cpus[0].lost + change.unplaced_lost as u64;

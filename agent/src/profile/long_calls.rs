@@ -9,7 +9,7 @@ use std::mem;
 use agent_common::threads::{CallId, OpenCall, Shape, Shaped};
 use hashbrown::{HashMap, HashSet};
 
-use super::{Change, change::add_lanes};
+use super::{TotalsDelta, change::add_lanes};
 use crate::base::Cpu;
 
 /// One target's calls that span intervals.
@@ -54,7 +54,7 @@ impl LongCalls {
         &mut self,
         open: Vec<OpenCall>,
         has_skipped_exits: bool,
-        (interval, shape): (&Change, Shape),
+        (interval, shape): (&TotalsDelta, Shape),
     ) -> Advances {
         let mut gained = Vec::new();
         for OpenCall { id, cpu, is_user, spent, .. } in open {
@@ -79,7 +79,7 @@ impl LongCalls {
 }
 
 /// Drops the ended calls that exceed the interval's totals, and so must be among the lost ones.
-fn measured(mut ended: Vec<Spent>, interval: &Change, shape: Shape) -> Vec<Spent> {
+fn measured(mut ended: Vec<Spent>, interval: &TotalsDelta, shape: Shape) -> Vec<Spent> {
     let (mut lost, mut left) = (0, vec![[0; 2]; shape.summed_lanes()]);
     for (position, seen) in interval.cpus.iter().enumerate() {
         lost += seen.lost;
@@ -114,7 +114,7 @@ mod tests {
         let (shape, mut calls) = (Shape { events: 1, ..Shape::default() }, LongCalls::default());
         let gains = [100, 20, 130].map(|spent| {
             let open = OpenCall { spent: vec![[spent; 2]], ..OpenCall::default() };
-            let advances = calls.end_interval(vec![open], false, (&Change::default(), shape));
+            let advances = calls.end_interval(vec![open], false, (&TotalsDelta::default(), shape));
             advances.gained.iter().map(|gain| gain.lanes[0][0]).sum::<u64>()
         });
         assert_eq!(gains, [100, 0, 30]);

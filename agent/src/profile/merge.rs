@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::{
-    BpfStats, Change, Class, Cores, MuxGroup, Pooled, Pools, Sums, View, ledger::Owner, pools::Pool,
+    BpfStats, CoreClass, Cores, CpuView, MuxGroup, Pooled, Pools, Sums, TotalsDelta, ledger::Owner,
+    pools::Pool,
 };
 use crate::{
     base::Cpu,
@@ -16,7 +17,7 @@ pub struct Merge<'a> {
     pub cores: &'a Cores,
     pub pools: &'a Pools,
     pub events: &'a [Event],
-    pub view: &'a View,
+    pub view: &'a CpuView,
     pub method: Method,
     pub owner: Owner,
     /// How long the probes were detached. `None` if this run never detaches them.
@@ -24,8 +25,8 @@ pub struct Merge<'a> {
 }
 
 /// One stratum of one target.
-struct Part<'a> {
-    change: &'a Change,
+struct TargetStratum<'a> {
+    change: &'a TotalsDelta,
     turn: Option<MuxGroup>,
     serves_interrupts: bool,
 }
@@ -36,7 +37,11 @@ impl Merge<'_> {
         let serves_interrupts = pooled.serves_interrupts;
         let strata = pooled.strata.0.iter();
         let parts: Vec<_> = strata
-            .map(|(stratum, (change, _))| Part { change, turn: stratum.turn, serves_interrupts })
+            .map(|(stratum, (change, _))| TargetStratum {
+                change,
+                turn: stratum.turn,
+                serves_interrupts,
+            })
             .collect();
         let mut blocks = BTreeMap::<Option<Cpu>, TargetStats>::new();
         for (index, pool) in self.pools.list.iter().enumerate() {
@@ -81,9 +86,9 @@ impl Merge<'_> {
             as u64
     }
 
-    fn block(&self, index: usize, parts: &[Part<'_>], timed: f64) -> TargetStats {
+    fn block(&self, index: usize, parts: &[TargetStratum<'_>], timed: f64) -> TargetStats {
         let mut block = TargetStats::default();
-        for Part { change, .. } in parts {
+        for TargetStratum { change, .. } in parts {
             let seen = &change.cpus[index];
             block.calls += seen.calls;
             block.lost += seen.lost;
@@ -103,7 +108,7 @@ impl Merge<'_> {
         let signed = pooled.advances.iter().flatten().zip([1.0, -1.0]);
         for (change, sign) in signed.filter(|(change, _)| change.cpus[index].observed > 0) {
             let serves_interrupts = pooled.serves_interrupts;
-            let part = [Part { change, turn: Some(MuxGroup(0)), serves_interrupts }];
+            let part = [TargetStratum { change, turn: Some(MuxGroup(0)), serves_interrupts }];
             let scopes = [(Scope::Total, &mut block.counts), (Scope::Own, &mut block.own_counts)];
             for (scope, counts) in scopes {
                 for (id, advance) in self.counts(index, &part, scope, timed) {
@@ -116,7 +121,7 @@ impl Merge<'_> {
     fn counts(
         &self,
         index: usize,
-        parts: &[Part<'_>],
+        parts: &[TargetStratum<'_>],
         scope: Scope,
         timed: f64,
     ) -> Profile<EventId, Count> {
@@ -136,7 +141,7 @@ impl Merge<'_> {
             let mut count = Count::default();
             for part in parts {
                 let sums = Sums { lanes: part.change.lanes_of(index, shape), shape, scope };
-                let counter = Counter { pool, class, place, timed };
+                let counter = PoolCounter { pool, class, place, timed };
                 count += counter.count(part, index, sums, self.method);
             }
             // Each part has brought the same times, or none if it was out of turn.
@@ -148,15 +153,21 @@ impl Merge<'_> {
 }
 
 /// One counter on the CPUs of one pool.
-struct Counter<'a> {
+struct PoolCounter<'a> {
     pool: &'a Pool,
-    class: &'a Class,
+    class: &'a CoreClass,
     place: usize,
     timed: f64,
 }
 
-impl Counter<'_> {
-    fn count(&self, part: &Part<'_>, index: usize, sums: Sums<'_>, method: Method) -> Count {
+impl PoolCounter<'_> {
+    fn count(
+        &self,
+        part: &TargetStratum<'_>,
+        index: usize,
+        sums: Sums<'_>,
+        method: Method,
+    ) -> Count {
         let Self { pool, class, place, timed } = *self;
         let seen = &part.change.cpus[index];
         let runs = |&turn: &MuxGroup| class.places.running_in(turn) >> place & 1 != 0;
@@ -203,7 +214,7 @@ impl Counter<'_> {
 }
 
 /// Adds the skipped calls whose CPU is unknown, and returns `unplaced` for [`TargetStats::finish`].
-fn add_unplaced(block: &mut TargetStats, parts: &[Part<'_>]) -> f64 {
+fn add_unplaced(block: &mut TargetStats, parts: &[TargetStratum<'_>]) -> f64 {
     let changes = || parts.iter().map(|part| part.change);
     // Assume that skipped calls match the filter as often as the calls that were seen.
     let skipped = changes().map(|change| change.unattributed).sum::<i64>().max(0) as u64;
@@ -215,7 +226,7 @@ fn add_unplaced(block: &mut TargetStats, parts: &[Part<'_>]) -> f64 {
     let calls = likely as i64 + changes().map(|change| change.unplaced_calls).sum::<i64>();
     block.calls = block.calls.saturating_add_signed(calls);
     block.lost = block.lost.saturating_add_signed(lost);
-    let ended: u64 = changes().flat_map(|change| &change.cpus).map(super::Seen::ended).sum();
+    let ended: u64 = changes().flat_map(|change| &change.cpus).map(super::CallCounts::ended).sum();
     share(lost as f64, ended as f64).unwrap_or_else(|| {
         let missed = Count::missed(lost.max(0) as u64, Status::empty());
         block

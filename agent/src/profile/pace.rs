@@ -7,12 +7,12 @@ const MAX_HALVINGS: u32 = 24;
 
 /// The odds of a window, as a power of one half, so that steady traffic needs no map updates.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Pace {
+pub struct WindowOdds {
     /// `None` until the odds have been set.
     halvings: Option<u32>,
 }
 
-impl Pace {
+impl WindowOdds {
     /// Takes the calls estimated for a stretch of time and the windows that it could afford.
     /// Returns the new odds if they change: they fall at once, and rise a step at a time.
     pub fn steer(&mut self, calls: f64, affordable: f64) -> Option<Odds> {
@@ -29,7 +29,7 @@ mod tests {
 
     #[test]
     fn the_odds_follow_the_call_rate() {
-        let mut pace = Pace::default();
+        let mut pace = WindowOdds::default();
         let one_in = [900.0, 100_000.0, 110_000.0, 0.0, 0.0]
             .map(|calls| pace.steer(calls, 1000.0).map(|odds| 1.0 / odds.probability()));
         assert_eq!(one_in, [Some(1.0), Some(128.0), None, Some(64.0), Some(32.0)]);

@@ -5,14 +5,14 @@ use std::{collections::BTreeMap, time::Duration};
 use agent_common::{Reading, threads::Shape};
 
 use super::{
-    Change, Cores, Effort, ProbeCost, Seen, Strata, Stratum,
+    CallCounts, Cores, Effort, ProbeCost, Strata, Stratum, TotalsDelta,
     change::add_lanes,
     long_calls::{Advances, Spent},
 };
 use crate::base::{Cpu, CpuSet};
 
 /// Which CPUs are reported, and how.
-pub struct View {
+pub struct CpuView {
     pub cpus: CpuSet,
     /// Whether `cpus` stands for all, so that calls on any other CPU belong in the report too.
     pub whole_host: bool,
@@ -43,11 +43,11 @@ pub(super) struct Pool {
 /// One target's readings for an interval, summed by pool.
 #[derive(Default)]
 pub struct Pooled {
-    /// The `cpus` of each [`Change`] in here are indexed by pool, not by CPU.
+    /// The `cpus` of each [`TotalsDelta`] in here are indexed by pool, not by CPU.
     pub(super) strata: Strata,
     pub(super) in_flight: Option<Vec<u64>>,
     /// What calls in flight have gained, and what is repaid, as if those were calls that had ended.
-    pub(super) advances: Option<[Change; 2]>,
+    pub(super) advances: Option<[TotalsDelta; 2]>,
     /// See [`super::Ledger::lacks_frames`].
     pub lacks_frames: bool,
     /// Whether the target's job is to call interrupt handlers, whose events it then keeps.
@@ -78,13 +78,13 @@ impl Pooled {
     }
 
     /// Whether `seen` holds for any stratum of any pool.
-    pub fn has(&self, seen: impl Fn(&Seen) -> bool) -> bool {
+    pub fn has(&self, seen: impl Fn(&CallCounts) -> bool) -> bool {
         self.strata.0.values().flat_map(|(change, _)| &change.cpus).any(seen)
     }
 
     /// The sum of all strata.
-    pub fn whole(&self) -> Change {
-        let mut whole = Change::default();
+    pub fn whole(&self) -> TotalsDelta {
+        let mut whole = TotalsDelta::default();
         self.strata.0.values().for_each(|(change, _)| whole += change);
         whole
     }
@@ -105,7 +105,7 @@ impl Pool {
     }
 }
 
-impl View {
+impl CpuView {
     /// The block that a CPU's calls belong in, if they are reported.
     pub fn place_of(&self, cpu: Cpu) -> Option<Option<Cpu>> {
         (self.whole_host || self.cpus.contains(cpu)).then_some(self.per_cpu.then_some(cpu))
@@ -113,7 +113,7 @@ impl View {
 }
 
 impl Pools {
-    pub fn new(cores: &Cores, view: &View, shape: Shape, times: &Times) -> Self {
+    pub fn new(cores: &Cores, view: &CpuView, shape: Shape, times: &Times) -> Self {
         let (mut list, mut indices) = (Vec::<Pool>::new(), BTreeMap::new());
         let mut pool_of = |&(cpu, class): &(Cpu, Option<usize>)| {
             let (place, is_named) = (view.place_of(cpu)?, view.cpus.contains(cpu));
@@ -140,7 +140,7 @@ impl Pools {
     pub fn pool(
         &self,
         earlier: &Strata,
-        last: (Stratum, &Change, Duration),
+        last: (Stratum, &TotalsDelta, Duration),
         in_flight: Option<impl Iterator<Item = u64>>,
     ) -> Pooled {
         let cpus = vec![Activity::default(); self.of_cpus.len()];
@@ -178,7 +178,7 @@ impl Pools {
 
     pub fn add_advances(&self, pooled: &mut Pooled, advances: Advances, cores: &Cores) {
         let pool = |calls: Vec<Spent>| {
-            let mut sum = Change::default().emptied(self.list.len(), self.shape);
+            let mut sum = TotalsDelta::default().emptied(self.list.len(), self.shape);
             for Spent { cpu, lanes } in calls {
                 let position = cores.cpus.binary_search_by_key(&cpu, |&(cpu, _)| cpu).ok();
                 if let Some(pool) = position.and_then(|position| self.of_cpus[position]) {

@@ -3,7 +3,7 @@
 use super::packed_sample::{NO_THREAD, PackedSample};
 use crate::{
     base::{Address, Cpu, EventIndex, Process, Thread, Ticks, Time},
-    model::{Amount, Category},
+    model::{Category, CategoryCount},
     perfdata::{Mode, SampleRecord},
     spe::{Events, Kind, Kinds, Level, Record},
 };
@@ -72,9 +72,9 @@ impl<'a, Clock: Copy + Default> Sample<'a, Clock> {
     }
 
     #[inline]
-    pub fn amount(&self) -> Amount {
+    pub fn amount(&self) -> CategoryCount {
         let period = self.overflow.map_or(0, |(_, period)| period);
-        Amount { count: 1, cycles: self.latency.unwrap_or(0), period }
+        CategoryCount { count: 1, cycles: self.latency.unwrap_or(0), period }
     }
 
     /// The kind, whether the operation is atomic, and its latency, as evidence of contention.

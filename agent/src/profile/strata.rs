@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{Change, MuxGroup};
+use super::{MuxGroup, TotalsDelta};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Stratum {
@@ -15,10 +15,10 @@ pub struct Stratum {
 
 /// Each stratum's deltas and duration.
 #[derive(Default)]
-pub struct Strata(pub(super) BTreeMap<Stratum, (Change, Duration)>);
+pub struct Strata(pub(super) BTreeMap<Stratum, (TotalsDelta, Duration)>);
 
 impl Strata {
-    pub fn add(&mut self, stratum: Stratum, change: &Change, duration: Duration) {
+    pub fn add(&mut self, stratum: Stratum, change: &TotalsDelta, duration: Duration) {
         let (sum, time) = self.0.entry(stratum).or_default();
         *sum += change;
         *time += duration;

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{
     base::CpuSet,
-    event::{Modifiers, Pmus, SpeEvent},
+    event::{Modifiers, Pmus, SpePmuEvent},
     output::Notes,
     perf::{self, Privileges, SpeCpus},
 };
@@ -18,7 +18,7 @@ pub fn choose_events(
     (pmus, cpus): (&Pmus, &CpuSet),
     privileges: Privileges,
     notes: &mut Notes,
-) -> Result<Vec<SpeEvent>> {
+) -> Result<Vec<SpePmuEvent>> {
     ensure!(
         cfg!(target_arch = "aarch64"),
         "recording needs Arm SPE, and this is no Arm CPU; use `perf mem record`, whose files \
@@ -30,7 +30,7 @@ pub fn choose_events(
     }
     let named: Vec<_> = lists.iter().map(String::as_str).collect();
     let lists = if named.is_empty() { &[DEFAULT_EVENT] } else { &named[..] };
-    let mut events = SpeEvent::resolve(lists, period, pmus, cpus)?;
+    let mut events = SpePmuEvent::resolve(lists, period, pmus, cpus)?;
     for event in &mut events {
         let (name, period) = (&event.pmu.name, perf::usable_period(event.period, &event.pmu));
         // Rounding by less than 1% is not worth a note.

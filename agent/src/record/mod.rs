@@ -18,5 +18,5 @@ mod survey;
 mod tests;
 
 pub use events::choose_events;
-pub use plan::{Plan, Rotation, Snapshots, Trigger, ring_size};
+pub use plan::{RecordPlan, Rotation, Snapshots, Trigger, ring_size};
 pub use run::run;

@@ -2,16 +2,16 @@
 
 use std::{ffi::OsString, path::PathBuf, str::FromStr, time::Duration};
 
-use crate::{event::Pmus, perf::RecordConfig, sys::Topology, targets::Filter};
+use crate::{event::Pmus, perf::RecordConfig, sys::Topology, targets::ThreadFilter};
 
 const YEAR: Duration = Duration::from_hours(365 * 24);
 
-pub struct Plan {
+pub struct RecordPlan {
     pub record_config: RecordConfig,
     pub pmus: Pmus,
     pub topology: Topology,
     /// The processes of `-p`.
-    pub filter: Filter,
+    pub filter: ThreadFilter,
     pub command: Vec<OsString>,
     pub output: PathBuf,
     pub rotation: Option<Rotation>,

@@ -5,11 +5,11 @@ use std::{io, sync::Arc};
 use anyhow::Result;
 
 use super::{
-    Plan,
-    encode::{Mapping, Preamble, View, records},
+    RecordPlan,
+    encode::{Mmap2, Preamble, RecordView, records},
     history::{History, is_notice},
     host::{self, Bpf, BuildIds, MovedCode},
-    output::{Destination, Losses, Writer},
+    output::{Losses, RecordingDestination, Writer},
     snapshot::Trimmer,
 };
 use crate::{
@@ -24,13 +24,13 @@ const HISTORY_BYTES: (usize, usize) = (8 << 20, 256 << 20);
 
 pub struct Recorder {
     pub capture: Capture,
-    pub destination: Destination,
+    pub destination: RecordingDestination,
     pub losses: Losses,
     pub(super) build_ids: BuildIds,
     pub(super) moved: MovedCode,
     pub(super) bpf: Bpf,
     pub(super) history: History,
-    flow: Flow,
+    flow: RecordSink,
     preamble: Arc<Preamble>,
     writer: Writer,
     /// The file's size once the history had first been written to it. `None` until then.
@@ -40,7 +40,7 @@ pub struct Recorder {
 
 /// Where the kernel's records go.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Flow {
+enum RecordSink {
     File,
     /// To the file, and to the history for the next file.
     Both,
@@ -57,7 +57,11 @@ pub struct Written {
 
 impl Recorder {
     /// Sampling starts now or, for a command, with its `exec`.
-    pub fn start(plan: &Plan, mut destination: Destination, notes: &mut Notes) -> Result<Self> {
+    pub fn start(
+        plan: &RecordPlan,
+        mut destination: RecordingDestination,
+        notes: &mut Notes,
+    ) -> Result<Self> {
         // A FIFO blocks here until it has a reader, which must not keep SPE from others.
         let file = destination.create()?;
         let capture = Capture::open(&plan.record_config)?;
@@ -77,7 +81,7 @@ impl Recorder {
             moved: MovedCode::default(),
             bpf: Bpf::default(),
             history: History::default(),
-            flow: Flow::History(room),
+            flow: RecordSink::History(room),
             preamble,
             writer,
             told_size: None,
@@ -87,7 +91,7 @@ impl Recorder {
         if plan.snapshots.is_none() {
             recorder.retell();
             recorder.end_round()?;
-            recorder.flow = plan.rotation.map_or(Flow::File, |_| Flow::Both);
+            recorder.flow = plan.rotation.map_or(RecordSink::File, |_| RecordSink::Both);
         }
         recorder.capture.start_sampling()?;
         Ok(recorder)
@@ -106,7 +110,7 @@ impl Recorder {
         for record in self.bpf.new_maps() {
             self.flow.pass(record.view(), &self.bpf, &mut self.writer, &mut self.history);
         }
-        self.history.end_round(if let Flow::History(room) = self.flow { room } else { 0 });
+        self.history.end_round(if let RecordSink::History(room) = self.flow { room } else { 0 });
         self.end_round()
     }
 
@@ -115,10 +119,10 @@ impl Recorder {
         capture.drain(|cpu, drained| match drained {
             Drained::Aux { position, bytes } => writer.aux(cpu, position, bytes),
             Drained::Record(words) => {
-                let record = View(words);
+                let record = RecordView(words);
                 losses.notice(record);
                 bpf.notice(record);
-                let identified = Mapping::parse(record).map(|mut mapping| {
+                let identified = Mmap2::parse(record).map(|mut mapping| {
                     moved.restore(&mut mapping);
                     build_ids.identify(&mut mapping);
                     mapping.record().at(record.time())
@@ -165,7 +169,7 @@ impl Recorder {
         self.told_size = None;
         self.writer = Writer::start(file, false, Arc::clone(&self.preamble))
             .map_err(|error| explain(&error, &self.destination))?;
-        if self.flow == Flow::Both {
+        if self.flow == RecordSink::Both {
             self.retell();
             self.end_round()?;
         }
@@ -191,8 +195,8 @@ impl Recorder {
     }
 }
 
-impl Flow {
-    fn pass(self, record: View<'_>, bpf: &Bpf, writer: &mut Writer, history: &mut History) {
+impl RecordSink {
+    fn pass(self, record: RecordView<'_>, bpf: &Bpf, writer: &mut Writer, history: &mut History) {
         if let Self::History(_) = self {
             return history.add(record);
         }
@@ -203,11 +207,11 @@ impl Flow {
     }
 }
 
-fn write(record: View<'_>, bpf: &Bpf, writer: &mut Writer) {
+fn write(record: RecordView<'_>, bpf: &Bpf, writer: &mut Writer) {
     writer.record(record, record.loaded_program().and_then(|id| bpf.program(id)));
 }
 
-fn explain(error: &io::Error, destination: &Destination) -> anyhow::Error {
+fn explain(error: &io::Error, destination: &RecordingDestination) -> anyhow::Error {
     let advice = match error.kind() {
         io::ErrorKind::BrokenPipe => return Closed.into(),
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded | io::ErrorKind::FileTooLarge => {

@@ -13,14 +13,14 @@ use nix::sys::signal::Signal;
 use tokio::{runtime::Handle, task};
 
 use super::{
-    Plan, Trigger,
-    output::{Destination, Losses},
+    RecordPlan, Trigger,
+    output::{Losses, RecordingDestination},
     recorder::{Recorder, Written},
-    signals::{self, Signals},
+    signals::{self, RecordSignals},
 };
 use crate::{
     output::{self, Notes},
-    perf::Scope,
+    perf::RecordScope,
     session::{Alarm, Child, killed_by, or_never},
 };
 
@@ -31,26 +31,26 @@ const FLUSH_EVERY: Duration = Duration::from_secs(1);
 const MOST_FLUSHED_EVENTS: usize = 1024;
 
 #[derive(Clone, Copy)]
-enum Ending {
+enum RecordEnd {
     ProcessesEnded,
     Signalled(Signal),
     CommandExited(u8),
 }
 
-struct Run<'a> {
-    plan: &'a Plan,
+struct RecordRun<'a> {
+    plan: &'a RecordPlan,
     recorder: Recorder,
     child: Option<Child>,
 }
 
 /// Runs to the end, and returns the exit status.
-pub async fn run(plan: &Plan, notes: &mut Notes) -> Result<u8> {
-    let mut signals = Signals::catch()?;
+pub async fn run(plan: &RecordPlan, notes: &mut Notes) -> Result<u8> {
+    let mut signals = RecordSignals::catch()?;
     let runtime = Handle::current();
     // A command inherits its events from the thread that starts it, which has to end then.
     let start = || {
         let _context = runtime.enter();
-        Run::start(plan, notes)
+        RecordRun::start(plan, notes)
     };
     let started = thread::scope(|scope| scope.spawn(start).join());
     let mut run = started.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
@@ -58,7 +58,7 @@ pub async fn run(plan: &Plan, notes: &mut Notes) -> Result<u8> {
     let ending = run.record(&mut signals, notes).await;
     let ending = ending.and_then(|ending| run.conclude().map(|()| ending));
     let signal = match ending {
-        Ok(Ending::Signalled(signal)) => signal,
+        Ok(RecordEnd::Signalled(signal)) => signal,
         _ => Signal::SIGTERM,
     };
     if let Some(child) = &run.child {
@@ -72,7 +72,7 @@ pub async fn run(plan: &Plan, notes: &mut Notes) -> Result<u8> {
         ));
     }
     // Release SPE at once, however long the command takes to end.
-    let Run { mut child, recorder, .. } = run;
+    let RecordRun { mut child, recorder, .. } = run;
     drop(recorder);
 
     let status = match &mut child {
@@ -85,16 +85,17 @@ pub async fn run(plan: &Plan, notes: &mut Notes) -> Result<u8> {
     let ending = ending?;
     finished?;
     Ok(match ending {
-        Ending::CommandExited(status) => status,
-        Ending::Signalled(_) => status.unwrap_or(killed_by(signal as i32)),
-        Ending::ProcessesEnded => 0,
+        RecordEnd::CommandExited(status) => status,
+        RecordEnd::Signalled(_) => status.unwrap_or(killed_by(signal as i32)),
+        RecordEnd::ProcessesEnded => 0,
     })
 }
 
-impl<'a> Run<'a> {
-    fn start(plan: &'a Plan, notes: &mut Notes) -> Result<Self> {
+impl<'a> RecordRun<'a> {
+    fn start(plan: &'a RecordPlan, notes: &mut Notes) -> Result<Self> {
         let most_files = plan.rotation.and_then(|rotation| rotation.most_files);
-        let destination = Destination::new(&plan.output, plan.rotation.is_some(), most_files)?;
+        let destination =
+            RecordingDestination::new(&plan.output, plan.rotation.is_some(), most_files)?;
         if destination.is_stream() {
             signals::exit_on_the_second()?;
         }
@@ -102,14 +103,18 @@ impl<'a> Run<'a> {
         let mut recorder = Recorder::start(plan, destination, notes)?;
         let child = Child::start_with(&plan.command, output, "put commas between the ids of -p")?;
         if let Some(process) = child.as_ref().and_then(Child::process)
-            && plan.record_config.scope == Scope::Command
+            && plan.record_config.scope == RecordScope::Command
         {
             recorder.introduce(process);
         }
         Ok(Self { plan, recorder, child })
     }
 
-    async fn record(&mut self, signals: &mut Signals, notes: &mut Notes) -> Result<Ending> {
+    async fn record(
+        &mut self,
+        signals: &mut RecordSignals,
+        notes: &mut Notes,
+    ) -> Result<RecordEnd> {
         self.begin(notes)?;
         let (start, trigger) = (Instant::now(), self.plan.rotation.map(|it| it.trigger));
         let flushes = Alarm::every(start.into(), FLUSH_EVERY)?;
@@ -127,7 +132,7 @@ impl<'a> Run<'a> {
                 biased;
                 signal = signals.next() => {
                     if signal != Signal::SIGUSR2 {
-                        return Ok(Ending::Signalled(signal));
+                        return Ok(RecordEnd::Signalled(signal));
                     }
                     if takes_snapshots {
                         self.recorder.snapshot()?;
@@ -135,7 +140,7 @@ impl<'a> Run<'a> {
                     }
                     trigger == Some(Trigger::Signal)
                 }
-                status = or_never(self.child.as_mut().map(Child::wait)) => return Ok(Ending::CommandExited(status?)),
+                status = or_never(self.child.as_mut().map(Child::wait)) => return Ok(RecordEnd::CommandExited(status?)),
                 rung = or_never(rotations.as_ref().map(Alarm::ring)) => rung.map(|()| true)?,
                 rung = flushes.ring() => {
                     rung?;
@@ -148,7 +153,7 @@ impl<'a> Run<'a> {
             };
             self.recorder.collect()?;
             if self.child.is_none() && self.plan.filter.has_ended() {
-                return Ok(Ending::ProcessesEnded);
+                return Ok(RecordEnd::ProcessesEnded);
             }
             let size = self.recorder.fresh_bytes();
             if is_due || matches!(trigger, Some(Trigger::Size(most)) if size >= most) {

@@ -9,14 +9,14 @@ use tokio::signal::unix::{self, SignalKind};
 
 use crate::session::{self, killed_by, or_never};
 
-pub struct Signals {
+pub struct RecordSignals {
     endings: session::Signals,
     /// `None` if SIGHUP is ignored, as under `nohup`.
     hangup: Option<unix::Signal>,
     request: unix::Signal,
 }
 
-impl Signals {
+impl RecordSignals {
     pub fn catch() -> Result<Self> {
         let hangup = (!is_ignored(Signal::SIGHUP)).then(|| unix::signal(SignalKind::hangup()));
         Ok(Self {

@@ -3,26 +3,26 @@
 use anyhow::{Context, Result};
 
 use super::{
-    Plan,
-    host::{self, Kernel},
+    RecordPlan,
+    host::{self, KernelImage},
     recorder::Recorder,
 };
 use crate::{
     base::Process,
     output::Notes,
-    perf::Scope,
+    perf::RecordScope,
     symbol::{BuildId, Cache, HIDDEN_ADDRESSES, KERNEL_NAME, VDSO_NAME},
 };
 
 impl Recorder {
     /// Synthesizes the initial state. Tracking starts before each read, so no change is missed.
-    pub(super) fn survey(&mut self, plan: &Plan, notes: &mut Notes) -> Result<()> {
+    pub(super) fn survey(&mut self, plan: &RecordPlan, notes: &mut Notes) -> Result<()> {
         let cache = Cache::usual().filter(|_| plan.fills_cache);
         if let Some((id, image)) = &self.build_ids.vdso {
             keep(cache.as_ref(), [VDSO_NAME, "vdso"], id, image, notes);
         }
         if plan.record_config.samples_kernel() {
-            let kernel = Kernel::of_host();
+            let kernel = KernelImage::of_host();
             if kernel.is_hidden() {
                 notes.note(format_args!("kernel code will have no names: {HIDDEN_ADDRESSES}"));
             } else if let Some(id) = &kernel.build_id {
@@ -40,7 +40,7 @@ impl Recorder {
         self.survey_processes(plan, notes)
     }
 
-    fn survey_kernel(&mut self, kernel: &Kernel, plan: &Plan, notes: &mut Notes) {
+    fn survey_kernel(&mut self, kernel: &KernelImage, plan: &RecordPlan, notes: &mut Notes) {
         let mut records = kernel.describe();
         records.extend(self.bpf.survey(&kernel.kallsyms));
         if plan.record_config.data_mappings && !kernel.is_hidden() {
@@ -54,11 +54,13 @@ impl Recorder {
         }
     }
 
-    fn survey_processes(&mut self, plan: &Plan, notes: &mut Notes) -> Result<()> {
+    fn survey_processes(&mut self, plan: &RecordPlan, notes: &mut Notes) -> Result<()> {
         let processes = match &plan.record_config.scope {
-            Scope::Everyone => host::all_processes().context("cannot read /proc; mount it")?,
-            Scope::Processes(processes) => processes.clone(),
-            Scope::Command => Vec::new(),
+            RecordScope::Everyone => {
+                host::all_processes().context("cannot read /proc; mount it")?
+            }
+            RecordScope::Processes(processes) => processes.clone(),
+            RecordScope::Command => Vec::new(),
         };
         if !Process::ids_are_the_hosts() {
             notes.note(

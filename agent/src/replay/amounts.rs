@@ -4,22 +4,22 @@ use std::hash::Hash;
 
 use hashbrown::HashMap;
 
-use crate::model::{Amount, Large, Packed};
+use crate::model::{CategoryCount, Large, PackedCount};
 
-pub struct Amounts<K> {
-    packed: HashMap<K, Packed>,
+pub struct PackedCounts<K> {
+    packed: HashMap<K, PackedCount>,
     large: Large,
 }
 
-impl<K> Default for Amounts<K> {
+impl<K> Default for PackedCounts<K> {
     fn default() -> Self {
         Self { packed: HashMap::new(), large: Large::default() }
     }
 }
 
-impl<K: Copy + Eq + Hash> Amounts<K> {
+impl<K: Copy + Eq + Hash> PackedCounts<K> {
     #[inline]
-    pub fn add(&mut self, key: K, amount: Amount) {
+    pub fn add(&mut self, key: K, amount: CategoryCount) {
         self.large.add(self.packed.entry(key).or_default(), amount);
     }
 
@@ -27,7 +27,7 @@ impl<K: Copy + Eq + Hash> Amounts<K> {
         self.packed.len()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (K, Amount)> {
+    pub fn iter(&self) -> impl Iterator<Item = (K, CategoryCount)> {
         self.packed.iter().map(|(&key, &packed)| (key, self.large.unpack(packed)))
     }
 
@@ -48,11 +48,11 @@ mod tests {
         fn packing_loses_nothing(
             additions in prop::collection::vec((0..3u8, prop::array::uniform3((any::<u32>(), 0..40u32))), 0..20),
         ) {
-            let (mut packed, mut plain) = (Amounts::default(), HashMap::<_, Amount>::new());
+            let (mut packed, mut plain) = (PackedCounts::default(), HashMap::<_, CategoryCount>::new());
             for (key, numbers) in additions {
                 let [count, cycles, period] = numbers.map(|(bits, shift)| u64::from(bits) >> shift);
-                packed.add(key, Amount { count, cycles, period: period % 2 });
-                *plain.entry(key).or_default() += Amount { count, cycles, period: period % 2 };
+                packed.add(key, CategoryCount { count, cycles, period: period % 2 });
+                *plain.entry(key).or_default() += CategoryCount { count, cycles, period: period % 2 };
             }
             prop_assert_eq!(packed.iter().collect::<HashMap<_, _>>(), plain);
         }

@@ -13,7 +13,7 @@ use std::{collections::VecDeque, mem};
 
 use super::{
     Machine,
-    piece::{Content, Piece, pack_sample},
+    piece::{WorkContent, WorkItem, pack_sample},
 };
 use crate::{
     base::Time,
@@ -30,8 +30,8 @@ const BATCH_SIDEBAND: usize = 1 << 14;
 /// are applied anyway.
 const MOST_SIDEBAND: usize = 1 << 18;
 
-struct Waiting {
-    piece: Piece,
+struct PendingPayload {
+    piece: WorkItem,
     round: u64,
     offset: u64,
 }
@@ -40,7 +40,7 @@ struct Waiting {
 pub struct Backlog {
     /// Whether pieces wait for their sideband. If not, each is ripe (ready to walk) at once.
     waits: bool,
-    pieces: VecDeque<Waiting>,
+    pieces: VecDeque<PendingPayload>,
     /// How many of `pieces` are ripe, and their size.
     ripe: usize,
     ripe_bytes: usize,
@@ -67,7 +67,10 @@ impl Backlog {
         self.offset = offset;
         match entry {
             Entry::Spe(payload) => {
-                self.push(payload.bytes, Content::Spe { ring: payload.ring, written: self.latest });
+                self.push(
+                    payload.bytes,
+                    WorkContent::Spe { ring: payload.ring, written: self.latest },
+                );
             }
             Entry::Sample(sampled) => {
                 self.latest = self.latest.max(sampled.time.unwrap_or_default());
@@ -96,10 +99,10 @@ impl Backlog {
         }
     }
 
-    fn push(&mut self, bytes: Chunk, content: Content) {
+    fn push(&mut self, bytes: Chunk, content: WorkContent) {
         self.heap_bytes += bytes.heap_size();
-        let piece = Piece { bytes, content };
-        self.pieces.push_back(Waiting { piece, round: self.round, offset: self.offset });
+        let piece = WorkItem { bytes, content };
+        self.pieces.push_back(PendingPayload { piece, round: self.round, offset: self.offset });
         if !self.waits {
             self.ripen(u64::MAX);
         }
@@ -109,7 +112,7 @@ impl Backlog {
         if !self.samples.is_empty() {
             let bytes = self.samples.clone().into();
             self.samples.clear();
-            self.push(bytes, Content::Samples);
+            self.push(bytes, WorkContent::Samples);
         }
     }
 
@@ -160,7 +163,7 @@ impl Backlog {
     }
 
     /// Some ripe pieces, and the offset at which the last was read.
-    pub fn take_batch(&mut self) -> Option<(Vec<Piece>, u64)> {
+    pub fn take_batch(&mut self) -> Option<(Vec<WorkItem>, u64)> {
         let (mut batch, mut bytes, mut offset) = (Vec::new(), 0, None);
         while self.ripe > 0 && bytes < 2 * batch_bytes() {
             let waiting = self.pieces.pop_front()?;

@@ -4,7 +4,7 @@ use hashbrown::HashMap;
 
 use super::walker::Visitor;
 use crate::{
-    model::{Amount, Category},
+    model::{Category, CategoryCount},
     profile::Sample,
 };
 
@@ -12,7 +12,7 @@ pub struct CategoryCounts {
     /// The count and cycles of each SPE category. Few pages of this large array are ever touched.
     records: Box<[[u64; 2]; Category::OF_SPE]>,
     seen: Vec<Category>,
-    samples: HashMap<Category, Amount>,
+    samples: HashMap<Category, CategoryCount>,
 }
 
 impl Default for CategoryCounts {
@@ -22,10 +22,10 @@ impl Default for CategoryCounts {
 }
 
 impl CategoryCounts {
-    pub fn amounts(self) -> impl Iterator<Item = (Category, Amount)> {
+    pub fn amounts(self) -> impl Iterator<Item = (Category, CategoryCount)> {
         let records = self.seen.into_iter().map(move |category| {
             let [count, cycles] = self.records[category.index()];
-            (category, Amount { count, cycles, period: 0 })
+            (category, CategoryCount { count, cycles, period: 0 })
         });
         records.chain(self.samples)
     }

@@ -8,24 +8,26 @@ use rayon::prelude::*;
 
 use super::{
     Counted, Recording, ReplayContext, WorkerPool,
-    amounts::Amounts,
+    amounts::PackedCounts,
     category_counts::CategoryCounts,
     contend::contend,
     depth::Depth,
-    detail::{Finder, require_chains},
+    detail::{DetailKeyFinder, require_chains},
     locator::Locator,
-    piece::Piece,
-    query::{Group, Query},
+    piece::WorkItem,
+    query::{GroupKey, Query},
     replay,
-    site::{Site, Spot},
+    site::{CodeSite, DsoOffset},
     sites::Sites,
     store::{Detailed, Extra, GroupIndex, Key, Store},
-    survey::Extent,
+    survey::TimeRange,
     walker::{Reached, Visitor, Walker},
 };
 use crate::{
     base::Time,
-    model::{Addresses, Amount, Category, Dimension, Findings, Outcome, Table},
+    model::{
+        Addresses, Category, CategoryCount, Dimension, Outcome, RecordingProfile, SampleFindings,
+    },
     profile::Sample,
 };
 
@@ -44,13 +46,14 @@ pub fn count(recording: Recording<'_>, query: &Query) -> Result<Counted> {
     } else {
         count_by::<()>(recording, query)
     }?;
-    let Findings { chained, unchained, .. } = counted.outcome.findings;
+    let SampleFindings { chained, unchained, .. } = counted.outcome.findings;
     require_chains(query, chained > 0 || unchained == 0)?;
     Ok(counted)
 }
 
 fn count_by<A: Extra>(recording: Recording<'_>, query: &Query) -> Result<Counted> {
-    let (loader, store, pool) = (recording.loader, Store::new(), WorkerPool::<Worker<A>>::new());
+    let (loader, store, pool) =
+        (recording.loader, Store::new(), WorkerPool::<CountWorker<A>>::new());
     let (header, trouble, mut machine) = replay(recording, query.machine(), |context, batch| {
         require_chains(query, context.header.events.have_chains())?;
         Ok(pool.map(batch, |worker, piece| worker.count(context, query, &store, piece)))
@@ -59,33 +62,33 @@ fn count_by<A: Extra>(recording: Recording<'_>, query: &Query) -> Result<Counted
     let workers: Vec<_> = pool.into_workers().collect();
     let (findings, extents): (Vec<_>, Vec<_>) =
         workers.into_par_iter().map(|it| it.finish(&store)).unzip();
-    let mut findings: Findings = findings.into_iter().sum();
+    let mut findings: SampleFindings = findings.into_iter().sum();
     findings.lacks_threads &= query.needs_machine();
     Ok(Counted {
-        table: Table::new(
+        table: RecordingProfile::new(
             ReplayContext { header: &header, machine: &machine, loader },
             query,
             store,
         )?,
         outcome: Outcome { header, trouble, findings, unverified: machine.files.unverified() },
-        extent: Extent::of_all(extents.into_iter()),
+        extent: TimeRange::of_all(extents.into_iter()),
     })
 }
 
 #[derive(Default)]
-struct Worker<A> {
+struct CountWorker<A> {
     walker: Walker,
     category_counts: Option<CategoryCounts>,
-    counter: Option<Counter<A>>,
+    counter: Option<SampleCounter<A>>,
 }
 
-impl<A: Extra> Worker<A> {
+impl<A: Extra> CountWorker<A> {
     fn count(
         &mut self,
         context: ReplayContext<'_>,
         query: &Query,
         store: &Store<A>,
-        piece: &Piece,
+        piece: &WorkItem,
     ) -> Reached {
         if query.is_by_category_alone() {
             self.walker.walk(context.header, piece, self.category_counts.get_or_insert_default());
@@ -93,55 +96,57 @@ impl<A: Extra> Worker<A> {
         }
         let own = self.counter.get_or_insert_default();
         own.locator.begin(context, piece);
-        let mut counting = Counting { context, query, store, depth: query.depth(), own };
+        let mut counting = CountingPass { context, query, store, depth: query.depth(), own };
         self.walker.walk(context.header, piece, &mut counting);
         counting.work_off();
         own.locator.reached(piece)
     }
 
-    fn finish(self, store: &Store<A>) -> (Findings, Extent) {
+    fn finish(self, store: &Store<A>) -> (SampleFindings, TimeRange) {
         if let Some(category_counts) = self.category_counts {
             store.add_census(category_counts);
         }
-        let Some(counter) = self.counter else { return (self.walker.findings, Extent::default()) };
+        let Some(counter) = self.counter else {
+            return (self.walker.findings, TimeRange::default());
+        };
         store.add(counter.amounts.iter());
         (self.walker.findings + counter.locator.findings, counter.extent)
     }
 }
 
 #[derive(Default)]
-struct Counter<A> {
+struct SampleCounter<A> {
     locator: Locator,
-    extent: Extent,
-    groups: HashMap<Group, GroupIndex>,
+    extent: TimeRange,
+    groups: HashMap<GroupKey, GroupIndex>,
     /// The last sample's group, and the value of `Locator::cached_tasks` and the times it holds for.
     group: GroupIndex,
     cached_task: u64,
     interval: Option<Range<Time>>,
     queue: Vec<Queued<A>>,
     sites: Sites,
-    finder: Option<Box<Finder>>,
-    found: Vec<Option<Site>>,
-    amounts: Amounts<Key<A>>,
+    finder: Option<Box<DetailKeyFinder>>,
+    found: Vec<Option<CodeSite>>,
+    amounts: PackedCounts<Key<A>>,
 }
 
 struct Queued<A> {
-    spot: Spot,
+    spot: DsoOffset,
     group: GroupIndex,
     category: Category,
     addresses: A,
-    amount: Amount,
+    amount: CategoryCount,
 }
 
-struct Counting<'a, A> {
+struct CountingPass<'a, A> {
     context: ReplayContext<'a>,
     query: &'a Query,
     store: &'a Store<A>,
     depth: Depth,
-    own: &'a mut Counter<A>,
+    own: &'a mut SampleCounter<A>,
 }
 
-impl<A: Extra> Visitor for Counting<'_, A> {
+impl<A: Extra> Visitor for CountingPass<'_, A> {
     #[expect(clippy::inline_always, reason = "see `Visitor`")]
     #[inline(always)]
     fn visit(&mut self, sample: &Sample<'_>) {
@@ -165,9 +170,9 @@ impl<A: Extra> Visitor for Counting<'_, A> {
             Some(pc) if self.depth >= Depth::File => {
                 self.own.locator.spot(context, sample, pc, sample.mode)
             }
-            _ => Spot::UNMAPPED,
+            _ => DsoOffset::UNMAPPED,
         };
-        let Counter { finder, locator, .. } = self.own;
+        let SampleCounter { finder, locator, .. } = self.own;
         let detail_key = || {
             finder.get_or_insert_default().find(
                 context,
@@ -192,7 +197,7 @@ impl<A: Extra> Visitor for Counting<'_, A> {
     }
 }
 
-impl<A: Extra> Counting<'_, A> {
+impl<A: Extra> CountingPass<'_, A> {
     #[cold]
     fn regroup(&mut self, time: Option<Time>) {
         let (own, query) = (&mut *self.own, self.query);
@@ -204,7 +209,7 @@ impl<A: Extra> Counting<'_, A> {
 
     #[inline(never)]
     fn work_off(&mut self) {
-        let Counter { queue, sites, found, amounts, locator, .. } = self.own;
+        let SampleCounter { queue, sites, found, amounts, locator, .. } = self.own;
         let find = |queued: &Queued<A>| {
             sites.find(self.context, &self.query.filter, self.depth, queued.spot)
         };

@@ -4,11 +4,11 @@ use std::ops::RangeInclusive;
 
 use crate::{
     base::Time,
-    model::{Outcome, Table},
+    model::{Outcome, RecordingProfile},
 };
 
 pub struct Counted {
-    pub table: Table,
+    pub table: RecordingProfile,
     pub outcome: Outcome,
     /// The times of the first and the last sample, if the query asks for them.
     pub extent: Option<RangeInclusive<Time>>,

@@ -3,7 +3,7 @@
 use hashbrown::DefaultHashBuilder;
 use indexmap::IndexSet;
 
-use super::mapping::{DataMappingIndex, DsoIndex, Mapping};
+use super::mapping::{DataMappingIndex, DsoIndex, RecordedMapping};
 use crate::{perfdata::MapRecord, symbol::Datum};
 
 #[derive(PartialEq, Eq, Hash)]
@@ -26,8 +26,8 @@ impl DataMappings {
     pub fn of_process(
         &mut self,
         mapped: &MapRecord,
-        file: Option<Mapping>,
-        below: Option<Mapping>,
+        file: Option<RecordedMapping>,
+        below: Option<RecordedMapping>,
     ) -> DataMappingIndex {
         self.has_data |= mapped.is_data;
         let datum = Datum::of_mapping(&mapped.name);

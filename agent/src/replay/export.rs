@@ -4,32 +4,32 @@ use anyhow::Result;
 use hashbrown::HashMap;
 
 use super::{
-    Filter, Machine, Piece, Recording, ReplayContext, WorkerPool,
+    Machine, Recording, ReplayContext, SampleFilter, WorkItem, WorkerPool,
     depth::Depth,
     locator::Locator,
     mapping::DsoIndex,
     replay,
-    site::{Site, Spot},
+    site::{CodeSite, DsoOffset},
     sites::Sites,
     walker::{Visitor, Walker},
 };
 use crate::{
     model::{
         Outcome,
-        export::{Code, Exporter, Row, What},
+        export::{Code, ExportRow, Exporter, What},
     },
     profile::{Sample, Source},
     symbol::FunctionIndex,
 };
 
 #[derive(Default)]
-struct Worker {
+struct ExportWorker {
     walker: Walker,
-    namer: Namer,
+    namer: ExportNamer,
 }
 
 #[derive(Default)]
-struct Namer {
+struct ExportNamer {
     locator: Locator,
     sites: Sites,
     /// The sites in call chains, to which no filter applies.
@@ -39,17 +39,17 @@ struct Namer {
 
 pub fn export<E: Exporter>(
     recording: Recording<'_>,
-    filter: &Filter,
+    filter: &SampleFilter,
     exporter: &mut E,
 ) -> Result<Outcome> {
-    let pool = WorkerPool::<Worker>::new();
+    let pool = WorkerPool::<ExportWorker>::new();
     let (header, trouble, machine) =
         replay(recording, Some(Machine::default()), |context, batch| {
-            let fill = |Worker { walker, namer }: &mut Worker, piece: &Piece| {
+            let fill = |ExportWorker { walker, namer }: &mut ExportWorker, piece: &WorkItem| {
                 let mut part = E::Part::default();
                 namer.locator.begin(context, piece);
-                let take = &mut |row: &Row<'_>| E::add(&mut part, row);
-                walker.walk(context.header, piece, &mut Rows { context, filter, namer, take });
+                let take = &mut |row: &ExportRow<'_>| E::add(&mut part, row);
+                walker.walk(context.header, piece, &mut RowSender { context, filter, namer, take });
                 (part, namer.locator.reached(piece))
             };
             pool.stream(batch, fill, |part| exporter.write(part, context.header))
@@ -59,22 +59,23 @@ pub fn export<E: Exporter>(
     Ok(Outcome { header, trouble, findings, unverified: machine.files.unverified() })
 }
 
-struct Rows<'a> {
+struct RowSender<'a> {
     context: ReplayContext<'a>,
-    filter: &'a Filter,
-    namer: &'a mut Namer,
-    take: &'a mut dyn FnMut(&Row<'_>),
+    filter: &'a SampleFilter,
+    namer: &'a mut ExportNamer,
+    take: &'a mut dyn FnMut(&ExportRow<'_>),
 }
 
-impl Visitor for Rows<'_> {
+impl Visitor for RowSender<'_> {
     fn visit(&mut self, sample: &Sample<'_>) {
         let Self { context, filter, .. } = *self;
-        let Namer { locator, sites, sites_of_callers, names } = self.namer;
+        let ExportNamer { locator, sites, sites_of_callers, names } = self.namer;
         if !locator.admit(context, filter, sample) {
             return;
         }
-        let spot =
-            sample.pc.map_or(Spot::UNMAPPED, |pc| locator.spot(context, sample, pc, sample.mode));
+        let spot = sample
+            .pc
+            .map_or(DsoOffset::UNMAPPED, |pc| locator.spot(context, sample, pc, sample.mode));
         let Some(site) = sites.find(context, filter, Depth::Function, spot) else {
             return locator.findings.filtered_out += 1;
         };
@@ -84,18 +85,23 @@ impl Visitor for Rows<'_> {
                 let spot = locator.spot(context, sample, pc, record.mode_of(pc));
                 Some((
                     Some(pc),
-                    sites_of_callers.find(context, &Filter::default(), Depth::Function, spot)?,
+                    sites_of_callers.find(
+                        context,
+                        &SampleFilter::default(),
+                        Depth::Function,
+                        spot,
+                    )?,
                     spot,
                 ))
             }));
         }
         let functions =
-            callers.iter().map(|caller| caller.1).chain([site]).flat_map(Site::function);
+            callers.iter().map(|caller| caller.1).chain([site]).flat_map(CodeSite::function);
         for (file, function) in functions {
             names.entry((file, function)).or_insert_with(|| context.functions(file).name(function));
         }
 
-        let code = |(pc, site, spot): (_, Site, Spot)| Code {
+        let code = |(pc, site, spot): (_, CodeSite, DsoOffset)| Code {
             pc,
             dso: site.file().map(|file| context.machine.files.name(file)),
             function: site.function().map(|(file, function)| {
@@ -112,7 +118,7 @@ impl Visitor for Rows<'_> {
             }
         };
         let who = locator.who();
-        (self.take)(&Row {
+        (self.take)(&ExportRow {
             time: sample.time,
             cpu: who.cpu,
             process: who.process,

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 
 use super::{
     ReplayContext,
-    mapping::{DataMappingIndex, DsoIndex, Mapping},
+    mapping::{DataMappingIndex, DsoIndex, RecordedMapping},
 };
 use crate::{
     base::{Address, Process},
@@ -16,10 +16,10 @@ use crate::{
 };
 
 #[derive(Default)]
-pub struct Dsos(IndexMap<Dso, File, DefaultHashBuilder>);
+pub struct Dsos(IndexMap<Dso, RecordedFile, DefaultHashBuilder>);
 
 #[derive(Default)]
-struct File {
+struct RecordedFile {
     name: String,
     functions: OnceLock<Box<Functions>>,
     variables: OnceLock<Box<Variables>>,
@@ -33,16 +33,24 @@ impl Dsos {
     pub fn add(&mut self, dso: Dso) -> DsoIndex {
         let entry = self.0.entry(dso);
         let index = DsoIndex(entry.index() as u32);
-        entry.or_insert_with_key(|dso| File { name: dso.name().to_string(), ..File::default() });
+        entry.or_insert_with_key(|dso| RecordedFile {
+            name: dso.name().to_string(),
+            ..RecordedFile::default()
+        });
         index
     }
 
     /// Adds a DSO whose places are addresses, and returns a mapping without a bias.
-    pub fn in_place(&mut self, dso: Dso) -> Mapping {
-        Mapping { file: self.add(dso), bias: 0, data: DataMappingIndex::NONE }
+    pub fn in_place(&mut self, dso: Dso) -> RecordedMapping {
+        RecordedMapping { file: self.add(dso), bias: 0, data: DataMappingIndex::NONE }
     }
 
-    pub fn of_process(&mut self, process: Process, mapped: &MapRecord, header: &Header) -> Mapping {
+    pub fn of_process(
+        &mut self,
+        process: Process,
+        mapped: &MapRecord,
+        header: &Header,
+    ) -> RecordedMapping {
         let name = &*mapped.name;
         let build_id = mapped.build_id.as_ref().or_else(|| header.build_id_of(name)).cloned();
         let (dso, file_offset) = if name == VDSO_NAME.as_bytes() {
@@ -66,7 +74,7 @@ impl Dsos {
             file.has_namesake |= *file.inode.get_or_insert(inode) != inode;
         }
         let bias = file_offset.wrapping_sub(mapped.range.start.0);
-        Mapping { file: index, bias, data: DataMappingIndex::NONE }
+        RecordedMapping { file: index, bias, data: DataMappingIndex::NONE }
     }
 
     pub fn dso(&self, file: DsoIndex) -> &Dso {
@@ -77,13 +85,13 @@ impl Dsos {
         &self.entry(file).1.name
     }
 
-    fn entry(&self, file: DsoIndex) -> (&Dso, &File) {
+    fn entry(&self, file: DsoIndex) -> (&Dso, &RecordedFile) {
         self.0.get_index(file.0 as usize).expect("no file is ever removed")
     }
 
     /// The names of the DSOs whose symbols were used without a build id to vouch for them.
     pub fn unverified(&self) -> Vec<String> {
-        let is_unverified = |file: &&File| {
+        let is_unverified = |file: &&RecordedFile| {
             file.functions.get().is_some_and(|it| it.is_unverified() || file.has_namesake)
         };
         self.0.values().filter(is_unverified).map(|file| file.name.clone()).collect()

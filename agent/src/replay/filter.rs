@@ -4,7 +4,7 @@ use std::{convert::Infallible, ops::RangeInclusive, str::FromStr};
 
 use wildmatch::WildMatch;
 
-use super::{ReplayContext, depth::Depth, site::Site, tasks::Who};
+use super::{ReplayContext, depth::Depth, site::CodeSite, tasks::Who};
 use crate::{
     base::{CpuSet, Process, Thread, Time},
     model::UNKNOWN,
@@ -13,7 +13,7 @@ use crate::{
 
 /// The conditions that a sample must meet. An empty list takes everything.
 #[derive(Default)]
-pub struct Filter {
+pub struct SampleFilter {
     pub comms: Patterns,
     pub processes: Vec<Process>,
     pub threads: Vec<Thread>,
@@ -23,7 +23,7 @@ pub struct Filter {
     pub times: Vec<RangeInclusive<Time>>,
 }
 
-impl Filter {
+impl SampleFilter {
     pub(super) fn depth(&self) -> Depth {
         if !self.functions.0.is_empty() {
             Depth::Function
@@ -57,19 +57,19 @@ impl Filter {
             && (self.comms.0.is_empty() || self.comms.has(comm()))
     }
 
-    pub(super) fn takes_site(&self, context: ReplayContext<'_>, site: Site) -> bool {
+    pub(super) fn takes_site(&self, context: ReplayContext<'_>, site: CodeSite) -> bool {
         (self.files.0.is_empty() || self.has_file(context, site))
             && (self.functions.0.is_empty() || self.has_function(context, site))
     }
 
-    fn has_file(&self, context: ReplayContext<'_>, site: Site) -> bool {
+    fn has_file(&self, context: ReplayContext<'_>, site: CodeSite) -> bool {
         let Some(file) = site.file() else { return self.files.has(UNKNOWN) };
         self.files.has(context.machine.files.name(file))
             || matches!(context.machine.files.dso(file),
                 Dso::File { path, .. } if self.files.has(&path.to_string_lossy()))
     }
 
-    fn has_function(&self, context: ReplayContext<'_>, site: Site) -> bool {
+    fn has_function(&self, context: ReplayContext<'_>, site: CodeSite) -> bool {
         let Ok((file, function)) = site.function() else {
             return self.functions.has(UNKNOWN);
         };

@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use super::{
-    Filter, ReplayContext, mapping::Mapping, piece::Piece, site::Spot, sites::slot, tasks::Who,
-    walker::Reached,
+    ReplayContext, SampleFilter, mapping::RecordedMapping, piece::WorkItem, site::DsoOffset,
+    sites::slot, tasks::Who, walker::Reached,
 };
 use crate::{
     base::{Address, Process, Thread, Time},
-    model::Findings,
+    model::SampleFindings,
     perfdata::Mode,
     profile::Sample,
     symbol::{ALWAYS, MappingLifetime, SpaceIndex, overlap},
@@ -34,9 +34,9 @@ pub struct Locator {
     /// The thread of the piece's ring, if it is a per-thread ring.
     thread: Option<Thread>,
     last: Time,
-    lifetimes: Box<[(SpaceIndex, MappingLifetime<Mapping>); CACHED_MAPPINGS]>,
+    lifetimes: Box<[(SpaceIndex, MappingLifetime<RecordedMapping>); CACHED_MAPPINGS]>,
     generation: u64,
-    pub findings: Findings,
+    pub findings: SampleFindings,
 }
 
 impl Default for Locator {
@@ -52,13 +52,13 @@ impl Default for Locator {
                 .try_into()
                 .expect("of that length"),
             generation: 0,
-            findings: Findings::default(),
+            findings: SampleFindings::default(),
         }
     }
 }
 
 impl Locator {
-    pub fn begin(&mut self, context: ReplayContext<'_>, piece: &Piece) {
+    pub fn begin(&mut self, context: ReplayContext<'_>, piece: &WorkItem) {
         (self.cached_task, self.last) = (CachedTask::default(), Time(0));
         self.thread = piece.ring().and_then(|ring| ring.thread);
         if std::mem::replace(&mut self.generation, context.machine.generation)
@@ -68,7 +68,7 @@ impl Locator {
         }
     }
 
-    pub fn reached(&self, piece: &Piece) -> Reached {
+    pub fn reached(&self, piece: &WorkItem) -> Reached {
         Some((piece.ring()?.cpu?, self.last))
     }
 
@@ -83,7 +83,7 @@ impl Locator {
     pub fn admit(
         &mut self,
         context: ReplayContext<'_>,
-        filter: &Filter,
+        filter: &SampleFilter,
         sample: &Sample<'_>,
     ) -> bool {
         self.last = sample.moment;
@@ -111,10 +111,9 @@ impl Locator {
         sample: &Sample<'_>,
         address: Address,
         mode: Mode,
-    ) -> Spot {
-        self.mapping(context, sample, address, mode).map_or(Spot::UNMAPPED, |mapping| Spot {
-            file: mapping.file,
-            place: address.0.wrapping_add(mapping.bias),
+    ) -> DsoOffset {
+        self.mapping(context, sample, address, mode).map_or(DsoOffset::UNMAPPED, |mapping| {
+            DsoOffset { file: mapping.file, place: address.0.wrapping_add(mapping.bias) }
         })
     }
 
@@ -127,7 +126,7 @@ impl Locator {
         sample: &Sample<'_>,
         address: Address,
         mode: Mode,
-    ) -> Option<Mapping> {
+    ) -> Option<RecordedMapping> {
         let space = match mode {
             Mode::Kernel => Some(SpaceIndex::KERNEL),
             Mode::User => self.cached_task.space,
@@ -149,7 +148,7 @@ impl Locator {
     fn move_on(
         &mut self,
         context: ReplayContext<'_>,
-        filter: &Filter,
+        filter: &SampleFilter,
         (claim, is_dated): (Who, bool),
     ) {
         let (machine, moment, mut times) = (context.machine, self.last, ALWAYS);
@@ -188,7 +187,7 @@ fn lifetime_of(
     address: Address,
     moment: Time,
     is_dated: bool,
-) -> MappingLifetime<Mapping> {
+) -> MappingLifetime<RecordedMapping> {
     let machine = context.machine;
     let MappingLifetime { mapping, addresses, times } = machine.spaces[space].find(address, moment);
     let mut lifetime = MappingLifetime { mapping: mapping.copied(), addresses, times };

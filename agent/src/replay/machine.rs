@@ -4,7 +4,7 @@ use super::{
     ReplayContext,
     data_mappings::DataMappings,
     files::{Dsos, kernel_dso},
-    mapping::{DsoIndex, Mapping},
+    mapping::{DsoIndex, RecordedMapping},
     program::RecordedSpaces,
     running::Running,
     tasks::Tasks,
@@ -25,7 +25,7 @@ pub struct Machine {
     pub data_mappings: Option<DataMappings>,
     pub kernel: Option<DsoIndex>,
     /// The fallback for unmapped kernel addresses, unless the recording gives the kernel's range.
-    pub unbounded_kernel: Option<Mapping>,
+    pub unbounded_kernel: Option<RecordedMapping>,
     has_kernel_record: bool,
     /// The build id in the kernel's mmap record.
     kernel_build_id: Option<BuildId>,
@@ -121,7 +121,7 @@ impl Machine {
             && mapped.name.starts_with(BPF_MAP_PREFIX.as_bytes())
         {
             let data_mapping = data_mappings.of_map(&mapped);
-            let mapping = Mapping { file: DsoIndex::NONE, bias: 0, data: data_mapping };
+            let mapping = RecordedMapping { file: DsoIndex::NONE, bias: 0, data: data_mapping };
             return self.spaces[SpaceIndex::KERNEL].map(time, mapped.range, Some(mapping));
         }
         let kernel = self.kernel_build_id.as_ref().or(header.kernel_build_id.as_ref());

@@ -5,14 +5,14 @@ use std::ops::Range;
 use crate::base::Address;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Mapping {
+pub struct RecordedMapping {
     pub file: DsoIndex,
     /// From an address to a place in the file, by wrapping addition.
     pub bias: u64,
     pub data: DataMappingIndex,
 }
 
-pub type Placed = (Range<Address>, Mapping);
+pub type Placed = (Range<Address>, RecordedMapping);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct DsoIndex(pub u32);
@@ -26,6 +26,6 @@ impl DsoIndex {
 pub struct DataMappingIndex(pub u32);
 
 impl DataMappingIndex {
-    /// Stands for `None`, since an `Option` would not fit in the padding of a `Mapping`.
+    /// Stands for `None`, since an `Option` would not fit in the padding of a `RecordedMapping`.
     pub const NONE: Self = Self(u32::MAX);
 }

@@ -45,11 +45,11 @@ use backlog::Backlog;
 pub use count::count;
 pub use counted::Counted;
 pub use export::export;
-pub use filter::{Filter, Patterns};
+pub use filter::{Patterns, SampleFilter};
 use machine::Machine;
 pub use overview::overview;
 pub use periods::Periods;
-use piece::Piece;
+use piece::WorkItem;
 pub use query::Query;
 use rayon::prelude::*;
 pub use survey::survey;
@@ -80,7 +80,7 @@ struct ReplayContext<'a> {
 fn replay(
     Recording { reader, loader }: Recording<'_>,
     machine: Option<Machine>,
-    mut walk: impl FnMut(ReplayContext<'_>, Vec<Piece>) -> Result<Vec<Reached>>,
+    mut walk: impl FnMut(ReplayContext<'_>, Vec<WorkItem>) -> Result<Vec<Reached>>,
 ) -> Result<(Header, Trouble, Machine)> {
     let mut progress = Progress::new(reader.size());
     let needs_machine = machine.is_some();
@@ -120,10 +120,10 @@ impl<W: Default + Send> WorkerPool<W> {
     /// The results are in the order of the pieces.
     fn map<T: Send>(
         &self,
-        pieces: Vec<Piece>,
-        work: impl Fn(&mut W, &Piece) -> T + Sync,
+        pieces: Vec<WorkItem>,
+        work: impl Fn(&mut W, &WorkItem) -> T + Sync,
     ) -> Vec<T> {
-        let work = |piece: Piece| {
+        let work = |piece: WorkItem| {
             let own = &self.0[rayon::current_thread_index().unwrap_or(0)];
             work(store::lock(own).get_or_insert_default(), &piece)
         };
@@ -133,8 +133,8 @@ impl<W: Default + Send> WorkerPool<W> {
     /// Like `map`, but a few pieces at a time, for results several times the size of their pieces.
     fn stream<T: Send>(
         &self,
-        mut pieces: Vec<Piece>,
-        work: impl Fn(&mut W, &Piece) -> (T, Reached) + Sync,
+        mut pieces: Vec<WorkItem>,
+        work: impl Fn(&mut W, &WorkItem) -> (T, Reached) + Sync,
         mut take: impl FnMut(T) -> Result<()>,
     ) -> Result<Vec<Reached>> {
         const MOST_AT_ONCE: usize = 8;

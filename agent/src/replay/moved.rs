@@ -6,7 +6,7 @@
 
 use super::{
     ReplayContext,
-    mapping::{Mapping, Placed},
+    mapping::{Placed, RecordedMapping},
 };
 use crate::{
     base::{Address, Time},
@@ -22,7 +22,8 @@ impl ReplayContext<'_> {
     /// Attributes anonymous memory just below a file's new `code` to it, within the same segment.
     pub fn moved_below(self, space: SpaceIndex, time: Time, code: &Placed) -> Option<Placed> {
         let below = self.machine.spaces[space].find(Address(code.0.start.0.checked_sub(1)?), time);
-        let is_anonymous = |it: &Mapping| matches!(self.machine.files.dso(it.file), Dso::Jit(_));
+        let is_anonymous =
+            |it: &RecordedMapping| matches!(self.machine.files.dso(it.file), Dso::Jit(_));
         let mapping = below.mapping.copied().filter(is_anonymous)?;
         self.restore(&(below.addresses.start..code.0.start, mapping), code)
     }
@@ -35,6 +36,6 @@ impl ReplayContext<'_> {
         let segment = (segments.map(|places| address(places.start)..address(places.end)))
             .find(|it| known.contains(&it.start) || known.start < it.end && it.end <= known.end)?;
         let moved = overlap(copy, &segment);
-        (!moved.is_empty()).then_some((moved, Mapping { data: own.data, ..*of_file }))
+        (!moved.is_empty()).then_some((moved, RecordedMapping { data: own.data, ..*of_file }))
     }
 }

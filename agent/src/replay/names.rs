@@ -6,30 +6,30 @@ use std::collections::BTreeSet;
 use hashbrown::{HashMap, HashSet};
 use rayon::prelude::*;
 
-use super::{Query, ReplayContext, query::Group, site::Site};
-use crate::model::{Dimension, IndexOrReason, NameTables, Named, Task, UNKNOWN};
+use super::{Query, ReplayContext, query::GroupKey, site::CodeSite};
+use crate::model::{Dimension, IndexOrReason, NameTables, Named, TaskKey, UNKNOWN};
 
 /// The indexes in the name tables of what was counted.
 pub struct Indexes {
     /// The sorted index of each group, by the index that it was counted under.
     pub groups: Vec<u32>,
     /// For each shard, the indexes of each site's file and function.
-    pub sites: Vec<HashMap<Site, Named>>,
+    pub sites: Vec<HashMap<CodeSite, Named>>,
 }
 
 pub fn compile(
     context: ReplayContext<'_>,
     query: &Query,
-    groups: &[Group],
-    shards: Vec<HashSet<Site>>,
+    groups: &[GroupKey],
+    shards: Vec<HashSet<CodeSite>>,
 ) -> (NameTables, Indexes) {
     let comm =
-        |group: &Group| group.who.comm.map_or(UNKNOWN, |comm| context.machine.tasks.name(comm));
+        |group: &GroupKey| group.who.comm.map_or(UNKNOWN, |comm| context.machine.tasks.name(comm));
     let mut sorted = groups.to_vec();
     sorted.sort_unstable();
     let position = |group| sorted.partition_point(|other| other < group) as u32;
     let group_indexes = groups.iter().map(position).collect();
-    let task = |group @ &Group { interval, who }| Task {
+    let task = |group @ &GroupKey { interval, who }| TaskKey {
         interval,
         comm: comm(group).to_owned(),
         process: who.process,
@@ -38,14 +38,14 @@ pub fn compile(
     };
     let tasks = sorted.iter().map(task).collect();
 
-    let file_name = |site: Site| {
+    let file_name = |site: CodeSite| {
         let file = site.file().filter(|_| query.has(Dimension::Dso));
         file.map_or(UNKNOWN, |file| context.machine.files.name(file))
     };
     let by_file: HashMap<_, _> = shards.iter().flatten().map(|&site| (site.file(), site)).collect();
     let files =
         Vec::from_iter(by_file.values().map(|&site| file_name(site)).collect::<BTreeSet<_>>());
-    let name_file = |site: Site| {
+    let name_file = |site: CodeSite| {
         let file = files.partition_point(|&name| name < file_name(site)) as u32;
         (site, Named { file, function: IndexOrReason::new(site.function().map(|_| 0)) })
     };

@@ -2,28 +2,28 @@
 
 use crate::{
     base::Time,
-    perfdata::{Chunk, Ring, Sampled},
+    perfdata::{Chunk, RingOwner, SampleEntry},
 };
 
-pub struct Piece {
+pub struct WorkItem {
     pub bytes: Chunk,
-    pub content: Content,
+    pub content: WorkContent,
 }
 
-impl Piece {
-    pub fn ring(&self) -> Option<Ring> {
+impl WorkItem {
+    pub fn ring(&self) -> Option<RingOwner> {
         match self.content {
-            Content::Spe { ring, .. } => Some(ring),
-            Content::Samples => None,
+            WorkContent::Spe { ring, .. } => Some(ring),
+            WorkContent::Samples => None,
         }
     }
 }
 
 #[derive(Clone, Copy)]
-pub enum Content {
+pub enum WorkContent {
     /// SPE data. Its records without a timestamp count as of `written`.
     Spe {
-        ring: Ring,
+        ring: RingOwner,
         written: Time,
     },
     Samples,
@@ -41,8 +41,8 @@ pub struct Prefix {
     pub size: u16,
 }
 
-pub fn pack_sample(piece: &mut Vec<u8>, sampled: &Sampled<'_>, written: Time) {
-    let Sampled { event, member, period, record, .. } = *sampled;
+pub fn pack_sample(piece: &mut Vec<u8>, sampled: &SampleEntry<'_>, written: Time) {
+    let SampleEntry { event, member, period, record, .. } = *sampled;
     piece.extend_from_slice(bytemuck::bytes_of(&Prefix {
         written: written.0,
         period: period.unwrap_or(0),

@@ -1,9 +1,9 @@
 //! Tells a process's executable from its libraries.
 
-use super::mapping::{Mapping, Placed};
+use super::mapping::{Placed, RecordedMapping};
 use crate::symbol::Spaces;
 
-pub type RecordedSpaces = Spaces<Mapping, Program>;
+pub type RecordedSpaces = Spaces<RecordedMapping, Executable>;
 
 /// A program has no more segments of code than this.
 const MOST_SEGMENTS: usize = 4;
@@ -11,12 +11,12 @@ const MOST_SEGMENTS: usize = 4;
 /// The first mappings of the code of a process's executable, which comes before its libraries both in
 /// time and in `/proc`.
 #[derive(Clone, Default)]
-pub struct Program {
+pub struct Executable {
     pub code: Vec<Placed>,
     is_complete: bool,
 }
 
-impl Program {
+impl Executable {
     /// Must be called for each executable mapping of a file.
     pub fn notice(&mut self, (range, mapping): &Placed, file_name: &str) {
         // If all of a program's code had moved before the recording, a library is the first.

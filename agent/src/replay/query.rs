@@ -2,7 +2,7 @@
 
 use regex_lite::Regex;
 
-use super::{Filter, Machine, depth::Depth, tasks::Who};
+use super::{Machine, SampleFilter, depth::Depth, tasks::Who};
 use crate::{
     base::Time,
     model::{Addresses, Dimension, Intervals, drill::Ranking},
@@ -32,7 +32,7 @@ impl Dimension {
 #[derive(Default)]
 pub struct Query {
     pub keys: Vec<Dimension>,
-    pub filter: Filter,
+    pub filter: SampleFilter,
     /// The event to rank by, as it was typed.
     pub event: Option<String>,
     pub intervals: Option<Intervals>,
@@ -48,7 +48,7 @@ pub struct Query {
 
 /// The part of a row's key that changes seldom. What is not sorted by is left out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Group {
+pub struct GroupKey {
     pub interval: Option<Time>,
     pub who: Who,
 }
@@ -100,14 +100,14 @@ impl Query {
         [Dimension::Pc, Dimension::Daddr, Dimension::Paddr].into_iter().any(|key| self.has(key))
     }
 
-    pub(super) fn group_of(&self, who: Who, interval: Option<Time>) -> Group {
+    pub(super) fn group_of(&self, who: Who, interval: Option<Time>) -> GroupKey {
         let who = Who {
             comm: who.comm.filter(|_| self.has(Dimension::Comm)),
             process: who.process.filter(|_| self.has(Dimension::Pid)),
             thread: who.thread.filter(|_| self.has(Dimension::Tid)),
             cpu: who.cpu.filter(|_| self.has(Dimension::Cpu)),
         };
-        Group { interval, who }
+        GroupKey { interval, who }
     }
 
     #[inline]

@@ -11,27 +11,27 @@ use crate::{
 /// A place in a DSO: a file offset, or an address for the kernel and JIT code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(C, packed(4))]
-pub struct Spot {
+pub struct DsoOffset {
     pub place: u64,
     pub file: DsoIndex,
 }
 
-impl Spot {
+impl DsoOffset {
     pub const UNMAPPED: Self = Self { place: 0, file: DsoIndex::NONE };
 }
 
 /// A function in a file, or the reason why it is not known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Site {
+pub struct CodeSite {
     pub file: DsoIndex,
     pub function: IndexOrReason,
 }
 
-impl Site {
+impl CodeSite {
     pub const UNMAPPED: Self =
         Self { file: DsoIndex::NONE, function: IndexOrReason::new(Err(Unknown::Unmapped)) };
 
-    pub fn at(context: ReplayContext<'_>, Spot { place, file }: Spot) -> Self {
+    pub fn at(context: ReplayContext<'_>, DsoOffset { place, file }: DsoOffset) -> Self {
         if file == DsoIndex::NONE {
             return Self::UNMAPPED;
         }

@@ -3,9 +3,9 @@
 use hashbrown::HashMap;
 
 use super::{
-    Filter, ReplayContext,
+    ReplayContext, SampleFilter,
     depth::Depth,
-    site::{Site, Spot},
+    site::{CodeSite, DsoOffset},
 };
 use crate::model::IndexOrReason;
 
@@ -13,14 +13,14 @@ const SPOTS: usize = 1 << 14;
 
 pub struct Sites {
     /// A direct-mapped cache. Hot code fits, and a larger one would be slower than a new look-up.
-    known: Box<[(Spot, IndexOrReason); SPOTS]>,
+    known: Box<[(DsoOffset, IndexOrReason); SPOTS]>,
     /// The filter's verdict on each site, cached because it has to build the function's name.
-    verdicts: HashMap<Site, bool>,
+    verdicts: HashMap<CodeSite, bool>,
 }
 
 impl Default for Sites {
     fn default() -> Self {
-        let never = Spot { place: u64::MAX, ..Spot::UNMAPPED };
+        let never = DsoOffset { place: u64::MAX, ..DsoOffset::UNMAPPED };
         Self {
             known: vec![(never, IndexOrReason::REFUSED); SPOTS].try_into().expect("of that length"),
             verdicts: HashMap::new(),
@@ -34,29 +34,30 @@ impl Sites {
     pub fn find(
         &mut self,
         context: ReplayContext<'_>,
-        filter: &Filter,
+        filter: &SampleFilter,
         depth: Depth,
-        spot: Spot,
-    ) -> Option<Site> {
-        let spot = Spot { place: if depth == Depth::Function { spot.place } else { 0 }, ..spot };
+        spot: DsoOffset,
+    ) -> Option<CodeSite> {
+        let spot =
+            DsoOffset { place: if depth == Depth::Function { spot.place } else { 0 }, ..spot };
         let index = slot(spot.place, spot.file.0, SPOTS);
         if self.known[index].0 != spot {
             self.known[index] = (spot, self.look_up(context, filter, depth, spot));
         }
         let function = self.known[index].1;
-        (function != IndexOrReason::REFUSED).then_some(Site { file: spot.file, function })
+        (function != IndexOrReason::REFUSED).then_some(CodeSite { file: spot.file, function })
     }
 
     fn look_up(
         &mut self,
         context: ReplayContext<'_>,
-        filter: &Filter,
+        filter: &SampleFilter,
         depth: Depth,
-        spot: Spot,
+        spot: DsoOffset,
     ) -> IndexOrReason {
         let site = match depth {
-            Depth::Function => Site::at(context, spot),
-            _ => Site { file: spot.file, ..Site::UNMAPPED },
+            Depth::Function => CodeSite::at(context, spot),
+            _ => CodeSite { file: spot.file, ..CodeSite::UNMAPPED },
         };
         let passes = filter.depth() < Depth::File
             || *self.verdicts.entry(site).or_insert_with(|| filter.takes_site(context, site));

@@ -10,14 +10,14 @@ use indexmap::IndexSet;
 
 use super::{
     Query,
-    amounts::Amounts,
+    amounts::PackedCounts,
     category_counts::CategoryCounts,
-    detail::{DetailKeyIndex, DetailKeys, Details},
-    query::Group,
-    site::Site,
+    detail::{DetailKeyIndex, DetailKeys, RecordedDetails},
+    query::GroupKey,
+    site::CodeSite,
 };
 use crate::{
-    model::{Addresses, Amount, Category},
+    model::{Addresses, Category, CategoryCount},
     profile::Sample,
 };
 
@@ -27,12 +27,12 @@ const SHARDS: usize = 32;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Key<A> {
     pub group: GroupIndex,
-    pub site: Site,
+    pub site: CodeSite,
     pub category: Category,
     pub addresses: A,
 }
 
-/// An index in the store's groups. The default index is that of `Group::default()`.
+/// An index in the store's groups. The default index is that of `GroupKey::default()`.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct GroupIndex(pub u32);
 
@@ -50,7 +50,7 @@ pub trait Extra: Copy + Default + Ord + Hash + Send + Sync + Into<Addresses> {
     }
 
     /// Replaces the detail key by the index shared by all detail keys with the same names.
-    fn merged(self, _: &Details) -> Self {
+    fn merged(self, _: &RecordedDetails) -> Self {
         self
     }
 }
@@ -77,7 +77,7 @@ impl Extra for Detailed {
         Some(self.0)
     }
 
-    fn merged(self, details: &Details) -> Self {
+    fn merged(self, details: &RecordedDetails) -> Self {
         Self(details.merged(self.0), self.1)
     }
 }
@@ -102,23 +102,23 @@ impl Extra for Addresses {
 
 pub struct Store<A> {
     pub detail_keys: DetailKeys,
-    groups: Mutex<IndexSet<Group, DefaultHashBuilder>>,
-    shards: [Mutex<Amounts<Key<A>>>; SHARDS],
+    groups: Mutex<IndexSet<GroupKey, DefaultHashBuilder>>,
+    shards: [Mutex<PackedCounts<Key<A>>>; SHARDS],
     hasher: DefaultHashBuilder,
 }
 
 impl<A: Extra> Store<A> {
     pub fn new() -> Self {
-        let groups = Mutex::new([Group::default()].into_iter().collect());
+        let groups = Mutex::new([GroupKey::default()].into_iter().collect());
         let (detail_keys, shards, hasher) = Default::default();
         Self { detail_keys, groups, shards, hasher }
     }
 
-    pub fn index_of(&self, group: Group) -> GroupIndex {
+    pub fn index_of(&self, group: GroupKey) -> GroupIndex {
         GroupIndex(lock(&self.groups).insert_full(group).0 as u32)
     }
 
-    pub fn add(&self, amounts: impl Iterator<Item = (Key<A>, Amount)>) {
+    pub fn add(&self, amounts: impl Iterator<Item = (Key<A>, CategoryCount)>) {
         let mut sorted: [Vec<_>; SHARDS] = Default::default();
         for (key, amount) in amounts {
             sorted[self.hasher.hash_one(key.site) as usize % SHARDS].push((key, amount));
@@ -133,7 +133,7 @@ impl<A: Extra> Store<A> {
 
     /// Adds samples that were counted by category alone.
     pub fn add_census(&self, category_counts: CategoryCounts) {
-        let (group, site, addresses) = (GroupIndex::default(), Site::UNMAPPED, A::default());
+        let (group, site, addresses) = (GroupIndex::default(), CodeSite::UNMAPPED, A::default());
         let amounts = category_counts.amounts();
         self.add(
             amounts.map(|(category, amount)| (Key { group, site, category, addresses }, amount)),
@@ -141,7 +141,7 @@ impl<A: Extra> Store<A> {
     }
 
     /// The groups by index, the detail keys, and the amounts in shards. No site is in two shards.
-    pub fn into_parts(self) -> (Vec<Group>, DetailKeys, Vec<Amounts<Key<A>>>) {
+    pub fn into_parts(self) -> (Vec<GroupKey>, DetailKeys, Vec<PackedCounts<Key<A>>>) {
         let shards = self.shards.iter().map(|shard| std::mem::take(&mut *lock(shard)));
         (lock(&self.groups).drain(..).collect(), self.detail_keys, shards.collect())
     }

@@ -12,18 +12,18 @@ use crate::{base::Time, profile::Sample};
 
 /// The earliest and the latest of the times that were included.
 #[derive(Clone, Copy, Debug)]
-pub struct Extent {
+pub struct TimeRange {
     first: Time,
     last: Time,
 }
 
-impl Default for Extent {
+impl Default for TimeRange {
     fn default() -> Self {
         Self { first: Time::MAX, last: Time(0) }
     }
 }
 
-impl Extent {
+impl TimeRange {
     #[inline]
     pub fn include(&mut self, time: Option<Time>) {
         self.first = self.first.min(time.unwrap_or(Time::MAX));
@@ -37,7 +37,7 @@ impl Extent {
     }
 }
 
-impl Visitor for Extent {
+impl Visitor for TimeRange {
     #[expect(clippy::inline_always, reason = "see `Visitor`")]
     #[inline(always)]
     fn visit(&mut self, sample: &Sample<'_>) {
@@ -47,12 +47,12 @@ impl Visitor for Extent {
 
 /// `None` if no sample has a time.
 pub fn survey(recording: Recording<'_>) -> Result<Option<RangeInclusive<Time>>> {
-    let pool = WorkerPool::<(Walker, Extent)>::new();
+    let pool = WorkerPool::<(Walker, TimeRange)>::new();
     replay(recording, None, |context, batch| {
         Ok(pool.map(batch, |(walker, extent), piece| {
             walker.walk(context.header, piece, extent);
             None
         }))
     })?;
-    Ok(Extent::of_all(pool.into_workers().map(|(_, extent)| extent)))
+    Ok(TimeRange::of_all(pool.into_workers().map(|(_, extent)| extent)))
 }

@@ -7,25 +7,26 @@ use rayon::prelude::*;
 
 use super::{
     Query, ReplayContext,
-    amounts::Amounts,
-    detail::Details,
+    amounts::PackedCounts,
+    detail::RecordedDetails,
     names,
     store::{Extra, Key, Store},
 };
 use crate::model::{
-    Category, Counts, Dimension, Large, NameTables, Named, Packed, PackedRow, Rank, Table, UNKNOWN,
+    Category, Counts, Dimension, Large, NameTables, Named, PackedCount, PackedRow, Rank,
+    RecordingProfile, UNKNOWN,
 };
 
 /// One category of one site. The numbers are indexes in the name tables.
-struct Part<A> {
+struct SiteCategory<A> {
     group: u32,
     named: Named,
     addresses: A,
     category: Category,
-    amount: Packed,
+    amount: PackedCount,
 }
 
-impl<A: Extra> Part<A> {
+impl<A: Extra> SiteCategory<A> {
     /// A sort key that is equal for the parts of one row.
     fn label(&self, [by_function, by_kind, by_tlb]: [bool; 3]) -> impl Ord + Send + use<A> {
         let function = if by_function { self.named.function.order() } else { 0 };
@@ -35,7 +36,7 @@ impl<A: Extra> Part<A> {
     }
 }
 
-impl Table {
+impl RecordingProfile {
     pub(super) fn new<A: Extra>(
         context: ReplayContext<'_>,
         query: &Query,
@@ -43,17 +44,17 @@ impl Table {
     ) -> Result<Self> {
         let (groups, detail_keys, shards) = store.into_parts();
         let with_detail_keys =
-            shards.iter().filter(|_| query.has_details()).flat_map(Amounts::iter);
+            shards.iter().filter(|_| query.has_details()).flat_map(PackedCounts::iter);
         let samples = with_detail_keys
             .filter_map(|(key, amount)| Some((key.addresses.detail_key()?, amount.count)));
-        let (details, gaps) = Details::name(context, query, &detail_keys, samples);
+        let (details, gaps) = RecordedDetails::name(context, query, &detail_keys, samples);
         drop(detail_keys);
         let sites = shards.par_iter().map(|shard| shard.iter().map(|(key, _)| key.site).collect());
         let (name_tables, indexes) = names::compile(context, query, &groups, sites.collect());
 
-        let (mut by_category, mut unnamed) = (Amounts::default(), BTreeMap::new());
+        let (mut by_category, mut unnamed) = (PackedCounts::default(), BTreeMap::new());
         let (mut parts, mut large) =
-            (Vec::with_capacity(shards.iter().map(Amounts::len).sum()), Large::default());
+            (Vec::with_capacity(shards.iter().map(PackedCounts::len).sum()), Large::default());
         let mut lost_by_group = vec![0_u64; groups.len()];
         for (shard, sites) in shards.into_iter().zip(indexes.sites) {
             for (Key { group, site, category, addresses }, amount) in shard.iter() {
@@ -66,7 +67,13 @@ impl Table {
                 let addresses = addresses.merged(&details);
                 let cycles = &mut lost_by_group[group as usize];
                 *cycles = cycles.saturating_add(Rank::Latency.weight(category, amount));
-                parts.push(Part { group, named, addresses, category, amount: large.pack(amount) });
+                parts.push(SiteCategory {
+                    group,
+                    named,
+                    addresses,
+                    category,
+                    amount: large.pack(amount),
+                });
             }
         }
         let by = [Dimension::Sym, Dimension::Mem, Dimension::Tlb].map(|key| query.has(key));
@@ -113,15 +120,15 @@ impl Table {
 
 impl PackedRow {
     fn new<A: Extra>(
-        parts: &[Part<A>],
+        parts: &[SiteCategory<A>],
         amounts: Range<u32>,
         large: &Large,
         rank: Rank,
         query: &Query,
     ) -> Self {
-        let count = |part: &Part<A>| large.unpack(part.amount).count;
+        let count = |part: &SiteCategory<A>| large.unpack(part.amount).count;
         let largest = parts.iter().max_by_key(|part| (count(part), part.named.function.get()));
-        let Part { group, named, addresses, .. } = *largest.unwrap_or(&parts[0]);
+        let SiteCategory { group, named, addresses, .. } = *largest.unwrap_or(&parts[0]);
         let weights =
             parts.iter().map(|part| rank.weight(part.category, large.unpack(part.amount)));
         Self {

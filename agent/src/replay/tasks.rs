@@ -19,7 +19,7 @@ use crate::{
 pub struct Comm(u32);
 
 #[derive(Clone, Copy)]
-pub struct Identity {
+pub struct TaskIdentity {
     pub process: Process,
     pub comm: Option<Comm>,
 }
@@ -40,7 +40,7 @@ pub struct Tasks {
 
 #[derive(Default)]
 struct ThreadHistory {
-    identities: Versions<Identity>,
+    identities: Versions<TaskIdentity>,
     is_alive: bool,
 }
 
@@ -62,7 +62,7 @@ impl Tasks {
     pub fn notice(&mut self, Task { process, thread }: Task) {
         let history = self.threads.entry(thread).or_default();
         if history.identities.len() == 0 {
-            history.identities.set(ALWAYS.start, Identity { process, comm: None });
+            history.identities.set(ALWAYS.start, TaskIdentity { process, comm: None });
         }
     }
 
@@ -114,7 +114,7 @@ impl Tasks {
     }
 
     fn identify(&mut self, time: Time, task: Task, comm: Option<Comm>) {
-        let identity = Identity { process: task.process, comm };
+        let identity = TaskIdentity { process: task.process, comm };
         self.threads.entry(task.thread).or_default().identities.set(time, identity);
     }
 
@@ -125,7 +125,7 @@ impl Tasks {
     }
 
     /// The thread's process and comm at `time`, and the times for which that answer holds.
-    pub fn identity(&self, thread: Thread, time: Time) -> (Option<Identity>, Range<Time>) {
+    pub fn identity(&self, thread: Thread, time: Time) -> (Option<TaskIdentity>, Range<Time>) {
         self.threads.get(&thread).map_or((None, ALWAYS), |history| history.identities.at(time))
     }
 

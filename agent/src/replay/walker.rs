@@ -1,10 +1,10 @@
 //! Turns a piece into samples: SPE records and ordinary samples, in one shape.
 
-use super::piece::{Content, Piece, Prefix};
+use super::piece::{Prefix, WorkContent, WorkItem};
 use crate::{
     base::{Cpu, EventIndex, Time},
-    model::Findings,
-    perfdata::{Header, Ring, SampleRecord},
+    model::SampleFindings,
+    perfdata::{Header, RingOwner, SampleRecord},
     profile::Sample,
     spe::{Decoder, Kinds, SourceTable},
 };
@@ -20,16 +20,16 @@ pub trait Visitor {
 #[derive(Default)]
 pub struct Walker {
     decoder: Decoder,
-    pub findings: Findings,
+    pub findings: SampleFindings,
 }
 
 impl Walker {
-    pub fn walk(&mut self, header: &Header, piece: &Piece, visitor: &mut impl Visitor) {
+    pub fn walk(&mut self, header: &Header, piece: &WorkItem, visitor: &mut impl Visitor) {
         match piece.content {
-            Content::Spe { ring, written } => {
+            WorkContent::Spe { ring, written } => {
                 self.records(header, &piece.bytes, ring, written, visitor);
             }
-            Content::Samples => samples(header, &piece.bytes, visitor),
+            WorkContent::Samples => samples(header, &piece.bytes, visitor),
         }
     }
 
@@ -37,7 +37,7 @@ impl Walker {
         &mut self,
         header: &Header,
         bytes: &[u8],
-        ring: Ring,
+        ring: RingOwner,
         written: Time,
         visitor: &mut impl Visitor,
     ) {

@@ -19,9 +19,9 @@ use crate::{
 const GRACE: Duration = Duration::from_mins(5);
 
 #[derive(Clone)]
-pub struct Board(Arc<Mutex<State>>);
+pub struct MetricsBoard(Arc<Mutex<BoardState>>);
 
-struct State {
+struct BoardState {
     metrics: Metrics,
     /// Grows with each change of the metrics.
     version: u64,
@@ -38,15 +38,15 @@ pub enum Health {
 
 /// The metrics as text, rendered once for each interval however many clients ask.
 #[derive(Default)]
-pub struct Page {
+pub struct RenderedMetrics {
     version: u64,
     text: Bytes,
 }
 
-impl Board {
+impl MetricsBoard {
     pub fn new() -> Self {
         let metrics = Metrics::new(jiff::Timestamp::now());
-        Self(Arc::new(Mutex::new(State { metrics, version: 1, due: Some(Instant::now()) })))
+        Self(Arc::new(Mutex::new(BoardState { metrics, version: 1, due: Some(Instant::now()) })))
     }
 
     pub fn update(&self, change: impl FnOnce(&mut Metrics)) {
@@ -72,18 +72,18 @@ impl Board {
         }
     }
 
-    pub fn read(&self, page: &mut Page) -> Result<Bytes> {
+    pub fn read(&self, page: &mut RenderedMetrics) -> Result<Bytes> {
         let state = self.state();
         if state.version != page.version {
             let (mut metrics, version) = (state.metrics.clone(), state.version);
             drop(state);
             metrics.set_usage(own_usage()?);
-            *page = Page { version, text: metrics.into_page()?.into() };
+            *page = RenderedMetrics { version, text: metrics.into_page()?.into() };
         }
         Ok(page.text.clone())
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, BoardState> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -103,7 +103,7 @@ mod tests {
 
     #[test]
     fn it_is_unwell_while_it_fails_or_when_no_interval_comes() {
-        let (board, now) = (Board::new(), Instant::now());
+        let (board, now) = (MetricsBoard::new(), Instant::now());
         board.fail();
         assert_eq!(board.health(now), Health::Failing);
         board.expect_interval_in(Duration::from_hours(1));

@@ -29,7 +29,7 @@ use tokio::{
     time,
 };
 
-use super::board::{Board, Health, Page};
+use super::board::{Health, MetricsBoard, RenderedMetrics};
 use crate::output::prometheus;
 
 /// A connection beyond this many closes the oldest, so idle ones cannot keep a scrape out.
@@ -60,7 +60,7 @@ impl Port {
     }
 
     /// Answers for as long as the process lives. Returns the address.
-    pub fn open(self, board: Board) -> Result<SocketAddr> {
+    pub fn open(self, board: MetricsBoard) -> Result<SocketAddr> {
         let address = self.0.local_addr()?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let listener = {
@@ -73,13 +73,13 @@ impl Port {
     }
 }
 
-struct Site {
-    board: Board,
-    page: RefCell<Page>,
+struct HttpState {
+    board: MetricsBoard,
+    page: RefCell<RenderedMetrics>,
 }
 
-async fn accept(listener: TcpListener, board: Board) {
-    let site = Rc::new(Site { board, page: RefCell::default() });
+async fn accept(listener: TcpListener, board: MetricsBoard) {
+    let site = Rc::new(HttpState { board, page: RefCell::default() });
     let mut connections = VecDeque::<JoinHandle<()>>::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -98,7 +98,7 @@ async fn accept(listener: TcpListener, board: Board) {
     }
 }
 
-async fn converse(stream: TcpStream, site: Rc<Site>) {
+async fn converse(stream: TcpStream, site: Rc<HttpState>) {
     let service = service_fn(|request| future::ready(Ok::<_, Infallible>(site.answer(&request))));
     let connection = http1::Builder::new()
         .keep_alive(false)
@@ -109,7 +109,7 @@ async fn converse(stream: TcpStream, site: Rc<Site>) {
     let _ = time::timeout(CONNECTION_LIFE, connection).await;
 }
 
-impl Site {
+impl HttpState {
     fn answer(&self, request: &Request<Incoming>) -> Response<Full<Bytes>> {
         if ![Method::GET, Method::HEAD].contains(request.method()) {
             let mut response =
@@ -157,8 +157,8 @@ mod tests {
 
     use super::*;
 
-    fn server() -> (SocketAddr, Board) {
-        let (port, board) = (Port::bind(([127, 0, 0, 1], 0).into()).unwrap(), Board::new());
+    fn server() -> (SocketAddr, MetricsBoard) {
+        let (port, board) = (Port::bind(([127, 0, 0, 1], 0).into()).unwrap(), MetricsBoard::new());
         (port.open(board.clone()).unwrap(), board)
     }
 

@@ -15,7 +15,7 @@ use std::{
 };
 
 use anyhow::Result;
-use board::Board;
+use board::MetricsBoard;
 use http::Port;
 use journal::Journal;
 use policy::RetainedTargets;
@@ -26,20 +26,20 @@ use tokio::{
     time,
 };
 pub use watcher::TargetRequest;
-use watcher::{Found, Survey, Tolerance};
+use watcher::{SearchResult, TargetSnapshot, Tolerance};
 
 use crate::{
     base::Slot,
     output::{Notes, prometheus::Metrics},
     session::{Need, Plan, Signals},
-    sys::interruption::Interrupted,
-    targets::{Filter, Targets},
+    sys::interruption::SetUpInterrupted,
+    targets::{Targets, ThreadFilter},
 };
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LAST_RETRY: Duration = Duration::from_mins(1);
 
-pub struct Settings {
+pub struct ServeSettings {
     /// The values of all flags but `-b`, `-k` and `-u`, from the command line and the file.
     pub method: BTreeMap<String, Vec<OsString>>,
     pub listen: SocketAddr,
@@ -47,12 +47,12 @@ pub struct Settings {
     pub budget: Option<f64>,
     pub verbose: bool,
     pub target_request: TargetRequest,
-    pub plan: Box<dyn Fn(Filter, Targets) -> Result<Plan>>,
+    pub plan: Box<dyn Fn(ThreadFilter, Targets) -> Result<Plan>>,
 }
 
 struct Server {
-    settings: Settings,
-    board: Board,
+    settings: ServeSettings,
+    board: MetricsBoard,
     journal: Journal,
     /// `None` after a failure, until a retry succeeds.
     round: Option<Round>,
@@ -61,15 +61,15 @@ struct Server {
 }
 
 /// Why a round's targets are to change.
-enum Change {
+enum ChangeReason {
     /// The host has changed, or these targets are due to be detached and searched for again.
     Upkeep(BTreeSet<Slot>),
     /// New settings name these targets.
-    Reload(Box<Found>),
+    Reload(Box<SearchResult>),
 }
 
 /// Runs until SIGINT or SIGTERM. Once it has started, no failure ends it.
-pub fn run(load: impl Fn() -> Result<Settings>) -> Result<()> {
+pub fn run(load: impl Fn() -> Result<ServeSettings>) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
         let (mut signals, mut hangups) = (Signals::catch()?, unix::signal(SignalKind::hangup())?);
@@ -86,20 +86,20 @@ pub fn run(load: impl Fn() -> Result<Settings>) -> Result<()> {
             }
         };
         let ending: Result<()> = Box::pin(serving).await;
-        let ending =
-            ending.or_else(|error| if error.is::<Interrupted>() { Ok(()) } else { Err(error) });
+        let ending = ending
+            .or_else(|error| if error.is::<SetUpInterrupted>() { Ok(()) } else { Err(error) });
         signals.wait_for(Notes::flush(), || 0).await;
         ending
     })
 }
 
 impl Server {
-    fn start(settings: Settings) -> Result<Self> {
+    fn start(settings: ServeSettings) -> Result<Self> {
         let port = Port::bind(settings.listen)?;
         let mut server = Self {
             journal: Journal::new(settings.verbose),
             settings,
-            board: Board::new(),
+            board: MetricsBoard::new(),
             round: None,
             retained: RetainedTargets::default(),
             retry_after: FIRST_RETRY,
@@ -133,7 +133,7 @@ impl Server {
                     self.publish(&survey);
                 }
                 let needs_renewal = match need {
-                    Some(Need::OtherTargets(due)) => !self.retarget(Change::Upkeep(due)),
+                    Some(Need::OtherTargets(due)) => !self.retarget(ChangeReason::Upkeep(due)),
                     need => need.is_some(),
                 };
                 if needs_renewal {
@@ -150,7 +150,7 @@ impl Server {
         self.journal.flush();
     }
 
-    fn reload(&mut self, loaded: Result<Settings>) {
+    fn reload(&mut self, loaded: Result<ServeSettings>) {
         let has_moved = loaded.as_ref().is_ok_and(|new| new.listen != self.settings.listen);
         let result = loaded.and_then(|settings| self.switch_to(settings));
         self.board.update(|metrics| metrics.set_reload(result.is_ok() && !has_moved));
@@ -160,7 +160,7 @@ impl Server {
         }
     }
 
-    fn switch_to(&mut self, mut settings: Settings) -> Result<()> {
+    fn switch_to(&mut self, mut settings: ServeSettings) -> Result<()> {
         if settings.listen != self.settings.listen {
             journal::say(format_args!("listening on {} takes a restart", settings.listen));
             settings.listen = self.settings.listen;
@@ -169,14 +169,14 @@ impl Server {
             settings.target_request.keeps_user_functions_of(&self.settings.target_request);
         // Search first, so that a mistake in the new targets makes the old ones miss no call.
         let stream = self.round.as_mut().map(|round| &mut round.supervisor.stream);
-        let search = || Found::now(&settings.target_request, Tolerance::Absence);
+        let search = || SearchResult::now(&settings.target_request, Tolerance::Absence);
         // A new session could count the events that found no counter in this one.
         let found = stream
             .filter(|stream| settings.method == self.settings.method && !stream.is_starved())
             .map(|stream| stream.meanwhile(search, &mut self.journal.notes))
             .transpose()?;
         let old = std::mem::replace(&mut self.settings, settings);
-        if found.is_some_and(|found| self.retarget(Change::Reload(found.into()))) {
+        if found.is_some_and(|found| self.retarget(ChangeReason::Reload(found.into()))) {
             return Ok(());
         }
         self.end();
@@ -193,13 +193,13 @@ impl Server {
     }
 
     /// Changes the round's targets. Returns false if only a new round can count them.
-    fn retarget(&mut self, change: Change) -> bool {
+    fn retarget(&mut self, change: ChangeReason) -> bool {
         let Some(Round { supervisor, policy }) = &mut self.round else { return false };
         let notes = &mut self.journal.notes;
         let book = &mut |report| self.board.update(|metrics| metrics.add(report));
         let result = match change {
-            Change::Upkeep(due) => supervisor.retarget(policy, &due, book, notes),
-            Change::Reload(found) => policy
+            ChangeReason::Upkeep(due) => supervisor.retarget(policy, &due, book, notes),
+            ChangeReason::Reload(found) => policy
                 .switch_to(&self.settings.target_request, *found, &supervisor.stream)
                 .and_then(|choice| supervisor.apply(policy, choice, book, notes)),
         };
@@ -253,7 +253,7 @@ impl Server {
         self.journal.tell_state(summary);
     }
 
-    fn publish(&mut self, survey: &Survey) {
+    fn publish(&mut self, survey: &TargetSnapshot) {
         let found =
             survey.problems.iter().map(|(value, problem)| (value.clone(), problem.is_none()));
         self.board.update(|metrics| metrics.set_selectors(&found.collect()));
@@ -261,7 +261,7 @@ impl Server {
     }
 
     fn fail(&mut self, error: &anyhow::Error) {
-        if error.is::<Interrupted>() {
+        if error.is::<SetUpInterrupted>() {
             return;
         }
         self.board.fail();

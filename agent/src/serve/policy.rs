@@ -9,16 +9,16 @@ use std::{
 use anyhow::{Result, bail, ensure};
 use tokio::{sync::watch, time::Instant};
 
-use super::watcher::{Found, Survey, TargetRequest, TargetWatcher, Tolerance};
+use super::watcher::{SearchResult, TargetRequest, TargetSnapshot, TargetWatcher, Tolerance};
 use crate::{
     base::Slot,
     model::{Report, Status},
     output::{
         Notes,
-        prometheus::{Identity, MOST_PLACES, Metrics},
+        prometheus::{MOST_PLACES, Metrics, TargetLabels},
     },
     perf::{SpeCpus, trial},
-    session::{Choice, IntervalStream, Need, Pace, Policy, TargetHandle},
+    session::{Choice, IntervalStream, LastChange, Need, Policy, TargetHandle},
     targets::{Program, Target, TargetKind, TargetVersion, Targets},
 };
 
@@ -30,7 +30,7 @@ const MOST_FOLLOWED: usize = 4;
 
 pub struct ServerPolicy {
     target_request: TargetRequest,
-    members: BTreeMap<Slot, Member>,
+    members: BTreeMap<Slot, ServedTarget>,
     /// The previous session's user functions, until this one's first targets are known.
     retained: RetainedTargets,
     /// How many series each target has: one for each CPU with `-A`, and otherwise 1.
@@ -38,8 +38,8 @@ pub struct ServerPolicy {
     /// The targets that the last search found, and the reloaded programs followed since.
     known: BTreeSet<TargetVersion>,
     /// The survey of the search that chose the current targets.
-    pub chosen: Survey,
-    surveys: watch::Receiver<Survey>,
+    pub chosen: TargetSnapshot,
+    surveys: watch::Receiver<TargetSnapshot>,
     /// The CPUs to sample, if another user held SPE when the session began.
     pub awaited_spe: Option<SpeCpus>,
     start: Instant,
@@ -50,8 +50,8 @@ pub struct ServerPolicy {
 }
 
 #[derive(Clone)]
-struct Member {
-    identity: Identity,
+struct ServedTarget {
+    identity: TargetLabels,
     version: TargetVersion,
     last_call: Instant,
     first_reload: Option<Instant>,
@@ -61,11 +61,11 @@ struct Member {
 
 /// The user functions of a session that were still being called.
 #[derive(Clone, Default)]
-pub struct RetainedTargets(Vec<Member>);
+pub struct RetainedTargets(Vec<ServedTarget>);
 
 impl RetainedTargets {
     pub fn targets(&self) -> impl Iterator<Item = &Target> {
-        self.0.iter().filter_map(Member::worth_keeping)
+        self.0.iter().filter_map(ServedTarget::worth_keeping)
     }
 }
 
@@ -74,7 +74,7 @@ impl Policy for ServerPolicy {
         &mut self,
         stream: &mut IntervalStream,
         _: &Report,
-        _: Pace,
+        _: LastChange,
         notes: &mut Notes,
     ) -> Option<Need> {
         let survey = self.surveys.borrow().clone();
@@ -96,7 +96,8 @@ impl Policy for ServerPolicy {
     }
 
     fn choose(&mut self, stream: &mut IntervalStream, notes: &mut Notes) -> Result<Choice> {
-        let found = stream.meanwhile(|| Found::now(&self.target_request, Tolerance::Any), notes)?;
+        let found =
+            stream.meanwhile(|| SearchResult::now(&self.target_request, Tolerance::Any), notes)?;
         self.accept(found, BTreeSet::new(), stream)
     }
 
@@ -116,7 +117,7 @@ impl Policy for ServerPolicy {
                     notes.note(complaint);
                 }
                 self.is_unintroduced = true;
-                Member::of(handle.target, &retained)
+                ServedTarget::of(handle.target, &retained)
             });
         }
         Ok(())
@@ -127,7 +128,7 @@ impl ServerPolicy {
     /// Watches the host, starting from the survey from which the session's targets were chosen.
     pub fn new(
         target_request: TargetRequest,
-        (watcher, chosen): (TargetWatcher, Survey),
+        (watcher, chosen): (TargetWatcher, TargetSnapshot),
         places: usize,
         retained: RetainedTargets,
     ) -> Result<Self> {
@@ -151,7 +152,7 @@ impl ServerPolicy {
     pub fn switch_to(
         &mut self,
         target_request: &TargetRequest,
-        found: Found,
+        found: SearchResult,
         stream: &IntervalStream,
     ) -> Result<Choice> {
         let keeps_old_files = target_request.keeps_user_functions_of(&self.target_request);
@@ -163,7 +164,7 @@ impl ServerPolicy {
     /// Makes a choice of what a search has found, and watches the host from there on.
     fn accept(
         &mut self,
-        Found { watcher, filter, targets, survey }: Found,
+        SearchResult { watcher, filter, targets, survey }: SearchResult,
         unwanted: BTreeSet<Slot>,
         stream: &IntervalStream,
     ) -> Result<Choice> {
@@ -216,7 +217,7 @@ impl ServerPolicy {
     }
 
     /// The latest survey, unless it has been returned already.
-    pub fn news(&mut self) -> Option<Survey> {
+    pub fn news(&mut self) -> Option<TargetSnapshot> {
         let survey = self.surveys.borrow_and_update();
         survey.has_changed().then(|| survey.clone())
     }
@@ -282,14 +283,14 @@ pub fn check_places(targets: usize, places: usize) -> Result<()> {
     Ok(())
 }
 
-impl Member {
+impl ServedTarget {
     fn of(target: &Target, retained: &RetainedTargets) -> Self {
         let version = target.code.version();
         let earlier = retained.0.iter().find(|member| member.version == version);
         let keepsake = target.code.user().map(|_| target.clone());
         let last_call = earlier.map_or_else(Instant::now, |member| member.last_call);
         let program = target.code.program().map(Program::program_name);
-        let identity = Identity::of(&target.label, program);
+        let identity = TargetLabels::of(&target.label, program);
         Self { identity, version, last_call, first_reload: None, keepsake }
     }
 

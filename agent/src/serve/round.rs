@@ -4,9 +4,9 @@ use anyhow::{Result, ensure};
 use tokio::time::Instant;
 
 use super::{
-    Settings,
+    ServeSettings,
     policy::{RetainedTargets, ServerPolicy, check_places},
-    watcher::{Found, Tolerance},
+    watcher::{SearchResult, Tolerance},
 };
 use crate::{
     model::Report,
@@ -24,14 +24,14 @@ pub struct Round {
 
 impl Round {
     pub fn begin(
-        settings: &Settings,
+        settings: &ServeSettings,
         tolerance: Tolerance,
         retained: &RetainedTargets,
         notes: &mut Notes,
     ) -> Result<Self> {
         let asked = Instant::now();
-        let Found { watcher, filter, mut targets, survey } =
-            Found::now(&settings.target_request, tolerance)?;
+        let SearchResult { watcher, filter, mut targets, survey } =
+            SearchResult::now(&settings.target_request, tolerance)?;
         let has_nobody = settings.target_request.has_filter() && !filter.is_explicit();
         for old in retained.targets().filter(|_| !has_nobody) {
             // If there are too many targets, the retained one is dropped.

@@ -12,7 +12,7 @@ use tokio::sync::watch;
 
 use crate::{
     symbol::FileId,
-    targets::{Absent, Cgroup, ChangeHints, Filter, Request, TargetVersion, Targets},
+    targets::{Absent, Cgroup, ChangeHints, TargetSpecs, TargetVersion, Targets, ThreadFilter},
 };
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -24,10 +24,10 @@ const PROCESSES: &str = "-p";
 /// What is to be counted, and for whom.
 #[derive(Clone)]
 pub struct TargetRequest {
-    pub request: Request,
+    pub request: TargetSpecs,
     pub force: bool,
     /// The filter without its cgroups, which are recreated when a service restarts.
-    pub tasks: Filter,
+    pub tasks: ThreadFilter,
     pub cgroups: Vec<String>,
 }
 
@@ -41,7 +41,7 @@ pub enum Tolerance {
 
 /// The targets and cgroups that exist at one moment. It keeps nothing loaded or open.
 #[derive(Clone, Default, PartialEq)]
-pub struct Survey {
+pub struct TargetSnapshot {
     pub versions: BTreeSet<TargetVersion>,
     pub cgroups: Vec<FileId>,
     /// For each selector, such as `-k vfs_read`, why it matches nothing, or `None` if it matches.
@@ -49,11 +49,11 @@ pub struct Survey {
 }
 
 /// What a search has found, and the watcher that goes on from there.
-pub struct Found {
+pub struct SearchResult {
     pub watcher: TargetWatcher,
-    pub filter: Filter,
+    pub filter: ThreadFilter,
     pub targets: Targets,
-    pub survey: Survey,
+    pub survey: TargetSnapshot,
 }
 
 pub struct TargetWatcher {
@@ -65,12 +65,12 @@ pub struct TargetWatcher {
 
 /// The search for one kind of target.
 struct KindSearch {
-    request: Request,
-    last: Option<Search>,
+    request: TargetSpecs,
+    last: Option<TargetSearch>,
 }
 
-struct Search {
-    survey: Survey,
+struct TargetSearch {
+    survey: TargetSnapshot,
     files: Vec<PathBuf>,
     hints: ChangeHints,
     ended: Instant,
@@ -87,7 +87,7 @@ impl TargetRequest {
     }
 }
 
-impl Found {
+impl SearchResult {
     pub fn now(target_request: &TargetRequest, tolerance: Tolerance) -> Result<Self> {
         let mut watcher = TargetWatcher::new(target_request.clone());
         let (filter, targets, survey) = watcher.gather(tolerance)?;
@@ -106,10 +106,10 @@ impl TargetWatcher {
     }
 
     /// Searches for everything now.
-    fn gather(&mut self, tolerance: Tolerance) -> Result<(Filter, Targets, Survey)> {
-        let (mut survey, mut targets) = (Survey::default(), Targets::default());
+    fn gather(&mut self, tolerance: Tolerance) -> Result<(ThreadFilter, Targets, TargetSnapshot)> {
+        let (mut survey, mut targets) = (TargetSnapshot::default(), Targets::default());
         let Some(filter) = self.filter(tolerance, &mut survey)? else {
-            return Ok((Filter::default(), targets, survey));
+            return Ok((ThreadFilter::default(), targets, survey));
         };
         for kind_search in &mut self.searches {
             let found = kind_search.search(&filter, self.target_request.force, tolerance)?;
@@ -126,7 +126,7 @@ impl TargetWatcher {
     }
 
     /// Keeps searching on a thread, and sends each changed survey until the receiver is dropped.
-    pub fn patrol(mut self, first: Survey) -> Result<watch::Receiver<Survey>> {
+    pub fn patrol(mut self, first: TargetSnapshot) -> Result<watch::Receiver<TargetSnapshot>> {
         let (sender, receiver) = watch::channel(first);
         thread::Builder::new().name("scout".to_owned()).spawn(move || {
             loop {
@@ -143,8 +143,8 @@ impl TargetWatcher {
         Ok(receiver)
     }
 
-    fn survey(&mut self) -> Result<Survey> {
-        let mut survey = Survey::default();
+    fn survey(&mut self) -> Result<TargetSnapshot> {
+        let mut survey = TargetSnapshot::default();
         let Some(filter) = self.filter(Tolerance::Any, &mut survey)? else { return Ok(survey) };
         for kind_search in &mut self.searches {
             if kind_search.is_stale(&filter) {
@@ -154,7 +154,7 @@ impl TargetWatcher {
         Ok(self.complete(survey))
     }
 
-    fn complete(&self, mut survey: Survey) -> Survey {
+    fn complete(&self, mut survey: TargetSnapshot) -> TargetSnapshot {
         for search in self.searches.iter().filter_map(|kind_search| kind_search.last.as_ref()) {
             survey.versions.extend(search.survey.versions.iter().cloned());
             survey.problems.extend(search.survey.problems.clone());
@@ -163,7 +163,11 @@ impl TargetWatcher {
     }
 
     /// Opens the filter. `None` if its processes have ended, or none of its cgroups exists.
-    fn filter(&mut self, tolerance: Tolerance, survey: &mut Survey) -> Result<Option<Filter>> {
+    fn filter(
+        &mut self,
+        tolerance: Tolerance,
+        survey: &mut TargetSnapshot,
+    ) -> Result<Option<ThreadFilter>> {
         let mut filter = self.target_request.tasks.clone();
         if filter.is_explicit() {
             self.tasks_have_ended |= filter.has_ended();
@@ -186,7 +190,7 @@ impl TargetWatcher {
 }
 
 impl KindSearch {
-    fn is_stale(&self, filter: &Filter) -> bool {
+    fn is_stale(&self, filter: &ThreadFilter) -> bool {
         let Some(last) = &self.last else { return true };
         let has_waited = |pause| last.ended.elapsed() >= pause * last.took;
         // A file that is named without a path can turn up in many places.
@@ -195,12 +199,17 @@ impl KindSearch {
                 && last.hints != self.request.hints(&self.request.viewpoints(filter), &last.files)
     }
 
-    fn search(&mut self, filter: &Filter, force: bool, tolerance: Tolerance) -> Result<Targets> {
+    fn search(
+        &mut self,
+        filter: &ThreadFilter,
+        force: bool,
+        tolerance: Tolerance,
+    ) -> Result<Targets> {
         let known = self.last.take().map(|last| last.files).unwrap_or_default();
         let viewpoints = &self.request.viewpoints(filter);
         // Taken first, so that a change during the search leads to another.
         let mut hints = self.request.hints(viewpoints, &known);
-        let (started, mut survey) = (Instant::now(), Survey::default());
+        let (started, mut survey) = (Instant::now(), TargetSnapshot::default());
         let mut judge = |value, result| survey.judge(value, result, tolerance);
         let targets = self.request.search(filter, force, &mut judge)?;
         survey.versions = targets.list.iter().map(|target| target.code.version()).collect();
@@ -212,13 +221,18 @@ impl KindSearch {
         if files != known {
             hints = self.request.hints(viewpoints, &files);
         }
-        self.last =
-            Some(Search { survey, files, hints, ended: Instant::now(), took: started.elapsed() });
+        self.last = Some(TargetSearch {
+            survey,
+            files,
+            hints,
+            ended: Instant::now(),
+            took: started.elapsed(),
+        });
         Ok(targets)
     }
 }
 
-impl Survey {
+impl TargetSnapshot {
     fn judge(&mut self, value: String, result: Result<()>, tolerance: Tolerance) -> Result<()> {
         let problem = self.problems.entry(value).or_default();
         match result {

@@ -18,7 +18,7 @@ use crate::{
     model::{BlindSpot, Status, WindowsFor},
     probe::{Hook, Probes, Tracing},
     profile::{Ledger, LongCalls, Pooled, Pools, Strata, Stratum},
-    targets::{Filter, Target, TargetKind},
+    targets::{Target, TargetKind, ThreadFilter},
 };
 
 #[expect(clippy::struct_excessive_bools, reason = "they are independent")]
@@ -43,8 +43,8 @@ pub struct AttachedTarget {
     /// Whether it has ever run inside another target.
     has_nested: bool,
     pub distribution: Distribution,
-    module: Option<origin::Module>,
-    file: Option<origin::File>,
+    module: Option<origin::ModuleOrigin>,
+    file: Option<origin::FileOrigin>,
     /// The programs that it has replaced, which are counted along with it.
     predecessors: Vec<TargetKind>,
     /// The predecessors' probes, and then the target's own. Empty while they are detached.
@@ -80,7 +80,7 @@ pub(super) struct PollPeriod {
 }
 
 /// What the probes saw in an interval.
-pub struct Findings {
+pub struct ProbeFindings {
     pub pooled: Pooled,
     /// For how many calls the kernel kept statistics, if the target has probes of its own.
     pub timed: u64,
@@ -94,7 +94,7 @@ impl AttachedTarget {
     pub fn new(
         (slot, target): (Slot, Target),
         backend: &dyn Backend,
-        filter: &Filter,
+        filter: &ThreadFilter,
         every: u32,
     ) -> Result<Self> {
         let code = &target.code;
@@ -102,8 +102,8 @@ impl AttachedTarget {
         backend.set_every(slot, every)?;
         Ok(Self {
             windows: windows_for(code, filter)?,
-            module: origin::Module::of(code),
-            file: origin::File::of(code, filter),
+            module: origin::ModuleOrigin::of(code),
+            file: origin::FileOrigin::of(code, filter),
             target,
             slot,
             blind_spot,
@@ -129,7 +129,8 @@ impl AttachedTarget {
 
     /// Leaves a program that cannot be probed unprobed: SPE can still see it.
     pub fn attach(&mut self, backend: &dyn Backend) -> Result<()> {
-        let is_absent = self.module.as_ref().is_some_and(|it| it.state != origin::State::Known);
+        let is_absent =
+            self.module.as_ref().is_some_and(|it| it.state != origin::OriginState::Known);
         if is_absent || !self.probes.is_empty() {
             return Ok(());
         }
@@ -292,7 +293,7 @@ impl AttachedTarget {
         poll_period: PollPeriod,
         (pools, mut open): (&Pools, Vec<OpenCall>),
         counting: &mut Counting,
-    ) -> Result<Findings> {
+    ) -> Result<ProbeFindings> {
         self.distribution.gather(self.slot, self.every, counting)?;
         let stratum = self.look(self.phase_in(poll_period), true, counting)?;
         let last = (stratum, &counting.change, poll_period.duration);
@@ -321,7 +322,7 @@ impl AttachedTarget {
             }
         };
         let caveats = caveats | news | Status::REPLACED.when(self.is_replaced());
-        Ok(Findings { pooled, timed, caveats, detached, hid_nesting })
+        Ok(ProbeFindings { pooled, timed, caveats, detached, hid_nesting })
     }
 
     fn phase_in(&self, poll_period: PollPeriod) -> Phase {
@@ -379,7 +380,7 @@ impl AttachedTarget {
     }
 }
 
-pub fn windows_for(code: &TargetKind, filter: &Filter) -> Result<WindowsFor> {
+pub fn windows_for(code: &TargetKind, filter: &ThreadFilter) -> Result<WindowsFor> {
     Ok(WindowsFor {
         own: filter.applies_to(code) || code.user().is_some(),
         callees: code.has_callees()?,

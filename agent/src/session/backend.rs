@@ -3,13 +3,13 @@
 use agent_common::Tuning;
 use anyhow::Result;
 
-use super::interrupts::Interrupts;
+use super::interrupts::InterruptAccounting;
 use crate::{
     base::{Cpu, Slot},
     event::Event,
-    perf::Counters,
+    perf::CpuCounters,
     probe::{Hook, ProbeSet, Probes, ThreadBackend},
-    profile::{BpfStats, Calibration, Class, MapLayout, MuxGroup},
+    profile::{BpfStats, Calibration, CoreClass, MapLayout, MuxGroup},
     targets::TargetKind,
 };
 
@@ -17,7 +17,7 @@ use crate::{
 pub trait Backend {
     fn layout(&self) -> MapLayout;
 
-    fn counters(&self) -> &Counters;
+    fn counters(&self) -> &CpuCounters;
 
     /// The kinds of hook, in the order in which the probes count them.
     fn hooks(&self) -> &[Hook];
@@ -28,7 +28,7 @@ pub trait Backend {
     fn threads_mut(&mut self) -> Option<&mut ThreadBackend>;
 
     /// The probes on interrupts. `None` if no event can count interrupts, or under `--raw`.
-    fn interrupts(&mut self) -> Option<(&mut Interrupts, &ProbeSet)>;
+    fn interrupts(&mut self) -> Option<(&mut InterruptAccounting, &ProbeSet)>;
 
     fn attach(&self, code: &TargetKind, slot: Slot) -> Result<Probes>;
 
@@ -52,7 +52,7 @@ pub trait Backend {
 
     /// Measures what the probes add on a class of CPUs, whose counters must be those of `turn`.
     /// `None` if the agent may run on none of those CPUs.
-    fn calibrate(&self, class: &Class, turn: MuxGroup) -> Result<Option<Calibration>>;
+    fn calibrate(&self, class: &CoreClass, turn: MuxGroup) -> Result<Option<Calibration>>;
 
     fn index_of(&self, hook: Hook) -> usize {
         hook.index_in(self.hooks())

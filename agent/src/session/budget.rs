@@ -8,7 +8,7 @@ use super::{OverheadPolicy, Session, attached::AttachedTarget, backend::Backend}
 use crate::{
     base::{Cpu, Slot},
     probe::{Hook, ThreadBackend},
-    profile::{Change, Cores, CpuLoad, Effort, Governor, Load, Order, ProbeCost, Probed},
+    profile::{Cores, CpuLoad, Effort, Governor, Order, ProbeCost, ProbeLoad, Probed, TotalsDelta},
     targets,
 };
 
@@ -20,14 +20,14 @@ const LOCKLESS_UPROBES: (u32, u32) = (7, 3);
 
 pub struct Budget {
     pub governor: Governor,
-    cpus: BTreeMap<Cpu, Tally>,
+    cpus: BTreeMap<Cpu, CostTotals>,
     has_lockless_uprobes: bool,
     /// When attaching last failed.
     pub failed: Option<Instant>,
 }
 
 #[derive(Default)]
-struct Tally {
+struct CostTotals {
     class: Option<usize>,
     shared_time: f64,
     efforts: BTreeMap<Slot, Effort>,
@@ -48,7 +48,7 @@ impl Budget {
         self.cpus.entry(cpu).or_default().shared_time += time;
     }
 
-    pub fn add_change(&mut self, slot: Slot, change: &Change, cores: &Cores) {
+    pub fn add_change(&mut self, slot: Slot, change: &TotalsDelta, cores: &Cores) {
         for (seen, &(cpu, class)) in change.cpus.iter().zip(&cores.cpus) {
             if seen.effort.calls() > 0 {
                 let tally = self.cpus.entry(cpu).or_default();
@@ -83,7 +83,7 @@ impl Session {
         }
     }
 
-    fn load_of(&self, tally: &Tally, uprobes_are_contended: bool) -> CpuLoad {
+    fn load_of(&self, tally: &CostTotals, uprobes_are_contended: bool) -> CpuLoad {
         let mut cpu =
             CpuLoad { spent: tally.shared_time, fixed: tally.shared_time, ..CpuLoad::default() };
         for attached in &*self.attached_targets {
@@ -96,7 +96,11 @@ impl Session {
                 cpu.contended += cost.passed_over * effort.calls() as f64;
             }
             cost.measured += cost.inner * effort.inner as f64 / effort.measured.max(1) as f64;
-            cpu.targets.push(Load { calls: effort.measured + effort.passed_over, cost, fixed });
+            cpu.targets.push(ProbeLoad {
+                calls: effort.measured + effort.passed_over,
+                cost,
+                fixed,
+            });
         }
         cpu
     }

@@ -15,10 +15,10 @@ use crate::{
     event::{EventId, Pmus},
     model::Bias,
     output::Notes,
-    perf::Counters,
+    perf::CpuCounters,
     probe::{BareSwitch, Bench, Hook, WindowLog, on_one_of},
-    profile::{BpfStats, Calibration, Class, MuxGroup, ProbeCost},
-    sys::{bpf::hold_statistics_on, interruption::Interrupted},
+    profile::{BpfStats, Calibration, CoreClass, MuxGroup, ProbeCost},
+    sys::{bpf::hold_statistics_on, interruption::SetUpInterrupted},
 };
 
 const RECHECK_EVERY: Duration = Duration::from_secs(10);
@@ -35,14 +35,14 @@ pub struct Calibrating {
 }
 
 /// Groups the CPUs that have the same core and the same counters.
-pub fn classes(counters: &Counters, pmus: &Pmus) -> Vec<Class> {
+pub fn classes(counters: &CpuCounters, pmus: &Pmus) -> Vec<CoreClass> {
     let mut alike = BTreeMap::<_, Vec<Cpu>>::new();
     for cpu in counters.cpus() {
         alike.entry((pmus.core_of(cpu), counters.places(cpu))).or_default().push(cpu);
     }
     alike
         .into_iter()
-        .map(|((_, places), cpus)| Class::new(CpuSet::from_iter(cpus), places))
+        .map(|((_, places), cpus)| CoreClass::new(CpuSet::from_iter(cpus), places))
         .collect()
 }
 
@@ -85,7 +85,7 @@ impl Calibrating {
         .context("cannot start the probes")?;
 
         let is_calibrated =
-            |class: &&Class| class.calibration(counting.statistics, MuxGroup(0)).is_some();
+            |class: &&CoreClass| class.calibration(counting.statistics, MuxGroup(0)).is_some();
         let (done, left_out): (Vec<_>, Vec<_>) =
             counting.cores.classes.iter().partition(is_calibrated);
         if !left_out.is_empty() && !self.hooks.is_empty() {
@@ -137,7 +137,7 @@ impl Calibrating {
             Ok(()) => {
                 counting.cores.classes.iter().for_each(|class| show(counting, class, notes));
             }
-            Err(error) if error.is::<Interrupted>() => {}
+            Err(error) if error.is::<SetUpInterrupted>() => {}
             Err(error) => notes.note(format_args!("the last calibration stays in use: {error:#}")),
         }
     }
@@ -146,7 +146,7 @@ impl Calibrating {
     fn run<B: Backend + ?Sized>(
         &mut self,
         counting: &mut Counting<B>,
-        mut measure: impl FnMut(&B, (usize, &Class), MuxGroup) -> Result<Option<Calibration>>,
+        mut measure: impl FnMut(&B, (usize, &CoreClass), MuxGroup) -> Result<Option<Calibration>>,
     ) -> Result<()> {
         let started = Instant::now();
         self.next_recheck = started + RECHECK_EVERY;
@@ -175,7 +175,7 @@ impl Calibrating {
     }
 
     /// The labels of the events that could not be calibrated.
-    fn uncalibrated<'a>(&self, counting: &'a Counting, class: &Class) -> BTreeSet<&'a str> {
+    fn uncalibrated<'a>(&self, counting: &'a Counting, class: &CoreClass) -> BTreeSet<&'a str> {
         let lanes = self.hooks.iter().map(|&hook| inside_lane(counting.backend.index_of(hook)));
         let biases = lanes.flat_map(|lane| biases(counting, class, lane));
         biases.filter(|(_, bias)| bias.is_none()).map(|(label, _)| label).collect()
@@ -183,7 +183,11 @@ impl Calibrating {
 }
 
 /// Each event's label, and what one kind of probe adds to it in its first turn.
-fn biases<'a>(counting: &'a Counting, class: &Class, lane: usize) -> Vec<(&'a str, Option<Bias>)> {
+fn biases<'a>(
+    counting: &'a Counting,
+    class: &CoreClass,
+    lane: usize,
+) -> Vec<(&'a str, Option<Bias>)> {
     let of = |(place, id): (usize, &Option<EventId>)| {
         let turn = class.places.turns.iter().position(|turn| turn >> place & 1 != 0)?;
         let calibration = class.calibration(counting.statistics, MuxGroup(turn))?;
@@ -193,7 +197,7 @@ fn biases<'a>(counting: &'a Counting, class: &Class, lane: usize) -> Vec<(&'a st
 }
 
 /// Prints a class's calibration under `-v`.
-fn show(counting: &Counting, class: &Class, notes: &Notes) {
+fn show(counting: &Counting, class: &CoreClass, notes: &Notes) {
     let Some(calibration) = class.calibration(counting.statistics, MuxGroup(0)) else { return };
     let show_biases = |lane, each| {
         for (label, bias) in biases(counting, class, lane) {

@@ -4,13 +4,13 @@ use agent_common::threads::{Caller, NewRow};
 use anyhow::{Context, Result, ensure};
 use hashbrown::HashMap;
 
-use super::names::Names;
+use super::names::LiveNames;
 use crate::{
     base::{Address, Cpu, CpuSet, Process, Ticks},
     model::CallerKey,
     perf,
-    symbol::{Kallsyms, KernelSymbol, LivePlace, Mapped, Symbolizer},
-    targets::{Filter, TargetKind},
+    symbol::{Kallsyms, KernelSymbol, LivePlace, MappingFilter, Symbolizer},
+    targets::{TargetKind, ThreadFilter},
 };
 
 /// What return probes and the function-graph tracer put in the place of a return address.
@@ -20,7 +20,7 @@ const RETURN_HOOKS: [&str; 3] =
 #[derive(Default)]
 pub struct CallerNames {
     /// Timed by `CLOCK_MONOTONIC`, which needs no Arm timer.
-    names: Names,
+    names: LiveNames,
     located: HashMap<Caller, LivePlace>,
     named: HashMap<LivePlace, CallerKey>,
 }
@@ -28,10 +28,10 @@ pub struct CallerNames {
 impl CallerNames {
     pub fn open<'a>(
         mut targets: impl Iterator<Item = &'a TargetKind> + Clone,
-        filter: &Filter,
+        filter: &ThreadFilter,
         cpus: &CpuSet,
     ) -> Result<Self> {
-        let mut names = Names::default();
+        let mut names = LiveNames::default();
         if targets.clone().any(|code| code.user().is_none()) {
             names.symbolizer.kernel.load().context("cannot name callers")?;
         }
@@ -40,7 +40,7 @@ impl CallerNames {
                 Process::ids_are_the_hosts(),
                 "--by caller needs the host's PID namespace for user functions; run the agent there"
             );
-            names.follow_mappings(cpus, Mapped::Code)?;
+            names.follow_mappings(cpus, MappingFilter::Code)?;
             // This reads their mappings, which may be gone a moment after their first call.
             for &process in &filter.address_spaces {
                 names.symbolizer.locate(process, Address(0), now());

@@ -15,10 +15,10 @@ use crate::{
     probe::CallerRows,
     profile::CallerLedger,
     sys::Topology,
-    targets::{Filter, TargetKind},
+    targets::{TargetKind, ThreadFilter},
 };
 
-pub struct Callers {
+pub struct CallerAccounting {
     rows: CallerRows,
     ledger: CallerLedger,
     names: CallerNames,
@@ -29,12 +29,12 @@ pub struct Callers {
     was_full: bool,
 }
 
-impl Callers {
+impl CallerAccounting {
     /// `None` unless the probes split their totals by caller.
     pub fn open<'a>(
         backend: &mut dyn Backend,
         codes: impl Iterator<Item = &'a TargetKind> + Clone,
-        filter: &Filter,
+        filter: &ThreadFilter,
         topology: &Topology,
     ) -> Result<Option<Self>> {
         let rows = backend.threads_mut().and_then(|threads| threads.caller_rows.take());

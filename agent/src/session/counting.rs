@@ -5,19 +5,19 @@ use std::{mem, time::Duration};
 use agent_common::{Reading, Tuning, threads::Switches};
 use anyhow::Result;
 
-use super::{backend::Backend, callers::Callers};
+use super::{backend::Backend, callers::CallerAccounting};
 use crate::{
     base::{Cpu, Slot},
     event::Selection,
     model::Method,
     probe::Hook,
-    profile::{BpfStats, Change, Cores, Merge, MuxGroup, Pools, ProbeCost, Times, View},
+    profile::{BpfStats, Cores, CpuView, Merge, MuxGroup, Pools, ProbeCost, Times, TotalsDelta},
 };
 
 /// Set-up knows the type of the backend, and a running session only its interface.
 pub struct Counting<B: ?Sized = dyn Backend> {
     pub selection: Selection,
-    pub view: View,
+    pub view: CpuView,
     pub method: Method,
     pub cores: Cores,
     /// The state of BPF statistics for which the probes are tuned.
@@ -25,15 +25,21 @@ pub struct Counting<B: ?Sized = dyn Backend> {
     pub turn: MuxGroup,
     /// Buffers that all targets share: a target's map value, and the deltas computed from it.
     pub snapshot: Vec<u64>,
-    pub change: Change,
-    pub callers: Option<Callers>,
+    pub change: TotalsDelta,
+    pub callers: Option<CallerAccounting>,
     times: Times,
     switches: Vec<Switches>,
     pub backend: B,
 }
 
 impl<B: Backend> Counting<B> {
-    pub fn new(backend: B, selection: Selection, view: View, method: Method, cores: Cores) -> Self {
+    pub fn new(
+        backend: B,
+        selection: Selection,
+        view: CpuView,
+        method: Method,
+        cores: Cores,
+    ) -> Self {
         let (turn, snapshot, change, times, switches) = Default::default();
         let statistics = BpfStats::Off;
         Self {

@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::counting::Counting;
 use crate::{
     base::{Cpu, Slot},
-    model::{Count, Gathered, Histogram, Status, TargetStats},
+    model::{Count, Histogram, HistogramTotals, Status, TargetStats},
     probe::Hook,
     profile::BpfStats,
 };
@@ -18,7 +18,7 @@ const STALE_TOLERATED: f64 = 0.005;
 
 #[derive(Default)]
 pub struct Distribution {
-    last: BTreeMap<Option<Cpu>, Gathered>,
+    last: BTreeMap<Option<Cpu>, HistogramTotals>,
     interval: BTreeMap<Option<Cpu>, Histogram>,
 }
 
@@ -31,7 +31,7 @@ impl Distribution {
         counting.backend.read_histogram(slot, &mut counting.snapshot)?;
         let mut places = BTreeMap::<_, Vec<_>>::new();
         for (&(cpu, _), words) in
-            counting.cores.cpus.iter().zip(counting.snapshot.chunks(Gathered::WORDS))
+            counting.cores.cpus.iter().zip(counting.snapshot.chunks(HistogramTotals::WORDS))
         {
             if let Some(place) = counting.view.place_of(cpu) {
                 places.entry(place).or_default().push(words);
@@ -39,7 +39,7 @@ impl Distribution {
         }
         let weight = if counting.method.scale { every.into() } else { 1.0 };
         for (place, cpus) in places {
-            let now = Gathered::of(cpus.into_iter());
+            let now = HistogramTotals::of(cpus.into_iter());
             *self.interval.entry(place).or_default() += now.since(self.last.get(&place), weight);
             self.last.insert(place, now);
         }

@@ -10,10 +10,12 @@ use crate::{
     base::{Address, Cpu, Process, Ticks},
     model::{
         Dimension, Memory,
-        drill::{Access, BreakdownKey, Contended, Contention, Label, LineSet, Ranking},
+        drill::{
+            AccessLabel, BreakdownKey, Contended, Contention, LineSet, Ranking, SampledAccess,
+        },
     },
     output::Notes,
-    profile::{DatumIndex, Details, PackedSample, Pick, Sample, Spot},
+    profile::{DatumIndex, DetailSite, JoinDetails, PackedSample, Pick, Sample},
     symbol::{Datum, DsoLoader, LineLabels, LivePlace, LiveSymbolizer, Symbolizer},
 };
 
@@ -25,7 +27,7 @@ pub struct Drill {
     /// `None` unless a `--by` key needs data addresses.
     data_names: Option<DataNames>,
     /// Each CPU's data addresses. They are kept out of [`PackedSample`], as the join is memory-bound.
-    touches: HashMap<Cpu, Vec<Touch>>,
+    touches: HashMap<Cpu, Vec<DataAccess>>,
     /// The data names seen. This field and those below cover the current interval.
     data: IndexSet<Datum>,
     /// The processes in which a target has run. No other can share a user address with it.
@@ -35,7 +37,7 @@ pub struct Drill {
     contended_data: HashMap<(Option<Process>, Address), Datum>,
 }
 
-struct Touch {
+struct DataAccess {
     sample: PackedSample,
     address: Address,
     is_atomic: bool,
@@ -43,11 +45,11 @@ struct Touch {
     process: Option<Process>,
 }
 
-/// What an interval's [`Details`] refer to.
+/// What an interval's [`JoinDetails`] refer to.
 pub struct Drilled {
     data: IndexSet<Datum>,
     contended: Vec<Contended>,
-    pub contention: Option<Contention<Label>>,
+    pub contention: Option<Contention<AccessLabel>>,
 }
 
 impl Drill {
@@ -86,7 +88,7 @@ impl Drill {
     pub fn note(&mut self, cpu: Cpu, packed: PackedSample, sample: &Sample<'_, Ticks>) {
         if let Some(address) = sample.data_address.filter(|_| sample.kind.touches_memory()) {
             let (_, is_atomic, _) = sample.access();
-            let touch = Touch { sample: packed, address, is_atomic, process: None };
+            let touch = DataAccess { sample: packed, address, is_atomic, process: None };
             self.touches.entry(cpu).or_default().push(touch);
         }
     }
@@ -94,7 +96,7 @@ impl Drill {
     /// To be called after each join, while `symbolizer` can still answer for the time before `cut`.
     pub fn digest<'a>(
         &mut self,
-        details: impl Iterator<Item = &'a mut Details>,
+        details: impl Iterator<Item = &'a mut JoinDetails>,
         cut: Ticks,
         symbolizer: &mut LiveSymbolizer,
     ) {
@@ -134,11 +136,13 @@ impl Drill {
         pick: &Pick,
         lines: &mut LineSet,
         symbolizer: &mut LiveSymbolizer,
-    ) -> Spot {
+    ) -> DetailSite {
         let Pick { sample, cpu, process, .. } = *pick;
         let code = place_of(&sample, process, symbolizer);
         self.processes.extend(process);
-        let Some(data_names) = &mut self.data_names else { return Spot { code, datum: None } };
+        let Some(data_names) = &mut self.data_names else {
+            return DetailSite { code, datum: None };
+        };
         let touches = self.touches.get_mut(&cpu).map_or(&mut [][..], Vec::as_mut_slice);
         let first = touches.partition_point(|touch| touch.sample.time < sample.time);
         let mut at_once =
@@ -150,13 +154,13 @@ impl Drill {
             let datum = data_names.of(process, touch.address, sample.time, symbolizer);
             DatumIndex(self.data.insert_full(datum).0)
         });
-        Spot { code, datum }
+        DetailSite { code, datum }
     }
 
     /// The calls that are `in_flight` carry their samples over into the next interval.
     pub fn end_interval<'a>(
         &mut self,
-        in_flight: impl Iterator<Item = &'a mut Details>,
+        in_flight: impl Iterator<Item = &'a mut JoinDetails>,
         symbolizer: &mut LiveSymbolizer,
     ) -> Drilled {
         self.processes.clear();
@@ -170,11 +174,11 @@ impl Drill {
             let location = symbolizer.location_with_line(code, &mut self.labels);
             let sym = location.to_string();
             let line = location.line.and_then(Result::ok).map(|line| line.label.to_string());
-            Label { data: data[&(space, address)].to_string(), sym, line }
+            AccessLabel { data: data[&(space, address)].to_string(), sym, line }
         });
         Drilled {
             data: numbered,
-            contended: contention.ranked(Ranking::Latency, |_, _, _| Label::default()),
+            contended: contention.ranked(Ranking::Latency, |_, _, _| AccessLabel::default()),
             contention: self.keys.contains(&Dimension::Cacheline).then_some(contention),
         }
     }
@@ -182,7 +186,7 @@ impl Drill {
     pub fn add_to(
         &mut self,
         memory: &mut Memory,
-        details: &Details,
+        details: &JoinDetails,
         drilled: &Drilled,
         symbolizer: &mut LiveSymbolizer,
     ) {
@@ -210,15 +214,20 @@ impl Drill {
     }
 }
 
-impl Touch {
+impl DataAccess {
     fn process(&self, symbolizer: &mut LiveSymbolizer) -> Option<Process> {
         self.process.or_else(|| symbolizer.process_of(self.sample.thread()?))
     }
 
-    fn access(&self, cpu: Cpu, space: Option<Process>, site: LivePlace) -> Access<LivePlace> {
+    fn access(
+        &self,
+        cpu: Cpu,
+        space: Option<Process>,
+        site: LivePlace,
+    ) -> SampledAccess<LivePlace> {
         let Self { sample, address, is_atomic, .. } = *self;
         let (latency, thread) = (sample.latency().map(u64::from), sample.thread());
-        Access {
+        SampledAccess {
             space,
             address,
             kind: sample.kind,

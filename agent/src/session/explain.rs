@@ -6,13 +6,13 @@ use super::attached::AttachedTarget;
 use crate::{
     output::Notes,
     probe::Hook,
-    targets::{Filter, KernelFunction, Target, TargetKind},
+    targets::{KernelFunction, Target, TargetKind, ThreadFilter},
 };
 
 /// Tells what the probes cannot see, and what they do to their targets.
 pub fn probes(
     attached_targets: &[&AttachedTarget],
-    filter: &Filter,
+    filter: &ThreadFilter,
     reach_all: bool,
     notes: &mut Notes,
 ) {
@@ -48,7 +48,7 @@ pub fn probes(
         notes.note("uprobes slow down every process that runs the function, also those that are not counted");
     }
     if has_uprobes && filter.has_hidden_viewpoints() {
-        notes.note(Filter::HIDDEN_VIEWPOINTS);
+        notes.note(ThreadFilter::HIDDEN_VIEWPOINTS);
     }
     if probed().any(|probes| probes.is_limited) {
         notes.note("a kprobe can follow only about 10 calls at once, and loses the rest; for 4,096, mount tracefs, and run as root or with CAP_DAC_OVERRIDE");

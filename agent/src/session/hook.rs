@@ -18,8 +18,8 @@ use crate::{
     base::{Address, Cpu},
     model::WindowsFor,
     perf::{SpeCpus, SpeOptions, SpeRings, pair_clocks},
-    probe::{Hook, ProbeSet, Subject, ThreadBackend, WindowLog, on_one_of},
-    profile::{ClockMap, Followed, Found, Joiner, PackedSample, ThreadWindowJoin},
+    probe::{CalibrationTarget, Hook, ProbeSet, ThreadBackend, WindowLog, on_one_of},
+    profile::{ClockMap, Followed, JoinedRecords, Joiner, PackedSample, ThreadWindowJoin},
     spe::Kinds,
     symbol::{Kallsyms, KernelSymbol, LiveSymbolizer},
     targets::OWN_PREFIX,
@@ -107,7 +107,7 @@ impl HookCode {
     /// Runs on `cpu`, to which the calling thread is bound.
     fn sample(
         &mut self,
-        subject: &Subject,
+        subject: &CalibrationTarget,
         cpus: &SpeCpus,
         cpu: Cpu,
         probe_set: &ProbeSet,
@@ -151,7 +151,7 @@ impl HookCode {
             follower
                 .join(&mut joiner, now.ticks, |process, pc, time| spaces.locate(process, pc, time));
             joiner.join(now.ticks);
-            for (pc, records) in joiner.take().values().flat_map(Found::callee_pcs) {
+            for (pc, records) in joiner.take().values().flat_map(JoinedRecords::callee_pcs) {
                 *self.records.entry(pc).or_default() += records;
             }
         }

@@ -1,6 +1,6 @@
 //! The probes on interrupts through a run: their calibration, and the time that they take.
 
-use agent_common::interrupts::{Interrupts as State, Kind};
+use agent_common::interrupts::{InterruptKind, Interrupts};
 use anyhow::Result;
 
 use crate::{
@@ -11,15 +11,15 @@ use crate::{
     profile::{Cores, InterruptCost, MuxGroup},
 };
 
-pub struct Interrupts {
+pub struct InterruptAccounting {
     probes: InterruptProbes,
     /// The cost on each class of CPUs. `None` if the agent may not run there.
     costs: Vec<Option<InterruptCost>>,
     /// Each possible CPU's interrupt totals at the last reading.
-    last: Vec<State<u64>>,
+    last: Vec<Interrupts<u64>>,
 }
 
-impl Interrupts {
+impl InterruptAccounting {
     /// Attaches and calibrates the probes. `start_counters` starts those of one multiplexing turn.
     pub fn start(
         probe_set: &ProbeSet,
@@ -49,7 +49,8 @@ impl Interrupts {
                 "CPUs {}: an interrupt takes {any:.0} ns longer, and {accounted:.0} ns more inside a target",
                 class.cpus
             ));
-            let [soft, hard] = [Kind::Soft, Kind::Hard].map(|kind| &outside[kind as usize]);
+            let [soft, hard] =
+                [InterruptKind::Soft, InterruptKind::Hard].map(|kind| &outside[kind as usize]);
             for ((id, soft), hard) in class.places.events.iter().zip(soft).zip(hard) {
                 let Some(label) = id.map(|id| &selection.events[id.0].label) else { continue };
                 notes.detail(format_args!(
@@ -106,7 +107,7 @@ impl Interrupts {
     /// The nanoseconds that the probes have taken on each CPU since the last call.
     pub fn take_time(&mut self, probe_set: &ProbeSet, cores: &Cores) -> Result<Vec<(Cpu, f64)>> {
         let mut last = std::mem::replace(&mut self.last, probe_set.maps.interrupts()?);
-        last.resize(self.last.len(), State::default());
+        last.resize(self.last.len(), Interrupts::default());
         let mut times = Vec::new();
         for ((now, last), &(cpu, class)) in self.last.iter().zip(last).zip(&cores.cpus) {
             let own = class.and_then(|class| self.costs[class].as_ref());

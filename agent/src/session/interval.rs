@@ -11,10 +11,10 @@ use anyhow::Result;
 
 use super::{
     Session,
-    attached::{AttachedTarget, Findings},
+    attached::{AttachedTarget, ProbeFindings},
     counting::Counting,
     explain,
-    sampler::{Sampled, Sampler},
+    sampler::{Sampler, SpeInterval},
 };
 use crate::{
     base::{Cpu, Slot},
@@ -29,7 +29,7 @@ use crate::{
 const TAIL_CALL_SEARCH_EVERY: Duration = Duration::from_secs(10);
 
 /// What all targets have in common in one interval.
-struct Shared<'a> {
+struct IntervalContext<'a> {
     pools: &'a Pools,
     /// The state of BPF statistics for which the probes were tuned.
     tuned: BpfStats,
@@ -71,13 +71,13 @@ impl Session {
         // Before calibration, so that the records are of the same time as the calls.
         let mut sampled = self.sampler.as_mut().map(Sampler::interval).transpose()?;
         report.sampling = sampled.as_ref().map(|sampled| sampled.sampling);
-        report.contention = sampled.as_mut().and_then(Sampled::take_contention);
+        report.contention = sampled.as_mut().and_then(SpeInterval::take_contention);
         let tuned = self.counting.statistics;
         let timed = self.keep_calibrated(&findings, notes)?;
         self.mark_caveats(&mut findings, is_last, notes)?;
 
         let hides_own = findings.iter().any(|found| found.hid_nesting);
-        let shared = Shared { pools: &pools, tuned, hides_own };
+        let shared = IntervalContext { pools: &pools, tuned, hides_own };
         self.add_blocks(&mut report, &shared, findings.into_iter().zip(timed), sampled, notes);
         let is_reported =
             |attached: &AttachedTarget| attached.refusal.is_none() && attached.has_begun;
@@ -99,9 +99,9 @@ impl Session {
     fn add_blocks(
         &mut self,
         report: &mut Report,
-        &Shared { pools, tuned, hides_own }: &Shared<'_>,
-        findings: impl Iterator<Item = (Findings, f64)>,
-        mut sampled: Option<Sampled>,
+        &IntervalContext { pools, tuned, hides_own }: &IntervalContext<'_>,
+        findings: impl Iterator<Item = (ProbeFindings, f64)>,
+        mut sampled: Option<SpeInterval>,
         notes: &mut Notes,
     ) {
         let mut callers = self.counting.callers.take();
@@ -158,7 +158,7 @@ impl Session {
 
     fn mark_caveats(
         &mut self,
-        findings: &mut [Findings],
+        findings: &mut [ProbeFindings],
         is_last: bool,
         notes: &mut Notes,
     ) -> Result<()> {
@@ -198,7 +198,11 @@ impl Session {
         self.mark_switched_off(findings, notes)
     }
 
-    fn mark_switched_off(&mut self, findings: &mut [Findings], notes: &mut Notes) -> Result<()> {
+    fn mark_switched_off(
+        &mut self,
+        findings: &mut [ProbeFindings],
+        notes: &mut Notes,
+    ) -> Result<()> {
         let now = LazyCell::new(Tracing::of_host);
         let mut remedies = BTreeSet::new();
         for (attached, found) in self.attached_targets.iter().zip(findings) {
@@ -220,7 +224,12 @@ impl Session {
     }
 }
 
-fn mark(block: &mut TargetStats, attached: &AttachedTarget, found: &Findings, counting: &Counting) {
+fn mark(
+    block: &mut TargetStats,
+    attached: &AttachedTarget,
+    found: &ProbeFindings,
+    counting: &Counting,
+) {
     let stops_pmu = attached.target.code.program().is_some_and(Program::handles_overflows);
     let has_company = found.caveats.contains(Status::OTHER_PROBES) && !counting.method.raw;
     let joined = Status::SKIPPED_PROBES.when(found.pooled.may_join_calls());
@@ -248,7 +257,7 @@ fn add_memory(
     blocks: &mut BTreeMap<Option<Cpu>, TargetStats>,
     attached: &AttachedTarget,
     pooled: &Pooled,
-    (sampler, records): (&mut Sampler, &mut Sampled),
+    (sampler, records): (&mut Sampler, &mut SpeInterval),
     counting: &Counting,
     probe_time: &mut [f64],
 ) {

@@ -5,27 +5,27 @@ use std::collections::BTreeSet;
 use agent_common::Tuning;
 use anyhow::Result;
 
-use super::{backend::Backend, interrupts::Interrupts};
+use super::{backend::Backend, interrupts::InterruptAccounting};
 use crate::{
     base::{Cpu, Slot},
     event::Event,
     output::Notes,
-    perf::Counters,
+    perf::CpuCounters,
     probe::{
-        BareSwitch, Bench, Calibrator, Hook, ProbeSet, Probes, Subject, ThreadBackend, WindowLog,
-        on_one_of,
+        BareSwitch, Bench, CalibrationTarget, Calibrator, Hook, ProbeSet, Probes, ThreadBackend,
+        WindowLog, on_one_of,
     },
-    profile::{BpfStats, Calibration, Class, MapLayout, MuxGroup},
+    profile::{BpfStats, Calibration, CoreClass, MapLayout, MuxGroup},
     sys::interruption,
     targets::TargetKind,
 };
 
 pub struct KernelBackend {
     pub probe_set: ProbeSet,
-    pub interrupts: Option<Interrupts>,
+    pub interrupts: Option<InterruptAccounting>,
     pub calibrator: Calibrator,
     /// A subject for each hook that is in use and has an empty target to calibrate on.
-    pub subjects: Vec<Subject>,
+    pub subjects: Vec<CalibrationTarget>,
 }
 
 impl KernelBackend {
@@ -52,7 +52,7 @@ impl KernelBackend {
     /// time of a window in `log`.
     pub fn calibrate_with(
         &self,
-        class: &Class,
+        class: &CoreClass,
         turn: MuxGroup,
         bare: Option<&BareSwitch>,
         mut log: Option<&mut WindowLog>,
@@ -78,7 +78,7 @@ impl Backend for KernelBackend {
         self.probe_set.layout
     }
 
-    fn counters(&self) -> &Counters {
+    fn counters(&self) -> &CpuCounters {
         &self.probe_set.counters
     }
 
@@ -94,7 +94,7 @@ impl Backend for KernelBackend {
         self.probe_set.threads_mut()
     }
 
-    fn interrupts(&mut self) -> Option<(&mut Interrupts, &ProbeSet)> {
+    fn interrupts(&mut self) -> Option<(&mut InterruptAccounting, &ProbeSet)> {
         Some((self.interrupts.as_mut()?, &self.probe_set))
     }
 
@@ -130,7 +130,7 @@ impl Backend for KernelBackend {
         self.calibrator.programs.statistics()
     }
 
-    fn calibrate(&self, class: &Class, turn: MuxGroup) -> Result<Option<Calibration>> {
+    fn calibrate(&self, class: &CoreClass, turn: MuxGroup) -> Result<Option<Calibration>> {
         self.calibrate_with(class, turn, None, None)
     }
 }

@@ -50,16 +50,16 @@ use attached::{AttachedTarget, PollPeriod};
 use attached_targets::AttachedTargets;
 use budget::Budget;
 use calibration::Calibrating;
-use callers::Callers;
+use callers::CallerAccounting;
 pub use child::{Child, NotStarted, killed_by};
 use counting::Counting;
 use host::Host;
 use hotplug::Hotplug;
-pub use plan::{Accounting, MemoryPlan, OverheadPolicy, Plan};
+pub use plan::{AccountingChoice, MemoryPlan, OverheadPolicy, Plan};
 use sampler::Sampler;
 pub use schedule::{Schedule, Signals};
 pub use stream::{IntervalStream, TargetHandle};
-pub use supervisor::{Choice, Need, Pace, Policy, Supervisor};
+pub use supervisor::{Choice, LastChange, Need, Policy, Supervisor};
 pub use ticker::or_never;
 use tokio::time::Instant;
 use user_probes::UserProbes;
@@ -70,7 +70,7 @@ use crate::{
     model::{BlindSpot, Label},
     output::Notes,
     probe::Tracing,
-    targets::{Filter, Kernel, TargetKind},
+    targets::{KernelFunctions, TargetKind, ThreadFilter},
 };
 
 const LAST_SWITCH_WITHIN: Duration = Duration::from_millis(100);
@@ -94,7 +94,7 @@ pub struct Session {
     /// The state of the ftrace and kprobes switches at the start of this interval.
     tracing: Tracing,
     hotplug: Hotplug,
-    filter: Filter,
+    filter: ThreadFilter,
     phase: Phase,
     /// Whether any target has run inside another.
     shows_own: bool,
@@ -143,7 +143,7 @@ impl Session {
             host,
             tracing: Tracing::default(),
             hotplug,
-            filter: Filter::default(),
+            filter: ThreadFilter::default(),
             phase: Phase::Measuring,
             shows_own: false,
             start: now,
@@ -231,7 +231,7 @@ impl Session {
         self.attached_targets.iter().any(AttachedTarget::can_be_reloaded)
             || !self.filter.address_spaces.is_empty()
             || self.user.as_ref().is_some_and(|user| !user.leases.are_all_held())
-            || self.counting.callers.as_ref().is_some_and(Callers::needs_tending)
+            || self.counting.callers.as_ref().is_some_and(CallerAccounting::needs_tending)
             || self
                 .counting
                 .backend
@@ -283,7 +283,7 @@ impl Session {
     }
 
     fn follow_modules(&mut self, notes: &mut Notes) {
-        let kernel = LazyCell::new(Kernel::of_host);
+        let kernel = LazyCell::new(KernelFunctions::of_host);
         let backend = (self.phase != Phase::Detached).then_some(&self.counting.backend);
         for attached in &mut *self.attached_targets {
             if attached.follow_module(

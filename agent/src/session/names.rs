@@ -6,17 +6,17 @@ use crate::{
     base::{Cpu, CpuSet, Monotonic},
     perf::MappingRings,
     profile::ClockMap,
-    symbol::{Change, LiveSymbolizer, Mapped},
+    symbol::{LiveSymbolizer, MappingFilter, ProcessChange},
 };
 
 #[derive(Default)]
-pub struct Names {
+pub struct LiveNames {
     pub symbolizer: LiveSymbolizer,
     mappings: Option<MappingRings>,
 }
 
-impl Names {
-    pub fn follow_mappings(&mut self, cpus: &CpuSet, mapped: Mapped) -> Result<()> {
+impl LiveNames {
+    pub fn follow_mappings(&mut self, cpus: &CpuSet, mapped: MappingFilter) -> Result<()> {
         self.symbolizer.follow(mapped);
         self.mappings = Some(MappingRings::open(cpus, mapped)?);
         Ok(())
@@ -43,7 +43,7 @@ impl Names {
         Ok(())
     }
 
-    pub fn changes(&mut self) -> Vec<(Monotonic, Change)> {
+    pub fn changes(&mut self) -> Vec<(Monotonic, ProcessChange)> {
         self.mappings.as_mut().map(MappingRings::drain).unwrap_or_default()
     }
 }

@@ -10,17 +10,17 @@ use crate::{
     model::{Dimension, Method},
     output::Notes,
     perf::SpeOptions,
-    profile::{Limits, View},
+    profile::{CpuView, Limits},
     symbol::DsoLoader,
     sys::{Topology, tracefs},
-    targets::{Filter, MAX_TARGETS, Target, Targets},
+    targets::{MAX_TARGETS, Target, Targets, ThreadFilter},
 };
 
 /// What to measure.
 pub struct Plan {
     pub targets: Targets,
-    pub filter: Filter,
-    pub accounting: Accounting,
+    pub filter: ThreadFilter,
+    pub accounting: AccountingChoice,
     /// The CPUs that get counters.
     pub counted: CpuSet,
     pub selection: Selection,
@@ -28,7 +28,7 @@ pub struct Plan {
     pub fallback: Option<Selection>,
     pub pmus: Pmus,
     pub topology: Topology,
-    pub view: View,
+    pub view: CpuView,
     pub method: Method,
     pub overhead_policy: OverheadPolicy,
     pub memory: Option<MemoryPlan>,
@@ -42,7 +42,7 @@ pub struct Plan {
 
 /// Whether calls in flight are tracked per CPU or per thread.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Accounting {
+pub enum AccountingChoice {
     ByCpu,
     ByThread {
         /// Whether the probes log what they do.
@@ -79,15 +79,15 @@ impl Plan {
 impl OverheadPolicy {
     /// The default budget of `stat`. `None` if all probes are uprobes confined to the command,
     /// which the user has then chosen to slow down.
-    pub fn default_budget(targets: &[Target], filter: &Filter) -> Option<Limits> {
+    pub fn default_budget(targets: &[Target], filter: &ThreadFilter) -> Option<Limits> {
         let has_only_uprobes = targets.iter().all(|target| target.code.user().is_some());
         (!(has_only_uprobes && can_tie_to_command(filter))).then_some(Limits::DEFAULT)
     }
 }
 
-impl Accounting {
+impl AccountingChoice {
     /// Picks the cheaper per-CPU accounting wherever it gives the same figures.
-    pub fn choose(targets: &[Target], filter: &Filter, debug: bool) -> Self {
+    pub fn choose(targets: &[Target], filter: &ThreadFilter, debug: bool) -> Self {
         let by_cpu =
             |target: &Target| target.code.keeps_its_cpu() && !filter.applies_to(&target.code);
         if !debug && targets.iter().all(by_cpu) { Self::ByCpu } else { Self::ByThread { debug } }
@@ -108,6 +108,6 @@ impl MemoryPlan {
 }
 
 /// Whether a run's uprobes can be confined to its command's processes.
-pub fn can_tie_to_command(filter: &Filter) -> bool {
+pub fn can_tie_to_command(filter: &ThreadFilter) -> bool {
     filter.command && tracefs::takes_uprobes()
 }

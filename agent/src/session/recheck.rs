@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::{
     Phase, Session,
-    attached::{AttachedTarget, Findings},
+    attached::{AttachedTarget, ProbeFindings},
 };
 use crate::{
     model::share,
@@ -20,7 +20,7 @@ impl Session {
     /// which the kernel kept statistics.
     pub(super) fn keep_calibrated(
         &mut self,
-        findings: &[Findings],
+        findings: &[ProbeFindings],
         notes: &mut Notes,
     ) -> Result<Vec<f64>> {
         let (tuned, now) = (self.counting.statistics, self.counting.backend.statistics()?);
@@ -67,7 +67,7 @@ impl Session {
     }
 
     /// The share of each target's probe runs that BPF statistics timed. `None` if no call began.
-    fn shares_with_statistics(&mut self, findings: &[Findings]) -> Result<Vec<Option<f64>>> {
+    fn shares_with_statistics(&mut self, findings: &[ProbeFindings]) -> Result<Vec<Option<f64>>> {
         let timed_uprobes = self.take_timed_uprobes()?;
         let calls: Vec<_> = findings.iter().map(|found| found.pooled.effort().calls()).collect();
         // All uprobes share their programs, which run at least twice in a call.

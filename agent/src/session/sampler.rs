@@ -18,21 +18,24 @@ use super::{
     backend::Backend,
     drill::{Drill, Drilled},
     hook::HookCode,
-    names::Names,
+    names::LiveNames,
 };
 use crate::{
     base::{Cpu, CpuSet, Slot},
     event::Pmus,
     model::{
         BlindSpot, Memory, Sampling, Status,
-        drill::{Contention, Label},
+        drill::{AccessLabel, Contention},
     },
     output::Notes,
     perf::{SpeCpus, SpeOptions, SpeRings, pair_clocks},
     probe::WindowLog,
-    profile::{ClockMap, Followed, Found, Joiner, Pace, PackedSample, Sample, ThreadWindowJoin},
+    profile::{
+        ClockMap, Followed, JoinedRecords, Joiner, PackedSample, Sample, ThreadWindowJoin,
+        WindowOdds,
+    },
     spe::Kinds,
-    symbol::{Mapped, Symbolizer},
+    symbol::{MappingFilter, Symbolizer},
 };
 
 /// The time between clock pairs, in which a step of 10 ppm moves a window by 25 ns at most.
@@ -50,8 +53,8 @@ pub struct Sampler {
     hook: HookCode,
     /// Joins the windows if calls are accounted by thread.
     follower: Option<ThreadWindowJoin>,
-    paces: BTreeMap<Slot, Pace>,
-    names: Names,
+    paces: BTreeMap<Slot, WindowOdds>,
+    names: LiveNames,
     drill: Option<Drill>,
     /// Whether the kernel's names lack a target's new program.
     names_are_stale: bool,
@@ -62,16 +65,16 @@ pub struct Sampler {
 }
 
 /// What SPE gave in one interval.
-pub struct Sampled {
+pub struct SpeInterval {
     pub sampling: Sampling,
-    found: HashMap<(Slot, Cpu), Found>,
+    found: HashMap<(Slot, Cpu), JoinedRecords>,
     /// Each CPU's mean sampling interval, and what went wrong on it.
     cpus: HashMap<Cpu, (f64, Status)>,
     drilled: Option<Drilled>,
 }
 
-impl Sampled {
-    pub fn take_contention(&mut self) -> Option<Contention<Label>> {
+impl SpeInterval {
+    pub fn take_contention(&mut self) -> Option<Contention<AccessLabel>> {
         self.drilled.as_mut()?.contention.take()
     }
 }
@@ -87,7 +90,7 @@ impl Sampler {
         notes: &mut Notes,
     ) -> Result<Self> {
         let has_windows = attached_targets.iter().any(AttachedTarget::logs_windows);
-        let mut names = Names::default();
+        let mut names = LiveNames::default();
         names.symbolizer.kernel.loader = drill.as_mut().and_then(|drill| drill.kernel_lines.take());
         let wants_data = drill.as_ref().is_some_and(Drill::wants_data);
         // Otherwise, only callees and the hook need names.
@@ -96,7 +99,7 @@ impl Sampler {
         }
         // The kernel's code reads and writes the memory of processes too.
         if options.user_code || wants_data {
-            let mapped = if wants_data { Mapped::All } else { Mapped::Code };
+            let mapped = if wants_data { MappingFilter::All } else { MappingFilter::Code };
             names.follow_mappings(&backend.counters().cpus().collect(), mapped)?;
         }
         let hook_code = hook.code(&names.symbolizer.kernel.symbols, attached_targets, backend)?;
@@ -233,7 +236,7 @@ impl Sampler {
         if self.last_join.elapsed() >= JOIN_EVERY { self.join() } else { self.drain() }
     }
 
-    pub fn interval(&mut self) -> Result<Sampled> {
+    pub fn interval(&mut self) -> Result<SpeInterval> {
         self.join()?;
         let found = self.joiner.take();
         if mem::take(&mut self.names_are_stale) {
@@ -242,7 +245,7 @@ impl Sampler {
         self.names
             .symbolizer
             .kernel
-            .refresh(found.values().flat_map(Found::callee_pcs).map(|(pc, _)| pc))?;
+            .refresh(found.values().flat_map(JoinedRecords::callee_pcs).map(|(pc, _)| pc))?;
 
         let mut sampling = Sampling {
             records: mem::take(&mut self.records),
@@ -261,7 +264,7 @@ impl Sampler {
         let in_flight = self.follower.iter_mut().flat_map(ThreadWindowJoin::details);
         let drilled =
             self.drill.as_mut().map(|it| it.end_interval(in_flight, &mut self.names.symbolizer));
-        Ok(Sampled { sampling, found, cpus, drilled })
+        Ok(SpeInterval { sampling, found, cpus, drilled })
     }
 
     /// The cut is taken first, so that the flush and the drain bring in all that came before it.
@@ -353,7 +356,7 @@ impl Sampler {
     /// A target's SPE figures on one CPU. `None` if the code has no address, or the CPU no SPE.
     pub fn memory(
         &mut self,
-        sampled: &mut Sampled,
+        sampled: &mut SpeInterval,
         attached: &AttachedTarget,
         cpu: Cpu,
         calls: u64,

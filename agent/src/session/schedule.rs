@@ -82,7 +82,7 @@ impl Signals {
 }
 
 #[derive(Clone, Copy)]
-enum Ending {
+enum RunEnd {
     /// The timeout, the last interval, or the end of the processes that were counted.
     Planned,
     Signalled(Signal),
@@ -124,7 +124,7 @@ impl Schedule {
         let mut child = Child::start(&self.command)?;
         let ending = self.count(&mut session, start, printer, signals, child.as_mut(), notes).await;
         let signal = match ending {
-            Ok(Ending::Signalled(signal)) => signal,
+            Ok(RunEnd::Signalled(signal)) => signal,
             _ => Signal::SIGTERM,
         };
         if let Some(child) = &child {
@@ -134,7 +134,7 @@ impl Schedule {
         session.detach();
         drop(session);
 
-        if let Ok(Ending::CommandExited(status)) = ending {
+        if let Ok(RunEnd::CommandExited(status)) = ending {
             return Ok(status);
         }
         let Some(child) = &mut child else { return ending.map(|_| 0) };
@@ -143,7 +143,7 @@ impl Schedule {
             notes.note(format_args!("the command is still running after {signal}"));
         }
         Ok(match ending? {
-            Ending::Signalled(_) => status.unwrap_or(killed_by(signal as i32)),
+            RunEnd::Signalled(_) => status.unwrap_or(killed_by(signal as i32)),
             _ => 0,
         })
     }
@@ -156,7 +156,7 @@ impl Schedule {
         signals: &mut Signals,
         mut child: Option<&mut Child>,
         notes: &mut Notes,
-    ) -> Result<Ending> {
+    ) -> Result<RunEnd> {
         let timeout = self.timeout.map(|after| Alarm::every(start, after)).transpose()?;
         let mut ticker = Ticker::start(session, self.interval, notes)?;
         let mut totals = Report::default();
@@ -166,10 +166,10 @@ impl Schedule {
         let ending = loop {
             let ending = tokio::select! {
                 biased;
-                signal = signals.next() => Some(Ending::Signalled(signal)),
+                signal = signals.next() => Some(RunEnd::Signalled(signal)),
                 error = printer.failure() => return Err(error),
-                status = or_never(child.as_mut().map(|child| child.wait())) => Some(Ending::CommandExited(status?)),
-                rung = or_never(timeout.as_ref().map(Alarm::ring)) => Some(rung.map(|()| Ending::Planned)?),
+                status = or_never(child.as_mut().map(|child| child.wait())) => Some(RunEnd::CommandExited(status?)),
+                rung = or_never(timeout.as_ref().map(Alarm::ring)) => Some(rung.map(|()| RunEnd::Planned)?),
                 tick = ticker.next(session, notes) => match tick? {
                     Tick::Interval if printer.is_behind() => {
                         notes.note_once("intervals are joined while the reader of the output is behind");
@@ -180,15 +180,15 @@ impl Schedule {
                     }
                     Tick::Interval => {
                         ticks += 1;
-                        (Some(ticks) == self.interval_count).then_some(Ending::Planned)
+                        (Some(ticks) == self.interval_count).then_some(RunEnd::Planned)
                     }
                     Tick::ProcessesEnded if child.is_some() => continue,
-                    Tick::ProcessesEnded => Some(Ending::Planned),
-                    Tick::Overwritten => Some(Ending::Overwritten),
+                    Tick::ProcessesEnded => Some(RunEnd::Planned),
+                    Tick::Overwritten => Some(RunEnd::Overwritten),
                 },
             };
             let has_exited =
-                matches!(ending, Some(Ending::CommandExited(_))) && session.filter.command;
+                matches!(ending, Some(RunEnd::CommandExited(_))) && session.filter.command;
             if has_exited || ending.is_some() && session.filter.has_ended() {
                 session.await_last_switches()?;
             }
@@ -212,14 +212,14 @@ impl Schedule {
         }
         // perf's parsers expect no totals after intervals unless they asked for them.
         let interrupted =
-            matches!(ending, Ending::Signalled(_)) && !printer.layout.format.is_perfs();
+            matches!(ending, RunEnd::Signalled(_)) && !printer.layout.format.is_perfs();
         if self.interval.is_none() {
             printer.print(&totals, Period::Run)?;
         } else if self.summary || interrupted {
             printer.print(&totals, Period::Summary)?;
         }
         notes.conclude(&totals);
-        ensure!(!matches!(ending, Ending::Overwritten), Overwritten);
+        ensure!(!matches!(ending, RunEnd::Overwritten), Overwritten);
         Ok(ending)
     }
 }

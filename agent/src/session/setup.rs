@@ -6,18 +6,18 @@ use agent_common::Features;
 use anyhow::{Context, Result, ensure};
 
 use super::{
-    Accounting, MemoryPlan, OverheadPolicy, Plan, Session,
+    AccountingChoice, MemoryPlan, OverheadPolicy, Plan, Session,
     attached::{AttachedTarget, windows_for},
     attached_targets::AttachedTargets,
     backend::Backend,
     calibration::{self, Calibrating},
-    callers::Callers,
+    callers::CallerAccounting,
     counting::Counting,
     drill::Drill,
     explain, hook,
     host::LocalHost,
     hotplug::Hotplug,
-    interrupts::Interrupts,
+    interrupts::InterruptAccounting,
     kernel_backend::KernelBackend,
     sampler::Sampler,
     user_probes::{self, Headroom, UserProbes},
@@ -27,7 +27,7 @@ use crate::{
     event::{Event, Selection},
     model::Dimension,
     output::{self, Notes},
-    perf::{Counters, Sharing, SpeCpus},
+    perf::{CounterSharing, CpuCounters, SpeCpus},
     probe::{Calibrator, Hook, Moves, ProbeSet, Sizes, ThreadPlan, UprobePlan, WindowLog, points},
     profile::{Cores, Limits},
     symbol::HIDDEN_ADDRESSES,
@@ -84,7 +84,8 @@ impl Plan {
         let cores = Cores::new(&topology.possible, calibration::classes(backend.counters(), &pmus));
         let mut counting = Counting::new(backend, selection, view, self.method, cores);
         let kinds = attached_targets.iter().map(|attached| &attached.target.code);
-        counting.callers = Callers::open(&mut counting.backend, kinds, &filter, &topology)?;
+        counting.callers =
+            CallerAccounting::open(&mut counting.backend, kinds, &filter, &topology)?;
         let points = points(&attached_targets.user_functions())?;
         // A uprobe that the kernel refuses is reported when it is attached.
         let registered = counting.backend.threads().map(|threads| threads.register(&points));
@@ -93,7 +94,7 @@ impl Plan {
             let KernelBackend { probe_set, calibrator, .. } = backend;
             let start = |turn| counting.start_counters(turn);
             let interrupts =
-                Interrupts::start(probe_set, cores, selection, start, calibrator, notes);
+                InterruptAccounting::start(probe_set, cores, selection, start, calibrator, notes);
             counting.backend.interrupts =
                 Some(interrupts.context("cannot probe interrupts; --raw does without")?);
         }
@@ -150,7 +151,7 @@ impl Plan {
     }
 
     fn hotplug(&self) -> Hotplug {
-        let takes_all = self.view.whole_host || self.accounting != Accounting::ByCpu;
+        let takes_all = self.view.whole_host || self.accounting != AccountingChoice::ByCpu;
         Hotplug::new(self.topology.online.clone(), (!takes_all).then(|| self.counted.clone()))
     }
 
@@ -172,10 +173,10 @@ impl Plan {
         Ok(all)
     }
 
-    fn open_counters(&mut self, notes: &mut Notes) -> Result<Counters> {
+    fn open_counters(&mut self, notes: &mut Notes) -> Result<CpuCounters> {
         let open = |Selection { events, .. }: &Selection| match self.accounting {
-            Accounting::ByCpu => Counters::taking_turns(events, &self.counted),
-            Accounting::ByThread { .. } => Counters::aligned(events, &self.counted),
+            AccountingChoice::ByCpu => CpuCounters::taking_turns(events, &self.counted),
+            AccountingChoice::ByThread { .. } => CpuCounters::aligned(events, &self.counted),
         };
         let mut counters = open(&self.selection)?;
         let mut opened = counters.cpus().flat_map(|cpu| counters.places(cpu).events).flatten();
@@ -216,7 +217,7 @@ impl Plan {
 
     fn probe_set(
         &self,
-        counters: Counters,
+        counters: CpuCounters,
         slots: u32,
         has_spe: bool,
         uprobes: UprobePlan,
@@ -228,7 +229,7 @@ impl Plan {
             possible: self.topology.possible.clone(),
         };
         sizes.check()?;
-        let Accounting::ByThread { debug } = self.accounting else {
+        let AccountingChoice::ByThread { debug } = self.accounting else {
             return ProbeSet::by_cpu(counters, &sizes);
         };
         let hooks = Hook::for_all(self.targets.list.iter().map(|target| &target.code));
@@ -257,7 +258,9 @@ impl Plan {
         {
             notes.note("lockdown hides callers in the kernel, which read [unknown]; boot with lockdown=integrity");
         }
-        if probe_set.counters.sharing == Sharing::Multiplexed && !probe_set.layout.shape.is_timed {
+        if probe_set.counters.sharing == CounterSharing::Multiplexed
+            && !probe_set.layout.shape.is_timed
+        {
             notes.detail(
                 "bpf_perf_event_read_value was refused; running times come from user space",
             );
@@ -266,7 +269,7 @@ impl Plan {
     }
 
     /// The features of the probes. All targets share them, so that they take the calibrated paths.
-    fn features(&self, counters: &Counters, has_spe: bool) -> Result<Features> {
+    fn features(&self, counters: &CpuCounters, has_spe: bool) -> Result<Features> {
         let OverheadPolicy { every, budget, .. } = self.overhead_policy;
         let mut windows = has_spe && self.targets.are_optional;
         for target in self.targets.list.iter().filter(|_| has_spe) {

@@ -10,7 +10,7 @@ use super::{Phase, Session, attached_targets::drop_at_once};
 use crate::{
     output::Notes,
     profile::{LOOK_EVERY, MuxGroup, Order},
-    sys::interruption::{self, Interrupted},
+    sys::interruption::{self, SetUpInterrupted},
 };
 
 /// The time between the governor's looks while the load is far below the default budget.
@@ -161,7 +161,7 @@ impl Session {
             budget.failed = result.is_err().then(Instant::now);
         }
         if let Err(error) = result {
-            if failed.is_none() && !error.is::<Interrupted>() {
+            if failed.is_none() && !error.is::<SetUpInterrupted>() {
                 notes.note(format_args!("the probes stay detached for now: {error:#}"));
             }
             return self.suspend();

@@ -20,7 +20,7 @@ pub trait Policy {
         &mut self,
         stream: &mut IntervalStream,
         last: &Report,
-        pace: Pace,
+        pace: LastChange,
         notes: &mut Notes,
     ) -> Option<Need>;
 
@@ -47,17 +47,17 @@ pub struct Choice {
 
 /// When the targets last changed, and how long that took.
 #[derive(Clone, Copy)]
-pub struct Pace {
+pub struct LastChange {
     ended: Instant,
     took: Duration,
 }
 
 pub struct Supervisor {
     pub stream: IntervalStream,
-    pace: Pace,
+    pace: LastChange,
 }
 
-impl Pace {
+impl LastChange {
     fn of_change_since(asked: Instant) -> Self {
         Self { ended: Instant::now(), took: asked.elapsed() }
     }
@@ -77,7 +77,7 @@ impl Supervisor {
         notes: &mut Notes,
     ) -> Result<Self> {
         let stream = IntervalStream::start(session, interval, notes)?;
-        Ok(Self { stream, pace: Pace::of_change_since(asked.unwrap_or_else(Instant::now)) })
+        Ok(Self { stream, pace: LastChange::of_change_since(asked.unwrap_or_else(Instant::now)) })
     }
 
     /// Asks the policy what has to change, unless the last change was too recent.
@@ -106,7 +106,7 @@ impl Supervisor {
         self.stream.remove(detached_first, book, notes)?;
         let choice = policy.choose(&mut self.stream, notes)?;
         self.apply(policy, choice, book, notes)?;
-        self.pace = Pace::of_change_since(asked);
+        self.pace = LastChange::of_change_since(asked);
         Ok(())
     }
 

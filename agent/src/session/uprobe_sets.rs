@@ -16,7 +16,7 @@ use crate::{
 pub struct UprobeSets(Vec<Set>);
 
 pub struct Set {
-    uprobes: BTreeSet<Uprobe>,
+    uprobes: BTreeSet<UprobeKey>,
     /// The targets that need any of these uprobes.
     users: BTreeSet<Slot>,
     /// `None` while the set is detached.
@@ -24,9 +24,9 @@ pub struct Set {
 }
 
 /// A file, an offset in it, and whether the probe is on the return.
-type Place = (RealInode, u64, bool);
+type UprobePoint = (RealInode, u64, bool);
 /// A uprobe as the probes know it: its place, its target, its role bits and its hooks.
-type Uprobe = (Place, Slot, u16, [Hook; 2]);
+type UprobeKey = (UprobePoint, Slot, u16, [Hook; 2]);
 
 impl UprobeSets {
     /// Makes at most `most` sets for the functions that are new, and one for what they share.
@@ -37,13 +37,13 @@ impl UprobeSets {
         functions: &[(Slot, &UserFunction)],
         most: usize,
     ) -> Result<(Vec<Probes>, BTreeSet<Slot>)> {
-        let mut users = BTreeMap::<Place, BTreeSet<Slot>>::new();
+        let mut users = BTreeMap::<UprobePoint, BTreeSet<Slot>>::new();
         for &function in functions {
             for point in points(&[function])? {
                 users.entry(uprobe(&point).0).or_default().insert(function.0);
             }
         }
-        let users_of = |uprobes: &BTreeSet<Uprobe>| -> BTreeSet<Slot> {
+        let users_of = |uprobes: &BTreeSet<UprobeKey>| -> BTreeSet<Slot> {
             uprobes.iter().filter_map(|it| users.get(&it.0)).flatten().copied().collect()
         };
         let mut wanted: BTreeSet<_> = points(functions)?.iter().map(uprobe).collect();
@@ -96,7 +96,7 @@ impl Set {
     }
 }
 
-fn uprobe(point: &Point<'_>) -> Uprobe {
+fn uprobe(point: &Point<'_>) -> UprobeKey {
     let place = (point.binary.real_inode(), point.offset, point.role.contains(Role::RETURNED));
     (place, point.slot, point.role.bits(), [point.hook, point.stray_hook])
 }

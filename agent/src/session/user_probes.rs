@@ -16,9 +16,9 @@ use super::{
 use crate::{
     base::{Cpu, CpuSet, Process, Slot},
     output::Notes,
-    probe::{Descendants, Leases, Moves, Point, Probes, Reach, ThreadBackend, points},
-    sys::interruption::{self, Interrupted},
-    targets::{ExtraProbe, Filter, TargetKind, UserFunction},
+    probe::{Descendants, Leases, Moves, Point, Probes, ThreadBackend, UprobeScope, points},
+    sys::interruption::{self, SetUpInterrupted},
+    targets::{ExtraProbe, TargetKind, ThreadFilter, UserFunction},
 };
 
 pub struct UserProbes {
@@ -26,7 +26,7 @@ pub struct UserProbes {
     sets: UprobeSets,
     headroom: Headroom,
     removed: Option<Instant>,
-    reach: Reach,
+    reach: UprobeScope,
     pub leases: Leases,
     /// The guard against moved code. It watches all uprobes, unless `--force` takes the risk.
     moves: Moves,
@@ -34,13 +34,13 @@ pub struct UserProbes {
     movers: BTreeMap<Process, BTreeSet<Slot>>,
 }
 
-pub fn reach_of(filter: &Filter, online: &CpuSet) -> Result<Reach> {
+pub fn reach_of(filter: &ThreadFilter, online: &CpuSet) -> Result<UprobeScope> {
     Ok(if can_tie_to_command(filter) {
-        Reach::Command(Descendants::follow(online)?)
+        UprobeScope::Command(Descendants::follow(online)?)
     } else if filter.address_spaces.is_empty() {
-        Reach::All
+        UprobeScope::All
     } else {
-        Reach::Threads(Vec::new())
+        UprobeScope::Threads(Vec::new())
     })
 }
 
@@ -57,8 +57,8 @@ impl UserProbes {
     /// Attaches no probes until [`Self::admit`].
     pub fn new(
         moves: Moves,
-        mut reach: Reach,
-        filter: &Filter,
+        mut reach: UprobeScope,
+        filter: &ThreadFilter,
         headroom: Headroom,
     ) -> Result<Self> {
         find_anchors(&mut reach, filter)?;
@@ -70,7 +70,7 @@ impl UserProbes {
     pub fn admit(
         &mut self,
         attached_targets: &mut AttachedTargets,
-        (backend, filter): (&dyn Backend, &Filter),
+        (backend, filter): (&dyn Backend, &ThreadFilter),
         notes: &mut Notes,
     ) -> Result<()> {
         let headroom = self.headroom;
@@ -108,7 +108,7 @@ impl UserProbes {
         }
         self.arrange(attached_targets, backend)?;
         if let Err(error) = self.attach(attached_targets, backend, filter) {
-            if error.is::<Interrupted>() {
+            if error.is::<SetUpInterrupted>() {
                 return Err(error);
             }
             // Attach one at a time to find the faulty target. Detach first, so none is probed
@@ -170,7 +170,7 @@ impl UserProbes {
     }
 
     pub fn reaches_all(&self) -> bool {
-        matches!(self.reach, Reach::All)
+        matches!(self.reach, UprobeScope::All)
     }
 
     /// Sets the uprobes that the targets which are attached still lack.
@@ -178,7 +178,7 @@ impl UserProbes {
         &mut self,
         attached_targets: &AttachedTargets,
         backend: &dyn Backend,
-        filter: &Filter,
+        filter: &ThreadFilter,
     ) -> Result<()> {
         let (all, probed) =
             (points(&attached_targets.user_functions())?, attached_targets.probed());
@@ -250,23 +250,27 @@ impl UserProbes {
         &mut self,
         attached_targets: &AttachedTargets,
         backend: &dyn Backend,
-        filter: &Filter,
+        filter: &ThreadFilter,
     ) -> bool {
-        let Reach::Threads(anchors) = &self.reach else { return false };
+        let UprobeScope::Threads(anchors) = &self.reach else { return false };
         if filter.anchors().iter().all(|anchor| anchors.contains(anchor)) {
             return false;
         }
         self.remove_all();
         if self.attach(attached_targets, backend, filter).is_err() {
             // The new thread has most likely ended too, so the next round tries another.
-            self.reach = Reach::Threads(Vec::new());
+            self.reach = UprobeScope::Threads(Vec::new());
         }
         true
     }
 
     /// Follows the command's tasks on a CPU that has come online.
     pub fn reopen(&self, cpu: Cpu) -> Result<()> {
-        if let Reach::Command(descendants) = &self.reach { descendants.reopen(cpu) } else { Ok(()) }
+        if let UprobeScope::Command(descendants) = &self.reach {
+            descendants.reopen(cpu)
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -286,7 +290,9 @@ impl Headroom {
     ) -> Result<()> {
         for attached in attached_targets.iter_mut().filter(|attached| attached.refusal.is_none()) {
             match attached.target.code.user().map(|function| check((attached.slot, function))) {
-                Some(Err(error)) if self.targets_are_optional && !error.is::<Interrupted>() => {
+                Some(Err(error))
+                    if self.targets_are_optional && !error.is::<SetUpInterrupted>() =>
+                {
                     attached.refuse(error.root_cause());
                 }
                 Some(result) => {
@@ -299,8 +305,8 @@ impl Headroom {
     }
 }
 
-fn find_anchors(reach: &mut Reach, filter: &Filter) -> Result<()> {
-    if let Reach::Threads(anchors) = reach {
+fn find_anchors(reach: &mut UprobeScope, filter: &ThreadFilter) -> Result<()> {
+    if let UprobeScope::Threads(anchors) = reach {
         *anchors = filter.anchors();
         ensure!(!anchors.is_empty(), "the process has ended; name one that is running");
     }

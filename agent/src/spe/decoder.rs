@@ -4,7 +4,7 @@ use std::{array, hint::black_box};
 
 use super::{
     Damage, Record, Records,
-    layout::{Frame, Layout, Telltales},
+    layout::{Layout, RecordBytes, Telltales},
 };
 
 /// A core writes a layout for each class of operation, and for each packet that it can leave out.
@@ -43,8 +43,8 @@ impl Default for Decoder {
 }
 
 /// Records, and the indexes of their layouts.
-struct Batch<'a> {
-    frames: [&'a Frame; BATCH],
+struct RecordBatch<'a> {
+    frames: [&'a RecordBytes; BATCH],
     layouts: [u8; BATCH],
 }
 
@@ -54,7 +54,7 @@ impl Decoder {
     #[inline]
     pub fn decode(&mut self, buffer: &[u8], mut take: impl FnMut(&Record)) -> Damage {
         let (mut offset, mut damage) = (0, Damage::default());
-        let mut batch = Batch { frames: [&[0; _]; _], layouts: [0; _] };
+        let mut batch = RecordBatch { frames: [&[0; _]; _], layouts: [0; _] };
         loop {
             let count = self.match_some(buffer, &mut offset, &mut batch);
             for (frame, &index) in batch.frames[..count].iter().zip(&batch.layouts[..count]) {
@@ -74,10 +74,15 @@ impl Decoder {
 
     /// Fills the start of `batch` with the next records whose layout is guessed, and tells how many.
     #[inline(never)]
-    fn match_some<'a>(&self, buffer: &'a [u8], offset: &mut usize, batch: &mut Batch<'a>) -> usize {
+    fn match_some<'a>(
+        &self,
+        buffer: &'a [u8],
+        offset: &mut usize,
+        batch: &mut RecordBatch<'a>,
+    ) -> usize {
         let (mut rest, mut stride, mut matched) = (&buffer[*offset..], 0, 0);
         while matched < BATCH
-            && let Some::<&Frame>(frame) = rest.first_chunk()
+            && let Some::<&RecordBytes>(frame) = rest.first_chunk()
         {
             let index = self.guesses[usize::from(self.telltales.signature(frame))];
             let layout = &self.layouts[usize::from(index) % MOST_LAYOUTS];
@@ -106,7 +111,7 @@ impl Decoder {
     /// Finds or learns the layout of the record that starts `rest`. Returns whether it succeeded.
     #[cold]
     fn correct_guess(&mut self, rest: &[u8]) -> bool {
-        let Some::<&Frame>(frame) = rest.first_chunk() else { return false };
+        let Some::<&RecordBytes>(frame) = rest.first_chunk() else { return false };
         let known = self.layouts.iter().position(|layout| layout.fits(frame));
         let Some(index) = known.or_else(|| self.learn(frame)) else { return false };
         self.uses[index] = self.uses[index].saturating_add(1);
@@ -118,7 +123,7 @@ impl Decoder {
         true
     }
 
-    fn learn(&mut self, frame: &Frame) -> Option<usize> {
+    fn learn(&mut self, frame: &RecordBytes) -> Option<usize> {
         let layout = Layout::of(frame)?;
         let least_used = (0..MOST_LAYOUTS).min_by_key(|&index| self.uses[index])?;
         (self.layouts[least_used], self.uses[least_used]) = (layout, 0);

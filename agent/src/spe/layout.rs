@@ -15,7 +15,7 @@ use crate::base::{Thread, Ticks};
 const WIDTH: usize = 64;
 
 /// The bytes from a record's start on. A word at any `u8` offset is in bounds, and needs no check.
-pub type Frame = [u8; u8::MAX as usize + size_of::<u64>()];
+pub type RecordBytes = [u8; u8::MAX as usize + size_of::<u64>()];
 
 /// The headers and payload offsets of one kind of record. It is aligned, with its arrays first, for
 /// vector instructions. Its size is then a power of two.
@@ -37,24 +37,24 @@ pub struct Telltales([u8; 3]);
 /// Where the payload of each field of a [`Record`] lies.
 #[derive(Default)]
 struct Payloads {
-    pc: Payload,
-    operation: Payload,
-    events: Payload,
-    source: Payload,
-    total_latency: Payload,
-    issue_latency: Payload,
-    translation_latency: Payload,
-    data_address: Payload,
-    physical_address: Payload,
-    branch_target: Payload,
-    previous_branch_target: Payload,
-    thread: Payload,
-    time: Payload,
+    pc: PayloadPosition,
+    operation: PayloadPosition,
+    events: PayloadPosition,
+    source: PayloadPosition,
+    total_latency: PayloadPosition,
+    issue_latency: PayloadPosition,
+    translation_latency: PayloadPosition,
+    data_address: PayloadPosition,
+    physical_address: PayloadPosition,
+    branch_target: PayloadPosition,
+    previous_branch_target: PayloadPosition,
+    thread: PayloadPosition,
+    time: PayloadPosition,
 }
 
 /// Where one packet's payload lies. An absent packet's reads as zero, which takes no branch.
 #[derive(Clone, Copy, Default)]
-struct Payload {
+struct PayloadPosition {
     is_present: bool,
     offset: u8,
     mask: u64,
@@ -74,7 +74,7 @@ impl Layout {
 
     /// The layout of the record that starts `frame`. `None` if the record is too long or damaged,
     /// or has an alignment packet, whose length depends on where it is.
-    pub fn of(frame: &Frame) -> Option<Self> {
+    pub fn of(frame: &RecordBytes) -> Option<Self> {
         let mut layout = Self { headers: [0; WIDTH], ..Self::none() };
         for (packet, bytes) in Packets::new(&frame[..WIDTH]) {
             let size = match packet {
@@ -91,7 +91,7 @@ impl Layout {
             layout.length += bytes.len() as u8;
             if size > 0 {
                 let mask = u64::MAX >> (64 - 8 * size);
-                let payload = Payload { is_present: true, offset: header.end as u8, mask };
+                let payload = PayloadPosition { is_present: true, offset: header.end as u8, mask };
                 layout.payloads.place(packet, payload);
             }
             if let Packet::Operation(_) = packet {
@@ -106,15 +106,15 @@ impl Layout {
 
     /// Has no early exit, so that it compiles to a few vector instructions.
     #[inline]
-    pub fn fits(&self, frame: &Frame) -> bool {
+    pub fn fits(&self, frame: &RecordBytes) -> bool {
         (0..WIDTH).fold(0, |odd, at| odd | frame[at] & self.mask[at] ^ self.headers[at]) == 0
     }
 
     #[expect(clippy::inline_always, reason = "the fields that a caller ignores then cost nothing")]
     #[inline(always)]
-    pub fn read(&self, frame: &Frame) -> Record {
+    pub fn read(&self, frame: &RecordBytes) -> Record {
         let payloads = &self.payloads;
-        let value = |payload: Payload| payload.is_present.then_some(payload.read(frame));
+        let value = |payload: PayloadPosition| payload.is_present.then_some(payload.read(frame));
         let address = |payload| value(payload).map(|it| RawAddress(it).canonical());
         let cycles = |payload| value(payload).map(|it| it as u16);
         Record {
@@ -167,7 +167,7 @@ impl Telltales {
 }
 
 impl Payloads {
-    fn place(&mut self, packet: Packet, payload: Payload) {
+    fn place(&mut self, packet: Packet, payload: PayloadPosition) {
         let field = match packet {
             Packet::Operation(_) => &mut self.operation,
             Packet::Timestamp(_) => &mut self.time,
@@ -194,9 +194,9 @@ impl Payloads {
     }
 }
 
-impl Payload {
+impl PayloadPosition {
     #[inline]
-    fn read(self, frame: &Frame) -> u64 {
+    fn read(self, frame: &RecordBytes) -> u64 {
         let word = frame[usize::from(self.offset)..].first_chunk();
         word.map_or(0, |&word| u64::from_le_bytes(word)) & self.mask
     }

@@ -13,6 +13,6 @@ mod tests;
 pub use decoder::Decoder;
 pub use kind::{Kind, Kinds};
 pub use level::{Level, Midr, SourceTable};
-pub use operation::{Access, BranchRole, Operation, Unit, Vector};
+pub use operation::{Access, BranchRole, ExecutionUnit, Operation, Vector};
 pub use packet::{AddressKind, Events, LatencyKind, Packet, Packets, RawAddress};
 pub use record::{Damage, Record, Records, boundary};

@@ -3,7 +3,7 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
     Other {
-        unit: Unit,
+        unit: ExecutionUnit,
         floating_point: bool,
     },
     /// An atomic that returns a value counts as a load.
@@ -23,7 +23,7 @@ pub enum Operation {
 
 /// What executed an operation that neither touches memory nor branches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unit {
+pub enum ExecutionUnit {
     General { conditional: bool, simd: bool },
     Sve(Vector),
     Sme { bits: u32 },
@@ -105,12 +105,14 @@ impl Operation {
     }
 }
 
-const fn unit(payload: u8) -> Unit {
+const fn unit(payload: u8) -> ExecutionUnit {
     match payload & 0x89 {
-        _ if payload < 8 => Unit::General { conditional: bit(payload, 0), simd: bit(payload, 2) },
-        0x08 => Unit::Sve(vector(payload)),
-        0x88 => Unit::Sme { bits: 128 << ((payload >> 4 & 7) << 1 | payload >> 2 & 1) },
-        _ => Unit::Reserved(payload),
+        _ if payload < 8 => {
+            ExecutionUnit::General { conditional: bit(payload, 0), simd: bit(payload, 2) }
+        }
+        0x08 => ExecutionUnit::Sve(vector(payload)),
+        0x88 => ExecutionUnit::Sme { bits: 128 << ((payload >> 4 & 7) << 1 | payload >> 2 & 1) },
+        _ => ExecutionUnit::Reserved(payload),
     }
 }
 

@@ -63,12 +63,12 @@ fn every_operation_subclass_is_told_apart() {
     use Operation::{Branch, Load, Other, Reserved, Store};
 
     let vector = Vector { bits: 256, predicated: true };
-    let general = Unit::General { conditional: true, simd: true };
+    let general = ExecutionUnit::General { conditional: true, simd: true };
     let role = BranchRole::Return;
     for (hex, expected) in [
         ("48 05", Other { unit: general, floating_point: false }),
-        ("48 3e", Other { unit: Unit::Sve(vector), floating_point: true }),
-        ("48 9c", Other { unit: Unit::Sme { bits: 1024 }, floating_point: false }),
+        ("48 3e", Other { unit: ExecutionUnit::Sve(vector), floating_point: true }),
+        ("48 9c", Other { unit: ExecutionUnit::Sme { bits: 1024 }, floating_point: false }),
         ("49 00", Load(Access::GeneralRegisters)),
         ("49 05", Store(Access::SimdRegisters)),
         ("49 10", Load(Access::UnspecifiedRegisters)),

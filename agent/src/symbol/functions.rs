@@ -5,12 +5,12 @@ use std::sync::Arc;
 use super::{
     Unknown,
     span::Span,
-    table::{FunctionIndex, Table},
+    table::{FunctionIndex, SymbolTable},
 };
 
 pub struct Functions {
     /// The kernel and its modules can share one table.
-    table: Arc<Table>,
+    table: Arc<SymbolTable>,
     spans: Vec<Span>,
     /// The reason to give for a place that no function covers.
     gap: Unknown,
@@ -18,12 +18,12 @@ pub struct Functions {
 }
 
 impl Functions {
-    pub(super) fn new(table: impl Into<Arc<Table>>, spans: Vec<Span>) -> Self {
+    pub(super) fn new(table: impl Into<Arc<SymbolTable>>, spans: Vec<Span>) -> Self {
         Self { table: table.into(), spans, gap: Unknown::NoSymbol, is_unverified: false }
     }
 
     pub(super) fn none(reason: Unknown) -> Self {
-        Self::new(Table::default(), Vec::new()).with_gap(reason)
+        Self::new(SymbolTable::default(), Vec::new()).with_gap(reason)
     }
 
     pub(super) fn with_gap(self, gap: Unknown) -> Self {
@@ -38,7 +38,7 @@ impl Functions {
         self.address_of(place).and_then(|address| self.table.find(address)).ok_or(self.gap)
     }
 
-    /// See [`Table::name`].
+    /// See [`SymbolTable::name`].
     pub fn name(&self, function: FunctionIndex) -> String {
         self.table.name(function)
     }

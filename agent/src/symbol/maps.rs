@@ -8,7 +8,7 @@ use crate::base::{Address, Process, Thread};
 /// How the name of a file from `memfd_create` starts.
 pub const MEMFD_PREFIX: &str = "/memfd:";
 
-pub struct Maps {
+pub struct ProcMaps {
     /// A thread whose directory in `/proc` shows the process's memory, root and executable.
     pub thread: Thread,
     text: Vec<u8>,
@@ -16,7 +16,7 @@ pub struct Maps {
 
 /// Which mappings matter.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Mapped {
+pub enum MappingFilter {
     #[default]
     Code,
     All,
@@ -32,7 +32,7 @@ pub struct MapsLine<'a> {
     pub name: &'a [u8],
 }
 
-impl Maps {
+impl ProcMaps {
     pub fn of(process: Process) -> io::Result<Self> {
         let first = Self::of_thread(Thread(process.0))?;
         if !first.text.is_empty() {
@@ -47,19 +47,19 @@ impl Maps {
         Ok(Self { thread, text: fs::read(format!("/proc/{}/maps", thread.0))? })
     }
 
-    pub fn lines(&self, mapped: Mapped) -> impl Iterator<Item = MapsLine<'_>> {
+    pub fn lines(&self, mapped: MappingFilter) -> impl Iterator<Item = MapsLine<'_>> {
         self.text.split(|&byte| byte == b'\n').filter_map(move |line| MapsLine::parse(line, mapped))
     }
 }
 
 impl<'a> MapsLine<'a> {
     /// Parses `START-END PERMISSIONS OFFSET MAJOR:MINOR INODE NAME`, if `mapped` selects the line.
-    pub fn parse(line: &'a [u8], mapped: Mapped) -> Option<Self> {
+    pub fn parse(line: &'a [u8], mapped: MappingFilter) -> Option<Self> {
         let mut fields = line.splitn(6, |&byte| byte == b' ');
         let mut field = || str::from_utf8(fields.next()?).ok();
         let hex = |digits| u64::from_str_radix(digits, 16).ok();
         let (start, end) = field()?.split_once('-')?;
-        let permissions = field().filter(|it| mapped == Mapped::All || it.contains('x'))?;
+        let permissions = field().filter(|it| mapped == MappingFilter::All || it.contains('x'))?;
         let file_offset = hex(field()?)?;
         let (major, minor) = field()?.split_once(':')?;
         let device = nix::libc::makedev(hex(major)? as u32, hex(minor)? as u32);

@@ -21,8 +21,8 @@ mod variables;
 
 pub use datum::{ANONYMOUS, BPF_MAP_PREFIX, Datum, Region};
 pub use dso::{
-    BuildId, Cache, Dso, DsoId, DsoLoader, DsoName, Host, KERNEL_NAME, LoadedModule, Search,
-    VDSO_NAME, has_running_vdso, running_vdso,
+    BuildId, Cache, Dso, DsoId, DsoLoader, DsoName, KERNEL_NAME, LoadedModule, RecordingHost,
+    SearchPaths, VDSO_NAME, has_running_vdso, running_vdso,
 };
 pub use elf::{
     Binary, Dynamic, ElfSymbol, FileId, RealInode, resolve_in_root, without_deleted_mark,
@@ -30,11 +30,12 @@ pub use elf::{
 pub use functions::Functions;
 pub use kallsyms::{HIDDEN_ADDRESSES, Kallsyms, KernelSymbol};
 pub use live::{
-    Backing, Change, Inode, LivePlace, LiveSymbolizer, Mapping, RELOAD_EVERY, may_be_copy,
+    Backing, Inode, LiveMapping, LivePlace, LiveSymbolizer, ProcessChange, RELOAD_EVERY,
+    may_be_copy,
 };
 pub use location::{LabelledLine, Location};
-pub use maps::{MEMFD_PREFIX, Mapped, Maps, MapsLine};
-pub use source::{BtfStrings, Frames, JitedLines, LineLabels, Lines};
+pub use maps::{MEMFD_PREFIX, MappingFilter, MapsLine, ProcMaps};
+pub use source::{BtfStrings, DwarfLines, Frames, JitedLines, LineLabels};
 pub use spaces::{ALWAYS, MappingLifetime, SharedRanges, SpaceIndex, Spaces, Versions, overlap};
 pub use symbolizer::{FoundLine, Symbolizer};
 pub use table::FunctionIndex;

@@ -2,12 +2,12 @@
 
 use std::{fs::File, io, os::unix::fs::FileExt, path::Path, time::SystemTime};
 
-use super::{Unknown, elf::file::read_at, open, table::Table};
+use super::{Unknown, elf::file::read_at, open, table::SymbolTable};
 
 /// Reads the map of a process that has ended.
-pub fn read(path: &Path) -> Result<Table, Unknown> {
+pub fn read(path: &Path) -> Result<SymbolTable, Unknown> {
     let text = open::text(path, open::MOST_BYTES).map_err(|it| it.max(Unknown::NoJitMap))?;
-    let mut table = Table::default();
+    let mut table = SymbolTable::default();
     add_lines(&mut table, &text);
     Ok(table)
 }
@@ -15,7 +15,7 @@ pub fn read(path: &Path) -> Result<Table, Unknown> {
 /// The map of a process that may still be writing it.
 #[derive(Default)]
 pub struct GrowingMap {
-    pub table: Table,
+    pub table: SymbolTable,
     /// How many bytes of the file are in the table. They are whole lines.
     pub length: u64,
     /// The last of those lines. If the file no longer has it there, it has been written anew.
@@ -52,7 +52,7 @@ impl GrowingMap {
     }
 }
 
-fn add_lines(table: &mut Table, text: &str) {
+fn add_lines(table: &mut SymbolTable, text: &str) {
     for (start, size, name) in text.lines().filter_map(parse_line) {
         table.overwrite(start, size, name.as_bytes());
     }

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicUsize;
 use super::{
     kallsyms::Kallsyms,
     span::Span,
-    table::{FunctionIndex, Table},
+    table::{FunctionIndex, SymbolTable},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -14,12 +14,12 @@ pub struct VariableIndex(pub u32);
 /// Variables by place. The places of `.bss` run on from its segment, as if the file held its zeros.
 #[derive(Default)]
 pub struct Variables {
-    table: Table,
+    table: SymbolTable,
     spans: Vec<Span>,
 }
 
 impl Variables {
-    pub(super) fn new(table: Table, spans: Vec<Span>) -> Self {
+    pub(super) fn new(table: SymbolTable, spans: Vec<Span>) -> Self {
         Self { table, spans }
     }
 
@@ -38,7 +38,7 @@ impl Variables {
         found.next().filter(|_| found.next().is_none())
     }
 
-    /// See [`Table::name`].
+    /// See [`SymbolTable::name`].
     pub fn name(&self, variable: VariableIndex) -> String {
         self.table.name(FunctionIndex(variable.0))
     }

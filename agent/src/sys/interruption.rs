@@ -12,7 +12,7 @@ static SIGNAL: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0} came before counting began")]
-pub struct Interrupted(pub Signal);
+pub struct SetUpInterrupted(pub Signal);
 
 /// Installs a handler that makes [`check`] fail once `signal` has arrived.
 pub fn heed(signal: Signal) -> std::io::Result<()> {
@@ -24,7 +24,7 @@ pub fn interrupt() {
     SIGNAL.store(Signal::SIGINT as usize, Ordering::Relaxed);
 }
 
-pub fn check() -> Result<(), Interrupted> {
+pub fn check() -> Result<(), SetUpInterrupted> {
     Signal::try_from(SIGNAL.load(Ordering::Relaxed) as i32)
-        .map_or(Ok(()), |it| Err(Interrupted(it)))
+        .map_or(Ok(()), |it| Err(SetUpInterrupted(it)))
 }

@@ -25,7 +25,7 @@ const CGROUP_ROOTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
 
 /// A thread passes if it is among the processes or threads, and in one of the cgroups.
 #[derive(Clone, Default)]
-pub struct Filter {
+pub struct ThreadFilter {
     processes: Vec<Process>,
     threads: Vec<Thread>,
     pub cgroups: Vec<Cgroup>,
@@ -44,7 +44,7 @@ pub struct Cgroup {
     path: PathBuf,
 }
 
-impl Filter {
+impl ThreadFilter {
     pub const HIDDEN_VIEWPOINTS: &str = "some processes of -G cannot be looked into, so a \
         container's own files are not counted; run as root, or with CAP_SYS_PTRACE";
 
@@ -214,7 +214,11 @@ mod tests {
     fn a_process_has_ended_before_it_is_waited_for() {
         let mut child = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
         let processes = vec![process_of(child.id()).unwrap()];
-        let filter = Filter { address_spaces: processes.clone(), processes, ..Filter::default() };
+        let filter = ThreadFilter {
+            address_spaces: processes.clone(),
+            processes,
+            ..ThreadFilter::default()
+        };
         assert!(!filter.has_ended());
         drop(child.stdin.take());
         while !filter.has_ended() {

@@ -7,7 +7,7 @@ use std::{
     time::SystemTime,
 };
 
-use super::{Request, Spec};
+use super::{Spec, TargetSpecs};
 use crate::{
     base::{Process, ProgramId},
     symbol::FileId,
@@ -23,7 +23,7 @@ pub struct ChangeHints {
     files: Vec<Option<(FileId, SystemTime)>>,
 }
 
-impl Request {
+impl TargetSpecs {
     /// Takes a snapshot, to compare with a later one. `found` has the files of the last search.
     pub fn hints(&self, viewpoints: &[Process], found: &[PathBuf]) -> ChangeHints {
         let mut hints = ChangeHints {

@@ -22,21 +22,21 @@ mod version;
 use std::{ops::Range, os::fd::AsFd};
 
 use anyhow::Result;
-pub use filter::{Cgroup, Filter};
+pub use filter::{Cgroup, ThreadFilter};
 pub use hints::ChangeHints;
-pub use kernel::{Kernel, KernelFunction, KernelSpec, Probeable};
+pub use kernel::{KernelFunction, KernelFunctions, KernelSpec, Probeable};
 pub use outcome::Absent;
 pub use pattern::{Pattern, first_few};
 pub use preemption::Preemption;
 pub use program::{OWN_PREFIX, Program, loaded_programs};
 pub use reload_tracker::ReloadTracker;
-pub use resolve::{Request, Targets};
+pub use resolve::{TargetSpecs, Targets};
 pub use spec::Spec;
 pub use stacks::threads_inside;
 pub use tail_call_fix::kernel_series;
 pub use tail_calls::tail_called_programs;
 pub use user::{
-    Exits, ExtraProbe, Lookup, UserFunction, UserSpec, list as user_functions, moved_by,
+    Exits, ExtraProbe, FunctionLookup, UserFunction, UserSpec, list as user_functions, moved_by,
 };
 pub use version::TargetVersion;
 

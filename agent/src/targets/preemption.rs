@@ -4,7 +4,7 @@ use std::{fs, sync::LazyLock};
 
 use nix::sys::utsname::uname;
 
-use crate::sys::bpf::ProgramType as Kind;
+use crate::sys::bpf::ProgramType;
 
 /// The code that the kernel can preempt. Each variant includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,27 +37,28 @@ impl Preemption {
     }
 
     /// Whether a program of this type runs to its end before any other task runs on its CPU.
-    pub(super) fn spares(self, kind: Kind) -> bool {
+    pub(super) fn spares(self, kind: ProgramType) -> bool {
         match kind {
-            Kind::PerfEvent => true,
-            Kind::Xdp | Kind::SchedCls | Kind::SchedAct | Kind::SkReuseport => {
-                self < Self::Softirqs
-            }
+            ProgramType::PerfEvent => true,
+            ProgramType::Xdp
+            | ProgramType::SchedCls
+            | ProgramType::SchedAct
+            | ProgramType::SkReuseport => self < Self::Softirqs,
             // These may run in a system call, but cannot sleep.
-            Kind::SocketFilter
-            | Kind::CgroupSkb
-            | Kind::CgroupSock
-            | Kind::CgroupSockAddr
-            | Kind::CgroupDevice
-            | Kind::SockOps
-            | Kind::SkSkb
-            | Kind::SkMsg
-            | Kind::SkLookup
-            | Kind::FlowDissector
-            | Kind::LwtIn
-            | Kind::LwtOut
-            | Kind::LwtXmit
-            | Kind::Netfilter => self == Self::UserCode,
+            ProgramType::SocketFilter
+            | ProgramType::CgroupSkb
+            | ProgramType::CgroupSock
+            | ProgramType::CgroupSockAddr
+            | ProgramType::CgroupDevice
+            | ProgramType::SockOps
+            | ProgramType::SkSkb
+            | ProgramType::SkMsg
+            | ProgramType::SkLookup
+            | ProgramType::FlowDissector
+            | ProgramType::LwtIn
+            | ProgramType::LwtOut
+            | ProgramType::LwtXmit
+            | ProgramType::Netfilter => self == Self::UserCode,
             _ => false,
         }
     }
@@ -77,7 +78,7 @@ mod tests {
             (dynamic, "", [true, false, false]),
             ("#1 SMP PREEMPT_RT Debian 6.12.121-1", "", [false; 3]),
         ] {
-            let kinds = [Kind::Xdp, Kind::CgroupSkb, Kind::Lsm];
+            let kinds = [ProgramType::Xdp, ProgramType::CgroupSkb, ProgramType::Lsm];
             assert_eq!(
                 kinds.map(|kind| Preemption::of(build, modes).spares(kind)),
                 spared,

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use anyhow::{Error, Result, ensure};
 
 use super::{
-    Absent, Filter, Kernel, KernelFunction, KernelSpec, Lookup, MAX_TARGETS, Spec, Target,
-    TargetKind, UserSpec, outcome::Judge, user,
+    Absent, FunctionLookup, KernelFunction, KernelFunctions, KernelSpec, MAX_TARGETS, Spec, Target,
+    TargetKind, ThreadFilter, UserSpec, outcome::Judge, user,
 };
 use crate::{
     base::{Process, ProgramId, Slot},
@@ -19,7 +19,7 @@ const MOST_RETURN_SITES: usize = 4096;
 const MOST_SINGLE_RETURN_SITES: usize = 32;
 
 #[derive(Clone, Default, PartialEq)]
-pub struct Request {
+pub struct TargetSpecs {
     pub(super) programs: Vec<Spec>,
     pub(super) kernel: Vec<KernelSpec>,
     pub(super) user: Vec<UserSpec>,
@@ -41,7 +41,7 @@ pub struct Targets {
     pub globbed: BTreeSet<Slot>,
 }
 
-impl Request {
+impl TargetSpecs {
     pub fn parse(programs: &[String], kernel: &[String], user: &[String]) -> Result<Self> {
         let programs = programs.iter().map(|list| Spec::parse_list(list));
         let kernel = kernel.iter().map(|list| KernelSpec::parse_list(list));
@@ -80,22 +80,22 @@ impl Request {
     }
 
     /// The processes in whose mount namespaces files are looked up. Empty if the agent's will do.
-    pub fn viewpoints(&self, filter: &Filter) -> Vec<Process> {
+    pub fn viewpoints(&self, filter: &ThreadFilter) -> Vec<Process> {
         if self.has_user_functions() { filter.viewpoints() } else { Vec::new() }
     }
 
-    pub fn resolve(&self, filter: &Filter, force: bool) -> Result<Targets> {
+    pub fn resolve(&self, filter: &ThreadFilter, force: bool) -> Result<Targets> {
         self.search(filter, force, &mut |_, result| result)
     }
 
     /// Like [`Self::resolve`], but goes on past each failure for which `judge` returns `Ok`.
-    pub fn search(&self, filter: &Filter, force: bool, judge: Judge) -> Result<Targets> {
+    pub fn search(&self, filter: &ThreadFilter, force: bool, judge: Judge) -> Result<Targets> {
         let mut targets = Targets::default();
         for spec in &self.programs {
             judge(format!("-b {spec}"), targets.add_programs(spec, force, self.takes_namesakes))?;
         }
         if !self.kernel.is_empty() {
-            let kernel = Kernel::of_host()?;
+            let kernel = KernelFunctions::of_host()?;
             for spec in &self.kernel {
                 let added = targets.add_kernel_functions(&kernel, spec, force);
                 judge(format!("-k {}", spec.without_address()), added)?;
@@ -103,7 +103,7 @@ impl Request {
             targets.idle_kernel_function = kernel.idle_function();
         }
         let has_callers = self.has_user_functions() && filter.is_explicit();
-        let lookup = Lookup {
+        let lookup = FunctionLookup {
             processes: &self.viewpoints(filter),
             force,
             limit: MAX_TARGETS,
@@ -118,7 +118,7 @@ impl Request {
         };
         let explain = |error: Error| match error.downcast_ref() {
             Some(Absent(what)) if filter.has_hidden_viewpoints() => {
-                Absent(format!("{what}; {}", Filter::HIDDEN_VIEWPOINTS)).into()
+                Absent(format!("{what}; {}", ThreadFilter::HIDDEN_VIEWPOINTS)).into()
             }
             _ => error,
         };
@@ -163,7 +163,7 @@ impl Targets {
 
     fn add_kernel_functions(
         &mut self,
-        kernel: &Kernel,
+        kernel: &KernelFunctions,
         spec: &KernelSpec,
         force: bool,
     ) -> Result<()> {

@@ -11,7 +11,7 @@ use nix::{
 use super::{TargetKind, UserFunction};
 use crate::{
     base::{Address, Process, Thread},
-    symbol::{Mapped, Maps},
+    symbol::{MappingFilter, ProcMaps},
 };
 
 /// How far up from its stack pointer a thread is searched.
@@ -28,7 +28,8 @@ pub fn threads_inside(
     codes: &[&TargetKind],
     running: &[Sighting],
 ) -> Vec<(usize, Thread)> {
-    let Ok((maps, threads)) = Maps::of(process).and_then(|it| Ok((it, process.threads()?))) else {
+    let Ok((maps, threads)) = ProcMaps::of(process).and_then(|it| Ok((it, process.threads()?)))
+    else {
         return Vec::new();
     };
     let places: Vec<_> = codes
@@ -54,8 +55,9 @@ pub fn threads_inside(
     found
 }
 
-fn loaded_at(function: &UserFunction, maps: &Maps) -> Vec<Range<u64>> {
-    let lines: Vec<_> = maps.lines(Mapped::Code).filter(|it| it.shows(&function.binary)).collect();
+fn loaded_at(function: &UserFunction, maps: &ProcMaps) -> Vec<Range<u64>> {
+    let lines: Vec<_> =
+        maps.lines(MappingFilter::Code).filter(|it| it.shows(&function.binary)).collect();
     let place = |code: &Range<Address>| {
         let offset = function.binary.offset_of(code.start)?;
         let start = lines.iter().find_map(|line| {
@@ -80,10 +82,11 @@ impl Thread {
     }
 
     /// The thread's PC and all possible return addresses. `None` while it waits for a CPU.
-    fn addresses(self, maps: &Maps, running: &[Sighting]) -> Option<Vec<u64>> {
+    fn addresses(self, maps: &ProcMaps, running: &[Sighting]) -> Option<Vec<u64>> {
         let sighting = running.iter().find(|it| it.ids as u32 == self.0).copied();
         let Sighting { pc, stack, link, .. } = sighting.or_else(|| self.sleeping_at())?;
-        let top = maps.lines(Mapped::All).find(|it| it.range.contains(&Address(stack)))?.range.end;
+        let top =
+            maps.lines(MappingFilter::All).find(|it| it.range.contains(&Address(stack)))?.range.end;
         let words = self.words(stack..top.0.min(stack + DEEPEST_STACK));
         Some(words.into_iter().chain([pc, link]).map(|word| word & ADDRESS_BITS).collect())
     }

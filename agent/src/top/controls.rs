@@ -13,7 +13,7 @@ use nix::{
 use tokio::{net::unix::pipe::Receiver, sync::mpsc};
 
 use super::{
-    request::{Request, Requests, Whom},
+    request::{Requests, TerminalRequest, Whom},
     screen::Screen,
     terminal,
 };
@@ -26,7 +26,7 @@ pub struct Controls {
     signals: SignalFd,
     /// A duplicate of `signals`, for tokio to wait on.
     readiness: Receiver,
-    requests: mpsc::UnboundedReceiver<Result<Request>>,
+    requests: mpsc::UnboundedReceiver<Result<TerminalRequest>>,
 }
 
 /// Runs slow work, in which an ending signal shows as an [`interruption`].
@@ -54,7 +54,7 @@ impl Controls {
     }
 
     /// Waits for a request, and redraws after SIGCONT and SIGWINCH meanwhile. Cancel-safe.
-    pub async fn next(&mut self, screen: &Screen) -> Result<Request> {
+    pub async fn next(&mut self, screen: &Screen) -> Result<TerminalRequest> {
         loop {
             tokio::select! {
                 biased;
@@ -63,7 +63,7 @@ impl Controls {
             }
             let read = || self.pending()?.ok_or(io::ErrorKind::WouldBlock.into());
             match self.readiness.try_io(read) {
-                Ok(Signal::SIGTSTP) => return Ok(Request::Suspend(Whom::Agent)),
+                Ok(Signal::SIGTSTP) => return Ok(TerminalRequest::Suspend(Whom::Agent)),
                 // SIGSTOP gives no warning, and the shell has had the terminal since.
                 Ok(Signal::SIGCONT) => {
                     terminal::leave();
@@ -71,7 +71,7 @@ impl Controls {
                     screen.redraw();
                 }
                 Ok(Signal::SIGWINCH) => screen.redraw(),
-                Ok(_) => return Ok(Request::Quit),
+                Ok(_) => return Ok(TerminalRequest::Quit),
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
                 Err(error) => return Err(error.into()),
             }

@@ -16,7 +16,7 @@ use anyhow::Result;
 use controls::Controls;
 use policy::ScreenPolicy;
 pub use program_set::ProgramSet;
-use request::Request;
+use request::TerminalRequest;
 use screen::Screen;
 pub use terminal::require_terminal;
 use tokio::time::Instant;
@@ -24,10 +24,10 @@ use tokio::time::Instant;
 use crate::{
     output::{
         self, Format, Notes,
-        top::{Model, Settings},
+        top::{Model, TopSettings},
     },
     session::{Need, Plan, Policy, Supervisor},
-    sys::interruption::Interrupted,
+    sys::interruption::SetUpInterrupted,
     targets::Targets,
 };
 
@@ -42,15 +42,15 @@ struct Top<P> {
 }
 
 /// How a round ends.
-enum Ending {
+enum RoundEnd {
     Renewal,
     ProcessesEnded,
-    Requested(Request),
+    Requested(TerminalRequest),
 }
 
 /// No other thread may have started yet.
 pub fn run(
-    settings: Settings,
+    settings: TopSettings,
     program_set: Option<ProgramSet>,
     plan: impl Fn(Option<Targets>) -> Result<Plan>,
 ) -> Result<()> {
@@ -70,11 +70,11 @@ impl<P: Fn(Option<Targets>) -> Result<Plan>> Top<P> {
     async fn run(mut self) -> Result<&'static str> {
         loop {
             match self.round().await? {
-                Ending::Renewal => {}
-                Ending::ProcessesEnded => return Ok("note: the processes have ended\n"),
-                Ending::Requested(Request::Quit) => return Ok(""),
+                RoundEnd::Renewal => {}
+                RoundEnd::ProcessesEnded => return Ok("note: the processes have ended\n"),
+                RoundEnd::Requested(TerminalRequest::Quit) => return Ok(""),
                 // The probes are detached by now, since a stopped agent enforces no budget.
-                Ending::Requested(Request::Suspend(whom)) => {
+                RoundEnd::Requested(TerminalRequest::Suspend(whom)) => {
                     terminal::leave();
                     if !self.controls.stop(whom)? {
                         return Ok("");
@@ -85,7 +85,7 @@ impl<P: Fn(Option<Targets>) -> Result<Plan>> Top<P> {
         }
     }
 
-    async fn round(&mut self) -> Result<Ending> {
+    async fn round(&mut self) -> Result<RoundEnd> {
         let Self { plan, program_set, interval, screen, controls, notes } = self;
         let mut policy = ScreenPolicy { program_set: program_set.as_mut(), screen };
         let attach = || {
@@ -99,28 +99,30 @@ impl<P: Fn(Option<Targets>) -> Result<Plan>> Top<P> {
             policy.adopt(&supervisor.stream, notes).map(|()| supervisor)
         };
         let mut supervisor = match controls::interruptibly(attach) {
-            Err(error) if error.is::<Interrupted>() => return Ok(Ending::Requested(Request::Quit)),
+            Err(error) if error.is::<SetUpInterrupted>() => {
+                return Ok(RoundEnd::Requested(TerminalRequest::Quit));
+            }
             supervisor => supervisor?,
         };
         loop {
             let report = tokio::select! {
                 biased;
-                request = controls.next(screen) => return request.map(Ending::Requested),
+                request = controls.next(screen) => return request.map(RoundEnd::Requested),
                 report = supervisor.stream.next(notes) => report?,
             };
-            let Some(report) = report else { return Ok(Ending::ProcessesEnded) };
+            let Some(report) = report else { return Ok(RoundEnd::ProcessesEnded) };
             policy.show(&report, notes);
             let idle = match supervisor.need(&mut policy, &report, notes) {
                 Some(Need::OtherTargets(idle)) => idle,
-                Some(Need::Renewal) => return Ok(Ending::Renewal),
+                Some(Need::Renewal) => return Ok(RoundEnd::Renewal),
                 None => continue,
             };
             let book = &mut |report| screen.update(|model| model.board.add_to_totals(&report));
             match controls::interruptibly(|| supervisor.retarget(&mut policy, &idle, book, notes)) {
-                Err(error) if error.is::<Interrupted>() => {
-                    return Ok(Ending::Requested(Request::Quit));
+                Err(error) if error.is::<SetUpInterrupted>() => {
+                    return Ok(RoundEnd::Requested(TerminalRequest::Quit));
                 }
-                Err(_) => return Ok(Ending::Renewal),
+                Err(_) => return Ok(RoundEnd::Renewal),
                 Ok(()) => {}
             }
         }

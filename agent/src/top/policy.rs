@@ -11,7 +11,7 @@ use super::{
 use crate::{
     model::Report,
     output::{Notes, top::AttachState},
-    session::{Choice, IntervalStream, Need, Pace, Policy, TargetHandle},
+    session::{Choice, IntervalStream, LastChange, Need, Policy, TargetHandle},
     targets::Targets,
 };
 
@@ -52,7 +52,7 @@ impl Policy for ScreenPolicy<'_> {
         &mut self,
         stream: &mut IntervalStream,
         last: &Report,
-        pace: Pace,
+        pace: LastChange,
         _: &mut Notes,
     ) -> Option<Need> {
         match self.program_set.as_ref()?.reason_to_choose(last)? {

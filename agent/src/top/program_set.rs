@@ -15,14 +15,14 @@ use crate::{
 #[derive(Default)]
 pub struct ProgramSet {
     /// Every loaded program. The value is `None` for the probes of any agent.
-    members: BTreeMap<ProgramId, Option<Member>>,
+    members: BTreeMap<ProgramId, Option<ListedProgram>>,
     /// How many times programs have been chosen.
     choices: u64,
     /// How many programs were chosen the last time.
     chosen: usize,
 }
 
-struct Member {
+struct ListedProgram {
     label: Label,
     attach_state: AttachState,
     is_eligible: bool,
@@ -53,7 +53,7 @@ impl ProgramSet {
         let loaded: BTreeSet<_> = program_ids_after(ProgramId(0)).collect();
         self.members.retain(|id, _| loaded.contains(id));
         for id in loaded {
-            self.members.entry(id).or_insert_with(|| Member::examine(id));
+            self.members.entry(id).or_insert_with(|| ListedProgram::examine(id));
         }
     }
 
@@ -118,7 +118,7 @@ impl ProgramSet {
     }
 }
 
-impl Member {
+impl ListedProgram {
     /// `None` for an agent's probe, and for a program that has just been unloaded.
     fn examine(id: ProgramId) -> Option<Self> {
         let program = Program::from_id(id).transpose()?;

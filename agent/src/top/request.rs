@@ -3,7 +3,7 @@
 use anyhow::Result;
 use tokio::sync::mpsc;
 
-pub enum Request {
+pub enum TerminalRequest {
     Quit,
     Suspend(Whom),
 }
@@ -16,4 +16,4 @@ pub enum Whom {
 }
 
 /// The channel on which other threads send the requests of keys, and their own errors.
-pub type Requests = mpsc::UnboundedSender<Result<Request>>;
+pub type Requests = mpsc::UnboundedSender<Result<TerminalRequest>>;

@@ -15,16 +15,16 @@ use anyhow::{Context, Result};
 use ratatui::crossterm::event::{self, Event};
 
 use super::{
-    request::{Request, Requests, Whom},
+    request::{Requests, TerminalRequest, Whom},
     terminal,
 };
 use crate::output::top::{Action, Model};
 
 /// The live screen. Dropping it restores the terminal.
-pub struct Screen(Shared);
+pub struct Screen(SharedScreen);
 
 #[derive(Clone)]
-struct Shared {
+struct SharedScreen {
     model: Arc<Mutex<Model>>,
     /// Holds one request at most, so changes that outpace the terminal are drawn together.
     redraw: SyncSender<()>,
@@ -33,7 +33,7 @@ struct Shared {
 impl Screen {
     pub fn open(model: Model, requests: Requests) -> Result<Self> {
         let (redraw, request) = mpsc::sync_channel(1);
-        let screen = Self(Shared { model: Arc::new(Mutex::new(model)), redraw });
+        let screen = Self(SharedScreen { model: Arc::new(Mutex::new(model)), redraw });
         terminal::restore_on_panic();
         terminal::enter()?;
 
@@ -63,7 +63,7 @@ impl Drop for Screen {
     }
 }
 
-impl Shared {
+impl SharedScreen {
     fn model(&self) -> MutexGuard<'_, Model> {
         self.model.lock().expect("a panic ends the process")
     }
@@ -93,10 +93,10 @@ impl Shared {
                 // What is typed next is for the shell.
                 Some(Action::Quit) => {
                     crate::sys::interruption::interrupt();
-                    _ = requests.send(Ok(Request::Quit));
+                    _ = requests.send(Ok(TerminalRequest::Quit));
                     return Ok(());
                 }
-                Some(Action::Suspend) => _ = requests.send(Ok(Request::Suspend(Whom::Job))),
+                Some(Action::Suspend) => _ = requests.send(Ok(TerminalRequest::Suspend(Whom::Job))),
                 Some(Action::Change(change)) => self.update(|model| model.apply(change)),
                 None => {}
             }

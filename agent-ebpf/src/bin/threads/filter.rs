@@ -2,7 +2,7 @@
 
 use core::cell::Cell;
 
-use agent_common::threads::{Gate, Kinship, MAX_CGROUPS, Task, TaskId, ThreadSettings};
+use agent_common::threads::{Gate, Kinship, MAX_CGROUPS, TaskId, TaskPointer, ThreadSettings};
 use aya_ebpf::{
     btf_maps::{Array, CgroupArray, HashMap},
     helpers::bpf_get_current_pid_tgid,
@@ -20,10 +20,10 @@ static IDS: HashMap<TaskId, u8, 1> = HashMap::new();
 #[btf_map]
 static CGROUPS: CgroupArray<{ MAX_CGROUPS as usize }> = CgroupArray::new();
 #[btf_map]
-static KIN: HashMap<Task, Kinship, 1> = HashMap::new();
-/// A cache of threads whose kinship is `COMMAND`, indexed by [`Task::bin`].
+static KIN: HashMap<TaskPointer, Kinship, 1> = HashMap::new();
+/// A cache of threads whose kinship is `COMMAND`, indexed by [`TaskPointer::bin`].
 #[btf_map]
-static KNOWN_KIN: Array<Cell<Task>, { Task::BINS as usize }> = Array::new();
+static KNOWN_KIN: Array<Cell<TaskPointer>, { TaskPointer::BINS as usize }> = Array::new();
 /// Non-zero once `KIN` has had no room for a thread.
 #[btf_map]
 static KIN_FULL: Array<u32, 1> = Array::new();
@@ -69,22 +69,22 @@ fn is_in_cgroup() -> bool {
 }
 
 #[inline(always)]
-fn kinship(task: Task) -> Option<Kinship> {
+fn kinship(task: TaskPointer) -> Option<Kinship> {
     // SAFETY: only the thread's own end removes its entry.
     unsafe { KIN.get(task) }.copied()
 }
 
 #[inline(always)]
-fn adopt(task: Task, kinship: Kinship) {
+fn adopt(task: TaskPointer, kinship: Kinship) {
     if KIN.insert(task, kinship, 0).is_err() {
         let _ = KIN_FULL.set(0, 1, 0);
     }
 }
 
 #[inline(always)]
-pub fn forget(task: Task) {
+pub fn forget(task: TaskPointer) {
     if let Some(known) = KNOWN_KIN.get(task.bin()).filter(|known| known.get() == task) {
-        known.set(Task::default());
+        known.set(TaskPointer::default());
     }
     // Most threads have no entry, and looking takes no lock.
     if kinship(task).is_some() {
@@ -103,7 +103,7 @@ fn spe_introduce(_: RawTracePointContext) -> u32 {
 /// kernel would skip it for other forks meanwhile.
 #[raw_tracepoint(tracepoint = "sched_wakeup_new")]
 fn spe_fork(ctx: RawTracePointContext) -> u32 {
-    let child = Task(ctx.arg(0));
+    let child = TaskPointer(ctx.arg(0));
     // The last thread at this address may have ended while the probes were detached.
     forget(child);
     match kinship(current()) {

@@ -5,9 +5,9 @@ use core::{cell::Cell, ffi::c_void, mem::MaybeUninit, ops::Range, ptr};
 use agent_common::{
     Features, MAX_EVENTS, Odds, Reading, SampleRng, Tuning,
     threads::{
-        CallKey, Edge, EdgeKind, FrameIndex, FrameKey, Host, Innermost, MAX_DEPTH, MAX_LANES,
-        MAX_SLOTS, RecordOwner, Search, Shaped, Sighting, StackId, Thread, ThreadFrame,
-        ThreadSettings, ThreadTotals, sweep_step,
+        CallKey, Edge, EdgeKind, FrameIndex, FrameKey, Innermost, MAX_DEPTH, MAX_LANES, MAX_SLOTS,
+        RecordOwner, Shaped, Sighting, StackId, ThreadFrame, ThreadKernel, ThreadRecord,
+        ThreadSettings, ThreadTotals, VacancySearch, sweep_step,
     },
 };
 use aya_ebpf::{
@@ -27,7 +27,7 @@ use crate::{filter, histogram, read, registers::Registers, sampling::Target, win
 /// The agent sizes these. It cuts their values short to the lanes and slots in use, and the verifier
 /// holds us to that.
 #[btf_map]
-static THREADS: Array<Thread, 1, { BPF_F_MMAPABLE as usize }> = Array::new();
+static THREADS: Array<ThreadRecord, 1, { BPF_F_MMAPABLE as usize }> = Array::new();
 #[btf_map]
 static CALLS: Array<ThreadFrame, 1, { BPF_F_MMAPABLE as usize }> = Array::new();
 #[btf_map]
@@ -95,7 +95,7 @@ impl Shaped for Settings {
     }
 }
 
-impl Host for Kernel {
+impl ThreadKernel for Kernel {
     #[inline(always)]
     fn shape(&self) -> impl Shaped {
         Settings
@@ -165,7 +165,7 @@ impl Host for Kernel {
     }
 
     #[inline(always)]
-    fn thread(&self, id: StackId) -> Option<&Thread> {
+    fn thread(&self, id: StackId) -> Option<&ThreadRecord> {
         THREADS.get(id.0)
     }
 
@@ -283,7 +283,13 @@ impl Host for Kernel {
     }
 
     #[inline(always)]
-    fn log(&self, kind: EdgeKind, key: CallKey, thread: &Thread, frame: Option<&ThreadFrame>) {
+    fn log(
+        &self,
+        kind: EdgeKind,
+        key: CallKey,
+        thread: &ThreadRecord,
+        frame: Option<&ThreadFrame>,
+    ) {
         if setting!(Features, windows) != 0 {
             windows::log(Edge {
                 time: self.now(),
@@ -301,32 +307,32 @@ impl Host for Kernel {
 
     /// Uses `bpf_loop`, so that the verifier need not walk every iteration.
     #[inline(always)]
-    fn sweep<const CLOSES: bool>(&self, thread: &Thread) {
+    fn sweep<const CLOSES: bool>(&self, thread: &ThreadRecord) {
         let step = if CLOSES { spe_close } else { spe_abandon };
         // SAFETY: the helper passes its third argument to its second, and keeps neither.
         unsafe { bpf_loop(MAX_DEPTH, step as *mut c_void, erased(&thread), 0) };
     }
 
     #[inline(always)]
-    fn search(&self, search: &Search) {
+    fn search(&self, search: &VacancySearch) {
         // SAFETY: as above.
-        unsafe { bpf_loop(Search::TRIES, spe_search as *mut c_void, erased(search), 0) };
+        unsafe { bpf_loop(VacancySearch::TRIES, spe_search as *mut c_void, erased(search), 0) };
     }
 }
 
 /// Not mangled, since a mangled name would depend on where the standard library was built.
 #[unsafe(no_mangle)]
-extern "C" fn spe_close(_round: u64, thread: &&Thread) -> u64 {
+extern "C" fn spe_close(_round: u64, thread: &&ThreadRecord) -> u64 {
     u64::from(!sweep_step::<true>(&Kernel::default(), thread))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn spe_abandon(_round: u64, thread: &&Thread) -> u64 {
+extern "C" fn spe_abandon(_round: u64, thread: &&ThreadRecord) -> u64 {
     u64::from(!sweep_step::<false>(&Kernel::default(), thread))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn spe_search(_round: u64, search: &Search) -> u64 {
+extern "C" fn spe_search(_round: u64, search: &VacancySearch) -> u64 {
     u64::from(!search.step(&Kernel::default()))
 }
 

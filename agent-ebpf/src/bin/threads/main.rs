@@ -36,10 +36,10 @@ mod windows;
 
 use agent_common::{
     Features,
-    interrupts::{Amounts, Interrupted, Interrupts, Level},
+    interrupts::{Amounts, InterruptNesting, Interrupted, Interrupts},
     threads::{
-        self, FrameKey, Host as _, Position, RecordOwner, Role, Sighting, Site, Switches, Task,
-        ThreadSettings,
+        self, FrameKey, Position, RecordOwner, Role, Sighting, Site, Switches, TaskPointer,
+        ThreadKernel as _, ThreadSettings,
     },
 };
 use aya_ebpf::{
@@ -140,7 +140,7 @@ fn spe_uprobe(ctx: ProbeContext) -> u32 {
 
 #[raw_tracepoint(tracepoint = "sched_switch")]
 fn spe_switch(ctx: RawTracePointContext) -> u32 {
-    let (previous, next) = (Task(ctx.arg(1)), Task(ctx.arg(2)));
+    let (previous, next) = (TaskPointer(ctx.arg(1)), TaskPointer(ctx.arg(2)));
     let kernel = Kernel::default();
     let mut was_inside = false;
     if ctx.arg::<u32>(3) & TASK_DEAD == 0 {
@@ -153,7 +153,7 @@ fn spe_switch(ctx: RawTracePointContext) -> u32 {
     if let Some(switches) = SWITCHES.get_ptr_mut(0).map(|switches| unsafe { &mut *switches }) {
         switches.all += 1;
         let last = core::mem::replace(&mut switches.last, next);
-        switches.missed += u64::from(last != previous && last != Task::default());
+        switches.missed += u64::from(last != previous && last != TaskPointer::default());
         switches.accounted += u64::from(was_inside);
     }
     threads::switch_in(&kernel, next);
@@ -186,7 +186,7 @@ fn spe_release(ctx: RawTracePointContext) -> u32 {
     let (kernel, holder) =
         (Kernel::default(), RecordOwner { address: ctx.arg(0), process: ctx.arg(1) });
     if holder.process == 0 {
-        threads::on_thread_exit(&kernel, Task(holder.address));
+        threads::on_thread_exit(&kernel, TaskPointer(holder.address));
     } else {
         threads::release_parked(&kernel, holder);
     }
@@ -197,7 +197,7 @@ fn spe_release(ctx: RawTracePointContext) -> u32 {
 #[raw_tracepoint]
 fn spe_sight(_: RawTracePointContext) -> u32 {
     let kernel = Kernel::default();
-    threads::sight(&kernel, task_at(Level::TASK));
+    threads::sight(&kernel, task_at(InterruptNesting::TASK));
     if let Some(sighting) = kernel.sighting()
         && let Some(last) = SIGHTINGS.get_ptr_mut(0)
     {
@@ -286,20 +286,20 @@ fn address_of(ctx: &impl EbpfContext) -> u64 {
 
 /// The owner of the calls that begin or end now: the running task, or an interrupt's pseudo-task.
 #[inline(always)]
-fn current() -> Task {
+fn current() -> TaskPointer {
     if setting!(Features, interrupts) == 0 {
-        return task_at(Level::TASK);
+        return task_at(InterruptNesting::TASK);
     }
-    task_at(interrupts::state().map_or(Level::TASK, Interrupts::level))
+    task_at(interrupts::state().map_or(InterruptNesting::TASK, Interrupts::level))
 }
 
 #[inline(always)]
-fn task_at(level: Level) -> Task {
-    if level == Level::TASK {
+fn task_at(level: InterruptNesting) -> TaskPointer {
+    if level == InterruptNesting::TASK {
         // SAFETY: the helper has no preconditions.
-        Task(unsafe { bpf_get_current_task() })
+        TaskPointer(unsafe { bpf_get_current_task() })
     } else {
-        Task::of_interrupt(read::cpu(), level)
+        TaskPointer::of_interrupt(read::cpu(), level)
     }
 }
 
@@ -307,12 +307,12 @@ impl Interrupted for interrupts::Host {
     const SEES_THROUGH: bool = false;
 
     #[inline(always)]
-    fn has_calls(&self, level: Level) -> bool {
+    fn has_calls(&self, level: InterruptNesting) -> bool {
         threads::has_calls(&Kernel::default(), task_at(level))
     }
 
     #[inline(always)]
-    fn take_out(&self, level: Level, amounts: &Amounts) {
+    fn take_out(&self, level: InterruptNesting, amounts: &Amounts) {
         threads::take_out(&Kernel::default(), task_at(level), amounts);
     }
 }

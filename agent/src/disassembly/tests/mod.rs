@@ -68,7 +68,7 @@ impl File {
 
     /// Checks that it is refused for `flaw`, and gives what `--force` would use.
     #[track_caller]
-    fn refused(&self, flaw: Flaw) -> Option<Entry> {
+    fn refused(&self, flaw: Flaw) -> Option<EntryPoint> {
         let hazard = survey(self, Address(START)).unwrap_err();
         assert_eq!(hazard.reason, flaw.to_string());
         hazard.forced
@@ -112,12 +112,12 @@ impl Text for File {
     }
 }
 
-fn stepped(address: u64) -> Entry {
-    Entry { address: Address(address), is_emulated: false, repeats: false }
+fn stepped(address: u64) -> EntryPoint {
+    EntryPoint { address: Address(address), is_emulated: false, repeats: false }
 }
 
-fn emulated(address: u64) -> Entry {
-    Entry { is_emulated: true, ..stepped(address) }
+fn emulated(address: u64) -> EntryPoint {
+    EntryPoint { is_emulated: true, ..stepped(address) }
 }
 
 proptest::proptest! {

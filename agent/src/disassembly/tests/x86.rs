@@ -174,7 +174,7 @@ fn the_entry_moves_past_what_the_kernel_cannot_probe() {
 
 #[test]
 fn a_loop_to_the_entry_repeats_it() {
-    let repeating = Entry { repeats: true, ..stepped(0x1000) };
+    let repeating = EntryPoint { repeats: true, ..stepped(0x1000) };
     let countdown = ["ff cf", "75 fc", "c3"]; // 1: dec %edi; jne 1b; ret
     assert_eq!(file(&countdown).survey().entry, repeating);
     let after_endbr = file(&[&["f3 0f 1e fa"][..], &countdown].concat());

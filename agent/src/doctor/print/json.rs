@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use crate::{
     doctor::{
-        Check, Examination, Outcome, Verdict,
+        Check, CheckOutcome, Examination, Verdict,
         self_test::{Agreement, Comparison, Results},
     },
     output::inert,
@@ -77,9 +77,9 @@ pub fn render(examination: &Examination, version: &str) -> Result<String> {
 
 fn check(Check { id, outcome, finding }: &Check) -> CheckObject<'_> {
     let (status, cause, needs) = match outcome {
-        Outcome::Passed => (Status::Ok, None, None),
-        Outcome::Failed(cause) => (Status::Failed, Some(cause), None),
-        Outcome::NotTried(obstacle) => (Status::NotTried, None, Some(obstacle.to_string())),
+        CheckOutcome::Passed => (Status::Ok, None, None),
+        CheckOutcome::Failed(cause) => (Status::Failed, Some(cause), None),
+        CheckOutcome::NotTried(obstacle) => (Status::NotTried, None, Some(obstacle.to_string())),
     };
     CheckObject {
         id: id.to_string(),

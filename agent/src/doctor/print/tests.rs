@@ -1,7 +1,7 @@
 use super::*;
 use crate::{
     doctor::{
-        Check, Checks, Examination, Id, Outcome,
+        Check, CheckOutcome, Checks, Examination, Id,
         self_test::{Agreement, Comparison, Results, Workload},
     },
     perf::MissingSpe,
@@ -18,11 +18,11 @@ fn examination() -> Examination {
         Id::MovedCode,
     ];
     let checks = (passed.into_iter().chain([Id::CounterRead, Id::Pmu]))
-        .map(|id| (id, Outcome::Passed, "it worked"))
+        .map(|id| (id, CheckOutcome::Passed, "it worked"))
         .chain([
-            (Id::Spe, Outcome::Failed(MissingSpe::Kpti.into()), "no PMU\x1b[2J\u{9b}"),
-            (Id::SpeSampling, Outcome::NotTried(Id::Spe), ""),
-            (Id::Stat, Outcome::Passed, "ran with -b, -k, -u"),
+            (Id::Spe, CheckOutcome::Failed(MissingSpe::Kpti.into()), "no PMU\x1b[2J\u{9b}"),
+            (Id::SpeSampling, CheckOutcome::NotTried(Id::Spe), ""),
+            (Id::Stat, CheckOutcome::Passed, "ran with -b, -k, -u"),
         ])
         .map(|(id, outcome, finding)| Check { id, outcome, finding: finding.into() });
     let comparisons = [

@@ -6,7 +6,7 @@ use thousands::Separable;
 
 use crate::{
     doctor::{
-        Check, Examination, Outcome,
+        Check, CheckOutcome, Examination,
         self_test::{Agreement, Comparison, Results},
     },
     output::inert,
@@ -42,9 +42,11 @@ pub fn render(examination: &Examination, version: &str) -> Result<String, fmt::E
 fn check(out: &mut String, Check { id, outcome, finding }: &Check) -> fmt::Result {
     let (name, finding) = (id.to_string(), inert::line(finding));
     match outcome {
-        Outcome::Passed => writeln!(out, "  {PASSED:11}{name:21}{finding}"),
-        Outcome::NotTried(obstacle) => writeln!(out, "  {NOT_TRIED:11}{name:21}needs {obstacle}"),
-        Outcome::Failed(cause) => {
+        CheckOutcome::Passed => writeln!(out, "  {PASSED:11}{name:21}{finding}"),
+        CheckOutcome::NotTried(obstacle) => {
+            writeln!(out, "  {NOT_TRIED:11}{name:21}needs {obstacle}")
+        }
+        CheckOutcome::Failed(cause) => {
             writeln!(out, "  {FAILED:11}{name:21}{finding}")?;
             [("effect", id.effect()), ("likely cause", cause.explanation), ("remedy", cause.remedy)]
                 .iter()

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 
 use super::{SHORT_CALLS, STEPS, WALKS, Workload};
 use crate::{
-    doctor::{check::Id, examiner::Gained, own_stat::Row},
+    doctor::{check::Id, examiner::Gained, own_stat::StatRow},
     probe::trial::workloads::{SHORT_INSTRUCTIONS, walk_instructions},
     spe::Level,
 };
@@ -49,14 +49,18 @@ impl Comparison {
 }
 
 /// The rows of each workload.
-pub struct Rows<'a>(Vec<&'a [Row]>);
+pub struct WorkloadRows<'a>(Vec<&'a [StatRow]>);
 
-impl<'a> Rows<'a> {
-    pub fn new(rows: &'a [Row]) -> Self {
+impl<'a> WorkloadRows<'a> {
+    pub fn new(rows: &'a [StatRow]) -> Self {
         Self(rows.chunk_by(|a, b| a.target == b.target).collect())
     }
 
-    fn of(&self, workload: Workload, wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = &Row> {
+    fn of(
+        &self,
+        workload: Workload,
+        wanted: impl Fn(&str) -> bool,
+    ) -> impl Iterator<Item = &StatRow> {
         let rows = self.0.get(workload as usize).copied().unwrap_or_default();
         rows.iter().filter(move |row| row.scope == "total" && wanted(&row.event))
     }
@@ -107,7 +111,7 @@ fn ratio(part: Option<f64>, whole: Option<f64>) -> Option<f64> {
     Some(part? / whole.filter(|&whole| whole > 0.0)?)
 }
 
-pub fn compare(rows: &Rows, conditions: Conditions) -> Vec<Comparison> {
+pub fn compare(rows: &WorkloadRows, conditions: Conditions) -> Vec<Comparison> {
     let [counts, cycles, instructions, levels] =
         [conditions.counts, conditions.cycles, conditions.instructions, conditions.levels]
             .map(|needed| needed.map_err(|obstacle: Id| format!("needs {obstacle}")));

@@ -11,13 +11,13 @@ const LEAST_CACHES: u64 = 4;
 const MOST_BYTES: u64 = 4 << 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Memory {
+pub struct WorkloadMemory {
     pub cache_bytes: Option<u64>,
     /// Memory that can be allocated without reclaim, by the host or by a cgroup of this process.
     pub free_bytes: u64,
 }
 
-impl Memory {
+impl WorkloadMemory {
     pub fn of_host() -> Self {
         Self::read(Path::new("/"))
     }

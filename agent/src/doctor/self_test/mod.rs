@@ -9,8 +9,8 @@ use std::num::NonZeroU64;
 
 use anyhow::Result;
 pub use judge::{Agreement, Comparison};
-use judge::{Conditions, Rows};
-use memory::Memory;
+use judge::{Conditions, WorkloadRows};
+use memory::WorkloadMemory;
 
 use super::{
     check::{Checks, Id},
@@ -20,7 +20,7 @@ use super::{
 use crate::{
     event::Pmus,
     perf::SpeCpus,
-    probe::trial::workloads::{self, Chain, Walker},
+    probe::trial::workloads::{self, Chain, WalkFunction},
     sys::Topology,
 };
 
@@ -49,8 +49,8 @@ impl Workload {
     fn code(self) -> *const () {
         match self {
             Self::Short => workloads::short as *const (),
-            Self::L1Loop => Walker::Near.code(),
-            Self::Chase => Walker::Far.code(),
+            Self::L1Loop => WalkFunction::Near.code(),
+            Self::Chase => WalkFunction::Far.code(),
         }
     }
 }
@@ -67,7 +67,7 @@ pub struct Results {
 }
 
 pub fn run(checks: &Checks) -> Result<Results> {
-    let memory = Memory::of_host();
+    let memory = WorkloadMemory::of_host();
     let counts = checks.require(&[Id::Uprobes, Id::Stat]);
     let after = |ids| counts.and(checks.require(ids));
     let conditions = Conditions {
@@ -86,7 +86,7 @@ pub fn run(checks: &Checks) -> Result<Results> {
         Some(Err(error)) => (Vec::new(), Some(format!("{error:#}"))),
         rows => (rows.and_then(Result::ok).unwrap_or_default(), None),
     };
-    let comparisons = judge::compare(&Rows::new(&rows), conditions);
+    let comparisons = judge::compare(&WorkloadRows::new(&rows), conditions);
     Ok(Results { arguments, error, cache_bytes: memory.cache_bytes, chase_bytes, comparisons })
 }
 
@@ -114,7 +114,7 @@ pub fn work(chase_bytes: usize) -> Result<()> {
     // On one CPU, the caches stay warm, and the memory is that of its own socket.
     bound_to(&spe.map_or(online, |spe| spe.cpus()), |_| {
         (0..SHORT_CALLS).for_each(|_| workloads::short());
-        for (walker, bytes) in [(Walker::Near, L1_BYTES), (Walker::Far, chase_bytes)] {
+        for (walker, bytes) in [(WalkFunction::Near, L1_BYTES), (WalkFunction::Far, chase_bytes)] {
             let mut chain = Chain::new(bytes)?;
             (0..WALKS).for_each(|_| chain.walk(walker, STEPS));
         }

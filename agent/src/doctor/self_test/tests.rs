@@ -1,7 +1,7 @@
 use std::fs;
 
 use super::{judge::compare, *};
-use crate::doctor::own_stat::Row;
+use crate::doctor::own_stat::StatRow;
 
 const ALL: Conditions = Conditions {
     counts: Ok(()),
@@ -16,7 +16,7 @@ const ALL: Conditions = Conditions {
 type Levels<'a> = &'a [(&'a str, f64, f64)];
 
 /// As a Neoverse core might read, but for the chase's levels.
-fn rows(chase: Levels) -> Vec<Row> {
+fn rows(chase: Levels) -> Vec<StatRow> {
     let mut rows = Vec::new();
     let near = &[("l1", 99.5, 170.0), ("l2", 0.5, 180.0)][..];
     for (target, calls, length, levels) in [
@@ -26,7 +26,7 @@ fn rows(chase: Levels) -> Vec<Row> {
     ] {
         let mut add = |event: &str, count, records: f64| {
             let (target, event, scope) = (target.into(), event.into(), "total".into());
-            rows.push(Row {
+            rows.push(StatRow {
                 target,
                 event,
                 scope,
@@ -47,8 +47,9 @@ fn rows(chase: Levels) -> Vec<Row> {
     rows
 }
 
-fn failures(rows: &[Row], conditions: Conditions) -> Vec<String> {
-    let failed = compare(&Rows::new(rows), conditions).into_iter().filter(Comparison::has_failed);
+fn failures(rows: &[StatRow], conditions: Conditions) -> Vec<String> {
+    let failed =
+        compare(&WorkloadRows::new(rows), conditions).into_iter().filter(Comparison::has_failed);
     failed.map(|it| format!("{} {}", it.workload, it.figure)).collect()
 }
 
@@ -74,13 +75,13 @@ fn a_wrong_count_fails_and_so_does_a_missing_one() {
     rows[0].count = Some(1999.0);
     rows[3].count = Some(2000.0 * 120.0);
     assert_eq!(failures(&rows, ALL), ["short calls", "short instructions-per-call"]);
-    assert!(compare(&Rows::new(&[]), ALL).iter().all(Comparison::has_failed));
+    assert!(compare(&WorkloadRows::new(&[]), ALL).iter().all(Comparison::has_failed));
 }
 
 #[test]
 fn what_cannot_be_tried_neither_passes_nor_fails() {
     let conditions = Conditions { instructions: Err(Id::Pmu), outgrows_caches: false, ..ALL };
-    let comparisons = compare(&Rows::new(&rows(&[("dram", 100.0, 4095.0)])), conditions);
+    let comparisons = compare(&WorkloadRows::new(&rows(&[("dram", 100.0, 4095.0)])), conditions);
     let untried: Vec<_> =
         comparisons.iter().filter(|it| it.agreement != Agreement::Passed).collect();
     assert_eq!(untried.len(), 3 + 4);
@@ -103,7 +104,7 @@ fn the_chase_follows_the_last_cache_within_half_of_the_free_memory() {
         let path = root.path().join(file);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, content).unwrap();
-        let memory = Memory::read(root.path());
+        let memory = WorkloadMemory::read(root.path());
         assert_eq!(
             (memory.chase_bytes() >> 20, memory.outgrows_caches()),
             (mebibytes, is_enough),

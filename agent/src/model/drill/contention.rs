@@ -9,7 +9,7 @@ mod tests;
 use std::{cmp::Reverse, hash::Hash, ops::AddAssign};
 
 use hashbrown::HashMap;
-pub use lines::{Contended, Label, Part, Users};
+pub use lines::{AccessLabel, Contended, OffsetAccesses, Users};
 use serde::{Deserialize, Serialize};
 pub use sharing::Sharing;
 
@@ -24,7 +24,7 @@ const MOST_TOUCHES: usize = 7 << 14;
 
 /// One sampled operation. `S` is how the caller identifies its code.
 #[derive(Clone, Copy, Debug)]
-pub struct Access<S> {
+pub struct SampledAccess<S> {
     /// The address space. Ignored for a kernel address, which is the same in every process.
     pub space: Option<Process>,
     pub address: Address,
@@ -53,7 +53,7 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    fn of<S>(access: &Access<S>) -> Self {
+    fn of<S>(access: &SampledAccess<S>) -> Self {
         let level = access.kind.level();
         let (peer, remote) = (level == Some(Level::Peer), level == Some(Level::Remote));
         let latency = access.latency.filter(|_| peer || remote);
@@ -99,7 +99,7 @@ impl AddAssign for Traffic {
 
 /// The key by which accesses are aggregated.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-struct Touch<S> {
+struct AccessKey<S> {
     space: Option<Process>,
     address: Address,
     thread: Option<Thread>,
@@ -109,7 +109,7 @@ struct Touch<S> {
 
 type LineId = (Option<Process>, Address);
 
-impl<S> Touch<S> {
+impl<S> AccessKey<S> {
     fn line(&self) -> LineId {
         (self.space, Address(self.address.0 & !(LINE_BYTES - 1)))
     }
@@ -121,7 +121,7 @@ impl<S> Touch<S> {
 #[serde(bound(serialize = "S: Serialize", deserialize = "S: Eq + Hash + Deserialize<'de>"))]
 pub struct Contention<S> {
     #[serde(with = "crate::model::list")]
-    touches: HashMap<Touch<S>, Traffic>,
+    touches: HashMap<AccessKey<S>, Traffic>,
     /// Each line's contended loads, including those dropped from `touches`.
     #[serde(with = "crate::model::list")]
     lines: HashMap<LineId, Traffic>,
@@ -138,13 +138,13 @@ impl<S> Default for Contention<S> {
 
 impl<S: Clone + Ord + Hash> Contention<S> {
     /// Ignores anything but loads and stores.
-    pub fn add(&mut self, access: Access<S>) {
+    pub fn add(&mut self, access: SampledAccess<S>) {
         if access.kind.touches_memory() {
             let traffic = Traffic::of(&access);
-            let Access { space, address, thread, cpu, site, .. } = access;
+            let SampledAccess { space, address, thread, cpu, site, .. } = access;
             let space = space.filter(|_| !address.is_kernel());
             self.total += traffic;
-            let touch = Touch { space, address, thread, cpu, site };
+            let touch = AccessKey { space, address, thread, cpu, site };
             if traffic.contended() > 0 {
                 *self.lines.entry(touch.line()).or_default() += traffic;
             }
@@ -173,11 +173,11 @@ impl<S: Clone + Ord + Hash> Contention<S> {
             .map(|(touch, traffic)| (&touch.site, traffic.loads.max(traffic.stores)))
     }
 
-    fn of_contended_lines(&self) -> impl Iterator<Item = (&Touch<S>, &Traffic)> {
+    fn of_contended_lines(&self) -> impl Iterator<Item = (&AccessKey<S>, &Traffic)> {
         self.touches.iter().filter(|(touch, _)| self.lines.contains_key(&touch.line()))
     }
 
-    fn keep(&mut self, touch: Touch<S>, traffic: Traffic) {
+    fn keep(&mut self, touch: AccessKey<S>, traffic: Traffic) {
         *self.touches.entry(touch).or_default() += traffic;
         if self.touches.len() >= MOST_TOUCHES {
             self.make_room();

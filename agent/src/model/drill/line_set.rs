@@ -5,7 +5,7 @@ use std::ops::AddAssign;
 use hashbrown::HashSet;
 use serde::{Deserialize, Serialize};
 
-use super::{Access, Contended, Contention, Label, Ranking, contention::LINE_BYTES};
+use super::{AccessLabel, Contended, Contention, Ranking, SampledAccess, contention::LINE_BYTES};
 use crate::{
     base::{Address, Process},
     spe::{Kind, Level},
@@ -18,7 +18,7 @@ const MOST: usize = 1 << 14;
 pub struct LineSet(#[serde(with = "crate::model::list")] HashSet<(Option<Process>, Address)>);
 
 impl LineSet {
-    pub fn note<S>(&mut self, access: &Access<S>) {
+    pub fn note<S>(&mut self, access: &SampledAccess<S>) {
         let room = match access.kind.level() {
             Some(Level::Peer | Level::Remote) => MOST,
             _ if access.kind == Kind::STORE || access.is_atomic => MOST / 2,
@@ -31,7 +31,7 @@ impl LineSet {
     }
 
     /// The contended lines that are in this set, ranked by latency lost.
-    pub fn of(&self, contention: &Contention<Label>) -> Vec<Contended> {
+    pub fn of(&self, contention: &Contention<AccessLabel>) -> Vec<Contended> {
         let mut lines = contention.ranked(Ranking::Latency, |_, _, label| label.clone());
         lines.retain(|line| self.has(line));
         lines

@@ -6,6 +6,8 @@ mod line_set;
 mod ranking;
 
 pub use breakdown::{Breakdown, BreakdownKey};
-pub use contention::{Access, Contended, Contention, Label, Part, Sharing, Traffic, Users};
+pub use contention::{
+    AccessLabel, Contended, Contention, OffsetAccesses, SampledAccess, Sharing, Traffic, Users,
+};
 pub use line_set::LineSet;
 pub use ranking::Ranking;

@@ -6,12 +6,12 @@ use serde::Serialize;
 
 use crate::{
     base::{CpuSet, Thread},
-    model::drill::{Contended, Part, Sharing, Traffic, Users},
+    model::drill::{Contended, OffsetAccesses, Sharing, Traffic, Users},
 };
 
 /// One offset of one line, from one place in the code. Fields are only ever added, at the end.
 #[derive(Default, Serialize)]
-pub struct Row {
+pub struct CachelineRow {
     pub cacheline: String,
     pub pid: Option<u32>,
     /// This field and the next three describe the whole cache line.
@@ -36,9 +36,9 @@ pub struct Row {
 }
 
 /// The rows of one cache line. Names are raw: the format has yet to make them inert.
-pub fn rows(line: &Contended) -> impl Iterator<Item = Row> {
+pub fn rows(line: &Contended) -> impl Iterator<Item = CachelineRow> {
     let lost = |it: Traffic| (it.timed > 0 || it.contended() == 0).then_some(it.cycles);
-    line.parts.iter().map(move |Part { offset, label, users }| Row {
+    line.parts.iter().map(move |OffsetAccesses { offset, label, users }| CachelineRow {
         cacheline: format!("{:#x}", line.address.0),
         pid: line.space.map(|process| process.0),
         sharing: line.users.sharing().map(Sharing::word),

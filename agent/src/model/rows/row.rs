@@ -33,7 +33,7 @@ pub struct Row {
     pub bucket: Option<Range<f64>>,
     /// Under `--by`, the key and the name of the part of the target that the row is about.
     pub part: Option<(Dimension, String)>,
-    pub cacheline: Option<cachelines::Row>,
+    pub cacheline: Option<cachelines::CachelineRow>,
     pub status: Status,
 }
 

@@ -2,7 +2,7 @@
 
 use std::{ops::Range, sync::Arc};
 
-use super::{PackedRow, Table, Task};
+use super::{PackedRow, RecordingProfile, TaskKey};
 use crate::{
     base::Time,
     model::{Counts, Detail, Dimension, Gap, Name, UNKNOWN},
@@ -11,7 +11,7 @@ use crate::{
 
 /// A row, as a format sees it.
 #[derive(Clone, Copy)]
-pub struct Line<'a>(pub(super) &'a Table, pub(super) &'a PackedRow);
+pub struct Line<'a>(pub(super) &'a RecordingProfile, pub(super) &'a PackedRow);
 
 pub enum Value<'a> {
     Text(&'a str),
@@ -49,7 +49,7 @@ impl<'a> Line<'a> {
         }
     }
 
-    fn task(self) -> &'a Task {
+    fn task(self) -> &'a TaskKey {
         &self.0.name_tables.tasks[self.1.task as usize]
     }
 

@@ -1,17 +1,17 @@
 use super::*;
 use crate::{
-    model::Amount,
+    model::CategoryCount,
     spe::{Events, Kind, Level},
 };
 
 /// Loads of `walk` and `main` in two intervals. Those from DRAM took 300 cycles, and the others 4.
-fn table() -> Table {
+fn table() -> RecordingProfile {
     let rows = [(0, 0, Level::Dram, 10), (0, 1, Level::L1, 50), (1, 0, Level::L1, 30)];
     let (mut large, mut amounts, mut lines) = (Large::default(), Vec::new(), Vec::new());
     for (index, (task, function, level, count)) in (0..).zip(rows) {
         let cycles = count * if level == Level::Dram { 300 } else { 4 };
         let category = Category::new(Kind::load(level), Events::empty(), true);
-        amounts.push((category, large.pack(Amount { count, cycles, period: 0 })));
+        amounts.push((category, large.pack(CategoryCount { count, cycles, period: 0 })));
         lines.push(PackedRow {
             task,
             named: Named { file: 0, function: IndexOrReason::new(Ok(function)) },
@@ -22,7 +22,7 @@ fn table() -> Table {
             hits: count,
         });
     }
-    let task = |start| Task {
+    let task = |start| TaskKey {
         interval: Some(Time(start)),
         comm: String::new(),
         process: None,
@@ -35,7 +35,7 @@ fn table() -> Table {
         functions: vec!["walk".to_owned(), "main".to_owned()],
         details: Vec::new(),
     };
-    Table {
+    RecordingProfile {
         keys: vec![Dimension::Sym],
         rank: Rank::Records,
         total: Counts::default(),

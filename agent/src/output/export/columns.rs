@@ -2,19 +2,19 @@
 
 use std::fmt;
 
-use Column::{Bits, Number, Text, Words};
+use ExportColumn::{Bits, Number, Text, Words};
 
 use crate::{
     model::{
         Tlb,
-        export::{Row, What},
+        export::{ExportRow, What},
     },
     output::labels,
-    spe::{Kind, Level, Operation, Record, Unit},
+    spe::{ExecutionUnit, Kind, Level, Operation, Record},
 };
 
 /// Columns are only ever added, at the end.
-pub const COLUMNS: [(&str, Column); 27] = [
+pub const COLUMNS: [(&str, ExportColumn); 27] = [
     ("time", Number(|row| Some(row.time?.0))),
     ("cpu", Number(|row| Some(row.cpu?.0.into()))),
     ("pid", Number(|row| Some(row.process?.0.into()))),
@@ -46,27 +46,31 @@ pub const COLUMNS: [(&str, Column); 27] = [
 
 /// How to get a value from a row.
 #[derive(Clone, Copy)]
-pub enum Column {
-    Number(fn(&Row) -> Option<u64>),
+pub enum ExportColumn {
+    Number(fn(&ExportRow) -> Option<u64>),
     /// An address or a code. It is written as hexadecimal text, since a double cannot hold it.
-    Bits(fn(&Row) -> Option<u64>),
-    Text(for<'a> fn(&Row<'a>) -> Option<&'a str>),
+    Bits(fn(&ExportRow) -> Option<u64>),
+    Text(for<'a> fn(&ExportRow<'a>) -> Option<&'a str>),
     /// Text that is put together from [`labels`].
-    Words(fn(&Row, &mut String) -> fmt::Result),
+    Words(fn(&ExportRow, &mut String) -> fmt::Result),
 }
 
-pub enum Value<'a> {
+pub enum ExportValue<'a> {
     Number(u64),
     Bits(u64),
     Text(&'a str),
 }
 
-impl Column {
+impl ExportColumn {
     /// Empty text counts as unknown, because CSV cannot tell the two apart.
-    pub fn value<'a>(self, row: &Row<'a>, scratch: &'a mut String) -> Option<Value<'a>> {
+    pub fn value<'a>(
+        self,
+        row: &ExportRow<'a>,
+        scratch: &'a mut String,
+    ) -> Option<ExportValue<'a>> {
         let text = match self {
-            Number(get) => return get(row).map(Value::Number),
-            Bits(get) => return get(row).map(Value::Bits),
+            Number(get) => return get(row).map(ExportValue::Number),
+            Bits(get) => return get(row).map(ExportValue::Bits),
             Text(get) => get(row)?,
             Words(write) => {
                 scratch.clear();
@@ -74,11 +78,11 @@ impl Column {
                 scratch.trim_start()
             }
         };
-        (!text.is_empty()).then_some(Value::Text(text))
+        (!text.is_empty()).then_some(ExportValue::Text(text))
     }
 }
 
-fn record<'a>(row: &Row<'a>) -> Option<&'a Record> {
+fn record<'a>(row: &ExportRow<'a>) -> Option<&'a Record> {
     match row.what {
         What::Spe(record) => Some(record),
         What::Sample { .. } => None,
@@ -86,21 +90,21 @@ fn record<'a>(row: &Row<'a>) -> Option<&'a Record> {
 }
 
 #[expect(clippy::unnecessary_wraps, reason = "the type of a column")]
-fn event<'a>(row: &Row<'a>) -> Option<&'a str> {
+fn event<'a>(row: &ExportRow<'a>) -> Option<&'a str> {
     Some(match row.what {
         What::Spe(_) => "arm_spe",
         What::Sample { event, .. } => event,
     })
 }
 
-fn period(row: &Row) -> Option<u64> {
+fn period(row: &ExportRow) -> Option<u64> {
     match row.what {
         What::Spe(_) => None,
         What::Sample { sample, .. } => sample.period,
     }
 }
 
-fn operation<'a>(row: &Row<'a>) -> Option<&'a str> {
+fn operation<'a>(row: &ExportRow<'a>) -> Option<&'a str> {
     let Some(record) = record(row) else {
         let kind = row.category.kind();
         return kind.touches_memory().then_some(if kind == Kind::STORE { "store" } else { "load" });
@@ -109,46 +113,46 @@ fn operation<'a>(row: &Row<'a>) -> Option<&'a str> {
         Operation::Load(_) => "load",
         Operation::Store(_) => "store",
         Operation::Branch { .. } => "branch",
-        Operation::Other { unit: Unit::Sve(_), .. } => "sve",
-        Operation::Other { unit: Unit::Sme { .. }, .. } => "sme",
+        Operation::Other { unit: ExecutionUnit::Sve(_), .. } => "sve",
+        Operation::Other { unit: ExecutionUnit::Sme { .. }, .. } => "sme",
         Operation::Other { .. } => "other",
         Operation::Reserved { .. } => "reserved",
     })
 }
 
-fn details(row: &Row, out: &mut String) -> fmt::Result {
+fn details(row: &ExportRow, out: &mut String) -> fmt::Result {
     let operation = record(row).and_then(|record| record.operation);
     operation.map_or(Ok(()), |operation| labels::details(operation, out))
 }
 
-fn total_latency(row: &Row) -> Option<u64> {
+fn total_latency(row: &ExportRow) -> Option<u64> {
     match row.what {
         What::Spe(record) => record.total_latency.map(u64::from),
         What::Sample { sample, .. } => sample.weight,
     }
 }
 
-fn data_address(row: &Row) -> Option<u64> {
+fn data_address(row: &ExportRow) -> Option<u64> {
     match row.what {
         What::Spe(record) => Some(record.data_address?.0),
         What::Sample { sample, .. } => Some(sample.data_address?.0),
     }
 }
 
-fn physical_address(row: &Row) -> Option<u64> {
+fn physical_address(row: &ExportRow) -> Option<u64> {
     match row.what {
         What::Spe(record) => record.physical_address,
         What::Sample { sample, .. } => sample.physical_address,
     }
 }
 
-fn data_source(row: &Row) -> Option<u64> {
+fn data_source(row: &ExportRow) -> Option<u64> {
     match row.what {
         What::Spe(record) => record.source,
         What::Sample { sample, .. } => Some(sample.data_source?.0),
     }
 }
 
-fn event_names(row: &Row, out: &mut String) -> fmt::Result {
+fn event_names(row: &ExportRow, out: &mut String) -> fmt::Result {
     record(row).map_or(Ok(()), |record| labels::events(record.events, out))
 }

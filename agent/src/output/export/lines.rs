@@ -6,10 +6,10 @@ use anyhow::Result;
 
 use super::{
     Destination, IN_MEMORY,
-    columns::{COLUMNS, Value},
+    columns::{COLUMNS, ExportValue},
 };
 use crate::{
-    model::export::{Exporter, Row},
+    model::export::{ExportRow, Exporter},
     output::{inert, records},
     perfdata::Header,
 };
@@ -35,19 +35,19 @@ impl Default for CsvPart {
 }
 
 impl CsvPart {
-    fn add(&mut self, row: &Row) -> csv::Result<()> {
+    fn add(&mut self, row: &ExportRow) -> csv::Result<()> {
         for (_, column) in COLUMNS {
             match column.value(row, &mut self.scratch) {
                 None => self.writer.write_field(""),
-                Some(Value::Number(number)) => {
+                Some(ExportValue::Number(number)) => {
                     self.writer.write_field(itoa::Buffer::new().format(number))
                 }
-                Some(Value::Bits(bits)) => {
+                Some(ExportValue::Bits(bits)) => {
                     let mut text = Cursor::new([0; 18]);
                     write!(text, "{bits:#x}")?;
                     self.writer.write_field(&text.get_ref()[..text.position() as usize])
                 }
-                Some(Value::Text(text)) => self.writer.write_field(&*inert::cell(text)),
+                Some(ExportValue::Text(text)) => self.writer.write_field(&*inert::cell(text)),
             }?;
         }
         self.writer.write_record(None::<&str>)
@@ -57,7 +57,7 @@ impl CsvPart {
 impl Exporter for Csv<'_> {
     type Part = CsvPart;
 
-    fn add(part: &mut CsvPart, row: &Row<'_>) {
+    fn add(part: &mut CsvPart, row: &ExportRow<'_>) {
         part.add(row).expect(IN_MEMORY);
     }
 
@@ -75,7 +75,7 @@ pub struct JsonPart {
 }
 
 impl JsonPart {
-    fn add(&mut self, row: &Row) -> io::Result<()> {
+    fn add(&mut self, row: &ExportRow) -> io::Result<()> {
         let (out, mut before) = (&mut self.text, "{\"");
         for (name, column) in COLUMNS {
             for text in [before, name, "\":"] {
@@ -83,9 +83,9 @@ impl JsonPart {
             }
             match column.value(row, &mut self.scratch) {
                 None => out.extend(b"null"),
-                Some(Value::Number(number)) => serde_json::to_writer(&mut *out, &number)?,
-                Some(Value::Bits(bits)) => write!(out, "\"{bits:#x}\"")?,
-                Some(Value::Text(text)) => serde_json::to_writer(&mut *out, text)?,
+                Some(ExportValue::Number(number)) => serde_json::to_writer(&mut *out, &number)?,
+                Some(ExportValue::Bits(bits)) => write!(out, "\"{bits:#x}\"")?,
+                Some(ExportValue::Text(text)) => serde_json::to_writer(&mut *out, text)?,
             }
             before = ",\"";
         }
@@ -96,7 +96,7 @@ impl JsonPart {
 impl Exporter for JsonLines<'_> {
     type Part = JsonPart;
 
-    fn add(part: &mut JsonPart, row: &Row<'_>) {
+    fn add(part: &mut JsonPart, row: &ExportRow<'_>) {
         part.add(row).expect(IN_MEMORY);
     }
 

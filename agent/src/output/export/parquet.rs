@@ -17,10 +17,10 @@ use parquet::{
 
 use super::{
     Destination,
-    columns::{COLUMNS, Column, Value},
+    columns::{COLUMNS, ExportColumn, ExportValue},
 };
 use crate::{
-    model::export::{Exporter, Row},
+    model::export::{ExportRow, Exporter},
     perfdata::Header,
 };
 
@@ -30,12 +30,12 @@ const GROUP_BYTES: usize = 16 << 20;
 pub struct Parquet<'a> {
     destination: &'a mut Destination,
     writer: SerializedFileWriter<Vec<u8>>,
-    group: Vec<Part>,
+    group: Vec<ParquetBatch>,
     group_bytes: usize,
 }
 
 #[derive(Default)]
-pub struct Part {
+pub struct ParquetBatch {
     columns: [Values; COLUMNS.len()],
     scratch: String,
 }
@@ -51,11 +51,11 @@ struct Values {
 }
 
 impl Values {
-    fn push(&mut self, value: Option<Value>) {
+    fn push(&mut self, value: Option<ExportValue>) {
         self.levels.push(value.is_some().into());
         self.numbers.extend(value.map(|value| match value {
-            Value::Number(number) | Value::Bits(number) => number.cast_signed(),
-            Value::Text(text) => {
+            ExportValue::Number(number) | ExportValue::Bits(number) => number.cast_signed(),
+            ExportValue::Text(text) => {
                 self.text.extend(text.as_bytes());
                 self.text.len() as i64
             }
@@ -126,25 +126,29 @@ impl<'a> Parquet<'a> {
     }
 }
 
-fn field((name, column): (&str, Column)) -> Result<Arc<Type>> {
+fn field((name, column): (&str, ExportColumn)) -> Result<Arc<Type>> {
     let (physical, logical) = match column {
-        Column::Number(_) | Column::Bits(_) => (Physical::INT64, LogicalType::integer(64, false)),
-        Column::Text(_) | Column::Words(_) => (Physical::BYTE_ARRAY, LogicalType::String),
+        ExportColumn::Number(_) | ExportColumn::Bits(_) => {
+            (Physical::INT64, LogicalType::integer(64, false))
+        }
+        ExportColumn::Text(_) | ExportColumn::Words(_) => {
+            (Physical::BYTE_ARRAY, LogicalType::String)
+        }
     };
     let field = Type::primitive_type_builder(name, physical).with_logical_type(Some(logical));
     Ok(field.with_repetition(Repetition::OPTIONAL).build()?.into())
 }
 
 impl Exporter for Parquet<'_> {
-    type Part = Part;
+    type Part = ParquetBatch;
 
-    fn add(part: &mut Part, row: &Row<'_>) {
+    fn add(part: &mut ParquetBatch, row: &ExportRow<'_>) {
         for (values, (_, column)) in part.columns.iter_mut().zip(COLUMNS) {
             values.push(column.value(row, &mut part.scratch));
         }
     }
 
-    fn write(&mut self, mut part: Part, _: &Header) -> Result<()> {
+    fn write(&mut self, mut part: ParquetBatch, _: &Header) -> Result<()> {
         if !part.columns[0].levels.is_empty() {
             self.group_bytes += part.columns.iter_mut().map(Values::shrink).sum::<usize>();
             self.group.push(part);

@@ -12,7 +12,7 @@ use serde_json::{
 
 use super::{Destination, IN_MEMORY};
 use crate::{
-    model::export::{Code, Exporter, Row, What},
+    model::export::{Code, ExportRow, Exporter, What},
     perfdata::Header,
 };
 
@@ -26,18 +26,18 @@ pub struct PerfJson<'a> {
 }
 
 #[derive(Serialize)]
-struct Sample<'a> {
+struct JsonSample<'a> {
     timestamp: i64,
     pid: i64,
     tid: i64,
     #[serde(skip_serializing_if = "Option::is_none")]
     cpu: Option<u32>,
     comm: Cow<'a, str>,
-    callchain: Vec<Frame<'a>>,
+    callchain: Vec<CallchainEntry<'a>>,
 }
 
 #[derive(Serialize)]
-struct Frame<'a> {
+struct CallchainEntry<'a> {
     ip: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     symbol: Option<&'a str>,
@@ -45,8 +45,8 @@ struct Frame<'a> {
     dso: Option<&'a str>,
 }
 
-impl<'a> Sample<'a> {
-    fn of(row: &Row<'a>) -> Self {
+impl<'a> JsonSample<'a> {
+    fn of(row: &ExportRow<'a>) -> Self {
         let tid = row.thread.map_or(UNKNOWN, |thread| thread.0.into());
         let callers = match row.what {
             What::Spe(_) => &[],
@@ -58,12 +58,15 @@ impl<'a> Sample<'a> {
             tid,
             cpu: row.cpu.map(|cpu| cpu.0),
             comm: row.comm.map_or_else(|| format!(":{tid}").into(), Cow::from),
-            callchain: iter::once(&row.code).chain(callers).filter_map(Frame::of).collect(),
+            callchain: iter::once(&row.code)
+                .chain(callers)
+                .filter_map(CallchainEntry::of)
+                .collect(),
         }
     }
 }
 
-impl<'a> Frame<'a> {
+impl<'a> CallchainEntry<'a> {
     fn of(code: &Code<'a>) -> Option<Self> {
         let symbol = code.function.ok().map(|(name, _)| name);
         Some(Self { ip: format!("{:#x}", code.pc?.0), symbol, dso: symbol.and(code.dso) })
@@ -121,9 +124,9 @@ impl Exporter for PerfJson<'_> {
     /// Samples, each with a comma before it.
     type Part = Vec<u8>;
 
-    fn add(part: &mut Vec<u8>, row: &Row<'_>) {
+    fn add(part: &mut Vec<u8>, row: &ExportRow<'_>) {
         part.extend(b",\n\t\t");
-        Sample::of(row).serialize(&mut serializer(2, part).expect(IN_MEMORY)).expect(IN_MEMORY);
+        JsonSample::of(row).serialize(&mut serializer(2, part).expect(IN_MEMORY)).expect(IN_MEMORY);
     }
 
     fn write(&mut self, part: Vec<u8>, header: &Header) -> Result<()> {

@@ -10,15 +10,15 @@ use std::{
 use anyhow::{Context, Result};
 use tempfile::TempPath;
 
-use super::{Place, cannot_write, clear_for};
+use super::{OutputPath, cannot_write, clear_for};
 use crate::output::{inert, write_whole};
 
 pub struct Destination {
     file: File,
-    draft: Option<Draft>,
+    draft: Option<TemporaryFile>,
 }
 
-struct Draft {
+struct TemporaryFile {
     name: TempPath,
     /// The path that the draft takes at the end, and the file that is there until then.
     path: PathBuf,
@@ -29,13 +29,13 @@ impl Destination {
     /// Opens `path`, or else standard output. `inputs` are the files that are being read.
     pub fn open(path: Option<&Path>, inputs: &[Metadata]) -> Result<Self> {
         let place = match path {
-            Some(path) => Place::of(path, inputs)?,
-            None => Place::of_stream(io::stdout(), inputs)?,
+            Some(path) => OutputPath::of(path, inputs)?,
+            None => OutputPath::of_stream(io::stdout(), inputs)?,
         };
         let (old, path) = match place {
-            Place::Stream(file) => return Ok(Self { file, draft: None }),
-            Place::Existing(old, path) => (Some(old), path),
-            Place::New(path) => (None, path),
+            OutputPath::Stream(file) => return Ok(Self { file, draft: None }),
+            OutputPath::Existing(old, path) => (Some(old), path),
+            OutputPath::New(path) => (None, path),
         };
         // A draft that replaces a private file must not be readable meanwhile.
         let mode = if old.is_some() { 0o600 } else { 0o666 };
@@ -46,7 +46,7 @@ impl Destination {
             builder.permissions(Permissions::from_mode(mode)).tempfile_in(folder)
         });
         let (file, name) = draft.with_context(|| cannot_write(&path))?.into_parts();
-        Ok(Self { file, draft: Some(Draft { name, path, old }) })
+        Ok(Self { file, draft: Some(TemporaryFile { name, path, old }) })
     }
 
     pub fn is_terminal(&self) -> bool {
@@ -73,7 +73,7 @@ impl Destination {
     }
 }
 
-impl Draft {
+impl TemporaryFile {
     fn install(self, mut file: File) -> io::Result<()> {
         file.sync_data()?;
         let Some(mut old) = self.old else { return Ok(self.name.persist(&self.path)?) };

@@ -20,7 +20,7 @@ const REMEDY: &str = "name another file with -o";
 
 /// What a file holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Content {
+enum FileContent {
     /// No bytes, or what may be the results of an earlier run.
     Results,
     Program,
@@ -29,7 +29,7 @@ enum Content {
     OtherBinary,
 }
 
-impl Content {
+impl FileContent {
     fn of(path: &Path) -> io::Result<Self> {
         let mut start = Vec::new();
         // Opening a device or reading a file of `/proc` can have effects.
@@ -61,13 +61,13 @@ pub fn spare_inputs(output: &Metadata, inputs: &[Metadata]) -> Result<()> {
 /// Refuses a file that holds anything but results.
 pub fn spare_content(path: &Path) -> Result<()> {
     let shown = path.display();
-    let content =
-        Content::of(path).with_context(|| format!("cannot tell what {shown} holds; {REMEDY}"))?;
+    let content = FileContent::of(path)
+        .with_context(|| format!("cannot tell what {shown} holds; {REMEDY}"))?;
     let what = match content {
-        Content::Results => return Ok(()),
-        Content::Program => "a program",
-        Content::Recording => "a recording",
-        Content::OtherBinary => "binary data",
+        FileContent::Results => return Ok(()),
+        FileContent::Program => "a program",
+        FileContent::Recording => "a recording",
+        FileContent::OtherBinary => "binary data",
     };
     bail!("{shown} holds {what}, which would be lost; {REMEDY}, or remove this one first")
 }
@@ -75,10 +75,10 @@ pub fn spare_content(path: &Path) -> Result<()> {
 /// Refuses a program or an input as the output of `record`, which renames an old file and so loses
 /// no data, but would take such a file from its path.
 pub fn spare_program(path: &Path, inputs: &[Metadata]) -> Result<()> {
-    match (Content::of(path), fs::metadata(path)) {
-        (Ok(Content::Program), _) => bail!("{} holds a program; {REMEDY}", path.display()),
+    match (FileContent::of(path), fs::metadata(path)) {
+        (Ok(FileContent::Program), _) => bail!("{} holds a program; {REMEDY}", path.display()),
         // A script may be told where the recording goes.
-        (Ok(Content::Recording), _) | (_, Err(_)) => Ok(()),
+        (Ok(FileContent::Recording), _) | (_, Err(_)) => Ok(()),
         (_, Ok(found)) => spare_inputs(&found, inputs),
     }
 }

@@ -19,7 +19,7 @@ use nix::{
 use super::guard::{metadata_of, spare_content, spare_inputs};
 use crate::symbol::FileId;
 
-pub enum Place {
+pub enum OutputPath {
     /// A device, a FIFO, or a file that the shell has opened. It is written as it is.
     Stream(File),
     /// A regular file that may be replaced. It is open for appending, and its path has no link.
@@ -27,7 +27,7 @@ pub enum Place {
     New(PathBuf),
 }
 
-impl Place {
+impl OutputPath {
     pub fn of_stream(stream: impl AsFd, inputs: &[Metadata]) -> Result<Self> {
         let file = File::from(stream.as_fd().try_clone_to_owned()?);
         spare_inputs(&file.metadata()?, inputs)?;

@@ -5,7 +5,7 @@ use std::{iter, ops::Range};
 use maud::{Markup, html};
 
 use super::{
-    page::{Bar, Memory},
+    page::{Bar, MemorySection},
     timeline::Slice,
     words::{self, plain},
 };
@@ -56,7 +56,7 @@ pub fn numbers(table: &Table) -> Markup {
 }
 
 /// Draws loads per second, with the farthest level at the bottom, where it is easiest to follow.
-pub fn timeline(memory: &Memory, slices: &[Slice], id: usize) -> Markup {
+pub fn timeline(memory: &MemorySection, slices: &[Slice], id: usize) -> Markup {
     let all: Vec<_> = memory.total.levels().collect();
     let misses: Vec<_> = all.iter().copied().filter(|level| level.missed_l1()).collect();
     let has_choice = !misses.is_empty() && misses != all;

@@ -5,7 +5,9 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use super::{
     chart::{self, Scale},
     levels,
-    page::{Bar, Distribution, Memory, Page, Ranking, Section, Subject, Tile},
+    page::{
+        Bar, MemorySection, Page, PageHistogram, PageSection, PageSubject, RankingSection, Tile,
+    },
     words::{self, plain},
 };
 use crate::output::{
@@ -78,7 +80,7 @@ impl Page {
     }
 }
 
-impl Subject {
+impl PageSubject {
     fn draw(&self, id: usize) -> Markup {
         html! {
             article {
@@ -121,7 +123,7 @@ fn empty(why: &str) -> Markup {
     html! { p.empty { (plain(why)) } }
 }
 
-fn or_why<T>(section: &Section<T>, draw: impl FnOnce(&T) -> Markup) -> Markup {
+fn or_why<T>(section: &PageSection<T>, draw: impl FnOnce(&T) -> Markup) -> Markup {
     section.as_ref().map_or_else(|why| empty(why), draw)
 }
 
@@ -147,7 +149,7 @@ fn tile(Tile { label, value, remark }: &Tile) -> Markup {
     }
 }
 
-fn where_and_when(memory: &Memory, id: usize) -> Markup {
+fn where_and_when(memory: &MemorySection, id: usize) -> Markup {
     let timeline = or_why(&memory.timeline, |it| chart::timeline(memory, &it.slices(), id));
     html! {
         (card("Memory levels", "Where the loads came from.", &levels::overview(&memory.total)))
@@ -155,7 +157,7 @@ fn where_and_when(memory: &Memory, id: usize) -> Markup {
     }
 }
 
-fn ranking(ranking: &Ranking) -> Markup {
+fn ranking(ranking: &RankingSection) -> Markup {
     let explanation = if ranking.weight.is_none() && ranking.entries.is_ok() {
         "Latency lost is the summed latency of the loads that missed L1."
     } else {
@@ -164,7 +166,7 @@ fn ranking(ranking: &Ranking) -> Markup {
     card(&ranking.title, explanation, &or_why(&ranking.entries, |it| html! { (ranking.table(it)) }))
 }
 
-fn distribution(Distribution { event, percentiles, bars }: &Distribution) -> Markup {
+fn distribution(PageHistogram { event, percentiles, bars }: &PageHistogram) -> Markup {
     let row = |Bar { values, count }: &Bar| {
         [values.start, values.end, *count].map(|it| Cell::of(Some(it), words::number)).into()
     };

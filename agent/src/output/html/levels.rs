@@ -4,7 +4,7 @@ use maud::{Markup, html};
 
 use super::{
     chart::{self, Scale},
-    page::{Bar, Memory, Tile},
+    page::{Bar, MemorySection, Tile},
     words::{self, percent},
 };
 use crate::{
@@ -72,7 +72,7 @@ pub fn overview(total: &MemoryStats) -> Markup {
 }
 
 /// A histogram for each level, on one axis.
-pub fn latencies(Memory { total, latencies, unit, .. }: &Memory) -> Markup {
+pub fn latencies(MemorySection { total, latencies, unit, .. }: &MemorySection) -> Markup {
     let bars = |level| {
         let filled = latencies.at(level).enumerate().filter(|&(_, count)| count > 0.0);
         let bar = |(bucket, count)| {
@@ -123,7 +123,7 @@ fn buckets(total: &MemoryStats, latencies: &Latencies) -> Table {
     }
 }
 
-impl Memory {
+impl MemorySection {
     pub fn tiles(&self) -> [Tile; 2] {
         let Self { total, unit, .. } = self;
         let known = total.load_operations() - total.operations_at(Level::Unknown);

@@ -15,7 +15,7 @@ mod target;
 mod timeline;
 mod words;
 
-pub use run::Run;
+pub use run::RunPage;
 pub use timeline::MOST_SLICES;
 
 /// The error for a command that would write a page to a terminal.

@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// A part of the page, or why it has nothing to show.
-pub type Section<T> = Result<T, String>;
+pub type PageSection<T> = Result<T, String>;
 
 pub struct Page {
     pub command: &'static str,
@@ -22,23 +22,23 @@ pub struct Page {
     pub notes: Vec<String>,
     /// The table of targets, if the run has several.
     pub targets: Option<Table>,
-    pub subjects: Vec<Subject>,
+    pub subjects: Vec<PageSubject>,
     pub facts: Vec<(String, String)>,
 }
 
 /// A recording, or one target of a run.
 #[derive(Default)]
-pub struct Subject {
+pub struct PageSubject {
     /// `None` if the name is the page's title.
     pub name: Option<String>,
     pub doubts: Vec<String>,
     pub tiles: Vec<Tile>,
     pub counters: Option<Table>,
-    pub calls: Option<Distribution>,
-    pub memory: Option<Section<Memory>>,
-    pub rankings: Vec<Ranking>,
+    pub calls: Option<PageHistogram>,
+    pub memory: Option<PageSection<MemorySection>>,
+    pub rankings: Vec<RankingSection>,
     /// The tables of `--by caller` and `--by cacheline`, each under its title.
-    pub tables: Vec<(&'static str, Section<Vec<Table>>)>,
+    pub tables: Vec<(&'static str, PageSection<Vec<Table>>)>,
 }
 
 /// A headline figure.
@@ -50,10 +50,10 @@ pub struct Tile {
 }
 
 /// The distribution of one event's count per call.
-pub struct Distribution {
+pub struct PageHistogram {
     pub event: String,
     pub percentiles: String,
-    pub bars: Section<Vec<Bar>>,
+    pub bars: PageSection<Vec<Bar>>,
 }
 
 /// A histogram's bucket.
@@ -62,17 +62,17 @@ pub struct Bar {
     pub count: f64,
 }
 
-pub struct Memory {
+pub struct MemorySection {
     /// What the numbers of loads count: "sampled loads" or "estimated loads".
     pub unit: &'static str,
     pub total: MemoryStats,
-    pub timeline: Section<Timeline>,
+    pub timeline: PageSection<Timeline>,
     /// What the timeline leaves out.
     pub timeline_remark: String,
     pub latencies: Latencies,
 }
 
-pub struct Ranking {
+pub struct RankingSection {
     pub title: String,
     /// The heading of the column of names, such as "Function".
     pub noun: &'static str,
@@ -80,11 +80,11 @@ pub struct Ranking {
     pub weight: Option<String>,
     pub total: MemoryStats,
     /// The rows, highest rank first.
-    pub entries: Section<Vec<Entry>>,
+    pub entries: PageSection<Vec<RankedItem>>,
     pub left_out: usize,
 }
 
-pub struct Entry {
+pub struct RankedItem {
     pub name: String,
     pub detail: String,
     pub weight: Option<f64>,

@@ -1,7 +1,7 @@
 //! The table of functions, or of source lines.
 
 use super::{
-    page::{Entry, Ranking, Tile},
+    page::{RankedItem, RankingSection, Tile},
     words,
 };
 use crate::{
@@ -12,13 +12,13 @@ use crate::{
     },
 };
 
-impl Ranking {
+impl RankingSection {
     /// Builds the table, with only the columns for which the total has data.
-    pub fn table(&self, entries: &[Entry]) -> Table {
+    pub fn table(&self, entries: &[RankedItem]) -> Table {
         let (total, has_loads) = (&self.total, self.total.load_operations() > 0.0);
         let mut table = Table { label: self.title.clone(), ..Table::default() };
         table.rows.resize_with(entries.len(), Vec::new);
-        let mut add = |column, cell: &dyn Fn(&Entry) -> Cell| {
+        let mut add = |column, cell: &dyn Fn(&RankedItem) -> Cell| {
             table.columns.push(column);
             table.rows.iter_mut().zip(entries).for_each(|(row, entry)| row.push(cell(entry)));
         };
@@ -33,7 +33,7 @@ impl Ranking {
         if has_loads {
             add(Column::Bar, &|it| Cell::Bar(it.memory.by_level()));
             for level in total.levels() {
-                add(Column::Level(level), &|Entry { memory, .. }| {
+                add(Column::Level(level), &|RankedItem { memory, .. }| {
                     let part = share(memory.operations_at(level), memory.load_operations());
                     Cell::unless_zero(part.unwrap_or(0.0), words::percent)
                 });
@@ -41,7 +41,7 @@ impl Ranking {
             add(Column::number("Loads"), &|it| {
                 Cell::unless_zero(it.memory.load_operations(), words::whole)
             });
-            add(Column::number("Mean cycles"), &|Entry { memory, .. }| match memory
+            add(Column::number("Mean cycles"), &|RankedItem { memory, .. }| match memory
                 .load_operations()
             {
                 0.0 => Cell::Nothing,

@@ -5,22 +5,24 @@ use std::ops::{Range, RangeInclusive};
 use indexmap::IndexSet;
 
 use super::{
-    page::{Entry, Memory, Page, Ranking, Section, Subject, Tile},
+    page::{MemorySection, Page, PageSection, PageSubject, RankedItem, RankingSection, Tile},
     timeline::{Slice, Timeline},
     words,
 };
 use crate::{
     base::Time,
-    model::{Dimension, Gap, Intervals, Line, Overview, Rank, Sliced, Table, Value, share},
-    output::report::{Remarks, Report, counted, facts, losses},
+    model::{
+        Dimension, Gap, Intervals, Line, Overview, Rank, RecordingProfile, Sliced, Value, share,
+    },
+    output::report::{RecordingReport, Remarks, counted, facts, losses},
 };
 
 /// The limit on a table's rows, whatever `--limit` says.
 const MOST_ROWS: usize = 2000;
 
 impl Overview {
-    pub fn draw(&self, report: &Report<'_>) -> String {
-        let Report { outcome, remarks, table, .. } = *report;
+    pub fn draw(&self, report: &RecordingReport<'_>) -> String {
+        let RecordingReport { outcome, remarks, table, .. } = *report;
         let (host, trouble, damage) =
             (&outcome.header.host, &outcome.trouble, &outcome.findings.damage);
         let mut summary: Vec<_> =
@@ -56,7 +58,7 @@ impl Overview {
         .draw()
     }
 
-    fn subject(&self, report: &Report<'_>) -> Subject {
+    fn subject(&self, report: &RecordingReport<'_>) -> PageSubject {
         let has_functions = report.table.keys.contains(&Dimension::Sym);
         let rows = if has_functions {
             ranking(report, report.table, Dimension::Sym, "Functions", "Function")
@@ -70,16 +72,21 @@ impl Overview {
             lines.entries = Err(format!("No source line is known: {}.", first.explanation()));
         }
         let memory = self.memory(report);
-        let mut tiles: Vec<_> = memory.iter().flat_map(Memory::tiles).collect();
+        let mut tiles: Vec<_> = memory.iter().flat_map(MemorySection::tiles).collect();
         let costliest: [Option<Tile>; 2] = [
             rows.tile("Costliest function").filter(|_| has_functions),
             lines.tile("Costliest line"),
         ];
         tiles.extend(costliest.into_iter().flatten());
-        Subject { tiles, memory: Some(memory), rankings: vec![rows, lines], ..Subject::default() }
+        PageSubject {
+            tiles,
+            memory: Some(memory),
+            rankings: vec![rows, lines],
+            ..PageSubject::default()
+        }
     }
 
-    fn memory(&self, report: &Report<'_>) -> Section<Memory> {
+    fn memory(&self, report: &RecordingReport<'_>) -> PageSection<MemorySection> {
         let total = &report.table.total;
         if total.memory.load_records() == 0 {
             return Err(if report.outcome.findings.filtered_out > 0 {
@@ -98,7 +105,7 @@ impl Overview {
                 (it.periods.len() > 1).then(|| "Only the periods of --time are counted.".to_owned())
             }),
         ];
-        Ok(Memory {
+        Ok(MemorySection {
             unit: "sampled loads",
             total: total.memory,
             timeline: match timeline.filter(|_| timed > 0.0) {
@@ -117,12 +124,12 @@ impl Overview {
 
 /// `first` names a row, and the table's other keys go beside it.
 fn ranking(
-    report: &Report<'_>,
-    table: &Table,
+    report: &RecordingReport<'_>,
+    table: &RecordingProfile,
     first: Dimension,
     title: &str,
     noun: &'static str,
-) -> Ranking {
+) -> RankingSection {
     let lines: Vec<_> = table.intervals().flatten().collect();
     let shown = lines.len().min(report.limit).min(MOST_ROWS);
     let entry = |&line: &Line<'_>| {
@@ -133,14 +140,14 @@ fn ranking(
             });
         let why = line.gap(first).or(line.unknown().map(Gap::Symbol));
         let why = why.map(|gap| gap.word().to_owned());
-        Entry {
+        RankedItem {
             name: text(line, first),
             detail: others.chain(why).collect::<Vec<_>>().join(" · "),
             weight: share(line.weight() as f64, table.rank.of(&table.total) as f64),
             memory: line.counts().memory,
         }
     };
-    Ranking {
+    RankingSection {
         title: title.to_owned(),
         noun,
         weight: match table.rank {

@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::{
-    page::{Memory, Page, Section, Subject},
-    target::{Target, per_call},
+    page::{MemorySection, Page, PageSection, PageSubject},
+    target::{TargetPage, per_call},
     timeline::{MOST_SLICES, Slice, Timeline},
     words,
 };
@@ -12,11 +12,11 @@ use crate::{
     base::{Note, Topic},
     event::Selected,
     model::{
-        Place, Report, Scope, Status,
+        Report, Scope, Status, TargetCpu,
         rows::{self, MemoryView},
     },
     output::{
-        Layout, Period,
+        OutputOptions, Period,
         report::counted,
         table::{Cell, Column, Table},
         text,
@@ -31,15 +31,15 @@ const INTERVAL: Duration = Duration::from_millis(100);
 const THRIFTY_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub struct Run {
+pub struct RunPage {
     /// The notes and warnings that were shown during the run.
     pub notes: Vec<Note>,
     pub facts: Vec<(String, String)>,
     seconds: f64,
-    timelines: BTreeMap<Place, Timeline>,
+    timelines: BTreeMap<TargetCpu, Timeline>,
 }
 
-impl Run {
+impl RunPage {
     /// The length of the timeline's intervals in a run without `-I`.
     pub fn interval(timeout: Option<Duration>, is_thrifty: bool) -> Duration {
         let shortest = if is_thrifty { THRIFTY_INTERVAL } else { INTERVAL };
@@ -47,7 +47,7 @@ impl Run {
     }
 
     /// Returns an empty string for an interval, and the page for the totals.
-    pub fn render(&mut self, layout: &Layout, report: &Report, period: Period) -> String {
+    pub fn render(&mut self, layout: &OutputOptions, report: &Report, period: Period) -> String {
         if let Period::Interval(_) = period {
             self.gather(report);
             return String::new();
@@ -69,14 +69,17 @@ impl Run {
         }
     }
 
-    fn draw(&self, layout: &Layout, totals: &Report) -> String {
-        let mut targets: Vec<_> =
-            totals.blocks.iter().map(|(&place, block)| Target { layout, place, block }).collect();
+    fn draw(&self, layout: &OutputOptions, totals: &Report) -> String {
+        let mut targets: Vec<_> = totals
+            .blocks
+            .iter()
+            .map(|(&place, block)| TargetPage { layout, place, block })
+            .collect();
         targets.sort_by(|a, b| {
             b.lost_cycles().total_cmp(&a.lost_cycles()).then(b.block.calls.cmp(&a.block.calls))
         });
         let is_alone = targets.len() == 1;
-        let subject = |target: &Target<'_>| Subject {
+        let subject = |target: &TargetPage<'_>| PageSubject {
             name: (!is_alone).then(|| target.name()),
             ..target.subject(self.memory(target), totals.contention.as_ref())
         };
@@ -113,7 +116,10 @@ impl Run {
         .draw()
     }
 
-    fn memory(&self, &Target { place, block, .. }: &Target<'_>) -> Section<Memory> {
+    fn memory(
+        &self,
+        &TargetPage { place, block, .. }: &TargetPage<'_>,
+    ) -> PageSection<MemorySection> {
         let Some(memory) = &block.memory else {
             let why = self.notes.iter().find(|note| note.topic == Topic::NoMemoryLevels);
             return Err(why.map_or("SPE was left off.".into(), |why| format!("There are {why}.")));
@@ -127,7 +133,7 @@ impl Run {
             return Err("SPE sampled no load here; run longer, or lower --spe-period.".into());
         }
         let timeline = self.timelines.get(&place).filter(|it| it.slices().len() > 1).cloned();
-        Ok(Memory {
+        Ok(MemorySection {
             unit: "estimated loads",
             total: *mix,
             timeline: timeline
@@ -139,14 +145,14 @@ impl Run {
 }
 
 /// A row for each target.
-fn overview(layout: &Layout, targets: &[Target<'_>]) -> Table {
+fn overview(layout: &OutputOptions, targets: &[TargetPage<'_>]) -> Table {
     let has_levels = targets.iter().any(|target| target.block.memory.is_some());
     let events = &layout.selection.events;
     let mut columns = vec![Column::text("Target"), Column::number("Calls"), Column::number("Lost")];
     columns.extend(events.iter().map(|event| Column::number(&event.label)));
     columns.extend(has_levels.then_some(Column::Bar));
     columns.push(Column::text("Status"));
-    let row = |target: &Target<'_>| {
+    let row = |target: &TargetPage<'_>| {
         let of_calls = [Selected::Calls, Selected::LostCalls].map(|it| target.row(it)?.count);
         let counts = rows::events(&layout.selection, target.block, Scope::Total);
         let mut cells = vec![Cell::Name(target.name(), String::new())];

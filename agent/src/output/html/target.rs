@@ -1,19 +1,22 @@
 //! A page's part about one target of a run.
 
 use super::{
-    page::{Bar, Distribution, Entry, Memory, Ranking, Section, Subject, Tile},
+    page::{
+        Bar, MemorySection, PageHistogram, PageSection, PageSubject, RankedItem, RankingSection,
+        Tile,
+    },
     words::{self, percent},
 };
 use crate::{
     event::Selected,
     model::{
-        self, Dimension, MemoryStats, Place, Scope, TargetStats,
-        drill::{Breakdown, Contention, Label},
+        self, Dimension, MemoryStats, Scope, TargetCpu, TargetStats,
+        drill::{AccessLabel, Breakdown, Contention},
         rows::{self, CallersView, HistogramView, MemoryView, Row},
         share,
     },
     output::{
-        Layout, cachelines, drill,
+        OutputOptions, cachelines, drill,
         table::{Cell, Column, Table},
     },
 };
@@ -32,13 +35,13 @@ pub fn per_call(row: &Row) -> Cell {
     }
 }
 
-pub struct Target<'a> {
-    pub layout: &'a Layout,
-    pub place: Place,
+pub struct TargetPage<'a> {
+    pub layout: &'a OutputOptions,
+    pub place: TargetCpu,
     pub block: &'a TargetStats,
 }
 
-impl Target<'_> {
+impl TargetPage<'_> {
     pub fn name(&self) -> String {
         let (slot, cpu) = self.place;
         let cpu = cpu.map_or_else(String::new, |cpu| format!(" on CPU {cpu}"));
@@ -64,15 +67,15 @@ impl Target<'_> {
 
     pub fn subject(
         &self,
-        memory: Section<Memory>,
-        contention: Option<&Contention<Label>>,
-    ) -> Subject {
-        let mut subject = Subject {
+        memory: PageSection<MemorySection>,
+        contention: Option<&Contention<AccessLabel>>,
+    ) -> PageSubject {
+        let mut subject = PageSubject {
             doubts: self.doubts(memory.is_ok()),
             tiles: vec![self.calls()],
             counters: self.counters(),
             calls: self.distribution(),
-            ..Subject::default()
+            ..PageSubject::default()
         };
         if let (Ok(memory), Some(sampled)) = (&memory, &self.block.memory) {
             let functions = ranking(sampled, Dimension::Sym, "Functions", "Function");
@@ -91,7 +94,7 @@ impl Target<'_> {
         if let (Some(contention), Some(sampled)) = (contention, &self.block.memory) {
             subject.tables.push(("Contended cache lines", contended_lines(sampled, contention)));
         }
-        Subject { memory: Some(memory), ..subject }
+        PageSubject { memory: Some(memory), ..subject }
     }
 
     fn doubts(&self, has_levels: bool) -> Vec<String> {
@@ -167,7 +170,7 @@ impl Target<'_> {
         })
     }
 
-    fn distribution(&self) -> Option<Distribution> {
+    fn distribution(&self) -> Option<PageHistogram> {
         let histogram = HistogramView::of(&self.layout.selection, self.block)?;
         let rows = histogram.rows();
         let first = rows.first()?;
@@ -178,7 +181,7 @@ impl Target<'_> {
         figures.extend((!first.status.is_empty()).then(|| first.status.to_string()));
         let bar = |row: &Row| Some(Bar { values: row.bucket.clone()?, count: row.at_least()? });
         let bars: Vec<_> = rows.iter().filter_map(bar).collect();
-        Some(Distribution {
+        Some(PageHistogram {
             event: histogram.label.clone(),
             percentiles: figures.join(" · "),
             bars: if bars.is_empty() { Err("No call was measured.".into()) } else { Ok(bars) },
@@ -186,14 +189,19 @@ impl Target<'_> {
     }
 }
 
-fn ranking(memory: &model::Memory, key: Dimension, title: &str, noun: &'static str) -> Ranking {
+fn ranking(
+    memory: &model::Memory,
+    key: Dimension,
+    title: &str,
+    noun: &'static str,
+) -> RankingSection {
     let ranked = memory.breakdowns.get(&key).map(Breakdown::ranked).unwrap_or_default();
     let entry = |(name, mix): &(String, MemoryStats)| {
         let is_thin = mix.loads(|_| true).too_few_for_a_mean();
         let detail = if is_thin { "few samples" } else { "" }.to_owned();
-        Entry { name: name.clone(), detail, weight: None, memory: *mix }
+        RankedItem { name: name.clone(), detail, weight: None, memory: *mix }
     };
-    Ranking {
+    RankingSection {
         title: title.to_owned(),
         noun,
         weight: None,
@@ -206,7 +214,10 @@ fn ranking(memory: &model::Memory, key: Dimension, title: &str, noun: &'static s
     }
 }
 
-fn contended_lines(memory: &model::Memory, all: &Contention<Label>) -> Section<Vec<Table>> {
+fn contended_lines(
+    memory: &model::Memory,
+    all: &Contention<AccessLabel>,
+) -> PageSection<Vec<Table>> {
     let lines = memory.lines.of(all);
     let summary = drill::summary_of_lines(&lines, all.total());
     let shown = lines.iter().take(drill::LINES_SHOWN);

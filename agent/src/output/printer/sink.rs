@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 
 use crate::{
     output::{
-        file::{Place, cannot_write, clear_for, metadata_of, reserve},
+        file::{OutputPath, cannot_write, clear_for, metadata_of, reserve},
         write_whole,
     },
     symbol::FileId,
@@ -28,13 +28,13 @@ pub enum Sink {
 pub struct Log {
     file: File,
     path: PathBuf,
-    state: State,
+    state: SinkState,
     /// The header, which is written along with the first report.
     header: Vec<u8>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
+enum SinkState {
     /// This run created the file, and removes it if it stays empty.
     Created,
     ToBeReplaced,
@@ -44,15 +44,15 @@ enum State {
 impl Sink {
     /// `inputs` are the files that the run reads.
     pub fn open(path: &Path, append: bool, inputs: &[Metadata]) -> Result<Self> {
-        let (file, real_path, state) = match Place::of(path, inputs)? {
-            Place::Stream(file) => return Ok(Self::Stream(file)),
-            Place::Existing(file, path) => {
+        let (file, real_path, state) = match OutputPath::of(path, inputs)? {
+            OutputPath::Stream(file) => return Ok(Self::Stream(file)),
+            OutputPath::Existing(file, path) => {
                 let is_kept = append || file.metadata()?.len() == 0;
-                (file, path, if is_kept { State::Growing } else { State::ToBeReplaced })
+                (file, path, if is_kept { SinkState::Growing } else { SinkState::ToBeReplaced })
             }
-            Place::New(new) => {
+            OutputPath::New(new) => {
                 let file = File::options().append(true).create(true).open(&new);
-                (file.with_context(|| cannot_write(path))?, new, State::Created)
+                (file.with_context(|| cannot_write(path))?, new, SinkState::Created)
             }
         };
         let log = Log { file, path: real_path, state, header: Vec::new() };
@@ -68,7 +68,9 @@ impl Sink {
 
     /// The file that is added to, if it holds anything.
     pub fn continued(&self) -> Option<&Path> {
-        let Self::File(Log { file, path, state: State::Growing, .. }) = self else { return None };
+        let Self::File(Log { file, path, state: SinkState::Growing, .. }) = self else {
+            return None;
+        };
         file.metadata().is_ok_and(|it| it.len() > 0).then_some(path)
     }
 
@@ -113,9 +115,9 @@ impl Log {
         text.extend_from_slice(report);
         let explain =
             |what| format!("{} {what}; free some space, or change -o", self.path.display());
-        if self.state == State::ToBeReplaced {
+        if self.state == SinkState::ToBeReplaced {
             clear_for(&self.file, text.len() as u64).with_context(|| explain("is as it was"))?;
-            self.state = State::Growing;
+            self.state = SinkState::Growing;
         }
         let before = self.file.metadata()?.len();
         write_whole(&mut &self.file, &text).map_err(|error| {
@@ -131,7 +133,7 @@ impl Log {
 
 impl Drop for Log {
     fn drop(&mut self) {
-        if self.state == State::Created
+        if self.state == SinkState::Created
             && let (Ok(ours), Ok(named)) = (self.file.metadata(), fs::metadata(&self.path))
             && FileId::of(&ours) == FileId::of(&named)
             && ours.len() == 0

@@ -41,7 +41,7 @@ pub enum Metric {
     ProcessStart,
 }
 
-pub struct Description {
+pub struct MetricDescription {
     /// The name, without the `_total` that the encoder adds to a counter's.
     pub name: &'static str,
     pub kind: MetricType,
@@ -52,7 +52,7 @@ pub struct Description {
 
 impl Metric {
     #[rustfmt::skip]
-    pub fn describe(self) -> Description {
+    pub fn describe(self) -> MetricDescription {
         let (name, kind, labels, help): (_, _, &[_], _) = match self {
             Self::Calls => ("spe_agent_calls", Counter, &[],
                 "Calls of the target, lost ones included."),
@@ -123,6 +123,6 @@ impl Metric {
             Self::ProcessStart => ("process_start_time_seconds", Gauge, &[],
                 "When the agent started, in seconds since the epoch."),
         };
-        Description { name, kind, labels, help }
+        MetricDescription { name, kind, labels, help }
     }
 }

@@ -5,7 +5,7 @@
 
 use super::{
     catalog::Metric,
-    sheet::{Sheet, Text},
+    sheet::{LabelValue, Sheet},
 };
 use crate::{
     event::{Selected, Selection},
@@ -16,14 +16,14 @@ use crate::{
     spe::Level,
 };
 
-pub struct Entry<'a> {
+pub struct TargetFigures<'a> {
     pub sheet: &'a mut Sheet,
     pub selection: &'a Selection,
     pub block: &'a TargetStats,
     pub seconds: f64,
 }
 
-impl Entry<'_> {
+impl TargetFigures<'_> {
     pub fn book(&mut self) {
         self.calls();
         self.events();
@@ -55,12 +55,12 @@ impl Entry<'_> {
             for (row, count) in
                 rows.into_iter().map(Row::while_attached).zip(self.block.counts.values())
             {
-                let event = Text::of(&row.event);
+                let event = LabelValue::of(&row.event);
                 if scope == Scope::Total {
                     self.doubt(&event, row.status - self.block.status());
                 }
                 let Some(events) = row.count else { continue };
-                let labels = [event.clone(), scope_label(scope), Text::of(row.unit.name())];
+                let labels = [event.clone(), scope_label(scope), LabelValue::of(row.unit.name())];
                 self.sheet.add(Metric::Events, &labels, events);
                 self.sheet.add(Metric::EventCalls, &labels, count.calls().round());
                 if scope == Scope::Total {
@@ -77,7 +77,8 @@ impl Entry<'_> {
             let Some(Row { count: Some(events), unit, .. }) = row.map(Row::while_attached) else {
                 continue;
             };
-            let labels = [Text::of(&self.selection.events[id.0].label), Text::of(unit.name())];
+            let labels =
+                [LabelValue::of(&self.selection.events[id.0].label), LabelValue::of(unit.name())];
             self.sheet.add(Metric::InterruptEvents, &labels, events);
         }
     }
@@ -96,7 +97,7 @@ impl Entry<'_> {
         let counts = ids.iter().filter_map(|id| self.block.counts.get(id));
         let sum = counts.map(Count::of_ended_calls).sum::<f64>() * rows[0].unit.scale();
         let names: Vec<_> = ids.iter().map(|id| &*self.selection.events[id.0].label).collect();
-        let labels = [Text::of(&names.join("+")), Text::of(rows[0].unit.name())];
+        let labels = [LabelValue::of(&names.join("+")), LabelValue::of(rows[0].unit.name())];
         self.sheet.add_calls(Metric::CallEvents, &labels, histogram, rows[0].unit.scale());
         self.sheet.add(Metric::CallEvents, &labels, sum);
     }
@@ -127,15 +128,15 @@ impl Entry<'_> {
         }
     }
 
-    fn doubt(&mut self, event: &Text, status: Status) {
+    fn doubt(&mut self, event: &LabelValue, status: Status) {
         // Whether samples are few depends on the range of a query, and not on one interval.
         for word in status - Status::FEW_SAMPLES {
-            let labels = [event.clone(), Text::of(&word.to_string())];
+            let labels = [event.clone(), LabelValue::of(&word.to_string())];
             self.sheet.add(Metric::DoubtSeconds, &labels, self.seconds);
         }
     }
 }
 
-fn scope_label(scope: Scope) -> Text {
-    Text::from(if scope == Scope::Own { "self" } else { "total" })
+fn scope_label(scope: Scope) -> LabelValue {
+    LabelValue::from(if scope == Scope::Own { "self" } else { "total" })
 }

@@ -1,18 +1,18 @@
 //! A target's labels. They leave out all that changes when it is reloaded or restarted, and all
 //! addresses. So targets of the same name share their series.
 
-use super::sheet::Text;
+use super::sheet::LabelValue;
 use crate::model::{Label, TargetOwner};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Identity {
+pub struct TargetLabels {
     pub(super) kind: &'static str,
     /// The program, module or file that holds the target.
-    pub(super) object: Text,
-    pub(super) name: Text,
+    pub(super) object: LabelValue,
+    pub(super) name: LabelValue,
 }
 
-impl Identity {
+impl TargetLabels {
     /// `program` names the BPF program that holds the target, if one does.
     pub fn of(label: &Label, program: Option<&str>) -> Self {
         let (kind, object) = match &label.owner {
@@ -21,7 +21,7 @@ impl Identity {
             TargetOwner::Module(module) => ("kernel", &**module),
             TargetOwner::File(file) => ("user", &**file),
         };
-        Self { kind, object: Text::of(object), name: Text::of(&label.shared_name) }
+        Self { kind, object: LabelValue::of(object), name: LabelValue::of(&label.shared_name) }
     }
 
     pub(super) fn labels(&self) -> Vec<(&'static str, &str)> {

@@ -11,10 +11,10 @@ mod tests;
 use std::{collections::BTreeMap, time::Duration};
 
 use catalog::Metric;
-use figures::Entry;
-pub use identity::Identity;
+use figures::TargetFigures;
+pub use identity::TargetLabels;
 pub use page::CONTENT_TYPE;
-use sheet::{Sheet, Text};
+use sheet::{LabelValue, Sheet};
 
 use crate::{
     base::{Cpu, Slot},
@@ -27,14 +27,14 @@ pub const MOST_PLACES: usize = 2048;
 /// How many places keep their series after their target has gone. The oldest are forgotten first.
 const MOST_RETIRED_PLACES: usize = 1024;
 
-type Place = (Identity, Option<Cpu>);
+type SeriesKey = (TargetLabels, Option<Cpu>);
 
 #[derive(Clone, Debug, Default)]
 pub struct Metrics {
     agent: Sheet,
-    places: BTreeMap<Place, Account>,
+    places: BTreeMap<SeriesKey, Account>,
     /// The targets that are counted at present.
-    identities: BTreeMap<Slot, Identity>,
+    identities: BTreeMap<Slot, TargetLabels>,
     selection: Selection,
     sessions: u64,
 }
@@ -64,7 +64,7 @@ impl Metrics {
     /// Takes each slot's target, and whether the kernel took its probes.
     pub fn begin_session(
         &mut self,
-        targets: BTreeMap<Slot, (Identity, bool)>,
+        targets: BTreeMap<Slot, (TargetLabels, bool)>,
         selection: Selection,
         budget: Option<f64>,
     ) {
@@ -119,18 +119,27 @@ impl Metrics {
         let identified = report.blocks.into_iter().filter_map(|((slot, cpu), block)| {
             Some(((self.identities.get(&slot)?.clone(), cpu), block))
         });
-        let sums: Profile<Place, TargetStats> = identified.collect();
+        let sums: Profile<SeriesKey, TargetStats> = identified.collect();
         let selection = self.selection.clone();
         for (place, block) in sums {
-            Entry { sheet: self.sheet(place), selection: &selection, block: &block, seconds }
-                .book();
+            TargetFigures {
+                sheet: self.sheet(place),
+                selection: &selection,
+                block: &block,
+                seconds,
+            }
+            .book();
         }
     }
 
     pub fn set_selectors(&mut self, found: &BTreeMap<String, bool>) {
         self.agent.forget(Metric::SelectorFound);
         for (selector, &is_found) in found {
-            self.agent.set(Metric::SelectorFound, &[Text::of(selector)], u8::from(is_found).into());
+            self.agent.set(
+                Metric::SelectorFound,
+                &[LabelValue::of(selector)],
+                u8::from(is_found).into(),
+            );
         }
     }
 
@@ -149,7 +158,7 @@ impl Metrics {
         }
     }
 
-    fn sheet(&mut self, place: Place) -> &mut Sheet {
+    fn sheet(&mut self, place: SeriesKey) -> &mut Sheet {
         let account = self.places.entry(place).or_default();
         account.last_session = self.sessions;
         &mut account.sheet

@@ -10,7 +10,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::{Metrics, sheet::Value};
+use super::{Metrics, sheet::MetricValue};
 
 impl Metrics {
     pub fn into_page(self) -> Result<String, fmt::Error> {
@@ -48,7 +48,7 @@ impl Collector for Metrics {
     }
 }
 
-fn encode_value(mut encoder: MetricEncoder, kind: MetricType, value: &Value) -> fmt::Result {
+fn encode_value(mut encoder: MetricEncoder, kind: MetricType, value: &MetricValue) -> fmt::Result {
     match kind {
         MetricType::Counter => encoder.encode_counter::<NoLabelSet, _, f64>(&value.number, None),
         MetricType::Histogram => {

@@ -13,9 +13,9 @@ const BUCKETS: usize = 61;
 
 /// A label's value.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Text(pub Cow<'static, str>);
+pub struct LabelValue(pub Cow<'static, str>);
 
-impl Text {
+impl LabelValue {
     /// Escapes untrusted text. A long one is cut, and ends in a hash so that it stays distinct.
     pub fn of(words: &str) -> Self {
         let text = inert::line(words);
@@ -28,20 +28,20 @@ impl Text {
     }
 }
 
-impl From<&'static str> for Text {
+impl From<&'static str> for LabelValue {
     fn from(word: &'static str) -> Self {
         Self(word.into())
     }
 }
 
 /// A metric, and the values of its labels.
-type Series = (Metric, Vec<Text>);
+type Series = (Metric, Vec<LabelValue>);
 
 #[derive(Clone, Debug, Default)]
-pub struct Sheet(pub BTreeMap<Series, Value>);
+pub struct Sheet(pub BTreeMap<Series, MetricValue>);
 
 #[derive(Clone, Debug, Default)]
-pub struct Value {
+pub struct MetricValue {
     /// The value of a counter or a gauge, or the sum of a histogram.
     pub number: f64,
     /// The largest value of each bucket, and its calls.
@@ -49,17 +49,23 @@ pub struct Value {
 }
 
 impl Sheet {
-    pub fn add(&mut self, metric: Metric, labels: &[Text], amount: f64) {
+    pub fn add(&mut self, metric: Metric, labels: &[LabelValue], amount: f64) {
         // `max` also turns NaN, which would stay for good, into 0.
         self.value(metric, labels).number += amount.max(0.0);
     }
 
-    pub fn set(&mut self, metric: Metric, labels: &[Text], number: f64) {
+    pub fn set(&mut self, metric: Metric, labels: &[LabelValue], number: f64) {
         self.value(metric, labels).number = number;
     }
 
     /// `scale` turns the histogram's values into the event's unit.
-    pub fn add_calls(&mut self, metric: Metric, labels: &[Text], calls: &Histogram, scale: f64) {
+    pub fn add_calls(
+        &mut self,
+        metric: Metric,
+        labels: &[LabelValue],
+        calls: &Histogram,
+        scale: f64,
+    ) {
         let buckets = &mut self.value(metric, labels).buckets;
         if buckets.is_empty() {
             buckets.extend(bucket_ends().map(|end| ((end - 1) as f64 * scale, 0.0)));
@@ -80,7 +86,7 @@ impl Sheet {
         self.0.retain(|(metric, _), _| !matches!(metric.describe().kind, MetricType::Gauge));
     }
 
-    fn value(&mut self, metric: Metric, labels: &[Text]) -> &mut Value {
+    fn value(&mut self, metric: Metric, labels: &[LabelValue]) -> &mut MetricValue {
         debug_assert_eq!(labels.len(), metric.describe().labels.len(), "{metric:?}");
         self.0.entry((metric, labels.to_vec())).or_default()
     }

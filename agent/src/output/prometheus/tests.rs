@@ -8,15 +8,15 @@ use super::*;
 use crate::{
     base::Slot,
     event::EventId,
-    model::{Count, Coverage, Gathered, Profile, Status},
+    model::{Count, Coverage, HistogramTotals, Profile, Status},
     output::{
         Format,
         tests::{CALLS, layout, memory, report},
     },
 };
 
-fn identity(name: &str) -> Identity {
-    Identity { kind: "bpf", object: Text::of(name), name: Text::of(name) }
+fn identity(name: &str) -> TargetLabels {
+    TargetLabels { kind: "bpf", object: LabelValue::of(name), name: LabelValue::of(name) }
 }
 
 fn begin(metrics: &mut Metrics, names: &[&str]) {
@@ -55,7 +55,8 @@ fn first_block(report: &mut Report) -> &mut TargetStats {
 fn full_page() -> String {
     let (mut metrics, mut interval) = (counting(&["xdp_lb", "bare"]), report(Some(memory())));
     let values = [vec![715; 980], vec![4965; 20]].concat();
-    first_block(&mut interval).histogram = Some(Gathered::of_values(&values).since(None, 1.0));
+    first_block(&mut interval).histogram =
+        Some(HistogramTotals::of_values(&values).since(None, 1.0));
     first_block(&mut interval).in_flight = Some(2);
     metrics.add(interval);
     metrics.set_selectors(
@@ -189,7 +190,7 @@ proptest! {
                 begin(&mut metrics, if swaps { &["c", "a"] } else { &["a", "b"] });
             }
             let mut interval = report(has_spe.then(memory));
-            first_block(&mut interval).histogram = Some(Gathered::of_values(&values).since(None, weight));
+            first_block(&mut interval).histogram = Some(HistogramTotals::of_values(&values).since(None, weight));
             metrics.add(interval);
             let mut after = samples(&metrics);
             after.retain(|series, _| !series.contains("attached"));

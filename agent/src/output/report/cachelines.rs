@@ -8,7 +8,7 @@ use crate::{
     model::{
         Cachelines,
         drill::Contended,
-        rows::{self, cachelines::Row},
+        rows::{self, cachelines::CachelineRow},
     },
     output::{cachelines, inert},
 };
@@ -33,15 +33,15 @@ pub fn csv(all: &Cachelines, limit: usize) -> Result<String> {
     let mut rows = rows(all, limit).peekable();
     // The writer emits the header with the first row, so an empty report needs a dummy row.
     let is_empty = rows.peek().is_none();
-    for row in rows.chain(is_empty.then(Row::default)) {
+    for row in rows.chain(is_empty.then(CachelineRow::default)) {
         let (data, sym, line) = (inert(&row.data), inert(&row.sym), row.line.as_deref().map(inert));
-        writer.serialize(Row { data, sym, line, ..row })?;
+        writer.serialize(CachelineRow { data, sym, line, ..row })?;
     }
     let text = String::from_utf8(writer.into_inner()?)?;
     Ok(if is_empty { text.split_inclusive('\n').take(1).collect() } else { text })
 }
 
-pub fn rows(all: &Cachelines, limit: usize) -> impl Iterator<Item = Row> {
+pub fn rows(all: &Cachelines, limit: usize) -> impl Iterator<Item = CachelineRow> {
     shown(all, limit).flat_map(rows::cachelines::rows)
 }
 

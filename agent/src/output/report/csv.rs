@@ -4,19 +4,19 @@ use std::{borrow::Cow, io::Write};
 
 use anyhow::Result;
 
-use super::{Parts, Report, cachelines, header, json::latency, lost, print_lines};
+use super::{RecordingReport, ReportParts, cachelines, header, json::latency, lost, print_lines};
 use crate::{
-    model::{Dimension, Gap, Line, SpeEvent, Table, Value},
+    model::{Dimension, Gap, Line, RecordingProfile, SpeEvent, Value},
     output::{inert, log, records::writer, write_whole},
     spe::Level,
     symbol::Unknown,
 };
 
-pub fn print(report: &Report<'_>, out: &mut impl Write) -> Result<()> {
+pub fn print(report: &RecordingReport<'_>, out: &mut impl Write) -> Result<()> {
     match report.parts {
-        Parts::Rows => {}
-        Parts::HeaderAndRows => log(&header::text(report)),
-        Parts::Header => {
+        ReportParts::Rows => {}
+        ReportParts::HeaderAndRows => log(&header::text(report)),
+        ReportParts::Header => {
             let facts = header::facts(report).into_iter();
             let rows = facts.map(|(name, value)| {
                 vec![
@@ -49,7 +49,7 @@ fn render<'a>(rows: impl Iterator<Item = Vec<Cow<'a, str>>>) -> Result<String> {
     Ok(String::from_utf8(writer.into_inner()?)?)
 }
 
-fn titles<'a>(report: &Report<'a>) -> Vec<Cow<'a, str>> {
+fn titles<'a>(report: &RecordingReport<'a>) -> Vec<Cow<'a, str>> {
     let table = report.table;
     let fixed = (report.has_intervals.then_some("time").into_iter())
         .chain(table.keys.iter().map(|key| key.name()))
@@ -69,11 +69,11 @@ fn titles<'a>(report: &Report<'a>) -> Vec<Cow<'a, str>> {
     fixed.map(Cow::from).chain(sampled).chain(last.map(Cow::from)).chain(gaps).collect()
 }
 
-fn details(table: &Table) -> impl Iterator<Item = Dimension> {
+fn details(table: &RecordingProfile) -> impl Iterator<Item = Dimension> {
     table.keys.iter().copied().filter(|key| key.is_detail())
 }
 
-fn cells<'a>(report: &Report<'_>, line: Line<'a>) -> Vec<Cow<'a, str>> {
+fn cells<'a>(report: &RecordingReport<'_>, line: Line<'a>) -> Vec<Cow<'a, str>> {
     fn cell<'a>(value: Option<impl ToString>) -> Cow<'a, str> {
         value.map(|value| value.to_string()).unwrap_or_default().into()
     }

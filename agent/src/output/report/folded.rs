@@ -4,13 +4,13 @@ use std::{fmt::Write as _, io::Write};
 
 use anyhow::Result;
 
-use super::{Report, print_lines};
+use super::{RecordingReport, print_lines};
 use crate::{
-    model::{Line, Rank, Table, Value},
+    model::{Line, Rank, RecordingProfile, Value},
     output::inert,
 };
 
-pub fn print(report: &Report<'_>, out: &mut impl Write) -> Result<()> {
+pub fn print(report: &RecordingReport<'_>, out: &mut impl Write) -> Result<()> {
     let table = report.table;
     print_lines(out, &report.lines(), |lines, _| {
         let mut text = String::new();
@@ -31,7 +31,7 @@ pub fn print(report: &Report<'_>, out: &mut impl Write) -> Result<()> {
     })
 }
 
-fn weight(table: &Table, line: Line<'_>) -> u64 {
+fn weight(table: &RecordingProfile, line: Line<'_>) -> u64 {
     match table.rank {
         Rank::Sampled(event) => line.counts().sampled.get(&event).map_or(0, |amount| amount.count),
         _ => line.weight(),

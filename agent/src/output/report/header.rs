@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, ops::RangeInclusive};
 
 use serde::{Serialize, Serializer};
 
-use super::Report;
+use super::RecordingReport;
 use crate::{
     base::{CpuSet, EventIndex, Time},
     output::inert,
@@ -22,7 +22,7 @@ pub enum Fact {
 }
 
 /// The header's facts by name, with `None` for what the recording does not say.
-pub fn facts(report: &Report<'_>) -> Vec<(&'static str, Option<Fact>)> {
+pub fn facts(report: &RecordingReport<'_>) -> Vec<(&'static str, Option<Fact>)> {
     let header = &report.outcome.header;
     let (first, last) = report.extent.clone().map(RangeInclusive::into_inner).unzip();
     let text = |text: &Option<String>| text.clone().map(Fact::Text);
@@ -81,7 +81,7 @@ impl fmt::Display for Fact {
     }
 }
 
-pub fn text(report: &Report<'_>) -> String {
+pub fn text(report: &RecordingReport<'_>) -> String {
     let line = |(name, fact): (&str, Option<Fact>)| {
         let value = Some(fact?.to_string()).filter(|value| !value.is_empty())?;
         Some(format!("{:<19}{}\n", name.replace('_', " "), inert::line(&value)))

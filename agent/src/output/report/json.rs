@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::{Serialize, Serializer, ser::SerializeMap};
 use serde_json::json;
 
-use super::{Parts, Report, cachelines, header, lost, print_lines};
+use super::{RecordingReport, ReportParts, cachelines, header, lost, print_lines};
 use crate::{
     base::Time,
     model::{Counts, Line, Value},
@@ -15,8 +15,8 @@ use crate::{
     spe::Level,
 };
 
-pub fn print(report: &Report<'_>, out: &mut impl Write) -> Result<()> {
-    let summary = to_string(&Summary(report))?;
+pub fn print(report: &RecordingReport<'_>, out: &mut impl Write) -> Result<()> {
+    let summary = to_string(&JsonSummary(report))?;
     write_whole(out, &format!("{},\"rows\":[", &summary[..summary.len() - 1]))?;
     if let Some(lines) = &report.table.cachelines {
         let rows = cachelines::rows(lines, report.limit).map(|row| to_string(&row));
@@ -25,9 +25,9 @@ pub fn print(report: &Report<'_>, out: &mut impl Write) -> Result<()> {
             &format!("\n{}\n]}}\n", rows.collect::<Result<Vec<_>>>()?.join(",\n")),
         );
     }
-    let lines = if report.parts == Parts::Header { Vec::new() } else { report.lines() };
+    let lines = if report.parts == ReportParts::Header { Vec::new() } else { report.lines() };
     print_lines(out, &lines, |lines, are_first| {
-        let rows = lines.iter().map(|&line| to_string(&Row(report, line)));
+        let rows = lines.iter().map(|&line| to_string(&JsonRow(report, line)));
         let rows = rows.collect::<Result<Vec<_>>>()?.join(",\n");
         Ok(format!("{}\n{rows}", if are_first { "" } else { "," }))
     })?;
@@ -43,11 +43,11 @@ pub fn latency(mean: Option<f64>) -> Option<f64> {
     mean.map(|cycles| (100.0 * cycles).round() / 100.0)
 }
 
-struct Summary<'a>(&'a Report<'a>);
+struct JsonSummary<'a>(&'a RecordingReport<'a>);
 
-impl Serialize for Summary<'_> {
+impl Serialize for JsonSummary<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Report { table, outcome, remarks, parts, .. } = self.0;
+        let RecordingReport { table, outcome, remarks, parts, .. } = self.0;
         let (trouble, findings) = (&outcome.trouble, &outcome.findings);
         let mut map = serializer.serialize_map(None)?;
         add_counts(&mut map, &table.total, &outcome.header)?;
@@ -68,8 +68,8 @@ impl Serialize for Summary<'_> {
         map.serialize_entry("unknown_symbols", &unnamed.collect::<Vec<_>>())?;
         map.serialize_entry("warnings", &remarks.warnings)?;
         map.serialize_entry("notes", &remarks.notes)?;
-        if *parts != Parts::Rows {
-            map.serialize_entry("header", &Object(header::facts(self.0).into_iter()))?;
+        if *parts != ReportParts::Rows {
+            map.serialize_entry("header", &JsonObject(header::facts(self.0).into_iter()))?;
         }
         map.serialize_entry("lost_cycles", &table.lost_cycles(&table.total))?;
         if let Some(lines) = &table.cachelines {
@@ -79,9 +79,9 @@ impl Serialize for Summary<'_> {
     }
 }
 
-struct Row<'a>(&'a Report<'a>, Line<'a>);
+struct JsonRow<'a>(&'a RecordingReport<'a>, Line<'a>);
 
-impl Serialize for Row<'_> {
+impl Serialize for JsonRow<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let Self(report, line) = *self;
         let mut map = serializer.serialize_map(None)?;
@@ -129,26 +129,26 @@ fn add_counts<M: SerializeMap>(
         map.serialize_entry(name, &count)?;
     }
     let events = counts.events().map(|(event, count)| (event.name, count));
-    map.serialize_entry("events", &Object(events))?;
+    map.serialize_entry("events", &JsonObject(events))?;
     let (levels, memory) = (Level::ALL.into_iter(), &counts.memory);
     let loads = levels.clone().map(|level| (level.name(), memory.records_at(level)));
-    map.serialize_entry("levels", &Object(loads))?;
+    map.serialize_entry("levels", &JsonObject(loads))?;
     map.serialize_entry("mean_latency", &latency(memory.mean_latency()))?;
     let latencies =
         levels.filter_map(|level| Some((level.name(), latency(memory.at(level).mean_latency())?)));
-    map.serialize_entry("latency", &Object(latencies))?;
+    map.serialize_entry("latency", &JsonObject(latencies))?;
     // An object cannot have two events of one name.
     let sampled = counts.sampled.group_by(|&event| header.events.name(event));
     let sampled = sampled.iter().map(|(name, it)| {
-        (name, Object([("samples", it.count), ("period", it.period)].into_iter()))
+        (name, JsonObject([("samples", it.count), ("period", it.period)].into_iter()))
     });
-    map.serialize_entry("sampled", &Object(sampled))
+    map.serialize_entry("sampled", &JsonObject(sampled))
 }
 
 /// A JSON object that keeps the order of its keys.
-struct Object<I>(I);
+struct JsonObject<I>(I);
 
-impl<I: Clone + Iterator<Item = (K, V)>, K: Serialize, V: Serialize> Serialize for Object<I> {
+impl<I: Clone + Iterator<Item = (K, V)>, K: Serialize, V: Serialize> Serialize for JsonObject<I> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_map(self.0.clone())
     }

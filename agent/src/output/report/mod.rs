@@ -19,14 +19,14 @@ pub(super) use remarks::{counted, losses};
 use super::{file::Extensions, write_whole};
 use crate::{
     base::Time,
-    model::{Counts, Line, Outcome, Table, share},
+    model::{Counts, Line, Outcome, RecordingProfile, share},
 };
 
 /// Rows are formatted on all cores, this many to a task.
 const ROWS_AT_ONCE: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
+pub enum ReportFormat {
     Text,
     Csv,
     Json,
@@ -34,7 +34,7 @@ pub enum Format {
     Html,
 }
 
-impl Extensions for Format {
+impl Extensions for ReportFormat {
     fn extensions(&self) -> &'static [&'static str] {
         match self {
             Self::Text => &["txt"],
@@ -47,33 +47,33 @@ impl Extensions for Format {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Parts {
+pub enum ReportParts {
     Rows,
     HeaderAndRows,
     Header,
 }
 
-pub struct Report<'a> {
+pub struct RecordingReport<'a> {
     pub name: &'a str,
-    pub table: &'a Table,
+    pub table: &'a RecordingProfile,
     pub outcome: &'a Outcome,
     pub remarks: &'a Remarks,
     /// The times of the first and the last sample.
     pub extent: Option<RangeInclusive<Time>>,
-    pub parts: Parts,
+    pub parts: ReportParts,
     pub has_intervals: bool,
     /// The most rows to show in each interval.
     pub limit: usize,
 }
 
-impl Report<'_> {
-    pub fn print(&self, format: Format, out: &mut impl Write) -> Result<()> {
+impl RecordingReport<'_> {
+    pub fn print(&self, format: ReportFormat, out: &mut impl Write) -> Result<()> {
         match format {
-            Format::Text => text::print(self, out),
-            Format::Csv => csv::print(self, out),
-            Format::Json => json::print(self, out),
-            Format::Folded => folded::print(self, out),
-            Format::Html => anyhow::bail!("a page is drawn from more than a report's rows"),
+            ReportFormat::Text => text::print(self, out),
+            ReportFormat::Csv => csv::print(self, out),
+            ReportFormat::Json => json::print(self, out),
+            ReportFormat::Folded => folded::print(self, out),
+            ReportFormat::Html => anyhow::bail!("a page is drawn from more than a report's rows"),
         }
     }
 
@@ -83,7 +83,7 @@ impl Report<'_> {
 }
 
 /// The latency that a row has lost, and its percentage of the interval's.
-fn lost(table: &Table, line: Line<'_>, counts: &Counts) -> (Option<u64>, Option<f64>) {
+fn lost(table: &RecordingProfile, line: Line<'_>, counts: &Counts) -> (Option<u64>, Option<f64>) {
     let cycles = table.lost_cycles(counts);
     let part = cycles.and_then(|cycles| share(cycles as f64, line.lost_by_all() as f64));
     (cycles, part.map(|part| (part * 1e6).round() / 1e4))

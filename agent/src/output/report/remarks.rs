@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use crate::{
-    model::{Gap, Outcome, Rank, Table},
+    model::{Gap, Outcome, Rank, RecordingProfile},
     output::{cachelines, inert, log, table::Number},
     perfdata::Container,
 };
@@ -65,7 +65,7 @@ impl Remarks {
     }
 
     #[must_use]
-    pub fn with_rows(mut self, table: &Table, outcome: &Outcome) -> Self {
+    pub fn with_rows(mut self, table: &RecordingProfile, outcome: &Outcome) -> Self {
         if table.total.records + table.total.samples() == 0 {
             self.notes.push(match outcome.findings.filtered_out {
                 0 => "the recording holds no samples".into(),

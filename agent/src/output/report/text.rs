@@ -4,10 +4,10 @@ use std::{fmt::Write as _, io::Write};
 
 use anyhow::Result;
 
-use super::{Parts, Report, cachelines, header, print_lines, remarks};
+use super::{RecordingReport, ReportParts, cachelines, header, print_lines, remarks};
 use crate::{
     base::EventIndex,
-    model::{Counts, Dimension, Gap, Line, Rank, SpeEvent, Table, Value},
+    model::{Counts, Dimension, Gap, Line, Rank, RecordingProfile, SpeEvent, Value},
     output::{
         inert,
         table::{self, Aligner, Number},
@@ -21,12 +21,12 @@ use crate::{
 const WIDEST_KEY: usize = 40;
 const WIDEST_TITLE: usize = 24;
 
-pub fn print(report: &Report<'_>, out: &mut impl Write) -> Result<()> {
-    if report.parts != Parts::Rows {
+pub fn print(report: &RecordingReport<'_>, out: &mut impl Write) -> Result<()> {
+    if report.parts != ReportParts::Rows {
         write_whole(out, &(header::text(report) + "\n"))?;
     }
     write_whole(out, &summary(report))?;
-    if report.parts == Parts::Header {
+    if report.parts == ReportParts::Header {
         return Ok(());
     }
     if let Some(lines) = &report.table.cachelines {
@@ -51,7 +51,7 @@ pub fn print(report: &Report<'_>, out: &mut impl Write) -> Result<()> {
         lines.retain(|line| line.weight() > 0 || !matches!(table.rank, Rank::Event(_)));
         let hidden = lines.len().saturating_sub(report.limit);
         lines.truncate(report.limit);
-        let layout = Layout::new(&columns, &table.keys, &lines, &total);
+        let layout = ReportColumns::new(&columns, &table.keys, &lines, &total);
         write_whole(out, &(title + &layout.heading))?;
         print_lines(out, &lines, |lines, _| Ok(layout.rows(lines)))?;
         write_whole(out, &remarks::more(hidden))?;
@@ -59,7 +59,7 @@ pub fn print(report: &Report<'_>, out: &mut impl Write) -> Result<()> {
     Ok(())
 }
 
-fn summary(report: &Report<'_>) -> String {
+fn summary(report: &RecordingReport<'_>) -> String {
     let total = &report.table.total;
     let list = |title: &str, counts: &mut dyn Iterator<Item = (&str, u64)>| {
         let items: Vec<_> = counts
@@ -97,7 +97,7 @@ fn hits(counts: &Counts) -> String {
 }
 
 #[derive(Clone, Copy)]
-enum Column {
+enum ReportColumn {
     Share(Rank),
     Records,
     Samples(EventIndex),
@@ -108,40 +108,40 @@ enum Column {
 }
 
 /// The columns for which the recording has data, with their titles.
-fn columns(table: &Table, header: &Header) -> Vec<(Column, String)> {
+fn columns(table: &RecordingProfile, header: &Header) -> Vec<(ReportColumn, String)> {
     let total = &table.total;
     let mut columns = Vec::new();
     let mut add = |column, title: &str| columns.push((column, title.to_owned()));
     let ranked_by = if let Rank::Event(event) = table.rank { Some(event) } else { None };
     let is_drilled = table.keys.iter().any(|key| key.is_detail());
     if table.rank == Rank::Latency {
-        add(Column::Share(Rank::Latency), "lost");
+        add(ReportColumn::Share(Rank::Latency), "lost");
     }
     if let Some(event) = ranked_by {
-        add(Column::Share(table.rank), "share");
-        add(Column::Event(event), event.name);
+        add(ReportColumn::Share(table.rank), "share");
+        add(ReportColumn::Event(event), event.name);
     } else if total.records > 0 {
-        add(Column::Share(Rank::Records), "share");
+        add(ReportColumn::Share(Rank::Records), "share");
     }
     if total.records > 0 {
-        add(Column::Records, "records");
+        add(ReportColumn::Records, "records");
     }
     for &event in total.sampled.keys() {
-        add(Column::Share(Rank::Sampled(event)), &abridged(header.events.name(event)));
-        add(Column::Samples(event), "samples");
+        add(ReportColumn::Share(Rank::Sampled(event)), &abridged(header.events.name(event)));
+        add(ReportColumn::Samples(event), "samples");
     }
     if total.memory.load_records() > 0 {
-        add(Column::Loads, "loads");
+        add(ReportColumn::Loads, "loads");
         let levels = total.memory.levels();
-        levels.for_each(|level| add(Column::Level(level), level.name()));
-        add(Column::Latency, "latency");
+        levels.for_each(|level| add(ReportColumn::Level(level), level.name()));
+        add(ReportColumn::Latency, "latency");
     }
     if is_drilled && table.rank != Rank::Latency && total.memory.lost_cycles() > 0.0 {
-        add(Column::Share(Rank::Latency), "lost");
+        add(ReportColumn::Share(Rank::Latency), "lost");
     }
     for event in [SpeEvent::TLB_MISS, SpeEvent::BRANCH_MISS] {
         if (total.records > 0 || total.of_event(event) > 0) && ranked_by != Some(event) {
-            add(Column::Event(event), event.name);
+            add(ReportColumn::Event(event), event.name);
         }
     }
     columns
@@ -159,7 +159,7 @@ fn abridged(name: &str) -> String {
     start.iter().chain(&['.', '.']).chain(end).collect()
 }
 
-impl Column {
+impl ReportColumn {
     fn of(self, counts: &Counts, total: &Counts) -> Number {
         match self {
             Self::Share(rank) => Number::Share(rank.of(counts), rank.of(total)),
@@ -181,23 +181,25 @@ impl Column {
 }
 
 /// The columns of figures and then the keys, aligned for the rows of one interval.
-struct Layout<'a> {
-    columns: &'a [(Column, String)],
+struct ReportColumns<'a> {
+    columns: &'a [(ReportColumn, String)],
     keys: &'a [Dimension],
     total: &'a Counts,
     heading: String,
     aligner: Aligner<'a>,
 }
 
-impl<'a> Layout<'a> {
+impl<'a> ReportColumns<'a> {
     fn new(
-        columns: &'a [(Column, String)],
+        columns: &'a [(ReportColumn, String)],
         keys: &'a [Dimension],
         lines: &[Line<'_>],
         total: &'a Counts,
     ) -> Self {
         let of_figures = columns.iter().map(|(column, _)| match column {
-            Column::Share(_) | Column::Level(_) => Number::Share(1, 1).to_string().len(),
+            ReportColumn::Share(_) | ReportColumn::Level(_) => {
+                Number::Share(1, 1).to_string().len()
+            }
             _ => column.of(total, total).to_string().len(),
         });
         let of_keys = keys.iter().enumerate().map(|(index, &key)| {

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, mem};
 
-use super::figures::Stretch;
+use super::figures::TimedStats;
 use crate::{
     base::Slot,
     event::{Selection, Unit},
@@ -13,17 +13,17 @@ use crate::{
 const TREND_KEPT: usize = 60;
 
 #[derive(Clone, Default)]
-pub struct Board {
-    pub(super) entries: Vec<Entry>,
+pub struct TopBoard {
+    pub(super) entries: Vec<TopEntry>,
     pub(super) events: Selection,
     pub(super) lacks_pmu: bool,
     /// `None` until the first interval has ended.
-    pub(super) last: Option<Summary>,
+    pub(super) last: Option<IntervalSummary>,
 }
 
 /// What an interval says of all targets together.
 #[derive(Clone)]
-pub(super) struct Summary {
+pub(super) struct IntervalSummary {
     pub overhead: String,
     /// The share of the calls whose counters were read.
     pub observed: Option<f64>,
@@ -40,17 +40,17 @@ pub enum AttachState {
 }
 
 #[derive(Clone)]
-pub(super) struct Entry {
+pub(super) struct TopEntry {
     pub label: Label,
     pub attach_state: AttachState,
     /// The last interval in which its probes were attached at all.
-    pub last: Option<Stretch>,
-    pub totals: Option<Stretch>,
+    pub last: Option<TimedStats>,
+    pub totals: Option<TimedStats>,
     /// The target's cost in each interval, the newest last.
     pub trend: VecDeque<Option<f64>>,
 }
 
-impl Board {
+impl TopBoard {
     pub fn set_events(&mut self, events: Selection, are_default: bool) {
         self.lacks_pmu = are_default && events.events.iter().all(|event| event.unit == Unit::Clock);
         // Counts are keyed by their index in the list, so a new list invalidates them.
@@ -66,7 +66,7 @@ impl Board {
         let mut old = VecDeque::from(mem::take(&mut self.entries));
         for (label, attach_state) in targets {
             let known = old.iter().position(|entry| entry.label == label);
-            let mut entry = known.and_then(|index| old.remove(index)).unwrap_or(Entry {
+            let mut entry = known.and_then(|index| old.remove(index)).unwrap_or(TopEntry {
                 label,
                 attach_state: AttachState::Waiting,
                 last: None,
@@ -74,7 +74,7 @@ impl Board {
                 trend: VecDeque::new(),
             });
             entry.last.take_if(|_| !matches!(attach_state, AttachState::Watched(_)));
-            self.entries.push(Entry { attach_state, ..entry });
+            self.entries.push(TopEntry { attach_state, ..entry });
         }
         old.into_iter().filter(|entry| entry.totals.is_some()).map(|entry| entry.label).collect()
     }
@@ -99,7 +99,7 @@ impl Board {
             all += calls;
         }
         let was_blind = report.blocks.values().any(|block| block.attached() == 0.0);
-        self.last = Some(Summary {
+        self.last = Some(IntervalSummary {
             overhead: text::overhead(report),
             observed: share(observed, all).or(was_blind.then_some(0.0)),
             has_spe: report.sampling.is_some(),
@@ -133,16 +133,16 @@ impl AttachState {
     }
 }
 
-impl Entry {
-    fn stretch_in(&self, report: &Report) -> Option<Stretch> {
+impl TopEntry {
+    fn stretch_in(&self, report: &Report) -> Option<TimedStats> {
         let AttachState::Watched(slot) = self.attach_state else { return None };
-        Some(Stretch {
+        Some(TimedStats {
             block: report.blocks.get(&(slot, None))?.clone(),
             duration: report.duration,
         })
     }
 
-    fn add(&mut self, now: Option<Stretch>, events: &Selection) {
+    fn add(&mut self, now: Option<TimedStats>, events: &Selection) {
         if self.trend.len() == TREND_KEPT {
             self.trend.pop_front();
         }
@@ -178,7 +178,7 @@ impl Entry {
     }
 
     pub fn status(&self) -> Status {
-        let Some(Stretch { block, .. }) = &self.last else { return Status::empty() };
+        let Some(TimedStats { block, .. }) = &self.last else { return Status::empty() };
         block.counts.values().fold(block.status(), |all, count| all | count.status())
     }
 }

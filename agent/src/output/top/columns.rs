@@ -2,7 +2,7 @@
 
 use super::{
     bar,
-    board::{Board, Entry},
+    board::{TopBoard, TopEntry},
     cells,
     figures::{Figure, compact},
 };
@@ -20,7 +20,7 @@ const WIDEST_NAME: usize = 60;
 
 /// The table's columns, from left to right.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Column {
+pub enum TopColumn {
     Target,
     Cost,
     Calls,
@@ -31,9 +31,9 @@ pub enum Column {
     Status,
 }
 
-impl Column {
+impl TopColumn {
     /// The columns that the board has data for, the most telling first.
-    fn by_worth(board: &Board) -> Vec<Self> {
+    fn by_worth(board: &TopBoard) -> Vec<Self> {
         let mut events = (0..board.events.events.len()).map(EventId).map(Self::PerCall);
         let mut columns = vec![Self::Cost, Self::Calls];
         columns.extend(events.next());
@@ -43,7 +43,7 @@ impl Column {
         columns
     }
 
-    pub fn sortable(board: &Board) -> Vec<Self> {
+    pub fn sortable(board: &TopBoard) -> Vec<Self> {
         let mut columns = Self::by_worth(board);
         columns.retain(|column| ![Self::Trend, Self::Status].contains(column));
         columns.push(Self::Target);
@@ -52,7 +52,7 @@ impl Column {
     }
 
     /// The columns that fit with a blank before each, and their widths. `sort` is dropped last.
-    pub fn fitting(board: &Board, sort: Self, width: usize) -> Vec<(Self, usize)> {
+    pub fn fitting(board: &TopBoard, sort: Self, width: usize) -> Vec<(Self, usize)> {
         let labels = board.entries.iter().map(|entry| cells::width(&entry.label.to_string()));
         let longest = labels.max().unwrap_or(0).clamp(NARROWEST_NAME, WIDEST_NAME);
         let name = NARROWEST_NAME.min(width * 3 / 5);
@@ -79,7 +79,7 @@ impl Column {
         fitting
     }
 
-    fn narrowest(self, board: &Board) -> usize {
+    fn narrowest(self, board: &TopBoard) -> usize {
         match self {
             Self::Trend => 8,
             Self::Levels => 11,
@@ -92,7 +92,7 @@ impl Column {
         }
     }
 
-    pub fn heading(self, board: &Board) -> [String; 2] {
+    pub fn heading(self, board: &TopBoard) -> [String; 2] {
         let events = &board.events.events;
         let of =
             |event: &Event, each| [event.label.clone(), format!("{}/{each}", event.unit.name())];
@@ -115,7 +115,7 @@ impl Column {
     }
 
     /// The figure by which this column sorts `entry`.
-    pub fn figure(self, entry: &Entry, board: &Board) -> Figure {
+    pub fn figure(self, entry: &TopEntry, board: &TopBoard) -> Figure {
         let Some(last) = &entry.last else { return Figure::Unknown };
         match self {
             Self::Cost => last.cost(&board.events),
@@ -127,7 +127,7 @@ impl Column {
         }
     }
 
-    pub fn cell(self, entry: &Entry, board: &Board, width: usize) -> Cell {
+    pub fn cell(self, entry: &TopEntry, board: &TopBoard, width: usize) -> Cell {
         let figure = |format: fn(f64) -> String| {
             let figure = self.figure(entry, board);
             let text = figure.text(format);
@@ -151,7 +151,7 @@ impl Column {
     }
 }
 
-fn levels(entry: &Entry) -> Cell {
+fn levels(entry: &TopEntry) -> Cell {
     let Some(view) = entry.last.as_ref().and_then(|last| last.memory(Scope::Total)) else {
         return Cell::Text(" ?".to_owned());
     };

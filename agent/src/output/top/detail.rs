@@ -5,9 +5,9 @@ use thousands::Separable;
 
 use super::{
     Model, TABS, bar,
-    board::Entry,
+    board::TopEntry,
     cells,
-    figures::{Figure, Stretch, compact},
+    figures::{Figure, TimedStats, compact},
 };
 use crate::{
     base::Topic,
@@ -24,10 +24,10 @@ const BAR_WIDTH: usize = 30;
 const WIDE: usize = 60;
 const NAMES_SHOWN: usize = 200;
 
-type Lines = Vec<Line<'static>>;
+type ScreenLines = Vec<Line<'static>>;
 
 impl Model {
-    pub(super) fn detail(&self, label: &Label, width: usize) -> Lines {
+    pub(super) fn detail(&self, label: &Label, width: usize) -> ScreenLines {
         let prose = |text: &str| cells::wrap(text, width).into_iter().map(Line::from);
         let mut lines = vec![cells::name(&label.to_string(), width).bold().into()];
         let Some(entry) = self.shown().entries.iter().find(|entry| entry.label == *label) else {
@@ -53,9 +53,9 @@ impl Model {
         lines
     }
 
-    fn counters(&self, entry: &Entry, totals: &Stretch, width: usize) -> Lines {
+    fn counters(&self, entry: &TopEntry, totals: &TimedStats, width: usize) -> ScreenLines {
         let events = &self.shown().events;
-        let row = |name: &str, figures: &dyn Fn(&Stretch) -> [String; 2]| {
+        let row = |name: &str, figures: &dyn Fn(&TimedStats) -> [String; 2]| {
             let last = entry.last.as_ref().map_or_else(|| ["?"; 2].map(String::from), figures);
             let figures = last.into_iter().chain(figures(totals));
             let figures: String = figures.map(|text| cells::right(&text, FIGURE_WIDTH)).collect();
@@ -69,7 +69,7 @@ impl Model {
             row("calls", &|of| [of.rate(events, Selected::Calls).text(compact), String::new()]),
         ];
         if totals.block.lost > 0 {
-            let lost = |of: &Stretch| of.rate(events, Selected::LostCalls).text(compact);
+            let lost = |of: &TimedStats| of.rate(events, Selected::LostCalls).text(compact);
             lines.push(row("  lost", &|of| [lost(of), String::new()]));
         }
         lines.push(row("  observed", &|of| [of.observed().text(percent), String::new()]));
@@ -96,7 +96,7 @@ impl Model {
         tabs.chain(["  by the latency lost".into()]).collect()
     }
 
-    fn breakdown(&self, view: &MemoryView<'_>, width: usize) -> Lines {
+    fn breakdown(&self, view: &MemoryView<'_>, width: usize) -> ScreenLines {
         let breakdown = view.memory.breakdowns.get(&TABS[self.tab]);
         let ranked = breakdown.map(Breakdown::ranked).unwrap_or_default();
         if ranked.is_empty() {
@@ -132,8 +132,8 @@ impl Model {
 }
 
 /// The memory levels over all the time that the target was watched, as an interval has few samples.
-fn levels(totals: &Stretch, width: usize) -> Lines {
-    let mut lines = Lines::new();
+fn levels(totals: &TimedStats, width: usize) -> ScreenLines {
+    let mut lines = ScreenLines::new();
     let mut widest = None;
     for (name, scope) in [("loads, self", Scope::Own), ("  with callees", Scope::Total)] {
         let Some(view) = totals.memory(scope) else { continue };

@@ -14,7 +14,7 @@ use crate::{
 
 /// A target's statistics over one or more intervals, and how long those lasted.
 #[derive(Clone, Default)]
-pub struct Stretch {
+pub struct TimedStats {
     pub block: TargetStats,
     pub duration: Duration,
 }
@@ -67,7 +67,7 @@ impl Figure {
     }
 }
 
-impl Stretch {
+impl TimedStats {
     /// The count per second of the time in which the probes were attached.
     pub fn rate(&self, events: &Selection, what: Selected) -> Figure {
         let Some(row) = self.row(events, what) else { return Figure::Unknown };
@@ -127,7 +127,7 @@ impl Stretch {
     }
 }
 
-impl AddAssign for Stretch {
+impl AddAssign for TimedStats {
     fn add_assign(&mut self, other: Self) {
         // Calls in flight do not add up over time.
         (self.block.in_flight, self.block.is_running) = (None, false);

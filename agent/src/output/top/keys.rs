@@ -2,16 +2,16 @@
 
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use super::{Model, Page, TABS, columns::Column};
+use super::{Model, TABS, TopPage, columns::TopColumn};
 
 pub enum Action {
     Quit,
     Suspend,
-    Change(Change),
+    Change(ViewChange),
 }
 
 #[derive(Clone, Copy)]
-pub enum Change {
+pub enum ViewChange {
     Lines(isize),
     Pages(isize),
     /// To another column of the table, or another tab of a target.
@@ -32,54 +32,60 @@ impl Action {
             Char('c') if has_control => return Some(Self::Quit),
             Char('z') if has_control => return Some(Self::Suspend),
             // A line feed, which some terminals send for Enter.
-            Char('j') if has_control => Change::Open,
+            Char('j') if has_control => ViewChange::Open,
             _ if has_control => return None,
             Char('q' | 'Q') => return Some(Self::Quit),
-            KeyCode::Up | Char('k') => Change::Lines(-1),
-            KeyCode::Down | Char('j') => Change::Lines(1),
-            KeyCode::Home | Char('g') => Change::Lines(isize::MIN),
-            KeyCode::End | Char('G') => Change::Lines(isize::MAX),
-            KeyCode::PageUp => Change::Pages(-1),
-            KeyCode::PageDown => Change::Pages(1),
-            KeyCode::Left | KeyCode::BackTab | Char('h' | '<') => Change::Sideways(-1),
-            KeyCode::Right | KeyCode::Tab | Char('l' | '>' | 's') => Change::Sideways(1),
-            KeyCode::Enter => Change::Open,
-            KeyCode::Esc | KeyCode::Backspace => Change::Back,
-            Char('r') => Change::Reverse,
-            Char('p' | ' ') => Change::Pause,
-            Char('n') => Change::Notes,
-            Char('z') => Change::Zero,
+            KeyCode::Up | Char('k') => ViewChange::Lines(-1),
+            KeyCode::Down | Char('j') => ViewChange::Lines(1),
+            KeyCode::Home | Char('g') => ViewChange::Lines(isize::MIN),
+            KeyCode::End | Char('G') => ViewChange::Lines(isize::MAX),
+            KeyCode::PageUp => ViewChange::Pages(-1),
+            KeyCode::PageDown => ViewChange::Pages(1),
+            KeyCode::Left | KeyCode::BackTab | Char('h' | '<') => ViewChange::Sideways(-1),
+            KeyCode::Right | KeyCode::Tab | Char('l' | '>' | 's') => ViewChange::Sideways(1),
+            KeyCode::Enter => ViewChange::Open,
+            KeyCode::Esc | KeyCode::Backspace => ViewChange::Back,
+            Char('r') => ViewChange::Reverse,
+            Char('p' | ' ') => ViewChange::Pause,
+            Char('n') => ViewChange::Notes,
+            Char('z') => ViewChange::Zero,
             _ => return None,
         }))
     }
 }
 
 impl Model {
-    pub fn apply(&mut self, change: Change) {
+    pub fn apply(&mut self, change: ViewChange) {
         let height = Self::page_height(self.size);
         match (change, &self.page) {
-            (Change::Lines(by), Page::Table) => self.move_cursor(by),
-            (Change::Pages(by), Page::Table) => {
+            (ViewChange::Lines(by), TopPage::Table) => self.move_cursor(by),
+            (ViewChange::Pages(by), TopPage::Table) => {
                 self.move_cursor(by * Self::table_rows(height) as isize);
             }
-            (Change::Lines(by), _) => self.scroll_by(by),
-            (Change::Pages(by), _) => self.scroll_by(by * height as isize),
-            (Change::Sideways(by), Page::Table) => {
-                let columns = Column::sortable(self.shown());
+            (ViewChange::Lines(by), _) => self.scroll_by(by),
+            (ViewChange::Pages(by), _) => self.scroll_by(by * height as isize),
+            (ViewChange::Sideways(by), TopPage::Table) => {
+                let columns = TopColumn::sortable(self.shown());
                 let now = columns.iter().position(|&column| column == self.sort).unwrap_or(0);
                 (self.sort, self.is_reversed) = (columns[around(now, by, columns.len())], false);
             }
-            (Change::Sideways(by), Page::Target(_)) => self.tab = around(self.tab, by, TABS.len()),
-            (Change::Open, Page::Table) => {
-                self.move_cursor(0);
-                self.turn_to(self.chosen.clone().map_or(Page::Table, Page::Target));
+            (ViewChange::Sideways(by), TopPage::Target(_)) => {
+                self.tab = around(self.tab, by, TABS.len())
             }
-            (Change::Back, Page::Table) => self.chosen = None,
-            (Change::Back, _) | (Change::Notes, Page::Notes) => self.turn_to(Page::Table),
-            (Change::Notes, _) => self.turn_to(Page::Notes),
-            (Change::Reverse, Page::Table) => self.is_reversed = !self.is_reversed,
-            (Change::Pause, _) => self.paused = self.paused.is_none().then(|| self.board.clone()),
-            (Change::Zero, Page::Target(label)) => {
+            (ViewChange::Open, TopPage::Table) => {
+                self.move_cursor(0);
+                self.turn_to(self.chosen.clone().map_or(TopPage::Table, TopPage::Target));
+            }
+            (ViewChange::Back, TopPage::Table) => self.chosen = None,
+            (ViewChange::Back, _) | (ViewChange::Notes, TopPage::Notes) => {
+                self.turn_to(TopPage::Table)
+            }
+            (ViewChange::Notes, _) => self.turn_to(TopPage::Notes),
+            (ViewChange::Reverse, TopPage::Table) => self.is_reversed = !self.is_reversed,
+            (ViewChange::Pause, _) => {
+                self.paused = self.paused.is_none().then(|| self.board.clone())
+            }
+            (ViewChange::Zero, TopPage::Target(label)) => {
                 let entries = self.board.entries.iter_mut();
                 entries.filter(|entry| entry.label == *label).for_each(|entry| entry.totals = None);
             }
@@ -87,7 +93,7 @@ impl Model {
         }
     }
 
-    fn turn_to(&mut self, page: Page) {
+    fn turn_to(&mut self, page: TopPage) {
         (self.page, self.scroll) = (page, 0);
     }
 

@@ -15,8 +15,8 @@ mod view;
 use std::{cmp::Ordering, time::Duration};
 
 pub use board::AttachState;
-use board::{Board, Entry};
-use columns::Column;
+use board::{TopBoard, TopEntry};
+use columns::TopColumn;
 pub use keys::Action;
 use ratatui::layout::Size;
 
@@ -30,7 +30,7 @@ pub const TABS: [Dimension; 3] = [Dimension::Sym, Dimension::Line, Dimension::Da
 const NOTES_KEPT: usize = 200;
 
 #[derive(Clone, Copy)]
-pub struct Settings {
+pub struct TopSettings {
     pub interval: Duration,
     /// The share of each CPU that the probes may take.
     pub budget: Option<f64>,
@@ -38,47 +38,47 @@ pub struct Settings {
 }
 
 pub struct Model {
-    pub board: Board,
+    pub board: TopBoard,
     pub is_attaching: bool,
     /// The screen's size, which decides how far the paging keys move.
     pub size: Size,
-    settings: Settings,
+    settings: TopSettings,
     /// The board as it was when the user paused.
-    paused: Option<Board>,
+    paused: Option<TopBoard>,
     /// The notes, the newest first.
     notes: Vec<Note>,
-    page: Page,
+    page: TopPage,
     /// How many lines of a page other than the table have moved off the top.
     scroll: usize,
     /// The target under the cursor, which follows it from rank to rank. `None` is the first row.
     chosen: Option<Label>,
     /// An index into [`TABS`].
     tab: usize,
-    sort: Column,
+    sort: TopColumn,
     is_reversed: bool,
 }
 
 #[derive(Clone, PartialEq, Eq)]
-enum Page {
+enum TopPage {
     Table,
     Target(Label),
     Notes,
 }
 
 impl Model {
-    pub fn new(settings: Settings) -> Self {
+    pub fn new(settings: TopSettings) -> Self {
         Self {
-            board: Board::default(),
+            board: TopBoard::default(),
             is_attaching: true,
             size: Size::ZERO,
             settings,
             paused: None,
             notes: Vec::new(),
-            page: Page::Table,
+            page: TopPage::Table,
             scroll: 0,
             chosen: None,
             tab: 0,
-            sort: Column::Cost,
+            sort: TopColumn::Cost,
             is_reversed: false,
         }
     }
@@ -100,18 +100,18 @@ impl Model {
         self.notes.truncate(NOTES_KEPT);
     }
 
-    fn shown(&self) -> &Board {
+    fn shown(&self) -> &TopBoard {
         self.paused.as_ref().unwrap_or(&self.board)
     }
 
     /// The rows of the table. Those that lack the figure come last in either direction.
-    fn ranked(&self) -> Vec<&Entry> {
+    fn ranked(&self) -> Vec<&TopEntry> {
         let (board, sort) = (self.shown(), self.sort);
         let directed = |order: Ordering| if self.is_reversed { order.reverse() } else { order };
-        let figures = |entry| [sort, Column::Calls].map(|by| by.figure(entry, board).value());
+        let figures = |entry| [sort, TopColumn::Calls].map(|by| by.figure(entry, board).value());
         let mut rows: Vec<_> = board.entries.iter().map(|entry| (entry, figures(entry))).collect();
         rows.sort_by(|(a, of_a), (b, of_b)| {
-            if sort == Column::Target {
+            if sort == TopColumn::Target {
                 return directed(a.label.name.cmp(&b.label.name));
             }
             let by_figure = |index: usize| match (of_a[index], of_b[index]) {
@@ -125,7 +125,7 @@ impl Model {
         rows.into_iter().map(|(entry, _)| entry).collect()
     }
 
-    fn cursor(&self, rows: &[&Entry]) -> usize {
+    fn cursor(&self, rows: &[&TopEntry]) -> usize {
         rows.iter().position(|entry| Some(&entry.label) == self.chosen.as_ref()).unwrap_or(0)
     }
 }

@@ -2,7 +2,7 @@
 
 use ratatui::{style::Stylize, text::Line};
 
-use super::{Model, bar, board::Entry, cells, columns::Column};
+use super::{Model, bar, board::TopEntry, cells, columns::TopColumn};
 use crate::output::{
     inert,
     table::{self, Cell, Table},
@@ -25,7 +25,7 @@ impl Model {
             let lines = cells::wrap(text, width).into_iter().filter(|_| !self.is_attaching);
             return lines.map(Line::from).collect();
         }
-        let columns = Column::fitting(self.shown(), self.sort, width);
+        let columns = TopColumn::fitting(self.shown(), self.sort, width);
         let (cursor, rows) = (self.cursor(&ranked), Self::table_rows(height));
         let page = ranked.iter().skip(cursor / rows * rows).take(rows);
         let table = Table {
@@ -38,9 +38,9 @@ impl Model {
         lines.split_off((HEADING_LINES + rows).saturating_sub(height).min(lines.len()))
     }
 
-    fn heading(&self, column: Column) -> table::Column {
+    fn heading(&self, column: TopColumn) -> table::Column {
         let [upper, lower] = column.heading(self.shown()).map(|it| inert::line(&it).into_owned());
-        let mark = match (column == Column::Target) == self.is_reversed {
+        let mark = match (column == TopColumn::Target) == self.is_reversed {
             _ if column != self.sort => "",
             true => "▼",
             false => "▲",
@@ -52,7 +52,7 @@ impl Model {
         }
     }
 
-    fn row(&self, columns: &[(Column, usize)], entry: &Entry) -> Vec<Cell> {
+    fn row(&self, columns: &[(TopColumn, usize)], entry: &TopEntry) -> Vec<Cell> {
         let cells = columns.iter().map(|&(column, width)| column.cell(entry, self.shown(), width));
         match entry.excuse() {
             Some(excuse) => {

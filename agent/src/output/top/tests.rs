@@ -45,7 +45,8 @@ fn selection(events: &[(&str, EventCode)]) -> Selection {
 }
 
 fn watching(events: &[(&str, EventCode)], names: &[&str]) -> Model {
-    let mut model = Model::new(Settings { interval: SECOND, budget: Some(0.01), has_colour: true });
+    let mut model =
+        Model::new(TopSettings { interval: SECOND, budget: Some(0.01), has_colour: true });
     model.is_attaching = false;
     model.board.set_events(selection(events), true);
     let watched =
@@ -267,7 +268,7 @@ fn the_cost_on_a_hybrid_cpu_is_that_of_both_kinds_of_core() {
     let mut events =
         selection(&[("big/cycles/", EventCode::CYCLES), ("little/cycles/", EventCode::CYCLES)]);
     events.events[1].cpus = [Cpu(1)].into_iter().collect();
-    let stretch = figures::Stretch { block: block(10, 1, &[300, 50]), duration: 2 * SECOND };
+    let stretch = figures::TimedStats { block: block(10, 1, &[300, 50]), duration: 2 * SECOND };
     assert_eq!(stretch.cost(&events), figures::Figure::Exact(1750.0));
 }
 

@@ -8,7 +8,7 @@ use ratatui::{
     widgets::Widget,
 };
 
-use super::{AttachState, Model, Page, bar, board::Summary, cells};
+use super::{AttachState, Model, TopPage, bar, board::IntervalSummary, cells};
 use crate::{model::Scope, output::text_style::percent, spe::Level};
 
 /// The least heights for the title and help lines, and for all lines around the page.
@@ -19,7 +19,7 @@ impl Widget for &Model {
     fn render(self, area: Rect, buffer: &mut Buffer) {
         let (width, height) = (usize::from(area.width), Model::page_height(area.as_size()));
         let mut page = match self.page {
-            Page::Table => self.table(width, height),
+            TopPage::Table => self.table(width, height),
             _ => self.document(width),
         };
         page.drain(..self.scroll.min(page.len().saturating_sub(height)));
@@ -56,9 +56,9 @@ impl Model {
     /// All lines of a page that scrolls.
     pub(super) fn document(&self, width: usize) -> Vec<Line<'static>> {
         match &self.page {
-            Page::Table => Vec::new(),
-            Page::Target(label) => self.detail(label, width),
-            Page::Notes => {
+            TopPage::Table => Vec::new(),
+            TopPage::Target(label) => self.detail(label, width),
+            TopPage::Notes => {
                 let notes = self.notes.iter().flat_map(|note| {
                     let lines = cells::wrap(&note.to_string(), width.saturating_sub(2))
                         .into_iter()
@@ -100,7 +100,7 @@ impl Model {
         let budget = self.settings.budget.map(|share| (share * 1e8).round() / 1e6);
         let mut parts =
             vec![budget.map_or("no budget".to_owned(), |percent| format!("budget {percent}%"))];
-        if let Some(Summary { overhead, observed, .. }) = &self.shown().last {
+        if let Some(IntervalSummary { overhead, observed, .. }) = &self.shown().last {
             parts.extend(observed.map(|share| format!("{} of calls observed", percent(share))));
             parts.push(overhead.clone());
         }
@@ -134,9 +134,9 @@ impl Model {
 
     /// The remark on the row under the cursor, or else on the run.
     fn remark(&self) -> Option<String> {
-        let ranked = if self.page == Page::Table { self.ranked() } else { Vec::new() };
+        let ranked = if self.page == TopPage::Table { self.ranked() } else { Vec::new() };
         let on_row = ranked.get(self.cursor(&ranked)).and_then(|entry| entry.remark());
-        let note = self.notes.first().filter(|_| self.page != Page::Notes);
+        let note = self.notes.first().filter(|_| self.page != TopPage::Notes);
         on_row
             .or_else(|| self.shown().last.as_ref()?.trouble.clone())
             .or_else(|| note.map(|note| format!("note: {note}")))
@@ -147,9 +147,11 @@ impl Model {
         let pause = if self.paused.is_some() { "p resume" } else { "p pause" };
         let notes = format!("n notes ({})", self.notes.len());
         let keys: &[&str] = match self.page {
-            Page::Table => &["Enter open", "↑↓ move", "←→ sort", "r reverse", pause, &notes],
-            Page::Target(_) => &["Esc back", "Tab next view", "↑↓ scroll", "z zero", pause, &notes],
-            Page::Notes => &["Esc back", "↑↓ scroll"],
+            TopPage::Table => &["Enter open", "↑↓ move", "←→ sort", "r reverse", pause, &notes],
+            TopPage::Target(_) => {
+                &["Esc back", "Tab next view", "↑↓ scroll", "z zero", pause, &notes]
+            }
+            TopPage::Notes => &["Esc back", "↑↓ scroll"],
         };
         let mut help = " q quit".to_owned();
         for key in keys {

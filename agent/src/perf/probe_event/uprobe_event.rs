@@ -15,7 +15,7 @@ use perf_event_open_sys::bindings::{
     PERF_SAMPLE_READ, PERF_SAMPLE_TID, PERF_TYPE_TRACEPOINT, perf_event_attr,
 };
 
-use super::{Definition, Kind, PerfEvent, ProbeEvent, attributes, explain, open};
+use super::{Definition, PerfEvent, ProbeEvent, ProbePmu, attributes, explain, open};
 use crate::{base::Thread, event::EventCode};
 
 /// Many uprobes under one tracepoint. They are set wherever any of its perf events reaches, and a
@@ -38,7 +38,7 @@ impl UprobeEvent {
     /// Each place is a file and an offset in it.
     pub fn define(places: &[(&Path, u64)], is_return: bool) -> Result<Self> {
         let failed = |error: io::Error, what: &str| {
-            explain(error.raw_os_error().unwrap_or(Errno::EACCES as i32), Kind::User, what)
+            explain(error.raw_os_error().unwrap_or(Errno::EACCES as i32), ProbePmu::User, what)
         };
         let places: Vec<_> =
             places.iter().map(|(path, offset)| format!("{}:{offset:#x}", path.display())).collect();
@@ -107,7 +107,7 @@ impl UprobeEvent {
     }
 
     fn open_with(&self, attr: perf_event_attr, thread: Option<Thread>) -> Result<ProbeEvent> {
-        let event = open(&attr, thread, Kind::User, &self.what)?;
+        let event = open(&attr, thread, ProbePmu::User, &self.what)?;
         Ok(ProbeEvent { event, _definition: Some(Arc::clone(&self.definition)), is_limited: false })
     }
 }

@@ -19,13 +19,13 @@ const ENDED_KEPT: usize = 256;
 
 pub struct Lineage {
     agent: Task,
-    processes: BTreeMap<Process, Member>,
+    processes: BTreeMap<Process, Descendant>,
     /// The processes that were not anchored at the time of the last record.
     exposed: BTreeSet<Process>,
     ended: VecDeque<Process>,
 }
 
-struct Member {
+struct Descendant {
     threads: BTreeMap<Thread, Family>,
     anchor: Thread,
     anchored: Option<Monotonic>,
@@ -84,7 +84,7 @@ impl Lineage {
     /// Adds a task, and returns whether its process is new.
     pub fn adopt(&mut self, task: Task, family: Family) -> bool {
         let is_new = !self.has(task.process);
-        let new = || Member { threads: BTreeMap::new(), anchor: task.thread, anchored: None };
+        let new = || Descendant { threads: BTreeMap::new(), anchor: task.thread, anchored: None };
         self.processes.entry(task.process).or_insert_with(new).threads.insert(task.thread, family);
         self.exposed.extend(is_new.then_some(task.process));
         is_new
@@ -136,7 +136,7 @@ impl Lineage {
     }
 }
 
-impl Member {
+impl Descendant {
     fn is_exposed(&self, time: Monotonic) -> bool {
         self.anchored.is_none_or(|anchored| anchored > time)
     }

@@ -28,13 +28,13 @@ const LONGEST_FORK: u64 = 100_000_000;
 
 pub struct Descendants {
     listener: Listener,
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<DescendantState>>,
 }
 
 /// A guard whose drop takes the uprobes from the descendants.
-pub struct Tie(Arc<Mutex<State>>);
+pub struct Tie(Arc<Mutex<DescendantState>>);
 
-struct State {
+struct DescendantState {
     rings: SidebandRings,
     /// Records that may have overtaken earlier ones in other rings.
     early: Vec<Stamped>,
@@ -59,7 +59,7 @@ impl Descendants {
     }
 
     pub fn follow(online: &CpuSet) -> Result<Self> {
-        let state = Arc::new(Mutex::new(State {
+        let state = Arc::new(Mutex::new(DescendantState {
             rings: SidebandRings::open(online, Subjects::Tasks)?,
             early: Vec::new(),
             lineage: Lineage::new(Self::root()),
@@ -121,7 +121,7 @@ impl Drop for Tie {
     }
 }
 
-impl State {
+impl DescendantState {
     fn catch_up(&mut self) {
         loop {
             let now = perf::now();
@@ -216,6 +216,6 @@ impl State {
     }
 }
 
-fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
+fn lock(state: &Mutex<DescendantState>) -> MutexGuard<'_, DescendantState> {
     state.lock().expect("nothing panics under this lock")
 }

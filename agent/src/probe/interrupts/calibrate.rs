@@ -7,7 +7,7 @@ use std::{
 };
 
 use agent_common::{
-    interrupts::{Handlers, InterruptTuning, Kind},
+    interrupts::{Handlers, InterruptKind, InterruptTuning},
     threads::Role,
 };
 use anyhow::{Context, Result};
@@ -30,7 +30,7 @@ const SHORTEST_PERIOD: Duration = Duration::from_micros(10);
 const NEVER: Duration = Duration::from_hours(1);
 
 /// What the probes have seen of some work on one CPU.
-struct Seen {
+struct InterruptReadings {
     /// The runs of hard interrupts' handlers.
     interrupts: u64,
     /// For each counter and then for time, what lay between the readings around any handler.
@@ -41,7 +41,7 @@ impl InterruptProbes {
     /// Measures the probes themselves, while they are detached. Both softirq programs go on one
     /// tracepoint, so only half of each lies between their readings. The other halves take as long.
     pub fn calibrate_alone(&self, bench: Bench<'_>) -> Result<InterruptCost> {
-        let programs = self.programs[Kind::Soft as usize].iter();
+        let programs = self.programs[InterruptKind::Soft as usize].iter();
         let links = programs.map(|it| {
             explained("attach", bpf::link_tracepoint(it.as_fd(), c"signal_generate"), None)
         });
@@ -93,7 +93,7 @@ impl InterruptProbes {
         let (quiet, interrupted) = (batches(NEVER)?, batches(period.max(SHORTEST_PERIOD))?);
 
         let outside = |place: usize| {
-            let unread = |(seen, around): &(Seen, Vec<Option<f64>>)| {
+            let unread = |(seen, around): &(InterruptReadings, Vec<Option<f64>>)| {
                 Some((around[place]? - seen.spent[place], seen.interrupts as f64))
             };
             // The host has interrupts of its own, so each batch is compared with each quiet one.
@@ -125,7 +125,7 @@ fn tune(bench: Bench<'_>, counters: u32, is_timed: bool) -> Result<()> {
 fn observe(
     bench: Bench<'_>,
     work: impl FnOnce() -> Result<()>,
-) -> Result<(Seen, Vec<Option<f64>>)> {
+) -> Result<(InterruptReadings, Vec<Option<f64>>)> {
     let (maps, width) = (&bench.probe_set.maps, bench.probe_set.counters.width());
     let position = maps.position_of(bench.cpu).context("a CPU has no totals")?;
     let mut states = None;
@@ -140,8 +140,9 @@ fn observe(
         before.iter().zip(&after).map(|(old, new)| word(new).wrapping_sub(word(old)) as f64).sum()
     };
     let spent = (0..width).map(|place| grown(&|it| it.spent[place])).chain([grown(&|it| it.time)]);
-    let interrupts = after[Kind::Hard as usize].runs - before[Kind::Hard as usize].runs;
-    Ok((Seen { interrupts, spent: spent.collect() }, around))
+    let interrupts =
+        after[InterruptKind::Hard as usize].runs - before[InterruptKind::Hard as usize].runs;
+    Ok((InterruptReadings { interrupts, spent: spent.collect() }, around))
 }
 
 /// The median of each column.

@@ -7,7 +7,7 @@ use std::{
     os::fd::{AsFd, OwnedFd},
 };
 
-use agent_common::interrupts::Kind;
+use agent_common::interrupts::InterruptKind;
 use anyhow::Result;
 use nix::errno::Errno;
 
@@ -31,7 +31,7 @@ const X86_VECTORS: [&str; 6] = [
 ];
 
 pub struct InterruptProbes {
-    /// By [`Kind`], the programs for an interrupt's beginning and for its end.
+    /// By [`InterruptKind`], the programs for an interrupt's beginning and for its end.
     programs: [[OwnedFd; 2]; 2],
     /// The links to `_entry` tracepoints come before their `_exit`, so that they are dropped first.
     links: Vec<OwnedFd>,
@@ -53,9 +53,10 @@ impl InterruptProbes {
         // The end of an interrupt may have been missed.
         probe_set.maps.interrupts.write(0, &[])?;
         // A real-time kernel's soft interrupts are scheduled like threads.
-        let soft = (Preemption::of_host() < Preemption::Softirqs).then_some((Kind::Soft, SOFT));
+        let soft =
+            (Preemption::of_host() < Preemption::Softirqs).then_some((InterruptKind::Soft, SOFT));
         let vectors = X86_VECTORS.into_iter().filter(|_| cfg!(target_arch = "x86_64"));
-        let hard = [HARD].into_iter().chain(vectors).map(|name| (Kind::Hard, name));
+        let hard = [HARD].into_iter().chain(vectors).map(|name| (InterruptKind::Hard, name));
         for (kind, name) in soft.into_iter().chain(hard) {
             let [begin, end] = &self.programs[kind as usize];
             for (program, edge) in [(end, "exit"), (begin, "entry")] {

@@ -7,18 +7,18 @@ mod place;
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
-use place::Place;
+use place::LinkPoint;
 
 use crate::{
     base::{ProgramId, Slot},
-    sys::bpf::{LinkId, Lookup},
+    sys::bpf::{LinkId, LinkLookup},
     targets::{Program, TargetKind},
 };
 
 #[derive(Default)]
 pub struct OtherProbes {
     /// The targets' code, with which the links have been compared.
-    places: Vec<(Slot, Place)>,
+    places: Vec<(Slot, LinkPoint)>,
     /// The last link examined. The kernel gives ids in ascending order.
     newest: LinkId,
     /// The links that were still being attached when they were examined.
@@ -38,7 +38,7 @@ impl OtherProbes {
         &mut self,
         targets: impl Iterator<Item = (Slot, &'a TargetKind)>,
     ) -> Result<BTreeMap<Slot, Vec<String>>> {
-        let places: Vec<_> = targets.map(|(slot, code)| (slot, Place::of(code))).collect();
+        let places: Vec<_> = targets.map(|(slot, code)| (slot, LinkPoint::of(code))).collect();
         if places != self.places {
             // A link that has been passed over may be on the new code.
             *self = Self { places, ..Self::default() };
@@ -62,15 +62,15 @@ impl OtherProbes {
         let (mut on_targets, mut unsettled) = (Vec::new(), Vec::new());
         for &id in self.unsettled.iter().chain(&new) {
             match id.look_up()? {
-                Lookup::Found { program, target } => {
+                LinkLookup::Found { program, target } => {
                     let hit = self.places.iter().filter(|(_, place)| place.has(&target));
                     let slots: Vec<_> = hit.map(|&(slot, _)| slot).collect();
                     if !slots.is_empty() {
                         on_targets.push((id, program, slots));
                     }
                 }
-                Lookup::Unsettled => unsettled.push(id),
-                Lookup::Unavailable => {}
+                LinkLookup::Unsettled => unsettled.push(id),
+                LinkLookup::Unavailable => {}
             }
         }
         if !on_targets.is_empty() {

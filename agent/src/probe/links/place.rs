@@ -16,7 +16,7 @@ use crate::{
 
 /// A target's code, in the terms in which the kernel describes links.
 #[derive(PartialEq, Eq)]
-pub enum Place {
+pub enum LinkPoint {
     Program(Option<Typed>),
     Kernel {
         typed: Option<Typed>,
@@ -39,7 +39,7 @@ pub struct Typed {
     type_id: u32,
 }
 
-impl Place {
+impl LinkPoint {
     pub fn of(code: &TargetKind) -> Self {
         match code {
             TargetKind::Program(program) => Self::Program(Typed::in_program(program)),
@@ -124,7 +124,7 @@ mod tests {
 
     #[test]
     fn a_kprobe_is_told_by_its_address_or_else_by_its_name() {
-        let place = |code: Option<_>| Place::Kernel {
+        let place = |code: Option<_>| LinkPoint::Kernel {
             typed: None,
             code: Vec::from_iter(code),
             name: "show".into(),
@@ -144,7 +144,7 @@ mod tests {
         fs::write(&path, "").and(fs::write(&other, "")).and(fs::hard_link(&path, &alias)).unwrap();
         let file = FileId::of(&fs::metadata(&path).unwrap());
         let offsets = Vec::from_iter(Some(0x10..0x20));
-        let place = Place::User { file, path: path.clone(), offsets };
+        let place = LinkPoint::User { file, path: path.clone(), offsets };
         assert!(place.has_uprobe(Some(&alias), &[0x8, 0x1c]));
         assert!(place.has_uprobe(Some(&folder.path().join("a (deleted)")), &[0x10]));
         assert!(!place.has_uprobe(Some(&path), &[0x20]));

@@ -12,15 +12,15 @@ use memchr::memmem;
 
 use super::{
     copy::BREAKPOINT,
-    elsewhere::{self, Uprobe},
-    file::File,
+    elsewhere::{self, FileOffset},
+    file::GuardedFile,
     memory::{self, Pages},
     origins::{Evidence, Origins, REACH},
     tracee::{self, Tracee},
 };
 use crate::{
     base::{Process, Thread},
-    symbol::{FileId, MEMFD_PREFIX, Mapped, Maps, MapsLine},
+    symbol::{FileId, MEMFD_PREFIX, MappingFilter, MapsLine, ProcMaps},
 };
 
 /// The time allowed for a process to finish a copy that it began before the breakpoints were removed.
@@ -33,12 +33,12 @@ const LONGEST_SEARCH: Duration = Duration::from_secs(1);
 struct Holder {
     process: Process,
     thread: Thread,
-    place: Place,
+    place: CopyLocation,
     is_code: bool,
     size: u64,
 }
 
-enum Place {
+enum CopyLocation {
     Private(Range<u64>),
     /// A memfd, or the file behind a shared mapping.
     File(PathBuf),
@@ -46,7 +46,7 @@ enum Place {
 
 /// Searches those of `processes` that map one of `files`: all their code, and then their data, the
 /// smallest mappings first.
-pub fn repair(files: &[File], processes: &[Process]) {
+pub fn repair(files: &[GuardedFile], processes: &[Process]) {
     let mut seen = HashSet::new();
     let mut holders: Vec<_> =
         processes.iter().filter_map(|&it| holders_of(it, files, &mut seen)).flatten().collect();
@@ -63,11 +63,15 @@ pub fn repair(files: &[File], processes: &[Process]) {
 }
 
 /// `seen` has the files that have been found already, as several processes can share one.
-fn holders_of(process: Process, files: &[File], seen: &mut HashSet<FileId>) -> Option<Vec<Holder>> {
-    let maps = Maps::of(process).ok()?;
+fn holders_of(
+    process: Process,
+    files: &[GuardedFile],
+    seen: &mut HashSet<FileId>,
+) -> Option<Vec<Holder>> {
+    let maps = ProcMaps::of(process).ok()?;
     files.iter().find_map(|file| file.mappings(&maps).next())?;
     let (thread, mut holders, mut paths) = (maps.thread, Vec::new(), Vec::new());
-    for line in maps.lines(Mapped::All).filter(MapsLine::is_anonymous) {
+    for line in maps.lines(MappingFilter::All).filter(MapsLine::is_anonymous) {
         let (range, is_code) =
             (line.range.start.0..line.range.end.0, line.permissions.contains('x'));
         if !line.is_private() || line.name.starts_with(MEMFD_PREFIX.as_bytes()) {
@@ -75,7 +79,13 @@ fn holders_of(process: Process, files: &[File], seen: &mut HashSet<FileId>) -> O
         }
         if line.is_private() && !line.permissions.starts_with("---") {
             let size = range.end - range.start;
-            holders.push(Holder { process, thread, place: Place::Private(range), is_code, size });
+            holders.push(Holder {
+                process,
+                thread,
+                place: CopyLocation::Private(range),
+                is_code,
+                size,
+            });
         }
     }
     paths.sort_by_key(|(_, is_code)| !is_code);
@@ -91,7 +101,7 @@ fn holders_of(process: Process, files: &[File], seen: &mut HashSet<FileId>) -> O
             holders.push(Holder {
                 process,
                 thread,
-                place: Place::File(path),
+                place: CopyLocation::File(path),
                 is_code,
                 size: metadata.len(),
             });
@@ -101,16 +111,18 @@ fn holders_of(process: Process, files: &[File], seen: &mut HashSet<FileId>) -> O
 }
 
 impl Holder {
-    fn repair(&self, origins: &Origins<Uprobe>, deadline: Instant) -> io::Result<()> {
+    fn repair(&self, origins: &Origins<FileOffset>, deadline: Instant) -> io::Result<()> {
         // Data that is swapped out stays there.
         let pages = if self.is_code { Pages::PRESENT_OR_SWAPPED } else { Pages::PRESENT };
         let bytes = match &self.place {
-            Place::Private(_) => memory::open(self.thread.0)?,
-            Place::File(path) => fs::File::open(path)?,
+            CopyLocation::Private(_) => memory::open(self.thread.0)?,
+            CopyLocation::File(path) => fs::File::open(path)?,
         };
         let parts: Box<dyn Iterator<Item = _>> = match &self.place {
-            Place::Private(range) => Box::new(memory::in_use(self.thread, range.clone(), pages)?),
-            Place::File(_) => Box::new(memory::written(&bytes)),
+            CopyLocation::Private(range) => {
+                Box::new(memory::in_use(self.thread, range.clone(), pages)?)
+            }
+            CopyLocation::File(_) => Box::new(memory::written(&bytes)),
         };
         let parts = parts.take_while(|_| Instant::now() < deadline).filter(|part| !part.is_empty());
         let found: Vec<_> = parts.flat_map(|part| breakpoints(&bytes, part, origins)).collect();
@@ -122,8 +134,8 @@ impl Holder {
             self.process.threads()?.for_each(|thread| _ = Tracee::stopped(thread));
             let again = |(at, _)| breakpoints(&bytes, at..at + BREAKPOINT.len() as u64, origins);
             found.into_iter().flat_map(again).try_for_each(|(at, instruction)| match &self.place {
-                Place::Private(_) => memory::write(&bytes, self.thread, at, instruction),
-                Place::File(path) => memory::writer_to(path)?(at, instruction),
+                CopyLocation::Private(_) => memory::write(&bytes, self.thread, at, instruction),
+                CopyLocation::File(path) => memory::writer_to(path)?(at, instruction),
             })
         })
     }
@@ -133,7 +145,7 @@ impl Holder {
 fn breakpoints<'a>(
     holder: &fs::File,
     Range { start, end }: Range<u64>,
-    origins: &'a Origins<Uprobe>,
+    origins: &'a Origins<FileOffset>,
 ) -> Vec<(u64, &'a [u8])> {
     let mut bytes = vec![0; (end - start) as usize + 2 * REACH];
     memory::read_what_is_there(holder, start.wrapping_sub(REACH as u64), &mut bytes);

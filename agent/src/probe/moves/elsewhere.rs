@@ -6,20 +6,20 @@
 use std::{fs, io};
 
 use super::{
-    file::File,
+    file::GuardedFile,
     memory,
     origins::{Evidence, Origins, REACH},
 };
 use crate::{
     base::{Address, Thread},
-    symbol::{Mapped, Maps, MapsLine},
+    symbol::{MappingFilter, MapsLine, ProcMaps},
 };
 
 /// A file's index among the probed files, and the offset of one of its uprobes.
-pub type Uprobe = (usize, u64);
+pub type FileOffset = (usize, u64);
 
-pub fn origins(files: &[File]) -> Origins<Uprobe> {
-    let around = |((index, file), offset): ((usize, &File), &u64)| {
+pub fn origins(files: &[GuardedFile]) -> Origins<FileOffset> {
+    let around = |((index, file), offset): ((usize, &GuardedFile), &u64)| {
         let code = file.read(&(offset.checked_sub(REACH as u64)?..offset + REACH as u64));
         Some(((index, *offset), code.ok()?.try_into().ok()?))
     };
@@ -32,9 +32,9 @@ pub fn origins(files: &[File]) -> Origins<Uprobe> {
 pub fn repair_hit(
     thread: Thread,
     address: u64,
-    origins: &Origins<Uprobe>,
-) -> io::Result<Vec<Uprobe>> {
-    let (maps, memory) = (Maps::of_thread(thread)?, memory::open(thread.0)?);
+    origins: &Origins<FileOffset>,
+) -> io::Result<Vec<FileOffset>> {
+    let (maps, memory) = (ProcMaps::of_thread(thread)?, memory::open(thread.0)?);
     let Some(line) = copies(&maps).find(|line| line.range.contains(&Address(address))) else {
         return Ok(Vec::new());
     };
@@ -46,8 +46,8 @@ pub fn repair_hit(
 }
 
 /// The mappings in which a copy can run.
-fn copies(maps: &Maps) -> impl Iterator<Item = MapsLine<'_>> {
-    maps.lines(Mapped::Code).filter(MapsLine::is_anonymous)
+fn copies(maps: &ProcMaps) -> impl Iterator<Item = MapsLine<'_>> {
+    maps.lines(MappingFilter::Code).filter(MapsLine::is_anonymous)
 }
 
 /// A shared mapping that is not writable can be changed only through its file.

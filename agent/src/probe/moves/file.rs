@@ -9,26 +9,26 @@ use serde::{Deserialize, Serialize};
 use super::copy::{Original, SAMPLE_REACH};
 use crate::{
     probe::Point,
-    symbol::{Binary, FileId, Mapped, Maps, MapsLine},
+    symbol::{Binary, FileId, MappingFilter, MapsLine, ProcMaps},
 };
 
 /// What the guard must know of a probed file, besides a descriptor.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Description {
+pub struct FileDescription {
     name: OsString,
     /// The offsets of its uprobes, in order. There is at least one.
     pub uprobes: Vec<u64>,
 }
 
-pub struct File {
+pub struct GuardedFile {
     pub opened: fs::File,
-    pub description: Description,
+    pub description: FileDescription,
     identity: FileId,
     size: u64,
 }
 
-impl File {
-    pub fn new(opened: fs::File, description: Description) -> io::Result<Self> {
+impl GuardedFile {
+    pub fn new(opened: fs::File, description: FileDescription) -> io::Result<Self> {
         let metadata = opened.metadata()?;
         Ok(Self { opened, description, identity: FileId::of(&metadata), size: metadata.len() })
     }
@@ -43,7 +43,7 @@ impl File {
             uprobes.sort_unstable();
             let name = binary.path().file_name().unwrap_or_default().to_owned();
             let file = fs::File::open(binary.probe_path())?;
-            Ok((Arc::clone(binary), Self::new(file, Description { name, uprobes })?))
+            Ok((Arc::clone(binary), Self::new(file, FileDescription { name, uprobes })?))
         };
         offsets.into_values().map(open).collect()
     }
@@ -53,8 +53,8 @@ impl File {
     }
 
     /// The mappings of this file among `maps`.
-    pub fn mappings<'a>(&self, maps: &'a Maps) -> impl Iterator<Item = MapsLine<'a>> {
-        maps.lines(Mapped::All)
+    pub fn mappings<'a>(&self, maps: &'a ProcMaps) -> impl Iterator<Item = MapsLine<'a>> {
+        maps.lines(MappingFilter::All)
             .filter(|line| line.shows_file(self.identity, &self.description.name))
     }
 

@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
     dormant,
-    file::{Description, File},
+    file::{FileDescription, GuardedFile},
     memory,
     rescue::Rescue,
     tracee,
@@ -39,9 +39,9 @@ pub const SUBCOMMAND: &str = "guard";
 const LOOK_MILLISECONDS: u16 = 1000;
 
 #[derive(Serialize, Deserialize)]
-enum Request {
+enum GuardRequest {
     /// Watch these files in place of the earlier ones. Their descriptors follow.
-    Watch(Vec<Description>),
+    Watch(Vec<FileDescription>),
     Reads,
     Rescues,
     /// The agent has taken its uprobes out, and has repaired what was left.
@@ -75,22 +75,22 @@ impl Guard {
     }
 
     /// If this fails, the guard goes on with the earlier files.
-    pub fn watch(&self, files: &[File]) -> Result<()> {
-        let request = Request::Watch(files.iter().map(|it| it.description.clone()).collect());
+    pub fn watch(&self, files: &[GuardedFile]) -> Result<()> {
+        let request = GuardRequest::Watch(files.iter().map(|it| it.description.clone()).collect());
         self.ask::<Result<(), String>>(&request, files)?.map_err(|reason| anyhow!(reason))
     }
 
     /// How many mappings have been made to read the files.
     pub fn reads(&self) -> Option<u64> {
-        self.ask(&Request::Reads, &[]).ok()?
+        self.ask(&GuardRequest::Reads, &[]).ok()?
     }
 
     /// The rescues since the last call.
     pub fn rescues(&self) -> Result<Vec<Rescue>> {
-        self.ask(&Request::Rescues, &[])
+        self.ask(&GuardRequest::Rescues, &[])
     }
 
-    fn ask<T: DeserializeOwned>(&self, request: &Request, files: &[File]) -> Result<T> {
+    fn ask<T: DeserializeOwned>(&self, request: &GuardRequest, files: &[GuardedFile]) -> Result<T> {
         let send_files = |()| files.iter().try_for_each(|it| self.channel.send_file(&it.opened));
         let answer =
             self.channel.send(request).and_then(send_files).and_then(|()| self.channel.receive());
@@ -103,7 +103,7 @@ impl Guard {
 impl Drop for Guard {
     fn drop(&mut self) {
         // Both fail only if the guard has been killed.
-        _ = self.channel.send(&Request::End);
+        _ = self.channel.send(&GuardRequest::End);
         _ = self.child.wait();
     }
 }
@@ -137,8 +137,8 @@ fn answer(channel: &Channel, agent: Pid, watch: &mut Option<Watch>) -> io::Resul
             continue_for_a_writer(agent);
         }
         match channel.receive()? {
-            Request::Watch(descriptions) => {
-                let open = |description| File::new(channel.receive_file()?, description);
+            GuardRequest::Watch(descriptions) => {
+                let open = |description| GuardedFile::new(channel.receive_file()?, description);
                 let files = descriptions.into_iter().map(open).collect::<io::Result<Vec<_>>>()?;
                 // The old watch goes only once the new one is in place.
                 let new =
@@ -146,12 +146,14 @@ fn answer(channel: &Channel, agent: Pid, watch: &mut Option<Watch>) -> io::Resul
                 let replaced = new.transpose().map(|new| *watch = new);
                 channel.send(&replaced.map_err(|error| format!("{error:#}")))?;
             }
-            Request::Reads => channel.send(&watch.as_ref().and_then(|it| it.reads.get(0).ok()))?,
-            Request::Rescues => {
+            GuardRequest::Reads => {
+                channel.send(&watch.as_ref().and_then(|it| it.reads.get(0).ok()))?
+            }
+            GuardRequest::Rescues => {
                 channel
                     .send(&watch.iter().flat_map(|it| it.rescues.try_iter()).collect::<Vec<_>>())?;
             }
-            Request::End => return Ok(()),
+            GuardRequest::End => return Ok(()),
         }
     }
 }

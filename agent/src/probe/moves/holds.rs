@@ -41,7 +41,7 @@ pub struct Holds {
     threads: mpsc::Receiver<()>,
 }
 
-struct Shared {
+struct SharedHolds {
     ring: Mutex<RingBuffer>,
     readiness: OwnedFd,
     /// A pipe that becomes readable when `Holds` closes its other end.
@@ -56,7 +56,8 @@ impl Holds {
         let ((end, running), (alive, threads)) = (io::pipe()?, mpsc::channel());
         let readiness = ring.as_fd().try_clone_to_owned()?;
         let (ring, listeners) = (ring.into(), 0.into());
-        let shared = Arc::new(Shared { ring, readiness, end, listeners, rescuer, _alive: alive });
+        let shared =
+            Arc::new(SharedHolds { ring, readiness, end, listeners, rescuer, _alive: alive });
         shared.start().and_then(|()| shared.start())?;
         Ok(Self { running: Some(running), threads })
     }
@@ -69,7 +70,7 @@ impl Drop for Holds {
     }
 }
 
-impl Shared {
+impl SharedHolds {
     fn start(self: &Arc<Self>) -> io::Result<()> {
         let shared = Arc::clone(self);
         let serve = move || {

@@ -15,23 +15,23 @@ use crate::{
     perf::ProbeEvent,
     probe::{Hook, Probes, Tracing},
     sys::{
-        bpf::{self, Array, Linked, Purpose, Traced, Type, Vmlinux, explained},
+        bpf::{self, Array, KernelType, Linked, ProgramKind, Traced, Vmlinux, explained},
         lease, page_size,
     },
     targets::Preemption,
 };
 
-pub type Query = Array<InodeQuery>;
+pub type HookQuery = Array<InodeQuery>;
 
 /// Attaches with fentry, or else kprobes: the first that sees a test mapping of `file` unmapped.
-pub fn attach(object: &Linked, query: &Query, file: &fs::File) -> Result<Probes> {
+pub fn attach(object: &Linked, query: &HookQuery, file: &fs::File) -> Result<Probes> {
     let types = Vmlinux::open().context("the kernel has no BTF")?;
     let settings = settings(&types).context("the kernel's mappings have an unknown layout")?;
     let load =
         |name: &str, purpose| explained("load", object.load(name, purpose, &settings, None), None);
 
     let add_kprobe = |probes: &mut Probes, function, program| {
-        let program = load(&format!("{program}_kprobe"), Purpose::Breakpoint)?;
+        let program = load(&format!("{program}_kprobe"), ProgramKind::Breakpoint)?;
         probes.link(&program, ProbeEvent::kprobe_named(function)?, 0)
     };
     let add = |probes: &mut Probes, function, program| {
@@ -39,7 +39,7 @@ pub fn attach(object: &Linked, query: &Query, file: &fs::File) -> Result<Probes>
             return add_kprobe(probes, function, program);
         }
         let type_id = types.function(function).context("it has no BTF")?;
-        let purpose = Purpose::Fentry(Traced { type_id, program: None, module: None });
+        let purpose = ProgramKind::Fentry(Traced { type_id, program: None, module: None });
         let program = load(&format!("{program}_fentry"), purpose)?;
         probes.hold(explained("attach", bpf::link_traced(program.as_fd(), purpose, 0), None)?);
         Ok(())
@@ -64,14 +64,14 @@ pub fn attach(object: &Linked, query: &Query, file: &fs::File) -> Result<Probes>
             .context("a preemptible kernel takes a kprobe to hold a thread")?;
         ensure!(!Tracing::of_host().silences(Hook::Kprobe), "kprobes are switched off");
     }
-    let trap = load("spe_trap", Purpose::Tracepoint)?;
+    let trap = load("spe_trap", ProgramKind::Tracepoint)?;
     probes.hold(explained("attach", bpf::link_tracepoint(trap.as_fd(), c"signal_generate"), None)?);
     Ok(probes)
 }
 
 /// The inode that a file's mappings have, which on overlayfs is not the one that `stat` shows.
 /// This also shows that the probe works, and that a repair can.
-pub fn inode_of(file: &fs::File, query: &Query) -> Result<u64> {
+pub fn inode_of(file: &fs::File, query: &HookQuery) -> Result<u64> {
     let mut mapping = lease::map_privately(file).context("cannot map a probed file")?;
     // The probe passes over a mapping that has no page of its own.
     mapping[0] = 0;
@@ -92,7 +92,7 @@ pub fn inode_of(file: &fs::File, query: &Query) -> Result<u64> {
 
 fn settings(types: &Vmlinux) -> Option<MoveSettings> {
     let (mapping, file) = (types.structure("vm_area_struct")?, types.structure("file")?);
-    let offset = |of: Type<'_>, name| of.member(name).map(|(offset, _)| offset as u32);
+    let offset = |of: KernelType<'_>, name| of.member(name).map(|(offset, _)| offset as u32);
     let namespace =
         fs::metadata("/proc/self/ns/pid").ok().filter(|_| !Process::ids_are_the_hosts());
     Some(MoveSettings {

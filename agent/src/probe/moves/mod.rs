@@ -22,20 +22,20 @@ mod watch;
 use std::{io, ops::Range, sync::Arc, thread, time::Instant};
 
 use anyhow::{Context, Result, ensure};
-use file::File;
+use file::GuardedFile;
 use guard::Guard;
 use nix::{sys::signal::kill, unistd::Pid};
-use readers::Reader;
+use readers::MappingReader;
 use rescue::Rescue;
 
-use super::{Point, Reach};
+use super::{Point, UprobeScope};
 use crate::{base::Process, symbol::Binary};
 
 /// The agent's side of the protection. The [guard] does all that cannot wait.
 pub struct Moves {
     guard: Guard,
     /// The files that the guard watches. `binaries` has the same order.
-    files: Vec<File>,
+    files: Vec<GuardedFile>,
     binaries: Vec<Arc<Binary>>,
     /// The guard's count of mappings for reading, when a search last found no reader.
     reads_without_readers: Option<u64>,
@@ -59,16 +59,16 @@ impl Moves {
 
     /// Tries the guard's probes in this process.
     pub fn try_out(points: &[Point<'_>]) -> Result<()> {
-        watch::Watch::new(File::all_of(points)?.1).map(drop)
+        watch::Watch::new(GuardedFile::all_of(points)?.1).map(drop)
     }
 
     /// Watches `points` in place of the earlier ones. Fails, and goes on with those, unless each
     /// process within `reach` would survive.
-    pub fn watch(&mut self, points: &[Point<'_>], reach: &Reach) -> Result<()> {
+    pub fn watch(&mut self, points: &[Point<'_>], reach: &UprobeScope) -> Result<()> {
         if !points.is_empty() {
             check_access(reach)?;
         }
-        let (binaries, files) = File::all_of(points)?;
+        let (binaries, files) = GuardedFile::all_of(points)?;
         self.guard.watch(&files)?;
         (self.binaries, self.files, self.reads_without_readers) = (binaries, files, None);
         Ok(())
@@ -81,13 +81,13 @@ impl Moves {
     /// Runs `attach`, which sets the uprobes, and takes them out of the mappings through which the
     /// files are being read. The search for those is slow, and is skipped if none can have been
     /// made.
-    pub fn spare_readers<T>(&mut self, reach: &Reach, attach: impl FnOnce() -> T) -> T {
+    pub fn spare_readers<T>(&mut self, reach: &UprobeScope, attach: impl FnOnce() -> T) -> T {
         let find = |none_since: Option<u64>| {
             let may_be_some = none_since.is_none() || none_since != self.guard.reads();
             let processes = if may_be_some { self.processes(reach) } else { Vec::new() };
             processes
                 .into_iter()
-                .filter_map(|process| Reader::found(process, &self.files))
+                .filter_map(|process| MappingReader::found(process, &self.files))
                 .collect::<Vec<_>>()
         };
         let (before, readers) = (self.guard.reads(), find(self.reads_without_readers));
@@ -98,7 +98,7 @@ impl Moves {
     }
 
     /// Repairs the copies of breakpoints that were `removed` at that time, and have not run yet.
-    pub fn repair_dormant(&self, reach: &Reach, removed: Instant) {
+    pub fn repair_dormant(&self, reach: &UprobeScope, removed: Instant) {
         let processes = self.processes(reach);
         if !processes.is_empty() {
             thread::sleep(dormant::LONGEST_COPYING.saturating_sub(removed.elapsed()));
@@ -116,7 +116,7 @@ impl Moves {
     }
 
     /// The processes that can have the watched breakpoints.
-    fn processes(&self, reach: &Reach) -> Vec<Process> {
+    fn processes(&self, reach: &UprobeScope) -> Vec<Process> {
         let mut processes = if self.is_watching() { reach.processes() } else { Vec::new() };
         processes.retain(|&process| process != self.guard.process());
         processes
@@ -124,11 +124,11 @@ impl Moves {
 }
 
 /// A process that the agent may not continue must never be stopped.
-fn check_access(reach: &Reach) -> Result<()> {
+fn check_access(reach: &UprobeScope) -> Result<()> {
     let threads = match reach {
-        Reach::Command(_) | Reach::Agent => Vec::new(),
-        Reach::Threads(threads) => threads.iter().map(|thread| thread.0).collect(),
-        Reach::All => {
+        UprobeScope::Command(_) | UprobeScope::Agent => Vec::new(),
+        UprobeScope::Threads(threads) => threads.iter().map(|thread| thread.0).collect(),
+        UprobeScope::All => {
             ensure!(Process::ids_are_the_hosts(), "the agent is not in the host's PID namespace");
             // PID 1 stands for the processes of other users.
             vec![1]

@@ -5,49 +5,49 @@
 
 use std::{io, ops::Range, sync::mpsc, thread};
 
-use super::{file::File, repair, tracee::Tracee};
+use super::{file::GuardedFile, repair, tracee::Tracee};
 use crate::{
     base::{Process, Thread},
-    symbol::{Maps, MapsLine},
+    symbol::{MapsLine, ProcMaps},
     sys::page_size,
 };
 
-pub struct Reader<'a> {
+pub struct MappingReader<'a> {
     process: Process,
-    mappings: Vec<Mapping<'a>>,
+    mappings: Vec<ReaderMapping<'a>>,
     /// A program that maps its own file does so for the symbols, and may be too busy to be paused.
     also_runs_it: bool,
 }
 
-struct Mapping<'a> {
-    file: &'a File,
+struct ReaderMapping<'a> {
+    file: &'a GuardedFile,
     address: u64,
     offsets: Range<u64>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> MappingReader<'a> {
     /// Examines a process that the probes have seen mapping a file to read it.
-    pub fn held(process: Process, files: &'a [File]) -> Option<Self> {
+    pub fn held(process: Process, files: &'a [GuardedFile]) -> Option<Self> {
         Self::of(process, files, 0)
     }
 
     /// Examines any process. A program's other segments can share their first or last page with its
     /// code, which does not make it a reader.
-    pub fn found(process: Process, files: &'a [File]) -> Option<Self> {
+    pub fn found(process: Process, files: &'a [GuardedFile]) -> Option<Self> {
         Self::of(process, files, page_size() as u64)
     }
 
     /// `None` if the process reads no probed code. In a file that it also runs, `margin` bytes at
     /// each end of a mapping do not count.
-    fn of(process: Process, files: &'a [File], margin: u64) -> Option<Self> {
-        let maps = Maps::of(process).ok()?;
+    fn of(process: Process, files: &'a [GuardedFile], margin: u64) -> Option<Self> {
+        let maps = ProcMaps::of(process).ok()?;
         let (mut mappings, mut also_runs_it) = (Vec::new(), true);
         for file in files {
             let lines: Vec<_> = file.mappings(&maps).collect();
             let (runs_it, before) =
                 (lines.iter().any(|it| it.permissions.contains('x')), mappings.len());
             let margin = if runs_it { margin } else { 0 };
-            mappings.extend(lines.iter().filter_map(|line| Mapping::of(line, file, margin)));
+            mappings.extend(lines.iter().filter_map(|line| ReaderMapping::of(line, file, margin)));
             also_runs_it &= runs_it || mappings.len() == before;
         }
         (!mappings.is_empty()).then_some(Self { process, mappings, also_runs_it })
@@ -55,15 +55,15 @@ impl<'a> Reader<'a> {
 
     /// Takes the breakpoints out of the reader's mappings. `thread` is one of its threads.
     pub fn repair(&self, thread: Thread) -> io::Result<()> {
-        self.mappings.iter().try_for_each(|Mapping { file, address, offsets }| {
+        self.mappings.iter().try_for_each(|ReaderMapping { file, address, offsets }| {
             repair::in_place(thread, *address, &file.original(offsets)?)
         })
     }
 }
 
-impl<'a> Mapping<'a> {
+impl<'a> ReaderMapping<'a> {
     /// Leaves out `margin` bytes at each end.
-    fn of(line: &MapsLine, file: &'a File, margin: u64) -> Option<Self> {
+    fn of(line: &MapsLine, file: &'a GuardedFile, margin: u64) -> Option<Self> {
         let (start, length) = (line.range.start.0, line.range.end.0 - line.range.start.0);
         let within = line.file_offset + margin..line.file_offset + (length - margin).max(margin);
         let offsets = file.probed_part(&within)?;
@@ -74,9 +74,9 @@ impl<'a> Mapping<'a> {
 
 /// Pauses `readers` while `attach` sets uprobes, and then repairs the readers that `find` gives.
 pub fn pause<'a, T>(
-    readers: &[Reader<'_>],
+    readers: &[MappingReader<'_>],
     attach: impl FnOnce() -> T,
-    find: impl FnOnce() -> Vec<Reader<'a>> + Send,
+    find: impl FnOnce() -> Vec<MappingReader<'a>> + Send,
 ) -> T {
     thread::scope(|scope| {
         // Nothing is sent. Each side drops its sender when it is done.
@@ -92,7 +92,7 @@ pub fn pause<'a, T>(
             _ = attached.recv();
             for reader in find() {
                 // It fails only for a process that has ended or has unmapped the file.
-                _ = Maps::of(reader.process).and_then(|maps| reader.repair(maps.thread));
+                _ = ProcMaps::of(reader.process).and_then(|maps| reader.repair(maps.thread));
             }
         });
         _ = paused.recv();

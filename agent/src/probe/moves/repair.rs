@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     base::Thread,
-    symbol::{Mapped, Maps, MapsLine},
+    symbol::{MappingFilter, MapsLine, ProcMaps},
 };
 
 /// The smallest mappings are searched first, and code moves while a process is young and small.
@@ -31,7 +31,7 @@ const LARGEST_PADDING: u64 = 1 << 30;
 
 /// Repairs the copies of `original`, which lay at `address` until `thread` replaced it.
 pub fn moved(thread: Thread, address: u64, original: &Original) -> io::Result<()> {
-    let (memory, search) = (memory::open(thread.0)?, Search::for_copies_of(original));
+    let (memory, search) = (memory::open(thread.0)?, BreakpointSearch::for_copies_of(original));
     let is_in_place = search.samples.iter().any(|(at, sample)| {
         let mut bytes = vec![0; sample.len()];
         memory.read_exact_at(&mut bytes, address + *at as u64).is_ok()
@@ -41,9 +41,9 @@ pub fn moved(thread: Thread, address: u64, original: &Original) -> io::Result<()
     if is_in_place && in_place(thread, address, original).is_ok() {
         return Ok(());
     }
-    let maps = Maps::of_thread(thread)?;
+    let maps = ProcMaps::of_thread(thread)?;
     let (mut private, shared): (Vec<_>, Vec<_>) =
-        maps.lines(Mapped::All).partition(MapsLine::is_private);
+        maps.lines(MappingFilter::All).partition(MapsLine::is_private);
     // A file's own code is left out, because that is where uprobes belong.
     private.retain(|line| line.permissions.contains('w') || line.is_anonymous());
     search.repair_memory(thread, private)?;
@@ -57,13 +57,13 @@ pub fn in_place(thread: Thread, address: u64, original: &Original) -> io::Result
     restore(&memory, |at, bytes| memory::write(&memory, thread, at, bytes), address, original)
 }
 
-struct Search<'a> {
+struct BreakpointSearch<'a> {
     original: &'a Original,
     samples: Vec<(usize, Vec<u8>)>,
     deadline: Instant,
 }
 
-impl<'a> Search<'a> {
+impl<'a> BreakpointSearch<'a> {
     fn for_copies_of(original: &'a Original) -> Self {
         Self { original, samples: original.samples(), deadline: Instant::now() + LONGEST_SEARCH }
     }

@@ -14,10 +14,10 @@ use nix::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    elsewhere::{self, Uprobe},
-    file::File,
+    elsewhere::{self, FileOffset},
+    file::GuardedFile,
     origins::Origins,
-    readers::Reader,
+    readers::MappingReader,
     repair,
     tracee::{Tracee, once_stopped},
 };
@@ -27,8 +27,8 @@ use crate::{
 };
 
 pub struct Rescuer {
-    pub files: Vec<File>,
-    pub origins: OnceLock<Origins<Uprobe>>,
+    pub files: Vec<GuardedFile>,
+    pub origins: OnceLock<Origins<FileOffset>>,
     pub reasons: Mutex<Reasons>,
     pub stages: Array<u64>,
     pub moved: mpsc::Sender<Rescue>,
@@ -72,7 +72,7 @@ impl Rescuer {
         }
     }
 
-    pub fn origins(&self) -> &Origins<Uprobe> {
+    pub fn origins(&self) -> &Origins<FileOffset> {
         self.origins.get_or_init(|| elsewhere::origins(&self.files))
     }
 
@@ -85,7 +85,7 @@ impl Rescuer {
         let reasons = self.reasons.lock().expect("nothing panics under this lock").take(thread);
         for moved in reasons {
             if moved.file == Move::READ {
-                _ = Reader::held(process, &self.files).map(|reader| reader.repair(thread));
+                _ = MappingReader::held(process, &self.files).map(|reader| reader.repair(thread));
             } else {
                 self.after_move(process, thread, moved);
             }

@@ -6,7 +6,7 @@ use agent_common::moves::{ProbedFile, Stage};
 use anyhow::{Context, Result};
 
 use super::{
-    file::File,
+    file::GuardedFile,
     holds::Holds,
     hook,
     rescue::{Reasons, Rescue, Rescuer},
@@ -27,7 +27,7 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn new(files: Vec<File>) -> Result<Self> {
+    pub fn new(files: Vec<GuardedFile>) -> Result<Self> {
         let mut object = Unlinked::parse(MOVES)?;
         let query = object.array("QUERY", 1)?;
         let inodes = object.create("FILES", files.len() as u32)?;
@@ -51,7 +51,7 @@ impl Watch {
         Ok(Self { _hook: hook, _holds: holds, rescuer, rescues: reports, reads })
     }
 
-    pub fn files(&self) -> &[File] {
+    pub fn files(&self) -> &[GuardedFile] {
         &self.rescuer.files
     }
 }

@@ -5,12 +5,12 @@ use std::os::fd::OwnedFd;
 use agent_common::threads::{Role, Site};
 use anyhow::{Context, Result};
 
-use super::{Point, Reach, ThreadBackend, uprobes::Uprobes};
+use super::{Point, ThreadBackend, UprobeScope, uprobes::Uprobes};
 use crate::{
     base::Slot,
     perf::ProbeEvent,
     probe::{Hook, Probes},
-    sys::bpf::{BtfFunction, Purpose, Traced, explained},
+    sys::bpf::{BtfFunction, ProgramKind, Traced, explained},
     targets::{KernelFunction, Program},
 };
 
@@ -32,7 +32,7 @@ impl ThreadBackend {
         let mut probes = Probes::new(Hook::Kprobe);
         let site = self.site(slot, Hook::Kprobe, Role::empty());
         // The target gets its own copies of the programs, so that its skips are counted apart.
-        let load = |name| explained("load", self.load(name, Purpose::Breakpoint), None);
+        let load = |name| explained("load", self.load(name, ProgramKind::Breakpoint), None);
         let (entry, exit) = (load("spe_kprobe")?, load("spe_kretprobe")?);
         // The kprobe that is set last runs first, and a kretprobe's hides the return address.
         let on_return = self.by_caller.then(|| ProbeEvent::kretprobe(function)).transpose()?;
@@ -45,7 +45,7 @@ impl ThreadBackend {
     }
 
     /// Attaches to many user functions at once, since the kernel is slow to close each event.
-    pub fn on_user(&self, points: &[Point<'_>], reach: &Reach) -> Result<Probes> {
+    pub fn on_user(&self, points: &[Point<'_>], reach: &UprobeScope) -> Result<Probes> {
         let index = |hook| {
             self.hooks.iter().position(|&it| it == hook).map_or(Site::NO_HOOK, |it| it as u8)
         };
@@ -64,11 +64,16 @@ impl ThreadBackend {
     /// Registers the uprobes, but sets breakpoints only in the agent. A trap takes longer the more
     /// uprobes the kernel has to search, so calibration needs them there.
     pub fn register(&self, points: &[Point<'_>]) -> Result<Probes> {
-        self.on_user(points, &Reach::Agent)
+        self.on_user(points, &UprobeScope::Agent)
     }
 
     /// Puts probes on the exits of calibration's function alone.
-    pub fn on_exits(&self, points: &[Point<'_>], hook: Hook, reach: &Reach) -> Result<Probes> {
+    pub fn on_exits(
+        &self,
+        points: &[Point<'_>],
+        hook: Hook,
+        reach: &UprobeScope,
+    ) -> Result<Probes> {
         let exits = points.iter().filter(|point| point.role.contains(Role::EXIT));
         let exits = exits.map(|&point| Point { hook, stray_hook: hook, role: Role::EXIT, ..point });
         self.on_user(&exits.collect::<Vec<_>>(), reach)
@@ -80,7 +85,7 @@ impl ThreadBackend {
 
     /// A tracing program that is never attached. Testing it calls the kernel's own test functions.
     pub fn tester(&self, function: &BtfFunction) -> Result<OwnedFd> {
-        let program = self.load("spe_tester", Purpose::Fentry(Traced::of_kernel(function)));
+        let program = self.load("spe_tester", ProgramKind::Fentry(Traced::of_kernel(function)));
         Ok(explained("load", program, None)?)
     }
 

@@ -8,15 +8,15 @@ use anyhow::{Context, Result};
 use crate::sys::bpf::{Array, Unlinked};
 
 #[derive(Clone)]
-pub struct Cookies(Arc<Mutex<Table>>);
+pub struct Cookies(Arc<Mutex<CookieTable>>);
 
-struct Table {
+struct CookieTable {
     map: Array<u64>,
     free_rows: Vec<u32>,
 }
 
 /// The rows of the cookie table that some events use. Dropping this frees them.
-pub struct Rows {
+pub struct CookieRows {
     cookies: Cookies,
     taken: Vec<u32>,
 }
@@ -24,19 +24,19 @@ pub struct Rows {
 impl Cookies {
     pub fn create(object: &mut Unlinked, rows: u32) -> Result<Self> {
         let map = object.array("SITES", rows * Site::ROW)?;
-        Ok(Self(Arc::new(Table { map, free_rows: (0..rows).collect() }.into())))
+        Ok(Self(Arc::new(CookieTable { map, free_rows: (0..rows).collect() }.into())))
     }
 
-    pub fn no_rows(&self) -> Rows {
-        Rows { cookies: self.clone(), taken: Vec::new() }
+    pub fn no_rows(&self) -> CookieRows {
+        CookieRows { cookies: self.clone(), taken: Vec::new() }
     }
 
-    fn lock(&self) -> MutexGuard<'_, Table> {
+    fn lock(&self) -> MutexGuard<'_, CookieTable> {
         self.0.lock().expect("nothing panics under this lock")
     }
 }
 
-impl Rows {
+impl CookieRows {
     /// Stores the cookies of one event's uprobes by their offsets, and gives the event's row.
     pub fn add(&mut self, uprobes: impl Iterator<Item = (u64, Site)>) -> Result<u32> {
         let mut table = self.cookies.lock();
@@ -50,7 +50,7 @@ impl Rows {
     }
 }
 
-impl Drop for Rows {
+impl Drop for CookieRows {
     fn drop(&mut self) {
         self.cookies.lock().free_rows.append(&mut self.taken);
     }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use crate::{
     base::Slot,
     sys::bpf::{Array, Unlinked},
-    targets::Filter,
+    targets::ThreadFilter,
 };
 
 /// How many threads a command and its descendants can have at once.
@@ -23,7 +23,7 @@ pub struct Gates {
 }
 
 impl Gates {
-    pub(super) fn new(object: &mut Unlinked, filter: &Filter, slots: u32) -> Result<Self> {
+    pub(super) fn new(object: &mut Unlinked, filter: &ThreadFilter, slots: u32) -> Result<Self> {
         let room = filter.ids().count().max(1) as u32;
         let ids = object.create("IDS", room)?;
         filter.ids().try_for_each(|id| ids.set(&id, &[1u8]))?;

@@ -2,7 +2,7 @@
 
 use std::os::fd::AsFd;
 
-use agent_common::threads::{CallId, OpenCall, Records, Sighting, open_calls};
+use agent_common::threads::{CallId, OpenCall, Sighting, ThreadTables, open_calls};
 use anyhow::Result;
 
 use super::ThreadBackend;

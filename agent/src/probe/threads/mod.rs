@@ -28,13 +28,13 @@ use nix::errno::Errno;
 pub use sites::{Point, points};
 use stacks::Stacks;
 use uprobes::Uprobes;
-pub use uprobes::{Reach, UprobePlan};
+pub use uprobes::{UprobePlan, UprobeScope};
 
 use super::{Hook, attached::code_of, maps::Sizes, words::PerCpuWords};
 use crate::{
     base::{Address, Process, Slot},
-    sys::bpf::{self, Linked, Peek, ProbeLog, Purpose, Runs, Unlinked, explained},
-    targets::Filter,
+    sys::bpf::{self, Linked, Peek, ProbeLog, ProgramKind, Runs, Unlinked, explained},
+    targets::ThreadFilter,
 };
 
 const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
@@ -46,7 +46,7 @@ pub struct ThreadPlan<'a> {
     pub wall: u32,
     /// A bit for each counter that counts the instructions of user code.
     pub instructions: u32,
-    pub filter: &'a Filter,
+    pub filter: &'a ThreadFilter,
     pub debug: bool,
     pub by_caller: bool,
     pub uprobes: UprobePlan,
@@ -126,8 +126,9 @@ impl ThreadBackend {
         let cookies = uprobes.create_cookies(&mut object)?;
         let object = object.link()?;
 
-        let load =
-            |name| explained("load", object.load(name, Purpose::Tracepoint, &settings, None), None);
+        let load = |name| {
+            explained("load", object.load(name, ProgramKind::Tracepoint, &settings, None), None)
+        };
         let switch = (load("spe_switch")?, None);
         let mut kin = Vec::new();
         if filter.command {
@@ -254,7 +255,7 @@ impl ThreadBackend {
 
     /// Makes the calling thread known to the probes as one of the agent's.
     pub fn introduce(&self) -> Result<()> {
-        let program = explained("load", self.load("spe_introduce", Purpose::Tracepoint), None)?;
+        let program = explained("load", self.load("spe_introduce", ProgramKind::Tracepoint), None)?;
         Ok(explained("run", bpf::test_run(program.as_fd(), &[]), None)?)
     }
 
@@ -274,11 +275,11 @@ impl ThreadBackend {
         cell: &'a OnceLock<Result<OwnedFd, Errno>>,
         name: &str,
     ) -> Result<&'a OwnedFd> {
-        let program = cell.get_or_init(|| self.load(name, Purpose::Tracepoint));
+        let program = cell.get_or_init(|| self.load(name, ProgramKind::Tracepoint));
         Ok(explained("load", program.as_ref().map_err(|errno| *errno), None)?)
     }
 
-    pub(super) fn load(&self, name: &str, purpose: Purpose<'_>) -> Result<OwnedFd, Errno> {
+    pub(super) fn load(&self, name: &str, purpose: ProgramKind<'_>) -> Result<OwnedFd, Errno> {
         self.object.load(name, purpose, &self.settings, None)
     }
 

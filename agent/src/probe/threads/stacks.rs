@@ -12,8 +12,8 @@ use std::{
 };
 
 use agent_common::threads::{
-    FrameIndex, RecordOwner, Records, Shape, StackId, Thread, ThreadFrame, ThreadSettings,
-    frames_of,
+    FrameIndex, RecordOwner, Shape, StackId, ThreadFrame, ThreadRecord, ThreadSettings,
+    ThreadTables, frames_of,
 };
 use anyhow::Result;
 
@@ -46,7 +46,7 @@ impl Stacks {
         object.create_sized("INNERMOST", stacks, slots as usize * size_of::<FrameIndex>())?;
         let holders = object.create_sized("HOLDERS", stacks, size_of::<StackId>())?;
         let frames = object.create_sized("CALLS", FrameIndex::count(stacks), frame_size(shape))?;
-        let thread_bytes = Thread::size(shape);
+        let thread_bytes = ThreadRecord::size(shape);
         let threads = object.create_sized("THREADS", stacks, thread_bytes)?;
         Ok(Self {
             threads: SharedWords::of(threads.as_fd(), stacks as usize * thread_bytes)?,
@@ -64,12 +64,12 @@ impl Stacks {
     /// The records that are in use, with their owners.
     pub fn taken(&self) -> impl Iterator<Item = (StackId, u64)> {
         let owner = |id| (id, self.words_of(id)[0].load(Relaxed));
-        (0..self.count).map(StackId).map(owner).filter(|&(_, owner)| owner != Thread::VACANT)
+        (0..self.count).map(StackId).map(owner).filter(|&(_, owner)| owner != ThreadRecord::VACANT)
     }
 
     /// The tasks that have calls in flight.
     pub fn running(&self) -> Vec<RecordOwner> {
-        let tasks = self.taken().filter(|&(_, owner)| owner != Thread::PARKED);
+        let tasks = self.taken().filter(|&(_, owner)| owner != ThreadRecord::PARKED);
         tasks.map(|(_, address)| RecordOwner { address, process: 0 }).collect()
     }
 
@@ -95,11 +95,11 @@ impl Stacks {
     }
 }
 
-impl Records for Stacks {
-    fn thread(&self, id: StackId) -> impl Deref<Target = Thread> {
+impl ThreadTables for Stacks {
+    fn thread(&self, id: StackId) -> impl Deref<Target = ThreadRecord> {
         let words = self.words_of(id).iter().map(|word| word.load(Acquire));
         // SAFETY: these are the map's values.
-        Box::new(unsafe { Thread::from_words(words) })
+        Box::new(unsafe { ThreadRecord::from_words(words) })
     }
 
     fn frame(&self, index: FrameIndex) -> impl Deref<Target = ThreadFrame> {

@@ -21,7 +21,7 @@ use nix::errno::Errno;
 
 use super::{
     ThreadBackend,
-    cookies::{Cookies, Rows},
+    cookies::{CookieRows, Cookies},
     sites::{self, Point},
 };
 use crate::{
@@ -29,7 +29,7 @@ use crate::{
     perf::{Heirs, ProbeEvent, UprobeEvent},
     probe::{Descendants, Probes},
     sys::{
-        bpf::{Purpose, Unlinked, UprobeSet, explained},
+        bpf::{ProgramKind, Unlinked, UprobeSet, explained},
         interruption, open_files,
         proc::process_of,
         tracefs,
@@ -40,7 +40,7 @@ use crate::{
 const SPARE_ROWS: u32 = 16;
 
 /// The processes that get breakpoints.
-pub enum Reach {
+pub enum UprobeScope {
     All,
     /// The processes of these threads. The kernel ties a process's uprobes to one of its threads.
     Threads(Vec<Thread>),
@@ -49,7 +49,7 @@ pub enum Reach {
     Agent,
 }
 
-impl Reach {
+impl UprobeScope {
     /// The live processes that get breakpoints, without the agent.
     pub fn processes(&self) -> Vec<Process> {
         match self {
@@ -83,13 +83,13 @@ enum Way {
     Singly,
 }
 
-type Uprobe<'a> = (Point<'a>, Site);
+type UprobeSite<'a> = (Point<'a>, Site);
 
 impl UprobePlan {
-    pub fn new(points: &[Point<'_>], reach: &Reach) -> Self {
+    pub fn new(points: &[Point<'_>], reach: &UprobeScope) -> Self {
         let rows = sites::rows(points, |point| point.offset).len() as u32;
         let roles = points.iter().map(|point| point.role).collect();
-        Self { is_for_all: matches!(reach, Reach::All), rows, roles }
+        Self { is_for_all: matches!(reach, UprobeScope::All), rows, roles }
     }
 
     /// A plan for calibration's uprobes alone.
@@ -109,13 +109,13 @@ impl Uprobes {
     const MOST_SETS_IN_TRACEFS: usize = 8;
 
     pub fn load(threads: &ThreadBackend, plan: UprobePlan, cookies: Cookies) -> Result<Self> {
-        let for_sets = plan.is_for_all.then(|| threads.load("spe_uprobe", Purpose::UprobeSet));
+        let for_sets = plan.is_for_all.then(|| threads.load("spe_uprobe", ProgramKind::UprobeSet));
         if let Some(program) = for_sets.and_then(Result::ok).filter(sets_work) {
             return Ok(Self { program, way: Way::Sets, is_for_all: true });
         }
         let (mut settings, by_row) = (threads.settings, tracefs::takes_uprobes());
         settings.by_row = by_row.into();
-        let program = threads.object.load("spe_uprobe", Purpose::Breakpoint, &settings, None);
+        let program = threads.object.load("spe_uprobe", ProgramKind::Breakpoint, &settings, None);
         let way = if by_row { Way::Tracefs(cookies) } else { Way::Singly };
         Ok(Self { program: explained("load", program, None)?, way, is_for_all: plan.is_for_all })
     }
@@ -138,11 +138,16 @@ impl Uprobes {
         }
     }
 
-    pub fn attach(&self, probes: &mut Probes, uprobes: &[Uprobe<'_>], reach: &Reach) -> Result<()> {
+    pub fn attach(
+        &self,
+        probes: &mut Probes,
+        uprobes: &[UprobeSite<'_>],
+        reach: &UprobeScope,
+    ) -> Result<()> {
         let threads = match reach {
-            Reach::All => vec![None],
-            Reach::Threads(threads) => threads.iter().copied().map(Some).collect(),
-            Reach::Command(_) | Reach::Agent => vec![Some(Descendants::root().thread)],
+            UprobeScope::All => vec![None],
+            UprobeScope::Threads(threads) => threads.iter().copied().map(Some).collect(),
+            UprobeScope::Command(_) | UprobeScope::Agent => vec![Some(Descendants::root().thread)],
         };
         let Way::Tracefs(cookies) = &self.way else {
             let attach = if self.are_sets() { Self::attach_sets } else { Self::attach_singly };
@@ -159,9 +164,9 @@ impl Uprobes {
         }
         let events: Vec<_> = events.into_iter().map(|(event, _)| event).collect();
         let heirs = match reach {
-            Reach::All | Reach::Agent => None,
-            Reach::Threads(_) => Some(Heirs::Threads),
-            Reach::Command(_) => Some(Heirs::ThreadsAndProcesses),
+            UprobeScope::All | UprobeScope::Agent => None,
+            UprobeScope::Threads(_) => Some(Heirs::Threads),
+            UprobeScope::Command(_) => Some(Heirs::ThreadsAndProcesses),
         };
         for (event, &thread) in events.iter().flat_map(|it| iter::repeat(it).zip(&threads)) {
             interruption::check()?;
@@ -173,8 +178,8 @@ impl Uprobes {
             }
         }
         match (reach, events.first()) {
-            (Reach::Command(descendants), _) => probes.hold(descendants.tie(events)),
-            (Reach::Threads(anchors), Some(event)) => {
+            (UprobeScope::Command(descendants), _) => probes.hold(descendants.tie(events)),
+            (UprobeScope::Threads(anchors), Some(event)) => {
                 probes.hold(open_in_siblings(event, anchors));
             }
             _ => {}
@@ -190,10 +195,10 @@ impl Uprobes {
     fn attach_sets(
         &self,
         probes: &mut Probes,
-        uprobes: &[Uprobe<'_>],
+        uprobes: &[UprobeSite<'_>],
         thread: Option<Thread>,
     ) -> Result<()> {
-        let set_of = |(point, _): &Uprobe| (point.binary.real_inode(), is_return(point));
+        let set_of = |(point, _): &UprobeSite| (point.binary.real_inode(), is_return(point));
         for set in uprobes.chunk_by(|a, b| set_of(a) == set_of(b)) {
             let (first, pid) = (&set[0].0, thread.map_or(0, |thread| thread.0));
             let path = CString::new(first.binary.probe_path().into_os_string().into_vec())?;
@@ -215,7 +220,7 @@ impl Uprobes {
     fn attach_singly(
         &self,
         probes: &mut Probes,
-        uprobes: &[Uprobe<'_>],
+        uprobes: &[UprobeSite<'_>],
         thread: Option<Thread>,
     ) -> Result<()> {
         uprobes.iter().try_for_each(|(point, site)| {
@@ -245,13 +250,16 @@ fn single(point: &Point<'_>, thread: Option<Thread>) -> Result<ProbeEvent> {
 }
 
 /// Defines the tracefs events. Gives each with its link's cookie, and the rows that they use.
-fn define(uprobes: &[Uprobe<'_>], cookies: &Cookies) -> Result<(Vec<(UprobeEvent, Site)>, Rows)> {
-    let event = |uprobes: &[&Uprobe]| {
+fn define(
+    uprobes: &[UprobeSite<'_>],
+    cookies: &Cookies,
+) -> Result<(Vec<(UprobeEvent, Site)>, CookieRows)> {
+    let event = |uprobes: &[&UprobeSite]| {
         let paths: Vec<_> = uprobes.iter().map(|it| it.0.binary.probe_path()).collect();
         let places = paths.iter().zip(uprobes).map(|(path, it)| (&**path, it.0.offset));
         UprobeEvent::define(&places.collect::<Vec<_>>(), is_return(&uprobes[0].0))
     };
-    let (on_return, others): (Vec<&Uprobe>, Vec<&Uprobe>) =
+    let (on_return, others): (Vec<&UprobeSite>, Vec<&UprobeSite>) =
         uprobes.iter().partition(|it| is_return(&it.0));
     let (mut events, mut rows) = (Vec::new(), cookies.no_rows());
     for uprobes in sites::rows(others, |it| it.0.offset) {

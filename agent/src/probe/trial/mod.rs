@@ -8,16 +8,16 @@ use agent_common::{Features, Skips};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{
-    Bench, Calibrator, Hook, Moves, ProbeSet, Sizes, Subject, ThreadBackend, ThreadPlan,
+    Bench, CalibrationTarget, Calibrator, Hook, Moves, ProbeSet, Sizes, ThreadBackend, ThreadPlan,
     UprobePlan, idle, on_one_of, points,
 };
 use crate::{
     base::{Address, Cpu, Slot},
     event::Event,
-    perf::{Counters, Sharing},
-    profile::{Change, Class, Ledger, MuxGroup},
+    perf::{CounterSharing, CpuCounters},
+    profile::{CoreClass, Ledger, MuxGroup, TotalsDelta},
     sys::{Topology, bpf::Peek},
-    targets::Filter,
+    targets::ThreadFilter,
 };
 
 /// How often each hook's target is called.
@@ -56,16 +56,16 @@ pub struct MissedCalls {
 
 impl<'a> Trial<'a> {
     pub fn by_cpu(event: &Event, topology: &'a Topology) -> Result<Self> {
-        let counters = Counters::taking_turns(std::slice::from_ref(event), &topology.online)?;
+        let counters = CpuCounters::taking_turns(std::slice::from_ref(event), &topology.online)?;
         let sizes = sizes(&counters, topology);
         Self::start(ProbeSet::by_cpu(counters, &sizes)?.0, topology)
     }
 
     /// Loads the accounting by thread, with all scheduler tracepoints attached, as for a command.
     pub fn by_thread(event: &Event, topology: &'a Topology) -> Result<Self> {
-        let filter = Filter::parse(&[], &[], &[], true)?;
+        let filter = ThreadFilter::parse(&[], &[], &[], true)?;
         let mut probe_set =
-            thread_probe_set(event, topology, Sharing::Pinned, &FUNCTION_HOOKS, &filter)?;
+            thread_probe_set(event, topology, CounterSharing::Pinned, &FUNCTION_HOOKS, &filter)?;
         probe_set.threads_mut().context("calls are not accounted by thread")?.follow_switches()?;
         Self::start(probe_set, topology)
     }
@@ -73,7 +73,7 @@ impl<'a> Trial<'a> {
     fn start(probe_set: ProbeSet, topology: &'a Topology) -> Result<Self> {
         probe_set.take_turn(MuxGroup(0), |cpu| {
             let class = (topology.online.contains(cpu))
-                .then(|| Class::new(topology.online.clone(), probe_set.counters.places(cpu)));
+                .then(|| CoreClass::new(topology.online.clone(), probe_set.counters.places(cpu)));
             class.map(|class| class.tuning(None, MuxGroup(0), &[])).unwrap_or_default()
         })?;
         Ok(Self { probe_set, topology })
@@ -111,10 +111,11 @@ impl<'a> Trial<'a> {
             .context("the agent may run on no CPU that is online")
     }
 
-    fn call(&self, subject: &Subject, cpu: Cpu) -> Result<Hooked> {
+    fn call(&self, subject: &CalibrationTarget, cpu: Cpu) -> Result<Hooked> {
         let probe_set = &self.probe_set;
         let probes = subject.attach(probe_set)?;
-        let (mut ledger, mut change) = (Ledger::new(probe_set.layout, false), Change::default());
+        let (mut ledger, mut change) =
+            (Ledger::new(probe_set.layout, false), TotalsDelta::default());
         let mut new_calls = || {
             let mut snapshot = Vec::new();
             probe_set.maps.read_totals(subject.slot, &mut snapshot)?;
@@ -138,8 +139,8 @@ impl<'a> Trial<'a> {
 
 /// Whether the kernel takes probes that read for how long a multiplexed event has run.
 pub fn reads_running_times(event: &Event, topology: &Topology) -> Result<bool> {
-    let (hooks, filter) = ([Hook::Program], Filter::default());
-    Ok(thread_probe_set(event, topology, Sharing::Multiplexed, &hooks, &filter)?
+    let (hooks, filter) = ([Hook::Program], ThreadFilter::default());
+    Ok(thread_probe_set(event, topology, CounterSharing::Multiplexed, &hooks, &filter)?
         .layout
         .shape
         .is_timed)
@@ -159,11 +160,11 @@ pub fn load_memory_reader() -> Result<()> {
 fn thread_probe_set(
     event: &Event,
     topology: &Topology,
-    sharing: Sharing,
+    sharing: CounterSharing,
     hooks: &[Hook],
-    filter: &Filter,
+    filter: &ThreadFilter,
 ) -> Result<ProbeSet> {
-    let mut counters = Counters::aligned(std::slice::from_ref(event), &topology.online)?;
+    let mut counters = CpuCounters::aligned(std::slice::from_ref(event), &topology.online)?;
     counters.sharing = sharing;
     let sizes = sizes(&counters, topology);
     let uprobes = UprobePlan::for_trial();
@@ -179,7 +180,7 @@ fn thread_probe_set(
     Ok(ProbeSet::by_thread(counters, &sizes, &plan)?.0)
 }
 
-fn sizes(counters: &Counters, topology: &Topology) -> Sizes {
+fn sizes(counters: &CpuCounters, topology: &Topology) -> Sizes {
     Sizes {
         slots: Sizes::CALIBRATOR_SLOTS,
         features: Features { events: counters.width() as u32, ..bytemuck::Zeroable::zeroed() },

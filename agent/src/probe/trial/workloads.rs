@@ -75,12 +75,12 @@ walk!(far_walk);
 
 /// Two copies of one function, so that each is a target of its own.
 #[derive(Clone, Copy)]
-pub enum Walker {
+pub enum WalkFunction {
     Near,
     Far,
 }
 
-impl Walker {
+impl WalkFunction {
     fn function(self) -> Walk {
         match self {
             Self::Near => near_walk,
@@ -118,7 +118,7 @@ impl Chain {
     }
 
     /// Goes on from where the last walk ended.
-    pub fn walk(&mut self, walker: Walker, steps: NonZeroU64) {
+    pub fn walk(&mut self, walker: WalkFunction, steps: NonZeroU64) {
         // SAFETY: `at` and each of the words are indices of words.
         self.at = unsafe { walker.function()(self.at, self.words.as_ptr(), steps) };
     }
@@ -135,7 +135,7 @@ mod tests {
         const LINES: usize = 1000;
         let mut chain = Chain::new(LINES * LINE_BYTES).unwrap();
         let step = |_| {
-            chain.walk(Walker::Far, NonZeroU64::MIN);
+            chain.walk(WalkFunction::Far, NonZeroU64::MIN);
             chain.at as i64 / WORDS_IN_A_LINE as i64
         };
         let lines: Vec<_> = (0..LINES).map(step).collect();
@@ -143,7 +143,7 @@ mod tests {
         let strides: BTreeSet<_> = lines.windows(2).map(|pair| pair[1] - pair[0]).collect();
         assert!(strides.len() > LINES / 2);
 
-        chain.walk(Walker::Near, NonZeroU64::new(LINES as u64).unwrap());
+        chain.walk(WalkFunction::Near, NonZeroU64::new(LINES as u64).unwrap());
         assert_eq!(chain.at, 0);
     }
 }

@@ -31,7 +31,7 @@ pub struct Pick {
 pub struct DatumIndex(pub usize);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Spot {
+pub struct DetailSite {
     pub code: LivePlace,
     /// `None` for a branch, or if no `--by` key asks for data.
     pub datum: Option<DatumIndex>,
@@ -40,7 +40,7 @@ pub struct Spot {
 /// The key by which samples are aggregated.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Alike {
-    spot: Spot,
+    spot: DetailSite,
     kind: Kind,
     /// The bucket in [`Latencies`], so that the latency histogram can be built from the keys.
     latency_bucket: Option<u8>,
@@ -48,16 +48,16 @@ struct Alike {
 }
 
 #[derive(Default)]
-pub struct Details {
+pub struct JoinDetails {
     pub(super) picks: Vec<Pick>,
     counted: HashMap<Alike, Loads>,
     /// The cache lines that the target may be contending for.
     pub lines: LineSet,
 }
 
-impl Details {
+impl JoinDetails {
     /// Resolves the queued samples with `spot_of`, and counts them.
-    pub fn digest(&mut self, mut spot_of: impl FnMut(&Pick, &mut LineSet) -> Spot) {
+    pub fn digest(&mut self, mut spot_of: impl FnMut(&Pick, &mut LineSet) -> DetailSite) {
         for pick in self.picks.drain(..) {
             let latency = pick.sample.latency().filter(|_| pick.sample.kind.level().is_some());
             let alike = Alike {
@@ -100,7 +100,7 @@ impl Details {
     /// Groups loads and stores. `key_of` is called once for each value of `part_of`.
     pub fn by<P: Copy + Ord>(
         &self,
-        part_of: impl Fn(Spot) -> P,
+        part_of: impl Fn(DetailSite) -> P,
         mut key_of: impl FnMut(P) -> BreakdownKey,
     ) -> Breakdown {
         let mut parts = BTreeMap::<P, MemoryStats>::new();

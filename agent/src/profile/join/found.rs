@@ -4,7 +4,7 @@ use std::mem;
 
 use hashbrown::HashMap;
 
-use super::{Details, KindCounts, Owners, PackedSample, Pick, Subset, pcs::PcCounts};
+use super::{JoinDetails, KindCounts, Owners, PackedSample, Pick, Subset, pcs::PcCounts};
 use crate::{
     base::{Address, Cpu, Process, Thread},
     model::{Loads, Memory, MemoryStats, WindowsFor, share},
@@ -13,7 +13,7 @@ use crate::{
 
 /// One target's records on one CPU. Weights are in records, not yet in operations.
 #[derive(Default)]
-pub struct Found {
+pub struct JoinedRecords {
     pub(in crate::profile) own: MemoryStats,
     /// The target's own records, where a window is needed to attribute them.
     own_in_windows: MemoryStats,
@@ -22,7 +22,7 @@ pub struct Found {
     pub(in crate::profile) kernel_pcs: PcCounts,
     /// The callees' loads that missed L1.
     slow_loads: HashMap<LivePlace, Loads>,
-    pub(in crate::profile) details: Details,
+    pub(in crate::profile) details: JoinDetails,
     records_in_windows: u64,
     hook_records: u64,
     pub(in crate::profile) windows: u64,
@@ -42,7 +42,7 @@ pub(in crate::profile) struct Inside<'a> {
     pub wanted: WindowsFor,
 }
 
-impl Found {
+impl JoinedRecords {
     /// Counts a window's samples. Only L1 misses are reported by callee, so `locate` is called for
     /// few other samples. Without `locate`, all code counts as the kernel's.
     #[inline]
@@ -113,13 +113,13 @@ impl Found {
     }
 
     /// The PCs in the kernel's callees, each with its number of records. They are not kept by CPU:
-    /// one of a target's `Found`s has those of all.
+    /// one of a target's `JoinedRecords`s has those of all.
     pub fn callee_pcs(&self) -> impl Iterator<Item = (Address, u64)> {
         self.kernel_pcs.iter()
     }
 
     /// Takes the drill-down details, scaled like the total of [`Self::estimate`].
-    pub fn estimate_details(&mut self, interval: f64, calls: u64) -> Details {
+    pub fn estimate_details(&mut self, interval: f64, calls: u64) -> JoinDetails {
         let mut details = mem::take(&mut self.details);
         details.scale(self.window_factor(interval, calls), interval);
         details

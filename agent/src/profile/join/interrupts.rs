@@ -6,9 +6,9 @@ use crate::base::Ticks;
 
 /// The handlers' runs, in the order of their starts. A hardirq's can lie within a softirq's.
 #[derive(Default)]
-pub struct Interrupts(Vec<Range<Ticks>>);
+pub struct HandlerRuns(Vec<Range<Ticks>>);
 
-impl Interrupts {
+impl HandlerRuns {
     pub fn add(&mut self, run: Range<Ticks>) {
         self.0.insert(self.0.partition_point(|other| other.start <= run.start), run);
     }
@@ -48,7 +48,7 @@ impl Interrupts {
 
 #[test]
 fn only_the_interrupts_that_begin_in_a_window_are_cut_out_of_it() {
-    let mut interrupts = Interrupts::default();
+    let mut interrupts = HandlerRuns::default();
     for (start, end) in [(30, 40), (20, 60), (80, 120), (0, 200)] {
         interrupts.add(Ticks(start)..Ticks(end));
     }

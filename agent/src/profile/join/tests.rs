@@ -7,7 +7,7 @@ use proptest::{collection::vec, option, prelude::*, sample::select};
 use super::{pcs::PcCounts, *};
 use crate::{
     model::{Loads, MemoryStats},
-    spe::{Access, Events, Kind, Kinds, Level, Operation, Record, SourceTable, Unit},
+    spe::{Access, Events, ExecutionUnit, Kind, Kinds, Level, Operation, Record, SourceTable},
 };
 
 prop_compose! {
@@ -17,7 +17,7 @@ prop_compose! {
         operation in option::of(select(&[
             Operation::Load(Access::GeneralRegisters),
             Operation::Store(Access::GeneralRegisters),
-            Operation::Other { unit: Unit::Reserved(0), floating_point: false },
+            Operation::Other { unit: ExecutionUnit::Reserved(0), floating_point: false },
         ][..])),
         events in any::<u64>().prop_map(Events::from_bits_retain),
         source in option::of(0..40u64),

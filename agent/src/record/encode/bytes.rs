@@ -1,9 +1,9 @@
 //! Serializes little-endian fields one after another.
 
 #[derive(Default)]
-pub struct Bytes(pub Vec<u8>);
+pub struct ByteWriter(pub Vec<u8>);
 
-impl Bytes {
+impl ByteWriter {
     pub fn raw(mut self, bytes: &[u8]) -> Self {
         self.0.extend_from_slice(bytes);
         self

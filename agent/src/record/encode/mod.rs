@@ -6,5 +6,5 @@ pub mod features;
 mod record;
 pub mod records;
 
-pub use container::{Extent, Preamble, feature_table};
-pub use record::{Mapping, Record, View};
+pub use container::{FinalSizes, Preamble, feature_table};
+pub use record::{Mmap2, PerfRecord, RecordView};

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use perf_event_open_sys::bindings as abi;
 
-use super::bytes::Bytes;
+use super::bytes::ByteWriter;
 use crate::{
     base::{Cpu, Time},
     perfdata::{MapRecord, Sideband, Task},
@@ -16,27 +16,27 @@ const TRAILER_WORDS: usize = 4;
 const BUILD_ID_SIZE: usize = 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Record(Vec<u64>);
+pub struct PerfRecord(Vec<u64>);
 
 /// A borrowed record, which may still be in the kernel's ring buffer.
 #[derive(Clone, Copy)]
-pub struct View<'a>(pub &'a [u64]);
+pub struct RecordView<'a>(pub &'a [u64]);
 
-impl Record {
+impl PerfRecord {
     /// `None` if the record is too long for the header's 16-bit size.
-    pub fn try_new(kind: u32, misc: u32, body: &Bytes) -> Option<Self> {
+    pub fn try_new(kind: u32, misc: u32, body: &ByteWriter) -> Option<Self> {
         let size = u16::try_from(8 + body.0.len().next_multiple_of(8)).ok()?;
-        let bytes = Bytes::default().u32(kind).u16(misc as u16).u16(size).raw(&body.0);
+        let bytes = ByteWriter::default().u32(kind).u16(misc as u16).u16(size).raw(&body.0);
         Some(Self(bytemuck::pod_collect_to_vec(&bytes.0)))
     }
 
     /// Panics if the record is too long, so `body` should hold little more than a path.
-    pub fn new(kind: u32, misc: u32, body: &Bytes) -> Self {
+    pub fn new(kind: u32, misc: u32, body: &ByteWriter) -> Self {
         Self::try_new(kind, misc, body).expect("a path fits in a record")
     }
 
     /// A synthesized kernel record. Its `sample_id` is zero, which dates it before the recording.
-    pub fn stamped(kind: u32, misc: u32, body: Bytes) -> Self {
+    pub fn stamped(kind: u32, misc: u32, body: ByteWriter) -> Self {
         Self::new(kind, misc, &body.words(&[0; TRAILER_WORDS]))
     }
 
@@ -48,8 +48,8 @@ impl Record {
         self
     }
 
-    pub fn view(&self) -> View<'_> {
-        View(&self.0)
+    pub fn view(&self) -> RecordView<'_> {
+        RecordView(&self.0)
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -57,7 +57,7 @@ impl Record {
     }
 }
 
-impl<'a> View<'a> {
+impl<'a> RecordView<'a> {
     pub fn kind(self) -> u32 {
         self.0[0] as u32
     }
@@ -87,8 +87,8 @@ impl<'a> View<'a> {
         Sideband::of_record(bytemuck::cast_slice(self.0))
     }
 
-    pub fn to_record(self) -> Record {
-        Record(self.0.to_vec())
+    pub fn to_record(self) -> PerfRecord {
+        PerfRecord(self.0.to_vec())
     }
 
     /// The program's id, if this is the `BPF_EVENT` record of a load.
@@ -108,7 +108,7 @@ impl<'a> View<'a> {
 
 /// What an `MMAP2` record says.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Mapping {
+pub struct Mmap2 {
     /// `None` for the kernel and its modules.
     pub task: Option<Task>,
     pub range: Range<u64>,
@@ -122,8 +122,8 @@ pub struct Mapping {
     pub name: Box<[u8]>,
 }
 
-impl Mapping {
-    pub fn parse(record: View<'_>) -> Option<Self> {
+impl Mmap2 {
+    pub fn parse(record: RecordView<'_>) -> Option<Self> {
         if record.kind() != abi::PERF_RECORD_MMAP2 {
             return None;
         }
@@ -138,7 +138,7 @@ impl Mapping {
         Some(Self { task, range, file_offset, file, build_id, protection, flags, name })
     }
 
-    pub fn record(&self) -> Record {
+    pub fn record(&self) -> PerfRecord {
         let (ids, mut misc) = match self.task {
             Some(task) => ([task.process.0, task.thread.0], abi::PERF_RECORD_MISC_USER),
             None => ([u32::MAX, 0], abi::PERF_RECORD_MISC_KERNEL),
@@ -147,7 +147,7 @@ impl Mapping {
             misc |= abi::PERF_RECORD_MISC_MMAP_DATA;
         }
         let Range { start, end } = self.range;
-        let body = Bytes::default().u32(ids[0]).u32(ids[1]);
+        let body = ByteWriter::default().u32(ids[0]).u32(ids[1]);
         let body = body.words(&[start, end - start, self.file_offset]);
         let body = if let Some(id) = &self.build_id {
             misc |= abi::PERF_RECORD_MISC_MMAP_BUILD_ID;
@@ -159,6 +159,6 @@ impl Mapping {
         let body = body.u32(self.protection as u32).u32(self.flags as u32);
         // `/proc` can show a longer path than any file can be opened by.
         let name = self.name.get(..nix::libc::PATH_MAX as usize - 1).unwrap_or(&self.name);
-        Record::stamped(abi::PERF_RECORD_MMAP2, misc, body.name(name))
+        PerfRecord::stamped(abi::PERF_RECORD_MMAP2, misc, body.name(name))
     }
 }

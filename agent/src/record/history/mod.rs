@@ -10,7 +10,7 @@ use std::{collections::VecDeque, mem};
 use perf_event_open_sys::bindings as abi;
 use world::World;
 
-use super::encode::{Record, View};
+use super::encode::{PerfRecord, RecordView};
 use crate::base::Time;
 
 #[derive(Default)]
@@ -18,20 +18,20 @@ pub struct History {
     world: World,
     horizon: Time,
     /// The records since the horizon, in order of time.
-    recent: VecDeque<Record>,
+    recent: VecDeque<PerfRecord>,
     recent_bytes: usize,
     /// The newest records. Another CPU's ring may still hold an older one.
-    unsorted: Vec<Record>,
+    unsorted: Vec<PerfRecord>,
     latest_of_last_round: Time,
 }
 
 impl History {
     /// Adds a synthesized record of the initial state, which precedes all that `add` gets.
-    pub fn found(&mut self, record: Record) {
+    pub fn found(&mut self, record: PerfRecord) {
         self.world.apply(record);
     }
 
-    pub fn add(&mut self, record: View<'_>) {
+    pub fn add(&mut self, record: RecordView<'_>) {
         self.unsorted.push(record.to_record());
     }
 
@@ -65,7 +65,7 @@ impl History {
 
     /// Passes the world and all later records to `take`. The world's records are dated at the
     /// horizon if the file `has_past` records, and otherwise at time 0.
-    pub fn retell(&mut self, has_past: bool, mut take: impl FnMut(View<'_>)) {
+    pub fn retell(&mut self, has_past: bool, mut take: impl FnMut(RecordView<'_>)) {
         let since = if has_past { self.horizon } else { Time::default() };
         self.world.describe(since).for_each(|record| take(record.view()));
         self.recent.iter().chain(&self.unsorted).for_each(|record| take(record.view()));
@@ -75,6 +75,6 @@ impl History {
 }
 
 /// Whether the record can report a loss, which would be counted twice if two files had it.
-pub fn is_notice(record: View<'_>) -> bool {
+pub fn is_notice(record: RecordView<'_>) -> bool {
     matches!(record.kind(), abi::PERF_RECORD_LOST | abi::PERF_RECORD_AUX)
 }

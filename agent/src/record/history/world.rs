@@ -9,32 +9,32 @@ use rangemap::RangeMap;
 use crate::{
     base::{Address, Cpu, Process, Thread, Time},
     perfdata::{Sideband, Task},
-    record::encode::{Mapping, Record, records},
+    record::encode::{Mmap2, PerfRecord, records},
     symbol::{SharedRanges, may_be_copy},
 };
 
 #[derive(Default)]
 pub struct World {
-    processes: BTreeMap<Process, Space>,
+    processes: BTreeMap<Process, RecordedProcess>,
     /// The kernel itself and its modules.
-    kernel: Vec<Record>,
+    kernel: Vec<PerfRecord>,
     /// BPF functions, trampolines and maps.
-    bpf: RangeMap<Address, Record>,
-    programs: BTreeMap<u32, Record>,
+    bpf: RangeMap<Address, PerfRecord>,
+    programs: BTreeMap<u32, PerfRecord>,
     /// Each CPU's last switch in and last switch out. perf reads only the latter, `report` both.
-    switches: BTreeMap<(Cpu, bool), Record>,
+    switches: BTreeMap<(Cpu, bool), PerfRecord>,
 }
 
 #[derive(Default)]
-struct Space {
+struct RecordedProcess {
     /// Each thread's `comm`, if known.
     threads: BTreeMap<Thread, Option<Box<[u8]>>>,
-    mappings: SharedRanges<u64, Mapping>,
+    mappings: SharedRanges<u64, Mmap2>,
 }
 
 impl World {
     /// Records must come in order of time.
-    pub fn apply(&mut self, record: Record) {
+    pub fn apply(&mut self, record: PerfRecord) {
         let view = record.view();
         if let Some(id) = view.loaded_program() {
             self.programs.insert(id, record);
@@ -43,7 +43,7 @@ impl World {
         } else if let abi::PERF_RECORD_SWITCH | abi::PERF_RECORD_SWITCH_CPU_WIDE = view.kind() {
             let is_out = view.misc() & abi::PERF_RECORD_MISC_SWITCH_OUT != 0;
             self.switches.insert((view.cpu(), is_out), record);
-        } else if let Some(mapping) = Mapping::parse(view) {
+        } else if let Some(mapping) = Mmap2::parse(view) {
             self.map(mapping, record);
         } else {
             match view.sideband() {
@@ -61,7 +61,7 @@ impl World {
     fn rename(&mut self, Task { process, thread }: Task, name: Box<[u8]>, by_exec: bool) {
         let space = self.processes.entry(process).or_default();
         if by_exec {
-            *space = Space::default();
+            *space = RecordedProcess::default();
         }
         space.threads.insert(thread, Some(name));
     }
@@ -71,7 +71,8 @@ impl World {
         let name = origin.and_then(|space| space.threads.get(&parent.thread)?.clone());
         if child.process != parent.process {
             let mappings = origin.map(|space| space.mappings.clone()).unwrap_or_default();
-            self.processes.insert(child.process, Space { mappings, ..Space::default() });
+            self.processes
+                .insert(child.process, RecordedProcess { mappings, ..RecordedProcess::default() });
         }
         self.processes.entry(child.process).or_default().threads.insert(child.thread, name);
     }
@@ -84,14 +85,14 @@ impl World {
         }
     }
 
-    fn map(&mut self, mapping: Mapping, record: Record) {
+    fn map(&mut self, mapping: Mmap2, record: PerfRecord) {
         let Some(task) = mapping.task else { return self.kernel.push(record) };
         let space = self.processes.entry(task.process).or_default();
         space.threads.entry(task.thread).or_default();
         space.mappings.insert(mapping.range.clone(), mapping);
     }
 
-    fn place_bpf(&mut self, range: Range<Address>, record: Option<Record>) {
+    fn place_bpf(&mut self, range: Range<Address>, record: Option<PerfRecord>) {
         // Freeing a BPF map emits no record, so only the reuse of its range shows it is gone.
         let hit = self.bpf.overlapping(&range).map(|(old, _)| old.clone());
         hit.collect::<Vec<_>>().into_iter().for_each(|old| self.bpf.remove(old));
@@ -101,7 +102,7 @@ impl World {
     }
 
     /// The records that recreate this world whatever the reader's state, dated `time`.
-    pub fn describe(&self, time: Time) -> impl Iterator<Item = Record> {
+    pub fn describe(&self, time: Time) -> impl Iterator<Item = PerfRecord> {
         let bpf = self.bpf.iter().map(|(_, record)| record).chain(self.programs.values());
         let kernel = self.kernel.iter().chain(bpf).cloned();
         let processes = self.processes.iter().flat_map(|(&process, space)| space.describe(process));
@@ -116,8 +117,8 @@ impl World {
     }
 }
 
-impl Space {
-    fn describe(&self, process: Process) -> impl Iterator<Item = Record> {
+impl RecordedProcess {
+    fn describe(&self, process: Process) -> impl Iterator<Item = PerfRecord> {
         let known = self.threads.iter().filter_map(|(&id, name)| Some((id, name.as_ref()?)));
         let names = known.enumerate().map(move |(index, (thread, name))| {
             records::name(Task { process, thread }, name, index == 0)
@@ -130,7 +131,7 @@ impl Space {
         });
         let mappings = mappings.into_iter().map(move |(left, whole)| {
             let file_offset = whole.file_offset.wrapping_add(left.start - whole.range.start);
-            Mapping { task, range: left, file_offset, ..whole.clone() }.record()
+            Mmap2 { task, range: left, file_offset, ..whole.clone() }.record()
         });
         names.chain(mappings)
     }

@@ -8,9 +8,9 @@ use hashbrown::{HashMap, HashSet};
 use crate::{
     base::{ProgramId, Time},
     probe::{self, BpfMapRange},
-    record::encode::{Record, View, records},
+    record::encode::{PerfRecord, RecordView, records},
     symbol::Kallsyms,
-    sys::bpf::{self, Description},
+    sys::bpf::{self, ProgramDescription},
     targets::OWN_PREFIX,
 };
 
@@ -19,14 +19,14 @@ const REST: u32 = 10;
 /// How many unloaded programs are kept, since a snapshot may still have samples of them.
 const MOST_UNLOADED: usize = 1024;
 
-pub struct Program {
-    pub description: Description,
+pub struct LoadedProgram {
+    pub description: ProgramDescription,
     pub btf: Option<Arc<[u8]>>,
 }
 
 #[derive(Default)]
 pub struct Bpf {
-    programs: HashMap<u32, Arc<Program>>,
+    programs: HashMap<u32, Arc<LoadedProgram>>,
     /// The ids of unloaded programs, oldest first.
     unloaded: VecDeque<u32>,
     /// The result of the last search for maps. `None` if none has succeeded.
@@ -39,7 +39,7 @@ pub struct Bpf {
 
 impl Bpf {
     /// Synthesizes `KSYMBOL` and `BPF_EVENT` records for what is loaded now.
-    pub fn survey(&mut self, kallsyms: &str) -> Vec<Record> {
+    pub fn survey(&mut self, kallsyms: &str) -> Vec<PerfRecord> {
         let loaded: Vec<_> =
             bpf::program_ids_after(ProgramId(0)).filter_map(|id| self.learn(id)).collect();
         let programs = || loaded.iter().map(|it| &it.description.program);
@@ -64,7 +64,7 @@ impl Bpf {
     }
 
     /// Returns records for the maps that are new since the last search.
-    pub fn search_maps(&mut self) -> Result<Vec<Record>> {
+    pub fn search_maps(&mut self) -> Result<Vec<PerfRecord>> {
         let key = |piece: &BpfMapRange| (piece.id, piece.range.clone());
         let found = probe::map_ranges()?;
         let known: HashSet<_> = self.maps.iter().flatten().map(key).collect();
@@ -73,7 +73,7 @@ impl Bpf {
     }
 
     /// Tracks program loads and unloads. Must see each of the kernel's records.
-    pub fn notice(&mut self, record: View<'_>) {
+    pub fn notice(&mut self, record: RecordView<'_>) {
         self.latest = self.latest.max(record.time());
         self.unloaded.extend(record.unloaded_program());
         for id in self.unloaded.drain(..self.unloaded.len().saturating_sub(MOST_UNLOADED)) {
@@ -87,7 +87,7 @@ impl Bpf {
     }
 
     /// Records for new maps, if a program has been loaded and the last search is long enough ago.
-    pub fn new_maps(&mut self) -> Vec<Record> {
+    pub fn new_maps(&mut self) -> Vec<PerfRecord> {
         let Some(since) = self.maps_stale_since.take().filter(|_| self.maps.is_some()) else {
             return Vec::new();
         };
@@ -103,18 +103,18 @@ impl Bpf {
     }
 
     /// Reads and stores a program's description. `None` if it is unloaded, or access is denied.
-    fn learn(&mut self, id: ProgramId) -> Option<Arc<Program>> {
-        let description = Description::of(id).ok()?;
+    fn learn(&mut self, id: ProgramId) -> Option<Arc<LoadedProgram>> {
+        let description = ProgramDescription::of(id).ok()?;
         let btf_id = description.btf_id;
         let sibling = self.programs.values().find(|other| other.description.btf_id == btf_id);
         let btf =
             sibling.map_or_else(|| bpf::raw_btf(btf_id).ok().map(Arc::from), |it| it.btf.clone());
-        let program = Arc::new(Program { description, btf });
+        let program = Arc::new(LoadedProgram { description, btf });
         self.programs.insert(id.0, Arc::clone(&program));
         Some(program)
     }
 
-    pub fn program(&self, id: u32) -> Option<&Arc<Program>> {
+    pub fn program(&self, id: u32) -> Option<&Arc<LoadedProgram>> {
         self.programs.get(&id)
     }
 

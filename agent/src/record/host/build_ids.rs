@@ -14,7 +14,7 @@ use nix::libc::MAP_SHARED;
 
 use crate::{
     base::Address,
-    record::encode::Mapping,
+    record::encode::Mmap2,
     symbol::{BuildId, FileId, VDSO_NAME, has_running_vdso, running_vdso},
 };
 
@@ -32,7 +32,7 @@ impl BuildIds {
         Self { files: HashMap::new(), vdso }
     }
 
-    pub fn identify(&mut self, mapping: &mut Mapping) {
+    pub fn identify(&mut self, mapping: &mut Mmap2) {
         mapping.build_id = if *mapping.name == *VDSO_NAME.as_bytes() {
             let is_ours = has_running_vdso(Address(mapping.range.start));
             self.vdso.as_ref().filter(|_| is_ours).map(|(id, _)| id.clone())
@@ -41,7 +41,7 @@ impl BuildIds {
         };
     }
 
-    fn of_file(&mut self, mapping: &Mapping) -> Option<BuildId> {
+    fn of_file(&mut self, mapping: &Mmap2) -> Option<BuildId> {
         // Loaders never use `MAP_SHARED`, and a database may have thousands of such mappings.
         let may_be_loaded = mapping.file.inode != 0 && mapping.flags & MAP_SHARED == 0;
         let id = mapping.task.filter(|_| may_be_loaded)?.thread.0;

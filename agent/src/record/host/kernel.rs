@@ -5,18 +5,18 @@ use std::{fs, ops::Range};
 use nix::libc;
 
 use crate::{
-    record::encode::{Mapping, Record},
-    symbol::{BuildId, FileId, KERNEL_NAME, LoadedModule, kallsyms::Line},
+    record::encode::{Mmap2, PerfRecord},
+    symbol::{BuildId, FileId, KERNEL_NAME, LoadedModule, kallsyms::KallsymsLine},
 };
 
-pub struct Kernel {
+pub struct KernelImage {
     pub kallsyms: String,
     pub build_id: Option<BuildId>,
     /// The kernel's start symbol and address range. `None` if addresses are hidden.
     extent: Option<(String, Range<u64>)>,
 }
 
-impl Kernel {
+impl KernelImage {
     pub fn of_host() -> Self {
         let kallsyms = fs::read_to_string("/proc/kallsyms").unwrap_or_default();
         Self { extent: extent(&kallsyms), build_id: BuildId::of_running_kernel(), kallsyms }
@@ -26,20 +26,20 @@ impl Kernel {
         self.extent.is_none()
     }
 
-    pub fn describe(&self) -> Vec<Record> {
+    pub fn describe(&self) -> Vec<PerfRecord> {
         // Zeros are how a recording tells that the addresses were hidden.
         let (anchor, range) = self.extent.clone().unwrap_or(("_text".into(), 0..0));
         let name = format!("{KERNEL_NAME}{anchor}");
         let own =
-            Mapping { file_offset: range.start, ..mapping(&name, range, self.build_id.clone()) };
+            Mmap2 { file_offset: range.start, ..mapping(&name, range, self.build_id.clone()) };
         let modules =
             LoadedModule::all().into_iter().map(|it| mapping(&it.path, it.range, it.build_id));
         [own].into_iter().chain(modules).map(|mapping| mapping.record()).collect()
     }
 }
 
-fn mapping(name: &str, range: Range<u64>, build_id: Option<BuildId>) -> Mapping {
-    Mapping {
+fn mapping(name: &str, range: Range<u64>, build_id: Option<BuildId>) -> Mmap2 {
+    Mmap2 {
         task: None,
         range,
         file_offset: 0,
@@ -55,9 +55,10 @@ fn mapping(name: &str, range: Range<u64>, build_id: Option<BuildId>) -> Mapping 
 fn extent(kallsyms: &str) -> Option<(String, Range<u64>)> {
     let first = kallsyms
         .lines()
-        .filter_map(Line::parse)
+        .filter_map(KallsymsLine::parse)
         .find(|it| matches!(it.name, "_text" | "_stext"))?;
-    let last = kallsyms.lines().rev().filter_map(Line::parse).find(|it| it.owner.is_none())?;
+    let last =
+        kallsyms.lines().rev().filter_map(KallsymsLine::parse).find(|it| it.owner.is_none())?;
     Some((first.name.into(), first.address?.0..last.address?.0))
 }
 

@@ -10,11 +10,11 @@ use crate::{
     perf::{self, RecordConfig},
     perfdata::format::feature,
     record::{
-        Plan,
+        RecordPlan,
         encode::{
-            Preamble, Record,
+            PerfRecord, Preamble,
             features::{self, Node},
-            records::{self, Core},
+            records::{self, SampledCpu},
         },
     },
 };
@@ -22,7 +22,7 @@ use crate::{
 const NODES: &str = "/sys/devices/system/node";
 
 /// `conversion` is the `TIME_CONV` record.
-pub fn preamble(plan: &Plan, conversion: Option<Record>) -> Result<Preamble> {
+pub fn preamble(plan: &RecordPlan, conversion: Option<PerfRecord>) -> Result<Preamble> {
     let (system, cores) = (uname()?, cores(&plan.record_config));
     let mut all = vec![
         features::text(feature::HOSTNAME, system.nodename().as_bytes()),
@@ -40,10 +40,15 @@ pub fn preamble(plan: &Plan, conversion: Option<Record>) -> Result<Preamble> {
     Ok(Preamble::new(plan.record_config.describe(), all, setup))
 }
 
-fn cores(record_config: &RecordConfig) -> Vec<Core> {
+fn cores(record_config: &RecordConfig) -> Vec<SampledCpu> {
     let cores = record_config.events.iter().flat_map(|event| {
         let (pmu, min_interval) = (event.pmu.kind, perf::usable_period(1, &event.pmu));
-        event.cpus.iter().map(move |cpu| Core { cpu, model: perf::midr(cpu), pmu, min_interval })
+        event.cpus.iter().map(move |cpu| SampledCpu {
+            cpu,
+            model: perf::midr(cpu),
+            pmu,
+            min_interval,
+        })
     });
     cores.collect()
 }

@@ -2,12 +2,12 @@
 
 use nix::libc;
 
-use crate::{perfdata::Task, record::encode::Mapping, symbol::MapsLine};
+use crate::{perfdata::Task, record::encode::Mmap2, symbol::MapsLine};
 
 /// Converts a line of `/proc/PID/maps` to the mapping that the kernel would have reported.
-pub(super) fn mapping(task: Task, line: &MapsLine<'_>) -> Mapping {
+pub(super) fn mapping(task: Task, line: &MapsLine<'_>) -> Mmap2 {
     let allows = |letter, bit| if line.permissions.contains(letter) { bit } else { 0 };
-    Mapping {
+    Mmap2 {
         task: Some(task),
         range: line.range.start.0..line.range.end.0,
         file_offset: line.file_offset,

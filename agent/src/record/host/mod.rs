@@ -8,9 +8,9 @@ mod maps_line;
 mod moved;
 mod tasks;
 
-pub use bpf::{Bpf, Program};
+pub use bpf::{Bpf, LoadedProgram};
 pub use build_ids::BuildIds;
-pub use kernel::Kernel;
+pub use kernel::KernelImage;
 pub use machine::preamble;
 pub use moved::MovedCode;
 pub use tasks::{all_processes, describe};

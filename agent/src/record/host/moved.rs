@@ -9,8 +9,8 @@ use rangemap::RangeSet;
 use super::maps_line::mapping;
 use crate::{
     base::Address,
-    record::encode::Mapping,
-    symbol::{Maps, may_be_copy},
+    record::encode::Mmap2,
+    symbol::{ProcMaps, may_be_copy},
 };
 
 const MOST_RANGES: usize = 1 << 16;
@@ -22,7 +22,7 @@ pub struct MovedCode(RangeSet<u64>);
 
 impl MovedCode {
     /// Remembers the mapping's range, if it is a file's code.
-    pub fn notice(&mut self, mapping: &Mapping) {
+    pub fn notice(&mut self, mapping: &Mmap2) {
         if is_code(mapping) && !may_be_copy(&mapping.name) {
             if self.0.len() == MOST_RANGES {
                 self.0.clear();
@@ -32,12 +32,12 @@ impl MovedCode {
     }
 
     /// If a mapping that the kernel has just reported is moved code, rewrites it as its file's.
-    pub fn restore(&mut self, new: &mut Mapping) {
+    pub fn restore(&mut self, new: &mut Mmap2) {
         if is_code(new)
             && may_be_copy(&new.name)
             && self.0.overlaps(&new.range)
             && let Some(task) = new.task
-            && let Ok(maps) = Maps::of(task.process)
+            && let Ok(maps) = ProcMaps::of(task.process)
         {
             match maps.moved_code(&(Address(new.range.start)..Address(new.range.end))) {
                 Some(line) => *new = mapping(task, &line),
@@ -48,6 +48,6 @@ impl MovedCode {
     }
 }
 
-fn is_code(mapping: &Mapping) -> bool {
+fn is_code(mapping: &Mmap2) -> bool {
     mapping.protection & PROT_EXEC != 0 && !mapping.range.is_empty()
 }

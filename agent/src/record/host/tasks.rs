@@ -6,8 +6,8 @@ use super::{BuildIds, MovedCode, maps_line::mapping};
 use crate::{
     base::Process,
     perfdata::Task,
-    record::encode::{Record, records},
-    symbol::{Mapped, Maps},
+    record::encode::{PerfRecord, records},
+    symbol::{MappingFilter, ProcMaps},
 };
 
 pub fn all_processes() -> io::Result<Vec<Process>> {
@@ -23,18 +23,20 @@ pub fn describe(
     with_data: bool,
     build_ids: &mut BuildIds,
     moved: &mut MovedCode,
-) -> (Vec<Record>, bool) {
+) -> (Vec<PerfRecord>, bool) {
     let name = |thread| {
         let task = Task { process, thread };
         let name = fs::read(format!("/proc/{process}/task/{}/comm", task.thread.0)).ok()?;
         Some(records::name(task, name.strip_suffix(b"\n")?, false))
     };
     let mut records: Vec<_> = process.threads().into_iter().flatten().filter_map(name).collect();
-    let maps = match Maps::of(process) {
+    let maps = match ProcMaps::of(process) {
         Ok(maps) => maps,
         Err(error) => return (records, error.kind() == io::ErrorKind::PermissionDenied),
     };
-    for line in maps.restored_lines(if with_data { Mapped::All } else { Mapped::Code }) {
+    for line in
+        maps.restored_lines(if with_data { MappingFilter::All } else { MappingFilter::Code })
+    {
         let mut mapping = mapping(Task { process, thread: maps.thread }, &line);
         moved.notice(&mapping);
         build_ids.identify(&mut mapping);

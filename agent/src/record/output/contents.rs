@@ -7,10 +7,10 @@ use perf_event_open_sys::bindings as abi;
 use crate::{
     record::{
         encode::{
-            Mapping, View,
+            Mmap2, RecordView,
             features::{self, Feature},
         },
-        host::Program,
+        host::LoadedProgram,
     },
     symbol::{BuildId, KERNEL_NAME},
 };
@@ -19,13 +19,13 @@ use crate::{
 pub struct Contents {
     /// Keyed by DSO name, and whether it is kernel code. `None` unless the name has exactly one id.
     build_ids: BTreeMap<(Box<[u8]>, bool), Option<BuildId>>,
-    programs: BTreeMap<u32, Arc<Program>>,
+    programs: BTreeMap<u32, Arc<LoadedProgram>>,
     btf: BTreeMap<u32, Arc<[u8]>>,
     pub aux_index: Vec<[u64; 2]>,
 }
 
 impl Contents {
-    pub fn add_mapping(&mut self, Mapping { task, name, build_id, protection, .. }: Mapping) {
+    pub fn add_mapping(&mut self, Mmap2 { task, name, build_id, protection, .. }: Mmap2) {
         if protection & nix::libc::PROT_EXEC == 0 {
             return;
         }
@@ -40,8 +40,8 @@ impl Contents {
     }
 
     /// Returns the features for the program and its BTF, unless the file has them already.
-    pub fn add_program(&mut self, program: &Arc<Program>) -> Vec<Feature> {
-        let Program { description, btf } = &**program;
+    pub fn add_program(&mut self, program: &Arc<LoadedProgram>) -> Vec<Feature> {
+        let LoadedProgram { description, btf } = &**program;
         let mut new = Vec::new();
         if self.programs.insert(description.program.id.0, Arc::clone(program)).is_none() {
             new.push(features::bpf_programs([description].into_iter()));
@@ -82,7 +82,7 @@ pub struct Losses {
 }
 
 impl Losses {
-    pub fn notice(&mut self, record: View<'_>) {
+    pub fn notice(&mut self, record: RecordView<'_>) {
         match (record.kind(), record.body()) {
             (abi::PERF_RECORD_LOST, &[_, count]) => self.records += count,
             (abi::PERF_RECORD_AUX, &[_, _, flags]) => {

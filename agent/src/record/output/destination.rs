@@ -21,16 +21,16 @@ use crate::{output::file::names_descriptor, symbol::FileId};
 const NAME_STEP: SignedDuration = SignedDuration::from_millis(10);
 const UNFINISHED: &str = "part";
 
-pub struct Destination {
+pub struct RecordingDestination {
     path: PathBuf,
-    kind: Kind,
+    kind: DestinationKind,
     /// The file that is being written, while it lacks its final name.
     draft: Option<PathBuf>,
     /// The earliest timestamp for the next name, so that names sort in the order of their files.
     next_time: Timestamp,
 }
 
-enum Kind {
+enum DestinationKind {
     Stream,
     Single,
     /// Rotated files. `finished` has those that count towards `most`, oldest first.
@@ -40,7 +40,7 @@ enum Kind {
     },
 }
 
-impl Destination {
+impl RecordingDestination {
     /// A series has `most` finished files at a time, if that is given.
     pub fn new(path: &Path, is_series: bool, most: Option<usize>) -> Result<Self> {
         let shown = path.display();
@@ -54,15 +54,15 @@ impl Destination {
             path == "-" || names_descriptor(path) || found.is_some_and(|it| !it.is_file());
         let kind = match (is_stream, is_series) {
             (true, true) => bail!("--switch-output needs files; name one with -o"),
-            (true, false) => Kind::Stream,
-            (false, true) => Kind::Series { most, finished: VecDeque::new() },
-            (false, false) => Kind::Single,
+            (true, false) => DestinationKind::Stream,
+            (false, true) => DestinationKind::Series { most, finished: VecDeque::new() },
+            (false, false) => DestinationKind::Single,
         };
         Ok(Self { path: path.into(), kind, draft: None, next_time: Timestamp::MIN })
     }
 
     pub fn is_stream(&self) -> bool {
-        matches!(self.kind, Kind::Stream)
+        matches!(self.kind, DestinationKind::Stream)
     }
 
     /// The destination's name for messages.
@@ -106,7 +106,9 @@ impl Destination {
 
     /// Gives a single file its final name once the run has begun. Returns where the old file went.
     pub fn install(&mut self) -> Result<Option<PathBuf>> {
-        let (Kind::Single, Some(draft)) = (&self.kind, &self.draft) else { return Ok(None) };
+        let (DestinationKind::Single, Some(draft)) = (&self.kind, &self.draft) else {
+            return Ok(None);
+        };
         let installed =
             make_way(&self.path).and_then(|old| Ok((old, move_to_free(draft, &self.path)?)));
         let (old, path) =
@@ -117,7 +119,7 @@ impl Destination {
 
     /// Gives a finished file its final name. Returns that for messages, or `None` if it gets none.
     pub fn publish(&mut self) -> Result<Option<String>> {
-        let Kind::Series { most, finished } = &mut self.kind else {
+        let DestinationKind::Series { most, finished } = &mut self.kind else {
             return Ok(self.draft.is_none().then(|| self.name()));
         };
         let Some(draft) = self.draft.take() else { return Ok(None) };
@@ -143,7 +145,7 @@ impl Destination {
 }
 
 /// A draft that is left over belongs to a run that could not start.
-impl Drop for Destination {
+impl Drop for RecordingDestination {
     fn drop(&mut self) {
         self.discard();
     }

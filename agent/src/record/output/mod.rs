@@ -5,5 +5,5 @@ mod destination;
 mod writer;
 
 pub use contents::Losses;
-pub use destination::Destination;
+pub use destination::RecordingDestination;
 pub use writer::Writer;

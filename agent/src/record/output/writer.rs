@@ -11,8 +11,10 @@ use super::contents::Contents;
 use crate::{
     base::Cpu,
     record::{
-        encode::{Extent, Mapping, Preamble, View, feature_table, features::Feature, records},
-        host::Program,
+        encode::{
+            FinalSizes, Mmap2, Preamble, RecordView, feature_table, features::Feature, records,
+        },
+        host::LoadedProgram,
     },
 };
 
@@ -62,8 +64,8 @@ impl Writer {
     }
 
     /// Writes a kernel record. `program` is the BPF program whose load it reports, if any.
-    pub fn record(&mut self, record: View<'_>, program: Option<&Arc<Program>>) {
-        if let Some(mapping) = Mapping::parse(record).filter(|_| !self.is_pipe) {
+    pub fn record(&mut self, record: RecordView<'_>, program: Option<&Arc<LoadedProgram>>) {
+        if let Some(mapping) = Mmap2::parse(record).filter(|_| !self.is_pipe) {
             self.contents.add_mapping(mapping);
         }
         let features = program.map(|it| self.contents.add_program(it)).unwrap_or_default();
@@ -144,7 +146,7 @@ impl Writer {
         self.file.write_all_at(&table, end)?;
         self.size = end + table.len() as u64;
         // The header comes last, so that it never promises what is not there.
-        let extent = Extent { data_size: end - self.preamble.data_offset(), features };
+        let extent = FinalSizes { data_size: end - self.preamble.data_offset(), features };
         self.file.write_all_at(&self.preamble.file_header(&extent), 0)
     }
 }

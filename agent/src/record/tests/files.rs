@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::*;
-use crate::record::output::Destination;
+use crate::record::output::RecordingDestination;
 
 /// Each file's name and text.
 fn listing(directory: &Path) -> Vec<String> {
@@ -19,8 +19,8 @@ fn listing(directory: &Path) -> Vec<String> {
     entries
 }
 
-fn begin(path: &Path, text: &str) -> Destination {
-    let mut destination = Destination::new(path, false, None).unwrap();
+fn begin(path: &Path, text: &str) -> RecordingDestination {
+    let mut destination = RecordingDestination::new(path, false, None).unwrap();
     destination.create().unwrap().write_all(text.as_bytes()).unwrap();
     destination
 }
@@ -53,8 +53,8 @@ fn a_link_is_moved_aside_and_not_followed_even_under_dev() {
 fn the_cap_removes_only_what_this_run_wrote() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("a");
-    let series = || Destination::new(&path, true, Some(2)).unwrap();
-    let add = |series: &mut Destination, text: &str| {
+    let series = || RecordingDestination::new(&path, true, Some(2)).unwrap();
+    let add = |series: &mut RecordingDestination, text: &str| {
         series.create().unwrap().write_all(text.as_bytes()).unwrap();
         series.publish().unwrap().unwrap()
     };
@@ -76,9 +76,9 @@ fn the_cap_removes_only_what_this_run_wrote() {
 fn what_is_no_file_is_a_stream_or_refused() {
     let directory = tempfile::tempdir().unwrap();
     for stream in ["-", "/dev/null", "/dev/stdout"].map(Path::new) {
-        assert!(Destination::new(stream, false, None).unwrap().is_stream());
-        assert!(Destination::new(stream, true, None).is_err());
+        assert!(RecordingDestination::new(stream, false, None).unwrap().is_stream());
+        assert!(RecordingDestination::new(stream, true, None).is_err());
     }
-    assert!(Destination::new(directory.path(), false, None).is_err());
-    assert!(Destination::new(&directory.path().join("new/"), false, None).is_err());
+    assert!(RecordingDestination::new(directory.path(), false, None).is_err());
+    assert!(RecordingDestination::new(&directory.path().join("new/"), false, None).is_err());
 }

@@ -20,7 +20,7 @@ fn fill(writer: &mut Writer) {
         writer,
         &[
             records::name(task(7, 7), b"a-name-of-more-than-15", true),
-            Mapping { build_id: BuildId::new(&BUILD_ID), ..server }.record().at(Time(50)),
+            Mmap2 { build_id: BuildId::new(&BUILD_ID), ..server }.record().at(Time(50)),
             records::bpf_symbol(&kernel, "bpf_prog_0123456789abcdef_lb"),
             records::bpf_map(&map, "flows"),
         ],

@@ -5,21 +5,21 @@ use perf_event_open_sys::bindings as abi;
 use super::*;
 use crate::{
     perfdata::Conversion,
-    record::{encode::View, history::History, snapshot::Trimmer},
+    record::{encode::RecordView, history::History, snapshot::Trimmer},
 };
 
 /// A record as the kernel lays it out.
-fn kernels(kind: u32, body: &[u64]) -> Record {
+fn kernels(kind: u32, body: &[u64]) -> PerfRecord {
     let header = u64::from(kind) | (8 * (body.len() as u64 + 5)) << 48;
-    View(&[&[header], body, &[0; 4]].concat()).to_record()
+    RecordView(&[&[header], body, &[0; 4]].concat()).to_record()
 }
 
 /// Of a process's first thread.
-fn lifetime(kind: u32, process: u64, parent: u64) -> Record {
+fn lifetime(kind: u32, process: u64, parent: u64) -> PerfRecord {
     kernels(kind, &[process | parent << 32, process | parent << 32, 0])
 }
 
-fn settle(history: &mut History, records: impl IntoIterator<Item = (u64, Record)>) {
+fn settle(history: &mut History, records: impl IntoIterator<Item = (u64, PerfRecord)>) {
     for (time, record) in records {
         history.add(record.at(Time(time)).view());
     }

@@ -12,15 +12,15 @@ use recording::{Level, Operation};
 
 use super::{
     encode::{
-        Mapping, Preamble, Record, features,
-        records::{self, Core},
+        Mmap2, PerfRecord, Preamble, features,
+        records::{self, SampledCpu},
     },
     output::Writer,
 };
 use crate::{
     base::{Cpu, Process, Thread, Time},
-    event::{Pmus, SpeEvent},
-    perf::{RecordConfig, RingNeeds, Scope, TimeConversion},
+    event::{Pmus, SpePmuEvent},
+    perf::{RecordConfig, RecordScope, RingNeeds, TimeConversion},
     perfdata::{Entry, Header, Input, Reader, Sideband, Task, Trouble, format::feature},
     spe::Midr,
     symbol::FileId,
@@ -38,8 +38,8 @@ fn task(process: u32, thread: u32) -> Task {
     Task { process: Process(process), thread: Thread(thread) }
 }
 
-fn code(task: Task, range: std::ops::Range<u64>, name: &str) -> Mapping {
-    Mapping {
+fn code(task: Task, range: std::ops::Range<u64>, name: &str) -> Mmap2 {
+    Mmap2 {
         task: Some(task),
         range,
         file_offset: 0x1000,
@@ -73,15 +73,15 @@ fn preamble(models: [Midr; 2]) -> Arc<Preamble> {
         page_size: 4096,
     };
     let record_config = RecordConfig {
-        events: SpeEvent::resolve(&["arm_spe//"], 4096, &pmus, &online).unwrap(),
-        scope: Scope::Everyone,
+        events: SpePmuEvent::resolve(&["arm_spe//"], 4096, &pmus, &online).unwrap(),
+        scope: RecordScope::Everyone,
         online,
         sizes: needs.fit(None).unwrap(),
         overwrites: false,
         data_mappings: true,
         switches: true,
     };
-    let core = |cpu| Core {
+    let core = |cpu| SampledCpu {
         cpu: Cpu(cpu),
         model: Some(models[cpu as usize]),
         pmu: PMU,
@@ -101,7 +101,7 @@ fn writer(path: &Path, is_pipe: bool, models: [Midr; 2]) -> Writer {
     Writer::start(fs::File::create(path).unwrap(), is_pipe, preamble(models)).unwrap()
 }
 
-fn write(writer: &mut Writer, records: &[Record]) {
+fn write(writer: &mut Writer, records: &[PerfRecord]) {
     for record in records {
         writer.record(record.view(), None);
     }

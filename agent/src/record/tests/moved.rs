@@ -10,18 +10,20 @@ use crate::{
     base::{Address, Ticks},
     record::host::{BuildIds, MovedCode, describe},
     symbol::{
-        self, Backing, Change, Dso, DsoLoader, Host, Inode, LiveSymbolizer, Search, Symbolizer,
+        self, Backing, Dso, DsoLoader, Inode, LiveSymbolizer, ProcessChange, RecordingHost,
+        SearchPaths, Symbolizer,
     },
     sys::page_size,
 };
 
-fn name_at(address: u64, mapping: &Mapping) -> String {
+fn name_at(address: u64, mapping: &Mmap2) -> String {
     if *mapping.name == *b"//anon" {
         return "[anon]".into();
     }
     let path = str::from_utf8(&mapping.name).unwrap().into();
     let dso = Dso::File { path, build_id: mapping.build_id.clone() };
-    let functions = DsoLoader::open(&Search::default()).unwrap().load(&dso, &Host::default());
+    let functions =
+        DsoLoader::open(&SearchPaths::default()).unwrap().load(&dso, &RecordingHost::default());
     let place = mapping.file_offset + (address - mapping.range.start);
     let function = functions.find(place).unwrap();
     assert_eq!(functions.offset(function, place), 0);
@@ -50,7 +52,7 @@ fn moved_code_keeps_its_name_and_code_in_the_place_of_an_unloaded_library_gets_n
         let (hot, process) = (number(), Process(child.id()));
         let survey = |moved: &mut MovedCode| {
             let (records, _) = describe(process, false, &mut BuildIds::new(), moved);
-            let mut mappings = records.iter().filter_map(|record| Mapping::parse(record.view()));
+            let mut mappings = records.iter().filter_map(|record| Mmap2::parse(record.view()));
             mappings.find(|it| it.range.contains(&hot)).unwrap()
         };
         let live = |spaces: &mut LiveSymbolizer, time| {
@@ -69,8 +71,8 @@ fn moved_code_keeps_its_name_and_code_in_the_place_of_an_unloaded_library_gets_n
         moved.restore(&mut reported);
         let (range, backing) =
             (Address(hot)..Address(end), Backing::named(b"//anon", Inode::default()));
-        let mapping = symbol::Mapping { range, file_offset: 0, backing };
-        spaces.apply(Ticks(1), Change::Mapped(process, mapping));
+        let mapping = symbol::LiveMapping { range, file_offset: 0, backing };
+        spaces.apply(Ticks(1), ProcessChange::Mapped(process, mapping));
 
         let names = [
             name_at(hot, &reported),

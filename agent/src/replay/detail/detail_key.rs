@@ -13,10 +13,10 @@ use crate::{
     perfdata::SampleRecord,
     profile::{Sample, Source},
     replay::{
-        Filter, Query, ReplayContext,
+        Query, ReplayContext, SampleFilter,
         depth::Depth,
         locator::Locator,
-        site::{Site, Spot},
+        site::{CodeSite, DsoOffset},
         sites::Sites,
         store::lock,
     },
@@ -28,11 +28,11 @@ const MOST_OWN_KEYS: usize = 7 << 12;
 /// A sample's source line, data and callers, still unnamed. What the query does not need is left out.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct DetailKey {
-    pub code: Option<Spot>,
+    pub code: Option<DsoOffset>,
     pub data: Option<Result<DataSite, Gap>>,
-    pub caller: Option<Result<Site, Gap>>,
+    pub caller: Option<Result<CodeSite, Gap>>,
     /// The call stack, innermost first, starting with the sample's own function.
-    pub stack: Vec<Site>,
+    pub stack: Vec<CodeSite>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -62,16 +62,16 @@ pub fn require_chains(query: &Query, has_chains: bool) -> Result<()> {
 }
 
 #[derive(Default)]
-pub struct Finder {
+pub struct DetailKeyFinder {
     /// The current sample's key, kept here to reuse its allocation.
     detail_key: DetailKey,
     known: HashMap<DetailKey, DetailKeyIndex>,
     /// The sites in call chains, to which no filter applies.
     sites: Sites,
-    are_parents: HashMap<Site, bool>,
+    are_parents: HashMap<CodeSite, bool>,
 }
 
-impl Finder {
+impl DetailKeyFinder {
     /// Finds the key of the sample that `locator` admitted last. `None` if the query leaves it out.
     pub fn find(
         &mut self,
@@ -137,7 +137,7 @@ impl Finder {
         record: &SampleRecord<'_>,
         callers: usize,
     ) {
-        let (own, all) = (own_spot(context, locator, sample), Filter::default());
+        let (own, all) = (own_spot(context, locator, sample), SampleFilter::default());
         let calls = record
             .calls()
             .take(callers)
@@ -149,7 +149,7 @@ impl Finder {
     }
 
     fn has_parent(&mut self, context: ReplayContext<'_>, parent: &Regex) -> bool {
-        let matches = |site: Site| {
+        let matches = |site: CodeSite| {
             site.function()
                 .is_ok_and(|(file, it)| parent.is_match(&context.functions(file).name(it)))
         };
@@ -160,6 +160,6 @@ impl Finder {
     }
 }
 
-fn own_spot(context: ReplayContext<'_>, locator: &mut Locator, sample: &Sample<'_>) -> Spot {
-    sample.pc.map_or(Spot::UNMAPPED, |pc| locator.spot(context, sample, pc, sample.mode))
+fn own_spot(context: ReplayContext<'_>, locator: &mut Locator, sample: &Sample<'_>) -> DsoOffset {
+    sample.pc.map_or(DsoOffset::UNMAPPED, |pc| locator.spot(context, sample, pc, sample.mode))
 }

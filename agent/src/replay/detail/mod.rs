@@ -6,27 +6,27 @@ mod detail_key;
 use std::sync::Arc;
 
 use detail_key::DetailKey;
-pub use detail_key::{DetailKeyIndex, DetailKeys, Finder, require_chains};
+pub use detail_key::{DetailKeyFinder, DetailKeyIndex, DetailKeys, require_chains};
 use hashbrown::HashMap;
 
 use super::{
     Query, ReplayContext,
     mapping::DsoIndex,
-    site::{Site, Spot},
+    site::{CodeSite, DsoOffset},
 };
 use crate::{
     model::{Detail, Dimension, Gap, Gaps, Name},
     symbol::{FoundLine, LineLabels, Symbolizer, Unknown},
 };
 
-pub struct Details {
+pub struct RecordedDetails {
     /// The distinct details, sorted so that ties are ranked the same in every run.
     pub sorted: Vec<Detail>,
     /// For each detail key, the index of its detail in `sorted`.
     places: Vec<DetailKeyIndex>,
 }
 
-impl Details {
+impl RecordedDetails {
     /// Names the detail keys that `samples` were counted under.
     pub fn name(
         mut context: ReplayContext<'_>,
@@ -41,7 +41,7 @@ impl Details {
             || detail_keys.iter().zip(&counts).enumerate().filter(|(_, (_, count))| **count > 0);
 
         let spots = used().filter_map(|(_, (detail_key, _))| detail_key.code);
-        let mut namer = Namer {
+        let mut namer = DetailNamer {
             context,
             wants_sym: query.has(Dimension::Cacheline),
             lines: context.lines(spots.map(|it| (it.file, it.place)), &mut LineLabels::default()),
@@ -69,19 +69,19 @@ impl Details {
     }
 }
 
-struct Namer<'a> {
+struct DetailNamer<'a> {
     context: ReplayContext<'a>,
     /// Whether to name the function too. Only cache lines need that; rows have it from their site.
     wants_sym: bool,
     lines: HashMap<(DsoIndex, u64), FoundLine>,
-    functions: HashMap<Site, Name>,
+    functions: HashMap<CodeSite, Name>,
     gaps: Gaps,
 }
 
-impl Namer<'_> {
+impl DetailNamer<'_> {
     fn name(&mut self, detail_key: &DetailKey, samples: u64) -> Detail {
         let mut detail = Detail::default();
-        if let Some(Spot { place, file }) = detail_key.code {
+        if let Some(DsoOffset { place, file }) = detail_key.code {
             let (place, file) = ((file, place), Some(file).filter(|&it| it != DsoIndex::NONE));
             let line = self.lines[&place].clone();
             let function = self.wants_sym.then(|| self.context.location(place).function);
@@ -123,7 +123,7 @@ impl Namer<'_> {
         detail
     }
 
-    fn function(&mut self, what: &'static str, site: Site, samples: u64) -> Name {
+    fn function(&mut self, what: &'static str, site: CodeSite, samples: u64) -> Name {
         let name = self.functions.entry(site).or_insert_with(|| match site.function() {
             Ok((file, function)) => Name::known(self.context.functions(file).name(function)),
             Err(reason) => Name::unknown(reason.into()),

@@ -11,18 +11,20 @@ use crate::{
     output::Notes,
     session::backend::Backend,
     symbol::FileId,
-    targets::{Filter, Kernel, KernelFunction, KernelSpec, MAX_TARGETS, Pattern, TargetKind},
+    targets::{
+        KernelFunction, KernelFunctions, KernelSpec, MAX_TARGETS, Pattern, TargetKind, ThreadFilter,
+    },
 };
 
-pub struct Module {
+pub struct ModuleOrigin {
     name: String,
     /// Differs each time that the module is loaded. `None` while it is not loaded.
     instance: Option<u64>,
-    pub state: State,
+    pub state: OriginState,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum State {
+pub enum OriginState {
     Known,
     Unloaded,
     /// The module was loaded again, and the function could not be probed.
@@ -30,7 +32,7 @@ pub enum State {
 }
 
 /// Uprobes stay on the old file when a new one takes its path, as in an upgrade.
-pub struct File {
+pub struct FileOrigin {
     path: PathBuf,
     identity: FileId,
     is_replaced: bool,
@@ -45,7 +47,7 @@ impl AttachedTarget {
     pub(super) fn is_replaced(&self) -> bool {
         self.has_unprobed_successor
             || self.file.as_ref().is_some_and(|file| file.is_replaced)
-            || self.module.as_ref().is_some_and(|module| module.state == State::Eluded)
+            || self.module.as_ref().is_some_and(|module| module.state == OriginState::Eluded)
     }
 
     /// Detaches from a module that was unloaded, and attaches to one that was loaded again.
@@ -53,7 +55,7 @@ impl AttachedTarget {
     /// have changed.
     pub fn follow_module<'a>(
         &mut self,
-        kernel: impl FnOnce() -> Result<&'a Kernel, &'a anyhow::Error>,
+        kernel: impl FnOnce() -> Result<&'a KernelFunctions, &'a anyhow::Error>,
         backend: Option<&dyn Backend>,
         notes: &mut Notes,
     ) -> bool {
@@ -69,11 +71,11 @@ impl AttachedTarget {
         // Other code may get its addresses.
         (old.code, old.cold, old.btf) = (None, Vec::new(), None);
         if now.is_none() {
-            module.state = State::Unloaded;
+            module.state = OriginState::Unloaded;
             notes.note(format_args!("{} was unloaded", self.target.label));
             return true;
         }
-        module.state = State::Known;
+        module.state = OriginState::Known;
         self.current.news += Status::RELOADED;
         let kernel = kernel().map_err(|error| anyhow!("{error:#}"));
         let moved = kernel.and_then(|kernel| module.find(&old.name, kernel)).and_then(|new| {
@@ -83,7 +85,7 @@ impl AttachedTarget {
         let label = &self.target.label;
         if let Err(error) = moved {
             if let Some(module) = &mut self.module {
-                module.state = State::Eluded;
+                module.state = OriginState::Eluded;
             }
             notes.add(Note::of_error(
                 format_args!("{label} was reloaded, and is not counted"),
@@ -113,16 +115,20 @@ impl AttachedTarget {
     }
 }
 
-impl Module {
+impl ModuleOrigin {
     pub fn of(code: &TargetKind) -> Option<Self> {
         let TargetKind::Kernel(KernelFunction { module: Some(name), .. }) = code else {
             return None;
         };
-        Some(Self { name: name.clone(), instance: Some(instance(name)?), state: State::Known })
+        Some(Self {
+            name: name.clone(),
+            instance: Some(instance(name)?),
+            state: OriginState::Known,
+        })
     }
 
     /// Looks up the function `name` in the module as it is loaded now.
-    fn find(&self, name: &str, kernel: &Kernel) -> Result<KernelFunction> {
+    fn find(&self, name: &str, kernel: &KernelFunctions) -> Result<KernelFunction> {
         let module = Some(Pattern::Exact(self.name.clone()));
         let spec = KernelSpec::Name { module, name: Pattern::Exact(name.to_owned()) };
         let (mut found, _) = kernel.resolve(&spec, MAX_TARGETS, true)?;
@@ -141,9 +147,9 @@ fn instance(module: &str) -> Option<u64> {
     (fs::read_to_string(&state).ok()?.trim() == "live").then_some(instance)
 }
 
-impl File {
+impl FileOrigin {
     /// `None` if only running processes are counted, which keep the file that they have mapped.
-    pub fn of(code: &TargetKind, filter: &Filter) -> Option<Self> {
+    pub fn of(code: &TargetKind, filter: &ThreadFilter) -> Option<Self> {
         let binary = &code.user().filter(|_| filter.address_spaces.is_empty())?.binary;
         let (path, identity) = (binary.path().to_owned(), binary.identity());
         let file = Self { path, identity, is_replaced: false };

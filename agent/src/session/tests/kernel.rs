@@ -16,10 +16,10 @@ use hashbrown::HashSet;
 use crate::{
     base::{Cpu, CpuSet, ProgramId, Slot},
     event::{Event, Pmus},
-    perf::{Counters, CpuNews},
+    perf::{CpuCounters, CpuNews},
     probe::{Hook, ProbeSet, Probes, ThreadBackend},
-    profile::{BpfStats, Calibration, Class, MapLayout, MuxGroup, Owner, ProbeCost},
-    session::{backend::Backend, host::Host, interrupts::Interrupts},
+    profile::{BpfStats, Calibration, CoreClass, MapLayout, MuxGroup, Owner, ProbeCost},
+    session::{backend::Backend, host::Host, interrupts::InterruptAccounting},
     targets::{Program, ReloadTracker, TargetKind},
 };
 
@@ -108,7 +108,7 @@ impl Kernel {
 pub struct FakeBackend {
     pub kernel: Kernel,
     /// Without events, these hold no descriptor.
-    pub counters: Counters,
+    pub counters: CpuCounters,
 }
 
 impl Backend for FakeBackend {
@@ -119,7 +119,7 @@ impl Backend for FakeBackend {
         }
     }
 
-    fn counters(&self) -> &Counters {
+    fn counters(&self) -> &CpuCounters {
         &self.counters
     }
 
@@ -135,7 +135,7 @@ impl Backend for FakeBackend {
         None
     }
 
-    fn interrupts(&mut self) -> Option<(&mut Interrupts, &ProbeSet)> {
+    fn interrupts(&mut self) -> Option<(&mut InterruptAccounting, &ProbeSet)> {
         None
     }
 
@@ -190,7 +190,7 @@ impl Backend for FakeBackend {
         Ok(BpfStats::Off)
     }
 
-    fn calibrate(&self, _: &Class, _: MuxGroup) -> Result<Option<Calibration>> {
+    fn calibrate(&self, _: &CoreClass, _: MuxGroup) -> Result<Option<Calibration>> {
         Ok(Some(Calibration {
             costs: [(0, self.kernel.state().cost)].into(),
             ..Calibration::default()

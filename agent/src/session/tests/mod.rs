@@ -19,10 +19,10 @@ use crate::{
     event::Selection,
     model::{Method, Report, TargetStats},
     output::{Format, Notes},
-    perf::Counters,
+    perf::CpuCounters,
     probe::Hook,
-    profile::{BpfStats, Cores, Limits, ProbeCost, View},
-    targets::{Filter, Program, Target, TargetKind},
+    profile::{BpfStats, Cores, CpuView, Limits, ProbeCost},
+    targets::{Program, Target, TargetKind, ThreadFilter},
 };
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -84,19 +84,19 @@ impl Setup {
             (state.cost, state.online) = (COST, online.clone());
             (state.counting, state.watched) = (counted.clone(), counted.clone());
         }
-        let counters = Counters::taking_turns(&[], &counted).unwrap();
+        let counters = CpuCounters::taking_turns(&[], &counted).unwrap();
         let cores =
             Cores::new(&CpuSet::from_iter(POSSIBLE), calibration::classes(&counters, &no_pmus()));
         let backend = FakeBackend { kernel: kernel.clone(), counters };
         let attach = |target| {
             let mut attached =
-                AttachedTarget::new(target, &backend, &Filter::default(), 1).unwrap();
+                AttachedTarget::new(target, &backend, &ThreadFilter::default(), 1).unwrap();
             attached.attach(&backend).unwrap();
             attached
         };
         let targets = AttachedTargets(Slot::each(self.targets).map(attach).collect());
 
-        let view = View { cpus: counted, whole_host: self.only.is_none(), per_cpu: false };
+        let view = CpuView { cpus: counted, whole_host: self.only.is_none(), per_cpu: false };
         let method = Method { scale: true, raw: false };
         let mut counting =
             Box::new(Counting::new(backend, Selection::default(), view, method, cores));

@@ -9,7 +9,7 @@ use crate::{
     base::{Cpu, ProgramId, Slot},
     model::{Report, Status},
     output::Notes,
-    session::{Choice, IntervalStream, Need, Pace, Policy},
+    session::{Choice, IntervalStream, LastChange, Need, Policy},
     targets::{Program, ReloadTracker, Targets},
 };
 
@@ -76,7 +76,13 @@ async fn a_program_that_joins_a_tail_call_map_later_is_noticed() {
 struct Wanted<const N: usize>([ProgramId; N]);
 
 impl<const N: usize> Policy for Wanted<N> {
-    fn need(&mut self, _: &mut IntervalStream, _: &Report, _: Pace, _: &mut Notes) -> Option<Need> {
+    fn need(
+        &mut self,
+        _: &mut IntervalStream,
+        _: &Report,
+        _: LastChange,
+        _: &mut Notes,
+    ) -> Option<Need> {
         Some(Need::OtherTargets(BTreeSet::new()))
     }
 

@@ -10,9 +10,9 @@ use crate::{
     base::{Process, Slot},
     model::Status,
     output::Notes,
-    probe::{Moved, Reach, points},
+    probe::{Moved, UprobeScope, points},
     session::AttachedTargets,
-    targets::{self, Filter, first_few},
+    targets::{self, ThreadFilter, first_few},
 };
 
 impl UserProbes {
@@ -20,11 +20,12 @@ impl UserProbes {
     pub fn take_gaps(
         &mut self,
         attached_targets: &AttachedTargets,
-        filter: &Filter,
+        filter: &ThreadFilter,
         notes: &mut Notes,
     ) -> Result<BTreeMap<Slot, Status>> {
         self.learn_of_moves(attached_targets, filter, notes)?;
-        let is_unfollowed = matches!(&self.reach, Reach::Command(command) if command.take_gap());
+        let is_unfollowed =
+            matches!(&self.reach, UprobeScope::Command(command) if command.take_gap());
         if is_unfollowed {
             notes.note_once(
                 "one of the command's processes may have lost its uprobes for a moment, as a setuid \
@@ -47,7 +48,7 @@ impl UserProbes {
     pub(super) fn learn_of_moves(
         &mut self,
         attached_targets: &AttachedTargets,
-        filter: &Filter,
+        filter: &ThreadFilter,
         notes: &mut Notes,
     ) -> Result<()> {
         for moved in self.moves.take()? {
@@ -60,7 +61,7 @@ impl UserProbes {
         &mut self,
         moved: &Moved,
         attached_targets: &AttachedTargets,
-        filter: &Filter,
+        filter: &ThreadFilter,
         notes: &mut Notes,
     ) {
         let Moved { process, binary, offsets, failure } = moved;
@@ -94,7 +95,7 @@ impl UserProbes {
     pub(super) fn find_movers(
         &mut self,
         attached_targets: &AttachedTargets,
-        filter: &Filter,
+        filter: &ThreadFilter,
         notes: &mut Notes,
     ) {
         let functions = attached_targets.user_functions();

@@ -17,13 +17,13 @@ pub const VDSO_NAME: &str = "[vdso]";
 
 /// The recording host, from the file's header.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Host {
+pub struct RecordingHost {
     pub architecture: Option<String>,
     pub name: Option<String>,
     pub release: Option<String>,
 }
 
-impl Host {
+impl RecordingHost {
     /// The `e_machine` value of the host's architecture.
     pub(super) fn machine(&self) -> Option<u16> {
         Some(match self.architecture.as_deref()? {

@@ -10,9 +10,9 @@ use hashbrown::HashMap;
 
 use crate::symbol::{
     Unknown,
-    kallsyms::{Kallsyms, Line},
+    kallsyms::{Kallsyms, KallsymsLine},
     open,
-    table::{Function, Names, Table},
+    table::{Function, NameTable, SymbolTable},
 };
 
 /// The symbols by which perf notes where the kernel was.
@@ -32,18 +32,19 @@ impl KallsymsFiles {
 }
 
 pub fn is_at(path: &Path) -> bool {
-    let has_symbol = |text: String| text.lines().any(|it| Line::parse(it.trim_ascii()).is_some());
+    let has_symbol =
+        |text: String| text.lines().any(|it| KallsymsLine::parse(it.trim_ascii()).is_some());
     open::text(path, SAMPLE_BYTES).is_ok_and(has_symbol)
 }
 
-pub fn read(path: &Path, keeps: impl Fn(&Line<'_>) -> bool) -> Result<Kallsyms, Unknown> {
+pub fn read(path: &Path, keeps: impl Fn(&KallsymsLine<'_>) -> bool) -> Result<Kallsyms, Unknown> {
     let text = open::text(path, open::MOST_BYTES)?;
     Kallsyms::read(text.as_bytes(), keeps).or(Err(Unknown::Damaged))
 }
 
 /// The functions of one kallsyms file, packed for a report's lookups.
 pub struct ListedCode {
-    pub table: Arc<Table>,
+    pub table: Arc<SymbolTable>,
     /// The code of the kernel itself.
     pub kernel: Range<u64>,
     /// The code range of each module, and of `bpf`.
@@ -57,7 +58,7 @@ impl ListedCode {
         if kallsyms.hides_addresses() {
             return Err(if kallsyms.len() > 0 { Unknown::KptrRestrict } else { Unknown::Damaged });
         }
-        let (mut functions, mut names) = (Vec::new(), Names::default());
+        let (mut functions, mut names) = (Vec::new(), NameTable::default());
         let mut extents = HashMap::<_, Range<u64>>::new();
         for symbol in kallsyms.functions() {
             let (start, end) = (symbol.range.start.0, symbol.range.end.0);
@@ -67,7 +68,7 @@ impl ListedCode {
         let anchors =
             kallsyms.iter().filter(|it| it.module.is_none() && ANCHORS.contains(&&*it.name));
         Ok(Self {
-            table: Table::sorted(functions, names).into(),
+            table: SymbolTable::sorted(functions, names).into(),
             kernel: extents.remove(&None).unwrap_or_default(),
             modules: extents
                 .into_iter()

@@ -2,11 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{BuildId, DsoLines, DsoLoader, Host, KERNEL_NAME, kallsyms_files, wanted::Wanted};
+use super::{
+    BuildId, DsoLines, DsoLoader, KERNEL_NAME, RecordingHost, kallsyms_files, wanted::RequiredBuild,
+};
 use crate::{
     base::Address,
     symbol::{
-        Functions, Lines, Unknown, Variables,
+        DwarfLines, Functions, Unknown, Variables,
         elf::{TableBuilder, file::ElfFile, layout, raw},
         span::Span,
         unknown::first_found,
@@ -16,13 +18,13 @@ use crate::{
 /// The kernel and its modules move by whole pages, of at least this size.
 pub const PAGE_SIZE: u64 = 4096;
 
-type Anchor = (String, Address);
+type RelocationSymbol = (String, Address);
 
 impl DsoLoader {
     pub(super) fn kernel(
         &self,
-        anchor: Option<&Anchor>,
-        wanted: Wanted,
+        anchor: Option<&RelocationSymbol>,
+        wanted: RequiredBuild,
     ) -> Result<Functions, Unknown> {
         let search = &self.search;
         let named = search.kallsyms.iter().map(|path| {
@@ -50,13 +52,13 @@ impl DsoLoader {
 
     pub(super) fn kernel_lines(
         &self,
-        anchor: Option<&Anchor>,
-        wanted: Wanted,
+        anchor: Option<&RelocationSymbol>,
+        wanted: RequiredBuild,
     ) -> Result<DsoLines, Unknown> {
         let read = |path: &Path| {
             let file = wanted.open(path)?;
             let spans = image_spans(&file, anchor)?;
-            Ok(DsoLines::new(Lines::read(&file)?, spans))
+            Ok(DsoLines::new(DwarfLines::read(&file)?, spans))
         };
         let named = self.search.vmlinux.as_deref().map(read);
         // A candidate that fails to open is another kernel, or no image at all.
@@ -67,8 +69,8 @@ impl DsoLoader {
     /// Prefers a `vmlinux` to kallsyms, which has no sizes.
     pub(super) fn kernel_variables(
         &self,
-        anchor: Option<&Anchor>,
-        wanted: Wanted,
+        anchor: Option<&RelocationSymbol>,
+        wanted: RequiredBuild,
     ) -> Option<Variables> {
         let from_image = |path: PathBuf| {
             let file = wanted.open(&path).ok()?;
@@ -95,7 +97,11 @@ impl DsoLoader {
         self.search.cached(Path::new(KERNEL_NAME), id, &["kallsyms"])
     }
 
-    fn named_kallsyms(&self, path: &Path, anchor: Option<&Anchor>) -> Result<Functions, Unknown> {
+    fn named_kallsyms(
+        &self,
+        path: &Path,
+        anchor: Option<&RelocationSymbol>,
+    ) -> Result<Functions, Unknown> {
         let kallsyms = self.kallsyms.get(path)?;
         let table = kallsyms.table.clone();
         // Without an anchor there is only the user's word that this is the recorded boot.
@@ -113,7 +119,7 @@ impl DsoLoader {
     }
 
     /// The paths where a `vmlinux` may be. This host's own are tried only with a build id to check.
-    fn images(&self, wanted: Wanted) -> impl Iterator<Item = PathBuf> {
+    fn images(&self, wanted: RequiredBuild) -> impl Iterator<Item = PathBuf> {
         let may_look = wanted.build_id.is_some() || self.search.symfs.is_some();
         let installed = wanted.host.release.iter().flat_map(|release| {
             [
@@ -130,35 +136,42 @@ impl DsoLoader {
 }
 
 /// Refuses this host's `/proc/kallsyms`, unless the recorded kernel is the one that runs here.
-fn check_list(path: &Path, wanted: Wanted) -> Result<(), Unknown> {
+fn check_list(path: &Path, wanted: RequiredBuild) -> Result<(), Unknown> {
     let is_live = path.canonicalize().is_ok_and(|path| path.starts_with("/proc"));
     if is_live && !is_running(wanted) { Err(Unknown::OtherBuild) } else { Ok(()) }
 }
 
 /// Whether all that is known of the recorded kernel fits the one that runs here.
-fn is_running(Wanted { build_id, host }: Wanted) -> bool {
+fn is_running(RequiredBuild { build_id, host }: RequiredBuild) -> bool {
     if let (Some(recorded), Some(own)) = (build_id, BuildId::of_running_kernel()) {
         return recorded.matches(own.bytes());
     }
-    let own = Host::running();
+    let own = RecordingHost::running();
     let fits = |recorded: &Option<String>, own| recorded.is_none() || *recorded == own;
     fits(&host.release, own.release) && fits(&host.architecture, own.architecture)
 }
 
-fn vmlinux(path: &Path, anchor: Option<&Anchor>, wanted: Wanted) -> Result<Functions, Unknown> {
+fn vmlinux(
+    path: &Path,
+    anchor: Option<&RelocationSymbol>,
+    wanted: RequiredBuild,
+) -> Result<Functions, Unknown> {
     let file = wanted.open(path)?;
     let symbols = TableBuilder::complete(&file, &layout::linked_addresses(&file))?;
     let spans = image_spans(&file, anchor)?;
     Ok(Functions::new(symbols.into_table(), spans).unverified_if(wanted.build_id.is_none()))
 }
 
-fn image_spans(file: &ElfFile, anchor: Option<&Anchor>) -> Result<Vec<Span>, Unknown> {
+fn image_spans(file: &ElfFile, anchor: Option<&RelocationSymbol>) -> Result<Vec<Span>, Unknown> {
     let shift = shift(anchor, |name| raw::address_of(file, name))?;
     Ok(vec![Span::shifted(&(0..u64::MAX), shift)])
 }
 
 /// The KASLR offset: how far above the addresses of `listed` the kernel ran.
-fn shift(anchor: Option<&Anchor>, listed: impl Fn(&str) -> Option<u64>) -> Result<u64, Unknown> {
+fn shift(
+    anchor: Option<&RelocationSymbol>,
+    listed: impl Fn(&str) -> Option<u64>,
+) -> Result<u64, Unknown> {
     match anchor.ok_or(Unknown::OtherBoot)? {
         (_, Address(0)) => Err(Unknown::KptrRestrict),
         (name, Address(ran_at)) => (listed(name).map(|listed| ran_at.wrapping_sub(listed)))

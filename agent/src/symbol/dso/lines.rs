@@ -1,15 +1,15 @@
 //! The source lines of one DSO.
 
-use crate::symbol::{Frames, Lines, Unknown, span::Span};
+use crate::symbol::{DwarfLines, Frames, Unknown, span::Span};
 
 /// The debug information of one DSO, and where its code lay.
 pub struct DsoLines {
-    lines: Lines,
+    lines: DwarfLines,
     spans: Vec<Span>,
 }
 
 impl DsoLines {
-    pub(super) fn new(lines: Lines, spans: Vec<Span>) -> Self {
+    pub(super) fn new(lines: DwarfLines, spans: Vec<Span>) -> Self {
         Self { lines, spans }
     }
 

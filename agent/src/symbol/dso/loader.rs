@@ -5,21 +5,22 @@ use std::{path::Path, sync::atomic::AtomicUsize};
 use anyhow::Result;
 
 use super::{
-    Dso, DsoLines, Host, Search, kallsyms_files::KallsymsFiles, parts::Parts, wanted::Wanted,
+    Dso, DsoLines, RecordingHost, SearchPaths, kallsyms_files::KallsymsFiles, parts::BuildFiles,
+    wanted::RequiredBuild,
 };
 use crate::{
     base::Process,
     symbol::{
-        Frames, Functions, Lines, Unknown, Variables,
+        DwarfLines, Frames, Functions, Unknown, Variables,
         elf::TableBuilder,
         perf_map,
         span::Span,
-        table::{Function, MOST_HELD_BYTES, Names, Table},
+        table::{Function, MOST_HELD_BYTES, NameTable, SymbolTable},
     },
 };
 
 pub struct DsoLoader {
-    pub(super) search: Search,
+    pub(super) search: SearchPaths,
     pub(super) kallsyms: KallsymsFiles,
     /// How many more bytes of names may stay in memory.
     pub(super) room: AtomicUsize,
@@ -27,18 +28,18 @@ pub struct DsoLoader {
 }
 
 impl DsoLoader {
-    pub fn open(search: &Search) -> Result<Self> {
+    pub fn open(search: &SearchPaths) -> Result<Self> {
         Ok(Self {
             search: search.completed()?,
             kallsyms: KallsymsFiles::default(),
             room: MOST_HELD_BYTES.into(),
-            own_name: Host::running().name,
+            own_name: RecordingHost::running().name,
         })
     }
 
     /// Loads the functions of `dso`, and leaves no file open.
-    pub fn load(&self, dso: &Dso, host: &Host) -> Functions {
-        let wanted = |build_id| Wanted { build_id: Option::as_ref(build_id), host };
+    pub fn load(&self, dso: &Dso, host: &RecordingHost) -> Functions {
+        let wanted = |build_id| RequiredBuild { build_id: Option::as_ref(build_id), host };
         match dso {
             Dso::File { path, build_id } => self.file(path, wanted(build_id)),
             Dso::Vdso { build_id } => self.vdso(wanted(build_id)),
@@ -50,21 +51,21 @@ impl DsoLoader {
                 self.perf_map(*process).map(|it| it.unverified_if(self.is_elsewhere(host)))
             }
             Dso::Ksymbol { name, start } => {
-                let mut names = Names::default();
+                let mut names = NameTable::default();
                 let function = Function::new(start.0, u64::MAX, names.add(name.as_bytes()));
-                Ok(Functions::new(Table::sorted(vec![function], names), vec![Span::ALL]))
+                Ok(Functions::new(SymbolTable::sorted(vec![function], names), vec![Span::ALL]))
             }
         }
         .unwrap_or_else(Functions::none)
     }
 
     /// Empty if the DSO is neither a file nor the kernel, or its symbols are not here.
-    pub fn variables(&self, dso: &Dso, host: &Host) -> Variables {
-        let wanted = |build_id| Wanted { build_id: Option::as_ref(build_id), host };
+    pub fn variables(&self, dso: &Dso, host: &RecordingHost) -> Variables {
+        let wanted = |build_id| RequiredBuild { build_id: Option::as_ref(build_id), host };
         let variables = match dso {
             Dso::File { path, build_id } => {
                 let parts = self.file_parts(path, wanted(build_id), TableBuilder::variables);
-                parts.ok().and_then(Parts::into_variables)
+                parts.ok().and_then(BuildFiles::into_variables)
             }
             Dso::Kernel { build_id, anchor } => {
                 self.kernel_variables(anchor.as_ref(), wanted(build_id))
@@ -75,7 +76,12 @@ impl DsoLoader {
     }
 
     /// Reads the debug information for this call alone, since it can take hundreds of megabytes.
-    pub fn lines(&self, dso: &Dso, host: &Host, places: &[u64]) -> Vec<Result<Frames, Unknown>> {
+    pub fn lines(
+        &self,
+        dso: &Dso,
+        host: &RecordingHost,
+        places: &[u64],
+    ) -> Vec<Result<Frames, Unknown>> {
         match self.load_lines(dso, host) {
             Ok(lines) => places.iter().map(|&place| lines.find(place)).collect(),
             Err(reason) => vec![Err(reason); places.len()],
@@ -83,13 +89,13 @@ impl DsoLoader {
     }
 
     /// The lines of a BPF program are in the recording, and not in a file.
-    pub fn load_lines(&self, dso: &Dso, host: &Host) -> Result<DsoLines, Unknown> {
-        let wanted = |build_id| Wanted { build_id: Option::as_ref(build_id), host };
+    pub fn load_lines(&self, dso: &Dso, host: &RecordingHost) -> Result<DsoLines, Unknown> {
+        let wanted = |build_id| RequiredBuild { build_id: Option::as_ref(build_id), host };
         match dso {
             Dso::File { path, build_id } => {
-                self.file_parts(path, wanted(build_id), Lines::read)?.into_lines()
+                self.file_parts(path, wanted(build_id), DwarfLines::read)?.into_lines()
             }
-            Dso::Vdso { build_id } => (self.vdso_parts(wanted(build_id), Lines::read))
+            Dso::Vdso { build_id } => (self.vdso_parts(wanted(build_id), DwarfLines::read))
                 .into_lines()
                 .map_err(|reason| reason.max(Unknown::NoVdso)),
             Dso::Kernel { build_id, anchor } => {
@@ -108,7 +114,7 @@ impl DsoLoader {
     }
 
     /// Whether another host made the recording, and no `--symfs` redirects its paths.
-    pub(super) fn is_elsewhere(&self, host: &Host) -> bool {
+    pub(super) fn is_elsewhere(&self, host: &RecordingHost) -> bool {
         self.search.symfs.is_none() && host.name.is_some() && host.name != self.own_name
     }
 }

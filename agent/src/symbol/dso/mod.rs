@@ -24,9 +24,9 @@ mod wanted;
 
 pub use build_id::BuildId;
 pub use cache::Cache;
-pub use identity::{Dso, DsoId, DsoName, Host, KERNEL_NAME, VDSO_NAME};
+pub use identity::{Dso, DsoId, DsoName, KERNEL_NAME, RecordingHost, VDSO_NAME};
 pub use lines::DsoLines;
 pub use loader::DsoLoader;
 pub use open_dso::OpenDso;
 pub use running::{LoadedModule, has_running_vdso, running_vdso};
-pub use search::Search;
+pub use search::SearchPaths;

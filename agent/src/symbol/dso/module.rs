@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::{
-    BuildId, DsoLines, DsoLoader, identity::module_name, kernel::PAGE_SIZE, wanted::Wanted,
+    BuildId, DsoLines, DsoLoader, identity::module_name, kernel::PAGE_SIZE, wanted::RequiredBuild,
 };
 use crate::{
     base::Address,
@@ -27,7 +27,7 @@ impl DsoLoader {
         path: &Path,
         start: Address,
         kernel: Option<&BuildId>,
-        wanted: Wanted,
+        wanted: RequiredBuild,
     ) -> Result<Functions, Unknown> {
         if start == Address(0) {
             return Err(Unknown::KptrRestrict);
@@ -46,7 +46,7 @@ impl DsoLoader {
         &self,
         path: &Path,
         start: Address,
-        wanted: Wanted,
+        wanted: RequiredBuild,
     ) -> Result<DsoLines, Unknown> {
         if start == Address(0) {
             return Err(Unknown::KptrRestrict);
@@ -56,7 +56,7 @@ impl DsoLoader {
         Ok(DsoLines::new(lines, vec![Span::ALL]))
     }
 
-    fn module_files(&self, path: &Path, wanted: Wanted) -> impl Iterator<Item = PathBuf> {
+    fn module_files(&self, path: &Path, wanted: RequiredBuild) -> impl Iterator<Item = PathBuf> {
         let search = &self.search;
         // This host's own modules are tried only with a build id to check.
         let may_look = path.is_absolute() && (wanted.build_id.is_some() || search.symfs.is_some());
@@ -77,14 +77,14 @@ impl DsoLoader {
     }
 }
 
-fn module_file(path: &Path, start: Address, wanted: Wanted) -> Result<Functions, Unknown> {
+fn module_file(path: &Path, start: Address, wanted: RequiredBuild) -> Result<Functions, Unknown> {
     let file = open_module(path, wanted)?;
     let symbols = TableBuilder::complete(&file, &layout::module_addresses(&file))?;
     let spans = vec![Span::shifted(&(0..u32::MAX.into()), start.0)];
     Ok(Functions::new(symbols.into_table(), spans).unverified_if(wanted.build_id.is_none()))
 }
 
-fn open_module(path: &Path, wanted: Wanted) -> Result<ElfFile, Unknown> {
+fn open_module(path: &Path, wanted: RequiredBuild) -> Result<ElfFile, Unknown> {
     wanted.check(open::parse(unpacked(open::filled(path)?)?, path)?)
 }
 

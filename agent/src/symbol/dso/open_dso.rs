@@ -6,11 +6,11 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use super::{
     BuildId, DsoLines, VDSO_NAME,
-    parts::{self, Extract, Parts},
+    parts::{self, BuildFiles, Extract},
     running_vdso,
 };
 use crate::symbol::{
-    FileId, Frames, Functions, Lines, Unknown, Variables,
+    DwarfLines, FileId, Frames, Functions, Unknown, Variables,
     elf::{TableBuilder, debug_file, file::ElfFile},
 };
 
@@ -55,7 +55,7 @@ impl OpenDso {
     }
 
     pub fn frames_at(&self, file_offset: u64) -> Result<Frames, Unknown> {
-        let lines = self.lines.get_or_init(|| self.parts(Lines::read).into_lines());
+        let lines = self.lines.get_or_init(|| self.parts(DwarfLines::read).into_lines());
         lines.as_ref().map_err(|reason| *reason)?.find(file_offset)
     }
 
@@ -66,8 +66,8 @@ impl OpenDso {
     }
 
     /// The debug file comes first, since the mapped file may have kept only some of its symbols.
-    fn parts<T>(&self, extract: impl Extract<T>) -> Parts<T> {
-        let mut parts = Parts::default();
+    fn parts<T>(&self, extract: impl Extract<T>) -> BuildFiles<T> {
+        let mut parts = BuildFiles::default();
         for file in self.debug_file.iter().chain([&self.code]) {
             parts.add(Arc::clone(file), &extract);
         }

@@ -4,7 +4,7 @@ use std::sync::{Arc, atomic::AtomicUsize};
 
 use super::DsoLines;
 use crate::symbol::{
-    Functions, Lines, Unknown, Variables,
+    DwarfLines, Functions, Unknown, Variables,
     elf::{TableBuilder, file::ElfFile, layout},
 };
 
@@ -17,7 +17,7 @@ pub fn functions(file: &ElfFile) -> Result<TableBuilder, Unknown> {
 }
 
 /// The files of one build that have been found, and the names that were read from them.
-pub struct Parts<T> {
+pub struct BuildFiles<T> {
     pub code: Option<Arc<ElfFile>>,
     debug_file: Option<Arc<ElfFile>>,
     pub names: Option<T>,
@@ -25,13 +25,13 @@ pub struct Parts<T> {
     pub reason: Unknown,
 }
 
-impl<T> Default for Parts<T> {
+impl<T> Default for BuildFiles<T> {
     fn default() -> Self {
         Self { code: None, debug_file: None, names: None, reason: Unknown::FileMissing }
     }
 }
 
-impl<T> Parts<T> {
+impl<T> BuildFiles<T> {
     /// The first file from which `extract` gets anything gives the names.
     pub fn add(&mut self, file: Arc<ElfFile>, extract: impl Extract<T>) {
         if self.names.is_none() {
@@ -44,7 +44,7 @@ impl<T> Parts<T> {
     }
 }
 
-impl Parts<Lines> {
+impl BuildFiles<DwarfLines> {
     pub fn into_lines(self) -> Result<DsoLines, Unknown> {
         let lines = self.names.ok_or(self.reason)?;
         let rebuilt = || layout::rebuilt_spans(self.debug_file.as_ref()?);
@@ -53,7 +53,7 @@ impl Parts<Lines> {
     }
 }
 
-impl Parts<TableBuilder> {
+impl BuildFiles<TableBuilder> {
     /// A debug file alone does not tell where the data lay. A stripped file names what it exports.
     pub fn into_variables(self) -> Option<Variables> {
         let code = self.code?;

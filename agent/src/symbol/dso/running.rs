@@ -13,20 +13,20 @@ use hashbrown::HashMap;
 use nix::sys::utsname::uname;
 use object::{LittleEndian, read::elf::NoteIterator};
 
-use super::{BuildId, Dso, Host, VDSO_NAME, identity::module_name};
+use super::{BuildId, Dso, RecordingHost, VDSO_NAME, identity::module_name};
 use crate::{
     base::{Address, Process},
     symbol::{
-        Mapped, Maps,
+        MappingFilter, ProcMaps,
         elf::sections,
-        kallsyms::{self, Line},
+        kallsyms::{self, KallsymsLine},
     },
 };
 
 const ANCHOR: &str = "_stext";
 const NOTE_ALIGNMENT: u64 = 4;
 
-impl Host {
+impl RecordingHost {
     pub fn running() -> Self {
         let Ok(own) = uname() else { return Self::default() };
         let [architecture, name, release] = [own.machine(), own.nodename(), own.release()]
@@ -46,7 +46,7 @@ impl Dso {
 fn anchor_address() -> Option<Address> {
     let mut lines = kallsyms::open_host().ok()?.lines().map_while(Result::ok);
     lines.find_map(|text| {
-        Line::parse(&text)
+        KallsymsLine::parse(&text)
             .filter(|line| line.name == ANCHOR)
             .map(|line| line.address.unwrap_or(Address(0)))
     })
@@ -71,8 +71,9 @@ impl BuildId {
 
 /// The image of the vDSO that this kernel gives its 64-bit processes.
 pub fn running_vdso() -> Option<Vec<u8>> {
-    let maps = Maps::of(Process(process::id())).ok()?;
-    let range = maps.lines(Mapped::Code).find(|line| line.name == VDSO_NAME.as_bytes())?.range;
+    let maps = ProcMaps::of(Process(process::id())).ok()?;
+    let range =
+        maps.lines(MappingFilter::Code).find(|line| line.name == VDSO_NAME.as_bytes())?.range;
     let mut image = vec![0; (range.end.0 - range.start.0) as usize];
     File::open("/proc/self/mem").ok()?.read_exact_at(&mut image, range.start.0).ok()?;
     Some(image)

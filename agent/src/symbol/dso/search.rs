@@ -15,14 +15,14 @@ const CACHED_ELF_FILES: [&str; 3] = ["elf", "vdso", "debug"];
 
 /// Each field is the flag of that name.
 #[derive(Clone, Debug, Default)]
-pub struct Search {
+pub struct SearchPaths {
     pub symfs: Option<PathBuf>,
     pub kallsyms: Option<PathBuf>,
     pub vmlinux: Option<PathBuf>,
     pub buildid_dir: Option<PathBuf>,
 }
 
-impl Search {
+impl SearchPaths {
     /// Checks the paths that were given, and fills in the default build-id cache.
     pub(super) fn completed(&self) -> Result<Self> {
         check("--symfs", self.symfs.as_deref(), "a directory", Path::is_dir)?;

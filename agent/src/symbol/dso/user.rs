@@ -6,9 +6,9 @@ use std::{
 };
 
 use super::{
-    Dso, DsoLoader, Host, VDSO_NAME,
-    parts::{Extract, Parts, functions},
-    wanted::Wanted,
+    Dso, DsoLoader, RecordingHost, VDSO_NAME,
+    parts::{BuildFiles, Extract, functions},
+    wanted::RequiredBuild,
 };
 use crate::symbol::{
     Functions, Unknown,
@@ -23,15 +23,20 @@ const SYSTEM_DIRECTORIES: [&str; 7] =
     ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
 
 impl DsoLoader {
-    pub(super) fn file(&self, recorded: &Path, wanted: Wanted) -> Result<Functions, Unknown> {
+    pub(super) fn file(
+        &self,
+        recorded: &Path,
+        wanted: RequiredBuild,
+    ) -> Result<Functions, Unknown> {
         let functions = self.file_parts(recorded, wanted, functions)?.into_functions(&self.room)?;
         Ok(functions.unverified_if(wanted.build_id.is_none()))
     }
 
     /// The file offsets of the executable segments of a program or library, if it can be found.
-    pub fn code_segments(&self, dso: &Dso, host: &Host) -> Vec<Range<u64>> {
+    pub fn code_segments(&self, dso: &Dso, host: &RecordingHost) -> Vec<Range<u64>> {
         let Dso::File { path, build_id } = dso else { return Vec::new() };
-        let parts = self.file_parts(path, Wanted { build_id: build_id.as_ref(), host }, |_| Ok(()));
+        let parts =
+            self.file_parts(path, RequiredBuild { build_id: build_id.as_ref(), host }, |_| Ok(()));
         parts
             .ok()
             .and_then(|parts| parts.code)
@@ -39,7 +44,7 @@ impl DsoLoader {
             .unwrap_or_default()
     }
 
-    pub(super) fn vdso(&self, wanted: Wanted) -> Result<Functions, Unknown> {
+    pub(super) fn vdso(&self, wanted: RequiredBuild) -> Result<Functions, Unknown> {
         let functions = self.vdso_parts(wanted, functions).into_functions(&self.room);
         functions.map_err(|reason| reason.max(Unknown::NoVdso))
     }
@@ -47,9 +52,9 @@ impl DsoLoader {
     pub(super) fn file_parts<T>(
         &self,
         recorded: &Path,
-        wanted: Wanted,
+        wanted: RequiredBuild,
         extract: impl Extract<T>,
-    ) -> Result<Parts<T>, Unknown> {
+    ) -> Result<BuildFiles<T>, Unknown> {
         let path = without_deleted_mark(recorded);
         if wanted.build_id.is_some() {
             // With a build id to check, a file directly in `--symfs` will do too.
@@ -69,7 +74,11 @@ impl DsoLoader {
         Ok(self.assemble(path, self.search.local(path), wanted, extract))
     }
 
-    pub(super) fn vdso_parts<T>(&self, wanted: Wanted, extract: impl Extract<T>) -> Parts<T> {
+    pub(super) fn vdso_parts<T>(
+        &self,
+        wanted: RequiredBuild,
+        extract: impl Extract<T>,
+    ) -> BuildFiles<T> {
         let path = Path::new(VDSO_NAME);
         self.assemble(path, self.search.by_id(path, wanted.build_id), wanted, extract)
     }
@@ -79,10 +88,10 @@ impl DsoLoader {
         &self,
         path: &Path,
         candidates: impl IntoIterator<Item = PathBuf>,
-        wanted: Wanted,
+        wanted: RequiredBuild,
         extract: impl Extract<T>,
-    ) -> Parts<T> {
-        let mut parts = Parts::default();
+    ) -> BuildFiles<T> {
+        let mut parts = BuildFiles::default();
         for candidate in candidates {
             match wanted.open(&candidate) {
                 Ok(file) => parts.add(file.into(), &extract),

@@ -4,17 +4,17 @@ use std::path::Path;
 
 use object::{LittleEndian, read::elf::FileHeader};
 
-use super::{build_id::BuildId, identity::Host};
+use super::{build_id::BuildId, identity::RecordingHost};
 use crate::symbol::{Unknown, elf::file::ElfFile, open};
 
 /// The build id and architecture that a file must have for its symbols to be used.
 #[derive(Clone, Copy)]
-pub struct Wanted<'a> {
+pub struct RequiredBuild<'a> {
     pub build_id: Option<&'a BuildId>,
-    pub host: &'a Host,
+    pub host: &'a RecordingHost,
 }
 
-impl Wanted<'_> {
+impl RequiredBuild<'_> {
     pub fn open(&self, path: &Path) -> Result<ElfFile, Unknown> {
         self.check(open::elf(path)?)
     }

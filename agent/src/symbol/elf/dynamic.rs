@@ -7,7 +7,7 @@ use object::{LittleEndian, elf, pod, read::elf::Sym};
 use super::{file::ElfFile, plt};
 use crate::base::Address;
 
-type Symbol = elf::Sym64<LittleEndian>;
+type DynamicSymbol = elf::Sym64<LittleEndian>;
 
 #[derive(Default)]
 pub struct Dynamic {
@@ -16,7 +16,7 @@ pub struct Dynamic {
     symbols: Vec<u8>,
     strings: Vec<u8>,
     /// The PLT entries, in the order of their addresses.
-    stubs: Vec<(Address, Symbol)>,
+    stubs: Vec<(Address, DynamicSymbol)>,
 }
 
 impl Dynamic {
@@ -65,18 +65,18 @@ impl Dynamic {
         is_own.then(|| Address(symbol.st_value(LittleEndian)))
     }
 
-    fn symbols(&self) -> &[Symbol] {
+    fn symbols(&self) -> &[DynamicSymbol] {
         pod::slice_from_all_bytes(&self.symbols).unwrap_or_default()
     }
 
-    fn named(&self, name: &str) -> impl Iterator<Item = &Symbol> {
+    fn named(&self, name: &str) -> impl Iterator<Item = &DynamicSymbol> {
         // Most files lack most names, which the strings show much faster.
         let may_have = memchr::memmem::find(&self.strings, name.as_bytes()).is_some();
         let symbols = if may_have { self.symbols() } else { &[] };
         symbols.iter().filter(move |symbol| self.name(symbol) == name.as_bytes())
     }
 
-    fn name(&self, symbol: &Symbol) -> &[u8] {
+    fn name(&self, symbol: &DynamicSymbol) -> &[u8] {
         self.string(symbol.st_name(LittleEndian).into())
     }
 

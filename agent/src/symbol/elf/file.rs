@@ -16,7 +16,7 @@ use object::{
 };
 
 use super::{
-    Header, paths,
+    ElfHeader, paths,
     sections::{self, DebugLink, Section, Sections, build_id},
 };
 use crate::{base::Address, disassembly::Architecture};
@@ -48,7 +48,7 @@ pub struct ElfFile {
     pub is_debug_file: bool,
     pub debug_link: Option<DebugLink>,
     pub loads: Vec<elf::ProgramHeader64<LittleEndian>>,
-    pub header: Header,
+    pub header: ElfHeader,
     pub sections: Sections,
 }
 
@@ -65,7 +65,7 @@ impl ElfFile {
     pub fn parse(file: File, path: &Path) -> Result<Self> {
         let metadata = file.metadata()?;
         let data = &ReadCache::new(&file);
-        let header = *Header::parse(data)?;
+        let header = *ElfHeader::parse(data)?;
         header.endian()?;
         let segments = header.program_headers(LittleEndian, data)?;
         let sections = Sections::read(&header, data)?;
@@ -168,7 +168,7 @@ fn open_regular(path: &Path) -> Result<File> {
 
 fn check_kind(file: &File, path: &Path) -> Result<()> {
     let shown = path.display();
-    let mut start = [0; size_of::<Header>()];
+    let mut start = [0; size_of::<ElfHeader>()];
     let length = file.read_at(&mut start, 0).with_context(|| format!("cannot read {shown}"))?;
     if start.starts_with(b"#!") {
         bail!("{shown} is a script; name its interpreter, or the executable that it starts");
@@ -182,7 +182,7 @@ fn check_kind(file: &File, path: &Path) -> Result<()> {
         Architecture::Arm64 => elf::EM_AARCH64,
         Architecture::X86_64 => elf::EM_X86_64,
     };
-    let Some(header) = Header::parse(&start[..]).ok().filter(|header| {
+    let Some(header) = ElfHeader::parse(&start[..]).ok().filter(|header| {
         header.is_little_endian() && header.e_machine(LittleEndian) == architecture
     }) else {
         bail!("{shown} is for another architecture; name a 64-bit {} file", std::env::consts::ARCH)

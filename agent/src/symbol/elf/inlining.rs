@@ -19,7 +19,7 @@ const MAX_TIME: Duration = Duration::from_secs(5);
 /// An entry leads to an abstract one, and that to a declaration. More links suggest a cycle.
 const MAX_LINKS: usize = 8;
 
-type Bytes<'a> = EndianSlice<'a, LittleEndian>;
+type DwarfSlice<'a> = EndianSlice<'a, LittleEndian>;
 
 #[derive(Debug, Default)]
 pub struct Inlining {
@@ -42,7 +42,7 @@ impl Inlining {
         let mut scan = Scan {
             abbreviations: DebugAbbrev::new(&abbreviations, LittleEndian),
             strings: DebugStr::new(&strings, LittleEndian),
-            string_offsets: Bytes::new(&string_offsets, LittleEndian).into(),
+            string_offsets: DwarfSlice::new(&string_offsets, LittleEndian).into(),
             functions: HashMap::new(),
             copies: HashMap::new(),
             is_partial: info.is_empty(),
@@ -53,33 +53,33 @@ impl Inlining {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-struct Position {
+struct SourcePosition {
     line: Option<u64>,
     column: Option<u64>,
 }
 
 /// What matters of a function's entry, or of an inlined copy's.
 #[derive(Default)]
-struct Description<'a> {
+struct DieSummary<'a> {
     linker_name: Option<&'a [u8]>,
     name: Option<&'a [u8]>,
     /// The entry that `DW_AT_abstract_origin` or `DW_AT_specification` refers to.
     origin: Option<DebugInfoOffset>,
     /// Where a function is declared, or a copy is called.
-    position: Position,
+    position: SourcePosition,
 }
 
 struct Scan<'a> {
-    abbreviations: DebugAbbrev<Bytes<'a>>,
-    strings: DebugStr<Bytes<'a>>,
-    string_offsets: DebugStrOffsets<Bytes<'a>>,
-    functions: HashMap<DebugInfoOffset, Description<'a>>,
-    copies: HashMap<(Option<DebugInfoOffset>, Position), usize>,
+    abbreviations: DebugAbbrev<DwarfSlice<'a>>,
+    strings: DebugStr<DwarfSlice<'a>>,
+    string_offsets: DebugStrOffsets<DwarfSlice<'a>>,
+    functions: HashMap<DebugInfoOffset, DieSummary<'a>>,
+    copies: HashMap<(Option<DebugInfoOffset>, SourcePosition), usize>,
     is_partial: bool,
 }
 
 impl<'a> Scan<'a> {
-    fn read_units(&mut self, info: DebugInfo<Bytes<'a>>) -> gimli::Result<()> {
+    fn read_units(&mut self, info: DebugInfo<DwarfSlice<'a>>) -> gimli::Result<()> {
         let (mut units, started) = (info.units(), Instant::now());
         while let Some(unit) = units.next()? {
             if started.elapsed() > MAX_TIME {
@@ -91,7 +91,7 @@ impl<'a> Scan<'a> {
         Ok(())
     }
 
-    fn read_unit(&mut self, unit: &UnitHeader<Bytes<'a>>) -> gimli::Result<()> {
+    fn read_unit(&mut self, unit: &UnitHeader<DwarfSlice<'a>>) -> gimli::Result<()> {
         let abbreviations = unit.abbreviations(&self.abbreviations)?;
         let mut entries = unit.entries_raw(&abbreviations, None)?;
         let (mut attributes, mut string_base) = (Vec::new(), DebugStrOffsetsBase(0));
@@ -127,13 +127,13 @@ impl<'a> Scan<'a> {
 
     fn describe(
         &self,
-        unit: &UnitHeader<Bytes<'a>>,
+        unit: &UnitHeader<DwarfSlice<'a>>,
         string_base: DebugStrOffsetsBase,
-        attributes: &[gimli::Attribute<Bytes<'a>>],
-    ) -> Description<'a> {
+        attributes: &[gimli::Attribute<DwarfSlice<'a>>],
+    ) -> DieSummary<'a> {
         let string = |value| {
             let offset = match value {
-                AttributeValue::String(bytes) => return Some(Bytes::slice(&bytes)),
+                AttributeValue::String(bytes) => return Some(DwarfSlice::slice(&bytes)),
                 AttributeValue::DebugStrRef(offset) => offset,
                 AttributeValue::DebugStrOffsetsIndex(index) => {
                     self.string_offsets.get_str_offset(unit.format(), string_base, index).ok()?
@@ -142,7 +142,7 @@ impl<'a> Scan<'a> {
             };
             Some(self.strings.get_str(offset).ok()?.slice())
         };
-        let mut found = Description::default();
+        let mut found = DieSummary::default();
         for attribute in attributes {
             match attribute.name() {
                 gimli::DW_AT_name => found.name = string(attribute.value()),
@@ -175,7 +175,7 @@ impl<'a> Scan<'a> {
             let chain = || {
                 iter::successors(function(origin), |entry| function(entry.origin)).take(MAX_LINKS)
             };
-            let declared_at = Position {
+            let declared_at = SourcePosition {
                 line: chain().find_map(|entry| entry.position.line),
                 column: chain().find_map(|entry| entry.position.column),
             };

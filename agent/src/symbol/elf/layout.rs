@@ -15,20 +15,20 @@ const GROWING_SECTIONS: [&str; 2] = [".plt", ".text.ftrace_trampoline"];
 
 /// Where a section of code lies in memory.
 #[derive(Clone, Copy)]
-pub struct Placement {
+pub struct SectionAddress {
     /// What to add to the values of its symbols.
     pub base: u64,
     pub end: u64,
 }
 
 /// The link-time placement of each section, by its index. `None` for one that is not code.
-pub fn linked_addresses(file: &ElfFile) -> Vec<Option<Placement>> {
-    let place = |section| Placement { base: 0, end: sections::range(section).end.0 };
+pub fn linked_addresses(file: &ElfFile) -> Vec<Option<SectionAddress>> {
+    let place = |section| SectionAddress { base: 0, end: sections::range(section).end.0 };
     file.sections.all.iter().map(|it| sections::is_code(it).then(|| place(it))).collect()
 }
 
 /// The kernel puts a module's code in the order of its sections, except what it drops after `init`.
-pub fn module_addresses(file: &ElfFile) -> Vec<Option<Placement>> {
+pub fn module_addresses(file: &ElfFile) -> Vec<Option<SectionAddress>> {
     let (mut placements, mut end) = (Vec::new(), 0_u64);
     for section in &file.sections.all {
         let starts_with = |prefix: &str| file.sections.after(prefix, section).is_some();
@@ -39,7 +39,7 @@ pub fn module_addresses(file: &ElfFile) -> Vec<Option<Placement>> {
         let base = end.checked_next_multiple_of(section.sh_addralign(LittleEndian).max(1));
         placements.push(base.filter(|_| stays).map(|base| {
             end = base.saturating_add(section.sh_size(LittleEndian));
-            Placement { base, end }
+            SectionAddress { base, end }
         }));
     }
     placements

@@ -33,7 +33,7 @@ pub use table_builder::TableBuilder;
 
 use crate::base::Address;
 
-type Header = object::elf::FileHeader64<object::LittleEndian>;
+type ElfHeader = object::elf::FileHeader64<object::LittleEndian>;
 
 fn range_of(start: u64, size: u64) -> Range<Address> {
     Address(start)..Address(start.saturating_add(size))

@@ -9,21 +9,21 @@ use super::file::ElfFile;
 
 pub const PLT_SECTIONS: [&str; 4] = [".plt", ".plt.got", ".plt.sec", ".iplt"];
 
-type Symbol = elf::Sym64<LittleEndian>;
+type PltSymbol = elf::Sym64<LittleEndian>;
 
 /// A PLT's layout: the bytes before the stubs, in each stub, and after them for TLS.
-type Shape = (u64, u64, u64);
+type PltLayout = (u64, u64, u64);
 
-const ARM64_SHAPES: [Shape; 6] =
+const ARM64_SHAPES: [PltLayout; 6] =
     [(32, 16, 0), (32, 16, 32), (32, 24, 0), (32, 24, 32), (0, 16, 0), (0, 24, 0)];
-const X86_SHAPES: [Shape; 4] = [(16, 16, 0), (16, 16, 16), (0, 16, 0), (0, 8, 0)];
+const X86_SHAPES: [PltLayout; 4] = [(16, 16, 0), (16, 16, 16), (0, 16, 0), (0, 8, 0)];
 
 /// Calls `add` with the address and size of each stub, and the dynamic symbol that it is for. The stubs
 /// are in the order of the slots that they jump through.
 pub fn each_stub(
     file: &ElfFile,
-    symbols: &[Symbol],
-    mut add: impl FnMut(u64, u64, &Symbol),
+    symbols: &[PltSymbol],
+    mut add: impl FnMut(u64, u64, &PltSymbol),
 ) -> Option<()> {
     let (jump, indirect, shapes) = match file.header.e_machine(LittleEndian) {
         elf::EM_AARCH64 => (elf::R_AARCH64_JUMP_SLOT, elf::R_AARCH64_IRELATIVE, &ARM64_SHAPES[..]),

@@ -8,7 +8,7 @@ use object::{
 use super::{file::ElfFile, sections::Section};
 use crate::symbol::{
     alias::Binding,
-    table::{Source, string_at},
+    table::{NameTableSource, string_at},
 };
 
 pub type RawSymbol = elf::Sym64<LittleEndian>;
@@ -18,14 +18,14 @@ pub struct RawTable {
     /// For the dynamic symbols, the index of the version of each.
     versions: Vec<u8>,
     pub strings: Vec<u8>,
-    pub source: Source,
+    pub source: NameTableSource,
 }
 
 impl RawTable {
     /// `None` if the table is damaged.
     pub fn read(file: &ElfFile, section: &Section) -> Option<Self> {
         let strings = file.sections.linked_to(section)?;
-        let source = Source::of(file, strings.sh_offset(LittleEndian));
+        let source = NameTableSource::of(file, strings.sh_offset(LittleEndian));
         let strings = file.raw_data(strings)?;
         let symbols = file.raw_data(section)?;
         pod::slice_from_all_bytes::<RawSymbol>(&symbols).ok()?;

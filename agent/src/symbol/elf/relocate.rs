@@ -6,10 +6,10 @@ use object::{
 };
 
 use super::{file::ElfFile, layout::module_addresses, raw::RawTable};
-use crate::symbol::{Lines, Unknown};
+use crate::symbol::{DwarfLines, Unknown};
 
 /// Reads the lines of a module that ran at `start`. Sections that lay elsewhere are linked at 0.
-pub fn module_lines(file: &ElfFile, start: u64) -> Result<Lines, Unknown> {
+pub fn module_lines(file: &ElfFile, start: u64) -> Result<DwarfLines, Unknown> {
     let table = file.sections.of_type(elf::SHT_SYMTAB).ok_or(Unknown::NoDebugInfo)?;
     let table = RawTable::read(file, table).ok_or(Unknown::Damaged)?;
     let (machine, code) = (file.header.e_machine(LittleEndian), module_addresses(file));
@@ -19,7 +19,7 @@ pub fn module_lines(file: &ElfFile, start: u64) -> Result<Lines, Unknown> {
         let base = section.map_or(0, |section| start.wrapping_add(section.base));
         Some(base.wrapping_add(symbol.st_value(LittleEndian)))
     };
-    Lines::read_relocated(file, |name, bytes| {
+    DwarfLines::read_relocated(file, |name, bytes| {
         let name = format!(".rela{name}");
         let Some(section) = file.sections.stored(&name) else { return Some(()) };
         (section.sh_type(LittleEndian) == elf::SHT_RELA).then_some(())?;

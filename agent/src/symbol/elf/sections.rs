@@ -8,7 +8,7 @@ use object::{
     read::elf::{CompressionHeader, FileHeader, NoteIterator, ProgramHeader, SectionHeader},
 };
 
-use super::{Header, range_of};
+use super::{ElfHeader, range_of};
 use crate::base::Address;
 
 /// Each note that is read stays in memory, and in a damaged file each can be as large as the file.
@@ -25,7 +25,7 @@ pub struct Sections {
 }
 
 impl Sections {
-    pub fn read(header: &Header, data: Data) -> Result<Self> {
+    pub fn read(header: &ElfHeader, data: Data) -> Result<Self> {
         let all = header.section_headers(LittleEndian, data)?;
         if all.is_empty() {
             return Ok(Self::default());
@@ -105,7 +105,7 @@ pub fn build_id<'a>(
     }
 }
 
-pub fn build_id_among(notes: NoteIterator<'_, Header>) -> Option<&[u8]> {
+pub fn build_id_among(notes: NoteIterator<'_, ElfHeader>) -> Option<&[u8]> {
     let note = notes.map_while(Result::ok).find(|note| {
         note.name() == elf::ELF_NOTE_GNU && note.n_type(LittleEndian) == elf::NT_GNU_BUILD_ID
     });

@@ -8,7 +8,7 @@ use object::{
     read::elf::{FileHeader, SectionHeader, Sym},
 };
 
-use super::{Header, file::ElfFile, range_of, raw};
+use super::{ElfHeader, file::ElfFile, range_of, raw};
 use crate::{
     base::{Address, demangle::LinkerName},
     symbol::alias::{Alias, Binding, Versioned},
@@ -43,7 +43,7 @@ pub struct Symbols {
 impl Symbols {
     pub fn read(file: &ElfFile) -> Result<Self> {
         let data = &ReadCache::new(&file.file);
-        let sections = Header::parse(data)?.sections(LittleEndian, data)?;
+        let sections = ElfHeader::parse(data)?.sections(LittleEndian, data)?;
         let (mut symbols, mut functions) = (Self::default(), Vec::new());
         for kind in [elf::SHT_DYNSYM, elf::SHT_SYMTAB] {
             let table = sections.symbols(LittleEndian, data, kind)?;

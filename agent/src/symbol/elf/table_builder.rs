@@ -8,7 +8,7 @@ use object::{
 use super::{
     file::ElfFile,
     go,
-    layout::{Placement, linked_addresses},
+    layout::{SectionAddress, linked_addresses},
     plt::{self, PLT_SECTIONS},
     raw::{self, RawSymbol, RawTable},
     sections::Section,
@@ -16,7 +16,7 @@ use super::{
 use crate::symbol::{
     Unknown,
     alias::{Alias, Binding, Versioned},
-    table::{Function, Name, Names, Table},
+    table::{Function, NameOffset, NameTable, SymbolTable},
 };
 
 /// The limit on a PLT stub's name. Each is copied, and a damaged file can give all one huge name.
@@ -34,14 +34,14 @@ struct Candidate {
 #[derive(Default)]
 pub struct TableBuilder {
     candidates: Vec<Candidate>,
-    names: Names,
+    names: NameTable,
     /// How many symbols of `.symtab` are not local.
     globals: u64,
 }
 
 impl TableBuilder {
     /// Reads the functions in `.symtab`, which stripping removes.
-    pub fn complete(file: &ElfFile, code: &[Option<Placement>]) -> Result<Self, Unknown> {
+    pub fn complete(file: &ElfFile, code: &[Option<SectionAddress>]) -> Result<Self, Unknown> {
         let section = file.sections.of_type(elf::SHT_SYMTAB).ok_or(Unknown::Stripped)?;
         let mut symbols = Self { globals: globals(section), ..Self::default() };
         symbols.add(RawTable::read(file, section).ok_or(Unknown::Damaged)?, code);
@@ -106,7 +106,7 @@ impl TableBuilder {
         }
     }
 
-    pub fn into_table(mut self) -> Table {
+    pub fn into_table(mut self) -> SymbolTable {
         self.candidates.sort_unstable_by_key(|candidate| candidate.function.start);
         let mut functions = Vec::with_capacity(self.candidates.len());
         let mut covered = 0;
@@ -125,7 +125,7 @@ impl TableBuilder {
             }
             functions.push(function);
         }
-        Table::sorted(functions, self.names)
+        SymbolTable::sorted(functions, self.names)
     }
 
     /// A symbol with a size comes before a mere label.
@@ -142,7 +142,7 @@ impl TableBuilder {
         }
     }
 
-    fn add(&mut self, table: RawTable, code: &[Option<Placement>]) {
+    fn add(&mut self, table: RawTable, code: &[Option<SectionAddress>]) {
         self.candidates.reserve(table.symbols().len());
         self.add_extents(table, |symbol, strings| {
             let section = code.get(usize::from(symbol.st_shndx(LittleEndian)))?.as_ref()?;
@@ -163,13 +163,13 @@ impl TableBuilder {
         for (index, symbol) in table.symbols().iter().enumerate() {
             let Some((start, size @ 1..)) = extent(symbol, &table.strings) else { continue };
             self.candidates.push(Candidate {
-                function: Function::new(start, size, Name(symbol.st_name(LittleEndian))),
+                function: Function::new(start, size, NameOffset(symbol.st_name(LittleEndian))),
                 has_size: symbol.st_size(LittleEndian) != 0,
                 binding: raw::binding(symbol),
                 is_hidden_version: table.is_hidden_version(index),
             });
         }
-        let Name(first_name) = self.names.add_table(table.strings, table.source);
+        let NameOffset(first_name) = self.names.add_table(table.strings, table.source);
         for Candidate { function, .. } in &mut self.candidates[first_new..] {
             function.name.0 = function.name.0.saturating_add(first_name);
         }

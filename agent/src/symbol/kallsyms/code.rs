@@ -4,7 +4,7 @@ use std::{io::BufRead, ops::Range};
 
 use anyhow::{Context, Result, ensure};
 
-use super::table::{Entry, Kallsyms};
+use super::table::{Kallsyms, KallsymsEntry};
 use crate::base::{
     Address,
     demangle::{bpf_function, demangle_tagged},
@@ -55,7 +55,7 @@ impl Kallsyms {
         self.by_address().filter_map(|aliases| self.function(aliases))
     }
 
-    fn function<'a>(&self, aliases: &'a [Entry]) -> Option<KernelSymbol<'a>> {
+    fn function<'a>(&self, aliases: &'a [KallsymsEntry]) -> Option<KernelSymbol<'a>> {
         let best = aliases.iter().filter(|alias| alias.is_code()).min_by_key(|it| it.rank())?;
         let (name, owner) = (&*best.name, best.module.as_deref());
         Some(KernelSymbol { range: self.extent(best)?, name, owner })

@@ -14,7 +14,7 @@ pub fn open_host() -> io::Result<impl BufRead> {
 }
 
 #[derive(Clone, Copy)]
-pub struct Line<'a> {
+pub struct KallsymsLine<'a> {
     /// `None` if the kernel hides addresses.
     pub address: Option<Address>,
     pub is_code: bool,
@@ -25,7 +25,7 @@ pub struct Line<'a> {
     pub owner: Option<&'a str>,
 }
 
-impl<'a> Line<'a> {
+impl<'a> KallsymsLine<'a> {
     /// Reads `ADDRESS TYPE NAME [OWNER]`, by position, since there are hundreds of thousands.
     pub fn parse(line: &'a str) -> Option<Self> {
         let (address, rest) = line.split_at_checked(ADDRESS_DIGITS)?;

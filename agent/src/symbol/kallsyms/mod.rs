@@ -6,5 +6,5 @@ mod table;
 mod variables;
 
 pub use code::{HIDDEN_ADDRESSES, KernelSymbol};
-pub use line::{Line, Unreadable, open_host};
-pub use table::{CORE, Entry, Families, Kallsyms, Role};
+pub use line::{KallsymsLine, Unreadable, open_host};
+pub use table::{CORE, Families, Kallsyms, KallsymsEntry, SymbolRole};

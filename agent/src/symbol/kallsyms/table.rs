@@ -7,7 +7,7 @@ use std::{
 
 use hashbrown::HashMap;
 
-use super::line::{Line, open_host};
+use super::line::{KallsymsLine, open_host};
 use crate::{
     base::{
         Address,
@@ -22,7 +22,7 @@ pub const CORE: &str = "vmlinux";
 const LAST_SYMBOL_SIZE: u64 = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum SymbolRole {
     /// A function, or a specialised copy such as `foo.isra.0`.
     Function,
     /// What is left out of line when a function's head is inlined: `foo.part.0`.
@@ -37,20 +37,22 @@ pub enum Role {
 }
 
 #[derive(Debug)]
-pub struct Entry {
+pub struct KallsymsEntry {
     /// `None` if the kernel hides addresses.
     pub address: Option<Address>,
     pub name: Box<str>,
     pub module: Option<Box<str>>,
-    pub role: Role,
+    pub role: SymbolRole,
     binding: Binding,
     stem_length: u16,
     /// Whether the symbol is in the init sections, which the kernel frees after boot.
     pub is_freed: bool,
 }
 
-impl Entry {
-    fn of(Line { address, is_code, is_data, binding, name, owner }: Line<'_>) -> Option<Self> {
+impl KallsymsEntry {
+    fn of(
+        KallsymsLine { address, is_code, is_data, binding, name, owner }: KallsymsLine<'_>,
+    ) -> Option<Self> {
         let stem_length = name.bytes().position(|byte| byte == b'.').unwrap_or(name.len());
         let has_suffix = stem_length < name.len();
         Some(Self {
@@ -61,8 +63,8 @@ impl Entry {
             binding,
             role: match (is_code, is_data) {
                 (true, _) => role_of_code(name, has_suffix),
-                (_, true) => Role::Variable,
-                _ => Role::Other,
+                (_, true) => SymbolRole::Variable,
+                _ => SymbolRole::Other,
             },
             is_freed: false,
         })
@@ -78,7 +80,7 @@ impl Entry {
     }
 
     pub fn is_code(&self) -> bool {
-        !matches!(self.role, Role::Variable | Role::Other)
+        !matches!(self.role, SymbolRole::Variable | SymbolRole::Other)
     }
 
     /// See [`Alias::rank`].
@@ -87,7 +89,7 @@ impl Entry {
     }
 
     pub fn is_callable(&self) -> bool {
-        matches!(self.role, Role::Function | Role::Part)
+        matches!(self.role, SymbolRole::Function | SymbolRole::Part)
     }
 
     pub fn is_bpf(&self) -> bool {
@@ -100,28 +102,28 @@ impl Entry {
     }
 }
 
-fn role_of_code(name: &str, has_suffix: bool) -> Role {
+fn role_of_code(name: &str, has_suffix: bool) -> SymbolRole {
     if name.starts_with("__pfx_") || name.starts_with("__cfi_") || name.ends_with(".cfi_jt") {
-        return Role::Padding;
+        return SymbolRole::Padding;
     }
     match if has_suffix { LinkerName::parse(name).piece } else { Piece::Whole } {
-        Piece::Whole => Role::Function,
-        Piece::Remainder => Role::Part,
-        Piece::Cold => Role::Cold,
+        Piece::Whole => SymbolRole::Function,
+        Piece::Remainder => SymbolRole::Part,
+        Piece::Cold => SymbolRole::Cold,
     }
 }
 
 fn functions_beside<'a>(
-    entry: &'a Entry,
-    side: impl Iterator<Item = &'a Entry>,
-) -> impl Iterator<Item = &'a Entry> {
+    entry: &'a KallsymsEntry,
+    side: impl Iterator<Item = &'a KallsymsEntry>,
+) -> impl Iterator<Item = &'a KallsymsEntry> {
     side.filter(|other| other.is_callable()).take_while(|other| other.module == entry.module)
 }
 
 /// The kernel's symbols, sorted by address, or in the kernel's order if addresses are hidden.
 #[derive(Default)]
 pub struct Kallsyms {
-    entries: Vec<Entry>,
+    entries: Vec<KallsymsEntry>,
     /// The ends of those functions whose size is known, by their starts.
     exact_ends: HashMap<Address, Address>,
 }
@@ -132,10 +134,15 @@ impl Kallsyms {
     }
 
     /// Holds one line at a time, because the whole text is as large as what is kept of it.
-    pub fn read(mut text: impl BufRead, keeps: impl Fn(&Line<'_>) -> bool) -> io::Result<Self> {
+    pub fn read(
+        mut text: impl BufRead,
+        keeps: impl Fn(&KallsymsLine<'_>) -> bool,
+    ) -> io::Result<Self> {
         let (mut entries, mut line) = (Vec::new(), String::new());
         while text.read_line(&mut line)? > 0 {
-            entries.extend(Line::parse(line.trim_ascii()).filter(&keeps).and_then(Entry::of));
+            entries.extend(
+                KallsymsLine::parse(line.trim_ascii()).filter(&keeps).and_then(KallsymsEntry::of),
+            );
             line.clear();
         }
         // The kernel's own symbols come in order of address, even where that is hidden, and no
@@ -158,11 +165,11 @@ impl Kallsyms {
     }
 
     /// The names of each address in turn.
-    pub(super) fn by_address(&self) -> impl Iterator<Item = &[Entry]> {
+    pub(super) fn by_address(&self) -> impl Iterator<Item = &[KallsymsEntry]> {
         self.entries.chunk_by(|a, b| a.address == b.address)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Entry> {
+    pub fn iter(&self) -> impl Iterator<Item = &KallsymsEntry> {
         self.entries.iter()
     }
 
@@ -170,16 +177,22 @@ impl Kallsyms {
         self.entries.len()
     }
 
-    pub fn place(&self, entry: &Entry) -> usize {
+    pub fn place(&self, entry: &KallsymsEntry) -> usize {
         self.entries.element_offset(entry).expect("entries come from the table")
     }
 
     /// The callable functions before `entry` in its module, the nearest first.
-    pub fn functions_before<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = &'a Entry> {
+    pub fn functions_before<'a>(
+        &'a self,
+        entry: &'a KallsymsEntry,
+    ) -> impl Iterator<Item = &'a KallsymsEntry> {
         functions_beside(entry, self.entries[..self.place(entry)].iter().rev())
     }
 
-    pub fn functions_after<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = &'a Entry> {
+    pub fn functions_after<'a>(
+        &'a self,
+        entry: &'a KallsymsEntry,
+    ) -> impl Iterator<Item = &'a KallsymsEntry> {
         functions_beside(entry, self.entries[self.place(entry) + 1..].iter())
     }
 
@@ -188,7 +201,7 @@ impl Kallsyms {
     }
 
     /// All the names of the last symbol that starts at or below `address`.
-    pub fn at_or_below(&self, address: Address) -> &[Entry] {
+    pub fn at_or_below(&self, address: Address) -> &[KallsymsEntry] {
         let below =
             &self.entries[..self.entries.partition_point(|entry| entry.address <= Some(address))];
         let Some(start) = below.last().and_then(|entry| entry.address) else { return &[] };
@@ -196,11 +209,11 @@ impl Kallsyms {
     }
 
     /// All the names of the entry's address, its own included.
-    pub fn aliases<'a>(&'a self, entry: &'a Entry) -> &'a [Entry] {
+    pub fn aliases<'a>(&'a self, entry: &'a KallsymsEntry) -> &'a [KallsymsEntry] {
         entry.address.map_or(std::slice::from_ref(entry), |address| self.at_or_below(address))
     }
 
-    pub fn extent(&self, entry: &Entry) -> Option<Range<Address>> {
+    pub fn extent(&self, entry: &KallsymsEntry) -> Option<Range<Address>> {
         let start = entry.address?;
         let next = self.entries[self.place(entry)..].iter().find(|it| it.address != entry.address);
         let size = next.and_then(|next| {
@@ -214,7 +227,7 @@ impl Kallsyms {
     }
 
     /// Finds all symbols that share a stem with these entries or their aliases, in one pass.
-    pub fn families<'a>(&'a self, entries: &[&'a Entry]) -> Families<'a> {
+    pub fn families<'a>(&'a self, entries: &[&'a KallsymsEntry]) -> Families<'a> {
         let aliases = entries.iter().flat_map(|entry| self.aliases(entry));
         let mut families: HashMap<_, _> = aliases.map(|alias| (alias.stem(), Vec::new())).collect();
         // A stem's length rules most symbols out for less than its hash costs.
@@ -230,24 +243,24 @@ impl Kallsyms {
 }
 
 /// Symbols by their stem.
-pub struct Families<'a>(HashMap<&'a str, Vec<&'a Entry>>);
+pub struct Families<'a>(HashMap<&'a str, Vec<&'a KallsymsEntry>>);
 
 impl<'a> Families<'a> {
     /// The symbols with the stem of `entry` in its module, such as `foo` and `foo.cold`.
-    pub fn relatives(&self, entry: &'a Entry) -> impl Iterator<Item = &'a Entry> {
+    pub fn relatives(&self, entry: &'a KallsymsEntry) -> impl Iterator<Item = &'a KallsymsEntry> {
         self.of(entry).filter(|other| other.module == entry.module)
     }
 
     /// Whether no other symbol has this name. Data counts too, as in the kernel's own lookup.
-    pub fn is_unique(&self, entry: &'a Entry) -> bool {
+    pub fn is_unique(&self, entry: &'a KallsymsEntry) -> bool {
         self.of(entry).filter(|other| other.name == entry.name).count() == 1
     }
 
-    pub fn is_unique_in_module(&self, entry: &'a Entry) -> bool {
+    pub fn is_unique_in_module(&self, entry: &'a KallsymsEntry) -> bool {
         self.relatives(entry).filter(|other| other.name == entry.name).count() == 1
     }
 
-    fn of(&self, entry: &'a Entry) -> impl Iterator<Item = &'a Entry> {
+    fn of(&self, entry: &'a KallsymsEntry) -> impl Iterator<Item = &'a KallsymsEntry> {
         self.0.get(entry.stem()).into_iter().flatten().copied()
     }
 }

@@ -1,26 +1,27 @@
 //! The variables that kallsyms lists. Pure.
 
-use super::table::{Kallsyms, Role};
-use crate::symbol::table::{Function, Names, Table};
+use super::table::{Kallsyms, SymbolRole};
+use crate::symbol::table::{Function, NameTable, SymbolTable};
 
 impl Kallsyms {
     /// The variables of the kernel itself. Each reaches to the next symbol, since the list has no
     /// sizes.
-    pub(in crate::symbol) fn variable_table(&self) -> Table {
+    pub(in crate::symbol) fn variable_table(&self) -> SymbolTable {
         let own = self.by_address().filter(|aliases| aliases[0].module.is_none());
         let mut groups = own
             .filter_map(|aliases| Some((aliases[0].address.filter(|it| it.is_kernel())?, aliases)))
             .peekable();
-        let (mut variables, mut names) = (Vec::new(), Names::default());
+        let (mut variables, mut names) = (Vec::new(), NameTable::default());
         while let (Some((start, aliases)), Some((end, _))) = (groups.next(), groups.peek()) {
-            let data =
-                aliases.iter().filter(|it| it.role == Role::Variable && !is_data_mark(&it.name));
+            let data = aliases
+                .iter()
+                .filter(|it| it.role == SymbolRole::Variable && !is_data_mark(&it.name));
             if let Some(best) = data.min_by_key(|alias| alias.rank()) {
                 let name = names.add(best.name.as_bytes());
                 variables.push(Function::new(start.0, end.0 - start.0, name));
             }
         }
-        Table::sorted(variables, names)
+        SymbolTable::sorted(variables, names)
     }
 }
 

@@ -28,7 +28,7 @@ pub const MOST_SIGHTINGS: usize = 8192;
 
 #[derive(Default)]
 pub struct MappedFiles {
-    sightings: HashMap<Inode, Sighting>,
+    sightings: HashMap<Inode, LastMapping>,
     /// How many times any file has been noted.
     notes: u64,
     /// Files that only a process leads to, which may end before a name is wanted. Newest last.
@@ -38,7 +38,7 @@ pub struct MappedFiles {
 }
 
 /// Where a file was last seen mapped.
-struct Sighting {
+struct LastMapping {
     path: Arc<Path>,
     process: Process,
     range: Range<Address>,
@@ -62,8 +62,15 @@ impl MappedFiles {
         self.make_room();
         let (path, first_seen) = (Arc::clone(path), SystemTime::now());
         let (failed_to_open, is_no_elf) = (false, false);
-        let mut sighting =
-            Sighting { path, process, range: at, first_seen, last_note, failed_to_open, is_no_elf };
+        let mut sighting = LastMapping {
+            path,
+            process,
+            range: at,
+            first_seen,
+            last_note,
+            failed_to_open,
+            is_no_elf,
+        };
         let opened = sighting.paths(inode).find_map(|path| File::open(path).ok());
         if let Some(file) = opened {
             let mut magic = [0; ELFMAG.len()];
@@ -116,7 +123,7 @@ impl MappedFiles {
     }
 }
 
-impl Sighting {
+impl LastMapping {
     fn root(&self) -> PathBuf {
         format!("/proc/{}/root", self.process).into()
     }

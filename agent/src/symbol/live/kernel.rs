@@ -14,7 +14,8 @@ use rangemap::RangeMap;
 use crate::{
     base::{Address, ProgramId},
     symbol::{
-        BuildId, Dso, DsoId, DsoLoader, DsoName, Frames, Host, Kallsyms, LoadedModule, Unknown,
+        BuildId, Dso, DsoId, DsoLoader, DsoName, Frames, Kallsyms, LoadedModule, RecordingHost,
+        Unknown,
         dso::DsoLines,
         kallsyms,
         source::{BpfLines, BtfStrings, JitedLines},
@@ -97,7 +98,7 @@ impl RunningKernel {
         let module = owner.map(|name| self.module(name).cloned().ok_or(Unknown::NoLine));
         let lines = self.lines.entry(module.transpose()?).or_insert_with_key(|module| {
             let dso = module.clone().unwrap_or_else(Dso::running_kernel);
-            loader.load_lines(&dso, &Host::running())
+            loader.load_lines(&dso, &RecordingHost::running())
         });
         lines.as_ref().map_err(|reason| *reason)?.find(pc.0)
     }

@@ -4,11 +4,11 @@ use std::{ffi::OsStr, ops::Range, os::unix::ffi::OsStrExt, path::Path, sync::Arc
 
 use crate::{
     base::{Address, Process},
-    symbol::{FileId, Mapped, Maps, MapsLine, Region, without_deleted_mark},
+    symbol::{FileId, MappingFilter, MapsLine, ProcMaps, Region, without_deleted_mark},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Mapping {
+pub struct LiveMapping {
     pub range: Range<Address>,
     /// Of the first byte of `range`.
     pub file_offset: u64,
@@ -48,18 +48,18 @@ impl Backing {
     }
 }
 
-impl Mapping {
+impl LiveMapping {
     /// Those that `process` has now. None if it has ended.
-    pub fn all_of(process: Process, mapped: Mapped) -> Vec<Self> {
+    pub fn all_of(process: Process, mapped: MappingFilter) -> Vec<Self> {
         let listed =
-            |maps: Maps| maps.restored_lines(mapped).into_iter().map(Self::listed).collect();
-        Maps::of(process).map(listed).unwrap_or_default()
+            |maps: ProcMaps| maps.restored_lines(mapped).into_iter().map(Self::listed).collect();
+        ProcMaps::of(process).map(listed).unwrap_or_default()
     }
 
     /// Itself, unless it holds code that `process` has moved out of a file.
     pub(super) fn restored(self, process: Process) -> Self {
-        let moved = |maps: Maps| maps.moved_code(&self.range).map(Self::listed);
-        Maps::of(process).ok().and_then(moved).unwrap_or(self)
+        let moved = |maps: ProcMaps| maps.moved_code(&self.range).map(Self::listed);
+        ProcMaps::of(process).ok().and_then(moved).unwrap_or(self)
     }
 
     pub(super) fn listed(MapsLine { range, file_offset, file, name, .. }: MapsLine) -> Self {

@@ -13,8 +13,8 @@ mod tests;
 mod threads;
 
 pub use kernel::{RELOAD_EVERY, RunningKernel};
-pub use mapping::{Backing, Inode, Mapping};
+pub use mapping::{Backing, Inode, LiveMapping};
 pub use moved::may_be_copy;
 pub use place::LivePlace;
-pub use processes::Change;
+pub use processes::ProcessChange;
 pub use symbolizer::LiveSymbolizer;

@@ -19,14 +19,14 @@ use object::{
 
 use crate::{
     base::Address,
-    symbol::{ANONYMOUS, Mapped, Maps, MapsLine, elf::file::ElfFile, resolve_in_root},
+    symbol::{ANONYMOUS, MappingFilter, MapsLine, ProcMaps, elf::file::ElfFile, resolve_in_root},
     sys::page_size,
 };
 
 /// How many mappings from its code a file's data can be.
 const REACH: usize = 8;
 
-type Load = ProgramHeader64<LittleEndian>;
+type LoadSegment = ProgramHeader64<LittleEndian>;
 
 /// Whether a mapping of this name can be a copy of a file's code. One on hugetlbfs is a deleted file.
 pub fn may_be_copy(name: &[u8]) -> bool {
@@ -36,22 +36,22 @@ pub fn may_be_copy(name: &[u8]) -> bool {
         || ANONYMOUS.iter().any(|start| name.starts_with(start))
 }
 
-impl Maps {
+impl ProcMaps {
     /// Like [`Self::lines`], with moved code as a mapping of the file that it came from.
-    pub fn restored_lines(&self, mapped: Mapped) -> Vec<MapsLine<'_>> {
-        let mut lines: Vec<_> = self.lines(Mapped::All).collect();
+    pub fn restored_lines(&self, mapped: MappingFilter) -> Vec<MapsLine<'_>> {
+        let mut lines: Vec<_> = self.lines(MappingFilter::All).collect();
         for index in 0..lines.len() {
             if let Some(restored) = self.restore(&lines[index].range, &lines, index) {
                 lines[index] = restored;
             }
         }
-        lines.retain(|line| mapped == Mapped::All || is_code(line));
+        lines.retain(|line| mapped == MappingFilter::All || is_code(line));
         lines
     }
 
     /// These addresses as a mapping of a file, if they hold code that was moved out of it.
     pub fn moved_code(&self, range: &Range<Address>) -> Option<MapsLine<'_>> {
-        let lines: Vec<_> = self.lines(Mapped::All).collect();
+        let lines: Vec<_> = self.lines(MappingFilter::All).collect();
         let holds = |it: &MapsLine<'_>| it.range.start <= range.start && range.end <= it.range.end;
         self.restore(range, &lines, lines.iter().position(holds)?)
     }
@@ -89,7 +89,7 @@ impl Maps {
 fn offset_of(
     copy: &Range<u64>,
     data: &MapsLine<'_>,
-    loads: &[Load],
+    loads: &[LoadSegment],
     lines: &[MapsLine<'_>],
 ) -> Option<u64> {
     let page = page_size() as u64;
@@ -97,12 +97,13 @@ fn offset_of(
         Some(start / page * page..start.checked_add(size)?.checked_next_multiple_of(page)?)
     };
     let with = |flag| loads.iter().filter(move |load| load.p_flags(LittleEndian) & flag != 0);
-    let shift = |load: &Load| load.p_vaddr(LittleEndian).wrapping_sub(load.p_offset(LittleEndian));
-    let holds_data = |load: &&Load| {
+    let shift =
+        |load: &LoadSegment| load.p_vaddr(LittleEndian).wrapping_sub(load.p_offset(LittleEndian));
+    let holds_data = |load: &&LoadSegment| {
         let (offset, size) = load.file_range(LittleEndian);
         pages(offset, size).is_some_and(|offsets| offsets.contains(&data.file_offset))
     };
-    let offset_in = |code: &Load, base: u64| {
+    let offset_in = |code: &LoadSegment, base: u64| {
         let start = base.wrapping_add(code.p_vaddr(LittleEndian));
         let whole = pages(start, code.p_memsz(LittleEndian))?;
         let shared =

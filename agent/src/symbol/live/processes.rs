@@ -3,10 +3,10 @@
 
 use std::{ops::Range, path::Path};
 
-use super::{Mapping, may_be_copy};
+use super::{LiveMapping, may_be_copy};
 use crate::{
     base::{Address, Process, Thread, Ticks, Time},
-    symbol::{ALWAYS, Mapped, MappingLifetime, SpaceIndex, Spaces},
+    symbol::{ALWAYS, MappingFilter, MappingLifetime, SpaceIndex, Spaces},
 };
 
 /// With no more processes than this, none is looked for in `/proc`.
@@ -17,8 +17,8 @@ pub const SPARE_MAPPINGS: usize = 4096;
 
 /// Unmapping is not among them: nothing runs at an address until it is mapped again.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Change {
-    Mapped(Process, Mapping),
+pub enum ProcessChange {
+    Mapped(Process, LiveMapping),
     Executed(Process),
     Forked {
         parent: Process,
@@ -32,8 +32,8 @@ pub enum Change {
 
 #[derive(Default)]
 pub struct Processes {
-    pub(super) spaces: Spaces<Mapping, State>,
-    mapped: Mapped,
+    pub(super) spaces: Spaces<LiveMapping, ProcessState>,
+    mapped: MappingFilter,
     /// How many processes the last check in `/proc` left.
     survivors: usize,
     last_change: Time,
@@ -42,7 +42,7 @@ pub struct Processes {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct State {
+pub(super) struct ProcessState {
     /// If not, there may be mappings of which no record told.
     is_complete: bool,
     /// How many mappings `/proc` last listed.
@@ -52,39 +52,39 @@ pub(super) struct State {
 }
 
 impl Processes {
-    pub fn of(mapped: Mapped) -> Self {
+    pub fn of(mapped: MappingFilter) -> Self {
         Self { mapped, ..Self::default() }
     }
 
     /// A change that is older than the last one takes effect at that one's time.
-    pub fn apply(&mut self, time: Ticks, change: Change) {
+    pub fn apply(&mut self, time: Ticks, change: ProcessChange) {
         let time = Time(time.0).max(self.last_change);
         self.last_change = time;
         match change {
-            Change::Mapped(process, mut mapping) => {
+            ProcessChange::Mapped(process, mut mapping) => {
                 let space = self.latest_of(process);
                 if self.may_have_moved(space, &mapping, time) {
                     mapping = mapping.restored(process);
                 }
                 self.spaces[space].map(time, mapping.range.clone(), Some(mapping));
             }
-            Change::Executed(process) => {
+            ProcessChange::Executed(process) => {
                 let space = self.spaces.begin(process, time, None);
                 self.spaces[space].state.is_complete = true;
             }
-            Change::Forked { parent, child } => {
+            ProcessChange::Forked { parent, child } => {
                 // The child may be gone by the time that its samples arrive.
                 let inherited = self.latest_of(parent);
                 self.complete(parent, inherited);
                 let space = self.spaces.begin(child, time, Some(inherited));
                 self.spaces[space].state.exited = None;
             }
-            Change::Exited(process) => {
+            ProcessChange::Exited(process) => {
                 let space = self.latest_of(process);
                 self.spaces[space].state.exited = Some(time);
             }
-            Change::Threaded(..) => {}
-            Change::Lost => {
+            ProcessChange::Threaded(..) => {}
+            ProcessChange::Lost => {
                 for process in self.spaces.processes().collect::<Vec<_>>() {
                     self.spaces.begin(process, time, None);
                 }
@@ -93,9 +93,9 @@ impl Processes {
     }
 
     /// Whether `/proc` is worth asking. Mappings of data take the place of files far too often.
-    fn may_have_moved(&self, space: SpaceIndex, new: &Mapping, time: Time) -> bool {
+    fn may_have_moved(&self, space: SpaceIndex, new: &LiveMapping, time: Time) -> bool {
         let old = || self.spaces[space].find(new.range.start, time).mapping;
-        self.mapped == Mapped::Code
+        self.mapped == MappingFilter::Code
             && may_be_copy(new.region().name)
             && old().is_some_and(|old| !may_be_copy(old.region().name))
     }
@@ -118,7 +118,7 @@ impl Processes {
         process: Process,
         address: Address,
         time: Ticks,
-    ) -> Option<(&Mapping, Range<Address>)> {
+    ) -> Option<(&LiveMapping, Range<Address>)> {
         let time = self.remembered(time);
         let space = &self.spaces[self.spaces.of(process, time).0?];
         let MappingLifetime { mapping, addresses, .. } = space.find(address, time);
@@ -160,7 +160,7 @@ impl Processes {
     fn complete(&mut self, process: Process, latest: SpaceIndex) {
         let space = &mut self.spaces[latest];
         if !space.state.is_complete {
-            let present = Mapping::all_of(process, self.mapped);
+            let present = LiveMapping::all_of(process, self.mapped);
             (space.state.is_complete, space.state.listed) = (true, present.len());
             space.fill_holes(present.into_iter().map(|mapping| (mapping.range.clone(), mapping)));
         }

@@ -3,13 +3,13 @@
 use std::cell::OnceCell;
 
 use super::{
-    Backing, Change, LivePlace, Mapping, RunningKernel, files::MappedFiles, jit::JitMaps,
-    processes::Processes, threads::Threads,
+    Backing, LiveMapping, LivePlace, ProcessChange, RunningKernel, files::MappedFiles,
+    jit::JitMaps, processes::Processes, threads::Threads,
 };
 use crate::{
     base::{Address, Process, Thread, Ticks},
     symbol::{
-        Datum, DsoId, DsoName, Frames, MEMFD_PREFIX, Mapped, Region, Symbolizer, Unknown,
+        Datum, DsoId, DsoName, Frames, MEMFD_PREFIX, MappingFilter, Region, Symbolizer, Unknown,
         dso::OpenDso, has_running_vdso,
     },
 };
@@ -26,14 +26,14 @@ pub struct LiveSymbolizer {
 
 impl LiveSymbolizer {
     /// Says which mappings the changes will tell of. To be called before any change or lookup.
-    pub fn follow(&mut self, mapped: Mapped) {
+    pub fn follow(&mut self, mapped: MappingFilter) {
         self.processes = Processes::of(mapped);
     }
 
-    pub fn apply(&mut self, time: Ticks, change: Change) {
+    pub fn apply(&mut self, time: Ticks, change: ProcessChange) {
         match change {
-            Change::Threaded(process, thread) => self.threads.add(thread, process),
-            Change::Forked { child, .. } => {
+            ProcessChange::Threaded(process, thread) => self.threads.add(thread, process),
+            ProcessChange::Forked { child, .. } => {
                 self.threads.add(Thread(child.0), child);
                 self.jit_maps.forget(child);
             }
@@ -81,7 +81,7 @@ impl LiveSymbolizer {
         };
         let holder = region_at(address);
         let below = holder.as_ref().and_then(|holder| holder.start.0.checked_sub(1));
-        let variable = |(image, addresses): (&Mapping, _), place| {
+        let variable = |(image, addresses): (&LiveMapping, _), place| {
             let Backing::File(inode, path) = &image.backing else { return None };
             self.files.note(*inode, path, process, addresses);
             self.files.with_dso(*inode, |dso| dso.variable_at(place))?

@@ -3,7 +3,7 @@ use std::{fs, ops::Range, os::unix::ffi::OsStrExt};
 use super::{processes::UNCHECKED_PROCESSES, *};
 use crate::{
     base::{Address, Process, Ticks},
-    symbol::{FileId, Mapped, Symbolizer},
+    symbol::{FileId, MappingFilter, Symbolizer},
 };
 
 /// Above the kernel's highest id, so that `/proc` knows nothing of them.
@@ -15,17 +15,17 @@ fn inode(inode: u64) -> Inode {
 }
 
 /// Maps the start of the file whose inode is `number`.
-fn map(process: Process, range: Range<u64>, number: u64) -> Change {
+fn map(process: Process, range: Range<u64>, number: u64) -> ProcessChange {
     let backing = Backing::named(format!("/absent/lib{number}.so").as_bytes(), inode(number));
     let range = Address(range.start)..Address(range.end);
-    Change::Mapped(process, Mapping { range, file_offset: 0, backing })
+    ProcessChange::Mapped(process, LiveMapping { range, file_offset: 0, backing })
 }
 
 fn within(number: u64, offset: u64) -> LivePlace {
     LivePlace::File { inode: inode(number), offset }
 }
 
-fn after(changes: impl IntoIterator<Item = (u64, Change)>) -> LiveSymbolizer {
+fn after(changes: impl IntoIterator<Item = (u64, ProcessChange)>) -> LiveSymbolizer {
     let mut spaces = LiveSymbolizer::default();
     changes.into_iter().for_each(|(time, change)| spaces.apply(Ticks(time), change));
     spaces
@@ -54,11 +54,11 @@ fn a_later_mapping_splits_an_earlier_from_its_own_time_on() {
 fn fork_inherits_and_exec_clears() {
     let mut spaces = after([
         (10, map(PARENT, 0x1000..0x2000, 1)),
-        (20, Change::Forked { parent: PARENT, child: CHILD }),
+        (20, ProcessChange::Forked { parent: PARENT, child: CHILD }),
         (30, map(PARENT, 0x1000..0x2000, 2)),
-        (40, Change::Executed(CHILD)),
+        (40, ProcessChange::Executed(CHILD)),
         (50, map(CHILD, 0x1000..0x2000, 3)),
-        (60, Change::Exited(CHILD)),
+        (60, ProcessChange::Exited(CHILD)),
     ]);
     let found = [35, 45, 55].map(|time| spaces.locate(CHILD, Address(0x1000), Ticks(time)));
     assert_eq!(found, [within(1, 0), LivePlace::Unknown, within(3, 0)]);
@@ -81,14 +81,14 @@ fn a_running_process_is_read_from_proc_and_again_after_a_loss() {
     );
 
     spaces.apply(Ticks(10), map(this, pc.0..pc.0 + 1, 1));
-    spaces.apply(Ticks(20), Change::Lost);
+    spaces.apply(Ticks(20), ProcessChange::Lost);
     assert_eq!([15, 25].map(|time| spaces.locate(this, pc, Ticks(time))), [within(1, 0), location]);
 }
 
 #[test]
 fn the_present_does_not_speak_for_what_has_since_been_replaced() {
     let (this, pc) = landmark();
-    for change in [Change::Executed(this), map(this, pc.0..pc.0 + 1, 1)] {
+    for change in [ProcessChange::Executed(this), map(this, pc.0..pc.0 + 1, 1)] {
         assert_eq!(after([(10, change)]).locate(this, pc, Ticks(5)), LivePlace::Unknown);
     }
 }
@@ -96,13 +96,15 @@ fn the_present_does_not_speak_for_what_has_since_been_replaced() {
 #[test]
 fn a_file_gives_names_after_its_process_only_if_it_is_the_same_inode() {
     let (this, pc) = landmark();
-    let mut mapping =
-        Mapping::all_of(this, Mapped::Code).into_iter().find(|it| it.range.contains(&pc)).unwrap();
+    let mut mapping = LiveMapping::all_of(this, MappingFilter::Code)
+        .into_iter()
+        .find(|it| it.range.contains(&pc))
+        .unwrap();
     let program = std::env::current_exe().unwrap();
     let identity = FileId::of(&fs::metadata(&program).unwrap());
     for (number, is_named) in [(identity.inode, true), (identity.inode + 1, false)] {
         mapping.backing = Backing::named(program.as_os_str().as_bytes(), inode(number));
-        let mut spaces = after([(0, Change::Mapped(PARENT, mapping.clone()))]);
+        let mut spaces = after([(0, ProcessChange::Mapped(PARENT, mapping.clone()))]);
         let location = spaces.locate(PARENT, pc, Ticks(1));
         assert_eq!(spaces.location(location).to_string().contains("landmark"), is_named);
     }
@@ -119,9 +121,9 @@ fn lines_of_maps_are_named_by_what_backs_them() {
         ("1000-2000 r-xp", "[unknown]"),
     ] {
         let mut spaces = after(
-            crate::symbol::MapsLine::parse(line.as_bytes(), Mapped::Code)
-                .map(Mapping::listed)
-                .map(|it| (0, Change::Mapped(PARENT, it))),
+            crate::symbol::MapsLine::parse(line.as_bytes(), MappingFilter::Code)
+                .map(LiveMapping::listed)
+                .map(|it| (0, ProcessChange::Mapped(PARENT, it))),
         );
         let location = spaces.locate(PARENT, Address(0x1800), Ticks(1));
         assert_eq!(spaces.location(location).to_string(), name, "{line}");
@@ -148,7 +150,7 @@ fn processes_whose_exits_go_unseen_do_not_pile_up() {
 fn mappings_at_ever_new_addresses_give_way_to_the_present_ones() {
     let (this, pc) = landmark();
     let pages = (1..=processes::SPARE_MAPPINGS as u64 + 1).map(|page| page << 12);
-    let mut spaces = after([(0, Change::Executed(this))]);
+    let mut spaces = after([(0, ProcessChange::Executed(this))]);
     pages.for_each(|start| spaces.apply(Ticks(1), map(this, start..start + 1, 1)));
     assert_eq!(spaces.locate(this, Address(0x1000), Ticks(1)), within(1, 0));
 

@@ -25,10 +25,10 @@ impl BpfLines {
 pub struct JitedLines {
     functions: Vec<Range<Address>>,
     /// The line table, sorted by address.
-    rows: Vec<Row>,
+    rows: Vec<BpfLine>,
 }
 
-struct Row {
+struct BpfLine {
     start: Address,
     file: u32,
     text: u32,
@@ -44,7 +44,7 @@ impl JitedLines {
     ) -> Self {
         let row = |(start, record)| {
             let (file, text, position) = (word(record, 1)?, word(record, 2)?, word(record, 3)?);
-            Some(Row { start: Address(start), file, text, line: position >> COLUMN_BITS })
+            Some(BpfLine { start: Address(start), file, text, line: position >> COLUMN_BITS })
         };
         let mut rows: Vec<_> = starts.into_iter().zip(records).filter_map(row).collect();
         rows.sort_by_key(|row| row.start);

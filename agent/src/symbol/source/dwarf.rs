@@ -24,8 +24,8 @@ const NEEDED: [SectionId; 10] = [
 /// The limit on the `NEEDED` sections together, unpacked. A distribution's kernel has a quarter.
 const MOST_BYTES: u64 = 2 << 30;
 
-type Bytes<'a> = EndianSlice<'a, LittleEndian>;
-type Units<'a> = Context<Bytes<'a>>;
+type DwarfReader<'a> = EndianSlice<'a, LittleEndian>;
+type Units<'a> = Context<DwarfReader<'a>>;
 
 self_cell::self_cell!(
     struct Parsed {
@@ -35,9 +35,9 @@ self_cell::self_cell!(
     }
 );
 
-pub struct Lines(Parsed);
+pub struct DwarfLines(Parsed);
 
-impl Lines {
+impl DwarfLines {
     pub(in crate::symbol) fn read(file: &ElfFile) -> Result<Self, Unknown> {
         Self::read_relocated(file, |_, _| Some(()))
     }
@@ -67,7 +67,7 @@ impl Lines {
             Ok::<_, Unknown>(bytes)
         })?;
         let parsed = Parsed::try_new(sections, |sections| {
-            let mut dwarf = sections.borrow(|bytes| Bytes::new(bytes, LittleEndian));
+            let mut dwarf = sections.borrow(|bytes| DwarfReader::new(bytes, LittleEndian));
             dwarf.populate_abbreviations_cache(AbbreviationsCacheStrategy::Duplicates);
             Context::from_dwarf(dwarf)
         });

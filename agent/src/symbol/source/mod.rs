@@ -7,7 +7,7 @@ mod frames;
 mod line_labels;
 
 pub use bpf::{BpfLines, BtfStrings, JitedLines};
-pub use dwarf::Lines;
+pub use dwarf::DwarfLines;
 pub use frames::Frames;
 use frames::SourceLine;
 pub use line_labels::LineLabels;

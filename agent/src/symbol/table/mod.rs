@@ -5,7 +5,7 @@ mod names;
 
 use std::{ops::Range, sync::atomic::AtomicUsize};
 
-pub use names::{MOST_HELD_BYTES, Name, Names, Source, string_at};
+pub use names::{MOST_HELD_BYTES, NameOffset, NameTable, NameTableSource, string_at};
 use rangemap::RangeMap;
 
 use crate::{base::demangle::demangle_tagged, symbol::alias::Versioned};
@@ -20,11 +20,11 @@ pub struct FunctionIndex(pub u32);
 pub struct Function {
     pub start: u64,
     pub size: u32,
-    pub name: Name,
+    pub name: NameOffset,
 }
 
 impl Function {
-    pub fn new(start: u64, size: u64, name: Name) -> Self {
+    pub fn new(start: u64, size: u64, name: NameOffset) -> Self {
         Self { start, size: size.try_into().unwrap_or(u32::MAX), name }
     }
 
@@ -34,17 +34,17 @@ impl Function {
 }
 
 #[derive(Default)]
-pub struct Table {
+pub struct SymbolTable {
     functions: Vec<Function>,
     guide: Guide,
-    names: Names,
+    names: NameTable,
     /// For JIT code, the ranges that each function still owns after later ones overwrote it.
     remains: Option<RangeMap<u64, FunctionIndex>>,
 }
 
-impl Table {
+impl SymbolTable {
     /// `functions` are in the order of their addresses.
-    pub fn sorted(mut functions: Vec<Function>, mut names: Names) -> Self {
+    pub fn sorted(mut functions: Vec<Function>, mut names: NameTable) -> Self {
         functions.shrink_to_fit();
         names.shrink();
         Self { guide: Guide::to(&functions), functions, names, remains: None }
@@ -87,7 +87,7 @@ impl Table {
         demangle_tagged(if self.remains.is_some() { &name } else { without_version(&name) })
     }
 
-    /// See [`Names::fit`].
+    /// See [`NameTable::fit`].
     pub fn fitted(mut self, room: &AtomicUsize) -> Self {
         self.names.fit(room);
         self

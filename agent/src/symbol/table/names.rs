@@ -20,28 +20,28 @@ use crate::symbol::{
 pub const MOST_HELD_BYTES: usize = 16 << 20;
 const USUAL_NAME_BYTES: usize = 256;
 
-/// Where a name starts in [`Names`].
+/// Where a name starts in [`NameTable`].
 #[derive(Clone, Copy)]
-pub struct Name(pub u32);
+pub struct NameOffset(pub u32);
 
 /// NUL-terminated strings, so that an ELF string table serves as it is.
 #[derive(Default)]
-pub struct Names {
+pub struct NameTable {
     held: Vec<u8>,
     /// The file of the first string table, and the range of names that it holds.
-    source: Option<(Source, Range<usize>)>,
+    source: Option<(NameTableSource, Range<usize>)>,
     /// Whether that table was cut out of `held`.
     is_released: bool,
 }
 
 /// Where a string table can be read again.
-pub struct Source {
+pub struct NameTableSource {
     path: PathBuf,
     version: (FileId, Option<SystemTime>),
     offset: u64,
 }
 
-impl Source {
+impl NameTableSource {
     pub fn of(file: &ElfFile, offset: u64) -> Self {
         Self { path: file.path.clone(), version: (file.identity, file.modified), offset }
     }
@@ -57,8 +57,8 @@ impl Source {
     }
 }
 
-impl Names {
-    pub fn add(&mut self, name: &[u8]) -> Name {
+impl NameTable {
+    pub fn add(&mut self, name: &[u8]) -> NameOffset {
         let start = self.end();
         self.held.extend_from_slice(name);
         self.held.push(0);
@@ -66,7 +66,7 @@ impl Names {
     }
 
     /// Appends an ELF string table, and returns where it starts.
-    pub fn add_table(&mut self, strings: Vec<u8>, source: Source) -> Name {
+    pub fn add_table(&mut self, strings: Vec<u8>, source: NameTableSource) -> NameOffset {
         let (start, length) = (self.end(), self.held.len());
         self.source.get_or_insert((source, length..length + strings.len()));
         if length == 0 {
@@ -92,12 +92,12 @@ impl Names {
     }
 
     /// A name that is still in memory, as all are until [`Self::fit`].
-    pub fn held(&self, name: Name) -> &[u8] {
+    pub fn held(&self, name: NameOffset) -> &[u8] {
         string_at(&self.held, name.0 as usize)
     }
 
     /// `None` if the name was left in a file that has changed since.
-    pub fn get(&self, name: Name) -> Option<Cow<'_, [u8]>> {
+    pub fn get(&self, name: NameOffset) -> Option<Cow<'_, [u8]>> {
         let start = name.0 as usize;
         let held = |start| Some(string_at(&self.held, start).into());
         match self.source.as_ref().filter(|_| self.is_released) {
@@ -109,8 +109,8 @@ impl Names {
         }
     }
 
-    fn end(&self) -> Name {
-        Name(self.held.len().try_into().unwrap_or(u32::MAX))
+    fn end(&self) -> NameOffset {
+        NameOffset(self.held.len().try_into().unwrap_or(u32::MAX))
     }
 }
 

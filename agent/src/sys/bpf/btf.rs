@@ -44,11 +44,11 @@ impl BtfFunction {
 
 pub struct KernelBtf {
     /// The modules looked up so far. They point into `vmlinux`, and so are dropped before it.
-    modules: RefCell<HashMap<String, Option<Module>>>,
+    modules: RefCell<HashMap<String, Option<ModuleBtf>>>,
     vmlinux: Types,
 }
 
-struct Module {
+struct ModuleBtf {
     types: Types,
     /// The module's BTF object. Opening it takes more privilege than reading the types.
     object: OnceCell<Option<Arc<OwnedFd>>>,
@@ -66,7 +66,7 @@ impl KernelBtf {
         let Some(module) = module else {
             return Some(BtfFunction { object: None, type_id: self.vmlinux.function(name)? });
         };
-        self.with_module(module, |Module { types, object }| {
+        self.with_module(module, |ModuleBtf { types, object }| {
             // A module's types are numbered after the kernel's, and the search covers both.
             let type_id = types.function(name).filter(|&id| id >= self.vmlinux.count())?;
             let object = object.get_or_init(|| open_module(module).map(Arc::new)).clone()?;
@@ -86,12 +86,12 @@ impl KernelBtf {
             .unwrap_or_default()
     }
 
-    fn with_module<T>(&self, name: &str, work: impl FnOnce(&Module) -> T) -> Option<T> {
+    fn with_module<T>(&self, name: &str, work: impl FnOnce(&ModuleBtf) -> T) -> Option<T> {
         let mut modules = self.modules.borrow_mut();
         let module = modules.entry_ref(name).or_insert_with(|| {
             // SAFETY: the result stays in `self.modules`, which `self.vmlinux` outlives.
             let types = unsafe { Types::read(name, Some(&self.vmlinux)) }?;
-            Some(Module { types, object: OnceCell::new() })
+            Some(ModuleBtf { types, object: OnceCell::new() })
         });
         module.as_ref().map(work)
     }
@@ -99,7 +99,7 @@ impl KernelBtf {
 
 struct Types(NonNull<libbpf_sys::btf>);
 
-struct Type<'a> {
+struct BtfType<'a> {
     kind: u32,
     name_offset: u32,
     /// What a pointer, qualifier or typedef leads to, or a function's prototype.
@@ -158,7 +158,7 @@ impl Types {
         }
     }
 
-    fn get(&self, id: u32) -> Option<Type<'_>> {
+    fn get(&self, id: u32) -> Option<BtfType<'_>> {
         // SAFETY: libbpf gives null or a type that lives as long as `self`. It has checked that a
         // prototype is followed by as many parameters as it says. The union holds only numbers.
         unsafe {
@@ -167,11 +167,11 @@ impl Types {
             let kind = info >> 24 & 0x1f;
             let count = if kind == BTF_KIND_FUNC_PROTO { info as u16 } else { 0 };
             let parameters = slice::from_raw_parts(raw.add(1).cast(), count.into());
-            Some(Type { kind, name_offset: name_off, refers_to: size_or_type.type_, parameters })
+            Some(BtfType { kind, name_offset: name_off, refers_to: size_or_type.type_, parameters })
         }
     }
 
-    fn name(&self, of: &Type<'_>) -> Option<&str> {
+    fn name(&self, of: &BtfType<'_>) -> Option<&str> {
         // SAFETY: libbpf gives null or a C string that lives as long as `self`.
         unsafe {
             let name = libbpf_sys::btf__name_by_offset(self.0.as_ptr(), of.name_offset);

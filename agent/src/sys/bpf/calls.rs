@@ -20,7 +20,7 @@ const LOG_BYTES: usize = 1 << 20;
 
 /// What kind of program to load. The kernel binds a tracing program to its target at load.
 #[derive(Clone, Copy)]
-pub enum Purpose<'a> {
+pub enum ProgramKind<'a> {
     Breakpoint,
     UprobeSet,
     Tracepoint,
@@ -37,7 +37,7 @@ pub struct Traced<'a> {
     pub module: Option<BorrowedFd<'a>>,
 }
 
-impl Purpose<'_> {
+impl ProgramKind<'_> {
     fn attach_type(self) -> bpf_attach_type {
         match self {
             Self::Breakpoint | Self::Tracepoint | Self::Filter => 0,
@@ -58,7 +58,7 @@ pub fn load_program(
     function: &Function,
     license: &CStr,
     btf: BorrowedFd<'_>,
-    purpose: Purpose<'_>,
+    purpose: ProgramKind<'_>,
     log: Option<&mut String>,
 ) -> Result<OwnedFd, Errno> {
     let (functions, lines) =
@@ -79,10 +79,10 @@ pub fn load_program(
         ..Default::default()
     };
     let kind = match purpose {
-        Purpose::Breakpoint | Purpose::UprobeSet => sys::BPF_PROG_TYPE_KPROBE,
-        Purpose::Tracepoint => sys::BPF_PROG_TYPE_RAW_TRACEPOINT,
-        Purpose::Filter => sys::BPF_PROG_TYPE_SOCKET_FILTER,
-        Purpose::Fentry(traced) | Purpose::Fexit(traced) => {
+        ProgramKind::Breakpoint | ProgramKind::UprobeSet => sys::BPF_PROG_TYPE_KPROBE,
+        ProgramKind::Tracepoint => sys::BPF_PROG_TYPE_RAW_TRACEPOINT,
+        ProgramKind::Filter => sys::BPF_PROG_TYPE_SOCKET_FILTER,
+        ProgramKind::Fentry(traced) | ProgramKind::Fexit(traced) => {
             let number = |fd: Option<BorrowedFd<'_>>| fd.map_or(0, |fd| fd.as_raw_fd() as u32);
             options.attach_btf_id = traced.type_id;
             options.attach_prog_fd = number(traced.program);
@@ -107,7 +107,7 @@ pub fn load_program(
 /// Attaches a tracing program to the target that it was loaded for.
 pub fn link_traced(
     program: BorrowedFd<'_>,
-    purpose: Purpose<'_>,
+    purpose: ProgramKind<'_>,
     cookie: u64,
 ) -> Result<OwnedFd, Errno> {
     let mut options = link_options();

@@ -15,7 +15,7 @@ use crate::base::ProgramId;
 const INFO_SIZE: usize = std::mem::offset_of!(bpf_prog_info, run_time_ns);
 
 /// A loaded program, in the form in which a recording carries it.
-pub struct Description {
+pub struct ProgramDescription {
     pub program: ProgramInfo,
     /// 0 if the program has no BTF.
     pub btf_id: u32,
@@ -26,7 +26,7 @@ pub struct Description {
     pub data: Vec<u8>,
 }
 
-impl Description {
+impl ProgramDescription {
     pub fn of(id: ProgramId) -> Result<Self, Errno> {
         let program = open_program(id)?;
         // This has the lengths of all arrays, and no buffer for any.

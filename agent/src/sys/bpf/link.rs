@@ -22,7 +22,7 @@ use crate::base::ProgramId;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LinkId(u32);
 
-pub enum Lookup {
+pub enum LinkLookup {
     Found {
         program: ProgramId,
         target: LinkTarget,
@@ -83,13 +83,15 @@ impl LinkId {
         Ok(ids_after(self.0, libbpf_sys::bpf_link_get_next_id)?.into_iter().map(Self).collect())
     }
 
-    pub fn look_up(self) -> Result<Lookup, Errno> {
+    pub fn look_up(self) -> Result<LinkLookup, Errno> {
         match self.open() {
-            Ok(link) => Ok(LinkInfo::from_fd(link.as_fd()).map_or(Lookup::Unavailable, |link| {
-                Lookup::Found { program: ProgramId(link.prog_id), target: link.info.into() }
-            })),
-            Err(Errno::EAGAIN) => Ok(Lookup::Unsettled),
-            Err(Errno::ENOENT) => Ok(Lookup::Unavailable),
+            Ok(link) => {
+                Ok(LinkInfo::from_fd(link.as_fd()).map_or(LinkLookup::Unavailable, |link| {
+                    LinkLookup::Found { program: ProgramId(link.prog_id), target: link.info.into() }
+                }))
+            }
+            Err(Errno::EAGAIN) => Ok(LinkLookup::Unsettled),
+            Err(Errno::ENOENT) => Ok(LinkLookup::Unavailable),
             Err(errno) => Err(errno),
         }
     }

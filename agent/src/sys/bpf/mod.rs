@@ -19,23 +19,23 @@ mod structures;
 pub use aya::include_bytes_aligned;
 pub use btf::{BtfFunction, KernelBtf, raw_btf};
 pub use calls::{
-    Purpose, Traced, UprobeSet, hold_statistics_on, link_breakpoint, link_traced, link_tracepoint,
-    test_filter, test_run, test_run_on,
+    ProgramKind, Traced, UprobeSet, hold_statistics_on, link_breakpoint, link_traced,
+    link_tracepoint, test_filter, test_run, test_run_on,
 };
-pub use description::{Description, LineInfo};
+pub use description::{LineInfo, ProgramDescription};
 pub use functions::BpfFunction;
 pub use info::{
     PinError, ProgramInfo, Runs, open_pinned, open_program, program_ids, program_ids_after,
 };
 pub use libbpf_rs::{MapType, ProgramType, libbpf_sys::bpf_prog_info};
 use libbpf_rs::{PrintCallback, PrintLevel};
-pub use link::{LinkId, LinkTarget, Lookup, missed_hits};
+pub use link::{LinkId, LinkLookup, LinkTarget, missed_hits};
 pub use map::{Array, Map, RingBuffer, possible_cpus};
-pub use object::{Linked, Unlinked, Variables};
+pub use object::{GlobalsLayout, Linked, Unlinked};
 pub use peek::Peek;
 pub use probe_log::ProbeLog;
 pub use refusal::explained;
-pub use structures::{Type, Vmlinux};
+pub use structures::{KernelType, Vmlinux};
 
 /// Shows libbpf's messages, the verifier's log among them, or hides them.
 pub fn show_log(shown: bool) {

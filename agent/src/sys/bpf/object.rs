@@ -18,7 +18,7 @@ use libbpf_rs::libbpf_sys::{
 };
 use nix::errno::Errno;
 
-use super::{Array, Map, Purpose, RingBuffer, calls, explained};
+use super::{Array, Map, ProgramKind, RingBuffer, calls, explained};
 
 /// An object whose maps are being made.
 pub struct Unlinked {
@@ -35,7 +35,7 @@ pub struct Linked {
 
 /// Where a program's global variables are: an offset in the only value of a map.
 #[derive(Clone, Copy)]
-pub struct Variables<'a> {
+pub struct GlobalsLayout<'a> {
     pub map: BorrowedFd<'a>,
     pub offset: u32,
 }
@@ -128,9 +128,9 @@ impl Linked {
     pub fn load(
         &self,
         name: &str,
-        purpose: Purpose<'_>,
+        purpose: ProgramKind<'_>,
         settings: &impl Pod,
-        variables: Option<Variables<'_>>,
+        variables: Option<GlobalsLayout<'_>>,
     ) -> Result<OwnedFd, Errno> {
         const SETS_REGISTER: u32 = BPF_ALU64 | BPF_MOV | BPF_K;
         const LOADS_ADDRESS: u32 = BPF_LD | BPF_DW | BPF_IMM;

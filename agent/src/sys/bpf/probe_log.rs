@@ -7,15 +7,15 @@ use aya_log::EbpfLogger;
 
 use super::ProgramInfo;
 
-pub struct ProbeLog(EbpfLogger<Lines>);
+pub struct ProbeLog(EbpfLogger<ProbeLogger>);
 
-struct Lines;
+struct ProbeLogger;
 
 impl ProbeLog {
     /// aya-log finds its ring through a program that uses it.
     pub fn open(program: BorrowedFd<'_>) -> Result<Self> {
         let id = ProgramInfo::of(program)?.id;
-        let logger = EbpfLogger::init_from_id_with_logger(id.0, Lines);
+        let logger = EbpfLogger::init_from_id_with_logger(id.0, ProbeLogger);
         logger.map(Self).context("cannot read the probes' log")
     }
 
@@ -25,7 +25,7 @@ impl ProbeLog {
     }
 }
 
-impl log::Log for Lines {
+impl log::Log for ProbeLogger {
     fn enabled(&self, _: &log::Metadata<'_>) -> bool {
         true
     }

@@ -12,7 +12,7 @@ use libbpf_rs::{
 pub struct Vmlinux(Btf<'static>);
 
 #[derive(Clone, Copy)]
-pub struct Type<'a> {
+pub struct KernelType<'a> {
     all: &'a Vmlinux,
     own: BtfType<'a>,
 }
@@ -24,10 +24,10 @@ impl Vmlinux {
     }
 
     /// Finds a struct by name, with a linear search of all types.
-    pub fn structure(&self, name: &str) -> Option<Type<'_>> {
+    pub fn structure(&self, name: &str) -> Option<KernelType<'_>> {
         let mut structures = self.0.type_by_kind::<Struct>();
         let found = structures.find(|it| it.name().is_some_and(|it| it == name))?;
-        Some(Type { all: self, own: *found })
+        Some(KernelType { all: self, own: *found })
     }
 
     /// The type id of the function of this name.
@@ -36,7 +36,7 @@ impl Vmlinux {
     }
 }
 
-impl Type<'_> {
+impl KernelType<'_> {
     /// A member's offset in bytes, and its type. Looks inside unnamed members too.
     pub fn member(self, name: &str) -> Option<(u64, Self)> {
         Composite::try_from(self.own).ok()?.iter().find_map(|member| {

@@ -7,7 +7,7 @@ use hashbrown::HashSet;
 use super::hazard::Hazard;
 use crate::{
     base::Address,
-    symbol::kallsyms::{CORE, Entry, Kallsyms},
+    symbol::kallsyms::{CORE, Kallsyms, KallsymsEntry},
     sys::tracefs,
 };
 
@@ -85,7 +85,7 @@ impl Traceable {
         traceable
     }
 
-    pub fn contains(&self, table: &Kallsyms, entry: &Entry) -> bool {
+    pub fn contains(&self, table: &Kallsyms, entry: &KallsymsEntry) -> bool {
         match table.extent(entry) {
             // A site is not always the first instruction: a landing pad may come before it.
             Some(code) if !self.sites.is_empty() => {
@@ -127,7 +127,7 @@ impl Blacklist {
         Self { code, names }
     }
 
-    pub fn contains(&self, entry: &Entry) -> bool {
+    pub fn contains(&self, entry: &KallsymsEntry) -> bool {
         match entry.address {
             Some(address) => self.code.iter().any(|code| code.contains(&address)),
             None => self.names.contains(&*entry.name),

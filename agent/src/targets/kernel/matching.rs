@@ -5,7 +5,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::KernelSpec;
 use crate::{
     base::Address,
-    symbol::kallsyms::{Entry, Kallsyms, Role},
+    symbol::kallsyms::{Kallsyms, KallsymsEntry, SymbolRole},
     targets::{
         Absent, Pattern,
         pattern::{first_few, near_names},
@@ -18,7 +18,7 @@ const ENTRY_OFFSETS: [u64; 3] = [0, 4, 8];
 const SYSTEM_CALL_PREFIXES: [&str; 2] = ["__arm64_sys_", "__x64_sys_"];
 
 /// The symbols that `spec` matches, one for each function. No match is an error.
-pub fn select<'a>(table: &'a Kallsyms, spec: &KernelSpec) -> Result<Vec<&'a Entry>> {
+pub fn select<'a>(table: &'a Kallsyms, spec: &KernelSpec) -> Result<Vec<&'a KallsymsEntry>> {
     let (module, name) = match spec {
         KernelSpec::Address(address) => return Ok(vec![at_address(table, *address)?]),
         KernelSpec::Namesake { name, address } => {
@@ -44,7 +44,9 @@ pub fn select<'a>(table: &'a Kallsyms, spec: &KernelSpec) -> Result<Vec<&'a Entr
     }
     let names_part = name.to_string().contains(".part");
     let mut found: Vec<_> = in_scope()
-        .filter(|entry| entry.role == Role::Function || entry.role == Role::Part && names_part)
+        .filter(|entry| {
+            entry.role == SymbolRole::Function || entry.role == SymbolRole::Part && names_part
+        })
         .filter(|entry| is_named(entry, name))
         .collect();
     found.sort_by_key(|entry| (entry.address, entry.name.starts_with('_'), entry.name.len()));
@@ -64,15 +66,16 @@ pub fn select<'a>(table: &'a Kallsyms, spec: &KernelSpec) -> Result<Vec<&'a Entr
 }
 
 /// Whether `pattern` matches the symbol, with or without compiler suffixes such as `.isra.0`.
-pub fn is_named(entry: &Entry, pattern: &Pattern) -> bool {
+pub fn is_named(entry: &KallsymsEntry, pattern: &Pattern) -> bool {
     let name = &entry.name;
     let mut dots = (entry.stem().len()..name.len()).filter(|&at| name.as_bytes()[at] == b'.');
     pattern.matches(name) || dots.any(|dot| pattern.matches(&name[..dot]))
 }
 
-fn refuse_namesakes(found: &[&Entry], spec: &KernelSpec) -> Result<()> {
-    let has_namesake =
-        |(index, entry): (usize, &&Entry)| found[..index].iter().any(|e| e.name == entry.name);
+fn refuse_namesakes(found: &[&KallsymsEntry], spec: &KernelSpec) -> Result<()> {
+    let has_namesake = |(index, entry): (usize, &&KallsymsEntry)| {
+        found[..index].iter().any(|e| e.name == entry.name)
+    };
     if !found.iter().enumerate().any(has_namesake) {
         return Ok(());
     }
@@ -89,7 +92,7 @@ fn refuse_namesakes(found: &[&Entry], spec: &KernelSpec) -> Result<()> {
     bail!("{count} kernel functions are named {spec}; choose {how}, from -k {candidates}")
 }
 
-fn at_address(table: &Kallsyms, address: Address) -> Result<&Entry> {
+fn at_address(table: &Kallsyms, address: Address) -> Result<&KallsymsEntry> {
     ensure!(
         !table.hides_addresses(),
         "the kernel hides its addresses; give a name, or have CAP_SYSLOG and \
@@ -119,7 +122,7 @@ fn at_address(table: &Kallsyms, address: Address) -> Result<&Entry> {
     Ok(entry)
 }
 
-fn not_callable(entry: &Entry) -> String {
+fn not_callable(entry: &KallsymsEntry) -> String {
     let name = &entry.name;
     if !entry.is_code() {
         return format!("{name} is data; name a function");
@@ -135,7 +138,7 @@ fn why_absent(table: &Kallsyms, spec: &KernelSpec, name: &str) -> String {
 
     if let Some(entry) = functions().find(|entry| entry.stem() == name || &*entry.name == name) {
         let (found, owner) = (&entry.name, entry.owner());
-        return if entry.role == Role::Part && entry.stem() == name {
+        return if entry.role == SymbolRole::Part && entry.stem() == name {
             format!("{name} is inlined but for one part; to count that part, write -k {found}")
         } else {
             format!("no kernel function is named {spec}; did you mean {owner}:{name}?")
@@ -152,7 +155,7 @@ fn why_absent(table: &Kallsyms, spec: &KernelSpec, name: &str) -> String {
     if let Some(entry) = named(name) {
         return not_callable(entry);
     }
-    let is_bpf_function = |entry: &Entry| {
+    let is_bpf_function = |entry: &KallsymsEntry| {
         entry.is_bpf() && entry.name.splitn(4, '_').nth(3).is_some_and(|found| found == name)
     };
     if functions().any(is_bpf_function) {

@@ -22,7 +22,7 @@ pub use spec::KernelSpec;
 use super::Pattern;
 use crate::{
     base::Address,
-    symbol::kallsyms::{Entry, Families, Kallsyms, Role, Unreadable},
+    symbol::kallsyms::{Families, Kallsyms, KallsymsEntry, SymbolRole, Unreadable},
     sys::bpf::{BtfFunction, KernelBtf},
 };
 
@@ -70,7 +70,7 @@ pub struct ListedFunction<'a> {
 }
 
 /// What the kernel says of its functions. Each source is slow, and is read at most once.
-pub struct Kernel {
+pub struct KernelFunctions {
     table: Kallsyms,
     blacklist: Blacklist,
     /// Whether ftrace can call a BPF trampoline at all, which arm64 cannot before Linux 6.4.
@@ -84,7 +84,7 @@ pub struct Kernel {
     forced: OnceCell<usize>,
 }
 
-impl Kernel {
+impl KernelFunctions {
     pub fn of_host() -> Result<Self> {
         let table = Kallsyms::of_host()
             .ok()
@@ -168,9 +168,9 @@ impl Kernel {
     fn sift_glob<'a>(
         &'a self,
         spec: &KernelSpec,
-        mut matches: Vec<&'a Entry>,
+        mut matches: Vec<&'a KallsymsEntry>,
         families: &Families<'a>,
-    ) -> Result<(Vec<&'a Entry>, Vec<String>)> {
+    ) -> Result<(Vec<&'a KallsymsEntry>, Vec<String>)> {
         let all = matches.len();
         matches.retain(|entry| match self.probeable(entry, families) {
             Probeable::Yes => true,
@@ -190,10 +190,10 @@ impl Kernel {
     /// Keeps the copies of a named function that can be probed, and fails only if there are none.
     fn sift_named<'a>(
         &'a self,
-        mut matches: Vec<&'a Entry>,
+        mut matches: Vec<&'a KallsymsEntry>,
         families: &Families<'a>,
         force: bool,
-    ) -> Result<(Vec<&'a Entry>, Vec<String>)> {
+    ) -> Result<(Vec<&'a KallsymsEntry>, Vec<String>)> {
         let mut refusals = Vec::new();
         matches.retain(|entry| {
             let Some(obstacle) = self.obstacle(entry, families) else { return true };
@@ -211,12 +211,12 @@ impl Kernel {
     }
 
     /// Allows only one helper a run: probes on several would trigger each other in every order.
-    fn may_force(&self, entry: &Entry) -> bool {
+    fn may_force(&self, entry: &KallsymsEntry) -> bool {
         let place = self.table.place(&self.table.aliases(entry)[0]);
         *self.forced.get_or_init(|| place) == place
     }
 
-    fn probeable<'a>(&'a self, entry: &'a Entry, families: &Families<'a>) -> Probeable {
+    fn probeable<'a>(&'a self, entry: &'a KallsymsEntry, families: &Families<'a>) -> Probeable {
         match (self.obstacle(entry, families), self.is_traceable(entry)) {
             (Some(obstacle), _) => Probeable::No(obstacle),
             (None, Some(true)) => Probeable::Yes,
@@ -227,7 +227,11 @@ impl Kernel {
 
     /// Why `entry` cannot be probed, if so. ftrace's slow list is read only for a blacklisted
     /// function, to which fentry may still attach.
-    fn obstacle<'a>(&'a self, entry: &'a Entry, families: &Families<'a>) -> Option<Obstacle> {
+    fn obstacle<'a>(
+        &'a self,
+        entry: &'a KallsymsEntry,
+        families: &Families<'a>,
+    ) -> Option<Obstacle> {
         let has_own_name = || {
             families.is_unique(entry)
                 || entry.module.is_some() && families.is_unique_in_module(entry)
@@ -253,7 +257,7 @@ impl Kernel {
         }
     }
 
-    fn typed_anchor(&self, entry: &Entry) -> Option<Anchor> {
+    fn typed_anchor(&self, entry: &KallsymsEntry) -> Option<Anchor> {
         let mut owners = self.typed_anchors.borrow_mut();
         let anchors = owners.entry_ref(entry.owner()).or_insert_with(|| {
             let read = |btf: &KernelBtf| {
@@ -266,7 +270,11 @@ impl Kernel {
 
     /// Looks up `entry` in BTF under each of its unique aliases: fentry finds the address by name,
     /// and BTF knows only one of a function's names.
-    fn btf_of<'a>(&'a self, entry: &'a Entry, families: &Families<'a>) -> Option<BtfFunction> {
+    fn btf_of<'a>(
+        &'a self,
+        entry: &'a KallsymsEntry,
+        families: &Families<'a>,
+    ) -> Option<BtfFunction> {
         let aliases = self.table.aliases(entry).iter();
         (aliases.filter(|alias| alias.is_callable() && families.is_unique(alias)))
             .find_map(|alias| self.btf()?.function(alias.module.as_deref(), &alias.name))
@@ -276,11 +284,11 @@ impl Kernel {
         self.btf.get_or_init(KernelBtf::of_host).as_ref()
     }
 
-    fn is_traceable(&self, entry: &Entry) -> Option<bool> {
+    fn is_traceable(&self, entry: &KallsymsEntry) -> Option<bool> {
         Some(self.traceable.get_or_init(Traceable::of_host).as_ref()?.contains(&self.table, entry))
     }
 
-    fn describe<'a>(&'a self, entry: &'a Entry, families: &Families<'a>) -> KernelFunction {
+    fn describe<'a>(&'a self, entry: &'a KallsymsEntry, families: &Families<'a>) -> KernelFunction {
         let aliases = || self.table.aliases(entry).iter().filter(|alias| alias.is_callable());
         // If functions in one module share a name, their cold parts cannot be told apart.
         let cold =
@@ -293,8 +301,8 @@ impl Kernel {
             code: self.table.extent(entry),
             cold: cold.filter_map(|cold| self.table.extent(cold)).collect(),
             is_duplicate: !families.is_unique(entry),
-            inlined: entry.role == Role::Function
-                && families.relatives(entry).any(|other| other.role == Role::Part),
+            inlined: entry.role == SymbolRole::Function
+                && families.relatives(entry).any(|other| other.role == SymbolRole::Part),
             btf: self.btf_of(entry, families),
         }
     }

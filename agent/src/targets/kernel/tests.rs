@@ -28,22 +28,22 @@ const SITES: &str = "ffffffff81000014 vfs_read\nffffffff81000104 vfs_read.part.0
     ffffffff81000204 walk.isra.0\nffffffff81000604 __do_sys_getpid\n\
     ffffffff81000780 __ftrace_invalid_address___128\nffffffffc0000004 show [nf_nat]\n";
 
-fn kernel_with(kallsyms: &str, traceable: &str) -> Kernel {
-    Kernel {
+fn kernel_with(kallsyms: &str, traceable: &str) -> KernelFunctions {
+    KernelFunctions {
         traceable: Some(Traceable::parse(traceable)).into(),
         btf: None.into(),
-        ..Kernel::new(
+        ..KernelFunctions::new(
             Kallsyms::read(kallsyms.as_bytes(), |_| true).unwrap(),
             Blacklist::parse(BLACKLIST),
         )
     }
 }
 
-fn resolve(kernel: &Kernel, text: &str) -> Result<(Vec<KernelFunction>, Vec<String>)> {
+fn resolve(kernel: &KernelFunctions, text: &str) -> Result<(Vec<KernelFunction>, Vec<String>)> {
     kernel.resolve(&KernelSpec::parse_list(text)?[0], 4, false)
 }
 
-fn names(kernel: &Kernel, text: &str) -> Vec<String> {
+fn names(kernel: &KernelFunctions, text: &str) -> Vec<String> {
     resolve(kernel, text).unwrap().0.into_iter().map(|function| function.name).collect()
 }
 

@@ -11,7 +11,7 @@ use crate::{
         Address,
         demangle::{Piece, demangle},
     },
-    disassembly::{Entry, Hazard, Spot, Survey, Text, survey},
+    disassembly::{EntryPoint, ProbePoint, Survey, Text, Unprobeable, survey},
     symbol::Binary,
 };
 
@@ -29,13 +29,13 @@ pub struct UserFunction {
     pub file_name: String,
     pub binary: Arc<Binary>,
     pub start: Address,
-    pub entry: Entry,
+    pub entry: EntryPoint,
     pub skipped: u8,
     pub exits: Exits,
     pub own_code: Vec<Range<Address>>,
     pub has_callees: bool,
     /// See [`Survey`].
-    pub jumps: Vec<Spot>,
+    pub jumps: Vec<ProbePoint>,
     pub relies_on_plt: bool,
     pub extra_probes: Vec<ExtraProbe>,
     pub is_go: bool,
@@ -47,7 +47,7 @@ pub struct UserFunction {
 #[derive(Clone, Debug)]
 pub struct ExtraProbe {
     pub binary: Arc<Binary>,
-    pub spot: Spot,
+    pub spot: ProbePoint,
     pub role: Role,
 }
 
@@ -74,7 +74,7 @@ pub(super) enum Refusal {
     #[error("{UNCHECKED}")]
     Unchecked,
     #[error(transparent)]
-    Hazard(Hazard),
+    Hazard(Unprobeable),
 }
 
 impl UserFunction {
@@ -107,10 +107,10 @@ impl UserFunction {
         let (exits, found) = match survey(&*binary, start) {
             Ok(found) if found.entry.repeats && !force => return Err(Refusal::LoopHead),
             Ok(mut found) => (Exits::Instructions(std::mem::take(&mut found.exits)), found),
-            Err(Hazard { forced: Some(entry), .. }) if force => {
+            Err(Unprobeable { forced: Some(entry), .. }) if force => {
                 (Exits::ReturnAddress, Survey::blind(entry, Vec::from_iter(binary.extent(start))))
             }
-            Err(Hazard { forced: Some(_), .. }) if is_unchecked(&binary, start) => {
+            Err(Unprobeable { forced: Some(_), .. }) if is_unchecked(&binary, start) => {
                 return Err(Refusal::Unchecked);
             }
             Err(hazard) => return Err(Refusal::Hazard(hazard)),
@@ -176,7 +176,7 @@ fn check_start(binary: &Binary, start: Address) -> Result<(), Refusal> {
 
 impl Refusal {
     pub fn can_be_forced(&self) -> bool {
-        matches!(self, Self::LoopHead | Self::Hazard(Hazard { forced: Some(_), .. }))
+        matches!(self, Self::LoopHead | Self::Hazard(Unprobeable { forced: Some(_), .. }))
     }
 
     pub fn explain(&self, name: &str, binary: &Binary, start: Address) -> Error {

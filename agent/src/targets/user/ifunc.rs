@@ -2,7 +2,7 @@
 
 use std::{fs::File, os::unix::fs::FileExt};
 
-use super::{locate::LocatedFile, mapped::Placement};
+use super::{locate::LocatedFile, mapped::MappedCode};
 use crate::{base::Address, symbol::Binary, targets::pattern::first_few};
 
 /// IFUNCs that the C library resolves into the vDSO, so that their fallbacks never run.
@@ -17,7 +17,7 @@ pub fn implementation(file: &LocatedFile, start: Address) -> Option<Address> {
     let binary = &file.binary;
     let (first, others) = file.placements.split_first().filter(|_| is_resolver(binary, start))?;
     let (slot, resolver_offset) = (binary.ifunc_slot(start)?, binary.offset_of(start)?);
-    let choice = |placement: &Placement| {
+    let choice = |placement: &MappedCode| {
         let loaded =
             placement.start.0.wrapping_add(resolver_offset.wrapping_sub(placement.file_offset));
         let (bias, mut pointer) = (loaded.wrapping_sub(start.0), [0; 8]);

@@ -12,9 +12,9 @@ use super::{
     inlined::Inlined,
     locate::locate,
     missing,
-    pattern::Pattern,
+    pattern::FunctionPattern,
     select::{fit, shown_name},
-    spec::Wanted,
+    spec::FunctionSpec,
 };
 use crate::{
     base::{
@@ -37,8 +37,8 @@ pub fn list(spec: &UserSpec, processes: &[Process]) -> Result<Vec<Listed>> {
     for file in locate(&spec.path, processes)?.files {
         let binary = &file.binary;
         let matches = match &spec.function {
-            Wanted::Address(address) => vec![(*address, name_at(binary, *address))],
-            Wanted::Name(text) => matching(binary, text)?,
+            FunctionSpec::Address(address) => vec![(*address, name_at(binary, *address))],
+            FunctionSpec::Name(text) => matching(binary, text)?,
         };
         let inlined = Inlined::of(binary);
         listed.extend(matches.into_iter().map(|(address, name)| {
@@ -58,7 +58,7 @@ pub fn list(spec: &UserSpec, processes: &[Process]) -> Result<Vec<Listed>> {
 }
 
 fn matching(binary: &Binary, text: &str) -> Result<Vec<(Address, String)>> {
-    let (pattern, lowercase) = (Pattern::new(text), text.to_lowercase());
+    let (pattern, lowercase) = (FunctionPattern::new(text), text.to_lowercase());
     let is_match = |symbol: &ElfSymbol, name: &str| {
         name.to_lowercase().contains(&lowercase)
             || is_mangled(text) && symbol.name.contains(text)

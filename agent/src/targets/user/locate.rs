@@ -11,7 +11,7 @@ use anyhow::{Error, Result, bail, ensure};
 
 use super::{
     libraries::{self, is_version_of},
-    mapped::{AddressSpace, MappedFile, Placement},
+    mapped::{AddressSpace, MappedCode, MappedFile},
 };
 use crate::{
     base::Process,
@@ -29,14 +29,14 @@ pub struct LocatedFile {
     pub binary: Arc<Binary>,
     /// The first process through which the file was found.
     pub process: Option<Process>,
-    pub placements: Vec<Placement>,
+    pub placements: Vec<MappedCode>,
 }
 
 pub fn locate(path: &Path, processes: &[Process]) -> Result<Located> {
     let shown = path.display();
     let mut located = Located { files: Vec::new(), notes: Vec::new() };
     if processes.is_empty() {
-        located.add(View { root: "/".into(), space: None }.find(path)?, None);
+        located.add(ProcessRoot { root: "/".into(), space: None }.find(path)?, None);
     }
     let mut first_error = None;
     for &process in processes {
@@ -72,7 +72,8 @@ pub fn left_out(process: Process, error: &Error) -> String {
 impl Located {
     fn add_view_of(&mut self, space: &AddressSpace, path: &Path) -> Result<()> {
         let process = space.process;
-        let binaries = View { root: space.proc_path("root"), space: Some(space) }.find(path)?;
+        let binaries =
+            ProcessRoot { root: space.proc_path("root"), space: Some(space) }.find(path)?;
         if !binaries.iter().any(|binary| space.placement(binary).is_some()) {
             let file = binaries.first().map_or(path, Binary::path).display();
             self.notes.push(format!(
@@ -105,12 +106,12 @@ fn bare_name(path: &Path) -> Option<&str> {
 
 /// The file system as one process sees it. Its searches give several files only if the process
 /// has mapped both a file and its replacement.
-struct View<'a> {
+struct ProcessRoot<'a> {
     root: PathBuf,
     space: Option<&'a AddressSpace>,
 }
 
-impl View<'_> {
+impl ProcessRoot<'_> {
     fn find(&self, path: &Path) -> Result<Vec<Binary>> {
         match bare_name(path) {
             Some(name) => self.find_name(name),

@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::base::Process;
 
 #[derive(Default)]
-pub struct Lookup<'a> {
+pub struct FunctionLookup<'a> {
     /// The processes in whose mount namespaces files are looked up. If empty, the agent's is used.
     pub processes: &'a [Process],
     pub force: bool,

@@ -13,7 +13,7 @@ use anyhow::{Result, anyhow, bail};
 
 use crate::{
     base::{Address, Process, Thread},
-    symbol::{Binary, FileId, Mapped, Maps, MapsLine, without_deleted_mark},
+    symbol::{Binary, FileId, MappingFilter, MapsLine, ProcMaps, without_deleted_mark},
 };
 
 #[derive(Debug, PartialEq, Eq)]
@@ -29,7 +29,7 @@ pub struct MappedFile {
 
 /// Where a process has a file's code.
 #[derive(Clone, Copy, Debug)]
-pub struct Placement {
+pub struct MappedCode {
     /// Any living thread of the process.
     pub thread: Thread,
     pub start: Address,
@@ -44,7 +44,7 @@ pub struct AddressSpace {
 
 impl AddressSpace {
     pub fn of(process: Process) -> Result<Self> {
-        let maps = Maps::of(process).map_err(|error| match error.kind() {
+        let maps = ProcMaps::of(process).map_err(|error| match error.kind() {
             ErrorKind::NotFound => anyhow!("there is no process {process}; check the number"),
             _ => anyhow!(
                 "cannot read the mappings of process {process}: {error}; run as root, or with CAP_SYS_PTRACE"
@@ -52,7 +52,11 @@ impl AddressSpace {
         })?;
         // The paths of a process in a chroot start with that directory.
         let jail = fs::read_link(format!("/proc/{}/root", maps.thread.0)).unwrap_or_default();
-        Ok(Self { process, thread: maps.thread, files: files_in(maps.lines(Mapped::Code), &jail) })
+        Ok(Self {
+            process,
+            thread: maps.thread,
+            files: files_in(maps.lines(MappingFilter::Code), &jail),
+        })
     }
 
     pub fn proc_path(&self, entry: &str) -> PathBuf {
@@ -87,14 +91,14 @@ impl AddressSpace {
         })
     }
 
-    pub fn placement(&self, binary: &Binary) -> Option<Placement> {
+    pub fn placement(&self, binary: &Binary) -> Option<MappedCode> {
         // Ignore the device in `maps`: on overlayfs and btrfs, it differs from that of `stat`.
         let file = self.files.iter().find(|file| match fs::metadata(self.link_to(file)) {
             Ok(metadata) => FileId::of(&metadata) == binary.identity(),
             Err(_) => file.inode == binary.identity().inode || file.path == binary.path(),
         })?;
         let (start, file_offset) = (file.addresses.start, file.file_offset);
-        Some(Placement { thread: self.thread, start, file_offset })
+        Some(MappedCode { thread: self.thread, start, file_offset })
     }
 
     fn link_to(&self, file: &MappedFile) -> PathBuf {
@@ -150,7 +154,7 @@ mod tests {
         };
         let lines = maps
             .split(|&byte| byte == b'\n')
-            .filter_map(|line| MapsLine::parse(line, Mapped::Code));
+            .filter_map(|line| MapsLine::parse(line, MappingFilter::Code));
         assert_eq!(files_in(lines, Path::new("/jail")), [expected]);
     }
 }

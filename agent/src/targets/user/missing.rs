@@ -3,7 +3,7 @@
 use anyhow::{Error, anyhow};
 
 use super::{
-    pattern::{Pattern, Spellings},
+    pattern::{FunctionPattern, Spellings},
     select::shown_name,
 };
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
 
 pub fn explain(binary: &Binary, text: &str) -> Error {
     let (file, name) = (binary.file_name(), text.split('@').next().unwrap_or(text));
-    let pattern = Pattern::new(name);
+    let pattern = FunctionPattern::new(name);
     let fits = |symbol: &str| pattern.fit(&Spellings::of(symbol)).is_some();
     let having = |piece| -> Vec<_> {
         (binary.functions().iter())

@@ -24,7 +24,7 @@ mod tests;
 
 pub use function::{Exits, ExtraProbe, UserFunction};
 pub use list::list;
-pub use lookup::Lookup;
+pub use lookup::FunctionLookup;
 pub use moved::moved_by;
 pub use resolve::search;
 pub use spec::UserSpec;

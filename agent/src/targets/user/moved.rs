@@ -3,7 +3,7 @@
 use super::UserFunction;
 use crate::{
     base::{Address, Process},
-    symbol::{Mapped, Maps, MapsLine},
+    symbol::{MappingFilter, MapsLine, ProcMaps},
 };
 
 /// For each function, whether the process runs it from a copy. All false if `maps` is unreadable.
@@ -11,8 +11,8 @@ pub fn moved_by<'a>(
     process: Process,
     functions: impl Iterator<Item = &'a UserFunction>,
 ) -> Vec<bool> {
-    let maps = Maps::of(process).ok();
-    let lines: Vec<_> = maps.iter().flat_map(|maps| maps.lines(Mapped::All)).collect();
+    let maps = ProcMaps::of(process).ok();
+    let lines: Vec<_> = maps.iter().flat_map(|maps| maps.lines(MappingFilter::All)).collect();
     let is_moved = |UserFunction { binary, entry, .. }: &UserFunction| {
         let is_own = |line: &MapsLine| line.shows(binary);
         is_replaced(&lines, is_own, |offset| binary.address_of(offset), entry.address)
@@ -51,8 +51,10 @@ mod tests {
 
     /// Of a file whose code is at 0x1000 to 0x4000, and whose data is linked a page further on.
     fn has_moved(maps: &str, code: u64) -> bool {
-        let lines: Vec<_> =
-            maps.lines().filter_map(|line| MapsLine::parse(line.as_bytes(), Mapped::All)).collect();
+        let lines: Vec<_> = maps
+            .lines()
+            .filter_map(|line| MapsLine::parse(line.as_bytes(), MappingFilter::All))
+            .collect();
         let linked_at = |offset| match offset {
             0..0x4000 => Some(Address(offset)),
             0x4800..0x5000 => Some(Address(offset + 0x1000)),

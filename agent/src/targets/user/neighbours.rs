@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use super::{Lookup, libraries, mapped::AddressSpace};
+use super::{FunctionLookup, libraries, mapped::AddressSpace};
 use crate::symbol::{Binary, Dynamic, FileId, RealInode};
 
 /// The most processes whose mappings are read. Those of a cgroup mostly run the same files.
@@ -24,7 +24,7 @@ pub struct Neighbour {
 
 impl Neighbours {
     /// What the counted processes have mapped, and what the command and the targets' files load.
-    pub fn of(targets: &BTreeMap<RealInode, Arc<Binary>>, lookup: &Lookup) -> Self {
+    pub fn of(targets: &BTreeMap<RealInode, Arc<Binary>>, lookup: &FunctionLookup) -> Self {
         let (mut all, mut seen) = (Self(Vec::new()), BTreeSet::new());
         let mut add = |all: &mut Self, path: PathBuf, root: &Path, binary: Option<&Arc<Binary>>| {
             let identity = path.metadata().map(|metadata| FileId::of(&metadata));

@@ -48,13 +48,13 @@ impl<'a> Spellings<'a> {
     }
 }
 
-pub struct Pattern {
+pub struct FunctionPattern {
     /// The pattern without spaces, which tools place differently in C++ names.
     text: String,
     glob: Option<WildMatchPattern<ANY, '?'>>,
 }
 
-impl Pattern {
+impl FunctionPattern {
     pub fn new(text: &str) -> Self {
         let text = text.replace(' ', "");
         let glob = mark_wildcards(&text);
@@ -175,7 +175,7 @@ mod tests {
             ("*(char*)", "_Z1fPc", Some(Fit::Glob)),
             ("http.(*Server).Serve", "net/http.(*Server).Serve", Some(Fit::Trailing)),
         ] {
-            assert_eq!(Pattern::new(text).fit(&Spellings::of(symbol)), fit, "{text}");
+            assert_eq!(FunctionPattern::new(text).fit(&Spellings::of(symbol)), fit, "{text}");
         }
     }
 }

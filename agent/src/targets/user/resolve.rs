@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Result, anyhow, bail, ensure};
 
 use super::{
-    Lookup, UserFunction, UserSpec,
+    FunctionLookup, UserFunction, UserSpec,
     folded::row_name,
     function::{UNCHECKED, is_unchecked, name_at},
     ifunc,
@@ -17,8 +17,8 @@ use super::{
     missing,
     neighbours::Neighbours,
     return_sites::{self, Allowance},
-    select::{Selection, select, shown_name},
-    spec::Wanted,
+    select::{FunctionSelection, select, shown_name},
+    spec::FunctionSpec,
     stack_switches,
 };
 use crate::{
@@ -39,7 +39,7 @@ pub struct Resolved {
 }
 
 /// Returns each function once, in the order named, and reads each file's debug information once.
-pub fn search(specs: &[UserSpec], lookup: &Lookup, judge: Judge) -> Result<Resolved> {
+pub fn search(specs: &[UserSpec], lookup: &FunctionLookup, judge: Judge) -> Result<Resolved> {
     let (mut resolved, mut binaries) = (Resolved::default(), BTreeMap::new());
     for spec in specs {
         judge(format!("-u {spec}"), resolved.add_in_all_files(spec, &mut binaries, lookup))?;
@@ -69,7 +69,7 @@ impl Resolved {
         &mut self,
         spec: &UserSpec,
         binaries: &mut BTreeMap<RealInode, Arc<Binary>>,
-        lookup: &Lookup,
+        lookup: &FunctionLookup,
     ) -> Result<()> {
         let Located { files, notes } = locate(&spec.path, lookup.processes)?;
         self.notes.extend(notes);
@@ -98,7 +98,7 @@ impl Resolved {
         Ok(())
     }
 
-    fn add(&mut self, spec: &UserSpec, file: &LocatedFile, lookup: &Lookup) -> Result<()> {
+    fn add(&mut self, spec: &UserSpec, file: &LocatedFile, lookup: &FunctionLookup) -> Result<()> {
         let (binary, room) = (&file.binary, lookup.limit.saturating_sub(self.functions.len()));
         let ensure_room = |starts: &[Address]| {
             let count = starts.iter().filter(|&&start| !self.has(binary, start)).count();
@@ -112,7 +112,7 @@ impl Resolved {
             Ok(())
         };
         match &spec.function {
-            Wanted::Address(start) => {
+            FunctionSpec::Address(start) => {
                 ensure_room(&[*start])?;
                 self.push(UserFunction::at(Arc::clone(binary), *start, lookup.force)?);
                 if is_unchecked(binary, *start) {
@@ -120,7 +120,7 @@ impl Resolved {
                 }
                 Ok(())
             }
-            Wanted::Name(text) => {
+            FunctionSpec::Name(text) => {
                 let selection = select(binary.functions(), text)?;
                 if selection.symbols.is_empty() {
                     return Err(missing::explain(binary, text));
@@ -148,7 +148,12 @@ impl Resolved {
         }
     }
 
-    fn add_all(&mut self, selection: &Selection, file: &LocatedFile, force: bool) -> Result<()> {
+    fn add_all(
+        &mut self,
+        selection: &FunctionSelection,
+        file: &LocatedFile,
+        force: bool,
+    ) -> Result<()> {
         let binary = &file.binary;
         for symbol in &selection.symbols {
             let (name, mut start) = (shown_name(symbol), symbol.range.start);
@@ -205,7 +210,7 @@ impl Resolved {
     fn add_extra_probes(
         &mut self,
         binaries: &BTreeMap<RealInode, Arc<Binary>>,
-        lookup: &Lookup,
+        lookup: &FunctionLookup,
     ) -> Vec<String> {
         if !self.functions.iter().any(|function| function.has_callees || function.is_go) {
             return Vec::new();

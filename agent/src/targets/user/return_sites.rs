@@ -23,7 +23,7 @@ const MOST_FOR_A_FUNCTION: usize = 1024;
 type Callee = (usize, Address);
 
 #[derive(Default)]
-struct Callers {
+struct FileCallers {
     sites: Vec<ReturnSite>,
     /// The functions and PLT entries that jump to the callee.
     jumpers: Vec<Callee>,
@@ -69,7 +69,7 @@ pub fn add_to(functions: &mut [UserFunction], files: &Neighbours, allowance: All
 
 fn sites_of(
     start: Callee,
-    graph: &HashMap<Callee, Callers>,
+    graph: &HashMap<Callee, FileCallers>,
     allowance: Allowance,
 ) -> Vec<(usize, ReturnSite)> {
     let (mut reached, mut sites) = (indexmap::IndexSet::from([start]), Vec::new());
@@ -84,8 +84,8 @@ fn sites_of(
     sites
 }
 
-fn explore(mut wanted: HashSet<Callee>, files: &Neighbours) -> HashMap<Callee, Callers> {
-    let mut graph = HashMap::<Callee, Callers>::new();
+fn explore(mut wanted: HashSet<Callee>, files: &Neighbours) -> HashMap<Callee, FileCallers> {
+    let mut graph = HashMap::<Callee, FileCallers>::new();
     for _ in 0..LONGEST_CHAIN {
         for (callee, stub) in stubs_of(&wanted, files) {
             graph.entry(callee).or_default().jumpers.push(stub);

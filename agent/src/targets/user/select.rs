@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use anyhow::{Result, bail, ensure};
 
-use super::pattern::{Fit, Pattern, Spellings};
+use super::pattern::{Fit, FunctionPattern, Spellings};
 use crate::{
     base::demangle::{Piece, demangle},
     symbol::ElfSymbol,
@@ -12,7 +12,7 @@ use crate::{
 };
 
 #[derive(Default)]
-pub struct Selection<'a> {
+pub struct FunctionSelection<'a> {
     /// The chosen symbols, one for each address, in order of address.
     pub symbols: Vec<&'a ElfSymbol>,
     /// Older symbol versions of `symbols`, at other addresses.
@@ -21,18 +21,18 @@ pub struct Selection<'a> {
 }
 
 /// `functions` is sorted by address, with the best known of each function's names first.
-pub fn select<'a>(functions: &'a [ElfSymbol], text: &str) -> Result<Selection<'a>> {
+pub fn select<'a>(functions: &'a [ElfSymbol], text: &str) -> Result<FunctionSelection<'a>> {
     let (name, version) = match text.split_once('@') {
         Some((name, version)) => (name, Some(version.trim_start_matches('@'))),
         None => (text, None),
     };
-    let pattern = Pattern::new(name);
+    let pattern = FunctionPattern::new(name);
     let mut matches: Vec<_> = (functions.iter())
         .filter(|symbol| version.is_none_or(|version| has_version(symbol, version)))
         .filter_map(|symbol| Some((fit(&pattern, symbol)?, symbol)))
         .collect();
     let Some(best) = matches.iter().map(|&(fit, _)| fit).min() else {
-        return Ok(Selection::default());
+        return Ok(FunctionSelection::default());
     };
     matches.retain(|&(fit, _)| fit == best);
 
@@ -49,7 +49,7 @@ pub fn select<'a>(functions: &'a [ElfSymbol], text: &str) -> Result<Selection<'a
     if best != Fit::Glob {
         ensure_one_function(&symbols, text)?;
     }
-    Ok(Selection { symbols, superseded, is_glob: best == Fit::Glob })
+    Ok(FunctionSelection { symbols, superseded, is_glob: best == Fit::Glob })
 }
 
 /// The name to show, which `select` also accepts.
@@ -68,7 +68,7 @@ fn has_version(symbol: &ElfSymbol, version: &str) -> bool {
     }
 }
 
-pub fn fit(pattern: &Pattern, symbol: &ElfSymbol) -> Option<Fit> {
+pub fn fit(pattern: &FunctionPattern, symbol: &ElfSymbol) -> Option<Fit> {
     let name = Spellings::new(symbol.linker_name());
     match name.linker.piece {
         Piece::Whole => pattern.fit(&name).or_else(|| pattern.fit_by_suffix(&name)),

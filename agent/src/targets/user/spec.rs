@@ -15,11 +15,11 @@ const ADDRESS_DIGITS: usize = 16;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct UserSpec {
     pub path: PathBuf,
-    pub(super) function: Wanted,
+    pub(super) function: FunctionSpec,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Wanted {
+pub(super) enum FunctionSpec {
     /// A name or a glob. Only `list` accepts an empty one.
     Name(String),
     Address(Address),
@@ -46,12 +46,12 @@ impl UserSpec {
             && function.bytes().all(|byte| byte.is_ascii_hexdigit());
         let prefixed = function.strip_prefix("0x").or_else(|| function.strip_prefix("0X"));
         let function = match prefixed.or(is_bare_address.then_some(function)) {
-            Some(digits) => {
-                Wanted::Address(Address((u64::from_str_radix(digits, 16).ok()).with_context(
-                    || format!("{function} is no address; give each -u one, as nm prints it"),
-                )?))
-            }
-            None => Wanted::Name(function.to_owned()),
+            Some(digits) => FunctionSpec::Address(Address(
+                (u64::from_str_radix(digits, 16).ok()).with_context(|| {
+                    format!("{function} is no address; give each -u one, as nm prints it")
+                })?,
+            )),
+            None => FunctionSpec::Name(function.to_owned()),
         };
         Ok(Self { path: path.trim_end().into(), function })
     }
@@ -59,7 +59,7 @@ impl UserSpec {
     /// Fails if no function is named. Only `list` takes a file alone.
     pub fn require_function(&self) -> Result<()> {
         ensure!(
-            self.function != Wanted::Name(String::new()),
+            self.function != FunctionSpec::Name(String::new()),
             "-u {} names no function; write PATH:FUNCTION, such as libc:malloc",
             self.path.display()
         );
@@ -71,8 +71,8 @@ impl fmt::Display for UserSpec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:", self.path.display())?;
         match &self.function {
-            Wanted::Name(name) => f.write_str(name),
-            Wanted::Address(address) => write!(f, "{:#x}", address.0),
+            FunctionSpec::Name(name) => f.write_str(name),
+            FunctionSpec::Address(address) => write!(f, "{:#x}", address.0),
         }
     }
 }
@@ -90,7 +90,8 @@ mod tests {
             ("app:net/http.(*Server).Serve", "app", "net/http.(*Server).Serve"),
             ("libc", "libc", ""),
         ] {
-            let expected = UserSpec { path: path.into(), function: Wanted::Name(function.into()) };
+            let expected =
+                UserSpec { path: path.into(), function: FunctionSpec::Name(function.into()) };
             assert_eq!(UserSpec::parse(text).unwrap(), expected);
         }
     }
@@ -101,14 +102,14 @@ mod tests {
         let path = directory.path().join("12:30");
         std::fs::write(&path, "").unwrap();
         let spec = UserSpec::parse(&format!("{}:0x1F", path.display())).unwrap();
-        assert_eq!(spec, UserSpec { path, function: Wanted::Address(Address(0x1f)) });
+        assert_eq!(spec, UserSpec { path, function: FunctionSpec::Address(Address(0x1f)) });
     }
 
     #[test]
     fn an_address_is_read_as_nm_prints_it() {
         let function = |text| UserSpec::parse(text).unwrap().function;
-        assert_eq!(function("app:0000000000001139"), Wanted::Address(Address(0x1139)));
-        assert_eq!(function("app:add"), Wanted::Name("add".into()));
+        assert_eq!(function("app:0000000000001139"), FunctionSpec::Address(Address(0x1139)));
+        assert_eq!(function("app:add"), FunctionSpec::Name("add".into()));
     }
 
     #[test]

@@ -9,7 +9,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Contention, LINE_BYTES, LineId, Touch, Traffic,
+    AccessKey, Contention, LINE_BYTES, LineId, Traffic,
     sharing::{Sharing, Votes, Writers},
 };
 use crate::{
@@ -21,7 +21,7 @@ const DROPPED: &str = "[dropped]";
 
 /// The names of what an access touched, and of the code that made it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Label {
+pub struct AccessLabel {
     pub data: String,
     pub sym: String,
     pub line: Option<String>,
@@ -43,7 +43,7 @@ impl Users {
         self.votes.verdict()
     }
 
-    fn add<S>(&mut self, touch: &Touch<S>, traffic: Traffic, sharing: Option<Sharing>) {
+    fn add<S>(&mut self, touch: &AccessKey<S>, traffic: Traffic, sharing: Option<Sharing>) {
         self.traffic += traffic;
         self.readers.extend(touch.thread.filter(|_| traffic.loads > 0));
         self.writers.extend(touch.thread.filter(|_| traffic.stores > 0));
@@ -56,10 +56,10 @@ impl Users {
 
 /// The accesses to one offset that have one label.
 #[derive(Clone, Debug)]
-pub struct Part {
+pub struct OffsetAccesses {
     /// `None` for the contended loads whose detail was dropped for lack of room.
     pub offset: Option<u8>,
-    pub label: Label,
+    pub label: AccessLabel,
     pub users: Users,
 }
 
@@ -70,7 +70,7 @@ pub struct Contended {
     pub address: Address,
     pub users: Users,
     /// Sorted by offset.
-    pub parts: Vec<Part>,
+    pub parts: Vec<OffsetAccesses>,
 }
 
 impl Contended {
@@ -86,7 +86,7 @@ impl<S: Clone + Ord + Hash> Contention<S> {
     pub fn ranked(
         &self,
         ranking: Ranking,
-        mut label: impl FnMut(Option<Process>, Address, &S) -> Label,
+        mut label: impl FnMut(Option<Process>, Address, &S) -> AccessLabel,
     ) -> Vec<Contended> {
         let mut touches: Vec<_> = self.of_contended_lines().collect();
         touches.sort_unstable_by_key(|&(touch, _)| touch);
@@ -114,8 +114,8 @@ impl<S: Clone + Ord + Hash> Contention<S> {
 fn line<S>(
     (space, address): LineId,
     whole: Traffic,
-    touches: &[(&Touch<S>, &Traffic)],
-    label: &mut impl FnMut(Option<Process>, Address, &S) -> Label,
+    touches: &[(&AccessKey<S>, &Traffic)],
+    label: &mut impl FnMut(Option<Process>, Address, &S) -> AccessLabel,
 ) -> Contended {
     let writers = Writers::among(touches);
     let (mut users, mut parts) = (Users::default(), BTreeMap::<_, Users>::new());
@@ -126,13 +126,13 @@ fn line<S>(
         part.or_default().add(touch, traffic, sharing);
         users.add(touch, traffic, sharing);
     }
-    let part = |((offset, label), users)| Part { offset: Some(offset), label, users };
+    let part = |((offset, label), users)| OffsetAccesses { offset: Some(offset), label, users };
     let mut parts: Vec<_> = parts.into_iter().map(part).collect();
     let rest = whole.contended_beyond(users.traffic);
     if rest.contended() > 0 {
         users.traffic += rest;
-        let label = Label { data: DROPPED.to_owned(), sym: DROPPED.to_owned(), line: None };
-        parts.push(Part {
+        let label = AccessLabel { data: DROPPED.to_owned(), sym: DROPPED.to_owned(), line: None };
+        parts.push(OffsetAccesses {
             offset: None,
             label,
             users: Users { traffic: rest, ..Users::default() },

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Touch, Traffic};
+use super::{AccessKey, Traffic};
 use crate::base::{Cpu, Thread};
 
 /// Samples give no size, so an access is taken to be aligned, and no longer than this.
@@ -64,7 +64,7 @@ enum Party {
 }
 
 impl Party {
-    fn of<S>(touch: &Touch<S>) -> Option<Self> {
+    fn of<S>(touch: &AccessKey<S>) -> Option<Self> {
         let (thread, cpu) = (touch.thread.map(Self::Thread), touch.cpu.map(Self::Cpu));
         if touch.address.is_kernel() { cpu.or(thread) } else { thread.or(cpu) }
     }
@@ -78,7 +78,7 @@ impl Party {
 pub struct Writers(BTreeMap<u64, BTreeSet<Party>>);
 
 impl Writers {
-    pub(super) fn among<S>(touches: &[(&Touch<S>, &Traffic)]) -> Self {
+    pub(super) fn among<S>(touches: &[(&AccessKey<S>, &Traffic)]) -> Self {
         let mut writers = BTreeMap::<_, BTreeSet<_>>::new();
         for (touch, _) in touches.iter().filter(|(_, traffic)| traffic.stores > 0) {
             writers.entry(touch.address.0).or_default().extend(Party::of(touch));
@@ -86,7 +86,7 @@ impl Writers {
         Self(writers)
     }
 
-    pub(super) fn explain<S>(&self, load: &Touch<S>) -> Sharing {
+    pub(super) fn explain<S>(&self, load: &AccessKey<S>) -> Sharing {
         let (Some(reader), read) = (Party::of(load), load.address.0) else {
             return Sharing::NoWriter;
         };

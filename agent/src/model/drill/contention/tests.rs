@@ -5,8 +5,8 @@ const LINE: u64 = 0x1000;
 const KERNEL: u64 = 0xffff_8000_0000_0000;
 
 /// By a thread that has a CPU to itself.
-fn access(thread: u32, address: u64, kind: Kind) -> Access<()> {
-    Access {
+fn access(thread: u32, address: u64, kind: Kind) -> SampledAccess<()> {
+    SampledAccess {
         space: Some(Process(1)),
         address: Address(address),
         kind,
@@ -18,26 +18,26 @@ fn access(thread: u32, address: u64, kind: Kind) -> Access<()> {
     }
 }
 
-fn steal(thread: u32, address: u64) -> Access<()> {
+fn steal(thread: u32, address: u64) -> SampledAccess<()> {
     access(thread, address, Kind::load(Level::Peer))
 }
 
-fn store(thread: u32, address: u64) -> Access<()> {
+fn store(thread: u32, address: u64) -> SampledAccess<()> {
     access(thread, address, Kind::STORE)
 }
 
-fn of(accesses: impl IntoIterator<Item = Access<()>>) -> Contention<()> {
+fn of(accesses: impl IntoIterator<Item = SampledAccess<()>>) -> Contention<()> {
     let mut contention = Contention::default();
     accesses.into_iter().for_each(|access| contention.add(access));
     contention
 }
 
 fn ranked(contention: &Contention<()>, ranking: Ranking) -> Vec<Contended> {
-    contention.ranked(ranking, |_, _, ()| Label::default())
+    contention.ranked(ranking, |_, _, ()| AccessLabel::default())
 }
 
 #[track_caller]
-fn assert_verdict(accesses: &[Access<()>], expected: Sharing) {
+fn assert_verdict(accesses: &[SampledAccess<()>], expected: Sharing) {
     let lines = ranked(&of(accesses.iter().copied()), Ranking::Latency);
     assert_eq!(lines.iter().map(|it| it.users.sharing()).collect::<Vec<_>>(), [Some(expected)]);
 }
@@ -63,14 +63,14 @@ fn most_loads_decide() {
 
 #[test]
 fn an_atomic_writes() {
-    let atomic = |thread, address| Access { is_atomic: true, ..steal(thread, address) };
+    let atomic = |thread, address| SampledAccess { is_atomic: true, ..steal(thread, address) };
     assert_verdict(&[atomic(1, LINE), atomic(2, LINE)], Sharing::True);
     assert_verdict(&[atomic(1, LINE), atomic(2, LINE + 8)], Sharing::False);
 }
 
 #[test]
 fn a_thread_that_moves_shares_nothing_with_itself() {
-    let moved = |address| Access { cpu: Some(Cpu(9)), ..steal(1, address) };
+    let moved = |address| SampledAccess { cpu: Some(Cpu(9)), ..steal(1, address) };
     assert_verdict(&[store(1, LINE), moved(LINE)], Sharing::NoWriter);
     // The idle task has one id on all CPUs.
     assert_verdict(&[store(1, KERNEL), moved(KERNEL)], Sharing::True);
@@ -78,14 +78,14 @@ fn a_thread_that_moves_shares_nothing_with_itself() {
 
 #[test]
 fn processes_share_only_the_kernel() {
-    let other = |address| Access { space: Some(Process(2)), ..steal(2, address) };
+    let other = |address| SampledAccess { space: Some(Process(2)), ..steal(2, address) };
     assert_verdict(&[store(1, LINE), other(LINE)], Sharing::NoWriter);
     assert_verdict(&[store(1, KERNEL), other(KERNEL)], Sharing::True);
 }
 
 #[test]
 fn merged_lines_rank_by_latency_or_by_samples() {
-    let slow = Access { latency: Some(900), ..steal(1, 2 * LINE) };
+    let slow = SampledAccess { latency: Some(900), ..steal(1, 2 * LINE) };
     let mut contention = of([steal(1, LINE), slow, access(1, 3 * LINE, Kind::load(Level::Dram))]);
     contention += of([steal(2, LINE + 8), access(1, LINE, Kind::BRANCH)]);
     let order = |by| ranked(&contention, by).iter().map(|it| it.address.0).collect::<Vec<_>>();
@@ -98,7 +98,8 @@ fn merged_lines_rank_by_latency_or_by_samples() {
 
 #[test]
 fn remote_loads_of_a_line_that_nobody_writes_come_last() {
-    let remote = |line| Access { latency: Some(900), ..access(1, line, Kind::load(Level::Remote)) };
+    let remote =
+        |line| SampledAccess { latency: Some(900), ..access(1, line, Kind::load(Level::Remote)) };
     let contention = of([remote(LINE), steal(1, 2 * LINE), remote(3 * LINE), store(2, 3 * LINE)]);
     let order = ranked(&contention, Ranking::Latency).into_iter().map(|it| it.address.0 / LINE);
     assert_eq!(order.collect::<Vec<_>>(), [3, 2, 1]);

@@ -22,16 +22,16 @@ fn other_kinds_of_file_get_a_reason() {
 
 #[test]
 fn wrong_flags_name_the_cause_and_the_remedy() {
-    let (scene, none) = (Scene::new(), Search::default);
+    let (scene, none) = (Scene::new(), SearchPaths::default);
     scene.sh("mkfifo fifo");
     let at = |name| Some(scene.at(name));
     for (search, cause, remedy) in [
-        (Search { symfs: at("absent"), ..none() }, "cannot read --symfs", "a directory"),
-        (Search { symfs: at("p.c"), ..none() }, "wrong kind", "a directory"),
-        (Search { buildid_dir: at("p.c"), ..none() }, "--buildid-dir", "a directory"),
-        (Search { kallsyms: at("p.c"), ..none() }, "wrong kind", "/proc/kallsyms"),
-        (Search { kallsyms: at("fifo"), ..none() }, "wrong kind", "/proc/kallsyms"),
-        (Search { vmlinux: at("p.c"), ..none() }, "wrong kind", "uncompressed"),
+        (SearchPaths { symfs: at("absent"), ..none() }, "cannot read --symfs", "a directory"),
+        (SearchPaths { symfs: at("p.c"), ..none() }, "wrong kind", "a directory"),
+        (SearchPaths { buildid_dir: at("p.c"), ..none() }, "--buildid-dir", "a directory"),
+        (SearchPaths { kallsyms: at("p.c"), ..none() }, "wrong kind", "/proc/kallsyms"),
+        (SearchPaths { kallsyms: at("fifo"), ..none() }, "wrong kind", "/proc/kallsyms"),
+        (SearchPaths { vmlinux: at("p.c"), ..none() }, "wrong kind", "uncompressed"),
     ] {
         let error = DsoLoader::open(&search).err().unwrap().to_string();
         assert!(error.contains(cause) && error.contains(remedy), "{error}");
@@ -62,7 +62,7 @@ fn damaged_files_never_panic() {
             }
             scene.write("root/m.ko", bytes);
             for dso in &origins {
-                let functions = loader.load(dso, &Host::default());
+                let functions = loader.load(dso, &RecordingHost::default());
                 damaged += usize::from(functions.find(0) == Err(Unknown::Damaged));
                 let places = (0..4096).step_by(64).flat_map(|place| [place, start.0 + place]);
                 named += places.filter(|&place| describe(&functions, place).contains('+')).count();

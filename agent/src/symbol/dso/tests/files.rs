@@ -106,15 +106,19 @@ fn short_build_ids_match_with_and_without_padding() {
 fn without_a_build_id_a_file_must_be_plausible() {
     let (scene, hidden) = built();
     scene.sh("put p root/usr/bin/p");
-    let name = |search: &Search, path: &str, host: &Host| {
+    let name = |search: &SearchPaths, path: &str, host: &RecordingHost| {
         let functions = DsoLoader::open(search).unwrap().load(&recorded(path, ""), host);
         assert_eq!(functions.is_unverified(), functions.find(hidden).is_ok());
         describe(&functions, hidden)
     };
     let own = scene.at("p").display().to_string();
-    let far = Host { name: Some("not this host".into()), ..Host::default() };
-    let near = Host { name: Some(scene.sh("uname -n").trim().into()), ..Host::default() };
-    let foreign = Host { architecture: Some("riscv64".into()), ..Host::default() };
+    let far = RecordingHost { name: Some("not this host".into()), ..RecordingHost::default() };
+    let near = RecordingHost {
+        name: Some(scene.sh("uname -n").trim().into()),
+        ..RecordingHost::default()
+    };
+    let foreign =
+        RecordingHost { architecture: Some("riscv64".into()), ..RecordingHost::default() };
     assert_eq!(name(&scene.search(), &own, &far), "hidden+0");
     assert_eq!(name(&scene.search(), &own, &foreign), "other-architecture");
     assert_eq!(name(&scene.search(), &format!("{own} (deleted)"), &near), "file-missing");

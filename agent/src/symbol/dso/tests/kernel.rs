@@ -24,7 +24,7 @@ fn kernel(digits: &str, text: Option<u64>) -> Dso {
 #[test]
 fn a_list_from_another_boot_names_only_the_kernel_itself() {
     let scene = Scene::new();
-    let search = Search { kallsyms: Some(scene.at("list")), ..scene.search() };
+    let search = SearchPaths { kallsyms: Some(scene.at("list")), ..scene.search() };
     for text in [KALLSYMS.into(), format!("\u{feff}{}", KALLSYMS.replace('\n', " \r\n"))] {
         scene.write("list", text);
         for (anchor, place, expected) in [
@@ -75,16 +75,16 @@ fn a_vmlinux_is_checked_and_moved_to_the_anchor() {
     scene.write("list", KALLSYMS);
     scene.sh("as k.s -o k.o; ld -e _text -Ttext=0xffff800080000000 --build-id=0x$ID k.o -o vmlinux
         nm -n vmlinux > System.map");
-    let named = Search { vmlinux: Some(scene.at("vmlinux")), ..scene.search() };
-    let name = |search: &Search, digits, anchor| {
-        let host = Host { release: Some("6.1.0".into()), ..Host::default() };
+    let named = SearchPaths { vmlinux: Some(scene.at("vmlinux")), ..scene.search() };
+    let name = |search: &SearchPaths, digits, anchor| {
+        let host = RecordingHost { release: Some("6.1.0".into()), ..RecordingHost::default() };
         describe(&DsoLoader::open(search).unwrap().load(&kernel(digits, anchor), &host), MOVED + 68)
     };
     assert_eq!(name(&named, ID, Some(MOVED)), "schedule+4");
     assert_eq!(name(&named, "", Some(MOVED)), "schedule+4");
     assert_eq!(name(&named, ID, Some(0)), "kptr-restrict");
     assert_eq!(name(&named, OTHER_ID, Some(MOVED)), "other-build");
-    let map = Search { kallsyms: Some(scene.at("System.map")), ..scene.search() };
+    let map = SearchPaths { kallsyms: Some(scene.at("System.map")), ..scene.search() };
     assert_eq!(name(&map, ID, Some(MOVED)), "schedule+4");
 
     scene.sh("put vmlinux root/usr/lib/debug/boot/vmlinux-6.1.0");

@@ -39,8 +39,8 @@ fn shown(found: &Result<Frames, Unknown>) -> String {
     found.as_ref().map_or_else(|reason| reason.word().into(), |it| LineLabels::default().of(it))
 }
 
-fn line(search: &Search, dso: &Dso, place: u64) -> String {
-    shown(&DsoLoader::open(search).unwrap().lines(dso, &Host::default(), &[place])[0])
+fn line(search: &SearchPaths, dso: &Dso, place: u64) -> String {
+    shown(&DsoLoader::open(search).unwrap().lines(dso, &RecordingHost::default(), &[place])[0])
 }
 
 #[test]
@@ -62,8 +62,11 @@ fn each_instruction_has_the_frames_that_binutils_gives() {
             let dso = Dso::File { path: scene.at("w"), build_id: id(ID) };
             let first = scene.offset(tools, "w", "walk");
             let places: Vec<_> = (first..first + size).collect();
-            let found =
-                DsoLoader::open(&scene.search()).unwrap().lines(&dso, &Host::default(), &places);
+            let found = DsoLoader::open(&scene.search()).unwrap().lines(
+                &dso,
+                &RecordingHost::default(),
+                &places,
+            );
             let found = found.into_iter().map(|frames| {
                 let lines = frames.unwrap().0.into_iter();
                 let lines =
@@ -126,7 +129,7 @@ fn the_kernel_and_its_modules_are_moved_to_where_they_ran() {
             build_id: id(digits),
             anchor: Some(("_text".into(), Address(TEXT))),
         };
-        let named = Search { vmlinux: Some(scene.at("vmlinux")), ..scene.search() };
+        let named = SearchPaths { vmlinux: Some(scene.at("vmlinux")), ..scene.search() };
         let place = TEXT + value("vmlinux", "chase") - 0x40_0000;
         assert_eq!(line(&named, &kernel(ID), place), CHASE);
         assert_eq!(line(&named, &kernel(OTHER_ID), place), "other-build");
@@ -214,7 +217,7 @@ fn damaged_debug_information_never_panics() {
                     [0, 0xff, random.u8(..)][random.usize(..3)];
             }
             scene.write("root/m.ko", bytes);
-            let found = loader.lines(&dso, &Host::default(), &places);
+            let found = loader.lines(&dso, &RecordingHost::default(), &places);
             named += found.iter().flatten().count();
             damaged += usize::from(found.contains(&Err(Unknown::Damaged)));
         }

@@ -10,7 +10,7 @@ use std::{
 use super::*;
 use crate::{
     base::{Address, Process, Ticks},
-    symbol::{LiveSymbolizer, Mapped, Maps, Symbolizer, VDSO_NAME, running_vdso},
+    symbol::{LiveSymbolizer, MappingFilter, ProcMaps, Symbolizer, VDSO_NAME, running_vdso},
 };
 
 /// Prints where some of its code is, and then waits for the end of its input.
@@ -66,13 +66,14 @@ fn a_running_process_and_its_recording_have_the_names_of_the_source() {
     let lines: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
     assert_eq!(lines.len(), 9);
     let (process, mut spaces) = (Process(child.id()), LiveSymbolizer::default());
-    let maps = Maps::of(process).unwrap();
+    let maps = ProcMaps::of(process).unwrap();
     for (address, expected) in lines.iter().map(|line| line.split_once(' ').unwrap()) {
         let address = Address(u64::from_str_radix(&address[2..], 16).unwrap());
         let location = spaces.locate(process, address, Ticks(0));
         assert_eq!(spaces.location(location).to_string().rsplit_once(" [").unwrap().0, expected);
 
-        let mapping = maps.lines(Mapped::Code).find(|it| it.range.contains(&address)).unwrap();
+        let mapping =
+            maps.lines(MappingFilter::Code).find(|it| it.range.contains(&address)).unwrap();
         let offset = address.0 - mapping.range.start.0 + mapping.file_offset;
         let (dso, place) = match mapping.name {
             b"[vdso]" => (Dso::Vdso { build_id: Some(build_id.clone()) }, offset),

@@ -14,7 +14,7 @@ use std::{fs, path::PathBuf, process::Command};
 
 use tempfile::TempDir;
 
-use super::{BuildId, Dso, DsoLoader, Host, OpenDso, Search};
+use super::{BuildId, Dso, DsoLoader, OpenDso, RecordingHost, SearchPaths};
 use crate::symbol::{Functions, Unknown};
 
 const PROGRAM: &str = r"
@@ -67,12 +67,12 @@ impl Scene {
         u64::from_str_radix(digits.expect(label).1, 16).unwrap()
     }
 
-    fn search(&self) -> Search {
-        Search { buildid_dir: Some(self.at("cache")), ..Search::default() }
+    fn search(&self) -> SearchPaths {
+        SearchPaths { buildid_dir: Some(self.at("cache")), ..SearchPaths::default() }
     }
 
-    fn symfs(&self) -> Search {
-        Search { symfs: Some(self.at("root")), ..self.search() }
+    fn symfs(&self) -> SearchPaths {
+        SearchPaths { symfs: Some(self.at("root")), ..self.search() }
     }
 
     /// A file of the scene, recorded without a build id.
@@ -86,8 +86,8 @@ fn id(digits: &str) -> Option<BuildId> {
     BuildId::new(&(0..digits.len()).step_by(2).map(byte).collect::<Vec<_>>())
 }
 
-fn load(search: &Search, dso: &Dso) -> Functions {
-    DsoLoader::open(search).unwrap().load(dso, &Host::default())
+fn load(search: &SearchPaths, dso: &Dso) -> Functions {
+    DsoLoader::open(search).unwrap().load(dso, &RecordingHost::default())
 }
 
 /// `NAME+OFFSET`, or the word for why there is none.

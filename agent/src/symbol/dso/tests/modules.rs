@@ -13,7 +13,8 @@ fn a_list_must_have_the_module_where_the_recording_does() {
     let scene = Scene::new();
     scene.write("list", KALLSYMS);
     scene.sh("put list cache/[kernel.kallsyms]/$ID/kallsyms");
-    let named = DsoLoader::open(&Search { kallsyms: Some(scene.at("list")), ..scene.search() });
+    let named =
+        DsoLoader::open(&SearchPaths { kallsyms: Some(scene.at("list")), ..scene.search() });
     let cached = DsoLoader::open(&scene.search()).unwrap();
     for loader in [named.unwrap(), cached] {
         for (path, start, expected) in [
@@ -25,7 +26,7 @@ fn a_list_must_have_the_module_where_the_recording_does() {
         ] {
             let (path, start) = (PathBuf::from(path), Address(start));
             let dso = Dso::Module { path, build_id: None, start, kernel: id(ID) };
-            let functions = loader.load(&dso, &Host::default());
+            let functions = loader.load(&dso, &RecordingHost::default());
             assert_eq!(describe(&functions, MODULE + 0x44), expected, "{dso:?}");
         }
     }

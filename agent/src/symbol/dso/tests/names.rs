@@ -88,7 +88,7 @@ fn names_that_do_not_fit_in_memory_are_read_when_wanted() {
     loader.room = 0.into();
     for name in ["whole", "bare"] {
         let dso = Dso::File { path: scene.at(name), build_id: None };
-        let (held, left) = (scene.functions(name), loader.load(&dso, &Host::default()));
+        let (held, left) = (scene.functions(name), loader.load(&dso, &RecordingHost::default()));
         assert_eq!([work, stub].map(|place| describe(&left, place)), ["work+0", "puts@plt+0"]);
         scene.sh(&format!("sed -i s/work/rest/g {name}"));
         assert_eq!(describe(&held, work), "work+0");

@@ -69,7 +69,7 @@ fn a_process_has_its_data_where_it_says() {
     let loader = DsoLoader::open(&scene.search()).unwrap();
     let recorded = |path: &Path, place| {
         let dso = Dso::File { path: path.into(), build_id: None };
-        loader.variables(&dso, &Host::default()).at(place)
+        loader.variables(&dso, &RecordingHost::default()).at(place)
     };
     let live = |path: &Path, place| OpenDso::open(path, Path::new("/"))?.variable_at(place);
     for ending in [
@@ -86,7 +86,7 @@ fn a_process_has_its_data_where_it_says() {
         }
     }
     let other = Dso::File { path: scene.at("app"), build_id: id(OTHER_ID) };
-    let variables = loader.variables(&other, &Host::default());
+    let variables = loader.variables(&other, &RecordingHost::default());
     assert!((0..1 << 16).all(|place| variables.find(place).is_none()));
 }
 
@@ -124,8 +124,8 @@ fn kernel_variables_are_moved_to_where_they_were() {
     scene.write("k.s", ".globl _text; _text: nop; .data; .type jiffies, %object; jiffies: .quad 1; .size jiffies, 8; .quad 2");
     scene.sh("as k.s -o k.o; ld --build-id=0x$ID -Ttext=0x400000 -Tdata=0x402000 -e _text k.o -o vmlinux");
     let dso = Dso::Kernel { build_id: id(ID), anchor: Some(("_text".into(), Address(TEXT))) };
-    let listed = Search { kallsyms: Some(scene.at("list")), ..scene.search() };
-    let image = Search { vmlinux: Some(scene.at("vmlinux")), ..scene.search() };
+    let listed = SearchPaths { kallsyms: Some(scene.at("list")), ..scene.search() };
+    let image = SearchPaths { vmlinux: Some(scene.at("vmlinux")), ..scene.search() };
     for (search, offset, expected) in [
         (&listed, 0x2004, "jiffies [kernel]"),
         (&listed, 0x200f, "hits [kernel]"),
@@ -136,7 +136,7 @@ fn kernel_variables_are_moved_to_where_they_were() {
         (&image, 0x2008, "[kernel]"),
         (&scene.search(), 0x2004, "[kernel]"),
     ] {
-        let variables = DsoLoader::open(search).unwrap().variables(&dso, &Host::default());
+        let variables = DsoLoader::open(search).unwrap().variables(&dso, &RecordingHost::default());
         assert_eq!(Datum::in_kernel(None, || variables.at(TEXT + offset)).to_string(), expected);
     }
 }

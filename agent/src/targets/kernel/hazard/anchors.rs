@@ -16,7 +16,7 @@ pub struct Anchor {
     pub stands_for_file: bool,
 }
 
-struct Part {
+struct Subsystem {
     anchor: Anchor,
     /// Globs, separated by spaces.
     names: &'static str,
@@ -33,9 +33,9 @@ const fn with_file(hazard: Hazard) -> Anchor {
 }
 
 /// The hazardous parts of the kernel. The first part that matches a name wins.
-const PARTS: [Part; 6] = [
+const PARTS: [Subsystem; 6] = [
     // No lock is held as these begin or return.
-    Part {
+    Subsystem {
         anchor: alone(Hazard::Helper),
         names: "bpf_map_lookup_elem bpf_map_update_elem bpf_map_delete_elem \
             bpf_map_lookup_percpu_elem array_map_lookup_elem array_map_update_elem \
@@ -48,14 +48,14 @@ const PARTS: [Part; 6] = [
         types: "",
     },
     // The implementation of maps, and the code that calls a kprobe's program.
-    Part {
+    Subsystem {
         anchor: with_file(Hazard::WithinProbes),
         names: "htab_* __htab_* *_htab_elem* lookup_*elem_raw *pcpu_freelist_* *bpf_ringbuf_* \
             *kprobe* *kretprobe* *rethook_* objpool_*",
         types: "bpf_htab pcpu_freelist bpf_ringbuf kprobe kretprobe kretprobe_instance",
     },
     // What runs around a probe, the maps' locks, and what the helpers call while they hold one.
-    Part {
+    Subsystem {
         anchor: alone(Hazard::WithinProbes),
         names: "__bpf_prog_enter* __bpf_prog_exit* __bpf_tramp_* bpf_prog_inc_misses_counter \
             trace_call_bpf bpf_trace_run* migrate_disable migrate_enable __rcu_read_lock \
@@ -66,7 +66,7 @@ const PARTS: [Part; 6] = [
             do_debug_exception debug_exception_enter debug_exception_exit do_el1_brk64",
         types: "qspinlock",
     },
-    Part {
+    Subsystem {
         anchor: alone(Hazard::Clock),
         names: "ktime_get_mono_fast_ns timekeeping_cycles_to_ns local_clock* sched_clock \
             sched_clock_noinstr sched_clock_cpu sched_clock_local *_sched_clock *_sched_clock_read \
@@ -77,13 +77,13 @@ const PARTS: [Part; 6] = [
         types: "clocksource tk_read_base",
     },
     // PMU drivers access their registers through these.
-    Part {
+    Subsystem {
         anchor: alone(Hazard::Counters),
         names: "native_read_msr* native_write_msr* xen_*read_msr* xen_*write_msr* *_read_pmc \
             do_trace_*_msr do_trace_rdpmc read_pmevcntrn read_pm?cntr",
         types: "",
     },
-    Part {
+    Subsystem {
         anchor: with_file(Hazard::Counters),
         names: "perf_* _perf_* __perf_* *perf_event* *pmu *pmu_* *pmuv3* *uncore_* *pebs* \
             pt_event_* intel_pt_* *bts_event_* intel_bts_* *_event_read *_event_update *_read_counter",
@@ -100,7 +100,7 @@ const OF_TRACEPOINTS: [&str; 6] =
 /// The anchor that a function's name makes it, if any. `stem` has no compiler suffixes.
 pub fn of_name(stem: &str) -> Option<Anchor> {
     static GLOBS: LazyLock<Vec<(WildMatch, Anchor)>> = LazyLock::new(|| {
-        let globs = |part: &'static Part| {
+        let globs = |part: &'static Subsystem| {
             part.names.split_whitespace().map(|name| (WildMatch::new(name), part.anchor))
         };
         PARTS.iter().flat_map(globs).collect()

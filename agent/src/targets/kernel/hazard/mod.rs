@@ -16,7 +16,7 @@ use std::cell::OnceCell;
 
 pub use anchors::{Anchor, types};
 
-use crate::symbol::kallsyms::{Entry, Kallsyms};
+use crate::symbol::kallsyms::{Kallsyms, KallsymsEntry};
 
 /// The most consecutive functions without an anchor that are still taken to be in one file.
 const LONGEST_GAP: usize = 24;
@@ -55,18 +55,19 @@ impl Hazards {
     pub fn of(
         &self,
         table: &Kallsyms,
-        entry: &Entry,
-        by_type: impl Fn(&Entry) -> Option<Anchor>,
+        entry: &KallsymsEntry,
+        by_type: impl Fn(&KallsymsEntry) -> Option<Anchor>,
     ) -> Option<Hazard> {
-        let anchor = |entry: &Entry| {
+        let anchor = |entry: &KallsymsEntry| {
             *self.anchors[table.place(entry)]
                 .get_or_init(|| anchors::of_name(entry.stem()).or_else(|| by_type(entry)))
         };
-        let of_file =
-            |entry: &Entry| anchor(entry).filter(|it| it.stands_for_file).map(|it| it.hazard);
+        let of_file = |entry: &KallsymsEntry| {
+            anchor(entry).filter(|it| it.stands_for_file).map(|it| it.hazard)
+        };
         let among_anchors = || {
             // The nearest anchor on one side, the gap up to it, and the number of anchors.
-            let look = |side: &mut dyn Iterator<Item = &Entry>| {
+            let look = |side: &mut dyn Iterator<Item = &KallsymsEntry>| {
                 let near = side.take(LONGEST_GAP).enumerate();
                 let mut anchors = near.filter_map(|(gap, other)| Some((of_file(other)?, gap)));
                 anchors.next().map(|(hazard, gap)| (hazard, gap, 1 + anchors.count()))

@@ -14,7 +14,7 @@ fn refused(functions: &str) -> Vec<String> {
         }
         let table = Kallsyms::read(kallsyms.as_bytes(), |_| true).unwrap();
         let hazards = Hazards::new(&table);
-        let by_type = |entry: &Entry| Some(typed.iter().find(|it| it.0 == entry.stem())?.1);
+        let by_type = |entry: &KallsymsEntry| Some(typed.iter().find(|it| it.0 == entry.stem())?.1);
         let found = table.iter().filter(|entry| hazards.of(&table, entry, by_type).is_some());
         found.map(|entry| entry.name.to_string()).collect::<Vec<_>>()
     });

@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use super::{Lookup, PROGRAM, UserSpec, Workshop, can_run, resolve_all};
+use super::{FunctionLookup, PROGRAM, UserSpec, Workshop, can_run, resolve_all};
 use crate::{base::Address, disassembly::Text, symbol::Binary};
 
 #[test]
@@ -48,7 +48,10 @@ fn force_takes_no_constant_and_warns_of_an_unchecked_address() {
     let at = |symbol| format!("app:{:#x}", shop.addresses("full", symbol)[0].0);
     let forced = |symbol| {
         let spec = UserSpec::parse(&shop.spec(&at(symbol))).unwrap();
-        resolve_all(&[spec], &Lookup { processes: &[], force: true, limit: 1, ..Lookup::default() })
+        resolve_all(
+            &[spec],
+            &FunctionLookup { processes: &[], force: true, limit: 1, ..FunctionLookup::default() },
+        )
     };
     assert!(forced("table").unwrap_err().to_string().contains("not in the file's code"));
     shop.assert_refuses(&at("bare"), "a wrong one corrupts the program");

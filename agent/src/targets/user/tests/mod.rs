@@ -14,7 +14,7 @@ use std::{
 use anyhow::Result;
 use tempfile::TempDir;
 
-use super::{Lookup, UserSpec, resolve::Resolved, search};
+use super::{FunctionLookup, UserSpec, resolve::Resolved, search};
 use crate::base::{Address, Process};
 
 const PROGRAM: &str = r"
@@ -90,10 +90,10 @@ fn can_run(script: &str) -> bool {
 fn resolve(text: &str, processes: &[Process]) -> Result<Resolved> {
     resolve_all(
         &[UserSpec::parse(text)?],
-        &Lookup { processes, force: false, limit: 8, ..Lookup::default() },
+        &FunctionLookup { processes, force: false, limit: 8, ..FunctionLookup::default() },
     )
 }
 
-fn resolve_all(specs: &[UserSpec], lookup: &Lookup) -> Result<Resolved> {
+fn resolve_all(specs: &[UserSpec], lookup: &FunctionLookup) -> Result<Resolved> {
     search(specs, lookup, &mut |_, result| result)
 }

@@ -1,7 +1,9 @@
 //! Names in C, C++ and Rust, and what is said when they cannot be probed.
 
 use super::{PROGRAM, Workshop};
-use crate::targets::user::{Exits, Lookup, UserSpec, list, resolve::Resolved, tests::resolve_all};
+use crate::targets::user::{
+    Exits, FunctionLookup, UserSpec, list, resolve::Resolved, tests::resolve_all,
+};
 
 const IFUNC: &str = r#"
     __attribute__((noipa)) static int sum_plain(int x) { return x + 1; }
@@ -113,7 +115,7 @@ fn force_trades_a_hazard_for_a_return_probe() {
     let spec = UserSpec::parse(&shop.spec("app:bare")).unwrap();
     let resolved = resolve_all(
         &[spec],
-        &Lookup { processes: &[], force: true, limit: 1, ..Lookup::default() },
+        &FunctionLookup { processes: &[], force: true, limit: 1, ..FunctionLookup::default() },
     )
     .unwrap();
     assert_eq!(resolved.functions[0].exits, Exits::ReturnAddress);
@@ -166,7 +168,10 @@ fn a_function_that_is_named_twice_is_one_target() {
     let specs = ["app:work", "link:wor?", "app:hidden", "app:work"]
         .map(|text| UserSpec::parse(&shop.spec(text)).unwrap());
     let resolve = |limit| {
-        resolve_all(&specs, &Lookup { processes: &[], force: false, limit, ..Lookup::default() })
+        resolve_all(
+            &specs,
+            &FunctionLookup { processes: &[], force: false, limit, ..FunctionLookup::default() },
+        )
     };
     assert_eq!(names(&resolve(2).unwrap()), ["hidden", "work"]);
     assert!(resolve(1).unwrap_err().to_string().contains("at most 1"));
