@@ -17,11 +17,6 @@ macro_rules! shared {
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
         #[cfg_attr(feature = "user", derive(bytemuck::Pod, bytemuck::Zeroable))]
         pub struct $name $fields
-
-        #[cfg(feature = "user")]
-        #[expect(unsafe_code, reason = "aya has its own marker for plain data")]
-        // SAFETY: deriving `bytemuck::Pod` has checked the same conditions.
-        unsafe impl aya::Pod for $name {}
     )*};
 }
 

@@ -8,10 +8,10 @@ use nix::time::{ClockId, clock_gettime};
 use planted::{Capture, Counts, Expected, Poll};
 use spe_agent::{
     internals::{
-        Followed, Joiner, Kinds, LivePlace, Memory, PackedSample, Scope, Slot, ThreadWindowJoin,
-        WindowsFor,
+        Followed, Joiner, Kinds, Level, LivePlace, Memory, PackedSample, Scope, Slot,
+        ThreadWindowJoin, WindowsFor,
     },
-    spe::{Decoder, Level, SourceTable},
+    spe::{Decoder, SourceTable},
 };
 
 const TARGET: f64 = 20e6;

@@ -33,8 +33,8 @@ mod top;
 #[doc(hidden)]
 pub mod internals {
     pub use crate::{
-        base::{Address, Cpu, CpuSet, Monotonic, Slot, Thread, Ticks},
-        event::{Event, EventId, Modifiers, Unit},
+        base::{Address, Cpu, CpuSet, Level, Monotonic, Slot, Thread, Ticks},
+        event::Modifiers,
         model::*,
         profile::*,
         spe::{Kind, Kinds},

@@ -28,6 +28,9 @@ const LAYERS: [&[&str]; 13] = [
     &["lib", "main"],
 ];
 
+/// All that the formats may import, although more lies below them.
+const SEEN_BY_OUTPUT: [&str; 2] = ["base", "model"];
+
 /// The crates that only one module may name, each with that module.
 const CONFINED: [(&str, &str); 6] = [
     ("aya", "sys"),
@@ -59,24 +62,25 @@ fn check_files(module: &str, path: &Path, faults: &mut Vec<String>) -> Result<()
         for (name, owner) in confined_crates(module, &source)? {
             faults.push(format!("{} uses {name}, which only {owner} may", path.display()));
         }
-        let mut imports = upward_imports(module, &source)?;
-        // The tests of the formats make their fixtures with the join.
-        if module == "output" && path.to_string_lossy().ends_with("tests.rs") {
-            imports.retain(|import| import != "profile");
-        }
-        for import in imports {
-            faults
-                .push(format!("{} imports {import}, which is not below {module}", path.display()));
+        // The tests of the formats make their fixtures with the decoders and the join.
+        if module != "output" || !path.to_string_lossy().ends_with("tests.rs") {
+            for import in forbidden_imports(module, &source)? {
+                faults.push(format!("{} imports {import}, which {module} may not", path.display()));
+            }
         }
     }
     Ok(())
 }
 
-fn upward_imports(module: &str, source: &str) -> Result<Vec<String>> {
+fn forbidden_imports(module: &str, source: &str) -> Result<Vec<String>> {
     let layer_of = |name: &str| LAYERS.iter().position(|layer| layer.contains(&name));
     let own = layer_of(module).with_context(|| format!("give {module} a layer in {}", file!()))?;
+    let is_allowed = |name: &str| match module {
+        "output" => SEEN_BY_OUTPUT.contains(&name),
+        _ => layer_of(name).is_some_and(|layer| layer < own),
+    };
     let mut imports = paths_from("crate", tokens_of(source)?);
-    imports.retain(|name| name != module && layer_of(name).is_none_or(|layer| layer >= own));
+    imports.retain(|name| name != module && !is_allowed(name));
     Ok(imports)
 }
 
@@ -99,6 +103,12 @@ fn an_import_from_above_or_from_the_same_layer_is_found_wherever_it_stands() {
     let source = "use crate::{base::{Cpu, Slot}, probe::Hook, targets::Target, perfdata::{self}};
         // crate::serve
         pub(crate) fn f() { if true { crate::output::log(); crate::sys::page_size(); } }";
-    assert_eq!(upward_imports("targets", source).unwrap(), ["probe", "output"]);
-    assert!(upward_imports("unheard_of", "").is_err());
+    assert_eq!(forbidden_imports("targets", source).unwrap(), ["probe", "output"]);
+    assert!(forbidden_imports("unheard_of", "").is_err());
+}
+
+#[test]
+fn the_formats_see_only_the_model() {
+    let source = "use crate::{base::Cpu, model::Report, output::inert, symbol::Location};";
+    assert_eq!(forbidden_imports("output", source).unwrap(), ["symbol"]);
 }

@@ -1,7 +1,7 @@
 //! Operations by kind.
 
 use recording::Operation;
-use spe_agent::spe::Level;
+use spe_agent::internals::Level;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts {

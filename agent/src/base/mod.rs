@@ -2,11 +2,15 @@
 
 mod cpus;
 pub mod demangle;
+mod file;
 mod ids;
+mod level;
 mod note;
 mod time;
 
 pub use cpus::{Cpu, CpuSet};
+pub use file::{FileId, PERF_DATA_MAGIC};
 pub use ids::{Address, EventIndex, Process, ProgramId, Slot, Thread};
+pub use level::Level;
 pub use note::{NeedsRestart, Note, Topic};
 pub use time::{Monotonic, Ticks, Time};

@@ -4,7 +4,7 @@ use std::ops::{AddAssign, RangeInclusive};
 
 use serde::{Deserialize, Serialize};
 
-use crate::spe::Level;
+use crate::base::Level;
 
 /// Each power of two is split in four, so a bucket is at most a quarter wide.
 const SPLIT_BITS: u32 = 2;

@@ -5,7 +5,7 @@ use std::{mem, ops::AddAssign};
 use serde::{Deserialize, Serialize};
 
 use super::{CONFIDENCE, ENOUGH_FOR_A_MEAN, share};
-use crate::spe::{Kind, Level};
+use crate::{base::Level, spe::Kind};
 
 /// An outcome that was never sampled can still be this many samples' worth, at 95%.
 const UNSEEN: f64 = 3.0;

@@ -52,6 +52,21 @@ pub use table::{
 };
 pub use target::{BlindSpot, Label, TargetOwner};
 
+// The types of lower layers that results hold.
+pub use crate::{
+    event::{Event, EventId, Selected, Selection, Unit},
+    perfdata::{Container, Header, RingOwner},
+    symbol::Unknown,
+};
+
+/// The parts of an SPE record, which `dump` and `export` print one by one.
+pub mod spe {
+    pub use crate::spe::{
+        Access, AddressKind, BranchRole, Events, ExecutionUnit, Kind, LatencyKind, Operation,
+        Packet, Packets, RawAddress, Record,
+    };
+}
+
 /// The number of standard deviations in a 95% margin.
 const CONFIDENCE: f64 = 1.96;
 const ENOUGH_FOR_A_MEAN: f64 = 30.0;

@@ -1,7 +1,7 @@
 //! The figure by which the rows of a recording are ranked.
 
 use super::{Category, CategoryCount, Counts, SpeEvent};
-use crate::{base::EventIndex, spe::Level};
+use crate::base::{EventIndex, Level};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rank {

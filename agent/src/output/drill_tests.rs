@@ -5,13 +5,13 @@ use super::{
     tests::{CALLS, layout, print, report},
 };
 use crate::{
-    base::{Address, Cpu, Process, Slot, Thread, Ticks},
+    base::{Address, Cpu, Level, Process, Slot, Thread, Ticks},
     model::{
         Dimension, HistogramTotals, Report, Status, WindowsFor,
         drill::{AccessLabel, BreakdownKey, Contention, SampledAccess},
     },
     profile::{DetailSite, Joiner, PackedSample},
-    spe::{self, Kind, Kinds, Level, Operation, Record, SourceTable},
+    spe::{self, Kind, Kinds, Operation, Record, SourceTable},
     symbol::{LivePlace, Location},
 };
 

@@ -2,7 +2,7 @@
 
 use std::fmt::{Result, Write};
 
-use crate::spe::{Access, BranchRole, Events, ExecutionUnit, Operation};
+use crate::model::spe::{Access, BranchRole, Events, ExecutionUnit, Operation};
 
 const EVENTS: [(Events, &str); 22] = [
     (Events::EXCEPTION, " EXCEPTION-GEN"),

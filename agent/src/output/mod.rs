@@ -41,10 +41,7 @@ pub use listing::Listing;
 pub use notes::{Logger, Notes, log};
 pub use printer::{Printer, Sink};
 
-use crate::{
-    event::Selection,
-    model::{Label, Report},
-};
+use crate::model::{Label, Report, Selection};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Format {

@@ -3,8 +3,8 @@
 use std::fmt::{Result, Write};
 
 use super::labels;
-use crate::{
-    perfdata::RingOwner,
+use crate::model::{
+    RingOwner,
     spe::{AddressKind, ExecutionUnit, LatencyKind, Operation, Packet, Packets, RawAddress},
 };
 

@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use super::{OutputOptions, Period, inert, printable};
 use crate::{
     base::{Cpu, Slot},
-    event::Unit,
     model::{
-        Report, Scope, Status, TargetStats,
+        Report, Scope, Status, TargetStats, Unit,
         rows::{self, Row},
     },
 };

@@ -8,7 +8,7 @@ pub use aligner::{Aligner, width};
 pub use number::Number;
 
 use super::inert;
-use crate::{model::ByLevel, spe::Level};
+use crate::{base::Level, model::ByLevel};
 
 /// A table whose texts are raw, and are made inert when they are drawn.
 #[derive(Default)]

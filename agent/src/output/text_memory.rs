@@ -6,8 +6,8 @@ use thousands::Separable;
 
 use super::text_style::{INDENT, percent, small_number};
 use crate::{
+    base::Level,
     model::{Memory, MemoryStats, Scope, Status, Tally, TargetStats, rows::MemoryView, share},
-    spe::Level,
 };
 
 const CALLEES_SHOWN: usize = 3;

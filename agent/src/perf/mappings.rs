@@ -75,8 +75,8 @@ fn change(sideband: Sideband) -> Option<ProcessChange> {
 mod tests {
     use super::*;
     use crate::{
-        base::{Address, Process, Thread},
-        symbol::{FileId, Inode},
+        base::{Address, FileId, Process, Thread},
+        symbol::Inode,
     };
 
     fn parse(record: &[u64]) -> Option<(Monotonic, ProcessChange)> {

@@ -7,17 +7,18 @@ use super::{
     attr::Attr,
     events::MOST_EVENTS,
     fields::Fields,
-    header::{Container, FILE_HEADER_SIZE, MAGIC, PIPE_HEADER_SIZE, SECTION_SIZE},
+    header::{Container, FILE_HEADER_SIZE, PIPE_HEADER_SIZE, SECTION_SIZE},
     sniff::{self, SAMPLE_SIZE},
 };
+use crate::base::PERF_DATA_MAGIC;
 
 /// Reads the header, and leaves `input` at the first record. Also returns where the records end.
 pub fn open(input: &mut Input, trouble: &mut Trouble) -> Result<(Header, Option<u64>)> {
     let name = input.name.clone();
     let start = input.peek(SAMPLE_SIZE)?;
     let cut = |size| format!("{name} ends at offset {size}, inside its header; copy it again");
-    ensure!(start.is_empty() || !MAGIC.starts_with(start), cut(start.len()));
-    let Some(rest) = start.strip_prefix(MAGIC) else {
+    ensure!(start.is_empty() || !PERF_DATA_MAGIC.starts_with(start), cut(start.len()));
+    let Some(rest) = start.strip_prefix(PERF_DATA_MAGIC) else {
         bail!("{name} {}", sniff::other_than_perf_data(start));
     };
     if Fields(rest).u64().with_context(|| cut(start.len()))? == PIPE_HEADER_SIZE as u64 {

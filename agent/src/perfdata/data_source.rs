@@ -2,7 +2,10 @@
 
 use perf_event_open_sys::bindings as abi;
 
-use crate::spe::{Events, Kind, Level};
+use crate::{
+    base::Level,
+    spe::{Events, Kind},
+};
 
 /// A `perf_mem_data_src`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

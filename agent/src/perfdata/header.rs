@@ -17,7 +17,6 @@ use crate::{
     symbol::{BuildId, RecordingHost},
 };
 
-pub const MAGIC: &[u8] = b"PERFILE2";
 pub const PIPE_HEADER_SIZE: usize = 16;
 pub const FILE_HEADER_SIZE: usize = 104;
 pub const SECTION_SIZE: usize = 16;

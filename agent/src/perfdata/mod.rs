@@ -36,9 +36,7 @@ pub use trouble::Trouble;
 /// The format's constants, for `record` to write it with.
 pub mod format {
     pub use super::{
-        header::{
-            BUILD_ID_HAS_SIZE, FILE_HEADER_SIZE, MAGIC, PIPE_HEADER_SIZE, SECTION_SIZE, feature,
-        },
+        header::{BUILD_ID_HAS_SIZE, FILE_HEADER_SIZE, PIPE_HEADER_SIZE, SECTION_SIZE, feature},
         interpret::{AUX_OF_SPE, kind},
     };
 }

@@ -10,8 +10,8 @@ use super::{
     fields::{Fields, RecordHeader, Stamp, known},
 };
 use crate::{
-    base::{Address, Cpu, Process, Thread, Time},
-    symbol::{BuildId, FileId, Inode},
+    base::{Address, Cpu, FileId, Process, Thread, Time},
+    symbol::{BuildId, Inode},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

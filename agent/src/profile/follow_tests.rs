@@ -8,9 +8,9 @@ use agent_common::{
 
 use super::*;
 use crate::{
-    base::{Address, Cpu, Monotonic, Slot, Ticks},
+    base::{Address, Cpu, Level, Monotonic, Slot, Ticks},
     model::{Scope, WindowsFor},
-    spe::{Kind, Level},
+    spe::Kind,
     symbol::LivePlace,
 };
 

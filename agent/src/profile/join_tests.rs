@@ -6,9 +6,9 @@ use agent_common::{Odds, Window};
 
 use super::*;
 use crate::{
-    base::{Address, Cpu, Monotonic, Slot, Thread, Ticks},
+    base::{Address, Cpu, Level, Monotonic, Slot, Thread, Ticks},
     model::{Memory, Scope, WindowsFor},
-    spe::{Kind, Level},
+    spe::Kind,
 };
 
 const TICK_NS: u64 = 40;

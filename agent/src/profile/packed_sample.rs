@@ -1,8 +1,8 @@
 //! The compact form of a sample, which waits for the join.
 
 use crate::{
-    base::{Address, Thread, Ticks},
-    spe::{Events, Kind, Level},
+    base::{Address, Level, Thread, Ticks},
+    spe::{Events, Kind},
 };
 
 /// The part of a [`super::Sample`] that the join needs.

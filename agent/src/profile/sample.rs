@@ -2,10 +2,10 @@
 
 use super::packed_sample::{NO_THREAD, PackedSample};
 use crate::{
-    base::{Address, Cpu, EventIndex, Process, Thread, Ticks, Time},
+    base::{Address, Cpu, EventIndex, Level, Process, Thread, Ticks, Time},
     model::{Category, CategoryCount},
     perfdata::{Mode, SampleRecord},
-    spe::{Events, Kind, Kinds, Level, Record},
+    spe::{Events, Kind, Kinds, Record},
 };
 
 /// `Clock` is the type of its times: a recording's nanoseconds, or the timer's ticks in a live run.

@@ -11,7 +11,7 @@ use anyhow::{Result, anyhow};
 use tokio::sync::watch;
 
 use crate::{
-    symbol::FileId,
+    base::FileId,
     targets::{Absent, Cgroup, ChangeHints, TargetSpecs, TargetVersion, Targets, ThreadFilter},
 };
 

@@ -2,7 +2,8 @@
 
 use std::array;
 
-use super::{Level, Operation, Record, SourceTable};
+use super::{Operation, Record, SourceTable};
+use crate::base::Level;
 
 /// A load's level, or another class of operation. A plain number, because a `match` on an enum
 /// would be mispredicted for most samples.

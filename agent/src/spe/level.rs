@@ -1,62 +1,16 @@
-//! Where a load's data came from.
+//! Finds a load's memory level from its record and the CPU's model.
 
 use std::str::FromStr;
 
 use super::{Events, Record};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Level {
-    L1,
-    L2,
-    Llc,
-    /// Another core's or cluster's cache.
-    Peer,
-    Dram,
-    /// Another socket.
-    Remote,
-    Io,
-    /// The load missed L1, and nothing says where it was served.
-    BeyondL1,
-    Unknown,
-}
+use crate::base::Level;
 
 impl Level {
-    pub const ALL: [Self; 9] = [
-        Self::L1,
-        Self::L2,
-        Self::Llc,
-        Self::Peer,
-        Self::Dram,
-        Self::Remote,
-        Self::Io,
-        Self::BeyondL1,
-        Self::Unknown,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::L1 => "l1",
-            Self::L2 => "l2",
-            Self::Llc => "llc",
-            Self::Peer => "peer",
-            Self::Dram => "dram",
-            Self::Remote => "remote",
-            Self::Io => "io",
-            Self::BeyondL1 => "beyond-l1",
-            Self::Unknown => "unknown",
-        }
-    }
-
     /// A load's level: from its data source if the CPU's table has that, else from the event bits.
     /// [`super::Kinds`] does the same without a branch, and is tested against this.
     pub fn of_load(record: &Record, table: Option<SourceTable>) -> Self {
         let by_source = table.zip(record.source).and_then(|(table, code)| table.level(code));
         by_source.unwrap_or_else(|| Self::proved_by(record.events))
-    }
-
-    #[inline]
-    pub const fn missed_l1(self) -> bool {
-        !matches!(self, Self::L1 | Self::Unknown)
     }
 
     /// The level that the event bits prove. No bit proves DRAM: Neoverse N1 reports a last-level

@@ -12,7 +12,7 @@ mod tests;
 
 pub use decoder::Decoder;
 pub use kind::{Kind, Kinds};
-pub use level::{Level, Midr, SourceTable};
+pub use level::{Midr, SourceTable};
 pub use operation::{Access, BranchRole, ExecutionUnit, Operation, Vector};
 pub use packet::{AddressKind, Events, LatencyKind, Packet, Packets, RawAddress};
 pub use record::{Damage, Record, Records, boundary};

@@ -2,8 +2,8 @@
 
 use std::{ffi::OsStr, fs, io, ops::Range};
 
-use super::{Binary, FileId};
-use crate::base::{Address, Process, Thread};
+use super::Binary;
+use crate::base::{Address, FileId, Process, Thread};
 
 /// How the name of a file from `memfd_create` starts.
 pub const MEMFD_PREFIX: &str = "/memfd:";

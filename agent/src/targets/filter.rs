@@ -15,8 +15,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use super::{Absent, TargetKind};
 use crate::{
-    base::{Process, Thread},
-    symbol::FileId,
+    base::{FileId, Process, Thread},
     sys::proc::{is_alive, living_thread, process_of},
 };
 

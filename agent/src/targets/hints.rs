@@ -9,8 +9,7 @@ use std::{
 
 use super::{Spec, TargetSpecs};
 use crate::{
-    base::{Process, ProgramId},
-    symbol::FileId,
+    base::{FileId, Process, ProgramId},
     sys::bpf::program_ids_after,
 };
 

@@ -6,9 +6,9 @@ use std::ops::RangeInclusive;
 
 use super::{SHORT_CALLS, STEPS, WALKS, Workload};
 use crate::{
+    base::Level,
     doctor::{check::Id, examiner::Gained, own_stat::StatRow},
     probe::trial::workloads::{SHORT_INSTRUCTIONS, walk_instructions},
-    spe::Level,
 };
 
 /// Which figures can be compared on this host.

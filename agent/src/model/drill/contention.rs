@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 pub use sharing::Sharing;
 
 use crate::{
-    base::{Address, Cpu, Process, Thread},
-    spe::{Kind, Level},
+    base::{Address, Cpu, Level, Process, Thread},
+    spe::Kind,
 };
 
 pub(super) const LINE_BYTES: u64 = 64;

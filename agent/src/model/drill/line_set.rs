@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{AccessLabel, Contended, Contention, Ranking, SampledAccess, contention::LINE_BYTES};
 use crate::{
-    base::{Address, Process},
-    spe::{Kind, Level},
+    base::{Address, Level, Process},
+    spe::Kind,
 };
 
 /// The most lines kept. Stores may fill only half, to leave room for the contended loads.

@@ -2,9 +2,9 @@
 
 use super::{MemoryView, Row, cachelines};
 use crate::{
+    base::Level,
     event::Unit,
     model::{Dimension, MemoryStats, Report, Scope, Status, TargetStats, drill::Contended, share},
-    spe::Level,
 };
 
 /// For each part in the order of its rank, the latency lost, and then what was sampled in it.

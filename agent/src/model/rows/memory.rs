@@ -2,9 +2,9 @@
 
 use super::Row;
 use crate::{
+    base::Level,
     event::Unit,
     model::{Memory, Scope, Status, Tally, TargetStats, share},
-    spe::Level,
 };
 
 /// One scope of a block's SPE figures.

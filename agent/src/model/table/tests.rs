@@ -1,7 +1,8 @@
 use super::*;
 use crate::{
+    base::Level,
     model::CategoryCount,
-    spe::{Events, Kind, Level},
+    spe::{Events, Kind},
 };
 
 /// Loads of `walk` and `main` in two intervals. Those from DRAM took 300 cycles, and the others 4.

@@ -5,12 +5,13 @@ use std::fmt;
 use ExportColumn::{Bits, Number, Text, Words};
 
 use crate::{
+    base::Level,
     model::{
         Tlb,
         export::{ExportRow, What},
+        spe::{ExecutionUnit, Kind, Operation, Record},
     },
     output::labels,
-    spe::{ExecutionUnit, Kind, Level, Operation, Record},
 };
 
 /// Columns are only ever added, at the end.

@@ -9,9 +9,11 @@ use super::{
     columns::{COLUMNS, ExportValue},
 };
 use crate::{
-    model::export::{ExportRow, Exporter},
+    model::{
+        Header,
+        export::{ExportRow, Exporter},
+    },
     output::{inert, records},
-    perfdata::Header,
 };
 
 pub struct Csv<'a>(&'a mut Destination);

@@ -19,9 +19,9 @@ use super::{
     Destination,
     columns::{COLUMNS, ExportColumn, ExportValue},
 };
-use crate::{
-    model::export::{ExportRow, Exporter},
-    perfdata::Header,
+use crate::model::{
+    Header,
+    export::{ExportRow, Exporter},
 };
 
 /// The heap that the rows of one group may take while they wait.

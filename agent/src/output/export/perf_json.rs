@@ -11,9 +11,9 @@ use serde_json::{
 };
 
 use super::{Destination, IN_MEMORY};
-use crate::{
-    model::export::{Code, ExportRow, Exporter, What},
-    perfdata::Header,
+use crate::model::{
+    Header,
+    export::{Code, ExportRow, Exporter, What},
 };
 
 /// What perf writes for a time or an id that it does not know.

@@ -12,7 +12,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use object::elf::ELFMAG;
 
-use crate::{perfdata::format::MAGIC, symbol::FileId};
+use crate::base::{FileId, PERF_DATA_MAGIC};
 
 /// How much of a file is examined. Disk images and padded SPE buffers start with zeros.
 const SAMPLE_SIZE: u64 = 4096;
@@ -38,7 +38,7 @@ impl FileContent {
         }
         Ok(if start.starts_with(&ELFMAG) || start.starts_with(b"#!") {
             Self::Program
-        } else if start.starts_with(MAGIC) {
+        } else if start.starts_with(PERF_DATA_MAGIC) {
             Self::Recording
         } else if start.starts_with(b"PAR1") || !start.contains(&0) {
             Self::Results

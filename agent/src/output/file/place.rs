@@ -17,7 +17,7 @@ use nix::{
 };
 
 use super::guard::{metadata_of, spare_content, spare_inputs};
-use crate::symbol::FileId;
+use crate::base::FileId;
 
 pub enum OutputPath {
     /// A device, a FIFO, or a file that the shell has opened. It is written as it is.

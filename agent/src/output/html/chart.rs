@@ -10,9 +10,9 @@ use super::{
     words::{self, plain},
 };
 use crate::{
+    base::Level,
     model::share,
     output::table::{Cell, Column, Table},
-    spe::Level,
 };
 
 const MOST_TICKS: f64 = 6.0;

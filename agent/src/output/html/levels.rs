@@ -8,9 +8,9 @@ use super::{
     words::{self, percent},
 };
 use crate::{
+    base::Level,
     model::{ByLevel, Latencies, MemoryStats, share},
     output::table::{Cell, Column, Table},
-    spe::Level,
 };
 
 /// With a smaller share, a part of a large bar has no room for its label.

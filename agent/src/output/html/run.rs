@@ -10,9 +10,8 @@ use super::{
 };
 use crate::{
     base::{Note, Topic},
-    event::Selected,
     model::{
-        Report, Scope, Status, TargetCpu,
+        Report, Scope, Selected, Status, TargetCpu,
         rows::{self, MemoryView},
     },
     output::{

@@ -8,9 +8,8 @@ use super::{
     words::{self, percent},
 };
 use crate::{
-    event::Selected,
     model::{
-        self, Dimension, MemoryStats, Scope, TargetCpu, TargetStats,
+        self, Dimension, MemoryStats, Scope, Selected, TargetCpu, TargetStats,
         drill::{AccessLabel, Breakdown, Contention},
         rows::{self, CallersView, HistogramView, MemoryView, Row},
         share,

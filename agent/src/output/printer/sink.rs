@@ -9,11 +9,11 @@ use std::{
 use anyhow::{Context, Result};
 
 use crate::{
+    base::FileId,
     output::{
         file::{OutputPath, cannot_write, clear_for, metadata_of, reserve},
         write_whole,
     },
-    symbol::FileId,
 };
 
 pub enum Sink {

@@ -8,12 +8,11 @@ use super::{
     sheet::{LabelValue, Sheet},
 };
 use crate::{
-    event::{Selected, Selection},
+    base::Level,
     model::{
-        Count, Scope, Status, TargetStats,
+        Count, Scope, Selected, Selection, Status, TargetStats,
         rows::{self, HistogramView, MemoryView, Row},
     },
-    spe::Level,
 };
 
 pub struct TargetFigures<'a> {

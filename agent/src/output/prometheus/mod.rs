@@ -18,8 +18,7 @@ use sheet::{LabelValue, Sheet};
 
 use crate::{
     base::{Cpu, Slot},
-    event::Selection,
-    model::{Profile, Report, TargetStats},
+    model::{Profile, Report, Selection, TargetStats},
 };
 
 /// The limit on targets, times CPUs if those are kept apart. Each has up to 200 series.

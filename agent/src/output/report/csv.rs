@@ -6,10 +6,9 @@ use anyhow::Result;
 
 use super::{RecordingReport, ReportParts, cachelines, header, json::latency, lost, print_lines};
 use crate::{
-    model::{Dimension, Gap, Line, RecordingProfile, SpeEvent, Value},
+    base::Level,
+    model::{Dimension, Gap, Line, RecordingProfile, SpeEvent, Unknown, Value},
     output::{inert, log, records::writer, write_whole},
-    spe::Level,
-    symbol::Unknown,
 };
 
 pub fn print(report: &RecordingReport<'_>, out: &mut impl Write) -> Result<()> {

@@ -7,8 +7,8 @@ use serde::{Serialize, Serializer};
 use super::RecordingReport;
 use crate::{
     base::{CpuSet, EventIndex, Time},
+    model::Header,
     output::inert,
-    perfdata::Header,
 };
 
 #[derive(Clone, Serialize)]

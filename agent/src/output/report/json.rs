@@ -8,11 +8,9 @@ use serde_json::json;
 
 use super::{RecordingReport, ReportParts, cachelines, header, lost, print_lines};
 use crate::{
-    base::Time,
-    model::{Counts, Line, Value},
+    base::{Level, Time},
+    model::{Counts, Header, Line, Value},
     output::{inert, write_whole},
-    perfdata::Header,
-    spe::Level,
 };
 
 pub fn print(report: &RecordingReport<'_>, out: &mut impl Write) -> Result<()> {

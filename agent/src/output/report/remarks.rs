@@ -3,9 +3,8 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use crate::{
-    model::{Gap, Outcome, Rank, RecordingProfile},
+    model::{Container, Gap, Outcome, Rank, RecordingProfile},
     output::{cachelines, inert, log, table::Number},
-    perfdata::Container,
 };
 
 const FILES_NAMED: usize = 3;

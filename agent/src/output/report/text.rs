@@ -6,15 +6,13 @@ use anyhow::Result;
 
 use super::{RecordingReport, ReportParts, cachelines, header, print_lines, remarks};
 use crate::{
-    base::EventIndex,
-    model::{Counts, Dimension, Gap, Line, Rank, RecordingProfile, SpeEvent, Value},
+    base::{EventIndex, Level},
+    model::{Counts, Dimension, Gap, Header, Line, Rank, RecordingProfile, SpeEvent, Value},
     output::{
         inert,
         table::{self, Aligner, Number},
         write_whole,
     },
-    perfdata::Header,
-    spe::Level,
 };
 
 /// A longer name pushes the rest of its own row to the right.

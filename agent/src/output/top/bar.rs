@@ -7,7 +7,7 @@ use ratatui::{
     text::Span,
 };
 
-use crate::{model::ByLevel, spe::Level};
+use crate::{base::Level, model::ByLevel};
 
 /// A level with this share gets a cell, since a few slow loads can be most of the cost.
 const VISIBLE_SHARE: f64 = 0.01;

@@ -5,8 +5,7 @@ use std::{collections::VecDeque, mem};
 use super::figures::TimedStats;
 use crate::{
     base::Slot,
-    event::{Selection, Unit},
-    model::{Label, Report, Status, share},
+    model::{Label, Report, Selection, Status, Unit, share},
     output::text,
 };
 

@@ -7,8 +7,7 @@ use super::{
     figures::{Figure, compact},
 };
 use crate::{
-    event::{Event, EventId, Selected, Unit},
-    model::Scope,
+    model::{Event, EventId, Scope, Selected, Unit},
     output::{table::Cell, text_style::percent},
 };
 

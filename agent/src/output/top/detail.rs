@@ -10,11 +10,11 @@ use super::{
     figures::{Figure, TimedStats, compact},
 };
 use crate::{
-    base::Topic,
-    event::{EventId, Selected},
-    model::{Label, MemoryStats, Scope, drill::Breakdown, rows::MemoryView, share},
+    base::{Level, Topic},
+    model::{
+        EventId, Label, MemoryStats, Scope, Selected, drill::Breakdown, rows::MemoryView, share,
+    },
     output::text_style::percent,
-    spe::Level,
 };
 
 const LABEL_WIDTH: usize = 18;

@@ -3,9 +3,8 @@
 use std::{ops::AddAssign, time::Duration};
 
 use crate::{
-    event::{Event, EventId, Selected, Selection},
     model::{
-        Count, Scope, Status, TargetStats,
+        Count, Event, EventId, Scope, Selected, Selection, Status, TargetStats,
         rows::{self, MemoryView, Row},
         share,
     },

@@ -11,14 +11,17 @@ use ratatui::{
 
 use super::*;
 use crate::{
-    base::{Cpu, CpuSet, Note, ProgramId, Slot, Topic},
+    base::{
+        Cpu, CpuSet,
+        Level::{Dram, L1, L2, Peer},
+        Note, ProgramId, Slot, Topic,
+    },
     event::{Event, EventCode, EventId, Modifiers, Selection, Unit},
     model::{
         Bias, BlindSpot, Count, Coverage, Measured, Memory, MemoryStats, Method, Profile, Report,
         Sampling, TargetOwner, TargetStats,
         drill::{Breakdown, BreakdownKey},
     },
-    spe::Level::{Dram, L1, L2, Peer},
     symbol::Datum,
 };
 
@@ -301,8 +304,8 @@ fn without_colour_only_the_colour_goes() {
     model.settings.has_colour = false;
     assert!(!has_colour(&mut model));
     assert_eq!(screen(&mut model, 80, 24), coloured);
-    let glyphs = crate::spe::Level::ALL.map(|level| bar::glyphs(level, 1).content);
-    assert_eq!(std::collections::BTreeSet::from(glyphs).len(), crate::spe::Level::ALL.len());
+    let glyphs = crate::base::Level::ALL.map(|level| bar::glyphs(level, 1).content);
+    assert_eq!(std::collections::BTreeSet::from(glyphs).len(), crate::base::Level::ALL.len());
 }
 
 #[test]

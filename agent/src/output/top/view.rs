@@ -9,7 +9,7 @@ use ratatui::{
 };
 
 use super::{AttachState, Model, TopPage, bar, board::IntervalSummary, cells};
-use crate::{model::Scope, output::text_style::percent, spe::Level};
+use crate::{base::Level, model::Scope, output::text_style::percent};
 
 /// The least heights for the title and help lines, and for all lines around the page.
 const LOWEST_WITH_HELP: u16 = 5;

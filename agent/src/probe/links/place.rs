@@ -8,8 +8,8 @@ use std::{
 };
 
 use crate::{
-    base::Address,
-    symbol::{FileId, without_deleted_mark},
+    base::{Address, FileId},
+    symbol::without_deleted_mark,
     sys::bpf::LinkTarget,
     targets::{KernelFunction, Program, TargetKind, UserFunction},
 };

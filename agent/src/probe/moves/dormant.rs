@@ -19,8 +19,8 @@ use super::{
     tracee::{self, Tracee},
 };
 use crate::{
-    base::{Process, Thread},
-    symbol::{FileId, MEMFD_PREFIX, MappingFilter, MapsLine, ProcMaps},
+    base::{FileId, Process, Thread},
+    symbol::{MEMFD_PREFIX, MappingFilter, MapsLine, ProcMaps},
 };
 
 /// The time allowed for a process to finish a copy that it began before the breakpoints were removed.

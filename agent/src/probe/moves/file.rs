@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::copy::{Original, SAMPLE_REACH};
 use crate::{
+    base::FileId,
     probe::Point,
-    symbol::{Binary, FileId, MappingFilter, MapsLine, ProcMaps},
+    symbol::{Binary, MappingFilter, MapsLine, ProcMaps},
 };
 
 /// What the guard must know of a probed file, besides a descriptor.

@@ -6,8 +6,9 @@ use proptest::{collection::vec, option, prelude::*, sample::select};
 
 use super::{pcs::PcCounts, *};
 use crate::{
+    base::Level,
     model::{Loads, MemoryStats},
-    spe::{Access, Events, ExecutionUnit, Kind, Kinds, Level, Operation, Record, SourceTable},
+    spe::{Access, Events, ExecutionUnit, Kind, Kinds, Operation, Record, SourceTable},
 };
 
 prop_compose! {

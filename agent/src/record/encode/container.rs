@@ -12,8 +12,9 @@ use super::{
     records,
 };
 use crate::{
+    base::PERF_DATA_MAGIC,
     perf::Described,
-    perfdata::format::{FILE_HEADER_SIZE, MAGIC, PIPE_HEADER_SIZE, SECTION_SIZE, feature, kind},
+    perfdata::format::{FILE_HEADER_SIZE, PIPE_HEADER_SIZE, SECTION_SIZE, feature, kind},
 };
 
 /// The attrs, features and first records that all files of a run share.
@@ -55,7 +56,7 @@ impl Preamble {
             )
         });
         let features = self.features.iter().filter_map(records::feature);
-        let header = ByteWriter::default().raw(MAGIC).u64(PIPE_HEADER_SIZE as u64);
+        let header = ByteWriter::default().raw(PERF_DATA_MAGIC).u64(PIPE_HEADER_SIZE as u64);
         self.with_setup(header, attrs.chain(features))
     }
 
@@ -81,7 +82,8 @@ impl Preamble {
         }
         let (count, attr_size) = (self.events.len() as u64, self.attr_size());
         let attrs = [FILE_HEADER_SIZE as u64 + 8 * count, count * attr_size];
-        let sizes = ByteWriter::default().raw(MAGIC).words(&[FILE_HEADER_SIZE as u64, attr_size]);
+        let sizes =
+            ByteWriter::default().raw(PERF_DATA_MAGIC).words(&[FILE_HEADER_SIZE as u64, attr_size]);
         let (data, event_types) = ([self.data_offset(), extent.data_size], [0, 0]);
         sizes.words([attrs, data, event_types].as_flattened()).words(&bits).0
     }

@@ -6,9 +6,9 @@ use perf_event_open_sys::bindings as abi;
 
 use super::bytes::ByteWriter;
 use crate::{
-    base::{Cpu, Time},
+    base::{Cpu, FileId, Time},
     perfdata::{MapRecord, Sideband, Task},
-    symbol::{BuildId, FileId},
+    symbol::BuildId,
 };
 
 const TRAILER_WORDS: usize = 4;

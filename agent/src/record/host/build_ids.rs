@@ -13,9 +13,9 @@ use hashbrown::HashMap;
 use nix::libc::MAP_SHARED;
 
 use crate::{
-    base::Address,
+    base::{Address, FileId},
     record::encode::Mmap2,
-    symbol::{BuildId, FileId, VDSO_NAME, has_running_vdso, running_vdso},
+    symbol::{BuildId, VDSO_NAME, has_running_vdso, running_vdso},
 };
 
 const MOST_FILES: usize = 1 << 16;

@@ -5,8 +5,9 @@ use std::{fs, ops::Range};
 use nix::libc;
 
 use crate::{
+    base::FileId,
     record::encode::{Mmap2, PerfRecord},
-    symbol::{BuildId, FileId, KERNEL_NAME, LoadedModule, kallsyms::KallsymsLine},
+    symbol::{BuildId, KERNEL_NAME, LoadedModule, kallsyms::KallsymsLine},
 };
 
 pub struct KernelImage {

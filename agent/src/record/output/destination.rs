@@ -15,7 +15,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use jiff::{SignedDuration, Timestamp, tz::TimeZone};
 
-use crate::{output::file::names_descriptor, symbol::FileId};
+use crate::{base::FileId, output::file::names_descriptor};
 
 /// The resolution of the timestamp in a file's name.
 const NAME_STEP: SignedDuration = SignedDuration::from_millis(10);

@@ -18,12 +18,11 @@ use super::{
     output::Writer,
 };
 use crate::{
-    base::{Cpu, Process, Thread, Time},
+    base::{Cpu, FileId, Process, Thread, Time},
     event::{Pmus, SpePmuEvent},
     perf::{RecordConfig, RecordScope, RingNeeds, TimeConversion},
     perfdata::{Entry, Header, Input, Reader, Sideband, Task, Trouble, format::feature},
     spe::Midr,
-    symbol::FileId,
 };
 
 const N1: Midr = Midr(0x413f_d0c1);

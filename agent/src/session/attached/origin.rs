@@ -6,11 +6,10 @@ use anyhow::{Result, anyhow, bail};
 
 use super::AttachedTarget;
 use crate::{
-    base::{NeedsRestart, Note, Topic},
+    base::{FileId, NeedsRestart, Note, Topic},
     model::Status,
     output::Notes,
     session::backend::Backend,
-    symbol::FileId,
     targets::{
         KernelFunction, KernelFunctions, KernelSpec, MAX_TARGETS, Pattern, TargetKind, ThreadFilter,
     },

@@ -9,9 +9,12 @@ use super::{
     parts::{self, BuildFiles, Extract},
     running_vdso,
 };
-use crate::symbol::{
-    DwarfLines, FileId, Frames, Functions, Unknown, Variables,
-    elf::{TableBuilder, debug_file, file::ElfFile},
+use crate::{
+    base::FileId,
+    symbol::{
+        DwarfLines, Frames, Functions, Unknown, Variables,
+        elf::{TableBuilder, debug_file, file::ElfFile},
+    },
 };
 
 /// An open DSO. Each of its tables is read on first use, and then stays in memory.

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use super::{
     debug_file,
     dynamic::Dynamic,
-    file::{self, ElfFile, FileId},
+    file::{self, ElfFile},
     go::GoCode,
     inlining::Inlining,
     paths,
@@ -24,7 +24,7 @@ use super::{
     unwind,
 };
 use crate::{
-    base::Address,
+    base::{Address, FileId},
     disassembly::{Architecture, Text},
 };
 

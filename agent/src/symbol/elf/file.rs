@@ -1,10 +1,10 @@
 //! Opens an ELF file, checks that this machine can run it, and reads its sections.
 
 use std::{
-    fs::{self, File, Metadata},
+    fs::{self, File},
     io::{self, ErrorKind},
     ops::Range,
-    os::unix::fs::{FileExt, MetadataExt},
+    os::unix::fs::FileExt,
     path::{Path, PathBuf},
     time::SystemTime,
 };
@@ -19,23 +19,13 @@ use super::{
     ElfHeader, paths,
     sections::{self, DebugLink, Section, Sections, build_id},
 };
-use crate::{base::Address, disassembly::Architecture};
+use crate::{
+    base::{Address, FileId},
+    disassembly::Architecture,
+};
 
 pub const HOST: Architecture =
     if cfg!(target_arch = "aarch64") { Architecture::Arm64 } else { Architecture::X86_64 };
-
-/// A file's device and inode, which are the same for every path to it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct FileId {
-    pub device: u64,
-    pub inode: u64,
-}
-
-impl FileId {
-    pub fn of(metadata: &Metadata) -> Self {
-        Self { device: metadata.dev(), inode: metadata.ino() }
-    }
-}
 
 pub struct ElfFile {
     pub file: File,

@@ -25,7 +25,6 @@ use std::ops::Range;
 
 pub use binary::Binary;
 pub use dynamic::Dynamic;
-pub use file::FileId;
 pub use paths::{confined_to, of_descriptor, resolve_in_root, without_deleted_mark};
 pub use real_inode::RealInode;
 pub use symbols::ElfSymbol;

@@ -4,7 +4,7 @@ use std::{fs::File, io, os::unix::fs::MetadataExt, time::SystemTime};
 
 use nix::sys::statfs::{OVERLAYFS_SUPER_MAGIC, fstatfs};
 
-use super::FileId;
+use crate::base::FileId;
 
 /// The inode that holds a file's bytes. A uprobe on it fires through every mount that shows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

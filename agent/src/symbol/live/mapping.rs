@@ -3,8 +3,8 @@
 use std::{ffi::OsStr, ops::Range, os::unix::ffi::OsStrExt, path::Path, sync::Arc};
 
 use crate::{
-    base::{Address, Process},
-    symbol::{FileId, MappingFilter, MapsLine, ProcMaps, Region, without_deleted_mark},
+    base::{Address, FileId, Process},
+    symbol::{MappingFilter, MapsLine, ProcMaps, Region, without_deleted_mark},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]

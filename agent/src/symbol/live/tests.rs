@@ -2,8 +2,8 @@ use std::{fs, ops::Range, os::unix::ffi::OsStrExt};
 
 use super::{processes::UNCHECKED_PROCESSES, *};
 use crate::{
-    base::{Address, Process, Ticks},
-    symbol::{FileId, MappingFilter, Symbolizer},
+    base::{Address, FileId, Process, Ticks},
+    symbol::{MappingFilter, Symbolizer},
 };
 
 /// Above the kernel's highest id, so that `/proc` knows nothing of them.

@@ -11,9 +11,9 @@ use std::{
     time::SystemTime,
 };
 
-use crate::symbol::{
-    elf::file::{ElfFile, FileId},
-    open,
+use crate::{
+    base::FileId,
+    symbol::{elf::file::ElfFile, open},
 };
 
 /// A report shows few of the names in its files. Past this many bytes, each is read when wanted.

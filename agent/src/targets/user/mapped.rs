@@ -12,8 +12,8 @@ use std::{
 use anyhow::{Result, anyhow, bail};
 
 use crate::{
-    base::{Address, Process, Thread},
-    symbol::{Binary, FileId, MappingFilter, MapsLine, ProcMaps, without_deleted_mark},
+    base::{Address, FileId, Process, Thread},
+    symbol::{Binary, MappingFilter, MapsLine, ProcMaps, without_deleted_mark},
 };
 
 #[derive(Debug, PartialEq, Eq)]

@@ -7,7 +7,10 @@ use std::{
 };
 
 use super::{FunctionLookup, libraries, mapped::AddressSpace};
-use crate::symbol::{Binary, Dynamic, FileId, RealInode};
+use crate::{
+    base::FileId,
+    symbol::{Binary, Dynamic, RealInode},
+};
 
 /// The most processes whose mappings are read. Those of a cgroup mostly run the same files.
 const MOST_PROCESSES: usize = 32;

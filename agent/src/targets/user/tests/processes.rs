@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{PROGRAM, Workshop, can_run, resolve};
-use crate::{base::Process, symbol::FileId};
+use crate::base::{FileId, Process};
 
 /// A build of `PROGRAM` that has reached `main`, and waits for its input to close.
 struct Running(Child);
