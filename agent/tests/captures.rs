@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 
 use recording::captures::{aux_payloads, read as capture};
 use spe_agent::{
-    internals::{Address, Thread, Ticks},
-    spe::{Events, Level, Midr, Operation, Record, Records, SourceTable},
+    internals::{Address, Level, Thread, Ticks},
+    spe::{Events, Midr, Operation, Record, Records, SourceTable},
 };
 
 const NEOVERSE_N1: Midr = Midr(0x413f_d0c1);

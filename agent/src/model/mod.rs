@@ -48,7 +48,8 @@ pub use ratio::{Ratio, ratio};
 pub use report::{CallerKey, Coverage, Report, Sampling, TargetCpu, TargetStats};
 pub use status::Status;
 pub use table::{
-    Addresses, Cachelines, Line, NameTables, Named, PackedRow, RecordingProfile, TaskKey, Value,
+    Addresses, Cachelines, Line, NameTables, Named, NamedFile, PackedRow, RecordingProfile,
+    TaskKey, Value,
 };
 pub use target::{BlindSpot, Label, TargetOwner};
 

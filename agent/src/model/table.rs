@@ -5,7 +5,10 @@ mod line;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, ops::Range};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
 
 pub use line::{Line, Value};
 
@@ -15,7 +18,7 @@ use super::{
 };
 use crate::{
     base::{Address, Cpu, Process, Thread, Time},
-    symbol::Unknown,
+    symbol::{BuildId, Unknown},
 };
 
 pub struct RecordingProfile {
@@ -61,9 +64,15 @@ pub struct PackedRow {
 /// What the indexes of a row stand for.
 pub struct NameTables {
     pub tasks: Vec<TaskKey>,
-    pub files: Vec<String>,
+    pub files: Vec<NamedFile>,
     pub functions: Vec<String>,
     pub details: Vec<Detail>,
+}
+
+/// The sampled DSOs that have one name.
+pub struct NamedFile {
+    pub name: String,
+    pub build_ids: BTreeSet<BuildId>,
 }
 
 #[derive(Clone, Copy)]

@@ -5,18 +5,20 @@ use std::fmt::{self, Write};
 use thousands::Separable;
 
 use super::{
-    cachelines, inert,
-    text_memory::{LevelColumns, doubts},
-    text_style::{INDENT, percent, small_number},
+    cachelines,
+    table::{Cell, Column, Table},
+    text_memory::{LEVEL_WIDTH, LevelColumns, SAMPLES_WIDTH, amount, doubts},
+    text_style::{INDENT, percent},
 };
 use crate::model::{
     Dimension, Memory, Report, Scope, TargetStats,
     drill::{Breakdown, Contended, Traffic},
     rows::MemoryView,
-    share,
 };
 
 const PARTS_SHOWN: usize = 10;
+const TITLE_WIDTH: usize = 7;
+const AMOUNT_WIDTH: usize = 10;
 pub const LINES_SHOWN: usize = 5;
 
 pub fn render(
@@ -60,30 +62,29 @@ fn table(
     parts: &Breakdown,
 ) -> fmt::Result {
     let total = view.memory.mix(Scope::Total);
-    let (columns, parts) = (LevelColumns::of(total), parts.ranked());
+    let (levels, parts) = (LevelColumns::of(total), parts.ranked());
     let per = if view.per_call(&total.all).is_some() { "loads/call" } else { "loads" };
-    let title = format!("by {}", key.name());
     let caveat = doubts(view.status(&total.loads(|_| true).all));
-    let levels = columns.names();
-    writeln!(out, "{INDENT}{title:<9}{:>7}{levels}{:>10}{per:>12}{caveat}", "lost", "samples")?;
-    for (name, mix) in parts.iter().take(PARTS_SHOWN) {
-        let lost = share(mix.lost_cycles(), total.lost_cycles()).filter(|&share| share > 0.0);
-        let loads = mix.loads(|_| true).all;
-        let amount = match view.per_call(&loads) {
-            _ if loads.records == 0 => "-".to_owned(),
-            Some(per_call) => small_number(per_call),
-            None if view.lack().is_empty() => loads.operations.round().separate_with_commas(),
-            None => "?".to_owned(),
-        };
-        writeln!(
-            out,
-            "{INDENT}{:>16}{}{:>10}{amount:>12}  {}",
-            lost.map_or_else(|| "-".to_owned(), percent),
-            columns.shares(mix),
-            mix.all.records.separate_with_commas(),
-            inert::line(name),
-        )?;
-    }
+    let first = [Column::Text(format!("by {}", key.name())), Column::number("lost")];
+    let last = [Column::number("samples"), Column::number(per), Column::text(caveat.trim_start())];
+    let columns: Vec<_> = first.into_iter().chain(levels.titles()).chain(last).collect();
+    let rows = parts.iter().take(PARTS_SHOWN).map(|(name, stats)| {
+        let lost = Cell::unless_zero(stats.share_of_lost(total).unwrap_or(0.0), percent);
+        let samples = Cell::figure(stats.all.records.separate_with_commas());
+        let last = [samples, amount(view, &stats.loads(|_| true).all), Cell::Text(name.clone())];
+        [Cell::Text(String::new()), lost]
+            .into_iter()
+            .chain(levels.shares(stats))
+            .chain(last)
+            .collect()
+    });
+    let table = Table { columns, rows: rows.collect(), ..Table::default() };
+    out.push_str(&table.text_with_widths(INDENT, |column| match table.columns.len() - column {
+        _ if column < 2 => TITLE_WIDTH,
+        3 => SAMPLES_WIDTH,
+        2 => AMOUNT_WIDTH,
+        _ => LEVEL_WIDTH,
+    }));
     match parts.len().saturating_sub(PARTS_SHOWN) {
         0 => Ok(()),
         more => writeln!(out, "{INDENT}  and {more} more, which --format csv lists"),

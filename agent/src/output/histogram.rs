@@ -5,10 +5,15 @@ use std::{
     ops::Range,
 };
 
-use super::text_style::{INDENT, number, percent};
+use super::{
+    table::{Cell, Column, Table},
+    text_style::{INDENT, number, percent},
+};
 use crate::model::{Bucket, Status, rows::HistogramView};
 
 const MOST_BARS: usize = 12;
+/// The widths of a bar's values, its calls, their share, and the shortest bar.
+const WIDTHS: [usize; 4] = [30, 12, 6, 0];
 const LONGEST_BAR: f64 = 40.0;
 
 impl HistogramView<'_> {
@@ -35,13 +40,16 @@ impl HistogramView<'_> {
         let bars = self.bars();
         let tallest = bars.iter().map(|bar| bar.2).fold(0.0, f64::max);
         let all: f64 = bars.iter().map(|bar| bar.2).sum();
-        for (low, high, calls) in bars {
+        let rows = bars.into_iter().map(|(low, high, calls)| {
             let [low, high] = [low, high - 1].map(|value| number(value as f64 * self.unit.scale()));
             let values = if low == high { low } else { format!("{low} to {high}") };
-            let (count, share) = (number(calls), percent(calls / all));
             let bar = "#".repeat((LONGEST_BAR * calls / tallest).ceil() as usize);
-            writeln!(out, "{INDENT}{values:>30} {count:>13} {share:>7}  {bar}")?;
-        }
+            let figures = [values, number(calls), percent(calls / all)].map(Cell::figure);
+            figures.into_iter().chain([Cell::Text(bar)]).collect()
+        });
+        let columns = [""; 3].map(Column::number).into_iter().chain([Column::text("")]).collect();
+        let table = Table { columns, rows: rows.collect(), ..Table::default() };
+        out.push_str(&table.text_with_widths(INDENT, |column| WIDTHS[column]));
         Ok(())
     }
 

@@ -70,6 +70,11 @@ impl Cell {
         value.map_or(Self::Unknown, |value| Self::Number(value, format(value)))
     }
 
+    /// A figure that is already written out, in a table that is not sorted.
+    pub fn figure(text: impl Into<String>) -> Self {
+        Self::Number(0.0, text.into())
+    }
+
     pub fn unless_zero(value: f64, format: fn(f64) -> String) -> Self {
         if value > 0.0 { Self::Number(value, format(value)) } else { Self::Nothing }
     }
@@ -89,15 +94,21 @@ impl Cell {
 impl Table {
     /// The titles and the rows, aligned for a terminal. Each line starts with `indent`.
     pub fn text(&self, indent: &str) -> String {
-        let rows = self.rows.iter().map(|row| row.iter().map(Cell::text).collect());
-        let rows: Vec<Vec<String>> = rows.collect();
+        self.text_with_widths(indent, |_| 0)
+    }
+
+    /// As [`Self::text`], with each column at least `least` wide, so that the tables of successive
+    /// intervals line up.
+    pub fn text_with_widths(&self, indent: &str, least: impl Fn(usize) -> usize) -> String {
         let widest = |column: usize| {
-            rows.iter().map(|row| row.get(column).map_or(0, |text| width(text))).max().unwrap_or(0)
+            let cells = self.rows.iter().filter_map(|row| row.get(column));
+            let cells = cells.filter(|cell| !matches!(cell, Cell::Remark(_)));
+            cells.map(|cell| width(&cell.text())).fold(least(column), usize::max)
         };
         let aligner = self.aligner(indent, widest);
         let mut out = self.heading(&aligner);
-        for row in &rows {
-            self.write_line(&mut out, &aligner, row);
+        for row in &self.rows {
+            self.write_line(&mut out, &aligner, &row.iter().map(Cell::text).collect::<Vec<_>>());
         }
         out
     }

@@ -4,15 +4,20 @@ use std::fmt::{self, Write};
 
 use thousands::Separable;
 
-use super::text_style::{INDENT, percent, small_number};
+use super::{
+    table::{Cell, Column, Table},
+    text_style::{INDENT, percent, small_number},
+};
 use crate::{
     base::Level,
     model::{Memory, MemoryStats, Scope, Status, Tally, TargetStats, rows::MemoryView, share},
 };
 
 const CALLEES_SHOWN: usize = 3;
-const LEVEL_WIDTH: usize = 8;
-const OPERATION_WIDTH: usize = 14;
+const NAME_WIDTH: usize = 16;
+pub const LEVEL_WIDTH: usize = 6;
+const OPERATION_WIDTH: usize = 12;
+pub const SAMPLES_WIDTH: usize = 8;
 
 pub fn render(out: &mut String, block: &TargetStats, memory: &Memory) -> fmt::Result {
     let views = MemoryView::both(block, memory);
@@ -20,8 +25,15 @@ pub fn render(out: &mut String, block: &TargetStats, memory: &Memory) -> fmt::Re
         let line = format!("no SPE samples{}", doubts(memory.status));
         return if block.is_idle() { Ok(()) } else { writeln!(out, "{INDENT}{line}") };
     }
-    levels(out, memory, &views)?;
-    operations(out, &views)?;
+    for (table, cells) in
+        [(levels(memory, &views), LEVEL_WIDTH), (operations(&views), OPERATION_WIDTH)]
+    {
+        out.push_str(&table.text_with_widths(INDENT, |column| match column {
+            0 => NAME_WIDTH,
+            _ if column == table.columns.len() - 2 => SAMPLES_WIDTH,
+            _ => cells,
+        }));
+    }
     callees(out, memory)
 }
 
@@ -34,65 +46,60 @@ impl LevelColumns {
         Self(Level::ALL.into_iter().filter(is_shown).collect())
     }
 
-    pub fn names(&self) -> String {
-        self.cells(|level| Some(level.name().to_owned()))
+    pub fn titles(&self) -> impl Iterator<Item = Column> {
+        self.0.iter().copied().map(Column::Level)
     }
 
-    pub fn shares(&self, mix: &MemoryStats) -> String {
-        let loads = mix.loads(|_| true).all;
-        self.cells(|level| {
-            let tally = Some(mix.at(level).all).filter(|tally| tally.records > 0)?;
-            share(tally.operations, loads.operations).map(percent)
+    pub fn shares(&self, stats: &MemoryStats) -> impl Iterator<Item = Cell> {
+        let loads = stats.load_operations();
+        self.0.iter().map(move |&level| {
+            Cell::unless_zero(share(stats.operations_at(level), loads).unwrap_or(0.0), percent)
         })
     }
-
-    fn cells(&self, cell: impl Fn(Level) -> Option<String>) -> String {
-        let padded = |&level: &Level| {
-            let width = LEVEL_WIDTH.max(level.name().len() + 2);
-            format!("{:>width$}", cell(level).as_deref().unwrap_or("-"))
-        };
-        self.0.iter().map(padded).collect()
-    }
 }
 
-fn levels(out: &mut String, memory: &Memory, views: &[MemoryView<'_>]) -> fmt::Result {
+fn levels(memory: &Memory, views: &[MemoryView<'_>]) -> Table {
     let total = memory.mix(Scope::Total);
     let columns = LevelColumns::of(total);
-    line(out, "loads by level", &columns.names(), "samples", "")?;
+    let mut table = by_scope("loads by level", columns.titles());
     for view in views {
-        let mix = memory.mix(view.scope);
-        scope_line(out, view, &columns.shares(mix), &mix.loads(|_| true).all)?;
+        let stats = memory.mix(view.scope);
+        table.rows.push(scope_row(view, columns.shares(stats), &stats.loads(|_| true).all));
     }
-    let latency = |level| {
+    let latencies = columns.0.iter().map(|&level| {
         let loads = total.at(level);
-        Some(format!(
-            "{}{:.0}",
-            if loads.too_few_for_a_mean() { "~" } else { "" },
-            loads.mean_latency()?
-        ))
-    };
-    line(out, "  mean latency", &columns.cells(latency), "cycles", "")
+        let mark = if loads.too_few_for_a_mean() { "~" } else { "" };
+        loads.mean_latency().map_or(Cell::Nothing, |mean| Cell::figure(format!("{mark}{mean:.0}")))
+    });
+    let name = Cell::Text("  mean latency".to_owned());
+    table.rows.push([name].into_iter().chain(latencies).chain([Cell::figure("cycles")]).collect());
+    table
 }
 
-fn operations(out: &mut String, views: &[MemoryView<'_>]) -> fmt::Result {
-    let padded = |cell: &str| format!("{cell:>OPERATION_WIDTH$}");
+fn operations(views: &[MemoryView<'_>]) -> Table {
     let is_per_call = views.iter().any(|view| view.per_call(&Tally::default()).is_some());
-    let title = if is_per_call { "per call" } else { "in all" };
-    let titles = MemoryStats::default().besides_loads().map(|(_, title, _)| padded(title));
-    line(out, title, &(padded("loads") + &titles.concat()), "samples", "")?;
+    let others = MemoryStats::default().besides_loads().map(|(_, title, _)| title);
+    let columns = ["loads"].into_iter().chain(others).map(Column::number);
+    let mut table = by_scope(if is_per_call { "per call" } else { "in all" }, columns);
     for view in views {
-        let mix = view.memory.mix(view.scope);
-        let cell = |tally: Tally| match view.per_call(&tally) {
-            _ if tally.records == 0 => "-".to_owned(),
-            Some(per_call) => small_number(per_call),
-            None if view.lack().is_empty() => tally.operations.separate_with_commas(),
-            None => "?".to_owned(),
-        };
-        let others = mix.besides_loads().map(|(.., tally)| padded(&cell(tally)));
-        let cells = padded(&cell(mix.loads(|_| true).all)) + &others.concat();
-        scope_line(out, view, &cells, &mix.all)?;
+        let stats = view.memory.mix(view.scope);
+        let others = stats.besides_loads().map(|(.., tally)| tally);
+        let tallies = [stats.loads(|_| true).all].into_iter().chain(others);
+        table.rows.push(scope_row(view, tallies.map(|it| amount(view, &it)), &stats.all));
     }
-    Ok(())
+    table
+}
+
+/// The operations that `tally` stands for: per call if that is known, and otherwise in all.
+pub fn amount(view: &MemoryView<'_>, tally: &Tally) -> Cell {
+    match view.per_call(tally) {
+        _ if tally.records == 0 => Cell::Nothing,
+        Some(per_call) => Cell::figure(small_number(per_call)),
+        None if view.lack().is_empty() => {
+            Cell::figure(tally.operations.round().separate_with_commas())
+        }
+        None => Cell::figure("?"),
+    }
 }
 
 fn callees(out: &mut String, memory: &Memory) -> fmt::Result {
@@ -123,30 +130,29 @@ fn callees(out: &mut String, memory: &Memory) -> fmt::Result {
     Ok(())
 }
 
-fn scope_line(
-    out: &mut String,
-    view: &MemoryView<'_>,
-    cells: &str,
-    population: &Tally,
-) -> fmt::Result {
-    let name = match view.scope {
-        Scope::Own => "  self",
-        Scope::Total => "  with callees",
-    };
-    if view.is_unknown() {
-        return writeln!(out, "{INDENT}{name:<16}  unknown{}", doubts(view.status(population)));
-    }
-    line(
-        out,
-        name,
-        cells,
-        &population.records.separate_with_commas(),
-        &doubts(view.status(population)),
-    )
+/// An empty table for rows of [`scope_row`].
+fn by_scope(title: &str, figures: impl Iterator<Item = Column>) -> Table {
+    let last = [Column::number("samples"), Column::text("")];
+    let columns = [Column::text(title)].into_iter().chain(figures).chain(last).collect();
+    Table { columns, ..Table::default() }
 }
 
-fn line(out: &mut String, name: &str, cells: &str, last: &str, remark: &str) -> fmt::Result {
-    writeln!(out, "{INDENT}{name:<16}{cells}{last:>10}{remark}")
+fn scope_row(
+    view: &MemoryView<'_>,
+    figures: impl Iterator<Item = Cell>,
+    population: &Tally,
+) -> Vec<Cell> {
+    let name = Cell::Text(match view.scope {
+        Scope::Own => "  self".to_owned(),
+        Scope::Total => "  with callees".to_owned(),
+    });
+    let doubts = doubts(view.status(population));
+    if view.is_unknown() {
+        return vec![name, Cell::Remark(format!("unknown{doubts}"))];
+    }
+    let samples = Cell::figure(population.records.separate_with_commas());
+    let last = [samples, Cell::Text(doubts.trim_start().to_owned())];
+    [name].into_iter().chain(figures).chain(last).collect()
 }
 
 pub fn doubts(status: Status) -> String {

@@ -7,7 +7,7 @@ use hashbrown::{HashMap, HashSet};
 use rayon::prelude::*;
 
 use super::{Query, ReplayContext, query::GroupKey, site::CodeSite};
-use crate::model::{Dimension, IndexOrReason, NameTables, Named, TaskKey, UNKNOWN};
+use crate::model::{Dimension, IndexOrReason, NameTables, Named, NamedFile, TaskKey, UNKNOWN};
 
 /// The indexes in the name tables of what was counted.
 pub struct Indexes {
@@ -45,8 +45,9 @@ pub fn compile(
     let by_file: HashMap<_, _> = shards.iter().flatten().map(|&site| (site.file(), site)).collect();
     let files =
         Vec::from_iter(by_file.values().map(|&site| file_name(site)).collect::<BTreeSet<_>>());
+    let file_index = |site| files.partition_point(|&name| name < file_name(site));
     let name_file = |site: CodeSite| {
-        let file = files.partition_point(|&name| name < file_name(site)) as u32;
+        let file = file_index(site) as u32;
         (site, Named { file, function: IndexOrReason::new(site.function().map(|_| 0)) })
     };
     let mut shards: Vec<HashMap<_, _>> =
@@ -67,9 +68,14 @@ pub fn compile(
         *index = IndexOrReason::new(Ok(functions.len() as u32 - 1));
     }
 
-    let files = files.into_iter().map(str::to_owned).collect();
+    let named_file = |&name: &&str| NamedFile { name: name.to_owned(), build_ids: BTreeSet::new() };
+    let mut named_files: Vec<_> = files.iter().map(named_file).collect();
+    for &site in by_file.values().filter(|_| query.has(Dimension::Dso)) {
+        let build_id = site.file().and_then(|file| context.dso(file).build_id().cloned());
+        named_files[file_index(site)].build_ids.extend(build_id);
+    }
     (
-        NameTables { tasks, files, functions, details: Vec::new() },
+        NameTables { tasks, files: named_files, functions, details: Vec::new() },
         Indexes { groups: group_indexes, sites: shards },
     )
 }

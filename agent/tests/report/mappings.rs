@@ -193,6 +193,9 @@ fn a_file_that_is_missing_or_was_rebuilt_names_nothing() {
         ["gone.so [unknown]", "inline.so [unknown]", "listed.so [unknown]"]
     );
     assert_eq!(report.rows("sym_unknown"), ["file-missing", "other-build", "other-build"]);
+    let build_ids =
+        serde_json::json!({"inline.so": ["08".repeat(20)], "listed.so": ["07".repeat(20)]});
+    assert_eq!(report.json["build_ids"], build_ids);
 }
 
 #[test]

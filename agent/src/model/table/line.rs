@@ -31,7 +31,7 @@ impl<'a> Line<'a> {
             Dimension::Pid => Value::Number(task.process.map(|process| process.0)),
             Dimension::Tid => Value::Number(task.thread.map(|thread| thread.0)),
             Dimension::Cpu => Value::Number(task.cpu.map(|cpu| cpu.0)),
-            Dimension::Dso => Value::Text(&table.name_tables.files[row.named.file as usize]),
+            Dimension::Dso => Value::Text(&table.name_tables.files[row.named.file as usize].name),
             Dimension::Sym => Value::Text(
                 row.named
                     .function

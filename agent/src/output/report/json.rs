@@ -70,6 +70,11 @@ impl Serialize for JsonSummary<'_> {
             map.serialize_entry("header", &JsonObject(header::facts(self.0).into_iter()))?;
         }
         map.serialize_entry("lost_cycles", &table.lost_cycles(&table.total))?;
+        let files = table.name_tables.files.iter().filter(|file| !file.build_ids.is_empty());
+        let build_ids = files.map(|file| {
+            (&file.name, file.build_ids.iter().map(ToString::to_string).collect::<Vec<_>>())
+        });
+        map.serialize_entry("build_ids", &JsonObject(build_ids))?;
         if let Some(lines) = &table.cachelines {
             map.serialize_entry("contention", &cachelines::summary(lines))?;
         }

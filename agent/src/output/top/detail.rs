@@ -7,6 +7,7 @@ use super::{
     Model, TABS, bar,
     board::TopEntry,
     cells,
+    draw::draw,
     figures::{Figure, TimedStats, compact},
 };
 use crate::{
@@ -14,15 +15,21 @@ use crate::{
     model::{
         EventId, Label, MemoryStats, Scope, Selected, drill::Breakdown, rows::MemoryView, share,
     },
-    output::text_style::percent,
+    output::{
+        table::{Cell, Column, Table},
+        text_style::percent,
+    },
 };
 
 const LABEL_WIDTH: usize = 18;
-const FIGURE_WIDTH: usize = 10;
+const FIGURE_WIDTH: usize = 9;
 const BAR_WIDTH: usize = 30;
 /// On a narrower screen, a breakdown has only its shares and its names.
 const WIDE: usize = 60;
+/// The widths of a breakdown's share, samples, latency and bar.
+const BREAKDOWN_WIDTHS: [usize; 4] = [7, 10, 8, 13];
 const NAMES_SHOWN: usize = 200;
+const MEAN_LATENCY: &str = "  mean latency";
 
 type ScreenLines = Vec<Line<'static>>;
 
@@ -57,28 +64,32 @@ impl Model {
         let events = &self.shown().events;
         let row = |name: &str, figures: &dyn Fn(&TimedStats) -> [String; 2]| {
             let last = entry.last.as_ref().map_or_else(|| ["?"; 2].map(String::from), figures);
-            let figures = last.into_iter().chain(figures(totals));
-            let figures: String = figures.map(|text| cells::right(&text, FIGURE_WIDTH)).collect();
-            Line::from(cells::name(name, LABEL_WIDTH) + &figures)
+            let figures = last.into_iter().chain(figures(totals)).map(Cell::figure);
+            [Cell::Name(name.to_owned(), String::new())].into_iter().chain(figures).collect()
         };
-        let both = 2 * FIGURE_WIDTH;
-        let all = format!("all {:.0} s", totals.duration.as_secs_f64());
-        let mut lines = vec![
-            format!("{:LABEL_WIDTH$}{:>both$}{all:>both$}", "", "last interval").bold().into(),
-            row("", &|_| ["/s", "/call"].map(String::from)).bold(),
-            row("calls", &|of| [of.rate(events, Selected::Calls).text(compact), String::new()]),
-        ];
+        let calls = |of: &TimedStats| of.rate(events, Selected::Calls).text(compact);
+        let mut rows = vec![row("calls", &|of| [calls(of), String::new()])];
         if totals.block.lost > 0 {
             let lost = |of: &TimedStats| of.rate(events, Selected::LostCalls).text(compact);
-            lines.push(row("  lost", &|of| [lost(of), String::new()]));
+            rows.push(row("  lost", &|of| [lost(of), String::new()]));
         }
-        lines.push(row("  observed", &|of| [of.observed().text(percent), String::new()]));
+        rows.push(row("  observed", &|of| [of.observed().text(percent), String::new()]));
         for (id, event) in (0..).map(EventId).zip(&events.events) {
-            lines.push(row(format!("{} {}", event.label, event.unit.name()).trim_end(), &|of| {
+            rows.push(row(format!("{} {}", event.label, event.unit.name()).trim_end(), &|of| {
                 let figures = [of.rate(events, Selected::Event(id)), of.per_call(events, id)];
                 figures.map(|figure| figure.text(compact))
             }));
         }
+        let figures = ["/s", "/call", "/s", "/call"].map(Column::number);
+        let columns = [Column::text("")].into_iter().chain(figures).collect();
+        let table = Table { columns, rows, ..Table::default() };
+
+        let both = 2 * (FIGURE_WIDTH + 1);
+        let all = format!("all {:.0} s", totals.duration.as_secs_f64());
+        let periods = cells::right("last interval", LABEL_WIDTH + both) + &cells::right(&all, both);
+        let mut lines = vec![periods.bold().into()];
+        let widths = [&[LABEL_WIDTH][..], &[FIGURE_WIDTH; 4]].concat();
+        lines.extend(draw(&table, &widths, width, None));
         let trend = bar::trend(&entry.trend, width.saturating_sub(LABEL_WIDTH).min(2 * both));
         lines.push(format!("{:LABEL_WIDTH$}{trend}", "trend").into());
         lines
@@ -102,29 +113,27 @@ impl Model {
         if ranked.is_empty() {
             return vec!["no samples yet".into()];
         }
-        let all = view.memory.mix(Scope::Total).lost_cycles();
-        let finish = |mut line: Line<'static>, name: &str| {
-            line.push_span(format!(
-                "  {}",
-                cells::name(name, width.saturating_sub(line.width() + 2))
-            ));
-            line
-        };
-        let row = |(name, mix): &(String, MemoryStats)| {
-            let is_firm = !mix.loads(Level::missed_l1).too_few_for_a_mean();
-            let lost = share(mix.lost_cycles(), all);
+        let total = view.memory.mix(Scope::Total);
+        let shown = if width >= WIDE { BREAKDOWN_WIDTHS.len() } else { 1 };
+        let row = |(name, stats): &(String, MemoryStats)| {
+            let is_firm = !stats.loads(Level::missed_l1).too_few_for_a_mean();
+            let lost = stats.share_of_lost(total);
             let lost = lost.map_or(Figure::Undefined, |lost| Figure::new(Some(lost), is_firm));
-            let mut line = Line::from(format!("{:>7}", lost.text(percent)));
-            if width >= WIDE {
-                let samples = mix.load_records().separate_with_commas();
-                line.push_span(format!("{samples:>11}{:>9}  ", latency(mix, |_| true)));
-                line.extend(bar::levels(&mix.by_level(), 12));
-            }
-            finish(line, name)
+            let samples = stats.load_records().separate_with_commas();
+            let figures = [lost.text(percent), samples, latency(stats, |_| true)].map(Cell::figure);
+            let figures = figures.into_iter().chain([Cell::Bar(stats.by_level())]).take(shown);
+            figures.chain([Cell::Name(format!(" {name}"), String::new())]).collect()
         };
-        let more = if width >= WIDE { "    samples  latency  levels      " } else { "" };
-        let mut lines = vec![finish(format!("   lost{more}").into(), TABS[self.tab].name()).bold()];
-        lines.extend(ranked.iter().take(NAMES_SHOWN).map(row));
+        let figures = ["lost", "samples", "latency"].map(Column::number);
+        let figures = figures.into_iter().chain([Column::text(" levels")]).take(shown);
+        let table = Table {
+            columns: figures.chain([Column::Text(format!(" {}", TABS[self.tab].name()))]).collect(),
+            rows: ranked.iter().take(NAMES_SHOWN).map(row).collect(),
+            ..Table::default()
+        };
+        let mut widths = BREAKDOWN_WIDTHS[..shown].to_vec();
+        widths.push(width.saturating_sub(widths.iter().sum::<usize>() + shown));
+        let mut lines = draw(&table, &widths, width, None);
         let hidden = ranked.len().saturating_sub(NAMES_SHOWN);
         lines.extend((hidden > 0).then(|| format!("and {hidden} more").into()));
         lines
@@ -150,19 +159,32 @@ fn levels(totals: &TimedStats, width: usize) -> ScreenLines {
         lines.push(line);
         widest = Some(mix);
     }
-    let Some(mix) = widest else { return lines };
-    let all = mix.load_operations();
-    let mut rows = ["", "  share", "  mean latency"].map(|name| Line::from(cells::left(name, 14)));
-    for level in Level::ALL.into_iter().filter(|&level| mix.at(level).all.records > 0) {
-        let cells = level.name().len().max(6) + 4;
-        let part = Figure::new(share(mix.at(level).all.operations, all), true).text(percent);
-        rows[0].push_span(format!("{:>1$} ", level.name(), cells - 2));
-        rows[0].push_span(bar::glyphs(level, 1));
-        rows[1].push_span(format!("{part:>cells$}"));
-        rows[2].push_span(format!("{:>cells$}", latency(mix, |other| other == level)));
+    if let Some(stats) = widest.filter(|stats| stats.load_operations() > 0.0) {
+        lines.extend(shares(stats, width));
     }
-    lines.extend(rows.into_iter().filter(|_| all > 0.0));
     lines
+}
+
+/// The share and the mean latency of each level that has loads.
+fn shares(stats: &MemoryStats, width: usize) -> ScreenLines {
+    let row = |name: &str, figure: &dyn Fn(Level) -> String| {
+        [Cell::Text(name.to_owned())]
+            .into_iter()
+            .chain(stats.levels().map(figure).map(Cell::figure))
+            .collect()
+    };
+    let part =
+        |level| Figure::new(share(stats.operations_at(level), stats.load_operations()), true);
+    let table = Table {
+        columns: [Column::text("")].into_iter().chain(stats.levels().map(Column::Level)).collect(),
+        rows: vec![
+            row("  share", &|level| part(level).text(percent)),
+            row(MEAN_LATENCY, &|level| latency(stats, |other| other == level)),
+        ],
+        ..Table::default()
+    };
+    let widths = stats.levels().map(|level| level.name().len().max(6) + 3);
+    draw(&table, &[MEAN_LATENCY.len()].into_iter().chain(widths).collect::<Vec<_>>(), width, None)
 }
 
 fn latency(mix: &MemoryStats, levels: impl Fn(Level) -> bool) -> String {

@@ -5,6 +5,7 @@ mod board;
 mod cells;
 mod columns;
 mod detail;
+mod draw;
 mod figures;
 mod keys;
 mod table;

@@ -1,8 +1,8 @@
 //! The first page: a row for each target.
 
-use ratatui::{style::Stylize, text::Line};
+use ratatui::text::Line;
 
-use super::{Model, bar, board::TopEntry, cells, columns::TopColumn};
+use super::{Model, board::TopEntry, cells, columns::TopColumn, draw::draw};
 use crate::output::{
     inert,
     table::{self, Cell, Table},
@@ -34,7 +34,7 @@ impl Model {
             ..Table::default()
         };
         let widths: Vec<_> = columns.iter().map(|&(_, cells)| cells).collect();
-        let mut lines = draw(&table, &widths, width, cursor % rows);
+        let mut lines = draw(&table, &widths, width, Some(cursor % rows));
         lines.split_off((HEADING_LINES + rows).saturating_sub(height).min(lines.len()))
     }
 
@@ -61,43 +61,4 @@ impl Model {
             None => cells.collect(),
         }
     }
-}
-
-/// Draws `table` on a screen that is `width` wide. Its titles have [`HEADING_LINES`] lines.
-fn draw(table: &Table, widths: &[usize], width: usize, cursor: usize) -> Vec<Line<'static>> {
-    let columns = || table.columns.iter().zip(widths.iter().copied());
-    let aligned = |column: &table::Column, text: &str, cells| match column {
-        table::Column::Text(_) => cells::left(text, cells),
-        _ => cells::right(text, cells),
-    };
-    let heading = (0..HEADING_LINES).map(|line| {
-        let titles = columns().map(|(column, cells)| {
-            " ".to_owned() + &aligned(column, column.title().lines().nth(line).unwrap_or(""), cells)
-        });
-        Line::from(titles.collect::<String>().bold())
-    });
-    let rows = table.rows.iter().enumerate().map(|(index, row)| {
-        let mut line = Line::default();
-        for (cell, (column, cells)) in row.iter().zip(columns()) {
-            // Only the name is reversed, which would turn a bar's light shades into the dark ones.
-            let is_cursor = index == cursor && matches!(cell, Cell::Name(..));
-            line.push_span(if is_cursor { ">" } else { " " });
-            match cell {
-                Cell::Name(name, _) if is_cursor => {
-                    line.push_span(cells::name(name, cells).reversed());
-                }
-                Cell::Name(name, _) => line.push_span(cells::name(name, cells)),
-                Cell::Remark(text) => {
-                    line.push_span(cells::left(text, width.saturating_sub(line.width())));
-                }
-                Cell::Bar(loads) | Cell::RoughBar(loads) => {
-                    line.push_span(if let Cell::Bar(_) = cell { " " } else { "~" });
-                    line.extend(bar::levels(loads, cells - 1));
-                }
-                _ => line.push_span(aligned(column, &cell.text(), cells)),
-            }
-        }
-        line
-    });
-    heading.chain(rows).collect()
 }
