@@ -110,12 +110,12 @@ impl Pipeline {
 
 fn outcome(memory: &Memory) -> Expected {
     let [own, total] =
-        [Scope::Own, Scope::Total].map(|scope| memory.mix(scope)).map(|mix| Counts {
-            loads: Level::ALL.map(|level| mix.at(level).all.records),
-            stores: mix.stores.records,
-            branch_misses: mix.branch_misses.records,
-            tlb_misses: mix.tlb_misses.records,
-            all: mix.all.records,
+        [Scope::Own, Scope::Total].map(|scope| memory.stats(scope)).map(|stats| Counts {
+            loads: Level::ALL.map(|level| stats.at(level).all.records),
+            stores: stats.stores.records,
+            branch_misses: stats.branch_misses.records,
+            tlb_misses: stats.tlb_misses.records,
+            all: stats.all.records,
         });
     let slow_callee_loads = memory.slow_loads.values().map(|loads| loads.all.records).sum();
     Expected { own, total, slow_callee_loads, hook: memory.hook_records, windows: memory.windows }

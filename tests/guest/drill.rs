@@ -16,7 +16,12 @@ fn line_with(text: &str) -> String {
     format!("faults.c:{}", FAULTS.lines().position(|line| line.contains(text)).unwrap() + 1)
 }
 
-fn totals<'a>(results: &'a Results, target: impl Target, by: &str, event: &str) -> Vec<&'a Row> {
+pub fn totals<'a>(
+    results: &'a Results,
+    target: impl Target,
+    by: &str,
+    event: &str,
+) -> Vec<&'a Row> {
     results.parts(target, by, event).into_iter().filter(|row| row.time.is_none()).collect()
 }
 

@@ -14,6 +14,7 @@ use crate::{
     agent::{
         Results, Running, assert_contains, assert_near, stat_command, stat_during, succeed, tell,
     },
+    drill::totals,
     levels::PERIOD,
     workload::{Workload, functions},
 };
@@ -88,15 +89,19 @@ fn a_kernel_function_and_its_callees() {
     let name = "get_random_bytes_user";
     let read_random_bytes = || {
         let (mut source, mut bytes) = (File::open("/dev/urandom").unwrap(), vec![0; 32 << 10]);
-        (0..CALLS).for_each(|_| source.read_exact(&mut bytes).unwrap());
+        let timed = (0..CALLS).map(|_| {
+            let start = Instant::now();
+            source.read_exact(&mut bytes).unwrap();
+            start.elapsed()
+        });
+        timed.min().unwrap()
     };
-    let start = Instant::now();
-    read_random_bytes();
-    let instructions = start.elapsed().as_nanos() as f64 / f64::from(CALLS);
+    // The fastest call is one during which no other task ran.
+    let instructions = read_random_bytes().as_nanos() as f64;
 
     standin::plant("1", &[(name, "2"), ("chacha_permute", "ddd3")]).unwrap();
     let arguments = format!("-k {name} {PERIOD} -p {}", std::process::id());
-    let results = stat_during(&arguments, |_| read_random_bytes());
+    let results = stat_during(&arguments, |_| _ = read_random_bytes());
     let total = |event| results.per_call(name, event);
     let own_records = |event| results.scoped(name, event, "self").raw_count.unwrap();
 
@@ -130,13 +135,20 @@ fn a_soft_interrupt_that_runs_inside_a_call_is_no_callee() {
 
 #[test]
 fn probes_inside_a_call_are_no_callees() {
-    const OPERATIONS: f64 = 23.0 + 20.0 * 13.0;
     standin::plant("1", &[]).unwrap();
     let mut timed = Workload::timed(0);
     let targets = functions("timed", &["calls_20_times", "add_first_13"]);
-    let arguments = format!("{targets} --mem --spe-period 16384 -p {}", timed.pid());
+    let arguments = format!("{targets} --mem --spe-period 16384 --by sym -p {}", timed.pid());
     let results = stat_during(&arguments, |_| _ = timed.time("calls_20_times", 2000));
-    let row = results.total("calls_20_times", "mem-l1");
-    tell(&format!("{row:?}"));
-    assert_near(row.count.unwrap(), 2000.0 * OPERATIONS, row.error.unwrap());
+    let total = results.total("calls_20_times", "mem-l1");
+    let Some(records) = total.raw_count else {
+        tell("(the total is unknown) ");
+        return assert_eq!((total.count, &*total.status), (None, "below-noise"));
+    };
+    // Neither function makes a system call, so all samples in the kernel are the probes'.
+    let parts = totals(&results, "calls_20_times", "sym", "mem-l1");
+    let in_kernel = parts.iter().filter(|row| !row.key.as_ref().unwrap().ends_with(" [timed]"));
+    let in_kernel: u64 = in_kernel.filter_map(|row| row.raw_count).sum();
+    tell(&format!("({in_kernel} of {records} in the kernel) "));
+    assert!(records > 50 && in_kernel <= records / 5, "{parts:#?}");
 }

@@ -160,7 +160,7 @@ fn a_trampoline_without_a_symbol_is_warned_of() {
     let (_, text) = succeed(&format!(
         "echo 0 >{switch}; spe-agent stat -b {id} --mem --timeout 10; echo 1 >{switch}"
     ));
-    assert_contains(&text, "may show as callees: net.core.bpf_jit_kallsyms is off");
+    assert_contains(&text, "may have no total: net.core.bpf_jit_kallsyms is off");
 }
 
 #[test]

@@ -14,6 +14,8 @@ use super::{
 const ENOUGH_FOR_SHARES: f64 = 100.0;
 /// The share of calls that may lack any window before `total` is in doubt.
 const UNSEEN_CALLS_TOLERATED: f64 = 0.05;
+/// The share of `total` that may be the hook's. More could move a level by over ten points.
+const HOOK_TOLERATED: f64 = 0.1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -60,6 +62,8 @@ pub struct Memory {
     /// Records in windows: all of them, and those that were left out as the hook's.
     pub records_in_windows: u64,
     pub hook_records: u64,
+    /// At most this many of the operations in `total` are the hook's, and passed for callees.
+    pub from_hook: f64,
     pub windows: u64,
     /// Calls on CPUs that have SPE.
     pub calls: u64,
@@ -69,7 +73,7 @@ pub struct Memory {
 }
 
 impl Memory {
-    pub fn mix(&self, scope: Scope) -> &MemoryStats {
+    pub fn stats(&self, scope: Scope) -> &MemoryStats {
         match scope {
             Scope::Own => &self.own,
             Scope::Total => &self.total,
@@ -79,7 +83,7 @@ impl Memory {
     /// Whether `population`, a tally of this scope, has too few samples to be split into shares.
     pub fn too_few(&self, scope: Scope, population: &Tally) -> bool {
         let unseen = self.unseen_calls as f64 > UNSEEN_CALLS_TOLERATED * self.calls as f64;
-        population.effective_records(self.mix(scope).grain) < ENOUGH_FOR_SHARES
+        population.effective_records(self.stats(scope).grain) < ENOUGH_FOR_SHARES
             || self.needs.scope(scope) && unseen
     }
 
@@ -90,6 +94,28 @@ impl Memory {
         } else {
             Some(1.0)
         }
+    }
+
+    /// Takes note that the hook has up to `missed` unrecognised records for each known one.
+    pub fn allow_for_hook(&mut self, missed: f64) {
+        if self.needs.callees {
+            self.from_hook = missed * self.hook_records as f64 * self.total.grain;
+        }
+    }
+
+    /// The most operations of `scope` that can be the hook's.
+    fn most_from_hook(&self, scope: Scope) -> f64 {
+        self.from_hook.min(self.stats(scope).all.operations - self.own.all.operations).max(0.0)
+    }
+
+    /// Whether so much of `scope` may be the hook's that its figures are unknown.
+    pub fn is_below_noise(&self, scope: Scope) -> bool {
+        self.most_from_hook(scope) > HOOK_TOLERATED * self.stats(scope).all.operations
+    }
+
+    /// The 95% margin of one of the tallies in `scope`.
+    pub fn margin(&self, scope: Scope, tally: &Tally) -> f64 {
+        self.stats(scope).margin(tally) + self.most_from_hook(scope).min(tally.operations)
     }
 
     pub fn round(&mut self) {
@@ -110,6 +136,7 @@ impl AddAssign for Memory {
         self.lines += other.lines;
         self.records_in_windows += other.records_in_windows;
         self.hook_records += other.hook_records;
+        self.from_hook += other.from_hook;
         self.windows += other.windows;
         self.calls += other.calls;
         self.unseen_calls += other.unseen_calls;
@@ -119,7 +146,7 @@ impl AddAssign for Memory {
 
 #[cfg(test)]
 impl Memory {
-    pub fn of_mixes(own: &MemoryStats, total: &MemoryStats) -> Self {
+    pub fn of_stats(own: &MemoryStats, total: &MemoryStats) -> Self {
         Self { own: *own, total: *total, ..Self::default() }
     }
 }

@@ -258,12 +258,12 @@ impl MemoryStats {
 impl MemoryStats {
     /// Takes each level's records and their latency.
     pub fn of_loads(levels: &[(Level, u64, u16)]) -> Self {
-        let mut mix = Self { grain: 1.0, ..Self::default() };
+        let mut stats = Self { grain: 1.0, ..Self::default() };
         for &(level, records, latency) in levels {
-            (0..records).for_each(|_| mix.levels[level as usize].count(Some(latency), 1.0));
-            mix.all.add(records, 1.0);
+            (0..records).for_each(|_| stats.levels[level as usize].count(Some(latency), 1.0));
+            stats.all.add(records, 1.0);
         }
-        mix
+        stats
     }
 }
 

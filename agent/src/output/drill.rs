@@ -28,10 +28,11 @@ pub fn render(
     memory: &Memory,
 ) -> fmt::Result {
     let view = MemoryView { block, memory, scope: Scope::Total };
-    if memory.mix(Scope::Total).all.records == 0 {
+    if memory.stats(Scope::Total).all.records == 0 {
         return Ok(());
     }
-    memory.breakdowns.iter().try_for_each(|(&key, parts)| table(out, &view, key, parts))?;
+    let mut known = memory.breakdowns.iter().filter(|_| !view.is_unknown());
+    known.try_for_each(|(&key, parts)| table(out, &view, key, parts))?;
     let Some(contention) = &report.contention else { return Ok(()) };
     let lines = memory.lines.of(contention);
     let summary = summary_of_lines(&lines, contention.total());
@@ -61,7 +62,7 @@ fn table(
     key: Dimension,
     parts: &Breakdown,
 ) -> fmt::Result {
-    let total = view.memory.mix(Scope::Total);
+    let total = view.memory.stats(Scope::Total);
     let (levels, parts) = (LevelColumns::of(total), parts.ranked());
     let per = if view.per_call(&total.all).is_some() { "loads/call" } else { "loads" };
     let caveat = doubts(view.status(&total.loads(|_| true).all));
@@ -69,10 +70,10 @@ fn table(
     let last = [Column::number("samples"), Column::number(per), Column::text(caveat.trim_start())];
     let columns: Vec<_> = first.into_iter().chain(levels.titles()).chain(last).collect();
     let rows = parts.iter().take(PARTS_SHOWN).map(|(name, stats)| {
-        let lost = Cell::unless_zero(stats.share_of_lost(total).unwrap_or(0.0), percent);
+        let cost = Cell::unless_zero(stats.share_of_lost(total).unwrap_or(0.0), percent);
         let samples = Cell::figure(stats.all.records.separate_with_commas());
         let last = [samples, amount(view, &stats.loads(|_| true).all), Cell::Text(name.clone())];
-        [Cell::Text(String::new()), lost]
+        [Cell::Text(String::new()), cost]
             .into_iter()
             .chain(levels.shares(stats))
             .chain(last)

@@ -21,7 +21,7 @@ pub const SAMPLES_WIDTH: usize = 8;
 
 pub fn render(out: &mut String, block: &TargetStats, memory: &Memory) -> fmt::Result {
     let views = MemoryView::both(block, memory);
-    if memory.mix(Scope::Total).all.records == 0 {
+    if memory.stats(Scope::Total).all.records == 0 {
         let line = format!("no SPE samples{}", doubts(memory.status));
         return if block.is_idle() { Ok(()) } else { writeln!(out, "{INDENT}{line}") };
     }
@@ -34,7 +34,7 @@ pub fn render(out: &mut String, block: &TargetStats, memory: &Memory) -> fmt::Re
             _ => cells,
         }));
     }
-    callees(out, memory)
+    if views.iter().any(MemoryView::is_unknown) { Ok(()) } else { callees(out, memory) }
 }
 
 /// The usual levels, and any other at which a target has loads.
@@ -59,11 +59,12 @@ impl LevelColumns {
 }
 
 fn levels(memory: &Memory, views: &[MemoryView<'_>]) -> Table {
-    let total = memory.mix(Scope::Total);
-    let columns = LevelColumns::of(total);
+    let known = views.iter().rfind(|view| !view.is_unknown());
+    let total = known.map_or_else(MemoryStats::default, |view| *memory.stats(view.scope));
+    let columns = LevelColumns::of(&total);
     let mut table = by_scope("loads by level", columns.titles());
     for view in views {
-        let stats = memory.mix(view.scope);
+        let stats = memory.stats(view.scope);
         table.rows.push(scope_row(view, columns.shares(stats), &stats.loads(|_| true).all));
     }
     let latencies = columns.0.iter().map(|&level| {
@@ -82,7 +83,7 @@ fn operations(views: &[MemoryView<'_>]) -> Table {
     let columns = ["loads"].into_iter().chain(others).map(Column::number);
     let mut table = by_scope(if is_per_call { "per call" } else { "in all" }, columns);
     for view in views {
-        let stats = view.memory.mix(view.scope);
+        let stats = view.memory.stats(view.scope);
         let others = stats.besides_loads().map(|(.., tally)| tally);
         let tallies = [stats.loads(|_| true).all].into_iter().chain(others);
         table.rows.push(scope_row(view, tallies.map(|it| amount(view, &it)), &stats.all));
@@ -103,7 +104,7 @@ pub fn amount(view: &MemoryView<'_>, tally: &Tally) -> Cell {
 }
 
 fn callees(out: &mut String, memory: &Memory) -> fmt::Result {
-    let all_cycles = memory.mix(Scope::Total).loads(Level::missed_l1).cycles;
+    let all_cycles = memory.stats(Scope::Total).loads(Level::missed_l1).cycles;
     let mut slowest: Vec<_> = memory.slow_loads.iter().collect();
     slowest.sort_by(|a, b| b.1.cycles.total_cmp(&a.1.cycles));
     let mut title = "slowest loads in";

@@ -47,7 +47,7 @@ impl Capture {
                 witnesses = Some(Witnesses::open(&record_config.online)?);
             }
             RecordScope::Command => {
-                make_room(1).and_then(|()| add(EventScope::Thread(Thread(0))))?
+                make_room(1).and_then(|()| add(EventScope::Thread(Thread(0))))?;
             }
             RecordScope::Processes(processes) => add_threads(processes, make_room, add)?,
         }

@@ -46,7 +46,7 @@ extern "C" fn padded() {
     naked_asm!(".rept {}", "mov eax, ecx", ".endr", "mov eax, ecx", "ret", const PADDING);
 }
 
-/// See [`super::Subject::longer`].
+/// See [`super::CalibrationTarget::longer`].
 pub fn longer(hook: Hook) -> Option<(extern "C" fn(), f64)> {
     let own = if hook == Hook::EmulatedUprobe && cfg!(target_arch = "x86_64") { 3 } else { 2 };
     let is_measured = hook.is_uprobe() && !hook.is_stray();

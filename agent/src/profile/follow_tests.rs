@@ -59,7 +59,7 @@ fn join(
     let found = joiner.take().remove(&(TARGET, Cpu(0))).unwrap_or_default();
     let at_pcs: u64 = found.callee_pcs().map(|(_, records)| records).sum();
     let memory = found.estimate(1.0, 1, WINDOWS, |_| String::new());
-    let [own, total] = [Scope::Own, Scope::Total].map(|scope| memory.mix(scope).all.records);
+    let [own, total] = [Scope::Own, Scope::Total].map(|scope| memory.stats(scope).all.records);
     assert_eq!(own + at_pcs, total);
     [own, total, memory.windows]
 }

@@ -136,7 +136,7 @@ fn simulate(pair_every_ms: u64, odds: impl Fn(u64) -> f64, kept: impl Fn(u64) ->
 
 impl Outcome {
     fn records(&self, level: Level) -> u64 {
-        self.memory.mix(Scope::Total).at(level).all.records
+        self.memory.stats(Scope::Total).at(level).all.records
     }
 
     /// Both the target and its callee run for 20 ns a call, at one operation a nanosecond.
@@ -144,9 +144,9 @@ impl Outcome {
         for (scope, level) in
             [(Scope::Own, Level::L1), (Scope::Total, Level::L1), (Scope::Total, Level::Dram)]
         {
-            let mix = self.memory.mix(scope);
-            let loads = mix.at(level).all;
-            let (truth, margin) = (20.0 * CALLS as f64, mix.margin(&loads));
+            let stats = self.memory.stats(scope);
+            let loads = stats.at(level).all;
+            let (truth, margin) = (20.0 * CALLS as f64, stats.margin(&loads));
             // Half as much again is three standard deviations.
             assert!(
                 (loads.operations - truth).abs() < 1.5 * margin,
@@ -164,7 +164,7 @@ fn windows_of_100_ns_find_the_callee_and_nothing_else() {
     assert!(outcome.records(Level::Dram) * 100 >= outcome.callee_samples * 99);
     assert_eq!(outcome.records(Level::Peer), 0, "the hook leaked in");
     assert!(outcome.records(Level::Remote) * 1000 < outcome.callee_samples, "the caller leaked in");
-    assert_eq!(outcome.memory.mix(Scope::Own).at(Level::Dram).all.records, 0);
+    assert_eq!(outcome.memory.stats(Scope::Own).at(Level::Dram).all.records, 0);
 
     let memory = &outcome.memory;
     let hook_share = memory.hook_records as f64 / memory.records_in_windows as f64;
@@ -190,7 +190,7 @@ fn a_changing_share_of_windows_and_a_full_ring_are_scaled_out() {
 fn too_few_windows_put_the_total_in_doubt_but_not_the_self() {
     for odds in [0.0, 0.0002] {
         let memory = simulate(10, |_| odds, |_| true).memory;
-        let too_few = |scope| memory.too_few(scope, &memory.mix(scope).all);
+        let too_few = |scope| memory.too_few(scope, &memory.stats(scope).all);
         assert_eq!((too_few(Scope::Own), too_few(Scope::Total)), (false, true), "{odds}");
     }
 }
@@ -222,8 +222,11 @@ fn a_window_takes_another_targets_code_but_not_another_threads() {
             .estimate(1.0, calls, callees(calls > 0), |_| String::new())
     };
     let (outer, leaf) = (memory(TARGET, 1), memory(other, 0));
-    assert_eq!((outer.mix(Scope::Own).all.records, outer.mix(Scope::Total).all.records), (0, 1));
-    assert_eq!(outer.mix(Scope::Total).at(Level::Dram).all.records, 1);
-    assert_eq!(leaf.mix(Scope::Own).all.records, 1);
-    assert_eq!(leaf.mix(Scope::Total), leaf.mix(Scope::Own));
+    assert_eq!(
+        (outer.stats(Scope::Own).all.records, outer.stats(Scope::Total).all.records),
+        (0, 1)
+    );
+    assert_eq!(outer.stats(Scope::Total).at(Level::Dram).all.records, 1);
+    assert_eq!(leaf.stats(Scope::Own).all.records, 1);
+    assert_eq!(leaf.stats(Scope::Total), leaf.stats(Scope::Own));
 }

@@ -68,8 +68,9 @@ pub fn compile(
         *index = IndexOrReason::new(Ok(functions.len() as u32 - 1));
     }
 
-    let named_file = |&name: &&str| NamedFile { name: name.to_owned(), build_ids: BTreeSet::new() };
-    let mut named_files: Vec<_> = files.iter().map(named_file).collect();
+    let without_ids =
+        |&name: &&str| NamedFile { name: name.to_owned(), build_ids: BTreeSet::new() };
+    let mut named_files: Vec<_> = files.iter().map(without_ids).collect();
     for &site in by_file.values().filter(|_| query.has(Dimension::Dso)) {
         let build_id = site.file().and_then(|file| context.dso(file).build_id().cloned());
         named_files[file_index(site)].build_ids.extend(build_id);

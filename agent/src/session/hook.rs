@@ -2,9 +2,11 @@
 //!
 //! Most of a call window is the trampoline, the probes, and the ordinary kernel code that those
 //! use. Which code that is depends on the kernel, the PMU and the events. So the agent samples its
-//! own empty targets: whatever else shows in those windows is the hook.
+//! own empty targets: whatever else shows in those windows is the hook. The share of those samples
+//! that it fails to recognise later goes into the margin of a target's callees.
 
 use std::{
+    hint::black_box,
     ops::Range,
     time::{Duration, Instant},
 };
@@ -12,12 +14,16 @@ use std::{
 use agent_common::{Odds, Window, threads::Edge};
 use anyhow::{Context, Result};
 use hashbrown::HashMap;
+use nix::{
+    sys::resource::{UsageWho, getrusage},
+    unistd::gettid,
+};
 
 use super::{attached::AttachedTarget, backend::Backend, kernel_backend::KernelBackend};
 use crate::{
     base::{Address, Cpu},
     model::WindowsFor,
-    perf::{SpeCpus, SpeOptions, SpeRings, pair_clocks},
+    perf::{self, SpeCpus, SpeOptions, SpeRings, pair_clocks},
     probe::{CalibrationTarget, Hook, ProbeSet, ThreadBackend, WindowLog, on_one_of},
     profile::{ClockMap, Followed, JoinedRecords, Joiner, PackedSample, ThreadWindowJoin},
     spe::Kinds,
@@ -29,8 +35,10 @@ const RECORDS_WANTED: u64 = 4000;
 /// With fewer records, a function that takes 1% of a window may well be missed.
 const RECORDS_NEEDED: u64 = 400;
 const PATIENCE: Duration = Duration::from_millis(500);
-const BATCH_CALLS: u32 = 200;
-/// A function with less of the records than this is more likely to belong to an interrupt.
+/// The calls between two drains of the rings come in this many bursts, of up to `BURST_CALLS`.
+const BURSTS: u32 = 40;
+const BURST_CALLS: u32 = 8;
+/// Where windows hold interrupts, a function with less of the records is more likely theirs.
 const LEAST_SHARE: f64 = 0.001;
 
 /// As fast as the hardware goes, and with no latency filter.
@@ -44,6 +52,9 @@ const SAMPLING: SpeOptions = SpeOptions {
 
 /// Parts of any hook, some of which are too short to be sure of a sample.
 const KNOWN_PREFIXES: [&str; 3] = ["__bpf_tramp_", "__bpf_prog_enter", "__bpf_prog_exit"];
+
+/// What arm64 runs to step an instruction other than the last one, which an empty target never does.
+const STEPPING: [&str; 2] = ["sync_icache_aliases", "caches_clean_inval_pou"];
 
 /// The way into and out of an interrupt on arm64, which lies outside the tracepoints around its
 /// handler. The last are those tracepoints' own code.
@@ -85,6 +96,13 @@ pub struct HookCode {
     moves: bool,
 }
 
+/// The part of the hook that is known by its addresses.
+pub struct KnownHook {
+    pub code: Vec<Range<Address>>,
+    /// For each record in `code`, at most this many of the hook's lie elsewhere, at 95%.
+    pub missed: f64,
+}
+
 pub fn learn(
     cpus: &SpeCpus,
     is_needed: impl Fn(Hook) -> bool,
@@ -117,25 +135,38 @@ impl HookCode {
         let mut rings = SpeRings::open(&cpus.only(cpu), SAMPLING)?;
         let (slot, own_code) = (subject.slot, subject.code.own());
         let mut joiner = Joiner::new(own_code.iter().map(|code| (code.clone(), slot)), []);
-        let (mut follower, mut spaces) = (ThreadWindowJoin::default(), LiveSymbolizer::default());
+        let (mut thread_join, mut spaces) =
+            (ThreadWindowJoin::default(), LiveSymbolizer::default());
         let windows = WindowsFor { own: false, callees: true };
-        follower
+        thread_join
             .follow(slot, Followed { own_code, entry: None, windows, serves_interrupts: false });
         let mut clock = ClockMap::new(pair_clocks()?);
         let (wanted, deadline) = (self.records() + RECORDS_WANTED, Instant::now() + PATIENCE);
         rings.flush()?;
         while self.records() < wanted && Instant::now() < deadline {
-            subject.run(BATCH_CALLS)?;
+            let (before, start) = (disturbances()?, perf::now());
+            call_irregularly(subject)?;
             let now = pair_clocks()?;
+            let is_undisturbed = disturbances()? == before;
             clock.push(now);
             rings.flush()?;
             let kinds = Kinds::new(None);
             rings.list[0]
                 .drain(|record| joiner.samples(cpu).extend(PackedSample::of_spe(record, &kinds)))?;
-            let interrupts = if probe_set.threads().is_some() {
+            let interrupts = if subject.hook.is_uprobe() {
+                // The window of an outer call holds all of a trap, and not only what lies between
+                // the probes. All kernel code in an undisturbed batch of calls is the hook.
+                let (start, end, thread) = (start.0, now.time.0, gettid().as_raw() as u32);
+                let batch =
+                    Window { start, end, slot: slot.0, cpu: cpu.0, thread, odds: Odds::ALWAYS };
+                if is_undisturbed {
+                    joiner.add_window(&batch, &clock);
+                }
+                log.drain::<Edge>().1
+            } else if probe_set.threads().is_some() {
                 let (edges, interrupts) = log.drain::<Edge>();
                 for edge in edges {
-                    follower.add_edge(edge, &clock);
+                    thread_join.add_edge(edge, &clock);
                 }
                 interrupts
             } else {
@@ -148,7 +179,7 @@ impl HookCode {
             for run in interrupts {
                 joiner.add_interrupt(run, &clock);
             }
-            follower
+            thread_join
                 .join(&mut joiner, now.ticks, |process, pc, time| spaces.locate(process, pc, time));
             joiner.join(now.ticks);
             for (pc, records) in joiner.take().values().flat_map(JoinedRecords::callee_pcs) {
@@ -173,26 +204,22 @@ impl HookCode {
         symbols: &Kallsyms,
         attached_targets: &[AttachedTarget],
     ) -> Option<&'static str> {
-        let has_trampoline =
-            |attached: &AttachedTarget| matches!(attached.hook, Some(Hook::Program | Hook::Fentry));
         if self.records() < RECORDS_NEEDED {
             Some("SPE gave few samples of it")
-        } else if attached_targets.iter().any(has_trampoline)
-            && !symbols.functions().any(|it| it.is_trampoline())
-        {
+        } else if lacks_trampolines(symbols, attached_targets) {
             Some("net.core.bpf_jit_kallsyms is off, or net.core.bpf_jit_harden is on")
         } else {
             None
         }
     }
 
-    /// The hook's code. `symbols` must date from after the probes were attached.
-    pub fn code(
+    /// `symbols` must date from after the probes were attached.
+    pub fn known(
         &self,
         symbols: &Kallsyms,
         attached_targets: &[AttachedTarget],
         backend: &dyn Backend,
-    ) -> Result<Vec<Range<Address>>> {
+    ) -> Result<KnownHook> {
         let mut functions = HashMap::<Address, u64>::new();
         for (&pc, records) in &self.records {
             // The calibration's own probes are gone by now, and others may have their addresses.
@@ -202,27 +229,65 @@ impl HookCode {
                 *functions.entry(symbol.range.start).or_default() += records;
             }
         }
-        let least = (self.records() as f64 * LEAST_SHARE).max(2.0) as u64;
         let cuts_interrupts = backend.layout().shape.has_interrupts
             && !attached_targets.iter().any(AttachedTarget::serves_interrupts);
+        let least_share = if cuts_interrupts { 0.0 } else { LEAST_SHARE };
+        let least = (self.records() as f64 * least_share).max(2.0) as u64;
         let prefixes =
             KNOWN_PREFIXES.iter().chain(INTERRUPT_PREFIXES.iter().filter(|_| cuts_interrupts));
+        let has_uprobes = backend.hooks().iter().any(|hook| hook.is_uprobe());
         let is_hook = |symbol: &KernelSymbol<'_>| {
             functions.get(&symbol.range.start).is_some_and(|&records| records >= least)
                 || symbol.is_trampoline()
+                || has_uprobes && STEPPING.contains(&symbol.name)
                 || symbol.bpf_function().is_some_and(|name| name.starts_with(OWN_PREFIX))
                 || prefixes.clone().any(|prefix| symbol.name.starts_with(prefix))
         };
+        let others = symbols.functions().filter(|symbol| !is_hook(symbol));
+        let mut missed: u64 = others.filter_map(|it| functions.get(&it.range.start)).sum();
+        if !self.moves && lacks_trampolines(symbols, attached_targets) {
+            missed += self.records() - functions.values().sum::<u64>();
+        }
+        let missed = most_events(missed) / (self.records() - missed).max(1) as f64;
         if self.moves {
-            return Ok(all_but(symbols.functions().filter(|symbol| !is_hook(symbol))));
+            let code = all_but(symbols.functions().filter(|symbol| !is_hook(symbol)));
+            return Ok(KnownHook { code, missed });
         }
         let mut code = backend.threads().map_or(Ok(Vec::new()), ThreadBackend::code)?;
         code.extend(symbols.functions().filter(is_hook).map(|symbol| symbol.range));
         for probes in attached_targets.iter().filter_map(AttachedTarget::probes) {
             code.extend(probes.code()?);
         }
-        Ok(code)
+        Ok(KnownHook { code, missed })
     }
+}
+
+/// How often this thread has left its CPU or had a page fault, which both run other kernel code.
+fn disturbances() -> Result<i64> {
+    let usage = getrusage(UsageWho::RUSAGE_THREAD)?;
+    Ok(usage.voluntary_context_switches()
+        + usage.involuntary_context_switches()
+        + usage.minor_page_faults()
+        + usage.major_page_faults())
+}
+
+/// A steady loop can fall into step with the sampling, so that some functions are never sampled.
+fn call_irregularly(subject: &CalibrationTarget) -> Result<()> {
+    (0..BURSTS).try_for_each(|_| {
+        (0..fastrand::u32(..1000)).for_each(|round| _ = black_box(round));
+        subject.call(fastrand::u32(1..=BURST_CALLS))
+    })
+}
+
+/// Whether some target has a trampoline, and the kernel hides where those are.
+fn lacks_trampolines(symbols: &Kallsyms, attached_targets: &[AttachedTarget]) -> bool {
+    attached_targets.iter().any(|it| matches!(it.hook, Some(Hook::Program | Hook::Fentry)))
+        && !symbols.functions().any(|it| it.is_trampoline())
+}
+
+/// The upper end of the 95% range for the mean of a count of rare events.
+fn most_events(seen: u64) -> f64 {
+    seen as f64 + 2.0 * (seen as f64).sqrt() + 3.0
 }
 
 /// The kernel's addresses between these symbols, which are in order.

@@ -17,7 +17,7 @@ use super::{
     attached::AttachedTarget,
     backend::Backend,
     drill::{Drill, Drilled},
-    hook::HookCode,
+    hook::{HookCode, KnownHook},
     names::LiveNames,
 };
 use crate::{
@@ -51,9 +51,11 @@ pub struct Sampler {
     clock: ClockMap,
     joiner: Joiner,
     hook: HookCode,
+    /// See [`KnownHook::missed`].
+    missed_hook: f64,
     /// Joins the windows if calls are accounted by thread.
-    follower: Option<ThreadWindowJoin>,
-    paces: BTreeMap<Slot, WindowOdds>,
+    thread_join: Option<ThreadWindowJoin>,
+    window_odds: BTreeMap<Slot, WindowOdds>,
     names: LiveNames,
     drill: Option<Drill>,
     /// Whether the kernel's names lack a target's new program.
@@ -102,17 +104,19 @@ impl Sampler {
             let mapped = if wants_data { MappingFilter::All } else { MappingFilter::Code };
             names.follow_mappings(&backend.counters().cpus().collect(), mapped)?;
         }
-        let hook_code = hook.code(&names.symbolizer.kernel.symbols, attached_targets, backend)?;
+        let KnownHook { code, missed } =
+            hook.known(&names.symbolizer.kernel.symbols, attached_targets, backend)?;
         notes.detail(format_args!(
-            "the hook is {} functions, learnt from {} records",
-            hook_code.len(),
-            hook.records()
+            "the hook is {} functions, learnt from {} records, of which up to {:.1}% lie elsewhere",
+            code.len(),
+            hook.records(),
+            100.0 * missed / (1.0 + missed)
         ));
 
         if let Some(gap) =
             hook.gap(&names.symbolizer.kernel.symbols, attached_targets).filter(|_| has_windows)
         {
-            notes.note(format_args!("some of the probes' own code may show as callees: {gap}"));
+            notes.note(format_args!("some of the probes' own code cannot be told from callees, so short calls may have no total: {gap}"));
         }
 
         let rings = SpeRings::open(cpus, options)?;
@@ -134,10 +138,11 @@ impl Sampler {
             rings,
             log,
             clock: ClockMap::new(pair_clocks()?),
-            joiner: Joiner::new([], hook_code),
+            joiner: Joiner::new([], code),
             hook,
-            follower: backend.threads().map(|_| ThreadWindowJoin::default()),
-            paces: BTreeMap::new(),
+            missed_hook: missed,
+            thread_join: backend.threads().map(|_| ThreadWindowJoin::default()),
+            window_odds: BTreeMap::new(),
             names,
             drill: None,
             names_are_stale: false,
@@ -161,9 +166,9 @@ impl Sampler {
         if !windows.own {
             self.joiner.set_code(slot, own_code.clone());
         }
-        if let Some(follower) = &mut self.follower {
+        if let Some(thread_join) = &mut self.thread_join {
             let entry = attached.target.code.user().map(|function| function.entry.address);
-            follower.follow(
+            thread_join.follow(
                 slot,
                 Followed {
                     own_code,
@@ -174,7 +179,7 @@ impl Sampler {
             );
         }
         if attached.logs_windows() {
-            self.paces.entry(slot).or_default();
+            self.window_odds.entry(slot).or_default();
         }
         if let Some(drill) = &mut self.drill {
             drill.forget_maps();
@@ -191,11 +196,10 @@ impl Sampler {
         if attached_targets.iter().any(AttachedTarget::logs_windows) {
             self.names.symbolizer.kernel.load()?;
         }
-        self.joiner.set_hook(self.hook.code(
-            &self.names.symbolizer.kernel.symbols,
-            attached_targets,
-            backend,
-        )?);
+        let known =
+            self.hook.known(&self.names.symbolizer.kernel.symbols, attached_targets, backend)?;
+        self.joiner.set_hook(known.code);
+        self.missed_hook = known.missed;
         attached_targets
             .iter()
             .filter(|attached| !attached.has_begun)
@@ -206,7 +210,7 @@ impl Sampler {
     /// Forgets a removed target, whose addresses other code may reuse.
     pub fn forget(&mut self, slot: Slot) -> Result<()> {
         self.joiner.set_code(slot, Vec::new());
-        self.paces.remove(&slot);
+        self.window_odds.remove(&slot);
         self.log.set_odds(slot, Odds::NEVER)
     }
 
@@ -219,8 +223,8 @@ impl Sampler {
     /// The probes have been detached, so the windows that are open will never close.
     pub fn forget_calls(&mut self) -> Result<()> {
         self.join()?;
-        if let Some(follower) = &mut self.follower {
-            follower.forget_calls();
+        if let Some(thread_join) = &mut self.thread_join {
+            thread_join.forget_calls();
         }
         Ok(())
     }
@@ -261,7 +265,7 @@ impl Sampler {
                 | Status::FILTERED.when(self.filtered);
             cpus.insert(ring.cpu, (ring.mean_interval, status));
         }
-        let in_flight = self.follower.iter_mut().flat_map(ThreadWindowJoin::details);
+        let in_flight = self.thread_join.iter_mut().flat_map(ThreadWindowJoin::details);
         let drilled =
             self.drill.as_mut().map(|it| it.end_interval(in_flight, &mut self.names.symbolizer));
         Ok(SpeInterval { sampling, found, cpus, drilled })
@@ -272,14 +276,14 @@ impl Sampler {
         let cut = pair_clocks()?.ticks;
         self.rings.flush()?;
         self.drain()?;
-        if let Some(follower) = &mut self.follower {
+        if let Some(thread_join) = &mut self.thread_join {
             let spaces = &mut self.names.symbolizer;
-            follower
+            thread_join
                 .join(&mut self.joiner, cut, |process, pc, time| spaces.locate(process, pc, time));
         }
         self.joiner.join(cut);
         if let Some(drill) = &mut self.drill {
-            let in_flight = self.follower.iter_mut().flat_map(ThreadWindowJoin::details);
+            let in_flight = self.thread_join.iter_mut().flat_map(ThreadWindowJoin::details);
             drill.digest(self.joiner.details().chain(in_flight), cut, &mut self.names.symbolizer);
         }
         self.names.symbolizer.forget_before(cut);
@@ -310,7 +314,7 @@ impl Sampler {
         }
         let (mut windows, mut edges) = (Vec::<Window>::new(), Vec::<Edge>::new());
         let interrupts;
-        if self.follower.is_some() {
+        if self.thread_join.is_some() {
             (edges, interrupts) = self.log.drain();
         } else {
             (windows, interrupts) = self.log.drain();
@@ -331,8 +335,8 @@ impl Sampler {
             count(window.slot, window.odds);
         }
         for edge in edges {
-            if let Some(follower) = &mut self.follower {
-                follower.add_edge(edge, &self.clock);
+            if let Some(thread_join) = &mut self.thread_join {
+                thread_join.add_edge(edge, &self.clock);
             }
             if edge.kind == EdgeKind::OPEN {
                 count(edge.slot, edge.odds);
@@ -344,8 +348,8 @@ impl Sampler {
     /// Sets the odds of a window from the calls that were made since the last poll.
     fn steer(&mut self, calls: &HashMap<Slot, f64>) -> Result<()> {
         let elapsed = mem::replace(&mut self.last_poll, Instant::now()).elapsed().max(POLL_EVERY);
-        let affordable = WINDOWS_A_SECOND * elapsed.as_secs_f64() / self.paces.len() as f64;
-        for (slot, pace) in &mut self.paces {
+        let affordable = WINDOWS_A_SECOND * elapsed.as_secs_f64() / self.window_odds.len() as f64;
+        for (slot, pace) in &mut self.window_odds {
             if let Some(odds) = pace.steer(calls.get(slot).copied().unwrap_or(0.0), affordable) {
                 self.log.set_odds(*slot, odds)?;
             }
@@ -371,6 +375,7 @@ impl Sampler {
         if let Some((drill, drilled)) = self.drill.as_mut().zip(sampled.drilled.as_ref()) {
             drill.add_to(&mut memory, &details, drilled, &mut self.names.symbolizer);
         }
+        memory.allow_for_hook(self.missed_hook);
         memory.status = status;
         Some(memory)
     }

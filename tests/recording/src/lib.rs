@@ -27,7 +27,7 @@ pub use feature::Feature;
 pub use recording::{Metadata, Recording, Ring};
 pub use sample::Sample;
 pub use sideband::{AuxFlags, Mapping, Sideband};
-pub use skip::{installed, skip};
+pub use skip::{can_run, installed, skip};
 pub use spe::{Level, Operation, RECORD_BYTES, Record};
 pub use wire::{Kind, record};
 

@@ -27,3 +27,13 @@ pub fn installed(program: &str) -> Option<Command> {
     skip(format_args!("what needs {program}, which is not installed"));
     None
 }
+
+/// Whether `script` succeeds here. If not, says that a test is skipped.
+pub fn can_run(script: &str) -> bool {
+    let output = Command::new("sh").args(["-ec", script]).output();
+    let succeeds = output.is_ok_and(|output| output.status.success());
+    if !succeeds {
+        skip(format_args!("what needs `{script}`, which fails here"));
+    }
+    succeeds
+}

@@ -55,9 +55,9 @@ fn failures(rows: &[StatRow], conditions: Conditions) -> Vec<String> {
 
 #[test]
 fn a_chase_may_find_a_quarter_of_its_lines_in_the_caches_and_no_half() {
-    let mix = |cached| [("llc", cached, 2000.0), ("dram", 100.0 - cached, 4095.0)];
-    assert_eq!(failures(&rows(&mix(25.0)), ALL), [""; 0]);
-    assert_eq!(failures(&rows(&mix(50.0)), ALL), ["chase memory-percent"]);
+    let stats = |cached| [("llc", cached, 2000.0), ("dram", 100.0 - cached, 4095.0)];
+    assert_eq!(failures(&rows(&stats(25.0)), ALL), [""; 0]);
+    assert_eq!(failures(&rows(&stats(50.0)), ALL), ["chase memory-percent"]);
 }
 
 #[test]

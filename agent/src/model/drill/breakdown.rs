@@ -34,15 +34,15 @@ impl Breakdown {
 
 #[test]
 fn places_stay_apart_until_they_are_named() {
-    let mut mix = MemoryStats::default();
-    mix.all.records = 1;
+    let mut stats = MemoryStats::default();
+    stats.all.records = 1;
     let mut breakdown = Breakdown::default();
     for (place, function) in [(0x10, "walk"), (0x14, "walk"), (0x10, "walk"), (0x80, "main")] {
         let location =
             Location { place: Some(place), function: Ok(function.into()), ..Location::UNMAPPED };
-        breakdown.add(BreakdownKey::Function(location), mix);
+        breakdown.add(BreakdownKey::Function(location), stats);
     }
     assert_eq!(breakdown.len(), 3);
-    let rows = breakdown.ranked().into_iter().map(|(name, mix)| (name, mix.all.records));
+    let rows = breakdown.ranked().into_iter().map(|(name, stats)| (name, stats.all.records));
     assert_eq!(rows.collect::<Vec<_>>(), [("main".to_owned(), 1), ("walk".to_owned(), 3)]);
 }

@@ -13,9 +13,9 @@ pub fn rows(report: &Report, block: &TargetStats) -> Vec<Row> {
     let view = MemoryView { block, memory, scope: Scope::Total };
     let mut rows = Vec::new();
     for (&key, parts) in memory.breakdowns.iter().filter(|_| !view.is_unknown()) {
-        for (name, mix) in parts.ranked() {
+        for (name, stats) in parts.ranked() {
             let part = Some((key, name));
-            rows.extend(of_part(&view, &mix).map(|row| Row { part: part.clone(), ..row }));
+            rows.extend(of_part(&view, &stats).map(|row| Row { part: part.clone(), ..row }));
         }
     }
     let lines = report.contention.iter().flat_map(|contention| memory.lines.of(contention));
@@ -23,10 +23,10 @@ pub fn rows(report: &Report, block: &TargetStats) -> Vec<Row> {
     rows
 }
 
-fn of_part(view: &MemoryView<'_>, mix: &MemoryStats) -> impl Iterator<Item = Row> {
-    let total = view.memory.mix(Scope::Total);
-    let (all_loads, slow) = (total.loads(|_| true).all, mix.loads(Level::missed_l1));
-    let cycles = mix.known_lost_cycles();
+fn of_part(view: &MemoryView<'_>, stats: &MemoryStats) -> impl Iterator<Item = Row> {
+    let total = view.memory.stats(Scope::Total);
+    let (all_loads, slow) = (total.loads(|_| true).all, stats.loads(Level::missed_l1));
+    let cycles = stats.known_lost_cycles();
     let lost = view.estimate("latency-lost".to_owned(), &slow.timed, &all_loads);
     let lost = Row {
         unit: Unit::Scaled { name: "cycles".to_owned(), scale: 1.0 },
@@ -36,8 +36,8 @@ fn of_part(view: &MemoryView<'_>, mix: &MemoryStats) -> impl Iterator<Item = Row
         status: lost.status | Status::NOT_SUPPORTED.when(cycles.is_none()),
         ..lost
     };
-    let loads = Level::ALL.map(|level| (format!("mem-{}", level.name()), mix.at(level).all));
-    let tallies = loads.into_iter().chain([("spe-stores".to_owned(), mix.stores)]);
+    let loads = Level::ALL.map(|level| (format!("mem-{}", level.name()), stats.at(level).all));
+    let tallies = loads.into_iter().chain([("spe-stores".to_owned(), stats.stores)]);
     let sampled = tallies.filter(|(_, tally)| tally.records > 0).map(move |(name, tally)| {
         let row = view.estimate(name, &tally, &all_loads);
         Row { count: row.count.map(f64::round), ..row }

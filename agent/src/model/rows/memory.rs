@@ -29,13 +29,15 @@ impl<'a> MemoryView<'a> {
         let has_gaps = self.block.caveats.intersects(Status::gaps());
         self.needs_probes() && (self.block.is_unseen() || self.block.lacks_events() || has_gaps)
             || ran_without_spe && self.memory.calls == 0
+            || self.memory.is_below_noise(self.scope)
     }
 
     /// The status of a figure that is a part of `population`.
     pub fn status(&self, population: &Tally) -> Status {
         let probes = self.block.status().when(self.needs_probes());
         if self.is_unknown() {
-            return probes | self.memory.status;
+            let is_faint = self.memory.is_below_noise(self.scope);
+            return probes | self.memory.status | Status::BELOW_NOISE.when(is_faint);
         }
         let idle = self.block.is_idle() && population.records == 0;
         let few = !idle && self.memory.too_few(self.scope, population);
@@ -56,14 +58,14 @@ impl<'a> MemoryView<'a> {
     }
 
     fn rows(&self) -> Vec<Row> {
-        let mix = self.memory.mix(self.scope);
-        let loads = mix.loads(|_| true).all;
+        let stats = self.memory.stats(self.scope);
+        let loads = stats.loads(|_| true).all;
         let by_level = Level::ALL.map(|level| {
-            self.estimate(format!("mem-{}", level.name()), &mix.at(level).all, &loads)
+            self.estimate(format!("mem-{}", level.name()), &stats.at(level).all, &loads)
         });
         let latencies = Level::ALL.map(|level| self.latency(level));
-        let others = (mix.besides_loads())
-            .map(|(name, _, tally)| self.estimate(name.to_owned(), &tally, &mix.all));
+        let others = (stats.besides_loads())
+            .map(|(name, _, tally)| self.estimate(name.to_owned(), &tally, &stats.all));
         by_level.into_iter().chain(latencies).chain(others).collect()
     }
 
@@ -77,21 +79,18 @@ impl<'a> MemoryView<'a> {
             per_call: self.per_call(tally),
             raw: Some(tally.records),
             observed: self.memory.observed(self.scope),
-            margin: self
-                .lack()
-                .is_empty()
-                .then(|| self.memory.mix(self.scope).margin(tally).round()),
+            margin: self.lack().is_empty().then(|| self.memory.margin(self.scope, tally).round()),
             ..row
         }
     }
 
     fn latency(&self, level: Level) -> Row {
-        let mix = self.memory.mix(self.scope);
-        let loads = mix.at(level);
+        let stats = self.memory.stats(self.scope);
+        let loads = stats.at(level);
         let unit = Unit::Scaled { name: "cycles".to_owned(), scale: 1.0 };
         let mut row = Row {
             unit,
-            ..self.estimate(format!("latency-{}", level.name()), &loads.timed, &mix.all)
+            ..self.estimate(format!("latency-{}", level.name()), &loads.timed, &stats.all)
         };
         if !self.is_unknown() {
             (row.count, row.per_call, row.margin) =
@@ -105,4 +104,24 @@ impl<'a> MemoryView<'a> {
 pub fn memory(block: &TargetStats) -> Vec<Row> {
     let views = block.memory.iter().flat_map(|memory| MemoryView::both(block, memory));
     views.flat_map(|view| view.rows()).collect()
+}
+
+#[test]
+fn what_may_be_the_hooks_widens_the_margin_of_a_total_and_then_makes_it_unknown() {
+    use crate::model::{MemoryStats, WindowsFor};
+
+    let [own, total] = [900, 2500].map(|loads| MemoryStats::of_loads(&[(Level::L1, loads, 4)]));
+    let block = TargetStats { calls: 1, ..TargetStats::default() };
+    let l1_rows = |hook_records| {
+        let needs = WindowsFor { own: false, callees: true };
+        let mut memory = Memory { own, total, needs, hook_records, calls: 1, ..Memory::default() };
+        memory.allow_for_hook(0.01);
+        let rows = MemoryView::both(&block, &memory).map(|view| view.rows().swap_remove(0));
+        rows.map(|row| (row.count, row.margin, row.status))
+    };
+    // Sampling alone gives 1.96 times the root of the count.
+    let own_row = (Some(900.0), Some(59.0), Status::empty());
+    assert_eq!(l1_rows(0), [own_row, (Some(2500.0), Some(98.0), Status::empty())]);
+    assert_eq!(l1_rows(20_000), [own_row, (Some(2500.0), Some(298.0), Status::empty())]);
+    assert_eq!(l1_rows(30_000), [own_row, (None, None, Status::BELOW_NOISE)]);
 }

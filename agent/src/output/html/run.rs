@@ -60,10 +60,10 @@ impl RunPage {
         for (&place, block) in &interval.blocks {
             let Some(memory) = &block.memory else { continue };
             let view = MemoryView { block, memory, scope: Scope::Total };
-            let mix = memory.mix(Scope::Total);
+            let stats = memory.stats(Scope::Total);
             let gaps = Status::lost_samples() | Status::DETACHED;
-            let is_incomplete = view.is_unknown() || view.status(&mix.all).intersects(gaps);
-            let slice = Slice { seconds: seconds.clone(), loads: mix.by_level(), is_incomplete };
+            let is_incomplete = view.is_unknown() || view.status(&stats.all).intersects(gaps);
+            let slice = Slice { seconds: seconds.clone(), loads: stats.by_level(), is_incomplete };
             self.timelines.entry(place).or_default().push(slice);
         }
     }
@@ -123,18 +123,18 @@ impl RunPage {
             let why = self.notes.iter().find(|note| note.topic == Topic::NoMemoryLevels);
             return Err(why.map_or("SPE was left off.".into(), |why| format!("There are {why}.")));
         };
-        let (view, mix) =
-            (MemoryView { block, memory, scope: Scope::Total }, memory.mix(Scope::Total));
+        let (view, stats) =
+            (MemoryView { block, memory, scope: Scope::Total }, memory.stats(Scope::Total));
         if view.is_unknown() {
-            return Err(format!("The levels are unknown ({}).", view.status(&mix.all)));
+            return Err(format!("The levels are unknown ({}).", view.status(&stats.all)));
         }
-        if mix.load_operations() == 0.0 {
+        if stats.load_operations() == 0.0 {
             return Err("SPE sampled no load here; run longer, or lower --spe-period.".into());
         }
         let timeline = self.timelines.get(&place).filter(|it| it.slices().len() > 1).cloned();
         Ok(MemorySection {
             unit: "estimated loads",
-            total: *mix,
+            total: *stats,
             timeline: timeline
                 .ok_or("The run had one interval; give a shorter one with -I.".into()),
             timeline_remark: String::new(),

@@ -57,7 +57,7 @@ impl TargetPage<'_> {
     }
 
     pub fn loads(&self) -> Option<&MemoryStats> {
-        Some(self.view().filter(|view| !view.is_unknown())?.memory.mix(Scope::Total))
+        Some(self.view().filter(|view| !view.is_unknown())?.memory.stats(Scope::Total))
     }
 
     pub fn lost_cycles(&self) -> f64 {
@@ -109,7 +109,7 @@ impl TargetPage<'_> {
             (!block.caveats.is_empty()).then(|| format!("the calls' status is {}", block.caveats)),
         );
         let of_levels = self.view().filter(|_| has_levels).map(|view| {
-            view.status(&view.memory.mix(Scope::Total).loads(|_| true).all) - block.status()
+            view.status(&view.memory.stats(Scope::Total).loads(|_| true).all) - block.status()
         });
         let of_levels = of_levels.filter(|status| !status.is_empty());
         doubts.extend(of_levels.map(|status| format!("the levels' status is {status}")));
@@ -195,16 +195,16 @@ fn ranking(
     noun: &'static str,
 ) -> RankingSection {
     let ranked = memory.breakdowns.get(&key).map(Breakdown::ranked).unwrap_or_default();
-    let entry = |(name, mix): &(String, MemoryStats)| {
-        let is_thin = mix.loads(|_| true).too_few_for_a_mean();
+    let entry = |(name, stats): &(String, MemoryStats)| {
+        let is_thin = stats.loads(|_| true).too_few_for_a_mean();
         let detail = if is_thin { "few samples" } else { "" }.to_owned();
-        RankedItem { name: name.clone(), detail, weight: None, memory: *mix }
+        RankedItem { name: name.clone(), detail, weight: None, memory: *stats }
     };
     RankingSection {
         title: title.to_owned(),
         noun,
         weight: None,
-        total: *memory.mix(Scope::Total),
+        total: *memory.stats(Scope::Total),
         entries: match ranked.len() {
             0 => Err("No sample could be named.".to_owned()),
             _ => Ok(ranked.iter().take(MOST_ENTRIES).map(entry).collect()),

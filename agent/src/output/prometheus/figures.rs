@@ -110,18 +110,18 @@ impl TargetFigures<'_> {
         if view.is_unknown() || has_gaps {
             return;
         }
-        let (mix, scope) = (view.memory.mix(view.scope), scope_label(view.scope));
+        let (stats, scope) = (view.memory.stats(view.scope), scope_label(view.scope));
         for level in Level::ALL {
-            let (loads, labels) = (mix.at(level), [scope.clone(), level.name().into()]);
+            let (loads, labels) = (stats.at(level), [scope.clone(), level.name().into()]);
             self.sheet.add(Metric::Loads, &labels, loads.all.operations);
             self.sheet.add(Metric::TimedLoads, &labels, loads.timed.operations);
             self.sheet.add(Metric::LoadLatency, &labels, loads.cycles.round());
         }
         let labels = [scope];
-        self.sheet.add(Metric::Stores, &labels, mix.stores.operations);
-        self.sheet.add(Metric::TlbMisses, &labels, mix.tlb_misses.operations);
-        self.sheet.add(Metric::BranchMisses, &labels, mix.branch_misses.operations);
-        self.sheet.add(Metric::LoadSamples, &labels, mix.load_records() as f64);
+        self.sheet.add(Metric::Stores, &labels, stats.stores.operations);
+        self.sheet.add(Metric::TlbMisses, &labels, stats.tlb_misses.operations);
+        self.sheet.add(Metric::BranchMisses, &labels, stats.branch_misses.operations);
+        self.sheet.add(Metric::LoadSamples, &labels, stats.load_records() as f64);
         if self.block.blind_spot.is_none() {
             self.sheet.add(Metric::SampledCalls, &labels, view.memory.calls as f64);
         }

@@ -154,8 +154,8 @@ fn levels(entry: &TopEntry) -> Cell {
     let Some(view) = entry.last.as_ref().and_then(|last| last.memory(Scope::Total)) else {
         return Cell::Text(" ?".to_owned());
     };
-    let mix = view.memory.mix(view.scope);
-    let loads = mix.loads(|_| true).all;
+    let stats = view.memory.stats(view.scope);
+    let loads = stats.loads(|_| true).all;
     let is_firm = loads.records == 0 || view.status(&loads).is_empty();
-    if is_firm { Cell::Bar(mix.by_level()) } else { Cell::RoughBar(mix.by_level()) }
+    if is_firm { Cell::Bar(stats.by_level()) } else { Cell::RoughBar(stats.by_level()) }
 }

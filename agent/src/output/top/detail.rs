@@ -113,7 +113,7 @@ impl Model {
         if ranked.is_empty() {
             return vec!["no samples yet".into()];
         }
-        let total = view.memory.mix(Scope::Total);
+        let total = view.memory.stats(Scope::Total);
         let shown = if width >= WIDE { BREAKDOWN_WIDTHS.len() } else { 1 };
         let row = |(name, stats): &(String, MemoryStats)| {
             let is_firm = !stats.loads(Level::missed_l1).too_few_for_a_mean();
@@ -146,18 +146,18 @@ fn levels(totals: &TimedStats, width: usize) -> ScreenLines {
     let mut widest = None;
     for (name, scope) in [("loads, self", Scope::Own), ("  with callees", Scope::Total)] {
         let Some(view) = totals.memory(scope) else { continue };
-        let mix = view.memory.mix(scope);
-        let loads = mix.loads(|_| true).all;
+        let stats = view.memory.stats(scope);
+        let loads = stats.loads(|_| true).all;
         let mut line = Line::from(cells::left(name, LABEL_WIDTH));
         line.extend(bar::levels(
-            &mix.by_level(),
+            &stats.by_level(),
             width.saturating_sub(LABEL_WIDTH).clamp(1, BAR_WIDTH),
         ));
         line.push_span(format!("  {} samples", loads.records.separate_with_commas()));
-        let status = view.status(&loads);
-        line.extend((!status.is_empty()).then(|| format!(" ({status})").into()));
+        let doubts = view.status(&loads);
+        line.extend((!doubts.is_empty()).then(|| format!(" ({doubts})").into()));
         lines.push(line);
-        widest = Some(mix);
+        widest = Some(stats);
     }
     if let Some(stats) = widest.filter(|stats| stats.load_operations() > 0.0) {
         lines.extend(shares(stats, width));
@@ -187,8 +187,8 @@ fn shares(stats: &MemoryStats, width: usize) -> ScreenLines {
     draw(&table, &[MEAN_LATENCY.len()].into_iter().chain(widths).collect::<Vec<_>>(), width, None)
 }
 
-fn latency(mix: &MemoryStats, levels: impl Fn(Level) -> bool) -> String {
-    let loads = mix.loads(levels);
+fn latency(stats: &MemoryStats, levels: impl Fn(Level) -> bool) -> String {
+    let loads = stats.loads(levels);
     let mean = Figure::new(loads.mean_latency(), !loads.too_few_for_a_mean());
     if loads.all.records == 0 { Figure::Undefined } else { mean }.text(|mean| format!("{mean:.0}"))
 }

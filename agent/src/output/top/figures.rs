@@ -117,7 +117,7 @@ impl TimedStats {
     /// The cycles per second that went to loads which missed L1.
     pub fn latency_lost(&self) -> Figure {
         let view = self.memory(Scope::Total).filter(|it| (it.lack() - Status::DETACHED).is_empty());
-        let lost = view.map(|view| view.memory.mix(view.scope).lost_cycles());
+        let lost = view.map(|view| view.memory.stats(view.scope).lost_cycles());
         Figure::new(lost.and_then(|cycles| self.each_second(cycles)), false)
     }
 

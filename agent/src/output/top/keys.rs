@@ -70,7 +70,7 @@ impl Model {
                 (self.sort, self.is_reversed) = (columns[around(now, by, columns.len())], false);
             }
             (ViewChange::Sideways(by), TopPage::Target(_)) => {
-                self.tab = around(self.tab, by, TABS.len())
+                self.tab = around(self.tab, by, TABS.len());
             }
             (ViewChange::Open, TopPage::Table) => {
                 self.move_cursor(0);
@@ -78,12 +78,12 @@ impl Model {
             }
             (ViewChange::Back, TopPage::Table) => self.chosen = None,
             (ViewChange::Back, _) | (ViewChange::Notes, TopPage::Notes) => {
-                self.turn_to(TopPage::Table)
+                self.turn_to(TopPage::Table);
             }
             (ViewChange::Notes, _) => self.turn_to(TopPage::Notes),
             (ViewChange::Reverse, TopPage::Table) => self.is_reversed = !self.is_reversed,
             (ViewChange::Pause, _) => {
-                self.paused = self.paused.is_none().then(|| self.board.clone())
+                self.paused = self.paused.is_none().then(|| self.board.clone());
             }
             (ViewChange::Zero, TopPage::Target(label)) => {
                 let entries = self.board.entries.iter_mut();

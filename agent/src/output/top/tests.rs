@@ -87,7 +87,7 @@ fn memory() -> Memory {
     let own = MemoryStats::of_loads(&[(L1, 860, 4), (L2, 100, 12)]);
     let (lookup, mut total) = (MemoryStats::of_loads(&[(Dram, 40, 300)]), own);
     total += lookup;
-    let mut memory = Memory::of_mixes(&own, &total);
+    let mut memory = Memory::of_stats(&own, &total);
     let names = [
         ["xdp_lb", "htab_map_lookup_elem"],
         ["lb.c:17", "list.h:7 < hashtab.c:642"],
@@ -121,7 +121,7 @@ fn busy_host() -> Model {
         let blocks = [
             with(Memory::default(), block(0, 1, &[0, 0])),
             TargetStats { blind_spot: Some(BlindSpot::TailCalled), ..block(0, 1, &[0, 0]) },
-            with(Memory::of_mixes(&few, &few), block(200_000, 8, &[50, 90])),
+            with(Memory::of_stats(&few, &few), block(200_000, 8, &[50, 90])),
             with(Memory::default(), block(3, 1, &[91_000, 40_000])),
             with(memory(), block(load * 10_000, 1, &[800, 400])),
         ];

@@ -121,7 +121,7 @@ impl Model {
                 let occurs = |level| {
                     memories
                         .clone()
-                        .any(|memory| memory.mix(Scope::Total).at(level).all.records > 0)
+                        .any(|memory| memory.stats(Scope::Total).at(level).all.records > 0)
                 };
                 for level in Level::ALL.into_iter().filter(|&it| it <= Level::Remote || occurs(it))
                 {

@@ -147,7 +147,7 @@ fn answer(channel: &Channel, agent: Pid, watch: &mut Option<Watch>) -> io::Resul
                 channel.send(&replaced.map_err(|error| format!("{error:#}")))?;
             }
             GuardRequest::Reads => {
-                channel.send(&watch.as_ref().and_then(|it| it.reads.get(0).ok()))?
+                channel.send(&watch.as_ref().and_then(|it| it.reads.get(0).ok()))?;
             }
             GuardRequest::Rescues => {
                 channel

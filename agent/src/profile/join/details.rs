@@ -107,7 +107,7 @@ impl JoinDetails {
         for (alike, loads) in self.counted.iter().filter(|(it, _)| it.kind.touches_memory()) {
             parts.entry(part_of(alike.spot)).or_default().add_alike(alike.kind, loads);
         }
-        parts.into_iter().map(|(part, mix)| (key_of(part), mix)).collect()
+        parts.into_iter().map(|(part, stats)| (key_of(part), stats)).collect()
     }
 
     pub fn latencies(&self) -> Latencies {

@@ -113,7 +113,7 @@ impl JoinedRecords {
     }
 
     /// The PCs in the kernel's callees, each with its number of records. They are not kept by CPU:
-    /// one of a target's `JoinedRecords`s has those of all.
+    /// one of a target's [`JoinedRecords`] has those of all.
     pub fn callee_pcs(&self) -> impl Iterator<Item = (Address, u64)> {
         self.kernel_pcs.iter()
     }

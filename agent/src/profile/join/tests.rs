@@ -61,11 +61,11 @@ proptest! {
 
     #[test]
     fn a_census_gives_what_counting_each_sample_does(samples in samples(100), weight in 1..20u8) {
-        let (mut kind_counts, mut mix, weight) = (KindCounts::default(), MemoryStats::default(), f64::from(weight));
+        let (mut kind_counts, mut stats, weight) = (KindCounts::default(), MemoryStats::default(), f64::from(weight));
         for sample in &samples {
             kind_counts.count(sample);
         }
-        kind_counts.add_to(&mut mix, weight);
+        kind_counts.add_to(&mut stats, weight);
         let plainly = |wanted: &dyn Fn(&PackedSample) -> bool| {
             let mut loads = Loads::default();
             for sample in samples.iter().filter(|sample| wanted(sample)) {
@@ -74,12 +74,12 @@ proptest! {
             loads
         };
         for level in Level::ALL {
-            prop_assert_eq!(*mix.at(level), plainly(&|it| it.kind == Kind::load(level)));
+            prop_assert_eq!(*stats.at(level), plainly(&|it| it.kind == Kind::load(level)));
         }
-        prop_assert_eq!(mix.stores, plainly(&|it| it.kind == Kind::STORE).all);
-        prop_assert_eq!(mix.branch_misses, plainly(&|it| it.was_mispredicted()).all);
-        prop_assert_eq!(mix.tlb_misses, plainly(&|it| it.missed_tlb()).all);
-        prop_assert_eq!(mix.all, plainly(&|_| true).all);
+        prop_assert_eq!(stats.stores, plainly(&|it| it.kind == Kind::STORE).all);
+        prop_assert_eq!(stats.branch_misses, plainly(&|it| it.was_mispredicted()).all);
+        prop_assert_eq!(stats.tlb_misses, plainly(&|it| it.missed_tlb()).all);
+        prop_assert_eq!(stats.all, plainly(&|_| true).all);
     }
 
     #[test]

@@ -104,7 +104,7 @@ impl DetailNamer<'_> {
         detail.caller = detail_key.caller.map(|caller| match caller {
             Ok(site) => self.function("caller", site, samples),
             Err(gap) => {
-                // Samples without a call chain are already counted in `Findings::unchained`.
+                // Samples without a call chain are already counted in `SampleFindings::unchained`.
                 let name = Name::unknown(gap);
                 self.note("caller", &name, None, if gap == Gap::NoCallChain { 0 } else { samples });
                 name

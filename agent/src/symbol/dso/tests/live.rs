@@ -91,6 +91,9 @@ fn a_running_process_and_its_recording_have_the_names_of_the_source() {
 
 #[test]
 fn stripped_go_has_its_names_either_way() {
+    if !recording::can_run("go version") {
+        return;
+    }
     let scene = Scene::new();
     scene.write("g.go", "package main\n//go:noinline\nfunc work() {}\nfunc main() { work() }\n");
     scene.sh("GOCACHE=${GOCACHE:-$PWD/cache} go build -o g g.go; strip g -o bare");

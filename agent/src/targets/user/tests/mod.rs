@@ -4,14 +4,10 @@ mod files;
 mod names;
 mod processes;
 
-use std::{
-    fs,
-    io::{self, Write},
-    path::PathBuf,
-    process::Command,
-};
+use std::{fs, path::PathBuf, process::Command};
 
 use anyhow::Result;
+use recording::can_run;
 use tempfile::TempDir;
 
 use super::{FunctionLookup, UserSpec, resolve::Resolved, search};
@@ -74,17 +70,6 @@ impl Workshop {
         let error = resolve(&self.spec(text), &[]).unwrap_err().to_string();
         assert!(error.contains(message), "{text}: {error}");
     }
-}
-
-/// Whether `script` succeeds here. If not, says that a test is skipped.
-fn can_run(script: &str) -> bool {
-    let output = Command::new("sh").args(["-ec", script]).output();
-    let succeeds = output.is_ok_and(|output| output.status.success());
-    if !succeeds {
-        // The harness would hide `eprintln!` for a test that passes.
-        let _ = writeln!(io::stderr(), "SKIPPED: `{script}` fails here");
-    }
-    succeeds
 }
 
 fn resolve(text: &str, processes: &[Process]) -> Result<Resolved> {
