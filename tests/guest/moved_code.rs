@@ -72,7 +72,9 @@ fn assert_copies_outlive(end_agent: impl FnOnce(Running)) {
 
 fn guard_of(agent: &Running) -> i32 {
     let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", agent.pid())).unwrap();
-    children.trim().parse().unwrap()
+    let is_guard =
+        |pid: &&str| fs::read_to_string(format!("/proc/{pid}/comm")).unwrap() == "spe-guard\n";
+    children.split_whitespace().find(is_guard).unwrap().parse().unwrap()
 }
 
 #[test]

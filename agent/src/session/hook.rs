@@ -51,7 +51,14 @@ const SAMPLING: SpeOptions = SpeOptions {
 };
 
 /// Parts of any hook, some of which are too short to be sure of a sample.
-const KNOWN_PREFIXES: [&str; 3] = ["__bpf_tramp_", "__bpf_prog_enter", "__bpf_prog_exit"];
+const KNOWN_PREFIXES: [&str; 6] = [
+    "__bpf_tramp_",
+    "__bpf_prog_enter",
+    "__bpf_prog_exit",
+    "bpf_ktime_get_ns",
+    "ktime_get_mono_fast_ns",
+    "arch_counter_",
+];
 
 /// What arm64 runs to step an instruction other than the last one, which an empty target never does.
 const STEPPING: [&str; 2] = ["sync_icache_aliases", "caches_clean_inval_pou"];
@@ -239,7 +246,8 @@ impl HookCode {
         let is_hook = |symbol: &KernelSymbol<'_>| {
             functions.get(&symbol.range.start).is_some_and(|&records| records >= least)
                 || symbol.is_trampoline()
-                || has_uprobes && STEPPING.contains(&symbol.name)
+                || has_uprobes
+                    && (STEPPING.contains(&symbol.name) || symbol.name.contains("uprobe"))
                 || symbol.bpf_function().is_some_and(|name| name.starts_with(OWN_PREFIX))
                 || prefixes.clone().any(|prefix| symbol.name.starts_with(prefix))
         };
