@@ -1,4 +1,4 @@
-//! The AUX rings, in a guest with two CPUs and the stand-in driver.
+//! The AUX rings, in a guest with two CPUs and the stand-in for SPE.
 
 use vm_tests::{program::Program, standin};
 
@@ -98,7 +98,7 @@ fn a_wild_head_is_a_truncation_and_sampling_goes_on() {
 
 #[test]
 fn records_cut_short_and_collisions_are_reported() {
-    let (program, id) = set_up("damage_every=301 collide=1");
+    let (program, id) = set_up("damage_every=301 collide_under=4000000000");
     let results = stat_during(&format!("-b {id} -e calls --spe-buffer 16K"), |_| {
         run_for_records(&program, 3 * 301);
     });

@@ -1,4 +1,4 @@
-//! Tells the stand-in SPE driver what to report. `tests/standin/spe_standin.c` has the letters.
+//! Tells the stand-in for SPE what to report. `tests/standin/plant.c` has the letters.
 
 use std::{fs, ops::Range, path::Path, sync::LazyLock};
 

@@ -1,4 +1,4 @@
-//! A BPF program that hits in one map and misses in another, as far as the stand-in driver says.
+//! A BPF program that hits in one map and misses in another, as far as the stand-in for SPE says.
 
 use std::{ops::Range, os::fd::AsFd};
 

@@ -13,7 +13,7 @@ OBJCOPY := $(TRIPLET)-objcopy
 
 PROGRAMS := escapes family faults loads loops many requests shapes stacks threads throws timed \
 	family-fixed requests-fixed requests-bare requests-by-id requests-by-link
-PROGRAMS += callers callers-fixed generations jumps long moves parks steps-1 steps-100 ticks
+PROGRAMS += callers callers-fixed callers-signed generations jumps long moves parks steps-1 steps-100 ticks
 PROGRAMS += parks-newest stacks-newest
 
 all: $(addprefix $(BIN)/,$(PROGRAMS))
@@ -39,6 +39,9 @@ $(BIN)/family $(BIN)/family-fixed $(BIN)/faults $(BIN)/loads: LINK += -rdynamic
 
 $(BIN)/%-fixed: %.c $(LIB)/libwork.so
 	$(C) -fno-pie -no-pie
+
+$(BIN)/%-signed: %.c $(LIB)/libwork.so
+	$(C) $(if $(filter arm64,$(GOARCH)),-mbranch-protection=standard,-fcf-protection)
 
 $(BIN)/steps-%: steps.c $(LIB)/libwork.so
 	$(C) -DSTEP=$*

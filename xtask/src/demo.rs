@@ -32,7 +32,7 @@ pub fn run() -> Result<()> {
     })?;
     println!(
         "{obstacle}, so the demo runs in an emulated arm64 guest.\n\
-         Its memory levels are planted by a stand-in SPE driver, and come from no hardware.\n"
+         Its memory levels are planted by a stand-in for SPE, and come from no hardware.\n"
     );
     let status =
         guest.run(&programs, &[], "spe-workload demo spe-agent", &mut std::io::stdout())?;

@@ -24,12 +24,12 @@ enum Task {
         #[arg(long)]
         cpu: Option<usize>,
     },
-    /// Make the stand-in SPE driver report these patterns, and L1 loads elsewhere
+    /// Make the stand-in for SPE report these patterns, and L1 loads elsewhere
     Plant {
         #[arg(value_name = "FUNCTION=PATTERN", value_parser = parse_rule)]
         rules: Vec<(String, String)>,
     },
-    /// Load `two_maps` as `load` does, and make the stand-in SPE driver report L1 loads from its map
+    /// Load `two_maps` as `load` does, and make the stand-in for SPE report L1 loads from its map
     /// `hot` and DRAM loads from its map `flows`, each on its own line
     TwoMaps,
     /// Succeed if this kernel accepts a tracing program. Nothing is attached

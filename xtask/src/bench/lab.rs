@@ -20,7 +20,7 @@ const TIMEOUT_SECONDS: u64 = 1800;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lab {
     Main,
-    /// Has the stand-in SPE driver.
+    /// Has the stand-in for SPE.
     Spe,
     /// Has no fentry for kernel functions.
     Kprobes,

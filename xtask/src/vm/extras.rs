@@ -141,7 +141,8 @@ fn newest_go() -> Result<PathBuf> {
     Ok(tree.join(format!("usr/lib/go-{NEWEST_GO}")))
 }
 
-fn contents(directory: &Path) -> Result<BTreeMap<std::ffi::OsString, Vec<u8>>> {
+/// The files of a directory, by name.
+pub fn contents(directory: &Path) -> Result<BTreeMap<std::ffi::OsString, Vec<u8>>> {
     let mut files = BTreeMap::new();
     for entry in fs::read_dir(directory)? {
         let entry = entry?;
@@ -152,7 +153,7 @@ fn contents(directory: &Path) -> Result<BTreeMap<std::ffi::OsString, Vec<u8>>> {
 
 /// Debian's modules that depend on no other, in the root.
 pub fn modules(guest: &Guest, paths: &[&str]) -> Result<PathBuf> {
-    let (arch, release) = (guest.arch, format!("{}-{}", guest.kernel().version, guest.arch));
+    let (arch, release) = (guest.arch, guest.kernel().release(guest.arch));
     cache::entry_for(&format!("modules-{release}"), &paths, |tree| {
         let package = tempfile::tempdir_in(tree)?;
         debian::unpack(arch, &[&format!("linux-image-{release}")], package.path())?;

@@ -1,6 +1,7 @@
 //! Guests under QEMU's software emulation. Whatever attaches a probe is tested in one.
 
 mod extras;
+mod headers;
 mod initramfs;
 mod kernel;
 mod network;
@@ -15,9 +16,9 @@ use std::{
 
 use anyhow::{Result, ensure};
 pub use extras::{Extra, judged, perf as debian_perf};
+pub use headers::headers;
 pub use kernel::Kernel;
 pub use network::{Forward, free_address};
-pub use standin::headers;
 
 use crate::{
     arch::Arch,
@@ -39,7 +40,8 @@ pub struct ShArgs {
 pub struct Guest {
     #[arg(long, value_enum, default_value_t = Arch::Arm64)]
     pub arch: Arch,
-    /// 6.1, 6.12, no-read-value, latest, or a Debian kernel version such as 6.12.117+deb12
+    /// 6.1, 6.12, no-read-value, latest, or a Debian kernel version such as 6.12.117+deb12. On
+    /// arm64, add -16k for 16 KiB pages
     #[arg(long, default_value = Kernel::DEFAULT)]
     pub kernel: Kernel,
     /// Number of CPUs [default: 2]
@@ -48,9 +50,13 @@ pub struct Guest {
     /// Run one CPU under -icount, where one instruction takes one nanosecond
     #[arg(long)]
     pub exact: bool,
-    /// Load the stand-in SPE driver (arm64; 6.12 then means no-read-value, which has headers)
+    /// Load the kernel's SPE driver on a stand-in for its hardware (arm64; 6.12 then means
+    /// no-read-value, which has headers)
     #[arg(long)]
     pub spe: bool,
+    /// Run the kernel at EL2, on a CPU with pointer authentication and BTI (arm64)
+    #[arg(long)]
+    pub server: bool,
     /// Add these files to the guest
     #[arg(long = "with", value_enum, value_delimiter = ',', default_value = "workloads")]
     pub extras: Vec<Extra>,
@@ -83,6 +89,7 @@ impl Guest {
             cpus: None,
             exact: false,
             spe: false,
+            server: false,
             extras: Vec::new(),
             append: String::new(),
             timeout: Self::TIMEOUT,
@@ -116,6 +123,7 @@ impl Guest {
 
     fn check(&self) -> Result<()> {
         ensure!(!self.spe || self.arch == Arch::Arm64, "--spe needs --arch arm64");
+        ensure!(!self.server || self.arch == Arch::Arm64, "--server needs --arch arm64");
         ensure!(
             !self.exact || self.cpus.is_none_or(|cpus| cpus == 1),
             "--exact runs one CPU, because emulated CPUs share their instruction count: drop --cpus"

@@ -16,6 +16,9 @@ use super::{Guest, network};
 use crate::{arch::Arch, cache, debian, run::Run};
 
 const CONSOLE_LINES_SHOWN: usize = 80;
+/// QEMU's most capable CPU passes for a Neoverse V2, and signs pointers with a quick algorithm.
+const SERVER: [&str; 2] =
+    ["virt,virtualization=on,gic-version=3", "max,pmu=on,pauth-impdef=on,sve=off,midr=0x410fd4f0"];
 
 pub fn boot(
     guest: &Guest,
@@ -87,9 +90,10 @@ fn verdict(console: &str) -> Option<u8> {
 }
 
 fn command(guest: &Guest) -> Result<Command> {
+    let [board, cpu] = if guest.server { SERVER } else { ["virt", "neoverse-n1,pmu=on"] };
     let (machine, ports): (&[&str], _) = match guest.arch {
         Arch::Arm64 => (
-            &["-M", "virt", "-cpu", "neoverse-n1,pmu=on", "-device", "pci-serial,chardev=output"],
+            &["-M", board, "-cpu", cpu, "-device", "pci-serial,chardev=output"],
             "console=ttyAMA0 output_port=/dev/ttyS0",
         ),
         Arch::Amd64 => (
@@ -107,13 +111,17 @@ fn command(guest: &Guest) -> Result<Command> {
         .args(["-display", "none", "-monitor", "none", "-no-reboot"])
         .args(["-chardev", "stdio,id=output,signal=off"]);
     // The kernel hands the words that it does not know to init, as variables.
-    let mut words = format!("{ports} quiet panic=-1 oops=panic {}", guest.append);
+    let mut words = format!("{ports} quiet panic=-1 oops=panic");
+    if guest.spe {
+        // The driver refuses to start under KPTI, which KASLR turns on for Neoverse N1.
+        words.push_str(" kpti=off");
+    }
     if guest.exact {
         command.args(["-icount", "shift=0,sleep=off"]);
         // Interrupts are cheap in this clock, so the stand-in can honour short periods.
         words.push_str(" standin_options=floor_ns=4096");
     }
-    command.args(["-append", &words]);
+    command.args(["-append", &format!("{words} {}", guest.append)]);
     Ok(command)
 }
 

@@ -1,23 +1,31 @@
-//! Builds the stand-in SPE driver for a guest's kernel.
+//! Builds the stand-in for SPE's hardware, together with the SPE driver of a guest's kernel.
 
 use std::{fs, path::PathBuf, process::Command};
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 
-use super::Kernel;
-use crate::{arch::Arch, cache, debian, run::Run, workspace};
+use super::{
+    Kernel,
+    extras::contents,
+    headers::{headers, package_version},
+};
+use crate::{arch::Arch, cache, debian, host, run::Run, workspace};
+
+const DRIVER: &str = "arm_spe_pmu.c";
 
 pub fn module(kernel: &Kernel) -> Result<PathBuf> {
-    let version = &kernel.version;
-    let source = fs::read(workspace().join("tests/standin/spe_standin.c"))?;
-    let entry = cache::entry_for(&format!("standin-{version}"), &source, |directory| {
-        fs::write(directory.join("spe_standin.c"), &source)?;
-        fs::write(directory.join("Kbuild"), "obj-m := spe_standin.o\nccflags-y := -Werror\n")?;
+    let files = contents(&workspace().join("tests/standin"))?;
+    let name = format!("standin-{}", kernel.release(Arch::Arm64));
+    let entry = cache::entry_for(&name, &files, |directory| {
+        files.iter().try_for_each(|(name, text)| fs::write(directory.join(name), text))?;
+        fs::copy(driver(kernel)?, directory.join(DRIVER))?;
         Command::new("make")
             .arg("-C")
             .arg(headers(kernel)?)
             .arg(format!("M={}", directory.display()))
             .args(["ARCH=arm64", "CROSS_COMPILE=aarch64-linux-gnu-"])
+            // The kernel may have been built with a newer GCC than the host's.
+            .args(["CC=aarch64-linux-gnu-gcc", "CONFIG_CC_HAS_MIN_FUNCTION_ALIGNMENT="])
             .args(["CONFIG_DEBUG_INFO_BTF_MODULES=", "modules"])
             .read()
             .map(drop)
@@ -25,29 +33,21 @@ pub fn module(kernel: &Kernel) -> Result<PathBuf> {
     Ok(entry.join("spe_standin.ko"))
 }
 
-/// The directory in which to run kbuild for arm64. From 6.12 on, its `vmlinux` has the BTF.
-pub fn headers(kernel: &Kernel) -> Result<PathBuf> {
-    let version = &kernel.version;
-    let kbuild = if version.starts_with("6.1.") {
-        "linux-kbuild-6.1".to_owned()
-    } else if version.starts_with("6.12.") {
-        format!("linux-kbuild-{version}")
-    } else {
-        bail!("the stand-in SPE driver builds for 6.1 and 6.12 only: choose one with --kernel");
-    };
-    let [own, common] = ["arm64", "common"].map(|part| format!("linux-headers-{version}-{part}"));
-    let name = format!("headers-{version}");
-    let sources = cache::root()?.join(&name).join("usr/src");
-    cache::entry(&name, |tree| {
-        debian::unpack(Arch::Arm64, &[&own, &common], tree)
-            .and_then(|()| debian::unpack(Arch::HOST, &[&kbuild], tree))
-            .with_context(|| {
-                format!("cannot fetch {own}. Mirrors drop old headers: name another --kernel")
-            })?;
-        // The Makefile expects to be installed.
-        let makefile = tree.join("usr/src").join(&own).join("Makefile");
-        let moved = fs::read_to_string(&makefile)?.replace("/usr/src", &sources.to_string_lossy());
-        Ok(fs::write(makefile, moved)?)
+/// The driver's source, from the package that the kernel was built from.
+fn driver(kernel: &Kernel) -> Result<PathBuf> {
+    let version = package_version(&headers(kernel)?)?;
+    let entry = cache::entry(&format!("spe-driver-{version}"), |directory| {
+        host::install(&["xz-utils"])?;
+        let (package, source) =
+            (tempfile::tempdir_in(directory)?, format!("linux-source-{}", kernel.series()));
+        debian::unpack(Arch::Arm64, &[&format!("{source}={version}")], package.path())?;
+        Command::new("tar")
+            .current_dir(directory)
+            .args(["--extract", "--occurrence", "--strip-components=3", "--file"])
+            .arg(package.path().join(format!("usr/src/{source}.tar.xz")))
+            .arg(format!("{source}/drivers/perf/{DRIVER}"))
+            .read()
+            .map(drop)
     })?;
-    Ok(sources.join(own))
+    Ok(entry.join(DRIVER))
 }
