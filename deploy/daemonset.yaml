@@ -70,6 +70,8 @@ spec:
             capabilities:
               drop: [ALL]
               add: [SYS_ADMIN, SYSLOG, SYS_PTRACE, DAC_READ_SEARCH, DAC_OVERRIDE, KILL, SYS_NICE, LEASE, IPC_LOCK]
+            # Under SELinux, the type of ordinary containers may use neither BPF nor perf events.
+            seLinuxOptions: {type: spc_t}
             seccompProfile: {type: RuntimeDefault}
             # The default profile hides other containers' processes. This field needs Kubernetes 1.30.
             appArmorProfile: {type: Unconfined}

@@ -9,7 +9,7 @@ use toml::de::{DeTable, DeValue};
 
 const LARGEST_FILE: u64 = 1 << 20;
 /// Flags that say what to do with the file, and so cannot be keys in it.
-const NOT_KEYS: [&str; 2] = ["config", "check"];
+const NOT_KEYS: [&str; 3] = ["config", "check", "reload"];
 
 /// Translates the file into the equivalent command-line flags.
 pub fn read(path: &Path, command: &Command) -> Result<Vec<String>> {

@@ -17,6 +17,7 @@ use super::{
     measure::{MeasureArgs, SubcommandOptions},
 };
 use crate::{
+    base::Process,
     event::Event,
     output,
     profile::Limits,
@@ -42,6 +43,9 @@ pub struct ServeArgs {
     /// Check the settings and exit, without looking for the targets
     #[arg(long)]
     check: bool,
+    /// Make the server with this process id read its file again, and wait for the result
+    #[arg(long, value_name = "PID", exclusive = true)]
+    reload: Option<u32>,
     /// Where to answer: PORT, ADDRESS or ADDRESS:PORT
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:9753", value_parser = address)]
     listen: SocketAddr,
@@ -69,6 +73,9 @@ pub struct ServeArgs {
 }
 
 pub fn run(args: &ServeArgs) -> Result<()> {
+    if let Some(server) = args.reload {
+        return serve::reload::request(Process(server));
+    }
     if args.check {
         load(args)?;
         output::log("the settings are valid\n");

@@ -4,6 +4,7 @@ mod board;
 mod http;
 mod journal;
 mod policy;
+pub mod reload;
 mod round;
 mod watcher;
 
@@ -14,11 +15,12 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use board::MetricsBoard;
 use http::Port;
 use journal::Journal;
 use policy::RetainedTargets;
+use reload::ReloadRequests;
 use round::Round;
 use sd_notify::NotifyState;
 use tokio::{
@@ -31,7 +33,7 @@ use watcher::{SearchResult, TargetSnapshot, Tolerance};
 use crate::{
     base::Slot,
     output::{Notes, prometheus::Metrics},
-    session::{Need, Plan, Signals},
+    session::{Need, Plan, Signals, or_never},
     sys::interruption::SetUpInterrupted,
     targets::{Targets, ThreadFilter},
 };
@@ -75,13 +77,21 @@ pub fn run(load: impl Fn() -> Result<ServeSettings>) -> Result<()> {
         let (mut signals, mut hangups) = (Signals::catch()?, unix::signal(SignalKind::hangup())?);
         Notes::never_block()?;
         let serving = async {
+            let requests = ReloadRequests::listen()
+                .inspect_err(|error| {
+                    journal::say(format_args!("only SIGHUP can ask for a reload: {error}"));
+                })
+                .ok();
             let mut server = Server::start(load()?)?;
             loop {
                 tokio::select! {
                     biased;
                     _ = signals.next() => return Ok(()),
-                    _ = hangups.recv() => server.reload(load()),
+                    _ = hangups.recv() => drop(server.reload(load())),
                     () = server.step() => {}
+                    requester = or_never(requests.as_ref().map(ReloadRequests::next)) => {
+                        requester.answer(&server.reload(load()));
+                    }
                 }
             }
         };
@@ -150,14 +160,15 @@ impl Server {
         self.journal.flush();
     }
 
-    fn reload(&mut self, loaded: Result<ServeSettings>) {
+    fn reload(&mut self, loaded: Result<ServeSettings>) -> Result<()> {
         let has_moved = loaded.as_ref().is_ok_and(|new| new.listen != self.settings.listen);
         let result = loaded.and_then(|settings| self.switch_to(settings));
         self.board.update(|metrics| metrics.set_reload(result.is_ok() && !has_moved));
-        match result {
-            Ok(()) => journal::say("reloaded"),
-            Err(error) => journal::say(format_args!("the old settings stay: {error:#}")),
-        }
+        let result = result.context("the old settings stay");
+        result.inspect_err(|error| journal::say(format_args!("{error:#}")))?;
+        journal::say("reloaded");
+        ensure!(!has_moved, "all is reloaded but `listen`, which takes a restart");
+        Ok(())
     }
 
     fn switch_to(&mut self, mut settings: ServeSettings) -> Result<()> {

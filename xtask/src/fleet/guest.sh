@@ -31,9 +31,13 @@ grep -q '^Seccomp:.2' "/proc/$pid/status"
 id=$(spe-workload load caller)
 spe-workload plant caller=1112
 until has '^spe_agent_calls_total.*"caller"'; do sleep 1; done
-# This only sends the signal, and calls are not counted while the agent sets up anew.
+# Another setting makes the agent set up anew, and the metrics show at once that it has.
+sed -i 's/"name:never_loaded"/"name:never_loaded", "name:late"/' /etc/spe-agent/serve.toml
+echo 'interval = 999' >>/etc/spe-agent/serve.toml
 systemctl reload spe-agent
-until journalctl --unit spe-agent | grep -q 'spe-agent: reloaded'; do sleep 1; done
+has '^spe_agent_selector_found.*name:late'
+sed -i 's/, "name:late"//' /etc/spe-agent/serve.toml
+systemctl reload spe-agent
 meet ready
 
 meet working
