@@ -10,6 +10,7 @@ use super::{
     Entry, Header, SampleEntry, SampleRecord, Sideband, Trouble,
     attr::Attr,
     aux::{Announcement, Cutter},
+    deferred::DeferredChains,
     entry::OnEntry,
     fields::{Fields, RecordHeader},
     spe_setup::{self, Conversion},
@@ -65,6 +66,7 @@ pub struct Interpreter {
     skipped_aux_bytes: u64,
     /// The last value of each counter that samples have read, by its id.
     readings: HashMap<u64, u64>,
+    deferred: DeferredChains,
 }
 
 impl Interpreter {
@@ -77,10 +79,18 @@ impl Interpreter {
             aux_kind: 0,
             skipped_aux_bytes: 0,
             readings: HashMap::new(),
+            deferred: DeferredChains::default(),
         }
     }
 
-    pub fn finish(mut self) -> (Header, Trouble) {
+    pub fn finish(mut self, offset: u64, take: &mut impl OnEntry) -> Result<(Header, Trouble)> {
+        let waiting = self.deferred.give_up();
+        self.samples(&waiting, offset, take)?;
+        if let samples @ 1.. = self.deferred.incomplete {
+            self.trouble.notes.push(format!(
+                "the deferred user frames of {samples} samples never came, so their callers in user space are missing"
+            ));
+        }
         if self.skipped_aux_bytes > 0 {
             let kind = AUX_KINDS.get(self.aux_kind as usize).unwrap_or(&AUX_KINDS[0]);
             let bytes = self.skipped_aux_bytes;
@@ -89,7 +99,7 @@ impl Interpreter {
                 .push(format!("skipped {bytes} bytes of {kind} AUX data, which is not SPE"));
         }
         self.trouble.conclude();
-        (self.header, self.trouble)
+        Ok((self.header, self.trouble))
     }
 
     pub fn interpret(
@@ -101,8 +111,12 @@ impl Interpreter {
     ) -> Result<Sequel> {
         let body = Fields(&record[RecordHeader::SIZE..]);
         let is_readable = match header.kind {
-            abi::PERF_RECORD_SAMPLE => self.sample(record, offset, take)?,
-            kind::FINISHED_ROUND => take(Entry::Round, &self.header, offset).map(|()| true)?,
+            abi::PERF_RECORD_SAMPLE => self.sample(record, true, offset, take)?,
+            abi::PERF_RECORD_CALLCHAIN_DEFERRED => self.user_frames(body, offset, take)?,
+            kind::FINISHED_ROUND => {
+                self.deferred.end_round();
+                take(Entry::Round, &self.header, offset).map(|()| true)?
+            }
             kind if Sideband::is_one(kind) && self.wants_sideband => {
                 let parsed = Sideband::parse(header, body, &self.header.events);
                 let is_readable = parsed.is_some();
@@ -122,13 +136,47 @@ impl Interpreter {
         Ok(Sequel::Nothing)
     }
 
+    /// Completes the samples that wait for a record's frames, and returns whether it was readable.
+    fn user_frames(
+        &mut self,
+        mut body: Fields<'_>,
+        offset: u64,
+        take: &mut impl OnEntry,
+    ) -> Result<bool> {
+        let cookie = body.u64();
+        let Some((cookie, frames)) = cookie.zip(body.u64().and_then(|count| body.words(count)))
+        else {
+            return Ok(false);
+        };
+        let completed = self.deferred.add_frames(cookie, frames.0);
+        self.samples(&completed, offset, take).map(|()| true)
+    }
+
+    fn samples(&mut self, records: &[Vec<u8>], offset: u64, take: &mut impl OnEntry) -> Result<()> {
+        records.iter().try_for_each(|record| self.sample(record, false, offset, take).map(drop))
+    }
+
     /// Passes a sample to `take`, and returns whether it was readable.
-    fn sample(&mut self, record: &[u8], offset: u64, take: &mut impl OnEntry) -> Result<bool> {
+    fn sample(
+        &mut self,
+        record: &[u8],
+        may_wait: bool,
+        offset: u64,
+        take: &mut impl OnEntry,
+    ) -> Result<bool> {
         let events = &self.header.events;
         let Some(event) = events.of_sample(&record[RecordHeader::SIZE..]) else { return Ok(false) };
         let Some(sample) = SampleRecord::parse(events.attr(event), record) else {
             return Ok(false);
         };
+        if let Some(deferral) = sample.deferral.filter(|_| may_wait) {
+            // The counters of a group are read as differences, so such samples must keep their order.
+            if !sample.has_counters() {
+                let ready = self.deferred.add_sample(record, deferral);
+                return self.samples(&ready, offset, take).map(|()| true);
+            }
+            self.deferred.incomplete += 1;
+        }
         let mut give = |member, period| {
             let sampled = SampleEntry { event, member, period, time: sample.stamp.time, record };
             take(Entry::Sample(sampled), &self.header, offset)

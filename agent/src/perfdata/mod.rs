@@ -8,6 +8,7 @@ mod aux;
 mod bpf;
 mod container;
 mod data_source;
+mod deferred;
 mod entry;
 mod events;
 mod fields;

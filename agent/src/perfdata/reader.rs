@@ -69,7 +69,7 @@ impl Reader {
             self.read_records(&mut take)?
         };
         self.checker()()?;
-        let (header, mut trouble) = self.interpreter.finish();
+        let (header, mut trouble) = self.interpreter.finish(self.input.offset(), &mut take)?;
         if let Some(why) = stop {
             trouble.stop(self.input.offset(), &why);
         }

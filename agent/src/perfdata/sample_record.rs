@@ -52,6 +52,16 @@ pub struct SampleRecord<'a> {
     counter_words: usize,
     id_word: usize,
     chain: &'a [u8],
+    pub(super) deferral: Option<Deferral>,
+}
+
+/// The end of a call chain whose user frames come in a later record.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Deferral {
+    pub cookie: u64,
+    /// The offsets in the sample's record of the chain's length, and of the end of its frames.
+    pub length_at: usize,
+    pub end: usize,
 }
 
 impl<'a> SampleRecord<'a> {
@@ -77,7 +87,16 @@ impl<'a> SampleRecord<'a> {
             sample.read_counters(attr.read_format, fields)?;
         }
         if let Some(length) = word(fields, abi::PERF_SAMPLE_CALLCHAIN)? {
+            let length_at = record.len() - fields.0.len() - 8;
             sample.chain = fields.words(length)?.0;
+            if let Some((frames, last)) = sample.chain.split_last_chunk::<16>()
+                && let [abi::PERF_CONTEXT_USER_DEFERRED, cookie] =
+                    bytemuck::cast::<_, [u64; 2]>(*last)
+            {
+                let end = length_at + 8 + frames.len();
+                (sample.chain, sample.deferral) =
+                    (frames, Some(Deferral { cookie, length_at, end }));
+            }
         }
         if attr.has(abi::PERF_SAMPLE_RAW) {
             let size = fields.u32()?;

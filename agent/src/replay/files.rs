@@ -12,7 +12,10 @@ use super::{
 use crate::{
     base::{Address, Process},
     perfdata::{Header, MapRecord},
-    symbol::{ANONYMOUS, BuildId, Dso, Functions, KERNEL_NAME, MEMFD_PREFIX, VDSO_NAME, Variables},
+    symbol::{
+        ANONYMOUS, BuildId, Dso, Functions, KERNEL_NAME, MEMFD_PREFIX, VDSO_NAME, Variables,
+        has_running_vdso,
+    },
 };
 
 #[derive(Default)]
@@ -54,7 +57,11 @@ impl Dsos {
         let name = &*mapped.name;
         let build_id = mapped.build_id.as_ref().or_else(|| header.build_id_of(name)).cloned();
         let (dso, file_offset) = if name == VDSO_NAME.as_bytes() {
-            (Dso::Vdso { build_id }, 0)
+            let running = || {
+                let kernel = header.build_id_of(KERNEL_NAME.as_bytes());
+                header.host.running_vdso_id(kernel).filter(|_| has_running_vdso(mapped.range.start))
+            };
+            (Dso::Vdso { build_id: build_id.or_else(running) }, 0)
         } else if name.starts_with(b"[") && !is_process_memory(name) {
             (Dso::File { path: path(name), build_id: None }, 0)
         } else if name.is_empty()

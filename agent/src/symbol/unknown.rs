@@ -83,7 +83,7 @@ impl Unknown {
                 "the recorded kernel's symbols are not here; copy /proc/kallsyms from that host, and give it with --kallsyms"
             }
             Self::NoVdso => {
-                "the recorded kernel's vDSO is not here; unpack `perf archive` into ~/.debug"
+                "the recorded kernel's vDSO is not here; report on the host that recorded, or unpack `perf archive` into ~/.debug"
             }
             Self::NoJitMap => {
                 "the code is in no file; have its runtime write /tmp/perf-PID.map, and copy that here"

@@ -1,6 +1,6 @@
 //! `--sort caller`, `--parent` and `--format folded`.
 
-use recording::{Event, Mapping, Recording, Sample, SampleType, Sideband};
+use recording::{Event, Kind, Mapping, Recording, Sample, SampleType, Sideband};
 
 use crate::{
     captures,
@@ -155,4 +155,33 @@ fn spe_has_no_call_chains_even_if_they_were_asked_for() {
             );
         }
     }
+}
+
+#[test]
+fn deferred_user_frames_complete_their_samples_whichever_comes_first() {
+    const USER_DEFERRED: u64 = -640_i64 as u64;
+    let (mut scene, fault) = (app(&["main", "parse", "render", "copy"]), function(KERNEL, 2));
+    let frames = |cookie: u64, caller| {
+        let words = [cookie, 3, COPY, caller, MAIN].map(u64::to_le_bytes);
+        recording::record(Kind::CallchainDeferred, 2, words.as_flattened())
+    };
+    scene.recording.raw_from_kernel(frames(7, PARSE));
+    for (count, cookie) in [(4, 7), (3, 8), (2, 9)] {
+        plant(&mut scene, count, fault, &[fault, USER_DEFERRED, cookie], (LOAD_FROM_L1, 4));
+    }
+    (0..4).for_each(|_| scene.recording.end_round());
+    scene.recording.raw_from_kernel(frames(8, RENDER));
+
+    let outcome = scene.run("--format folded");
+    let mut stacks: Vec<_> =
+        outcome.stdout.lines().map(|it| it.rsplit_once(' ').unwrap().0).collect();
+    stacks.sort_unstable();
+    let expected =
+        ["app;copy_page", "app;main;parse;copy;copy_page", "app;main;render;copy;copy_page"];
+    assert_eq!(stacks, expected);
+    assert!(outcome.stderr.contains("frames of 2 samples never came"), "{}", outcome.stderr);
+    assert_eq!(
+        scene.report_every_way("--sort caller").rows("caller,samples"),
+        ["[unknown] 2", "copy 7"]
+    );
 }

@@ -70,11 +70,16 @@ impl Sample {
     fn call_chain(&self) -> Vec<u64> {
         const KERNEL_FRAMES: i64 = -128;
         const USER_FRAMES: i64 = -512;
+        const USER_DEFERRED: i64 = -640;
         let mut chain = if self.chain.is_empty() { vec![self.pc; 2] } else { Vec::new() };
-        for frames in self.chain.chunk_by(|&a, &b| is_kernel(a) == is_kernel(b)) {
+        // The marker of deferred user frames, and its cookie, end a chain as they are.
+        let deferred = self.chain.iter().position(|&word| word as i64 == USER_DEFERRED);
+        let (own, deferred) = self.chain.split_at(deferred.unwrap_or(self.chain.len()));
+        for frames in own.chunk_by(|&a, &b| is_kernel(a) == is_kernel(b)) {
             chain.push(if is_kernel(frames[0]) { KERNEL_FRAMES } else { USER_FRAMES } as u64);
             chain.extend(frames);
         }
+        chain.extend(deferred);
         [vec![chain.len() as u64], chain].concat()
     }
 

@@ -17,6 +17,7 @@ pub enum Kind {
     Switch = 14,
     SwitchCpuWide = 15,
     Ksymbol = 17,
+    CallchainDeferred = 22,
     Attr = 64,
     BuildId = 67,
     FinishedRound = 68,

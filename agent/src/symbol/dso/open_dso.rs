@@ -1,13 +1,11 @@
 //! A file that a running process has mapped, held open so that it outlives its name.
 
-use std::{cell::OnceCell, fs::File, io::Write, path::Path, sync::Arc};
-
-use nix::sys::memfd::{MFdFlags, memfd_create};
+use std::{cell::OnceCell, path::Path, sync::Arc};
 
 use super::{
-    BuildId, DsoLines, VDSO_NAME,
+    BuildId, DsoLines,
     parts::{self, BuildFiles, Extract},
-    running_vdso,
+    running::open_running_vdso,
 };
 use crate::{
     base::FileId,
@@ -33,9 +31,7 @@ impl OpenDso {
     }
 
     pub fn running_vdso() -> Option<Self> {
-        let mut copy = File::from(memfd_create(c"vdso", MFdFlags::MFD_CLOEXEC).ok()?);
-        copy.write_all(&running_vdso()?).ok()?;
-        Some(Self::of(ElfFile::parse(copy, Path::new(VDSO_NAME)).ok()?, Path::new("/")))
+        Some(Self::of(open_running_vdso()?, Path::new("/")))
     }
 
     fn of(code: ElfFile, root: &Path) -> Self {

@@ -2,15 +2,19 @@
 
 use std::{
     fs::{self, File},
-    io::BufRead,
+    io::{BufRead, Write},
     ops::Range,
     os::unix::fs::FileExt,
     path::Path,
     process,
+    sync::LazyLock,
 };
 
 use hashbrown::HashMap;
-use nix::sys::utsname::uname;
+use nix::sys::{
+    memfd::{MFdFlags, memfd_create},
+    utsname::uname,
+};
 use object::{LittleEndian, read::elf::NoteIterator};
 
 use super::{BuildId, Dso, RecordingHost, VDSO_NAME, identity::module_name};
@@ -18,7 +22,7 @@ use crate::{
     base::{Address, Process},
     symbol::{
         MappingFilter, ProcMaps,
-        elf::sections,
+        elf::{file::ElfFile, sections},
         kallsyms::{self, KallsymsLine},
     },
 };
@@ -32,6 +36,22 @@ impl RecordingHost {
         let [architecture, name, release] = [own.machine(), own.nodename(), own.release()]
             .map(|field| Some(field.to_string_lossy().into_owned()));
         Self { architecture, name, release }
+    }
+
+    /// The build id of this host's vDSO, if the recording was made under the kernel that runs here.
+    /// Newer perf records none for it. `kernel` is the recorded kernel's build id.
+    pub fn running_vdso_id(&self, kernel: Option<&BuildId>) -> Option<BuildId> {
+        static OWN: LazyLock<(RecordingHost, Option<BuildId>, Option<BuildId>)> =
+            LazyLock::new(|| {
+                let vdso = running_vdso().and_then(|image| BuildId::of_image(&image));
+                (RecordingHost::running(), BuildId::of_running_kernel(), vdso)
+            });
+        let (own, own_kernel, vdso) = &*OWN;
+        let is_running = match kernel.zip(own_kernel.as_ref()) {
+            Some((recorded, running)) => recorded.matches(running.bytes()),
+            None => self.name.is_some() && (&self.name, &self.release) == (&own.name, &own.release),
+        };
+        vdso.clone().filter(|_| is_running)
     }
 }
 
@@ -77,6 +97,12 @@ pub fn running_vdso() -> Option<Vec<u8>> {
     let mut image = vec![0; (range.end.0 - range.start.0) as usize];
     File::open("/proc/self/mem").ok()?.read_exact_at(&mut image, range.start.0).ok()?;
     Some(image)
+}
+
+pub(super) fn open_running_vdso() -> Option<ElfFile> {
+    let mut copy = File::from(memfd_create(c"vdso", MFdFlags::MFD_CLOEXEC).ok()?);
+    copy.write_all(&running_vdso()?).ok()?;
+    ElfFile::parse(copy, Path::new(VDSO_NAME)).ok()
 }
 
 /// Whether a vDSO at `start` is the image of [`running_vdso`]. A 32-bit process has another.

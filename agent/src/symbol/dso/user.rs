@@ -8,6 +8,7 @@ use std::{
 use super::{
     Dso, DsoLoader, RecordingHost, VDSO_NAME,
     parts::{BuildFiles, Extract, functions},
+    running::open_running_vdso,
     wanted::RequiredBuild,
 };
 use crate::symbol::{
@@ -80,7 +81,15 @@ impl DsoLoader {
         extract: impl Extract<T>,
     ) -> BuildFiles<T> {
         let path = Path::new(VDSO_NAME);
-        self.assemble(path, self.search.by_id(path, wanted.build_id), wanted, extract)
+        let mut parts =
+            self.assemble(path, self.search.by_id(path, wanted.build_id), wanted, &extract);
+        if parts.code.is_none()
+            && wanted.build_id.is_some()
+            && let Some(running) = open_running_vdso().and_then(|file| wanted.check(file).ok())
+        {
+            parts.add(running.into(), &extract);
+        }
+        parts
     }
 
     /// Searches `candidates` for the code and for its names, which can be in different files.

@@ -148,3 +148,18 @@ fn the_vdso_comes_only_from_its_build_id() {
     scene.sh("put p cache/[vdso]/$ID/vdso");
     assert_eq!([ID, OTHER_ID, ""].map(name), ["hidden+0", "no-vdso", "no-vdso"]);
 }
+
+#[test]
+fn the_running_vdso_serves_only_a_recording_of_the_running_kernel() {
+    use crate::symbol::{RecordingHost, running_vdso};
+
+    let (here, own) = (RecordingHost::running(), BuildId::of_image(&running_vdso().unwrap()));
+    let upgraded = RecordingHost { release: Some("0.1".into()), ..here.clone() };
+    assert_eq!([&here, &upgraded].map(|host| host.running_vdso_id(None)), [own.clone(), None]);
+    let running = BuildId::of_running_kernel();
+    assert_eq!(here.running_vdso_id(id(OTHER_ID).as_ref()).is_none(), running.is_some());
+
+    let functions = load(&Scene::new().search(), &Dso::Vdso { build_id: own });
+    let mut places = (0..running_vdso().unwrap().len() as u64).step_by(4);
+    assert!(places.any(|place| describe(&functions, place).contains("clock_getres")));
+}
