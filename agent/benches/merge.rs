@@ -72,7 +72,7 @@ impl Run {
         let event = Event {
             label: String::new(),
             kind: 0,
-            config: [0; 4],
+            config: [0; 5],
             modifiers: Modifiers::empty(),
             cpus: cpus.clone(),
             unit: Unit::Count,

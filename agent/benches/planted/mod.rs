@@ -222,7 +222,9 @@ impl Timeline<'_> {
             _ => {
                 if call.has_window {
                     expected.total.count(operation);
-                    expected.slow_callee_loads += u64::from(operation.is_slow_load());
+                    // Each drawn latency is longer than a hit's.
+                    expected.slow_callee_loads +=
+                        u64::from(matches!(operation, Operation::Load { .. }));
                 }
                 function(2, self.random.u64(..CALLEES) * 211 + u64::from(call.slot.0))
             }

@@ -1,12 +1,16 @@
 //! `spe-agent doctor`
 
-use std::io;
+use std::{io, path::PathBuf};
 
 use anyhow::Result;
 
 use crate::{
     doctor::{Examination, print, self_test},
-    output::{Closed, write_whole},
+    output::{
+        Closed,
+        file::{self, Destination},
+        write_whole,
+    },
     sys::bpf,
 };
 
@@ -17,6 +21,9 @@ pub struct DoctorArgs {
     /// Also count workloads whose calls, instructions and memory levels are known, and compare
     #[arg(long)]
     self_test: bool,
+    /// Also write the verdicts, the CPU's description and a recording of the self-test's own work to this JSON file
+    #[arg(long, value_name = "FILE", requires = "self_test")]
+    bundle: Option<PathBuf>,
     /// Text for people, or one JSON object
     #[arg(long, value_enum, default_value_t = DoctorFormat::Text, ignore_case = true)]
     format: DoctorFormat,
@@ -34,11 +41,26 @@ enum DoctorFormat {
     Json,
 }
 
+#[derive(Clone)]
+struct BundleFormat;
+
+impl file::Extensions for BundleFormat {
+    fn extensions(&self) -> &'static [&'static str] {
+        &["json"]
+    }
+}
+
 pub fn run(args: &DoctorArgs) -> Result<u8> {
     if let Some(bytes) = args.workload {
         return self_test::work(bytes).map(|()| 0);
     }
     bpf::show_log(args.verbose);
+    // A mistake in the file's name shows before the long work.
+    let open = |path: &PathBuf| {
+        file::format_for(Some(path), None, &[BundleFormat])?;
+        Destination::open(Some(path), &[])
+    };
+    let bundle = args.bundle.as_ref().map(open).transpose()?;
     let (examination, version) = (Examination::of_host(args.self_test)?, env!("CARGO_PKG_VERSION"));
     let text = match args.format {
         DoctorFormat::Text => print::text(&examination, version)?,
@@ -46,7 +68,13 @@ pub fn run(args: &DoctorArgs) -> Result<u8> {
     };
     match write_whole(&mut io::stdout(), &text) {
         // The status holds however much of the report was read.
-        Err(error) if !error.is::<Closed>() => Err(error),
-        _ => Ok(examination.exit_status()),
+        Err(error) if !error.is::<Closed>() => return Err(error),
+        _ => {}
     }
+    if let Some(mut file) = bundle {
+        let bundle = self_test::Bundle::of(&examination, &print::json(&examination, version)?)?;
+        file.write_json(format!("{}\n", serde_json::to_string_pretty(&bundle)?).as_bytes())?;
+        file.keep()?;
+    }
+    Ok(examination.exit_status())
 }

@@ -36,7 +36,7 @@ pub struct ReportArgs {
     /// remote-access, memory, or an event that was sampled
     #[arg(short, long)]
     event: Option<String>,
-    /// What puts a row first [default: latency with line, data, cacheline and caller, else samples]
+    /// What puts a row first [default: stall with line, data, cacheline and caller, else samples]
     #[arg(long, value_enum, ignore_case = true)]
     rank: Option<Ranking>,
     /// Only samples with a function in their call chains whose name matches
@@ -100,8 +100,8 @@ impl ReportArgs {
         use Dimension::{Cacheline, Data, Line, Pid, Sym};
 
         ensure!(
-            self.event.is_none() || self.rank != Some(Ranking::Latency),
-            "-e and --rank latency both say what to rank by; leave one out"
+            self.event.is_none() || self.rank.is_none_or(|rank| rank == Ranking::Samples),
+            "-e and --rank both say what to rank by; leave one out"
         );
         if format == ReportFormat::Folded {
             ensure!(

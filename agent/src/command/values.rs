@@ -52,11 +52,13 @@ pub fn live_dimension() -> impl TypedValueParser<Value = Dimension> {
 
 impl ValueEnum for Ranking {
     fn value_variants<'a>() -> &'a [Self] {
-        &[Self::Latency, Self::Samples]
+        &[Self::Stall, Self::Latency, Self::Samples]
     }
 
     fn to_possible_value(&self) -> Option<PossibleValue> {
         Some(match self {
+            Self::Stall => PossibleValue::new("stall")
+                .help("The time that loads took beyond a hit, once they were issued"),
             Self::Latency => {
                 PossibleValue::new("latency").help("The summed latency of the loads that missed L1")
             }

@@ -3,7 +3,10 @@
 use std::{fs::File, io::Read, iter, slice};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use caps::Capability::{CAP_DAC_OVERRIDE, CAP_KILL, CAP_LEASE, CAP_SYS_NICE, CAP_SYS_PTRACE};
+use caps::Capability::{
+    CAP_BPF, CAP_DAC_OVERRIDE, CAP_KILL, CAP_LEASE, CAP_PERFMON, CAP_SYS_ADMIN, CAP_SYS_NICE,
+    CAP_SYS_PTRACE,
+};
 use nix::{
     errno::Errno,
     sys::resource::{Resource, getrlimit, setrlimit},
@@ -79,10 +82,15 @@ impl Idle {
     }
 }
 
-/// Lists BPF links, as every run does. That needs the same privilege as opening a program by id.
+/// Lists BPF links, which takes `CAP_SYS_ADMIN`. Without that, two others will do for functions.
 fn capabilities(facts: &Facts) -> Result<String> {
-    OtherProbes::default().scan(iter::empty())?;
+    let has_both = facts.has(CAP_BPF) && facts.has(CAP_PERFMON) && !facts.in_user_namespace;
+    let held = match OtherProbes::default().scan(iter::empty()) {
+        Err(_) if has_both && !facts.has(CAP_SYS_ADMIN) => "has CAP_BPF and CAP_PERFMON",
+        listed => listed.map(|_| "has CAP_SYS_ADMIN")?,
+    };
     let others = [
+        (CAP_SYS_ADMIN, "-b, and to see other tracers"),
         (CAP_SYS_PTRACE, "-u in other users' processes"),
         (CAP_SYS_NICE, "-u without --force"),
         (CAP_KILL, "-u in other users' processes"),
@@ -92,7 +100,7 @@ fn capabilities(facts: &Facts) -> Result<String> {
     let lacking = others.iter().filter(|(capability, _)| !facts.has(*capability));
     let remarks =
         lacking.map(|(capability, purpose)| format!("; lacks {capability} for {purpose}"));
-    Ok(iter::once("has CAP_SYS_ADMIN".to_owned()).chain(remarks).collect())
+    Ok(iter::once(held.to_owned()).chain(remarks).collect())
 }
 
 fn lockdown(facts: &Facts) -> Result<String> {

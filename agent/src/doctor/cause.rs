@@ -17,7 +17,7 @@ const fn cause(word: &'static str, explanation: &'static str, remedy: &'static s
 pub const NO_ADMIN: Cause = cause(
     "capability",
     "this process lacks CAP_SYS_ADMIN",
-    "run as root, or grant CAP_SYS_ADMIN; CAP_BPF and CAP_PERFMON are not enough",
+    "run as root, or grant CAP_SYS_ADMIN; for -k and -u, CAP_BPF and CAP_PERFMON will do",
 );
 pub const NO_SYSLOG: Cause =
     cause("capability", "this process lacks CAP_SYSLOG", "run as root, or grant CAP_SYSLOG");

@@ -122,6 +122,12 @@ mod tests {
         assert_eq!(without_advice(&failure(DENIED)), finding);
     }
 
+    #[test]
+    fn a_kernel_without_kprobes_is_no_security_policy() {
+        let error = KernelError::not_built_in(Facility::Kprobes, "no kprobe PMU".into(), "advice");
+        assert_eq!(diagnose(Id::Kprobes, &error.into(), &root()), cause::NOT_BUILT_IN);
+    }
+
     fn root() -> Facts {
         let capabilities = [CAP_SYS_ADMIN, CAP_SYSLOG].into();
         Facts { capabilities, paranoid: Some(2), ..Facts::default() }

@@ -1,6 +1,6 @@
 //! The checks of each kind of hook, and of the helpers that read counters.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::{
     ExaminedHost,
@@ -15,7 +15,7 @@ use crate::{
         trial::{self, CALLS, Hooked, Trial},
     },
     symbol::kallsyms::Unreadable,
-    sys::bpf::KernelBtf,
+    sys::bpf::{self, KernelBtf},
 };
 
 pub fn examine(examiner: &mut Examiner, host: &ExaminedHost, idle: Gained<&Idle>) {
@@ -23,6 +23,7 @@ pub fn examine(examiner: &mut Examiner, host: &ExaminedHost, idle: Gained<&Idle>
     let typed = examiner.gain(Id::Btf, Ok(()), |()| btf(idle.ok()));
     let idle = examiner.after(&[Id::PerfEventParanoid]).and(idle);
     let program = examiner.gain(Id::FentryProgram, idle, |idle| {
+        bpf::program_ids().context("cannot list BPF programs")?;
         Ok(counted(Trial::by_cpu(clock, topology)?.hook(Hook::Program, &idle.calibrator)?))
     });
     let by_thread = examiner.gain(Id::ContextSwitch, idle, |idle| {

@@ -19,7 +19,7 @@ pub use syntax::Modifiers;
 use crate::base::CpuSet;
 
 /// The `config` words of `perf_event_attr`.
-pub type Config = [u64; 4];
+pub type Config = [u64; 5];
 
 /// One counter on each of some CPUs, and one row of output.
 #[derive(Clone, Debug, PartialEq)]
@@ -43,6 +43,11 @@ impl Event {
     pub fn counts_spe(&self) -> bool {
         let on_core_pmu = self.kind > generic::CACHE;
         cfg!(target_arch = "aarch64") && on_core_pmu && (0x4000..=0x4003).contains(&self.config[0])
+    }
+
+    /// Whether it has the code of Intel's `slots`, without which no top-down metric opens.
+    pub fn is_slots(&self) -> bool {
+        self.kind > generic::CACHE && self.config[0] == 0x400
     }
 
     /// Whether it is `duration_time`, which runs on while a thread is off its CPU.

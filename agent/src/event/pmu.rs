@@ -122,6 +122,19 @@ impl Pmu {
         read_line(&self.directory.join("caps").join(name))?.parse().ok()
     }
 
+    /// The files that describe this PMU, each with its path from the directory of all PMUs.
+    pub fn description(&self) -> Vec<(String, String)> {
+        let below = ["caps", "events", "format"].into_iter().flat_map(|folder| {
+            file_names(&self.directory.join(folder))
+                .into_iter()
+                .map(move |it| format!("{folder}/{it}"))
+        });
+        let files = ["type", "cpus", "cpumask"].map(str::to_owned).into_iter().chain(below);
+        let read =
+            |file| Some((format!("{}/{file}", self.name), read_line(&self.directory.join(file))?));
+        files.filter_map(read).collect()
+    }
+
     pub fn field_names(&self) -> Vec<String> {
         file_names(&self.directory.join("format"))
     }
@@ -174,7 +187,7 @@ fn is_core(directory: &Path) -> bool {
 
 /// The index in a [`Config`] of `config`, `config1` and so on.
 pub fn config_word(name: &str) -> Option<usize> {
-    ["config", "config1", "config2", "config3"].iter().position(|word| *word == name)
+    ["config", "config1", "config2", "config3", "config4"].iter().position(|word| *word == name)
 }
 
 /// Reads `config1:0-7,32` as a word and its bits, lowest first.

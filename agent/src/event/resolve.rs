@@ -42,7 +42,14 @@ struct UnlabelledEvent<'a> {
 
 impl<'a> UnlabelledEvent<'a> {
     fn new(pmu: Option<&'a Pmu>, kind: u32, config: u64) -> Self {
-        Self { pmu, kind, config: [config, 0, 0, 0], unit: Unit::Count, meaning: None, name: None }
+        Self {
+            pmu,
+            kind,
+            config: [config, 0, 0, 0, 0],
+            unit: Unit::Count,
+            meaning: None,
+            name: None,
+        }
     }
 
     fn on(pmu: &'a Pmu) -> Self {

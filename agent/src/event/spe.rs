@@ -125,6 +125,7 @@ mod tests {
                 ("format/ts_enable", "config:0"),
                 ("format/load_filter", "config:33"),
                 ("format/min_latency", "config2:0-11"),
+                ("format/inv_data_src_filter", "config4:0-63"),
             ] {
                 fs::write(sysfs.path().join(pmu).join(file), text).unwrap();
             }
@@ -137,7 +138,9 @@ mod tests {
         let events = resolve("arm_spe/load_filter, min_latency=0x20/:u", "1-3").unwrap();
         let places: Vec<_> = events.iter().map(|it| (it.pmu.kind, it.cpus.to_string())).collect();
         assert_eq!(places, [(9, "1".into()), (10, "2-3".into())]);
-        assert_eq!((events[1].config, events[1].period), ([1 << 33 | 1, 0, 32, 0], 4096));
+        assert_eq!((events[1].config, events[1].period), ([1 << 33 | 1, 0, 32, 0, 0], 4096));
+        let filtered = resolve("arm_spe/inv_data_src_filter=0x101/", "0").unwrap();
+        assert_eq!(filtered[0].config, [1, 0, 0, 0, 0x101]);
         assert!(!events[1].samples_kernel());
     }
 

@@ -123,7 +123,7 @@ fn each_form_has_the_kernels_code_and_the_users_spelling() {
     ] {
         assert_eq!(host.summary(name), [format!("{name} {kind} {config:#x} 0-3")]);
     }
-    assert_eq!(host.events("armv8_pmuv3_0/event=1,long/")[0].config, [1, 1, 0, 0]);
+    assert_eq!(host.events("armv8_pmuv3_0/event=1,long/")[0].config, [1, 1, 0, 0, 0]);
 }
 
 #[test]

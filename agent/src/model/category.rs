@@ -4,6 +4,7 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
+use super::{Timed, Timing};
 use crate::{
     base::EventIndex,
     spe::{Events, Kind},
@@ -37,24 +38,26 @@ impl SpeEvent {
     }
 }
 
-/// Packs a kind, the bits behind [`SpeEvent`], whether there is a latency, and for an ordinary sample
+/// Packs a kind, the bits behind [`SpeEvent`], a [`Timing`], and for an ordinary sample
 /// its event. A record then costs one addition, however many counts it belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Category(u32);
 
 impl Category {
-    /// The event bits keep the positions that they have in [`Events`]: bits 2 to 10.
+    /// Bits 2 to 10 of [`Events`], which come first.
     const EVENTS: u32 = 0b111_1011_1100;
-    const TIMED: u32 = 1;
-    const KIND_SHIFT: u32 = 11;
-    const SAMPLED_SHIFT: u32 = 15;
+    const FIRST_EVENT: u32 = 2;
+    const TIMING_SHIFT: u32 = 9;
+    const KIND_SHIFT: u32 = 13;
+    const SAMPLED_SHIFT: u32 = 17;
     /// The number of categories that SPE records can have.
     pub const OF_SPE: usize = 1 << Self::SAMPLED_SHIFT;
 
     #[inline]
-    pub fn new(kind: Kind, events: Events, is_timed: bool) -> Self {
-        let events = events.bits() as u32 & Self::EVENTS;
-        Self((kind.index() as u32) << Self::KIND_SHIFT | events | u32::from(is_timed))
+    pub fn new(kind: Kind, events: Events, timing: Timing) -> Self {
+        let events = (events.bits() as u32 & Self::EVENTS) >> Self::FIRST_EVENT;
+        let timing = u32::from(timing.bits()) << Self::TIMING_SHIFT;
+        Self((kind.index() as u32) << Self::KIND_SHIFT | timing | events)
     }
 
     #[must_use]
@@ -71,10 +74,9 @@ impl Category {
         Kind::from_index((self.index() % Self::OF_SPE) >> Self::KIND_SHIFT)
     }
 
-    /// Whether the record or sample has a latency.
     #[inline]
-    pub fn is_timed(self) -> bool {
-        self.0 & Self::TIMED != 0
+    pub fn timing(self) -> Timing {
+        Timing::from_bits_truncate((self.0 >> Self::TIMING_SHIFT) as u8)
     }
 
     /// The event of an ordinary sample. `None` for an SPE record.
@@ -97,7 +99,7 @@ impl Category {
     }
 
     fn has(self, bit: Events) -> bool {
-        u64::from(self.0) & bit.bits() != 0
+        u64::from(self.0) & bit.bits() >> Self::FIRST_EVENT != 0
     }
 }
 
@@ -122,9 +124,20 @@ impl Tlb {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CategoryCount {
     pub count: u64,
+    /// The sums of their total, issue and translation latencies.
     pub cycles: u64,
+    pub issue: u64,
+    pub translation: u64,
     /// How many events the samples stand for.
     pub period: u64,
+}
+
+impl From<Timed> for CategoryCount {
+    #[inline]
+    fn from(Timed { total, issue, translation, .. }: Timed) -> Self {
+        let (issue, translation) = (issue.into(), translation.into());
+        Self { count: 1, cycles: total, issue, translation, period: 0 }
+    }
 }
 
 /// Saturates, because a file can claim any weight and any period.
@@ -133,6 +146,8 @@ impl AddAssign for CategoryCount {
     fn add_assign(&mut self, other: Self) {
         self.count += other.count;
         self.cycles = self.cycles.saturating_add(other.cycles);
+        self.issue += other.issue;
+        self.translation += other.translation;
         self.period = self.period.saturating_add(other.period);
     }
 }

@@ -31,8 +31,8 @@ impl Counts {
         for (count, event) in self.events.iter_mut().zip(SpeEvent::ALL) {
             *count += only_if(category.is(event));
         }
-        let (timed, cycles) = if category.is_timed() { (records, amount.cycles) } else { (0, 0) };
-        self.memory.add_records(kind, &Bin { records, timed, cycles, squared_cycles: 0 }, 1.0);
+        let bin = Bin::of(category.timing(), category.is(SpeEvent::TLB_MISS), amount);
+        self.memory.add_records(kind, &bin, 1.0);
         if category.is(SpeEvent::TLB_MISS) {
             self.memory.tlb_misses.add(records, 1.0);
         } else if category.is(SpeEvent::BRANCH_MISS) {

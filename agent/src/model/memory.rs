@@ -16,6 +16,9 @@ const ENOUGH_FOR_SHARES: f64 = 100.0;
 const UNSEEN_CALLS_TOLERATED: f64 = 0.05;
 /// The share of `total` that may be the hook's. More could move a level by over ten points.
 const HOOK_TOLERATED: f64 = 0.1;
+/// In a recording from Neoverse N1 r3p1, a branch target has this many times the samples of the
+/// next instruction.
+const BRANCH_TARGET_BIAS: f64 = 4.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -51,7 +54,7 @@ pub struct Memory {
     pub own: MemoryStats,
     pub total: MemoryStats,
     pub needs: WindowsFor,
-    /// The loads that missed L1, by the callee that made them.
+    /// The loads that stalled, by the callee that made them.
     pub slow_loads: Profile<String, Loads>,
     /// `total` broken down by each `--by` key that gives names.
     pub breakdowns: Profile<Dimension, Breakdown>,
@@ -69,6 +72,8 @@ pub struct Memory {
     pub calls: u64,
     /// Calls on CPUs that logged no window.
     pub unseen_calls: u64,
+    /// Whether a CPU has sampled some instructions of a basic block more often than others.
+    pub favours_branch_targets: bool,
     pub status: Status,
 }
 
@@ -118,6 +123,11 @@ impl Memory {
         self.stats(scope).margin(tally) + self.most_from_hook(scope).min(tally.operations)
     }
 
+    /// What the margin of a figure of one source line must allow for besides chance.
+    pub fn bias_of_line(&self, figure: f64) -> f64 {
+        if self.favours_branch_targets { (BRANCH_TARGET_BIAS - 1.0) * figure } else { 0.0 }
+    }
+
     pub fn round(&mut self) {
         self.own.round();
         self.total.round();
@@ -140,6 +150,7 @@ impl AddAssign for Memory {
         self.windows += other.windows;
         self.calls += other.calls;
         self.unseen_calls += other.unseen_calls;
+        self.favours_branch_targets |= other.favours_branch_targets;
         self.status += other.status;
     }
 }

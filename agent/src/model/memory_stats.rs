@@ -4,7 +4,7 @@ use std::{mem, ops::AddAssign};
 
 use serde::{Deserialize, Serialize};
 
-use super::{CONFIDENCE, ENOUGH_FOR_A_MEAN, share};
+use super::{Bin, CONFIDENCE, Loads, Stall, Tally, share};
 use crate::{base::Level, spe::Kind};
 
 /// An outcome that was never sampled can still be this many samples' worth, at 95%.
@@ -12,93 +12,12 @@ const UNSEEN: f64 = 3.0;
 
 pub type ByLevel<T> = [T; Level::ALL.len()];
 
-/// Some records, each of which stands for a number of operations: its weight.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, derive_more::AddAssign, Serialize, Deserialize,
-)]
-pub struct Tally {
-    pub records: u64,
-    pub operations: f64,
-    squared_weights: f64,
-}
-
-impl Tally {
-    #[inline]
-    pub fn add(&mut self, records: u64, weight: f64) {
-        let operations = records as f64 * weight;
-        *self += Self { records, operations, squared_weights: operations * weight };
-    }
-
-    fn scale(&mut self, factor: f64) {
-        self.operations *= factor;
-        self.squared_weights *= factor * factor;
-    }
-
-    /// How many equally weighted records would be as informative, allowing for one of weight
-    /// `unseen` that might have been drawn and was not.
-    pub(super) fn effective_records(&self, unseen: f64) -> f64 {
-        share(self.operations.powi(2), self.squared_weights + unseen * unseen).unwrap_or(0.0)
-    }
-}
-
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, derive_more::AddAssign, Serialize, Deserialize,
-)]
-pub struct Loads {
-    pub all: Tally,
-    /// The loads that have a latency.
-    pub timed: Tally,
-    /// The weighted sum of the latencies of `timed`.
+/// A part of a stall.
+pub struct StallCause {
+    /// Its name for programs, and its title for people.
+    pub name: &'static str,
+    pub title: &'static str,
     pub cycles: f64,
-    squared_cycles: f64,
-}
-
-impl Loads {
-    pub fn count(&mut self, latency: Option<u16>, weight: f64) {
-        self.all.add(1, weight);
-        if let Some(cycles) = latency.map(f64::from) {
-            self.timed.add(1, weight);
-            self.cycles += weight * cycles;
-            self.squared_cycles += weight * cycles * cycles;
-        }
-    }
-
-    pub fn scale(&mut self, factor: f64) {
-        self.all.scale(factor);
-        self.timed.scale(factor);
-        self.cycles *= factor;
-        self.squared_cycles *= factor;
-    }
-
-    pub fn mean_latency(&self) -> Option<f64> {
-        share(self.cycles, self.timed.operations)
-    }
-
-    /// `None` for the loads of a recording, of which no squares are kept.
-    pub fn latency_margin(&self) -> Option<f64> {
-        if self.squared_cycles == 0.0 && self.cycles > 0.0 {
-            return None;
-        }
-        let variance =
-            share(self.squared_cycles, self.timed.operations)? - self.mean_latency()?.powi(2);
-        let spare_records = self.timed.effective_records(0.0) - 1.0;
-        let of_mean = share(variance.max(0.0), spare_records).filter(|_| self.timed.records > 1)?;
-        Some(CONFIDENCE * of_mean.sqrt())
-    }
-
-    pub fn too_few_for_a_mean(&self) -> bool {
-        self.timed.effective_records(0.0).round() < ENOUGH_FOR_A_MEAN
-    }
-}
-
-/// Some records of one kind and of equal weight.
-#[derive(Clone, Copy, Default)]
-pub struct Bin {
-    pub records: u64,
-    /// The records that have a latency.
-    pub timed: u64,
-    pub cycles: u64,
-    pub squared_cycles: u64,
 }
 
 /// The memory total of a live run or a recording, or of any part of one.
@@ -118,11 +37,7 @@ impl MemoryStats {
     #[inline]
     pub fn add_records(&mut self, kind: Kind, bin: &Bin, weight: f64) {
         if let Some(level) = kind.level() {
-            let loads = &mut self.levels[level as usize];
-            loads.all.add(bin.records, weight);
-            loads.timed.add(bin.timed, weight);
-            loads.cycles += weight * bin.cycles as f64;
-            loads.squared_cycles += weight * bin.squared_cycles as f64;
+            self.levels[level as usize].add(bin, weight);
         } else if kind == Kind::STORE {
             self.stores.add(bin.records, weight);
         }
@@ -237,9 +152,32 @@ impl MemoryStats {
         is_known.then_some(missed.cycles)
     }
 
-    /// This part's share of the latency that `whole` has lost.
-    pub fn share_of_lost(&self, whole: &Self) -> Option<f64> {
-        share(self.known_lost_cycles()?, whole.known_lost_cycles()?)
+    /// The stall of all loads, whatever their level.
+    pub fn stall(&self) -> Stall {
+        let mut sum = Stall::default();
+        self.levels.iter().for_each(|loads| sum += loads.stall);
+        sum
+    }
+
+    /// Whether the stall can be told: some load has a latency, or there are no loads.
+    pub fn is_timed(&self) -> bool {
+        self.levels.iter().any(|loads| loads.timed.records > 0) || self.load_records() == 0
+    }
+
+    /// This part's share of the stall of `whole`.
+    pub fn share_of_stall(&self, whole: &Self) -> Option<f64> {
+        share(self.stall().cycles, whole.stall().cycles).filter(|_| self.is_timed())
+    }
+
+    /// The parts of the stall. They leave out the loads whose level is unknown.
+    pub fn stall_causes(&self) -> [StallCause; 3] {
+        let after_walks = |Stall { cycles, in_walks, .. }| cycles - in_walks;
+        let cause = |name, title, cycles| StallCause { name, title, cycles };
+        [
+            cause("slow-l1", "slow L1 loads", after_walks(self.at(Level::L1).stall)),
+            cause("misses", "misses", after_walks(self.loads(Level::missed_l1).stall)),
+            cause("tlb-walks", "TLB walks", self.stall().in_walks),
+        ]
     }
 
     /// The share of loads that missed L1, among those whose level is known.
@@ -260,8 +198,9 @@ impl MemoryStats {
     pub fn of_loads(levels: &[(Level, u64, u16)]) -> Self {
         let mut stats = Self { grain: 1.0, ..Self::default() };
         for &(level, records, latency) in levels {
-            (0..records).for_each(|_| stats.levels[level as usize].count(Some(latency), 1.0));
-            stats.all.add(records, 1.0);
+            let timed = super::Timed::of_weight(true, Some(latency.into()));
+            let bin = Bin::of(timed.timing, false, timed.into()).squared();
+            (0..records).for_each(|_| stats.add_records(Kind::load(level), &bin, 1.0));
         }
         stats
     }

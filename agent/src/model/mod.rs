@@ -14,6 +14,7 @@ mod gap;
 mod histogram;
 mod latencies;
 mod list;
+mod loads;
 mod memory;
 mod memory_stats;
 mod outcome;
@@ -26,7 +27,9 @@ mod report;
 pub mod rows;
 mod status;
 mod table;
+mod tally;
 mod target;
+mod timing;
 
 pub use bias::Bias;
 pub use category::{Category, CategoryCount, SpeEvent, Tlb};
@@ -37,8 +40,9 @@ pub use dimension::Dimension;
 pub use gap::{Gap, Gaps};
 pub use histogram::{Bucket, Histogram, HistogramTotals};
 pub use latencies::Latencies;
+pub use loads::{Bin, Loads, Stall};
 pub use memory::{Memory, Scope, WindowsFor};
-pub use memory_stats::{Bin, ByLevel, Loads, MemoryStats, Tally};
+pub use memory_stats::{ByLevel, MemoryStats, StallCause};
 pub use outcome::{Outcome, SampleFindings};
 pub use overview::{Intervals, Overview, Sliced};
 pub use packed::{IndexOrReason, Large, PackedCount};
@@ -51,7 +55,9 @@ pub use table::{
     Addresses, Cachelines, Line, NameTables, Named, NamedFile, PackedRow, RecordingProfile,
     TaskKey, Value,
 };
+pub use tally::Tally;
 pub use target::{BlindSpot, Label, TargetOwner};
+pub use timing::{HIT_CYCLES, Timed, Timing};
 
 // The types of lower layers that results hold.
 pub use crate::{
@@ -63,7 +69,7 @@ pub use crate::{
 /// The parts of an SPE record, which `dump` and `export` print one by one.
 pub mod spe {
     pub use crate::spe::{
-        Access, AddressKind, BranchRole, Events, ExecutionUnit, Kind, LatencyKind, Operation,
+        Access, AddressKind, BranchRole, Events, ExecutionUnit, Kind, LatencyKind, Midr, Operation,
         Packet, Packets, RawAddress, Record,
     };
 }

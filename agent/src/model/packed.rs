@@ -10,6 +10,8 @@ use crate::symbol::Unknown;
 pub struct PackedCount {
     count: u32,
     cycles_or_index: u32,
+    issue: u32,
+    translation: u32,
 }
 
 const IS_LARGE: u32 = u32::MAX;
@@ -25,6 +27,8 @@ impl Large {
             count => CategoryCount {
                 count: count.into(),
                 cycles: packed.cycles_or_index.into(),
+                issue: packed.issue.into(),
+                translation: packed.translation.into(),
                 period: 0,
             },
         }
@@ -40,8 +44,13 @@ impl Large {
     pub fn add(&mut self, packed: &mut PackedCount, more: CategoryCount) {
         let count = u64::from(packed.count) + more.count;
         let cycles = u64::from(packed.cycles_or_index).saturating_add(more.cycles);
-        if count < IS_LARGE.into() && cycles <= u32::MAX.into() && more.period == 0 {
-            *packed = PackedCount { count: count as u32, cycles_or_index: cycles as u32 };
+        let issue = u64::from(packed.issue) + more.issue;
+        let translation = u64::from(packed.translation) + more.translation;
+        let fits = u32::try_from(cycles | issue | translation).is_ok();
+        if count < IS_LARGE.into() && fits && more.period == 0 {
+            let [count, cycles_or_index, issue, translation] =
+                [count, cycles, issue, translation].map(|sum| sum as u32);
+            *packed = PackedCount { count, cycles_or_index, issue, translation };
         } else {
             self.add_large(packed, more);
         }
@@ -55,7 +64,7 @@ impl Large {
     fn add_large(&mut self, packed: &mut PackedCount, more: CategoryCount) {
         if packed.count != IS_LARGE {
             self.0.push(self.unpack(*packed));
-            *packed = PackedCount { count: IS_LARGE, cycles_or_index: self.0.len() as u32 - 1 };
+            (packed.count, packed.cycles_or_index) = (IS_LARGE, self.0.len() as u32 - 1);
         }
         self.0[packed.cycles_or_index as usize] += more;
     }

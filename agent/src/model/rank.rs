@@ -11,9 +11,14 @@ pub enum Rank {
     Sampled(EventIndex),
     /// By the latency lost: the summed latency of the loads that missed L1.
     Latency,
+    /// By the time that loads took beyond a hit, once they were issued.
+    Stall,
 }
 
 impl Rank {
+    /// The ranks that are sums of cycles.
+    pub const OF_CYCLES: [Self; 2] = [Self::Latency, Self::Stall];
+
     #[inline]
     pub fn weight(self, category: Category, amount: CategoryCount) -> u64 {
         match self {
@@ -21,6 +26,7 @@ impl Rank {
             Self::Event(event) if category.is(event) => amount.count,
             Self::Sampled(event) if category.event() == Some(event) => amount.period,
             Self::Latency if category.kind().level().is_some_and(Level::missed_l1) => amount.cycles,
+            Self::Stall => category.timing().stall(amount.count, amount.cycles, amount.issue),
             _ => 0,
         }
     }
@@ -31,6 +37,7 @@ impl Rank {
             Self::Event(event) => counts.of_event(event),
             Self::Sampled(event) => counts.sampled.get(&event).map_or(0, |amount| amount.period),
             Self::Latency => counts.memory.lost_cycles() as u64,
+            Self::Stall => counts.memory.stall().cycles as u64,
         }
     }
 }

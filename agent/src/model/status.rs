@@ -60,6 +60,8 @@ bitflags::bitflags! {
         const UNFOLLOWED = 1 << 27;
         /// Too many calls were lost for the others to stand for them.
         const MANY_LOST = 1 << 28;
+        /// Some latencies were too long for SPE to count, so their sum and mean are too low.
+        const SATURATED = 1 << 29;
     }
 }
 

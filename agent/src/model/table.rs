@@ -14,6 +14,7 @@ pub use line::{Line, Value};
 
 use super::{
     Category, Counts, Detail, Dimension, Gaps, IndexOrReason, Large, PackedCount, Profile, Rank,
+    Stall,
     drill::{Contended, Traffic},
 };
 use crate::{
@@ -38,8 +39,8 @@ pub struct RecordingProfile {
     pub amounts: Vec<(Category, PackedCount)>,
     pub large: Large,
     pub name_tables: NameTables,
-    /// The latency lost in each interval. Empty if no load has a latency.
-    pub lost: BTreeMap<Option<Time>, u64>,
+    /// Each interval's sums for [`Rank::OF_CYCLES`]. Empty if no load has a latency.
+    pub cycles: BTreeMap<Option<Time>, [u64; 2]>,
 }
 
 pub struct Cachelines {
@@ -107,7 +108,12 @@ impl From<()> for Addresses {
 impl RecordingProfile {
     /// The latency lost by a part of this table, unless samples lack the latencies to tell.
     pub fn lost_cycles(&self, counts: &Counts) -> Option<u64> {
-        Some(counts.memory.known_lost_cycles()? as u64).filter(|_| !self.lost.is_empty())
+        Some(counts.memory.known_lost_cycles()? as u64).filter(|_| !self.cycles.is_empty())
+    }
+
+    /// The stall of a part of this table, unless samples lack the latencies to tell.
+    pub fn stall(&self, counts: &Counts) -> Option<Stall> {
+        (counts.memory.is_timed() && !self.cycles.is_empty()).then(|| counts.memory.stall())
     }
 
     /// Unpacks the rows, and adds up those to which `key_of` gives the same key.

@@ -20,6 +20,7 @@ const PARTS_SHOWN: usize = 10;
 const TITLE_WIDTH: usize = 7;
 const AMOUNT_WIDTH: usize = 10;
 pub const LINES_SHOWN: usize = 5;
+pub const BIASED_LINES: &str = "this CPU samples branch targets up to four times as often as what follows them, so neighbouring lines can be that far off";
 
 pub fn render(
     out: &mut String,
@@ -66,11 +67,11 @@ fn table(
     let (levels, parts) = (LevelColumns::of(total), parts.ranked());
     let per = if view.per_call(&total.all).is_some() { "loads/call" } else { "loads" };
     let caveat = doubts(view.status(&total.loads(|_| true).all));
-    let first = [Column::Text(format!("by {}", key.name())), Column::number("lost")];
+    let first = [Column::Text(format!("by {}", key.name())), Column::number("stall")];
     let last = [Column::number("samples"), Column::number(per), Column::text(caveat.trim_start())];
     let columns: Vec<_> = first.into_iter().chain(levels.titles()).chain(last).collect();
     let rows = parts.iter().take(PARTS_SHOWN).map(|(name, stats)| {
-        let cost = Cell::unless_zero(stats.share_of_lost(total).unwrap_or(0.0), percent);
+        let cost = Cell::unless_zero(stats.share_of_stall(total).unwrap_or(0.0), percent);
         let samples = Cell::figure(stats.all.records.separate_with_commas());
         let last = [samples, amount(view, &stats.loads(|_| true).all), Cell::Text(name.clone())];
         [Cell::Text(String::new()), cost]
@@ -86,6 +87,9 @@ fn table(
         2 => AMOUNT_WIDTH,
         _ => LEVEL_WIDTH,
     }));
+    if key == Dimension::Line && view.memory.favours_branch_targets {
+        writeln!(out, "{INDENT}  {BIASED_LINES}")?;
+    }
     match parts.len().saturating_sub(PARTS_SHOWN) {
         0 => Ok(()),
         more => writeln!(out, "{INDENT}  and {more} more, which --format csv lists"),

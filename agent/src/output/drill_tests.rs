@@ -23,6 +23,7 @@ const LINES: [&str; 2] = ["hot.c:1", "=cold.h:2 < \x1b[2J.c:3"];
 fn drilled() -> Report {
     let mut joiner = Joiner::new([(Address(CODE)..Address(CODE + 2), Slot(0))], []);
     joiner.pick_samples();
+    joiner.set_period(Cpu(0), Ticks(0), 1000.0);
     for (records, pc, source, latency) in [(190, CODE, 0, 4), (10, CODE + 1, 14, 300)] {
         let record = Record {
             pc: Some(Address(pc)),
@@ -30,6 +31,8 @@ fn drilled() -> Report {
             operation: Some(Operation::Load(spe::Access::GeneralRegisters)),
             source: Some(source),
             total_latency: Some(latency),
+            issue_latency: Some(1),
+            translation_latency: Some(1),
             ..Record::default()
         };
         let sample = PackedSample::of_spe(&record, &Kinds::new(Some(SourceTable::Common))).unwrap();
@@ -41,7 +44,7 @@ fn drilled() -> Report {
             .digest(|pick, _| DetailSite { code: LivePlace::Kernel(pick.sample.pc), datum: None });
     }
     let mut found = joiner.take().into_values().next().unwrap();
-    let details = found.estimate_details(1000.0, CALLS);
+    let details = found.estimate_details(CALLS);
     let mut memory = found.estimate(1000.0, CALLS, WindowsFor::default(), |_| String::new());
     let line = |code| {
         let name = LINES[usize::from(code != LivePlace::Kernel(Address(CODE)))];
@@ -60,6 +63,7 @@ fn drilled() -> Report {
             kind,
             is_atomic: false,
             latency: Some(140),
+            stall: 130,
             thread: Some(Thread(10 + thread)),
             cpu: Some(Cpu(thread)),
             site: AccessLabel { data: "counters".into(), sym: "count".into(), line: None },
@@ -81,6 +85,23 @@ fn rows() {
     let is_part = |row: &&str| row.contains("line") && row.contains("1.001");
     let rows = csv.lines().filter(is_part).chain(json.lines().filter(is_part));
     insta::assert_snapshot!(rows.collect::<Vec<_>>().join("\n"));
+}
+
+#[test]
+fn the_margin_of_a_line_allows_for_a_cpu_that_favours_branch_targets() {
+    let printed = |is_biased| {
+        let mut report = drilled();
+        let target = report.blocks.values_mut().next().unwrap();
+        target.memory.as_mut().unwrap().favours_branch_targets = is_biased;
+        let json = print(&layout(Format::Json), &report);
+        let rows = json.lines().map(|row| serde_json::from_str::<serde_json::Value>(row).unwrap());
+        let rows = rows.filter(|row| row["event"] == "mem-l1" && row["scope"] == "total");
+        let margins: Vec<_> = rows.take(2).map(|row| row["error"].as_f64().unwrap()).collect();
+        (margins, print(&layout(Format::Text), &report).contains("branch targets"))
+    };
+    let ((plain, false), (biased, true)) = (printed(false), printed(true)) else { panic!() };
+    // The target's own margin stays, and that of its line of 190,000 loads grows.
+    assert_eq!(biased, [plain[0], plain[1] + 3.0 * 190_000.0]);
 }
 
 #[test]

@@ -21,7 +21,7 @@ pub(super) fn layout(format: Format) -> OutputOptions {
     let event = |label: &str, code: EventCode| Event {
         label: label.to_owned(),
         kind: code.kind,
-        config: [code.config, 0, 0, 0],
+        config: [code.config, 0, 0, 0, 0],
         modifiers: Modifiers::empty(),
         cpus: CpuSet::default(),
         unit: if code.is_clock() { Unit::Clock } else { Unit::Count },
@@ -68,6 +68,8 @@ pub(super) fn memory() -> Memory {
             operation: Some(Operation::Load(Access::GeneralRegisters)),
             source: Some(source),
             total_latency: Some(latency),
+            issue_latency: Some(1),
+            translation_latency: Some(1),
             ..Record::default()
         };
         joiner.samples(Cpu(0)).extend(vec![
@@ -79,6 +81,7 @@ pub(super) fn memory() -> Memory {
             records
         ]);
     }
+    joiner.set_period(Cpu(0), Ticks(0), 1000.0);
     joiner.join(Ticks(u64::MAX));
     let found = joiner.take().into_values().next().unwrap();
     found.estimate(1000.0, CALLS, WindowsFor { own: false, callees: true }, |_| {

@@ -10,7 +10,9 @@ use super::{
 };
 use crate::{
     base::Level,
-    model::{Memory, MemoryStats, Scope, Status, Tally, TargetStats, rows::MemoryView, share},
+    model::{
+        Loads, Memory, MemoryStats, Scope, Status, Tally, TargetStats, rows::MemoryView, share,
+    },
 };
 
 const CALLEES_SHOWN: usize = 3;
@@ -34,7 +36,29 @@ pub fn render(out: &mut String, block: &TargetStats, memory: &Memory) -> fmt::Re
             _ => cells,
         }));
     }
+    if let Some(view) = views.iter().rfind(|view| !view.is_unknown()) {
+        stall(out, view)?;
+    }
     if views.iter().any(MemoryView::is_unknown) { Ok(()) } else { callees(out, memory) }
+}
+
+fn stall(out: &mut String, view: &MemoryView<'_>) -> fmt::Result {
+    let stats = view.memory.stats(view.scope);
+    let (Some(causes), Some(row)) = (stall_causes(stats), view.stalls(stats).next()) else {
+        return Ok(());
+    };
+    let each = row.per_call.map(|it| format!("{} cycles a call: ", small_number(it)));
+    let caveat = doubts(row.status & (Status::SATURATED | Status::FEW_SAMPLES));
+    writeln!(out, "{INDENT}{:<NAME_WIDTH$}  {}{causes}{caveat}", "stall", each.unwrap_or_default())
+}
+
+/// Such as "66.0% slow L1 loads, 34.0% misses". `None` if no cause is known.
+pub fn stall_causes(stats: &MemoryStats) -> Option<String> {
+    let causes = stats.stall_causes().into_iter().filter(|cause| cause.cycles > 0.0);
+    let causes = causes.filter_map(|cause| {
+        Some(format!("{} {}", percent(share(cause.cycles, stats.stall().cycles)?), cause.title))
+    });
+    Some(causes.collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty())
 }
 
 /// The usual levels, and any other at which a target has loads.
@@ -67,13 +91,23 @@ fn levels(memory: &Memory, views: &[MemoryView<'_>]) -> Table {
         let stats = memory.stats(view.scope);
         table.rows.push(scope_row(view, columns.shares(stats), &stats.loads(|_| true).all));
     }
-    let latencies = columns.0.iter().map(|&level| {
-        let loads = total.at(level);
-        let mark = if loads.too_few_for_a_mean() { "~" } else { "" };
-        loads.mean_latency().map_or(Cell::Nothing, |mean| Cell::figure(format!("{mark}{mean:.0}")))
-    });
-    let name = Cell::Text("  mean latency".to_owned());
-    table.rows.push([name].into_iter().chain(latencies).chain([Cell::figure("cycles")]).collect());
+    for (title, mean) in [
+        ("  mean latency", Loads::mean_latency as fn(&Loads) -> _),
+        ("    to issue", Loads::mean_issue_latency),
+        ("    to translate", Loads::mean_translation_latency),
+    ] {
+        let means = columns.0.iter().map(|&level| {
+            let loads = total.at(level);
+            let mark = match loads.stall.saturated {
+                0 if loads.too_few_for_a_mean() => "~",
+                0 => "",
+                _ => ">",
+            };
+            mean(loads).map_or(Cell::Nothing, |mean| Cell::figure(format!("{mark}{mean:.0}")))
+        });
+        let name = Cell::Text(title.to_owned());
+        table.rows.push([name].into_iter().chain(means).chain([Cell::figure("cycles")]).collect());
+    }
     table
 }
 
@@ -104,19 +138,20 @@ pub fn amount(view: &MemoryView<'_>, tally: &Tally) -> Cell {
 }
 
 fn callees(out: &mut String, memory: &Memory) -> fmt::Result {
-    let all_cycles = memory.stats(Scope::Total).loads(Level::missed_l1).cycles;
+    let all_cycles = memory.stats(Scope::Total).stall().cycles;
     let mut slowest: Vec<_> = memory.slow_loads.iter().collect();
-    slowest.sort_by(|a, b| b.1.cycles.total_cmp(&a.1.cycles));
+    slowest.sort_by(|a, b| b.1.stall.cycles.total_cmp(&a.1.stall.cycles));
     let mut title = "slowest loads in";
     for (name, loads) in slowest.into_iter().take(CALLEES_SHOWN) {
-        let Some((part, mean)) = share(loads.cycles, all_cycles).zip(loads.mean_latency()) else {
+        let Some((part, mean)) = share(loads.stall.cycles, all_cycles).zip(loads.mean_latency())
+        else {
             continue;
         };
         let (part, records) = (percent(part), loads.timed.records.separate_with_commas());
         let caveat = doubts(Status::FEW_SAMPLES.when(loads.too_few_for_a_mean()));
         writeln!(
             out,
-            "{INDENT}{title:<16}  {name}: {part} of L1-miss latency, mean {mean:.0}, {records} samples{caveat}"
+            "{INDENT}{title:<16}  {name}: {part} of the stall, mean latency {mean:.0}, {records} samples{caveat}"
         )?;
         title = "";
     }

@@ -55,6 +55,12 @@ impl CpuSpe {
         self.events.iter().try_for_each(PerfEvent::disable).context("cannot stop SPE")
     }
 
+    /// The hardware then counts a whole new period to the next sample.
+    pub fn set_period(&self, period: u64) -> Result<()> {
+        let mut events = self.events.iter();
+        events.try_for_each(|event| event.set_period(period)).context("cannot set SPE's period")
+    }
+
     /// Stops the events for good.
     pub fn stop(&mut self) -> Result<()> {
         self.is_sampling = false;

@@ -4,7 +4,11 @@ use anyhow::Result;
 use nix::errno::Errno;
 use perf_event_open_sys::bindings::perf_event_attr;
 
-use super::perf_event::{PerfEvent, attributes, explain};
+#[cfg(test)]
+use super::fake_pmu::FakeEvent as PerfEvent;
+#[cfg(not(test))]
+use super::perf_event::PerfEvent;
+use super::perf_event::{attributes, attributes_of, explain};
 use crate::{
     base::Cpu,
     event::{Event, EventCode, EventId, Modifiers, generic},
@@ -28,11 +32,17 @@ pub struct Counter {
 
 impl Counter {
     pub fn filler(cpu: Cpu, event: Option<EventId>) -> Result<Self> {
-        let attr = attributes(EventCode::DUMMY.kind, [EventCode::DUMMY.config, 0, 0, 0]);
-        let descriptor = PerfEvent::open(attr, Some(cpu), None);
-        let descriptor = descriptor.map_err(|errno| explain(errno, "the dummy event", cpu))?;
-        Ok(Self { event, descriptor, turn: None, leads: true })
+        Ok(Self { event, descriptor: open_dummy(cpu, PerfEvent::open)?, turn: None, leads: true })
     }
+}
+
+/// Opens an event that counts nothing.
+pub fn open_dummy<E>(
+    cpu: Cpu,
+    open: impl Fn(perf_event_attr, Option<Cpu>, Option<&E>) -> Result<E, Errno>,
+) -> Result<E> {
+    open(attributes_of(EventCode::DUMMY), Some(cpu), None)
+        .map_err(|errno| explain(errno, "the dummy event", cpu))
 }
 
 /// Counters that the kernel schedules together. The first leads.
@@ -65,17 +75,29 @@ impl CounterGroup {
     }
 
     fn open(&mut self, unit: &SchedulingUnit<'_>) -> Result<bool> {
-        for &(id, event) in unit {
+        for (nth, &(id, event)) in unit.iter().enumerate() {
             let leads = self.counters.is_empty();
             match self.open_event(event, self.leader())? {
                 Some(descriptor) => {
                     self.counters.push(Counter { event: Some(id), descriptor, turn: None, leads });
                 }
-                None if !leads && self.open_event(event, None)?.is_some() => return Ok(false),
+                None if !leads && self.would_open_apart(event, unit[..nth].first())? => {
+                    return Ok(false);
+                }
                 None => {}
             }
         }
         Ok(true)
+    }
+
+    /// Whether an event opens outside this group: alone, or else behind the `first` of its unit.
+    /// Intel's top-down metrics open only in a group that `slots` leads.
+    fn would_open_apart(&self, event: &Event, first: Option<&(EventId, &Event)>) -> Result<bool> {
+        if self.open_event(event, None)?.is_some() {
+            return Ok(true);
+        }
+        let leader = first.map(|(_, first)| self.open_event(first, None)).transpose()?.flatten();
+        leader.map_or(Ok(false), |leader| Ok(self.open_event(event, Some(&leader))?.is_some()))
     }
 
     /// A group opens if it would fit on an idle PMU. Only running a pinned one shows whether it
@@ -122,10 +144,10 @@ impl CounterGroup {
 
 /// Whether this thread could count a generic event. `None` on other errors, such as no permission.
 pub fn is_supported(kind: u32, config: u64) -> Option<bool> {
-    let mut attr = attributes(kind, [config, 0, 0, 0]);
+    let mut attr = attributes_of(EventCode { kind, config });
     attr.set_disabled(1);
     attr.set_exclude_kernel(1);
-    match PerfEvent::open(attr, None, None) {
+    match super::perf_event::PerfEvent::open(attr, None, None) {
         Ok(_) => Some(true),
         Err(errno) => UNSUPPORTED.contains(&errno).then_some(false),
     }

@@ -1,6 +1,6 @@
 //! What the kernel lets this process sample, and how much memory it may lock for rings.
 
-use std::fs;
+use std::{fs, sync::LazyLock};
 
 use anyhow::{Context, Result, ensure};
 use caps::{
@@ -9,12 +9,18 @@ use caps::{
 };
 use nix::sys::resource::{Resource, getrlimit};
 
-use crate::sys::page_size;
+use crate::sys::{Topology, page_size};
 
 const USUAL_DATA_BYTES: usize = 512 << 10;
 const USUAL_AUX_BYTES: usize = 4 << 20;
 /// Room for the records of a hundred BPF programs that are loaded at once.
 const KERNEL_CODE_BYTES: usize = 16 << 10;
+
+/// Room for a few hundred `PERF_RECORD_AUX`, which is all that SPE puts in a live run's data ring.
+pub const SPE_DATA_BYTES: usize = 8 << 10;
+/// A live run's rings for tasks, and for mappings too. Each holds a few hundred short processes.
+pub const TASKS_BYTES: usize = 64 << 10;
+const MAPPINGS_BYTES: usize = 256 << 10;
 
 pub const LOCKED_MEMORY_REMEDY: &str = "lower -m, or raise kernel.perf_event_mlock_kb or ulimit -l";
 
@@ -48,6 +54,33 @@ fn setting(name: &str) -> Result<i64> {
     let path = format!("/proc/sys/kernel/{name}");
     let value = fs::read_to_string(&path).ok().and_then(|text| text.trim().parse().ok());
     value.with_context(|| format!("cannot read {path}; this needs a kernel with perf events"))
+}
+
+/// The largest rings that a live run may have on each CPU by default, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LiveRingLimits {
+    pub aux: usize,
+    pub mappings: usize,
+}
+
+impl LiveRingLimits {
+    pub fn of_process() -> Self {
+        static LIMITS: LazyLock<LiveRingLimits> = LazyLock::new(|| {
+            let cpus = Topology::online().map_or(1, |online| online.iter().count());
+            // If the limit cannot be read, mapping a ring will tell of it.
+            let lockable = Privileges::of_process(cpus).ok().and_then(|it| it.lockable);
+            LiveRingLimits::within(lockable.unwrap_or(usize::MAX) / cpus, page_size())
+        });
+        *LIMITS
+    }
+
+    /// Leaves room in `lockable` bytes for all three rings of a CPU, each with its control page.
+    fn within(lockable: usize, page: usize) -> Self {
+        let fixed = 3 * page + SPE_DATA_BYTES.max(page) + TASKS_BYTES.max(page);
+        let third = lockable.saturating_sub(fixed) / 3;
+        let at_most = |bytes: usize, least_pages| 1 << bytes.max(least_pages * page).ilog2();
+        Self { aux: at_most(2 * third, 2), mappings: at_most(third.min(MAPPINGS_BYTES), 1) }
+    }
 }
 
 /// The sizes of one CPU's rings, in bytes. Each is a power-of-two number of pages.
@@ -133,6 +166,21 @@ mod tests {
         assert_eq!(kibibytes(NEEDS, LOCKABLE), (128, 256));
         assert_eq!(kibibytes(RingNeeds { data: Some(200 << 10), ..NEEDS }, LOCKABLE), (256, 256));
         assert_eq!(kibibytes(RingNeeds { aux: Some(1), page_size: 65536, ..NEEDS }, None).1, 128);
+    }
+
+    #[test]
+    fn a_live_runs_rings_fit_in_the_kernels_default_allowance_with_any_page_size() {
+        for (page, sizes) in [(4, [256, 128]), (16, [256, 128]), (64, [128, 64])] {
+            let allowed = 512 + page;
+            let LiveRingLimits { aux, mappings } =
+                LiveRingLimits::within(allowed << 10, page << 10);
+            assert_eq!([aux >> 10, mappings >> 10], sizes);
+            // The kernel charges whole pages, and one more for each data ring.
+            let data_rings =
+                [SPE_DATA_BYTES, TASKS_BYTES, mappings].map(|it| page + page.max(it >> 10));
+            assert!(data_rings.iter().sum::<usize>() + sizes[0] <= allowed);
+        }
+        assert_eq!(LiveRingLimits::within(usize::MAX, 4096).mappings, MAPPINGS_BYTES);
     }
 
     #[test]

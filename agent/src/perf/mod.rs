@@ -5,9 +5,13 @@
 mod capture;
 mod clock;
 mod counters;
+#[cfg(test)]
+mod counters_tests;
 mod cpu_rings;
 mod cpu_spe;
 mod data_ring;
+#[cfg(test)]
+mod fake_pmu;
 mod group;
 mod limits;
 mod mappings;

@@ -93,8 +93,8 @@ impl Packer {
         let here: Vec<_> = events.filter(|(_, event)| event.cpus.contains(cpu)).collect();
         let mut units: Vec<_> =
             here.chunk_by(|(_, a), (_, b)| a.group.is_some() && a.group == b.group).collect();
-        // The turns must fit beside what is always on.
-        units.sort_by_key(|unit| !has(unit, Modifiers::PINNED));
+        // The turns must fit beside what is always on, and `slots` must lead its turn.
+        units.sort_by_key(|unit| (!has(unit, Modifiers::PINNED), !unit[0].1.is_slots()));
         units.into_iter().try_for_each(|unit| packer.place(unit))?;
 
         let Self { always_on: mut counters, turns, starved, .. } = packer;
@@ -134,8 +134,12 @@ impl Packer {
     fn place_alone(&mut self, unit: &SchedulingUnit<'_>) -> Result<bool> {
         // Only a pinned event fails to be read once its CPU has been offline. Others stand still.
         let needs_no_counter = !unit.iter().any(|(_, event)| event.can_be_multiplexed());
-        let mut group =
-            CounterGroup::new(self.cpu, needs_no_counter || has(unit, Modifiers::PINNED));
+        let is_pinned = needs_no_counter || has(unit, Modifiers::PINNED);
+        // The kernel would open a group that leaves the NMI watchdog no counter, and never run it.
+        if !is_pinned && unit.len() > 1 && !CounterGroup::new(self.cpu, true).add(unit)? {
+            return Ok(false);
+        }
+        let mut group = CounterGroup::new(self.cpu, is_pinned);
         let fits = group.add(unit)?;
         self.always_on.extend(group.counters);
         Ok(fits)

@@ -8,12 +8,12 @@ use std::{
 };
 
 use agent_common::Reading;
-use nix::errno::Errno;
+use nix::{errno::Errno, libc};
 use perf_event_open_sys::{self as sys, bindings, bindings::perf_event_attr};
 
 use crate::{
     base::{Cpu, Process, Thread},
-    event::Config,
+    event::{Config, EventCode},
     sys::{Facility, KernelError},
 };
 
@@ -25,6 +25,7 @@ pub fn attributes(kind: u32, config: Config) -> perf_event_attr {
         size: size_of::<perf_event_attr>() as u32,
         config: config[0],
         config3: config[3],
+        config4: config[4],
         read_format: u64::from(
             bindings::PERF_FORMAT_TOTAL_TIME_ENABLED | bindings::PERF_FORMAT_TOTAL_TIME_RUNNING,
         ),
@@ -33,6 +34,10 @@ pub fn attributes(kind: u32, config: Config) -> perf_event_attr {
     attr.__bindgen_anon_3.config1 = config[1];
     attr.__bindgen_anon_4.config2 = config[2];
     attr
+}
+
+pub fn attributes_of(EventCode { kind, config }: EventCode) -> perf_event_attr {
+    attributes(kind, [config, 0, 0, 0, 0])
 }
 
 pub fn bytes_of(attr: &perf_event_attr) -> &[u8] {
@@ -86,6 +91,13 @@ impl PerfEvent {
         Errno::result(unsafe { sys::ioctls::DISABLE(self.0.as_raw_fd(), 0) }).map(drop)
     }
 
+    pub fn set_period(&self, period: u64) -> Result<(), Errno> {
+        // SAFETY: the descriptor is open, and the kernel reads one word.
+        let result =
+            unsafe { libc::ioctl(self.0.as_raw_fd(), bindings::PERIOD.into(), &raw const period) };
+        Errno::result(result).map(drop)
+    }
+
     /// After a truncation an SPE event can look active though it is not, so enabling is not enough.
     pub fn restart(&self) -> Result<(), Errno> {
         self.disable()?;
@@ -116,7 +128,9 @@ impl AsFd for PerfEvent {
 /// Says why `what` would not open, and what to do.
 pub fn explain(errno: Errno, what: &str, cpu: Cpu) -> anyhow::Error {
     let advice = match errno {
-        Errno::EACCES | Errno::EPERM => "run as root, or with CAP_SYS_ADMIN",
+        Errno::EACCES | Errno::EPERM => {
+            "run as root, or with CAP_SYS_ADMIN; CAP_PERFMON will do if kernel.perf_event_paranoid is at most 2"
+        }
         Errno::EBUSY => "another profiler holds that PMU; stop it first",
         Errno::EMFILE => "raise the hard limit on open files (ulimit -Hn), or narrow -C",
         Errno::ENODEV => "the CPU has gone offline; start again",

@@ -12,7 +12,7 @@ use nix::{
 };
 use tokio::net::unix::pipe::Receiver;
 
-use super::{group::Counter, perf_event::PerfEvent};
+use super::{group::open_dummy, perf_event::PerfEvent};
 use crate::base::{Cpu, CpuSet};
 
 /// An event that counts nothing, and so shows only whether its CPU's events still run.
@@ -26,7 +26,7 @@ pub struct Witnesses(BTreeMap<Cpu, DummyEvent>);
 impl DummyEvent {
     /// A witness that still runs proves the same of the events opened on `cpu` after it.
     fn open(cpu: Cpu) -> Result<Self> {
-        Ok(Self { event: Counter::filler(cpu, None)?.descriptor, running: 0 })
+        Ok(Self { event: open_dummy(cpu, PerfEvent::open)?, running: 0 })
     }
 }
 

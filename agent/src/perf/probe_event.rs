@@ -18,9 +18,10 @@ use nix::errno::Errno;
 use perf_event_open_sys::bindings::{PERF_TYPE_TRACEPOINT, perf_event_attr};
 pub use uprobe_event::{Heirs, UprobeEvent};
 
-use super::perf_event::{PerfEvent, attributes};
+use super::perf_event::{PerfEvent, attributes, attributes_of};
 use crate::{
     base::{Process, Thread},
+    event::EventCode,
     sys::{Facility, KernelError, Topology, tracefs::Definition},
     targets::KernelFunction,
 };
@@ -59,6 +60,8 @@ impl ProbeAddress {
     fn of(function: &KernelFunction) -> Self {
         // Some kernels' PMU fails to find MODULE:NAME, so that is the last resort.
         match (function.is_duplicate, &function.code, &function.module) {
+            // Linux 6.1 strips the suffix of link-time optimisation from its symbols, and not from ours.
+            (_, Some(code), _) if function.name.contains(".llvm.") => Self::Address(code.start.0),
             (true, Some(code), _) => Self::Address(code.start.0),
             (true, None, Some(module)) => Self::Symbol(format!("{module}:{}", function.name)),
             _ => Self::Symbol(function.name.clone()),
@@ -85,7 +88,7 @@ impl ProbeEvent {
         let Some(id) = definition.as_ref().and_then(Definition::tracepoint_id) else {
             return Self::on_kprobe_pmu(ProbeAddress::of(function), &function.name, true);
         };
-        let attr = attributes(PERF_TYPE_TRACEPOINT, [id, 0, 0, 0]);
+        let attr = attributes_of(EventCode { kind: PERF_TYPE_TRACEPOINT, config: id });
         let event = open(&attr, None, ProbePmu::Kernel, &function.name)?;
         Ok(Self { event, _definition: definition.map(Arc::new), is_limited: false })
     }
@@ -164,7 +167,7 @@ impl ProbePmu {
             )
         })?;
         let base = base.map_or(0, |base| base.as_ptr().expose_provenance() as u64);
-        Ok(attributes(pmu, [if is_return { RETURN_PROBE } else { 0 }, base, offset, 0]))
+        Ok(attributes(pmu, [if is_return { RETURN_PROBE } else { 0 }, base, offset, 0, 0]))
     }
 }
 
@@ -193,11 +196,11 @@ fn explain(number: i32, kind: ProbePmu, what: &str) -> anyhow::Error {
         _ if number == NOT_SUPPORTED => UNFIT,
         (Errno::EOPNOTSUPP | Errno::EILSEQ | Errno::ENOEXEC, _) => UNFIT,
         (Errno::EPERM | Errno::EACCES, ProbePmu::Kernel) => {
-            "it needs CAP_SYS_ADMIN; if you are root, seccomp or lockdown forbids it: \
+            "it needs CAP_PERFMON, or CAP_SYS_ADMIN; if you are root, seccomp or lockdown forbids it: \
              boot with lockdown=integrity, or count a function that fentry can take"
         }
         (Errno::EPERM | Errno::EACCES, ProbePmu::User) => {
-            "it needs CAP_SYS_ADMIN; if you are root, a security module or seccomp forbids it"
+            "it needs CAP_SYS_ADMIN, or CAP_PERFMON and CAP_DAC_OVERRIDE; if you are root, a security module or seccomp forbids it"
         }
         (Errno::EMFILE, _) => "raise the hard limit on open files (ulimit -Hn)",
         (Errno::ENOMEM, _) => "memory is short; name fewer targets",
@@ -227,15 +230,16 @@ mod tests {
     use crate::base::Address;
 
     #[test]
-    fn only_duplicates_need_more_than_a_name() {
+    fn only_duplicates_and_llvms_copies_need_more_than_a_name() {
         let code = Address(0xffff_0000_0000_1000)..Address(0xffff_0000_0000_1040);
-        for (is_duplicate, code, expected) in [
-            (false, Some(code.clone()), "show"),
-            (true, Some(code), "0xffff000000001000"),
-            (true, None, "veth:show"),
+        for (name, is_duplicate, code, expected) in [
+            ("show", false, Some(code.clone()), "show"),
+            ("show.llvm.42", false, Some(code.clone()), "0xffff000000001000"),
+            ("show", true, Some(code), "0xffff000000001000"),
+            ("show", true, None, "veth:show"),
         ] {
             let function = KernelFunction {
-                name: "show".into(),
+                name: name.into(),
                 module: Some("veth".into()),
                 code,
                 cold: Vec::new(),

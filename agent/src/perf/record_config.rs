@@ -4,7 +4,7 @@ use perf_event_open_sys::bindings::{self, perf_event_attr};
 
 use super::{
     limits::RingSizes,
-    perf_event::{attributes, bytes_of},
+    perf_event::{attributes, attributes_of, bytes_of},
 };
 use crate::{
     base::{Cpu, CpuSet, Process},
@@ -105,7 +105,7 @@ pub(super) fn kernel_code() -> perf_event_attr {
 }
 
 fn dummy() -> perf_event_attr {
-    let mut attr = attributes(EventCode::DUMMY.kind, [EventCode::DUMMY.config, 0, 0, 0]);
+    let mut attr = attributes_of(EventCode::DUMMY);
     attr.__bindgen_anon_1.sample_period = 1;
     attr.set_exclude_kernel(1);
     attr.set_exclude_hv(1);
@@ -121,9 +121,10 @@ fn with_trailer(mut attr: perf_event_attr) -> perf_event_attr {
 
 /// perf refuses a file whose attrs are longer than those it was built with.
 fn shortest(mut attr: perf_event_attr) -> Vec<u8> {
-    attr.size = match attr.config3 {
-        0 => bindings::PERF_ATTR_SIZE_VER7,
-        _ => bindings::PERF_ATTR_SIZE_VER8,
+    attr.size = match (attr.config3, attr.config4) {
+        (0, 0) => bindings::PERF_ATTR_SIZE_VER7,
+        (_, 0) => bindings::PERF_ATTR_SIZE_VER8,
+        _ => bindings::PERF_ATTR_SIZE_VER9,
     };
     bytes_of(&attr)[..attr.size as usize].to_vec()
 }

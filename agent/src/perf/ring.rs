@@ -15,11 +15,10 @@ use perf_event_open_sys::bindings::{self, perf_event_mmap_page};
 
 use super::{
     data_ring::{DataRing, notice},
+    limits::SPE_DATA_BYTES,
     perf_event::PerfEvent,
 };
-
-/// Room for a few hundred `PERF_RECORD_AUX`, which is all that SPE puts in the data ring.
-const DATA_PAGES: usize = 2;
+use crate::sys::page_size;
 
 const AUX_HEAD: usize = offset_of!(perf_event_mmap_page, aux_head);
 const AUX_TAIL: usize = offset_of!(perf_event_mmap_page, aux_tail);
@@ -45,13 +44,18 @@ pub enum Drained<'a> {
 pub struct RingTrouble {
     /// Data was lost, and the kernel has stopped the event.
     pub truncated: bool,
-    pub collided: bool,
+    pub collisions: u64,
 }
 
 impl Ring {
     /// `aux_bytes` is a power-of-two number of pages.
     pub fn map(event: &impl AsFd, aux_bytes: usize) -> io::Result<Self> {
-        Self::after(DataRing::map(event, DATA_PAGES)?, event, aux_bytes, false)
+        Self::after(
+            DataRing::map(event, SPE_DATA_BYTES.div_ceil(page_size()))?,
+            event,
+            aux_bytes,
+            false,
+        )
     }
 
     /// Adds an AUX ring to the event's data ring. One that `overwrites` never waits to be drained.
@@ -131,7 +135,7 @@ impl Ring {
                 (bindings::PERF_RECORD_AUX, &[_, offset, size, flags, ..]) => {
                     let flagged = |flag: u32| flags & u64::from(flag) != 0;
                     trouble.truncated |= flagged(bindings::PERF_AUX_FLAG_TRUNCATED);
-                    trouble.collided |= flagged(bindings::PERF_AUX_FLAG_COLLISION);
+                    trouble.collisions += u64::from(flagged(bindings::PERF_AUX_FLAG_COLLISION));
                     if flagged(bindings::PERF_AUX_FLAG_PARTIAL) {
                         damaged_ends.push(offset.wrapping_add(size));
                     }
@@ -170,13 +174,12 @@ fn pieces(tail: u64, length: u64, size: u64, cuts: &[u64]) -> impl Iterator<Item
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sys::page_size;
 
     /// The ring is a file here, and the test moves its head.
     #[test]
     fn a_wild_head_is_a_truncation_and_the_ring_goes_on() {
         let (file, size) = (tempfile::tempfile().unwrap(), 2 * page_size());
-        file.set_len((size + (1 + DATA_PAGES) * page_size()) as u64).unwrap();
+        file.set_len((size + 3 * page_size()) as u64).unwrap();
         let mut ring = Ring::map(&file, size).unwrap();
         let mut drain_to = |head: u64| {
             ring.data.field(AUX_HEAD).store(head, Ordering::Relaxed);

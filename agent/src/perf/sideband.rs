@@ -12,7 +12,8 @@ use perf_event_open_sys::bindings;
 
 use super::{
     data_ring::DataRing,
-    perf_event::{PerfEvent, attributes, explain},
+    limits::{LiveRingLimits, TASKS_BYTES},
+    perf_event::{PerfEvent, attributes_of, explain},
 };
 use crate::{
     base::{Cpu, CpuSet, Monotonic},
@@ -72,7 +73,7 @@ impl SidebandRings {
 
 impl Subjects {
     fn dummy_event(self) -> bindings::perf_event_attr {
-        let mut attr = attributes(EventCode::DUMMY.kind, [EventCode::DUMMY.config, 0, 0, 0]);
+        let mut attr = attributes_of(EventCode::DUMMY);
         // `mmap` and `comm` ask for the records; `mmap2` and `comm_exec` only for their details.
         if let Self::TasksAnd(mapped) = self {
             attr.set_mmap(1);
@@ -94,8 +95,8 @@ impl Subjects {
     }
 
     fn open_ring(self, cpu: Cpu) -> Result<(PerfEvent, DataRing)> {
-        // Either size has room for the records of a few hundred short processes.
-        let bytes: usize = if self == Self::Tasks { 64 << 10 } else { 256 << 10 };
+        let bytes =
+            if self == Self::Tasks { TASKS_BYTES } else { LiveRingLimits::of_process().mappings };
         let event = PerfEvent::open(self.dummy_event(), Some(cpu), None)
             .map_err(|errno| explain(errno, "the event that reports tasks and mappings", cpu))?;
         let ring = DataRing::map(&event, bytes.div_ceil(page_size()))

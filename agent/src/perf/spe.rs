@@ -1,19 +1,23 @@
 //! Finds SPE, and keeps it running on each CPU.
 
-use std::fs;
+use std::{fs, mem, ops::RangeInclusive};
 
 use anyhow::{Context, Result, bail, ensure};
+use perf_event_open_sys::bindings::perf_event_attr;
 
 use super::{
     cpu_spe::CpuSpe,
+    limits::LiveRingLimits,
     missing_spe::MissingSpe,
+    pair_clocks,
     perf_event::{PerfEvent, attributes, explain},
     ring::{Drained, Ring},
 };
 use crate::{
-    base::{Cpu, CpuSet},
+    base::{Cpu, CpuSet, Ticks},
     event::{Config, Pmu, Pmus},
     model::Sampling,
+    profile::POLL_EVERY,
     spe::{Decoder, Midr, Record, SourceTable},
     sys::page_size,
 };
@@ -21,6 +25,8 @@ use crate::{
 /// The hardware drops a period's low eight bits.
 const PERIOD_STEP: u64 = 256;
 pub const MAX_PERIOD: u64 = 0xffff_ff00;
+/// The shortest period that is chosen by default. At shorter ones, slow loads make samples collide.
+const SHORTEST_DEFAULT: u64 = 10_240;
 /// The default budget, in records per second on all CPUs together.
 pub const USUAL_BUDGET: u64 = 500_000;
 const RECORD_BYTES: u64 = 64;
@@ -32,7 +38,7 @@ const USUAL_HERTZ: u64 = 3_000_000_000;
 
 #[derive(Clone, Copy)]
 pub struct SpeOptions {
-    /// Operations between samples, or `None` to derive that from the budget.
+    /// Operations between samples, or `None` to steer that by the budget.
     pub period: Option<u64>,
     /// Records a second, on all CPUs together.
     pub budget: u64,
@@ -66,6 +72,10 @@ impl SpeCpus {
         self.0.iter().map(|(cpu, _)| *cpu).collect()
     }
 
+    pub(super) fn pmu_of(&self, wanted: Cpu) -> Option<&Pmu> {
+        self.0.iter().find(|(cpu, _)| *cpu == wanted).map(|(_, pmu)| pmu)
+    }
+
     #[must_use]
     pub fn only(&self, wanted: Cpu) -> Self {
         Self(self.0.iter().filter(|(cpu, _)| *cpu == wanted).cloned().collect())
@@ -75,9 +85,14 @@ impl SpeCpus {
 /// SPE on one CPU, whose records are decoded as they come.
 pub struct SpeRing {
     pub cpu: Cpu,
-    pub table: Option<SourceTable>,
-    /// How many operations one record stands for.
-    pub mean_interval: f64,
+    pub model: Option<Midr>,
+    period: u64,
+    /// What jitter adds to the period, on average.
+    jitter: f64,
+    /// The shortest period at which the ring cannot overflow between two timely drains.
+    shortest_period: u64,
+    /// The hardware's collision bit stays set from one user of SPE to the next, until it is reported.
+    has_reported_collision: bool,
     /// The losses that drains have found since this field was last taken.
     pub health: Sampling,
     spe: CpuSpe,
@@ -99,17 +114,25 @@ impl SpeRings {
         Ok(Self { list: rings.collect::<Result<_>>()?, options, share })
     }
 
-    /// Starts SPE anew on a CPU, if it has any. What its old ring holds is dropped.
-    pub fn reopen(&mut self, cpu: Cpu, pmus: &Pmus) -> Result<()> {
+    /// The periods that steering may choose from, while the rings have their first.
+    pub fn periods(&self) -> RangeInclusive<u64> {
+        let longest = self.list.iter().map(|ring| ring.period).max().unwrap_or(MAX_PERIOD);
+        let shortest = self.list.iter().map(|ring| ring.shortest_period).max();
+        shortest.filter(|_| self.options.period.is_none()).map_or(longest, |it| it.min(longest))
+            ..=longest
+    }
+
+    /// Starts SPE anew on a CPU, and returns its ring if it has any. What the old one holds is dropped.
+    pub fn reopen(&mut self, cpu: Cpu, pmus: &Pmus) -> Result<Option<&mut SpeRing>> {
         let old = self.list.extract_if(.., |ring| ring.cpu == cpu).next();
         let health = old.map(|ring| ring.health).unwrap_or_default();
         let Ok(SpeCpus(found)) = SpeCpus::find(pmus, &CpuSet::from_iter([cpu])) else {
-            return Ok(());
+            return Ok(None);
         };
         let ring = SpeRing { health, ..SpeRing::open(cpu, &found[0].1, self.options, self.share)? };
         ring.spe.restart()?;
         self.list.push(ring);
-        Ok(())
+        Ok(self.list.last_mut())
     }
 
     /// Makes all records so far visible. Hardware otherwise holds them until the watermark.
@@ -120,25 +143,17 @@ impl SpeRings {
 
 impl SpeRing {
     fn open(cpu: Cpu, pmu: &Pmu, options: SpeOptions, records_a_second: u64) -> Result<Self> {
-        let mut config = Config::default();
-        // Without jitter, sampling can lock on to a loop.
-        for name in ["ts_enable", "jitter", "load_filter", "store_filter", "branch_filter"] {
-            pmu.set_field(&mut config, name, 1)?;
-        }
-        pmu.set_field(&mut config, "min_latency", options.min_latency.into())?;
         let wanted = options.period.unwrap_or_else(|| hertz(cpu) / records_a_second);
         let period = usable_period(wanted, pmu);
 
-        let mut attr = attributes(pmu.kind, config);
-        attr.__bindgen_anon_1.sample_period = period;
-        attr.set_disabled(1);
+        let mut attr = usual_attributes(pmu, period, options.min_latency)?;
         attr.set_exclude_user((!options.user_code).into());
         let event =
             PerfEvent::open(attr, Some(cpu), None).map_err(|errno| explain(errno, "SPE", cpu))?;
 
         let bytes = options.buffer_bytes.unwrap_or_else(|| {
             let held = ((hertz(cpu) / period * RECORD_BYTES) as f64 * BUFFER_SECONDS) as u64;
-            held.clamp(BUFFER_BYTES.0, BUFFER_BYTES.1)
+            held.clamp(BUFFER_BYTES.0, BUFFER_BYTES.1).min(LiveRingLimits::of_process().aux as u64)
         });
         let bytes = (bytes as usize).next_power_of_two().max(2 * page_size());
         let ring = Ring::map(&event, bytes).with_context(|| {
@@ -149,20 +164,42 @@ impl SpeRing {
         })?;
         let mut spe = CpuSpe::new(cpu, event, ring);
         spe.allow_sampling();
-        // Plain jitter adds 0 to 255 operations. The enhanced kind keeps the mean.
-        let jitter = if pmu.capability("ernd") == Some(1) { 0.0 } else { 127.5 };
+        // Half of the ring shows nothing until it is full, and the other half must last for two polls.
+        let operations = hertz(cpu) as f64 * 2.0 * POLL_EVERY.as_secs_f64();
+        let safe = operations as u64 / (bytes as u64 / 2 / RECORD_BYTES);
         Ok(Self {
             cpu,
-            table: midr(cpu).and_then(SourceTable::of),
-            mean_interval: period as f64 + jitter,
+            model: midr(cpu),
+            period,
+            jitter: mean_jitter(pmu),
+            shortest_period: usable_period(safe.max(SHORTEST_DEFAULT), pmu),
+            has_reported_collision: false,
             health: Sampling::default(),
             spe,
             decoder: Decoder::default(),
         })
     }
 
-    /// Decodes what is visible, and restarts SPE if the kernel has stopped it.
-    pub fn drain(&mut self, mut take: impl FnMut(&Record)) -> Result<()> {
+    pub fn table(&self) -> Option<SourceTable> {
+        self.model.and_then(SourceTable::of)
+    }
+
+    /// How many operations one record now stands for.
+    pub fn mean_interval(&self) -> f64 {
+        self.period as f64 + self.jitter
+    }
+
+    /// Returns a time that lies after all records of the old period, and before all of the new.
+    pub fn set_period(&mut self, period: u64) -> Result<Ticks> {
+        self.period = rounded_period(period, PERIOD_STEP);
+        self.spe.pause()?;
+        let now = pair_clocks()?.ticks;
+        self.spe.set_period(self.period)?;
+        self.spe.restart().map(|()| now)
+    }
+
+    /// Decodes what is visible. If the kernel has stopped SPE, restarts it and returns true.
+    pub fn drain(&mut self, mut take: impl FnMut(&Record)) -> Result<bool> {
         let trouble = self.spe.drain(|drained| {
             let Drained::Aux { bytes, .. } = drained else { return };
             let damage = self.decoder.decode(
@@ -172,10 +209,36 @@ impl SpeRing {
             );
             self.health.damaged_records += damage.records;
         })?;
-        self.health.collisions += u64::from(trouble.collided);
+        if trouble.collisions > 0 {
+            let may_be_stale = !mem::replace(&mut self.has_reported_collision, true);
+            self.health.collisions += trouble.collisions - u64::from(may_be_stale);
+        }
         self.health.truncations += u64::from(trouble.truncated);
-        Ok(())
+        Ok(trouble.truncated)
     }
+}
+
+/// A disabled event for loads, stores and branches.
+pub(super) fn usual_attributes(
+    pmu: &Pmu,
+    period: u64,
+    min_latency: u16,
+) -> Result<perf_event_attr> {
+    let mut config = Config::default();
+    // Without jitter, sampling can lock on to a loop.
+    for name in ["ts_enable", "jitter", "load_filter", "store_filter", "branch_filter"] {
+        pmu.set_field(&mut config, name, 1)?;
+    }
+    pmu.set_field(&mut config, "min_latency", min_latency.into())?;
+    let mut attr = attributes(pmu.kind, config);
+    attr.__bindgen_anon_1.sample_period = period;
+    attr.set_disabled(1);
+    Ok(attr)
+}
+
+/// Plain jitter adds 0 to 255 operations to a period. The enhanced kind keeps the mean.
+pub(super) fn mean_jitter(pmu: &Pmu) -> f64 {
+    if pmu.capability("ernd") == Some(1) { 0.0 } else { 127.5 }
 }
 
 /// The driver adjusts a period without saying so, so ask for one that it will keep.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use nix::errno::Errno;
 
-use super::perf_event::{PerfEvent, attributes};
+use super::perf_event::{PerfEvent, attributes_of};
 use crate::{base::Cpu, event::EventCode};
 
 /// A CPU-wide `cpu-clock` event. A per-thread one would slow every context switch for a second.
@@ -13,8 +13,7 @@ pub struct Timer(PerfEvent);
 
 impl Timer {
     pub fn open(cpu: Cpu, period: Duration) -> Result<Self> {
-        let mut attr =
-            attributes(EventCode::CPU_CLOCK.kind, [EventCode::CPU_CLOCK.config, 0, 0, 0]);
+        let mut attr = attributes_of(EventCode::CPU_CLOCK);
         attr.__bindgen_anon_1.sample_period = period.as_nanos() as u64;
         attr.set_disabled(1);
         PerfEvent::open(attr, Some(cpu), None).map(Self).context("cannot open a timer")

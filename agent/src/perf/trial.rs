@@ -7,9 +7,14 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use super::{CpuCounters, SpeCpus, SpeOptions, SpeRings, USUAL_BUDGET, pair_clocks};
+use super::{
+    CpuCounters, SpeCpus, SpeOptions, SpeRings, USUAL_BUDGET, pair_clocks,
+    perf_event::{PerfEvent, explain},
+    ring::{Drained, Ring},
+    spe::{mean_jitter, usable_period, usual_attributes},
+};
 use crate::{
-    base::{Cpu, CpuSet},
+    base::{Cpu, CpuSet, Thread},
     event::Event,
     profile::MuxGroup,
 };
@@ -88,6 +93,34 @@ pub fn sample(cpus: &SpeCpus, here: Cpu) -> Result<SpeTrial> {
         sampled.in_time += times.iter().filter(|time| span.contains(time)).count() as u64;
     }
     Ok(sampled)
+}
+
+/// Samples `work` in this thread, which is bound to `here`, and nothing of the kernel or of any other
+/// thread. Returns the bytes of the records, and how many operations each stands for.
+pub fn record_own_thread(
+    cpus: &SpeCpus,
+    here: Cpu,
+    period: u64,
+    work: impl FnOnce(),
+) -> Result<(Vec<u8>, f64)> {
+    let pmu = cpus.pmu_of(here).context("this CPU has no SPE")?;
+    let period = usable_period(period, pmu);
+    let mut attr = usual_attributes(pmu, period, 0)?;
+    attr.set_exclude_kernel(1);
+    let event =
+        PerfEvent::open_for(attr, Thread(0), here).map_err(|errno| explain(errno, "SPE", here))?;
+    let mut ring =
+        Ring::map(&event, 128 << 10).context("cannot map SPE's ring; raise ulimit -l")?;
+    event.enable()?;
+    work();
+    event.disable()?;
+    let mut records = Vec::new();
+    ring.drain(|drained| {
+        if let Drained::Aux { bytes, .. } = drained {
+            records.extend_from_slice(bytes);
+        }
+    });
+    Ok((records, period as f64 + mean_jitter(pmu)))
 }
 
 /// Maps the rings that a run has by default, and leaves SPE off.

@@ -21,7 +21,7 @@ use crate::{
     targets::{Program, TargetKind},
 };
 
-const NEEDS: &str = "cannot set the probes up; this needs CAP_SYS_ADMIN and Linux 6.1 or later";
+const NEEDS: &str = "cannot set the probes up; this needs CAP_BPF and CAP_PERFMON, or CAP_SYS_ADMIN, and Linux 6.1 or later";
 
 pub struct ProbeSet {
     pub counters: CpuCounters,

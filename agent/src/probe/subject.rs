@@ -43,11 +43,8 @@ impl Programs {
     pub fn load() -> Result<Self> {
         let object = Unlinked::parse(CALIBRATION)?.link()?;
         let load = |name| {
-            Program::from_fd(explained(
-                "load",
-                object.load(name, ProgramKind::Filter, &(), None),
-                None,
-            )?)
+            let loaded = object.load(name, ProgramKind::Filter, &(), None);
+            Program::with_functions(explained("load", loaded, None)?, |it| object.functions_of(it))
         };
         Ok(Self { empty: load("spe_empty")?, nested: load("spe_nested")? })
     }

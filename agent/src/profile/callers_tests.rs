@@ -71,7 +71,7 @@ impl Run {
         let event = Event {
             label: "cycles".to_owned(),
             kind: EventCode::CYCLES.kind,
-            config: [0; 4],
+            config: [0; 5],
             modifiers: Modifiers::empty(),
             cpus: self.cpus.clone(),
             unit: Unit::Count,

@@ -38,7 +38,6 @@ pub struct ThreadWindowJoin {
     /// The targets that have already been given the current stretch's samples.
     served: Vec<Slot>,
     /// Emptied buffers of calls that have returned, reused because they are large.
-    #[expect(clippy::vec_box, reason = "calls take them without a copy")]
     spares: Vec<Box<JoinedRecords>>,
 }
 
@@ -172,36 +171,39 @@ impl ThreadWindowJoin {
             return;
         };
         let times = [stretch.opened, cut];
-        waiting.during(since..until, times, &joiner.owners, |samples, is_interrupt| {
-            if samples.is_empty() {
-                return;
-            }
-            self.served.clear();
-            // Of a target's recursive calls, the innermost alone has the samples.
-            for call in calls.iter_mut().rev() {
-                if self.served.contains(&call.slot) {
-                    continue;
+        waiting.during(
+            since..until,
+            times,
+            &joiner.owners,
+            |samples, mean_interval, is_interrupt| {
+                self.served.clear();
+                // Of a target's recursive calls, the innermost alone has the samples.
+                for call in calls.iter_mut().rev() {
+                    if self.served.contains(&call.slot) {
+                        continue;
+                    }
+                    self.served.push(call.slot);
+                    let (Some(target), Some(weight)) = (self.targets.get(&call.slot), call.weight)
+                    else {
+                        continue;
+                    };
+                    if is_interrupt && !target.serves_interrupts {
+                        continue;
+                    }
+                    let (process, thread, wanted) =
+                        (Some(stretch.process), stretch.thread, target.windows);
+                    let weight = weight * mean_interval;
+                    let inside = Inside { samples, cpu, process, thread, weight, wanted };
+                    let mut locate =
+                        |sample: &PackedSample| locate(stretch.process, sample.pc, sample.time());
+                    call.found.count(
+                        &inside,
+                        &joiner.owners,
+                        |samples| samples.take_within(&target.own_code, call.displacement),
+                        Some(&mut locate),
+                    );
                 }
-                self.served.push(call.slot);
-                let (Some(target), Some(weight)) = (self.targets.get(&call.slot), call.weight)
-                else {
-                    continue;
-                };
-                if is_interrupt && !target.serves_interrupts {
-                    continue;
-                }
-                let (process, thread, wanted) =
-                    (Some(stretch.process), stretch.thread, target.windows);
-                let inside = Inside { samples, cpu, process, thread, weight, wanted };
-                let mut locate =
-                    |sample: &PackedSample| locate(stretch.process, sample.pc, sample.time);
-                call.found.count(
-                    &inside,
-                    &joiner.owners,
-                    |samples| samples.take_within(&target.own_code, call.displacement),
-                    Some(&mut locate),
-                );
-            }
-        });
+            },
+        );
     }
 }

@@ -48,7 +48,13 @@ fn join(
     }
     for &(time, cpu, pc) in samples {
         let (time, kind) = (Ticks(time), Kind::load(Level::L1));
-        let sample = PackedSample::new(pc, time, kind, None, crate::spe::Events::empty());
+        let sample = PackedSample::new(
+            pc,
+            time,
+            kind,
+            crate::model::Timed::default(),
+            crate::spe::Events::empty(),
+        );
         joiner.samples(Cpu(cpu)).push(sample);
     }
     let locate = |_, pc, _| if pc == STEPPED { LivePlace::Uprobes } else { LivePlace::Unknown };
@@ -152,7 +158,13 @@ fn an_interrupt_is_no_callee_and_a_call_in_it_does_not_end_the_window_below() {
     joiner.add_interrupt(HandlerRun { start: 300, end: 600, cpu: 0 }, &clock);
     for time in [150, 250, 350, 450, 550, 650, 750] {
         let (kind, events) = (Kind::load(Level::L1), crate::spe::Events::empty());
-        joiner.samples(Cpu(0)).push(PackedSample::new(CALLEE, Ticks(time), kind, None, events));
+        joiner.samples(Cpu(0)).push(PackedSample::new(
+            CALLEE,
+            Ticks(time),
+            kind,
+            crate::model::Timed::default(),
+            events,
+        ));
     }
     follower.join(&mut joiner, Ticks(999), |_, _, _| unreachable!());
     let found = joiner.take();

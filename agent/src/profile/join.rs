@@ -15,6 +15,7 @@ mod details;
 mod found;
 mod interrupts;
 mod pcs;
+mod periods;
 mod queue;
 mod subset;
 #[cfg(test)]
@@ -30,7 +31,9 @@ pub use self::{
     details::{DatumIndex, DetailSite, JoinDetails, Pick},
     found::JoinedRecords,
 };
-use self::{interrupts::HandlerRuns, pcs::PcCounts, queue::Queue, subset::Subset};
+use self::{
+    interrupts::HandlerRuns, pcs::PcCounts, periods::Stretches, queue::Queue, subset::Subset,
+};
 use super::{ClockMap, PackedSample, code_map::CodeMap, kind_counts::KindCounts};
 use crate::{
     base::{Address, Cpu, Monotonic, Slot, Thread, Ticks},
@@ -59,22 +62,28 @@ pub(super) struct Owners {
 /// The samples that are a target's own by their addresses.
 #[derive(Default)]
 struct Own {
-    /// Indexed by slot.
-    counted: Vec<KindCounts>,
-    picked: Vec<(Slot, PackedSample)>,
+    /// Indexed by stretch, and then by slot.
+    counted: Vec<Vec<KindCounts>>,
+    /// The samples for a drill-down, each with the index of its stretch.
+    picked: Vec<(Slot, PackedSample, usize)>,
 }
 
 impl Owners {
-    fn count_own(&self, samples: &[PackedSample], Own { counted, picked }: &mut Own) {
-        counted.resize(self.slots, KindCounts::default());
-        for mut all in Subset::covering(samples) {
-            let likely = all.take(|sample| self.targets.may_hold(sample.pc));
-            for sample in likely.members() {
-                self.targets.for_each(sample.pc, |slot| counted[slot.index()].count(sample));
-            }
-            if self.picks {
+    fn count_own(&self, samples: &[PackedSample], stretches: &Stretches, own: &mut Own) {
+        for (samples, stretch) in stretches.split(samples) {
+            own.counted.resize(own.counted.len().max(stretch + 1), Vec::new());
+            let counted = &mut own.counted[stretch];
+            counted.resize(self.slots, KindCounts::default());
+            for mut all in Subset::covering(samples) {
+                let likely = all.take(|sample| self.targets.may_hold(sample.pc));
                 for sample in likely.members() {
-                    self.targets.for_each(sample.pc, |&slot| picked.push((slot, *sample)));
+                    self.targets.for_each(sample.pc, |slot| counted[slot.index()].count(sample));
+                }
+                if self.picks {
+                    for sample in likely.members() {
+                        self.targets
+                            .for_each(sample.pc, |&slot| own.picked.push((slot, *sample, stretch)));
+                    }
                 }
             }
         }
@@ -98,6 +107,7 @@ impl Owners {
 #[derive(Default)]
 pub(super) struct Waiting {
     samples: Queue,
+    stretches: Stretches,
     /// The targets' own samples among those read so far.
     own: Own,
     spans: Vec<TickWindow>,
@@ -106,7 +116,7 @@ pub(super) struct Waiting {
 
 impl Waiting {
     /// Visits the samples in `ticks` that precede `cut`, in pieces that are an interrupt's or not: see
-    /// [`HandlerRuns::split`]. Counts the targets' own samples on the way, so that each is fetched from
+    /// [`HandlerRuns::split`]. Each piece comes with its mean sampling interval. Counts the targets' own samples on the way, so that each is fetched from
     /// memory only once.
     #[inline]
     pub(super) fn during(
@@ -114,12 +124,15 @@ impl Waiting {
         ticks: Range<Ticks>,
         [opened, cut]: [Ticks; 2],
         owners: &Owners,
-        mut visit: impl FnMut(&[PackedSample], bool),
+        mut visit: impl FnMut(&[PackedSample], f64, bool),
     ) {
-        self.samples.read_on(ticks.end, cut, |samples| owners.count_own(samples, &mut self.own));
+        let Self { samples, stretches, own, .. } = self;
+        samples.read_on(ticks.end, cut, |samples| owners.count_own(samples, stretches, own));
         for (piece, is_interrupt) in self.interrupts.split(ticks.start..ticks.end.min(cut), opened)
         {
-            visit(self.samples.between(piece.start, piece.end), is_interrupt);
+            for (samples, stretch) in stretches.split(samples.between(piece.start, piece.end)) {
+                visit(samples, stretches.mean_interval(stretch), is_interrupt);
+            }
         }
     }
 }
@@ -172,6 +185,22 @@ impl Joiner {
         self.owners.hook = CodeMap::new(code.into_iter().map(|range| (range, ())));
     }
 
+    /// From `start` on, each of a CPU's records stands for `mean_interval` operations.
+    pub fn set_period(&mut self, cpu: Cpu, start: Ticks, mean_interval: f64) {
+        self.waiting.entry(cpu).or_default().stretches.begin(start, mean_interval);
+    }
+
+    /// For each target with windows, the operations that they find in a call, as far as known.
+    pub fn operations_in_a_window(&self) -> HashMap<Slot, f64> {
+        let mut sums = HashMap::<Slot, [f64; 2]>::new();
+        for (&(slot, _), found) in self.found.iter().filter(|(_, found)| found.windows > 0) {
+            let [operations, calls] = sums.entry(slot).or_default();
+            *operations += found.operations_in_windows();
+            *calls += found.window_weight;
+        }
+        sums.into_iter().map(|(slot, [operations, calls])| (slot, operations / calls)).collect()
+    }
+
     /// Where a CPU's samples wait to be joined.
     pub fn samples(&mut self, cpu: Cpu) -> &mut Queue {
         &mut self.waiting.entry(cpu).or_default().samples
@@ -207,8 +236,9 @@ impl Joiner {
                     ticks.clone(),
                     [ticks.start, cut],
                     owners,
-                    |samples, is_interrupt| {
+                    |samples, mean_interval, is_interrupt| {
                         if !is_interrupt {
+                            let weight = weight * mean_interval;
                             let inside =
                                 Inside { samples, cpu, process: None, thread, weight, wanted };
                             found.count(
@@ -229,17 +259,21 @@ impl Joiner {
             spans.retain(|span| span.ticks.end > cut);
             waiting.spans = spans;
             waiting.interrupts.forget_before(cut);
-            let Waiting { samples, own, .. } = waiting;
-            samples.read_on(cut, cut, |samples| owners.count_own(samples, own));
+            let Waiting { samples, stretches, own, .. } = waiting;
+            samples.read_on(cut, cut, |samples| owners.count_own(samples, stretches, own));
             samples.forget_read();
-            let counted = Slot::each(own.counted.drain(..));
-            for (slot, own) in counted.filter(|(_, own)| own.records() > 0) {
-                own.add_to(&mut self.found.entry((slot, cpu)).or_default().own, 1.0);
+            for (stretch, counted) in own.counted.drain(..).enumerate() {
+                for (slot, own) in Slot::each(&counted).filter(|(_, own)| own.records() > 0) {
+                    let found = self.found.entry((slot, cpu)).or_default();
+                    own.add_to(&mut found.own, stretches.mean_interval(stretch));
+                }
             }
-            for (slot, sample) in own.picked.drain(..) {
-                let pick = Pick { sample, cpu, process: None, window_weight: None };
+            for (slot, sample, stretch) in own.picked.drain(..) {
+                let weight = stretches.mean_interval(stretch);
+                let pick = Pick { sample, cpu, process: None, weight, is_in_window: false };
                 self.found.entry((slot, cpu)).or_default().details.picks.push(pick);
             }
+            stretches.forget_before(cut);
         }
     }
 

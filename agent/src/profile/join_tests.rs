@@ -44,7 +44,7 @@ impl Code {
             self.range().start,
             Ticks(at / TICK_NS),
             Kind::load(level),
-            Some(latency),
+            crate::model::Timed::of_weight(true, Some(latency)),
             crate::spe::Events::empty(),
         )
     }
@@ -90,6 +90,7 @@ struct Outcome {
 fn simulate(pair_every_ms: u64, odds: impl Fn(u64) -> f64, kept: impl Fn(u64) -> bool) -> Outcome {
     let mut random = fastrand::Rng::with_seed(1);
     let mut joiner = Joiner::new([(Code::Target.range(), TARGET)], [Code::Hook.range()]);
+    joiner.set_period(CPU, Ticks(0), MEAN_INTERVAL_NS as f64);
     let mut clock = ClockMap::new(pair(0));
     let end = CALLS * CALL_EVERY_NS;
     let step = pair_every_ms * MILLISECOND;

@@ -16,12 +16,7 @@ pub struct KindCounts {
 impl KindCounts {
     #[inline]
     pub fn count(&mut self, sample: &PackedSample) {
-        let bin = &mut self.kinds[sample.kind.index()];
-        let cycles = u64::from(sample.latency().unwrap_or(0));
-        bin.records += 1;
-        bin.timed += u64::from(sample.latency().is_some());
-        bin.cycles += cycles;
-        bin.squared_cycles += cycles * cycles;
+        self.kinds[sample.kind.index()] += sample.bin();
         self.tlb_misses += u64::from(sample.missed_tlb());
         self.branch_misses += u64::from(sample.was_mispredicted());
     }

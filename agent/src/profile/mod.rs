@@ -22,6 +22,8 @@ mod ledger;
 mod long_calls;
 mod merge;
 mod pace;
+#[cfg(test)]
+mod pace_tests;
 mod packed_sample;
 mod pools;
 mod sample;
@@ -38,7 +40,7 @@ pub use join::{DatumIndex, DetailSite, JoinDetails, JoinedRecords, Joiner, Pick}
 pub use ledger::{Ledger, MapLayout, Owner};
 pub use long_calls::LongCalls;
 pub use merge::Merge;
-pub use pace::WindowOdds;
+pub use pace::{Drain, JOIN_EVERY, POLL_EVERY, PeriodPace, WindowPace};
 pub use packed_sample::PackedSample;
 pub use pools::{CpuView, Pooled, Pools, Times};
 pub use sample::{Sample, Source};

@@ -1,45 +1,47 @@
 //! The compact form of a sample, which waits for the join.
 
 use crate::{
-    base::{Address, Level, Thread, Ticks},
+    base::{Address, Thread, Ticks},
+    model::{Bin, Timed, Timing},
     spe::{Events, Kind},
 };
 
 /// The part of a [`super::Sample`] that the join needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// Padding and `Option`s would make the struct half as large again, and the join is memory-bound.
+#[repr(C, packed(4))]
 pub struct PackedSample {
     pub pc: Address,
-    pub time: Ticks,
-    pub kind: Kind,
-    // `Option`s would make the struct a third larger, and the join is memory-bound.
+    time: Ticks,
     thread: Thread,
-    cycles: u16,
+    /// The total, issue and translation latencies.
+    cycles: [u16; 3],
+    pub kind: Kind,
+    /// A [`Timing`], and above it two bits of [`Events`].
     flags: u8,
 }
 
 /// No thread has this id.
 pub(super) const NO_THREAD: Thread = Thread(u32::MAX);
-const TIMED: u8 = 1;
 const TLB_MISS: u8 = Events::TLB_MISS.bits() as u8;
 const MISPREDICTED: u8 = Events::MISPREDICTED.bits() as u8;
 
 impl PackedSample {
     #[inline]
-    pub(super) fn new(
-        pc: Address,
-        time: Ticks,
-        kind: Kind,
-        latency: Option<u16>,
-        events: Events,
-    ) -> Self {
-        let flags =
-            (u8::from(latency.is_some()) * TIMED) | events.bits() as u8 & (TLB_MISS | MISPREDICTED);
-        Self { pc, time, kind, thread: NO_THREAD, cycles: latency.unwrap_or(0), flags }
+    pub(super) fn new(pc: Address, time: Ticks, kind: Kind, timed: Timed, events: Events) -> Self {
+        let flags = timed.timing.bits() | events.bits() as u8 & (TLB_MISS | MISPREDICTED);
+        let cycles = [timed.total.try_into().unwrap_or(u16::MAX), timed.issue, timed.translation];
+        Self { pc, time, kind, thread: NO_THREAD, cycles, flags }
     }
 
     #[inline]
     pub(super) fn on(self, thread: Thread) -> Self {
         Self { thread, ..self }
+    }
+
+    #[inline]
+    pub fn time(&self) -> Ticks {
+        self.time
     }
 
     pub fn thread(&self) -> Option<Thread> {
@@ -53,7 +55,21 @@ impl PackedSample {
 
     #[inline]
     pub fn latency(&self) -> Option<u16> {
-        (self.flags & TIMED != 0).then_some(self.cycles)
+        self.timed().timing.contains(Timing::TIMED).then_some(self.cycles[0])
+    }
+
+    #[inline]
+    pub fn timed(&self) -> Timed {
+        let [total, issue, translation] = self.cycles;
+        let timing = Timing::from_bits_truncate(self.flags);
+        Timed { timing, total: total.into(), issue, translation }
+    }
+
+    /// This one record, in the form in which records are added up.
+    #[inline]
+    pub(super) fn bin(&self) -> Bin {
+        let timed = self.timed();
+        Bin::of(timed.timing, self.flags & TLB_MISS != 0, timed.into()).squared()
     }
 
     #[inline]
@@ -69,14 +85,6 @@ impl PackedSample {
 
     #[inline]
     pub(super) fn is_slow_load(&self) -> bool {
-        const SLOW: [bool; Kind::COUNT] = {
-            let (mut slow, mut level) = ([false; _], 0);
-            while level < Level::ALL.len() {
-                slow[level] = Level::ALL[level].missed_l1();
-                level += 1;
-            }
-            slow
-        };
-        SLOW[self.kind.index()]
+        self.timed().timing.contains(Timing::SLOW)
     }
 }

@@ -3,7 +3,7 @@
 use super::packed_sample::{NO_THREAD, PackedSample};
 use crate::{
     base::{Address, Cpu, EventIndex, Level, Process, Thread, Ticks, Time},
-    model::{Category, CategoryCount},
+    model::{Category, CategoryCount, Timed},
     perfdata::{Mode, SampleRecord},
     spe::{Events, Kind, Kinds, Record},
 };
@@ -65,16 +65,30 @@ impl<'a, Clock: Copy + Default> Sample<'a, Clock> {
         }
     }
 
-    #[inline]
+    #[expect(clippy::inline_always, reason = "see `Sample`")]
+    #[inline(always)]
+    pub fn timed(&self) -> Timed {
+        match self.source {
+            Source::Spe(record) => Timed::of_spe(
+                self.kind.is_load(),
+                [record.total_latency, record.issue_latency, record.translation_latency],
+            ),
+            Source::Sample(_) => Timed::of_weight(self.kind.is_load(), self.latency),
+        }
+    }
+
+    #[expect(clippy::inline_always, reason = "see `Sample`")]
+    #[inline(always)]
     pub fn category(&self) -> Category {
-        let category = Category::new(self.kind, self.events, self.latency.is_some());
+        let category = Category::new(self.kind, self.events, self.timed().timing);
         self.overflow.map_or(category, |(event, _)| category.sampled_by(event))
     }
 
-    #[inline]
+    #[expect(clippy::inline_always, reason = "see `Sample`")]
+    #[inline(always)]
     pub fn amount(&self) -> CategoryCount {
         let period = self.overflow.map_or(0, |(_, period)| period);
-        CategoryCount { count: 1, cycles: self.latency.unwrap_or(0), period }
+        CategoryCount { period, ..self.timed().into() }
     }
 
     /// The kind, whether the operation is atomic, and its latency, as evidence of contention.
@@ -125,8 +139,8 @@ impl PackedSample {
     #[expect(clippy::inline_always, reason = "the decoder then skips the fields not used here")]
     #[inline(always)]
     pub fn of(sample: &Sample<'_, Ticks>) -> Option<Self> {
-        let latency = sample.latency.map(|cycles| cycles.try_into().unwrap_or(u16::MAX));
-        let packed = Self::new(sample.pc?, sample.time?, sample.kind, latency, sample.events);
+        let packed =
+            Self::new(sample.pc?, sample.time?, sample.kind, sample.timed(), sample.events);
         Some(packed.on(sample.thread.unwrap_or(NO_THREAD)))
     }
 
@@ -147,8 +161,10 @@ fn only_what_is_no_load_or_store_can_be_a_branch_miss_live_or_recorded() {
         (Kind::load(Level::Dram), Events::MISPREDICTED, false),
         (Kind::STORE, Events::MISPREDICTED, false),
     ] {
-        let live = PackedSample::new(Address(0), Ticks(0), kind, None, events).was_mispredicted();
-        let recorded = Category::new(kind, events, false).is(SpeEvent::BRANCH_MISS);
+        let live = PackedSample::new(Address(0), Ticks(0), kind, Timed::default(), events)
+            .was_mispredicted();
+        let recorded =
+            Category::new(kind, events, Timed::default().timing).is(SpeEvent::BRANCH_MISS);
         assert_eq!((live, recorded), (expected, expected), "{kind:?}");
     }
 }

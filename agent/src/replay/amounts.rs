@@ -1,4 +1,4 @@
-//! Amounts by key. A busy server has a million keys, so each takes 24 bytes. Pure.
+//! Amounts by key. A busy server has a million keys, so each takes 32 bytes. Pure.
 
 use std::hash::Hash;
 
@@ -46,13 +46,13 @@ mod tests {
     proptest! {
         #[test]
         fn packing_loses_nothing(
-            additions in prop::collection::vec((0..3u8, prop::array::uniform3((any::<u32>(), 0..40u32))), 0..20),
+            additions in prop::collection::vec((0..3u8, prop::array::uniform5((any::<u32>(), 0..40u32))), 0..20),
         ) {
             let (mut packed, mut plain) = (PackedCounts::default(), HashMap::<_, CategoryCount>::new());
             for (key, numbers) in additions {
-                let [count, cycles, period] = numbers.map(|(bits, shift)| u64::from(bits) >> shift);
-                packed.add(key, CategoryCount { count, cycles, period: period % 2 });
-                *plain.entry(key).or_default() += CategoryCount { count, cycles, period: period % 2 };
+                let [count, cycles, issue, translation, period] = numbers.map(|(bits, shift)| u64::from(bits) >> shift);
+                packed.add(key, CategoryCount { count, cycles, issue, translation, period: period % 2 });
+                *plain.entry(key).or_default() += CategoryCount { count, cycles, issue, translation, period: period % 2 };
             }
             prop_assert_eq!(packed.iter().collect::<HashMap<_, _>>(), plain);
         }

@@ -9,8 +9,8 @@ use crate::{
 };
 
 pub struct CategoryCounts {
-    /// The count and cycles of each SPE category. Few pages of this large array are ever touched.
-    records: Box<[[u64; 2]; Category::OF_SPE]>,
+    /// The count and the three latencies of each SPE category. Few pages of this large array are ever touched.
+    records: Box<[[u64; 4]; Category::OF_SPE]>,
     seen: Vec<Category>,
     samples: HashMap<Category, CategoryCount>,
 }
@@ -24,8 +24,8 @@ impl Default for CategoryCounts {
 impl CategoryCounts {
     pub fn amounts(self) -> impl Iterator<Item = (Category, CategoryCount)> {
         let records = self.seen.into_iter().map(move |category| {
-            let [count, cycles] = self.records[category.index()];
-            (category, CategoryCount { count, cycles, period: 0 })
+            let [count, cycles, issue, translation] = self.records[category.index()];
+            (category, CategoryCount { count, cycles, issue, translation, period: 0 })
         });
         records.chain(self.samples)
     }
@@ -35,7 +35,9 @@ impl Visitor for CategoryCounts {
     #[expect(clippy::inline_always, reason = "see `Visitor`")]
     #[inline(always)]
     fn visit(&mut self, sample: &Sample<'_>) {
-        let Some([count, cycles]) = self.records.get_mut(sample.category().index()) else {
+        let Some([count, cycles, issue, translation]) =
+            self.records.get_mut(sample.category().index())
+        else {
             return *self.samples.entry(sample.category()).or_default() += sample.amount();
         };
         if *count == 0 {
@@ -43,6 +45,9 @@ impl Visitor for CategoryCounts {
             self.seen.push(sample.category());
         }
         *count += 1;
-        *cycles += sample.amount().cycles;
+        let amount = sample.amount();
+        *cycles += amount.cycles;
+        *issue += amount.issue;
+        *translation += amount.translation;
     }
 }

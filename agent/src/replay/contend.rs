@@ -73,15 +73,13 @@ pub fn contend(recording: Recording<'_>, query: &Query) -> Result<Counted> {
 
     let samples = contention.weighted_sites().map(|(&detail_key, count)| (detail_key, count));
     let (details, gaps) = RecordedDetails::name(context, query, detail_keys, samples);
-    let lines =
-        contention.ranked(query.ranking.unwrap_or(Ranking::Latency), |_, _, &detail_key| {
-            let name = |key| details.sorted.get(details.merged(detail_key).0 as usize)?.name(key);
-            let text = |key| name(key).map_or(UNKNOWN, |name| &name.text).to_owned();
-            let line = name(Dimension::Line)
-                .filter(|name| name.gap.is_none())
-                .map(|it| it.text.to_string());
-            AccessLabel { data: text(Dimension::Data), sym: text(Dimension::Sym), line }
-        });
+    let lines = contention.ranked(query.ranking.unwrap_or(Ranking::Stall), |_, _, &detail_key| {
+        let name = |key| details.sorted.get(details.merged(detail_key).0 as usize)?.name(key);
+        let text = |key| name(key).map_or(UNKNOWN, |name| &name.text).to_owned();
+        let line =
+            name(Dimension::Line).filter(|name| name.gap.is_none()).map(|it| it.text.to_string());
+        AccessLabel { data: text(Dimension::Data), sym: text(Dimension::Sym), line }
+    });
     (table.gaps, table.cachelines) = (gaps, Some(Cachelines { lines, total, dropped }));
     Ok(Counted {
         table,
@@ -116,8 +114,17 @@ impl Visitor for Gathering<'_> {
         category_counts.visit(sample);
         let (who, (kind, is_atomic, latency)) = (locator.who(), sample.access());
         let (space, thread, cpu) = (who.process, who.thread, who.cpu);
-        let access =
-            |address| SampledAccess { space, address, kind, is_atomic, latency, thread, cpu, site };
+        let access = |address| SampledAccess {
+            space,
+            address,
+            kind,
+            is_atomic,
+            latency,
+            stall: sample.timed().stall(),
+            thread,
+            cpu,
+            site,
+        };
         self.accesses.extend(sample.data_address.map(access));
     }
 }

@@ -15,7 +15,7 @@ const LOADS_IN_A_SLICE: u64 = 30;
 const FEWEST_SLICES: u64 = 12;
 
 /// Leaves `query` ready for the page's main table: without intervals, which go to the timeline, and
-/// ranked by latency if the source lines are.
+/// ranked by stall if the source lines are.
 pub fn overview<'a>(
     mut recording: impl FnMut() -> Result<Recording<'a>>,
     query: &mut Query,
@@ -26,8 +26,8 @@ pub fn overview<'a>(
     query.wants_extent = true;
     let Counted { table: lines, extent, .. } = count(recording()?, query)?;
 
-    if lines.rank == Rank::Latency {
-        query.ranking = Some(Ranking::Latency);
+    if lines.rank == Rank::Stall {
+        query.ranking = Some(Ranking::Stall);
     }
 
     query.keys.clear();

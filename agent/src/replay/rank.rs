@@ -13,15 +13,15 @@ impl Rank {
     pub(super) fn choose(query: &Query, total: &Counts, header: &Header) -> Result<Self> {
         let is_drilled = query.keys.iter().any(|key| key.is_detail()) && !query.by_stack;
         match query.ranking {
-            Some(Ranking::Latency) => {
+            Some(ranking @ (Ranking::Latency | Ranking::Stall)) => {
                 ensure!(
                     total.memory.mean_latency().is_some() || total.records + total.samples() == 0,
-                    "--rank latency needs the latencies of loads, and no sample has one; record loads with SPE or with `perf mem record`"
+                    "that --rank needs the latencies of loads, and no sample has one; record loads with SPE or with `perf mem record`"
                 );
-                Ok(Self::Latency)
+                Ok(if ranking == Ranking::Stall { Self::Stall } else { Self::Latency })
             }
-            None if is_drilled && query.event.is_none() && total.memory.lost_cycles() > 0.0 => {
-                Ok(Self::Latency)
+            None if is_drilled && query.event.is_none() && total.memory.stall().cycles > 0.0 => {
+                Ok(Self::Stall)
             }
             _ => Self::named(query.event.as_deref(), total, header),
         }

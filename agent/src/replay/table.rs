@@ -55,7 +55,7 @@ impl RecordingProfile {
         let (mut by_category, mut unnamed) = (PackedCounts::default(), BTreeMap::new());
         let (mut parts, mut large) =
             (Vec::with_capacity(shards.iter().map(PackedCounts::len).sum()), Large::default());
-        let mut lost_by_group = vec![0_u64; groups.len()];
+        let mut cycles_by_group = vec![[0; 2]; groups.len()];
         for (shard, sites) in shards.into_iter().zip(indexes.sites) {
             for (Key { group, site, category, addresses }, amount) in shard.iter() {
                 by_category.add(category, amount);
@@ -65,8 +65,8 @@ impl RecordingProfile {
                 }
                 let (group, named) = (indexes.groups[group.0 as usize], sites[&site]);
                 let addresses = addresses.merged(&details);
-                let cycles = &mut lost_by_group[group as usize];
-                *cycles = cycles.saturating_add(Rank::Latency.weight(category, amount));
+                let cycles = Rank::OF_CYCLES.map(|rank| rank.weight(category, amount));
+                add_cycles(&mut cycles_by_group[group as usize], cycles);
                 parts.push(SiteCategory {
                     group,
                     named,
@@ -81,12 +81,11 @@ impl RecordingProfile {
 
         let mut total = Counts::default();
         by_category.iter().for_each(|(category, amount)| total.add(category, amount));
-        let mut lost = BTreeMap::<_, u64>::new();
-        for (task, cycles) in name_tables.tasks.iter().zip(lost_by_group) {
-            let sum = lost.entry(task.interval).or_default();
-            *sum = sum.saturating_add(cycles);
+        let mut cycles = BTreeMap::new();
+        for (task, of_group) in name_tables.tasks.iter().zip(cycles_by_group) {
+            add_cycles(cycles.entry(task.interval).or_default(), of_group);
         }
-        lost.retain(|_, _| total.memory.mean_latency().is_some());
+        cycles.retain(|_, _| total.memory.mean_latency().is_some());
         let rank = Rank::choose(query, &total, context.header)?;
         let rows = parts.chunk_by(|a, b| a.label(by) == b.label(by)).scan(0, |start, parts| {
             let amounts = *start..*start + parts.len() as u32;
@@ -113,9 +112,14 @@ impl RecordingProfile {
             amounts: parts.into_iter().map(|part| (part.category, part.amount)).collect(),
             large,
             name_tables: NameTables { details: details.sorted, ..name_tables },
-            lost,
+            cycles,
         })
     }
+}
+
+/// Saturates, because a file can claim any latency.
+fn add_cycles(sums: &mut [u64; 2], more: [u64; 2]) {
+    sums.iter_mut().zip(more).for_each(|(sum, more)| *sum = sum.saturating_add(more));
 }
 
 impl PackedRow {

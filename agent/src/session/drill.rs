@@ -100,13 +100,13 @@ impl Drill {
         cut: Ticks,
         symbolizer: &mut LiveSymbolizer,
     ) {
-        self.touches.values_mut().for_each(|all| all.sort_by_key(|touch| touch.sample.time));
+        self.touches.values_mut().for_each(|all| all.sort_by_key(|touch| touch.sample.time()));
         for details in details {
             details.digest(|pick, lines| self.spot_of(pick, lines, symbolizer));
         }
         let wants_lines = self.keys.contains(&Dimension::Cacheline);
         for (&cpu, touches) in &mut self.touches {
-            let joined = touches.drain(..touches.partition_point(|it| it.sample.time < cut));
+            let joined = touches.drain(..touches.partition_point(|it| it.sample.time() < cut));
             if !wants_lines {
                 // Dropping `joined` still removes its touches.
                 continue;
@@ -144,14 +144,14 @@ impl Drill {
             return DetailSite { code, datum: None };
         };
         let touches = self.touches.get_mut(&cpu).map_or(&mut [][..], Vec::as_mut_slice);
-        let first = touches.partition_point(|touch| touch.sample.time < sample.time);
+        let first = touches.partition_point(|touch| touch.sample.time() < sample.time());
         let mut at_once =
-            touches[first..].iter_mut().take_while(|it| it.sample.time == sample.time);
+            touches[first..].iter_mut().take_while(|it| it.sample.time() == sample.time());
         let datum = at_once.find(|touch| touch.sample == sample).map(|touch| {
             touch.process = touch.process.or(process);
             let process = if touch.address.is_kernel() { None } else { touch.process(symbolizer) };
             lines.note(&touch.access(cpu, process, code));
-            let datum = data_names.of(process, touch.address, sample.time, symbolizer);
+            let datum = data_names.of(process, touch.address, sample.time(), symbolizer);
             DatumIndex(self.data.insert_full(datum).0)
         });
         DetailSite { code, datum }
@@ -178,7 +178,7 @@ impl Drill {
         });
         Drilled {
             data: numbered,
-            contended: contention.ranked(Ranking::Latency, |_, _, _| AccessLabel::default()),
+            contended: contention.ranked(Ranking::Stall, |_, _, _| AccessLabel::default()),
             contention: self.keys.contains(&Dimension::Cacheline).then_some(contention),
         }
     }
@@ -233,6 +233,7 @@ impl DataAccess {
             kind: sample.kind,
             is_atomic,
             latency,
+            stall: sample.timed().stall(),
             thread,
             cpu: Some(cpu),
             site,
@@ -247,7 +248,7 @@ fn place_of(
 ) -> LivePlace {
     match process {
         _ if sample.pc.is_kernel() => LivePlace::Kernel(sample.pc),
-        Some(process) => symbolizer.locate(process, sample.pc, sample.time),
+        Some(process) => symbolizer.locate(process, sample.pc, sample.time()),
         None => LivePlace::Unknown,
     }
 }

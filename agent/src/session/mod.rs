@@ -19,6 +19,7 @@ mod data_names;
 mod distribution;
 mod drill;
 mod earlier_calls;
+mod errata;
 mod explain;
 mod hook;
 mod host;
@@ -55,6 +56,7 @@ pub use child::{Child, NotStarted, killed_by};
 use counting::Counting;
 use host::Host;
 use hotplug::Hotplug;
+use nix::errno::Errno;
 pub use plan::{AccountingChoice, MemoryPlan, OverheadPolicy, Plan};
 use sampler::Sampler;
 pub use schedule::{Schedule, Signals};
@@ -70,6 +72,7 @@ use crate::{
     model::{BlindSpot, Label},
     output::Notes,
     probe::Tracing,
+    sys::errno_of,
     targets::{KernelFunctions, TargetKind, ThreadFilter},
 };
 
@@ -315,7 +318,13 @@ impl Session {
     fn find_other_probes(&mut self, notes: &mut Notes) -> Result<()> {
         let targets =
             self.attached_targets.iter().map(|attached| (attached.slot, &attached.target.code));
-        let mut found = self.host.other_probes(&targets.collect::<Vec<_>>())?;
+        let mut found = match self.host.other_probes(&targets.collect::<Vec<_>>()) {
+            Err(error) if errno_of(&error) == Some(Errno::EPERM) => {
+                notes.note_once("other tracers on the targets, whose cost would be in the counts, show only with CAP_SYS_ADMIN");
+                return Ok(());
+            }
+            found => found?,
+        };
         for attached in &mut *self.attached_targets {
             let others = found.remove(&attached.slot).filter(|_| attached.refusal.is_none());
             if !mem::replace(&mut attached.has_company, others.is_some())

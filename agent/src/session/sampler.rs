@@ -1,10 +1,6 @@
 //! Keeps SPE records and call windows flowing into the join.
 
-use std::{
-    collections::BTreeMap,
-    mem,
-    time::{Duration, Instant},
-};
+use std::{mem, time::Instant};
 
 use agent_common::{
     Odds, Window,
@@ -21,7 +17,7 @@ use super::{
     names::LiveNames,
 };
 use crate::{
-    base::{Cpu, CpuSet, Slot},
+    base::{Cpu, CpuSet, Slot, Ticks},
     event::Pmus,
     model::{
         BlindSpot, Memory, Sampling, Status,
@@ -31,19 +27,12 @@ use crate::{
     perf::{SpeCpus, SpeOptions, SpeRings, pair_clocks},
     probe::WindowLog,
     profile::{
-        ClockMap, Followed, JoinedRecords, Joiner, PackedSample, Sample, ThreadWindowJoin,
-        WindowOdds,
+        ClockMap, Drain, Followed, JOIN_EVERY, JoinedRecords, Joiner, PackedSample, PeriodPace,
+        Sample, ThreadWindowJoin, WindowPace,
     },
-    spe::Kinds,
+    spe::{Kinds, Midr},
     symbol::{MappingFilter, Symbolizer},
 };
-
-/// The time between clock pairs, in which a step of 10 ppm moves a window by 25 ns at most.
-pub const POLL_EVERY: Duration = Duration::from_millis(10);
-/// Bounds the memory that waiting records take, however long the interval is.
-const JOIN_EVERY: Duration = Duration::from_millis(250);
-/// The budget of call windows, for all targets and CPUs together.
-const WINDOWS_A_SECOND: f64 = 100_000.0;
 
 pub struct Sampler {
     rings: SpeRings,
@@ -55,7 +44,10 @@ pub struct Sampler {
     missed_hook: f64,
     /// Joins the windows if calls are accounted by thread.
     thread_join: Option<ThreadWindowJoin>,
-    window_odds: BTreeMap<Slot, WindowOdds>,
+    window_pace: WindowPace,
+    period_pace: PeriodPace,
+    /// Each CPU's longest mean sampling interval in this interval.
+    grains: HashMap<Cpu, f64>,
     names: LiveNames,
     drill: Option<Drill>,
     /// Whether the kernel's names lack a target's new program.
@@ -70,9 +62,16 @@ pub struct Sampler {
 pub struct SpeInterval {
     pub sampling: Sampling,
     found: HashMap<(Slot, Cpu), JoinedRecords>,
-    /// Each CPU's mean sampling interval, and what went wrong on it.
-    cpus: HashMap<Cpu, (f64, Status)>,
+    cpus: HashMap<Cpu, SampledCpu>,
     drilled: Option<Drilled>,
+}
+
+#[derive(Clone, Copy)]
+struct SampledCpu {
+    /// The longest mean sampling interval that it had.
+    grain: f64,
+    model: Option<Midr>,
+    status: Status,
 }
 
 impl SpeInterval {
@@ -121,7 +120,7 @@ impl Sampler {
 
         let rings = SpeRings::open(cpus, options)?;
         let without_table: CpuSet =
-            rings.list.iter().filter(|ring| ring.table.is_none()).map(|ring| ring.cpu).collect();
+            rings.list.iter().filter(|ring| ring.table().is_none()).map(|ring| ring.cpu).collect();
         if !without_table.is_empty() {
             notes.note(format_args!(
                 "the data sources of CPUs {without_table} are not published, so their levels come from event bits alone"
@@ -129,20 +128,24 @@ impl Sampler {
         }
         notes.detail(format_args!(
             "SPE samples one in {:.0} operations on CPUs {}",
-            rings.list[0].mean_interval,
+            rings.list[0].mean_interval(),
             cpus.cpus()
         ));
 
         let now = Instant::now();
+        let mut joiner = Joiner::new([], code);
+        rings.list.iter().for_each(|it| joiner.set_period(it.cpu, Ticks(0), it.mean_interval()));
         let mut sampler = Self {
+            window_pace: WindowPace::new(rings.list.len()),
+            period_pace: PeriodPace::new(options.budget, rings.periods()),
+            grains: HashMap::new(),
             rings,
             log,
             clock: ClockMap::new(pair_clocks()?),
-            joiner: Joiner::new([], code),
+            joiner,
             hook,
             missed_hook: missed,
             thread_join: backend.threads().map(|_| ThreadWindowJoin::default()),
-            window_odds: BTreeMap::new(),
             names,
             drill: None,
             names_are_stale: false,
@@ -179,7 +182,7 @@ impl Sampler {
             );
         }
         if attached.logs_windows() {
-            self.window_odds.entry(slot).or_default();
+            self.window_pace.add(slot);
         }
         if let Some(drill) = &mut self.drill {
             drill.forget_maps();
@@ -210,13 +213,13 @@ impl Sampler {
     /// Forgets a removed target, whose addresses other code may reuse.
     pub fn forget(&mut self, slot: Slot) -> Result<()> {
         self.joiner.set_code(slot, Vec::new());
-        self.window_odds.remove(&slot);
+        self.window_pace.remove(slot);
         self.log.set_odds(slot, Odds::NEVER)
     }
 
     pub fn begin(&mut self) -> Result<()> {
         self.clock.push(pair_clocks()?);
-        self.steer(&HashMap::new())?;
+        self.steer_windows(&HashMap::new())?;
         self.rings.flush()
     }
 
@@ -231,13 +234,19 @@ impl Sampler {
 
     /// Reopens the rings of a CPU that has come online.
     pub fn reopen(&mut self, cpu: Cpu, pmus: &Pmus) -> Result<()> {
-        self.drain()?;
-        self.rings.reopen(cpu, pmus).and(self.names.reopen(cpu))
+        self.drain(false)?;
+        let reopened = self.rings.reopen(cpu, pmus).and_then(|ring| {
+            let Some(ring) = ring else { return Ok(()) };
+            let start = ring.set_period(self.period_pace.period())?;
+            self.joiner.set_period(cpu, start, ring.mean_interval());
+            Ok(())
+        });
+        reopened.and(self.names.reopen(cpu))
     }
 
-    /// To be called every [`POLL_EVERY`].
+    /// To be called every [`crate::profile::POLL_EVERY`].
     pub fn poll(&mut self) -> Result<()> {
-        if self.last_join.elapsed() >= JOIN_EVERY { self.join() } else { self.drain() }
+        if self.last_join.elapsed() >= JOIN_EVERY { self.join() } else { self.drain(false) }
     }
 
     pub fn interval(&mut self) -> Result<SpeInterval> {
@@ -263,7 +272,8 @@ impl Sampler {
             let status = Status::TRUNCATED.when(health.truncations > 0)
                 | Status::COLLISIONS.when(health.collisions > 0)
                 | Status::FILTERED.when(self.filtered);
-            cpus.insert(ring.cpu, (ring.mean_interval, status));
+            let grain = self.grains.remove(&ring.cpu).unwrap_or(0.0).max(ring.mean_interval());
+            cpus.insert(ring.cpu, SampledCpu { grain, model: ring.model, status });
         }
         let in_flight = self.thread_join.iter_mut().flat_map(ThreadWindowJoin::details);
         let drilled =
@@ -275,13 +285,14 @@ impl Sampler {
     fn join(&mut self) -> Result<()> {
         let cut = pair_clocks()?.ticks;
         self.rings.flush()?;
-        self.drain()?;
+        self.drain(true)?;
         if let Some(thread_join) = &mut self.thread_join {
             let spaces = &mut self.names.symbolizer;
             thread_join
                 .join(&mut self.joiner, cut, |process, pc, time| spaces.locate(process, pc, time));
         }
         self.joiner.join(cut);
+        self.window_pace.learn(&self.joiner.operations_in_a_window(), self.period_pace.period());
         if let Some(drill) = &mut self.drill {
             let in_flight = self.thread_join.iter_mut().flat_map(ThreadWindowJoin::details);
             drill.digest(self.joiner.details().chain(in_flight), cut, &mut self.names.symbolizer);
@@ -291,12 +302,13 @@ impl Sampler {
         Ok(())
     }
 
-    fn drain(&mut self) -> Result<()> {
+    fn drain(&mut self, is_flushed: bool) -> Result<()> {
+        let (before, mut has_overflowed) = (self.records, false);
         for ring in &mut self.rings.list {
-            let (samples, kinds) = (self.joiner.samples(ring.cpu), Kinds::new(ring.table));
+            let (samples, kinds) = (self.joiner.samples(ring.cpu), Kinds::new(ring.table()));
             let cpu = ring.cpu;
             // Two closures, so that the decoder can skip the data address where none is wanted.
-            match self.drill.as_mut().filter(|drill| drill.wants_data()) {
+            has_overflowed |= match self.drill.as_mut().filter(|drill| drill.wants_data()) {
                 Some(drill) => ring.drain(|record| {
                     self.records += 1;
                     let sample = Sample::of_spe(record, &kinds, record.time);
@@ -312,6 +324,8 @@ impl Sampler {
                 ),
             }?;
         }
+        let (records, elapsed) = (self.records - before, self.last_poll.elapsed());
+        self.steer_period(Drain { records, elapsed, is_flushed, has_overflowed })?;
         let (mut windows, mut edges) = (Vec::<Window>::new(), Vec::<Edge>::new());
         let interrupts;
         if self.thread_join.is_some() {
@@ -342,19 +356,25 @@ impl Sampler {
                 count(edge.slot, edge.odds);
             }
         }
-        self.steer(&calls)
+        self.steer_windows(&calls)
+    }
+
+    fn steer_period(&mut self, drain: Drain) -> Result<()> {
+        let Some(period) = self.period_pace.steer(drain) else { return Ok(()) };
+        for ring in &mut self.rings.list {
+            let grain = self.grains.entry(ring.cpu).or_default();
+            *grain = grain.max(ring.mean_interval());
+            let start = ring.set_period(period)?;
+            self.joiner.set_period(ring.cpu, start, ring.mean_interval());
+        }
+        Ok(())
     }
 
     /// Sets the odds of a window from the calls that were made since the last poll.
-    fn steer(&mut self, calls: &HashMap<Slot, f64>) -> Result<()> {
-        let elapsed = mem::replace(&mut self.last_poll, Instant::now()).elapsed().max(POLL_EVERY);
-        let affordable = WINDOWS_A_SECOND * elapsed.as_secs_f64() / self.window_odds.len() as f64;
-        for (slot, pace) in &mut self.window_odds {
-            if let Some(odds) = pace.steer(calls.get(slot).copied().unwrap_or(0.0), affordable) {
-                self.log.set_odds(*slot, odds)?;
-            }
-        }
-        Ok(())
+    fn steer_windows(&mut self, calls: &HashMap<Slot, f64>) -> Result<()> {
+        let elapsed = mem::replace(&mut self.last_poll, Instant::now()).elapsed();
+        let mut changes = self.window_pace.steer(calls, elapsed);
+        changes.try_for_each(|(slot, odds)| self.log.set_odds(slot, odds))
     }
 
     /// A target's SPE figures on one CPU. `None` if the code has no address, or the CPU no SPE.
@@ -366,16 +386,18 @@ impl Sampler {
         calls: u64,
     ) -> Option<Memory> {
         let has_address = attached.target.code.obstacle() != Some(BlindSpot::NotJitted);
-        let &(interval, status) = sampled.cpus.get(&cpu).filter(|_| has_address)?;
+        let &SampledCpu { grain, model, status } =
+            sampled.cpus.get(&cpu).filter(|_| has_address)?;
         let mut found = sampled.found.remove(&(attached.slot, cpu)).unwrap_or_default();
-        let details = found.estimate_details(interval, calls);
-        let mut memory = found.estimate(interval, calls, attached.windows, |callee| {
+        let details = found.estimate_details(calls);
+        let mut memory = found.estimate(grain, calls, attached.windows, |callee| {
             self.names.symbolizer.location(callee).to_string()
         });
         if let Some((drill, drilled)) = self.drill.as_mut().zip(sampled.drilled.as_ref()) {
             drill.add_to(&mut memory, &details, drilled, &mut self.names.symbolizer);
         }
         memory.allow_for_hook(self.missed_hook);
+        memory.favours_branch_targets = model.is_some_and(Midr::favours_branch_targets);
         memory.status = status;
         Some(memory)
     }

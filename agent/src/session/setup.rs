@@ -14,7 +14,7 @@ use super::{
     callers::CallerAccounting,
     counting::Counting,
     drill::Drill,
-    explain, hook,
+    errata, explain, hook,
     host::LocalHost,
     hotplug::Hotplug,
     interrupts::InterruptAccounting,
@@ -27,7 +27,7 @@ use crate::{
     event::{Event, Selection},
     model::Dimension,
     output::{self, Notes},
-    perf::{CounterSharing, CpuCounters, SpeCpus},
+    perf::{CounterSharing, CpuCounters, SpeCpus, midr},
     probe::{Calibrator, Hook, Moves, ProbeSet, Sizes, ThreadPlan, UprobePlan, WindowLog, points},
     profile::{Cores, Limits},
     symbol::HIDDEN_ADDRESSES,
@@ -187,6 +187,9 @@ impl Plan {
             notes.detail("this host has no usable PMU, so the default event is cpu-clock");
             counters = open(&fallback)?;
             self.selection = fallback;
+        }
+        for note in errata::distrust(&mut self.selection.events, midr) {
+            notes.note(note);
         }
         for id in counters.starved() {
             let label = &self.selection.events[id.0].label;

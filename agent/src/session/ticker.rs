@@ -8,8 +8,8 @@ use tokio::{
     time::{self, Instant},
 };
 
-use super::{Session, alarm::Alarm, sampler::POLL_EVERY};
-use crate::{output::Notes, perf::CpuNews, probe::Overwritten};
+use super::{Session, alarm::Alarm};
+use crate::{output::Notes, perf::CpuNews, probe::Overwritten, profile::POLL_EVERY};
 
 /// How often to look for reloaded programs and ended processes.
 const TEND_EVERY: Duration = Duration::from_millis(100);

@@ -37,6 +37,11 @@ impl Kind {
     }
 
     #[inline]
+    pub fn is_load(self) -> bool {
+        self < Self::STORE
+    }
+
+    #[inline]
     pub fn touches_memory(self) -> bool {
         self <= Self::STORE
     }

@@ -43,7 +43,7 @@ pub struct Midr(pub u64);
 
 impl Midr {
     /// The implementer and the part, without the revision.
-    fn core(self) -> (u64, u64) {
+    pub(super) fn core(self) -> (u64, u64) {
         (self.0 >> 24 & 0xff, self.0 >> 4 & 0xfff)
     }
 

@@ -1,6 +1,7 @@
 //! Decodes Arm's Statistical Profiling Extension: packets, records and memory levels. Does no I/O.
 
 mod decoder;
+mod errata;
 mod kind;
 mod layout;
 mod level;

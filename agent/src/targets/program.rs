@@ -36,8 +36,16 @@ pub struct Program {
 impl Program {
     /// Returns the program's main function.
     pub fn from_fd(fd: OwnedFd) -> Result<Self> {
+        Self::with_functions(fd, BpfFunction::all_of)
+    }
+
+    /// Like [`Self::from_fd`], for a caller that has the program's BTF.
+    pub fn with_functions(
+        fd: OwnedFd,
+        functions_of: impl FnOnce(&ProgramInfo) -> Result<Vec<BpfFunction>, Errno>,
+    ) -> Result<Self> {
         let info = ProgramInfo::of(fd.as_fd()).context("cannot read a program's details")?;
-        let functions = BpfFunction::all_of(&info).map_err(lookup_failed)?;
+        let functions = functions_of(&info).map_err(lookup_failed)?;
         let main = functions.first();
         // The kernel keeps only 15 characters of a name.
         let name = main.map_or(&info.name, |main| &main.name);

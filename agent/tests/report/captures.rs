@@ -158,3 +158,13 @@ fn contention_is_unknown_on_a_cpu_whose_levels_are() {
     let unknown = of("bc-n1.perf.data", "--sort cacheline --midr 0x481fd990").unwrap();
     assert_eq!(unknown.totals("contention/peer"), "null");
 }
+
+/// The expected sums are those of the capture's latency packets, added up by another program.
+#[test]
+fn most_of_the_stall_of_bc_is_in_loads_that_l1_served() {
+    let Some(report) = of("bc-n1.perf.data", "--sort mem --rank stall") else { return };
+    let figures = "stall_cycles,slow_l1_cycles,miss_cycles,tlb_walk_cycles,saturated";
+    assert_eq!(report.totals(figures), "20823 14688 5534 601 0");
+    let expected = ["l1 14760", "dram 3444", "llc 1514", "l2 756", "peer 349"];
+    assert_eq!(report.ranked("mem,stall_cycles")[..5], expected);
+}

@@ -73,18 +73,24 @@ fn lines_in_text_and_csv() {
     let program = with_chase(Program::new());
     let text = program.run("--sort line,data").text().to_owned();
     let table: Vec<_> = text.lines().skip_while(|line| !line.is_empty()).skip(1).collect();
-    assert!(table[0].trim().starts_with("lost") && table[1].trim().starts_with("75.0%"), "{text}");
+    assert!(table[0].trim().starts_with("stall"), "{text}");
+    // After a quarter of their latency to issue and 6 cycles for a hit, 10 loads take 219 and 100 take 2.
+    assert!(table[1].trim().starts_with("91.6%"), "{text}");
     assert!(table[1].ends_with(&format!("{}  nodes [app]", chase_line())), "{text}");
 
     let csv = program.run("--sort line,data --format csv").text().to_owned();
     let rows: Vec<_> = csv.lines().collect();
     assert!(
-        rows[0].ends_with(",lost_cycles,lost_pct,line_file,line_unknown,data_unknown"),
+        rows[0].contains(",lost_cycles,lost_pct,line_file,line_unknown,data_unknown,stall_cycles,"),
         "{csv}"
     );
     let file = program.scene.folder.path().join("program.c");
     assert!(rows[1].starts_with(&format!("{},nodes [app],10,", chase_line())), "{csv}");
-    assert!(rows[1].ends_with(&format!(",3000,75,{},,", file.display())), "{csv}");
+    assert!(
+        rows[1]
+            .ends_with(&format!(",3000,75,{},,,2190,91.6318,0,2190,0,75.0,1.0,0", file.display())),
+        "{csv}"
+    );
 }
 
 #[test]
@@ -134,7 +140,7 @@ fn each_kind_of_data_has_its_name() {
         ("anonymous", "[anon]"),
         ("file", "[file program.c]"),
     ];
-    for (latency, (data, _)) in (0..100).rev().zip(names) {
+    for (latency, (data, _)) in (0..=100).rev().step_by(4).zip(names) {
         program.plant(APP, 1, program.record("at_sum", data, MISS, latency));
     }
     assert_eq!(program.report("--sort data").ranked("data"), names.map(|(_, name)| name));
@@ -157,7 +163,7 @@ fn unknown_data_says_why() {
 
     let mut scene = shop();
     scene.recording.synthesize(APP, &Sideband::Mmap2(Mapping::data(0x7000..0x7040, "[heap]")));
-    let report = scene.report_every_way("--sort data --pid 100");
+    let report = scene.report_every_way("--sort data --pid 100 --rank latency");
     assert_eq!(report.rows("data,records"), ["[heap] 3", "[unknown] 2", "[unknown] 2"]);
     assert_eq!(report.totals("rows/0/data_unknown,rows/0/records"), "unmapped 2");
     assert!(report.stderr.contains("for 2 records (no-address)"), "{}", report.stderr);

@@ -32,11 +32,11 @@ fn the_figures_are_the_planted_ones() {
     let Some(mut browser) = Browser::start() else { return };
     browser.open(&page(&shop(), "--sort sym -I 40"));
     assert_eq!(
-        browser.rows("Functions", "Function,Latency lost,Loads,l1,dram,Mean cycles,Samples"),
+        browser.rows("Functions", "Function,Stall,Loads,l1,dram,Mean cycles,Samples"),
         [
-            "copy_page 52.1% 1 – – 600 1",
-            "compact 46.9% 3 – 33.3% 180 3",
-            "search 1.0% 3 66.7% – 20 5",
+            "copy_page 51.6% 1 – – 600 1",
+            "compact 45.1% 3 – 33.3% 180 3",
+            "search 3.4% 3 66.7% – 20 5",
             "main 0.0% 1 100.0% – 4 3",
         ]
     );
@@ -205,7 +205,7 @@ fn losses_are_shown_and_a_part_without_data_says_why() {
     scene.recording.sample(&Sample { stamp, pc, period: 9, ..Sample::default() });
     let sampled = page(&scene, "");
     assert!(sampled.contains("has no loads") && sampled.contains("<code>main</code>"));
-    assert!(!sampled.contains("Latency lost") && !sampled.contains("Missed L1"));
+    assert!(!sampled.contains("Stall") && !sampled.contains("Missed L1"));
 }
 
 #[test]

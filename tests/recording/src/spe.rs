@@ -63,10 +63,6 @@ impl Operation {
         }
     }
 
-    pub fn is_slow_load(self) -> bool {
-        matches!(self, Self::Load { level, .. } if level != Level::L1)
-    }
-
     /// What `--sort mem` calls it.
     pub fn mem(self) -> &'static str {
         match self {

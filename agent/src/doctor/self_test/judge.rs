@@ -4,11 +4,11 @@
 
 use std::ops::RangeInclusive;
 
-use super::{SHORT_CALLS, STEPS, WALKS, Workload};
+use super::{ROUNDS, SHORT_CALLS, WALKS, Workload};
 use crate::{
     base::Level,
     doctor::{check::Id, examiner::Gained, own_stat::StatRow},
-    probe::trial::workloads::{SHORT_INSTRUCTIONS, walk_instructions},
+    probe::trial::workloads::{LOADS_IN_A_ROUND, SHORT_INSTRUCTIONS, walk_instructions},
 };
 
 /// Which figures can be compared on this host.
@@ -121,7 +121,7 @@ pub fn compare(rows: &WorkloadRows, conditions: Conditions) -> Vec<Comparison> {
     });
     let around = |value: f64, tolerance: f64| value - tolerance..=value + tolerance;
     let at_least = |value: f64| value..=f64::INFINITY;
-    let steps = STEPS.get() as f64;
+    let steps = (LOADS_IN_A_ROUND * ROUNDS.get()) as f64;
 
     let mut comparisons = Vec::new();
     for workload in Workload::ALL {
@@ -130,7 +130,7 @@ pub fn compare(rows: &WorkloadRows, conditions: Conditions) -> Vec<Comparison> {
         };
         let (calls, length, tolerance) = match workload {
             Workload::Short => (SHORT_CALLS, SHORT_INSTRUCTIONS, 10.0),
-            _ => (WALKS, walk_instructions(STEPS), 150.0),
+            _ => (WALKS, walk_instructions(ROUNDS), 150.0),
         };
         add("calls", &counts, around(calls as f64, 0.0), rows.count(workload, "calls"));
         add("lost-calls", &counts, around(0.0, 0.0), rows.count(workload, "lost-calls"));

@@ -1,5 +1,8 @@
 //! Runs `stat` on workloads whose answers are known, and compares.
 
+mod bundle;
+#[cfg(test)]
+mod bundle_tests;
 mod judge;
 mod memory;
 #[cfg(test)]
@@ -8,6 +11,7 @@ mod tests;
 use std::num::NonZeroU64;
 
 use anyhow::Result;
+pub use bundle::Bundle;
 pub use judge::{Agreement, Comparison};
 use judge::{Conditions, WorkloadRows};
 use memory::WorkloadMemory;
@@ -26,7 +30,7 @@ use crate::{
 
 const SHORT_CALLS: u64 = 2000;
 const WALKS: u64 = 200;
-const STEPS: NonZeroU64 = NonZeroU64::new(50_000).unwrap();
+const ROUNDS: NonZeroU64 = NonZeroU64::new(2000).unwrap();
 /// A quarter of the smallest L1 data cache.
 const L1_BYTES: usize = 4 << 10;
 
@@ -116,7 +120,7 @@ pub fn work(chase_bytes: usize) -> Result<()> {
         (0..SHORT_CALLS).for_each(|_| workloads::short());
         for (walker, bytes) in [(WalkFunction::Near, L1_BYTES), (WalkFunction::Far, chase_bytes)] {
             let mut chain = Chain::new(bytes)?;
-            (0..WALKS).for_each(|_| chain.walk(walker, STEPS));
+            (0..WALKS).for_each(|_| chain.walk(walker, ROUNDS));
         }
         Ok(())
     })

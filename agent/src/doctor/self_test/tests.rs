@@ -19,11 +19,9 @@ type Levels<'a> = &'a [(&'a str, f64, f64)];
 fn rows(chase: Levels) -> Vec<StatRow> {
     let mut rows = Vec::new();
     let near = &[("l1", 99.5, 170.0), ("l2", 0.5, 180.0)][..];
-    for (target, calls, length, levels) in [
-        ("a", 2000.0, 101.0, &[][..]),
-        ("b", 200.0, 150_003.0, near),
-        ("c", 200.0, 150_003.0, chase),
-    ] {
+    for (target, calls, length, levels) in
+        [("a", 2000.0, 101.0, &[][..]), ("b", 200.0, 54_003.0, near), ("c", 200.0, 54_003.0, chase)]
+    {
         let mut add = |event: &str, count, records: f64| {
             let (target, event, scope) = (target.into(), event.into(), "total".into());
             rows.push(StatRow {
@@ -76,6 +74,20 @@ fn a_wrong_count_fails_and_so_does_a_missing_one() {
     rows[3].count = Some(2000.0 * 120.0);
     assert_eq!(failures(&rows, ALL), ["short calls", "short instructions-per-call"]);
     assert!(compare(&WorkloadRows::new(&[]), ALL).iter().all(Comparison::has_failed));
+}
+
+#[test]
+fn neoverse_n1s_bias_passes_whichever_instruction_of_the_loop_it_favours() {
+    // A recording from an r3p1 has 12,573 samples of a branch's target, and 3,122 of the next load.
+    let (bias, loads) = (12_573.0 / 3122.0, workloads::LOADS_IN_A_ROUND as f64);
+    let sampled_share = |extra_loads| (loads + extra_loads) / (loads + 1.0 + bias);
+    for share in [sampled_share(bias - 1.0), sampled_share(0.0)] {
+        let mut rows = rows(&[("dram", 100.0, 4095.0)]);
+        for row in rows.iter_mut().filter(|row| row.event.starts_with("mem-")) {
+            row.count = row.count.map(|count| count * share * (loads + 2.0) / loads);
+        }
+        assert_eq!(failures(&rows, ALL), [""; 0]);
+    }
 }
 
 #[test]

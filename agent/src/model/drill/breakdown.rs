@@ -21,12 +21,12 @@ pub enum BreakdownKey {
 pub type Breakdown = Profile<BreakdownKey, MemoryStats>;
 
 impl Breakdown {
-    /// The rows by name, in descending order of latency lost, and then of operations.
+    /// The rows by name, in descending order of their stall, and then of operations.
     pub fn ranked(&self) -> Vec<(String, MemoryStats)> {
         let mut rows = Vec::from_iter(self.group_by(BreakdownKey::to_string));
         rows.sort_by(|(_, a), (_, b)| {
             let by_operations = b.all.operations.total_cmp(&a.all.operations);
-            b.lost_cycles().total_cmp(&a.lost_cycles()).then(by_operations)
+            b.stall().cycles.total_cmp(&a.stall().cycles).then(by_operations)
         });
         rows
     }

@@ -32,6 +32,7 @@ pub struct SampledAccess<S> {
     /// An atomic that returns a value is sampled as a load, and yet it writes.
     pub is_atomic: bool,
     pub latency: Option<u64>,
+    pub stall: u64,
     pub thread: Option<Thread>,
     pub cpu: Option<Cpu>,
     pub site: S,
@@ -48,6 +49,8 @@ pub struct Traffic {
     /// How many of the `peer` and `remote` loads have a latency, and the sum of those latencies.
     pub timed: u64,
     pub cycles: u64,
+    /// The time that those loads took beyond a hit, once they were issued.
+    pub stall: u64,
     /// The loads that do not say whether another core's cache served them.
     pub unplaced: u64,
 }
@@ -64,6 +67,7 @@ impl Traffic {
             remote: remote.into(),
             timed: latency.is_some().into(),
             cycles: latency.unwrap_or(0),
+            stall: latency.map_or(0, |_| access.stall),
             unplaced: matches!(level, Some(Level::BeyondL1 | Level::Unknown)).into(),
         }
     }
@@ -76,7 +80,8 @@ impl Traffic {
     fn contended_beyond(self, part: Self) -> Self {
         let (peer, remote) = (self.peer - part.peer, self.remote - part.remote);
         let (timed, cycles) = (self.timed - part.timed, self.cycles.saturating_sub(part.cycles));
-        Self { loads: peer + remote, peer, remote, timed, cycles, ..Self::default() }
+        let stall = self.stall.saturating_sub(part.stall);
+        Self { loads: peer + remote, peer, remote, timed, cycles, stall, ..Self::default() }
     }
 
     fn accesses(self) -> u64 {
@@ -94,6 +99,7 @@ impl AddAssign for Traffic {
         self.timed += other.timed;
         self.unplaced += other.unplaced;
         self.cycles = self.cycles.saturating_add(other.cycles);
+        self.stall = self.stall.saturating_add(other.stall);
     }
 }
 

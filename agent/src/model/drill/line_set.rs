@@ -30,9 +30,9 @@ impl LineSet {
         }
     }
 
-    /// The contended lines that are in this set, ranked by latency lost.
+    /// The contended lines that are in this set, ranked by their stall.
     pub fn of(&self, contention: &Contention<AccessLabel>) -> Vec<Contended> {
-        let mut lines = contention.ranked(Ranking::Latency, |_, _, label| label.clone());
+        let mut lines = contention.ranked(Ranking::Stall, |_, _, label| label.clone());
         lines.retain(|line| self.has(line));
         lines
     }

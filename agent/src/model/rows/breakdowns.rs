@@ -3,11 +3,10 @@
 use super::{MemoryView, Row, cachelines};
 use crate::{
     base::Level,
-    event::Unit,
-    model::{Dimension, MemoryStats, Report, Scope, Status, TargetStats, drill::Contended, share},
+    model::{Dimension, MemoryStats, Report, Scope, Status, TargetStats, drill::Contended},
 };
 
-/// For each part in the order of its rank, the latency lost, and then what was sampled in it.
+/// For each part in the order of its rank, the latency lost, what was sampled in it, and its stall.
 pub fn rows(report: &Report, block: &TargetStats) -> Vec<Row> {
     let Some(memory) = &block.memory else { return Vec::new() };
     let view = MemoryView { block, memory, scope: Scope::Total };
@@ -15,7 +14,11 @@ pub fn rows(report: &Report, block: &TargetStats) -> Vec<Row> {
     for (&key, parts) in memory.breakdowns.iter().filter(|_| !view.is_unknown()) {
         for (name, stats) in parts.ranked() {
             let part = Some((key, name));
-            rows.extend(of_part(&view, &stats).map(|row| Row { part: part.clone(), ..row }));
+            rows.extend(of_part(&view, &stats).map(|row| {
+                let bias = row.count.filter(|_| key == Dimension::Line);
+                let bias = bias.map_or(0.0, |count| memory.bias_of_line(count));
+                Row { part: part.clone(), margin: row.margin.map(|it| it + bias), ..row }
+            }));
         }
     }
     let lines = report.contention.iter().flat_map(|contention| memory.lines.of(contention));
@@ -27,22 +30,18 @@ fn of_part(view: &MemoryView<'_>, stats: &MemoryStats) -> impl Iterator<Item = R
     let total = view.memory.stats(Scope::Total);
     let (all_loads, slow) = (total.loads(|_| true).all, stats.loads(Level::missed_l1));
     let cycles = stats.known_lost_cycles();
-    let lost = view.estimate("latency-lost".to_owned(), &slow.timed, &all_loads);
-    let lost = Row {
-        unit: Unit::Scaled { name: "cycles".to_owned(), scale: 1.0 },
-        count: lost.count.and(cycles).map(f64::round),
-        per_call: lost.per_call.and(cycles).and_then(|it| share(it, view.memory.calls as f64)),
-        margin: None,
-        status: lost.status | Status::NOT_SUPPORTED.when(cycles.is_none()),
-        ..lost
-    };
+    let mut lost = view.cycles("latency-lost".to_owned(), &slow.timed, cycles);
+    lost.status |= Status::NOT_SUPPORTED.when(cycles.is_none())
+        | Status::SATURATED.when(slow.stall.saturated > 0);
     let loads = Level::ALL.map(|level| (format!("mem-{}", level.name()), stats.at(level).all));
     let tallies = loads.into_iter().chain([("spe-stores".to_owned(), stats.stores)]);
     let sampled = tallies.filter(|(_, tally)| tally.records > 0).map(move |(name, tally)| {
         let row = view.estimate(name, &tally, &all_loads);
         Row { count: row.count.map(f64::round), ..row }
     });
-    [lost].into_iter().chain(sampled)
+    let stalls = view.stalls(stats).enumerate();
+    let stalls = stalls.filter(|(nth, row)| *nth == 0 || row.count > Some(0.0)).map(|(_, row)| row);
+    [lost].into_iter().chain(sampled).chain(stalls)
 }
 
 fn of_line(line: &Contended, status: Status) -> impl Iterator<Item = Row> {

@@ -4,7 +4,7 @@ use super::Row;
 use crate::{
     base::Level,
     event::Unit,
-    model::{Memory, Scope, Status, Tally, TargetStats, share},
+    model::{Loads, Memory, MemoryStats, Scope, Status, Tally, TargetStats, share},
 };
 
 /// One scope of a block's SPE figures.
@@ -24,10 +24,17 @@ impl<'a> MemoryView<'a> {
         self.memory.needs.scope(self.scope)
     }
 
+    /// A window's records count when its call returns, so a call that runs on has none yet.
+    fn is_pending(&self) -> bool {
+        let is_running = self.block.is_running || self.block.in_flight > Some(0);
+        self.needs_probes() && is_running && self.block.calls == 0
+    }
+
     pub fn is_unknown(&self) -> bool {
         let ran_without_spe = self.memory.status.contains(Status::PARTLY_SAMPLED);
         let has_gaps = self.block.caveats.intersects(Status::gaps());
         self.needs_probes() && (self.block.is_unseen() || self.block.lacks_events() || has_gaps)
+            || self.is_pending()
             || ran_without_spe && self.memory.calls == 0
             || self.memory.is_below_noise(self.scope)
     }
@@ -37,7 +44,9 @@ impl<'a> MemoryView<'a> {
         let probes = self.block.status().when(self.needs_probes());
         if self.is_unknown() {
             let is_faint = self.memory.is_below_noise(self.scope);
-            return probes | self.memory.status | Status::BELOW_NOISE.when(is_faint);
+            let reasons =
+                Status::BELOW_NOISE.when(is_faint) | Status::IN_FLIGHT.when(self.is_pending());
+            return probes | self.memory.status | reasons;
         }
         let idle = self.block.is_idle() && population.records == 0;
         let few = !idle && self.memory.too_few(self.scope, population);
@@ -59,14 +68,48 @@ impl<'a> MemoryView<'a> {
 
     fn rows(&self) -> Vec<Row> {
         let stats = self.memory.stats(self.scope);
-        let loads = stats.loads(|_| true).all;
+        let all = stats.loads(|_| true);
         let by_level = Level::ALL.map(|level| {
-            self.estimate(format!("mem-{}", level.name()), &stats.at(level).all, &loads)
+            self.estimate(format!("mem-{}", level.name()), &stats.at(level).all, &all.all)
         });
         let latencies = Level::ALL.map(|level| self.latency(level));
         let others = (stats.besides_loads())
             .map(|(name, _, tally)| self.estimate(name.to_owned(), &tally, &stats.all));
-        by_level.into_iter().chain(latencies).chain(others).collect()
+        let parts = [
+            self.mean("issue-latency".to_owned(), &all, all.mean_issue_latency()),
+            self.mean("translation-latency".to_owned(), &all, all.mean_translation_latency()),
+        ];
+        let rows = by_level.into_iter().chain(latencies).chain(others);
+        rows.chain(parts).chain(self.stalls(stats)).collect()
+    }
+
+    /// The stall of `part`, which is this scope or lies within it, and then its causes.
+    pub fn stalls(&self, part: &MemoryStats) -> impl Iterator<Item = Row> {
+        let stall = part.stall();
+        let row = |name, cycles| {
+            let is_known = part.is_timed() && stall.known_cycles().is_some();
+            let row = self.cycles(name, &part.loads(|_| true).timed, is_known.then_some(cycles));
+            let doubts = Status::NOT_SUPPORTED.when(!part.is_timed())
+                | Status::SATURATED.when(stall.saturated > 0)
+                | Status::FEW_SAMPLES.when(stall.records > 0 && stall.has_few_samples());
+            let margin = row.count.and(stall.margin()).map(f64::round);
+            let raw = row.raw.and(Some(stall.records));
+            Row { margin, raw, status: row.status | doubts, ..row }
+        };
+        let causes = part.stall_causes().map(|it| row(format!("stall-{}", it.name), it.cycles));
+        [row("stall".to_owned(), stall.cycles)].into_iter().chain(causes)
+    }
+
+    /// An estimated sum of latencies, which the loads of `sampled` have given.
+    pub fn cycles(&self, name: String, sampled: &Tally, cycles: Option<f64>) -> Row {
+        let row = self.estimate(name, sampled, &self.memory.stats(self.scope).loads(|_| true).all);
+        Row {
+            unit: cycles_unit(),
+            count: row.count.and(cycles).map(f64::round),
+            per_call: row.per_call.and(cycles).and_then(|it| share(it, self.memory.calls as f64)),
+            margin: None,
+            ..row
+        }
     }
 
     pub fn estimate(&self, name: String, tally: &Tally, population: &Tally) -> Row {
@@ -85,20 +128,28 @@ impl<'a> MemoryView<'a> {
     }
 
     fn latency(&self, level: Level) -> Row {
-        let stats = self.memory.stats(self.scope);
-        let loads = stats.at(level);
-        let unit = Unit::Scaled { name: "cycles".to_owned(), scale: 1.0 };
-        let mut row = Row {
-            unit,
-            ..self.estimate(format!("latency-{}", level.name()), &loads.timed, &stats.all)
-        };
+        let loads = self.memory.stats(self.scope).at(level);
+        let row = self.mean(format!("latency-{}", level.name()), loads, loads.mean_latency());
+        Row { margin: row.count.and(loads.latency_margin()), ..row }
+    }
+
+    /// A row for one of the mean latencies of `loads`.
+    fn mean(&self, name: String, loads: &Loads, mean: Option<f64>) -> Row {
+        let row = self.estimate(name, &loads.timed, &self.memory.stats(self.scope).all);
+        let mut row = Row { unit: cycles_unit(), ..row };
         if !self.is_unknown() {
-            (row.count, row.per_call, row.margin) =
-                (loads.mean_latency(), None, loads.latency_margin());
+            (row.count, row.per_call, row.margin) = (mean, None, None);
             row.status.set(Status::FEW_SAMPLES, loads.too_few_for_a_mean());
+            row.status.set(Status::SATURATED, loads.stall.saturated > 0);
+            row.status |= Status::NOT_SUPPORTED
+                .when(mean.is_none() && loads.timed.records > loads.stall.saturated);
         }
         row
     }
+}
+
+fn cycles_unit() -> Unit {
+    Unit::Scaled { name: "cycles".to_owned(), scale: 1.0 }
 }
 
 pub fn memory(block: &TargetStats) -> Vec<Row> {
@@ -108,7 +159,7 @@ pub fn memory(block: &TargetStats) -> Vec<Row> {
 
 #[test]
 fn what_may_be_the_hooks_widens_the_margin_of_a_total_and_then_makes_it_unknown() {
-    use crate::model::{MemoryStats, WindowsFor};
+    use crate::model::WindowsFor;
 
     let [own, total] = [900, 2500].map(|loads| MemoryStats::of_loads(&[(Level::L1, loads, 4)]));
     let block = TargetStats { calls: 1, ..TargetStats::default() };

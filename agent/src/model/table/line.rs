@@ -86,9 +86,9 @@ impl<'a> Line<'a> {
         self.detail().map_or(&[], |detail| &detail.stack)
     }
 
-    /// The latency lost by all rows of this row's interval.
-    pub fn lost_by_all(self) -> u64 {
-        self.0.lost.get(&self.interval()).copied().unwrap_or(0)
+    /// The latency lost by all rows of this row's interval, and their stall.
+    pub fn cycles_of_all(self) -> [u64; 2] {
+        self.0.cycles.get(&self.interval()).copied().unwrap_or_default()
     }
 
     /// The figure by which the row is ranked.

@@ -11,8 +11,9 @@ fn table() -> RecordingProfile {
     let (mut large, mut amounts, mut lines) = (Large::default(), Vec::new(), Vec::new());
     for (index, (task, function, level, count)) in (0..).zip(rows) {
         let cycles = count * if level == Level::Dram { 300 } else { 4 };
-        let category = Category::new(Kind::load(level), Events::empty(), true);
-        amounts.push((category, large.pack(CategoryCount { count, cycles, period: 0 })));
+        let category =
+            Category::new(Kind::load(level), Events::empty(), crate::model::Timing::TIMED);
+        amounts.push((category, large.pack(CategoryCount { count, cycles, ..Default::default() })));
         lines.push(PackedRow {
             task,
             named: Named { file: 0, function: IndexOrReason::new(Ok(function)) },
@@ -47,7 +48,7 @@ fn table() -> RecordingProfile {
         amounts,
         large,
         name_tables,
-        lost: BTreeMap::new(),
+        cycles: BTreeMap::new(),
     }
 }
 

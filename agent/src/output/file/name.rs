@@ -97,11 +97,11 @@ pub fn format_for<F: Extensions>(
     let remedy = format!("end the name in {}", endings.join(" or "));
     let what = if promised == RECORDING { "a recording" } else { &promised.to_uppercase() };
     if COMPRESSED.contains(&promised) {
-        bail!("-o {path} promises a compressed file; {remedy}, and compress it afterwards");
+        bail!("the name {path} promises a compressed file; {remedy}, and compress it afterwards");
     } else if choices.iter().any(suits) {
-        bail!("-o {path} promises {what}, but a flag asks for another format; {remedy}");
+        bail!("the name {path} promises {what}, but a flag asks for another format; {remedy}");
     }
-    bail!("-o {path} promises {what}, which this command does not write; {remedy}")
+    bail!("the name {path} promises {what}, which this command does not write; {remedy}")
 }
 
 fn promise(path: &Path) -> Option<&'static str> {

@@ -159,7 +159,7 @@ fn where_and_when(memory: &MemorySection, id: usize) -> Markup {
 
 fn ranking(ranking: &RankingSection) -> Markup {
     let explanation = if ranking.weight.is_none() && ranking.entries.is_ok() {
-        "Latency lost is the summed latency of the loads that missed L1."
+        "The stall is the time that loads took beyond a hit in L1, once they were issued."
     } else {
         ""
     };

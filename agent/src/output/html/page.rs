@@ -76,7 +76,7 @@ pub struct RankingSection {
     pub title: String,
     /// The heading of the column of names, such as "Function".
     pub noun: &'static str,
-    /// What the entries' `weight` is a share of. `None` if they are ranked by the latency lost.
+    /// What the entries' `weight` is a share of. `None` if they are ranked by their stall.
     pub weight: Option<String>,
     pub total: MemoryStats,
     /// The rows, highest rank first.

@@ -27,8 +27,8 @@ impl RankingSection {
         if let Some(weight) = &self.weight {
             add(Column::number(weight), &|it| it.weight.map_or(Cell::Nothing, Cell::Meter));
         }
-        if self.weight.is_none() || total.lost_cycles() > 0.0 {
-            add(Column::number("Latency lost"), &|it| meter(it.memory.share_of_lost(total)));
+        if self.weight.is_none() || total.stall().cycles > 0.0 {
+            add(Column::number("Stall"), &|it| meter(it.memory.share_of_stall(total)));
         }
         if has_loads {
             add(Column::Bar, &|it| Cell::Bar(it.memory.by_level()));
@@ -63,11 +63,11 @@ impl RankingSection {
         Table { sorted_by: Some(1), ..table }
     }
 
-    /// A headline tile for the first row, if rows are ranked by latency lost and it has any.
+    /// A headline tile for the first row, if rows are ranked by their stall and it has any.
     pub fn tile(&self, label: &'static str) -> Option<Tile> {
         let first = self.entries.as_ref().ok()?.first().filter(|_| self.weight.is_none())?;
-        let share = first.memory.share_of_lost(&self.total).filter(|&share| share > 0.0)?;
-        let remark = format!("{} of the latency lost", words::percent(share));
+        let share = first.memory.share_of_stall(&self.total).filter(|&share| share > 0.0)?;
+        let remark = format!("{} of the stall", words::percent(share));
         Some(Tile { label, value: Some(first.name.clone()), remark })
     }
 }

@@ -151,7 +151,8 @@ fn ranking(
         title: title.to_owned(),
         noun,
         weight: match table.rank {
-            Rank::Latency => None,
+            Rank::Stall => None,
+            Rank::Latency => Some("Latency lost".to_owned()),
             Rank::Records => Some("Share".to_owned()),
             Rank::Event(event) => Some(event.name.to_owned()),
             Rank::Sampled(event) => Some(report.outcome.header.events.name(event).to_owned()),

@@ -75,7 +75,7 @@ impl RunPage {
             .map(|(&place, block)| TargetPage { layout, place, block })
             .collect();
         targets.sort_by(|a, b| {
-            b.lost_cycles().total_cmp(&a.lost_cycles()).then(b.block.calls.cmp(&a.block.calls))
+            b.stall().total_cmp(&a.stall()).then(b.block.calls.cmp(&a.block.calls))
         });
         let is_alone = targets.len() == 1;
         let subject = |target: &TargetPage<'_>| PageSubject {
@@ -173,7 +173,7 @@ fn overview(layout: &OutputOptions, targets: &[TargetPage<'_>]) -> Table {
     }
     if targets.len() > MOST_SUBJECTS {
         remarks.push(format!(
-            "Only the first {MOST_SUBJECTS}, by latency lost and then by calls, are shown below."
+            "Only the first {MOST_SUBJECTS}, by stall and then by calls, are shown below."
         ));
     }
     Table {

@@ -60,8 +60,8 @@ impl TargetPage<'_> {
         Some(self.view().filter(|view| !view.is_unknown())?.memory.stats(Scope::Total))
     }
 
-    pub fn lost_cycles(&self) -> f64 {
-        self.loads().and_then(MemoryStats::known_lost_cycles).unwrap_or(0.0)
+    pub fn stall(&self) -> f64 {
+        self.loads().map_or(0.0, |loads| loads.stall().cycles)
     }
 
     pub fn subject(

@@ -116,6 +116,7 @@ impl TargetFigures<'_> {
             self.sheet.add(Metric::Loads, &labels, loads.all.operations);
             self.sheet.add(Metric::TimedLoads, &labels, loads.timed.operations);
             self.sheet.add(Metric::LoadLatency, &labels, loads.cycles.round());
+            self.sheet.add(Metric::LoadStall, &labels, loads.stall.cycles.round());
         }
         let labels = [scope];
         self.sheet.add(Metric::Stores, &labels, stats.stores.operations);

@@ -4,7 +4,10 @@ use std::{borrow::Cow, io::Write};
 
 use anyhow::Result;
 
-use super::{RecordingReport, ReportParts, cachelines, header, json::latency, lost, print_lines};
+use super::{
+    RecordingReport, ReportParts, STALL_NAMES, cachelines, header, json::latency, lost,
+    print_lines, stall_figures,
+};
 use crate::{
     base::Level,
     model::{Dimension, Gap, Line, RecordingProfile, SpeEvent, Unknown, Value},
@@ -65,7 +68,8 @@ fn titles<'a>(report: &RecordingReport<'a>) -> Vec<Cow<'a, str>> {
     let last = ["lost_cycles", "lost_pct"]
         .into_iter()
         .chain(table.keys.contains(&Dimension::Line).then_some("line_file"));
-    fixed.map(Cow::from).chain(sampled).chain(last.map(Cow::from)).chain(gaps).collect()
+    let earlier = fixed.map(Cow::from).chain(sampled).chain(last.map(Cow::from)).chain(gaps);
+    earlier.chain(STALL_NAMES.map(Cow::from)).collect()
 }
 
 fn details(table: &RecordingProfile) -> impl Iterator<Item = Dimension> {
@@ -102,5 +106,6 @@ fn cells<'a>(report: &RecordingReport<'_>, line: Line<'a>) -> Vec<Cow<'a, str>> 
         .chain([cell(lost_cycles), cell(lost_percent)])
         .chain(table.keys.contains(&Dimension::Line).then(file))
         .chain(details(table).map(|key| cell(line.gap(key).map(Gap::word))))
+        .chain(stall_figures(table, &counts, line.cycles_of_all()[1]).map(cell))
         .collect()
 }

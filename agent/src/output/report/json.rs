@@ -6,10 +6,12 @@ use anyhow::Result;
 use serde::{Serialize, Serializer, ser::SerializeMap};
 use serde_json::json;
 
-use super::{RecordingReport, ReportParts, cachelines, header, lost, print_lines};
+use super::{
+    RecordingReport, ReportParts, STALL_NAMES, cachelines, header, lost, print_lines, stall_figures,
+};
 use crate::{
     base::{Level, Time},
-    model::{Counts, Header, Line, Value},
+    model::{Counts, Header, Line, Rank, Value},
     output::{inert, write_whole},
 };
 
@@ -70,6 +72,8 @@ impl Serialize for JsonSummary<'_> {
             map.serialize_entry("header", &JsonObject(header::facts(self.0).into_iter()))?;
         }
         map.serialize_entry("lost_cycles", &table.lost_cycles(&table.total))?;
+        let stalls = stall_figures(table, &table.total, Rank::Stall.of(&table.total));
+        STALL_NAMES.iter().zip(stalls).try_for_each(|(name, it)| map.serialize_entry(name, &it))?;
         let files = table.name_tables.files.iter().filter(|file| !file.build_ids.is_empty());
         let build_ids = files.map(|file| {
             (&file.name, file.build_ids.iter().map(ToString::to_string).collect::<Vec<_>>())
@@ -108,6 +112,8 @@ impl Serialize for JsonRow<'_> {
         let (cycles, percent) = lost(report.table, line, &counts);
         map.serialize_entry("lost_cycles", &cycles)?;
         map.serialize_entry("lost_pct", &percent)?;
+        let stalls = stall_figures(report.table, &counts, line.cycles_of_all()[1]);
+        STALL_NAMES.iter().zip(stalls).try_for_each(|(name, it)| map.serialize_entry(name, &it))?;
         for &key in &report.table.keys {
             if let Some(gap) = line.gap(key) {
                 map.serialize_entry(&format!("{}_unknown", key.name()), gap.word())?;

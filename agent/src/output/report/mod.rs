@@ -15,6 +15,7 @@ pub(super) use header::facts;
 use rayon::prelude::*;
 pub use remarks::Remarks;
 pub(super) use remarks::{counted, losses};
+use serde_json::Number;
 
 use super::{file::Extensions, write_whole};
 use crate::{
@@ -85,8 +86,43 @@ impl RecordingReport<'_> {
 /// The latency that a row has lost, and its percentage of the interval's.
 fn lost(table: &RecordingProfile, line: Line<'_>, counts: &Counts) -> (Option<u64>, Option<f64>) {
     let cycles = table.lost_cycles(counts);
-    let part = cycles.and_then(|cycles| share(cycles as f64, line.lost_by_all() as f64));
-    (cycles, part.map(|part| (part * 1e6).round() / 1e4))
+    let [of_all, _] = line.cycles_of_all();
+    (cycles, cycles.and_then(|cycles| percentage(cycles as f64, of_all)))
+}
+
+fn percentage(cycles: f64, of_all: u64) -> Option<f64> {
+    share(cycles, of_all as f64).map(|part| (part * 1e6).round() / 1e4)
+}
+
+/// The names of [`stall_figures`] in CSV and JSON.
+const STALL_NAMES: [&str; 8] = [
+    "stall_cycles",
+    "stall_pct",
+    "slow_l1_cycles",
+    "miss_cycles",
+    "tlb_walk_cycles",
+    "mean_issue_latency",
+    "mean_translation_latency",
+    "saturated",
+];
+
+/// The stall of `counts` with its percentage of `of_all`, its causes, and the parts of the latency.
+fn stall_figures(table: &RecordingProfile, counts: &Counts, of_all: u64) -> [Option<Number>; 8] {
+    let (stall, loads) = (table.stall(counts), counts.memory.loads(|_| true));
+    let known = stall.and_then(|stall| stall.known_cycles());
+    let whole = |cycles: f64| known.map(|_| (cycles as u64).into());
+    let [slow_l1, misses, walks] = counts.memory.stall_causes().map(|cause| whole(cause.cycles));
+    let mean = |mean| json::latency(mean).and_then(Number::from_f64);
+    [
+        known.and_then(whole),
+        stall.and_then(|stall| percentage(stall.cycles, of_all)).and_then(Number::from_f64),
+        slow_l1,
+        misses,
+        walks,
+        mean(loads.mean_issue_latency()),
+        mean(loads.mean_translation_latency()),
+        stall.map(|stall| stall.saturated.into()),
+    ]
 }
 
 /// Renders `lines` on all cores, and writes them in order. `render` is told if it has the first.

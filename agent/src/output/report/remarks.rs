@@ -3,8 +3,8 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use crate::{
-    model::{Container, Gap, Outcome, Rank, RecordingProfile},
-    output::{cachelines, inert, log, table::Number},
+    model::{Container, Dimension, Gap, Outcome, Rank, RecordingProfile, spe::Midr},
+    output::{cachelines, drill::BIASED_LINES, inert, log, table::Number},
 };
 
 const FILES_NAMED: usize = 3;
@@ -74,6 +74,18 @@ impl Remarks {
             && table.total.of_event(event) == 0
         {
             self.notes.push(format!("no record or sample has the event {}", event.name));
+        }
+        if let saturated @ 1.. = table.total.memory.stall().saturated {
+            let loads = counted(saturated, "load");
+            self.notes.push(format!("{loads} took longer than SPE can count, so latencies are too low there, and all of such a latency passes for stall"));
+        }
+        let header = &outcome.header;
+        let mut models = header.models.values().copied().chain(header.model_of(None));
+        if table.total.records > 0
+            && table.keys.iter().any(|key| matches!(key, Dimension::Line | Dimension::Pc))
+            && models.any(Midr::favours_branch_targets)
+        {
+            self.notes.push(BIASED_LINES.to_owned());
         }
         self.notes.extend(table.cachelines.iter().filter_map(|it| cachelines::dropped(it.dropped)));
         let unnamed = table.unnamed.iter().map(|((reason, file), &count)| {

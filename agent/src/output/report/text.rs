@@ -11,6 +11,7 @@ use crate::{
     output::{
         inert,
         table::{self, Aligner, Number},
+        text_memory::stall_causes,
         write_whole,
     },
 };
@@ -78,6 +79,7 @@ fn summary(report: &RecordingReport<'_>) -> String {
         list("kinds", &mut total.kinds().into_iter().filter(|&(_, count)| count > 0)),
         list("levels", &mut levels.into_iter().filter(|&(_, count)| count > 0)),
         list("latency", &mut { latency }),
+        stall_causes(&total.memory).map(|it| format!("  {:<8}{it}\n", "stall")).unwrap_or_default(),
         list("events", &mut { events }),
         format!("  {:<8}{}\n", "losses", remarks::losses(report.outcome)),
     ]
@@ -112,8 +114,10 @@ fn columns(table: &RecordingProfile, header: &Header) -> Vec<(ReportColumn, Stri
     let mut add = |column, title: &str| columns.push((column, title.to_owned()));
     let ranked_by = if let Rank::Event(event) = table.rank { Some(event) } else { None };
     let is_drilled = table.keys.iter().any(|key| key.is_detail());
-    if table.rank == Rank::Latency {
-        add(ReportColumn::Share(Rank::Latency), "lost");
+    match table.rank {
+        Rank::Latency => add(ReportColumn::Share(Rank::Latency), "lost"),
+        Rank::Stall => add(ReportColumn::Share(Rank::Stall), "stall"),
+        _ => {}
     }
     if let Some(event) = ranked_by {
         add(ReportColumn::Share(table.rank), "share");
@@ -134,8 +138,8 @@ fn columns(table: &RecordingProfile, header: &Header) -> Vec<(ReportColumn, Stri
         levels.for_each(|level| add(ReportColumn::Level(level), level.name()));
         add(ReportColumn::Latency, "latency");
     }
-    if is_drilled && table.rank != Rank::Latency && total.memory.lost_cycles() > 0.0 {
-        add(ReportColumn::Share(Rank::Latency), "lost");
+    if is_drilled && table.rank != Rank::Stall && total.memory.stall().cycles > 0.0 {
+        add(ReportColumn::Share(Rank::Stall), "stall");
     }
     for event in [SpeEvent::TLB_MISS, SpeEvent::BRANCH_MISS] {
         if (total.records > 0 || total.of_event(event) > 0) && ranked_by != Some(event) {

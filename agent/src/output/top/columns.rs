@@ -121,7 +121,7 @@ impl TopColumn {
             Self::Calls => last.rate(&board.events, Selected::Calls),
             Self::PerCall(id) => last.per_call(&board.events, id),
             Self::Observed => last.observed(),
-            Self::Levels => last.latency_lost(),
+            Self::Levels => last.stall(),
             Self::Target | Self::Trend | Self::Status => Figure::Unknown,
         }
     }

@@ -104,7 +104,7 @@ impl Model {
                 format!(" {name} ").into()
             }
         });
-        tabs.chain(["  by the latency lost".into()]).collect()
+        tabs.chain(["  by the stall".into()]).collect()
     }
 
     fn breakdown(&self, view: &MemoryView<'_>, width: usize) -> ScreenLines {
@@ -116,15 +116,16 @@ impl Model {
         let total = view.memory.stats(Scope::Total);
         let shown = if width >= WIDE { BREAKDOWN_WIDTHS.len() } else { 1 };
         let row = |(name, stats): &(String, MemoryStats)| {
-            let is_firm = !stats.loads(Level::missed_l1).too_few_for_a_mean();
-            let lost = stats.share_of_lost(total);
-            let lost = lost.map_or(Figure::Undefined, |lost| Figure::new(Some(lost), is_firm));
+            let is_firm = !stats.stall().has_few_samples();
+            let stall = stats.share_of_stall(total);
+            let stall = stall.map_or(Figure::Undefined, |part| Figure::new(Some(part), is_firm));
             let samples = stats.load_records().separate_with_commas();
-            let figures = [lost.text(percent), samples, latency(stats, |_| true)].map(Cell::figure);
+            let figures =
+                [stall.text(percent), samples, latency(stats, |_| true)].map(Cell::figure);
             let figures = figures.into_iter().chain([Cell::Bar(stats.by_level())]).take(shown);
             figures.chain([Cell::Name(format!(" {name}"), String::new())]).collect()
         };
-        let figures = ["lost", "samples", "latency"].map(Column::number);
+        let figures = ["stall", "samples", "latency"].map(Column::number);
         let figures = figures.into_iter().chain([Column::text(" levels")]).take(shown);
         let table = Table {
             columns: figures.chain([Column::Text(format!(" {}", TABS[self.tab].name()))]).collect(),

@@ -114,11 +114,11 @@ impl TimedStats {
         Some(MemoryView { block: &self.block, memory, scope }).filter(|view| !view.is_unknown())
     }
 
-    /// The cycles per second that went to loads which missed L1.
-    pub fn latency_lost(&self) -> Figure {
+    /// The cycles per second that loads took beyond a hit.
+    pub fn stall(&self) -> Figure {
         let view = self.memory(Scope::Total).filter(|it| (it.lack() - Status::DETACHED).is_empty());
-        let lost = view.map(|view| view.memory.stats(view.scope).lost_cycles());
-        Figure::new(lost.and_then(|cycles| self.each_second(cycles)), false)
+        let stall = view.map(|view| view.memory.stats(view.scope).stall().cycles);
+        Figure::new(stall.and_then(|cycles| self.each_second(cycles)), false)
     }
 
     fn each_second(&self, count: f64) -> Option<f64> {

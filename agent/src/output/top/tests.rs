@@ -37,7 +37,7 @@ fn selection(events: &[(&str, EventCode)]) -> Selection {
     let event = |&(label, code): &(&str, EventCode)| Event {
         label: label.to_owned(),
         kind: code.kind,
-        config: [code.config, 0, 0, 0],
+        config: [code.config, 0, 0, 0, 0],
         modifiers: Modifiers::empty(),
         cpus: CpuSet::default(),
         unit: if code.is_clock() { Unit::Clock } else { Unit::Count },

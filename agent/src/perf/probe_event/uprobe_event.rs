@@ -15,7 +15,7 @@ use perf_event_open_sys::bindings::{
     PERF_SAMPLE_READ, PERF_SAMPLE_TID, PERF_TYPE_TRACEPOINT, perf_event_attr,
 };
 
-use super::{Definition, PerfEvent, ProbeEvent, ProbePmu, attributes, explain, open};
+use super::{Definition, PerfEvent, ProbeEvent, ProbePmu, attributes_of, explain, open};
 use crate::{base::Thread, event::EventCode};
 
 /// Many uprobes under one tracepoint. They are set wherever any of its perf events reaches, and a
@@ -101,7 +101,7 @@ impl UprobeEvent {
 
     /// The event is disabled: uprobes and their programs still work, and switches cost less.
     fn attributes(&self) -> perf_event_attr {
-        let mut attr = attributes(PERF_TYPE_TRACEPOINT, [self.id, 0, 0, 0]);
+        let mut attr = attributes_of(EventCode { kind: PERF_TYPE_TRACEPOINT, config: self.id });
         attr.set_disabled(1);
         attr
     }
@@ -113,7 +113,7 @@ impl UprobeEvent {
 }
 
 fn dummy() -> perf_event_attr {
-    let mut attr = attributes(EventCode::DUMMY.kind, [EventCode::DUMMY.config, 0, 0, 0]);
+    let mut attr = attributes_of(EventCode::DUMMY);
     attr.set_disabled(1);
     attr
 }

@@ -14,9 +14,13 @@ const WORDS_IN_A_LINE: usize = LINE_BYTES / size_of::<u64>();
 /// How many instructions `short` runs, including its return.
 pub const SHORT_INSTRUCTIONS: u64 = 100;
 
-/// The instructions of a walk: a load, a subtraction and a branch per step, a move and the return.
-pub const fn walk_instructions(steps: NonZeroU64) -> u64 {
-    3 * steps.get() + 2
+/// The loads between two branches of a walk. Neoverse N1 samples a branch's target up to four times
+/// too often, which among so many loads hardly changes their count.
+pub const LOADS_IN_A_ROUND: u64 = 25;
+
+/// The instructions of a walk: each round's loads, subtraction and branch, a move and the return.
+pub const fn walk_instructions(rounds: NonZeroU64) -> u64 {
+    (LOADS_IN_A_ROUND + 2) * rounds.get() + 2
 }
 
 // SAFETY: it changes only a scratch register, and returns.
@@ -34,37 +38,45 @@ pub extern "C" fn short() {
     );
 }
 
-/// Replaces `index` by `words[index]`, `steps` times, and returns it.
+/// Replaces `index` by `words[index]`, [`LOADS_IN_A_ROUND`] times in each round, and returns it.
 ///
 /// # Safety
 ///
 /// Each index on the way must be within `words`.
-type Walk = unsafe extern "C" fn(index: u64, words: *const u64, steps: NonZeroU64) -> u64;
+type Walk = unsafe extern "C" fn(index: u64, words: *const u64, rounds: NonZeroU64) -> u64;
 
 macro_rules! walk {
     ($name:ident) => {
         // SAFETY: it keeps to the C calling convention, and reads only what `Walk` allows.
         #[unsafe(naked)]
-        unsafe extern "C" fn $name(index: u64, words: *const u64, steps: NonZeroU64) -> u64 {
+        unsafe extern "C" fn $name(index: u64, words: *const u64, rounds: NonZeroU64) -> u64 {
             #[cfg(target_arch = "aarch64")]
             naked_asm!(
                 ".cfi_startproc",
                 "mov x9, x2",
-                "2: ldr x0, [x1, x0, lsl 3]",
+                "2:",
+                ".rept {}",
+                "ldr x0, [x1, x0, lsl 3]",
+                ".endr",
                 "subs x9, x9, 1",
                 "b.ne 2b",
                 "ret",
-                ".cfi_endproc"
+                ".cfi_endproc",
+                const LOADS_IN_A_ROUND
             );
             #[cfg(target_arch = "x86_64")]
             naked_asm!(
                 ".cfi_startproc",
                 "mov rax, rdi",
-                "2: mov rax, [rsi + 8 * rax]",
+                "2:",
+                ".rept {}",
+                "mov rax, [rsi + 8 * rax]",
+                ".endr",
                 "sub rdx, 1",
                 "jnz 2b",
                 "ret",
-                ".cfi_endproc"
+                ".cfi_endproc",
+                const LOADS_IN_A_ROUND
             );
         }
     };
@@ -118,9 +130,9 @@ impl Chain {
     }
 
     /// Goes on from where the last walk ended.
-    pub fn walk(&mut self, walker: WalkFunction, steps: NonZeroU64) {
+    pub fn walk(&mut self, walker: WalkFunction, rounds: NonZeroU64) {
         // SAFETY: `at` and each of the words are indices of words.
-        self.at = unsafe { walker.function()(self.at, self.words.as_ptr(), steps) };
+        self.at = unsafe { walker.function()(self.at, self.words.as_ptr(), rounds) };
     }
 }
 
@@ -135,7 +147,7 @@ mod tests {
         const LINES: usize = 1000;
         let mut chain = Chain::new(LINES * LINE_BYTES).unwrap();
         let step = |_| {
-            chain.walk(WalkFunction::Far, NonZeroU64::MIN);
+            chain.at = chain.words[chain.at as usize];
             chain.at as i64 / WORDS_IN_A_LINE as i64
         };
         let lines: Vec<_> = (0..LINES).map(step).collect();
@@ -143,7 +155,10 @@ mod tests {
         let strides: BTreeSet<_> = lines.windows(2).map(|pair| pair[1] - pair[0]).collect();
         assert!(strides.len() > LINES / 2);
 
-        chain.walk(WalkFunction::Near, NonZeroU64::new(LINES as u64).unwrap());
+        chain.walk(WalkFunction::Far, NonZeroU64::MIN);
+        assert_eq!(chain.at as i64, lines[LOADS_IN_A_ROUND as usize - 1] * WORDS_IN_A_LINE as i64);
+        let rest = NonZeroU64::new(LINES as u64 / LOADS_IN_A_ROUND - 1).unwrap();
+        chain.walk(WalkFunction::Near, rest);
         assert_eq!(chain.at, 0);
     }
 }

@@ -22,8 +22,9 @@ pub struct Pick {
     pub cpu: Cpu,
     /// Known only with per-thread accounting.
     pub process: Option<Process>,
-    /// How many calls the sample's window stands for. `None` if it needed no window.
-    pub(super) window_weight: Option<f64>,
+    /// How many operations the sample stands for.
+    pub(super) weight: f64,
+    pub(super) is_in_window: bool,
 }
 
 /// The index of a data name. Samples are keyed by name, since addresses are unbounded in number.
@@ -64,10 +65,9 @@ impl JoinDetails {
                 spot: spot_of(&pick, &mut self.lines),
                 kind: pick.sample.kind,
                 latency_bucket: latency.map(|cycles| Latencies::bucket_of(cycles.into()) as u8),
-                is_in_window: pick.window_weight.is_some(),
+                is_in_window: pick.is_in_window,
             };
-            let weight = pick.window_weight.unwrap_or(1.0);
-            self.counted.entry(alike).or_default().count(latency, weight);
+            self.counted.entry(alike).or_default().add(&pick.sample.bin(), pick.weight);
         }
     }
 
@@ -90,10 +90,9 @@ impl JoinDetails {
         }
     }
 
-    /// Turns records into operations, by one factor for those in windows and one for the rest.
-    pub(super) fn scale(&mut self, in_windows: f64, by_address: f64) {
-        for (alike, loads) in &mut self.counted {
-            loads.scale(if alike.is_in_window { in_windows } else { by_address });
+    pub(super) fn scale_windows(&mut self, factor: f64) {
+        for (_, loads) in self.counted.iter_mut().filter(|(alike, _)| alike.is_in_window) {
+            loads.scale(factor);
         }
     }
 

@@ -11,7 +11,7 @@ use crate::{
     symbol::LivePlace,
 };
 
-/// One target's records on one CPU. Weights are in records, not yet in operations.
+/// One target's records on one CPU. Those in windows are not yet scaled to the true calls.
 #[derive(Default)]
 pub struct JoinedRecords {
     pub(in crate::profile) own: MemoryStats,
@@ -20,7 +20,7 @@ pub struct JoinedRecords {
     callees: MemoryStats,
     /// The number of records at each PC in a callee in the kernel.
     pub(in crate::profile) kernel_pcs: PcCounts,
-    /// The callees' loads that missed L1.
+    /// The callees' loads that stalled.
     slow_loads: HashMap<LivePlace, Loads>,
     pub(in crate::profile) details: JoinDetails,
     records_in_windows: u64,
@@ -36,14 +36,14 @@ pub(in crate::profile) struct Inside<'a> {
     /// Known only with per-thread accounting.
     pub process: Option<Process>,
     pub thread: Thread,
-    /// How many calls the window stands for.
+    /// How many operations each sample stands for, in all the calls that the window stands for.
     pub weight: f64,
     /// Which of the samples to count.
     pub wanted: WindowsFor,
 }
 
 impl JoinedRecords {
-    /// Counts a window's samples. Only L1 misses are reported by callee, so `locate` is called for
+    /// Counts a window's samples. Only slow loads are reported by callee, so `locate` is called for
     /// few other samples. Without `locate`, all code counts as the kernel's.
     #[inline]
     pub(in crate::profile) fn count(
@@ -68,7 +68,7 @@ impl JoinedRecords {
                 in_target.members().for_each(|sample| own.count(sample));
             }
             if owners.picks {
-                let pick = |&sample| Pick { sample, cpu, process, window_weight: Some(weight) };
+                let pick = |&sample| Pick { sample, cpu, process, weight, is_in_window: true };
                 if wanted.own {
                     self.details.picks.extend(in_target.members().map(pick));
                 }
@@ -88,7 +88,7 @@ impl JoinedRecords {
                 if sample.is_slow_load() {
                     let callee =
                         in_user_code.map_or(LivePlace::Kernel(sample.pc), |locate| locate(sample));
-                    self.slow_loads.entry(callee).or_default().count(sample.latency(), weight);
+                    self.slow_loads.entry(callee).or_default().add(&sample.bin(), weight);
                 }
             }
         }
@@ -119,30 +119,33 @@ impl JoinedRecords {
     }
 
     /// Takes the drill-down details, scaled like the total of [`Self::estimate`].
-    pub fn estimate_details(&mut self, interval: f64, calls: u64) -> JoinDetails {
+    pub fn estimate_details(&mut self, calls: u64) -> JoinDetails {
         let mut details = mem::take(&mut self.details);
-        details.scale(self.window_factor(interval, calls), interval);
+        details.scale_windows(self.window_factor(calls));
         details
     }
 
-    fn window_factor(&self, interval: f64, calls: u64) -> f64 {
-        interval * share(calls as f64, self.window_weight).unwrap_or(1.0)
+    pub(super) fn operations_in_windows(&self) -> f64 {
+        self.own_in_windows.all.operations + self.callees.all.operations
     }
 
-    /// Turns records into operations. Each stands for `interval` of them, and the windows
-    /// together stand for `calls`, which also makes up for any that a full ring dropped.
+    fn window_factor(&self, calls: u64) -> f64 {
+        share(calls as f64, self.window_weight).unwrap_or(1.0)
+    }
+
+    /// Makes the windows together stand for `calls`, which also makes up for any that a full ring
+    /// dropped. One more record could have stood for as many as `grain` operations.
     pub fn estimate(
         mut self,
-        interval: f64,
+        grain: f64,
         calls: u64,
         windows: WindowsFor,
         mut name_of: impl FnMut(LivePlace) -> String,
     ) -> Memory {
-        let factor = self.window_factor(interval, calls);
-        self.own.scale(interval);
-        self.own.grain = interval;
+        let factor = self.window_factor(calls);
+        self.own.grain = grain;
         self.callees.scale(factor);
-        self.callees.grain = interval * share(calls as f64, self.windows as f64).unwrap_or(0.0);
+        self.callees.grain = grain * share(calls as f64, self.windows as f64).unwrap_or(0.0);
         if windows.own {
             self.own = self.own_in_windows;
             self.own.scale(factor);

@@ -25,7 +25,7 @@ pub struct Queue {
 impl Queue {
     #[inline]
     pub fn push(&mut self, sample: PackedSample) {
-        if self.samples.last().is_some_and(|last| sample.time < last.time) {
+        if self.samples.last().is_some_and(|last| sample.time() < last.time()) {
             self.is_out_of_order = true;
         }
         self.samples.push(sample);
@@ -49,12 +49,12 @@ impl Queue {
     ) {
         self.sort();
         for mut next in self.samples[self.read..].chunks(READ_AHEAD) {
-            if next[0].time >= until.min(cut) {
+            if next[0].time() >= until.min(cut) {
                 break;
             }
-            let reaches_cut = next[next.len() - 1].time >= cut;
+            let reaches_cut = next[next.len() - 1].time() >= cut;
             if reaches_cut {
-                next = &next[..next.partition_point(|sample| sample.time < cut)];
+                next = &next[..next.partition_point(|sample| sample.time() < cut)];
             }
             visit(next);
             self.read += next.len();
@@ -74,14 +74,14 @@ impl Queue {
 
     fn sort(&mut self) {
         if mem::take(&mut self.is_out_of_order) {
-            self.samples.sort_by_key(|sample| sample.time);
+            self.samples.sort_by_key(PackedSample::time);
         }
     }
 
     /// How many samples come before `time`. Scans in fixed strides, whose loads overlap, whereas
     /// each load of a binary search depends on the previous one.
     fn seek(&mut self, time: Ticks) -> usize {
-        let is_before = |sample: &PackedSample| sample.time < time;
+        let is_before = |sample: &PackedSample| sample.time() < time;
         let (behind, ahead) = self.samples.split_at(self.last_seen);
         let strides = ahead.as_chunks::<STRIDE>().0.iter().take(MOST_STRIDES);
         let passed = strides.take_while(|[.., last]| is_before(last)).count();

@@ -23,9 +23,11 @@ prop_compose! {
         events in any::<u64>().prop_map(Events::from_bits_retain),
         source in option::of(0..40u64),
         total_latency: Option<u16>,
+        issue_latency: Option<u16>,
+        translation_latency: Option<u16>,
     ) -> Record {
         let (pc, time) = (Some(Address(pc)), Some(Ticks(time)));
-        Record { pc, operation, events, source, total_latency, time, ..Record::default() }
+        Record { pc, operation, events, source, total_latency, issue_latency, translation_latency, time, ..Record::default() }
     }
 }
 
@@ -56,7 +58,11 @@ proptest! {
         prop_assert_eq!((sample.kind, sample.missed_tlb()), (kind, tlb_miss));
         let may_branch = matches!(kind, Kind::BRANCH | Kind::OTHER);
         prop_assert_eq!(sample.was_mispredicted(), may_branch && record.events.contains(Events::MISPREDICTED));
-        prop_assert_eq!(sample.is_slow_load(), Level::ALL.iter().any(|&level| level.missed_l1() && kind == Kind::load(level)));
+        let is_saturated = matches!(record.total_latency, Some(4095 | 65535));
+        let waited = record.issue_latency.filter(|_| !is_saturated).unwrap_or(0);
+        let stall = record.total_latency.unwrap_or(0).saturating_sub(waited).saturating_sub(6);
+        let stall = kind.level().map_or(0, |_| stall.into());
+        prop_assert_eq!((sample.timed().stall(), sample.is_slow_load()), (stall, stall > 0));
     }
 
     #[test]
@@ -69,7 +75,7 @@ proptest! {
         let plainly = |wanted: &dyn Fn(&PackedSample) -> bool| {
             let mut loads = Loads::default();
             for sample in samples.iter().filter(|sample| wanted(sample)) {
-                loads.count(sample.latency(), weight);
+                loads.add(&sample.bin(), weight);
             }
             loads
         };
@@ -133,22 +139,22 @@ proptest! {
         let (mut queue, mut plain) = (Queue::default(), Vec::new());
         for (mut samples, in_order, searches, cut) in rounds {
             if in_order {
-                samples.sort_by_key(|sample| sample.time);
+                samples.sort_by_key(PackedSample::time);
             }
             queue.extend(samples.iter().copied());
             plain.extend(samples);
-            plain.sort_by_key(|sample| sample.time);
+            plain.sort_by_key(PackedSample::time);
             for [since, until] in searches {
-                let inside = plain.iter().filter(|sample| (since..until).contains(&sample.time.0));
+                let inside = plain.iter().filter(|sample| (since..until).contains(&sample.time().0));
                 prop_assert!(queue.between(Ticks(since), Ticks(until)).iter().eq(inside));
             }
             let mut read = Vec::new();
             for until in [cut / 2, u64::MAX] {
                 queue.read_on(Ticks(until), Ticks(cut), |samples| read.extend_from_slice(samples));
             }
-            prop_assert!(read.iter().eq(plain.iter().filter(|sample| sample.time.0 < cut)));
+            prop_assert!(read.iter().eq(plain.iter().filter(|sample| sample.time().0 < cut)));
             queue.forget_read();
-            plain.retain(|sample| sample.time.0 >= cut);
+            plain.retain(|sample| sample.time().0 >= cut);
         }
     }
 }

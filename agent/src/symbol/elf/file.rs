@@ -144,6 +144,10 @@ fn open_regular(path: &Path) -> Result<File> {
     let shown = path.display();
     let explain = |error: io::Error| match error.kind() {
         ErrorKind::NotFound => anyhow!("{shown} does not exist; check the path"),
+        // Newer kernels show a process's mappings to those who may not look into its root.
+        ErrorKind::PermissionDenied if path.starts_with("/proc") => anyhow!(
+            "you may not read {shown}; run as root, or with CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"
+        ),
         ErrorKind::PermissionDenied => {
             anyhow!("you may not read {shown}; run as root, or with CAP_DAC_READ_SEARCH")
         }

@@ -198,9 +198,22 @@ fn open_module(module: &str) -> Option<OwnedFd> {
 }
 
 pub fn raw_btf(id: u32) -> Result<Vec<u8>, Errno> {
-    let object = open(id)?;
-    let mut bytes = vec![0; describe(&object, &mut [], &mut [])?.btf_size as usize];
-    describe(&object, &mut [], &mut bytes)?;
+    bytes_of(&open(id)?)
+}
+
+/// The names of the types with these ids, in a BTF object that the agent holds.
+pub(super) fn type_names(object: &OwnedFd, ids: &[u32]) -> Result<Vec<String>, Errno> {
+    let bytes = bytes_of(object)?;
+    // SAFETY: libbpf copies as many bytes as there are.
+    let types = unsafe { libbpf_sys::btf__new(bytes.as_ptr().cast(), bytes.len() as u32) };
+    let types = NonNull::new(types).map(Types).ok_or_else(Errno::last)?;
+    let name = |&id| Some(types.name(&types.get(id)?)?.to_owned());
+    ids.iter().map(name).collect::<Option<_>>().ok_or(Errno::EINVAL)
+}
+
+fn bytes_of(object: &OwnedFd) -> Result<Vec<u8>, Errno> {
+    let mut bytes = vec![0; describe(object, &mut [], &mut [])?.btf_size as usize];
+    describe(object, &mut [], &mut bytes)?;
     Ok(bytes)
 }
 

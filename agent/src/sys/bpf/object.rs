@@ -18,7 +18,7 @@ use libbpf_rs::libbpf_sys::{
 };
 use nix::errno::Errno;
 
-use super::{Array, Map, ProgramKind, RingBuffer, calls, explained};
+use super::{Array, BpfFunction, Map, ProgramInfo, ProgramKind, RingBuffer, btf, calls, explained};
 
 /// An object whose maps are being made.
 pub struct Unlinked {
@@ -123,6 +123,15 @@ fn opened(map: &MapData) -> Result<Map> {
 }
 
 impl Linked {
+    /// The functions of a program that was loaded from here. Unlike [`BpfFunction::all_of`], this
+    /// opens nothing by its id, which would take `CAP_SYS_ADMIN`.
+    pub fn functions_of(&self, program: &ProgramInfo) -> Result<Vec<BpfFunction>, Errno> {
+        let names = btf::type_names(&self.btf, &program.function_types)?;
+        let function =
+            |(name, &type_id)| BpfFunction { name, type_id, is_exception_callback: false };
+        Ok(names.into_iter().zip(&program.function_types).map(function).collect())
+    }
+
     /// Loads one program. The fields of `settings` are all `u32`. `variables` replaces the object's
     /// global variables. The verifier's log is shown if libbpf's is.
     pub fn load(

@@ -16,7 +16,7 @@ pub fn explained<T>(
     result.map_err(|errno| {
         let advice = match errno {
             Errno::EPERM => {
-                "it needs CAP_SYS_ADMIN; if you are root, a security module, seccomp or the \
+                "it needs CAP_BPF and CAP_PERFMON, or CAP_SYS_ADMIN; if you are root, a security module, seccomp or the \
                      kernel's build forbids tracing programs"
             }
             Errno::EBUSY => {

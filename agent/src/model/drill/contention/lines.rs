@@ -102,6 +102,7 @@ impl<S: Clone + Ord + Hash> Contention<S> {
             let may_be_dram =
                 traffic.peer == 0 && line.users.sharing().is_none_or(|it| it == Sharing::NoWriter);
             let rank = match ranking {
+                Ranking::Stall => (traffic.stall, traffic.contended()),
                 Ranking::Latency => (traffic.cycles, traffic.contended()),
                 Ranking::Samples => (traffic.contended(), traffic.cycles),
             };

@@ -12,6 +12,7 @@ fn access(thread: u32, address: u64, kind: Kind) -> SampledAccess<()> {
         kind,
         is_atomic: false,
         latency: Some(100),
+        stall: 90,
         thread: Some(Thread(thread)),
         cpu: Some(Cpu(thread)),
         site: (),
@@ -90,9 +91,19 @@ fn merged_lines_rank_by_latency_or_by_samples() {
     contention += of([steal(2, LINE + 8), access(1, LINE, Kind::BRANCH)]);
     let order = |by| ranked(&contention, by).iter().map(|it| it.address.0).collect::<Vec<_>>();
     assert_eq!(order(Ranking::Latency), [2 * LINE, LINE]);
+    // The slow load has only waited longer for its address.
+    assert_eq!(order(Ranking::Stall), [LINE, 2 * LINE]);
     assert_eq!(order(Ranking::Samples), [LINE, 2 * LINE]);
-    let total =
-        Traffic { loads: 4, stores: 0, peer: 3, remote: 0, timed: 3, cycles: 1100, unplaced: 0 };
+    let total = Traffic {
+        loads: 4,
+        stores: 0,
+        peer: 3,
+        remote: 0,
+        timed: 3,
+        cycles: 1100,
+        stall: 270,
+        unplaced: 0,
+    };
     assert_eq!(contention.total(), total);
 }
 
