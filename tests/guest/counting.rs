@@ -22,11 +22,10 @@ fn the_default_events_give_exact_calls_and_a_cost() {
     assert_eq!((row.running_pct, row.observed_pct), (Some(100.0), Some(100.0)));
     assert_contains(&results.notes, "probes took");
     assert_contains(&results.notes, "freplace");
-    assert_eq!(results.notes.matches("no memory levels").count(), 1);
-    assert_contains(
-        &results.notes,
-        if cfg!(target_arch = "aarch64") { "virtual machine" } else { "no Arm CPU" },
-    );
+    let lacks_spe = !vm_tests::standin::is_loaded();
+    assert_eq!(results.notes.matches("no memory levels").count(), usize::from(lacks_spe));
+    let cause = if cfg!(target_arch = "aarch64") { "virtual machine" } else { "no Arm CPU" };
+    assert_eq!(results.notes.contains(cause), lacks_spe, "{}", results.notes);
 }
 
 #[test]

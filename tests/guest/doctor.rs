@@ -80,16 +80,20 @@ impl Drop for Setting {
     }
 }
 
+/// Whether the kernel's release starts like this.
+pub fn is_linux(release: &str) -> bool {
+    fs::read_to_string("/proc/sys/kernel/osrelease").unwrap().starts_with(release)
+}
+
 /// What this guest's kernel and emulated CPU lack, SPE apart.
 pub fn known_failures() -> Vec<&'static str> {
-    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
-    let (is_arm, is_old) = (cfg!(target_arch = "aarch64"), release.starts_with("6.1."));
+    let (is_arm, is_old) = (cfg!(target_arch = "aarch64"), is_linux("6.1."));
     let failures = [
         (!is_arm, "pmu:virtual-machine"),
         (is_arm, "pmu-instructions:virtual-machine"),
         (is_arm && is_old, "fentry-kernel:kernel-build"),
         (is_old, "uprobe-sets:kernel-build"),
-        (release.starts_with("6.12.122"), "counter-read-value:kernel-build"),
+        (is_linux("6.12.122"), "counter-read-value:kernel-build"),
     ];
     failures.into_iter().filter_map(|(applies, failure)| applies.then_some(failure)).collect()
 }

@@ -5,7 +5,7 @@ use vm_tests::standin;
 
 use crate::{
     agent::{Running, load, shell, succeed},
-    doctor::{DOCTOR, Report, Setting, known_failures},
+    doctor::{DOCTOR, Report, Setting, is_linux, known_failures},
     privileges::as_user,
     recorder,
 };
@@ -29,16 +29,14 @@ fn spe_is_sampled_and_has_context_packets() {
 }
 
 #[test]
-fn a_service_without_context_packets_locked_memory_or_tracefs() {
+fn a_service_without_context_packets_or_tracefs_fits_its_rings_in_the_lock_limit() {
     reload_standin();
     standin::set("context", "0").unwrap();
     let output = as_user(&[CAP_SYS_ADMIN, CAP_SYSLOG], &format!("ulimit -l 0; {DOCTOR}"));
     reload_standin();
     let report = Report::of(&output);
-    let failures =
-        ["spe-context:kernel-build", "locked-memory:locked-memory", "tracefs:not-mounted"];
-    assert_more_failures(&report, &failures);
-    report.assert_verdict(0, "yes yes yes yes no");
+    assert_more_failures(&report, &["spe-context:kernel-build", "tracefs:not-mounted"]);
+    report.assert_verdict(0, "yes yes yes yes yes");
 }
 
 #[test]
@@ -101,18 +99,20 @@ fn too_few_descriptors() {
 
 #[test]
 fn hooks_that_attach_and_never_run_are_found_out() {
-    let _ftrace = Setting::new("kernel.ftrace_enabled", 0);
-    let has_fentry = !known_failures().contains(&"fentry-kernel:kernel-build");
-    if has_fentry {
+    // Linux 7.3 no longer lets ftrace be switched off.
+    let _ftrace = (!is_linux("7.")).then(|| Setting::new("kernel.ftrace_enabled", 0));
+    let loses_fentry = is_linux("6.12.");
+    if loses_fentry {
         Report::of(&shell(DOCTOR)).assert_verdict(3, "yes no yes yes yes");
     }
     let switch = "/sys/kernel/debug/kprobes/enabled";
     let output = shell(&format!("echo 0 >{switch}; {DOCTOR}"));
     succeed(&format!("echo 1 >{switch}"));
     let report = Report::of(&output);
-    let fentry = Vec::from_iter(has_fentry.then_some("fentry-kernel:ftrace-off"));
+    let fentry = Vec::from_iter(loses_fentry.then_some("fentry-kernel:ftrace-off"));
     assert_more_failures(&report, &[&fentry[..], &["kprobes:kprobes-off"]].concat());
-    report.assert_verdict(3, "yes no no yes yes");
+    assert_eq!(report.0["stat"]["kernel_functions"], if is_linux("7.") { "yes" } else { "no" });
+    assert_eq!(report.0["stat"]["programs"], "yes");
 }
 
 #[test]

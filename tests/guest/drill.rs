@@ -37,7 +37,7 @@ fn ranked<'a>(results: &'a Results, target: impl Target, by: &str) -> Vec<&'a st
 #[track_caller]
 fn assert_parts_add_up(results: &Results, target: impl Target) {
     for event in ["mem-l1", "mem-l2", "mem-llc", "mem-dram", "spe-stores"] {
-        for whole in results.rows(target, event, "total") {
+        for whole in results.rows(target, event, "total").filter(|it| !it.has_status("in-flight")) {
             for by in ["sym", "line", "data"] {
                 let mut parts = results.parts(target, by, event);
                 parts.retain(|part| part.time == whole.time);

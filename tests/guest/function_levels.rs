@@ -1,4 +1,4 @@
-//! Memory levels of functions, against what the stand-in driver was told to plant.
+//! Memory levels of functions, against what the stand-in for SPE was told to plant.
 
 use std::{
     fs::{self, File},

@@ -1,4 +1,4 @@
-//! Memory levels against what the stand-in driver was told to plant.
+//! Memory levels against what the stand-in for SPE was told to plant.
 //!
 //! The guest counts instructions as nanoseconds, so the stand-in samples as SPE would. Code outside
 //! the target and its callee is planted as remote loads, so whatever leaks in shows as `remote`.

@@ -3,7 +3,6 @@
 #![expect(unsafe_code, reason = "nix has no wrapper for the secure bits")]
 
 use std::{
-    fs,
     process::{Command, Output},
     thread,
 };
@@ -20,7 +19,7 @@ use vm_tests::standin;
 
 use crate::{
     agent::{NO_BUDGET, Results, assert_contains, assert_one_line, load, succeed},
-    doctor::{DOCTOR, Report, Setting, known_failures},
+    doctor::{DOCTOR, Report, Setting, is_linux, known_failures},
     serve::Server,
     terminal::{Terminal, number, row},
     workload::{MARKS, Workload, functions, system_call},
@@ -83,7 +82,7 @@ fn the_user_has_only_what_is_granted() {
 }
 
 #[test]
-fn cap_sys_admin_alone_counts_each_kind_of_target_and_nothing_less_does() {
+fn cap_sys_admin_alone_counts_each_kind_of_target() {
     let ((_program, id), kernel) = (load("short"), system_call("getppid"));
     let user = functions("requests", &["work"]);
     let command = format!("sh -c 'spe-workload run {id} 7; requests 5 >&2'");
@@ -100,15 +99,35 @@ fn cap_sys_admin_alone_counts_each_kind_of_target_and_nothing_less_does() {
             "no memory levels: the kernel hides its addresses; this needs CAP_SYSLOG",
         );
         // That kernel has no fentry, and tracefs is root's.
-        let has_kprobes = fs::read_to_string("/proc/version").unwrap().contains(" 6.1.");
+        let has_kprobes = is_linux("6.1.");
         assert_eq!(results.notes.contains("only about 10 calls at once"), has_kprobes);
-
-        for target in [&format!("-b {id}"), &user] {
-            fails(&[CAP_BPF, CAP_PERFMON], &format!("stat {target} true"), &["CAP_SYS_ADMIN"]);
-        }
+        fails(&[CAP_BPF, CAP_PERFMON], &format!("stat -b {id} true"), &["CAP_SYS_ADMIN"]);
     }
+}
+
+#[test]
+fn cap_bpf_and_cap_perfmon_count_functions_wherever_the_kernel_lets_them() {
+    let (kernel, user) = (system_call("getppid"), functions("requests", &["work"]));
+    let (two, command) = ([CAP_BPF, CAP_PERFMON], "sh -c 'requests 5 >&2'");
+    let paranoid = Setting::new(PARANOID, DEBIAN);
+    fails(&two, &format!("stat -k {kernel} true"), &["CAP_SYS_ADMIN", "perf_event_paranoid"]);
+    drop(paranoid);
+
     let _paranoid = Setting::new(PARANOID, UPSTREAM);
-    fails(&[CAP_BPF, CAP_PERFMON], &format!("stat -k {kernel} true"), &["CAP_SYS_ADMIN"]);
+    let results = counts(&two, &format!("--no-mem -k {kernel} -- {command}"));
+    assert!(results.count(&*kernel, "calls") >= 5);
+    assert_contains(&results.notes, "other tracers");
+    // Only a link needs no tracefs, which is root's.
+    let forced = format!("--no-mem {user} --force -a -- {command}");
+    if is_linux("6.1.") {
+        fails(&two, &format!("stat {forced}"), &["CAP_DAC_OVERRIDE"]);
+    } else {
+        assert_eq!(counts(&two, &forced).calls("work"), (5, 0));
+    }
+    let guarded = [CAP_LEASE, CAP_KILL, CAP_SYS_NICE, CAP_SYS_PTRACE, CAP_DAC_OVERRIDE, CAP_SYSLOG];
+    let guarded = [&two[..], &guarded].concat();
+    assert_eq!(counts(&guarded, &format!("{user} --mem -- {command}")).calls("work"), (5, 0));
+    Report::of(&as_user(&guarded, DOCTOR)).assert_verdict(3, "no yes yes yes yes");
 }
 
 #[test]
@@ -235,9 +254,9 @@ fn record_follows_the_paranoia_and_its_readers_take_nothing() {
     let paranoid = Setting::new(PARANOID, DEBIAN);
     fails(&[CAP_PERFMON], &own, &["CAP_SYS_ADMIN"]);
     let notes = works(&[CAP_SYS_ADMIN], &everyone).1;
-    for word in ["CAP_SYSLOG", "CAP_SYS_PTRACE"] {
-        assert_contains(&notes, word);
-    }
+    assert_contains(&notes, "CAP_SYSLOG");
+    // Linux 7.3 shows any process's mappings to a profiler.
+    assert_eq!(notes.contains("CAP_SYS_PTRACE"), !is_linux("7."), "{notes}");
     let notes = works(&[CAP_SYS_ADMIN, CAP_SYSLOG, CAP_SYS_PTRACE], &everyone).1;
     assert!(!notes.contains("no names"), "{notes}");
     drop(paranoid);

@@ -1,4 +1,4 @@
-//! What `record` samples, as `report` and perf read it, in a guest with the stand-in driver.
+//! What `record` samples, as `report` and perf read it, in a guest with the stand-in for SPE.
 
 use std::{collections::BTreeSet, fs, os::unix::process::CommandExt, process::Command};
 

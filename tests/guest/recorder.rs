@@ -1,4 +1,4 @@
-//! Runs `spe-agent record`, and gives it work whose samples the stand-in driver counts.
+//! Runs `spe-agent record`, and gives it work whose samples the stand-in for SPE counts.
 
 use nix::sys::signal::Signal;
 use serde_json::Value;

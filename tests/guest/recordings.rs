@@ -1,4 +1,4 @@
-//! `report` and `dump` beside perf, on what perf records in a guest with the stand-in driver.
+//! `report` and `dump` beside perf, on what perf records in a guest with the stand-in for SPE.
 
 use std::collections::{BTreeMap, BTreeSet};
 

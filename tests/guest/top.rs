@@ -1,4 +1,4 @@
-//! What `top` shows of planted workloads, in a guest with an exact clock and the stand-in driver.
+//! What `top` shows of planted workloads, in a guest with an exact clock and the stand-in for SPE.
 
 use std::{thread, time::Duration};
 

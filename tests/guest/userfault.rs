@@ -14,7 +14,8 @@ use nix::{
     sys::mman::{MapFlags, ProtFlags, mmap_anonymous},
 };
 
-const PAGE: usize = 4096;
+/// The largest page that a guest has.
+const PAGE: usize = 16 << 10;
 const API: u64 = 0xaa;
 const MODE_MISSING: u64 = 1;
 

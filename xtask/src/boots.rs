@@ -66,6 +66,7 @@ pub fn all() -> Vec<Boot> {
     boots.extend(faults::boots());
     boots.push(recordings());
     boots.extend(serving());
+    boots.extend(servers());
     for kernel in Kernel::aliases() {
         boots.extend(Arch::ALL.map(|arch| general(arch, kernel)));
         boots.push(exact(kernel));
@@ -114,8 +115,32 @@ fn serving() -> [Boot; 3] {
     [arm64, amd64, Boot::new(format!("arm64 {kernel} serve exact"), exact, vec!["serve::exact"])]
 }
 
+/// Guests like real Arm servers: at EL2, with pointer authentication, BTI and large pages.
+fn servers() -> [Boot; 4] {
+    let guest = |kernel| Guest {
+        server: true,
+        spe: true,
+        extras: vec![Extra::Workloads],
+        ..Guest::new(Arch::Arm64, kernel)
+    };
+    let mut modules = vec!["counting", "maps", "server_features", "sharing"];
+    modules.extend([&CORE_FUNCTIONS[..], &HARMLESS].concat());
+    let exact = Guest { exact: true, ..guest("6.12-16k") };
+    let append = "sysctl.net.core.bpf_jit_harden=2".to_owned();
+    let hardened = Guest { exact: true, append, ..guest("latest") };
+    let append = "kpti=on".to_owned();
+    let kpti = Guest { spe: true, append, ..Guest::new(Arch::Arm64, "6.1") };
+    [
+        Boot::new("arm64 latest-16k server".into(), guest("latest-16k"), modules),
+        Boot::new("arm64 6.12-16k server exact".into(), exact, vec!["drill", "levels"]),
+        Boot::new("arm64 latest server hardened".into(), hardened, vec!["hardened"]),
+        Boot::new("arm64 6.1 kpti".into(), kpti, vec!["kpti"]),
+    ]
+}
+
+/// Mirrors lack the default kernel's headers.
 fn has_standin(kernel: &str) -> bool {
-    ["6.1", "no-read-value"].contains(&kernel)
+    kernel != Kernel::DEFAULT
 }
 
 fn general(arch: Arch, kernel: &str) -> Boot {
@@ -153,7 +178,7 @@ fn exact(kernel: &str) -> Boot {
     let guest = Guest { exact: true, spe, extras, ..Guest::new(Arch::Arm64, kernel) };
     let mut modules = Vec::from(CORE_EXACT);
     if spe {
-        modules.extend(["drill", "levels", "spe_accuracy"]);
+        modules.extend(["drill", "levels", "periods", "spe_accuracy"]);
     }
     match kernel {
         Kernel::DEFAULT => modules.extend(MORE_EXACT),
