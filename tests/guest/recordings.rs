@@ -13,7 +13,7 @@ use crate::{
 const SPE: &str = "-e arm_spe_0/pa_enable=1/ -c 250000";
 
 pub const KERNEL: &str = "[kernel.kallsyms]";
-pub const MODULE: &str = "[spe_standin]";
+pub const MODULE: &str = "[spe_spin]";
 const KERNEL_PC: &str = "0xffff000000000000";
 
 /// A function's task, file, name and pattern, as the workload's source has them.
@@ -84,7 +84,7 @@ fn assert_same(recording: &Recording, perfs: &Counts) {
         }
         if excused.contains(&(place.pid, &place.pc)) {
             (place.dso, place.sym) = Default::default();
-        } else if place.dso == MODULE {
+        } else if [MODULE, "[spe_standin]"].contains(&&*place.dso) {
             // Where perf reads /proc/kcore, it counts modules as part of the kernel.
             KERNEL.clone_into(&mut place.dso);
         }
@@ -127,7 +127,7 @@ fn is_misnamed_by_perf(place: &Place) -> bool {
 
 /// A command that runs a BPF program and a module's function.
 pub fn kernel_work(id: u32) -> String {
-    format!("sh -c 'spe-workload run {id} 20000; echo 20000000 >{}/spin'", standin::PARAMETERS)
+    format!("sh -c 'spe-workload run {id} 20000; echo 20000000 >{}'", standin::SPIN)
 }
 
 #[test]

@@ -5,7 +5,9 @@ use std::{fs, ops::Range, path::Path, sync::LazyLock};
 use anyhow::{Context, Result};
 use libbpf_rs::query::{ProgInfoIter, ProgInfoQueryOptions};
 
-pub const PARAMETERS: &str = "/sys/module/spe_standin/parameters";
+const PARAMETERS: &str = "/sys/module/spe_standin/parameters";
+/// Writing a number here runs `spin_in_module` for that many laps.
+pub const SPIN: &str = "/sys/module/spe_spin/parameters/spin";
 
 /// Reading it takes seconds in a guest.
 static KALLSYMS: LazyLock<String> =

@@ -126,17 +126,3 @@ static int plant(const char *text, const struct kernel_param *param)
 
 static const struct kernel_param_ops plant_ops = { .set = plant };
 module_param_cb(plant, &plant_ops, NULL, 0200);
-
-/* Gives samples a function in a module to land in. */
-static int spin_in_module(const char *text, const struct kernel_param *param)
-{
-	unsigned int laps;
-	int error = kstrtouint(text, 0, &laps);
-
-	while (!error && laps--)
-		barrier();
-	return error;
-}
-
-static const struct kernel_param_ops spin_ops = { .set = spin_in_module };
-module_param_cb(spin, &spin_ops, NULL, 0200);

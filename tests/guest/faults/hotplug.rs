@@ -128,8 +128,10 @@ fn spaced(call: impl Fn(u32)) -> impl Fn(u32) {
 #[cfg_attr(not(target_arch = "aarch64"), ignore = "only arm64 guests have the stand-in")]
 fn memory_levels_resume_each_time_with_every_record() {
     let ((program, id), before) = (load_sampled(), l2_records());
-    let results = stat_during(&format!("-b {id} --mem -e calls"), |agent| {
+    let results = stat_during(&format!("-b {id} --mem -e calls -I 100 --summary"), |agent| {
         for (cpu, times) in [(1, 1), (1, 2), (2, 1)] {
+            // The driver resets its write pointer before perf stops the event, so flush first.
+            agent.wait_for_intervals(2);
             drop(Unplugged::new(cpu));
             await_return(agent, cpu, times);
             on_cpu(cpu as usize, || run_for_records(&program, 20));
@@ -138,7 +140,7 @@ fn memory_levels_resume_each_time_with_every_record() {
     plug(2, false);
     let row = results.scoped(id, "mem-l2", "self");
     assert_eq!(row.raw_count, Some(l2_records() - before));
-    assert_contains(&row.status, "hotplug");
+    assert!(row.has_status("hotplug") && row.has_status("truncated"), "{row:?}");
 }
 
 #[test]

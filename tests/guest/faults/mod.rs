@@ -43,10 +43,10 @@ fn work() -> String {
 }
 
 /// The flag for a function without BTF, which takes kprobes in any guest that has the stand-in.
-const SPIN: &str = "-k spe_standin:spin_in_module";
+const SPIN: &str = "-k spe_spin:spin_in_module";
 
 fn spin(calls: u32) {
-    (0..calls).for_each(|_| standin::set("spin", "1").unwrap());
+    (0..calls).for_each(|_| fs::write(standin::SPIN, "1").unwrap());
 }
 
 /// Over the intervals.

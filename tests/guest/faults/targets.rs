@@ -30,12 +30,12 @@ fn a_program_that_its_owner_unloads_keeps_its_counts_and_goes_with_the_agent() {
 fn a_module_under_kprobes_is_counted_again_when_it_is_reloaded() {
     let results = stat_during(&format!("--no-mem -a {SPIN}"), |agent| {
         spin(5);
-        succeed("rmmod spe_standin");
+        succeed("rmmod spe_spin");
         agent.wait_for_note("was unloaded");
-        succeed("insmod /spe_standin.ko");
+        succeed("insmod /spe_spin.ko");
         agent.wait_for_note("was reloaded, and is counted again");
         spin(7);
-        agent.while_stopped(|| drop(succeed("rmmod spe_standin && insmod /spe_standin.ko")));
+        agent.while_stopped(|| drop(succeed("rmmod spe_spin && insmod /spe_spin.ko")));
         agent.wait_for("another reload", || agent.notes().matches("counted again").count() == 2);
         spin(11);
     });

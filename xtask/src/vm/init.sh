@@ -13,7 +13,7 @@ mount -t cgroup2 cgroup2 /sys/fs/cgroup
 ln -s /proc/self/fd /dev/fd
 ip link set lo up
 if [ -e /spe_standin.ko ]; then
-    insmod /spe_standin.ko $standin_options || poweroff -f
+    insmod /spe_standin.ko $standin_options && insmod /spe_spin.ko || poweroff -f
 fi
 if [ -e /e1000.ko ]; then
     insmod /e1000.ko && ip address add 10.0.2.15/24 dev eth0 && ip link set eth0 up || poweroff -f

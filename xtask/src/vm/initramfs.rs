@@ -48,7 +48,8 @@ pub fn write(
         archive.add_file("usr/local/bin/spe-panics", &programs.panics)?;
     }
     if guest.spe {
-        archive.add_file("spe_standin.ko", &standin::module(&guest.kernel())?)?;
+        let built = standin::build(&guest.kernel())?;
+        standin::MODULES.iter().try_for_each(|name| archive.add_file(name, &built.join(name)))?;
     }
     let mut names = BTreeSet::new();
     for file in files {

@@ -118,7 +118,7 @@ impl Guest {
         self.kernel().image(self.arch)?;
         qemu::emulator(self.arch)?;
         initramfs::trees(self)?;
-        self.spe.then(|| standin::module(&self.kernel())).transpose().map(drop)
+        self.spe.then(|| standin::build(&self.kernel())).transpose().map(drop)
     }
 
     fn check(&self) -> Result<()> {

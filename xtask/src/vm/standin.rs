@@ -13,10 +13,14 @@ use crate::{arch::Arch, cache, debian, host, run::Run, workspace};
 
 const DRIVER: &str = "arm_spe_pmu.c";
 
-pub fn module(kernel: &Kernel) -> Result<PathBuf> {
+/// The modules that a guest with SPE loads.
+pub const MODULES: [&str; 2] = ["spe_standin.ko", "spe_spin.ko"];
+
+/// Returns the directory that holds [`MODULES`].
+pub fn build(kernel: &Kernel) -> Result<PathBuf> {
     let files = contents(&workspace().join("tests/standin"))?;
     let name = format!("standin-{}", kernel.release(Arch::Arm64));
-    let entry = cache::entry_for(&name, &files, |directory| {
+    cache::entry_for(&name, &files, |directory| {
         files.iter().try_for_each(|(name, text)| fs::write(directory.join(name), text))?;
         fs::copy(driver(kernel)?, directory.join(DRIVER))?;
         Command::new("make")
@@ -29,8 +33,7 @@ pub fn module(kernel: &Kernel) -> Result<PathBuf> {
             .args(["CONFIG_DEBUG_INFO_BTF_MODULES=", "modules"])
             .read()
             .map(drop)
-    })?;
-    Ok(entry.join("spe_standin.ko"))
+    })
 }
 
 /// The driver's source, from the package that the kernel was built from.
