@@ -99,6 +99,22 @@ fn medians_and_means_hold_with_one_two_and_four_events_in_any_order() {
     }
 }
 
+/// The verifier distrusts such a type, and the trampoline then saves five arguments.
+#[test]
+fn a_program_whose_context_is_only_declared_reads_its_length() {
+    let program = Program::with_declared_context(2).unwrap();
+    let id = program.id().unwrap();
+    let (truth, typed) = (jitted_instructions(id), Known::straight(&["short"]));
+    let known = Known(vec![(program, id, truth)]);
+    let arguments = format!("{} {} --no-mem -e instructions {HIST}", known.flag(), typed.flag());
+    let results = stat_during(&arguments, |_| [&known, &typed].iter().for_each(|it| it.run(CALLS)));
+    known.check_totals(&results, false);
+    typed.check_totals(&results, true);
+    let median = results.total(id, "p50-instructions");
+    tell(&format!("(p50 {:?} +-{:?}) ", median.count, median.probe_noise));
+    assert_near(median.count.unwrap(), truth, 1.0 + median.probe_noise.unwrap());
+}
+
 #[test]
 fn means_hold_without_a_histogram() {
     let known = Known::three_lengths();

@@ -5,7 +5,6 @@
 use std::{
     io,
     os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
-    ptr,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -77,11 +76,45 @@ impl Program {
 
     /// An XDP program of `length` instructions that has no BTF.
     pub fn without_btf(length: usize) -> Result<Self> {
+        Self::straight(length, libbpf_sys::bpf_prog_load_opts::default())
+    }
+
+    /// The same with BTF in which its context is only declared, as `struct xdp_md;` does in C.
+    pub fn with_declared_context(length: usize) -> Result<Self> {
+        // SAFETY: the types live until they are freed, and the names are C strings.
+        let (types, type_id) = unsafe {
+            let types = libbpf_sys::btf__new_empty();
+            let int = libbpf_sys::btf__add_int(types, c"int".as_ptr(), 4, 1);
+            let context = libbpf_sys::btf__add_fwd(types, c"xdp_md".as_ptr(), 0);
+            let pointer = libbpf_sys::btf__add_ptr(types, context);
+            let prototype = libbpf_sys::btf__add_func_proto(types, int);
+            libbpf_sys::btf__add_func_param(types, c"context".as_ptr(), pointer);
+            let function = libbpf_sys::btf__add_func(types, c"bare".as_ptr(), 1, prototype);
+            ensure!(libbpf_sys::btf__load_into_kernel(types) == 0, io::Error::last_os_error());
+            (types, function as u32)
+        };
+        let function = libbpf_sys::bpf_func_info { insn_off: 0, type_id };
+        let options = libbpf_sys::bpf_prog_load_opts {
+            // SAFETY: the types are alive.
+            prog_btf_fd: unsafe { libbpf_sys::btf__fd(types) } as u32,
+            func_info: (&raw const function).cast(),
+            func_info_cnt: 1,
+            func_info_rec_size: size_of_val(&function) as u32,
+            ..Default::default()
+        };
+        let program = Self::straight(length, options);
+        // SAFETY: nothing uses the types after this.
+        unsafe { libbpf_sys::btf__free(types) };
+        program
+    }
+
+    fn straight(length: usize, mut options: libbpf_sys::bpf_prog_load_opts) -> Result<Self> {
         let instruction = |code, imm| libbpf_sys::bpf_insn { code, imm, ..Default::default() };
         let (set_r0, exit) = (0xb7, 0x95);
         let mut code = vec![instruction(set_r0, 2); length - 1];
         code.push(instruction(exit, 0));
-        // SAFETY: the strings and the code outlive the call, and options may be null.
+        options.sz = size_of_val(&options) as u64;
+        // SAFETY: the strings, the code and what the options point at outlive the call.
         let fd = unsafe {
             libbpf_sys::bpf_prog_load(
                 ProgramType::Xdp as u32,
@@ -89,7 +122,7 @@ impl Program {
                 c"GPL".as_ptr(),
                 code.as_ptr(),
                 length as u64,
-                ptr::null_mut(),
+                &raw mut options,
             )
         };
         ensure!(fd >= 0, io::Error::last_os_error());

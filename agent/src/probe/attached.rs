@@ -93,6 +93,8 @@ pub struct Probes {
     pub hook: Hook,
     /// Whether the kernel has room for only a few calls in flight.
     pub is_limited: bool,
+    /// How many arguments the trampoline saves, if the target is a BPF program's function.
+    pub arguments: Option<u32>,
     /// The entry and the exit probe, where the target has its own.
     pub(super) programs: Option<[OwnedFd; 2]>,
     /// The links of a kprobe and its kretprobe, which count the hits that missed the programs.
@@ -107,6 +109,7 @@ impl Probes {
         Self {
             hook,
             is_limited: false,
+            arguments: None,
             programs: None,
             kprobes: Vec::new(),
             held: Vec::new(),
@@ -136,6 +139,7 @@ impl Probes {
             )?);
         }
         probes.programs = Some(programs);
+        probes.arguments = traced.program.map(|it| bpf::saved_arguments(it, traced.type_id));
         Ok(probes)
     }
 

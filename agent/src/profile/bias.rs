@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use agent_common::{interrupts::InterruptTuning, threads::SWITCH_LANE};
 
 use super::Effort;
-use crate::model::Bias;
+use crate::{
+    event::{Event, EventCode, Modifiers},
+    model::Bias,
+};
 
 /// The median and spread of some measurements, both robust against outliers.
 #[derive(Clone, Copy, Debug, Default)]
@@ -45,6 +48,18 @@ impl BpfStats {
 impl From<Spread> for Bias {
     fn from(added: Spread) -> Self {
         Self { per_call: added.median, noise: added.width }
+    }
+}
+
+/// What a trampoline with this many arguments adds to each call, beyond that of calibration, which
+/// has one. It loads each argument again after the entry probe. The probes correct a histogram by the
+/// calibration alone, so the difference is noise too.
+pub(super) fn of_arguments(event: &Event, arguments: u32) -> Bias {
+    let loads = f64::from(arguments) - 1.0;
+    match event.meaning.filter(|_| !event.modifiers.excludes(Modifiers::KERNEL)) {
+        Some(EventCode::INSTRUCTIONS) => Bias { per_call: loads, noise: loads.abs() },
+        Some(EventCode::CYCLES) => Bias { per_call: 0.0, noise: loads.abs() },
+        _ => Bias::default(),
     }
 }
 

@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::{
-    BpfStats, CoreClass, Cores, CpuView, MuxGroup, Pooled, Pools, Sums, TotalsDelta, ledger::Owner,
-    pools::Pool,
+    BpfStats, CoreClass, Cores, CpuView, MuxGroup, Pooled, Pools, Sums, TotalsDelta,
+    bias::of_arguments, ledger::Owner, pools::Pool,
 };
 use crate::{
     base::Cpu,
@@ -28,20 +28,15 @@ pub struct Merge<'a> {
 struct TargetStratum<'a> {
     change: &'a TotalsDelta,
     turn: Option<MuxGroup>,
-    serves_interrupts: bool,
+    pooled: &'a Pooled,
 }
 
 impl Merge<'_> {
     /// `timed` is the share of the probes' runs for which the kernel kept statistics.
     pub fn blocks(&self, pooled: &Pooled, timed: f64) -> BTreeMap<Option<Cpu>, TargetStats> {
-        let serves_interrupts = pooled.serves_interrupts;
         let strata = pooled.strata.0.iter();
         let parts: Vec<_> = strata
-            .map(|(stratum, (change, _))| TargetStratum {
-                change,
-                turn: stratum.turn,
-                serves_interrupts,
-            })
+            .map(|(stratum, (change, _))| TargetStratum { change, turn: stratum.turn, pooled })
             .collect();
         let mut blocks = BTreeMap::<Option<Cpu>, TargetStats>::new();
         for (index, pool) in self.pools.list.iter().enumerate() {
@@ -107,8 +102,7 @@ impl Merge<'_> {
     fn add_advances(&self, block: &mut TargetStats, index: usize, pooled: &Pooled, timed: f64) {
         let signed = pooled.advances.iter().flatten().zip([1.0, -1.0]);
         for (change, sign) in signed.filter(|(change, _)| change.cpus[index].observed > 0) {
-            let serves_interrupts = pooled.serves_interrupts;
-            let part = [TargetStratum { change, turn: Some(MuxGroup(0)), serves_interrupts }];
+            let part = [TargetStratum { change, turn: Some(MuxGroup(0)), pooled }];
             let scopes = [(Scope::Total, &mut block.counts), (Scope::Own, &mut block.own_counts)];
             for (scope, counts) in scopes {
                 for (id, advance) in self.counts(index, &part, scope, timed) {
@@ -141,7 +135,11 @@ impl Merge<'_> {
             let mut count = Count::default();
             for part in parts {
                 let sums = Sums { lanes: part.change.lanes_of(index, shape), shape, scope };
-                let counter = PoolCounter { pool, class, place, timed };
+                let of_arguments = (id.zip(part.pooled.arguments))
+                    .map_or_else(Bias::default, |(id, arguments)| {
+                        of_arguments(&self.events[id.0], arguments)
+                    });
+                let counter = PoolCounter { pool, class, place, timed, of_arguments };
                 count += counter.count(part, index, sums, self.method);
             }
             // Each part has brought the same times, or none if it was out of turn.
@@ -158,6 +156,7 @@ struct PoolCounter<'a> {
     class: &'a CoreClass,
     place: usize,
     timed: f64,
+    of_arguments: Bias,
 }
 
 impl PoolCounter<'_> {
@@ -168,7 +167,7 @@ impl PoolCounter<'_> {
         sums: Sums<'_>,
         method: Method,
     ) -> Count {
-        let Self { pool, class, place, timed } = *self;
+        let Self { pool, class, place, timed, of_arguments } = *self;
         let seen = &part.change.cpus[index];
         let runs = |&turn: &MuxGroup| class.places.running_in(turn) >> place & 1 != 0;
         let Some(turn) = part.turn.filter(runs) else {
@@ -182,12 +181,13 @@ impl PoolCounter<'_> {
         };
         let mut raw = pool.with_times(sums.reading(place), place, sums.shape);
         let mut interrupts = sums.interrupts(place);
-        if part.serves_interrupts {
+        if part.pooled.serves_interrupts {
             raw.count += std::mem::take(&mut interrupts);
         }
         let states = [(BpfStats::Off, 1.0 - timed), (BpfStats::On, timed)];
         let states = states.into_iter().filter(|&(_, share)| share > 0.0);
-        let bias = states.clone().try_fold(Bias::default(), |mut bias, (statistics, share)| {
+        let of_arguments = of_arguments.times(seen.observed as f64);
+        let bias = states.clone().try_fold(of_arguments, |mut bias, (statistics, share)| {
             for (lane, runs) in sums.probes() {
                 bias += class
                     .calibration(statistics, turn)?

@@ -52,6 +52,8 @@ pub struct Pooled {
     pub lacks_frames: bool,
     /// Whether the target's job is to call interrupt handlers, whose events it then keeps.
     pub serves_interrupts: bool,
+    /// How many arguments the target's trampoline saves, if it has one.
+    pub arguments: Option<u32>,
     /// One entry per possible CPU.
     pub cpus: Vec<Activity>,
 }

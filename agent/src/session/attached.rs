@@ -54,6 +54,8 @@ pub struct AttachedTarget {
     ledger: Ledger,
     long_calls: LongCalls,
     was_called: bool,
+    /// How many arguments its trampoline saves, if it has one.
+    arguments: Option<u32>,
     /// Whether the target was replaced by a program that could not be probed.
     has_unprobed_successor: bool,
     current: Current,
@@ -122,6 +124,7 @@ impl AttachedTarget {
             ledger: Ledger::new(backend.layout(), is_filtered),
             long_calls: LongCalls::default(),
             was_called: false,
+            arguments: None,
             has_unprobed_successor: false,
             current: Current::default(),
         })
@@ -142,7 +145,17 @@ impl AttachedTarget {
             .collect::<Result<_>>()
             .with_context(|| format!("cannot probe {}", self.target.label))?;
         self.hook = self.probes.last().map(|probes| probes.hook);
+        self.learn_arguments();
         Ok(())
+    }
+
+    fn learn_arguments(&mut self) {
+        self.arguments = match &self.target.code {
+            TargetKind::Kernel(function) if self.hook == Some(Hook::Fentry) => {
+                function.btf.as_ref().map(|btf| btf.arguments)
+            }
+            _ => self.probes.last().and_then(|probes| probes.arguments),
+        };
     }
 
     /// Attaches the probes, or records why that failed, so that the run can go on without them.
@@ -311,6 +324,7 @@ impl AttachedTarget {
         }
         pooled.lacks_frames = self.ledger.lacks_frames();
         pooled.serves_interrupts = self.serves_interrupts();
+        pooled.arguments = self.arguments;
         let caveats = match &self.target.code {
             TargetKind::Program(_) => Status::empty(),
             TargetKind::Kernel(function) => Status::INLINED.when(function.inlined),

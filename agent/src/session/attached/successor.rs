@@ -85,6 +85,7 @@ impl AttachedTarget {
         };
         self.predecessors.push(mem::replace(&mut self.target.code, code));
         self.probes.push(probes);
+        self.learn_arguments();
         (self.blind_spot, self.was_called) = (None, false);
         Ok(id)
     }

@@ -29,6 +29,7 @@ pub struct BtfFunction {
     /// The module's BTF object, or `None` for vmlinux.
     pub object: Option<Arc<OwnedFd>>,
     pub type_id: u32,
+    pub arguments: u32,
 }
 
 impl BtfFunction {
@@ -64,13 +65,22 @@ impl KernelBtf {
 
     pub fn function(&self, module: Option<&str>, name: &str) -> Option<BtfFunction> {
         let Some(module) = module else {
-            return Some(BtfFunction { object: None, type_id: self.vmlinux.function(name)? });
+            let type_id = self.vmlinux.function(name)?;
+            return Some(BtfFunction {
+                object: None,
+                type_id,
+                arguments: self.vmlinux.arguments(type_id)?,
+            });
         };
         self.with_module(module, |ModuleBtf { types, object }| {
             // A module's types are numbered after the kernel's, and the search covers both.
             let type_id = types.function(name).filter(|&id| id >= self.vmlinux.count())?;
             let object = object.get_or_init(|| open_module(module).map(Arc::new)).clone()?;
-            Some(BtfFunction { object: Some(object), type_id })
+            Some(BtfFunction {
+                object: Some(object),
+                type_id,
+                arguments: types.arguments(type_id)?,
+            })
         })?
     }
 
@@ -125,6 +135,10 @@ impl Types {
         let id =
             unsafe { libbpf_sys::btf__find_by_name_kind(self.0.as_ptr(), name.as_ptr(), kind) };
         u32::try_from(id).ok().filter(|&id| id != 0)
+    }
+
+    fn arguments(&self, function: u32) -> Option<u32> {
+        Some(self.get(self.get(function)?.refers_to)?.parameters.len() as u32)
     }
 
     fn functions_taking<T: Copy>(

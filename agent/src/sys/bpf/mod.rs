@@ -20,7 +20,7 @@ pub use aya::include_bytes_aligned;
 pub use btf::{BtfFunction, KernelBtf, raw_btf};
 pub use calls::{
     ProgramKind, Traced, UprobeSet, hold_statistics_on, link_breakpoint, link_traced,
-    link_tracepoint, test_filter, test_run, test_run_on,
+    link_tracepoint, saved_arguments, test_filter, test_run, test_run_on,
 };
 pub use description::{LineInfo, ProgramDescription};
 pub use functions::BpfFunction;
