@@ -189,8 +189,10 @@ impl Governor {
         let mut credit_of_others = None;
         if let Some(pause) = &mut self.pause {
             self.was_paused = true;
+            // Even the shortest attachment can overdraw a period, and such debts must not add up.
+            let has_paid_back = self.credit > self.granted * PLANNED;
             // A random start keeps the attached time from falling into step with the workload.
-            if pause.until.is_none() && now >= pause.earliest && self.credit > self.granted / 2.0 {
+            if pause.until.is_none() && now >= pause.earliest && has_paid_back {
                 let needed = 2.0 * self.credit / pause.rate + 2.0 * elapsed;
                 let wait = (left.as_secs_f64() - needed).max(0.0) * random;
                 pause.until = Some(now + Duration::from_secs_f64(wait));
