@@ -96,7 +96,7 @@ fn a_collision_while_the_hook_is_learnt_is_not_the_runs() {
 fn branch_records_have_the_real_targets() {
     standin::plant("i", &[]).unwrap();
     succeed(
-        "spe-agent record -q -N -e arm_spe/jitter/u -c 65536 -o /tmp/branches.data -- loops alone",
+        "spe-agent record -q -N -e arm_spe/jitter/u -c 65536 -o /tmp/branches.data -- loops odd",
     );
     let csv =
         succeed("spe-agent export -i /tmp/branches.data --format csv && rm /tmp/branches.data").0;
@@ -105,13 +105,13 @@ fn branch_records_have_the_real_targets() {
     for record in records.deserialize::<std::collections::HashMap<String, String>>() {
         let record = record.unwrap();
         let address = |name: &str| u64::from_str_radix(record[name].trim_start_matches("0x"), 16);
-        if record["sym"] != "known_loop" {
+        if record["sym"] != "odd_loop" {
             continue;
         }
-        // Its loop is a subtraction, and a branch back to that.
+        // Its loop is two instructions, and a branch back to the first.
         match address("branch_target") {
             Ok(target) => {
-                assert_eq!(target, address("pc").unwrap() - 4, "{record:?}");
+                assert_eq!(target, address("pc").unwrap() - 8, "{record:?}");
                 assert!(!record["event_names"].to_lowercase().contains("not-taken"));
                 branches += 1.0;
             }
@@ -119,5 +119,5 @@ fn branch_records_have_the_real_targets() {
         }
     }
     assert!(branches > 500.0);
-    assert_near(branches / others, 1.0, 0.2);
+    assert_near(branches / others, 0.5, 0.1);
 }

@@ -3,6 +3,7 @@
  * sleeps for 20 ms in its middle.
  *
  *	loops alone	15 calls of the one that does not sleep, and no busy process
+ *	loops odd	one call of a loop of three instructions, and no busy process
  *	loops nested	10 calls of `caller`, each with 100 calls of `callee`, which is 1,000 instructions
  */
 
@@ -18,6 +19,13 @@ TARGET void sleeping_loop(void)
 	spin(5000000);
 	CHECK(usleep(20000) == 0);
 	spin(5000000);
+}
+
+/* A timer that ticks in even numbers of instructions meets each of these three equally often. */
+TARGET void odd_loop(void)
+{
+	for (long left = 50000000; left; left--)
+		__asm__ volatile("nop");
 }
 
 TARGET void callee(void)
@@ -44,6 +52,10 @@ int main(int argc, char **argv)
 		REPEAT(15)
 			known_loop();
 		puts("done");
+		return 0;
+	}
+	if (is_mode(argc, argv, "odd")) {
+		odd_loop();
 		return 0;
 	}
 	if (is_mode(argc, argv, "nested")) {
