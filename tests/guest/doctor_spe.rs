@@ -110,7 +110,9 @@ fn hooks_that_attach_and_never_run_are_found_out() {
     succeed(&format!("echo 1 >{switch}"));
     let report = Report::of(&output);
     let fentry = Vec::from_iter(loses_fentry.then_some("fentry-kernel:ftrace-off"));
-    assert_more_failures(&report, &[&fentry[..], &["kprobes:kprobes-off"]].concat());
+    // Debian's 7.3 is preemptible, and then a kprobe holds the thread that moves its code.
+    let moves = Vec::from_iter(is_linux("7.").then_some("moved-code:kprobes-off"));
+    assert_more_failures(&report, &[&fentry[..], &["kprobes:kprobes-off"], &moves].concat());
     assert_eq!(report.0["stat"]["kernel_functions"], if is_linux("7.") { "yes" } else { "no" });
     assert_eq!(report.0["stat"]["programs"], "yes");
 }

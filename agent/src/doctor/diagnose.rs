@@ -43,7 +43,7 @@ pub fn diagnose(id: Id, error: &anyhow::Error, facts: &Facts) -> Cause {
         _ if says(Errno::ENOSYS) && facts.has_seccomp_filter => cause::SECCOMP,
         _ if says(Errno::ENOSYS) || is_left_out => cause::NOT_BUILT_IN,
         Id::SpeSampling | Id::LockedMemory if says(Errno::EBUSY) => cause::SPE_TAKEN,
-        Id::Kprobes if facts.tracing.kprobes_are_off => cause::KPROBES_OFF,
+        Id::Kprobes | Id::MovedCode if facts.tracing.kprobes_are_off => cause::KPROBES_OFF,
         Id::FentryKernel | Id::Kprobes if facts.tracing.ftrace_is_off => cause::FTRACE_OFF,
         Id::EverySwitch => cause::UNTRACED_SWITCHES,
         Id::UprobeSets => cause::NO_UPROBE_SETS,
