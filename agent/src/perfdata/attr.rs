@@ -11,6 +11,7 @@ use crate::base::{Cpu, Process, Thread, Time};
 const FREQUENCY: u64 = 1 << 10;
 const SAMPLE_ID_ALL: u64 = 1 << 18;
 const USE_CLOCKID: u64 = 1 << 25;
+const CONTEXT_SWITCH: u64 = 1 << 26;
 
 /// The `sample_id` fields, which end every record other than a sample.
 const TRAILER: u32 = PERF_SAMPLE_TID
@@ -33,6 +34,7 @@ pub struct Attr {
     pub interrupt_registers: u32,
     pub has_trailers: bool,
     pub has_own_clock: bool,
+    pub has_switches: bool,
 }
 
 impl Attr {
@@ -50,6 +52,7 @@ impl Attr {
             interrupt_registers: word(12).count_ones(),
             has_trailers: word(5) & SAMPLE_ID_ALL != 0,
             has_own_clock: word(5) & USE_CLOCKID != 0,
+            has_switches: word(5) & CONTEXT_SWITCH != 0,
         })
     }
 

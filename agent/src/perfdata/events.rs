@@ -63,6 +63,10 @@ impl EventList {
         self.attrs.iter().any(|attr| attr.has(PERF_SAMPLE_CALLCHAIN))
     }
 
+    pub fn have_switches(&self) -> bool {
+        self.attrs.iter().any(|attr| attr.has_switches)
+    }
+
     /// Whether samples hold a copy of the user stack, as with `--call-graph dwarf`.
     pub fn copy_stacks(&self) -> bool {
         self.attrs.iter().any(|attr| attr.has(PERF_SAMPLE_STACK_USER))

@@ -86,6 +86,10 @@ impl Backlog {
                 match sideband {
                     // Switches are the bulk, and each CPU's come in order. Only SPE needs them.
                     Sideband::Switch(cpu, switch) if header.has_spe => {
+                        // A command that keeps its CPU to the end leaves only the start of SPE.
+                        let running = &mut machine.running;
+                        running.has_switches =
+                            running.has_switches || header.events.have_switches();
                         machine.switch(time, cpu, switch);
                     }
                     Sideband::Switch(..) => {}

@@ -106,6 +106,15 @@ fn the_start_of_a_trace_names_the_thread_of_a_cpu_that_never_switches() {
 }
 
 #[test]
+fn the_start_of_a_trace_names_a_command_that_is_never_switched_out() {
+    let mut scene = two_programs();
+    scene.recording.events[1].context_switch = true;
+    scene.tell(OTHER, 5, &Sideband::TraceStart);
+    scene.anonymous_loads(Ring::Cpu(0), &[10]);
+    assert_eq!(scene.timeline("comm"), ["10 other"]);
+}
+
+#[test]
 fn without_switches_the_payload_names_the_thread() {
     let mut scene = two_programs();
     scene.anonymous_loads(Ring::CpuOfTask(2, OTHER.tid), &[10]);

@@ -68,6 +68,7 @@ pub struct Event {
     pub branch_index: bool,
     /// Whether other records than samples end with a task, a time and so on.
     pub sample_id_all: bool,
+    pub context_switch: bool,
 }
 
 impl Event {
@@ -85,6 +86,7 @@ impl Event {
             read_format: ReadFormat::ID,
             branch_index: false,
             sample_id_all: true,
+            context_switch: false,
         }
     }
 
@@ -101,6 +103,7 @@ impl Event {
 
     pub(crate) fn attr(&self, size: usize) -> Vec<u8> {
         const SAMPLE_ID_ALL: u64 = 1 << 18;
+        const CONTEXT_SWITCH: u64 = 1 << 26;
         const ANY_BRANCH: u64 = 1 << 3;
         const BRANCH_INDEX: u64 = 1 << 17;
         let with = |field, value| if self.sample_type.contains(field) { value } else { 0 };
@@ -111,7 +114,8 @@ impl Event {
             self.period,
             self.sample_type.bits(),
             self.read_format.bits(),
-            if self.sample_id_all { SAMPLE_ID_ALL } else { 0 },
+            (SAMPLE_ID_ALL * u64::from(self.sample_id_all))
+                | (CONTEXT_SWITCH * u64::from(self.context_switch)),
             0,
             0,
             0,
