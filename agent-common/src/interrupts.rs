@@ -137,6 +137,16 @@ impl Interrupts {
         InterruptNesting(self.level.get())
     }
 
+    /// The serial number of the innermost handler that is running, or 0 if none is.
+    #[inline(always)]
+    pub fn running(&self) -> u64 {
+        match self.level() {
+            InterruptNesting::TASK => 0,
+            level if level.0 & InterruptKind::Hard.bit() == 0 => self.handlers[0].runs.get(),
+            _ => self.handlers[1].runs.get(),
+        }
+    }
+
     #[inline(always)]
     pub fn begin(&self, host: &impl Interrupted, kind: InterruptKind) -> Option<()> {
         let (below, own) = (self.level(), &self.handlers[kind as usize]);

@@ -34,6 +34,7 @@ struct Load<'a, T> {
 struct Seen {
     calls: u32,
     probes_pct: f64,
+    length: Duration,
 }
 
 impl<T: Target> Load<'_, T> {
@@ -55,7 +56,8 @@ impl<T: Target> Load<'_, T> {
             next += STEP;
             thread::sleep(next.saturating_duration_since(Instant::now()));
         }
-        Seen { calls: all_calls, probes_pct: 100.0 * added / start.elapsed().as_nanos() as f64 }
+        let length = start.elapsed();
+        Seen { calls: all_calls, probes_pct: 100.0 * added / length.as_nanos() as f64, length }
     }
 
     /// Checks that the budget holds in each interval, and that only the high load is sampled.
@@ -191,10 +193,10 @@ fn by_default_traps_are_borne_up_to_a_quarter_and_detached_beyond_with_their_cal
     let (results, seen) = load.run_steadily(200, 9);
     assert!(seen.iter().all(|it| it.probes_pct <= 25.0));
     // Here the shortest attachment takes a whole interval's 5% or more, and the next pays that back.
-    let later = &seen[2..];
-    let outstanding = later.iter().map(|it| it.probes_pct - 5.0).fold(0.0, f64::max);
-    let sum: f64 = later.iter().map(|it| it.probes_pct).sum();
-    assert!(sum - outstanding <= 5.0 * later.len() as f64);
+    // The run may end in debt: with a fifth of an interval's budget, and then one overdraft.
+    let excess = |it: &Seen| (it.probes_pct - 5.0) * it.length.div_duration_f64(INTERVAL);
+    let excesses = seen[2..].iter().map(excess);
+    assert!(excesses.clone().sum::<f64>() <= 1.0 + excesses.fold(0.0, f64::max));
     let calls = results.total(target, "calls");
     assert!(calls.has_status("detached"), "{calls:?}");
     let of_callers = results.parts(target, "caller", "calls");

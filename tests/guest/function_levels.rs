@@ -16,7 +16,7 @@ use crate::{
     },
     drill::totals,
     levels::PERIOD,
-    workload::{Workload, functions},
+    workload::{BIN, Workload, functions},
 };
 
 /// As in `loads.c`, for one call.
@@ -51,6 +51,17 @@ fn a_user_function_and_its_callee_in_a_library_that_is_opened_later() {
     let (_, text) = succeed(&format!("spe-agent stat {} -- loads", near_loads()));
     assert_contains(&text, "slowest loads in  library::far_loads");
     assert_contains(&text, " [libwork.so]: ");
+}
+
+#[test]
+fn a_span_has_the_loads_of_all_the_code_in_it() {
+    standin::plant("o", &[]).unwrap();
+    let point = format!("{BIN}/loads:near_loads");
+    let results =
+        stat_command(&format!("--from it=u:{point} --to ur:{point} {PERIOD}"), "loads", "done");
+    for (event, loads) in [("mem-l2", OWN_L2_LOADS), ("mem-dram", CALLEE_DRAM_LOADS)] {
+        assert_near(results.per_call("it", event), loads, 0.15 * loads);
+    }
 }
 
 #[test]

@@ -111,8 +111,8 @@ fn a_program_whose_context_is_only_declared_reads_its_length() {
     known.check_totals(&results, false);
     typed.check_totals(&results, true);
     let median = results.total(id, "p50-instructions");
-    tell(&format!("(p50 {:?} +-{:?}) ", median.count, median.probe_noise));
-    assert_near(median.count.unwrap(), truth, 1.0 + median.probe_noise.unwrap());
+    tell(&format!("(p50 {:?}) ", median.count));
+    assert_near(median.count.unwrap(), truth, 2.0);
 }
 
 #[test]

@@ -102,9 +102,6 @@ fn a_file_that_was_deleted() {
 
 #[test]
 fn what_would_read_zero_is_refused() {
-    let chosen_at_load = if cfg!(target_arch = "aarch64") { "memcpy" } else { "strlen" };
-    assert_refused(&format!("-u libc:{chosen_at_load}"), &["IFUNC"]);
-    assert_refused(&functions("shapes", &["wholly_inlined"]), &[" inlined"]);
     assert_refused(&functions("shapes", &["no_such_function"]), &["no_such_function"]);
     assert_refused(&functions("requests-bare", &["work"]), &["requests-bare"]);
     assert_refused(&functions("many", &["many_*", "one_more"]), &["256"]);

@@ -14,7 +14,7 @@ OBJCOPY := $(TRIPLET)-objcopy
 PROGRAMS := escapes family faults loads loops many requests shapes stacks threads throws timed \
 	family-fixed requests-fixed requests-bare requests-by-id requests-by-link
 PROGRAMS += callers callers-fixed callers-signed generations jumps long moves parks steps-1 steps-100 ticks
-PROGRAMS += parks-newest stacks-newest
+PROGRAMS += parks-newest stacks-newest sealed spans
 
 all: $(addprefix $(BIN)/,$(PROGRAMS))
 
@@ -42,6 +42,11 @@ $(BIN)/%-fixed: %.c $(LIB)/libwork.so
 
 $(BIN)/%-signed: %.c $(LIB)/libwork.so
 	$(C) $(if $(filter arm64,$(GOARCH)),-mbranch-protection=standard,-fcf-protection)
+
+# Debian has one copy of `sys/sdt.h`, which suits every architecture.
+$(BIN)/spans: FLAGS += -idirafter /usr/include/$(shell gcc -dumpmachine)
+# From this version of the architecture on, GCC returns with `retaa`.
+$(BIN)/sealed: FLAGS += $(if $(filter arm64,$(GOARCH)),-march=armv8.3-a -mbranch-protection=standard)
 
 $(BIN)/steps-%: steps.c $(LIB)/libwork.so
 	$(C) -DSTEP=$*

@@ -11,14 +11,24 @@ use crate::{
 const TIMEOUT_SECONDS: u64 = 1200;
 
 /// What differs between kernels in counting functions.
-const CORE_FUNCTIONS: [&str; 4] = ["callers", "kernel_functions", "long_calls", "user_functions"];
+const CORE_FUNCTIONS: [&str; 5] =
+    ["callers", "kernel_functions", "long_calls", "spans", "user_functions"];
 /// What keeps uprobes from doing harm, which takes other means on each kernel.
 const HARMLESS: [&str; 3] = ["bystanders", "moved_code", "overwrites"];
-const MORE_FUNCTIONS: [&str; 7] =
-    ["escapes", "filters", "kernel_names", "marked_calls", "programs", "server", "user_files"];
+const MORE_FUNCTIONS: [&str; 8] = [
+    "escapes",
+    "filters",
+    "kernel_names",
+    "marked_calls",
+    "programs",
+    "server",
+    "shipped",
+    "user_files",
+];
 
 /// What differs between kernels in the probes' cost.
-const CORE_EXACT: [&str; 4] = ["exact", "function_accuracy", "interrupts", "program_accuracy"];
+const CORE_EXACT: [&str; 5] =
+    ["exact", "function_accuracy", "interrupts", "program_accuracy", "span_accuracy"];
 const MORE_EXACT: [&str; 9] = [
     "budget",
     "calibration",
@@ -132,7 +142,7 @@ fn servers() -> [Boot; 4] {
     let kpti = Guest { spe: true, append, ..Guest::new(Arch::Arm64, "6.1") };
     [
         Boot::new("arm64 latest-16k server".into(), guest("latest-16k"), modules),
-        Boot::new("arm64 6.12-16k server exact".into(), exact, vec!["drill", "levels"]),
+        Boot::new("arm64 6.12-16k server exact".into(), exact, vec!["drill", "levels", "sealed"]),
         Boot::new("arm64 latest server hardened".into(), hardened, vec!["hardened"]),
         Boot::new("arm64 6.1 kpti".into(), kpti, vec!["kpti"]),
     ]
@@ -162,7 +172,7 @@ fn general(arch: Arch, kernel: &str) -> Boot {
 fn functions(arch: Arch) -> Boot {
     let kernel = Kernel::DEFAULT;
     let guest = Guest {
-        extras: vec![Extra::Workloads, Extra::Redis, Extra::Module],
+        extras: vec![Extra::Workloads, Extra::Redis, Extra::Shipped, Extra::Module],
         ..Guest::new(arch, kernel)
     };
     let mut modules = [&CORE_FUNCTIONS[..], &MORE_FUNCTIONS].concat();

@@ -33,14 +33,18 @@ const OBJECTS: [(&str, &str); 6] = [
     ("two_maps", "tests/bpf/objects"),
 ];
 
-/// Builds `threads` once more, as the object `callers`.
-pub const CALLERS: [&str; 2] = ["--bin=threads", "--features=agent-ebpf/callers"];
+/// `threads` is built again with each of these features, as the object of that name.
+pub const VARIANTS: [&str; 2] = ["callers", "spans"];
+
+pub fn flags_of(variant: &str) -> [String; 2] {
+    ["--bin=threads".to_owned(), format!("--features=agent-ebpf/{variant}")]
+}
 
 pub fn run(check: bool) -> Result<()> {
     host::install(&["gcc", "g++", "llvm-22-dev"])?;
     let linker = linker()?;
     for arch in Arch::ALL {
-        let build = |flags: &[&str]| {
+        let build = |flags: &[String]| {
             let mut command = command("build", arch)?;
             command.args(flags).env("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", &linker).run()
         };
@@ -49,8 +53,10 @@ pub fn run(check: bool) -> Result<()> {
         for (name, directory) in OBJECTS {
             commit(name, &place(directory), name, check)?;
         }
-        build(&CALLERS)?;
-        commit("threads", &place("agent/bpf"), "callers", check)?;
+        for variant in VARIANTS {
+            build(&flags_of(variant))?;
+            commit("threads", &place("agent/bpf"), variant, check)?;
+        }
     }
     Ok(())
 }

@@ -24,7 +24,9 @@ pub fn run() -> Result<()> {
         .run()?;
     fuzz_targets()?;
     bpf::command("clippy", Arch::HOST)?.args(DENY_WARNINGS).run()?;
-    bpf::command("clippy", Arch::HOST)?.args(bpf::CALLERS).args(DENY_WARNINGS).run()
+    bpf::VARIANTS.into_iter().try_for_each(|variant| {
+        bpf::command("clippy", Arch::HOST)?.args(bpf::flags_of(variant)).args(DENY_WARNINGS).run()
+    })
 }
 
 /// With the same versions and target directory, most of the work has been done already.

@@ -58,6 +58,14 @@ pub fn run(args: &Args) -> Result<()> {
         boots.retain(|boot| args.all || boot.is_essential());
         // Host tests would skip what needs these, and the compilers for both architectures.
         host::install(&["chromium", "g++", "golang-go", "linux-perf"])?;
+        host::install(&[
+            "debuginfod",
+            "dwz",
+            "musl-tools",
+            "systemtap-sdt-dev",
+            "xz-utils",
+            "zstd",
+        ])?;
         Arch::ALL.into_iter().try_for_each(|arch| cross::c_libraries(arch).map(drop))?;
         cargo()
             .args(["test", "--locked", "--workspace"])

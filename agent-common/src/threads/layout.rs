@@ -2,7 +2,7 @@
 
 use core::cell::Cell;
 
-use super::{FrameKey, Shape, Sighting, shape::Lanes, sweep::Sweep};
+use super::{FrameKey, Shape, Sighting, shape::Lanes, spans::Passage, sweep::Sweep};
 use crate::{Features, Odds, interrupts::InterruptNesting};
 
 /// How many threads can be inside targets at once, and how many goroutines or coroutines.
@@ -111,6 +111,17 @@ shared! {
         pub by_descent: u32,
         /// If not zero, a thread must also be in one of this many cgroups.
         pub cgroups: u32,
+        /// Non-zero if the descendants of listed processes are admitted too.
+        pub tree: u32,
+        /// The agent's PID namespace, in which it knows tasks. Zero for the host's.
+        pub namespace_device: u32,
+        pub namespace_inode: u32,
+        /// How many bits a user address has, below any PAC signature.
+        pub address_bits: u32,
+        /// For a span's probe in the kernel: its [`super::PointIndex`], and the hooks of its [`super::Site`].
+        pub point: u32,
+        pub hook: u32,
+        pub return_hook: u32,
     }
 
     /// The runs of the probe on the context switch, on one CPU.
@@ -132,7 +143,7 @@ shared! {
         pub process: u64,
     }
 
-    /// A place on a thread's stack of frames. The outermost has depth 1.
+    /// A place on a thread's stack of frames. The outermost has depth 1, and a span has 0.
     pub struct CallKey {
         pub stack: StackId,
         pub depth: u32,
@@ -213,7 +224,7 @@ impl EdgeKind {
     pub const RESUME: Self = Self { value: 6 };
 }
 
-/// A thread that is inside a target. The record is given back when its last frame goes, and is not
+/// A thread that is inside a target. The record is given back when its last frame or span goes, and is not
 /// cleared: only differences between its lanes' values count.
 #[repr(C)]
 #[derive(Default)]
@@ -239,7 +250,10 @@ pub struct ThreadRecord {
     /// The CPU whose counters the lanes' offsets apply to.
     pub(super) cpu: Cell<u32>,
     pub(super) top: Cell<FrameIndex>,
+    /// The first of the thread's open spans. They are linked by their frames' `below` and `outer`.
+    pub(super) spans: Cell<FrameIndex>,
     pub(super) sweep: Sweep,
+    pub(super) passage: Passage,
     /// The user registers at the last switch out, switch of stacks, or request by the agent.
     pub(super) sighting: Cell<Sighting>,
     /// Where the thread was just before it loaded its stack pointer, until it has done so.

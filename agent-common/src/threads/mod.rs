@@ -31,6 +31,7 @@ mod records;
 mod shape;
 mod sighting;
 mod site;
+mod spans;
 mod stack;
 mod stack_loads;
 mod sweep;
@@ -53,7 +54,10 @@ pub use shape::{
     MAX_HOOKS, MAX_LANES, MAX_PROBE_LANES, SWITCH_LANE, Shape, Shaped, inside_lane, outside_lane,
 };
 pub use sighting::{GO_STACK_TOP, Sighting, go_position};
-pub use site::{FrameKey, Role, Site};
+pub use site::{Epilogue, FrameKey, Role, Site};
+pub use spans::{
+    PointIndex, PointKind, SpanAction, SpanPoint, abandon_step, pass_point, point_step,
+};
 pub use stack::MAX_DEPTH;
 pub use stack_loads::{LOAD_REACH, watch_stack};
 pub use sweep::sweep_step;
@@ -133,4 +137,12 @@ pub trait ThreadKernel {
     fn sweep<const CLOSES: bool>(&self, thread: &ThreadRecord);
     /// Runs [`VacancySearch::step`] until it returns false, at most [`VacancySearch::TRIES`] times.
     fn search(&self, search: &VacancySearch);
+
+    fn point(&self, index: PointIndex) -> Option<&SpanPoint>;
+    /// Runs [`point_step`] with 0, 1 and so on, until it returns false.
+    fn pass(&self, thread: &ThreadRecord);
+    /// Runs [`abandon_step`] until it returns false.
+    fn abandon_spans(&self, thread: &ThreadRecord);
+    /// A number that differs between two interrupts of one kind on this CPU, and is 0 outside any.
+    fn interrupt(&self) -> u64;
 }

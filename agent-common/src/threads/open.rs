@@ -4,8 +4,8 @@ use alloc::{collections::BTreeMap, vec, vec::Vec};
 use core::{iter, ops::Deref};
 
 use super::{
-    FrameIndex, FrameKey, MAX_DEPTH, SWITCH_LANE, Shape, Shaped, Sighting, StackId, ThreadFrame,
-    ThreadRecord,
+    FrameIndex, FrameKey, MAX_DEPTH, MAX_SLOTS, SWITCH_LANE, Shape, Shaped, Sighting, StackId,
+    ThreadFrame, ThreadRecord,
 };
 
 /// The arrays of records and frames, which the probes go on changing.
@@ -91,10 +91,15 @@ pub fn open_calls(
     calls
 }
 
-/// The positions of one thread's frames of a target.
+/// The positions of one thread's frames of a target, be they those of calls or of a span.
 pub fn frames_of(records: &impl ThreadTables, stack: StackId, slot: u32) -> Vec<FrameIndex> {
-    let frames = frames(records, &records.thread(stack)).into_iter();
-    frames.filter(|(_, frame)| frame.slot.get() == slot).map(|(index, _)| index).collect()
+    let thread = records.thread(stack);
+    let read = |index| (index != FrameIndex::NONE).then(|| (index, records.frame(index)));
+    let spans = iter::successors(read(thread.spans.get()), |(_, span)| read(span.below.get()));
+    let is_own = |frame: &ThreadFrame| frame.slot.get() == slot;
+    let spans = spans.take(MAX_SLOTS).filter_map(|(index, span)| is_own(&span).then_some(index));
+    let calls = frames(records, &thread).into_iter();
+    calls.filter_map(|(index, frame)| is_own(&frame).then_some(index)).chain(spans).collect()
 }
 
 impl ThreadRecord {

@@ -1,8 +1,8 @@
 //! What each probe does.
 
 use super::{
-    FrameKey, Role, Shaped, Site, TaskPointer, ThreadKernel, counters, inside_lane, outside_lane,
-    records,
+    Epilogue, FrameKey, Role, Shaped, Site, TaskPointer, ThreadKernel, counters, inside_lane,
+    outside_lane, records,
     stack::{Stack, refuse},
 };
 
@@ -18,7 +18,7 @@ pub fn enter(
 ) {
     let thread = records::running(host, task);
     let claimed = thread.and_then(|thread| Stack::claim(host, thread));
-    if let Some(stack) = &claimed {
+    if let Some(stack) = claimed.as_ref().filter(|_| !site.follows_point()) {
         counters::pause(host, stack.thread);
     }
     let Some(totals) = host.totals(site.slot, host.cpu()) else { return };
@@ -79,13 +79,15 @@ pub fn exit(
     let mut found = false;
     if let Some(stack) = stack {
         let thread = stack.thread;
-        counters::pause(host, thread);
+        if !site.follows_point() || site.role.contains(Role::ENTRY) {
+            counters::pause(host, thread);
+        }
         if site.role.contains(Role::ENTRY) {
             counters::count_probe(host, thread, outside_lane(site.return_hook.into()), -1);
         }
         found = stack.pop(site, frame_key());
         // A function that a target tail-calls has probes on its returns, whoever calls it.
-        if !found || site.role.contains(Role::RETURN_SITE) {
+        if !found || site.role.contains(Role::RETURN_SITE) || site.epilogue != Epilogue::NONE {
             counters::count_probe(host, thread, outside_lane(site.stray_hook.into()), 1);
         }
         finish(&stack, task);
@@ -103,7 +105,7 @@ pub fn exit(
 
 #[inline(always)]
 pub(super) fn finish(stack: &Stack<'_, impl ThreadKernel>, task: TaskPointer) {
-    if stack.depth() == 0 {
+    if stack.depth() == 0 && !stack.has_spans() {
         stack.vacate(task);
     } else {
         counters::resume(stack.host, stack.thread);

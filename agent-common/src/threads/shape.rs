@@ -5,7 +5,7 @@ use core::ops::{Deref, Range};
 use crate::MAX_EVENTS;
 
 /// How many kinds of hook, each with its own cost, one run can use.
-pub const MAX_HOOKS: usize = 8;
+pub const MAX_HOOKS: usize = super::Site::NO_HOOK as usize;
 pub const MAX_PROBE_LANES: usize = 1 + 2 * MAX_HOOKS;
 pub const MAX_LANES: usize = 7 * MAX_EVENTS + MAX_PROBE_LANES;
 

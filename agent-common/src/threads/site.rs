@@ -1,5 +1,7 @@
 //! Where a probe sits in the code, and where on the stack it fired.
 
+use super::PointIndex;
+
 /// What a probe knows of the place at which it is attached. It travels as the link's cookie.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Site {
@@ -11,9 +13,34 @@ pub struct Site {
     /// The kind of a stray return instruction, if the run has one. A call's hook includes one such
     /// trap, and this is taken off again for a call that ends without a trap of its own.
     pub return_hook: u8,
-    /// How many of its function's instructions come before an entry.
+    /// How many of its function's instructions come before an entry. At an early exit, its operand.
     pub skipped: u8,
     pub role: Role,
+    pub epilogue: Epilogue,
+    /// Where the spans that begin or end here are listed.
+    pub point: PointIndex,
+}
+
+/// What the probed instruction of an *early exit* has still to restore.
+///
+/// The kernel cannot probe arm64's `retaa`, so the probe goes on the instruction before it. The stack
+/// pointer and the return address of the call's key are then worked out from that instruction.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Epilogue(u8);
+
+impl Epilogue {
+    /// The exit is no early one.
+    pub const NONE: Self = Self(0);
+    /// It pops the operand times 16 bytes, which may be none.
+    pub const POPS: Self = Self(1);
+    /// The same, and it loads the return address from the first or the second word that it pops.
+    pub const POPS_LINK_FIRST: Self = Self(2);
+    pub const POPS_LINK_SECOND: Self = Self(3);
+    /// It pops the operand times 4,096 bytes.
+    pub const POPS_PAGES: Self = Self(4);
+    /// It pops as many bytes as this register says, as GCC does for large frames.
+    pub const POPS_X12: Self = Self(5);
+    pub const POPS_X13: Self = Self(6);
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -67,7 +94,10 @@ impl Role {
 
 impl Site {
     /// The index for a kind of hook that the run does not use.
-    pub const NO_HOOK: u8 = u8::MAX;
+    pub const NO_HOOK: u8 = 15;
+
+    /// How many values a cookie's slot can have.
+    pub const SLOTS: u32 = 1 << 12;
 
     /// The length of a row in the map of sites. The uprobes of one event share its cookie, but
     /// differ in the low bits of their addresses (and file offsets), which index the event's row.
@@ -80,23 +110,39 @@ impl Site {
     }
 
     pub fn cookie(self) -> u64 {
-        let Self { slot, hook, stray_hook, return_hook, skipped, role } = self;
-        let [low, high] = role.0.to_le_bytes();
-        u64::from(slot) << 48
-            | u64::from_le_bytes([low, high, hook, stray_hook, return_hook, skipped, 0, 0])
+        let Self { slot, hook, stray_hook, return_hook, skipped, role, epilogue, point } = self;
+        let fields: [(u64, u32); 8] = [
+            (role.0.into(), 0),
+            (hook.into(), 16),
+            (stray_hook.into(), 20),
+            (return_hook.into(), 24),
+            (epilogue.0.into(), 28),
+            (skipped.into(), 32),
+            (point.0.into(), 40),
+            (slot.into(), 52),
+        ];
+        fields.into_iter().map(|(value, shift)| value << shift).sum()
     }
 
     #[inline]
     pub fn from_cookie(cookie: u64) -> Self {
-        let [_, _, hook, stray_hook, return_hook, skipped, ..] = cookie.to_le_bytes();
+        let nibble = |shift: u32| (cookie >> shift) as u8 & 15;
         Self {
-            slot: (cookie >> 48) as u32,
-            hook,
-            stray_hook,
-            return_hook,
-            skipped,
             role: Role(cookie as u16),
+            hook: nibble(16),
+            stray_hook: nibble(20),
+            return_hook: nibble(24),
+            epilogue: Epilogue(nibble(28)),
+            skipped: (cookie >> 32) as u8,
+            point: PointIndex((cookie >> 40) as u32 % PointIndex::COUNT),
+            slot: (cookie >> 52) as u32,
         }
+    }
+
+    /// Whether [`super::pass_point`] has read the counters for the same trap just before.
+    #[inline]
+    pub(super) fn follows_point(self) -> bool {
+        cfg!(feature = "spans") && self.point != PointIndex::NONE
     }
 }
 

@@ -55,11 +55,24 @@ impl<'a, H: ThreadKernel> Stack<'a, H> {
         records::hand_over(self.host, task, self.thread, ThreadRecord::VACANT);
     }
 
-    /// Pops all frames, and counts their calls as lost.
+    /// Pops all frames and ends all spans, and counts them as lost.
     #[inline(always)]
     pub fn abandon(&self) {
         let site = Site { return_hook: Site::NO_HOOK, ..Site::default() };
         sweep::<false>(self, site, FrameKey::default(), 0);
+        self.abandon_spans();
+    }
+
+    #[inline(always)]
+    pub fn has_spans(&self) -> bool {
+        cfg!(feature = "spans") && self.thread.spans.get() != FrameIndex::NONE
+    }
+
+    #[inline(always)]
+    pub fn abandon_spans(&self) {
+        if self.has_spans() {
+            self.host.abandon_spans(self.thread);
+        }
     }
 
     /// Pops the frames that the thread has left if it is at `frame_key`, and counts them as lost.
@@ -252,7 +265,7 @@ impl<'a, H: ThreadKernel> Stack<'a, H> {
     }
 
     #[inline(always)]
-    fn frame(&self, index: FrameIndex) -> Option<&'a ThreadFrame> {
+    pub fn frame(&self, index: FrameIndex) -> Option<&'a ThreadFrame> {
         if index == FrameIndex::NONE { None } else { self.host.frame(index) }
     }
 
@@ -262,7 +275,7 @@ impl<'a, H: ThreadKernel> Stack<'a, H> {
     }
 
     #[inline(always)]
-    fn innermost(&self, slot: u32) -> Option<&'a Cell<FrameIndex>> {
+    pub fn innermost(&self, slot: u32) -> Option<&'a Cell<FrameIndex>> {
         self.host.innermost(self.thread.id.get(), slot)
     }
 

@@ -30,6 +30,8 @@ pub fn watch_stack(host: &impl ThreadKernel, task: TaskPointer, site: Site, now:
         stack.thread.before_load.set(Position::default());
         let risen_to = if now.stack < before.stack { u64::MAX } else { now.stack };
         stack.abandon_up_to(FrameKey::user(risen_to, 0));
+        // A span has no place on the stack that could show it to go on.
+        stack.abandon_spans();
     }
     counters::count_probe(
         host,

@@ -12,8 +12,8 @@
 use core::cell::Cell;
 
 use super::{
-    FrameKey, Role, Site, ThreadFrame, ThreadKernel, ThreadRecord, counters, outside_lane,
-    stack::Stack,
+    Epilogue, FrameKey, Role, Site, ThreadFrame, ThreadKernel, ThreadRecord, counters,
+    outside_lane, stack::Stack,
 };
 
 /// The running probe's request. A BPF loop cannot take a closure. It is kept in the thread's record,
@@ -27,6 +27,7 @@ pub(super) struct Sweep {
     slot: Cell<u32>,
     role: Cell<Role>,
     return_hook: Cell<u8>,
+    is_early: Cell<bool>,
     has_closed: Cell<bool>,
 }
 
@@ -45,6 +46,7 @@ pub(super) fn sweep<const CLOSES: bool>(
     sweep.slot.set(site.slot);
     sweep.role.set(site.role);
     sweep.return_hook.set(site.return_hook);
+    sweep.is_early.set(site.epilogue != Epilogue::NONE);
     sweep.has_closed.set(false);
     stack.host.sweep::<CLOSES>(stack.thread);
     sweep.has_closed.get()
@@ -73,8 +75,10 @@ pub fn sweep_step<const CLOSES: bool>(host: &impl ThreadKernel, thread: &ThreadR
         return false;
     }
     let goes_on = was_tail_called();
+    // After an early exit comes one more instruction than after a return's probe.
+    top.skipped.update(|skipped| skipped.wrapping_add(sweep.is_early.get().into()));
     stack.remove(top, is_intact(host, thread, top));
-    if sweep.has_closed.replace(true) || sweep.is(Role::RETURN_SITE) {
+    if sweep.has_closed.replace(true) || sweep.is(Role::RETURN_SITE) || sweep.is_early.get() {
         sweep.uncount_trap(&stack);
     }
     goes_on && sweep.is(Role::SHARED | Role::RETURN_SITE)
@@ -137,7 +141,11 @@ impl Sweep {
 /// Whether the thread's counters have been right since the call began. They are not if a switch in
 /// was missed, which leaves an odd number of switches, or one to another CPU.
 #[inline(always)]
-fn is_intact(host: &impl ThreadKernel, thread: &ThreadRecord, frame: &ThreadFrame) -> bool {
+pub(super) fn is_intact(
+    host: &impl ThreadKernel,
+    thread: &ThreadRecord,
+    frame: &ThreadFrame,
+) -> bool {
     (frame.faults.get() ^ thread.faults.get())
         | ((frame.switches.get() ^ thread.switches.get()) % 2)
         | u64::from(thread.cpu.get() ^ host.cpu())

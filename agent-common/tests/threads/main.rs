@@ -5,6 +5,7 @@ mod callers;
 mod interrupts;
 mod jumps;
 mod open;
+mod spans;
 mod stack_loads;
 mod switches;
 
@@ -16,9 +17,10 @@ use std::{
 use agent_common::{
     Odds, Reading, Tuning,
     threads::{
-        self, CallKey, Caller, EdgeKind, FrameIndex, FrameKey, MAX_DEPTH, RecordOwner, Role,
-        RowKey, Shape, Shaped, Sighting, Site, StackId, TaskPointer, ThreadCalls, ThreadFrame,
-        ThreadKernel, ThreadRecord, ThreadTotals, VacancySearch, inside_lane, outside_lane,
+        self, CallKey, Caller, EdgeKind, FrameIndex, FrameKey, MAX_DEPTH, PointIndex, RecordOwner,
+        Role, RowKey, Shape, Shaped, Sighting, Site, SpanPoint, StackId, TaskPointer, ThreadCalls,
+        ThreadFrame, ThreadKernel, ThreadRecord, ThreadTotals, VacancySearch, inside_lane,
+        outside_lane,
     },
 };
 use proptest::prelude::*;
@@ -73,6 +75,8 @@ struct Machine {
     probe_work: u64,
     tuning: Option<Tuning>,
     recorded: RefCell<Vec<u64>>,
+    points: [SpanPoint; 8],
+    interrupt: Cell<u64>,
 }
 
 impl ThreadKernel for Machine {
@@ -167,6 +171,18 @@ impl ThreadKernel for Machine {
     }
     fn search(&self, search: &VacancySearch) {
         (0..VacancySearch::TRIES).all(|_| search.step(self));
+    }
+    fn point(&self, index: PointIndex) -> Option<&SpanPoint> {
+        self.points.get(index.0 as usize)
+    }
+    fn pass(&self, thread: &ThreadRecord) {
+        (0..SpanPoint::ACTIONS).all(|round| threads::point_step(self, thread, round));
+    }
+    fn abandon_spans(&self, thread: &ThreadRecord) {
+        while threads::abandon_step(self, thread) {}
+    }
+    fn interrupt(&self) -> u64 {
+        self.interrupt.get()
     }
 }
 

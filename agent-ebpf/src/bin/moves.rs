@@ -18,6 +18,8 @@
 #[path = "../setting.rs"]
 mod setting;
 
+#[path = "../namespace.rs"]
+mod namespace;
 #[path = "../prelude.rs"]
 mod prelude;
 
@@ -28,14 +30,13 @@ use agent_common::moves::{
 };
 use aya_ebpf::{
     EbpfContext,
-    bindings::bpf_pidns_info,
     btf_maps::{Array, HashMap, RingBuf},
     helpers::{
-        bpf_get_current_pid_tgid, bpf_get_current_uid_gid, bpf_probe_read_kernel,
+        bpf_get_current_uid_gid, bpf_probe_read_kernel,
         generated::{
-            bpf_get_current_task, bpf_get_current_task_btf, bpf_get_ns_current_pid_tgid, bpf_loop,
-            bpf_ringbuf_discard, bpf_ringbuf_output, bpf_ringbuf_reserve, bpf_ringbuf_submit,
-            bpf_send_signal_thread, bpf_task_pt_regs,
+            bpf_get_current_task, bpf_get_current_task_btf, bpf_loop, bpf_ringbuf_discard,
+            bpf_ringbuf_output, bpf_ringbuf_reserve, bpf_ringbuf_submit, bpf_send_signal_thread,
+            bpf_task_pt_regs,
         },
     },
     macros::{btf_map, fentry, kprobe, raw_tracepoint},
@@ -297,17 +298,9 @@ impl Current {
 
     #[inline(always)]
     fn ids() -> Option<Self> {
-        let inode = u64::from(setting!(MoveSettings, namespace_inode) as u32);
-        if inode == 0 {
-            let ids = bpf_get_current_pid_tgid();
-            return Some(Self { process: (ids >> 32) as u32, thread: ids as u32 });
-        }
-        let (device, mut ids) =
-            (setting!(MoveSettings, namespace_device), bpf_pidns_info { pid: 0, tgid: 0 });
-        let size = size_of::<bpf_pidns_info>() as u32;
-        // SAFETY: `ids` has that size.
-        let error = unsafe { bpf_get_ns_current_pid_tgid(device, inode, &raw mut ids, size) };
-        (error == 0).then_some(Self { process: ids.tgid, thread: ids.pid })
+        let device = setting!(MoveSettings, namespace_device);
+        let ids = namespace::ids(device, setting!(MoveSettings, namespace_inode))?;
+        Some(Self { process: (ids >> 32) as u32, thread: ids as u32 })
     }
 
     #[inline(always)]

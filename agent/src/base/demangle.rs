@@ -1,5 +1,7 @@
 //! Demangles symbol names, and parses the suffixes that compilers add to them. Pure.
 
+mod plain_parts;
+
 use cpp_demangle::DemangleOptions;
 
 /// Suffixes that compilers give to a clone, which callers use in place of the function.
@@ -13,7 +15,7 @@ pub enum Piece {
     Whole,
     /// A `.part` symbol: what is left after the function's beginning was inlined.
     Remainder,
-    /// A `.cold` symbol: unlikely paths, which are entered by a jump.
+    /// A `.cold` symbol, or BOLT's `.warm` one: unlikely paths, which are entered by a jump.
     Cold,
 }
 
@@ -41,7 +43,7 @@ impl<'a> LinkerName<'a> {
         while let Some((before, word)) = rest.rsplit_once('.') {
             rest = before;
             match word {
-                "cold" => piece = Piece::Cold,
+                "cold" | "warm" => piece = Piece::Cold,
                 // Without a number, this is a Go function named `part`.
                 "part" if before.len() + ".part".len() == symbol.len() => break,
                 "part" => piece = piece.max(Piece::Remainder),
@@ -58,6 +60,7 @@ impl<'a> LinkerName<'a> {
     pub fn demangled_stem(&self) -> String {
         rust(self.stem)
             .or_else(|| cpp(self.stem, DemangleOptions::new()))
+            .or_else(|| plain_parts::of(self.stem))
             .unwrap_or_else(|| self.stem.to_owned())
     }
 
@@ -180,6 +183,7 @@ mod tests {
             ("foo.part.0.lto_priv.1", "foo", Piece::Remainder),
             ("foo.part.0.cold", "foo", Piece::Cold),
             ("foo.cold.1", "foo", Piece::Cold),
+            ("foo.warm", "foo", Piece::Cold),
             ("main.init.0", "main.init.0", Piece::Whole),
             ("main.cold.func1", "main.cold.func1", Piece::Whole),
             ("main.part", "main.part", Piece::Whole),

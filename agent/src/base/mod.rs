@@ -1,5 +1,6 @@
 //! The types that all layers share. It imports nothing from the rest of the agent.
 
+pub mod compression;
 mod cpus;
 pub mod demangle;
 mod file;

@@ -16,7 +16,7 @@ use crate::{
 #[derive(clap::Args)]
 pub struct DumpArgs {
     #[command(flatten)]
-    input: InputArgs,
+    pub input: InputArgs,
 }
 
 pub fn run(args: &DumpArgs) -> Result<()> {

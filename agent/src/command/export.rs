@@ -54,11 +54,11 @@ impl Extensions for ExportFormat {
 }
 
 pub fn run(args: ExportArgs) -> Result<()> {
-    let loader = &DsoLoader::open(&args.symbols.search())?;
+    let loader = &DsoLoader::open(&args.symbols.search(&args.input))?;
     let mut source = args.input.open()?;
     let input = source.metadata()?;
     let path = args.output.as_deref();
-    let mut destination = source.destination(path, &args.symbols.search())?;
+    let mut destination = source.destination(path, &args.symbols.search(&args.input))?;
     let format = format_for(
         path,
         args.format,

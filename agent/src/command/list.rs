@@ -6,21 +6,21 @@ use anyhow::{Result, ensure};
 
 use crate::{
     event::Pmus,
-    inventory::{events, functions, maps, pmus, programs},
+    inventory::{events, functions, maps, pmus, programs, system_calls, tracepoints, usdt},
     output::{self, Listing},
     sys::bpf,
 };
 
 #[derive(clap::Args)]
 pub struct ListArgs {
-    /// Show only this [default: all but functions and maps]
+    /// Show only this [default: events, pmus and programs]
     #[arg(value_enum)]
     section: Option<ListSection>,
     /// Show only the lines that contain this, in any case. Functions need one, which may be a
     /// glob: PATTERN searches the kernel and BPF programs, MODULE:PATTERN a module, and
-    /// PATH:PATTERN an executable or a library
+    /// PATH:PATTERN an executable or a library. USDT probes need a PATH or PATH:PATTERN
     pattern: Option<String>,
-    /// For `functions PATH:PATTERN`, find the file as these processes see it
+    /// For the functions or USDT probes of a file, find the file as these processes see it
     #[arg(short, long, value_name = "PID")]
     pid: Vec<String>,
 }
@@ -35,11 +35,17 @@ enum ListSection {
     #[value(alias = "funcs")]
     Functions,
     Maps,
+    Tracepoints,
+    #[value(alias = "sys")]
+    Syscalls,
+    #[value(alias = "sdt")]
+    Usdt,
 }
 
 pub fn run(args: &ListArgs) -> Result<()> {
     ensure!(
-        args.pid.is_empty() || matches!(args.section, Some(ListSection::Functions)),
+        args.pid.is_empty()
+            || matches!(args.section, Some(ListSection::Functions | ListSection::Usdt)),
         "-p is for the functions of a file; write `list functions PATH:PATTERN -p PID`"
     );
     bpf::show_log(false);
@@ -49,6 +55,9 @@ pub fn run(args: &ListArgs) -> Result<()> {
         Some(ListSection::Events) => events(&Pmus::of_host()?),
         Some(ListSection::Pmus) => vec![pmus(&Pmus::of_host()?)],
         Some(ListSection::Programs) => vec![programs()?],
+        Some(ListSection::Tracepoints) => vec![tracepoints(filter.take())?],
+        Some(ListSection::Syscalls) => vec![system_calls(filter.take())],
+        Some(ListSection::Usdt) => vec![usdt(filter.take(), &args.pid)?],
         Some(ListSection::Maps) => vec![maps()?],
         None => {
             let host = Pmus::of_host()?;

@@ -15,7 +15,7 @@ use crate::{
     session::{AccountingChoice, MemoryPlan, OverheadPolicy, Plan},
     symbol::{DsoLoader, SearchPaths},
     sys::{Topology, tracefs},
-    targets::{Cgroup, TargetSpecs, Targets, ThreadFilter},
+    targets::{Cgroup, TargetFlags, TargetSpecs, Targets, ThreadFilter},
 };
 
 const DEFAULT_EVENTS: &str = "cycles,instructions";
@@ -94,12 +94,19 @@ struct TargetArgs {
     /// BPF programs: ID, name:NAME, tag:TAG or pinned:PATH, each with an optional :SUBPROGRAM
     #[arg(short = 'b', long = "bpf-prog", value_name = "PROGRAMS")]
     programs: Vec<String>,
-    /// Kernel functions: NAME, a glob, MODULE:NAME or an address
+    /// Kernel functions: NAME, a glob, MODULE:NAME or an address; sys:NAME for system calls
     #[arg(short, long = "kernel-function", value_name = "FUNCTIONS")]
     kernel: Vec<String>,
     /// A user function, such as libc:malloc, './server:get*' or ./stripped:0x11a0
     #[arg(short, long = "user-function", value_name = "PATH:FUNCTION")]
     user: Vec<String>,
+    /// Where a span begins: u:PATH:FUNCTION, ur:, u:PATH:FILE:LINE, usdt:PATH:PROVIDER:NAME,
+    /// k:FUNCTION, kr: or t:SUBSYSTEM:EVENT
+    #[arg(long, value_name = "[NAME=]POINT")]
+    from: Vec<String>,
+    /// Where the span of the matching --from ends
+    #[arg(long, value_name = "POINT")]
+    to: Vec<String>,
     /// Probe a function even where that may kill or corrupt its process, or miscount
     #[arg(long)]
     force: bool,
@@ -111,6 +118,9 @@ struct ThreadFilterArgs {
     /// Count the calls of these processes, with all their threads
     #[arg(short, long, value_name = "PIDS")]
     pid: Vec<String>,
+    /// With -p, count the present and later descendants of those processes too
+    #[arg(long)]
+    tree: bool,
     /// Count the calls of these threads
     #[arg(short, long, value_name = "TIDS")]
     tid: Vec<String>,
@@ -167,10 +177,20 @@ fn buffer_size(text: &str) -> Result<u64, &'static str> {
         .ok_or("give a size from 8K to 1G")
 }
 
+impl TargetArgs {
+    fn parse(&self) -> Result<TargetSpecs> {
+        let Self { programs, kernel, user, from, to, .. } = self;
+        TargetSpecs::parse(TargetFlags { programs, kernel, user, from, to })
+    }
+
+    fn names_functions(&self) -> bool {
+        [&self.kernel, &self.user, &self.from, &self.to].iter().any(|values| !values.is_empty())
+    }
+}
+
 impl MeasureArgs {
     pub fn names_targets(&self) -> bool {
-        let TargetArgs { programs, kernel, user, .. } = &self.targets;
-        [programs, kernel, user].iter().any(|values| !values.is_empty())
+        self.targets.names_functions() || !self.targets.programs.is_empty()
     }
 
     /// The overhead budget of `top` and `serve`, which are left running and so have one by default.
@@ -186,15 +206,14 @@ impl MeasureArgs {
 
     /// The unresolved targets and cgroups, for `serve`, which waits for them to appear.
     pub fn target_request(&self) -> Result<TargetRequest> {
-        let TargetArgs { programs, kernel, user, force } = &self.targets;
-        let ThreadFilterArgs { pid, tid, cgroup } = &self.filter;
-        let mut request = TargetSpecs::parse(programs, kernel, user)?;
+        let ThreadFilterArgs { pid, tree, tid, cgroup } = &self.filter;
+        let mut request = self.targets.parse()?;
         request.takes_namesakes = true;
         let cgroups = Cgroup::names(cgroup)?.into_iter().map(str::to_owned).collect();
         Ok(TargetRequest {
             request,
-            force: *force,
-            tasks: ThreadFilter::parse(pid, tid, &[], false)?,
+            force: self.targets.force,
+            tasks: ThreadFilter::parse(pid, tid, &[], false)?.with_tree(*tree)?,
             cgroups,
         })
     }
@@ -204,11 +223,9 @@ impl MeasureArgs {
     }
 
     pub fn filter(&self, purpose: &SubcommandOptions) -> Result<ThreadFilter> {
-        let TargetArgs { kernel, user, .. } = &self.targets;
-        let ThreadFilterArgs { pid, tid, cgroup } = &self.filter;
-        let has_functions = !kernel.is_empty() || !user.is_empty();
-        let to_command = has_functions && purpose.narrows_to_command;
-        let mut filter = ThreadFilter::parse(pid, tid, cgroup, to_command)?;
+        let ThreadFilterArgs { pid, tree, tid, cgroup } = &self.filter;
+        let to_command = self.targets.names_functions() && purpose.narrows_to_command;
+        let mut filter = ThreadFilter::parse(pid, tid, cgroup, to_command)?.with_tree(*tree)?;
         filter.program = purpose.program.map(Path::to_owned);
         Ok(filter)
     }
@@ -223,8 +240,7 @@ impl MeasureArgs {
         let by_caller = purpose.by.contains(&Dimension::Caller);
         let memory = self.memory.plan(purpose)?;
         let kernel_lines = purpose.kernel_lines()?;
-        let TargetArgs { programs, kernel, user, force } = &self.targets;
-        let request = TargetSpecs::parse(programs, kernel, user)?;
+        let (request, force) = (self.targets.parse()?, self.targets.force);
         let topology = Topology::of_host()?;
         let online = &topology.online;
         let cpus = topology.choose(self.cpus.as_ref())?;
@@ -248,7 +264,7 @@ impl MeasureArgs {
         };
         // Finding the targets is slow and needs privileges, so a mistake in -e is told first.
         select(&cpus)?;
-        let targets = chosen.map_or_else(|| request.resolve(&filter, *force), Ok)?;
+        let targets = chosen.map_or_else(|| request.resolve(&filter, force), Ok)?;
         let accounting = if by_caller {
             AccountingChoice::ByThread { debug: purpose.debug_probes }
         } else {
@@ -262,7 +278,7 @@ impl MeasureArgs {
         let budget = (self.cost.max_overhead)
             .map_or_else(|| OverheadPolicy::default_budget(&targets.list, &filter), Limits::firm);
         Ok(Plan {
-            force: *force,
+            force,
             targets,
             filter,
             accounting,

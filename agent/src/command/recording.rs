@@ -21,9 +21,12 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct InputArgs {
-    /// A perf.data file, or - for the standard input
+    /// A perf.data file or directory, or - for the standard input
     #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
-    pub input: PathBuf,
+    input: PathBuf,
+    /// The same as -i
+    #[arg(conflicts_with = "input")]
+    file: Option<PathBuf>,
     /// The input is a raw SPE buffer
     #[arg(long)]
     raw: bool,
@@ -71,11 +74,15 @@ pub struct OpenedRecording<'a> {
 
 impl InputArgs {
     pub fn open(&self) -> Result<OpenedRecording<'_>> {
-        let input = Input::open(&self.input)?;
+        let input = Input::open(self.path())?;
         if input.size().is_none() {
             interrupt::spare_once()?;
         }
-        Ok(OpenedRecording { args: self, input, extent: None })
+        Ok(OpenedRecording { args: self, input: input.unpacked()?, extent: None })
+    }
+
+    fn path(&self) -> &Path {
+        self.file.as_ref().unwrap_or(&self.input)
     }
 
     fn reader(&self, input: Input) -> Result<Reader> {
@@ -89,7 +96,7 @@ impl OpenedRecording<'_> {
     }
 
     pub fn metadata(&self) -> Result<Metadata> {
-        let path = &*self.args.input;
+        let path = self.args.path();
         let metadata = if path == "-" { metadata_of(io::stdin()) } else { fs::metadata(path) };
         metadata.with_context(|| format!("cannot examine {}", self.input.name))
     }
@@ -160,10 +167,11 @@ pub struct SymbolArgs {
 }
 
 impl SymbolArgs {
-    pub fn search(&self) -> SearchPaths {
+    pub fn search(&self, input: &InputArgs) -> SearchPaths {
+        let of_kcore = Some(input.path().join("kcore_dir/kallsyms")).filter(|path| path.is_file());
         SearchPaths {
             symfs: self.symfs.clone(),
-            kallsyms: self.kallsyms.clone(),
+            kallsyms: self.kallsyms.clone().or(of_kcore),
             vmlinux: self.vmlinux.clone(),
             buildid_dir: self.buildid_dir.clone(),
         }

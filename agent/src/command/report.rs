@@ -7,7 +7,10 @@ use clap::ValueEnum;
 use indexmap::IndexSet;
 use regex_lite::Regex;
 
-use super::recording::{InputArgs, SampleFilterArgs, SymbolArgs};
+use super::{
+    dump::{self, DumpArgs},
+    recording::{InputArgs, SampleFilterArgs, SymbolArgs},
+};
 use crate::{
     base::Time,
     model::{Dimension, Intervals, drill::Ranking},
@@ -45,6 +48,9 @@ pub struct ReportArgs {
     /// Make a table for every MS milliseconds
     #[arg(short = 'I', long = "interval", alias = "interval-print", value_name = "MS")]
     interval: Option<NonZeroU64>,
+    /// Print SPE's packets, as `dump` does
+    #[arg(short = 'D', long, conflicts_with_all = ["output", "named_format"])]
+    dump_raw_trace: bool,
     /// Show the recording's metadata too
     #[arg(long)]
     header: bool,
@@ -139,13 +145,16 @@ impl ReportArgs {
 }
 
 pub fn run(args: ReportArgs) -> Result<()> {
+    if args.dump_raw_trace {
+        return dump::run(&DumpArgs { input: args.input });
+    }
     let path = args.output.as_deref();
     let format = format_for(path, args.named_format, ReportFormat::value_variants())?;
     let keys = args.keys(format);
     args.refuse_conflicts(&keys, format)?;
-    let loader = &DsoLoader::open(&args.symbols.search())?;
+    let loader = &DsoLoader::open(&args.symbols.search(&args.input))?;
     let mut source = args.input.open()?;
-    let mut destination = source.destination(path, &args.symbols.search())?;
+    let mut destination = source.destination(path, &args.symbols.search(&args.input))?;
     ensure!(format != ReportFormat::Html || !destination.is_terminal(), html::NOT_FOR_A_TERMINAL);
     let parts = match (args.header_only, args.header) {
         (true, _) => ReportParts::Header,

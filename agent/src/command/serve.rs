@@ -113,7 +113,7 @@ impl ServeArgs {
         );
         ensure!(
             self.measure.names_targets(),
-            "there is nothing to count; give -b, -k or -u, or in the file bpf-prog, kernel-function or user-function"
+            "there is nothing to count; give -b, -k, -u or --from, or in the file bpf-prog, kernel-function, user-function or from"
         );
         let target_request = self.measure.target_request()?;
         ensure!(

@@ -18,7 +18,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-#[command(group = ArgGroup::new("target").args(["programs", "kernel", "user"]).multiple(true).required(true))]
+#[command(group = ArgGroup::new("target").args(["programs", "kernel", "user", "from", "to"]).multiple(true).required(true))]
 pub struct StatArgs {
     /// Count the calls of all processes, even with a command
     #[arg(short, long)]

@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
+use agent_common::threads::Epilogue;
 use yaxpeax_arch::{Decoder, U8Reader};
 use yaxpeax_arm::armv8::a64::{InstDecoder, Instruction as Decoded, Opcode, Operand};
 
 use super::{
-    Text,
+    EarlyExit, Text,
     flaw::Flaw,
     instruction::{Flow, Instruction, Probing},
     transfer::{Convention, Registers, Transfer},
@@ -16,6 +17,9 @@ use crate::base::Address;
 const WORD: u64 = 4;
 const LINK_REGISTER: u16 = 30;
 const STACK_POINTER: u16 = 31;
+
+const ADD_X12_TO_STACK_POINTER: u32 = 0x8b2c_63ff;
+const ADD_X13_TO_STACK_POINTER: u32 = 0x8b2d_63ff;
 
 /// How many instructions a compiler may put between reading a jump table and the jump.
 const LOOK_BACK: usize = 24;
@@ -35,6 +39,8 @@ pub const CONVENTION: Convention = Convention {
 
 /// `add sp, xN, #IMMEDIATE`, of which `mov sp, xN` is a case.
 const ADD_TO_STACK_POINTER: Encoding = Encoding { mask: 0xff80_001f, bits: 0x9100_001f };
+/// `retaa` and `retab`
+const AUTHENTICATED_RETURN: Encoding = Encoding { mask: 0xffff_fbff, bits: 0xd65f_0bff };
 const BRANCH_OR_SYSTEM: Encoding = Encoding { mask: 0x1c00_0000, bits: 0x1400_0000 };
 const BTI: Encoding = Encoding { mask: 0xffff_ff3f, bits: 0xd503_241f };
 const EXCLUSIVE: Encoding = Encoding { mask: 0x3f80_0000, bits: 0x0800_0000 };
@@ -101,6 +107,47 @@ fn decode(start: Address, words: &[[u8; 4]]) -> impl Iterator<Item = Word> {
         bits: u32::from_le_bytes(*bytes),
         decoded: InstDecoder::default().decode(&mut U8Reader::new(bytes)).ok(),
     })
+}
+
+/// What stands in for the return at `address`, if that authenticates and so takes no probe.
+pub fn early_exit(text: &impl Text, address: Address) -> Option<EarlyExit> {
+    use Operand::{RegPostIndex, RegisterOrSP};
+    let start = Address(address.0.checked_sub(WORD)?);
+    let bytes = text.bytes(start..Address(address.0 + WORD))?;
+    let [before, exit] = decode(start, bytes.as_chunks().0).collect::<Vec<_>>().try_into().ok()?;
+    let decoded = before.decoded.filter(|_| exit.is(&AUTHENTICATED_RETURN))?;
+    (probing(&before, &decoded) == Probing::Stepped && !before.is(&BRANCH_OR_SYSTEM))
+        .then_some(())?;
+    let link = decoded.operands[..2].iter().position(|it| register(it) == Some(LINK_REGISTER));
+    let pops = matches!(decoded.opcode, Opcode::LDR | Opcode::LDP)
+        && decoded.operands.iter().any(|it| matches!(it, RegPostIndex(STACK_POINTER, _)));
+    let in_units = |unit: i64| {
+        let bytes = -stack_growth(&decoded)?;
+        u8::try_from(bytes / unit).ok().filter(|_| bytes % unit == 0)
+    };
+    let (epilogue, operand) = match (link, decoded.operands) {
+        (Some(0), _) if pops => (Epilogue::POPS_LINK_FIRST, in_units(16)?),
+        (Some(_), _) if pops => (Epilogue::POPS_LINK_SECOND, in_units(16)?),
+        (Some(_), _) => return None,
+        _ if let Some(operand) = in_units(16) => (Epilogue::POPS, operand),
+        _ if let Some(operand) = in_units(4096) => (Epilogue::POPS_PAGES, operand),
+        (_, [RegisterOrSP(_, STACK_POINTER), ..]) => match before.bits {
+            ADD_X12_TO_STACK_POINTER => (Epilogue::POPS_X12, 0),
+            ADD_X13_TO_STACK_POINTER => (Epilogue::POPS_X13, 0),
+            _ => return None,
+        },
+        _ => return None,
+    };
+    Some(EarlyExit { address: start, epilogue, operand })
+}
+
+/// Whether `address` lies between an exclusive load and its store, which a trap makes fail for ever.
+pub fn is_exclusive(text: &impl Text, function: Address, address: Address) -> bool {
+    const IS_LOAD: u32 = 1 << 22;
+    let start = function.max(Address(address.0.saturating_sub(LOOK_BACK as u64 * WORD)));
+    let before = text.bytes(start..address).unwrap_or_default();
+    let last = decode(start, before.as_chunks().0).filter(|word| word.is(&EXCLUSIVE)).last();
+    last.is_some_and(|word| word.bits & IS_LOAD != 0)
 }
 
 /// The offsets of the words that set the stack pointer from another register.

@@ -18,6 +18,8 @@ pub enum Flaw {
     UnfitEntry,
     #[error("the kernel cannot probe the instruction at {:#x}, by which it returns", .0.0)]
     UnfitExit(Address),
+    #[error("the kernel cannot probe the code at {:#x}, nor any that could stand in for it", .0.0)]
+    UnfitPoint(Address),
     #[error("what reads as a return at {:#x} may be data, which a probe would corrupt", .0.0)]
     DataAsExit(Address),
     #[error("it can return from {0} places, which takes too many probes")]

@@ -10,18 +10,24 @@ mod flaw;
 mod frame;
 mod instruction;
 mod part;
+mod points;
 mod reach;
 mod stack_loads;
 #[cfg(test)]
 mod tests;
 mod transfer;
+mod unsized_code;
 mod x86;
 
 use std::ops::Range;
 
+use agent_common::threads::Epilogue;
+
 pub use self::{
     callers::{Branch, ReturnSite, branches_to, return_sites},
+    points::{Passed, inlined_points, passed_at},
     stack_loads::{likely_stack_loads, stack_load},
+    unsized_code::reached_extent,
 };
 use self::{flaw::Flaw, part::FunctionPart, reach::ReachableCode};
 use crate::base::Address;
@@ -66,6 +72,16 @@ pub struct Survey {
     pub jumps: Vec<ProbePoint>,
     /// Whether a tail call was followed through the PLT, which another file's function can take over.
     pub relies_on_plt: bool,
+    /// The exits that lie one instruction before their returns.
+    pub early_exits: Vec<EarlyExit>,
+}
+
+/// The instruction before a return that takes no probe, and what it has still to restore.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct EarlyExit {
+    pub address: Address,
+    pub epilogue: Epilogue,
+    pub operand: u8,
 }
 
 /// An instruction that can be probed.
@@ -97,8 +113,17 @@ pub struct Unprobeable {
 impl Survey {
     /// The survey of a function of which only the entry and the extent are known.
     pub fn blind(entry: EntryPoint, own_code: Vec<Range<Address>>) -> Self {
-        let (exits, jumps) = (Vec::new(), Vec::new());
-        Self { entry, skipped: 0, exits, own_code, has_callees: true, jumps, relies_on_plt: false }
+        let (exits, jumps, early_exits, relies_on_plt) = Default::default();
+        Self {
+            entry,
+            skipped: 0,
+            exits,
+            own_code,
+            has_callees: true,
+            jumps,
+            relies_on_plt,
+            early_exits,
+        }
     }
 }
 
@@ -117,6 +142,7 @@ pub fn survey(text: &impl Text, start: Address) -> Result<Survey, Unprobeable> {
     if entry.repeats && reach.makes_calls() {
         return Err(hazard(Flaw::LoopsAndCalls, true));
     }
+    reach.check_early_exits(entry).map_err(|flaw| hazard(flaw, false))?;
     Ok(reach.into_survey(entry))
 }
 

@@ -1,7 +1,9 @@
 //! All the code that a call can run without making another, and the exits from it.
 
+use std::collections::BTreeMap;
+
 use super::{
-    EntryPoint, Survey, Text,
+    Architecture, EarlyExit, EntryPoint, Survey, Text, arm64,
     cold::is_named_cold,
     data,
     flaw::Flaw,
@@ -25,6 +27,8 @@ pub struct ReachableCode {
     /// The function's own exits come first. A direct jump among the exits was not followed.
     exits: Vec<Instruction>,
     own_exits: usize,
+    /// What stands in for some of the exits, by their addresses.
+    early_exits: BTreeMap<Address, EarlyExit>,
     sweeps: usize,
     relies_on_plt: bool,
 }
@@ -61,13 +65,29 @@ impl ReachableCode {
         self.instructions().any(|it| it.flow == Flow::Call)
     }
 
+    /// Fails unless every call that comes to a return has run the instruction that stands in for it.
+    pub fn check_early_exits(&self, entry: EntryPoint) -> Result<(), Flaw> {
+        let is_bypassed = |exit: &&Instruction| {
+            self.early_exits.get(&exit.address).is_some_and(|early| {
+                early.address == entry.address || self.jump_targets().any(|to| to == exit.address)
+            })
+        };
+        self.exits
+            .iter()
+            .find(is_bypassed)
+            .map_or(Ok(()), |exit| Err(Flaw::UnfitExit(exit.address)))
+    }
+
     pub fn into_survey(self, entry: EntryPoint) -> Survey {
         let jumps = self.exits.iter().filter(|exit| exit.flow != Flow::Return);
         let jumps: Vec<_> = jumps.filter_map(Instruction::spot).collect();
         let has_callees = !jumps.is_empty()
             || self.parts.len() > self.own_parts
             || self.instructions().any(|it| matches!(it.flow, Flow::Call | Flow::SystemCall));
-        let mut exits: Vec<_> = self.exits.iter().map(|exit| exit.address).collect();
+        let early = |exit: &Instruction| self.early_exits.get(&exit.address).copied();
+        let early_exits = self.exits.iter().filter_map(early).collect();
+        let probed = |exit| early(exit).map_or(exit.address, |early| early.address);
+        let mut exits: Vec<_> = self.exits.iter().map(probed).collect();
         exits.sort_unstable();
         // Symbols may overlap.
         exits.dedup();
@@ -82,6 +102,7 @@ impl ReachableCode {
             has_callees,
             jumps,
             relies_on_plt: self.relies_on_plt,
+            early_exits,
         }
     }
 
@@ -96,7 +117,7 @@ impl ReachableCode {
         function: FunctionPart,
     ) -> Result<Vec<TailCall>, Flaw> {
         let first = self.parts.len();
-        self.add_part(function)?;
+        self.add_part(text, function)?;
         let mut tail_calls = Vec::new();
         let mut index = first;
         while let Some(part) = self.parts.get(index) {
@@ -108,7 +129,7 @@ impl ReachableCode {
                     continue;
                 }
                 if let Some(cold) = self.cold_part(text, first, &jump, target)? {
-                    self.add_part(cold)?;
+                    self.add_part(text, cold)?;
                     self.holds(target)?;
                 } else {
                     let always_leaves = matches!(jump.flow, Flow::Jump(_));
@@ -121,12 +142,14 @@ impl ReachableCode {
         Ok(tail_calls)
     }
 
-    fn add_part(&mut self, part: FunctionPart) -> Result<(), Flaw> {
+    fn add_part(&mut self, text: &impl Text, part: FunctionPart) -> Result<(), Flaw> {
         if let Some(address) = data::false_exit(&part.instructions) {
             return Err(Flaw::DataAsExit(address));
         }
-        if let Some(unfit) = part.exits().find(|exit| !exit.can_be_probed()) {
-            return Err(Flaw::UnfitExit(unfit.address));
+        for &Instruction { address, .. } in part.exits().filter(|exit| !exit.can_be_probed()) {
+            let may_be = text.architecture() == Architecture::Arm64 && address != part.extent.start;
+            let early = may_be.then(|| arm64::early_exit(text, address)).flatten();
+            self.early_exits.insert(address, early.ok_or(Flaw::UnfitExit(address))?);
         }
         self.exits.extend(part.exits());
         self.parts.push(part);
@@ -192,7 +215,7 @@ impl ReachableCode {
 
     fn follow(&mut self, text: &impl Text, target: Address) -> Result<(), Flaw> {
         if let Some(stub) = FunctionPart::stub(text, target) {
-            return self.add_part(stub);
+            return self.add_part(text, stub);
         }
         let callee = self.sweep(text, target)?;
         let tail_calls = self.add_function(text, callee)?;

@@ -10,7 +10,7 @@ use super::{
     pmu::config_word,
     syntax::{self, Form, Term},
 };
-use crate::base::CpuSet;
+use crate::{base::CpuSet, sys::tracefs};
 
 const CALLS: &str = "calls";
 const LOST_CALLS: &str = "lost-calls";
@@ -192,15 +192,34 @@ impl<'a> Resolver<'a> {
             return Err(self.unknown(name));
         }
         let (point, letters) = suffix.split_once(':').unwrap_or((suffix, ""));
-        let path = self.tracefs.join(format!("events/{name}/{point}/id"));
+        if !name.contains(['*', '?']) && !point.contains(['*', '?']) {
+            return Ok((vec![self.tracepoint(name, point)?], letters));
+        }
+        let found = tracefs::tracepoints(self.tracefs, name, point)?;
+        ensure!(!found.is_empty(), "it matches no tracepoint; see `spe-agent list tracepoints`");
+        ensure!(
+            found.len() <= MAX_EVENTS,
+            "it matches {} tracepoints, and a probe reads at most {MAX_EVENTS} events; narrow it",
+            found.len()
+        );
+        let drafts = found.iter().map(|(subsystem, event)| {
+            let name = [&**subsystem, event, letters].join(":").trim_end_matches(':').to_owned();
+            Ok(UnlabelledEvent { name: Some(name), ..self.tracepoint(subsystem, event)? })
+        });
+        Ok((drafts.collect::<Result<_>>()?, letters))
+    }
+
+    fn tracepoint(&self, subsystem: &str, event: &str) -> Result<UnlabelledEvent<'a>> {
+        let path = self.tracefs.join(format!("events/{subsystem}/{event}/id"));
         let id = fs::read_to_string(&path).map_err(|error| {
             let remedy = match error.kind() {
                 std::io::ErrorKind::PermissionDenied => "run as root, or with CAP_DAC_READ_SEARCH",
+                _ if self.tracefs.join("events").exists() => "see `spe-agent list tracepoints`",
                 _ => "check the name, and mount tracefs",
             };
             anyhow!("cannot read {}: {error}; {remedy}", path.display())
         })?;
-        Ok((vec![UnlabelledEvent::new(None, generic::TRACEPOINT, id.trim().parse()?)], letters))
+        Ok(UnlabelledEvent::new(None, generic::TRACEPOINT, id.trim().parse()?))
     }
 
     /// A generic, raw or sysfs event, on each PMU that has it.

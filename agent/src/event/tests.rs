@@ -219,7 +219,7 @@ fn mistakes_name_their_cause_and_remedy() {
         ("{cycles,{cs}}", "do not nest"),
         ("cycles/name==1+1/", "starts with a letter"),
         ("cycles/name=a\x1b[2J/", "control character"),
-        ("sched:no_such", "mount tracefs"),
+        ("sched:no_such", "list tracepoints"),
         (" , ", "names no event"),
         (&"cs,".repeat(17), "at most 16 events"),
     ] {

@@ -1,10 +1,12 @@
 //! The tables of `spe-agent list`: a host's events, PMUs, functions, BPF programs and maps.
 
 mod functions;
+mod points;
 
 use anyhow::Result;
 pub use functions::functions;
 use functions::verdict;
+pub use points::{system_calls, tracepoints, usdt};
 
 use crate::{
     event::{EventCode, Pmus, generic},

@@ -18,8 +18,10 @@ pub struct Label {
 pub enum TargetOwner {
     Program(ProgramId),
     Kernel,
+    SystemCall,
     Module(String),
     File(String),
+    Span,
 }
 
 impl Label {
@@ -33,7 +35,8 @@ impl Label {
         let Self { name, owner, .. } = self;
         match owner {
             TargetOwner::Program(id) => format!("{name}-{id}"),
-            TargetOwner::Kernel => format!("{name}-kernel"),
+            TargetOwner::Kernel | TargetOwner::SystemCall => format!("{name}-kernel"),
+            TargetOwner::Span => format!("{name}-span"),
             TargetOwner::Module(owner) | TargetOwner::File(owner) => format!("{name}-{owner}"),
         }
     }
@@ -44,7 +47,8 @@ impl fmt::Display for Label {
         let Self { name, owner, .. } = self;
         match owner {
             TargetOwner::Program(id) => write!(f, "{name} (prog {id})"),
-            TargetOwner::Kernel => write!(f, "{name} (kernel)"),
+            TargetOwner::Kernel | TargetOwner::SystemCall => write!(f, "{name} (kernel)"),
+            TargetOwner::Span => write!(f, "{name} (span)"),
             TargetOwner::Module(module) => write!(f, "{name} (module {module})"),
             TargetOwner::File(file) => write!(f, "{name} ({file})"),
         }

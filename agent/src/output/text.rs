@@ -9,10 +9,13 @@ use super::{
     text_style::{INDENT, percent, small_number},
 };
 use crate::model::{
-    Bias, Report, Sampling, Scope, Status, TargetCpu, TargetStats,
+    Bias, Report, Sampling, Scope, Status, TargetCpu, TargetOwner, TargetStats,
     rows::{self, CallersView, HistogramView, Row},
     share,
 };
+
+/// Beyond this many, idle system calls would hide the few that a program makes.
+const MOST_IDLE_SYSTEM_CALLS: usize = 8;
 
 pub fn render(
     layout: &OutputOptions,
@@ -24,7 +27,17 @@ pub fn render(
         period.seconds().map_or_else(|| "total".to_owned(), |seconds| format!("{seconds:.3}"));
     let name_width =
         layout.selection.events.iter().map(|event| event.label.len()).fold(14, usize::max);
+    let is_idle_system_call = |(slot, _): TargetCpu, block: &TargetStats| {
+        layout.targets[slot.index()].owner == TargetOwner::SystemCall
+            && block.is_idle()
+            && block.in_flight.unwrap_or(0) == 0
+    };
+    let idle = report.blocks.iter().filter(|&(&place, it)| is_idle_system_call(place, it)).count();
+    let hides_idle = idle > MOST_IDLE_SYSTEM_CALLS;
     for (&place, block) in &report.blocks {
+        if hides_idle && is_idle_system_call(place, block) {
+            continue;
+        }
         writeln!(out, "{time:>9}  {}", heading(layout, place, block))?;
         if let Some(blind_spot) = block.blind_spot {
             let extent =
@@ -55,6 +68,9 @@ pub fn render(
             text_memory::render(&mut out, block, memory)?;
             drill::render(&mut out, report, block, memory)?;
         }
+    }
+    if hides_idle {
+        writeln!(out, "{time:>9}  system calls that are not shown had no calls")?;
     }
     if let Some(sampling) = &report.sampling {
         let (records, error) = (sampling.records.separate_with_commas(), sampling.clock_error);

@@ -38,7 +38,7 @@ pub use mappings::MappingRings;
 pub use missing_spe::{MissingSpe, is_virtual_machine};
 pub use packing::CounterSharing;
 pub use presence::{CpuNews, Witnesses};
-pub use probe_event::{Heirs, ProbeEvent, UprobeEvent};
+pub use probe_event::{Heirs, ProbeEvent, UprobeEvent, UprobePlace};
 pub use record_config::{Described, RecordConfig, RecordScope};
 pub use ring::Drained;
 pub use sideband::{SidebandRings, Stamped, Subjects};

@@ -9,14 +9,13 @@ use std::{
         fd::{AsFd, BorrowedFd},
         unix::ffi::OsStrExt,
     },
-    path::Path,
     sync::{Arc, OnceLock},
 };
 
 use anyhow::{Context, Result};
 use nix::errno::Errno;
 use perf_event_open_sys::bindings::{PERF_TYPE_TRACEPOINT, perf_event_attr};
-pub use uprobe_event::{Heirs, UprobeEvent};
+pub use uprobe_event::{Heirs, UprobeEvent, UprobePlace};
 
 use super::perf_event::{PerfEvent, attributes, attributes_of};
 use crate::{
@@ -94,15 +93,13 @@ impl ProbeEvent {
     }
 
     /// With a `thread`, only its address space gets the breakpoint, for all threads in it.
-    pub fn uprobe(
-        path: &Path,
-        file_offset: u64,
-        thread: Option<Thread>,
-        is_return: bool,
-    ) -> Result<Self> {
-        let what = format!("{}+{file_offset:#x}", path.display());
-        let path = CString::new(path.as_os_str().as_bytes()).context("a path contains NUL")?;
-        let attr = ProbePmu::User.attributes(is_return, Some(&path), file_offset)?;
+    pub fn uprobe(place: &UprobePlace, thread: Option<Thread>, is_return: bool) -> Result<Self> {
+        const SEMAPHORE_SHIFT: u32 = 32;
+        let what = format!("{}+{:#x}", place.path.display(), place.offset);
+        let path =
+            CString::new(place.path.as_os_str().as_bytes()).context("a path contains NUL")?;
+        let mut attr = ProbePmu::User.attributes(is_return, Some(&path), place.offset)?;
+        attr.config |= place.semaphore << SEMAPHORE_SHIFT;
         let event = open(&attr, thread, ProbePmu::User, &what)?;
         Ok(Self { event, _definition: None, is_limited: false })
     }

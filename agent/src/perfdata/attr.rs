@@ -5,7 +5,7 @@ use perf_event_open_sys::bindings::{
     PERF_SAMPLE_IP, PERF_SAMPLE_STREAM_ID, PERF_SAMPLE_TID, PERF_SAMPLE_TIME,
 };
 
-use super::fields::{Fields, Stamp, known};
+use super::fields::{ByteOrder, Fields, Stamp, known};
 use crate::base::{Cpu, Process, Thread, Time};
 
 const FREQUENCY: u64 = 1 << 10;
@@ -22,6 +22,7 @@ const TRAILER: u32 = PERF_SAMPLE_TID
     | PERF_SAMPLE_IDENTIFIER;
 
 #[derive(Clone, Copy, Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "they are the attr's bits")]
 pub struct Attr {
     pub kind: u32,
     pub config: u64,
@@ -35,30 +36,37 @@ pub struct Attr {
     pub has_trailers: bool,
     pub has_own_clock: bool,
     pub has_switches: bool,
+    pub order: ByteOrder,
+    /// Whether the kernel's addresses lack the top bit, as on 32-bit hosts and s390.
+    pub has_low_kernel: bool,
 }
 
 impl Attr {
     /// Accepts any version of the attr: missing fields are zero, and unknown ones are ignored.
-    pub fn parse(bytes: &[u8]) -> Option<Self> {
-        let word = |index| Fields(bytes).all_words().nth(index).unwrap_or(0);
-        (bytes.len() >= PERF_ATTR_SIZE_VER0 as usize).then(|| Self {
-            kind: word(0) as u32,
+    pub fn parse(fields @ Fields(bytes, order): Fields<'_>) -> Option<Self> {
+        let word = |index| fields.all_words().nth(index).unwrap_or(0);
+        // A big-endian compiler fills bit fields from the top.
+        let flags = if order == ByteOrder::Big { word(5).reverse_bits() } else { word(5) };
+        (bytes.len() >= PERF_ATTR_SIZE_VER0 as usize).then_some(Self {
+            order,
+            has_low_kernel: false,
+            kind: { fields }.u32()?,
             config: word(1),
-            period: (word(5) & FREQUENCY == 0).then_some(word(2)),
+            period: (flags & FREQUENCY == 0).then_some(word(2)),
             sample_type: word(3) as u32,
             read_format: word(4) as u32,
             branch_sample_type: word(9) as u32,
             user_registers: word(10).count_ones(),
             interrupt_registers: word(12).count_ones(),
-            has_trailers: word(5) & SAMPLE_ID_ALL != 0,
-            has_own_clock: word(5) & USE_CLOCKID != 0,
-            has_switches: word(5) & CONTEXT_SWITCH != 0,
+            has_trailers: flags & SAMPLE_ID_ALL != 0,
+            has_own_clock: flags & USE_CLOCKID != 0,
+            has_switches: flags & CONTEXT_SWITCH != 0,
         })
     }
 
-    /// The `size` field of the attr at the start of `bytes`.
-    pub fn size_of(bytes: &[u8]) -> Option<u64> {
-        let size = Fields(bytes.get(4..)?).u32()?;
+    /// The `size` field of the attr at the start of `fields`.
+    pub fn size_of(mut fields: Fields<'_>) -> Option<u64> {
+        let (_kind, size) = (fields.u32()?, fields.u32()?);
         Some(if size == 0 { PERF_ATTR_SIZE_VER0 } else { size }.into())
     }
 
@@ -78,7 +86,7 @@ impl Attr {
             self.has(PERF_SAMPLE_ID).then_some(())?;
             self.words_of(PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ADDR)
         };
-        Fields(body.get(8 * before..)?).u64()
+        Fields(body.get(8 * before..)?, self.order).u64()
     }
 
     pub fn id_in_trailer(&self, rest: &[u8]) -> Option<u64> {
@@ -88,13 +96,13 @@ impl Attr {
             self.has(PERF_SAMPLE_ID).then_some(())?;
             self.words_of(PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU)
         };
-        Fields(&rest[rest.len().checked_sub(8 * (after + 1))?..]).u64()
+        Fields(&rest[rest.len().checked_sub(8 * (after + 1))?..], self.order).u64()
     }
 
     /// Parses the `sample_id` at the end of `rest`, which is what follows a record's own fields.
     pub fn stamp(&self, rest: &[u8]) -> Option<Stamp> {
         let start = rest.len().checked_sub(8 * self.words_of(TRAILER));
-        let mut fields = Fields(&rest[start.filter(|_| self.has_trailers)?..]);
+        let mut fields = Fields(&rest[start.filter(|_| self.has_trailers)?..], self.order);
         let mut stamp = Stamp::default();
         self.read_task_and_time(&mut fields, &mut stamp)?;
         self.read_cpu(&mut fields, &mut stamp)?;
@@ -116,7 +124,7 @@ impl Attr {
     pub fn read_cpu(&self, fields: &mut Fields<'_>, stamp: &mut Stamp) -> Option<()> {
         fields.words(self.words_of(PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID) as u64)?;
         if self.has(PERF_SAMPLE_CPU) {
-            stamp.cpu = known(fields.u64()? as u32).map(Cpu);
+            stamp.cpu = known(fields.words(1)?.u32()?).map(Cpu);
         }
         Some(())
     }

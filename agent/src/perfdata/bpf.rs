@@ -4,7 +4,7 @@ use std::mem::offset_of;
 
 use hashbrown::HashMap;
 
-use super::fields::Fields;
+use super::fields::{ByteOrder, Fields};
 use crate::{
     base::Address,
     symbol::{BtfStrings, Dso, Frames, JitedLines, Unknown},
@@ -69,7 +69,7 @@ impl BpfPrograms {
     fn add(&mut self, program: &RecordedProgInfo<'_>) -> Option<()> {
         macro_rules! field {
             ($name:ident) => {
-                Fields(program.info.get(offset_of!(bpf_prog_info, $name)..)?)
+                Fields(program.info.get(offset_of!(bpf_prog_info, $name)..)?, ByteOrder::Little)
             };
         }
         macro_rules! entries {
@@ -82,7 +82,7 @@ impl BpfPrograms {
                 )?
             };
         }
-        let word = |entry| Fields(entry).u64();
+        let word = |entry| Fields(entry, ByteOrder::Little).u64();
         let starts = entries!(FUNCTION_STARTS, jited_ksyms, nr_jited_ksyms, 8).map_while(word);
         let lengths = entries!(FUNCTION_LENGTHS, jited_func_lens, nr_jited_func_lens, 4);
         let tags = entries!(TAGS, prog_tags, nr_prog_tags, 8).map_while(word).map(u64::swap_bytes);
@@ -91,7 +91,10 @@ impl BpfPrograms {
         let btf = field!(btf_id).u32()?;
 
         let functions = starts.zip(lengths).map(|(start, length)| {
-            Some(Address(start)..Address(start.checked_add(Fields(length).u32()?.into())?))
+            Some(
+                Address(start)
+                    ..Address(start.checked_add(Fields(length, ByteOrder::Little).u32()?.into())?),
+            )
         });
         let functions: Vec<_> = functions.collect::<Option<_>>()?;
         for (code, tag) in functions.iter().zip(tags) {
@@ -119,7 +122,8 @@ impl<'a> RecordedProgInfo<'a> {
         size: u32,
     ) -> Option<impl Iterator<Item = &'a [u8]> + use<'a>> {
         let length = u64::from(count) * u64::from(size);
-        let bytes = Fields(self.data.get(usize::try_from(offset).ok()?..)?).bytes(length)?;
+        let bytes = Fields(self.data.get(usize::try_from(offset).ok()?..)?, ByteOrder::Little)
+            .bytes(length)?;
         (self.arrays >> bit & 1 == 1 && length > 0).then(|| bytes.chunks_exact(size as usize))
     }
 }

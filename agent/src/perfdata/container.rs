@@ -6,8 +6,8 @@ use super::{
     Header, Input, Trouble,
     attr::Attr,
     events::MOST_EVENTS,
-    fields::Fields,
-    header::{Container, FILE_HEADER_SIZE, PIPE_HEADER_SIZE, SECTION_SIZE},
+    fields::{ByteOrder, Fields},
+    header::{Container, FILE_HEADER_SIZE, PIPE_HEADER_SIZE, SECTION_SIZE, feature},
     sniff::{self, SAMPLE_SIZE},
 };
 use crate::base::PERF_DATA_MAGIC;
@@ -18,19 +18,25 @@ pub fn open(input: &mut Input, trouble: &mut Trouble) -> Result<(Header, Option<
     let start = input.peek(SAMPLE_SIZE)?;
     let cut = |size| format!("{name} ends at offset {size}, inside its header; copy it again");
     ensure!(start.is_empty() || !PERF_DATA_MAGIC.starts_with(start), cut(start.len()));
-    let Some(rest) = start.strip_prefix(PERF_DATA_MAGIC) else {
+    let has_magic = |order: &ByteOrder| {
+        start.first_chunk().is_some_and(|&it: &[u8; 8]| order.arrange(it) == PERF_DATA_MAGIC[..])
+    };
+    let Some(order) = [ByteOrder::Little, ByteOrder::Big].into_iter().find(has_magic) else {
         bail!("{name} {}", sniff::other_than_perf_data(start));
     };
-    if Fields(rest).u64().with_context(|| cut(start.len()))? == PIPE_HEADER_SIZE as u64 {
+    let mut header = Header { order, ..Header::default() };
+    if Fields(&start[PERF_DATA_MAGIC.len()..], order).u64().with_context(|| cut(start.len()))?
+        == PIPE_HEADER_SIZE as u64
+    {
         input.skip(PIPE_HEADER_SIZE);
-        return Ok((Header { container: Container::Pipe, ..Header::default() }, None));
+        return Ok((Header { container: Container::Pipe, ..header }, None));
     }
 
     // The features come last, and are needed first.
     let file = input.map()?;
-    let layout = FileSections::parse(&file).with_context(|| cut(file.len()))?;
-    let mut header = Header::default();
-    read_attrs(&file, &layout, &mut header).with_context(|| {
+    let whole = Fields(&file, order);
+    let layout = FileSections::parse(whole).with_context(|| cut(file.len()))?;
+    read_attrs(whole, &layout, &mut header).with_context(|| {
         format!(
             "{name} is cut short or damaged: its list of events at offset {} is unreadable, or has \
              more than {MOST_EVENTS}; copy it again",
@@ -51,7 +57,7 @@ pub fn open(input: &mut Input, trouble: &mut Trouble) -> Result<(Header, Option<
             "the recorder was killed or is still running, so the file ends at offset {size} without \
              its build ids and CPU model"
         )),
-        Some(end) if end <= size as u64 && read_features(&file, &layout, end, &mut header) => {}
+        Some(end) if end <= size as u64 && read_features(whole, &layout, end, &mut header) => {}
         Some(end) if end <= size as u64 => trouble.warnings.push(format!(
             "the metadata from offset {end} to the file's end at offset {size} is cut short or \
              damaged, so build ids, event names and the CPU model may be missing"
@@ -63,9 +69,8 @@ pub fn open(input: &mut Input, trouble: &mut Trouble) -> Result<(Header, Option<
         }
     }
     ensure!(
-        !header.is_part_of_directory,
-        "{name} is one part of what `perf record --threads` wrote; pipe \
-         `perf inject -i DIRECTORY -o -` into -i -"
+        !header.is_part_of_directory || input.has_parts(),
+        "{name} is one part of what `perf record --threads` wrote; name its whole directory"
     );
     Ok((header, end))
 }
@@ -81,8 +86,9 @@ impl FileSection {
         Some(Self { offset: fields.u64()?, size: fields.u64()? })
     }
 
-    fn of(self, file: &[u8]) -> Option<Fields<'_>> {
-        Fields(file.get(usize::try_from(self.offset).ok()?..)?).bytes(self.size).map(Fields)
+    fn of(self, mut file: Fields<'_>) -> Option<Fields<'_>> {
+        file.bytes(self.offset)?;
+        file.part(self.size)
     }
 }
 
@@ -91,33 +97,43 @@ struct FileSections<'a> {
     attr_size: u64,
     attrs: FileSection,
     data: FileSection,
-    feature_bits: &'a [u8],
+    feature_bits: Fields<'a>,
 }
 
 impl<'a> FileSections<'a> {
-    fn parse(file: &'a [u8]) -> Option<Self> {
-        let fields = &mut Fields(file.get(PIPE_HEADER_SIZE..FILE_HEADER_SIZE)?);
+    fn parse(Fields(file, order): Fields<'a>) -> Option<Self> {
+        let fields = &mut Fields(file.get(PIPE_HEADER_SIZE..FILE_HEADER_SIZE)?, order);
         let (attr_size, attrs) = (fields.u64()?, FileSection::parse(fields)?);
         let (data, _event_types) = (FileSection::parse(fields)?, FileSection::parse(fields)?);
-        Some(Self { attr_size, attrs, data, feature_bits: fields.0 })
+        Some(Self { attr_size, attrs, data, feature_bits: *fields })
     }
 }
 
-fn read_attrs(file: &[u8], layout: &FileSections<'_>, header: &mut Header) -> Option<()> {
+fn read_attrs(file: Fields<'_>, layout: &FileSections<'_>, header: &mut Header) -> Option<()> {
     let mut attrs = layout.attrs.of(file)?;
     while !attrs.0.is_empty() {
-        let attr = Attr::parse(attrs.bytes(layout.attr_size.checked_sub(SECTION_SIZE as u64)?)?)?;
+        let attr = Attr::parse(attrs.part(layout.attr_size.checked_sub(SECTION_SIZE as u64)?)?)?;
         header.events.add(attr, FileSection::parse(&mut attrs)?.of(file)?)?;
     }
     Some(())
 }
 
 /// Reads the features that it can, and returns whether all were intact.
-fn read_features(file: &[u8], layout: &FileSections<'_>, table: u64, header: &mut Header) -> bool {
-    let mut table = Fields(&file[table as usize..]);
-    let is_present = |&bit: &usize| layout.feature_bits[bit / 8] >> (bit % 8) & 1 == 1;
+fn read_features(
+    file: Fields<'_>,
+    layout: &FileSections<'_>,
+    table: u64,
+    header: &mut Header,
+) -> bool {
+    let mut table = Fields(&file.0[table as usize..], file.1);
+    let mut words: Vec<_> = layout.feature_bits.all_words().collect();
+    // The bits are in the host's `long`s, and perf always records the host's name.
+    if file.1 == ByteOrder::Big && words[0] >> feature::HOSTNAME & 1 == 0 {
+        words = words.iter().map(|word| word.rotate_left(32)).collect();
+    }
+    let is_present = |&bit: &usize| words[bit / 64] >> (bit % 64) & 1 == 1;
     let mut is_whole = true;
-    for feature in (0..8 * layout.feature_bits.len()).filter(is_present) {
+    for feature in (0..64 * words.len()).filter(is_present) {
         let section = FileSection::parse(&mut table).and_then(|section| section.of(file));
         is_whole &= section.and_then(|it| header.read_feature(feature as u64, it)).is_some();
     }

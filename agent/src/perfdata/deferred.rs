@@ -65,12 +65,17 @@ impl DeferredChains {
 }
 
 /// The record with `frames` in place of its cookie, as far as a record's size has room for them.
-fn completed(record: &[u8], Deferral { length_at, end, .. }: Deferral, frames: &[u8]) -> Vec<u8> {
+fn completed(
+    record: &[u8],
+    Deferral { length_at, end, order, .. }: Deferral,
+    frames: &[u8],
+) -> Vec<u8> {
     let room = (usize::from(u16::MAX) - record.len()) / 8 * 8;
-    let (frames, marker) = (&frames[..frames.len().min(room)], PERF_CONTEXT_USER.to_le_bytes());
+    let (frames, marker) =
+        (&frames[..frames.len().min(room)], order.arrange(PERF_CONTEXT_USER.to_le_bytes()));
     let mut whole = [&record[..end], &marker, frames, &record[end + 16..]].concat();
     let (size, length) = (whole.len() as u16, ((end - length_at + frames.len()) / 8) as u64);
-    whole[6..8].copy_from_slice(&size.to_le_bytes());
-    whole[length_at..][..8].copy_from_slice(&length.to_le_bytes());
+    whole[6..8].copy_from_slice(&order.arrange(size.to_le_bytes()));
+    whole[length_at..][..8].copy_from_slice(&order.arrange(length.to_le_bytes()));
     whole
 }

@@ -47,6 +47,12 @@ impl EventList {
         }
     }
 
+    /// `architecture` is as `uname -m` prints it.
+    pub(super) fn ran_on(&mut self, architecture: &str) {
+        let is_low = !architecture.contains("64") || architecture == "sparc64";
+        self.attrs.iter_mut().for_each(|attr| attr.has_low_kernel = is_low);
+    }
+
     pub fn names(&self) -> &[String] {
         &self.names
     }

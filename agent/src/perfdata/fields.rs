@@ -1,9 +1,28 @@
-//! Takes little-endian fields off the front of a byte slice. Each gives `None` if it is too short.
+//! Takes fields off the front of a byte slice. Each gives `None` if it is too short.
 
 use crate::base::{Cpu, Process, Thread, Time};
 
 #[derive(Clone, Copy)]
-pub struct Fields<'a>(pub &'a [u8]);
+pub struct Fields<'a>(pub &'a [u8], pub ByteOrder);
+
+/// That of the host which recorded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ByteOrder {
+    #[default]
+    Little,
+    Big,
+}
+
+impl ByteOrder {
+    /// Turns the bytes of a number from this order to little-endian, or back.
+    #[inline]
+    pub fn arrange<const N: usize>(self, mut bytes: [u8; N]) -> [u8; N] {
+        if self == Self::Big {
+            bytes.reverse();
+        }
+        bytes
+    }
+}
 
 /// A `perf_event_header`.
 #[derive(Clone, Copy)]
@@ -23,11 +42,15 @@ impl<'a> Fields<'a> {
     }
 
     pub fn words(&mut self, count: u64) -> Option<Self> {
-        self.bytes(count.checked_mul(8)?).map(Self)
+        self.part(count.checked_mul(8)?)
+    }
+
+    pub fn part(&mut self, bytes: u64) -> Option<Self> {
+        Some(Self(self.bytes(bytes)?, self.1))
     }
 
     fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
-        self.bytes(N as u64)?.try_into().ok()
+        Some(self.1.arrange(self.bytes(N as u64)?.try_into().ok()?))
     }
 
     pub fn u8(&mut self) -> Option<u8> {

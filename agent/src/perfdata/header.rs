@@ -8,7 +8,7 @@ use super::{
     Mode,
     bpf::BpfPrograms,
     events::EventList,
-    fields::{Fields, RecordHeader},
+    fields::{ByteOrder, Fields, RecordHeader},
     spe_setup::Conversion,
 };
 use crate::{
@@ -67,6 +67,7 @@ pub struct Clock {
 #[derive(Default)]
 pub struct Header {
     pub container: Container,
+    pub(super) order: ByteOrder,
     /// Where the records are, in file mode.
     pub data: Range<u64>,
     pub is_compressed: bool,
@@ -129,14 +130,14 @@ impl Header {
             feature::BUILD_ID => {
                 while !fields.0.is_empty() {
                     let header = fields.record_header()?;
-                    let body = fields.bytes(header.size.checked_sub(RecordHeader::SIZE)? as u64)?;
-                    self.read_build_id(header, Fields(body))?;
+                    let body = fields.part(header.size.checked_sub(RecordHeader::SIZE)? as u64)?;
+                    self.read_build_id(header, body)?;
                 }
             }
             feature::HOSTNAME => self.host.name = Some(fields.text()?),
             feature::OS_RELEASE => self.host.release = Some(fields.text()?),
             feature::VERSION => self.perf_version = Some(fields.text()?),
-            feature::ARCH => self.host.architecture = Some(fields.text()?),
+            feature::ARCH => self.events.ran_on(self.host.architecture.insert(fields.text()?)),
             feature::CPUS => (self.cpus_available, self.cpus_online) = (fields.u32(), fields.u32()),
             // perf leaves a feature empty that it could not find out.
             feature::CPU_DESCRIPTION => self.cpu_description = fields.text(),
@@ -160,6 +161,7 @@ impl Header {
                 self.clock = Some(Clock { id, since_epoch, time: Time(fields.u64()?) });
             }
             feature::DIRECTORY => self.is_part_of_directory = true,
+            feature::BPF_PROGRAMS | feature::BPF_BTF if self.order == ByteOrder::Big => {}
             feature::BPF_PROGRAMS => self.bpf_programs.read_programs(fields)?,
             feature::BPF_BTF => self.bpf_programs.read_btf(fields)?,
             _ => {}

@@ -6,13 +6,14 @@ use std::{
     io::{self, IsTerminal, Read, Seek, Write},
     ops::{Deref, Range},
     os::fd::AsFd,
-    path::Path,
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::mapped::MmapInput;
+use crate::base::compression::{MAGIC_SIZE, Packer};
 
 /// A pipe gives no more than 64 KiB at a time.
 const READ_SIZE: usize = 64 << 10;
@@ -25,6 +26,8 @@ pub struct Input {
     source: ByteSource,
     offset: u64,
     end: u64,
+    /// The files that `perf record --threads` has written beside this one.
+    parts: Vec<PathBuf>,
 }
 
 enum ByteSource {
@@ -33,8 +36,43 @@ enum ByteSource {
 }
 
 impl Input {
-    /// `-` is the standard input.
+    /// `-` is the standard input. A directory is one of `perf record --kcore` or `--threads`.
     pub fn open(path: &Path) -> Result<Self> {
+        if path == "-" || !path.is_dir() {
+            return Self::open_file(path);
+        }
+        let (name, main) = (path.display().to_string(), path.join("data"));
+        ensure!(
+            main.is_file(),
+            "{name} is a directory, and none that perf has recorded; name a file"
+        );
+        let is_part = |part: &PathBuf| {
+            let number = part.extension().and_then(|it| it.to_str()?.parse::<u32>().ok());
+            part.file_stem() == main.file_name() && number.is_some()
+        };
+        let entries = path.read_dir().with_context(|| format!("cannot read {name}"))?;
+        let mut parts: Vec<_> =
+            entries.flatten().map(|entry| entry.path()).filter(is_part).collect();
+        parts.sort();
+        Ok(Self { name, parts, ..Self::open_file(&main)? })
+    }
+
+    /// The same input, unpacked if gzip, xz or zstd has packed it. It must be unread.
+    pub fn unpacked(mut self) -> Result<Self> {
+        let Some(packer) = Packer::of(self.peek(MAGIC_SIZE)?) else { return Ok(self) };
+        let (name, parts) = (self.name.clone(), std::mem::take(&mut self.parts));
+        Ok(Self { parts, ..Self::stream(name, Unpacked(packer, packer.unpack(self)?)) })
+    }
+
+    pub(super) fn has_parts(&self) -> bool {
+        !self.parts.is_empty()
+    }
+
+    pub(super) fn parts(&self) -> Result<Vec<Self>> {
+        self.parts.iter().map(|path| Self::open_file(path)).collect()
+    }
+
+    fn open_file(path: &Path) -> Result<Self> {
         let (name, mut file) = if path == Path::new("-") {
             ensure!(
                 !io::stdin().is_terminal(),
@@ -53,12 +91,6 @@ impl Input {
             (name, file)
         };
         let metadata = file.metadata()?;
-        if metadata.is_dir() {
-            bail!(
-                "{name} is a directory; name a file, and if `perf record --threads` made this one, \
-                 pipe `perf inject -i {name} -o -` into -i -"
-            );
-        }
         let is_whole_file =
             metadata.is_file() && metadata.len() > 0 && file.stream_position()? == 0;
         Ok(match is_whole_file.then(|| MmapInput::of_shared(&file)) {
@@ -72,13 +104,16 @@ impl Input {
     }
 
     fn new(name: String, source: ByteSource) -> Self {
-        Self { name, source, offset: 0, end: u64::MAX }
+        Self { name, source, offset: 0, end: u64::MAX, parts: Vec::new() }
     }
 
     /// Another input with the same bytes. A stream, which must be unread, goes to a temporary file.
     pub fn duplicate(&mut self) -> Result<Self> {
         let map = self.map()?;
-        Ok(Self::new(self.name.clone(), ByteSource::Mapped(map)))
+        Ok(Self {
+            parts: self.parts.clone(),
+            ..Self::new(self.name.clone(), ByteSource::Mapped(map))
+        })
     }
 
     pub(super) fn map(&mut self) -> Result<Arc<MmapInput>> {
@@ -149,6 +184,29 @@ impl Input {
         };
         self.skip(count);
         chunk
+    }
+}
+
+impl Read for Input {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.peek(1).map_err(io::Error::other)?.read(buffer)?;
+        self.skip(count);
+        Ok(count)
+    }
+}
+
+/// Ends where its packed input was cut short, which the reader of records then reports.
+struct Unpacked(Packer, Box<dyn Read + Send>);
+
+impl Read for Unpacked {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self.1.read(buffer) {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(0),
+            result => result.map_err(|error| {
+                let message = format!("its {} data is damaged ({error}); copy it again", self.0);
+                io::Error::new(io::ErrorKind::InvalidData, message)
+            }),
+        }
     }
 }
 
@@ -245,6 +303,9 @@ fn spool(fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<Arc<MmapInput
     let mapped = tempfile::tempfile()
         .and_then(|mut file| fill(&mut file).and_then(|()| MmapInput::of_temporary(&file)));
     mapped.map(Arc::new).map_err(|error| {
+        if error.kind() == io::ErrorKind::InvalidData {
+            return anyhow::anyhow!("cannot read the input: {error}");
+        }
         anyhow::anyhow!(
             "cannot keep the input in {}: {error}; set TMPDIR to a directory with room, or save \
              the recording and name it with -i",

@@ -31,6 +31,7 @@ pub mod kind {
     pub const COMPRESSED2: u32 = 83;
 }
 
+const TRACING_DATA_SIZE: usize = 16;
 const UPDATE_OF_NAME: u64 = 2;
 /// The names of the kinds of AUX data, indexed by the type in `AUXTRACE_INFO`.
 const AUX_KINDS: [&str; 8] = [
@@ -61,7 +62,7 @@ pub struct Interpreter {
     pub header: Header,
     pub cutter: Cutter,
     pub wants_sideband: bool,
-    trouble: Trouble,
+    pub trouble: Trouble,
     aux_kind: u32,
     skipped_aux_bytes: u64,
     /// The last value of each counter that samples have read, by its id.
@@ -109,7 +110,7 @@ impl Interpreter {
         offset: u64,
         take: &mut impl OnEntry,
     ) -> Result<Sequel> {
-        let body = Fields(&record[RecordHeader::SIZE..]);
+        let body = Fields(&record[RecordHeader::SIZE..], self.header.order);
         let is_readable = match header.kind {
             abi::PERF_RECORD_SAMPLE => self.sample(record, true, offset, take)?,
             abi::PERF_RECORD_CALLCHAIN_DEFERRED => self.user_frames(body, offset, take)?,
@@ -203,7 +204,7 @@ impl Interpreter {
             abi::PERF_RECORD_LOST_SAMPLES => add(&mut self.trouble.lost_samples, fields.u64()?),
             abi::PERF_RECORD_AUX if self.header.has_spe => self.note_aux(fields)?,
             kind::ATTR => {
-                let attr = Attr::parse(fields.bytes(Attr::size_of(fields.0)?)?)?;
+                let attr = Attr::parse(fields.part(Attr::size_of(fields)?)?)?;
                 self.header.events.add(attr, fields)?;
             }
             kind::BUILD_ID => self.header.read_build_id(header, fields)?,
@@ -216,7 +217,7 @@ impl Interpreter {
                 }
             }
             kind::AUXTRACE_INFO => {
-                self.aux_kind = fields.u64()? as u32;
+                self.aux_kind = fields.words(1)?.u32()?;
                 self.header.has_spe = self.aux_kind == AUX_OF_SPE;
                 if self.header.has_spe {
                     // A truncated file has lost its `ARCH` feature.
@@ -229,7 +230,8 @@ impl Interpreter {
                 add(&mut self.skipped_aux_bytes, if is_spe { 0 } else { announcement.size? });
                 return Some(Sequel::Data { announcement, is_spe });
             }
-            kind::TRACING_DATA => {
+            // simpleperf has the data inside the record, and perf after it.
+            kind::TRACING_DATA if header.size <= TRACING_DATA_SIZE => {
                 let announcement = Announcement::of_size(Some(fields.u32()?.into()));
                 return Some(Sequel::Data { announcement, is_spe: false });
             }

@@ -16,8 +16,8 @@ use super::{
 };
 use crate::spe::Midr;
 
-/// The kernel's kinds of record and perf's own all lie far below this.
-const LAST_KIND: u32 = 255;
+/// The kinds of record of the kernel and of perf lie far below this, and simpleperf's begin at 32,768.
+const LAST_KIND: u32 = u16::MAX as u32;
 
 pub struct Reader {
     input: Input,
@@ -66,7 +66,7 @@ impl Reader {
             self.read_data(Announcement::of_size(self.input.size()), true, &mut take)?;
             None
         } else {
-            self.read_records(&mut take)?
+            self.read_parts(&mut take)?
         };
         self.checker()()?;
         let (header, mut trouble) = self.interpreter.finish(self.input.offset(), &mut take)?;
@@ -74,6 +74,23 @@ impl Reader {
             trouble.stop(self.input.offset(), &why);
         }
         Ok((header, trouble))
+    }
+
+    /// Reads a file's records, and then those of the other files in its directory. These have no
+    /// rounds, so all that they hold is sorted together.
+    fn read_parts(&mut self, take: &mut impl OnEntry) -> Result<Option<String>> {
+        let stop = self.read_records(take)?;
+        for part in self.input.parts()? {
+            let main = std::mem::replace(&mut self.input, part);
+            (self.end, self.inflated) = (None, None);
+            if let Some(why) = self.read_records(take)? {
+                let why = format!("in {}, {why}", self.input.name);
+                self.interpreter.trouble.stop(self.input.offset(), &why);
+            }
+            self.checker()()?;
+            self.input = main;
+        }
+        Ok(stop)
     }
 
     /// Returns the reason, if it stopped before the end.
@@ -90,7 +107,9 @@ impl Reader {
                 let is_early = has_half_a_record || self.end.is_some_and(|end| offset < end);
                 return if is_early { cut } else { Ok(None) };
             }
-            let Some(header) = Fields(start).record_header() else { return cut };
+            let Some(header) = Fields(start, self.interpreter.header.order).record_header() else {
+                return cut;
+            };
             if !is_plausible(header) {
                 return Ok(Some(if sniff::is_text(&start[..RecordHeader::SIZE]) {
                     "text, such as the recorder's own messages, interrupts the recording".into()
@@ -147,7 +166,9 @@ fn read_inflated(
             Ok(bytes) => bytes,
             Err(error) => return Ok(Some(error.to_string())),
         };
-        let Some(header) = Fields(bytes).record_header().filter(|&it| is_plausible(it)) else {
+        let Some(header) =
+            Fields(bytes, interpreter.header.order).record_header().filter(|&it| is_plausible(it))
+        else {
             return Ok(Some("it holds no records".into()));
         };
         wanted = header.size;

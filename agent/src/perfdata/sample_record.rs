@@ -5,7 +5,7 @@ use perf_event_open_sys::bindings as abi;
 use super::{
     attr::Attr,
     data_source::DataSource,
-    fields::{Fields, RecordHeader, Stamp},
+    fields::{ByteOrder, Fields, RecordHeader, Stamp},
 };
 use crate::base::Address;
 
@@ -40,6 +40,9 @@ pub struct SampleRecord<'a> {
     pub stamp: Stamp,
     pub pc: Option<Address>,
     is_foreign: bool,
+    /// Whether it is from a kernel whose addresses look like those of user code.
+    is_in_low_kernel: bool,
+    order: ByteOrder,
     /// How many events the sample stands for.
     pub period: Option<u64>,
     /// A load's latency in cycles.
@@ -62,12 +65,13 @@ pub(super) struct Deferral {
     /// The offsets in the sample's record of the chain's length, and of the end of its frames.
     pub length_at: usize,
     pub end: usize,
+    pub order: ByteOrder,
 }
 
 impl<'a> SampleRecord<'a> {
     /// `record` starts with its header.
     pub fn parse(attr: &Attr, record: &'a [u8]) -> Option<Self> {
-        let fields = &mut Fields(record);
+        let fields = &mut Fields(record, attr.order);
         let RecordHeader { misc, .. } = fields.record_header()?;
         let word = |fields: &mut Fields<'_>, field| {
             if attr.has(field) { fields.u64().map(Some) } else { Some(None) }
@@ -75,8 +79,12 @@ impl<'a> SampleRecord<'a> {
         // The kernel writes zero for an address or a weight that it does not have.
         let given = |value: Option<u64>| value.filter(|&value| value != 0);
 
-        let mut sample =
-            Self { is_foreign: Mode::of_misc(misc) == Some(Mode::Foreign), ..Self::default() };
+        let mut sample = Self {
+            is_foreign: Mode::of_misc(misc) == Some(Mode::Foreign),
+            is_in_low_kernel: attr.has_low_kernel && Mode::of_misc(misc) == Some(Mode::Kernel),
+            order: attr.order,
+            ..Self::default()
+        };
         word(fields, abi::PERF_SAMPLE_IDENTIFIER)?;
         sample.pc = word(fields, abi::PERF_SAMPLE_IP)?.map(Address);
         attr.read_task_and_time(fields, &mut sample.stamp)?;
@@ -91,11 +99,12 @@ impl<'a> SampleRecord<'a> {
             sample.chain = fields.words(length)?.0;
             if let Some((frames, last)) = sample.chain.split_last_chunk::<16>()
                 && let [abi::PERF_CONTEXT_USER_DEFERRED, cookie] =
-                    bytemuck::cast::<_, [u64; 2]>(*last)
+                    bytemuck::cast::<_, [[u8; 8]; 2]>(*last)
+                        .map(|it| u64::from_le_bytes(attr.order.arrange(it)))
             {
                 let end = length_at + 8 + frames.len();
                 (sample.chain, sample.deferral) =
-                    (frames, Some(Deferral { cookie, length_at, end }));
+                    (frames, Some(Deferral { cookie, length_at, end, order: attr.order }));
             }
         }
         if attr.has(abi::PERF_SAMPLE_RAW) {
@@ -149,14 +158,28 @@ impl<'a> SampleRecord<'a> {
     /// The id and the value of each counter that the sample read.
     pub(super) fn counters(&self) -> impl Iterator<Item = (u64, u64)> {
         self.counters.chunks(8 * self.counter_words.max(1)).filter_map(|counter| {
-            let word = |index| Fields(counter).all_words().nth(index);
+            let word = |index| Fields(counter, self.order).all_words().nth(index);
             word(self.id_word).zip(word(0))
         })
     }
 
     /// Goes by the address, not the cpumode: with skid, the interrupt can come in another mode.
     pub fn mode_of(&self, address: Address) -> Mode {
-        if self.is_foreign { Mode::Foreign } else { Mode::of_address(address) }
+        if self.is_foreign {
+            Mode::Foreign
+        } else if self.is_in_low_kernel && self.is_kernel_frame(address) {
+            Mode::Kernel
+        } else {
+            Mode::of_address(address)
+        }
+    }
+
+    /// Whether `address` is the PC, or in one of the calls that the chain has before its user part.
+    #[cold]
+    fn is_kernel_frame(&self, address: Address) -> bool {
+        let words = Fields(self.chain, self.order).all_words();
+        let mut in_kernel = words.take_while(|&word| word != abi::PERF_CONTEXT_USER);
+        self.pc == Some(address) || in_kernel.any(|word| word.wrapping_sub(address.0) <= 1)
     }
 
     pub fn has_chain(&self) -> bool {
@@ -167,22 +190,26 @@ impl<'a> SampleRecord<'a> {
     /// not do: after a call that never returns, it is in the next function.
     pub fn calls(&self) -> impl Iterator<Item = Address> {
         // A context marker starts each mode's frames, whose first is a PC and no return address.
-        let frames = Fields(self.chain).all_words().scan(false, |after_marker, word| {
-            let is_marker = word >= abi::PERF_CONTEXT_MAX;
-            let has_stopped_here = std::mem::replace(after_marker, is_marker);
-            Some((!is_marker && word != 0).then_some((Address(word), has_stopped_here)))
-        });
+        let frames =
+            Fields(self.chain, self.order).all_words().scan(false, |after_marker, word| {
+                let is_marker = word >= abi::PERF_CONTEXT_MAX;
+                let has_stopped_here = std::mem::replace(after_marker, is_marker);
+                Some((!is_marker && word != 0).then_some((Address(word), has_stopped_here)))
+            });
         // With a precise event, the interrupt comes later than the PC, and perhaps in the kernel.
-        let (pc, in_kernel) = (self.pc, self.pc.is_none_or(Address::is_kernel));
+        let is_kernel =
+            |at: Address| at.is_kernel() || self.is_in_low_kernel && self.is_kernel_frame(at);
+        let (pc, began_there) = (self.pc, self.pc.is_none_or(is_kernel));
         let mut frames =
-            frames.flatten().filter(move |(at, _)| in_kernel || !at.is_kernel()).peekable();
-        frames.next_if(|&(at, stopped)| Some(at) == pc || stopped && at.is_kernel() == in_kernel);
+            frames.flatten().filter(move |&(at, _)| began_there || !is_kernel(at)).peekable();
+        frames.next_if(|&(at, stopped)| Some(at) == pc || stopped && is_kernel(at) == began_there);
         frames.map(|(at, has_stopped_here)| Address(at.0 - u64::from(!has_stopped_here)))
     }
 
     /// The return addresses, innermost first.
     pub fn callers(&self) -> impl Iterator<Item = Address> {
-        let frames = Fields(self.chain).all_words().filter(|&word| word < abi::PERF_CONTEXT_MAX);
+        let frames =
+            Fields(self.chain, self.order).all_words().filter(|&word| word < abi::PERF_CONTEXT_MAX);
         let mut frames = frames.map(Address).peekable();
         frames.next_if(|&first| Some(first) == self.pc);
         frames

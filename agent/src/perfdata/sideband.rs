@@ -7,7 +7,7 @@ use perf_event_open_sys::bindings as abi;
 use super::{
     Mode,
     events::EventList,
-    fields::{Fields, RecordHeader, Stamp, known},
+    fields::{ByteOrder, Fields, RecordHeader, Stamp, known},
 };
 use crate::{
     base::{Address, Cpu, FileId, Process, Thread, Time},
@@ -79,7 +79,7 @@ pub enum Switch {
 impl Sideband {
     /// Parses a record from a live ring. `sample_id` is not read, so a switch lacks its own task.
     pub fn of_record(record: &[u8]) -> Option<Self> {
-        let mut fields = Fields(record);
+        let mut fields = Fields(record, ByteOrder::Little);
         let header = fields.record_header().filter(|header| Self::is_one(header.kind))?;
         Some(Self::parse(header, fields, &EventList::default())??.1)
     }

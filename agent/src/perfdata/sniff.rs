@@ -9,13 +9,10 @@ const UNPACK: &str = "unpack it, and name the perf.data inside";
 const RECORD: &str = "name a file that `perf record` wrote";
 
 /// Each magic number's offset, its bytes, what it stands for, and the remedy.
-const SIGNATURES: [(usize, &[u8], &str, &str); 12] = [
+const SIGNATURES: [(usize, &[u8], &str, &str); 9] = [
     (0, b"PERFILE2", "a perf.data file", "leave --raw out"),
-    (0, b"2ELIFREP", "a big-endian host's perf.data", "only little-endian ones can be read"),
+    (0, b"2ELIFREP", "a perf.data file", "leave --raw out"),
     (0, b"PERFFILE", "a perf.data from before Linux 3.4", "record again with a newer perf"),
-    (0, b"\x1f\x8b", "compressed with gzip", "pipe `gzip -dc FILE` into -i -"),
-    (0, b"\x28\xb5\x2f\xfd", "compressed with zstd", "pipe `zstd -dc FILE` into -i -"),
-    (0, b"\xfd7zXZ", "compressed with xz", "pipe `xz -dc FILE` into -i -"),
     (0, b"BZh", "compressed with bzip2", "pipe `bzip2 -dc FILE` into -i -"),
     (0, b"PK\x03\x04", "a zip archive", UNPACK),
     (257, b"ustar", "a tar archive", UNPACK),

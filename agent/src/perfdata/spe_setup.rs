@@ -2,7 +2,7 @@
 
 use hashbrown::HashMap;
 
-use super::fields::Fields;
+use super::fields::{ByteOrder, Fields};
 use crate::{
     base::{Cpu, Ticks, Time},
     spe::Midr,
@@ -36,7 +36,7 @@ pub struct Conversion {
 impl Conversion {
     /// `body` follows the record's header.
     pub fn of_record(body: &[u8]) -> Option<Self> {
-        Self::parse(Fields(body))
+        Self::parse(Fields(body, ByteOrder::Little))
     }
 
     /// `None` if the kernel offered no conversion.

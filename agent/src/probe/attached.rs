@@ -11,15 +11,17 @@ use agent_common::Skips;
 use anyhow::{Context, Result};
 use nix::errno::Errno;
 
+use super::shared_probe::SharedProbe;
 use crate::{
     base::Address,
+    disassembly::Passed,
     perf::ProbeEvent,
     sys::bpf::{self, BtfFunction, ProgramInfo, ProgramKind, Runs, Traced, explained, missed_hits},
-    targets::{Exits, Program, TargetKind, UserFunction},
+    targets::{Exits, KernelPoint, Program, Span, TargetKind, UserFunction},
 };
 
 /// A way to get probes around a call. Each has its own cost.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
 pub enum Hook {
     #[display("fentry on a BPF program")]
     Program,
@@ -39,6 +41,32 @@ pub enum Hook {
     SteppedStray,
     #[display("a lone uprobe that is emulated")]
     EmulatedStray,
+    /// The one pair of probes on all system calls.
+    #[display("the tracepoints of system calls")]
+    SystemCall,
+    #[display("{_0} at a span's point")]
+    Point(PointHook),
+}
+
+/// A way to get one probe on a span's point.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
+pub enum PointHook {
+    #[display("a uprobe")]
+    Stepped,
+    #[display("an emulated uprobe")]
+    Emulated,
+    #[display("a uprobe on a no-op")]
+    Nop,
+    #[display("fentry")]
+    Fentry,
+    #[display("fexit")]
+    Fexit,
+    #[display("a kprobe")]
+    Kprobe,
+    #[display("a kretprobe")]
+    Kretprobe,
+    #[display("a tracepoint")]
+    Tracepoint,
 }
 
 impl Hook {
@@ -50,12 +78,48 @@ impl Hook {
     }
 
     pub fn is_stray(self) -> bool {
-        self >= Self::SteppedStray
+        matches!(self, Self::SteppedStray | Self::EmulatedStray)
+    }
+
+    /// Whether it is one probe, and no pair with a call between.
+    pub fn is_lone(self) -> bool {
+        self.is_stray() || matches!(self, Self::Point(_))
+    }
+
+    /// The pair of probes that goes through the same code in the kernel.
+    pub fn as_pair(self) -> Self {
+        match self {
+            Self::Point(PointHook::Fentry | PointHook::Fexit) => Self::Fentry,
+            Self::Point(PointHook::Kprobe | PointHook::Kretprobe) => Self::Kprobe,
+            Self::Point(PointHook::Tracepoint) => Self::SystemCall,
+            other => other,
+        }
+    }
+
+    /// Whether the way out of this probe and the way into `end` add up to what has been calibrated.
+    /// That takes one way in, and no entry that a return probe has hooked somewhere else.
+    pub fn is_matched_by(self, end: Self) -> bool {
+        let is_return = matches!(self, Self::Point(PointHook::Fexit | PointHook::Kretprobe));
+        self == end && !is_return || self.is_uprobe() && end.is_uprobe()
+    }
+
+    pub fn of_point(passed: Passed) -> Self {
+        Self::Point(match passed {
+            Passed::Stepped(_) => PointHook::Stepped,
+            Passed::Emulated(_) => PointHook::Emulated,
+            Passed::Nop(_) => PointHook::Nop,
+        })
     }
 
     /// The hooks that may turn out to suit some targets, each once.
     pub fn for_all<'a>(targets: impl Iterator<Item = &'a TargetKind>) -> Vec<Self> {
-        targets.flat_map(Self::candidates).collect::<BTreeSet<_>>().into_iter().collect()
+        let mut hooks: BTreeSet<_> = targets.flat_map(Self::candidates).collect();
+        let has_spans = hooks.iter().any(|hook| *hook >= Self::SystemCall);
+        // A span may begin or end in the middle of a user function's call.
+        if has_spans && hooks.iter().any(|hook| hook.is_uprobe() && !hook.is_lone()) {
+            hooks.insert(Self::STRAY_RETURN);
+        }
+        hooks.into_iter().collect()
     }
 
     pub fn index_in(self, planned: &[Self]) -> usize {
@@ -63,25 +127,48 @@ impl Hook {
     }
 
     pub fn is_uprobe(self) -> bool {
-        self >= Self::SteppedUprobe
+        (Self::SteppedUprobe..=Self::EmulatedStray).contains(&self)
+            || matches!(
+                self,
+                Self::Point(PointHook::Stepped | PointHook::Emulated | PointHook::Nop)
+            )
     }
 
     fn candidates(code: &TargetKind) -> Vec<Self> {
         match code {
             TargetKind::Program(_) => vec![Self::Program],
             TargetKind::Kernel(_) => vec![Self::Fentry, Self::Kprobe],
-            TargetKind::User(function) => {
-                let extra = function.extra_probes.iter().map(|probe| &probe.spot);
-                let strays =
-                    function.jumps.iter().chain(extra).map(|it| Self::stray(it.is_emulated));
-                let returns = function.has_unusual_exits().then_some(Self::STRAY_RETURN);
-                strays.chain(returns).chain([Self::of_user(function)]).collect()
+            TargetKind::User(function) => Self::for_user(function),
+            TargetKind::Span(Span { kernel, user }) => {
+                let of = |(point, _): &(KernelPoint, _)| match point {
+                    KernelPoint::Function { is_return: false, .. } => {
+                        [PointHook::Fentry, PointHook::Kprobe].map(Self::Point)
+                    }
+                    KernelPoint::Function { .. } => {
+                        [PointHook::Fexit, PointHook::Kretprobe].map(Self::Point)
+                    }
+                    KernelPoint::Tracepoint(_) => [Self::Point(PointHook::Tracepoint); 2],
+                    KernelPoint::SystemCall { .. } => [Self::SystemCall; 2],
+                };
+                // SPE learns a point's code from the pair, which has a window.
+                let in_kernel = kernel.iter().flat_map(of).flat_map(|hook| [hook, hook.as_pair()]);
+                in_kernel.chain(user.iter().flat_map(Self::for_user)).collect()
             }
         }
     }
 
+    fn for_user(function: &UserFunction) -> Vec<Self> {
+        let extra = function.extra_probes.iter().map(|probe| &probe.spot);
+        let strays = function.jumps.iter().chain(extra).map(|it| Self::stray(it.is_emulated));
+        let early = (!function.early_exits.is_empty()).then_some(Self::SteppedStray);
+        let returns = function.has_unusual_exits().then_some(Self::STRAY_RETURN);
+        let points = function.span_points().iter().map(|point| Self::of_point(point.passed));
+        strays.chain(early).chain(returns).chain(points).chain([Self::of_user(function)]).collect()
+    }
+
     pub(super) fn of_user(function: &UserFunction) -> Self {
-        match function.exits {
+        match &function.exits {
+            Exits::Span(points) => Self::of_point(points[0].passed),
             Exits::ReturnAddress => Self::Uretprobe,
             Exits::Instructions(_) if function.entry.is_emulated => Self::EmulatedUprobe,
             Exits::Instructions(_) => Self::SteppedUprobe,
@@ -90,7 +177,12 @@ impl Hook {
 }
 
 pub struct Probes {
+    /// For a span, the hook where it begins.
     pub hook: Hook,
+    /// A span's points, each with its hook and whether the span begins there.
+    pub points: Vec<(Hook, bool)>,
+    /// The probes of a span's points in the kernel, which other spans may share.
+    pub(super) shared: Vec<(Arc<SharedProbe>, bool)>,
     /// Whether the kernel has room for only a few calls in flight.
     pub is_limited: bool,
     /// How many arguments the trampoline saves, if the target is a BPF program's function.
@@ -108,6 +200,8 @@ impl Probes {
     pub fn new(hook: Hook) -> Self {
         Self {
             hook,
+            points: Vec::new(),
+            shared: Vec::new(),
             is_limited: false,
             arguments: None,
             programs: None,
@@ -169,10 +263,15 @@ impl Probes {
     /// How often the kernel has skipped these probes, and how many calls it has timed for its BPF
     /// statistics, since this was last asked.
     pub fn take_runs(&mut self) -> Result<(Skips, u64)> {
-        let Some([entry, exit]) = &self.programs else { return Ok(Default::default()) };
-        let mut now = [Runs::of(entry.as_fd())?, Runs::of(exit.as_fd())?];
+        let mut now = [Runs::default(); 2];
+        for (runs, program) in now.iter_mut().zip(self.programs.iter().flatten()) {
+            *runs = Runs::of(program.as_fd())?;
+        }
         for (runs, link) in now.iter_mut().zip(&self.kprobes) {
             runs.skipped += missed_hits(link.as_fd());
+        }
+        for (probe, begins) in &self.shared {
+            now[usize::from(!begins)].skipped += probe.skipped()?;
         }
         let last = std::mem::replace(&mut self.runs, now);
         let [entries, exits] =
@@ -204,14 +303,11 @@ pub(super) fn code_of<'a>(
 }
 
 impl UserFunction {
-    pub(super) fn owns(&self, address: Address) -> bool {
-        self.own_code.iter().any(|code| code.contains(&address))
-    }
-
     /// Whether a call can end without a trap of its own, or such a trap can come without a call.
     fn has_unusual_exits(&self) -> bool {
         let is_unusual = |&exit: &Address| !self.owns(exit) || exit == self.entry.address;
         !self.jumps.is_empty()
+            || !self.early_exits.is_empty()
             || matches!(&self.exits, Exits::Instructions(exits) if exits.iter().any(is_unusual))
     }
 }

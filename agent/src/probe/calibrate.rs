@@ -7,7 +7,7 @@ use agent_common::{
 use anyhow::{Context, Result, ensure};
 
 use super::{
-    CalibrationTarget, Hook, ProbeSet, Programs, Tracing, WindowLog,
+    CalibrationTarget, Hook, PointHook, ProbeSet, Programs, ThreadBackend, Tracing, WindowLog,
     bench::{Bench, Spreads, less, nanoseconds},
 };
 use crate::{
@@ -42,7 +42,11 @@ impl Calibrator {
     pub fn subject(&self, hook: Hook, probe_set: &ProbeSet) -> Result<CalibrationTarget> {
         match hook {
             Hook::Program => Ok(CalibrationTarget::of_program(&self.programs.empty, self.slot)),
-            Hook::Fentry | Hook::Kprobe => {
+            Hook::SystemCall => Ok(CalibrationTarget::of_system_call(self.slot)),
+            Hook::Point(PointHook::Tracepoint) => {
+                Ok(CalibrationTarget::of_tracepoint(&self.programs.empty, self.slot))
+            }
+            _ if !hook.is_uprobe() => {
                 let function = self.kernel_function.as_ref();
                 let function = function.context("the kernel lacks BPF's test functions")?;
                 CalibrationTarget::in_kernel(hook, self.slot, function, probe_set)
@@ -60,15 +64,21 @@ impl Calibrator {
         into: &mut Calibration,
     ) -> Result<()> {
         let (probe_set, hook) = (bench.probe_set, bench.probe_set.index_of(subject.hook));
-        let (bare_time, bare) = (time(subject)?, self.seen_from_outside(subject, bench)?);
+        // While targets have the probes on system calls, no call is without them.
+        let has_no_bare = subject.hook == Hook::SystemCall
+            && probe_set.threads().is_some_and(ThreadBackend::follows_system_calls);
+        let bare = self.seen_from_outside(subject, bench)?.filter(|_| !has_no_bare);
+        let bare_time = time(subject)?;
         let probes = subject.attach(probe_set)?;
         check_that_probes_run(subject, probe_set)?;
         let mut inside = match subject.hook {
-            hook if hook.is_stray() => vec![Some(Spread::default()); probe_set.counters.width()],
+            hook if hook.is_lone() => vec![Some(Spread::default()); probe_set.counters.width()],
             _ => between_probes(subject, bench)?,
         };
         let whole = self.seen_from_outside(subject, bench)?;
-        into.costs.insert(hook, self.cost(subject, probe_set, bare_time, log)?);
+        if !has_no_bare {
+            into.costs.insert(hook, self.cost(subject, probe_set, bare_time, log)?);
+        }
         drop(probes);
 
         // The subject's own prologue and epilogue are no overhead, so take them out of the bias.
@@ -82,8 +92,14 @@ impl Calibrator {
         {
             inside = less(&inside, &part_of(&less(&longer, bare), share));
         }
-        let outside = whole.zip(bare).map(|(whole, bare)| less(&less(&whole, &bare), &inside));
-        for added in inside.iter_mut().flatten().filter(|_| subject.hook.is_uprobe()) {
+        // The system calls that begin and end the outer call bring one more pair of probes.
+        let pairs = BATCH_CALLS + u32::from(subject.hook == Hook::SystemCall);
+        let added = whole.zip(bare).map(|(whole, bare)| less(&whole, &bare));
+        let mut outside =
+            added.map(|it| less(&scaled(&it, f64::from(BATCH_CALLS) / f64::from(pairs)), &inside));
+        let in_span = outside.as_mut().filter(|_| matches!(subject.hook, Hook::Point(_)));
+        let in_call = in_span.unwrap_or(&mut inside);
+        for added in in_call.iter_mut().flatten().filter(|_| subject.hook.is_uprobe()) {
             added.width = added.width.max(LOOK_UP_SHARE * added.median);
         }
         for (lane, spreads) in [(inside_lane(hook), Some(inside)), (outside_lane(hook), outside)] {
@@ -172,6 +188,13 @@ fn part_of(spreads: &Spreads, share: f64) -> Spreads {
         width: whole.width * share,
     };
     spreads.iter().map(|whole| whole.map(part)).collect()
+}
+
+fn scaled(spreads: &Spreads, factor: f64) -> Spreads {
+    spreads
+        .iter()
+        .map(|whole| whole.map(|it| Spread { median: it.median * factor, ..it }))
+        .collect()
 }
 
 fn between_probes(subject: &CalibrationTarget, bench: Bench<'_>) -> Result<Spreads> {

@@ -6,12 +6,12 @@ use std::{arch::naked_asm, ops::Range, path::Path, sync::Arc};
 
 use anyhow::{Context, Result};
 
-use super::Hook;
+use super::{Hook, PointHook};
 use crate::{
     base::{Address, Process},
-    disassembly::{EntryPoint, Survey},
+    disassembly::{EntryPoint, Passed, Survey},
     symbol::{Binary, LiveMapping, MappingFilter},
-    targets::{Exits, UserFunction},
+    targets::{Exits, UserFunction, UserPoint},
 };
 
 /// Where the return instruction is in both functions.
@@ -35,6 +35,12 @@ extern "C" fn emulated() {
     naked_asm!("push rbp", "pop rbp", "ret");
 }
 
+// SAFETY: it does nothing.
+#[unsafe(naked)]
+extern "C" fn no_op() {
+    naked_asm!("nop", "ret");
+}
+
 const PADDING: u32 = 256;
 
 // SAFETY: as for `stepped`.
@@ -49,15 +55,22 @@ extern "C" fn padded() {
 /// See [`super::CalibrationTarget::longer`].
 pub fn longer(hook: Hook) -> Option<(extern "C" fn(), f64)> {
     let own = if hook == Hook::EmulatedUprobe && cfg!(target_arch = "x86_64") { 3 } else { 2 };
-    let is_measured = hook.is_uprobe() && !hook.is_stray();
+    let is_measured = hook.is_uprobe() && !hook.is_lone();
     is_measured.then_some((padded, f64::from(own) / f64::from(PADDING + 2 - own)))
 }
 
 /// The idle function that suits `hook`, both as a target and as a pointer to call.
 pub fn function(hook: Hook) -> Result<(UserFunction, extern "C" fn())> {
-    let is_emulated = matches!(hook, Hook::EmulatedUprobe | Hook::EmulatedStray);
-    let call: extern "C" fn() = if is_emulated { emulated } else { stepped };
-    let binary = Binary::open(Path::new("/proc/self/exe"), Path::new("/"))?;
+    let is_emulated = matches!(
+        hook,
+        Hook::EmulatedUprobe | Hook::EmulatedStray | Hook::Point(PointHook::Emulated)
+    );
+    let call: extern "C" fn() = match hook {
+        Hook::Point(PointHook::Nop) => no_op,
+        _ if is_emulated => emulated,
+        _ => stepped,
+    };
+    let binary = Arc::new(Binary::open(Path::new("/proc/self/exe"), Path::new("/"))?);
     let loaded = Address(call as usize as u64);
     let start = LiveMapping::all_of(Process(std::process::id()), MappingFilter::Code)
         .into_iter()
@@ -69,6 +82,19 @@ pub fn function(hook: Hook) -> Result<(UserFunction, extern "C" fn())> {
     let exit = Address(start.0 + RETURN_AT);
     let exits = match hook {
         Hook::Uretprobe => Exits::ReturnAddress,
+        Hook::Point(kind) => {
+            let passed = match kind {
+                PointHook::Nop => Passed::Nop(start),
+                PointHook::Emulated => Passed::Emulated(start),
+                _ => Passed::Stepped(start),
+            };
+            Exits::Span(vec![UserPoint {
+                binary: Arc::clone(&binary),
+                passed,
+                semaphore: 0,
+                begins: true,
+            }])
+        }
         // Of the first instruction and the return, the kernel emulates one and steps the other.
         _ if hook.is_stray() && hook != Hook::STRAY_RETURN => Exits::Instructions(vec![start]),
         _ => Exits::Instructions(vec![exit]),
@@ -76,5 +102,5 @@ pub fn function(hook: Hook) -> Result<(UserFunction, extern "C" fn())> {
     let entry = EntryPoint { address: start, is_emulated, repeats: false };
     let own_code = vec![Range { start, end: Address(exit.0 + 1) }];
     let survey = Survey { has_callees: false, ..Survey::blind(entry, own_code) };
-    Ok((UserFunction::surveyed("idle".to_owned(), Arc::new(binary), start, exits, survey), call))
+    Ok((UserFunction::surveyed("idle".to_owned(), binary, start, exits, survey), call))
 }

@@ -21,6 +21,7 @@ mod pair;
 mod peek;
 mod probe_set;
 mod rows;
+mod shared_probe;
 mod shared_words;
 mod subject;
 mod switch;
@@ -30,7 +31,7 @@ pub mod trial;
 mod words;
 
 pub use affinity::on_one_of;
-pub use attached::{Hook, Probes};
+pub use attached::{Hook, PointHook, Probes};
 pub use bench::Bench;
 pub use calibrate::Calibrator;
 pub use descendants::Descendants;
@@ -63,5 +64,6 @@ macro_rules! object {
 static PROBES: &[u8] = object!("probes");
 static THREADS: &[u8] = object!("threads");
 static CALLERS: &[u8] = object!("callers");
+static SPANS: &[u8] = object!("spans");
 static MOVES: &[u8] = object!("moves");
 static CALIBRATION: &[u8] = object!("calibration");

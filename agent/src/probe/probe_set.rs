@@ -2,11 +2,14 @@
 
 use std::{os::fd::OwnedFd, sync::Arc};
 
-use agent_common::{Features, Tuning, threads::Shape};
-use anyhow::{Context, Result, bail};
+use agent_common::{
+    Features, Tuning,
+    threads::{MAX_HOOKS, Shape},
+};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::{
-    CALLERS, Hook, PROBES, Probes, THREADS, ThreadPlan, WindowLog,
+    CALLERS, Hook, PROBES, Probes, SPANS, THREADS, ThreadPlan, WindowLog,
     maps::{Maps, Sizes, Totals},
     on_one_of,
     pair::Pairs,
@@ -54,7 +57,18 @@ impl ProbeSet {
         sizes: &Sizes,
         plan: &ThreadPlan<'_>,
     ) -> Result<(Self, WindowLog)> {
-        let object = if plan.by_caller { CALLERS } else { THREADS };
+        let object = match (plan.by_caller, plan.has_spans()) {
+            (true, true) => bail!(
+                "spans, system calls and inlined functions have no caller; leave out --by caller"
+            ),
+            (true, false) => CALLERS,
+            (false, true) => SPANS,
+            (false, false) => THREADS,
+        };
+        ensure!(
+            plan.hooks.len() <= MAX_HOOKS,
+            "the targets need too many kinds of probe; name fewer"
+        );
         let load = |is_timed| {
             let shape = Shape {
                 is_timed,
@@ -111,6 +125,7 @@ impl ProbeSet {
             (TargetKind::Program(program), _) => self.on_program(program, slot),
             (TargetKind::Kernel(function), Some(threads)) => threads.on_kernel(function, slot),
             (TargetKind::User(function), Some(_)) => Ok(Probes::new(Hook::of_user(function))),
+            (TargetKind::Span(span), Some(threads)) => threads.on_span(span, slot),
             (_, None) => bail!("a function's calls must be accounted by thread"),
         }
     }

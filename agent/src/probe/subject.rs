@@ -8,12 +8,15 @@ use std::{
 use agent_common::{NESTED_CALLS, threads::Gate};
 use anyhow::{Context, Result};
 
-use super::{CALIBRATION, Hook, ProbeSet, Probes, UprobeScope, idle, points};
+use super::{CALIBRATION, Hook, PointHook, ProbeSet, Probes, UprobeScope, idle, points};
 use crate::{
     base::Slot,
     profile::BpfStats,
-    sys::bpf::{self, ProgramKind, Runs, Unlinked, explained},
-    targets::{KernelFunction, Program, TargetKind},
+    sys::{
+        bpf::{self, ProgramKind, Runs, Unlinked, explained},
+        sched,
+    },
+    targets::{KernelFunction, KernelPoint, Program, Span, SystemCall, TargetKind},
 };
 
 const FAILED: &str = "cannot run the calibration target";
@@ -37,6 +40,9 @@ enum CallMethod {
     /// The program whose test calls the kernel's function.
     Kernel(OwnedFd),
     User(extern "C" fn()),
+    /// A program, each test of which passes a tracepoint once.
+    Tracepoint(Box<Program>),
+    SystemCall,
 }
 
 impl Programs {
@@ -91,12 +97,35 @@ impl CalibrationTarget {
         let (btf, threads) =
             function.btf.as_ref().zip(probe_set.threads()).context("the kernel has no BTF")?;
         let caller = CallMethod::Kernel(threads.tester(btf)?);
-        Ok(Self { hook, slot, code: TargetKind::Kernel(function.clone()), caller })
+        let function = function.clone();
+        let code = match hook {
+            Hook::Point(kind) => {
+                let is_return = matches!(kind, PointHook::Fexit | PointHook::Kretprobe);
+                at_point(KernelPoint::Function { function, is_return })
+            }
+            _ => TargetKind::Kernel(function),
+        };
+        Ok(Self { hook, slot, code, caller })
+    }
+
+    pub fn of_tracepoint(program: &Program, slot: Slot) -> Self {
+        let code = at_point(KernelPoint::Tracepoint("bpf_test_finish".into()));
+        let caller = CallMethod::Tracepoint(program.clone().into());
+        Self { hook: Hook::Point(PointHook::Tracepoint), slot, code, caller }
+    }
+
+    pub fn of_system_call(slot: Slot) -> Self {
+        let code = TargetKind::Span(Span::of_system_call(SystemCall::IDLE));
+        Self { hook: Hook::SystemCall, slot, code, caller: CallMethod::SystemCall }
     }
 
     pub fn in_agent(hook: Hook, slot: Slot) -> Result<Self> {
         let (function, call) = idle::function(hook)?;
-        Ok(Self { hook, slot, code: TargetKind::User(function), caller: CallMethod::User(call) })
+        let code = match hook {
+            Hook::Point(_) => TargetKind::Span(Span { kernel: Vec::new(), user: Some(function) }),
+            _ => TargetKind::User(function),
+        };
+        Ok(Self { hook, slot, code, caller: CallMethod::User(call) })
     }
 
     /// A longer function without probes, if the subject is a function in the agent. Also gives the
@@ -124,6 +153,14 @@ impl CalibrationTarget {
             TargetKind::User(function) => {
                 threads.on_user(&points(&[(slot, function)])?, &UprobeScope::Agent)
             }
+            TargetKind::Span(span) if let Hook::Point(hook) = self.hook => {
+                let mut probes = threads.on_lone_point(span, slot, hook)?;
+                if let Some(function) = &span.user {
+                    probes
+                        .hold(threads.on_user(&points(&[(slot, function)])?, &UprobeScope::Agent)?);
+                }
+                Ok(probes)
+            }
             code => probe_set.attach(code, slot),
         }
     }
@@ -139,6 +176,13 @@ impl CalibrationTarget {
                 (0..calls).for_each(|_| function());
                 Ok(())
             }
+            CallMethod::Tracepoint(program) => {
+                (0..calls).try_for_each(|_| bpf::test_filter(program.as_fd(), 1).map(drop))
+            }
+            CallMethod::SystemCall => {
+                (0..calls).for_each(|_| sched::idle_system_call());
+                Ok(())
+            }
         }
         .context(FAILED)
     }
@@ -152,4 +196,8 @@ impl CalibrationTarget {
         self.call(calls)?;
         Ok(start.elapsed() / calls)
     }
+}
+
+fn at_point(point: KernelPoint) -> TargetKind {
+    TargetKind::Span(Span { kernel: vec![(point, true)], user: None })
 }

@@ -21,7 +21,7 @@ impl Tracing {
     }
 
     pub fn silences(self, hook: Hook) -> bool {
-        match hook {
+        match hook.as_pair() {
             Hook::Fentry => self.ftrace_is_off,
             // On x86, a kprobe at the start of a function goes through ftrace.
             Hook::Kprobe => {
@@ -33,7 +33,7 @@ impl Tracing {
 
     /// `None` for a hook that has no switch.
     pub fn how_to_switch_on(hook: Hook) -> Option<&'static str> {
-        match hook {
+        match hook.as_pair() {
             Hook::Fentry => Some("set kernel.ftrace_enabled=1"),
             Hook::Kprobe => Some(
                 "write 1 to /sys/kernel/debug/kprobes/enabled, and set kernel.ftrace_enabled=1",

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use agent_common::{interrupts::InterruptTuning, threads::SWITCH_LANE};
+use agent_common::{
+    interrupts::InterruptTuning,
+    threads::{SWITCH_LANE, inside_lane, outside_lane},
+};
 
 use super::Effort;
 use crate::{
@@ -52,12 +55,11 @@ impl From<Spread> for Bias {
 }
 
 /// What a trampoline with this many arguments adds to each call, beyond that of calibration, which
-/// has one. It loads each argument again after the entry probe. The probes correct a histogram by the
-/// calibration alone, so the difference is noise too.
-pub(super) fn of_arguments(event: &Event, arguments: u32) -> Bias {
+/// has one. It loads each argument again after the entry probe.
+pub fn of_arguments(event: &Event, arguments: u32) -> Bias {
     let loads = f64::from(arguments) - 1.0;
     match event.meaning.filter(|_| !event.modifiers.excludes(Modifiers::KERNEL)) {
-        Some(EventCode::INSTRUCTIONS) => Bias { per_call: loads, noise: loads.abs() },
+        Some(EventCode::INSTRUCTIONS) => Bias { per_call: loads, noise: 0.0 },
         Some(EventCode::CYCLES) => Bias { per_call: 0.0, noise: loads.abs() },
         _ => Bias::default(),
     }
@@ -79,6 +81,14 @@ impl Calibration {
         self.biases.get(&(lane, place)).copied()
     }
 
+    /// All that a hook adds to an outer call.
+    pub fn whole_bias(&self, hook: usize, place: usize) -> Option<f64> {
+        Some(
+            self.bias(inside_lane(hook), place)?.per_call
+                + self.bias(outside_lane(hook), place)?.per_call,
+        )
+    }
+
     /// Counts the drift since an `earlier` calibration under the same conditions as noise, and
     /// keeps the biases that only `earlier` could measure.
     pub fn compare_with(&mut self, earlier: &Self) {
@@ -91,9 +101,17 @@ impl Calibration {
         earlier.biases.iter().for_each(|(&key, &old)| _ = self.biases.entry(key).or_insert(old));
     }
 
-    /// Takes over what can be measured only before counting starts: context switches and windows.
+    /// Takes over what can be measured only before counting starts: context switches, windows, and
+    /// what the probes on system calls add outside them.
     pub fn complete_from(&mut self, earlier: &Self) {
-        for (&key, &old) in earlier.biases.iter().filter(|((lane, _), _)| *lane == SWITCH_LANE) {
+        let mut lanes = vec![SWITCH_LANE];
+        for (&hook, &old) in &earlier.costs {
+            self.costs.entry(hook).or_insert_with(|| {
+                lanes.push(outside_lane(hook));
+                old
+            });
+        }
+        for (&key, &old) in earlier.biases.iter().filter(|((lane, _), _)| lanes.contains(lane)) {
             self.biases.insert(key, old);
         }
         for (hook, cost) in &mut self.costs {

@@ -30,7 +30,7 @@ pub struct Followed {
 pub struct ThreadWindowJoin {
     targets: HashMap<Slot, Followed>,
     waiting: Vec<(Ticks, Edge)>,
-    /// Each thread's calls that have a window, outermost first.
+    /// Each thread's spans and then its calls that have a window, outermost first.
     calls: HashMap<StackId, Vec<Call>>,
     running: HashMap<Cpu, OnCpuRun>,
     /// The stretches that wait for a call in an interrupt to end, the innermost last.
@@ -111,21 +111,30 @@ impl ThreadWindowJoin {
         let (stack, depth, cpu, slot) =
             (edge.key.stack, edge.key.depth, Cpu(edge.cpu), Slot(edge.slot));
         let calls = self.calls.entry(stack).or_default();
-        // Deeper calls are over, even if a full ring has dropped the edges that said so.
-        calls.truncate(calls.partition_point(|call| call.depth <= depth));
         let is_switch = [EdgeKind::LEAVE, EdgeKind::RESUME].contains(&edge.kind);
-        let ended = calls.pop_if(|call| call.depth == depth && !is_switch);
+        let ended = if depth == 0 && !is_switch {
+            let span = calls.iter().position(|call| call.depth == 0 && call.slot == slot);
+            span.map(|position| calls.remove(position))
+        } else {
+            // Deeper calls are over, even if a full ring has dropped the edges that said so.
+            calls.truncate(calls.partition_point(|call| call.depth <= depth));
+            calls.pop_if(|call| call.depth == depth && !is_switch)
+        };
         match (edge.kind, ended) {
             (EdgeKind::OPEN | EdgeKind::HOLE, _) => {
                 let entry = self.targets.get(&slot).and_then(|target| target.entry);
-                calls.push(Call {
-                    depth,
-                    slot,
-                    cpu,
-                    displacement: entry.map_or(0, |entry| edge.entry.wrapping_sub(entry.0)),
-                    weight: (edge.kind == EdgeKind::OPEN).then(|| 1.0 / edge.odds.probability()),
-                    found: self.spares.pop().unwrap_or_default(),
-                });
+                calls.insert(
+                    calls.partition_point(|call| call.depth <= depth),
+                    Call {
+                        depth,
+                        slot,
+                        cpu,
+                        displacement: entry.map_or(0, |entry| edge.entry.wrapping_sub(entry.0)),
+                        weight: (edge.kind == EdgeKind::OPEN)
+                            .then(|| 1.0 / edge.odds.probability()),
+                        found: self.spares.pop().unwrap_or_default(),
+                    },
+                );
             }
             (EdgeKind::CLOSE, Some(Call { slot, cpu, weight: Some(weight), mut found, .. })) => {
                 joiner.found.entry((slot, cpu)).or_default().add_window(&mut found, weight);

@@ -188,12 +188,14 @@ impl PoolCounter<'_> {
         let states = states.into_iter().filter(|&(_, share)| share > 0.0);
         let of_arguments = of_arguments.times(seen.observed as f64);
         let bias = states.clone().try_fold(of_arguments, |mut bias, (statistics, share)| {
+            let calibration = || class.calibration(statistics, turn);
             for (lane, runs) in sums.probes() {
-                bias += class
-                    .calibration(statistics, turn)?
-                    .bias(lane, place)?
-                    .times(runs as f64 * share);
+                bias += calibration()?.bias(lane, place)?.times(runs as f64 * share);
             }
+            let mut hooks = part.pooled.unlike_hooks.iter();
+            let dearest = hooks
+                .try_fold(0.0, |most, &it| Some(calibration()?.whole_bias(it, place)?.max(most)))?;
+            bias.noise += dearest * seen.observed as f64 * share;
             Some(bias)
         });
         let measured = Measured {

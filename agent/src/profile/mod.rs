@@ -29,7 +29,7 @@ mod pools;
 mod sample;
 mod strata;
 
-pub use bias::{BpfStats, Calibration, InterruptCost, ProbeCost, Spread, SwitchCost};
+pub use bias::{BpfStats, Calibration, InterruptCost, ProbeCost, Spread, SwitchCost, of_arguments};
 pub use callers::CallerLedger;
 pub use change::{CallCounts, Effort, Sums, TotalsDelta};
 pub use clock::{ClockMap, ClockPair};

@@ -54,6 +54,8 @@ pub struct Pooled {
     pub serves_interrupts: bool,
     /// How many arguments the target's trampoline saves, if it has one.
     pub arguments: Option<u32>,
+    /// The hooks at the ends of a span, if they are of unlike kinds. It then holds an unknown part of each.
+    pub unlike_hooks: Vec<usize>,
     /// One entry per possible CPU.
     pub cpus: Vec<Activity>,
 }

@@ -266,7 +266,7 @@ impl ServerPolicy {
                 // The kernel refused its probes, but may accept them by now.
                 _ if !handle.is_probed && is_idle => true,
                 TargetVersion::Kernel { .. } => is_gone,
-                TargetVersion::User { .. } => is_gone && is_idle,
+                TargetVersion::User { .. } | TargetVersion::Span { .. } => is_gone && is_idle,
             };
             is_due || member.first_reload.is_some_and(|reload| reload.elapsed() >= UPKEEP_AFTER)
         };

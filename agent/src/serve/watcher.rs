@@ -12,7 +12,10 @@ use tokio::sync::watch;
 
 use crate::{
     base::FileId,
-    targets::{Absent, Cgroup, ChangeHints, TargetSpecs, TargetVersion, Targets, ThreadFilter},
+    targets::{
+        Absent, Cgroup, ChangeHints, TargetSpecs, TargetVersion, Targets, ThreadFilter,
+        UserFunction,
+    },
 };
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -215,8 +218,10 @@ impl KindSearch {
         survey.versions = targets.list.iter().map(|target| target.code.version()).collect();
 
         let functions = targets.list.iter().filter_map(|target| target.code.user());
-        let files: BTreeSet<_> =
-            functions.map(|function| function.binary.path().to_owned()).collect();
+        let files: BTreeSet<_> = functions
+            .flat_map(UserFunction::binaries)
+            .map(|binary| binary.path().to_owned())
+            .collect();
         let files = Vec::from_iter(files);
         if files != known {
             hints = self.request.hints(viewpoints, &files);

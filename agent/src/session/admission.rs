@@ -50,7 +50,7 @@ impl Session {
             let mut attached =
                 AttachedTarget::new((slot, target), backend, &self.filter, self.every)?;
             attached.attach_or_refuse(backend);
-            ensure!(attached.hook.is_none_or(|hook| self.calibrating.knows(hook)), NEW_KIND);
+            ensure!(attached.hooks().all(|hook| self.calibrating.knows(hook)), NEW_KIND);
             if self.phase == Phase::Detached {
                 drop(attached.take_probes());
             }
@@ -93,7 +93,8 @@ impl Session {
     fn check_fit(&self, code: &TargetKind) -> Result<()> {
         let backend = &self.counting.backend;
         let is_planned = |hook| backend.hooks().contains(&hook);
-        let fits = Hook::for_all([code].into_iter()).into_iter().all(is_planned)
+        let targets = self.attached_targets.iter().map(|attached| &attached.target.code);
+        let fits = Hook::for_all(targets.chain([code])).into_iter().all(is_planned)
             && match (backend.threads(), code.user()) {
                 (None, _) => code.keeps_its_cpu() && !self.filter.applies_to(code),
                 (Some(threads), Some(function)) => {

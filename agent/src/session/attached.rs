@@ -18,7 +18,7 @@ use crate::{
     model::{BlindSpot, Status, WindowsFor},
     probe::{Hook, Probes, Tracing},
     profile::{Ledger, LongCalls, Pooled, Pools, Strata, Stratum},
-    targets::{Target, TargetKind, ThreadFilter},
+    targets::{Span, Target, TargetKind, ThreadFilter},
 };
 
 #[expect(clippy::struct_excessive_bools, reason = "they are independent")]
@@ -30,6 +30,8 @@ pub struct AttachedTarget {
     pub is_filtered: bool,
     /// `None` if the target cannot be probed.
     pub hook: Option<Hook>,
+    /// A span's kinds of point, each with whether it begins there.
+    points: Vec<(Hook, bool)>,
     /// Why the target has no probes, in a run that goes on without it.
     pub refusal: Option<String>,
     /// Whether another tracer was attached to the target at the last check.
@@ -104,6 +106,7 @@ impl AttachedTarget {
         backend.set_every(slot, every)?;
         Ok(Self {
             windows: windows_for(code, filter)?,
+            ledger: Self::new_ledger(code, is_filtered, backend),
             module: origin::ModuleOrigin::of(code),
             file: origin::FileOrigin::of(code, filter),
             target,
@@ -111,6 +114,7 @@ impl AttachedTarget {
             blind_spot,
             is_filtered,
             hook: None,
+            points: Vec::new(),
             refusal: None,
             has_company: false,
             is_paused: false,
@@ -121,7 +125,6 @@ impl AttachedTarget {
             predecessors: Vec::new(),
             probes: Vec::new(),
             every,
-            ledger: Ledger::new(backend.layout(), is_filtered),
             long_calls: LongCalls::default(),
             was_called: false,
             arguments: None,
@@ -145,8 +148,33 @@ impl AttachedTarget {
             .collect::<Result<_>>()
             .with_context(|| format!("cannot probe {}", self.target.label))?;
         self.hook = self.probes.last().map(|probes| probes.hook);
+        self.points = self.probes.last().map(|probes| probes.points.clone()).unwrap_or_default();
         self.learn_arguments();
         Ok(())
+    }
+
+    /// The kinds of hook that the target has, other than strays.
+    pub fn hooks(&self) -> impl Iterator<Item = Hook> {
+        self.hook.into_iter().flat_map(|hook| self.points.iter().map(|it| it.0).chain([hook]))
+    }
+
+    /// The hook at which a span ends, unless it is of one pair with that at which it begins.
+    pub fn end_hook(&self) -> Option<Hook> {
+        let end = self.points.iter().find(|(_, begins)| !begins).map(|(hook, _)| *hook);
+        end.filter(|&end| end != Hook::SystemCall || self.hook != Some(end))
+    }
+
+    fn has_unlike_points(&self) -> bool {
+        let side = |begins| self.points.iter().filter(move |it| it.1 == begins).map(|it| it.0);
+        side(true).any(|begin| side(false).any(|end| !begin.is_matched_by(end)))
+    }
+
+    /// The kernel counts the skips of a shared probe for all its targets together.
+    fn new_ledger(code: &TargetKind, is_filtered: bool, backend: &dyn Backend) -> Ledger {
+        Ledger::new(
+            backend.layout(),
+            is_filtered || code.span().is_some_and(Span::has_system_calls),
+        )
     }
 
     fn learn_arguments(&mut self) {
@@ -252,7 +280,7 @@ impl AttachedTarget {
 
     /// Drops the calls that were in flight when the probes were detached.
     pub fn start_afresh(&mut self, counting: &mut Counting) -> Result<()> {
-        self.ledger = Ledger::new(counting.backend.layout(), self.is_filtered);
+        self.ledger = Self::new_ledger(&self.target.code, self.is_filtered, &counting.backend);
         if let Some(callers) = &mut counting.callers {
             callers.ledger().start_afresh(self.slot);
         }
@@ -325,9 +353,15 @@ impl AttachedTarget {
         pooled.lacks_frames = self.ledger.lacks_frames();
         pooled.serves_interrupts = self.serves_interrupts();
         pooled.arguments = self.arguments;
+        let unlike = self.hooks().filter(|_| self.has_unlike_points());
+        pooled.unlike_hooks = unlike.map(|hook| counting.backend.index_of(hook)).collect();
         let caveats = match &self.target.code {
             TargetKind::Program(_) => Status::empty(),
             TargetKind::Kernel(function) => Status::INLINED.when(function.inlined),
+            TargetKind::Span(span) => Status::INLINED.when(
+                span.functions().any(|it| it.inlined)
+                    || span.user.as_ref().is_some_and(|it| it.inlined),
+            ),
             TargetKind::User(function) => {
                 // No probe sees a call that the PLT leads to another file's function.
                 let is_unfollowed = pooled
@@ -396,7 +430,7 @@ impl AttachedTarget {
 
 pub fn windows_for(code: &TargetKind, filter: &ThreadFilter) -> Result<WindowsFor> {
     Ok(WindowsFor {
-        own: filter.applies_to(code) || code.user().is_some(),
+        own: code.span().is_none() && (filter.applies_to(code) || code.user().is_some()),
         callees: code.has_callees()?,
     })
 }

@@ -92,7 +92,7 @@ impl Session {
             cpu.spent += cost.of(effort);
             let fixed = cost.passed_over * effort.left_out as f64;
             cpu.fixed += fixed;
-            if uprobes_are_contended && attached.hook.is_some_and(Hook::is_uprobe) {
+            if uprobes_are_contended && attached.hooks().any(Hook::is_uprobe) {
                 cpu.contended += cost.passed_over * effort.calls() as f64;
             }
             cost.measured += cost.inner * effort.inner as f64 / effort.measured.max(1) as f64;
@@ -106,10 +106,10 @@ impl Session {
     }
 
     fn cost_of(&self, attached: &AttachedTarget, class: Option<usize>) -> ProbeCost {
-        if attached.hook.is_some_and(|hook| !self.calibrating.knows(hook)) {
+        if attached.hooks().any(|hook| !self.calibrating.knows(hook)) {
             return ASSUMED_COST;
         }
-        let mut cost = self.counting.cost(attached.hook, class);
+        let mut cost = self.counting.cost(attached, class);
         // As if every measured call logged a window, which most do until they are very many.
         if self.sampler.is_some() && attached.logs_windows() {
             cost.measured += cost.window;

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use agent_common::threads::{SWITCH_LANE, inside_lane};
+use agent_common::threads::{SWITCH_LANE, inside_lane, outside_lane};
 use anyhow::{Context, Result, ensure};
 use tokio::time::Instant;
 
@@ -216,7 +216,11 @@ fn show(counting: &Counting, class: &CoreClass, notes: &Notes) {
         );
         line.extend((*window > 0.0).then(|| format!(", and {window:.0} ns more for a window")));
         notes.detail(format_args!("{line} ({})", counting.backend.hooks()[hook]));
-        show_biases(inside_lane(hook), "call");
+        if counting.backend.hooks()[hook].is_lone() {
+            show_biases(outside_lane(hook), "hit");
+        } else {
+            show_biases(inside_lane(hook), "call");
+        }
     }
     if let Some(cost) = calibration.switch {
         notes.detail(format_args!(

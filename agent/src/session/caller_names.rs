@@ -1,7 +1,7 @@
 //! From a return address to the function that made the call.
 
 use agent_common::threads::{Caller, NewRow};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use hashbrown::HashMap;
 
 use super::names::LiveNames;
@@ -36,13 +36,9 @@ impl CallerNames {
             names.symbolizer.kernel.load().context("cannot name callers")?;
         }
         if targets.any(|code| code.user().is_some()) {
-            ensure!(
-                Process::ids_are_the_hosts(),
-                "--by caller needs the host's PID namespace for user functions; run the agent there"
-            );
             names.follow_mappings(cpus, MappingFilter::Code)?;
             // This reads their mappings, which may be gone a moment after their first call.
-            for &process in &filter.address_spaces {
+            for &process in filter.address_spaces.iter().chain(&filter.listed()) {
                 names.symbolizer.locate(process, Address(0), now());
             }
         }

@@ -5,12 +5,11 @@ use std::{mem, time::Duration};
 use agent_common::{Reading, Tuning, threads::Switches};
 use anyhow::Result;
 
-use super::{backend::Backend, callers::CallerAccounting};
+use super::{attached::AttachedTarget, backend::Backend, callers::CallerAccounting};
 use crate::{
     base::{Cpu, Slot},
     event::Selection,
     model::Method,
-    probe::Hook,
     profile::{BpfStats, Cores, CpuView, Merge, MuxGroup, Pools, ProbeCost, Times, TotalsDelta},
 };
 
@@ -154,9 +153,16 @@ impl<B: Backend + ?Sized> Counting<B> {
     }
 
     /// The time cost of a hook on a class of CPUs.
-    pub fn cost(&self, hook: Option<Hook>, class: Option<usize>) -> ProbeCost {
+    pub fn cost(&self, attached: &AttachedTarget, class: Option<usize>) -> ProbeCost {
+        let (hook, end_hook) = (attached.hook, attached.end_hook());
         let cost = |hook| self.cores.cost(class, self.statistics, self.backend.index_of(hook));
-        hook.map(cost).unwrap_or_default()
+        let mut first = hook.map(cost).unwrap_or_default();
+        // A point is calibrated with a whole span's work but for the last reading, and with one trap.
+        if let Some(ProbeCost { passed_over, .. }) = end_hook.map(cost) {
+            first.measured += passed_over + first.inner;
+            first.passed_over += passed_over;
+        }
+        first
     }
 
     /// The nanoseconds that the probes on context switches and interrupts have taken on each CPU since

@@ -10,7 +10,7 @@ use crate::{
     base::{Cpu, Slot},
     model::{Count, Histogram, HistogramTotals, Status, TargetStats},
     probe::Hook,
-    profile::BpfStats,
+    profile::{BpfStats, of_arguments},
 };
 
 /// The share of an interval's calls that may have had the wrong cost taken out, without moving p99.
@@ -55,7 +55,7 @@ impl Distribution {
     pub fn add_to(
         &mut self,
         blocks: &mut BTreeMap<Option<Cpu>, TargetStats>,
-        hook: Option<Hook>,
+        (hook, arguments): (Option<Hook>, Option<u32>),
         (tuned, timed): (BpfStats, f64),
         counting: &Counting,
     ) {
@@ -67,6 +67,11 @@ impl Distribution {
             let step = hook.map_or(0.0, |hook| {
                 cost(hook, tuned, counting) - cost(hook, tuned.other(), counting)
             });
+            // The probes take out only what calibration's trampoline adds.
+            let event = &counting.selection.events[counting.selection.histogram[0].0];
+            if let Some(arguments) = arguments.filter(|_| !counting.method.raw) {
+                histogram.shift(-of_arguments(event, arguments).per_call);
+            }
             if stale > 0.5 {
                 histogram.shift(step);
             }

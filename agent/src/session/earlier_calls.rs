@@ -12,7 +12,7 @@ use crate::{
     base::Slot,
     model::Report,
     output::Notes,
-    targets::{first_few, threads_inside},
+    targets::{TargetKind, first_few, threads_inside},
 };
 
 /// Bounds the search of stacks, which delays the interval's report.
@@ -23,7 +23,9 @@ impl Session {
     pub(super) fn find_earlier_calls(&mut self, notes: &mut Notes) -> Result<()> {
         let mut silent: Vec<_> = (self.attached_targets.iter_mut())
             .filter(|it| {
-                it.hook.is_some() && !it.was_called() && it.target.code.program().is_none()
+                it.hook.is_some()
+                    && !it.was_called()
+                    && matches!(it.target.code, TargetKind::Kernel(_) | TargetKind::User(_))
             })
             .collect();
         let Some(threads) = self.counting.backend.threads() else { return Ok(()) };

@@ -22,7 +22,7 @@ pub fn probes(
         if let Some(obstacle) = code.obstacle() {
             notes.note(format_args!("probes cannot see {label}: {obstacle}"));
         }
-        if let Some(hook) = attached.hook {
+        for hook in attached.hook.into_iter().chain(attached.end_hook()) {
             notes.detail(format_args!("{label}: {hook}"));
         }
         if let TargetKind::Kernel(KernelFunction { module: Some(module), .. }) = code
@@ -55,8 +55,13 @@ pub fn probes(
     }
 }
 
-/// Notes the user functions without calls, since the wrong copy of a file may have been probed.
-pub fn silence(attached_targets: &[AttachedTarget], notes: &mut Notes) {
+/// Notes why targets may have had no calls: the filter, or else that the wrong copy of a file was probed.
+pub fn silence(attached_targets: &[AttachedTarget], filter: &ThreadFilter, notes: &mut Notes) {
+    if !attached_targets.iter().any(AttachedTarget::was_called)
+        && let Some(cause) = filter.left_out()
+    {
+        return notes.note(format_args!("no target had a call: {cause}"));
+    }
     let silent = attached_targets.iter().filter(|attached| !attached.was_called());
     let mut files = BTreeMap::<_, Vec<_>>::new();
     for function in silent.filter_map(|attached| attached.target.code.user()) {

@@ -51,7 +51,9 @@ const SAMPLING: SpeOptions = SpeOptions {
 };
 
 /// Parts of any hook, some of which are too short to be sure of a sample.
-const KNOWN_PREFIXES: [&str; 6] = [
+const KNOWN_PREFIXES: [&str; 8] = [
+    "__bpf_trace_",
+    "bpf_trace_run",
     "__bpf_tramp_",
     "__bpf_prog_enter",
     "__bpf_prog_exit",
@@ -113,12 +115,15 @@ pub struct KnownHook {
 pub fn learn(
     cpus: &SpeCpus,
     is_needed: impl Fn(Hook) -> bool,
-    KernelBackend { probe_set, subjects, .. }: &KernelBackend,
+    KernelBackend { probe_set, subjects, calibrator, .. }: &KernelBackend,
     log: &mut WindowLog,
 ) -> Result<HookCode> {
     let mut code = HookCode::default();
     for subject in subjects {
         if is_needed(subject.hook) {
+            let hook = Some(subject.hook.as_pair()).filter(|&pair| pair != subject.hook);
+            let pair = hook.map(|hook| calibrator.subject(hook, probe_set)).transpose()?;
+            let subject = pair.as_ref().unwrap_or(subject);
             log.set_odds(subject.slot, Odds::ALWAYS)?;
             on_one_of(&cpus.cpus(), |cpu| code.sample(subject, cpus, cpu, probe_set, log))?
                 .context("the agent may not run on any CPU that has SPE; widen its cpuset")?;
@@ -289,7 +294,9 @@ fn call_irregularly(subject: &CalibrationTarget) -> Result<()> {
 
 /// Whether some target has a trampoline, and the kernel hides where those are.
 fn lacks_trampolines(symbols: &Kallsyms, attached_targets: &[AttachedTarget]) -> bool {
-    attached_targets.iter().any(|it| matches!(it.hook, Some(Hook::Program | Hook::Fentry)))
+    attached_targets
+        .iter()
+        .any(|it| it.hooks().any(|it| matches!(it.as_pair(), Hook::Program | Hook::Fentry)))
         && !symbols.functions().any(|it| it.is_trampoline())
 }
 

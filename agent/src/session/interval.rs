@@ -22,7 +22,7 @@ use crate::{
     output::Notes,
     probe::{ThreadBackend, Tracing},
     profile::{BpfStats, Pooled, Pools},
-    targets::Program,
+    targets::{Program, TargetKind},
 };
 
 /// How often to look again for tail-call maps while a target has yet to be called.
@@ -90,7 +90,7 @@ impl Session {
         }
         self.mark_earlier_calls(&mut report);
         if is_last {
-            explain::silence(&self.attached_targets, notes);
+            explain::silence(&self.attached_targets, &self.filter, notes);
         }
         Ok(report)
     }
@@ -111,13 +111,18 @@ impl Session {
         for (attached, (found, timed)) in self.attached_targets.iter_mut().zip(findings) {
             let merge = counting.merge(pools, can_detach.then_some(found.detached));
             let mut blocks = merge.blocks(&found.pooled, timed);
-            attached.distribution.add_to(&mut blocks, attached.hook, (tuned, timed), counting);
+            attached.distribution.add_to(
+                &mut blocks,
+                (attached.hook, found.pooled.arguments),
+                (tuned, timed),
+                counting,
+            );
             if let Some(callers) = &mut callers {
                 callers.ledger().add_to(&mut blocks, (attached.slot, &found.pooled), &merge, timed);
                 callers.check_room(blocks.values(), notes);
             }
             let classes = 0..counting.cores.classes.len();
-            let costs: Vec<_> = classes.map(|it| counting.cost(attached.hook, Some(it))).collect();
+            let costs: Vec<_> = classes.map(|it| counting.cost(attached, Some(it))).collect();
             found.pooled.add_probe_time(&counting.cores, &costs, &mut probe_time);
             if let Some(sampled) = self.sampler.as_mut().zip(sampled.as_mut()) {
                 add_memory(
@@ -241,7 +246,8 @@ fn mark(
         let counts_probes = count.removed().is_some_and(|removed| removed.per_call > 0.0);
         count.add_excess(joined | Status::OTHER_PROBES.when(has_company && counts_probes));
     });
-    block.can_abandon_calls = attached.target.code.user().is_some();
+    block.can_abandon_calls =
+        matches!(attached.target.code, TargetKind::User(_) | TargetKind::Span(_));
     block.blind_spot = attached.blind_spot;
     block.caveats += found.caveats | joined;
     if let Some(histogram) = &mut block.histogram {
@@ -276,7 +282,7 @@ fn add_memory(
             ran_without_spe |= activity.effort.calls() > 0 && calls > 0;
             continue;
         };
-        *time += counting.cost(attached.hook, class).window * memory.windows as f64;
+        *time += counting.cost(attached, class).window * memory.windows as f64;
         memory.status += Status::DETACHED.when(block.was_detached());
         *block.memory.get_or_insert_default() += memory;
     }

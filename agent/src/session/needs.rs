@@ -57,11 +57,22 @@ impl Plan {
     /// The descriptors that a target needs. Whether uprobes can share an event or a link
     /// (`are_grouped`) is known only once the probes are loaded.
     fn files_of(&self, target: &Target, are_grouped: bool) -> usize {
-        let TargetKind::User(function) = &target.code else { return FILES_OF_A_PAIR };
-        let exits = if let Exits::Instructions(exits) = &function.exits { exits.len() } else { 1 };
+        let in_kernel = match &target.code {
+            TargetKind::Span(span) if span.is_of_system_calls() => 0,
+            TargetKind::Span(span) => span.kernel.len() * FILES_OF_A_PAIR / 2,
+            TargetKind::User(_) => 0,
+            TargetKind::Program(_) | TargetKind::Kernel(_) => FILES_OF_A_PAIR,
+        };
+        let Some(function) = target.code.user() else { return in_kernel };
+        let exits = match &function.exits {
+            Exits::Instructions(exits) => exits.len(),
+            Exits::Span(points) => points.len(),
+            Exits::ReturnAddress => 1,
+        };
         // An event and a link for each uprobe, or at most that for each function.
-        2 * if are_grouped { 1 } else { 1 + exits + function.extra_probes.len() }
-            * self.filter.address_spaces.len().max(1)
+        in_kernel
+            + 2 * if are_grouped { 1 } else { 1 + exits + function.extra_probes.len() }
+                * self.filter.address_spaces.len().max(self.filter.listed().len()).max(1)
     }
 }
 

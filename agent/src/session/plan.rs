@@ -80,7 +80,7 @@ impl OverheadPolicy {
     /// The default budget of `stat`. `None` if all probes are uprobes confined to the command,
     /// which the user has then chosen to slow down.
     pub fn default_budget(targets: &[Target], filter: &ThreadFilter) -> Option<Limits> {
-        let has_only_uprobes = targets.iter().all(|target| target.code.user().is_some());
+        let has_only_uprobes = targets.iter().all(|target| target.code.has_only_uprobes());
         (!(has_only_uprobes && can_tie_to_command(filter))).then_some(Limits::DEFAULT)
     }
 }

@@ -32,7 +32,7 @@ use crate::{
     profile::{Cores, Limits},
     symbol::HIDDEN_ADDRESSES,
     sys::{interruption, tracefs},
-    targets::Targets,
+    targets::{TargetKind, Targets},
 };
 
 impl Session {
@@ -44,6 +44,17 @@ impl Session {
         explain::probes(&Vec::from_iter(&*self.attached_targets), &self.filter, reach_all, notes);
         Ok(())
     }
+}
+
+fn probe_interrupts(counting: &mut Counting<KernelBackend>, notes: &mut Notes) -> Result<()> {
+    let Counting { backend, cores, selection, .. } = &*counting;
+    let KernelBackend { probe_set, calibrator, .. } = backend;
+    let start = |turn| counting.start_counters(turn);
+    let interrupts =
+        InterruptAccounting::start(probe_set, cores, selection, start, calibrator, notes);
+    counting.backend.interrupts =
+        Some(interrupts.context("cannot probe interrupts; --raw does without")?);
+    Ok(())
 }
 
 impl Plan {
@@ -73,7 +84,11 @@ impl Plan {
 
         let Self { targets, filter, selection, pmus, topology, view, overhead_policy, .. } = self;
         let has_all_hooks =
-            backend.find_subjects(attached_targets.iter().filter_map(|it| it.hook), notes);
+            backend.find_subjects(attached_targets.iter().flat_map(AttachedTarget::hooks), notes);
+        // Calibration needs system calls that have no probes.
+        let on_system_calls =
+            |it: &&mut AttachedTarget| it.hooks().any(|hook| hook == Hook::SystemCall);
+        attached_targets.iter_mut().filter(on_system_calls).for_each(|it| drop(it.take_probes()));
         let hooks = backend.subjects.iter().map(|subject| subject.hook).collect();
         let mut calibrating = Calibrating::new(hooks, has_all_hooks);
         ensure!(
@@ -90,13 +105,7 @@ impl Plan {
         // A uprobe that the kernel refuses is reported when it is attached.
         let registered = counting.backend.threads().map(|threads| threads.register(&points));
         if counting.backend.layout().shape.has_interrupts {
-            let Counting { backend, cores, selection, .. } = &counting;
-            let KernelBackend { probe_set, calibrator, .. } = backend;
-            let start = |turn| counting.start_counters(turn);
-            let interrupts =
-                InterruptAccounting::start(probe_set, cores, selection, start, calibrator, notes);
-            counting.backend.interrupts =
-                Some(interrupts.context("cannot probe interrupts; --raw does without")?);
+            probe_interrupts(&mut counting, notes)?;
         }
         calibrating.start(&mut counting, spe.is_some().then_some(&mut log), notes)?;
         counting.take_turn(counting.turn)?;
@@ -107,7 +116,11 @@ impl Plan {
             let backend = &counting.backend;
             let needs = |hook| {
                 targets.are_optional
-                    || has_windows && attached_targets.iter().any(|it| it.hook == Some(hook))
+                    || has_windows
+                        && attached_targets
+                            .iter()
+                            .flat_map(AttachedTarget::hooks)
+                            .any(|it| it == hook)
             };
             let hook = hook::learn(&cpus, needs, backend, &mut log);
             let opened = hook.and_then(|hook| {
@@ -118,6 +131,8 @@ impl Plan {
             sampler = plan.tolerate(opened, notes)?;
         }
 
+        let mut waiting = attached_targets.iter_mut().filter(on_system_calls);
+        waiting.try_for_each(|attached| attached.attach(&counting.backend))?;
         // Uprobes come last, because no budget limits them until the run begins.
         let headroom = Headroom {
             targets_are_optional: targets.are_optional,
@@ -210,7 +225,8 @@ impl Plan {
         let wanted = self.memory.filter(|_| !self.targets.list.is_empty());
         let Some(mut plan) = wanted else { return Ok(None) };
         let mut targets = self.targets.list.iter();
-        plan.options.user_code = targets.clone().any(|target| target.code.user().is_some());
+        plan.options.user_code =
+            targets.clone().any(|it| matches!(it.code, TargetKind::User(_) | TargetKind::Span(_)));
         let cpus = SpeCpus::find(&self.pmus, &self.counted).and_then(|cpus| {
             ensure!(!targets.any(|target| target.code.is_hidden()), HIDDEN_ADDRESSES);
             Ok(cpus)

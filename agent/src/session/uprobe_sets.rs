@@ -25,8 +25,8 @@ pub struct Set {
 
 /// A file, an offset in it, and whether the probe is on the return.
 type UprobePoint = (RealInode, u64, bool);
-/// A uprobe as the probes know it: its place, its target, its role bits and its hooks.
-type UprobeKey = (UprobePoint, Slot, u16, [Hook; 2]);
+/// A uprobe as the probes know it: its place, its target, its role bits, its hooks and its semaphore.
+type UprobeKey = (UprobePoint, Slot, u16, [Hook; 2], Option<u64>);
 
 impl UprobeSets {
     /// Makes at most `most` sets for the functions that are new, and one for what they share.
@@ -98,5 +98,5 @@ impl Set {
 
 fn uprobe(point: &Point<'_>) -> UprobeKey {
     let place = (point.binary.real_inode(), point.offset, point.role.contains(Role::RETURNED));
-    (place, point.slot, point.role.bits(), [point.hook, point.stray_hook])
+    (place, point.slot, point.role.bits(), [point.hook, point.stray_hook], point.semaphore)
 }

@@ -17,8 +17,11 @@ use crate::{
     base::{Cpu, CpuSet, Process, Slot},
     output::Notes,
     probe::{Descendants, Leases, Moves, Point, Probes, ThreadBackend, UprobeScope, points},
-    sys::interruption::{self, SetUpInterrupted},
-    targets::{ExtraProbe, TargetKind, ThreadFilter, UserFunction},
+    sys::{
+        interruption::{self, SetUpInterrupted},
+        tracefs,
+    },
+    targets::{ExtraProbe, ThreadFilter, UserFunction},
 };
 
 pub struct UserProbes {
@@ -36,8 +39,10 @@ pub struct UserProbes {
 
 pub fn reach_of(filter: &ThreadFilter, online: &CpuSet) -> Result<UprobeScope> {
     Ok(if can_tie_to_command(filter) {
-        UprobeScope::Command(Descendants::follow(online)?)
-    } else if filter.address_spaces.is_empty() {
+        UprobeScope::Command(Descendants::follow(online, &[])?)
+    } else if filter.is_tree && tracefs::takes_uprobes() {
+        UprobeScope::Command(Descendants::follow(online, &filter.address_spaces)?)
+    } else if !filter.has_fixed_processes() {
         UprobeScope::All
     } else {
         UprobeScope::Threads(Vec::new())
@@ -82,9 +87,9 @@ impl UserProbes {
             .for_each(|slots| slots.retain(|&it| attached_targets.at(it).is_some()));
 
         // A process that has a file mapped would suffer from a writer without any probe.
-        let needs_leases = !headroom.force && filter.address_spaces.is_empty();
+        let needs_leases = !headroom.force && !filter.has_fixed_processes();
         headroom.check_each(attached_targets, |(_, function)| {
-            self.leases.add(&function.binary, needs_leases)
+            function.binaries().try_for_each(|binary| self.leases.add(binary, needs_leases))
         })?;
         self.lease_others(attached_targets, needs_leases, notes);
         let all = points(&attached_targets.user_functions())?;
@@ -153,7 +158,7 @@ impl UserProbes {
     ) {
         let mut files = BTreeMap::new();
         for attached in attached_targets.iter_mut().filter(|attached| attached.refusal.is_none()) {
-            let TargetKind::User(function) = &mut attached.target.code else { continue };
+            let Some(function) = attached.target.code.user_mut() else { continue };
             function.extra_probes.retain(|ExtraProbe { binary, .. }| {
                 *files.entry(binary.real_inode()).or_insert_with(|| {
                     let added = self.leases.add(binary, is_needed);

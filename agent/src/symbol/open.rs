@@ -12,7 +12,7 @@ use object::elf;
 
 use super::{Unknown, elf::file::ElfFile};
 
-/// The most that is read of a text file or a decompressed module.
+/// The most that is read of a text file.
 pub const MOST_BYTES: u64 = 1 << 30;
 
 pub fn elf(path: &Path) -> Result<ElfFile, Unknown> {

@@ -1,8 +1,22 @@
 //! The `/tmp/perf-PID.map` in which a runtime lists the code that it has compiled.
 
-use std::{fs::File, io, os::unix::fs::FileExt, path::Path, time::SystemTime};
+use std::{
+    fs::{self, File},
+    io,
+    os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt},
+    path::Path,
+    time::SystemTime,
+};
 
-use super::{Unknown, elf::file::read_at, open, table::SymbolTable};
+use nix::libc::{O_NOCTTY, O_NOFOLLOW, O_NONBLOCK};
+
+use super::{
+    Unknown,
+    elf::{confined_to, file::read_at},
+    open,
+    table::SymbolTable,
+};
+use crate::{base::Process, sys::proc};
 
 /// Reads the map of a process that has ended.
 pub fn read(path: &Path) -> Result<SymbolTable, Unknown> {
@@ -69,4 +83,20 @@ fn number(text: &str) -> Option<(u64, &str)> {
     let (word, rest) = text.split_once([' ', '\t'])?;
     let digits = word.strip_prefix("0x").or_else(|| word.strip_prefix("0X")).unwrap_or(word);
     Some((u64::from_str_radix(digits, 16).ok()?, rest.trim_ascii_start()))
+}
+
+/// A process in a container writes to its own `/tmp`, under the id that it has there. Anybody can
+/// put anything in `/tmp`, so only a plain file of the process's user or of root counts.
+pub fn open_of(process: Process) -> Option<File> {
+    let folder = confined_to(Path::new(&format!("/proc/{process}/root")), Path::new("/tmp"))?;
+    let path = folder.join(format!("perf-{}.map", proc::innermost_id(process)?));
+    fs::symlink_metadata(&path).ok().filter(fs::Metadata::is_file)?;
+    let file = File::options()
+        .read(true)
+        .custom_flags(O_NOFOLLOW | O_NONBLOCK | O_NOCTTY)
+        .open(path)
+        .ok()?;
+    let metadata = file.metadata().ok()?;
+    let is_trusted = metadata.uid() == 0 || proc::user_of(process) == Some(metadata.uid());
+    (metadata.is_file() && is_trusted).then_some(file)
 }

@@ -32,7 +32,6 @@ pub enum Unknown {
     OtherBuild,
     OtherBoot,
     KptrRestrict,
-    Compressed,
     NoDebugInfo,
     TooLarge,
     OnlyDebugFile,
@@ -58,7 +57,6 @@ impl Unknown {
             Self::OtherBuild => "other-build",
             Self::OtherBoot => "other-boot",
             Self::KptrRestrict => "kptr-restrict",
-            Self::Compressed => "compressed",
             Self::OnlyDebugFile => "only-debug-file",
             Self::Stripped => "stripped",
             Self::NoSymbol => "no-symbol",
@@ -107,9 +105,6 @@ impl Unknown {
             }
             Self::KptrRestrict => {
                 "kernel.kptr_restrict hid the addresses; copy /proc/kallsyms as root in the recorded boot, and give it with --kallsyms"
-            }
-            Self::Compressed => {
-                "the module is packed with xz or gzip; unpack it under --symfs, or give --kallsyms"
             }
             Self::OnlyDebugFile => {
                 "the debug file does not tell where the code lay; copy the file itself under --symfs"

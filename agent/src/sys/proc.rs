@@ -29,7 +29,23 @@ impl Process {
 
     /// Whether the agent and the probes know a task by the same number.
     pub fn ids_are_the_hosts() -> bool {
-        !fs::metadata("/proc/self/ns/pid").is_ok_and(|link| link.ino() != INITIAL_PID_NAMESPACE)
+        pid_namespace() == (0, 0)
+    }
+
+    /// Whether the probes can tell it by the number that the agent has for it.
+    pub fn is_known_to_probes(self) -> bool {
+        let levels = || Some(field(&status(self.0)?, "NSpid")?.split_whitespace().count());
+        Self::ids_are_the_hosts() || levels().is_none_or(|levels| levels == 1)
+    }
+
+    /// The process and its living descendants, but not the agent and those of the agent.
+    pub fn tree(self) -> Vec<Self> {
+        let (mut all, mut next) = (vec![self], 0);
+        while let Some(parent) = all.get(next) {
+            all.extend(parent.children().filter(|child| child.0 != std::process::id()));
+            next += 1;
+        }
+        all
     }
 
     pub fn all() -> impl Iterator<Item = Self> {
@@ -62,6 +78,12 @@ impl Thread {
         let flags = after_name.split_whitespace().nth(6).and_then(|it| it.parse::<u32>().ok());
         flags.is_some_and(|flags| flags & PF_EXITING == 0)
     }
+}
+
+/// The device and inode by which probes know the agent's PID namespace, or zeros for the host's.
+pub fn pid_namespace() -> (u32, u32) {
+    let own = fs::metadata("/proc/self/ns/pid").ok().filter(|it| it.ino() != INITIAL_PID_NAMESPACE);
+    own.map_or((0, 0), |own| (own.dev() as u32, own.ino() as u32))
 }
 
 /// The oldest living thread. A process outlives its first thread for as long as it has another.

@@ -26,3 +26,9 @@ fn set_scheduler(policy: c_int, sched_priority: c_int) -> Result<(), Errno> {
     // SAFETY: the parameters are valid for the call.
     Errno::result(unsafe { libc::sched_setscheduler(0, policy, &raw const parameters) }).map(drop)
 }
+
+/// Makes the cheapest system call that changes nothing, `sched_get_priority_min`.
+pub fn idle_system_call() {
+    // SAFETY: it takes a number, and has no effect.
+    unsafe { libc::sched_get_priority_min(libc::SCHED_OTHER) };
+}

@@ -6,6 +6,7 @@
 #![expect(unsafe_code, reason = "nix cannot mount without a mount point")]
 
 use std::{
+    collections::BTreeSet,
     fs::{self, OpenOptions},
     io::{self, Write},
     os::fd::{AsRawFd, FromRawFd, OwnedFd},
@@ -15,7 +16,9 @@ use std::{
     time::SystemTime,
 };
 
+use anyhow::{Result, anyhow};
 use nix::{errno::Errno, libc};
+use wildmatch::WildMatch;
 
 const KPROBES: &str = "kprobe_events";
 const UPROBES: &str = "uprobe_events";
@@ -31,9 +34,29 @@ pub fn root() -> Option<&'static Path> {
     MOUNTS.map(Path::new).into_iter().find(|root| root.join("events").exists())
 }
 
-/// [`root`], or else the usual mount point, for callers that report their own read errors.
+/// A tracefs if there can be one, or else the usual mount point, for callers that report their own
+/// read errors.
 pub fn likely_root() -> &'static Path {
-    root().unwrap_or(Path::new(MOUNTS[0]))
+    root().or_else(root_for_uprobes).unwrap_or(Path::new(MOUNTS[0]))
+}
+
+/// The subsystem and the name of each tracepoint that matches two globs, in order.
+pub fn tracepoints(root: &Path, subsystem: &str, event: &str) -> Result<Vec<(String, String)>> {
+    let matching = |folder: &Path, glob: &str| {
+        let (glob, entries) = (WildMatch::new(glob), fs::read_dir(folder)?.flatten());
+        let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        let names = folders.filter_map(|entry| entry.file_name().into_string().ok());
+        io::Result::Ok(names.filter(|name| glob.matches(name)).collect::<BTreeSet<_>>())
+    };
+    let (events, mut found) = (root.join("events"), Vec::new());
+    let subsystems = matching(&events, subsystem).map_err(|error| {
+        anyhow!("cannot read {}: {error}; run as root, and mount tracefs", events.display())
+    })?;
+    for subsystem in subsystems.into_iter().filter(|name| !name.starts_with(GROUP_PREFIX)) {
+        let names = matching(&events.join(&subsystem), event).unwrap_or_default();
+        found.extend(names.into_iter().map(|name| (subsystem.clone(), name)));
+    }
+    Ok(found)
 }
 
 /// A tracefs with a writable `uprobe_events`: [`root`], or else a detached mount that only this

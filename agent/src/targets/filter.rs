@@ -30,6 +30,8 @@ pub struct ThreadFilter {
     pub cgroups: Vec<Cgroup>,
     /// Whether only the command and its descendants pass.
     pub command: bool,
+    /// Whether the descendants of the processes pass too.
+    pub is_tree: bool,
     /// The command's first word, even if others pass too.
     pub program: Option<PathBuf>,
     /// The processes of `processes` and `threads`, each once.
@@ -65,15 +67,48 @@ impl ThreadFilter {
         filter.address_spaces.extend(&filter.processes);
         filter.address_spaces.sort();
         filter.address_spaces.dedup();
-        ensure!(
-            filter.address_spaces.is_empty() || Process::ids_are_the_hosts(),
-            "-p and -t need the host's PID namespace; run the agent there, or use -G or a command"
-        );
+        filter.address_spaces.iter().try_for_each(|&process| check_namespace(process))?;
 
         filter.cgroups =
             Cgroup::names(cgroups)?.into_iter().map(Cgroup::open).collect::<Result<_>>()?;
         filter.command = or_command && !filter.is_explicit();
         Ok(filter)
+    }
+
+    /// Lets the present and later descendants of the processes of `-p` pass too.
+    pub fn with_tree(self, is_tree: bool) -> Result<Self> {
+        let filter = Self { is_tree, ..self };
+        ensure!(
+            !is_tree || !filter.processes.is_empty() && filter.threads.is_empty(),
+            "--tree needs -p, and no -t; a command's descendants are counted without it"
+        );
+        filter.listed().into_iter().try_for_each(check_namespace)?;
+        Ok(filter)
+    }
+
+    /// Whether it names all the processes that can ever pass. Those keep the files that they have mapped.
+    pub fn has_fixed_processes(&self) -> bool {
+        !self.address_spaces.is_empty() && !self.is_tree
+    }
+
+    /// The processes of `-p`, and with `--tree` those that now descend from them.
+    pub fn listed(&self) -> Vec<Process> {
+        let of = |&process: &Process| if self.is_tree { process.tree() } else { vec![process] };
+        self.processes.iter().flat_map(of).collect()
+    }
+
+    /// What may have made the calls that the filter has seen none of, and how to count that.
+    pub fn left_out(&self) -> Option<String> {
+        let children: usize = self.processes.iter().map(|process| process.tree().len() - 1).sum();
+        if self.has_fixed_processes() && children > 0 {
+            Some(format!(
+                "-p leaves out {children} child processes, which may do the work; add --tree"
+            ))
+        } else {
+            let threads = self.address_spaces.iter().flat_map(|it| it.threads()).flatten();
+            (self.processes.is_empty() && threads.count() > self.threads.len())
+                .then(|| "-t leaves out the process's other threads; use -p".to_owned())
+        }
     }
 
     pub fn is_explicit(&self) -> bool {
@@ -87,7 +122,7 @@ impl ThreadFilter {
     }
 
     pub fn ids(&self) -> impl Iterator<Item = TaskId> {
-        let processes = self.processes.iter().map(|process| TaskId::process(process.0));
+        let processes = self.listed().into_iter().map(|process| TaskId::process(process.0));
         processes.chain(self.threads.iter().map(|thread| TaskId::thread(thread.0)))
     }
 
@@ -105,7 +140,9 @@ impl ThreadFilter {
 
     /// The running processes that may pass the filter. A command is not taken into account.
     pub fn candidates(&self) -> Vec<Process> {
-        if !self.address_spaces.is_empty() {
+        if self.is_tree {
+            self.listed()
+        } else if !self.address_spaces.is_empty() {
             self.address_spaces.clone()
         } else if self.cgroups.is_empty() {
             Process::all().collect()
@@ -140,6 +177,15 @@ impl ThreadFilter {
     fn members(&self) -> impl Iterator<Item = u32> {
         self.cgroups.iter().flat_map(|cgroup| members(&cgroup.path))
     }
+}
+
+fn check_namespace(process: Process) -> Result<()> {
+    ensure!(
+        process.is_known_to_probes(),
+        "process {process} is in a PID namespace below the agent's, which is not the host's; run the \
+         agent in one of those two, or use -G"
+    );
+    Ok(())
 }
 
 fn mount_namespace(process: impl Display) -> io::Result<u64> {

@@ -34,12 +34,12 @@ impl TargetSpecs {
         if !self.programs.is_empty() {
             hints.programs.extend(program_ids_after(ProgramId(0)));
         }
-        if !self.kernel.is_empty() {
+        if !self.kernel.is_empty() || !self.spans.is_empty() {
             let modules = fs::read_dir("/sys/module").into_iter().flatten().flatten();
             hints.modules.extend(modules.map(|module| module.ino()));
         }
-        if !self.user.is_empty() {
-            let paths = self.user.iter().map(|spec| &spec.path).chain(found);
+        if self.has_user_functions() {
+            let paths = self.user_specs().map(|spec| &spec.path).chain(found);
             hints.files.extend(paths.map(|path| stamp(path)));
             hints.viewpoints.extend(viewpoints);
         }

@@ -11,6 +11,7 @@ mod program;
 mod reload_tracker;
 mod resolve;
 mod selector;
+mod span;
 mod spec;
 mod stacks;
 mod subprogram;
@@ -30,13 +31,15 @@ pub use pattern::{Pattern, first_few};
 pub use preemption::Preemption;
 pub use program::{OWN_PREFIX, Program, loaded_programs};
 pub use reload_tracker::ReloadTracker;
-pub use resolve::{TargetSpecs, Targets};
+pub use resolve::{TargetFlags, TargetSpecs, Targets};
+pub use span::{KernelPoint, Span, SystemCall, is_refused as is_refused_tracepoint};
 pub use spec::Spec;
 pub use stacks::threads_inside;
 pub use tail_call_fix::kernel_series;
 pub use tail_calls::tail_called_programs;
 pub use user::{
-    Exits, ExtraProbe, FunctionLookup, UserFunction, UserSpec, list as user_functions, moved_by,
+    Exits, ExtraProbe, FunctionLookup, UserFunction, UserPoint, UserSpec, list as user_functions,
+    list_usdt, moved_by,
 };
 pub use version::TargetVersion;
 
@@ -47,7 +50,9 @@ use crate::{
 
 /// Each target takes at least two probes, and about 4 KiB for each CPU.
 pub const MAX_TARGETS: usize = 256;
-const _: () = assert!(MAX_TARGETS + 2 <= agent_common::threads::MAX_SLOTS);
+/// System calls share their probes, so with those a run can have more.
+const MAX_WITH_SYSTEM_CALLS: usize = 500;
+const _: () = assert!(MAX_WITH_SYSTEM_CALLS + 2 <= agent_common::threads::MAX_SLOTS);
 
 #[derive(Clone)]
 pub struct Target {
@@ -62,6 +67,7 @@ pub enum TargetKind {
     Program(Program),
     Kernel(KernelFunction),
     User(UserFunction),
+    Span(Span),
 }
 
 impl TargetKind {
@@ -69,8 +75,29 @@ impl TargetKind {
         if let Self::Program(program) = self { Some(program) } else { None }
     }
 
+    /// A user function, or what stands for a span's points in user code.
     pub fn user(&self) -> Option<&UserFunction> {
-        if let Self::User(function) = self { Some(function) } else { None }
+        match self {
+            Self::User(function) => Some(function),
+            Self::Span(span) => span.user.as_ref(),
+            Self::Program(_) | Self::Kernel(_) => None,
+        }
+    }
+
+    pub fn user_mut(&mut self) -> Option<&mut UserFunction> {
+        match self {
+            Self::User(function) => Some(function),
+            Self::Span(span) => span.user.as_mut(),
+            Self::Program(_) | Self::Kernel(_) => None,
+        }
+    }
+
+    pub fn span(&self) -> Option<&Span> {
+        if let Self::Span(span) = self { Some(span) } else { None }
+    }
+
+    pub fn has_only_uprobes(&self) -> bool {
+        self.user().is_some() && self.span().is_none_or(|span| span.kernel.is_empty())
     }
 
     /// Why no probe can attach, if none can.
@@ -84,18 +111,21 @@ impl TargetKind {
             Self::Program(program) => program.own_code(),
             Self::Kernel(function) => function.code.iter().chain(&function.cold).cloned().collect(),
             Self::User(function) => function.own_code.clone(),
+            Self::Span(_) => Vec::new(),
         }
     }
 
     /// Whether the target is machine code whose address the kernel hides.
     pub fn is_hidden(&self) -> bool {
-        self.obstacle() != Some(BlindSpot::NotJitted) && self.own().is_empty()
+        self.obstacle() != Some(BlindSpot::NotJitted)
+            && self.span().is_none()
+            && self.own().is_empty()
     }
 
     pub fn has_callees(&self) -> Result<bool> {
         Ok(match self {
             Self::Program(program) => !program.info.is_leaf(program.as_fd())?,
-            Self::Kernel(_) => true,
+            Self::Kernel(_) | Self::Span(_) => true,
             Self::User(function) => function.has_callees,
         })
     }

@@ -1,16 +1,19 @@
-//! Resolves the values of `-b`, `-k` and `-u` into the run's targets.
+//! Resolves the values of `-b`, `-k`, `-u`, `--from` and `--to` into the run's targets.
 
-use std::collections::BTreeSet;
+use std::{cell::OnceCell, collections::BTreeSet};
 
-use anyhow::{Error, Result, ensure};
+use anyhow::{Context, Error, Result, ensure};
 
 use super::{
-    Absent, FunctionLookup, KernelFunction, KernelFunctions, KernelSpec, MAX_TARGETS, Spec, Target,
-    TargetKind, ThreadFilter, UserSpec, outcome::Judge, user,
+    Absent, FunctionLookup, KernelFunction, KernelFunctions, KernelPoint, KernelSpec, MAX_TARGETS,
+    MAX_WITH_SYSTEM_CALLS, Span, Spec, SystemCall, Target, TargetKind, ThreadFilter, UserSpec,
+    outcome::Judge,
+    span::{PointSpec, SpanSpec},
+    user::{self, UserSpanSpec},
 };
 use crate::{
     base::{Process, ProgramId, Slot},
-    model::Label,
+    model::{Label, TargetOwner},
     sys::{bpf::program_ids_after, tracefs},
 };
 
@@ -18,18 +21,29 @@ const MOST_RETURN_SITES: usize = 4096;
 /// The limit without tracefs, where each uprobe can take the kernel tens of milliseconds to remove.
 const MOST_SINGLE_RETURN_SITES: usize = 32;
 
+/// The values of the flags that name targets, as they were typed.
+#[derive(Clone, Copy)]
+pub struct TargetFlags<'a> {
+    pub programs: &'a [String],
+    pub kernel: &'a [String],
+    pub user: &'a [String],
+    pub from: &'a [String],
+    pub to: &'a [String],
+}
+
 #[derive(Clone, Default, PartialEq)]
 pub struct TargetSpecs {
     pub(super) programs: Vec<Spec>,
     pub(super) kernel: Vec<KernelSpec>,
-    pub(super) user: Vec<UserSpec>,
+    user: Vec<UserSpec>,
+    pub(super) spans: Vec<SpanSpec>,
     /// Whether a name or tag stands for all programs that have it, and need not be unique.
     pub takes_namesakes: bool,
 }
 
 #[derive(Default)]
 pub struct Targets {
-    /// The targets, each once: programs, then kernel and then user functions, in the order given.
+    /// The targets, each once: programs, kernel functions, user functions and spans, in the order given.
     pub list: Vec<Target>,
     /// The function on which the probes for kernel functions are calibrated.
     pub idle_kernel_function: Option<KernelFunction>,
@@ -42,7 +56,7 @@ pub struct Targets {
 }
 
 impl TargetSpecs {
-    pub fn parse(programs: &[String], kernel: &[String], user: &[String]) -> Result<Self> {
+    pub fn parse(TargetFlags { programs, kernel, user, from, to }: TargetFlags) -> Result<Self> {
         let programs = programs.iter().map(|list| Spec::parse_list(list));
         let kernel = kernel.iter().map(|list| KernelSpec::parse_list(list));
         let user = user.iter().map(|text| UserSpec::parse(text)).collect::<Result<Vec<_>>>()?;
@@ -51,6 +65,7 @@ impl TargetSpecs {
             programs: programs.collect::<Result<Vec<_>>>()?.concat(),
             kernel: kernel.collect::<Result<Vec<_>>>()?.concat(),
             user,
+            spans: SpanSpec::parse_all(from, to)?,
             takes_namesakes: false,
         })
     }
@@ -62,21 +77,28 @@ impl TargetSpecs {
             Self { programs: self.programs.clone(), ..none.clone() },
             Self { kernel: self.kernel.clone(), ..none.clone() },
             Self { user: self.user.clone(), ..none.clone() },
+            Self { spans: self.spans.clone(), ..none.clone() },
         ];
         parts.retain(|part| *part != none);
         parts
     }
 
     pub fn values(&self) -> usize {
-        self.programs.len() + self.kernel.len() + self.user.len()
+        self.programs.len() + self.kernel.len() + self.user.len() + self.spans.len()
     }
 
     pub fn has_user_functions(&self) -> bool {
-        !self.user.is_empty()
+        self.user_specs().next().is_some()
+    }
+
+    /// The values of `-u`, and the points in user code.
+    pub(super) fn user_specs(&self) -> impl Iterator<Item = &UserSpec> {
+        let points = self.spans.iter().flat_map(|span| &span.sides).filter_map(PointSpec::user);
+        self.user.iter().chain(points.map(|point| &point.spec))
     }
 
     pub fn has_user_functions_of(&self, other: &Self) -> bool {
-        other.user.iter().all(|spec| self.user.contains(spec))
+        other.user_specs().all(|spec| self.user_specs().any(|own| own == spec))
     }
 
     /// The processes in whose mount namespaces files are looked up. Empty if the agent's will do.
@@ -94,13 +116,29 @@ impl TargetSpecs {
         for spec in &self.programs {
             judge(format!("-b {spec}"), targets.add_programs(spec, force, self.takes_namesakes))?;
         }
-        if !self.kernel.is_empty() {
-            let kernel = KernelFunctions::of_host()?;
-            for spec in &self.kernel {
-                let added = targets.add_kernel_functions(&kernel, spec, force);
-                judge(format!("-k {}", spec.without_address()), added)?;
-            }
-            targets.idle_kernel_function = kernel.idle_function();
+        let loaded = OnceCell::new();
+        let kernel = || match loaded.get() {
+            Some(kernel) => Ok(kernel),
+            None => KernelFunctions::of_host().map(|kernel| loaded.get_or_init(|| kernel)),
+        };
+        for spec in &self.kernel {
+            let added = match spec.system_calls() {
+                Some(pattern) => SystemCall::returning(pattern).and_then(|calls| {
+                    calls.into_iter().try_for_each(|it| targets.add_system_call(it))
+                }),
+                None => targets.add_kernel_functions(kernel()?, spec, force),
+            };
+            judge(format!("-k {}", spec.without_address()), added)?;
+        }
+        let mut spans = Vec::new();
+        for spec in &self.spans {
+            let found =
+                targets.kernel_points(spec, kernel).map(|points| spans.push((spec, points)));
+            judge(spec.to_string(), found)?;
+        }
+        let is_in_kernel = |(_, points): &(_, Vec<_>)| !points.is_empty();
+        if loaded.get().is_some() || spans.iter().any(is_in_kernel) {
+            targets.idle_kernel_function = kernel().ok().and_then(KernelFunctions::idle_function);
         }
         let has_callers = self.has_user_functions() && filter.is_explicit();
         let lookup = FunctionLookup {
@@ -123,15 +161,32 @@ impl TargetSpecs {
             _ => error,
         };
         let mut judge = |value, result: Result<()>| judge(value, result.map_err(explain));
-        let resolved = user::search(&self.user, &lookup, &mut judge)?;
+        let user_sides = spans.iter().map(|(spec, _)| UserSpanSpec {
+            value: spec.to_string(),
+            name: spec.name.clone(),
+            sides: spec.sides.each_ref().map(PointSpec::user),
+        });
+        let resolved =
+            user::search(&self.user, &user_sides.collect::<Vec<_>>(), &lookup, &mut judge)?;
         targets.notes.extend(resolved.notes);
         for function in resolved.functions {
             let label = Label::of_user(&function);
-            targets.add(Target {
-                label,
-                reload_tracker: None,
-                code: TargetKind::User(function),
-            })?;
+            let code = match function.span_points() {
+                [] => TargetKind::User(function),
+                _ => TargetKind::Span(Span { kernel: Vec::new(), user: Some(function) }),
+            };
+            targets.add(Target { label, reload_tracker: None, code })?;
+        }
+        for ((spec, kernel), user) in spans.into_iter().zip(resolved.spans) {
+            if user.is_some() == spec.sides.iter().any(|side| side.user().is_some()) {
+                let (label, code) =
+                    (Label::new(&spec.name, TargetOwner::Span), Span { kernel, user });
+                targets.add(Target {
+                    label,
+                    reload_tracker: None,
+                    code: TargetKind::Span(code),
+                })?;
+            }
         }
         Ok(targets)
     }
@@ -175,14 +230,49 @@ impl Targets {
         })
     }
 
+    fn add_system_call(&mut self, call: SystemCall) -> Result<()> {
+        let label = Label::new(format!("sys:{}", call.name), TargetOwner::SystemCall);
+        let code = TargetKind::Span(Span::of_system_call(call));
+        self.add(Target { label, reload_tracker: None, code })
+    }
+
+    fn kernel_points<'a>(
+        &mut self,
+        spec: &SpanSpec,
+        kernel: impl Fn() -> Result<&'a KernelFunctions>,
+    ) -> Result<Vec<(KernelPoint, bool)>> {
+        let mut points = Vec::new();
+        for (side, begins) in spec.sides.iter().zip([true, false]) {
+            let (found, notes) =
+                KernelPoint::resolve(side, &kernel).with_context(|| format!("bad point {side}"))?;
+            self.notes.extend(notes);
+            points.extend(found.into_iter().map(|point| (point, begins)));
+        }
+        Ok(points)
+    }
+
     pub fn add(&mut self, mut target: Target) -> Result<()> {
         if self.list.iter().any(|earlier| earlier.code.is_same(&target.code)) {
             return Ok(());
         }
+        let has_own_probes = |it: &&Target| !it.code.span().is_some_and(Span::is_of_system_calls);
         ensure!(
-            self.list.len() < MAX_TARGETS,
+            self.list.iter().chain([&target]).filter(has_own_probes).count() <= MAX_TARGETS,
             "one run takes at most {MAX_TARGETS} targets; name fewer, or narrow the globs"
         );
+        ensure!(
+            self.list.len() < MAX_WITH_SYSTEM_CALLS,
+            "one run takes at most {MAX_WITH_SYSTEM_CALLS} targets with system calls; name fewer"
+        );
+        // The two would share a trap or a trampoline, whose cost would be taken out twice.
+        for function in target.code.span().into_iter().flat_map(Span::functions) {
+            let (name, code) = (&function.name, TargetKind::Kernel(function.clone()));
+            ensure!(
+                !self.list.iter().any(|earlier| earlier.code.is_same(&code)),
+                "{name} cannot be both a target and a span's point; in place of -k, write \
+                 --from k:{name} --to kr:{name}"
+            );
+        }
         // Two files can have one name, and rows are told apart by their labels alone.
         let name = target.label.name.clone();
         for number in 2.. {
@@ -209,6 +299,7 @@ impl TargetKind {
             (Self::User(a), Self::User(b)) => {
                 (a.binary.real_inode(), a.start) == (b.binary.real_inode(), b.start)
             }
+            (Self::Span(a), Self::Span(b)) => a.is_same(b),
             _ => false,
         }
     }

@@ -41,7 +41,7 @@ pub fn threads_inside(
         let in_kernel = LazyCell::new(|| fs::read_to_string(format!("/proc/{}/stack", thread.0)));
         let in_user_code = LazyCell::new(|| thread.addresses(&maps, running).unwrap_or_default());
         let is_inside = |&position: &usize| match codes[position] {
-            TargetKind::Program(_) => false,
+            TargetKind::Program(_) | TargetKind::Span(_) => false,
             TargetKind::Kernel(function) => in_kernel
                 .as_ref()
                 .is_ok_and(|stack| stack.contains(&format!(" {}+", function.name))),

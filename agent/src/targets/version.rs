@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::MetadataExt};
 
-use super::TargetKind;
+use super::{KernelFunction, TargetKind, UserFunction};
 use crate::{
     base::{Address, ProgramId},
     symbol::RealInode,
@@ -26,6 +26,11 @@ pub enum TargetVersion {
         /// A checksum of the function's code, because a file can be overwritten in place.
         checksum: u32,
     },
+    Span {
+        points: Vec<(String, bool)>,
+        /// The versions of the functions and files that have the points.
+        of_code: Vec<Self>,
+    },
 }
 
 impl TargetKind {
@@ -35,17 +40,30 @@ impl TargetKind {
             Self::Program(program) => {
                 TargetVersion::Program { id: program.info.id, function: program.label.name.clone() }
             }
-            Self::Kernel(function) => TargetVersion::Kernel {
-                name: function.name.clone(),
-                start: function.code.as_ref().map(|code| code.start),
-                module: (function.module.as_ref())
-                    .and_then(|name| Some(fs::metadata(format!("/sys/module/{name}")).ok()?.ino())),
-            },
-            Self::User(function) => TargetVersion::User {
-                file: function.binary.real_inode(),
-                start: function.start,
-                checksum: function.checksum(),
+            Self::Kernel(function) => TargetVersion::of_kernel(function),
+            Self::User(function) => TargetVersion::of_user(function),
+            Self::Span(span) => TargetVersion::Span {
+                points: span.key(),
+                of_code: (span.functions().map(TargetVersion::of_kernel))
+                    .chain(span.user.iter().map(TargetVersion::of_user))
+                    .collect(),
             },
         }
+    }
+}
+
+impl TargetVersion {
+    fn of_kernel(function: &KernelFunction) -> Self {
+        Self::Kernel {
+            name: function.name.clone(),
+            start: function.code.as_ref().map(|code| code.start),
+            module: (function.module.as_ref())
+                .and_then(|name| Some(fs::metadata(format!("/sys/module/{name}")).ok()?.ino())),
+        }
+    }
+
+    fn of_user(function: &UserFunction) -> Self {
+        let (file, start) = (function.binary.real_inode(), function.start);
+        Self::User { file, start, checksum: function.checksum() }
     }
 }

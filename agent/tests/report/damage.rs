@@ -70,16 +70,12 @@ fn padding_is_no_damage() {
 #[test]
 fn a_wrong_kind_of_file_is_named() {
     let recording = rounds().recording.encode(Layout::FILE);
-    let mut big_endian = recording.bytes.clone();
-    big_endian[..104].chunks_mut(8).for_each(<[u8]>::reverse);
     for (bytes, named) in [
         (Vec::new(), "empty"),
         (image("/bin/app", &["main"]).elf(), "ELF"),
         ([&b"\x1f\x8b\x08"[..], &[0; 200]].concat(), "gzip"),
-        (zstd::encode_all(&*recording.bytes, 1).unwrap(), "zstd"),
         (b"# Samples: 12 of event 'memory'\n".repeat(9), "text"),
         (recording.bytes[recording.payloads[0].clone()].to_vec(), "--raw"),
-        (big_endian, "endian"),
     ] {
         for via in Via::BOTH {
             let outcome = run(&bytes, via, "");

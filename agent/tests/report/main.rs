@@ -12,6 +12,7 @@ mod doubts;
 mod drill;
 mod files;
 mod filters;
+mod foreign;
 mod formats;
 mod html;
 mod interrupt;

@@ -21,6 +21,7 @@ pub enum Feature {
     NumaTopology = 14,
     Groups = 17,
     AuxIndex = 18,
+    Directory = 24,
     BpfPrograms = 25,
     BpfBtf = 26,
     Compression = 27,

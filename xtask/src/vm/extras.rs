@@ -19,6 +19,8 @@ pub enum Extra {
     Workloads,
     /// Debian's redis-server, redis-cli and redis-benchmark
     Redis,
+    /// Debian's python3.11 and nginx
+    Shipped,
     /// Debian's /dummy.ko and /overlay.ko (6.1 and 6.12)
     Module,
     /// Debian 13's perf, which is that of Linux 6.12
@@ -50,6 +52,17 @@ const REDIS: [&str; 12] = [
     "libzstd1",
 ];
 
+const SHIPPED: [&str; 8] = [
+    "python3.11-minimal",
+    "libpython3.11-minimal",
+    "libexpat1",
+    "nginx",
+    "libcrypt1",
+    "libpcre2-8-0",
+    "libssl3",
+    "zlib1g",
+];
+
 impl Extra {
     pub fn trees(self, guest: &Guest) -> Result<Vec<PathBuf>> {
         let arch = guest.arch;
@@ -57,6 +70,7 @@ impl Extra {
         Ok(match self {
             Self::Workloads => vec![cpp_runtime()?, workloads(arch)?],
             Self::Redis => vec![cpp_runtime()?, bookworm("redis", arch, &REDIS)?],
+            Self::Shipped => vec![bookworm("shipped", arch, &SHIPPED)?],
             Self::Module => vec![modules(guest, &["drivers/net/dummy", "fs/overlayfs/overlay"])?],
             Self::Systemd => vec![cache::entry(&format!("systemd-{arch}"), |tree| {
                 debian::unpack_with_dependencies(arch, "systemd", "bookworm", tree)
@@ -118,7 +132,11 @@ fn workloads(arch: Arch) -> Result<PathBuf> {
     let triplet = arch.gnu_triplet();
     cache::entry_for(&format!("workloads-{arch}"), &(contents(&directory)?, NEWEST_GO), |tree| {
         let cross = format!("g++-{}", triplet.replace('_', "-"));
-        host::install(&[if arch == Arch::HOST { "g++" } else { &cross }, "golang-go"])?;
+        host::install(&[
+            if arch == Arch::HOST { "g++" } else { &cross },
+            "golang-go",
+            "systemtap-sdt-dev",
+        ])?;
         Command::new("make")
             .current_dir(&directory)
             .arg(format!("ROOT={}", tree.display()))

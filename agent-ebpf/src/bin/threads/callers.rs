@@ -3,14 +3,11 @@
 use agent_common::threads::{Caller, FrameKey};
 use aya_ebpf::{
     EbpfContext as _,
-    helpers::{
-        bpf_get_current_pid_tgid,
-        generated::{bpf_get_func_arg_cnt, bpf_get_func_ip},
-    },
+    helpers::generated::{bpf_get_func_arg_cnt, bpf_get_func_ip},
     programs::FEntryContext,
 };
 
-use crate::{kernel::read_word, prelude::IS_X86, registers::Registers};
+use crate::{filter, kernel::read_word, prelude::IS_X86, registers::Registers};
 
 const WORD: u64 = 8;
 /// The patched call to a trampoline ends within this many bytes of its function's start.
@@ -19,7 +16,10 @@ const PATCH_REACH: u64 = 16;
 /// The kernel replaces the return address for a return probe only after the entry probe has run.
 #[inline(always)]
 pub fn of_uprobe(frame_key: FrameKey) -> Caller {
-    Caller::user(frame_key.returns_to(), (bpf_get_current_pid_tgid() >> 32) as u32)
+    match (filter::ids() >> 32) as u32 {
+        0 => Caller::UNKNOWN,
+        process => Caller::user(frame_key.returns_to(), process),
+    }
 }
 
 #[inline(always)]

@@ -10,7 +10,7 @@ use aya_ebpf::{
     programs::RawTracePointContext,
 };
 
-use crate::current;
+use crate::{current, namespace};
 
 /// The agent sizes these maps.
 #[btf_map]
@@ -32,16 +32,26 @@ static KIN_FULL: Array<u32, 1> = Array::new();
 pub fn admits(slot: u32) -> bool {
     match GATES.get(slot).copied() {
         Some(Gate::ALL) => true,
+        Some(Gate::FILTERED) if setting!(ThreadSettings, tree) != 0 => {
+            (is_descendant() || is_listed()) && is_in_cgroup()
+        }
         Some(Gate::FILTERED) => is_listed() && is_descendant() && is_in_cgroup(),
         Some(Gate::AGENT) => kinship(current()) == Some(Kinship::AGENT),
         _ => false,
     }
 }
 
+/// The running thread's process and thread ids as the agent knows them, or 0 if it does not.
+#[inline(always)]
+pub fn ids() -> u64 {
+    let device = setting!(ThreadSettings, namespace_device);
+    namespace::ids(device, setting!(ThreadSettings, namespace_inode)).unwrap_or(0)
+}
+
 #[inline(always)]
 fn is_listed() -> bool {
     setting!(ThreadSettings, by_id) == 0 || {
-        let ids = bpf_get_current_pid_tgid();
+        let ids = ids();
         IDS.get_ptr(TaskId::process((ids >> 32) as u32)).is_some()
             || IDS.get_ptr(TaskId::thread(ids as u32)).is_some()
     }
@@ -92,6 +102,16 @@ pub fn forget(task: TaskPointer) {
     }
 }
 
+/// Takes a tree's process off the list as its first thread ends, since a stranger may get its id.
+#[inline(always)]
+pub fn unlist() {
+    let ids = bpf_get_current_pid_tgid();
+    let is_hosts = setting!(ThreadSettings, namespace_inode) == 0;
+    if setting!(ThreadSettings, tree) != 0 && is_hosts && ids >> 32 == u64::from(ids as u32) {
+        let _ = IDS.remove(TaskId::process(ids as u32));
+    }
+}
+
 /// Never attached. An agent's thread runs it to make itself known, in whichever PID namespace.
 #[raw_tracepoint]
 fn spe_introduce(_: RawTracePointContext) -> u32 {
@@ -109,6 +129,9 @@ fn spe_fork(ctx: RawTracePointContext) -> u32 {
     match kinship(current()) {
         Some(Kinship::AGENT) => adopt(child, Kinship::FORKED),
         Some(parent) => adopt(child, parent),
+        None if setting!(ThreadSettings, tree) != 0 && is_listed() => {
+            adopt(child, Kinship::COMMAND);
+        }
         None => {}
     }
     0

@@ -4,10 +4,12 @@ use core::{cell::Cell, ffi::c_void, mem::MaybeUninit, ops::Range, ptr};
 
 use agent_common::{
     Features, MAX_EVENTS, Odds, Reading, SampleRng, Tuning,
+    interrupts::Interrupts,
     threads::{
         CallKey, Edge, EdgeKind, FrameIndex, FrameKey, Innermost, MAX_DEPTH, MAX_LANES, MAX_SLOTS,
-        RecordOwner, Shaped, Sighting, StackId, ThreadFrame, ThreadKernel, ThreadRecord,
-        ThreadSettings, ThreadTotals, VacancySearch, sweep_step,
+        PointIndex, RecordOwner, Shaped, Sighting, SpanPoint, StackId, ThreadFrame, ThreadKernel,
+        ThreadRecord, ThreadSettings, ThreadTotals, VacancySearch, abandon_step, point_step,
+        sweep_step,
     },
 };
 use aya_ebpf::{
@@ -22,7 +24,7 @@ use aya_ebpf::{
     macros::btf_map,
 };
 
-use crate::{filter, histogram, read, registers::Registers, sampling::Target, windows};
+use crate::{filter, histogram, interrupts, read, registers::Registers, sampling::Target, windows};
 
 /// The agent sizes these. It cuts their values short to the lanes and slots in use, and the verifier
 /// holds us to that.
@@ -38,6 +40,8 @@ static TOTALS: PerCpuArray<ThreadTotals, 1> = PerCpuArray::new();
 static HOLDERS: HashMap<RecordOwner, StackId, 1> = HashMap::new();
 #[btf_map]
 static LAST_FOUND: PerCpuArray<Cell<StackId>, 1> = PerCpuArray::new();
+#[btf_map]
+static POINTS: Array<SpanPoint, 1> = Array::new();
 
 #[derive(Default)]
 pub struct Kernel {
@@ -151,7 +155,11 @@ impl ThreadKernel for Kernel {
 
     #[inline(always)]
     fn ids(&self) -> u64 {
-        if setting!(Features, windows) == 0 { 0 } else { bpf_get_current_pid_tgid() }
+        if setting!(Features, windows) == 0 {
+            return 0;
+        }
+        // The agent looks the process up, and compares the thread with SPE's, which is the host's id.
+        filter::ids() >> 32 << 32 | u64::from(bpf_get_current_pid_tgid() as u32)
     }
 
     #[inline(always)]
@@ -318,6 +326,39 @@ impl ThreadKernel for Kernel {
         // SAFETY: as above.
         unsafe { bpf_loop(VacancySearch::TRIES, spe_search as *mut c_void, erased(search), 0) };
     }
+
+    #[inline(always)]
+    fn point(&self, index: PointIndex) -> Option<&SpanPoint> {
+        POINTS.get(index.0)
+    }
+
+    #[inline(always)]
+    fn pass(&self, thread: &ThreadRecord) {
+        // SAFETY: as above.
+        unsafe { bpf_loop(SpanPoint::ACTIONS as u32, spe_pass as *mut c_void, erased(&thread), 0) };
+    }
+
+    #[inline(always)]
+    fn abandon_spans(&self, thread: &ThreadRecord) {
+        // SAFETY: as above.
+        unsafe { bpf_loop(MAX_SLOTS as u32, spe_lose_span as *mut c_void, erased(&thread), 0) };
+    }
+
+    #[inline(always)]
+    fn interrupt(&self) -> u64 {
+        let state = (setting!(Features, interrupts) != 0).then(interrupts::state).flatten();
+        state.map_or(0, Interrupts::running)
+    }
+}
+
+#[cfg_attr(feature = "spans", unsafe(no_mangle))]
+extern "C" fn spe_pass(round: u64, thread: &&ThreadRecord) -> u64 {
+    u64::from(!point_step(&Kernel::default(), thread, round as usize))
+}
+
+#[cfg_attr(feature = "spans", unsafe(no_mangle))]
+extern "C" fn spe_lose_span(_round: u64, thread: &&ThreadRecord) -> u64 {
+    u64::from(!abandon_step(&Kernel::default(), thread))
 }
 
 /// Not mangled, since a mangled name would depend on where the standard library was built.

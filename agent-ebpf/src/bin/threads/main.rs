@@ -22,6 +22,10 @@ mod histogram;
 mod interrupts;
 mod kernel;
 mod log;
+#[path = "../../namespace.rs"]
+mod namespace;
+#[cfg(feature = "spans")]
+mod points;
 #[path = "../../prelude.rs"]
 mod prelude;
 #[path = "../../read.rs"]
@@ -38,8 +42,8 @@ use agent_common::{
     Features,
     interrupts::{Amounts, InterruptNesting, Interrupted, Interrupts},
     threads::{
-        self, FrameKey, Position, RecordOwner, Role, Sighting, Site, Switches, TaskPointer,
-        ThreadKernel as _, ThreadSettings,
+        self, Epilogue, FrameKey, Position, RecordOwner, Role, Sighting, Site, Switches,
+        TaskPointer, ThreadKernel as _, ThreadSettings,
     },
 };
 use aya_ebpf::{
@@ -107,7 +111,12 @@ fn spe_uprobe(ctx: ProbeContext) -> u32 {
     stay_on_the_threads_stack(&ctx);
     let registers = Registers::of(&ctx);
     let Some(site) = user_site(&ctx, registers) else { return 0 };
-    let frame_key = || registers.user_mark(site.role);
+    let site = if prelude::IS_X86 { Site { epilogue: Epilogue::NONE, ..site } } else { site };
+    #[cfg(feature = "spans")]
+    if site.point != threads::PointIndex::NONE {
+        threads::pass_point(&Kernel::default(), current(), site, threads::PointKind::Lone);
+    }
+    let frame_key = || registers.user_mark(site);
     if site.role.contains(Role::ENTRY) {
         enter(
             site,
@@ -148,6 +157,7 @@ fn spe_switch(ctx: RawTracePointContext) -> u32 {
     } else {
         threads::on_thread_exit(&kernel, previous);
         filter::forget(previous);
+        filter::unlist();
     }
     // SAFETY: the value belongs to this CPU, and interrupts are off.
     if let Some(switches) = SWITCHES.get_ptr_mut(0).map(|switches| unsafe { &mut *switches }) {
@@ -262,7 +272,9 @@ fn site(ctx: &impl EbpfContext) -> Site {
 /// A kernel probe's site, with constants for the fields that are known at compile time.
 #[inline(always)]
 fn kernel_site(ctx: &impl EbpfContext, role: Role) -> Site {
-    Site { role: role | Role::KERNEL, return_hook: Site::NO_HOOK, skipped: 0, ..site(ctx) }
+    let Site { slot, hook, stray_hook, .. } = site(ctx);
+    let role = role | Role::KERNEL;
+    Site { slot, hook, stray_hook, role, return_hook: Site::NO_HOOK, ..Site::default() }
 }
 
 #[inline(always)]

@@ -1,7 +1,8 @@
 //! The registers at a kprobe or uprobe.
 
 use agent_common::threads::{
-    FrameKey, GO_STACK_TOP, RecordOwner, Role, Sighting, StackSwitch, go_position,
+    Epilogue, FrameKey, GO_STACK_TOP, RecordOwner, Role, Sighting, Site, StackSwitch,
+    ThreadSettings, go_position,
 };
 use aya_ebpf::{
     EbpfContext as _,
@@ -26,6 +27,11 @@ mod index {
     /// Where the runtime's assembly has the goroutine as it jumps to `gogo<>`.
     pub const NEXT_GOROUTINE: usize = if IS_X86 { 12 } else { 6 };
     pub const ARM_LINK: usize = 30;
+    /// `orig_ax` or `syscallno`, and `cs` or `pstate`.
+    #[cfg(feature = "spans")]
+    pub const SYSTEM_CALL: usize = if IS_X86 { 15 } else { 35 };
+    #[cfg(feature = "spans")]
+    pub const MODE: usize = if IS_X86 { 17 } else { 33 };
 }
 
 /// What a return instruction takes off the stack.
@@ -40,11 +46,43 @@ impl Registers {
         Self(ctx.as_ptr().cast())
     }
 
-    /// Reads the user registers that were saved when the running thread entered the kernel.
+    /// The user registers that were saved when the running thread entered the kernel.
+    #[inline(always)]
+    pub fn of_task() -> Self {
+        // SAFETY: the helpers have no preconditions.
+        Self(unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) } as *const u64)
+    }
+
+    #[cfg(feature = "spans")]
+    #[inline(always)]
+    pub fn system_call(self) -> u32 {
+        self.low_half(index::SYSTEM_CALL)
+    }
+
+    #[cfg(feature = "spans")]
+    #[inline(always)]
+    pub fn is_32_bit(self) -> bool {
+        const USER32_CS: u16 = 0x23;
+        const PSR_MODE32_BIT: u32 = 0x10;
+        if IS_X86 {
+            // SAFETY: as in `get`. Newer kernels give the rest of this word to other fields.
+            unsafe { self.0.add(index::MODE).cast::<u16>().read_volatile() == USER32_CS }
+        } else {
+            self.low_half(index::MODE) & PSR_MODE32_BIT != 0
+        }
+    }
+
+    /// The verifier refuses a load that reaches beyond a field.
+    #[cfg(feature = "spans")]
+    #[inline(always)]
+    fn low_half(self, index: usize) -> u32 {
+        // SAFETY: as in `get`.
+        unsafe { self.0.add(index).cast::<u32>().read_volatile() }
+    }
+
     #[inline(always)]
     pub fn sighting() -> Sighting {
-        // SAFETY: the helpers have no preconditions.
-        let user = Self(unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) } as *const u64);
+        let user = Self::of_task();
         Sighting {
             ids: bpf_get_current_pid_tgid(),
             pc: user.pc(),
@@ -66,7 +104,10 @@ impl Registers {
     }
 
     #[inline(always)]
-    pub fn user_mark(self, role: Role) -> FrameKey {
+    pub fn user_mark(self, Site { role, epilogue, skipped, .. }: Site) -> FrameKey {
+        if epilogue != Epilogue::NONE {
+            return self.after(epilogue, skipped.into());
+        }
         let returned = role.intersects(Role::RETURNED | Role::RETURN_SITE);
         let (mut stack, pc, link) = (self.stack(returned), self.pc(), self.return_address());
         if role.contains(Role::GO) {
@@ -75,6 +116,25 @@ impl Registers {
             stack = go_position(goroutine, depth);
         }
         FrameKey::user(stack, if returned { pc } else { link })
+    }
+
+    /// The key that a call has once the instruction at its early exit has run.
+    #[inline(always)]
+    fn after(self, epilogue: Epilogue, operand: u64) -> FrameKey {
+        let (stack, x12, x13) = (self.get(index::STACK), self.get(12), self.get(13));
+        let popped = match epilogue {
+            Epilogue::POPS_PAGES => operand << 12,
+            Epilogue::POPS_X12 => x12,
+            Epilogue::POPS_X13 => x13,
+            _ => operand << 4,
+        };
+        let signed = match epilogue {
+            Epilogue::POPS_LINK_FIRST => read_word(stack),
+            Epilogue::POPS_LINK_SECOND => read_word(stack.wrapping_add(8)),
+            _ => self.get(index::ARM_LINK),
+        };
+        let address = signed & !(u64::MAX << setting!(ThreadSettings, address_bits));
+        FrameKey::user(stack.wrapping_add(popped), address)
     }
 
     #[inline(always)]

@@ -22,6 +22,35 @@ fn a_signed_return_is_probed_unless_it_is_one_instruction() {
 }
 
 #[test]
+fn the_instruction_before_a_signed_return_stands_in_for_it() {
+    const RETAA: u32 = 0xd65f_0bff;
+    for (last, epilogue, operand) in [
+        (POP_FRAME, Epilogue::POPS_LINK_SECOND, 1),
+        (0xf842_07fe, Epilogue::POPS_LINK_FIRST, 2), // ldr x30, [sp], #32
+        (0xa8c3_53f3, Epilogue::POPS, 3),            // ldp x19, x20, [sp], #48
+        (0x9101_03ff, Epilogue::POPS, 4),            // add sp, sp, #64
+        (0x9140_0bff, Epilogue::POPS_PAGES, 2),      // add sp, sp, #2, lsl #12
+        (0x8b2c_63ff, Epilogue::POPS_X12, 0),        // add sp, sp, x12
+    ] {
+        let survey = file(&[PACIASP, PUSH_FRAME, last, RETAA]).survey();
+        let address = Address(0x1008);
+        assert_eq!(survey.exits, [address], "{last:#x}");
+        assert_eq!(survey.early_exits, [EarlyExit { address, epilogue, operand }], "{last:#x}");
+    }
+    // cbz x0, 1010 comes to the return without that instruction.
+    file(&[PACIASP, 0xb400_0060, PUSH_FRAME, POP_FRAME, RETAA])
+        .refused(Flaw::UnfitExit(Address(0x1010)));
+}
+
+#[test]
+fn no_point_lies_between_an_exclusive_load_and_its_store() {
+    // ldxr x1, [x0]; add x1, x1, #1; stxr w2, x1, [x0]; mov x0, x1
+    let atomic = file(&[0xc85f_7c01, 0x9100_0421, 0xc802_7c01, 0xaa01_03e0, RET]);
+    assert!(passed_at(&atomic, Address(0x1004)).is_err());
+    assert_eq!(passed_at(&atomic, Address(0x100c)), Ok(Passed::Stepped(Address(0x100c))));
+}
+
+#[test]
 fn the_entry_moves_past_what_the_kernel_cannot_probe() {
     for (first, entry) in [
         (0xd503_245f, stepped(0x1000)),  // bti c

@@ -27,6 +27,7 @@ fn returns_are_found_on_instruction_boundaries_only() {
         jumps: Vec::new(),
         relies_on_plt: false,
         skipped: 0,
+        early_exits: Vec::new(),
     };
     assert_eq!(file.survey(), expected);
 }

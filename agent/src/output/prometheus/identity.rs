@@ -17,9 +17,10 @@ impl TargetLabels {
     pub fn of(label: &Label, program: Option<&str>) -> Self {
         let (kind, object) = match &label.owner {
             TargetOwner::Program(_) => ("bpf", program.unwrap_or_default()),
-            TargetOwner::Kernel => ("kernel", "vmlinux"),
+            TargetOwner::Kernel | TargetOwner::SystemCall => ("kernel", "vmlinux"),
             TargetOwner::Module(module) => ("kernel", &**module),
             TargetOwner::File(file) => ("user", &**file),
+            TargetOwner::Span => ("span", ""),
         };
         Self { kind, object: LabelValue::of(object), name: LabelValue::of(&label.shared_name) }
     }

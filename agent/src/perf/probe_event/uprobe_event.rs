@@ -3,7 +3,7 @@
 use std::{
     io,
     os::fd::AsFd,
-    path::Path,
+    path::PathBuf,
     sync::{Arc, OnceLock},
     thread,
     time::Duration,
@@ -28,6 +28,13 @@ pub struct UprobeEvent {
     what: String,
 }
 
+pub struct UprobePlace {
+    pub path: PathBuf,
+    pub offset: u64,
+    /// The offset of a USDT semaphore that the kernel is to raise, or 0.
+    pub semaphore: u64,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Heirs {
     Threads,
@@ -35,13 +42,15 @@ pub enum Heirs {
 }
 
 impl UprobeEvent {
-    /// Each place is a file and an offset in it.
-    pub fn define(places: &[(&Path, u64)], is_return: bool) -> Result<Self> {
+    pub fn define(places: &[UprobePlace], is_return: bool) -> Result<Self> {
         let failed = |error: io::Error, what: &str| {
             explain(error.raw_os_error().unwrap_or(Errno::EACCES as i32), ProbePmu::User, what)
         };
-        let places: Vec<_> =
-            places.iter().map(|(path, offset)| format!("{}:{offset:#x}", path.display())).collect();
+        let written = |UprobePlace { path, offset, semaphore }: &UprobePlace| match semaphore {
+            0 => format!("{}:{offset:#x}", path.display()),
+            _ => format!("{}:{offset:#x}({semaphore:#x})", path.display()),
+        };
+        let places: Vec<_> = places.iter().map(written).collect();
         let what = places.first().context("an event needs a uprobe")?.clone();
         let definition = Definition::for_uprobes().map_err(|error| failed(error, &what))?;
         for place in &places {

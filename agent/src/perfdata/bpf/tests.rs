@@ -68,8 +68,8 @@ fn damaged_features_never_panic() {
             bytes
         });
         let mut programs = BpfPrograms::default();
-        programs.read_programs(&mut Fields(&info));
-        programs.read_btf(&mut Fields(&btf));
+        programs.read_programs(&mut Fields(&info, ByteOrder::Little));
+        programs.read_btf(&mut Fields(&btf, ByteOrder::Little));
         named += usize::from(programs.find(&symbol(NAME), Address(CODE.end - 4)).unwrap().is_ok());
     }
     assert!((1..2000).contains(&named), "{named}");

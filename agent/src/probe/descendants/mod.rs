@@ -58,7 +58,8 @@ impl Descendants {
         Task { process: Process(process::id()), thread: Thread(process::id()) }
     }
 
-    pub fn follow(online: &CpuSet) -> Result<Self> {
+    /// Follows the agent's later children, and also the `trees` of processes that run already.
+    pub fn follow(online: &CpuSet, trees: &[Process]) -> Result<Self> {
         let state = Arc::new(Mutex::new(DescendantState {
             rings: SidebandRings::open(online, Subjects::Tasks)?,
             early: Vec::new(),
@@ -67,6 +68,7 @@ impl Descendants {
             late_until: Monotonic(0),
             has_gap: false,
         }));
+        lock(&state).adopt_trees(trees.iter().copied(), perf::now());
         let (shared, needs_anchors) = (Arc::clone(&state), !UprobeEvent::stays_with_heirs());
         // Without the privilege, processes stay exposed for longer.
         let hurry = move || _ = needs_anchors.then(sched::insist_on_preempting);
@@ -173,21 +175,21 @@ impl DescendantState {
 
     /// After lost records, `/proc` shows the processes whose parents are still there.
     fn find_missed(&mut self, time: Monotonic) {
-        let mut parents: Vec<_> = self.lineage.anchors().map(|anchor| anchor.process).collect();
-        parents.push(Descendants::root().process);
-        while let Some(parent) = parents.pop() {
-            for child in
-                parent.children().filter(|&child| !self.lineage.has(child)).collect::<Vec<_>>()
-            {
-                for thread in child.threads().into_iter().flatten() {
-                    let task = Task { process: child, thread };
-                    if self.lineage.adopt(task, (time, thread)) {
-                        self.heed(&News::Born(task), time);
-                    }
+        let parents = self.lineage.anchors().map(|anchor| anchor.process);
+        let children = parents.chain([Descendants::root().process]).flat_map(Process::children);
+        self.adopt_trees(children.collect::<Vec<_>>().into_iter(), time);
+    }
+
+    fn adopt_trees(&mut self, roots: impl Iterator<Item = Process>, time: Monotonic) {
+        let roots: Vec<_> = roots.filter(|&root| !self.lineage.has(root)).collect();
+        for process in roots.into_iter().flat_map(Process::tree) {
+            for thread in process.threads().into_iter().flatten() {
+                let task = Task { process, thread };
+                if self.lineage.adopt(task, (time, thread)) {
+                    self.heed(&News::Born(task), time);
                 }
-                self.heed(&News::Doubt, time);
-                parents.push(child);
             }
+            self.heed(&News::Doubt, time);
         }
     }
 

@@ -11,7 +11,7 @@ use crate::{
     base::{Address, FileId},
     symbol::without_deleted_mark,
     sys::bpf::LinkTarget,
-    targets::{KernelFunction, Program, TargetKind, UserFunction},
+    targets::{KernelFunction, Program, Span, TargetKind, UserFunction},
 };
 
 /// A target's code, in the terms in which the kernel describes links.
@@ -48,7 +48,13 @@ impl LinkPoint {
                 code: code.own(),
                 name: function.name.clone(),
             },
-            TargetKind::User(function) => Self::in_file(function),
+            TargetKind::User(function) | TargetKind::Span(Span { user: Some(function), .. }) => {
+                Self::in_file(function)
+            }
+            TargetKind::Span(span) => match span.functions().next() {
+                Some(function) => Self::of(&TargetKind::Kernel(function.clone())),
+                None => Self::Program(None),
+            },
         }
     }
 

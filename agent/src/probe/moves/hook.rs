@@ -1,9 +1,6 @@
 //! The probes that hold a thread for the guard.
 
-use std::{
-    fs,
-    os::{fd::AsFd, unix::fs::MetadataExt},
-};
+use std::{fs, os::fd::AsFd};
 
 use agent_common::moves::{InodeQuery, MoveSettings};
 use anyhow::{Context, Result, ensure};
@@ -11,12 +8,11 @@ use caps::{CapSet, Capability};
 
 use super::memory;
 use crate::{
-    base::Process,
     perf::ProbeEvent,
     probe::{Hook, Probes, Tracing},
     sys::{
         bpf::{self, Array, KernelType, Linked, ProgramKind, Traced, Vmlinux, explained},
-        lease, page_size,
+        lease, page_size, proc,
     },
     targets::Preemption,
 };
@@ -93,8 +89,7 @@ pub fn inode_of(file: &fs::File, query: &HookQuery) -> Result<u64> {
 fn settings(types: &Vmlinux) -> Option<MoveSettings> {
     let (mapping, file) = (types.structure("vm_area_struct")?, types.structure("file")?);
     let offset = |of: KernelType<'_>, name| of.member(name).map(|(offset, _)| offset as u32);
-    let namespace =
-        fs::metadata("/proc/self/ns/pid").ok().filter(|_| !Process::ids_are_the_hosts());
+    let (namespace_device, namespace_inode) = proc::pid_namespace();
     Some(MoveSettings {
         vm_start: offset(mapping, "vm_start")?,
         vm_end: offset(mapping, "vm_end")?,
@@ -105,8 +100,8 @@ fn settings(types: &Vmlinux) -> Option<MoveSettings> {
         f_inode: offset(file, "f_inode")?,
         ptrace: offset(types.structure("task_struct")?, "ptrace")?,
         page_shift: page_size().ilog2(),
-        namespace_device: namespace.as_ref().map_or(0, |it| it.dev() as u32),
-        namespace_inode: namespace.as_ref().map_or(0, |it| it.ino() as u32),
+        namespace_device,
+        namespace_inode,
         guard: std::process::id(),
         signals_all: caps::has_cap(None, CapSet::Effective, Capability::CAP_KILL)
             .unwrap_or(false)

@@ -126,7 +126,8 @@ impl Moves {
 /// A process that the agent may not continue must never be stopped.
 fn check_access(reach: &UprobeScope) -> Result<()> {
     let threads = match reach {
-        UprobeScope::Command(_) | UprobeScope::Agent => Vec::new(),
+        UprobeScope::Agent => Vec::new(),
+        UprobeScope::Command(_) => reach.processes().iter().map(|process| process.0).collect(),
         UprobeScope::Threads(threads) => threads.iter().map(|thread| thread.0).collect(),
         UprobeScope::All => {
             ensure!(Process::ids_are_the_hosts(), "the agent is not in the host's PID namespace");

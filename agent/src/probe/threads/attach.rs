@@ -46,16 +46,20 @@ impl ThreadBackend {
 
     /// Attaches to many user functions at once, since the kernel is slow to close each event.
     pub fn on_user(&self, points: &[Point<'_>], reach: &UprobeScope) -> Result<Probes> {
-        let index = |hook| {
-            self.hooks.iter().position(|&it| it == hook).map_or(Site::NO_HOOK, |it| it as u8)
+        let site = |point: &Point| {
+            let index =
+                point.semaphore.map(|_| self.spans().index_in_file(point.binary, point.offset));
+            anyhow::Ok(Site {
+                stray_hook: self.index_of(point.stray_hook),
+                skipped: point.skipped,
+                epilogue: point.epilogue,
+                return_hook: self.return_hook(),
+                point: index.transpose()?.unwrap_or_default(),
+                ..self.site(point.slot, point.hook, point.role)
+            })
         };
-        let site = |point: &Point| Site {
-            stray_hook: self.index_of(point.stray_hook),
-            skipped: point.skipped,
-            return_hook: index(Hook::STRAY_RETURN),
-            ..self.site(point.slot, point.hook, point.role)
-        };
-        let uprobes: Vec<_> = points.iter().map(|point| (*point, site(point))).collect();
+        let uprobes = points.iter().map(|point| Ok((*point, site(point)?)));
+        let uprobes: Vec<_> = uprobes.collect::<Result<_>>()?;
         let mut probes = Probes::new(points.first().context("it has no known exits")?.hook);
         self.uprobes().attach(&mut probes, &uprobes, reach)?;
         Ok(probes)
@@ -104,6 +108,13 @@ impl ThreadBackend {
 
     fn site(&self, slot: Slot, hook: Hook, role: Role) -> Site {
         let hook = self.index_of(hook);
-        Site { slot: slot.0, hook, stray_hook: hook, return_hook: Site::NO_HOOK, skipped: 0, role }
+        Site {
+            slot: slot.0,
+            hook,
+            stray_hook: hook,
+            return_hook: Site::NO_HOOK,
+            role,
+            ..Site::default()
+        }
     }
 }

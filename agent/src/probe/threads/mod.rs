@@ -5,7 +5,9 @@ mod callers;
 mod cookies;
 mod filter;
 mod in_flight;
+mod point_table;
 mod sites;
+mod spans;
 mod stacks;
 mod uprobes;
 
@@ -26,6 +28,7 @@ pub use callers::CallerRows;
 pub use filter::Gates;
 use nix::errno::Errno;
 pub use sites::{Point, points};
+use spans::SpanProbes;
 use stacks::Stacks;
 use uprobes::Uprobes;
 pub use uprobes::{UprobePlan, UprobeScope};
@@ -33,7 +36,10 @@ pub use uprobes::{UprobePlan, UprobeScope};
 use super::{Hook, attached::code_of, maps::Sizes, words::PerCpuWords};
 use crate::{
     base::{Address, Process, Slot},
-    sys::bpf::{self, Linked, Peek, ProbeLog, ProgramKind, Runs, Unlinked, explained},
+    sys::{
+        bpf::{self, Linked, Peek, ProbeLog, ProgramKind, Runs, Unlinked, explained},
+        proc,
+    },
     targets::ThreadFilter,
 };
 
@@ -52,6 +58,12 @@ pub struct ThreadPlan<'a> {
     pub uprobes: UprobePlan,
 }
 
+impl ThreadPlan<'_> {
+    pub fn has_spans(&self) -> bool {
+        self.hooks.iter().any(|hook| matches!(hook, Hook::Point(_) | Hook::SystemCall))
+    }
+}
+
 pub struct ThreadBackend {
     pub gates: Gates,
     pub log: Option<ProbeLog>,
@@ -66,6 +78,7 @@ pub struct ThreadBackend {
     switches: PerCpuWords,
     sightings: PerCpuWords,
     uprobes: Option<Uprobes>,
+    spans: Option<SpanProbes>,
     /// The program on the context switch, and its link while it is attached.
     switch: (OwnedFd, Option<OwnedFd>),
     /// Each program that follows a command's descendants, and its link.
@@ -86,6 +99,7 @@ impl ThreadBackend {
     ) -> Result<Self> {
         let ThreadPlan { hooks, wall, instructions, filter, debug, by_caller, uprobes } = *plan;
         let targets = sizes.slots - Sizes::CALIBRATOR_SLOTS;
+        let (namespace_device, namespace_inode) = proc::pid_namespace();
         let settings = ThreadSettings {
             features: sizes.features,
             timed: shape.is_timed.into(),
@@ -104,16 +118,20 @@ impl ThreadBackend {
             log: if debug { targets } else { 0 },
             // Lockdown hides the helper that reads memory, and securityfs may not be mounted.
             peek: (Peek::at_memory().err() != Some(Errno::EINVAL)).into(),
-            by_row: 0,
             // The helper needs the kernel's BTF, and the agent needs the host's PID namespace.
             sights: (!uprobes.roles.is_empty()
                 && Path::new(KERNEL_BTF).exists()
                 && Process::ids_are_the_hosts())
             .into(),
-            never: 0,
             by_id: (filter.ids().count() > 0).into(),
-            by_descent: filter.command.into(),
+            by_descent: (filter.command || filter.is_tree).into(),
             cgroups: filter.cgroups.len() as u32,
+            tree: filter.is_tree.into(),
+            namespace_device,
+            namespace_inode,
+            // The stack is at the top of the address space.
+            address_bits: (&raw const targets).addr().ilog2() + 1,
+            ..ThreadSettings::default()
         };
         let stacks = Stacks::create(&mut object, settings, shape, by_caller)?;
         let caller_rows = by_caller
@@ -124,6 +142,7 @@ impl ThreadBackend {
         let gates = Gates::new(&mut object, filter, sizes.slots)?;
         gates.set(Slot(sizes.slots - 1), Gate::ALL)?;
         let cookies = uprobes.create_cookies(&mut object)?;
+        let spans = plan.has_spans().then(|| SpanProbes::create(&mut object)).transpose()?;
         let object = object.link()?;
 
         let load = |name| {
@@ -131,15 +150,17 @@ impl ThreadBackend {
         };
         let switch = (load("spe_switch")?, None);
         let mut kin = Vec::new();
-        if filter.command {
-            for (name, tracepoint) in
-                [("spe_fork", c"sched_wakeup_new"), ("spe_exec", c"sched_process_exec")]
-            {
+        for (name, tracepoint, is_needed) in [
+            ("spe_fork", c"sched_wakeup_new", filter.command || filter.is_tree),
+            ("spe_exec", c"sched_process_exec", filter.command),
+        ] {
+            if is_needed {
                 let program = load(name)?;
                 let link = follow(&program, tracepoint)?;
                 kin.push((program, link));
             }
         }
+        gates.list(filter)?;
         let (hooks, encloser) = (hooks.to_vec(), OnceLock::new());
         let mut threads = Self {
             gates,
@@ -154,6 +175,7 @@ impl ThreadBackend {
             switches,
             sightings,
             uprobes: None,
+            spans,
             switch,
             kin,
             encloser,
@@ -292,7 +314,15 @@ impl ThreadBackend {
     /// Where the code of the shared programs is.
     pub fn code(&self) -> Result<Vec<Range<Address>>> {
         let task_probes = self.kin.iter().map(|(program, _)| program).chain([&self.switch.0]);
-        code_of(self.uprobes.iter().map(Uprobes::program).chain(task_probes))
+        let of_spans = self.spans.as_ref().map(SpanProbes::programs).unwrap_or_default();
+        let shared = task_probes.chain(of_spans.iter().map(|program| &**program));
+        code_of(self.uprobes.iter().map(Uprobes::program).chain(shared))
+    }
+
+    /// See [`Site::return_hook`].
+    fn return_hook(&self) -> u8 {
+        let index = self.hooks.iter().position(|&hook| hook == Hook::STRAY_RETURN);
+        index.map_or(Site::NO_HOOK, |index| index as u8)
     }
 
     fn index_of(&self, hook: Hook) -> u8 {

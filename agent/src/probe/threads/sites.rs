@@ -7,14 +7,14 @@ use std::{
     sync::Arc,
 };
 
-use agent_common::threads::{Role, Site};
+use agent_common::threads::{Epilogue, Role, Site};
 use anyhow::{Context, Result};
 
 use crate::{
     base::{Address, Slot},
     probe::Hook,
     symbol::{Binary, RealInode},
-    targets::{Exits, ExtraProbe, UserFunction},
+    targets::{Exits, ExtraProbe, UserFunction, UserPoint},
 };
 
 /// One uprobe.
@@ -28,6 +28,9 @@ pub struct Point<'a> {
     pub role: Role,
     /// See [`Site::skipped`].
     pub skipped: u8,
+    pub epilogue: Epilogue,
+    /// `Some` at a span's point: the file offset of its USDT semaphore, or 0.
+    pub semaphore: Option<u64>,
     /// The kind of hook that a hit is charged as when it ends no call.
     pub stray_hook: Hook,
 }
@@ -41,11 +44,15 @@ pub fn points<'a>(functions: &[(Slot, &'a UserFunction)]) -> Result<Vec<Point<'a
                  role,
                  stray_hook| {
         let offset = binary.offset_of(address).context("its code is not in its file")?;
+        let is_own = Arc::ptr_eq(binary, &function.binary);
+        let early = function.early_exits.iter().find(|early| is_own && early.address == address);
         anyhow::Ok(Point {
             binary,
             slot,
             hook: Hook::of_user(function),
-            skipped: function.skipped,
+            skipped: early.map_or(function.skipped, |early| early.operand),
+            epilogue: early.map_or(Epilogue::NONE, |early| early.epilogue),
+            semaphore: None,
             offset,
             role,
             stray_hook,
@@ -58,11 +65,15 @@ pub fn points<'a>(functions: &[(Slot, &'a UserFunction)]) -> Result<Vec<Point<'a
         let mut own = vec![(function.entry.address, Role::ENTRY | repeats, hook)];
         let exit = |&at: &Address| match function.jumps.iter().find(|jump| jump.address == at) {
             Some(jump) => (at, Role::JUMP, Hook::stray(jump.is_emulated)),
+            None if function.early_exits.iter().any(|early| early.address == at) => {
+                (at, Role::EXIT, Hook::SteppedStray)
+            }
             None if function.owns(at) => (at, Role::EXIT, hook),
             None => (at, Role::EXIT, Hook::STRAY_RETURN),
         };
         match &function.exits {
             Exits::Instructions(exits) => own.extend(exits.iter().map(exit)),
+            Exits::Span(_) => own.clear(),
             Exits::ReturnAddress => {
                 let role = Role::EXIT | Role::RETURNED;
                 on_return.push(point((slot, function), binary, function.start, role, hook)?);
@@ -87,6 +98,15 @@ pub fn points<'a>(functions: &[(Slot, &'a UserFunction)]) -> Result<Vec<Point<'a
             if role != Role::RETURN_SITE {
                 old.role |= role;
             }
+        }
+    }
+    for &(slot, function) in functions {
+        for &UserPoint { ref binary, passed, semaphore, .. } in function.span_points() {
+            let hook = Hook::of_point(passed);
+            let new = point((slot, function), binary, passed.address(), Role::empty(), hook)?;
+            let old = points.entry((binary.real_inode(), passed.address()));
+            let old = old.or_insert(Point { hook, ..new });
+            old.semaphore = old.semaphore.max(Some(semaphore));
         }
     }
     let mut points: Vec<_> = points.into_values().collect();

@@ -26,7 +26,7 @@ use super::{
 };
 use crate::{
     base::{Process, Thread},
-    perf::{Heirs, ProbeEvent, UprobeEvent},
+    perf::{Heirs, ProbeEvent, UprobeEvent, UprobePlace},
     probe::{Descendants, Probes},
     sys::{
         bpf::{ProgramKind, Unlinked, UprobeSet, explained},
@@ -100,7 +100,10 @@ impl UprobePlan {
     pub(super) fn create_cookies(self, object: &mut Unlinked) -> Result<Cookies> {
         // No set needs more rows than all uprobes together, and calibration registers all again.
         let rows = self.rows * (Uprobes::MOST_SETS_IN_TRACEFS as u32 + 2) + SPARE_ROWS;
-        Cookies::create(object, if self.roles.is_empty() && !self.is_for_all { 1 } else { rows })
+        Cookies::create(
+            object,
+            if self.rows == 0 && !self.is_for_all { 1 } else { rows.min(Site::SLOTS) },
+        )
     }
 }
 
@@ -205,7 +208,8 @@ impl Uprobes {
             let (offsets, cookies): (Vec<_>, Vec<_>) =
                 set.iter().map(|(point, site)| (point.offset, site.cookie())).unzip();
             let (offsets, cookies, is_return) = (&*offsets, &*cookies, is_return(first));
-            let link = UprobeSet { path: &path, offsets, cookies, pid, is_return }
+            let semaphores: &Vec<_> = &set.iter().map(|(point, _)| semaphore(point)).collect();
+            let link = UprobeSet { path: &path, offsets, semaphores, cookies, pid, is_return }
                 .link(self.program.as_fd())
                 .or_else(|errno| {
                     // An event tells which instruction the kernel will not take, and why.
@@ -246,7 +250,19 @@ fn is_return(point: &Point<'_>) -> bool {
 }
 
 fn single(point: &Point<'_>, thread: Option<Thread>) -> Result<ProbeEvent> {
-    ProbeEvent::uprobe(&point.binary.probe_path(), point.offset, thread, is_return(point))
+    ProbeEvent::uprobe(&place(point), thread, is_return(point))
+}
+
+fn semaphore(point: &Point<'_>) -> u64 {
+    point.semaphore.unwrap_or(0)
+}
+
+fn place(point: &Point<'_>) -> UprobePlace {
+    UprobePlace {
+        path: point.binary.probe_path(),
+        offset: point.offset,
+        semaphore: semaphore(point),
+    }
 }
 
 /// Defines the tracefs events. Gives each with its link's cookie, and the rows that they use.
@@ -255,9 +271,8 @@ fn define(
     cookies: &Cookies,
 ) -> Result<(Vec<(UprobeEvent, Site)>, CookieRows)> {
     let event = |uprobes: &[&UprobeSite]| {
-        let paths: Vec<_> = uprobes.iter().map(|it| it.0.binary.probe_path()).collect();
-        let places = paths.iter().zip(uprobes).map(|(path, it)| (&**path, it.0.offset));
-        UprobeEvent::define(&places.collect::<Vec<_>>(), is_return(&uprobes[0].0))
+        let places: Vec<_> = uprobes.iter().map(|(point, _)| place(point)).collect();
+        UprobeEvent::define(&places, is_return(&uprobes[0].0))
     };
     let (on_return, others): (Vec<&UprobeSite>, Vec<&UprobeSite>) =
         uprobes.iter().partition(|it| is_return(&it.0));
@@ -276,9 +291,16 @@ fn define(
 /// The fix also made a negative pid invalid, which shows before the kernel rejects the path `/`.
 fn sets_work(program: &OwnedFd) -> bool {
     let error = |pid| {
-        UprobeSet { path: c"/", offsets: &[0], cookies: &[0], pid, is_return: false }
-            .link(program.as_fd())
-            .err()
+        UprobeSet {
+            path: c"/",
+            offsets: &[0],
+            semaphores: &[0],
+            cookies: &[0],
+            pid,
+            is_return: false,
+        }
+        .link(program.as_fd())
+        .err()
     };
     error(0) == Some(Errno::EBADF) && error(u32::MAX) == Some(Errno::EINVAL)
 }

@@ -58,15 +58,18 @@ impl AttachedTarget {
         backend: Option<&dyn Backend>,
         notes: &mut Notes,
     ) -> bool {
-        let (Some(module), TargetKind::Kernel(old)) = (&mut self.module, &mut self.target.code)
-        else {
-            return false;
-        };
+        let Some(module) = &mut self.module else { return false };
         let now = instance(&module.name);
         if mem::replace(&mut module.instance, now) == now {
             return false;
         }
         self.probes.clear();
+        let TargetKind::Kernel(old) = &mut self.target.code else {
+            module.state = OriginState::Eluded;
+            let text = format!("the module of a point of {} was unloaded", self.target.label);
+            notes.add(Note::new(Topic::NeedsRestart, text));
+            return false;
+        };
         // Other code may get its addresses.
         (old.code, old.cold, old.btf) = (None, Vec::new(), None);
         if now.is_none() {
@@ -116,9 +119,10 @@ impl AttachedTarget {
 
 impl ModuleOrigin {
     pub fn of(code: &TargetKind) -> Option<Self> {
-        let TargetKind::Kernel(KernelFunction { module: Some(name), .. }) = code else {
-            return None;
-        };
+        let name = match code {
+            TargetKind::Kernel(function) => function.module.as_ref(),
+            _ => code.span()?.functions().find_map(|function| function.module.as_ref()),
+        }?;
         Some(Self {
             name: name.clone(),
             instance: Some(instance(name)?),
@@ -149,7 +153,7 @@ fn instance(module: &str) -> Option<u64> {
 impl FileOrigin {
     /// `None` if only running processes are counted, which keep the file that they have mapped.
     pub fn of(code: &TargetKind, filter: &ThreadFilter) -> Option<Self> {
-        let binary = &code.user().filter(|_| filter.address_spaces.is_empty())?.binary;
+        let binary = &code.user().filter(|_| !filter.has_fixed_processes())?.binary;
         let (path, identity) = (binary.path().to_owned(), binary.identity());
         let file = Self { path, identity, is_replaced: false };
         (file.at_path() == Some(identity)).then_some(file)

@@ -28,7 +28,7 @@ impl UserProbes {
             matches!(&self.reach, UprobeScope::Command(command) if command.take_gap());
         if is_unfollowed {
             notes.note_once(
-                "one of the command's processes may have lost its uprobes for a moment, as a setuid \
+                "one of the counted processes may have lost its uprobes for a moment, as a setuid \
                  program does, so the calls are unknown; count it with -p, -G or -a",
             );
         }
@@ -73,7 +73,7 @@ impl UserProbes {
         }
         let is_counted = !filter.is_explicit()
             || filter.candidates().contains(process)
-            || filter.address_spaces.is_empty() && !process.is_alive();
+            || !filter.has_fixed_processes() && !process.is_alive();
         let functions = attached_targets.user_functions();
         let points = points(&functions).unwrap_or_default();
         let inside = points.iter().filter(|point| {

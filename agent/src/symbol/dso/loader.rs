@@ -1,6 +1,6 @@
 //! Finds the functions, variables and source lines of any DSO of a recording.
 
-use std::{path::Path, sync::atomic::AtomicUsize};
+use std::{cell::OnceCell, path::Path, sync::atomic::AtomicUsize};
 
 use anyhow::Result;
 
@@ -12,7 +12,7 @@ use crate::{
     base::Process,
     symbol::{
         DwarfLines, Frames, Functions, Unknown, Variables,
-        elf::TableBuilder,
+        elf::{TableBuilder, of_descriptor},
         perf_map,
         span::Span,
         table::{Function, MOST_HELD_BYTES, NameTable, SymbolTable},
@@ -47,9 +47,7 @@ impl DsoLoader {
             Dso::Module { path, build_id, start, kernel } => {
                 self.module(path, *start, kernel.as_ref(), wanted(build_id))
             }
-            Dso::Jit(process) => {
-                self.perf_map(*process).map(|it| it.unverified_if(self.is_elsewhere(host)))
-            }
+            Dso::Jit(process) => self.perf_map(*process, host),
             Dso::Ksymbol { name, start } => {
                 let mut names = NameTable::default();
                 let function = Function::new(start.0, u64::MAX, names.add(name.as_bytes()));
@@ -108,9 +106,19 @@ impl DsoLoader {
         }
     }
 
-    fn perf_map(&self, process: Process) -> Result<Functions, Unknown> {
-        let path = self.search.local(Path::new(&format!("/tmp/perf-{process}.map")));
-        Ok(Functions::new(perf_map::read(&path.ok_or(Unknown::NoJitMap)?)?, vec![Span::ALL]))
+    fn perf_map(&self, process: Process, host: &RecordingHost) -> Result<Functions, Unknown> {
+        let mut copies = self.search.copies(Path::new(&format!("/tmp/perf-{process}.map")));
+        let (path, held) = (copies.find(|path| path.exists()), OnceCell::new());
+        let is_unverified = path.is_none() || self.is_elsewhere(host);
+        // A container has a `/tmp` and ids of its own, which can be reached while it runs.
+        let of_running = || {
+            let is_here = self.search.symfs.is_none() && !self.is_elsewhere(host);
+            held.get_or_init(|| perf_map::open_of(process).filter(|_| is_here))
+                .as_ref()
+                .map(of_descriptor)
+        };
+        let table = perf_map::read(&path.or_else(of_running).ok_or(Unknown::NoJitMap)?)?;
+        Ok(Functions::new(table, vec![Span::ALL]).unverified_if(is_unverified))
     }
 
     /// Whether another host made the recording, and no `--symfs` redirects its paths.

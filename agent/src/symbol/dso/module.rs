@@ -1,8 +1,6 @@
 //! Finds the symbols of a recorded kernel module.
 
 use std::{
-    fs::File,
-    io::{self, Read},
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
 };
@@ -11,7 +9,10 @@ use super::{
     BuildId, DsoLines, DsoLoader, identity::module_name, kernel::PAGE_SIZE, wanted::RequiredBuild,
 };
 use crate::{
-    base::Address,
+    base::{
+        Address,
+        compression::{MAGIC_SIZE, Packer},
+    },
     symbol::{
         Functions, Unknown,
         elf::{TableBuilder, debug_file, file::ElfFile, layout, relocate},
@@ -62,7 +63,7 @@ impl DsoLoader {
         let may_look = path.is_absolute() && (wanted.build_id.is_some() || search.symfs.is_some());
         let plain = path.with_extension("").with_extension("ko");
         let installed = [path.into(), debug_file::mirror(&plain), plain].into_iter();
-        let installed = installed.filter(move |_| may_look).filter_map(|path| search.local(&path));
+        let installed = installed.filter(move |_| may_look).flat_map(|path| search.copies(&path));
         search.by_id(path, wanted.build_id).chain(installed)
     }
 
@@ -85,22 +86,10 @@ fn module_file(path: &Path, start: Address, wanted: RequiredBuild) -> Result<Fun
 }
 
 fn open_module(path: &Path, wanted: RequiredBuild) -> Result<ElfFile, Unknown> {
-    wanted.check(open::parse(unpacked(open::filled(path)?)?, path)?)
-}
-
-/// Decompresses a module by its magic number, since its name in perf's cache hides the format.
-fn unpacked(file: File) -> Result<File, Unknown> {
-    let mut magic = [0; 4];
-    file.read_exact_at(&mut magic, 0).or(Err(Unknown::Damaged))?;
-    match magic {
-        [0x28, 0xb5, 0x2f, 0xfd] => {
-            let mut plain = tempfile::tempfile().or(Err(Unknown::Unreadable))?;
-            zstd::Decoder::new(file)
-                .and_then(|packed| io::copy(&mut packed.take(open::MOST_BYTES), &mut plain))
-                .or(Err(Unknown::Damaged))?;
-            Ok(plain)
-        }
-        [0xfd, b'7', b'z', b'X'] | [0x1f, 0x8b, ..] => Err(Unknown::Compressed),
-        _ => Ok(file),
-    }
+    let (file, mut start) = (open::filled(path)?, [0; MAGIC_SIZE]);
+    file.read_exact_at(&mut start, 0).or(Err(Unknown::Damaged))?;
+    wanted.check(match Packer::of(&start) {
+        Some(packer) => ElfFile::unpack(packer, file).or(Err(Unknown::Damaged))?,
+        None => open::parse(file, path)?,
+    })
 }

@@ -35,7 +35,8 @@ impl OpenDso {
     }
 
     fn of(code: ElfFile, root: &Path) -> Self {
-        let debug_file = debug_file::find(&code, root).map(Arc::new);
+        let code = code.under(root);
+        let debug_file = debug_file::find(&code).map(Arc::new);
         let (functions, lines, variables) = Default::default();
         Self { code: code.into(), debug_file, functions, lines, variables }
     }
@@ -49,7 +50,9 @@ impl OpenDso {
     }
 
     pub fn function_at(&self, file_offset: u64) -> Option<String> {
-        let read = || self.parts(parts::functions).into_functions(&usize::MAX.into()).ok();
+        let read = || {
+            self.parts(parts::functions).into_functions(&self.code.path, &usize::MAX.into()).ok()
+        };
         self.functions.get_or_init(read).as_ref()?.name_at(file_offset)
     }
 

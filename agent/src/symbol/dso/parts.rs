@@ -1,6 +1,9 @@
 //! Reads a build whose code and names may be in different files.
 
-use std::sync::{Arc, atomic::AtomicUsize};
+use std::{
+    path::Path,
+    sync::{Arc, atomic::AtomicUsize},
+};
 
 use super::DsoLines;
 use crate::symbol::{
@@ -61,14 +64,20 @@ impl BuildFiles<TableBuilder> {
         Some(Variables::new(symbols.into_table(), layout::memory_spans(&code)))
     }
 
-    /// `room` is how many more bytes of names may stay in memory.
-    pub fn into_functions(self, room: &AtomicUsize) -> Result<Functions, Unknown> {
+    /// `path` is where the file ran from. `room` is how many more bytes of names may stay in memory.
+    pub fn into_functions(self, path: &Path, room: &AtomicUsize) -> Result<Functions, Unknown> {
         let gap = if self.names.is_some() { Unknown::NoSymbol } else { self.reason };
         let (spans, symbols) = match (self.code, self.debug_file, self.names) {
             (Some(code), _, symbols) => {
-                let mut symbols =
-                    symbols.or_else(|| TableBuilder::of_go(&code)).unwrap_or_default();
+                let is_stripped = symbols.is_none();
+                let mut symbols = symbols.unwrap_or_else(|| TableBuilder::of_stripped(&code));
                 symbols.add_dynamic(&code);
+                if is_stripped {
+                    symbols.add_unnamed(
+                        &code,
+                        &path.file_name().unwrap_or_default().to_string_lossy(),
+                    );
+                }
                 (layout::spans(&code), symbols)
             }
             (None, Some(debug_file), Some(symbols)) => {

@@ -45,6 +45,12 @@ impl SearchPaths {
         }
     }
 
+    /// [`Self::local`], and then a file of the same base name directly in `--symfs`.
+    pub(super) fn copies(&self, path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+        let flat = path.file_name().filter(|_| self.symfs.is_some());
+        self.local(path).into_iter().chain(flat.and_then(|name| self.local(Path::new(name))))
+    }
+
     /// Where ELF files with `build_id` may be, in the cache and as debug files.
     pub(super) fn by_id(
         &self,

@@ -6,14 +6,18 @@ use std::{
 };
 
 use super::{
-    Dso, DsoLoader, RecordingHost, VDSO_NAME,
+    BuildId, Dso, DsoLoader, RecordingHost, VDSO_NAME,
     parts::{BuildFiles, Extract, functions},
     running::open_running_vdso,
     wanted::RequiredBuild,
 };
 use crate::symbol::{
     Functions, Unknown,
-    elf::{debug_file, layout},
+    elf::{
+        debug_file,
+        debuginfod::{self, Artifact},
+        layout,
+    },
     open,
     unknown::first_found,
     without_deleted_mark,
@@ -29,7 +33,8 @@ impl DsoLoader {
         recorded: &Path,
         wanted: RequiredBuild,
     ) -> Result<Functions, Unknown> {
-        let functions = self.file_parts(recorded, wanted, functions)?.into_functions(&self.room)?;
+        let parts = self.file_parts(recorded, wanted, functions)?;
+        let functions = parts.into_functions(without_deleted_mark(recorded), &self.room)?;
         Ok(functions.unverified_if(wanted.build_id.is_none()))
     }
 
@@ -46,7 +51,8 @@ impl DsoLoader {
     }
 
     pub(super) fn vdso(&self, wanted: RequiredBuild) -> Result<Functions, Unknown> {
-        let functions = self.vdso_parts(wanted, functions).into_functions(&self.room);
+        let functions =
+            self.vdso_parts(wanted, functions).into_functions(Path::new(VDSO_NAME), &self.room);
         functions.map_err(|reason| reason.max(Unknown::NoVdso))
     }
 
@@ -58,10 +64,8 @@ impl DsoLoader {
     ) -> Result<BuildFiles<T>, Unknown> {
         let path = without_deleted_mark(recorded);
         if wanted.build_id.is_some() {
-            // With a build id to check, a file directly in `--symfs` will do too.
-            let flat = path.file_name().map(Path::new).filter(|_| self.search.symfs.is_some());
-            let local = [path].into_iter().chain(flat).filter_map(|path| self.search.local(path));
-            let candidates = local.chain(self.search.by_id(path, wanted.build_id));
+            let candidates =
+                self.search.copies(path).chain(self.search.by_id(path, wanted.build_id));
             return Ok(self.assemble(path, candidates, wanted, extract));
         }
         // A file that is now at the path of a deleted one is another file.
@@ -72,7 +76,9 @@ impl DsoLoader {
         if is_system && self.is_elsewhere(wanted.host) {
             return Err(Unknown::OtherHost);
         }
-        Ok(self.assemble(path, self.search.local(path), wanted, extract))
+        // Without a build id, nothing could tell which of two copies is meant.
+        let first = self.search.copies(path).find(|copy| copy.exists());
+        Ok(self.assemble(path, first, wanted, extract))
     }
 
     pub(super) fn vdso_parts<T>(
@@ -100,10 +106,11 @@ impl DsoLoader {
         wanted: RequiredBuild,
         extract: impl Extract<T>,
     ) -> BuildFiles<T> {
-        let mut parts = BuildFiles::default();
+        let (mut parts, root) =
+            (BuildFiles::default(), self.search.symfs.as_deref().unwrap_or(Path::new("/")));
         for candidate in candidates {
             match wanted.open(&candidate) {
-                Ok(file) => parts.add(file.into(), &extract),
+                Ok(file) => parts.add(file.under(root).into(), &extract),
                 Err(reason) => parts.reason = parts.reason.max(reason),
             }
             if parts.code.is_some() && parts.names.is_some() {
@@ -111,14 +118,29 @@ impl DsoLoader {
             }
         }
         if let (Some(code), None) = (&parts.code, &parts.names) {
-            let attempts = debug_file::candidates(code, path)
-                .into_iter()
-                .filter_map(|path| open::elf(&self.search.local(&path)?).ok())
+            let beside = path.with_added_extension("debug");
+            let attempts = (debug_file::candidates(code, path).into_iter().chain([beside]))
+                .flat_map(|path| self.search.copies(&path))
+                .filter_map(|path| Some(open::elf(&path).ok()?.under(root)))
                 .filter(|file| debug_file::describes(file, code))
                 .map(|file| extract(&file));
             match first_found(attempts, parts.reason) {
                 Ok(names) => parts.names = Some(names),
                 Err(reason) => parts.reason = reason,
+            }
+        }
+        let own_id = || BuildId::new(parts.code.as_ref()?.build_id.as_deref()?);
+        if let Some(id) = wanted.build_id.cloned().or_else(own_id).filter(|_| path != VDSO_NAME) {
+            for artifact in [Artifact::DebugInfo, Artifact::Executable] {
+                let is_lacking = match artifact {
+                    Artifact::DebugInfo => parts.names.is_none(),
+                    Artifact::Executable => parts.code.is_none(),
+                };
+                let fetched = is_lacking.then(|| debuginfod::fetch(id.bytes(), artifact)).flatten();
+                if let Some(file) = fetched.and_then(|path| wanted.open(&path).ok()) {
+                    debug_file::fetch_supplement(&file);
+                    parts.add(file.into(), &extract);
+                }
             }
         }
         parts

@@ -1,16 +1,18 @@
 //! A file whose functions are to be probed: its code, and every name and version of each function.
 
 use std::{
+    collections::BTreeMap,
     fmt, io,
     ops::Range,
     path::{Path, PathBuf},
     sync::OnceLock,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::{
     debug_file,
+    dwarf_file::DwarfFile,
     dynamic::Dynamic,
     file::{self, ElfFile},
     go::GoCode,
@@ -20,12 +22,15 @@ use super::{
     real_inode::RealInode,
     relocations,
     segment::Segment,
+    statements::{Statements, normal},
     symbols::{ElfSymbol, Symbols},
     unwind,
+    usdt::{self, UsdtProbe},
 };
 use crate::{
     base::{Address, FileId},
-    disassembly::{Architecture, Text},
+    disassembly::{Architecture, Text, reached_extent},
+    symbol::{Unknown, unknown::first_found},
 };
 
 /// An ELF file, held open so that it outlives its name.
@@ -44,18 +49,18 @@ pub struct Binary {
 impl Binary {
     /// Looks for a debug file under `root`, such as `/proc/PID/root`, and then under `/`.
     pub fn open(path: &Path, root: &Path) -> Result<Self> {
-        let file = ElfFile::open(path)?;
+        let file = ElfFile::open(path)?.under(root);
         ensure!(
             !file.is_debug_file,
             "{} holds only debug information; name the file that it describes",
             file.path.display()
         );
-        let debug_file = debug_file::find(&file, root);
+        let debug_file = debug_file::find(&file);
         let damaged = || file::damaged(&file.path);
         let mut symbols = Symbols::read(&file).with_context(damaged)?;
-        if let Some(more) = debug_file.as_ref().and_then(|file| Symbols::read(file).ok()) {
-            symbols.add(more.functions);
-            symbols.is_complete |= more.is_complete;
+        symbols.add_from(debug_file.as_ref());
+        if !symbols.is_complete {
+            symbols.add_from(file.mini_debug_info().as_ref());
         }
         let go = GoCode::read(&file, &mut symbols);
         for symbol in &mut symbols.functions {
@@ -73,6 +78,15 @@ impl Binary {
             symbols,
             go,
         })
+    }
+
+    /// Asks debuginfod for the debug information, if there is none here.
+    #[must_use]
+    pub fn with_debuginfod(self) -> Self {
+        let is_bare = self.debug_file.is_none() && self.file.section_size(".debug_info").is_none();
+        // It is in the cache now, where opening looks.
+        let fetched = is_bare.then(|| debug_file::fetch(&self.file)).flatten();
+        fetched.and_then(|_| Self::open(&self.probe_path(), &self.file.root).ok()).unwrap_or(self)
     }
 
     pub fn identity(&self) -> FileId {
@@ -157,18 +171,107 @@ impl Binary {
         relocations::ifunc_slot(&self.file, resolver)
     }
 
+    /// Where the dynamic linker stores the address of the imported function `name`.
+    pub fn import_slots(&self, name: &str) -> Vec<Address> {
+        relocations::import_slots(&self.file, |index| self.dynamic().is_named(index, name))
+    }
+
+    pub fn is_stub(&self, address: Address) -> bool {
+        self.plt(address).is_some()
+    }
+
+    /// The functions that only `.eh_frame` knows of.
+    pub fn unnamed_functions(&self) -> Vec<Address> {
+        let starts = self.unwind_extents().iter().map(|extent| extent.start);
+        starts.filter(|&start| self.name(start).is_none()).collect()
+    }
+
+    pub fn usdt_probes(&self) -> Vec<UsdtProbe> {
+        usdt::probes(&self.file)
+    }
+
     /// Reads all the debug information, which can take seconds.
     pub fn inlining(&self) -> Inlining {
-        let mut files = [&self.file].into_iter().chain(&self.debug_file);
-        files.find_map(Inlining::read).unwrap_or_default()
+        self.files().find_map(|file| Inlining::read(file, None)).unwrap_or_default()
+    }
+
+    /// Like [`Self::inlining`], with the code of the copies of the functions that are `wanted`.
+    pub fn inlined_copies(&self, wanted: impl Fn(&str) -> bool) -> Inlining {
+        let mut found =
+            self.files().find_map(|file| Inlining::read(file, Some(&wanted))).unwrap_or_default();
+        // The linker puts the code that it has discarded at address 0.
+        found.ranges.retain(|ranges| ranges.iter().all(|range| self.is_code(range.start)));
+        found
+    }
+
+    /// The start of each copy of the first statement on a line of the source file `ending`.
+    pub fn statements(&self, ending: &str, line: u64) -> Result<Vec<Address>> {
+        let name = self.file_name();
+        let explain =
+            |reason: Unknown| anyhow!("{name} has no source lines: {}", reason.explanation());
+        let owner =
+            first_found(self.files().map(DwarfFile::of), Unknown::NoDebugInfo).map_err(explain)?;
+        let found = Statements::read(
+            &owner.read(|_, _| Some(())).map_err(explain)?,
+            &normal(Path::new(ending)),
+        );
+        let files = found.map_err(|_| explain(Unknown::Damaged))?.starts;
+        let having: Vec<_> =
+            files.iter().filter_map(|(path, lines)| Some((path, lines.get(&line)?))).collect();
+        match having[..] {
+            [(_, starts)] => {
+                let first = starts.first().map(|&(_, column)| column);
+                Ok(starts.iter().filter(|it| Some(it.1) == first).map(|it| it.0).collect())
+            }
+            [] => {
+                ensure!(
+                    !files.is_empty(),
+                    "{name} has no code from a source file {ending}; check the name"
+                );
+                let lines = || files.values().flat_map(BTreeMap::keys);
+                let near = [
+                    lines().filter(|&&it| it < line).max(),
+                    lines().filter(|&&it| it > line).min(),
+                ];
+                let near: Vec<_> = near.iter().flatten().map(ToString::to_string).collect();
+                bail!("no statement begins on that line; take line {}", near.join(" or "))
+            }
+            _ => {
+                let paths: Vec<_> =
+                    having.iter().map(|(path, _)| path.display().to_string()).collect();
+                bail!("{ending} is ambiguous; add folders to tell {}", paths.join(" from "))
+            }
+        }
+    }
+
+    fn files(&self) -> impl Iterator<Item = &ElfFile> {
+        [&self.file].into_iter().chain(&self.debug_file)
     }
 
     fn plt(&self, address: Address) -> Option<&(&'static str, Range<Address>)> {
         self.plts.iter().find(|(_, range)| range.contains(&address))
     }
 
+    fn unwind_extents(&self) -> &[Range<Address>] {
+        self.unwind_extents.get_or_init(|| unwind::extents(&self.file))
+    }
+
+    /// The extent of a function whose symbol has no size, as is usual in musl's assembly.
+    fn reached_extent(&self, address: Address) -> Option<Range<Address>> {
+        let (before, after) = self
+            .functions()
+            .split_at(self.functions().partition_point(|it| it.range.start <= address));
+        let start = before.last().filter(|symbol| symbol.range.is_empty())?.range.start;
+        let unwound =
+            self.unwind_extents().iter().map(|extent| extent.start).find(|&it| it > start);
+        let ends =
+            [after.first().map(|symbol| symbol.range.start), unwound, self.end_of_code(start)];
+        let room = start..ends.into_iter().flatten().min()?;
+        reached_extent(self, &room).filter(|extent| extent.contains(&address))
+    }
+
     fn unwind_extent(&self, address: Address) -> Option<Range<Address>> {
-        let extents = self.unwind_extents.get_or_init(|| unwind::extents(&self.file));
+        let extents = self.unwind_extents();
         let after = extents.partition_point(|extent| extent.start <= address);
         extents[..after].last().filter(|extent| extent.contains(&address)).cloned()
     }
@@ -183,6 +286,7 @@ impl Text for Binary {
         (self.plt(address).map(|(_, range)| range.clone()))
             .or_else(|| Some(self.symbols.holding(address)?.range.clone()))
             .or_else(|| self.unwind_extent(address))
+            .or_else(|| self.reached_extent(address))
     }
 
     fn end_of_code(&self, address: Address) -> Option<Address> {

@@ -1,22 +1,70 @@
 //! Finds the file that holds what was stripped from another, in the places where gdb looks.
 
 use std::{
+    ffi::OsStr,
     fmt::Write,
-    os::unix::fs::FileExt,
+    fs,
+    os::unix::{ffi::OsStrExt, fs::FileExt},
     path::{Path, PathBuf},
 };
 
-use super::{file::ElfFile, resolve_in_root};
+use super::{
+    debuginfod::{self, Artifact},
+    file::ElfFile,
+    resolve_in_root,
+};
+use crate::symbol::open;
 
 const DEBUG_DIRECTORY: &str = "/usr/lib/debug";
 
-pub fn find(file: &ElfFile, root: &Path) -> Option<ElfFile> {
+/// Looks under the file's root, then under `/`, and then among what debuginfod has fetched before.
+pub fn find(file: &ElfFile) -> Option<ElfFile> {
+    let fetched = file.build_id.as_deref().and_then(debuginfod::cached);
     let candidates = candidates(file, &file.path);
-    [root, Path::new("/")]
-        .into_iter()
-        .flat_map(|root| candidates.iter().map(|path| root.join(resolve_in_root(root, path))))
-        .filter_map(|path| ElfFile::open(&path).ok())
+    open_any(file, &candidates)
+        .chain(fetched.and_then(|path| ElfFile::open(&path).ok()))
         .find(|debug_file| debug_file.identity != file.identity && describes(debug_file, file))
+}
+
+/// The file to which dwz has moved what several debug files have in common.
+pub fn supplement(file: &ElfFile) -> Option<ElfFile> {
+    let link = file.section_data(".gnu_debugaltlink")?;
+    let (name, id) = link.split_at(link.iter().position(|&byte| byte == 0)?);
+    let (name, id) = (Path::new(OsStr::from_bytes(name)), &id[1..]);
+    let paths = [path_by_id(id), beside(file, name), beside(file, Path::new(name.file_name()?))];
+    let fetched = debuginfod::cached(id).and_then(|path| open::elf(&path).ok());
+    open_any(file, &paths).chain(fetched).find(|found| found.build_id.as_deref() == Some(id))
+}
+
+/// Fetches the debug file of `file`, if it has no other, and the supplement of that.
+pub fn fetch(file: &ElfFile) -> Option<ElfFile> {
+    let path = debuginfod::fetch(file.build_id.as_deref()?, Artifact::DebugInfo)?;
+    let found = ElfFile::open(&path).ok().filter(|found| describes(found, file))?;
+    fetch_supplement(&found);
+    Some(found)
+}
+
+pub fn fetch_supplement(file: &ElfFile) -> Option<PathBuf> {
+    let link = file.section_data(".gnu_debugaltlink").filter(|_| supplement(file).is_none())?;
+    debuginfod::fetch(link.splitn(2, |&byte| byte == 0).nth(1)?, Artifact::DebugInfo)
+}
+
+/// `path` as seen from the folder of `file`.
+pub fn beside(file: &ElfFile, path: &Path) -> PathBuf {
+    let real = fs::canonicalize(&file.path).unwrap_or_else(|_| file.path.clone());
+    real.parent().unwrap_or(&real).join(path)
+}
+
+/// Opens those of `paths` that are ELF files, under the root of `file` and then under `/`.
+pub fn open_any<'a>(
+    file: &'a ElfFile,
+    paths: &'a [PathBuf],
+) -> impl Iterator<Item = ElfFile> + use<'a> {
+    let roots = [&*file.root].into_iter().chain(Some(Path::new("/")).filter(|&it| it != file.root));
+    roots.flat_map(|root| {
+        let open = move |path: &PathBuf| open::elf(&root.join(resolve_in_root(root, path))).ok();
+        paths.iter().filter_map(open).map(|found| found.under(root))
+    })
 }
 
 pub fn path_by_id(build_id: &[u8]) -> PathBuf {

@@ -1,6 +1,10 @@
 //! How a file is linked to others at load time. Reading it costs far less than opening a `Binary`.
 
-use std::{ffi::CStr, path::Path};
+use std::{
+    ffi::{CStr, OsStr},
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
 
 use object::{LittleEndian, elf, pod, read::elf::Sym};
 
@@ -13,6 +17,8 @@ type DynamicSymbol = elf::Sym64<LittleEndian>;
 pub struct Dynamic {
     /// The names of the libraries that the file loads, from `DT_NEEDED`.
     pub needed: Vec<String>,
+    /// The dynamic linker that the program asks for.
+    pub interpreter: Option<PathBuf>,
     symbols: Vec<u8>,
     strings: Vec<u8>,
     /// The PLT entries, in the order of their addresses.
@@ -29,7 +35,10 @@ impl Dynamic {
         let section = |name| file.section_data(name).unwrap_or_default();
         let (symbols, strings, entries) =
             (section(".dynsym"), section(".dynstr"), section(".dynamic"));
-        let mut dynamic = Self { symbols, strings, ..Self::default() };
+        let interpreter = section(".interp");
+        let interpreter = CStr::from_bytes_until_nul(&interpreter).ok();
+        let interpreter = interpreter.map(|path| OsStr::from_bytes(path.to_bytes()).into());
+        let mut dynamic = Self { interpreter, symbols, strings, ..Self::default() };
         let entries =
             pod::slice_from_all_bytes::<elf::Dyn64<LittleEndian>>(&entries).unwrap_or_default();
         dynamic.needed = (entries.iter())
@@ -51,6 +60,10 @@ impl Dynamic {
 
     pub fn exports(&self, name: &str) -> bool {
         self.named(name).any(|symbol| !symbol.is_undefined(LittleEndian))
+    }
+
+    pub(super) fn is_named(&self, index: usize, name: &str) -> bool {
+        self.symbols().get(index).is_some_and(|symbol| self.name(symbol) == name.as_bytes())
     }
 
     /// Each PLT entry, with the name that it is for.

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::{self, ErrorKind},
+    io::{self, ErrorKind, Read},
     ops::Range,
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
@@ -20,7 +20,7 @@ use super::{
     sections::{self, DebugLink, Section, Sections, build_id},
 };
 use crate::{
-    base::{Address, FileId},
+    base::{Address, FileId, compression::Packer},
     disassembly::Architecture,
 };
 
@@ -30,6 +30,8 @@ pub const HOST: Architecture =
 pub struct ElfFile {
     pub file: File,
     pub path: PathBuf,
+    /// Where the paths that the file names begin, such as `/proc/PID/root` or `--symfs`.
+    pub root: PathBuf,
     pub size: u64,
     pub identity: FileId,
     pub modified: Option<SystemTime>,
@@ -64,6 +66,7 @@ impl ElfFile {
         let is_left_out = |text: &Section| text.sh_type(LittleEndian) == elf::SHT_NOBITS;
         Ok(Self {
             path: path.into(),
+            root: "/".into(),
             size: metadata.len(),
             identity: FileId::of(&metadata),
             modified: metadata.modified().ok(),
@@ -75,6 +78,40 @@ impl ElfFile {
             sections,
             file,
         })
+    }
+
+    pub fn try_clone(&self) -> Result<Self> {
+        Ok(Self::parse(self.file.try_clone()?, &self.path)?.under(&self.root))
+    }
+
+    #[must_use]
+    pub fn under(self, root: &Path) -> Self {
+        Self { root: root.into(), ..self }
+    }
+
+    /// Unpacks an ELF file into a temporary one, which has no path.
+    pub fn unpack(packer: Packer, input: impl Read + Send) -> Result<Self> {
+        const MOST_BYTES: u64 = 1 << 30;
+        let mut plain = tempfile::tempfile()?;
+        io::copy(&mut packer.unpack(input)?.take(MOST_BYTES), &mut plain)?;
+        Self::parse(plain, Path::new(""))
+    }
+
+    /// The `MiniDebugInfo`: a packed ELF file with the symbols that are not exported.
+    pub fn mini_debug_info(&self) -> Option<Self> {
+        Self::unpack(Packer::Xz, &*self.section_data(".gnu_debugdata")?).ok()
+    }
+
+    /// The bytes that are loaded at `address`.
+    pub fn loaded(&self, address: u64, size: u64) -> Option<Vec<u8>> {
+        let holds = |load: &&elf::ProgramHeader64<_>| {
+            address.wrapping_sub(load.p_vaddr(LittleEndian)) < load.p_filesz(LittleEndian)
+        };
+        let load = self.loads.iter().find(holds)?;
+        self.bytes(
+            load.p_offset(LittleEndian).checked_add(address - load.p_vaddr(LittleEndian))?,
+            size,
+        )
     }
 
     pub fn section_range(&self, name: &str) -> Option<Range<Address>> {

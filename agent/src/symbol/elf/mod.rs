@@ -4,6 +4,8 @@
 
 mod binary;
 pub(super) mod debug_file;
+pub(super) mod debuginfod;
+pub(super) mod dwarf_file;
 mod dynamic;
 pub(super) mod file;
 mod go;
@@ -17,9 +19,11 @@ pub(super) mod relocate;
 mod relocations;
 pub(super) mod sections;
 mod segment;
+mod statements;
 mod symbols;
 mod table_builder;
 mod unwind;
+mod usdt;
 
 use std::ops::Range;
 

@@ -76,6 +76,14 @@ impl Symbols {
         Ok(symbols)
     }
 
+    /// Adds the functions of a file that holds what was stripped.
+    pub fn add_from(&mut self, debug_file: Option<&ElfFile>) {
+        if let Some(more) = debug_file.and_then(|file| Self::read(file).ok()) {
+            self.add(more.functions);
+            self.is_complete |= more.is_complete;
+        }
+    }
+
     pub fn add(&mut self, more: Vec<ElfSymbol>) {
         self.functions.extend(more);
         // One symbol is in up to three tables, and only some of them give its version.

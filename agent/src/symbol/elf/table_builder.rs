@@ -1,9 +1,12 @@
 //! Gathers the symbols of code or of data, and gives each address one name.
 
+use std::ops::Range;
+
 use object::{
     LittleEndian, elf,
     read::elf::{SectionHeader, Sym},
 };
+use rangemap::RangeSet;
 
 use super::{
     file::ElfFile,
@@ -12,6 +15,7 @@ use super::{
     plt::{self, PLT_SECTIONS},
     raw::{self, RawSymbol, RawTable},
     sections::Section,
+    unwind,
 };
 use crate::symbol::{
     Unknown,
@@ -48,14 +52,38 @@ impl TableBuilder {
         if symbols.candidates.is_empty() { Err(Unknown::Stripped) } else { Ok(symbols) }
     }
 
-    /// The functions in the Go runtime's own table, which stripping leaves. `None` without one.
-    pub fn of_go(file: &ElfFile) -> Option<Self> {
-        let mut symbols = Self::default();
+    /// What stripping leaves: the `MiniDebugInfo`, and the Go runtime's own table.
+    pub fn of_stripped(file: &ElfFile) -> Self {
+        let mini = file.mini_debug_info();
+        let mini = mini.and_then(|mini| Self::complete(&mini, &linked_addresses(&mini)).ok());
+        let mut symbols = Self { globals: 0, ..mini.unwrap_or_default() };
         for symbol in go::listed_functions(file) {
             let (start, end) = (symbol.range.start.0, symbol.range.end.0);
             symbols.push(start, end - start, symbol.name.as_bytes(), true);
         }
-        Some(symbols).filter(|symbols| !symbols.candidates.is_empty())
+        symbols
+    }
+
+    /// Adds the functions that only `.eh_frame` knows of, each named as `-u` takes it.
+    pub fn add_unnamed(&mut self, file: &ElfFile, file_name: &str) {
+        let is_stubs =
+            |it: &Candidate| !it.has_size && self.names.held(it.function.name).starts_with(b".");
+        let extent = |it: &Candidate| match it.function {
+            function if it.has_size || is_stubs(it) => function.start..function.end(),
+            Function { start, .. } => start..start.saturating_add(1),
+        };
+        let named: RangeSet<_> =
+            self.candidates.iter().map(extent).filter(|it| !it.is_empty()).collect();
+        for Range { start, end } in unwind::extents(file) {
+            if !named.contains(&start.0) {
+                self.push(
+                    start.0,
+                    end.0 - start.0,
+                    format!("{file_name}:{:#x}", start.0).as_bytes(),
+                    true,
+                );
+            }
+        }
     }
 
     /// Reads the variables in `.symtab`.

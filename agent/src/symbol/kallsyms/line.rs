@@ -28,7 +28,8 @@ pub struct KallsymsLine<'a> {
 impl<'a> KallsymsLine<'a> {
     /// Reads `ADDRESS TYPE NAME [OWNER]`, by position, since there are hundreds of thousands.
     pub fn parse(line: &'a str) -> Option<Self> {
-        let (address, rest) = line.split_at_checked(ADDRESS_DIGITS)?;
+        let is_of_32_bits = line.as_bytes().get(ADDRESS_DIGITS / 2) == Some(&b' ');
+        let (address, rest) = line.split_at_checked(ADDRESS_DIGITS >> u8::from(is_of_32_bits))?;
         let &[b' ', kind, b' ', first, ..] = rest.as_bytes() else { return None };
         // `$x` and `.L1` are marks within functions.
         let rest = rest.get(3..).filter(|_| !matches!(first, b'$' | b'.'))?;

@@ -1,19 +1,15 @@
 //! Names the code of running JIT compilers, from the maps that they write for perf.
 
 use std::{
-    fs::{self, File},
-    os::unix::fs::{MetadataExt, OpenOptionsExt},
-    path::Path,
+    fs::File,
     time::{Duration, Instant},
 };
 
 use hashbrown::{HashMap, HashSet};
-use nix::libc::{O_NOCTTY, O_NOFOLLOW, O_NONBLOCK};
 
 use crate::{
     base::{Address, Process},
-    symbol::{elf::confined_to, perf_map::GrowingMap},
-    sys::proc,
+    symbol::perf_map::{self, GrowingMap},
 };
 
 /// The agent shares the host with these processes, so it reads only this much of all their maps.
@@ -39,7 +35,7 @@ impl JitMaps {
         if self.maps.contains_key(&process) || self.without_map.contains(&process) {
             return;
         }
-        if let Some(file) = open_map(process).filter(|_| self.make_room()) {
+        if let Some(file) = perf_map::open_of(process).filter(|_| self.make_room()) {
             self.maps.insert(process, (file, GrowingMap::default()));
             return;
         }
@@ -83,25 +79,9 @@ impl JitMaps {
     }
 }
 
-/// A process in a container writes to its own `/tmp`, under the id that it has there. Anybody can
-/// put anything in `/tmp`, so only a plain file of the process's user or of root counts.
-fn open_map(process: Process) -> Option<File> {
-    let folder = confined_to(Path::new(&format!("/proc/{process}/root")), Path::new("/tmp"))?;
-    let path = folder.join(format!("perf-{}.map", proc::innermost_id(process)?));
-    fs::symlink_metadata(&path).ok().filter(fs::Metadata::is_file)?;
-    let file = File::options()
-        .read(true)
-        .custom_flags(O_NOFOLLOW | O_NONBLOCK | O_NOCTTY)
-        .open(path)
-        .ok()?;
-    let metadata = file.metadata().ok()?;
-    let is_trusted = metadata.uid() == 0 || proc::user_of(process) == Some(metadata.uid());
-    (metadata.is_file() && is_trusted).then_some(file)
-}
-
 #[test]
 fn a_link_is_no_map_and_a_map_outlives_its_process() {
-    use std::{io::Write, os::unix::fs::symlink, process::Command};
+    use std::{fs, io::Write, os::unix::fs::symlink, process::Command};
 
     let mut child = Command::new("sleep").arg("1000").spawn().unwrap();
     let (process, mut other) = (Process(child.id()), tempfile::NamedTempFile::new().unwrap());

@@ -1,35 +1,28 @@
 //! The source lines of one ELF file. Each unit is parsed when an address first falls in it.
 
-use addr2line::{Context, Location};
-use gimli::{AbbreviationsCacheStrategy, DwarfSections, EndianSlice, LittleEndian, SectionId};
+use addr2line::{Context, Location, LookupContinuation, LookupResult};
+use gimli::{AbbreviationsCacheStrategy, SectionId};
 
 use super::{Frames, SourceLine, discarded};
 use crate::{
     base::demangle::demangle,
-    symbol::{Unknown, elf::file::ElfFile},
+    symbol::{
+        Unknown,
+        elf::{
+            dwarf_file::{DwarfFile, DwarfSlice, SplitUnits},
+            file::ElfFile,
+        },
+    },
 };
 
-const NEEDED: [SectionId; 10] = [
-    SectionId::DebugAbbrev,
-    SectionId::DebugAddr,
-    SectionId::DebugAranges,
-    SectionId::DebugInfo,
-    SectionId::DebugLine,
-    SectionId::DebugLineStr,
-    SectionId::DebugRanges,
-    SectionId::DebugRngLists,
-    SectionId::DebugStr,
-    SectionId::DebugStrOffsets,
-];
-/// The limit on the `NEEDED` sections together, unpacked. A distribution's kernel has a quarter.
-const MOST_BYTES: u64 = 2 << 30;
-
-type DwarfReader<'a> = EndianSlice<'a, LittleEndian>;
-type Units<'a> = Context<DwarfReader<'a>>;
+struct Units<'a> {
+    context: Context<DwarfSlice<'a>>,
+    split: SplitUnits<'a>,
+}
 
 self_cell::self_cell!(
     struct Parsed {
-        owner: DwarfSections<Vec<u8>>,
+        owner: DwarfFile,
         #[not_covariant]
         dependent: Units,
     }
@@ -47,31 +40,20 @@ impl DwarfLines {
         file: &ElfFile,
         relocate: impl Fn(&str, &mut [u8]) -> Option<()>,
     ) -> Result<Self, Unknown> {
-        let is_stored = |id: SectionId| file.sections.stored(id.name()).is_some();
-        if !is_stored(SectionId::DebugInfo) || !is_stored(SectionId::DebugLine) {
-            return Err(Unknown::NoDebugInfo);
-        }
-        let sizes = NEEDED.iter().filter_map(|id| file.section_size(id.name()));
-        if sizes.fold(0, u64::saturating_add) > MOST_BYTES {
-            return Err(Unknown::TooLarge);
-        }
-        let sections = DwarfSections::load(|id| {
-            if !NEEDED.contains(&id) || !is_stored(id) {
-                return Ok(Vec::new());
-            }
-            let mut bytes = file.section_data(id.name()).ok_or(Unknown::Damaged)?;
-            relocate(id.name(), &mut bytes).ok_or(Unknown::Damaged)?;
-            if id == SectionId::DebugLine {
-                discarded::hide_lines(&mut bytes);
-            }
-            Ok::<_, Unknown>(bytes)
-        })?;
-        let parsed = Parsed::try_new(sections, |sections| {
-            let mut dwarf = sections.borrow(|bytes| DwarfReader::new(bytes, LittleEndian));
+        file.sections.stored(SectionId::DebugLine.name()).ok_or(Unknown::NoDebugInfo)?;
+        let parsed = Parsed::try_new(DwarfFile::of(file)?, |owner| {
+            let mut dwarf = owner.read(|id, bytes| {
+                relocate(id.name(), bytes)?;
+                if id == SectionId::DebugLine {
+                    discarded::hide_lines(bytes);
+                }
+                Some(())
+            })?;
             dwarf.populate_abbreviations_cache(AbbreviationsCacheStrategy::Duplicates);
-            Context::from_dwarf(dwarf)
+            let context = Context::from_dwarf(dwarf).or(Err(Unknown::Damaged))?;
+            Ok(Units { context, split: owner.split_units() })
         });
-        parsed.map(Self).or(Err(Unknown::Damaged))
+        parsed.map(Self)
     }
 
     /// Looks up a link-time address.
@@ -86,8 +68,23 @@ impl DwarfLines {
     }
 }
 
-fn lines_at(units: &Units<'_>, address: u64) -> gimli::Result<Vec<SourceLine>> {
-    let mut frames = units.find_frames(address).skip_all_loads()?;
+fn lines_at(
+    Units { context: units, split }: &Units<'_>,
+    address: u64,
+) -> gimli::Result<Vec<SourceLine>> {
+    let mut lookup = units.find_frames(address);
+    let mut frames = loop {
+        match lookup {
+            LookupResult::Output(frames) => break frames?,
+            LookupResult::Load { load, continuation } => {
+                lookup = continuation.resume(split.load(
+                    &load.parent,
+                    load.dwo_id,
+                    [load.comp_dir, load.path],
+                ));
+            }
+        }
+    };
     let (mut lines, mut outermost) = (Vec::new(), None);
     while let Some(frame) = frames.next()? {
         outermost = frame.dw_die_offset;

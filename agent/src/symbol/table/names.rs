@@ -68,7 +68,10 @@ impl NameTable {
     /// Appends an ELF string table, and returns where it starts.
     pub fn add_table(&mut self, strings: Vec<u8>, source: NameTableSource) -> NameOffset {
         let (start, length) = (self.end(), self.held.len());
-        self.source.get_or_insert((source, length..length + strings.len()));
+        // A file that was unpacked cannot be opened again.
+        if self.source.is_none() && !source.path.as_os_str().is_empty() {
+            self.source = Some((source, length..length + strings.len()));
+        }
         if length == 0 {
             self.held = strings;
         } else {

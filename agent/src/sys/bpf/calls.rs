@@ -164,6 +164,8 @@ pub fn link_breakpoint(
 pub struct UprobeSet<'a> {
     pub path: &'a CStr,
     pub offsets: &'a [u64],
+    /// For each uprobe, the offset of a USDT semaphore that the kernel is to raise, or 0.
+    pub semaphores: &'a [u64],
     pub cookies: &'a [u64],
     pub pid: u32,
     pub is_return: bool,
@@ -175,7 +177,8 @@ impl UprobeSet<'_> {
         options.__bindgen_anon_1.uprobe_multi.flags =
             if self.is_return { sys::BPF_F_UPROBE_MULTI_RETURN } else { 0 };
         options.__bindgen_anon_1.uprobe_multi.cnt =
-            self.offsets.len().min(self.cookies.len()) as u32;
+            self.offsets.len().min(self.cookies.len()).min(self.semaphores.len()) as u32;
+        options.__bindgen_anon_1.uprobe_multi.ref_ctr_offsets = self.semaphores.as_ptr();
         options.__bindgen_anon_1.uprobe_multi.path = self.path.as_ptr();
         options.__bindgen_anon_1.uprobe_multi.offsets = self.offsets.as_ptr();
         options.__bindgen_anon_1.uprobe_multi.cookies = self.cookies.as_ptr();

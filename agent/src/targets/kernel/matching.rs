@@ -35,12 +35,19 @@ pub fn select<'a>(table: &'a Kallsyms, spec: &KernelSpec) -> Result<Vec<&'a Kall
     };
     let in_scope = || table.iter().filter(|entry| module.is_none_or(|m| m.matches(entry.owner())));
     if let Some(module) = module {
-        ensure!(
-            in_scope().next().is_some(),
-            Absent(format!(
-                "no module {module} is loaded; load it, or if it is built in, write -k {name}"
-            ))
-        );
+        let has = |prefix| {
+            table.iter().any(|it| it.name.strip_prefix(prefix).is_some_and(|it| name.matches(it)))
+        };
+        if in_scope().next().is_none() {
+            let remedy = if has("") {
+                format!("it is built in, so write -k {name}")
+            } else if has("__traceiter_") {
+                format!("for the tracepoint, write t:{module}:{name} after --from or --to")
+            } else {
+                "load it".to_owned()
+            };
+            bail!(Absent(format!("no module {module} is loaded; {remedy}")));
+        }
     }
     let names_part = name.to_string().contains(".part");
     let mut found: Vec<_> = in_scope()
@@ -146,6 +153,7 @@ fn why_absent(table: &Kallsyms, spec: &KernelSpec, name: &str) -> String {
     }
     let call = name.trim_start_matches('_').trim_start_matches("arm64_").trim_start_matches("x64_");
     let call = call.strip_prefix("sys_").unwrap_or(call);
+    let call = call.trim_start_matches("enter_").trim_start_matches("exit_");
     if let Some(entry) = SYSTEM_CALL_PREFIXES.iter().find_map(|it| named(&format!("{it}{call}"))) {
         return format!(
             "no kernel function is named {spec}; for the system call, write -k {}",

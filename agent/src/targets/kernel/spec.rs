@@ -68,6 +68,11 @@ impl KernelSpec {
             !word.is_empty() && !word.contains(|c: char| c == ':' || c.is_whitespace())
         };
         ensure!(is_word(name) && module.is_none_or(is_word), "{FORMS}, not {text:?}");
+        if let Some(module @ ("syscalls" | "raw_syscalls")) = module {
+            let call = name.trim_start_matches("sys_enter_").trim_start_matches("sys_exit_");
+            let call = if module == "syscalls" { call } else { "*" };
+            bail!("{text} is a tracepoint; for the system call, write -k 'sys:{call}'");
+        }
         Ok(Self::Name { module: module.map(module_pattern), name: Pattern::new(name) })
     }
 
@@ -77,6 +82,16 @@ impl KernelSpec {
             Self::Name { .. } => self.to_string(),
             Self::Address(_) => "ADDRESS".to_owned(),
             Self::Namesake { name, .. } => format!("{name}@ADDRESS"),
+        }
+    }
+
+    /// The pattern of `sys:NAME`, which names system calls and no module.
+    pub fn system_calls(&self) -> Option<&Pattern> {
+        match self {
+            Self::Name { module: Some(Pattern::Exact(module)), name } if module == "sys" => {
+                Some(name)
+            }
+            _ => None,
         }
     }
 

@@ -11,7 +11,7 @@ use crate::{
         Address,
         demangle::{Piece, demangle},
     },
-    disassembly::{EntryPoint, ProbePoint, Survey, Text, Unprobeable, survey},
+    disassembly::{EarlyExit, EntryPoint, Passed, ProbePoint, Survey, Text, Unprobeable, survey},
     symbol::Binary,
 };
 
@@ -37,6 +37,7 @@ pub struct UserFunction {
     /// See [`Survey`].
     pub jumps: Vec<ProbePoint>,
     pub relies_on_plt: bool,
+    pub early_exits: Vec<EarlyExit>,
     pub extra_probes: Vec<ExtraProbe>,
     pub is_go: bool,
     /// Whether some callers have an inlined copy, whose runs are not counted.
@@ -51,11 +52,23 @@ pub struct ExtraProbe {
     pub role: Role,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub enum Exits {
     Instructions(Vec<Address>),
     /// A return probe, which `--force` allows in spite of a hazard.
     ReturnAddress,
+    /// It is no function, but stands for a span's points in user code. These are its only probes.
+    Span(Vec<UserPoint>),
+}
+
+/// An instruction at which a span begins or ends.
+#[derive(Clone, Debug)]
+pub struct UserPoint {
+    pub binary: Arc<Binary>,
+    pub passed: Passed,
+    /// The file offset of a USDT probe's semaphore, or 0.
+    pub semaphore: u64,
+    pub begins: bool,
 }
 
 /// Why an address cannot be probed.
@@ -84,6 +97,30 @@ impl UserFunction {
         let refused = Arc::clone(&binary);
         Self::named(name.clone(), binary, start, force)
             .map_err(|refusal| refusal.explain(&name, &refused, start))
+    }
+
+    /// What stands for a span's `points`, so that they are guarded like any function's probes.
+    pub fn of_span(name: String, points: Vec<UserPoint>) -> Option<Self> {
+        let UserPoint { binary, passed, .. } = points.first()?.clone();
+        let address = passed.address();
+        let entry = EntryPoint { address, is_emulated: false, repeats: false };
+        let own = points.iter().filter(|point| Arc::ptr_eq(&point.binary, &binary));
+        let code =
+            own.map(|point| point.passed.address()).map(|at| at..Address(at.0 + 1)).collect();
+        Some(Self::surveyed(name, binary, address, Exits::Span(points), Survey::blind(entry, code)))
+    }
+
+    pub fn owns(&self, address: Address) -> bool {
+        self.own_code.iter().any(|code| code.contains(&address))
+    }
+
+    pub fn span_points(&self) -> &[UserPoint] {
+        if let Exits::Span(points) = &self.exits { points } else { &[] }
+    }
+
+    /// The files without whose probes nothing can be counted. One may come several times.
+    pub fn binaries(&self) -> impl Iterator<Item = &Arc<Binary>> {
+        self.span_points().iter().map(|point| &point.binary).chain([&self.binary])
     }
 
     /// A checksum of the function's code, as the file holds it at this moment.
@@ -125,7 +162,7 @@ impl UserFunction {
         exits: Exits,
         survey: Survey,
     ) -> Self {
-        let Survey { entry, skipped, own_code, has_callees, jumps, relies_on_plt, .. } = survey;
+        let Survey { entry, skipped, own_code, has_callees, jumps, .. } = survey;
         Self {
             shared_name: name.clone(),
             name,
@@ -139,7 +176,8 @@ impl UserFunction {
             own_code,
             has_callees,
             jumps,
-            relies_on_plt,
+            relies_on_plt: survey.relies_on_plt,
+            early_exits: survey.early_exits,
             extra_probes: Vec::new(),
             inlined: false,
         }

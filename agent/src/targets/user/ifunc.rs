@@ -1,9 +1,23 @@
 //! IFUNCs: symbols whose code only picks an implementation, once, when the file is loaded.
 
-use std::{fs::File, os::unix::fs::FileExt};
+use std::{
+    env,
+    ffi::OsStr,
+    fs::{self, File},
+    os::unix::{ffi::OsStrExt, fs::FileExt},
+    process,
+};
 
-use super::{locate::LocatedFile, mapped::MappedCode};
-use crate::{base::Address, symbol::Binary, targets::pattern::first_few};
+use super::{
+    locate::LocatedFile,
+    mapped::{AddressSpace, MappedCode},
+};
+use crate::{
+    base::{Address, Process},
+    symbol::{Binary, ElfSymbol},
+    sys::linker,
+    targets::pattern::first_few,
+};
 
 /// IFUNCs that the C library resolves into the vDSO, so that their fallbacks never run.
 const IN_VDSO: [&str; 2] = ["time", "gettimeofday"];
@@ -12,23 +26,69 @@ pub fn is_resolver(binary: &Binary, start: Address) -> bool {
     binary.functions_at(start).iter().any(|symbol| symbol.is_ifunc)
 }
 
-/// The implementation that the IFUNC at `start` chose, if all processes that map the file agree.
+/// The implementation that the IFUNC at `start` chooses, if all processes that map the file agree.
+/// Where none is known to, it is the one that it has chosen in the agent.
 pub fn implementation(file: &LocatedFile, start: Address) -> Option<Address> {
-    let binary = &file.binary;
-    let (first, others) = file.placements.split_first().filter(|_| is_resolver(binary, start))?;
-    let (slot, resolver_offset) = (binary.ifunc_slot(start)?, binary.offset_of(start)?);
-    let choice = |placement: &MappedCode| {
-        let loaded =
-            placement.start.0.wrapping_add(resolver_offset.wrapping_sub(placement.file_offset));
-        let (bias, mut pointer) = (loaded.wrapping_sub(start.0), [0; 8]);
-        let memory = File::open(format!("/proc/{}/mem", placement.thread.0)).ok()?;
-        memory.read_exact_at(&mut pointer, slot.0.wrapping_add(bias)).ok()?;
-        Some(Address(u64::from_le_bytes(pointer).wrapping_sub(bias)))
+    let binary = Some(&*file.binary).filter(|binary| is_resolver(binary, start))?;
+    let Some((first, others)) = file.placements.split_first() else {
+        return chosen_in_agent(binary, start);
     };
-    // The choice can also lie in the vDSO, which takes no probes.
-    choice(first).filter(|&chosen| {
-        binary.is_code(chosen) && others.iter().all(|other| choice(other) == Some(chosen))
-    })
+    let choice = |placement| chosen_in(placement, binary, start);
+    choice(first).filter(|&chosen| others.iter().all(|other| choice(other) == Some(chosen)))
+}
+
+/// Reads the choice where the dynamic linker has stored it: in the file, or in one that calls it.
+fn chosen_in(placement: &MappedCode, binary: &Binary, start: Address) -> Option<Address> {
+    let memory = File::open(format!("/proc/{}/mem", placement.thread.0)).ok()?;
+    let bias = placement.bias(binary)?;
+    let read = |slot: Address, bias_of_slot: u64| {
+        let mut pointer = [0; 8];
+        memory.read_exact_at(&mut pointer, slot.0.wrapping_add(bias_of_slot)).ok()?;
+        implementation_at(binary, start, u64::from_le_bytes(pointer).wrapping_sub(bias))
+    };
+    if let Some(slot) = binary.ifunc_slot(start) {
+        return read(slot, bias);
+    }
+    // A slot that is bound lazily has no choice yet, and the agent's serves.
+    let is_tuned_alike = || {
+        let theirs = fs::read(format!("/proc/{}/environ", placement.thread.0)).ok()?;
+        let theirs =
+            theirs.split(|&byte| byte == 0).find_map(|it| it.strip_prefix(b"GLIBC_TUNABLES="));
+        let own = env::var_os("GLIBC_TUNABLES");
+        (theirs == own.as_deref().map(OsStr::as_bytes)).then_some(())
+    };
+    let in_callers = || {
+        let space = AddressSpace::of(Process(placement.thread.0)).ok()?;
+        space.files.iter().filter_map(|file| space.open(file).ok()).find_map(|caller| {
+            let bias = space.placement(&caller)?.bias(&caller)?;
+            let slots = names(binary, start).flat_map(|name| caller.import_slots(name));
+            slots.into_iter().find_map(|slot| read(slot, bias))
+        })
+    };
+    is_tuned_alike().and_then(|()| chosen_in_agent(binary, start)).or_else(in_callers)
+}
+
+/// Asks the agent's own dynamic linker, if that has loaded the same file. No code of it is run anew.
+fn chosen_in_agent(binary: &Binary, start: Address) -> Option<Address> {
+    let bias = AddressSpace::of(Process(process::id())).ok()?.placement(binary)?.bias(binary)?;
+    let chosen = names(binary, start).find_map(linker::address_of)?;
+    implementation_at(binary, start, chosen.wrapping_sub(bias))
+}
+
+fn names(binary: &Binary, start: Address) -> impl Iterator<Item = &str> {
+    let current = binary.functions_at(start).iter().filter(|symbol| !symbol.is_superseded);
+    current.map(|symbol| &*symbol.name)
+}
+
+/// The choice can also lie in the vDSO, which takes no probes, and a slot can be for an old version.
+fn implementation_at(binary: &Binary, start: Address, address: u64) -> Option<Address> {
+    let is_old = |symbol: &ElfSymbol| {
+        symbol.is_superseded && names(binary, start).any(|name| name == &*symbol.name)
+    };
+    let is_function = |&at: &Address| binary.is_code(at) && !binary.is_stub(at);
+    Some(Address(address))
+        .filter(is_function)
+        .filter(|&at| !binary.functions_at(at).iter().any(is_old))
 }
 
 /// Advice on what to name in place of the IFUNC at `start`.
@@ -58,8 +118,5 @@ pub fn remedy(binary: &Binary, start: Address) -> String {
         [] => "name the implementation".to_owned(),
         _ => format!("name the implementation, likely one of {}", first_few(variants, ", ")),
     };
-    match binary.ifunc_slot(start) {
-        Some(_) => format!("give -p for one process that has loaded the file, or {remedy}"),
-        None => remedy,
-    }
+    format!("give -p for one process that has called it, or {remedy}")
 }

@@ -15,10 +15,17 @@ const MAX_INCLUDE_DEPTH: u32 = 4;
 /// Whether `file_name` is `name` with a version or `.so` added, as `libc.so.6` is for `libc`.
 pub fn is_version_of(name: &str, file_name: &str) -> bool {
     let is_number = |part: &str| part.starts_with(|first: char| first.is_ascii_digit());
-    file_name
-        .strip_prefix(name)
-        .and_then(|rest| rest.strip_prefix(['.', '-']))
-        .is_some_and(|rest| rest.split(['.', '-']).all(|part| part == "so" || is_number(part)))
+    name == "libc" && is_musl(file_name)
+        || file_name
+            .strip_prefix(name)
+            .and_then(|rest| rest.strip_prefix(['.', '-']))
+            .is_some_and(|rest| rest.split(['.', '-']).all(|part| part == "so" || is_number(part)))
+}
+
+/// musl's dynamic linker is its C library too.
+pub fn is_musl(file_name: &str) -> bool {
+    file_name.starts_with("ld-musl-") && file_name.ends_with(".so.1")
+        || file_name.starts_with("libc.musl-")
 }
 
 /// The library directories in the dynamic linker's search order, as paths inside `root`.
@@ -82,7 +89,7 @@ mod tests {
 
     #[test]
     fn a_name_finds_its_versions_only() {
-        for file_name in ["libc.so.6", "libc-2.31.so", "libc.so"] {
+        for file_name in ["libc.so.6", "libc-2.31.so", "libc.so", "ld-musl-aarch64.so.1"] {
             assert!(is_version_of("libc", file_name), "{file_name}");
         }
         for file_name in ["libcrypto.so.3", "libc.a", "libc-client.so", "libc.so.6.debug"] {

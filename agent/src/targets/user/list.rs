@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::{
     UserFunction, UserSpec,
@@ -13,6 +13,7 @@ use super::{
     locate::locate,
     missing,
     pattern::FunctionPattern,
+    point,
     select::{fit, shown_name},
     spec::FunctionSpec,
 };
@@ -21,7 +22,9 @@ use crate::{
         Address, Process,
         demangle::{Piece, is_mangled},
     },
+    disassembly::passed_at,
     symbol::{Binary, ElfSymbol},
+    targets::Pattern,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,12 +36,43 @@ pub struct Listed {
 
 /// Lists the matching functions by name. A name without wildcards matches anywhere, ignoring case.
 pub fn list(spec: &UserSpec, processes: &[Process]) -> Result<Vec<Listed>> {
+    list_in_file(spec, processes).or_else(|error| {
+        spec.in_libc().and_then(|moved| list_in_file(&moved, processes).ok()).ok_or(error)
+    })
+}
+
+/// Lists the places of the USDT probes that match, each by the name that `--from` and `--to` take.
+pub fn list_usdt(spec: &UserSpec, processes: &[Process]) -> Result<Vec<Listed>> {
+    let (pattern, mut listed) = (Pattern::search(&spec.function.to_string()), Vec::new());
+    for file in locate(&spec.path, processes, None)?.files {
+        for probe in file.binary.usdt_probes() {
+            let name = format!("{}:{}", probe.provider, probe.name);
+            if pattern.matches(&name) || pattern.matches(&probe.name) {
+                let verdict = passed_at(&*file.binary, probe.address)
+                    .map_or_else(|reason| format!("no: {reason}"), |_| "yes".to_owned());
+                let name = format!("usdt:{}:{name}", spec.path.display());
+                listed.push(Listed { address: probe.address, name, verdict });
+            }
+        }
+    }
+    ensure!(!listed.is_empty(), "{spec} matches no USDT probe; they may be in a library");
+    listed.sort_by(|a, b| (&a.name, a.address).cmp(&(&b.name, b.address)));
+    Ok(listed)
+}
+
+fn list_in_file(spec: &UserSpec, processes: &[Process]) -> Result<Vec<Listed>> {
     let mut listed = Vec::new();
-    for file in locate(&spec.path, processes)?.files {
+    for file in locate(&spec.path, processes, None)?.files {
         let binary = &file.binary;
         let matches = match &spec.function {
             FunctionSpec::Address(address) => vec![(*address, name_at(binary, *address))],
-            FunctionSpec::Name(text) => matching(binary, text)?,
+            FunctionSpec::Name(text) => match matching(binary, text) {
+                Err(error) => {
+                    listed.push(as_inlined(binary, text).ok_or(error)?);
+                    continue;
+                }
+                Ok(matches) => matches,
+            },
         };
         let inlined = Inlined::of(binary);
         listed.extend(matches.into_iter().map(|(address, name)| {
@@ -57,6 +91,14 @@ pub fn list(spec: &UserSpec, processes: &[Process]) -> Result<Vec<Listed>> {
     Ok(listed)
 }
 
+fn as_inlined(binary: &Arc<Binary>, text: &str) -> Option<Listed> {
+    let points = point::of_inlined(binary, text)?;
+    let first = points.as_ref().ok().and_then(|points| points.first());
+    let address = first.map_or(Address(0), |point| point.passed.address());
+    let verdict = points.map_or_else(|error| format!("no: {error}"), |_| "yes, inlined".to_owned());
+    Some(Listed { address, name: text.to_owned(), verdict })
+}
+
 fn matching(binary: &Binary, text: &str) -> Result<Vec<(Address, String)>> {
     let (pattern, lowercase) = (FunctionPattern::new(text), text.to_lowercase());
     let is_match = |symbol: &ElfSymbol, name: &str| {
@@ -70,8 +112,13 @@ fn matching(binary: &Binary, text: &str) -> Result<Vec<(Address, String)>> {
         .filter_map(|(symbol, name)| is_match(symbol, &name).then_some(symbol))
         .collect();
     matches.dedup_by_key(|symbol| symbol.range.start);
-    if matches.is_empty() {
-        return Err(missing::explain(binary, if text.is_empty() { "*" } else { text }));
-    }
-    Ok(matches.into_iter().map(|symbol| (symbol.range.start, row_name(symbol, binary))).collect())
+    let named = matches.into_iter().map(|symbol| (symbol.range.start, row_name(symbol, binary)));
+    let unnamed = if ["", "*"].contains(&text) { binary.unnamed_functions() } else { Vec::new() };
+    let matches: Vec<_> =
+        named.chain(unnamed.iter().map(|&it| (it, name_at(binary, it)))).collect();
+    ensure!(
+        !matches.is_empty(),
+        missing::explain(binary, if text.is_empty() { "*" } else { text })
+    );
+    Ok(matches)
 }

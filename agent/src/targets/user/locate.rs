@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     base::Process,
-    symbol::{Binary, resolve_in_root},
+    symbol::{Binary, Dynamic, resolve_in_root},
     targets::{Absent, pattern::first_few},
 };
 
@@ -32,7 +32,10 @@ pub struct LocatedFile {
     pub placements: Vec<MappedCode>,
 }
 
-pub fn locate(path: &Path, processes: &[Process]) -> Result<Located> {
+/// `program` is the command that will run, whose C library need not be the host's usual one.
+pub fn locate(path: &Path, processes: &[Process], program: Option<&Path>) -> Result<Located> {
+    let musl = program.filter(|_| path == "libc" && processes.is_empty()).and_then(musl_of);
+    let path = musl.as_deref().unwrap_or(path);
     let shown = path.display();
     let mut located = Located { files: Vec::new(), notes: Vec::new() };
     if processes.is_empty() {
@@ -65,6 +68,11 @@ pub fn locate(path: &Path, processes: &[Process]) -> Result<Located> {
     }
 }
 
+fn musl_of(program: &Path) -> Option<PathBuf> {
+    let interpreter = Dynamic::open(&libraries::find_program(program)?)?.interpreter?;
+    libraries::is_musl(interpreter.file_name()?.to_str()?).then_some(interpreter)
+}
+
 pub fn left_out(process: Process, error: &Error) -> String {
     format!("the file of process {process} is left out: {error:#}")
 }
@@ -85,7 +93,7 @@ impl Located {
     }
 
     fn add(&mut self, binaries: Vec<Binary>, space: Option<&AddressSpace>) {
-        for binary in binaries {
+        for binary in binaries.into_iter().map(Binary::with_debuginfod) {
             let placement = space.and_then(|space| space.placement(&binary));
             match self.files.iter_mut().find(|file| file.binary.real_inode() == binary.real_inode())
             {
@@ -152,9 +160,15 @@ impl ProcessRoot<'_> {
                 return Ok(binaries);
             }
         }
-        for directory in libraries::directories(&self.root) {
-            let is_match = |file_name: &str| file_name == name || is_version_of(name, file_name);
-            let mut paths = libraries::entries(&self.root, &directory, is_match);
+        // A host with glibc may have musl too, which then is not meant.
+        let directories = libraries::directories(&self.root);
+        let passes = [false, true].map(|musl| directories.iter().map(move |it| (it, musl)));
+        for (directory, takes_musl) in passes.into_iter().flatten() {
+            let is_match = |file_name: &str| {
+                file_name == name
+                    || is_version_of(name, file_name) && libraries::is_musl(file_name) == takes_musl
+            };
+            let mut paths = libraries::entries(&self.root, directory, is_match);
             // A linker script, or a library for another architecture, can have the name too.
             let open = |path: &PathBuf| self.open(path).ok().flatten();
             if let Some(exact) = paths.iter().find(|path| path.ends_with(name)).and_then(open) {

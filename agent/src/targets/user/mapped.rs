@@ -36,6 +36,16 @@ pub struct MappedCode {
     pub file_offset: u64,
 }
 
+impl MappedCode {
+    /// What to add to the link-time addresses of `binary`, which is the mapped file.
+    pub fn bias(&self, binary: &Binary) -> Option<u64> {
+        let code = binary.code().next()?.start;
+        let loaded =
+            self.start.0.wrapping_add(binary.offset_of(code)?.wrapping_sub(self.file_offset));
+        Some(loaded.wrapping_sub(code.0))
+    }
+}
+
 pub struct AddressSpace {
     pub process: Process,
     thread: Thread,

@@ -12,6 +12,12 @@ use crate::{
     targets::pattern::{first_few, near_names},
 };
 
+/// Whether some code of the function has a symbol, be it only a piece or another version.
+pub fn has_pieces(binary: &Binary, text: &str) -> bool {
+    let pattern = FunctionPattern::new(text.split('@').next().unwrap_or(text));
+    binary.functions().iter().any(|symbol| pattern.fit(&Spellings::of(&symbol.name)).is_some())
+}
+
 pub fn explain(binary: &Binary, text: &str) -> Error {
     let (file, name) = (binary.file_name(), text.split('@').next().unwrap_or(text));
     let pattern = FunctionPattern::new(name);
@@ -29,6 +35,10 @@ pub fn explain(binary: &Binary, text: &str) -> Error {
             "the beginning of {text} was inlined everywhere in {file}; to count the rest, name {}",
             first_few(remainders, ", ")
         )
+    } else if has_shell_brackets(text) {
+        anyhow!(
+            "{file} has no function {text}; only * and ? are wildcards, so use those or repeat -u"
+        )
     } else if is_list(text) {
         anyhow!(
             "{file} has no function {text}; -u takes no list, so repeat -u PATH:FUNCTION for each"
@@ -38,7 +48,7 @@ pub fn explain(binary: &Binary, text: &str) -> Error {
             "{text} is only imported by {file}; name the library that defines it, which ldd lists"
         )
     } else if binary.inlining().places.keys().any(|inlined| fits(inlined)) {
-        anyhow!("{text} was inlined everywhere in {file}; name a caller, or rebuild it as noinline")
+        anyhow!("{text} was inlined everywhere in {file}; give -u its exact name, or name a caller")
     } else {
         let known = binary.functions().iter().map(|symbol| Spellings::new(symbol.linker_name()));
         let without_parameters = name.split('(').next().unwrap_or(name);
@@ -62,4 +72,9 @@ fn is_list(text: &str) -> bool {
         let count = |bracket| text[..comma].matches(bracket).count();
         count(['(', '<', '[']) == count([')', '>', ']'])
     })
+}
+
+/// Whether `text` has `[ab]` or `{a,b}`. Brackets in real names come with `::`, `.` or `(`.
+fn has_shell_brackets(text: &str) -> bool {
+    text.contains(['[', '{']) && !text.contains([':', '.', '('])
 }

@@ -14,6 +14,7 @@ mod missing;
 mod moved;
 mod neighbours;
 mod pattern;
+mod point;
 mod resolve;
 mod return_sites;
 mod select;
@@ -22,9 +23,10 @@ mod stack_switches;
 #[cfg(test)]
 mod tests;
 
-pub use function::{Exits, ExtraProbe, UserFunction};
-pub use list::list;
+pub use function::{Exits, ExtraProbe, UserFunction, UserPoint};
+pub use list::{list, list_usdt};
 pub use lookup::FunctionLookup;
 pub use moved::moved_by;
-pub use resolve::search;
+pub use point::UserPointSpec;
+pub use resolve::{UserSpanSpec, search};
 pub use spec::UserSpec;

@@ -5,10 +5,10 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::{
-    FunctionLookup, UserFunction, UserSpec,
+    FunctionLookup, UserFunction, UserPoint, UserPointSpec, UserSpec,
     folded::row_name,
     function::{UNCHECKED, is_unchecked, name_at},
     ifunc,
@@ -16,6 +16,7 @@ use super::{
     locate::{Located, LocatedFile, left_out, locate},
     missing,
     neighbours::Neighbours,
+    point,
     return_sites::{self, Allowance},
     select::{FunctionSelection, select, shown_name},
     spec::FunctionSpec,
@@ -23,6 +24,7 @@ use super::{
 };
 use crate::{
     base::Address,
+    disassembly::{Passed, Text},
     symbol::{Binary, ElfSymbol, RealInode},
     targets::{label::with_address, outcome::Judge, pattern::first_few},
 };
@@ -33,19 +35,48 @@ struct NoRoom(String);
 
 #[derive(Debug, Default)]
 pub struct Resolved {
-    /// The names within a file are distinct.
+    /// The names within a file are distinct. One that was inlined everywhere has a span's points.
     pub functions: Vec<UserFunction>,
+    /// What stands for the points of each span that was asked for, if they were found.
+    pub spans: Vec<Option<UserFunction>>,
     pub notes: Vec<String>,
 }
 
+/// The sides of a span that are in user code.
+pub struct UserSpanSpec<'a> {
+    /// The flags that ask for the span.
+    pub value: String,
+    pub name: String,
+    pub sides: [Option<&'a UserPointSpec>; 2],
+}
+
+type Binaries = BTreeMap<RealInode, Arc<Binary>>;
+
 /// Returns each function once, in the order named, and reads each file's debug information once.
-pub fn search(specs: &[UserSpec], lookup: &FunctionLookup, judge: Judge) -> Result<Resolved> {
+pub fn search(
+    specs: &[UserSpec],
+    spans: &[UserSpanSpec],
+    lookup: &FunctionLookup,
+    judge: Judge,
+) -> Result<Resolved> {
     let (mut resolved, mut binaries) = (Resolved::default(), BTreeMap::new());
     for spec in specs {
-        judge(format!("-u {spec}"), resolved.add_in_all_files(spec, &mut binaries, lookup))?;
+        let added = resolved.add_in_all_files(spec, &mut binaries, lookup).or_else(|error| {
+            let Some(moved) = spec.in_libc() else { return Err(error) };
+            resolved.add_in_all_files(&moved, &mut binaries, lookup).or(Err(error))?;
+            resolved.notes.push(format!("{spec} is now a part of libc, and is counted there"));
+            Ok(())
+        });
+        judge(format!("-u {spec}"), added)?;
     }
     for binary in binaries.values() {
         resolved.note_inlining(binary);
+    }
+    for span in spans {
+        let found = resolved.points_of(span, &mut binaries, lookup);
+        let (found, result) = found.map_or_else(|error| (None, Err(error)), |it| (it, Ok(())));
+        resolved.spans.push(found);
+        judge(span.value.clone(), result)?;
     }
     for file in resolved.add_extra_probes(&binaries, lookup) {
         let harm = format!(
@@ -54,7 +85,9 @@ pub fn search(specs: &[UserSpec], lookup: &FunctionLookup, judge: Judge) -> Resu
         if lookup.force {
             resolved.notes.push(harm);
         } else {
-            resolved.functions.retain(|function| !function.is_go || function.file_name != file);
+            let is_harmed = |function: &UserFunction| function.is_go && function.file_name == file;
+            resolved.functions.retain(|function| !is_harmed(function));
+            resolved.spans.iter_mut().for_each(|span| drop(span.take_if(|it| is_harmed(it))));
             judge(format!("-u {file}"), Err(anyhow!("{harm}; --force counts it all the same")))?;
         }
     }
@@ -65,18 +98,62 @@ pub fn search(specs: &[UserSpec], lookup: &FunctionLookup, judge: Judge) -> Resu
 }
 
 impl Resolved {
+    /// The files that `spec` is about. One that has been opened before is shared.
+    fn files_of(
+        &mut self,
+        spec: &UserSpec,
+        binaries: &mut Binaries,
+        lookup: &FunctionLookup,
+    ) -> Result<Vec<LocatedFile>> {
+        let Located { mut files, notes } = locate(&spec.path, lookup.processes, lookup.program)?;
+        self.notes.extend(notes);
+        for LocatedFile { binary, .. } in &mut files {
+            *binary = Arc::clone(binaries.entry(binary.real_inode()).or_insert(Arc::clone(binary)));
+        }
+        Ok(files)
+    }
+
+    /// `None` for a span that lies wholly in the kernel.
+    fn points_of(
+        &mut self,
+        span: &UserSpanSpec,
+        binaries: &mut Binaries,
+        lookup: &FunctionLookup,
+    ) -> Result<Option<UserFunction>> {
+        let (mut points, mut inlined) = (Vec::new(), false);
+        for (side, begins) in span.sides.into_iter().zip([true, false]) {
+            let Some(side) = side else { continue };
+            for file in self.files_of(&side.spec, binaries, lookup)? {
+                let places = side.places(&file).with_context(|| format!("bad point {side}"))?;
+                let binary = &file.binary;
+                if side.function().is_some() {
+                    let (copies, mut places) = (Inlined::of(binary), places.iter());
+                    let start = |at: &Passed| Some(binary.extent(at.address())?.start);
+                    let caveat = places.find_map(|(at, _)| copies.caveat(start(at)?));
+                    inlined |= caveat.is_some();
+                    self.notes.extend(caveat.map(|caveat| format!("{side} {caveat}")));
+                }
+                points.extend(places.into_iter().map(|(passed, semaphore)| UserPoint {
+                    binary: Arc::clone(binary),
+                    passed,
+                    semaphore,
+                    begins,
+                }));
+            }
+        }
+        let found = UserFunction::of_span(span.name.clone(), points);
+        Ok(found.map(|found| UserFunction { inlined, ..found }))
+    }
+
     fn add_in_all_files(
         &mut self,
         spec: &UserSpec,
-        binaries: &mut BTreeMap<RealInode, Arc<Binary>>,
+        binaries: &mut Binaries,
         lookup: &FunctionLookup,
     ) -> Result<()> {
-        let Located { files, notes } = locate(&spec.path, lookup.processes)?;
-        self.notes.extend(notes);
+        let files = self.files_of(spec, binaries, lookup)?;
         let (count, mut failures) = (files.len(), Vec::new());
-        for mut file in files {
-            file.binary =
-                Arc::clone(binaries.entry(file.binary.real_inode()).or_insert(file.binary));
+        for file in files {
             let earlier = self.functions.len();
             match (self.add(spec, &file, lookup), file.process.filter(|_| count > 1)) {
                 (Ok(()), Some(process)) => {
@@ -123,7 +200,11 @@ impl Resolved {
             FunctionSpec::Name(text) => {
                 let selection = select(binary.functions(), text)?;
                 if selection.symbols.is_empty() {
-                    return Err(missing::explain(binary, text));
+                    let is_absent = !missing::has_pieces(binary, text);
+                    let points = is_absent.then(|| point::of_inlined(binary, text)).flatten();
+                    let points = points.unwrap_or_else(|| Err(missing::explain(binary, text)))?;
+                    self.functions.extend(UserFunction::of_span(text.clone(), points));
+                    return Ok(());
                 }
                 let starts = selection.symbols.iter().map(|symbol| symbol.range.start);
                 ensure_room(&starts.collect::<Vec<_>>())?;
@@ -139,6 +220,7 @@ impl Resolved {
     fn has(&self, binary: &Arc<Binary>, start: Address) -> bool {
         self.functions
             .iter()
+            .filter(|known| known.span_points().is_empty())
             .any(|known| known.start == start && Arc::ptr_eq(&known.binary, binary))
     }
 
@@ -207,12 +289,9 @@ impl Resolved {
     }
 
     /// Adds probes at return sites and stack switches. Returns Go files with an unknown scheduler.
-    fn add_extra_probes(
-        &mut self,
-        binaries: &BTreeMap<RealInode, Arc<Binary>>,
-        lookup: &FunctionLookup,
-    ) -> Vec<String> {
-        if !self.functions.iter().any(|function| function.has_callees || function.is_go) {
+    fn add_extra_probes(&mut self, binaries: &Binaries, lookup: &FunctionLookup) -> Vec<String> {
+        let mut all = self.functions.iter().chain(self.spans.iter().flatten());
+        if !all.any(|function| function.has_callees || function.is_go) {
             return Vec::new();
         }
         let files = Neighbours::of(binaries, lookup);
@@ -220,21 +299,24 @@ impl Resolved {
         let allowance =
             Allowance { probes: lookup.return_sites, takes_joins: lookup.is_for_command };
         return_sites::add_to(&mut self.functions, &files, allowance);
-        stack_switches::add_to(&mut self.functions, &files)
+        let mut unknown = stack_switches::add_to(&mut self.functions, &files);
+        for span in self.spans.iter_mut().flatten() {
+            unknown.extend(stack_switches::add_to(std::slice::from_mut(span), &files));
+        }
+        unknown
     }
 
     fn note_inlining(&mut self, binary: &Arc<Binary>) {
         let inlined = Inlined::of(binary);
-        for function in
-            self.functions.iter_mut().filter(|function| Arc::ptr_eq(&function.binary, binary))
-        {
+        let functions = self.functions.iter_mut().filter(|it| it.span_points().is_empty());
+        for function in functions.filter(|function| Arc::ptr_eq(&function.binary, binary)) {
             let caveat = inlined.caveat(function.start);
             function.inlined = caveat.is_some();
             self.notes.extend(caveat.map(|caveat| format!("{} {caveat}", function.name)));
         }
         if inlined.is_partial {
             self.notes.push(format!(
-                "the debug information of {} is too large, split or damaged to show all inlining; \
+                "the debug information of {} is too large, incomplete or damaged to show all inlining; \
                  runs of inlined copies are not counted",
                 binary.file_name()
             ));

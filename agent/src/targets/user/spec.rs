@@ -18,10 +18,11 @@ pub struct UserSpec {
     pub(super) function: FunctionSpec,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 pub(super) enum FunctionSpec {
     /// A name or a glob. Only `list` accepts an empty one.
     Name(String),
+    #[display("{:#x}", _0.0)]
     Address(Address),
 }
 
@@ -56,6 +57,15 @@ impl UserSpec {
         Ok(Self { path: path.trim_end().into(), function })
     }
 
+    /// The same function in the C library, if the file is one that glibc 2.34 has merged into that.
+    pub(super) fn in_libc(&self) -> Option<Self> {
+        const MERGED: [&str; 5] = ["libpthread", "libdl", "librt", "libutil", "libanl"];
+        let name = self.path.file_name()?.to_str()?;
+        MERGED.contains(&name.split(['.', '-']).next()?).then_some(())?;
+        let libc = if self.path == *name { "libc" } else { "libc.so.6" };
+        Some(Self { path: self.path.with_file_name(libc), ..self.clone() })
+    }
+
     /// Fails if no function is named. Only `list` takes a file alone.
     pub fn require_function(&self) -> Result<()> {
         ensure!(
@@ -69,11 +79,7 @@ impl UserSpec {
 
 impl fmt::Display for UserSpec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:", self.path.display())?;
-        match &self.function {
-            FunctionSpec::Name(name) => f.write_str(name),
-            FunctionSpec::Address(address) => write!(f, "{:#x}", address.0),
-        }
+        write!(f, "{}:{}", self.path.display(), self.function)
     }
 }
 

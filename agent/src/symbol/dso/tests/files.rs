@@ -21,6 +21,7 @@ fn every_place_is_searched_for_the_recorded_build() {
     let (scene, hidden) = built();
     let entry = "mkdir -p cache/.build-id/01; ln -s ../../elsewhere/$ID cache/$LINK";
     let linked = "objcopy --add-gnu-debuglink=p.debug bare linked; put linked root/opt/p";
+    let stripped = &format!("p:{hidden:#x}+0");
     for (script, expected) in [
         ("", "file-missing"),
         ("put p root/opt/p", "hidden+0"),
@@ -28,12 +29,12 @@ fn every_place_is_searched_for_the_recorded_build() {
         ("put p root/srv/q; ln -s /srv root/opt; ln -s /opt/q root/srv/p", "hidden+0"),
         ("put other root/opt/p", "other-build"),
         ("objcopy -R .note.gnu.build-id p q; put q root/opt/p", "other-build"),
-        ("put bare root/opt/p", "stripped"),
-        ("put bare root/opt/p; put other root/usr/lib/debug/$LINK.debug", "stripped"),
+        ("put bare root/opt/p", stripped),
+        ("put bare root/opt/p; put other root/usr/lib/debug/$LINK.debug", stripped),
         ("put bare root/opt/p; put p.debug root/usr/lib/debug/$LINK.debug", "hidden+0"),
         ("put other root/opt/p; put p.debug root/usr/lib/debug/$LINK.debug", "hidden+0"),
         (&format!("{linked}; put p.debug root/opt/p.debug"), "hidden+0"),
-        (&format!("{linked}; put other root/opt/p.debug"), "stripped"),
+        (&format!("{linked}; put other root/opt/p.debug"), stripped),
         (
             &format!("{linked}; put other root/opt/p.debug; put p.debug root/opt/.debug/p.debug"),
             "hidden+0",
@@ -83,7 +84,7 @@ fn a_debug_link_without_a_build_id_is_checked_by_its_sum() {
     let hidden = scene.offset("", "p", "hidden");
     assert_eq!(describe(&scene.functions("bare"), hidden), "hidden+0");
     scene.sh("echo >> p.debug");
-    assert_eq!(describe(&scene.functions("bare"), hidden), "stripped");
+    assert_eq!(describe(&scene.functions("bare"), hidden), format!("bare:{hidden:#x}+0"));
 }
 
 #[test]
@@ -162,4 +163,33 @@ fn the_running_vdso_serves_only_a_recording_of_the_running_kernel() {
     let functions = load(&Scene::new().search(), &Dso::Vdso { build_id: own });
     let mut places = (0..running_vdso().unwrap().len() as u64).step_by(4);
     assert!(places.any(|place| describe(&functions, place).contains("clock_getres")));
+}
+
+#[test]
+fn stripped_code_is_named_by_minidebuginfo_or_else_as_it_can_be_probed() {
+    let scene = Scene::new();
+    scene.sh(
+        "gcc -O2 p.c -o full; objcopy -S full bare; objcopy --only-keep-debug full mini; xz mini
+         objcopy --add-section .gnu_debugdata=mini.xz bare packed",
+    );
+    let place = scene.offset("", "full", "hidden");
+    let address = scene.sh("nm full | sed -n 's/^0*\\(.*\\) t hidden$/\\1/p'");
+    assert_eq!(
+        describe(&scene.functions("bare"), place + 1),
+        format!("bare:0x{}+1", address.trim())
+    );
+    assert_eq!(describe(&scene.functions("packed"), place + 1), "hidden+1");
+}
+
+#[test]
+fn a_file_or_its_debug_file_directly_in_symfs_serves_without_a_build_id() {
+    for copy in
+        ["cp full root/p", "objcopy -S full root/p; objcopy --only-keep-debug full root/p.debug"]
+    {
+        let scene = Scene::new();
+        scene.sh(&format!("gcc -O2 p.c -o full; {copy}"));
+        let functions =
+            load(&scene.symfs(), &Dso::File { path: "/opt/far/p".into(), build_id: None });
+        assert_eq!(describe(&functions, scene.offset("", "full", "hidden")), "hidden+0", "{copy}");
+    }
 }

@@ -224,3 +224,28 @@ fn damaged_debug_information_never_panics() {
         assert!(named > 0 && damaged > 0, "{named} named, {damaged} damaged");
     }
 }
+
+#[test]
+fn split_and_shared_debug_information_has_the_inlined_frames() {
+    let scene = scene();
+    for build in [
+        "-gsplit-dwarf -o w",
+        "-gsplit-dwarf -gdwarf-4 -o w; dwp -e w -o w.dwp; rm *.dwo",
+        "-o w; cp w twin; dwz -m common w twin",
+    ] {
+        if recording::can_run("dwz -v") {
+            scene.sh(&format!("rm -f *.dwp; {BUILD} {build}"));
+            let dso = Dso::File { path: scene.at("w"), build_id: None };
+            let place = scene.offset("", "w", "chase");
+            let found = DsoLoader::open(&scene.search()).unwrap().lines(
+                &dso,
+                &RecordingHost::default(),
+                &[place],
+            );
+            assert_eq!(shown(&found[0]), CHASE, "{build}");
+            let functions =
+                found[0].as_ref().unwrap().0.iter().map(|line| line.function.as_deref());
+            assert_eq!(functions.collect::<Vec<_>>(), [Some("step"), Some("walk")], "{build}");
+        }
+    }
+}

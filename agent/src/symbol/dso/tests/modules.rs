@@ -51,7 +51,7 @@ fn a_module_file_is_laid_out_as_the_kernel_does_it() {
         ("put m.ko root/lib/m.ko", "/lib/m.ko.xz", ID, "cold+4"),
         ("put m.ko root/usr/lib/debug/lib/m.ko", "/lib/m.ko.xz", ID, "cold+4"),
         ("put m.ko.zst cache/lib/m.ko.zst/$ID/elf", "/lib/m.ko.zst", ID, "cold+4"),
-        ("put m.ko.gz root/lib/m.ko.gz", "/lib/m.ko.gz", ID, "compressed"),
+        ("put m.ko.gz root/lib/m.ko.gz", "/lib/m.ko.gz", ID, "cold+4"),
     ] {
         scene.sh(&format!("rm -r root cache; mkdir root cache; {script}"));
         let functions = load(&scene.symfs(), &module(path, digits, MODULE));

@@ -26,12 +26,12 @@ fn functions_and_stubs_are_where_objdump_shows_them() {
 }
 
 #[test]
-fn a_stripped_file_names_only_what_it_exports() {
+fn a_stripped_file_names_what_it_exports_and_the_rest_by_address() {
     let scene = Scene::new();
     scene.sh("gcc -shared -fPIC p.c -o p; strip p -o bare; strip -K hidden p -o thin");
     let [hidden, work] = ["hidden", "work"].map(|label| scene.offset("", "p", label));
     assert_eq!(describe(&scene.functions("bare"), work), "work+0");
-    assert_eq!(describe(&scene.functions("bare"), hidden), "stripped");
+    assert_eq!(describe(&scene.functions("bare"), hidden), format!("bare:{hidden:#x}+0"));
     assert_eq!(describe(&scene.functions("thin"), work), "work+0");
     assert_eq!(describe(&scene.functions("thin"), hidden), "hidden+0");
 }

@@ -34,7 +34,8 @@ fn a_stripped_file_is_probed_by_address() {
     let stripped = shop.resolve(&format!("app:{start:#x}")).functions.remove(0);
     let full = shop.resolve("full:hidden").functions.remove(0);
     assert_eq!(stripped.name, format!("{start:#x}"));
-    assert_eq!((stripped.exits, stripped.own_code), (full.exits, full.own_code));
+    assert_eq!(format!("{:?}", stripped.exits), format!("{:?}", full.exits));
+    assert_eq!(stripped.own_code, full.own_code);
     shop.assert_refuses("app:hidden", "stripped, so install its debug file or give an address");
     shop.assert_refuses(&format!("app:{:#x}", start + 4), &format!("starts at {start:#x}"));
     shop.assert_refuses("app:0x7fff00000000", "not in the file's code");

@@ -1,7 +1,9 @@
 //! Resolves names in real files. Expected addresses come from binutils.
 
+mod builds;
 mod files;
 mod names;
+mod points;
 mod processes;
 
 use std::{fs, path::PathBuf, process::Command};
@@ -80,5 +82,5 @@ fn resolve(text: &str, processes: &[Process]) -> Result<Resolved> {
 }
 
 fn resolve_all(specs: &[UserSpec], lookup: &FunctionLookup) -> Result<Resolved> {
-    search(specs, lookup, &mut |_, result| result)
+    search(specs, &[], lookup, &mut |_, result| result)
 }

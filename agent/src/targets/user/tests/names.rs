@@ -106,10 +106,13 @@ fn a_resolver_is_never_probed() {
 
 #[test]
 fn force_trades_a_hazard_for_a_return_probe() {
-    // Without a size or unwind information, nothing tells where this function ends.
-    let source = r#"__asm__(".text; .globl bare; .type bare, %function; bare: nop; ret");
-        int main(void) {}"#;
-    let shop = Workshop::with(&[("a.c", source)]);
+    // It has no size or unwind information, and holds bytes that may be data.
+    let jump = if cfg!(target_arch = "aarch64") { "b" } else { "jmp" };
+    let source = format!(
+        r#"__asm__(".text; .globl bare; .type bare, %function; bare: nop; {jump} 1f; .long 1; 1: ret");
+        int main(void) {{}}"#
+    );
+    let shop = Workshop::with(&[("a.c", &source)]);
     shop.run("gcc a.c -o app");
     shop.assert_refuses("app:bare", "--force overrides");
     let spec = UserSpec::parse(&shop.spec("app:bare")).unwrap();
@@ -118,7 +121,7 @@ fn force_trades_a_hazard_for_a_return_probe() {
         &FunctionLookup { processes: &[], force: true, limit: 1, ..FunctionLookup::default() },
     )
     .unwrap();
-    assert_eq!(resolved.functions[0].exits, Exits::ReturnAddress);
+    assert!(matches!(resolved.functions[0].exits, Exits::ReturnAddress));
 }
 
 #[test]
@@ -130,9 +133,14 @@ fn inlining_is_reported() {
         assert!(resolved.functions[0].inlined, "{compiler}");
         assert!(resolved.notes[0].ends_with("is inlined in 2 places, whose runs are not counted"));
         assert_eq!(shop.resolve("app:main").notes, [""; 0]);
-        shop.assert_refuses("app:gone", "was inlined everywhere");
+        assert!(
+            matches!(shop.resolve("app:gone").functions[0].exits, Exits::Span(_)),
+            "{compiler}"
+        );
     }
     shop.run("gcc -g -gsplit-dwarf -O2 a.c -o app");
+    assert!(shop.resolve("app:both").notes[0].contains("is inlined in 2 places"));
+    shop.run("rm *.dwo");
     assert!(shop.resolve("app:both").notes[0].contains("to show all inlining"));
 }
 

@@ -1,0 +1,50 @@
+//! Spans in Debian's own programs, with default flags.
+
+use std::fs;
+
+use crate::{
+    agent::{Results, Running, succeed},
+    running::wait_until,
+    workload::Workload,
+};
+
+#[test]
+fn pythons_collections_are_as_many_as_it_counts_itself() {
+    const SCRIPT: &str = "import gc, posix\n\
+        kept = [[n] for n in range(30000)]\n\
+        gc.disable()\n\
+        print(sum(it['collections'] for it in gc.get_stats()), flush=True)\n\
+        posix._exit(0)";
+    let (own_count, notes) = succeed(&format!(
+        "spe-agent stat --from gc=usdt:python3.11:python:gc__start --to usdt:python3.11:gc__done \
+         -o /tmp/gc.csv -- python3.11 -IS -c \"{SCRIPT}\""
+    ));
+    let results = Results::parse(&fs::read("/tmp/gc.csv").unwrap(), notes);
+    let own_count: u64 = own_count.trim().parse().unwrap();
+    assert!(own_count > 30);
+    assert_eq!(results.calls("gc"), (own_count, 0));
+}
+
+#[test]
+fn nginxs_requests_are_as_many_as_its_workers_log() {
+    const SETTINGS: &str = "user root; daemon off; worker_processes 2; pid /tmp/nginx/pid; events {} \
+        http { access_log /tmp/nginx/log; server { listen 127.0.0.1:8099; return 200 hi; } }";
+    succeed(
+        "mkdir -p /tmp/nginx /var/lib/nginx; for it in passwd group; do echo root:x:0:0:::: >> /etc/$it; done",
+    );
+    fs::write("/tmp/nginx/settings", SETTINGS).unwrap();
+    let server = Workload::start("exec /usr/sbin/nginx -e stderr -c /tmp/nginx/settings");
+    let children = format!("/proc/{0}/task/{0}/children", server.pid());
+    wait_until("two workers", || {
+        fs::read_to_string(&children).unwrap().split_whitespace().count() == 2
+    });
+    let agent = Running::start_by_default(&format!(
+        "--format csv --from request=u:nginx:ngx_http_process_request \
+         --to u:nginx:ngx_http_free_request -p {} --tree",
+        server.pid()
+    ));
+    succeed("for it in $(seq 20); do wget -qO- http://127.0.0.1:8099/; done");
+    wait_until("the log", || fs::read_to_string("/tmp/nginx/log").unwrap().lines().count() == 20);
+    assert_eq!(agent.results().calls("request"), (20, 0));
+    succeed(&format!("kill {}", server.pid()));
+}
