@@ -37,6 +37,7 @@ mod maps;
 mod marked_calls;
 mod moved_code;
 mod nesting;
+mod newest_perf;
 mod overwrites;
 mod perf;
 mod periods;

@@ -51,6 +51,17 @@ fn a_process_that_the_agent_did_not_start_survives_and_its_parent_sees_no_stop()
 }
 
 #[test]
+fn a_process_survives_beside_an_agent_in_a_pid_namespace() {
+    let inside = format!(
+        "sh -c 'until [ -s /tmp/inside ]; do sleep 0.1; done; moves back; moves remap' & \
+         spe-agent stat -u {BIN}/moves:hot -p \\$! --tree -I 100 -o /tmp/inside"
+    );
+    let (output, notes) = succeed(&format!("unshare -p -f --mount-proc sh -c \"{inside}\""));
+    assert_eq!(output, "moved\nsurvived\n".repeat(2), "{notes}");
+    assert_contains(&notes, "has moved hot (moves) to other memory");
+}
+
+#[test]
 fn a_copy_at_another_address_makes_the_calls_unknown() {
     assert_unknown(&count(&hot(), "moves beside").1);
 }

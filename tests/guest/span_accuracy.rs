@@ -42,11 +42,12 @@ fn user_instructions_are_exact_and_an_inlined_function_reads_its_length() {
 
 #[test]
 fn the_probes_are_out_within_the_noise_also_where_a_function_shares_a_point() {
+    let exact = count(&format!("{IN_USER_CODE} -e instructions:u"));
     for more in [String::new(), functions("spans", &["begin", "end"])] {
         let results = count(&format!("{IN_USER_CODE} {more} -e instructions"));
         for span in ["calls", "usdt"] {
             let (mean, noise) = mean(&results, span, "instructions");
-            assert_near(mean, 1000.0, AROUND + noise);
+            assert_near(mean, exact.per_call(span, "instructions:u"), noise);
             assert!(noise < 150.0);
         }
     }

@@ -37,7 +37,7 @@ fn spans_in_user_code_overlap_share_points_and_have_their_own_threads_marks() {
         );
     }
     // Each thread's last round never ends.
-    assert_eq!((results.known_calls("round"), results.per_call("round", MARKS)), (200, 12.0));
+    assert_eq!((results.count("round", "calls"), results.per_call("round", MARKS)), (200, 12.0));
     assert_eq!((results.calls("middle"), results.count("marks", MARKS)), ((200, 0), 2400));
 }
 

@@ -74,7 +74,7 @@ pub fn all() -> Vec<Boot> {
     // The longest come first, so that the others fill the time beside them.
     let mut boots = Vec::from(Arch::ALL.map(functions));
     boots.extend(faults::boots());
-    boots.push(recordings());
+    boots.extend([recordings(), newest_perf()]);
     boots.extend(serving());
     boots.extend(servers());
     for kernel in Kernel::aliases() {
@@ -108,6 +108,13 @@ fn recordings() -> Boot {
         guest,
         vec!["record", "record_files", "recordings"],
     )
+}
+
+/// Only x86 defers the call chains of user code.
+fn newest_perf() -> Boot {
+    let extras = vec![Extra::Workloads, Extra::NewestPerf];
+    let guest = Guest { extras, ..Guest::new(Arch::Amd64, "latest") };
+    Boot::new("amd64 latest perf".into(), guest, vec!["newest_perf"])
 }
 
 fn serving() -> [Boot; 3] {

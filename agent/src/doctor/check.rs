@@ -50,7 +50,9 @@ impl Id {
             Self::Lockdown => {
                 "no kprobes, and no names for callers in the kernel or data in BPF maps"
             }
-            Self::PidNamespace => "-p and -t are refused",
+            Self::PidNamespace => {
+                "-p and -t reach only this namespace, and -u needs them or a command"
+            }
             Self::Cgroups => "-G is refused",
             Self::Btf => "kernel functions get kprobes, whose cost stays in the counts",
             Self::FentryProgram => "-b cannot count",

@@ -25,6 +25,8 @@ pub enum Extra {
     Module,
     /// Debian 13's perf, which is that of Linux 6.12
     Perf,
+    /// The perf of Debian 13's backports, which is as new as the latest kernel
+    NewestPerf,
     /// Debian's systemd, which then is the first process
     Systemd,
     /// Debian's sqlite3, pigz, jq, protoc and gofmt, with their inputs in /jobs
@@ -76,6 +78,7 @@ impl Extra {
                 debian::unpack_with_dependencies(arch, "systemd", "bookworm", tree)
             })?],
             Self::Perf => vec![perf(arch)?],
+            Self::NewestPerf => vec![perf_of(arch, "trixie-backports", "newest")?],
             Self::Judged => vec![judged(arch)?, workspace().join("tests/judge")],
         })
     }
@@ -103,16 +106,20 @@ pub fn judged(arch: Arch) -> Result<PathBuf> {
     })
 }
 
+pub fn perf(arch: Arch) -> Result<PathBuf> {
+    perf_of(arch, "trixie", "debian")
+}
+
 /// It needs a newer C library than the guest's, so it keeps its own loader and libraries. The tree
 /// also runs where it lies, as `usr/local/bin/perf`.
-pub fn perf(arch: Arch) -> Result<PathBuf> {
+fn perf_of(arch: Arch, release: &str, name: &str) -> Result<PathBuf> {
     const LAUNCHER: &str = r#"#!/bin/sh
 home=${0%/*}/../../../opt/perf
 exec "$home"/ld-linux-* --library-path "$home" "$home/perf" "$@"
 "#;
-    cache::entry_for(&format!("debian-perf-{arch}"), &LAUNCHER, |tree| {
+    cache::entry_for(&format!("{name}-perf-{arch}"), &LAUNCHER, |tree| {
         let packages = tempfile::tempdir_in(tree)?;
-        debian::unpack_with_dependencies(arch, "linux-perf", "trixie", packages.path())?;
+        debian::unpack_with_dependencies(arch, "linux-perf", release, packages.path())?;
         let (home, bin) = (tree.join("opt/perf"), tree.join("usr/local/bin"));
         [&home, &bin].into_iter().try_for_each(fs::create_dir_all)?;
         fs::rename(packages.path().join("usr/bin/perf"), home.join("perf"))?;
