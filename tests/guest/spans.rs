@@ -1,7 +1,7 @@
 //! Spans between points of every kind, system calls, and `--tree`.
 
 use crate::{
-    agent::{assert_contains, assert_refused, stat_command, stat_during, succeed},
+    agent::{assert_contains, assert_near, assert_refused, stat_command, stat_during, succeed},
     workload::{BIN, MARKS, Workload, functions},
 };
 
@@ -54,7 +54,7 @@ fn spans_reach_into_the_kernel_and_system_calls_go_by_their_names() {
         "done",
     );
     assert_eq!((results.calls("sys:getppid"), results.calls("sys:mount")), ((2400, 0), (0, 0)));
-    assert_eq!(results.per_call("wakes", MARKS), 2.0);
+    assert_near(results.per_call("wakes", MARKS), 2.0, 0.0);
     for span in ["sleeps", "kernel", "sys:clock_nanosleep"] {
         assert_eq!((results.calls(span), results.count(span, MARKS)), ((200, 0), 0), "{span}");
         assert!(results.per_call(span, "duration_time") >= 100e3, "{span}");

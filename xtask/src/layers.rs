@@ -14,8 +14,8 @@ use crate::workspace;
 /// The lowest first. Modules of one layer do not import each other.
 const LAYERS: [&[&str]; 13] = [
     &["base", "progress"],
-    &["sys", "spe", "disassembly", "event"],
-    &["symbol"],
+    &["sys", "spe", "disassembly"],
+    &["event", "symbol"],
     &["perfdata"],
     &["model"],
     &["output", "profile", "targets"],

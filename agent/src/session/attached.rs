@@ -158,10 +158,10 @@ impl AttachedTarget {
         self.hook.into_iter().flat_map(|hook| self.points.iter().map(|it| it.0).chain([hook]))
     }
 
-    /// The hook at which a span ends, unless it is of one pair with that at which it begins.
-    pub fn end_hook(&self) -> Option<Hook> {
+    /// Its hook, and the one at which a span ends, unless the two are one pair.
+    pub fn outer_hooks(&self) -> [Option<Hook>; 2] {
         let end = self.points.iter().find(|(_, begins)| !begins).map(|(hook, _)| *hook);
-        end.filter(|&end| end != Hook::SystemCall || self.hook != Some(end))
+        [self.hook, end.filter(|&end| end != Hook::SystemCall || self.hook != Some(end))]
     }
 
     fn has_unlike_points(&self) -> bool {

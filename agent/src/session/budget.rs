@@ -109,7 +109,7 @@ impl Session {
         if attached.hooks().any(|hook| !self.calibrating.knows(hook)) {
             return ASSUMED_COST;
         }
-        let mut cost = self.counting.cost(attached, class);
+        let mut cost = self.counting.cost(attached.outer_hooks(), class);
         // As if every measured call logged a window, which most do until they are very many.
         if self.sampler.is_some() && attached.logs_windows() {
             cost.measured += cost.window;

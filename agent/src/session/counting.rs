@@ -5,11 +5,12 @@ use std::{mem, time::Duration};
 use agent_common::{Reading, Tuning, threads::Switches};
 use anyhow::Result;
 
-use super::{attached::AttachedTarget, backend::Backend, callers::CallerAccounting};
+use super::{backend::Backend, callers::CallerAccounting};
 use crate::{
     base::{Cpu, Slot},
     event::Selection,
     model::Method,
+    probe::Hook,
     profile::{BpfStats, Cores, CpuView, Merge, MuxGroup, Pools, ProbeCost, Times, TotalsDelta},
 };
 
@@ -152,9 +153,8 @@ impl<B: Backend + ?Sized> Counting<B> {
         Merge { cores, pools, events, view, method: *method, owner, detached }
     }
 
-    /// The time cost of a hook on a class of CPUs.
-    pub fn cost(&self, attached: &AttachedTarget, class: Option<usize>) -> ProbeCost {
-        let (hook, end_hook) = (attached.hook, attached.end_hook());
+    /// The time cost of a target's hook, and of the one that ends a span, on a class of CPUs.
+    pub fn cost(&self, [hook, end_hook]: [Option<Hook>; 2], class: Option<usize>) -> ProbeCost {
         let cost = |hook| self.cores.cost(class, self.statistics, self.backend.index_of(hook));
         let mut first = hook.map(cost).unwrap_or_default();
         // A point is calibrated with a whole span's work but for the last reading, and with one trap.

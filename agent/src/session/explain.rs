@@ -22,7 +22,7 @@ pub fn probes(
         if let Some(obstacle) = code.obstacle() {
             notes.note(format_args!("probes cannot see {label}: {obstacle}"));
         }
-        for hook in attached.hook.into_iter().chain(attached.end_hook()) {
+        for hook in attached.outer_hooks().into_iter().flatten().collect::<BTreeSet<_>>() {
             notes.detail(format_args!("{label}: {hook}"));
         }
         if let TargetKind::Kernel(KernelFunction { module: Some(module), .. }) = code

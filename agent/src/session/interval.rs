@@ -122,7 +122,8 @@ impl Session {
                 callers.check_room(blocks.values(), notes);
             }
             let classes = 0..counting.cores.classes.len();
-            let costs: Vec<_> = classes.map(|it| counting.cost(attached, Some(it))).collect();
+            let costs: Vec<_> =
+                classes.map(|it| counting.cost(attached.outer_hooks(), Some(it))).collect();
             found.pooled.add_probe_time(&counting.cores, &costs, &mut probe_time);
             if let Some(sampled) = self.sampler.as_mut().zip(sampled.as_mut()) {
                 add_memory(
@@ -282,7 +283,7 @@ fn add_memory(
             ran_without_spe |= activity.effort.calls() > 0 && calls > 0;
             continue;
         };
-        *time += counting.cost(attached, class).window * memory.windows as f64;
+        *time += counting.cost(attached.outer_hooks(), class).window * memory.windows as f64;
         memory.status += Status::DETACHED.when(block.was_detached());
         *block.memory.get_or_insert_default() += memory;
     }
