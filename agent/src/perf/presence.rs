@@ -3,7 +3,7 @@
 //! The kernel stops a CPU's events for good when it goes offline, as all CPUs but one do while the
 //! host is suspended. The descriptors stay valid, and nothing tells their owner.
 
-use std::{collections::BTreeMap, io, mem, os::fd::AsRawFd};
+use std::{collections::BTreeMap, io, mem, os::fd::AsRawFd, thread, time::Duration};
 
 use anyhow::Result;
 use nix::{
@@ -15,10 +15,15 @@ use tokio::net::unix::pipe::Receiver;
 use super::{group::open_dummy, perf_event::PerfEvent};
 use crate::base::{Cpu, CpuSet};
 
+/// A CPU without a stable clock holds its time still while its tick is late, as under a busy
+/// hypervisor. This is two of the slowest ticks.
+const LONGEST_STANDSTILL: Duration = Duration::from_millis(20);
+
 /// An event that counts nothing, and so shows only whether its CPU's events still run.
 struct DummyEvent {
     event: PerfEvent,
     running: u64,
+    has_stopped: bool,
 }
 
 pub struct Witnesses(BTreeMap<Cpu, DummyEvent>);
@@ -26,7 +31,13 @@ pub struct Witnesses(BTreeMap<Cpu, DummyEvent>);
 impl DummyEvent {
     /// A witness that still runs proves the same of the events opened on `cpu` after it.
     fn open(cpu: Cpu) -> Result<Self> {
-        Ok(Self { event: open_dummy(cpu, PerfEvent::open)?, running: 0 })
+        Ok(Self { event: open_dummy(cpu, PerfEvent::open)?, running: 0, has_stopped: false })
+    }
+
+    /// Whether the running time has grown since the last call.
+    fn has_run(&mut self) -> io::Result<bool> {
+        let now = self.event.read()?.map_or(self.running, |reading| reading.running);
+        Ok(mem::replace(&mut self.running, now) != now)
     }
 }
 
@@ -52,14 +63,19 @@ impl Witnesses {
 
     /// The CPUs whose events have run at all since the last call.
     pub fn have_run(&mut self) -> io::Result<CpuSet> {
-        let mut cpus = CpuSet::default();
-        for (&cpu, DummyEvent { event, running }) in &mut self.0 {
-            let now = event.read()?.map_or(*running, |reading| reading.running);
-            if mem::replace(running, now) != now {
-                cpus.insert(cpu);
+        let mut silent = Vec::new();
+        for witness in self.0.values_mut().filter(|it| !it.has_stopped) {
+            if !witness.has_run()? {
+                silent.push(witness);
             }
         }
-        Ok(cpus)
+        if !silent.is_empty() {
+            thread::sleep(LONGEST_STANDSTILL);
+        }
+        for witness in silent {
+            witness.has_stopped = !witness.has_run()?;
+        }
+        Ok(self.0.iter().filter(|(_, it)| !it.has_stopped).map(|(&cpu, _)| cpu).collect())
     }
 }
 
