@@ -22,6 +22,9 @@ const PLANNED: f64 = 0.8;
 const LOOKS_IN_RESERVE: f64 = 4.0;
 /// Extra looks to hold back for uprobes, whose breakpoints go only after a grace period.
 const LOOKS_FOR_BREAKPOINTS: f64 = 2.0;
+/// A thread that hits a breakpoint while it is being removed waits in the kernel, and no probe sees
+/// that. The wait has been seen to take 7 to 9 ms.
+const WAIT_AT_REMOVAL: Duration = Duration::from_millis(10);
 /// Attaching and detaching take time, and patch the kernel's code.
 const SHORTEST_PERIOD: Duration = Duration::from_millis(200);
 const LONGEST_PERIOD: Duration = Duration::from_secs(1);
@@ -238,6 +241,9 @@ impl Governor {
         let credit = credit_of_others.unwrap_or(self.credit + PLANNED * self.slack - for_others);
         if reserve <= credit {
             return Order::Measure(every);
+        }
+        if self.has_breakpoints {
+            self.credit -= WAIT_AT_REMOVAL.as_nanos() as f64;
         }
         self.pause = Some(Pause {
             rate,

@@ -233,3 +233,14 @@ fn by_default_a_short_burst_after_a_calm_time_detaches_nothing() {
     let flat_out = cpu_load(&[480_000], &[256], false);
     assert_eq!(governor.look(5 * LOOK, vec![flat_out], 0.0), Order::Measure(vec![256]));
 }
+
+#[test]
+fn the_wait_for_breakpoints_to_go_is_paid_back() {
+    for (has_breakpoints, order) in [(false, Order::Attach), (true, Order::StayDetached)] {
+        let mut governor = Governor::new(firm(0.01), 1, Some(SECOND), 1);
+        governor.has_breakpoints = has_breakpoints;
+        storm(&mut governor, Duration::ZERO);
+        let orders = [SECOND, SECOND + LOOK].map(|now| governor.look(now, Vec::new(), 0.0));
+        assert_eq!(orders[1], order);
+    }
+}
