@@ -97,12 +97,11 @@ impl Calibrator {
         let added = whole.zip(bare).map(|(whole, bare)| less(&whole, &bare));
         let mut outside =
             added.map(|it| less(&scaled(&it, f64::from(BATCH_CALLS) / f64::from(pairs)), &inside));
-        let in_span = outside.as_mut().filter(|_| matches!(subject.hook, Hook::Point(_)));
         // A span holds both halves of a trap, each at another place.
-        let share = if in_span.is_some() { 2.0 * LOOK_UP_SHARE } else { LOOK_UP_SHARE };
-        let in_call = in_span.unwrap_or(&mut inside);
-        for added in in_call.iter_mut().flatten().filter(|_| subject.hook.is_uprobe()) {
-            added.width = added.width.max(share * added.median);
+        let halves = if matches!(subject.hook, Hook::Point(_)) { 2.0 } else { 1.0 };
+        let both = inside.iter_mut().chain(outside.iter_mut().flatten());
+        for added in both.flatten().filter(|_| subject.hook.is_uprobe()) {
+            added.width = added.width.max(halves * LOOK_UP_SHARE * added.median);
         }
         for (lane, spreads) in [(inside_lane(hook), Some(inside)), (outside_lane(hook), outside)] {
             let places = spreads.into_iter().flatten().enumerate();
