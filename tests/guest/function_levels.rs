@@ -150,7 +150,10 @@ fn probes_inside_a_call_are_no_callees() {
     let mut timed = Workload::timed(0);
     let targets = functions("timed", &["calls_20_times", "add_first_13"]);
     let arguments = format!("{targets} --mem --spe-period 16384 --by sym -p {}", timed.pid());
-    let results = stat_during(&arguments, |_| _ = timed.time("calls_20_times", 2000));
+    // One steady loop can fall into step with the sampling.
+    let results = stat_during(&arguments, |_| {
+        (0..100).for_each(|burst| _ = timed.time("calls_20_times", 1 + burst));
+    });
     let total = results.total("calls_20_times", "mem-l1");
     let Some(records) = total.raw_count else {
         tell("(the total is unknown) ");

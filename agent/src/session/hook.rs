@@ -62,8 +62,16 @@ const KNOWN_PREFIXES: [&str; 8] = [
     "arch_counter_",
 ];
 
-/// What arm64 runs to step an instruction other than the last one, which an empty target never does.
-const STEPPING: [&str; 2] = ["sync_icache_aliases", "caches_clean_inval_pou"];
+/// What arm64 runs to step an instruction. An empty target never runs the first two, as it steps
+/// the same one each time, and the others are too short to be sure of a sample.
+const STEPPING: [&str; 6] = [
+    "sync_icache_aliases",
+    "caches_clean_inval_pou",
+    "_find_first_zero_bit",
+    "xol_free_insn_slot",
+    "user_enable_single_step",
+    "user_disable_single_step",
+];
 
 /// The way into and out of an interrupt on arm64, which lies outside the tracepoints around its
 /// handler. The last are those tracepoints' own code.
