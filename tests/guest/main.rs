@@ -2,6 +2,7 @@
 //! picks for each the modules that suit it.
 
 mod agent;
+mod any_source;
 mod budget;
 mod bursts;
 mod bystanders;

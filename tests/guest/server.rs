@@ -1,12 +1,21 @@
 //! Debian's redis, as it is shipped, under its own load generator.
 
 use crate::{
-    agent::{shell, stat_during, succeed},
+    agent::{Running, assert_contains, shell, stat_during, succeed, tell},
     running::wait_until,
     workload::Workload,
 };
 
 const ADDRESS: &str = "-h 127.0.0.1 -p 6379";
+
+fn start() -> Workload {
+    let server = Workload::start(
+        "exec redis-server --bind 127.0.0.1 --port 6379 --save '' --logfile /tmp/redis.log \
+         --enable-debug-command yes",
+    );
+    wait_until("redis", || shell(&format!("redis-cli {ADDRESS} ping")).stdout == b"PONG\n");
+    server
+}
 
 /// Leaves out the INFO that asks, and includes all before it.
 fn commands_processed() -> u64 {
@@ -17,10 +26,7 @@ fn commands_processed() -> u64 {
 
 #[test]
 fn the_calls_of_the_command_function_equal_the_servers_own_count() {
-    let server = Workload::start(
-        "exec redis-server --bind 127.0.0.1 --port 6379 --save '' --logfile /tmp/redis.log",
-    );
-    wait_until("redis", || shell(&format!("redis-cli {ADDRESS} ping")).stdout == b"PONG\n");
+    let server = start();
     let before = commands_processed();
     let mut after = 0;
     let results =
@@ -31,4 +37,40 @@ fn the_calls_of_the_command_function_equal_the_servers_own_count() {
         });
     assert!(after - before > 600, "{before} and {after}");
     assert_eq!(results.calls("call"), (after - before, 0));
+}
+
+#[test]
+fn without_a_target_the_slow_command_is_found_among_the_traffic_and_counted() {
+    let server = start();
+    succeed(&format!("redis-cli {ADDRESS} debug populate 50000"));
+    let traffic =
+        Workload::start(&format!("exec redis-benchmark {ADDRESS} -l -c 2 -t set,get > /dev/null"));
+    let slow = format!("redis-cli {ADDRESS} -i 0.1 -r");
+    let hidden = Workload::start(&format!("exec {slow} -1 keys 'none*' > /dev/null"));
+    let pid = server.pid();
+    let (_, notes) = succeed(&format!("spe-agent stat -p {pid} --timeout 100"));
+    drop(hidden);
+    tell(&format!("\n{notes}"));
+    let chosen: Vec<_> = notes.lines().filter(|line| line.contains("chose ")).take(3).collect();
+    assert_contains(&chosen.join("\n"), "chose keysCommand (redis-");
+
+    // The same choice, while the slow command comes a known number of times.
+    let repeat =
+        notes.lines().find_map(|line| line.split_once("choice: spe-agent stat ")).unwrap().1;
+    let agent = Running::start_by_default(&repeat.replace("--timeout 100", "--format csv"));
+    succeed(&format!("{slow} 10 keys 'none*'"));
+    assert_eq!(agent.results().calls("keysCommand"), (10, 0));
+    drop(traffic);
+}
+
+#[test]
+fn without_a_target_a_command_keeps_its_output_and_status_however_soon_it_ends() {
+    let soon = shell("spe-agent stat -- sh -c 'echo out; exit 3'");
+    assert_eq!((soon.status.code(), &*soon.stdout), (Some(3), &b"out\n"[..]));
+    let idle = shell("spe-agent stat -- sh -c 'sleep 5; echo out; exit 3'");
+    assert_eq!((idle.status.code(), &*idle.stdout), (Some(3), &b"out\n"[..]));
+    let (_, notes) =
+        succeed("spe-agent stat --timeout 300 -- sh -c 'redis-server --test-memory 8 > /dev/null'");
+    assert_contains(&notes, "chose memtest_");
+    assert_contains(&notes, "seconds elapsed");
 }

@@ -114,7 +114,7 @@ fn recordings() -> Boot {
 fn newest_perf() -> Boot {
     let extras = vec![Extra::Workloads, Extra::NewestPerf];
     let guest = Guest { extras, ..Guest::new(Arch::Amd64, "latest") };
-    Boot::new("amd64 latest perf".into(), guest, vec!["newest_perf"])
+    Boot::new("amd64 latest perf".into(), guest, vec!["any_source", "newest_perf"])
 }
 
 fn serving() -> [Boot; 3] {

@@ -6,13 +6,13 @@ use anyhow::{Result, ensure};
 use clap::value_parser;
 
 use crate::{
-    base::CpuSet,
+    base::{CpuSet, Process},
     event::{Pmus, Resolver},
     model::{Dimension, Method},
     perf::{MAX_PERIOD, SpeOptions, USUAL_BUDGET},
     profile::{CpuView, Limits},
     serve::TargetRequest,
-    session::{AccountingChoice, MemoryPlan, OverheadPolicy, Plan},
+    session::{AccountingChoice, ChosenTargets, MemoryPlan, OverheadPolicy, Plan},
     symbol::{DsoLoader, SearchPaths},
     sys::{Topology, tracefs},
     targets::{Cgroup, TargetFlags, TargetSpecs, Targets, ThreadFilter},
@@ -191,6 +191,16 @@ impl TargetArgs {
 impl MeasureArgs {
     pub fn names_targets(&self) -> bool {
         self.targets.names_functions() || !self.targets.programs.is_empty()
+    }
+
+    pub fn add_targets(&mut self, ChosenTargets { kernel, user }: ChosenTargets) {
+        self.targets.kernel.extend(kernel);
+        self.targets.user.extend(user);
+    }
+
+    /// Narrows the run to a process and its descendants.
+    pub fn follow(&mut self, process: Process) {
+        (self.filter.pid, self.filter.tree) = (vec![process.to_string()], true);
     }
 
     /// The overhead budget of `top` and `serve`, which are left running and so have one by default.

@@ -13,6 +13,7 @@ mod recording;
 mod report;
 mod serve;
 mod stat;
+mod stat_choice;
 mod stat_page;
 mod top;
 mod values;
@@ -32,7 +33,7 @@ use crate::{
 #[derive(Parser)]
 #[command(name = "spe-agent", version, args_override_self = true)]
 enum Command {
-    /// Count events for each call of functions and BPF programs, with memory levels where SPE exists
+    /// Count events for each call of functions and BPF programs; without a target, of the costliest functions
     Stat(Box<stat::StatArgs>),
     /// Rank the loaded BPF programs, or the given targets, by their cost on a live screen
     Top(Box<top::TopArgs>),
@@ -42,7 +43,7 @@ enum Command {
     List(list::ListArgs),
     /// Try what this host supports, and give the remedy for what it does not
     Doctor(doctor::DoctorArgs),
-    /// Write SPE's samples to a perf.data file, for `report` and for perf
+    /// Write samples of SPE, cycles or a timer to a perf.data file, for `report` and for perf
     Record(Box<record::RecordArgs>),
     /// Show where the loads of a recording came from, by function or by other keys
     Report(Box<report::ReportArgs>),

@@ -9,20 +9,32 @@ use crate::{
     base::CpuSet,
     event::{Pmus, SpePmuEvent},
     output::{Format, Notes, file},
-    perf::{self, Privileges, RecordConfig, RecordScope, RingNeeds},
-    record::{self, RecordPlan, Rotation, Snapshots, Trigger, ring_size},
+    perf::{
+        self, Privileges, RecordConfig, RecordScope, RingNeeds, SampleFields, SampledCounter,
+        SampledStack,
+    },
+    record::{self, EventRequest, RecordPlan, Rotation, Snapshots, Trigger, ring_size},
     sys::{Topology, bpf, page_size},
     targets::ThreadFilter,
 };
 
 #[derive(clap::Args)]
 pub struct RecordArgs {
-    /// SPE in perf's syntax, such as `arm_spe/load_filter=1,min_latency=30/u` [default: loads, stores and branches, with jitter]
+    /// Events in perf's syntax, such as `arm_spe/load_filter=1,min_latency=30/u` or cycles:pp [default: SPE, else cycles, else cpu-clock]
     #[arg(short, long = "event", value_name = "EVENTS")]
     events: Vec<String>,
-    /// Sample one in N operations
-    #[arg(short, long, value_name = "N", default_value_t = 65_536, value_parser = value_parser!(u64).range(1..=perf::MAX_PERIOD))]
-    count: u64,
+    /// Sample one in N operations or events [default for SPE: 65536]
+    #[arg(short, long, value_name = "N", value_parser = value_parser!(u64).range(1..=perf::MAX_PERIOD))]
+    count: Option<u64>,
+    /// Sample each event this many times a second; not for SPE [default: 4000]
+    #[arg(short = 'F', long, value_name = "HZ", conflicts_with = "count", value_parser = value_parser!(u64).range(1..))]
+    freq: Option<u64>,
+    /// Record call chains, by frame pointers; not with SPE
+    #[arg(short = 'g')]
+    chains: bool,
+    /// The same as -g
+    #[arg(long, value_name = "METHOD", value_parser = ["fp"])]
+    call_graph: Option<String>,
     /// Each CPU's buffers for mappings and for samples, in pages or as sizes [default: 512K,4M, or what may be locked]
     #[arg(short, long, value_name = "DATA[,SPE]")]
     mmap_pages: Option<Buffers>,
@@ -41,7 +53,7 @@ pub struct RecordArgs {
     #[command(flatten)]
     output: RecordOutputArgs,
     #[command(flatten)]
-    _always: PerfArgs,
+    perfs: PerfArgs,
 
     /// Record for as long as this command runs, and exit with its status
     #[arg(trailing_var_arg = true, help_heading = None::<&str>)]
@@ -60,6 +72,9 @@ struct ScopeArgs {
     /// These processes, with their threads and what they start
     #[arg(short, long, value_name = "PIDS")]
     pid: Vec<String>,
+    /// These threads alone
+    #[arg(short, long, value_name = "TIDS", conflicts_with_all = ["pid", "all_cpus"])]
+    tid: Vec<String>,
 }
 
 #[derive(clap::Args)]
@@ -82,7 +97,7 @@ struct RecordOutputArgs {
     quiet: bool,
 }
 
-/// perf's flags for what is always done.
+/// perf's flags for what SPE always does. Any of them gives a counter's samples their accesses.
 #[derive(clap::Args)]
 struct PerfArgs {
     #[arg(short = 'd', long, hide = true, short_aliases = ['T', 'W'], overrides_with = "no_data")]
@@ -143,12 +158,26 @@ impl RecordArgs {
             self.snapshot.is_none() || !matches!(switch_output, Some(Trigger::Time(_))),
             "snapshots come on SIGUSR2, not in time; give --switch-output=signal or a size"
         );
-        let filter = ThreadFilter::parse(&self.scope.pid, &[], &[], false)?;
+        let filter = ThreadFilter::parse(&self.scope.pid, &self.scope.tid, &[], false)?;
         let (topology, pmus) = (Topology::of_host()?, Pmus::of_host()?);
         let privileges = Privileges::of_process(topology.online.len())?;
         let cpus = topology.choose(self.scope.cpus.as_ref())?;
-        let events =
-            record::choose_events(&self.events, self.count, (&pmus, &cpus), privileges, notes)?;
+        let has_chains = self.chains || self.call_graph.is_some();
+        let stack = if has_chains { SampledStack::Chain } else { SampledStack::None };
+        let request = EventRequest {
+            lists: &self.events.iter().map(String::as_str).collect::<Vec<_>>(),
+            period: self.count,
+            frequency: self.freq,
+            fields: SampleFields { stack, has_access: self.perfs.data },
+            pmus: &pmus,
+            cpus: &cpus,
+            privileges,
+        };
+        let (events, counters) = request.choose(notes)?;
+        ensure!(
+            self.snapshot.is_none() || counters.is_empty(),
+            "--snapshot needs SPE; to keep only the latest samples, give --switch-output and --switch-max-files"
+        );
         ensure!(
             self.snapshot.is_none() || events.iter().all(SpePmuEvent::has_timestamps),
             "--snapshot needs timestamps; drop ts_enable=0"
@@ -164,14 +193,17 @@ impl RecordArgs {
             data,
             aux: aux.or(self.snapshot.and_then(|it| it.bytes).map(|bytes| bytes as usize)),
             watches_kernel_code: privileges.samples_cpus
-                && events.iter().any(SpePmuEvent::samples_kernel),
+                && (events.iter().any(SpePmuEvent::samples_kernel)
+                    || counters.iter().any(SampledCounter::samples_kernel)),
             online_cpus: topology.online.len(),
             sampled_cpus: events.iter().map(|event| event.cpus.len()).sum(),
             page_size: page_size(),
         };
         let record_config = RecordConfig {
             events,
+            counters,
             scope,
+            threads: filter.threads.clone(),
             online: topology.online.clone(),
             sizes: needs.fit(privileges.lockable)?,
             overwrites: self.snapshot.is_some(),

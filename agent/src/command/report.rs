@@ -19,7 +19,7 @@ use crate::{
         html,
         report::{RecordingReport, Remarks, ReportFormat, ReportParts},
     },
-    replay::{self, Counted, Query, Recording},
+    replay::{self, Counted, Query, Recording, StackUse},
     symbol::DsoLoader,
 };
 
@@ -45,6 +45,9 @@ pub struct ReportArgs {
     /// Only samples with a function in their call chains whose name matches
     #[arg(short, long, value_name = "REGEX", value_parser = Regex::new)]
     parent: Option<Regex>,
+    /// Rank functions by their samples and those of their callees together
+    #[arg(long, conflicts_with_all = ["interval", "header_only"])]
+    children: bool,
     /// Make a table for every MS milliseconds
     #[arg(short = 'I', long = "interval", alias = "interval-print", value_name = "MS")]
     interval: Option<NonZeroU64>,
@@ -96,23 +99,39 @@ impl ReportArgs {
     fn keys(&self, format: ReportFormat) -> Vec<Dimension> {
         match (&*self.sort, format) {
             _ if self.header_only => Vec::new(),
-            ([], ReportFormat::Folded) => vec![Dimension::Comm],
+            ([], _) if self.stacks(format).is_some() => vec![Dimension::Comm],
             ([], _) => vec![Dimension::Comm, Dimension::Dso, Dimension::Sym],
             (lists, _) => IndexSet::<_>::from_iter(lists.concat()).into_iter().collect(),
         }
     }
 
+    fn stacks(&self, format: ReportFormat) -> Option<StackUse> {
+        match format {
+            _ if self.children => Some(StackUse::Children),
+            ReportFormat::Folded => Some(StackUse::Folded),
+            ReportFormat::Svg | ReportFormat::Pprof => Some(StackUse::Drawn),
+            _ => None,
+        }
+    }
+
     fn refuse_conflicts(&self, keys: &[Dimension], format: ReportFormat) -> Result<()> {
-        use Dimension::{Cacheline, Data, Line, Pid, Sym};
+        use Dimension::{Cacheline, Comm, Cpu, Data, Line, Pid, Sym, Tid};
 
         ensure!(
             self.event.is_none() || self.rank.is_none_or(|rank| rank == Ranking::Samples),
             "-e and --rank both say what to rank by; leave one out"
         );
-        if format == ReportFormat::Folded {
+        let has_rows =
+            matches!(format, ReportFormat::Text | ReportFormat::Csv | ReportFormat::Json);
+        ensure!(
+            !self.children
+                || has_rows && keys.iter().all(|key| [Comm, Pid, Tid, Cpu, Sym].contains(key)),
+            "--children gives text, csv or json, sorted by sym and any of comm, pid, tid and cpu; -o x.svg draws the same"
+        );
+        if !has_rows && format != ReportFormat::Html {
             ensure!(
                 self.interval.is_none() && !self.header && !self.header_only,
-                "folded stacks have no place for intervals or a header; choose a period with --time, or another --format"
+                "stacks have no place for intervals or a header; choose a period with --time, or another --format"
             );
         }
         ensure!(
@@ -136,7 +155,7 @@ impl ReportArgs {
                 "contended lines rank by their loads from other caches; leave out -e, and see --rank"
             );
             ensure!(
-                matches!(format, ReportFormat::Text | ReportFormat::Csv | ReportFormat::Json),
+                has_rows,
                 "contended lines are printed as text, csv or json; choose one with --format"
             );
         }
@@ -150,12 +169,18 @@ pub fn run(args: ReportArgs) -> Result<()> {
     }
     let path = args.output.as_deref();
     let format = format_for(path, args.named_format, ReportFormat::value_variants())?;
-    let keys = args.keys(format);
+    let (mut keys, stacks) = (args.keys(format), args.stacks(format));
     args.refuse_conflicts(&keys, format)?;
+    // A stack has its sample's function already.
+    keys.retain(|&key| key != Dimension::Sym || !args.children);
     let loader = &DsoLoader::open(&args.symbols.search(&args.input))?;
     let mut source = args.input.open()?;
     let mut destination = source.destination(path, &args.symbols.search(&args.input))?;
     ensure!(format != ReportFormat::Html || !destination.is_terminal(), html::NOT_FOR_A_TERMINAL);
+    ensure!(
+        !matches!(format, ReportFormat::Svg | ReportFormat::Pprof) || !destination.is_terminal(),
+        "that format is not for a terminal; name a file with -o"
+    );
     let parts = match (args.header_only, args.header) {
         (true, _) => ReportParts::Header,
         (false, true) => ReportParts::HeaderAndRows,
@@ -169,7 +194,7 @@ pub fn run(args: ReportArgs) -> Result<()> {
         wants_extent: parts != ReportParts::Rows,
         ranking: args.rank,
         parent: args.parent,
-        by_stack: format == ReportFormat::Folded,
+        stacks,
     };
     if let Some(milliseconds) = args.interval {
         let nanoseconds =
@@ -201,13 +226,14 @@ pub fn run(args: ReportArgs) -> Result<()> {
         extent: extent.clone(),
         parts,
         has_intervals,
+        has_children: args.children,
         limit,
     };
     let printed = match page {
         Some(page) => destination.write(page.draw(&report).as_bytes()),
         None => report.print(format, destination.file()),
     };
-    if matches!(format, ReportFormat::Csv | ReportFormat::Folded) {
+    if !matches!(format, ReportFormat::Text | ReportFormat::Json | ReportFormat::Html) {
         Remarks::log_losses(outcome);
     }
     remarks.log();

@@ -7,18 +7,18 @@ use clap::{ArgGroup, builder::NonEmptyStringValueParser, value_parser};
 
 use super::{
     measure::{LONGEST_TIME, MeasureArgs, SubcommandOptions},
-    stat_page,
+    stat_choice, stat_page,
 };
 use crate::{
     model::Dimension,
     output::{Format, Notes, OutputOptions, Printer, Sink, file},
-    session::{Plan, Schedule, Signals},
+    session::{Child, Plan, Schedule, Signals},
     sys::{bpf, open_files},
     targets::MAX_TARGETS,
 };
 
 #[derive(clap::Args)]
-#[command(group = ArgGroup::new("target").args(["programs", "kernel", "user", "from", "to"]).multiple(true).required(true))]
+#[command(group = ArgGroup::new("subject").args(["programs", "kernel", "user", "from", "to", "pid", "tid", "cgroup", "all_cpus", "command"]).multiple(true).required(true))]
 pub struct StatArgs {
     /// Count the calls of all processes, even with a command
     #[arg(short, long)]
@@ -122,20 +122,38 @@ pub fn run(args: StatArgs) -> Result<u8> {
     runtime.block_on(async {
         let mut signals = Signals::catch()?;
         Notes::never_block()?;
-        let status = Box::pin(count(args, format, file, &mut signals, &mut notes)).await;
+        let mut started = None;
+        let counted = count(args, (format, file), &mut started, &mut signals, &mut notes);
+        let status = match (Box::pin(counted).await, started) {
+            (Err(error), Some(child)) => {
+                notes.release();
+                notes.note(format_args!("the command runs on, but nothing is counted: {error:#}"));
+                stat_choice::outlast(child, &mut signals).await.map(|status| status.max(1))
+            }
+            (status, _) => status,
+        };
         signals.wait_for(Notes::flush(), || 0).await;
         status
     })
 }
 
 async fn count(
-    args: StatArgs,
-    format: Format,
-    file: Option<Sink>,
+    mut args: StatArgs,
+    (format, file): (Format, Option<Sink>),
+    started: &mut Option<Child>,
     signals: &mut Signals,
     notes: &mut Notes,
 ) -> Result<u8> {
+    // Without targets, this finds a mistake in the flags before anything is sampled or started.
     let mut plan = args.plan(&format)?;
+    if !args.measure.names_targets() {
+        let command = (&*args.command, !args.all_cpus);
+        let choice = stat_choice::choose(&mut args.measure, command, started, signals, notes);
+        if let Some(status) = choice.await? {
+            return Ok(status);
+        }
+        plan = args.plan(&format)?;
+    }
     if format == Format::Html && plan.memory.is_some() {
         plan.by.extend([Dimension::Sym, Dimension::Line]);
     }
@@ -164,7 +182,7 @@ async fn count(
     if let Some(page) = &mut printer.page {
         stat_page::prepare(page, &mut schedule, overhead_policy)?;
     }
-    Box::pin(schedule.run(session, printer, signals, notes)).await
+    Box::pin(schedule.run((session, started.take()), printer, signals, notes)).await
 }
 
 impl StatArgs {

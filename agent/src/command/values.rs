@@ -69,7 +69,7 @@ impl ValueEnum for Ranking {
 
 impl ValueEnum for ReportFormat {
     fn value_variants<'a>() -> &'a [Self] {
-        &[Self::Text, Self::Csv, Self::Json, Self::Folded, Self::Html]
+        &[Self::Text, Self::Csv, Self::Json, Self::Folded, Self::Html, Self::Svg, Self::Pprof]
     }
 
     fn to_possible_value(&self) -> Option<PossibleValue> {
@@ -79,6 +79,8 @@ impl ValueEnum for ReportFormat {
             Self::Csv => value("csv").help("RFC 4180, with a header"),
             Self::Json => value("json").help("One object"),
             Self::Folded => value("folded").help("A line for each call stack, for flame graphs"),
+            Self::Svg => value("svg").help("A flame graph"),
+            Self::Pprof => value("pprof").help("pprof's profile, packed with gzip"),
             Self::Html => value("html").help("One page, with charts"),
         })
     }

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 pub mod generic;
 mod pmu;
 mod resolve;
+mod sampled;
 mod spe;
 mod syntax;
 #[cfg(test)]
@@ -13,6 +14,7 @@ mod tests;
 pub use generic::EventCode;
 pub use pmu::{Pmu, Pmus};
 pub use resolve::Resolver;
+pub use sampled::{Precision, SampleRate, SampledEvent};
 pub use spe::SpePmuEvent;
 pub use syntax::Modifiers;
 

@@ -58,7 +58,7 @@ impl SpePmuEvent {
         let named: Vec<_> = pmus.named(head).into_iter().filter(|pmu| pmu.is_spe()).collect();
         if named.is_empty() {
             let known: Vec<_> = pmus.iter().filter(|it| it.is_spe()).map(|it| &*it.name).collect();
-            bail!("only SPE is recorded; write arm_spe/TERMS/, or name {}", known.join(" or "));
+            bail!("SPE is recorded alone; write arm_spe/TERMS/, or name {}", known.join(" or "));
         }
         let modifiers = Modifiers::parse(letters)? | of_group;
         ensure!(

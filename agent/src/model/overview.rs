@@ -10,6 +10,8 @@ use crate::base::Time;
 
 pub struct Overview {
     pub lines: RecordingProfile,
+    /// A row for each call stack, if the recording has call chains.
+    pub stacks: Option<RecordingProfile>,
     /// `None` if no sample has a time.
     pub timeline: Option<Sliced>,
     pub latencies: Latencies,

@@ -31,6 +31,15 @@ impl Rank {
         }
     }
 
+    /// How many records or samples the figure rests on.
+    pub fn samples(self, counts: &Counts) -> u64 {
+        match self {
+            Self::Records | Self::Event(_) => self.of(counts),
+            Self::Sampled(event) => counts.sampled.get(&event).map_or(0, |amount| amount.count),
+            Self::Latency | Self::Stall => counts.memory.load_records(),
+        }
+    }
+
     pub fn of(self, counts: &Counts) -> u64 {
         match self {
             Self::Records => counts.records,

@@ -1,6 +1,6 @@
-//! Collects SPE data and sideband records from the kernel, for a recording.
+//! Collects samples and sideband records from the kernel, for a recording.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
 
@@ -35,7 +35,8 @@ impl Capture {
     pub fn open(record_config: &RecordConfig) -> Result<Self> {
         let mut all_rings: Vec<_> = record_config.online.iter().map(CpuRings::empty).collect();
         let (already, cpus) = (open_files::count()?, all_rings.len());
-        let make_room = |threads| require_files(already, cpus, threads);
+        let each = 1 + record_config.counters.len().max(1);
+        let make_room = |threads| require_files(already, cpus, each * threads);
         let mut witnesses = None;
         let mut add = |subject| {
             all_rings.iter_mut().try_for_each(|cpu_rings| cpu_rings.add(subject, record_config))
@@ -49,10 +50,14 @@ impl Capture {
             RecordScope::Command => {
                 make_room(1).and_then(|()| add(EventScope::Thread(Thread(0))))?;
             }
-            RecordScope::Processes(processes) => add_threads(processes, make_room, add)?,
+            RecordScope::Processes(processes) => {
+                add_threads(processes, &record_config.threads, make_room, add)?;
+            }
         }
         ensure!(
-            all_rings.iter().any(|cpu_rings| cpu_rings.spe.is_some()),
+            all_rings
+                .iter()
+                .any(|cpu_rings| cpu_rings.spe.is_some() || !cpu_rings.counters.is_empty()),
             "the processes of -p have ended; name one that is running"
         );
         let kernel_code = (record_config.sizes.kernel_code.into_iter())
@@ -91,7 +96,22 @@ impl Capture {
 
     pub fn start_sampling(&mut self) -> Result<()> {
         self.spe_mut().for_each(CpuSpe::allow_sampling);
-        if self.starts_on_exec { Ok(()) } else { self.restart() }
+        if self.starts_on_exec {
+            return Ok(());
+        }
+        self.counters()
+            .try_for_each(|(event, _)| event.enable())
+            .context("cannot start sampling")?;
+        self.restart()
+    }
+
+    /// For each id that a counter's sample can have, that counter's position in the configuration.
+    pub fn counter_ids(&self) -> Result<BTreeMap<u64, usize>> {
+        self.counters().map(|(event, position)| Ok((event.id()?, *position))).collect()
+    }
+
+    fn counters(&self) -> impl Iterator<Item = &(PerfEvent, usize)> {
+        self.all_rings.iter().flat_map(|cpu_rings| &cpu_rings.counters)
     }
 
     /// Makes all samples so far visible. Hardware otherwise holds them until a ring is half full.
@@ -100,6 +120,9 @@ impl Capture {
     }
 
     pub fn stop_sampling(&mut self) -> Result<()> {
+        self.counters()
+            .try_for_each(|(event, _)| event.disable())
+            .context("cannot stop sampling")?;
         self.spe_mut().try_for_each(CpuSpe::stop)
     }
 
@@ -133,14 +156,17 @@ impl Capture {
     }
 }
 
+/// The `sampled` threads come first, since the first event on a CPU decides which rings it has.
 fn add_threads(
     processes: &[Process],
+    sampled: &[Thread],
     make_room: impl Fn(usize) -> Result<()>,
     mut add: impl FnMut(EventScope) -> Result<()>,
 ) -> Result<()> {
     let mut known = BTreeSet::new();
     for search in 0..THREAD_SEARCHES {
         let threads = processes.iter().filter_map(|process| process.threads().ok()).flatten();
+        let threads = sampled.iter().copied().chain(threads);
         let new: Vec<_> = threads.filter(|&thread| known.insert(thread)).collect();
         make_room(known.len())?;
         let subject = if search == 0 { EventScope::Thread } else { EventScope::Newcomer };
@@ -149,7 +175,7 @@ fn add_threads(
     Ok(())
 }
 
-/// Beyond those `already` open, a thread needs two files per CPU, and a CPU one for BPF programs.
-fn require_files(already: usize, cpus: usize, threads: usize) -> Result<()> {
-    open_files::require(already + OTHER_FILES + cpus * (2 * threads + 1), "record fewer threads")
+/// Beyond those `already` open, each CPU needs `events` files, and one for BPF programs.
+fn require_files(already: usize, cpus: usize, events: usize) -> Result<()> {
+    open_files::require(already + OTHER_FILES + cpus * (events + 1), "record fewer threads")
 }

@@ -24,6 +24,8 @@ pub struct CpuRings {
     pub spe: Option<CpuSpe>,
     /// One event for each thread. On a CPU with SPE, they write to SPE's data ring.
     pub tracking: Vec<PerfEvent>,
+    /// The events of counters, each with its position in the configuration.
+    pub counters: Vec<(PerfEvent, usize)>,
     /// The ring of the first tracking event, on a CPU without SPE.
     plain: Option<DataRing>,
 }
@@ -39,7 +41,7 @@ pub enum EventScope {
 
 impl CpuRings {
     pub fn empty(cpu: Cpu) -> Self {
-        Self { cpu, spe: None, tracking: Vec::new(), plain: None }
+        Self { cpu, spe: None, tracking: Vec::new(), counters: Vec::new(), plain: None }
     }
 
     /// Opens and starts a ring that reports the loading and unloading of BPF programs.
@@ -50,10 +52,13 @@ impl CpuRings {
         Ok(Self { plain, tracking: vec![event], ..Self::empty(cpu) })
     }
 
-    /// Opens the SPE and tracking events for `subject`. Skips a thread that has ended.
+    /// Opens the sampling and tracking events for `subject`. Skips a thread that has ended.
     pub fn add(&mut self, subject: EventScope, record_config: &RecordConfig) -> Result<()> {
         let (sampled, sizes) = (record_config.event_on(self.cpu), record_config.sizes);
-        if let Some(sampled) = sampled {
+        let is_named = |&thread| subject == EventScope::Thread(thread);
+        let is_sampled =
+            record_config.threads.is_empty() || record_config.threads.iter().any(is_named);
+        if let Some(sampled) = sampled.filter(|_| is_sampled) {
             let Some(event) = self.open(record_config.spe(sampled), subject, "SPE")? else {
                 return Ok(());
             };
@@ -72,6 +77,21 @@ impl CpuRings {
                 self.plain = Some(map_data(&event, sizes.data)?);
             }
             self.tracking.push(event);
+        }
+        // A newcomer may have inherited the counters, and would then be sampled twice.
+        if is_sampled && self.owner().is_some() && !matches!(subject, EventScope::Newcomer(_)) {
+            self.add_counters(subject, record_config)?;
+        }
+        Ok(())
+    }
+
+    fn add_counters(&mut self, subject: EventScope, record_config: &RecordConfig) -> Result<()> {
+        for (position, counter) in record_config.counters.iter().enumerate() {
+            let event = &counter.sampled.event;
+            if event.cpus.contains(self.cpu) {
+                let opened = self.open(record_config.counter(counter), subject, &event.label)?;
+                self.counters.extend(opened.map(|opened| (opened, position)));
+            }
         }
         Ok(())
     }

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Errors that mean that the host lacks an event, which is no reason to stop.
-const UNSUPPORTED: [Errno; 5] =
+pub(super) const UNSUPPORTED: [Errno; 5] =
     [Errno::ENOENT, Errno::EINVAL, Errno::EOPNOTSUPP, Errno::ENOSYS, Errno::ENXIO];
 
 /// Events that the user wants scheduled together, or one event.
@@ -153,7 +153,7 @@ pub fn is_supported(kind: u32, config: u64) -> Option<bool> {
     }
 }
 
-fn event_attributes(event: &Event) -> perf_event_attr {
+pub(super) fn event_attributes(event: &Event) -> perf_event_attr {
     let modifiers = event.modifiers;
     let has = |modifier| modifiers.contains(modifier);
     let mut attr = attributes(event.kind, event.config);

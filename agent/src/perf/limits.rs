@@ -50,7 +50,7 @@ impl Privileges {
     }
 }
 
-fn setting(name: &str) -> Result<i64> {
+pub(super) fn setting(name: &str) -> Result<i64> {
     let path = format!("/proc/sys/kernel/{name}");
     let value = fs::read_to_string(&path).ok().and_then(|text| text.trim().parse().ok());
     value.with_context(|| format!("cannot read {path}; this needs a kernel with perf events"))

@@ -91,6 +91,13 @@ impl PerfEvent {
         Errno::result(unsafe { sys::ioctls::DISABLE(self.0.as_raw_fd(), 0) }).map(drop)
     }
 
+    /// The id in its samples, and in those of the copies that tasks inherit.
+    pub fn id(&self) -> Result<u64, Errno> {
+        let mut id = 0;
+        // SAFETY: the descriptor is open, and the kernel writes one word.
+        Errno::result(unsafe { sys::ioctls::ID(self.0.as_raw_fd(), &raw mut id) }).map(|_| id)
+    }
+
     pub fn set_period(&self, period: u64) -> Result<(), Errno> {
         // SAFETY: the descriptor is open, and the kernel reads one word.
         let result =

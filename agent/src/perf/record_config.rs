@@ -5,9 +5,10 @@ use perf_event_open_sys::bindings::{self, perf_event_attr};
 use super::{
     limits::RingSizes,
     perf_event::{attributes, attributes_of, bytes_of},
+    sampled_counter::SampledCounter,
 };
 use crate::{
-    base::{Cpu, CpuSet, Process},
+    base::{Cpu, CpuSet, Process, Thread},
     event::{EventCode, Modifiers, SpePmuEvent},
 };
 
@@ -29,8 +30,12 @@ pub enum RecordScope {
 }
 
 pub struct RecordConfig {
+    /// A recording has SPE's events or counters, and never both.
     pub events: Vec<SpePmuEvent>,
+    pub counters: Vec<SampledCounter>,
     pub scope: RecordScope,
+    /// If there are any, only these threads are sampled. The others still report their mappings.
+    pub threads: Vec<Thread>,
     /// The online CPUs. All are watched, since a mapping is recorded only on the CPU that makes it.
     pub online: CpuSet,
     pub sizes: RingSizes,
@@ -52,22 +57,34 @@ impl RecordConfig {
 
     pub fn samples_kernel(&self) -> bool {
         self.events.iter().any(SpePmuEvent::samples_kernel)
+            || self.counters.iter().any(SampledCounter::samples_kernel)
     }
 
-    /// The events for the recording's header, with the SPE events first.
+    /// The events for the recording's header, with those that sample first.
     pub fn describe(&self) -> Vec<Described> {
         let spe = self.events.iter().map(|event| (&*event.label, self.spe(event)));
-        let all = spe.chain([("dummy:u", self.tracking(true))]);
+        let counters = self.counters.iter().map(|it| (&*it.sampled.event.label, self.counter(it)));
+        let all = spe.chain(counters).chain([("dummy:u", self.tracking(!self.events.is_empty()))]);
         all.map(|(name, attr)| Described { name: name.into(), attr: shortest(attr) }).collect()
     }
 
     pub(super) fn spe(&self, event: &SpePmuEvent) -> perf_event_attr {
-        let mut attr = self.scoped(attributes(event.pmu.kind, event.config));
+        let mut attr = self.sampling(attributes(event.pmu.kind, event.config));
         attr.__bindgen_anon_1.sample_period = event.period;
         // The kernel ignores these. perf looks for them before it reports on memory.
         attr.sample_type |= u64::from(bindings::PERF_SAMPLE_IP | bindings::PERF_SAMPLE_DATA_SRC);
         attr.set_exclude_user(event.modifiers.excludes(Modifiers::USER).into());
         attr.set_exclude_kernel((!event.samples_kernel()).into());
+        attr
+    }
+
+    pub(super) fn counter(&self, counter: &SampledCounter) -> perf_event_attr {
+        self.sampling(counter.attr)
+    }
+
+    fn sampling(&self, attr: perf_event_attr) -> perf_event_attr {
+        let mut attr = self.scoped(attr);
+        attr.set_inherit(attr.inherit() & u64::from(self.threads.is_empty()));
         attr
     }
 
@@ -113,7 +130,7 @@ fn dummy() -> perf_event_attr {
 }
 
 fn with_trailer(mut attr: perf_event_attr) -> perf_event_attr {
-    attr.sample_type = TRAILER.into();
+    attr.sample_type |= u64::from(TRAILER);
     attr.read_format = bindings::PERF_FORMAT_ID.into();
     attr.set_sample_id_all(1);
     attr

@@ -8,6 +8,7 @@ mod change;
 mod clock;
 mod code_map;
 mod cores;
+mod costliest;
 mod follow;
 #[cfg(test)]
 mod follow_tests;
@@ -34,6 +35,7 @@ pub use callers::CallerLedger;
 pub use change::{CallCounts, Effort, Sums, TotalsDelta};
 pub use clock::{ClockMap, ClockPair};
 pub use cores::{CoreClass, Cores, MuxGroup, Places};
+pub use costliest::{Costly, Evidence, SampledFrames, costliest};
 pub use follow::{Followed, ThreadWindowJoin};
 pub use governor::{CpuLoad, Governor, LOOK_EVERY, Limits, Order, ProbeLoad, Probed};
 pub use join::{DatumIndex, DetailSite, JoinDetails, JoinedRecords, Joiner, Pick};

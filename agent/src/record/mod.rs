@@ -17,6 +17,6 @@ mod survey;
 #[cfg(test)]
 mod tests;
 
-pub use events::choose_events;
+pub use events::EventRequest;
 pub use plan::{RecordPlan, Rotation, Snapshots, Trigger, ring_size};
 pub use run::run;

@@ -1,6 +1,6 @@
 //! Moves what the kernel writes into files.
 
-use std::{io, sync::Arc};
+use std::{collections::BTreeMap, io, sync::Arc};
 
 use anyhow::Result;
 
@@ -30,6 +30,7 @@ pub struct Recorder {
     pub(super) moved: MovedCode,
     pub(super) bpf: Bpf,
     pub(super) history: History,
+    counter_ids: BTreeMap<u64, usize>,
     flow: RecordSink,
     preamble: Arc<Preamble>,
     writer: Writer,
@@ -74,6 +75,7 @@ impl Recorder {
         let sampled: usize = plan.record_config.events.iter().map(|event| event.cpus.len()).sum();
         let room = (sampled * plan.record_config.sizes.aux).clamp(HISTORY_BYTES.0, HISTORY_BYTES.1);
         let mut recorder = Self {
+            counter_ids: capture.counter_ids()?,
             capture,
             destination,
             losses: Losses::default(),
@@ -117,6 +119,11 @@ impl Recorder {
     pub(super) fn drain(&mut self) -> Result<()> {
         let Self { capture, losses, build_ids, moved, bpf, history, flow, writer, .. } = self;
         capture.drain(|cpu, drained| match drained {
+            Drained::Record(words) if let Some(id) = RecordView(words).sampled_by() => {
+                if let Some(&position) = self.counter_ids.get(&id) {
+                    writer.sample(RecordView(words), position);
+                }
+            }
             Drained::Aux { position, bytes } => writer.aux(cpu, position, bytes),
             Drained::Record(words) => {
                 let record = RecordView(words);

@@ -219,8 +219,7 @@ fn warn_of(Losses { records, truncations }: Losses) {
     }
     if records > 0 {
         output::log(&format!(
-            "warning: {records} records of tasks and mappings were lost, so some samples may be \
-             misplaced; raise -m\n"
+            "warning: {records} records were lost, so some samples may be missing or misplaced; raise -m\n"
         ));
     }
 }

@@ -62,7 +62,7 @@ impl Recorder {
             RecordScope::Processes(processes) => processes.clone(),
             RecordScope::Command => Vec::new(),
         };
-        if !Process::ids_are_the_hosts() {
+        if !Process::ids_are_the_hosts() && !plan.record_config.events.is_empty() {
             notes.note(
                 "context packets have the host's thread ids, so samples may have no names; record in \
                  the host's PID namespace",

@@ -50,7 +50,7 @@ use machine::Machine;
 pub use overview::overview;
 pub use periods::Periods;
 use piece::WorkItem;
-pub use query::Query;
+pub use query::{Query, StackUse};
 use rayon::prelude::*;
 pub use survey::survey;
 use walker::Reached;

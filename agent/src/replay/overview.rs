@@ -4,7 +4,7 @@ use std::{mem, num::NonZeroU64, ops::RangeInclusive};
 
 use anyhow::Result;
 
-use super::{Counted, Query, Recording, count, latencies::latencies};
+use super::{Counted, Query, Recording, StackUse, count, latencies::latencies};
 use crate::{
     base::Time,
     model::{Dimension, Intervals, Overview, Rank, Sliced, drill::Ranking},
@@ -24,13 +24,17 @@ pub fn overview<'a>(
     let keys = mem::replace(&mut query.keys, vec![Dimension::Line, Dimension::Sym]);
     let asked = query.intervals.take();
     query.wants_extent = true;
-    let Counted { table: lines, extent, .. } = count(recording()?, query)?;
+    let Counted { table: lines, extent, outcome } = count(recording()?, query)?;
 
     if lines.rank == Rank::Stall {
         query.ranking = Some(Ranking::Stall);
     }
 
-    query.keys.clear();
+    (query.keys, query.stacks) = (vec![Dimension::Comm], Some(StackUse::Drawn));
+    let stacks = outcome.header.events.have_chains().then(|| count(recording()?, query));
+    let stacks = stacks.transpose()?.map(|counted| counted.table);
+
+    (query.keys, query.stacks) = (Vec::new(), None);
     let latencies = latencies(recording()?, query)?;
     let periods = query.filter.times.clone();
     let slice = |extent| {
@@ -51,7 +55,7 @@ pub fn overview<'a>(
     };
     let timeline = extent.map(slice).transpose()?;
     (query.keys, query.intervals) = (keys, None);
-    Ok(Overview { lines, timeline, latencies })
+    Ok(Overview { lines, stacks, timeline, latencies })
 }
 
 fn one_more(number: u64) -> NonZeroU64 {

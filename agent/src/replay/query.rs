@@ -42,8 +42,16 @@ pub struct Query {
     pub ranking: Option<Ranking>,
     /// Keeps only samples with a matching function in their call chains.
     pub parent: Option<Regex>,
-    /// Whether each call stack is to have its own rows.
-    pub by_stack: bool,
+    /// If there is one, each call stack has its own rows.
+    pub stacks: Option<StackUse>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum StackUse {
+    Folded,
+    Children,
+    /// For a flame graph or pprof, where a sample without a call chain is its own function alone.
+    Drawn,
 }
 
 /// The part of a row's key that changes seldom. What is not sorted by is left out.
@@ -68,7 +76,7 @@ impl Query {
     }
 
     pub(super) fn needs_chains(&self) -> bool {
-        self.has(Dimension::Caller) || self.parent.is_some() || self.by_stack
+        self.has(Dimension::Caller) || self.parent.is_some() || self.stacks.is_some()
     }
 
     pub(super) fn has_details(&self) -> bool {

@@ -91,15 +91,15 @@ enum RunEnd {
 }
 
 impl Schedule {
-    /// Runs to the end, and returns the exit status.
+    /// Runs to the end, and returns the exit status. The command may have been `started` already.
     pub async fn run(
         &self,
-        session: Session,
+        (session, started): (Session, Option<Child>),
         mut printer: Printer,
         signals: &mut Signals,
         notes: &mut Notes,
     ) -> Result<u8> {
-        let status = Box::pin(self.measure(session, &mut printer, signals, notes)).await;
+        let status = Box::pin(self.measure((session, started), &mut printer, signals, notes)).await;
         let unwritten = printer.unwritten_bytes();
         let flushed = signals.wait_for(printer.flush(), &unwritten).await.unwrap_or_else(|| {
             Err(anyhow!(
@@ -112,7 +112,7 @@ impl Schedule {
 
     async fn measure(
         &self,
-        mut session: Session,
+        (mut session, started): (Session, Option<Child>),
         printer: &mut Printer,
         signals: &mut Signals,
         notes: &mut Notes,
@@ -121,7 +121,7 @@ impl Schedule {
         // The notes belong before whatever the command prints.
         _ = time::timeout(PATIENCE, Notes::all_written()).await;
         let start = session.begin()?;
-        let mut child = Child::start(&self.command)?;
+        let mut child = if started.is_some() { started } else { Child::start(&self.command)? };
         let ending = self.count(&mut session, start, printer, signals, child.as_mut(), notes).await;
         let signal = match ending {
             Ok(RunEnd::Signalled(signal)) => signal,

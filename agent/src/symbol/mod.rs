@@ -24,7 +24,10 @@ pub use dso::{
     BuildId, Cache, Dso, DsoId, DsoLoader, DsoName, KERNEL_NAME, LoadedModule, RecordingHost,
     SearchPaths, VDSO_NAME, has_running_vdso, running_vdso,
 };
-pub use elf::{Binary, Dynamic, ElfSymbol, RealInode, resolve_in_root, without_deleted_mark};
+pub use elf::{
+    Binary, Dynamic, ElfSymbol, FrameRule, FrameRules, RealInode, StackCopy, resolve_in_root,
+    without_deleted_mark,
+};
 pub use functions::Functions;
 pub use kallsyms::{HIDDEN_ADDRESSES, Kallsyms, KernelSymbol};
 pub use live::{

@@ -26,7 +26,7 @@ const CGROUP_ROOTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
 #[derive(Clone, Default)]
 pub struct ThreadFilter {
     processes: Vec<Process>,
-    threads: Vec<Thread>,
+    pub threads: Vec<Thread>,
     pub cgroups: Vec<Cgroup>,
     /// Whether only the command and its descendants pass.
     pub command: bool,
@@ -149,6 +149,14 @@ impl ThreadFilter {
         } else {
             self.members().map(Process).collect()
         }
+    }
+
+    /// Whether a running thread passes. It reads `/proc`, and a command is not taken into account.
+    pub fn takes(&self, process: Process, thread: Thread) -> bool {
+        let is_listed = || self.threads.contains(&thread) || self.listed().contains(&process);
+        (self.address_spaces.is_empty() || is_listed())
+            && (self.cgroups.is_empty()
+                || self.members().any(|id| id == process.0 || id == thread.0))
     }
 
     /// The processes in whose mount namespaces files are looked up. Empty if the agent's will do.

@@ -38,8 +38,8 @@ pub use stacks::threads_inside;
 pub use tail_call_fix::kernel_series;
 pub use tail_calls::tail_called_programs;
 pub use user::{
-    Exits, ExtraProbe, FunctionLookup, UserFunction, UserPoint, UserSpec, list as user_functions,
-    list_usdt, moved_by,
+    Exits, ExtraProbe, FunctionLookup, SampledFiles, SampledFunction, UserFunction, UserPoint,
+    UserSpec, list as user_functions, list_usdt, moved_by,
 };
 pub use version::TargetVersion;
 

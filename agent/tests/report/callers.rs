@@ -1,8 +1,12 @@
-//! `--sort caller`, `--parent` and `--format folded`.
+//! `--sort caller`, `--parent`, `--children`, and the formats of stacks.
+
+use std::process::Command;
 
 use recording::{Event, Kind, Mapping, Recording, Sample, SampleType, Sideband};
+use serde_json::json;
 
 use crate::{
+    browser::Browser,
     captures,
     scene::{APP, CODE, FUNCTION_BYTES, KERNEL, Scene, function, ms, shop},
 };
@@ -123,6 +127,79 @@ fn stacks_are_folded_by_samples_or_by_latency() {
         "app;main;render;copy 1500, app;main;render;copy;copy_page 300, "
     );
     assert_eq!(folded("--sort pid,mem --parent parse"), "pid=100;l1;main;parse;copy 50, ");
+}
+
+#[test]
+fn children_have_their_callees_samples_and_a_recursive_function_has_each_once() {
+    let mut scene = copier();
+    plant(&mut scene, 10, PARSE, &[PARSE, PARSE, PARSE, MAIN], (LOAD_FROM_L1, 4));
+    let report = scene.report("--children");
+    assert_eq!(
+        report.ranked("comm,sym,children_samples,self_samples"),
+        [
+            "app main 70 2",
+            "app parse 60 10",
+            "app copy 58 55",
+            "app render 8 0",
+            "app copy_page 3 3"
+        ]
+    );
+    let csv = scene.run("--children --sort sym --limit 1 --format csv").text().to_owned();
+    assert_eq!(csv.lines().nth(1), Some("main,100.0,2.8571,70,2"));
+    let text = scene.run("--children").text().to_owned();
+    let row = |line: &str| line.split_whitespace().eq(["85.7%", "14.3%", "60", "app", "parse"]);
+    assert!(text.lines().any(row), "{text}");
+    assert!(scene.run("--children --sort dso").error().contains("sorted by sym"));
+    assert!(shop().run("--children").error().contains("record -g"));
+}
+
+#[test]
+fn a_flame_graph_has_each_stacks_share_and_level_in_a_browser() {
+    let Some(mut browser) = Browser::start() else { return };
+    let mut scene = copier();
+    scene.recording.synthesize(APP, &Sideband::Name("<a>&\u{ffff}\x1b".as_bytes()));
+    let boxes = "[...document.querySelectorAll('svg g')].map(it => \
+        Math.round(60 * it.querySelector('rect').getBBox().width / 1200) + ' ' + it.firstChild.textContent)\
+        .filter(it => it.includes('copy')).sort().join('; ')";
+    let drawn = |format| scene.run(&format!("--format {format} --rank samples")).text().to_owned();
+    let as_xml =
+        format!("new DOMParser().parseFromString({}, 'image/svg+xml')", json!(drawn("svg")));
+    assert_eq!(browser.evaluate(&format!("{as_xml}.querySelectorAll('parsererror').length")), 0);
+    for format in ["svg", "html"] {
+        browser.open(&drawn(format));
+        assert_eq!(
+            browser.evaluate(boxes),
+            "3 copy_page: 5.0%, its loads wait most for dram; 50 copy: 83.3%, its loads wait most for l1; \
+             8 copy: 13.3%, its loads wait most for dram"
+        );
+    }
+}
+
+#[test]
+fn go_reads_the_pprof_of_call_chains_and_of_spe() {
+    if !recording::can_run("go version") {
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("cpu.pb.gz");
+    // The second run writes over the first one's file.
+    let top = |scene: Scene, value: &str| {
+        scene.run(&format!("-o {}", file.display())).text();
+        let mut pprof = Command::new("go");
+        let top = pprof
+            .args(["tool", "pprof", "-top", "-symbolize=none", "-sample_index", value])
+            .arg(&file);
+        let top = String::from_utf8(top.output().unwrap().stdout).unwrap();
+        let rows = top.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+        let rows = rows.filter(|words| words.len() == 6 && words[1].ends_with('%'));
+        rows.map(|words| [words[5], words[0], words[3]].join(" ")).collect::<Vec<_>>()
+    };
+    assert_eq!(
+        top(copier(), "samples"),
+        ["copy 55 58", "copy_page 3 3", "main 2 60", "parse 0 50", "render 0 8"]
+    );
+    let own = shop().report("--sort sym").ranked("sym,records,records");
+    assert_eq!(top(shop(), "records")[0], own[0]);
 }
 
 #[test]

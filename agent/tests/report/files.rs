@@ -48,7 +48,7 @@ fn a_file_holds_what_its_name_says() {
         scene.run(&format!("-o {name}")).text();
         assert!(fs::read_to_string(scene.folder.path().join(name)).unwrap().starts_with(start));
     }
-    for name in ["a.svg", "a.PNG", "a.pdf", "a.parquet", "a.jsonl", "a.csv.gz", "a.json.zst"] {
+    for name in ["a.svgz", "a.PNG", "a.pdf", "a.parquet", "a.jsonl", "a.csv.gz", "a.json.zst"] {
         assert!(scene.run(&format!("-o {name}")).error().contains("end the name in .txt or .csv"));
         assert!(!scene.folder.path().join(name).exists());
     }

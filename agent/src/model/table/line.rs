@@ -13,6 +13,7 @@ use crate::{
 #[derive(Clone, Copy)]
 pub struct Line<'a>(pub(super) &'a RecordingProfile, pub(super) &'a PackedRow);
 
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Value<'a> {
     Text(&'a str),
     Number(Option<u32>),

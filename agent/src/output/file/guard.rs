@@ -40,12 +40,20 @@ impl FileContent {
             Self::Program
         } else if start.starts_with(PERF_DATA_MAGIC) {
             Self::Recording
-        } else if start.starts_with(b"PAR1") || !start.contains(&0) {
+        } else if start.starts_with(b"PAR1") || is_own_pprof(&start) || !start.contains(&0) {
             Self::Results
         } else {
             Self::OtherBinary
         })
     }
+}
+
+/// The comment in the gzip header of a pprof file, which tells it from an archive.
+pub const PPROF_COMMENT: &str = "pprof from spe-agent";
+
+fn is_own_pprof(start: &[u8]) -> bool {
+    let header = flate2::read::GzDecoder::new(start).header().cloned();
+    header.is_some_and(|header| header.comment() == Some(PPROF_COMMENT.as_bytes()))
 }
 
 /// Refuses a file that is read by this run, under any of its names.

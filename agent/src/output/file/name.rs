@@ -70,6 +70,8 @@ const FORMATS: &[&str] = &[
 ];
 /// `.data` alone is too common to promise a recording.
 const RECORDING: &str = "perf.data";
+/// pprof is always compressed.
+const PPROF: &str = "pb.gz";
 
 /// A format that a command can write.
 pub trait Extensions: Clone {
@@ -106,7 +108,7 @@ pub fn format_for<F: Extensions>(
 
 fn promise(path: &Path) -> Option<&'static str> {
     let name = format!(".{}", path.file_name()?.to_string_lossy().trim_end().to_lowercase());
-    let mut known = COMPRESSED.iter().chain(FORMATS).chain(&[RECORDING]).copied();
+    let mut known = [PPROF].iter().chain(COMPRESSED).chain(FORMATS).chain(&[RECORDING]).copied();
     // A file that is called `csv` has no extension.
     known.find(|&it| {
         let stem = name.strip_suffix(it).and_then(|rest| rest.strip_suffix('.'));

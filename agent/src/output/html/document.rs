@@ -94,6 +94,9 @@ impl PageSubject {
                     Some(Err(why)) => (card("Memory levels", "", &empty(why))),
                     None => {},
                 }
+                @if let Some(graph) = &self.flame_graph {
+                    (card("Flame graph", "Each function lies above its caller, and is as wide as its share.", graph))
+                }
                 @for it in &self.rankings { (ranking(it)) }
                 @for (title, tables) in &self.tables {
                     (card(title, "", &or_why(tables, |all| html! { @for it in all { (it) } })))

@@ -37,6 +37,8 @@ pub struct PageSubject {
     pub calls: Option<PageHistogram>,
     pub memory: Option<PageSection<MemorySection>>,
     pub rankings: Vec<RankingSection>,
+    /// Unlike the rest, it is drawn and escaped already.
+    pub flame_graph: Option<maud::Markup>,
     /// The tables of `--by caller` and `--by cacheline`, each under its title.
     pub tables: Vec<(&'static str, PageSection<Vec<Table>>)>,
 }

@@ -14,7 +14,7 @@ use crate::{
     model::{
         Dimension, Gap, Intervals, Line, Overview, Rank, RecordingProfile, Sliced, Value, share,
     },
-    output::report::{RecordingReport, Remarks, counted, facts, losses},
+    output::report::{RecordingReport, Remarks, counted, facts, flame, losses},
 };
 
 /// The limit on a table's rows, whatever `--limit` says.
@@ -82,6 +82,7 @@ impl Overview {
             tiles,
             memory: Some(memory),
             rankings: vec![rows, lines],
+            flame_graph: self.stacks.as_ref().map(flame::draw),
             ..PageSubject::default()
         }
     }

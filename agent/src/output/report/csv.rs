@@ -3,9 +3,10 @@
 use std::{borrow::Cow, io::Write};
 
 use anyhow::Result;
+use serde_json::Value as Json;
 
 use super::{
-    RecordingReport, ReportParts, STALL_NAMES, cachelines, header, json::latency, lost,
+    RecordingReport, ReportParts, STALL_NAMES, cachelines, children, header, json::latency, lost,
     print_lines, stall_figures,
 };
 use crate::{
@@ -36,6 +37,17 @@ pub fn print(report: &RecordingReport<'_>, out: &mut impl Write) -> Result<()> {
     }
     if let Some(lines) = &report.table.cachelines {
         return write_whole(out, &cachelines::csv(lines, report.limit)?);
+    }
+    if report.has_children {
+        let cell = |value| match value {
+            Json::Null => Cow::from(""),
+            Json::String(text) => inert::cell(&text).into_owned().into(),
+            number => number.to_string().into(),
+        };
+        let rows = children::rows(report).into_iter().take(report.limit);
+        let rows = rows.map(|row| row.values(report).into_iter().map(cell).collect());
+        let titles = children::titles(report).map(Cow::from).collect();
+        return write_whole(out, &render([titles].into_iter().chain(rows))?);
     }
     write_whole(out, &render([titles(report)].into_iter())?)?;
     print_lines(out, &report.lines(), |lines, _| {

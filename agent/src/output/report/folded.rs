@@ -4,9 +4,9 @@ use std::{fmt::Write as _, io::Write};
 
 use anyhow::Result;
 
-use super::{RecordingReport, print_lines};
+use super::{RecordingReport, frames_of_keys, print_lines};
 use crate::{
-    model::{Line, Rank, RecordingProfile, Value},
+    model::{Line, Rank, RecordingProfile},
     output::inert,
 };
 
@@ -15,12 +15,7 @@ pub fn print(report: &RecordingReport<'_>, out: &mut impl Write) -> Result<()> {
     print_lines(out, &report.lines(), |lines, _| {
         let mut text = String::new();
         for &line in lines {
-            let keys = table.keys.iter().map(|&key| match line.value(key) {
-                Value::Text(name) => frame(name),
-                Value::Number(Some(number)) => format!("{}={number}", key.name()),
-                Value::Address(Some(address)) => format!("{}={address:#x}", key.name()),
-                Value::Number(None) | Value::Address(None) => format!("{}=-", key.name()),
-            });
+            let keys = frames_of_keys(table, line).map(|key| frame(&key));
             let frames: Vec<_> = keys.chain(line.stack().iter().map(|name| frame(name))).collect();
             match weight(table, line) {
                 0 => {}
@@ -33,7 +28,7 @@ pub fn print(report: &RecordingReport<'_>, out: &mut impl Write) -> Result<()> {
 
 fn weight(table: &RecordingProfile, line: Line<'_>) -> u64 {
     match table.rank {
-        Rank::Sampled(event) => line.counts().sampled.get(&event).map_or(0, |amount| amount.count),
+        Rank::Sampled(_) => table.rank.samples(&line.counts()),
         _ => line.weight(),
     }
 }

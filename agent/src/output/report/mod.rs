@@ -1,14 +1,17 @@
-//! Prints the report of a recording: as text, CSV, JSON or folded stacks.
+//! Prints the report of a recording: as text, CSV or JSON, or as its stacks.
 
 mod cachelines;
+mod children;
 mod csv;
+pub(super) mod flame;
 mod folded;
 mod header;
 mod json;
+mod pprof;
 mod remarks;
 mod text;
 
-use std::{io::Write, ops::RangeInclusive};
+use std::{borrow::Cow, io::Write, ops::RangeInclusive};
 
 use anyhow::Result;
 pub(super) use header::facts;
@@ -20,7 +23,7 @@ use serde_json::Number;
 use super::{file::Extensions, write_whole};
 use crate::{
     base::Time,
-    model::{Counts, Line, Outcome, RecordingProfile, share},
+    model::{Counts, Line, Outcome, RecordingProfile, Value, share},
 };
 
 /// Rows are formatted on all cores, this many to a task.
@@ -33,6 +36,8 @@ pub enum ReportFormat {
     Json,
     Folded,
     Html,
+    Svg,
+    Pprof,
 }
 
 impl Extensions for ReportFormat {
@@ -43,6 +48,8 @@ impl Extensions for ReportFormat {
             Self::Json => &["json"],
             Self::Folded => &["folded"],
             Self::Html => &["html", "htm"],
+            Self::Svg => &["svg"],
+            Self::Pprof => &["pb.gz", "pprof"],
         }
     }
 }
@@ -63,6 +70,8 @@ pub struct RecordingReport<'a> {
     pub extent: Option<RangeInclusive<Time>>,
     pub parts: ReportParts,
     pub has_intervals: bool,
+    /// Whether the table is by stack, and rows are to be made of the functions in those.
+    pub has_children: bool,
     /// The most rows to show in each interval.
     pub limit: usize,
 }
@@ -74,6 +83,8 @@ impl RecordingReport<'_> {
             ReportFormat::Csv => csv::print(self, out),
             ReportFormat::Json => json::print(self, out),
             ReportFormat::Folded => folded::print(self, out),
+            ReportFormat::Svg => write_whole(out, &(flame::draw(self.table).into_string() + "\n")),
+            ReportFormat::Pprof => pprof::print(self, out),
             ReportFormat::Html => anyhow::bail!("a page is drawn from more than a report's rows"),
         }
     }
@@ -81,6 +92,19 @@ impl RecordingReport<'_> {
     fn lines(&self) -> Vec<Line<'_>> {
         self.table.intervals().flat_map(|lines| lines.into_iter().take(self.limit)).collect()
     }
+}
+
+/// A row's keys, as the outermost frames of its stack.
+fn frames_of_keys<'a>(
+    table: &'a RecordingProfile,
+    line: Line<'a>,
+) -> impl Iterator<Item = Cow<'a, str>> {
+    table.keys.iter().map(move |&key| match line.value(key) {
+        Value::Text(name) => name.into(),
+        Value::Number(Some(number)) => format!("{}={number}", key.name()).into(),
+        Value::Address(Some(address)) => format!("{}={address:#x}", key.name()).into(),
+        Value::Number(None) | Value::Address(None) => format!("{}=-", key.name()).into(),
+    })
 }
 
 /// The latency that a row has lost, and its percentage of the interval's.

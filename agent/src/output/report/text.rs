@@ -4,7 +4,7 @@ use std::{fmt::Write as _, io::Write};
 
 use anyhow::Result;
 
-use super::{RecordingReport, ReportParts, cachelines, header, print_lines, remarks};
+use super::{RecordingReport, ReportParts, cachelines, children, header, print_lines, remarks};
 use crate::{
     base::{EventIndex, Level},
     model::{Counts, Dimension, Gap, Header, Line, Rank, RecordingProfile, SpeEvent, Value},
@@ -30,6 +30,9 @@ pub fn print(report: &RecordingReport<'_>, out: &mut impl Write) -> Result<()> {
     }
     if let Some(lines) = &report.table.cachelines {
         return write_whole(out, &cachelines::text(lines, report.limit));
+    }
+    if report.has_children {
+        return write_whole(out, &children::text(report));
     }
     let (table, header) = (report.table, &report.outcome.header);
     let columns = columns(table, header);

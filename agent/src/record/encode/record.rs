@@ -83,6 +83,11 @@ impl<'a> RecordView<'a> {
         self.0.last_chunk::<TRAILER_WORDS>().map_or(0, |trailer| trailer[index])
     }
 
+    /// The kernel's id of the event, if this is a sample.
+    pub fn sampled_by(self) -> Option<u64> {
+        self.0.get(1).copied().filter(|_| self.kind() == abi::PERF_RECORD_SAMPLE)
+    }
+
     pub fn sideband(self) -> Option<Sideband> {
         Sideband::of_record(bytemuck::cast_slice(self.0))
     }

@@ -36,7 +36,10 @@ pub fn preamble(plan: &RecordPlan, conversion: Option<PerfRecord>) -> Result<Pre
     all.extend(cores.iter().find_map(|core| core.model).map(features::model));
     all.extend(kibibytes("/proc/meminfo", "MemTotal:").map(features::memory));
     all.extend(nodes().map(|nodes| features::nodes(&nodes)));
-    let setup = conversion.into_iter().chain([records::spe_info(&cores)]).collect();
+    let setup = conversion
+        .into_iter()
+        .chain((!cores.is_empty()).then(|| records::spe_info(&cores)))
+        .collect();
     Ok(Preamble::new(plan.record_config.describe(), all, setup))
 }
 

@@ -10,9 +10,12 @@ use std::{
 use super::contents::Contents;
 use crate::{
     base::Cpu,
+    perfdata::format::feature,
     record::{
         encode::{
-            FinalSizes, Mmap2, Preamble, RecordView, feature_table, features::Feature, records,
+            FinalSizes, Mmap2, Preamble, RecordView, feature_table,
+            features::{Feature, event_id},
+            records,
         },
         host::LoadedProgram,
     },
@@ -25,6 +28,7 @@ pub struct Writer {
     is_pipe: bool,
     preamble: Arc<Preamble>,
     contents: Contents,
+    has_counter_samples: bool,
     buffer: Vec<u8>,
     /// `size` counts all bytes, buffered ones too. `whole_size` ends at the last complete round.
     size: u64,
@@ -44,6 +48,7 @@ impl Writer {
             is_pipe,
             preamble,
             contents,
+            has_counter_samples: false,
             buffer,
             size,
             whole_size: size,
@@ -60,7 +65,14 @@ impl Writer {
     }
 
     pub fn has_samples(&self) -> bool {
-        !self.contents.aux_index.is_empty()
+        self.has_counter_samples || !self.contents.aux_index.is_empty()
+    }
+
+    /// Writes a counter's sample, under the id that the header has for the event at `position`.
+    pub fn sample(&mut self, RecordView(words): RecordView<'_>, position: usize) {
+        self.has_counter_samples = true;
+        self.put(bytemuck::cast_slice(&[words[0], event_id(position)]));
+        self.put(bytemuck::cast_slice(&words[2..]));
     }
 
     /// Writes a kernel record. `program` is the BPF program whose load it reports, if any.
@@ -133,6 +145,8 @@ impl Writer {
         let end = self.whole_size;
         self.contents.aux_index.retain(|&[offset, _]| offset < end);
         let mut features = [&self.preamble.features[..], &self.contents.features()].concat();
+        // With this feature, perf would look for AUX data.
+        features.retain(|it| !self.has_counter_samples || it.id != feature::AUX_INDEX);
         let finished = self.end_with(&mut features);
         if finished.is_err() {
             self.end_with(&mut [])?;

@@ -73,7 +73,9 @@ fn preamble(models: [Midr; 2]) -> Arc<Preamble> {
     };
     let record_config = RecordConfig {
         events: SpePmuEvent::resolve(&["arm_spe//"], 4096, &pmus, &online).unwrap(),
+        counters: Vec::new(),
         scope: RecordScope::Everyone,
+        threads: Vec::new(),
         online,
         sizes: needs.fit(None).unwrap(),
         overwrites: false,

@@ -13,7 +13,7 @@ use crate::{
     perfdata::SampleRecord,
     profile::{Sample, Source},
     replay::{
-        Query, ReplayContext, SampleFilter,
+        Query, ReplayContext, SampleFilter, StackUse,
         depth::Depth,
         locator::Locator,
         site::{CodeSite, DsoOffset},
@@ -50,13 +50,15 @@ impl DetailKeys {
 
 pub fn require_chains(query: &Query, has_chains: bool) -> Result<()> {
     let flag = match query {
-        Query { by_stack: true, .. } => "--format folded",
+        Query { stacks: Some(StackUse::Folded), .. } => "--format folded",
+        Query { stacks: Some(StackUse::Children), .. } => "--children",
         Query { parent: Some(_), .. } => "--parent",
-        _ => "--sort caller",
+        _ if query.has(Dimension::Caller) => "--sort caller",
+        _ => return Ok(()),
     };
     ensure!(
-        has_chains || !query.needs_chains(),
-        "{flag} needs call chains, and no sample has one; record with `perf record -g` or `perf mem record -g`, on another PMU than SPE, which gives none"
+        has_chains,
+        "{flag} needs call chains, and no sample has one; record with `spe-agent record -g`, `perf record -g` or `perf mem record -g`, on another PMU than SPE, which gives none"
     );
     Ok(())
 }
@@ -111,19 +113,26 @@ impl DetailKeyFinder {
         self.detail_key.stack.clear();
         let record = match sample.source {
             Source::Sample(record) if record.has_chain() => record,
+            _ if query.stacks == Some(StackUse::Drawn) && query.parent.is_none() => {
+                let (own, all) = (own_spot(context, locator, sample), SampleFilter::default());
+                self.detail_key.stack.extend(self.sites.find(context, &all, Depth::Function, own));
+                self.detail_key.caller =
+                    query.has(Dimension::Caller).then_some(Err(Gap::NoCallChain));
+                return true;
+            }
             _ => {
                 locator.findings.unchained += 1;
                 self.detail_key.caller = Some(Err(Gap::NoCallChain));
-                return query.parent.is_none() && !query.by_stack;
+                return query.parent.is_none() && query.stacks.is_none();
             }
         };
         locator.findings.chained += 1;
-        let callers = if query.parent.is_some() || query.by_stack { usize::MAX } else { 1 };
+        let callers = if query.parent.is_some() || query.stacks.is_some() { usize::MAX } else { 1 };
         self.unwind(context, locator, sample, record, callers);
         let passes = query.parent.as_ref().is_none_or(|parent| self.has_parent(context, parent));
         let caller = self.detail_key.stack.get(1).copied().ok_or(Gap::NoCaller);
         self.detail_key.caller = query.has(Dimension::Caller).then_some(caller);
-        if !query.by_stack {
+        if query.stacks.is_none() {
             self.detail_key.stack.clear();
         }
         passes

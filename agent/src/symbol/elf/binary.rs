@@ -15,6 +15,7 @@ use super::{
     dwarf_file::DwarfFile,
     dynamic::Dynamic,
     file::{self, ElfFile},
+    frame_rules::FrameRules,
     go::GoCode,
     inlining::Inlining,
     paths,
@@ -104,6 +105,10 @@ impl Binary {
 
     pub fn file_name(&self) -> String {
         self.path().file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    pub fn frame_rules(&self) -> FrameRules {
+        FrameRules::of(&self.file)
     }
 
     /// A path that opens the file, even if it is deleted or in another mount namespace.

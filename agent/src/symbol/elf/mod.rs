@@ -8,6 +8,7 @@ pub(super) mod debuginfod;
 pub(super) mod dwarf_file;
 mod dynamic;
 pub(super) mod file;
+mod frame_rules;
 mod go;
 mod inlining;
 pub(super) mod layout;
@@ -29,6 +30,7 @@ use std::ops::Range;
 
 pub use binary::Binary;
 pub use dynamic::Dynamic;
+pub use frame_rules::{FrameRule, FrameRules, StackCopy};
 pub use paths::{confined_to, of_descriptor, resolve_in_root, without_deleted_mark};
 pub use real_inode::RealInode;
 pub use symbols::ElfSymbol;

@@ -21,9 +21,9 @@ pub struct MappedFile {
     /// The path inside the process's root.
     pub path: PathBuf,
     is_deleted: bool,
-    inode: u64,
+    pub inode: u64,
     /// The addresses of the file's first executable mapping.
-    addresses: Range<Address>,
+    pub addresses: Range<Address>,
     file_offset: u64,
 }
 
@@ -107,8 +107,15 @@ impl AddressSpace {
             Ok(metadata) => FileId::of(&metadata) == binary.identity(),
             Err(_) => file.inode == binary.identity().inode || file.path == binary.path(),
         })?;
-        let (start, file_offset) = (file.addresses.start, file.file_offset);
-        Some(MappedCode { thread: self.thread, start, file_offset })
+        Some(self.code_of(file))
+    }
+
+    pub fn code_of(&self, file: &MappedFile) -> MappedCode {
+        MappedCode {
+            thread: self.thread,
+            start: file.addresses.start,
+            file_offset: file.file_offset,
+        }
     }
 
     fn link_to(&self, file: &MappedFile) -> PathBuf {
