@@ -1,5 +1,6 @@
 //! The command line: one file for each subcommand.
 
+mod annotate;
 mod config;
 mod doctor;
 mod dump;
@@ -47,6 +48,8 @@ enum Command {
     Record(Box<record::RecordArgs>),
     /// Show where the loads of a recording came from, by function or by other keys
     Report(Box<report::ReportArgs>),
+    /// Show a function of a recording as source and assembly, with each instruction's samples
+    Annotate(Box<annotate::AnnotateArgs>),
     /// Print a recording's SPE packets, as `perf report -D` does
     Dump(dump::DumpArgs),
     /// Write a row for each record of a recording, as CSV, JSON or Parquet
@@ -77,6 +80,7 @@ pub fn main() -> ExitCode {
         Command::Doctor(args) => doctor::run(&args),
         Command::Record(args) => record::run(*args),
         Command::Report(args) => report::run(*args).map(|()| 0),
+        Command::Annotate(args) => annotate::run(*args).map(|()| 0),
         Command::Dump(args) => dump::run(&args).map(|()| 0),
         Command::Export(args) => export::run(*args).map(|()| 0),
         Command::Completions(args) => manual::complete(&args).map(|()| 0),

@@ -17,7 +17,7 @@ use crate::{
     output::{
         file::format_for,
         html,
-        report::{RecordingReport, Remarks, ReportFormat, ReportParts},
+        report::{RecordingReport, Remarks, ReportFormat, ReportParts, ReportView},
     },
     replay::{self, Counted, Query, Recording, StackUse},
     symbol::DsoLoader,
@@ -25,14 +25,17 @@ use crate::{
 
 const ROWS_ON_A_TERMINAL: usize = 40;
 const ROWS_ON_A_PAGE: usize = 100;
+/// System calls and page faults.
+const USUAL_PARENT: &str = r"^(__\w+_)?sys_|^do_page_fault|^exc_page_fault";
 
 #[derive(clap::Args)]
 #[expect(clippy::struct_excessive_bools, reason = "they are flags")]
 pub struct ReportArgs {
     #[command(flatten)]
     input: InputArgs,
-    /// What makes a row: any of comm, pid, tid, cpu, dso, sym, pc, mem, tlb, daddr, paddr, line, data
-    /// and caller; or cacheline, for contended lines [default: comm,dso,sym]
+    #[expect(clippy::doc_markdown, reason = "it is the help")]
+    /// What makes a row: any of comm, pid, tid, cpu, dso, sym, pc, mem, tlb, daddr, paddr, line, data,
+    /// caller, symoff, addr, branch_from, branch_to, parent, snoop, locked and local_weight; or cacheline, for contended lines [default: comm,dso,sym]
     #[arg(short, long, value_name = "KEYS", value_parser = sort_keys)]
     sort: Vec<Box<[Dimension]>>,
     /// Rank by l1d-miss, l1d-access, llc-miss, llc-access, tlb-miss, tlb-access, branch-miss,
@@ -48,6 +51,15 @@ pub struct ReportArgs {
     /// Rank functions by their samples and those of their callees together
     #[arg(long, conflicts_with_all = ["interval", "header_only"])]
     children: bool,
+    /// Estimate each function's calls, its operations in a call and its callers, from SPE's branches
+    #[arg(long, conflicts_with_all = ["children", "sort", "event", "rank", "parent", "interval", "header_only", "dso", "symbol"])]
+    calls: bool,
+    /// Count the file's records by type
+    #[arg(long, conflicts_with_all = ["children", "calls", "sort", "interval", "header_only"])]
+    stats: bool,
+    /// perf's letter for the event to rank by: f, m, t, a, M, b or i
+    #[arg(long, value_name = "LETTERS", conflicts_with = "event", num_args = 0..=1, require_equals = true, default_missing_value = "i", value_parser = itrace_event)]
+    itrace: Option<&'static str>,
     /// Make a table for every MS milliseconds
     #[arg(short = 'I', long = "interval", alias = "interval-print", value_name = "MS")]
     interval: Option<NonZeroU64>,
@@ -72,8 +84,8 @@ pub struct ReportArgs {
     /// perf's flags that ask for what is done anyway
     #[arg(long, hide = true, short = 'n', short_alias = 'f', aliases = ["show-nr-samples", "force", "no-children", "mem-mode"])]
     stdio: bool,
-    /// Likewise, with --parent
-    #[arg(long, hide = true, short = 'x', requires = "parent")]
+    /// With --sort parent, leave out the row of samples that have none
+    #[arg(long, short = 'x')]
     exclude_other: bool,
     #[command(flatten)]
     filter: SampleFilterArgs,
@@ -95,10 +107,30 @@ fn sort_keys(list: &str) -> Result<Box<[Dimension]>, String> {
     if keys.is_empty() { Err(choices()) } else { Ok(keys.into()) }
 }
 
+/// perf makes a table for each event of `--itrace`. Here one table has them all, ranked by the first.
+fn itrace_event(letters: &str) -> Result<&'static str, &'static str> {
+    let (mut first, mut rest) = (None, letters);
+    while let Some(letter) = rest.chars().next() {
+        first = first.or(Some(match letter {
+            'f' => "l1d-miss",
+            'm' => "llc-miss",
+            't' => "tlb-miss",
+            'a' => "remote-access",
+            'M' => "memory",
+            'b' => "branch-miss",
+            'i' => "instructions",
+            _ => return Err("SPE has the letters f, m, t, a, M, b and i; i1i is the only period"),
+        }));
+        rest = rest.strip_prefix("i1i").unwrap_or(&rest[1..]);
+    }
+    first.ok_or("give a letter, such as --itrace=M")
+}
+
 impl ReportArgs {
     fn keys(&self, format: ReportFormat) -> Vec<Dimension> {
         match (&*self.sort, format) {
-            _ if self.header_only => Vec::new(),
+            _ if self.header_only || self.stats => Vec::new(),
+            _ if self.calls => vec![Dimension::Dso, Dimension::Sym],
             ([], _) if self.stacks(format).is_some() => vec![Dimension::Comm],
             ([], _) => vec![Dimension::Comm, Dimension::Dso, Dimension::Sym],
             (lists, _) => IndexSet::<_>::from_iter(lists.concat()).into_iter().collect(),
@@ -127,6 +159,10 @@ impl ReportArgs {
             !self.children
                 || has_rows && keys.iter().all(|key| [Comm, Pid, Tid, Cpu, Sym].contains(key)),
             "--children gives text, csv or json, sorted by sym and any of comm, pid, tid and cpu; -o x.svg draws the same"
+        );
+        ensure!(
+            has_rows || !(self.calls || self.stats),
+            "--calls and --stats give text, csv or json"
         );
         if !has_rows && format != ReportFormat::Html {
             ensure!(
@@ -186,15 +222,19 @@ pub fn run(args: ReportArgs) -> Result<()> {
         (false, true) => ReportParts::HeaderAndRows,
         (false, false) => ReportParts::Rows,
     };
+    let by_parent = keys.contains(&Dimension::Parent);
+    let usual_parent = by_parent.then(|| Regex::new(USUAL_PARENT)).transpose()?;
     let mut query = Query {
         keys,
         filter: source.filter(args.filter, loader)?,
-        event: args.event,
-        intervals: None,
+        event: args.event.or(args.itrace.map(str::to_owned)),
         wants_extent: parts != ReportParts::Rows,
         ranking: args.rank,
-        parent: args.parent,
+        parent: args.parent.or(usual_parent),
+        keeps_others: by_parent && !args.exclude_other,
+        finds_calls: args.calls,
         stacks,
+        ..Query::default()
     };
     if let Some(milliseconds) = args.interval {
         let nanoseconds =
@@ -217,6 +257,15 @@ pub fn run(args: ReportArgs) -> Result<()> {
         None | Some(0) => usize::MAX,
         Some(limit) => limit,
     };
+    let view = if args.calls {
+        ReportView::Calls(replay::call_sampling(outcome)?)
+    } else if args.children {
+        ReportView::Children
+    } else if args.stats {
+        ReportView::Stats
+    } else {
+        ReportView::Rows
+    };
     let has_intervals = query.intervals.is_some();
     let report = RecordingReport {
         name,
@@ -226,7 +275,7 @@ pub fn run(args: ReportArgs) -> Result<()> {
         extent: extent.clone(),
         parts,
         has_intervals,
-        has_children: args.children,
+        view,
         limit,
     };
     let printed = match page {

@@ -199,7 +199,7 @@ impl StatArgs {
             program: self.command.first().map(AsRef::as_ref),
             narrows_to_command: !self.command.is_empty() && !self.all_cpus,
             per_cpu: self.output.no_aggr,
-            requires_levels: self.by.iter().any(|key| key.needs_spe()),
+            requires_levels: self.by.iter().any(|key| key.needs_samples()),
             hides_levels: format.is_perfs(),
             debug_probes: self.debug_probes,
         })

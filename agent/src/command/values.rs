@@ -12,7 +12,7 @@ use crate::{
 
 impl ValueEnum for Dimension {
     fn value_variants<'a>() -> &'a [Self] {
-        &Self::ALL
+        &Self::OF_RECORDINGS
     }
 
     fn to_possible_value(&self) -> Option<PossibleValue> {

@@ -9,6 +9,7 @@ mod entry;
 mod flaw;
 mod frame;
 mod instruction;
+mod listing;
 mod part;
 mod points;
 mod reach;
@@ -25,6 +26,7 @@ use agent_common::threads::Epilogue;
 
 pub use self::{
     callers::{Branch, ReturnSite, branches_to, return_sites},
+    listing::{ListedInstruction, list},
     points::{Passed, inlined_points, passed_at},
     stack_loads::{likely_stack_loads, stack_load},
     unsized_code::reached_extent,

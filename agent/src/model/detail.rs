@@ -36,6 +36,11 @@ pub struct Detail {
     pub caller: Option<Name>,
     /// The call stack, outermost first.
     pub stack: Vec<Arc<str>>,
+    /// The names under the other keys.
+    pub others: Vec<(Dimension, Name)>,
+    pub local_weight: Option<u32>,
+    /// For samples of calls, the file and the function that were called.
+    pub callee: Option<[Arc<str>; 2]>,
 }
 
 impl Detail {
@@ -45,7 +50,7 @@ impl Detail {
             Dimension::Line => self.line.as_ref(),
             Dimension::Data => self.data.as_ref(),
             Dimension::Caller => self.caller.as_ref(),
-            _ => None,
+            _ => self.others.iter().find(|(other, _)| *other == key).map(|(_, name)| name),
         }
     }
 }

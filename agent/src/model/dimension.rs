@@ -20,10 +20,21 @@ pub enum Dimension {
     /// Has a view of its own instead of rows.
     Cacheline,
     Caller,
+    Symoff,
+    /// The address that the code was linked for, as objdump prints it.
+    Addr,
+    BranchFrom,
+    BranchTo,
+    Parent,
+    Snoop,
+    Locked,
+    LocalWeight,
+    /// The functions from a target down to a sample. Only a live run has it.
+    Stack,
 }
 
 impl Dimension {
-    pub const ALL: [Self; 15] = [
+    pub const OF_RECORDINGS: [Self; 23] = [
         Self::Comm,
         Self::Pid,
         Self::Tid,
@@ -39,6 +50,14 @@ impl Dimension {
         Self::Data,
         Self::Cacheline,
         Self::Caller,
+        Self::Symoff,
+        Self::Addr,
+        Self::BranchFrom,
+        Self::BranchTo,
+        Self::Parent,
+        Self::Snoop,
+        Self::Locked,
+        Self::LocalWeight,
     ];
 
     pub fn name(self) -> &'static str {
@@ -58,16 +77,39 @@ impl Dimension {
             Self::Data => "data",
             Self::Cacheline => "cacheline",
             Self::Caller => "caller",
+            Self::Symoff => "symoff",
+            Self::Addr => "addr",
+            Self::BranchFrom => "branch_from",
+            Self::BranchTo => "branch_to",
+            Self::Parent => "parent",
+            Self::Snoop => "snoop",
+            Self::Locked => "locked",
+            Self::LocalWeight => "local_weight",
+            Self::Stack => "stack",
         }
     }
 
-    /// Whether this is a drill-down key, which takes more work for each sample.
+    /// Whether this key takes more work for each sample, and has its name in a [`super::Detail`].
     pub fn is_detail(self) -> bool {
+        self >= Self::Line
+    }
+
+    /// Whether this is a drill-down key, whose rows rank by their stall.
+    pub fn is_drilled(self) -> bool {
         matches!(self, Self::Line | Self::Data | Self::Cacheline | Self::Caller)
     }
 
-    /// Whether a live run needs SPE samples for this key. The probes count callers themselves.
-    pub fn needs_spe(self) -> bool {
+    pub fn is_of_branch(self) -> bool {
+        matches!(self, Self::BranchFrom | Self::BranchTo)
+    }
+
+    /// Whether a live run needs samples for this key. The probes count callers themselves.
+    pub fn needs_samples(self) -> bool {
         self != Self::Caller
+    }
+
+    /// Whether those samples must be of loads, where a timer's will not do.
+    pub fn needs_loads(self) -> bool {
+        matches!(self, Self::Data | Self::Cacheline)
     }
 }

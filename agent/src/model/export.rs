@@ -32,6 +32,8 @@ pub struct ExportRow<'a> {
 
 pub struct Code<'a> {
     pub pc: Option<Address>,
+    /// The address that `pc` was linked for.
+    pub linked: Option<u64>,
     pub dso: Option<&'a str>,
     /// The function's name, and the offset of `pc` in it.
     pub function: Result<(&'a str, u64), Unknown>,

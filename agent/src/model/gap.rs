@@ -38,7 +38,7 @@ impl Gap {
             Self::NoDataMappings => {
                 "the recording tells only where code was mapped; record with `perf record -d`"
             }
-            Self::NoCallChain => "only ordinary samples from `perf record -g` have a call chain",
+            Self::NoCallChain => "only ordinary samples from `record -g` have a call chain",
             Self::NoCaller => {
                 "the call chain ends in the sampled function; build with frame pointers"
             }

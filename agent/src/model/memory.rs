@@ -18,7 +18,7 @@ const UNSEEN_CALLS_TOLERATED: f64 = 0.05;
 const HOOK_TOLERATED: f64 = 0.1;
 /// In a recording from Neoverse N1 r3p1, a branch target has this many times the samples of the
 /// next instruction.
-const BRANCH_TARGET_BIAS: f64 = 4.0;
+pub(super) const BRANCH_TARGET_BIAS: f64 = 4.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]

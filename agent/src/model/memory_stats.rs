@@ -8,7 +8,7 @@ use super::{Bin, CONFIDENCE, Loads, Stall, Tally, share};
 use crate::{base::Level, spe::Kind};
 
 /// An outcome that was never sampled can still be this many samples' worth, at 95%.
-const UNSEEN: f64 = 3.0;
+pub(super) const UNSEEN: f64 = 3.0;
 
 pub type ByLevel<T> = [T; Level::ALL.len()];
 

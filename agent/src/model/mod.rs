@@ -1,5 +1,6 @@
 //! The results of a live run or a recording, and all that `output` may see of either. Pure.
 
+mod annotation;
 mod bias;
 mod category;
 mod count;
@@ -25,12 +26,14 @@ mod rank;
 mod ratio;
 mod report;
 pub mod rows;
+mod sampled_calls;
 mod status;
 mod table;
 mod tally;
 mod target;
 mod timing;
 
+pub use annotation::{AnnotatedInstruction, Annotation};
 pub use bias::Bias;
 pub use category::{Category, CategoryCount, SpeEvent, Tlb};
 pub use count::{Count, Measured, Method};
@@ -50,6 +53,7 @@ pub use profile::Profile;
 pub use rank::Rank;
 pub use ratio::{Ratio, ratio};
 pub use report::{CallerKey, Coverage, Report, Sampling, TargetCpu, TargetStats};
+pub use sampled_calls::{CallSampling, Estimate, SampledCalls};
 pub use status::Status;
 pub use table::{
     Addresses, Cachelines, Line, NameTables, Named, NamedFile, PackedRow, RecordingProfile,

@@ -13,8 +13,8 @@ use std::{
 pub use line::{Line, Value};
 
 use super::{
-    Category, Counts, Detail, Dimension, Gaps, IndexOrReason, Large, PackedCount, Profile, Rank,
-    Stall,
+    Annotation, Category, Counts, Detail, Dimension, Gaps, IndexOrReason, Large, PackedCount,
+    Profile, Rank, Stall,
     drill::{Contended, Traffic},
 };
 use crate::{
@@ -32,6 +32,8 @@ pub struct RecordingProfile {
     pub gaps: Gaps,
     /// With `--sort cacheline`, the contended lines that take the place of rows.
     pub cachelines: Option<Cachelines>,
+    /// The instructions of the highest functions, as many as the query asks for.
+    pub annotations: Vec<Annotation>,
 
     /// The rows, by interval and then highest rank first.
     pub lines: Vec<PackedRow>,

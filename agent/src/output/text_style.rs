@@ -2,6 +2,8 @@
 
 use thousands::Separable;
 
+use crate::model::Estimate;
+
 /// The width of the time column and the gap after it.
 pub const INDENT: &str = "           ";
 
@@ -31,4 +33,9 @@ pub fn percent(share: f64) -> String {
     } else {
         format!("{:.1}%", 100.0 * share)
     }
+}
+
+/// Such as `1,200 +-8%`.
+pub fn estimate(Estimate { value, error }: Estimate) -> String {
+    format!("{} +-{:.0}%", small_number(value), (100.0 * error / value).ceil())
 }

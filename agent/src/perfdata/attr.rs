@@ -26,6 +26,8 @@ const TRAILER: u32 = PERF_SAMPLE_TID
 pub struct Attr {
     pub kind: u32,
     pub config: u64,
+    /// Whether a later config word is set. For SPE, those filter by event and by latency.
+    pub has_further_config: bool,
     /// `None` in frequency mode, where the kernel varies the period.
     pub period: Option<u64>,
     pub sample_type: u32,
@@ -52,6 +54,7 @@ impl Attr {
             has_low_kernel: false,
             kind: { fields }.u32()?,
             config: word(1),
+            has_further_config: word(7) | word(8) | word(16) != 0,
             period: (flags & FREQUENCY == 0).then_some(word(2)),
             sample_type: word(3) as u32,
             read_format: word(4) as u32,

@@ -1,4 +1,4 @@
-//! The BPF programs that a recording describes, for the sake of their source lines.
+//! The BPF programs that a recording describes, for the sake of their code and source lines.
 
 use std::mem::offset_of;
 
@@ -13,6 +13,7 @@ use crate::{
 
 /// The arrays that perf may put after a `bpf_prog_info`, by their bits in its mask.
 mod array {
+    pub const CODE: u32 = 0;
     pub const FUNCTION_STARTS: u32 = 3;
     pub const FUNCTION_LENGTHS: u32 = 4;
     pub const LINES: u32 = 6;
@@ -27,15 +28,15 @@ pub struct BpfPrograms {
     /// Indexes into `programs`, by a function's start address and tag.
     by_function: HashMap<(Address, u64), Vec<usize>>,
     strings: HashMap<u32, BtfStrings>,
+    /// Each function's machine code, by its start address and tag.
+    code: HashMap<(Address, u64), Box<[u8]>>,
 }
 
 impl BpfPrograms {
     /// The source lines of `pc`. Programs reuse each other's addresses, so `dso` says which one it
     /// is in. `None` if `dso` is no BPF program.
     pub fn find(&self, dso: &Dso, pc: Address) -> Option<Result<Frames, Unknown>> {
-        let Dso::Ksymbol { name, start } = dso else { return None };
-        let tag = u64::from_str_radix(name.strip_prefix("bpf_prog_")?.get(..16)?, 16).ok()?;
-        let programs = self.by_function.get(&(*start, tag)).into_iter().flatten();
+        let programs = self.by_function.get(&function_of(dso)?).into_iter().flatten();
         let mut answers = programs.map(|&index| {
             let (lines, btf) = &self.programs[index];
             lines.find(pc, self.strings.get(btf).ok_or(Unknown::NoBtfLines)?).ok_or(Unknown::NoLine)
@@ -43,6 +44,10 @@ impl BpfPrograms {
         let first = answers.next().unwrap_or(Err(Unknown::NoBtfLines));
         // The same instructions can come from two versions of a source.
         Some(if answers.all(|other| other == first) { first } else { Err(Unknown::NoLine) })
+    }
+
+    pub fn code_of(&self, dso: &Dso) -> Option<&[u8]> {
+        self.code.get(&function_of(dso)?).map(|code| &**code)
     }
 
     /// Reads the `bpf_prog_info` feature. `None` if it is damaged.
@@ -86,10 +91,6 @@ impl BpfPrograms {
         let starts = entries!(FUNCTION_STARTS, jited_ksyms, nr_jited_ksyms, 8).map_while(word);
         let lengths = entries!(FUNCTION_LENGTHS, jited_func_lens, nr_jited_func_lens, 4);
         let tags = entries!(TAGS, prog_tags, nr_prog_tags, 8).map_while(word).map(u64::swap_bytes);
-        let records = entries!(LINES, line_info, nr_line_info, field!(line_info_rec_size).u32()?);
-        let line_starts = entries!(LINE_STARTS, jited_line_info, nr_jited_line_info, 8);
-        let btf = field!(btf_id).u32()?;
-
         let functions = starts.zip(lengths).map(|(start, length)| {
             Some(
                 Address(start)
@@ -97,12 +98,31 @@ impl BpfPrograms {
             )
         });
         let functions: Vec<_> = functions.collect::<Option<_>>()?;
-        for (code, tag) in functions.iter().zip(tags) {
-            self.by_function.entry((code.start, tag)).or_default().push(self.programs.len());
+        let functions_and_tags: Vec<_> = functions.iter().cloned().zip(tags).collect();
+        // The functions' code is in one array, each after the other.
+        let length = field!(jited_prog_len).u32()?;
+        let code = program.entries(array::CODE, field!(jited_prog_insns).u64()?, 1, length);
+        let mut code = code.and_then(|mut whole| whole.next()).unwrap_or_default();
+        for (range, tag) in &functions_and_tags {
+            let own = code.split_off(..(range.end.0 - range.start.0) as usize);
+            self.code.extend(own.map(|own| ((range.start, *tag), own.into())));
+        }
+
+        let records = entries!(LINES, line_info, nr_line_info, field!(line_info_rec_size).u32()?);
+        let line_starts = entries!(LINE_STARTS, jited_line_info, nr_jited_line_info, 8);
+        let btf = field!(btf_id).u32()?;
+        for (range, tag) in functions_and_tags {
+            self.by_function.entry((range.start, tag)).or_default().push(self.programs.len());
         }
         self.programs.push((JitedLines::new(functions, line_starts.map_while(word), records), btf));
         Some(())
     }
+}
+
+/// The start address and the tag of a BPF function.
+fn function_of(dso: &Dso) -> Option<(Address, u64)> {
+    let Dso::Ksymbol { name, start } = dso else { return None };
+    Some((*start, u64::from_str_radix(name.strip_prefix("bpf_prog_")?.get(..16)?, 16).ok()?))
 }
 
 /// A `bpf_prog_info` whose pointers are offsets in `data`.

@@ -48,6 +48,27 @@ impl DataSource {
         self.field(abi::PERF_MEM_LOCK_SHIFT, 2) & abi::PERF_MEM_LOCK_LOCKED != 0
     }
 
+    /// What the other cores' caches answered. `None` if the source does not tell.
+    pub fn snoop(self) -> Option<&'static str> {
+        let (snoop, extended) =
+            (self.field(abi::PERF_MEM_SNOOP_SHIFT, 5), self.field(abi::PERF_MEM_SNOOPX_SHIFT, 2));
+        let answers = [
+            (snoop & abi::PERF_MEM_SNOOP_HITM, "hitm"),
+            (extended & abi::PERF_MEM_SNOOPX_PEER, "peer"),
+            (extended & abi::PERF_MEM_SNOOPX_FWD, "fwd"),
+            (snoop & abi::PERF_MEM_SNOOP_HIT, "hit"),
+            (snoop & abi::PERF_MEM_SNOOP_MISS, "miss"),
+            (snoop & abi::PERF_MEM_SNOOP_NONE, "none"),
+        ];
+        answers.into_iter().find(|&(bits, _)| bits != 0).map(|(_, name)| name)
+    }
+
+    /// `None` if the source does not tell.
+    pub fn lock(self) -> Option<bool> {
+        let is_told = self.field(abi::PERF_MEM_LOCK_SHIFT, 2) & abi::PERF_MEM_LOCK_NA == 0;
+        (is_told && self.kind().touches_memory()).then(|| self.is_locked())
+    }
+
     fn level(self) -> Level {
         let flags = self.field(abi::PERF_MEM_LVL_SHIFT, 14);
         let level = self.numbered_level().unwrap_or_else(|| level_by_flags(flags));

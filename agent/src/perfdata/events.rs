@@ -69,6 +69,17 @@ impl EventList {
         self.attrs.iter().any(|attr| attr.has(PERF_SAMPLE_CALLCHAIN))
     }
 
+    pub fn have_branch_stacks(&self) -> bool {
+        self.attrs
+            .iter()
+            .any(|attr| attr.has(perf_event_open_sys::bindings::PERF_SAMPLE_BRANCH_STACK))
+    }
+
+    pub fn of_spe(&self) -> impl Iterator<Item = &Attr> + Clone {
+        let named = self.attrs.iter().zip(&self.names);
+        named.filter(|(_, name)| name.starts_with("arm_spe")).map(|(attr, _)| attr)
+    }
+
     pub fn have_switches(&self) -> bool {
         self.attrs.iter().any(|attr| attr.has_switches)
     }

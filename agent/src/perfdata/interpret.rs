@@ -111,6 +111,7 @@ impl Interpreter {
         take: &mut impl OnEntry,
     ) -> Result<Sequel> {
         let body = Fields(&record[RecordHeader::SIZE..], self.header.order);
+        self.trouble.records.count(header.kind);
         let is_readable = match header.kind {
             abi::PERF_RECORD_SAMPLE => self.sample(record, true, offset, take)?,
             abi::PERF_RECORD_CALLCHAIN_DEFERRED => self.user_frames(body, offset, take)?,

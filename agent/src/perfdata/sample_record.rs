@@ -55,6 +55,7 @@ pub struct SampleRecord<'a> {
     counter_words: usize,
     id_word: usize,
     chain: &'a [u8],
+    branches: &'a [u8],
     pub(super) deferral: Option<Deferral>,
 }
 
@@ -114,7 +115,8 @@ impl<'a> SampleRecord<'a> {
         if let Some(branches) = word(fields, abi::PERF_SAMPLE_BRANCH_STACK)? {
             let has = |field| u64::from(attr.branch_sample_type & field != 0);
             fields.words(has(abi::PERF_SAMPLE_BRANCH_HW_INDEX))?;
-            fields.words(branches.checked_mul(3 + has(abi::PERF_SAMPLE_BRANCH_COUNTERS))?)?;
+            sample.branches = fields.words(branches.checked_mul(3)?)?.0;
+            fields.words(branches * has(abi::PERF_SAMPLE_BRANCH_COUNTERS))?;
         }
         if given(word(fields, abi::PERF_SAMPLE_REGS_USER)?).is_some() {
             fields.words(attr.user_registers.into())?;
@@ -180,6 +182,17 @@ impl<'a> SampleRecord<'a> {
         let words = Fields(self.chain, self.order).all_words();
         let mut in_kernel = words.take_while(|&word| word != abi::PERF_CONTEXT_USER);
         self.pc == Some(address) || in_kernel.any(|word| word.wrapping_sub(address.0) <= 1)
+    }
+
+    /// The branch stack: each one's source and target, and whether it was mispredicted.
+    pub fn branches(&self) -> impl Iterator<Item = (Address, Address, bool)> {
+        // A big-endian compiler fills bit fields from the top.
+        let mispredicted = if self.order == ByteOrder::Big { 1 << 63 } else { 1 };
+        self.branches.chunks(3 * 8).filter_map(move |entry| {
+            let mut words = Fields(entry, self.order).all_words();
+            let (from, to) = (words.next().filter(|&from| from != 0)?, words.next()?);
+            Some((Address(from), Address(to), words.next()? & mispredicted != 0))
+        })
     }
 
     pub fn has_chain(&self) -> bool {

@@ -11,6 +11,8 @@ pub struct Trouble {
     /// How many `AUX` records flag that a sample collided with the one before it.
     pub collisions: u64,
     pub warnings: Vec<String>,
+    /// How many records there are of each type.
+    pub records: super::RecordCounts,
     pub notes: Vec<String>,
     /// How many records could not be understood, and the offset of the first.
     unreadable: Option<(u64, u64)>,

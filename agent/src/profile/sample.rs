@@ -25,6 +25,7 @@ pub struct Sample<'a, Clock = Time> {
     pub mode: Mode,
     pub data_address: Option<Address>,
     pub physical_address: Option<u64>,
+    pub branch_target: Option<Address>,
     pub kind: Kind,
     pub events: Events,
     /// The latency in cycles.
@@ -57,6 +58,7 @@ impl<'a, Clock: Copy + Default> Sample<'a, Clock> {
             mode: Mode::of_address(record.pc.unwrap_or_default()),
             data_address: record.data_address,
             physical_address: record.physical_address,
+            branch_target: record.branch_target.filter(|_| record.has_retired()),
             kind: kinds.of(record),
             events: record.events,
             latency: record.total_latency.map(u64::from),
@@ -89,6 +91,26 @@ impl<'a, Clock: Copy + Default> Sample<'a, Clock> {
     pub fn amount(&self) -> CategoryCount {
         let period = self.overflow.map_or(0, |(_, period)| period);
         CategoryCount { period, ..self.timed().into() }
+    }
+
+    /// What the caches of other cores answered, as far as the source tells.
+    pub fn snoop(&self) -> Option<&'static str> {
+        match self.source {
+            Source::Spe(_) => (self.kind.level() == Some(Level::Peer)).then_some("peer"),
+            Source::Sample(record) => record.data_source?.snoop(),
+        }
+    }
+
+    pub fn is_locked(&self) -> Option<bool> {
+        match self.source {
+            Source::Spe(record) => self.kind.touches_memory().then(|| record.is_atomic()),
+            Source::Sample(record) => record.data_source?.lock(),
+        }
+    }
+
+    /// The address space of an address that the sample has besides its PC.
+    pub fn mode_of(&self, address: Address) -> Mode {
+        if self.mode == Mode::Foreign { self.mode } else { Mode::of_address(address) }
     }
 
     /// The kind, whether the operation is atomic, and its latency, as evidence of contention.
@@ -125,12 +147,30 @@ impl<'a> Sample<'a> {
             mode: record.mode_of(record.pc.unwrap_or_default()),
             data_address: record.data_address,
             physical_address: record.physical_address,
+            branch_target: None,
             kind,
             events,
             latency: record.weight,
             overflow: Some((event, record.period.unwrap_or(1))),
             source: Source::Sample(record),
         }
+    }
+
+    /// A sample for each entry of the record's branch stack.
+    pub fn of_branch_stack(
+        record: &'a SampleRecord<'a>,
+        event: EventIndex,
+        written: Time,
+    ) -> impl Iterator<Item = Self> {
+        record.branches().map(move |(from, to, was_mispredicted)| Self {
+            pc: Some(from),
+            mode: record.mode_of(from),
+            branch_target: Some(to),
+            kind: Kind::BRANCH,
+            events: if was_mispredicted { Events::MISPREDICTED } else { Events::empty() },
+            latency: None,
+            ..Self::of_overflow(record, event, written)
+        })
     }
 }
 

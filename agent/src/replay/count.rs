@@ -56,6 +56,7 @@ fn count_by<A: Extra>(recording: Recording<'_>, query: &Query) -> Result<Counted
         (recording.loader, Store::new(), WorkerPool::<CountWorker<A>>::new());
     let (header, trouble, mut machine) = replay(recording, query.machine(), |context, batch| {
         require_chains(query, context.header.events.have_chains())?;
+        query.require_branches(context.header)?;
         Ok(pool.map(batch, |worker, piece| worker.count(context, query, &store, piece)))
     })?;
     machine.keep_only_names();
@@ -194,6 +195,10 @@ impl<A: Extra> Visitor for CountingPass<'_, A> {
         if self.own.queue.len() == QUEUE_LENGTH {
             self.work_off();
         }
+    }
+
+    fn wants_branches(&self) -> bool {
+        self.query.is_by_branch()
     }
 }
 

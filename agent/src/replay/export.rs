@@ -103,6 +103,7 @@ impl Visitor for RowSender<'_> {
 
         let code = |(pc, site, spot): (_, CodeSite, DsoOffset)| Code {
             pc,
+            linked: site.file().and_then(|file| context.functions(file).address_of(spot.place)),
             dso: site.file().map(|file| context.machine.files.name(file)),
             function: site.function().map(|(file, function)| {
                 (&*names[&(file, function)], context.functions(file).offset(function, spot.place))

@@ -85,6 +85,10 @@ impl SampleFilter {
 pub struct Patterns(Vec<WildMatch>);
 
 impl Patterns {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     fn has(&self, name: &str) -> bool {
         self.0.iter().any(|pattern| pattern.matches(name))
     }

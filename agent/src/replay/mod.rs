@@ -5,7 +5,9 @@
 //! complete for their time. They are then walked in batches.
 
 mod amounts;
+mod annotate;
 mod backlog;
+mod call_sampling;
 mod category_counts;
 mod contend;
 mod count;
@@ -42,6 +44,7 @@ use std::sync::Mutex;
 
 use anyhow::Result;
 use backlog::Backlog;
+pub use call_sampling::call_sampling;
 pub use count::count;
 pub use counted::Counted;
 pub use export::export;

@@ -13,6 +13,7 @@ use crate::{
 /// With fewer loads in each slice, a timeline shows mostly chance.
 const LOADS_IN_A_SLICE: u64 = 30;
 const FEWEST_SLICES: u64 = 12;
+const ANNOTATED: usize = 3;
 
 /// Leaves `query` ready for the page's main table: without intervals, which go to the timeline, and
 /// ranked by stall if the source lines are.
@@ -23,9 +24,9 @@ pub fn overview<'a>(
 ) -> Result<Overview> {
     let keys = mem::replace(&mut query.keys, vec![Dimension::Line, Dimension::Sym]);
     let asked = query.intervals.take();
-    query.wants_extent = true;
+    (query.wants_extent, query.annotated) = (true, ANNOTATED);
     let Counted { table: lines, extent, outcome } = count(recording()?, query)?;
-
+    query.annotated = 0;
     if lines.rank == Rank::Stall {
         query.ranking = Some(Ranking::Stall);
     }

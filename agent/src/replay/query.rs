@@ -1,35 +1,32 @@
 //! What a report is asked for.
 
+use anyhow::{Result, ensure};
 use regex_lite::Regex;
 
 use super::{Machine, SampleFilter, depth::Depth, tasks::Who};
 use crate::{
     base::Time,
     model::{Addresses, Dimension, Intervals, drill::Ranking},
+    perfdata::Header,
     profile::Sample,
 };
 
 impl Dimension {
     fn depth(self) -> Depth {
         match self {
-            // The keys of the drill-down do their own lookups in the task's address space.
-            Self::Comm
-            | Self::Pid
-            | Self::Tid
-            | Self::Line
-            | Self::Data
-            | Self::Cacheline
-            | Self::Caller => Depth::Task,
             Self::Dso => Depth::File,
             Self::Sym => Depth::Function,
             Self::Cpu | Self::Pc | Self::Mem | Self::Tlb | Self::Daddr | Self::Paddr => {
                 Depth::Sample
             }
+            // The keys of details do their own lookups in the task's address space.
+            _ => Depth::Task,
         }
     }
 }
 
 #[derive(Default)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent")]
 pub struct Query {
     pub keys: Vec<Dimension>,
     pub filter: SampleFilter,
@@ -42,6 +39,14 @@ pub struct Query {
     pub ranking: Option<Ranking>,
     /// Keeps only samples with a matching function in their call chains.
     pub parent: Option<Regex>,
+    /// Whether samples without such a function are kept after all, under the key `parent`.
+    pub keeps_others: bool,
+    /// Whether the samples of calls have rows of their own, by the function that they call.
+    pub finds_calls: bool,
+    /// How many functions to annotate. It takes the keys `line` and `sym`.
+    pub annotated: usize,
+    /// Whether annotations are to quote the source files.
+    pub quotes_source: bool,
     /// If there is one, each call stack has its own rows.
     pub stacks: Option<StackUse>,
 }
@@ -80,7 +85,19 @@ impl Query {
     }
 
     pub(super) fn has_details(&self) -> bool {
-        self.keys.iter().any(|key| key.is_detail()) || self.needs_chains()
+        self.keys.iter().any(|key| key.is_detail()) || self.needs_chains() || self.finds_calls
+    }
+
+    pub(super) fn is_by_branch(&self) -> bool {
+        self.keys.iter().any(|key| key.is_of_branch())
+    }
+
+    pub(super) fn require_branches(&self, header: &Header) -> Result<()> {
+        ensure!(
+            !self.is_by_branch() || header.has_spe || header.events.have_branch_stacks(),
+            "branch_from and branch_to need branches, and no sample has one; record with SPE, or with `perf record -b`"
+        );
+        Ok(())
     }
 
     pub(super) fn needs_machine(&self) -> bool {

@@ -11,7 +11,7 @@ use crate::{
 
 impl Rank {
     pub(super) fn choose(query: &Query, total: &Counts, header: &Header) -> Result<Self> {
-        let is_drilled = query.keys.iter().any(|key| key.is_detail()) && query.stacks.is_none();
+        let is_drilled = query.keys.iter().any(|key| key.is_drilled()) && query.stacks.is_none();
         match query.ranking {
             Some(ranking @ (Ranking::Latency | Ranking::Stall)) => {
                 ensure!(

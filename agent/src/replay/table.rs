@@ -8,6 +8,7 @@ use rayon::prelude::*;
 use super::{
     Query, ReplayContext,
     amounts::PackedCounts,
+    annotate::SampledPlaces,
     detail::RecordedDetails,
     names,
     store::{Extra, Key, Store},
@@ -48,6 +49,7 @@ impl RecordingProfile {
         let samples = with_detail_keys
             .filter_map(|(key, amount)| Some((key.addresses.detail_key()?, amount.count)));
         let (details, gaps) = RecordedDetails::name(context, query, &detail_keys, samples);
+        let places = (query.annotated > 0).then(|| SampledPlaces::of(&shards, &detail_keys));
         drop(detail_keys);
         let sites = shards.par_iter().map(|shard| shard.iter().map(|(key, _)| key.site).collect());
         let (name_tables, indexes) = names::compile(context, query, &groups, sites.collect());
@@ -107,6 +109,7 @@ impl RecordingProfile {
                 .collect(),
             gaps,
             cachelines: None,
+            annotations: places.map_or_else(Vec::new, |it| it.annotate(context, query, rank)),
 
             lines,
             amounts: parts.into_iter().map(|part| (part.category, part.amount)).collect(),

@@ -15,6 +15,11 @@ pub type Reached = Option<(Cpu, Time)>;
 /// Receives each sample. `visit` should be inlined, so that no field is decoded that it does not use.
 pub trait Visitor {
     fn visit(&mut self, sample: &Sample<'_>);
+
+    /// Whether an ordinary sample is to be visited as the entries of its branch stack.
+    fn wants_branches(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Default)]
@@ -76,10 +81,11 @@ fn samples(header: &Header, mut piece: &[u8], visitor: &mut impl Visitor) {
         sample.period = (prefix.has_period != 0).then_some(prefix.period);
         // The access is the leader's, and would otherwise be counted for each member of a group.
         sample.data_source = sample.data_source.filter(|_| prefix.member == prefix.event);
-        visitor.visit(&Sample::of_overflow(
-            &sample,
-            EventIndex(prefix.member),
-            Time(prefix.written),
-        ));
+        let (event, written) = (EventIndex(prefix.member), Time(prefix.written));
+        if visitor.wants_branches() {
+            Sample::of_branch_stack(&sample, event, written).for_each(|it| visitor.visit(&it));
+        } else {
+            visitor.visit(&Sample::of_overflow(&sample, event, written));
+        }
     }
 }

@@ -59,7 +59,7 @@ impl Drill {
         kernel_lines: Option<DsoLoader>,
         notes: &mut Notes,
     ) -> Option<Self> {
-        let keys: BTreeSet<_> = keys.iter().copied().filter(|key| key.needs_spe()).collect();
+        let keys: BTreeSet<_> = keys.iter().copied().filter(|key| key.needs_samples()).collect();
         let wants_data = keys.contains(&Dimension::Data) || keys.contains(&Dimension::Cacheline);
         (!keys.is_empty()).then(|| Self {
             keys,

@@ -2,7 +2,7 @@
 
 use std::iter;
 
-use super::{Access, AddressKind, Events, LatencyKind, Operation, Packet, Packets};
+use super::{Access, AddressKind, BranchRole, Events, LatencyKind, Operation, Packet, Packets};
 use crate::base::{Address, Thread, Ticks};
 
 /// One sampled operation. Any packet may be absent.
@@ -123,6 +123,20 @@ impl Record {
         use Operation::{Load, Store};
         let Some(Load(access) | Store(access)) = self.operation else { return false };
         matches!(access, Access::Ordered { atomic: true, .. })
+    }
+
+    /// Where the operation went, if it could be a call or a tail call. A conditional branch to a
+    /// function's first instruction is a loop.
+    pub fn call_target(&self) -> Option<Address> {
+        let Some(Operation::Branch { conditional: false, role, .. }) = self.operation else {
+            return None;
+        };
+        self.branch_target.filter(|_| role != BranchRole::Return && self.has_retired())
+    }
+
+    /// An operation on a mispredicted path is sampled too, and then discarded.
+    pub fn has_retired(&self) -> bool {
+        self.events.contains(Events::RETIRED)
     }
 
     fn looks_complete(&self) -> bool {

@@ -52,12 +52,17 @@ impl Functions {
         self.address_of(place).unwrap_or(place).wrapping_sub(self.table.start(function))
     }
 
+    pub fn size(&self, function: FunctionIndex) -> u64 {
+        self.table.size(function)
+    }
+
     /// Whether the names come from a file that no recorded build id vouches for.
     pub fn is_unverified(&self) -> bool {
         self.is_unverified
     }
 
-    fn address_of(&self, place: u64) -> Option<u64> {
+    /// The address that the symbols have for `place`.
+    pub fn address_of(&self, place: u64) -> Option<u64> {
         self.spans.iter().find_map(|span| span.address_of(place))
     }
 }

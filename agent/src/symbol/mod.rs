@@ -21,8 +21,8 @@ mod variables;
 
 pub use datum::{ANONYMOUS, BPF_MAP_PREFIX, Datum, Region};
 pub use dso::{
-    BuildId, Cache, Dso, DsoId, DsoLoader, DsoName, KERNEL_NAME, LoadedModule, RecordingHost,
-    SearchPaths, VDSO_NAME, has_running_vdso, running_vdso,
+    BuildId, Cache, Dso, DsoId, DsoLoader, DsoName, KERNEL_NAME, LoadedModule, MachineCode,
+    RecordingHost, SearchPaths, SourceFiles, VDSO_NAME, has_running_vdso, running_vdso,
 };
 pub use elf::{
     Binary, Dynamic, ElfSymbol, FrameRule, FrameRules, RealInode, StackCopy, resolve_in_root,
@@ -36,7 +36,7 @@ pub use live::{
 };
 pub use location::{LabelledLine, Location};
 pub use maps::{MEMFD_PREFIX, MappingFilter, MapsLine, ProcMaps};
-pub use source::{BtfStrings, DwarfLines, Frames, JitedLines, LineLabels};
+pub use source::{BtfStrings, DwarfLines, Frames, JitedLines, LineLabels, SourceLine};
 pub use spaces::{ALWAYS, MappingLifetime, SharedRanges, SpaceIndex, Spaces, Versions, overlap};
 pub use symbolizer::{FoundLine, Symbolizer};
 pub use table::FunctionIndex;

@@ -44,9 +44,8 @@ impl<'a> Line<'a> {
             Dimension::Pc => Value::Address(addresses.and_then(|it| Some(it.pc?.0))),
             Dimension::Daddr => Value::Address(addresses.and_then(|it| Some(it.data?.0))),
             Dimension::Paddr => Value::Address(addresses.and_then(|it| it.physical)),
-            Dimension::Line | Dimension::Data | Dimension::Caller | Dimension::Cacheline => {
-                Value::Text(self.name(key).map_or(UNKNOWN, |name| &name.text))
-            }
+            Dimension::LocalWeight => Value::Number(self.detail().and_then(|it| it.local_weight)),
+            _ => Value::Text(self.name(key).map_or(UNKNOWN, |name| &name.text)),
         }
     }
 
@@ -85,6 +84,11 @@ impl<'a> Line<'a> {
     /// The row's call stack, outermost first, if the query was by stack.
     pub fn stack(self) -> &'a [Arc<str>] {
         self.detail().map_or(&[], |detail| &detail.stack)
+    }
+
+    /// The file and the function that the row's samples call, if the query was for calls.
+    pub fn callee(self) -> Option<[&'a str; 2]> {
+        Some(self.detail()?.callee.as_ref()?.each_ref().map(|name| &**name))
     }
 
     /// The latency lost by all rows of this row's interval, and their stall.

@@ -1,6 +1,6 @@
 //! The columns of CSV, JSON Lines and Parquet.
 
-use std::fmt;
+use std::fmt::{self, Write};
 
 use ExportColumn::{Bits, Number, Text, Words};
 
@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Columns are only ever added, at the end.
-pub const COLUMNS: [(&str, ExportColumn); 27] = [
+pub const COLUMNS: [(&str, ExportColumn); 29] = [
     ("time", Number(|row| Some(row.time?.0))),
     ("cpu", Number(|row| Some(row.cpu?.0.into()))),
     ("pid", Number(|row| Some(row.process?.0.into()))),
@@ -43,6 +43,8 @@ pub const COLUMNS: [(&str, ExportColumn); 27] = [
     ("event_bits", Bits(|row| Some(record(row)?.events.bits()))),
     ("event_names", Words(event_names)),
     ("ticks", Number(|row| Some(record(row)?.time?.0))),
+    ("symoff", Words(symoff)),
+    ("addr", Bits(|row| row.code.linked)),
 ];
 
 /// How to get a value from a row.
@@ -156,4 +158,8 @@ fn data_source(row: &ExportRow) -> Option<u64> {
 
 fn event_names(row: &ExportRow, out: &mut String) -> fmt::Result {
     record(row).map_or(Ok(()), |record| labels::events(record.events, out))
+}
+
+fn symoff(row: &ExportRow, out: &mut String) -> fmt::Result {
+    row.code.function.map_or(Ok(()), |(name, offset)| write!(out, "{name}+{offset:#x}"))
 }

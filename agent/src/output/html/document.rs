@@ -98,6 +98,11 @@ impl PageSubject {
                     (card("Flame graph", "Each function lies above its caller, and is as wide as its share.", graph))
                 }
                 @for it in &self.rankings { (ranking(it)) }
+                @for it in &self.listings {
+                    (card(&plain(&it.label), &it.remark, &html! {
+                        pre.scroll role="region" aria-label=(plain(&it.label)) tabindex="0" { (it.text("")) }
+                    }))
+                }
                 @for (title, tables) in &self.tables {
                     (card(title, "", &or_why(tables, |all| html! { @for it in all { (it) } })))
                 }

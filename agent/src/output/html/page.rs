@@ -37,6 +37,8 @@ pub struct PageSubject {
     pub calls: Option<PageHistogram>,
     pub memory: Option<PageSection<MemorySection>>,
     pub rankings: Vec<RankingSection>,
+    /// Annotated functions, whose rows keep their order.
+    pub listings: Vec<Table>,
     /// Unlike the rest, it is drawn and escaped already.
     pub flame_graph: Option<maud::Markup>,
     /// The tables of `--by caller` and `--by cacheline`, each under its title.

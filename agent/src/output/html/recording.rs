@@ -14,11 +14,13 @@ use crate::{
     model::{
         Dimension, Gap, Intervals, Line, Overview, Rank, RecordingProfile, Sliced, Value, share,
     },
-    output::report::{RecordingReport, Remarks, counted, facts, flame, losses},
+    output::report::{RecordingReport, Remarks, annotation, counted, facts, flame, losses},
 };
 
 /// The limit on a table's rows, whatever `--limit` says.
 const MOST_ROWS: usize = 2000;
+/// Of a function with more instructions, only those near its samples are shown.
+const WHOLE_FUNCTION: usize = 100;
 
 impl Overview {
     pub fn draw(&self, report: &RecordingReport<'_>) -> String {
@@ -78,10 +80,17 @@ impl Overview {
             lines.tile("Costliest line"),
         ];
         tiles.extend(costliest.into_iter().flatten());
+        let listing = |it| {
+            let mut table =
+                annotation::table(it, &self.lines, &report.outcome.header, WHOLE_FUNCTION);
+            table.rows.truncate(MOST_ROWS);
+            table
+        };
         PageSubject {
             tiles,
             memory: Some(memory),
             rankings: vec![rows, lines],
+            listings: self.lines.annotations.iter().map(listing).collect(),
             flame_graph: self.stacks.as_ref().map(flame::draw),
             ..PageSubject::default()
         }

@@ -7,7 +7,7 @@ use std::{
 
 use serde_json::{Value as Json, json};
 
-use super::{RecordingReport, percentage, remarks};
+use super::{RecordingReport, derived::DerivedRows, percentage, remarks};
 use crate::{
     model::{Dimension, Line, Value},
     output::table::{Cell, Column, Number, Table},
@@ -16,7 +16,7 @@ use crate::{
 const FIGURES: [&str; 4] = ["children_pct", "self_pct", "children_samples", "self_samples"];
 
 /// A function under one value of each other key.
-pub struct InclusiveRow<'a> {
+struct InclusiveRow<'a> {
     /// Any of the stacks that it is in, for those values.
     line: Line<'a>,
     function: &'a str,
@@ -26,7 +26,7 @@ pub struct InclusiveRow<'a> {
 }
 
 /// The rows, highest first.
-pub fn rows<'a>(report: &RecordingReport<'a>) -> Vec<InclusiveRow<'a>> {
+fn rows<'a>(report: &RecordingReport<'a>) -> Vec<InclusiveRow<'a>> {
     let mut rows = BTreeMap::new();
     for line in report.table.intervals().flatten().filter(|line| line.weight() > 0) {
         let (stack, samples) = (line.stack(), report.table.rank.samples(&line.counts()));
@@ -48,12 +48,12 @@ pub fn rows<'a>(report: &RecordingReport<'a>) -> Vec<InclusiveRow<'a>> {
 }
 
 /// The names of [`InclusiveRow::values`].
-pub fn titles(report: &RecordingReport<'_>) -> impl Iterator<Item = &'static str> + Clone {
+fn titles(report: &RecordingReport<'_>) -> impl Iterator<Item = &'static str> + Clone {
     report.table.keys.iter().chain([&Dimension::Sym]).map(|key| key.name()).chain(FIGURES)
 }
 
 impl InclusiveRow<'_> {
-    pub fn values(&self, report: &RecordingReport<'_>) -> Vec<Json> {
+    fn values(&self, report: &RecordingReport<'_>) -> Vec<Json> {
         let keys = report.table.keys.iter().map(|&key| match self.line.value(key) {
             Value::Text(text) => json!(text),
             Value::Number(number) => json!(number),
@@ -66,6 +66,11 @@ impl InclusiveRow<'_> {
             .chain(self.samples.map(Json::from))
             .collect()
     }
+}
+
+pub fn derived(report: &RecordingReport<'_>) -> DerivedRows {
+    let rows = rows(report).into_iter().take(report.limit).map(|row| row.values(report));
+    DerivedRows { titles: titles(report).collect(), rows: rows.collect() }
 }
 
 pub fn text(report: &RecordingReport<'_>) -> String {

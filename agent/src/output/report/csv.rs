@@ -6,8 +6,8 @@ use anyhow::Result;
 use serde_json::Value as Json;
 
 use super::{
-    RecordingReport, ReportParts, STALL_NAMES, cachelines, children, header, json::latency, lost,
-    print_lines, stall_figures,
+    RecordingReport, ReportParts, STALL_NAMES, cachelines, derived::DerivedRows, header,
+    json::latency, lost, print_lines, stall_figures,
 };
 use crate::{
     base::Level,
@@ -38,15 +38,14 @@ pub fn print(report: &RecordingReport<'_>, out: &mut impl Write) -> Result<()> {
     if let Some(lines) = &report.table.cachelines {
         return write_whole(out, &cachelines::csv(lines, report.limit)?);
     }
-    if report.has_children {
+    if let Some(DerivedRows { titles, rows }) = report.derived() {
         let cell = |value| match value {
             Json::Null => Cow::from(""),
             Json::String(text) => inert::cell(&text).into_owned().into(),
             number => number.to_string().into(),
         };
-        let rows = children::rows(report).into_iter().take(report.limit);
-        let rows = rows.map(|row| row.values(report).into_iter().map(cell).collect());
-        let titles = children::titles(report).map(Cow::from).collect();
+        let rows = rows.into_iter().map(|row| row.into_iter().map(cell).collect());
+        let titles = titles.into_iter().map(Cow::from).collect();
         return write_whole(out, &render([titles].into_iter().chain(rows))?);
     }
     write_whole(out, &render([titles(report)].into_iter())?)?;

@@ -7,8 +7,8 @@ use serde::{Serialize, Serializer, ser::SerializeMap};
 use serde_json::json;
 
 use super::{
-    RecordingReport, ReportParts, STALL_NAMES, cachelines, children, header, lost, print_lines,
-    stall_figures,
+    RecordingReport, ReportParts, STALL_NAMES, cachelines, derived::DerivedRows, header, lost,
+    print_lines, stall_figures,
 };
 use crate::{
     base::{Level, Time},
@@ -23,11 +23,10 @@ pub fn print(report: &RecordingReport<'_>, out: &mut impl Write) -> Result<()> {
         |rows: Result<Vec<_>>| write_whole(out, &format!("\n{}\n]}}\n", rows?.join(",\n")));
     if let Some(lines) = &report.table.cachelines {
         return finish(cachelines::rows(lines, report.limit).map(|row| to_string(&row)).collect());
-    } else if report.has_children {
-        let rows = children::rows(report).into_iter().take(report.limit);
-        let object =
-            |values| to_string(&JsonObject(children::titles(report).zip::<Vec<_>>(values)));
-        return finish(rows.map(|row| object(row.values(report))).collect());
+    } else if let Some(DerivedRows { titles, rows }) = report.derived() {
+        return finish(
+            rows.iter().map(|row| to_string(&JsonObject(titles.iter().zip(row)))).collect(),
+        );
     }
     let lines = if report.parts == ReportParts::Header { Vec::new() } else { report.lines() };
     print_lines(out, &lines, |lines, are_first| {

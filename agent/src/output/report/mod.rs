@@ -1,14 +1,19 @@
 //! Prints the report of a recording: as text, CSV or JSON, or as its stacks.
 
+pub(super) mod annotation;
 mod cachelines;
+mod calls;
 mod children;
+mod columns;
 mod csv;
+mod derived;
 pub(super) mod flame;
 mod folded;
 mod header;
 mod json;
 mod pprof;
 mod remarks;
+mod stats;
 mod text;
 
 use std::{borrow::Cow, io::Write, ops::RangeInclusive};
@@ -23,7 +28,7 @@ use serde_json::Number;
 use super::{file::Extensions, write_whole};
 use crate::{
     base::Time,
-    model::{Counts, Line, Outcome, RecordingProfile, Value, share},
+    model::{CallSampling, Counts, Line, Outcome, RecordingProfile, Value, share},
 };
 
 /// Rows are formatted on all cores, this many to a task.
@@ -61,6 +66,20 @@ pub enum ReportParts {
     Header,
 }
 
+/// What is made of the table's rows.
+#[derive(Clone, Copy)]
+pub enum ReportView {
+    Rows,
+    /// The table is by stack, and each function in those gets a row.
+    Children,
+    /// The table tells calls apart, and each function gets their estimate.
+    Calls(CallSampling),
+    /// The table's annotations take the place of its rows.
+    Annotations,
+    /// No rows, but the number of records of each type.
+    Stats,
+}
+
 pub struct RecordingReport<'a> {
     pub name: &'a str,
     pub table: &'a RecordingProfile,
@@ -70,8 +89,7 @@ pub struct RecordingReport<'a> {
     pub extent: Option<RangeInclusive<Time>>,
     pub parts: ReportParts,
     pub has_intervals: bool,
-    /// Whether the table is by stack, and rows are to be made of the functions in those.
-    pub has_children: bool,
+    pub view: ReportView,
     /// The most rows to show in each interval.
     pub limit: usize,
 }
@@ -86,6 +104,16 @@ impl RecordingReport<'_> {
             ReportFormat::Svg => write_whole(out, &(flame::draw(self.table).into_string() + "\n")),
             ReportFormat::Pprof => pprof::print(self, out),
             ReportFormat::Html => anyhow::bail!("a page is drawn from more than a report's rows"),
+        }
+    }
+
+    /// The rows for CSV and JSON, unless they are the table's own.
+    fn derived(&self) -> Option<derived::DerivedRows> {
+        match self.view {
+            ReportView::Children => Some(children::derived(self)),
+            ReportView::Calls(sampling) => Some(calls::derived(self, sampling)),
+            ReportView::Stats => Some(stats::derived(self)),
+            ReportView::Rows | ReportView::Annotations => None,
         }
     }
 

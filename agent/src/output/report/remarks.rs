@@ -82,7 +82,10 @@ impl Remarks {
         let header = &outcome.header;
         let mut models = header.models.values().copied().chain(header.model_of(None));
         if table.total.records > 0
-            && table.keys.iter().any(|key| matches!(key, Dimension::Line | Dimension::Pc))
+            && table.keys.iter().any(|key| {
+                matches!(key, Dimension::Line | Dimension::Pc | Dimension::Symoff | Dimension::Addr)
+                    || key.is_of_branch()
+            })
             && models.any(Midr::favours_branch_targets)
         {
             self.notes.push(BIASED_LINES.to_owned());

@@ -28,8 +28,7 @@ impl DataSite {
         sample: &Sample<'_>,
     ) -> Result<Self, Gap> {
         let address = sample.data_address.ok_or(Gap::NoAddress)?;
-        let mode =
-            if sample.mode == Mode::Foreign { sample.mode } else { Mode::of_address(address) };
+        let mode = sample.mode_of(address);
         // A library is first mapped whole, as code. That record alone would misplace its data.
         let data_mappings = context.machine.data_mappings.as_ref();
         let data_mappings = data_mappings

@@ -33,6 +33,14 @@ pub struct DetailKey {
     pub caller: Option<Result<CodeSite, Gap>>,
     /// The call stack, innermost first, starting with the sample's own function.
     pub stack: Vec<CodeSite>,
+    pub branch_target: Option<DsoOffset>,
+    /// The function that a sampled branch has entered.
+    pub callee: Option<CodeSite>,
+    /// The innermost function on the stack that `--parent` matches.
+    pub parent: Option<CodeSite>,
+    pub snoop: Option<&'static str>,
+    pub is_locked: Option<bool>,
+    pub weight: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -52,6 +60,7 @@ pub fn require_chains(query: &Query, has_chains: bool) -> Result<()> {
     let flag = match query {
         Query { stacks: Some(StackUse::Folded), .. } => "--format folded",
         Query { stacks: Some(StackUse::Children), .. } => "--children",
+        _ if query.has(Dimension::Parent) => "--sort parent",
         Query { parent: Some(_), .. } => "--parent",
         _ if query.has(Dimension::Caller) => "--sort caller",
         _ => return Ok(()),
@@ -83,12 +92,30 @@ impl DetailKeyFinder {
         locator: &mut Locator,
         sample: &Sample<'_>,
     ) -> Option<DetailKeyIndex> {
-        if query.needs_chains() && !self.follow_chain(context, query, locator, sample) {
+        let lacks_branch = query.is_by_branch() && sample.branch_target.is_none();
+        if lacks_branch
+            || query.needs_chains() && !self.follow_chain(context, query, locator, sample)
+        {
             locator.findings.filtered_out += 1;
             return None;
         }
-        self.detail_key.code =
-            query.names(Dimension::Line).then(|| own_spot(context, locator, sample));
+        let by_place = [Dimension::Symoff, Dimension::Addr, Dimension::BranchFrom];
+        let is_placed = query.names(Dimension::Line) || by_place.iter().any(|&key| query.has(key));
+        self.detail_key.code = is_placed.then(|| own_spot(context, locator, sample));
+        let mut spot_at = |address| locator.spot(context, sample, address, sample.mode_of(address));
+        self.detail_key.branch_target =
+            sample.branch_target.filter(|_| query.has(Dimension::BranchTo)).map(&mut spot_at);
+        self.detail_key.callee = match sample.source {
+            Source::Spe(record) if query.finds_calls => {
+                record.call_target().and_then(|target| self.entered_at(context, spot_at(target)))
+            }
+            _ => None,
+        };
+        self.detail_key.snoop = query.has(Dimension::Snoop).then(|| sample.snoop()).flatten();
+        self.detail_key.is_locked =
+            query.has(Dimension::Locked).then(|| sample.is_locked()).flatten();
+        let weight = sample.latency.filter(|_| query.has(Dimension::LocalWeight));
+        self.detail_key.weight = weight.and_then(|weight| weight.try_into().ok());
         self.detail_key.data =
             query.names(Dimension::Data).then(|| DataSite::of(context, locator, sample));
         if let Some(&index) = self.known.get(&self.detail_key) {
@@ -102,6 +129,13 @@ impl DetailKeyFinder {
         Some(index)
     }
 
+    /// The function whose first instruction is at `spot`.
+    fn entered_at(&mut self, context: ReplayContext<'_>, spot: DsoOffset) -> Option<CodeSite> {
+        let site = self.sites.find(context, &SampleFilter::default(), Depth::Function, spot)?;
+        let (file, function) = site.function().ok()?;
+        (context.functions(file).offset(function, spot.place) == 0).then_some(site)
+    }
+
     /// Notes the sample's caller or stack, and returns whether the query takes the sample.
     fn follow_chain(
         &mut self,
@@ -111,6 +145,8 @@ impl DetailKeyFinder {
         sample: &Sample<'_>,
     ) -> bool {
         self.detail_key.stack.clear();
+        self.detail_key.parent = None;
+        let takes_any = query.parent.is_none() || query.keeps_others;
         let record = match sample.source {
             Source::Sample(record) if record.has_chain() => record,
             _ if query.stacks == Some(StackUse::Drawn) && query.parent.is_none() => {
@@ -123,19 +159,20 @@ impl DetailKeyFinder {
             _ => {
                 locator.findings.unchained += 1;
                 self.detail_key.caller = Some(Err(Gap::NoCallChain));
-                return query.parent.is_none() && query.stacks.is_none();
+                return takes_any && query.stacks.is_none();
             }
         };
         locator.findings.chained += 1;
         let callers = if query.parent.is_some() || query.stacks.is_some() { usize::MAX } else { 1 };
         self.unwind(context, locator, sample, record, callers);
-        let passes = query.parent.as_ref().is_none_or(|parent| self.has_parent(context, parent));
+        let parent = query.parent.as_ref().and_then(|parent| self.find_parent(context, parent));
+        self.detail_key.parent = parent.filter(|_| query.has(Dimension::Parent));
         let caller = self.detail_key.stack.get(1).copied().ok_or(Gap::NoCaller);
         self.detail_key.caller = query.has(Dimension::Caller).then_some(caller);
         if query.stacks.is_none() {
             self.detail_key.stack.clear();
         }
-        passes
+        takes_any || parent.is_some()
     }
 
     fn unwind(
@@ -157,7 +194,7 @@ impl DetailKeyFinder {
             .extend(spots.filter_map(|spot| self.sites.find(context, &all, Depth::Function, spot)));
     }
 
-    fn has_parent(&mut self, context: ReplayContext<'_>, parent: &Regex) -> bool {
+    fn find_parent(&mut self, context: ReplayContext<'_>, parent: &Regex) -> Option<CodeSite> {
         let matches = |site: CodeSite| {
             site.function()
                 .is_ok_and(|(file, it)| parent.is_match(&context.functions(file).name(it)))
@@ -165,7 +202,8 @@ impl DetailKeyFinder {
         self.detail_key
             .stack
             .iter()
-            .any(|&site| *self.are_parents.entry(site).or_insert_with(|| matches(site)))
+            .copied()
+            .find(|&site| *self.are_parents.entry(site).or_insert_with(|| matches(site)))
     }
 }
 

@@ -41,9 +41,10 @@ impl RecordedDetails {
             || detail_keys.iter().zip(&counts).enumerate().filter(|(_, (_, count))| **count > 0);
 
         let spots = used().filter_map(|(_, (detail_key, _))| detail_key.code);
+        let spots = spots.filter(|_| query.names(Dimension::Line));
         let mut namer = DetailNamer {
             context,
-            wants_sym: query.has(Dimension::Cacheline),
+            query,
             lines: context.lines(spots.map(|it| (it.file, it.place)), &mut LineLabels::default()),
             functions: HashMap::new(),
             gaps: Gaps::new(),
@@ -71,8 +72,7 @@ impl RecordedDetails {
 
 struct DetailNamer<'a> {
     context: ReplayContext<'a>,
-    /// Whether to name the function too. Only cache lines need that; rows have it from their site.
-    wants_sym: bool,
+    query: &'a Query,
     lines: HashMap<(DsoIndex, u64), FoundLine>,
     functions: HashMap<CodeSite, Name>,
     gaps: Gaps,
@@ -81,10 +81,14 @@ struct DetailNamer<'a> {
 impl DetailNamer<'_> {
     fn name(&mut self, detail_key: &DetailKey, samples: u64) -> Detail {
         let mut detail = Detail::default();
-        if let Some(DsoOffset { place, file }) = detail_key.code {
+        if let Some(DsoOffset { place, file }) =
+            detail_key.code.filter(|_| self.query.names(Dimension::Line))
+        {
             let (place, file) = ((file, place), Some(file).filter(|&it| it != DsoIndex::NONE));
             let line = self.lines[&place].clone();
-            let function = self.wants_sym.then(|| self.context.location(place).function);
+            // Rows have their function from their site, and cache lines have no rows.
+            let function =
+                self.query.has(Dimension::Cacheline).then(|| self.context.location(place).function);
             let mut name = |what, found: Result<Arc<str>, Unknown>| {
                 let name = found.map_or_else(|reason| Name::unknown(reason.into()), Name::known);
                 self.note(what, &name, file, samples);
@@ -120,7 +124,46 @@ impl DetailNamer<'_> {
                 None => name.text,
             });
         }
+        detail.local_weight = detail_key.weight;
+        detail.callee = detail_key.callee.map(|site| {
+            let file = self.context.machine.files.name(site.file).into();
+            [file, self.function("symbol", site, 0).text]
+        });
+        for &key in &self.query.keys {
+            detail.others.extend(self.other(key, detail_key, samples).map(|name| (key, name)));
+        }
         detail
+    }
+
+    /// The name under a key that has no field of its own in a [`Detail`].
+    fn other(&mut self, key: Dimension, detail_key: &DetailKey, samples: u64) -> Option<Name> {
+        let told = |word: Option<&str>| Name::known(word.unwrap_or("n/a"));
+        Some(match key {
+            Dimension::Symoff | Dimension::BranchFrom => self.symoff(detail_key.code?, samples),
+            Dimension::BranchTo => self.symoff(detail_key.branch_target?, samples),
+            Dimension::Addr => {
+                let spot = detail_key.code?;
+                let site = CodeSite::at(self.context, spot);
+                match site.file().and_then(|it| self.context.functions(it).address_of(spot.place)) {
+                    Some(address) => Name::known(format!("{address:#x}")),
+                    None => self.function("address", site, samples),
+                }
+            }
+            Dimension::Parent => detail_key
+                .parent
+                .map_or_else(|| Name::known("[other]"), |site| self.function("symbol", site, 0)),
+            Dimension::Snoop => told(detail_key.snoop),
+            Dimension::Locked => told(detail_key.is_locked.map(|it| if it { "yes" } else { "no" })),
+            _ => return None,
+        })
+    }
+
+    fn symoff(&mut self, spot: DsoOffset, samples: u64) -> Name {
+        let site = CodeSite::at(self.context, spot);
+        let name = self.function("symbol", site, samples);
+        let Ok((file, function)) = site.function() else { return name };
+        let offset = self.context.functions(file).offset(function, spot.place);
+        Name::known(format!("{}+{offset:#x}", name.text))
     }
 
     fn function(&mut self, what: &'static str, site: CodeSite, samples: u64) -> Name {

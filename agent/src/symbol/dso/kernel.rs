@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::{
-    BuildId, DsoLines, DsoLoader, KERNEL_NAME, RecordingHost, kallsyms_files, wanted::RequiredBuild,
+    BuildId, Dso, DsoLines, DsoLoader, KERNEL_NAME, MachineCode, RecordingHost, kallsyms_files,
+    wanted::RequiredBuild,
 };
 use crate::{
     base::Address,
@@ -64,6 +65,27 @@ impl DsoLoader {
         // A candidate that fails to open is another kernel, or no image at all.
         let images = self.images(wanted).filter(|path| wanted.open(path).is_ok());
         first_found(named.into_iter().chain(images.map(|path| read(&path))), Unknown::NoKernelImage)
+    }
+
+    /// Prefers the running kernel to a `vmlinux`, since the kernel patches its code.
+    pub(super) fn kernel_code(
+        &self,
+        anchor: Option<&RelocationSymbol>,
+        wanted: RequiredBuild,
+        place: u64,
+        size: u64,
+    ) -> Option<MachineCode> {
+        let is_this_boot = wanted.build_id.is_some()
+            && is_running(wanted)
+            && matches!(Dso::running_kernel(), Dso::Kernel { anchor: Some(own), .. } if Some(&own) == anchor);
+        let from_image = |path: PathBuf| {
+            let file = wanted.open(&path).ok().filter(|file| !file.is_debug_file)?;
+            let address = image_spans(&file, anchor).ok()?.first()?.address_of(place)?;
+            MachineCode::of(&file, file.loaded(address, size)?)
+        };
+        let mut images = self.search.vmlinux.clone().into_iter().chain(self.images(wanted));
+        let running = is_this_boot.then(|| MachineCode::of_running_kernel(place, size)).flatten();
+        running.or_else(|| images.find_map(from_image))
     }
 
     /// Prefers a `vmlinux` to kallsyms, which has no sizes.

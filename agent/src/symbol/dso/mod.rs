@@ -7,6 +7,7 @@
 
 mod build_id;
 mod cache;
+mod code;
 mod identity;
 mod kallsyms_files;
 mod kernel;
@@ -24,6 +25,7 @@ mod wanted;
 
 pub use build_id::BuildId;
 pub use cache::Cache;
+pub use code::{MachineCode, SourceFiles};
 pub use identity::{Dso, DsoId, DsoName, KERNEL_NAME, RecordingHost, VDSO_NAME};
 pub use lines::DsoLines;
 pub use loader::DsoLoader;

@@ -159,7 +159,7 @@ impl ElfFile {
         self.bytes(offset, size)
     }
 
-    fn bytes(&self, offset: u64, size: u64) -> Option<Vec<u8>> {
+    pub fn bytes(&self, offset: u64, size: u64) -> Option<Vec<u8>> {
         offset.checked_add(size).filter(|&end| end <= self.size)?;
         read_at(&self.file, offset, size).ok()
     }

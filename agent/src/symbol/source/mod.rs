@@ -8,6 +8,5 @@ mod line_labels;
 
 pub use bpf::{BpfLines, BtfStrings, JitedLines};
 pub use dwarf::DwarfLines;
-pub use frames::Frames;
-use frames::SourceLine;
+pub use frames::{Frames, SourceLine};
 pub use line_labels::LineLabels;

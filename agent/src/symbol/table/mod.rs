@@ -73,6 +73,10 @@ impl SymbolTable {
         Some(FunctionIndex(index as u32))
     }
 
+    pub fn size(&self, function: FunctionIndex) -> u64 {
+        self.functions[function.0 as usize].size.into()
+    }
+
     pub fn start(&self, function: FunctionIndex) -> u64 {
         self.functions[function.0 as usize].start
     }

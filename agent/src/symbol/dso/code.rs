@@ -1,0 +1,104 @@
+//! Reads the machine code of a recorded function, and the source files that it was made from.
+
+use std::{fs::File, io::Read, path::Path, sync::Arc, time::SystemTime};
+
+use hashbrown::HashMap;
+use object::{LittleEndian, elf, read::elf::FileHeader};
+
+use super::{Dso, DsoLoader, RecordingHost, wanted::RequiredBuild};
+use crate::{
+    disassembly::Architecture,
+    symbol::{SourceLine, elf::file::ElfFile, open},
+};
+
+const LONGEST_FUNCTION: u64 = 1 << 20;
+const LARGEST_SOURCE: u64 = 32 << 20;
+
+pub struct MachineCode {
+    pub architecture: Architecture,
+    pub bytes: Vec<u8>,
+    /// When its file was written.
+    pub modified: Option<SystemTime>,
+}
+
+impl MachineCode {
+    pub(super) fn of(file: &ElfFile, bytes: Vec<u8>) -> Option<Self> {
+        let architecture = match file.header.e_machine(LittleEndian) {
+            elf::EM_AARCH64 => Architecture::Arm64,
+            elf::EM_X86_64 => Architecture::X86_64,
+            _ => return None,
+        };
+        Some(Self { architecture, bytes, modified: file.modified })
+    }
+
+    /// Reads the memory of the running kernel, which takes root.
+    pub(in crate::symbol) fn of_running_kernel(address: u64, size: u64) -> Option<Self> {
+        let path = Path::new("/proc/kcore");
+        let core = ElfFile::parse(File::open(path).ok()?, path).ok()?;
+        Self::of(&core, core.loaded(address, size)?)
+    }
+}
+
+impl DsoLoader {
+    /// `None` if the code cannot be found, or is longer than any function should be.
+    pub fn code(
+        &self,
+        dso: &Dso,
+        host: &RecordingHost,
+        place: u64,
+        size: u64,
+    ) -> Option<MachineCode> {
+        (size <= LONGEST_FUNCTION).then_some(())?;
+        let wanted = |build_id| RequiredBuild { build_id: Option::as_ref(build_id), host };
+        let parts = match dso {
+            Dso::File { path, build_id } => {
+                self.file_parts(path, wanted(build_id), |_| Ok(())).ok()?
+            }
+            Dso::Vdso { build_id } => self.vdso_parts(wanted(build_id), |_| Ok(())),
+            Dso::Kernel { build_id, anchor } => {
+                return self.kernel_code(anchor.as_ref(), wanted(build_id), place, size);
+            }
+            Dso::Module { .. } | Dso::Jit(_) | Dso::Ksymbol { .. } => return None,
+        };
+        let file = parts.code?;
+        MachineCode::of(&file, file.bytes(place, size)?)
+    }
+}
+
+/// The source files of one program, each read once.
+pub struct SourceFiles<'a> {
+    loader: &'a DsoLoader,
+    built: Option<SystemTime>,
+    files: HashMap<Arc<str>, Vec<Arc<str>>>,
+    /// Whether a file was passed over, since it may have been edited after the build.
+    pub has_newer: bool,
+}
+
+impl<'a> SourceFiles<'a> {
+    pub fn new(loader: &'a DsoLoader, built: Option<SystemTime>) -> Self {
+        Self { loader, built, files: HashMap::new(), has_newer: false }
+    }
+
+    /// Gives `line` its text, if its file is here.
+    pub fn quote(&mut self, line: &mut SourceLine) {
+        if line.text.is_none() {
+            if !self.files.contains_key(&line.file) {
+                let lines = self.read(Path::new(&*line.file)).unwrap_or_default();
+                self.files.insert(line.file.clone(), lines);
+            }
+            line.text = self.files[&line.file].get((line.line as usize).wrapping_sub(1)).cloned();
+        }
+    }
+
+    fn read(&mut self, path: &Path) -> Option<Vec<Arc<str>>> {
+        let (built, mut copies) = (self.built?, self.loader.search.copies(path));
+        let file = copies.find_map(|copy| open::filled(&copy).ok())?;
+        if file.metadata().ok()?.modified().ok()? > built {
+            self.has_newer = true;
+            return None;
+        }
+        let mut bytes = Vec::new();
+        file.take(LARGEST_SOURCE).read_to_end(&mut bytes).ok()?;
+        Some(String::from_utf8_lossy(&bytes).lines().map(|line| line.trim().into()).collect())
+    }
+}
