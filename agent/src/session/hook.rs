@@ -14,10 +14,7 @@ use std::{
 use agent_common::{Odds, Window, threads::Edge};
 use anyhow::{Context, Result};
 use hashbrown::HashMap;
-use nix::{
-    sys::resource::{UsageWho, getrusage},
-    unistd::gettid,
-};
+use nix::unistd::gettid;
 
 use super::{attached::AttachedTarget, backend::Backend, kernel_backend::KernelBackend};
 use crate::{
@@ -28,6 +25,7 @@ use crate::{
     profile::{ClockMap, Followed, JoinedRecords, Joiner, PackedSample, ThreadWindowJoin},
     spe::Kinds,
     symbol::{Kallsyms, KernelSymbol, LiveSymbolizer},
+    sys::sched::disturbances,
     targets::OWN_PREFIX,
 };
 
@@ -281,15 +279,6 @@ impl HookCode {
         }
         Ok(KnownHook { code, missed })
     }
-}
-
-/// How often this thread has left its CPU or had a page fault, which both run other kernel code.
-fn disturbances() -> Result<i64> {
-    let usage = getrusage(UsageWho::RUSAGE_THREAD)?;
-    Ok(usage.voluntary_context_switches()
-        + usage.involuntary_context_switches()
-        + usage.minor_page_faults()
-        + usage.major_page_faults())
 }
 
 /// A steady loop can fall into step with the sampling, so that some functions are never sampled.

@@ -32,3 +32,12 @@ pub fn idle_system_call() {
     // SAFETY: it takes a number, and has no effect.
     unsafe { libc::sched_get_priority_min(libc::SCHED_OTHER) };
 }
+
+/// How often this thread has left its CPU or had a page fault, which both run other kernel code.
+pub fn disturbances() -> nix::Result<i64> {
+    let usage = nix::sys::resource::getrusage(nix::sys::resource::UsageWho::RUSAGE_THREAD)?;
+    Ok(usage.voluntary_context_switches()
+        + usage.involuntary_context_switches()
+        + usage.minor_page_faults()
+        + usage.major_page_faults())
+}

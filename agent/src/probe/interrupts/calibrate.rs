@@ -18,10 +18,17 @@ use crate::{
     perf::Timer,
     probe::{Bench, Calibrator, bench::nanoseconds},
     profile::{InterruptCost, Spread},
-    sys::bpf::{self, explained},
+    sys::{
+        bpf::{self, explained},
+        sched::disturbances,
+    },
 };
 
 const BATCHES: usize = 9;
+/// On a busy CPU, many batches are disturbed and have to be run again.
+const TRIES: usize = 4 * BATCHES;
+/// The timer is off while the counters are read, so a batch lasts up to this many periods for each interrupt.
+const MOST_BEATS: u64 = 4;
 /// The lengths of the busy loops that calibration interrupts, and the interrupts wanted in each.
 const KERNEL_LOOP_ROUNDS: u32 = 4096;
 const USER_LOOP_ROUNDS: u32 = 1 << 16;
@@ -83,7 +90,18 @@ impl InterruptProbes {
                 enclose(Role::ENTRY)?;
                 timer.during(spin).and(enclose(Role::EXIT))
             };
-            (0..BATCHES).map(|_| observe(bench, spin)).collect::<Result<Vec<_>>>()
+            // The counters are the CPU's, so another task's turn would pass for the interrupts' cost.
+            // So would a hypervisor's, which shows only in a timer that has missed its beats.
+            let undisturbed = |_| {
+                let (before, start) = (disturbances()?, Instant::now());
+                let batch = observe(bench, spin)?;
+                let beats = start.elapsed().div_duration_f64(period) as u64;
+                let is_clean =
+                    disturbances()? == before && batch.0.interrupts >= beats / MOST_BEATS;
+                anyhow::Ok(is_clean.then_some(batch))
+            };
+            let found = (0..TRIES).map(undisturbed).filter_map(Result::transpose).take(BATCHES);
+            found.collect::<Result<Vec<_>>>()
         };
         let time = nanoseconds(|| {
             let start = Instant::now();
@@ -92,6 +110,7 @@ impl InterruptProbes {
         let period = Duration::from_nanos(time as u64) / INTERRUPTS_IN_LOOP;
         let (quiet, interrupted) = (batches(NEVER)?, batches(period.max(SHORTEST_PERIOD))?);
 
+        let has_enough = quiet.len().min(interrupted.len()) > BATCHES / 2;
         let outside = |place: usize| {
             let unread = |(seen, around): &(InterruptReadings, Vec<Option<f64>>)| {
                 Some((around[place]? - seen.spent[place], seen.interrupts as f64))
@@ -102,7 +121,7 @@ impl InterruptProbes {
                     let fewer = quiet.iter().filter_map(unread).filter(move |it| it.1 < interrupts);
                     fewer.map(move |(base, others)| (unread_here - base) / (interrupts - others))
                 });
-            let each = Spread::of(slopes.collect())?;
+            let each = Spread::of(slopes.collect()).filter(|_| has_enough)?;
             Some(each.median).filter(|&median| median > each.width)
         };
         Ok((0..bench.probe_set.counters.width())
