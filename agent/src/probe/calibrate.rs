@@ -19,6 +19,9 @@ use crate::{
 
 /// A batch is short, so that most meet no interrupt and their median is clean.
 const BATCH_CALLS: u32 = 32;
+/// One system call in 48 refills the random numbers that move the kernel's stack, and the median
+/// batch must not have one.
+const BATCH_SYSTEM_CALLS: u32 = 4;
 /// At each trap the kernel searches the process's mappings, and those differ from the agent's. That
 /// has been seen to move a uprobe's cost by just under 1%.
 const LOOK_UP_SHARE: f64 = 0.02;
@@ -199,8 +202,9 @@ fn scaled(spreads: &Spreads, factor: f64) -> Spreads {
 }
 
 fn between_probes(subject: &CalibrationTarget, bench: Bench<'_>) -> Result<Spreads> {
-    let batch = || subject.run(BATCH_CALLS).map(drop);
-    bench.sample(BATCH_CALLS, || bench.charged(subject.slot, BATCH_CALLS, batch))
+    let calls = if subject.hook == Hook::SystemCall { BATCH_SYSTEM_CALLS } else { BATCH_CALLS };
+    let batch = || subject.run(calls).map(drop);
+    bench.sample(calls, || bench.charged(subject.slot, calls, batch))
 }
 
 fn time(subject: &CalibrationTarget) -> Result<f64> {
