@@ -71,7 +71,7 @@ pub trait Counters {
     fn has_windows(&self) -> bool {
         false
     }
-    fn log(&self, _start: u64, _end: u64) {}
+    fn log(&self, _kind: InterruptKind, _start: u64, _end: u64) {}
 }
 
 /// What the probes on interrupts need from an accounting.
@@ -90,7 +90,9 @@ shared! {
     pub struct HandlerRun {
         pub start: u64,
         pub end: u64,
-        pub cpu: u64,
+        pub cpu: u32,
+        /// An [`InterruptKind`].
+        pub kind: u32,
     }
 
     pub struct InterruptTuning {
@@ -178,7 +180,7 @@ impl Interrupts {
             && let Some(tuning) = host.tuning()
         {
             if host.has_windows() && tuning.measures_all == 0 {
-                host.log(own.began.get(), host.now());
+                host.log(kind, own.began.get(), host.now());
             }
             // Without a branch, which the verifier would follow each way for each event.
             for event in host.events() {

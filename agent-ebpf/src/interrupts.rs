@@ -53,9 +53,9 @@ impl Counters for Host {
     }
 
     #[inline(always)]
-    fn log(&self, start: u64, end: u64) {
+    fn log(&self, kind: InterruptKind, start: u64, end: u64) {
         if windows::has_room() {
-            windows::log(HandlerRun { start, end, cpu: read::cpu().into() });
+            windows::log(HandlerRun { start, end, cpu: read::cpu(), kind: kind as u32 });
         }
     }
 }

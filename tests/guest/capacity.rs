@@ -1,7 +1,7 @@
-//! The stated limits: 256 targets, 4,096 threads and 255 nested calls.
+//! The stated limits: 1,000 targets, 4,096 threads and 255 nested calls.
 
 use crate::{
-    agent::{Results, stat_command},
+    agent::{Results, assert_contains, stat_command, succeed},
     workload::{MARKS, functions},
 };
 
@@ -15,11 +15,17 @@ fn count_threads(name: &str, mode: &str, usual_output: &str) -> Results {
 }
 
 #[test]
-fn a_glob_gives_256_targets_their_own_rows() {
-    let arguments = format!("{} -e {MARKS}", functions("many", &["many_*"]));
-    let results = stat_command(&arguments, "many", "done");
-    for number in 0..256 {
-        let (name, calls) = (&*format!("many_{number:02x}"), number % 3 + 1);
+fn a_glob_gives_1000_targets_their_own_rows_and_a_ranked_table() {
+    let arguments = format!("{} -e {MARKS}", functions("lots", &["lots_*"]));
+    let (_, text) = succeed(&format!("spe-agent stat {arguments} -- lots"));
+    let calls = text.lines().filter(|line| line.ends_with("(lots)"));
+    let calls: Vec<_> = calls.map(|line| line.split_whitespace().next().unwrap()).collect();
+    assert_eq!(calls, [["2"; 333], ["1"; 333]].concat(), "{text}");
+    assert_contains(&text, "334 more had no calls");
+
+    let results = stat_command(&arguments, "lots", "done");
+    for number in 0..1000 {
+        let (name, calls) = (&*format!("lots_{number:03}"), number % 3);
         assert_eq!(
             (results.calls(name), results.count(name, MARKS)),
             ((calls, 0), calls),

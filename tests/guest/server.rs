@@ -59,7 +59,11 @@ fn without_a_target_the_slow_command_is_found_among_the_traffic_and_counted() {
         notes.lines().find_map(|line| line.split_once("choice: spe-agent stat ")).unwrap().1;
     let agent = Running::start_by_default(&repeat.replace("--timeout 100", "--format csv"));
     succeed(&format!("{slow} 10 keys 'none*'"));
-    assert_eq!(agent.results().calls("keysCommand"), (10, 0));
+    let results = agent.results();
+    assert_eq!(results.calls("keysCommand"), (10, 0));
+    // On a busy host too, the interrupts take a small part of a call.
+    let event = if cfg!(target_arch = "aarch64") { "cycles" } else { "cpu-clock" };
+    assert!(!results.total("keysCommand", event).has_status("below-noise"));
     drop(traffic);
 }
 
@@ -72,5 +76,10 @@ fn without_a_target_a_command_keeps_its_output_and_status_however_soon_it_ends()
     let (_, notes) =
         succeed("spe-agent stat --timeout 300 -- sh -c 'redis-server --test-memory 8 > /dev/null'");
     assert_contains(&notes, "chose memtest_");
+    // Eight megabytes are 2,048 pages, or four huge ones.
+    let faults = notes.lines().find(|line| line.contains(" page-faults ")).unwrap();
+    assert!(
+        faults.split_whitespace().next().unwrap().replace(',', "").parse::<u64>().unwrap() > 100
+    );
     assert_contains(&notes, "seconds elapsed");
 }

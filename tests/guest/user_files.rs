@@ -104,7 +104,7 @@ fn a_file_that_was_deleted() {
 fn what_would_read_zero_is_refused() {
     assert_refused(&functions("shapes", &["no_such_function"]), &["no_such_function"]);
     assert_refused(&functions("requests-bare", &["work"]), &["requests-bare"]);
-    assert_refused(&functions("many", &["many_*", "one_more"]), &["256"]);
+    assert_refused(&functions("lots", &["lots_*", "one_more"]), &["1000"]);
 }
 
 #[test]

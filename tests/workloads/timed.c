@@ -40,6 +40,23 @@ TARGET void spin_200000(__attribute__((unused)) long turn)
 	spin(200000);
 }
 
+TARGET void one_quarter(void)
+{
+	spin(1000000);
+}
+
+TARGET void three_quarters(void)
+{
+	spin(3000000);
+}
+
+TARGET void two_phases(__attribute__((unused)) long turn)
+{
+	one_quarter();
+	three_quarters();
+	NO_TAIL_CALL();
+}
+
 static void slow_1_in_50(long turn)
 {
 	slow_at_0(turn % 50);
@@ -123,7 +140,8 @@ static const struct job {
 } jobs[] = {
 	JOB(add_first_13), JOB(nop_first_100), JOB(push_first_1000), JOB(calls_20_times),
 	JOB(slow_1_in_50), JOB(get_parent), JOB(removed_call), JOB(uneven_marks),
-	JOB(outer_marks), JOB(recurse_4_deep), JOB(ping), JOB(spin_200000), { NULL, NULL },
+	JOB(outer_marks), JOB(recurse_4_deep), JOB(ping), JOB(spin_200000), JOB(two_phases),
+	{ NULL, NULL },
 };
 
 static long nanoseconds(void)

@@ -170,6 +170,7 @@ fn general(arch: Arch, kernel: &str) -> Boot {
         "6.1" | "latest" => {
             guest.extras.push(Extra::Workloads);
             modules.extend(CORE_FUNCTIONS);
+            modules.push("sources");
         }
         _ => {}
     }
@@ -183,9 +184,10 @@ fn functions(arch: Arch) -> Boot {
         ..Guest::new(arch, kernel)
     };
     let mut modules = [&CORE_FUNCTIONS[..], &MORE_FUNCTIONS].concat();
-    if arch == Arch::Arm64 {
-        modules.extend(["caller_limits", "capacity"]);
-    }
+    modules.extend(match arch {
+        Arch::Arm64 => &["caller_limits", "capacity"][..],
+        Arch::Amd64 => &["sources"],
+    });
     Boot::new(format!("{arch} {kernel} functions"), guest, modules)
 }
 
@@ -201,7 +203,9 @@ fn exact(kernel: &str) -> Boot {
         Kernel::DEFAULT => modules.extend(MORE_EXACT),
         // The stand-in does not build for the default kernel, so its twin takes the memory levels.
         // Its probes cannot read running times, which rotation must do without.
-        "no-read-value" => modules.extend(["function_levels", "rotation", "self_test", "top"]),
+        "no-read-value" => {
+            modules.extend(["function_levels", "rotation", "sampled_calls", "self_test", "top"])
+        }
         _ => {}
     }
     Boot::new(format!("arm64 {kernel} exact"), guest, modules)

@@ -12,7 +12,7 @@ pub const MAX_COROUTINES: u32 = 16_384;
 pub const MAX_NESTED_CALLS: u32 = 16_384;
 /// The most targets, including calibration's. A power of two, since the verifier follows a mask
 /// better than a comparison.
-pub const MAX_SLOTS: usize = 512;
+pub const MAX_SLOTS: usize = 1024;
 pub const MAX_CGROUPS: u32 = 16;
 
 /// The address of a thread's `task_struct`. Unlike its id, it tells the idle threads apart.

@@ -8,7 +8,7 @@ use clap::value_parser;
 use crate::{
     base::{CpuSet, Process},
     event::{Pmus, Resolver},
-    model::{Dimension, Method},
+    model::{Dimension, Method, SampleSource},
     perf::{MAX_PERIOD, SpeOptions, USUAL_BUDGET},
     profile::{CpuView, Limits},
     serve::TargetRequest,
@@ -64,14 +64,14 @@ pub struct SubcommandOptions<'a> {
     pub per_cpu: bool,
     /// Whether the output omits memory levels, which are then not worth their cost.
     pub hides_levels: bool,
-    /// Whether the run would be pointless without memory levels.
-    pub requires_levels: bool,
+    /// Whether the run would be pointless without samples.
+    pub requires_samples: bool,
     pub debug_probes: bool,
 }
 
 impl SubcommandOptions<'_> {
     fn kernel_lines(&self) -> Result<Option<DsoLoader>> {
-        let is_asked = self.requires_levels && self.by.contains(&Dimension::Line);
+        let is_asked = self.requires_samples && self.by.contains(&Dimension::Line);
         let search =
             SearchPaths { vmlinux: self.vmlinux.map(Path::to_owned), ..SearchPaths::default() };
         (is_asked || search.vmlinux.is_some()).then(|| DsoLoader::open(&search)).transpose()
@@ -152,9 +152,12 @@ struct MemoryArgs {
     /// Fail without memory levels, and add their rows to -x and -j
     #[arg(long, overrides_with = "no_mem")]
     mem: bool,
-    /// Leave SPE off
+    /// Take no samples
     #[arg(long)]
     no_mem: bool,
+    /// Sample with this [default: the first that the host has; cycles and cpu-clock only for --by]
+    #[arg(long, value_enum, ignore_case = true, conflicts_with = "no_mem")]
+    source: Option<SampleSource>,
     /// Sample one in N operations [default: from --spe-budget]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=MAX_PERIOD))]
     spe_period: Option<u64>,
@@ -196,6 +199,20 @@ impl MeasureArgs {
     pub fn add_targets(&mut self, ChosenTargets { kernel, user }: ChosenTargets) {
         self.targets.kernel.extend(kernel);
         self.targets.user.extend(user);
+    }
+
+    /// Whether `-p` or `-t` is given.
+    pub fn names_tasks(&self) -> bool {
+        !self.filter.pid.is_empty() || !self.filter.tid.is_empty()
+    }
+
+    pub fn may_use_spe(&self) -> bool {
+        !self.memory.no_mem && self.memory.source.is_none_or(|it| it == SampleSource::Spe)
+    }
+
+    /// The limits for functions that are chosen by samples.
+    pub fn limits(&self) -> Option<Limits> {
+        self.cost.max_overhead.map_or(Some(Limits::DEFAULT), Limits::firm)
     }
 
     /// Narrows the run to a process and its descendants.
@@ -314,8 +331,8 @@ impl MeasureArgs {
 impl MemoryArgs {
     fn plan(&self, purpose: &SubcommandOptions) -> Result<Option<MemoryPlan>> {
         ensure!(
-            !(self.no_mem && purpose.requires_levels),
-            "only --by caller works without SPE; leave out --no-mem"
+            !(self.no_mem && purpose.requires_samples),
+            "only --by caller works without samples; leave out --no-mem"
         );
         let options = SpeOptions {
             period: self.spe_period,
@@ -324,8 +341,21 @@ impl MemoryArgs {
             buffer_bytes: self.spe_buffer,
             user_code: false,
         };
-        let wanted = self.mem || !self.no_mem && !purpose.hides_levels;
-        let required = self.mem || purpose.requires_levels;
-        Ok(wanted.then_some(MemoryPlan { options, required }))
+        let asks_for = |is_key: fn(Dimension) -> bool| {
+            purpose.requires_samples && purpose.by.iter().copied().any(is_key)
+        };
+        let needs_levels = self.mem || asks_for(Dimension::needs_loads);
+        let has_levels = self.source.map(SampleSource::has_levels);
+        ensure!(
+            !needs_levels || has_levels != Some(false),
+            "--mem, --by data and --by cacheline need a --source with loads: spe, pebs or ibs"
+        );
+        ensure!(
+            !asks_for(|key| key == Dimension::Stack) || !needs_levels && has_levels != Some(true),
+            "--by stack samples cycles or cpu-clock, which have no loads; leave out --mem, --source, data and cacheline"
+        );
+        let required = self.mem || self.source.is_some() || purpose.requires_samples;
+        let wanted = required || !self.no_mem && !purpose.hides_levels;
+        Ok(wanted.then_some(MemoryPlan { options, source: self.source, required, needs_levels }))
     }
 }

@@ -36,7 +36,7 @@ use crate::{
 enum Command {
     /// Count events for each call of functions and BPF programs; without a target, of the costliest functions
     Stat(Box<stat::StatArgs>),
-    /// Rank the loaded BPF programs, or the given targets, by their cost on a live screen
+    /// Rank the loaded BPF programs, a process's functions or the given targets by their cost on a live screen
     Top(Box<top::TopArgs>),
     /// Count for as long as the host runs, and answer Prometheus's scrapes
     Serve(Box<serve::ServeArgs>),

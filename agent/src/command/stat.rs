@@ -17,6 +17,9 @@ use crate::{
     targets::MAX_TARGETS,
 };
 
+/// With more targets, text gives each of them one line.
+const MOST_IN_FULL: usize = 8;
+
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("subject").args(["programs", "kernel", "user", "from", "to", "pid", "tid", "cgroup", "all_cpus", "command"]).multiple(true).required(true))]
 pub struct StatArgs {
@@ -32,7 +35,7 @@ pub struct StatArgs {
     /// The running kernel with its debug information, for --by line [default: the installed one]
     #[arg(long, value_name = "FILE")]
     vmlinux: Option<PathBuf>,
-    /// Show the calibration and the verifier's log
+    /// Show the calibration and the verifier's log, and each of many targets in full
     #[arg(short, long, action = clap::ArgAction::Count)]
     verbose: u8,
     /// Show each entry and exit as the probes log it
@@ -103,6 +106,8 @@ enum FormatName {
     Json,
     /// One page, with charts, at the end
     Html,
+    /// pprof's profile, packed with gzip, at the end
+    Pprof,
 }
 
 pub fn run(args: StatArgs) -> Result<u8> {
@@ -112,6 +117,11 @@ pub fn run(args: StatArgs) -> Result<u8> {
     if format == Format::Html {
         stat_page::check(path.is_some(), args.output.append)?;
     }
+    ensure!(
+        format != Format::Pprof
+            || path.is_some() && !args.output.append && args.time.interval_print.is_none(),
+        "a pprof profile is one file for a whole run; name it with -o, and leave out -I and --append"
+    );
     // Before signals are caught, since a FIFO waits here for its reader.
     let open = |path| Sink::open(path, args.output.append, &file::inputs_of_command(&args.command));
     let file = path.map(open).transpose()?;
@@ -146,8 +156,9 @@ async fn count(
 ) -> Result<u8> {
     // Without targets, this finds a mistake in the flags before anything is sampled or started.
     let mut plan = args.plan(&format)?;
-    if !args.measure.names_targets() {
-        let command = (&*args.command, !args.all_cpus);
+    let is_chosen = !args.measure.names_targets();
+    if is_chosen {
+        let command = (&*args.command, !args.all_cpus, !format.is_perfs());
         let choice = stat_choice::choose(&mut args.measure, command, started, signals, notes);
         if let Some(status) = choice.await? {
             return Ok(status);
@@ -164,6 +175,10 @@ async fn count(
         format,
         per_target: args.output.per_target,
         cgroup,
+        is_ranked: (is_chosen || session.labels().len() > MOST_IN_FULL)
+            && args.verbose == 0
+            && args.by.is_empty()
+            && args.hist.is_empty(),
         targets: session.labels(),
         selection: session.selection().clone(),
     };
@@ -199,7 +214,7 @@ impl StatArgs {
             program: self.command.first().map(AsRef::as_ref),
             narrows_to_command: !self.command.is_empty() && !self.all_cpus,
             per_cpu: self.output.no_aggr,
-            requires_levels: self.by.iter().any(|key| key.needs_samples()),
+            requires_samples: self.by.iter().any(|key| key.needs_samples()),
             hides_levels: format.is_perfs(),
             debug_probes: self.debug_probes,
         })
@@ -217,6 +232,7 @@ impl StatOutputArgs {
             (_, Some(FormatName::Csv)) => Format::Csv,
             (_, Some(FormatName::Json)) => Format::Json,
             (_, Some(FormatName::Html)) => Format::Html,
+            (_, Some(FormatName::Pprof)) => Format::Pprof,
             (_, Some(FormatName::Text)) => Format::Text,
             (_, None) => return None,
         })

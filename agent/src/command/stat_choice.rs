@@ -1,15 +1,18 @@
 //! `spe-agent stat` without a target: samples choose the functions.
 
-use std::{env, ffi::OsString};
+use std::{env, ffi::OsString, time::Instant};
 
 use anyhow::Result;
 use nix::sys::signal::Signal;
 
 use super::measure::{MeasureArgs, SubcommandOptions};
 use crate::{
-    output::Notes,
-    session::{Child, ChosenTargets, Signals, StackSurvey, killed_by, or_never},
-    sys::interruption::SetUpInterrupted,
+    base::Process,
+    event::{Pmus, Resolver},
+    output::{self, Notes},
+    perf::{TotalCounters, TotalScope},
+    session::{Child, ChosenTargets, Signals, StackSurvey, SurveyPace, killed_by, or_never},
+    sys::{Topology, interruption::SetUpInterrupted, open_files, tracefs},
     targets::ThreadFilter,
 };
 
@@ -17,21 +20,24 @@ use crate::{
 /// Returns its exit status if it has ended meanwhile.
 pub async fn choose(
     measure: &mut MeasureArgs,
-    (command, narrows_to_command): (&[OsString], bool),
+    (command, narrows_to_command, prints_totals): (&[OsString], bool, bool),
     started: &mut Option<Child>,
     signals: &mut Signals,
     notes: &mut Notes,
 ) -> Result<Option<u8>> {
-    let mut survey = StackSurvey::new();
+    let mut survey = StackSurvey::new(SurveyPace::BRIEF);
     let filter_of = |measure: &MeasureArgs| measure.filter(&SubcommandOptions::default());
-    if !filter_of(measure)?.is_explicit() {
+    let (filter, start) = (filter_of(measure)?, Instant::now());
+    let is_of_command = narrows_to_command && !command.is_empty();
+    let totals = prints_totals.then(|| count_totals(&filter, is_of_command)).transpose()?.flatten();
+    if !filter.is_explicit() {
         *started = Child::start(command)?;
     }
     let followed = started.as_ref().and_then(Child::process).filter(|_| narrows_to_command);
     if let Some(process) = followed {
         measure.follow(process);
     }
-    let sample = async { survey.sample(&filter_of(measure)?).await };
+    let sample = async { survey.sample(&filter_of(measure)?, measure.may_use_spe()).await };
     let status = tokio::select! {
         biased;
         signal = signals.next() => {
@@ -44,14 +50,18 @@ pub async fn choose(
             _ => sampled.map(|()| None)?,
         },
     };
+    let totals = totals.map(|counters| counters.read());
+    if let Some(totals) = totals.filter(|all| all.iter().any(|it| it.count.is_some())) {
+        output::log(&output::totals(&totals, start.elapsed()));
+    }
     let Some(status) = status else {
-        let targets = survey.choose(&filter_of(measure)?, notes)?;
+        let targets = survey.choose(&filter_of(measure)?, measure.limits(), notes)?;
         notes.note(format_args!("to repeat this choice: {}", command_line(&targets)));
         measure.add_targets(targets);
         return Ok(None);
     };
     *started = None;
-    match survey.choose(&ThreadFilter::default(), notes) {
+    match survey.choose(&ThreadFilter::default(), None, notes) {
         Ok(targets) => notes.note(format_args!(
             "the command ended before these could be probed; to count them: {}",
             command_line(&targets)
@@ -60,6 +70,29 @@ pub async fn choose(
     }
     notes.release();
     Ok(Some(status))
+}
+
+/// `None` if there are so many threads that opening their counters would hold them up.
+fn count_totals(filter: &ThreadFilter, is_of_command: bool) -> Result<Option<TotalCounters>> {
+    const MOST_THREADS: usize = 1000;
+    let scope = if !filter.is_explicit() {
+        if is_of_command { TotalScope::Command } else { TotalScope::Everyone }
+    } else if filter.address_spaces.is_empty() {
+        TotalScope::Cgroups(filter.cgroups.iter().map(|it| &*it.directory).collect())
+    } else {
+        let of_process = |process: Process| {
+            process.threads().into_iter().flatten().filter(move |&it| filter.takes(process, it))
+        };
+        let threads: Vec<_> = filter.candidates().into_iter().flat_map(of_process).collect();
+        if threads.len() > MOST_THREADS {
+            return Ok(None);
+        }
+        open_files::allow(open_files::count()? + threads.len() * TotalCounters::FILES_OF_A_THREAD)?;
+        TotalScope::Threads(threads, filter.threads.is_empty())
+    };
+    let (pmus, cpus) = (&Pmus::of_host()?, &Topology::online()?);
+    TotalCounters::start(&Resolver { pmus, cpus, tracefs: tracefs::likely_root() }, &scope)
+        .map(Some)
 }
 
 /// A command is not cut short because it cannot be counted.

@@ -10,12 +10,14 @@ use crate::{
     output::top::{TABS, TopSettings},
     profile::Limits,
     sys::bpf,
-    top::{self, ProgramSet},
+    top::{self, FunctionSet, ProgramSet},
 };
 
 #[derive(clap::Args)]
-#[command(after_help = "Without targets, it watches all loaded BPF programs. \
-                        --max-overhead is 1 by default, and 100 lifts the budget.")]
+#[command(
+    after_help = "Without targets, it watches all loaded BPF programs, or with -p or -t ranks the functions by their samples. \
+                        --max-overhead is 1 by default, and 100 lifts the budget."
+)]
 pub struct TopArgs {
     /// Refresh every MS milliseconds
     #[arg(short = 'I', long, alias = "interval-print", value_name = "MS", default_value_t = 1000)]
@@ -37,9 +39,15 @@ pub fn run(args: &TopArgs) -> Result<()> {
         SubcommandOptions { by: &TABS, interval: Some(interval), ..SubcommandOptions::default() };
     let filter = args.measure.filter(&purpose)?;
     let budget = args.measure.standing_budget();
-    let program_set = (!args.measure.names_targets()).then(ProgramSet::of_host).transpose()?;
+    let sets = match &args.measure {
+        measure if measure.names_targets() => (None, None),
+        measure if measure.names_tasks() => {
+            (None, Some(FunctionSet::new(filter.clone(), measure.may_use_spe())))
+        }
+        _ => (Some(ProgramSet::of_host()?), None),
+    };
     let has_colour = env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    top::run(TopSettings { interval, budget, has_colour }, program_set, |chosen| {
+    top::run(TopSettings { interval, budget, has_colour }, sets, |chosen| {
         let mut plan = args.measure.plan_for(&purpose, filter.clone(), chosen)?;
         plan.overhead_policy.budget = budget.and_then(Limits::firm);
         Ok(plan)

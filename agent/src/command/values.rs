@@ -6,7 +6,7 @@ use clap::{
 };
 
 use crate::{
-    model::{Dimension, drill::Ranking},
+    model::{Dimension, SampleSource, drill::Ranking},
     output::report::ReportFormat,
 };
 
@@ -33,8 +33,10 @@ struct Live(Dimension, &'static str);
 impl ValueEnum for Live {
     fn value_variants<'a>() -> &'a [Self] {
         &[
-            Self(Dimension::Sym, "The function that made the load"),
+            Self(Dimension::Sym, "The function that made the load, or took the time"),
             Self(Dimension::Line, "Its source line"),
+            Self(Dimension::Symoff, "Its instruction"),
+            Self(Dimension::Stack, "The functions from the target down to it"),
             Self(Dimension::Data, "The variable, heap, stack, file or BPF map that it read"),
             Self(Dimension::Cacheline, "Cache lines that CPUs take from each other"),
             Self(Dimension::Caller, "The function that called the target"),
@@ -83,5 +85,21 @@ impl ValueEnum for ReportFormat {
             Self::Pprof => value("pprof").help("pprof's profile, packed with gzip"),
             Self::Html => value("html").help("One page, with charts"),
         })
+    }
+}
+
+impl ValueEnum for SampleSource {
+    fn value_variants<'a>() -> &'a [Self] {
+        &Self::ALL
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(match self {
+            Self::Spe => "spe",
+            Self::Pebs => "pebs",
+            Self::Ibs => "ibs",
+            Self::Cycles => "cycles",
+            Self::Timer => "cpu-clock",
+        }))
     }
 }

@@ -74,7 +74,7 @@ impl Id {
             Self::Pmu => "no hardware events; the default event is cpu-clock",
             Self::PmuInstructions => "instructions read not-supported",
             Self::KptrRestrict | Self::LockedMemory => "no memory levels",
-            Self::Spe | Self::SpeSampling => "no memory levels, and no record",
+            Self::Spe | Self::SpeSampling => "no memory levels from SPE",
             Self::SpeClock => "the memory levels of callees and of user functions are wrong",
             Self::SpeContext => "recordings tell threads apart by context switches, less exactly",
             Self::SpeDataSources => "loads from beyond the core read beyond-l1, and never dram",

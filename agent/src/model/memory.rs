@@ -1,11 +1,11 @@
-//! What SPE says about a target, and how far that can be trusted.
+//! What samples say about a target, and how far that can be trusted.
 
 use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Dimension, Latencies, Loads, MemoryStats, Profile, Status, Tally,
+    Dimension, Latencies, Loads, MemoryStats, Profile, SampleSource, Status, Tally,
     drill::{Breakdown, LineSet},
     share,
 };
@@ -51,6 +51,7 @@ impl WindowsFor {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Memory {
+    pub source: SampleSource,
     pub own: MemoryStats,
     pub total: MemoryStats,
     pub needs: WindowsFor,
@@ -103,14 +104,16 @@ impl Memory {
 
     /// Takes note that the hook has up to `missed` unrecognised records for each known one.
     pub fn allow_for_hook(&mut self, missed: f64) {
-        if self.needs.callees {
+        if self.needs.callees || !self.source.has_levels() {
             self.from_hook = missed * self.hook_records as f64 * self.total.grain;
         }
     }
 
     /// The most operations of `scope` that can be the hook's.
     fn most_from_hook(&self, scope: Scope) -> f64 {
-        self.from_hook.min(self.stats(scope).all.operations - self.own.all.operations).max(0.0)
+        // Time that a trap spends with interrupts off is charged to the target's own instructions.
+        let certain = if self.source.has_levels() { self.own.all.operations } else { 0.0 };
+        self.from_hook.min(self.stats(scope).all.operations - certain).max(0.0)
     }
 
     /// Whether so much of `scope` may be the hook's that its figures are unknown.
@@ -136,6 +139,7 @@ impl Memory {
 
 impl AddAssign for Memory {
     fn add_assign(&mut self, other: Self) {
+        self.source = other.source;
         self.own += other.own;
         self.total += other.total;
         self.needs.own |= other.needs.own;

@@ -44,11 +44,12 @@ impl MemoryStats {
         self.all.add(bin.records, weight);
     }
 
-    /// Adds loads of one level, or stores that were counted as [`Loads`].
+    /// Adds loads of one level, or other samples that were counted as [`Loads`].
     pub fn add_alike(&mut self, kind: Kind, counted: &Loads) {
         match kind.level() {
             Some(level) => self.levels[level as usize] += *counted,
-            None => self.stores += counted.all,
+            None if kind == Kind::STORE => self.stores += counted.all,
+            None => {}
         }
         self.all += counted.all;
     }

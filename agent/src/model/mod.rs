@@ -11,6 +11,7 @@ mod detail;
 mod dimension;
 pub mod drill;
 pub mod export;
+mod function_shares;
 mod gap;
 mod histogram;
 mod latencies;
@@ -27,11 +28,13 @@ mod ratio;
 mod report;
 pub mod rows;
 mod sampled_calls;
+mod source;
 mod status;
 mod table;
 mod tally;
 mod target;
 mod timing;
+mod total;
 
 pub use annotation::{AnnotatedInstruction, Annotation};
 pub use bias::Bias;
@@ -40,6 +43,7 @@ pub use count::{Count, Measured, Method};
 pub use counts::Counts;
 pub use detail::{Detail, Name, UNKNOWN};
 pub use dimension::Dimension;
+pub use function_shares::{FunctionShare, FunctionShares};
 pub use gap::{Gap, Gaps};
 pub use histogram::{Bucket, Histogram, HistogramTotals};
 pub use latencies::Latencies;
@@ -54,6 +58,7 @@ pub use rank::Rank;
 pub use ratio::{Ratio, ratio};
 pub use report::{CallerKey, Coverage, Report, Sampling, TargetCpu, TargetStats};
 pub use sampled_calls::{CallSampling, Estimate, SampledCalls};
+pub use source::SampleSource;
 pub use status::Status;
 pub use table::{
     Addresses, Cachelines, Line, NameTables, Named, NamedFile, PackedRow, RecordingProfile,
@@ -62,6 +67,7 @@ pub use table::{
 pub use tally::Tally;
 pub use target::{BlindSpot, Label, TargetOwner};
 pub use timing::{HIT_CYCLES, Timed, Timing};
+pub use total::Total;
 
 // The types of lower layers that results hold.
 pub use crate::{

@@ -5,7 +5,7 @@ use std::{ops::AddAssign, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    BlindSpot, Count, Histogram, Memory, Profile, Status,
+    BlindSpot, Count, Histogram, Memory, Profile, SampleSource, Status,
     drill::{AccessLabel, Contention},
     share,
 };
@@ -82,6 +82,8 @@ pub struct TargetStats {
     pub shows_interrupts: bool,
     pub histogram: Option<Histogram>,
     pub memory: Option<Memory>,
+    /// Takes the place of `memory` for a source without levels, whose operations are nanoseconds or cycles.
+    pub time: Option<Box<Memory>>,
     /// Under `--by caller`, the calls and counts of each calling function.
     pub callers: Profile<CallerKey, Self>,
 }
@@ -103,9 +105,10 @@ impl Coverage {
     }
 }
 
-/// SPE's record and error counts, over all CPUs.
+/// The record and error counts of the source of samples, over all CPUs.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Sampling {
+    pub source: SampleSource,
     pub records: u64,
     pub truncations: u64,
     pub collisions: u64,
@@ -228,12 +231,16 @@ impl AddAssign for TargetStats {
         self.shows_interrupts |= other.shows_interrupts;
         merge_option(&mut self.histogram, other.histogram);
         merge_option(&mut self.memory, other.memory);
+        if let Some(time) = other.time {
+            **self.time.get_or_insert_default() += *time;
+        }
         self.callers += other.callers;
     }
 }
 
 impl AddAssign for Sampling {
     fn add_assign(&mut self, other: Self) {
+        self.source = other.source;
         self.records += other.records;
         self.truncations += other.truncations;
         self.collisions += other.collisions;

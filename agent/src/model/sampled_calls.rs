@@ -33,6 +33,15 @@ impl SampledCalls {
         Some(Estimate::within(self.entries as f64 * period.value, relative))
     }
 
+    /// The low end of [`Self::calls`]. A CPU's favour multiplies, and so never brings that to zero.
+    pub fn fewest_calls(self, sampling: CallSampling) -> Option<f64> {
+        let fair = self.calls(CallSampling { favours_branch_targets: false, ..sampling })?;
+        Some(
+            (fair.value - fair.error)
+                / if sampling.favours_branch_targets { BRANCH_TARGET_BIAS } else { 1.0 },
+        )
+    }
+
     pub fn operations_per_call(self, sampling: CallSampling) -> Option<Estimate> {
         let relative = self.relative_error(sampling)?.hypot(by_chance(self.operations)?);
         Some(Estimate::within(self.operations as f64 / self.entries as f64, relative))
@@ -46,6 +55,11 @@ impl SampledCalls {
 }
 
 impl Estimate {
+    /// The mean interval of SPE with jitter, which adds 128 operations on average, or none on newer CPUs.
+    pub fn of_jittered(period: u64) -> Self {
+        Self { value: period as f64 + 64.0, error: 64.0 }
+    }
+
     fn within(value: f64, relative: f64) -> Self {
         Self { value, error: value * relative }
     }

@@ -17,6 +17,8 @@ mod listing;
 mod notes;
 pub mod packets;
 mod perf;
+mod pprof;
+mod pprof_run;
 mod printer;
 pub mod prometheus;
 mod records;
@@ -27,7 +29,10 @@ mod table;
 mod tests;
 mod text;
 mod text_memory;
+mod text_ranked;
 mod text_style;
+mod text_time;
+mod text_totals;
 pub mod top;
 
 use std::{
@@ -40,6 +45,8 @@ use inert::printable;
 pub use listing::Listing;
 pub use notes::{Logger, Notes, log};
 pub use printer::{Printer, Sink};
+pub use text_style::estimate;
+pub use text_totals::totals;
 
 use crate::model::{Label, Report, Selection};
 
@@ -49,6 +56,7 @@ pub enum Format {
     Csv,
     Json,
     Html,
+    Pprof,
     /// `-x`
     PerfCsv {
         separator: String,
@@ -59,7 +67,7 @@ pub enum Format {
 
 impl Format {
     /// The formats that a file's name can choose, the default first.
-    pub const CHOICES: [Self; 4] = [Self::Text, Self::Csv, Self::Json, Self::Html];
+    pub const CHOICES: [Self; 5] = [Self::Text, Self::Csv, Self::Json, Self::Html, Self::Pprof];
 
     pub fn is_perfs(&self) -> bool {
         matches!(self, Self::PerfCsv { .. } | Self::PerfJson)
@@ -74,6 +82,7 @@ impl file::Extensions for Format {
             Self::Csv | Self::PerfCsv { .. } => &["csv"],
             Self::Json | Self::PerfJson => &["json", "jsonl", "ndjson"],
             Self::Html => &["html", "htm"],
+            Self::Pprof => &["pb.gz", "pprof"],
         }
     }
 }
@@ -85,6 +94,8 @@ pub struct OutputOptions {
     pub per_target: bool,
     /// The cgroup field that perf's formats have under `-G`.
     pub cgroup: Option<String>,
+    /// Whether text has one table, with a line for each target.
+    pub is_ranked: bool,
     pub targets: Vec<Label>,
     pub selection: Selection,
 }
@@ -128,8 +139,8 @@ impl OutputOptions {
             Format::Json => records::json(self, report, period, now)?,
             Format::PerfCsv { separator } => perf::csv(self, report, period, separator),
             Format::PerfJson => perf::json(self, report, period),
-            // The page covers all intervals at once, so the printer builds it.
-            Format::Html => String::new(),
+            // The page covers all intervals at once, and a profile is no text, so the printer builds those.
+            Format::Html | Format::Pprof => String::new(),
         })
     }
 }

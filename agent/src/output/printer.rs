@@ -13,7 +13,7 @@ pub use sink::Sink;
 use tokio::sync::oneshot;
 
 use super::{
-    Format, OutputOptions, Period, html, notes, records,
+    Format, OutputOptions, Period, html, notes, pprof_run, records,
     spool::{Spool, UnwrittenBytes},
 };
 use crate::model::Report;
@@ -76,6 +76,10 @@ impl Printer {
     }
 
     pub fn print(&mut self, report: &Report, period: Period) -> Result<()> {
+        if self.layout.format == Format::Pprof {
+            self.send(pprof_run::render(&self.layout, report)?);
+            return Ok(());
+        }
         let mut text = match &mut self.page {
             Some(page) => page.render(&self.layout, report, period),
             None => self.layout.render(report, period, jiff::Timestamp::now())?,

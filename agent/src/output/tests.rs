@@ -39,6 +39,7 @@ pub(super) fn layout(format: Format) -> OutputOptions {
     let targets = [("xdp_lb", 254), ("bare", 7)]
         .map(|(name, id)| Label::new(name, TargetOwner::Program(ProgramId(id))));
     OutputOptions {
+        is_ranked: false,
         format,
         per_target: false,
         cgroup: None,
@@ -404,4 +405,27 @@ fn a_counter_that_stood_still_has_no_histogram() {
     let mut report = sampled(None);
     report.blocks.values_mut().for_each(|it| it.update_counts(&|_, count| count.discard()));
     assert!(!print(&layout(Format::Csv), &report).contains("p50"));
+}
+
+#[test]
+fn many_targets_are_one_ranked_table() {
+    let layout = OutputOptions { is_ranked: true, ..layout(Format::Text) };
+    insta::assert_snapshot!(print(&layout, &report(None)));
+}
+
+#[test]
+fn go_reads_the_profile_of_a_run() {
+    if !recording::can_run("go version") {
+        return;
+    }
+    let mut go = std::process::Command::new("go");
+    let (file, report) = (tempfile::NamedTempFile::new().unwrap(), report(None));
+    std::fs::write(&file, super::pprof_run::render(&layout(Format::Pprof), &report).unwrap())
+        .unwrap();
+    let output = go
+        .args(["tool", "pprof", "-top", "-symbolize=none", "-sample_index=calls"])
+        .arg(file.path())
+        .output()
+        .unwrap();
+    insta::assert_snapshot!(String::from_utf8(output.stdout).unwrap());
 }

@@ -5,17 +5,17 @@ use std::fmt::{self, Write};
 use thousands::Separable;
 
 use super::{
-    OutputOptions, Period, drill, printable, text_memory,
+    OutputOptions, Period, drill, printable, text_memory, text_ranked,
     text_style::{INDENT, percent, small_number},
 };
 use crate::model::{
-    Bias, Report, Sampling, Scope, Status, TargetCpu, TargetOwner, TargetStats,
-    rows::{self, CallersView, HistogramView, Row},
+    Bias, Report, SampleSource, Sampling, Scope, Status, TargetCpu, TargetStats,
+    rows::{self, CallersView, HistogramView, Row, TimeView},
     share,
 };
 
-/// Beyond this many, idle system calls would hide the few that a program makes.
-const MOST_IDLE_SYSTEM_CALLS: usize = 8;
+/// Beyond this many, idle targets would hide the few that are called.
+const MOST_IDLE: usize = 8;
 
 pub fn render(
     layout: &OutputOptions,
@@ -27,17 +27,16 @@ pub fn render(
         period.seconds().map_or_else(|| "total".to_owned(), |seconds| format!("{seconds:.3}"));
     let name_width =
         layout.selection.events.iter().map(|event| event.label.len()).fold(14, usize::max);
-    let is_idle_system_call = |(slot, _): TargetCpu, block: &TargetStats| {
-        layout.targets[slot.index()].owner == TargetOwner::SystemCall
-            && block.is_idle()
-            && block.in_flight.unwrap_or(0) == 0
-    };
-    let idle = report.blocks.iter().filter(|&(&place, it)| is_idle_system_call(place, it)).count();
-    let hides_idle = idle > MOST_IDLE_SYSTEM_CALLS;
-    for (&place, block) in &report.blocks {
-        if hides_idle && is_idle_system_call(place, block) {
-            continue;
-        }
+    let is_idle = |block: &TargetStats| block.is_idle() && block.in_flight.unwrap_or(0) == 0;
+    let idle = report.blocks.values().filter(|block| is_idle(block)).count();
+    let hides_idle = idle > MOST_IDLE;
+    let shown = report.blocks.iter().filter(|(_, block)| !hides_idle || !is_idle(block));
+    let shown = shown.map(|(&place, block)| (place, block));
+    if layout.is_ranked {
+        let table = text_ranked::table(layout, shown.clone()).text(INDENT);
+        write!(out, "{time:>9}  {}", &table[INDENT.len()..])?;
+    }
+    for (place, block) in shown.filter(|_| !layout.is_ranked) {
         writeln!(out, "{time:>9}  {}", heading(layout, place, block))?;
         if let Some(blind_spot) = block.blind_spot {
             let extent =
@@ -68,16 +67,20 @@ pub fn render(
             text_memory::render(&mut out, block, memory)?;
             drill::render(&mut out, report, block, memory)?;
         }
+        out.extend(TimeView::of(block).filter(|_| !block.is_idle()).map(|view| view.text()));
     }
     if hides_idle {
-        writeln!(out, "{time:>9}  system calls that are not shown had no calls")?;
+        writeln!(out, "{time:>9}  {} more had no calls", idle.separate_with_commas())?;
     }
     if let Some(sampling) = &report.sampling {
         let (records, error) = (sampling.records.separate_with_commas(), sampling.clock_error);
-        writeln!(
-            out,
-            "{INDENT}SPE wrote {records} records; its clock and the probes' agree to {error:.0} ns"
-        )?;
+        match sampling.source {
+            SampleSource::Spe => writeln!(
+                out,
+                "{INDENT}SPE wrote {records} records; its clock and the probes' agree to {error:.0} ns"
+            ),
+            source => writeln!(out, "{INDENT}{source} gave {records} samples"),
+        }?;
         if let Some(line) = sampling_trouble(sampling) {
             writeln!(out, "{INDENT}{line}")?;
         }
@@ -170,6 +173,13 @@ pub fn overhead(report: &Report) -> String {
 }
 
 pub fn sampling_trouble(sampling: &Sampling) -> Option<String> {
+    if sampling.source != SampleSource::Spe {
+        let text = format!(
+            "{} lost samples, or shared its counter, so only its shares are known",
+            sampling.source
+        );
+        return (sampling.truncations > 0).then_some(text);
+    }
     let kinds = [
         (sampling.truncations, "truncations (raise --spe-buffer or --spe-period)"),
         (sampling.collisions, "buffers with collisions (raise --spe-period)"),

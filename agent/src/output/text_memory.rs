@@ -24,7 +24,7 @@ pub const SAMPLES_WIDTH: usize = 8;
 pub fn render(out: &mut String, block: &TargetStats, memory: &Memory) -> fmt::Result {
     let views = MemoryView::both(block, memory);
     if memory.stats(Scope::Total).all.records == 0 {
-        let line = format!("no SPE samples{}", doubts(memory.status));
+        let line = format!("no {} samples{}", memory.source, doubts(memory.status));
         return if block.is_idle() { Ok(()) } else { writeln!(out, "{INDENT}{line}") };
     }
     for (table, cells) in

@@ -133,13 +133,14 @@ impl Capture {
         self.spe().map(|spe| Ok((spe.cpu, spe.snapshot()?))).collect()
     }
 
-    /// Empties each ring once, and restarts SPE where the kernel has stopped it.
-    pub fn drain(&mut self, mut take: impl FnMut(Cpu, Drained<'_>)) -> Result<()> {
+    /// Empties each ring once, and restarts SPE where the kernel has stopped it. Returns whether SPE lost records.
+    pub fn drain(&mut self, mut take: impl FnMut(Cpu, Drained<'_>)) -> Result<bool> {
+        let mut has_lost = false;
         for cpu_rings in self.kernel_code.iter_mut().chain(&mut self.all_rings) {
             let cpu = cpu_rings.cpu;
-            cpu_rings.drain(|drained| take(cpu, drained))?;
+            has_lost |= cpu_rings.drain(|drained| take(cpu, drained))?;
         }
-        Ok(())
+        Ok(has_lost)
     }
 
     fn spe(&self) -> impl Iterator<Item = &CpuSpe> {

@@ -126,12 +126,14 @@ impl CpuRings {
         self.spe.as_ref().map_or(&*self.tracking, CpuSpe::events).first()
     }
 
-    /// Empties the rings, and restarts SPE if the kernel has stopped it.
-    pub fn drain(&mut self, mut take: impl FnMut(Drained<'_>)) -> Result<()> {
+    /// Empties the rings, and restarts SPE if the kernel has stopped it. Returns whether SPE lost records.
+    pub fn drain(&mut self, mut take: impl FnMut(Drained<'_>)) -> Result<bool> {
         if let Some(ring) = &mut self.plain {
             ring.drain(|record| take(Drained::Record(record)));
         }
-        self.spe.as_mut().map_or(Ok(()), |spe| spe.drain(take).map(drop))
+        self.spe
+            .as_mut()
+            .map_or(Ok(false), |spe| spe.drain(take).map(|it| it.truncated || it.collisions > 0))
     }
 }
 

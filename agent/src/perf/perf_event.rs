@@ -53,27 +53,33 @@ impl PerfEvent {
         leader: Option<&Self>,
     ) -> Result<Self, Errno> {
         let (pid, cpu) = cpu.map_or((0, -1), |cpu| (-1, cpu.0.cast_signed()));
-        Self::open_raw(attr, pid, cpu, leader)
+        Self::open_raw(attr, (pid, 0), cpu, leader)
     }
 
     /// Opens an event that follows a process to any CPU.
     pub fn open_in(attr: perf_event_attr, process: Process) -> Result<Self, Errno> {
-        Self::open_raw(attr, process.0.cast_signed(), -1, None)
+        Self::open_raw(attr, (process.0.cast_signed(), 0), -1, None)
     }
 
     /// Opens an event for what a thread runs on `cpu`. Thread 0 is this one.
     pub fn open_for(attr: perf_event_attr, thread: Thread, cpu: Cpu) -> Result<Self, Errno> {
-        Self::open_raw(attr, thread.0.cast_signed(), cpu.0.cast_signed(), None)
+        Self::open_raw(attr, (thread.0.cast_signed(), 0), cpu.0.cast_signed(), None)
+    }
+
+    /// Opens an event for what a cgroup and those below it run on `cpu`.
+    pub fn open_in_cgroup(attr: perf_event_attr, cgroup: &File, cpu: Cpu) -> Result<Self, Errno> {
+        let flags = bindings::PERF_FLAG_PID_CGROUP;
+        Self::open_raw(attr, (cgroup.as_raw_fd(), flags), cpu.0.cast_signed(), None)
     }
 
     fn open_raw(
         mut attr: perf_event_attr,
-        pid: i32,
+        (pid, flags): (i32, u32),
         cpu: i32,
         leader: Option<&Self>,
     ) -> Result<Self, Errno> {
         let leader = leader.map_or(-1, |leader| leader.0.as_raw_fd());
-        let flags = bindings::PERF_FLAG_FD_CLOEXEC.into();
+        let flags = (flags | bindings::PERF_FLAG_FD_CLOEXEC).into();
         // SAFETY: `attr` is valid for the size that it states.
         let fd =
             Errno::result(unsafe { sys::perf_event_open(&raw mut attr, pid, cpu, leader, flags) })?;

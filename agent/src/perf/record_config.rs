@@ -10,6 +10,7 @@ use super::{
 use crate::{
     base::{Cpu, CpuSet, Process, Thread},
     event::{EventCode, Modifiers, SpePmuEvent},
+    perfdata::Attr,
 };
 
 /// The `sample_id` fields with which every record ends.
@@ -19,7 +20,7 @@ const TRAILER: u32 = bindings::PERF_SAMPLE_TID
     | bindings::PERF_SAMPLE_IDENTIFIER;
 
 /// Whose operations are sampled.
-#[derive(PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub enum RecordScope {
     Everyone,
     /// These processes, and the threads and processes that they start.
@@ -76,6 +77,11 @@ impl RecordConfig {
         attr.set_exclude_user(event.modifiers.excludes(Modifiers::USER).into());
         attr.set_exclude_kernel((!event.samples_kernel()).into());
         attr
+    }
+
+    /// What the samples of the first counter hold.
+    pub fn sample_layout(&self) -> Option<Attr> {
+        Some(Attr::of_own(bytes_of(&self.counter(self.counters.first()?))))
     }
 
     pub(super) fn counter(&self, counter: &SampledCounter) -> perf_event_attr {

@@ -10,8 +10,9 @@ use super::{
     perf_event::{PerfEvent, explain},
 };
 use crate::{
-    base::{Address, Monotonic, Process, Thread},
+    base::Thread,
     event::{Modifiers, Precision, SampleRate, SampledEvent},
+    perfdata::{Attr, SampleRecord},
     symbol::StackCopy,
 };
 
@@ -33,6 +34,8 @@ pub enum SampledStack {
     None,
     /// The kernel follows frame pointers.
     Chain,
+    /// The kernel's own frames alone.
+    Kernel,
     /// The kernel's own frames, and the top of the user stack, for code without frame pointers.
     Copy,
 }
@@ -78,7 +81,7 @@ impl SampledCounter {
     }
 }
 
-fn attributes(sampled: &SampledEvent, fields: SampleFields) -> perf_event_attr {
+pub(super) fn attributes(sampled: &SampledEvent, fields: SampleFields) -> perf_event_attr {
     let mut attr = event_attributes(&sampled.event);
     let (SampleRate::PerSecond(number) | SampleRate::OneIn(number)) = sampled.rate;
     attr.__bindgen_anon_1.sample_period = number;
@@ -98,45 +101,25 @@ fn attributes(sampled: &SampledEvent, fields: SampleFields) -> perf_event_attr {
     if fields.stack == SampledStack::Copy {
         wanted |= bindings::PERF_SAMPLE_REGS_USER | bindings::PERF_SAMPLE_STACK_USER;
         (attr.sample_regs_user, attr.sample_stack_user) = (REGISTERS, COPIED_BYTES);
-        attr.set_exclude_callchain_user(1);
     }
+    attr.set_exclude_callchain_user(
+        matches!(fields.stack, SampledStack::Kernel | SampledStack::Copy).into(),
+    );
     attr.sample_type = wanted.into();
     attr
 }
 
-/// A sample of [`SampledStack::Copy`], at a fixed period and with no further fields.
-pub struct StackSample<'a> {
-    pub process: Process,
-    pub thread: Thread,
-    pub time: Monotonic,
-    chain: &'a [u64],
-    /// `None` for a kernel thread or a 32-bit program.
-    pub user: Option<StackCopy<'a>>,
-}
-
-impl<'a> StackSample<'a> {
-    pub fn parse(record: &'a [u64]) -> Option<Self> {
-        let (&[header, _id, _pc, task, time, _cpu, frames], rest) = record.split_first_chunk()?;
-        (header as u32 == bindings::PERF_RECORD_SAMPLE).then_some(())?;
-        let (chain, rest) = rest.split_at_checked(frames as usize)?;
-        let (process, thread) = (Process(task as u32), Thread((task >> 32) as u32));
-        Some(Self { process, thread, time: Monotonic(time), chain, user: stack_copy(rest) })
-    }
-
-    /// An address in each of the kernel's functions on the stack, innermost first.
-    pub fn kernel_frames(&self) -> impl Iterator<Item = Address> {
-        let frames = self.chain.iter().filter(|&&word| word < bindings::PERF_CONTEXT_MAX);
-        frames.enumerate().map(|(depth, &word)| Address(word.wrapping_sub((depth > 0).into())))
-    }
-}
-
-fn stack_copy(words: &[u64]) -> Option<StackCopy<'_>> {
-    let words = words.strip_prefix(&[bindings::PERF_SAMPLE_REGS_ABI_64.into()])?;
-    let (&[frame_pointer, ref link @ .., stack_pointer, pc], [_size, stack @ .., filled]) =
-        words.split_at_checked(REGISTERS.count_ones() as usize)?
-    else {
-        return None;
-    };
-    let words = stack.get(..*filled as usize / 8)?;
+/// The user stack in a sample of [`SampledStack::Copy`]. `None` for a kernel thread or a 32-bit program.
+pub fn stack_copy<'a>(record: &SampleRecord<'a>) -> Option<StackCopy<'a>> {
+    let registers = bytemuck::try_cast_slice(record.user_registers).ok()?;
+    let &[frame_pointer, ref link @ .., stack_pointer, pc] = registers else { return None };
+    let words =
+        bytemuck::try_cast_slice(&record.user_stack[..record.user_stack.len() & !7]).ok()?;
     Some(StackCopy { pc, stack_pointer, frame_pointer, link: link.first().copied(), words })
+}
+
+/// The sample that `words` of a ring hold, unless they are a record of another type.
+pub fn sample_in<'a>(attr: &Attr, words: &'a [u64]) -> Option<SampleRecord<'a>> {
+    (*words.first()? as u32 == bindings::PERF_RECORD_SAMPLE).then_some(())?;
+    SampleRecord::parse(attr, bytemuck::cast_slice(words))
 }

@@ -254,7 +254,7 @@ fn cpu_file(cpu: Cpu, name: &str) -> Option<String> {
     fs::read_to_string(format!("/sys/devices/system/cpu/cpu{cpu}/{name}")).ok()
 }
 
-fn hertz(cpu: Cpu) -> u64 {
+pub(super) fn hertz(cpu: Cpu) -> u64 {
     let kilohertz =
         cpu_file(cpu, "cpufreq/cpuinfo_max_freq").and_then(|text| text.trim().parse::<u64>().ok());
     kilohertz.map_or(USUAL_HERTZ, |kilohertz| kilohertz * 1000)

@@ -44,6 +44,11 @@ pub struct Attr {
 }
 
 impl Attr {
+    /// The attr of an event that this process has opened.
+    pub fn of_own(bytes: &[u8]) -> Self {
+        Self::parse(Fields(bytes, ByteOrder::Little)).expect("the struct is whole")
+    }
+
     /// Accepts any version of the attr: missing fields are zero, and unknown ones are ignored.
     pub fn parse(fields @ Fields(bytes, order): Fields<'_>) -> Option<Self> {
         let word = |index| fields.all_words().nth(index).unwrap_or(0);

@@ -25,6 +25,7 @@ mod sniff;
 mod spe_setup;
 mod trouble;
 
+pub use attr::Attr;
 pub use aux::{Payload, RingOwner};
 pub use entry::{Entry, SampleEntry};
 pub use header::{Container, Header};

@@ -56,6 +56,9 @@ pub struct SampleRecord<'a> {
     id_word: usize,
     chain: &'a [u8],
     branches: &'a [u8],
+    /// The registers of a 64-bit program, and the copy of its stack.
+    pub user_registers: &'a [u8],
+    pub user_stack: &'a [u8],
     pub(super) deferral: Option<Deferral>,
 }
 
@@ -118,11 +121,14 @@ impl<'a> SampleRecord<'a> {
             sample.branches = fields.words(branches.checked_mul(3)?)?.0;
             fields.words(branches * has(abi::PERF_SAMPLE_BRANCH_COUNTERS))?;
         }
-        if given(word(fields, abi::PERF_SAMPLE_REGS_USER)?).is_some() {
-            fields.words(attr.user_registers.into())?;
+        if let Some(kind) = given(word(fields, abi::PERF_SAMPLE_REGS_USER)?) {
+            let registers = fields.words(attr.user_registers.into())?.0;
+            let is_wide = kind == u64::from(abi::PERF_SAMPLE_REGS_ABI_64);
+            sample.user_registers = if is_wide { registers } else { &[] };
         }
         if let Some(size) = given(word(fields, abi::PERF_SAMPLE_STACK_USER)?) {
-            fields.bytes(size.checked_add(8)?)?;
+            let (room, filled) = (fields.bytes(size)?, fields.u64()?);
+            sample.user_stack = room.get(..filled as usize).unwrap_or_default();
         }
         let weight = word(fields, abi::PERF_SAMPLE_WEIGHT | abi::PERF_SAMPLE_WEIGHT_STRUCT)?;
         let bits = if attr.has(abi::PERF_SAMPLE_WEIGHT) { u64::MAX } else { u32::MAX.into() };
@@ -217,6 +223,11 @@ impl<'a> SampleRecord<'a> {
             frames.flatten().filter(move |&(at, _)| began_there || !is_kernel(at)).peekable();
         frames.next_if(|&(at, stopped)| Some(at) == pc || stopped && is_kernel(at) == began_there);
         frames.map(|(at, has_stopped_here)| Address(at.0 - u64::from(!has_stopped_here)))
+    }
+
+    /// An address in each of the kernel's functions on the stack, innermost first.
+    pub fn kernel_frames(&self) -> impl Iterator<Item = Address> {
+        self.pc.into_iter().chain(self.calls()).take_while(|address| address.is_kernel())
     }
 
     /// The return addresses, innermost first.

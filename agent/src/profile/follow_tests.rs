@@ -155,7 +155,7 @@ fn an_interrupt_is_no_callee_and_a_call_in_it_does_not_end_the_window_below() {
                 .add_edge(Edge { time, key, slot: slot.0, kind, odds, ..Edge::default() }, &clock);
         }
     }
-    joiner.add_interrupt(HandlerRun { start: 300, end: 600, cpu: 0 }, &clock);
+    joiner.add_interrupt(HandlerRun { start: 300, end: 600, cpu: 0, kind: 0 }, &clock);
     for time in [150, 250, 350, 450, 550, 650, 750] {
         let (kind, events) = (Kind::load(Level::L1), crate::spe::Events::empty());
         joiner.samples(Cpu(0)).push(PackedSample::new(

@@ -55,6 +55,14 @@ impl Limits {
         (budget < 1.0).then_some(Self { budget, ceiling: budget })
     }
 
+    pub fn budget(self) -> f64 {
+        self.budget
+    }
+
+    pub fn ceiling(self) -> f64 {
+        self.ceiling
+    }
+
     pub fn is_firm(self) -> bool {
         self.ceiling <= self.budget
     }

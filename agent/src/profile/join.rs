@@ -217,9 +217,13 @@ impl Joiner {
     }
 
     /// `clock` must have a pair from after the handler's end.
-    pub fn add_interrupt(&mut self, HandlerRun { start, end, cpu }: HandlerRun, clock: &ClockMap) {
+    pub fn add_interrupt(
+        &mut self,
+        HandlerRun { start, end, cpu, .. }: HandlerRun,
+        clock: &ClockMap,
+    ) {
         let run = clock.ticks(Monotonic(start))..clock.ticks(Monotonic(end));
-        self.waiting.entry(Cpu(cpu as u32)).or_default().interrupts.add(run);
+        self.waiting.entry(Cpu(cpu)).or_default().interrupts.add(run);
     }
 
     /// Joins all that happened before `cut`, which must have been added by now. The rest waits.

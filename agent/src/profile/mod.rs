@@ -12,6 +12,7 @@ mod costliest;
 mod follow;
 #[cfg(test)]
 mod follow_tests;
+mod function_shares;
 mod governor;
 #[cfg(test)]
 mod governor_tests;
@@ -37,6 +38,7 @@ pub use clock::{ClockMap, ClockPair};
 pub use cores::{CoreClass, Cores, MuxGroup, Places};
 pub use costliest::{Costly, Evidence, SampledFrames, costliest};
 pub use follow::{Followed, ThreadWindowJoin};
+pub use function_shares::function_shares;
 pub use governor::{CpuLoad, Governor, LOOK_EVERY, Limits, Order, ProbeLoad, Probed};
 pub use join::{DatumIndex, DetailSite, JoinDetails, JoinedRecords, Joiner, Pick};
 pub use ledger::{Ledger, MapLayout, Owner};

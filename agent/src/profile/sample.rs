@@ -156,6 +156,28 @@ impl<'a> Sample<'a> {
         }
     }
 
+    /// For a live run whose samples are stamped by the probes' clock, so that a tick is a nanosecond.
+    pub fn in_ticks(self) -> Sample<'a, Ticks> {
+        Sample {
+            time: self.time.map(|time| Ticks(time.0)),
+            moment: Ticks(self.moment.0),
+            is_dated: self.is_dated,
+            cpu: self.cpu,
+            thread: self.thread,
+            process: self.process,
+            pc: self.pc,
+            mode: self.mode,
+            data_address: self.data_address,
+            physical_address: self.physical_address,
+            branch_target: self.branch_target,
+            kind: self.kind,
+            events: self.events,
+            latency: self.latency,
+            overflow: self.overflow,
+            source: self.source,
+        }
+    }
+
     /// A sample for each entry of the record's branch stack.
     pub fn of_branch_stack(
         record: &'a SampleRecord<'a>,

@@ -136,7 +136,8 @@ impl Recorder {
                 });
                 flow.pass(identified.as_ref().map_or(record, |it| it.view()), bpf, writer, history);
             }
-        })
+        })?;
+        Ok(())
     }
 
     /// Writes the latest samples, with the sideband that they need.

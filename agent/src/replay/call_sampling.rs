@@ -13,7 +13,7 @@ const BRANCH_FILTER: u64 = 1 << 32;
 const FILTERS: u64 = 0b111 << 32;
 /// The driver raises a period to the CPU's minimum, which is at most this, and does not say so.
 const ALWAYS_KEPT: u64 = 4096;
-/// The driver drops a period's low bits, and jitter adds either nothing or half of this on average.
+/// The driver rounds a period down to a multiple of this.
 const STEP: u64 = 256;
 
 pub fn call_sampling(Outcome { header, trouble, .. }: &Outcome) -> Result<CallSampling> {
@@ -30,8 +30,8 @@ pub fn call_sampling(Outcome { header, trouble, .. }: &Outcome) -> Result<CallSa
     let first = events.next().filter(|first| events.all(|it| it.period == first.period));
     let period = first.and_then(|attr| {
         let period = attr.period.filter(|&period| period >= ALWAYS_KEPT)? / STEP * STEP;
-        let error = if attr.config & JITTER == 0 { 0.0 } else { STEP as f64 / 4.0 };
-        Some(Estimate { value: period as f64 + error, error })
+        let steady = Estimate { value: period as f64, error: 0.0 };
+        Some(if attr.config & JITTER == 0 { steady } else { Estimate::of_jittered(period) })
     });
     let period = period.filter(|_| trouble.truncated + trouble.collisions == 0);
     if period.is_none() {

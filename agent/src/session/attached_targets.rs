@@ -9,7 +9,11 @@ use std::{
 };
 
 use super::attached::AttachedTarget;
-use crate::{base::Slot, probe::Probes, targets::UserFunction};
+use crate::{
+    base::Slot,
+    probe::{Hook, Probes},
+    targets::UserFunction,
+};
 
 /// Probes on kernel functions queue for one mutex. With hundreds in that queue, the last would wait
 /// for so long that the kernel reports a hung task.
@@ -19,6 +23,12 @@ const MOST_AT_ONCE: usize = 32;
 pub struct AttachedTargets(pub Vec<AttachedTarget>);
 
 impl AttachedTargets {
+    /// Whether a hook's code can run in a window. A target without windows can run in another's.
+    pub fn show_in_windows(&self, hook: Hook) -> bool {
+        self.iter().any(AttachedTarget::logs_windows)
+            && self.iter().flat_map(AttachedTarget::hooks).any(|it| it == hook)
+    }
+
     pub fn at(&self, slot: Slot) -> Option<&AttachedTarget> {
         Some(&self.0[self.0.binary_search_by_key(&slot, |attached| attached.slot).ok()?])
     }

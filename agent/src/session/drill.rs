@@ -1,15 +1,15 @@
 //! Resolves the targets' samples to their code and their data, for `--by`.
 
-use std::{collections::BTreeSet, mem};
+use std::{collections::BTreeSet, mem, sync::Arc};
 
 use hashbrown::{HashMap, HashSet};
 use indexmap::IndexSet;
 
-use super::data_names::DataNames;
+use super::{data_names::DataNames, sampled_stacks::SampledStacks};
 use crate::{
     base::{Address, Cpu, Process, Ticks},
     model::{
-        Dimension, Memory,
+        Dimension, Memory, SampleSource,
         drill::{
             AccessLabel, BreakdownKey, Contended, Contention, LineSet, Ranking, SampledAccess,
         },
@@ -17,24 +17,37 @@ use crate::{
     output::Notes,
     profile::{DatumIndex, DetailSite, JoinDetails, PackedSample, Pick, Sample},
     symbol::{Datum, DsoLoader, LineLabels, LivePlace, LiveSymbolizer, Symbolizer},
+    targets::ThreadFilter,
 };
+
+/// Beyond this many, the names of instructions are made afresh.
+const INSTRUCTIONS_KEPT: usize = 1 << 14;
 
 pub struct Drill {
     keys: BTreeSet<Dimension>,
     /// For the symbolizer to take, if the kernel's source lines are wanted.
     pub kernel_lines: Option<DsoLoader>,
     labels: LineLabels,
+    instructions: HashMap<LivePlace, Arc<str>>,
+    pub stacks: Option<SampledStacks>,
     /// `None` unless a `--by` key needs data addresses.
     data_names: Option<DataNames>,
     /// Each CPU's data addresses. They are kept out of [`PackedSample`], as the join is memory-bound.
     touches: HashMap<Cpu, Vec<DataAccess>>,
-    /// The data names seen. This field and those below cover the current interval.
-    data: IndexSet<Datum>,
+    /// The data names or stacks seen. This field and those below cover the current interval.
+    data: IndexSet<SampleSubject>,
     /// The processes in which a target has run. No other can share a user address with it.
     processes: HashSet<Process>,
     contention: Contention<LivePlace>,
     /// The data at contended addresses, resolved while their processes still lived.
     contended_data: HashMap<(Option<Process>, Address), Datum>,
+}
+
+/// A source with data addresses has no stacks, so a sample has one of the two.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum SampleSubject {
+    Data(Datum),
+    Stack(Vec<Arc<str>>),
 }
 
 struct DataAccess {
@@ -47,21 +60,27 @@ struct DataAccess {
 
 /// What an interval's [`JoinDetails`] refer to.
 pub struct Drilled {
-    data: IndexSet<Datum>,
+    data: IndexSet<SampleSubject>,
     contended: Vec<Contended>,
     pub contention: Option<Contention<AccessLabel>>,
 }
 
 impl Drill {
-    /// `None` unless one of `keys` needs SPE.
+    /// `None` unless one of `keys` needs samples that `source` has.
     pub fn new(
         keys: &BTreeSet<Dimension>,
+        source: SampleSource,
+        filter: &ThreadFilter,
         kernel_lines: Option<DsoLoader>,
         notes: &mut Notes,
     ) -> Option<Self> {
-        let keys: BTreeSet<_> = keys.iter().copied().filter(|key| key.needs_samples()).collect();
+        let suits =
+            |key: &Dimension| key.needs_samples() && (source.has_levels() || !key.needs_loads());
+        let keys: BTreeSet<_> = keys.iter().copied().filter(suits).collect();
         let wants_data = keys.contains(&Dimension::Data) || keys.contains(&Dimension::Cacheline);
         (!keys.is_empty()).then(|| Self {
+            stacks: keys.contains(&Dimension::Stack).then(|| SampledStacks::new(filter.clone())),
+            instructions: HashMap::new(),
             keys,
             kernel_lines,
             labels: LineLabels::default(),
@@ -80,6 +99,7 @@ impl Drill {
 
     /// To be called when a target's program is replaced, since its BPF maps may be new too.
     pub fn forget_maps(&mut self) {
+        self.instructions.clear();
         if let Some(data_names) = &mut self.data_names {
             data_names.forget_maps();
         }
@@ -103,6 +123,9 @@ impl Drill {
         self.touches.values_mut().for_each(|all| all.sort_by_key(|touch| touch.sample.time()));
         for details in details {
             details.digest(|pick, lines| self.spot_of(pick, lines, symbolizer));
+        }
+        if let Some(stacks) = &mut self.stacks {
+            stacks.forget_before(cut);
         }
         let wants_lines = self.keys.contains(&Dimension::Cacheline);
         for (&cpu, touches) in &mut self.touches {
@@ -141,7 +164,13 @@ impl Drill {
         let code = place_of(&sample, process, symbolizer);
         self.processes.extend(process);
         let Some(data_names) = &mut self.data_names else {
-            return DetailSite { code, datum: None };
+            let stack = self
+                .stacks
+                .as_mut()
+                .and_then(|it| it.of(cpu, sample.time(), &symbolizer.kernel.symbols));
+            let datum =
+                stack.map(|it| DatumIndex(self.data.insert_full(SampleSubject::Stack(it)).0));
+            return DetailSite { code, datum };
         };
         let touches = self.touches.get_mut(&cpu).map_or(&mut [][..], Vec::as_mut_slice);
         let first = touches.partition_point(|touch| touch.sample.time() < sample.time());
@@ -152,7 +181,7 @@ impl Drill {
             let process = if touch.address.is_kernel() { None } else { touch.process(symbolizer) };
             lines.note(&touch.access(cpu, process, code));
             let datum = data_names.of(process, touch.address, sample.time(), symbolizer);
-            DatumIndex(self.data.insert_full(datum).0)
+            DatumIndex(self.data.insert_full(SampleSubject::Data(datum)).0)
         });
         DetailSite { code, datum }
     }
@@ -185,13 +214,22 @@ impl Drill {
 
     pub fn add_to(
         &mut self,
-        memory: &mut Memory,
+        (memory, target): (&mut Memory, &str),
         details: &JoinDetails,
         drilled: &Drilled,
         symbolizer: &mut LiveSymbolizer,
     ) {
-        let datum =
-            |index: Option<DatumIndex>| index.map_or(&Datum::Unknown, |it| &drilled.data[it.0]);
+        if self.instructions.len() > INSTRUCTIONS_KEPT {
+            self.instructions.clear();
+        }
+        let subject = |index: Option<DatumIndex>| match index.map(|it| &drilled.data[it.0]) {
+            Some(SampleSubject::Data(datum)) => BreakdownKey::Data(datum.clone()),
+            Some(SampleSubject::Stack(names)) => {
+                let callers = names.iter().position(|name| **name == *target);
+                BreakdownKey::Stack(names[callers.unwrap_or(0)..].into())
+            }
+            None => BreakdownKey::Data(Datum::Unknown),
+        };
         for &key in &self.keys {
             let breakdown = match key {
                 Dimension::Sym => details
@@ -202,9 +240,17 @@ impl Drill {
                         BreakdownKey::Line(symbolizer.location_with_line(code, &mut self.labels))
                     },
                 ),
-                Dimension::Data => {
-                    details.by(|spot| spot.datum, |index| BreakdownKey::Data(datum(index).clone()))
-                }
+                Dimension::Symoff => details.by(
+                    |spot| spot.code,
+                    |code| {
+                        let name = self
+                            .instructions
+                            .entry(code)
+                            .or_insert_with(|| symbolizer.instruction_at(code).into());
+                        BreakdownKey::Instruction(name.clone())
+                    },
+                ),
+                Dimension::Data | Dimension::Stack => details.by(|spot| spot.datum, subject),
                 _ => continue,
             };
             memory.breakdowns.insert(key, breakdown);

@@ -14,7 +14,7 @@ use super::{
     attached::{AttachedTarget, ProbeFindings},
     counting::Counting,
     explain,
-    sampler::{Sampler, SpeInterval},
+    sampler::{SampledInterval, Sampler},
 };
 use crate::{
     base::{Cpu, Slot},
@@ -71,7 +71,7 @@ impl Session {
         // Before calibration, so that the records are of the same time as the calls.
         let mut sampled = self.sampler.as_mut().map(Sampler::interval).transpose()?;
         report.sampling = sampled.as_ref().map(|sampled| sampled.sampling);
-        report.contention = sampled.as_mut().and_then(SpeInterval::take_contention);
+        report.contention = sampled.as_mut().and_then(SampledInterval::take_contention);
         let tuned = self.counting.statistics;
         let timed = self.keep_calibrated(&findings, notes)?;
         self.mark_caveats(&mut findings, is_last, notes)?;
@@ -101,7 +101,7 @@ impl Session {
         report: &mut Report,
         &IntervalContext { pools, tuned, hides_own }: &IntervalContext<'_>,
         findings: impl Iterator<Item = (ProbeFindings, f64)>,
-        mut sampled: Option<SpeInterval>,
+        mut sampled: Option<SampledInterval>,
         notes: &mut Notes,
     ) {
         let mut callers = self.counting.callers.take();
@@ -254,17 +254,17 @@ fn mark(
     if let Some(histogram) = &mut block.histogram {
         histogram.status += Status::SKIPPED_PROBES.when(found.pooled.has_dropped_pairs());
     }
-    if let Some(memory) = &mut block.memory {
+    for memory in block.memory.iter_mut().chain(block.time.as_deref_mut()) {
         memory.status += found.caveats & (Status::HOTPLUG | Status::REPLACED);
     }
 }
 
-/// Adds SPE's figures to `blocks`, and the time spent logging windows to each CPU's `probe_time`.
+/// Adds the samples' figures to `blocks`, and the time spent logging windows to each CPU's `probe_time`.
 fn add_memory(
     blocks: &mut BTreeMap<Option<Cpu>, TargetStats>,
     attached: &AttachedTarget,
     pooled: &Pooled,
-    (sampler, records): (&mut Sampler, &mut SpeInterval),
+    (sampler, records): (&mut Sampler, &mut SampledInterval),
     counting: &Counting,
     probe_time: &mut [f64],
 ) {
@@ -292,5 +292,8 @@ fn add_memory(
     {
         memory.status += Status::PARTLY_SAMPLED.when(ran_without_spe && cpu.is_none());
         memory.round();
+    }
+    for block in blocks.values_mut() {
+        block.time = block.memory.take_if(|memory| !memory.source.has_levels()).map(Box::new);
     }
 }

@@ -21,6 +21,7 @@ mod drill;
 mod earlier_calls;
 mod errata;
 mod explain;
+mod feed;
 mod hook;
 mod host;
 mod hotplug;
@@ -29,11 +30,16 @@ mod interval;
 mod kernel_backend;
 mod names;
 mod needs;
+mod overflow_feed;
 mod plan;
 mod recheck;
+mod sampled_branches;
+mod sampled_stacks;
 mod sampler;
 mod schedule;
 mod setup;
+mod sources;
+mod spe_feed;
 mod stack_survey;
 mod steering;
 mod stream;
@@ -41,6 +47,7 @@ mod supervisor;
 #[cfg(test)]
 mod tests;
 mod ticker;
+mod unwinder;
 mod uprobe_sets;
 mod user_probes;
 
@@ -61,11 +68,12 @@ use nix::errno::Errno;
 pub use plan::{AccountingChoice, MemoryPlan, OverheadPolicy, Plan};
 use sampler::Sampler;
 pub use schedule::{Schedule, Signals};
-pub use stack_survey::{ChosenTargets, StackSurvey};
+pub use stack_survey::{StackSurvey, SurveyPace};
 pub use stream::{IntervalStream, TargetHandle};
 pub use supervisor::{Choice, LastChange, Need, Policy, Supervisor};
 pub use ticker::or_never;
 use tokio::time::Instant;
+pub use unwinder::{ChosenTargets, StackFunction};
 use user_probes::UserProbes;
 
 use crate::{
@@ -219,7 +227,10 @@ impl Session {
 
     /// Ends the period since the maps were last read. Each target's map is to be read next.
     fn end_poll_period(&mut self) -> Result<PollPeriod> {
-        for (cpu, time) in self.counting.take_shared_time()? {
+        let of_samples = self.sampler.as_mut().map(|sampler| sampler.feed.take_cost());
+        for (cpu, time) in
+            self.counting.take_shared_time()?.into_iter().chain(of_samples.unwrap_or_default())
+        {
             *self.shared_time.entry(cpu).or_default() += time;
             if let Some(budget) = &mut self.budget {
                 budget.add_shared_time(cpu, time);

@@ -7,13 +7,13 @@ use anyhow::{Context, Result};
 use crate::{
     base::{CpuSet, Note, Topic},
     event::{Pmus, Selection},
-    model::{Dimension, Method},
+    model::{Dimension, Method, SampleSource},
     output::Notes,
     perf::SpeOptions,
     profile::{CpuView, Limits},
     symbol::DsoLoader,
     sys::{Topology, tracefs},
-    targets::{MAX_TARGETS, Target, Targets, ThreadFilter},
+    targets::{MAX_IN_ALL, MAX_TARGETS, Target, Targets, ThreadFilter},
 };
 
 /// What to measure.
@@ -63,15 +63,19 @@ pub struct OverheadPolicy {
 #[derive(Clone, Copy)]
 pub struct MemoryPlan {
     pub options: SpeOptions,
-    /// Whether the run fails without memory levels.
+    /// `None` for the best one.
+    pub source: Option<SampleSource>,
+    /// Whether the run fails without samples, and whether those must have memory levels.
     pub required: bool,
+    pub needs_levels: bool,
 }
 
 impl Plan {
     /// Slots for targets that are added later. Each makes an interrupt a little slower.
     pub(super) fn spare_slots(&self) -> usize {
         const SPARE: usize = 8;
-        let room = MAX_TARGETS.saturating_sub(self.targets.list.len());
+        let limit = if self.targets.list.len() > MAX_TARGETS { MAX_IN_ALL } else { MAX_TARGETS };
+        let room = limit.saturating_sub(self.targets.list.len());
         if self.targets.are_optional { SPARE.min(room) } else { 0 }
     }
 }

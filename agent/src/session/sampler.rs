@@ -1,9 +1,10 @@
-//! Keeps SPE records and call windows flowing into the join.
+//! Keeps samples and call windows flowing into the join.
 
 use std::{mem, time::Instant};
 
 use agent_common::{
     Odds, Window,
+    interrupts::InterruptKind,
     threads::{Edge, EdgeKind},
 };
 use anyhow::Result;
@@ -13,80 +14,66 @@ use super::{
     attached::AttachedTarget,
     backend::Backend,
     drill::{Drill, Drilled},
-    hook::{HookCode, KnownHook},
+    feed::{FeedSink, SampleFeed, SampledCpu},
+    hook::KnownHook,
     names::LiveNames,
 };
 use crate::{
-    base::{Cpu, CpuSet, Slot, Ticks},
+    base::{Cpu, Slot, Ticks},
     event::Pmus,
     model::{
-        BlindSpot, Memory, Sampling, Status,
+        BlindSpot, Memory, SampleSource, Sampling,
         drill::{AccessLabel, Contention},
     },
     output::Notes,
-    perf::{SpeCpus, SpeOptions, SpeRings, pair_clocks},
     probe::WindowLog,
     profile::{
-        ClockMap, Drain, Followed, JOIN_EVERY, JoinedRecords, Joiner, PackedSample, PeriodPace,
-        Sample, ThreadWindowJoin, WindowPace,
+        ClockMap, Followed, JOIN_EVERY, JoinedRecords, Joiner, ThreadWindowJoin, WindowPace,
     },
-    spe::{Kinds, Midr},
+    spe::Midr,
     symbol::{MappingFilter, Symbolizer},
 };
 
 pub struct Sampler {
-    rings: SpeRings,
+    pub feed: Box<dyn SampleFeed>,
     log: WindowLog,
     clock: ClockMap,
     joiner: Joiner,
-    hook: HookCode,
     /// See [`KnownHook::missed`].
     missed_hook: f64,
     /// Joins the windows if calls are accounted by thread.
     thread_join: Option<ThreadWindowJoin>,
     window_pace: WindowPace,
-    period_pace: PeriodPace,
-    /// Each CPU's longest mean sampling interval in this interval.
-    grains: HashMap<Cpu, f64>,
     names: LiveNames,
     drill: Option<Drill>,
     /// Whether the kernel's names lack a target's new program.
     names_are_stale: bool,
-    filtered: bool,
     records: u64,
     last_poll: Instant,
     last_join: Instant,
 }
 
-/// What SPE gave in one interval.
-pub struct SpeInterval {
+/// What the samples gave in one interval.
+pub struct SampledInterval {
     pub sampling: Sampling,
     found: HashMap<(Slot, Cpu), JoinedRecords>,
     cpus: HashMap<Cpu, SampledCpu>,
     drilled: Option<Drilled>,
 }
 
-#[derive(Clone, Copy)]
-struct SampledCpu {
-    /// The longest mean sampling interval that it had.
-    grain: f64,
-    model: Option<Midr>,
-    status: Status,
-}
-
-impl SpeInterval {
+impl SampledInterval {
     pub fn take_contention(&mut self) -> Option<Contention<AccessLabel>> {
         self.drilled.as_mut()?.contention.take()
     }
 }
 
 impl Sampler {
+    /// `user_code` says whether a target can run any.
     pub fn open(
-        cpus: &SpeCpus,
-        options: SpeOptions,
+        (mut feed, user_code): (Box<dyn SampleFeed>, bool),
         mut drill: Option<Drill>,
         attached_targets: &[AttachedTarget],
-        (hook, backend): (HookCode, &dyn Backend),
+        backend: &dyn Backend,
         log: WindowLog,
         notes: &mut Notes,
     ) -> Result<Self> {
@@ -95,61 +82,39 @@ impl Sampler {
         names.symbolizer.kernel.loader = drill.as_mut().and_then(|drill| drill.kernel_lines.take());
         let wants_data = drill.as_ref().is_some_and(Drill::wants_data);
         // Otherwise, only callees and the hook need names.
-        if has_windows || drill.is_some() {
+        if has_windows || drill.is_some() || feed.source() != SampleSource::Spe {
             names.symbolizer.kernel.load()?;
         }
         // The kernel's code reads and writes the memory of processes too.
-        if options.user_code || wants_data {
+        if user_code || wants_data {
             let mapped = if wants_data { MappingFilter::All } else { MappingFilter::Code };
             names.follow_mappings(&backend.counters().cpus().collect(), mapped)?;
         }
-        let KnownHook { code, missed } =
-            hook.known(&names.symbolizer.kernel.symbols, attached_targets, backend)?;
+        let symbols = &names.symbolizer.kernel.symbols;
+        let KnownHook { code, missed } = feed.hook(symbols, attached_targets, backend)?;
         notes.detail(format_args!(
-            "the hook is {} functions, learnt from {} records, of which up to {:.1}% lie elsewhere",
+            "the hook is {} functions, and up to {:.1}% of its samples lie elsewhere",
             code.len(),
-            hook.records(),
             100.0 * missed / (1.0 + missed)
         ));
+        feed.describe(symbols, attached_targets, notes);
 
-        if let Some(gap) =
-            hook.gap(&names.symbolizer.kernel.symbols, attached_targets).filter(|_| has_windows)
-        {
-            notes.note(format_args!("some of the probes' own code cannot be told from callees, so short calls may have no total: {gap}"));
-        }
-
-        let rings = SpeRings::open(cpus, options)?;
-        let without_table: CpuSet =
-            rings.list.iter().filter(|ring| ring.table().is_none()).map(|ring| ring.cpu).collect();
-        if !without_table.is_empty() {
-            notes.note(format_args!(
-                "the data sources of CPUs {without_table} are not published, so their levels come from event bits alone"
-            ));
-        }
-        notes.detail(format_args!(
-            "SPE samples one in {:.0} operations on CPUs {}",
-            rings.list[0].mean_interval(),
-            cpus.cpus()
-        ));
-
-        let now = Instant::now();
+        let (now, periods) = (Instant::now(), feed.periods());
         let mut joiner = Joiner::new([], code);
-        rings.list.iter().for_each(|it| joiner.set_period(it.cpu, Ticks(0), it.mean_interval()));
+        for &(cpu, period) in &periods {
+            joiner.set_period(cpu, Ticks(0), period);
+        }
         let mut sampler = Self {
-            window_pace: WindowPace::new(rings.list.len()),
-            period_pace: PeriodPace::new(options.budget, rings.periods()),
-            grains: HashMap::new(),
-            rings,
+            window_pace: WindowPace::new(periods.len()),
             log,
-            clock: ClockMap::new(pair_clocks()?),
+            clock: ClockMap::new(feed.pair_clocks()?),
+            feed,
             joiner,
-            hook,
             missed_hook: missed,
             thread_join: backend.threads().map(|_| ThreadWindowJoin::default()),
             names,
             drill: None,
             names_are_stale: false,
-            filtered: options.min_latency > 0,
             records: 0,
             last_poll: now,
             last_join: now,
@@ -200,7 +165,7 @@ impl Sampler {
             self.names.symbolizer.kernel.load()?;
         }
         let known =
-            self.hook.known(&self.names.symbolizer.kernel.symbols, attached_targets, backend)?;
+            self.feed.hook(&self.names.symbolizer.kernel.symbols, attached_targets, backend)?;
         self.joiner.set_hook(known.code);
         self.missed_hook = known.missed;
         attached_targets
@@ -218,9 +183,9 @@ impl Sampler {
     }
 
     pub fn begin(&mut self) -> Result<()> {
-        self.clock.push(pair_clocks()?);
+        self.clock.push(self.feed.pair_clocks()?);
         self.steer_windows(&HashMap::new())?;
-        self.rings.flush()
+        self.feed.flush()
     }
 
     /// The probes have been detached, so the windows that are open will never close.
@@ -235,11 +200,10 @@ impl Sampler {
     /// Reopens the rings of a CPU that has come online.
     pub fn reopen(&mut self, cpu: Cpu, pmus: &Pmus) -> Result<()> {
         self.drain(false)?;
-        let reopened = self.rings.reopen(cpu, pmus).and_then(|ring| {
-            let Some(ring) = ring else { return Ok(()) };
-            let start = ring.set_period(self.period_pace.period())?;
-            self.joiner.set_period(cpu, start, ring.mean_interval());
-            Ok(())
+        let reopened = self.feed.reopen(cpu, pmus).map(|since| {
+            if let Some((start, period)) = since {
+                self.joiner.set_period(cpu, start, period);
+            }
         });
         reopened.and(self.names.reopen(cpu))
     }
@@ -249,7 +213,7 @@ impl Sampler {
         if self.last_join.elapsed() >= JOIN_EVERY { self.join() } else { self.drain(false) }
     }
 
-    pub fn interval(&mut self) -> Result<SpeInterval> {
+    pub fn interval(&mut self) -> Result<SampledInterval> {
         self.join()?;
         let found = self.joiner.take();
         if mem::take(&mut self.names_are_stale) {
@@ -260,31 +224,20 @@ impl Sampler {
             .kernel
             .refresh(found.values().flat_map(JoinedRecords::callee_pcs).map(|(pc, _)| pc))?;
 
-        let mut sampling = Sampling {
-            records: mem::take(&mut self.records),
-            clock_error: self.clock.take_error(),
-            ..Sampling::default()
-        };
-        let mut cpus = HashMap::new();
-        for ring in &mut self.rings.list {
-            let health = mem::take(&mut ring.health);
-            sampling += health;
-            let status = Status::TRUNCATED.when(health.truncations > 0)
-                | Status::COLLISIONS.when(health.collisions > 0)
-                | Status::FILTERED.when(self.filtered);
-            let grain = self.grains.remove(&ring.cpu).unwrap_or(0.0).max(ring.mean_interval());
-            cpus.insert(ring.cpu, SampledCpu { grain, model: ring.model, status });
-        }
+        let mut sampling = Sampling::default();
+        let cpus = self.feed.end_interval(&mut sampling)?;
+        (sampling.source, sampling.records) = (self.feed.source(), mem::take(&mut self.records));
+        sampling.clock_error = self.clock.take_error();
         let in_flight = self.thread_join.iter_mut().flat_map(ThreadWindowJoin::details);
         let drilled =
             self.drill.as_mut().map(|it| it.end_interval(in_flight, &mut self.names.symbolizer));
-        Ok(SpeInterval { sampling, found, cpus, drilled })
+        Ok(SampledInterval { sampling, found, cpus, drilled })
     }
 
     /// The cut is taken first, so that the flush and the drain bring in all that came before it.
     fn join(&mut self) -> Result<()> {
-        let cut = pair_clocks()?.ticks;
-        self.rings.flush()?;
+        let cut = self.feed.pair_clocks()?.ticks;
+        self.feed.flush()?;
         self.drain(true)?;
         if let Some(thread_join) = &mut self.thread_join {
             let spaces = &mut self.names.symbolizer;
@@ -292,7 +245,8 @@ impl Sampler {
                 .join(&mut self.joiner, cut, |process, pc, time| spaces.locate(process, pc, time));
         }
         self.joiner.join(cut);
-        self.window_pace.learn(&self.joiner.operations_in_a_window(), self.period_pace.period());
+        let period = self.feed.periods().first().map_or(0.0, |&(_, period)| period);
+        self.window_pace.learn(&self.joiner.operations_in_a_window(), period as u64);
         if let Some(drill) = &mut self.drill {
             let in_flight = self.thread_join.iter_mut().flat_map(ThreadWindowJoin::details);
             drill.digest(self.joiner.details().chain(in_flight), cut, &mut self.names.symbolizer);
@@ -303,29 +257,9 @@ impl Sampler {
     }
 
     fn drain(&mut self, is_flushed: bool) -> Result<()> {
-        let (before, mut has_overflowed) = (self.records, false);
-        for ring in &mut self.rings.list {
-            let (samples, kinds) = (self.joiner.samples(ring.cpu), Kinds::new(ring.table()));
-            let cpu = ring.cpu;
-            // Two closures, so that the decoder can skip the data address where none is wanted.
-            has_overflowed |= match self.drill.as_mut().filter(|drill| drill.wants_data()) {
-                Some(drill) => ring.drain(|record| {
-                    self.records += 1;
-                    let sample = Sample::of_spe(record, &kinds, record.time);
-                    let packed = PackedSample::of(&sample);
-                    samples.extend(packed.inspect(|&packed| drill.note(cpu, packed, &sample)));
-                }),
-                None => ring.drain(
-                    #[inline(always)]
-                    |record| {
-                        self.records += 1;
-                        samples.extend(PackedSample::of_spe(record, &kinds));
-                    },
-                ),
-            }?;
-        }
-        let (records, elapsed) = (self.records - before, self.last_poll.elapsed());
-        self.steer_period(Drain { records, elapsed, is_flushed, has_overflowed })?;
+        let symbols = &self.names.symbolizer.kernel.symbols;
+        let sink = FeedSink { joiner: &mut self.joiner, drill: self.drill.as_mut(), symbols };
+        self.records += self.feed.drain(sink, self.last_poll.elapsed(), is_flushed)?;
         let (mut windows, mut edges) = (Vec::<Window>::new(), Vec::<Edge>::new());
         let interrupts;
         if self.thread_join.is_some() {
@@ -334,11 +268,16 @@ impl Sampler {
             (windows, interrupts) = self.log.drain();
         }
         self.names.drain(|| {
-            self.clock.push(pair_clocks()?);
+            self.clock.push(self.feed.pair_clocks()?);
             Ok(&self.clock)
         })?;
 
-        for run in interrupts {
+        // Such a source stamps each sample inside its own hardirq, and never samples another.
+        let sees_hardirqs = !self.feed.source().is_maskable();
+        for run in interrupts
+            .into_iter()
+            .filter(|run| sees_hardirqs || run.kind == InterruptKind::Soft as u32)
+        {
             self.joiner.add_interrupt(run, &self.clock);
         }
         let mut calls = HashMap::<Slot, f64>::new();
@@ -359,17 +298,6 @@ impl Sampler {
         self.steer_windows(&calls)
     }
 
-    fn steer_period(&mut self, drain: Drain) -> Result<()> {
-        let Some(period) = self.period_pace.steer(drain) else { return Ok(()) };
-        for ring in &mut self.rings.list {
-            let grain = self.grains.entry(ring.cpu).or_default();
-            *grain = grain.max(ring.mean_interval());
-            let start = ring.set_period(period)?;
-            self.joiner.set_period(ring.cpu, start, ring.mean_interval());
-        }
-        Ok(())
-    }
-
     /// Sets the odds of a window from the calls that were made since the last poll.
     fn steer_windows(&mut self, calls: &HashMap<Slot, f64>) -> Result<()> {
         let elapsed = mem::replace(&mut self.last_poll, Instant::now()).elapsed();
@@ -377,10 +305,10 @@ impl Sampler {
         changes.try_for_each(|(slot, odds)| self.log.set_odds(slot, odds))
     }
 
-    /// A target's SPE figures on one CPU. `None` if the code has no address, or the CPU no SPE.
+    /// A target's sampled figures on one CPU. `None` if the code has no address, or the CPU is not sampled.
     pub fn memory(
         &mut self,
-        sampled: &mut SpeInterval,
+        sampled: &mut SampledInterval,
         attached: &AttachedTarget,
         cpu: Cpu,
         calls: u64,
@@ -394,8 +322,14 @@ impl Sampler {
             self.names.symbolizer.location(callee).to_string()
         });
         if let Some((drill, drilled)) = self.drill.as_mut().zip(sampled.drilled.as_ref()) {
-            drill.add_to(&mut memory, &details, drilled, &mut self.names.symbolizer);
+            drill.add_to(
+                (&mut memory, &attached.target.label.shared_name),
+                &details,
+                drilled,
+                &mut self.names.symbolizer,
+            );
         }
+        memory.source = self.feed.source();
         memory.allow_for_hook(self.missed_hook);
         memory.favours_branch_targets = model.is_some_and(Midr::favours_branch_targets);
         memory.status = status;

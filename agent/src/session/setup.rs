@@ -6,7 +6,7 @@ use agent_common::Features;
 use anyhow::{Context, Result, ensure};
 
 use super::{
-    AccountingChoice, MemoryPlan, OverheadPolicy, Plan, Session,
+    AccountingChoice, OverheadPolicy, Plan, Session,
     attached::{AttachedTarget, windows_for},
     attached_targets::AttachedTargets,
     backend::Backend,
@@ -27,12 +27,11 @@ use crate::{
     event::{Event, Selection},
     model::Dimension,
     output::{self, Notes},
-    perf::{CounterSharing, CpuCounters, SpeCpus, midr},
+    perf::{CounterSharing, CpuCounters, midr},
     probe::{Calibrator, Hook, Moves, ProbeSet, Sizes, ThreadPlan, UprobePlan, WindowLog, points},
     profile::{Cores, Limits},
-    symbol::HIDDEN_ADDRESSES,
     sys::{interruption, tracefs},
-    targets::{TargetKind, Targets},
+    targets::Targets,
 };
 
 impl Session {
@@ -65,7 +64,7 @@ impl Plan {
         tracefs::remove_orphans();
         let (host, hotplug) = (LocalHost::watching(&self.counted)?, self.hotplug());
         let counters = self.open_counters(notes)?;
-        let spe = self.find_spe(notes)?;
+        let source = self.find_source(notes)?;
         let functions = Slot::each(&self.targets.list)
             .filter_map(|(slot, target)| Some((slot, target.code.user()?)));
         let planned = points(&functions.collect::<Vec<_>>())?;
@@ -76,7 +75,7 @@ impl Plan {
         let uprobes = reach.as_ref().map(|reach| UprobePlan::new(&planned, reach));
         let slots = (self.targets.list.len() + self.spare_slots()) as u32;
         let (probe_set, mut log) =
-            self.probe_set(counters, slots, spe.is_some(), uprobes.unwrap_or_default(), notes)?;
+            self.probe_set(counters, slots, source.is_some(), uprobes.unwrap_or_default(), notes)?;
         let calibrator = Calibrator::load(Slot(slots), self.targets.idle_kernel_function.take())?;
         let mut backend = KernelBackend::new(probe_set, calibrator);
 
@@ -107,26 +106,25 @@ impl Plan {
         if counting.backend.layout().shape.has_interrupts {
             probe_interrupts(&mut counting, notes)?;
         }
-        calibrating.start(&mut counting, spe.is_some().then_some(&mut log), notes)?;
+        calibrating.start(&mut counting, source.is_some().then_some(&mut log), notes)?;
         counting.take_turn(counting.turn)?;
         let mut sampler = None;
-        if let Some((plan, cpus)) = spe {
-            // A target without windows can still run inside the window of another.
-            let has_windows = attached_targets.iter().any(AttachedTarget::logs_windows);
+        if let Some((plan, found)) = source {
             let backend = &counting.backend;
-            let needs = |hook| {
-                targets.are_optional
-                    || has_windows
-                        && attached_targets
-                            .iter()
-                            .flat_map(AttachedTarget::hooks)
-                            .any(|it| it == hook)
-            };
-            let hook = hook::learn(&cpus, needs, backend, &mut log);
-            let opened = hook.and_then(|hook| {
-                let hook = (hook.moving(overhead_policy.budget.is_some()), backend as &dyn Backend);
-                let drill = Drill::new(&self.by, self.kernel_lines, notes);
-                Sampler::open(&cpus, plan.options, drill, &attached_targets, hook, log, notes)
+            let needs = |hook| targets.are_optional || attached_targets.show_in_windows(hook);
+            let has_budget = overhead_policy.budget.is_some();
+            let learn =
+                |cpus: &_| Ok(hook::learn(cpus, needs, backend, &mut log)?.moving(has_budget));
+            let opened = found.open(plan.options, learn).and_then(|feed| {
+                let drill = Drill::new(&self.by, feed.source(), &filter, self.kernel_lines, notes);
+                Sampler::open(
+                    (feed, plan.options.user_code),
+                    drill,
+                    &attached_targets,
+                    backend,
+                    log,
+                    notes,
+                )
             });
             sampler = plan.tolerate(opened, notes)?;
         }
@@ -221,30 +219,17 @@ impl Plan {
         Ok(counters)
     }
 
-    fn find_spe(&self, notes: &mut Notes) -> Result<Option<(MemoryPlan, SpeCpus)>> {
-        let wanted = self.memory.filter(|_| !self.targets.list.is_empty());
-        let Some(mut plan) = wanted else { return Ok(None) };
-        let mut targets = self.targets.list.iter();
-        plan.options.user_code =
-            targets.clone().any(|it| matches!(it.code, TargetKind::User(_) | TargetKind::Span(_)));
-        let cpus = SpeCpus::find(&self.pmus, &self.counted).and_then(|cpus| {
-            ensure!(!targets.any(|target| target.code.is_hidden()), HIDDEN_ADDRESSES);
-            Ok(cpus)
-        });
-        Ok(plan.tolerate(cpus, notes)?.map(|cpus| (plan, cpus)))
-    }
-
     fn probe_set(
         &self,
         counters: CpuCounters,
         slots: u32,
-        has_spe: bool,
+        has_samples: bool,
         uprobes: UprobePlan,
         notes: &mut Notes,
     ) -> Result<(ProbeSet, WindowLog)> {
         let sizes = Sizes {
             slots: slots + Sizes::CALIBRATOR_SLOTS,
-            features: self.features(&counters, has_spe)?,
+            features: self.features(&counters, has_samples)?,
             possible: self.topology.possible.clone(),
         };
         sizes.check()?;
@@ -288,10 +273,10 @@ impl Plan {
     }
 
     /// The features of the probes. All targets share them, so that they take the calibrated paths.
-    fn features(&self, counters: &CpuCounters, has_spe: bool) -> Result<Features> {
+    fn features(&self, counters: &CpuCounters, has_samples: bool) -> Result<Features> {
         let OverheadPolicy { every, budget, .. } = self.overhead_policy;
-        let mut windows = has_spe && self.targets.are_optional;
-        for target in self.targets.list.iter().filter(|_| has_spe) {
+        let mut windows = has_samples && self.targets.are_optional;
+        for target in self.targets.list.iter().filter(|_| has_samples) {
             // The program that replaces a leaf may have callees.
             windows |=
                 target.reload_tracker.is_some() || windows_for(&target.code, &self.filter)?.any();

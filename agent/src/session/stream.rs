@@ -149,7 +149,7 @@ impl IntervalStream {
     }
 
     pub fn has_spe(&self) -> bool {
-        self.session.sampler.is_some()
+        self.session.sampler.as_ref().is_some_and(|it| it.feed.source().has_levels())
     }
 
     /// Whether an event found no free counter at the start. This session will never count it.

@@ -48,11 +48,11 @@ use crate::{
     model::{BlindSpot, Label},
 };
 
-/// Each target takes at least two probes, and about 4 KiB for each CPU.
+/// The most targets with probes of their own in the kernel, which attaches and detaches them one by one.
 pub const MAX_TARGETS: usize = 256;
-/// System calls share their probes, so with those a run can have more.
-const MAX_WITH_SYSTEM_CALLS: usize = 500;
-const _: () = assert!(MAX_WITH_SYSTEM_CALLS + 2 <= agent_common::threads::MAX_SLOTS);
+/// The most with user functions and system calls, which share their probes. Each takes about 4 KiB for each CPU.
+pub const MAX_IN_ALL: usize = 1000;
+const _: () = assert!(MAX_IN_ALL + 2 <= agent_common::threads::MAX_SLOTS);
 
 #[derive(Clone)]
 pub struct Target {

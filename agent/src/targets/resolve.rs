@@ -5,8 +5,8 @@ use std::{cell::OnceCell, collections::BTreeSet};
 use anyhow::{Context, Error, Result, ensure};
 
 use super::{
-    Absent, FunctionLookup, KernelFunction, KernelFunctions, KernelPoint, KernelSpec, MAX_TARGETS,
-    MAX_WITH_SYSTEM_CALLS, Span, Spec, SystemCall, Target, TargetKind, ThreadFilter, UserSpec,
+    Absent, FunctionLookup, KernelFunction, KernelFunctions, KernelPoint, KernelSpec, MAX_IN_ALL,
+    MAX_TARGETS, Span, Spec, SystemCall, Target, TargetKind, ThreadFilter, UserSpec,
     outcome::Judge,
     span::{PointSpec, SpanSpec},
     user::{self, UserSpanSpec},
@@ -144,7 +144,7 @@ impl TargetSpecs {
         let lookup = FunctionLookup {
             processes: &self.viewpoints(filter),
             force,
-            limit: MAX_TARGETS,
+            limit: MAX_IN_ALL,
             counted: &if has_callers { filter.candidates() } else { Vec::new() },
             program: filter.program.as_deref(),
             is_for_command: filter.command,
@@ -255,14 +255,17 @@ impl Targets {
         if self.list.iter().any(|earlier| earlier.code.is_same(&target.code)) {
             return Ok(());
         }
-        let has_own_probes = |it: &&Target| !it.code.span().is_some_and(Span::is_of_system_calls);
+        let has_own_probes = |it: &&Target| {
+            !matches!(it.code, TargetKind::User(_))
+                && !it.code.span().is_some_and(Span::is_of_system_calls)
+        };
         ensure!(
             self.list.iter().chain([&target]).filter(has_own_probes).count() <= MAX_TARGETS,
             "one run takes at most {MAX_TARGETS} targets; name fewer, or narrow the globs"
         );
         ensure!(
-            self.list.len() < MAX_WITH_SYSTEM_CALLS,
-            "one run takes at most {MAX_WITH_SYSTEM_CALLS} targets with system calls; name fewer"
+            self.list.len() < MAX_IN_ALL,
+            "one run takes at most {MAX_IN_ALL} targets with user functions and system calls; name fewer"
         );
         // The two would share a trap or a trampoline, whose cost would be taken out twice.
         for function in target.code.span().into_iter().flat_map(Span::functions) {

@@ -5,6 +5,8 @@ use tokio::sync::mpsc;
 
 pub enum TerminalRequest {
     Quit,
+    /// A function has been opened or left.
+    OtherFunctions,
     Suspend(Whom),
 }
 

@@ -97,7 +97,13 @@ impl SharedScreen {
                     return Ok(());
                 }
                 Some(Action::Suspend) => _ = requests.send(Ok(TerminalRequest::Suspend(Whom::Job))),
-                Some(Action::Change(change)) => self.update(|model| model.apply(change)),
+                Some(Action::Change(change)) => self.update(|model| {
+                    let opened = model.opened().len();
+                    model.apply(change);
+                    if model.opened().len() != opened {
+                        _ = requests.send(Ok(TerminalRequest::OtherFunctions));
+                    }
+                }),
                 None => {}
             }
         }

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 const HEADER: &str = "time,cpu,pid,tid,comm,event,period,pc,dso,sym,sym_offset,sym_unknown,\
     operation,details,mem,tlb,total_latency,issue_latency,translation_latency,daddr,paddr,\
-    data_source,branch_target,previous_branch_target,event_bits,event_names,ticks";
+    data_source,branch_target,previous_branch_target,event_bits,event_names,ticks,symoff,addr";
 
 fn names_in(folder: &Path) -> Vec<String> {
     let entries = fs::read_dir(folder).unwrap();
@@ -32,9 +32,9 @@ fn records_have_their_planted_values() {
         HEADER,
         "4000,3,70,70,app,arm_spe,,0x400008,app,main,8,,load,GP-REG,l2,miss,10,2,1,\
          0xffff000000001001,0x2001,0x8,,,0x3e,\
-         RETIRED L1D-ACCESS L1D-REFILL TLB-ACCESS TLB-REFILL,500000100",
+         RETIRED L1D-ACCESS L1D-REFILL TLB-ACCESS TLB-REFILL,500000100,main+0x8,0x11008",
         "8000,3,70,70,app,arm_spe,,0x400040,app,\"'=a,\"\"b\"\"\",0,,branch,IND,,,10,2,,\
-         ,,,0x400044,,0x82,RETIRED MISPRED,500000200",
+         ,,,0x400044,,0x82,RETIRED MISPRED,500000200,\"'=a,\"\"b\"\"+0x0\",0x11040",
     ];
     assert_eq!(Lab::of_spe("app").export(""), expected.join("\r\n") + "\r\n");
 }
@@ -44,14 +44,20 @@ fn samples_leave_spe_columns_empty_and_say_why_a_symbol_is_unknown() {
     let csv = Lab::of_samples().export("");
     let rows: Vec<_> = csv.lines().skip(1).collect();
     let rest = ",".repeat(15);
-    assert_eq!(rows[0], format!("50,2,70,70,app,cycles,900,0x400004,app,main,4,{rest}"));
-    assert_eq!(rows[1..], [format!("60,2,70,70,app,cycles,900,0x1234,,,,unmapped{rest}")]);
+    assert_eq!(
+        rows[0],
+        format!("50,2,70,70,app,cycles,900,0x400004,app,main,4,{rest},main+0x4,0x11004")
+    );
+    assert_eq!(rows[1..], [format!("60,2,70,70,app,cycles,900,0x1234,,,,unmapped{rest},,")]);
 }
 
 #[test]
 fn json_has_the_same_columns_and_null_for_the_unknown() {
     let text = Lab::of_spe("app").export("--format json --symbol main");
-    let keys = text.split("\":").filter_map(|before| Some(before.rsplit_once('"')?.1));
+    let keys = text
+        .split("\":")
+        .filter(|it| !it.ends_with("}\n"))
+        .filter_map(|before| Some(before.rsplit_once('"')?.1));
     assert_eq!(keys.collect::<Vec<_>>().join(","), HEADER);
     let row: Value = text.parse().unwrap();
     assert_eq!(
@@ -112,7 +118,7 @@ fn parquet_holds_what_json_does_over_several_row_groups() {
     let lab = Lab::new(recording, "é", |recording| recording.records(Ring::Cpu(0), records));
     lab.export("-o out.json");
     lab.export("-o out.parquet");
-    let cast = ["pc", "daddr", "paddr", "data_source", "branch_target", "event_bits"]
+    let cast = ["pc", "daddr", "paddr", "data_source", "branch_target", "event_bits", "addr"]
         .map(|name| format!("{name}::ubigint as {name}"));
     let Some(found) = lab.query(&format!(
         "select (select count(*) from 'out.parquet'),

@@ -262,3 +262,13 @@ fn deferred_user_frames_complete_their_samples_whichever_comes_first() {
         ["[unknown] 2", "copy 7"]
     );
 }
+
+#[test]
+fn sorting_by_parent_keeps_the_other_samples_unless_told() {
+    let scene = copier();
+    let rows = |flags| {
+        scene.report(&format!("--sort parent -p pars|rend {flags}")).ranked("parent,samples")
+    };
+    assert_eq!(rows(""), ["parse 50", "render 8", "[other] 2"]);
+    assert_eq!(rows("-x"), ["parse 50", "render 8"]);
+}

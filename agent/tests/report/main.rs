@@ -1,5 +1,7 @@
 //! Runs `spe-agent report` on recordings whose contents were planted, and on real ones.
 
+mod annotate;
+mod branches;
 mod browser;
 mod cachelines;
 mod callers;
@@ -14,6 +16,7 @@ mod files;
 mod filters;
 mod foreign;
 mod formats;
+mod habits;
 mod html;
 mod interrupt;
 mod keys;

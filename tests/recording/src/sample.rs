@@ -25,6 +25,8 @@ pub struct Sample {
     pub counts: Vec<u64>,
     /// Where the interrupt came, and then return addresses. It is `pc` twice if this is empty.
     pub chain: Vec<u64>,
+    /// The source, target and flags of two branches.
+    pub branches: [[u64; 3]; 2],
 }
 
 impl Sample {
@@ -47,7 +49,7 @@ impl Sample {
             (SampleType::RAW, vec![pair(12, FILLER as u32), FILLER]),
             (
                 SampleType::BRANCH_STACK,
-                [vec![2], filler(6 + u32::from(event.branch_index))].concat(),
+                [vec![2], filler(event.branch_index.into()), self.branches.concat()].concat(),
             ),
             (SampleType::REGS_USER, registers(Event::USER_REGISTERS)),
             (SampleType::STACK_USER, vec![16, FILLER, FILLER, 8]),

@@ -105,6 +105,8 @@ pub struct Record {
     pub data_address: u64,
     pub physical_address: Option<u64>,
     pub is_atomic: bool,
+    /// Makes a branch a plain one to this address.
+    pub target: Option<u64>,
 }
 
 impl Record {
@@ -118,6 +120,7 @@ impl Record {
             data_address: 0x1000,
             physical_address: None,
             is_atomic: false,
+            target: None,
         }
     }
 
@@ -160,8 +163,8 @@ impl Record {
             Operation::Other => put(19, 0x48, Some(0)),
             Operation::Branch { .. } => {
                 // Plain, conditional or indirect.
-                put(19, 0x4a, Some(self.pc / 4 % 3));
-                put(30, 0xb1, Some(code(self.pc + 4)));
+                put(19, 0x4a, Some(if self.target.is_some() { 0 } else { self.pc / 4 % 3 }));
+                put(30, 0xb1, Some(code(self.target.unwrap_or(self.pc + 4))));
             }
             Operation::Load { .. } | Operation::Store => {
                 const ATOMIC: u64 = 0b110;

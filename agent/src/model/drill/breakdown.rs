@@ -1,5 +1,7 @@
 //! A target's sampled operations, grouped by the values of one `--by` key. Pure.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -16,6 +18,11 @@ pub enum BreakdownKey {
     #[display("{}", _0.line_label())]
     Line(Location),
     Data(Datum),
+    /// Such as `walk+0x14  ldr x0, [x1]`.
+    Instruction(Arc<str>),
+    /// The functions from the target down to the sample.
+    #[display("{}", _0.join(";"))]
+    Stack(Vec<Arc<str>>),
 }
 
 pub type Breakdown = Profile<BreakdownKey, MemoryStats>;

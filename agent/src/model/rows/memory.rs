@@ -4,7 +4,7 @@ use super::Row;
 use crate::{
     base::Level,
     event::Unit,
-    model::{Loads, Memory, MemoryStats, Scope, Status, Tally, TargetStats, share},
+    model::{Loads, Memory, MemoryStats, SampleSource, Scope, Status, Tally, TargetStats, share},
 };
 
 /// One scope of a block's SPE figures.
@@ -55,14 +55,19 @@ impl<'a> MemoryView<'a> {
 
     /// The reasons for which the estimated totals are unknown, though their shares hold.
     pub fn lack(&self) -> Status {
-        self.memory.status & (Status::lost_samples() | Status::PARTLY_SAMPLED)
+        self.memory.status & (self.losses() | Status::PARTLY_SAMPLED)
             | self.block.gaps().when(self.needs_probes())
+    }
+
+    /// The flags under which samples are an unknown part of the operations. PEBS follows only some loads.
+    fn losses(&self) -> Status {
+        Status::lost_samples() | Status::FILTERED.when(self.memory.source == SampleSource::Pebs)
     }
 
     /// `None` if samples were lost, or the probes may have missed calls that SPE has sampled.
     pub fn per_call(&self, tally: &Tally) -> Option<f64> {
         let is_known = (self.block.gaps().is_empty() || self.memory.needs.own)
-            && !self.memory.status.intersects(Status::lost_samples());
+            && !self.memory.status.intersects(self.losses());
         share(tally.operations, self.memory.calls as f64).filter(|_| is_known)
     }
 

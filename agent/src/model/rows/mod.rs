@@ -8,12 +8,14 @@ mod counters;
 mod histogram;
 mod memory;
 mod row;
+mod time;
 
 pub use callers::CallersView;
 pub use counters::{events, interrupts, selected};
 pub use histogram::{HistogramView, histogram};
 pub use memory::{MemoryView, memory};
 pub use row::{Bound, Row};
+pub use time::{TimePart, TimeView};
 
 use super::{Report, Scope, TargetStats};
 use crate::event::{Selected, Selection};
@@ -31,5 +33,6 @@ pub fn all(selection: &Selection, report: &Report, block: &TargetStats) -> Vec<R
         .chain(histogram(selection, block))
         .chain(memory(block))
         .chain(breakdowns::rows(report, block))
+        .chain(TimeView::of(block).into_iter().flat_map(TimeView::rows))
         .collect()
 }

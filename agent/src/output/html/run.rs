@@ -83,7 +83,9 @@ impl RunPage {
             ..target.subject(self.memory(target), totals.contention.as_ref())
         };
         let mut summary = vec![words::seconds(totals.duration.as_secs_f64())];
-        summary.extend(totals.sampling.map(|it| counted(it.records, "SPE record")));
+        summary.extend(
+            totals.sampling.map(|it| counted(it.records, &format!("{} record", it.source))),
+        );
         summary.push(text::overhead(totals));
 
         let lost_calls = totals.blocks.values().map(|block| block.lost).sum();

@@ -11,7 +11,7 @@ use crate::{
     model::{
         self, Dimension, MemoryStats, Scope, Selected, TargetCpu, TargetStats,
         drill::{AccessLabel, Breakdown, Contention},
-        rows::{self, CallersView, HistogramView, MemoryView, Row},
+        rows::{self, CallersView, HistogramView, MemoryView, Row, TimeView},
         share,
     },
     output::{
@@ -83,10 +83,32 @@ impl TargetPage<'_> {
             subject.tiles.extend(functions.tile("Costliest function"));
             subject.tiles.extend(lines.tile("Costliest line"));
             subject.rankings = vec![functions, lines];
+            let has_code = sampled.breakdowns.contains_key(&Dimension::Symoff);
+            subject.rankings.extend(
+                has_code
+                    .then(|| ranking(sampled, Dimension::Symoff, "Instructions", "Instruction")),
+            );
             let has_data = sampled.breakdowns.contains_key(&Dimension::Data);
             subject
                 .rankings
                 .extend(has_data.then(|| ranking(sampled, Dimension::Data, "Data", "Data")));
+        }
+        for (view, key) in
+            TimeView::of(self.block).iter().flat_map(|view| view.keys().map(move |key| (view, key)))
+        {
+            let title = match key {
+                Dimension::Sym => "Time by function",
+                Dimension::Line => "Time by source line",
+                Dimension::Stack => "Time by stack",
+                _ => "Time by instruction",
+            };
+            let table = view.table(key, MOST_ENTRIES).map(|table| {
+                vec![Table {
+                    remark: format!("The shares are {}. {}", table.label, table.remark),
+                    ..table
+                }]
+            });
+            subject.tables.push((title, table.map_err(|why| format!("None: {why}."))));
         }
         let callers = CallersView::of(&self.layout.selection, self.block).table();
         subject.tables.extend(callers.map(|table| ("Callers", Ok(vec![table]))));

@@ -101,7 +101,7 @@ impl TopBoard {
         self.last = Some(IntervalSummary {
             overhead: text::overhead(report),
             observed: share(observed, all).or(was_blind.then_some(0.0)),
-            has_spe: report.sampling.is_some(),
+            has_spe: report.sampling.is_some_and(|it| it.source.has_levels()),
             trouble: report.sampling.as_ref().and_then(text::sampling_trouble),
         });
     }

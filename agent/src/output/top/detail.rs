@@ -13,7 +13,10 @@ use super::{
 use crate::{
     base::{Level, Topic},
     model::{
-        EventId, Label, MemoryStats, Scope, Selected, drill::Breakdown, rows::MemoryView, share,
+        EventId, Label, MemoryStats, Scope, Selected,
+        drill::Breakdown,
+        rows::{MemoryView, TimeView},
+        share,
     },
     output::{
         table::{Cell, Column, Table},
@@ -28,6 +31,8 @@ const BAR_WIDTH: usize = 30;
 const WIDE: usize = 60;
 /// The widths of a breakdown's share, samples, latency and bar.
 const BREAKDOWN_WIDTHS: [usize; 4] = [7, 10, 8, 13];
+/// The widths of the figures of a breakdown of time.
+const TIME_WIDTHS: [usize; 4] = [7, 12, 7, 8];
 const NAMES_SHOWN: usize = 200;
 const MEAN_LATENCY: &str = "  mean latency";
 
@@ -47,6 +52,11 @@ impl Model {
         lines.push(Line::default());
 
         lines.extend(levels(totals, width));
+        if let Some(view) = TimeView::of(&totals.block) {
+            lines.push(self.tabs("by time"));
+            lines.extend(self.time(&view, width));
+            return lines;
+        }
         let Some(view) = totals.memory(Scope::Total) else {
             let reason = self.notes.iter().find(|note| note.topic == Topic::NoMemoryLevels);
             let reason = reason.map(|note| &*note.text);
@@ -55,7 +65,7 @@ impl Model {
             lines.extend(prose(unknown).chain(reason.into_iter().flat_map(prose)));
             return lines;
         };
-        lines.extend([Line::default(), self.tabs()]);
+        lines.extend([Line::default(), self.tabs("by the stall")]);
         lines.extend(self.breakdown(&view, width));
         lines
     }
@@ -95,7 +105,7 @@ impl Model {
         lines
     }
 
-    fn tabs(&self) -> Line<'static> {
+    fn tabs(&self, order: &str) -> Line<'static> {
         let tabs = TABS.iter().enumerate().map(|(index, key)| {
             let name = key.name();
             if index == self.tab {
@@ -104,7 +114,26 @@ impl Model {
                 format!(" {name} ").into()
             }
         });
-        tabs.chain(["  by the stall".into()]).collect()
+        tabs.chain([format!("  {order}").into()]).collect()
+    }
+
+    fn time(&self, view: &TimeView<'_>, width: usize) -> ScreenLines {
+        let table = match TABS[self.tab] {
+            key if key.needs_loads() => Err("data takes SPE, PEBS or IBS".to_owned()),
+            key => view.table(key, NAMES_SHOWN),
+        };
+        match table {
+            Ok(table) => {
+                let figures = TIME_WIDTHS.iter().sum::<usize>() + TIME_WIDTHS.len();
+                let widths = [&TIME_WIDTHS[..], &[width.saturating_sub(figures)]].concat();
+                let lines = [cells::left(&table.label, width).into()].into_iter();
+                lines
+                    .chain(draw(&table, &widths, width, None))
+                    .chain([table.remark.into()])
+                    .collect()
+            }
+            Err(why) => cells::wrap(&why, width).into_iter().map(Line::from).collect(),
+        }
     }
 
     fn breakdown(&self, view: &MemoryView<'_>, width: usize) -> ScreenLines {

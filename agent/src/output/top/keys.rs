@@ -56,6 +56,9 @@ impl Action {
 
 impl Model {
     pub fn apply(&mut self, change: ViewChange) {
+        if self.apply_to_functions(change) {
+            return;
+        }
         let height = Self::page_height(self.size);
         match (change, &self.page) {
             (ViewChange::Lines(by), TopPage::Table) => self.move_cursor(by),

@@ -7,6 +7,7 @@ mod columns;
 mod detail;
 mod draw;
 mod figures;
+mod functions;
 mod keys;
 mod table;
 #[cfg(test)]
@@ -18,6 +19,7 @@ use std::{cmp::Ordering, time::Duration};
 pub use board::AttachState;
 use board::{TopBoard, TopEntry};
 use columns::TopColumn;
+pub use functions::FunctionList;
 pub use keys::Action;
 use ratatui::layout::Size;
 
@@ -27,7 +29,8 @@ use crate::{
 };
 
 /// What a target's loads are broken down by.
-pub const TABS: [Dimension; 3] = [Dimension::Sym, Dimension::Line, Dimension::Data];
+pub const TABS: [Dimension; 4] =
+    [Dimension::Sym, Dimension::Line, Dimension::Data, Dimension::Symoff];
 const NOTES_KEPT: usize = 200;
 
 #[derive(Clone, Copy)]
@@ -40,6 +43,8 @@ pub struct TopSettings {
 
 pub struct Model {
     pub board: TopBoard,
+    /// With `-p` and no target, the sampled functions, which take the table's place.
+    pub functions: Option<FunctionList>,
     pub is_attaching: bool,
     /// The screen's size, which decides how far the paging keys move.
     pub size: Size,
@@ -70,6 +75,7 @@ impl Model {
     pub fn new(settings: TopSettings) -> Self {
         Self {
             board: TopBoard::default(),
+            functions: None,
             is_attaching: true,
             size: Size::ZERO,
             settings,
@@ -86,6 +92,7 @@ impl Model {
 
     pub fn set_targets(&mut self, targets: Vec<(Label, AttachState)>) {
         let gone = self.board.set_targets(targets);
+        let gone = if self.functions.is_some() { Vec::new() } else { gone };
         self.add_notes(
             gone.iter().map(|label| Note::general(format_args!("{label} was unloaded"))),
         );

@@ -18,8 +18,9 @@ const LOWEST_WITH_ALL: u16 = 10;
 impl Widget for &Model {
     fn render(self, area: Rect, buffer: &mut Buffer) {
         let (width, height) = (usize::from(area.width), Model::page_height(area.as_size()));
-        let mut page = match self.page {
-            TopPage::Table => self.table(width, height),
+        let mut page = match (&self.page, &self.functions) {
+            (TopPage::Table, Some(list)) => self.function_page(list, width, height),
+            (TopPage::Table, None) => self.table(width, height),
             _ => self.document(width),
         };
         page.drain(..self.scroll.min(page.len().saturating_sub(height)));
@@ -147,6 +148,12 @@ impl Model {
         let pause = if self.paused.is_some() { "p resume" } else { "p pause" };
         let notes = format!("n notes ({})", self.notes.len());
         let keys: &[&str] = match self.page {
+            TopPage::Table if self.functions.is_some() && self.opened().is_empty() => {
+                &["Enter probe", "↑↓ move", "←→ sort", pause, &notes]
+            }
+            TopPage::Table if self.functions.is_some() => {
+                &["Enter probe", "Esc back", "Tab details", "↑↓ move", pause, &notes]
+            }
             TopPage::Table => &["Enter open", "↑↓ move", "←→ sort", "r reverse", pause, &notes],
             TopPage::Target(_) => {
                 &["Esc back", "Tab next view", "↑↓ scroll", "z zero", pause, &notes]

@@ -27,14 +27,14 @@ pub struct Pick {
     pub(super) is_in_window: bool,
 }
 
-/// The index of a data name. Samples are keyed by name, since addresses are unbounded in number.
+/// The index of a data name or a stack. Samples are keyed by name, since addresses are unbounded in number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct DatumIndex(pub usize);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct DetailSite {
     pub code: LivePlace,
-    /// `None` for a branch, or if no `--by` key asks for data.
+    /// `None` for a branch, or if no `--by` key asks for data or stacks.
     pub datum: Option<DatumIndex>,
 }
 
@@ -96,14 +96,14 @@ impl JoinDetails {
         }
     }
 
-    /// Groups loads and stores. `key_of` is called once for each value of `part_of`.
+    /// Groups all samples but those of branches. `key_of` is called once for each value of `part_of`.
     pub fn by<P: Copy + Ord>(
         &self,
         part_of: impl Fn(DetailSite) -> P,
         mut key_of: impl FnMut(P) -> BreakdownKey,
     ) -> Breakdown {
         let mut parts = BTreeMap::<P, MemoryStats>::new();
-        for (alike, loads) in self.counted.iter().filter(|(it, _)| it.kind.touches_memory()) {
+        for (alike, loads) in self.counted.iter().filter(|(it, _)| it.kind != Kind::BRANCH) {
             parts.entry(part_of(alike.spot)).or_default().add_alike(alike.kind, loads);
         }
         parts.into_iter().map(|(part, stats)| (key_of(part), stats)).collect()

@@ -3,7 +3,7 @@
 use std::{cell::OnceCell, path::Path, sync::Arc};
 
 use super::{
-    BuildId, DsoLines,
+    BuildId, DsoLines, MachineCode,
     parts::{self, BuildFiles, Extract},
     running::open_running_vdso,
 };
@@ -50,10 +50,23 @@ impl OpenDso {
     }
 
     pub fn function_at(&self, file_offset: u64) -> Option<String> {
+        self.functions()?.name_at(file_offset)
+    }
+
+    /// The offset in its function and the linked address of a place, and the code from there on.
+    pub fn code_at(&self, file_offset: u64, size: u64) -> Option<(u64, u64, Option<MachineCode>)> {
+        let functions = self.functions()?;
+        let offset = functions.offset(functions.find(file_offset).ok()?, file_offset);
+        let code =
+            self.code.bytes(file_offset, size).and_then(|it| MachineCode::of(&self.code, it));
+        Some((offset, functions.address_of(file_offset)?, code))
+    }
+
+    fn functions(&self) -> Option<&Functions> {
         let read = || {
             self.parts(parts::functions).into_functions(&self.code.path, &usize::MAX.into()).ok()
         };
-        self.functions.get_or_init(read).as_ref()?.name_at(file_offset)
+        self.functions.get_or_init(read).as_ref()
     }
 
     pub fn frames_at(&self, file_offset: u64) -> Result<Frames, Unknown> {

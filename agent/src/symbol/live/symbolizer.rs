@@ -8,9 +8,10 @@ use super::{
 };
 use crate::{
     base::{Address, Process, Thread, Ticks},
+    disassembly,
     symbol::{
-        Datum, DsoId, DsoName, Frames, MEMFD_PREFIX, MappingFilter, Region, Symbolizer, Unknown,
-        dso::OpenDso, has_running_vdso,
+        Datum, DsoId, DsoName, Frames, MEMFD_PREFIX, MachineCode, MappingFilter, Region,
+        Symbolizer, Unknown, dso::OpenDso, has_running_vdso,
     },
 };
 
@@ -87,6 +88,29 @@ impl LiveSymbolizer {
             self.files.with_dso(*inode, |dso| dso.variable_at(place))?
         };
         Datum::in_process(address, holder, || region_at(Address(below?)), variable)
+    }
+
+    /// Such as `walk+0x14  ldr x0, [x1]`, with as much of that as is known.
+    pub fn instruction_at(&mut self, place: LivePlace) -> String {
+        const LONGEST_INSTRUCTION: u64 = 16;
+        let found = match place {
+            LivePlace::Kernel(pc) => self.kernel.symbols.function_at(pc).map(|function| {
+                let code = MachineCode::of_running_kernel(pc.0, LONGEST_INSTRUCTION);
+                (pc.0 - function.range.start.0, pc.0, code)
+            }),
+            LivePlace::File { inode, offset } => {
+                self.files.with_dso(inode, |dso| dso.code_at(offset, LONGEST_INSTRUCTION)).flatten()
+            }
+            _ => None,
+        };
+        let location = self.location(place);
+        let Some(((offset, address, code), function)) = found.zip(location.function.as_ref().ok())
+        else {
+            return location.to_string();
+        };
+        let listed = code.map(|code| disassembly::list(code.architecture, address, &code.bytes));
+        let assembly = listed.as_ref().and_then(|all| all.first()).map_or("", |first| &first.text);
+        format!("{function}+{offset:#x}  {assembly}").trim_end().to_owned()
     }
 
     pub fn process_of(&mut self, thread: Thread) -> Option<Process> {

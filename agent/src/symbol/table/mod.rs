@@ -73,8 +73,12 @@ impl SymbolTable {
         Some(FunctionIndex(index as u32))
     }
 
+    /// kallsyms has no sizes, so a function ends at the next one at the latest.
     pub fn size(&self, function: FunctionIndex) -> u64 {
-        self.functions[function.0 as usize].size.into()
+        let (own, later) =
+            (&self.functions[function.0 as usize], &self.functions[function.0 as usize..]);
+        let next = later.iter().find(|it| it.start > own.start);
+        next.map_or(u64::MAX, |it| it.start - own.start).min(own.size.into())
     }
 
     pub fn start(&self, function: FunctionIndex) -> u64 {

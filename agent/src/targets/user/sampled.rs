@@ -12,7 +12,7 @@ use crate::{
     symbol::{Binary, FrameRule, FrameRules, StackCopy},
 };
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SampledFunction {
     file: usize,
     start: Address,
@@ -57,6 +57,17 @@ impl SampledFiles {
         })
     }
 
+    /// The function that holds `pc`, and whether that is its first instruction.
+    pub fn function_at(
+        &mut self,
+        process: Process,
+        pc: Address,
+    ) -> Option<(SampledFunction, bool)> {
+        let function = self.locate(process, pc)?.0?;
+        let before = self.locate(process, Address(pc.0.wrapping_sub(1))).and_then(|it| it.0);
+        Some((function, before != Some(function)))
+    }
+
     fn locate(
         &mut self,
         process: Process,
@@ -82,10 +93,10 @@ impl SampledFiles {
         Some((start.map(|start| SampledFunction { file, start }), rule))
     }
 
-    /// Its name, as a target's row has it.
-    pub fn name(&self, SampledFunction { file, start }: SampledFunction) -> String {
+    /// Its name and that of its file.
+    pub fn name(&self, SampledFunction { file, start }: SampledFunction) -> (String, String) {
         let SampledFile { binary, path, .. } = &self.files[file];
-        format!("{} ({})", name_at(binary, start), path.file_name().unwrap_or_default().display())
+        (name_at(binary, start), path.file_name().unwrap_or_default().display().to_string())
     }
 
     /// The value of `-u` for it. Without a filter, `-u` looks into no other mount namespace by itself.
