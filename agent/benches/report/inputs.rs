@@ -8,7 +8,8 @@ use std::{
 };
 
 use recording::{
-    Clock, Layout, Metadata, RECORD_BYTES, Recording, Ring, Sideband, Task, captures, server::Plan,
+    Clock, Event, Image, Layout, Metadata, RECORD_BYTES, Recording, Ring, Sample, SampleType,
+    Sideband, Task, captures, server::Plan,
 };
 
 const BC_REPEATS: u64 = 30;
@@ -89,6 +90,46 @@ pub fn many(scale: u64, folder: &Path) -> Input {
         flags: vec!["--symfs".into(), root.into(), "--kallsyms".into(), kallsyms.into()],
         by_mem: server.by_mem,
         by_function: Some(server.by_function),
+    }
+}
+
+/// Samples with call chains, in a program whose every function calls up to three of the next layer.
+pub fn chains(scale: u64, folder: &Path) -> Input {
+    const TASK: Task = Task::process(1000);
+    const CODE: u64 = 0x40_0000;
+    const FUNCTION_BYTES: u64 = 64;
+    const LAYERS: u64 = 12;
+    const IN_A_LAYER: u64 = 200;
+    let (samples, root) = (1_000_000 * scale, folder.join("root"));
+    let names =
+        (0..LAYERS * IN_A_LAYER).map(|number| (format!("function_{number}"), FUNCTION_BYTES));
+    let image = Image::new("/bin/layers", names);
+    image.install(&root).unwrap();
+    let fields = SampleType::PER_CPU | SampleType::CALLCHAIN;
+    let mut recording = Recording::new(1, vec![Event::hardware("cycles", 0, fields)]);
+    recording.build_ids.push(("/bin/layers".to_owned(), image.build_id));
+    recording.synthesize(TASK, &Sideband::Name(b"layers"));
+    recording.synthesize(TASK, &Sideband::Mmap2(image.mapped_at(CODE)));
+    let mut random = fastrand::Rng::with_seed(1);
+    for number in 0..samples {
+        let (mut chain, mut function) = (Vec::new(), 0);
+        for layer in 0..random.u64(LAYERS / 2..=LAYERS) {
+            chain.insert(0, CODE + (layer * IN_A_LAYER + function) * FUNCTION_BYTES + 8);
+            function = (3 * function + [0, 0, 0, 0, 1, 1, 2][random.usize(..7)]) % IN_A_LAYER;
+        }
+        let stamp = TASK.at(1_000_000 + number * 1000);
+        recording.sample(&Sample { stamp, pc: chain[0], period: 4096, chain, ..Sample::default() });
+        if number % 10_000 == 0 {
+            recording.end_round();
+        }
+    }
+    let name = if scale == 1 { "chains".to_owned() } else { format!("chains{scale}") };
+    Input {
+        path: write(&recording, &name, folder),
+        name,
+        flags: vec!["--symfs".into(), root.into()],
+        by_mem: [("other", samples)].into(),
+        by_function: None,
     }
 }
 

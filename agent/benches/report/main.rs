@@ -11,7 +11,10 @@ use inputs::Input;
 use recording::captures;
 use tools::{Perf, View};
 
-const SPEED_UP: f64 = 20.0;
+const SPEED_UP: f64 = 40.0;
+const SPEED_UP_OF_CHILDREN: f64 = 20.0;
+/// A page may take this many times as long as the text report.
+const PAGE_TO_TEXT: f64 = 3.0;
 const SCALE: u64 = 10;
 const GROWTH: f64 = 11.0;
 const HEAP_MIB: f64 = 64.0;
@@ -26,33 +29,37 @@ struct Args {
     bench: bool,
 }
 
-/// The rows of the two tables.
+/// The rows of the tables.
 struct Bench {
     runs: usize,
     perfs: Vec<Perf>,
     speed: Vec<Vec<String>>,
     growth: Vec<Vec<String>>,
+    pages: Vec<Vec<String>>,
 }
 
 fn main() {
     let runs = Args::parse().runs.get();
-    let mut bench = Bench { runs, perfs: Perf::all(), speed: Vec::new(), growth: Vec::new() };
+    let (speed, growth, pages) = Default::default();
+    let mut bench = Bench { runs, perfs: Perf::all(), speed, growth, pages };
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     if let Some(capture) = captures::read("bc-n1.perf.data") {
-        bench.measure(|scale| inputs::bc(&capture, scale, folder.path()));
+        bench.measure(&View::OF_SPE, |scale| inputs::bc(&capture, scale, folder.path()));
     }
-    bench.measure(|scale| inputs::many(scale, folder.path()));
+    bench.measure(&View::OF_SPE, |scale| inputs::many(scale, folder.path()));
+    bench.measure(&[View::Children], |scale| inputs::chains(scale, folder.path()));
     bench.print();
 }
 
 impl Bench {
-    fn measure(&mut self, make: impl Fn(u64) -> Input) {
+    fn measure(&mut self, views: &[View], make: impl Fn(u64) -> Input) {
         let input = make(1);
-        for view in View::ALL {
+        for &view in views {
             self.speed.push(self.beside_perf(view, &input));
         }
+        self.pages.push(self.page_beside_text(&input));
         let larger = make(SCALE);
-        for view in View::ALL {
+        for &view in views {
             self.growth.push(self.at_scale(view, &input, &larger));
         }
         fs::remove_file(larger.path).unwrap();
@@ -72,9 +79,26 @@ impl Bench {
 
         let mut row = vec![input.name.clone(), view.title().into(), milliseconds(ours)];
         row.extend(perfs.iter().copied().map(milliseconds));
-        row.push(judged(speed_up, "×", speed_up >= SPEED_UP));
+        let target = if view == View::Children { SPEED_UP_OF_CHILDREN } else { SPEED_UP };
+        row.push(judged(speed_up, "×", speed_up >= target));
         row.extend([milliseconds(reading), format!("{:.1}×", ours.div_duration_f64(reading))]);
         row
+    }
+
+    fn page_beside_text(&self, input: &Input) -> Vec<String> {
+        let mut commands = ["text", "html"].map(|format| {
+            let mut command = tools::agent(View::Functions, input, &input.path);
+            command.args(["--format", format]);
+            command
+        });
+        let times = measure::median_times(&mut commands, self.runs);
+        let ratio = times[1].div_duration_f64(times[0]);
+        vec![
+            input.name.clone(),
+            milliseconds(times[0]),
+            milliseconds(times[1]),
+            judged(ratio, "×", ratio <= PAGE_TO_TEXT),
+        ]
     }
 
     fn at_scale(&self, view: View, input: &Input, larger: &Input) -> Vec<String> {
@@ -104,7 +128,7 @@ impl Bench {
         let perfs = perfs.join(" | ");
         print_table(
             &format!(
-                "Input | View | spe-agent | {perfs} | Speed-up (target {SPEED_UP}×) | `cat` | \
+                "Input | View | spe-agent | {perfs} | Speed-up (target {SPEED_UP}×, or {SPEED_UP_OF_CHILDREN}× for `--children`) | `cat` | \
                  Against `cat`"
             ),
             &self.speed,
@@ -116,6 +140,7 @@ impl Bench {
             ),
             &self.growth,
         );
+        print_table(&format!("Input | Text | Page | Ratio (limit {PAGE_TO_TEXT}×)"), &self.pages);
     }
 }
 

@@ -15,15 +15,17 @@ use crate::inputs::Input;
 pub enum View {
     Levels,
     Functions,
+    Children,
 }
 
 impl View {
-    pub const ALL: [Self; 2] = [Self::Levels, Self::Functions];
+    pub const OF_SPE: [Self; 2] = [Self::Levels, Self::Functions];
 
     pub fn title(self) -> &'static str {
         match self {
             Self::Levels => "`--sort mem`",
             Self::Functions => "default",
+            Self::Children => "`--children`",
         }
     }
 }
@@ -34,6 +36,7 @@ pub fn agent(view: View, input: &Input, path: &Path) -> Command {
     if view == View::Levels {
         command.args(["--sort", "mem"]);
     }
+    command.args((view == View::Children).then_some("--children"));
     command
 }
 
@@ -41,6 +44,11 @@ pub fn check_agent(view: View, input: &Input) {
     let json = read(agent(view, input, &input.path).args(["--format", "json"]));
     let report: Value = serde_json::from_str(&json).unwrap();
     let rows = report["rows"].as_array().unwrap().iter();
+    if view == View::Children {
+        let own: u64 = rows.clone().map(|row| row["self_samples"].as_u64().unwrap()).sum();
+        let first = rows.clone().next().unwrap()["children_samples"].as_u64();
+        return assert_eq!((own, first), (input.records(), Some(input.records())));
+    }
     let records = |row: &Value| row["records"].as_u64().unwrap();
     assert_eq!(rows.clone().map(records).sum::<u64>(), input.records(), "{}", input.name);
     if view == View::Levels {
@@ -75,13 +83,19 @@ impl Perf {
         command.args(["report", "--stdio", "-i"]).arg(&input.path).args(&input.flags);
         if view == View::Levels {
             command.args(["--itrace=M", "--mem-mode", "--sort=mem"]);
+        } else if view == View::Children {
+            command.args(["--children", "--call-graph=none"]);
         }
         command
     }
 
-    /// Both views have a table of the event `memory`, which is the loads and the stores.
+    /// Both views of SPE have a table of the event `memory`, which is the loads and the stores.
     pub fn check(&self, view: View, input: &Input) {
         let text = read(self.command(view, input).arg("--show-nr-samples"));
+        if view == View::Children {
+            let is_root = |line: &str| line.contains("100.00%") && line.contains("function_0");
+            return assert!(text.lines().any(is_root), "{}", self.name);
+        }
         let (_, rest) = text.split_once("of event 'memory'").expect("perf decodes SPE");
         let table = rest.lines().take_while(|line| !line.starts_with("# Samples"));
         let rows = table.filter(|line| line.starts_with(' '));

@@ -131,15 +131,14 @@ impl ReportArgs {
         match (&*self.sort, format) {
             _ if self.header_only || self.stats => Vec::new(),
             _ if self.calls => vec![Dimension::Dso, Dimension::Sym],
-            ([], _) if self.stacks(format).is_some() => vec![Dimension::Comm],
+            ([], _) if self.children || Self::stacks(format).is_some() => vec![Dimension::Comm],
             ([], _) => vec![Dimension::Comm, Dimension::Dso, Dimension::Sym],
             (lists, _) => IndexSet::<_>::from_iter(lists.concat()).into_iter().collect(),
         }
     }
 
-    fn stacks(&self, format: ReportFormat) -> Option<StackUse> {
+    fn stacks(format: ReportFormat) -> Option<StackUse> {
         match format {
-            _ if self.children => Some(StackUse::Children),
             ReportFormat::Folded => Some(StackUse::Folded),
             ReportFormat::Svg | ReportFormat::Pprof => Some(StackUse::Drawn),
             _ => None,
@@ -205,9 +204,9 @@ pub fn run(args: ReportArgs) -> Result<()> {
     }
     let path = args.output.as_deref();
     let format = format_for(path, args.named_format, ReportFormat::value_variants())?;
-    let (mut keys, stacks) = (args.keys(format), args.stacks(format));
+    let (mut keys, stacks) = (args.keys(format), ReportArgs::stacks(format));
     args.refuse_conflicts(&keys, format)?;
-    // A stack has its sample's function already.
+    // Each of those rows has its function already.
     keys.retain(|&key| key != Dimension::Sym || !args.children);
     let loader = &DsoLoader::open(&args.symbols.search(&args.input))?;
     let mut source = args.input.open()?;
@@ -233,6 +232,7 @@ pub fn run(args: ReportArgs) -> Result<()> {
         parent: args.parent.or(usual_parent),
         keeps_others: by_parent && !args.exclude_other,
         finds_calls: args.calls,
+        has_children: args.children,
         stacks,
         ..Query::default()
     };

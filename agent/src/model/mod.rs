@@ -61,8 +61,8 @@ pub use sampled_calls::{CallSampling, Estimate, SampledCalls};
 pub use source::SampleSource;
 pub use status::Status;
 pub use table::{
-    Addresses, Cachelines, Line, NameTables, Named, NamedFile, PackedRow, RecordingProfile,
-    TaskKey, Value,
+    Addresses, Cachelines, InclusiveRow, Line, NameTables, Named, NamedFile, PackedRow,
+    RecordingProfile, TaskKey, Value,
 };
 pub use tally::Tally;
 pub use target::{BlindSpot, Label, TargetOwner};

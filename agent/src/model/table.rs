@@ -8,6 +8,7 @@ mod tests;
 use std::{
     collections::{BTreeMap, BTreeSet},
     ops::Range,
+    sync::Arc,
 };
 
 pub use line::{Line, Value};
@@ -32,6 +33,8 @@ pub struct RecordingProfile {
     pub gaps: Gaps,
     /// With `--sort cacheline`, the contended lines that take the place of rows.
     pub cachelines: Option<Cachelines>,
+    /// With `--children`, the rows that take the place of the others.
+    pub inclusive: Vec<InclusiveRow>,
     /// The instructions of the highest functions, as many as the query asks for.
     pub annotations: Vec<Annotation>,
 
@@ -43,6 +46,16 @@ pub struct RecordingProfile {
     pub name_tables: NameTables,
     /// Each interval's sums for [`Rank::OF_CYCLES`]. Empty if no load has a latency.
     pub cycles: BTreeMap<Option<Time>, [u64; 2]>,
+}
+
+/// A function with its callees.
+pub struct InclusiveRow {
+    /// An index in the [`NameTables`].
+    pub task: u32,
+    pub function: Arc<str>,
+    /// The rank's weights and the samples, each with the callees and without.
+    pub weights: [u64; 2],
+    pub samples: [u64; 2],
 }
 
 pub struct Cachelines {

@@ -13,13 +13,14 @@ use super::{
     contend::contend,
     depth::Depth,
     detail::{DetailKeyFinder, require_chains},
+    inclusive::InclusiveCounter,
     locator::Locator,
     piece::WorkItem,
-    query::{GroupKey, Query},
+    query::{GroupIndex, GroupKey, Query},
     replay,
     site::{CodeSite, DsoOffset},
     sites::Sites,
-    store::{Detailed, Extra, GroupIndex, Key, Store},
+    store::{Detailed, Extra, Key, Store},
     survey::TimeRange,
     walker::{Reached, Visitor, Walker},
 };
@@ -28,7 +29,7 @@ use crate::{
     model::{
         Addresses, Category, CategoryCount, Dimension, Outcome, RecordingProfile, SampleFindings,
     },
-    profile::Sample,
+    profile::{Sample, Source},
 };
 
 /// A thread flushes to the shared store at this many keys, so threads do not multiply the heap.
@@ -111,6 +112,9 @@ impl<A: Extra> CountWorker<A> {
             return (self.walker.findings, TimeRange::default());
         };
         store.add(counter.amounts.iter());
+        if let Some(inclusive) = counter.inclusive {
+            inclusive.finish(&store.inclusive);
+        }
         (self.walker.findings + counter.locator.findings, counter.extent)
     }
 }
@@ -127,6 +131,7 @@ struct SampleCounter<A> {
     queue: Vec<Queued<A>>,
     sites: Sites,
     finder: Option<Box<DetailKeyFinder>>,
+    inclusive: Option<Box<InclusiveCounter>>,
     found: Vec<Option<CodeSite>>,
     amounts: PackedCounts<Key<A>>,
 }
@@ -184,6 +189,9 @@ impl<A: Extra> Visitor for CountingPass<'_, A> {
             )
         };
         let Some(addresses) = A::of(sample, query, detail_key) else { return };
+        if query.has_children {
+            self.add_inclusive(sample, spot);
+        }
         let group = self.own.group;
         self.own.queue.push(Queued {
             spot,
@@ -203,6 +211,27 @@ impl<A: Extra> Visitor for CountingPass<'_, A> {
 }
 
 impl<A: Extra> CountingPass<'_, A> {
+    #[expect(clippy::inline_always, reason = "see `Visitor`")]
+    #[inline(always)]
+    fn add_inclusive(&mut self, sample: &Sample<'_>, spot: DsoOffset) {
+        let SampleCounter { inclusive, locator, sites, group, .. } = self.own;
+        // SPE's records have no chain, and their loop stays free of this code.
+        let Source::Sample(record) = sample.source else { return locator.findings.unchained += 1 };
+        *if record.has_chain() {
+            &mut locator.findings.chained
+        } else {
+            &mut locator.findings.unchained
+        } += 1;
+        if sites.find(self.context, &self.query.filter, self.depth, spot).is_some() {
+            inclusive.get_or_insert_default().add(
+                self.context,
+                &self.store.inclusive,
+                locator,
+                (sample, *group),
+            );
+        }
+    }
+
     #[cold]
     fn regroup(&mut self, time: Option<Time>) {
         let (own, query) = (&mut *self.own, self.query);

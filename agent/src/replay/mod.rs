@@ -18,8 +18,10 @@ mod detail;
 mod export;
 mod files;
 mod filter;
+mod inclusive;
 mod latencies;
 mod locator;
+mod lock;
 mod machine;
 mod mapping;
 mod moved;
@@ -128,7 +130,7 @@ impl<W: Default + Send> WorkerPool<W> {
     ) -> Vec<T> {
         let work = |piece: WorkItem| {
             let own = &self.0[rayon::current_thread_index().unwrap_or(0)];
-            work(store::lock(own).get_or_insert_default(), &piece)
+            work(lock::lock(own).get_or_insert_default(), &piece)
         };
         pieces.into_par_iter().with_max_len(1).map(work).collect()
     }

@@ -41,6 +41,8 @@ pub struct Query {
     pub parent: Option<Regex>,
     /// Whether samples without such a function are kept after all, under the key `parent`.
     pub keeps_others: bool,
+    /// Whether each function is to be counted with its callees too.
+    pub has_children: bool,
     /// Whether the samples of calls have rows of their own, by the function that they call.
     pub finds_calls: bool,
     /// How many functions to annotate. It takes the keys `line` and `sym`.
@@ -54,7 +56,6 @@ pub struct Query {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum StackUse {
     Folded,
-    Children,
     /// For a flame graph or pprof, where a sample without a call chain is its own function alone.
     Drawn,
 }
@@ -66,13 +67,17 @@ pub struct GroupKey {
     pub who: Who,
 }
 
+/// An index in the store's groups. The default index is that of `GroupKey::default()`.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct GroupIndex(pub u32);
+
 impl Query {
     pub fn has(&self, key: Dimension) -> bool {
         self.keys.contains(&key)
     }
 
     pub(super) fn depth(&self) -> Depth {
-        let of_chains = self.needs_chains().then_some(Depth::Task);
+        let of_chains = (self.needs_chains() || self.has_children).then_some(Depth::Task);
         self.keys
             .iter()
             .map(|key| key.depth())
@@ -119,6 +124,7 @@ impl Query {
             && self.intervals.is_none()
             && !self.wants_extent
             && !self.needs_chains()
+            && !self.has_children
     }
 
     pub(super) fn has_addresses(&self) -> bool {

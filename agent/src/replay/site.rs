@@ -2,9 +2,11 @@
 //!
 //! Waiting for memory is most of a report's time, so these types are packed.
 
+use std::sync::Arc;
+
 use super::{ReplayContext, mapping::DsoIndex};
 use crate::{
-    model::IndexOrReason,
+    model::{IndexOrReason, UNKNOWN},
     symbol::{FunctionIndex, Unknown},
 };
 
@@ -37,6 +39,17 @@ impl CodeSite {
         }
         let function = context.functions(file).find(place).map(|function| function.0);
         Self { file, function: IndexOrReason::new(function) }
+    }
+
+    /// Its name in a stack, where the file stands in for an unknown function.
+    pub fn frame_name(self, context: ReplayContext<'_>) -> Arc<str> {
+        match (self.function(), self.file()) {
+            (Ok((file, function)), _) => context.functions(file).name(function).into(),
+            (_, Some(file)) => {
+                format!("[{}]", context.machine.files.name(file).trim_matches(['[', ']'])).into()
+            }
+            (_, None) => UNKNOWN.into(),
+        }
     }
 
     pub fn file(self) -> Option<DsoIndex> {

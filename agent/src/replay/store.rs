@@ -2,7 +2,7 @@
 
 use std::{
     hash::{BuildHasher, Hash},
-    sync::{Mutex, MutexGuard},
+    sync::Mutex,
 };
 
 use hashbrown::DefaultHashBuilder;
@@ -13,7 +13,9 @@ use super::{
     amounts::PackedCounts,
     category_counts::CategoryCounts,
     detail::{DetailKeyIndex, DetailKeys, RecordedDetails},
-    query::GroupKey,
+    inclusive::InclusiveStore,
+    lock::lock,
+    query::{GroupIndex, GroupKey},
     site::CodeSite,
 };
 use crate::{
@@ -31,10 +33,6 @@ pub struct Key<A> {
     pub category: Category,
     pub addresses: A,
 }
-
-/// An index in the store's groups. The default index is that of `GroupKey::default()`.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub struct GroupIndex(pub u32);
 
 /// A [`Key`]'s optional part: [`Detailed`], [`Addresses`], or `()` to keep the usual key small.
 pub trait Extra: Copy + Default + Ord + Hash + Send + Sync + Into<Addresses> {
@@ -102,6 +100,7 @@ impl Extra for Addresses {
 
 pub struct Store<A> {
     pub detail_keys: DetailKeys,
+    pub inclusive: InclusiveStore,
     groups: Mutex<IndexSet<GroupKey, DefaultHashBuilder>>,
     shards: [Mutex<PackedCounts<Key<A>>>; SHARDS],
     hasher: DefaultHashBuilder,
@@ -110,8 +109,8 @@ pub struct Store<A> {
 impl<A: Extra> Store<A> {
     pub fn new() -> Self {
         let groups = Mutex::new([GroupKey::default()].into_iter().collect());
-        let (detail_keys, shards, hasher) = Default::default();
-        Self { detail_keys, groups, shards, hasher }
+        let (detail_keys, inclusive, shards, hasher) = Default::default();
+        Self { detail_keys, inclusive, groups, shards, hasher }
     }
 
     pub fn index_of(&self, group: GroupKey) -> GroupIndex {
@@ -145,8 +144,4 @@ impl<A: Extra> Store<A> {
         let shards = self.shards.iter().map(|shard| std::mem::take(&mut *lock(shard)));
         (lock(&self.groups).drain(..).collect(), self.detail_keys, shards.collect())
     }
-}
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("no thread has panicked")
 }

@@ -41,8 +41,9 @@ impl RecordingProfile {
     pub(super) fn new<A: Extra>(
         context: ReplayContext<'_>,
         query: &Query,
-        store: Store<A>,
+        mut store: Store<A>,
     ) -> Result<Self> {
+        let inclusive = std::mem::take(&mut store.inclusive);
         let (groups, detail_keys, shards) = store.into_parts();
         let with_detail_keys =
             shards.iter().filter(|_| query.has_details()).flat_map(PackedCounts::iter);
@@ -109,6 +110,7 @@ impl RecordingProfile {
                 .collect(),
             gaps,
             cachelines: None,
+            inclusive: inclusive.rows(rank, &indexes.groups),
             annotations: places.map_or_else(Vec::new, |it| it.annotate(context, query, rank)),
 
             lines,

@@ -13,11 +13,22 @@ use crate::{
 #[derive(Clone, Copy)]
 pub struct Line<'a>(pub(super) &'a RecordingProfile, pub(super) &'a PackedRow);
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Value<'a> {
     Text(&'a str),
     Number(Option<u32>),
     Address(Option<u64>),
+}
+
+impl TaskKey {
+    /// `key` must be `comm`, `pid`, `tid` or `cpu`.
+    pub fn value(&self, key: Dimension) -> Value<'_> {
+        match key {
+            Dimension::Pid => Value::Number(self.process.map(|process| process.0)),
+            Dimension::Tid => Value::Number(self.thread.map(|thread| thread.0)),
+            Dimension::Cpu => Value::Number(self.cpu.map(|cpu| cpu.0)),
+            _ => Value::Text(&self.comm),
+        }
+    }
 }
 
 impl<'a> Line<'a> {
@@ -28,10 +39,7 @@ impl<'a> Line<'a> {
         let (addresses, category) =
             (row.addresses.as_deref(), table.amounts[row.amounts.start as usize].0);
         match key {
-            Dimension::Comm => Value::Text(&task.comm),
-            Dimension::Pid => Value::Number(task.process.map(|process| process.0)),
-            Dimension::Tid => Value::Number(task.thread.map(|thread| thread.0)),
-            Dimension::Cpu => Value::Number(task.cpu.map(|cpu| cpu.0)),
+            Dimension::Comm | Dimension::Pid | Dimension::Tid | Dimension::Cpu => task.value(key),
             Dimension::Dso => Value::Text(&table.name_tables.files[row.named.file as usize].name),
             Dimension::Sym => Value::Text(
                 row.named

@@ -44,6 +44,7 @@ fn table() -> RecordingProfile {
         unnamed: BTreeMap::new(),
         gaps: Gaps::new(),
         cachelines: None,
+        inclusive: Vec::new(),
         annotations: Vec::new(),
         lines,
         amounts,

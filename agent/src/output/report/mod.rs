@@ -70,7 +70,7 @@ pub enum ReportParts {
 #[derive(Clone, Copy)]
 pub enum ReportView {
     Rows,
-    /// The table is by stack, and each function in those gets a row.
+    /// Each function with its callees.
     Children,
     /// The table tells calls apart, and each function gets their estimate.
     Calls(CallSampling),

@@ -10,15 +10,14 @@ use regex_lite::Regex;
 use super::data::DataSite;
 use crate::{
     model::{Dimension, Gap},
-    perfdata::SampleRecord,
     profile::{Sample, Source},
     replay::{
         Query, ReplayContext, SampleFilter, StackUse,
         depth::Depth,
         locator::Locator,
+        lock::lock,
         site::{CodeSite, DsoOffset},
         sites::Sites,
-        store::lock,
     },
 };
 
@@ -59,7 +58,7 @@ impl DetailKeys {
 pub fn require_chains(query: &Query, has_chains: bool) -> Result<()> {
     let flag = match query {
         Query { stacks: Some(StackUse::Folded), .. } => "--format folded",
-        Query { stacks: Some(StackUse::Children), .. } => "--children",
+        Query { has_children: true, .. } => "--children",
         _ if query.has(Dimension::Parent) => "--sort parent",
         Query { parent: Some(_), .. } => "--parent",
         _ if query.has(Dimension::Caller) => "--sort caller",
@@ -147,11 +146,11 @@ impl DetailKeyFinder {
         self.detail_key.stack.clear();
         self.detail_key.parent = None;
         let takes_any = query.parent.is_none() || query.keeps_others;
-        let record = match sample.source {
-            Source::Sample(record) if record.has_chain() => record,
+        let stack = &mut self.detail_key.stack;
+        match sample.source {
+            Source::Sample(record) if record.has_chain() => {}
             _ if query.stacks == Some(StackUse::Drawn) && query.parent.is_none() => {
-                let (own, all) = (own_spot(context, locator, sample), SampleFilter::default());
-                self.detail_key.stack.extend(self.sites.find(context, &all, Depth::Function, own));
+                stack.extend(stack_of(context, locator, &mut self.sites, sample));
                 self.detail_key.caller =
                     query.has(Dimension::Caller).then_some(Err(Gap::NoCallChain));
                 return true;
@@ -161,10 +160,10 @@ impl DetailKeyFinder {
                 self.detail_key.caller = Some(Err(Gap::NoCallChain));
                 return takes_any && query.stacks.is_none();
             }
-        };
+        }
         locator.findings.chained += 1;
-        let callers = if query.parent.is_some() || query.stacks.is_some() { usize::MAX } else { 1 };
-        self.unwind(context, locator, sample, record, callers);
+        let frames = if query.parent.is_some() || query.stacks.is_some() { usize::MAX } else { 2 };
+        stack.extend(stack_of(context, locator, &mut self.sites, sample).take(frames));
         let parent = query.parent.as_ref().and_then(|parent| self.find_parent(context, parent));
         self.detail_key.parent = parent.filter(|_| query.has(Dimension::Parent));
         let caller = self.detail_key.stack.get(1).copied().ok_or(Gap::NoCaller);
@@ -173,25 +172,6 @@ impl DetailKeyFinder {
             self.detail_key.stack.clear();
         }
         takes_any || parent.is_some()
-    }
-
-    fn unwind(
-        &mut self,
-        context: ReplayContext<'_>,
-        locator: &mut Locator,
-        sample: &Sample<'_>,
-        record: &SampleRecord<'_>,
-        callers: usize,
-    ) {
-        let (own, all) = (own_spot(context, locator, sample), SampleFilter::default());
-        let calls = record
-            .calls()
-            .take(callers)
-            .map(|at| locator.spot(context, sample, at, record.mode_of(at)));
-        let spots = [own].into_iter().chain(calls);
-        self.detail_key
-            .stack
-            .extend(spots.filter_map(|spot| self.sites.find(context, &all, Depth::Function, spot)));
     }
 
     fn find_parent(&mut self, context: ReplayContext<'_>, parent: &Regex) -> Option<CodeSite> {
@@ -205,6 +185,23 @@ impl DetailKeyFinder {
             .copied()
             .find(|&site| *self.are_parents.entry(site).or_insert_with(|| matches(site)))
     }
+}
+
+/// The sample's own function, and then those of its call chain. No filter applies to `sites`.
+pub fn stack_of(
+    context: ReplayContext<'_>,
+    locator: &mut Locator,
+    sites: &mut Sites,
+    sample: &Sample<'_>,
+) -> impl Iterator<Item = CodeSite> {
+    let record = if let Source::Sample(record) = sample.source { Some(record) } else { None };
+    let (own, all) = (own_spot(context, locator, sample), SampleFilter::default());
+    let calls =
+        record.into_iter().flat_map(|record| record.calls().map(|at| (at, record.mode_of(at))));
+    let spots = [own]
+        .into_iter()
+        .chain(calls.map(move |(at, mode)| locator.spot(context, sample, at, mode)));
+    spots.filter_map(move |spot| sites.find(context, &all, Depth::Function, spot))
 }
 
 fn own_spot(context: ReplayContext<'_>, locator: &mut Locator, sample: &Sample<'_>) -> DsoOffset {

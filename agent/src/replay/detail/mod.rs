@@ -6,7 +6,7 @@ mod detail_key;
 use std::sync::Arc;
 
 use detail_key::DetailKey;
-pub use detail_key::{DetailKeyFinder, DetailKeyIndex, DetailKeys, require_chains};
+pub use detail_key::{DetailKeyFinder, DetailKeyIndex, DetailKeys, require_chains, stack_of};
 use hashbrown::HashMap;
 
 use super::{
@@ -116,12 +116,10 @@ impl DetailNamer<'_> {
         });
         for (depth, &site) in detail_key.stack.iter().enumerate().rev() {
             let name = self.function("symbol", site, if depth == 0 { samples } else { 0 });
-            detail.stack.push(match site.file().filter(|_| name.gap.is_some()) {
-                Some(file) => {
-                    format!("[{}]", self.context.machine.files.name(file).trim_matches(['[', ']']))
-                        .into()
-                }
-                None => name.text,
+            detail.stack.push(if name.gap.is_some() {
+                site.frame_name(self.context)
+            } else {
+                name.text
             });
         }
         detail.local_weight = detail_key.weight;
