@@ -53,7 +53,7 @@ pub mod fuzzed {
         output::{
             export::JsonLines,
             packets::PacketLines,
-            report::{RecordingReport, Remarks, ReportFormat, ReportParts},
+            report::{RecordingReport, Remarks, ReportFormat, ReportParts, ReportView},
         },
         perfdata::{Header, Input, Reader},
         replay::{Counted, Query, Recording, SampleFilter, count, export},

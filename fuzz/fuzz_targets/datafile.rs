@@ -42,6 +42,7 @@ fn report(recording: Recording<'_>, keys: &[Dimension]) -> Result<u64> {
         extent: extent.clone(),
         parts: ReportParts::HeaderAndRows,
         has_intervals: false,
+        view: ReportView::Rows,
         limit: usize::MAX,
     };
     report.print(ReportFormat::Text, &mut io::sink()).unwrap();
@@ -62,12 +63,16 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     // Each takes its own path, and all must find the same records.
     let mut rows = RowCount(0);
     let exported = export(recording, &SampleFilter::default(), &mut rows).ok().map(|_| rows.0);
-    let (may_be_refused, others): (Vec<_>, Vec<_>) = (Dimension::value_variants().iter().copied())
-        .partition(|key| matches!(key, Dimension::Cacheline | Dimension::Caller));
+    let (may_be_refused, others): (Vec<_>, Vec<_>) =
+        (Dimension::value_variants().iter().copied()).filter(|key| !key.is_of_branch()).partition(
+            |key| matches!(key, Dimension::Cacheline | Dimension::Caller | Dimension::Parent),
+        );
     let plain: Vec<_> = others.iter().copied().filter(|key| !key.is_detail()).collect();
     for keys in [vec![Dimension::Mem], plain, others] {
         assert_eq!(report(open().unwrap(), &keys).ok(), exported, "{keys:?}");
     }
+    // Only branches are counted here, so the number may be any.
+    _ = report(open().unwrap(), &[Dimension::BranchFrom, Dimension::BranchTo]);
     for key in may_be_refused {
         let found = report(open().unwrap(), &[key]).ok();
         assert!(found.is_none() || found == exported, "{key:?}");

@@ -204,7 +204,7 @@ fn exact(kernel: &str) -> Boot {
         // The stand-in does not build for the default kernel, so its twin takes the memory levels.
         // Its probes cannot read running times, which rotation must do without.
         "no-read-value" => {
-            modules.extend(["function_levels", "rotation", "sampled_calls", "self_test", "top"])
+            modules.extend(["function_levels", "rotation", "sampled_calls", "self_test", "top"]);
         }
         _ => {}
     }
