@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::{
-    BuildId, Dso, DsoLines, DsoLoader, KERNEL_NAME, MachineCode, RecordingHost, kallsyms_files,
-    wanted::RequiredBuild,
+    BuildId, DsoLines, DsoLoader, KERNEL_NAME, MachineCode, RecordingHost, kallsyms_files,
+    running::running_address, wanted::RequiredBuild,
 };
 use crate::{
     base::Address,
@@ -77,7 +77,7 @@ impl DsoLoader {
     ) -> Option<MachineCode> {
         let is_this_boot = wanted.build_id.is_some()
             && is_running(wanted)
-            && matches!(Dso::running_kernel(), Dso::Kernel { anchor: Some(own), .. } if Some(&own) == anchor);
+            && anchor.is_some_and(|(name, address)| running_address(name) == Some(*address));
         let from_image = |path: PathBuf| {
             let file = wanted.open(&path).ok().filter(|file| !file.is_debug_file)?;
             let address = image_spans(&file, anchor).ok()?.first()?.address_of(place)?;

@@ -57,17 +57,17 @@ impl RecordingHost {
 
 impl Dso {
     pub fn running_kernel() -> Self {
-        let anchor = anchor_address().map(|address| (ANCHOR.to_owned(), address));
+        let anchor = running_address(ANCHOR).map(|address| (ANCHOR.to_owned(), address));
         Self::Kernel { build_id: BuildId::of_running_kernel(), anchor }
     }
 }
 
-/// Reads kallsyms only up to `ANCHOR`, which comes early. The kernel is slow to list it all.
-fn anchor_address() -> Option<Address> {
+/// Reads kallsyms only up to `anchor`, which comes early. The kernel is slow to list it all.
+pub(super) fn running_address(anchor: &str) -> Option<Address> {
     let mut lines = kallsyms::open_host().ok()?.lines().map_while(Result::ok);
     lines.find_map(|text| {
         KallsymsLine::parse(&text)
-            .filter(|line| line.name == ANCHOR)
+            .filter(|line| line.name == anchor)
             .map(|line| line.address.unwrap_or(Address(0)))
     })
 }
