@@ -76,6 +76,8 @@ pub struct StackSurvey {
     unwinder: Unwinder,
     capture: Option<(Capture, Attr)>,
     branches: SampledBranches,
+    /// The one process that SPE samples, if it is so. Without the kernel's help, its records name no thread.
+    only_process: Option<Process>,
     /// The process of each thread that was sampled, or `None` if the filter leaves it out.
     processes: HashMap<Thread, Option<Process>>,
     threads: BTreeMap<Thread, Vec<(Time, SampledFrames<StackFunction>)>>,
@@ -86,13 +88,18 @@ impl StackSurvey {
     pub fn new(pace: SurveyPace) -> Self {
         let kernel = File::open("/proc/kallsyms").ok().map(BufReader::new);
         let kernel = kernel.and_then(|text| Kallsyms::read_code(text).ok()).unwrap_or_default();
-        let (unwinder, capture, branches, processes, threads, length) = Default::default();
-        Self { pace, kernel, unwinder, capture, branches, processes, threads, length }
+        let (unwinder, capture, branches, only_process, processes, threads, length) =
+            Default::default();
+        Self { pace, kernel, unwinder, capture, branches, only_process, processes, threads, length }
     }
 
     /// Starts sampling the threads of `filter`, with SPE too if that is there and `may_use_spe`.
     pub fn start(&mut self, filter: &ThreadFilter, may_use_spe: bool) -> Result<()> {
         let (config, busy) = self.configure(filter)?;
+        if let RecordScope::Processes(processes) = &config.scope {
+            let is_whole = processes.len() == 1 && !filter.is_tree && filter.threads.is_empty();
+            self.only_process = processes.first().copied().filter(|_| is_whole);
+        }
         if may_use_spe {
             self.branches = SampledBranches::start(config.scope.clone(), busy).unwrap_or_default();
         }
@@ -150,12 +157,9 @@ impl StackSurvey {
                     .push((sample.stamp.time.unwrap_or_default(), frames));
             }
         })?;
-        // Without the kernel's help, SPE's records name no thread.
-        let only = filter.address_spaces.first().filter(|_| {
-            filter.address_spaces.len() == 1 && !filter.is_tree && filter.cgroups.is_empty()
-        });
+        let only = self.only_process;
         branches.drain(|thread, address| {
-            let process = thread.map_or(only.copied(), |thread| *processes.get(&thread)?)?;
+            let process = thread.map_or(only, |thread| *processes.get(&thread)?)?;
             unwinder.function_at(process, address, kernel)
         })
     }
@@ -205,8 +209,8 @@ impl StackSurvey {
         Ok((config, busy))
     }
 
-    /// Ranks the functions of the recent samples, and returns the function at each position.
-    pub fn shares(&mut self) -> (FunctionShares, Vec<StackFunction>) {
+    /// Keeps only the recent samples, so that a survey can last.
+    pub fn forget_old(&mut self) {
         let latest = self.threads.values().flatten().map(|(time, _)| time.0).max().unwrap_or(0);
         let oldest = Time(latest.saturating_sub(self.pace.memory.as_nanos() as u64));
         self.threads.retain(|_, samples| {
@@ -214,6 +218,10 @@ impl StackSurvey {
             !samples.is_empty()
         });
         self.processes.retain(|thread, _| self.threads.contains_key(thread));
+    }
+
+    /// Ranks the functions of the recent samples, and returns the function at each position.
+    pub fn shares(&self) -> (FunctionShares, Vec<StackFunction>) {
         let (mut shares, functions) =
             function_shares(self.threads.values().flatten().map(|it| &it.1));
         for (share, &function) in shares.functions.iter_mut().zip(&functions) {

@@ -55,6 +55,7 @@ impl FunctionSet {
             if let Err(error) = self.survey.look(&self.filter).await {
                 return error;
             }
+            self.survey.forget_old();
         }
     }
 
