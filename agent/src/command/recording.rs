@@ -113,7 +113,7 @@ impl OpenedRecording<'_> {
     }
 
     /// A reader for a pass before the last. A pipe is first copied to a temporary file.
-    pub fn reader(&mut self) -> Result<Reader> {
+    fn reader(&mut self) -> Result<Reader> {
         self.args.reader(self.input.duplicate()?)
     }
 

@@ -243,13 +243,16 @@ pub fn run(args: ReportArgs) -> Result<()> {
             Some(Intervals { start: *source.extent("-I", loader)?.start(), nanoseconds });
     }
 
-    let again = || Ok(Recording { reader: source.reader()?, loader });
-    let page = (format == ReportFormat::Html)
-        .then(|| replay::overview(again, &mut query, html::MOST_SLICES as u64));
-    let page = page.transpose()?;
     let name = &source.name();
     let recording = Recording { reader: source.into_reader()?, loader };
-    let Counted { table, outcome, extent } = &replay::count(recording, &query)?;
+    let has_intervals = query.intervals.is_some() && format != ReportFormat::Html;
+    let (page, counted) = if format == ReportFormat::Html {
+        let (page, counted) = replay::overview(recording, query, html::MOST_SLICES as u64)?;
+        (Some(page), counted)
+    } else {
+        (None, replay::count(recording, &query)?)
+    };
+    let Counted { table, outcome, extent } = &counted;
     let remarks = &Remarks::of(outcome).with_rows(table, outcome);
     let limit = match args.limit {
         None if format == ReportFormat::Text && destination.is_terminal() => ROWS_ON_A_TERMINAL,
@@ -266,7 +269,6 @@ pub fn run(args: ReportArgs) -> Result<()> {
     } else {
         ReportView::Rows
     };
-    let has_intervals = query.intervals.is_some();
     let report = RecordingReport {
         name,
         table,

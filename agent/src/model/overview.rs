@@ -1,11 +1,12 @@
 //! What the HTML page shows of a recording besides its rows.
 
 use std::{
+    collections::BTreeMap,
     num::NonZeroU64,
     ops::{Range, RangeInclusive},
 };
 
-use super::{Latencies, RecordingProfile};
+use super::{ByLevel, Latencies, RecordingProfile};
 use crate::base::Time;
 
 pub struct Overview {
@@ -17,9 +18,10 @@ pub struct Overview {
     pub latencies: Latencies,
 }
 
-/// The data of the timeline: a table with a row for each interval.
+/// The data of the timeline.
 pub struct Sliced {
-    pub table: RecordingProfile,
+    /// The loads of each interval that has any, by its start.
+    pub loads: BTreeMap<Time, ByLevel<f64>>,
     pub intervals: Intervals,
     pub end: Time,
     /// The periods of `--time`.

@@ -1,18 +1,19 @@
 //! Counts a recording's samples under the keys that a query sorts by.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use anyhow::Result;
 use hashbrown::HashMap;
 use rayon::prelude::*;
 
 use super::{
-    Counted, Recording, ReplayContext, WorkerPool,
+    Counted, Machine, Recording, ReplayContext, WorkerPool,
     amounts::PackedCounts,
     category_counts::CategoryCounts,
     contend::contend,
     depth::Depth,
     detail::{DetailKeyFinder, require_chains},
+    each_piece,
     inclusive::InclusiveCounter,
     locator::Locator,
     piece::WorkItem,
@@ -29,6 +30,7 @@ use crate::{
     model::{
         Addresses, Category, CategoryCount, Dimension, Outcome, RecordingProfile, SampleFindings,
     },
+    perfdata::{Header, Trouble},
     profile::{Sample, Source},
 };
 
@@ -38,43 +40,84 @@ const MOST_OWN_KEYS: usize = 7 << 12;
 const QUEUE_LENGTH: usize = 256;
 
 pub fn count(recording: Recording<'_>, query: &Query) -> Result<Counted> {
-    let counted = if query.has(Dimension::Cacheline) {
-        contend(recording, query)
-    } else if query.has_details() {
-        count_by::<Detailed>(recording, query)
-    } else if query.has_addresses() {
-        count_by::<Addresses>(recording, query)
-    } else {
-        count_by::<()>(recording, query)
-    }?;
-    let SampleFindings { chained, unchained, .. } = counted.outcome.findings;
-    require_chains(query, chained > 0 || unchained == 0)?;
-    Ok(counted)
-}
-
-fn count_by<A: Extra>(recording: Recording<'_>, query: &Query) -> Result<Counted> {
-    let (loader, store, pool) =
-        (recording.loader, Store::new(), WorkerPool::<CountWorker<A>>::new());
+    if query.has(Dimension::Cacheline) {
+        return contend(recording, query).and_then(|counted| checked(counted, query));
+    }
+    let (loader, counter) = (recording.loader, counter_for(query));
     let (header, trouble, mut machine) = replay(recording, query.machine(), |context, batch| {
-        require_chains(query, context.header.events.have_chains())?;
-        query.require_branches(context.header)?;
-        Ok(pool.map(batch, |worker, piece| worker.count(context, query, &store, piece)))
+        check_header(query, context.header)?;
+        Ok(each_piece(batch, |piece| counter.count(context, query, piece)))
     })?;
     machine.keep_only_names();
-    let workers: Vec<_> = pool.into_workers().collect();
-    let (findings, extents): (Vec<_>, Vec<_>) =
-        workers.into_par_iter().map(|it| it.finish(&store)).unzip();
-    let mut findings: SampleFindings = findings.into_iter().sum();
-    findings.lacks_threads &= query.needs_machine();
-    Ok(Counted {
-        table: RecordingProfile::new(
-            ReplayContext { header: &header, machine: &machine, loader },
-            query,
-            store,
-        )?,
-        outcome: Outcome { header, trouble, findings, unverified: machine.files.unverified() },
-        extent: TimeRange::of_all(extents.into_iter()),
-    })
+    let tallied =
+        counter.finish(ReplayContext { header: &header, machine: &machine, loader }, query)?;
+    tallied.counted(query, (header, trouble), &machine)
+}
+
+/// Fails as soon as a recording shows that it lacks what the query needs.
+pub(super) fn check_header(query: &Query, header: &Header) -> Result<()> {
+    require_chains(query, header.events.have_chains())?;
+    query.require_branches(header)
+}
+
+fn checked(counted: Counted, query: &Query) -> Result<Counted> {
+    let SampleFindings { chained, unchained, .. } = counted.outcome.findings;
+    require_chains(query, chained > 0 || unchained == 0).map(|()| counted)
+}
+
+/// Counts for one query. Several can share one reading of a recording.
+pub(super) trait QueryCounter: Sync {
+    fn count(&self, context: ReplayContext<'_>, query: &Query, piece: &WorkItem) -> Reached;
+    fn finish(self: Box<Self>, context: ReplayContext<'_>, query: &Query) -> Result<Tallied>;
+}
+
+pub(super) struct Tallied {
+    pub table: RecordingProfile,
+    findings: SampleFindings,
+    pub extent: Option<RangeInclusive<Time>>,
+}
+
+impl Tallied {
+    pub fn counted(
+        self,
+        query: &Query,
+        (header, trouble): (Header, Trouble),
+        machine: &Machine,
+    ) -> Result<Counted> {
+        let Self { table, findings, extent } = self;
+        let outcome = Outcome { header, trouble, findings, unverified: machine.files.unverified() };
+        checked(Counted { table, outcome, extent }, query)
+    }
+}
+
+/// The counter with the smallest keys that the query allows.
+pub(super) fn counter_for(query: &Query) -> Box<dyn QueryCounter> {
+    if query.has_details() {
+        Box::new(KeyedCounter::<Detailed>(Store::new(), WorkerPool::new()))
+    } else if query.has_addresses() {
+        Box::new(KeyedCounter::<Addresses>(Store::new(), WorkerPool::new()))
+    } else {
+        Box::new(KeyedCounter::<()>(Store::new(), WorkerPool::new()))
+    }
+}
+
+struct KeyedCounter<A>(Store<A>, WorkerPool<CountWorker<A>>);
+
+impl<A: Extra> QueryCounter for KeyedCounter<A> {
+    fn count(&self, context: ReplayContext<'_>, query: &Query, piece: &WorkItem) -> Reached {
+        self.1.with_own(|worker| worker.count(context, query, &self.0, piece))
+    }
+
+    fn finish(self: Box<Self>, context: ReplayContext<'_>, query: &Query) -> Result<Tallied> {
+        let Self(store, pool) = *self;
+        let workers: Vec<_> = pool.into_workers().collect();
+        let (findings, extents): (Vec<_>, Vec<_>) =
+            workers.into_par_iter().map(|it| it.finish(&store)).unzip();
+        let mut findings: SampleFindings = findings.into_iter().sum();
+        findings.lacks_threads &= query.needs_machine();
+        let table = RecordingProfile::new(context, query, store)?;
+        Ok(Tallied { table, findings, extent: TimeRange::of_all(extents.into_iter()) })
+    }
 }
 
 #[derive(Default)]

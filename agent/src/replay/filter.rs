@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// The conditions that a sample must meet. An empty list takes everything.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct SampleFilter {
     pub comms: Patterns,
     pub processes: Vec<Process>,

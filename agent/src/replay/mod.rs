@@ -19,7 +19,7 @@ mod export;
 mod files;
 mod filter;
 mod inclusive;
-mod latencies;
+mod loads;
 mod locator;
 mod lock;
 mod machine;
@@ -40,6 +40,7 @@ mod survey;
 mod symbolizer;
 mod table;
 mod tasks;
+mod time_bins;
 mod walker;
 
 use std::sync::Mutex;
@@ -114,6 +115,11 @@ fn replay(
     Ok((header, trouble, machine))
 }
 
+/// Works on all cores, and frees each piece as soon as it is done. The results are in the order of the pieces.
+fn each_piece<T: Send>(pieces: Vec<WorkItem>, work: impl Fn(&WorkItem) -> T + Sync) -> Vec<T> {
+    pieces.into_par_iter().with_max_len(1).map(|piece| work(&piece)).collect()
+}
+
 /// The state of each thread that walks pieces. It is made when the thread first needs it.
 struct WorkerPool<W>(Vec<Mutex<Option<W>>>);
 
@@ -128,11 +134,13 @@ impl<W: Default + Send> WorkerPool<W> {
         pieces: Vec<WorkItem>,
         work: impl Fn(&mut W, &WorkItem) -> T + Sync,
     ) -> Vec<T> {
-        let work = |piece: WorkItem| {
-            let own = &self.0[rayon::current_thread_index().unwrap_or(0)];
-            work(lock::lock(own).get_or_insert_default(), &piece)
-        };
-        pieces.into_par_iter().with_max_len(1).map(work).collect()
+        each_piece(pieces, |piece| self.with_own(|worker| work(worker, piece)))
+    }
+
+    fn with_own<T>(&self, work: impl FnOnce(&mut W) -> T) -> T {
+        work(
+            lock::lock(&self.0[rayon::current_thread_index().unwrap_or(0)]).get_or_insert_default(),
+        )
     }
 
     /// Like `map`, but a few pieces at a time, for results several times the size of their pieces.

@@ -1,10 +1,16 @@
-//! Gathers the [`Overview`] of a recording. Each part takes a pass over the file.
+//! Gathers the [`Overview`] of a recording and its rows, in one reading of the file.
 
-use std::{mem, num::NonZeroU64, ops::RangeInclusive};
+use std::{num::NonZeroU64, ops::RangeInclusive};
 
 use anyhow::Result;
 
-use super::{Counted, Query, Recording, StackUse, count, latencies::latencies};
+use super::{
+    Counted, Machine, Query, Recording, ReplayContext, StackUse,
+    count::{check_header, counter_for},
+    each_piece,
+    loads::LoadCounter,
+    replay,
+};
 use crate::{
     base::Time,
     model::{Dimension, Intervals, Overview, Rank, Sliced, drill::Ranking},
@@ -15,31 +21,50 @@ const LOADS_IN_A_SLICE: u64 = 30;
 const FEWEST_SLICES: u64 = 12;
 const ANNOTATED: usize = 3;
 
-/// Leaves `query` ready for the page's main table: without intervals, which go to the timeline, and
-/// ranked by stall if the source lines are.
-pub fn overview<'a>(
-    mut recording: impl FnMut() -> Result<Recording<'a>>,
-    query: &mut Query,
+/// The rows have no intervals, which go to the timeline, and are ranked by stall if the source lines are.
+pub fn overview(
+    recording: Recording<'_>,
+    mut query: Query,
     most_slices: u64,
-) -> Result<Overview> {
-    let keys = mem::replace(&mut query.keys, vec![Dimension::Line, Dimension::Sym]);
-    let asked = query.intervals.take();
-    (query.wants_extent, query.annotated) = (true, ANNOTATED);
-    let Counted { table: lines, extent, outcome } = count(recording()?, query)?;
-    query.annotated = 0;
+) -> Result<(Overview, Counted)> {
+    let (asked, loader) = (query.intervals.take(), recording.loader);
+    let of_loads = Query { keys: Vec::new(), ..query.clone() };
+    let by_line = Query {
+        keys: vec![Dimension::Line, Dimension::Sym],
+        annotated: ANNOTATED,
+        ..query.clone()
+    };
+    let mut by_stack =
+        Query { keys: vec![Dimension::Comm], stacks: Some(StackUse::Drawn), ..query.clone() };
+    query.wants_extent = true;
+
+    let [rows, lines, stacks] = [&query, &by_line, &by_stack].map(counter_for);
+    let (loads, machine) =
+        (LoadCounter::new(asked), Machine::with_data_if(query.has(Dimension::Data)));
+    let (header, trouble, mut machine) = replay(recording, Some(machine), |context, batch| {
+        check_header(&query, context.header)?;
+        Ok(each_piece(batch, |piece| {
+            if context.header.events.have_chains() {
+                stacks.count(context, &by_stack, piece);
+            }
+            loads.count(context, &of_loads, piece);
+            rows.count(context, &query, piece);
+            lines.count(context, &by_line, piece)
+        }))
+    })?;
+    machine.keep_only_names();
+
+    let context = ReplayContext { header: &header, machine: &machine, loader };
+    let lines = lines.finish(context, &by_line)?.table;
     if lines.rank == Rank::Stall {
-        query.ranking = Some(Ranking::Stall);
+        (query.ranking, by_stack.ranking) = (Some(Ranking::Stall), Some(Ranking::Stall));
     }
-
-    (query.keys, query.stacks) = (vec![Dimension::Comm], Some(StackUse::Drawn));
-    let stacks = outcome.header.events.have_chains().then(|| count(recording()?, query));
-    let stacks = stacks.transpose()?.map(|counted| counted.table);
-
-    (query.keys, query.stacks) = (Vec::new(), None);
-    let latencies = latencies(recording()?, query)?;
-    let periods = query.filter.times.clone();
-    let slice = |extent| {
-        let (start, end) = within(&extent, &periods).into_inner();
+    let stacks = header.events.have_chains().then(|| stacks.finish(context, &by_stack));
+    let stacks = stacks.transpose()?.map(|tallied| tallied.table);
+    let (rows, (latencies, bins)) = (rows.finish(context, &query)?, loads.finish());
+    let timeline = rows.extent.as_ref().map(|extent| {
+        let periods = query.filter.times.clone();
+        let (start, end) = within(extent, &periods).into_inner();
         let span = end.0.saturating_sub(start.0);
         let slices = (lines.total.memory.load_records() / LOADS_IN_A_SLICE)
             .clamp(FEWEST_SLICES, most_slices);
@@ -49,14 +74,13 @@ pub fn overview<'a>(
             }
             None => one_more(span / slices),
         };
-        let intervals = Intervals { start, nanoseconds };
-        query.intervals = Some(intervals);
-        let table = count(recording()?, query)?.table;
-        anyhow::Ok(Sliced { table, intervals, end, periods: periods.clone() })
-    };
-    let timeline = extent.map(slice).transpose()?;
-    (query.keys, query.intervals) = (keys, None);
-    Ok(Overview { lines, stacks, timeline, latencies })
+        let (intervals, loads) = bins.sliced(Intervals { start, nanoseconds });
+        Sliced { loads, intervals, end, periods }
+    });
+    Ok((
+        Overview { lines, stacks, timeline, latencies },
+        rows.counted(&query, (header, trouble), &machine)?,
+    ))
 }
 
 fn one_more(number: u64) -> NonZeroU64 {

@@ -25,7 +25,7 @@ impl Dimension {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 #[expect(clippy::struct_excessive_bools, reason = "they are independent")]
 pub struct Query {
     pub keys: Vec<Dimension>,

@@ -179,11 +179,9 @@ fn ranking(
 impl Sliced {
     fn timeline(&self) -> Timeline {
         let Intervals { start, nanoseconds } = self.intervals;
-        let by_interval = self.table.group_by(Line::interval);
         let mut timeline = Timeline::default();
         for from in (start.0..=self.end.0).step_by(nanoseconds.get() as usize).map(Time) {
-            let counts = by_interval.get(&Some(from));
-            let loads = counts.map(|counts| counts.memory.by_level()).unwrap_or_default();
+            let loads = self.loads.get(&from).copied().unwrap_or_default();
             let to = Time(from.0.saturating_add(nanoseconds.get())).min(self.end);
             let seconds = Range { start: between(start, from), end: between(start, to) };
             let covers =
