@@ -82,6 +82,11 @@ pub trait Interrupted: Counters {
     /// Whether the code that runs at a level is inside a call that is being measured.
     fn has_calls(&self, level: InterruptNesting) -> bool;
     fn take_out(&self, level: InterruptNesting, amounts: &Amounts);
+    /// Whether [`Self::add_time`] is to be told how long each handler inside a call has taken.
+    fn wants_time(&self) -> bool {
+        false
+    }
+    fn add_time(&self, _level: InterruptNesting, _nanoseconds: u64) {}
 }
 
 shared! {
@@ -162,7 +167,7 @@ impl Interrupts {
         let is_measured = host.has_calls(below) || tuning.measures_all != 0;
         own.is_measured.set(is_measured.into());
         if is_measured {
-            if host.has_windows() || tuning.is_timed != 0 {
+            if host.has_windows() || host.wants_time() || tuning.is_timed != 0 {
                 own.began.set(host.now());
             }
             for event in host.events() {
@@ -191,6 +196,9 @@ impl Interrupts {
             }
             if tuning.is_timed != 0 {
                 add(&own.time, host.now().wrapping_sub(own.began.get()));
+            }
+            if host.wants_time() {
+                host.add_time(below, host.now().wrapping_sub(own.began.get()));
             }
             add(&own.measured, 1);
             for event in host.events() {

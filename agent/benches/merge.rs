@@ -82,7 +82,7 @@ impl Run {
         Self {
             layout,
             cores: Cores::new(&cpus, vec![class]),
-            view: CpuView { cpus, whole_host: true, per_cpu: false },
+            view: CpuView { cpus, whole_host: true, apart: None },
             events: vec![event; EVENTS],
             ledgers: (0..TARGETS).map(|_| Ledger::new(layout, false)).collect(),
             change: TotalsDelta::default(),

@@ -2,7 +2,7 @@
 
 use crate::{
     agent::{assert_contains, assert_refused, stat_command},
-    callers::{by_caller, calls_and_marks, counts},
+    callers::{by_caller, counts},
     workload::{MARKS, functions},
 };
 
@@ -36,8 +36,16 @@ fn callers_that_do_not_fit_are_counted_together() {
     const ROOM: u64 = 8192;
     let arguments = format!("{} --by caller -e {MARKS}", functions("callers", &["callee"]));
     let results = stat_command(&arguments, "callers crowd", "done");
-    let expected = [("crowd [callers]", (ROOM, ROOM)), ("[other]", (9000 - ROOM, 9000 - ROOM))];
-    assert_eq!(calls_and_marks(&results, "callee"), expected.into());
+    // All are the calls of one function, whose own row therefore has only a lower bound.
+    let calls = by_caller(&results, "callee", "calls");
+    assert_eq!(
+        (calls["crowd [callers]"].count, calls["crowd [callers]"].raw_count),
+        (None, Some(ROOM))
+    );
+    assert_eq!(
+        (calls["[other]"].raw_count, results.count("callee", MARKS)),
+        (Some(9000 - ROOM), 9000)
+    );
     assert_contains(&results.notes, "room for 8192");
 }
 

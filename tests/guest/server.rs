@@ -83,3 +83,21 @@ fn without_a_target_a_command_keeps_its_output_and_status_however_soon_it_ends()
     );
     assert_contains(&notes, "seconds elapsed");
 }
+
+#[test]
+fn the_one_slow_command_is_the_slowest_call_and_lasts_as_long_as_the_server_says() {
+    let server = start();
+    let flags = format!("-u /usr/bin/redis-server:call -p {} --slowest 1", server.pid());
+    let results = stat_during(&flags, |_| {
+        succeed(&format!("redis-benchmark {ADDRESS} -q -n 300 -c 4 -t set,get"));
+        succeed(&format!("redis-cli {ADDRESS} debug sleep 3"));
+    });
+    let [call] = &crate::slow_calls::slow_calls(&results, "call")[..] else {
+        panic!("{:?}", results.rows)
+    };
+    let (log, _) = succeed(&format!("redis-cli {ADDRESS} slowlog get 1"));
+    let logged = 1e3 * log.lines().nth(2).unwrap().parse::<f64>().unwrap();
+    tell(&format!("\n{call}\n"));
+    crate::agent::assert_near(call["time-blocked"].as_f64().unwrap(), logged, 0.2 * logged);
+    assert_contains(&call["longest_block"]["stack"].to_string(), "nanosleep");
+}

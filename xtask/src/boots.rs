@@ -11,8 +11,8 @@ use crate::{
 const TIMEOUT_SECONDS: u64 = 1200;
 
 /// What differs between kernels in counting functions.
-const CORE_FUNCTIONS: [&str; 5] =
-    ["callers", "kernel_functions", "long_calls", "spans", "user_functions"];
+const CORE_FUNCTIONS: [&str; 7] =
+    ["callers", "kernel_functions", "keys", "long_calls", "slow_calls", "spans", "user_functions"];
 /// What keeps uprobes from doing harm, which takes other means on each kernel.
 const HARMLESS: [&str; 3] = ["bystanders", "moved_code", "overwrites"];
 const MORE_FUNCTIONS: [&str; 8] = [
@@ -29,7 +29,7 @@ const MORE_FUNCTIONS: [&str; 8] = [
 /// What differs between kernels in the probes' cost.
 const CORE_EXACT: [&str; 5] =
     ["exact", "function_accuracy", "interrupts", "program_accuracy", "span_accuracy"];
-const MORE_EXACT: [&str; 9] = [
+const MORE_EXACT: [&str; 10] = [
     "budget",
     "calibration",
     "caller_accuracy",
@@ -39,6 +39,7 @@ const MORE_EXACT: [&str; 9] = [
     "nesting",
     "rotation",
     "sampling",
+    "slow_accuracy",
 ];
 
 /// What `cargo xtask test` boots without `--all`: both architectures, the oldest and the newest
@@ -77,6 +78,10 @@ pub fn all() -> Vec<Boot> {
     boots.extend([recordings(), newest_perf()]);
     boots.extend(serving());
     boots.extend(servers());
+    boots.extend([0x410f_d490, 0x410f_d493, 0xc00f_ac30, 0x480f_d010].map(|midr| {
+        let guest = Guest { midr: Some(midr), ..Guest::new(Arch::Arm64, Kernel::DEFAULT) };
+        Boot::new(format!("arm64 model {midr:x}"), guest, vec!["models"])
+    }));
     for kernel in Kernel::aliases() {
         boots.extend(Arch::ALL.map(|arch| general(arch, kernel)));
         boots.push(exact(kernel));

@@ -34,7 +34,7 @@ const OBJECTS: [(&str, &str); 6] = [
 ];
 
 /// `threads` is built again with each of these features, as the object of that name.
-pub const VARIANTS: [&str; 2] = ["callers", "spans"];
+pub const VARIANTS: [&str; 2] = ["details", "spans"];
 
 pub fn flags_of(variant: &str) -> [String; 2] {
     ["--bin=threads".to_owned(), format!("--features=agent-ebpf/{variant}")]

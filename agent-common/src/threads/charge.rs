@@ -1,6 +1,9 @@
 //! Charges a call that has returned.
 
-use super::{Shaped, ThreadFrame, ThreadKernel, ThreadRecord, ThreadTotals, add};
+use super::{
+    Shaped, ThreadFrame, ThreadKernel, ThreadRecord, ThreadTotals, add,
+    spent::{net, spent, with_cost},
+};
 use crate::{Tuning, square};
 
 #[inline(always)]
@@ -9,6 +12,7 @@ pub(super) fn charge(
     thread: &ThreadRecord,
     frame: &ThreadFrame,
     totals: &ThreadTotals,
+    #[cfg(feature = "details")] index: super::FrameIndex,
 ) {
     let (shape, calls) = (host.shape(), &totals.calls);
     if frame.switches.get() != thread.switches.get() && !frame.frame_key.get().is_user() {
@@ -23,6 +27,10 @@ pub(super) fn charge(
     }
     if is_drawn && let Some(tuning) = host.histogram() {
         record(host, thread, frame, tuning);
+    }
+    #[cfg(feature = "details")]
+    if is_drawn {
+        super::shortlist::offer(host, thread, frame, index);
     }
     let lanes = thread.lanes.iter().zip(&*frame.lanes).zip(&*totals.sums).take(shape.lanes());
     // Most calls neither hold another nor lie in one, and most of their lanes have not moved.
@@ -77,33 +85,6 @@ pub(super) fn prepare_for_inner(
     }
 }
 
-/// A call's `total` and `self` in one lane.
-#[inline(always)]
-fn spent(thread: &ThreadRecord, frame: &ThreadFrame, lane: usize) -> [u64; 2] {
-    let (Some(now), Some(since)) = (thread.lanes.get(lane), frame.lanes.get(lane)) else {
-        return [0; 2];
-    };
-    let elapsed = now.now.get().wrapping_sub(since.start.get());
-    let in_targets = now.charged.get().wrapping_sub(since.charged.get());
-    // A product, since the verifier would follow each way of a branch in each lane.
-    let without =
-        |inner: u64| elapsed.wrapping_sub(inner.wrapping_mul(frame.has_inner.get().into()));
-    [without(since.recursed.get()), without(in_targets)]
-}
-
-/// A call's `total` and `self` for an event, less what inner probes measured of their own work.
-#[inline(always)]
-fn net(
-    host: &impl ThreadKernel,
-    thread: &ThreadRecord,
-    frame: &ThreadFrame,
-    event: usize,
-) -> [u64; 2] {
-    let lane = host.shape().of_event(event);
-    let (count, paused) = (spent(thread, frame, lane), spent(thread, frame, lane + 1));
-    [count[0].wrapping_sub(paused[0]), count[1].wrapping_sub(paused[1])]
-}
-
 #[inline(always)]
 fn add_squares(
     host: &impl ThreadKernel,
@@ -126,14 +107,7 @@ fn add_squares(
 
 #[inline(always)]
 fn record(host: &impl ThreadKernel, thread: &ThreadRecord, frame: &ThreadFrame, tuning: &Tuning) {
-    let (mut reading, mut cost) = (0u64, 0i64);
-    for event in host.shape().events() {
-        let is_wanted = u64::from(tuning.histogram >> event & 1);
-        reading = reading.wrapping_add(net(host, thread, frame, event)[0].wrapping_mul(is_wanted));
-    }
-    for (lane, each) in host.shape().of_probes().zip(&tuning.costs) {
-        cost = cost.wrapping_add(spent(thread, frame, lane)[0].cast_signed().wrapping_mul(*each));
-    }
+    let (reading, cost) = with_cost(host, thread, frame, tuning);
     if tuning.histogram != 0 {
         host.record(frame.slot.get(), frame.cpu.get(), Tuning::correct(reading, cost));
     }

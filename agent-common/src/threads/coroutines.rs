@@ -43,6 +43,8 @@ pub fn switch_stack(
         {
             counters::log_edge(host, thread, EdgeKind::LEAVE);
             counters::note_sighting(host, thread);
+            #[cfg(feature = "details")]
+            super::waits::leave(host, thread, !site.role.contains(Role::PARKS_ARGUMENT));
             records::hand_over(host, task, thread, ThreadRecord::PARKED);
         } else {
             // Go also comes here to go on with the same goroutine, after its stack has grown.
@@ -63,6 +65,8 @@ pub fn switch_stack(
     records::expect(host, thread);
     count_trap(thread);
     counters::log_edge(host, thread, EdgeKind::RESUME);
+    #[cfg(feature = "details")]
+    super::waits::end(host, thread);
     counters::restart(host, thread);
     stack.release();
 }

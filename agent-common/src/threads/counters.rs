@@ -19,12 +19,18 @@ const ATTEMPTS: usize = 3;
 /// This and [`switch_in`] may run while one of the thread's probes is preempted, so they leave the
 /// frames alone. They log their edges while the thread's counters stand still.
 #[inline(always)]
-pub fn switch_out(host: &impl ThreadKernel, task: TaskPointer) -> bool {
+pub fn switch_out(
+    host: &impl ThreadKernel,
+    task: TaskPointer,
+    #[cfg(feature = "details")] blocks: bool,
+) -> bool {
     let Some(thread) = records::find(host, task) else { return false };
     read(host, thread, false, |_, _, lane, value| add(&lane.offset, value.of_cpu));
     add(&thread.faults, u64::from(thread.cpu.get() ^ host.cpu()));
     note_switch(host, thread, EdgeKind::LEAVE);
     note_sighting(host, thread);
+    #[cfg(feature = "details")]
+    super::waits::leave(host, thread, blocks);
     true
 }
 
@@ -49,6 +55,8 @@ pub(super) fn note_sighting(host: &impl ThreadKernel, thread: &ThreadRecord) {
 pub fn switch_in(host: &impl ThreadKernel, task: TaskPointer) {
     let Some(thread) = records::find(host, task) else { return };
     records::expect(host, thread);
+    #[cfg(feature = "details")]
+    super::waits::end(host, thread);
     note_switch(host, thread, EdgeKind::RESUME);
     read(host, thread, false, |_, _, lane, value| add(&lane.offset, value.of_cpu.wrapping_neg()));
 }
@@ -105,6 +113,8 @@ pub(super) fn pause(host: &impl ThreadKernel, thread: &ThreadRecord) {
 /// Reads the thread's counters again as a probe ends its work, and notes what the work has added.
 #[inline(always)]
 pub(super) fn resume(host: &impl ThreadKernel, thread: &ThreadRecord) {
+    #[cfg(feature = "details")]
+    let interrupted = super::waits::interrupted(host, thread);
     sample(host, thread, true, |event, paused, lane, value| {
         let now = value.of_thread();
         let added = now.wrapping_sub(lane.now.replace(now));
@@ -114,6 +124,8 @@ pub(super) fn resume(host: &impl ThreadKernel, thread: &ThreadRecord) {
             add(&paused.now, added);
         }
     });
+    #[cfg(feature = "details")]
+    super::waits::keep_in_wall_time(host, thread, interrupted);
 }
 
 /// Restarts a parked stack's counters on this CPU, from their values at the last [`pause`].
@@ -131,6 +143,8 @@ fn sample(host: &impl ThreadKernel, thread: &ThreadRecord, with_wall: bool, take
         let switches = thread.switches.get();
         compiler_fence(Ordering::SeqCst);
         read(host, thread, with_wall, take);
+        #[cfg(feature = "details")]
+        super::waits::read(host, thread);
         compiler_fence(Ordering::SeqCst);
         if thread.switches.get() == switches {
             if let Some(lane) = thread.lanes.get(host.shape().first_of_probes() + SWITCH_LANE) {

@@ -122,6 +122,28 @@ shared! {
         pub point: u32,
         pub hook: u32,
         pub return_hook: u32,
+        /// Non-zero if totals are split into rows, if the caller is in their keys, and if calls are
+        /// counted only as they end.
+        pub has_rows: u32,
+        pub by_caller: u32,
+        pub defers: u32,
+        /// How many [`super::Fetch`]es and [`super::Test`]s each target has.
+        pub fetches: u32,
+        pub tests: u32,
+        /// A bit for each fetch that is part of a row's key, and for each argument that is needed.
+        pub key_fetches: u32,
+        pub arguments: u32,
+        /// How many words all values take, and how many bytes a row's key.
+        pub value_words: u32,
+        pub key_bytes: u32,
+        /// Non-zero if slow calls are kept: the `slowest` few, or with 0 all above the floor.
+        pub keeps_calls: u32,
+        pub slowest: u32,
+        /// The lanes of wall time, and of the event by which calls are ranked.
+        pub wall_lane: u32,
+        pub ranked_lane: u32,
+        /// Non-zero if the kernel has BTF, without which a task's registers and stack are hidden.
+        pub has_btf: u32,
     }
 
     /// The runs of the probe on the context switch, on one CPU.
@@ -132,6 +154,8 @@ shared! {
         /// How often `prev` was not the previous switch's `next`, which is kept in `last`.
         pub missed: u64,
         pub last: TaskPointer,
+        /// The nanoseconds that keeping slow calls and their stacks has taken.
+        pub on_slow_calls: u64,
     }
 
     /// The hash key of a record that a task's address does not point to: that of a displaced task,
@@ -246,7 +270,7 @@ pub struct ThreadRecord {
     /// How many of its frames log edges.
     pub(super) windows: Cell<u64>,
     pub(super) depth: Cell<u64>,
-    pub(super) id: Cell<StackId>,
+    pub id: Cell<StackId>,
     /// The CPU whose counters the lanes' offsets apply to.
     pub(super) cpu: Cell<u32>,
     pub(super) top: Cell<FrameIndex>,
@@ -258,6 +282,9 @@ pub struct ThreadRecord {
     pub(super) sighting: Cell<Sighting>,
     /// Where the thread was just before it loaded its stack pointer, until it has done so.
     pub(super) before_load: Cell<Position>,
+    /// What the running exit probe's call returns, if `has_result` is not 0.
+    result: Cell<u64>,
+    has_result: Cell<u64>,
     pub(super) lanes: Lanes<ThreadLane>,
 }
 
@@ -337,6 +364,17 @@ impl ThreadRecord {
     pub fn size(shape: Shape) -> usize {
         shape.size_of::<Self, ThreadLane>()
     }
+
+    #[inline(always)]
+    pub fn set_result(&self, result: u64, is_known: bool) {
+        self.result.set(result);
+        self.has_result.set(is_known.into());
+    }
+
+    #[inline(always)]
+    pub fn result(&self) -> Option<u64> {
+        (self.has_result.get() != 0).then(|| self.result.get())
+    }
 }
 
 impl ThreadFrame {
@@ -345,6 +383,16 @@ impl ThreadFrame {
 
     pub fn size(shape: Shape) -> usize {
         shape.size_of::<Self, FrameLane>()
+    }
+
+    #[inline(always)]
+    pub fn cpu(&self) -> u32 {
+        self.cpu.get()
+    }
+
+    #[inline(always)]
+    pub fn key(&self) -> FrameKey {
+        self.frame_key.get()
     }
 }
 
@@ -378,6 +426,9 @@ pub struct ThreadCalls<Word = u64> {
     pub unmatched: Word,
     /// Runs of a probe that neither pushed nor popped a frame, other than `unframed` entries.
     pub idle_probes: Word,
+    /// Calls that `--filter` has left out only at their exit, and those that it could not judge.
+    pub rejected: Word,
+    pub undecided: Word,
 }
 
 /// All that the probes keep of one target on one CPU.

@@ -19,28 +19,44 @@
 //!
 //! An interrupt counts as a thread of its own, so its calls never lie in those that it has interrupted.
 
-mod callers;
 mod charge;
 mod coroutines;
 mod counters;
+#[cfg(feature = "details")]
+mod detail_kernel;
+mod detail_layout;
 mod layout;
 #[cfg(feature = "user")]
 mod open;
 mod probe;
 mod records;
+#[cfg(feature = "details")]
+mod rows;
 mod shape;
+#[cfg(feature = "details")]
+mod shortlist;
 mod sighting;
 mod site;
 mod spans;
+mod spent;
 mod stack;
 mod stack_loads;
 mod sweep;
+#[cfg(feature = "details")]
+mod values;
+#[cfg(feature = "details")]
+mod waits;
 
 use core::cell::Cell;
 
-pub use callers::{Caller, NewRow, RowKey};
 pub use coroutines::{StackSwitch, release_parked, switch_stack};
 pub use counters::{has_calls, sight, switch_in, switch_out, take_out};
+pub use detail_layout::{
+    ARGUMENTS, COMM_WORDS, CallDetail, CallStack, Caller, DRAWN_CALLS, Fetch, FetchSource,
+    INTERRUPT_COMM, KEPT_IN_A_SECOND, KeptCall, KeyCells, MAX_FETCHES, MAX_SHORTLIST, MAX_TESTS,
+    NO_TASK, NewRow, RowKey, STRING_WORDS, Shortlist, Shortlists, SlowDetail, Test, ThreadWaits,
+    VALUE_WORDS, Wait,
+};
 pub use layout::{
     CallKey, Edge, EdgeKind, FrameIndex, Gate, Innermost, Kinship, MAX_CGROUPS, MAX_COROUTINES,
     MAX_SLOTS, MAX_THREADS, Position, RecordOwner, StackId, Switches, TaskId, TaskPointer,
@@ -61,6 +77,14 @@ pub use spans::{
 pub use stack::MAX_DEPTH;
 pub use stack_loads::{LOAD_REACH, watch_stack};
 pub use sweep::sweep_step;
+#[cfg(feature = "details")]
+pub use {
+    detail_kernel::{CallEntry, DetailKernel, FloorSearch},
+    shortlist::consider,
+    spent::spent,
+    values::{fetch_step, test_step},
+    waits::{interrupt, wake},
+};
 
 use crate::{Odds, Reading, Tuning, add};
 
@@ -115,13 +139,8 @@ pub trait ThreadKernel {
     fn draws(&self, slot: u32, countdown: &Cell<u64>) -> bool;
 
     fn totals(&self, slot: u32, cpu: u32) -> Option<&ThreadTotals>;
-    fn row(&self, _: &RowKey) -> Option<&ThreadTotals> {
-        None
-    }
-    /// Returns a caller's row, adding a zeroed one if it is missing. `None` if the map is full.
-    fn add_row(&self, _: &RowKey) -> Option<&ThreadTotals> {
-        None
-    }
+    #[cfg(feature = "details")]
+    fn details(&self) -> &impl DetailKernel;
     /// Adds to a total atomically: any probe on any CPU may be doing the same.
     fn add(&self, total: &Cell<u64>, amount: u64);
 

@@ -2,12 +2,13 @@
 
 use core::ops::{Deref, Range};
 
+use super::Wait;
 use crate::MAX_EVENTS;
 
 /// How many kinds of hook, each with its own cost, one run can use.
 pub const MAX_HOOKS: usize = super::Site::NO_HOOK as usize;
 pub const MAX_PROBE_LANES: usize = 1 + 2 * MAX_HOOKS;
-pub const MAX_LANES: usize = 7 * MAX_EVENTS + MAX_PROBE_LANES;
+pub const MAX_LANES: usize = 7 * MAX_EVENTS + MAX_PROBE_LANES + Wait::ALL.len();
 
 /// The index, among the probes' lanes, of the lane that counts context switches.
 pub const SWITCH_LANE: usize = 0;
@@ -29,13 +30,16 @@ pub const fn outside_lane(hook: usize) -> usize {
 /// - if interrupts are taken out, what they would have added to each event;
 /// - the runs of each part of each kind of probe, so that their cost can be taken out of any figure,
 ///   and this count can be negative;
+/// - if slow calls are kept, the nanoseconds of each kind of [`Wait`];
 /// - in the totals alone, and if calls are sampled, two for the squares of each event.
 #[derive(Clone, Copy, Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent")]
 pub struct Shape {
     pub events: usize,
     pub is_timed: bool,
     pub is_sampled: bool,
     pub has_interrupts: bool,
+    pub has_waits: bool,
     /// A bit for each event that is wall time.
     pub wall: u32,
     /// A bit for each event that counts the instructions of user code.
@@ -74,9 +78,16 @@ pub trait Shaped: Copy {
         self.of_event(self.events().end)..self.first_of_probes()
     }
 
+    /// The probes may take the lanes of waits for part of these, since nothing is charged for them.
     #[inline(always)]
     fn of_probes(self) -> Range<usize> {
         self.first_of_probes()..self.lanes()
+    }
+
+    /// The lane of a kind of wait, in a shape that has those.
+    #[inline(always)]
+    fn of_wait(self, wait: Wait) -> usize {
+        self.lanes().wrapping_sub(Wait::ALL.len()).wrapping_add(wait as usize)
     }
 
     #[inline(always)]
@@ -115,7 +126,12 @@ impl Shaped for Shape {
 
     #[inline]
     fn lanes(self) -> usize {
-        self.first_of_probes() + inside_lane(self.hooks.min(MAX_HOOKS))
+        self.of_probes().end + if self.has_waits { Wait::ALL.len() } else { 0 }
+    }
+
+    #[inline]
+    fn of_probes(self) -> Range<usize> {
+        self.first_of_probes()..self.first_of_probes() + inside_lane(self.hooks.min(MAX_HOOKS))
     }
 }
 

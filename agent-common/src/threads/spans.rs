@@ -11,12 +11,11 @@ use core::cell::Cell;
 
 use super::{
     CallKey, EdgeKind, FrameIndex, FrameKey, MAX_DEPTH, Role, Shaped, Site, TaskPointer,
-    ThreadFrame, ThreadKernel, ThreadRecord, add,
-    charge::charge,
-    counters, inside_lane, outside_lane,
-    probe::finish,
+    ThreadFrame, ThreadKernel, ThreadRecord, ThreadTotals, add, counters, inside_lane,
+    outside_lane,
+    probe::{count_unframed, finish},
     records,
-    stack::{Stack, refuse},
+    stack::{Stack, count_entry, refuse},
     sweep::is_intact,
 };
 
@@ -120,6 +119,10 @@ pub fn pass_point(host: &impl ThreadKernel, task: TaskPointer, site: Site, kind:
     thread.passage.point.set(site.point.0);
     thread.passage.return_hook.set(site.return_hook);
     thread.passage.is_drawn.set(is_drawn);
+    #[cfg(feature = "details")]
+    if kind == PointKind::SystemCallExit {
+        thread.set_result(super::DetailKernel::system_call_result(host.details()), true);
+    }
     host.pass(thread);
     match kind {
         PointKind::Lone if !site.role.is_empty() => {}
@@ -142,6 +145,11 @@ fn needs_record(host: &impl ThreadKernel, index: PointIndex, is_drawn: &mut bool
     if second != SpanAction::NONE {
         return true;
     }
+    // The values are read into the thread's record.
+    #[cfg(feature = "details")]
+    if first.begins() && super::rows::has_values(host) && host.admits(first.slot()) {
+        return true;
+    }
     *is_drawn = first.begins() && draws(host, first.slot());
     if !first.begins() {
         count_idle(host, first);
@@ -159,8 +167,7 @@ fn draws(host: &impl ThreadKernel, slot: u32) -> bool {
     }
     let is_drawn = host.draws(slot, &totals.countdown);
     if !is_drawn {
-        host.add(&totals.calls.entries, 1);
-        host.add(&totals.calls.unframed, 1);
+        count_unframed(host, &totals.calls);
     }
     is_drawn
 }
@@ -196,33 +203,56 @@ pub fn point_step(host: &impl ThreadKernel, thread: &ThreadRecord, round: usize)
         return false;
     };
     match stack.frame(open.get()) {
-        Some(span) => end(&stack, span, !action.begins() && is_sound(&stack, span)),
+        Some(span) => end(&stack, span, open.get(), !action.begins() && is_sound(&stack, span)),
         None if action.begins() => {}
         None => count_idle(host, action),
     }
-    if action.begins() && (thread.passage.is_drawn.get() || draws(host, action.slot())) {
-        begin(&stack, action.slot());
+    if action.begins()
+        && let Some(totals) = admit(&stack, action.slot())
+    {
+        begin(&stack, action.slot(), totals);
     }
     true
+}
+
+/// The totals of a span that would begin here, if it is measured. If not, it has been counted.
+#[inline(always)]
+fn admit<'a>(stack: &Stack<'a, impl ThreadKernel>, slot: u32) -> Option<&'a ThreadTotals> {
+    let Stack { host, thread } = *stack;
+    #[cfg(feature = "details")]
+    if super::rows::has_values(host) && host.admits(slot) {
+        let (of_target, entry) =
+            (host.totals(slot, host.cpu())?, super::DetailKernel::system_call(host.details()));
+        let totals = super::rows::admit(host, thread, slot, &entry, of_target)?;
+        if super::rows::defers(host) || host.draws(slot, &of_target.countdown) {
+            return Some(totals);
+        }
+        count_unframed(host, &totals.calls);
+        return None;
+    }
+    (thread.passage.is_drawn.get() || draws(host, slot)).then(|| host.totals(slot, host.cpu()))?
 }
 
 /// Ends one of the thread's spans as lost, and returns whether there was one.
 #[inline(always)]
 pub fn abandon_step(host: &impl ThreadKernel, thread: &ThreadRecord) -> bool {
     let stack = Stack { host, thread };
-    stack.frame(thread.spans.get()).inspect(|span| end(&stack, span, false)).is_some()
+    let index = thread.spans.get();
+    stack.frame(index).inspect(|span| end(&stack, span, index, false)).is_some()
 }
 
 #[inline(always)]
-fn begin(stack: &Stack<'_, impl ThreadKernel>, slot: u32) -> Option<()> {
+fn begin(stack: &Stack<'_, impl ThreadKernel>, slot: u32, totals: &ThreadTotals) -> Option<()> {
     let Stack { host, thread } = *stack;
-    let calls = &host.totals(slot, host.cpu())?.calls;
+    let calls = &totals.calls;
     let index = records::add_frame(host, thread, u64::from(MAX_DEPTH) + 1);
     let Some(span) = stack.frame(index) else {
         refuse(host, calls, true);
         return None;
     };
-    host.add(&calls.entries, 1);
+    count_entry(host, calls);
+    #[cfg(feature = "details")]
+    super::rows::attach(host, thread, index, &super::DetailKernel::system_call(host.details()));
     span.slot.set(slot);
     span.cpu.set(host.cpu());
     span.frame_key.set(FrameKey::default());
@@ -283,16 +313,19 @@ fn is_in_kernel_call(stack: &Stack<'_, impl ThreadKernel>) -> bool {
 }
 
 #[inline(always)]
-fn end(stack: &Stack<'_, impl ThreadKernel>, span: &ThreadFrame, is_measured: bool) {
+fn end(
+    stack: &Stack<'_, impl ThreadKernel>,
+    span: &ThreadFrame,
+    index: FrameIndex,
+    is_measured: bool,
+) {
     let Stack { host, thread } = *stack;
-    if let Some(totals) = host.totals(span.slot.get(), span.cpu.get()) {
-        if is_measured {
-            charge(host, thread, span, totals);
-        } else {
-            host.add(&totals.calls.lost, 1);
-            host.add(&totals.calls.unobserved, 1);
-        }
+    let totals = stack.settle(span, index, is_measured);
+    if let Some(totals) = totals.filter(|_| !is_measured) {
+        host.add(&totals.calls.lost, 1);
+        host.add(&totals.calls.unobserved, 1);
     }
+    let is_measured = is_measured && totals.is_some();
     if span.window.get() != EdgeKind::NONE {
         let edge = if is_measured { EdgeKind::CLOSE } else { EdgeKind::DROP };
         host.log(edge, key(thread), thread, Some(span));

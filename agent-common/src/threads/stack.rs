@@ -7,7 +7,7 @@ use core::{
 
 use super::{
     CallKey, EdgeKind, FrameIndex, FrameKey, Role, Shaped, Site, TaskPointer, ThreadCalls,
-    ThreadFrame, ThreadKernel, ThreadRecord, add, callers,
+    ThreadFrame, ThreadKernel, ThreadRecord, ThreadTotals, add,
     charge::{charge, prepare_for_inner},
     records,
     sweep::sweep,
@@ -24,10 +24,24 @@ pub(super) struct Stack<'a, H> {
 /// Counts a call that can get no frame, for lack of room or because it has interrupted a probe.
 #[inline(always)]
 pub(super) fn refuse(host: &impl ThreadKernel, calls: &ThreadCalls<Cell<u64>>, is_full: bool) {
+    #[cfg(feature = "details")]
+    if super::rows::has_filter(host) {
+        return host.add(&calls.undecided, 1);
+    }
     host.add(&calls.entries, 1);
     host.add(&calls.lost, 1);
     host.add(&calls.unobserved, 1);
     host.add(&calls.crowded_out, is_full.into());
+}
+
+/// Counts a call that has got a frame, unless it is deferred.
+#[inline(always)]
+pub(super) fn count_entry(host: &impl ThreadKernel, calls: &ThreadCalls<Cell<u64>>) {
+    #[cfg(feature = "details")]
+    if super::rows::defers(host) {
+        return;
+    }
+    host.add(&calls.entries, 1);
 }
 
 impl<'a, H: ThreadKernel> Stack<'a, H> {
@@ -106,7 +120,7 @@ impl<'a, H: ThreadKernel> Stack<'a, H> {
             return None;
         };
 
-        host.add(&calls.entries, 1);
+        count_entry(host, calls);
         frame.slot.set(site.slot);
         frame.cpu.set(host.cpu());
         frame.frame_key.set(frame_key);
@@ -197,14 +211,41 @@ impl<'a, H: ThreadKernel> Stack<'a, H> {
                 .is_some_and(|own| own.depth.get() >= top.first_at_mark.get())
     }
 
+    /// Finds the totals of a call or a span that is over, and charges them if it is measured.
+    /// `None` if the filter leaves it out.
+    #[inline(always)]
+    pub fn settle(
+        &self,
+        frame: &ThreadFrame,
+        #[cfg_attr(not(feature = "details"), expect(unused_variables))] index: FrameIndex,
+        is_measured: bool,
+    ) -> Option<&'a ThreadTotals> {
+        let (host, thread) = (self.host, self.thread);
+        #[cfg(feature = "details")]
+        let totals = super::rows::totals_of(host, thread, frame, index, is_measured)?;
+        #[cfg(not(feature = "details"))]
+        let totals = host.totals(frame.slot.get(), frame.cpu.get())?;
+        if is_measured {
+            charge(
+                host,
+                thread,
+                frame,
+                totals,
+                #[cfg(feature = "details")]
+                index,
+            );
+        }
+        Some(totals)
+    }
+
     /// Takes the top frame off, as a call that is measured or one that is lost.
     #[inline(always)]
     pub fn remove(&self, frame: &ThreadFrame, is_measured: bool) {
         let (host, thread) = (self.host, self.thread);
-        if let Some(totals) = callers::totals_of(host, frame) {
-            if is_measured {
-                charge(host, thread, frame, totals);
-            } else {
+        let totals = self.settle(frame, thread.top.get(), is_measured);
+        let is_measured = is_measured && (!cfg!(feature = "details") || totals.is_some());
+        if let Some(totals) = totals {
+            if !is_measured {
                 host.add(&totals.calls.lost, 1);
                 host.add(&totals.calls.unfollowed, frame.has_left.get().into());
             }

@@ -12,7 +12,9 @@ fn figures(totals: &ThreadTotals) -> [u64; 4] {
 
 impl Machine {
     fn with_rows(room: usize) -> Self {
-        Self { room_for_rows: room.into(), ..Self::new() }
+        let mut machine = Self { room_for_rows: room.into(), ..Self::new() };
+        (machine.details.settings.has_rows, machine.details.settings.by_caller) = (1, 1);
+        machine
     }
 
     fn call_from(&self, address: u64, work: impl FnOnce()) {
@@ -23,7 +25,8 @@ impl Machine {
     }
 
     fn row_of(&self, address: u64) -> Option<[u64; 4]> {
-        self.row(&RowKey { caller: Caller::user(address, PROCESS), slot: 0, cpu: 0 }).map(figures)
+        let key = RowKey { caller: Caller::user(address, PROCESS), ..RowKey::default() };
+        self.rows.borrow().get(&key).copied().map(figures)
     }
 }
 
@@ -87,7 +90,7 @@ fn a_call_without_a_row_ends_where_it_began_though_its_caller_gets_one() {
         machine.room_for_rows.set(1);
         let (site, frame_key) = (site(0, Role::empty()), FrameKey::user(0x9000, 0x10));
         machine.enter_in(task(1), site, frame_key);
-        threads::exit(&machine, task(1), site, || frame_key);
+        threads::exit(&machine, task(1), site, || frame_key, || 0);
     });
     assert_eq!(
         (figures(&machine.totals[0]), machine.row_of(0x10)),

@@ -58,7 +58,7 @@ impl Cpu {
         let (task, frame_key) = (task_at(self.state.level()), FrameKey::kernel(0x8000));
         self.machine.enter_in(task, site(slot, Role::KERNEL), frame_key);
         body();
-        assert!(threads::exit(&self.machine, task, site(slot, Role::KERNEL), || frame_key));
+        assert!(threads::exit(&self.machine, task, site(slot, Role::KERNEL), || frame_key, || 0));
     }
 
     fn interrupt(&self, kind: InterruptKind, handler: impl FnOnce()) {

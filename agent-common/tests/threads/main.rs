@@ -2,6 +2,7 @@
 //! were open during each piece of work.
 
 mod callers;
+mod details;
 mod interrupts;
 mod jumps;
 mod open;
@@ -34,6 +35,7 @@ const TASK: TaskPointer = TaskPointer(0x1000);
 /// The second kind of hook.
 const STRAY: u8 = 1;
 const SHAPE: Shape = Shape {
+    has_waits: false,
     events: 2,
     is_timed: false,
     is_sampled: true,
@@ -69,6 +71,7 @@ struct Machine {
     rows: RefCell<HashMap<RowKey, &'static ThreadTotals>>,
     /// Without any, all calls are in `totals`.
     room_for_rows: Cell<usize>,
+    details: details::Details,
     /// Whether the next calls are not to be drawn.
     passes_over: Cell<bool>,
     /// What a probe spends on each record or frame that it takes or gives back.
@@ -81,7 +84,7 @@ struct Machine {
 
 impl ThreadKernel for Machine {
     fn shape(&self) -> impl Shaped {
-        SHAPE
+        Shape { has_waits: self.details.settings.keeps_calls != 0, ..SHAPE }
     }
     fn cpu(&self) -> u32 {
         self.cpu.get() as u32
@@ -152,12 +155,8 @@ impl ThreadKernel for Machine {
     fn totals(&self, slot: u32, _: u32) -> Option<&ThreadTotals> {
         self.totals.get(slot as usize)
     }
-    fn row(&self, key: &RowKey) -> Option<&ThreadTotals> {
-        self.rows.borrow().get(key).copied()
-    }
-    fn add_row(&self, key: &RowKey) -> Option<&ThreadTotals> {
-        (self.rows.borrow().len() < self.room_for_rows.get()).then_some(())?;
-        Some(self.rows.borrow_mut().entry(*key).or_insert_with(|| Box::leak(Box::default())))
+    fn details(&self) -> &impl threads::DetailKernel {
+        self
     }
     fn add(&self, total: &Cell<u64>, amount: u64) {
         total.set(total.get().wrapping_add(amount));
@@ -215,12 +214,15 @@ impl Machine {
             task,
             site,
             || frame_key,
-            || Caller::user(frame_key.returns_to(), PROCESS),
+            &details::Entry(
+                Caller::user(frame_key.returns_to(), PROCESS),
+                self.details.argument.get(),
+            ),
         );
     }
 
     fn exit(&self, slot: usize, role: Role, frame_key: FrameKey) -> bool {
-        threads::exit(self, TASK, site(slot, role), || frame_key)
+        threads::exit(self, TASK, site(slot, role), || frame_key, || 0)
     }
 
     /// Entries, lost calls, calls that the sums cover, and one lane's total and self.
@@ -297,7 +299,13 @@ impl Machine {
                 Action::Return => {
                     let Some(call) = stack.pop().map(|call| &mut calls[call]) else { continue };
                     call.returned = true;
-                    prop_assert!(threads::exit(self, task, site(call.slot), || call.frame_key));
+                    prop_assert!(threads::exit(
+                        self,
+                        task,
+                        site(call.slot),
+                        || call.frame_key,
+                        || 0
+                    ));
                 }
                 Action::Longjmp(frames) => stack.truncate(stack.len().saturating_sub(frames)),
                 Action::Work(amount) => {
@@ -305,7 +313,7 @@ impl Machine {
                     work.push((amount, stack.clone()));
                 }
                 Action::Run { thread, cpu } => {
-                    threads::switch_out(self, task);
+                    threads::switch_out(self, task, false);
                     self.cpu.set(cpu);
                     self.work(12_345);
                     running = thread;
@@ -347,7 +355,7 @@ fn wall_time_runs_on_while_the_thread_sleeps() {
     let (machine, frame_key) = (Machine::new(), FrameKey::kernel(0x8000));
     machine.enter(0, Role::empty(), frame_key);
     machine.work(5);
-    threads::switch_out(&machine, TASK);
+    threads::switch_out(&machine, TASK, false);
     machine.cpu.set(1);
     machine.work(100);
     threads::switch_in(&machine, TASK);

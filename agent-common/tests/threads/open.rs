@@ -66,7 +66,7 @@ fn only_wall_time_grows_while_the_thread_sleeps() {
     let machine = Machine::new();
     machine.enter(0, Role::empty(), FrameKey::kernel(0x8000));
     machine.work(5);
-    threads::switch_out(&machine, TASK);
+    threads::switch_out(&machine, TASK, false);
     machine.work(100);
     let spent = &machine.calls_as_last_seen()[0].spent;
     assert_eq!([spent[WORK], spent[WALL]], [[5, 5], [105, 105]]);

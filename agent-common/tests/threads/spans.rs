@@ -42,7 +42,7 @@ proptest! {
         // For each span its beginnings, its losses, its ends and the work in those that ended.
         let (mut open, mut expected, mut running) = ([[None::<u64>; 2]; 3], [[0; 4]; 2], 0);
         for (thread, cpu, work, point) in steps {
-            threads::switch_out(&machine, task(running));
+            threads::switch_out(&machine, task(running), false);
             machine.cpu.set(cpu);
             machine.work(12_345);
             running = thread;

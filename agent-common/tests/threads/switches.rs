@@ -15,7 +15,7 @@ fn a_call_is_lost_whichever_switches_are_missed_and_the_next_is_right() {
         machine.enter(0, Role::empty(), frame_key());
         // It moves to the other CPU, where it sleeps once more.
         for bit in [1, 4] {
-            (seen & bit != 0).then(|| threads::switch_out(&machine, TASK));
+            (seen & bit != 0).then(|| threads::switch_out(&machine, TASK, false));
             machine.cpu.set(1);
             machine.work(100);
             (seen & bit << 1 != 0).then(|| threads::switch_in(&machine, TASK));
@@ -53,7 +53,7 @@ fn a_goroutines_call_goes_on_in_another_thread_without_the_work_of_others() {
         switch(&machine, task(2), Role::GO, [0, 0xa0]);
         machine.work(7);
     }
-    assert!(threads::exit(&machine, task(2), site(0, Role::empty()), frame_key));
+    assert!(threads::exit(&machine, task(2), site(0, Role::empty()), frame_key, || 0));
     assert_eq!(
         [0, 1].map(|slot| machine.figures(slot, WORK)),
         [[1, 0, 1, 19, 19], [1, 0, 1, 100, 100]]

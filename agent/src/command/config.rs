@@ -86,7 +86,10 @@ fn flag_named<'a>(key: &str, command: &'a Command) -> Result<&'a Arg> {
 
 fn words_for(flag: &Arg, value: &DeValue, command: &Command) -> Result<Vec<String>> {
     let long = flag.get_long().unwrap_or_default();
-    if !flag.get_action().takes_values() {
+    if let (ArgAction::Count, Some(times)) = (flag.get_action(), value.as_integer()) {
+        let times: u8 = times.as_str().parse().context("give a small number, or true")?;
+        return Ok(vec![format!("--{long}"); times.into()]);
+    } else if !flag.get_action().takes_values() {
         let is_on = value.as_bool().context("write true or false, without quotes")?;
         let word = if is_on { long.to_owned() } else { format!("no-{long}") };
         // `mem = false` is --no-mem, and most flags have no opposite.

@@ -1,12 +1,14 @@
 //! `spe-agent list`
 
-use std::io;
+use std::{io, path::PathBuf};
 
 use anyhow::{Result, ensure};
 
 use crate::{
     event::Pmus,
-    inventory::{events, functions, maps, pmus, programs, system_calls, tracepoints, usdt},
+    inventory::{
+        events, functions, maps, metrics, pmus, programs, system_calls, tracepoints, usdt,
+    },
     output::{self, Listing},
     sys::bpf,
 };
@@ -23,11 +25,16 @@ pub struct ListArgs {
     /// For the functions or USDT probes of a file, find the file as these processes see it
     #[arg(short, long, value_name = "PID")]
     pid: Vec<String>,
+    /// A vendor's JSON file of further events or metrics
+    #[arg(long, value_name = "FILE")]
+    event_file: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum ListSection {
     Events,
+    #[value(aliases = ["metric", "metricgroup"])]
+    Metrics,
     #[value(alias = "pmu")]
     Pmus,
     #[value(aliases = ["progs", "bpf"])]
@@ -50,9 +57,11 @@ pub fn run(args: &ListArgs) -> Result<()> {
     );
     bpf::show_log(false);
     let mut filter = args.pattern.as_deref();
+    let host = || Pmus::of_host()?.with_files(&args.event_file);
     let listings = match args.section {
         Some(ListSection::Functions) => functions(filter.take(), &args.pid)?,
-        Some(ListSection::Events) => events(&Pmus::of_host()?),
+        Some(ListSection::Events) => events(&host()?),
+        Some(ListSection::Metrics) => metrics(&host()?),
         Some(ListSection::Pmus) => vec![pmus(&Pmus::of_host()?)],
         Some(ListSection::Programs) => vec![programs()?],
         Some(ListSection::Tracepoints) => vec![tracepoints(filter.take())?],
@@ -60,7 +69,7 @@ pub fn run(args: &ListArgs) -> Result<()> {
         Some(ListSection::Usdt) => vec![usdt(filter.take(), &args.pid)?],
         Some(ListSection::Maps) => vec![maps()?],
         None => {
-            let host = Pmus::of_host()?;
+            let host = host()?;
             // The other sections are useful even without privileges.
             let programs = programs()
                 .unwrap_or_else(|error| Listing::new("BPF programs", [vec![format!("{error:#}")]]));

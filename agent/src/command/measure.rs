@@ -5,21 +5,20 @@ use std::{path::Path, time::Duration};
 use anyhow::{Result, ensure};
 use clap::value_parser;
 
+use super::events::{EventArgs, MoreEvents};
 use crate::{
     base::{CpuSet, Process},
-    event::{Pmus, Resolver},
+    event::Resolver,
     model::{Dimension, Method, SampleSource},
     perf::{MAX_PERIOD, SpeOptions, USUAL_BUDGET},
     profile::{CpuView, Limits},
     serve::TargetRequest,
     session::{AccountingChoice, ChosenTargets, MemoryPlan, OverheadPolicy, Plan},
     symbol::{DsoLoader, SearchPaths},
-    sys::{Topology, tracefs},
-    targets::{Cgroup, TargetFlags, TargetSpecs, Targets, ThreadFilter},
+    sys::{Aggregation, Topology, tracefs},
+    targets::{CallQuery, CallValue, Cgroup, TargetFlags, TargetSpecs, Targets, ThreadFilter},
 };
 
-const DEFAULT_EVENTS: &str = "cycles,instructions";
-const EVENTS_WITHOUT_PMU: &str = "cpu-clock";
 /// A year, in milliseconds.
 pub const LONGEST_TIME: u64 = 365 * 24 * 3600 * 1000;
 const DEFAULT_BUDGET: f64 = 0.01;
@@ -28,9 +27,6 @@ const LARGEST_BUFFER: u64 = 1 << 30;
 
 #[derive(clap::Args)]
 pub struct MeasureArgs {
-    /// Events in perf's syntax [default: cycles,instructions, or cpu-clock without a PMU]
-    #[arg(short, long = "event", value_name = "EVENTS")]
-    events: Vec<String>,
     /// Count the calls that begin on these CPUs, such as 0,4-7
     #[arg(short = 'C', long = "cpu", value_name = "LIST")]
     cpus: Option<CpuSet>,
@@ -44,6 +40,8 @@ pub struct MeasureArgs {
     #[command(flatten)]
     targets: TargetArgs,
     #[command(flatten)]
+    events: EventArgs,
+    #[command(flatten)]
     filter: ThreadFilterArgs,
     #[command(flatten)]
     cost: CostArgs,
@@ -55,13 +53,15 @@ pub struct MeasureArgs {
 #[derive(Default)]
 #[expect(clippy::struct_excessive_bools, reason = "each stands for a flag")]
 pub struct SubcommandOptions<'a> {
-    pub histogram: Option<&'a str>,
+    pub more_events: MoreEvents<'a>,
+    /// The keys that samples give, and those that the probes read.
     pub by: &'a [Dimension],
+    pub keys: &'a [CallValue],
     pub vmlinux: Option<&'a Path>,
     pub interval: Option<Duration>,
     pub program: Option<&'a Path>,
     pub narrows_to_command: bool,
-    pub per_cpu: bool,
+    pub aggregation: Option<Aggregation>,
     /// Whether the output omits memory levels, which are then not worth their cost.
     pub hides_levels: bool,
     /// Whether the run would be pointless without samples.
@@ -127,6 +127,9 @@ struct ThreadFilterArgs {
     /// Count the calls made in these cgroups and below them
     #[arg(short = 'G', long, value_name = "NAMES")]
     cgroup: Vec<String>,
+    /// Count only the calls for which this holds, such as 'arg2 > 4096 && comm == "nginx"'
+    #[arg(long = "filter", value_name = "CONDITION")]
+    conditions: Vec<String>,
 }
 
 #[derive(clap::Args)]
@@ -233,7 +236,7 @@ impl MeasureArgs {
 
     /// The unresolved targets and cgroups, for `serve`, which waits for them to appear.
     pub fn target_request(&self) -> Result<TargetRequest> {
-        let ThreadFilterArgs { pid, tree, tid, cgroup } = &self.filter;
+        let ThreadFilterArgs { pid, tree, tid, cgroup, .. } = &self.filter;
         let mut request = self.targets.parse()?;
         request.takes_namesakes = true;
         let cgroups = Cgroup::names(cgroup)?.into_iter().map(str::to_owned).collect();
@@ -250,7 +253,7 @@ impl MeasureArgs {
     }
 
     pub fn filter(&self, purpose: &SubcommandOptions) -> Result<ThreadFilter> {
-        let ThreadFilterArgs { pid, tree, tid, cgroup } = &self.filter;
+        let ThreadFilterArgs { pid, tree, tid, cgroup, .. } = &self.filter;
         let to_command = self.targets.names_functions() && purpose.narrows_to_command;
         let mut filter = ThreadFilter::parse(pid, tid, cgroup, to_command)?.with_tree(*tree)?;
         filter.program = purpose.program.map(Path::to_owned);
@@ -264,7 +267,12 @@ impl MeasureArgs {
         filter: ThreadFilter,
         chosen: Option<Targets>,
     ) -> Result<Plan> {
-        let by_caller = purpose.by.contains(&Dimension::Caller);
+        let keeps_calls = purpose.more_events.ranking.is_some();
+        let query = CallQuery::new(purpose.keys, &self.filter.conditions, keeps_calls)?;
+        ensure!(
+            !(keeps_calls && self.raw),
+            "slow calls are ranked without the probes' cost; leave out --raw"
+        );
         let memory = self.memory.plan(purpose)?;
         let kernel_lines = purpose.kernel_lines()?;
         let (request, force) = (self.targets.parse()?, self.targets.force);
@@ -272,36 +280,29 @@ impl MeasureArgs {
         let online = &topology.online;
         let cpus = topology.choose(self.cpus.as_ref())?;
 
-        let pmus = Pmus::of_host()?;
+        let pmus = self.events.pmus()?;
         let select = |cpus| {
             let resolver = Resolver { pmus: &pmus, cpus, tracefs: tracefs::likely_root() };
-            let resolve = |lists: &[&str]| {
-                let mut selection = resolver.resolve(lists)?;
-                if let Some(event) = purpose.histogram {
-                    resolver.add_histogram(&mut selection, event)?;
-                }
-                anyhow::Ok(selection)
-            };
-            let named: Vec<_> = self.events.iter().map(String::as_str).collect();
-            anyhow::Ok(if named.is_empty() {
-                (resolve(&[DEFAULT_EVENTS])?, Some(resolve(&[EVENTS_WITHOUT_PMU])?))
-            } else {
-                (resolve(&named)?, None)
-            })
+            let mut both = self.events.select(&resolver, purpose.more_events)?;
+            for selection in [&mut both.0].into_iter().chain(&mut both.1) {
+                selection.keys = query.keys.iter().map(ToString::to_string).collect();
+            }
+            anyhow::Ok(both)
         };
         // Finding the targets is slow and needs privileges, so a mistake in -e is told first.
         select(&cpus)?;
         let targets = chosen.map_or_else(|| request.resolve(&filter, force), Ok)?;
-        let accounting = if by_caller {
-            AccountingChoice::ByThread { debug: purpose.debug_probes }
-        } else {
+        let accounting = if query.is_empty() {
             AccountingChoice::choose(&targets.list, &filter, purpose.debug_probes)
+        } else {
+            AccountingChoice::ByThread { debug: purpose.debug_probes }
         };
         // A thread's call can move to any CPU.
         let counted =
             if accounting == AccountingChoice::ByCpu { cpus.clone() } else { online.clone() };
         let (selection, fallback) = select(&counted)?;
-        let view = CpuView { whole_host: cpus == *online, cpus, per_cpu: purpose.per_cpu };
+        let apart = purpose.aggregation.map(|it| it.groups(&cpus));
+        let view = CpuView { whole_host: cpus == *online, cpus, apart };
         let budget = (self.cost.max_overhead)
             .map_or_else(|| OverheadPolicy::default_budget(&targets.list, &filter), Limits::firm);
         Ok(Plan {
@@ -324,6 +325,7 @@ impl MeasureArgs {
             memory,
             kernel_lines,
             by: purpose.by.iter().copied().collect(),
+            query,
         })
     }
 }
@@ -332,7 +334,7 @@ impl MemoryArgs {
     fn plan(&self, purpose: &SubcommandOptions) -> Result<Option<MemoryPlan>> {
         ensure!(
             !(self.no_mem && purpose.requires_samples),
-            "only --by caller works without samples; leave out --no-mem"
+            "--by sym, line, symoff, stack, data and cacheline need samples; leave out --no-mem"
         );
         let options = SpeOptions {
             period: self.spe_period,

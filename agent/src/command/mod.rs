@@ -4,17 +4,21 @@ mod annotate;
 mod config;
 mod doctor;
 mod dump;
+mod events;
 mod export;
 mod interrupt;
+mod keys;
 mod list;
 mod manual;
 mod measure;
+mod perf_flags;
 mod record;
 mod recording;
 mod report;
 mod serve;
 mod stat;
 mod stat_choice;
+mod stat_output;
 mod stat_page;
 mod top;
 mod values;
@@ -40,7 +44,7 @@ enum Command {
     Top(Box<top::TopArgs>),
     /// Count for as long as the host runs, and answer Prometheus's scrapes
     Serve(Box<serve::ServeArgs>),
-    /// Show events, PMUs, loaded BPF programs, and functions that can be probed
+    /// Show events, metrics, PMUs, loaded BPF programs, and functions that can be probed
     List(list::ListArgs),
     /// Try what this host supports, and give the remedy for what it does not
     Doctor(doctor::DoctorArgs),
@@ -72,7 +76,18 @@ pub fn main() -> ExitCode {
     // This fails only if a logger is set already.
     _ = log::set_logger(&output::Logger);
     log::set_max_level(log::LevelFilter::Info);
-    let result = match Command::parse() {
+    let command = match Command::try_parse() {
+        Ok(command) => command,
+        Err(error) => {
+            let subcommand = env::args_os().nth(1).unwrap_or_default();
+            let Some(message) = perf_flags::message(&subcommand.to_string_lossy(), &error) else {
+                error.exit()
+            };
+            output::log(&format!("spe-agent: {message}\n"));
+            return ExitCode::from(error.exit_code() as u8);
+        }
+    };
+    let result = match command {
         Command::Stat(args) => stat::run(*args),
         Command::Top(args) => top::run(&args).map(|()| 0),
         Command::Serve(args) => serve::run(&args).map(|()| 0),

@@ -14,6 +14,8 @@ use clap::{Args as _, FromArgMatches};
 
 use super::{
     config,
+    events::MoreEvents,
+    keys::ByKey,
     measure::{MeasureArgs, SubcommandOptions},
 };
 use crate::{
@@ -22,8 +24,8 @@ use crate::{
     output,
     profile::Limits,
     serve::{self, ServeSettings},
-    sys::bpf,
-    targets::{Targets, ThreadFilter},
+    sys::{Aggregation, bpf},
+    targets::{Targets, ThreadFilter, ValueOrigin},
 };
 
 const DEFAULT_PORT: u16 = 9753;
@@ -64,9 +66,9 @@ pub struct ServeArgs {
     /// Changes nothing, since all processes are counted unless a filter is given
     #[arg(short, long, hide = true)]
     all_cpus: bool,
-    /// Only there to be refused with a reason
-    #[arg(long, hide = true)]
-    by: Vec<String>,
+    /// Add series by pid, tid, comm, cgroup, retval or arg0 to arg5, as in `stat`
+    #[arg(long, value_name = "KEYS", value_parser = ByKey::parse, value_delimiter = ',')]
+    by: Vec<ByKey>,
 
     #[command(flatten)]
     measure: MeasureArgs,
@@ -107,9 +109,10 @@ fn load(typed: &ServeArgs) -> Result<ServeSettings> {
 
 impl ServeArgs {
     fn settings(self, method: BTreeMap<String, Vec<OsString>>) -> Result<ServeSettings> {
+        let (sampled, keys) = ByKey::split(&self.by);
         ensure!(
-            self.by.is_empty(),
-            "--by would make a label of every function, line or address; use `spe-agent stat --by`"
+            sampled.is_empty() && keys.iter().all(|key| key.origin != ValueOrigin::Caller),
+            "that key of --by would make a label of every function, line or address; use `spe-agent stat --by`"
         );
         ensure!(
             self.measure.names_targets(),
@@ -126,9 +129,10 @@ impl ServeArgs {
         let Self { listen, verbose, no_aggr, measure, .. } = self;
         let plan = move |filter, targets| {
             let purpose = SubcommandOptions {
-                histogram: hist.as_deref(),
+                more_events: MoreEvents { histogram: hist.as_deref(), ..MoreEvents::default() },
+                keys: &keys,
                 interval: Some(interval),
-                per_cpu: no_aggr,
+                aggregation: no_aggr.then_some(Aggregation::Cpu),
                 ..SubcommandOptions::default()
             };
             bpf::show_log(verbose);

@@ -1,20 +1,25 @@
 //! `spe-agent stat`
 
-use std::{ffi::OsString, path::PathBuf, time::Duration};
+use std::{env, ffi::OsString, path::PathBuf, time::Duration};
 
 use anyhow::{Result, ensure};
-use clap::{ArgGroup, builder::NonEmptyStringValueParser, value_parser};
+use clap::{ArgGroup, value_parser};
 
 use super::{
+    events::MoreEvents,
+    keys::{self, ByKey},
     measure::{LONGEST_TIME, MeasureArgs, SubcommandOptions},
-    stat_choice, stat_page,
+    stat_choice,
+    stat_output::StatOutputArgs,
+    stat_page,
 };
 use crate::{
+    event::RankingFlags,
     model::Dimension,
     output::{Format, Notes, OutputOptions, Printer, Sink, file},
     session::{Child, Plan, Schedule, Signals},
     sys::{bpf, open_files},
-    targets::MAX_TARGETS,
+    targets::{CallValue, MAX_TARGETS, ValueOrigin},
 };
 
 /// With more targets, text gives each of them one line.
@@ -29,9 +34,8 @@ pub struct StatArgs {
     /// Show how one event is distributed over the calls: percentiles and a bar chart
     #[arg(long, value_name = "EVENT")]
     hist: Vec<String>,
-    /// Break each target down by these
-    #[arg(long, value_name = "KEYS", value_parser = super::values::live_dimension(), value_delimiter = ',', ignore_case = true)]
-    by: Vec<Dimension>,
+    #[arg(long, value_name = "KEYS", value_parser = ByKey::parse, value_delimiter = ',', help = keys::HELP)]
+    by: Vec<ByKey>,
     /// The running kernel with its debug information, for --by line [default: the installed one]
     #[arg(long, value_name = "FILE")]
     vmlinux: Option<PathBuf>,
@@ -45,6 +49,8 @@ pub struct StatArgs {
     #[command(flatten)]
     measure: MeasureArgs,
     #[command(flatten)]
+    slow: SlowCallArgs,
+    #[command(flatten)]
     time: TimeArgs,
     #[command(flatten)]
     output: StatOutputArgs,
@@ -55,8 +61,25 @@ pub struct StatArgs {
 }
 
 #[derive(clap::Args)]
+#[command(next_help_heading = "Slow calls", group = ArgGroup::new("kept").args(["slowest", "above"]).multiple(true))]
+struct SlowCallArgs {
+    /// Show the N dearest calls of each target and interval, and where their time went
+    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=100))]
+    slowest: Option<u8>,
+    /// Rank the calls by this event [default: wall time]
+    #[arg(long, value_name = "EVENT", requires = "kept")]
+    slowest_by: Option<String>,
+    /// Show the calls that exceed this, such as 10ms; up to 1,000 a second
+    #[arg(long, value_name = "VALUE")]
+    above: Option<String>,
+}
+
+#[derive(clap::Args)]
 #[command(next_help_heading = "Time")]
 struct TimeArgs {
+    /// Begin to count after MS milliseconds
+    #[arg(short = 'D', long, value_name = "MS", value_parser = value_parser!(u64).range(..=LONGEST_TIME))]
+    delay: Option<u64>,
     /// Print every MS milliseconds
     #[arg(short = 'I', long, value_name = "MS", value_parser = value_parser!(u64).range(1..=LONGEST_TIME))]
     interval_print: Option<u64>,
@@ -72,44 +95,6 @@ struct TimeArgs {
     summary: bool,
 }
 
-#[derive(clap::Args)]
-#[command(next_help_heading = "Output")]
-#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
-struct StatOutputArgs {
-    /// Text goes to stderr; the others go to stdout [default: what the extension of -o says, or text]
-    #[arg(long, value_enum, group = "style", ignore_case = true)]
-    format: Option<FormatName>,
-    /// perf's CSV, on stderr, with this separator
-    #[arg(short = 'x', long, value_name = "SEP", group = "style", value_parser = NonEmptyStringValueParser::new())]
-    field_separator: Option<String>,
-    /// perf's JSON, on stderr
-    #[arg(short, long, group = "style")]
-    json_output: bool,
-    /// With -x or -j, give each target its own rows in place of their sum
-    #[arg(long)]
-    per_target: bool,
-    /// Give each CPU its own rows
-    #[arg(short = 'A', long)]
-    no_aggr: bool,
-    /// Write the results to this file
-    #[arg(short, long, value_name = "FILE")]
-    output: Option<PathBuf>,
-    /// Add to the file of -o in place of replacing it
-    #[arg(long)]
-    append: bool,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum FormatName {
-    Text,
-    Csv,
-    Json,
-    /// One page, with charts, at the end
-    Html,
-    /// pprof's profile, packed with gzip, at the end
-    Pprof,
-}
-
 pub fn run(args: StatArgs) -> Result<u8> {
     let path = args.output.output.as_deref().filter(|&path| path != "-");
     let format = file::format_for(path, args.output.format(), &Format::CHOICES)?;
@@ -121,6 +106,10 @@ pub fn run(args: StatArgs) -> Result<u8> {
         format != Format::Pprof
             || path.is_some() && !args.output.append && args.time.interval_print.is_none(),
         "a pprof profile is one file for a whole run; name it with -o, and leave out -I and --append"
+    );
+    ensure!(
+        format != Format::Trace || args.slow.flags().is_some() && !args.output.append,
+        "a trace shows the slow calls of one run; add --slowest or --above, and leave out --append"
     );
     // Before signals are caught, since a FIFO waits here for its reader.
     let open = |path| Sink::open(path, args.output.append, &file::inputs_of_command(&args.command));
@@ -169,7 +158,13 @@ async fn count(
         plan.by.extend([Dimension::Sym, Dimension::Line]);
     }
     let (overhead_policy, cgroup) = (plan.overhead_policy, args.measure.cgroup_field()?);
+    let groups = plan.view.apart.clone().unwrap_or_default();
+    let has_keys = !args.by.is_empty() || !plan.query.keys.is_empty() || plan.query.keeps_calls;
     let session = plan.attach(notes)?;
+    ensure!(
+        !args.output.metric_only || !session.selection().metrics.is_empty(),
+        "--metric-only has nothing to show for these events; add -M or --topdown"
+    );
 
     let layout = OutputOptions {
         format,
@@ -177,21 +172,28 @@ async fn count(
         cgroup,
         is_ranked: (is_chosen || session.labels().len() > MOST_IN_FULL)
             && args.verbose == 0
-            && args.by.is_empty()
+            && !has_keys
             && args.hist.is_empty(),
+        is_metric_only: args.output.metric_only,
+        per_thread: args.output.per_thread,
+        groups,
+        typed: env::args_os().skip(2).map(|word| word.display().to_string()).collect(),
+        started: jiff::Timestamp::now(),
         targets: session.labels(),
         selection: session.selection().clone(),
     };
     let mut printer = Printer::open(layout, file)?;
     ensure!(
-        args.by.is_empty() || printer.has_all_columns(),
-        "the file of -o has no columns for --by; leave out --append, or name a new file"
+        printer.has_columns(has_keys),
+        "the file of -o has no columns for --by, slow calls or groups of CPUs; leave out --append, or name a new file"
     );
     let mut schedule = Schedule {
         interval: args.time.interval_print.map(Duration::from_millis),
         interval_count: args.time.interval_count,
         timeout: args.time.timeout.map(Duration::from_millis),
-        summary: args.time.summary,
+        delay: args.time.delay.filter(|&it| it > 0).map(Duration::from_millis),
+        // A trace is closed with the totals.
+        summary: args.time.summary || printer.layout.format == Format::Trace,
         command: args.command,
     };
     if let Some(page) = &mut printer.page {
@@ -203,38 +205,40 @@ async fn count(
 impl StatArgs {
     fn plan(&self, format: &Format) -> Result<Plan> {
         ensure!(
-            self.by.is_empty() || !format.is_perfs(),
-            "-x and -j have no field for the keys of --by; use --format csv or --format json"
+            self.by.is_empty() && self.slow.flags().is_none() || !format.is_perfs(),
+            "-x and -j have no field for the keys of --by or for slow calls; use --format csv or --format json"
         );
+        let (sampled, mut keys) = ByKey::split(&self.by);
+        if self.output.per_thread {
+            keys.splice(..0, [ValueOrigin::Comm, ValueOrigin::Thread].map(CallValue::of));
+        }
         self.measure.plan(&SubcommandOptions {
-            histogram: SubcommandOptions::one_histogram(&self.hist)?,
-            by: &self.by,
+            more_events: MoreEvents {
+                histogram: SubcommandOptions::one_histogram(&self.hist)?,
+                ranking: self.slow.flags(),
+                needs_metrics: self.output.metric_only,
+            },
+            by: &sampled,
+            keys: &keys,
             vmlinux: self.vmlinux.as_deref(),
             interval: self.time.interval_print.map(Duration::from_millis),
             program: self.command.first().map(AsRef::as_ref),
             narrows_to_command: !self.command.is_empty() && !self.all_cpus,
-            per_cpu: self.output.no_aggr,
-            requires_samples: self.by.iter().any(|key| key.needs_samples()),
-            hides_levels: format.is_perfs(),
+            aggregation: self.output.aggregation(),
+            requires_samples: !sampled.is_empty(),
+            hides_levels: format.is_perfs() || self.output.metric_only || *format == Format::Trace,
             debug_probes: self.debug_probes,
         })
     }
 }
 
-impl StatOutputArgs {
-    fn format(&self) -> Option<Format> {
-        Some(match (&self.field_separator, self.format) {
-            (Some(separator), _) if separator == "\\t" => {
-                Format::PerfCsv { separator: "\t".to_owned() }
-            }
-            (Some(separator), _) => Format::PerfCsv { separator: separator.clone() },
-            _ if self.json_output => Format::PerfJson,
-            (_, Some(FormatName::Csv)) => Format::Csv,
-            (_, Some(FormatName::Json)) => Format::Json,
-            (_, Some(FormatName::Html)) => Format::Html,
-            (_, Some(FormatName::Pprof)) => Format::Pprof,
-            (_, Some(FormatName::Text)) => Format::Text,
-            (_, None) => return None,
+impl SlowCallArgs {
+    fn flags(&self) -> Option<RankingFlags<'_>> {
+        let (slowest, above) = (self.slowest.map(usize::from), self.above.as_deref());
+        (slowest.is_some() || above.is_some()).then_some(RankingFlags {
+            slowest,
+            by: self.slowest_by.as_deref(),
+            above,
         })
     }
 }

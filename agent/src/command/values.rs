@@ -1,9 +1,6 @@
 //! How the enums of the layers below are spelt on the command line.
 
-use clap::{
-    ValueEnum,
-    builder::{EnumValueParser, PossibleValue, TypedValueParser},
-};
+use clap::{ValueEnum, builder::PossibleValue};
 
 use crate::{
     model::{Dimension, SampleSource, drill::Ranking},
@@ -24,32 +21,6 @@ impl ValueEnum for Dimension {
         };
         Some(PossibleValue::new(self.name()).aliases(in_perf))
     }
-}
-
-/// A dimension that a live run has, and its help.
-#[derive(Clone)]
-struct Live(Dimension, &'static str);
-
-impl ValueEnum for Live {
-    fn value_variants<'a>() -> &'a [Self] {
-        &[
-            Self(Dimension::Sym, "The function that made the load, or took the time"),
-            Self(Dimension::Line, "Its source line"),
-            Self(Dimension::Symoff, "Its instruction"),
-            Self(Dimension::Stack, "The functions from the target down to it"),
-            Self(Dimension::Data, "The variable, heap, stack, file or BPF map that it read"),
-            Self(Dimension::Cacheline, "Cache lines that CPUs take from each other"),
-            Self(Dimension::Caller, "The function that called the target"),
-        ]
-    }
-
-    fn to_possible_value(&self) -> Option<PossibleValue> {
-        Some(self.0.to_possible_value()?.help(self.1))
-    }
-}
-
-pub fn live_dimension() -> impl TypedValueParser<Value = Dimension> {
-    EnumValueParser::<Live>::new().map(|live| live.0)
 }
 
 impl ValueEnum for Ranking {

@@ -152,3 +152,16 @@ pub fn survey(text: &impl Text, start: Address) -> Result<Survey, Unprobeable> {
 pub fn spot_at(text: &impl Text, address: Address) -> Option<ProbePoint> {
     decode::decode_one(text, address)?.spot()
 }
+
+/// Whether the instructions before a function's entry probe leave its arguments as they came. Go's
+/// stack check does, and so do no-ops and the marks of branch protection.
+pub fn keeps_arguments(text: &impl Text, start: Address, entry: Address) -> bool {
+    const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
+    let is_harmless = |it: instruction::Instruction| {
+        let word = text.bytes(it.address..it.end).and_then(|bytes| <[u8; 4]>::try_from(bytes).ok());
+        let is_hint = |word| u32::from_le_bytes(word) & 0xffff_f01f == 0xd503_201f;
+        it.flow == instruction::Flow::Nop || word.is_some_and(|it| it == ENDBR64 || is_hint(it))
+    };
+    text.is_go(start)
+        || decode::decode_from(text, start).take_while(|it| it.address < entry).all(is_harmless)
+}

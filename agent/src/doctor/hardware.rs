@@ -105,7 +105,8 @@ fn count(name: &str, host: &ExaminedHost) -> Result<String> {
 fn data_sources(cpus: &CpuSet) -> Result<String> {
     let mut models = Vec::new();
     for cpu in cpus.iter() {
-        let midr = perf::midr(cpu).with_context(|| format!("cannot read the MIDR of CPU {cpu}"))?;
+        let midr = crate::event::midr(cpu)
+            .with_context(|| format!("cannot read the MIDR of CPU {cpu}"))?;
         ensure!(SourceTable::of(midr).is_some(), "CPU {cpu} has the MIDR {midr}");
         models.push(midr.to_string());
     }

@@ -2,21 +2,37 @@
 
 use serde::{Deserialize, Serialize};
 
+mod cpu_model;
+mod formula;
 pub mod generic;
+mod metrics;
+#[cfg(test)]
+mod metrics_tests;
 mod pmu;
+mod ranking;
+mod ratios;
 mod resolve;
 mod sampled;
 mod spe;
 mod syntax;
+mod table;
 #[cfg(test)]
 mod tests;
+mod vendor;
 
+pub use cpu_model::midr;
+pub use formula::Formula;
+#[cfg(test)]
+pub use formula::Operator;
 pub use generic::EventCode;
 pub use pmu::{Pmu, Pmus};
+pub use ranking::RankingFlags;
+pub use ratios::RATIOS;
 pub use resolve::Resolver;
 pub use sampled::{Precision, SampleRate, SampledEvent};
 pub use spe::SpePmuEvent;
 pub use syntax::Modifiers;
+pub use table::{CpuTable, TOPDOWN};
 
 use crate::base::CpuSet;
 
@@ -41,6 +57,13 @@ pub struct Event {
 }
 
 impl Event {
+    /// Whether both count the same, whatever their labels and however they get a counter.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let scheduling = Modifiers::PINNED | Modifiers::EXCLUSIVE | Modifiers::WEAK;
+        (self.kind, self.config, self.modifiers - scheduling, &self.cpus, &self.unit)
+            == (other.kind, other.config, other.modifiers - scheduling, &other.cpus, &other.unit)
+    }
+
     /// Whether it is one of Arm's `sample_*` events, which move only while SPE is on.
     pub fn counts_spe(&self) -> bool {
         let on_core_pmu = self.kind > generic::CACHE;
@@ -112,11 +135,81 @@ pub enum Selected {
     Event(EventId),
 }
 
-/// All that `-e` named, in order.
+/// A metric of `-M`, on one kind of core.
+#[derive(Clone, Debug)]
+pub struct Metric {
+    pub name: String,
+    /// The name, or `pmu/name/` on a hybrid CPU.
+    pub label: String,
+    pub unit: String,
+    pub is_topdown: bool,
+    pub formula: Result<Formula<Operand>, MetricObstacle>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Operand {
+    Calls,
+    /// One that is never zero in any code is not counted by a PMU on which it is.
+    Event {
+        id: EventId,
+        is_never_zero: bool,
+    },
+}
+
+/// Why a metric is unknown for a whole run.
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
+pub enum MetricObstacle {
+    UnknownCpu(String),
+    NotSupported(String),
+    #[display(
+        "its events do not fit on the free counters together; stop other profilers, or pin fewer events"
+    )]
+    Ungrouped,
+}
+
+/// Which calls `--slowest` and `--above` keep.
+#[derive(Clone, Debug)]
+pub struct CallRanking {
+    /// The event that they are ranked by, which on a hybrid CPU is one for each kind of core.
+    pub by: Vec<EventId>,
+    pub wall: EventId,
+    pub slowest: Option<usize>,
+    pub above: Option<f64>,
+}
+
+/// All that `-e` named, in order, and what else a run reports of each target.
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
     pub events: Vec<Event>,
     pub order: Vec<Selected>,
     /// The event of `--hist`, which on a hybrid CPU is one for each kind of core.
     pub histogram: Vec<EventId>,
+    pub metrics: Vec<Metric>,
+    pub ranking: Option<CallRanking>,
+    /// The keys of `--by` that the probes read.
+    pub keys: Vec<String>,
+}
+
+impl Selection {
+    /// Counts only at these privilege levels, where an event names none of its own.
+    pub fn restrict(&mut self, levels: Modifiers) {
+        let is_open = |event: &&mut Event| {
+            !event.modifiers.intersects(Modifiers::LEVELS) && !event.is_wall_time()
+        };
+        self.events.iter_mut().filter(is_open).for_each(|event| event.modifiers |= levels);
+    }
+
+    /// A sentence for each reason for which some metrics are unknown.
+    pub fn unknown_metrics(&self) -> Vec<String> {
+        let mut reasons = indexmap::IndexMap::<_, Vec<_>>::new();
+        for Metric { label, formula, .. } in &self.metrics {
+            if let Err(obstacle) = formula {
+                reasons.entry(obstacle.to_string()).or_default().push(&**label);
+            }
+        }
+        reasons
+            .into_iter()
+            .map(|(reason, labels)| format!("no value for {}: {reason}", labels.join(", ")))
+            .collect()
+    }
 }

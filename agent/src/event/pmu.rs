@@ -3,12 +3,16 @@
 use std::{
     fs,
     path::{Path, PathBuf},
+    sync::OnceLock,
 };
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Config, Unit};
-use crate::base::{Cpu, CpuSet};
+use super::{Config, Unit, cpu_model, table::CpuTable, vendor::VendorFile};
+use crate::{
+    base::{Cpu, CpuSet},
+    sys::Topology,
+};
 
 /// The suffixes of the files in `events/` that hold an event's properties.
 const PROPERTY_SUFFIXES: [&str; 4] = [".scale", ".unit", ".per-pkg", ".snapshot"];
@@ -21,7 +25,42 @@ pub struct Pmus {
 
 impl Pmus {
     pub fn of_host() -> Result<Self> {
-        Self::read(Path::new("/sys/bus/event_source/devices"))
+        let mut pmus = Self::read(Path::new("/sys/bus/event_source/devices"))?;
+        pmus.identify(|pmu| {
+            cpu_model::identity(pmu.serves(&Topology::online().ok()?).iter().next()?, &pmu.name)
+        });
+        Ok(pmus)
+    }
+
+    /// Gives each core PMU its model, and so its table.
+    pub(super) fn identify(&mut self, identity: impl Fn(&Pmu) -> Option<String>) {
+        self.readable
+            .iter_mut()
+            .filter(|pmu| pmu.is_core)
+            .for_each(|pmu| pmu.identity = identity(pmu));
+    }
+
+    /// Adds the events and metrics of vendors' files to the tables.
+    pub fn with_files(mut self, paths: &[PathBuf]) -> Result<Self> {
+        let is_only = self.cores().count() == 1;
+        for path in paths {
+            let mut add = || {
+                let (file, mut count) = (VendorFile::read(path)?, 0);
+                for pmu in self.readable.iter_mut().filter(|pmu| pmu.is_core) {
+                    let mut table = pmu.table().clone();
+                    count +=
+                        file.add_to(&mut table, &pmu.name, is_only, pmu.identity.as_deref())?;
+                    pmu.table = table.into();
+                }
+                ensure!(
+                    count > 0,
+                    "it has no event or metric for this host's core PMUs; name the file of this CPU's model, and on a hybrid CPU one of perf's"
+                );
+                Ok(())
+            };
+            add().with_context(|| format!("cannot use --event-file {}", path.display()))?;
+        }
+        Ok(self)
     }
 
     pub fn read(root: &Path) -> Result<Self> {
@@ -76,6 +115,9 @@ pub struct Pmu {
     /// The CPUs on which its events can be opened, or `None` for all.
     pub cpus: Option<CpuSet>,
     directory: PathBuf,
+    /// A core PMU's model, and its table, which most runs never need.
+    identity: Option<String>,
+    table: OnceLock<CpuTable>,
 }
 
 /// An event that a PMU's driver names.
@@ -101,7 +143,13 @@ impl Pmu {
             cpus: path.as_deref().map(read).transpose()?,
             name,
             directory,
+            identity: None,
+            table: OnceLock::new(),
         })
+    }
+
+    pub fn table(&self) -> &CpuTable {
+        self.table.get_or_init(|| CpuTable::of(self.identity.as_deref()))
     }
 
     pub fn is_spe(&self) -> bool {
@@ -119,7 +167,10 @@ impl Pmu {
     }
 
     pub fn capability(&self, name: &str) -> Option<u64> {
-        read_line(&self.directory.join("caps").join(name))?.parse().ok()
+        let text = read_line(&self.directory.join("caps").join(name))?;
+        text.strip_prefix("0x")
+            .map_or_else(|| text.parse(), |hex| u64::from_str_radix(hex, 16))
+            .ok()
     }
 
     /// The files that describe this PMU, each with its path from the directory of all PMUs.
@@ -139,14 +190,28 @@ impl Pmu {
         file_names(&self.directory.join("format"))
     }
 
+    /// The events that the driver names, and then those of the table.
     pub fn alias_names(&self) -> Vec<String> {
+        let (mut names, table) = (self.names_in_sysfs(), self.is_core.then(|| self.table()));
+        let more =
+            table.into_iter().flat_map(|it| it.events.keys()).filter(|it| !names.contains(it));
+        names.extend(more.cloned().collect::<Vec<_>>());
+        names
+    }
+
+    fn names_in_sysfs(&self) -> Vec<String> {
         let mut names = file_names(&self.directory.join("events"));
         names.retain(|name| !PROPERTY_SUFFIXES.iter().any(|suffix| name.ends_with(suffix)));
         names
     }
 
     pub fn alias(&self, name: &str) -> Option<PmuAlias> {
-        let name = self.alias_names().into_iter().find(|known| known.eq_ignore_ascii_case(name))?;
+        let Some(name) =
+            self.names_in_sysfs().into_iter().find(|known| known.eq_ignore_ascii_case(name))
+        else {
+            let terms = self.is_core.then(|| self.table().events.get(&name.to_lowercase()))??;
+            return Some(PmuAlias { terms: terms.clone(), unit: Unit::Count });
+        };
         let file = |suffix| read_line(&self.directory.join(format!("events/{name}{suffix}")));
         let unit = match (file(".unit"), file(".scale").and_then(|text| text.parse().ok())) {
             (None, None) => Unit::Count,

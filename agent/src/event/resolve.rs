@@ -15,7 +15,7 @@ use crate::{base::CpuSet, sys::tracefs};
 const CALLS: &str = "calls";
 const LOST_CALLS: &str = "lost-calls";
 const CALLS_IN_FLIGHT: &str = "calls-in-flight";
-const DURATION: &str = "duration_time";
+pub(super) const DURATION: &str = "duration_time";
 
 /// Terms that perf accepts on any event, and that do not change a count.
 const IGNORED_TERMS: [&str; 4] = ["period", "freq", "percore", "metric-id"];
@@ -71,26 +71,33 @@ impl<'a> Resolver<'a> {
         Ok(selection)
     }
 
-    /// Chooses the event of `--hist`, and adds it unless it is there already.
     pub fn add_histogram(&self, selection: &mut Selection, text: &str) -> Result<()> {
+        selection.histogram = self.read_in_each_call(selection, text, "--hist")?;
+        Ok(())
+    }
+
+    /// Finds the event that `flag` names for its value in single calls, or else adds it.
+    pub(super) fn read_in_each_call(
+        &self,
+        selection: &mut Selection,
+        text: &str,
+        flag: &str,
+    ) -> Result<Vec<EventId>> {
         let (text, all) = (text.trim(), &selection.events);
-        let labelled =
-            (0..).map(EventId).zip(all).filter(|(_, event)| event.label.eq_ignore_ascii_case(text));
-        selection.histogram = labelled.map(|(id, _)| id).take(1).collect();
-        if selection.histogram.is_empty() {
-            let Selection { events, .. } = self.resolve(&[text]).context("bad --hist")?;
+        let labelled = all.iter().position(|event| event.label.eq_ignore_ascii_case(text));
+        let mut ids = Vec::from_iter(labelled.map(EventId));
+        if ids.is_empty() {
+            let Selection { events, .. } =
+                self.resolve(&[text]).with_context(|| format!("bad {flag}"))?;
             let members = syntax::items(text)?.iter().map(|item| item.members.len()).sum::<usize>();
             ensure!(
                 members == 1 && !events.is_empty(),
-                "--hist takes one event that has a counter, such as cycles"
+                "{flag} takes one event that has a counter, such as cycles"
             );
             for event in events {
-                let unnamed =
-                    |event: &Event| Event { label: String::new(), group: None, ..event.clone() };
-                let known =
-                    selection.events.iter().position(|known| unnamed(known) == unnamed(&event));
+                let known = selection.events.iter().position(|known| known.is_like(&event));
                 let id = EventId(known.unwrap_or(selection.events.len()));
-                selection.histogram.push(id);
+                ids.push(id);
                 if known.is_none() {
                     selection.order.push(Selected::Event(id));
                     selection.events.push(Event { group: None, ..event });
@@ -98,11 +105,11 @@ impl<'a> Resolver<'a> {
             }
         }
         // A call's value cannot be scaled up afterwards, so the event must never wait for its turn.
-        for id in &selection.histogram {
+        for id in &ids {
             let event = &mut selection.events[id.0];
             event.modifiers.set(Modifiers::PINNED, event.can_be_multiplexed());
         }
-        self.check_room(selection, text)
+        self.check_room(selection, text).map(|()| ids)
     }
 
     fn add(
@@ -131,7 +138,7 @@ impl<'a> Resolver<'a> {
         self.check_room(selection, text)
     }
 
-    fn check_room(&self, selection: &Selection, text: &str) -> Result<()> {
+    pub(super) fn check_room(&self, selection: &Selection, text: &str) -> Result<()> {
         let on = |cpu| selection.events.iter().filter(|event| event.cpus.contains(cpu)).count();
         ensure!(
             self.cpus.iter().all(|cpu| on(cpu) <= MAX_EVENTS),
@@ -140,7 +147,7 @@ impl<'a> Resolver<'a> {
         Ok(())
     }
 
-    fn events(&self, text: &str) -> Result<Vec<Event>> {
+    pub(super) fn events(&self, text: &str) -> Result<Vec<Event>> {
         let (drafts, inner, letters) = match syntax::form(text)? {
             Form::Plain { name, suffix } => {
                 let (drafts, letters) = self.plain(name, suffix)?;
@@ -318,7 +325,7 @@ impl<'a> Resolver<'a> {
         Ok(draft)
     }
 
-    fn is_hybrid(&self) -> bool {
+    pub(super) fn is_hybrid(&self) -> bool {
         self.pmus.cores().count() > 1
     }
 
@@ -380,7 +387,7 @@ fn raw(name: &str) -> Option<EventCode> {
 }
 
 /// "did you mean X? ", or an empty string if no name is close.
-fn suggest(typed: &str, known: impl Iterator<Item = String>) -> String {
+pub(super) fn suggest(typed: &str, known: impl Iterator<Item = String>) -> String {
     let typed = typed.to_lowercase();
     known
         .map(|name| (strsim::normalized_damerau_levenshtein(&typed, &name.to_lowercase()), name))

@@ -24,7 +24,7 @@ const ARM_SERVER: &[(&str, &str)] = &[
     ("tracefs/events/sched/sched_switch/id", "321"),
 ];
 
-const HYBRID: &[(&str, &str)] = &[
+pub(super) const HYBRID: &[(&str, &str)] = &[
     ("pmus/cpu_core/type", "4"),
     ("pmus/cpu_core/cpus", "0-1"),
     ("pmus/cpu_core/format/event", "config:0-7,32-35"),
@@ -41,10 +41,10 @@ const HYBRID: &[(&str, &str)] = &[
     ("pmus/cpu_atom/events/mem-loads", "event=0xd0"),
 ];
 
-struct Host(TempDir);
+pub(super) struct Host(pub TempDir);
 
 impl Host {
-    fn new(files: &[(&str, &str)]) -> Self {
+    pub fn new(files: &[(&str, &str)]) -> Self {
         let root = TempDir::new().unwrap();
         for (path, content) in files {
             let path = root.path().join(path);

@@ -9,7 +9,7 @@ use functions::verdict;
 pub use points::{system_calls, tracepoints, usdt};
 
 use crate::{
-    event::{EventCode, Pmus, generic},
+    event::{CpuTable, EventCode, Pmus, generic},
     model::BlindSpot,
     output::Listing,
     perf::is_supported,
@@ -49,6 +49,30 @@ pub fn events(pmus: &Pmus) -> Vec<Listing> {
         });
         listings.push(Listing::new(format!("Events of {}", pmu.name), rows));
     }
+    listings
+}
+
+/// The metrics of each kind of core, with their groups and formulas.
+pub fn metrics(pmus: &Pmus) -> Vec<Listing> {
+    let list = |table: &CpuTable, title: String| {
+        let rows = table.definitions.iter().filter_map(|(name, it)| {
+            let about = if it.about.is_empty() { "a part of other formulas" } else { &it.about };
+            Some(vec![
+                name.clone(),
+                it.groups.join(","),
+                it.unit.clone(),
+                format!("{about}: {}", it.formula.as_ref()?),
+            ])
+        });
+        Listing::new(title, rows)
+    };
+    let of_core = |pmu: &crate::event::Pmu| {
+        list(pmu.table(), format!("Metrics of {}, for {}", pmu.name, pmu.table().name))
+    };
+    let mut listings: Vec<_> = pmus.cores().map(of_core).collect();
+    listings.extend(listings.is_empty().then(|| {
+        list(&CpuTable::of(None), "Metrics, which need a PMU that this host lacks".to_owned())
+    }));
     listings
 }
 

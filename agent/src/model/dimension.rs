@@ -103,12 +103,7 @@ impl Dimension {
         matches!(self, Self::BranchFrom | Self::BranchTo)
     }
 
-    /// Whether a live run needs samples for this key. The probes count callers themselves.
-    pub fn needs_samples(self) -> bool {
-        self != Self::Caller
-    }
-
-    /// Whether those samples must be of loads, where a timer's will not do.
+    /// Whether a live run's samples must be of loads, where a timer's will not do.
     pub fn needs_loads(self) -> bool {
         matches!(self, Self::Data | Self::Cacheline)
     }

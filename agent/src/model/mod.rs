@@ -22,12 +22,14 @@ mod memory_stats;
 mod outcome;
 mod overview;
 mod packed;
+mod part;
 mod profile;
 mod rank;
 mod ratio;
 mod report;
 pub mod rows;
 mod sampled_calls;
+mod slow_calls;
 mod source;
 mod status;
 mod table;
@@ -35,6 +37,7 @@ mod tally;
 mod target;
 mod timing;
 mod total;
+mod waits;
 
 pub use annotation::{AnnotatedInstruction, Annotation};
 pub use bias::Bias;
@@ -53,11 +56,13 @@ pub use memory_stats::{ByLevel, MemoryStats, StallCause};
 pub use outcome::{Outcome, SampleFindings};
 pub use overview::{Intervals, Overview, Sliced};
 pub use packed::{IndexOrReason, Large, PackedCount};
+pub use part::{KeyValue, PartKey};
 pub use profile::Profile;
 pub use rank::Rank;
 pub use ratio::{Ratio, ratio};
-pub use report::{CallerKey, Coverage, Report, Sampling, TargetCpu, TargetStats};
+pub use report::{Coverage, Report, Sampling, TargetCpu, TargetStats};
 pub use sampled_calls::{CallSampling, Estimate, SampledCalls};
+pub use slow_calls::{CallCost, CallFacts, LongestBlock, SlowCalls};
 pub use source::SampleSource;
 pub use status::Status;
 pub use table::{
@@ -68,10 +73,11 @@ pub use tally::Tally;
 pub use target::{BlindSpot, Label, TargetOwner};
 pub use timing::{HIT_CYCLES, Timed, Timing};
 pub use total::Total;
+pub use waits::Waits;
 
 // The types of lower layers that results hold.
 pub use crate::{
-    event::{Event, EventId, Selected, Selection, Unit},
+    event::{Event, EventId, Metric, Selected, Selection, Unit},
     perfdata::{Container, Header, RingOwner},
     symbol::Unknown,
 };

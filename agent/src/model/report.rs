@@ -5,39 +5,20 @@ use std::{ops::AddAssign, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    BlindSpot, Count, Histogram, Memory, Profile, SampleSource, Status,
+    BlindSpot, Count, Histogram, Memory, PartKey, Profile, SampleSource, SlowCalls, Status, Waits,
     drill::{AccessLabel, Contention},
     share,
 };
 use crate::{
     base::{Cpu, Slot},
     event::EventId,
-    symbol::Location,
 };
 
 /// A target, on one CPU or on all that are counted.
 pub type TargetCpu = (Slot, Option<Cpu>);
 
-/// Who made some calls. Keys that print alike, such as two builds of a library, make one row.
-#[derive(
-    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display, Serialize, Deserialize,
-)]
-pub enum CallerKey {
-    /// The location has no place, since a function's calls are estimated together.
-    Function(Location),
-    /// All callers for which the probes had no room.
-    #[display("[other]")]
-    Other,
-}
-
-impl CallerKey {
-    pub const UNKNOWN: Self = Self::Function(Location::UNMAPPED);
-
-    /// The function that holds `call`.
-    pub fn of(call: Location) -> Self {
-        Self::Function(Location { place: None, line: None, ..call })
-    }
-}
+/// The most parts that a target keeps over many intervals. Later keys are added up as one.
+const MOST_PARTS: usize = 65_536;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Report {
@@ -84,8 +65,11 @@ pub struct TargetStats {
     pub memory: Option<Memory>,
     /// Takes the place of `memory` for a source without levels, whose operations are nanoseconds or cycles.
     pub time: Option<Box<Memory>>,
-    /// Under `--by caller`, the calls and counts of each calling function.
-    pub callers: Profile<CallerKey, Self>,
+    /// The calls and counts for each value of the keys that the probes read.
+    pub parts: Profile<PartKey, Self>,
+    /// These two are there if slow calls are kept.
+    pub waits: Option<Waits>,
+    pub slow: Option<SlowCalls>,
 }
 
 /// For how much of a period the probes were attached.
@@ -148,17 +132,19 @@ impl TargetStats {
         counts.for_each(|count| *count = count.finish(unplaced, scale));
     }
 
-    /// Applies `update` to each count, including those of the callers.
+    /// Applies `update` to each count, including those of the parts.
     pub fn update_counts(&mut self, update: &impl Fn(EventId, &mut Count)) {
         let counts = self.counts.iter_mut().chain(self.own_counts.iter_mut());
         counts.for_each(|(&id, count)| update(id, count));
-        self.callers.values_mut().for_each(|part| part.update_counts(update));
+        self.parts.values_mut().for_each(|part| part.update_counts(update));
+        let of_calls = self.slow.iter_mut().flat_map(SlowCalls::costs_mut);
+        of_calls.flat_map(|cost| cost.counts.iter_mut()).for_each(|(&id, count)| update(id, count));
     }
 
-    /// Makes the counts of the `self` scope unknown, including those of the callers.
+    /// Makes the counts of the `self` scope unknown, including those of the parts.
     pub fn forget_own(&mut self) {
         self.own_counts.values_mut().for_each(Count::discard);
-        self.callers.values_mut().for_each(Self::forget_own);
+        self.parts.values_mut().for_each(Self::forget_own);
     }
 
     /// The reasons for which the calls that were seen are an unknown part of all.
@@ -166,6 +152,11 @@ impl TargetStats {
         self.caveats & Status::gaps()
             | Status::from(self.blind_spot)
             | Status::DETACHED.when(self.was_detached())
+    }
+
+    /// Whether some calls got no part of their own.
+    pub fn has_spilled(&self) -> bool {
+        self.parts.contains_key(&PartKey::Other)
     }
 
     /// Whether some calls are known to be unlike those that were measured.
@@ -234,7 +225,23 @@ impl AddAssign for TargetStats {
         if let Some(time) = other.time {
             **self.time.get_or_insert_default() += *time;
         }
-        self.callers += other.callers;
+        merge_option(&mut self.waits, other.waits);
+        merge_option(&mut self.slow, other.slow);
+        let later = Self { parts: other.parts, ..Self::default() };
+        // A key that one side lacks may be among the calls that it has no room for.
+        let lacks = |block: &Self, key: &_| block.has_spilled() && !block.parts.contains_key(key);
+        let unsure = self.parts.keys().filter(|key| lacks(&later, key));
+        let unsure: Vec<_> =
+            unsure.chain(later.parts.keys().filter(|key| lacks(self, key))).cloned().collect();
+        for (key, part) in later.parts {
+            let has_room = self.parts.len() < MOST_PARTS || self.parts.contains_key(&key);
+            self.parts.add(if has_room { key } else { PartKey::Other }, part);
+        }
+        for key in unsure.iter().filter(|&key| *key != PartKey::Other) {
+            if let Some(part) = self.parts.get_mut(key) {
+                part.caveats += Status::SPILLED;
+            }
+        }
     }
 }
 

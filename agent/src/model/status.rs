@@ -9,7 +9,7 @@ use super::BlindSpot;
 bitflags::bitflags! {
     /// Each name, in lower case with hyphens, is a word of the `status` field.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub struct Status: u32 {
+    pub struct Status: u64 {
         const NOT_SUPPORTED = 1;
         const NO_BTF = 1 << 1;
         const NOT_JITTED = 1 << 2;
@@ -62,6 +62,18 @@ bitflags::bitflags! {
         const MANY_LOST = 1 << 28;
         /// Some latencies were too long for SPE to count, so their sum and mean are too low.
         const SATURATED = 1 << 29;
+        /// `--filter` could not read a value of some calls, and has left them out.
+        const UNREADABLE = 1 << 30;
+        /// Some calls with this key may be among those that got no row.
+        const SPILLED = 1 << 31;
+        /// No formula for the metric is known for this CPU.
+        const UNKNOWN_CPU = 1 << 32;
+        /// The metric's events do not fit on the counters together.
+        const UNGROUPED = 1 << 33;
+        /// The calls are so short that the probes' effect decides the metric.
+        const TOO_SHORT = 1 << 34;
+        /// The metric's formula divides by zero.
+        const UNDEFINED = 1 << 35;
     }
 }
 
@@ -74,6 +86,8 @@ impl Status {
             | Self::RELOADED
             | Self::REPLACED
             | Self::SWITCHED_OFF
+            | Self::UNREADABLE
+            | Self::SPILLED
     }
 
     /// The flags under which SPE has lost an unknown share of its samples.

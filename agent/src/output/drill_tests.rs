@@ -109,7 +109,7 @@ fn a_page_has_the_contended_lines_and_the_callers() {
     let mut report = drilled();
     let target = report.blocks.values_mut().next().unwrap();
     let caller = target.clone();
-    target.callers.add(super::callers_tests::caller("<main> [app]"), caller);
+    target.parts.add(super::parts_tests::caller("<main> [app]"), caller);
     let page = super::html::RunPage::default().render(&layout(Format::Html), &report, Period::Run);
     for words in ["Contended cache lines", "0x1000 in pid 10, counters: false sharing", ">0x08<"] {
         assert!(page.contains(words), "{words}");
@@ -122,7 +122,7 @@ fn a_report_that_is_read_back_prints_and_adds_up_as_before() {
     let mut report = drilled();
     let target = report.blocks.values_mut().next().unwrap();
     let caller = target.clone();
-    target.callers.add(super::callers_tests::caller("main [app]"), caller);
+    target.parts.add(super::parts_tests::caller("main [app]"), caller);
     target.histogram = Some(HistogramTotals::of_values(&[700, 900]).since(None, 500.0));
     target.caveats += Status::MAP_FULL | Status::OTHER_PROBES;
 

@@ -1,9 +1,6 @@
 //! Prints reports: as text, in perf's CSV and JSON, and in our own CSV and JSON Lines.
 
 pub mod cachelines;
-mod callers;
-#[cfg(test)]
-mod callers_tests;
 mod drill;
 #[cfg(test)]
 mod drill_tests;
@@ -14,8 +11,14 @@ pub mod html;
 pub mod inert;
 mod labels;
 mod listing;
+mod metrics;
+#[cfg(test)]
+mod metrics_tests;
 mod notes;
 pub mod packets;
+mod parts;
+#[cfg(test)]
+mod parts_tests;
 mod perf;
 mod pprof;
 mod pprof_run;
@@ -23,6 +26,7 @@ mod printer;
 pub mod prometheus;
 mod records;
 pub mod report;
+mod slow_calls;
 mod spool;
 mod table;
 #[cfg(test)]
@@ -34,6 +38,7 @@ mod text_style;
 mod text_time;
 mod text_totals;
 pub mod top;
+mod trace;
 
 use std::{
     io::{self, Write},
@@ -48,7 +53,10 @@ pub use printer::{Printer, Sink};
 pub use text_style::estimate;
 pub use text_totals::totals;
 
-use crate::model::{Label, Report, Selection};
+use crate::{
+    base::{Cpu, CpuGroups},
+    model::{Label, Report, Selection},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -57,6 +65,8 @@ pub enum Format {
     Json,
     Html,
     Pprof,
+    /// The slow calls on a timeline, in the JSON of Chrome's traces.
+    Trace,
     /// `-x`
     PerfCsv {
         separator: String,
@@ -83,11 +93,13 @@ impl file::Extensions for Format {
             Self::Json | Self::PerfJson => &["json", "jsonl", "ndjson"],
             Self::Html => &["html", "htm"],
             Self::Pprof => &["pb.gz", "pprof"],
+            Self::Trace => &["json"],
         }
     }
 }
 
 /// How reports are to look.
+#[expect(clippy::struct_excessive_bools, reason = "each stands for a flag")]
 pub struct OutputOptions {
     pub format: Format,
     /// Whether perf's formats keep targets apart. The others always do.
@@ -96,6 +108,14 @@ pub struct OutputOptions {
     pub cgroup: Option<String>,
     /// Whether text has one table, with a line for each target.
     pub is_ranked: bool,
+    /// Whether only metrics are shown, and whether perf's formats have a row for each thread.
+    pub is_metric_only: bool,
+    pub per_thread: bool,
+    pub groups: CpuGroups,
+    /// The words after `spe-agent stat`, for the advice on what to run next.
+    pub typed: Vec<String>,
+    /// The zero of a timeline.
+    pub started: jiff::Timestamp,
     pub targets: Vec<Label>,
     pub selection: Selection,
 }
@@ -123,13 +143,25 @@ impl Period {
 impl OutputOptions {
     /// What comes before the first report.
     fn header(&self, to_file: bool, continues_file: bool, now: &jiff::Zoned) -> String {
-        match self.format {
-            Format::Text | Format::PerfCsv { .. } if to_file => {
-                format!("# started on {}\n\n", now.strftime("%a %b %e %T %Y"))
+        let started = if to_file {
+            format!("# started on {}\n\n", now.strftime("%a %b %e %T %Y"))
+        } else {
+            String::new()
+        };
+        match &self.format {
+            Format::PerfCsv { separator } if self.is_metric_only => {
+                started + &perf::metric_titles(self, separator)
             }
+            Format::Text | Format::PerfCsv { .. } => started,
             Format::Csv if !continues_file => records::CSV_HEADER.to_owned(),
+            Format::Trace => trace::HEADER.to_owned(),
             _ => String::new(),
         }
+    }
+
+    /// Such as ` on CPU 3`, or nothing for all CPUs.
+    fn on(&self, cpu: Option<Cpu>) -> String {
+        cpu.map_or_else(String::new, |cpu| format!(" on {}", self.groups.describe(cpu)))
     }
 
     fn render(&self, report: &Report, period: Period, now: jiff::Timestamp) -> Result<String> {
@@ -139,6 +171,7 @@ impl OutputOptions {
             Format::Json => records::json(self, report, period, now)?,
             Format::PerfCsv { separator } => perf::csv(self, report, period, separator),
             Format::PerfJson => perf::json(self, report, period),
+            Format::Trace => trace::render(self, report, period),
             // The page covers all intervals at once, and a profile is no text, so the printer builds those.
             Format::Html | Format::Pprof => String::new(),
         })

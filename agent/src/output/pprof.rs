@@ -23,6 +23,8 @@ struct PprofProfile {
     functions: Vec<PprofFunction>,
     #[prost(string, repeated, tag = "6")]
     strings: Vec<String>,
+    #[prost(int64, repeated, tag = "13")]
+    comments: Vec<i64>,
     #[prost(int64, tag = "14")]
     default_value_type: i64,
 }
@@ -120,6 +122,11 @@ impl PprofBuilder {
             .collect();
         let values = values.map(|value| value.try_into().unwrap_or(i64::MAX)).collect();
         self.profile.samples.push(PprofSample { locations, values, labels });
+    }
+
+    pub fn comment(&mut self, text: &str) {
+        let position = self.position(text);
+        self.profile.comments.push(position);
     }
 
     pub fn finish(self) -> Result<Vec<u8>> {

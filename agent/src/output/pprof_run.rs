@@ -5,7 +5,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::{OutputOptions, inert, log, pprof::PprofBuilder};
+use super::{OutputOptions, inert, log, metrics, pprof::PprofBuilder};
 use crate::model::{
     Dimension, Report, Scope, Selected, TargetStats,
     rows::{self, Row, TimeView},
@@ -37,7 +37,21 @@ pub fn render(layout: &OutputOptions, report: &Report) -> Result<Vec<u8>> {
 
     for (&(slot, cpu), block) in &report.blocks {
         let target = &layout.targets[slot.index()];
-        let labels = Vec::from_iter(cpu.map(|cpu| ("cpu", cpu.to_string())));
+        let labels = Vec::from_iter(cpu.map(|cpu| match layout.groups.get(cpu) {
+            Some((name, _)) => (layout.groups.kind, name.to_owned()),
+            None => ("cpu", cpu.to_string()),
+        }));
+        // pprof adds values up, which metrics do not bear.
+        for (metric, row) in
+            layout.selection.metrics.iter().zip(rows::metrics(&layout.selection, block))
+        {
+            profile.comment(&format!(
+                "{target}{}: {} is {}",
+                layout.on(cpu),
+                metrics::title(metric),
+                metrics::value(&row).text()
+            ));
+        }
         let values = |block| {
             let rows = figures(layout, block);
             let values = measures.iter().map(|it| {
@@ -45,12 +59,13 @@ pub fn render(layout: &OutputOptions, report: &Report) -> Result<Vec<u8>> {
             });
             values.chain(time.iter().map(|_| Some(0))).collect::<Option<Vec<_>>>()
         };
-        let by_caller = block.callers.iter().map(|(caller, part)| {
-            Some((vec![caller.to_string(), target.name.clone()], values(part)?))
+        let by_key = block.parts.iter().map(|(key, part)| {
+            let frames = key.texts(layout.selection.keys.len());
+            Some(([frames, vec![target.name.clone()]].concat(), values(part)?))
         });
-        let by_caller = by_caller.collect::<Option<Vec<_>>>().filter(|all| !all.is_empty());
+        let by_key = by_key.collect::<Option<Vec<_>>>().filter(|all| !all.is_empty());
         let Some(samples) =
-            by_caller.or_else(|| Some(vec![(vec![target.name.clone()], values(block)?)]))
+            by_key.or_else(|| Some(vec![(vec![target.name.clone()], values(block)?)]))
         else {
             log(&format!(
                 "note: {} is not in the profile, since its totals are unknown\n",

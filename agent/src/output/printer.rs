@@ -37,7 +37,7 @@ type Open = (Sink, oneshot::Sender<anyhow::Error>);
 impl Printer {
     pub fn open(layout: OutputOptions, file: Option<Sink>) -> Result<Self> {
         let mut sink = file.unwrap_or(match layout.format {
-            Format::Csv | Format::Json | Format::Html => Sink::Stdout,
+            Format::Csv | Format::Json | Format::Html | Format::Trace => Sink::Stdout,
             _ => Sink::Stderr,
         });
         let continued = sink.continued().filter(|_| layout.format == Format::Csv);
@@ -59,9 +59,13 @@ impl Printer {
         })
     }
 
-    /// Whether rows keep all their columns, which they may not when appended to an older file.
-    pub fn has_all_columns(&self) -> bool {
-        self.columns.is_none_or(|columns| columns == records::CSV_HEADER.split(',').count())
+    /// Whether rows keep the columns of `--by`, and that of `--per-socket` and its like. They may
+    /// not when appended to an older file.
+    pub fn has_columns(&self, has_keys: bool) -> bool {
+        let needed = records::COLUMNS_OF_KEYS + usize::from(!self.layout.groups.kind.is_empty());
+        self.columns.is_none_or(|columns| {
+            columns >= needed || !has_keys && self.layout.groups.kind.is_empty()
+        })
     }
 
     /// Whether so much waits for the reader that no more should be printed for now.

@@ -9,13 +9,15 @@ use serde::{Serialize, Serializer};
 use super::{OutputOptions, Period, inert};
 use crate::model::{
     Report, Scope, Status,
-    rows::{self, cachelines},
+    rows::{self, RowDetail},
 };
 
 /// The fields of [`OutputRow`]. Columns are only ever added, at the end.
 pub const CSV_HEADER: &str = "timestamp,time,target,cpu,event,scope,count,unit,per_call,\
                               raw_count,running_pct,observed_pct,error,status,\
-                              probe_cost,probe_noise,low,high,by,key,detail\r\n";
+                              probe_cost,probe_noise,low,high,by,key,detail,cpus\r\n";
+/// How many columns a file needs for the rows of `--by`.
+pub const COLUMNS_OF_KEYS: usize = 21;
 
 #[derive(Serialize)]
 struct OutputRow<D> {
@@ -37,10 +39,12 @@ struct OutputRow<D> {
     probe_noise: Option<RoundedNumber>,
     low: Option<RoundedNumber>,
     high: Option<RoundedNumber>,
-    by: Option<&'static str>,
+    by: Option<String>,
     key: Option<String>,
     /// An object in JSON, and that object's text in CSV.
     detail: Option<D>,
+    /// The socket, core or node, in place of `cpu`.
+    cpus: Option<String>,
 }
 
 /// A number that is written as an integer if it is one, and otherwise rounded to nine decimals.
@@ -70,7 +74,12 @@ pub fn csv(
     };
     for mut record in records(layout, report, period, now, &as_text) {
         record.target = inert::cell(&record.target).into_owned();
-        record.key = record.key.map(|key| inert::cell(&key).into_owned());
+        record.unit = inert::cell(&record.unit).into_owned();
+        // A negative number is no formula.
+        let is_number = |key: &String| key.parse::<i128>().is_ok();
+        record.key = record
+            .key
+            .map(|key| if is_number(&key) { key } else { inert::cell(&key).into_owned() });
         writer.serialize(record)?;
     }
     Ok(String::from_utf8(writer.into_inner()?)?)
@@ -115,32 +124,38 @@ fn records<D>(
     report: &Report,
     period: Period,
     now: Timestamp,
-    detail: &impl Fn(cachelines::CachelineRow) -> D,
+    detail: &impl Fn(RowDetail) -> D,
 ) -> impl Iterator<Item = OutputRow<D>> {
     let percent = |share: f64| RoundedNumber((share * 1e6).round() / 1e4);
     report.blocks.iter().flat_map(move |(&(slot, cpu), block)| {
-        rows::all(&layout.selection, report, block).into_iter().map(move |row| OutputRow {
-            timestamp: format!("{now:.6}"),
-            time: period.seconds().map(RoundedNumber),
-            target: layout.targets[slot.index()].to_string(),
-            cpu: cpu.map(|cpu| cpu.0),
-            scope: row.scope,
-            count: row.count.map(RoundedNumber),
-            unit: row.unit.name().to_owned(),
-            per_call: row.per_call.map(RoundedNumber),
-            raw_count: row.raw,
-            running_pct: row.running.map(percent),
-            observed_pct: row.observed.map(percent),
-            error: row.margin.map(RoundedNumber),
-            status: row.status,
-            probe_cost: row.removed.map(|removed| RoundedNumber(removed.per_call)),
-            probe_noise: row.removed.map(|removed| RoundedNumber(removed.noise)),
-            low: row.bucket.as_ref().map(|values| RoundedNumber(values.start)),
-            high: row.bucket.as_ref().map(|values| RoundedNumber(values.end)),
-            by: row.part.as_ref().map(|(key, _)| key.name()),
-            key: row.part.map(|(_, name)| name),
-            detail: row.cacheline.map(detail),
-            event: row.event,
+        let group = cpu.and_then(|cpu| layout.groups.get(cpu));
+        let is_shown =
+            |row: &rows::Row| !layout.is_metric_only || row.event.starts_with(rows::METRIC_PREFIX);
+        rows::all(&layout.selection, report, block).into_iter().filter(is_shown).map(move |row| {
+            OutputRow {
+                timestamp: format!("{now:.6}"),
+                time: period.seconds().map(RoundedNumber),
+                target: layout.targets[slot.index()].to_string(),
+                cpu: cpu.filter(|_| group.is_none()).map(|cpu| cpu.0),
+                cpus: group.map(|(name, _)| name.to_owned()),
+                scope: row.scope,
+                count: row.count.map(RoundedNumber),
+                unit: row.unit.name().to_owned(),
+                per_call: row.per_call.map(RoundedNumber),
+                raw_count: row.raw,
+                running_pct: row.running.map(percent),
+                observed_pct: row.observed.map(percent),
+                error: row.margin.map(RoundedNumber),
+                status: row.status,
+                probe_cost: row.removed.map(|removed| RoundedNumber(removed.per_call)),
+                probe_noise: row.removed.map(|removed| RoundedNumber(removed.noise)),
+                low: row.bucket.as_ref().map(|values| RoundedNumber(values.start)),
+                high: row.bucket.as_ref().map(|values| RoundedNumber(values.end)),
+                by: row.part.as_ref().map(|(key, _)| key.clone()),
+                key: row.part.map(|(_, name)| name),
+                detail: row.detail.map(detail),
+                event: row.event,
+            }
         })
     })
 }

@@ -40,11 +40,22 @@ pub(super) fn layout(format: Format) -> OutputOptions {
         .map(|(name, id)| Label::new(name, TargetOwner::Program(ProgramId(id))));
     OutputOptions {
         is_ranked: false,
+        is_metric_only: false,
+        per_thread: false,
+        groups: crate::base::CpuGroups::default(),
+        typed: Vec::new(),
+        started: jiff::Timestamp::UNIX_EPOCH,
         format,
         per_target: false,
         cgroup: None,
         targets: targets.into(),
-        selection: Selection { events, order, histogram: vec![EventId(0)] },
+        selection: Selection {
+            events,
+            order,
+            histogram: vec![EventId(0)],
+            keys: vec!["caller".to_owned()],
+            ..Selection::default()
+        },
     }
 }
 

@@ -5,17 +5,18 @@ use std::fmt::{self, Write};
 use thousands::Separable;
 
 use super::{
-    OutputOptions, Period, drill, printable, text_memory, text_ranked,
+    OutputOptions, Period, drill, metrics, printable, slow_calls, text_memory, text_ranked,
     text_style::{INDENT, percent, small_number},
 };
 use crate::model::{
     Bias, Report, SampleSource, Sampling, Scope, Status, TargetCpu, TargetStats,
-    rows::{self, CallersView, HistogramView, Row, TimeView},
+    rows::{self, HistogramView, PartsView, Row, SlowCallsView, TimeView},
     share,
 };
 
 /// Beyond this many, idle targets would hide the few that are called.
 const MOST_IDLE: usize = 8;
+const SLOW_CALLS_SHOWN: usize = 20;
 
 pub fn render(
     layout: &OutputOptions,
@@ -25,8 +26,6 @@ pub fn render(
     let mut out = String::new();
     let time =
         period.seconds().map_or_else(|| "total".to_owned(), |seconds| format!("{seconds:.3}"));
-    let name_width =
-        layout.selection.events.iter().map(|event| event.label.len()).fold(14, usize::max);
     let is_idle = |block: &TargetStats| block.is_idle() && block.in_flight.unwrap_or(0) == 0;
     let idle = report.blocks.values().filter(|block| is_idle(block)).count();
     let hides_idle = idle > MOST_IDLE;
@@ -38,36 +37,7 @@ pub fn render(
     }
     for (place, block) in shown.filter(|_| !layout.is_ranked) {
         writeln!(out, "{time:>9}  {}", heading(layout, place, block))?;
-        if let Some(blind_spot) = block.blind_spot {
-            let extent =
-                if block.is_unseen() { "cannot see this program" } else { "see only some calls" };
-            writeln!(out, "{INDENT}probes {extent}: {blind_spot}")?;
-        }
-        if !block.is_unseen() {
-            let own = rows::events(&layout.selection, block, Scope::Own);
-            let mut own = own.into_iter().map(|row| Row { event: "  self".to_owned(), ..row });
-            let totals = rows::events(&layout.selection, block, Scope::Total).into_iter();
-            for (total, interrupts) in totals.zip(rows::interrupts(&layout.selection, block)) {
-                let interrupts = interrupts.filter(|row| row.at_least() > Some(0.0));
-                let interrupts =
-                    interrupts.map(|row| Row { event: "  + interrupts".to_owned(), ..row });
-                for row in [total].into_iter().chain(own.next()).chain(interrupts) {
-                    let line = format!("{:<name_width$} {}", row.event, figures(&row, block));
-                    writeln!(out, "{INDENT}{}", line.trim_end())?;
-                }
-            }
-        }
-        out.extend(
-            CallersView::of(&layout.selection, block).table().map(|table| table.text(INDENT)),
-        );
-        if let Some(histogram) = HistogramView::of(&layout.selection, block) {
-            histogram.render(&mut out, block.status())?;
-        }
-        if let Some(memory) = &block.memory {
-            text_memory::render(&mut out, block, memory)?;
-            drill::render(&mut out, report, block, memory)?;
-        }
-        out.extend(TimeView::of(block).filter(|_| !block.is_idle()).map(|view| view.text()));
+        target(&mut out, layout, report, block)?;
     }
     if hides_idle {
         writeln!(out, "{time:>9}  {} more had no calls", idle.separate_with_commas())?;
@@ -88,13 +58,68 @@ pub fn render(
     writeln!(out, "{INDENT}{}", overhead(report))?;
     if period.seconds().is_none() {
         writeln!(out, "{INDENT}{:.3} seconds elapsed", report.duration.as_secs_f64())?;
+        out.extend(
+            metrics::bottleneck(layout, report)
+                .map(|sentence| format!("\n{}\n", super::inert::line(&sentence))),
+        );
     }
     Ok(printable(&out) + "\n")
 }
 
+fn target(
+    out: &mut String,
+    layout: &OutputOptions,
+    report: &Report,
+    block: &TargetStats,
+) -> fmt::Result {
+    let name_width =
+        layout.selection.events.iter().map(|event| event.label.len()).fold(14, usize::max);
+    if let Some(blind_spot) = block.blind_spot {
+        let extent =
+            if block.is_unseen() { "cannot see this program" } else { "see only some calls" };
+        writeln!(out, "{INDENT}probes {extent}: {blind_spot}")?;
+    }
+    if !block.is_unseen() && !layout.is_metric_only {
+        let own = rows::events(&layout.selection, block, Scope::Own);
+        let mut own = own.into_iter().map(|row| Row { event: "  self".to_owned(), ..row });
+        let totals = rows::events(&layout.selection, block, Scope::Total).into_iter();
+        for (total, interrupts) in totals.zip(rows::interrupts(&layout.selection, block)) {
+            let interrupts = interrupts.filter(|row| row.at_least() > Some(0.0));
+            let interrupts =
+                interrupts.map(|row| Row { event: "  + interrupts".to_owned(), ..row });
+            for row in [total].into_iter().chain(own.next()).chain(interrupts) {
+                let line = format!("{:<name_width$} {}", row.event, figures(&row, block));
+                writeln!(out, "{INDENT}{}", line.trim_end())?;
+            }
+        }
+    }
+    out.extend(
+        slow_calls::wall_time(&layout.selection, block).map(|line| format!("{INDENT}{line}\n")),
+    );
+    out.extend(metrics::table(&layout.selection, block).map(|table| table.text(INDENT)));
+    let slow =
+        SlowCallsView::of(&layout.selection, block).and_then(|it| it.tables(SLOW_CALLS_SHOWN));
+    if let Some([costs, facts]) = slow {
+        let [figures, facts] = [&costs, &facts].map(|it| {
+            if it.rows.is_empty() { String::new() } else { it.text(&format!("{INDENT}  ")) }
+        });
+        write!(out, "{INDENT}{}; {}\n{figures}{facts}", costs.label, costs.remark)?;
+    }
+    out.extend(PartsView::of(&layout.selection, block).table().map(|table| table.text(INDENT)));
+    if let Some(histogram) = HistogramView::of(&layout.selection, block) {
+        histogram.render(out, block.status())?;
+    }
+    if let Some(memory) = &block.memory {
+        text_memory::render(out, block, memory)?;
+        drill::render(out, report, block, memory)?;
+    }
+    out.extend(TimeView::of(block).filter(|_| !block.is_idle()).map(|view| view.text()));
+    Ok(())
+}
+
 fn heading(layout: &OutputOptions, (slot, cpu): TargetCpu, block: &TargetStats) -> String {
     let target = &layout.targets[slot.index()];
-    let cpu = cpu.map_or_else(String::new, |cpu| format!(" on CPU {cpu}"));
+    let cpu = layout.on(cpu);
     if block.is_unseen() {
         let why = block.gaps() - block.blind_spot.into();
         let why = if why.is_empty() { String::new() } else { format!("    ({why})") };

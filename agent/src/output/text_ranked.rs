@@ -1,7 +1,7 @@
 //! Many targets as one table for people: a line for each, the costliest first.
 
 use super::{
-    OutputOptions,
+    OutputOptions, metrics,
     table::{Cell, Column, Table},
     text_style::{number, percent, small_number},
 };
@@ -29,29 +29,33 @@ pub fn table<'a>(
         cost(b.1, &b.2).total_cmp(&cost(a.1, &a.2)).then(b.1.calls.cmp(&a.1.calls))
     });
     let has_levels = lines.iter().any(|(_, block, _)| block.memory.is_some());
-    let labels: Vec<_> = layout.selection.events.iter().map(|event| &event.label).collect();
+    let shown = if layout.is_metric_only { &[] } else { &layout.selection.events[..] };
 
     table.columns.push(Column::number("calls"));
-    for event in &layout.selection.events {
+    for event in shown {
         let title = format!("{} {}", event.label, event.unit.name());
         table.columns.extend([title.trim_end(), "/call"].map(Column::number));
     }
+    table
+        .columns
+        .extend(layout.selection.metrics.iter().map(|it| Column::Number(metrics::title(it))));
     table.columns.extend(has_levels.then(|| Column::number("missed L1")));
     table.columns.push(Column::text("target"));
     for ((slot, cpu), block, events) in lines {
         let calls = rows::selected(&layout.selection, block, Selected::Calls);
         let mut row = vec![calls.as_ref().map_or(Cell::Unknown, count)];
-        for label in &labels {
+        for label in shown.iter().map(|event| &event.label) {
             let event =
-                events.iter().find(|row| row.event == **label).filter(|_| !block.is_unseen());
+                events.iter().find(|row| row.event == *label).filter(|_| !block.is_unseen());
             row.push(event.map_or(Cell::Unknown, count));
             row.push(Cell::of(event.and_then(|it| it.per_call), small_number));
         }
+        row.extend(rows::metrics(&layout.selection, block).iter().map(metrics::value));
         row.extend(has_levels.then(|| Cell::of(missed_l1(block), percent)));
         let status = events.iter().fold(block.status(), |all, row| all | row.status)
             - Status::NOT_SUPPORTED.when(!block.is_unseen());
         let remarks = [
-            cpu.map(|cpu| format!("on CPU {cpu}")),
+            cpu.map(|_| layout.on(cpu).trim_start().to_owned()),
             (block.lost > 0).then(|| format!("{} lost", number(block.lost as f64))),
             block.in_flight.filter(|&calls| calls > 0).map(|calls| format!("{calls} in flight")),
             block.measured().map(|share| format!("{} measured", percent(share))),

@@ -114,6 +114,11 @@ impl CpuCounters {
         self.cpus[&cpu].places()
     }
 
+    /// A bit for each counter that holds a `wanted` event, on any CPU.
+    pub fn mask(&self, wanted: impl Fn(EventId) -> bool) -> u32 {
+        self.cpus().fold(0, |mask, cpu| mask | self.places(cpu).mask(&wanted))
+    }
+
     pub fn descriptors(&self, cpu: Cpu) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.cpus[&cpu].counters.iter().map(|counter| counter.descriptor.as_fd())
     }

@@ -90,7 +90,9 @@ impl Packer {
         let (always_on, turns, starved) = Default::default();
         let mut packer = Self { cpu, sharing, always_on, turns, is_exclusive: false, starved };
         let events = (0..).map(EventId).zip(events);
-        let here: Vec<_> = events.filter(|(_, event)| event.cpus.contains(cpu)).collect();
+        let mut here: Vec<_> = events.filter(|(_, event)| event.cpus.contains(cpu)).collect();
+        // A metric's group can take in events that were named far apart.
+        here.sort_by_key(|(id, event)| event.group.unwrap_or(id.0));
         let mut units: Vec<_> =
             here.chunk_by(|(_, a), (_, b)| a.group.is_some() && a.group == b.group).collect();
         // The turns must fit beside what is always on, and `slots` must lead its turn.
@@ -161,6 +163,16 @@ impl Packer {
         }
         Ok(fits)
     }
+}
+
+/// Whether events can be on the counters at the same time. A failure to try shows again later.
+pub fn fit_together(events: &[&Event]) -> bool {
+    let narrowest =
+        events.iter().filter(|it| it.can_be_multiplexed()).min_by_key(|it| it.cpus.len());
+    let Some(cpu) = narrowest.and_then(|event| event.cpus.iter().next()) else { return true };
+    let here = events.iter().copied().filter(|event| event.cpus.contains(cpu));
+    let unit: Vec<_> = (0..).map(EventId).zip(here).collect();
+    CounterGroup::new(cpu, true).add(&unit).unwrap_or(true)
 }
 
 fn has(unit: &SchedulingUnit<'_>, modifier: Modifiers) -> bool {

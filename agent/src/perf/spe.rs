@@ -1,6 +1,6 @@
 //! Finds SPE, and keeps it running on each CPU.
 
-use std::{fs, mem, ops::RangeInclusive};
+use std::{mem, ops::RangeInclusive};
 
 use anyhow::{Context, Result, bail, ensure};
 use perf_event_open_sys::bindings::perf_event_attr;
@@ -15,10 +15,12 @@ use super::{
 };
 use crate::{
     base::{Cpu, CpuSet, Ticks},
+    event::midr,
     event::{Config, Pmu, Pmus},
     model::Sampling,
     profile::POLL_EVERY,
     spe::{Decoder, Midr, Record, SourceTable},
+    sys::cpu_file,
     sys::page_size,
 };
 
@@ -250,19 +252,10 @@ fn rounded_period(wanted: u64, min_interval: u64) -> u64 {
     wanted.min(MAX_PERIOD).max(min_interval).next_multiple_of(PERIOD_STEP)
 }
 
-fn cpu_file(cpu: Cpu, name: &str) -> Option<String> {
-    fs::read_to_string(format!("/sys/devices/system/cpu/cpu{cpu}/{name}")).ok()
-}
-
 pub(super) fn hertz(cpu: Cpu) -> u64 {
     let kilohertz =
         cpu_file(cpu, "cpufreq/cpuinfo_max_freq").and_then(|text| text.trim().parse::<u64>().ok());
     kilohertz.map_or(USUAL_HERTZ, |kilohertz| kilohertz * 1000)
-}
-
-pub fn midr(cpu: Cpu) -> Option<Midr> {
-    let text = cpu_file(cpu, "regs/identification/midr_el1")?;
-    u64::from_str_radix(text.trim().strip_prefix("0x")?, 16).ok().map(Midr)
 }
 
 #[cfg(test)]

@@ -45,7 +45,10 @@ pub use probe_set::ProbeSet;
 pub use subject::CalibrationTarget;
 use subject::Programs;
 pub use switch::BareSwitch;
-pub use threads::{CallerRows, Point, ThreadBackend, ThreadPlan, UprobePlan, UprobeScope, points};
+pub use threads::{
+    DetailMaps, DetailPlan, KeptCalls, PartRows, Point, RawCall, ThreadBackend, ThreadPlan,
+    UprobePlan, UprobeScope, points,
+};
 pub use tracing::Tracing;
 
 /// One of the objects that `cargo xtask bpf` builds.
@@ -63,7 +66,7 @@ macro_rules! object {
 
 static PROBES: &[u8] = object!("probes");
 static THREADS: &[u8] = object!("threads");
-static CALLERS: &[u8] = object!("callers");
+static DETAILS: &[u8] = object!("details");
 static SPANS: &[u8] = object!("spans");
 static MOVES: &[u8] = object!("moves");
 static CALIBRATION: &[u8] = object!("calibration");

@@ -9,7 +9,7 @@ use agent_common::{
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{
-    CALLERS, Hook, PROBES, Probes, SPANS, THREADS, ThreadPlan, WindowLog,
+    DETAILS, Hook, PROBES, Probes, SPANS, THREADS, ThreadPlan, WindowLog,
     maps::{Maps, Sizes, Totals},
     on_one_of,
     pair::Pairs,
@@ -57,21 +57,21 @@ impl ProbeSet {
         sizes: &Sizes,
         plan: &ThreadPlan<'_>,
     ) -> Result<(Self, WindowLog)> {
-        let object = match (plan.by_caller, plan.has_spans()) {
-            (true, true) => bail!(
-                "spans, system calls and inlined functions have no caller; leave out --by caller"
-            ),
-            (true, false) => CALLERS,
-            (false, true) => SPANS,
-            (false, false) => THREADS,
+        let object = match plan.details {
+            Some(_) => DETAILS,
+            None if plan.has_spans() => SPANS,
+            None => THREADS,
         };
+        let has_waits = plan.details.is_some_and(|it| it.query.keeps_calls);
+        // The lanes of waits take the place of one hook's.
         ensure!(
-            plan.hooks.len() <= MAX_HOOKS,
+            plan.hooks.len() + usize::from(has_waits) <= MAX_HOOKS,
             "the targets need too many kinds of probe; name fewer"
         );
         let load = |is_timed| {
             let shape = Shape {
                 is_timed,
+                has_waits,
                 wall: plan.wall,
                 instructions: plan.instructions,
                 ..shape(sizes.features, plan.hooks.len())

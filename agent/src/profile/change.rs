@@ -4,7 +4,7 @@ use std::ops::AddAssign;
 
 use agent_common::{
     Reading, sum_of_squares,
-    threads::{Shape, Shaped},
+    threads::{Shape, Shaped, Wait},
 };
 
 use crate::model::Scope;
@@ -50,6 +50,8 @@ pub struct CallCounts {
     pub crowded_out: u64,
     /// The lost calls that left by a jump, and returned to where no probe was.
     pub unfollowed: u64,
+    /// The calls that `--filter` has left out because it could not read a value.
+    pub undecided: u64,
     pub effort: Effort,
 }
 
@@ -133,7 +135,7 @@ impl CallCounts {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.effort.calls() + self.ended() == 0
+        self.effort.calls() + self.ended() + self.undecided == 0
     }
 }
 
@@ -173,6 +175,10 @@ impl Sums<'_> {
     pub fn probes(self) -> impl Iterator<Item = (usize, i64)> {
         let runs = self.shape.of_probes().map(move |lane| self.lane(lane).cast_signed());
         runs.enumerate().filter(|&(_, runs)| runs != 0)
+    }
+
+    pub fn wait(self, wait: Wait) -> u64 {
+        self.lane(self.shape.of_wait(wait))
     }
 
     fn lane(self, lane: usize) -> u64 {

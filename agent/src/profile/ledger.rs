@@ -181,8 +181,9 @@ impl Ledger {
                 nested: calls.nested,
                 crowded_out: calls.crowded_out,
                 unfollowed: calls.unfollowed,
+                undecided: calls.undecided,
                 effort: Effort {
-                    measured: calls.entries.saturating_sub(calls.unframed),
+                    measured: calls.entries.saturating_sub(calls.unframed) + calls.rejected,
                     passed_over: calls.unframed,
                     left_out: calls.idle_probes.saturating_sub(calls.unframed).div_ceil(2),
                     inner: calls.inner,

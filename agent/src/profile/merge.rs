@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use agent_common::threads::Wait;
+
 use super::{
     BpfStats, CoreClass, Cores, CpuView, MuxGroup, Pooled, Pools, Sums, TotalsDelta,
     bias::of_arguments, ledger::Owner, pools::Pool,
@@ -9,7 +11,9 @@ use super::{
 use crate::{
     base::Cpu,
     event::{Event, EventId},
-    model::{Bias, Count, Coverage, Measured, Method, Profile, Scope, Status, TargetStats, share},
+    model::{
+        Bias, Count, Coverage, Measured, Method, Profile, Scope, Status, TargetStats, Waits, share,
+    },
 };
 
 /// What all targets have in common in one interval.
@@ -88,13 +92,51 @@ impl Merge<'_> {
             block.calls += seen.calls;
             block.lost += seen.lost;
             block.shows_own |= seen.nested > 0;
-            block.caveats += Status::MAP_FULL.when(seen.crowded_out > 0);
+            block.caveats += Status::MAP_FULL.when(seen.crowded_out > 0)
+                | Status::UNREADABLE.when(seen.undecided > 0);
+            if self.pools.shape.has_waits {
+                *block.waits.get_or_insert_default() += self.waits(change, index);
+            }
         }
         block.counts = self.counts(index, parts, Scope::Total, timed);
         if self.owner == Owner::Thread {
             block.own_counts = self.counts(index, parts, Scope::Own, timed);
         }
         block
+    }
+
+    fn waits(&self, change: &TotalsDelta, index: usize) -> Waits {
+        let (seen, shape) = (&change.cpus[index], self.pools.shape);
+        let sums = Sums { lanes: change.lanes_of(index, shape), shape, scope: Scope::Total };
+        let calls = if self.method.scale { seen.ended() } else { seen.observed } as f64;
+        share(calls, seen.observed as f64).map_or_else(Waits::default, |weight| Waits {
+            nanoseconds: Wait::ALL.map(|wait| sums.wait(wait) as f64 * weight),
+            calls,
+        })
+    }
+
+    /// What one call has spent, from its `total` in each lane, and the block that it belongs in.
+    pub fn call(
+        &self,
+        cpu: Cpu,
+        lanes: &[u64],
+        pooled: &Pooled,
+        timed: f64,
+    ) -> Option<(Option<Cpu>, TargetStats)> {
+        let (index, shape) = (self.pools.of_cpu(self.cores, cpu)?, self.pools.shape);
+        let mut change = TotalsDelta::default().emptied(self.pools.list.len(), shape);
+        (change.cpus[index].calls, change.cpus[index].observed) = (1, 1);
+        let sums = &mut change.sums[index * shape.summed_lanes()..];
+        sums.iter_mut().zip(lanes).for_each(|(sum, &lane)| *sum = [lane; 2]);
+        let mut call = self.block(
+            index,
+            &[TargetStratum { change: &change, turn: Some(MuxGroup(0)), pooled }],
+            timed,
+        );
+        call.finish(0.0, true);
+        // Scaling holds for a sum of many calls, and not for one.
+        call.counts.values_mut().filter(|count| count.running() < 1.0).for_each(Count::discard);
+        Some((self.pools.list[index].place, call))
     }
 
     /// Adds the charges for calls in flight. They are corrected like ended calls, but stand for no

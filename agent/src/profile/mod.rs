@@ -1,9 +1,6 @@
 //! Joins and aggregates what was read into the figures of the `model`. Pure.
 
 mod bias;
-mod callers;
-#[cfg(test)]
-mod callers_tests;
 mod change;
 mod clock;
 mod code_map;
@@ -27,12 +24,14 @@ mod pace;
 #[cfg(test)]
 mod pace_tests;
 mod packed_sample;
+mod parts;
+#[cfg(test)]
+mod parts_tests;
 mod pools;
 mod sample;
 mod strata;
 
 pub use bias::{BpfStats, Calibration, InterruptCost, ProbeCost, Spread, SwitchCost, of_arguments};
-pub use callers::CallerLedger;
 pub use change::{CallCounts, Effort, Sums, TotalsDelta};
 pub use clock::{ClockMap, ClockPair};
 pub use cores::{CoreClass, Cores, MuxGroup, Places};
@@ -46,6 +45,7 @@ pub use long_calls::LongCalls;
 pub use merge::Merge;
 pub use pace::{Drain, JOIN_EVERY, POLL_EVERY, PeriodPace, WindowPace};
 pub use packed_sample::PackedSample;
+pub use parts::PartLedger;
 pub use pools::{CpuView, Pooled, Pools, Times};
 pub use sample::{Sample, Source};
 pub use strata::{Strata, Stratum};

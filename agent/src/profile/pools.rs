@@ -9,14 +9,15 @@ use super::{
     change::add_lanes,
     long_calls::{Advances, Spent},
 };
-use crate::base::{Cpu, CpuSet};
+use crate::base::{Cpu, CpuGroups, CpuSet};
 
 /// Which CPUs are reported, and how.
 pub struct CpuView {
     pub cpus: CpuSet,
     /// Whether `cpus` stands for all, so that calls on any other CPU belong in the report too.
     pub whole_host: bool,
-    pub per_cpu: bool,
+    /// `None` if all CPUs are added up.
+    pub apart: Option<CpuGroups>,
 }
 
 /// The deltas of each CPU's counters, as user space reads them. `None` for an unreadable counter.
@@ -112,7 +113,8 @@ impl Pool {
 impl CpuView {
     /// The block that a CPU's calls belong in, if they are reported.
     pub fn place_of(&self, cpu: Cpu) -> Option<Option<Cpu>> {
-        (self.whole_host || self.cpus.contains(cpu)).then_some(self.per_cpu.then_some(cpu))
+        (self.whole_host || self.cpus.contains(cpu))
+            .then_some(self.apart.as_ref().map(|it| it.first_of(cpu)))
     }
 }
 
@@ -180,12 +182,16 @@ impl Pools {
         pooled
     }
 
+    /// The index of a CPU's pool, if it is reported.
+    pub(super) fn of_cpu(&self, cores: &Cores, cpu: Cpu) -> Option<usize> {
+        self.of_cpus[cores.cpus.binary_search_by_key(&cpu, |&(cpu, _)| cpu).ok()?]
+    }
+
     pub fn add_advances(&self, pooled: &mut Pooled, advances: Advances, cores: &Cores) {
         let pool = |calls: Vec<Spent>| {
             let mut sum = TotalsDelta::default().emptied(self.list.len(), self.shape);
             for Spent { cpu, lanes } in calls {
-                let position = cores.cpus.binary_search_by_key(&cpu, |&(cpu, _)| cpu).ok();
-                if let Some(pool) = position.and_then(|position| self.of_cpus[position]) {
+                if let Some(pool) = self.of_cpu(cores, cpu) {
                     sum.cpus[pool].observed += 1;
                     add_lanes(&mut sum.sums[pool * self.shape.summed_lanes()..], &lanes);
                 }

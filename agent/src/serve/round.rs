@@ -41,7 +41,7 @@ impl Round {
 
         let mut plan = (settings.plan)(filter, targets)?;
         let targets = &mut plan.targets.list;
-        let places = if plan.view.per_cpu { plan.view.cpus.len() } else { 1 };
+        let places = if plan.view.apart.is_some() { plan.view.cpus.len() } else { 1 };
         if let Err(excess) = check_places(targets.len(), places) {
             ensure!(tolerance == Tolerance::Any, excess);
             notes.note(format_args!("the last targets are left out: {excess}"));

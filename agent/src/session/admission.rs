@@ -11,7 +11,7 @@ use crate::{
     probe::{Hook, points},
     profile::Ledger,
     sys::interruption,
-    targets::{Target, TargetKind},
+    targets::{CallTypes, Target, TargetKind},
 };
 
 const NEW_KIND: &str = "a target needs another kind of probe";
@@ -44,11 +44,18 @@ impl Session {
         // User functions go last, or `keep_up` could probe their files before those are protected.
         targets.sort_by_key(|target| target.code.user().is_some());
         let has_user_functions = targets.last().is_some_and(|last| last.code.user().is_some());
+        let mut types = CallTypes::default();
         for target in targets {
             interruption::check()?;
             let (slot, backend) = (self.free_slot()?, &self.counting.backend);
             let mut attached =
                 AttachedTarget::new((slot, target), backend, &self.filter, self.every)?;
+            let details = self.counting.details.as_mut();
+            if let Some(Err(error)) =
+                details.map(|it| it.add_target(slot, &attached.target.code, &mut types))
+            {
+                attached.refuse(format_args!("{error:#}"));
+            }
             attached.attach_or_refuse(backend);
             ensure!(attached.hooks().all(|hook| self.calibrating.knows(hook)), NEW_KIND);
             if self.phase == Phase::Detached {

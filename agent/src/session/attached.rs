@@ -16,7 +16,7 @@ use super::{Phase, backend::Backend, counting::Counting, distribution::Distribut
 use crate::{
     base::{Address, Slot},
     model::{BlindSpot, Status, WindowsFor},
-    probe::{Hook, Probes, Tracing},
+    probe::{Hook, Probes, ThreadBackend, Tracing},
     profile::{Ledger, LongCalls, Pooled, Pools, Strata, Stratum},
     targets::{Span, Target, TargetKind, ThreadFilter},
 };
@@ -173,7 +173,9 @@ impl AttachedTarget {
     fn new_ledger(code: &TargetKind, is_filtered: bool, backend: &dyn Backend) -> Ledger {
         Ledger::new(
             backend.layout(),
-            is_filtered || code.span().is_some_and(Span::has_system_calls),
+            is_filtered
+                || code.span().is_some_and(Span::has_system_calls)
+                || backend.threads().is_some_and(ThreadBackend::has_filter),
         )
     }
 
@@ -257,6 +259,7 @@ impl AttachedTarget {
         self.distribution.discard();
         self.look(Phase::Measuring, false, counting)?;
         (self.current, self.was_called, self.has_begun) = (Current::default(), false, true);
+        counting.rank_afresh(self.slot, self.hook);
         self.open_gate(&counting.backend)
     }
 
@@ -281,8 +284,8 @@ impl AttachedTarget {
     /// Drops the calls that were in flight when the probes were detached.
     pub fn start_afresh(&mut self, counting: &mut Counting) -> Result<()> {
         self.ledger = Self::new_ledger(&self.target.code, self.is_filtered, &counting.backend);
-        if let Some(callers) = &mut counting.callers {
-            callers.ledger().start_afresh(self.slot);
+        if let Some(parts) = counting.parts() {
+            parts.start_afresh(self.slot);
         }
         counting.backend.clear_totals(self.slot)
     }
@@ -307,7 +310,7 @@ impl AttachedTarget {
     }
 
     pub fn has_open_calls(&self, counting: &mut Counting) -> Result<bool> {
-        counting.gather_callers()?;
+        counting.gather_details()?;
         counting.read_totals(self.slot)?;
         Ok(self.ledger.has_open_calls(&counting.snapshot))
     }
@@ -343,14 +346,15 @@ impl AttachedTarget {
             mem::take(&mut self.current);
         let mut pooled = pools.pool(&strata, last, self.ledger.in_flight());
         if let Some(threads) = counting.backend.threads() {
-            open.retain(|call| threads.is_open(&call.id) && !self.is_paused);
+            open.retain(|call| threads.is_open(&call.id) && !self.is_paused && !threads.defers());
             let is_limited = self.probes.iter().any(|probes| probes.is_limited);
             let has_skipped_exits = has_skipped_exits || is_limited;
             let interval = (&pooled.whole(), counting.backend.layout().shape);
             let advances = self.long_calls.end_interval(open, has_skipped_exits, interval);
             pools.add_advances(&mut pooled, advances, &counting.cores);
         }
-        pooled.lacks_frames = self.ledger.lacks_frames();
+        pooled.lacks_frames = self.ledger.lacks_frames()
+            || counting.backend.threads().is_some_and(ThreadBackend::defers);
         pooled.serves_interrupts = self.serves_interrupts();
         pooled.arguments = self.arguments;
         let unlike = self.hooks().filter(|_| self.has_unlike_points());
@@ -392,7 +396,7 @@ impl AttachedTarget {
         while counting.backend.threads().is_some_and(|threads| {
             is_last && self.long_calls.find_ended(|call| threads.is_open(call))
         }) {
-            counting.gather_callers()?;
+            counting.gather_details()?;
             counting.read_totals(self.slot)?;
         }
         let mut skips = Skips::default();
@@ -412,8 +416,8 @@ impl AttachedTarget {
             every: (phase != Phase::Detached).then_some(self.every),
             turn: (phase == Phase::Measuring).then_some(counting.turn),
         };
-        if let Some(callers) = &mut counting.callers {
-            callers.ledger().sort_into(self.slot, stratum);
+        if let Some(parts) = counting.parts() {
+            parts.sort_into(self.slot, stratum);
         }
         Ok(stratum)
     }

@@ -2,16 +2,21 @@
 
 use std::{mem, time::Duration};
 
-use agent_common::{Reading, Tuning, threads::Switches};
+use agent_common::{
+    Reading, Tuning,
+    threads::{Switches, inside_lane},
+};
 use anyhow::Result;
 
-use super::{backend::Backend, callers::CallerAccounting};
+use super::{backend::Backend, details::DetailAccounting};
 use crate::{
     base::{Cpu, Slot},
-    event::Selection,
+    event::{EventId, Selection},
     model::Method,
     probe::Hook,
-    profile::{BpfStats, Cores, CpuView, Merge, MuxGroup, Pools, ProbeCost, Times, TotalsDelta},
+    profile::{
+        BpfStats, Cores, CpuView, Merge, MuxGroup, PartLedger, Pools, ProbeCost, Times, TotalsDelta,
+    },
 };
 
 /// Set-up knows the type of the backend, and a running session only its interface.
@@ -26,7 +31,7 @@ pub struct Counting<B: ?Sized = dyn Backend> {
     /// Buffers that all targets share: a target's map value, and the deltas computed from it.
     pub snapshot: Vec<u64>,
     pub change: TotalsDelta,
-    pub callers: Option<CallerAccounting>,
+    pub details: Option<DetailAccounting>,
     times: Times,
     switches: Vec<Switches>,
     pub backend: B,
@@ -51,7 +56,7 @@ impl<B: Backend> Counting<B> {
             turn,
             snapshot,
             change,
-            callers: None,
+            details: None,
             times,
             switches,
             backend,
@@ -60,20 +65,40 @@ impl<B: Backend> Counting<B> {
 }
 
 impl<B: Backend + ?Sized> Counting<B> {
-    /// Reads a target's totals into `snapshot`, and adds its callers' rows as last gathered.
+    /// Reads a target's totals into `snapshot`, and adds its rows as last gathered.
     pub fn read_totals(&mut self, slot: Slot) -> Result<()> {
         self.backend.read_totals(slot, &mut self.snapshot)?;
-        if let Some(callers) = &mut self.callers {
-            callers.ledger().complete(slot, &mut self.snapshot);
+        if let Some(parts) = self.details.as_mut().and_then(DetailAccounting::ledger) {
+            parts.complete(slot, &mut self.snapshot);
         }
         Ok(())
     }
 
-    pub fn gather_callers(&mut self) -> Result<()> {
-        if let Some(callers) = &mut self.callers {
-            callers.gather()?;
+    pub fn gather_details(&mut self) -> Result<()> {
+        self.details.as_mut().map_or(Ok(()), DetailAccounting::gather)
+    }
+
+    pub fn parts(&mut self) -> Option<&mut PartLedger> {
+        self.details.as_mut()?.ledger()
+    }
+
+    /// Has the probes rank a target's calls afresh, if slow calls are kept.
+    pub fn rank_afresh(&mut self, slot: Slot, hook: Option<Hook>) {
+        let Some(ranking) = &self.selection.ranking else { return };
+        let own_cost = hook.map_or(0.0, |hook| self.own_cost(hook, self.statistics, &ranking.by));
+        if let Some(slow) = self.details.as_mut().and_then(|details| details.slow.as_mut()) {
+            slow.begin_interval(slot, own_cost);
         }
-        Ok(())
+    }
+
+    /// What a hook adds to its call's count of an event, which has one id for each kind of core.
+    pub fn own_cost(&self, hook: Hook, state: BpfStats, event: &[EventId]) -> f64 {
+        let lane = inside_lane(self.backend.index_of(hook));
+        let bias = self.cores.classes.iter().find_map(|class| {
+            let place = class.places.mask(|id| event.contains(&id)).trailing_zeros();
+            class.calibration(state, self.turn)?.bias(lane, place as usize)
+        });
+        bias.unwrap_or_default().per_call
     }
 
     pub fn take_turn(&mut self, turn: MuxGroup) -> Result<()> {
@@ -83,16 +108,23 @@ impl<B: Backend + ?Sized> Counting<B> {
 
     /// Starts the counters of `turn`, and gives the probes the latest calibration.
     pub fn start_counters(&self, turn: MuxGroup) -> Result<()> {
-        self.backend.take_turn(turn, &|cpu| {
+        let tuning = |cpu, event: &[EventId]| {
             let class = self.cores.classes.iter().find(|class| class.cpus.contains(cpu));
             let tuning = class.map(|class| {
                 let calibration =
                     class.calibration(self.statistics, turn).filter(|_| !self.method.raw);
-                class.tuning(calibration, turn, &self.selection.histogram)
+                class.tuning(calibration, turn, event)
             });
             // On a CPU without counters, a call must fail to read them and so be lost.
             tuning.unwrap_or(Tuning { turn: u32::MAX, ..Tuning::default() })
-        })
+        };
+        if let Some((threads, ranking)) =
+            self.backend.threads().zip(self.selection.ranking.as_ref())
+        {
+            threads
+                .tune_ranking(self.cores.cpus.iter().map(|&(cpu, _)| tuning(cpu, &ranking.by)))?;
+        }
+        self.backend.take_turn(turn, &|cpu| tuning(cpu, &self.selection.histogram))
     }
 
     /// Gives a CPU that has come online the events and the calibration of `twin`, which may be itself.
@@ -179,7 +211,9 @@ impl<B: Backend + ?Sized> Counting<B> {
         let time = |((now, last), &(cpu, class)): ((&Switches, Switches), _)| {
             let cost = self.cores.switch_cost(class, self.statistics)?;
             let [all, accounted] = [now.all - last.all, now.accounted - last.accounted];
-            (all > 0).then_some((cpu, cost.any * all as f64 + cost.accounted * accounted as f64))
+            let timed = now.on_slow_calls - last.on_slow_calls;
+            let time = cost.any * all as f64 + cost.accounted * accounted as f64 + timed as f64;
+            (all + timed > 0).then_some((cpu, time))
         };
         Ok(self.switches.iter().zip(last).zip(&self.cores.cpus).filter_map(time).collect())
     }

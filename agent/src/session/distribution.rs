@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeMap, mem};
 
-use agent_common::threads::inside_lane;
 use anyhow::Result;
 
 use super::counting::Counting;
@@ -65,7 +64,8 @@ impl Distribution {
             let Some(block) = blocks.get_mut(&place) else { continue };
             // Calls cannot be told apart afterwards, so the cost is made to suit most of them.
             let step = hook.map_or(0.0, |hook| {
-                cost(hook, tuned, counting) - cost(hook, tuned.other(), counting)
+                let cost = |state| counting.own_cost(hook, state, &counting.selection.histogram);
+                cost(tuned) - cost(tuned.other())
             });
             // The probes take out only what calibration's trampoline adds.
             let event = &counting.selection.events[counting.selection.histogram[0].0];
@@ -86,16 +86,4 @@ impl Distribution {
             block.histogram = Some(histogram);
         }
     }
-}
-
-/// What a hook adds to the histogram's event.
-fn cost(hook: Hook, state: BpfStats, counting: &Counting) -> f64 {
-    let (lane, turn) = (inside_lane(counting.backend.index_of(hook)), counting.turn);
-    let mut classes = counting.cores.classes.iter();
-    let bias = classes.find_map(|class| {
-        let place =
-            class.places.mask(|id| counting.selection.histogram.contains(&id)).trailing_zeros();
-        class.calibration(state, turn)?.bias(lane, place as usize)
-    });
-    bias.unwrap_or_default().per_call
 }

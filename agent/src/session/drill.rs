@@ -74,8 +74,7 @@ impl Drill {
         kernel_lines: Option<DsoLoader>,
         notes: &mut Notes,
     ) -> Option<Self> {
-        let suits =
-            |key: &Dimension| key.needs_samples() && (source.has_levels() || !key.needs_loads());
+        let suits = |key: &Dimension| source.has_levels() || !key.needs_loads();
         let keys: BTreeSet<_> = keys.iter().copied().filter(suits).collect();
         let wants_data = keys.contains(&Dimension::Data) || keys.contains(&Dimension::Cacheline);
         (!keys.is_empty()).then(|| Self {

@@ -1,8 +1,8 @@
-//! Keeps ratios from being built on events that a CPU is known to miscount.
+//! Keeps ratios and metrics from being built on events that a CPU is known to miscount.
 
 use crate::{
     base::Cpu,
-    event::{Event, EventCode, generic},
+    event::{Event, EventCode, MetricObstacle, Operand, Selection, generic},
     spe::Midr,
 };
 
@@ -10,7 +10,7 @@ use crate::{
 const STALL_FRONTEND: u64 = 0x23;
 
 /// Takes their meaning from the miscounted events, so that no ratio finds them. Returns a note on each.
-pub fn distrust(events: &mut [Event], model_of: impl Fn(Cpu) -> Option<Midr>) -> Vec<String> {
+pub fn distrust(selection: &mut Selection, model_of: impl Fn(Cpu) -> Option<Midr>) -> Vec<String> {
     let distrust = |event: &mut Event| {
         let is_raw = event.kind > generic::CACHE;
         let is_generic = event.meaning == Some(EventCode::FRONTEND_STALLS);
@@ -19,7 +19,16 @@ pub fn distrust(events: &mut [Event], model_of: impl Fn(Cpu) -> Option<Midr>) ->
         event.meaning = None;
         Some(format!("this CPU miscounts {} (erratum {erratum}), so it has no ratio", event.label))
     };
-    events.iter_mut().filter_map(distrust).collect()
+    let notes: Vec<_> = selection.events.iter_mut().map(distrust).collect();
+    for metric in &mut selection.metrics {
+        let note_on = |operand: &Operand| {
+            if let Operand::Event { id, .. } = operand { notes[id.0].clone() } else { None }
+        };
+        if let Some(note) = metric.formula.iter().flat_map(|it| it.leaves()).find_map(note_on) {
+            metric.formula = Err(MetricObstacle::NotSupported(note));
+        }
+    }
+    notes.into_iter().flatten().collect()
 }
 
 #[cfg(test)]
@@ -34,14 +43,13 @@ mod tests {
         let sysfs = tempfile::tempdir().unwrap();
         let (pmus, cpus) = (&Pmus::read(sysfs.path()).unwrap(), &"0-1".parse().unwrap());
         let names = ["cycles,stalled-cycles-frontend,stalled-cycles-backend,r3e,r11"];
-        let events =
-            Resolver { pmus, cpus, tracefs: Path::new("/") }.resolve(&names).unwrap().events;
+        let events = Resolver { pmus, cpus, tracefs: Path::new("/") }.resolve(&names).unwrap();
         for (midr, trusted) in
             [(0xc00f_ac30, [true, false, true, false, true]), (0x413f_d0c1, [true; 5])]
         {
             let mut events = events.clone();
             let notes = distrust(&mut events, |_| Some(Midr(midr)));
-            assert!(events.iter().map(|event| event.meaning.is_some()).eq(trusted));
+            assert!(events.events.iter().map(|event| event.meaning.is_some()).eq(trusted));
             assert_eq!(notes.len(), trusted.iter().filter(|&&it| !it).count());
         }
     }

@@ -74,8 +74,8 @@ impl Session {
         let twin = twin.min_by_key(|&it| it != cpu);
         let twin = twin.context("no core of its kind was online at the start; start again")?;
         self.counting.reopen(cpu, twin)?;
-        if let Some(callers) = &mut self.counting.callers {
-            callers.reopen(cpu)?;
+        if let Some(details) = &mut self.counting.details {
+            details.code.reopen(cpu)?;
         }
         if let Some(user) = &self.user {
             user.reopen(cpu)?;

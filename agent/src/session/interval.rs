@@ -52,6 +52,9 @@ impl Session {
         {
             open.entry(Slot(call.slot)).or_default().push(call);
         }
+        for attached in self.attached_targets.iter().filter(|attached| attached.has_begun) {
+            self.counting.rank_afresh(attached.slot, attached.hook);
+        }
         let poll_period = self.end_poll_period()?;
         let (now, is_first) = (self.last_look, self.interval_start == self.start);
         let mut report = Report {
@@ -104,7 +107,7 @@ impl Session {
         mut sampled: Option<SampledInterval>,
         notes: &mut Notes,
     ) {
-        let mut callers = self.counting.callers.take();
+        let mut details = self.counting.details.take();
         let counting = &self.counting;
         let can_detach = self.budget.is_some() || self.user.is_some();
         let mut probe_time = vec![0.0; counting.cores.cpus.len()];
@@ -117,9 +120,8 @@ impl Session {
                 (tuned, timed),
                 counting,
             );
-            if let Some(callers) = &mut callers {
-                callers.ledger().add_to(&mut blocks, (attached.slot, &found.pooled), &merge, timed);
-                callers.check_room(blocks.values(), notes);
+            if let Some(details) = &mut details {
+                details.add_to(&mut blocks, (attached.slot, &found.pooled), (&merge, timed), notes);
             }
             let classes = 0..counting.cores.classes.len();
             let costs: Vec<_> =
@@ -147,7 +149,7 @@ impl Session {
         for (&(cpu, _), time) in times.filter(|(_, time)| *time > 0.0) {
             *report.probe_time.entry(cpu).or_default() += time;
         }
-        self.counting.callers = callers;
+        self.counting.details = details;
     }
 
     /// Sets the flags and adds the notes that depend on all targets' blocks together.
@@ -156,6 +158,9 @@ impl Session {
         report.blocks.values_mut().for_each(|block| block.shows_own = self.shows_own);
         if report.blocks.values().any(TargetStats::lacks_events) {
             notes.note_once("some calls left by a tail call and returned where no probe was, so their events are unknown; name a caller, or the function that is tail-called");
+        }
+        if report.blocks.values().any(|block| block.caveats.contains(Status::UNREADABLE)) {
+            notes.note_once("--filter could not read a value of some calls, and has left them out; if a pointer can be null, test it first, as in 'arg0 && arg0->len > 0'");
         }
         if report.blocks.values().any(|block| block.caveats.contains(Status::MAP_FULL)) {
             notes.note_once("a map of the probes is full, so some calls are not measured; narrow the targets or the filter");

@@ -11,11 +11,11 @@ mod attached_targets;
 mod backend;
 mod budget;
 mod calibration;
-mod caller_names;
-mod callers;
 mod child;
+mod code_names;
 mod counting;
 mod data_names;
+mod details;
 mod distribution;
 mod drill;
 mod earlier_calls;
@@ -28,9 +28,11 @@ mod hotplug;
 mod interrupts;
 mod interval;
 mod kernel_backend;
+mod key_names;
 mod names;
 mod needs;
 mod overflow_feed;
+mod parts;
 mod plan;
 mod recheck;
 mod sampled_branches;
@@ -38,6 +40,7 @@ mod sampled_stacks;
 mod sampler;
 mod schedule;
 mod setup;
+mod slow_calls;
 mod sources;
 mod spe_feed;
 mod stack_survey;
@@ -59,7 +62,6 @@ use attached::{AttachedTarget, PollPeriod};
 use attached_targets::AttachedTargets;
 use budget::Budget;
 use calibration::Calibrating;
-use callers::CallerAccounting;
 pub use child::{Child, NotStarted, killed_by};
 use counting::Counting;
 use host::Host;
@@ -236,7 +238,7 @@ impl Session {
                 budget.add_shared_time(cpu, time);
             }
         }
-        self.counting.gather_callers()?;
+        self.counting.gather_details()?;
         let now = Instant::now();
         let duration = now - mem::replace(&mut self.last_look, now);
         Ok(PollPeriod { phase: self.phase, duration, is_last: false })
@@ -247,7 +249,7 @@ impl Session {
         self.attached_targets.iter().any(AttachedTarget::can_be_reloaded)
             || !self.filter.address_spaces.is_empty()
             || self.user.as_ref().is_some_and(|user| !user.leases.are_all_held())
-            || self.counting.callers.as_ref().is_some_and(CallerAccounting::needs_tending)
+            || self.counting.details.is_some()
             || self
                 .counting
                 .backend
@@ -260,8 +262,8 @@ impl Session {
         if let Some(threads) = self.counting.backend.threads_mut() {
             threads.flush_log();
         }
-        if let Some(callers) = &mut self.counting.callers {
-            callers.tend();
+        if let Some(details) = &mut self.counting.details {
+            details.tend();
         }
         self.follow_modules(notes);
         if self.last_release.elapsed() >= RELEASE_ORPHANS_EVERY {

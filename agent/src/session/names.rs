@@ -22,10 +22,6 @@ impl LiveNames {
         Ok(())
     }
 
-    pub fn follows_mappings(&self) -> bool {
-        self.mappings.is_some()
-    }
-
     pub fn reopen(&mut self, cpu: Cpu) -> Result<()> {
         if let Some(mappings) = &mut self.mappings {
             mappings.reopen(cpu)?;

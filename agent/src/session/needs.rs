@@ -26,8 +26,12 @@ impl Plan {
     /// Returns how many of the targets have room, which is all unless they are optional.
     pub(super) fn check_needs(&self, notes: &mut Notes) -> Result<usize> {
         let targets = &self.targets.list;
-        if self.view.per_cpu {
-            check_rows(targets.len(), self.view.cpus.len(), self.selection.events.len())?;
+        if let Some(groups) = &self.view.apart {
+            check_rows(
+                targets.len(),
+                groups.places(self.view.cpus.len()),
+                self.selection.events.len(),
+            )?;
         }
         let for_cpus = self.counted.len() * (self.selection.events.len() + FILES_OF_A_CPU);
         let for_the_rest = open_files::count()? + SHARED_FILES + for_cpus;

@@ -13,7 +13,7 @@ use crate::{
     profile::{CpuView, Limits},
     symbol::DsoLoader,
     sys::{Topology, tracefs},
-    targets::{MAX_IN_ALL, MAX_TARGETS, Target, Targets, ThreadFilter},
+    targets::{CallQuery, MAX_IN_ALL, MAX_TARGETS, Target, Targets, ThreadFilter},
 };
 
 /// What to measure.
@@ -34,8 +34,9 @@ pub struct Plan {
     pub memory: Option<MemoryPlan>,
     /// Loads the kernel's source lines. They can take a gigabyte, so they are read only on request.
     pub kernel_lines: Option<DsoLoader>,
-    /// What to break each target down by.
+    /// What samples are to break each target down by, and what the probes are to read of each call.
     pub by: BTreeSet<Dimension>,
+    pub query: CallQuery,
     /// Whether to set uprobes even where they may do harm.
     pub force: bool,
 }

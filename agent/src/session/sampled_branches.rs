@@ -11,7 +11,7 @@ use crate::{
     base::{Address, Thread},
     event::{Pmus, SpePmuEvent},
     model::{CallSampling, Estimate, SampledCalls},
-    perf::{self, Capture, Drained, Privileges, RecordConfig, RecordScope, RingNeeds, SpeCpus},
+    perf::{Capture, Drained, Privileges, RecordConfig, RecordScope, RingNeeds, SpeCpus},
     spe::{Decoder, Midr},
     sys::{Topology, page_size},
 };
@@ -65,7 +65,7 @@ impl SampledBranches {
             period: Some(Estimate::of_jittered(period)),
             favours_branch_targets: cpus
                 .iter()
-                .filter_map(perf::midr)
+                .filter_map(crate::event::midr)
                 .any(Midr::favours_branch_targets),
             ..Self::default()
         })

@@ -29,6 +29,8 @@ pub struct Schedule {
     pub interval: Option<Duration>,
     pub interval_count: Option<u64>,
     pub timeout: Option<Duration>,
+    /// How long to leave uncounted at the start.
+    pub delay: Option<Duration>,
     pub summary: bool,
     pub command: Vec<OsString>,
 }
@@ -157,6 +159,17 @@ impl Schedule {
         mut child: Option<&mut Child>,
         notes: &mut Notes,
     ) -> Result<RunEnd> {
+        let mut start = start;
+        if let Some(delay) = self.delay {
+            let ending = sit_out(session, delay, signals, child.as_deref_mut(), notes).await?;
+            if let Some(ending) = ending {
+                notes.note("the run ended before --delay was over, so nothing was counted");
+                ensure!(!matches!(ending, RunEnd::Overwritten), Overwritten);
+                return Ok(ending);
+            }
+            session.interval(false, notes)?;
+            (session.start, start) = (session.interval_start, session.interval_start);
+        }
         let timeout = self.timeout.map(|after| Alarm::every(start, after)).transpose()?;
         let mut ticker = Ticker::start(session, self.interval, notes)?;
         let mut totals = Report::default();
@@ -221,5 +234,29 @@ impl Schedule {
         notes.conclude(&totals);
         ensure!(!matches!(ending, RunEnd::Overwritten), Overwritten);
         Ok(ending)
+    }
+}
+
+/// Keeps the session going for `delay`. Returns why the run has ended, if it has.
+async fn sit_out(
+    session: &mut Session,
+    delay: Duration,
+    signals: &mut Signals,
+    mut child: Option<&mut Child>,
+    notes: &mut Notes,
+) -> Result<Option<RunEnd>> {
+    let mut ticker = Ticker::start(session, Some(delay), notes)?;
+    loop {
+        return Ok(tokio::select! {
+            biased;
+            signal = signals.next() => Some(RunEnd::Signalled(signal)),
+            status = or_never(child.as_mut().map(|child| child.wait())) => Some(RunEnd::CommandExited(status?)),
+            tick = ticker.next(session, notes) => match tick? {
+                Tick::Interval => None,
+                Tick::ProcessesEnded if child.is_some() => continue,
+                Tick::ProcessesEnded => Some(RunEnd::Planned),
+                Tick::Overwritten => Some(RunEnd::Overwritten),
+            },
+        });
     }
 }

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use agent_common::Features;
+use agent_common::{Features, threads::Shaped};
 use anyhow::{Context, Result, ensure};
 
 use super::{
@@ -11,27 +11,32 @@ use super::{
     attached_targets::AttachedTargets,
     backend::Backend,
     calibration::{self, Calibrating},
-    callers::CallerAccounting,
+    code_names::CodeNames,
     counting::Counting,
+    details::DetailAccounting,
     drill::Drill,
     errata, explain, hook,
     host::LocalHost,
     hotplug::Hotplug,
     interrupts::InterruptAccounting,
     kernel_backend::KernelBackend,
+    parts::PartAccounting,
     sampler::Sampler,
+    slow_calls::SlowCallAccounting,
     user_probes::{self, Headroom, UserProbes},
 };
 use crate::{
-    base::Slot,
-    event::{Event, Selection},
-    model::Dimension,
+    base::{CpuSet, Slot},
+    event::{Event, Selection, midr},
     output::{self, Notes},
-    perf::{CounterSharing, CpuCounters, midr},
-    probe::{Calibrator, Hook, Moves, ProbeSet, Sizes, ThreadPlan, UprobePlan, WindowLog, points},
-    profile::{Cores, Limits},
+    perf::{CounterSharing, CpuCounters},
+    probe::{
+        Calibrator, DetailPlan, Hook, Moves, ProbeSet, Sizes, ThreadPlan, UprobePlan, WindowLog,
+        points,
+    },
+    profile::{Cores, Limits, PartLedger},
     sys::{interruption, tracefs},
-    targets::Targets,
+    targets::{CallTypes, Target, Targets, ValueOrigin},
 };
 
 impl Session {
@@ -79,7 +84,9 @@ impl Plan {
         let calibrator = Calibrator::load(Slot(slots), self.targets.idle_kernel_function.take())?;
         let mut backend = KernelBackend::new(probe_set, calibrator);
 
-        let mut attached_targets = self.attach_targets(fitting, &backend, notes)?;
+        let mut details = self.details(&mut backend)?;
+        let mut attached_targets =
+            self.attach_targets(fitting, &backend, details.as_mut(), notes)?;
 
         let Self { targets, filter, selection, pmus, topology, view, overhead_policy, .. } = self;
         let has_all_hooks =
@@ -97,9 +104,7 @@ impl Plan {
         );
         let cores = Cores::new(&topology.possible, calibration::classes(backend.counters(), &pmus));
         let mut counting = Counting::new(backend, selection, view, self.method, cores);
-        let kinds = attached_targets.iter().map(|attached| &attached.target.code);
-        counting.callers =
-            CallerAccounting::open(&mut counting.backend, kinds, &filter, &topology)?;
+        counting.details = details;
         let points = points(&attached_targets.user_functions())?;
         // A uprobe that the kernel refuses is reported when it is attached.
         let registered = counting.backend.threads().map(|threads| threads.register(&points));
@@ -163,6 +168,28 @@ impl Plan {
         Ok(session)
     }
 
+    /// `None` unless the probes look at single calls.
+    fn details(&self, backend: &mut dyn Backend) -> Result<Option<DetailAccounting>> {
+        let Some(mut maps) = backend.threads_mut().and_then(|it| it.details.take()) else {
+            return Ok(None);
+        };
+        let (layout, counters, query) = (backend.layout(), backend.counters(), &self.query);
+        let ledger = || PartLedger::new(layout, &self.topology.possible);
+        let parts = maps.rows.take().map(|rows| PartAccounting::new(rows, ledger()));
+        let slow = maps.kept.take().zip(self.selection.ranking.clone()).map(|(kept, ranking)| {
+            let event = if let [only] = ranking.by[..] { only } else { ranking.wall };
+            let place = counters.mask(|id| id == event).trailing_zeros();
+            SlowCallAccounting::new(kept, ranking, layout.shape.of_event(place as usize))
+        });
+        let mut details = DetailAccounting::new(maps, query.clone(), parts, slow);
+        if query.keeps_calls || query.is_by(ValueOrigin::Caller) {
+            let codes = self.targets.list.iter().map(|target| &target.code);
+            details.code =
+                CodeNames::open(codes, &self.filter, &self.topology.online, query.keeps_calls)?;
+        }
+        Ok(Some(details))
+    }
+
     fn hotplug(&self) -> Hotplug {
         let takes_all = self.view.whole_host || self.accounting != AccountingChoice::ByCpu;
         Hotplug::new(self.topology.online.clone(), (!takes_all).then(|| self.counted.clone()))
@@ -173,6 +200,7 @@ impl Plan {
         &mut self,
         fitting: usize,
         backend: &dyn Backend,
+        details: Option<&mut DetailAccounting>,
         notes: &mut Notes,
     ) -> Result<AttachedTargets> {
         let all = Slot::each(mem::take(&mut self.targets.list)).map(|target| {
@@ -182,7 +210,7 @@ impl Plan {
         for attached in &mut all[fitting..] {
             attached.refuse("the hard limit on open files leaves no room for it");
         }
-        attach_all(&mut all, backend, &self.targets, notes)?;
+        attach_all(&mut all, (backend, details), &self.targets, notes)?;
         Ok(all)
     }
 
@@ -201,7 +229,10 @@ impl Plan {
             counters = open(&fallback)?;
             self.selection = fallback;
         }
-        for note in errata::distrust(&mut self.selection.events, midr) {
+        for note in errata::distrust(&mut self.selection, midr) {
+            notes.note(note);
+        }
+        for note in self.selection.unknown_metrics() {
             notes.note(note);
         }
         for id in counters.starved() {
@@ -238,27 +269,41 @@ impl Plan {
         };
         let hooks = Hook::for_all(self.targets.list.iter().map(|target| &target.code));
         let mask = |is_wanted: fn(&Event) -> bool| {
-            let of = |cpu| counters.places(cpu).mask(|id| is_wanted(&self.selection.events[id.0]));
-            counters.cpus().fold(0, |mask, cpu| mask | of(cpu))
+            counters.mask(|id| is_wanted(&self.selection.events[id.0]))
         };
         let (wall, instructions) =
             (mask(Event::is_wall_time), mask(Event::counts_user_instructions));
         for (slot, target) in Slot::each(&self.targets.list).filter(|_| debug) {
             output::log(&format!("probe: target {} is {}\n", slot.0, target.label));
         }
-        let by_caller = self.by.contains(&Dimension::Caller);
+        let (query, ranking) = (&self.query, self.selection.ranking.as_ref());
+        let ranked = ranking.map_or(0, |it| counters.mask(|id| it.by.contains(&id)));
+        ensure!(
+            ranking.is_none() || ranked != 0,
+            "this host cannot count the event of --slowest-by; choose another, such as cpu-clock"
+        );
+        let unreported = &if self.view.whole_host {
+            CpuSet::default()
+        } else {
+            self.topology.possible.without(&self.view.cpus)
+        };
+        let slowest = ranking.and_then(|it| it.slowest).unwrap_or(0) as u32;
+        let details =
+            (!query.is_empty()).then_some(DetailPlan { query, slowest, ranked, unreported });
         let plan = ThreadPlan {
             hooks: &hooks,
             wall,
             instructions,
             filter: &self.filter,
             debug,
-            by_caller,
+            details,
             uprobes,
         };
         let (probe_set, log) = ProbeSet::by_thread(counters, &sizes, &plan)?;
         let in_kernel = self.targets.list.iter().any(|target| target.code.user().is_none());
-        if by_caller && in_kernel && probe_set.threads().is_some_and(|threads| !threads.can_peek())
+        if query.is_by(ValueOrigin::Caller)
+            && in_kernel
+            && probe_set.threads().is_some_and(|threads| !threads.can_peek())
         {
             notes.note("lockdown hides callers in the kernel, which read [unknown]; boot with lockdown=integrity");
         }
@@ -288,7 +333,9 @@ impl Plan {
             steered: budget.is_some().into(),
             histogram: (!self.selection.histogram.is_empty()).into(),
             interrupts: (!self.method.raw
-                && (windows || self.selection.events.iter().any(Event::can_count_interrupts)))
+                && (windows
+                    || self.query.asks_for_task()
+                    || self.selection.events.iter().any(Event::can_count_interrupts)))
             .into(),
         })
     }
@@ -297,17 +344,24 @@ impl Plan {
 /// Attaches the targets in the kernel. User functions get their uprobes later, all together.
 fn attach_all(
     attached_targets: &mut [AttachedTarget],
-    backend: &dyn Backend,
+    (backend, mut details): (&dyn Backend, Option<&mut DetailAccounting>),
     targets: &Targets,
     notes: &mut Notes,
 ) -> Result<()> {
+    let mut types = CallTypes::default();
     for attached in &mut *attached_targets {
         interruption::check()?;
+        let Target { code, label, .. } = &attached.target;
+        let read =
+            details.as_mut().map_or(Ok(()), |it| it.add_target(attached.slot, code, &mut types));
         if targets.are_optional {
+            if let Err(error) = read {
+                attached.refuse(format_args!("{error:#}"));
+            }
             attached.attach_or_refuse(backend);
             continue;
         }
-        match attached.attach(backend) {
+        match read.with_context(|| label.to_string()).and_then(|()| attached.attach(backend)) {
             Err(error) if targets.globbed.contains(&attached.slot) => {
                 notes.note(format_args!("{error:#}"));
                 attached.refuse(format_args!("{error:#}"));

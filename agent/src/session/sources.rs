@@ -50,7 +50,7 @@ impl Plan {
             .iter()
             .any(|it| matches!(it.code, TargetKind::User(_) | TargetKind::Span(_)));
         let by_stack = self.by.contains(&Dimension::Stack);
-        let divides_time = !plan.needs_levels && self.by.iter().any(|key| key.needs_samples());
+        let divides_time = !plan.needs_levels && !self.by.is_empty();
         let suits = |source: &SampleSource| match plan.source {
             Some(named) => *source == named,
             None if source.has_levels() => !by_stack,

@@ -25,8 +25,8 @@ pub use dso::{
     RecordingHost, SearchPaths, SourceFiles, VDSO_NAME, has_running_vdso, running_vdso,
 };
 pub use elf::{
-    Binary, Dynamic, ElfSymbol, FrameRule, FrameRules, RealInode, StackCopy, resolve_in_root,
-    without_deleted_mark,
+    Binary, DwarfTypes, Dynamic, ElfSymbol, FrameRule, FrameRules, RealInode, StackCopy,
+    resolve_in_root, without_deleted_mark,
 };
 pub use functions::Functions;
 pub use kallsyms::{HIDDEN_ADDRESSES, Kallsyms, KernelSymbol};

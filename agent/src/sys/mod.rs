@@ -1,6 +1,7 @@
 //! Thin wrappers of the kernel's interfaces, which know nothing of targets or profiles.
 
 pub mod bpf;
+pub mod cgroups;
 pub mod channel;
 mod error;
 pub mod interruption;
@@ -13,7 +14,7 @@ mod topology;
 pub mod tracefs;
 
 pub use error::{Facility, KernelError, errno_of};
-pub use topology::Topology;
+pub use topology::{Aggregation, Topology, cpu_file};
 
 pub fn page_size() -> usize {
     let size = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE);

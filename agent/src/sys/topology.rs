@@ -1,10 +1,57 @@
 //! Which CPUs the host has.
 
-use std::path::Path;
+use std::{fs, path::Path};
 
 use anyhow::{Result, ensure};
 
-use crate::base::CpuSet;
+use crate::base::{Cpu, CpuGroups, CpuSet};
+
+/// Which CPUs are reported together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Aggregation {
+    Cpu,
+    Core,
+    Socket,
+    Node,
+}
+
+impl Aggregation {
+    /// Groups `cpus`, under the names that perf gives.
+    pub fn groups(self, cpus: &CpuSet) -> CpuGroups {
+        // The kernel writes -1 or nothing where the firmware does not say.
+        let id = |cpu, name| {
+            cpu_file(cpu, &format!("topology/{name}_id"))
+                .and_then(|it| it.trim().parse().ok())
+                .unwrap_or(0u32)
+        };
+        let node = |cpu| {
+            let entries = fs::read_dir(format!("/sys/devices/system/cpu/cpu{cpu}"))
+                .into_iter()
+                .flatten()
+                .flatten();
+            let mut numbers = entries
+                .filter_map(|it| it.file_name().to_str()?.strip_prefix("node")?.parse().ok());
+            numbers.next().unwrap_or(0u32)
+        };
+        let socket = |cpu| format!("S{}", id(cpu, "physical_package"));
+        let named = |kind, name: &dyn Fn(Cpu) -> String| {
+            CpuGroups::new(kind, cpus.iter().map(|cpu| (cpu, name(cpu))))
+        };
+        match self {
+            Self::Cpu => CpuGroups::default(),
+            Self::Core => named("core", &|cpu| {
+                format!("{}-D{}-C{}", socket(cpu), id(cpu, "die"), id(cpu, "core"))
+            }),
+            Self::Socket => named("socket", &socket),
+            Self::Node => named("node", &|cpu| format!("N{}", node(cpu))),
+        }
+    }
+}
+
+/// A file below a CPU's directory in sysfs.
+pub fn cpu_file(cpu: Cpu, name: &str) -> Option<String> {
+    fs::read_to_string(format!("/sys/devices/system/cpu/cpu{cpu}/{name}")).ok()
+}
 
 /// The host's CPUs.
 #[derive(Clone, Debug)]

@@ -19,9 +19,6 @@ use crate::{
     sys::proc::{is_alive, living_thread, process_of},
 };
 
-/// Where the cgroup v2 tree is on a unified host, and on a hybrid one.
-const CGROUP_ROOTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
-
 /// A thread passes if it is among the processes or threads, and in one of the cgroups.
 #[derive(Clone, Default)]
 pub struct ThreadFilter {
@@ -234,7 +231,7 @@ impl Cgroup {
     pub fn open(name: &str) -> Result<Self> {
         ensure!(!name.is_empty(), "-G has an empty name; write / for the root cgroup");
         let below_root = name.trim_start_matches("0::").trim_start_matches('/');
-        let places = CGROUP_ROOTS.iter().map(|root| Path::new(root).join(below_root));
+        let places = crate::sys::cgroups::ROOTS.iter().map(|root| Path::new(root).join(below_root));
         let found = places
             .chain(Some(name.into()).filter(|_| name.starts_with('/')))
             .find(|path| path.join("cgroup.controllers").exists());

@@ -18,6 +18,7 @@ mod subprogram;
 mod tail_call_fix;
 mod tail_calls;
 mod user;
+mod values;
 mod version;
 
 use std::{ops::Range, os::fd::AsFd};
@@ -41,6 +42,7 @@ pub use user::{
     Exits, ExtraProbe, FunctionLookup, SampledFiles, SampledFunction, UserFunction, UserPoint,
     UserSpec, list as user_functions, list_usdt, moved_by,
 };
+pub use values::{CallProgram, CallQuery, CallTypes, CallValue, ValueOrigin};
 pub use version::TargetVersion;
 
 use crate::{

@@ -131,3 +131,13 @@ fn what_no_wait_can_cure_fails_at_the_start() {
         assert_contains(&log, complaint);
     }
 }
+
+#[test]
+fn keys_and_formulas_in_the_file_become_series() {
+    let short = Program::load("short").unwrap();
+    let server = Server::with_file(
+        "bpf-prog = 'name:short'\nby = 'retval'\nevent = 'cpu-clock'\nmetrics = 'two=2*calls/calls'",
+    );
+    short.run(30).unwrap();
+    server.wait_for("spe_agent_keyed_calls_total", r#"retval="XDP_PASS""#, 30.0);
+}

@@ -57,6 +57,9 @@ pub struct Guest {
     /// Run the kernel at EL2, on a CPU with pointer authentication and BTI (arm64)
     #[arg(long)]
     pub server: bool,
+    /// The model that an arm64 CPU passes for.
+    #[arg(skip)]
+    pub midr: Option<u32>,
     /// Add these files to the guest
     #[arg(long = "with", value_enum, value_delimiter = ',', default_value = "workloads")]
     pub extras: Vec<Extra>,
@@ -90,6 +93,7 @@ impl Guest {
             exact: false,
             spe: false,
             server: false,
+            midr: None,
             extras: Vec::new(),
             append: String::new(),
             timeout: Self::TIMEOUT,

@@ -91,6 +91,7 @@ fn verdict(console: &str) -> Option<u8> {
 
 fn command(guest: &Guest) -> Result<Command> {
     let [board, cpu] = if guest.server { SERVER } else { ["virt", "neoverse-n1,pmu=on"] };
+    let cpu = &*guest.midr.map_or_else(|| cpu.to_owned(), |midr| format!("{cpu},midr={midr:#x}"));
     let (machine, ports): (&[&str], _) = match guest.arch {
         Arch::Arm64 => (
             &["-M", board, "-cpu", cpu, "-device", "pci-serial,chardev=output"],

@@ -265,16 +265,10 @@ impl ThreadKernel for Kernel {
         }
     }
 
-    #[cfg(feature = "callers")]
+    #[cfg(feature = "details")]
     #[inline(always)]
-    fn row(&self, key: &agent_common::threads::RowKey) -> Option<&ThreadTotals> {
-        crate::rows::find(key)
-    }
-
-    #[cfg(feature = "callers")]
-    #[inline(always)]
-    fn add_row(&self, key: &agent_common::threads::RowKey) -> Option<&ThreadTotals> {
-        crate::rows::add(key)
+    fn details(&self) -> &impl agent_common::threads::DetailKernel {
+        self
     }
 
     #[inline(always)]

@@ -13,13 +13,17 @@
 #[path = "../../setting.rs"]
 mod setting;
 
-#[cfg(feature = "callers")]
-mod callers;
+#[cfg(feature = "details")]
+mod details;
+#[cfg(feature = "details")]
+mod entries;
 mod filter;
 #[path = "../../histogram.rs"]
 mod histogram;
 #[path = "../../interrupts.rs"]
 mod interrupts;
+#[cfg(feature = "details")]
+mod kept;
 mod kernel;
 mod log;
 #[path = "../../namespace.rs"]
@@ -31,8 +35,6 @@ mod prelude;
 #[path = "../../read.rs"]
 mod read;
 mod registers;
-#[cfg(feature = "callers")]
-mod rows;
 #[path = "../../sampling.rs"]
 mod sampling;
 #[path = "../../windows.rs"]
@@ -59,6 +61,8 @@ use registers::Registers;
 
 /// The state in which a thread leaves the CPU for the last time.
 const TASK_DEAD: u32 = 0x80;
+#[cfg(feature = "details")]
+const TASK_RUNNING: u32 = 0;
 
 #[btf_map]
 static SWITCHES: PerCpuArray<Switches, 1> = PerCpuArray::new();
@@ -75,15 +79,20 @@ fn spe_entry(ctx: FEntryContext) -> u32 {
         kernel_site(&ctx, Role::SEALED),
         || FrameKey::kernel(address_of(&ctx)),
         &Kernel { trampoline: Some(ctx.as_ptr()), ..Kernel::default() },
-        #[cfg(feature = "callers")]
-        || callers::of_trampoline(&ctx),
+        #[cfg(feature = "details")]
+        &entries::AtTrampoline(&ctx),
     );
     0
 }
 
 #[fexit]
 fn spe_exit(ctx: FExitContext) -> u32 {
-    exit(kernel_site(&ctx, Role::SEALED), || FrameKey::kernel(address_of(&ctx)));
+    exit(
+        kernel_site(&ctx, Role::SEALED),
+        || FrameKey::kernel(address_of(&ctx)),
+        #[cfg(feature = "details")]
+        || entries::result_of(&ctx),
+    );
     0
 }
 
@@ -93,15 +102,20 @@ fn spe_kprobe(ctx: ProbeContext) -> u32 {
         kernel_site(&ctx, Role::empty()),
         || FrameKey::kernel(Registers::of(&ctx).stack(false)),
         &Kernel::default(),
-        #[cfg(feature = "callers")]
-        || callers::of_kprobe(Registers::of(&ctx)),
+        #[cfg(feature = "details")]
+        &entries::AtKprobe(Registers::of(&ctx)),
     );
     0
 }
 
 #[kprobe]
 fn spe_kretprobe(ctx: ProbeContext) -> u32 {
-    exit(kernel_site(&ctx, Role::empty()), || FrameKey::kernel(Registers::of(&ctx).stack(true)));
+    exit(
+        kernel_site(&ctx, Role::empty()),
+        || FrameKey::kernel(Registers::of(&ctx).stack(true)),
+        #[cfg(feature = "details")]
+        || Registers::of(&ctx).result(),
+    );
     0
 }
 
@@ -122,14 +136,19 @@ fn spe_uprobe(ctx: ProbeContext) -> u32 {
             site,
             frame_key,
             &Kernel { entry: registers.pc(), ..Kernel::default() },
-            #[cfg(feature = "callers")]
-            || callers::of_uprobe(frame_key()),
+            #[cfg(feature = "details")]
+            &entries::AtUprobe(registers, site),
         );
     }
     // For an entry that is also a jump, `enter` has handled both roles.
     let is_later_jump = site.role & (Role::JUMP | Role::ENTRY) == Role::JUMP;
     if is_later_jump || site.role.intersects(Role::EXIT | Role::RETURN_SITE) {
-        exit(site, frame_key);
+        exit(
+            site,
+            frame_key,
+            #[cfg(feature = "details")]
+            || registers.result(),
+        );
     }
     let planned = Role::from_bits_retain(setting!(ThreadSettings, roles) as u16);
     if planned.intersects(Role::SWITCHES_STACK) && site.role.intersects(Role::SWITCHES_STACK) {
@@ -153,7 +172,15 @@ fn spe_switch(ctx: RawTracePointContext) -> u32 {
     let kernel = Kernel::default();
     let mut was_inside = false;
     if ctx.arg::<u32>(3) & TASK_DEAD == 0 {
-        was_inside = threads::switch_out(&kernel, previous);
+        // A thread that is preempted stays runnable, whatever state it was about to sleep in.
+        was_inside = threads::switch_out(
+            &kernel,
+            previous,
+            #[cfg(feature = "details")]
+            {
+                ctx.arg::<u8>(0) == 0 && ctx.arg::<u32>(3) != TASK_RUNNING
+            },
+        );
     } else {
         threads::on_thread_exit(&kernel, previous);
         filter::forget(previous);
@@ -170,6 +197,18 @@ fn spe_switch(ctx: RawTracePointContext) -> u32 {
     0
 }
 
+#[cfg(feature = "details")]
+#[raw_tracepoint(tracepoint = "sched_wakeup")]
+fn spe_wakeup(ctx: RawTracePointContext) -> u32 {
+    threads::wake(&Kernel::default(), TaskPointer(ctx.arg(0)));
+    // The budget takes it for a context switch, whose probe does a little more.
+    if let Some(switches) = SWITCHES.get_ptr_mut(0) {
+        // SAFETY: the value belongs to this CPU, and interrupts are off.
+        unsafe { (*switches).all += 1 };
+    }
+    0
+}
+
 /// Never attached. With the cookie of an entry or an exit as `arg(0)`, it begins or ends a call
 /// around all that the thread does meanwhile, in which calibration sees what an outer call would.
 #[raw_tracepoint]
@@ -181,11 +220,16 @@ fn spe_enclose(ctx: RawTracePointContext) -> u32 {
             site,
             frame_key,
             &Kernel::default(),
-            #[cfg(feature = "callers")]
-            || threads::Caller::UNKNOWN,
+            #[cfg(feature = "details")]
+            &entries::AtSystemCall,
         );
     } else {
-        exit(site, frame_key);
+        exit(
+            site,
+            frame_key,
+            #[cfg(feature = "details")]
+            || 0,
+        );
     }
     0
 }
@@ -228,7 +272,7 @@ fn enter(
     site: Site,
     frame_key: impl Fn() -> FrameKey,
     kernel: &Kernel,
-    #[cfg(feature = "callers")] caller: impl FnOnce() -> threads::Caller,
+    #[cfg(feature = "details")] entry: &impl threads::CallEntry,
 ) {
     if log::is_on(site) && filter::admits(site.slot) {
         log(Step::Enter, site, frame_key());
@@ -238,14 +282,25 @@ fn enter(
         current(),
         site,
         frame_key,
-        #[cfg(feature = "callers")]
-        caller,
+        #[cfg(feature = "details")]
+        entry,
     );
 }
 
 #[inline(always)]
-fn exit(site: Site, frame_key: impl Fn() -> FrameKey + Copy) {
-    let found = threads::exit(&Kernel::default(), current(), site, frame_key);
+fn exit(
+    site: Site,
+    frame_key: impl Fn() -> FrameKey + Copy,
+    #[cfg(feature = "details")] result: impl FnOnce() -> u64,
+) {
+    let found = threads::exit(
+        &Kernel::default(),
+        current(),
+        site,
+        frame_key,
+        #[cfg(feature = "details")]
+        result,
+    );
     if log::is_on(site) && filter::admits(site.slot) && (found || site.role.contains(Role::KERNEL))
     {
         log(if found { Step::Exit } else { Step::Unmatched }, site, frame_key());
@@ -326,5 +381,17 @@ impl Interrupted for interrupts::Host {
     #[inline(always)]
     fn take_out(&self, level: InterruptNesting, amounts: &Amounts) {
         threads::take_out(&Kernel::default(), task_at(level), amounts);
+    }
+
+    #[cfg(feature = "details")]
+    #[inline(always)]
+    fn wants_time(&self) -> bool {
+        setting!(ThreadSettings, keeps_calls) != 0
+    }
+
+    #[cfg(feature = "details")]
+    #[inline(always)]
+    fn add_time(&self, level: InterruptNesting, nanoseconds: u64) {
+        threads::interrupt(&Kernel::default(), task_at(level), nanoseconds);
     }
 }

@@ -27,6 +27,13 @@ mod index {
     /// Where the runtime's assembly has the goroutine as it jumps to `gogo<>`.
     pub const NEXT_GOROUTINE: usize = if IS_X86 { 12 } else { 6 };
     pub const ARM_LINK: usize = 30;
+    /// The registers of the first six arguments: in C, in Go, and of a system call.
+    #[cfg(feature = "details")]
+    pub const CONVENTIONS: [[usize; 6]; 3] = if IS_X86 {
+        [[14, 13, 12, 11, 9, 8], [10, 5, 11, 14, 13, 9], [14, 13, 12, 7, 9, 8]]
+    } else {
+        [[0, 1, 2, 3, 4, 5]; 3]
+    };
     /// `orig_ax` or `syscallno`, and `cs` or `pstate`.
     #[cfg(feature = "spans")]
     pub const SYSTEM_CALL: usize = if IS_X86 { 15 } else { 35 };
@@ -161,8 +168,34 @@ impl Registers {
         }
     }
 
+    #[cfg(feature = "details")]
+    #[inline(always)]
+    pub fn save_arguments(self, is_go: bool, into: &[core::cell::Cell<u64>]) {
+        let [c, go, _] = index::CONVENTIONS;
+        for ((c, go), argument) in c.into_iter().zip(go).zip(into) {
+            // Both are read, since the verifier takes only constant offsets into the context.
+            let (in_c, in_go) = (self.get(c), if IS_X86 { self.get(go) } else { 0 });
+            argument.set(if IS_X86 && is_go { in_go } else { in_c });
+        }
+    }
+
+    #[cfg(feature = "details")]
+    #[inline(always)]
+    pub fn save_system_call(self, into: &[core::cell::Cell<u64>]) {
+        for (index, argument) in index::CONVENTIONS[2].into_iter().zip(into) {
+            argument.set(self.get(index));
+        }
+    }
+
+    /// Go's first argument has the register in which all conventions return.
+    #[cfg(feature = "details")]
+    #[inline(always)]
+    pub fn result(self) -> u64 {
+        self.get(index::GO_ARGUMENT)
+    }
+
     /// The return address, for a probe at a kernel function's first instruction.
-    #[cfg(feature = "callers")]
+    #[cfg(feature = "details")]
     #[inline(always)]
     pub fn kernel_return_address(self) -> u64 {
         if IS_X86 {

@@ -13,7 +13,8 @@ use crate::{
     base::CpuSet,
     doctor::{Examination, check::Id, hardware::bound_to},
     event::Pmus,
-    perf::{SpeCpus, midr, trial},
+    event::midr,
+    perf::{SpeCpus, trial},
     probe::trial::workloads::{Chain, WalkFunction},
     sys::Topology,
 };

@@ -13,7 +13,7 @@ pub fn rows(report: &Report, block: &TargetStats) -> Vec<Row> {
     let mut rows = Vec::new();
     for (&key, parts) in memory.breakdowns.iter().filter(|_| !view.is_unknown()) {
         for (name, stats) in parts.ranked() {
-            let part = Some((key, name));
+            let part = Some((key.name().to_owned(), name));
             rows.extend(of_part(&view, &stats).map(|row| {
                 let bias = row.count.filter(|_| key == Dimension::Line);
                 let bias = bias.map_or(0.0, |count| memory.bias_of_line(count));
@@ -50,8 +50,8 @@ fn of_line(line: &Contended, status: Status) -> impl Iterator<Item = Row> {
         Row {
             count: Some(samples as f64),
             raw: Some(samples),
-            part: Some((Dimension::Cacheline, part.cacheline.clone())),
-            cacheline: Some(part),
+            part: Some((Dimension::Cacheline.name().to_owned(), part.cacheline.clone())),
+            detail: Some(super::row::RowDetail::Cacheline(part.into())),
             ..Row::unknown("contended-samples", Scope::Total, status)
         }
     })

@@ -69,7 +69,7 @@ fn event(selection: &Selection, block: &TargetStats, id: EventId, scope: Scope) 
     row.removed = count.removed().map(|removed| removed.times(scale));
     row.raw = Some(count.raw.count);
     let others = counts.iter().filter(|(_, other)| other.excess().is_empty());
-    row.ratio = ratio(event, count, others.map(|(id, other)| (&selection.events[id.0], other)));
+    row.ratio = ratio(event, count, &others.map(|(id, other)| (&selection.events[id.0], other)));
     Some(row.with(Bound {
         count: (value - if many_lost.is_empty() { 0.0 } else { stood_in }).max(0.0) * scale,
         per_call: count.per_call().map(|per_call| per_call * scale),

@@ -3,19 +3,25 @@
 
 mod breakdowns;
 pub mod cachelines;
-mod callers;
 mod counters;
 mod histogram;
 mod memory;
+mod metrics;
+mod parts;
 mod row;
+mod slow_calls;
 mod time;
+mod waits;
 
-pub use callers::CallersView;
 pub use counters::{events, interrupts, selected};
 pub use histogram::{HistogramView, histogram};
 pub use memory::{MemoryView, memory};
-pub use row::{Bound, Row};
+pub use metrics::{METRIC_PREFIX, metrics};
+pub use parts::PartsView;
+pub use row::{Bound, Row, RowDetail};
+pub use slow_calls::{CallView, SlowCallsView};
 pub use time::{TimePart, TimeView};
+pub use waits::{WAIT_NAMES, waits};
 
 use super::{Report, Scope, TargetStats};
 use crate::event::{Selected, Selection};
@@ -29,7 +35,10 @@ pub fn all(selection: &Selection, report: &Report, block: &TargetStats) -> Vec<R
         .chain(events(selection, block, Scope::Total))
         .chain(events(selection, block, Scope::Own))
         .chain(interrupts(selection, block).into_iter().flatten())
-        .chain(CallersView::of(selection, block).rows())
+        .chain(waits(selection, block))
+        .chain(metrics(selection, block))
+        .chain(PartsView::of(selection, block).rows())
+        .chain(SlowCallsView::of(selection, block).into_iter().flat_map(SlowCallsView::rows))
         .chain(histogram(selection, block))
         .chain(memory(block))
         .chain(breakdowns::rows(report, block))

@@ -2,10 +2,12 @@
 
 use std::ops::Range;
 
-use super::cachelines;
+use serde::Serialize;
+
+use super::cachelines::CachelineRow;
 use crate::{
     event::Unit,
-    model::{Bias, Dimension, Ratio, Scope, Status},
+    model::{Bias, CallFacts, Ratio, Scope, Status},
 };
 
 pub struct Row {
@@ -32,9 +34,19 @@ pub struct Row {
     /// The values that a histogram's bucket holds.
     pub bucket: Option<Range<f64>>,
     /// Under `--by`, the key and the name of the part of the target that the row is about.
-    pub part: Option<(Dimension, String)>,
-    pub cacheline: Option<cachelines::CachelineRow>,
+    pub part: Option<(String, String)>,
+    pub detail: Option<RowDetail>,
     pub status: Status,
+}
+
+/// More about a row's part than fits in its name.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum RowDetail {
+    Cacheline(Box<CachelineRow>),
+    /// Each of several keys, with its value.
+    Keys(indexmap::IndexMap<String, String>),
+    Call(Box<CallFacts>),
 }
 
 /// The figures as they were found, where they are known to be too low or too high.
@@ -100,7 +112,7 @@ impl Row {
             removed: None,
             bucket: None,
             part: None,
-            cacheline: None,
+            detail: None,
             status,
         }
     }

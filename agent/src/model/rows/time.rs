@@ -32,7 +32,7 @@ impl<'a> TimeView<'a> {
         let breakdown = memory.breakdowns.get(&key).filter(|_| !self.0.is_unknown());
         let part = |(name, stats): (String, MemoryStats)| TimePart {
             share: share(stats.all.operations, memory.total.all.operations),
-            row: Row { part: Some((key, name.clone())), ..self.row(&stats) },
+            row: Row { part: Some((key.name().to_owned(), name.clone())), ..self.row(&stats) },
             name,
         };
         breakdown.into_iter().flat_map(Breakdown::ranked).map(part).collect()

@@ -41,7 +41,7 @@ pub struct PageSubject {
     pub listings: Vec<Table>,
     /// Unlike the rest, it is drawn and escaped already.
     pub flame_graph: Option<maud::Markup>,
-    /// The tables of `--by caller` and `--by cacheline`, each under its title.
+    /// The tables of metrics, slow calls and `--by`, each under its title.
     pub tables: Vec<(&'static str, PageSection<Vec<Table>>)>,
 }
 

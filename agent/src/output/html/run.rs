@@ -15,7 +15,7 @@ use crate::{
         rows::{self, MemoryView},
     },
     output::{
-        OutputOptions, Period,
+        OutputOptions, Period, metrics,
         report::counted,
         table::{Cell, Column, Table},
         text,
@@ -109,7 +109,12 @@ impl RunPage {
             losses: listed.join(", "),
             has_losses: losses.iter().any(|&(count, _)| count > 0),
             warnings: totals.sampling.iter().filter_map(text::sampling_trouble).collect(),
-            notes: self.notes.iter().map(Note::to_string).collect(),
+            notes: self
+                .notes
+                .iter()
+                .map(Note::to_string)
+                .chain(metrics::bottleneck(layout, totals))
+                .collect(),
             targets: (!is_alone).then(|| overview(layout, &targets)),
             subjects: targets.iter().take(MOST_SUBJECTS).map(subject).collect(),
             facts: self.facts.clone(),
@@ -151,6 +156,7 @@ fn overview(layout: &OutputOptions, targets: &[TargetPage<'_>]) -> Table {
     let events = &layout.selection.events;
     let mut columns = vec![Column::text("Target"), Column::number("Calls"), Column::number("Lost")];
     columns.extend(events.iter().map(|event| Column::number(&event.label)));
+    columns.extend(layout.selection.metrics.iter().map(|it| Column::Number(metrics::title(it))));
     columns.extend(has_levels.then_some(Column::Bar));
     columns.push(Column::text("Status"));
     let row = |target: &TargetPage<'_>| {
@@ -161,6 +167,7 @@ fn overview(layout: &OutputOptions, targets: &[TargetPage<'_>]) -> Table {
         cells.extend(events.iter().map(|event| {
             counts.iter().find(|row| row.event == event.label).map_or(Cell::Nothing, per_call)
         }));
+        cells.extend(rows::metrics(&layout.selection, target.block).iter().map(metrics::value));
         cells.extend(
             has_levels.then(|| target.loads().map_or(Cell::Unknown, |it| Cell::Bar(it.by_level()))),
         );

@@ -11,11 +11,11 @@ use crate::{
     model::{
         self, Dimension, MemoryStats, Scope, Selected, TargetCpu, TargetStats,
         drill::{AccessLabel, Breakdown, Contention},
-        rows::{self, CallersView, HistogramView, MemoryView, Row, TimeView},
+        rows::{self, HistogramView, MemoryView, PartsView, Row, SlowCallsView, TimeView},
         share,
     },
     output::{
-        OutputOptions, cachelines, drill,
+        OutputOptions, cachelines, drill, metrics, slow_calls,
         table::{Cell, Column, Table},
     },
 };
@@ -43,7 +43,7 @@ pub struct TargetPage<'a> {
 impl TargetPage<'_> {
     pub fn name(&self) -> String {
         let (slot, cpu) = self.place;
-        let cpu = cpu.map_or_else(String::new, |cpu| format!(" on CPU {cpu}"));
+        let cpu = self.layout.on(cpu);
         format!("{}{cpu}", self.layout.targets[slot.index()])
     }
 
@@ -110,12 +110,35 @@ impl TargetPage<'_> {
             });
             subject.tables.push((title, table.map_err(|why| format!("None: {why}."))));
         }
-        let callers = CallersView::of(&self.layout.selection, self.block).table();
-        subject.tables.extend(callers.map(|table| ("Callers", Ok(vec![table]))));
+        subject.tables.extend(self.tables_of_probes());
         if let (Some(contention), Some(sampled)) = (contention, &self.block.memory) {
             subject.tables.push(("Contended cache lines", contended_lines(sampled, contention)));
         }
         PageSubject { memory: Some(memory), ..subject }
+    }
+
+    fn tables_of_probes(&self) -> Vec<(&'static str, PageSection<Vec<Table>>)> {
+        let (selection, block) = (&self.layout.selection, self.block);
+        let parts = PartsView::of(selection, block);
+        let slow = SlowCallsView::of(selection, block).and_then(|it| it.tables(MOST_ENTRIES));
+        let slow = slow.map(|[costs, facts]| {
+            let sentences = [
+                Some(costs.label.clone()),
+                Some(costs.remark.clone()),
+                slow_calls::wall_time(selection, block).map(|it| format!("all calls' {it}")),
+            ];
+            let remark = format!(
+                "Note: {}.",
+                sentences.into_iter().flatten().collect::<Vec<_>>().join("; ")
+            );
+            ("Slow calls", vec![Table { remark, ..costs }, facts])
+        });
+        let tables = [
+            metrics::table(selection, block).map(|it| ("Metrics", vec![it])),
+            slow,
+            parts.table().map(|it| (parts.title(), vec![it])),
+        ];
+        tables.into_iter().flatten().map(|(title, tables)| (title, Ok(tables))).collect()
     }
 
     fn doubts(&self, has_levels: bool) -> Vec<String> {

@@ -14,6 +14,10 @@ pub enum Metric {
     EventCalls,
     MeasuredCalls,
     CallEvents,
+    Formula,
+    KeyedCalls,
+    KeyedEvents,
+    KeyedEventCalls,
     Loads,
     LoadLatency,
     TimedLoads,
@@ -41,6 +45,26 @@ pub enum Metric {
     ProcessMemory,
     ProcessStart,
 }
+
+/// The labels of the keys of `--by`, of which a series has only those in use, and then an event's.
+pub static KEYED: [&str; KEY_LABELS + 2] = [
+    "pid",
+    "tid",
+    "comm",
+    "cgroup",
+    "container",
+    "pod",
+    "arg0",
+    "arg1",
+    "arg2",
+    "arg3",
+    "arg4",
+    "arg5",
+    "retval",
+    "event",
+    "unit",
+];
+pub const KEY_LABELS: usize = 13;
 
 pub struct MetricDescription {
     /// The name, without the `_total` that the encoder adds to a counter's.
@@ -73,6 +97,14 @@ impl Metric {
                 "The calls in which the event's counter was read."),
             Self::CallEvents => ("spe_agent_call_events", Histogram, &["event", "unit"],
                 "An event's count in each call."),
+            Self::Formula => ("spe_agent_metric", Gauge, &["metric", "unit"],
+                "A metric of -M over the last interval."),
+            Self::KeyedCalls => ("spe_agent_keyed_calls", Counter, &KEYED[..KEY_LABELS],
+                "Calls by the keys of --by."),
+            Self::KeyedEvents => ("spe_agent_keyed_events", Counter, &KEYED,
+                "An event's count within calls, by the keys of --by."),
+            Self::KeyedEventCalls => ("spe_agent_keyed_event_calls", Counter, &KEYED,
+                "The calls that spe_agent_keyed_events_total stands for."),
             Self::Loads => ("spe_agent_loads", Counter, &["scope", "level"],
                 "Loads by the memory level that served them, estimated from SPE."),
             Self::LoadLatency => ("spe_agent_load_latency_cycles", Counter, &["scope", "level"],

@@ -28,6 +28,7 @@ impl TargetFigures<'_> {
         self.events();
         self.interrupts();
         self.histogram();
+        self.metrics();
         let views =
             self.block.memory.iter().flat_map(|memory| MemoryView::both(self.block, memory));
         views.for_each(|view| self.memory(&view));
@@ -79,6 +80,25 @@ impl TargetFigures<'_> {
             let labels =
                 [LabelValue::of(&self.selection.events[id.0].label), LabelValue::of(unit.name())];
             self.sheet.add(Metric::InterruptEvents, &labels, events);
+        }
+    }
+
+    fn metrics(&mut self) {
+        self.sheet.forget(Metric::Formula);
+        for (metric, row) in
+            self.selection.metrics.iter().zip(rows::metrics(self.selection, self.block))
+        {
+            self.doubt(
+                &LabelValue::of(&row.event),
+                row.status - self.block.status() - Status::NO_CALLS,
+            );
+            if let Some(value) = row.count {
+                self.sheet.set(
+                    Metric::Formula,
+                    &[&metric.label, &metric.unit].map(|it| LabelValue::of(it)),
+                    value,
+                );
+            }
         }
     }
 

@@ -3,6 +3,7 @@
 mod catalog;
 mod figures;
 mod identity;
+mod keyed;
 mod page;
 mod sheet;
 #[cfg(test)]
@@ -41,6 +42,7 @@ pub struct Metrics {
 #[derive(Clone, Debug, Default)]
 struct Account {
     sheet: Sheet,
+    keyed: keyed::KeyedSeries,
     last_session: u64,
 }
 
@@ -120,7 +122,11 @@ impl Metrics {
         });
         let sums: Profile<SeriesKey, TargetStats> = identified.collect();
         let selection = self.selection.clone();
+        let mut room =
+            keyed::MOST_IN_ALL.saturating_sub(self.places.values().map(|it| it.keyed.len()).sum());
         for (place, block) in sums {
+            let Account { sheet, keyed, .. } = self.places.entry(place.clone()).or_default();
+            keyed.book(sheet, (&selection, &block), seconds, &mut room);
             TargetFigures {
                 sheet: self.sheet(place),
                 selection: &selection,

@@ -201,3 +201,39 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn keys_are_bounded_and_containers_are_named() {
+    use crate::model::{KeyValue, PartKey};
+    let (id, pod) = ("ab".repeat(32), "0f1e2d3c_4b5a_6978_8796_a5b4c3d2e1f0");
+    let mut metrics = counting(&["xdp_lb"]);
+    metrics.selection.keys = vec!["cgroup".to_owned(), "log2(arg2->pid)".to_owned()];
+    let mut target = TargetStats::default();
+    for number in 1..=130 {
+        let path =
+            format!("/kubepods.slice/kubepods-burstable-pod{pod}.slice/cri-containerd-{id}.scope");
+        let key = PartKey::Values([path, number.to_string()].map(KeyValue::Text).into());
+        target.parts.insert(key, crate::output::parts_tests::block(1, number));
+    }
+    let interval = |target, seconds| Report {
+        duration: Duration::from_secs(seconds),
+        blocks: Profile::from_iter([((Slot(0), None), target)]),
+        ..Report::default()
+    };
+    metrics.add(interval(target, 1));
+    let keyed = |metrics: &Metrics| {
+        samples(metrics)
+            .into_iter()
+            .filter(|it| it.0.starts_with("spe_agent_keyed_calls"))
+            .collect::<Vec<_>>()
+    };
+    let labels = format!(r#"container="{id}",pod="{}",arg2="130""#, pod.replace('_', "-"));
+    assert_eq!(
+        (keyed(&metrics).len(), sample(&metrics, "spe_agent_keyed_calls_total", &labels)),
+        (101, Some(1.0))
+    );
+    metrics.add(interval(TargetStats::default(), 1000));
+    assert!(
+        matches!(&keyed(&metrics)[..], [(series, 30.0)] if series.contains(r#"arg2="[other]""#))
+    );
+}

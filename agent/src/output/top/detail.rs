@@ -15,10 +15,11 @@ use crate::{
     model::{
         EventId, Label, MemoryStats, Scope, Selected,
         drill::Breakdown,
-        rows::{MemoryView, TimeView},
+        rows::{self, MemoryView, TimeView},
         share,
     },
     output::{
+        metrics,
         table::{Cell, Column, Table},
         text_style::percent,
     },
@@ -88,6 +89,19 @@ impl Model {
             rows.push(row(format!("{} {}", event.label, event.unit.name()).trim_end(), &|of| {
                 let figures = [of.rate(events, Selected::Event(id)), of.per_call(events, id)];
                 figures.map(|figure| figure.text(compact))
+            }));
+        }
+        for (index, metric) in events.metrics.iter().enumerate() {
+            rows.push(row(&metrics::title(metric), &|of| {
+                let value = rows::metrics(events, &of.block).swap_remove(index);
+                [
+                    String::new(),
+                    if value.count.is_some() {
+                        metrics::value(&value).text()
+                    } else {
+                        "?".to_owned()
+                    },
+                ]
             }));
         }
         let figures = ["/s", "/call", "/s", "/call"].map(Column::number);

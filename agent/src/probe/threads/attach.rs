@@ -35,7 +35,8 @@ impl ThreadBackend {
         let load = |name| explained("load", self.load(name, ProgramKind::Breakpoint), None);
         let (entry, exit) = (load("spe_kprobe")?, load("spe_kretprobe")?);
         // The kprobe that is set last runs first, and a kretprobe's hides the return address.
-        let on_return = self.by_caller.then(|| ProbeEvent::kretprobe(function)).transpose()?;
+        let on_return =
+            (self.settings.by_caller != 0).then(|| ProbeEvent::kretprobe(function)).transpose()?;
         probes.link(&entry, ProbeEvent::kprobe(function)?, site.cookie())?;
         let on_return = on_return.map_or_else(|| ProbeEvent::kretprobe(function), Ok)?;
         probes.is_limited = on_return.is_limited();

@@ -1,10 +1,13 @@
 //! The probes of the accounting by thread, which all targets of a run share.
 
 mod attach;
-mod callers;
 mod cookies;
+mod details;
 mod filter;
 mod in_flight;
+mod kept_calls;
+mod part_rows;
+mod plan;
 mod point_table;
 mod sites;
 mod spans;
@@ -15,18 +18,20 @@ use std::{
     ffi::CStr,
     ops::Range,
     os::fd::{AsFd, OwnedFd},
-    path::Path,
     sync::OnceLock,
 };
 
+use agent_common::Tuning;
 use agent_common::threads::{
-    Gate, MAX_COROUTINES, MAX_THREADS, RecordOwner, Role, Shape, Shaped, Sighting, Site, StackId,
-    Switches, ThreadSettings,
+    Gate, RecordOwner, Role, Shape, Sighting, Site, Switches, ThreadSettings,
 };
 use anyhow::Result;
-pub use callers::CallerRows;
+pub use details::{DetailMaps, DetailPlan};
 pub use filter::Gates;
+pub use kept_calls::{KeptCalls, RawCall};
 use nix::errno::Errno;
+pub use part_rows::PartRows;
+pub use plan::ThreadPlan;
 pub use sites::{Point, points};
 use spans::SpanProbes;
 use stacks::Stacks;
@@ -36,40 +41,16 @@ pub use uprobes::{UprobePlan, UprobeScope};
 use super::{Hook, attached::code_of, maps::Sizes, words::PerCpuWords};
 use crate::{
     base::{Address, Process, Slot},
-    sys::{
-        bpf::{self, Linked, Peek, ProbeLog, ProgramKind, Runs, Unlinked, explained},
-        proc,
-    },
-    targets::ThreadFilter,
+    sys::bpf::{self, Linked, ProbeLog, ProgramKind, Runs, Unlinked, explained},
 };
-
-const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
-
-pub struct ThreadPlan<'a> {
-    /// The kinds of hook that the targets may need. A hook's index here is that of its lanes.
-    pub hooks: &'a [Hook],
-    /// A bit for each counter that stands for wall time.
-    pub wall: u32,
-    /// A bit for each counter that counts the instructions of user code.
-    pub instructions: u32,
-    pub filter: &'a ThreadFilter,
-    pub debug: bool,
-    pub by_caller: bool,
-    pub uprobes: UprobePlan,
-}
-
-impl ThreadPlan<'_> {
-    pub fn has_spans(&self) -> bool {
-        self.hooks.iter().any(|hook| matches!(hook, Hook::Point(_) | Hook::SystemCall))
-    }
-}
 
 pub struct ThreadBackend {
     pub gates: Gates,
     pub log: Option<ProbeLog>,
-    /// The totals by caller, until their reader takes them from here.
-    pub caller_rows: Option<CallerRows>,
-    by_caller: bool,
+    /// The maps of single calls, until their reader takes them from here.
+    pub details: Option<DetailMaps>,
+    /// The tuning for the event by which slow calls are ranked.
+    ranking: Option<PerCpuWords>,
     object: Linked,
     settings: ThreadSettings,
     shape: Shape,
@@ -79,8 +60,8 @@ pub struct ThreadBackend {
     sightings: PerCpuWords,
     uprobes: Option<Uprobes>,
     spans: Option<SpanProbes>,
-    /// The program on the context switch, and its link while it is attached.
-    switch: (OwnedFd, Option<OwnedFd>),
+    /// The programs on the scheduler, each with its tracepoint, and their links while attached.
+    scheduler: (Vec<(OwnedFd, &'static CStr)>, Vec<OwnedFd>),
     /// Each program that follows a command's descendants, and its link.
     kin: Vec<(OwnedFd, OwnedFd)>,
     /// These three programs are loaded on first use, which is after the targets have their probes.
@@ -97,46 +78,16 @@ impl ThreadBackend {
         shape: Shape,
         sizes: &Sizes,
     ) -> Result<Self> {
-        let ThreadPlan { hooks, wall, instructions, filter, debug, by_caller, uprobes } = *plan;
-        let targets = sizes.slots - Sizes::CALIBRATOR_SLOTS;
-        let (namespace_device, namespace_inode) = proc::pid_namespace();
-        let settings = ThreadSettings {
-            features: sizes.features,
-            timed: shape.is_timed.into(),
-            wall,
-            instructions,
-            first_of_probes: shape.first_of_probes() as u32,
-            lanes: shape.lanes() as u32,
-            targets,
-            slots: sizes.slots,
-            stacks: StackId::count(if uprobes.roles.intersects(Role::SWITCHES_STACK) {
-                MAX_COROUTINES
-            } else {
-                MAX_THREADS
-            }),
-            roles: uprobes.roles.bits().into(),
-            log: if debug { targets } else { 0 },
-            // Lockdown hides the helper that reads memory, and securityfs may not be mounted.
-            peek: (Peek::at_memory().err() != Some(Errno::EINVAL)).into(),
-            // The helper needs the kernel's BTF, and the agent needs the host's PID namespace.
-            sights: (!uprobes.roles.is_empty()
-                && Path::new(KERNEL_BTF).exists()
-                && Process::ids_are_the_hosts())
-            .into(),
-            by_id: (filter.ids().count() > 0).into(),
-            by_descent: (filter.command || filter.is_tree).into(),
-            cgroups: filter.cgroups.len() as u32,
-            tree: filter.is_tree.into(),
-            namespace_device,
-            namespace_inode,
-            // The stack is at the top of the address space.
-            address_bits: (&raw const targets).addr().ilog2() + 1,
-            ..ThreadSettings::default()
-        };
-        let stacks = Stacks::create(&mut object, settings, shape, by_caller)?;
-        let caller_rows = by_caller
-            .then(|| CallerRows::create(&mut object, shape, sizes.possible.len()))
-            .transpose()?;
+        let ThreadPlan { hooks, filter, debug, details, uprobes, .. } = *plan;
+        let settings = plan.settings(shape, sizes);
+        let stacks = Stacks::create(&mut object, settings, shape)?;
+        let details = details
+            .map(|it| DetailMaps::create(&mut object, it, settings, (shape, &sizes.possible)));
+        let details = details.transpose()?;
+        let ranking = shape
+            .has_waits
+            .then(|| PerCpuWords::create(&mut object, "RANKING", 1, size_of::<Tuning>()));
+        let ranking = ranking.transpose()?;
         let switches = PerCpuWords::create(&mut object, "SWITCHES", 1, size_of::<Switches>())?;
         let sightings = PerCpuWords::create(&mut object, "SIGHTINGS", 1, size_of::<Sighting>())?;
         let gates = Gates::new(&mut object, filter, sizes.slots)?;
@@ -148,7 +99,10 @@ impl ThreadBackend {
         let load = |name| {
             explained("load", object.load(name, ProgramKind::Tracepoint, &settings, None), None)
         };
-        let switch = (load("spe_switch")?, None);
+        let mut on_scheduler = vec![(load("spe_switch")?, c"sched_switch")];
+        if shape.has_waits {
+            on_scheduler.push((load("spe_wakeup")?, c"sched_wakeup"));
+        }
         let mut kin = Vec::new();
         for (name, tracepoint, is_needed) in [
             ("spe_fork", c"sched_wakeup_new", filter.command || filter.is_tree),
@@ -165,8 +119,8 @@ impl ThreadBackend {
         let mut threads = Self {
             gates,
             log: None,
-            caller_rows,
-            by_caller,
+            details,
+            ranking,
             object,
             settings,
             shape,
@@ -176,7 +130,7 @@ impl ThreadBackend {
             sightings,
             uprobes: None,
             spans,
-            switch,
+            scheduler: (on_scheduler, Vec::new()),
             kin,
             encloser,
             releaser: OnceLock::new(),
@@ -194,6 +148,22 @@ impl ThreadBackend {
     /// Whether the probes may read the kernel's stacks.
     pub fn can_peek(&self) -> bool {
         self.settings.peek != 0
+    }
+
+    /// Whether `--filter` leaves calls out.
+    pub fn has_filter(&self) -> bool {
+        self.settings.tests != 0
+    }
+
+    /// Whether calls are counted only as they end, so that none is known to be in flight.
+    pub fn defers(&self) -> bool {
+        self.settings.defers != 0
+    }
+
+    /// `tunings` has one for each possible CPU.
+    pub fn tune_ranking(&self, tunings: impl Iterator<Item = Tuning>) -> Result<()> {
+        let Some(ranking) = &self.ranking else { return Ok(()) };
+        ranking.write(0, bytemuck::cast_slice(&tunings.collect::<Vec<_>>()))
     }
 
     pub fn has_uprobe_sets(&self) -> bool {
@@ -221,13 +191,14 @@ impl ThreadBackend {
     }
 
     pub fn follow_switches(&mut self) -> Result<()> {
-        self.switch.1 = Some(follow(&self.switch.0, c"sched_switch")?);
+        let links = self.scheduler.0.iter().map(|(program, point)| follow(program, point));
+        self.scheduler.1 = links.collect::<Result<_>>()?;
         Ok(())
     }
 
     /// Detaches from `sched_switch` and forgets the calls in flight, so no target may have probes.
     pub fn ignore_switches(&mut self) -> Result<()> {
-        self.switch.1 = None;
+        self.scheduler.1.clear();
         self.on_thread_exit(self.stacks.running().into_iter().chain(self.stacks.parked()?))
     }
 
@@ -313,7 +284,11 @@ impl ThreadBackend {
 
     /// Where the code of the shared programs is.
     pub fn code(&self) -> Result<Vec<Range<Address>>> {
-        let task_probes = self.kin.iter().map(|(program, _)| program).chain([&self.switch.0]);
+        let task_probes = self
+            .kin
+            .iter()
+            .map(|(program, _)| program)
+            .chain(self.scheduler.0.iter().map(|(program, _)| program));
         let of_spans = self.spans.as_ref().map(SpanProbes::programs).unwrap_or_default();
         let shared = task_probes.chain(of_spans.iter().map(|program| &**program));
         code_of(self.uprobes.iter().map(Uprobes::program).chain(shared))

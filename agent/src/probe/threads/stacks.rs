@@ -40,12 +40,11 @@ impl Stacks {
         object: &mut Unlinked,
         ThreadSettings { slots, stacks, .. }: ThreadSettings,
         shape: Shape,
-        by_caller: bool,
     ) -> Result<Self> {
-        let frame_size = if by_caller { ThreadFrame::size_with_caller } else { ThreadFrame::size };
         object.create_sized("INNERMOST", stacks, slots as usize * size_of::<FrameIndex>())?;
         let holders = object.create_sized("HOLDERS", stacks, size_of::<StackId>())?;
-        let frames = object.create_sized("CALLS", FrameIndex::count(stacks), frame_size(shape))?;
+        let frames =
+            object.create_sized("CALLS", FrameIndex::count(stacks), ThreadFrame::size(shape))?;
         let thread_bytes = ThreadRecord::size(shape);
         let threads = object.create_sized("THREADS", stacks, thread_bytes)?;
         Ok(Self {

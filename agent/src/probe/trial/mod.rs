@@ -174,7 +174,7 @@ fn thread_probe_set(
         instructions: 0,
         filter,
         debug: false,
-        by_caller: false,
+        details: None,
         uprobes,
     };
     Ok(ProbeSet::by_thread(counters, &sizes, &plan)?.0)

@@ -48,7 +48,7 @@ fn cores(record_config: &RecordConfig) -> Vec<SampledCpu> {
         let (pmu, min_interval) = (event.pmu.kind, perf::usable_period(1, &event.pmu));
         event.cpus.iter().map(move |cpu| SampledCpu {
             cpu,
-            model: perf::midr(cpu),
+            model: crate::event::midr(cpu),
             pmu,
             min_interval,
         })

@@ -96,7 +96,7 @@ impl Setup {
         };
         let targets = AttachedTargets(Slot::each(self.targets).map(attach).collect());
 
-        let view = CpuView { cpus: counted, whole_host: self.only.is_none(), per_cpu: false };
+        let view = CpuView { cpus: counted, whole_host: self.only.is_none(), apart: None };
         let method = Method { scale: true, raw: false };
         let mut counting =
             Box::new(Counting::new(backend, Selection::default(), view, method, cores));

@@ -13,6 +13,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use super::{
     debug_file,
     dwarf_file::DwarfFile,
+    dwarf_types::DwarfTypes,
     dynamic::Dynamic,
     file::{self, ElfFile},
     frame_rules::FrameRules,
@@ -247,6 +248,10 @@ impl Binary {
                 bail!("{ending} is ambiguous; add folders to tell {}", paths.join(" from "))
             }
         }
+    }
+
+    pub fn types(&self) -> Option<DwarfTypes> {
+        self.files().find_map(DwarfTypes::read)
     }
 
     fn files(&self) -> impl Iterator<Item = &ElfFile> {

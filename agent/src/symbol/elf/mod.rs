@@ -6,6 +6,7 @@ mod binary;
 pub(super) mod debug_file;
 pub(super) mod debuginfod;
 pub(super) mod dwarf_file;
+mod dwarf_types;
 mod dynamic;
 pub(super) mod file;
 mod frame_rules;
@@ -29,6 +30,7 @@ mod usdt;
 use std::ops::Range;
 
 pub use binary::Binary;
+pub use dwarf_types::DwarfTypes;
 pub use dynamic::Dynamic;
 pub use frame_rules::{FrameRule, FrameRules, StackCopy};
 pub use paths::{confined_to, of_descriptor, resolve_in_root, without_deleted_mark};

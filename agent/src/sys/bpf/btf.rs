@@ -13,13 +13,15 @@ use std::{
 
 use hashbrown::HashMap;
 use libbpf_rs::libbpf_sys::{
-    self, BTF_KIND_CONST, BTF_KIND_FUNC, BTF_KIND_FUNC_PROTO, BTF_KIND_FWD, BTF_KIND_PTR,
-    BTF_KIND_RESTRICT, BTF_KIND_STRUCT, BTF_KIND_TYPE_TAG, BTF_KIND_TYPEDEF, BTF_KIND_VOLATILE,
-    bpf_btf_info, btf_param, btf_type,
+    self, BTF_INT_SIGNED, BTF_KIND_ARRAY, BTF_KIND_CONST, BTF_KIND_ENUM, BTF_KIND_ENUM64,
+    BTF_KIND_FLOAT, BTF_KIND_FUNC, BTF_KIND_FUNC_PROTO, BTF_KIND_FWD, BTF_KIND_INT, BTF_KIND_PTR,
+    BTF_KIND_RESTRICT, BTF_KIND_STRUCT, BTF_KIND_TYPE_TAG, BTF_KIND_TYPEDEF, BTF_KIND_UNION,
+    BTF_KIND_VOLATILE, bpf_btf_info, btf_member, btf_param, btf_type,
 };
 use nix::errno::Errno;
 
 use super::calls::{checked, ids_after, owned};
+use crate::base::types::{IntegerType, Prototype, TypeId, TypeKind, TypeMember, TypeSource};
 
 /// The kernel's `MODULE_NAME_LEN`, rounded up.
 const NAME_SIZE: usize = 64;
@@ -96,6 +98,25 @@ impl KernelBtf {
             .unwrap_or_default()
     }
 
+    /// Gives `work` a function's prototype, and the types that it refers to.
+    pub fn with_prototype<T>(
+        &self,
+        module: Option<&str>,
+        name: &str,
+        work: impl FnOnce(&dyn TypeSource, Prototype) -> T,
+    ) -> Option<T> {
+        let work = |types: &Types| Some(work(types, types.prototype(name)?));
+        match module {
+            Some(module) => self.with_module(module, |it| work(&it.types))?,
+            None => work(&self.vmlinux),
+        }
+    }
+
+    /// The kernel's own types, and the struct of this name among them.
+    pub fn structure(&self, name: &str) -> Option<(&dyn TypeSource, TypeId)> {
+        Some((&self.vmlinux, TypeId(self.vmlinux.find(name, BTF_KIND_STRUCT)?.into())))
+    }
+
     fn with_module<T>(&self, name: &str, work: impl FnOnce(&ModuleBtf) -> T) -> Option<T> {
         let mut modules = self.modules.borrow_mut();
         let module = modules.entry_ref(name).or_insert_with(|| {
@@ -116,6 +137,11 @@ struct BtfType<'a> {
     refers_to: u32,
     /// Empty unless the type is a function prototype.
     parameters: &'a [btf_param],
+    /// Empty unless it is a struct or a union.
+    members: &'a [btf_member],
+    /// BTF's `kind_flag`, and the word that follows an integer's type.
+    flag: bool,
+    encoding: u32,
 }
 
 impl Types {
@@ -130,7 +156,21 @@ impl Types {
     }
 
     fn function(&self, name: &str) -> Option<u32> {
-        let (name, kind) = (CString::new(name).ok()?, BTF_KIND_FUNC);
+        self.find(name, BTF_KIND_FUNC)
+    }
+
+    fn prototype(&self, name: &str) -> Option<Prototype> {
+        let prototype = self.get(self.get(self.function(name)?)?.refers_to)?;
+        let types = prototype.parameters.iter().map(|it| unless_void(it.type_));
+        Some(Prototype {
+            is_variadic: types.clone().any(|it| it.is_none()),
+            parameters: types.flatten().collect(),
+            result: unless_void(prototype.refers_to),
+        })
+    }
+
+    fn find(&self, name: &str, kind: u32) -> Option<u32> {
+        let name = CString::new(name).ok()?;
         // SAFETY: the types are alive, and the name is a C string.
         let id =
             unsafe { libbpf_sys::btf__find_by_name_kind(self.0.as_ptr(), name.as_ptr(), kind) };
@@ -156,7 +196,7 @@ impl Types {
         let types = (first_id..self.count()).filter_map(|id| self.get(id));
         let found = types.filter(|it| it.kind == BTF_KIND_FUNC).filter_map(|function| {
             let value = self.get(function.refers_to)?.parameters.iter().find_map(&mut value_of)?;
-            Some((self.name(&function)?.to_owned(), value))
+            Some((self.name(function.name_offset)?.to_owned(), value))
         });
         found.collect()
     }
@@ -165,7 +205,7 @@ impl Types {
     fn structure_behind(&self, id: u32) -> Option<&str> {
         let found = self.get(id)?;
         match found.kind {
-            BTF_KIND_STRUCT | BTF_KIND_FWD => self.name(&found),
+            BTF_KIND_STRUCT | BTF_KIND_FWD => self.name(found.name_offset),
             BTF_KIND_PTR | BTF_KIND_CONST | BTF_KIND_VOLATILE | BTF_KIND_RESTRICT
             | BTF_KIND_TYPEDEF | BTF_KIND_TYPE_TAG => self.structure_behind(found.refers_to),
             _ => None,
@@ -174,21 +214,33 @@ impl Types {
 
     fn get(&self, id: u32) -> Option<BtfType<'_>> {
         // SAFETY: libbpf gives null or a type that lives as long as `self`. It has checked that a
-        // prototype is followed by as many parameters as it says. The union holds only numbers.
+        // prototype is followed by as many parameters as it says, and so on. The union holds only numbers.
         unsafe {
             let raw = libbpf_sys::btf__type_by_id(self.0.as_ptr(), id);
             let &btf_type { name_off, info, __bindgen_anon_1: size_or_type } = raw.as_ref()?;
             let kind = info >> 24 & 0x1f;
-            let count = if kind == BTF_KIND_FUNC_PROTO { info as u16 } else { 0 };
-            let parameters = slice::from_raw_parts(raw.add(1).cast(), count.into());
-            Some(BtfType { kind, name_offset: name_off, refers_to: size_or_type.type_, parameters })
+            let count =
+                |kinds: &[u32]| if kinds.contains(&kind) { info as u16 as usize } else { 0 };
+            let rest = raw.add(1);
+            Some(BtfType {
+                kind,
+                name_offset: name_off,
+                refers_to: size_or_type.type_,
+                parameters: slice::from_raw_parts(rest.cast(), count(&[BTF_KIND_FUNC_PROTO])),
+                members: slice::from_raw_parts(
+                    rest.cast(),
+                    count(&[BTF_KIND_STRUCT, BTF_KIND_UNION]),
+                ),
+                flag: info >> 31 != 0,
+                encoding: if kind == BTF_KIND_INT { *rest.cast() } else { 0 },
+            })
         }
     }
 
-    fn name(&self, of: &BtfType<'_>) -> Option<&str> {
+    fn name(&self, offset: u32) -> Option<&str> {
         // SAFETY: libbpf gives null or a C string that lives as long as `self`.
         unsafe {
-            let name = libbpf_sys::btf__name_by_offset(self.0.as_ptr(), of.name_offset);
+            let name = libbpf_sys::btf__name_by_offset(self.0.as_ptr(), offset);
             (!name.is_null()).then(|| CStr::from_ptr(name))?.to_str().ok()
         }
     }
@@ -196,6 +248,44 @@ impl Types {
     fn count(&self) -> u32 {
         // SAFETY: the types are alive.
         unsafe { libbpf_sys::btf__type_cnt(self.0.as_ptr()) }
+    }
+}
+
+fn unless_void(id: u32) -> Option<TypeId> {
+    (id != 0).then_some(TypeId(id.into()))
+}
+
+impl TypeSource for Types {
+    fn kind(&self, id: TypeId) -> TypeKind {
+        let Some(found) = self.get(id.0 as u32) else { return TypeKind::Other };
+        // For a type that refers to none, the same field has the size.
+        let integer =
+            |is_signed| TypeKind::Integer(IntegerType { bits: 8 * found.refers_to, is_signed });
+        match found.kind {
+            BTF_KIND_INT => integer(found.encoding >> 24 & BTF_INT_SIGNED != 0),
+            BTF_KIND_ENUM | BTF_KIND_ENUM64 => integer(found.flag),
+            BTF_KIND_PTR => TypeKind::Pointer(unless_void(found.refers_to)),
+            BTF_KIND_STRUCT | BTF_KIND_UNION => TypeKind::Composite(id),
+            BTF_KIND_ARRAY => TypeKind::Array,
+            BTF_KIND_FLOAT => TypeKind::Float,
+            BTF_KIND_CONST | BTF_KIND_VOLATILE | BTF_KIND_RESTRICT | BTF_KIND_TYPEDEF
+            | BTF_KIND_TYPE_TAG => self.kind(TypeId(found.refers_to.into())),
+            _ => TypeKind::Other,
+        }
+    }
+
+    fn members(&self, composite: TypeId) -> Vec<TypeMember> {
+        let Some(found) = self.get(composite.0 as u32) else { return Vec::new() };
+        let member = |it: &btf_member| {
+            let bits = if found.flag { it.offset >> 24 } else { 0 };
+            TypeMember {
+                name: self.name(it.name_off).filter(|name| !name.is_empty()).map(str::to_owned),
+                bit_offset: (it.offset - (bits << 24)).into(),
+                bits: (bits != 0).then_some(bits),
+                of: TypeId(it.type_.into()),
+            }
+        };
+        found.members.iter().map(member).collect()
     }
 }
 
@@ -221,7 +311,7 @@ pub(super) fn type_names(object: &OwnedFd, ids: &[u32]) -> Result<Vec<String>, E
     // SAFETY: libbpf copies as many bytes as there are.
     let types = unsafe { libbpf_sys::btf__new(bytes.as_ptr().cast(), bytes.len() as u32) };
     let types = NonNull::new(types).map(Types).ok_or_else(Errno::last)?;
-    let name = |&id| Some(types.name(&types.get(id)?)?.to_owned());
+    let name = |&id| Some(types.name(types.get(id)?.name_offset)?.to_owned());
     ids.iter().map(name).collect::<Option<_>>().ok_or(Errno::EINVAL)
 }
 

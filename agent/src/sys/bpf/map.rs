@@ -18,7 +18,8 @@ use nix::errno::Errno;
 
 use super::calls::{checked, ids_after, owned};
 
-/// A map of any type. A key or value of the wrong size gives `EINVAL`.
+/// A map of any type. A value of the wrong size gives `EINVAL`, and so does a key that is too short.
+/// Of a longer key, only the beginning counts.
 pub struct Map {
     fd: OwnedFd,
     info: sys::bpf_map_info,
@@ -29,6 +30,15 @@ pub struct Map {
 impl Map {
     /// Creates a map outside any BPF object. Its keys are `u32` indices.
     pub fn create(kind: MapType, name: &CStr, value_bytes: u32, entries: u32) -> io::Result<Self> {
+        Self::with_keys(kind, name, [size_of::<u32>() as u32, value_bytes], entries)
+    }
+
+    pub(super) fn with_keys(
+        kind: MapType,
+        name: &CStr,
+        [key_bytes, value_bytes]: [u32; 2],
+        entries: u32,
+    ) -> io::Result<Self> {
         let options = sys::bpf_map_create_opts {
             sz: size_of::<sys::bpf_map_create_opts>() as _,
             // A plain array is read through `mmap`.
@@ -37,10 +47,9 @@ impl Map {
         };
         // SAFETY: the name is a string, and the options state their size.
         let fd = owned(unsafe {
-            let (name, key_bytes) = (name.as_ptr(), size_of::<u32>() as u32);
             sys::bpf_map_create(
                 kind as _,
-                name,
+                name.as_ptr(),
                 key_bytes,
                 value_bytes,
                 entries,
@@ -131,9 +140,9 @@ impl Map {
 
     /// All keys of a hash map, read with one system call.
     pub fn keys<K: Pod>(&self) -> Result<Vec<K>, Errno> {
-        has_size(size_of::<K>(), self.info.key_size as usize)?;
-        let mut count = self.max_entries();
-        let mut keys = vec![K::zeroed(); count as usize];
+        self.key(&K::zeroed())?;
+        let (mut count, key_bytes) = (self.max_entries(), self.info.key_size as usize);
+        let mut keys = vec![0u8; count as usize * key_bytes];
         let mut values = vec![0u8; count as usize * self.bytes_per_key];
         // The kernel says where it has stopped: with a bucket's number, or else with a key.
         let mut end = vec![0u8; size_of::<K>().max(size_of::<u32>())];
@@ -149,7 +158,7 @@ impl Map {
                 ptr::null(),
             )
         });
-        keys.truncate(count as usize);
+        let keys = keys.chunks(key_bytes).take(count as usize).map(padded).collect();
         match result {
             // `ENOENT` says that the end of the map was reached.
             Ok(_) | Err(Errno::ENOENT) => Ok(keys),
@@ -176,8 +185,7 @@ impl Map {
     }
 
     fn key(&self, key: &impl Pod) -> Result<*const c_void, Errno> {
-        has_size(size_of_val(key), self.info.key_size as usize)?;
-        Ok(bytes_of(key).as_ptr().cast())
+        Ok(bytes_of(key).get(..self.info.key_size as usize).ok_or(Errno::EINVAL)?.as_ptr().cast())
     }
 
     fn raw(&self) -> c_int {
@@ -189,6 +197,13 @@ impl AsFd for Map {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.fd.as_fd()
     }
+}
+
+/// A value from its first bytes. The rest are zero.
+pub fn padded<T: Pod>(bytes: &[u8]) -> T {
+    let mut value = T::zeroed();
+    bytemuck::bytes_of_mut(&mut value)[..bytes.len()].copy_from_slice(bytes);
+    value
 }
 
 fn has_size(given: usize, wanted: usize) -> Result<(), Errno> {

@@ -30,7 +30,7 @@ pub use info::{
 pub use libbpf_rs::{MapType, ProgramType, libbpf_sys::bpf_prog_info};
 use libbpf_rs::{PrintCallback, PrintLevel};
 pub use link::{LinkId, LinkLookup, LinkTarget, missed_hits};
-pub use map::{Array, Map, RingBuffer, possible_cpus};
+pub use map::{Array, Map, RingBuffer, padded, possible_cpus};
 pub use object::{GlobalsLayout, Linked, Unlinked};
 pub use peek::Peek;
 pub use probe_log::ProbeLog;

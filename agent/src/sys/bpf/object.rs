@@ -5,6 +5,7 @@
 
 use std::{
     collections::HashSet,
+    ffi::CString,
     os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
 };
 
@@ -18,7 +19,9 @@ use libbpf_rs::libbpf_sys::{
 };
 use nix::errno::Errno;
 
-use super::{Array, BpfFunction, Map, ProgramInfo, ProgramKind, RingBuffer, btf, calls, explained};
+use super::{
+    Array, BpfFunction, Map, MapType, ProgramInfo, ProgramKind, RingBuffer, btf, calls, explained,
+};
 
 /// An object whose maps are being made.
 pub struct Unlinked {
@@ -55,6 +58,22 @@ impl Unlinked {
             map.set_max_entries(entries);
             map.set_value_size(value_bytes as u32);
         })?)
+    }
+
+    /// Creates a hash map whose keys and values are both shorter than the object declares.
+    pub fn create_keyed(
+        &mut self,
+        name: &str,
+        entries: u32,
+        [key, value]: [usize; 2],
+    ) -> Result<Map> {
+        let map = Map::with_keys(
+            MapType::Hash,
+            &CString::new(name)?,
+            [key as u32, value as u32],
+            entries,
+        )?;
+        self.provide(name, map.as_fd().try_clone_to_owned()?).map(|()| map)
     }
 
     pub fn array<V: Pod>(&mut self, name: &str, entries: u32) -> Result<Array<V>> {

@@ -71,6 +71,11 @@ impl Span {
             && points.all(|(point, _)| matches!(point, KernelPoint::SystemCall { .. }))
     }
 
+    /// Whether it runs from a system call's entry to its exit, and so has arguments and a result.
+    pub fn is_one_system_call(&self) -> bool {
+        matches!(self.kernel.first(), Some(&(KernelPoint::SystemCall { call, .. }, _)) if self.is_same(&Self::of_system_call(call)))
+    }
+
     pub fn is_same(&self, other: &Self) -> bool {
         let first_call = |span: &Self| match span.kernel.first()?.0 {
             KernelPoint::SystemCall { call, .. } => Some(call),
