@@ -1,19 +1,27 @@
 //! The registers at a kprobe or uprobe.
 
+use core::cell::Cell;
+
 use agent_common::threads::{
     Epilogue, FrameKey, GO_STACK_TOP, RecordOwner, Role, Sighting, Site, StackSwitch,
     ThreadSettings, go_position,
 };
 use aya_ebpf::{
     EbpfContext as _,
+    btf_maps::PerCpuArray,
     helpers::{
         bpf_get_current_pid_tgid, bpf_probe_read_user,
         generated::{bpf_get_current_task_btf, bpf_task_pt_regs},
     },
+    macros::btf_map,
     programs::ProbeContext,
 };
 
 use crate::prelude::IS_X86;
+
+/// The goroutine that a probe has last seen on this CPU, and the top of its stack.
+#[btf_map]
+static LAST_GO_STACK: PerCpuArray<[Cell<u64>; 2], 1> = PerCpuArray::new();
 
 /// Indices into `struct pt_regs`.
 mod index {
@@ -112,14 +120,15 @@ impl Registers {
 
     #[inline(always)]
     pub fn user_mark(self, Site { role, epilogue, skipped, .. }: Site) -> FrameKey {
-        if epilogue != Epilogue::NONE {
+        // x86 lacks the registers that `after` reads, so the verifier must never see that code.
+        if !IS_X86 && epilogue != Epilogue::NONE {
             return self.after(epilogue, skipped.into());
         }
         let returned = role.intersects(Role::RETURNED | Role::RETURN_SITE);
         let (mut stack, pc, link) = (self.stack(returned), self.pc(), self.return_address());
         if role.contains(Role::GO) {
             let goroutine = self.get(index::GOROUTINE);
-            let depth = read_word(goroutine.wrapping_add(GO_STACK_TOP)).wrapping_sub(stack);
+            let depth = go_stack_top(goroutine).wrapping_sub(stack);
             stack = go_position(goroutine, depth);
         }
         FrameKey::user(stack, if returned { pc } else { link })
@@ -170,7 +179,7 @@ impl Registers {
 
     #[cfg(feature = "details")]
     #[inline(always)]
-    pub fn save_arguments(self, is_go: bool, into: &[core::cell::Cell<u64>]) {
+    pub fn save_arguments(self, is_go: bool, into: &[Cell<u64>]) {
         let [c, go, _] = index::CONVENTIONS;
         for ((c, go), argument) in c.into_iter().zip(go).zip(into) {
             // Both are read, since the verifier takes only constant offsets into the context.
@@ -181,7 +190,7 @@ impl Registers {
 
     #[cfg(feature = "details")]
     #[inline(always)]
-    pub fn save_system_call(self, into: &[core::cell::Cell<u64>]) {
+    pub fn save_system_call(self, into: &[Cell<u64>]) {
         for (index, argument) in index::CONVENTIONS[2].into_iter().zip(into) {
             argument.set(self.get(index));
         }
@@ -222,4 +231,18 @@ impl Registers {
 fn read_word(address: u64) -> u64 {
     // SAFETY: the helper checks the address.
     unsafe { bpf_probe_read_user(address as *const u64) }.unwrap_or(0)
+}
+
+/// A probe cannot wait for a page that the kernel is moving, for example into a huge page. A wrong
+/// top would lose all of the goroutine's calls, so the last one stands in for that moment.
+#[inline(always)]
+fn go_stack_top(goroutine: u64) -> u64 {
+    let top = read_word(goroutine.wrapping_add(GO_STACK_TOP));
+    let Some([last_goroutine, last_top]) = LAST_GO_STACK.get(0) else { return top };
+    if top == 0 && last_goroutine.get() == goroutine {
+        return last_top.get();
+    }
+    last_goroutine.set(goroutine);
+    last_top.set(top);
+    top
 }
