@@ -69,7 +69,7 @@ impl<'a> Fields<'a> {
         self.array().map(u64::from_le_bytes)
     }
 
-    pub fn all_words(mut self) -> impl Iterator<Item = u64> + use<'a> {
+    pub fn all_words(mut self) -> impl Iterator<Item = u64> + Clone + use<'a> {
         std::iter::from_fn(move || self.u64())
     }
 

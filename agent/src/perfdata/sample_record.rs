@@ -207,7 +207,7 @@ impl<'a> SampleRecord<'a> {
 
     /// An address in each call that led to the sample, innermost first. A return address would
     /// not do: after a call that never returns, it is in the next function.
-    pub fn calls(&self) -> impl Iterator<Item = Address> {
+    pub fn calls(&self) -> impl Iterator<Item = Address> + Clone {
         // A context marker starts each mode's frames, whose first is a PC and no return address.
         let frames =
             Fields(self.chain, self.order).all_words().scan(false, |after_marker, word| {
@@ -226,12 +226,12 @@ impl<'a> SampleRecord<'a> {
     }
 
     /// An address in each of the kernel's functions on the stack, innermost first.
-    pub fn kernel_frames(&self) -> impl Iterator<Item = Address> {
+    pub fn kernel_frames(&self) -> impl Iterator<Item = Address> + Clone {
         self.pc.into_iter().chain(self.calls()).take_while(|address| address.is_kernel())
     }
 
     /// The return addresses, innermost first.
-    pub fn callers(&self) -> impl Iterator<Item = Address> {
+    pub fn callers(&self) -> impl Iterator<Item = Address> + Clone {
         let frames =
             Fields(self.chain, self.order).all_words().filter(|&word| word < abi::PERF_CONTEXT_MAX);
         let mut frames = frames.map(Address).peekable();

@@ -79,7 +79,9 @@ fn queue(
     record: &SampleRecord<'_>,
 ) {
     let mut sample = Sample::of_overflow(record, EventIndex(0), Time(0)).in_ticks();
-    let is_hook = is_in_hook(record, symbols, |at| targets.iter().any(|code| code.contains(&at)));
+    let is_hook = is_in_hook(record.kernel_frames(), symbols, |at| {
+        targets.iter().any(|code| code.contains(&at))
+    });
     // The probes know a thread by the host's id, and a sample has that of the agent's namespace.
     sample.thread = sample.thread.filter(|_| *HAS_HOSTS_IDS);
     sample.pc = if is_hook { Some(HOOK) } else { sample.pc };

@@ -148,7 +148,9 @@ impl StackSurvey {
                 .entry(thread)
                 .or_insert_with(|| (is_other && filter.takes(process, thread)).then_some(process));
             if passes.is_some()
-                && !is_in_hook(&sample, kernel, |at| kernel.function_at(at).is_none())
+                && !is_in_hook(sample.kernel_frames(), kernel, |at| {
+                    kernel.function_at(at).is_none()
+                })
             {
                 let frames = unwinder.frames(&sample, kernel);
                 threads
