@@ -116,3 +116,12 @@ fn functions_are_listed_by_pattern_and_demangled() {
     assert!(!listing.contains("main") && !listing.contains(".cold"), "{listing}");
     assert_eq!(list("many:many_*").lines().filter(|line| line.contains("many_")).count(), 256);
 }
+
+#[test]
+fn a_data_file_in_the_working_directory_does_not_hide_a_program() {
+    let (_, text) = succeed(
+        "mkdir -p /tmp/logs && cd /tmp/logs && echo log > slow && \
+         spe-agent stat -u slow:lookup -- slow keys",
+    );
+    assert_contains(&text, " 29 calls ");
+}

@@ -152,11 +152,18 @@ impl ProcessRoot<'_> {
             ensure_one(name, &files.iter().map(|file| file.path.clone()).collect())?;
             return files.iter().map(|file| space.open(file)).collect();
         }
-        let programs = path::absolute(".").into_iter().chain(libraries::directories_in("PATH"));
-        for path in programs.map(|directory| directory.join(name)) {
-            if !self.root.join(resolve_in_root(&self.root, &path)).is_dir()
-                && let Some(binaries) = self.open(&path)?
-            {
+        let open_in = |directory: PathBuf| {
+            let path = directory.join(name);
+            let is_directory = self.root.join(resolve_in_root(&self.root, &path)).is_dir();
+            if is_directory { Ok(None) } else { self.open(&path) }
+        };
+        // A log or a script in the working directory is meant only if nothing else has the name.
+        let unfit = match path::absolute(".").map_or(Ok(None), open_in) {
+            Ok(Some(binaries)) => return Ok(binaries),
+            other => other.err(),
+        };
+        for directory in libraries::directories_in("PATH") {
+            if let Some(binaries) = open_in(directory)? {
                 return Ok(binaries);
             }
         }
@@ -181,7 +188,7 @@ impl ProcessRoot<'_> {
                 return Ok(binaries);
             }
         }
-        Ok(Vec::new())
+        unfit.map_or(Ok(Vec::new()), Err)
     }
 
     /// Opens `path`, preferring what the process has mapped under it. `None` if it does not exist.
