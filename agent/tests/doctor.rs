@@ -36,7 +36,7 @@ fn a_user_gets_a_remedy_for_each_failure_and_the_manual_has_each_check() {
     let (text_status, text) = doctor(&[]);
     assert_eq!(text_status, status);
     let (checks, manual) =
-        (report["checks"].as_array().unwrap(), include_str!("../../docs/doctor.md"));
+        (report["checks"].as_array().unwrap(), include_str!("../../docs/reference/doctor.md"));
     let status_of = |id: &Value| &checks.iter().find(|check| check["id"] == *id).unwrap()["status"];
     assert_eq!(status_of(&"capabilities".into()), "failed");
     for check in checks {

@@ -47,7 +47,7 @@ fn a_short_function_reads_its_length_around_20_probed_calls() {
     // In user mode a probe leaves one instruction at most, so its cost is known exactly.
     let (in_user_mode, with_kernel) =
         (("instructions:u", 5.0), ("instructions", 21.0 * ERROR_PER_PAIR));
-    // With -p, the second misses this bound: docs/accuracy.md has the figure.
+    // With -p, the second misses this bound: docs/method/counting.md has the figure.
     let with_p = format!("-p {}", timed.pid());
     for (filter, bounds) in [("-a", &[in_user_mode, with_kernel][..]), (&with_p, &[in_user_mode])] {
         let arguments = format!("--no-mem {targets} {filter} -e instructions:u,instructions");

@@ -1,4 +1,4 @@
-//! The capabilities that docs/privileges.md gives for each command, as a user other than root.
+//! The capabilities that docs/reference/install.md gives for each command, as a user other than root.
 
 #![expect(unsafe_code, reason = "nix has no wrapper for the secure bits")]
 

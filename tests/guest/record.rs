@@ -57,7 +57,7 @@ fn a_wild_head_is_a_truncation_and_recording_goes_on() {
     work(&mut server, "main 20000", 20);
     // The pointer was lost when the server left its CPU, so none of these is dropped.
     work(&mut server, "main 20000", 50);
-    assert_contains(&interrupt(recorder), "SPE lost samples");
+    assert_contains(&interrupt(recorder), "SPE dropped samples");
     let report = report(&file);
     assert!((50..=written() - before).contains(&assert_of_server(&report)), "{report}");
     assert_ne!(report["truncated"], 0);

@@ -8,7 +8,7 @@ use crate::{
 
 const ADDRESS: &str = "-h 127.0.0.1 -p 6379";
 
-fn start() -> Workload {
+pub fn start() -> Workload {
     let server = Workload::start(
         "exec redis-server --bind 127.0.0.1 --port 6379 --save '' --logfile /tmp/redis.log \
          --enable-debug-command yes",

@@ -29,10 +29,12 @@ const MORE_FUNCTIONS: [&str; 8] = [
 /// What differs between kernels in the probes' cost.
 const CORE_EXACT: [&str; 5] =
     ["exact", "function_accuracy", "interrupts", "program_accuracy", "span_accuracy"];
-const MORE_EXACT: [&str; 10] = [
+const MORE_EXACT: [&str; 12] = [
     "budget",
     "calibration",
     "caller_accuracy",
+    "comparisons",
+    "guides::exact",
     "histograms",
     "idle",
     "known_loops",
@@ -43,12 +45,13 @@ const MORE_EXACT: [&str; 10] = [
 ];
 
 /// What `cargo xtask test` boots without `--all`: both architectures, the oldest and the newest
-/// kernel, the figures' accuracy, and what keeps the probes harmless.
-const ESSENTIAL: [&str; 7] = [
+/// kernel, the figures' accuracy, the guides, and what keeps the probes harmless.
+const ESSENTIAL: [&str; 8] = [
     "arm64 6.12 functions",
     "arm64 6.12 exact",
     "arm64 no-read-value exact",
     "amd64 6.1",
+    "amd64 6.12 guides",
     "arm64 latest",
     "arm64 6.1 harmless",
     "amd64 latest harmless",
@@ -75,7 +78,7 @@ pub fn all() -> Vec<Boot> {
     // The longest come first, so that the others fill the time beside them.
     let mut boots = Vec::from(Arch::ALL.map(functions));
     boots.extend(faults::boots());
-    boots.extend([recordings(), newest_perf()]);
+    boots.extend([recordings(), newest_perf(), guides()]);
     boots.extend(serving());
     boots.extend(servers());
     boots.extend([0x410f_d490, 0x410f_d493, 0xc00f_ac30, 0x480f_d010].map(|midr| {
@@ -88,7 +91,7 @@ pub fn all() -> Vec<Boot> {
         if has_standin(kernel) {
             let extras = vec![Extra::Workloads];
             let guest = Guest { spe: true, extras, ..Guest::new(Arch::Arm64, kernel) };
-            let modules = vec!["doctor_spe", "privileges", "rings", "sharing"];
+            let modules = vec!["doctor_spe", "guides::spe", "privileges", "rings", "sharing"];
             boots.push(Boot::new(format!("arm64 {kernel} spe"), guest, modules));
         }
     }
@@ -120,6 +123,13 @@ fn newest_perf() -> Boot {
     let extras = vec![Extra::Workloads, Extra::NewestPerf];
     let guest = Guest { extras, ..Guest::new(Arch::Amd64, "latest") };
     Boot::new("amd64 latest perf".into(), guest, vec!["any_source", "newest_perf"])
+}
+
+/// The plain VM of the guides, which has no PMU.
+fn guides() -> Boot {
+    let extras = vec![Extra::Workloads, Extra::Redis];
+    let guest = Guest { extras, ..Guest::new(Arch::Amd64, Kernel::DEFAULT) };
+    Boot::new(format!("amd64 {} guides", Kernel::DEFAULT), guest, vec!["guides::plain"])
 }
 
 fn serving() -> [Boot; 3] {
@@ -186,6 +196,8 @@ fn functions(arch: Arch) -> Boot {
     let kernel = Kernel::DEFAULT;
     let guest = Guest {
         extras: vec![Extra::Workloads, Extra::Redis, Extra::Shipped, Extra::Module],
+        // A probe that reads a page while khugepaged moves it can lose calls, by chance.
+        append: "transparent_hugepage=never".to_owned(),
         ..Guest::new(arch, kernel)
     };
     let mut modules = [&CORE_FUNCTIONS[..], &MORE_FUNCTIONS].concat();
@@ -210,6 +222,7 @@ fn exact(kernel: &str) -> Boot {
         // Its probes cannot read running times, which rotation must do without.
         "no-read-value" => {
             modules.extend(["function_levels", "rotation", "sampled_calls", "self_test", "top"]);
+            modules.push("guides::exact_spe");
         }
         _ => {}
     }

@@ -14,6 +14,7 @@ mod host;
 mod judge;
 mod layers;
 mod lint;
+mod optimise;
 mod run;
 mod soak;
 mod sweep;
@@ -47,6 +48,8 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Take a recording from a guest through BOLT and llvm-profgen, and run the optimised program
+    Optimise,
     /// Run 10,000 intervals under process and thread churn, and check that memory stays flat
     Soak(soak::Args),
     /// Probe every kernel function that a mixed workload runs, and check that no guest hangs
@@ -78,6 +81,7 @@ fn dispatch(task: Task) -> Result<ExitCode> {
         Task::Dist(args) => dist::run(&args)?,
         Task::Lint => lint::run()?,
         Task::Bpf { check } => bpf::run(check)?,
+        Task::Optimise => optimise::run()?,
         Task::Soak(args) => soak::run(&args)?,
         Task::Sweep(args) => sweep::run(&args)?,
         Task::Vm(VmTask::Sh(args)) => return vm::sh(&args).map(ExitCode::from),

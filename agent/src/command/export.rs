@@ -1,18 +1,18 @@
 //! `spe-agent export`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::recording::{InputArgs, SampleFilterArgs, SymbolArgs};
 use crate::{
     output::{
-        export::{Csv, JsonLines, Parquet, PerfJson},
+        export::{Csv, JsonLines, Parquet, PerfJson, bolt, llvm},
         file::{Extensions, format_for},
         report::Remarks,
     },
-    replay::{self, Recording},
-    symbol::DsoLoader,
+    replay::{self, Recording, SampledBranchCounts},
+    symbol::{Binary, DsoLoader},
 };
 
 #[derive(clap::Args)]
@@ -25,6 +25,9 @@ pub struct ExportArgs {
     /// [default: what the output's extension says, or csv]
     #[arg(long, value_enum, ignore_case = true)]
     format: Option<ExportFormat>,
+    /// For bolt and llvm, the executable or library whose branches to write
+    #[arg(long, value_name = "FILE", required_if_eq_any = [("format", "bolt"), ("format", "llvm")])]
+    binary: Option<PathBuf>,
     #[command(flatten)]
     filter: SampleFilterArgs,
     #[command(flatten)]
@@ -40,6 +43,10 @@ enum ExportFormat {
     Parquet,
     /// The layout of `perf data convert --to-json`
     PerfJson,
+    /// The branches of --binary, for `perf2bolt --pa`
+    Bolt,
+    /// The same, for `llvm-profgen --unsymbolized-profile`
+    Llvm,
 }
 
 impl Extensions for ExportFormat {
@@ -49,6 +56,7 @@ impl Extensions for ExportFormat {
             Self::Json => &["json", "jsonl", "ndjson"],
             Self::Parquet => &["parquet"],
             Self::PerfJson => &["json"],
+            Self::Bolt | Self::Llvm => &["txt"],
         }
     }
 }
@@ -69,6 +77,18 @@ pub fn run(args: ExportArgs) -> Result<()> {
         "Parquet is not for a terminal; name a file with -o"
     );
 
+    ensure!(
+        args.binary.is_none() || matches!(format, ExportFormat::Bolt | ExportFormat::Llvm),
+        "--binary is for --format bolt and llvm; to keep only one file's rows, use --dso"
+    );
+    let binary = args
+        .binary
+        .as_deref()
+        .map(|path| {
+            Binary::open(&path.canonicalize().unwrap_or_else(|_| path.to_owned()), Path::new("/"))
+        })
+        .transpose()?;
+
     let filter = &source.filter(args.filter, loader)?;
     let recording = Recording { reader: source.into_reader()?, loader };
     let outcome = match format {
@@ -78,6 +98,26 @@ pub fn run(args: ExportArgs) -> Result<()> {
             let mut parquet = Parquet::start(&mut destination)?;
             let outcome = replay::export(recording, filter, &mut parquet)?;
             parquet.finish()?;
+            outcome
+        }
+        ExportFormat::Bolt | ExportFormat::Llvm => {
+            let (binary, mut counts) =
+                (binary.context("name the program with --binary")?, SampledBranchCounts::default());
+            let (outcome, name) =
+                (replay::export(recording, filter, &mut counts)?, binary.file_name());
+            let Some(branches) = counts.0.remove(&name) else {
+                let others = match counts.0.keys().take(8).cloned().collect::<Vec<_>>().join(", ") {
+                    none if none.is_empty() => {
+                        "record with SPE, or with `perf record -b`".to_owned()
+                    }
+                    some => format!(
+                        "it has some in {some}; if the recorded file is not at its path here, give --symfs"
+                    ),
+                };
+                bail!("the recording has no branch in a file named {name}; {others}");
+            };
+            let render = if format == ExportFormat::Bolt { bolt } else { llvm };
+            destination.write(render(&branches.profile(&binary)?).as_bytes())?;
             outcome
         }
         ExportFormat::PerfJson => {

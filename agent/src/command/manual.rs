@@ -96,3 +96,55 @@ fn see_also(name: &str) -> Roff {
         .text([italic(format!("/usr/share/doc/{NAME}")), roman(" or in the tarball.")]);
     roff
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fmt::Write;
+
+    use super::*;
+
+    /// The flags of each subcommand. A section that an earlier subcommand has too is only named.
+    fn flag_reference() -> String {
+        let mut page =
+            "# Flags\n\nThis page is generated from `spe-agent COMMAND --help`.\n".to_owned();
+        let mut seen: Vec<(String, String)> = Vec::new();
+        for command in
+            super::super::Command::command().get_subcommands().filter(|it| !it.is_hide_set())
+        {
+            let name = command.get_name();
+            let help = command
+                .clone()
+                .name(format!("spe-agent {name}").leak() as &str)
+                .disable_help_flag(true)
+                .render_help()
+                .to_string();
+            let (about, sections) = help.split_once("\n\n").unwrap();
+            write!(page, "\n## {name}\n\n{about}.\n\n```\n").unwrap();
+            for section in sections.trim_end().split("\n\n") {
+                let words = section.split_whitespace().collect::<Vec<_>>().join(" ");
+                match seen.iter().find(|it| it.0 == words) {
+                    Some((_, first)) => {
+                        writeln!(page, "{} as for {first}", section.lines().next().unwrap())
+                    }
+                    None => writeln!(page, "{section}"),
+                }
+                .unwrap();
+                seen.push((words, name.to_owned()));
+            }
+            page.push_str("```\n");
+        }
+        page
+    }
+
+    #[test]
+    fn the_manual_has_the_flags_of_the_help() {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/reference/flags.md");
+        if std::env::var("INSTA_UPDATE").is_ok_and(|it| it == "always") {
+            fs::write(path, flag_reference()).unwrap();
+        }
+        assert!(
+            fs::read_to_string(path).unwrap() == flag_reference(),
+            "renew it with `INSTA_UPDATE=always cargo test`"
+        );
+    }
+}

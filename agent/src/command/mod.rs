@@ -2,6 +2,7 @@
 
 mod annotate;
 mod config;
+mod diff;
 mod doctor;
 mod dump;
 mod events;
@@ -44,6 +45,8 @@ enum Command {
     Top(Box<top::TopArgs>),
     /// Count for as long as the host runs, and answer Prometheus's scrapes
     Serve(Box<serve::ServeArgs>),
+    /// Compare two saved runs of `stat`, or two recordings, and say what has changed beyond its margin
+    Diff(Box<diff::DiffArgs>),
     /// Show events, metrics, PMUs, loaded BPF programs, and functions that can be probed
     List(list::ListArgs),
     /// Try what this host supports, and give the remedy for what it does not
@@ -56,7 +59,7 @@ enum Command {
     Annotate(Box<annotate::AnnotateArgs>),
     /// Print a recording's SPE packets, as `perf report -D` does
     Dump(dump::DumpArgs),
-    /// Write a row for each record of a recording, as CSV, JSON or Parquet
+    /// Write a row for each record of a recording, as CSV, JSON or Parquet, or its branches for BOLT and LLVM
     Export(Box<export::ExportArgs>),
     /// Print a shell's completion script
     Completions(manual::CompletionArgs),
@@ -91,6 +94,7 @@ pub fn main() -> ExitCode {
         Command::Stat(args) => stat::run(*args),
         Command::Top(args) => top::run(&args).map(|()| 0),
         Command::Serve(args) => serve::run(&args).map(|()| 0),
+        Command::Diff(args) => diff::run(&args),
         Command::List(args) => list::run(&args).map(|()| 0),
         Command::Doctor(args) => doctor::run(&args),
         Command::Record(args) => record::run(*args),

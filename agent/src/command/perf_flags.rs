@@ -22,7 +22,7 @@ const LACKING: [(&str, &str, &str); 27] = [
     ("stat", "--metric-no-group --metric-no-merge --metric-no-threshold -g --group", "a metric's events always share a group; group others as in -e '{a,b}'"),
     ("stat", "--control", "use -D, --timeout, or a span with --from and --to"),
     ("stat", "--pfm-events", "use -e with --event-file"),
-    ("stat", "--table", "use -I with --format csv"),
+    ("stat", "--table", "save each run with --append, or use -I"),
     ("stat", "-T --transaction --smi-cost --iostat", "use perf for that, since it is not a cost of calls"),
     ("record", "-b --branch-any -j --branch-filter", "record with perf, whose file `spe-agent report` reads"),
     ("record", "-z --compression-level --aio --threads --kcore --off-cpu --overwrite", "record with perf, whose file `spe-agent report` reads"),

@@ -168,7 +168,11 @@ pub struct SymbolArgs {
 
 impl SymbolArgs {
     pub fn search(&self, input: &InputArgs) -> SearchPaths {
-        let of_kcore = Some(input.path().join("kcore_dir/kallsyms")).filter(|path| path.is_file());
+        self.search_beside(input.path())
+    }
+
+    pub fn search_beside(&self, recording: &Path) -> SearchPaths {
+        let of_kcore = Some(recording.join("kcore_dir/kallsyms")).filter(|path| path.is_file());
         SearchPaths {
             symfs: self.symfs.clone(),
             kallsyms: self.kallsyms.clone().or(of_kcore),

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use clap::{ArgGroup, value_parser};
 
 use super::{
+    diff,
     events::MoreEvents,
     keys::{self, ByKey},
     measure::{LONGEST_TIME, MeasureArgs, SubcommandOptions},
@@ -14,9 +15,9 @@ use super::{
     stat_page,
 };
 use crate::{
-    event::RankingFlags,
-    model::Dimension,
-    output::{Format, Notes, OutputOptions, Printer, Sink, file},
+    event::{self, RankingFlags},
+    model::{Dimension, compare::GateRule},
+    output::{Format, LiveComparison, Notes, OutputOptions, Printer, Sink, file},
     session::{Child, Plan, Schedule, Signals},
     sys::{bpf, open_files},
     targets::{CallValue, MAX_TARGETS, ValueOrigin},
@@ -51,6 +52,8 @@ pub struct StatArgs {
     #[command(flatten)]
     slow: SlowCallArgs,
     #[command(flatten)]
+    comparison: ComparisonArgs,
+    #[command(flatten)]
     time: TimeArgs,
     #[command(flatten)]
     output: StatOutputArgs,
@@ -75,8 +78,25 @@ struct SlowCallArgs {
 }
 
 #[derive(clap::Args)]
+#[command(next_help_heading = "Comparing", group = ArgGroup::new("compared").args(["baseline", "compare"]).conflicts_with("metric_only"))]
+struct ComparisonArgs {
+    /// Compare with a run that was saved as CSV or JSON
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+    /// Compare the second of two targets with the first
+    #[arg(long)]
+    compare: bool,
+    #[arg(long, value_name = "[EVENT=]PERCENT", requires = "compared", help = diff::GATE_HELP)]
+    fail_above: Vec<GateRule>,
+}
+
+#[derive(clap::Args)]
 #[command(next_help_heading = "Time")]
 struct TimeArgs {
+    /// Run the command N times, and print the means of a run with their margins
+    #[arg(short, long, value_name = "N", requires = "command", conflicts_with_all = ["interval_print", "timeout", "delay"])]
+    #[arg(value_parser = value_parser!(u32).range(1..=100_000))]
+    repeat: Option<u32>,
     /// Begin to count after MS milliseconds
     #[arg(short = 'D', long, value_name = "MS", value_parser = value_parser!(u64).range(..=LONGEST_TIME))]
     delay: Option<u64>,
@@ -112,7 +132,9 @@ pub fn run(args: StatArgs) -> Result<u8> {
         "a trace shows the slow calls of one run; add --slowest or --above, and leave out --append"
     );
     // Before signals are caught, since a FIFO waits here for its reader.
-    let open = |path| Sink::open(path, args.output.append, &file::inputs_of_command(&args.command));
+    let mut inputs = file::inputs_of_command(&args.command);
+    inputs.extend(args.comparison.baseline.iter().flat_map(std::fs::metadata));
+    let open = |path| Sink::open(path, args.output.append, &inputs);
     let file = path.map(open).transpose()?;
     bpf::show_log(args.verbose > 0);
     // Each target that is found holds one or two file descriptors.
@@ -146,6 +168,19 @@ async fn count(
     // Without targets, this finds a mistake in the flags before anything is sampled or started.
     let mut plan = args.plan(&format)?;
     let is_chosen = !args.measure.names_targets();
+    let ComparisonArgs { baseline, compare, fail_above } = &args.comparison;
+    ensure!(
+        !is_chosen || args.time.repeat.is_none() && !compare,
+        "-r and --compare need targets; run once without them, and repeat the choice that it prints"
+    );
+    let count = plan.targets.list.len();
+    ensure!(
+        !compare || count == 2,
+        "--compare takes two targets, and these flags name {count}; give the old one and then the new one"
+    );
+    let baseline = baseline.as_deref().map(diff::read_run).transpose()?;
+    let comparison = (baseline.is_some() || *compare)
+        .then(|| LiveComparison { baseline, rules: fail_above.clone() });
     if is_chosen {
         let command = (&*args.command, !args.all_cpus, !format.is_perfs());
         let choice = stat_choice::choose(&mut args.measure, command, started, signals, notes);
@@ -158,6 +193,7 @@ async fn count(
         plan.by.extend([Dimension::Sym, Dimension::Line]);
     }
     let (overhead_policy, cgroup) = (plan.overhead_policy, args.measure.cgroup_field()?);
+    let model = event::models(&plan.topology.online);
     let groups = plan.view.apart.clone().unwrap_or_default();
     let has_keys = !args.by.is_empty() || !plan.query.keys.is_empty() || plan.query.keeps_calls;
     let session = plan.attach(notes)?;
@@ -177,12 +213,14 @@ async fn count(
         is_metric_only: args.output.metric_only,
         per_thread: args.output.per_thread,
         groups,
+        model,
         typed: env::args_os().skip(2).map(|word| word.display().to_string()).collect(),
         started: jiff::Timestamp::now(),
         targets: session.labels(),
         selection: session.selection().clone(),
     };
     let mut printer = Printer::open(layout, file)?;
+    printer.comparison = comparison;
     ensure!(
         printer.has_columns(has_keys),
         "the file of -o has no columns for --by, slow calls or groups of CPUs; leave out --append, or name a new file"
@@ -195,6 +233,7 @@ async fn count(
         // A trace is closed with the totals.
         summary: args.time.summary || printer.layout.format == Format::Trace,
         command: args.command,
+        runs: args.time.repeat.unwrap_or(1),
     };
     if let Some(page) = &mut printer.page {
         stat_page::prepare(page, &mut schedule, overhead_policy)?;

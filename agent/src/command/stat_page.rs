@@ -26,7 +26,10 @@ pub fn prepare(
     overhead_policy: OverheadPolicy,
 ) -> Result<()> {
     let is_thrifty = overhead_policy.every > 1 || overhead_policy.budget.is_some();
-    schedule.interval.get_or_insert(html::RunPage::interval(schedule.timeout, is_thrifty));
+    // The runs of -r are its batches, which intervals would cut up.
+    if schedule.runs == 1 {
+        schedule.interval.get_or_insert(html::RunPage::interval(schedule.timeout, is_thrifty));
+    }
     schedule.summary = true;
 
     let host = uname()?;

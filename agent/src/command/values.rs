@@ -4,7 +4,7 @@ use clap::{ValueEnum, builder::PossibleValue};
 
 use crate::{
     model::{Dimension, SampleSource, drill::Ranking},
-    output::report::ReportFormat,
+    output::{compare::CompareFormat, report::ReportFormat},
 };
 
 impl ValueEnum for Dimension {
@@ -72,5 +72,21 @@ impl ValueEnum for SampleSource {
             Self::Cycles => "cycles",
             Self::Timer => "cpu-clock",
         }))
+    }
+}
+
+impl ValueEnum for CompareFormat {
+    fn value_variants<'a>() -> &'a [Self] {
+        &Self::ALL
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(match self {
+            Self::Text => PossibleValue::new("text"),
+            Self::Markdown => PossibleValue::new("markdown").alias("md"),
+            Self::Csv => PossibleValue::new("csv"),
+            Self::Json => PossibleValue::new("json"),
+            Self::Html => PossibleValue::new("html"),
+        })
     }
 }

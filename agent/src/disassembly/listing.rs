@@ -61,6 +61,29 @@ fn of_x86(start: u64, bytes: &[u8]) -> Vec<ListedInstruction> {
     listed.collect()
 }
 
+/// The address and the length of each instruction from `start` on, and whether it is a branch.
+pub fn outline(architecture: Architecture, start: u64, bytes: &[u8]) -> Vec<(u64, u64, bool)> {
+    match architecture {
+        Architecture::Arm64 => {
+            // The group of branches also has the system instructions, whose first byte tells them.
+            let is_branch = |word: u32| word >> 26 & 7 == 5 && !matches!(word >> 24, 0xd4 | 0xd5);
+            let words = bytes.as_chunks().0.iter().zip((start..).step_by(4));
+            words
+                .map(|(word, address)| (address, 4, is_branch(u32::from_le_bytes(*word))))
+                .collect()
+        }
+        Architecture::X86_64 => {
+            let decoded =
+                iced_x86::Decoder::with_ip(64, bytes, start, DecoderOptions::NONE).into_iter();
+            decoded
+                .map(|it| {
+                    (it.ip(), it.len() as u64, it.flow_control() != iced_x86::FlowControl::Next)
+                })
+                .collect()
+        }
+    }
+}
+
 /// The bytes and the operands are those of the architectures' manuals.
 #[test]
 fn both_architectures_are_listed_with_absolute_targets() {

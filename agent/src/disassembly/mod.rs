@@ -26,7 +26,7 @@ use agent_common::threads::Epilogue;
 
 pub use self::{
     callers::{Branch, ReturnSite, branches_to, return_sites},
-    listing::{ListedInstruction, list},
+    listing::{ListedInstruction, list, outline},
     points::{Passed, inlined_points, passed_at},
     stack_loads::{likely_stack_loads, stack_load},
     unsized_code::reached_extent,

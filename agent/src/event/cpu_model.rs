@@ -1,8 +1,12 @@
 //! Which model a CPU is, as the tables of events tell them apart.
 
-use std::fs;
+use std::{collections::BTreeSet, fs};
 
-use crate::{base::Cpu, spe::Midr, sys::cpu_file};
+use crate::{
+    base::{Cpu, CpuSet},
+    spe::Midr,
+    sys::cpu_file,
+};
 
 pub fn midr(cpu: Cpu) -> Option<Midr> {
     let text = cpu_file(cpu, "regs/identification/midr_el1")?;
@@ -33,4 +37,16 @@ pub fn identity(cpu: Cpu, pmu: &str) -> Option<String> {
 
 pub fn has_smt() -> bool {
     fs::read_to_string("/sys/devices/system/cpu/smt/active").is_ok_and(|it| it.trim() == "1")
+}
+
+/// The models of the host's CPUs, as runs are told apart by them.
+pub fn models(cpus: &CpuSet) -> Option<String> {
+    let mut all: BTreeSet<_> =
+        cpus.iter().filter_map(midr).map(|it| format!("MIDR {it}")).collect();
+    all.extend(
+        all.is_empty()
+            .then(|| identity(cpus.iter().next()?, "")?.split('/').next().map(str::to_owned))
+            .flatten(),
+    );
+    (!all.is_empty()).then(|| Vec::from_iter(all).join("+"))
 }

@@ -20,7 +20,7 @@ mod table;
 mod tests;
 mod vendor;
 
-pub use cpu_model::midr;
+pub use cpu_model::{midr, models};
 pub use formula::Formula;
 #[cfg(test)]
 pub use formula::Operator;

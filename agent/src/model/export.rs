@@ -14,6 +14,9 @@ pub trait Exporter {
     /// The rows of one piece. Many threads fill one each.
     type Part: Default + Send;
 
+    /// Whether rows are to have their branches.
+    const WANTS_BRANCHES: bool = false;
+
     fn add(part: &mut Self::Part, row: &ExportRow<'_>);
     /// Writes one part. Parts arrive in the order of the file.
     fn write(&mut self, part: Self::Part, header: &Header) -> Result<()>;
@@ -28,6 +31,15 @@ pub struct ExportRow<'a> {
     pub code: Code<'a>,
     pub category: Category,
     pub what: What<'a>,
+    /// SPE's one branch, or the entries of a branch stack with the latest first.
+    pub branches: &'a [ExportedBranch<'a>],
+}
+
+pub struct ExportedBranch<'a> {
+    pub from: Code<'a>,
+    /// `None` if it was not taken.
+    pub to: Option<Code<'a>>,
+    pub is_mispredicted: bool,
 }
 
 pub struct Code<'a> {

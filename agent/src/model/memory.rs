@@ -20,7 +20,7 @@ const HOOK_TOLERATED: f64 = 0.1;
 /// next instruction.
 pub(super) const BRANCH_TARGET_BIAS: f64 = 4.0;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Scope {
     /// The target's own instructions.

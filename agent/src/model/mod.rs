@@ -1,8 +1,11 @@
 //! The results of a live run or a recording, and all that `output` may see of either. Pure.
 
 mod annotation;
+mod batches;
 mod bias;
+mod branch_profile;
 mod category;
+pub mod compare;
 mod count;
 #[cfg(test)]
 mod count_tests;
@@ -40,7 +43,9 @@ mod total;
 mod waits;
 
 pub use annotation::{AnnotatedInstruction, Annotation};
+pub use batches::{Batch, Batches};
 pub use bias::Bias;
+pub use branch_profile::BranchProfile;
 pub use category::{Category, CategoryCount, SpeEvent, Tlb};
 pub use count::{Count, Measured, Method};
 pub use counts::Counts;

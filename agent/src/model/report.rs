@@ -5,7 +5,8 @@ use std::{ops::AddAssign, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    BlindSpot, Count, Histogram, Memory, PartKey, Profile, SampleSource, SlowCalls, Status, Waits,
+    Batches, BlindSpot, Count, Histogram, Memory, PartKey, Profile, SampleSource, Scope, SlowCalls,
+    Status, Waits,
     drill::{AccessLabel, Contention},
     share,
 };
@@ -67,6 +68,10 @@ pub struct TargetStats {
     pub time: Option<Box<Memory>>,
     /// The calls and counts for each value of the keys that the probes read.
     pub parts: Profile<PartKey, Self>,
+    /// Each count in batches of calls, which give its margin.
+    pub batches: Profile<(EventId, Scope), Batches>,
+    /// Under `-r`, how many runs all of this is the sum of. It is 0 otherwise.
+    pub runs: u32,
     /// These two are there if slow calls are kept.
     pub waits: Option<Waits>,
     pub slow: Option<SlowCalls>,
@@ -154,6 +159,17 @@ impl TargetStats {
             | Status::DETACHED.when(self.was_detached())
     }
 
+    /// Makes one batch of all calls, which are those of one run of a command.
+    pub fn end_run(&mut self) {
+        self.batches.values_mut().for_each(Batches::end_run);
+        self.parts.values_mut().for_each(Self::end_run);
+    }
+
+    /// A sum over all runs, as the mean of one.
+    pub fn per_run(&self, sum: f64) -> f64 {
+        sum / f64::from(self.runs.max(1))
+    }
+
     /// Whether some calls got no part of their own.
     pub fn has_spilled(&self) -> bool {
         self.parts.contains_key(&PartKey::Other)
@@ -225,6 +241,8 @@ impl AddAssign for TargetStats {
         if let Some(time) = other.time {
             **self.time.get_or_insert_default() += *time;
         }
+        self.batches += other.batches;
+        self.runs = self.runs.max(other.runs);
         merge_option(&mut self.waits, other.waits);
         merge_option(&mut self.slow, other.slow);
         let later = Self { parts: other.parts, ..Self::default() };

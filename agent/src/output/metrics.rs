@@ -60,7 +60,11 @@ pub fn table(selection: &Selection, block: &TargetStats) -> Option<Table> {
             Cell::Name(metric.label.clone(), String::new()),
             value(&row),
             Cell::Text(metric.unit.clone()),
-            Cell::Text(row.margin.map_or_else(String::new, |it| format!("+-{}", small_number(it)))),
+            Cell::Text(
+                row.spread
+                    .or(row.margin)
+                    .map_or_else(String::new, |it| format!("+-{}", small_number(it))),
+            ),
             Cell::Text(if status.is_empty() { String::new() } else { format!("({status})") }),
         ]
     };

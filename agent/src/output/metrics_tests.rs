@@ -25,7 +25,7 @@ fn metric(name: &str, formula: Result<Formula<Operand>, MetricObstacle>) -> Metr
     }
 }
 
-fn with_metrics(format: Format) -> OutputOptions {
+pub(super) fn with_metrics(format: Format) -> OutputOptions {
     let percent = |factor| {
         Formula::of(
             Operator::Multiply,

@@ -1,6 +1,9 @@
 //! Prints reports: as text, in perf's CSV and JSON, and in our own CSV and JSON Lines.
 
 pub mod cachelines;
+pub mod compare;
+#[cfg(test)]
+mod compare_tests;
 mod drill;
 #[cfg(test)]
 mod drill_tests;
@@ -11,6 +14,7 @@ pub mod html;
 pub mod inert;
 mod labels;
 mod listing;
+mod live_comparison;
 mod metrics;
 #[cfg(test)]
 mod metrics_tests;
@@ -26,6 +30,7 @@ mod printer;
 pub mod prometheus;
 mod records;
 pub mod report;
+pub mod saved;
 mod slow_calls;
 mod spool;
 mod table;
@@ -48,6 +53,7 @@ use std::{
 use anyhow::{Context, Result};
 use inert::printable;
 pub use listing::Listing;
+pub use live_comparison::LiveComparison;
 pub use notes::{Logger, Notes, log};
 pub use printer::{Printer, Sink};
 pub use text_style::estimate;
@@ -114,6 +120,8 @@ pub struct OutputOptions {
     pub groups: CpuGroups,
     /// The words after `spe-agent stat`, for the advice on what to run next.
     pub typed: Vec<String>,
+    /// The model of the host's CPUs.
+    pub model: Option<String>,
     /// The zero of a timeline.
     pub started: jiff::Timestamp,
     pub targets: Vec<Label>,

@@ -69,7 +69,8 @@ impl PartsView<'_> {
         let at_least = |count: f64| format!(">= {}", count.round().separate_with_commas());
         let format: fn(f64) -> String =
             if part.caveats.contains(Status::SPILLED) { at_least } else { rounded };
-        cells.push(Cell::of((!part.is_unseen()).then_some(part.calls as f64), format));
+        cells
+            .push(Cell::of((!part.is_unseen()).then_some(part.per_run(part.calls as f64)), format));
         let mut doubts = Status::empty();
         for (row, of_target) in self.events(part).iter().zip(self.events(self.block)) {
             if of_target.at_least().is_some() {

@@ -60,6 +60,8 @@ pub fn csv(layout: &OutputOptions, report: &Report, period: Period, separator: &
             [time.clone(), place.target.as_ref().map(field), place.thread.as_ref().map(field), cpu];
         let value = |row: &Row| row.count.map_or_else(String::new, |it| format!("{it:.2}"));
         let (mut count, mut rest): ([String; 3], [String; 4]) = Default::default();
+        let is_repeated = report.blocks.values().any(|block| block.runs > 0);
+        let mut deviation = is_repeated.then(String::new);
         match figures {
             PerfFigures::Metrics(all) if layout.is_metric_only => {
                 let fields = place.into_iter().flatten().chain(all.iter().map(|it| value(&it.1)));
@@ -81,6 +83,7 @@ pub fn csv(layout: &OutputOptions, report: &Report, period: Period, separator: &
                 let (metric, metric_name) = line
                     .metric()
                     .map_or_else(Default::default, |(value, name)| (format!("{value:.2}"), name));
+                deviation = line.deviation(layout).map(|it| format!("{it}%")).or(deviation);
                 count =
                     [line.count(if whole { 0 } else { 2 }), line.unit().to_owned(), line.event()];
                 rest = [
@@ -91,7 +94,8 @@ pub fn csv(layout: &OutputOptions, report: &Report, period: Period, separator: &
                 ];
             }
         }
-        let fields = count.into_iter().chain(layout.cgroup.as_ref().map(field)).chain(rest);
+        let fields =
+            count.into_iter().chain(layout.cgroup.as_ref().map(field)).chain(deviation).chain(rest);
         place.into_iter().flatten().chain(fields).collect::<Vec<_>>().join(separator) + "\n"
     };
     lines(layout, report).into_iter().map(render).collect()
@@ -131,6 +135,7 @@ pub fn json(layout: &OutputOptions, report: &Report, period: Period) -> String {
                     ("unit", Some(string(line.unit()))),
                     ("event", Some(string(&line.event()))),
                     ("cgroup", layout.cgroup.as_deref().map(string)),
+                    ("variance", line.deviation(layout)),
                     ("event-runtime", Some(line.row.running_ns.to_string())),
                     ("pcnt-running", Some(line.running_percent())),
                     (
@@ -227,6 +232,13 @@ impl PerfStatLine {
             Scope::Own => format!("{}:self", self.row.event),
             Scope::Total => self.row.event.clone(),
         }
+    }
+
+    /// Under `-r`, the standard error in percent. A sum of targets has none.
+    fn deviation(&self, layout: &OutputOptions) -> Option<String> {
+        let deviation =
+            self.row.deviation.filter(|_| layout.per_target || layout.targets.len() == 1)?;
+        Some(format!("{:.2}", 100.0 * deviation))
     }
 
     fn running_percent(&self) -> String {

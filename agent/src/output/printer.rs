@@ -13,7 +13,9 @@ pub use sink::Sink;
 use tokio::sync::oneshot;
 
 use super::{
-    Format, OutputOptions, Period, html, notes, pprof_run, records,
+    Format, LiveComparison, OutputOptions, Period,
+    compare::CompareFormat,
+    html, notes, pprof_run, records,
     spool::{Spool, UnwrittenBytes},
 };
 use crate::model::Report;
@@ -29,6 +31,8 @@ pub struct Printer {
     /// The column count of a CSV file that is appended to, which an older release may have begun.
     columns: Option<usize>,
     pub page: Option<html::RunPage>,
+    pub comparison: Option<LiveComparison>,
+    has_failed_gate: bool,
 }
 
 /// The sink, and the channel that reports its first failed write.
@@ -54,6 +58,8 @@ impl Printer {
             open: Arc::new(Mutex::new(Some((sink, fail)))),
             failure,
             columns,
+            comparison: None,
+            has_failed_gate: false,
             page: (layout.format == Format::Html).then(html::RunPage::default),
             layout,
         })
@@ -92,6 +98,32 @@ impl Printer {
             text = records::narrowed(&text, columns)?;
         }
         text.as_bytes().chunks(self.most_at_once).for_each(|piece| self.send(piece.to_vec()));
+        if period.seconds().is_some() && self.layout.format == Format::Text {
+            self.compare(report, false)?;
+        }
+        Ok(())
+    }
+
+    /// Compares the totals of the run, if that was asked for, and has the gate judge them.
+    pub fn conclude(&mut self, totals: &Report) -> Result<()> {
+        self.compare(totals, true)
+    }
+
+    pub fn has_failed_gate(&self) -> bool {
+        self.has_failed_gate
+    }
+
+    fn compare(&mut self, report: &Report, is_total: bool) -> Result<()> {
+        let Some(live) = &self.comparison else { return Ok(()) };
+        let comparison = live.of(&self.layout, report, is_total)?;
+        self.has_failed_gate |= comparison.has_failed();
+        let text = comparison.render(CompareFormat::Text)? + "\n";
+        // The other formats have no place for it.
+        if self.layout.format == Format::Text {
+            text.as_bytes().chunks(self.most_at_once).for_each(|piece| self.send(piece.to_vec()));
+        } else {
+            notes::log(&text);
+        }
         Ok(())
     }
 

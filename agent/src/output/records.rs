@@ -15,7 +15,7 @@ use crate::model::{
 /// The fields of [`OutputRow`]. Columns are only ever added, at the end.
 pub const CSV_HEADER: &str = "timestamp,time,target,cpu,event,scope,count,unit,per_call,\
                               raw_count,running_pct,observed_pct,error,status,\
-                              probe_cost,probe_noise,low,high,by,key,detail,cpus\r\n";
+                              probe_cost,probe_noise,low,high,by,key,detail,cpus,margin,model\r\n";
 /// How many columns a file needs for the rows of `--by`.
 pub const COLUMNS_OF_KEYS: usize = 21;
 
@@ -45,10 +45,12 @@ struct OutputRow<D> {
     detail: Option<D>,
     /// The socket, core or node, in place of `cpu`.
     cpus: Option<String>,
+    margin: Option<RoundedNumber>,
+    model: Option<String>,
 }
 
 /// A number that is written as an integer if it is one, and otherwise rounded to nine decimals.
-struct RoundedNumber(f64);
+pub struct RoundedNumber(pub f64);
 
 impl Serialize for RoundedNumber {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -75,14 +77,15 @@ pub fn csv(
     for mut record in records(layout, report, period, now, &as_text) {
         record.target = inert::cell(&record.target).into_owned();
         record.unit = inert::cell(&record.unit).into_owned();
-        // A negative number is no formula.
-        let is_number = |key: &String| key.parse::<i128>().is_ok();
-        record.key = record
-            .key
-            .map(|key| if is_number(&key) { key } else { inert::cell(&key).into_owned() });
+        record.key = record.key.as_deref().map(key_cell);
         writer.serialize(record)?;
     }
     Ok(String::from_utf8(writer.into_inner()?)?)
+}
+
+/// A name that no spreadsheet takes for a formula. A negative number is none.
+pub fn key_cell(key: &str) -> String {
+    if key.parse::<i128>().is_ok() { key.to_owned() } else { inert::cell(key).into_owned() }
 }
 
 /// How many columns a file has, if its header is the start of ours.
@@ -138,6 +141,8 @@ fn records<D>(
                 target: layout.targets[slot.index()].to_string(),
                 cpu: cpu.filter(|_| group.is_none()).map(|cpu| cpu.0),
                 cpus: group.map(|(name, _)| name.to_owned()),
+                margin: row.spread.map(RoundedNumber),
+                model: layout.model.clone(),
                 scope: row.scope,
                 count: row.count.map(RoundedNumber),
                 unit: row.unit.name().to_owned(),

@@ -44,6 +44,7 @@ pub(super) fn layout(format: Format) -> OutputOptions {
         per_thread: false,
         groups: crate::base::CpuGroups::default(),
         typed: Vec::new(),
+        model: None,
         started: jiff::Timestamp::UNIX_EPOCH,
         format,
         per_target: false,

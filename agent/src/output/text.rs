@@ -6,7 +6,7 @@ use thousands::Separable;
 
 use super::{
     OutputOptions, Period, drill, metrics, printable, slow_calls, text_memory, text_ranked,
-    text_style::{INDENT, percent, small_number},
+    text_style::{INDENT, number, percent, small_number},
 };
 use crate::model::{
     Bias, Report, SampleSource, Sampling, Scope, Status, TargetCpu, TargetStats,
@@ -125,7 +125,7 @@ fn heading(layout: &OutputOptions, (slot, cpu): TargetCpu, block: &TargetStats) 
         let why = if why.is_empty() { String::new() } else { format!("    ({why})") };
         return format!("{target}{cpu}    calls unknown{why}");
     }
-    let [calls, lost] = [block.calls, block.lost].map(|count| count.separate_with_commas());
+    let [calls, lost] = [block.calls, block.lost].map(|count| number(block.per_run(count as f64)));
     let at_least = if block.gaps().is_empty() { "" } else { "at least " };
     let calls = match block.calls_margin {
         0 => calls,
@@ -133,6 +133,7 @@ fn heading(layout: &OutputOptions, (slot, cpu): TargetCpu, block: &TargetStats) 
     };
     let mut parts =
         vec![format!("{target}{cpu}"), format!("{at_least}{calls} calls"), format!("{lost} lost")];
+    parts.extend((block.runs > 0).then(|| format!("the mean of {} runs", block.runs)));
     parts.extend(block.measured().map(|share| format!("{} measured", percent(share))));
     let coverage = block.coverage.filter(|_| block.was_detached());
     parts.extend(
@@ -157,13 +158,16 @@ fn figures(row: &Row, block: &TargetStats) -> String {
         None if row.status.contains(Status::IN_FLIGHT) => return format!("{:>15}", "<in flight>"),
         None => return format!("{:>15}", "<not counted>"),
     }];
-    let at_most = row.per_call_at_most().map(|per_call| format!("<= {}", small_number(per_call)));
-    parts.extend(row.per_call.map(small_number).or(at_most).map(|it| format!("{it:>9} /call")));
     let margin = row.margin.zip(row.count).and_then(|(margin, count)| share(margin, count));
     parts.extend(margin.map(|margin| format!("+-{}", percent(margin))));
+    let at_most = row.per_call_at_most().map(|per_call| format!("<= {}", small_number(per_call)));
+    parts.extend(row.per_call.map(small_number).or(at_most).map(|it| format!("{it:>9} /call")));
+    let spread =
+        row.spread.zip(row.per_call).and_then(|(spread, per_call)| share(spread, per_call));
+    parts.extend(spread.map(|spread| format!("+-{}", percent(spread))));
     parts.extend(row.removed.filter(|removed| removed.per_call > 0.0).map(
         |Bias { per_call, noise }| {
-            format!("[probes {:>5} +-{}]", small_number(per_call), small_number(noise))
+            format!("[probes {}, noise {}]", small_number(per_call), small_number(noise))
         },
     ));
     parts.extend(row.ratio.as_ref().map(|ratio| {
@@ -200,7 +204,7 @@ pub fn overhead(report: &Report) -> String {
 pub fn sampling_trouble(sampling: &Sampling) -> Option<String> {
     if sampling.source != SampleSource::Spe {
         let text = format!(
-            "{} lost samples, or shared its counter, so only its shares are known",
+            "{} dropped samples, or shared its counter, so only its shares are known",
             sampling.source
         );
         return (sampling.truncations > 0).then_some(text);
@@ -213,6 +217,7 @@ pub fn sampling_trouble(sampling: &Sampling) -> Option<String> {
     let found =
         kinds.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}"));
     let found = found.collect::<Vec<_>>().join(", ");
-    (!found.is_empty())
-        .then(|| format!("SPE lost samples, so only its shares and latencies are known: {found}"))
+    (!found.is_empty()).then(|| {
+        format!("SPE dropped samples, so only its shares and latencies are known: {found}")
+    })
 }

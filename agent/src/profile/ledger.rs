@@ -202,7 +202,7 @@ impl Ledger {
 }
 
 /// Splits `words` into a header and the rest.
-fn split<Header: Pod>(words: &[u64]) -> (&Header, &[u64]) {
+pub(super) fn split<Header: Pod>(words: &[u64]) -> (&Header, &[u64]) {
     let (header, rest) = words.split_at(size_of::<Header>() / WORD);
     (&cast_slice(header)[0], rest)
 }

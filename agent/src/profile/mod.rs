@@ -1,5 +1,6 @@
 //! Joins and aggregates what was read into the figures of the `model`. Pure.
 
+mod batching;
 mod bias;
 mod change;
 mod clock;
@@ -31,6 +32,7 @@ mod pools;
 mod sample;
 mod strata;
 
+pub use batching::{Batching, BlockBatches};
 pub use bias::{BpfStats, Calibration, InterruptCost, ProbeCost, Spread, SwitchCost, of_arguments};
 pub use change::{CallCounts, Effort, Sums, TotalsDelta};
 pub use clock::{ClockMap, ClockPair};

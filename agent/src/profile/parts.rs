@@ -15,10 +15,13 @@ use agent_common::{
 };
 use hashbrown::HashMap;
 
-use super::{Ledger, MapLayout, Merge, Pooled, Strata, Stratum, TotalsDelta};
+use super::{
+    Batching, BlockBatches, Ledger, MapLayout, Merge, Pooled, Strata, Stratum, TotalsDelta,
+    batching::EndedCalls,
+};
 use crate::{
     base::{Cpu, CpuSet, Slot},
-    model::{Count, PartKey, Status, TargetStats},
+    model::{Count, PartKey, Scope, Status, TargetStats},
 };
 
 /// Totals as the probes lay them out.
@@ -44,6 +47,7 @@ struct Split {
     interval: BTreeMap<PartKey, BTreeMap<Stratum, ByPosition>>,
     /// The CPUs on which each key is known to have had a row in this interval.
     placed: BTreeMap<PartKey, BTreeSet<usize>>,
+    batches: BTreeMap<PartKey, BlockBatches>,
 }
 
 impl PartLedger {
@@ -83,6 +87,24 @@ impl PartLedger {
         add(snapshot, &split.in_rows);
     }
 
+    /// Makes a batch of each part's deltas that are not yet in a stratum.
+    pub fn batch(&mut self, slot: Slot, batching: Batching<'_>) {
+        let Split { unsorted, batches, .. } = self.split(slot);
+        for (name, cpus) in unsorted {
+            let ended = cpus.iter().map(|(&position, words)| {
+                let (calls, lanes) = calls_of(words);
+                let ended = calls.observed + calls.passed_over + calls.unframed + calls.unobserved;
+                EndedCalls {
+                    position,
+                    observed: calls.observed,
+                    ended,
+                    lanes: bytemuck::cast_slice(lanes),
+                }
+            });
+            batching.add(batches.entry(name.clone()).or_default(), ended, &[Scope::Total]);
+        }
+    }
+
     /// Assigns the deltas from a target's last reading to `stratum`.
     pub fn sort_into(&mut self, slot: Slot, stratum: Stratum) {
         let split = self.split(slot);
@@ -113,10 +135,13 @@ impl PartLedger {
         let (width, mut change) = (self.width(), TotalsDelta::default());
         let split = self.split(slot);
         let (interval, placed) = (mem::take(&mut split.interval), mem::take(&mut split.placed));
+        let mut batches = mem::take(&mut split.batches);
         let left_over =
             interval.get(&PartKey::Other).into_iter().flat_map(BTreeMap::values).flatten();
-        let spilled: BTreeSet<_> =
-            left_over.filter(|(_, words)| has_entries(words)).map(|(&it, _)| it).collect();
+        let spilled: BTreeSet<_> = left_over
+            .filter(|(_, words)| calls_of(words).0.entries > 0)
+            .map(|(&it, _)| it)
+            .collect();
         for (name, mut parts) in interval {
             let is_whole = name == PartKey::Other
                 || spilled.is_subset(placed.get(&name).unwrap_or(&BTreeSet::new()));
@@ -136,10 +161,13 @@ impl PartLedger {
             let pooled = merge.pools.pool(&strata, last, ledger.in_flight());
             for (cpu, part) in merge.blocks(&pooled, timed) {
                 if let Some(block) = blocks.get_mut(&cpu).filter(|_| has_calls(&part)) {
+                    let batches =
+                        batches.get_mut(&name).and_then(|it| it.remove(&cpu)).unwrap_or_default();
                     let caveats = Status::SPILLED.when(!is_whole);
-                    block
-                        .parts
-                        .insert(name.clone(), TargetStats { in_flight: None, caveats, ..part });
+                    block.parts.insert(
+                        name.clone(),
+                        TargetStats { in_flight: None, caveats, batches, ..part },
+                    );
                 }
             }
         }
@@ -159,6 +187,7 @@ impl PartLedger {
             unsorted: BTreeMap::new(),
             interval: BTreeMap::new(),
             placed: BTreeMap::new(),
+            batches: BTreeMap::new(),
         })
     }
 }
@@ -183,8 +212,9 @@ fn add(sums: &mut [u64], more: &[u64]) {
     sums.iter_mut().zip(more).for_each(|(sum, more)| *sum = sum.wrapping_add(*more));
 }
 
-fn has_entries(totals: &[u64]) -> bool {
-    totals[(ThreadTotals::CALLS_AT + mem::offset_of!(ThreadCalls, entries)) / size_of::<u64>()] > 0
+/// The counts of calls in some totals, and their lanes.
+fn calls_of(totals: &[u64]) -> (&ThreadCalls, &[u64]) {
+    super::ledger::split(&totals[ThreadTotals::CALLS_AT / size_of::<u64>()..])
 }
 
 fn has_calls(block: &TargetStats) -> bool {

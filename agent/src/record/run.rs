@@ -214,12 +214,12 @@ impl<'a> RecordRun<'a> {
 fn warn_of(Losses { records, truncations }: Losses) {
     if truncations > 0 {
         output::log(&format!(
-            "warning: SPE lost samples {truncations} times for lack of room; raise -c, or -m ,SIZE\n"
+            "warning: SPE dropped samples {truncations} times for lack of room; raise -c, or -m ,SIZE\n"
         ));
     }
     if records > 0 {
         output::log(&format!(
-            "warning: {records} records were lost, so some samples may be missing or misplaced; raise -m\n"
+            "warning: {records} records were dropped, so some samples may be missing or misplaced; raise -m\n"
         ));
     }
 }

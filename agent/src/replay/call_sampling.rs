@@ -36,7 +36,7 @@ pub fn call_sampling(Outcome { header, trouble, .. }: &Outcome) -> Result<CallSa
     let period = period.filter(|_| trouble.truncated + trouble.collisions == 0);
     if period.is_none() {
         log::info!(
-            "note: the number of calls is unknown, since SPE lost records or its period is under {ALWAYS_KEPT}; raise -c"
+            "note: the number of calls is unknown, since SPE dropped records or its period is under {ALWAYS_KEPT}; raise -c"
         );
     }
     let mut models = header.models.values().copied().chain(header.model_of(None));

@@ -14,11 +14,14 @@ use super::{
     walker::{Visitor, Walker},
 };
 use crate::{
+    base::Address,
     model::{
         Outcome,
-        export::{Code, ExportRow, Exporter, What},
+        export::{Code, ExportRow, ExportedBranch, Exporter, What},
     },
+    perfdata::Mode,
     profile::{Sample, Source},
+    spe::{Events, Kind},
     symbol::FunctionIndex,
 };
 
@@ -49,7 +52,17 @@ pub fn export<E: Exporter>(
                 let mut part = E::Part::default();
                 namer.locator.begin(context, piece);
                 let take = &mut |row: &ExportRow<'_>| E::add(&mut part, row);
-                walker.walk(context.header, piece, &mut RowSender { context, filter, namer, take });
+                walker.walk(
+                    context.header,
+                    piece,
+                    &mut RowSender {
+                        context,
+                        filter,
+                        namer,
+                        take,
+                        wants_branches: E::WANTS_BRANCHES,
+                    },
+                );
                 (part, namer.locator.reached(piece))
             };
             pool.stream(batch, fill, |part| exporter.write(part, context.header))
@@ -63,6 +76,7 @@ struct RowSender<'a> {
     context: ReplayContext<'a>,
     filter: &'a SampleFilter,
     namer: &'a mut ExportNamer,
+    wants_branches: bool,
     take: &'a mut dyn FnMut(&ExportRow<'_>),
 }
 
@@ -79,24 +93,31 @@ impl Visitor for RowSender<'_> {
         let Some(site) = sites.find(context, filter, Depth::Function, spot) else {
             return locator.findings.filtered_out += 1;
         };
+        let mut find = |pc: Address| {
+            let mode = if let Source::Sample(record) = sample.source {
+                record.mode_of(pc)
+            } else {
+                Mode::of_address(pc)
+            };
+            let spot = locator.spot(context, sample, pc, mode);
+            Some((
+                Some(pc),
+                sites_of_callers.find(context, &SampleFilter::default(), Depth::Function, spot)?,
+                spot,
+            ))
+        };
         let mut callers = Vec::new();
         if let Source::Sample(record) = sample.source {
-            callers.extend(record.callers().filter_map(|pc| {
-                let spot = locator.spot(context, sample, pc, record.mode_of(pc));
-                Some((
-                    Some(pc),
-                    sites_of_callers.find(
-                        context,
-                        &SampleFilter::default(),
-                        Depth::Function,
-                        spot,
-                    )?,
-                    spot,
-                ))
-            }));
+            callers.extend(record.callers().filter_map(&mut find));
         }
+        let branches = if self.wants_branches { branches_of(sample) } else { Vec::new() };
+        let branches = branches
+            .into_iter()
+            .filter_map(|(from, to, missed)| Some((find(from)?, to.and_then(&mut find), missed)));
+        let branches: Vec<_> = branches.collect();
+        let ends = branches.iter().flat_map(|(from, to, _)| to.iter().chain([from]));
         let functions =
-            callers.iter().map(|caller| caller.1).chain([site]).flat_map(CodeSite::function);
+            callers.iter().chain(ends).map(|it| it.1).chain([site]).flat_map(CodeSite::function);
         for (file, function) in functions {
             names.entry((file, function)).or_insert_with(|| context.functions(file).name(function));
         }
@@ -110,6 +131,12 @@ impl Visitor for RowSender<'_> {
             }),
         };
         let callers: Vec<_> = callers.into_iter().map(code).collect();
+        let branch = |(from, to, is_mispredicted): (_, Option<_>, _)| ExportedBranch {
+            from: code(from),
+            to: to.map(code),
+            is_mispredicted,
+        };
+        let branches: Vec<_> = branches.into_iter().map(branch).collect();
         let what = match sample.source {
             Source::Spe(record) => What::Spe(record),
             Source::Sample(record) => {
@@ -128,6 +155,28 @@ impl Visitor for RowSender<'_> {
             code: code((sample.pc, site, spot)),
             category: sample.category(),
             what,
+            branches: &branches,
         });
+    }
+}
+
+/// Each branch's source, its target if it was taken, and whether it was mispredicted.
+fn branches_of(sample: &Sample<'_>) -> Vec<(Address, Option<Address>, bool)> {
+    match sample.source {
+        Source::Sample(record) => {
+            record.branches().map(|(from, to, missed)| (from, Some(to), missed)).collect()
+        }
+        Source::Spe(record) => {
+            let is_taken = !sample.events.contains(Events::NOT_TAKEN);
+            let is_known = sample.kind == Kind::BRANCH
+                && record.has_retired()
+                && (!is_taken || sample.branch_target.is_some());
+            let from = sample.pc.filter(|_| is_known);
+            let (to, missed) = (
+                sample.branch_target.filter(|_| is_taken),
+                sample.events.contains(Events::MISPREDICTED),
+            );
+            Vec::from_iter(from.map(|from| (from, to, missed)))
+        }
     }
 }

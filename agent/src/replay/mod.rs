@@ -7,6 +7,7 @@
 mod amounts;
 mod annotate;
 mod backlog;
+mod branches;
 mod call_sampling;
 mod category_counts;
 mod contend;
@@ -33,6 +34,7 @@ mod program;
 mod query;
 mod rank;
 mod running;
+mod shares;
 mod site;
 mod sites;
 mod store;
@@ -47,6 +49,7 @@ use std::sync::Mutex;
 
 use anyhow::Result;
 use backlog::Backlog;
+pub use branches::SampledBranchCounts;
 pub use call_sampling::call_sampling;
 pub use count::count;
 pub use counted::Counted;
@@ -58,6 +61,7 @@ pub use periods::Periods;
 use piece::WorkItem;
 pub use query::{Query, StackUse};
 use rayon::prelude::*;
+pub use shares::shares;
 pub use survey::survey;
 use walker::Reached;
 

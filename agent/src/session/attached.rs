@@ -17,7 +17,7 @@ use crate::{
     base::{Address, Slot},
     model::{BlindSpot, Status, WindowsFor},
     probe::{Hook, Probes, ThreadBackend, Tracing},
-    profile::{Ledger, LongCalls, Pooled, Pools, Strata, Stratum},
+    profile::{BlockBatches, Ledger, LongCalls, Pooled, Pools, Strata, Stratum},
     targets::{Span, Target, TargetKind, ThreadFilter},
 };
 
@@ -67,6 +67,7 @@ pub struct AttachedTarget {
 #[derive(Default)]
 struct Current {
     strata: Strata,
+    batches: BlockBatches,
     timed: u64,
     news: Status,
     detached: Duration,
@@ -86,6 +87,7 @@ pub(super) struct PollPeriod {
 /// What the probes saw in an interval.
 pub struct ProbeFindings {
     pub pooled: Pooled,
+    pub batches: BlockBatches,
     /// For how many calls the kernel kept statistics, if the target has probes of its own.
     pub timed: u64,
     pub caveats: Status,
@@ -342,7 +344,7 @@ impl AttachedTarget {
         let stratum = self.look(self.phase_in(poll_period), true, counting)?;
         let last = (stratum, &counting.change, poll_period.duration);
         self.add_time(poll_period);
-        let Current { strata, timed, news, detached, hid_nesting, has_skipped_exits } =
+        let Current { strata, batches, timed, news, detached, hid_nesting, has_skipped_exits } =
             mem::take(&mut self.current);
         let mut pooled = pools.pool(&strata, last, self.ledger.in_flight());
         if let Some(threads) = counting.backend.threads() {
@@ -374,7 +376,7 @@ impl AttachedTarget {
             }
         };
         let caveats = caveats | news | Status::REPLACED.when(self.is_replaced());
-        Ok(ProbeFindings { pooled, timed, caveats, detached, hid_nesting })
+        Ok(ProbeFindings { pooled, batches, timed, caveats, detached, hid_nesting })
     }
 
     fn phase_in(&self, poll_period: PollPeriod) -> Phase {
@@ -416,6 +418,7 @@ impl AttachedTarget {
             every: (phase != Phase::Detached).then_some(self.every),
             turn: (phase == Phase::Measuring).then_some(counting.turn),
         };
+        counting.batch((self.slot, stratum.turn), &mut self.current.batches);
         if let Some(parts) = counting.parts() {
             parts.sort_into(self.slot, stratum);
         }

@@ -12,10 +12,11 @@ use super::{backend::Backend, details::DetailAccounting};
 use crate::{
     base::{Cpu, Slot},
     event::{EventId, Selection},
-    model::Method,
+    model::{Method, Scope},
     probe::Hook,
     profile::{
-        BpfStats, Cores, CpuView, Merge, MuxGroup, PartLedger, Pools, ProbeCost, Times, TotalsDelta,
+        Batching, BlockBatches, BpfStats, Cores, CpuView, Merge, MuxGroup, PartLedger, Pools,
+        ProbeCost, Times, TotalsDelta,
     },
 };
 
@@ -32,6 +33,8 @@ pub struct Counting<B: ?Sized = dyn Backend> {
     pub snapshot: Vec<u64>,
     pub change: TotalsDelta,
     pub details: Option<DetailAccounting>,
+    /// The longest time between two readings of the maps, if figures are to have margins.
+    pub longest_batch: Option<Duration>,
     times: Times,
     switches: Vec<Switches>,
     pub backend: B,
@@ -57,6 +60,7 @@ impl<B: Backend> Counting<B> {
             snapshot,
             change,
             details: None,
+            longest_batch: None,
             times,
             switches,
             backend,
@@ -76,6 +80,28 @@ impl<B: Backend + ?Sized> Counting<B> {
 
     pub fn gather_details(&mut self) -> Result<()> {
         self.details.as_mut().map_or(Ok(()), DetailAccounting::gather)
+    }
+
+    /// Makes a batch of the deltas in `change`, and of those of the target's parts.
+    pub fn batch(&mut self, (slot, turn): (Slot, Option<MuxGroup>), into: &mut BlockBatches) {
+        if self.longest_batch.is_none() {
+            return;
+        }
+        let batching = Batching {
+            cores: &self.cores,
+            view: &self.view,
+            shape: self.backend.layout().shape,
+            turn,
+        };
+        let scopes = if self.backend.threads().is_some() {
+            &[Scope::Total, Scope::Own][..]
+        } else {
+            &[Scope::Total]
+        };
+        batching.add_change(into, &self.change, scopes);
+        if let Some(parts) = self.details.as_mut().and_then(DetailAccounting::ledger) {
+            parts.batch(slot, batching);
+        }
     }
 
     pub fn parts(&mut self) -> Option<&mut PartLedger> {

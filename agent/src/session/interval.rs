@@ -111,7 +111,7 @@ impl Session {
         let counting = &self.counting;
         let can_detach = self.budget.is_some() || self.user.is_some();
         let mut probe_time = vec![0.0; counting.cores.cpus.len()];
-        for (attached, (found, timed)) in self.attached_targets.iter_mut().zip(findings) {
+        for (attached, (mut found, timed)) in self.attached_targets.iter_mut().zip(findings) {
             let merge = counting.merge(pools, can_detach.then_some(found.detached));
             let mut blocks = merge.blocks(&found.pooled, timed);
             attached.distribution.add_to(
@@ -141,6 +141,7 @@ impl Session {
                 if hides_own && !found.hid_nesting || block.caveats.contains(Status::MAP_FULL) {
                     block.forget_own();
                 }
+                block.batches = found.batches.remove(&cpu).unwrap_or_default();
                 mark(&mut block, attached, &found, counting);
                 report.blocks.insert((attached.slot, cpu), block);
             }

@@ -2,7 +2,7 @@
 
 use std::{ffi::OsString, mem, time::Duration};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use nix::sys::signal::Signal;
 use tokio::{
     signal::unix::{self, SignalKind},
@@ -16,7 +16,7 @@ use super::{
     ticker::{Tick, Ticker, or_never},
 };
 use crate::{
-    model::Report,
+    model::{Report, TargetStats, compare::Comparison},
     output::{Notes, Period, Printer},
     probe::Overwritten,
     sys::interruption,
@@ -24,6 +24,9 @@ use crate::{
 
 /// How long the readers of the output and of the notes may each stall, once a signal has come.
 const PATIENCE: Duration = Duration::from_secs(5);
+
+const LONGEST_BATCH: Duration = Duration::from_secs(1);
+const BATCHES_OF_AN_INTERVAL: u32 = 8;
 
 pub struct Schedule {
     pub interval: Option<Duration>,
@@ -33,6 +36,8 @@ pub struct Schedule {
     pub delay: Option<Duration>,
     pub summary: bool,
     pub command: Vec<OsString>,
+    /// How often to run the command.
+    pub runs: u32,
 }
 
 /// Catches SIGINT and SIGTERM before anything is attached, so an early signal ends the run cleanly.
@@ -109,6 +114,9 @@ impl Schedule {
                 unwritten()
             ))
         });
+        let status = status.map(|status| {
+            if status == 0 && printer.has_failed_gate() { Comparison::FAILED } else { status }
+        });
         status.and_then(|status| flushed.map(|()| status))
     }
 
@@ -122,6 +130,10 @@ impl Schedule {
         notes.release();
         // The notes belong before whatever the command prints.
         _ = time::timeout(PATIENCE, Notes::all_written()).await;
+        session.counting.longest_batch = Some(
+            self.interval
+                .map_or(LONGEST_BATCH, |it| LONGEST_BATCH.min(it / BATCHES_OF_AN_INTERVAL)),
+        );
         let start = session.begin()?;
         let mut child = if started.is_some() { started } else { Child::start(&self.command)? };
         let ending = self.count(&mut session, start, printer, signals, child.as_mut(), notes).await;
@@ -175,14 +187,14 @@ impl Schedule {
         let mut totals = Report::default();
         // The intervals that the reader has had no room for, joined into one.
         let mut unprinted = None::<Report>;
-        let mut ticks = 0;
+        let (mut ticks, mut runs) = (0, 0);
         let ending = loop {
             let ending = tokio::select! {
                 biased;
                 signal = signals.next() => Some(RunEnd::Signalled(signal)),
                 error = printer.failure() => return Err(error),
                 status = or_never(child.as_mut().map(|child| child.wait())) => Some(RunEnd::CommandExited(status?)),
-                rung = or_never(timeout.as_ref().map(Alarm::ring)) => Some(rung.map(|()| RunEnd::Planned)?),
+                expired = or_never(timeout.as_ref().map(Alarm::ring)) => Some(expired.map(|()| RunEnd::Planned)?),
                 tick = ticker.next(session, notes) => match tick? {
                     Tick::Interval if printer.is_behind() => {
                         notes.note_once("intervals are joined while the reader of the output is behind");
@@ -205,7 +217,17 @@ impl Schedule {
             if has_exited || ending.is_some() && session.filter.has_ended() {
                 session.await_last_switches()?;
             }
+            runs += u32::from(self.runs > 1 && ending.is_some());
+            let goes_on =
+                matches!(ending, Some(RunEnd::CommandExited(0))) && (1..self.runs).contains(&runs);
+            let ending = ending.filter(|_| !goes_on);
             let mut report = session.interval(ending.is_some(), notes)?;
+            if self.runs > 1 {
+                report.blocks.values_mut().for_each(TargetStats::end_run);
+            }
+            if let Some(last) = child.as_deref_mut().filter(|_| goes_on) {
+                *last = Child::start(&self.command)?.context("there is no command to repeat")?;
+            }
             if let Some(earlier) = unprinted.take() {
                 let later = mem::replace(&mut report, earlier);
                 report += later;
@@ -220,6 +242,15 @@ impl Schedule {
             }
         };
 
+        if runs > 0 {
+            totals.blocks.values_mut().for_each(|block| block.runs = runs);
+            if runs < self.runs || !matches!(ending, RunEnd::CommandExited(0)) {
+                notes.note(format_args!(
+                    "run {runs} of {} failed or was cut short, and is in the means",
+                    self.runs
+                ));
+            }
+        }
         if let Some(page) = &mut printer.page {
             page.notes = notes.told().to_vec();
         }
@@ -231,6 +262,7 @@ impl Schedule {
         } else if self.summary || interrupted {
             printer.print(&totals, Period::Summary)?;
         }
+        printer.conclude(&totals)?;
         notes.conclude(&totals);
         ensure!(!matches!(ending, RunEnd::Overwritten), Overwritten);
         Ok(ending)

@@ -18,13 +18,18 @@ const CALM_LOOK_EVERY: Duration = Duration::from_millis(50);
 /// The pause after a look is at least this many times its length, as many targets and CPUs slow it.
 const LOOK_PAUSE: u32 = 10;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// Where readings only make batches, a run has about this many, and they take a 200th of its time at most.
+const BATCHES: u32 = 32;
+const BATCH_PAUSE: u32 = 200;
 /// The least N while a session dozes: large enough that a burst costs little more than its hook.
 const DOZING_EVERY: u32 = 16;
 
 impl Session {
     /// When [`Self::steer`] is first due, if ever.
     pub(super) fn first_steering(&self) -> Option<Instant> {
-        (self.budget.is_some() || self.is_rotating()).then(|| self.start + LOOK_EVERY)
+        let is_needed =
+            self.budget.is_some() || self.is_rotating() || self.counting.longest_batch.is_some();
+        is_needed.then(|| self.start + LOOK_EVERY)
     }
 
     pub(super) fn is_rotating(&self) -> bool {
@@ -49,6 +54,14 @@ impl Session {
         let order = self.consult();
         if !self.is_rotating() && self.budget.as_ref().is_some_and(|it| it.governor.can_wait()) {
             pause = CALM_LOOK_EVERY;
+        }
+        if let Some(longest) =
+            self.counting.longest_batch.filter(|_| self.budget.is_none() && !self.is_rotating())
+        {
+            pause = (self.start.elapsed() / BATCHES)
+                .min(longest)
+                .max(LOOK_EVERY)
+                .max(BATCH_PAUSE * started.elapsed());
         }
         let pause = pause.max(LOOK_PAUSE * started.elapsed());
         match order {

@@ -31,7 +31,7 @@ fn annotate(program: &Program, arguments: &[&str]) -> (bool, String) {
 }
 
 /// The address and the mnemonic of each instruction.
-fn objdump(program: &Program, function: &str) -> Vec<(u64, String)> {
+pub fn objdump(program: &Program, function: &str) -> Vec<(u64, String)> {
     let mut command = Command::new("objdump");
     command.args([&format!("--disassemble={function}"), "--no-show-raw-insn", "app"]);
     let lines = captures::lines(command.current_dir(program.scene.folder.path()));

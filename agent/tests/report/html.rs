@@ -182,7 +182,7 @@ fn losses_are_shown_and_a_part_without_data_says_why() {
     let lossy = page(&scene, "");
     for words in [
         "<p class=\"warning\" id=\"losses\">",
-        "7 lost records, 0 lost samples, 1 truncation, 1 collision",
+        "7 dropped records, 0 dropped samples, 1 truncation, 1 collision",
         "samples collided",
         "No source line is known",
     ] {

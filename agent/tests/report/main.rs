@@ -7,6 +7,7 @@ mod cachelines;
 mod callers;
 mod captures;
 mod clocks;
+mod comparisons;
 mod containers;
 mod cuts;
 mod damage;

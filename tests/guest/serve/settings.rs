@@ -139,5 +139,5 @@ fn keys_and_formulas_in_the_file_become_series() {
         "bpf-prog = 'name:short'\nby = 'retval'\nevent = 'cpu-clock'\nmetrics = 'two=2*calls/calls'",
     );
     short.run(30).unwrap();
-    server.wait_for("spe_agent_keyed_calls_total", r#"retval="XDP_PASS""#, 30.0);
+    server.wait_for("keyed_calls_total", "retval=XDP_PASS", 30.0);
 }

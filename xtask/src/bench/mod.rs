@@ -19,10 +19,10 @@ use crate::run::{Run, cargo};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Put the new tables into docs/performance.md
+    /// Put the new tables into docs/method/performance.md
     #[arg(long)]
     write: bool,
-    /// Measure only our own cost, in one guest, and fail if docs/performance.md shows better
+    /// Measure only our own cost, in one guest, and fail if docs/method/performance.md shows better
     #[arg(long, conflicts_with = "write")]
     check: bool,
     /// Only time `report` beside perf, which needs no guest

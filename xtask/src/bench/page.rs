@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use crate::workspace;
 
-pub const PATH: &str = "docs/performance.md";
+pub const PATH: &str = "docs/method/performance.md";
 const BEGIN: &str = "<!-- Start of the tables that `cargo xtask bench --write` makes. -->\n";
 const END: &str = "<!-- End of the tables. -->\n";
 

@@ -17,7 +17,7 @@ use crate::{
     workspace,
 };
 
-/// Installs the agent under `scratch`, with the command of docs/install.md, and returns it.
+/// Installs the agent under `scratch`, with the command of docs/reference/install.md, and returns it.
 pub fn install(scratch: &Path) -> Result<PathBuf> {
     host::install(&host::BUILD_PACKAGES)?;
     let version = Toolchain::CURRENT.version()?;

@@ -1,6 +1,6 @@
 //! The figures that `stat` must report for each workload, and whether it did. Pure.
 //!
-//! `docs/doctor.md` gives the reason for each bound.
+//! `docs/reference/doctor.md` gives the reason for each bound.
 
 use std::ops::RangeInclusive;
 

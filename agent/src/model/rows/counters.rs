@@ -17,13 +17,16 @@ pub fn selected(selection: &Selection, block: &TargetStats, selected: Selected) 
         if block.is_unseen() {
             return row;
         }
-        Row { raw: Some(count), ..row }.with(Bound::new(count as f64, lack))
+        Row { raw: Some(count), ..row }.with(Bound::new(count as f64, lack)).per_run(block)
     };
     match selected {
         Selected::Calls => {
             let row = calls("calls", block.calls, block.gaps());
             let observed = block.coverage.map(Coverage::share);
-            let margin = row.count.and(Some(block.calls_margin as f64)).filter(|&it| it > 0.0);
+            let margin = row
+                .count
+                .and(Some(block.per_run(block.calls_margin as f64)))
+                .filter(|&it| it > 0.0);
             Some(Row { observed, margin, is_thinned: block.was_detached(), ..row })
         }
         Selected::LostCalls => Some(calls("lost-calls", block.lost, Status::empty())),
@@ -68,14 +71,30 @@ fn event(selection: &Selection, block: &TargetStats, id: EventId, scope: Scope) 
     row.margin = margin.map(|margin| margin.round() * scale);
     row.removed = count.removed().map(|removed| removed.times(scale));
     row.raw = Some(count.raw.count);
+    if let Some((batches, per_call)) = block.batches.get(&(id, scope)).zip(count.per_call()) {
+        // A batch is not scaled for the time in which the kernel had its counter off.
+        let unscaled = share(
+            per_call + count.removed().map_or(0.0, |it| it.per_call),
+            batches.mean().unwrap_or(0.0),
+        );
+        let factor = unscaled.filter(|_| count.running() < 1.0).unwrap_or(1.0).max(1.0);
+        row.spread = batches.margin().map(|margin| margin * factor * scale);
+        row.deviation = batches
+            .standard_error()
+            .filter(|_| block.runs > 0)
+            .and_then(|it| share(it * factor, per_call));
+    }
     let others = counts.iter().filter(|(_, other)| other.excess().is_empty());
     row.ratio = ratio(event, count, &others.map(|(id, other)| (&selection.events[id.0], other)));
-    Some(row.with(Bound {
-        count: (value - if many_lost.is_empty() { 0.0 } else { stood_in }).max(0.0) * scale,
-        per_call: count.per_call().map(|per_call| per_call * scale),
-        lack: block.gaps() | many_lost | Status::NOT_COUNTED.when(count.lacks_calls()),
-        excess: count.excess(),
-    }))
+    Some(
+        row.with(Bound {
+            count: (value - if many_lost.is_empty() { 0.0 } else { stood_in }).max(0.0) * scale,
+            per_call: count.per_call().map(|per_call| per_call * scale),
+            lack: block.gaps() | many_lost | Status::NOT_COUNTED.when(count.lacks_calls()),
+            excess: count.excess(),
+        })
+        .per_run(block),
+    )
 }
 
 /// For each of [`events`], what interrupts took during the calls, if that was taken out of it.
@@ -96,11 +115,17 @@ pub fn interrupts(selection: &Selection, block: &TargetStats) -> Vec<Option<Row>
             )
         };
         is_shown.then(|| match found {
-            Some(found) => {
-                row.with(Bound { count: all * scale, per_call: each.map(|it| it * scale), ..found })
-            }
+            Some(found) => row
+                .with(Bound { count: all * scale, per_call: each.map(|it| it * scale), ..found })
+                .per_run(block),
             None => row,
         })
     };
     block.counts.iter().map(of).collect()
+}
+
+/// The margin of the block's first event as a share of its mean. It stands for the drift of figures
+/// that have no batches of their own.
+pub(super) fn drift(selection: &Selection, block: &TargetStats) -> Option<f64> {
+    events(selection, block, Scope::Total).iter().find_map(|row| share(row.spread?, row.per_call?))
 }

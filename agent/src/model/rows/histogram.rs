@@ -3,7 +3,7 @@
 use super::{Bound, Row, counters};
 use crate::{
     event::{Selected, Selection, Unit},
-    model::{Bias, Bucket, Count, Histogram, Scope, Status, TargetStats},
+    model::{Bias, Bucket, CONFIDENCE, Count, Histogram, Scope, Status, TargetStats, share},
 };
 
 const PERCENTILES: [(&str, f64); 3] = [("p50", 0.5), ("p90", 0.9), ("p99", 0.99)];
@@ -22,6 +22,7 @@ pub struct HistogramView<'a> {
     pub removed: Bias,
     /// The reasons for which the buckets lack calls.
     lack: Status,
+    runs: f64,
 }
 
 impl<'a> HistogramView<'a> {
@@ -51,6 +52,7 @@ impl<'a> HistogramView<'a> {
         counts().filter_map(Count::removed).for_each(|bias| removed += bias);
         Some(Self {
             removed,
+            runs: block.runs.max(1).into(),
             histogram,
             // perf's formats would round a call's time away in milliseconds.
             unit: match &events.clone().next()?.unit {
@@ -82,6 +84,19 @@ impl<'a> HistogramView<'a> {
         Some(self.histogram.margin.ceil() * self.unit.scale()).filter(|&margin| margin > 0.0)
     }
 
+    /// The margin of a percentile: that of its rank, the drift of the mean, and the noise of each call.
+    fn spread_at(&self, rank: f64) -> Option<f64> {
+        let value = self.histogram.percentile(rank)?;
+        let off = CONFIDENCE * (rank * (1.0 - rank) / self.histogram.observed() as f64).sqrt();
+        let [low, high] =
+            [rank - off, rank + off].map(|it| self.histogram.percentile(it).filter(|_| it < 1.0));
+        let drift = share(self.event.spread?, self.event.per_call?)?;
+        Some(
+            ((value - low?).max(high? - value).hypot(drift * value) + self.removed.noise)
+                * self.unit.scale(),
+        )
+    }
+
     pub fn rows(&self) -> Vec<Row> {
         let row = |name: &str| Row {
             observed: self.event.observed,
@@ -91,18 +106,27 @@ impl<'a> HistogramView<'a> {
         let no_calls =
             Status::NO_CALLS.when(self.event.observed.is_none() && self.status.is_empty());
         let figures = self.figures().map(|(name, value)| {
+            let spread =
+                PERCENTILES.iter().find(|it| it.0 == name).and_then(|it| self.spread_at(it.1));
             let is_faint = value.is_some_and(|value| self.is_below_noise(value));
             let status =
                 self.status | no_calls.when(value.is_none()) | Status::BELOW_NOISE.when(is_faint);
             let count = value.filter(|_| !is_faint);
             let margin = count.and(self.margin());
-            Row { count, unit: self.unit.clone(), margin, status, ..row(name) }
+            Row {
+                count,
+                unit: self.unit.clone(),
+                margin,
+                spread: count.and(spread),
+                status,
+                ..row(name)
+            }
         });
         let buckets = self.histogram.buckets().map(|(values, bucket)| {
             let values =
                 values.start as f64 * self.unit.scale()..values.end as f64 * self.unit.scale();
             Row { raw: Some(bucket.observed), bucket: Some(values), ..row("hist") }
-                .with(Bound::new(self.calls_in(bucket), self.lack))
+                .with(Bound::new(self.calls_in(bucket) / self.runs, self.lack))
         });
         figures.chain(buckets).collect()
     }

@@ -130,6 +130,7 @@ impl<'a> MemoryView<'a> {
             margin: self.lack().is_empty().then(|| self.memory.margin(self.scope, tally).round()),
             ..row
         }
+        .per_run(self.block)
     }
 
     fn latency(&self, level: Level) -> Row {

@@ -22,27 +22,19 @@ pub fn metrics(selection: &Selection, block: &TargetStats) -> Vec<Row> {
             Err(MetricObstacle::Ungrouped) => Err(Status::UNGROUPED),
         };
         let name = format!("{METRIC_PREFIX}{}", metric.label);
-        let row = Row {
-            unit: Unit::Scaled { name: metric.unit.clone(), scale: 1.0 },
-            ..Row::unknown(name, Scope::Total, Status::empty())
-        };
-        match found {
-            Ok((value, margin, status)) => {
-                Row { count: Some(value), margin: (margin > 0.0).then_some(margin), status, ..row }
-            }
-            Err(status) => Row { status, ..row },
-        }
+        let row = found.unwrap_or_else(|status| Row::unknown("", Scope::Total, status));
+        Row { event: name, unit: Unit::Scaled { name: metric.unit.clone(), scale: 1.0 }, ..row }
     };
     selection.metrics.iter().map(row).collect()
 }
 
-/// The value, its margin and its status, or else why it is unknown.
+/// A row without a name, or else why it is unknown.
 fn evaluate(
     selection: &Selection,
     block: &TargetStats,
     formula: &Formula<Operand>,
     is_topdown: bool,
-) -> Result<(f64, f64, Status), Status> {
+) -> Result<Row, Status> {
     let mut operands = BTreeMap::new();
     for &operand in formula.leaves() {
         let selected = if let Operand::Event { id, .. } = operand {
@@ -92,7 +84,7 @@ fn evaluate(
             )
         })
     };
-    let calls = block.calls as f64;
+    let calls = block.per_run(block.calls as f64);
     let undefined = status
         | if status.contains(Status::BELOW_NOISE) { Status::TOO_SHORT } else { Status::UNDEFINED };
     let value = at(calls, None).ok_or(undefined)?;
@@ -101,14 +93,26 @@ fn evaluate(
     if !is_ratio && operands.values().any(|(_, row)| row.count.is_none()) {
         return Err(status);
     }
-    let mut margin = 0.0;
-    for (&operand, (_, row)) in operands.iter().filter(|(it, _)| **it != Operand::Calls) {
-        let sampled = row.margin.and_then(|it| share(it, calls)).unwrap_or(0.0);
-        let off = sampled.max(row.removed.map_or(0.0, |it| it.noise));
-        let [low, high] =
-            [-off, off].map(|by| at(calls, Some((operand, by))).map(|it| (it - value).abs()));
-        margin +=
-            low.zip(high).map(|(low, high)| low.max(high)).ok_or(status | Status::TOO_SHORT)?;
-    }
-    Ok((value, margin, status))
+    // How far the value moves if each event is off by so much a call, all in the worst direction.
+    let moves = |off: &dyn Fn(&Row) -> Option<f64>| {
+        let each =
+            operands.iter().filter(|(it, _)| **it != Operand::Calls).map(|(&operand, (_, row))| {
+                let off = off(row)?;
+                let [low, high] =
+                    [-off, off].map(|by| Some((at(calls, Some((operand, by)))? - value).abs()));
+                Some(low?.max(high?))
+            });
+        each.sum::<Option<f64>>()
+    };
+    let noise = |row: &Row| row.removed.map_or(0.0, |it| it.noise);
+    let error =
+        |row: &Row| Some(row.margin.and_then(|it| share(it, calls)).unwrap_or(0.0).max(noise(row)));
+    let margin = moves(&error).ok_or(status | Status::TOO_SHORT)?;
+    let spread = moves(&|row| Some(row.spread? + noise(row)));
+    Ok(Row {
+        count: Some(value),
+        margin: (margin > 0.0).then_some(margin),
+        spread,
+        ..Row::unknown("", Scope::Total, status)
+    })
 }

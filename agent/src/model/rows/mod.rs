@@ -23,13 +23,24 @@ pub use slow_calls::{CallView, SlowCallsView};
 pub use time::{TimePart, TimeView};
 pub use waits::{WAIT_NAMES, waits};
 
-use super::{Report, Scope, TargetStats};
+use super::{Report, Scope, TargetStats, share};
 use crate::event::{Selected, Selection};
 
 /// All the rows of one of the report's blocks.
 pub fn all(selection: &Selection, report: &Report, block: &TargetStats) -> Vec<Row> {
     let in_flight = block.in_flight.map(|_| Selected::CallsInFlight);
     let calls = [Selected::Calls, Selected::LostCalls].into_iter().chain(in_flight);
+    let sampled = memory(block).into_iter().chain(breakdowns::rows(report, block));
+    let sampled = sampled.chain(TimeView::of(block).into_iter().flat_map(TimeView::rows));
+    let drift = counters::drift(selection, block);
+    let with_spread = |row: Row| {
+        let error = row.margin.zip(row.count).and_then(|(margin, count)| share(margin, count));
+        let spread = error
+            .zip(drift)
+            .zip(row.per_call.or(row.count))
+            .map(|((error, drift), value)| value * error.hypot(drift));
+        Row { spread, ..row }
+    };
     calls
         .filter_map(|row| selected(selection, block, row))
         .chain(events(selection, block, Scope::Total))
@@ -40,8 +51,6 @@ pub fn all(selection: &Selection, report: &Report, block: &TargetStats) -> Vec<R
         .chain(PartsView::of(selection, block).rows())
         .chain(SlowCallsView::of(selection, block).into_iter().flat_map(SlowCallsView::rows))
         .chain(histogram(selection, block))
-        .chain(memory(block))
-        .chain(breakdowns::rows(report, block))
-        .chain(TimeView::of(block).into_iter().flat_map(TimeView::rows))
+        .chain(sampled.map(with_spread))
         .collect()
 }

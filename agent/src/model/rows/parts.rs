@@ -25,7 +25,8 @@ impl<'a> PartsView<'a> {
             *block;
         let parts = block.parts.group_by(|key| key.texts(selection.keys.len())).into_iter().map(
             |(name, part)| {
-                let caveats = caveats | part.caveats;
+                let (caveats, part) =
+                    (caveats | part.caveats, TargetStats { runs: block.runs, ..part });
                 let part = TargetStats {
                     can_abandon_calls,
                     coverage,

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::cachelines::CachelineRow;
 use crate::{
     event::Unit,
-    model::{Bias, CallFacts, Ratio, Scope, Status},
+    model::{Bias, CallFacts, Ratio, Scope, Status, TargetStats},
 };
 
 pub struct Row {
@@ -27,7 +27,12 @@ pub struct Row {
     pub observed: Option<f64>,
     /// Whether the other calls were left unmeasured on purpose, to limit the overhead.
     pub is_thinned: bool,
+    /// The margin of `count` as an estimate of what these very calls did.
     pub margin: Option<f64>,
+    /// The 95% margin within which another run would find `per_call`, or else `count`.
+    pub spread: Option<f64>,
+    /// Under `-r`, the standard error over the runs, as a share of the mean.
+    pub deviation: Option<f64>,
     pub ratio: Option<Ratio>,
     /// The probes' cost that was subtracted from each call.
     pub removed: Option<Bias>,
@@ -69,8 +74,22 @@ impl Row {
             count: is_right.then_some(found.count),
             per_call: found.per_call.filter(|_| found.excess.is_empty()),
             margin: self.margin.filter(|_| is_right),
+            spread: self.spread.filter(|_| found.excess.is_empty()),
             ratio: self.ratio.filter(|_| found.excess.is_empty()),
             bound: (!is_right).then_some(found),
+            ..self
+        }
+    }
+
+    /// The row of a sum, as the mean of one of the block's runs.
+    #[must_use]
+    pub fn per_run(self, block: &TargetStats) -> Self {
+        let [count, margin] =
+            [self.count, self.margin].map(|sum| sum.map(|sum| block.per_run(sum)));
+        Self {
+            count,
+            margin,
+            bound: self.bound.map(|it| Bound { count: block.per_run(it.count), ..it }),
             ..self
         }
     }
@@ -108,6 +127,8 @@ impl Row {
             observed: None,
             is_thinned: false,
             margin: None,
+            spread: None,
+            deviation: None,
             ratio: None,
             removed: None,
             bucket: None,

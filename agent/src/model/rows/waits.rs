@@ -31,7 +31,7 @@ pub fn waits(selection: &Selection, block: &TargetStats) -> Vec<Row> {
         Row {
             count: wall.count.and(
                 per_call
-                    .map(|it| (it * waits.calls).round())
+                    .map(|it| block.per_run((it * waits.calls).round()))
                     .or(wall.count.filter(|&it| it == 0.0)),
             ),
             per_call,
@@ -39,6 +39,7 @@ pub fn waits(selection: &Selection, block: &TargetStats) -> Vec<Row> {
             observed: wall.observed,
             is_thinned: wall.is_thinned,
             margin: wall.margin,
+            spread: per_call.and(wall.spread),
             removed: wall.removed.filter(|_| is_rest),
             ..Row::unknown(format!("time-{name}"), wall.scope, status)
         }

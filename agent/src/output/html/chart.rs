@@ -76,7 +76,7 @@ pub fn timeline(memory: &MemorySection, slices: &[Slice], id: usize) -> Markup {
             @if has_choice { .of-misses { (layers(slices, &misses, memory.unit)) } }
         }
         @if slices.iter().any(|slice| slice.is_incomplete) {
-            p.remark { "A dashed line is over the times in which loads were lost or not seen." }
+            p.remark { "A dashed line is over the times in which loads were dropped or not seen." }
         }
         @if !memory.timeline_remark.is_empty() { p.remark { (memory.timeline_remark) } }
         (numbers(&slices_table(slices, &all)))

@@ -58,10 +58,12 @@ impl Page {
                 p.command { "spe-agent " (self.command) }
                 h1 { (plain(&self.title)) }
                 p.summary { @for part in &self.summary { span { (plain(part)) } " " } }
-                p #losses .warning[self.has_losses] {
-                    b { "Losses: " } (self.losses) "."
-                    @if !self.notes.is_empty() {
-                        " " a href="#about" { "See " (counted(self.notes.len() as u64, "note")) "." }
+                @if !self.losses.is_empty() {
+                    p #losses .warning[self.has_losses] {
+                        b { "Losses: " } (self.losses) "."
+                        @if !self.notes.is_empty() {
+                            " " a href="#about" { "See " (counted(self.notes.len() as u64, "note")) "." }
+                        }
                     }
                 }
                 (remarks("warning", "Warning: ", &self.warnings))

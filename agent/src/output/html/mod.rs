@@ -4,6 +4,7 @@
 //! script only sorts.
 
 mod chart;
+mod comparison;
 mod document;
 mod levels;
 mod page;
@@ -20,3 +21,5 @@ pub use timeline::MOST_SLICES;
 
 /// The error for a command that would write a page to a terminal.
 pub const NOT_FOR_A_TERMINAL: &str = "a page is not for a terminal; name a file with -o";
+
+pub use comparison::comparison;

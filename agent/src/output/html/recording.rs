@@ -162,7 +162,7 @@ fn ranking(
         noun,
         weight: match table.rank {
             Rank::Stall => None,
-            Rank::Latency => Some("Latency lost".to_owned()),
+            Rank::Latency => Some("Miss latency".to_owned()),
             Rank::Records => Some("Share".to_owned()),
             Rank::Event(event) => Some(event.name.to_owned()),
             Rank::Sampled(event) => Some(report.outcome.header.events.name(event).to_owned()),

@@ -185,7 +185,11 @@ impl TargetPage<'_> {
         let cells = |row: &Row| {
             let scope = if row.scope == Scope::Own { "without nested targets" } else { "" };
             let figure = |value| Cell::Number(value, with_unit(value, row));
-            let margin = row.margin.zip(row.count).and_then(|(margin, count)| share(margin, count));
+            let margin = row
+                .spread
+                .zip(row.per_call)
+                .or(row.margin.zip(row.count))
+                .and_then(|(margin, of)| share(margin, of));
             let ratio = row.ratio.as_ref().map(|it| {
                 format!("{:.2}{} {}", it.value, if it.is_percentage { "%" } else { "" }, it.name)
             });

@@ -1,6 +1,6 @@
 //! The exact page, which is released, and the promises that it keeps.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use proptest::prelude::*;
 
@@ -8,9 +8,9 @@ use super::*;
 use crate::{
     base::Slot,
     event::EventId,
-    model::{Count, Coverage, HistogramTotals, Profile, Status},
+    model::{Count, Coverage, HistogramTotals, KeyValue, PartKey, Profile, Status},
     output::{
-        Format,
+        Format, metrics_tests, parts_tests,
         tests::{CALLS, layout, memory, report},
     },
 };
@@ -72,10 +72,24 @@ fn page() {
     insta::assert_snapshot!(full_page());
 }
 
+/// The metrics that only `-M` and `--by` add.
+fn page_of_formulas_and_keys() -> String {
+    let mut metrics = counting(&["xdp_lb"]);
+    metrics.selection = metrics_tests::with_metrics(Format::Text).selection;
+    metrics.selection.keys = vec!["comm".to_owned()];
+    let mut target = parts_tests::block(10, 4000);
+    let key = PartKey::Values([KeyValue::Text("nginx".to_owned())].into());
+    target.parts.insert(key, parts_tests::block(10, 4000));
+    let blocks = Profile::from_iter([((Slot(0), None), target)]);
+    metrics.add(Report { duration: Duration::from_secs(1), blocks, ..Report::default() });
+    metrics.into_page().unwrap()
+}
+
 #[test]
 fn the_manual_has_every_metric() {
-    let (page, manual) = (full_page(), include_str!("../../../../docs/metrics.md"));
-    let names: Vec<_> =
+    let page = full_page() + &page_of_formulas_and_keys();
+    let manual = include_str!("../../../../docs/reference/serve.md");
+    let names: BTreeSet<_> =
         page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()).collect();
     assert_eq!(names.len(), Metric::ProcessStart as usize + 1);
     for name in names {
@@ -204,7 +218,6 @@ proptest! {
 
 #[test]
 fn keys_are_bounded_and_containers_are_named() {
-    use crate::model::{KeyValue, PartKey};
     let (id, pod) = ("ab".repeat(32), "0f1e2d3c_4b5a_6978_8796_a5b4c3d2e1f0");
     let mut metrics = counting(&["xdp_lb"]);
     metrics.selection.keys = vec!["cgroup".to_owned(), "log2(arg2->pid)".to_owned()];
@@ -213,7 +226,7 @@ fn keys_are_bounded_and_containers_are_named() {
         let path =
             format!("/kubepods.slice/kubepods-burstable-pod{pod}.slice/cri-containerd-{id}.scope");
         let key = PartKey::Values([path, number.to_string()].map(KeyValue::Text).into());
-        target.parts.insert(key, crate::output::parts_tests::block(1, number));
+        target.parts.insert(key, parts_tests::block(1, number));
     }
     let interval = |target, seconds| Report {
         duration: Duration::from_secs(seconds),
@@ -229,7 +242,7 @@ fn keys_are_bounded_and_containers_are_named() {
     };
     let labels = format!(r#"container="{id}",pod="{}",arg2="130""#, pod.replace('_', "-"));
     assert_eq!(
-        (keyed(&metrics).len(), sample(&metrics, "spe_agent_keyed_calls_total", &labels)),
+        (keyed(&metrics).len(), sample(&metrics, "keyed_calls_total", &labels)),
         (101, Some(1.0))
     );
     metrics.add(interval(TargetStats::default(), 1000));

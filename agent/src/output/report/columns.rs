@@ -27,7 +27,7 @@ pub fn columns(table: &RecordingProfile, header: &Header) -> Vec<(ReportColumn, 
     let ranked_by = if let Rank::Event(event) = table.rank { Some(event) } else { None };
     let is_drilled = table.keys.iter().any(|key| key.is_drilled());
     match table.rank {
-        Rank::Latency => add(ReportColumn::Share(Rank::Latency), "lost"),
+        Rank::Latency => add(ReportColumn::Share(Rank::Latency), "misses"),
         Rank::Stall => add(ReportColumn::Share(Rank::Stall), "stall"),
         _ => {}
     }

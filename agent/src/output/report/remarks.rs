@@ -30,7 +30,7 @@ impl Remarks {
         warn(
             trouble.truncated,
             "truncation",
-            "of SPE data lost an unknown number of records; raise the period, or the AUX size in perf's -m",
+            "of SPE data dropped an unknown number of records; raise the period, or the AUX size in perf's -m",
         );
         warn(findings.damage.records, "SPE record", "had to be left out as damaged");
         warn(findings.untimed, "record", "without a time did not pass --time");
@@ -131,7 +131,7 @@ impl Remarks {
 }
 
 pub fn losses(Outcome { header, trouble, findings, .. }: &Outcome) -> String {
-    let of_rings = [(trouble.lost, "lost record"), (trouble.lost_samples, "lost sample")];
+    let of_rings = [(trouble.lost, "dropped record"), (trouble.lost_samples, "dropped sample")];
     let of_aux = [(trouble.truncated, "truncation"), (trouble.collisions, "collision")];
     let of_packets =
         [(findings.damage.records, "damaged record"), (findings.damage.bytes, "bad byte")];

@@ -109,7 +109,7 @@ fn fields_are_where_the_compiler_has_put_them() {
             printf("%zu %zu %zu %zu %zu", offsetof(request, fd), offsetof(request, peer),
                 offsetof(struct peer, port), offsetof(request, name), offsetof(request, own.port));
         }"#;
-    if !recording::can_run("gcc") {
+    if !recording::can_run("gcc --version") {
         return;
     }
     for version in ["-gdwarf-4", "-gdwarf-5"] {
