@@ -128,7 +128,7 @@ impl Registers {
         let (mut stack, pc, link) = (self.stack(returned), self.pc(), self.return_address());
         if role.contains(Role::GO) {
             let goroutine = self.get(index::GOROUTINE);
-            let depth = go_stack_top(goroutine).wrapping_sub(stack);
+            let depth = spe_go_stack_top(goroutine).wrapping_sub(stack);
             stack = go_position(goroutine, depth);
         }
         FrameKey::user(stack, if returned { pc } else { link })
@@ -183,8 +183,8 @@ impl Registers {
         let [c, go, _] = index::CONVENTIONS;
         for ((c, go), argument) in c.into_iter().zip(go).zip(into) {
             // Both are read, since the verifier takes only constant offsets into the context.
-            let (in_c, in_go) = (self.get(c), if IS_X86 { self.get(go) } else { 0 });
-            argument.set(if IS_X86 && is_go { in_go } else { in_c });
+            let (of_c, of_go) = (self.get(c), if IS_X86 { self.get(go) } else { 0 });
+            argument.set(if IS_X86 && is_go { of_go } else { of_c });
         }
     }
 
@@ -235,8 +235,9 @@ fn read_word(address: u64) -> u64 {
 
 /// A probe cannot wait for a page that the kernel is moving, for example into a huge page. A wrong
 /// top would lose all of the goroutine's calls, so the last one stands in for that moment.
-#[inline(always)]
-fn go_stack_top(goroutine: u64) -> u64 {
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn spe_go_stack_top(goroutine: u64) -> u64 {
     let top = read_word(goroutine.wrapping_add(GO_STACK_TOP));
     let Some([last_goroutine, last_top]) = LAST_GO_STACK.get(0) else { return top };
     if top == 0 && last_goroutine.get() == goroutine {
