@@ -31,7 +31,6 @@ pub trait CallEntry {
 /// Looks for the lowest value of a shortlist. It is plain data, as a [`super::VacancySearch`] is.
 pub struct FloorSearch<'a> {
     pub(super) list: &'a Shortlist,
-    pub(super) floor: Cell<u64>,
     pub(super) lowest: Cell<u64>,
 }
 

@@ -1,8 +1,6 @@
 //! Decides at a call's exit whether the agent is to see it: as one of the dearest, or as one of a
 //! random sample. Most calls only fail two comparisons.
 
-use core::cell::Cell;
-
 use super::{
     DRAWN_CALLS, DetailKernel, FloorSearch, FrameIndex, MAX_SHORTLIST, Shortlist, ThreadFrame,
     ThreadKernel, ThreadRecord, detail_kernel::setting, spent::with_cost,
@@ -74,20 +72,23 @@ pub fn consider(
 fn enlist(host: &impl ThreadKernel, list: &Shortlist, value: u64, length: usize) {
     if length != 0 {
         list.values[host.opaque(list.lowest.get() as usize) % MAX_SHORTLIST].set(value);
-        let search = FloorSearch { list, floor: Cell::new(value), lowest: list.lowest.clone() };
+        let search = FloorSearch { list, lowest: list.lowest.clone() };
         host.details().find_floor(&search, length);
         list.lowest.set(search.lowest.get());
-        list.floor.set(search.floor.get());
+        list.floor.set(search.value(search.lowest.get()));
     }
 }
 
 impl FloorSearch<'_> {
     #[inline(always)]
     pub fn step(&self, index: usize) {
-        let value = self.list.values[index % MAX_SHORTLIST].get();
-        if value < self.floor.get() {
-            self.floor.set(value);
+        if self.value(index as u64) < self.value(self.lowest.get()) {
             self.lowest.set(index as u64);
         }
+    }
+
+    #[inline(always)]
+    fn value(&self, index: u64) -> u64 {
+        self.list.values[index as usize % MAX_SHORTLIST].get()
     }
 }

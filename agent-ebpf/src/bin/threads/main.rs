@@ -120,7 +120,10 @@ fn spe_kretprobe(ctx: ProbeContext) -> u32 {
 }
 
 /// The program of all uprobes. One instruction can be both a function's entry and its exit.
+///
+/// aya's macro calls it from a wrapper, whose frame the deepest stack of `details` has no room for.
 #[uprobe]
+#[cfg_attr(feature = "details", inline(always))]
 fn spe_uprobe(ctx: ProbeContext) -> u32 {
     stay_on_the_threads_stack(&ctx);
     let registers = Registers::of(&ctx);
@@ -212,6 +215,7 @@ fn spe_wakeup(ctx: RawTracePointContext) -> u32 {
 /// Never attached. With the cookie of an entry or an exit as `arg(0)`, it begins or ends a call
 /// around all that the thread does meanwhile, in which calibration sees what an outer call would.
 #[raw_tracepoint]
+#[cfg_attr(feature = "details", inline(always))]
 fn spe_enclose(ctx: RawTracePointContext) -> u32 {
     let (site, frame_key) = (Site::from_cookie(ctx.arg(0)), || FrameKey::user(i64::MAX as u64, 0));
     let (enters, site) = (site.role.contains(Role::ENTRY), Site { role: Role::empty(), ..site });
