@@ -16,10 +16,7 @@ use crate::{
     base::{Cpu, CpuSet, Slot},
     perf::CpuCounters,
     profile::{MapLayout, Owner},
-    sys::{
-        bpf::{Array, Map, MapType, RingBuffer, Unlinked},
-        page_size,
-    },
+    sys::bpf::{Array, Map, MapType, RingBuffer, Unlinked},
 };
 
 /// The most that histograms may take of the kernel's memory, which cannot be swapped out.
@@ -92,10 +89,10 @@ impl Maps {
         let seeds: Vec<_> = possible.iter().map(|_| fastrand::u64(..)).collect();
         PerCpuWords::create(object, "RANDOM", 1, size_of::<u64>())?.write(0, &seeds)?;
         counters.cpus().try_for_each(|cpu| maps.set_counters(cpu, counters))?;
-        let ring_bytes = if features.windows == 0 { page_size() as u32 } else { WINDOW_RING_BYTES };
+        let ring_bytes = (features.windows != 0).then_some(WINDOW_RING_BYTES);
         let log = WindowLog {
             odds: object.array("ODDS", *slots)?,
-            ring: object.ring("WINDOWS", Some(ring_bytes))?,
+            ring: object.ring("WINDOWS", ring_bytes)?,
         };
         Ok((maps, log))
     }

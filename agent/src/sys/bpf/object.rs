@@ -15,7 +15,7 @@ use aya::maps::MapData;
 use aya_obj::{EbpfSectionKind, btf::BtfFeatures};
 use bytemuck::Pod;
 use libbpf_rs::libbpf_sys::{
-    BPF_ALU64, BPF_DW, BPF_IMM, BPF_K, BPF_LD, BPF_MOV, BPF_PSEUDO_MAP_VALUE,
+    BPF_ALU64, BPF_DW, BPF_IMM, BPF_K, BPF_LD, BPF_MAP_TYPE_RINGBUF, BPF_MOV, BPF_PSEUDO_MAP_VALUE,
 };
 use nix::errno::Errno;
 
@@ -94,6 +94,9 @@ impl Unlinked {
     ) -> Result<MapData> {
         let mut map = self.take(name)?;
         adjust(&mut map);
+        if map.map_type() == BPF_MAP_TYPE_RINGBUF {
+            map.set_max_entries(map.max_entries().max(crate::sys::page_size() as u32));
+        }
         if let aya_obj::Map::Btf(map) = &mut map {
             (map.def.btf_key_type_id, map.def.btf_value_type_id) = (0, 0);
         }
