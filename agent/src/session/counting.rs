@@ -7,6 +7,7 @@ use agent_common::{
     threads::{Switches, inside_lane},
 };
 use anyhow::Result;
+use tokio::time::Instant;
 
 use super::{backend::Backend, details::DetailAccounting};
 use crate::{
@@ -35,6 +36,8 @@ pub struct Counting<B: ?Sized = dyn Backend> {
     pub details: Option<DetailAccounting>,
     /// The longest time between two readings of the maps, if figures are to have margins.
     pub longest_batch: Option<Duration>,
+    /// When a batch last had calls. An interval that ends long after that clears it.
+    pub last_called: Option<Instant>,
     times: Times,
     switches: Vec<Switches>,
     pub backend: B,
@@ -61,6 +64,7 @@ impl<B: Backend> Counting<B> {
             change,
             details: None,
             longest_batch: None,
+            last_called: None,
             times,
             switches,
             backend,
@@ -86,6 +90,9 @@ impl<B: Backend + ?Sized> Counting<B> {
     pub fn batch(&mut self, (slot, turn): (Slot, Option<MuxGroup>), into: &mut BlockBatches) {
         if self.longest_batch.is_none() {
             return;
+        }
+        if self.change.cpus.iter().any(|seen| seen.calls > 0) {
+            self.last_called = Some(Instant::now());
         }
         let batching = Batching {
             cores: &self.cores,

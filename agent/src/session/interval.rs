@@ -68,6 +68,7 @@ impl Session {
             let open = open.remove(&attached.slot).unwrap_or_default();
             attached.end_interval(poll_period, (&pools, open), counting)
         })?;
+        self.counting.last_called.take_if(|&mut last| now > last + report.duration / 2);
         if let Some(threads) = self.counting.backend.threads_mut() {
             threads.flush_log();
         }

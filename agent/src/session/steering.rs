@@ -32,6 +32,12 @@ impl Session {
         is_needed.then(|| self.start + LOOK_EVERY)
     }
 
+    /// Whether steering would only make batches, and the last interval has ended without calls.
+    pub(super) fn has_nothing_to_steer(&self) -> bool {
+        let is_idle = self.interval_start != self.start && self.counting.last_called.is_none();
+        is_idle && self.budget.is_none() && !self.is_rotating()
+    }
+
     pub(super) fn is_rotating(&self) -> bool {
         self.counting.backend.counters().turns() > 1
     }

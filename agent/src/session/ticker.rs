@@ -77,6 +77,9 @@ impl Ticker {
                     return Ok(Tick::ProcessesEnded);
                 }
             }
+            let steering = self
+                .steering
+                .filter(|_| self.intervals.is_none() || !session.has_nothing_to_steer());
             tokio::select! {
                 biased;
                 () = or_never(session.user.as_mut().map(|user| user.leases.next_break())) => {
@@ -84,7 +87,7 @@ impl Ticker {
                         return Ok(Tick::Overwritten);
                     }
                 }
-                () = or_never(self.steering.map(time::sleep_until)) => {
+                () = or_never(steering.map(time::sleep_until)) => {
                     self.steering = Some(session.steer(notes)?);
                 }
                 news = or_never(self.cpu_news.as_ref().map(CpuNews::next)) => {
