@@ -39,7 +39,8 @@ fn a_host_without_a_pmu_records_its_timer_with_call_chains() {
 
 #[test]
 fn several_events_keep_their_own_samples_and_periods() {
-    let events = "-e page-faults/period=1,name=all/,page-faults/period=4,name=some/";
+    // The kernel can give two copies of one software event the same id in their samples.
+    let events = "-e page-faults/period=1,name=all/,minor-faults/period=4,name=some/";
     succeed(&format!("spe-agent record {events} -d -o /tmp/own -- {WORK}"));
     let (perfs, _) = succeed("perf script -i /tmp/own -F event,addr");
     let count = |event| perfs.lines().filter(|line| line.trim().starts_with(event)).count();

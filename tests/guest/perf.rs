@@ -125,7 +125,11 @@ impl Recording {
 
     pub fn by_agent(&self) -> Counts {
         let rows = self.rows("comm,pid,tid,pc,dso,sym").into_iter();
-        let counts = rows.flat_map(|Row { place, events, sampled, .. }| {
+        let counts = rows.flat_map(|Row { mut place, events, sampled, .. }| {
+            // perf does not tell stripped functions apart.
+            if place.sym.starts_with(&format!("{}:0x", place.dso)) {
+                "[unknown]".clone_into(&mut place.sym);
+            }
             let sampled = sampled.into_iter().map(|(event, amount)| (event, amount.samples));
             events.into_iter().chain(sampled).map(move |(event, n)| (place.clone(), event, n))
         });

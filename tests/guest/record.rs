@@ -210,10 +210,10 @@ fn a_user_without_privileges_gets_buffers_that_may_be_locked() {
 }
 
 #[test]
-fn without_spe_the_error_names_the_cause() {
+fn asking_for_absent_spe_names_the_cause() {
     let _driver = Reloaded;
     assert_one_line(
-        &shell("rmmod spe_standin && spe-agent record true"),
+        &shell("rmmod spe_standin && spe-agent record -e arm_spe// true"),
         &["virtual machine", "bare-metal"],
     );
 }

@@ -15,8 +15,7 @@ fn among_10000_calls_the_three_planted_ones_are_the_slowest() {
     assert_eq!((calls.len(), results.calls("handle")), (3, (10_003, 0)));
     assert_planted(&calls, 19e6);
     for call in &calls {
-        // When the rival leaves the CPU, another task may have it for a time slice.
-        assert_near(call["duration_time"].as_f64().unwrap(), 25e6, 5e6);
+        assert_near(call["duration_time"].as_f64().unwrap(), 20.5e6, 0.5e6);
     }
     // The loop, and the tests of the number around it.
     let median = results.parts("handle", "call", "instructions:u").pop().unwrap();

@@ -101,7 +101,7 @@ fn an_agent_in_a_pid_namespace_takes_its_ids_and_names_callers() {
     );
     let inside = inside.replace(" -p ", " --tree -p ");
     let (table, notes) = succeed(&format!(
-        "mkfifo /tmp/in && unshare -p -f --mount-proc sh -c \"{inside}\" && rm /tmp/in /tmp/out"
+        "rm -f /tmp/in /tmp/out && mkfifo /tmp/in && unshare -p -f --mount-proc sh -c \"{inside}\""
     ));
     let row = (table + &notes).lines().find(|line| line.contains("[spans]")).map(str::to_owned);
     assert!(

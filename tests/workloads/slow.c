@@ -116,7 +116,8 @@ int main(int argc, char **argv)
 	pthread_t thread;
 
 	if (is_mode(argc, argv, "planted")) {
-		struct sched_param priority = { 1 };
+		/* Both are real-time threads, so that no other task adds a wait of its own. */
+		struct sched_param own = { 1 }, higher = { 2 };
 		cpu_set_t first = { 0 };
 
 		milliseconds = atol(argv[3]);
@@ -124,7 +125,8 @@ int main(int argc, char **argv)
 		CHECK(!sched_setaffinity(0, sizeof(first), &first));
 		CHECK(!sem_init(&go, 0, 0) && !sem_init(&is_locked, 0, 0));
 		CHECK(!pthread_create(&thread, NULL, rival, NULL));
-		CHECK(!pthread_setschedparam(thread, SCHED_FIFO, &priority));
+		CHECK(!pthread_setschedparam(thread, SCHED_FIFO, &higher));
+		CHECK(!pthread_setschedparam(pthread_self(), SCHED_FIFO, &own));
 		serve(atol(argv[2]));
 	} else {
 		struct request request = { .peer = { -80, 0 }, .path = "/a" };

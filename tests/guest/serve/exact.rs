@@ -29,9 +29,9 @@ fn events_and_their_histogram_are_the_true_ones() {
     assert_near(of("events_total", "") / of("event_calls_total", ""), mean, 0.1 * mean);
     assert_near(of("call_events_count", ""), 20_000.0, 0.0);
     assert_near(of("call_events_sum", ""), 20_000.0 * mean, 2000.0 * mean);
-    // A tick makes a few more of the calls slow.
+    // What is taken out for an interrupt can put its call into another bucket.
     assert!((1536.0..3072.0).contains(&SLOW_EXTRA));
-    assert_near(of("call_events_bucket", "le=1535"), 19_590.0, 10.0);
+    assert_near(of("call_events_bucket", "le=1535"), 19_600.0, 10.0);
     assert_near(of("call_events_bucket", "le=3071"), 19_990.0, 10.0);
 }
 
