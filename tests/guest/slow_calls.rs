@@ -70,3 +70,13 @@ fn a_system_call_above_the_threshold_is_on_the_timeline_and_the_page() {
     assert!(matches!(lasted[..], [first, second] if first > 1.9e5 && second > 2.9e5), "{trace:#}");
     assert_contains(&of("--format html --max-overhead 100"), "longest block");
 }
+
+#[test]
+fn a_rank_among_some_of_the_calls_is_only_a_lower_bound() {
+    let first_rank = |flags: &str| {
+        let flags = format!("{} --slowest 1 {flags}", functions("slow", &["handle"]));
+        let results = stat_command(&flags, "slow planted 200 1", "done");
+        results.parts("handle", "call", "calls")[0].key.clone().unwrap()
+    };
+    assert_eq!([first_rank(""), first_rank("--every 4")], ["1", ">=1"]);
+}

@@ -321,6 +321,7 @@ impl MeasureArgs {
                 every: self.cost.every,
                 budget,
                 interval: purpose.interval,
+                ranks_calls: query.keeps_calls,
             },
             memory,
             kernel_lines,

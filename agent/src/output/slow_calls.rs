@@ -65,10 +65,11 @@ impl SlowCallsView<'_> {
                 .then(|| format!("{} more came too fast to be kept", number(slow.dropped as f64))),
         ];
         let costs = Table {
-            label: if slow.dearest.is_empty() {
-                format!("no call is above the threshold of {by}")
-            } else {
-                format!("the slowest calls by {by}")
+            label: match (slow.dearest.is_empty(), self.has_seen_all()) {
+                (true, true) => format!("no call is above the threshold of {by}"),
+                (true, false) => format!("no measured call is above the threshold of {by}"),
+                (false, true) => format!("the slowest calls by {by}"),
+                (false, false) => format!("the slowest of the measured calls by {by}"),
             },
             columns: [Column::text("call")].into_iter().chain(titles.map(Column::number)).collect(),
             rows: calls.iter().map(figures).collect(),

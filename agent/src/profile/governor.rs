@@ -4,7 +4,8 @@
 //! the targets, and each measures one call in N, with the smallest N that its share pays for. If
 //! even the largest N costs too much, the probes run until the allowance is spent, and are
 //! reattached in a later period. Only the costliest targets are detached, as long as the others
-//! keep within the budget by themselves.
+//! keep within the budget by themselves. A run that ranks its calls measures them all for as long as
+//! that stays under the ceiling, since any call that is passed over could be the slowest.
 //!
 //! A look is one poll of the probes' maps. Each is charged with its busiest CPU, so the budget also
 //! holds for a thread that migrates.
@@ -114,6 +115,9 @@ pub struct Governor {
     limits: Limits,
     pub targets: Vec<Probed>,
     pub has_breakpoints: bool,
+    pub ranks_calls: bool,
+    /// What measuring every call would have cost in the last period, and so far in this one.
+    unthinned: [f64; 2],
     /// The probes' CPU time per period. All CPU time here is in nanoseconds.
     allowance: f64,
     period: Duration,
@@ -159,6 +163,8 @@ impl Governor {
             limits,
             targets: vec![Probed::Alone; targets],
             has_breakpoints: false,
+            ranks_calls: false,
+            unthinned: [0.0; 2],
             allowance,
             period,
             least,
@@ -226,16 +232,16 @@ impl Governor {
         let affordable = credit_of_others.map_or(affordable, |_| LEFT_TO_OTHERS * steady);
         let kept = if self.limits.is_firm() { 0.0 } else { ALWAYS_MEASURED * steady * elapsed };
         let mut every = vec![self.least; self.targets.len()];
+        self.attached = (self.attached.0 + spent, self.attached.1 + elapsed);
+        self.unthinned[1] += busiest(&cpus, &every);
+        if self.can_rank_all() {
+            return Order::Measure(every);
+        }
         for cpu in &cpus {
             let needed = self.share_out(affordable * elapsed - cpu.fixed, kept, &cpu.targets);
             every.iter_mut().zip(needed).for_each(|(every, needed)| *every = needed.max(*every));
         }
-        let planned = |cpu: &CpuLoad| {
-            let targets = cpu.targets.iter().zip(&every);
-            cpu.fixed + targets.map(|(load, &every)| load.cost_with(every)).sum::<f64>()
-        };
-        let rate = cpus.iter().map(planned).fold(0.0, f64::max) / elapsed;
-        self.attached = (self.attached.0 + spent, self.attached.1 + elapsed);
+        let rate = busiest(&cpus, &every) / elapsed;
         if !self.is_too_dear(rate, steady) {
             return Order::Measure(every);
         }
@@ -264,6 +270,12 @@ impl Governor {
             Some(targets) => Order::DetachSome(targets, every),
             None => Order::Detach(every),
         }
+    }
+
+    /// Whether calls are ranked, and there is room under the ceiling to measure every one.
+    fn can_rank_all(&self) -> bool {
+        let room = PLANNED * self.limits.ceiling * self.period.as_nanos() as f64;
+        self.ranks_calls && self.slack > 0.0 && self.unthinned.iter().all(|&cost| cost <= room)
     }
 
     /// The targets to detach so that the others take at most about `affordable` of each CPU. `None`
@@ -301,6 +313,7 @@ impl Governor {
         let whole_slack = self.limits.slack(self.period);
         self.credit += if is_overloaded { self.slack } else { whole_slack };
         (self.slack, self.attached) = (if is_overloaded { 0.0 } else { whole_slack }, (0.0, 0.0));
+        self.unthinned = [self.unthinned[1], 0.0];
         while now >= self.period_end {
             self.credit = self.credit.min(0.0) + self.allowance;
             self.period_end += self.period;
@@ -328,6 +341,15 @@ impl Governor {
         }
         every
     }
+}
+
+/// What a look's calls cost on the CPU where they cost most, with this N for each target.
+fn busiest(cpus: &[CpuLoad], every: &[u32]) -> f64 {
+    let planned = |cpu: &CpuLoad| {
+        let targets = cpu.targets.iter().zip(every);
+        cpu.fixed + targets.map(|(load, &every)| load.cost_with(every)).sum::<f64>()
+    };
+    cpus.iter().map(planned).fold(0.0, f64::max)
 }
 
 /// Adds lock contention, which calibration on one thread misses. At saturation, all CPUs together

@@ -33,6 +33,7 @@ struct Host {
     /// How many times dearer a trap truly is than calibration found.
     contention: f64,
     probed: Probed,
+    ranks_calls: bool,
 }
 
 #[derive(Debug)]
@@ -48,12 +49,13 @@ struct Second {
 
 impl Host {
     fn of_one_cpu(limits: Limits) -> Self {
-        Self { limits, cpus: 1, contention: 1.0, probed: Probed::WithOthers }
+        Self { limits, cpus: 1, contention: 1.0, probed: Probed::WithOthers, ranks_calls: false }
     }
 
     /// `rates` has each target's calls on each CPU in each second.
     fn run(&self, rates: &[[u64; 2]]) -> Vec<Second> {
         let mut governor = Governor::new(self.limits, 2, None, 1);
+        governor.ranks_calls = self.ranks_calls;
         let (mut every, mut are_attached, mut now) = (vec![1, 1], [true; 2], Duration::ZERO);
         let (mut random, mut going) = (fastrand::Rng::with_seed(1), Vec::new());
         let second = |rates: &[u64; 2]| {
@@ -243,4 +245,17 @@ fn the_wait_for_breakpoints_to_go_is_paid_back() {
         let orders = [SECOND, SECOND + LOOK].map(|now| governor.look(now, Vec::new(), 0.0));
         assert_eq!(orders[1], order);
     }
+}
+
+#[test]
+fn ranked_calls_are_all_measured_until_that_nears_the_ceiling() {
+    let host = Host { ranks_calls: true, ..Host::of_one_cpu(Limits::DEFAULT) };
+    let (busy, storm) = ([180_000, 0], [900_000, 0]);
+    let seconds = host.run(&[busy, busy, storm, storm, storm, busy, busy]);
+    // N is read as the next second begins, so the sixth is still thinned, as its share shows.
+    let is_whole: Vec<_> = seconds.iter().map(|it| it.every[0] == 1).collect();
+    assert_eq!(is_whole, [true, true, false, false, false, true, true], "{seconds:?}");
+    assert!((seconds[1].share - 0.18).abs() < 1e-6, "{seconds:?}");
+    assert!(seconds.iter().all(|it| it.attached >= 1.0 && it.share < 0.3), "{seconds:?}");
+    assert!(seconds[3..6].iter().all(|it| it.share < 0.11), "{seconds:?}");
 }

@@ -38,6 +38,7 @@ impl Budget {
     pub fn of(policy: OverheadPolicy, targets: usize, backend: &dyn Backend) -> Option<Self> {
         let mut governor = Governor::new(policy.budget?, targets, policy.interval, policy.every);
         governor.has_breakpoints = backend.hooks().iter().any(|hook| hook.is_uprobe());
+        governor.ranks_calls = policy.ranks_calls;
         // A perf event's uprobe takes a lock on any kernel.
         let has_lockless_uprobes = backend.threads().is_some_and(ThreadBackend::has_uprobe_sets)
             && targets::kernel_series() >= Some(LOCKLESS_UPROBES);

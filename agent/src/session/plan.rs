@@ -59,6 +59,8 @@ pub struct OverheadPolicy {
     pub budget: Option<Limits>,
     /// The reporting interval, if there is one. The budget's periods are aligned with it.
     pub interval: Option<Duration>,
+    /// Whether the slowest calls are wanted, so that thinning is the last resort.
+    pub ranks_calls: bool,
 }
 
 #[derive(Clone, Copy)]

@@ -27,15 +27,19 @@ const DOZING_EVERY: u32 = 16;
 impl Session {
     /// When [`Self::steer`] is first due, if ever.
     pub(super) fn first_steering(&self) -> Option<Instant> {
-        let is_needed =
-            self.budget.is_some() || self.is_rotating() || self.counting.longest_batch.is_some();
+        let is_needed = !self.only_makes_batches() || self.counting.longest_batch.is_some();
         is_needed.then(|| self.start + LOOK_EVERY)
     }
 
     /// Whether steering would only make batches, and the last interval has ended without calls.
     pub(super) fn has_nothing_to_steer(&self) -> bool {
         let is_idle = self.interval_start != self.start && self.counting.last_called.is_none();
-        is_idle && self.budget.is_none() && !self.is_rotating()
+        is_idle && self.only_makes_batches()
+    }
+
+    /// Whether there is no budget to keep, and no counter to rotate.
+    fn only_makes_batches(&self) -> bool {
+        self.budget.is_none() && !self.is_rotating()
     }
 
     pub(super) fn is_rotating(&self) -> bool {
@@ -61,9 +65,7 @@ impl Session {
         if !self.is_rotating() && self.budget.as_ref().is_some_and(|it| it.governor.can_wait()) {
             pause = CALM_LOOK_EVERY;
         }
-        if let Some(longest) =
-            self.counting.longest_batch.filter(|_| self.budget.is_none() && !self.is_rotating())
-        {
+        if let Some(longest) = self.counting.longest_batch.filter(|_| self.only_makes_batches()) {
             pause = (self.start.elapsed() / BATCHES)
                 .min(longest)
                 .max(LOOK_EVERY)
@@ -95,7 +97,8 @@ impl Session {
             self.attached_targets.iter().any(|attached| attached.target.code.program().is_none());
         let is_detached =
             self.phase != Phase::Measuring || self.attached_targets.iter().any(|it| it.is_paused);
-        if has_functions || self.is_rotating() || is_detached {
+        let ranks_calls = self.budget.as_ref().is_some_and(|it| it.governor.ranks_calls);
+        if has_functions || self.is_rotating() || is_detached || ranks_calls {
             return Ok(false);
         }
         let every = self.attached_targets.iter().map(|attached| attached.every().max(DOZING_EVERY));

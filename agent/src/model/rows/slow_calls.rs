@@ -13,7 +13,7 @@ pub struct SlowCallsView<'a> {
 }
 
 pub struct CallView<'a> {
-    /// The rank from 1, or `median`.
+    /// The rank from 1, or `median`. A rank reads like `>=1` if dearer calls may have been missed.
     pub key: String,
     pub facts: Option<&'a CallFacts>,
     pub events: Vec<Row>,
@@ -28,14 +28,21 @@ impl<'a> SlowCallsView<'a> {
     /// The dearest calls in their order, and then the median call.
     pub fn calls(&self) -> impl Iterator<Item = CallView<'a>> {
         let ranked = (1..).zip(&self.slow.dearest);
-        let ranked =
-            ranked.map(|(rank, (cost, facts)): (usize, _)| (rank.to_string(), cost, Some(facts)));
+        let bound = if self.has_seen_all() { "" } else { ">=" };
+        let ranked = ranked.map(move |(rank, (cost, facts)): (usize, _)| {
+            (format!("{bound}{rank}"), cost, Some(facts))
+        });
         let median = self.slow.median().map(|cost| ("median".to_owned(), cost, None));
         ranked.chain(median).map(|(key, cost, facts)| {
             let call = as_block(cost);
             let events = counters::events(self.selection, &call, Scope::Total);
             CallView { key, facts, events, waits: waits::waits(self.selection, &call) }
         })
+    }
+
+    /// Whether every call that has ended was a candidate.
+    pub fn has_seen_all(&self) -> bool {
+        self.block.measured().is_none() && self.block.lost == 0 && self.doubts().is_empty()
     }
 
     /// Why a dearer call may be missing, beside those that were not measured.

@@ -47,6 +47,7 @@ fn target(id: ProgramId) -> Target {
 struct Setup {
     targets: Vec<Target>,
     budget: Option<Limits>,
+    ranks_calls: bool,
     /// The CPUs of `-C`.
     only: Option<CpuSet>,
     /// How long setting up is taken to have lasted.
@@ -102,7 +103,12 @@ impl Setup {
             Box::new(Counting::new(backend, Selection::default(), view, method, cores));
         let mut calibrating = Calibrating::new(vec![Hook::Program], true);
         calibrating.repeat(&mut *counting, BpfStats::Off, &mut notes);
-        let policy = OverheadPolicy { every: 1, budget: self.budget, interval: Some(INTERVAL) };
+        let policy = OverheadPolicy {
+            every: 1,
+            budget: self.budget,
+            interval: Some(INTERVAL),
+            ranks_calls: self.ranks_calls,
+        };
         let (host, hotplug) = (Box::new(kernel.clone()), Hotplug::new(online, self.only));
         let session = Session::new(targets, SLOTS, policy, counting, calibrating, host, hotplug);
         let supervisor = Supervisor::start(session, INTERVAL, Some(asked), &mut notes).unwrap();

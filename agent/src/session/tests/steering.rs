@@ -35,6 +35,16 @@ async fn by_default_calls_are_thinned_to_five_percent() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn by_default_no_call_is_left_out_of_a_ranking_even_after_an_idle_interval() {
+    let setup = Setup { budget: Some(Limits::DEFAULT), ranks_calls: true, ..Setup::of(&[FIRST]) };
+    let mut run = setup.start().await;
+    for calls in [120, 0, 0, 120] {
+        let interval = run.interval(&[(FIRST, calls)]).await;
+        assert_eq!(interval.tally(FIRST).measured, 1000 * calls);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn probes_whose_hook_alone_is_too_costly_detach_until_the_load_falls() {
     let mut run = with_budget(&[FIRST], 0.02).await;
     for _ in 0..5 {
