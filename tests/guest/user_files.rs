@@ -114,7 +114,7 @@ fn functions_are_listed_by_pattern_and_demangled() {
     assert_contains(&listing, "shop::checkout");
     assert_contains(&listing, "shop::charge");
     assert!(!listing.contains("main") && !listing.contains(".cold"), "{listing}");
-    assert_eq!(list("many:many_*").lines().filter(|line| line.contains("many_")).count(), 256);
+    assert_eq!(list("lots:lots_1*").lines().filter(|line| line.contains("lots_")).count(), 100);
 }
 
 #[test]

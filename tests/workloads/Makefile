@@ -11,7 +11,7 @@ LINK := -L$(LIB) -Wl,-rpath,/usr/local/lib -Wl,--as-needed -lwork
 C = $(TRIPLET)-gcc $(FLAGS) $< -o $@ $(LINK)
 OBJCOPY := $(TRIPLET)-objcopy
 
-PROGRAMS := escapes family faults loads loops many requests shapes stacks threads throws timed \
+PROGRAMS := escapes family faults loads loops requests shapes stacks threads throws timed \
 	family-fixed requests-fixed requests-bare requests-by-id requests-by-link
 PROGRAMS += callers callers-fixed callers-signed generations jumps long moves parks steps-1 steps-100 ticks
 PROGRAMS += parks-newest stacks-newest sealed spans lots slow branchy

@@ -18,7 +18,7 @@ use crate::{
 
 /// Gives it so many rows that each interval is overdue before the last one is printed.
 fn overworked(filter: &str) -> Running {
-    let targets = functions("many", &["many_*"]);
+    let targets = functions("lots", &["lots_0*", "lots_1*", "lots_2*"]);
     let agent =
         Running::spawn(&format!("--no-mem {filter} {targets} -e {MARKS} -I 10 -A --format csv"));
     agent.wait_for_intervals(3);

@@ -23,7 +23,7 @@ fn stat_raises_a_soft_limit_and_names_a_hard_limit_that_is_enough() {
     let everything = format!(
         "-b name:caller {SPIN} {} {} --by caller,line,data --hist cs -e cycles,cpu-clock",
         work(),
-        functions("many", &["*1?"])
+        functions("lots", &["lots_01?", "lots_02?"])
     );
     for flags in [format!("-b {id}"), everything] {
         let line = format!("spe-agent stat --format csv --mem -a {flags} {command}");
@@ -54,12 +54,12 @@ fn serve_does_the_same() {
 fn serve_counts_the_targets_that_a_hard_limit_has_room_for() {
     let line = format!(
         "spe-agent serve {} --no-mem -I 200 --max-overhead 100",
-        functions("many", &["many_*"])
+        functions("lots", &["lots_0*", "lots_1*"])
     );
     let server = Server::run(&format!("ulimit -n {}; exec {line}", files_needed(&line) / 4));
-    succeed("many");
-    server.assert_calls("many_01", 2);
-    assert_eq!(server.scrape().get("target_attached", "target=many_ff"), Some(0.0));
+    succeed("lots");
+    server.assert_calls("lots_002", 2);
+    assert_eq!(server.scrape().get("target_attached", "target=lots_199"), Some(0.0));
     assert_contains(&server.stop(), "needs up to");
 }
 
