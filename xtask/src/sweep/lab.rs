@@ -26,6 +26,7 @@ pub struct Lab {
     guest: Guest,
     programs: Programs,
     files: Vec<PathBuf>,
+    flags: String,
     _built: TempDir,
 }
 
@@ -38,7 +39,7 @@ pub enum Outcome {
 }
 
 impl Lab {
-    pub fn new(arch: Arch, kernel: &Kernel) -> Result<Self> {
+    pub fn new(arch: Arch, kernel: &Kernel, flags: &str) -> Result<Self> {
         let guest = Guest {
             extras: vec![Extra::Workloads],
             append: KERNEL_WORDS.to_owned(),
@@ -55,7 +56,7 @@ impl Lab {
                 .read()?;
             files.push(program);
         }
-        Ok(Self { guest, programs, files, _built: built })
+        Ok(Self { guest, programs, files, flags: flags.to_owned(), _built: built })
     }
 
     /// The rows of `list functions` for all that runs while the agent counts the workload.
@@ -102,6 +103,9 @@ impl Lab {
             Arch::Arm64 => "cycles",
             Arch::Amd64 => "msr/tsc/",
         };
-        format!("spe-agent stat -a --max-overhead 100 -e {counter} -u threads:last_call")
+        format!(
+            "spe-agent stat -a --max-overhead 100 -e {counter} -u threads:last_call {}",
+            self.flags
+        )
     }
 }

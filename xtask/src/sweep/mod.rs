@@ -26,6 +26,9 @@ pub struct Args {
     /// End each guest with its probes attached, which takes less than half the time
     #[arg(long)]
     no_detach: bool,
+    /// More flags for `stat`. Some, such as `--slowest 3`, make the probes call more of the kernel
+    #[arg(long, default_value = "", allow_hyphen_values = true)]
+    flags: String,
     /// Probe only the functions whose names contain one of these
     names: Vec<String>,
 }
@@ -35,7 +38,7 @@ pub fn run(args: &Args) -> Result<()> {
     for &arch in &args.arch {
         for kernel in &args.kernel {
             let name = format!("{arch} {}", kernel.version);
-            let found = sweep(&Lab::new(arch, kernel)?, args, &name)?;
+            let found = sweep(&Lab::new(arch, kernel, &args.flags)?, args, &name)?;
             findings.extend(found.iter().map(|finding| format!("{name}: {finding}")));
         }
     }
