@@ -34,7 +34,7 @@ const NOT_SUPPORTED: i32 = 524;
 pub struct ProbeEvent {
     event: PerfEvent,
     /// Declared after `event`, which must be dropped first.
-    _definition: Option<Arc<Definition>>,
+    definition: Option<Arc<Definition>>,
     is_limited: bool,
 }
 
@@ -89,7 +89,7 @@ impl ProbeEvent {
         };
         let attr = attributes_of(EventCode { kind: PERF_TYPE_TRACEPOINT, config: id });
         let event = open(&attr, None, ProbePmu::Kernel, &function.name)?;
-        Ok(Self { event, _definition: definition.map(Arc::new), is_limited: false })
+        Ok(Self { event, definition: definition.map(Arc::new), is_limited: false })
     }
 
     /// With a `thread`, only its address space gets the breakpoint, for all threads in it.
@@ -101,13 +101,18 @@ impl ProbeEvent {
         let mut attr = ProbePmu::User.attributes(is_return, Some(&path), place.offset)?;
         attr.config |= place.semaphore << SEMAPHORE_SHIFT;
         let event = open(&attr, thread, ProbePmu::User, &what)?;
-        Ok(Self { event, _definition: None, is_limited: false })
+        Ok(Self { event, definition: None, is_limited: false })
     }
 
     /// Whether this kretprobe has the default `maxactive`: about two calls per CPU, or ten if that
     /// is more. It misses the returns of any further calls in flight.
     pub fn is_limited(&self) -> bool {
         self.is_limited
+    }
+
+    /// The kretprobe's line in tracefs, if it has one.
+    pub fn definition(&self) -> Option<Arc<Definition>> {
+        self.definition.clone()
     }
 
     fn on_kprobe_pmu(place: ProbeAddress, name: &str, is_return: bool) -> Result<Self> {
@@ -117,7 +122,7 @@ impl ProbeEvent {
         };
         let attr = ProbePmu::Kernel.attributes(is_return, symbol.as_ref(), offset)?;
         let event = open(&attr, None, ProbePmu::Kernel, name)?;
-        Ok(Self { event, _definition: None, is_limited: is_return })
+        Ok(Self { event, definition: None, is_limited: is_return })
     }
 }
 

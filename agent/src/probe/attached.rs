@@ -16,9 +16,15 @@ use crate::{
     base::Address,
     disassembly::Passed,
     perf::ProbeEvent,
-    sys::bpf::{self, BtfFunction, ProgramInfo, ProgramKind, Runs, Traced, explained, missed_hits},
-    targets::{Exits, KernelPoint, Program, Span, TargetKind, UserFunction},
+    sys::{
+        bpf::{self, BtfFunction, ProgramInfo, ProgramKind, Runs, Traced, explained, missed_hits},
+        tracefs::Definition,
+    },
+    targets::{Exits, KernelPoint, Program, Span, TargetKind, UserFunction, kernel_series},
 };
+
+/// From this kernel version on, a kprobe's link counts its missed hits.
+const MISSES_ON_LINKS: (u32, u32) = (6, 7);
 
 /// A way to get probes around a call. Each has its own cost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
@@ -193,6 +199,9 @@ pub struct Probes {
     kprobes: Vec<Arc<OwnedFd>>,
     /// Links and their events, dropped last to first.
     held: Vec<Box<dyn Send>>,
+    /// The kretprobe, where only tracefs counts the calls that both probes miss. That happens on
+    /// x86, when an interrupt lands in another kprobe. Declared after its event in `held`.
+    counts_misses: Option<Arc<Definition>>,
     runs: [Runs; 2],
 }
 
@@ -207,6 +216,7 @@ impl Probes {
             programs: None,
             kprobes: Vec::new(),
             held: Vec::new(),
+            counts_misses: None,
             runs: Default::default(),
         }
     }
@@ -244,6 +254,9 @@ impl Probes {
 
     pub(super) fn link(&mut self, program: &OwnedFd, event: ProbeEvent, cookie: u64) -> Result<()> {
         let link = bpf::link_breakpoint(program.as_fd(), event.as_fd(), cookie);
+        if cfg!(target_arch = "x86_64") && kernel_series() < Some(MISSES_ON_LINKS) {
+            self.counts_misses = self.counts_misses.take().or(event.definition());
+        }
         self.hold(event);
         let link = Arc::new(explained("attach", link, None)?);
         self.kprobes.extend((self.hook == Hook::Kprobe).then(|| Arc::clone(&link)));
@@ -267,8 +280,9 @@ impl Probes {
         for (runs, program) in now.iter_mut().zip(self.programs.iter().flatten()) {
             *runs = Runs::of(program.as_fd())?;
         }
+        let in_tracefs = self.counts_misses.as_deref().map_or(0, Definition::missed_hits);
         for (runs, link) in now.iter_mut().zip(&self.kprobes) {
-            runs.skipped += missed_hits(link.as_fd());
+            runs.skipped += missed_hits(link.as_fd()).max(in_tracefs);
         }
         for (probe, begins) in &self.shared {
             now[usize::from(!begins)].skipped += probe.skipped()?;

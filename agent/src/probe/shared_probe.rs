@@ -3,18 +3,18 @@
 use std::{
     os::fd::{AsFd, OwnedFd},
     sync::{Arc, Mutex},
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use anyhow::Result;
 
 use crate::{
     perf::ProbeEvent,
-    sys::bpf::{Runs, missed_hits},
+    sys::{
+        bpf::{Runs, missed_hits},
+        tracefs::SKIPS_FRESH_FOR,
+    },
 };
-
-/// Hundreds of targets ask for the same figure in a row.
-const FRESH_FOR: Duration = Duration::from_millis(2);
 
 pub struct SharedProbe {
     /// Declared before `event`, which it holds open.
@@ -41,7 +41,7 @@ impl SharedProbe {
     /// How often the kernel has skipped the probe so far.
     pub fn skipped(&self) -> Result<u64> {
         let mut last = self.last.lock().expect("nothing panics under this lock");
-        if let Some((_, skipped)) = last.filter(|(time, _)| time.elapsed() < FRESH_FOR) {
+        if let Some((_, skipped)) = last.filter(|(time, _)| time.elapsed() < SKIPS_FRESH_FOR) {
             return Ok(skipped);
         }
         let missed = if self.is_kprobe() { missed_hits(self.link.as_fd()) } else { 0 };

@@ -6,14 +6,14 @@
 #![expect(unsafe_code, reason = "nix cannot mount without a mount point")]
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     fs::{self, OpenOptions},
     io::{self, Write},
     os::fd::{AsRawFd, FromRawFd, OwnedFd},
     path::{Path, PathBuf},
     process,
-    sync::{LazyLock, Once},
-    time::SystemTime,
+    sync::{LazyLock, Mutex, Once},
+    time::{Duration, Instant, SystemTime},
 };
 
 use anyhow::{Result, anyhow};
@@ -28,6 +28,8 @@ const GROUP_PREFIX: &str = "spe_agent_";
 const CALLS_IN_FLIGHT: u32 = 4096;
 /// With its suffix, an event's name stays within the kernel's 63 characters.
 const NAME_LENGTH: usize = 40;
+/// How long a count of skipped probes is reused, since hundreds of targets ask for it in a row.
+pub const SKIPS_FRESH_FOR: Duration = Duration::from_millis(2);
 
 /// Where tracefs is, if it is mounted and open to this user.
 pub fn root() -> Option<&'static Path> {
@@ -126,6 +128,27 @@ impl Definition {
         let path = self.root.join("events").join(&self.event).join("id");
         fs::read_to_string(path).ok()?.trim().parse().ok()
     }
+
+    /// How often the kernel has skipped this kretprobe so far.
+    pub fn missed_hits(&self) -> u64 {
+        static LAST: Mutex<Option<(Instant, BTreeMap<String, u64>)>> = Mutex::new(None);
+        let mut last = LAST.lock().expect("nothing panics under this lock");
+        last.take_if(|(time, _)| time.elapsed() > SKIPS_FRESH_FOR);
+        let (_, missed) = last.get_or_insert_with(|| {
+            let profile = fs::read_to_string(self.root.join("kprobe_profile")).unwrap_or_default();
+            (Instant::now(), missed_by_name(&profile))
+        });
+        self.event.split_once('/').and_then(|(_, name)| missed.get(name)).copied().unwrap_or(0)
+    }
+}
+
+/// Each line of `kprobe_profile` has an event's name, its hits and its misses.
+fn missed_by_name(profile: &str) -> BTreeMap<String, u64> {
+    let parse = |line: &str| {
+        let mut words = line.split_whitespace();
+        Some((words.next()?.to_owned(), words.nth(1)?.parse().ok()?))
+    };
+    profile.lines().filter_map(parse).collect()
 }
 
 impl Drop for Definition {

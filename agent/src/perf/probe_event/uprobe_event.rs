@@ -117,7 +117,7 @@ impl UprobeEvent {
 
     fn open_with(&self, attr: perf_event_attr, thread: Option<Thread>) -> Result<ProbeEvent> {
         let event = open(&attr, thread, ProbePmu::User, &self.what)?;
-        Ok(ProbeEvent { event, _definition: Some(Arc::clone(&self.definition)), is_limited: false })
+        Ok(ProbeEvent { event, definition: Some(Arc::clone(&self.definition)), is_limited: false })
     }
 }
 
