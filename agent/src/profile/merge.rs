@@ -63,7 +63,15 @@ impl Merge<'_> {
             block.caveats += Status::SKIPPED_PROBES.when(is_doubtful);
             block.shows_interrupts = self.pools.shape.has_interrupts && !pooled.serves_interrupts;
             let is_all = cpu.is_none() && self.view.whole_host;
-            let unplaced = if is_all { add_unplaced(block, &parts) } else { 0.0 };
+            let unplaced = if is_all {
+                add_unplaced(block, &parts)
+            } else {
+                // Any of the calls that were skipped on an unknown CPU may belong here.
+                let skipped =
+                    parts.iter().map(|it| it.change.unplaced_calls + it.change.unattributed);
+                block.calls_margin = skipped.sum::<i64>().max(0) as u64;
+                0.0
+            };
             block.finish(unplaced, self.method.scale);
             block.coverage = self.detached.map(|detached| Coverage::new(attached, detached));
         }
