@@ -155,12 +155,15 @@ pub struct InterruptCost {
     pub accounted: f64,
     /// Per kind of interrupt and counter, the events outside the probes' reads around the handler.
     pub outside: [Vec<f64>; 2],
+    /// A bit for each counter whose `outside` of a hard interrupt could be measured.
+    pub known: u32,
 }
 
 impl InterruptCost {
     /// Adds the counters of another turn.
     pub fn complete_from(&mut self, other: &Self) {
         (self.any, self.accounted) = (self.any.max(other.any), self.accounted.max(other.accounted));
+        self.known |= other.known;
         for (own, others) in self.outside.iter_mut().zip(&other.outside) {
             own.resize(own.len().max(others.len()), 0.0);
             own.iter_mut().zip(others).for_each(|(own, other)| *own = own.max(*other));

@@ -246,6 +246,10 @@ impl PoolCounter<'_> {
             let dearest = hooks
                 .try_fold(0.0, |most, &it| Some(calibration()?.whole_bias(it, place)?.max(most)))?;
             bias.noise += dearest * seen.observed as f64 * share;
+            // The way into and out of an interrupt is taken to cost no more than its handler.
+            if part.pooled.uncalibrated_interrupts >> place & 1 != 0 {
+                bias.noise += interrupts as f64 * share;
+            }
             Some(bias)
         });
         let measured = Measured {

@@ -53,6 +53,8 @@ pub struct Pooled {
     pub lacks_frames: bool,
     /// Whether the target's job is to call interrupt handlers, whose events it then keeps.
     pub serves_interrupts: bool,
+    /// A bit for each counter that keeps an unknown cost of entering and leaving each interrupt.
+    pub uncalibrated_interrupts: u32,
     /// How many arguments the target's trampoline saves, if it has one.
     pub arguments: Option<u32>,
     /// The hooks at the ends of a span, if they are of unlike kinds. It then holds an unknown part of each.

@@ -358,6 +358,8 @@ impl AttachedTarget {
         pooled.lacks_frames = self.ledger.lacks_frames()
             || counting.backend.threads().is_some_and(ThreadBackend::defers);
         pooled.serves_interrupts = self.serves_interrupts();
+        pooled.uncalibrated_interrupts =
+            counting.backend.interrupts().map_or(0, |(it, _)| it.uncalibrated());
         pooled.arguments = self.arguments;
         let unlike = self.hooks().filter(|_| self.has_unlike_points());
         pooled.unlike_hooks = unlike.map(|hook| counting.backend.index_of(hook)).collect();

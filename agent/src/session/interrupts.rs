@@ -39,12 +39,15 @@ impl InterruptAccounting {
         this.probes.attach(probe_set)?;
         let in_user_mode = probe_set.hooks().iter().all(|hook| hook.is_uprobe());
         this.calibrate(probe_set, cores, &start_counters, |probes, bench| {
-            let outside = [Vec::new(), probes.calibrate_hard(bench, calibrator, in_user_mode)?];
-            Ok(InterruptCost { outside, ..InterruptCost::default() })
+            let hard = probes.calibrate_hard(bench, calibrator, in_user_mode)?;
+            let known =
+                hard.iter().zip(0..).map(|(cost, place)| u32::from(cost.is_some()) << place).sum();
+            let outside = [Vec::new(), hard.into_iter().map(Option::unwrap_or_default).collect()];
+            Ok(InterruptCost { outside, known, ..InterruptCost::default() })
         })?;
         this.tune(probe_set, cores)?;
         for (class, cost) in cores.classes.iter().zip(&this.costs) {
-            let Some(InterruptCost { any, accounted, outside }) = cost else { continue };
+            let Some(InterruptCost { any, accounted, outside, .. }) = cost else { continue };
             notes.detail(format_args!(
                 "CPUs {}: an interrupt takes {any:.0} ns longer, and {accounted:.0} ns more inside a target",
                 class.cpus
@@ -93,6 +96,11 @@ impl InterruptAccounting {
             };
             class.map(tuning).unwrap_or_default()
         })
+    }
+
+    /// A bit for each counter that keeps the way into and out of an interrupt, on some class of CPUs.
+    pub fn uncalibrated(&self) -> u32 {
+        self.costs.iter().fold(0, |all, cost| all | !cost.as_ref().map_or(0, |it| it.known))
     }
 
     pub fn attach(&mut self, probe_set: &ProbeSet) -> Result<()> {

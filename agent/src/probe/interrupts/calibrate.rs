@@ -62,17 +62,22 @@ impl InterruptProbes {
         let (idle, mut soft) = (halves(0)?.pop(), halves(self.counters)?);
         let [any, measured] = [idle, soft.pop()].map(|half| 2.0 * half.unwrap_or(0.0));
         let accounted = (measured - any).max(0.0);
-        Ok(InterruptCost { any, accounted, outside: [soft, Vec::new()] })
+        Ok(InterruptCost {
+            any,
+            accounted,
+            outside: [soft, Vec::new()],
+            ..InterruptCost::default()
+        })
     }
 
-    /// For each counter, what a hard interrupt adds to a call beyond what the probes read, or 0
-    /// where the noise is larger. An interrupt costs more in user mode than in the kernel.
+    /// For each counter, what a hard interrupt adds to a call beyond what the probes read, or
+    /// `None` where the noise is larger. An interrupt costs more in user mode than in the kernel.
     pub fn calibrate_hard(
         &self,
         bench: Bench<'_>,
         calibrator: &Calibrator,
         in_user_mode: bool,
-    ) -> Result<Vec<f64>> {
+    ) -> Result<Vec<Option<f64>>> {
         let enclose = |role| {
             bench.probe_set.threads().map_or(Ok(()), |it| it.enclose(calibrator.outer_slot(), role))
         };
@@ -124,9 +129,7 @@ impl InterruptProbes {
             let each = Spread::of(slopes.collect()).filter(|_| has_enough)?;
             Some(each.median).filter(|&median| median > each.width)
         };
-        Ok((0..bench.probe_set.counters.width())
-            .map(|place| outside(place).unwrap_or(0.0))
-            .collect())
+        Ok((0..bench.probe_set.counters.width()).map(outside).collect())
     }
 }
 
