@@ -61,6 +61,10 @@ fn a_short_function_reads_its_length_around_20_probed_calls() {
             assert_near(read, total, tolerance);
             assert_near(read_own, own, tolerance);
         }
+        let rows = results.rows(outer, "instructions", "total");
+        let noise = rows.filter_map(|row| row.probe_noise).fold(f64::MAX, f64::min);
+        tell(&format!("(noise {noise}) "));
+        assert_near(typical_in_scope(&results, outer, "instructions", "total"), total, noise);
     }
 }
 

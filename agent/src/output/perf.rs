@@ -262,9 +262,18 @@ impl PerfStatLine {
         Some(status).filter(|status| has_figure && !status.is_empty())
     }
 
-    /// Appends the status to the metric's name, since `-x` has no other field for it.
+    /// The calibration's noise as a share of the count, if that is too large to leave unsaid.
+    fn large_noise(&self) -> Option<f64> {
+        const LARGE: f64 = 0.1;
+        crate::model::share(self.row.removed?.noise, self.row.per_call?)
+            .filter(|&share| share > LARGE)
+    }
+
+    /// Appends the status or a large noise to the metric's name, since `-x` has no field for them.
     fn with_doubts(&self, name: &str) -> String {
-        let Some(doubts) = self.doubts() else { return name.to_owned() };
-        format!("{name} ({})", doubts.to_string().replace('-', " ")).trim_start().to_owned()
+        let status = self.doubts().map(|doubts| doubts.to_string().replace('-', " "));
+        let noise = || self.large_noise().map(|share| format!("noise {:.0}%", 100.0 * share));
+        let Some(doubts) = status.or_else(noise) else { return name.to_owned() };
+        format!("{name} ({doubts})").trim_start().to_owned()
     }
 }
