@@ -66,7 +66,7 @@ fn the_stall_is_in_slow_l1_loads_and_walks_and_not_in_the_wait_for_operands() {
     let results = count("1fTw");
     let loads = results.count(id, "mem-l2") as f64;
     for (event, each) in [
-        ("stall", 286.0),
+        ("stall-all", 286.0),
         ("stall-slow-l1", 200.0),
         ("stall-tlb-walks", 80.0),
         ("stall-misses", 6.0),
@@ -77,7 +77,7 @@ fn the_stall_is_in_slow_l1_loads_and_walks_and_not_in_the_wait_for_operands() {
     assert_near(results.total(id, "issue-latency").count.unwrap(), 503.0 / 4.0, 2.0);
 
     let saturated = count("1x");
-    let (stall, latency) = (saturated.total(id, "stall"), saturated.total(id, "latency-dram"));
+    let (stall, latency) = (saturated.total(id, "stall-all"), saturated.total(id, "latency-dram"));
     assert_eq!((stall.count, &*stall.status, &*latency.status), (None, "saturated", "saturated"));
 }
 

@@ -69,7 +69,6 @@ impl FigureKey {
         self.by.is_empty()
             && self.scope == Scope::Total
             && !is_derived
-            && self.event != "stall"
             && !Self::is_in_count(&self.event)
     }
 

@@ -102,7 +102,7 @@ impl<'a> MemoryView<'a> {
             Row { margin, raw, status: row.status | doubts, ..row }
         };
         let causes = part.stall_causes().map(|it| row(format!("stall-{}", it.name), it.cycles));
-        [row("stall".to_owned(), stall.cycles)].into_iter().chain(causes)
+        [row("stall-all".to_owned(), stall.cycles)].into_iter().chain(causes)
     }
 
     /// An estimated sum of latencies, which the loads of `sampled` have given.
