@@ -111,7 +111,8 @@ pub fn read_run(path: &Path) -> Result<RunFigures> {
 fn is_recording(path: &Path) -> bool {
     let start = || {
         let mut magic = [0; 8];
-        File::open(path).and_then(|mut file| file.read_exact(&mut magic)).ok().map(|()| magic)
+        let mut input = Input::open(path).and_then(Input::unpacked).ok()?;
+        input.read_exact(&mut magic).ok().map(|()| magic)
     };
     path.is_dir()
         || path.is_file()
