@@ -124,3 +124,13 @@ fn top_ranks_a_processs_functions_and_probes_the_one_that_is_opened() {
     });
     top.quit();
 }
+
+#[test]
+fn a_containers_generated_code_is_named_from_its_own_map() {
+    let results = stat(&format!(
+        "{} --by sym --source cpu-clock -- unshare -pfm sh -c 'mount -t tmpfs own /tmp && jitted'",
+        functions("jitted", &["run_generated"])
+    ));
+    let of = |start| samples(&results, "run_generated", "sym", "sampled-cpu-clock", start);
+    assert!(of("generated_loop") > 0.8 * of(""), "{:#?}", results.rows);
+}

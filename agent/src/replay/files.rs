@@ -13,8 +13,8 @@ use crate::{
     base::{Address, Process},
     perfdata::{Header, MapRecord},
     symbol::{
-        ANONYMOUS, BuildId, Dso, Functions, KERNEL_NAME, MEMFD_PREFIX, VDSO_NAME, Variables,
-        has_running_vdso,
+        BuildId, Dso, Functions, KERNEL_NAME, MEMFD_PREFIX, VDSO_NAME, Variables, has_running_vdso,
+        is_anonymous_name,
     },
 };
 
@@ -67,7 +67,7 @@ impl Dsos {
         } else if name.is_empty()
             || name[0] == b'['
             || name.starts_with(b"//")
-            || ANONYMOUS.iter().any(|it| name.starts_with(it))
+            || is_anonymous_name(name)
             // Only a whole program in a memfd has a build id, and a JIT compiler's code has none.
             || name.starts_with(MEMFD_PREFIX.as_bytes()) && build_id.is_none()
         {

@@ -7,7 +7,12 @@ use crate::base::Address;
 /// The prefix, before the map's name, of a BPF map's mapping in a recording.
 pub const BPF_MAP_PREFIX: &str = "bpf_map:";
 /// Prefixes of mapping names that look like paths, but stand for anonymous memory.
-pub const ANONYMOUS: [&[u8]; 4] = [b"//anon", b"/dev/zero", b"/anon_hugepage", b"/SYSV"];
+const ANONYMOUS: [&[u8]; 4] = [b"//anon", b"/dev/zero", b"/anon_hugepage", b"/SYSV"];
+
+/// Whether a mapping's name looks like a path, but is one that the kernel gives to anonymous memory.
+pub fn is_anonymous_name(name: &[u8]) -> bool {
+    ANONYMOUS.iter().any(|it| name.starts_with(it))
+}
 
 /// What lies at a data address. The names are untrusted, and may hold any character.
 #[derive(
@@ -56,9 +61,7 @@ impl Datum {
         match name {
             b"[heap]" => Self::Heap,
             _ if name.starts_with(b"[stack") => Self::Stack,
-            _ if name.is_empty() || ANONYMOUS.iter().any(|it| name.starts_with(it)) => {
-                Self::Anonymous
-            }
+            _ if name.is_empty() || is_anonymous_name(name) => Self::Anonymous,
             // perf's words for a path that it could not record.
             [b'/', b'/', ..] => Self::Unknown,
             [b'[', ..] => Self::Labelled(text(name)),

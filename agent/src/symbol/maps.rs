@@ -86,8 +86,9 @@ impl<'a> MapsLine<'a> {
 
     /// Whether this is memory that the process has allocated, and no file that ever had a name.
     pub fn is_anonymous(&self) -> bool {
-        const NAMES: [&str; 6] =
-            ["[anon", "[heap]", "/anon_hugepage", MEMFD_PREFIX, "/SYSV", "/dev/zero"];
-        self.name.is_empty() || NAMES.iter().any(|name| self.name.starts_with(name.as_bytes()))
+        let has_prefix = |it: &&str| self.name.starts_with(it.as_bytes());
+        self.name.is_empty()
+            || super::datum::is_anonymous_name(self.name)
+            || ["[anon", "[heap]", MEMFD_PREFIX].iter().any(has_prefix)
     }
 }

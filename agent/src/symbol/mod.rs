@@ -19,7 +19,7 @@ mod table;
 mod unknown;
 mod variables;
 
-pub use datum::{ANONYMOUS, BPF_MAP_PREFIX, Datum, Region};
+pub use datum::{BPF_MAP_PREFIX, Datum, Region, is_anonymous_name};
 pub use dso::{
     BuildId, Cache, Dso, DsoId, DsoLoader, DsoName, KERNEL_NAME, LoadedModule, MachineCode,
     RecordingHost, SearchPaths, SourceFiles, VDSO_NAME, has_running_vdso, running_vdso,

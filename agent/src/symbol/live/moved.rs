@@ -19,7 +19,9 @@ use object::{
 
 use crate::{
     base::Address,
-    symbol::{ANONYMOUS, MappingFilter, MapsLine, ProcMaps, elf::file::ElfFile, resolve_in_root},
+    symbol::{
+        MappingFilter, MapsLine, ProcMaps, elf::file::ElfFile, is_anonymous_name, resolve_in_root,
+    },
     sys::page_size,
 };
 
@@ -33,7 +35,7 @@ pub fn may_be_copy(name: &[u8]) -> bool {
     name.is_empty()
         || name.starts_with(b"[anon")
         || name.ends_with(b" (deleted)")
-        || ANONYMOUS.iter().any(|start| name.starts_with(start))
+        || is_anonymous_name(name)
 }
 
 impl ProcMaps {

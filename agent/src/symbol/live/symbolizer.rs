@@ -11,7 +11,7 @@ use crate::{
     disassembly,
     symbol::{
         Datum, DsoId, DsoName, Frames, MEMFD_PREFIX, MachineCode, MappingFilter, Region,
-        Symbolizer, Unknown, dso::OpenDso, has_running_vdso,
+        Symbolizer, Unknown, dso::OpenDso, has_running_vdso, is_anonymous_name,
     },
 };
 
@@ -53,8 +53,9 @@ impl LiveSymbolizer {
             Backing::File(inode, path) => {
                 self.files.note(*inode, path, process, addresses);
                 // A memfd holds either a whole program, or what a JIT compiler has made.
-                let is_memfd = mapping.region().name.starts_with(MEMFD_PREFIX.as_bytes());
-                if is_memfd && self.files.is_no_elf(*inode) {
+                let name = mapping.region().name;
+                let is_memfd = name.starts_with(MEMFD_PREFIX.as_bytes());
+                if is_anonymous_name(name) || is_memfd && self.files.is_no_elf(*inode) {
                     self.jit_maps.note(process);
                     return LivePlace::Anonymous(process, pc);
                 }
