@@ -10,6 +10,7 @@ use perf_event_open_sys::bindings::{
 use super::{
     OverflowSource,
     data_ring::DataRing,
+    limits::LiveRingLimits,
     overflow::OverflowEvent,
     perf_event::{PerfEvent, bytes_of, explain},
     sample_in,
@@ -42,6 +43,8 @@ impl OverflowRing {
         let (event, leader) =
             wanted.open(cpu).map_err(|errno| explain(errno, &source.source.to_string(), cpu))?;
         let bytes = RING_BYTES[usize::from(source.options.copies_stacks)];
+        // This ring takes the place of SPE's.
+        let bytes = bytes.min(LiveRingLimits::of_process().aux);
         let ring = DataRing::map(&event, bytes.div_ceil(page_size()))
             .context("cannot map the ring of the samples; raise ulimit -l")?;
         let (period, layout) = (wanted.period, Attr::of_own(bytes_of(&wanted.attr)));
