@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-const PATIENCE: Duration = Duration::from_millis(300);
+const SHOWN_AFTER: Duration = Duration::from_millis(300);
 
 /// Shows nothing unless stderr is a terminal, and leaves nothing behind.
 pub struct Progress {
@@ -20,7 +20,7 @@ impl Progress {
     }
 
     pub fn show(&mut self, bytes_done: u64) {
-        if self.start.elapsed() >= PATIENCE {
+        if self.start.elapsed() >= SHOWN_AFTER {
             self.bar.get_or_insert_with(|| bar(self.size)).set_position(bytes_done);
         }
     }

@@ -1,8 +1,10 @@
 //! Checks that each module of the agent imports only from the layers below its own, that the files
-//! of one folder do not import each other in a circle, and that some crates stay in one module.
+//! of one folder do not import each other in a circle, that some crates stay in one module, and
+//! that no two types have one name.
 
 mod cycles;
 mod imports;
+mod type_names;
 
 use std::{fs, path::Path};
 
@@ -42,7 +44,7 @@ const CONFINED: [(&str, &str); 6] = [
 ];
 
 pub fn check() -> Result<()> {
-    let mut faults = Vec::new();
+    let mut faults = type_names::shared_in(&workspace().join("agent/src"))?;
     for entry in fs::read_dir(workspace().join("agent/src"))? {
         let path = entry?.path();
         let module = path.file_stem().and_then(|it| it.to_str()).context("a module has no name")?;

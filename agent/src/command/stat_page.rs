@@ -25,10 +25,10 @@ pub fn prepare(
     schedule: &mut Schedule,
     overhead_policy: OverheadPolicy,
 ) -> Result<()> {
-    let is_thrifty = overhead_policy.every > 1 || overhead_policy.budget.is_some();
+    let is_thinned = overhead_policy.every > 1 || overhead_policy.budget.is_some();
     // The runs of -r are its batches, which intervals would cut up.
     if schedule.runs == 1 {
-        schedule.interval.get_or_insert(html::RunPage::interval(schedule.timeout, is_thrifty));
+        schedule.interval.get_or_insert(html::RunPage::interval(schedule.timeout, is_thinned));
     }
     schedule.summary = true;
 

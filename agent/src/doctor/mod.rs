@@ -21,7 +21,7 @@ pub use check::Id;
 pub use check::{Check, CheckOutcome, Checks};
 use examiner::{Examiner, borrowed};
 use facts::Facts;
-use self_test::Comparison;
+use self_test::SelfTestFigure;
 pub use verdict::Verdict;
 
 use crate::{
@@ -61,7 +61,7 @@ impl Examination {
 
     pub fn exit_status(&self) -> u8 {
         let mut comparisons = self.self_test.iter().flat_map(|results| &results.comparisons);
-        self.verdict().exit_status(comparisons.any(Comparison::has_failed))
+        self.verdict().exit_status(comparisons.any(SelfTestFigure::has_failed))
     }
 }
 

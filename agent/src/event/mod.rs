@@ -149,9 +149,9 @@ pub struct Metric {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Operand {
     Calls,
-    /// One that is never zero in any code is not counted by a PMU on which it is.
     Event {
         id: EventId,
+        /// Whether all code causes this event, so that a count of zero means that the PMU lacks it.
         is_never_zero: bool,
     },
 }

@@ -8,7 +8,7 @@ use std::{
 use agent_common::{MAX_EVENTS, Reading};
 use anyhow::{Result, ensure};
 
-use super::packing::{CounterSharing, PackedCounters, Packer};
+use super::packing::{CounterSharing, GroupPacker, PackedCounters};
 use crate::{
     base::{Cpu, CpuSet},
     event::{Event, EventId},
@@ -54,7 +54,7 @@ impl CpuCounters {
     }
 
     fn open(events: &[Event], cpus: &CpuSet, sharing: CounterSharing) -> Result<Self> {
-        let cpus = cpus.iter().map(|cpu| Ok((cpu, Packer::pack(cpu, events, sharing)?)));
+        let cpus = cpus.iter().map(|cpu| Ok((cpu, GroupPacker::pack(cpu, events, sharing)?)));
         let cpus: BTreeMap<_, _> = cpus.collect::<Result<_>>()?;
         let width = cpus.values().map(|packed| packed.counters.len()).max().unwrap_or(0);
         Ok(Self { cpus, width, order: None, sharing })
@@ -65,7 +65,7 @@ impl CpuCounters {
         if let Some(old) = self.cpus.get(&cpu) {
             old.stop();
         }
-        let mut packed = Packer::pack(cpu, events, self.sharing)?;
+        let mut packed = GroupPacker::pack(cpu, events, self.sharing)?;
         match &self.order {
             Some(order) => packed.align(cpu, events, order)?,
             None => packed.fill(cpu, self.width)?,

@@ -21,7 +21,7 @@ pub enum CounterSharing {
     Multiplexed,
 }
 
-pub struct Packer {
+pub struct GroupPacker {
     cpu: Cpu,
     sharing: CounterSharing,
     always_on: Vec<Counter>,
@@ -84,7 +84,7 @@ impl PackedCounters {
     }
 }
 
-impl Packer {
+impl GroupPacker {
     /// Leaves out the events that the CPU does not support.
     pub fn pack(cpu: Cpu, events: &[Event], sharing: CounterSharing) -> Result<PackedCounters> {
         let (always_on, turns, starved) = Default::default();

@@ -21,7 +21,7 @@ use crate::{
 
 const RECORDS_WANTED: u64 = 100;
 /// Only an SPE that writes nothing makes a trial wait this long.
-const PATIENCE: Duration = Duration::from_secs(3);
+const LONGEST_TRIAL: Duration = Duration::from_secs(3);
 
 /// What `stat -u` asks for unless told otherwise.
 const USUAL: SpeOptions = SpeOptions {
@@ -76,7 +76,7 @@ pub fn is_spe_free(cpus: &SpeCpus) -> bool {
 pub fn sample(cpus: &SpeCpus, here: Cpu) -> Result<SpeTrial> {
     let mut rings = SpeRings::open(cpus, FRUGAL)?;
     rings.list.retain(|ring| ring.cpu == here);
-    let (start, deadline) = (pair_clocks()?.ticks, Instant::now() + PATIENCE);
+    let (start, deadline) = (pair_clocks()?.ticks, Instant::now() + LONGEST_TRIAL);
     let mut sampled = SpeTrial::default();
     rings.flush()?;
     while sampled.records < RECORDS_WANTED && Instant::now() < deadline {

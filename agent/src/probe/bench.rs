@@ -14,7 +14,7 @@ use crate::{
 
 const BATCHES: usize = 15;
 /// How long to wait for multiplexed events to take their turns.
-const PATIENCE: Duration = Duration::from_millis(500);
+const LONGEST_WAIT_FOR_TURNS: Duration = Duration::from_millis(500);
 
 /// A spread for each counter, or `None` if it never ran for a whole batch.
 pub type Spreads = Vec<Option<Spread>>;
@@ -38,7 +38,7 @@ impl Bench<'_> {
         mut batch: impl FnMut() -> Result<BatchReadings>,
     ) -> Result<Spreads> {
         let mut samples = vec![Vec::new(); self.probe_set.counters.width()];
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + LONGEST_WAIT_FOR_TURNS;
         for round in 0.. {
             let has_enough = |(place, values): (usize, &Vec<_>)| {
                 values.len() >= BATCHES || self.turn >> place & 1 == 0

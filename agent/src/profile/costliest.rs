@@ -36,7 +36,7 @@ pub enum Evidence {
 }
 
 /// A bit for each function that has enough samples.
-type FunctionSet = u128;
+type FunctionBits = u128;
 
 /// `threads` has each thread's samples in order of time. The costliest function comes first.
 pub fn costliest<F: Copy + Ord>(
@@ -45,7 +45,7 @@ pub fn costliest<F: Copy + Ord>(
 ) -> Vec<Costly<F>> {
     let total = threads.iter().map(Vec::len).sum::<usize>() as f64;
     let frequent = innermost_first(threads, total);
-    let bits: BTreeMap<F, FunctionSet> =
+    let bits: BTreeMap<F, FunctionBits> =
         frequent.iter().zip(0..).map(|(&it, bit)| (it, 1 << bit)).collect();
     let set_of = |frames: &SampledFrames<F>| {
         frames.iter().flatten().filter_map(|it| bits.get(it)).fold(0, |set, bit| set | bit)
@@ -115,7 +115,7 @@ fn innermost_first<F: Copy + Ord>(threads: &[Vec<SampledFrames<F>>], total: f64)
         seen.into_iter().filter(|(_, (samples, _))| *samples as f64 >= LEAST_SHARE * total);
     let mut enough: Vec<_> = enough.collect();
     enough.sort_by_key(|&(_, (samples, _))| Reverse(samples));
-    enough.truncate(FunctionSet::BITS as usize);
+    enough.truncate(FunctionBits::BITS as usize);
     enough.sort_by_key(|&(_, samples_and_heights)| samples_and_heights);
     enough.into_iter().map(|(function, _)| function).collect()
 }
@@ -133,7 +133,7 @@ struct SampleRuns {
 
 impl SampleRuns {
     /// `caller` is 0 for all samples.
-    fn of(threads: &[Vec<FunctionSet>], function: FunctionSet, caller: FunctionSet) -> Self {
+    fn of(threads: &[Vec<FunctionBits>], function: FunctionBits, caller: FunctionBits) -> Self {
         let mut all = Self::default();
         for samples in threads {
             let (mut inside, mut outside) = (0.0_f64, 0.0);

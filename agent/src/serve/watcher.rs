@@ -131,7 +131,7 @@ impl TargetWatcher {
     /// Keeps searching on a thread, and sends each changed survey until the receiver is dropped.
     pub fn patrol(mut self, first: TargetSnapshot) -> Result<watch::Receiver<TargetSnapshot>> {
         let (sender, receiver) = watch::channel(first);
-        thread::Builder::new().name("scout".to_owned()).spawn(move || {
+        thread::Builder::new().name("watcher".to_owned()).spawn(move || {
             loop {
                 thread::sleep(LOOK_EVERY);
                 if sender.is_closed() {

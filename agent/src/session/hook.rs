@@ -32,7 +32,7 @@ use crate::{
 const RECORDS_WANTED: u64 = 4000;
 /// With fewer records, a function that takes 1% of a window may well be missed.
 const RECORDS_NEEDED: u64 = 400;
-const PATIENCE: Duration = Duration::from_millis(500);
+const LONGEST_WAIT_FOR_RECORDS: Duration = Duration::from_millis(500);
 /// The calls between two drains of the rings come in this many bursts, of up to `BURST_CALLS`.
 const BURSTS: u32 = 40;
 const BURST_CALLS: u32 = 8;
@@ -159,7 +159,8 @@ impl HookCode {
         thread_join
             .follow(slot, Followed { own_code, entry: None, windows, serves_interrupts: false });
         let mut clock = ClockMap::new(pair_clocks()?);
-        let (wanted, deadline) = (self.records() + RECORDS_WANTED, Instant::now() + PATIENCE);
+        let (wanted, deadline) =
+            (self.records() + RECORDS_WANTED, Instant::now() + LONGEST_WAIT_FOR_RECORDS);
         rings.flush()?;
         while self.records() < wanted && Instant::now() < deadline {
             let (before, start) = (disturbances()?, perf::now());

@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// How long the readers of the output and of the notes may each stall, once a signal has come.
-const PATIENCE: Duration = Duration::from_secs(5);
+const LONGEST_STALL: Duration = Duration::from_secs(5);
 
 const LONGEST_BATCH: Duration = Duration::from_secs(1);
 const BATCHES_OF_AN_INTERVAL: u32 = 8;
@@ -66,7 +66,7 @@ impl Signals {
         signal
     }
 
-    /// Awaits `reading`. Returns `None` if, after a signal, `unread` stays the same for `PATIENCE`.
+    /// Awaits `reading`. Returns `None` if, after a signal, `unread` stays the same for `LONGEST_STALL`.
     pub async fn wait_for<F: Future>(
         &mut self,
         reading: F,
@@ -78,7 +78,7 @@ impl Signals {
             }
             let mut before = None;
             while before.replace(unread()) != before {
-                time::sleep(PATIENCE).await;
+                time::sleep(LONGEST_STALL).await;
             }
         };
         tokio::select! {
@@ -129,7 +129,7 @@ impl Schedule {
     ) -> Result<u8> {
         notes.release();
         // The notes belong before whatever the command prints.
-        _ = time::timeout(PATIENCE, Notes::all_written()).await;
+        _ = time::timeout(LONGEST_STALL, Notes::all_written()).await;
         session.counting.longest_batch = Some(
             self.interval
                 .map_or(LONGEST_BATCH, |it| LONGEST_BATCH.min(it / BATCHES_OF_AN_INTERVAL)),

@@ -11,7 +11,7 @@ use super::{IntervalStream, Session};
 use crate::{base::Slot, model::Report, output::Notes, targets::Targets};
 
 /// However fast targets change, setting up takes no more than one part in this many of the time.
-const PATIENCE: u32 = 10;
+const SET_UP_PAUSE_FACTOR: u32 = 10;
 
 /// Decides which targets a session is to have.
 pub trait Policy {
@@ -87,7 +87,7 @@ impl Supervisor {
         last: &Report,
         notes: &mut Notes,
     ) -> Option<Need> {
-        if !self.pace.has_waited(PATIENCE, Duration::ZERO) {
+        if !self.pace.has_waited(SET_UP_PAUSE_FACTOR, Duration::ZERO) {
             return None;
         }
         policy.need(&mut self.stream, last, self.pace, notes)

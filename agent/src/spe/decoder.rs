@@ -13,7 +13,7 @@ const MOST_LAYOUTS: usize = 16;
 /// work on more records at once than a long one does.
 const BATCH: usize = 64;
 /// How many wrong guesses lead to new [`Telltales`]. The number doubles each time, up to the limit.
-const PATIENCE: std::ops::RangeInclusive<u32> = 8..=8192;
+const WRONG_GUESSES_ALLOWED: std::ops::RangeInclusive<u32> = 8..=8192;
 
 /// A faster decoder that yields exactly the same records as [`Records`].
 pub struct Decoder {
@@ -26,7 +26,7 @@ pub struct Decoder {
     /// layouts in turn would mispredict a branch for most records.
     guesses: [u8; 256],
     wrong_guesses: u32,
-    patience: u32,
+    guesses_allowed: u32,
 }
 
 impl Default for Decoder {
@@ -37,7 +37,7 @@ impl Default for Decoder {
             telltales: Telltales::default(),
             guesses: [0; _],
             wrong_guesses: 0,
-            patience: *PATIENCE.start(),
+            guesses_allowed: *WRONG_GUESSES_ALLOWED.start(),
         }
     }
 }
@@ -116,7 +116,7 @@ impl Decoder {
         let Some(index) = known.or_else(|| self.learn(frame)) else { return false };
         self.uses[index] = self.uses[index].saturating_add(1);
         self.wrong_guesses += 1;
-        if self.wrong_guesses == self.patience {
+        if self.wrong_guesses == self.guesses_allowed {
             self.choose_telltales();
         }
         self.guesses[usize::from(self.telltales.signature(frame))] = index as u8;
@@ -134,7 +134,8 @@ impl Decoder {
         let in_use = self.layouts.iter().zip(self.uses).filter(|&(_, uses)| uses > 0);
         self.telltales = Telltales::of(&in_use.map(|(layout, _)| layout).collect::<Vec<_>>());
         self.uses = self.uses.map(|uses| uses / 2);
-        (self.wrong_guesses, self.patience) = (0, (2 * self.patience).min(*PATIENCE.end()));
+        (self.wrong_guesses, self.guesses_allowed) =
+            (0, (2 * self.guesses_allowed).min(*WRONG_GUESSES_ALLOWED.end()));
     }
 }
 

@@ -4,21 +4,21 @@ use std::sync::Arc;
 
 use super::{
     Unknown,
-    span::Span,
+    span::AddressSpan,
     table::{FunctionIndex, SymbolTable},
 };
 
 pub struct Functions {
     /// The kernel and its modules can share one table.
     table: Arc<SymbolTable>,
-    spans: Vec<Span>,
+    spans: Vec<AddressSpan>,
     /// The reason to give for a place that no function covers.
     gap: Unknown,
     is_unverified: bool,
 }
 
 impl Functions {
-    pub(super) fn new(table: impl Into<Arc<SymbolTable>>, spans: Vec<Span>) -> Self {
+    pub(super) fn new(table: impl Into<Arc<SymbolTable>>, spans: Vec<AddressSpan>) -> Self {
         Self { table: table.into(), spans, gap: Unknown::NoSymbol, is_unverified: false }
     }
 

@@ -4,13 +4,13 @@ use std::ops::Range;
 
 /// A range of places, and the addresses that a symbol table has for them.
 #[derive(Clone, Copy)]
-pub struct Span {
+pub struct AddressSpan {
     pub place: u64,
     pub address: u64,
     pub size: u64,
 }
 
-impl Span {
+impl AddressSpan {
     /// Each place is its own address.
     pub const ALL: Self = Self { place: 0, address: 0, size: u64::MAX };
 

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicUsize;
 
 use super::{
     kallsyms::Kallsyms,
-    span::Span,
+    span::AddressSpan,
     table::{FunctionIndex, SymbolTable},
 };
 
@@ -15,18 +15,18 @@ pub struct VariableIndex(pub u32);
 #[derive(Default)]
 pub struct Variables {
     table: SymbolTable,
-    spans: Vec<Span>,
+    spans: Vec<AddressSpan>,
 }
 
 impl Variables {
-    pub(super) fn new(table: SymbolTable, spans: Vec<Span>) -> Self {
+    pub(super) fn new(table: SymbolTable, spans: Vec<AddressSpan>) -> Self {
         Self { table, spans }
     }
 
     /// Places are addresses here. Empty if the kernel hides them, or lists only its code.
     pub fn of_running_kernel() -> Self {
         let table = Kallsyms::of_host().map(|kallsyms| kallsyms.variable_table());
-        Self::new(table.unwrap_or_default(), vec![Span::ALL])
+        Self::new(table.unwrap_or_default(), vec![AddressSpan::ALL])
     }
 
     pub fn find(&self, place: u64) -> Option<VariableIndex> {

@@ -17,7 +17,7 @@ use crate::{
 
 const SHORTEST_TURN: Duration = Duration::from_secs(10);
 /// How many times its own length to wait before a change that only looks for ownerless programs.
-const UPKEEP_PATIENCE: u32 = 50;
+const UPKEEP_PAUSE_FACTOR: u32 = 50;
 
 pub struct ScreenPolicy<'a> {
     /// `None` if the user has named the targets, which then never change.
@@ -58,7 +58,7 @@ impl Policy for ScreenPolicy<'_> {
         match self.program_set.as_ref()?.reason_to_choose(last)? {
             Reason::Newcomers => Some(BTreeSet::new()),
             Reason::Turns => pace.has_waited(1, SHORTEST_TURN).then(BTreeSet::new),
-            Reason::Upkeep => pace.has_waited(UPKEEP_PATIENCE, SHORTEST_TURN).then(|| {
+            Reason::Upkeep => pace.has_waited(UPKEEP_PAUSE_FACTOR, SHORTEST_TURN).then(|| {
                 let running = last.blocks.iter().filter(|(_, block)| !block.is_idle());
                 stream.all_but(&running.map(|((slot, _), _)| *slot).collect())
             }),

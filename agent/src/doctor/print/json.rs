@@ -6,7 +6,7 @@ use serde::Serialize;
 use crate::{
     doctor::{
         Check, CheckOutcome, Examination, Verdict,
-        self_test::{Agreement, Comparison, Results},
+        self_test::{Agreement, Results, SelfTestFigure},
     },
     output::inert,
 };
@@ -24,7 +24,7 @@ struct Document<'a> {
 
 #[derive(Serialize)]
 #[serde(rename_all = "kebab-case")]
-enum Status {
+enum JsonStatus {
     Ok,
     Failed,
     NotTried,
@@ -33,7 +33,7 @@ enum Status {
 #[derive(Serialize)]
 struct CheckObject<'a> {
     id: String,
-    status: Status,
+    status: JsonStatus,
     finding: Option<&'a str>,
     needs: Option<String>,
     effect: Option<&'a str>,
@@ -55,7 +55,7 @@ struct SelfTestObject<'a> {
 struct ComparisonObject<'a> {
     workload: String,
     figure: &'a str,
-    status: Status,
+    status: JsonStatus,
     least: f64,
     most: Option<f64>,
     measured: Option<f64>,
@@ -77,9 +77,11 @@ pub fn render(examination: &Examination, version: &str) -> Result<String> {
 
 fn check(Check { id, outcome, finding }: &Check) -> CheckObject<'_> {
     let (status, cause, needs) = match outcome {
-        CheckOutcome::Passed => (Status::Ok, None, None),
-        CheckOutcome::Failed(cause) => (Status::Failed, Some(cause), None),
-        CheckOutcome::NotTried(obstacle) => (Status::NotTried, None, Some(obstacle.to_string())),
+        CheckOutcome::Passed => (JsonStatus::Ok, None, None),
+        CheckOutcome::Failed(cause) => (JsonStatus::Failed, Some(cause), None),
+        CheckOutcome::NotTried(obstacle) => {
+            (JsonStatus::NotTried, None, Some(obstacle.to_string()))
+        }
     };
     CheckObject {
         id: id.to_string(),
@@ -103,12 +105,12 @@ fn self_test(results: &Results) -> SelfTestObject<'_> {
     }
 }
 
-fn comparison(comparison: &Comparison) -> ComparisonObject<'_> {
-    let &Comparison { workload, figure, least, most, measured, .. } = comparison;
+fn comparison(comparison: &SelfTestFigure) -> ComparisonObject<'_> {
+    let &SelfTestFigure { workload, figure, least, most, measured, .. } = comparison;
     let (status, reason) = match &comparison.agreement {
-        Agreement::Passed => (Status::Ok, None),
-        Agreement::Failed => (Status::Failed, None),
-        Agreement::NotTried(reason) => (Status::NotTried, Some(reason.as_str())),
+        Agreement::Passed => (JsonStatus::Ok, None),
+        Agreement::Failed => (JsonStatus::Failed, None),
+        Agreement::NotTried(reason) => (JsonStatus::NotTried, Some(reason.as_str())),
     };
     ComparisonObject {
         workload: workload.to_string(),

@@ -2,7 +2,7 @@ use super::*;
 use crate::{
     doctor::{
         Check, CheckOutcome, Checks, Examination, Id,
-        self_test::{Agreement, Comparison, Results, Workload},
+        self_test::{Agreement, Results, SelfTestFigure, Workload},
     },
     perf::MissingSpe,
 };
@@ -31,7 +31,7 @@ fn examination() -> Examination {
         ("cycles-per-load", 0.5, None, None, Agreement::Failed),
         ("l1-percent", 95.0, None, None, Agreement::NotTried("needs spe".into())),
     ]
-    .map(|(figure, least, most, measured, agreement)| Comparison {
+    .map(|(figure, least, most, measured, agreement)| SelfTestFigure {
         workload: Workload::L1Loop,
         figure,
         least,

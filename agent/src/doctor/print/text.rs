@@ -7,7 +7,7 @@ use thousands::Separable;
 use crate::{
     doctor::{
         Check, CheckOutcome, Examination,
-        self_test::{Agreement, Comparison, Results},
+        self_test::{Agreement, Results, SelfTestFigure},
     },
     output::inert,
 };
@@ -69,17 +69,17 @@ fn results(out: &mut String, results: &Results) -> fmt::Result {
     if let Some(error) = &results.error {
         writeln!(out, "  that failed: {}", inert::line(error))?;
     }
-    let count = |wanted: fn(&Comparison) -> bool| {
+    let count = |wanted: fn(&SelfTestFigure) -> bool| {
         results.comparisons.iter().filter(|it| wanted(it)).count()
     };
     let (passed, failed) =
-        (count(|it| it.agreement == Agreement::Passed), count(Comparison::has_failed));
+        (count(|it| it.agreement == Agreement::Passed), count(SelfTestFigure::has_failed));
     let untried = results.comparisons.len() - passed - failed;
     writeln!(out, "  {passed} passed, {failed} failed, {untried} not tried")
 }
 
-fn comparison(out: &mut String, comparison: &Comparison) -> fmt::Result {
-    let &Comparison { workload, figure, least, most, measured, .. } = comparison;
+fn comparison(out: &mut String, comparison: &SelfTestFigure) -> fmt::Result {
+    let &SelfTestFigure { workload, figure, least, most, measured, .. } = comparison;
     let number = |value: f64| ((value * 10.0).round() / 10.0).separate_with_commas();
     let expected = match most {
         None => format!("{} or more", number(least)),

@@ -23,7 +23,7 @@ pub struct Conditions {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Comparison {
+pub struct SelfTestFigure {
     pub workload: Workload,
     pub figure: &'static str,
     pub least: f64,
@@ -42,7 +42,7 @@ pub enum Agreement {
     NotTried(String),
 }
 
-impl Comparison {
+impl SelfTestFigure {
     pub fn has_failed(&self) -> bool {
         self.agreement == Agreement::Failed
     }
@@ -111,7 +111,7 @@ fn ratio(part: Option<f64>, whole: Option<f64>) -> Option<f64> {
     Some(part? / whole.filter(|&whole| whole > 0.0)?)
 }
 
-pub fn compare(rows: &WorkloadRows, conditions: Conditions) -> Vec<Comparison> {
+pub fn compare(rows: &WorkloadRows, conditions: Conditions) -> Vec<SelfTestFigure> {
     let [counts, cycles, instructions, levels] =
         [conditions.counts, conditions.cycles, conditions.instructions, conditions.levels]
             .map(|needed| needed.map_err(|obstacle: Id| format!("needs {obstacle}")));
@@ -176,13 +176,13 @@ fn comparison(
     needed: &Result<(), String>,
     bounds: &RangeInclusive<f64>,
     measured: Option<f64>,
-) -> Comparison {
+) -> SelfTestFigure {
     let agreement = match needed {
         Err(reason) => Agreement::NotTried(reason.clone()),
         Ok(()) if measured.is_some_and(|it| bounds.contains(&it)) => Agreement::Passed,
         Ok(()) => Agreement::Failed,
     };
-    Comparison {
+    SelfTestFigure {
         workload,
         figure,
         least: *bounds.start(),

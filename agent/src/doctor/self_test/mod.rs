@@ -12,7 +12,7 @@ use std::num::NonZeroU64;
 
 use anyhow::Result;
 pub use bundle::Bundle;
-pub use judge::{Agreement, Comparison};
+pub use judge::{Agreement, SelfTestFigure};
 use judge::{Conditions, WorkloadRows};
 use memory::WorkloadMemory;
 
@@ -67,7 +67,7 @@ pub struct Results {
     /// The size of the largest cache that sysfs shows.
     pub cache_bytes: Option<u64>,
     pub chase_bytes: u64,
-    pub comparisons: Vec<Comparison>,
+    pub comparisons: Vec<SelfTestFigure>,
 }
 
 pub fn run(checks: &Checks) -> Result<Results> {

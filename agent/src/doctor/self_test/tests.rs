@@ -46,8 +46,9 @@ fn rows(chase: Levels) -> Vec<StatRow> {
 }
 
 fn failures(rows: &[StatRow], conditions: Conditions) -> Vec<String> {
-    let failed =
-        compare(&WorkloadRows::new(rows), conditions).into_iter().filter(Comparison::has_failed);
+    let failed = compare(&WorkloadRows::new(rows), conditions)
+        .into_iter()
+        .filter(SelfTestFigure::has_failed);
     failed.map(|it| format!("{} {}", it.workload, it.figure)).collect()
 }
 
@@ -73,7 +74,7 @@ fn a_wrong_count_fails_and_so_does_a_missing_one() {
     rows[0].count = Some(1999.0);
     rows[3].count = Some(2000.0 * 120.0);
     assert_eq!(failures(&rows, ALL), ["short calls", "short instructions-per-call"]);
-    assert!(compare(&WorkloadRows::new(&[]), ALL).iter().all(Comparison::has_failed));
+    assert!(compare(&WorkloadRows::new(&[]), ALL).iter().all(SelfTestFigure::has_failed));
 }
 
 #[test]

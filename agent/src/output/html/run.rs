@@ -27,7 +27,7 @@ const MOST_TARGETS: usize = 500;
 const MOST_SUBJECTS: usize = 8;
 const INTERVAL: Duration = Duration::from_millis(100);
 /// Where few calls are measured, a short interval would often have none.
-const THRIFTY_INTERVAL: Duration = Duration::from_secs(1);
+const THINNED_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct RunPage {
@@ -40,8 +40,8 @@ pub struct RunPage {
 
 impl RunPage {
     /// The length of the timeline's intervals in a run without `-I`.
-    pub fn interval(timeout: Option<Duration>, is_thrifty: bool) -> Duration {
-        let shortest = if is_thrifty { THRIFTY_INTERVAL } else { INTERVAL };
+    pub fn interval(timeout: Option<Duration>, is_thinned: bool) -> Duration {
+        let shortest = if is_thinned { THINNED_INTERVAL } else { INTERVAL };
         shortest.max(timeout.unwrap_or_default() / MOST_SLICES as u32)
     }
 

@@ -4,7 +4,7 @@ use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram};
 
 /// The metrics, in the order in which a scrape lists them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Metric {
+pub enum MetricFamily {
     Calls,
     CountedSeconds,
     LostCalls,
@@ -75,7 +75,7 @@ pub struct MetricDescription {
     pub help: &'static str,
 }
 
-impl Metric {
+impl MetricFamily {
     #[rustfmt::skip]
     pub fn describe(self) -> MetricDescription {
         let (name, kind, labels, help): (_, _, &[_], _) = match self {

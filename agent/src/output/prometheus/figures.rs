@@ -4,7 +4,7 @@
 //! right or absent, and never too low.
 
 use super::{
-    catalog::Metric,
+    catalog::MetricFamily,
     sheet::{LabelValue, Sheet},
 };
 use crate::{
@@ -38,13 +38,13 @@ impl TargetFigures<'_> {
         let count = |it| rows::selected(self.selection, self.block, it)?.while_attached().count;
         // Nothing is made up for the time in which the probes were detached.
         if count(Selected::Calls).is_some() {
-            self.sheet.add(Metric::Calls, &[], self.block.calls as f64);
-            self.sheet.add(Metric::CountedSeconds, &[], self.seconds * self.block.attached());
-            self.sheet.add(Metric::LostCalls, &[], self.block.lost as f64);
+            self.sheet.add(MetricFamily::Calls, &[], self.block.calls as f64);
+            self.sheet.add(MetricFamily::CountedSeconds, &[], self.seconds * self.block.attached());
+            self.sheet.add(MetricFamily::LostCalls, &[], self.block.lost as f64);
         }
         match count(Selected::CallsInFlight) {
-            Some(calls) => self.sheet.set(Metric::CallsInFlight, &[], calls),
-            None => self.sheet.forget(Metric::CallsInFlight),
+            Some(calls) => self.sheet.set(MetricFamily::CallsInFlight, &[], calls),
+            None => self.sheet.forget(MetricFamily::CallsInFlight),
         }
         self.doubt(&"calls".into(), self.block.status());
     }
@@ -61,11 +61,11 @@ impl TargetFigures<'_> {
                 }
                 let Some(events) = row.count else { continue };
                 let labels = [event.clone(), scope_label(scope), LabelValue::of(row.unit.name())];
-                self.sheet.add(Metric::Events, &labels, events);
-                self.sheet.add(Metric::EventCalls, &labels, count.calls().round());
+                self.sheet.add(MetricFamily::Events, &labels, events);
+                self.sheet.add(MetricFamily::EventCalls, &labels, count.calls().round());
                 if scope == Scope::Total {
                     let measured = count.observed().unwrap_or(0.0) * count.due();
-                    self.sheet.add(Metric::MeasuredCalls, &[event], measured.round());
+                    self.sheet.add(MetricFamily::MeasuredCalls, &[event], measured.round());
                 }
             }
         }
@@ -79,12 +79,12 @@ impl TargetFigures<'_> {
             };
             let labels =
                 [LabelValue::of(&self.selection.events[id.0].label), LabelValue::of(unit.name())];
-            self.sheet.add(Metric::InterruptEvents, &labels, events);
+            self.sheet.add(MetricFamily::InterruptEvents, &labels, events);
         }
     }
 
     fn metrics(&mut self) {
-        self.sheet.forget(Metric::Formula);
+        self.sheet.forget(MetricFamily::Formula);
         for (metric, row) in
             self.selection.metrics.iter().zip(rows::metrics(self.selection, self.block))
         {
@@ -94,7 +94,7 @@ impl TargetFigures<'_> {
             );
             if let Some(value) = row.count {
                 self.sheet.set(
-                    Metric::Formula,
+                    MetricFamily::Formula,
                     &[&metric.label, &metric.unit].map(|it| LabelValue::of(it)),
                     value,
                 );
@@ -117,8 +117,8 @@ impl TargetFigures<'_> {
         let sum = counts.map(Count::of_ended_calls).sum::<f64>() * rows[0].unit.scale();
         let names: Vec<_> = ids.iter().map(|id| &*self.selection.events[id.0].label).collect();
         let labels = [LabelValue::of(&names.join("+")), LabelValue::of(rows[0].unit.name())];
-        self.sheet.add_calls(Metric::CallEvents, &labels, histogram, rows[0].unit.scale());
-        self.sheet.add(Metric::CallEvents, &labels, sum);
+        self.sheet.add_calls(MetricFamily::CallEvents, &labels, histogram, rows[0].unit.scale());
+        self.sheet.add(MetricFamily::CallEvents, &labels, sum);
     }
 
     fn memory(&mut self, view: &MemoryView) {
@@ -133,18 +133,18 @@ impl TargetFigures<'_> {
         let (stats, scope) = (view.memory.stats(view.scope), scope_label(view.scope));
         for level in Level::ALL {
             let (loads, labels) = (stats.at(level), [scope.clone(), level.name().into()]);
-            self.sheet.add(Metric::Loads, &labels, loads.all.operations);
-            self.sheet.add(Metric::TimedLoads, &labels, loads.timed.operations);
-            self.sheet.add(Metric::LoadLatency, &labels, loads.cycles.round());
-            self.sheet.add(Metric::LoadStall, &labels, loads.stall.cycles.round());
+            self.sheet.add(MetricFamily::Loads, &labels, loads.all.operations);
+            self.sheet.add(MetricFamily::TimedLoads, &labels, loads.timed.operations);
+            self.sheet.add(MetricFamily::LoadLatency, &labels, loads.cycles.round());
+            self.sheet.add(MetricFamily::LoadStall, &labels, loads.stall.cycles.round());
         }
         let labels = [scope];
-        self.sheet.add(Metric::Stores, &labels, stats.stores.operations);
-        self.sheet.add(Metric::TlbMisses, &labels, stats.tlb_misses.operations);
-        self.sheet.add(Metric::BranchMisses, &labels, stats.branch_misses.operations);
-        self.sheet.add(Metric::LoadSamples, &labels, stats.load_records() as f64);
+        self.sheet.add(MetricFamily::Stores, &labels, stats.stores.operations);
+        self.sheet.add(MetricFamily::TlbMisses, &labels, stats.tlb_misses.operations);
+        self.sheet.add(MetricFamily::BranchMisses, &labels, stats.branch_misses.operations);
+        self.sheet.add(MetricFamily::LoadSamples, &labels, stats.load_records() as f64);
         if self.block.blind_spot.is_none() {
-            self.sheet.add(Metric::SampledCalls, &labels, view.memory.calls as f64);
+            self.sheet.add(MetricFamily::SampledCalls, &labels, view.memory.calls as f64);
         }
     }
 
@@ -152,7 +152,7 @@ impl TargetFigures<'_> {
         // Whether samples are few depends on the range of a query, and not on one interval.
         for word in status - Status::FEW_SAMPLES {
             let labels = [event.clone(), LabelValue::of(&word.to_string())];
-            self.sheet.add(Metric::DoubtSeconds, &labels, self.seconds);
+            self.sheet.add(MetricFamily::DoubtSeconds, &labels, self.seconds);
         }
     }
 }

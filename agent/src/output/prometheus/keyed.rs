@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::LazyLock};
 use regex_lite::Regex;
 
 use super::{
-    catalog::{KEY_LABELS, KEYED, Metric},
+    catalog::{KEY_LABELS, KEYED, MetricFamily},
     sheet::{LabelValue, Sheet},
 };
 use crate::model::{
@@ -53,7 +53,7 @@ impl KeyedSeries {
                 self.0.insert(own.clone(), 0.0);
             }
             if (part.gaps() - Status::DETACHED).is_empty() {
-                sheet.add(Metric::KeyedCalls, &own, part.calls as f64);
+                sheet.add(MetricFamily::KeyedCalls, &own, part.calls as f64);
             }
             let events = rows::events(selection, &part, crate::model::Scope::Total)
                 .into_iter()
@@ -63,8 +63,8 @@ impl KeyedSeries {
                 let labels =
                     [&own[..], &[LabelValue::of(&row.event), LabelValue::of(row.unit.name())]]
                         .concat();
-                sheet.add(Metric::KeyedEvents, &labels, events);
-                sheet.add(Metric::KeyedEventCalls, &labels, count.calls().round());
+                sheet.add(MetricFamily::KeyedEvents, &labels, events);
+                sheet.add(MetricFamily::KeyedEventCalls, &labels, count.calls().round());
             }
         }
         for (gone, _) in self.0.extract_if(.., |_, idle| *idle > FORGOTTEN_AFTER) {

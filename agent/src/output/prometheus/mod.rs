@@ -11,7 +11,7 @@ mod tests;
 
 use std::{collections::BTreeMap, time::Duration};
 
-use catalog::Metric;
+use catalog::MetricFamily;
 use figures::TargetFigures;
 pub use identity::TargetLabels;
 pub use page::CONTENT_TYPE;
@@ -55,10 +55,10 @@ pub struct Usage {
 impl Metrics {
     pub fn new(start: jiff::Timestamp) -> Self {
         let mut agent = Sheet::default();
-        agent.set(Metric::Build, &[env!("CARGO_PKG_VERSION").into()], 1.0);
-        agent.set(Metric::ProcessStart, &[], start.as_second() as f64);
-        agent.set(Metric::ReloadSucceeded, &[], 1.0);
-        agent.add(Metric::Failures, &[], 0.0);
+        agent.set(MetricFamily::Build, &[env!("CARGO_PKG_VERSION").into()], 1.0);
+        agent.set(MetricFamily::ProcessStart, &[], start.as_second() as f64);
+        agent.set(MetricFamily::ReloadSucceeded, &[], 1.0);
+        agent.add(MetricFamily::Failures, &[], 0.0);
         Self { agent, ..Self::default() }
     }
 
@@ -70,13 +70,13 @@ impl Metrics {
         budget: Option<f64>,
     ) {
         self.sessions += 1;
-        self.agent.add(Metric::Attachments, &[], 1.0);
-        self.agent.set(Metric::Budget, &[], budget.unwrap_or(1.0));
+        self.agent.add(MetricFamily::Attachments, &[], 1.0);
+        self.agent.set(MetricFamily::Budget, &[], budget.unwrap_or(1.0));
         // Of targets that share a series, one that was refused sets the gauge.
         let (attached, refused): (Vec<_>, Vec<_>) = targets.values().partition(|(_, is)| *is);
         for (identity, is_attached) in attached.into_iter().chain(refused) {
             let sheet = self.sheet((identity.clone(), None));
-            sheet.set(Metric::TargetAttached, &[], u8::from(*is_attached).into());
+            sheet.set(MetricFamily::TargetAttached, &[], u8::from(*is_attached).into());
         }
         self.identities =
             targets.into_iter().map(|(slot, (identity, _))| (slot, identity)).collect();
@@ -87,7 +87,7 @@ impl Metrics {
         for ((_, cpu), Account { sheet, .. }) in &mut self.places {
             sheet.forget_gauges();
             if cpu.is_none() {
-                sheet.set(Metric::TargetAttached, &[], 0.0);
+                sheet.set(MetricFamily::TargetAttached, &[], 0.0);
             }
         }
         let retired =
@@ -104,17 +104,21 @@ impl Metrics {
         let seconds = report.duration.as_secs_f64();
         if !report.lacks_probe_time {
             self.agent.add(
-                Metric::ProbeSeconds,
+                MetricFamily::ProbeSeconds,
                 &[],
                 report.probe_time.values().sum::<f64>() / 1e9,
             );
-            self.agent.add(Metric::CapacitySeconds, &[], seconds * report.probe_time.len() as f64);
+            self.agent.add(
+                MetricFamily::CapacitySeconds,
+                &[],
+                seconds * report.probe_time.len() as f64,
+            );
         }
         if let Some(sampling) = report.sampling {
-            self.agent.add(Metric::SpeRecords, &[], sampling.records as f64);
-            self.agent.add(Metric::SpeTruncations, &[], sampling.truncations as f64);
-            self.agent.add(Metric::SpeCollisions, &[], sampling.collisions as f64);
-            self.agent.add(Metric::SpeDamagedRecords, &[], sampling.damaged_records as f64);
+            self.agent.add(MetricFamily::SpeRecords, &[], sampling.records as f64);
+            self.agent.add(MetricFamily::SpeTruncations, &[], sampling.truncations as f64);
+            self.agent.add(MetricFamily::SpeCollisions, &[], sampling.collisions as f64);
+            self.agent.add(MetricFamily::SpeDamagedRecords, &[], sampling.damaged_records as f64);
         }
         // A session that fails while it adds a target reports a slot that has no identity.
         let identified = report.blocks.into_iter().filter_map(|((slot, cpu), block)| {
@@ -138,10 +142,10 @@ impl Metrics {
     }
 
     pub fn set_selectors(&mut self, found: &BTreeMap<String, bool>) {
-        self.agent.forget(Metric::SelectorFound);
+        self.agent.forget(MetricFamily::SelectorFound);
         for (selector, &is_found) in found {
             self.agent.set(
-                Metric::SelectorFound,
+                MetricFamily::SelectorFound,
                 &[LabelValue::of(selector)],
                 u8::from(is_found).into(),
             );
@@ -149,17 +153,17 @@ impl Metrics {
     }
 
     pub fn count_failure(&mut self) {
-        self.agent.add(Metric::Failures, &[], 1.0);
+        self.agent.add(MetricFamily::Failures, &[], 1.0);
     }
 
     pub fn set_reload(&mut self, succeeded: bool) {
-        self.agent.set(Metric::ReloadSucceeded, &[], u8::from(succeeded).into());
+        self.agent.set(MetricFamily::ReloadSucceeded, &[], u8::from(succeeded).into());
     }
 
     pub fn set_usage(&mut self, Usage { cpu_time, resident_bytes }: Usage) {
-        self.agent.set(Metric::ProcessCpuSeconds, &[], cpu_time.as_secs_f64());
+        self.agent.set(MetricFamily::ProcessCpuSeconds, &[], cpu_time.as_secs_f64());
         if let Some(bytes) = resident_bytes {
-            self.agent.set(Metric::ProcessMemory, &[], bytes as f64);
+            self.agent.set(MetricFamily::ProcessMemory, &[], bytes as f64);
         }
     }
 

@@ -4,7 +4,7 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use prometheus_client::metrics::MetricType;
 
-use super::catalog::Metric;
+use super::catalog::MetricFamily;
 use crate::{model::Histogram, output::inert};
 
 const LONGEST_LABEL: usize = 256;
@@ -35,7 +35,7 @@ impl From<&'static str> for LabelValue {
 }
 
 /// A metric, and the values of its labels.
-type Series = (Metric, Vec<LabelValue>);
+type Series = (MetricFamily, Vec<LabelValue>);
 
 #[derive(Clone, Debug, Default)]
 pub struct Sheet(pub BTreeMap<Series, MetricValue>);
@@ -49,19 +49,19 @@ pub struct MetricValue {
 }
 
 impl Sheet {
-    pub fn add(&mut self, metric: Metric, labels: &[LabelValue], amount: f64) {
+    pub fn add(&mut self, metric: MetricFamily, labels: &[LabelValue], amount: f64) {
         // `max` also turns NaN, which would stay for good, into 0.
         self.value(metric, labels).number += amount.max(0.0);
     }
 
-    pub fn set(&mut self, metric: Metric, labels: &[LabelValue], number: f64) {
+    pub fn set(&mut self, metric: MetricFamily, labels: &[LabelValue], number: f64) {
         self.value(metric, labels).number = number;
     }
 
     /// `scale` turns the histogram's values into the event's unit.
     pub fn add_calls(
         &mut self,
-        metric: Metric,
+        metric: MetricFamily,
         labels: &[LabelValue],
         calls: &Histogram,
         scale: f64,
@@ -77,7 +77,7 @@ impl Sheet {
         }
     }
 
-    pub fn forget(&mut self, metric: Metric) {
+    pub fn forget(&mut self, metric: MetricFamily) {
         self.0.retain(|(other, _), _| *other != metric);
     }
 
@@ -86,7 +86,7 @@ impl Sheet {
         self.0.retain(|(metric, _), _| !matches!(metric.describe().kind, MetricType::Gauge));
     }
 
-    fn value(&mut self, metric: Metric, labels: &[LabelValue]) -> &mut MetricValue {
+    fn value(&mut self, metric: MetricFamily, labels: &[LabelValue]) -> &mut MetricValue {
         debug_assert_eq!(labels.len(), metric.describe().labels.len(), "{metric:?}");
         self.0.entry((metric, labels.to_vec())).or_default()
     }

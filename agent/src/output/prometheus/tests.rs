@@ -91,7 +91,7 @@ fn the_manual_has_every_metric() {
     let manual = include_str!("../../../../docs/reference/serve.md");
     let names: BTreeSet<_> =
         page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()).collect();
-    assert_eq!(names.len(), Metric::ProcessStart as usize + 1);
+    assert_eq!(names.len(), MetricFamily::ProcessStart as usize + 1);
     for name in names {
         assert!(manual.contains(&format!("`{}`", name.trim_start_matches("spe_agent_"))), "{name}");
     }

@@ -15,7 +15,7 @@ use super::{
     elsewhere::{self, FileOffset},
     file::GuardedFile,
     memory::{self, Pages},
-    origins::{Evidence, Origins, REACH},
+    origins::{BreakpointEvidence, Origins, REACH},
     tracee::{self, Tracee},
 };
 use crate::{
@@ -150,7 +150,7 @@ fn breakpoints<'a>(
     let mut bytes = vec![0; (end - start) as usize + 2 * REACH];
     memory::read_what_is_there(holder, start.wrapping_sub(REACH as u64), &mut bytes);
     let origin = |at: usize| {
-        let origin = origins.of(bytes[at..].first_chunk()?, Evidence::Found)?;
+        let origin = origins.of(bytes[at..].first_chunk()?, BreakpointEvidence::Found)?;
         Some((start + at as u64, origin.instruction))
     };
     memmem::find_iter(&bytes[REACH..bytes.len() - REACH], BREAKPOINT).filter_map(origin).collect()

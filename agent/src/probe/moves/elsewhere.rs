@@ -8,7 +8,7 @@ use std::{fs, io};
 use super::{
     file::GuardedFile,
     memory,
-    origins::{Evidence, Origins, REACH},
+    origins::{BreakpointEvidence, Origins, REACH},
 };
 use crate::{
     base::{Address, Thread},
@@ -40,7 +40,7 @@ pub fn repair_hit(
     };
     let mut code = [0; 2 * REACH];
     memory::read_what_is_there(&memory, address - REACH as u64, &mut code);
-    let Some(origin) = origins.of(&code, Evidence::Hit) else { return Ok(Vec::new()) };
+    let Some(origin) = origins.of(&code, BreakpointEvidence::Hit) else { return Ok(Vec::new()) };
     write(&memory, thread, &line, address, origin.instruction)?;
     Ok(origin.uprobes)
 }

@@ -19,7 +19,7 @@ pub struct Origins<T> {
 
 /// What speaks for a breakpoint being ours, and so how many bytes beside it must agree.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Evidence {
+pub enum BreakpointEvidence {
     /// A thread has hit the breakpoint, and is about to die.
     Hit = 8,
     /// A search has found the breakpoint, which may as well be padding.
@@ -47,7 +47,7 @@ impl<T: Copy> Origins<T> {
 
     /// The uprobes whose code is most like `copy`. `None` if none is alike enough, or if the best
     /// matches have different instructions.
-    pub fn of(&self, copy: &Surroundings, evidence: Evidence) -> Option<Origin<'_, T>> {
+    pub fn of(&self, copy: &Surroundings, evidence: BreakpointEvidence) -> Option<Origin<'_, T>> {
         let mut positions: Vec<_> =
             neighbours(copy).filter_map(|word| self.by_neighbour.get(word)).flatten().collect();
         positions.sort_unstable();
@@ -112,8 +112,11 @@ mod tests {
             (Origins::new([('a', code(1)), ('b', code(90))].into_iter()), code(90));
         let found = |length, evidence| origins.of(&copy(&second, length), evidence);
         let origin = || Some(Origin { uprobes: vec!['b'], instruction: middle(&second) });
-        assert_eq!([8, 12].map(|length| found(length, Evidence::Hit)), [None, origin()]);
-        assert_eq!([12, 20].map(|length| found(length, Evidence::Found)), [None, origin()]);
+        assert_eq!([8, 12].map(|length| found(length, BreakpointEvidence::Hit)), [None, origin()]);
+        assert_eq!(
+            [12, 20].map(|length| found(length, BreakpointEvidence::Found)),
+            [None, origin()]
+        );
     }
 
     #[test]
@@ -121,7 +124,7 @@ mod tests {
         let mut twin = code(1);
         twin[REACH] ^= 1;
         let origins = Origins::new([('a', code(1)), ('b', twin)].into_iter());
-        assert_eq!(origins.of(&copy(&twin, REACH), Evidence::Hit), None);
+        assert_eq!(origins.of(&copy(&twin, REACH), BreakpointEvidence::Hit), None);
     }
 
     #[test]
@@ -129,6 +132,9 @@ mod tests {
         let padding: Surroundings = BREAKPOINT.repeat(2 * REACH / WIDTH).try_into().unwrap();
         let mut last = code(1);
         last[REACH + WIDTH..].copy_from_slice(&padding[REACH + WIDTH..]);
-        assert_eq!(Origins::new([('a', last)].into_iter()).of(&padding, Evidence::Hit), None);
+        assert_eq!(
+            Origins::new([('a', last)].into_iter()).of(&padding, BreakpointEvidence::Hit),
+            None
+        );
     }
 }

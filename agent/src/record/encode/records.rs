@@ -63,7 +63,7 @@ pub fn time_conversion(conversion: TimeConversion) -> PerfRecord {
 
 /// A CPU that is sampled.
 #[derive(Clone, Copy)]
-pub struct SampledCpu {
+pub struct RecordedCpu {
     pub cpu: Cpu,
     pub model: Option<Midr>,
     /// The perf event `type` of its SPE PMU.
@@ -76,9 +76,9 @@ pub struct SampledCpu {
 /// Version 1 has no models, but is all that perf knows up to 6.12: it takes the first word for the
 /// PMU's type, and finds no sample if no event has that type. So version 2 is only for mixed
 /// models, and then has the type where the version belongs. Later perfs tell the two by their size.
-pub fn spe_info(cores: &[SampledCpu]) -> PerfRecord {
+pub fn spe_info(cores: &[RecordedCpu]) -> PerfRecord {
     let pmu = cores[0].pmu.into();
-    let model = |core: &SampledCpu| core.model.unwrap_or(Midr(0));
+    let model = |core: &RecordedCpu| core.model.unwrap_or(Midr(0));
     let start = ByteWriter::default().u64(AUX_OF_SPE.into()).u64(pmu);
     if cores.iter().all(|core| model(core).is_same_core(model(&cores[0]))) {
         return PerfRecord::new(kind::AUXTRACE_INFO, 0, &start.u64(1));

@@ -14,7 +14,7 @@ use crate::{
         encode::{
             PerfRecord, Preamble,
             features::{self, Node},
-            records::{self, SampledCpu},
+            records::{self, RecordedCpu},
         },
     },
 };
@@ -43,10 +43,10 @@ pub fn preamble(plan: &RecordPlan, conversion: Option<PerfRecord>) -> Result<Pre
     Ok(Preamble::new(plan.record_config.describe(), all, setup))
 }
 
-fn cores(record_config: &RecordConfig) -> Vec<SampledCpu> {
+fn cores(record_config: &RecordConfig) -> Vec<RecordedCpu> {
     let cores = record_config.events.iter().flat_map(|event| {
         let (pmu, min_interval) = (event.pmu.kind, perf::usable_period(1, &event.pmu));
-        event.cpus.iter().map(move |cpu| SampledCpu {
+        event.cpus.iter().map(move |cpu| RecordedCpu {
             cpu,
             model: crate::event::midr(cpu),
             pmu,

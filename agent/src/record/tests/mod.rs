@@ -13,7 +13,7 @@ use recording::{Level, Operation};
 use super::{
     encode::{
         Mmap2, PerfRecord, Preamble, features,
-        records::{self, SampledCpu},
+        records::{self, RecordedCpu},
     },
     output::Writer,
 };
@@ -82,7 +82,7 @@ fn preamble(models: [Midr; 2]) -> Arc<Preamble> {
         data_mappings: true,
         switches: true,
     };
-    let core = |cpu| SampledCpu {
+    let core = |cpu| RecordedCpu {
         cpu: Cpu(cpu),
         model: Some(models[cpu as usize]),
         pmu: PMU,

@@ -11,7 +11,7 @@ use crate::{
     symbol::{
         DwarfLines, Functions, Unknown, Variables,
         elf::{TableBuilder, file::ElfFile, layout, raw},
-        span::Span,
+        span::AddressSpan,
         unknown::first_found,
     },
 };
@@ -37,7 +37,10 @@ impl DsoLoader {
             let kallsyms = self.kallsyms.get(&path)?;
             let shift = shift(anchor, |name| kallsyms.anchors.get(name).copied())?;
             // The cache keeps a build's first kallsyms, whose modules and programs may be gone.
-            Ok(Functions::new(kallsyms.table.clone(), vec![Span::shifted(&kallsyms.kernel, shift)]))
+            Ok(Functions::new(
+                kallsyms.table.clone(),
+                vec![AddressSpan::shifted(&kallsyms.kernel, shift)],
+            ))
         });
         let images = self.images(wanted).map(|path| {
             vmlinux(&path, anchor, wanted).map_err(|reason| match reason {
@@ -106,7 +109,7 @@ impl DsoLoader {
                 _ => shift(anchor, |name| anchors.get(name).copied()).ok()?,
             };
             let table = kallsyms_files::read(&path, |_| true).ok()?.variable_table();
-            Some(Variables::new(table, vec![Span::shifted(&(0..u64::MAX), shift)]))
+            Some(Variables::new(table, vec![AddressSpan::shifted(&(0..u64::MAX), shift)]))
         };
         let named = self.search.kallsyms.clone().filter(|path| check_list(path, wanted).is_ok());
         let mut images = self.search.vmlinux.clone().into_iter().chain(self.images(wanted));
@@ -132,9 +135,9 @@ impl DsoLoader {
             _ => shift(anchor, |name| kallsyms.anchors.get(name).copied())?,
         };
         let functions = if shift == 0 {
-            Functions::new(table, vec![Span::ALL])
+            Functions::new(table, vec![AddressSpan::ALL])
         } else {
-            Functions::new(table, vec![Span::shifted(&kallsyms.kernel, shift)])
+            Functions::new(table, vec![AddressSpan::shifted(&kallsyms.kernel, shift)])
                 .with_gap(Unknown::OtherBoot)
         };
         Ok(functions.unverified_if(true))
@@ -184,9 +187,12 @@ fn vmlinux(
     Ok(Functions::new(symbols.into_table(), spans).unverified_if(wanted.build_id.is_none()))
 }
 
-fn image_spans(file: &ElfFile, anchor: Option<&RelocationSymbol>) -> Result<Vec<Span>, Unknown> {
+fn image_spans(
+    file: &ElfFile,
+    anchor: Option<&RelocationSymbol>,
+) -> Result<Vec<AddressSpan>, Unknown> {
     let shift = shift(anchor, |name| raw::address_of(file, name))?;
-    Ok(vec![Span::shifted(&(0..u64::MAX), shift)])
+    Ok(vec![AddressSpan::shifted(&(0..u64::MAX), shift)])
 }
 
 /// The KASLR offset: how far above the addresses of `listed` the kernel ran.

@@ -1,15 +1,15 @@
 //! The source lines of one DSO.
 
-use crate::symbol::{DwarfLines, Frames, Unknown, span::Span};
+use crate::symbol::{DwarfLines, Frames, Unknown, span::AddressSpan};
 
 /// The debug information of one DSO, and where its code lay.
 pub struct DsoLines {
     lines: DwarfLines,
-    spans: Vec<Span>,
+    spans: Vec<AddressSpan>,
 }
 
 impl DsoLines {
-    pub(super) fn new(lines: DwarfLines, spans: Vec<Span>) -> Self {
+    pub(super) fn new(lines: DwarfLines, spans: Vec<AddressSpan>) -> Self {
         Self { lines, spans }
     }
 

@@ -14,7 +14,7 @@ use crate::{
         DwarfLines, Frames, Functions, Unknown, Variables,
         elf::{TableBuilder, of_descriptor},
         perf_map,
-        span::Span,
+        span::AddressSpan,
         table::{Function, MOST_HELD_BYTES, NameTable, SymbolTable},
     },
 };
@@ -51,7 +51,10 @@ impl DsoLoader {
             Dso::Ksymbol { name, start } => {
                 let mut names = NameTable::default();
                 let function = Function::new(start.0, u64::MAX, names.add(name.as_bytes()));
-                Ok(Functions::new(SymbolTable::sorted(vec![function], names), vec![Span::ALL]))
+                Ok(Functions::new(
+                    SymbolTable::sorted(vec![function], names),
+                    vec![AddressSpan::ALL],
+                ))
             }
         }
         .unwrap_or_else(Functions::none)
@@ -118,7 +121,7 @@ impl DsoLoader {
                 .map(of_descriptor)
         };
         let table = perf_map::read(&path.or_else(of_running).ok_or(Unknown::NoJitMap)?)?;
-        Ok(Functions::new(table, vec![Span::ALL]).unverified_if(is_unverified))
+        Ok(Functions::new(table, vec![AddressSpan::ALL]).unverified_if(is_unverified))
     }
 
     /// Whether another host made the recording, and no `--symfs` redirects its paths.

@@ -17,7 +17,7 @@ use crate::{
         Functions, Unknown,
         elf::{TableBuilder, debug_file, file::ElfFile, layout, relocate},
         open,
-        span::Span,
+        span::AddressSpan,
         unknown::first_found,
     },
 };
@@ -54,7 +54,7 @@ impl DsoLoader {
         }
         let read = |path: PathBuf| relocate::module_lines(&open_module(&path, wanted)?, start.0);
         let lines = first_found(self.module_files(path, wanted).map(read), Unknown::NoKernelImage)?;
-        Ok(DsoLines::new(lines, vec![Span::ALL]))
+        Ok(DsoLines::new(lines, vec![AddressSpan::ALL]))
     }
 
     fn module_files(&self, path: &Path, wanted: RequiredBuild) -> impl Iterator<Item = PathBuf> {
@@ -74,14 +74,15 @@ impl DsoLoader {
         if code.start / PAGE_SIZE != start.0 / PAGE_SIZE {
             return Err(Unknown::OtherBoot);
         }
-        Ok(Functions::new(kallsyms.table.clone(), vec![Span::shifted(code, 0)]).unverified_if(true))
+        Ok(Functions::new(kallsyms.table.clone(), vec![AddressSpan::shifted(code, 0)])
+            .unverified_if(true))
     }
 }
 
 fn module_file(path: &Path, start: Address, wanted: RequiredBuild) -> Result<Functions, Unknown> {
     let file = open_module(path, wanted)?;
     let symbols = TableBuilder::complete(&file, &layout::module_addresses(&file))?;
-    let spans = vec![Span::shifted(&(0..u32::MAX.into()), start.0)];
+    let spans = vec![AddressSpan::shifted(&(0..u32::MAX.into()), start.0)];
     Ok(Functions::new(symbols.into_table(), spans).unverified_if(wanted.build_id.is_none()))
 }
 

@@ -8,7 +8,7 @@ use object::{
 };
 
 use super::{file::ElfFile, sections};
-use crate::symbol::span::Span;
+use crate::symbol::span::AddressSpan;
 
 /// The kernel sizes these sections as it loads a module, so the offsets of later ones are unknown.
 const GROWING_SECTIONS: [&str; 2] = [".plt", ".text.ftrace_trampoline"];
@@ -53,25 +53,25 @@ pub fn code_segments(file: &ElfFile) -> Vec<Range<u64>> {
 }
 
 /// The load segments, as spans from file offsets to link-time addresses.
-pub fn spans(file: &ElfFile) -> Vec<Span> {
+pub fn spans(file: &ElfFile) -> Vec<AddressSpan> {
     let span = |load: &elf::ProgramHeader64<_>| {
         let (place, size) = load.file_range(LittleEndian);
-        Span { place, address: load.p_vaddr(LittleEndian), size }
+        AddressSpan { place, address: load.p_vaddr(LittleEndian), size }
     };
     file.loads.iter().map(span).collect()
 }
 
 /// Like [`spans`], but with the zero-filled memory that follows a segment, such as `.bss`.
-pub fn memory_spans(file: &ElfFile) -> Vec<Span> {
+pub fn memory_spans(file: &ElfFile) -> Vec<AddressSpan> {
     let sizes = file.loads.iter().map(|load| load.p_memsz(LittleEndian));
-    spans(file).into_iter().zip(sizes).map(|(span, size)| Span { size, ..span }).collect()
+    spans(file).into_iter().zip(sizes).map(|(span, size)| AddressSpan { size, ..span }).collect()
 }
 
 /// The same as [`spans`] for the file that `debug_file` describes, whose offsets it has lost.
 ///
 /// Linkers put each segment at the next offset that agrees with its address modulo the alignment.
 /// That is sure only from the file's start, up to a gap or a segment that may end in zeros.
-pub fn rebuilt_spans(debug_file: &ElfFile) -> Option<Vec<Span>> {
+pub fn rebuilt_spans(debug_file: &ElfFile) -> Option<Vec<AddressSpan>> {
     let first = debug_file.loads.first().filter(|load| load.p_offset(LittleEndian) == 0)?;
     let (mut spans, mut offset, mut end) = (Vec::new(), 0_u64, first.p_vaddr(LittleEndian));
     let mut loads = debug_file.loads.iter().peekable();
@@ -83,7 +83,7 @@ pub fn rebuilt_spans(debug_file: &ElfFile) -> Option<Vec<Span>> {
         if address.checked_sub(end)? / 2 >= alignment {
             return None;
         }
-        spans.push(Span { place, address, size });
+        spans.push(AddressSpan { place, address, size });
         (offset, end) = (place.checked_add(size)?, address.checked_add(size)?);
     }
     loads.all(|load| !has(load, elf::PF_X)).then_some(spans)

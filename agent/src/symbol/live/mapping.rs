@@ -10,7 +10,7 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LiveMapping {
     pub range: Range<Address>,
-    /// Of the first byte of `range`.
+    /// The offset in the file of the first byte of `range`.
     pub file_offset: u64,
     pub backing: Backing,
 }

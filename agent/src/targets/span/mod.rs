@@ -85,7 +85,7 @@ impl Span {
         first_call(self) == first_call(other) && self.key() == other.key()
     }
 
-    /// The same for two spans only if they have the same points.
+    /// A key that two spans share only if they have the same points.
     pub fn key(&self) -> Vec<(String, bool)> {
         let in_kernel = self.kernel.iter().map(|(point, begins)| (point.key(), *begins));
         let user = self.user.iter().flat_map(UserFunction::span_points);
@@ -96,7 +96,7 @@ impl Span {
 }
 
 impl KernelPoint {
-    /// The same for two points only if one probe serves both.
+    /// A key that two points share only if one probe serves both.
     pub fn key(&self) -> String {
         match self {
             Self::Function { function: KernelFunction { name, module, code, .. }, is_return } => {

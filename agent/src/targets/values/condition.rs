@@ -27,7 +27,7 @@ pub enum Constant {
 
 /// One comparison, and what follows if it fails and if it holds, as in a [`Test`].
 #[derive(Clone, Debug, PartialEq)]
-pub struct Comparison {
+pub struct FilterComparison {
     pub value: CallValue,
     pub mask: Option<i128>,
     pub holds_for: u32,
@@ -36,14 +36,14 @@ pub struct Comparison {
 }
 
 enum Condition {
-    One(Comparison),
+    One(FilterComparison),
     Not(Box<Self>),
     /// The second is asked only if the first gives this: true for `&&`, and false for `||`.
     Pair(bool, Box<[Self; 2]>),
 }
 
 /// The comparisons of a filter, in the order in which they run.
-pub fn parse(text: &str) -> Result<Vec<Comparison>> {
+pub fn parse(text: &str) -> Result<Vec<FilterComparison>> {
     let (condition, mut all) =
         (Scanner::whole(text, |it| Condition::joined(it, false))?, Vec::new());
     ensure!(condition.len() <= MAX_TESTS, "it has more than {MAX_TESTS} comparisons; use fewer");
@@ -70,16 +70,16 @@ impl Condition {
             let value = CallValue::scan(text)?;
             let is_masked = !text.rest.starts_with("&&") && text.takes("&");
             let mask = is_masked.then(|| number(text)).transpose()?;
-            return Comparison::scan(text, value, mask).map(Self::One);
+            return FilterComparison::scan(text, value, mask).map(Self::One);
         }
         let inner = text.nested(|it| Self::joined(it, false))?;
         text.require(")")?;
         match inner {
             // As in `(arg1 & 3) == 2`.
-            Self::One(Comparison { value, mask: mask @ Some(_), .. })
+            Self::One(FilterComparison { value, mask: mask @ Some(_), .. })
                 if COMPARISONS.iter().any(|(symbol, _)| text.rest.starts_with(symbol)) =>
             {
-                Comparison::scan(text, value, mask).map(Self::One)
+                FilterComparison::scan(text, value, mask).map(Self::One)
             }
             inner => Ok(inner),
         }
@@ -93,9 +93,9 @@ impl Condition {
         }
     }
 
-    fn flatten(self, next: [u32; 2], into: &mut Vec<Comparison>) {
+    fn flatten(self, next: [u32; 2], into: &mut Vec<FilterComparison>) {
         match self {
-            Self::One(comparison) => into.push(Comparison { next, ..comparison }),
+            Self::One(comparison) => into.push(FilterComparison { next, ..comparison }),
             Self::Not(inner) => inner.flatten([next[1], next[0]], into),
             Self::Pair(goes_on_if, both) => {
                 let ([first, second], mut after_first) = (*both, next);
@@ -107,7 +107,7 @@ impl Condition {
     }
 }
 
-impl Comparison {
+impl FilterComparison {
     /// Without a comparison, a value holds if it is not zero.
     fn scan(text: &mut Scanner<'_>, mut value: CallValue, mask: Option<i128>) -> Result<Self> {
         let (holds_for, constant) = match COMPARISONS.into_iter().find(|it| text.takes(it.0)) {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::{
     access::fetch_of,
-    condition::{Comparison, Constant},
+    condition::{Constant, FilterComparison},
     format::ValueFormat,
     query::CallQuery,
     value::{CallValue, ValueForm, ValueOrigin},
@@ -228,8 +228,8 @@ impl CallProgram {
         Self { fetches: self.fetches.iter().map(plain).collect(), ..self.clone() }
     }
 
-    fn test(&self, query: &CallQuery, comparison: &Comparison) -> Result<Test> {
-        let Comparison { value, mask, holds_for, constant, next } = comparison;
+    fn test(&self, query: &CallQuery, comparison: &FilterComparison) -> Result<Test> {
+        let FilterComparison { value, mask, holds_for, constant, next } = comparison;
         let index = query.index_of(value);
         let fetch = self.fetches[index];
         let mut test = Test {

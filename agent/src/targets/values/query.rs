@@ -4,7 +4,7 @@ use agent_common::threads::{ARGUMENTS, MAX_FETCHES, RowKey, ThreadSettings, VALU
 use anyhow::{Context, Result, ensure};
 
 use super::{
-    condition::{self, Comparison},
+    condition::{self, FilterComparison},
     value::{CallValue, ValueOrigin},
 };
 
@@ -12,7 +12,7 @@ use super::{
 pub struct CallQuery {
     /// What calls are split by, in the order given.
     pub keys: Vec<CallValue>,
-    pub(super) comparisons: Vec<Comparison>,
+    pub(super) comparisons: Vec<FilterComparison>,
     /// What the probes read: the keys but the caller, and then what only the filter needs.
     pub(super) fetched: Vec<CallValue>,
     /// Whether slow calls are kept, with all their arguments.
