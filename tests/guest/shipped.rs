@@ -1,9 +1,9 @@
-//! Spans in Debian's own programs, with default flags.
+//! Spans and IFUNCs in Debian's own programs.
 
 use std::fs;
 
 use crate::{
-    agent::{Results, Running, succeed},
+    agent::{Results, Running, stat_command, succeed},
     running::wait_until,
     workload::Workload,
 };
@@ -47,4 +47,17 @@ fn nginxs_requests_are_as_many_as_its_workers_log() {
     wait_until("the log", || fs::read_to_string("/tmp/nginx/log").unwrap().lines().count() == 20);
     assert_eq!(agent.results().calls("request"), (20, 0));
     succeed(&format!("kill {}", server.pid()));
+}
+
+#[test]
+fn memcpy_is_followed_to_its_implementation_for_a_command() {
+    // The guest's own shell is linked statically, unlike that of a server.
+    succeed("ln -sf bash /bin/sh");
+    let [few, many] = [200, 700].map(|copies| {
+        let results =
+            stat_command("-u libc:memcpy -e calls", &format!("shapes copy {copies}"), "done");
+        results.rows.iter().find(|row| row.event == "calls").unwrap().count.unwrap() as u64
+    });
+    succeed("ln -sf busybox /bin/sh");
+    assert_eq!(many - few, 500);
 }

@@ -3,6 +3,7 @@
  *
  *	shapes		calls each as often as main() says
  *	shapes deep	only lets ping and pong call each other, 300 deep
+ *	shapes copy N	only calls memcpy N times
  */
 
 #include "workload.h"
@@ -111,6 +112,15 @@ int main(int argc, char **argv)
 
 	if (is_mode(argc, argv, "deep")) {
 		ping(300);
+		puts("done");
+		return 0;
+	}
+	if (is_mode(argc, argv, "copy")) {
+		void *(*volatile copy)(void *, const void *, size_t) = memcpy;
+		char word[4];
+
+		REPEAT(atol(argv[2]))
+			copy(word, argv[1], sizeof(word));
 		puts("done");
 		return 0;
 	}

@@ -6,7 +6,6 @@ pub mod channel;
 mod error;
 pub mod interruption;
 pub mod lease;
-pub mod linker;
 pub mod open_files;
 pub mod proc;
 pub mod sched;

@@ -19,7 +19,7 @@ pub enum Extra {
     Workloads,
     /// Debian's redis-server, redis-cli and redis-benchmark
     Redis,
-    /// Debian's python3.11 and nginx
+    /// Debian's python3.11, nginx and bash
     Shipped,
     /// Debian's /dummy.ko and /overlay.ko (6.1 and 6.12)
     Module,
@@ -54,7 +54,9 @@ const REDIS: [&str; 12] = [
     "libzstd1",
 ];
 
-const SHIPPED: [&str; 8] = [
+const SHIPPED: [&str; 10] = [
+    "bash",
+    "libtinfo6",
     "python3.11-minimal",
     "libpython3.11-minimal",
     "libexpat1",

@@ -4,8 +4,9 @@ use std::{
     env,
     ffi::OsStr,
     fs::{self, File},
+    io::Read,
     os::unix::{ffi::OsStrExt, fs::FileExt},
-    process,
+    process::{Command, Stdio},
 };
 
 use super::{
@@ -15,7 +16,6 @@ use super::{
 use crate::{
     base::{Address, Process},
     symbol::{Binary, ElfSymbol},
-    sys::linker,
     targets::pattern::first_few,
 };
 
@@ -27,13 +27,17 @@ pub fn is_resolver(binary: &Binary, start: Address) -> bool {
 }
 
 /// The implementation that the IFUNC at `start` chooses, if all processes that map the file agree.
-/// Where none is known to, it is the one that it has chosen in the agent.
+/// Where none is known to, it is the one that it chooses in a new process.
 pub fn implementation(file: &LocatedFile, start: Address) -> Option<Address> {
     let binary = Some(&*file.binary).filter(|binary| is_resolver(binary, start))?;
     let Some((first, others)) = file.placements.split_first() else {
-        return chosen_in_agent(binary, start);
+        return chosen_in_shell(binary, start);
     };
-    let choice = |placement| chosen_in(placement, binary, start);
+    // A slot that is bound lazily may have no choice yet.
+    let choice = |placement| {
+        chosen_in(placement, binary, start)
+            .or_else(|| is_tuned_alike(placement).then(|| chosen_in_shell(binary, start))?)
+    };
     choice(first).filter(|&chosen| others.iter().all(|other| choice(other) == Some(chosen)))
 }
 
@@ -49,30 +53,38 @@ fn chosen_in(placement: &MappedCode, binary: &Binary, start: Address) -> Option<
     if let Some(slot) = binary.ifunc_slot(start) {
         return read(slot, bias);
     }
-    // A slot that is bound lazily has no choice yet, and the agent's serves.
-    let is_tuned_alike = || {
-        let theirs = fs::read(format!("/proc/{}/environ", placement.thread.0)).ok()?;
-        let theirs =
-            theirs.split(|&byte| byte == 0).find_map(|it| it.strip_prefix(b"GLIBC_TUNABLES="));
-        let own = env::var_os("GLIBC_TUNABLES");
-        (theirs == own.as_deref().map(OsStr::as_bytes)).then_some(())
-    };
-    let in_callers = || {
-        let space = AddressSpace::of(Process(placement.thread.0)).ok()?;
-        space.files.iter().filter_map(|file| space.open(file).ok()).find_map(|caller| {
-            let bias = space.placement(&caller)?.bias(&caller)?;
-            let slots = names(binary, start).flat_map(|name| caller.import_slots(name));
-            slots.into_iter().find_map(|slot| read(slot, bias))
-        })
-    };
-    is_tuned_alike().and_then(|()| chosen_in_agent(binary, start)).or_else(in_callers)
+    let space = AddressSpace::of(Process(placement.thread.0)).ok()?;
+    space.files.iter().filter_map(|file| space.open(file).ok()).find_map(|caller| {
+        let bias = space.placement(&caller)?.bias(&caller)?;
+        let slots = names(binary, start).flat_map(|name| caller.import_slots(name));
+        slots.into_iter().find_map(|slot| read(slot, bias))
+    })
 }
 
-/// Asks the agent's own dynamic linker, if that has loaded the same file. No code of it is run anew.
-fn chosen_in_agent(binary: &Binary, start: Address) -> Option<Address> {
-    let bias = AddressSpace::of(Process(process::id())).ok()?.placement(binary)?.bias(binary)?;
-    let chosen = names(binary, start).find_map(linker::address_of)?;
-    implementation_at(binary, start, chosen.wrapping_sub(bias))
+/// Whether the process has the agent's `GLIBC_TUNABLES`, which can change the choice.
+fn is_tuned_alike(placement: &MappedCode) -> bool {
+    fs::read(format!("/proc/{}/environ", placement.thread.0)).is_ok_and(|theirs| {
+        let theirs =
+            theirs.split(|&byte| byte == 0).find_map(|it| it.strip_prefix(b"GLIBC_TUNABLES="));
+        theirs == env::var_os("GLIBC_TUNABLES").as_deref().map(OsStr::as_bytes)
+    })
+}
+
+/// Reads the choice in a new shell, which loads the host's C library. The agent cannot ask its own
+/// linker, because the packages link it statically.
+fn chosen_in_shell(binary: &Binary, start: Address) -> Option<Address> {
+    let mut command = Command::new("/bin/sh");
+    command.args(["-c", "echo; read line"]).env("LD_BIND_NOW", "1");
+    let mut shell = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().ok()?;
+    let mut look = || {
+        // Once it prints, it has been linked.
+        shell.stdout.as_mut()?.read_exact(&mut [0]).ok()?;
+        chosen_in(&AddressSpace::of(Process(shell.id())).ok()?.placement(binary)?, binary, start)
+    };
+    let chosen = look();
+    // This closes its input, which ends it.
+    _ = shell.wait();
+    chosen
 }
 
 fn names(binary: &Binary, start: Address) -> impl Iterator<Item = &str> {
