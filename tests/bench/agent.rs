@@ -42,6 +42,7 @@ impl Agent {
             Mode::Budget => "--max-overhead 99".to_owned(),
             Mode::Every(calls) => format!("--every {calls}"),
             Mode::Histogram => "--hist instructions".to_owned(),
+            Mode::Slowest => "--slowest 3".to_owned(),
             Mode::BesideFunction => format!("-a -k {GETPPID}"),
             Mode::Spe => "--mem".to_owned(),
             Mode::SparseSpe => format!("--mem --spe-period {SPARSE_PERIOD}"),

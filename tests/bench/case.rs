@@ -40,6 +40,8 @@ pub enum Mode {
     Budget,
     Every(u32),
     Histogram,
+    /// With `--slowest`, whose list is full, so that hardly a call is kept.
+    Slowest,
     /// With a kernel function that nobody calls as a second target.
     BesideFunction,
     /// Memory levels, with the stand-in interrupting as often as the default period says.

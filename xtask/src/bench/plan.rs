@@ -21,7 +21,7 @@ pub const COMPARISONS: [(Lab, Events); 6] = [
 ];
 
 /// The agent's other uses.
-pub const USES: [(Lab, Load, Mode, Events); 16] = [
+pub const USES: [(Lab, Load, Mode, Events); 17] = [
     (Lab::Main, Load::ShortProgram, Mode::Plain, Events::Default),
     (Lab::Main, Load::ShortProgram, Mode::Budget, ONE_EVENT),
     (Lab::Main, Load::ShortProgram, EVERY_64, ONE_EVENT),
@@ -32,6 +32,7 @@ pub const USES: [(Lab, Load, Mode, Events); 16] = [
     (Lab::Main, Load::KernelFunction, Mode::Plain, ONE_EVENT),
     (Lab::Main, Load::KernelFunction, Mode::Budget, ONE_EVENT),
     (Lab::Main, Load::KernelFunction, EVERY_64, ONE_EVENT),
+    (Lab::Main, Load::KernelFunction, Mode::Slowest, ONE_EVENT),
     (Lab::Kprobes, Load::KernelFunction, Mode::Plain, ONE_EVENT),
     (Lab::Kprobes, Load::KernelFunction, EVERY_64, ONE_EVENT),
     (Lab::Main, Load::UserFunction, Mode::Plain, ONE_EVENT),

@@ -186,6 +186,7 @@ fn qualify(mode: Mode) -> String {
         Mode::Budget => ", measured under a budget".to_owned(),
         Mode::Every(calls) => format!(", `--every {calls}`"),
         Mode::Histogram => ", `--hist instructions`".to_owned(),
+        Mode::Slowest => ", `--slowest 3`".to_owned(),
         Mode::BesideFunction => ", beside a kernel function".to_owned(),
         Mode::SparseSpe => ", SPE, the probes alone".to_owned(),
         Mode::Spe => ", SPE, with the stand-in's interrupts".to_owned(),
