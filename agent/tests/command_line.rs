@@ -17,6 +17,7 @@ fn bad_values_get_one_line_with_a_remedy() {
         ("-b 1 --format html --append", "leave out --append"),
         ("-b 1 --vmlinux /etc/passwd", "name an uncompressed 64-bit vmlinux"),
         ("-b 1 -C ,", "choose among"),
+        ("-b 1 --hist cycles --hist cpu-clock", "a run has one histogram"),
         ("-b \x1b[2J", "name:\\u{1b}[2J"),
     ] {
         let arguments: Vec<_> = ["stat"].into_iter().chain(arguments.split(' ')).collect();
@@ -38,6 +39,7 @@ fn flags_that_cannot_work_are_usage_errors() {
         ("-C 3-1", "write 1-3"),
         ("--spe-buffer 4T", "8K to 1G"),
         ("--spe-min-latency 5000", "4095"),
+        ("--per-die", "`perf stat` has --per-die, and spe-agent does not; use --per-socket"),
     ] {
         let arguments: Vec<_> = ["stat", "-b", "1"].into_iter().chain(flags.split(' ')).collect();
         let (status, _, stderr) = run(&arguments);

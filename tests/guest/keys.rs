@@ -102,6 +102,11 @@ fn perfs_flags_for_threads_sockets_and_a_delay_mean_the_same() {
             .lines()
             .any(|line| line.starts_with('S') && line.contains("-D0-C"))
     );
+    assert!(of("--per-socket", "slow keys").lines().any(|line| line.starts_with("S0,")));
+    assert_contains(&of("-d", "slow keys"), ",L1-dcache-load-misses,");
+    assert_contains(&of("--all-kernel -e page-faults", "slow keys"), ",page-faults");
+    let metrics = of("--metric-only -M 'twice=2*calls'", "slow keys");
+    assert!(metrics.contains("58") && !metrics.contains(",calls,"), "{metrics}");
     assert_contains(&of("-D 600000", "slow keys"), "nothing was counted");
     assert!(
         of("-D 1", "sh -c 'sleep 2; slow keys'").lines().any(|line| line.starts_with("29,,calls,"))

@@ -80,3 +80,10 @@ fn a_rank_among_some_of_the_calls_is_only_a_lower_bound() {
     };
     assert_eq!([first_rank(""), first_rank("--every 4")], ["1", ">=1"]);
 }
+
+#[test]
+fn ranked_by_cpu_time_the_call_that_computes_comes_first() {
+    let flags = format!("{} --slowest 1 --slowest-by cpu-clock", functions("slow", &["handle"]));
+    let calls = slow_calls(&stat_command(&flags, "slow planted 40 400", "done"), "handle");
+    assert_eq!(calls[0]["arguments"], serde_json::json!(["1000001"]), "{calls:#?}");
+}

@@ -23,7 +23,7 @@ fn a_calls_time_is_divided_among_its_callees_stacks_and_instructions() {
     let has_pmu = cfg!(target_arch = "aarch64");
     let best = if has_pmu { "sampled-cycles" } else { "sampled-cpu-clock" };
     for (source, event) in [("", best), ("--source cpu-clock", "sampled-cpu-clock")] {
-        let flags = format!("{target} {source} --by sym,symoff,stack -p {}", timed.pid());
+        let flags = format!("{target} {source} --by sym,symoff,stack,line -p {}", timed.pid());
         let results = stat_during(&flags, |_| {
             let mut nanoseconds = 0.0;
             while nanoseconds < 2e9 {
@@ -40,7 +40,9 @@ fn a_calls_time_is_divided_among_its_callees_stacks_and_instructions() {
             assert_near(share("three_quarters"), 0.75, tolerance);
             assert_near(share("one_quarter"), 0.25, tolerance);
         }
-        assert!(all > 100.0);
+        // Both callees spend their time in one line of `spin`.
+        let in_spin = samples(&results, "two_phases", "line", event, "workload.h:");
+        assert!(all > 100.0 && in_spin > 0.9 * all, "{in_spin} of {all}");
     }
     assert_refused(&format!("{target} --by stack,data"), &["--by stack"]);
     assert_refused(&format!("{target} --source pebs"), &["no PEBS"]);

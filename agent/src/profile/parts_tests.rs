@@ -45,13 +45,19 @@ struct Run {
     parts: PartLedger,
     target: Ledger,
     cpus: CpuSet,
+    whole_host: bool,
 }
 
 impl Run {
     fn new() -> Self {
         // Numbers and positions differ.
         let cpus: CpuSet = [Cpu(0), Cpu(2)].into_iter().collect();
-        Self { parts: PartLedger::new(LAYOUT, &cpus), target: Ledger::new(LAYOUT, false), cpus }
+        Self {
+            parts: PartLedger::new(LAYOUT, &cpus),
+            target: Ledger::new(LAYOUT, false),
+            cpus,
+            whole_host: true,
+        }
     }
 
     fn see(&mut self, key: RowKey, name: &str, calls: u64, work: u64) {
@@ -68,7 +74,7 @@ impl Run {
         let biases = [((1, 0), Bias { per_call: PROBE_COST as f64, noise: 0.0 })].into();
         class.learn(BpfStats::Off, vec![Calibration { biases, ..Calibration::default() }]);
         let cores = Cores::new(&self.cpus, vec![class]);
-        let view = CpuView { cpus: self.cpus.clone(), whole_host: true, apart: None };
+        let view = CpuView { cpus: self.cpus.clone(), whole_host: self.whole_host, apart: None };
         let pools = Pools::new(&cores, &view, SHAPE, &Times::new());
         let event = Event {
             label: "cycles".to_owned(),
@@ -183,4 +189,13 @@ fn a_key_is_a_lower_bound_if_calls_got_no_row_on_a_cpu_where_it_has_none() {
     assert_eq!(is_whole(&whole), [true, false]);
     whole += run.interval(&totals(9, 11), 0);
     assert_eq!(is_whole(&whole), [false, false]);
+}
+
+#[test]
+fn skips_on_an_unknown_cpu_are_calls_of_the_host_and_the_margin_of_a_part_of_it() {
+    let [whole, part] = [true, false].map(|whole_host| {
+        let block = Run { whole_host, ..Run::new() }.interval(&totals(10, 100), 3);
+        (block.calls, block.calls_margin)
+    });
+    assert_eq!([whole, part], [(13, 0), (10, 3)]);
 }

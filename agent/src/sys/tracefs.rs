@@ -231,6 +231,12 @@ mod tests {
     }
 
     #[test]
+    fn misses_are_the_last_column_of_the_profile() {
+        let missed = missed_by_name("  vfs_read_1f                 5021              37\n");
+        assert_eq!(missed, [("vfs_read_1f".to_owned(), 37)].into());
+    }
+
+    #[test]
     fn event_names_are_short_identifiers() {
         assert_eq!(identifier("foo.isra.0"), "foo_isra_0");
         assert_eq!(identifier(&"a".repeat(200)).len(), NAME_LENGTH);

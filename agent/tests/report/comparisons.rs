@@ -56,6 +56,16 @@ fn a_function_a_branch_and_a_chain_that_have_grown_are_named() {
     }
     let same = agent(&old.folder, "diff old.data old.data --symfs . --format csv");
     assert!(!same.contains("changed"), "{same}");
+
+    let mut gzip = std::process::Command::new("gzip");
+    assert!(
+        gzip.args(["old.data", "new.data"])
+            .current_dir(old.folder.path())
+            .status()
+            .unwrap()
+            .success()
+    );
+    assert_eq!(agent(&old.folder, "diff old.data.gz new.data.gz --symfs . --format csv"), csv);
 }
 
 #[test]
