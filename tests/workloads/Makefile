@@ -35,7 +35,7 @@ $(BIN)/%-newest: %.go
 	CGO_ENABLED=0 GOROOT=$(NEWEST_GO) $(NEWEST_GO)/bin/go build -o $@ $<
 
 # They look up the sizes of their own functions.
-$(BIN)/family $(BIN)/family-fixed $(BIN)/faults $(BIN)/loads: LINK += -rdynamic
+$(BIN)/branchy $(BIN)/family $(BIN)/family-fixed $(BIN)/faults $(BIN)/loads: LINK += -rdynamic
 
 $(BIN)/%-fixed: %.c $(LIB)/libwork.so
 	$(C) -fno-pie -no-pie
