@@ -233,6 +233,7 @@ fn ticks_that_interrupt_another_kprobe_are_counted_as_lost_calls() {
     let (calls, lost) = results.calls("update_process_times");
     tell(&format!("({calls} calls, {lost} lost, {} interrupts) ", after - before));
     assert!(lost > calls / 5, "hardly a kprobe was skipped, so this shows nothing");
-    // Some of the timer's interrupts are no ticks, and the agent counts for a little longer.
-    assert_near(calls as f64 / (after - before), 1.0, 0.15);
+    // Some of the timer's interrupts are no ticks, and the agent also counts while the shell starts
+    // and ends. Leaving the skips out gives about 0.4, and counting them twice 1.6.
+    assert!((0.85..1.3).contains(&(calls as f64 / (after - before))));
 }
