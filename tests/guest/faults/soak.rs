@@ -114,8 +114,8 @@ fn stat() {
         let mut csv = lines.next().unwrap() + "\n";
         for line in lines {
             let mut fields = line.split(',');
-            let [time, target, event] = [1, 0, 1].map(|skip| fields.nth(skip).unwrap());
-            if time.is_empty() || event == "calls" && line.ends_with(",,,") {
+            let [time, target, event, by] = [1, 0, 1, 13].map(|skip| fields.nth(skip).unwrap());
+            if time.is_empty() || event == "calls" && by.is_empty() {
                 csv += &line;
                 csv.push('\n');
                 intervals.fetch_add(target.starts_with("work").into(), Ordering::Relaxed);
