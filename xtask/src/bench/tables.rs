@@ -119,13 +119,15 @@ fn functions(results: &Results) -> Table {
 fn uses(results: &Results) -> Table {
     let row = |(lab, load, mode, events)| {
         let added = results.get(lab, Case::Cost(load, Tool::Agent(mode), events), Figure::Added);
-        let repeats = load == Load::ShortProgram && matches!(mode, Mode::Plain | Mode::Histogram);
+        let chance = match (load, mode) {
+            (Load::ShortProgram, Mode::Plain | Mode::Histogram) => 0.0,
+            // A call that is drawn for the median costs many times as much as the others.
+            (_, Mode::Slowest) => 10.0 * CHANCE,
+            _ => CHANCE,
+        };
         Row {
             label: format!("{}, {}{}", name(lab, load), describe(events), qualify(mode)),
-            cells: vec![
-                Cell::Text(lab.to_string()),
-                guarded(added, if repeats { 0.0 } else { CHANCE }),
-            ],
+            cells: vec![Cell::Text(lab.to_string()), guarded(added, chance)],
         }
     };
     Table {
