@@ -25,4 +25,6 @@ fi
 if dmesg | grep -E 'BUG:|WARNING:|Call [Tt]race'; then
     exit 1
 fi
-grep ',calls,total,[1-9]' counts | cut -d, -f3 | grep kernel | sort -u | wc -l
+# The agent may still be writing, and faster than an emulated grep reads.
+cp counts so-far
+grep ',calls,total,[1-9]' so-far | cut -d, -f3 | grep kernel | sort -u | wc -l
