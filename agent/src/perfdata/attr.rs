@@ -117,6 +117,7 @@ impl Attr {
         Some(stamp)
     }
 
+    #[inline]
     pub fn read_task_and_time(&self, fields: &mut Fields<'_>, stamp: &mut Stamp) -> Option<()> {
         if self.has(PERF_SAMPLE_TID) {
             stamp.process = known(fields.u32()?).map(Process);
@@ -129,6 +130,7 @@ impl Attr {
     }
 
     /// Skips the id and the stream id, and reads the CPU.
+    #[inline]
     pub fn read_cpu(&self, fields: &mut Fields<'_>, stamp: &mut Stamp) -> Option<()> {
         fields.words(self.words_of(PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID) as u64)?;
         if self.has(PERF_SAMPLE_CPU) {

@@ -2,7 +2,7 @@
 
 use hashbrown::HashMap;
 use perf_event_open_sys::bindings::{
-    PERF_SAMPLE_CALLCHAIN, PERF_SAMPLE_STACK_USER, PERF_SAMPLE_TIME,
+    PERF_SAMPLE_CALLCHAIN, PERF_SAMPLE_DATA_SRC, PERF_SAMPLE_STACK_USER, PERF_SAMPLE_TIME,
 };
 
 use super::{
@@ -67,6 +67,10 @@ impl EventList {
 
     pub fn have_chains(&self) -> bool {
         self.attrs.iter().any(|attr| attr.has(PERF_SAMPLE_CALLCHAIN))
+    }
+
+    pub fn have_data_sources(&self) -> bool {
+        self.attrs.iter().any(|attr| attr.has(PERF_SAMPLE_DATA_SRC))
     }
 
     pub fn have_branch_stacks(&self) -> bool {

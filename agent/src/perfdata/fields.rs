@@ -37,18 +37,22 @@ impl RecordHeader {
 }
 
 impl<'a> Fields<'a> {
+    #[inline]
     pub fn bytes(&mut self, count: u64) -> Option<&'a [u8]> {
         self.0.split_off(..usize::try_from(count).ok()?)
     }
 
+    #[inline]
     pub fn words(&mut self, count: u64) -> Option<Self> {
         self.part(count.checked_mul(8)?)
     }
 
+    #[inline]
     pub fn part(&mut self, bytes: u64) -> Option<Self> {
         Some(Self(self.bytes(bytes)?, self.1))
     }
 
+    #[inline]
     fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
         Some(self.1.arrange(self.bytes(N as u64)?.try_into().ok()?))
     }
@@ -57,14 +61,17 @@ impl<'a> Fields<'a> {
         self.array().map(u8::from_le_bytes)
     }
 
+    #[inline]
     pub fn u16(&mut self) -> Option<u16> {
         self.array().map(u16::from_le_bytes)
     }
 
+    #[inline]
     pub fn u32(&mut self) -> Option<u32> {
         self.array().map(u32::from_le_bytes)
     }
 
+    #[inline]
     pub fn u64(&mut self) -> Option<u64> {
         self.array().map(u64::from_le_bytes)
     }
@@ -73,6 +80,7 @@ impl<'a> Fields<'a> {
         std::iter::from_fn(move || self.u64())
     }
 
+    #[inline]
     pub fn record_header(&mut self) -> Option<RecordHeader> {
         Some(RecordHeader { kind: self.u32()?, misc: self.u16()?.into(), size: self.u16()?.into() })
     }

@@ -1,5 +1,7 @@
 //! An ordinary sample: one that the kernel wrote when a counter overflowed.
 
+use std::mem;
+
 use perf_event_open_sys::bindings as abi;
 
 use super::{
@@ -74,6 +76,11 @@ pub(super) struct Deferral {
 
 impl<'a> SampleRecord<'a> {
     /// `record` starts with its header.
+    #[expect(
+        clippy::inline_always,
+        reason = "each caller then drops the fields that it does not use"
+    )]
+    #[inline(always)]
     pub fn parse(attr: &Attr, record: &'a [u8]) -> Option<Self> {
         let fields = &mut Fields(record, attr.order);
         let RecordHeader { misc, .. } = fields.record_header()?;
@@ -102,9 +109,9 @@ impl<'a> SampleRecord<'a> {
             let length_at = record.len() - fields.0.len() - 8;
             sample.chain = fields.words(length)?.0;
             if let Some((frames, last)) = sample.chain.split_last_chunk::<16>()
-                && let [abi::PERF_CONTEXT_USER_DEFERRED, cookie] =
-                    bytemuck::cast::<_, [[u8; 8]; 2]>(*last)
-                        .map(|it| u64::from_le_bytes(attr.order.arrange(it)))
+                && let mut last = Fields(last, attr.order)
+                && last.u64() == Some(abi::PERF_CONTEXT_USER_DEFERRED)
+                && let Some(cookie) = last.u64()
             {
                 let end = length_at + 8 + frames.len();
                 (sample.chain, sample.deferral) =
@@ -172,6 +179,7 @@ impl<'a> SampleRecord<'a> {
     }
 
     /// Goes by the address, not the cpumode: with skid, the interrupt can come in another mode.
+    #[inline]
     pub fn mode_of(&self, address: Address) -> Mode {
         if self.is_foreign {
             Mode::Foreign
@@ -207,22 +215,25 @@ impl<'a> SampleRecord<'a> {
 
     /// An address in each call that led to the sample, innermost first. A return address would
     /// not do: after a call that never returns, it is in the next function.
+    #[inline]
     pub fn calls(&self) -> impl Iterator<Item = Address> + Clone {
-        // A context marker starts each mode's frames, whose first is a PC and no return address.
-        let frames =
-            Fields(self.chain, self.order).all_words().scan(false, |after_marker, word| {
-                let is_marker = word >= abi::PERF_CONTEXT_MAX;
-                let has_stopped_here = std::mem::replace(after_marker, is_marker);
-                Some((!is_marker && word != 0).then_some((Address(word), has_stopped_here)))
-            });
-        // With a precise event, the interrupt comes later than the PC, and perhaps in the kernel.
         let is_kernel =
             |at: Address| at.is_kernel() || self.is_in_low_kernel && self.is_kernel_frame(at);
-        let (pc, began_there) = (self.pc, self.pc.is_none_or(is_kernel));
-        let mut frames =
-            frames.flatten().filter(move |&(at, _)| began_there || !is_kernel(at)).peekable();
-        frames.next_if(|&(at, stopped)| Some(at) == pc || stopped && is_kernel(at) == began_there);
-        frames.map(|(at, has_stopped_here)| Address(at.0 - u64::from(!has_stopped_here)))
+        let began_there = self.pc.is_none_or(is_kernel);
+        let (mut after_marker, mut is_first) = (false, true);
+        self.chain.as_chunks().0.iter().filter_map(move |&word| {
+            let at = Address(u64::from_le_bytes(self.order.arrange(word)));
+            // A context marker starts each mode's frames, whose first is a PC and no return address.
+            let is_marker = at.0 >= abi::PERF_CONTEXT_MAX;
+            let has_stopped_here = mem::replace(&mut after_marker, is_marker);
+            // With a precise event, the interrupt comes later than the PC, and perhaps in the kernel.
+            if is_marker || at.0 == 0 || !began_there && is_kernel(at) {
+                return None;
+            }
+            let is_own = mem::take(&mut is_first)
+                && (Some(at) == self.pc || has_stopped_here && is_kernel(at) == began_there);
+            (!is_own).then(|| Address(at.0 - u64::from(!has_stopped_here)))
+        })
     }
 
     /// An address in each of the kernel's functions on the stack, innermost first.

@@ -4,6 +4,7 @@
 use std::{
     cmp::Reverse,
     collections::BTreeMap,
+    mem,
     sync::{Arc, Mutex},
 };
 
@@ -38,10 +39,23 @@ pub struct InclusiveStore {
 #[derive(Default)]
 pub struct InclusiveCounter {
     sites: Sites,
+    /// Each site's position in the names, and so in `recent`.
     functions: HashMap<CodeSite, u32>,
+    recent: Vec<RecentAmounts>,
     amounts: HashMap<InclusiveKey, CategoryCount>,
-    /// The current sample's functions, kept here to reuse the allocation.
-    stack: Vec<u32>,
+    /// How many samples have been added.
+    samples: u64,
+}
+
+/// What a function has had since its group or category last changed. Those change seldom, so this
+/// spares most frames a look-up in the large table.
+#[derive(Clone, Copy, Default)]
+struct RecentAmounts {
+    key: Option<(GroupIndex, Category)>,
+    /// The number of the last sample that had the function, which counts for it only once.
+    last_sample: u64,
+    /// As a caller, and as the sample's own function.
+    amounts: [CategoryCount; 2],
 }
 
 impl InclusiveCounter {
@@ -53,21 +67,42 @@ impl InclusiveCounter {
         locator: &mut Locator,
         (sample, group): (&Sample<'_>, GroupIndex),
     ) {
-        self.stack.clear();
-        let (category, amount) = (sample.category(), sample.amount());
-        for site in stack_of(context, locator, &mut self.sites, sample) {
-            let position = || lock(&store.names).insert_full(site.frame_name(context)).0 as u32;
-            let function = *self.functions.entry(site).or_insert_with(position);
-            if !self.stack.contains(&function) {
-                let key = InclusiveKey { group, function, category, is_own: self.stack.is_empty() };
-                *self.amounts.entry(key).or_default() += amount;
-                self.stack.push(function);
+        self.samples += 1;
+        let (key, amount, mut is_own) = (Some((group, sample.category())), sample.amount(), true);
+        stack_of(context, locator, &mut self.sites, sample).for_each(|site| {
+            let function = *self.functions.entry(site).or_insert_with(|| {
+                let position = lock(&store.names).insert_full(site.frame_name(context)).0;
+                self.recent.resize(self.recent.len().max(position + 1), RecentAmounts::default());
+                position as u32
+            });
+            let recent = &mut self.recent[function as usize];
+            if mem::replace(&mut recent.last_sample, self.samples) != self.samples {
+                if recent.key != key {
+                    recent.move_to(&mut self.amounts, function);
+                    recent.key = key;
+                }
+                recent.amounts[usize::from(mem::take(&mut is_own))] += amount;
             }
-        }
+        });
     }
 
-    pub fn finish(self, store: &InclusiveStore) {
+    pub fn finish(mut self, store: &InclusiveStore) {
+        for (function, recent) in (0..).zip(&mut self.recent) {
+            recent.move_to(&mut self.amounts, function);
+        }
         lock(&store.amounts).push(self.amounts);
+    }
+}
+
+impl RecentAmounts {
+    fn move_to(&mut self, all: &mut HashMap<InclusiveKey, CategoryCount>, function: u32) {
+        let Some((group, category)) = self.key else { return };
+        for (amount, is_own) in mem::take(&mut self.amounts).into_iter().zip([false, true]) {
+            if amount.count > 0 {
+                *all.entry(InclusiveKey { group, function, category, is_own }).or_default() +=
+                    amount;
+            }
+        }
     }
 }
 

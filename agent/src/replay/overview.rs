@@ -47,7 +47,9 @@ pub fn overview(
             if context.header.events.have_chains() {
                 stacks.count(context, &by_stack, piece);
             }
-            loads.count(context, &of_loads, piece);
+            if piece.ring().is_some() || context.header.events.have_data_sources() {
+                loads.count(context, &of_loads, piece);
+            }
             rows.count(context, &query, piece);
             lines.count(context, &by_line, piece)
         }))

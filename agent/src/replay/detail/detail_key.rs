@@ -162,8 +162,12 @@ impl DetailKeyFinder {
             }
         }
         locator.findings.chained += 1;
-        let frames = if query.parent.is_some() || query.stacks.is_some() { usize::MAX } else { 2 };
-        stack.extend(stack_of(context, locator, &mut self.sites, sample).take(frames));
+        let is_whole = query.parent.is_some() || query.stacks.is_some();
+        match stack_of(context, locator, &mut self.sites, sample) {
+            // This is faster than `extend`, which takes one frame at a time.
+            all if is_whole => all.for_each(|site| stack.push(site)),
+            all => stack.extend(all.take(2)),
+        }
         let parent = query.parent.as_ref().and_then(|parent| self.find_parent(context, parent));
         self.detail_key.parent = parent.filter(|_| query.has(Dimension::Parent));
         let caller = self.detail_key.stack.get(1).copied().ok_or(Gap::NoCaller);
@@ -188,6 +192,7 @@ impl DetailKeyFinder {
 }
 
 /// The sample's own function, and then those of its call chain. No filter applies to `sites`.
+#[inline]
 pub fn stack_of(
     context: ReplayContext<'_>,
     locator: &mut Locator,
