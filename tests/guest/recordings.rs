@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use vm_tests::standin;
 
 use crate::{
-    agent::load,
+    agent::{load, succeed, tell},
     perf::{Counts, Place, Recording},
 };
 
@@ -214,6 +214,26 @@ fn compressed_samples_in_a_module_and_a_bpf_program() {
         assert!(perfs.places().any(|place| place.sym.ends_with(name)), "perf found no {name}");
     }
     assert_same(&recording, &perfs);
+}
+
+#[test]
+fn a_module_is_annotated_from_memory_or_else_from_its_file() {
+    let (_program, id) = load("caller");
+    let folder = "/lib/modules/$(uname -r)";
+    succeed(&format!(
+        "mkdir -p {folder} && cp /spe_spin.ko {folder} && echo spe_spin.ko: >{folder}/modules.dep"
+    ));
+    succeed(&format!("spe-agent record -a -e cpu-clock -o /tmp/module -- {}", kernel_work(id)));
+    let annotate = "spe-agent annotate -i /tmp/module spin_in_module";
+    let (loaded, _) = succeed(annotate);
+    let (unloaded, _) = succeed(&format!(
+        "rmmod spe_spin; {annotate}; status=$?; rm -r {folder}; insmod /spe_spin.ko; exit $status"
+    ));
+    tell(&format!("{loaded}{unloaded}"));
+    for (text, is_unlinked) in [(loaded, false), (unloaded, true)] {
+        assert!(text.lines().any(|line| line.contains("cbnz") && line.contains("<+0x")), "{text}");
+        assert_eq!(text.contains("from the module's file"), is_unlinked, "{text}");
+    }
 }
 
 #[test]

@@ -120,6 +120,10 @@ fn top_ranks_a_processs_functions_and_probes_the_one_that_is_opened() {
     tell(&format!("\n{screen}"));
     top.press("\t");
     top.work_until(&mut work, |screen| screen.contains("three_quarters [timed]"));
+    top.press("h");
+    let parts = ["[annotate]", "three_quarters [timed]", "workload.h:", "<+0x"];
+    let code = top.work_until(&mut work, |screen| parts.iter().all(|it| screen.contains(it)));
+    tell(&format!("\n{code}"));
     top.press("\x7f\x7f");
     top.work_until(&mut work, |screen| {
         screen.contains("all functions") && screen.contains("0 watched")
@@ -135,4 +139,19 @@ fn a_containers_generated_code_is_named_from_its_own_map() {
     ));
     let of = |start| samples(&results, "run_generated", "sym", "sampled-cpu-clock", start);
     assert!(of("generated_loop") > 0.8 * of(""), "{:#?}", results.rows);
+}
+
+#[test]
+fn a_page_lists_the_code_that_took_the_time_even_if_it_was_generated() {
+    let (page, _) = succeed(&format!(
+        "spe-agent stat {} --source cpu-clock -I 500 --format html -- jitted",
+        functions("jitted", &["run_generated"])
+    ));
+    let listing = page.split_once("<pre").and_then(|(_, rest)| rest.split_once("</pre>"));
+    let listing = listing.unwrap_or_else(|| panic!("no listing in {page}")).0;
+    tell(&format!("\n{listing}"));
+    // The loop branches back into itself, and the function then returns.
+    for part in ["generated_loop [anon]", "&lt;+0x", "    ret"] {
+        assert_contains(listing, part);
+    }
 }

@@ -18,7 +18,7 @@ use crate::{
     event::{self, RankingFlags},
     model::{Dimension, compare::GateRule},
     output::{Format, LiveComparison, Notes, OutputOptions, Printer, Sink, file},
-    session::{Child, Plan, Schedule, Signals},
+    session::{Child, Listings, Plan, Schedule, Signals},
     sys::{bpf, open_files},
     targets::{CallValue, MAX_TARGETS, ValueOrigin},
 };
@@ -190,7 +190,8 @@ async fn count(
         plan = args.plan(&format)?;
     }
     if format == Format::Html && plan.memory.is_some() {
-        plan.by.extend([Dimension::Sym, Dimension::Line]);
+        plan.by.extend([Dimension::Sym, Dimension::Line, Dimension::Symoff]);
+        plan.listings = Listings::Numbered;
     }
     let (overhead_policy, cgroup) = (plan.overhead_policy, args.measure.cgroup_field()?);
     let model = event::models(&plan.topology.online);
@@ -259,6 +260,7 @@ impl StatArgs {
             },
             by: &sampled,
             keys: &keys,
+            listings: Listings::Off,
             vmlinux: self.vmlinux.as_deref(),
             interval: self.time.interval_print.map(Duration::from_millis),
             program: self.command.first().map(AsRef::as_ref),

@@ -9,6 +9,7 @@ use super::measure::{MeasureArgs, SubcommandOptions};
 use crate::{
     output::top::{TABS, TopSettings},
     profile::Limits,
+    session::Listings,
     sys::bpf,
     top::{self, FunctionSet, ProgramSet},
 };
@@ -35,8 +36,12 @@ pub fn run(args: &TopArgs) -> Result<()> {
     top::require_terminal()?;
     bpf::show_log(false);
     let interval = Duration::from_millis(args.interval);
-    let purpose =
-        SubcommandOptions { by: &TABS, interval: Some(interval), ..SubcommandOptions::default() };
+    let purpose = SubcommandOptions {
+        by: &TABS,
+        listings: Listings::Quoted,
+        interval: Some(interval),
+        ..SubcommandOptions::default()
+    };
     let filter = args.measure.filter(&purpose)?;
     let budget = args.measure.standing_budget();
     let sets = match &args.measure {

@@ -1,6 +1,6 @@
 //! What samples say about a target, and how far that can be trusted.
 
-use std::ops::AddAssign;
+use std::{collections::BTreeMap, ops::AddAssign, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -9,6 +9,7 @@ use super::{
     drill::{Breakdown, LineSet},
     share,
 };
+use crate::symbol::{FunctionListing, Location};
 
 /// With fewer samples, a share can be off by more than ten points.
 const ENOUGH_FOR_SHARES: f64 = 100.0;
@@ -59,6 +60,9 @@ pub struct Memory {
     pub slow_loads: Profile<String, Loads>,
     /// `total` broken down by each `--by` key that gives names.
     pub breakdowns: Profile<Dimension, Breakdown>,
+    /// The code of the costliest functions, by their starts, if an output shows it.
+    #[serde(with = "super::list")]
+    pub listings: BTreeMap<Location, Arc<FunctionListing>>,
     /// The latencies of `total`'s loads, if `--by` has a key that needs SPE.
     pub latencies: Latencies,
     /// The report's contended cache lines that the target accessed.
@@ -79,6 +83,9 @@ pub struct Memory {
 }
 
 impl Memory {
+    /// How many functions of a target are listed.
+    pub const LISTINGS: usize = 3;
+
     pub fn stats(&self, scope: Scope) -> &MemoryStats {
         match scope {
             Scope::Own => &self.own,
@@ -146,6 +153,7 @@ impl AddAssign for Memory {
         self.needs.callees |= other.needs.callees;
         self.slow_loads += other.slow_loads;
         self.breakdowns += other.breakdowns;
+        self.listings.extend(other.listings);
         self.latencies += other.latencies;
         self.lines += other.lines;
         self.records_in_windows += other.records_in_windows;

@@ -42,7 +42,7 @@ mod timing;
 mod total;
 mod waits;
 
-pub use annotation::{AnnotatedInstruction, Annotation};
+pub use annotation::Annotation;
 pub use batches::{Batch, Batches};
 pub use bias::Bias;
 pub use branch_profile::BranchProfile;
@@ -103,3 +103,5 @@ const ENOUGH_FOR_A_MEAN: f64 = 30.0;
 pub fn share(part: f64, whole: f64) -> Option<f64> {
     (whole > 0.0).then(|| part / whole)
 }
+
+pub use crate::symbol::{FunctionListing, SourcedInstruction};

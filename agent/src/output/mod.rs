@@ -1,5 +1,6 @@
 //! Prints reports: as text, in perf's CSV and JSON, and in our own CSV and JSON Lines.
 
+mod annotation;
 pub mod cachelines;
 pub mod compare;
 #[cfg(test)]

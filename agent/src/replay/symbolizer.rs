@@ -3,7 +3,8 @@
 use super::{ReplayContext, mapping::DsoIndex};
 use crate::{
     base::Address,
-    symbol::{DsoId, Frames, Symbolizer, Unknown},
+    disassembly::Architecture,
+    symbol::{CodeReader, DsoId, Frames, MachineCode, PlaceInFunction, Symbolizer, Unknown},
 };
 
 impl Symbolizer for ReplayContext<'_> {
@@ -31,6 +32,29 @@ impl Symbolizer for ReplayContext<'_> {
                 found(place, frames);
             }
         }
+    }
+}
+
+impl CodeReader for ReplayContext<'_> {
+    fn displaced((file, place): Self::Place, distance: u64) -> Self::Place {
+        (file, place.wrapping_add(distance))
+    }
+
+    fn place_in_function(&mut self, (file, place): Self::Place) -> Option<PlaceInFunction> {
+        self.functions(file).place_in_function(place)
+    }
+
+    fn code(&mut self, (file, start): Self::Place, size: u64) -> Option<MachineCode> {
+        let (dso, header) = (self.dso(file), self.header);
+        let Some(bytes) = header.bpf_programs.code_of(&dso) else {
+            return self.loader.code(&dso, &header.host, start, size);
+        };
+        let architecture = match header.host.architecture.as_deref()? {
+            "aarch64" | "arm64" => Architecture::Arm64,
+            "x86_64" => Architecture::X86_64,
+            _ => return None,
+        };
+        Some(MachineCode::of_memory(architecture, bytes.into()))
     }
 }
 

@@ -5,7 +5,11 @@ use std::{collections::BTreeSet, mem, sync::Arc};
 use hashbrown::{HashMap, HashSet};
 use indexmap::IndexSet;
 
-use super::{data_names::DataNames, sampled_stacks::SampledStacks};
+use super::{
+    data_names::DataNames,
+    instructions::{Instructions, Listings},
+    sampled_stacks::SampledStacks,
+};
 use crate::{
     base::{Address, Cpu, Process, Ticks},
     model::{
@@ -20,15 +24,12 @@ use crate::{
     targets::ThreadFilter,
 };
 
-/// Beyond this many, the names of instructions are made afresh.
-const INSTRUCTIONS_KEPT: usize = 1 << 14;
-
 pub struct Drill {
     keys: BTreeSet<Dimension>,
     /// For the symbolizer to take, if the kernel's source lines are wanted.
     pub kernel_lines: Option<DsoLoader>,
     labels: LineLabels,
-    instructions: HashMap<LivePlace, Arc<str>>,
+    instructions: Instructions,
     pub stacks: Option<SampledStacks>,
     /// `None` unless a `--by` key needs data addresses.
     data_names: Option<DataNames>,
@@ -71,7 +72,7 @@ impl Drill {
         keys: &BTreeSet<Dimension>,
         source: SampleSource,
         filter: &ThreadFilter,
-        kernel_lines: Option<DsoLoader>,
+        (kernel_lines, listings): (Option<DsoLoader>, Listings),
         notes: &mut Notes,
     ) -> Option<Self> {
         let suits = |key: &Dimension| source.has_levels() || !key.needs_loads();
@@ -79,7 +80,7 @@ impl Drill {
         let wants_data = keys.contains(&Dimension::Data) || keys.contains(&Dimension::Cacheline);
         (!keys.is_empty()).then(|| Self {
             stacks: keys.contains(&Dimension::Stack).then(|| SampledStacks::new(filter.clone())),
-            instructions: HashMap::new(),
+            instructions: Instructions::new(listings),
             keys,
             kernel_lines,
             labels: LineLabels::default(),
@@ -98,7 +99,7 @@ impl Drill {
 
     /// To be called when a target's program is replaced, since its BPF maps may be new too.
     pub fn forget_maps(&mut self) {
-        self.instructions.clear();
+        self.instructions.forget();
         if let Some(data_names) = &mut self.data_names {
             data_names.forget_maps();
         }
@@ -218,9 +219,7 @@ impl Drill {
         drilled: &Drilled,
         symbolizer: &mut LiveSymbolizer,
     ) {
-        if self.instructions.len() > INSTRUCTIONS_KEPT {
-            self.instructions.clear();
-        }
+        self.instructions.make_room();
         let subject = |index: Option<DatumIndex>| match index.map(|it| &drilled.data[it.0]) {
             Some(SampleSubject::Data(datum)) => BreakdownKey::Data(datum.clone()),
             Some(SampleSubject::Stack(names)) => {
@@ -239,16 +238,13 @@ impl Drill {
                         BreakdownKey::Line(symbolizer.location_with_line(code, &mut self.labels))
                     },
                 ),
-                Dimension::Symoff => details.by(
-                    |spot| spot.code,
-                    |code| {
-                        let name = self
-                            .instructions
-                            .entry(code)
-                            .or_insert_with(|| symbolizer.instruction_at(code).into());
-                        BreakdownKey::Instruction(name.clone())
-                    },
-                ),
+                Dimension::Symoff => {
+                    let named =
+                        |code| BreakdownKey::Instruction(self.instructions.at(code, symbolizer));
+                    let breakdown = details.by(|spot| spot.code, named);
+                    memory.listings = self.instructions.listings(&breakdown, symbolizer);
+                    breakdown
+                }
                 Dimension::Data | Dimension::Stack => details.by(|spot| spot.datum, subject),
                 _ => continue,
             };

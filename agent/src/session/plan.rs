@@ -34,6 +34,8 @@ pub struct Plan {
     pub memory: Option<MemoryPlan>,
     /// Loads the kernel's source lines. They can take a gigabyte, so they are read only on request.
     pub kernel_lines: Option<DsoLoader>,
+    /// It takes [`Dimension::Symoff`] in `by`.
+    pub listings: super::Listings,
     /// What samples are to break each target down by, and what the probes are to read of each call.
     pub by: BTreeSet<Dimension>,
     pub query: CallQuery,

@@ -121,7 +121,13 @@ impl Plan {
             let learn =
                 |cpus: &_| Ok(hook::learn(cpus, needs, backend, &mut log)?.moving(has_budget));
             let opened = found.open(plan.options, learn).and_then(|feed| {
-                let drill = Drill::new(&self.by, feed.source(), &filter, self.kernel_lines, notes);
+                let drill = Drill::new(
+                    &self.by,
+                    feed.source(),
+                    &filter,
+                    (self.kernel_lines, self.listings),
+                    notes,
+                );
                 Sampler::open(
                     (feed, plan.options.user_code),
                     drill,

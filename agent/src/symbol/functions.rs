@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    Unknown,
+    PlaceInFunction, Unknown,
     span::AddressSpan,
     table::{FunctionIndex, SymbolTable},
 };
@@ -54,6 +54,12 @@ impl Functions {
 
     pub fn size(&self, function: FunctionIndex) -> u64 {
         self.table.size(function)
+    }
+
+    pub fn place_in_function(&self, place: u64) -> Option<PlaceInFunction> {
+        let function = self.find(place).ok()?;
+        let (start, size) = (self.table.start(function), self.size(function));
+        Some(PlaceInFunction { offset: self.offset(function, place), size, start })
     }
 
     /// Whether the names come from a file that no recorded build id vouches for.

@@ -4,6 +4,7 @@ mod alias;
 mod datum;
 mod dso;
 mod elf;
+mod function_listing;
 mod functions;
 pub mod kallsyms;
 mod live;
@@ -27,6 +28,9 @@ pub use dso::{
 pub use elf::{
     Binary, DwarfTypes, Dynamic, ElfSymbol, FrameRule, FrameRules, RealInode, StackCopy,
     resolve_in_root, without_deleted_mark,
+};
+pub use function_listing::{
+    CodeReader, FunctionListing, ListingCaveat, PlaceInFunction, SourcedInstruction,
 };
 pub use functions::Functions;
 pub use kallsyms::{HIDDEN_ADDRESSES, Kallsyms, KernelSymbol};

@@ -5,7 +5,7 @@ mod contention;
 mod line_set;
 mod ranking;
 
-pub use breakdown::{Breakdown, BreakdownKey};
+pub use breakdown::{Breakdown, BreakdownKey, FunctionSamples, SampledInstruction};
 pub use contention::{
     AccessLabel, Contended, Contention, OffsetAccesses, SampledAccess, Sharing, Traffic, Users,
 };

@@ -14,13 +14,14 @@ use crate::{
     model::{
         Dimension, Gap, Intervals, Line, Overview, Rank, RecordingProfile, Sliced, Value, share,
     },
-    output::report::{RecordingReport, Remarks, annotation, counted, facts, flame, losses},
+    output::{
+        annotation::WHOLE_FUNCTION,
+        report::{RecordingReport, Remarks, annotation, counted, facts, flame, losses},
+    },
 };
 
 /// The limit on a table's rows, whatever `--limit` says.
 const MOST_ROWS: usize = 2000;
-/// Of a function with more instructions, only those near its samples are shown.
-const WHOLE_FUNCTION: usize = 100;
 
 impl Overview {
     pub fn draw(&self, report: &RecordingReport<'_>) -> String {

@@ -15,7 +15,7 @@ use crate::{
         share,
     },
     output::{
-        OutputOptions, cachelines, drill, metrics, slow_calls,
+        OutputOptions, annotation, cachelines, drill, metrics, slow_calls,
         table::{Cell, Column, Table},
     },
 };
@@ -110,6 +110,8 @@ impl TargetPage<'_> {
             });
             subject.tables.push((title, table.map_err(|why| format!("None: {why}."))));
         }
+        let time = TimeView::of(self.block).map(|view| view.0);
+        subject.listings = time.or(self.view()).iter().flat_map(annotation::of_target).collect();
         subject.tables.extend(self.tables_of_probes());
         if let (Some(contention), Some(sampled)) = (contention, &self.block.memory) {
             subject.tables.push(("Contended cache lines", contended_lines(sampled, contention)));

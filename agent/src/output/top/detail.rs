@@ -13,13 +13,13 @@ use super::{
 use crate::{
     base::{Level, Topic},
     model::{
-        EventId, Label, MemoryStats, Scope, Selected,
+        Dimension, EventId, Label, MemoryStats, Scope, Selected,
         drill::Breakdown,
         rows::{self, MemoryView, TimeView},
         share,
     },
     output::{
-        metrics,
+        annotation, metrics,
         table::{Cell, Column, Table},
         text_style::percent,
     },
@@ -55,7 +55,10 @@ impl Model {
         lines.extend(levels(totals, width));
         if let Some(view) = TimeView::of(&totals.block) {
             lines.push(self.tabs("by time"));
-            lines.extend(self.time(&view, width));
+            lines.extend(match TABS.get(self.tab) {
+                Some(&key) => time(&view, key, width),
+                None => annotated(&view.0, width),
+            });
             return lines;
         }
         let Some(view) = totals.memory(Scope::Total) else {
@@ -67,7 +70,10 @@ impl Model {
             return lines;
         };
         lines.extend([Line::default(), self.tabs("by the stall")]);
-        lines.extend(self.breakdown(&view, width));
+        lines.extend(match TABS.get(self.tab) {
+            Some(&key) => breakdown(&view, key, width),
+            None => annotated(&view, width),
+        });
         lines
     }
 
@@ -120,8 +126,8 @@ impl Model {
     }
 
     fn tabs(&self, order: &str) -> Line<'static> {
-        let tabs = TABS.iter().enumerate().map(|(index, key)| {
-            let name = key.name();
+        let names = TABS.iter().map(|key| key.name()).chain(["annotate"]);
+        let tabs = names.enumerate().map(|(index, name)| {
             if index == self.tab {
                 format!("[{name}]").reversed()
             } else {
@@ -130,58 +136,65 @@ impl Model {
         });
         tabs.chain([format!("  {order}").into()]).collect()
     }
+}
 
-    fn time(&self, view: &TimeView<'_>, width: usize) -> ScreenLines {
-        let table = match TABS[self.tab] {
-            key if key.needs_loads() => Err("data takes SPE, PEBS or IBS".to_owned()),
-            key => view.table(key, NAMES_SHOWN),
-        };
-        match table {
-            Ok(table) => {
-                let figures = TIME_WIDTHS.iter().sum::<usize>() + TIME_WIDTHS.len();
-                let widths = [&TIME_WIDTHS[..], &[width.saturating_sub(figures)]].concat();
-                let lines = [cells::left(&table.label, width).into()].into_iter();
-                lines
-                    .chain(draw(&table, &widths, width, None))
-                    .chain([table.remark.into()])
-                    .collect()
-            }
-            Err(why) => cells::wrap(&why, width).into_iter().map(Line::from).collect(),
-        }
+fn annotated(view: &MemoryView<'_>, width: usize) -> ScreenLines {
+    let mut lines = ScreenLines::new();
+    for table in annotation::of_target(view) {
+        lines.push(cells::left(&table.label, width).bold().into());
+        lines.extend(cells::wrap(&table.remark, width).into_iter().map(Line::from));
+        lines.extend(table.text("").lines().map(|line| Line::from(cells::left(line, width))));
+        lines.push(Line::default());
     }
+    if lines.is_empty() { vec!["no samples in known code yet".into()] } else { lines }
+}
 
-    fn breakdown(&self, view: &MemoryView<'_>, width: usize) -> ScreenLines {
-        let breakdown = view.memory.breakdowns.get(&TABS[self.tab]);
-        let ranked = breakdown.map(Breakdown::ranked).unwrap_or_default();
-        if ranked.is_empty() {
-            return vec!["no samples yet".into()];
+fn time(view: &TimeView<'_>, key: Dimension, width: usize) -> ScreenLines {
+    let table = match key {
+        key if key.needs_loads() => Err("data takes SPE, PEBS or IBS".to_owned()),
+        key => view.table(key, NAMES_SHOWN),
+    };
+    match table {
+        Ok(table) => {
+            let figures = TIME_WIDTHS.iter().sum::<usize>() + TIME_WIDTHS.len();
+            let widths = [&TIME_WIDTHS[..], &[width.saturating_sub(figures)]].concat();
+            let lines = [cells::left(&table.label, width).into()].into_iter();
+            lines.chain(draw(&table, &widths, width, None)).chain([table.remark.into()]).collect()
         }
-        let total = view.memory.stats(Scope::Total);
-        let shown = if width >= WIDE { BREAKDOWN_WIDTHS.len() } else { 1 };
-        let row = |(name, stats): &(String, MemoryStats)| {
-            let is_firm = !stats.stall().has_few_samples();
-            let stall = stats.share_of_stall(total);
-            let stall = stall.map_or(Figure::Undefined, |part| Figure::new(Some(part), is_firm));
-            let samples = stats.load_records().separate_with_commas();
-            let figures =
-                [stall.text(percent), samples, latency(stats, |_| true)].map(Cell::figure);
-            let figures = figures.into_iter().chain([Cell::Bar(stats.by_level())]).take(shown);
-            figures.chain([Cell::Name(format!(" {name}"), String::new())]).collect()
-        };
-        let figures = ["stall", "samples", "latency"].map(Column::number);
-        let figures = figures.into_iter().chain([Column::text(" levels")]).take(shown);
-        let table = Table {
-            columns: figures.chain([Column::Text(format!(" {}", TABS[self.tab].name()))]).collect(),
-            rows: ranked.iter().take(NAMES_SHOWN).map(row).collect(),
-            ..Table::default()
-        };
-        let mut widths = BREAKDOWN_WIDTHS[..shown].to_vec();
-        widths.push(width.saturating_sub(widths.iter().sum::<usize>() + shown));
-        let mut lines = draw(&table, &widths, width, None);
-        let hidden = ranked.len().saturating_sub(NAMES_SHOWN);
-        lines.extend((hidden > 0).then(|| format!("and {hidden} more").into()));
-        lines
+        Err(why) => cells::wrap(&why, width).into_iter().map(Line::from).collect(),
     }
+}
+
+fn breakdown(view: &MemoryView<'_>, key: Dimension, width: usize) -> ScreenLines {
+    let breakdown = view.memory.breakdowns.get(&key);
+    let ranked = breakdown.map(Breakdown::ranked).unwrap_or_default();
+    if ranked.is_empty() {
+        return vec!["no samples yet".into()];
+    }
+    let total = view.memory.stats(Scope::Total);
+    let shown = if width >= WIDE { BREAKDOWN_WIDTHS.len() } else { 1 };
+    let row = |(name, stats): &(String, MemoryStats)| {
+        let is_firm = !stats.stall().has_few_samples();
+        let stall = stats.share_of_stall(total);
+        let stall = stall.map_or(Figure::Undefined, |part| Figure::new(Some(part), is_firm));
+        let samples = stats.load_records().separate_with_commas();
+        let figures = [stall.text(percent), samples, latency(stats, |_| true)].map(Cell::figure);
+        let figures = figures.into_iter().chain([Cell::Bar(stats.by_level())]).take(shown);
+        figures.chain([Cell::Name(format!(" {name}"), String::new())]).collect()
+    };
+    let figures = ["stall", "samples", "latency"].map(Column::number);
+    let figures = figures.into_iter().chain([Column::text(" levels")]).take(shown);
+    let table = Table {
+        columns: figures.chain([Column::Text(format!(" {}", key.name()))]).collect(),
+        rows: ranked.iter().take(NAMES_SHOWN).map(row).collect(),
+        ..Table::default()
+    };
+    let mut widths = BREAKDOWN_WIDTHS[..shown].to_vec();
+    widths.push(width.saturating_sub(widths.iter().sum::<usize>() + shown));
+    let mut lines = draw(&table, &widths, width, None);
+    let hidden = ranked.len().saturating_sub(NAMES_SHOWN);
+    lines.extend((hidden > 0).then(|| format!("and {hidden} more").into()));
+    lines
 }
 
 /// The memory levels over all the time that the target was watched, as an interval has few samples.

@@ -73,7 +73,7 @@ impl Model {
                 (self.sort, self.is_reversed) = (columns[around(now, by, columns.len())], false);
             }
             (ViewChange::Sideways(by), TopPage::Target(_)) => {
-                self.tab = around(self.tab, by, TABS.len());
+                self.tab = around(self.tab, by, TABS.len() + 1);
             }
             (ViewChange::Open, TopPage::Table) => {
                 self.move_cursor(0);

@@ -58,7 +58,7 @@ pub struct Model {
     scroll: usize,
     /// The target under the cursor, which follows it from rank to rank. `None` is the first row.
     chosen: Option<Label>,
-    /// An index into [`TABS`].
+    /// An index into [`TABS`], or its length for the annotated code.
     tab: usize,
     sort: TopColumn,
     is_reversed: bool,

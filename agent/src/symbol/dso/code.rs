@@ -1,12 +1,13 @@
-//! Reads the machine code of a recorded function, and the source files that it was made from.
+//! Reads the machine code of a function, and the source files that it was made from.
 
-use std::{fs::File, io::Read, path::Path, sync::Arc, time::SystemTime};
+use std::{fs::File, io::Read, os::unix::fs::FileExt, path::Path, sync::Arc, time::SystemTime};
 
 use hashbrown::HashMap;
 use object::{LittleEndian, elf, read::elf::FileHeader};
 
-use super::{Dso, DsoLoader, RecordingHost, wanted::RequiredBuild};
+use super::{Dso, DsoLoader, RecordingHost, SearchPaths, wanted::RequiredBuild};
 use crate::{
+    base::Process,
     disassembly::Architecture,
     symbol::{SourceLine, elf::file::ElfFile, open},
 };
@@ -19,6 +20,8 @@ pub struct MachineCode {
     pub bytes: Vec<u8>,
     /// When its file was written.
     pub modified: Option<SystemTime>,
+    /// False for a module's file, whose branches to other sections are filled in when it is loaded.
+    pub is_linked: bool,
 }
 
 impl MachineCode {
@@ -28,7 +31,24 @@ impl MachineCode {
             elf::EM_X86_64 => Architecture::X86_64,
             _ => return None,
         };
-        Some(Self { architecture, bytes, modified: file.modified })
+        Some(Self { architecture, bytes, modified: file.modified, is_linked: true })
+    }
+
+    /// Code that lay in memory, and in no file.
+    pub fn of_memory(architecture: Architecture, bytes: Vec<u8>) -> Self {
+        Self { architecture, bytes, modified: None, is_linked: true }
+    }
+
+    /// Reads the memory of a running process, which takes the right to trace it.
+    pub(in crate::symbol) fn of_process(process: Process, address: u64, size: u64) -> Option<Self> {
+        let memory = File::open(format!("/proc/{process}/mem")).ok()?;
+        let mut bytes = vec![0; size as usize];
+        memory.read_exact_at(&mut bytes, address).ok()?;
+        let is_arm = cfg!(target_arch = "aarch64");
+        Some(Self::of_memory(
+            if is_arm { Architecture::Arm64 } else { Architecture::X86_64 },
+            bytes,
+        ))
     }
 
     /// Reads the memory of the running kernel, which takes root.
@@ -58,7 +78,10 @@ impl DsoLoader {
             Dso::Kernel { build_id, anchor } => {
                 return self.kernel_code(anchor.as_ref(), wanted(build_id), place, size);
             }
-            Dso::Module { .. } | Dso::Jit(_) | Dso::Ksymbol { .. } => return None,
+            Dso::Module { path, build_id, start, .. } => {
+                return self.module_code((path, *start), wanted(build_id), place, size);
+            }
+            Dso::Jit(_) | Dso::Ksymbol { .. } => return None,
         };
         let file = parts.code?;
         MachineCode::of(&file, file.bytes(place, size)?)
@@ -67,7 +90,7 @@ impl DsoLoader {
 
 /// The source files of one program, each read once.
 pub struct SourceFiles<'a> {
-    loader: &'a DsoLoader,
+    search: &'a SearchPaths,
     built: Option<SystemTime>,
     files: HashMap<Arc<str>, Vec<Arc<str>>>,
     /// Whether a file was passed over, since it may have been edited after the build.
@@ -75,8 +98,8 @@ pub struct SourceFiles<'a> {
 }
 
 impl<'a> SourceFiles<'a> {
-    pub fn new(loader: &'a DsoLoader, built: Option<SystemTime>) -> Self {
-        Self { loader, built, files: HashMap::new(), has_newer: false }
+    pub fn new(search: &'a SearchPaths, built: Option<SystemTime>) -> Self {
+        Self { search, built, files: HashMap::new(), has_newer: false }
     }
 
     /// Gives `line` its text, if its file is here.
@@ -91,7 +114,7 @@ impl<'a> SourceFiles<'a> {
     }
 
     fn read(&mut self, path: &Path) -> Option<Vec<Arc<str>>> {
-        let (built, mut copies) = (self.built?, self.loader.search.copies(path));
+        let (built, mut copies) = (self.built?, self.search.copies(path));
         let file = copies.find_map(|copy| open::filled(&copy).ok())?;
         if file.metadata().ok()?.modified().ok()? > built {
             self.has_newer = true;

@@ -20,7 +20,7 @@ use crate::{
 };
 
 pub struct DsoLoader {
-    pub(super) search: SearchPaths,
+    pub search: SearchPaths,
     pub(super) kallsyms: KallsymsFiles,
     /// How many more bytes of names may stay in memory.
     pub(super) room: AtomicUsize,

@@ -6,7 +6,8 @@ use std::{
 };
 
 use super::{
-    BuildId, DsoLines, DsoLoader, identity::module_name, kernel::PAGE_SIZE, wanted::RequiredBuild,
+    BuildId, DsoLines, DsoLoader, LoadedModule, MachineCode, identity::module_name,
+    kernel::PAGE_SIZE, wanted::RequiredBuild,
 };
 use crate::{
     base::{
@@ -55,6 +56,29 @@ impl DsoLoader {
         let read = |path: PathBuf| relocate::module_lines(&open_module(&path, wanted)?, start.0);
         let lines = first_found(self.module_files(path, wanted).map(read), Unknown::NoKernelImage)?;
         Ok(DsoLines::new(lines, vec![AddressSpan::ALL]))
+    }
+
+    /// Prefers the running module, whose calls have their targets, to its file.
+    pub(super) fn module_code(
+        &self,
+        (path, start): (&Path, Address),
+        wanted: RequiredBuild,
+        place: u64,
+        size: u64,
+    ) -> Option<MachineCode> {
+        let is_it = |module: &LoadedModule| {
+            let builds = wanted.build_id.zip(module.build_id.as_ref());
+            module.range.start == start.0 && builds.is_some_and(|(it, own)| it.matches(own.bytes()))
+        };
+        let from_file = |path: PathBuf| {
+            let file = open_module(&path, wanted).ok().filter(|file| !file.is_debug_file)?;
+            let offset = layout::module_offset(&file, place.checked_sub(start.0)?)?;
+            let code = MachineCode::of(&file, file.bytes(offset, size)?)?;
+            Some(MachineCode { is_linked: false, ..code })
+        };
+        let is_loaded = LoadedModule::all().iter().any(is_it);
+        let running = is_loaded.then(|| MachineCode::of_running_kernel(place, size)).flatten();
+        running.or_else(|| self.module_files(path, wanted).find_map(from_file))
     }
 
     fn module_files(&self, path: &Path, wanted: RequiredBuild) -> impl Iterator<Item = PathBuf> {

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     base::FileId,
     symbol::{
-        DwarfLines, Frames, Functions, Unknown, Variables,
+        DwarfLines, Frames, Functions, PlaceInFunction, Unknown, Variables,
         elf::{TableBuilder, debug_file, file::ElfFile},
     },
 };
@@ -53,13 +53,12 @@ impl OpenDso {
         self.functions()?.name_at(file_offset)
     }
 
-    /// The offset in its function and the linked address of a place, and the code from there on.
-    pub fn code_at(&self, file_offset: u64, size: u64) -> Option<(u64, u64, Option<MachineCode>)> {
-        let functions = self.functions()?;
-        let offset = functions.offset(functions.find(file_offset).ok()?, file_offset);
-        let code =
-            self.code.bytes(file_offset, size).and_then(|it| MachineCode::of(&self.code, it));
-        Some((offset, functions.address_of(file_offset)?, code))
+    pub fn place_in_function(&self, file_offset: u64) -> Option<PlaceInFunction> {
+        self.functions()?.place_in_function(file_offset)
+    }
+
+    pub fn code_at(&self, file_offset: u64, size: u64) -> Option<MachineCode> {
+        MachineCode::of(&self.code, self.code.bytes(file_offset, size)?)
     }
 
     fn functions(&self) -> Option<&Functions> {

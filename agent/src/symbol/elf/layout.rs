@@ -45,6 +45,14 @@ pub fn module_addresses(file: &ElfFile) -> Vec<Option<SectionAddress>> {
     placements
 }
 
+/// The offset in a module's file of the code that lies `address` bytes into the loaded module.
+pub fn module_offset(file: &ElfFile, address: u64) -> Option<u64> {
+    file.sections.all.iter().zip(module_addresses(file)).find_map(|(section, placed)| {
+        let placed = placed.filter(|it| (it.base..it.end).contains(&address))?;
+        section.sh_offset(LittleEndian).checked_add(address - placed.base)
+    })
+}
+
 /// The executable segments, as offsets in the file.
 pub fn code_segments(file: &ElfFile) -> Vec<Range<u64>> {
     let code = file.loads.iter().filter(|load| load.p_flags(LittleEndian) & elf::PF_X != 0);

@@ -2,6 +2,7 @@
 
 use std::{
     fs::File,
+    ops::Range,
     time::{Duration, Instant},
 };
 
@@ -9,7 +10,10 @@ use hashbrown::{HashMap, HashSet};
 
 use crate::{
     base::{Address, Process},
-    symbol::perf_map::{self, GrowingMap},
+    symbol::{
+        perf_map::{self, GrowingMap},
+        table::SymbolTable,
+    },
 };
 
 /// The agent shares the host with these processes, so it reads only this much of all their maps.
@@ -59,11 +63,23 @@ impl JitMaps {
     }
 
     pub fn function_at(&mut self, process: Process, address: Address) -> Option<String> {
+        let table = self.table_of(process)?;
+        table.find(address.0).map(|function| table.name(function))
+    }
+
+    pub fn extent_at(&mut self, process: Process, address: Address) -> Option<Range<Address>> {
+        let table = self.table_of(process)?;
+        let function = table.find(address.0)?;
+        let start = table.start(function);
+        Some(Address(start)..Address(start.saturating_add(table.size(function))))
+    }
+
+    fn table_of(&mut self, process: Process) -> Option<&SymbolTable> {
         self.note(process);
         let of_others = self.bytes() - self.maps.get(&process)?.1.length;
         let (file, map) = self.maps.get_mut(&process)?;
         map.update(file, MOST_BYTES.saturating_sub(of_others)).ok()?;
-        map.table.find(address.0).map(|function| map.table.name(function))
+        Some(&map.table)
     }
 
     /// Ended processes give way only to a new one, since their samples may still await names.

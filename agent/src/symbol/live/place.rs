@@ -23,12 +23,16 @@ impl LivePlace {
     /// returns to the next.
     #[must_use]
     pub fn before(self) -> Self {
-        let before = |address: Address| Address(address.0.saturating_sub(1));
+        self.moved(|at| at.saturating_sub(1))
+    }
+
+    /// The place in the same DSO whose offset or address `to` gives for this one's.
+    pub(super) fn moved(self, to: impl Fn(u64) -> u64) -> Self {
         match self {
-            Self::Kernel(address) => Self::Kernel(before(address)),
-            Self::File { inode, offset } => Self::File { inode, offset: offset.saturating_sub(1) },
-            Self::Vdso(offset) => Self::Vdso(offset.map(|it| it.saturating_sub(1))),
-            Self::Anonymous(process, address) => Self::Anonymous(process, before(address)),
+            Self::Kernel(address) => Self::Kernel(Address(to(address.0))),
+            Self::File { inode, offset } => Self::File { inode, offset: to(offset) },
+            Self::Vdso(offset) => Self::Vdso(offset.map(to)),
+            Self::Anonymous(process, address) => Self::Anonymous(process, Address(to(address.0))),
             Self::Uprobes | Self::Unknown => self,
         }
     }

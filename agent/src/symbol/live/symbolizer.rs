@@ -1,6 +1,6 @@
 //! Finds and names places in the running kernel and in running processes.
 
-use std::cell::OnceCell;
+use std::{cell::OnceCell, ops::Range};
 
 use super::{
     Backing, LiveMapping, LivePlace, ProcessChange, RunningKernel, files::MappedFiles,
@@ -8,12 +8,15 @@ use super::{
 };
 use crate::{
     base::{Address, Process, Thread, Ticks},
-    disassembly,
     symbol::{
-        Datum, DsoId, DsoName, Frames, MEMFD_PREFIX, MachineCode, MappingFilter, Region,
-        Symbolizer, Unknown, dso::OpenDso, has_running_vdso, is_anonymous_name,
+        CodeReader, Datum, DsoId, DsoName, Frames, MEMFD_PREFIX, MachineCode, MappingFilter,
+        PlaceInFunction, Region, Symbolizer, Unknown, dso::OpenDso, has_running_vdso,
+        is_anonymous_name,
     },
 };
+
+/// Listing a longer function would hold up a live run.
+const LONGEST_LISTED: u64 = 128 << 10;
 
 #[derive(Default)]
 pub struct LiveSymbolizer {
@@ -91,29 +94,6 @@ impl LiveSymbolizer {
         Datum::in_process(address, holder, || region_at(Address(below?)), variable)
     }
 
-    /// Such as `walk+0x14  ldr x0, [x1]`, with as much of that as is known.
-    pub fn instruction_at(&mut self, place: LivePlace) -> String {
-        const LONGEST_INSTRUCTION: u64 = 16;
-        let found = match place {
-            LivePlace::Kernel(pc) => self.kernel.symbols.function_at(pc).map(|function| {
-                let code = MachineCode::of_running_kernel(pc.0, LONGEST_INSTRUCTION);
-                (pc.0 - function.range.start.0, pc.0, code)
-            }),
-            LivePlace::File { inode, offset } => {
-                self.files.with_dso(inode, |dso| dso.code_at(offset, LONGEST_INSTRUCTION)).flatten()
-            }
-            _ => None,
-        };
-        let location = self.location(place);
-        let Some(((offset, address, code), function)) = found.zip(location.function.as_ref().ok())
-        else {
-            return location.to_string();
-        };
-        let listed = code.map(|code| disassembly::list(code.architecture, address, &code.bytes));
-        let assembly = listed.as_ref().and_then(|all| all.first()).map_or("", |first| &first.text);
-        format!("{function}+{offset:#x}  {assembly}").trim_end().to_owned()
-    }
-
     pub fn process_of(&mut self, thread: Thread) -> Option<Process> {
         self.threads.process_of(thread)
     }
@@ -182,6 +162,44 @@ impl Symbolizer for LiveSymbolizer {
                 _ => Err(Unknown::NoLine),
             };
             found(place, frames);
+        }
+    }
+}
+
+impl CodeReader for LiveSymbolizer {
+    fn displaced(place: LivePlace, distance: u64) -> LivePlace {
+        place.moved(|at| at.wrapping_add(distance))
+    }
+
+    fn place_in_function(&mut self, place: LivePlace) -> Option<PlaceInFunction> {
+        let within = |pc: Address, Range { start, end }: Range<Address>| PlaceInFunction {
+            offset: pc.0 - start.0,
+            size: end.0 - start.0,
+            start: start.0,
+        };
+        match place {
+            LivePlace::Kernel(pc) => Some(within(pc, self.kernel.symbols.function_at(pc)?.range)),
+            LivePlace::File { inode, offset } => {
+                self.files.with_dso(inode, |dso| dso.place_in_function(offset))?
+            }
+            LivePlace::Vdso(offset) => self.vdso()?.place_in_function(offset?),
+            LivePlace::Anonymous(process, pc) => {
+                Some(within(pc, self.jit_maps.extent_at(process, pc)?))
+            }
+            LivePlace::Uprobes | LivePlace::Unknown => None,
+        }
+    }
+
+    fn code(&mut self, start: LivePlace, size: u64) -> Option<MachineCode> {
+        (size <= LONGEST_LISTED).then_some(())?;
+        match start {
+            LivePlace::Kernel(pc) => MachineCode::of_running_kernel(pc.0, size),
+            LivePlace::File { inode, offset } => {
+                self.files.with_dso(inode, |dso| dso.code_at(offset, size))?
+            }
+            LivePlace::Vdso(offset) => self.vdso()?.code_at(offset?, size),
+            LivePlace::Anonymous(process, pc) => MachineCode::of_process(process, pc.0, size),
+            LivePlace::Uprobes | LivePlace::Unknown => None,
         }
     }
 }
