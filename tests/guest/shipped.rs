@@ -53,11 +53,20 @@ fn nginxs_requests_are_as_many_as_its_workers_log() {
 fn memcpy_is_followed_to_its_implementation_for_a_command() {
     // The guest's own shell is linked statically, unlike that of a server.
     succeed("ln -sf bash /bin/sh");
-    let [few, many] = [200, 700].map(|copies| {
-        let results =
-            stat_command("-u libc:memcpy -e calls", &format!("shapes copy {copies}"), "done");
-        results.rows.iter().find(|row| row.event == "calls").unwrap().count.unwrap() as u64
+    let tunables = if cfg!(target_arch = "aarch64") {
+        "glibc.cpu.name=falkor"
+    } else {
+        "glibc.cpu.hwcaps=-AVX,-AVX2,-AVX_Fast_Unaligned_Load,-ERMS,-SSSE3"
+    };
+    // These make the command choose another implementation than the agent's shell does.
+    let more_calls = [String::new(), format!("env GLIBC_TUNABLES={tunables}")].map(|tuned| {
+        let [few, many] = [200, 700].map(|copies| {
+            let command = format!("{tuned} shapes copy {copies}");
+            let results = stat_command("-u libc:memcpy -e calls", &command, "done");
+            results.rows.iter().find(|row| row.event == "calls").unwrap().count.unwrap() as u64
+        });
+        many - few
     });
     succeed("ln -sf busybox /bin/sh");
-    assert_eq!(many - few, 500);
+    assert_eq!(more_calls, [500, 500]);
 }

@@ -39,6 +39,8 @@ pub const CONVENTION: Convention = Convention {
 
 /// `add sp, xN, #IMMEDIATE`, of which `mov sp, xN` is a case.
 const ADD_TO_STACK_POINTER: Encoding = Encoding { mask: 0xff80_001f, bits: 0x9100_001f };
+/// `add xD, xN, #IMMEDIATE`, without a shift.
+const ADD_IMMEDIATE: Encoding = Encoding { mask: 0xffc0_0000, bits: 0x9100_0000 };
 /// `retaa` and `retab`
 const AUTHENTICATED_RETURN: Encoding = Encoding { mask: 0xffff_fbff, bits: 0xd65f_0bff };
 const BRANCH_OR_SYSTEM: Encoding = Encoding { mask: 0x1c00_0000, bits: 0x1400_0000 };
@@ -99,6 +101,21 @@ pub fn sweep(text: &impl Text, start: Address, bytes: &[u8]) -> Result<Vec<Instr
         }
     };
     code.iter().enumerate().map(describe).collect()
+}
+
+/// The addresses that `code` computes with an `adrp` for the page and an `add` for the rest.
+pub fn paged_addresses(start: Address, code: &[u8]) -> Vec<Address> {
+    let (mut pages, mut addresses) = ([None; 32], Vec::new());
+    for word in decode(start, code.as_chunks().0) {
+        let register = |shift: u32| (word.bits >> shift & 31) as usize;
+        if word.decoded.is_some_and(|it| it.opcode == Opcode::ADRP) {
+            pages[register(0)] = word.target().map(|target| target.0 & !0xfff);
+        } else if word.is(&ADD_IMMEDIATE) {
+            let within = u64::from(word.bits >> 10 & 0xfff);
+            addresses.extend(pages[register(5)].map(|page| Address(page | within)));
+        }
+    }
+    addresses
 }
 
 fn decode(start: Address, words: &[[u8; 4]]) -> impl Iterator<Item = Word> {

@@ -13,6 +13,7 @@ mod listing;
 mod part;
 mod points;
 mod reach;
+mod resolver;
 mod stack_loads;
 #[cfg(test)]
 mod tests;
@@ -28,6 +29,7 @@ pub use self::{
     callers::{Branch, ReturnSite, branches_to, return_sites},
     listing::{ListedInstruction, list, outline},
     points::{Passed, inlined_points, passed_at},
+    resolver::{leads_into, resolver_choices},
     stack_loads::{likely_stack_loads, stack_load},
     unsized_code::reached_extent,
 };

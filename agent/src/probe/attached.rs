@@ -165,9 +165,11 @@ impl Hook {
 
     fn for_user(function: &UserFunction) -> Vec<Self> {
         let extra = function.extra_probes.iter().map(|probe| &probe.spot);
-        let strays = function.jumps.iter().chain(extra).map(|it| Self::stray(it.is_emulated));
-        let early = (!function.early_exits.is_empty()).then_some(Self::SteppedStray);
-        let returns = function.has_unusual_exits().then_some(Self::STRAY_RETURN);
+        let all = || function.implementations();
+        let jumps = all().flat_map(|it| &it.jumps);
+        let strays = jumps.chain(extra).map(|it| Self::stray(it.is_emulated));
+        let early = all().any(|it| !it.early_exits.is_empty()).then_some(Self::SteppedStray);
+        let returns = all().any(UserFunction::has_unusual_exits).then_some(Self::STRAY_RETURN);
         let points = function.span_points().iter().map(|point| Self::of_point(point.passed));
         strays.chain(early).chain(returns).chain(points).chain([Self::of_user(function)]).collect()
     }

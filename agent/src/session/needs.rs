@@ -68,14 +68,14 @@ impl Plan {
             TargetKind::Program(_) | TargetKind::Kernel(_) => FILES_OF_A_PAIR,
         };
         let Some(function) = target.code.user() else { return in_kernel };
-        let exits = match &function.exits {
-            Exits::Instructions(exits) => exits.len(),
-            Exits::Span(points) => points.len(),
-            Exits::ReturnAddress => 1,
-        };
+        let own = function.implementations().map(|it| match &it.exits {
+            Exits::Instructions(exits) => 1 + exits.len(),
+            Exits::Span(points) => 1 + points.len(),
+            Exits::ReturnAddress => 2,
+        });
         // An event and a link for each uprobe, or at most that for each function.
         in_kernel
-            + 2 * if are_grouped { 1 } else { 1 + exits + function.extra_probes.len() }
+            + 2 * if are_grouped { 1 } else { own.sum::<usize>() + function.extra_probes.len() }
                 * self.filter.address_spaces.len().max(self.filter.listed().len()).max(1)
     }
 }

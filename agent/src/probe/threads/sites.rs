@@ -58,8 +58,11 @@ pub fn points<'a>(functions: &[(Slot, &'a UserFunction)]) -> Result<Vec<Point<'a
             stray_hook,
         })
     };
-    for &(slot, function) in functions {
-        let (binary, hook) = (&function.binary, Hook::of_user(function));
+    let implementations = functions.iter().flat_map(|&(slot, target)| {
+        target.implementations().map(move |function| (slot, function, Hook::of_user(target)))
+    });
+    for (slot, function, hook) in implementations {
+        let binary = &function.binary;
         let go = if function.is_go { Role::GO } else { Role::empty() };
         let repeats = if function.entry.repeats { Role::REPEATS } else { Role::empty() };
         let mut own = vec![(function.entry.address, Role::ENTRY | repeats, hook)];
@@ -81,6 +84,7 @@ pub fn points<'a>(functions: &[(Slot, &'a UserFunction)]) -> Result<Vec<Point<'a
         }
         for (address, role, stray_hook) in own {
             let new = point((slot, function), binary, address, role | go, stray_hook)?;
+            let new = Point { hook, ..new };
             let old = points.entry((binary.real_inode(), address)).or_insert(new);
             let shared = if old.slot == slot { Role::empty() } else { Role::SHARED };
             let owner = if role.contains(Role::ENTRY) { new } else { *old };

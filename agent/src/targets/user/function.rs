@@ -39,6 +39,8 @@ pub struct UserFunction {
     pub relies_on_plt: bool,
     pub early_exits: Vec<EarlyExit>,
     pub extra_probes: Vec<ExtraProbe>,
+    /// For an IFUNC, the implementations that another process may choose. They count as this one.
+    pub alternatives: Vec<Self>,
     pub is_go: bool,
     /// Whether some callers have an inlined copy, whose runs are not counted.
     pub inlined: bool,
@@ -114,6 +116,11 @@ impl UserFunction {
         self.own_code.iter().any(|code| code.contains(&address))
     }
 
+    /// The function itself, and then its alternatives.
+    pub fn implementations(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(&self.alternatives)
+    }
+
     pub fn span_points(&self) -> &[UserPoint] {
         if let Exits::Span(points) = &self.exits { points } else { &[] }
     }
@@ -179,6 +186,7 @@ impl UserFunction {
             relies_on_plt: survey.relies_on_plt,
             early_exits: survey.early_exits,
             extra_probes: Vec::new(),
+            alternatives: Vec::new(),
             inlined: false,
         }
     }

@@ -97,8 +97,17 @@ impl UserPointSpec {
                 symbols.iter().map(|symbol| symbol.range.start).collect()
             }
         };
-        let chosen = starts.into_iter().map(|it| ifunc::implementation(file, it).unwrap_or(it));
-        Ok(chosen.map(|start| places_of(binary, start)).collect::<Result<Vec<_>>>()?.concat())
+        let mut places = Vec::new();
+        for start in starts {
+            let chosen = ifunc::implementation(file, start).unwrap_or(start);
+            places.extend(places_of(binary, chosen)?);
+            if let Ok(chosen) = UserFunction::at(Arc::clone(binary), chosen, false) {
+                // A span that lacks a return in one of these is lost there.
+                let others = ifunc::alternatives(file, start, &chosen);
+                places.extend(others.iter().flat_map(|it| places_of(binary, it.start)).flatten());
+            }
+        }
+        Ok(places)
     }
 
     /// The function whose entry or return it is, if it is either.

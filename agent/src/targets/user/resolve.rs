@@ -1,7 +1,7 @@
 //! Turns the values of `-u` into functions, and says what the counts will leave out.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -69,6 +69,7 @@ pub fn search(
         });
         judge(format!("-u {spec}"), added)?;
     }
+    resolved.give_each_entry_one_target();
     for binary in binaries.values() {
         resolved.note_inlining(binary);
     }
@@ -230,6 +231,15 @@ impl Resolved {
         }
     }
 
+    /// Takes out the alternatives that are a target by themselves, or an earlier target's.
+    fn give_each_entry_one_target(&mut self) {
+        let place = |function: &UserFunction| (function.binary.real_inode(), function.start);
+        let mut taken: BTreeSet<_> = self.functions.iter().map(place).collect();
+        for function in &mut self.functions {
+            function.alternatives.retain(|other| taken.insert(place(other)));
+        }
+    }
+
     fn add_all(
         &mut self,
         selection: &FunctionSelection,
@@ -249,7 +259,8 @@ impl Resolved {
             let row = row_name(symbol, binary);
             let function = UserFunction::named(row, Arc::clone(binary), start, force)
                 .map_err(|refusal| refusal.explain(&name, binary, start))?;
-            self.push(function);
+            let alternatives = ifunc::alternatives(file, symbol.range.start, &function);
+            self.push(UserFunction { alternatives, ..function });
         }
         if !selection.superseded.is_empty() {
             self.notes.push(format!(

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::*;
-use crate::targets::Exits;
+use crate::{disassembly::resolver_choices, symbol::Binary, targets::Exits};
 
 #[test]
 fn minidebuginfo_names_what_was_stripped() {
@@ -82,6 +82,26 @@ fn an_ifunc_of_the_c_library_is_what_this_process_calls() {
     let maps = fs::read_to_string("/proc/self/maps").unwrap();
     let base = maps.lines().find(|line| line.ends_with("/libc.so.6")).unwrap();
     assert_eq!(offset, called - u64::from_str_radix(base.split('-').next().unwrap(), 16).unwrap());
+}
+
+#[test]
+fn a_resolvers_choices_are_found_on_both_architectures() {
+    const SOURCE: &str = "extern int mode; void once(void (*)(void));
+        __attribute__((noipa)) static void init(void) { mode = 2; }
+        static int slow(int x) { return x + 1; } static int fast(int x) { return x + 2; }
+        static int odd(int x) { return x + 3; }
+        static void *pick(void) { once(init); return mode > 5 ? odd : mode ? fast : slow; }
+        int sum(int) __attribute__((ifunc(\"pick\")));";
+    let shop = Workshop::with(&[("a.c", SOURCE)]);
+    for compiler in ["x86_64-linux-gnu-gcc", "aarch64-linux-gnu-gcc"] {
+        if can_run(&format!("{compiler} --version")) {
+            shop.run(&format!("{compiler} -O2 -shared -fPIC a.c -o a.so"));
+            let binary = Binary::open(&shop.path("a.so"), Path::new("/")).unwrap();
+            let mut expected = ["slow", "fast", "odd"].map(|name| shop.addresses("a.so", name)[0]);
+            expected.sort();
+            assert_eq!(resolver_choices(&binary, shop.addresses("a.so", "pick")[0]), expected);
+        }
+    }
 }
 
 #[test]
