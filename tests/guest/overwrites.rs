@@ -1,15 +1,26 @@
 //! Probed files that are written to, with default flags.
 
 use std::{
-    fs::{self, OpenOptions},
+    fs::{self, File, OpenOptions},
+    io::{self, Write},
     os::unix::fs::OpenOptionsExt,
+    thread,
+    time::Duration,
 };
 
-use nix::{libc, sys::signal::Signal};
+use nix::{
+    fcntl::AT_FDCWD,
+    libc,
+    sys::{
+        signal::Signal,
+        stat::{UtimensatFlags, utimensat},
+        time::TimeSpec,
+    },
+};
 
 use crate::{
     agent::{NO_BUDGET, Results, Running, assert_contains, assert_refused, succeed},
-    running::wait_until,
+    running::{repeat_until, wait_until},
     serve::Server,
     terminal::Terminal,
     workload::BIN,
@@ -69,13 +80,30 @@ fn so_it_does_under_serve_which_goes_on_with_it_and_under_top() {
     top.wait_for("was overwritten");
 }
 
+fn open_without_waiting() -> io::Result<File> {
+    OpenOptions::new().write(true).custom_flags(libc::O_NONBLOCK).open("/tmp/app")
+}
+
+#[test]
+fn a_writer_that_does_not_wait_gets_in_when_it_tries_again() {
+    install_old_build();
+    let agent = Running::start_by_default(&format!("--format csv -a {TARGETS}"));
+    assert_eq!(open_without_waiting().unwrap_err().kind(), io::ErrorKind::WouldBlock);
+    let write = || open_without_waiting()?.write_all(&fs::read(format!("{BIN}/steps-100"))?);
+    repeat_until("the write", || thread::sleep(Duration::from_millis(300)), || write().is_ok());
+    assert_eq!(succeed("/tmp/app").0, "800\n");
+    assert_contains(&agent.wait().2, "a file of -u was overwritten");
+}
+
 #[test]
 fn a_touch_is_no_overwrite_and_loses_no_call() {
     install_old_build();
     let agent = Running::start(&format!("--format csv -a {TARGETS}"));
     for _ in 0..3 {
-        // As GNU's touch does it.
-        drop(OpenOptions::new().write(true).custom_flags(libc::O_NONBLOCK).open("/tmp/app"));
+        // As GNU's touch does it: where it cannot open the file, it sets the times by its name.
+        drop(open_without_waiting());
+        let now = &TimeSpec::UTIME_NOW;
+        utimensat(AT_FDCWD, "/tmp/app", now, now, UtimensatFlags::FollowSymlink).unwrap();
         succeed("touch /tmp/app && /tmp/app");
         let is_mended = |locks: String| locks.contains("ACTIVE") && !locks.contains("BREAKING");
         wait_until("the lease", || is_mended(fs::read_to_string("/proc/locks").unwrap()));

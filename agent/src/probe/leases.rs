@@ -6,7 +6,8 @@
 use std::{
     collections::BTreeSet,
     fs::File,
-    os::fd::AsFd,
+    mem,
+    os::{fd::AsFd, unix::fs::MetadataExt},
     sync::Arc,
     thread,
     time::{Duration, SystemTime},
@@ -26,14 +27,34 @@ use crate::{
 
 /// A writer that does not wait, such as `touch`, has given up by then.
 const GIVES_UP_WITHIN: Duration = Duration::from_millis(20);
+/// `touch` has set the file's times by then, for which it needs no descriptor.
+const TOUCHES_WITHIN: Duration = Duration::from_millis(200);
+const RETRIES_WITHIN: Duration = Duration::from_secs(2);
 const CLOSES_WITHIN: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 #[error("a file of -u was overwritten, so its probes would sit in other code; start again")]
 pub struct Overwritten;
 
+/// Somebody who wants to write to a probed file, or has.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum FileWriter {
+    /// It would not wait, and so was told `EAGAIN`.
+    TurnedAway,
+    Present,
+}
+
+struct Lease {
+    binary: Arc<Binary>,
+    file: File,
+    /// When the inode had last changed, as of the last look.
+    changed: Option<ChangeTime>,
+}
+
+type ChangeTime = (i64, i64);
+
 pub struct Leases {
-    leased: Vec<(Arc<Binary>, File)>,
+    leased: Vec<Lease>,
     /// The files without a lease, each with its last modification time.
     unleased: Vec<(Arc<Binary>, Option<SystemTime>)>,
     breaks: Signal,
@@ -83,7 +104,7 @@ impl Leases {
         let modified = modified(binary);
         ensure!(binary.is_unchanged(), Overwritten);
         if is_leased {
-            self.leased.push((Arc::clone(binary), file));
+            self.leased.push(Lease { binary: Arc::clone(binary), changed: changed(&file), file });
         } else {
             self.unleased.push((Arc::clone(binary), modified));
         }
@@ -91,12 +112,12 @@ impl Leases {
     }
 
     pub fn keep_only(&mut self, files: &BTreeSet<RealInode>) {
-        self.leased.retain(|(binary, _)| files.contains(&binary.real_inode()));
+        self.leased.retain(|lease| files.contains(&lease.binary.real_inode()));
         self.unleased.retain(|(binary, _)| files.contains(&binary.real_inode()));
     }
 
     fn binaries(&self) -> impl Iterator<Item = &Arc<Binary>> {
-        self.leased.iter().map(|it| &it.0).chain(self.unleased.iter().map(|it| &it.0))
+        self.leased.iter().map(|it| &it.binary).chain(self.unleased.iter().map(|it| &it.0))
     }
 
     pub fn are_all_held(&self) -> bool {
@@ -108,36 +129,65 @@ impl Leases {
         self.breaks.recv().await;
     }
 
-    /// Whether a writer waits, or has written to a file without a lease. Renews the leases that
-    /// were broken by a writer that has given up.
-    pub fn have_writer(&mut self) -> bool {
+    /// Looks for a writer, and renews the leases that were broken by one that has gone.
+    pub fn find_writer(&mut self) -> Option<FileWriter> {
         let is_changed = |(binary, last): &mut (Arc<Binary>, _)| {
-            std::mem::replace(last, modified(binary)) != *last && !binary.is_unchanged()
+            mem::replace(last, modified(binary)) != *last && !binary.is_unchanged()
         };
-        let is_opposed = |(_, file): &&(_, File)| {
-            // Taking a lease again fails while a writer waits, but does not mend a broken one.
-            !succeeds_within(GIVES_UP_WITHIN, || take(file)) || {
-                lease::release_lease(file.as_fd());
-                !take(file)
-            }
-        };
-        let mut broken =
-            self.leased.iter().filter(|(_, file)| !lease::has_intact_lease(file.as_fd()));
-        self.unleased.iter_mut().any(is_changed)
-            || broken.any(|lease| is_opposed(&lease) || !lease.0.is_unchanged())
+        if self.unleased.iter_mut().any(is_changed) {
+            return Some(FileWriter::Present);
+        }
+        self.leased.iter_mut().filter_map(Lease::find_writer).max()
     }
 
     /// Lets writers in, so no uprobe may be left. Fails unless they leave the code as it was.
-    pub fn admit_writers(&self) -> Result<(), Overwritten> {
-        self.leased.iter().for_each(|(_, file)| lease::release_lease(file.as_fd()));
+    pub fn admit(&mut self, writer: FileWriter) -> Result<(), Overwritten> {
+        self.release();
+        if writer == FileWriter::TurnedAway {
+            // Otherwise a program that tries again, as `EAGAIN` asks it to, would never get in.
+            succeeds_within(RETRIES_WITHIN, || self.leased.iter().any(Lease::has_changed));
+        }
         let are_closed =
-            succeeds_within(CLOSES_WITHIN, || self.leased.iter().all(|it| take(&it.1)));
+            succeeds_within(CLOSES_WITHIN, || self.leased.iter().all(|it| take(&it.file)));
         if are_closed && self.binaries().all(|binary| binary.is_unchanged()) {
+            self.leased.iter_mut().for_each(|lease| lease.changed = changed(&lease.file));
             return Ok(());
         }
-        self.leased.iter().for_each(|(_, file)| lease::release_lease(file.as_fd()));
+        self.release();
         Err(Overwritten)
     }
+
+    fn release(&self) {
+        self.leased.iter().for_each(|it| lease::release_lease(it.file.as_fd()));
+    }
+}
+
+impl Lease {
+    fn find_writer(&mut self) -> Option<FileWriter> {
+        let file = &self.file;
+        if lease::has_intact_lease(file.as_fd()) {
+            return None;
+        }
+        // Taking a lease again fails while a writer waits, but does not mend a broken one.
+        let is_mended = succeeds_within(GIVES_UP_WITHIN, || take(file)) && {
+            lease::release_lease(file.as_fd());
+            take(file)
+        };
+        if !is_mended || !self.binary.is_unchanged() {
+            return Some(FileWriter::Present);
+        }
+        let was_touched = succeeds_within(TOUCHES_WITHIN, || self.has_changed());
+        self.changed = changed(file);
+        (!was_touched).then_some(FileWriter::TurnedAway)
+    }
+
+    fn has_changed(&self) -> bool {
+        changed(&self.file) != self.changed
+    }
+}
+
+fn changed(file: &File) -> Option<ChangeTime> {
+    file.metadata().ok().map(|it| (it.ctime(), it.ctime_nsec()))
 }
 
 fn take(file: &File) -> bool {

@@ -115,14 +115,14 @@ impl Session {
     /// Takes the uprobes out if somebody is about to write to one of their files. They come back if
     /// that leaves the code as it was, and otherwise this fails with `Overwritten`.
     pub(super) fn yield_to_writers(&mut self, notes: &mut Notes) -> Result<()> {
-        if !self.user.as_mut().is_some_and(|user| user.leases.have_writer()) {
+        let Some(writer) = self.user.as_mut().and_then(|user| user.leases.find_writer()) else {
             return Ok(());
-        }
+        };
         let was_attached = self.phase != Phase::Detached;
         self.enter(self.phase)?;
         if let Some(user) = &mut self.user {
             drop_at_once(user.take_probes());
-            user.leases.admit_writers()?;
+            user.leases.admit(writer)?;
         }
         if was_attached {
             // The uprobes count as detached since the last reading.
