@@ -1,5 +1,7 @@
 //! Calls that outlast an interval, or the run.
 
+use std::{thread, time::Duration};
+
 use crate::{
     agent::{Running, assert_near, stat, stat_during},
     running::repeat_until,
@@ -100,4 +102,26 @@ fn a_call_that_began_before_the_run_is_told_of() {
     workload.send("spin");
     // It is seen only if it has a CPU at that moment.
     repeat_until("a note of the running thread", || {}, || told(workload.pid()) == [true, false]);
+}
+
+#[test]
+fn an_earlier_call_is_told_of_beside_later_ones_and_a_later_one_is_not() {
+    let told = |is_earlier| {
+        let ((mut long, flags), (mut short, _)) = (start(), start());
+        if is_earlier {
+            long.request("enter");
+        }
+        let results = stat_during(&format!("{flags},{}", short.pid()), |_| {
+            if !is_earlier {
+                long.request("enter");
+            }
+            short.request("short");
+            long.send("spin");
+            thread::sleep(Duration::from_millis(300));
+        });
+        results.notes.contains(&format!("entered before counting began, by thread {};", long.pid()))
+    };
+    assert!(!told(false));
+    // It is seen only if it keeps its CPU meanwhile.
+    repeat_until("a note of the running thread", || {}, || told(true));
 }

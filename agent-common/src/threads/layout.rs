@@ -357,6 +357,12 @@ pub(super) struct FrameLane {
 }
 
 impl ThreadRecord {
+    /// The process and thread ids at the last sighting, or 0.
+    #[cfg(feature = "user")]
+    pub fn sighted_ids(&self) -> u64 {
+        self.sighting.get().ids
+    }
+
     /// The two values of `owner` that are not a task. `owner` is a record's first word.
     pub const VACANT: u64 = 0;
     pub const PARKED: u64 = 1;

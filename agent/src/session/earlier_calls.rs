@@ -5,22 +5,78 @@ use std::{
     time::{Duration, Instant},
 };
 
+use agent_common::threads::Sighting;
 use anyhow::Result;
 
-use super::Session;
+use super::{Session, attached::AttachedTarget};
 use crate::{
-    base::Slot,
+    base::{Process, Slot, Thread},
     model::Report,
     output::Notes,
-    targets::{TargetKind, first_few, threads_inside},
+    targets::{SampledFiles, TargetKind, first_few, runs_in, threads_inside},
 };
 
 /// Bounds the search of stacks, which delays the interval's report.
 const LONGEST_SEARCH: Duration = Duration::from_millis(200);
+/// A short call can end between a sighting and the look at the probes' records, but not this often.
+const SIGHTINGS: usize = 16;
 
 impl Session {
-    /// Only functions without a call are looked for, since a stack does not tell when a call began.
-    pub(super) fn find_earlier_calls(&mut self, notes: &mut Notes) -> Result<()> {
+    /// To be called after the first interval, whose `report` this is.
+    pub(super) fn find_earlier_calls(&mut self, report: &Report, notes: &mut Notes) -> Result<()> {
+        if !self.filter.command {
+            self.find_among_later_calls(report, notes)?;
+            self.find_in_silent_targets(notes)?;
+        }
+        Ok(())
+    }
+
+    /// A stack does not tell when a call began. So in a target that has had calls, look for a thread
+    /// that keeps running inside it, while the probes know of no such call.
+    fn find_among_later_calls(&self, report: &Report, notes: &mut Notes) -> Result<()> {
+        let Some(threads) = self.counting.backend.threads() else { return Ok(()) };
+        // The probes may not know of a call that they have passed over or missed.
+        let has_gap = |slot| {
+            let mut blocks = report.blocks.iter().filter(|((own, _), _)| *own == slot);
+            blocks.any(|(_, it)| {
+                it.was_detached() || !it.gaps().is_empty() || it.lost > 0 || it.measured().is_some()
+            })
+        };
+        let called = self.attached_targets.iter().filter(|it| it.was_called() && !has_gap(it.slot));
+        let called: Vec<_> = (called.filter_map(|it| match &it.target.code {
+            TargetKind::User(function) => Some((it, function)),
+            _ => None,
+        }))
+        .collect();
+        if called.is_empty() {
+            return Ok(());
+        }
+        let (mut files, deadline) = (SampledFiles::default(), Instant::now() + LONGEST_SEARCH);
+        let ids = |it: &Sighting| (Process((it.ids >> 32) as u32), Thread(it.ids as u32));
+        let mut running = threads.sightings(&self.hotplug.online)?;
+        running.retain(|it| {
+            let (process, thread) = ids(it);
+            process.0 != std::process::id() && self.filter.takes(process, thread)
+        });
+        let pairs = running.iter().flat_map(|it| called.iter().map(move |target| (it, target)));
+        for (first, (attached, function)) in pairs.take_while(|_| Instant::now() < deadline) {
+            let mut is_unseen = |sighting: &Sighting| {
+                !threads.has_call_of(sighting, attached.slot)
+                    && runs_in(function, sighting, &mut files)
+            };
+            let mut still_is = || {
+                let running = threads.sightings(&self.hotplug.online).unwrap_or_default();
+                running.iter().find(|it| it.ids == first.ids).is_some_and(&mut is_unseen)
+            };
+            if (0..SIGHTINGS).all(|_| still_is()) {
+                tell(attached, [ids(first).1.0], notes);
+            }
+        }
+        Ok(())
+    }
+
+    /// Any thread that is inside a function without calls has entered it before the run.
+    fn find_in_silent_targets(&mut self, notes: &mut Notes) -> Result<()> {
         let mut silent: Vec<_> = (self.attached_targets.iter_mut())
             .filter(|it| {
                 it.hook.is_some()
@@ -29,7 +85,7 @@ impl Session {
             })
             .collect();
         let Some(threads) = self.counting.backend.threads() else { return Ok(()) };
-        if silent.is_empty() || self.filter.command {
+        if silent.is_empty() {
             return Ok(());
         }
         let has_user_functions =
@@ -47,12 +103,7 @@ impl Session {
             }
         }
         for (position, threads) in inside {
-            notes.note(format_args!(
-                "{} seems to have been entered before counting began, by thread {}; such a call is not \
-                 counted, so name a function that it calls, or start the program under spe-agent",
-                silent[position].target.label,
-                first_few(threads, ", ")
-            ));
+            tell(silent[position], threads, notes);
             silent[position].assume_called();
             silent[position].has_earlier_call = true;
         }
@@ -71,4 +122,13 @@ impl Session {
             report.blocks.range_mut(own).for_each(|(_, block)| block.is_running = true);
         }
     }
+}
+
+fn tell(attached: &AttachedTarget, threads: impl IntoIterator<Item = u32>, notes: &mut Notes) {
+    notes.note(format_args!(
+        "{} seems to have been entered before counting began, by thread {}; such a call is not \
+         counted, so name a function that it calls, or start the program under spe-agent",
+        attached.target.label,
+        first_few(Vec::from_iter(threads), ", ")
+    ));
 }

@@ -90,7 +90,7 @@ impl Session {
             .retain(|&(slot, _), _| self.attached_targets.at(slot).is_some_and(is_reported));
         self.remark_on(&mut report, notes);
         if is_first {
-            self.find_earlier_calls(notes)?;
+            self.find_earlier_calls(&report, notes)?;
         }
         self.mark_earlier_calls(&mut report);
         if is_last {

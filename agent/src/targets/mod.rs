@@ -35,7 +35,7 @@ pub use reload_tracker::ReloadTracker;
 pub use resolve::{TargetFlags, TargetSpecs, Targets};
 pub use span::{KernelPoint, Span, SystemCall, is_refused as is_refused_tracepoint};
 pub use spec::Spec;
-pub use stacks::threads_inside;
+pub use stacks::{runs_in, threads_inside};
 pub use tail_call_fix::kernel_series;
 pub use tail_calls::tail_called_programs;
 pub use user::{

@@ -8,10 +8,10 @@ use nix::{
     unistd::Pid,
 };
 
-use super::{TargetKind, UserFunction};
+use super::{Exits, SampledFiles, TargetKind, UserFunction};
 use crate::{
     base::{Address, Process, Thread},
-    symbol::{MappingFilter, ProcMaps},
+    symbol::{MappingFilter, ProcMaps, StackCopy},
 };
 
 /// How far up from its stack pointer a thread is searched.
@@ -55,6 +55,30 @@ pub fn threads_inside(
     found
 }
 
+/// Whether a running thread is inside `function`. Its stack is unwound, so that an address which an
+/// earlier call has left there does not mislead.
+pub fn runs_in(function: &UserFunction, sighting: &Sighting, files: &mut SampledFiles) -> bool {
+    let (process, thread) = (Process((sighting.ids >> 32) as u32), Thread(sighting.ids as u32));
+    let Sighting { pc, stack, link, .. } = *sighting;
+    let Ok(maps) = ProcMaps::of(process) else { return false };
+    let loaded = loaded_at(function, &maps);
+    let Some((loaded, linked)) = loaded.first().zip(function.own_code.first()) else {
+        return false;
+    };
+    // A thread that traps at a probe is inside the function, just before or after its call is known.
+    let linked_pc = pc.wrapping_sub(loaded.start).wrapping_add(linked.start.0);
+    let exits = if let Exits::Instructions(exits) = &function.exits { &exits[..] } else { &[] };
+    let mut probes = exits.iter().chain([&function.entry.address]);
+    if probes.any(|probe| linked_pc.wrapping_sub(probe.0) <= 1) {
+        return false;
+    }
+    let words = &thread.stack_from(stack, &maps).unwrap_or_default();
+    let link = cfg!(target_arch = "aarch64").then_some(link);
+    let copy = StackCopy { pc, stack_pointer: stack, frame_pointer: 0, link, words };
+    let functions: Vec<_> = files.unwind(process, copy).flatten().collect();
+    functions.into_iter().any(|found| files.is(found, function))
+}
+
 fn loaded_at(function: &UserFunction, maps: &ProcMaps) -> Vec<Range<u64>> {
     let lines: Vec<_> =
         maps.lines(MappingFilter::Code).filter(|it| it.shows(&function.binary)).collect();
@@ -85,10 +109,13 @@ impl Thread {
     fn addresses(self, maps: &ProcMaps, running: &[Sighting]) -> Option<Vec<u64>> {
         let sighting = running.iter().find(|it| it.ids as u32 == self.0).copied();
         let Sighting { pc, stack, link, .. } = sighting.or_else(|| self.sleeping_at())?;
-        let top =
-            maps.lines(MappingFilter::All).find(|it| it.range.contains(&Address(stack)))?.range.end;
-        let words = self.words(stack..top.0.min(stack + DEEPEST_STACK));
+        let words = self.stack_from(stack, maps)?;
         Some(words.into_iter().chain([pc, link]).map(|word| word & ADDRESS_BITS).collect())
+    }
+
+    fn stack_from(self, pointer: u64, maps: &ProcMaps) -> Option<Vec<u64>> {
+        let holder = maps.lines(MappingFilter::All).find(|it| it.range.contains(&Address(pointer)));
+        Some(self.words(pointer..holder?.range.end.0.min(pointer + DEEPEST_STACK)))
     }
 
     fn sleeping_at(self) -> Option<Sighting> {

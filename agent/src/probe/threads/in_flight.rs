@@ -2,12 +2,14 @@
 
 use std::os::fd::AsFd;
 
-use agent_common::threads::{CallId, OpenCall, Sighting, ThreadTables, open_calls};
+use agent_common::threads::{
+    CallId, OpenCall, Sighting, StackId, ThreadTables, frames_of, open_calls,
+};
 use anyhow::Result;
 
 use super::ThreadBackend;
 use crate::{
-    base::{Cpu, CpuSet, Thread},
+    base::{Cpu, CpuSet, Slot, Thread},
     perf,
     sys::bpf,
 };
@@ -38,6 +40,13 @@ impl ThreadBackend {
             .copied()
             .filter(|it: &Sighting| it.ids != 0)
             .collect())
+    }
+
+    /// Whether a thread that has just been sighted has a call of the target in flight.
+    pub fn has_call_of(&self, thread: &Sighting, slot: Slot) -> bool {
+        let is_its = |&id: &StackId| self.stacks.thread(id).sighted_ids() == thread.ids;
+        let mut stacks = self.stacks.taken().map(|(id, _)| id).filter(is_its);
+        stacks.any(|id| frames_of(&self.stacks, id, slot.0).into_iter().next().is_some())
     }
 
     fn sight(&self, cpus: &CpuSet) -> Result<()> {

@@ -3,6 +3,7 @@
 use std::{collections::HashMap, fs, iter, path::PathBuf};
 
 use super::{
+    UserFunction,
     function::name_at,
     mapped::{AddressSpace, MappedFile},
 };
@@ -91,6 +92,11 @@ impl SampledFiles {
             (start.filter(is_function), rules.at(address).unwrap_or(FrameRule::BY_FRAME_POINTER))
         });
         Some((start.map(|start| SampledFunction { file, start }), rule))
+    }
+
+    pub fn is(&self, sampled: SampledFunction, function: &UserFunction) -> bool {
+        sampled.start == function.start
+            && self.files[sampled.file].binary.real_inode() == function.binary.real_inode()
     }
 
     /// Its name and that of its file.
