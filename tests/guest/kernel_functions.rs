@@ -220,17 +220,23 @@ fn all_that_ftrace_sees_the_probes_run_is_refused_and_ordinary_functions_are_not
 #[cfg(target_arch = "x86_64")]
 #[test]
 fn ticks_that_interrupt_another_kprobe_are_counted_as_lost_calls() {
-    const SCRIPT: &str = "cd /sys/kernel/tracing; mount -t tmpfs none /sys/kernel/btf
+    check_ticks("-k update_process_times", "update_process_times");
+    check_ticks("--from tick=k:update_process_times --to kr:update_process_times", "tick");
+}
+
+#[cfg(target_arch = "x86_64")]
+fn check_ticks(flags: &str, target: &str) {
+    let script = format!("cd /sys/kernel/tracing; mount -t tmpfs none /sys/kernel/btf
         echo p:busy ksys_read >> kprobe_events; echo stacktrace > events/kprobes/busy/trigger
-        spe-agent stat -a --max-overhead 100 -k update_process_times -e calls -o /tmp/ticks.csv -- \
+        spe-agent stat -a --max-overhead 100 {flags} -e calls -o /tmp/ticks.csv -- \
             sh -c 'grep LOC /proc/interrupts; timeout 4 dd if=/dev/zero of=/dev/null bs=1; grep LOC /proc/interrupts'
-        echo !stacktrace > events/kprobes/busy/trigger; echo -:busy >> kprobe_events";
-    fs::write("/tmp/ticks.sh", SCRIPT).unwrap();
+        echo !stacktrace > events/kprobes/busy/trigger; echo -:busy >> kprobe_events");
+    fs::write("/tmp/ticks.sh", script).unwrap();
     let (printed, notes) = succeed("unshare -m sh -e /tmp/ticks.sh");
     let sum = |line: &str| line.split(' ').filter_map(|it| it.parse::<f64>().ok()).sum::<f64>();
     let [before, after] = [0, 1].map(|line| sum(printed.lines().nth(line).unwrap()));
     let results = crate::agent::Results::parse(&fs::read("/tmp/ticks.csv").unwrap(), notes);
-    let (calls, lost) = results.calls("update_process_times");
+    let (calls, lost) = results.calls(target);
     tell(&format!("({calls} calls, {lost} lost, {} interrupts) ", after - before));
     assert!(lost > calls / 5, "hardly a kprobe was skipped, so this shows nothing");
     // Some of the timer's interrupts are no ticks, and the agent also counts while the shell starts

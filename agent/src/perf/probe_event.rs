@@ -22,13 +22,16 @@ use crate::{
     base::{Process, Thread},
     event::EventCode,
     sys::{Facility, KernelError, Topology, tracefs::Definition},
-    targets::KernelFunction,
+    targets::{KernelFunction, kernel_series},
 };
 
 /// The `retprobe` term of both PMUs.
 const RETURN_PROBE: u64 = 1;
 /// The kernel's own `ENOTSUPP`, which has no name in user space.
 const NOT_SUPPORTED: i32 = 524;
+
+/// From this kernel version on, a kprobe's link counts its missed hits.
+const MISSES_ON_LINKS: (u32, u32) = (6, 7);
 
 /// A kprobe or uprobe event. A BPF link to it holds it open, so drop the link first.
 pub struct ProbeEvent {
@@ -70,6 +73,9 @@ impl ProbeAddress {
 
 impl ProbeEvent {
     pub fn kprobe(function: &KernelFunction) -> Result<Self> {
+        if are_misses_only_in_tracefs() {
+            return Self::in_tracefs(function, false);
+        }
         Self::on_kprobe_pmu(ProbeAddress::of(function), &function.name, false)
     }
 
@@ -79,13 +85,18 @@ impl ProbeEvent {
     }
 
     pub fn kretprobe(function: &KernelFunction) -> Result<Self> {
+        Self::in_tracefs(function, true)
+    }
+
+    /// Falls back on the kprobe PMU without a tracefs.
+    fn in_tracefs(function: &KernelFunction, is_return: bool) -> Result<Self> {
         let failed = |error: io::Error| {
             explain(error.raw_os_error().unwrap_or_default(), ProbePmu::Kernel, &function.name)
         };
         let place = ProbeAddress::of(function).to_string();
-        let definition = Definition::kretprobe(&function.name, &place).map_err(failed)?;
+        let definition = Definition::kprobe(&function.name, &place, is_return).map_err(failed)?;
         let Some(id) = definition.as_ref().and_then(Definition::tracepoint_id) else {
-            return Self::on_kprobe_pmu(ProbeAddress::of(function), &function.name, true);
+            return Self::on_kprobe_pmu(ProbeAddress::of(function), &function.name, is_return);
         };
         let attr = attributes_of(EventCode { kind: PERF_TYPE_TRACEPOINT, config: id });
         let event = open(&attr, None, ProbePmu::Kernel, &function.name)?;
@@ -110,9 +121,10 @@ impl ProbeEvent {
         self.is_limited
     }
 
-    /// The kretprobe's line in tracefs, if it has one.
-    pub fn definition(&self) -> Option<Arc<Definition>> {
-        self.definition.clone()
+    /// How often the kernel has missed this kprobe, if its link cannot tell and tracefs can. x86
+    /// misses a kprobe in an interrupt that lands in another one.
+    pub fn missed_hits(&self) -> Option<u64> {
+        self.definition.as_ref().filter(|_| are_misses_only_in_tracefs()).map(|it| it.missed_hits())
     }
 
     fn on_kprobe_pmu(place: ProbeAddress, name: &str, is_return: bool) -> Result<Self> {
@@ -124,6 +136,10 @@ impl ProbeEvent {
         let event = open(&attr, None, ProbePmu::Kernel, name)?;
         Ok(Self { event, definition: None, is_limited: is_return })
     }
+}
+
+fn are_misses_only_in_tracefs() -> bool {
+    cfg!(target_arch = "x86_64") && kernel_series() < Some(MISSES_ON_LINKS)
 }
 
 impl AsFd for ProbeEvent {

@@ -11,20 +11,14 @@ use agent_common::Skips;
 use anyhow::{Context, Result};
 use nix::errno::Errno;
 
-use super::shared_probe::SharedProbe;
+use super::{kprobe_link::KprobeLink, shared_probe::SharedProbe};
 use crate::{
     base::Address,
     disassembly::Passed,
     perf::ProbeEvent,
-    sys::{
-        bpf::{self, BtfFunction, ProgramInfo, ProgramKind, Runs, Traced, explained, missed_hits},
-        tracefs::Definition,
-    },
-    targets::{Exits, KernelPoint, Program, Span, TargetKind, UserFunction, kernel_series},
+    sys::bpf::{self, BtfFunction, ProgramInfo, ProgramKind, Runs, Traced, explained},
+    targets::{Exits, KernelPoint, Program, Span, TargetKind, UserFunction},
 };
-
-/// From this kernel version on, a kprobe's link counts its missed hits.
-const MISSES_ON_LINKS: (u32, u32) = (6, 7);
 
 /// A way to get probes around a call. Each has its own cost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
@@ -191,19 +185,16 @@ pub struct Probes {
     pub points: Vec<(Hook, bool)>,
     /// The probes of a span's points in the kernel, which other spans may share.
     pub(super) shared: Vec<(Arc<SharedProbe>, bool)>,
+    /// A kprobe and its kretprobe.
+    pub(super) kprobes: Vec<KprobeLink>,
     /// Whether the kernel has room for only a few calls in flight.
     pub is_limited: bool,
     /// How many arguments the trampoline saves, if the target is a BPF program's function.
     pub arguments: Option<u32>,
     /// The entry and the exit probe, where the target has its own.
     pub(super) programs: Option<[OwnedFd; 2]>,
-    /// The links of a kprobe and its kretprobe, which count the hits that missed the programs.
-    kprobes: Vec<Arc<OwnedFd>>,
     /// Links and their events, dropped last to first.
     held: Vec<Box<dyn Send>>,
-    /// The kretprobe, where only tracefs counts the calls that both probes miss. That happens on
-    /// x86, when an interrupt lands in another kprobe. Declared after its event in `held`.
-    counts_misses: Option<Arc<Definition>>,
     runs: [Runs; 2],
 }
 
@@ -218,7 +209,6 @@ impl Probes {
             programs: None,
             kprobes: Vec::new(),
             held: Vec::new(),
-            counts_misses: None,
             runs: Default::default(),
         }
     }
@@ -251,18 +241,13 @@ impl Probes {
 
     /// Whether no link is held, as for a user function, whose uprobes are attached with all others.
     pub fn is_empty(&self) -> bool {
-        self.held.is_empty()
+        self.held.is_empty() && self.kprobes.is_empty()
     }
 
     pub(super) fn link(&mut self, program: &OwnedFd, event: ProbeEvent, cookie: u64) -> Result<()> {
         let link = bpf::link_breakpoint(program.as_fd(), event.as_fd(), cookie);
-        if cfg!(target_arch = "x86_64") && kernel_series() < Some(MISSES_ON_LINKS) {
-            self.counts_misses = self.counts_misses.take().or(event.definition());
-        }
         self.hold(event);
-        let link = Arc::new(explained("attach", link, None)?);
-        self.kprobes.extend((self.hook == Hook::Kprobe).then(|| Arc::clone(&link)));
-        self.hold(link);
+        self.hold(explained("attach", link, None)?);
         Ok(())
     }
 
@@ -282,9 +267,8 @@ impl Probes {
         for (runs, program) in now.iter_mut().zip(self.programs.iter().flatten()) {
             *runs = Runs::of(program.as_fd())?;
         }
-        let in_tracefs = self.counts_misses.as_deref().map_or(0, Definition::missed_hits);
-        for (runs, link) in now.iter_mut().zip(&self.kprobes) {
-            runs.skipped += missed_hits(link.as_fd()).max(in_tracefs);
+        for (runs, kprobe) in now.iter_mut().zip(&self.kprobes) {
+            runs.skipped += kprobe.missed_hits();
         }
         for (probe, begins) in &self.shared {
             now[usize::from(!begins)].skipped += probe.skipped()?;

@@ -11,6 +11,7 @@ mod calibrate;
 mod descendants;
 mod idle;
 mod interrupts;
+mod kprobe_link;
 mod leases;
 mod links;
 mod listener;

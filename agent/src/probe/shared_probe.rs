@@ -8,34 +8,35 @@ use std::{
 
 use anyhow::Result;
 
-use crate::{
-    perf::ProbeEvent,
-    sys::{
-        bpf::{Runs, missed_hits},
-        tracefs::SKIPS_FRESH_FOR,
-    },
-};
+use super::kprobe_link::KprobeLink;
+use crate::sys::{bpf::Runs, tracefs::SKIPS_FRESH_FOR};
 
 pub struct SharedProbe {
-    /// Declared before `event`, which it holds open.
-    link: OwnedFd,
-    event: Option<ProbeEvent>,
+    link: SharedLink,
     program: Arc<OwnedFd>,
     last: Mutex<Option<(Instant, u64)>>,
 }
 
+enum SharedLink {
+    Kprobe(KprobeLink),
+    Other { _link: OwnedFd },
+}
+
 impl SharedProbe {
-    pub fn new(program: Arc<OwnedFd>, link: OwnedFd, event: Option<ProbeEvent>) -> Self {
-        Self { link, event, program, last: Mutex::default() }
+    pub fn new(program: Arc<OwnedFd>, link: OwnedFd) -> Self {
+        Self { link: SharedLink::Other { _link: link }, program, last: Mutex::default() }
     }
 
-    pub fn is_kprobe(&self) -> bool {
-        self.event.is_some()
+    pub fn on_kprobe(program: Arc<OwnedFd>, link: KprobeLink) -> Self {
+        Self { link: SharedLink::Kprobe(link), program, last: Mutex::default() }
     }
 
-    /// See [`ProbeEvent::is_limited`].
+    fn kprobe(&self) -> Option<&KprobeLink> {
+        if let SharedLink::Kprobe(link) = &self.link { Some(link) } else { None }
+    }
+
     pub fn is_limited(&self) -> bool {
-        self.event.as_ref().is_some_and(ProbeEvent::is_limited)
+        self.kprobe().is_some_and(KprobeLink::is_limited)
     }
 
     /// How often the kernel has skipped the probe so far.
@@ -44,7 +45,7 @@ impl SharedProbe {
         if let Some((_, skipped)) = last.filter(|(time, _)| time.elapsed() < SKIPS_FRESH_FOR) {
             return Ok(skipped);
         }
-        let missed = if self.is_kprobe() { missed_hits(self.link.as_fd()) } else { 0 };
+        let missed = self.kprobe().map_or(0, KprobeLink::missed_hits);
         Ok(last.insert((Instant::now(), Runs::of(self.program.as_fd())?.skipped + missed)).1)
     }
 }

@@ -39,7 +39,7 @@ pub fn root() -> Option<&'static Path> {
 /// A tracefs if there can be one, or else the usual mount point, for callers that report their own
 /// read errors.
 pub fn likely_root() -> &'static Path {
-    root().or_else(root_for_uprobes).unwrap_or(Path::new(MOUNTS[0]))
+    root().or_else(|| root_for(UPROBES)).unwrap_or(Path::new(MOUNTS[0]))
 }
 
 /// The subsystem and the name of each tracepoint that matches two globs, in order.
@@ -61,14 +61,14 @@ pub fn tracepoints(root: &Path, subsystem: &str, event: &str) -> Result<Vec<(Str
     Ok(found)
 }
 
-/// A tracefs with a writable `uprobe_events`: [`root`], or else a detached mount that only this
+/// A tracefs with a writable `list`: [`root`], or else a detached mount that only this
 /// process can see. A container seldom has tracefs mounted.
-fn root_for_uprobes() -> Option<&'static Path> {
+fn root_for(list: &str) -> Option<&'static Path> {
     static MOUNT: LazyLock<Option<(PathBuf, OwnedFd)>> = LazyLock::new(|| {
         let mount = mount_apart().ok()?;
         Some((format!("/proc/self/fd/{}", mount.as_raw_fd()).into(), mount))
     });
-    let is_writable = |root: &&Path| open(root, UPROBES).is_ok();
+    let is_writable = |root: &&Path| open(root, list).is_ok();
     root().filter(is_writable).or_else(|| Some(&*MOUNT.as_ref()?.0).filter(is_writable))
 }
 
@@ -87,7 +87,7 @@ fn mount_apart() -> Result<OwnedFd, Errno> {
 }
 
 pub fn takes_uprobes() -> bool {
-    root_for_uprobes().is_some()
+    root_for(UPROBES).is_some()
 }
 
 /// An event in `kprobe_events` or `uprobe_events`. Its perf events must be closed to remove it.
@@ -99,17 +99,18 @@ pub struct Definition {
 }
 
 impl Definition {
-    /// Defines a kretprobe. Returns `None` without a writable tracefs.
-    pub fn kretprobe(function: &str, place: &str) -> io::Result<Option<Self>> {
-        let Some(root) = root().filter(|root| open(root, KPROBES).is_ok()) else { return Ok(None) };
+    /// Defines a kprobe or a kretprobe. Returns `None` without a writable tracefs.
+    pub fn kprobe(function: &str, place: &str, is_return: bool) -> io::Result<Option<Self>> {
+        let Some(root) = root_for(KPROBES) else { return Ok(None) };
         let definition = Self::empty(root, KPROBES, function);
-        definition.add(&format!("r{CALLS_IN_FLIGHT}"), place)?;
+        let kind = if is_return { format!("r{CALLS_IN_FLIGHT}") } else { "p".to_owned() };
+        definition.add(&kind, place)?;
         Ok(Some(definition))
     }
 
     /// An event that has no uprobes yet.
     pub fn for_uprobes() -> io::Result<Self> {
-        let root = root_for_uprobes().ok_or(io::ErrorKind::PermissionDenied)?;
+        let root = root_for(UPROBES).ok_or(io::ErrorKind::PermissionDenied)?;
         Ok(Self::empty(root, UPROBES, "uprobes"))
     }
 
@@ -129,7 +130,7 @@ impl Definition {
         fs::read_to_string(path).ok()?.trim().parse().ok()
     }
 
-    /// How often the kernel has skipped this kretprobe so far.
+    /// How often the kernel has skipped this kprobe so far.
     pub fn missed_hits(&self) -> u64 {
         static LAST: Mutex<Option<(Instant, BTreeMap<String, u64>)>> = Mutex::new(None);
         let mut last = LAST.lock().expect("nothing panics under this lock");
@@ -174,8 +175,8 @@ fn remove(root: &Path, list: &str, event: &str) {
 pub fn remove_orphans() {
     static SWEEP: Once = Once::new();
     SWEEP.call_once(|| {
-        for (root, list) in [(root(), KPROBES), (root_for_uprobes(), UPROBES)] {
-            if let Some(root) = root {
+        for list in [KPROBES, UPROBES] {
+            if let Some(root) = root_for(list) {
                 sweep(root, list);
             }
         }

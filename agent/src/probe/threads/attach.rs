@@ -9,7 +9,7 @@ use super::{Point, ThreadBackend, UprobeScope, uprobes::Uprobes};
 use crate::{
     base::Slot,
     perf::ProbeEvent,
-    probe::{Hook, Probes},
+    probe::{Hook, Probes, kprobe_link::KprobeLink},
     sys::bpf::{BtfFunction, ProgramKind, Traced, explained},
     targets::{KernelFunction, Program},
 };
@@ -37,10 +37,10 @@ impl ThreadBackend {
         // The kprobe that is set last runs first, and a kretprobe's hides the return address.
         let on_return =
             (self.settings.by_caller != 0).then(|| ProbeEvent::kretprobe(function)).transpose()?;
-        probes.link(&entry, ProbeEvent::kprobe(function)?, site.cookie())?;
+        probes.kprobes.push(KprobeLink::new(&entry, ProbeEvent::kprobe(function)?, site.cookie())?);
         let on_return = on_return.map_or_else(|| ProbeEvent::kretprobe(function), Ok)?;
         probes.is_limited = on_return.is_limited();
-        probes.link(&exit, on_return, site.cookie())?;
+        probes.kprobes.push(KprobeLink::new(&exit, on_return, site.cookie())?);
         probes.programs = Some([entry, exit]);
         Ok(probes)
     }

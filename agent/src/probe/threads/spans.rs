@@ -18,7 +18,7 @@ use super::{
 use crate::{
     base::Slot,
     perf::ProbeEvent,
-    probe::{Hook, PointHook, Probes, shared_probe::SharedProbe},
+    probe::{Hook, PointHook, Probes, kprobe_link::KprobeLink, shared_probe::SharedProbe},
     symbol::Binary,
     sys::bpf::{self, ProgramKind, Traced, Unlinked, explained},
     targets::{KernelFunction, KernelPoint, Span, UserFunction},
@@ -152,7 +152,7 @@ impl ThreadBackend {
                 let probe = self.shared(key, || {
                     let program = self.load_for(key, "spe_at_fentry", kind)?;
                     let link = bpf::link_traced(program.as_fd(), kind, 0)?;
-                    Ok(SharedProbe::new(program.into(), link, None))
+                    Ok(SharedProbe::new(program.into(), link))
                 });
                 Some((key.1, probe.ok()?))
             });
@@ -165,12 +165,8 @@ impl ThreadBackend {
                     let event = if is_return { ProbeEvent::kretprobe } else { ProbeEvent::kprobe }(
                         function,
                     )?;
-                    let link = bpf::link_breakpoint(program.as_fd(), event.as_fd(), 0);
-                    Ok(SharedProbe::new(
-                        program.into(),
-                        explained("attach", link, None)?,
-                        Some(event),
-                    ))
+                    let link = KprobeLink::new(&program, event, 0)?;
+                    Ok(SharedProbe::on_kprobe(program.into(), link))
                 })?;
                 Ok((key.1, probe))
             },
@@ -204,7 +200,7 @@ impl ThreadBackend {
                 "{} is an event that some tracer has made, and no tracepoint; name its function",
                 event.to_string_lossy()
             );
-            Ok(SharedProbe::new(program, explained("attach", link, None)?, None))
+            Ok(SharedProbe::new(program, explained("attach", link, None)?))
         })
     }
 
