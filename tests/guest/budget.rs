@@ -3,7 +3,7 @@
 //! The probes' share is the time by which the workload's own clock says that it was slowed.
 
 use std::{
-    thread,
+    fs, thread,
     time::{Duration, Instant},
 };
 
@@ -179,6 +179,23 @@ fn a_user_function_is_detached_to_hold_its_budget() {
     let burst = &mut |calls| timed.time(target, calls);
     // The traps alone take over 15%.
     Load { target, flags, few: 1, burst }.check_detaching(5.0);
+}
+
+#[test]
+fn the_traps_of_a_process_outside_the_cgroup_are_held_to_the_budget() {
+    let (mut timed, target) = (Workload::timed(0), "add_first_13");
+    fs::create_dir("/sys/fs/cgroup/empty").unwrap();
+    let flags = format!("{EVENTS} {} -G empty --max-overhead 5", functions("timed", &[target]));
+    let burst = &mut |calls| timed.time(target, calls);
+    // The traps alone would take over 15%.
+    let (results, seen) = Load { target, flags, few: 1, burst }.run_steadily(100, 5);
+    assert!(
+        seen.iter().all(|it| it.probes_pct <= 5.0) && seen.iter().any(|it| it.probes_pct > 1.0)
+    );
+    assert!(
+        results.has_status(target, "detached")
+            && results.total(target, "calls").raw_count < Some(1)
+    );
 }
 
 #[test]

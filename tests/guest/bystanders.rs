@@ -1,9 +1,9 @@
 //! A process that is not counted has no breakpoint, and one that is loses none. With default flags.
 
-use std::{fs, thread, time::Duration};
+use std::{collections::BTreeSet, fs, thread, time::Duration};
 
 use crate::{
-    agent::{Results, Running, assert_contains, stat_by_default, succeed},
+    agent::{Results, Running, assert_contains, stat_by_default, succeed, tell},
     running::repeat_until,
     workload::{BIN, MARKS, Workload, functions, patched_bytes},
 };
@@ -50,6 +50,40 @@ fn every_call_of_three_generations_is_counted_and_measured_without_a_budget() {
     let calls = fs::read_to_string("/tmp/calls").unwrap().trim().parse().unwrap();
     assert_eq!((results.calls("work"), results.count("work", MARKS)), ((calls, 0), calls));
     assert_eq!(results.total("work", MARKS).observed_pct, Some(100.0));
+}
+
+/// Counts `targets` while `work` is hot. Gives the calls of `hold` that the intervals show of five,
+/// which are made once `work` has been detached, and whether any interval doubts them.
+fn quiet_beside_hot(targets: &str, tree: &str) -> (u64, bool) {
+    let [mut quiet, mut hot] = [(); 2].map(|()| Workload::serving("exec requests"));
+    let filter = format!("-p {},{} {tree}", quiet.pid(), hot.pid());
+    let agent = Running::start_by_default(&format!("--format csv -I 500 {targets} {filter}"));
+    hot.send("main 1000000000");
+    agent.wait_for("the probes to go", || agent.printed().has_status("work", "detached"));
+    agent.wait_for_intervals(2);
+    for _ in 0..5 {
+        quiet.send("hold");
+        quiet.expect("holding");
+        thread::sleep(Duration::from_millis(300));
+        quiet.request("go on");
+    }
+    let results = agent.results();
+    let rows = || results.rows("hold", "calls", "total");
+    let statuses: BTreeSet<_> = rows().map(|row| &row.status).collect();
+    tell(&format!("({statuses:?}) "));
+    (rows().filter_map(|row| row.count).sum::<f64>() as u64, rows().any(|row| row.count.is_none()))
+}
+
+#[test]
+fn a_hot_function_of_a_process_is_detached_without_the_quiet_ones() {
+    for tree in ["", "--tree"] {
+        assert_eq!(quiet_beside_hot(&functions("requests", &["work", "hold"]), tree), (5, false));
+    }
+    // The ninth target begins in the set of the first, and misses a moment when that is split.
+    let idle = ["getuid", "getgid", "geteuid", "getegid", "getpgrp", "umask", "sync"];
+    let idle = idle.map(|name| format!("-u libc:{name}")).join(" ");
+    let [work, hold] = ["work", "hold"].map(|name| functions("requests", &[name]));
+    assert_eq!(quiet_beside_hot(&format!("{work} {idle} {hold}"), "").0, 5);
 }
 
 #[test]

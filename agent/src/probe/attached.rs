@@ -73,6 +73,9 @@ impl Hook {
     /// The kind of stray uprobe on a return instruction, which only arm64 emulates.
     pub const STRAY_RETURN: Self = Self::stray(cfg!(target_arch = "aarch64"));
 
+    pub const OF_USER_FUNCTIONS: [Self; 4] =
+        [Self::SteppedUprobe, Self::EmulatedUprobe, Self::SteppedStray, Self::EmulatedStray];
+
     pub const fn stray(is_emulated: bool) -> Self {
         if is_emulated { Self::EmulatedStray } else { Self::SteppedStray }
     }

@@ -47,8 +47,8 @@ pub use subject::CalibrationTarget;
 use subject::Programs;
 pub use switch::BareSwitch;
 pub use threads::{
-    DetailMaps, DetailPlan, KeptCalls, PartRows, Point, RawCall, ThreadBackend, ThreadPlan,
-    UprobePlan, UprobeScope, points,
+    DetailMaps, DetailPlan, KeptCalls, PartRows, Point, RawCall, SETS_SPLIT_BELOW, ThreadBackend,
+    ThreadPlan, UprobePlan, UprobeScope, points,
 };
 pub use tracing::Tracing;
 

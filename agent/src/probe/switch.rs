@@ -63,10 +63,11 @@ impl BareSwitch {
     ) -> Result<()> {
         let outside = with_partner(threads, slot, Partner::time)?;
         let mut charged = self.charged(bench, threads, slot)?;
-        if threads.has_inherited_uprobes() {
+        let inherited = threads.inherited_events();
+        if inherited > 0 {
             // A counted thread has perf events, which are switched with it. It is charged for its
             // own and for those of the thread before it, which may have none.
-            let _events = UprobeEvent::imitate()?;
+            let _events = UprobeEvent::imitate(inherited)?;
             let without = mem::replace(&mut charged, self.charged(bench, threads, slot)?);
             for (with, without) in charged.iter_mut().zip(without) {
                 if let Some((with, without)) = with.as_mut().zip(without) {
@@ -81,7 +82,7 @@ impl BareSwitch {
             let bias = if is_wall { Some(Bias::default()) } else { added.map(Bias::from) };
             into.biases.extend(bias.map(|bias| ((SWITCH_LANE, place), bias)));
         }
-        let _events = threads.has_inherited_uprobes().then(UprobeEvent::imitate).transpose()?;
+        let _events = UprobeEvent::imitate(inherited)?;
         let within =
             with_partner(threads, slot, |partner| partner.inside(threads, slot, Partner::time))?;
         into.switch = Some(SwitchCost {

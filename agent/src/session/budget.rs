@@ -77,7 +77,7 @@ impl Session {
         let user = self.user.as_ref().filter(|_| attached.target.code.user().is_some());
         if attached.probes().is_none() {
             Probed::Not
-        } else if user.is_none_or(|user| user.has_set_of(attached.slot)) {
+        } else if user.is_none_or(|user| user.can_go_alone(attached.slot)) {
             Probed::Alone
         } else {
             Probed::WithOthers

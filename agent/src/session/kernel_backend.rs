@@ -34,9 +34,9 @@ impl KernelBackend {
     }
 
     /// Finds subjects for the hooks `in_use` and for stray uprobes. Returns whether each has one.
-    pub fn find_subjects(&mut self, in_use: impl Iterator<Item = Hook>, notes: &mut Notes) -> bool {
+    pub fn find_subjects(&mut self, in_use: Vec<Hook>, notes: &mut Notes) -> bool {
         let strays = self.hooks().iter().copied().filter(|hook| hook.is_stray());
-        let hooks: BTreeSet<_> = in_use.chain(strays).collect();
+        let hooks: BTreeSet<_> = strays.chain(in_use).collect();
         for &hook in &hooks {
             match self.calibrator.subject(hook, &self.probe_set) {
                 Ok(subject) => self.subjects.push(subject),

@@ -77,7 +77,10 @@ impl Plan {
         let reach = (!planned.is_empty())
             .then(|| user_probes::reach_of(&self.filter, &self.topology.online))
             .transpose()?;
-        let uprobes = reach.as_ref().map(|reach| UprobePlan::new(&planned, reach));
+        let targets_are_optional = self.targets.are_optional;
+        let targets_go_alone = targets_are_optional || self.overhead_policy.budget.is_some();
+        let uprobes =
+            reach.as_ref().map(|reach| UprobePlan::new(&planned, reach, targets_go_alone));
         let slots = (self.targets.list.len() + self.spare_slots()) as u32;
         let (probe_set, mut log) =
             self.probe_set(counters, slots, source.is_some(), uprobes.unwrap_or_default(), notes)?;
@@ -89,8 +92,8 @@ impl Plan {
             self.attach_targets(fitting, &backend, details.as_mut(), notes)?;
 
         let Self { targets, filter, selection, pmus, topology, view, overhead_policy, .. } = self;
-        let has_all_hooks =
-            backend.find_subjects(attached_targets.iter().flat_map(AttachedTarget::hooks), notes);
+        let in_use = attached_targets.iter().flat_map(AttachedTarget::hooks).collect();
+        let has_all_hooks = backend.find_subjects(with_room_for_more(in_use, &targets), notes);
         // Calibration needs system calls that have no probes.
         let on_system_calls =
             |it: &&mut AttachedTarget| it.hooks().any(|hook| hook == Hook::SystemCall);
@@ -143,11 +146,7 @@ impl Plan {
         let mut waiting = attached_targets.iter_mut().filter(on_system_calls);
         waiting.try_for_each(|attached| attached.attach(&counting.backend))?;
         // Uprobes come last, because no budget limits them until the run begins.
-        let headroom = Headroom {
-            targets_are_optional: targets.are_optional,
-            force: self.force,
-            targets_go_alone: targets.are_optional || overhead_policy.budget.is_some(),
-        };
+        let headroom = Headroom { targets_are_optional, force: self.force, targets_go_alone };
         let mut user = moves
             .zip(reach)
             .map(|(moves, reach)| UserProbes::new(moves, reach, &filter, headroom))
@@ -274,6 +273,7 @@ impl Plan {
             return ProbeSet::by_cpu(counters, &sizes);
         };
         let hooks = Hook::for_all(self.targets.list.iter().map(|target| &target.code));
+        let hooks = with_room_for_more(hooks, &self.targets);
         let mask = |is_wanted: fn(&Event) -> bool| {
             counters.mask(|id| is_wanted(&self.selection.events[id.0]))
         };
@@ -345,6 +345,17 @@ impl Plan {
             .into(),
         })
     }
+}
+
+/// Which hooks a user function needs depends on its instructions. A run that takes more targets
+/// later has all the common ones, or a new function would cost the others a new session.
+fn with_room_for_more(mut hooks: Vec<Hook>, targets: &Targets) -> Vec<Hook> {
+    if targets.are_optional && hooks.iter().any(|hook| Hook::OF_USER_FUNCTIONS.contains(hook)) {
+        hooks.extend(Hook::OF_USER_FUNCTIONS);
+        hooks.sort();
+        hooks.dedup();
+    }
+    hooks
 }
 
 /// Attaches the targets in the kernel. User functions get their uprobes later, all together.

@@ -146,10 +146,14 @@ impl Session {
             self.user.iter_mut().flat_map(|it| it.take_all_but(&self.attached_targets.probed())),
         );
         drop_at_once(probes);
+        let context = (&self.counting.backend, &self.filter);
+        let split = self.user.as_mut().map(|it| it.split(&mut self.attached_targets, context));
         self.enter(self.phase)?;
-        targets
-            .iter()
-            .try_for_each(|&it| self.attached_targets[it].forget_calls(&mut self.counting))
+        for &position in targets {
+            self.attached_targets[position].forget_calls(&mut self.counting)?;
+        }
+        // The next attempt to resume says why the others' uprobes could not be set again.
+        if matches!(split, Some(Err(_))) { self.suspend() } else { Ok(()) }
     }
 
     fn suspend(&mut self) -> Result<()> {

@@ -10,8 +10,12 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use super::{
-    AttachedTargets, attached::AttachedTarget, attached_targets::drop_at_once, backend::Backend,
-    plan::can_tie_to_command, uprobe_sets::UprobeSets,
+    AttachedTargets,
+    attached::AttachedTarget,
+    attached_targets::drop_at_once,
+    backend::Backend,
+    plan::can_tie_to_command,
+    uprobe_sets::{Removed, UprobeSets},
 };
 use crate::{
     base::{Cpu, CpuSet, Process, Slot},
@@ -138,11 +142,30 @@ impl UserProbes {
     ) -> Result<()> {
         let threads = backend.threads().filter(|_| self.headroom.targets_go_alone);
         let most = threads.map_or(1, ThreadBackend::most_uprobe_sets);
-        let (outdated, disturbed) = self.sets.arrange(&attached_targets.user_functions(), most)?;
-        self.remove(outdated);
-        for attached in
-            attached_targets.iter_mut().filter(|attached| disturbed.contains(&attached.slot))
-        {
+        let removed = self.sets.arrange(&attached_targets.user_functions(), most)?;
+        self.disturb(removed, attached_targets, backend)
+    }
+
+    /// Takes out the uprobes of paused targets from the sets that they share with others.
+    pub fn split(
+        &mut self,
+        attached_targets: &mut AttachedTargets,
+        (backend, filter): (&dyn Backend, &ThreadFilter),
+    ) -> Result<()> {
+        let removed = self.sets.split(&attached_targets.probed());
+        self.disturb(removed, attached_targets, backend)?;
+        self.attach(attached_targets, backend, filter)
+    }
+
+    fn disturb(
+        &mut self,
+        Removed { probes, disturbed }: Removed,
+        attached_targets: &mut AttachedTargets,
+        backend: &dyn Backend,
+    ) -> Result<()> {
+        self.remove(probes);
+        let is_disturbed = |it: &&mut AttachedTarget| disturbed.contains(&it.slot) && !it.is_paused;
+        for attached in attached_targets.iter_mut().filter(is_disturbed) {
             attached.mark_reattached();
             backend.spoil_calls(attached.slot)?;
         }
@@ -211,8 +234,8 @@ impl UserProbes {
         self.moves.spare_readers(&self.reach, attach)
     }
 
-    pub fn has_set_of(&self, slot: Slot) -> bool {
-        self.sets.has_set_of(slot)
+    pub fn can_go_alone(&self, slot: Slot) -> bool {
+        self.sets.can_go_alone(slot)
     }
 
     pub fn take_probes(&mut self) -> Vec<Probes> {

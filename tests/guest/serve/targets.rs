@@ -88,7 +88,9 @@ fn the_others_lose_no_call_while_targets_come_and_go() {
         let caller = Program::load("caller").unwrap();
         server.wait_for("target_attached", "target=caller", 1.0);
         caller.run(7).unwrap();
-        let more = [format!(", '{getppid}'"), format!(", '{BIN}/requests-fixed:hold'")];
+        // This one needs another kind of uprobe than `work` does.
+        let jumper = format!("{BIN}/shapes:pointer_jumper");
+        let more = [format!(", '{getppid}'"), format!(", '{BIN}/requests-fixed:hold', '{jumper}'")];
         // The second time, they get slots that have been used.
         for times in 1..=2 {
             server.reload(&settings(&more[0], &more[1]), "reloaded");

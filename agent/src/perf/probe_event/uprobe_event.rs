@@ -1,7 +1,7 @@
 //! Uprobes that share an event in tracefs, which tasks can inherit.
 
 use std::{
-    io,
+    io, iter,
     os::fd::AsFd,
     path::PathBuf,
     sync::{Arc, OnceLock},
@@ -94,11 +94,14 @@ impl UprobeEvent {
     }
 
     /// Opens dummy events that slow the context switches of this thread and its later children as
-    /// much as an inherited uprobe event does.
-    pub fn imitate() -> Result<Vec<impl AsFd>, Errno> {
+    /// much as `count` inherited uprobe events do.
+    pub fn imitate(count: usize) -> Result<Vec<impl AsFd>, Errno> {
         let own = (!Self::stays_with_heirs()).then(dummy);
         let events = own.into_iter().chain([inherited(dummy())]);
-        events.map(|attr| PerfEvent::open(attr, None, None)).collect()
+        iter::repeat_n(events, count)
+            .flatten()
+            .map(|attr| PerfEvent::open(attr, None, None))
+            .collect()
     }
 
     /// Whether inherited events stay with their tasks. Before Linux 6.12, tasks with the same ones

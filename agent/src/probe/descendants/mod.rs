@@ -32,14 +32,18 @@ pub struct Descendants {
 }
 
 /// A guard whose drop takes the uprobes from the descendants.
-pub struct Tie(Arc<Mutex<DescendantState>>);
+pub struct Tie {
+    state: Arc<Mutex<DescendantState>>,
+    key: usize,
+}
 
 struct DescendantState {
     rings: SidebandRings,
     /// Records that may have overtaken earlier ones in other rings.
     early: Vec<Stamped>,
     lineage: Lineage,
-    opened: Opened,
+    /// The events of each [`Tie`], by its key.
+    opened: BTreeMap<usize, Opened>,
     /// Processes that are forked up to this time need events of their own.
     late_until: Monotonic,
     has_gap: bool,
@@ -64,7 +68,7 @@ impl Descendants {
             rings: SidebandRings::open(online, Subjects::Tasks)?,
             early: Vec::new(),
             lineage: Lineage::new(Self::root()),
-            opened: Opened::default(),
+            opened: BTreeMap::new(),
             late_until: Monotonic(0),
             has_gap: false,
         }));
@@ -87,18 +91,21 @@ impl Descendants {
     pub fn tie(&self, events: Vec<UprobeEvent>) -> Tie {
         let mut state = lock(&self.state);
         state.catch_up();
-        state.opened.events = events;
+        let mut opened = Opened { events, ..Opened::default() };
         let threads: Vec<_> = state.lineage.threads().collect();
         for &thread in &threads {
-            state.bequeath(thread);
+            state.has_gap |= !opened.bequeath(thread);
         }
         for anchor in state.lineage.anchors().collect::<Vec<_>>() {
-            state.anchor(anchor);
+            state.has_gap |= !opened.anchor(anchor);
+            state.lineage.set_anchored(anchor.process, perf::now());
         }
+        let key = state.opened.last_key_value().map_or(0, |(last, _)| last + 1);
+        state.opened.insert(key, opened);
         if !threads.is_empty() {
             state.late_until = Monotonic(perf::now().0 + LONGEST_FORK);
         }
-        Tie(Arc::clone(&self.state))
+        Tie { state: Arc::clone(&self.state), key }
     }
 
     /// Whether a process can have been without its uprobes since the last call.
@@ -118,7 +125,7 @@ impl Descendants {
 impl Drop for Tie {
     fn drop(&mut self) {
         // Closing is slow, and so is done without the lock.
-        let opened = mem::take(&mut lock(&self.0).opened);
+        let opened = lock(&self.state).opened.remove(&self.key);
         drop(opened);
     }
 }
@@ -160,15 +167,17 @@ impl DescendantState {
             News::Outlived(task) => self.anchor(task),
             News::Ended(task) if task.thread.is_running() => {
                 // It has only lost its events, as a program does that gains privileges by `exec`.
-                self.has_gap |= !self.opened.events.is_empty();
+                self.has_gap |= !self.opened.is_empty();
                 self.lineage.adopt(task, (time, task.thread));
                 self.bequeath(task.thread);
                 self.anchor(task);
             }
-            News::Ended(task) => _ = self.opened.anchors.remove(&task.process),
-            News::EndedAgain => self.has_gap |= !self.opened.events.is_empty(),
+            News::Ended(task) => {
+                self.opened.values_mut().for_each(|it| _ = it.anchors.remove(&task.process));
+            }
+            News::EndedAgain => self.has_gap |= !self.opened.is_empty(),
             News::Doubt => {
-                self.has_gap |= !self.opened.events.is_empty() && !UprobeEvent::stays_with_heirs();
+                self.has_gap |= !self.opened.is_empty() && !UprobeEvent::stays_with_heirs();
             }
         }
     }
@@ -194,27 +203,31 @@ impl DescendantState {
     }
 
     fn bequeath(&mut self, thread: Thread) {
-        let opened =
-            self.open(thread, |event| event.open_inherited(thread, Heirs::ThreadsAndProcesses));
-        self.opened.inherited.extend(opened);
+        self.opened.values_mut().for_each(|opened| self.has_gap |= !opened.bequeath(thread));
     }
 
-    fn anchor(&mut self, Task { process, thread }: Task) {
-        if !UprobeEvent::stays_with_heirs() {
-            let opened = self.open(thread, |event| event.open(Some(thread)));
-            self.opened.anchors.insert(process, opened);
+    fn anchor(&mut self, task: Task) {
+        self.opened.values_mut().for_each(|opened| self.has_gap |= !opened.anchor(task));
+        self.lineage.set_anchored(task.process, perf::now());
+    }
+}
+
+/// Each method returns false if a running thread is left without the events.
+impl Opened {
+    fn bequeath(&mut self, thread: Thread) -> bool {
+        let open = |event: &UprobeEvent| event.open_inherited(thread, Heirs::ThreadsAndProcesses);
+        let opened = self.events.iter().map(open).collect::<Result<Vec<_>>>();
+        opened.map(|opened| self.inherited.extend(opened)).is_ok() || !thread.is_running()
+    }
+
+    fn anchor(&mut self, Task { process, thread }: Task) -> bool {
+        if UprobeEvent::stays_with_heirs() {
+            return true;
         }
-        self.lineage.set_anchored(process, perf::now());
-    }
-
-    fn open(
-        &mut self,
-        thread: Thread,
-        open: impl Fn(&UprobeEvent) -> Result<ProbeEvent>,
-    ) -> Vec<ProbeEvent> {
-        let opened = self.opened.events.iter().map(open).collect::<Result<Vec<_>>>();
-        self.has_gap |= opened.is_err() && thread.is_running();
-        opened.unwrap_or_default()
+        let opened = self.events.iter().map(|it| it.open(Some(thread))).collect::<Result<Vec<_>>>();
+        let is_whole = opened.is_ok() || !thread.is_running();
+        self.anchors.insert(process, opened.unwrap_or_default());
+        is_whole
     }
 }
 

@@ -36,7 +36,7 @@ pub use sites::{Point, points};
 use spans::SpanProbes;
 use stacks::Stacks;
 use uprobes::Uprobes;
-pub use uprobes::{UprobePlan, UprobeScope};
+pub use uprobes::{SETS_SPLIT_BELOW, UprobePlan, UprobeScope};
 
 use super::{Hook, attached::code_of, maps::Sizes, words::PerCpuWords};
 use crate::{
@@ -186,8 +186,8 @@ impl ThreadBackend {
         self.uprobes.as_ref().map_or(1, Uprobes::most_sets)
     }
 
-    pub(super) fn has_inherited_uprobes(&self) -> bool {
-        self.uprobes.as_ref().is_some_and(Uprobes::are_inherited)
+    pub(super) fn inherited_events(&self) -> usize {
+        self.uprobes.as_ref().map_or(0, Uprobes::inherited_events)
     }
 
     pub fn follow_switches(&mut self) -> Result<()> {

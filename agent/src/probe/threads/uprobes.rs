@@ -7,6 +7,7 @@
 //! | an event for each | | the same, but each takes the kernel tens of milliseconds to close |
 
 use std::{
+    collections::BTreeSet,
     ffi::CString,
     iter,
     os::{
@@ -37,7 +38,10 @@ use crate::{
 };
 
 /// Rows of cookies for calibration's functions, and for targets that are added later.
-const SPARE_ROWS: u32 = 16;
+const SPARE_ROWS: u32 = 24;
+
+/// While there are fewer sets of uprobes than this, each may be split in two.
+pub const SETS_SPLIT_BELOW: usize = 12;
 
 /// The processes that get breakpoints.
 pub enum UprobeScope {
@@ -67,14 +71,17 @@ impl UprobeScope {
 #[derive(Clone, Copy, Default)]
 pub struct UprobePlan {
     is_for_all: bool,
+    uprobes: u32,
     rows: u32,
+    /// How many sets the run begins with.
+    sets: usize,
     pub(super) roles: Role,
 }
 
 pub struct Uprobes {
     program: OwnedFd,
     way: Way,
-    is_for_all: bool,
+    plan: UprobePlan,
 }
 
 enum Way {
@@ -86,10 +93,14 @@ enum Way {
 type UprobeSite<'a> = (Point<'a>, Site);
 
 impl UprobePlan {
-    pub fn new(points: &[Point<'_>], reach: &UprobeScope) -> Self {
+    /// With `targets_go_alone`, some targets may be detached while others stay attached.
+    pub fn new(points: &[Point<'_>], reach: &UprobeScope, targets_go_alone: bool) -> Self {
         let rows = sites::rows(points, |point| point.offset).len() as u32;
         let roles = points.iter().map(|point| point.role).collect();
-        Self { is_for_all: matches!(reach, UprobeScope::All), rows, roles }
+        let targets: BTreeSet<_> = points.iter().map(|point| point.slot).collect();
+        let sets = targets.len().min(if targets_go_alone { Uprobes::FIRST_SETS } else { 1 });
+        let is_for_all = matches!(reach, UprobeScope::All);
+        Self { is_for_all, uprobes: points.len() as u32, rows, sets, roles }
     }
 
     /// A plan for calibration's uprobes alone.
@@ -99,7 +110,8 @@ impl UprobePlan {
 
     pub(super) fn create_cookies(self, object: &mut Unlinked) -> Result<Cookies> {
         // No set needs more rows than all uprobes together, and calibration registers all again.
-        let rows = self.rows * (Uprobes::MOST_SETS_IN_TRACEFS as u32 + 2) + SPARE_ROWS;
+        let of_sets = self.uprobes.min(self.rows * 2 * SETS_SPLIT_BELOW as u32);
+        let rows = of_sets + 2 * self.rows + SPARE_ROWS;
         Cookies::create(
             object,
             if self.rows == 0 && !self.is_for_all { 1 } else { rows.min(Site::SLOTS) },
@@ -109,18 +121,18 @@ impl UprobePlan {
 
 impl Uprobes {
     /// Few, because the kernel closes one event at a time.
-    const MOST_SETS_IN_TRACEFS: usize = 8;
+    const FIRST_SETS: usize = 8;
 
     pub fn load(threads: &ThreadBackend, plan: UprobePlan, cookies: Cookies) -> Result<Self> {
         let for_sets = plan.is_for_all.then(|| threads.load("spe_uprobe", ProgramKind::UprobeSet));
         if let Some(program) = for_sets.and_then(Result::ok).filter(sets_work) {
-            return Ok(Self { program, way: Way::Sets, is_for_all: true });
+            return Ok(Self { program, way: Way::Sets, plan });
         }
         let (mut settings, by_row) = (threads.settings, tracefs::takes_uprobes());
         settings.by_row = by_row.into();
         let program = threads.object.load("spe_uprobe", ProgramKind::Breakpoint, &settings, None);
         let way = if by_row { Way::Tracefs(cookies) } else { Way::Singly };
-        Ok(Self { program: explained("load", program, None)?, way, is_for_all: plan.is_for_all })
+        Ok(Self { program: explained("load", program, None)?, way, plan })
     }
 
     pub fn program(&self) -> &OwnedFd {
@@ -135,9 +147,7 @@ impl Uprobes {
     pub fn most_sets(&self) -> usize {
         match self.way {
             Way::Sets | Way::Singly => usize::MAX,
-            // Calibration measures the context switch of a thread that has only one event.
-            Way::Tracefs(_) if self.are_inherited() => 1,
-            Way::Tracefs(_) => Self::MOST_SETS_IN_TRACEFS,
+            Way::Tracefs(_) => Self::FIRST_SETS,
         }
     }
 
@@ -190,9 +200,10 @@ impl Uprobes {
         Ok(())
     }
 
-    /// Whether each counted thread has an event, which makes its context switches dearer.
-    pub fn are_inherited(&self) -> bool {
-        !self.is_for_all && matches!(self.way, Way::Tracefs(_))
+    /// How many events each counted thread has at first. They make its context switches dearer.
+    pub fn inherited_events(&self) -> usize {
+        let are_inherited = !self.plan.is_for_all && matches!(self.way, Way::Tracefs(_));
+        if are_inherited { self.plan.sets } else { 0 }
     }
 
     fn attach_sets(
