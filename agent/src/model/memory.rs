@@ -138,6 +138,18 @@ impl Memory {
         if self.favours_branch_targets { (BRANCH_TARGET_BIAS - 1.0) * figure } else { 0.0 }
     }
 
+    /// Keeps the listings of a long run few, by dropping those of the cheapest functions.
+    fn add_listings(&mut self, listings: BTreeMap<Location, Arc<FunctionListing>>) {
+        const KEPT: usize = 8 * Memory::LISTINGS;
+        self.listings.extend(listings);
+        if self.listings.len() > 2 * KEPT {
+            let ranked =
+                self.breakdowns.get(&Dimension::Symoff).into_iter().flat_map(|it| it.functions());
+            let kept = ranked.filter_map(|(function, _)| self.listings.remove_entry(function));
+            self.listings = kept.take(KEPT).collect();
+        }
+    }
+
     pub fn round(&mut self) {
         self.own.round();
         self.total.round();
@@ -153,7 +165,7 @@ impl AddAssign for Memory {
         self.needs.callees |= other.needs.callees;
         self.slow_loads += other.slow_loads;
         self.breakdowns += other.breakdowns;
-        self.listings.extend(other.listings);
+        self.add_listings(other.listings);
         self.latencies += other.latencies;
         self.lines += other.lines;
         self.records_in_windows += other.records_in_windows;

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     model::{Annotation, Category, CategoryCount, Counts, Rank},
-    symbol::{CodeReader, FunctionIndex},
+    symbol::{CodeReader, FunctionIndex, Sources},
 };
 
 /// What each function has at each place.
@@ -70,7 +70,8 @@ fn annotation(
     let start = sampled.wrapping_sub(functions.offset(function, sampled));
     let counts: BTreeMap<_, _> =
         by_place.into_iter().map(|(place, counts)| (place.wrapping_sub(start), counts)).collect();
-    let sources = query.quotes_source.then_some(&context.loader.search);
+    let sources = (query.quotes_source)
+        .then(|| Sources { search: context.loader.search.clone(), must_be_public: false });
     Annotation {
         function: functions.name(function),
         dso: context.machine.files.name(file).to_owned(),

@@ -11,8 +11,7 @@ use crate::{
         drill::{Breakdown, SampledInstruction},
     },
     symbol::{
-        CodeReader, FunctionListing, ListingCaveat, LivePlace, LiveSymbolizer, Location,
-        SearchPaths, Symbolizer,
+        CodeReader, FunctionListing, ListingCaveat, LivePlace, LiveSymbolizer, Location, Symbolizer,
     },
 };
 
@@ -88,10 +87,15 @@ impl Instructions {
         if self.listings == Listings::Off {
             return BTreeMap::new();
         }
-        let sources = (self.listings == Listings::Quoted).then(SearchPaths::default);
+        // A JIT compiler can put other code under the same name and address.
+        self.listed.retain(|function, _| {
+            !matches!(self.starts.get(function), Some(LivePlace::Anonymous(..)))
+        });
         let listing = |(function, _): (&Location, _)| {
             let listing = self.listed.entry(function.clone()).or_insert_with(|| {
-                let listing = reader.listing(*self.starts.get(function)?, [], sources.as_ref())?;
+                let start = *self.starts.get(function)?;
+                let sources = (self.listings == Listings::Quoted).then(|| reader.sources_of(start));
+                let listing = reader.listing(start, [], sources)?;
                 (!listing.caveats.contains(&ListingCaveat::NoCode)).then(|| listing.into())
             });
             Some((function.clone(), listing.clone()?))

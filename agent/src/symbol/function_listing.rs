@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{MachineCode, SearchPaths, SourceFiles, SourceLine, Symbolizer};
+use super::{MachineCode, SourceLine, Sources, Symbolizer};
 use crate::disassembly::{self, ListedInstruction};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -61,7 +61,7 @@ pub trait CodeReader: Symbolizer {
         &mut self,
         start: Self::Place,
         sampled: impl IntoIterator<Item = u64>,
-        sources: Option<&SearchPaths>,
+        sources: Option<Sources>,
     ) -> Option<FunctionListing> {
         let function = self.place_in_function(start)?;
         let code = self.code(start, function.size);
@@ -88,21 +88,22 @@ pub trait CodeReader: Symbolizer {
         self.each_frames(&places, |place, frames| {
             lines.extend(frames.ok().map(|frames| (place, frames.innermost().clone())));
         });
-        let built = code.as_ref().and_then(|code| code.modified);
-        let mut files = sources.map(|search| SourceFiles::new(search, built));
         for (&offset, instruction) in &mut instructions {
             instruction.source = lines.remove(&Self::displaced(start, offset));
-            match (&mut files, &mut instruction.source) {
-                (Some(files), Some(line)) => files.quote(line),
-                // BTF brings the text of its lines.
-                (None, Some(line)) => line.text = None,
-                (_, None) => {}
-            }
         }
+        let lines = instructions.values_mut().filter_map(|it| it.source.as_mut());
+        let has_newer = if let Some(sources) = sources {
+            let built = code.as_ref().and_then(|code| code.modified);
+            built.is_some_and(|built| sources.quote(lines, built))
+        } else {
+            // BTF brings the text of its lines.
+            lines.for_each(|line| line.text = None);
+            false
+        };
         let caveats = [
             code.is_none().then_some(ListingCaveat::NoCode),
             code.is_some_and(|code| !code.is_linked).then_some(ListingCaveat::Unlinked),
-            files.is_some_and(|files| files.has_newer).then_some(ListingCaveat::NewerSource),
+            has_newer.then_some(ListingCaveat::NewerSource),
         ];
         let caveats = caveats.into_iter().flatten().collect();
         Some(FunctionListing { start: function.start, instructions, caveats })

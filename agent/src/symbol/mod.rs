@@ -23,7 +23,7 @@ mod variables;
 pub use datum::{BPF_MAP_PREFIX, Datum, Region, is_anonymous_name};
 pub use dso::{
     BuildId, Cache, Dso, DsoId, DsoLoader, DsoName, KERNEL_NAME, LoadedModule, MachineCode,
-    RecordingHost, SearchPaths, SourceFiles, VDSO_NAME, has_running_vdso, running_vdso,
+    RecordingHost, SearchPaths, Sources, VDSO_NAME, has_running_vdso, running_vdso,
 };
 pub use elf::{
     Binary, DwarfTypes, Dynamic, ElfSymbol, FrameRule, FrameRules, RealInode, StackCopy,

@@ -1,19 +1,13 @@
-//! Reads the machine code of a function, and the source files that it was made from.
+//! Reads the machine code of a function.
 
-use std::{fs::File, io::Read, os::unix::fs::FileExt, path::Path, sync::Arc, time::SystemTime};
+use std::{fs::File, os::unix::fs::FileExt, path::Path, time::SystemTime};
 
-use hashbrown::HashMap;
 use object::{LittleEndian, elf, read::elf::FileHeader};
 
-use super::{Dso, DsoLoader, RecordingHost, SearchPaths, wanted::RequiredBuild};
-use crate::{
-    base::Process,
-    disassembly::Architecture,
-    symbol::{SourceLine, elf::file::ElfFile, open},
-};
+use super::{Dso, DsoLoader, RecordingHost, wanted::RequiredBuild};
+use crate::{base::Process, disassembly::Architecture, symbol::elf::file::ElfFile};
 
 const LONGEST_FUNCTION: u64 = 1 << 20;
-const LARGEST_SOURCE: u64 = 32 << 20;
 
 pub struct MachineCode {
     pub architecture: Architecture,
@@ -85,43 +79,5 @@ impl DsoLoader {
         };
         let file = parts.code?;
         MachineCode::of(&file, file.bytes(place, size)?)
-    }
-}
-
-/// The source files of one program, each read once.
-pub struct SourceFiles<'a> {
-    search: &'a SearchPaths,
-    built: Option<SystemTime>,
-    files: HashMap<Arc<str>, Vec<Arc<str>>>,
-    /// Whether a file was passed over, since it may have been edited after the build.
-    pub has_newer: bool,
-}
-
-impl<'a> SourceFiles<'a> {
-    pub fn new(search: &'a SearchPaths, built: Option<SystemTime>) -> Self {
-        Self { search, built, files: HashMap::new(), has_newer: false }
-    }
-
-    /// Gives `line` its text, if its file is here.
-    pub fn quote(&mut self, line: &mut SourceLine) {
-        if line.text.is_none() {
-            if !self.files.contains_key(&line.file) {
-                let lines = self.read(Path::new(&*line.file)).unwrap_or_default();
-                self.files.insert(line.file.clone(), lines);
-            }
-            line.text = self.files[&line.file].get((line.line as usize).wrapping_sub(1)).cloned();
-        }
-    }
-
-    fn read(&mut self, path: &Path) -> Option<Vec<Arc<str>>> {
-        let (built, mut copies) = (self.built?, self.search.copies(path));
-        let file = copies.find_map(|copy| open::filled(&copy).ok())?;
-        if file.metadata().ok()?.modified().ok()? > built {
-            self.has_newer = true;
-            return None;
-        }
-        let mut bytes = Vec::new();
-        file.take(LARGEST_SOURCE).read_to_end(&mut bytes).ok()?;
-        Some(String::from_utf8_lossy(&bytes).lines().map(|line| line.trim().into()).collect())
     }
 }

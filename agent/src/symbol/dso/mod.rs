@@ -18,6 +18,7 @@ mod open_dso;
 mod parts;
 mod running;
 mod search;
+mod sources;
 #[cfg(test)]
 mod tests;
 mod user;
@@ -25,10 +26,11 @@ mod wanted;
 
 pub use build_id::BuildId;
 pub use cache::Cache;
-pub use code::{MachineCode, SourceFiles};
+pub use code::MachineCode;
 pub use identity::{Dso, DsoId, DsoName, KERNEL_NAME, RecordingHost, VDSO_NAME};
 pub use lines::DsoLines;
 pub use loader::DsoLoader;
 pub use open_dso::OpenDso;
 pub use running::{LoadedModule, has_running_vdso, running_vdso};
 pub use search::SearchPaths;
+pub use sources::Sources;

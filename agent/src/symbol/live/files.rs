@@ -94,6 +94,11 @@ impl MappedFiles {
         Some(self.sightings.get(&inode)?.path.file_name()?.to_string_lossy().into_owned())
     }
 
+    /// The root directory of a process that maps the file, unless its path leads to it here too.
+    pub fn foreign_root(&self, inode: Inode) -> Option<PathBuf> {
+        self.sightings.get(&inode).filter(|it| !it.is_at(&it.path, inode)).map(LastMapping::root)
+    }
+
     pub fn is_no_elf(&self, inode: Inode) -> bool {
         self.sightings.get(&inode).is_some_and(|sighting| sighting.is_no_elf)
     }

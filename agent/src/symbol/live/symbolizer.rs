@@ -10,8 +10,8 @@ use crate::{
     base::{Address, Process, Thread, Ticks},
     symbol::{
         CodeReader, Datum, DsoId, DsoName, Frames, MEMFD_PREFIX, MachineCode, MappingFilter,
-        PlaceInFunction, Region, Symbolizer, Unknown, dso::OpenDso, has_running_vdso,
-        is_anonymous_name,
+        PlaceInFunction, Region, SearchPaths, Sources, Symbolizer, Unknown, dso::OpenDso,
+        has_running_vdso, is_anonymous_name,
     },
 };
 
@@ -96,6 +96,15 @@ impl LiveSymbolizer {
 
     pub fn process_of(&mut self, thread: Thread) -> Option<Process> {
         self.threads.process_of(thread)
+    }
+
+    /// Where the source of the code at `place` may be: for a container's file, in that container.
+    pub fn sources_of(&self, place: LivePlace) -> Sources {
+        let symfs = match place {
+            LivePlace::File { inode, .. } => self.files.foreign_root(inode),
+            _ => None,
+        };
+        Sources { search: SearchPaths { symfs, ..SearchPaths::default() }, must_be_public: true }
     }
 
     fn vdso(&self) -> Option<&OpenDso> {

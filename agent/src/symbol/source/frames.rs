@@ -12,7 +12,7 @@ pub struct SourceLine {
     pub line: u32,
     /// The demangled name of the function. BTF does not give it.
     pub function: Option<Arc<str>>,
-    /// What the line says, without its indentation. Only BTF tells it.
+    /// What the line says, without its indentation. It comes from BTF, or from quoting the file.
     pub text: Option<Arc<str>>,
 }
 
