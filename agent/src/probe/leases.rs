@@ -165,7 +165,10 @@ impl Leases {
 impl Lease {
     fn find_writer(&mut self) -> Option<FileWriter> {
         let file = &self.file;
+        // A change from before the break, such as `chmod`, must not pass for that of `touch`.
+        let before = changed(file);
         if lease::has_intact_lease(file.as_fd()) {
+            self.changed = before;
             return None;
         }
         // Taking a lease again fails while a writer waits, but does not mend a broken one.
