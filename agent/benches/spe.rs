@@ -52,7 +52,12 @@ impl Pipeline {
             joiner.set_code(slot, own_code.clone());
             follower.follow(
                 slot,
-                Followed { own_code, entry: None, windows: WINDOWS, serves_interrupts: false },
+                Followed {
+                    own_code,
+                    entries: Vec::new(),
+                    windows: WINDOWS,
+                    serves_interrupts: false,
+                },
             );
         }
         let decoders = planted::cpus().map(|_| Decoder::default()).collect();

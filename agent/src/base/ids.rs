@@ -18,6 +18,13 @@ impl Address {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Thread(pub u32);
 
+impl Thread {
+    /// Splits what `bpf_get_current_pid_tgid` gives.
+    pub fn with_process(pid_tgid: u64) -> (Process, Self) {
+        (Process((pid_tgid >> 32) as u32), Self(pid_tgid as u32))
+    }
+}
+
 /// A process: the id of its first thread.
 #[derive(
     Clone,

@@ -16,14 +16,26 @@ use crate::{
     symbol::LivePlace,
 };
 
+const SMALLEST_PAGE: u64 = 4096;
+
 /// What the join must know of a target.
 pub struct Followed {
     pub own_code: Vec<Range<Address>>,
-    /// For user code, the address of its entry probe among those of `own_code`.
-    pub entry: Option<Address>,
+    /// For user code, the addresses of its entry probes among those of `own_code`.
+    pub entries: Vec<Address>,
     pub windows: WindowsFor,
     /// Whether its work is to call the handlers of interrupts, which are then its callees.
     pub serves_interrupts: bool,
+}
+
+impl Followed {
+    /// The load bias in a call that entered at the run-time address `entered`. A file is loaded at
+    /// whole pages, which tells the entries of an IFUNC's implementations apart.
+    fn displacement(&self, entered: u64) -> u64 {
+        let mut biases = self.entries.iter().map(|entry| entered.wrapping_sub(entry.0));
+        let first = biases.clone().next();
+        biases.find(|bias| bias % SMALLEST_PAGE == 0).or(first).unwrap_or(0)
+    }
 }
 
 #[derive(Default)]
@@ -122,14 +134,14 @@ impl ThreadWindowJoin {
         };
         match (edge.kind, ended) {
             (EdgeKind::OPEN | EdgeKind::HOLE, _) => {
-                let entry = self.targets.get(&slot).and_then(|target| target.entry);
+                let target = self.targets.get(&slot);
                 calls.insert(
                     calls.partition_point(|call| call.depth <= depth),
                     Call {
                         depth,
                         slot,
                         cpu,
-                        displacement: entry.map_or(0, |entry| edge.entry.wrapping_sub(entry.0)),
+                        displacement: target.map_or(0, |target| target.displacement(edge.entry)),
                         weight: (edge.kind == EdgeKind::OPEN)
                             .then(|| 1.0 / edge.odds.probability()),
                         found: self.spares.pop().unwrap_or_default(),

@@ -30,12 +30,14 @@ fn join(
     let mut clock = ClockMap::new(ClockPair { time: Monotonic(0), ticks: Ticks(0) });
     clock.push(ClockPair { time: Monotonic(1000), ticks: Ticks(1000) });
     let (mut joiner, mut follower) = (Joiner::new([], []), ThreadWindowJoin::default());
-    let own_code = [(0x1000, 0x1100)].map(|(start, end)| Address(start)..Address(end)).into();
+    // The calls enter the second implementation of an IFUNC.
+    let own_code =
+        [(0x840, 0x848), (0x1000, 0x1100)].map(|(start, end)| Address(start)..Address(end)).into();
     follower.follow(
         TARGET,
         Followed {
             own_code,
-            entry: Some(Address(0x1000)),
+            entries: vec![Address(0x840), Address(0x1000)],
             windows: WINDOWS,
             serves_interrupts: false,
         },
@@ -144,7 +146,7 @@ fn an_interrupt_is_no_callee_and_a_call_in_it_does_not_end_the_window_below() {
     for (slot, start, end) in [(TARGET, 100, 900), (HANDLER, 400, 500)] {
         let target = Followed {
             own_code: Vec::new(),
-            entry: None,
+            entries: Vec::new(),
             windows: WINDOWS,
             serves_interrupts: false,
         };

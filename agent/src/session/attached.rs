@@ -372,8 +372,9 @@ impl AttachedTarget {
             ),
             TargetKind::User(function) => {
                 // No probe sees a call that the PLT leads to another file's function.
-                let is_unfollowed = pooled
-                    .has(|seen| seen.unfollowed > 0 || function.relies_on_plt && seen.lost > 0);
+                let relies_on_plt = function.implementations().any(|it| it.relies_on_plt);
+                let is_unfollowed =
+                    pooled.has(|seen| seen.unfollowed > 0 || relies_on_plt && seen.lost > 0);
                 Status::INLINED.when(function.inlined) | Status::JUMPS_AWAY.when(is_unfollowed)
             }
         };

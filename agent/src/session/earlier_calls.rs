@@ -10,7 +10,7 @@ use anyhow::Result;
 
 use super::{Session, attached::AttachedTarget};
 use crate::{
-    base::{Process, Slot, Thread},
+    base::{Slot, Thread},
     model::Report,
     output::Notes,
     targets::{SampledFiles, TargetKind, first_few, runs_in, threads_inside},
@@ -52,10 +52,9 @@ impl Session {
             return Ok(());
         }
         let (mut files, deadline) = (SampledFiles::default(), Instant::now() + LONGEST_SEARCH);
-        let ids = |it: &Sighting| (Process((it.ids >> 32) as u32), Thread(it.ids as u32));
         let mut running = threads.sightings(&self.hotplug.online)?;
         running.retain(|it| {
-            let (process, thread) = ids(it);
+            let (process, thread) = Thread::with_process(it.ids);
             process.0 != std::process::id() && self.filter.takes(process, thread)
         });
         let pairs = running.iter().flat_map(|it| called.iter().map(move |target| (it, target)));
@@ -64,12 +63,16 @@ impl Session {
                 !threads.has_call_of(sighting, attached.slot)
                     && runs_in(function, sighting, &mut files)
             };
+            // Each further sighting interrupts every CPU.
+            if !is_unseen(first) {
+                continue;
+            }
             let mut still_is = || {
                 let running = threads.sightings(&self.hotplug.online).unwrap_or_default();
                 running.iter().find(|it| it.ids == first.ids).is_some_and(&mut is_unseen)
             };
             if (0..SIGHTINGS).all(|_| still_is()) {
-                tell(attached, [ids(first).1.0], notes);
+                tell(attached, [Thread::with_process(first.ids).1.0], notes);
             }
         }
         Ok(())

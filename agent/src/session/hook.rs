@@ -156,8 +156,10 @@ impl HookCode {
         let (mut thread_join, mut spaces) =
             (ThreadWindowJoin::default(), LiveSymbolizer::default());
         let windows = WindowsFor { own: false, callees: true };
-        thread_join
-            .follow(slot, Followed { own_code, entry: None, windows, serves_interrupts: false });
+        thread_join.follow(
+            slot,
+            Followed { own_code, entries: Vec::new(), windows, serves_interrupts: false },
+        );
         let mut clock = ClockMap::new(pair_clocks()?);
         let (wanted, deadline) =
             (self.records() + RECORDS_WANTED, Instant::now() + LONGEST_WAIT_FOR_RECORDS);

@@ -32,6 +32,7 @@ use crate::{
     },
     spe::Midr,
     symbol::{MappingFilter, Symbolizer},
+    targets::UserFunction,
 };
 
 pub struct Sampler {
@@ -135,12 +136,14 @@ impl Sampler {
             self.joiner.set_code(slot, own_code.clone());
         }
         if let Some(thread_join) = &mut self.thread_join {
-            let entry = attached.target.code.user().map(|function| function.entry.address);
+            let functions =
+                attached.target.code.user().into_iter().flat_map(UserFunction::implementations);
+            let entries = functions.map(|function| function.entry.address).collect();
             thread_join.follow(
                 slot,
                 Followed {
                     own_code,
-                    entry,
+                    entries,
                     windows,
                     serves_interrupts: attached.serves_interrupts(),
                 },

@@ -112,7 +112,9 @@ impl TargetKind {
         match self {
             Self::Program(program) => program.own_code(),
             Self::Kernel(function) => function.code.iter().chain(&function.cold).cloned().collect(),
-            Self::User(function) => function.own_code.clone(),
+            Self::User(function) => {
+                function.implementations().flat_map(|it| &it.own_code).cloned().collect()
+            }
             Self::Span(_) => Vec::new(),
         }
     }

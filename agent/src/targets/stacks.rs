@@ -58,7 +58,7 @@ pub fn threads_inside(
 /// Whether a running thread is inside `function`. Its stack is unwound, so that an address which an
 /// earlier call has left there does not mislead.
 pub fn runs_in(function: &UserFunction, sighting: &Sighting, files: &mut SampledFiles) -> bool {
-    let (process, thread) = (Process((sighting.ids >> 32) as u32), Thread(sighting.ids as u32));
+    let (process, thread) = Thread::with_process(sighting.ids);
     let Sighting { pc, stack, link, .. } = *sighting;
     let Ok(maps) = ProcMaps::of(process) else { return false };
     let loaded = loaded_at(function, &maps);
@@ -90,7 +90,7 @@ fn loaded_at(function: &UserFunction, maps: &ProcMaps) -> Vec<Range<u64>> {
         })?;
         Some(start..start + (code.end.0 - code.start.0))
     };
-    function.own_code.iter().filter_map(place).collect()
+    function.implementations().flat_map(|it| &it.own_code).filter_map(place).collect()
 }
 
 impl Thread {
@@ -107,7 +107,7 @@ impl Thread {
 
     /// The thread's PC and all possible return addresses. `None` while it waits for a CPU.
     fn addresses(self, maps: &ProcMaps, running: &[Sighting]) -> Option<Vec<u64>> {
-        let sighting = running.iter().find(|it| it.ids as u32 == self.0).copied();
+        let sighting = running.iter().find(|it| Thread::with_process(it.ids).1 == self).copied();
         let Sighting { pc, stack, link, .. } = sighting.or_else(|| self.sleeping_at())?;
         let words = self.stack_from(stack, maps)?;
         Some(words.into_iter().chain([pc, link]).map(|word| word & ADDRESS_BITS).collect())

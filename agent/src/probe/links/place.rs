@@ -58,10 +58,17 @@ impl LinkPoint {
         }
     }
 
-    fn in_file(UserFunction { binary, start, own_code, .. }: &UserFunction) -> Self {
-        // All that is known of a function without bounds is where it starts.
-        let first = own_code.is_empty().then_some(*start..Address(start.0 + 1));
-        let offsets = own_code.iter().chain(&first).filter_map(|code| {
+    fn in_file(function: &UserFunction) -> Self {
+        let binary = &function.binary;
+        let code =
+            function.implementations().flat_map(|UserFunction { start, own_code, .. }| {
+                // All that is known of a function without bounds is where it starts.
+                own_code
+                    .iter()
+                    .cloned()
+                    .chain(own_code.is_empty().then_some(*start..Address(start.0 + 1)))
+            });
+        let offsets = code.filter_map(|code| {
             let offset = binary.offset_of(code.start)?;
             Some(offset..offset + (code.end.0 - code.start.0))
         });

@@ -21,7 +21,7 @@ impl ThreadBackend {
         let cpus = taken.iter().filter_map(|&id| self.stacks.thread(id).running_on());
         self.sight(&cpus.map(Cpu).collect())?;
         let is_inside = |sighting: Sighting, mark| {
-            let thread = Thread(sighting.ids as u32);
+            let (_, thread) = Thread::with_process(sighting.ids);
             self.settings.sights != 0
                 && sighting.is_inside(mark, |place, test| thread.words(place).into_iter().any(test))
         };

@@ -225,6 +225,12 @@ impl Refusal {
         matches!(self, Self::LoopHead | Self::Hazard(Unprobeable { forced: Some(_), .. }))
     }
 
+    /// The entry of a function that is refused only for its exits.
+    pub fn safe_entry(&self) -> Option<EntryPoint> {
+        let Self::Hazard(Unprobeable { forced, .. }) = self else { return None };
+        forced.filter(|entry| !entry.repeats)
+    }
+
     pub fn explain(&self, name: &str, binary: &Binary, start: Address) -> Error {
         let remedy = match self {
             Self::NotCode => "give the address that nm or objdump prints".to_owned(),

@@ -7,18 +7,14 @@ use std::{
     io::Read,
     os::unix::{ffi::OsStrExt, fs::FileExt},
     process::{Command, Stdio},
-    sync::Arc,
 };
 
 use super::{
-    Exits, UserFunction,
-    function::Refusal,
     locate::LocatedFile,
     mapped::{AddressSpace, MappedCode},
 };
 use crate::{
     base::{Address, Process},
-    disassembly::{ProbePoint, Survey, Unprobeable, leads_into, resolver_choices},
     symbol::{Binary, ElfSymbol},
     targets::pattern::first_few,
 };
@@ -43,52 +39,6 @@ pub fn implementation(file: &LocatedFile, start: Address) -> Option<Address> {
             .or_else(|| is_tuned_alike(placement).then(|| chosen_in_shell(binary, start))?)
     };
     choice(first).filter(|&chosen| others.iter().all(|other| choice(other) == Some(chosen)))
-}
-
-/// The other implementations that the IFUNC at `start` may choose in a process that is not known
-/// yet, since `GLIBC_TUNABLES` in that process's environment can change the choice.
-pub fn alternatives(
-    file: &LocatedFile,
-    start: Address,
-    chosen: &UserFunction,
-) -> Vec<UserFunction> {
-    let binary = &file.binary;
-    if !is_resolver(binary, start) || !file.placements.is_empty() {
-        return Vec::new();
-    }
-    // A call that passed two entries would be counted twice.
-    let leads = |from: &UserFunction, to: &UserFunction| {
-        leads_into(&**binary, from.start, to.start..=to.entry.address)
-    };
-    let mut found = Vec::<UserFunction>::new();
-    for other in resolver_choices(&**binary, start).into_iter().filter(|&it| it != chosen.start) {
-        let Some(other) = alternative_at(other, chosen) else { continue };
-        if !found.iter().chain([chosen]).any(|it| leads(it, &other) || leads(&other, it)) {
-            found.push(other);
-        }
-    }
-    found
-}
-
-/// A target's counts are calibrated for one kind of hook. The calls of an implementation that needs
-/// another kind, or has no safe exits, are counted at its entry and lost there.
-fn alternative_at(start: Address, chosen: &UserFunction) -> Option<UserFunction> {
-    let (binary, name) = (&chosen.binary, &chosen.name);
-    let entry = match UserFunction::named(name.clone(), Arc::clone(binary), start, false) {
-        Ok(other)
-            if other.entry.is_emulated == chosen.entry.is_emulated
-                && matches!(chosen.exits, Exits::Instructions(_)) =>
-        {
-            return Some(other);
-        }
-        Ok(other) => other.entry,
-        Err(Refusal::Hazard(Unprobeable { forced: Some(entry), .. })) if !entry.repeats => entry,
-        Err(_) => return None,
-    };
-    let jumps = vec![ProbePoint { address: entry.address, is_emulated: entry.is_emulated }];
-    let survey = Survey { jumps, ..Survey::blind(entry, Vec::new()) };
-    let exits = Exits::Instructions(vec![entry.address]);
-    Some(UserFunction::surveyed(name.clone(), Arc::clone(binary), start, exits, survey))
 }
 
 /// Reads the choice where the dynamic linker has stored it: in the file, or in one that calls it.

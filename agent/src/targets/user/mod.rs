@@ -1,5 +1,6 @@
 //! Resolves `-u PATH:FUNCTION` into the addresses where probes go.
 
+mod alternatives;
 mod code;
 mod folded;
 mod function;

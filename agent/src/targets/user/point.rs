@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, fmt, sync::Arc};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::{
-    Exits, UserFunction, UserPoint, UserSpec,
-    function::{Refusal, name_at},
+    Exits, UserFunction, UserPoint, UserSpec, alternatives,
+    function::name_at,
     ifunc,
     locate::LocatedFile,
     missing,
@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     base::Address,
-    disassembly::{Passed, Text, Unprobeable, inlined_points, passed_at},
+    disassembly::{Passed, Text, inlined_points, passed_at},
     symbol::Binary,
     targets::{Pattern, first_few},
 };
@@ -103,7 +103,7 @@ impl UserPointSpec {
             places.extend(places_of(binary, chosen)?);
             if let Ok(chosen) = UserFunction::at(Arc::clone(binary), chosen, false) {
                 // A span that lacks a return in one of these is lost there.
-                let others = ifunc::alternatives(file, start, &chosen);
+                let others = alternatives::of(file, start, &chosen);
                 places.extend(others.iter().flat_map(|it| places_of(binary, it.start)).flatten());
             }
         }
@@ -145,8 +145,8 @@ fn entry_of(binary: &Arc<Binary>, start: Address) -> Result<Vec<Passed>> {
     let name = name_at(binary, start);
     let entry = match UserFunction::named(name.clone(), Arc::clone(binary), start, false) {
         Ok(function) => function.entry,
-        Err(Refusal::Hazard(Unprobeable { forced: Some(entry), .. })) if !entry.repeats => entry,
-        Err(refusal) => bail!("cannot probe {name}: {refusal}; name another point"),
+        Err(refusal) => (refusal.safe_entry())
+            .ok_or_else(|| anyhow!("cannot probe {name}: {refusal}; name another point"))?,
     };
     Ok(vec![passed(binary, entry.address)?])
 }

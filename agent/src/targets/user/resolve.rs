@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::{
-    FunctionLookup, UserFunction, UserPoint, UserPointSpec, UserSpec,
+    FunctionLookup, UserFunction, UserPoint, UserPointSpec, UserSpec, alternatives,
     folded::row_name,
     function::{UNCHECKED, is_unchecked, name_at},
     ifunc,
@@ -259,7 +259,7 @@ impl Resolved {
             let row = row_name(symbol, binary);
             let function = UserFunction::named(row, Arc::clone(binary), start, force)
                 .map_err(|refusal| refusal.explain(&name, binary, start))?;
-            let alternatives = ifunc::alternatives(file, symbol.range.start, &function);
+            let alternatives = alternatives::of(file, symbol.range.start, &function);
             self.push(UserFunction { alternatives, ..function });
         }
         if !selection.superseded.is_empty() {

@@ -114,7 +114,8 @@ impl CallTypes {
             }
             TargetKind::User(function) => {
                 let binary = &function.binary;
-                let is_kept = keeps_arguments(&**binary, function.start, function.entry.address);
+                let is_kept = (function.implementations())
+                    .all(|it| keeps_arguments(&**binary, it.start, it.entry.address));
                 plain.obstacles[0] = (!is_kept).then_some(
                     "its first instruction takes no probe, and may change the arguments",
                 );
