@@ -85,7 +85,7 @@ fn an_ifunc_of_the_c_library_is_what_this_process_calls() {
 }
 
 #[test]
-fn a_resolvers_choices_are_found_on_both_architectures() {
+fn a_resolvers_choices_are_found_without_a_function_that_it_passes_on() {
     const SOURCE: &str = "extern int mode; void once(void (*)(void));
         __attribute__((noipa)) static void init(void) { mode = 2; }
         static int slow(int x) { return x + 1; } static int fast(int x) { return x + 2; }
@@ -93,15 +93,11 @@ fn a_resolvers_choices_are_found_on_both_architectures() {
         static void *pick(void) { once(init); return mode > 5 ? odd : mode ? fast : slow; }
         int sum(int) __attribute__((ifunc(\"pick\")));";
     let shop = Workshop::with(&[("a.c", SOURCE)]);
-    for compiler in ["x86_64-linux-gnu-gcc", "aarch64-linux-gnu-gcc"] {
-        if can_run(&format!("{compiler} --version")) {
-            shop.run(&format!("{compiler} -O2 -shared -fPIC a.c -o a.so"));
-            let binary = Binary::open(&shop.path("a.so"), Path::new("/")).unwrap();
-            let mut expected = ["slow", "fast", "odd"].map(|name| shop.addresses("a.so", name)[0]);
-            expected.sort();
-            assert_eq!(resolver_choices(&binary, shop.addresses("a.so", "pick")[0]), expected);
-        }
-    }
+    shop.run("gcc -O2 -shared -fPIC a.c -o a.so");
+    let binary = Binary::open(&shop.path("a.so"), Path::new("/")).unwrap();
+    let mut expected = ["slow", "fast", "odd"].map(|name| shop.addresses("a.so", name)[0]);
+    expected.sort();
+    assert_eq!(resolver_choices(&binary, shop.addresses("a.so", "pick")[0]), expected);
 }
 
 #[test]
