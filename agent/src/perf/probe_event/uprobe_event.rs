@@ -1,7 +1,7 @@
 //! Uprobes that share an event in tracefs, which tasks can inherit.
 
 use std::{
-    io, iter,
+    io,
     os::fd::AsFd,
     path::PathBuf,
     sync::{Arc, OnceLock},
@@ -96,12 +96,12 @@ impl UprobeEvent {
     /// Opens dummy events that slow the context switches of this thread and its later children as
     /// much as `count` inherited uprobe events do.
     pub fn imitate(count: usize) -> Result<Vec<impl AsFd>, Errno> {
-        let own = (!Self::stays_with_heirs()).then(dummy);
-        let events = own.into_iter().chain([inherited(dummy())]);
-        iter::repeat_n(events, count)
-            .flatten()
-            .map(|attr| PerfEvent::open(attr, None, None))
-            .collect()
+        // Lazy, because `stays_with_heirs` opens an event, which slows every switch for a second.
+        let attributes = |_| {
+            let own = (!Self::stays_with_heirs()).then(dummy);
+            own.into_iter().chain([inherited(dummy())])
+        };
+        (0..count).flat_map(attributes).map(|attr| PerfEvent::open(attr, None, None)).collect()
     }
 
     /// Whether inherited events stay with their tasks. Before Linux 6.12, tasks with the same ones
