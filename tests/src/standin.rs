@@ -10,8 +10,11 @@ const PARAMETERS: &str = "/sys/module/spe_standin/parameters";
 pub const SPIN: &str = "/sys/module/spe_spin/parameters/spin";
 
 /// Reading it takes seconds in a guest.
-static KALLSYMS: LazyLock<String> =
-    LazyLock::new(|| fs::read_to_string("/proc/kallsyms").expect("/proc is mounted"));
+static KALLSYMS: LazyLock<String> = LazyLock::new(kallsyms);
+
+fn kallsyms() -> String {
+    fs::read_to_string("/proc/kallsyms").expect("/proc is mounted")
+}
 
 pub fn is_loaded() -> bool {
     Path::new(PARAMETERS).exists()
@@ -65,9 +68,11 @@ fn kernel_function(name: &str) -> Option<Range<u64>> {
     Some(start..addresses.find(|&next| next > start)?)
 }
 
-/// The symbols of modules come last, and in no order.
+/// The symbols of modules come last, and in no order. They are read again each time, because a test
+/// may have loaded the module at another address.
 fn module_function(name: &str) -> Option<Range<u64>> {
-    let lines = KALLSYMS.lines().rev().take_while(|line| line.ends_with(']'));
+    let symbols = kallsyms();
+    let lines = symbols.lines().rev().take_while(|line| line.ends_with(']'));
     let start = address(lines.clone().find(|line| line.contains(&format!(" {name}\t")))?)?;
     Some(start..lines.filter_map(address).filter(|&next| next > start).min()?)
 }
