@@ -50,6 +50,13 @@ fn a_process_that_the_agent_did_not_start_survives_and_its_parent_sees_no_stop()
     assert_unknown(&agent.results());
 }
 
+/// Each run has more held threads than CPUs. The guard must still get to run.
+#[test]
+fn threads_that_hit_a_copied_breakpoint_together_survive_every_time() {
+    let (output, _) = count(&hot(), "sh -c 'for _ in $(seq 100); do moves beside; done'");
+    assert_eq!(output, "moved\nsurvived\n".repeat(100));
+}
+
 #[test]
 fn a_process_survives_beside_an_agent_in_a_pid_namespace() {
     let inside = format!(

@@ -14,7 +14,6 @@ use std::{
 use agent_common::{Odds, Window, threads::Edge};
 use anyhow::{Context, Result};
 use hashbrown::HashMap;
-use nix::unistd::gettid;
 
 use super::{attached::AttachedTarget, backend::Backend, kernel_backend::KernelBackend};
 use crate::{
@@ -25,7 +24,7 @@ use crate::{
     profile::{ClockMap, Followed, JoinedRecords, Joiner, PackedSample, ThreadWindowJoin},
     spe::Kinds,
     symbol::{Kallsyms, KernelSymbol, LiveSymbolizer},
-    sys::sched::disturbances,
+    sys::sched::{current_thread, disturbances},
     targets::OWN_PREFIX,
 };
 
@@ -177,7 +176,7 @@ impl HookCode {
             let interrupts = if subject.hook.is_uprobe() {
                 // The window of an outer call holds all of a trap, and not only what lies between
                 // the probes. All kernel code in an undisturbed batch of calls is the hook.
-                let (start, end, thread) = (start.0, now.time.0, gettid().as_raw() as u32);
+                let (start, end, thread) = (start.0, now.time.0, current_thread().0);
                 let batch =
                     Window { start, end, slot: slot.0, cpu: cpu.0, thread, odds: Odds::ALWAYS };
                 if is_undisturbed {

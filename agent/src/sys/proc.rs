@@ -23,8 +23,7 @@ impl Process {
 
     /// Whether `signal` has been sent to the process, and no thread has taken it yet.
     pub fn has_pending(self, signal: Signal) -> bool {
-        let mask = |status: String| u64::from_str_radix(field(&status, "ShdPnd")?, 16).ok();
-        status(self.0).and_then(mask).is_some_and(|mask| mask >> (signal as u32 - 1) & 1 == 1)
+        status(self.0).is_some_and(|status| has_signal(&status, "ShdPnd", signal))
     }
 
     /// Whether the agent and the probes know a task by the same number.
@@ -69,6 +68,13 @@ impl Process {
 }
 
 impl Thread {
+    /// Whether the thread will get `signal` before it runs any more of its own code.
+    pub fn is_about_to_get(self, signal: Signal) -> bool {
+        let is_due =
+            |it: &str| has_signal(it, "SigPnd", signal) && !has_signal(it, "SigBlk", signal);
+        status(self.0).is_some_and(|status| is_due(&status)) && self.is_running()
+    }
+
     /// Whether the thread exists and is not exiting. Its flags show that sooner than its state.
     pub fn is_running(self) -> bool {
         const PF_EXITING: u32 = 4;
@@ -120,6 +126,11 @@ pub fn user_of(process: Process) -> Option<u32> {
 /// Reads `/proc/ID/status` lossily, because a thread's name need not be UTF-8.
 fn status(id: u32) -> Option<String> {
     Some(String::from_utf8_lossy(&fs::read(format!("/proc/{id}/status")).ok()?).into_owned())
+}
+
+fn has_signal(status: &str, mask: &str, signal: Signal) -> bool {
+    let mask = field(status, mask).and_then(|mask| u64::from_str_radix(mask, 16).ok());
+    mask.is_some_and(|mask| mask >> (signal as u32 - 1) & 1 == 1)
 }
 
 fn field<'a>(status: &'a str, name: &str) -> Option<&'a str> {

@@ -1,10 +1,34 @@
-//! The scheduling policy of the calling thread.
+//! How and where a thread is scheduled.
 
 #![expect(unsafe_code, reason = "nix cannot set a policy")]
 
 use std::ffi::c_int;
 
-use nix::{errno::Errno, libc};
+use nix::{
+    errno::Errno,
+    libc, sched,
+    unistd::{Pid, gettid},
+};
+
+use crate::base::{Cpu, CpuSet, Thread};
+
+pub fn current_thread() -> Thread {
+    Thread(gettid().as_raw().cast_unsigned())
+}
+
+/// The CPUs on which the calling thread may run.
+pub fn allowed_cpus() -> Result<CpuSet, Errno> {
+    let set = sched::sched_getaffinity(Pid::from_raw(0))?;
+    let cpus = (0..sched::CpuSet::count()).filter(|&cpu| set.is_set(cpu) == Ok(true));
+    Ok(cpus.map(|cpu| Cpu(cpu as u32)).collect())
+}
+
+/// Lets `thread` run only on `cpus`.
+pub fn bind(thread: Thread, cpus: &CpuSet) -> Result<(), Errno> {
+    let mut set = sched::CpuSet::new();
+    cpus.iter().try_for_each(|cpu| set.set(cpu.0 as usize))?;
+    sched::sched_setaffinity(Pid::from_raw(thread.0.cast_signed()), &set)
+}
 
 /// Puts the calling thread in `SCHED_BATCH`, in which waking up preempts no other thread.
 pub fn forgo_preempting() -> Result<(), Errno> {

@@ -7,7 +7,7 @@ use std::{
 
 use nix::{
     errno::Errno,
-    libc::PTRACE_EVENT_STOP,
+    libc::{PTRACE_EVENT_STOP, siginfo_t},
     sys::{ptrace, signal::Signal},
     unistd::Pid,
 };
@@ -60,7 +60,7 @@ impl Tracee {
     pub fn catch(&self, wanted: Signal) -> bool {
         // Only signals with lower numbers come first.
         for _ in 0..=wanted as i32 {
-            let Some(stop) = once_stopped(|| ptrace::getsiginfo(self.0).ok()) else { break };
+            let Some(stop) = self.next_stop(wanted) else { break };
             let Ok(signal) = Signal::try_from(stop.si_signo) else { break };
             let is_group_stop = stop.si_code >> 8 == PTRACE_EVENT_STOP;
             if signal == wanted {
@@ -71,6 +71,17 @@ impl Tracee {
             }
         }
         false
+    }
+
+    /// A thread can be kept from its CPU for any time, and giving up would let `wanted` through.
+    fn next_stop(&self, wanted: Signal) -> Option<siginfo_t> {
+        loop {
+            let will_stop = Thread(self.0.as_raw().cast_unsigned()).is_about_to_get(wanted);
+            let stop = once_stopped(|| ptrace::getsiginfo(self.0).ok());
+            if stop.is_some() || !will_stop {
+                return stop;
+            }
+        }
     }
 
     /// Writes within one word, even if that is not writable.
