@@ -2,6 +2,7 @@
 
 use crate::{
     agent::{assert_contains, assert_near, assert_refused, stat_command, stat_during, succeed},
+    kernel_functions::can_skip_probes,
     workload::{BIN, MARKS, Workload, functions},
 };
 
@@ -56,6 +57,12 @@ fn spans_reach_into_the_kernel_and_system_calls_go_by_their_names() {
     assert_eq!((results.calls("sys:getppid"), results.calls("sys:mount")), ((2400, 0), (0, 0)));
     assert_near(results.per_call("wakes", MARKS), 2.0, 0.0);
     for span in ["sleeps", "kernel", "sys:clock_nanosleep"] {
+        if results.has_status(span, "skipped-probes") || results.calls(span).1 > 0 {
+            assert!(span == "kernel" && can_skip_probes(), "{span}");
+            let row = results.total(span, "calls");
+            assert_near(row.count.unwrap(), 200.0, row.error.unwrap_or(0.0));
+            continue;
+        }
         assert_eq!((results.calls(span), results.count(span, MARKS)), ((200, 0), 0), "{span}");
         assert!(results.per_call(span, "duration_time") >= 100e3, "{span}");
     }
