@@ -6,8 +6,13 @@ use std::{
     time::{Duration, Instant},
 };
 
+use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType, libbpf_sys::bpf_map_create_opts};
 use nix::{
-    sys::signal::{Signal, kill},
+    sys::{
+        signal::{SigEvent, SigevNotify, Signal, kill},
+        timer::{Expiration, Timer, TimerSetTimeFlags},
+    },
+    time::ClockId,
     unistd::Pid,
 };
 
@@ -18,7 +23,7 @@ use crate::{
 };
 
 /// The kernel skips fentry probes on a CPU while a task is preempted in one.
-fn can_skip_probes() -> bool {
+pub fn can_skip_probes() -> bool {
     let preempts = match fs::read_to_string("/sys/kernel/debug/sched/preempt") {
         Ok(modes) => modes.contains("(full)") || modes.contains("(lazy)"),
         Err(_) => fs::read_to_string("/proc/version").unwrap().contains("PREEMPT"),
@@ -79,6 +84,30 @@ fn a_filters_calls_are_exact_or_within_their_margin_though_probes_are_preempted(
     let row = results.total(function, "calls");
     tell(&format!("({:?} +-{:?}) ", row.count, row.error));
     assert_near(row.count.unwrap(), 10_000.0, row.error.unwrap_or(0.0));
+}
+
+/// The kernel skips kprobes in an interrupt that lands in a map's lookup.
+#[test]
+fn calls_are_exact_in_interrupts_that_land_in_a_lookup() {
+    let options =
+        bpf_map_create_opts { sz: size_of::<bpf_map_create_opts>() as _, ..Default::default() };
+    let map = MapHandle::create(MapType::Array, Some("large"), 4, 1 << 20, 1, &options).unwrap();
+    let ignored = SigEvent::new(SigevNotify::SigevSignal { signal: Signal::SIGURG, si_value: 0 });
+    let mut timer = Timer::new(ClockId::CLOCK_MONOTONIC, ignored).unwrap();
+    let mut expire = || {
+        let soon = Expiration::OneShot(Duration::from_millis(3).into());
+        timer.set(soon, TimerSetTimeFlags::empty()).unwrap();
+        while timer.get().unwrap().is_some() {
+            map.lookup(&[0; 4], MapFlags::ANY).unwrap();
+        }
+    };
+    let results = stat_during("-k posix_timer_fn -e calls -a", |_| (0..500).for_each(|_| expire()));
+    let (calls, lost) = results.calls("posix_timer_fn");
+    tell(&format!("({lost} lost) "));
+    assert_eq!(calls, 500);
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    let has_kprobes = cfg!(target_arch = "aarch64") && release.starts_with("6.1.");
+    assert!(lost > 0 || !has_kprobes, "no kprobe was skipped, so this shows nothing");
 }
 
 /// Every other call sends a signal, and so takes longer and is more often preempted.

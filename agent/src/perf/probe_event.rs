@@ -10,6 +10,7 @@ use std::{
         unix::ffi::OsStrExt,
     },
     sync::{Arc, OnceLock},
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
@@ -21,7 +22,10 @@ use super::perf_event::{PerfEvent, attributes, attributes_of};
 use crate::{
     base::{Process, Thread},
     event::EventCode,
-    sys::{Facility, KernelError, Topology, tracefs::Definition},
+    sys::{
+        Facility, KernelError, Topology,
+        tracefs::{Definition, KprobeProfile},
+    },
     targets::{KernelFunction, kernel_series},
 };
 
@@ -95,12 +99,11 @@ impl ProbeEvent {
         };
         let place = ProbeAddress::of(function).to_string();
         let definition = Definition::kprobe(&function.name, &place, is_return).map_err(failed)?;
-        let Some(id) = definition.as_ref().and_then(Definition::tracepoint_id) else {
-            return Self::on_kprobe_pmu(ProbeAddress::of(function), &function.name, is_return);
-        };
-        let attr = attributes_of(EventCode { kind: PERF_TYPE_TRACEPOINT, config: id });
-        let event = open(&attr, None, ProbePmu::Kernel, &function.name)?;
-        Ok(Self { event, definition: definition.map(Arc::new), is_limited: false })
+        let event = definition.map_or(Ok(None), |it| Self::defined(&it.into(), &function.name))?;
+        event.map_or_else(
+            || Self::on_kprobe_pmu(ProbeAddress::of(function), &function.name, is_return),
+            Ok,
+        )
     }
 
     /// With a `thread`, only its address space gets the breakpoint, for all threads in it.
@@ -121,10 +124,22 @@ impl ProbeEvent {
         self.is_limited
     }
 
-    /// How often the kernel has missed this kprobe, if its link cannot tell and tracefs can. x86
-    /// misses a kprobe in an interrupt that lands in another one.
-    pub fn missed_hits(&self) -> Option<u64> {
-        self.definition.as_ref().filter(|_| are_misses_only_in_tracefs()).map(|it| it.missed_hits())
+    /// A second event on this kprobe, if its link cannot count skipped hits and tracefs can help.
+    pub fn twin_for_skips(&self) -> Result<Option<Self>> {
+        let definition = self.definition.as_ref().filter(|_| are_misses_only_in_tracefs());
+        definition.map_or(Ok(None), |definition| Self::defined(definition, "a function"))
+    }
+
+    /// See [`Definition::profile`]. It is empty for a kprobe that is not in tracefs.
+    pub fn profile(&self, age: Duration) -> KprobeProfile {
+        self.definition.as_ref().map(|definition| definition.profile(age)).unwrap_or_default()
+    }
+
+    fn defined(definition: &Arc<Definition>, name: &str) -> Result<Option<Self>> {
+        let Some(id) = definition.tracepoint_id() else { return Ok(None) };
+        let attr = attributes_of(EventCode { kind: PERF_TYPE_TRACEPOINT, config: id });
+        let event = open(&attr, None, ProbePmu::Kernel, name)?;
+        Ok(Some(Self { event, definition: Some(Arc::clone(definition)), is_limited: false }))
     }
 
     fn on_kprobe_pmu(place: ProbeAddress, name: &str, is_return: bool) -> Result<Self> {
@@ -139,7 +154,7 @@ impl ProbeEvent {
 }
 
 fn are_misses_only_in_tracefs() -> bool {
-    cfg!(target_arch = "x86_64") && kernel_series() < Some(MISSES_ON_LINKS)
+    kernel_series() < Some(MISSES_ON_LINKS)
 }
 
 impl AsFd for ProbeEvent {

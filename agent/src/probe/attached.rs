@@ -260,7 +260,9 @@ impl Probes {
 
     /// Where the probes' own code is.
     pub fn code(&self) -> Result<Vec<Range<Address>>> {
-        code_of(self.programs.iter().flatten())
+        let shared = self.shared.iter().filter_map(|(probe, _)| probe.kprobe());
+        let counters = self.kprobes.iter().chain(shared).filter_map(KprobeLink::counter);
+        code_of(self.programs.iter().flatten().chain(counters))
     }
 
     /// How often the kernel has skipped these probes, and how many calls it has timed for its BPF
@@ -271,7 +273,7 @@ impl Probes {
             *runs = Runs::of(program.as_fd())?;
         }
         for (runs, kprobe) in now.iter_mut().zip(&self.kprobes) {
-            runs.skipped += kprobe.missed_hits();
+            runs.skipped += kprobe.missed_hits()?;
         }
         for (probe, begins) in &self.shared {
             now[usize::from(!begins)].skipped += probe.skipped()?;

@@ -31,7 +31,7 @@ impl SharedProbe {
         Self { link: SharedLink::Kprobe(link), program, last: Mutex::default() }
     }
 
-    fn kprobe(&self) -> Option<&KprobeLink> {
+    pub fn kprobe(&self) -> Option<&KprobeLink> {
         if let SharedLink::Kprobe(link) = &self.link { Some(link) } else { None }
     }
 
@@ -45,7 +45,7 @@ impl SharedProbe {
         if let Some((_, skipped)) = last.filter(|(time, _)| time.elapsed() < SKIPS_FRESH_FOR) {
             return Ok(skipped);
         }
-        let missed = self.kprobe().map_or(0, KprobeLink::missed_hits);
+        let missed = self.kprobe().map_or(Ok(0), KprobeLink::missed_hits)?;
         Ok(last.insert((Instant::now(), Runs::of(self.program.as_fd())?.skipped + missed)).1)
     }
 }

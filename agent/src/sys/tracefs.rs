@@ -130,26 +130,36 @@ impl Definition {
         fs::read_to_string(path).ok()?.trim().parse().ok()
     }
 
-    /// How often the kernel has skipped this kprobe so far.
-    pub fn missed_hits(&self) -> u64 {
-        static LAST: Mutex<Option<(Instant, BTreeMap<String, u64>)>> = Mutex::new(None);
+    /// This kprobe's line of `kprobe_profile`, as it was at most `age` ago.
+    pub fn profile(&self, age: Duration) -> KprobeProfile {
+        static LAST: Mutex<Option<(Instant, BTreeMap<String, KprobeProfile>)>> = Mutex::new(None);
         let mut last = LAST.lock().expect("nothing panics under this lock");
-        last.take_if(|(time, _)| time.elapsed() > SKIPS_FRESH_FOR);
-        let (_, missed) = last.get_or_insert_with(|| {
-            let profile = fs::read_to_string(self.root.join("kprobe_profile")).unwrap_or_default();
-            (Instant::now(), missed_by_name(&profile))
+        last.take_if(|(time, _)| time.elapsed() >= age);
+        let (_, lines) = last.get_or_insert_with(|| {
+            let text = fs::read_to_string(self.root.join("kprobe_profile")).unwrap_or_default();
+            (Instant::now(), profiles_by_name(&text))
         });
-        self.event.split_once('/').and_then(|(_, name)| missed.get(name)).copied().unwrap_or(0)
+        let line = self.event.split_once('/').and_then(|(_, name)| lines.get(name));
+        line.copied().unwrap_or_default()
     }
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct KprobeProfile {
+    pub hits: u64,
+    /// Further hits for which no handler ran. x86 misses one in an interrupt that lands in a kprobe.
+    pub missed: u64,
+}
+
 /// Each line of `kprobe_profile` has an event's name, its hits and its misses.
-fn missed_by_name(profile: &str) -> BTreeMap<String, u64> {
+fn profiles_by_name(text: &str) -> BTreeMap<String, KprobeProfile> {
     let parse = |line: &str| {
         let mut words = line.split_whitespace();
-        Some((words.next()?.to_owned(), words.nth(1)?.parse().ok()?))
+        let name = words.next()?.to_owned();
+        let mut number = || words.next()?.parse().ok();
+        Some((name, KprobeProfile { hits: number()?, missed: number()? }))
     };
-    profile.lines().filter_map(parse).collect()
+    text.lines().filter_map(parse).collect()
 }
 
 impl Drop for Definition {
@@ -233,8 +243,8 @@ mod tests {
 
     #[test]
     fn misses_are_the_last_column_of_the_profile() {
-        let missed = missed_by_name("  vfs_read_1f                 5021              37\n");
-        assert_eq!(missed, [("vfs_read_1f".to_owned(), 37)].into());
+        let lines = profiles_by_name("  vfs_read_1f                 5021              37\n");
+        assert_eq!(lines["vfs_read_1f"], KprobeProfile { hits: 5021, missed: 37 });
     }
 
     #[test]

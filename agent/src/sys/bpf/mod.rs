@@ -3,6 +3,7 @@
 //! No other module names aya or libbpf. Of their types, only the kernel's own enums and the layout
 //! of `bpf_prog_info` leave this one.
 
+mod assembler;
 mod btf;
 mod calls;
 mod description;
@@ -14,6 +15,7 @@ mod object;
 mod peek;
 mod probe_log;
 mod refusal;
+mod run_counter;
 mod structures;
 
 pub use aya::include_bytes_aligned;
@@ -35,6 +37,7 @@ pub use object::{GlobalsLayout, Linked, Unlinked};
 pub use peek::Peek;
 pub use probe_log::ProbeLog;
 pub use refusal::explained;
+pub use run_counter::RunCounter;
 pub use structures::{KernelType, Vmlinux};
 
 /// Shows libbpf's messages, the verifier's log among them, or hides them.
