@@ -78,6 +78,9 @@ fn assert_same(recording: &Recording, perfs: &Counts) {
     let stubs = ours.places().filter(|place| place.sym == ".plt");
     let excused: BTreeSet<_> = misnamed.chain(stubs).map(|place| (place.pid, &place.pc)).collect();
     let aliases = aliases(&ours, perfs, &excused);
+    // Before a CPU's first switch perf knows no thread. The agent takes the one that then leaves.
+    let is_threadless = |place: &&Place| place.comm == ":-1";
+    let threadless: BTreeSet<_> = perfs.places().filter(is_threadless).map(|it| &it.pc).collect();
     ours.assert_equal(perfs, |mut place| {
         if let Some(perfs_name) = aliases.get(&*place.sym) {
             (*perfs_name).clone_into(&mut place.sym);
@@ -87,6 +90,9 @@ fn assert_same(recording: &Recording, perfs: &Counts) {
         } else if [MODULE, "[spe_standin]"].contains(&&*place.dso) {
             // Where perf reads /proc/kcore, it counts modules as part of the kernel.
             KERNEL.clone_into(&mut place.dso);
+        }
+        if threadless.contains(&place.pc) {
+            (place.comm, place.pid, place.tid) = Default::default();
         }
         place
     });
