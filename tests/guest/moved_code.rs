@@ -58,6 +58,11 @@ fn threads_that_hit_a_copied_breakpoint_together_survive_every_time() {
 }
 
 #[test]
+fn a_process_gets_through_exec_while_its_threads_are_being_rescued() {
+    assert_eq!(count(&hot(), "timeout -s KILL 120 moves exec 60").0, "survived\n");
+}
+
+#[test]
 fn a_process_survives_beside_an_agent_in_a_pid_namespace() {
     let inside = format!(
         "sh -c 'until [ -s /tmp/inside ]; do sleep 0.1; done; moves back; moves remap' & \

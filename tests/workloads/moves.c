@@ -19,6 +19,7 @@
  *	moves parts FILE	the same, a page at a time, and with a mapping that is split
  *	moves later FILE	maps FILE, says "mapped", and at each line says whether it still reads right
  *	moves trap	hits 3 breakpoints of its own, and says how many its handler has seen
+ *	moves exec N	runs itself anew N times, each while its other threads enter a copy, and says "survived"
  *	moves watched ARGUMENT...	runs itself with those, and fails if that child is stopped
  */
 
@@ -120,6 +121,34 @@ static void call_at_once(void *function)
 		pthread_join(threads[i], NULL);
 }
 
+/*
+ * The delay differs by round, so that some exec falls between the guard's seizing of two threads.
+ * Held threads cannot keep the exec from its CPU, since it is bound there and real-time.
+ */
+static int exec_meanwhile(long rounds)
+{
+	struct sched_param normal = { 0 }, urgent = { 1 };
+	pthread_t thread;
+	cpu_set_t cpus;
+	char rest[24];
+
+	if (rounds == 0)
+		return puts("survived") < 0;
+	memset(&cpus, 0xff, sizeof(cpus));
+	CHECK(!sched_setscheduler(0, SCHED_OTHER, &normal) && !sched_setaffinity(0, sizeof(cpus), &cpus));
+	CHECK(pthread_barrier_init(&start, NULL, THREADS + 1) == 0);
+	void *copy = copy_beside((char *)hot, 0);
+	REPEAT(THREADS)
+		CHECK(pthread_create(&thread, NULL, call_once, copy) == 0);
+	CPU_ZERO(&cpus);
+	CPU_SET(0, &cpus);
+	CHECK(!sched_setscheduler(0, SCHED_FIFO, &urgent) && !sched_setaffinity(0, sizeof(cpus), &cpus));
+	sprintf(rest, "%ld", rounds - 1);
+	pthread_barrier_wait(&start);
+	usleep(rounds % 20 * 100);
+	return execl("/proc/self/exe", "moves", "exec", rest, NULL);
+}
+
 static void use_library(void)
 {
 	signal(SIGCONT, _exit);
@@ -219,6 +248,8 @@ int main(int argc, char **argv)
 		return compare_later(open(argv[2], O_RDONLY));
 	if (is_mode(argc, argv, "trap"))
 		return trap();
+	if (is_mode(argc, argv, "exec"))
+		return exec_meanwhile(atol(argv[2]));
 	if (is_mode(argc, argv, "watched"))
 		return watch(argv + 1);
 	REPEAT(5)

@@ -25,7 +25,7 @@ use nix::{
     sys::signal::SigSet,
 };
 
-use super::{rescue::Rescuer, tracee::Tracee};
+use super::{reaper::Reaper, rescue::Rescuer, tracee::Tracee};
 use crate::{
     base::{Cpu, CpuSet, Thread},
     sys::{bpf::RingBuffer, sched},
@@ -64,6 +64,8 @@ struct HoldListener<'a> {
 
 impl Holds {
     pub fn serve(ring: RingBuffer, rescuer: Arc<Rescuer>) -> io::Result<Self> {
+        // No listener may have to start it.
+        Reaper::get()?;
         let shared = Arc::new(SharedHolds {
             readiness: ring.as_fd().try_clone_to_owned()?,
             ring: ring.into(),

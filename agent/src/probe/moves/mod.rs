@@ -14,6 +14,7 @@ mod hook;
 mod memory;
 mod origins;
 mod readers;
+mod reaper;
 mod repair;
 mod rescue;
 mod tracee;

@@ -12,6 +12,7 @@ use nix::{
     unistd::Pid,
 };
 
+use super::reaper::{Reaper, TraceeState};
 use crate::base::Thread;
 
 /// A thread in an uninterruptible sleep does not stop, but neither does it run.
@@ -40,8 +41,9 @@ pub fn once_stopped<T>(look: impl Fn() -> Option<T>) -> Option<T> {
 
 impl Tracee {
     pub fn seize(thread: Thread) -> io::Result<Self> {
-        let id = Pid::from_raw(thread.0.cast_signed());
+        let (id, reaper) = (Pid::from_raw(thread.0.cast_signed()), Reaper::get()?);
         ptrace::seize(id, ptrace::Options::empty())?;
+        reaper.watch(thread);
         Ok(Self(id))
     }
 
@@ -51,7 +53,7 @@ impl Tracee {
         if ptrace::getsiginfo(tracee.0).is_err() {
             Self::seize(thread)?;
             ptrace::interrupt(tracee.0)?;
-            once_stopped(|| ptrace::getsiginfo(tracee.0).ok()).ok_or(Errno::ETIMEDOUT)?;
+            tracee.stop().ok_or(Errno::ETIMEDOUT)?;
         }
         Ok(tracee)
     }
@@ -76,12 +78,25 @@ impl Tracee {
     /// A thread can be kept from its CPU for any time, and giving up would let `wanted` through.
     fn next_stop(&self, wanted: Signal) -> Option<siginfo_t> {
         loop {
-            let will_stop = Thread(self.0.as_raw().cast_unsigned()).is_about_to_get(wanted);
-            let stop = once_stopped(|| ptrace::getsiginfo(self.0).ok());
-            if stop.is_some() || !will_stop {
+            let will_stop = self.thread().is_about_to_get(wanted);
+            let stop = self.stop();
+            if stop.is_some() || !will_stop || TraceeState::of(self.thread()) != TraceeState::Traced
+            {
                 return stop;
             }
         }
+    }
+
+    /// Waits for a stop. `None` on a timeout, or as soon as the thread has been killed.
+    fn stop(&self) -> Option<siginfo_t> {
+        once_stopped(|| match ptrace::getsiginfo(self.0) {
+            Ok(stop) => Some(Some(stop)),
+            Err(_) => (TraceeState::of(self.thread()) != TraceeState::Traced).then_some(None),
+        })?
+    }
+
+    fn thread(&self) -> Thread {
+        Thread(self.0.as_raw().cast_unsigned())
     }
 
     /// Writes within one word, even if that is not writable.
@@ -108,5 +123,45 @@ impl Tracee {
     pub fn spare(self) {
         // It fails only for a thread that has been killed.
         _ = ptrace::detach(self.0, None);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        fs,
+        io::{BufRead, BufReader},
+        process::{Command, Stdio},
+        sync::mpsc,
+    };
+
+    use super::*;
+    use crate::base::Process;
+
+    #[test]
+    fn a_process_gets_through_exec_while_another_of_its_threads_is_seized() {
+        const SOURCE: &str = r#"#include <pthread.h>
+            #include <unistd.h>
+            static void *idle(void *it) { for (;;) pause(); }
+            int main(void) {
+                pthread_t other; char end;
+                pthread_create(&other, 0, idle, 0);
+                write(1, "ready\n", 6); read(0, &end, 1);
+                return execl("/bin/sh", "sh", "-c", "exit 7", (char *)0);
+            }"#;
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("a.c"), SOURCE).unwrap();
+        let built = Command::new("gcc").args(["-pthread", "a.c"]).current_dir(&folder).status();
+        assert!(built.unwrap().success());
+        let mut command = Command::new(folder.path().join("a.out"));
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        BufReader::new(child.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
+        for thread in Process(child.id()).threads().unwrap().skip(1) {
+            Tracee::stopped(thread).unwrap();
+        }
+        // Waiting closes the child's input.
+        let (sender, status) = mpsc::channel();
+        thread::spawn(move || sender.send(child.wait().unwrap().code()));
+        assert_eq!(status.recv_timeout(Duration::from_mins(1)), Ok(Some(7)));
     }
 }
