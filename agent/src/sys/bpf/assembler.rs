@@ -5,12 +5,12 @@
 use std::{
     ffi::CStr,
     os::fd::{AsRawFd, BorrowedFd, OwnedFd},
-    ptr,
 };
 
 use libbpf_rs::libbpf_sys::{
     self, BPF_ADD, BPF_ALU64, BPF_CALL, BPF_DW, BPF_EXIT, BPF_IMM, BPF_JMP, BPF_K, BPF_LD, BPF_LDX,
-    BPF_MEM, BPF_MOV, BPF_PSEUDO_MAP_FD, BPF_ST, BPF_X, bpf_insn, bpf_prog_type,
+    BPF_MEM, BPF_MOV, BPF_PSEUDO_MAP_FD, BPF_ST, BPF_X, bpf_insn, bpf_prog_load_opts,
+    bpf_prog_type,
 };
 use nix::errno::Errno;
 
@@ -47,11 +47,21 @@ pub fn first_key_of(map: BorrowedFd<'_>) -> [bpf_insn; 5] {
 
 /// Loads a program that runs `parts` in order, and returns register 0.
 pub fn load(kind: bpf_prog_type, name: &CStr, parts: &[&[bpf_insn]]) -> Result<OwnedFd, Errno> {
+    load_with(kind, name, parts, bpf_prog_load_opts::default())
+}
+
+pub(super) fn load_with(
+    kind: bpf_prog_type,
+    name: &CStr,
+    parts: &[&[bpf_insn]],
+    options: bpf_prog_load_opts,
+) -> Result<OwnedFd, Errno> {
+    let mut options = bpf_prog_load_opts { sz: size_of_val(&options) as _, ..options };
     let mut code = parts.concat();
     code.push(insn(BPF_JMP | BPF_EXIT, 0, 0, 0, 0));
-    // SAFETY: the strings and the code outlive the call, and options may be null.
+    // SAFETY: the strings, the code and the options outlive the call, and no caller sets a pointer.
     calls::owned(unsafe {
         let (name, license, length) = (name.as_ptr(), c"Dual MIT/GPL".as_ptr(), code.len() as _);
-        libbpf_sys::bpf_prog_load(kind, name, license, code.as_ptr(), length, ptr::null_mut())
+        libbpf_sys::bpf_prog_load(kind, name, license, code.as_ptr(), length, &raw mut options)
     })
 }

@@ -104,41 +104,6 @@ pub fn load_program(
     result
 }
 
-/// How many arguments the trampoline of a BPF program's function saves. That is five if the verifier
-/// distrusts the function's type, which only a program that reads the fifth can find out.
-pub fn saved_arguments(program: BorrowedFd<'_>, type_id: u32) -> u32 {
-    const LOAD_WORD: u8 = (sys::BPF_LDX | sys::BPF_MEM | sys::BPF_DW) as u8;
-    const SET: u8 = (sys::BPF_ALU64 | sys::BPF_MOV | sys::BPF_K) as u8;
-    const EXIT: u8 = (sys::BPF_JMP | sys::BPF_EXIT) as u8;
-    let can_read = |&nth: &u32| {
-        let mut code =
-            [LOAD_WORD, SET, EXIT].map(|code| sys::bpf_insn { code, ..Default::default() });
-        code[0].set_src_reg(1);
-        code[0].off = 8 * (nth as i16 - 1);
-        let mut options = sys::bpf_prog_load_opts {
-            sz: size_of::<sys::bpf_prog_load_opts>() as _,
-            expected_attach_type: sys::BPF_TRACE_FENTRY,
-            attach_btf_id: type_id,
-            attach_prog_fd: program.as_raw_fd() as u32,
-            ..Default::default()
-        };
-        let (kind, name, license) = (sys::BPF_PROG_TYPE_TRACING, c"spe_arguments", c"GPL");
-        // SAFETY: the strings, the code and the options outlive the call.
-        let loaded = unsafe {
-            sys::bpf_prog_load(
-                kind,
-                name.as_ptr(),
-                license.as_ptr(),
-                code.as_ptr(),
-                code.len() as _,
-                &raw mut options,
-            )
-        };
-        owned(loaded).is_ok()
-    };
-    (2..=5).rev().find(can_read).unwrap_or(1)
-}
-
 /// Attaches a tracing program to the target that it was loaded for.
 pub fn link_traced(
     program: BorrowedFd<'_>,

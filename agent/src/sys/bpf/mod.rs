@@ -17,12 +17,13 @@ mod probe_log;
 mod refusal;
 mod run_counter;
 mod structures;
+mod trampoline;
 
 pub use aya::include_bytes_aligned;
 pub use btf::{BtfFunction, KernelBtf, raw_btf};
 pub use calls::{
     ProgramKind, Traced, UprobeSet, hold_statistics_on, link_breakpoint, link_traced,
-    link_tracepoint, saved_arguments, test_filter, test_run, test_run_on,
+    link_tracepoint, test_filter, test_run, test_run_on,
 };
 pub use description::{LineInfo, ProgramDescription};
 pub use functions::BpfFunction;
@@ -39,6 +40,7 @@ pub use probe_log::ProbeLog;
 pub use refusal::explained;
 pub use run_counter::RunCounter;
 pub use structures::{KernelType, Vmlinux};
+pub use trampoline::saved_arguments;
 
 /// Shows libbpf's messages, the verifier's log among them, or hides them.
 pub fn show_log(shown: bool) {
