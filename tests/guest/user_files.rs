@@ -71,25 +71,28 @@ fn containers_of_one_image_are_counted_once_and_an_odd_one_stops_no_other() {
         "insmod /overlay.ko && mkdir /tmp/pods /sys/fs/cgroup/pods && mount -t tmpfs pods /tmp/pods && \
          cd /tmp/pods && mkdir image root && cp {BIN}/requests image"
     ));
-    let start = |(number, change): (usize, &str)| {
+    let start = |(number, (metacopy, change)): (usize, (&str, &str))| {
         Workload::serving(&format!(
             "echo $$ >/sys/fs/cgroup/pods/cgroup.procs && cd /tmp/pods && mkdir up{number} work{number} && \
-             exec unshare -m sh -c 'mount -t overlay -o lowerdir=image,upperdir=up{number},workdir=work{number} \
-             pod root && {change} root/requests && exec root/requests'"
+             exec unshare -m sh -c 'mount -t overlay -o lowerdir=image,upperdir=up{number},workdir=work{number},\
+             metacopy={metacopy} pod root && {change} root/requests && exec root/requests'"
         ))
     };
-    // The third has the same bytes under the same number, but in a copy of its own.
-    let changes = ["test", "test", "chmod 700", &format!("cp {BIN}/requests-bare")];
+    // The third has the same bytes under the same number, but in a copy of its own. The last looks
+    // like it, but its bytes are still the image's.
+    let (chmod, replace) = ("chmod 700", format!("cp {BIN}/requests-bare"));
+    let changes =
+        [("off", "test"), ("off", "test"), ("off", chmod), ("off", &replace), ("on", chmod)];
     let mut pods: Vec<_> = changes.into_iter().enumerate().map(start).collect();
     let results = stat_during("-u /tmp/pods/root/requests:work -G pods", |_| {
-        for (pod, calls) in pods.iter_mut().zip([1, 20, 300, 4000]) {
+        for (pod, calls) in pods.iter_mut().zip([1, 20, 300, 4000, 500]) {
             pod.request(&format!("main {calls}"));
         }
     });
     let rows = results.rows.iter().filter(|row| row.event == "calls");
     let mut calls: Vec<_> = rows.map(|row| row.count.unwrap() as u64).collect();
     calls.sort_unstable();
-    assert_eq!(calls, [21, 300], "{}", results.notes);
+    assert_eq!(calls, [300, 521], "{}", results.notes);
     assert_contains(&results.notes, &format!("the file of process {} is left out", pods[3].pid()));
 }
 

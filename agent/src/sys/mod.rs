@@ -7,6 +7,7 @@ mod error;
 pub mod interruption;
 pub mod lease;
 pub mod open_files;
+pub mod page_cache;
 pub mod proc;
 pub mod sched;
 mod topology;

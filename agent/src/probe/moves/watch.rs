@@ -1,9 +1,12 @@
 //! The probes that hold threads for one set of files, and the threads that rescue those.
 
-use std::sync::{Arc, OnceLock, mpsc};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, OnceLock, mpsc},
+};
 
 use agent_common::moves::{ProbedFile, Stage};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::{
     file::GuardedFile,
@@ -43,10 +46,16 @@ impl Watch {
 
         let first = rescuer.files.first().context("no file")?;
         let hook = hook::attach(&object, &query, &first.opened)?;
+        let mut known = BTreeSet::new();
         for (index, file) in (0..).zip(&rescuer.files) {
             let uprobes = file.uprobes();
             let probed = ProbedFile { index, first: uprobes[0], last: uprobes[uprobes.len() - 1] };
-            inodes.set(&hook::inode_of(&file.opened, &query)?, &[probed])?;
+            let inode = hook::inode_of(&file.opened, &query)?;
+            ensure!(
+                known.insert(inode),
+                "overlayfs shows one file as two; name it once, and run as root or with CAP_SYS_ADMIN"
+            );
+            inodes.set(&inode, &[probed])?;
         }
         Ok(Self { _hook: hook, _holds: holds, rescuer, rescues: reports, reads })
     }

@@ -33,6 +33,7 @@ use crate::{
     base::{Address, FileId},
     disassembly::{Architecture, Text, reached_extent},
     symbol::{Unknown, unknown::first_found},
+    sys::page_cache,
 };
 
 /// An ELF file, held open so that it outlives its name.
@@ -97,6 +98,14 @@ impl Binary {
 
     pub fn real_inode(&self) -> RealInode {
         self.real_inode
+    }
+
+    /// Whether a uprobe on either file fires in both.
+    pub fn shares_uprobes_with(&self, other: &Self) -> bool {
+        let frame = |binary: &Self| page_cache::first_frame(&binary.file.file);
+        self.real_inode == other.real_inode
+            || self.real_inode.may_be(other.real_inode)
+                && frame(self).is_some_and(|own| frame(other) == Some(own))
     }
 
     /// Where the file was when it was opened, in its own mount namespace.

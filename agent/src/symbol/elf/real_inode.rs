@@ -29,4 +29,10 @@ impl RealInode {
             Self::Own(FileId::of(&metadata))
         })
     }
+
+    /// Whether the two may have one inode's bytes, although they differ. With overlayfs's
+    /// `metacopy=on`, a file whose owner or mode changes is born again without being copied.
+    pub fn may_be(self, other: Self) -> bool {
+        matches!((self, other), (Self::InLayer { size, .. }, Self::InLayer { size: other, .. }) if size == other)
+    }
 }

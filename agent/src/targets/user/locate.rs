@@ -95,8 +95,7 @@ impl Located {
     fn add(&mut self, binaries: Vec<Binary>, space: Option<&AddressSpace>) {
         for binary in binaries.into_iter().map(Binary::with_debuginfod) {
             let placement = space.and_then(|space| space.placement(&binary));
-            match self.files.iter_mut().find(|file| file.binary.real_inode() == binary.real_inode())
-            {
+            match self.files.iter_mut().find(|file| file.binary.shares_uprobes_with(&binary)) {
                 Some(file) => file.placements.extend(placement),
                 None => self.files.push(LocatedFile {
                     binary: Arc::new(binary),
