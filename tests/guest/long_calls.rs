@@ -56,7 +56,9 @@ fn a_call_that_longjmp_has_left_is_charged_no_further() {
 #[test]
 fn the_cpu_time_of_a_call_that_outlasts_the_run_is_in_its_intervals() {
     let (mut workload, arguments) = start();
-    let results = stat_during(&format!("{arguments} -e cpu-clock -I 100 --summary"), |_| {
+    let results = stat_during(&format!("{arguments} -e cpu-clock -I 100 --summary"), |agent| {
+        // After the first interval, the search for earlier calls can delay the second.
+        agent.wait_for_intervals(2);
         for line in ["short", "enter", "burn"] {
             workload.request(line);
         }
@@ -65,13 +67,9 @@ fn the_cpu_time_of_a_call_that_outlasts_the_run_is_in_its_intervals() {
     let time = |event| results.total("lasting", event).count.unwrap();
     assert_near(time("cpu-clock") + time("cpu-clock:interrupts"), 1e9, 1e8);
     let intervals = results.rows("lasting", "cpu-clock", "total").filter(|row| row.time.is_some());
-    // No interval gets all of it, unless a delay of the agent has made that interval as long.
-    let mut start = 0.0;
-    for row in intervals {
-        let (end, count) = (row.time.unwrap() * 1e9, row.count.unwrap_or_default());
-        assert!(count < end - start + 7e8, "{count} ns from {start} to {end}");
-        start = end;
-    }
+    // No interval gets all of it.
+    let largest = intervals.filter_map(|row| row.count).fold(0.0, f64::max);
+    assert!(largest < 8e8, "{largest}");
 }
 
 #[test]
