@@ -49,24 +49,36 @@ fn nginxs_requests_are_as_many_as_its_workers_log() {
     succeed(&format!("kill {}", server.pid()));
 }
 
-#[test]
-fn memcpy_is_followed_to_its_implementation_for_a_command() {
+/// How many more calls of an IFUNC 700 rounds of `shapes MODE` have than 200: as it is, and with
+/// `tunables` that make the command choose another implementation than the agent's shell does.
+fn more_calls(function: &str, mode: &str, tunables: &str) -> [u64; 2] {
     // The guest's own shell is linked statically, unlike that of a server.
     succeed("ln -sf bash /bin/sh");
-    let tunables = if cfg!(target_arch = "aarch64") {
-        "glibc.cpu.name=falkor"
-    } else {
-        "glibc.cpu.hwcaps=-AVX,-AVX2,-AVX_Fast_Unaligned_Load,-ERMS,-SSSE3"
-    };
-    // These make the command choose another implementation than the agent's shell does.
     let more_calls = [String::new(), format!("env GLIBC_TUNABLES={tunables}")].map(|tuned| {
-        let [few, many] = [200, 700].map(|copies| {
-            let command = format!("{tuned} shapes copy {copies}");
-            let results = stat_command("-u libc:memcpy -e calls", &command, "done");
+        let [few, many] = [200, 700].map(|rounds| {
+            let command = format!("{tuned} shapes {mode} {rounds}");
+            let results = stat_command(&format!("-u libc:{function} -e calls"), &command, "done");
             results.rows.iter().find(|row| row.event == "calls").unwrap().count.unwrap() as u64
         });
         many - few
     });
     succeed("ln -sf busybox /bin/sh");
-    assert_eq!(more_calls, [500, 500]);
+    more_calls
+}
+
+#[test]
+fn memcpy_is_followed_to_its_implementation_for_a_command() {
+    let tunables = if cfg!(target_arch = "aarch64") {
+        "glibc.cpu.name=falkor"
+    } else {
+        "glibc.cpu.hwcaps=-AVX,-AVX2,-AVX_Fast_Unaligned_Load,-ERMS,-SSSE3"
+    };
+    assert_eq!(more_calls("memcpy", "copy", tunables), [500, 500]);
+}
+
+/// With a long set, the implementation for SSE 4.2 jumps into the generic one.
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn a_call_through_two_implementations_counts_once() {
+    assert_eq!(more_calls("strcspn", "scan", "glibc.cpu.hwcaps=-SSE4_2"), [500, 500]);
 }

@@ -4,6 +4,7 @@
  *	shapes		calls each as often as main() says
  *	shapes deep	only lets ping and pong call each other, 300 deep
  *	shapes copy N	only calls memcpy N times
+ *	shapes scan N	only calls strcspn N times, every other time with a long set
  */
 
 #include "workload.h"
@@ -121,6 +122,14 @@ int main(int argc, char **argv)
 
 		REPEAT(atol(argv[2]))
 			copy(word, argv[1], sizeof(word));
+		puts("done");
+		return 0;
+	}
+	if (is_mode(argc, argv, "scan")) {
+		size_t (*volatile scan)(const char *, const char *) = strcspn;
+
+		REPEAT(atol(argv[2]))
+			scan(argv[1], turn % 2 ? "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ" : "01");
 		puts("done");
 		return 0;
 	}

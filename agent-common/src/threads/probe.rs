@@ -33,8 +33,9 @@ pub fn enter(
     #[cfg(not(feature = "details"))]
     let (has_values, defers) = (false, false);
     let is_drawn = is_admitted && (defers || host.draws(site.slot, &totals.countdown));
-    // Only a frame tells a loop's next round from a new call.
-    let needs_no_frame = || !is_drawn && thread.is_none() && !site.role.contains(Role::REPEATS);
+    // Only a frame tells a call that passes a second entry from a new one.
+    let needs_no_frame =
+        || !is_drawn && thread.is_none() && !site.role.intersects(Role::REPEATS | Role::JUMP);
     let stack = match claimed {
         Some(stack) => stack,
         None if !is_admitted => return,
@@ -62,8 +63,13 @@ pub fn enter(
     let thread = stack.thread;
     let frame = if is_admitted { stack.push(site, frame_key(), calls, is_drawn) } else { None };
     let Some(frame) = frame else {
-        // The exit counts the outside part.
-        counters::count_probe(host, thread, inside_lane(site.hook.into()), 1);
+        // A call's exit counts the outside part, but a second entry has no exit of its own.
+        let lane = if site.role.contains(Role::REPEATS) {
+            outside_lane(site.stray_hook.into())
+        } else {
+            inside_lane(site.hook.into())
+        };
+        counters::count_probe(host, thread, lane, 1);
         return finish(&stack, task);
     };
     #[cfg(feature = "details")]

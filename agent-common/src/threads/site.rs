@@ -50,7 +50,8 @@ bitflags::bitflags! {
     impl Role: u16 {
         const ENTRY = 1;
         const EXIT = 1 << 1;
-        /// One call can pass this entry several times.
+        /// A call that has begun already can pass this entry: in a loop, or on its way from one
+        /// implementation of an IFUNC into another. With `JUMP`, a call that begins here is lost.
         const REPEATS = 1 << 2;
         /// Several targets end here, because one tail-calls another.
         const SHARED = 1 << 3;

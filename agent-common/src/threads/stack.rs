@@ -111,6 +111,11 @@ impl<'a, H: ThreadKernel> Stack<'a, H> {
         if self.depth() != 0 {
             first_at_mark = self.prepare_to_nest(site, frame_key, calls)?;
         }
+        // No exit would end its frame, and the next call would pass for the same one.
+        if site.role.contains(Role::REPEATS | Role::JUMP) {
+            refuse(host, calls, false);
+            return None;
+        }
         let depth = self.depth() + 1;
         let has_room = depth <= MAX_DEPTH.into();
         let index =
@@ -144,7 +149,7 @@ impl<'a, H: ThreadKernel> Stack<'a, H> {
     }
 
     /// Pops the frames that are over. Returns the new call's `first_at_mark`, or `None` if this is
-    /// only another iteration of a loop.
+    /// a call that has begun already.
     #[inline(always)]
     fn prepare_to_nest(
         &self,

@@ -52,3 +52,28 @@ fn a_call_that_was_abandoned_does_not_end_at_a_return_site() {
     assert!(!machine.exit(0, Role::RETURN_SITE, frame_key()));
     assert_eq!(machine.figures(0, WORK), [1, 1, 0, 0, 0]);
 }
+
+#[test]
+fn a_call_that_goes_from_one_implementation_into_another_is_one_call() {
+    let (measured, unmeasured) = (Role::REPEATS, Role::REPEATS | Role::JUMP);
+    for (entries, lost) in [
+        (&[measured, measured][..], 0),
+        (&[measured, unmeasured], 0),
+        (&[Role::JUMP, measured], 3),
+        (&[Role::JUMP, unmeasured], 3),
+        (&[unmeasured], 3),
+    ] {
+        for passes_over in [false, true] {
+            let machine = Machine::new();
+            machine.passes_over.set(passes_over);
+            for _ in 0..3 {
+                for &role in entries {
+                    machine.enter(0, role, frame_key());
+                }
+                machine.exit(0, Role::empty(), frame_key());
+            }
+            threads::on_thread_exit(&machine, TASK);
+            assert_eq!(machine.figures(0, WORK)[..2], [3, lost], "{entries:?} {passes_over}");
+        }
+    }
+}

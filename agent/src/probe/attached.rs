@@ -164,7 +164,8 @@ impl Hook {
         let extra = function.extra_probes.iter().map(|probe| &probe.spot);
         let all = || function.implementations();
         let jumps = all().flat_map(|it| &it.jumps);
-        let strays = jumps.chain(extra).map(|it| Self::stray(it.is_emulated));
+        let repeating = all().filter(|it| it.entry_repeats()).map(|it| it.entry.is_emulated);
+        let strays = jumps.chain(extra).map(|it| it.is_emulated).chain(repeating).map(Self::stray);
         let early = all().any(|it| !it.early_exits.is_empty()).then_some(Self::SteppedStray);
         let returns = all().any(UserFunction::has_unusual_exits).then_some(Self::STRAY_RETURN);
         let points = function.span_points().iter().map(|point| Self::of_point(point.passed));

@@ -64,8 +64,12 @@ pub fn points<'a>(functions: &[(Slot, &'a UserFunction)]) -> Result<Vec<Point<'a
     for (slot, function, hook) in implementations {
         let binary = &function.binary;
         let go = if function.is_go { Role::GO } else { Role::empty() };
-        let repeats = if function.entry.repeats { Role::REPEATS } else { Role::empty() };
-        let mut own = vec![(function.entry.address, Role::ENTRY | repeats, hook)];
+        let entry = function.entry;
+        let mut own = vec![if function.entry_repeats() {
+            (entry.address, Role::ENTRY | Role::REPEATS, Hook::stray(entry.is_emulated))
+        } else {
+            (entry.address, Role::ENTRY, hook)
+        }];
         let exit = |&at: &Address| match function.jumps.iter().find(|jump| jump.address == at) {
             Some(jump) => (at, Role::JUMP, Hook::stray(jump.is_emulated)),
             None if function.early_exits.iter().any(|early| early.address == at) => {

@@ -3,30 +3,48 @@
 
 use std::sync::Arc;
 
+use anyhow::{Error, Result, anyhow, ensure};
+
 use super::{Exits, UserFunction, ifunc::is_resolver, locate::LocatedFile};
 use crate::{
     base::Address,
     disassembly::{ProbePoint, Survey, leads_into, resolver_choices},
 };
 
-/// The implementations of the IFUNC at `start` other than the `chosen` one.
-pub fn of(file: &LocatedFile, start: Address, chosen: &UserFunction) -> Vec<UserFunction> {
+/// Gives the `chosen` implementation of the IFUNC at `start` the others. Fails unless each call
+/// would be counted once, whichever is chosen.
+pub fn add(file: &LocatedFile, start: Address, chosen: UserFunction) -> Result<UserFunction> {
     let binary = &file.binary;
     if !is_resolver(binary, start) || !file.placements.is_empty() {
-        return Vec::new();
+        return Ok(chosen);
     }
-    // A call that passed two entries would be counted twice.
-    let leads = |from: &UserFunction, to: &UserFunction| {
-        leads_into(&**binary, from.start, to.start..=to.entry.address)
-    };
-    let mut found = Vec::<UserFunction>::new();
+    let mut all = vec![chosen.clone()];
     for other in resolver_choices(&**binary, start).into_iter().filter(|&it| it != chosen.start) {
-        let Some(other) = alternative_at(other, chosen) else { continue };
-        if !found.iter().chain([chosen]).any(|it| leads(it, &other) || leads(&other, it)) {
-            found.push(other);
-        }
+        all.push(alternative_at(other, &chosen).ok_or_else(|| refusal(&chosen))?);
     }
-    found
+    let leads = |from: &UserFunction, to: &UserFunction| {
+        from.start != to.start && leads_into(&**binary, from.start, to.start..=to.entry.address)
+    };
+    let mut marked = all.iter().map(|this| {
+        let is_first = all.iter().any(|other| leads(this, other));
+        let is_second = all.iter().any(|other| leads(other, this));
+        // One that leaves at its entry gets a frame for the next to find, unless it is marked.
+        ensure!(!(is_first && is_second && this.leaves_at_entry()), refusal(&chosen));
+        let shares_calls = is_second || is_first && !this.leaves_at_entry();
+        Ok(UserFunction { shares_calls, ..this.clone() })
+    });
+    let chosen = marked.next().expect("the chosen one is the first")?;
+    Ok(UserFunction { alternatives: marked.collect::<Result<_>>()?, ..chosen })
+}
+
+/// Why an IFUNC cannot be counted in processes whose choices are unknown.
+pub fn refusal(chosen: &UserFunction) -> Error {
+    let (name, file) = (&chosen.name, &chosen.file_name);
+    anyhow!(
+        "cannot probe {name} in {file}: it is an IFUNC whose implementations cannot be probed \
+         together; give -p, or name the usual one, at {:#x}",
+        chosen.start.0
+    )
 }
 
 /// A target is set up for the chosen implementation's kind of hook, and for callees only if that has

@@ -41,6 +41,8 @@ pub struct UserFunction {
     pub extra_probes: Vec<ExtraProbe>,
     /// For an IFUNC, the implementations that another process may choose. They count as this one.
     pub alternatives: Vec<Self>,
+    /// Whether a call may pass both its entry and that of another implementation.
+    pub shares_calls: bool,
     pub is_go: bool,
     /// Whether some callers have an inlined copy, whose runs are not counted.
     pub inlined: bool,
@@ -121,6 +123,16 @@ impl UserFunction {
         std::iter::once(self).chain(&self.alternatives)
     }
 
+    /// See [`Role::REPEATS`].
+    pub fn entry_repeats(&self) -> bool {
+        self.entry.repeats || self.shares_calls
+    }
+
+    /// Whether no exit is probed but the entry itself, so that only a return site ends a call.
+    pub(super) fn leaves_at_entry(&self) -> bool {
+        self.jumps.iter().any(|jump| jump.address == self.entry.address)
+    }
+
     pub fn span_points(&self) -> &[UserPoint] {
         if let Exits::Span(points) = &self.exits { points } else { &[] }
     }
@@ -187,6 +199,7 @@ impl UserFunction {
             early_exits: survey.early_exits,
             extra_probes: Vec::new(),
             alternatives: Vec::new(),
+            shares_calls: false,
             inlined: false,
         }
     }

@@ -102,9 +102,13 @@ impl UserPointSpec {
             let chosen = ifunc::implementation(file, start).unwrap_or(start);
             places.extend(places_of(binary, chosen)?);
             if let Ok(chosen) = UserFunction::at(Arc::clone(binary), chosen, false) {
+                let chosen = alternatives::add(file, start, chosen)?;
+                // A span would begin twice in a call that passes two entries.
+                let passes_two = chosen.implementations().any(|it| it.shares_calls);
+                ensure!(!passes_two, alternatives::refusal(&chosen));
                 // A span that lacks a return in one of these is lost there.
-                let others = alternatives::of(file, start, &chosen);
-                places.extend(others.iter().flat_map(|it| places_of(binary, it.start)).flatten());
+                let others = chosen.alternatives.iter();
+                places.extend(others.flat_map(|it| places_of(binary, it.start)).flatten());
             }
         }
         Ok(places)

@@ -259,8 +259,7 @@ impl Resolved {
             let row = row_name(symbol, binary);
             let function = UserFunction::named(row, Arc::clone(binary), start, force)
                 .map_err(|refusal| refusal.explain(&name, binary, start))?;
-            let alternatives = alternatives::of(file, symbol.range.start, &function);
-            self.push(UserFunction { alternatives, ..function });
+            self.push(alternatives::add(file, symbol.range.start, function)?);
         }
         if !selection.superseded.is_empty() {
             self.notes.push(format!(
