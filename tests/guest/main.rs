@@ -43,6 +43,7 @@ mod models;
 mod moved_code;
 mod nesting;
 mod newest_perf;
+mod other_tracers;
 mod overwrites;
 mod perf;
 mod periods;

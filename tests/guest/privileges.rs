@@ -81,6 +81,14 @@ fn the_user_has_only_what_is_granted() {
     }
 }
 
+/// Linux 6.1 has no fentry here, and tells of skipped kprobes only in tracefs, which is root's.
+fn assert_calls_without_tracefs(results: &Results, function: &str) {
+    let (calls, are_unknown) = (results.total(function, "calls"), is_linux("6.1."));
+    assert!(calls.raw_count >= Some(5), "{calls:?}");
+    assert_eq!([calls.count.is_none(), calls.has_status("uncounted-skips")], [are_unknown; 2]);
+    assert_eq!(results.notes.contains("only per-call figures are known"), are_unknown);
+}
+
 #[test]
 fn cap_sys_admin_alone_counts_each_kind_of_target() {
     let ((_program, id), kernel) = (load("short"), system_call("getppid"));
@@ -93,14 +101,11 @@ fn cap_sys_admin_alone_counts_each_kind_of_target() {
             &format!("-b {id} -k {kernel} {user} --force -G / -- {command}"),
         );
         assert_eq!([results.calls(id), results.calls("work")], [(7, 0), (5, 0)]);
-        assert!(results.count(&*kernel, "calls") >= 5);
+        assert_calls_without_tracefs(&results, &kernel);
         assert_contains(
             &results.notes,
             "no memory levels: the kernel hides its addresses; this needs CAP_SYSLOG",
         );
-        // That kernel has no fentry, and tracefs is root's.
-        let has_kprobes = is_linux("6.1.");
-        assert_eq!(results.notes.contains("only about 10 calls at once"), has_kprobes);
         fails(&[CAP_BPF, CAP_PERFMON], &format!("stat -b {id} true"), &["CAP_SYS_ADMIN"]);
     }
 }
@@ -115,7 +120,7 @@ fn cap_bpf_and_cap_perfmon_count_functions_wherever_the_kernel_lets_them() {
 
     let _paranoid = Setting::new(PARANOID, UPSTREAM);
     let results = counts(&two, &format!("--no-mem -k {kernel} -- {command}"));
-    assert!(results.count(&*kernel, "calls") >= 5);
+    assert_calls_without_tracefs(&results, &kernel);
     assert_contains(&results.notes, "other tracers");
     // Only a link needs no tracefs, which is root's.
     let forced = format!("--no-mem {user} --force -a -- {command}");

@@ -14,7 +14,7 @@ OBJCOPY := $(TRIPLET)-objcopy
 PROGRAMS := escapes family faults loads loops requests shapes stacks threads throws timed \
 	family-fixed requests-fixed requests-bare requests-by-id requests-by-link
 PROGRAMS += callers callers-fixed callers-signed generations jumps long moves parks steps-1 steps-100 ticks
-PROGRAMS += parks-newest stacks-newest sealed spans lots slow branchy jitted
+PROGRAMS += parks-newest stacks-newest sealed spans lots slow branchy jitted tracer
 
 all: $(addprefix $(BIN)/,$(PROGRAMS))
 

@@ -11,8 +11,16 @@ use crate::{
 const TIMEOUT_SECONDS: u64 = 1200;
 
 /// What differs between kernels in counting functions.
-const CORE_FUNCTIONS: [&str; 7] =
-    ["callers", "kernel_functions", "keys", "long_calls", "slow_calls", "spans", "user_functions"];
+const CORE_FUNCTIONS: [&str; 8] = [
+    "callers",
+    "kernel_functions",
+    "keys",
+    "long_calls",
+    "other_tracers",
+    "slow_calls",
+    "spans",
+    "user_functions",
+];
 /// What keeps uprobes from doing harm, which takes other means on each kernel.
 const HARMLESS: [&str; 3] = ["bystanders", "moved_code", "overwrites"];
 const MORE_FUNCTIONS: [&str; 8] = [

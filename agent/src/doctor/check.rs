@@ -62,7 +62,9 @@ impl Id {
                 "-k uses the costlier kprobes if fentry is refused, and else cannot count"
             }
             Self::Kprobes => "-k counts only the functions that fentry takes",
-            Self::Tracefs => "a kprobe follows only about 10 calls at once, and loses the rest",
+            Self::Tracefs => {
+                "a kprobe follows only about 10 calls at once, and before Linux 6.7 its totals are unknown"
+            }
             Self::Uprobes => "-u cannot count",
             Self::Uretprobes => "-u cannot count a function whose returns it does not find",
             Self::UprobeSets => "uprobes in all processes cost more, and take longer to remove",

@@ -74,6 +74,8 @@ bitflags::bitflags! {
         const TOO_SHORT = 1 << 34;
         /// The metric's formula divides by zero.
         const UNDEFINED = 1 << 35;
+        /// The kernel may have skipped kprobes, and does not say how many.
+        const UNCOUNTED_SKIPS = 1 << 36;
     }
 }
 
@@ -86,6 +88,7 @@ impl Status {
             | Self::RELOADED
             | Self::REPLACED
             | Self::SWITCHED_OFF
+            | Self::UNCOUNTED_SKIPS
             | Self::UNREADABLE
             | Self::SPILLED
     }

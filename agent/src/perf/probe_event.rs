@@ -124,6 +124,11 @@ impl ProbeEvent {
         self.is_limited
     }
 
+    /// Whether nothing can count the hits of this kprobe that never reach a program.
+    pub fn hides_skips(&self) -> bool {
+        self.definition.is_none() && are_misses_only_in_tracefs()
+    }
+
     /// A second event on this kprobe, if its link cannot count skipped hits and tracefs can help.
     pub fn twin_for_skips(&self) -> Result<Option<Self>> {
         let definition = self.definition.as_ref().filter(|_| are_misses_only_in_tracefs());
@@ -273,6 +278,7 @@ mod tests {
         ] {
             let function = KernelFunction {
                 name: name.into(),
+                aliases: Vec::new(),
                 module: Some("veth".into()),
                 code,
                 cold: Vec::new(),

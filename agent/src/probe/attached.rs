@@ -261,9 +261,17 @@ impl Probes {
 
     /// Where the probes' own code is.
     pub fn code(&self) -> Result<Vec<Range<Address>>> {
-        let shared = self.shared.iter().filter_map(|(probe, _)| probe.kprobe());
-        let counters = self.kprobes.iter().chain(shared).filter_map(KprobeLink::counter);
+        let counters = self.all_kprobes().filter_map(KprobeLink::counter);
         code_of(self.programs.iter().flatten().chain(counters))
+    }
+
+    /// Whether the kernel can skip one of these probes without counting that anywhere.
+    pub fn hides_skips(&self) -> bool {
+        self.all_kprobes().any(KprobeLink::hides_skips)
+    }
+
+    fn all_kprobes(&self) -> impl Iterator<Item = &KprobeLink> {
+        self.kprobes.iter().chain(self.shared.iter().filter_map(|(probe, _)| probe.kprobe()))
     }
 
     /// How often the kernel has skipped these probes, and how many calls it has timed for its BPF

@@ -46,6 +46,11 @@ impl KprobeLink {
         self.event.is_limited()
     }
 
+    /// See [`ProbeEvent::hides_skips`].
+    pub fn hides_skips(&self) -> bool {
+        self.event.hides_skips()
+    }
+
     /// The program that counts skips, where there is one.
     pub fn counter(&self) -> Option<&OwnedFd> {
         self.skips.as_ref().map(|skips| &skips.counter.program)

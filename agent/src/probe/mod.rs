@@ -13,7 +13,6 @@ mod idle;
 mod interrupts;
 mod kprobe_link;
 mod leases;
-mod links;
 mod listener;
 mod map_ranges;
 mod maps;
@@ -27,6 +26,7 @@ mod shared_words;
 mod subject;
 mod switch;
 mod threads;
+mod tracers;
 mod tracing;
 pub mod trial;
 mod words;
@@ -38,7 +38,6 @@ pub use calibrate::Calibrator;
 pub use descendants::Descendants;
 pub use interrupts::InterruptProbes;
 pub use leases::{Leases, Overwritten};
-pub use links::OtherProbes;
 pub use map_ranges::{BpfMapRange, map_ranges};
 pub use maps::{Sizes, WindowLog};
 pub use moves::{Moved, Moves, guard};
@@ -50,6 +49,7 @@ pub use threads::{
     DetailMaps, DetailPlan, KeptCalls, PartRows, Point, RawCall, SETS_SPLIT_BELOW, ThreadBackend,
     ThreadPlan, UprobePlan, UprobeScope, points,
 };
+pub use tracers::OtherProbes;
 pub use tracing::Tracing;
 
 /// One of the objects that `cargo xtask bpf` builds.

@@ -36,6 +36,8 @@ pub struct AttachedTarget {
     pub refusal: Option<String>,
     /// Whether another tracer was attached to the target at the last check.
     pub has_company: bool,
+    /// The other tracers that the last note has named.
+    pub named_tracers: Vec<String>,
     /// Whether it is detached while the others are measured.
     pub is_paused: bool,
     /// Whether counting has begun. Until then the target is in no report.
@@ -119,6 +121,7 @@ impl AttachedTarget {
             points: Vec::new(),
             refusal: None,
             has_company: false,
+            named_tracers: Vec::new(),
             is_paused: false,
             has_begun: false,
             has_earlier_call: false,
@@ -378,7 +381,10 @@ impl AttachedTarget {
                 Status::INLINED.when(function.inlined) | Status::JUMPS_AWAY.when(is_unfollowed)
             }
         };
-        let caveats = caveats | news | Status::REPLACED.when(self.is_replaced());
+        let caveats = caveats
+            | news
+            | Status::REPLACED.when(self.is_replaced())
+            | Status::UNCOUNTED_SKIPS.when(self.probes.iter().any(Probes::hides_skips));
         Ok(ProbeFindings { pooled, batches, timed, caveats, detached, hid_nesting })
     }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::attached::AttachedTarget;
 use crate::{
     output::Notes,
-    probe::Hook,
+    probe::{Hook, Probes},
     targets::{KernelFunction, Target, TargetKind, ThreadFilter},
 };
 
@@ -50,7 +50,9 @@ pub fn probes(
     if has_uprobes && filter.has_hidden_viewpoints() {
         notes.note(ThreadFilter::HIDDEN_VIEWPOINTS);
     }
-    if probed().any(|probes| probes.is_limited) {
+    if probed().any(Probes::hides_skips) {
+        notes.note("only per-call figures are known for kprobes, because this kernel counts the calls that they miss only in tracefs; run as root or with CAP_DAC_OVERRIDE, and mount tracefs");
+    } else if probed().any(|probes| probes.is_limited) {
         notes.note("a kprobe can follow only about 10 calls at once, and loses the rest; for 4,096, mount tracefs, and run as root or with CAP_DAC_OVERRIDE");
     }
 }

@@ -344,14 +344,15 @@ impl Session {
         };
         for attached in &mut *self.attached_targets {
             let others = found.remove(&attached.slot).filter(|_| attached.refusal.is_none());
-            if !mem::replace(&mut attached.has_company, others.is_some())
-                && let Some(others) = others
-            {
+            attached.has_company = others.is_some();
+            // A probe in tracefs shows only in the intervals in which it is hit.
+            if let Some(others) = others.filter(|others| *others != attached.named_tracers) {
                 notes.note(format_args!(
                     "another tracer is on {}, and some of its cost may be in the counts: {}",
                     attached.target.label,
                     others.join(", ")
                 ));
+                attached.named_tracers = others;
             }
         }
         Ok(())

@@ -1,6 +1,11 @@
 //! What `/proc` says of processes and threads.
 
-use std::{fs, io, os::unix::fs::MetadataExt};
+use std::{
+    fs, io,
+    os::{fd::RawFd, unix::fs::MetadataExt},
+    path::{Path, PathBuf},
+    str::FromStr,
+};
 
 use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
@@ -48,8 +53,7 @@ impl Process {
     }
 
     pub fn all() -> impl Iterator<Item = Self> {
-        let entries = fs::read_dir("/proc").into_iter().flatten();
-        entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok().map(Self))
+        numbered_entries("/proc").map(Self)
     }
 
     pub fn children(self) -> impl Iterator<Item = Self> {
@@ -58,6 +62,21 @@ impl Process {
             let list = list.unwrap_or_default();
             list.split_whitespace().filter_map(|id| id.parse().ok().map(Self)).collect::<Vec<_>>()
         })
+    }
+
+    /// The agent's path to the file that this process knows as `path`.
+    pub fn file_at(self, path: &Path) -> PathBuf {
+        let own = Path::new("/proc").join(self.to_string());
+        match (path.strip_prefix("/proc/self"), path.strip_prefix("/")) {
+            (Ok(rest), _) => own.join(rest),
+            (_, Ok(rest)) => own.join("root").join(rest),
+            _ => own.join("cwd").join(path),
+        }
+    }
+
+    /// Its open descriptors, or none if they may not be listed.
+    pub fn descriptors(self) -> impl Iterator<Item = RawFd> {
+        numbered_entries(&format!("/proc/{self}/fd"))
     }
 
     /// The process's threads, oldest first.
@@ -84,6 +103,11 @@ impl Thread {
         let flags = after_name.split_whitespace().nth(6).and_then(|it| it.parse::<u32>().ok());
         flags.is_some_and(|flags| flags & PF_EXITING == 0)
     }
+}
+
+fn numbered_entries<T: FromStr>(folder: &str) -> impl Iterator<Item = T> + use<T> {
+    let entries = fs::read_dir(folder).into_iter().flatten();
+    entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
 }
 
 /// The device and inode by which probes know the agent's PID namespace, or zeros for the host's.

@@ -20,6 +20,8 @@ use anyhow::{Result, anyhow};
 use nix::{errno::Errno, libc};
 use wildmatch::WildMatch;
 
+use crate::base::Process;
+
 const KPROBES: &str = "kprobe_events";
 const UPROBES: &str = "uprobe_events";
 const MOUNTS: [&str; 2] = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"];
@@ -84,6 +86,11 @@ fn mount_apart() -> Result<OwnedFd, Errno> {
         Errno::result(libc::syscall(libc::SYS_fsconfig, fd, CREATE, none, none, none))?;
         owned(libc::syscall(libc::SYS_fsmount, fd, CLOSE_ON_EXEC, none))
     }
+}
+
+/// The agent that has defined the event `GROUP/NAME`, if one has.
+pub fn definer(event: &str) -> Option<Process> {
+    event.strip_prefix(GROUP_PREFIX)?.split_once('/')?.0.parse().ok().map(Process)
 }
 
 pub fn takes_uprobes() -> bool {
@@ -207,8 +214,7 @@ fn sweep(root: &Path, list: &str) {
 fn orphans(definitions: &str, is_gone: impl Fn(u32) -> bool) -> impl Iterator<Item = &str> {
     definitions.lines().filter_map(move |line| {
         let (_, event) = line.split_ascii_whitespace().next()?.split_once(':')?;
-        let (pid, _) = event.strip_prefix(GROUP_PREFIX)?.split_once('/')?;
-        is_gone(pid.parse().ok()?).then_some(event)
+        is_gone(definer(event)?.0).then_some(event)
     })
 }
 

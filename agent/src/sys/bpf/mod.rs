@@ -7,6 +7,7 @@ mod assembler;
 mod btf;
 mod calls;
 mod description;
+mod event_query;
 mod functions;
 mod info;
 mod link;
@@ -26,6 +27,7 @@ pub use calls::{
     link_tracepoint, test_filter, test_run, test_run_on,
 };
 pub use description::{LineInfo, ProgramDescription};
+pub use event_query::probe_behind;
 pub use functions::BpfFunction;
 pub use info::{
     PinError, ProgramInfo, Runs, open_pinned, open_program, program_ids, program_ids_after,

@@ -32,6 +32,8 @@ const MOST_SKIPPED: usize = 2048;
 #[derive(Clone, Debug)]
 pub struct KernelFunction {
     pub name: String,
+    /// All the symbols at its address. Other tools may know it by any of them.
+    pub aliases: Vec<String>,
     pub module: Option<String>,
     /// The function's addresses, or `None` if the kernel hides them.
     pub code: Option<Range<Address>>,
@@ -297,6 +299,7 @@ impl KernelFunctions {
             });
         KernelFunction {
             name: entry.name.to_string(),
+            aliases: aliases().map(|alias| alias.name.to_string()).collect(),
             module: entry.module.as_deref().map(str::to_owned),
             code: self.table.extent(entry),
             cold: cold.filter_map(|cold| self.table.extent(cold)).collect(),

@@ -22,7 +22,7 @@ pub enum LinkPoint {
         typed: Option<Typed>,
         /// Empty if the kernel hides addresses.
         code: Vec<Range<Address>>,
-        name: String,
+        names: Vec<String>,
     },
     User {
         file: FileId,
@@ -46,7 +46,7 @@ impl LinkPoint {
             TargetKind::Kernel(function) => Self::Kernel {
                 typed: Typed::in_kernel(function),
                 code: code.own(),
-                name: function.name.clone(),
+                names: function.aliases.clone(),
             },
             TargetKind::User(function) | TargetKind::Span(Span { user: Some(function), .. }) => {
                 Self::in_file(function)
@@ -94,11 +94,12 @@ impl LinkPoint {
         }
     }
 
-    /// `symbol` is `NAME` or `MODULE:NAME`, and decides only where addresses are hidden.
+    /// `symbol` is `NAME` or `MODULE:NAME`, and decides only where an address is unknown.
     fn has_kprobe(&self, address: Address, symbol: Option<&str>) -> bool {
-        let Self::Kernel { code, name, .. } = self else { return false };
+        let Self::Kernel { code, names, .. } = self else { return false };
         if code.is_empty() || address == Address(0) {
-            symbol.and_then(|symbol| symbol.rsplit(':').next()) == Some(name)
+            let symbol = symbol.and_then(|symbol| symbol.rsplit(':').next());
+            names.iter().any(|name| symbol == Some(name))
         } else {
             code.iter().any(|code| code.contains(&address))
         }
@@ -140,7 +141,7 @@ mod tests {
         let place = |code: Option<_>| LinkPoint::Kernel {
             typed: None,
             code: Vec::from_iter(code),
-            name: "show".into(),
+            names: vec!["display".into(), "show".into()],
         };
         let (shown, hidden) = (place(Some(Address(0x100)..Address(0x140))), place(None));
         assert!(shown.has_kprobe(Address(0x104), Some("alias")));
