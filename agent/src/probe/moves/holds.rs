@@ -11,12 +11,12 @@ use std::{
     mem::MaybeUninit,
     os::fd::{AsFd, OwnedFd},
     sync::{
-        Arc, Mutex,
+        Arc, Mutex, MutexGuard,
         atomic::{AtomicBool, Ordering::SeqCst},
         mpsc,
     },
     thread::{self, JoinHandle, Scope},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use agent_common::moves::Hold;
@@ -36,6 +36,9 @@ use crate::{
 const MOST_LISTENERS: usize = 16;
 /// How soon the supervisor tries again to start a thread.
 const RETRY_AFTER: Duration = Duration::from_millis(1);
+/// Seizing takes microseconds. A listener that takes longer than this may be waiting for an `exec`,
+/// which needs a CPU.
+const LONGEST_BUSY_WAIT: Duration = Duration::from_millis(50);
 /// How many seized threads a listener has room for in advance, since allocating can sleep.
 const ROOM: usize = 64;
 
@@ -170,9 +173,23 @@ impl SharedHolds {
     /// Keeps the lock throughout. Of two that seize in one process, the kernel puts one to sleep, and
     /// the very thread that it is to seize can then take its CPU.
     fn seize_all(&self, keep: &mut impl FnMut(Hold, Option<Tracee>)) {
-        let mut ring = self.ring.lock().expect("nothing panics under this lock");
+        let mut ring = self.lock_ring();
         for hold in ring.drain::<Hold>() {
             keep(hold, Tracee::seize(Thread(hold.thread)).ok());
         }
+    }
+
+    /// Keeps its CPU while it waits. A held thread would take that and spin, and then depend on the
+    /// other listener alone, whose CPU a hypervisor may have taken away.
+    fn lock_ring(&self) -> MutexGuard<'_, RingBuffer> {
+        let deadline = Instant::now() + LONGEST_BUSY_WAIT;
+        while Instant::now() < deadline {
+            if let Ok(ring) = self.ring.try_lock() {
+                return ring;
+            }
+            // A real-time thread yields only to its like, such as the lock's holder.
+            thread::yield_now();
+        }
+        self.ring.lock().expect("nothing panics under this lock")
     }
 }

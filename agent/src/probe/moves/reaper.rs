@@ -33,7 +33,10 @@ const LOOK_EVERY: Duration = Duration::from_millis(5);
 const ROOM: usize = 1024;
 
 /// The handle on a thread that lasts as long as the process, and sleeps while nothing is seized.
-pub struct Reaper(SyncSender<Thread>);
+pub struct Reaper {
+    seized: SyncSender<Thread>,
+    thread: thread::Thread,
+}
 
 #[derive(PartialEq, Eq)]
 pub enum TraceeState {
@@ -50,14 +53,16 @@ impl Reaper {
         if let Some(reaper) = REAPER.get() {
             return Ok(reaper);
         }
-        let (sender, seized) = mpsc::sync_channel(ROOM);
-        thread::Builder::new().spawn(move || run(&seized))?;
-        Ok(REAPER.get_or_init(|| Self(sender)))
+        let (seized, receiver) = mpsc::sync_channel(ROOM);
+        let thread = thread::Builder::new().spawn(move || run(&receiver))?.thread().clone();
+        Ok(REAPER.get_or_init(|| Self { seized, thread }))
     }
 
+    /// This must not sleep. A channel takes a lock to wake its receiver, so the thread parks instead.
     pub fn watch(&self, seized: Thread) {
         // The receiver lasts as long as the sender.
-        _ = self.0.send(seized);
+        _ = self.seized.send(seized);
+        self.thread.unpark();
     }
 }
 
@@ -78,17 +83,18 @@ fn run(seized: &Receiver<Thread>) {
     _ = sched::stop_preempting();
     // `exec` does not wait for a first thread, whose status may be that of the agent's command.
     let is_later = |thread: &Thread| proc::process_of(thread.0).is_ok_and(|it| it.0 != thread.0);
-    while let Ok(first) = seized.recv() {
-        let mut watched = Vec::from_iter(Some(first).filter(is_later));
-        while !watched.is_empty() {
-            thread::sleep(LOOK_EVERY);
-            watched.extend(seized.try_iter().filter(is_later));
-            watched.retain(|&thread| match TraceeState::of(thread) {
-                TraceeState::Traced => true,
-                TraceeState::Killed => wait_for(thread, WaitPidFlag::empty()).is_err(),
-                TraceeState::Released => false,
-            });
+    let mut watched = Vec::new();
+    loop {
+        if watched.is_empty() {
+            thread::park();
         }
+        thread::sleep(LOOK_EVERY);
+        watched.extend(seized.try_iter().filter(is_later));
+        watched.retain(|&thread| match TraceeState::of(thread) {
+            TraceeState::Traced => true,
+            TraceeState::Killed => wait_for(thread, WaitPidFlag::empty()).is_err(),
+            TraceeState::Released => false,
+        });
     }
 }
 
