@@ -156,7 +156,7 @@ fn serving() -> [Boot; 3] {
 }
 
 /// Guests like real Arm servers: at EL2, with pointer authentication, BTI and large pages.
-fn servers() -> [Boot; 4] {
+fn servers() -> [Boot; 5] {
     let guest = |kernel| Guest {
         server: true,
         spe: true,
@@ -164,7 +164,7 @@ fn servers() -> [Boot; 4] {
         ..Guest::new(Arch::Arm64, kernel)
     };
     let mut modules = vec!["counting", "maps", "server_features", "sharing"];
-    modules.extend([&CORE_FUNCTIONS[..], &HARMLESS].concat());
+    modules.extend(CORE_FUNCTIONS);
     let exact = Guest { exact: true, ..guest("6.12-16k") };
     let append = "sysctl.net.core.bpf_jit_harden=2".to_owned();
     let hardened = Guest { exact: true, append, ..guest("latest") };
@@ -172,6 +172,7 @@ fn servers() -> [Boot; 4] {
     let kpti = Guest { spe: true, append, ..Guest::new(Arch::Arm64, "6.1") };
     [
         Boot::new("arm64 latest-16k server".into(), guest("latest-16k"), modules),
+        Boot::new("arm64 latest-16k server harmless".into(), guest("latest-16k"), HARMLESS.into()),
         Boot::new("arm64 6.12-16k server exact".into(), exact, vec!["drill", "levels", "sealed"]),
         Boot::new("arm64 latest server hardened".into(), hardened, vec!["hardened"]),
         Boot::new("arm64 6.1 kpti".into(), kpti, vec!["kpti"]),
