@@ -85,7 +85,7 @@ impl Idle {
 /// Lists BPF links, which takes `CAP_SYS_ADMIN`. Without that, two others will do for functions.
 fn capabilities(facts: &Facts) -> Result<String> {
     let has_both = facts.has(CAP_BPF) && facts.has(CAP_PERFMON) && !facts.in_user_namespace;
-    let held = match OtherProbes::default().scan(iter::empty()) {
+    let held = match OtherProbes::default().scan(iter::empty(), false) {
         Err(_) if has_both && !facts.has(CAP_SYS_ADMIN) => "has CAP_BPF and CAP_PERFMON",
         listed => listed.map(|_| "has CAP_SYS_ADMIN")?,
     };

@@ -38,6 +38,7 @@ pub trait Host {
     fn other_probes(
         &mut self,
         targets: &[(Slot, &TargetKind)],
+        is_last: bool,
     ) -> Result<BTreeMap<Slot, Vec<String>>>;
 }
 
@@ -86,7 +87,8 @@ impl Host for LocalHost {
     fn other_probes(
         &mut self,
         targets: &[(Slot, &TargetKind)],
+        is_last: bool,
     ) -> Result<BTreeMap<Slot, Vec<String>>> {
-        self.other_probes.scan(targets.iter().copied())
+        self.other_probes.scan(targets.iter().copied(), is_last)
     }
 }

@@ -185,7 +185,7 @@ impl Session {
             threads.map(|threads| threads.gates.has_overflowed()).transpose()? == Some(true);
         let had_company: Vec<_> =
             self.attached_targets.iter().map(|attached| attached.has_company).collect();
-        self.find_other_probes(notes)?;
+        self.find_other_probes(is_last, notes)?;
         let hotplug = self.hotplug.end_interval();
         for ((attached, found), had_company) in
             self.attached_targets.iter().zip(&mut *findings).zip(had_company)

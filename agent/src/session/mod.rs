@@ -332,10 +332,10 @@ impl Session {
         Ok(())
     }
 
-    fn find_other_probes(&mut self, notes: &mut Notes) -> Result<()> {
+    fn find_other_probes(&mut self, is_last: bool, notes: &mut Notes) -> Result<()> {
         let targets =
             self.attached_targets.iter().map(|attached| (attached.slot, &attached.target.code));
-        let mut found = match self.host.other_probes(&targets.collect::<Vec<_>>()) {
+        let mut found = match self.host.other_probes(&targets.collect::<Vec<_>>(), is_last) {
             Err(error) if errno_of(&error) == Some(Errno::EPERM) => {
                 notes.note_once("other tracers on the targets, whose cost would be in the counts, show only with CAP_SYS_ADMIN");
                 return Ok(());

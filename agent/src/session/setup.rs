@@ -43,7 +43,7 @@ impl Session {
     /// Tells the user what the probes may miss, and whom they reach.
     fn describe_probes(&mut self, notes: &mut Notes) -> Result<()> {
         self.mark_tail_called(notes);
-        self.find_other_probes(notes)?;
+        self.find_other_probes(false, notes)?;
         let reach_all = self.user.as_ref().is_some_and(UserProbes::reaches_all);
         explain::probes(&Vec::from_iter(&*self.attached_targets), &self.filter, reach_all, notes);
         Ok(())

@@ -43,6 +43,7 @@ impl OtherProbes {
     pub fn scan<'a>(
         &mut self,
         targets: impl Iterator<Item = (Slot, &'a TargetKind)>,
+        is_last: bool,
     ) -> Result<BTreeMap<Slot, Vec<String>>> {
         let places =
             TargetPlaces(targets.map(|(slot, code)| (slot, LinkPoint::of(code))).collect());
@@ -52,7 +53,7 @@ impl OtherProbes {
         }
         let mut tracers = self.links.scan(&self.places)?;
         if self.places.has_kernel() || self.places.has_user() {
-            tracers.extend(self.perf_events.scan(&self.places));
+            tracers.extend(self.perf_events.scan(&self.places, is_last));
         }
         tracers.extend(self.defined.scan(&self.places));
 

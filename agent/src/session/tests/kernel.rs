@@ -229,7 +229,11 @@ impl Host for Kernel {
         self.state().tail_called.clone()
     }
 
-    fn other_probes(&mut self, _: &[(Slot, &TargetKind)]) -> Result<BTreeMap<Slot, Vec<String>>> {
+    fn other_probes(
+        &mut self,
+        _: &[(Slot, &TargetKind)],
+        _: bool,
+    ) -> Result<BTreeMap<Slot, Vec<String>>> {
         Ok(BTreeMap::new())
     }
 }
